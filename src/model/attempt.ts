@@ -1,0 +1,68 @@
+import type { RunId, StoredTaskState } from './run.ts';
+
+/** Names one handing-out of a task. Never used twice in a pool, even after a power cut. */
+export type Ticket = number;
+
+export const STREAMS = ['stdout', 'stderr'] as const;
+export type Stream = (typeof STREAMS)[number];
+
+/** What a worker saw of an attempt. */
+export interface Outcome {
+  /** Drover or the batch system stopped it, so its exit status says nothing of the task. */
+  interrupted: boolean;
+  exitCode: number | null;
+  signal: string | null;
+  /** Why it failed or stopped. Null only for a success. */
+  error: string | null;
+  seconds: number;
+  cpuSeconds: number | null;
+  readBytes: number | null;
+  writeBytes: number | null;
+  /** The size of each stream, and its end: the part that was not sent ahead in chunks. */
+  stdoutBytes: number;
+  stderrBytes: number;
+  stdoutTail: Uint8Array;
+  stderrTail: Uint8Array;
+}
+
+export const NO_BYTES: Uint8Array = new Uint8Array(0);
+
+/** The outcome of an attempt that gave no status of its own. */
+export function outcomeWithout(error: string, interrupted: boolean): Outcome {
+  return {
+    interrupted,
+    exitCode: null,
+    signal: null,
+    error,
+    seconds: 0,
+    cpuSeconds: null,
+    readBytes: null,
+    writeBytes: null,
+    stdoutBytes: 0,
+    stderrBytes: 0,
+    stdoutTail: NO_BYTES,
+    stderrTail: NO_BYTES,
+  };
+}
+
+/** What the scheduler made of an attempt. */
+export type Verdict = 'done' | 'failed' | 'interrupted' | 'lost' | 'superseded';
+
+export interface Assignment {
+  ticket: Ticket;
+  run: RunId;
+  task: number;
+  attempt: number;
+  worker: string;
+}
+
+export interface EndedAttempt extends Assignment {
+  slot: number | null;
+  startedAtMs: number | null;
+  verdict: Verdict;
+  outcome: Outcome;
+  /** The task as this attempt leaves it; null if another attempt has already ended it. */
+  leaves: { state: StoredTaskState; attempts: number; failures: number; losses: number } | null;
+  /** Adopted from an earlier coordinator, and perhaps not in today's input. */
+  unconfirmed: boolean;
+}

@@ -1,0 +1,18 @@
+import type { Assignment, EndedAttempt, Ticket } from './attempt.ts';
+import type { PilotRecord, WorkerRecord } from './pilot.ts';
+import type { Ending, RunId } from './run.ts';
+
+/** The facts that one turn of the scheduler makes. They are stored together, before anyone hears of them. */
+export interface Changes {
+  assigned: Assignment[];
+  /** Handed back without having started. */
+  unassigned: Ticket[];
+  attempts: EndedAttempt[];
+  pilots: PilotRecord[];
+  workers: WorkerRecord[];
+  endings: { run: RunId; ending: Ending }[];
+}
+
+export function noChanges(): Changes {
+  return { assigned: [], unassigned: [], attempts: [], pilots: [], workers: [], endings: [] };
+}

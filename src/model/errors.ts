@@ -1,0 +1,46 @@
+/** `USAGE` and `INPUT` are for the user to mend. The others stop a run that can be resumed. */
+export type ErrorCode = 'USAGE' | 'INPUT' | 'LIVE' | 'STORE' | 'SITE' | 'LINK' | 'OUTPUT';
+
+/** A fault of the world, as opposed to a bug: what happened, the other tool's own words, and a next step. */
+export class DroverError extends Error {
+  override readonly name = 'DroverError';
+  readonly code: ErrorCode;
+  readonly detail: string | undefined;
+  readonly hint: string | undefined;
+
+  constructor(code: ErrorCode, message: string, more: { detail?: string; hint?: string; cause?: unknown } = {}) {
+    super(message, { cause: more.cause });
+    this.code = code;
+    this.detail = more.detail;
+    this.hint = more.hint;
+  }
+}
+
+export function usageError(message: string, hint?: string): DroverError {
+  return new DroverError('USAGE', message, { hint });
+}
+
+export function inputError(message: string, hint?: string): DroverError {
+  return new DroverError('INPUT', message, { hint });
+}
+
+export function invariant(holds: unknown, describe: () => string): asserts holds {
+  if (!holds) throw new Error(`broken invariant: ${describe()}`);
+}
+
+/** The `code` of a system or SQLite error. */
+export function codeOf(error: unknown): string | undefined {
+  return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+}
+
+/** An error's words, without the code and the call that Node wraps around a system error's. */
+export function messageOf(error: unknown): string {
+  const message = error instanceof Error ? error.message : String(error);
+  return /^E[A-Z]+: ([^,]+),/.exec(message)?.[1] ?? message;
+}
+
+/** The whole of an error as lines for a person. */
+export function explainError(error: DroverError): string {
+  const detail = error.detail?.trim().replace(/^/gm, '  | ');
+  return [error.message, detail, error.hint].filter(Boolean).join('\n');
+}

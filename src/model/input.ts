@@ -1,0 +1,110 @@
+/**
+ * A task's input is the text of one JSON value: a string for a line, an object for a row, an array for several.
+ * It is taken apart as text and never parsed whole, so `1.0`, a 20-digit seed and the order of columns survive.
+ */
+import { MIB } from './units.ts';
+
+export type Input = string;
+
+export const MAX_INPUT_BYTES = 16 * MIB;
+
+/** What all inputs of a run have in common, which decides what each placeholder means. */
+export interface InputShape {
+  /** The input is an array of several values: from several sources, `--colsep` or `-N`. */
+  grouped: boolean;
+  /** Objects and arrays are the user's JSON, and one argument each. Otherwise they are rows, an argument a cell. */
+  json: boolean;
+  /** The names that `{name}` may use. */
+  columns: string[];
+  /** How many positions every input has, where that is known. */
+  width: number | null;
+}
+
+export interface Member {
+  name: string | undefined;
+  value: Input;
+}
+
+/** The elements of an array or the entries of an object. Any other value is its own only member. */
+export function membersOf(input: Input): Member[] {
+  if (!isCompound(input)) return [{ name: undefined, value: input }];
+  const members: Member[] = [];
+  let name: string | undefined;
+  let depth = 0;
+  let start = 1;
+  for (let at = 1; at < input.length; at++) {
+    const char = input[at];
+    if (char === '"') {
+      for (at++; at < input.length && input[at] !== '"'; at++) if (input[at] === '\\') at++;
+    } else if (char === '[' || char === '{') {
+      depth++;
+    } else if (depth > 0) {
+      if (char === ']' || char === '}') depth--;
+    } else if (char === ':' || char === ',' || at === input.length - 1) {
+      const value = input.slice(start, at).trim();
+      start = at + 1;
+      if (char === ':') name = textOf(value);
+      else if (value) members.push({ name, value });
+    }
+  }
+  return members;
+}
+
+function isCompound(input: Input): boolean {
+  return input[0] === '[' || input[0] === '{';
+}
+
+/** A string's characters, or the JSON text of any other value. */
+export function textOf(value: Input): string {
+  if (value[0] !== '"') return value;
+  return value.includes('\\') ? String(JSON.parse(value)) : value.slice(1, -1);
+}
+
+/** The values that an input joins together. */
+export function valuesOf(input: Input, shape: InputShape): Input[] {
+  return shape.grouped ? membersOf(input).map((member) => member.value) : [input];
+}
+
+/** The arguments that one of an input's values stands for. */
+export function wordsOfValue(value: Input, shape: InputShape): string[] {
+  return shape.json || !isCompound(value) ? [textOf(value)] : membersOf(value).map((cell) => textOf(cell.value));
+}
+
+/** The arguments that `{}` stands for. */
+export function wordsOf(input: Input, shape: InputShape): string[] {
+  if (!shape.grouped) return wordsOfValue(input, shape);
+  return valuesOf(input, shape).flatMap((value) => wordsOfValue(value, shape));
+}
+
+/** Column names match whatever their letter case and their spacing: `{learning_rate}` finds `Learning Rate`. */
+export function foldName(name: string): string {
+  return name
+    .normalize('NFKC')
+    .trim()
+    .toLowerCase()
+    .replace(/[\s_-]+/g, '_');
+}
+
+/** The value of a column: one for each row or object in the input that has it. */
+export function cellsOf(input: Input, shape: InputShape, column: string): string[] {
+  return valuesOf(input, shape).flatMap((value) => {
+    const members = value[0] === '{' ? membersOf(value) : [];
+    const cell =
+      members.findLast(({ name }) => name === column) ??
+      members.find(({ name = '' }) => foldName(name) === foldName(column));
+    return cell ? [textOf(cell.value)] : [];
+  });
+}
+
+/** A form of the input that stays the same when its file is saved with other spacing or column order. */
+export function canonicalInput(input: Input, shape: InputShape, columnOrderMatters: boolean): string {
+  const canonical = (value: Input): string => {
+    if (!isCompound(value)) return shape.json && value[0] === '"' ? JSON.stringify(textOf(value)) : value;
+    const members = membersOf(value).map(
+      ({ name = '', value: member }) => `${JSON.stringify(shape.json ? name : foldName(name))}:${canonical(member)}`,
+    );
+    if (value[0] === '{' && !columnOrderMatters) members.sort();
+    return `${value[0]}${members.join()}`;
+  };
+  return canonical(input);
+}

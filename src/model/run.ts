@@ -1,0 +1,91 @@
+import type { Input, InputShape } from './input.ts';
+import type { Template } from './template.ts';
+
+export type RunId = number;
+
+export interface Halt {
+  /** `now` kills the running tasks; `soon` lets them finish. */
+  when: 'now' | 'soon';
+  failures: number;
+  /** `failures` is a percentage of all tasks. */
+  percent: boolean;
+}
+
+/** What the scheduler needs to know of a run. */
+export interface RunPolicy {
+  retries: number;
+  retryDelayMs: number;
+  halt: Halt | null;
+}
+
+/** How a run's results are shown and kept. */
+export interface OutputSpec {
+  format: 'text' | 'jsonl' | 'csv';
+  keepOrder: boolean;
+  tag: boolean;
+  lineBuffer: boolean;
+  joblog: string | null;
+  resultsDir: string | null;
+  keepOutput: 'all' | 'failed' | 'none';
+}
+
+/** All that is stored of how a run was asked for. With its tasks, it is enough to resume it. */
+export interface RunSpec extends RunPolicy {
+  /** Null if each input is itself a command. */
+  command: string | null;
+  shape: InputShape;
+  key: string | null;
+  shuffle: boolean;
+  /** Where `drover run` was typed. */
+  folder: string;
+  workdir: string;
+  /** A null value is taken from the coordinator's environment, and so is never stored. */
+  env: Record<string, string | null>;
+  timeoutMs: number | null;
+  output: OutputSpec;
+}
+
+/** What a worker needs to execute the tasks of a run. */
+export interface Recipe {
+  name: string;
+  template: Template;
+  workdir: string;
+  env: Record<string, string>;
+  timeoutMs: number | null;
+  /** Someone is watching lines as they come. */
+  eagerOutput: boolean;
+}
+
+/** Why a coordinator stopped working on a run. */
+export interface Ending {
+  kind: 'finished' | 'halted' | 'cancelled' | 'interrupted' | 'badInput' | 'stuck';
+  message?: string;
+}
+
+/** A task that has no outcome yet, with what has been charged to it. */
+export interface OpenTask {
+  task: number;
+  input: Input;
+  attempts: number;
+  failures: number;
+  /** How often its worker vanished without a known cause. */
+  losses: number;
+}
+
+export type StoredTaskState = 'waiting' | 'done' | 'failed';
+
+export interface Totals {
+  total: number;
+  done: number;
+  failed: number;
+}
+
+/** What a live run is doing at the moment. */
+export interface Activity {
+  running: number;
+  slots: number;
+  pilotsQueued: number;
+  pilotsRunning: number;
+  /** Why nothing runs, if nothing does. */
+  waitingFor: string | null;
+}

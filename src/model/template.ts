@@ -1,0 +1,85 @@
+/** A command whose placeholders have been found, as plain data that a worker fills in for each task. */
+import { printable } from './bytes.ts';
+import { inputError } from './errors.ts';
+import { cellsOf, type Input, type InputShape, membersOf, textOf, wordsOf, wordsOfValue } from './input.ts';
+import { type Quoting, quoteWords } from './quote.ts';
+
+export type Field =
+  | { kind: 'all' | 'task' | 'slot' }
+  /** From 1, or from -1 for the last. */
+  | { kind: 'position'; position: number }
+  | { kind: 'column'; column: string };
+
+export type PathEdit = '' | '.' | '/' | '//' | '/.';
+
+export interface Placeholder {
+  field: Field;
+  edit: PathEdit;
+  quoting: Quoting;
+  inBackquotes: boolean;
+}
+
+export interface Template {
+  parts: (string | Placeholder)[];
+  shape: InputShape;
+}
+
+export interface Filling {
+  input: Input;
+  task: number;
+  slot: number;
+}
+
+/** The text of a task's command. Throws if a value cannot be made literal where it stands. */
+export function render({ parts, shape }: Template, filling: Filling): string {
+  let text = '';
+  for (const part of parts) {
+    if (typeof part === 'string') {
+      text += part;
+      continue;
+    }
+    const words = fieldWords(part.field, shape, filling).map(PATH_EDITS[part.edit]);
+    const quoted = quoteWords(words, part.quoting);
+    if (quoted.includes('\0')) {
+      throw inputError(`refused: "${printable(words.join(' '))}" has a NUL byte, which no argument can hold`);
+    }
+    text += part.inBackquotes ? quoted.replace(/[\\`]/g, '\\$&') : quoted;
+  }
+  return text;
+}
+
+/** The arguments that a field stands for; none if the input lacks it. */
+export function fieldWords(field: Field, shape: InputShape, { input, task, slot }: Filling): string[] {
+  switch (field.kind) {
+    case 'all':
+      return wordsOf(input, shape);
+    case 'task':
+      return [String(task)];
+    case 'slot':
+      return [String(slot)];
+    case 'column':
+      return cellsOf(input, shape, field.column);
+    case 'position': {
+      const member = membersOf(input).at(field.position > 0 ? field.position - 1 : field.position);
+      if (!member) return [];
+      return shape.grouped ? wordsOfValue(member.value, shape) : [textOf(member.value)];
+    }
+  }
+}
+
+const basename = (path: string): string => path.slice(path.lastIndexOf('/') + 1);
+const withoutExtension = (path: string): string => path.replace(/\.[^/.]*$/, '');
+
+function dirname(path: string): string {
+  const parent = path.replace(/(?<=[^/])\/+$/, '');
+  const slash = parent.lastIndexOf('/');
+  return slash < 0 ? '.' : parent.slice(0, slash + 1).replace(/(?<=.)\/+$/s, '');
+}
+
+const PATH_EDITS: Record<PathEdit, (path: string) => string> = {
+  '': (path) => path,
+  '.': withoutExtension,
+  '/': basename,
+  '//': dirname,
+  '/.': (path) => withoutExtension(basename(path)),
+};

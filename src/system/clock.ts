@@ -1,0 +1,34 @@
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+/** Milliseconds since 1970 by a clock that never jumps, whatever is done to the wall clock after start-up. */
+export function nowMs(): number {
+  return performance.timeOrigin + performance.now();
+}
+
+/** Like `setTimeout`, which fires at once when asked for more than 24 days. Returns a function that cancels. */
+export function after(ms: number, action: () => void): () => void {
+  let timer: NodeJS.Timeout;
+  const arm = (leftMs: number): void => {
+    timer = leftMs > MAX_TIMER_MS ? setTimeout(arm, MAX_TIMER_MS, leftMs - MAX_TIMER_MS) : setTimeout(action, leftMs);
+  };
+  arm(ms);
+  return () => clearTimeout(timer);
+}
+
+/** Lets code await a condition that others change. */
+export class Bell {
+  #listeners: (() => void)[] = [];
+
+  ring(): void {
+    if (this.#listeners.length === 0) return;
+    for (const listener of this.#listeners.splice(0)) listener();
+  }
+
+  next(): Promise<void> {
+    return new Promise((resolve) => this.#listeners.push(resolve));
+  }
+
+  async until(holds: () => boolean): Promise<void> {
+    while (!holds()) await this.next();
+  }
+}

@@ -1,0 +1,85 @@
+import {
+  accessSync,
+  closeSync,
+  constants,
+  fstatSync,
+  fsyncSync,
+  openSync,
+  readFileSync,
+  readSync,
+  renameSync,
+  statSync,
+  writeFileSync,
+} from 'node:fs';
+import { delimiter, resolve } from 'node:path';
+import { codeOf } from '../model/errors.ts';
+
+export const OWNER_ONLY_FILE = 0o600;
+export const OWNER_ONLY_FOLDER = 0o700;
+
+const GONE = new Set(['ENOENT', 'ENOTDIR', 'ESRCH', 'ESTALE', 'EACCES', 'EPERM']);
+
+/** The result of `read`, or undefined if what it reads is not there for this user. */
+export function ifThere<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (GONE.has(codeOf(error) ?? '')) return undefined;
+    throw error;
+  }
+}
+
+export function readIfThere(path: string): string | undefined {
+  return ifThere(() => readFileSync(path, 'utf8'));
+}
+
+export function withFile<T>(path: string, flags: string, use: (fd: number) => T): T {
+  const fd = openSync(path, flags, OWNER_ONLY_FILE);
+  try {
+    return use(fd);
+  } finally {
+    closeSync(fd);
+  }
+}
+
+/** Up to `length` bytes of a file from `position`, which counts from the end if it is negative. */
+export function readPart(path: string, position: number, length: number): Buffer {
+  return withFile(path, 'r', (fd) => {
+    const bytes = Buffer.allocUnsafe(length);
+    const from = position < 0 ? Math.max(0, fstatSync(fd).size + position) : position;
+    return bytes.subarray(0, readSync(fd, bytes, 0, length, from));
+  });
+}
+
+/** Readers see the old content or the new, never a part. */
+export function replaceFile(path: string, content: string | Uint8Array): void {
+  const draft = `${path}.${process.pid}.draft`;
+  writeFileSync(draft, content, { mode: OWNER_ONLY_FILE });
+  renameSync(draft, path);
+}
+
+/** Makes a folder's entries outlast a power cut. */
+export function syncFolder(path: string): void {
+  try {
+    withFile(path, 'r', fsyncSync);
+  } catch (error) {
+    // Some network file systems cannot sync a folder, and have no need to.
+    if (codeOf(error) !== 'EINVAL' && codeOf(error) !== 'ENOTSUP') throw error;
+  }
+}
+
+/** The file that a shell in `folder` would execute for `name`. */
+export function findProgram(name: string, searchPath: string | undefined, folder: string): string | undefined {
+  const places = name.includes('/') ? [''] : (searchPath?.split(delimiter) ?? []);
+  return places.map((place) => resolve(folder, place, name)).find(isProgram);
+}
+
+function isProgram(path: string): boolean {
+  try {
+    if (!statSync(path, { throwIfNoEntry: false })?.isFile()) return false;
+    accessSync(path, constants.X_OK);
+    return true;
+  } catch {
+    return false;
+  }
+}

@@ -1,0 +1,105 @@
+/**
+ * Finds and ends the processes that Drover started. A process group is not enough: `timeout` and `mpirun` make
+ * groups of their own, and daemons make sessions. So a family is also known by descent and by marks in the
+ * environment. A search reads the whole process table, which is too slow to do for every task.
+ */
+import { execFileSync } from 'node:child_process';
+import { readdirSync, readFileSync } from 'node:fs';
+import { readIfThere } from './files.ts';
+
+export const HAS_PROC = process.platform === 'linux';
+
+export interface Family {
+  /** Session leaders, whose whole sessions belong. */
+  leaders: number[];
+  /** `NAME=value` entries that a member's environment has, all of them. */
+  marks: string[];
+}
+
+interface Process {
+  pid: number;
+  parent: number;
+  session: number;
+}
+
+/** The fields of a `/proc/PID/stat` line, from the third, which is the state. */
+export function statFields(stat: string): string[] {
+  return stat.slice(stat.lastIndexOf(')') + 2).split(' ');
+}
+
+function liveStat(pid: number): string[] | undefined {
+  const stat = readIfThere(`/proc/${pid}/stat`);
+  const fields = stat ? statFields(stat) : undefined;
+  return fields?.[0] === 'Z' ? undefined : fields;
+}
+
+/** What tells a live process from a later one with the same pid; undefined if there is none. */
+export function birthOf(pid: number): string | undefined {
+  if (HAS_PROC) return liveStat(pid)?.[19];
+  return signal(pid, 0) ? 'unknown' : undefined;
+}
+
+function listProcesses(): Process[] {
+  if (!HAS_PROC) {
+    const lines = execFileSync('ps', ['-axo', 'pid=,ppid=,pgid='], { encoding: 'utf8' }).trim().split('\n');
+    return lines.map((line) => {
+      const [pid = 0, parent = 0, session = 0] = line.trim().split(/\s+/).map(Number);
+      return { pid, parent, session };
+    });
+  }
+  return readdirSync('/proc').flatMap((name) => {
+    const fields = /^\d+$/.test(name) ? liveStat(Number(name)) : undefined;
+    return fields ? [{ pid: Number(name), parent: Number(fields[1]), session: Number(fields[3]) }] : [];
+  });
+}
+
+function isMarked(pid: number, marks: string[]): boolean {
+  try {
+    const environment = `\0${readFileSync(`/proc/${pid}/environ`, 'latin1')}`;
+    return marks.length > 0 && marks.every((mark) => environment.includes(`\0${mark}\0`));
+  } catch {
+    return false; // Gone, or another user's.
+  }
+}
+
+/** The live members of a family, never the caller itself. */
+export function findFamily({ leaders, marks }: Family): number[] {
+  let strangers = listProcesses().filter(({ pid }) => pid !== process.pid);
+  const heads = new Set([...leaders, ...strangers.map(({ pid }) => pid).filter((pid) => isMarked(pid, marks))]);
+  const members: number[] = [];
+  for (let known = -1; known < members.length; ) {
+    known = members.length;
+    strangers = strangers.filter(({ pid, parent, session }) => {
+      if (!heads.has(pid) && !heads.has(parent) && !heads.has(session)) return true;
+      heads.add(pid);
+      members.push(pid);
+      return false;
+    });
+  }
+  return members;
+}
+
+/** Whether the process, or for a negative pid the group, was there to be signalled. */
+export function signal(pid: number, name: NodeJS.Signals | 0): boolean {
+  try {
+    return process.kill(pid, name);
+  } catch {
+    return false;
+  }
+}
+
+const MAX_FREEZING_ROUNDS = 20;
+
+/** Freezes the family until it has stopped growing, so that no child slips away, and then kills it. */
+export function killFamily(family: Family): void {
+  const frozen = new Set<number>();
+  for (let round = 0; round < MAX_FREEZING_ROUNDS; round++) {
+    const fresh = findFamily(family).filter((pid) => !frozen.has(pid));
+    if (fresh.length === 0) break;
+    for (const pid of fresh) {
+      signal(pid, 'SIGSTOP');
+      frozen.add(pid);
+    }
+  }
+  for (const pid of frozen) signal(pid, 'SIGKILL');
+}
