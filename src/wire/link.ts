@@ -1,0 +1,77 @@
+/** Messages and heartbeats over any byte stream. A link that fails in any way simply closes, once. */
+import type { Duplex } from 'node:stream';
+import { messageOf } from '../model/errors.ts';
+import { formatDuration } from '../model/units.ts';
+import { encodeFrame, FrameDecoder, HEARTBEAT_FRAME } from './frames.ts';
+
+const MAX_BEAT_INTERVAL_MS = 5000;
+const BEATS_PER_TIMEOUT = 5;
+
+export interface LinkListener {
+  /** Throwing closes the link. */
+  message(message: unknown): void;
+  /** `silent` if it was closed because the other side stopped beating. */
+  closed(reason: string, silent: boolean): void;
+}
+
+export class Link<Outgoing extends object> {
+  readonly #stream: Duplex;
+  readonly #listener: LinkListener;
+  #beating: NodeJS.Timeout | undefined;
+  #silentBeats = 0;
+  #closed = false;
+
+  constructor(stream: Duplex, listener: LinkListener) {
+    this.#stream = stream;
+    this.#listener = listener;
+    const decoder = new FrameDecoder();
+    stream.on('data', (chunk: Buffer) => {
+      this.#silentBeats = 0;
+      try {
+        for (const message of decoder.push(chunk)) if (!this.#closed) listener.message(message);
+      } catch (error) {
+        this.close(`it sent a bad message: ${messageOf(error)}`);
+      }
+    });
+    stream.on('error', (error) => this.close(messageOf(error)));
+    for (const event of ['end', 'close']) stream.on(event, () => this.close('the connection closed'));
+  }
+
+  send(message: Outgoing): void {
+    this.sendFrame(encodeFrame(message));
+  }
+
+  sendFrame(frame: Buffer): void {
+    if (this.#stream.writable) this.#stream.write(frame);
+  }
+
+  /**
+   * Starts sending heartbeats and, if `expected`, requiring them. Silence is counted in beats and not by the
+   * clock, so a process that was itself suspended does not blame the other side when it wakes.
+   */
+  beat(timeoutMs: number, expected: boolean): void {
+    const intervalMs = Math.min(MAX_BEAT_INTERVAL_MS, timeoutMs / BEATS_PER_TIMEOUT);
+    clearInterval(this.#beating);
+    if (this.#closed) return;
+    this.#beating = setInterval(() => {
+      if (expected && this.#silentBeats++ * intervalMs >= timeoutMs) {
+        this.close(`no heartbeat for ${formatDuration(timeoutMs)}`, true);
+      } else if (this.#stream.writableLength === 0) {
+        this.sendFrame(HEARTBEAT_FRAME);
+      }
+    }, intervalMs);
+  }
+
+  /** Sends a last message. The link closes when the other side has hung up. */
+  end(message: Outgoing): void {
+    this.#stream.end(encodeFrame(message));
+  }
+
+  close(reason: string, silent = false): void {
+    if (this.#closed) return;
+    this.#closed = true;
+    clearInterval(this.#beating);
+    this.#stream.destroy();
+    this.#listener.closed(reason, silent);
+  }
+}

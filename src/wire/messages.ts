@@ -1,0 +1,87 @@
+/** The protocol between a coordinator and a worker. Times in it are on the sender's own monotonic clock. */
+import * as v from 'valibot';
+import type { Outcome } from '../model/attempt.ts';
+import { VERSION } from '../model/version.ts';
+
+/** Raised with any change to the messages. A worker and its coordinator must match exactly. */
+const PROTOCOL = 1;
+export const WIRE_VERSION = `${VERSION} (protocol ${PROTOCOL})`;
+
+const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
+const amount = v.pipe(v.number(), v.finite());
+const bytes = v.instance(Uint8Array);
+const tickets = v.array(count);
+const shortText = v.pipe(v.string(), v.maxLength(4096));
+
+const outcome: v.GenericSchema<Outcome> = v.object({
+  interrupted: v.boolean(),
+  exitCode: v.nullable(count),
+  signal: v.nullable(shortText),
+  error: v.nullable(shortText),
+  seconds: amount,
+  cpuSeconds: v.nullable(amount),
+  readBytes: v.nullable(amount),
+  writeBytes: v.nullable(amount),
+  stdoutBytes: count,
+  stderrBytes: count,
+  stdoutTail: bytes,
+  stderrTail: bytes,
+});
+
+const start = { ticket: count, slot: count, startedAtMs: amount };
+
+const news = v.variant('kind', [
+  v.object({ kind: v.literal('ended'), ...start, outcome }),
+  v.object({ kind: v.literal('started'), ...start }),
+  v.object({
+    kind: v.literal('output'),
+    ticket: count,
+    stream: v.picklist(['stdout', 'stderr']),
+    offset: count,
+    bytes,
+  }),
+  v.object({ kind: v.literal('returned'), tickets }),
+  v.object({ kind: v.literal('leaving'), reason: shortText }),
+  v.object({ kind: v.literal('strays'), ticket: count }),
+]);
+export type News = v.InferOutput<typeof news>;
+
+/** The part of the first message that every version has, and that is checked before the rest. */
+export const AnyHello = v.object({ kind: v.literal('hello'), version: shortText });
+
+export const FromWorker = v.variant('kind', [
+  /** A worker keeps each report until it is acknowledged, and sends it again on a new link. */
+  v.object({ kind: v.literal('report'), sequence: count, news: v.array(news) }),
+  v.object({
+    ...AnyHello.entries,
+    host: shortText,
+    pid: count,
+    slots: v.pipe(count, v.minValue(1)),
+    clockMs: amount,
+    /** How long its pilot has been running. */
+    ageMs: amount,
+    /** Every attempt that it holds or has yet to report. */
+    tickets,
+  }),
+]);
+export type FromWorker = v.InferOutput<typeof FromWorker>;
+export type Hello = Extract<FromWorker, { kind: 'hello' }>;
+
+const assigned = v.object({ ticket: count, task: count, attempt: count, input: v.string() });
+export type Assigned = v.InferOutput<typeof assigned>;
+
+export const ToWorker = v.variant('kind', [
+  v.object({ kind: v.literal('assign'), run: count, tasks: v.array(assigned) }),
+  /** The reports up to this one are stored. */
+  v.object({ kind: v.literal('ack'), sequence: count }),
+  v.object({ kind: v.literal('welcome'), worker: shortText, site: shortText, heartbeatMs: amount }),
+  v.object({ kind: v.literal('refused'), reason: shortText }),
+  /** A `Recipe` as JSON, which keeps bytes that are not UTF-8. It comes before the run's first task. */
+  v.object({ kind: v.literal('recipe'), run: count, recipe: v.string() }),
+  /** Hand back up to this many tasks that have not started. */
+  v.object({ kind: v.literal('recall'), count }),
+  v.object({ kind: v.literal('kill'), tickets, reason: shortText }),
+  /** Stop every task, report, and exit. `patient` gives tasks longer to clean up. */
+  v.object({ kind: v.literal('stop'), reason: shortText, patient: v.boolean() }),
+]);
+export type ToWorker = v.InferOutput<typeof ToWorker>;
