@@ -1,0 +1,71 @@
+/**
+ * What a worker keeps on its machine, and the reaper that clears it away if the worker is killed.
+ *
+ * The reaper is a shell in a session of its own, waiting on a pipe from the worker. When the pipe closes it
+ * freezes the tasks' groups at once, and only then starts Node to hunt down the rest.
+ */
+import { type ChildProcess, spawn } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { hostname, tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { DroverError } from '../model/errors.ts';
+import { PILOT_MARK } from '../model/pilot.ts';
+import { findProgram, ifThere } from '../system/files.ts';
+import { killFamily } from '../system/processes.ts';
+import type { ShellKind } from './roads.ts';
+
+const REAPER = `
+trap '' HUP INT TERM USR1 USR2
+while read -r line; do groups=$line; done
+for group in $groups; do kill -STOP "-$group"; done
+"$@" $groups
+for group in $groups; do kill -KILL "-$group"; done`;
+
+export function reap(mark: string, scratch: string, leaders: number[]): void {
+  rmSync(scratch, { recursive: true, force: true });
+  killFamily({ leaders, marks: [`${PILOT_MARK}=${mark}`] });
+}
+
+export class Host {
+  readonly mark = (process.env[PILOT_MARK] ??= randomUUID());
+  readonly shells: Record<ShellKind, string | undefined>;
+  readonly scratch: string;
+  readonly #leaders = new Set<number>();
+  readonly #reaper: ChildProcess;
+
+  constructor(workerFile: string) {
+    const find = (name: string): string | undefined => findProgram(name, `${process.env.PATH}:/usr/bin:/bin`, '/');
+    this.shells = { bash: find('bash'), dash: find('dash') };
+    if (!this.shells.bash) throw new DroverError('SITE', `there is no bash on ${hostname()}`);
+    // A TMPDIR that came along from the login node may not exist here.
+    this.scratch = ifThere(() => mkdtempSync(join(tmpdir(), '.drover-'))) ?? mkdtempSync('/tmp/.drover-');
+    const hunt = [process.execPath, workerFile, '--reap', this.mark, this.scratch];
+    this.#reaper = spawn('/bin/sh', ['-c', REAPER, 'drover-reaper', ...hunt], {
+      cwd: '/',
+      detached: true,
+      stdio: ['pipe', 'ignore', 'ignore'],
+    });
+    this.#reaper.stdin?.on('error', () => {}); // Without its reaper, a worker still clears up when it exits.
+  }
+
+  watch(leader: number): void {
+    this.#leaders.add(leader);
+    this.#tellReaper();
+  }
+
+  unwatch(leader: number): void {
+    this.#leaders.delete(leader);
+    this.#tellReaper();
+  }
+
+  /** Kills every process of the pilot but the worker. */
+  clear(): void {
+    this.#reaper.kill('SIGKILL');
+    reap(this.mark, this.scratch, [...this.#leaders]);
+  }
+
+  #tellReaper(): void {
+    this.#reaper.stdin?.write(`${[...this.#leaders].join(' ')}\n`);
+  }
+}

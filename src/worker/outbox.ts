@@ -1,0 +1,159 @@
+/**
+ * What a worker has to tell, kept until the coordinator has stored it.
+ *
+ * News is gathered for a few milliseconds into one report. Memory is bounded: past the window, tasks wait for the
+ * coordinator, unless there is none, in which case reports go to a spool on disk so that the tasks can finish.
+ */
+import { closeSync, openSync, readSync, unlinkSync, writeSync } from 'node:fs';
+import type { Ticket } from '../model/attempt.ts';
+import { KIB, MIB } from '../model/units.ts';
+import { OWNER_ONLY_FILE } from '../system/files.ts';
+import { encodeFrame } from '../wire/frames.ts';
+import type { FromWorker, News } from '../wire/messages.ts';
+
+const WINDOW_BYTES = 4 * MIB;
+const MAX_SPOOL_BYTES = 4096 * MIB;
+const REPORT_BYTES = 256 * KIB;
+const NEWS_BYTES = 200;
+const GATHER_MS = 25;
+
+interface Report {
+  sequence: number;
+  /** The attempts that it ends or returns. */
+  tickets: Ticket[];
+  length: number;
+  /** The frame, or where it is in the spool. */
+  frame: Buffer | number;
+}
+
+export class Outbox {
+  readonly #spoolPath: string;
+  readonly #onRoom: () => void;
+  #send: ((frame: Buffer) => void) | undefined;
+  #news: News[] = [];
+  #newsBytes = 0;
+  #gathering: NodeJS.Timeout | undefined;
+  #sequence = 0;
+  readonly #reports: Report[] = [];
+  #keptBytes = 0;
+  #sent = 0;
+  #sentBytes = 0;
+  #spool: { fd: number; length: number } | undefined;
+  #spoolFull = false;
+
+  constructor(spoolPath: string, onRoom: () => void) {
+    this.#spoolPath = spoolPath;
+    this.#onRoom = onRoom;
+  }
+
+  get hasRoom(): boolean {
+    return this.#keptBytes < WINDOW_BYTES || !(this.#send || this.#spoolFull);
+  }
+
+  get isEmpty(): boolean {
+    return this.#news.length === 0 && this.#reports.length === 0;
+  }
+
+  /** The attempts whose last word has not been acknowledged. */
+  tickets(): Ticket[] {
+    this.flush();
+    return this.#reports.flatMap((report) => report.tickets);
+  }
+
+  add(news: News): void {
+    this.#news.push(news);
+    this.#newsBytes += NEWS_BYTES;
+    if (news.kind === 'output') this.#newsBytes += news.bytes.length;
+    if (news.kind === 'ended') this.#newsBytes += news.outcome.stdoutTail.length + news.outcome.stderrTail.length;
+    if (this.#newsBytes >= REPORT_BYTES) this.flush();
+    else this.#gathering ??= setTimeout(() => this.flush(), GATHER_MS);
+  }
+
+  flush(): void {
+    clearTimeout(this.#gathering);
+    this.#gathering = undefined;
+    if (this.#news.length === 0) return;
+    const news = this.#news;
+    this.#news = [];
+    this.#newsBytes = 0;
+    const sequence = ++this.#sequence;
+    const frame = encodeFrame({ kind: 'report', sequence, news } satisfies FromWorker);
+    const spooled = !this.#send && this.#keptBytes >= WINDOW_BYTES ? this.#toSpool(frame) : undefined;
+    this.#reports.push({
+      sequence,
+      tickets: news.flatMap(ticketsClosedBy),
+      length: frame.length,
+      frame: spooled ?? frame,
+    });
+    this.#keptBytes += frame.length;
+    this.#pump();
+  }
+
+  acknowledge(sequence: number): void {
+    for (
+      let first = this.#reports[0];
+      first && first.sequence <= sequence && this.#sent > 0;
+      first = this.#reports[0]
+    ) {
+      this.#reports.shift();
+      this.#keptBytes -= first.length;
+      this.#sentBytes -= first.length;
+      this.#sent--;
+    }
+    if (this.#reports.length === 0 && this.#spool) {
+      closeSync(this.#spool.fd);
+      this.#spool = undefined;
+      this.#spoolFull = false;
+    }
+    this.#pump();
+    if (this.hasRoom) this.#onRoom();
+  }
+
+  /** Starts again from the first unacknowledged report on a new link, or stops sending if there is none. */
+  connect(send: ((frame: Buffer) => void) | undefined): void {
+    this.#send = send;
+    this.#sent = 0;
+    this.#sentBytes = 0;
+    this.#pump();
+    if (this.hasRoom) this.#onRoom();
+  }
+
+  #pump(): void {
+    while (this.#send && this.#sentBytes < WINDOW_BYTES) {
+      const report = this.#reports[this.#sent];
+      if (!report) return;
+      this.#sent++;
+      this.#sentBytes += report.length;
+      this.#send(typeof report.frame === 'number' ? this.#fromSpool(report.frame, report.length) : report.frame);
+    }
+  }
+
+  #toSpool(frame: Buffer): number | undefined {
+    try {
+      if (!this.#spool) {
+        this.#spool = { fd: openSync(this.#spoolPath, 'w+', OWNER_ONLY_FILE), length: 0 };
+        unlinkSync(this.#spoolPath);
+      }
+      const { fd, length: position } = this.#spool;
+      if (position < MAX_SPOOL_BYTES && writeSync(fd, frame, 0, frame.length, position) === frame.length) {
+        this.#spool.length += frame.length;
+        return position;
+      }
+    } catch {
+      // A full disk is no loss: the tasks wait, as they do at the spool's own limit.
+    }
+    this.#spoolFull = true;
+    return undefined;
+  }
+
+  #fromSpool(position: number, length: number): Buffer {
+    const frame = Buffer.alloc(length);
+    if (this.#spool) readSync(this.#spool.fd, frame, 0, length, position);
+    return frame;
+  }
+}
+
+function ticketsClosedBy(news: News): Ticket[] {
+  if (news.kind === 'ended') return [news.ticket];
+  return news.kind === 'returned' ? news.tickets : [];
+}

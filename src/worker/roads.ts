@@ -1,0 +1,81 @@
+/**
+ * Commands mean what they mean in `bash -c`. This picks the cheapest way to run one that it cannot tell from that.
+ */
+import { shellWord } from '../model/quote.ts';
+import { KIB, SECOND_MS } from '../model/units.ts';
+import { nowMs } from '../system/clock.ts';
+import { findProgram, ifThere, readPart } from '../system/files.ts';
+
+export type ShellKind = 'dash' | 'bash';
+
+export interface Road {
+  shell: ShellKind;
+  text: string;
+}
+
+/** A program and literal words: nothing that any shell would expand. */
+const PLAIN_COMMAND =
+  /^[ \t]*([\w./][\w./+-]*)(?:[ \t]+(?:[\w./@%+=:,\u0080-\uffff-]|'[^']*'|\\'|"[^"$`\\]*")+)*[ \t]*$/;
+const MAX_PLAIN_LENGTH = 32 * KIB;
+
+/** What differs between a subshell and a shell of one's own, or may hide such a use in a sourced file. */
+const NEEDS_OWN_SHELL =
+  /\$\$|\$\{\$|PPID|SECONDS|SHLVL|BASH_(?:SUBSHELL|EXECUTION_STRING)|(?:^|[\s;&|({])(?:source|\.)\s/;
+
+/** The builtins and keywords of bash and dash: a program of the same name would not be run. */
+const SHELL_WORDS = new Set(
+  `. alias bg bind break builtin caller case cd chdir command compgen complete compopt continue coproc declare dirs
+  disown do done echo elif else enable esac eval exec exit export false fc fg fi for function getopts hash help history
+  if in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return select set shift shopt
+  source suspend test then time times trap true type typeset ulimit umask unalias unset until wait while`.split(/\s+/),
+);
+
+/** Variables by which bash is given functions or options, or that dash would drop or change. */
+const BASH_ONLY_VARIABLE = /\W|^\d|^(?:BASH_ENV|BASHOPTS|SHELLOPTS|IFS|OPTIND)$/;
+const PROGRAM_MEMORY_MS = SECOND_MS;
+
+export class Roads {
+  readonly #env: NodeJS.ProcessEnv;
+  readonly #workdir: string;
+  readonly #dashSuits: boolean;
+  readonly #programs = new Map<string, string | undefined>();
+  #forgetAtMs = 0;
+
+  constructor(env: NodeJS.ProcessEnv, workdir: string, hasDash: boolean) {
+    this.#env = env;
+    this.#workdir = workdir;
+    this.#dashSuits = hasDash && !Object.keys(env).some((name) => BASH_ONLY_VARIABLE.test(name));
+  }
+
+  choose(command: string, task: number, attempt: number): Road {
+    const variables = `DROVER_TASK=${task} DROVER_ATTEMPT=${attempt}`;
+    const name = command.length <= MAX_PLAIN_LENGTH ? PLAIN_COMMAND.exec(command)?.[1] : undefined;
+    const program = name === undefined ? undefined : this.#program(name);
+    if (program !== undefined && this.#dashSuits) {
+      return { shell: 'dash', text: `_=${shellWord(program)} ${variables} ${command}` };
+    }
+    if (program !== undefined) {
+      // The name may still be a function from BASH_ENV or `export -f`.
+      return { shell: 'bash', text: `export ${variables};declare -F ${name} >&- 2>&-||exec ${command};${command}` };
+    }
+    const body = NEEDS_OWN_SHELL.test(command) ? `exec "$BASH" --norc -c ${shellWord(command)} bash` : command;
+    // On a line of its own, the variables would shift the line numbers in bash's messages.
+    return { shell: 'bash', text: `export ${variables};${body}` };
+  }
+
+  /** The file for a name, if the kernel can execute it unaided. Anything else is left to bash to run or explain. */
+  #program(name: string): string | undefined {
+    if (SHELL_WORDS.has(name)) return undefined;
+    if (nowMs() > this.#forgetAtMs) {
+      this.#programs.clear();
+      this.#forgetAtMs = nowMs() + PROGRAM_MEMORY_MS;
+    }
+    if (!this.#programs.has(name)) {
+      const path = findProgram(name, this.#env.PATH, this.#workdir);
+      const magic = path && ifThere(() => readPart(path, 0, 4).toString('latin1'));
+      const runnable = magic === '\x7fELF' || magic?.startsWith('#!');
+      this.#programs.set(name, runnable ? (name.includes('/') ? name : path) : undefined);
+    }
+    return this.#programs.get(name);
+  }
+}

@@ -1,0 +1,155 @@
+/**
+ * A resident shell, which forks a slot's tasks one at a time because forking Node is slow.
+ *
+ * It leads a session, and its tasks share its process group. It catches the usual signals, so it outlives one sent
+ * to the group while its tasks get their default actions. It answers each command with a line: the exit status, and
+ * `s` if it was signalled meanwhile.
+ */
+import { type ChildProcess, execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { bytesFromText } from '../model/bytes.ts';
+import { shellWord } from '../model/quote.ts';
+import { HAS_PROC } from '../system/processes.ts';
+import { TaskPipe } from './pipe.ts';
+import type { ShellKind } from './roads.ts';
+import { UNKNOWN_USAGE, type Usage, UsageMeter } from './usage.ts';
+
+export interface ShellOptions {
+  kind: ShellKind;
+  program: string;
+  workdir: string;
+  env: NodeJS.ProcessEnv;
+  /** A private folder for the pipes. */
+  scratch: string;
+}
+
+export interface ShellStatus {
+  /** As `$?` has it; null if the shell itself died. */
+  status: number | null;
+  /** The signal that the shell itself died of. */
+  signal: NodeJS.Signals | null;
+  /** A signal reached the whole group, as from a batch system. */
+  groupSignalled: boolean;
+  /** Bash announced that the command died of a signal, which `$?` alone cannot tell from `exit 137`. */
+  announced: boolean;
+  usage: Usage;
+}
+
+const TRAPS = "trap '__drover_s=s' HUP INT TERM USR1 USR2 XCPU";
+/** Ends what the last task left running in the background. */
+const SWEEP = 'kill 0;__drover_s=';
+const REPLY = 'echo "=$?$__drover_s"';
+const REPLY_LINE = /=(\d+)(s?)\n$/;
+
+let pipesMade = 0;
+
+export class Shell {
+  readonly kind: ShellKind;
+  readonly pid: number;
+  readonly stdout: TaskPipe;
+  readonly stderr: TaskPipe;
+  readonly #child: ChildProcess;
+  readonly #redirections: string;
+  #meter: UsageMeter | undefined;
+  #heard = '';
+  #sentBytes = 0;
+  #answer: ((status: ShellStatus) => void) | undefined;
+  #alive = true;
+
+  static async start(options: ShellOptions): Promise<Shell> {
+    const name = join(options.scratch, String(pipesMade++));
+    await promisify(execFile)('mkfifo', [`${name}.out`, `${name}.err`], {
+      env: { PATH: `${process.env.PATH}:/usr/bin:/bin` },
+    });
+    const shell = new Shell(options, new TaskPipe(`${name}.out`), new TaskPipe(`${name}.err`));
+    try {
+      await once(shell.#child, 'spawn');
+      const { status } = await shell.run(':');
+      if (status !== 0) throw new Error(`${options.kind} did not start: ${shell.#heard.trim() || `status ${status}`}`);
+    } catch (error) {
+      shell.close();
+      throw error;
+    }
+    shell.#meter = new UsageMeter(shell.pid);
+    return shell;
+  }
+
+  private constructor({ kind, program, workdir, env }: ShellOptions, stdout: TaskPipe, stderr: TaskPipe) {
+    this.kind = kind;
+    this.stdout = stdout;
+    this.stderr = stderr;
+    this.#redirections = HAS_PROC
+      ? '</dev/null >/proc/self/fd/3 2>/proc/self/fd/4 3<&- 4<&-'
+      : `</dev/null >${shellWord(stdout.path)} 2>${shellWord(stderr.path)}`;
+    // All on one line, so that bash numbers a task's lines from 1.
+    const loop =
+      `exec 2>&1;${TRAPS};while LC_ALL=C IFS= read -rd '' __drover_c;do ${SWEEP};[[ $__drover_c ]]||continue;` +
+      `(eval "$__drover_c") ${this.#redirections};${REPLY};done;kill -9 0`;
+    this.#child = spawn(program, kind === 'bash' ? ['--norc', '-c', loop] : ['-s'], {
+      argv0: 'bash',
+      cwd: workdir,
+      env,
+      detached: true,
+      stdio: ['pipe', 'pipe', 'ignore', ...(HAS_PROC ? [stdout.fd, stderr.fd] : [])],
+    });
+    this.pid = this.#child.pid ?? 0;
+    this.#child.stdin?.on('error', () => {}); // Its exit says the rest.
+    this.#child.stdout?.on('data', (bytes: Buffer) => this.#hear(bytes.toString('latin1')));
+    this.#child.on('exit', (_code, signal) => {
+      this.#alive = false;
+      this.#answer?.({ status: null, signal, groupSignalled: false, announced: false, usage: UNKNOWN_USAGE });
+    });
+    if (kind === 'dash') this.#send(`exec 2>&1;${TRAPS};trap 'kill -9 0' EXIT\n`);
+  }
+
+  get alive(): boolean {
+    return this.#alive;
+  }
+
+  /** For dash, `text` must be one simple command. */
+  run(text: string): Promise<ShellStatus> {
+    this.#send(this.kind === 'bash' ? `${text}\0` : `${SWEEP};${text} ${this.#redirections};${REPLY}\n`);
+    return new Promise((resolve) => {
+      this.#answer = resolve;
+    });
+  }
+
+  /** Each command sweeps first. This is for when none follows at once. */
+  sweep(): void {
+    this.#send(this.kind === 'bash' ? '\0' : `${SWEEP}\n`);
+  }
+
+  /** The shell kills its own group when its input ends. */
+  close(): void {
+    this.#alive = false;
+    this.#child.stdin?.destroy();
+    this.#child.stdout?.destroy();
+    this.stdout.close();
+    this.stderr.close();
+    this.#meter?.close();
+  }
+
+  #send(text: string): void {
+    const data = text.isWellFormed() ? text : bytesFromText(text);
+    this.#sentBytes += Buffer.byteLength(data);
+    this.#child.stdin?.write(data);
+  }
+
+  #hear(text: string): void {
+    this.#heard += text;
+    const reply = REPLY_LINE.exec(this.#heard);
+    if (!reply) return;
+    const usage = this.#meter?.take(this.#sentBytes, this.#heard.length) ?? UNKNOWN_USAGE;
+    if (this.#meter || reply[1] === '0') this.#heard = '';
+    this.#sentBytes = 0;
+    this.#answer?.({
+      status: Number(reply[1]),
+      signal: null,
+      groupSignalled: reply[2] === 's',
+      announced: reply.index > 0,
+      usage,
+    });
+  }
+}
