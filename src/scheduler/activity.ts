@@ -1,0 +1,74 @@
+/** What a run is doing, and why it waits when it does. */
+import { printable } from '../model/bytes.ts';
+import type { Activity } from '../model/run.ts';
+import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
+import { type Pilot, queuedCount, type Run, type Site, type State, takesTasks } from './state.ts';
+
+export function activityOf(state: State, run: Run, nowMs: number): Activity {
+  const activity: Activity = { running: 0, slots: 0, pilotsQueued: 0, pilotsRunning: 0, waitingFor: null };
+  let reachable = 0;
+  for (const { record, worker } of state.pilots.values()) {
+    if (record.state !== 'ending') activity[worker || record.state === 'starting' ? 'pilotsRunning' : 'pilotsQueued']++;
+    if (!worker) continue;
+    // A worker starts its tasks in the order given, so the first ones are those in its slots.
+    let place = 0;
+    for (const { task } of worker.held.values()) {
+      if (place++ >= worker.slots) break;
+      if (task.run !== run) continue;
+      activity.running++;
+      if (worker.connected) reachable++;
+    }
+    if (takesTasks(worker)) activity.slots += worker.slots;
+  }
+  if (reachable === 0) activity.waitingFor = reasonToWait(state, run, nowMs);
+  return activity;
+}
+
+function reasonToWait(state: State, run: Run, nowMs: number): string | null {
+  if (state.dismissed.size > 0) return `${plural(state.dismissed.size, 'earlier pilot')} to end`;
+  const away = [...state.workers.values()].filter(({ connected, held }) => !connected && held.size > 0);
+  if (away.length > 0) {
+    const until = inSeconds(Math.max(...away.map(({ giveUpAtMs }) => giveUpAtMs)) - nowMs);
+    const trouble = away[0]?.pilot.site.unreachable;
+    return `${plural(away.length, 'worker')} to reconnect (${trouble ? lastLine(trouble) : `up to ${until}`})`;
+  }
+  if (queuedCount(run) + run.backlog === 0) {
+    const retry = run.delayed.at(0);
+    if (retry) return `the retry delay (${inSeconds(retry.dueAtMs - nowMs)})`;
+    return run.inputOpen ? 'input' : null;
+  }
+  const reasons = [...state.sites.values()].flatMap((site) => siteReason(site, nowMs) ?? []);
+  if (reasons.length > 0) return reasons.join('; ');
+  return run.inputOpen && queuedCount(run) === 0 ? 'input' : 'a worker that suits the waiting tasks';
+}
+
+function siteReason(site: Site, nowMs: number): string | null {
+  const { name } = site.spec;
+  const inState = (...states: string[]): Pilot[] =>
+    [...site.pilots].filter(({ record }) => states.includes(record.state));
+  if (site.givenUp) return null;
+  if (site.unreachable !== null && site.pilots.size > 0) return `${name} to answer (${lastLine(site.unreachable)})`;
+  const starting = inState('starting');
+  if (starting.length > 0)
+    return `${plural(starting.length, 'pilot')} to start${site.spec.setup ? ' and run --setup' : ''}`;
+  const queued = inState('queued');
+  if (queued.length > 0) {
+    const reasons = [...new Set(queued.flatMap(({ record }) => record.reason ?? []))].join(', ');
+    return `${plural(queued.length, 'pilot')} queued on ${name}${reasons ? ` (${reasons})` : ''}`;
+  }
+  if (site.deferredBy !== null) return `${name} to take more jobs (${lastLine(site.deferredBy)})`;
+  if (site.trouble && nowMs < site.submitAtMs) {
+    return `another try at ${name} in ${inSeconds(site.submitAtMs - nowMs)} (${site.trouble.message})`;
+  }
+  if (inState('submitting', 'unconfirmed').length > 0) return `${name} to take a pilot`;
+  const ending = inState('ending');
+  return ending.length > 0 ? `${plural(ending.length, 'pilot')} to end and be replaced` : null;
+}
+
+function inSeconds(ms: number): string {
+  return formatDuration(Math.max(1, Math.ceil(ms / SECOND_MS)) * SECOND_MS);
+}
+
+function lastLine(words: string): string {
+  return printable(words.trim().split('\n').at(-1) ?? '', 200);
+}

@@ -1,0 +1,96 @@
+/**
+ * One outcome per task. The first success from any attempt ends it; a failure is final once no attempt is live and
+ * its retries are spent. News of an attempt that is unknown, or another worker's, is dropped.
+ */
+import type { Outcome, Ticket } from '../model/attempt.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { noteFailure, noteSuccess } from './doubt.ts';
+import type { EventOf, Turn } from './events.ts';
+import { record, release, requeue, takeBack } from './holding.ts';
+import { haltIfDue, killAttempts } from './runs.ts';
+import type { Attempt, Run, Task } from './state.ts';
+import { hitWalltime, outgrownMessage } from './walltime.ts';
+
+function heldBy({ state }: Turn, worker: string, ticket: Ticket): Attempt | undefined {
+  const attempt = state.attempts.get(ticket);
+  return attempt?.worker.id === worker ? attempt : undefined;
+}
+
+export function onAttemptStarted(turn: Turn, { worker, ticket, slot, startedAtMs }: EventOf<'attemptStarted'>): void {
+  const attempt = heldBy(turn, worker, ticket);
+  if (attempt) Object.assign(attempt, { slot, startedAtMs });
+}
+
+export function onAttemptsReturned(turn: Turn, { worker: id, tickets }: EventOf<'attemptsReturned'>): void {
+  for (const ticket of tickets.toReversed()) {
+    const attempt = heldBy(turn, id, ticket);
+    if (attempt) takeBack(turn, attempt);
+  }
+  const worker = turn.state.workers.get(id);
+  if (worker) worker.recalling = false;
+}
+
+export function onAttemptEnded(turn: Turn, event: EventOf<'attemptEnded'>): void {
+  const attempt = heldBy(turn, event.worker, event.ticket);
+  if (!attempt) return;
+  const { outcome } = event;
+  const { task } = attempt;
+  const succeeded = !outcome.interrupted && outcome.exitCode === 0 && outcome.error === null;
+  attempt.slot = event.slot;
+  attempt.startedAtMs = event.startedAtMs;
+  release(turn, attempt);
+  // After an attempt was given up, its task may have left memory, or its run ended.
+  const current = turn.state.runs.get(task.run.id)?.tasks.get(task.task) === task;
+  if (attempt.givenUp && !(succeeded && current)) return;
+
+  if (task.settled) record(turn, attempt, 'superseded', outcome, 'done');
+  else if (succeeded) succeed(turn, attempt, outcome);
+  else if (outcome.interrupted) interrupt(turn, attempt, outcome);
+  else fail(turn, attempt, outcome);
+  if (task.settled) haltIfDue(turn, task.run);
+}
+
+function succeed(turn: Turn, attempt: Attempt, outcome: Outcome): void {
+  const { task } = attempt;
+  record(turn, attempt, 'done', outcome, 'done');
+  measure(task.run, outcome);
+  noteSuccess(turn, attempt);
+  if (task.live.length > 0) killAttempts(turn, task.live, 'another attempt succeeded');
+  else if (attempt.givenUp) dequeue(task);
+}
+
+function fail(turn: Turn, attempt: Attempt, outcome: Outcome): void {
+  const { task } = attempt;
+  const { retries, retryDelayMs } = task.run.policy;
+  task.failures++;
+  const final = task.failures > retries && task.live.length === 0;
+  record(turn, attempt, 'failed', outcome, final ? 'failed' : 'waiting');
+  measure(task.run, outcome);
+  if (retries > 0) noteFailure(turn, attempt);
+  requeue(task, retryDelayMs > 0 ? turn.nowMs + retryDelayMs : undefined);
+}
+
+function interrupt(turn: Turn, attempt: Attempt, outcome: Outcome): void {
+  const { task } = attempt;
+  if (hitWalltime(turn, attempt)) {
+    const error = outgrownMessage(turn, attempt, outcome);
+    if (error !== null && task.live.length === 0) {
+      return record(turn, attempt, 'failed', { ...outcome, error }, 'failed');
+    }
+    task.needsMs = Math.max(task.needsMs, 2 * outcome.seconds * SECOND_MS);
+  }
+  record(turn, attempt, 'interrupted', outcome, 'waiting');
+  requeue(task);
+}
+
+function measure(run: Run, { seconds }: Outcome): void {
+  const ms = seconds * SECOND_MS;
+  const mean = run.taskMs ?? ms;
+  run.taskMs = mean + (ms - mean) * (ms > mean ? 0.25 : 0.1);
+}
+
+function dequeue(task: Task): void {
+  const { choosy, ready, delayed } = task.run;
+  if (choosy.take((queued) => queued === task) ?? delayed.take((queued) => queued.task === task)) return;
+  ready.take((queued) => queued === task);
+}

@@ -1,0 +1,49 @@
+/** Closing a pool: workers are told to stop, and then each site gets one call that cancels all its pilots. */
+import { SECOND_MS } from '../model/units.ts';
+import type { Turn } from './events.ts';
+import { refOf } from './pilots.ts';
+import { dismissPilot, endPilot, loseWorker, releaseWorker } from './retire.ts';
+import { stopRun } from './runs.ts';
+import type { Site } from './state.ts';
+
+/** How long workers get to stop their tasks, report and exit before they are cancelled. */
+const EXIT_PATIENCE_MS = 4 * SECOND_MS;
+const REASON = 'the run ended';
+
+export function closePool(turn: Turn): void {
+  const { state, nowMs } = turn;
+  if (state.closing) return;
+  state.closing = { sinceMs: nowMs, closed: false };
+  for (const run of state.runs.values()) stopRun(turn, run, { kind: 'interrupted' }, 'now');
+  for (const worker of state.workers.values()) releaseWorker(turn, worker, REASON);
+  for (const pilot of state.pilots.values()) dismissPilot(turn, pilot, REASON);
+}
+
+export function reviewClosing(turn: Turn): void {
+  const { closing, sites } = turn.state;
+  if (!closing) return;
+  const impatient = turn.nowMs >= closing.sinceMs + EXIT_PATIENCE_MS;
+  closing.closed = [...sites.values()].map((site) => closeSite(turn, site, closing.sinceMs, impatient)).every(Boolean);
+}
+
+function closeSite(turn: Turn, site: Site, sinceMs: number, impatient: boolean): boolean {
+  const { name, piped } = site.spec;
+  if (site.submitting !== null || site.cancelling) return false;
+  if (!impatient && [...site.pilots].some(({ worker }) => worker?.connected)) return false;
+  for (const { worker } of site.pilots) if (worker) loseWorker(turn, worker, REASON);
+
+  const nameless = piped ? [] : [...site.pilots].filter(({ record }) => record.job === null);
+  if (nameless.length > 0 && site.listedAtMs < sinceMs) {
+    if (!site.listing) turn.effects.calls.push({ kind: 'list', site: name, pilots: nameless.map(refOf) });
+    site.listing = true;
+    return false;
+  }
+  if (site.unreachable === null) for (const pilot of nameless) endPilot(turn, pilot, REASON);
+
+  // A pilot that could not be cancelled stays in the store, for `drover cancel` to try again.
+  const due = [...site.pilots].filter(({ cancelAtMs }) => cancelAtMs !== Infinity);
+  if (due.length === 0) return true;
+  site.cancelling = true;
+  turn.effects.calls.push({ kind: 'cancel', site: name, pilots: due.map(refOf) });
+  return false;
+}

@@ -1,0 +1,72 @@
+/** All that goes into the scheduler, and all that comes out. */
+import type { Assignment, Outcome, Ticket } from '../model/attempt.ts';
+import type { Changes } from '../model/change.ts';
+import type { PilotListing, PilotRecord, PilotRef, Submission, WorkerRecord } from '../model/pilot.ts';
+import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
+import type { SiteSpec } from '../model/site.ts';
+import type { State } from './state.ts';
+
+interface AttemptNews {
+  worker: string;
+  ticket: Ticket;
+  slot: number;
+  startedAtMs: number;
+}
+
+export type Event =
+  | { kind: 'tick' }
+  | { kind: 'poolOpened'; sites: SiteSpec[]; pilots: PilotRecord[]; workers: WorkerRecord[] }
+  | { kind: 'poolClosing' }
+  /** `held` are the assignments that an earlier coordinator left. */
+  | { kind: 'runOpened'; run: RunId; policy: RunPolicy; held: (Assignment & OpenTask)[] }
+  /** `open` counts all tasks without an outcome, and `more` says that the store has some beyond these. */
+  | {
+      kind: 'tasksLoaded';
+      run: RunId;
+      tasks: OpenTask[];
+      open: number;
+      total: number;
+      inputOpen: boolean;
+      more: boolean;
+    }
+  | { kind: 'runStopped'; run: RunId; ending: Ending }
+  | { kind: 'workerJoined'; worker: string; host: string; pid: number; slots: number; ageMs: number; tickets: Ticket[] }
+  | { kind: 'workerRefused'; worker: string; reason: string }
+  | { kind: 'workerLeaving'; worker: string; reason: string }
+  | { kind: 'workerDisconnected'; worker: string; reason: string; silent: boolean }
+  | ({ kind: 'attemptStarted' } & AttemptNews)
+  | ({ kind: 'attemptEnded'; outcome: Outcome } & AttemptNews)
+  | { kind: 'attemptsReturned'; worker: string; tickets: Ticket[] }
+  | { kind: 'pilotSubmitted'; pilot: string; submission: Submission }
+  | { kind: 'pilotsListed'; site: string; listing: PilotListing }
+  /** `failure` has the site's words and the command that would remove the pilots. */
+  | { kind: 'pilotsCancelled'; site: string; pilots: string[]; failure: string | null };
+
+export type EventOf<Kind extends Event['kind']> = Extract<Event, { kind: Kind }>;
+
+export type Order =
+  | { kind: 'assign'; run: RunId; tasks: { ticket: Ticket; task: number; attempt: number; input: string }[] }
+  | { kind: 'recall'; count: number }
+  | { kind: 'kill'; tickets: Ticket[]; reason: string }
+  | { kind: 'stop'; reason: string; patient: boolean };
+
+export type SiteCall = { site: string } & (
+  | { kind: 'submit'; pilot: string }
+  | { kind: 'list' | 'cancel'; pilots: PilotRef[] }
+);
+
+export interface Effects {
+  /** To be stored before any of the others is acted on. */
+  changes: Changes;
+  orders: { worker: string; order: Order }[];
+  calls: SiteCall[];
+  /** What the user should hear of. */
+  notices: string[];
+}
+
+/** What every rule works on. */
+export interface Turn {
+  state: State;
+  nowMs: number;
+  effects: Effects;
+}

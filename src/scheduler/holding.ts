@@ -1,0 +1,102 @@
+/** The bookkeeping of attempts. Every way in which one begins or ends passes through here. */
+import { type Outcome, outcomeWithout, type Ticket, type Verdict } from '../model/attempt.ts';
+import { invariant } from '../model/errors.ts';
+import type { StoredTaskState } from '../model/run.ts';
+import type { Turn } from './events.ts';
+import type { Attempt, Task, Worker } from './state.ts';
+
+/** A task lost this often runs alone on a worker, and fails if that one vanishes too. */
+export const LOSSES_BEFORE_ALONE = 2;
+
+export function hold(turn: Turn, worker: Worker, task: Task, ticket: Ticket, number: number, fresh: boolean): void {
+  invariant(!task.settled, () => `task ${task.task} has an outcome, yet was given to ${worker.id}`);
+  const attempt: Attempt = {
+    ticket,
+    task,
+    number,
+    worker,
+    slot: null,
+    startedAtMs: null,
+    onFreshWorker: fresh,
+    givenUp: false,
+  };
+  turn.state.attempts.set(ticket, attempt);
+  worker.held.set(ticket, attempt);
+  if (worker.held.size > worker.slots) turn.state.stocked.add(worker);
+  worker.alone ||= task.losses >= LOSSES_BEFORE_ALONE;
+  task.live.push(attempt);
+  task.run.liveAttempts++;
+}
+
+export function release({ state, nowMs }: Turn, attempt: Attempt): void {
+  const { worker, task, ticket } = attempt;
+  state.attempts.delete(ticket);
+  if (!worker.held.delete(ticket)) return;
+  task.live = task.live.filter((other) => other !== attempt);
+  task.run.liveAttempts--;
+  if (!worker.lost) state.roomy.add(worker);
+  if (worker.held.size > 0) return;
+  worker.idleSinceMs = nowMs;
+  worker.alone = false;
+}
+
+/** Records an attempt, with the state in which it leaves its task. */
+export function record(turn: Turn, attempt: Attempt, verdict: Verdict, outcome: Outcome, state: StoredTaskState): void {
+  const { task } = attempt;
+  const { run, attempts, failures, losses } = task;
+  turn.effects.changes.attempts.push({
+    ticket: attempt.ticket,
+    run: run.id,
+    task: task.task,
+    attempt: attempt.number,
+    worker: attempt.worker.id,
+    slot: attempt.slot,
+    startedAtMs: attempt.startedAtMs,
+    verdict,
+    outcome,
+    leaves: task.settled ? null : { state, attempts, failures, losses },
+    unconfirmed: !task.confirmed,
+  });
+  if (task.settled || state === 'waiting') return;
+  task.settled = true;
+  run.tasks.delete(task.task);
+  if (state === 'failed') run.newFailures++;
+}
+
+/** Puts a task that has no outcome and no live attempt back at the front, or to wait until `dueAtMs`. */
+export function requeue(task: Task, dueAtMs?: number): void {
+  const { run } = task;
+  if (task.settled || task.live.length > 0) return;
+  // If it is in today's input at all, it is still to be loaded from the store.
+  if (!task.confirmed) run.tasks.delete(task.task);
+  else if (dueAtMs !== undefined) run.delayed.push({ task, dueAtMs });
+  else if (task.losses > 0 || task.needsMs > 0 || task.failedOn.length > 0) run.choosy.unshift(task);
+  else run.ready.unshift(task);
+}
+
+/** Ends an attempt whose worker cannot be asked. If `suspect`, the task may be what made the worker vanish. */
+export function giveUpAttempt(turn: Turn, attempt: Attempt, reason: string, suspect: boolean): void {
+  const { task, worker } = attempt;
+  const guilty = suspect && task.losses >= LOSSES_BEFORE_ALONE;
+  release(turn, attempt);
+  attempt.givenUp = true;
+  turn.state.attempts.set(attempt.ticket, attempt);
+  worker.late.push(attempt.ticket);
+  if (suspect) task.losses++;
+  const error = guilty
+    ? `its worker vanished ${task.losses} times, the last with this task alone on it (${reason})`
+    : `lost with worker ${worker.id}: ${reason}`;
+  const outcome = outcomeWithout(error, !guilty);
+  outcome.seconds = (turn.nowMs - (attempt.startedAtMs ?? turn.nowMs)) / 1000;
+  record(turn, attempt, guilty ? 'failed' : 'lost', outcome, guilty && task.live.length === 0 ? 'failed' : 'waiting');
+  requeue(task);
+}
+
+/** Forgets an attempt that never started, so that it does not count as one. */
+export function takeBack(turn: Turn, attempt: Attempt): void {
+  release(turn, attempt);
+  if (attempt.givenUp) return;
+  turn.effects.changes.unassigned.push(attempt.ticket);
+  if (attempt.task.attempts === attempt.number) attempt.task.attempts--;
+  requeue(attempt.task);
+}

@@ -1,0 +1,76 @@
+/** The ways in which workers and pilots leave the pool, and what that costs their site. */
+import type { PilotRecord } from '../model/pilot.ts';
+import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
+import type { Turn } from './events.ts';
+import { giveUpAttempt } from './holding.ts';
+import type { Pilot, Trouble, Worker } from './state.ts';
+
+/** After this many failures with no worker joining in between, a site is not used any more. */
+export const MAX_SITE_FAILURES = 4;
+const MAX_BACKOFF_MS = 5 * MINUTE_MS;
+/** How long a worker that was told to stop has to exit by itself before its pilot is cancelled. */
+const EXIT_PATIENCE_MS = 30 * SECOND_MS;
+
+export function updatePilot({ effects, nowMs }: Turn, pilot: Pilot, change: Partial<PilotRecord>): void {
+  if (change.state !== undefined && change.state !== pilot.record.state) pilot.stateSinceMs = nowMs;
+  pilot.record = { ...pilot.record, ...change };
+  effects.changes.pilots.push(pilot.record);
+}
+
+/** Has the pilot cancelled, unless it ends by itself within `patienceMs`. */
+export function dismissPilot(turn: Turn, pilot: Pilot, reason: string, patienceMs = 0): void {
+  pilot.cancelAtMs = Math.min(pilot.cancelAtMs ?? Infinity, turn.nowMs + patienceMs);
+  if (pilot.record.state !== 'ending') updatePilot(turn, pilot, { state: 'ending', reason });
+}
+
+/** Notes that a worker is going for a known reason. Whatever it still holds goes back at no cost. */
+export function markLeaving(turn: Turn, worker: Worker, reason: string): void {
+  worker.draining = true;
+  worker.leaving ??= reason;
+  dismissPilot(turn, worker.pilot, reason, EXIT_PATIENCE_MS);
+}
+
+export function releaseWorker(turn: Turn, worker: Worker, reason: string, patient = false): void {
+  markLeaving(turn, worker, reason);
+  if (worker.connected) turn.effects.orders.push({ worker: worker.id, order: { kind: 'stop', reason, patient } });
+}
+
+/** Requeues all that a worker holds. Unless its going has a known cause, those tasks are suspects. */
+export function loseWorker(turn: Turn, worker: Worker, reason: string): void {
+  if (worker.lost) return;
+  worker.lost = true;
+  turn.state.roomy.delete(worker);
+  const attempts = [...worker.held.values()];
+  const suspect = worker.leaving === null;
+  if (suspect && attempts.length > 0) {
+    turn.effects.notices.push(`lost worker ${worker.id} on ${worker.host} (${reason}); its tasks will run again`);
+  }
+  for (const attempt of attempts.toReversed()) giveUpAttempt(turn, attempt, worker.leaving ?? reason, suspect);
+}
+
+/** The pilot is known to be gone. Its key is void from here on. */
+export function endPilot(turn: Turn, pilot: Pilot, reason: string): void {
+  const { state } = turn;
+  const { worker, record } = pilot;
+  if (worker) {
+    loseWorker(turn, worker, reason);
+    for (const ticket of worker.late) state.attempts.delete(ticket);
+    state.workers.delete(worker.id);
+    state.stocked.delete(worker);
+  }
+  state.pilots.delete(record.id);
+  state.dismissed.delete(pilot);
+  pilot.site.pilots.delete(pilot);
+  const why = record.state === 'ending' ? record.reason : reason;
+  updatePilot(turn, pilot, { state: 'ended', reason: why, endedAtMs: turn.nowMs });
+}
+
+/** A pilot never became a worker, or its submission was refused: back off, and in the end stop using the site. */
+export function chargeSite(turn: Turn, pilot: Pilot, trouble: Trouble, weight = 1): void {
+  const { site } = pilot;
+  // What an earlier coordinator's pilots died of says nothing about today's.
+  if (pilot.adopted || pilot.wave < site.failures) return;
+  site.failures += weight;
+  site.trouble = trouble;
+  site.submitAtMs = turn.nowMs + Math.min(MAX_BACKOFF_MS, SECOND_MS * 2 ** (site.failures - 1));
+}

@@ -1,0 +1,104 @@
+/** A run's life: opened, fed, perhaps stopped, ended. */
+import type { Ticket } from '../model/attempt.ts';
+import type { Ending } from '../model/run.ts';
+import { formatCount, plural } from '../model/units.ts';
+import type { EventOf, Turn } from './events.ts';
+import { giveUpAttempt, hold } from './holding.ts';
+import { type Attempt, newRun, newTask, type Run, type Task, type Worker } from './state.ts';
+
+/** While input is still coming, a percentage of fewer tasks than this means too little to halt on. */
+const MIN_TASKS_FOR_PERCENT = 100;
+
+export function onRunOpened(turn: Turn, { run: id, policy, held }: EventOf<'runOpened'>): void {
+  const { state, effects } = turn;
+  const run = newRun(id, policy);
+  state.runs.set(id, run);
+  for (const assignment of held) {
+    const worker = state.workers.get(assignment.worker);
+    if (!worker) {
+      effects.changes.unassigned.push(assignment.ticket);
+      continue;
+    }
+    const task = run.tasks.get(assignment.task) ?? newTask(run, assignment, false);
+    run.tasks.set(task.task, task);
+    task.attempts = Math.max(task.attempts, assignment.attempt);
+    hold(turn, worker, task, assignment.ticket, assignment.attempt, false);
+  }
+}
+
+export function onTasksLoaded(turn: Turn, event: EventOf<'tasksLoaded'>): void {
+  const run = turn.state.runs.get(event.run);
+  if (!run) return;
+  for (const open of event.tasks) {
+    const adopted = run.tasks.get(open.task);
+    if (adopted) {
+      Object.assign(adopted, { confirmed: true, input: open.input });
+    } else {
+      const task = newTask(run, open, true);
+      run.tasks.set(task.task, task);
+      (task.losses > 0 ? run.choosy : run.ready).push(task);
+    }
+  }
+  run.total = event.total;
+  run.inputOpen = event.inputOpen;
+  run.backlog = Math.max(0, event.open - run.tasks.size);
+  if (!event.inputOpen && !event.more && !run.exhausted) {
+    run.exhausted = true;
+    const dropped = [...run.tasks.values()].filter((task) => !task.confirmed);
+    killAttempts(
+      turn,
+      dropped.flatMap((task) => task.live),
+      'it is no longer in the input',
+    );
+  }
+  haltIfDue(turn, run);
+}
+
+export function releaseDelayed({ state, nowMs }: Turn): void {
+  for (const { delayed, choosy } of state.runs.values()) {
+    for (let next = delayed.at(0); next && next.dueAtMs <= nowMs; next = delayed.at(0)) {
+      delayed.shift();
+      choosy.push(next.task);
+    }
+  }
+}
+
+export function killAttempts({ effects }: Turn, attempts: Attempt[], reason: string): void {
+  const byWorker = new Map<Worker, Ticket[]>();
+  for (const { worker, ticket } of attempts) {
+    const tickets = byWorker.get(worker) ?? [];
+    byWorker.set(worker, tickets);
+    tickets.push(ticket);
+  }
+  for (const [worker, tickets] of byWorker) {
+    if (worker.connected) effects.orders.push({ worker: worker.id, order: { kind: 'kill', tickets, reason } });
+  }
+}
+
+/** Starts no more of the run's tasks and, if `now`, kills those that run. */
+export function stopRun(turn: Turn, run: Run, ending: Ending, when: 'now' | 'soon'): void {
+  run.stopping ??= ending;
+  if (when === 'soon') return;
+  const reason = `the run was ${ending.kind === 'halted' || ending.kind === 'cancelled' ? ending.kind : 'interrupted'}`;
+  const attempts = [...run.tasks.values()].flatMap((task: Task) => task.live);
+  killAttempts(turn, attempts, reason);
+  for (const attempt of attempts) if (!attempt.worker.connected) giveUpAttempt(turn, attempt, reason, false);
+}
+
+export function haltIfDue(turn: Turn, run: Run): void {
+  const { halt } = run.policy;
+  if (!halt || run.stopping || run.newFailures === 0) return;
+  if (halt.percent && run.inputOpen && run.total < MIN_TASKS_FOR_PERCENT) return;
+  if (run.newFailures < (halt.percent ? (halt.failures * run.total) / 100 : halt.failures)) return;
+  const message = `halted after ${plural(run.newFailures, 'failure')}${halt.percent ? ` in ${formatCount(run.total)}` : ''}`;
+  stopRun(turn, run, { kind: 'halted', message }, halt.when);
+}
+
+export function endFinishedRuns({ state, effects }: Turn): void {
+  for (const run of state.runs.values()) {
+    const finished = run.exhausted && run.tasks.size === 0;
+    if (run.liveAttempts > 0 || !(finished || run.stopping)) continue;
+    state.runs.delete(run.id);
+    effects.changes.endings.push({ run: run.id, ending: run.stopping ?? { kind: 'finished' } });
+  }
+}

@@ -1,0 +1,231 @@
+/** The scheduler's state. It holds a bounded window of each run's tasks; the rest wait in the store. */
+import type { Ticket } from '../model/attempt.ts';
+import type { PilotRecord } from '../model/pilot.ts';
+import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
+import type { SiteSpec, Timeouts } from '../model/site.ts';
+import { Deque } from './deque.ts';
+
+export interface Task extends OpenTask {
+  run: Run;
+  live: Attempt[];
+  settled: boolean;
+  /** False for a task adopted with its worker, until it turns up in today's input. */
+  confirmed: boolean;
+  failedOn: Worker[];
+  /** The time that a worker must have left for it, after walltime cut it short. */
+  needsMs: number;
+}
+
+export interface Attempt {
+  ticket: Ticket;
+  task: Task;
+  number: number;
+  worker: Worker;
+  slot: number | null;
+  startedAtMs: number | null;
+  /** It began with its pilot's whole walltime ahead of it. */
+  onFreshWorker: boolean;
+  /** Recorded as lost. A success that still arrives counts; nothing else does. */
+  givenUp: boolean;
+}
+
+export interface Run {
+  id: RunId;
+  policy: RunPolicy;
+  /** Every task in memory: queued, delayed or handed out. */
+  tasks: Map<number, Task>;
+  /** Tasks that any slot can take. */
+  ready: Deque<Task>;
+  /** Tasks with conditions on where they go: retries, suspects, and those that walltime cut short. */
+  choosy: Deque<Task>;
+  /** In order of time, since all wait equally long. */
+  delayed: Deque<{ task: Task; dueAtMs: number }>;
+  liveAttempts: number;
+  /** Open tasks that are still in the store only. */
+  backlog: number;
+  total: number;
+  inputOpen: boolean;
+  /** Every open task is in memory, and no more will come. */
+  exhausted: boolean;
+  newFailures: number;
+  /** A moving mean of task time that rises at once and falls slowly. */
+  taskMs: number | null;
+  stopping: Ending | null;
+}
+
+export interface Worker {
+  id: string;
+  pilot: Pilot;
+  host: string;
+  slots: number;
+  joinedAtMs: number;
+  connected: boolean;
+  /** When a worker that is not connected is given up. */
+  giveUpAtMs: number;
+  /** Tasks given up with it are kept in `late`. */
+  lost: boolean;
+  /** It takes no more tasks. */
+  draining: boolean;
+  /** Why it is going, if that is known. Its tasks are then not suspects. */
+  leaving: string | null;
+  held: Map<Ticket, Attempt>;
+  late: Ticket[];
+  recalling: boolean;
+  /** It runs a twice-lost task, and nothing beside it. */
+  alone: boolean;
+  idleSinceMs: number;
+  record: TrackRecord;
+}
+
+/** The evidence on whether a worker, and not its tasks, is what fails. */
+export interface TrackRecord {
+  /** A task succeeded on it, or failed on it and elsewhere too. */
+  trusted: boolean;
+  /** Failures since it was last shown to be sound. */
+  streak: number;
+  /** How many of those then succeeded elsewhere. */
+  disproved: number;
+  firstFailureAtMs: number;
+  lastFailureAtMs: number;
+}
+
+export interface Pilot {
+  record: PilotRecord;
+  site: Site;
+  worker: Worker | null;
+  /** Submitted by an earlier coordinator. */
+  adopted: boolean;
+  /** How many failures its site had when it was submitted. Pilots that fail together are charged once. */
+  wave: number;
+  stateSinceMs: number;
+  /** When its walltime runs out. */
+  endsAtMs: number;
+  missedListings: number;
+  cancelAtMs: number | null;
+  cancelledAtMs: number | null;
+}
+
+export interface Trouble {
+  message: string;
+  detail?: string;
+  hint?: string;
+}
+
+export interface Site {
+  spec: SiteSpec;
+  pilots: Set<Pilot>;
+  wanted: number;
+  surplusSinceMs: number | null;
+  failures: number;
+  trouble: Trouble | null;
+  givenUp: boolean;
+  /** The pilot whose submission is under way. One at a time, so that a refusal is not multiplied. */
+  submitting: string | null;
+  submitAtMs: number;
+  /** Submissions in a row that met the user's job limit or had no clear answer. */
+  deferrals: number;
+  deferredBy: string | null;
+  listing: boolean;
+  listedAtMs: number;
+  /** Why the last listing failed. */
+  unreachable: string | null;
+  cancelling: boolean;
+}
+
+export interface State {
+  timeouts: Timeouts;
+  nextTicket: Ticket;
+  nextPilot: number;
+  runs: Map<RunId, Run>;
+  attempts: Map<Ticket, Attempt>;
+  workers: Map<string, Worker>;
+  /** Workers that may have room, so that dispatch need not look at the others. */
+  roomy: Set<Worker>;
+  /** Workers that may hold more tasks than they have slots. */
+  stocked: Set<Worker>;
+  pilots: Map<string, Pilot>;
+  sites: Map<string, Site>;
+  /** An earlier coordinator's pilots that are being ended. No task starts while their tasks may still run. */
+  dismissed: Set<Pilot>;
+  closing: { sinceMs: number; closed: boolean } | null;
+}
+
+export function newState(timeouts: Timeouts, firstTicket: Ticket, nextPilot: number): State {
+  return {
+    timeouts,
+    nextTicket: firstTicket,
+    nextPilot,
+    runs: new Map(),
+    attempts: new Map(),
+    workers: new Map(),
+    roomy: new Set(),
+    stocked: new Set(),
+    pilots: new Map(),
+    sites: new Map(),
+    dismissed: new Set(),
+    closing: null,
+  };
+}
+
+export function newSite(spec: SiteSpec): Site {
+  return {
+    spec,
+    pilots: new Set(),
+    wanted: 0,
+    surplusSinceMs: null,
+    failures: 0,
+    trouble: null,
+    givenUp: false,
+    submitting: null,
+    submitAtMs: 0,
+    deferrals: 0,
+    deferredBy: null,
+    listing: false,
+    listedAtMs: -Infinity,
+    unreachable: null,
+    cancelling: false,
+  };
+}
+
+export function newRun(id: RunId, policy: RunPolicy): Run {
+  return {
+    id,
+    policy,
+    tasks: new Map(),
+    ready: new Deque(),
+    choosy: new Deque(),
+    delayed: new Deque(),
+    liveAttempts: 0,
+    backlog: 0,
+    total: 0,
+    inputOpen: true,
+    exhausted: false,
+    newFailures: 0,
+    taskMs: null,
+    stopping: null,
+  };
+}
+
+export function newTask(run: Run, { task, input, attempts, failures, losses }: OpenTask, confirmed: boolean): Task {
+  return {
+    task,
+    input,
+    attempts,
+    failures,
+    losses,
+    run,
+    live: [],
+    settled: false,
+    confirmed,
+    failedOn: [],
+    needsMs: 0,
+  };
+}
+
+export function takesTasks(worker: Worker): boolean {
+  return worker.connected && !worker.draining && !worker.lost;
+}
+
+export function queuedCount(run: Run): number {
+  return run.ready.length + run.choosy.length;
+}

@@ -1,0 +1,79 @@
+/**
+ * The scheduler: which task goes to which slot, and how many pilots each site needs. It has no I/O, clock or
+ * randomness of its own. Events about tasks cost in proportion to the tasks they touch; the rest also review
+ * each worker and pilot.
+ */
+import { noChanges } from '../model/change.ts';
+import { onAttemptEnded, onAttemptStarted, onAttemptsReturned } from './attempts.ts';
+import { closePool, reviewClosing } from './closing.ts';
+import { reviewDemand } from './demand.ts';
+import { dispatch } from './dispatch.ts';
+import type { Effects, Event, Turn } from './events.ts';
+import { onPilotSubmitted, onPilotsCancelled, onPilotsListed, onPoolOpened, reviewPilots } from './pilots.ts';
+import { endFinishedRuns, onRunOpened, onTasksLoaded, releaseDelayed, stopRun } from './runs.ts';
+import type { State } from './state.ts';
+import { onWorkerDisconnected, onWorkerJoined, onWorkerLeaving, onWorkerRefused, reviewWorkers } from './workers.ts';
+
+/** Delays and timeouts are noticed at the next tick. */
+export const TICK_MS = 100;
+
+const ABOUT_TASKS = new Set<Event['kind']>(['attemptStarted', 'attemptEnded', 'attemptsReturned', 'tasksLoaded']);
+
+export function step(state: State, events: readonly Event[], nowMs: number): Effects {
+  const effects: Effects = { changes: noChanges(), orders: [], calls: [], notices: [] };
+  const turn: Turn = { state, nowMs, effects };
+  let review = state.pilots.size === 0 || state.closing !== null;
+  for (const event of events) {
+    apply(turn, event);
+    review ||= !ABOUT_TASKS.has(event.kind);
+  }
+  releaseDelayed(turn);
+  if (review) reviewWorkers(turn);
+  dispatch(turn);
+  if (review) {
+    if (state.closing) reviewClosing(turn);
+    else reviewDemand(turn);
+    reviewPilots(turn);
+  }
+  endFinishedRuns(turn);
+  return effects;
+}
+
+function apply(turn: Turn, event: Event): void {
+  switch (event.kind) {
+    case 'attemptEnded':
+      return onAttemptEnded(turn, event);
+    case 'attemptStarted':
+      return onAttemptStarted(turn, event);
+    case 'attemptsReturned':
+      return onAttemptsReturned(turn, event);
+    case 'tick':
+      return;
+    case 'poolOpened':
+      return onPoolOpened(turn, event);
+    case 'poolClosing':
+      return closePool(turn);
+    case 'runOpened':
+      return onRunOpened(turn, event);
+    case 'tasksLoaded':
+      return onTasksLoaded(turn, event);
+    case 'runStopped': {
+      const run = turn.state.runs.get(event.run);
+      return run && stopRun(turn, run, event.ending, 'now');
+    }
+    case 'workerJoined':
+      return onWorkerJoined(turn, event);
+    case 'workerRefused':
+      return onWorkerRefused(turn, event);
+    case 'workerLeaving':
+      return onWorkerLeaving(turn, event);
+    case 'workerDisconnected':
+      return onWorkerDisconnected(turn, event);
+    case 'pilotSubmitted':
+      return onPilotSubmitted(turn, event);
+    case 'pilotsListed':
+      return onPilotsListed(turn, event);
+    case 'pilotsCancelled':
+      return onPilotsCancelled(turn, event);
+  }
+}

@@ -1,0 +1,50 @@
+/** Fitting tasks into the time that a pilot has left. */
+import type { Outcome } from '../model/attempt.ts';
+import { formatDuration, SECOND_MS } from '../model/units.ts';
+import type { Turn } from './events.ts';
+import type { Attempt, Pilot, Run, Task, Worker } from './state.ts';
+
+/** How long before its walltime a pilot's tasks are stopped, so that they can clean up and be reported. */
+function marginMs({ record }: Pilot): number {
+  return Math.min(30 * SECOND_MS, Math.max(SECOND_MS, (record.walltimeMs ?? 0) / 10));
+}
+
+export function usableMs({ nowMs }: Turn, pilot: Pilot): number {
+  return pilot.endsAtMs - marginMs(pilot) - nowMs;
+}
+
+/** Whether the worker has as much time ahead of it as any of its site ever will. */
+export function isFresh(turn: Turn, worker: Worker): boolean {
+  const leftMs = usableMs(turn, worker.pilot);
+  return leftMs === Infinity || turn.nowMs - worker.joinedAtMs <= Math.max(250, leftMs / 50);
+}
+
+function hasLongestWalltime({ state }: Turn, { pilot }: Worker): boolean {
+  const own = pilot.site.spec.walltimeMs ?? Infinity;
+  return [...state.sites.values()].every(
+    ({ spec, givenUp }) => givenUp || spec.workers === 0 || (spec.walltimeMs ?? Infinity) <= own,
+  );
+}
+
+/** A fresh worker takes anything: if it did not, no worker ever would. */
+export function fitsRun(turn: Turn, worker: Worker, run: Run): boolean {
+  return usableMs(turn, worker.pilot) >= (run.taskMs ?? 0) || isFresh(turn, worker);
+}
+
+export function fitsTask(turn: Turn, worker: Worker, task: Task): boolean {
+  return usableMs(turn, worker.pilot) >= task.needsMs || (isFresh(turn, worker) && hasLongestWalltime(turn, worker));
+}
+
+export function hitWalltime(turn: Turn, { worker, task }: Attempt): boolean {
+  return !task.run.stopping && usableMs(turn, worker.pilot) <= SECOND_MS;
+}
+
+/** Why a task that walltime cut short can never finish, if it cannot. */
+export function outgrownMessage(turn: Turn, { worker, onFreshWorker }: Attempt, { seconds }: Outcome): string | null {
+  if (!onFreshWorker || !hasLongestWalltime(turn, worker)) return null;
+  const walltime = formatDuration(worker.pilot.record.walltimeMs ?? 0);
+  return (
+    `it does not fit the walltime of ${walltime}: it had a new pilot's whole time, and was stopped after ` +
+    `${formatDuration(seconds * SECOND_MS)}; give a longer --walltime`
+  );
+}
