@@ -1,0 +1,127 @@
+/**
+ * One SQLite file, opened with no file locks and no shared memory, since home folders are often NFS or Lustre.
+ *
+ * This is the only module that knows libsql, and it keeps to the paths that are safe there. The file is attached to
+ * a memory database because `DETACH` closes it at once, while `close()` waits for statements to be collected. Rows
+ * come back as one JSON text, which is several times faster than `all()`. Booleans cannot be bound.
+ */
+import { dirname } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import Libsql from 'libsql';
+import { codeOf, DroverError, messageOf } from '../model/errors.ts';
+
+export type Value = string | number | Uint8Array | null;
+
+/** The SQL expression for each field of a row. */
+export type Columns<Row> = { [Field in keyof Row]-?: string };
+
+const MAX_ROWS_PER_STATEMENT = 128;
+
+export function storeError(folder: string, cause: unknown): DroverError {
+  if (cause instanceof DroverError) return cause;
+  const hint = isDamage(cause)
+    ? 'drover resume keeps what is valid in it, and runs the rest again.'
+    : 'If the disk or your quota is full, free some space (drover clean removes old runs). DROVER_HOME moves the store.';
+  return new DroverError('STORE', `cannot use the store in ${folder}: ${messageOf(cause)}`, { hint, cause });
+}
+
+export function isDamage(error: unknown): boolean {
+  const cause = error instanceof DroverError ? error.cause : error;
+  return /^SQLITE_(?:CORRUPT|NOTADB)/.test(codeOf(cause) ?? '');
+}
+
+export class Database {
+  readonly #folder: string;
+  readonly #connection = new Libsql(':memory:');
+  readonly #statements = new Map<string, Libsql.Statement>();
+  #inTransaction = false;
+
+  /** `immutable` is for reading a file that has no log beside it. `damaged` opens one that has been cut short. */
+  constructor(path: string, mode: 'write' | 'read' | 'immutable' | 'damaged') {
+    this.#folder = dirname(path);
+    const options = { write: '', read: '&mode=ro', immutable: '&mode=ro&immutable=1', damaged: '&mode=ro' }[mode];
+    this.exec(`PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ${mode === 'damaged'}`);
+    this.run('ATTACH ? AS pool', `${pathToFileURL(path).href}?vfs=unix-none${options}`);
+  }
+
+  exec(sql: string): void {
+    this.#guard(() => this.#connection.exec(sql));
+  }
+
+  /** Returns the number of rows changed. */
+  run(sql: string, ...values: Value[]): number {
+    return this.#guard(() => this.#prepare(sql, false).run(values).changes);
+  }
+
+  /** The first column of the first row. */
+  value(sql: string, ...values: Value[]): unknown {
+    const row = this.#guard(() => this.#prepare(sql, true).get(values));
+    return Array.isArray(row) ? row[0] : undefined;
+  }
+
+  /** `rest` is the query from `FROM` on. A blob must be selected as `hex()`. */
+  rows<Row>(columns: Columns<Row>, rest: string, ...values: Value[]): Row[] {
+    const fields = Object.entries<string>(columns);
+    const pairs = fields.map(([field]) => `'${field}', "${field}"`).join();
+    const selected = fields.map(([field, sql]) => `${sql} AS "${field}"`).join();
+    const sql = `SELECT json_group_array(json_object(${pairs})) FROM (SELECT ${selected} ${rest})`;
+    return JSON.parse(String(this.value(sql, ...values)));
+  }
+
+  /** Runs a statement whose `VALUES ?` stands for all of `rows`, in a few large steps. */
+  runForRows(sql: string, rows: Value[][]): number {
+    let changed = 0;
+    for (let from = 0, count = MAX_ROWS_PER_STATEMENT; from < rows.length; from += count) {
+      while (from + count > rows.length) count /= 2;
+      const values: Value[] = [];
+      for (const row of rows.slice(from, from + count)) values.push(...row);
+      const expand = (): string => {
+        const row = `(${Array.from({ length: values.length / count }, () => '?').join()})`;
+        return sql.replace('VALUES ?', `VALUES ${Array.from({ length: count }, () => row).join()}`);
+      };
+      changed += this.#guard(() => this.#prepare(`${count} ${sql}`, false, expand).run(values).changes);
+    }
+    return changed;
+  }
+
+  /** Inside another transaction, it is simply a part of that one. */
+  transaction<T>(work: () => T): T {
+    if (this.#inTransaction) return work();
+    this.exec('BEGIN');
+    this.#inTransaction = true;
+    try {
+      const result = work();
+      this.exec('COMMIT');
+      return result;
+    } catch (error) {
+      // After a full disk, SQLite has rolled back by itself.
+      if (this.#connection.inTransaction) this.exec('ROLLBACK');
+      throw error;
+    } finally {
+      this.#inTransaction = false;
+    }
+  }
+
+  close(): void {
+    this.exec('DETACH pool');
+    this.#connection.close();
+  }
+
+  #prepare(key: string, raw: boolean, sql = (): string => key): Libsql.Statement {
+    let statement = this.#statements.get(key);
+    if (!statement) {
+      statement = this.#connection.prepare(sql());
+      if (raw) statement.raw(true);
+      this.#statements.set(key, statement);
+    }
+    return statement;
+  }
+
+  #guard<T>(use: () => T): T {
+    try {
+      return use();
+    } catch (error) {
+      throw storeError(this.#folder, error);
+    }
+  }
+}

@@ -1,0 +1,80 @@
+/** Where things are: the runs in Drover's home, and the files in a pool's folder. docs/store.md describes them. */
+import { readdirSync, renameSync, rmSync, statSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { dirname, join, resolve } from 'node:path';
+import * as v from 'valibot';
+import { ifThere, readIfThere, replaceFile } from '../system/files.ts';
+
+export function runsFolder(): string {
+  const { DROVER_HOME, XDG_STATE_HOME } = process.env;
+  return resolve(DROVER_HOME || join(XDG_STATE_HOME || join(homedir(), '.local/state'), 'drover'), 'runs');
+}
+
+export function folderOfRun(name: string): string {
+  return join(runsFolder(), name);
+}
+
+export function namesIn(folder: string): string[] {
+  return ifThere(() => readdirSync(folder)) ?? [];
+}
+
+/** The numbers that `pattern` captures from the names in a folder, highest first. */
+export function numbersIn(folder: string, pattern: RegExp): number[] {
+  return namesIn(folder)
+    .flatMap((name) => pattern.exec(name)?.[1] ?? [])
+    .map(Number)
+    .toSorted((a, b) => b - a);
+}
+
+/** A database is named for the owner that made it. The newest is the pool's. */
+export function databaseFile(folder: string, epoch: number): string {
+  return join(folder, `pool.${epoch}.db`);
+}
+
+export function currentDatabase(folder: string): string | undefined {
+  const [epoch] = numbersIn(folder, /^pool\.(\d+)\.db$/);
+  return epoch === undefined ? undefined : databaseFile(folder, epoch);
+}
+
+export const walOf = (database: string): string => `${database}-wal`;
+export const headOf = (database: string): string => `${database}-head`;
+export const packsFolder = (folder: string): string => join(folder, 'packs');
+export const pilotsFolder = (folder: string): string => join(folder, 'pilots');
+export const cancelRequestFile = (folder: string, epoch: number): string => join(folder, `cancel.${epoch}`);
+export const coordinatorLog = (folder: string): string => join(folder, 'coordinator.log');
+
+export function pilotFile(folder: string, pilot: string, kind: 'sh' | 'log' | 'access'): string {
+  return join(pilotsFolder(folder), `${pilot}.${kind}`);
+}
+
+const About = v.pipe(v.string(), v.parseJson(), v.object({ folder: v.string(), startedAtMs: v.number() }));
+
+/** Lets the latest run of a working folder be found without opening every database. */
+export function writeAbout(folder: string, about: v.InferOutput<typeof About>): void {
+  replaceFile(join(folder, 'about.json'), JSON.stringify(about));
+}
+
+/** Every stored run, the most recently started first. */
+export function storedRuns(): { name: string; folder: string | undefined }[] {
+  return namesIn(runsFolder())
+    .filter((name) => !name.startsWith('.') && currentDatabase(folderOfRun(name)))
+    .map((name) => {
+      const about = v.safeParse(About, readIfThere(join(folderOfRun(name), 'about.json')));
+      return { name, ...(about.success ? about.output : { folder: undefined, startedAtMs: 0 }) };
+    })
+    .toSorted((a, b) => b.startedAtMs - a.startedAtMs);
+}
+
+export function bytesIn(folder: string): number {
+  return namesIn(folder).reduce((sum, name) => {
+    const stats = ifThere(() => statSync(join(folder, name)));
+    return sum + (stats?.isDirectory() ? bytesIn(join(folder, name)) : (stats?.size ?? 0));
+  }, 0);
+}
+
+/** The name is free at once, and nobody ever opens half a pool. */
+export function removePool(folder: string): void {
+  const doomed = join(dirname(folder), `.removed-${process.pid}-${Date.now()}`);
+  renameSync(folder, doomed);
+  rmSync(doomed, { recursive: true, force: true });
+}

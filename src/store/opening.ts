@@ -1,0 +1,101 @@
+/** Gets a new owner a sound database that nobody else can write to. */
+import { copyFileSync, fsyncSync, mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { basename, join } from 'node:path';
+import { plural } from '../model/units.ts';
+import { ifThere, OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, syncFolder, withFile } from '../system/files.ts';
+import { Database, isDamage } from './database.ts';
+import { Head, readHead } from './head.ts';
+import { currentDatabase, databaseFile, headOf, walOf } from './layout.ts';
+import type { Lease } from './owner.ts';
+import { Reader } from './reader.ts';
+import { damagedChunks, isSound, mend, salvage } from './repair.ts';
+import { createSchema, hasSchema } from './schema.ts';
+
+interface Options {
+  notify(message: string): void;
+  verify?: boolean;
+}
+
+const filesOf = (file: string): string[] => [walOf(file), headOf(file), file];
+
+export function openForWriting(
+  lease: Lease,
+  { notify, verify = false }: Options,
+): { file: string; database: Database; head: Head } {
+  const { folder, epoch } = lease;
+  const old = currentDatabase(folder);
+  const finding = old ? examine(folder, old, verify) : undefined;
+  const keptIn = join(folder, `damaged.${epoch}`);
+  if (old && finding) {
+    mkdirSync(keptIn, { mode: OWNER_ONLY_FOLDER });
+    for (const name of filesOf(old)) ifThere(() => copyFileSync(name, join(keptIn, basename(name))));
+  }
+
+  const file = old && !lease.contested && !finding?.unsound ? old : databaseFile(folder, epoch);
+  let again = 0;
+  if (file !== old) {
+    // The file gets its name last, so that nobody finds it half made.
+    const draft = `${file}.draft`;
+    writeFileSync(draft, '', { mode: OWNER_ONLY_FILE });
+    if (old && !finding?.unsound) {
+      ifThere(() => copyFileSync(walOf(old), walOf(draft)));
+      copyFileSync(old, draft);
+    }
+    const database = connect(draft, 'OFF');
+    database.transaction(() => {
+      if (!hasSchema(database, folder)) createSchema(database);
+      if (old && finding?.unsound) again = salvage(join(keptIn, basename(old)), database);
+    });
+    database.close();
+    withFile(draft, 'r', fsyncSync);
+    renameSync(draft, file);
+    if (old) syncFolder(folder);
+    for (const name of old ? filesOf(old) : []) rmSync(name, { force: true });
+  }
+
+  const head = new Head(file);
+  const database = head.rewriting(() => connect(file, 'NORMAL'));
+  if (finding) {
+    again += finding.lostAttempts + database.transaction(() => mend(database, damagedChunks(database, folder, verify)));
+    notify(
+      `the store was damaged, as by a power cut or a full disk. What was valid is kept, and ` +
+        `${again > 0 ? `up to ${plural(again, 'finished task')}` : 'no finished task'} will run again. ` +
+        `The damaged database is kept in ${keptIn}`,
+    );
+  }
+  return { file, database, head };
+}
+
+function connect(file: string, synchronous: 'OFF' | 'NORMAL'): Database {
+  const database = new Database(file, 'write');
+  database.exec(`
+    PRAGMA pool.synchronous = ${synchronous};
+    PRAGMA pool.journal_mode = WAL;
+    PRAGMA wal_autocheckpoint = 0;
+    PRAGMA pool.cache_size = -16000;`);
+  return database;
+}
+
+/** Looks without touching, so that a damaged or newer store stays as it was found. */
+function examine(
+  folder: string,
+  file: string,
+  verify: boolean,
+): { unsound: boolean; lostAttempts: number } | undefined {
+  const reader = new Reader(folder);
+  try {
+    return reader.read((database) => {
+      if (!hasSchema(database, folder) || !isSound(database, verify)) return { unsound: true, lostAttempts: 0 };
+      const lastAttempt = Number(database.value('SELECT ifnull(max(id), 0) FROM attempts'));
+      const lostAttempts = Math.max(0, readHead(file).lastAttempt - lastAttempt);
+      return lostAttempts > 0 || damagedChunks(database, folder, verify).length > 0
+        ? { unsound: false, lostAttempts }
+        : undefined;
+    });
+  } catch (error) {
+    if (isDamage(error)) return { unsound: true, lostAttempts: 0 };
+    throw error;
+  } finally {
+    reader.refresh();
+  }
+}

@@ -1,0 +1,172 @@
+/**
+ * Ownership is all that keeps a second writer out of a pool. An owner claims `owner.<epoch>` with `link()`, which is
+ * atomic on NFS too, renews the file's time each second, and empties it when it is done.
+ */
+import { randomUUID } from 'node:crypto';
+import {
+  fstatSync,
+  linkSync,
+  readFileSync,
+  readlinkSync,
+  rmSync,
+  truncateSync,
+  utimesSync,
+  writeFileSync,
+} from 'node:fs';
+import { hostname, uptime } from 'node:os';
+import { basename, join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import * as v from 'valibot';
+import { codeOf, DroverError } from '../model/errors.ts';
+import { shellWord } from '../model/quote.ts';
+import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
+import { nowMs } from '../system/clock.ts';
+import { ifThere, OWNER_ONLY_FILE, readIfThere, withFile } from '../system/files.ts';
+import { birthOf } from '../system/processes.ts';
+import { numbersIn } from './layout.ts';
+
+export const RENEW_MS = SECOND_MS;
+const LEASE_MS = MINUTE_MS;
+const WATCH_MS = 100;
+
+const Identity = v.object({
+  host: v.string(),
+  boot: v.string(),
+  pidSpace: v.string(),
+  pid: v.number(),
+  birth: v.string(),
+});
+type Identity = v.InferOutput<typeof Identity>;
+const IdentityText = v.pipe(v.string(), v.parseJson(), Identity);
+
+export interface Owner extends Identity {
+  epoch: number;
+  renewedAtMs: number;
+}
+
+const ownerFile = (folder: string, epoch: number): string => join(folder, `owner.${epoch}`);
+const epochsIn = (folder: string): number[] => numbersIn(folder, /^owner\.(\d+)$/);
+
+function ownIdentity(): Identity {
+  return {
+    host: hostname(),
+    boot: readIfThere('/proc/sys/kernel/random/boot_id')?.trim() ?? '',
+    pidSpace: ifThere(() => readlinkSync('/proc/self/ns/pid')) ?? '',
+    pid: process.pid,
+    birth: birthOf(process.pid) ?? '',
+  };
+}
+
+/** Undefined once it has let go. Opening the file makes NFS fetch its time afresh. */
+function readOwner(folder: string, epoch: number): Owner | undefined {
+  return ifThere(() =>
+    withFile(ownerFile(folder, epoch), 'r', (fd) => {
+      const identity = v.safeParse(IdentityText, readFileSync(fd, 'utf8'));
+      return identity.success ? { ...identity.output, epoch, renewedAtMs: fstatSync(fd).mtimeMs } : undefined;
+    }),
+  );
+}
+
+/** A pid means something only on the machine, and in the boot and container, that it came from. */
+function fateOf(owner: Owner): 'alive' | 'dead' | 'rebooted' | 'unknown' {
+  const { host, boot, pidSpace } = ownIdentity();
+  if (owner.host !== host) return 'unknown';
+  if (owner.boot !== boot) return owner.renewedAtMs < Date.now() - uptime() * SECOND_MS ? 'rebooted' : 'unknown';
+  if (owner.pidSpace !== pidSpace) return 'unknown';
+  return birthOf(owner.pid) === owner.birth ? 'alive' : 'dead';
+}
+
+/** The pool's owner, if it seems to be at work. This is good enough for a report, but not for taking over. */
+export function liveOwner(folder: string): Owner | undefined {
+  const owner = readOwner(folder, epochsIn(folder)[0] ?? 0);
+  const fate = owner && fateOf(owner);
+  return fate === 'alive' || (fate === 'unknown' && Date.now() - (owner?.renewedAtMs ?? 0) < LEASE_MS)
+    ? owner
+    : undefined;
+}
+
+export interface ClaimOptions {
+  notify(message: string): void;
+  signal?: AbortSignal;
+  leaseMs?: number;
+}
+
+export class Lease {
+  readonly folder: string;
+  readonly epoch: number;
+  /** The last owner was not seen to die, so it may yet wake and write to its files. */
+  readonly contested: boolean;
+
+  static async claim(folder: string, options: ClaimOptions): Promise<Lease> {
+    for (;;) {
+      const [last = 0, ...older] = epochsIn(folder);
+      const owner = readOwner(folder, last);
+      const fate = owner ? fateOf(owner) : 'dead';
+      if (owner && fate === 'alive') throw stillLive(folder, owner);
+      if (owner && fate === 'unknown' && !(await outwait(folder, owner, options))) continue;
+      const lease = new Lease(folder, last + 1, fate !== 'dead');
+      // A slow claimant can link a name that has been used and removed, so it looks again afterwards.
+      if (!link(folder, lease.epoch) || !lease.held) continue;
+      for (const epoch of [last, ...older]) rmSync(ownerFile(folder, epoch), { force: true });
+      return lease;
+    }
+  }
+
+  private constructor(folder: string, epoch: number, contested: boolean) {
+    this.folder = folder;
+    this.epoch = epoch;
+    this.contested = contested;
+  }
+
+  get held(): boolean {
+    return epochsIn(this.folder)[0] === this.epoch;
+  }
+
+  renew(): void {
+    ifThere(() => utimesSync(ownerFile(this.folder, this.epoch), new Date(), new Date()));
+  }
+
+  release(): void {
+    ifThere(() => truncateSync(ownerFile(this.folder, this.epoch)));
+  }
+}
+
+function link(folder: string, epoch: number): boolean {
+  const draft = join(folder, `owner-${randomUUID()}.draft`);
+  try {
+    writeFileSync(draft, JSON.stringify(ownIdentity()), { mode: OWNER_ONLY_FILE });
+    linkSync(draft, ownerFile(folder, epoch));
+    return true;
+  } catch (error) {
+    if (codeOf(error) === 'EEXIST') return false;
+    throw error;
+  } finally {
+    rmSync(draft, { force: true });
+  }
+}
+
+/** True if the lease stood still for its whole term, and false if its owner let go meanwhile. */
+async function outwait(
+  folder: string,
+  owner: Owner,
+  { notify, signal, leaseMs = LEASE_MS }: ClaimOptions,
+): Promise<boolean> {
+  let told = false;
+  for (const sinceMs = nowMs(); nowMs() - sinceMs < leaseMs; ) {
+    await sleep(WATCH_MS, undefined, { signal });
+    const now = readOwner(folder, owner.epoch);
+    if (!now) return false;
+    if (now.renewedAtMs !== owner.renewedAtMs) throw stillLive(folder, owner);
+    if (told || nowMs() - sinceMs < 3 * RENEW_MS) continue;
+    notify(`this run was last live on ${owner.host}; taking over if that stays silent for ${formatDuration(leaseMs)}`);
+    told = true;
+  }
+  return true;
+}
+
+function stillLive(folder: string, { host, pid }: Owner): DroverError {
+  const name = basename(folder);
+  return new DroverError('LIVE', `run ${name} is still live on ${host} (pid ${pid})`, {
+    hint: `Follow it with "drover wait ${shellWord(name)}", or stop it with "drover cancel ${shellWord(name)}".`,
+  });
+}

@@ -1,0 +1,215 @@
+/** What can be asked of a pool, by its owner or by a reader. Every answer is a page of bounded size. */
+import type { Stream, Ticket, Verdict } from '../model/attempt.ts';
+import type { Input } from '../model/input.ts';
+import type { PilotRecord, WorkerRecord } from '../model/pilot.ts';
+import type { Activity, Ending, RunId, RunSpec, StoredTaskState, Totals } from '../model/run.ts';
+import { MIB } from '../model/units.ts';
+import type { Columns, Database } from './database.ts';
+
+/** A pool that is open, for writing or not. */
+export interface Pool {
+  readonly folder: string;
+  /** `ask` may be called more than once, and sees one consistent state each time. */
+  read<T>(ask: (database: Database) => T): T;
+}
+
+export interface StoredRun extends Totals {
+  id: RunId;
+  name: string;
+  spec: RunSpec;
+  startedAtMs: number;
+  updatedAtMs: number;
+  /** Null while it is live, and after its coordinator was killed. */
+  ending: Ending | null;
+  activity: Activity | null;
+  inputComplete: 0 | 1;
+  listedFrom: number;
+}
+
+const RUN: Columns<StoredRun> = {
+  id: 'id',
+  name: 'name',
+  spec: 'spec',
+  startedAtMs: 'started_at',
+  updatedAtMs: 'updated_at',
+  ending: 'ending',
+  activity: 'activity',
+  inputComplete: 'input_complete',
+  listedFrom: 'listed_from',
+  total: 'total',
+  done: 'done',
+  failed: 'failed',
+};
+
+export function findRun(pool: Pool, name: string): StoredRun | undefined {
+  type Row = Omit<StoredRun, 'spec' | 'ending' | 'activity'> & Record<'spec' | 'ending' | 'activity', string>;
+  const [row] = pool.read((database) => database.rows<Row>(RUN, 'FROM runs WHERE name = ?', name));
+  return (
+    row && { ...row, spec: JSON.parse(row.spec), ending: JSON.parse(row.ending), activity: JSON.parse(row.activity) }
+  );
+}
+
+/** How many tasks to fetch at once, so that even the longest inputs of the run fit in a few megabytes. */
+export function pageLength(database: Database, run: RunId, most: number): number {
+  const longest = Number(database.value('SELECT longest_input FROM runs WHERE id = ?', run));
+  return Math.max(1, Math.min(most, Math.floor((4 * MIB) / longest)));
+}
+
+/** A task, joined to one of its attempts. Without one, `id` is 0. */
+export interface Result {
+  task: number;
+  position: number;
+  input: Input;
+  state: StoredTaskState;
+  attempts: number;
+  /** This attempt is the task's outcome. */
+  final: 0 | 1;
+  id: number;
+  ticket: Ticket;
+  attempt: number;
+  verdict: Verdict | null;
+  worker: string | null;
+  host: string | null;
+  site: string | null;
+  slot: number | null;
+  startedAtMs: number | null;
+  exitCode: number | null;
+  signal: string | null;
+  error: string | null;
+  seconds: number | null;
+  cpuSeconds: number | null;
+  readBytes: number | null;
+  writeBytes: number | null;
+  outputKept: 0 | 1;
+  stdoutBytes: number;
+  stderrBytes: number;
+  stdoutTailHex: string;
+  stderrTailHex: string;
+}
+
+const RESULT: Columns<Result> = {
+  task: 't.task',
+  position: 't.position',
+  input: 't.input',
+  state: 't.state',
+  attempts: 't.attempts',
+  final: "t.state != 'waiting' AND t.last_attempt IS a.id",
+  id: 'ifnull(a.id, 0)',
+  ticket: 'ifnull(a.ticket, 0)',
+  attempt: 'ifnull(a.attempt, 0)',
+  verdict: 'a.verdict',
+  worker: 'a.worker',
+  host: 'w.host',
+  site: 'p.site',
+  slot: 'a.slot',
+  startedAtMs: 'a.started_at',
+  exitCode: 'a.exit_code',
+  signal: 'a.signal',
+  error: 'a.error',
+  seconds: 'a.seconds',
+  cpuSeconds: 'a.cpu_seconds',
+  readBytes: 'a.read_bytes',
+  writeBytes: 'a.write_bytes',
+  outputKept: 'ifnull(a.output_kept, 1)',
+  stdoutBytes: 'ifnull(a.stdout_bytes, 0)',
+  stderrBytes: 'ifnull(a.stderr_bytes, 0)',
+  stdoutTailHex: 'hex(a.stdout_tail)',
+  stderrTailHex: 'hex(a.stderr_tail)',
+};
+const PLACES = 'LEFT JOIN workers w ON w.id = a.worker LEFT JOIN pilots p ON p.id = w.pilot';
+const RESULTS_PER_PAGE = 256;
+
+export type Selection = 'all' | 'settled' | 'failed';
+
+const SELECTED: Record<Selection, string> = { all: '1', settled: "t.state != 'waiting'", failed: "t.state = 'failed'" };
+
+/** The next tasks in input order, each with its outcome if it has one. */
+export function resultsFrom(
+  pool: Pool,
+  run: RunId,
+  position: number,
+  selection: Selection,
+  most = RESULTS_PER_PAGE,
+): Result[] {
+  const rest = `FROM tasks t INDEXED BY tasks_by_position
+    LEFT JOIN attempts a ON a.id = t.last_attempt AND t.state != 'waiting' ${PLACES}
+    WHERE t.run = ? AND t.position >= ? AND ${SELECTED[selection]} ORDER BY t.position LIMIT ?`;
+  return pool.read((database) => database.rows(RESULT, rest, run, position, pageLength(database, run, most)));
+}
+
+/** The next attempts in the order in which they ended, of one task or of all. */
+export function attemptsAfter(pool: Pool, run: RunId, id: number, task: number | null = null): Result[] {
+  const rest = `FROM attempts a CROSS JOIN tasks t ON t.run = a.run AND t.task = a.task ${PLACES}
+    WHERE a.id > ?2 AND a.run = ?1 AND (?3 IS NULL OR a.task = ?3) ORDER BY a.id LIMIT ?4`;
+  return pool.read((database) =>
+    database.rows(RESULT, rest, run, id, task, pageLength(database, run, RESULTS_PER_PAGE)),
+  );
+}
+
+export function stateOfTask(pool: Pool, run: RunId, task: number): StoredTaskState | undefined {
+  type Row = { state: StoredTaskState };
+  const rest = 'FROM tasks WHERE run = ? AND task = ?';
+  return pool.read((database) => database.rows<Row>({ state: 'state' }, rest, run, task))[0]?.state;
+}
+
+/** An attempt that is under way and has written something. */
+export interface Talker extends Record<`${Stream}Bytes`, number> {
+  ticket: Ticket;
+  task: number;
+  position: number;
+  input: Input;
+  attempt: number;
+  worker: string;
+}
+
+const storedBytes = (stream: Stream): string =>
+  `ifnull((SELECT start + length FROM chunks WHERE ticket = s.ticket AND stream = '${stream}' ORDER BY start DESC), 0)`;
+
+const TALKER: Columns<Talker> = {
+  ticket: 's.ticket',
+  task: 't.task',
+  position: 't.position',
+  input: 't.input',
+  attempt: 's.attempt',
+  worker: 's.worker',
+  stdoutBytes: storedBytes('stdout'),
+  stderrBytes: storedBytes('stderr'),
+};
+
+export function talkers(pool: Pool, run: RunId): Talker[] {
+  const rest = `FROM assignments s CROSS JOIN tasks t ON t.run = s.run AND t.task = s.task
+    WHERE s.run = ? AND EXISTS (SELECT 1 FROM chunks WHERE ticket = s.ticket) ORDER BY s.ticket`;
+  return pool.read((database) => database.rows(TALKER, rest, run));
+}
+
+const PILOT: Columns<PilotRecord> = {
+  id: 'id',
+  site: 'site',
+  siteType: 'site_type',
+  state: 'state',
+  job: 'job',
+  reason: 'reason',
+  walltimeMs: 'walltime',
+  submittedAtMs: 'submitted_at',
+  endedAtMs: 'ended_at',
+};
+
+export function pilotsOf(pool: Pool, which: 'all' | 'unended'): PilotRecord[] {
+  const rest = `FROM pilots WHERE ${which === 'all' ? '1' : "state != 'ended'"} ORDER BY submitted_at`;
+  return pool.read((database) => database.rows(PILOT, rest));
+}
+
+const WORKER: Columns<WorkerRecord> = {
+  id: 'w.id',
+  pilot: 'w.pilot',
+  host: 'w.host',
+  pid: 'w.pid',
+  slots: 'w.slots',
+  joinedAtMs: 'w.joined_at',
+};
+
+/** The workers of the pilots that have not ended. */
+export function workersOf(pool: Pool): WorkerRecord[] {
+  const rest = "FROM workers w JOIN pilots p ON p.id = w.pilot WHERE p.state != 'ended'";
+  return pool.read((database) => database.rows(WORKER, rest));
+}

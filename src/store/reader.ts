@@ -1,0 +1,82 @@
+/**
+ * Reads a pool while its owner may be writing, on this host or another, and never changes it.
+ *
+ * Even a read-only SQLite connection deletes an empty log when it closes, which would cost a live writer all that it
+ * commits from then on. So a reader opens the files under names of its own, and removes those names at once.
+ */
+import { randomUUID } from 'node:crypto';
+import { linkSync, rmSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+import { DroverError } from '../model/errors.ts';
+import { Database, storeError } from './database.ts';
+import { readHead } from './head.ts';
+import { currentDatabase, walOf } from './layout.ts';
+import { liveOwner } from './owner.ts';
+import type { Pool } from './queries.ts';
+import { hasSchema } from './schema.ts';
+
+const PAUSE_MS = 10;
+/** An owner that takes longer over a checkpoint is suspended, and its files are at rest. */
+const MAX_PAUSES = 500;
+
+interface Snapshot {
+  file: string;
+  generation: number;
+  database: Database;
+}
+
+export class Reader implements Pool {
+  readonly folder: string;
+  #snapshot: Snapshot | undefined;
+
+  constructor(folder: string) {
+    this.folder = folder;
+  }
+
+  read<T>(ask: (database: Database) => T): T {
+    for (;;) {
+      const { file, generation } = this.#snapshot ?? this.#awaitRest();
+      const unchanged = (): boolean => readHead(file).generation === generation;
+      try {
+        this.#snapshot ??= { file, generation, database: this.#open(file) };
+        const answer = ask(this.#snapshot.database);
+        if (unchanged()) return answer;
+      } catch (error) {
+        if (unchanged()) throw storeError(this.folder, error);
+      }
+      this.refresh();
+    }
+  }
+
+  /** Lets go of the files. A later read sees what has been stored by then. */
+  refresh(): void {
+    this.#snapshot?.database.close();
+    this.#snapshot = undefined;
+  }
+
+  #awaitRest(): { file: string; generation: number } {
+    for (let pauses = 0; ; pauses++) {
+      const file = currentDatabase(this.folder);
+      if (!file) throw new DroverError('STORE', `the store in ${this.folder} has been removed`);
+      const { generation } = readHead(file);
+      if (generation % 2 === 0 || pauses >= MAX_PAUSES || !liveOwner(this.folder)) return { file, generation };
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, PAUSE_MS);
+    }
+  }
+
+  #open(file: string): Database {
+    const hasLog = (statSync(walOf(file), { throwIfNoEntry: false })?.size ?? 0) > 0;
+    const alias = join(this.folder, `reader-${randomUUID()}`);
+    try {
+      if (hasLog) {
+        linkSync(file, alias);
+        linkSync(walOf(file), walOf(alias));
+      }
+      const database = hasLog ? new Database(alias, 'read') : new Database(file, 'immutable');
+      hasSchema(database, this.folder);
+      return database;
+    } finally {
+      if (hasLog) for (const name of [alias, walOf(alias)]) rmSync(name, { force: true });
+    }
+  }
+}

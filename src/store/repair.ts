@@ -1,0 +1,112 @@
+/** Finds damage in a pool, and keeps what is valid. A task counts as finished only while its whole outcome is there. */
+import type { Ticket } from '../model/attempt.ts';
+import { MIB } from '../model/units.ts';
+import { type Columns, Database, isDamage, type Value } from './database.ts';
+import { PACKED } from './output.ts';
+import { type Packed, readPacked } from './packs.ts';
+
+/** Checking every page of a larger database would delay each resume by seconds. */
+const MAX_CHECKED_BYTES = 64 * MIB;
+const ROWS_PER_STEP = 256;
+
+export function isSound(database: Database, thorough: boolean): boolean {
+  const bytes = Number(database.value('PRAGMA pool.page_count')) * Number(database.value('PRAGMA pool.page_size'));
+  return (bytes > MAX_CHECKED_BYTES && !thorough) || database.value('PRAGMA pool.quick_check(1)') === 'ok';
+}
+
+/** The attempts whose packed output is damaged. Unless `thorough`, each pack is read from its end until it is sound. */
+export function damagedChunks(database: Database, folder: string, thorough: boolean): Ticket[] {
+  const damaged = new Set<Ticket>();
+  const packs = database.rows<{ pack: string }>({ pack: 'pack' }, 'FROM chunks WHERE pack IS NOT NULL GROUP BY pack');
+  const columns: Columns<Packed & { ticket: Ticket }> = { ...PACKED, ticket: 'ticket' };
+  for (const { pack } of packs) {
+    const before = (offset: number): (Packed & { ticket: Ticket }) | undefined =>
+      database.rows(
+        columns,
+        'FROM chunks WHERE pack = ? AND pack_offset < ? ORDER BY pack_offset DESC LIMIT 1',
+        pack,
+        offset,
+      )[0];
+    for (let chunk = before(Number.MAX_SAFE_INTEGER); chunk; chunk = before(chunk.packOffset)) {
+      if (!readPacked(folder, chunk)) damaged.add(chunk.ticket);
+      else if (!thorough) break;
+    }
+  }
+  return [...damaged];
+}
+
+const COUNT = (condition: string): string =>
+  `(SELECT count(*) FROM tasks WHERE run = runs.id AND position >= runs.listed_from AND ${condition})`;
+
+/** Reopens the tasks whose outcome is not whole, and returns how many they are. */
+export function mend(database: Database, damaged: Ticket[]): number {
+  database.runForRows(
+    'DELETE FROM chunks WHERE ticket IN (VALUES ?)',
+    damaged.map((ticket) => [ticket]),
+  );
+  const reopened = database.run(`
+    UPDATE tasks SET state = 'waiting', failures = 0, losses = 0 WHERE state != 'waiting' AND NOT EXISTS (
+      SELECT 1 FROM attempts a WHERE a.id = tasks.last_attempt AND a.task = tasks.task AND (
+        NOT a.output_kept OR a.stdout_bytes + a.stderr_bytes <=
+          ifnull(length(a.stdout_tail), 0) + ifnull(length(a.stderr_tail), 0) +
+          (SELECT total(length) FROM chunks WHERE ticket = a.ticket)))`);
+  // If tasks themselves are gone, only the input can say what they were.
+  database.run(`
+    UPDATE runs SET input_complete = input_complete AND total = ${COUNT('1')}, total = ${COUNT('1')},
+      done = ${COUNT("state = 'done'")}, failed = ${COUNT("state = 'failed'")}`);
+  return reopened;
+}
+
+/** Each table, with the key by which it is read. */
+const TABLES = {
+  settings: 'rowid',
+  runs: 'id',
+  pilots: 'id',
+  workers: 'id',
+  tasks: 'run, task',
+  attempts: 'id',
+  chunks: 'id',
+};
+
+/** Copies the rows that can still be read into an empty database. Returns how many finished tasks were lost. */
+export function salvage(damagedFile: string, target: Database): number {
+  const source = unlessDamaged(() => new Database(damagedFile, 'damaged'));
+  if (!source) return 0;
+  for (const [table, key] of Object.entries(TABLES)) copyTable(source, target, table, key);
+  source.close();
+  return Number(target.value(`SELECT total(max(0, done + failed - ${COUNT("state != 'waiting'")})) FROM runs`));
+}
+
+/** Reads forward until damage, in smaller steps near it. What lies beyond is lost: it is the end that gets damaged. */
+function copyTable(source: Database, target: Database, table: string, key: string): void {
+  type Column = { name: string; type: string };
+  const columns = target.rows<Column>({ name: 'name', type: 'type' }, 'FROM pragma_table_info(?)', table);
+  const selected = Object.fromEntries(columns.map(({ name, type }) => [name, type === 'BLOB' ? `hex(${name})` : name]));
+  const keys = key.split(', ');
+  for (const name of keys) selected[name] = name;
+  const rest = `FROM ${table} WHERE (${key}) > (${keys.map(() => '?').join()}) ORDER BY ${key} LIMIT ?`;
+  let after: Value[] = keys.map(() => 0);
+  for (let step = ROWS_PER_STEP; step >= 1; ) {
+    const rows = unlessDamaged(() =>
+      source.rows<Record<string, string | number | null>>(selected, rest, ...after, step),
+    );
+    if (!rows) step /= 2;
+    if (!rows) continue;
+    const last = rows.at(-1);
+    if (!last) return;
+    const values = rows.map((row) =>
+      columns.map(({ name, type }) => (type === 'BLOB' ? Buffer.from(String(row[name]), 'hex') : (row[name] ?? null))),
+    );
+    target.runForRows(`INSERT OR IGNORE INTO ${table} VALUES ?`, values);
+    after = keys.map((name) => last[name] ?? null);
+  }
+}
+
+function unlessDamaged<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (isDamage(error)) return undefined;
+    throw error;
+  }
+}

@@ -1,0 +1,81 @@
+/** The tables of a pool. A change here needs a new `SCHEMA_VERSION` and a migration from every released one. */
+import { DroverError } from '../model/errors.ts';
+import type { Database } from './database.ts';
+
+export const SCHEMA_VERSION = 1;
+
+const SCHEMA = `
+-- One row. The token makes the names of batch jobs unique, and pilots' keys derive from the secret.
+CREATE TABLE pool.settings (token TEXT NOT NULL, secret TEXT NOT NULL, where_options TEXT NOT NULL);
+
+-- A run's tasks are those at listed_from or beyond. The rest have dropped out of its input.
+CREATE TABLE pool.runs (
+  id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, spec TEXT NOT NULL,
+  started_at INTEGER NOT NULL, updated_at INTEGER NOT NULL, ending TEXT, activity TEXT,
+  input_complete INTEGER NOT NULL DEFAULT 0, listed_from INTEGER NOT NULL DEFAULT 1,
+  longest_input INTEGER NOT NULL DEFAULT 0,
+  total INTEGER NOT NULL DEFAULT 0, done INTEGER NOT NULL DEFAULT 0, failed INTEGER NOT NULL DEFAULT 0
+);
+
+-- position is the order of the input, rank the order of execution, and last_attempt an id in attempts.
+CREATE TABLE pool.tasks (
+  run INTEGER, task INTEGER, position INTEGER NOT NULL, rank INTEGER NOT NULL,
+  state TEXT NOT NULL DEFAULT 'waiting', attempts INTEGER NOT NULL DEFAULT 0, failures INTEGER NOT NULL DEFAULT 0,
+  losses INTEGER NOT NULL DEFAULT 0, last_attempt INTEGER, input TEXT NOT NULL,
+  PRIMARY KEY (run, task)
+) WITHOUT ROWID;
+CREATE INDEX pool.tasks_by_position ON tasks (run, position);
+CREATE INDEX pool.waiting_tasks ON tasks (run, rank) WHERE state = 'waiting';
+
+-- Attempts that are under way.
+CREATE TABLE pool.assignments (
+  ticket INTEGER PRIMARY KEY, run INTEGER NOT NULL, task INTEGER NOT NULL, attempt INTEGER NOT NULL,
+  worker TEXT NOT NULL
+);
+
+-- Attempts that have ended. A row changes only when --keep-output drops its output.
+CREATE TABLE pool.attempts (
+  id INTEGER PRIMARY KEY, ticket INTEGER NOT NULL, run INTEGER NOT NULL, task INTEGER NOT NULL,
+  attempt INTEGER NOT NULL, worker TEXT NOT NULL, slot INTEGER, started_at INTEGER, verdict TEXT NOT NULL,
+  exit_code INTEGER, signal TEXT, error TEXT, seconds REAL NOT NULL, cpu_seconds REAL, read_bytes INTEGER,
+  write_bytes INTEGER, stdout_bytes INTEGER NOT NULL, stderr_bytes INTEGER NOT NULL,
+  output_kept INTEGER NOT NULL DEFAULT 1, stdout_tail BLOB, stderr_tail BLOB
+);
+
+-- Output that came ahead of its attempt's end. The bytes are in the row if they are few, and else in a pack.
+CREATE TABLE pool.chunks (
+  id INTEGER PRIMARY KEY, ticket INTEGER NOT NULL, run INTEGER NOT NULL, task INTEGER NOT NULL, stream TEXT NOT NULL,
+  start INTEGER NOT NULL, length INTEGER NOT NULL, pack TEXT, pack_offset INTEGER, checksum INTEGER, bytes BLOB
+);
+CREATE INDEX pool.chunks_by_ticket ON chunks (ticket, stream, start);
+CREATE INDEX pool.chunks_by_pack ON chunks (pack, pack_offset) WHERE pack IS NOT NULL;
+
+CREATE TABLE pool.pilots (
+  id TEXT PRIMARY KEY, site TEXT NOT NULL, site_type TEXT NOT NULL, state TEXT NOT NULL, job TEXT, reason TEXT,
+  walltime INTEGER, submitted_at INTEGER NOT NULL, ended_at INTEGER
+) WITHOUT ROWID;
+
+CREATE TABLE pool.workers (
+  id TEXT PRIMARY KEY, pilot TEXT NOT NULL, host TEXT NOT NULL, pid INTEGER NOT NULL, slots INTEGER NOT NULL,
+  joined_at INTEGER NOT NULL
+) WITHOUT ROWID;
+
+PRAGMA pool.user_version = ${SCHEMA_VERSION};
+`;
+
+export function createSchema(database: Database): void {
+  database.exec(SCHEMA);
+}
+
+/** False for a database that is still empty. Throws for one that a later Drover wrote. */
+export function hasSchema(database: Database, folder: string): boolean {
+  const version = Number(database.value('PRAGMA pool.user_version'));
+  if (version <= SCHEMA_VERSION) return version > 0;
+  throw new DroverError(
+    'STORE',
+    `the store in ${folder} has format ${version}; this Drover reads up to ${SCHEMA_VERSION}`,
+    {
+      hint: 'Upgrade Drover. The store has not been changed.',
+    },
+  );
+}

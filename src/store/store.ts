@@ -1,0 +1,256 @@
+/**
+ * A pool's folder, open for writing by its owner.
+ *
+ * A commit reaches the kernel before it returns, so it outlasts `kill -9`. The log is synced each second in the
+ * background, so a power cut loses about that much.
+ */
+import { randomBytes } from 'node:crypto';
+import { closeSync, existsSync, fdatasync, fdatasyncSync, fstatSync, mkdirSync, openSync } from 'node:fs';
+import { dirname } from 'node:path';
+import type { Ticket } from '../model/attempt.ts';
+import type { Changes } from '../model/change.ts';
+import { DroverError, invariant } from '../model/errors.ts';
+import type { RunId, RunSpec } from '../model/run.ts';
+import type { WhereOptions } from '../model/site.ts';
+import { MIB } from '../model/units.ts';
+import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, syncFolder } from '../system/files.ts';
+import { writeChanges } from './changes.ts';
+import { type Database, storeError } from './database.ts';
+import type { Head } from './head.ts';
+import { cancelRequestFile, numbersIn, pilotsFolder, walOf } from './layout.ts';
+import { Ledger } from './ledger.ts';
+import { openForWriting } from './opening.ts';
+import { OutputWriter } from './output.ts';
+import { type ClaimOptions, Lease, RENEW_MS } from './owner.ts';
+import { findRun, type Pool } from './queries.ts';
+
+/** Readers go through the whole log when they open the pool, so it is kept short. */
+const MAX_LOG_BYTES = 16 * MIB;
+const TICKETS_PER_EPOCH = 2 ** 36;
+
+export interface Settings {
+  token: string;
+  secret: string;
+  where: WhereOptions;
+}
+
+export interface OpenOptions extends ClaimOptions {
+  /** Check every page and every pack, however large. */
+  verify?: boolean;
+}
+
+export class Store implements Pool {
+  readonly folder: string;
+  readonly epoch: number;
+  readonly output: OutputWriter;
+  /** Why nothing more can be stored, once that is so. */
+  failure: DroverError | undefined;
+  readonly #lease: Lease;
+  readonly #database: Database;
+  readonly #head: Head;
+  readonly #log: number;
+  readonly #ledgers = new Map<RunId, Ledger>();
+  readonly #timer: NodeJS.Timeout;
+  #lastAttempt = 0;
+  #unsynced = false;
+  #syncing: Promise<void> | undefined;
+  #chunksDropped = false;
+
+  static async open(folder: string, options: OpenOptions): Promise<Store> {
+    let lease: Lease | undefined;
+    try {
+      mkdirSync(pilotsFolder(folder), { recursive: true, mode: OWNER_ONLY_FOLDER });
+      lease = await Lease.claim(folder, options);
+      return new Store(lease, options);
+    } catch (error) {
+      lease?.release();
+      throw options.signal?.aborted ? error : storeError(folder, error);
+    }
+  }
+
+  private constructor(lease: Lease, options: OpenOptions) {
+    const { file, database, head } = openForWriting(lease, options);
+    this.folder = lease.folder;
+    this.epoch = lease.epoch;
+    this.#lease = lease;
+    this.#database = database;
+    this.#head = head;
+    this.#log = openSync(walOf(file), 'a', OWNER_ONLY_FILE);
+    this.output = new OutputWriter(database, this.folder, this.epoch);
+    this.#write(() => {
+      const [token, secret] = [randomBytes(4), randomBytes(32)].map((bytes) => bytes.toString('hex'));
+      database.run(
+        "INSERT INTO settings SELECT ?, ?, '{}' WHERE NOT EXISTS (SELECT 1 FROM settings)",
+        token ?? '',
+        secret ?? '',
+      );
+      this.#findLastAttempt();
+    });
+    for (const folder of [this.folder, dirname(this.folder)]) syncFolder(folder);
+    this.#timer = setInterval(() => this.#upkeep(), RENEW_MS).unref();
+  }
+
+  read<T>(ask: (database: Database) => T): T {
+    return ask(this.#database);
+  }
+
+  get settings(): Settings {
+    type Row = Record<keyof Settings, string>;
+    const [row] = this.#database.rows<Row>(
+      { token: 'token', secret: 'secret', where: 'where_options' },
+      'FROM settings',
+    );
+    invariant(row, () => 'the pool has no settings');
+    return { ...row, where: JSON.parse(row.where) };
+  }
+
+  get lastAttempt(): number {
+    return this.#lastAttempt;
+  }
+
+  get firstTicket(): Ticket {
+    return this.epoch * TICKETS_PER_EPOCH;
+  }
+
+  /** Taken from the pilots' files too, which may outlast the last rows of a damaged store. */
+  get nextPilot(): number {
+    const stored = Number(this.#database.value('SELECT count(*) FROM pilots'));
+    return Math.max(stored, numbersIn(pilotsFolder(this.folder), /-(\d+)\.sh$/)[0] ?? 0) + 1;
+  }
+
+  get cancelRequested(): boolean {
+    return existsSync(cancelRequestFile(this.folder, this.epoch));
+  }
+
+  saveWhere(where: WhereOptions): void {
+    this.#write(() => this.#database.run('UPDATE settings SET where_options = ?', JSON.stringify(where)));
+  }
+
+  /** Marks every pilot to be ended rather than adopted, and forgets what it holds. */
+  dismissPilots(reason: string): void {
+    this.#write(() => {
+      this.#database.run("UPDATE pilots SET state = 'ending', reason = ? WHERE state != 'ended'", reason);
+      this.#database.run('DELETE FROM assignments');
+    });
+  }
+
+  /** Creates the run, or makes a stored one live again under `spec`. `restart` forgets all its tasks. */
+  openRun(name: string, spec: RunSpec, restart = false): Ledger {
+    const database = this.#database;
+    this.#write(() => {
+      const old = findRun(this, name);
+      if (old && restart) {
+        for (const table of ['tasks', 'assignments', 'attempts', 'chunks'])
+          database.run(`DELETE FROM ${table} WHERE run = ?`, old.id);
+        database.run('DELETE FROM runs WHERE id = ?', old.id);
+        this.#findLastAttempt();
+        this.#chunksDropped = true;
+      }
+      database.run(
+        `INSERT INTO runs (name, spec, started_at, updated_at) VALUES (?1, ?2, ?3, ?3)
+         ON CONFLICT (name) DO UPDATE SET spec = ?2, updated_at = ?3, ending = NULL, activity = NULL`,
+        name,
+        JSON.stringify(spec),
+        Date.now(),
+      );
+    });
+    const run = findRun(this, name);
+    invariant(run, () => `run ${name} was not stored`);
+    const ledger = new Ledger(database, (work) => this.#write(work), run);
+    this.#ledgers.set(run.id, ledger);
+    return ledger;
+  }
+
+  commit(changes: Changes): void {
+    if (!this.output.hasRows && Object.values(changes).every((list) => list.length === 0)) return;
+    this.#write(() => {
+      this.output.writeRows(changes.attempts);
+      writeChanges(this.#database, changes, this.#lastAttempt);
+      this.#lastAttempt += changes.attempts.length;
+      for (const attempt of changes.attempts) this.#ledgers.get(attempt.run)?.count(attempt);
+      for (const run of new Set(changes.attempts.map((attempt) => attempt.run))) this.#ledgers.get(run)?.save();
+      for (const { run, ending } of changes.endings) this.#ledgers.get(run)?.saveEnding(ending);
+    });
+  }
+
+  dropOutput(attempts: { id: number; ticket: Ticket }[]): void {
+    if (attempts.length === 0) return;
+    this.#write(() => {
+      if (this.output.drop(attempts)) this.#chunksDropped = true;
+    });
+  }
+
+  /** Drops the output of the other attempts of tasks that have ended in one of `states`. */
+  dropEarlierOutput(run: RunId, states: string[]): void {
+    const rest = `FROM attempts a CROSS JOIN tasks t ON t.run = a.run AND t.task = a.task
+      WHERE a.run = ? AND a.output_kept AND a.id != t.last_attempt AND t.state IN (SELECT value FROM json_each(?))`;
+    type Row = { id: number; ticket: Ticket };
+    this.dropOutput(this.#database.rows<Row>({ id: 'a.id', ticket: 'a.ticket' }, rest, run, JSON.stringify(states)));
+  }
+
+  /** Records why the store can be used no more, and returns that. */
+  fail(cause: unknown): DroverError {
+    return (this.failure ??= storeError(this.folder, cause));
+  }
+
+  /** Safe after any failure: if the log cannot be folded into the database, it stays beside it. */
+  async close(): Promise<void> {
+    clearInterval(this.#timer);
+    await this.#syncing;
+    this.output.close();
+    try {
+      this.#freePacks();
+      this.#head.rewriting(() => this.#database.close());
+    } catch (error) {
+      this.fail(error);
+    }
+    closeSync(this.#log);
+    this.#head.close();
+    this.#lease.release();
+  }
+
+  #findLastAttempt(): void {
+    this.#lastAttempt = Number(this.#database.value('SELECT ifnull(max(id), 0) FROM attempts'));
+  }
+
+  #write(work: () => void): void {
+    if (this.failure) throw this.failure;
+    try {
+      this.#database.transaction(work);
+      this.#unsynced = true;
+      this.#head.advance(this.#lastAttempt);
+      if (fstatSync(this.#log).size < MAX_LOG_BYTES) return;
+      this.#head.rewriting(() => this.#database.value('PRAGMA pool.wal_checkpoint(TRUNCATE)'));
+    } catch (error) {
+      throw error instanceof DroverError && error.code === 'INPUT' ? error : this.fail(error);
+    }
+  }
+
+  #freePacks(): void {
+    if (!this.#chunksDropped || this.failure) return;
+    fdatasyncSync(this.#log);
+    this.output.removeUnusedPacks();
+  }
+
+  #upkeep(): void {
+    try {
+      if (!this.#lease.held) {
+        throw new DroverError('LIVE', `another coordinator has taken over ${this.folder}, or it has been removed`);
+      }
+      this.#lease.renew();
+      this.#freePacks();
+      this.#chunksDropped &&= this.output.hasRows;
+    } catch (error) {
+      this.fail(error);
+    }
+    if (!this.#unsynced || this.#syncing) return;
+    this.#unsynced = false;
+    this.#syncing = new Promise((resolve) => {
+      fdatasync(this.#log, (error) => {
+        if (error) this.fail(error);
+        this.#syncing = undefined;
+        resolve();
+      });
+    });
+  }
+}
