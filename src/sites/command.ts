@@ -1,0 +1,61 @@
+/** Runs one of a batch system's commands. */
+import { spawn } from 'node:child_process';
+import { codeOf, messageOf } from '../model/errors.ts';
+import { formatDuration, MIB } from '../model/units.ts';
+import { signal } from '../system/processes.ts';
+
+const MAX_REPLY_BYTES = 64 * MIB;
+
+export interface Reply {
+  /** `missing` if it could not be started, and `unfinished` if it was cut short and so may or may not have acted. */
+  status: number | 'missing' | 'unfinished';
+  stdout: string;
+  stderr: string;
+}
+
+export function wordsOfReply({ status, stdout, stderr }: Reply): string {
+  return stderr.trim() || stdout.trim() || `it exited with status ${status}, and printed nothing`;
+}
+
+export function runCommand(
+  argv: string[],
+  options: { cwd: string; env: NodeJS.ProcessEnv; timeoutMs: number },
+): Promise<Reply> {
+  const [program = '', ...args] = argv;
+  // In its own session, a Ctrl-C cannot interrupt it between submitting a job and printing the id.
+  const child = spawn(program, args, {
+    cwd: options.cwd,
+    env: options.env,
+    detached: true,
+    stdio: ['ignore', 'pipe', 'pipe'],
+  });
+  const printed = { stdout: '', stderr: '' };
+  return new Promise((resolve) => {
+    const finish = (status: Reply['status'], stderr = printed.stderr): void => {
+      clearTimeout(timer);
+      child.stdout.destroy();
+      child.stderr.destroy();
+      resolve({ status, stdout: printed.stdout, stderr });
+    };
+    const abandon = (why: string): void => {
+      if (child.pid) signal(-child.pid, 'SIGKILL');
+      finish('unfinished', `${program} ${why}`);
+    };
+    const timer = setTimeout(abandon, options.timeoutMs, `did not answer in ${formatDuration(options.timeoutMs)}`);
+    for (const stream of ['stdout', 'stderr'] as const) {
+      child[stream].setEncoding('utf8').on('data', (text: string) => {
+        printed[stream] += text;
+        if (printed[stream].length > MAX_REPLY_BYTES) abandon('printed too much');
+      });
+    }
+    child.on('error', (error) =>
+      finish(
+        'missing',
+        codeOf(error) === 'ENOENT' ? `${program} is not on the PATH` : `${program}: ${messageOf(error)}`,
+      ),
+    );
+    child.on('close', (code, killedBy) =>
+      code === null ? finish('unfinished', `${program} died of ${killedBy}`) : finish(code),
+    );
+  });
+}

@@ -1,0 +1,41 @@
+/** The script that turns a pilot into a worker. It holds no key, and stays in the pool's folder to be read. */
+import { writeFileSync } from 'node:fs';
+import { bytesFromText } from '../model/bytes.ts';
+import { PILOT_MARK } from '../model/pilot.ts';
+import { shellWord } from '../model/quote.ts';
+import { OWNER_ONLY_FOLDER } from '../system/files.ts';
+import type { Launch } from './driver.ts';
+
+/** The descriptor on which a piped worker finds its link. */
+export const PIPE_FD = 3;
+
+export function pilotScript({ spec, workerFile, ...launch }: Launch, pilot: string): string {
+  const { name, access } = launch.filesOf(pilot);
+  const worker = [
+    shellWord(workerFile),
+    spec.piped ? `--pipe ${PIPE_FD}` : `--access ${shellWord(access)}`,
+    `--slots-per-cpu=${spec.slots.perCpu} --slots-plus=${spec.slots.plus} --pilot-seconds="$SECONDS"`,
+  ];
+  const setup = [
+    'set -a',
+    `eval ${shellWord(spec.setup ?? '')} </dev/null ${PIPE_FD}>&- || {`,
+    '  __drover_status=$?; echo "drover: --setup failed with status $__drover_status" >&2; exit $__drover_status',
+    '}',
+    'set +aeu',
+  ];
+  return [
+    '#!/usr/bin/env bash',
+    `export ${PILOT_MARK}=${shellWord(name)}`,
+    ...(spec.setup === null ? [] : setup),
+    `set -- ${shellWord(process.execPath)}; [ -x "$1" ] || set -- node`,
+    '# With exec, the worker itself gets the signals that are sent to the job.',
+    `exec "$1" ${worker.join(' ')}`,
+    '',
+  ].join('\n');
+}
+
+export function writeScript(launch: Launch, pilot: string): string {
+  const { script } = launch.filesOf(pilot);
+  writeFileSync(script, bytesFromText(pilotScript(launch, pilot)), { mode: OWNER_ONLY_FOLDER });
+  return script;
+}
