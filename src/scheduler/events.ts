@@ -29,7 +29,7 @@ export type Event =
       inputOpen: boolean;
       more: boolean;
     }
-  | { kind: 'runStopped'; run: RunId; ending: Ending }
+  | { kind: 'runStopped'; run: RunId; ending: Ending; when: 'now' | 'soon' }
   | { kind: 'workerJoined'; worker: string; host: string; pid: number; slots: number; ageMs: number; tickets: Ticket[] }
   | { kind: 'workerRefused'; worker: string; reason: string }
   | { kind: 'workerLeaving'; worker: string; reason: string }

@@ -59,7 +59,7 @@ function apply(turn: Turn, event: Event): void {
       return onTasksLoaded(turn, event);
     case 'runStopped': {
       const run = turn.state.runs.get(event.run);
-      return run && stopRun(turn, run, event.ending, 'now');
+      return run && stopRun(turn, run, event.ending, event.when);
     }
     case 'workerJoined':
       return onWorkerJoined(turn, event);

@@ -1,0 +1,85 @@
+/** Moves a run's tasks from its input into the store, and from the store into the scheduler's window. */
+import { setImmediate } from 'node:timers/promises';
+import { inputError } from '../model/errors.ts';
+import type { Input } from '../model/input.ts';
+import { formatCount, MIB } from '../model/units.ts';
+import type { Event } from '../scheduler/events.ts';
+import { queuedCount, type Run } from '../scheduler/state.ts';
+import type { Ledger } from '../store/ledger.ts';
+import { Bell } from '../system/clock.ts';
+
+const WINDOW_TASKS = 4096;
+const WINDOW_CHARS = 16 * MIB;
+
+/** How far the input is read ahead of the work. A pipe may be endless; anything else is worth storing whole. */
+const READ_AHEAD = {
+  endless: { tasks: 250_000, chars: 64 * MIB },
+  finite: { tasks: 20_000_000, chars: 4096 * MIB },
+};
+
+export interface TaskStream {
+  batches: AsyncIterable<Input[]>;
+  endless: boolean;
+}
+
+export class Feeder {
+  readonly #ledger: Ledger;
+  readonly #wake: () => void;
+  readonly #progressed = new Bell();
+  #more = true;
+  #changed = true;
+  #longestInput = 1;
+
+  constructor(ledger: Ledger, wake: () => void) {
+    this.#ledger = ledger;
+    this.#wake = wake;
+  }
+
+  /** Stores the input as it comes, unless `stopped`. Rejects if the input is bad. */
+  async read({ batches, endless }: TaskStream, shuffle: boolean, stopped: AbortSignal): Promise<void> {
+    const ledger = this.#ledger;
+    const limit = READ_AHEAD[endless && !shuffle ? 'endless' : 'finite'];
+    let chars = 0;
+    const isAhead = (): boolean => {
+      const waitingChars = (chars * ledger.waiting) / ledger.totals.total;
+      return ledger.waiting >= limit.tasks || waitingChars >= limit.chars;
+    };
+    for await (const inputs of batches) {
+      if (stopped.aborted) return;
+      ledger.list(inputs);
+      chars += inputs.reduce((sum, input) => sum + input.length, 0);
+      this.#announce();
+      if (shuffle && isAhead()) {
+        throw inputError(
+          `--shuffle needs the whole input first, and this has over ${formatCount(ledger.waiting)} tasks`,
+        );
+      }
+      await this.#progressed.until(() => !isAhead());
+      await setImmediate();
+    }
+    if (stopped.aborted) return;
+    ledger.seal();
+    this.#announce();
+  }
+
+  /** What the scheduler should hear at the start of a turn, if anything. */
+  load(run: Run): Event | undefined {
+    const ledger = this.#ledger;
+    this.#progressed.ring();
+    const hungry = this.#more && queuedCount(run) < Math.min(WINDOW_TASKS / 2, WINDOW_CHARS / this.#longestInput);
+    if (!hungry && !this.#changed) return undefined;
+    const { tasks, more } = hungry ? ledger.load(WINDOW_TASKS) : { tasks: [], more: this.#more };
+    for (const { input } of tasks) this.#longestInput = Math.max(this.#longestInput, input.length);
+    this.#more = more;
+    this.#changed = false;
+    if (more && tasks.length > 0) this.#wake();
+    const { id, waiting, totals, inputOpen } = ledger;
+    return { kind: 'tasksLoaded', run: id, tasks, open: waiting, total: totals.total, inputOpen, more };
+  }
+
+  #announce(): void {
+    this.#more = true;
+    this.#changed = true;
+    this.#wake();
+  }
+}

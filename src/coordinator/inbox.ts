@@ -1,0 +1,40 @@
+import type { Event } from '../scheduler/events.ts';
+import type { Chunk } from '../store/output.ts';
+import { Bell } from '../system/clock.ts';
+
+export interface Mail {
+  events: Event[];
+  chunks: (Omit<Chunk, 'run' | 'task'> & { worker: string })[];
+  /** To be called once all of this is stored. */
+  receipts: (() => void)[];
+}
+
+const noMail = (): Mail => ({ events: [], chunks: [], receipts: [] });
+
+/** What has arrived for the next turn. Workers wait for their receipts, which is what bounds it. */
+export class Inbox {
+  readonly #bell = new Bell();
+  #mail = noMail();
+  #due = false;
+
+  /** The mail to add to. Asking for it brings on a turn. */
+  open(): Mail {
+    this.#due = true;
+    this.#bell.ring();
+    return this.#mail;
+  }
+
+  post(event: Event): void {
+    this.open().events.push(event);
+  }
+
+  /** Waits for mail, and then for the rest of the same burst. */
+  async take(): Promise<Mail> {
+    await this.#bell.until(() => this.#due);
+    await new Promise((resolve) => setImmediate(resolve));
+    const mail = this.#mail;
+    this.#mail = noMail();
+    this.#due = false;
+    return mail;
+  }
+}
