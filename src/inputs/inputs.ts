@@ -1,0 +1,181 @@
+/** From the sources that a user named to the tasks' inputs, with the templates that will be filled from them. */
+import { printable } from '../model/bytes.ts';
+import { inputError, messageOf, usageError } from '../model/errors.ts';
+import { canonicalInput, type Input, type InputShape, MAX_INPUT_BYTES, wordsOf } from '../model/input.ts';
+import { type Field, fieldWords, render, type Template } from '../model/template.ts';
+import { MIB } from '../model/units.ts';
+import { combine, group, type Tuple } from './combine.ts';
+import { jsonSource, lineSource, valueOf } from './lines.ts';
+import { namesIn, parseCommand, parseKey, type Warn } from './placeholders.ts';
+import { rangeSource } from './range.ts';
+import { peek, type Source, STDIN, statsOf } from './source.ts';
+
+/** Files up to this size are read through once first, so that a bad line stops the run before anything has run. */
+const MAX_CHECKED_BYTES = 64 * MIB;
+
+export type SourceRequest = { linked?: boolean } & (
+  | { kind: 'values'; values: string[] }
+  | { kind: 'range'; text: string }
+  | { kind: 'lines' | 'table' | 'jsonl'; path: string }
+);
+
+export interface InputRequest {
+  command: string | null;
+  key: string | null;
+  sources: SourceRequest[];
+  nul: boolean;
+  link: boolean;
+  colsep: string | null;
+  /** `-N`. With 0, each input still makes a task, but is not appended. */
+  perTask: number | null;
+}
+
+export interface Inputs {
+  template: Template;
+  batches: AsyncGenerator<Input[]>;
+  /** It comes from a pipe or a terminal. */
+  endless: boolean;
+  keying: { keyOf(input: Input): string; unique: boolean };
+}
+
+export async function openInputs(request: InputRequest, warn: Warn, signal: AbortSignal): Promise<Inputs> {
+  const paths = request.sources.flatMap((source) => ('path' in source ? [source.path] : []));
+  if (paths.filter((path) => path === STDIN).length > 1) throw usageError('stdin can be only one of the sources');
+  const stats = paths.map(statsOf);
+  const endless = stats.some((file) => !file.isFile());
+  const checkable = paths.length > 0 && !endless && !paths.some((path) => path === STDIN || path.startsWith('/dev/'));
+  if (checkable && stats.every(({ size }) => size <= MAX_CHECKED_BYTES)) {
+    for (const source of request.sources) {
+      if (!('path' in source)) continue;
+      const whole = request.sources.length === 1;
+      const { batches } = whole
+        ? await read(request, () => {}, signal)
+        : await openSource(source, request, () => {}, signal);
+      for await (const _batch of batches);
+    }
+  }
+  return { ...(await read(request, warn, signal)), endless };
+}
+
+async function read(request: InputRequest, warn: Warn, signal: AbortSignal): Promise<Omit<Inputs, 'endless'>> {
+  const groups: Source[][] = [];
+  for (const wanted of request.sources) {
+    const source = await openSource(wanted, request, warn, signal);
+    if (!((wanted.linked || request.link) && groups.at(-1)?.push(source))) groups.push([source]);
+  }
+  const sources = groups.flat();
+  const shape = shapeOf(request, sources);
+  let tuples = combine(groups, request.link, warn);
+  if ((request.perTask ?? 1) > 1) tuples = group(tuples, request.perTask ?? 1, MAX_INPUT_BYTES);
+  // With no line of JSON, nothing says which names are columns, and there is no task to need them.
+  let { command, key } = request;
+  if (shape.json && shape.columns.length === 0) {
+    const [first, all] = await peek(tuples);
+    tuples = all;
+    if (first.length === 0) [command, key] = [':', null];
+  }
+  const template = parseCommand(command, shape, warn);
+  const keyTemplate = key === null ? undefined : parseKey(key, shape);
+  const fields = [template, keyTemplate].flatMap(fieldsOf);
+  const needed = fields.filter((field) =>
+    field.kind === 'column' ? shape.json : field.kind === 'position' && shape.width === null,
+  );
+
+  async function* batches(): AsyncGenerator<Input[]> {
+    const inputOf = ({ values, line }: Tuple): Input => {
+      const input = shape.grouped ? `[${flatten(values, request).join()}]` : (values[0] ?? '');
+      for (const field of needed)
+        requireField(field, input, shape, line ? `${sources[0]?.label}, line ${line}` : 'an input');
+      return input;
+    };
+    for await (const batch of tuples) if (batch.length > 0) yield batch.map(inputOf);
+  }
+  const columnOrderMatters = !shape.json && fields.some(({ kind }) => kind === 'all' || kind === 'position');
+  const keyOf = (input: Input): string =>
+    keyTemplate ? render(keyTemplate, { input, task: 0, slot: 0 }) : canonicalInput(input, shape, columnOrderMatters);
+  return { template, batches: batches(), keying: { keyOf, unique: keyTemplate !== undefined } };
+}
+
+async function openSource(
+  source: SourceRequest,
+  request: InputRequest,
+  warn: Warn,
+  signal: AbortSignal,
+): Promise<Source> {
+  const colsep = colsepOf(request);
+  switch (source.kind) {
+    case 'values': {
+      const items = source.values.map((text) => ({ value: valueOf(text, colsep), line: 0 }));
+      return { label: ':::', batches: [items], columns: [], count: items.length };
+    }
+    case 'range':
+      return rangeSource(source.text);
+    case 'lines':
+      return lineSource(source.path, request.nul, colsep, signal);
+    case 'jsonl':
+      return jsonSource(source.path, signal);
+    case 'table': {
+      const { tableSource } = await import('./table.ts');
+      return tableSource(source.path, namesIn(`${request.command} ${request.key}`), warn, signal);
+    }
+  }
+}
+
+function colsepOf({ colsep }: InputRequest): RegExp | null {
+  if (colsep === null) return null;
+  try {
+    // As a pattern, a lone | or . could not be what anyone means.
+    return new RegExp(/^[|.*+?$^]$/.test(colsep) ? `\\${colsep}` : colsep, 'g');
+  } catch (error) {
+    throw usageError(`--colsep: ${messageOf(error)}`, 'It is a regular expression, so put \\ before ( [ and the like.');
+  }
+}
+
+function shapeOf({ sources: wanted, colsep, perTask, command }: InputRequest, sources: Source[]): InputShape {
+  const has = (kind: SourceRequest['kind']): boolean => wanted.some((source) => source.kind === kind);
+  if (has('jsonl') && has('table')) throw usageError('--table and --jsonl cannot be used together');
+  if (colsep !== null && (has('jsonl') || has('table'))) {
+    throw usageError(
+      '--colsep splits plain lines, so it cannot go with --table or --jsonl',
+      "A table's separator is found by itself.",
+    );
+  }
+  if (command === null && (has('table') || has('jsonl') || has('range'))) {
+    throw usageError(
+      'there is no command to run for these inputs',
+      "Give one after the options, as in: drover run --table params.csv './sim {alpha}'",
+    );
+  }
+  const columns = sources.flatMap((source) => source.columns);
+  const repeated = columns.find((name, index) => columns.indexOf(name) !== index);
+  if (repeated) throw usageError(`two sources have a column named "${printable(repeated)}"`, 'Rename one of them.');
+  const count = sources.length * Math.max(1, perTask ?? 1);
+  const grouped = count > 1 || colsep !== null;
+  const unknown = colsep !== null || (!grouped && has('jsonl'));
+  return {
+    grouped,
+    json: has('jsonl'),
+    columns,
+    width: unknown ? null : grouped ? count : Math.max(1, columns.length),
+  };
+}
+
+/** The cells of split lines count as positions of their own. */
+function flatten(values: Input[], { colsep }: InputRequest): string[] {
+  return colsep === null ? values : values.map((value) => (value.startsWith('[') ? value.slice(1, -1) : value));
+}
+
+function fieldsOf(template: Template | undefined): Field[] {
+  return template?.parts.flatMap((part) => (typeof part === 'string' ? [] : [part.field])) ?? [];
+}
+
+function requireField(field: Field, input: Input, shape: InputShape, where: string): void {
+  if (fieldWords(field, shape, { input, task: 0, slot: 0 }).length > 0) return;
+  const name = field.kind === 'column' ? field.column : field.kind === 'position' && field.position;
+  throw inputError(
+    `${where}: has no {${name}}: ${printable(shape.json ? input : wordsOf(input, shape).join(' | '))}`,
+    shape.json
+      ? 'Every line needs each value that the command uses.'
+      : 'Check --colsep, which is a regular expression.',
+  );
+}

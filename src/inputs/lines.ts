@@ -1,0 +1,101 @@
+/** Sources with a value on each line: plain text, split text, and JSON. */
+import { printable, textFromBytes } from '../model/bytes.ts';
+import { inputError, messageOf } from '../model/errors.ts';
+import { MAX_INPUT_BYTES, membersOf } from '../model/input.ts';
+import { MIB } from '../model/units.ts';
+import { BATCH_ITEMS, chunksOf, type Item, labelOf, peek, type Source } from './source.ts';
+
+interface Line {
+  text: string;
+  line: number;
+}
+
+/** Every record, empty ones too, with its bytes exact. */
+async function* recordsOf(path: string, separator: '\n' | '\0', signal: AbortSignal): AsyncGenerator<Line[]> {
+  let held: Buffer[] = [];
+  let heldBytes = 0;
+  let line = 0;
+  function* split(bytes: Buffer, by: string): Generator<Line[]> {
+    const lines = textFromBytes(bytes)
+      .split(by)
+      .map((text) => ({ text, line: ++line }));
+    for (let from = 0; from < lines.length; from += BATCH_ITEMS) yield lines.slice(from, from + BATCH_ITEMS);
+  }
+  for await (const chunk of chunksOf(path, signal)) {
+    const end = chunk.lastIndexOf(separator);
+    if (heldBytes + (end < 0 ? chunk.length : chunk.indexOf(separator)) > MAX_INPUT_BYTES) {
+      throw inputError(
+        `${labelOf(path)}, line ${line + 1}: longer than the limit of ${MAX_INPUT_BYTES / MIB} MiB`,
+        'Put large data in files, and give their names as the input.',
+      );
+    }
+    if (end >= 0) {
+      yield* split(Buffer.concat([...held, chunk.subarray(0, end)]), separator);
+      [held, heldBytes] = [[], 0];
+    }
+    held.push(chunk.subarray(end + 1));
+    heldBytes += chunk.length - end - 1;
+  }
+  // Old Macintosh files end their lines with CR alone.
+  if (heldBytes > 0) yield* split(Buffer.concat(held), separator === '\n' && line === 0 ? '\r' : separator);
+}
+
+async function* linesOf(path: string, signal: AbortSignal): AsyncGenerator<Line[]> {
+  for await (const records of recordsOf(path, '\n', signal)) {
+    for (const record of records) {
+      record.text = record.text.replace(/^\uFEFF|\r+$/g, '');
+      if (!record.text.includes('\0')) continue;
+      throw inputError(
+        `${labelOf(path)}, line ${record.line}: has a NUL byte, which no argument can hold`,
+        'If the file is UTF-16 ("Unicode" on Windows), save it as UTF-8. If NULs separate the values, add -0.',
+      );
+    }
+    yield records.filter(({ text }) => text.trim() !== '');
+  }
+}
+
+/** The value of a line, or of an argument: a string, or with `--colsep` an array of them. */
+export function valueOf(text: string, colsep: RegExp | null): string {
+  if (!colsep) return JSON.stringify(text);
+  const cells: string[] = [];
+  let from = 0;
+  // Not `split`, which would also return what the pattern's groups capture.
+  for (const { 0: separator, index } of text.matchAll(colsep)) {
+    if (separator === '') continue;
+    cells.push(text.slice(from, index));
+    from = index + separator.length;
+  }
+  return JSON.stringify([...cells, text.slice(from)].map((cell) => cell.trim()));
+}
+
+export function lineSource(path: string, nul: boolean, colsep: RegExp | null, signal: AbortSignal): Source {
+  async function* batches(): AsyncGenerator<Item[]> {
+    for await (const lines of nul ? recordsOf(path, '\0', signal) : linesOf(path, signal)) {
+      yield lines.map(({ text, line }) => ({ value: valueOf(text, colsep), line }));
+    }
+  }
+  return { label: labelOf(path), batches: batches(), columns: [] };
+}
+
+export async function jsonSource(path: string, signal: AbortSignal): Promise<Source> {
+  const label = labelOf(path);
+  const check = ({ text, line }: Line): Item => {
+    const value = text.trim();
+    if (!value.isWellFormed()) throw inputError(`${label}, line ${line}: is not UTF-8`, 'Save the file as UTF-8.');
+    try {
+      JSON.parse(value);
+      return { value, line };
+    } catch (error) {
+      throw inputError(
+        `${label}, line ${line}: is not JSON (${printable(messageOf(error), 120)})`,
+        "Each line must hold one whole JSON value. jq -c '.[]' turns an array, and jq -c . indented JSON, into such lines.",
+      );
+    }
+  };
+  async function* batches(): AsyncGenerator<Item[]> {
+    for await (const lines of linesOf(path, signal)) yield lines.map(check);
+  }
+  const [[first], all] = await peek(batches());
+  const columns = first?.value.startsWith('{') ? membersOf(first.value).flatMap(({ name }) => name ?? []) : [];
+  return { label, batches: all, columns: [...new Set(columns)] };
+}

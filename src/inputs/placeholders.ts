@@ -1,0 +1,161 @@
+/** Finds the placeholders in a command or a `--key`, and tells them from braces that belong to bash, awk or a regex. */
+import { distance } from 'fastest-levenshtein';
+import { printable } from '../model/bytes.ts';
+import { usageError } from '../model/errors.ts';
+import { foldName, type InputShape } from '../model/input.ts';
+import { plural } from '../model/units.ts';
+import type { Field, PathEdit, Placeholder, Template } from '../model/template.ts';
+import { type Place, walkShell } from './shell-places.ts';
+
+const BRACES = /\{([^{}\n]*)\}/y;
+const EDIT = /^(.*?)(\/\/|\/\.|\/|\.|)$/;
+const EDITS: PathEdit[] = ['', '.', '/', '//', '/.'];
+const NAME = /^[\p{L}_][\p{L}\p{N}_-]*$/u;
+const AWK_WORDS = /^(?:print|printf|next|nextfile|exit|getline|[a-z]|\w+--)$/;
+const GNU_ONLY = /^\{(?:=.*=|-?\d+=.*=|\.{2,3}|\/\.{2,3}|\+\/|\+\.{1,3}|##|0[#%])\}/s;
+
+/** Bare, a plain word here could lengthen a variable's name, name a home, or make an assignment or a descriptor. */
+const JOINS_BEFORE = /(?:\$\w*|~\w*|\[[^\s\]]*)$/;
+const JOINS_AFTER = /^\w*(?:\+?=|[<>])/;
+
+export type Warn = (message: string) => void;
+
+/** The names in braces, before it is known which of them are columns. */
+export function namesIn(text: string): string[] {
+  return [...text.matchAll(/(?<!\$)\{([^{}\n]+)\}/g)]
+    .flatMap(([, body = '']) => EDIT.exec(body)?.[1] || [])
+    .filter((name) => !/^(?:-?\d+|[#%])$/.test(name));
+}
+
+/** With no placeholder, the input is appended. With no command, each input is one. */
+export function parseCommand(command: string | null, shape: InputShape, warn: Warn): Template {
+  const all = { field: { kind: 'all' }, edit: '', inBackquotes: false } as const;
+  if (command === null) return { shape, parts: [{ ...all, quoting: 'none' }] };
+  const parts: Template['parts'] = [];
+  let copied = 0;
+  const endsInComment = walkShell(command, (place) => {
+    const found = placeholderAt(command, place, shape, warn);
+    if (!found) return 0;
+    const { at, inBackquotes } = place;
+    parts.push(command.slice(copied, at) + (place.afterBackslash ? '\\' : ''));
+    copied = at + found.length;
+    const joined = JOINS_BEFORE.test(command.slice(0, at)) || JOINS_AFTER.test(command.slice(copied));
+    // In a comment it stands for nothing, but still keeps the input from being appended.
+    if (place.quoting === 'comment') return found.length;
+    const quoting = place.quoting === 'bare' && joined ? 'joined' : place.quoting;
+    parts.push({ field: found.field, edit: found.edit, quoting, inBackquotes });
+    return found.length;
+  });
+  if (copied > 0) return { shape, parts: [...parts, command.slice(copied)] };
+  const text = command.replace(/(?<!\\)\s+$/, '');
+  if (endsInComment || /(?:^|[^\\])[;&|\\]$|<<.*\n/s.test(text.replace(/'[^']*'|"[^"]*"/g, 'x'))) {
+    throw usageError(
+      'the command has no placeholder, and the input cannot be appended to it as an argument',
+      'Put {} where the input belongs. To leave the input out, end the command with "# {}".',
+    );
+  }
+  return { shape, parts: [`${text} `, { ...all, quoting: 'bare' }] };
+}
+
+export function parseKey(key: string, shape: InputShape): Template {
+  const parts: Template['parts'] = [];
+  let copied = 0;
+  for (const { index: at } of key.matchAll(/\{/g)) {
+    const found = placeholderAt(key, { at, quoting: 'bare' }, shape, () => {});
+    if (!found) continue;
+    if (found.field.kind === 'task' || found.field.kind === 'slot')
+      throw usageError('--key cannot use {#} or {%}: it must come from the input');
+    parts.push(key.slice(copied, at), { field: found.field, edit: found.edit, quoting: 'none', inBackquotes: false });
+    copied = at + found.length;
+  }
+  if (copied === 0)
+    throw usageError(
+      `--key "${printable(key)}" has no placeholder`,
+      `Write it like --key '{${shape.columns[0] ?? '/.'}}'.`,
+    );
+  return { shape, parts: [...parts, key.slice(copied)] };
+}
+
+type Found = Pick<Placeholder, 'field' | 'edit'> & { length: number };
+
+function placeholderAt(
+  text: string,
+  { at, quoting }: Pick<Place, 'at' | 'quoting'>,
+  shape: InputShape,
+  warn: Warn,
+): Found | undefined {
+  const [foreign] = GNU_ONLY.exec(text.slice(at)) ?? [];
+  if (foreign) {
+    throw usageError(
+      `${printable(foreign, 40)} is GNU parallel syntax that Drover lacks`,
+      'Use {}, {.}, {/}, {//}, {/.}, {#}, {%}, {1} or {name}, or let bash do it, as in: v={}; echo "${v%%.*}"',
+    );
+  }
+  BRACES.lastIndex = at;
+  const [whole, body] = BRACES.exec(text) ?? [];
+  if (whole === undefined || body === undefined) return undefined;
+  const { length } = whole;
+  if (body === '#' || body === '%') return { field: { kind: body === '#' ? 'task' : 'slot' }, edit: '', length };
+  const [, name = '', suffix] = EDIT.exec(body) ?? [];
+  // A column's own name may end in a dot.
+  const exact = columnNamed(body, shape);
+  if (exact && !/^-?\d+$/.test(body)) return { field: exact, edit: '', length };
+  const quoted = quoting !== 'bare';
+  const field = /^-?[1-9]\d*$/.test(name)
+    ? positionField(Number(name), shape, quoted && /[\w.)\]]$/.test(text.slice(0, at)))
+    : namedField(name, shape, quoted, warn);
+  return field && { field, edit: EDITS.find((edit) => edit === suffix) ?? '', length };
+}
+
+function positionField(position: number, { width }: InputShape, mayBeRegex: boolean): Field | undefined {
+  if (width === null || Math.abs(position) <= width) return { kind: 'position', position };
+  if (mayBeRegex) return undefined;
+  throw usageError(
+    `the command uses {${position}}, but each input has only ${plural(width, 'value')}`,
+    'Add a source with ::: or ::::, split lines with --colsep, or group them with -N.',
+  );
+}
+
+function columnNamed(name: string, { columns }: InputShape): Field | undefined {
+  const matches = columns.includes(name) ? [name] : columns.filter((column) => foldName(column) === foldName(name));
+  if (matches.length > 1)
+    throw usageError(
+      `{${name}} could be any of the columns ${matches.join(', ')}`,
+      'Write it exactly as in the header.',
+    );
+  return name && matches[0] ? { kind: 'column', column: matches[0] } : undefined;
+}
+
+function namedField(name: string, shape: InputShape, quoted: boolean, warn: Warn): Field | undefined {
+  if (name === '') return { kind: 'all' };
+  const column = columnNamed(name, shape);
+  if (column) return column;
+  const { columns } = shape;
+  const isName = NAME.test(name);
+  if (quoted && AWK_WORDS.test(name)) return undefined;
+  const near = /^[\p{L}_][\p{L}\p{N}_ .()-]*$/u.test(name) && !name.includes('..') ? nearest(name, columns) : undefined;
+  const listed = `The columns are: ${printable(columns.join(', '), 300)}.`;
+  if (near) throw usageError(`there is no column {${name}}; did you mean {${near}}?`, listed);
+  if (isName && !quoted && columns.length > 0) {
+    throw usageError(`there is no column {${name}}`, `${listed} To pass the braces on as they are, write \\{${name}}.`);
+  }
+  if (isName && columns.length > 0) warn(`{${name}} is not a column, so it is left as it is. ${listed}`);
+  else if (isName && !quoted) warn(`{${name}} is left as it is: names need --table or --jsonl`);
+  return undefined;
+}
+
+function nearest(name: string, columns: string[]): string | undefined {
+  const sorted = (text: string): string => text.split('').toSorted().join('');
+  const typed = foldName(name);
+  const scored = columns.map((column) => {
+    const folded = foldName(column);
+    // Two letters swapped are one slip, though two edits.
+    return {
+      column,
+      slips: sorted(folded) === sorted(typed) ? 1 : distance(folded, typed),
+      allowed: Math.floor(folded.length / 3),
+    };
+  });
+  return scored.filter(({ slips, allowed }) => slips <= Math.min(2, allowed)).toSorted((a, b) => a.slips - b.slips)[0]
+    ?.column;
+}

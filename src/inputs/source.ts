@@ -1,0 +1,79 @@
+/** One source of values, and the files and pipes that sources read. */
+import { constants, createReadStream, fstatSync, openSync, type Stats, statSync } from 'node:fs';
+import { Socket } from 'node:net';
+import { addAbortSignal, type Readable } from 'node:stream';
+import { setImmediate } from 'node:timers/promises';
+import { bytesFromText, printable } from '../model/bytes.ts';
+import { inputError, messageOf } from '../model/errors.ts';
+import type { Input } from '../model/input.ts';
+
+export interface Item {
+  value: Input;
+  /** Where it is in its file; 0 if it is from none. */
+  line: number;
+}
+
+export interface Source {
+  label: string;
+  batches: AsyncIterable<Item[]> | Iterable<Item[]>;
+  columns: string[];
+  /** How many values there are, where that is known without reading them. */
+  count?: number;
+}
+
+export const BATCH_ITEMS = 2048;
+export const STDIN = '-';
+
+export function labelOf(path: string): string {
+  return path === STDIN ? 'stdin' : printable(path, 200);
+}
+
+export function statsOf(path: string): Stats {
+  try {
+    const stats = path === STDIN ? fstatSync(0) : statSync(bytesFromText(path));
+    if (stats.isDirectory()) throw new Error('it is a folder');
+    return stats;
+  } catch (error) {
+    throw unreadable(path, error);
+  }
+}
+
+function unreadable(path: string, error: unknown): Error {
+  return inputError(
+    `cannot read ${labelOf(path)}: ${messageOf(error)}`,
+    `Check the path; a relative one starts from ${process.cwd()}.`,
+  );
+}
+
+function open(path: string, stats: Stats): Readable {
+  if (path === STDIN) return process.stdin;
+  if (!stats.isFIFO()) return createReadStream(bytesFromText(path));
+  // A blocking read of a named pipe could not be given up on Ctrl-C.
+  return new Socket({ fd: openSync(bytesFromText(path), constants.O_RDONLY | constants.O_NONBLOCK), writable: false });
+}
+
+export async function* chunksOf(path: string, signal: AbortSignal): AsyncGenerator<Buffer> {
+  const stats = statsOf(path);
+  try {
+    yield* addAbortSignal(signal, open(path, stats));
+  } catch (error) {
+    signal.throwIfAborted();
+    throw unreadable(path, error);
+  }
+  // Ctrl-C also ends the program that writes to the pipe. Its end must not pass for the end of the input.
+  await setImmediate();
+  await setImmediate();
+  signal.throwIfAborted();
+}
+
+/** The first batch that has anything, and all the batches again. */
+export async function peek<T>(batches: AsyncGenerator<T[]>): Promise<[first: T[], all: AsyncGenerator<T[]>]> {
+  let next = await batches.next();
+  while (!next.done && next.value.length === 0) next = await batches.next();
+  const first = next.done ? [] : next.value;
+  async function* all(): AsyncGenerator<T[]> {
+    if (first.length > 0) yield first;
+    yield* batches;
+  }
+  return [first, all()];
+}

@@ -1,0 +1,138 @@
+/** A CSV or TSV file with a header, as people type it and as spreadsheets save it. Cells stay text. */
+import { CsvError, Parser } from 'csv-parse';
+import { printable } from '../model/bytes.ts';
+import { inputError } from '../model/errors.ts';
+import { MAX_INPUT_BYTES } from '../model/input.ts';
+import { MIB, plural } from '../model/units.ts';
+import type { Warn } from './placeholders.ts';
+import { chunksOf, type Item, labelOf, type Source } from './source.ts';
+import { csvOptions, fitsHeader, isEmptyRow, type Layout, layoutOf } from './table-layout.ts';
+
+const SAMPLE_LINES = 24;
+const MAX_SAMPLE_BYTES = MIB;
+const WORKBOOK = /^(?:PK[^\w\s,;]{2}|\xd0\xcf\x11\xe0)/;
+
+interface Row {
+  cells: string[];
+  line: number;
+}
+
+export async function tableSource(path: string, names: string[], warn: Warn, signal: AbortSignal): Promise<Source> {
+  const label = labelOf(path);
+  const chunks = chunksOf(path, signal);
+  let sample = Buffer.alloc(0);
+  let ended = false;
+  while (
+    !ended &&
+    sample.length < MAX_SAMPLE_BYTES &&
+    sample.toString('latin1').split('\n', SAMPLE_LINES).length < SAMPLE_LINES
+  ) {
+    const next = await chunks.next();
+    if (next.done) ended = true;
+    else sample = Buffer.concat([sample, next.value]);
+  }
+  if (WORKBOOK.test(sample.toString('latin1', 0, 4))) {
+    throw inputError(`${label} is a workbook, not text`, 'Save the sheet as "CSV UTF-8".');
+  }
+  const layout = layoutOf(sample, label, names);
+  const columns = columnsOf(layout, label);
+  if (layout.guessed)
+    warn(
+      `${label}: skipping ${plural(layout.above, 'row')} above the header "${printable(columns.join(layout.separator))}"`,
+    );
+
+  async function* batches(): AsyncGenerator<Item[]> {
+    let toSkip = layout.above + 1;
+    let commaSeen = layout.separator === ',';
+    for await (const rows of rowsOf(sample, chunks, layout, label)) {
+      const body = rows.slice(toSkip);
+      toSkip = Math.max(0, toSkip - rows.length);
+      const comma = commaSeen
+        ? undefined
+        : body.flatMap(({ cells }) => cells).find((cell) => /^[+-]?\d+,\d+$/.test(cell));
+      if (comma) warn(`${label} has numbers with a decimal comma, such as ${comma}; they are passed on as they are`);
+      commaSeen ||= comma !== undefined;
+      yield body.map((row) => itemOf(row, layout, label));
+    }
+  }
+  return { label, batches: batches(), columns };
+}
+
+function columnsOf({ header }: Layout, label: string): string[] {
+  checkText({ cells: header, line: 0 }, label);
+  const columns = header.filter((name) => name !== '');
+  const repeated = columns.find((name, index) => columns.indexOf(name) !== index);
+  if (repeated) throw inputError(`${label} has two columns named "${printable(repeated)}"`, 'Rename one of them.');
+  return columns;
+}
+
+async function* rowsOf(
+  sample: Buffer,
+  rest: AsyncIterable<Buffer>,
+  { separator }: Layout,
+  label: string,
+): AsyncGenerator<Row[]> {
+  const rows: Row[] = [];
+  let line = 1;
+  const parser = new Parser({
+    ...csvOptions(separator),
+    max_record_size: MAX_INPUT_BYTES,
+    on_record(cells: string[], { lines }) {
+      if (!isEmptyRow(cells)) rows.push({ cells, line });
+      line = lines + 1;
+      return null;
+    },
+  }).on('error', () => {}); // Each write reports its own.
+  const feed = (chunk: Buffer | null): Promise<Row[]> =>
+    new Promise((resolve, reject) => {
+      const done = (error?: Error | null): void =>
+        error ? reject(explain(error, `${label}, line ${line}`)) : resolve(rows.splice(0));
+      if (chunk) parser.write(chunk, done);
+      else parser.end(done);
+    });
+  yield await feed(sample);
+  for await (const chunk of rest) yield await feed(chunk);
+  yield await feed(null);
+}
+
+function explain(error: Error, where: string): Error {
+  if (!(error instanceof CsvError)) return error;
+  if (error.code === 'CSV_MAX_RECORD_SIZE') {
+    return inputError(
+      `${where}: the row is over the limit of ${MAX_INPUT_BYTES / MIB} MiB`,
+      'Look for a quote that is never closed.',
+    );
+  }
+  const what = error.code === 'CSV_QUOTE_NOT_CLOSED' ? 'a quote is never closed' : 'text follows a closing quote';
+  return inputError(`${where}: ${what}`, 'Put the whole cell in quotes, and double each quote inside it.');
+}
+
+function checkText({ cells, line }: Row, label: string): void {
+  if (!cells.some((cell) => cell.includes('\uFFFD') || cell.includes('\0'))) return;
+  throw inputError(
+    `${label}, ${line ? `line ${line}` : 'header'}: is not UTF-8 text`,
+    'Save the table as "CSV UTF-8".',
+  );
+}
+
+function itemOf(row: Row, { header, separator }: Layout, label: string): Item {
+  const { cells, line } = row;
+  checkText(row, label);
+  // Spreadsheets add empty columns, and pandas and R an unnamed index in front. Nothing else may lack a name.
+  const stray = cells.some((cell, index) => index > 0 && cell !== '' && !header[index]);
+  if (stray || !fitsHeader(cells, header)) {
+    const count = (row: string[]): number => row.findLastIndex((cell) => cell !== '') + 1;
+    const what =
+      count(cells) <= count(header) && stray
+        ? 'has a value in a column with no name'
+        : `has ${plural(stray ? count(cells) : cells.length, 'cell')}, but the header has ${count(header)}`;
+    throw inputError(
+      `${label}, line ${line}: ${what}: ${printable(cells.join(separator))}`,
+      `Every row needs one cell for each column. A cell that holds ${JSON.stringify(separator)} must be in quotes.`,
+    );
+  }
+  const members = header.flatMap((name, index) =>
+    name ? `${JSON.stringify(name)}:${JSON.stringify(cells[index])}` : [],
+  );
+  return { value: `{${members.join()}}`, line };
+}
