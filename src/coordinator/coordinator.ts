@@ -34,7 +34,7 @@ export interface CoordinatorOptions {
 export interface RunOptions {
   ledger: Ledger;
   spec: RunSpec;
-  recipe: Recipe | null;
+  recipe: Recipe;
   /** Undefined if the run has only the tasks that are stored. */
   input: TaskStream | undefined;
   stopped: AbortController;
@@ -124,12 +124,11 @@ export class Coordinator {
     try {
       await this.#pilots.listen(pilotsOf(store, 'unended'));
       while (!this.#state.closing?.closed) {
+        if (!this.#state.closing && (this.#runs.size === 0 || store.failure)) this.#inbox.post({ kind: 'poolClosing' });
         const mail = await this.#inbox.take();
-        // The pilots now belong to whoever has taken over.
-        if (store.failure?.code === 'LIVE') break;
+        if (store.superseded) break;
         await this.#turn(mail);
         this.turned.ring();
-        if (!this.#state.closing && (this.#runs.size === 0 || store.failure)) this.#inbox.post({ kind: 'poolClosing' });
       }
     } finally {
       clearInterval(ticking);

@@ -52,8 +52,11 @@ export class Pilots {
   /** Opens the port, if any worker will dial, and tells adopted pilots where it is. */
   async listen(adopted: PilotRecord[]): Promise<void> {
     const { sites, where } = this.#options;
-    const dialling = new Set(sites.filter(({ piped }) => !piped).map(({ name }) => name));
-    if (dialling.size === 0) return;
+    const dialling = sites.filter(({ piped }) => !piped);
+    const expected = adopted.filter(
+      ({ site, state }) => state !== 'ending' && dialling.some(({ name }) => name === site),
+    );
+    if (expected.length === 0 && dialling.every(({ workers }) => workers === 0)) return;
     const { listen } = await import('../wire/tcp.ts');
     this.#listener = await listen({
       bind: where.bind ?? (process.env.DROVER_BIND || undefined),
@@ -62,7 +65,7 @@ export class Pilots {
       keyFor: (pilot) => (this.#options.isLive(pilot) ? pilotKey(this.#secret, pilot) : undefined),
       accept: (pilot, socket) => this.#options.accept(pilot, socket),
     });
-    for (const { id, site } of adopted) if (dialling.has(site)) this.#grant(id);
+    for (const { id } of expected) this.#grant(id);
   }
 
   async perform(call: SiteCall): Promise<void> {
@@ -71,7 +74,7 @@ export class Pilots {
   }
 
   ended(pilot: string): void {
-    if (this.#listener) revokeAccess(this.#options.store.folder, pilot);
+    revokeAccess(this.#options.store.folder, pilot);
   }
 
   close(): void {

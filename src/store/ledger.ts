@@ -61,6 +61,11 @@ export class Ledger {
     return this.totals.total - this.totals.done - this.totals.failed;
   }
 
+  /** The position after the last one listed. */
+  get end(): number {
+    return this.#nextPosition;
+  }
+
   get hasEverHadTasks(): boolean {
     return this.#lastTask > 0;
   }

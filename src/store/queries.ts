@@ -119,22 +119,29 @@ const RESULT: Columns<Result> = {
 const PLACES = 'LEFT JOIN workers w ON w.id = a.worker LEFT JOIN pilots p ON p.id = w.pilot';
 const RESULTS_PER_PAGE = 256;
 
-export type Selection = 'all' | 'settled' | 'failed';
+export type Selection = 'all' | 'settled' | 'waiting' | 'failed';
 
-const SELECTED: Record<Selection, string> = { all: '1', settled: "t.state != 'waiting'", failed: "t.state = 'failed'" };
+const SELECTED: Record<Selection, string> = {
+  all: '1',
+  settled: "t.state != 'waiting'",
+  waiting: "t.state = 'waiting'",
+  failed: "t.state = 'failed'",
+};
 
-/** The next tasks in input order, each with its outcome if it has one. */
-export function resultsFrom(
-  pool: Pool,
-  run: RunId,
-  position: number,
-  selection: Selection,
-  most = RESULTS_PER_PAGE,
-): Result[] {
+/** The next tasks in input order, from one position up to but not including another, each with any outcome. */
+export function resultsBetween(pool: Pool, run: RunId, from: number, to: number, selection: Selection): Result[] {
   const rest = `FROM tasks t INDEXED BY tasks_by_position
     LEFT JOIN attempts a ON a.id = t.last_attempt AND t.state != 'waiting' ${PLACES}
-    WHERE t.run = ? AND t.position >= ? AND ${SELECTED[selection]} ORDER BY t.position LIMIT ?`;
-  return pool.read((database) => database.rows(RESULT, rest, run, position, pageLength(database, run, most)));
+    WHERE t.run = ? AND t.position >= ? AND t.position < ? AND ${SELECTED[selection]} ORDER BY t.position LIMIT ?`;
+  return pool.read((database) =>
+    database.rows(RESULT, rest, run, from, to, pageLength(database, run, RESULTS_PER_PAGE)),
+  );
+}
+
+export function firstWaitingPosition(pool: Pool, run: RunId, from: number): number | undefined {
+  const sql = `SELECT position FROM tasks INDEXED BY tasks_by_position
+    WHERE run = ? AND position >= ? AND state = 'waiting' ORDER BY position LIMIT 1`;
+  return Number(pool.read((database) => database.value(sql, run, from))) || undefined;
 }
 
 /** The next attempts in the order in which they ended, of one task or of all. */

@@ -45,6 +45,8 @@ export class Store implements Pool {
   readonly output: OutputWriter;
   /** Why nothing more can be stored, once that is so. */
   failure: DroverError | undefined;
+  /** Another owner has the pool, and so its pilots too. */
+  superseded = false;
   readonly #lease: Lease;
   readonly #database: Database;
   readonly #head: Head;
@@ -132,6 +134,12 @@ export class Store implements Pool {
       this.#database.run("UPDATE pilots SET state = 'ending', reason = ? WHERE state != 'ended'", reason);
       this.#database.run('DELETE FROM assignments');
     });
+  }
+
+  /** Marks the pilots that have no worker yet to be ended. */
+  dismissUnstartedPilots(reason: string): void {
+    const sql = "UPDATE pilots SET state = 'ending', reason = ? WHERE state NOT IN ('running', 'ending', 'ended')";
+    this.#write(() => this.#database.run(sql, reason));
   }
 
   /** Creates the run, or makes a stored one live again under `spec`. `restart` forgets all its tasks. */
@@ -235,7 +243,8 @@ export class Store implements Pool {
   #upkeep(): void {
     try {
       if (!this.#lease.held) {
-        throw new DroverError('LIVE', `another coordinator has taken over ${this.folder}, or it has been removed`);
+        this.superseded = true;
+        throw new DroverError('STORE', `another coordinator has taken over ${this.folder}, or it has been removed`);
       }
       this.#lease.renew();
       this.#freePacks();

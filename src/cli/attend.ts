@@ -1,0 +1,88 @@
+/** Sees a session through: prints its results, shows its progress, and sums it up. */
+import { formatDuration, type RunStatus, SECOND_MS, type Session, shellWord } from '../client/index.ts';
+import { type Face, statusOfSignal } from './face.ts';
+import { ResultFiles } from './output/files.ts';
+import { Printer } from './output/printer.ts';
+import { ProgressMeter } from './output/progress.ts';
+import { causeOf, countsOf, exitStatusOf, FailureList, nextSteps } from './output/summary.ts';
+
+const REDRAW_MS = 200;
+/** After a signal, how long results that are already stored go on being printed. */
+const LAST_PRINTING_MS = 3 * SECOND_MS;
+
+/** Resolves to the exit status. */
+export async function attend(session: Session, face: Face, printing: boolean): Promise<number> {
+  const startedAtMs = performance.now();
+  const { terminal } = face;
+  const { signal } = face.context;
+  const failures = new FailureList(session.spec.shape);
+  const enough = new AbortController();
+  const onSignal = (): void => {
+    session.interrupt(`interrupted by ${face.stoppedBy}`);
+    if (terminal.interactive && face.stoppedBy === 'SIGINT') face.say('stopping; press Ctrl-C again to exit at once');
+    setTimeout(() => enough.abort(), LAST_PRINTING_MS);
+  };
+  if (signal.aborted) onSignal();
+  else signal.addEventListener('abort', onSignal);
+
+  const meter = new ProgressMeter(session.usesBatchSite);
+  const redrawing = setInterval(() => {
+    const { progress } = session;
+    if (terminal.interactive) return terminal.showStatus(meter.line(progress, performance.now()));
+    const wait = meter.longWait(progress.activity?.waitingFor ?? null, performance.now());
+    if (wait) face.say(wait);
+  }, REDRAW_MS);
+
+  let trouble: { error: unknown } | undefined;
+  let status: RunStatus;
+  try {
+    const gaveUp = new Promise((resolve) => enough.signal.addEventListener('abort', resolve));
+    await Promise.race([deliver(session, face, printing, failures, enough.signal), gaveUp]).catch((error: unknown) => {
+      if (enough.signal.aborted) return;
+      trouble = { error };
+      session.interrupt('its output could not be written');
+    });
+    status = await session.close();
+  } finally {
+    clearInterval(redrawing);
+    terminal.showStatus('');
+  }
+  if (trouble) throw trouble.error;
+
+  const cutShort = face.stoppedBy !== undefined && (status.state === 'interrupted' || enough.signal.aborted);
+  if (status.state !== 'done' || terminal.interactive || cutShort) {
+    const unprinted = enough.signal.aborted && status.state !== 'interrupted';
+    const more = unprinted ? [`Not all was printed. To print it: drover results ${shellWord(status.run)}`] : [];
+    summarize(face, status, failures, performance.now() - startedAtMs, more);
+  }
+  return face.stoppedBy && cutShort ? statusOfSignal(face.stoppedBy) : exitStatusOf(status);
+}
+
+async function deliver(
+  session: Session,
+  face: Face,
+  printing: boolean,
+  failures: FailureList,
+  enough: AbortSignal,
+): Promise<void> {
+  const { name, spec } = session;
+  const printer = printing ? new Printer(face.terminal, { name, shape: spec.shape }, spec.output) : undefined;
+  const files = new ResultFiles(session);
+  await files.begin();
+  for await (const page of session.reports()) {
+    const outcomes = page.filter((report) => report.kind !== 'running').filter(({ kind }) => kind === 'outcome');
+    for (const outcome of outcomes) failures.add(outcome);
+    await files.add(outcomes);
+    await printer?.print(page, enough);
+    enough.throwIfAborted();
+  }
+  await printer?.finish();
+}
+
+function summarize(face: Face, status: RunStatus, failures: FailureList, elapsedMs: number, more: string[]): void {
+  const cause = causeOf(status);
+  if (cause) face.say(cause);
+  if (status.ending?.kind === 'badInput' && status.tasks.total === 0) return;
+  const heading = `run ${status.run}${status.state === 'cancelled' ? ' was cancelled' : ''}: ${countsOf(status)} (${formatDuration(elapsedMs)})`;
+  face.say([heading, ...failures.lines(status.tasks.failed), ...nextSteps(status), ...more].join('\n'));
+}

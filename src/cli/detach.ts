@@ -1,0 +1,97 @@
+/**
+ * `--detach`: the same command goes on in a process with no terminal. Its arguments travel over a pipe, since `--env`
+ * may hold secrets. The first process stays until the run is stored, so that a mistake is still reported to the user.
+ */
+import { spawn } from 'node:child_process';
+import { appendFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import * as v from 'valibot';
+import { DroverError, SECOND_MS, type Session } from '../client/index.ts';
+import type { Face } from './face.ts';
+
+export const BACKGROUND_FLAG = '--in-background';
+/** How long the first process waits for the input to end and a pilot to be taken. */
+const SETTLING_MS = 2 * SECOND_MS;
+
+const ToForeground = v.union([v.object({ said: v.string() }), v.object({ started: v.string() })]);
+
+/** Resolves to the exit status. */
+export function detach(args: string[], readsStdin: boolean, face: Face): Promise<number> {
+  const stdio: ('inherit' | 'ignore' | 'ipc' | number)[] = [readsStdin ? 'inherit' : 'ignore', 'ignore', 'ignore'];
+  // As in -a <(find .)
+  const passed = args.flatMap((arg) => /\/(?:dev|proc\/self)\/fd\/(\d+)$/.exec(arg)?.[1] ?? []).map(Number);
+  for (let fd = 3; fd <= Math.max(0, ...passed); fd++) stdio.push(passed.includes(fd) ? fd : 'ignore');
+  const child = spawn(process.execPath, [process.argv[1] ?? '', BACKGROUND_FLAG], {
+    detached: true,
+    stdio: [...stdio, 'ipc'],
+  });
+  face.context.signal.addEventListener('abort', () => child.kill(face.stoppedBy));
+  child.send(args);
+  return new Promise((resolve, reject) => {
+    child.on('message', (raw) => {
+      const message = v.parse(ToForeground, raw);
+      if ('said' in message) face.say(message.said);
+      else face.terminal.print(message.started).then(() => resolve(0), reject);
+    });
+    child.on('error', reject);
+    child.on('close', (code, signal) => {
+      if (code === null) reject(new DroverError('SITE', `the background process died of ${signal}`));
+      else if (code !== 0) resolve(code);
+    });
+  });
+}
+
+/** The background process's side. */
+export class Background {
+  #session: Session | undefined;
+  #announced = false;
+  #sent: Promise<void> = Promise.resolve();
+
+  constructor(face: Face) {
+    face.say = (message) => {
+      this.#log(message);
+      if (!this.#announced) this.#send({ said: message });
+    };
+  }
+
+  arguments(): Promise<string[]> {
+    return new Promise((resolve) => process.once('message', (raw) => resolve(v.parse(v.array(v.string()), raw))));
+  }
+
+  async attend(session: Session, work: Promise<number>): Promise<number> {
+    this.#session = session;
+    void this.#announceWhenSettled(session);
+    const status = await work;
+    // Failed tasks are the run's news, and not that of starting it.
+    if (status <= 1) this.#announce(session);
+    return status;
+  }
+
+  flushed(): Promise<void> {
+    return this.#sent;
+  }
+
+  async #announceWhenSettled(session: Session): Promise<void> {
+    const untilMs = performance.now() + SETTLING_MS;
+    do await sleep(20);
+    while (performance.now() < untilMs && session.progress.activity && !session.isUnderWay);
+    if (session.progress.activity) this.#announce(session);
+  }
+
+  #announce({ name }: Session): void {
+    if (!this.#announced) this.#send({ started: name });
+    this.#announced = true;
+  }
+
+  #send(message: v.InferOutput<typeof ToForeground>): void {
+    this.#sent = new Promise((resolve) => process.send?.(message, () => resolve()));
+  }
+
+  #log(message: string): void {
+    try {
+      if (this.#session) appendFileSync(this.#session.logFile, `${new Date().toISOString()} ${message}\n`);
+    } catch {
+      // A full disk is reported by the store, and a removed run needs no log.
+    }
+  }
+}

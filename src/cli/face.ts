@@ -1,0 +1,38 @@
+/** What every command has: the terminal, and the signals that ask it to stop. */
+import { constants } from 'node:os';
+import { isatty } from 'node:tty';
+import type { Context } from '../client/index.ts';
+import { Terminal } from './output/terminal.ts';
+
+const SIGNAL_BASE = 128;
+
+export function statusOfSignal(name: NodeJS.Signals): number {
+  return SIGNAL_BASE + constants.signals[name];
+}
+
+export class Face {
+  readonly terminal = new Terminal();
+  /** The signal that came first. */
+  stoppedBy: NodeJS.Signals | undefined;
+  /** Where messages go. A run in the background sends them elsewhere. */
+  say: (message: string) => void = (message) => this.terminal.say(message);
+  readonly #stop = new AbortController();
+
+  get context(): Context {
+    return { notify: (message) => this.say(message), signal: this.#stop.signal };
+  }
+
+  /** From here on, a first signal asks the command to wind up, and a second ends it at once. */
+  catchSignals(): void {
+    // Node undoes what nohup arranges. A command that has no terminal has no reason to end with one.
+    const hasTerminal = [0, 1, 2].some((fd) => isatty(fd));
+    for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
+      process.on(name, () => {
+        if (name === 'SIGHUP' && (!hasTerminal || this.stoppedBy)) return;
+        if (this.stoppedBy) process.exit(statusOfSignal(name));
+        this.stoppedBy = name;
+        this.#stop.abort();
+      });
+    }
+  }
+}

@@ -1,0 +1,37 @@
+export const RUN_ARGUMENT = 'default: the latest run started from this folder';
+
+export const EXAMPLES = `Examples:
+  drover run gzip ::: *.log                          a task for each file, on all cores
+  find . -name '*.wav' | drover run 'flac {} -o {.}.flac'
+  drover run --name sweep --table params.csv --on slurm --workers 4 -j 2 './sim {alpha} {seed}' > out.txt
+                                                     on Slurm; repeat the line to continue it
+  drover status                                      how far it is, and why it waits
+  drover resume --failed                             run the failures again
+`;
+
+export const RUN_EXAMPLES = `Examples:
+  drover run gzip ::: *.log
+  find . -name '*.wav' | drover run 'flac {} -o {.}.flac'
+  drover run < commands.txt
+  drover run -k 'echo {1} {2}' ::: a b ::: 1 2 3
+  drover run --range 1-1000 --retries 2 --timeout 10m './sim --seed {}'
+  drover run --name sweep --table params.csv --on slurm --workers 4 -j 2 './sim {alpha} {seed}' > out.txt
+`;
+
+export const RUN_NOTES = `
+Options end at the first word of the command, which bash runs. Several sources give every
+combination; :::+ and ::::+ pair a source with the one before it.
+
+Placeholders, which need no quotes. With none, the input is appended.
+  {}    the input            {.}   without its extension   {#}     the task's number
+  {/}   without its folder   {/.}  without either          {%}     the slot's number
+  {//}  its folder           {2}   the second value        {name}  a column
+
+Exit status: 0 every task done; 1 some failed; 2 bad usage or input; 3 could not go on;
+128 plus the signal when interrupted. After the last two, "drover resume" goes on.`;
+
+export const RESUME_EXAMPLES = `Examples:
+  drover resume > out.txt
+  drover resume sweep --failed --timeout 2h
+  drover resume sweep --on slurm --workers 20
+`;

@@ -1,0 +1,166 @@
+/** The commands that report on runs and end them: `status`, `runs`, `wait`, `cancel` and `clean`. */
+import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
+import {
+  cancelRun,
+  cleanRuns,
+  explainError,
+  formatBytes,
+  formatCount,
+  formatDuration,
+  listRuns,
+  parseDuration,
+  plural,
+  printable,
+  type RunStatus,
+  runStatus,
+  watchRun,
+} from '../client/index.ts';
+import type { Face } from './face.ts';
+import { RUN_ARGUMENT } from './help.ts';
+import { valueOf } from './options.ts';
+import { causeOf, countsOf, EXIT, exitStatusOf, nextSteps } from './output/summary.ts';
+import type { Invocation } from './run.ts';
+
+const SHOWN_PILOTS = 12;
+const JSON_OPTION = ['--json', 'print JSON'] as const;
+
+const ago = (time: string): string => `${formatDuration(Math.max(1000, Date.now() - Date.parse(time)))} ago`;
+const commandOf = ({ command }: RunStatus, width: number): string =>
+  printable(command ?? '(each line is a command)', width);
+
+function oneLine(status: RunStatus): string {
+  return `run ${status.run}: ${status.state}, ${countsOf(status)}${status.waitingFor ? `; waiting for ${status.waitingFor}` : ''}`;
+}
+
+function describe(status: RunStatus): string {
+  const { coordinator, pilots } = status;
+  const pilotLines = pilots.slice(0, SHOWN_PILOTS).map(({ id, site, state, job, reason }) => {
+    const known = coordinator ? state : `last seen ${state}`;
+    return `${id}${job && site !== 'local' ? ` (job ${job})` : ''} ${known}${reason ? `: ${printable(reason, 100)}` : ''}`;
+  });
+  if (pilots.length > SHOWN_PILOTS) pilotLines.push(`and ${formatCount(pilots.length - SHOWN_PILOTS)} more`);
+  const facts: [string, string | undefined][] = [
+    ['command', commandOf(status, 200)],
+    ['folder', printable(status.folder, 200)],
+    [
+      'started',
+      `${ago(status.startedAt)}${coordinator ? `; live on ${coordinator.host}, pid ${coordinator.pid}` : ''}`,
+    ],
+    ['stopped', causeOf(status)],
+    ['pilots', pilotLines.join('\n')],
+  ];
+  const lines = facts.flatMap(([label, text]) =>
+    text ? [`  ${label.padEnd(9)}${text.replaceAll('\n', `\n${' '.repeat(11)}`)}`] : [],
+  );
+  return [oneLine(status), ...lines, ...nextSteps(status)].join('\n');
+}
+
+function table(rows: string[][]): string {
+  const width = (column: number): number => rows.reduce((widest, row) => Math.max(widest, row[column]?.length ?? 0), 0);
+  const widths = rows[0]?.map((_, column) => width(column)) ?? [];
+  return rows
+    .map((row) =>
+      row
+        .map((cell, column) => cell.padEnd(widths[column] ?? 0))
+        .join('  ')
+        .trimEnd(),
+    )
+    .join('\n');
+}
+
+/** Follows a run to its end. On a terminal one line keeps up with it; `onChange` hears of each change. */
+async function follow(
+  face: Face,
+  name: string | undefined,
+  onChange?: (status: RunStatus) => Promise<void>,
+): Promise<RunStatus> {
+  face.catchSignals();
+  let last = runStatus(name);
+  let shown = '';
+  try {
+    for await (last of watchRun(last.run, face.context.signal)) {
+      if (oneLine(last) === shown || !last.coordinator) continue;
+      shown = oneLine(last);
+      if (onChange) await onChange(last);
+      else face.terminal.showStatus(shown);
+    }
+  } finally {
+    face.terminal.showStatus('');
+  }
+  return last;
+}
+
+export function manageCommands({
+  face,
+  exit,
+}: Invocation): Record<'status' | 'runs' | 'wait' | 'cancel' | 'clean', CommandUnknownOpts> {
+  const { terminal } = face;
+  const report = (status: RunStatus, json: boolean | undefined, text: (status: RunStatus) => string): Promise<void> =>
+    terminal.print(json ? JSON.stringify(status) : text(status));
+
+  const status = new Command('status')
+    .description('show how a run stands, and why it waits')
+    .argument('[RUN]', RUN_ARGUMENT)
+    .option('--watch', 'keep up with it until it ends')
+    .option(...JSON_OPTION)
+    .action(async (name, { watch, json }) => {
+      const onChange = json || !terminal.interactive ? (now: RunStatus) => report(now, json, oneLine) : undefined;
+      await report(watch ? await follow(face, name, onChange) : runStatus(name), json, describe);
+    });
+
+  const runs = new Command('runs')
+    .description('list the stored runs, the latest first')
+    .option(...JSON_OPTION)
+    .action(async ({ json }) => {
+      const all = listRuns((error) => face.say(explainError(error)));
+      if (json) return terminal.print(JSON.stringify(all));
+      if (all.length === 0) return face.say('there are no runs');
+      const rows = all.map((run) => [run.run, run.state, countsOf(run), ago(run.startedAt), commandOf(run, 40)]);
+      return terminal.print(table([['RUN', 'STATE', 'TASKS', 'STARTED', 'COMMAND'], ...rows]));
+    });
+
+  const wait = new Command('wait')
+    .description('wait for a run to end, and exit with its status')
+    .argument('[RUN]', RUN_ARGUMENT)
+    .option(...JSON_OPTION)
+    .action(async (name, { json }) => {
+      const last = await follow(face, name);
+      await report(last, json, last.state === 'done' ? oneLine : describe);
+      exit(exitStatusOf(last));
+    });
+
+  const cancel = new Command('cancel')
+    .description('stop a run and remove its pilots; its results stay')
+    .argument('[RUN]', RUN_ARGUMENT)
+    .option(...JSON_OPTION)
+    .action(async (name, { json }) => {
+      const last = await cancelRun(name, face.context);
+      await report(last, json, oneLine);
+      if (last.pilots.length > 0) exit(EXIT.resumable);
+    });
+
+  const clean = new Command('clean')
+    .description('remove runs that are over, with their stored results')
+    .argument('[RUN...]', 'default: every run that is over')
+    .option(
+      '--older-than <DURATION>',
+      'only those untouched for this long, such as 30d',
+      valueOf('--older-than', parseDuration),
+    )
+    .option('--all', 'also unfinished runs that are not live')
+    .option('--dry-run', 'only say what would be removed')
+    .option(...JSON_OPTION)
+    .action(async (names, { olderThan = 0, all = false, dryRun = false, json }) => {
+      const { removed, kept } = await cleanRuns({ names, olderThanMs: olderThan, all, dryRun }, face.context);
+      const verb = dryRun ? 'would remove' : 'removed';
+      const lines = [
+        ...removed.map(({ run }) => `${verb} ${run}`),
+        ...kept.map(({ run, reason }) => `kept ${run}: ${reason}`),
+        `${verb} ${plural(removed.length, 'run')}, ${formatBytes(removed.reduce((sum, { bytes }) => sum + bytes, 0))}`,
+      ];
+      await terminal.print(json ? JSON.stringify({ removed, kept }) : lines.join('\n'));
+      if (names.length > 0 && kept.length > 0) exit(EXIT.usage);
+    });
+
+  return { status, runs, wait, cancel, clean };
+}

@@ -1,0 +1,94 @@
+/** Records as CSV: the input's columns, and then the result's. No cell can be taken for a formula. */
+import {
+  cellsOf,
+  type EndedReport,
+  type InputShape,
+  STREAMS,
+  type Stream,
+  textOf,
+  valuesOf,
+  wordsOf,
+} from '../../client/index.ts';
+import { decoded, detailsOf, inputBase64, isText, type RunFacts, stateOf } from './records.ts';
+
+const RESULT_COLUMNS = (
+  'run task state exitCode signal stdout stderr result error attempts worker site startedAt seconds cpuSeconds ' +
+  'readBytes writeBytes inputBase64 stdoutBase64 stderrBase64'
+).split(' ');
+
+const FORMULA = /^\s*[=+@-]|^[\t\r]/;
+const NUMBER = /^\s*[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?$/i;
+
+const defuse = (text: string): string => (FORMULA.test(text) && !NUMBER.test(text) ? `'${text}` : text);
+
+/** A semicolon or a tab is quoted too, since a spreadsheet may split on it. */
+function cell(value: string | number | null): string {
+  const text = defuse(String(value ?? '').toWellFormed());
+  return /[",;\t\r\n]|^ | $/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+}
+
+export class CsvFormat {
+  readonly #facts: RunFacts;
+  readonly #inputs: { name: string; read(input: string): string }[];
+
+  constructor(facts: RunFacts) {
+    this.#facts = facts;
+    this.#inputs = inputColumns(facts.shape);
+  }
+
+  header(): string {
+    const names = this.#inputs.map(({ name }) => (RESULT_COLUMNS.includes(name) ? `input.${name}` : name));
+    return `${[...names, ...RESULT_COLUMNS].map(cell).join()}\n`;
+  }
+
+  *row(report: EndedReport): Generator<string> {
+    const { result } = report;
+    const { name, shape } = this.#facts;
+    const inputs = this.#inputs.map((column) => column.read(result.input));
+    const doubtful = new Set<Stream>();
+    yield [...inputs, name, result.task, stateOf(result), result.exitCode, result.signal].map(cell).join();
+    for (const stream of STREAMS) {
+      yield ',';
+      yield* outputCell(decoded(report.output(stream), 'utf8'), () => doubtful.add(stream));
+    }
+    yield `,${Object.values(detailsOf(result)).map(cell).join()},${cell(inputBase64(result, shape)?.join(' ') ?? '')}`;
+    for (const stream of STREAMS) {
+      yield ',';
+      if (doubtful.has(stream) && !isText(report.output(stream)))
+        yield* outputCell(decoded(report.output(stream), 'base64'), () => {});
+    }
+    yield '\n';
+  }
+}
+
+/** Without its last newline, so that a command that prints a number gives a number. */
+function* outputCell(pieces: Iterable<string>, onDoubt: () => void): Generator<string> {
+  let held = '';
+  let opened = false;
+  for (const piece of pieces) {
+    if (piece.includes('\uFFFD')) onDoubt();
+    if (held.length > 1024 && piece) {
+      yield (opened ? '' : '"') + (opened ? held : defuse(held)).replaceAll('"', '""');
+      [held, opened] = ['', true];
+    }
+    held += piece;
+  }
+  held = held.replace(/\r?\n$/, '');
+  yield opened ? `${held.replaceAll('"', '""')}"` : cell(held);
+}
+
+function inputColumns(shape: InputShape): { name: string; read(input: string): string }[] {
+  const named = shape.columns.map((name) => ({ name, read: (input: string) => cellsOf(input, shape, name).join(' ') }));
+  const whole = { name: 'input', read: (input: string) => wordsOf(input, shape).join(' ') };
+  if (!shape.grouped) return named.length > 0 ? named : [whole];
+  if (named.length === 0 && shape.width !== null) {
+    return Array.from({ length: shape.width }, (_, index) => ({
+      name: `input${index + 1}`,
+      read: (input: string) => textOf(valuesOf(input, shape)[index] ?? '""'),
+    }));
+  }
+  // Rows joined with other sources: those sources' values share one more column.
+  const others = (input: string): string[] => valuesOf(input, shape).filter((value) => !value.startsWith('{'));
+  const name = shape.columns.includes('input') ? 'input.others' : 'input';
+  return [...named, { name, read: (input: string) => others(input).map(textOf).join(' ') }];
+}

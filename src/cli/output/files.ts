@@ -1,0 +1,111 @@
+/** `--joblog` and `--results`. Like stdout, they get the whole of a continued run. */
+import { accessSync, closeSync, constants, mkdirSync, openSync } from 'node:fs';
+import { appendFile, mkdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import {
+  bytesFromText,
+  DroverError,
+  type EndedReport,
+  messageOf,
+  type OutputSpec,
+  render,
+  type Session,
+  STREAMS,
+  usageError,
+} from '../../client/index.ts';
+import { constants as system } from 'node:os';
+import { jsonRecord } from './records.ts';
+
+const JOBLOG_HEADER = 'Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n';
+const SIGNAL_NUMBERS = new Map<string | null, number>(Object.entries(system.signals));
+
+/** Finds out, before anything runs, whether they can be written. */
+export function checkFiles({ joblog, resultsDir }: Partial<OutputSpec>): void {
+  const check = (flag: string, path: string, attempt: () => void): void => {
+    try {
+      attempt();
+    } catch (error) {
+      throw usageError(
+        `cannot write ${flag} ${path}: ${messageOf(error)}`,
+        'Give a path in a folder that exists and is yours.',
+      );
+    }
+  };
+  if (joblog) check('--joblog', joblog, () => closeSync(openSync(joblog, 'a')));
+  if (!resultsDir) return;
+  check('--results', resultsDir, () => {
+    mkdirSync(resultsDir, { recursive: true });
+    accessSync(resultsDir, constants.W_OK);
+  });
+}
+
+export class ResultFiles {
+  readonly #session: Session;
+
+  constructor(session: Session) {
+    this.#session = session;
+  }
+
+  async begin(): Promise<void> {
+    const { joblog } = this.#session.spec.output;
+    if (joblog) await guarded(joblog, () => writeFile(joblog, JOBLOG_HEADER));
+  }
+
+  async add(outcomes: EndedReport[]): Promise<void> {
+    const { joblog, resultsDir } = this.#session.spec.output;
+    const ran = outcomes.filter(({ result }) => result.id > 0);
+    if (joblog && ran.length > 0) {
+      await guarded(joblog, () =>
+        appendFile(joblog, bytesFromText(ran.map((report) => this.#joblogLine(report)).join(''))),
+      );
+    }
+    if (resultsDir) for (const report of ran) await guarded(resultsDir, () => this.#writeFolder(resultsDir, report));
+  }
+
+  #joblogLine({ result }: EndedReport): string {
+    const { task, input, slot, site, host, startedAtMs, seconds, stdoutBytes, exitCode, signal, state } = result;
+    let command: string;
+    try {
+      command = render(this.#session.template, { input, task, slot: slot ?? 1 });
+    } catch (error) {
+      command = `# ${messageOf(error)}`;
+    }
+    // GNU parallel's marks: ":" is this host, -1 a task that was stopped, and NUL a newline.
+    const exitValue = state === 'failed' && !exitCode && !/^killed by/.test(result.error ?? '') ? -1 : (exitCode ?? 0);
+    const times = [((startedAtMs ?? 0) / 1000).toFixed(3), (seconds ?? 0).toFixed(3).padStart(10)];
+    const fields = [
+      task,
+      site === 'local' ? ':' : host,
+      ...times,
+      0,
+      stdoutBytes,
+      exitValue,
+      SIGNAL_NUMBERS.get(signal) ?? 0,
+    ];
+    return `${fields.join('\t')}\t${command.replaceAll('\n', '\0')}\n`;
+  }
+
+  async #writeFolder(resultsDir: string, report: EndedReport): Promise<void> {
+    const { name, spec } = this.#session;
+    const folder = join(resultsDir, String(report.result.task));
+    await mkdir(folder, { recursive: true });
+    // Where the store has dropped the output, these files may be its only copy.
+    if (report.result.outputKept)
+      await Promise.all(STREAMS.map((stream) => writeFile(join(folder, stream), report.output(stream))));
+    await writeFile(
+      join(folder, 'record.json'),
+      [...jsonRecord(report, { name, shape: spec.shape }, { withOutput: false })].join(''),
+    );
+  }
+}
+
+async function guarded(path: string, write: () => Promise<void>): Promise<void> {
+  try {
+    await write();
+  } catch (error) {
+    if (error instanceof DroverError) throw error;
+    throw new DroverError('OUTPUT', `cannot write to ${path}: ${messageOf(error)}`, {
+      hint: 'The results are stored. Once that is mended, "drover resume" goes on and writes them all.',
+    });
+  }
+}

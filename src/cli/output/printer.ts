@@ -1,0 +1,88 @@
+/** Prints reports in a run's format. */
+import {
+  bytesFromText,
+  type OutputSpec,
+  plural,
+  type Report,
+  STREAMS,
+  type Stream,
+  wordsOf,
+} from '../../client/index.ts';
+import { CsvFormat } from './csv.ts';
+import { LineShaper } from './lines.ts';
+import { jsonRecord, type RunFacts } from './records.ts';
+import type { Terminal } from './terminal.ts';
+
+type Piece = [Stream, Buffer | string];
+
+export class Printer {
+  readonly #terminal: Terminal;
+  readonly #facts: RunFacts;
+  readonly #spec: Pick<OutputSpec, 'format' | 'tag' | 'lineBuffer'>;
+  readonly #csv: CsvFormat | undefined;
+  /** For each task that is being printed as it runs. */
+  readonly #shapers = new Map<number, { ticket: number } & Record<Stream, LineShaper>>();
+  #unkept = 0;
+
+  constructor(terminal: Terminal, facts: RunFacts, spec: Pick<OutputSpec, 'format' | 'tag' | 'lineBuffer'>) {
+    this.#terminal = terminal;
+    this.#facts = facts;
+    this.#spec = spec;
+    this.#csv = spec.format === 'csv' ? new CsvFormat(facts) : undefined;
+    if (this.#csv) terminal.write('stdout', this.#csv.header());
+  }
+
+  /** Resolves when the page has been written. */
+  async print(page: Report[], signal?: AbortSignal): Promise<void> {
+    for (const report of page) {
+      for (const [stream, data] of this.#pieces(report)) {
+        this.#terminal.write(stream, data);
+        if (!this.#terminal.isFull) continue;
+        await this.#terminal.flush();
+        // A write that the kernel takes at once gives timers and sockets no turn.
+        await new Promise((resolve) => setImmediate(resolve));
+        signal?.throwIfAborted();
+      }
+    }
+    await this.#terminal.flush();
+  }
+
+  async finish(): Promise<void> {
+    await this.#terminal.flush();
+    if (this.#unkept === 0) return;
+    this.#terminal.say(
+      `this output is incomplete: that of ${plural(this.#unkept, 'task')} was printed earlier and not kept (see --keep-output)`,
+    );
+  }
+
+  *#pieces(report: Report): Generator<Piece> {
+    if (report.kind === 'outcome') {
+      const { outputKept, stdoutBytes, stderrBytes } = report.result;
+      if (!outputKept && stdoutBytes + stderrBytes > 0) this.#unkept++;
+      if (this.#spec.format !== 'text') {
+        for (const text of this.#csv?.row(report) ?? jsonRecord(report, this.#facts)) yield ['stdout', text];
+        return;
+      }
+    }
+    if (this.#spec.lineBuffer || (this.#spec.tag && report.kind === 'outcome')) yield* this.#lines(report);
+    else if (report.kind === 'outcome')
+      for (const stream of STREAMS) for (const bytes of report.output(stream)) yield [stream, bytes];
+  }
+
+  *#lines(report: Report): Generator<Piece> {
+    const { task, ticket, input } = report.result;
+    const tag = this.#spec.tag ? bytesFromText(`${wordsOf(input, this.#facts.shape).join(' ')}\t`) : undefined;
+    const known = this.#shapers.get(task);
+    const shapers =
+      known?.ticket === ticket ? known : { ticket, stdout: new LineShaper(tag), stderr: new LineShaper(tag) };
+    if (report.kind === 'running') this.#shapers.set(task, shapers);
+    else this.#shapers.delete(task);
+    for (const stream of STREAMS) {
+      for (const bytes of report.unseen(stream)) for (const piece of shapers[stream].push(bytes)) yield [stream, piece];
+      if (report.kind === 'running') continue;
+      for (const piece of shapers[stream].end()) yield [stream, piece];
+      // The next task's tag must start a line.
+      if (tag) this.#terminal.endLine(stream);
+    }
+  }
+}

@@ -1,0 +1,133 @@
+/** Stdout and stderr, and the status line that shares a terminal with them without ever mixing with output. */
+import { createWriteStream, fstatSync } from 'node:fs';
+import type { Writable } from 'node:stream';
+import { isatty } from 'node:tty';
+import { bytesFromText, codeOf, DroverError, KIB, messageOf, SECOND_MS, type Stream } from '../../client/index.ts';
+
+const FLUSH_BYTES = 256 * KIB;
+const NEWLINE = 0x0a;
+const ERASE_LINE = '\r\x1b[K';
+/** A program that reads our stdout may be writing to the same terminal, so the line keeps out of its way. */
+const QUIET_MS = SECOND_MS;
+
+/** The reader has gone, as `head` does. That is no fault, and gets no message. */
+export class OutputClosed extends Error {}
+
+class Channel {
+  atLineStart = true;
+  error: unknown;
+  pendingBytes = 0;
+  readonly #fd: 1 | 2;
+  #stream: Writable | undefined;
+  #pending: Buffer[] = [];
+  #written: Promise<void> = Promise.resolve();
+
+  constructor(fd: 1 | 2) {
+    this.#fd = fd;
+  }
+
+  add(bytes: Buffer): void {
+    this.#pending.push(bytes);
+    this.pendingBytes += bytes.length;
+  }
+
+  flush(): Promise<void> {
+    const [first, second] = this.#pending;
+    if (!first) return this.#written;
+    const bytes = second ? Buffer.concat(this.#pending) : first;
+    this.#pending = [];
+    this.pendingBytes = 0;
+    const stream = (this.#stream ??= this.#open().on('error', () => {})); // Each write reports its own.
+    this.#written = new Promise((resolve) => {
+      stream.write(bytes, (error) => {
+        if (error) this.error ??= error;
+        resolve();
+      });
+    });
+    return this.#written;
+  }
+
+  /** Node's own stream for a file blocks the process, and takes a short write on a full disk for a whole one. */
+  #open(): Writable {
+    if (fstatSync(this.#fd).isFile()) return createWriteStream('', { fd: this.#fd, autoClose: false });
+    return this.#fd === 1 ? process.stdout : process.stderr;
+  }
+}
+
+export class Terminal {
+  /** A person is watching stderr. */
+  readonly interactive = isatty(2) && process.env.TERM !== 'dumb';
+  readonly #channels: Record<Stream, Channel>;
+  readonly #piped: boolean;
+  #line = '';
+  #quietUntilMs = 0;
+
+  constructor() {
+    const [out, err] = [fstatSync(1), fstatSync(2)];
+    const stdout = new Channel(1);
+    // One queue keeps the order of what goes to one place.
+    const shared = (out.dev === err.dev && out.ino === err.ino && out.ino !== 0) || (isatty(1) && isatty(2));
+    this.#channels = { stdout, stderr: shared ? stdout : new Channel(2) };
+    this.#piped = out.isFIFO() || out.isSocket();
+  }
+
+  /** Whether enough has been gathered for a writer to await `flush`. */
+  get isFull(): boolean {
+    return this.#channels.stdout.pendingBytes + this.#channels.stderr.pendingBytes >= FLUSH_BYTES;
+  }
+
+  write(stream: Stream, data: Buffer | string): void {
+    if (data.length === 0) return;
+    const bytes = typeof data === 'string' ? bytesFromText(data) : data;
+    const channel = this.#channels[stream];
+    if (stream === 'stdout' && this.#piped) this.#quietUntilMs = performance.now() + QUIET_MS;
+    if (channel === this.#channels.stderr || this.#piped) this.showStatus('');
+    channel.add(bytes);
+    channel.atLineStart = bytes.at(-1) === NEWLINE;
+  }
+
+  /** Starts a new line, unless the stream is at the start of one. */
+  endLine(stream: Stream): void {
+    if (!this.#channels[stream].atLineStart) this.write(stream, '\n');
+  }
+
+  /** Rejects if stdout cannot take it. */
+  async flush(): Promise<void> {
+    const { stdout, stderr } = this.#channels;
+    await Promise.all([stderr.flush(), stdout.flush()]);
+    if (stdout.error === undefined) return;
+    if (codeOf(stdout.error) === 'EPIPE' || codeOf(stdout.error) === 'ECONNRESET') throw new OutputClosed();
+    throw new DroverError('OUTPUT', `cannot write to stdout: ${messageOf(stdout.error)}`, {
+      hint: 'The results are stored: "drover results" prints them, and "drover resume" goes on.',
+    });
+  }
+
+  async print(text: string): Promise<void> {
+    this.write('stdout', `${text}\n`);
+    await this.flush();
+  }
+
+  /** A message from Drover itself, on lines of its own. */
+  say(message: string): void {
+    this.endLine('stderr');
+    this.write('stderr', `drover: ${message}\n`);
+    void this.#channels.stderr.flush();
+  }
+
+  /** Resolves when all messages are out. */
+  said(): Promise<void> {
+    return this.#channels.stderr.flush();
+  }
+
+  /** Replaces the status line. An empty text takes it away. */
+  showStatus(text: string): void {
+    if (!this.interactive || (!text && !this.#line)) return;
+    const { stderr } = this.#channels;
+    if (text && (!stderr.atLineStart || performance.now() < this.#quietUntilMs)) return;
+    const line = text.slice(0, (process.stderr.columns || 80) - 1);
+    if (line === this.#line) return;
+    this.#line = line;
+    stderr.add(Buffer.from(`${ERASE_LINE}${line}`));
+    void stderr.flush();
+  }
+}

@@ -1,0 +1,124 @@
+/** The commands that print what a run has stored: `results` and `logs`. */
+import { Command, type CommandUnknownOpts, Option } from '@commander-js/extra-typings';
+import {
+  formatDuration,
+  type InputShape,
+  printable,
+  type Report,
+  SECOND_MS,
+  STREAMS,
+  StoredResults,
+  usageError,
+  wordsOf,
+} from '../client/index.ts';
+import { RUN_ARGUMENT } from './help.ts';
+import { format, valueOf } from './options.ts';
+import { Printer } from './output/printer.ts';
+import { jsonRecord } from './output/records.ts';
+import { countsOf } from './output/summary.ts';
+import type { Terminal } from './output/terminal.ts';
+import type { Invocation } from './run.ts';
+import { wholeNumber } from './values.ts';
+
+export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
+  return new Command('results')
+    .description("print a run's outputs or records in input order, during or after the run")
+    .argument('[RUN]', RUN_ARGUMENT)
+    .option('--failed', 'only the failed tasks')
+    .option('--format <FORMAT>', 'text (default), or a record per task: jsonl, csv', format)
+    .option('--tag', 'start each line with its input')
+    .addOption(new Option('--json', 'the same as --format jsonl').implies({ format: 'jsonl' }))
+    .action(async (name, { failed = false, tag = false, ...options }) => {
+      const stored = new StoredResults(name);
+      const { shape } = stored.spec;
+      const chosen = options.format ?? 'text';
+      const printer = new Printer(
+        face.terminal,
+        { name: stored.name, shape },
+        { format: chosen, tag, lineBuffer: false },
+      );
+      for (const page of stored.outcomes(failed)) {
+        if (!failed || chosen !== 'text') await printer.print(page);
+        // Many failures print nothing of their own.
+        else for (const report of page) await printWithCause(report);
+      }
+      await printer.finish();
+      const { state } = stored.status;
+      if (state === 'running' || state === 'interrupted')
+        face.say(`run ${stored.name} is not finished: ${countsOf(stored.status)}`);
+      stored.close();
+
+      async function printWithCause(report: Report): Promise<void> {
+        if (report.kind === 'outcome') face.say(`${nameOf(report, shape)}: ${report.result.error}`);
+        await printer.print([report]);
+      }
+    });
+}
+
+export function logsCommand({ face: { terminal } }: Invocation): CommandUnknownOpts {
+  return new Command('logs')
+    .description("print every attempt's output, or a pilot's log")
+    .argument('[RUN]', RUN_ARGUMENT)
+    .option('--task <N>', "only this task's attempts", valueOf('--task', wholeNumber(1)))
+    .option('--pilot <ID>', "a pilot's log, by its id or its job's")
+    .option('-f, --follow', 'go on as more comes')
+    .option('--json', 'print a record per attempt')
+    .action(async (name, { task = null, pilot, follow = false, json = false }) => {
+      if (task !== null && pilot !== undefined) throw usageError('give --task or --pilot, not both');
+      const stored = new StoredResults(name);
+      if (pilot === undefined) {
+        await printAttempts(terminal, stored, stored.attempts(task, follow, !json), json);
+      } else {
+        for await (const bytes of stored.pilotLog(pilot, follow)) {
+          terminal.write(
+            'stdout',
+            json ? `${JSON.stringify({ run: stored.name, pilot, text: bytes.toString() })}\n` : bytes,
+          );
+          await terminal.flush();
+        }
+      }
+      stored.close();
+    });
+}
+
+function nameOf({ result: { task, input } }: Report, shape: InputShape): string {
+  return `task ${task} (${printable(wordsOf(input, shape).join(' '))})`;
+}
+
+function headingOf(report: Report, shape: InputShape): string {
+  const { attempt, worker } = report.result;
+  const start = `${nameOf(report, shape)}, attempt ${attempt} on ${worker}`;
+  if (report.kind === 'running') return `==> ${start}: running <==\n`;
+  const { verdict, seconds, error, outputKept } = report.result;
+  const notes = `${error ? `: ${error}` : ''}${outputKept ? '' : '; output not kept'}`;
+  return `==> ${start}: ${verdict} after ${formatDuration((seconds ?? 0) * SECOND_MS)}${notes} <==\n`;
+}
+
+async function printAttempts(
+  terminal: Terminal,
+  { name, spec: { shape } }: StoredResults,
+  pages: AsyncIterable<Report[]>,
+  json: boolean,
+): Promise<void> {
+  let lastHeading = '';
+  function* pieces(report: Report): Generator<Buffer | string> {
+    if (json && report.kind !== 'running') {
+      const { attempt, verdict } = report.result;
+      return yield* jsonRecord(report, { name, shape }, { withOutput: true, lead: { attempt, state: verdict } });
+    }
+    const heading = headingOf(report, shape);
+    if (heading !== lastHeading) terminal.endLine('stdout');
+    if (heading !== lastHeading) yield heading;
+    lastHeading = heading;
+    for (const stream of STREAMS) yield* report.unseen(stream);
+  }
+  for await (const page of pages) {
+    for (const report of page) {
+      for (const piece of pieces(report)) {
+        terminal.write('stdout', piece);
+        if (terminal.isFull) await terminal.flush();
+      }
+    }
+    await terminal.flush();
+  }
+}

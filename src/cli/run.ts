@@ -1,0 +1,152 @@
+/** `drover run` and `drover resume`. */
+import { resolve } from 'node:path';
+import { isatty } from 'node:tty';
+import { Command, Option } from '@commander-js/extra-typings';
+import {
+  type Adjustments,
+  previewRun,
+  type RunRequest,
+  resumeRun,
+  type Session,
+  type SourceRequest,
+  startRun,
+  usageError,
+} from '../client/index.ts';
+import { attend } from './attend.ts';
+import { type Background, detach } from './detach.ts';
+import type { Face } from './face.ts';
+import { RESUME_EXAMPLES, RUN_ARGUMENT, RUN_EXAMPLES, RUN_NOTES } from './help.ts';
+import { addSharedOptions, valueOf } from './options.ts';
+import { checkFiles } from './output/files.ts';
+import { wholeNumber } from './values.ts';
+
+const SEPARATOR = /^(:::|::::)(\+?)$/;
+
+export interface Invocation {
+  face: Face;
+  args: string[];
+  /** Set in the process that `--detach` started. */
+  background: Background | undefined;
+  exit(status: number): void;
+}
+
+export function runCommand(invocation: Invocation): Command {
+  const sources: SourceRequest[] = [];
+  const file = (kind: 'lines' | 'table' | 'jsonl') => (path: string) => sources.push({ kind, path });
+  const command = new Command('run').addHelpText('before', RUN_EXAMPLES).addHelpText('after', RUN_NOTES);
+  const typed = command
+    .summary('run a command for each input')
+    .usage('[options] [COMMAND...] [::: VALUE...] [:::: FILE...]')
+    .argument('[words...]')
+    .passThroughOptions()
+    .optionsGroup('Inputs (default: the lines of stdin):')
+    .option('-a, --arg-file <FILE>', 'a task for each line', file('lines'))
+    .option('--table <FILE>', 'CSV or TSV with a header; columns are {name}; - is stdin', file('table'))
+    .option('--jsonl <FILE>', "a JSON value a line; an object's keys are {name}", file('jsonl'))
+    .option('--range <FIRST-LAST[:STEP]>', 'numbers, both ends included', (text) =>
+      sources.push({ kind: 'range', text }),
+    )
+    .option('-0, --null', 'NULs separate the inputs')
+    .option('--link', 'pair the sources, instead of taking every combination')
+    .option('--colsep <REGEX>', 'split each line into {1} {2}')
+    .option('-N, --max-args <COUNT>', 'several inputs a task', valueOf('-N', wholeNumber(0)))
+    .addOption(new Option('-n <COUNT>').hideHelp().argParser(valueOf('-n', wholeNumber(0))))
+    .option('--shuffle', 'run in random order')
+    .optionsGroup('Continuing:')
+    .option('--name <NAME>', 'name the run; repeating the line then continues it')
+    .option('--key <TEMPLATE>', 'match tasks by this, instead of by their whole input')
+    .option('--restart', 'forget the stored results and run everything')
+    .option('--keep-done', 'keep finished tasks although the command or folder has changed')
+    .optionsGroup('Tasks:')
+    .option('--workdir <DIR>', 'where tasks run (default: here)');
+  const shared = addSharedOptions(command);
+  const whole = typed.option('--dry-run', 'print the commands and job scripts, and run nothing');
+
+  whole.action(async (words, options) => {
+    const { face } = invocation;
+    const { detach: detached, ...adjustments } = shared();
+    if (options.restart && options.keepDone)
+      throw usageError('--restart and --keep-done contradict each other', 'Give one of them.');
+    if (options.name === undefined && (options.restart || options.keepDone)) {
+      throw usageError('--restart and --keep-done need the --name of the run to continue');
+    }
+    const split = splitWords(words);
+    sources.push(...split.sources);
+    if (sources.length === 0) sources.push({ kind: 'lines', path: '-' });
+    const perTask = options.maxArgs ?? options.n ?? null;
+    const request: RunRequest = {
+      ...adjustments,
+      name: options.name,
+      shuffle: options.shuffle ?? false,
+      workdir: resolve(options.workdir ?? '.'),
+      onChange: options.restart ? 'restart' : options.keepDone ? 'keepDone' : 'refuse',
+      inputs: {
+        // A placeholder in a comment keeps the input from being appended.
+        command: perTask === 0 && split.command !== null ? `${split.command} # {}` : split.command,
+        key: options.key ?? null,
+        sources,
+        nul: options.null ?? false,
+        link: options.link ?? false,
+        colsep: options.colsep ?? null,
+        perTask,
+      },
+    };
+    const readsStdin = sources.some((source) => 'path' in source && /^(?:-|\/dev\/stdin)$/.test(source.path));
+    if (readsStdin && isatty(0)) {
+      if (detached || invocation.args.length === 1)
+        throw usageError('there is no input', 'Pipe lines in, or add ::: VALUES. "drover run --help" has examples.');
+      face.say('reading inputs from the terminal, one a line; Ctrl-D ends them');
+    }
+    if (options.dryRun) {
+      for await (const lines of previewRun(request, face.context)) await face.terminal.print(lines.join('\n'));
+      return;
+    }
+    await work(invocation, request, { detached, readsStdin }, () => startRun(request, face.context));
+  });
+  return command;
+}
+
+export function resumeCommand(invocation: Invocation): Command {
+  const command = new Command('resume').addHelpText('before', RESUME_EXAMPLES);
+  const typed = command
+    .summary('continue a run without retyping it')
+    .description('Options given here replace the stored ones.')
+    .argument('[RUN]', RUN_ARGUMENT)
+    .option('--failed', 'also run the failed tasks again')
+    .option('--verify', 'first check all that is stored, and run again what is damaged');
+  const shared = addSharedOptions(command);
+  typed.action(async (name, { failed = false, verify = false }) => {
+    const { detach: detached, ...adjustments } = shared();
+    const open = (): Promise<Session> => resumeRun({ ...adjustments, name, failed, verify }, invocation.face.context);
+    await work(invocation, adjustments, { detached, readsStdin: false }, open);
+  });
+  return command;
+}
+
+async function work(
+  { face, args, background, exit }: Invocation,
+  { output }: Adjustments,
+  { detached, readsStdin }: { detached: boolean; readsStdin: boolean },
+  open: () => Promise<Session>,
+): Promise<void> {
+  face.catchSignals();
+  if (detached && !background) return exit(await detach(args, readsStdin, face));
+  checkFiles(output);
+  const session = await open();
+  const attending = attend(session, face, !background);
+  exit(await (background?.attend(session, attending) ?? attending));
+}
+
+function splitWords(words: string[]): { command: string | null; sources: SourceRequest[] } {
+  const starts = words.flatMap((word, index) => (SEPARATOR.test(word) ? [index] : []));
+  const sources = starts.flatMap((start, nth): SourceRequest[] => {
+    const [, colons, plus] = SEPARATOR.exec(words[start] ?? '') ?? [];
+    const values = words.slice(start + 1, starts[nth + 1]);
+    const linked = plus === '+';
+    if (colons === ':::') return [{ kind: 'values', values, linked }];
+    if (values.length === 0) throw usageError(':::: needs the name of a file after it');
+    return values.map((path) => ({ kind: 'lines', path, linked }));
+  });
+  const command = words.slice(0, starts[0]).join(' ');
+  return { command: command.trim() === '' ? null : command, sources };
+}

@@ -1,0 +1,95 @@
+/** Readers for the values of options. Each throws a usage error that says what would have been right. */
+import { closest } from 'fastest-levenshtein';
+import {
+  formatCount,
+  type Halt,
+  parseDuration,
+  printable,
+  SITE_TYPES,
+  type SiteType,
+  type SlotRule,
+  usageError,
+} from '../client/index.ts';
+
+const MAX_SLOTS = 4096;
+/** What `-j0`, as many as possible, comes to. */
+const MANY_SLOTS = 128;
+
+export function wholeNumber(least: number, most = 1e9): (text: string) => number {
+  return (text) => {
+    if (/^\d+$/.test(text.trim()) && Number(text) >= least && Number(text) <= most) return Number(text);
+    throw usageError(`"${printable(text)}" is not a whole number from ${least} to ${formatCount(most)}`);
+  };
+}
+
+export function positiveDuration(text: string): number {
+  const ms = parseDuration(text);
+  if (ms > 0) return ms;
+  throw usageError('the duration must be more than zero');
+}
+
+export function oneOf<Choice extends string>(...choices: Choice[]): (text: string) => Choice {
+  return (text) => {
+    const choice = choices.find((candidate) => candidate === text.toLowerCase());
+    if (choice) return choice;
+    throw usageError(
+      `"${printable(text)}" is not one of ${choices.join(', ')}`,
+      `Did you mean ${closest(text, choices)}?`,
+    );
+  };
+}
+
+export function sites(text: string, earlier: SiteType[] = []): SiteType[] {
+  return [...earlier, ...text.split(',').map(oneOf(...SITE_TYPES))];
+}
+
+/** `4`, or as GNU parallel has it: `200%` of the CPUs, `+2` or `-1` beside them, `0` for many. */
+export function slotRule(text: string): SlotRule {
+  const [, sign, digits, percent] = /^([+-]?)(\d+)(%?)$/.exec(text.trim()) ?? [];
+  const amount = Number(digits);
+  if (digits === undefined || (sign && percent) || amount > MAX_SLOTS) {
+    throw usageError(
+      `"${printable(text)}" is not a number of slots up to ${MAX_SLOTS}`,
+      'Write it like 4, 200%, +2 or -1.',
+    );
+  }
+  if (percent) return { perCpu: amount / 100, plus: 0 };
+  return sign ? { perCpu: 1, plus: sign === '-' ? -amount : amount } : { perCpu: 0, plus: amount || MANY_SLOTS };
+}
+
+/** Also GNU parallel's older spellings: 0 never, 1 soon, 2 now. */
+export function halt(text: string): Halt | null {
+  const spelled = { '0': 'never', '1': 'soon', '2': 'now' }[text] ?? text.toLowerCase().replaceAll(' ', '');
+  if (spelled === 'never') return null;
+  const [, when, count = '1', percent] = /^(now|soon)(?:,fail=(\d+(?:\.\d+)?)(%)?)?$/.exec(spelled) ?? [];
+  const failures = Number(count);
+  if ((when === 'now' || when === 'soon') && failures > 0 && (percent ? failures <= 100 : Number.isInteger(failures))) {
+    return { when, failures, percent: percent !== undefined };
+  }
+  throw usageError(`"${printable(text)}" is not a rule for halting`, 'Write it like now,fail=1 or soon,fail=10%.');
+}
+
+export function variable(text: string, earlier: Record<string, string | null> = {}): Record<string, string | null> {
+  const [, name, value] = /^([A-Za-z_]\w*)(?:=(.*))?$/s.exec(text) ?? [];
+  if (name !== undefined) return { ...earlier, [name]: value ?? null };
+  throw usageError(
+    `"${printable(text.split('=')[0] ?? '')}" is not a variable's name`,
+    'Write NAME or NAME=VALUE, one for each --env.',
+  );
+}
+
+export function ports(text: string): [number, number] {
+  const [first = 0, last = first, extra] = text.split('-').map(wholeNumber(1, 65_535));
+  if (first <= last && extra === undefined) return [first, last];
+  throw usageError(`"${printable(text)}" is not a port or a range of ports`, 'Write it like 7000 or 7000-7100.');
+}
+
+/** `'--mem 4G'` is an option and its value, as it would be on the scheduler's own command line. */
+export function submitArgs(text: string, earlier: string[] = []): string[] {
+  const [, option, value] = /^(--?[\w-]+)\s+(\S.*)$/s.exec(text) ?? [];
+  return [...earlier, ...(option && value ? [option, value] : [text])];
+}
+
+export function several(text: string, earlier: string[] = []): string[] {
+  return [...earlier, ...text.split(',')];
+}

@@ -1,0 +1,67 @@
+import { writeFileSync } from 'node:fs';
+import { Coordinator } from '../coordinator/coordinator.ts';
+import { noChanges } from '../model/change.ts';
+import { DroverError } from '../model/errors.ts';
+import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
+import { storeError } from '../store/database.ts';
+import { cancelRequestFile, folderOfRun } from '../store/layout.ts';
+import { liveOwner } from '../store/owner.ts';
+import { findRun } from '../store/queries.ts';
+import { Store } from '../store/store.ts';
+import { nowMs } from '../system/clock.ts';
+import { resolveName } from './names.ts';
+import type { Context } from './start.ts';
+import { type RunStatus, runStatus, watchRun } from './status.ts';
+
+const TELL_AFTER_MS = 10 * SECOND_MS;
+const GIVE_UP_AFTER_MS = 2 * MINUTE_MS;
+
+/** Ends a run and its pilots, whether its coordinator is live or dead. Its results stay, and it can be resumed. */
+export async function cancelRun(typed: string | undefined, context: Context): Promise<RunStatus> {
+  const name = resolveName(typed);
+  const status = (await askCoordinator(name, context)) ?? runStatus(name);
+  if (status.coordinator || (status.state !== 'interrupted' && status.pilots.length === 0)) return status;
+
+  const store = await Store.open(folderOfRun(name), context);
+  try {
+    const run = findRun(store, name);
+    store.dismissPilots('the run was cancelled');
+    if (run && status.state === 'interrupted') {
+      store.commit({
+        ...noChanges(),
+        endings: [{ run: store.openRun(name, run.spec).id, ending: { kind: 'cancelled' } }],
+      });
+    }
+    await new Coordinator({ store, where: { workers: 0 }, folder: store.folder, notify: context.notify }).serve();
+  } finally {
+    await store.close();
+  }
+  return runStatus(name);
+}
+
+/** A file carries the request, so that it works from any host that sees the store. */
+async function askCoordinator(name: string, { notify, signal }: Context): Promise<RunStatus | undefined> {
+  const folder = folderOfRun(name);
+  const owner = liveOwner(folder);
+  if (!owner) return undefined;
+  try {
+    writeFileSync(cancelRequestFile(folder, owner.epoch), '');
+  } catch (error) {
+    throw storeError(folder, error);
+  }
+  const coordinator = `the coordinator (pid ${owner.pid} on ${owner.host})`;
+  const sinceMs = nowMs();
+  let told = false;
+  for await (const status of watchRun(name, signal)) {
+    const waitedMs = nowMs() - sinceMs;
+    // It may stay on for long after its work, if nobody reads its output.
+    if (!status.coordinator || (status.ending && status.pilots.length === 0 && waitedMs > 2 * SECOND_MS)) return status;
+    if (waitedMs > TELL_AFTER_MS && !told) notify(`waiting for ${coordinator} to stop the run`);
+    told = waitedMs > TELL_AFTER_MS;
+    if (waitedMs < GIVE_UP_AFTER_MS) continue;
+    throw new DroverError('SITE', `${coordinator} has not stopped the run in ${formatDuration(GIVE_UP_AFTER_MS)}`, {
+      hint: 'If it is suspended, continue it or kill it, and cancel again.',
+    });
+  }
+  return undefined;
+}

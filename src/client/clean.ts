@@ -1,0 +1,57 @@
+import { DroverError } from '../model/errors.ts';
+import { bytesIn, folderOfRun, removePool, storedRuns } from '../store/layout.ts';
+import { Lease } from '../store/owner.ts';
+import { resolveName } from './names.ts';
+import type { Context } from './start.ts';
+import { runStatus } from './status.ts';
+
+export interface CleanRequest {
+  /** With none, every run is considered. */
+  names: string[];
+  olderThanMs: number;
+  /** Also those that are unfinished or unreadable, as when they are named. */
+  all: boolean;
+  dryRun: boolean;
+}
+
+export interface Cleaning {
+  removed: { run: string; bytes: number }[];
+  kept: { run: string; reason: string }[];
+}
+
+/** Removes stored runs. A run that is live, or whose batch jobs may be, always stays. */
+export async function cleanRuns(request: CleanRequest, context: Context): Promise<Cleaning> {
+  const names =
+    request.names.length > 0 ? [...new Set(request.names.map(resolveName))] : storedRuns().map(({ name }) => name);
+  const cleaning: Cleaning = { removed: [], kept: [] };
+  for (const run of names) {
+    const reason = reasonToKeep(run, request);
+    if (reason === 'recent') continue;
+    if (reason !== undefined) {
+      cleaning.kept.push({ run, reason });
+      continue;
+    }
+    const folder = folderOfRun(run);
+    const bytes = bytesIn(folder);
+    if (!request.dryRun) {
+      await Lease.claim(folder, context);
+      removePool(folder);
+    }
+    cleaning.removed.push({ run, bytes });
+  }
+  return cleaning;
+}
+
+function reasonToKeep(name: string, { names, all, olderThanMs }: CleanRequest): string | undefined {
+  const forced = all || names.length > 0;
+  try {
+    const { coordinator, pilots, state, updatedAt } = runStatus(name);
+    if (olderThanMs > 0 && Date.now() - Date.parse(updatedAt) < olderThanMs) return 'recent';
+    if (coordinator) return 'it is live';
+    if (pilots.some(({ site }) => site !== 'local')) return 'it may still have pilots, which "drover cancel" removes';
+    return state === 'interrupted' && !forced ? 'it is unfinished; name it, or add --all, to remove it' : undefined;
+  } catch (error) {
+    if (!(error instanceof DroverError)) throw error;
+    return forced ? undefined : 'it cannot be read; name it, or add --all, to remove it';
+  }
+}

@@ -1,0 +1,80 @@
+/**
+ * A live run's results in the order in which they are shown. They are read back from the store, so nothing is shown
+ * before it is stored, and a slow reader costs no memory. Each task of the listing comes exactly once.
+ */
+import type { OutputSpec } from '../model/run.ts';
+import type { Ledger } from '../store/ledger.ts';
+import { attemptsAfter, firstWaitingPosition, type Result, resultsBetween, type Selection } from '../store/queries.ts';
+import type { Store } from '../store/store.ts';
+import { type Report, Reporter } from './reports.ts';
+
+export class Feed {
+  readonly #store: Store;
+  readonly #ledger: Ledger;
+  readonly #output: OutputSpec;
+  readonly #reporter: Reporter;
+  /** Attempts up to this one are from earlier coordinators. */
+  readonly #earlier: number;
+  #attempt: number;
+  #position: number;
+  /** In input order, every task before this position is known to have its outcome. */
+  #settledTo = 0;
+
+  constructor(store: Store, ledger: Ledger, output: OutputSpec) {
+    this.#store = store;
+    this.#ledger = ledger;
+    this.#output = output;
+    this.#reporter = new Reporter(store);
+    this.#attempt = this.#earlier = store.lastAttempt;
+    this.#position = ledger.from;
+  }
+
+  /** The next page, which may be empty; undefined if there is nothing new. */
+  next(): Report[] | undefined {
+    const { keepOrder, lineBuffer } = this.#output;
+    const results = keepOrder ? this.#inOrder() : (this.#stored() ?? this.#asTheyEnd());
+    if (results) return results.map((result) => this.#reporter.ended(result));
+    if (!lineBuffer) return undefined;
+    const running = this.#reporter.running(this.#ledger.id, ({ position }) =>
+      keepOrder ? position === this.#settledTo : position >= this.#ledger.from,
+    );
+    return running.length > 0 ? running : undefined;
+  }
+
+  /** After a halt or a cancellation: the tasks that will not run, and in input order the results behind them. */
+  *rest(): Generator<Report[]> {
+    const { keepOrder } = this.#output;
+    if (!keepOrder) this.#position = this.#ledger.from;
+    for (let page; (page = this.#advance(this.#ledger.end, keepOrder ? 'all' : 'waiting')); ) {
+      yield page.map((result) => this.#reporter.ended(result));
+    }
+  }
+
+  #advance(to: number, selection: Selection): Result[] | undefined {
+    if (this.#position >= to) return undefined;
+    const results = resultsBetween(this.#store, this.#ledger.id, this.#position, to, selection);
+    this.#position = (results.at(-1)?.position ?? to - 1) + 1;
+    return results;
+  }
+
+  #inOrder(): Result[] | undefined {
+    if (this.#position >= this.#settledTo) {
+      this.#settledTo = firstWaitingPosition(this.#store, this.#ledger.id, this.#position) ?? this.#ledger.end;
+    }
+    return this.#advance(this.#settledTo, 'settled');
+  }
+
+  #stored(): Result[] | undefined {
+    const { endedEarly, end } = this.#ledger;
+    if (this.#earlier === 0 && endedEarly.size === 0) return undefined;
+    return this.#advance(end, 'settled')?.filter(({ id, task }) => id <= this.#earlier || endedEarly.has(task));
+  }
+
+  #asTheyEnd(): Result[] | undefined {
+    if (this.#attempt >= this.#store.lastAttempt) return undefined;
+    const { id, from, endedEarly } = this.#ledger;
+    const results = attemptsAfter(this.#store, id, this.#attempt);
+    this.#attempt = results.at(-1)?.id ?? this.#store.lastAttempt;
+    return results.filter(({ task, position }) => position >= from && !endedEarly.has(task));
+  }
+}

@@ -1,0 +1,30 @@
+/** All that the faces may use: the operations, and the words in which they report. */
+export { STREAMS, type Stream } from '../model/attempt.ts';
+export { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
+export { codeOf, DroverError, explainError, messageOf, usageError } from '../model/errors.ts';
+export { cellsOf, type Input, type InputShape, membersOf, textOf, valuesOf, wordsOf } from '../model/input.ts';
+export { shellWord } from '../model/quote.ts';
+export type { Halt, OutputSpec, RunSpec } from '../model/run.ts';
+export { SITE_TYPES, type SiteType, type SlotRule, type WhereOptions } from '../model/site.ts';
+export { render, type Template } from '../model/template.ts';
+export {
+  formatBytes,
+  formatCount,
+  formatDuration,
+  KIB,
+  MIB,
+  parseDuration,
+  plural,
+  SECOND_MS,
+} from '../model/units.ts';
+export { VERSION } from '../model/version.ts';
+export type { SourceRequest } from '../inputs/inputs.ts';
+export type { Result } from '../store/queries.ts';
+export { cancelRun } from './cancel.ts';
+export { cleanRuns } from './clean.ts';
+export { previewRun } from './preview.ts';
+export type { EndedReport, Report } from './reports.ts';
+export type { Progress, Session } from './session.ts';
+export { type Adjustments, type Context, type RunRequest, resumeRun, startRun } from './start.ts';
+export { listRuns, type RunStatus, runStatus, watchRun } from './status.ts';
+export { StoredResults } from './stored.ts';

@@ -1,0 +1,44 @@
+/** A run's name is also the name of its pool's folder. */
+import { randomInt } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { closest } from 'fastest-levenshtein';
+import { printable } from '../model/bytes.ts';
+import { type DroverError, usageError } from '../model/errors.ts';
+import { currentDatabase, folderOfRun, runsFolder, storedRuns } from '../store/layout.ts';
+
+const NAME = /^[\p{L}\p{N}_][^/\p{C}]*$/u;
+const MAX_NAME_BYTES = 200;
+
+const isName = (name: string): boolean => NAME.test(name) && Buffer.byteLength(name) <= MAX_NAME_BYTES;
+
+export function checkName(name: string): string {
+  if (isName(name)) return name;
+  throw usageError(
+    `"${printable(name)}" cannot be a run's name`,
+    `Start it with a letter or a digit, leave out "/", and keep it within ${MAX_NAME_BYTES} bytes.`,
+  );
+}
+
+/** The command's program and a few random characters, such as `gzip-k3x9q2`. */
+export function inventName(command: string | null): string {
+  const program = /^\s*(?:\S*\/)?(\w[\w-]{0,19})/.exec(command ?? '')?.[1] ?? 'run';
+  const name = `${program}-${randomInt(36 ** 5, 36 ** 6).toString(36)}`;
+  return existsSync(folderOfRun(name)) ? inventName(command) : name;
+}
+
+/** The stored run of that name or, with none given, the latest that was started from this folder. */
+export function resolveName(name: string | undefined): string {
+  if (name !== undefined) {
+    if (isName(name) && currentDatabase(folderOfRun(name))) return name;
+    throw noSuchRun(name);
+  }
+  const latest = storedRuns().find(({ folder }) => folder === process.cwd());
+  if (latest) return latest.name;
+  throw usageError('no run has been started from this folder', 'Name one; "drover runs" lists them all.');
+}
+
+export function noSuchRun(name: string): DroverError {
+  const others = storedRuns().flatMap((run) => (run.name === name ? [] : [run.name]));
+  const hint = others.length > 0 ? `The nearest is ${closest(name, others)}; "drover runs" lists them all.` : undefined;
+  return usageError(`there is no run named "${printable(name)}" in ${runsFolder()}`, hint);
+}

@@ -1,0 +1,64 @@
+/** Attempts as the faces see them. Output is read from the store only when it is asked for, a piece at a time. */
+import type { Stream, Ticket } from '../model/attempt.ts';
+import type { RunId } from '../model/run.ts';
+import { chunksOf, outputOf } from '../store/output.ts';
+import { type Pool, type Result, type Talker, talkers } from '../store/queries.ts';
+
+interface Readable {
+  /** What has not been given in an earlier `running` report. */
+  unseen(stream: Stream): Iterable<Buffer>;
+}
+
+export interface EndedReport extends Readable {
+  /** `outcome` is a task's last word, even one of a task that was cancelled. `attempt` is any other attempt. */
+  kind: 'outcome' | 'attempt';
+  result: Result;
+  output(stream: Stream): Iterable<Buffer>;
+}
+
+export interface RunningReport extends Readable {
+  kind: 'running';
+  result: Talker;
+}
+
+export type Report = EndedReport | RunningReport;
+
+export class Reporter {
+  readonly #pool: Pool;
+  readonly #seen = new Map<Ticket, Record<Stream, number>>();
+
+  constructor(pool: Pool) {
+    this.#pool = pool;
+  }
+
+  ended(result: Result): EndedReport {
+    const seen = this.#seen.get(result.ticket);
+    this.#seen.delete(result.ticket);
+    return {
+      kind: result.final || result.id === 0 ? 'outcome' : 'attempt',
+      result,
+      output: (stream) => outputOf(this.#pool, result, stream),
+      unseen: (stream) => outputOf(this.#pool, result, stream, seen?.[stream]),
+    };
+  }
+
+  /** The attempts under way that have written something new. */
+  running(run: RunId, wanted: (talker: Talker) => boolean): RunningReport[] {
+    const pool = this.#pool;
+    return talkers(pool, run)
+      .filter(wanted)
+      .flatMap((result) => {
+        const seen = this.#seen.get(result.ticket) ?? { stdout: 0, stderr: 0 };
+        this.#seen.set(result.ticket, seen);
+        function* unseen(stream: Stream): Generator<Buffer> {
+          for (const bytes of chunksOf(pool, result.ticket, stream, seen[stream])) {
+            seen[stream] += bytes.length;
+            yield bytes;
+          }
+        }
+        return seen.stdout < result.stdoutBytes || seen.stderr < result.stderrBytes
+          ? [{ kind: 'running', result, unseen }]
+          : [];
+      });
+  }
+}

@@ -1,0 +1,104 @@
+/** How runs stand, read from their stores. None of this needs, or disturbs, a coordinator. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { DroverError } from '../model/errors.ts';
+import type { Ending } from '../model/run.ts';
+import { folderOfRun, storedRuns } from '../store/layout.ts';
+import { liveOwner, type Owner } from '../store/owner.ts';
+import { findRun, type Pool, pilotsOf, type StoredRun } from '../store/queries.ts';
+import { Reader } from '../store/reader.ts';
+import { noSuchRun, resolveName } from './names.ts';
+
+const POLL_MS = 200;
+
+/** `interrupted` is any run that has more to do and nobody doing it. */
+export type RunState = 'running' | 'done' | 'failed' | 'cancelled' | 'interrupted';
+
+export interface RunStatus {
+  run: string;
+  state: RunState;
+  tasks: Record<'total' | 'waiting' | 'running' | 'done' | 'failed' | 'cancelled' | 'skipped', number>;
+  /** False while the input is being read, and if it was cut off. */
+  inputComplete: boolean;
+  /** Why nothing runs, if the run is live and nothing does. */
+  waitingFor: string | null;
+  ending: Ending | null;
+  command: string | null;
+  folder: string;
+  startedAt: string;
+  updatedAt: string;
+  coordinator: { host: string; pid: number } | null;
+  /** Those not known to have ended. */
+  pilots: { id: string; site: string; state: string; job: string | null; reason: string | null }[];
+}
+
+export function wasStopped({ ending }: Pick<StoredRun, 'ending'>): boolean {
+  return ending?.kind === 'cancelled' || ending?.kind === 'halted';
+}
+
+function stateOf({ ending, inputComplete, total, done, failed }: StoredRun, live: boolean): RunState {
+  if (ending === null && live) return 'running';
+  if (ending?.kind === 'halted') return 'failed';
+  if (inputComplete && done + failed === total && ending?.kind !== 'badInput') return failed > 0 ? 'failed' : 'done';
+  return ending?.kind === 'cancelled' ? 'cancelled' : 'interrupted';
+}
+
+export function statusOf(pool: Pool, name: string, owner: Owner | undefined): RunStatus {
+  const run = findRun(pool, name);
+  if (!run) throw noSuchRun(name);
+  const { total, done, failed, spec } = run;
+  const activity = owner ? run.activity : null;
+  const open = total - done - failed;
+  const running = Math.min(open, activity?.running ?? 0);
+  const cancelled = wasStopped(run) ? open : 0;
+  return {
+    run: name,
+    state: stateOf(run, owner !== undefined),
+    tasks: { total, waiting: open - running - cancelled, running, done, failed, cancelled, skipped: 0 },
+    inputComplete: run.inputComplete === 1,
+    waitingFor: activity?.waitingFor ?? null,
+    ending: run.ending,
+    command: spec.command,
+    folder: spec.folder,
+    startedAt: new Date(run.startedAtMs).toISOString(),
+    updatedAt: new Date(run.updatedAtMs).toISOString(),
+    coordinator: owner ? { host: owner.host, pid: owner.pid } : null,
+    pilots: pilotsOf(pool, 'unended').map(({ id, site, state, job, reason }) => ({ id, site, state, job, reason })),
+  };
+}
+
+export function runStatus(typed: string | undefined): RunStatus {
+  const name = resolveName(typed);
+  const reader = new Reader(folderOfRun(name));
+  try {
+    // The owner is looked for first. If there is none by then, what is read next is final.
+    return statusOf(reader, name, liveOwner(reader.folder));
+  } finally {
+    reader.refresh();
+  }
+}
+
+/** Every stored run, the latest first. One that cannot be read is passed to `unreadable`. */
+export function listRuns(unreadable: (error: DroverError) => void): RunStatus[] {
+  return storedRuns().flatMap(({ name }) => {
+    try {
+      return [runStatus(name)];
+    } catch (error) {
+      if (!(error instanceof DroverError)) throw error;
+      if (error.code === 'STORE') unreadable(error);
+      return [];
+    }
+  });
+}
+
+/** The status now and then, until no coordinator is at work. */
+export async function* watchRun(typed: string | undefined, signal?: AbortSignal): AsyncGenerator<RunStatus> {
+  const name = resolveName(typed);
+  for (;;) {
+    const sinceMs = performance.now();
+    const status = runStatus(name);
+    const tookMs = performance.now() - sinceMs;
+    yield status;
+    if (!status.coordinator) return;
+    await sleep(Math.max(POLL_MS, 20 * tookMs), undefined, { signal });
+  }
+}
