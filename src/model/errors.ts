@@ -41,6 +41,6 @@ export function messageOf(error: unknown): string {
 
 /** The whole of an error as lines for a person. */
 export function explainError(error: DroverError): string {
-  const detail = error.detail?.trim().replace(/^/gm, '  | ');
+  const detail = error.detail?.trim().replace(/^(?=.)/gm, '  | ');
   return [error.message, detail, error.hint].filter(Boolean).join('\n');
 }

@@ -56,12 +56,12 @@ export class Execution {
     return this.#killed;
   }
 
-  async run(text: string): Promise<Outcome> {
+  async run(text: string, task: number, attempt: number): Promise<Outcome> {
     const { shell, recipe, talkative } = this.#options;
     const { timeoutMs } = recipe;
     const cancelTimeout =
       timeoutMs && after(timeoutMs, () => this.stop(`timed out after ${formatDuration(timeoutMs)}`, false));
-    const reply = shell.run(text);
+    const reply = shell.run(text, task, attempt);
     if (talkative) this.#follow();
     this.#timer = setTimeout(() => this.#lasts(), SHORT_TASK_MS);
     const status = await reply;

@@ -47,20 +47,17 @@ export class Roads {
     this.#dashSuits = hasDash && !Object.keys(env).some((name) => BASH_ONLY_VARIABLE.test(name));
   }
 
-  choose(command: string, task: number, attempt: number): Road {
-    const variables = `DROVER_TASK=${task} DROVER_ATTEMPT=${attempt}`;
+  choose(command: string): Road {
     const name = command.length <= MAX_PLAIN_LENGTH ? PLAIN_COMMAND.exec(command)?.[1] : undefined;
     const program = name === undefined ? undefined : this.#program(name);
     if (program !== undefined && this.#dashSuits) {
-      return { shell: 'dash', text: `_=${shellWord(program)} ${variables} ${command}` };
+      return { shell: 'dash', text: `_=${shellWord(program)} ${command}` };
     }
     if (program !== undefined) {
       // The name may still be a function from BASH_ENV or `export -f`.
-      return { shell: 'bash', text: `export ${variables};declare -F ${name} >&- 2>&-||exec ${command};${command}` };
+      return { shell: 'bash', text: `declare -F ${name} >&- 2>&-||exec ${command};${command}` };
     }
-    const body = NEEDS_OWN_SHELL.test(command) ? `exec "$BASH" --norc -c ${shellWord(command)} bash` : command;
-    // On a line of its own, the variables would shift the line numbers in bash's messages.
-    return { shell: 'bash', text: `export ${variables};${body}` };
+    return { shell: 'bash', text: NEEDS_OWN_SHELL.test(command) ? `exec "$BASH" --norc -c ${shellWord(command)} bash` : command };
   }
 
   /** The file for a name, if the kernel can execute it unaided. Anything else is left to bash to run or explain. */

@@ -66,7 +66,7 @@ export class Shell {
     const shell = new Shell(options, new TaskPipe(`${name}.out`), new TaskPipe(`${name}.err`));
     try {
       await once(shell.#child, 'spawn');
-      const { status } = await shell.run(':');
+      const { status } = await shell.run(':', 0, 0);
       if (status !== 0) throw new Error(`${options.kind} did not start: ${shell.#heard.trim() || `status ${status}`}`);
     } catch (error) {
       shell.close();
@@ -85,8 +85,9 @@ export class Shell {
       : `</dev/null >${shellWord(stdout.path)} 2>${shellWord(stderr.path)}`;
     // All on one line, so that bash numbers a task's lines from 1.
     const loop =
-      `exec 2>&1;${TRAPS};while LC_ALL=C IFS= read -rd '' __drover_c;do ${SWEEP};[[ $__drover_c ]]||continue;` +
-      `(eval "$__drover_c") ${this.#redirections};${REPLY};done;kill -9 0`;
+      `exec 2>&1;${TRAPS};export DROVER_TASK DROVER_ATTEMPT;` +
+      `while IFS=' ' read -r DROVER_TASK DROVER_ATTEMPT;do ${SWEEP};[[ $DROVER_TASK ]]||continue;` +
+      `LC_ALL=C IFS= read -rd '' __drover_c||break;(eval "$__drover_c") ${this.#redirections};${REPLY};done;kill -9 0`;
     this.#child = spawn(program, kind === 'bash' ? ['--norc', '-c', loop] : ['-s'], {
       argv0: 'bash',
       cwd: workdir,
@@ -109,8 +110,12 @@ export class Shell {
   }
 
   /** For dash, `text` must be one simple command. */
-  run(text: string): Promise<ShellStatus> {
-    this.#send(this.kind === 'bash' ? `${text}\0` : `${SWEEP};${text} ${this.#redirections};${REPLY}\n`);
+  run(text: string, task: number, attempt: number): Promise<ShellStatus> {
+    this.#send(
+      this.kind === 'bash'
+        ? `${task} ${attempt}\n${text}\0`
+        : `${SWEEP};DROVER_TASK=${task} DROVER_ATTEMPT=${attempt} ${text} ${this.#redirections};${REPLY}\n`,
+    );
     return new Promise((resolve) => {
       this.#answer = resolve;
     });
@@ -118,7 +123,7 @@ export class Shell {
 
   /** Each command sweeps first. This is for when none follows at once. */
   sweep(): void {
-    this.#send(this.kind === 'bash' ? '\0' : `${SWEEP}\n`);
+    this.#send(this.kind === 'bash' ? '\n' : `${SWEEP}\n`);
   }
 
   /** The shell kills its own group when its input ends. */

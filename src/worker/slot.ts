@@ -52,7 +52,7 @@ export class Slot {
     this.ticket = ticket;
     this.#withdrawn = false;
     try {
-      const road = context.roads.choose(render(context.recipe.template, { input, task, slot }), task, attempt);
+      const road = context.roads.choose(render(context.recipe.template, { input, task, slot }));
       const shell = this.#readyShell(road.shell, context) ?? (await this.#startShell(road.shell, context));
       if (this.#withdrawn) return outbox.add({ kind: 'returned', tickets: [ticket] });
       if (shell !== this.#lastShell) this.rest();
@@ -67,7 +67,7 @@ export class Slot {
         talkative: this.#talkative,
       });
       this.#execution = execution;
-      const outcome = await execution.run(road.text);
+      const outcome = await execution.run(road.text, task, attempt);
       this.#talkative = execution.talkative;
       if (execution.killed) this.#closeShells();
       outbox.add({ kind: 'ended', ticket, slot, startedAtMs: execution.startedAtMs, outcome });
