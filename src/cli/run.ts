@@ -27,7 +27,7 @@ export interface Invocation {
   args: string[];
   /** Set in the process that `--detach` started. */
   background: Background | undefined;
-  exit(status: number): void;
+  exit: (status: number) => void;
 }
 
 export function runCommand(invocation: Invocation): Command {

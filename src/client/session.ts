@@ -22,7 +22,7 @@ export interface SessionOptions {
   input: TaskStream | undefined;
   /** Aborted when the input should be read no further. */
   stopped: AbortController;
-  notify(message: string): void;
+  notify: (message: string) => void;
 }
 
 export interface Progress extends Totals {

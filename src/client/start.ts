@@ -40,7 +40,7 @@ export interface ResumeRequest extends Adjustments {
 
 /** `signal` gives up while the run is being opened. From then on, the session is what can be interrupted. */
 export interface Context {
-  notify(message: string): void;
+  notify: (message: string) => void;
   signal: AbortSignal;
 }
 

@@ -28,7 +28,7 @@ export interface CoordinatorOptions {
   where: WhereOptions;
   /** Where pilots start. */
   folder: string;
-  notify(message: string): void;
+  notify: (message: string) => void;
 }
 
 export interface RunOptions {

@@ -36,5 +36,10 @@ export function revokeAccess(folder: string, pilot: string): void {
 export function workerCopy(folder: string): { file: string; write(): void } {
   const code = readFileSync(WORKER_FILE);
   const file = join(pilotsFolder(folder), `worker-${createHash('sha256').update(code).digest('hex').slice(0, 12)}.cjs`);
-  return { file, write: () => void (existsSync(file) || replaceFile(file, code)) };
+  return {
+    file,
+    write() {
+      if (!existsSync(file)) replaceFile(file, code);
+    },
+  };
 }

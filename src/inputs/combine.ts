@@ -5,7 +5,7 @@ import { formatCount, MIB } from '../model/units.ts';
 import type { Warn } from './placeholders.ts';
 import { BATCH_ITEMS, type Source } from './source.ts';
 
-export const MAX_TASKS = 1e9;
+const MAX_TASKS = 1e9;
 const MAX_HELD_VALUES = 5e6;
 const MAX_HELD_CHARS = 512 * MIB;
 const BATCH_CHARS = 4 * MIB;
@@ -57,7 +57,8 @@ async function* linked([lead, ...others]: Source[], wrap: boolean, warn: Warn): 
       `linked sources differ in length, so ${wrap ? 'the shorter ones start over' : 'the extra values are left out'}`,
     );
   }
-  for (let index = count; wrap && count > 0 && shortest > 0 && index < longest; index++) {
+  if (!wrap || count === 0 || shortest === 0) return;
+  for (let index = count; index < longest; index++) {
     yield [tuple(leading[index % count] ?? '""', 0, index)];
   }
 }
@@ -65,10 +66,10 @@ async function* linked([lead, ...others]: Source[], wrap: boolean, warn: Warn): 
 /** Every combination of the groups, the last varying fastest. The sources within a group are linked. */
 export async function* combine([first = [], ...rest]: Source[][], wrap: boolean, warn: Warn): AsyncGenerator<Tuple[]> {
   const tails: Input[][][] = [];
-  for (const group of rest) {
+  for (const sources of rest) {
     const rows: Input[][] = [];
     const held = await Promise.all(
-      group.map(async (source) => ({
+      sources.map(async (source) => ({
         ...source,
         batches: [(await valuesOf(source)).map((value) => ({ value, line: 0 }))],
       })),

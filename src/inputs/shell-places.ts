@@ -49,7 +49,7 @@ class Walker {
     let cases = 0;
     while (this.#at < text.length) {
       const char = text[this.#at];
-      if (char === closer && (closer === '`' || parentheses + cases === 0)) return void this.#at++;
+      if (char === closer && (closer === '`' || parentheses + cases === 0) && this.#take(closer)) return;
       if (this.#at === 0 || WORD_BREAK.test(text[this.#at - 1] ?? '')) {
         if (char === '#' && text[this.#at - 2] !== '\\') {
           this.#comment(closer);
@@ -92,7 +92,10 @@ class Walker {
   }
 
   #character(quoting: Place['quoting'], afterBackslash = false): void {
-    if (this.#text[this.#at] !== '{') return void this.#at++;
+    if (this.#text[this.#at] !== '{') {
+      this.#at++;
+      return;
+    }
     const place = { at: this.#at, quoting: this.#strictest(quoting), inBackquotes: this.#inBackquotes, afterBackslash };
     this.#at += this.#visit(place) || 1;
   }

@@ -10,7 +10,8 @@ import { csvOptions, fitsHeader, isEmptyRow, type Layout, layoutOf } from './tab
 
 const SAMPLE_LINES = 24;
 const MAX_SAMPLE_BYTES = MIB;
-const WORKBOOK = /^(?:PK[^\w\s,;]{2}|\xd0\xcf\x11\xe0)/;
+/** How .xlsx and .ods files begin, and .xls files. */
+const WORKBOOKS = ['504b0304', 'd0cf11e0'];
 
 interface Row {
   cells: string[];
@@ -31,7 +32,7 @@ export async function tableSource(path: string, names: string[], warn: Warn, sig
     if (next.done) ended = true;
     else sample = Buffer.concat([sample, next.value]);
   }
-  if (WORKBOOK.test(sample.toString('latin1', 0, 4))) {
+  if (WORKBOOKS.includes(sample.toString('hex', 0, 4))) {
     throw inputError(`${label} is a workbook, not text`, 'Save the sheet as "CSV UTF-8".');
   }
   const layout = layoutOf(sample, label, names);
@@ -121,7 +122,7 @@ function itemOf(row: Row, { header, separator }: Layout, label: string): Item {
   // Spreadsheets add empty columns, and pandas and R an unnamed index in front. Nothing else may lack a name.
   const stray = cells.some((cell, index) => index > 0 && cell !== '' && !header[index]);
   if (stray || !fitsHeader(cells, header)) {
-    const count = (row: string[]): number => row.findLastIndex((cell) => cell !== '') + 1;
+    const count = (texts: string[]): number => texts.findLastIndex((cell) => cell !== '') + 1;
     const what =
       count(cells) <= count(header) && stray
         ? 'has a value in a column with no name'

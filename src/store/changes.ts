@@ -20,7 +20,12 @@ export function writeChanges(database: Database, changes: Changes, lastAttempt: 
   database.runForRows(
     'INSERT OR REPLACE INTO pilots VALUES ?',
     changes.pilots.map(({ id, site, siteType, state, job, reason, walltimeMs, submittedAtMs, endedAtMs }) => [
-      ...[id, site, siteType, state, job, reason],
+      id,
+      site,
+      siteType,
+      state,
+      job,
+      reason,
       ...[walltimeMs, submittedAtMs, endedAtMs].map(whole),
     ]),
   );

@@ -157,9 +157,8 @@ export class Ledger {
     if (!leaves || leaves.state === 'waiting') return;
     const sql = 'SELECT position FROM tasks WHERE run = ? AND task = ?';
     const position = unconfirmed ? Number(this.#database.value(sql, this.id, task)) : this.from;
-    if (position >= this.from) return void this.totals[leaves.state]++;
-    if (position >= this.#listedFrom) this.#leftover[leaves.state]++;
-    this.endedEarly.add(task);
+    if (position >= this.#listedFrom) (position >= this.from ? this.totals : this.#leftover)[leaves.state]++;
+    if (position < this.from) this.endedEarly.add(task);
   }
 
   save(): void {

@@ -12,7 +12,7 @@ import { damagedChunks, isSound, mend, salvage } from './repair.ts';
 import { createSchema, hasSchema } from './schema.ts';
 
 interface Options {
-  notify(message: string): void;
+  notify: (message: string) => void;
   verify?: boolean;
 }
 

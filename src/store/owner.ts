@@ -86,7 +86,7 @@ export function liveOwner(folder: string): Owner | undefined {
 }
 
 export interface ClaimOptions {
-  notify(message: string): void;
+  notify: (message: string) => void;
   signal?: AbortSignal;
   leaseMs?: number;
 }

@@ -57,7 +57,10 @@ export class Roads {
       // The name may still be a function from BASH_ENV or `export -f`.
       return { shell: 'bash', text: `declare -F ${name} >&- 2>&-||exec ${command};${command}` };
     }
-    return { shell: 'bash', text: NEEDS_OWN_SHELL.test(command) ? `exec "$BASH" --norc -c ${shellWord(command)} bash` : command };
+    return {
+      shell: 'bash',
+      text: NEEDS_OWN_SHELL.test(command) ? `exec "$BASH" --norc -c ${shellWord(command)} bash` : command,
+    };
   }
 
   /** The file for a name, if the kernel can execute it unaided. Anything else is left to bash to run or explain. */

@@ -71,7 +71,7 @@ export class ResultFiles {
       command = `# ${messageOf(error)}`;
     }
     // GNU parallel's marks: ":" is this host, -1 a task that was stopped, and NUL a newline.
-    const exitValue = state === 'failed' && !exitCode && !/^killed by/.test(result.error ?? '') ? -1 : (exitCode ?? 0);
+    const exitValue = state === 'failed' && !exitCode && !result.error?.startsWith('killed by') ? -1 : (exitCode ?? 0);
     const times = [((startedAtMs ?? 0) / 1000).toFixed(3), (seconds ?? 0).toFixed(3).padStart(10)];
     const fields = [
       task,

@@ -1,0 +1,120 @@
+// Each case returns what Drover and its peer did, the figure that the target is about, and whether it is met.
+import assert from 'node:assert/strict';
+import { readdirSync, readFileSync } from 'node:fs';
+import { folder, race, timed, works } from './harness.mjs';
+
+const rate = (count, seconds) => `${Math.round(count / seconds).toLocaleString('en')}/s`;
+const sorted = (text) => text.trim().split('\n').toSorted();
+
+const allDone = (count) => async () => {
+  const { tasks } = JSON.parse((await timed('drover status --json')).stdout);
+  assert.equal(tasks.done, count);
+};
+
+function ratio(name, [count, seconds], [peerCount, peerSeconds], target) {
+  const times = count / seconds / (peerCount / peerSeconds);
+  return {
+    drover: rate(count, seconds),
+    peer: `${name} ${rate(peerCount, peerSeconds)}`,
+    figure: `${times.toFixed(2)} times`,
+    target: `at least ${target}`,
+    met: times >= target,
+  };
+}
+
+async function plain() {
+  const count = 12_000;
+  const [drover, xargs] = await race([
+    { script: `seq ${count} | drover run -j2 /bin/true`, check: allDone(count) },
+    { script: `seq ${count} | xargs -P2 -n1 /bin/true` },
+  ]);
+  return ratio('xargs', [count, drover], [count, xargs], 0.8);
+}
+
+async function shell() {
+  if (!works('parallel --version | grep -q GNU')) return { skipped: 'GNU parallel is not installed' };
+  const count = 4000;
+  const command = `'echo {} | tr 0 x'`;
+  const expected = sorted((await timed(`seq ${count} | tr 0 x`)).stdout);
+  const check = (stdout) => assert.deepEqual(sorted(stdout), expected);
+  const [drover, parallel] = await race([
+    { script: `seq ${count} | drover run -j2 ${command}`, check },
+    { script: `seq ${count} | parallel -j2 ${command}`, check },
+  ]);
+  return ratio('GNU parallel', [count, drover], [count, parallel], 2.5);
+}
+
+async function slurm() {
+  if (!works('[ -n "$SLURM_CONF" ] && scontrol show config | grep -q "^ClusterName *= testbed"')) {
+    return { skipped: 'the Slurm testbed is down' };
+  }
+  const [count, arrayCount] = [10_000, 500];
+  const array = `job=$(sbatch --parsable --array=1-${arrayCount} -o /dev/null --wrap /bin/true)
+    while [ -n "$(squeue -h -j "$job" -o %i)" ]; do sleep 0.2; done
+    squeue -h -r -t COMPLETED -j "$job" -o %i | wc -l`;
+  const [drover, jobs] = await race([
+    { script: `seq ${count} | drover run --on slurm --workers 1 -j2 /bin/true`, check: allDone(count) },
+    { script: array, check: (stdout) => assert.equal(Number(stdout), arrayCount) },
+  ]);
+  return ratio('job array', [count, drover], [arrayCount, jobs], 40);
+}
+
+async function spread() {
+  const [fast, slow] = [4000, 8];
+  const input = `{ seq ${fast} | sed 's/.*/0/'; seq ${slow} | sed 's/.*/1/'; }`;
+  const shares = [];
+  const check = async () => {
+    const records = (await timed(`drover results --json | tail -n ${slow}`)).stdout.trim().split('\n');
+    shares.push(records.filter((line) => JSON.parse(line).worker === 'local-1').length);
+  };
+  // Two workers, so that tasks queued on one have to be taken back for the other.
+  const [drover, xargs] = await race([
+    { script: `${input} | drover run --workers 2 -j1 sleep`, check },
+    { script: `${input} | xargs -P2 -n1 sleep` },
+  ]);
+  const most = Math.max(...shares.flatMap((share) => [share, slow - share]));
+  return {
+    drover: `${drover.toFixed(1)} s`,
+    peer: `xargs ${xargs.toFixed(1)} s`,
+    figure: `${most} of ${slow} on one slot`,
+    target: `${slow / 2} of ${slow}`,
+    met: most === slow / 2,
+  };
+}
+
+/** The highest peak of resident memory, in MB, among all processes that the script starts. */
+async function peakMemory(script) {
+  const mark = `BENCH_MARK=${folder}`;
+  let peak = 0;
+  const polling = setInterval(() => {
+    for (const pid of readdirSync('/proc').filter((name) => /^\d+$/.test(name))) {
+      try {
+        if (!readFileSync(`/proc/${pid}/environ`, 'latin1').includes(mark)) continue;
+        const kib = /VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'latin1'))?.[1] ?? 0;
+        peak = Math.max(peak, (Number(kib) * 1024) / 1e6);
+      } catch {
+        // It has just ended.
+      }
+    }
+  }, 100);
+  const { seconds, stdout } = await timed(`export ${mark}; ${script} | wc -c`).finally(() => clearInterval(polling));
+  assert.equal(Number(stdout), 3 * 2 ** 30);
+  return { peak, text: `${Math.round(peak)} MB in ${seconds.toFixed(0)} s` };
+}
+
+async function memory() {
+  if (process.platform !== 'linux') return { skipped: 'it needs /proc' };
+  const task = `'head -c 3G /dev/zero; : {}' ::: a`;
+  const drover = await peakMemory(`drover run ${task}`);
+  await timed('drover clean');
+  const parallel = works('parallel --version | grep -q GNU') && (await peakMemory(`parallel ${task}`));
+  return {
+    drover: drover.text,
+    peer: parallel ? `GNU parallel ${parallel.text}` : '',
+    figure: `${Math.round(drover.peak)} MB`,
+    target: 'at most 200 MB',
+    met: drover.peak > 0 && drover.peak <= 200,
+  };
+}
+
+export const CASES = { plain, shell, slurm, spread, memory };

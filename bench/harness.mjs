@@ -1,0 +1,53 @@
+// Times whole processes, in interleaved rounds, and checks what each one printed.
+import { spawn, spawnSync } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 3);
+
+export const folder = mkdtempSync(join(tmpdir(), 'drover-bench-'));
+process.on('exit', () => rmSync(folder, { recursive: true, force: true }));
+
+const env = {
+  ...process.env,
+  DROVER: fileURLToPath(new URL('../dist/drover.cjs', import.meta.url)),
+  DROVER_HOME: join(folder, 'home'),
+  DROVER_BIND: '127.0.0.1',
+  PARALLEL_HOME: join(folder, 'parallel'),
+};
+
+export function works(script) {
+  return spawnSync('bash', ['-c', script], { env, stdio: 'ignore' }).status === 0;
+}
+
+/** Runs bash text in which `drover` is the built command. `watch` is called with the process as it starts. */
+export async function timed(script, watch) {
+  const startedAt = performance.now();
+  const child = spawn('bash', ['-eo', 'pipefail', '-c', `drover() { "$DROVER" "$@"; }; ${script}`], {
+    cwd: folder,
+    env,
+    stdio: ['ignore', 'pipe', 'inherit'],
+  });
+  watch?.(child);
+  const chunks = [];
+  child.stdout.on('data', (chunk) => chunks.push(chunk));
+  const [status] = await once(child, 'close');
+  if (status !== 0) throw new Error(`status ${status} from: ${script}`);
+  return { seconds: (performance.now() - startedAt) / 1000, stdout: Buffer.concat(chunks).toString() };
+}
+
+/** The median seconds of each contender, which is `{ script, check(stdout) }`. */
+export async function race(contenders) {
+  const times = contenders.map(() => []);
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const [index, { script, check }] of contenders.entries()) {
+      const { seconds, stdout } = await timed(script);
+      await check?.(stdout);
+      times[index].push(seconds);
+    }
+  }
+  return times.map((seconds) => seconds.toSorted((a, b) => a - b)[Math.floor(ROUNDS / 2)]);
+}

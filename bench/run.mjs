@@ -1,0 +1,20 @@
+// npm run bench [-- CASE...]. docs/performance.md explains the cases.
+import { availableParallelism, cpus } from 'node:os';
+import { CASES } from './cases.mjs';
+
+const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(CASES);
+const unknown = names.find((name) => !Object.hasOwn(CASES, name));
+if (unknown) {
+  console.error(`There is no case "${unknown}". The cases are ${Object.keys(CASES).join(', ')}.`);
+  process.exit(2);
+}
+
+console.log(`${availableParallelism()} cores of ${cpus()[0].model}, Node ${process.version}\n`);
+console.log('| Case | Drover | Peer | Figure | Target | |\n| --- | --- | --- | --- | --- | --- |');
+for (const name of names) {
+  const { skipped, drover, peer, figure, target, met } = await CASES[name]();
+  const cells = skipped
+    ? [`skipped: ${skipped}`, '', '', '', '']
+    : [drover, peer, figure, target, met ? 'met' : 'MISSED'];
+  console.log(`| ${[name, ...cells].join(' | ')} |`);
+}
