@@ -10,7 +10,7 @@ import { queuedCount, type Run, type Task, takesTasks, type Worker } from './sta
 import { fitsRun, fitsTask, isFresh } from './walltime.ts';
 
 /** A worker's queue holds about this much work for each slot. */
-const QUEUE_MS = 150;
+const QUEUE_MS = 300;
 const MAX_QUEUED_PER_SLOT = 256;
 const MAX_QUEUED_PER_WORKER = 4096;
 const MAX_ORDER_CHARS = MIB;

@@ -8,6 +8,7 @@ import { type Family, findFamily, killFamily, signal } from '../system/processes
 import { Capture } from './capture.ts';
 import { dashAnnouncements, type Exit, exitByCode, exitBySignal, signalOfStatus } from './exit.ts';
 import type { Outbox } from './outbox.ts';
+import type { Road } from './roads.ts';
 import type { Shell, ShellStatus } from './shell.ts';
 
 /** Between asking a task to stop and killing it. */
@@ -17,7 +18,7 @@ const STRAY_GRACE_MS = SECOND_MS;
 /** A batch system may signal a task just before its worker. This is how long the worker's signal is waited for. */
 const SIGNAL_LAG_MS = 500;
 /** A task that lasts longer is reported as started, and has its output read as it comes. */
-const SHORT_TASK_MS = 5;
+const SHORT_TASK_MS = 20;
 const TALKATIVE_BYTES = 32 * KIB;
 
 export interface ExecutionOptions {
@@ -56,12 +57,12 @@ export class Execution {
     return this.#killed;
   }
 
-  async run(text: string, task: number, attempt: number): Promise<Outcome> {
+  async run(road: Road, task: number, attempt: number): Promise<Outcome> {
     const { shell, recipe, talkative } = this.#options;
     const { timeoutMs } = recipe;
     const cancelTimeout =
       timeoutMs && after(timeoutMs, () => this.stop(`timed out after ${formatDuration(timeoutMs)}`, false));
-    const reply = shell.run(text, task, attempt);
+    const reply = shell.run(road, task, attempt);
     if (talkative) this.#follow();
     this.#timer = setTimeout(() => this.#lasts(), SHORT_TASK_MS);
     const status = await reply;

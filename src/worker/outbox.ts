@@ -15,7 +15,7 @@ const WINDOW_BYTES = 4 * MIB;
 const MAX_SPOOL_BYTES = 4096 * MIB;
 const REPORT_BYTES = 256 * KIB;
 const NEWS_BYTES = 200;
-const GATHER_MS = 25;
+const GATHER_MS = 80;
 
 interface Report {
   sequence: number;

@@ -11,11 +11,18 @@ export type ShellKind = 'dash' | 'bash';
 export interface Road {
   shell: ShellKind;
   text: string;
+  /** It cannot change the shell that runs it, so it needs no subshell. */
+  harmless?: boolean;
 }
 
 /** A program and literal words: nothing that any shell would expand. */
 const PLAIN_COMMAND =
   /^[ \t]*([\w./][\w./+-]*)(?:[ \t]+(?:[\w./@%+=:,\u0080-\uffff-]|'[^']*'|\\'|"[^"$`\\]*")+)*[ \t]*$/;
+/** A name, then words, simple variables and redirections: bash forks once for it, or in a pipeline once for each. */
+const SIMPLE = String.raw`[ \t]*([\w./][\w./+-]*)(?:[ \t](?:[<>]&|\$\w|\\[^\n]|'[^']*'|"(?:[^"$\x60\\]|\$\w|\\.)*"|[^;&|()\n#$\x60'"\\])*)?`;
+const SIMPLE_COMMAND = new RegExp(`^${SIMPLE}$`);
+const SIMPLE_PIPELINE = new RegExp(String.raw`^${SIMPLE}(?:\|${SIMPLE})+$`);
+const NOT_QUITE_A_PIPELINE = /^\s*coproc\s|>\||\$_\b/;
 const MAX_PLAIN_LENGTH = 32 * KIB;
 
 /** What differs between a subshell and a shell of one's own, or may hide such a use in a sourced file. */
@@ -31,36 +38,43 @@ const SHELL_WORDS = new Set(
 );
 
 /** Variables by which bash is given functions or options, or that dash would drop or change. */
-const BASH_ONLY_VARIABLE = /\W|^\d|^(?:BASH_ENV|BASHOPTS|SHELLOPTS|IFS|OPTIND)$/;
+const BASH_ONLY_VARIABLE = /\W|^\d|^(?:BASH_ENV|BASHOPTS|SHELLOPTS|POSIXLY_CORRECT|IFS|OPTIND)$/;
 const PROGRAM_MEMORY_MS = SECOND_MS;
 
 export class Roads {
   readonly #env: NodeJS.ProcessEnv;
   readonly #workdir: string;
-  readonly #dashSuits: boolean;
+  readonly #hasDash: boolean;
+  /** Bash is given no functions or options, and dash would pass on the same environment. */
+  readonly #ordinary: boolean;
   readonly #programs = new Map<string, string | undefined>();
   #forgetAtMs = 0;
 
   constructor(env: NodeJS.ProcessEnv, workdir: string, hasDash: boolean) {
     this.#env = env;
     this.#workdir = workdir;
-    this.#dashSuits = hasDash && !Object.keys(env).some((name) => BASH_ONLY_VARIABLE.test(name));
+    this.#hasDash = hasDash;
+    this.#ordinary = !Object.keys(env).some((name) => BASH_ONLY_VARIABLE.test(name));
   }
 
   choose(command: string): Road {
-    const name = command.length <= MAX_PLAIN_LENGTH ? PLAIN_COMMAND.exec(command)?.[1] : undefined;
-    const program = name === undefined ? undefined : this.#program(name);
-    if (program !== undefined && this.#dashSuits) {
-      return { shell: 'dash', text: `_=${shellWord(program)} ${command}` };
+    const short = command.length <= MAX_PLAIN_LENGTH ? command : '';
+    const plainName = PLAIN_COMMAND.exec(short)?.[1];
+    if (plainName === undefined && NEEDS_OWN_SHELL.test(command)) {
+      return { shell: 'bash', text: `exec "$BASH" --norc -c ${shellWord(command)} bash` };
     }
-    if (program !== undefined) {
+    const name = plainName ?? SIMPLE_COMMAND.exec(short)?.[1];
+    const program = name === undefined ? undefined : this.#program(name);
+    if (program === undefined) {
+      const harmless = this.#ordinary && !NOT_QUITE_A_PIPELINE.test(short) && SIMPLE_PIPELINE.test(short);
+      return { shell: 'bash', text: command || ':', harmless };
+    }
+    if (!this.#ordinary) {
       // The name may still be a function from BASH_ENV or `export -f`.
       return { shell: 'bash', text: `declare -F ${name} >&- 2>&-||exec ${command};${command}` };
     }
-    return {
-      shell: 'bash',
-      text: NEEDS_OWN_SHELL.test(command) ? `exec "$BASH" --norc -c ${shellWord(command)} bash` : command,
-    };
+    if (plainName !== undefined && this.#hasDash) return { shell: 'dash', text: `_=${shellWord(program)} ${command}` };
+    return { shell: 'bash', text: `exec ${command}` };
   }
 
   /** The file for a name, if the kernel can execute it unaided. Anything else is left to bash to run or explain. */

@@ -13,7 +13,7 @@ import { bytesFromText } from '../model/bytes.ts';
 import { shellWord } from '../model/quote.ts';
 import { HAS_PROC } from '../system/processes.ts';
 import { TaskPipe } from './pipe.ts';
-import type { ShellKind } from './roads.ts';
+import type { Road, ShellKind } from './roads.ts';
 import { UNKNOWN_USAGE, type Usage, UsageMeter } from './usage.ts';
 
 export interface ShellOptions {
@@ -43,6 +43,19 @@ const SWEEP = 'kill 0;__drover_s=';
 const REPLY = 'echo "=$?$__drover_s"';
 const REPLY_LINE = /=(\d+)(s?)\n$/;
 
+/** Reads a line about each task and then its text. All is on one line, so that bash numbers a task's lines from 1. */
+function bashLoop(redirections: string): string {
+  return [
+    `exec 2>&1;${TRAPS};export DROVER_TASK DROVER_ATTEMPT`,
+    // -N reads in blocks, but the bash of macOS lacks it.
+    '((BASH_VERSINFO>4))&&__drover_N=-N||__drover_N=-n',
+    `while IFS=' ' read -r DROVER_TASK DROVER_ATTEMPT __drover_n __drover_h;do ${SWEEP};[[ $DROVER_TASK ]]||continue`,
+    `LC_ALL=C IFS= read -rd '' $__drover_N $__drover_n __drover_c||break`,
+    `if [[ $__drover_h ]];then eval "$__drover_c" ${redirections};else (eval "$__drover_c") ${redirections};fi`,
+    `${REPLY};done;kill -9 0`,
+  ].join(';');
+}
+
 let pipesMade = 0;
 
 export class Shell {
@@ -66,7 +79,7 @@ export class Shell {
     const shell = new Shell(options, new TaskPipe(`${name}.out`), new TaskPipe(`${name}.err`));
     try {
       await once(shell.#child, 'spawn');
-      const { status } = await shell.run(':', 0, 0);
+      const { status } = await shell.run({ shell: options.kind, text: ':' }, 0, 0);
       if (status !== 0) throw new Error(`${options.kind} did not start: ${shell.#heard.trim() || `status ${status}`}`);
     } catch (error) {
       shell.close();
@@ -83,12 +96,7 @@ export class Shell {
     this.#redirections = HAS_PROC
       ? '</dev/null >/proc/self/fd/3 2>/proc/self/fd/4 3<&- 4<&-'
       : `</dev/null >${shellWord(stdout.path)} 2>${shellWord(stderr.path)}`;
-    // All on one line, so that bash numbers a task's lines from 1.
-    const loop =
-      `exec 2>&1;${TRAPS};export DROVER_TASK DROVER_ATTEMPT;` +
-      `while IFS=' ' read -r DROVER_TASK DROVER_ATTEMPT;do ${SWEEP};[[ $DROVER_TASK ]]||continue;` +
-      `LC_ALL=C IFS= read -rd '' __drover_c||break;(eval "$__drover_c") ${this.#redirections};${REPLY};done;kill -9 0`;
-    this.#child = spawn(program, kind === 'bash' ? ['--norc', '-c', loop] : ['-s'], {
+    this.#child = spawn(program, kind === 'bash' ? ['--norc', '-c', bashLoop(this.#redirections)] : ['-s'], {
       argv0: 'bash',
       cwd: workdir,
       env,
@@ -110,12 +118,13 @@ export class Shell {
   }
 
   /** For dash, `text` must be one simple command. */
-  run(text: string, task: number, attempt: number): Promise<ShellStatus> {
-    this.#send(
-      this.kind === 'bash'
-        ? `${task} ${attempt}\n${text}\0`
-        : `${SWEEP};DROVER_TASK=${task} DROVER_ATTEMPT=${attempt} ${text} ${this.#redirections};${REPLY}\n`,
-    );
+  run({ text, harmless }: Road, task: number, attempt: number): Promise<ShellStatus> {
+    if (this.kind === 'bash') {
+      const length = text.isWellFormed() ? Buffer.byteLength(text) : bytesFromText(text).length;
+      this.#send(`${task} ${attempt} ${length}${harmless ? ' h' : ''}\n${text}`);
+    } else {
+      this.#send(`${SWEEP};DROVER_TASK=${task} DROVER_ATTEMPT=${attempt} ${text} ${this.#redirections};${REPLY}\n`);
+    }
     return new Promise((resolve) => {
       this.#answer = resolve;
     });

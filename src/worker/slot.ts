@@ -67,7 +67,7 @@ export class Slot {
         talkative: this.#talkative,
       });
       this.#execution = execution;
-      const outcome = await execution.run(road.text, task, attempt);
+      const outcome = await execution.run(road, task, attempt);
       this.#talkative = execution.talkative;
       if (execution.killed) this.#closeShells();
       outbox.add({ kind: 'ended', ticket, slot, startedAtMs: execution.startedAtMs, outcome });
