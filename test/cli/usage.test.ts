@@ -1,0 +1,52 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect } from 'vitest';
+import { ROOT, test } from '../support/box.ts';
+
+test.for([
+  ['run -a missing touch', 'cannot read missing: no such file'],
+  ['run -a bin touch', 'it is a folder'],
+  ['run --table ragged.csv touch', 'ragged.csv, line 3'],
+  ["run --table good.csv 'touch {alpah}'", 'did you mean {alpha}'],
+  ['run --table good.csv', 'no command'],
+  ['run --retrys 1 touch ::: a', 'Did you mean --retries'],
+  ['run --timeout soon touch ::: a', '--timeout: "soon" is not a duration'],
+  ['run --walltime 10:00 touch ::: a', 'ambiguous'],
+  ['run -j many touch ::: a', '-j: "many"'],
+  ['run --halt now,success=1 touch ::: a', '--halt'],
+  ['run --on slrum touch ::: a', 'Did you mean slurm'],
+  ['run --format xml touch ::: a', 'text, jsonl, csv'],
+  ['run --range 1..x touch', 'not a range'],
+  ['run --range 1-99999 --range 1-99999 touch', 'more than the limit'],
+  ["run --colsep '(' touch ::: a", '--colsep'],
+  ['run --pipe touch', 'GNU parallel'],
+  ['run --name ../up touch ::: a', "cannot be a run's name"],
+  ['run --workdir missing touch ::: a', 'does not exist'],
+  ['run --joblog missing/log touch ::: a', 'cannot write --joblog'],
+  ['run --restart touch ::: a', '--name'],
+  ['resume nothing', 'no run named'],
+  ['stauts', 'Did you mean status'],
+])('drover %s', async ([words, cause], { box }) => {
+  box.write('ragged.csv', 'a,b\n1,2\n3\n');
+  box.write('good.csv', 'alpha\n1\n');
+  const { status, stdout, stderr } = await box.sh(`drover ${words}`);
+  expect({ status, stdout }).toEqual({ status: 2, stdout: '' });
+  expect(stderr).toContain(cause);
+  expect(stderr).toMatch(/^drover: .*\n(.*\n)?$/);
+  expect(await box.out('ls | grep -v home; ls home/runs 2>/dev/null; :')).toBe('bin\ngood.csv\nragged.csv\n');
+});
+
+test.for(['--help', 'run --help', 'resume --help'])('drover %s leads with examples', async (words, { box }) => {
+  expect(await box.out(`drover ${words}`)).toMatch(/^Examples:\n {2}drover /);
+});
+
+const examples = readdirSync(join(ROOT, 'docs')).flatMap((page) =>
+  [...readFileSync(join(ROOT, 'docs', page), 'utf8').matchAll(/```sh\n(drover .*?)```/gs)].map(([, script]) => [
+    page,
+    script,
+  ]),
+);
+
+test.for(examples)('the example in %s works: %s', async ([, script], { box }) => {
+  expect((await box.sh(`cp '${ROOT}'/examples/sweep/* .; ${script}`)).status).toBe(0);
+});

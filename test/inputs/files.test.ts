@@ -1,0 +1,139 @@
+// Files as people, Windows and spreadsheets save them.
+import { describe, expect } from 'vitest';
+import { openInputs } from '../../src/inputs/inputs.ts';
+import { render } from '../../src/model/template.ts';
+import { test } from '../support/box.ts';
+
+async function commands(box, kind, content, command, more = {}) {
+  box.write('in', content);
+  const warnings = [];
+  const sources = [{ kind, path: box.path('in') }];
+  const request = { command, key: null, sources, nul: false, link: false, colsep: null, perTask: null, ...more };
+  const { template, batches } = await openInputs(
+    request,
+    (warning) => warnings.push(warning),
+    new AbortController().signal,
+  );
+  const texts = [];
+  for await (const batch of batches) texts.push(...batch.map((input) => render(template, { input, task: 1, slot: 1 })));
+  return { texts, warnings };
+}
+
+describe('lines', () => {
+  test.for([
+    ['clean', 'oak\nelm\n'],
+    ['no last newline', 'oak\nelm'],
+    ['BOM, CRLF and blank lines', '\uFEFFoak\r\n\r\n  \r\nelm'],
+    ['CR alone', 'oak\relm\r'],
+    ['two Windows files joined', '\uFEFFoak\r\n\uFEFFelm\r\n'],
+  ])('%s', async ([, content], { box }) => {
+    expect((await commands(box, 'lines', content, 'x')).texts).toEqual(['x oak', 'x elm']);
+  });
+
+  test('spaces in a line are kept, and a line may span many reads', async ({ box }) => {
+    const long = 'é'.repeat(100_000);
+    expect((await commands(box, 'lines', ` a \n${long}\n`, 'x')).texts).toEqual(["x ' a '", `x '${long}'`]);
+  });
+
+  test.for([
+    ['UTF-16', Buffer.from('\uFEFFoak\r\n', 'utf16le'), /line 1: has a NUL/],
+    ['a line over the limit', `a\n${'b'.repeat(2 ** 24 + 1)}\n`, /line 2: longer than the limit/],
+  ])('%s is refused', async ([, content, message], { box }) => {
+    await expect(commands(box, 'lines', content, 'x')).rejects.toThrow(message);
+  });
+
+  test('a split line that lacks a column is named', async ({ box }) => {
+    await expect(commands(box, 'lines', 'a,b\n\nc\n', 'x {2}', { colsep: ',' })).rejects.toThrow('line 3: has no {2}');
+  });
+});
+
+describe('tables', () => {
+  const SAVED = [
+    ['clean', 'alpha,seed\n0.5,007\n1e3,a b\n'],
+    ['BOM, semicolons and CRLF', '\uFEFFalpha;seed\r\n0.5;007\r\n1e3;a b\r\n'],
+    ['tabs', 'alpha\tseed\n0.5\t007\n1e3\ta b'],
+    ['bars', 'alpha|seed\n0.5|007\n1e3|a b\n'],
+    ['CR alone', 'alpha,seed\r0.5,007\r1e3,a b\r'],
+    ['all quoted', '"alpha","seed"\n"0.5","007"\n"1e3","a b"\n'],
+    ['other case and spacing', 'Alpha , SEED\n0.5, 007\n 1e3, "a b"\n'],
+    ['empty rows', '\n,\nalpha,seed\n\n0.5,007\n,\n1e3,a b\n,\n\n'],
+    ['empty columns', ',alpha,seed,,\n,0.5,007,,\n,1e3,a b,,\n'],
+    ['a separator after each row', 'alpha,seed\n0.5,007,\n1e3,a b,\n'],
+    ['an index column', ',alpha,seed\n0,0.5,007\n1,1e3,a b\n'],
+    ['a title', 'Sweep of March\nalpha,seed\n0.5,007\n1e3,a b\n'],
+    ['a padded title and a gap', 'Sweep;\n;\nalpha;seed\n0.5;007\n1e3;a b\n'],
+    ['a title with a comma', 'Sweep, March\n\nalpha,seed\n0.5,007\n1e3,a b\n'],
+    ['a title with another separator', 'Sweep, March\nalpha;seed\n0.5;007\n1e3;a b\n'],
+    ['comments', '# made by hand\n# a, b, c\nalpha,seed\n0.5,007\n1e3,a b\n'],
+    ['a declared separator', 'sep=;\r\nalpha;seed\r\n0.5;007\r\n1e3;a b\r\n'],
+    ["Excel's Unicode Text", Buffer.from('\uFEFFalpha\tseed\r\n0.5\t007\r\n1e3\ta b\r\n', 'utf16le')],
+  ];
+  test.for(SAVED)('%s', async ([, content], { box }) => {
+    for (const command of ['x {alpha} {seed}', 'x {1} {2}', 'x']) {
+      expect((await commands(box, 'table', content, command)).texts).toEqual(['x 0.5 007', "x 1e3 'a b'"]);
+    }
+  });
+
+  test('quoted cells keep separators, quotes, newlines and spaces', async ({ box }) => {
+    const { texts } = await commands(box, 'table', 'a,b,c\n"1,2"," ""q""\nr",\n5" disk,,\n', 'x {a} {b} {c}');
+    expect(texts).toEqual([`x '1,2' ' "q"\nr' ''`, `x '5" disk' '' ''`]);
+  });
+
+  test('an empty cell between tabs stays a cell', async ({ box }) => {
+    expect((await commands(box, 'table', 'a\tb\tc\n\t\t3\n1\t\t\n', 'x')).texts).toEqual(["x '' '' 3", "x 1 '' ''"]);
+  });
+
+  test.for([
+    ['alpha;seed\n0,5;1\n', 'x {alpha}'],
+    ['alpha\n0,5\n', 'x {alpha}'],
+  ])('decimal commas in %j stay text, with a warning', async ([content, command], { box }) => {
+    expect(await commands(box, 'table', content, command)).toEqual({
+      texts: ["x '0,5'"],
+      warnings: [expect.stringContaining('decimal comma')],
+    });
+  });
+
+  test('a title that is skipped on its looks alone is reported', async ({ box }) => {
+    expect((await commands(box, 'table', 'Sweep\na,b\n1,2\n', 'x')).warnings).toEqual([
+      expect.stringContaining('skipping 1 row'),
+    ]);
+  });
+
+  test.for([
+    ['a short row', 'a,b\n1,2\n\n3\n', /line 4: has 1 cell, but the header has 2/],
+    ['a long row', 'a,b\n"1\n1",2\n3,4,5\n', /line 4: has 3 cells, but the header has 2/],
+    ['a short row far down', `a,b\n${'1,2\n'.repeat(50_000)}3\n`, /line 50002/],
+    ['an open quote', 'a,b\n1,2\n"3,4\n5,6\n', /line 3: a quote is never closed/],
+    ['a repeated name', 'a,a\n1,2\n', /two columns named "a"/],
+    ['a nameless column', 'a,,b\n1,2,3\n', /line 2: has a value in a column with no name/],
+    ['no header', '1,2\n3,4\n', /no header/],
+    ['nothing', '', /no header/],
+    ['two possible separators', 'a;b,c\n1;2,3\n', /cannot tell whether/],
+    ['Latin-1', Buffer.from('a,b\ncafé,2\n', 'latin1'), /line 2: is not UTF-8/],
+    ['a workbook', Buffer.from('504b030414000600', 'hex'), /is a workbook/],
+  ])('%s is refused', async ([, content, message], { box }) => {
+    await expect(commands(box, 'table', content, 'x')).rejects.toThrow(message);
+  });
+});
+
+describe('JSON Lines', () => {
+  test('values are passed as they were written', async ({ box }) => {
+    const content = '\uFEFF{"a": 1.0, "b": "x y"}\r\n\r\n {"b": [1, {"c": null}], "a": 12345678901234567890}';
+    expect((await commands(box, 'jsonl', content, 'x {a} {b}')).texts).toEqual([
+      "x 1.0 'x y'",
+      `x 12345678901234567890 '[1, {"c": null}]'`,
+    ]);
+  });
+
+  test('an empty file makes no tasks', async ({ box }) => {
+    expect(await commands(box, 'jsonl', '\n', 'x {a}', { key: '{a}' })).toEqual({ texts: [], warnings: [] });
+  });
+
+  test.for([
+    ['an indented array', '[\n  {"a": 1}\n]\n', /line 1: is not JSON/],
+    ['a missing key', '{"a": 1}\n{"b": 2}\n', /line 2: has no {a}/],
+    ['Latin-1', Buffer.from('{"a": "é"}\n', 'latin1'), /line 1: is not UTF-8/],
+  ])('%s is refused', async ([, content, message], { box }) => {
+    await expect(commands(box, 'jsonl', content, 'x {a}')).rejects.toThrow(message);
+  });
+});

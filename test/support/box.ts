@@ -1,0 +1,177 @@
+// A folder with its own DROVER_HOME, in which tests type the built command.
+import { spawn, spawnSync } from 'node:child_process';
+import { once } from 'node:events';
+import * as fs from 'node:fs';
+import { tmpdir } from 'node:os';
+import { dirname, join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { test as base } from 'vitest';
+
+export const ROOT = join(import.meta.dirname, '../..');
+const PATIENCE_MS = 120_000;
+
+/** Shell text with which a task waits until the test has made a file. */
+export const gate = (file = 'go') => `until [ -e ${file} ]; do sleep 0.05; done`;
+export const lines = (text) => text.split('\n').filter(Boolean);
+export const numbers = (count) => Array.from({ length: count }, (_, index) => String(index + 1));
+export const byNumber = (a, b) => Number.parseInt(a) - Number.parseInt(b);
+
+/** Waits for something to become true, and returns it. */
+export async function until(look) {
+  for (const since = Date.now(); Date.now() - since < PATIENCE_MS; await sleep(25)) {
+    const found = await look();
+    if (found) return found;
+  }
+  throw new Error(`it never came true: ${look}`);
+}
+
+const NEEDS = {
+  slurm: [
+    '[ -n "$SLURM_CONF" ] && scontrol show config | grep -q "^ClusterName *= testbed"',
+    'the Slurm testbed is down: see testbeds/slurm',
+  ],
+  parallel: ['parallel --version | grep -q GNU', 'GNU parallel is not installed'],
+  tmux: ['command -v tmux', 'tmux is not installed'],
+  strace: ['strace -o /dev/null true', 'strace is not installed, or cannot trace'],
+  namespaces: ['unshare --uts --mount true', 'namespaces need root'],
+};
+const found = new Map();
+
+export class Box {
+  folder = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), 'drover-test-')));
+  home = join(this.folder, 'home');
+  env = {
+    ...process.env,
+    PATH: `${join(this.folder, 'bin')}:${process.env.PATH}`,
+    DROVER_HOME: this.home,
+    DROVER_BIND: '127.0.0.1',
+    PARALLEL_HOME: join(this.folder, 'parallel'),
+    TEST_BOX: this.folder,
+    LC_ALL: 'C.UTF-8',
+  };
+  #skip;
+
+  constructor(skip) {
+    this.#skip = skip;
+    fs.mkdirSync(this.path('bin'));
+    fs.symlinkSync(join(ROOT, 'dist/drover.cjs'), this.path('bin/drover'));
+  }
+
+  needs(what) {
+    const [probe, reason] = NEEDS[what];
+    if (!found.has(what)) found.set(what, spawnSync('bash', ['-c', probe], { env: this.env }).status === 0);
+    if (found.get(what)) return;
+    if (process.env.DROVER_TEST_NO_SKIPS) throw new Error(`this test may not be skipped, but ${reason}`);
+    this.#skip(reason);
+  }
+
+  path(name) {
+    return join(this.folder, name);
+  }
+
+  write(name, content = '', mode = 0o644) {
+    fs.mkdirSync(dirname(this.path(name)), { recursive: true });
+    fs.writeFileSync(this.path(name), content, { mode });
+  }
+
+  /** An empty text if the file is not there. */
+  read(name) {
+    return fs.existsSync(this.path(name)) ? fs.readFileSync(this.path(name), 'utf8') : '';
+  }
+
+  lines(name) {
+    return lines(this.read(name));
+  }
+
+  /** Puts a script first on the PATH. In it, `real` is the program that it stands in for. */
+  standIn(name, script) {
+    const real = spawnSync('bash', ['-c', `command -v ${name}`], { encoding: 'utf8' }).stdout.trim();
+    this.write(`bin/${name}`, `#!/bin/bash\ncd "$TEST_BOX"\nreal() { ${real || 'false'} "$@"; }\n${script}\n`, 0o755);
+  }
+
+  /** Starts bash text in a process group of its own. With `exec`, `pid` is that of drover. */
+  start(script) {
+    const child = spawn('bash', ['--norc', '-c', script], { cwd: this.folder, env: this.env, detached: true });
+    const [out, err] = [[], []];
+    child.stdout.on('data', (chunk) => out.push(chunk));
+    child.stderr.on('data', (chunk) => err.push(chunk));
+    child.stdin.on('error', () => {});
+    const sofar = () => ({
+      bytes: Buffer.concat(out),
+      stdout: Buffer.concat(out).toString(),
+      stderr: Buffer.concat(err).toString(),
+    });
+    const ended = once(child, 'close').then(([status]) => ({ ...sofar(), status }));
+    const kill = (signal) => {
+      process.kill(-child.pid, signal);
+      return ended;
+    };
+    return { pid: child.pid, stdin: child.stdin, sofar, ended, kill };
+  }
+
+  sh(script, input = '') {
+    const { stdin, ended } = this.start(script);
+    stdin.end(input);
+    return ended;
+  }
+
+  /** The stdout of a script that must succeed. */
+  async out(script, input) {
+    const { status, stdout, stderr } = await this.sh(script, input);
+    if (status !== 0) throw new Error(`status ${status} from: ${script}\n${stderr}`);
+    return stdout;
+  }
+
+  /** Undefined if there is no such run yet. */
+  async status(name = '') {
+    const { status, stdout } = await this.sh(`drover status --json ${name}`);
+    return status === 0 ? JSON.parse(stdout) : undefined;
+  }
+
+  untilStatus(holds, name = '') {
+    return until(async () => {
+      const status = await this.status(name);
+      return status && holds(status) && status;
+    });
+  }
+
+  async records(name = '') {
+    return lines(await this.out(`drover results --json ${name}`)).map((line) => JSON.parse(line));
+  }
+
+  /** The live processes that came from this box. */
+  processes() {
+    return fs.readdirSync('/proc').flatMap((pid) => {
+      try {
+        if (!fs.readFileSync(`/proc/${pid}/environ`, 'latin1').includes(`TEST_BOX=${this.folder}\0`)) return [];
+        return [{ pid: Number(pid), command: fs.readFileSync(`/proc/${pid}/cmdline`, 'utf8').replaceAll('\0', ' ') }];
+      } catch {
+        return [];
+      }
+    });
+  }
+
+  untilNoProcesses() {
+    return until(() => this.processes().length === 0);
+  }
+
+  /** The ids of this box's jobs in Slurm's queue. */
+  async jobs(states = 'PD,R,CF,CG') {
+    const all = lines(await this.out(`PATH=\${PATH#*:} squeue -h -t ${states} -o '%i %o'`));
+    return all.filter((line) => line.includes(this.home)).map((line) => line.split(' ')[0]);
+  }
+
+  async remove() {
+    for (const { pid } of this.processes()) spawnSync('kill', ['-9', String(pid)]);
+    if (found.get('slurm')) spawnSync('scancel', await this.jobs());
+    fs.rmSync(this.folder, { recursive: true, force: true, maxRetries: 5 });
+  }
+}
+
+export const test = base.extend({
+  async box({ skip }, use) {
+    const box = new Box(skip);
+    await use(box);
+    await box.remove();
+  },
+});

@@ -1,0 +1,5 @@
+import fc from 'fast-check';
+
+export const SEED = Number(process.env.DROVER_TEST_SEED ?? 1);
+
+fc.configureGlobal({ seed: SEED });
