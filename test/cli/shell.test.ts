@@ -52,9 +52,9 @@ test.for([
   const records = await box.records();
   for (const [index, command] of COMMANDS.entries()) {
     box.env.COMMAND = command;
-    const bash = await box.sh(
-      `${prelude} DROVER_SITE=local bash -c "$COMMAND" </dev/null 2> >(command cat >&2) | command cat; exit $PIPESTATUS`,
-    );
+    const piped =
+      '{ DROVER_SITE=local bash -c "$COMMAND" </dev/null 2>&1 >&3 3>&- | command cat >&2; exit $PIPESTATUS; } 3>&1';
+    const bash = await box.sh(`${prelude} ${piped} | command cat; exit $PIPESTATUS`);
     const { input, stdout, stderr, exitCode } = records[index];
     expect({ input, stdout, stderr, exitCode }).toEqual({
       input: command,

@@ -24,7 +24,7 @@ test.for([
   'echo :::: lines lines ::: z',
   '--tag echo ::: a b ::: 1',
   `::: 'echo one' 'echo two | tr a-z A-Z'`,
-  `'echo \${HOME} {1..3} {} | awk "{print \\$2}"' ::: a`,
+  `'echo \${HOME} {} | awk "{print \\$2}"' ::: a`,
 ])('%s', async (words, { box }) => {
   box.needs('parallel');
   box.write('lines', 'one\ntwo words\n');

@@ -1,0 +1,143 @@
+// Drives the scheduler on a virtual clock. Each step returns what the scheduler did about it, as lines of text.
+import { outcomeWithout } from '../../src/model/attempt.ts';
+import { sitesOf, timeoutsOf } from '../../src/model/site.ts';
+import { activityOf } from '../../src/scheduler/activity.ts';
+import { newState } from '../../src/scheduler/state.ts';
+import { step } from '../../src/scheduler/step.ts';
+
+export class Story {
+  nowMs = 0;
+  /** The latest ticket of each task on each worker. */
+  #tickets = new Map();
+  #tasks = new Map();
+  #slots;
+
+  constructor({ tasks = 1, slots = 1, policy = {}, stored = {}, ...where }) {
+    const options = { on: ['slurm'], workers: 1, slots: { perCpu: 0, plus: slots }, ...where };
+    const { pilots = [], workers = [], held = [] } = stored;
+    this.#slots = slots;
+    this.state = newState(timeoutsOf(options), 100, pilots.length + 1);
+    for (const { worker, task, ticket } of held) this.#note(worker, task, ticket);
+    const open = Array.from({ length: tasks }, (_, index) => ({
+      task: index + 1,
+      input: '""',
+      attempts: 0,
+      failures: 0,
+      losses: 0,
+    }));
+    this.opening = this.tell(
+      { kind: 'poolOpened', sites: sitesOf(options), pilots, workers },
+      { kind: 'runOpened', run: 1, policy: { retries: 0, retryDelayMs: 0, halt: null, ...policy }, held },
+      { kind: 'tasksLoaded', run: 1, tasks: open, open: tasks, total: tasks, inputOpen: false, more: false },
+    );
+  }
+
+  /** Pilots accepted, and their workers joined. */
+  static running(options) {
+    const story = new Story(options);
+    const ids = Array.from({ length: options.workers ?? 1 }, (_, index) => `slurm-${index + 1}`);
+    for (const id of ids) story.accept(id);
+    for (const id of ids) story.join(id);
+    return story;
+  }
+
+  get waitingFor() {
+    return activityOf(this.state, this.state.runs.get(1), this.nowMs).waitingFor;
+  }
+
+  /** The tasks that a worker holds, in order. */
+  held(worker) {
+    return [...this.state.workers.get(worker).held.values()].map(({ task }) => task.task);
+  }
+
+  tell(...events) {
+    const { changes, orders, calls, notices } = step(this.state, events, this.nowMs);
+    for (const { worker, task, ticket } of changes.assigned) this.#note(worker, task, ticket);
+    return [
+      ...changes.attempts.map(
+        ({ task, verdict, leaves }) => `t${task} ${verdict}${leaves?.state === 'waiting' ? ', will run again' : ''}`,
+      ),
+      ...orders.map(({ worker, order }) => `${worker}: ${this.#describe(order)}`),
+      // Listings come and go with the clock, and would drown the rest.
+      ...calls.flatMap(({ kind, pilot, pilots }) =>
+        kind === 'list' ? [] : `${kind} ${pilot ?? pilots.map(({ id }) => id).join(' ')}`,
+      ),
+      ...notices.map((notice) => `say: ${notice}`),
+      ...changes.endings.map(({ ending }) => `run ${ending.kind}${ending.message ? `: ${ending.message}` : ''}`),
+    ];
+  }
+
+  /** Lets time pass, a tenth of a second at a time. */
+  wait(seconds) {
+    return Array.from({ length: Math.round(seconds * 10) }).flatMap(() => {
+      this.nowMs += 100;
+      return this.tell({ kind: 'tick' });
+    });
+  }
+
+  answer(pilot, kind, words) {
+    return this.tell({ kind: 'pilotSubmitted', pilot, submission: { kind, words, job: pilot } });
+  }
+
+  accept(pilot) {
+    return this.answer(pilot, 'accepted');
+  }
+
+  list(id, status) {
+    return this.tell({
+      kind: 'pilotsListed',
+      site: 'slurm',
+      listing: { ok: true, pilots: [{ id, job: id, words: '', ...status }] },
+    });
+  }
+
+  join(worker, holding = []) {
+    const tickets = holding.map((task) => this.#ticket(worker, task));
+    return this.tell({ kind: 'workerJoined', worker, host: 'node', pid: 1, slots: this.#slots, ageMs: 0, tickets });
+  }
+
+  disconnect(worker, silent = false) {
+    return this.tell({ kind: 'workerDisconnected', worker, reason: silent ? 'no heartbeat' : 'closed', silent });
+  }
+
+  /** The worker's job ends with no word from it. */
+  vanish(worker, expected = false) {
+    return [...this.disconnect(worker), ...this.list(worker, { kind: 'ended', reason: 'gone', expected })];
+  }
+
+  finish(worker, task, { exit = 0, seconds = 10, interrupted = false } = {}) {
+    const outcome = {
+      ...outcomeWithout('', interrupted),
+      exitCode: exit,
+      error: exit || interrupted ? 'failed' : null,
+      seconds,
+    };
+    return this.tell({
+      kind: 'attemptEnded',
+      worker,
+      ticket: this.#ticket(worker, task),
+      slot: 1,
+      startedAtMs: 0,
+      outcome,
+    });
+  }
+
+  giveBack(worker, tasks) {
+    return this.tell({ kind: 'attemptsReturned', worker, tickets: tasks.map((task) => this.#ticket(worker, task)) });
+  }
+
+  #note(worker, task, ticket) {
+    this.#tickets.set(`${worker} ${task}`, ticket);
+    this.#tasks.set(ticket, task);
+  }
+
+  #ticket(worker, task) {
+    return this.#tickets.get(`${worker} ${task}`);
+  }
+
+  #describe(order) {
+    if (order.kind === 'assign') return `run ${order.tasks.map(({ task }) => `t${task}`).join(' ')}`;
+    if (order.kind === 'kill') return `kill ${order.tickets.map((ticket) => `t${this.#tasks.get(ticket)}`).join(' ')}`;
+    return order.kind === 'recall' ? `give back ${order.count}` : `stop, ${order.reason}`;
+  }
+}

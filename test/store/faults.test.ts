@@ -1,0 +1,111 @@
+import { expect } from 'vitest';
+import { byNumber, gate, lines, numbers, test } from '../support/box.ts';
+
+const POOL = 'home/runs/n';
+
+test('it works where every file lock is refused', async ({ box }) => {
+  box.needs('strace');
+  const stdout = await box.out(
+    'strace -f -o trace -e trace=fcntl,flock sh -c "drover run -k --name n echo ::: a b; drover resume; drover results"',
+  );
+  expect(stdout).toBe('a\nb\n'.repeat(3));
+  expect(box.read('trace')).toContain('fcntl(');
+  expect(box.read('trace')).not.toMatch(/SETLK|flock\(/);
+  expect(await box.out(`ls ${POOL}`)).not.toContain('-shm');
+});
+
+test('only the owner can read the store, which has no forwarded secret', async ({ box }) => {
+  await box.out("umask 0; TOKEN=hush-hush drover run --name n --env TOKEN 'test -n $TOKEN' ::: a || :");
+  expect(await box.out('find home -perm /077; grep -rl hush-hush home; :')).toBe('');
+});
+
+test.for([
+  ['cut short', 'truncate -s -20000 $file'],
+  [
+    'overwritten',
+    'head -c 20000 /dev/zero | tr "\\0" x | dd of=$file bs=1 seek=$(($(stat -c %s $file) - 20000)) conv=notrunc status=none',
+  ],
+])('the end of the log is %s', async ([, damage], { box }) => {
+  const line = `exec drover run --name n -j1 -k --range 1-9 'sleep 0.4; [ {} != 9 ] || ${gate()}; echo {} | tee -a ran'`;
+  const run = box.start(line);
+  await box.untilStatus(({ tasks }) => tasks.done === 8);
+  await run.kill('SIGKILL');
+  await box.untilNoProcesses();
+  await box.out(`file=${POOL}/pool.1.db-wal; ${damage}; cp $file damaged; touch go`);
+  const { stdout, stderr, status } = await box.sh('drover resume');
+  expect({ printed: lines(stdout), status }).toEqual({ printed: numbers(9), status: 0 });
+  expect(stderr).toContain('up to 1 finished task will run again');
+  expect(box.lines('ran')).toEqual([...numbers(8), '8', '9']);
+  await box.out(`cmp damaged ${POOL}/damaged.2/pool.1.db-wal`);
+});
+
+test.for(['truncate -s -10000', 'truncate -s 60%', 'truncate -s 5000'])(
+  'the database suffers %s',
+  async (damage, { box }) => {
+    const line = "drover run --name n --range 1-2000 'echo {} >> ran; echo {}'";
+    await box.out(line);
+    const size = Number(await box.out(`stat -c %s ${POOL}/pool.1.db`));
+    await box.out(`${damage.replace('60%', String(Math.round(size * 0.6)))} ${POOL}/pool.1.db; rm ran`);
+    const { stdout, stderr } = await box.sh(line);
+    expect(lines(stdout).toSorted(byNumber)).toEqual(numbers(2000));
+    const announced = Number(/up to ([\d,]+) finished/.exec(stderr)[1].replace(',', ''));
+    expect(box.lines('ran').length).toBeLessThanOrEqual(announced);
+    if (damage.endsWith('-10000')) expect(announced).toBeLessThan(1000);
+    expect(await box.out(`ls ${POOL}/damaged.2`)).toContain('pool.1.db');
+  },
+);
+
+test('damaged output is never printed as if it were whole', async ({ box }) => {
+  await box.out("drover run --name n -j1 'echo {} >> ran; head -c 100000 /dev/zero' ::: a b c > whole");
+  await box.out(`truncate -s -10 ${POOL}/packs/1-1.pack; drover resume | cmp - whole`);
+  await box.out(`echo x | dd of=${POOL}/packs/1-1.pack conv=notrunc status=none`);
+  expect(await box.sh('drover results')).toMatchObject({
+    status: 3,
+    stderr: expect.stringContaining('stdout of task 1 is damaged'),
+  });
+  await box.out('drover resume --verify | cmp - whole');
+  expect(box.lines('ran')).toEqual(['a', 'b', 'c', 'c', 'a']);
+});
+
+test('a store of a later format is refused, and left as it is', async ({ box }) => {
+  await box.out(
+    `drover run --name n true ::: a; printf '\\143' | dd of=${POOL}/pool.1.db bs=1 seek=63 conv=notrunc status=none; cp ${POOL}/pool.1.db before`,
+  );
+  for (const words of ['status', 'resume', 'run --name n --restart true ::: a']) {
+    expect(await box.sh(`drover ${words}`)).toMatchObject({
+      status: 3,
+      stderr: expect.stringContaining('has format 99'),
+    });
+  }
+  await box.out(`cmp before ${POOL}/pool.1.db`);
+});
+
+test.for([100, 100_000])(
+  'a disk that fills up with outputs of %d bytes stops the run, which then goes on',
+  async (size, { box }) => {
+    box.needs('namespaces');
+    const count = size === 100 ? 3000 : 40;
+    box.write('line', `drover run --name n -k --range 1-${count} 'printf "%${size}d\\n" {}'`);
+    box.write(
+      'script',
+      'mkdir home; mount -t tmpfs -o size=1m none home; sh line >/dev/null; echo $?; mount -o remount,size=100m home; sh line',
+    );
+    const { stdout, stderr, status } = await box.sh('unshare --mount sh script');
+    expect(lines(stdout).map((line) => line.trim())).toEqual(['3', ...numbers(count)]);
+    expect(stderr).toMatch(/^drover: cannot use the store in .*(?:full|no space).*\n.*free some space.*\n$/);
+    expect(status).toBe(0);
+    await box.untilNoProcesses();
+  },
+);
+
+test('resume on a second login node is refused, naming the first', async ({ box }) => {
+  box.needs('namespaces');
+  const run = box.start(`unshare --uts sh -c 'hostname login1; exec drover run --name n "${gate()} # {}" ::: a'`);
+  await box.untilStatus(({ tasks }) => tasks.running === 1);
+  expect(await box.sh('drover resume n')).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('still live on login1'),
+  });
+  await box.out('drover cancel n');
+  expect((await run.ended).status).toBe(1);
+});

@@ -1,0 +1,87 @@
+import { readFileSync, utimesSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, onTestFinished } from 'vitest';
+import { findRun } from '../../src/store/queries.ts';
+import { Reader } from '../../src/store/reader.ts';
+import { Store } from '../../src/store/store.ts';
+import { test, until } from '../support/box.ts';
+
+const open = (box, more) => Store.open(box.path('pool'), { notify() {}, ...more });
+const SPEC = { shuffle: false };
+
+function totalIn(folder) {
+  const reader = new Reader(folder);
+  const { total } = findRun(reader, 'run');
+  reader.refresh();
+  return total;
+}
+
+async function listing(store) {
+  const ledger = store.openRun('run', SPEC);
+  await ledger.beginListing({ keyOf: (input) => input, unique: false });
+  return ledger;
+}
+
+function moveOwnerTo(host, { folder, epoch }) {
+  const file = join(folder, `owner.${epoch}`);
+  writeFileSync(file, JSON.stringify({ ...JSON.parse(readFileSync(file, 'utf8')), host }));
+  return file;
+}
+
+test('reopening in one process loses nothing', async ({ box }) => {
+  for (const inputs of [['1'], ['2'], ['3']]) {
+    const store = await open(box);
+    (await listing(store)).list(inputs);
+    await store.close();
+  }
+  expect(totalIn(box.path('pool'))).toBe(3);
+});
+
+test('readers that come and go cost the writer nothing, through many checkpoints', async ({ box }) => {
+  const store = await open(box);
+  const ledger = await listing(store);
+  const early = new Reader(store.folder);
+  for (let count = 1; count <= 40; count++) {
+    ledger.list([JSON.stringify('x'.repeat(2 ** 21))]);
+    expect(totalIn(store.folder)).toBe(count);
+    const { rows, total } = early.read((database) => ({
+      rows: database.value("SELECT count(*) FROM tasks WHERE input LIKE '%x\"'"),
+      total: database.value('SELECT total FROM runs'),
+    }));
+    expect(rows).toBe(total);
+  }
+  early.refresh();
+  await store.close();
+  expect(totalIn(store.folder)).toBe(40);
+});
+
+test('of many who claim a pool at once, one gets it', async ({ box }) => {
+  const claims = await Promise.allSettled(Array.from({ length: 10 }, () => open(box)));
+  const winners = claims.filter(({ status }) => status === 'fulfilled');
+  expect(winners).toHaveLength(1);
+  await winners[0].value.close();
+});
+
+test('an owner on another host that renews its lease is named, and left alone', async ({ box }) => {
+  const first = await open(box);
+  onTestFinished(() => first.close());
+  moveOwnerTo('login2', first);
+  await expect(open(box)).rejects.toThrow('still live on login2');
+});
+
+test("an owner that wakes after a takeover cannot touch the new one's files, even by closing", async ({ box }) => {
+  const first = await open(box);
+  const stale = await listing(first);
+  stale.list(['1']);
+  utimesSync(moveOwnerTo('login2', first), 0, 0);
+  const second = await open(box, { leaseMs: 0 });
+  const fresh = await listing(second);
+  fresh.list(['2']);
+  stale.list(['3', '4', '5']);
+  await until(() => first.superseded);
+  await first.close();
+  fresh.list(['6']);
+  expect(totalIn(second.folder)).toBe(3);
+  await second.close();
+  expect(totalIn(second.folder)).toBe(3);
+});
