@@ -68,8 +68,11 @@ async function deliver(
   const { name, spec } = session;
   const printer = printing ? new Printer(face.terminal, { name, shape: spec.shape }, spec.output) : undefined;
   const files = new ResultFiles(session);
-  await files.begin();
-  for await (const page of session.reports()) {
+  await files.begin(face.context.notify);
+  const delivered = printing || spec.output.resultsDir !== null;
+  if (!delivered && spec.output.keepOutput !== 'all')
+    face.say('all output is kept: with --detach and no --results, it goes nowhere else');
+  for await (const page of session.reports(delivered)) {
     const outcomes = page.filter((report) => report.kind !== 'running').filter(({ kind }) => kind === 'outcome');
     for (const outcome of outcomes) failures.add(outcome);
     await files.add(outcomes);

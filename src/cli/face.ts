@@ -4,10 +4,8 @@ import { isatty } from 'node:tty';
 import type { Context } from '../client/index.ts';
 import { Terminal } from './output/terminal.ts';
 
-const SIGNAL_BASE = 128;
-
 export function statusOfSignal(name: NodeJS.Signals): number {
-  return SIGNAL_BASE + constants.signals[name];
+  return 128 + constants.signals[name];
 }
 
 export class Face {

@@ -46,7 +46,11 @@ function withSharedOptions(command: Command) {
       'tasks at once per worker: 4, 200%, -1 (default: all CPUs; 1 on a batch site)',
       valueOf('-j', values.slotRule),
     )
-    .option('--walltime <DURATION>', "each pilot's time limit (default 1h)", duration('--walltime'))
+    .option(
+      '--walltime <DURATION>',
+      "each pilot's time limit (default 1h; a bare number is seconds)",
+      duration('--walltime'),
+    )
     .option('--queue <NAME>', 'queue or partition')
     .option('--account <NAME>', 'account to charge')
     .option('--submit-arg <ARG>', 'one more argument for sbatch (repeatable)', values.submitArgs)

@@ -71,6 +71,8 @@ export function runCommand(invocation: Invocation): Command {
       throw usageError('--restart and --keep-done need the --name of the run to continue');
     }
     const split = splitWords(words);
+    const misplaced = split.afterCommand.find((word) => command.options.some(({ long }) => long === word));
+    if (misplaced) face.say(`${misplaced} is not taken as an option, since options go before the command`);
     sources.push(...split.sources);
     if (sources.length === 0) sources.push({ kind: 'lines', path: '-' });
     const perTask = options.maxArgs ?? options.n ?? null;
@@ -137,7 +139,7 @@ async function work(
   exit(await (background?.attend(session, attending) ?? attending));
 }
 
-function splitWords(words: string[]): { command: string | null; sources: SourceRequest[] } {
+function splitWords(words: string[]): { command: string | null; sources: SourceRequest[]; afterCommand: string[] } {
   const starts = words.flatMap((word, index) => (SEPARATOR.test(word) ? [index] : []));
   const sources = starts.flatMap((start, nth): SourceRequest[] => {
     const [, colons, plus] = SEPARATOR.exec(words[start] ?? '') ?? [];
@@ -148,5 +150,7 @@ function splitWords(words: string[]): { command: string | null; sources: SourceR
     return values.map((path) => ({ kind: 'lines', path, linked }));
   });
   const command = words.slice(0, starts[0]).join(' ');
-  return { command: command.trim() === '' ? null : command, sources };
+  // Words that follow a command in quotes are rarely meant as its arguments.
+  const afterCommand = words.slice(/\s/.test(words[0] ?? '') ? 1 : (starts[0] ?? words.length));
+  return { command: command.trim() === '' ? null : command, sources, afterCommand };
 }

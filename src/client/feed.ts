@@ -18,7 +18,7 @@ export class Feed {
   #attempt: number;
   #position: number;
   /** In input order, every task before this position is known to have its outcome. */
-  #settledTo = 0;
+  #settledTo = -Infinity;
 
   constructor(store: Store, ledger: Ledger, output: OutputSpec) {
     this.#store = store;
@@ -36,7 +36,7 @@ export class Feed {
     if (results) return results.map((result) => this.#reporter.ended(result));
     if (!lineBuffer) return undefined;
     const running = this.#reporter.running(this.#ledger.id, ({ position }) =>
-      keepOrder ? position === this.#settledTo : position >= this.#ledger.from,
+      keepOrder ? position === this.#settledTo : position < this.#ledger.end,
     );
     return running.length > 0 ? running : undefined;
   }
@@ -59,7 +59,8 @@ export class Feed {
 
   #inOrder(): Result[] | undefined {
     if (this.#position >= this.#settledTo) {
-      this.#settledTo = firstWaitingPosition(this.#store, this.#ledger.id, this.#position) ?? this.#ledger.end;
+      const { id, end } = this.#ledger;
+      this.#settledTo = firstWaitingPosition(this.#store, id, this.#position, end) ?? end;
     }
     return this.#advance(this.#settledTo, 'settled');
   }
@@ -72,9 +73,9 @@ export class Feed {
 
   #asTheyEnd(): Result[] | undefined {
     if (this.#attempt >= this.#store.lastAttempt) return undefined;
-    const { id, from, endedEarly } = this.#ledger;
+    const { id, end, endedEarly } = this.#ledger;
     const results = attemptsAfter(this.#store, id, this.#attempt);
     this.#attempt = results.at(-1)?.id ?? this.#store.lastAttempt;
-    return results.filter(({ task, position }) => position >= from && !endedEarly.has(task));
+    return results.filter(({ task, position }) => position < end && !endedEarly.has(task));
   }
 }

@@ -2,7 +2,7 @@
 export { STREAMS, type Stream } from '../model/attempt.ts';
 export { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
 export { codeOf, DroverError, explainError, messageOf, usageError } from '../model/errors.ts';
-export { cellsOf, type Input, type InputShape, membersOf, textOf, valuesOf, wordsOf } from '../model/input.ts';
+export { cellsOf, type Input, type InputShape, isNumber, textOf, valuesOf, wordsOf } from '../model/input.ts';
 export { shellWord } from '../model/quote.ts';
 export type { Halt, OutputSpec, RunSpec } from '../model/run.ts';
 export { SITE_TYPES, type SiteType, type SlotRule, type WhereOptions } from '../model/site.ts';

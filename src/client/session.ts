@@ -1,7 +1,8 @@
 /** A run that this process is coordinating. */
 import { Coordinator } from '../coordinator/coordinator.ts';
 import type { TaskStream } from '../coordinator/feeder.ts';
-import type { Activity, Ending, RunSpec, Totals } from '../model/run.ts';
+import { invariant } from '../model/errors.ts';
+import type { Activity, Ending, OutputSpec, RunSpec, Totals } from '../model/run.ts';
 import { sitesOf, type WhereOptions } from '../model/site.ts';
 import type { Template } from '../model/template.ts';
 import { coordinatorLog, removePool } from '../store/layout.ts';
@@ -46,6 +47,8 @@ export class Session {
   readonly #feed: Feed;
   readonly #coordinator: Coordinator;
   readonly #served: Promise<void>;
+  #keepOutput: OutputSpec['keepOutput'] = 'all';
+  #offered = 0;
   #over = false;
 
   constructor({ name, store, ledger, spec, where, template, input, stopped, notify }: SessionOptions) {
@@ -92,8 +95,9 @@ export class Session {
     this.#coordinator.stop(this.#ledger.id, { kind: 'interrupted', message });
   }
 
-  /** Pages of reports. Asking for the next page says that the last has been printed, and so may be dropped. */
-  async *reports(): AsyncGenerator<Report[]> {
+  /** Pages of reports. If `delivered`, asking for the next page lets `--keep-output` drop the last one's output. */
+  async *reports(delivered: boolean): AsyncGenerator<Report[]> {
+    this.#keepOutput = delivered ? this.spec.output.keepOutput : 'all';
     const ending = (): Ending | undefined => this.#coordinator.endings.get(this.#ledger.id);
     for (;;) {
       const page = this.#feed.next();
@@ -101,6 +105,11 @@ export class Session {
       else if (this.#over || ending()) break;
       else await this.#coordinator.turned.next();
     }
+    const { total } = this.#ledger.totals;
+    invariant(
+      ending()?.kind !== 'finished' || this.#offered === total,
+      () => `${this.#offered} of ${total} outcomes were shown`,
+    );
     if (ending()?.kind !== 'halted' && ending()?.kind !== 'cancelled') return;
     for (const page of this.#feed.rest()) yield* this.#offer(page);
   }
@@ -108,7 +117,7 @@ export class Session {
   /** Waits until the run has ended and its pilots are gone, and lets go of its store. */
   async close(): Promise<RunStatus> {
     const store = this.#store;
-    const { keepOutput } = this.spec.output;
+    const keepOutput = this.#keepOutput;
     let status: RunStatus | undefined;
     try {
       await this.#served;
@@ -125,8 +134,9 @@ export class Session {
   }
 
   async *#offer(page: Report[]): AsyncGenerator<Report[]> {
+    this.#offered += page.filter(({ kind }) => kind === 'outcome').length;
     yield page;
-    const { keepOutput } = this.spec.output;
+    const keepOutput = this.#keepOutput;
     if (keepOutput !== 'all' && !this.#store.failure) {
       const printed = page.flatMap((report) => (report.kind === 'outcome' ? [report.result] : []));
       this.#store.dropOutput(

@@ -9,7 +9,7 @@ import type { OutputSpec, RunSpec } from '../model/run.ts';
 import { sitesOf, type WhereOptions } from '../model/site.ts';
 import { storeError } from '../store/database.ts';
 import { folderOfRun, writeAbout } from '../store/layout.ts';
-import { findRun } from '../store/queries.ts';
+import { findRun, firstPosition } from '../store/queries.ts';
 import { type OpenOptions, Store } from '../store/store.ts';
 import { ifThere } from '../system/files.ts';
 import { checkName, inventName, noSuchRun, resolveName } from './names.ts';
@@ -74,13 +74,19 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
     output: { ...DEFAULT_OUTPUT, ...request.output },
   };
   checkSpec(spec, where);
+  if (
+    !where.on &&
+    [where.queue, where.account, where.submitArgs, where.walltimeMs].some((option) => option !== undefined)
+  ) {
+    notify('running on this machine: --queue, --account, --walltime and --submit-arg need --on slurm');
+  }
   // Results are not thrown away for an input that turns out to be unreadable.
   const batches = onChange === 'restart' ? (await peek(opened.batches))[1] : opened.batches;
 
   return withStore(name, { notify, signal }, async (store) => {
     const old = findRun(store, name);
     const change = old && changeOf(old.spec, spec);
-    if (change && onChange === 'refuse' && old.total > 0) {
+    if (change && onChange === 'refuse' && firstPosition(store, old.id) !== undefined) {
       throw usageError(
         `run ${name} was started with another ${change}`,
         'Add --restart to run everything again, or --keep-done to keep its finished tasks; or give another --name.',
@@ -90,7 +96,7 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
       notify('--env differs from last time; finished tasks are kept as they are (--restart runs them again)');
     }
     if (change || onChange === 'restart') store.dismissPilots('the run was changed');
-    else dismissIfUnsuited(store, where);
+    else retireIfUnsuited(store, where);
     store.saveWhere(where);
     const ledger = store.openRun(name, spec, onChange === 'restart');
     writeAbout(store.folder, { folder: spec.folder, startedAtMs: Date.now() });
@@ -112,8 +118,8 @@ export async function resumeRun(request: ResumeRequest, { notify, signal }: Cont
       output: { ...old.spec.output, ...request.output },
     };
     checkSpec(spec, where);
-    const template = parseCommand(spec.command, spec.shape, () => {});
-    dismissIfUnsuited(store, where);
+    const template = parseCommand(old.total > 0 ? spec.command : null, spec.shape, () => {});
+    retireIfUnsuited(store, where);
     store.saveWhere(where);
     const ledger = store.openRun(name, spec);
     if (request.failed) ledger.retryFailed();
@@ -151,12 +157,11 @@ function changeOf(old: RunSpec, spec: RunSpec): string | undefined {
   return part && `${part === 'command' ? part : 'folder'}\n  then: ${show(old[part])}\n  now:  ${show(spec[part])}`;
 }
 
-/** Queued pilots would bring an old `--setup` with them, or wait in a queue that is no longer wanted. */
-function dismissIfUnsuited(store: Store, where: WhereOptions): void {
+/** Adopted pilots would go on with an old `--setup`, or wait in a queue that is no longer wanted. */
+function retireIfUnsuited(store: Store, where: WhereOptions): void {
   const jobOf = ({ setup, queue, account, submitArgs, slots, walltimeMs }: WhereOptions): string =>
     JSON.stringify([setup, queue, account, submitArgs, slots, walltimeMs]);
-  if (jobOf(store.settings.where) !== jobOf(where))
-    store.dismissUnstartedPilots('the pilots were asked for in another way');
+  if (jobOf(store.settings.where) !== jobOf(where)) store.retirePilots('the pilots were asked for in another way');
 }
 
 function checkSpec({ folder, workdir, output }: RunSpec, where: WhereOptions): void {

@@ -1,12 +1,20 @@
 /** A run's results and logs, during the run or after it. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { printable } from '../model/bytes.ts';
-import { usageError } from '../model/errors.ts';
+import { DroverError, usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
 import { KIB } from '../model/units.ts';
 import { folderOfRun, pilotFile } from '../store/layout.ts';
 import { liveOwner } from '../store/owner.ts';
-import { attemptsAfter, findRun, pilotsOf, resultsBetween, type StoredRun, stateOfTask } from '../store/queries.ts';
+import {
+  attemptsAfter,
+  findRun,
+  firstPosition,
+  pilotsOf,
+  resultsBetween,
+  type StoredRun,
+  stateOfTask,
+} from '../store/queries.ts';
 import { Reader } from '../store/reader.ts';
 import { ifThere, readPart } from '../system/files.ts';
 import { noSuchRun, resolveName } from './names.ts';
@@ -37,8 +45,15 @@ export class StoredResults {
   /** Pages of outcomes in input order. */
   *outcomes(failedOnly: boolean): Generator<Report[]> {
     const selection = failedOnly ? 'failed' : wasStopped(this.#run) ? 'all' : 'settled';
-    for (let from = this.#run.listedFrom; ; ) {
-      const results = resultsBetween(this.#reader, this.#run.id, from, Number.MAX_SAFE_INTEGER, selection);
+    const { id, listedTo } = this.#run;
+    const first = firstPosition(this.#reader, id);
+    for (let from = first ?? listedTo; ; ) {
+      const results = resultsBetween(this.#reader, id, from, listedTo, selection);
+      if (from !== listedTo && firstPosition(this.#reader, id) !== first) {
+        throw new DroverError('STORE', `run ${this.name} was given its input anew while its results were being read`, {
+          hint: 'What has been printed is incomplete. Ask for the results again.',
+        });
+      }
       const last = results.at(-1);
       if (!last) return;
       yield results.map((result) => this.#reporter.ended(result));

@@ -95,7 +95,7 @@ export class Coordinator {
   /** Stored runs must be started before `serve`, so that their adopted workers' news is not taken for stale. */
   start(options: RunOptions): void {
     const { ledger, spec, input, stopped } = options;
-    const feeder = new Feeder(ledger, () => this.#inbox.open());
+    const feeder = new Feeder(ledger, () => this.#inbox.open(), this.#notify);
     this.#runs.set(ledger.id, { ...options, feeder, savedActivity: '', savedAtMs: 0 });
     this.#inbox.post({ kind: 'runOpened', run: ledger.id, policy: spec, held: ledger.held() });
     if (!input) return;
@@ -156,7 +156,7 @@ export class Coordinator {
     } catch (error) {
       store.fail(error);
     }
-    for (const receipt of receipts) receipt();
+    for (const receipt of receipts) receipt(!store.failure);
     this.#act(effects);
   }
 

@@ -2,7 +2,8 @@
 import { setImmediate } from 'node:timers/promises';
 import { inputError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
-import { formatCount, MIB } from '../model/units.ts';
+import type { Totals } from '../model/run.ts';
+import { formatCount, MIB, plural } from '../model/units.ts';
 import type { Event } from '../scheduler/events.ts';
 import { queuedCount, type Run } from '../scheduler/state.ts';
 import type { Ledger } from '../store/ledger.ts';
@@ -10,6 +11,8 @@ import { Bell } from '../system/clock.ts';
 
 const WINDOW_TASKS = 4096;
 const WINDOW_CHARS = 16 * MIB;
+/** Retries wait out their delay in memory. With this many windows of them, fresh tasks wait too. */
+const DELAYED_WINDOWS = 64;
 
 /** How far the input is read ahead of the work. A pipe may be endless; anything else is worth storing whole. */
 const READ_AHEAD = {
@@ -25,12 +28,14 @@ export interface TaskStream {
 export class Feeder {
   readonly #ledger: Ledger;
   readonly #wake: () => void;
+  readonly #notify: (message: string) => void;
   readonly #progressed = new Bell();
   #more = true;
   #changed = true;
   #longestInput = 1;
 
-  constructor(ledger: Ledger, wake: () => void) {
+  constructor(ledger: Ledger, wake: () => void, notify: (message: string) => void) {
+    this.#notify = notify;
     this.#ledger = ledger;
     this.#wake = wake;
   }
@@ -58,7 +63,7 @@ export class Feeder {
       await setImmediate();
     }
     if (stopped.aborted) return;
-    ledger.seal();
+    this.#remark(ledger.seal());
     this.#announce();
   }
 
@@ -66,7 +71,8 @@ export class Feeder {
   load(run: Run): Event | undefined {
     const ledger = this.#ledger;
     this.#progressed.ring();
-    const hungry = this.#more && queuedCount(run) < Math.min(WINDOW_TASKS / 2, WINDOW_CHARS / this.#longestInput);
+    const room = Math.min(WINDOW_TASKS / 2, WINDOW_CHARS / this.#longestInput);
+    const hungry = this.#more && queuedCount(run) < room && run.delayed.length < DELAYED_WINDOWS * room;
     if (!hungry && !this.#changed) return undefined;
     const { tasks, more } = hungry ? ledger.load(WINDOW_TASKS) : { tasks: [], more: this.#more };
     for (const { input } of tasks) this.#longestInput = Math.max(this.#longestInput, input.length);
@@ -75,6 +81,19 @@ export class Feeder {
     if (more && tasks.length > 0) this.#wake();
     const { id, waiting, totals, inputOpen } = ledger;
     return { kind: 'tasksLoaded', run: id, tasks, open: waiting, total: totals.total, inputOpen, more };
+  }
+
+  /** Says what the user may not have meant by this input. */
+  #remark(dropped: Totals): void {
+    const { totals, outdated } = this.#ledger;
+    if (totals.total === 0) this.#notify('the input is empty, so there are no tasks');
+    if (dropped.done > 0 && this.#ledger.recognized === 0) {
+      this.#notify(
+        `the input matches no finished task; the earlier ${formatCount(dropped.done)} stay stored, in case they are listed again`,
+      );
+    }
+    if (outdated > 0)
+      this.#notify(`--key keeps the old result of ${plural(outdated, 'task')} whose command would now be different`);
   }
 
   #announce(): void {

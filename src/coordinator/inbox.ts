@@ -5,8 +5,8 @@ import { Bell } from '../system/clock.ts';
 export interface Mail {
   events: Event[];
   chunks: (Omit<Chunk, 'run' | 'task'> & { worker: string })[];
-  /** To be called once all of this is stored. */
-  receipts: (() => void)[];
+  /** To be called once all of this is stored, or has failed to be. */
+  receipts: ((stored: boolean) => void)[];
 }
 
 const noMail = (): Mail => ({ events: [], chunks: [], receipts: [] });

@@ -78,7 +78,9 @@ export class Links {
     const message = v.parse(FromWorker, raw);
     if (message.kind === 'hello') return this.#welcome(worker, peer, message);
     for (const news of message.news) this.#hear(worker, peer.offsetMs ?? 0, news);
-    this.#options.inbox.open().receipts.push(() => peer.link.send({ kind: 'ack', sequence: message.sequence }));
+    this.#options.inbox.open().receipts.push((stored) => {
+      if (stored) peer.link.send({ kind: 'ack', sequence: message.sequence });
+    });
   }
 
   #welcome(worker: string, peer: Peer, { host, pid, slots, ageMs, clockMs, tickets }: Hello): void {

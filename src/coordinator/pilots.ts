@@ -52,6 +52,8 @@ export class Pilots {
   /** Opens the port, if any worker will dial, and tells adopted pilots where it is. */
   async listen(adopted: PilotRecord[]): Promise<void> {
     const { sites, where } = this.#options;
+    // Their workers then stop by themselves, even if the batch system cannot be reached to cancel them.
+    for (const { id, state } of adopted) if (state === 'ending') this.ended(id);
     const dialling = sites.filter(({ piped }) => !piped);
     const expected = adopted.filter(
       ({ site, state }) => state !== 'ending' && dialling.some(({ name }) => name === site),

@@ -1,10 +1,11 @@
 /** From the sources that a user named to the tasks' inputs, with the templates that will be filled from them. */
 import { printable } from '../model/bytes.ts';
 import { inputError, messageOf, usageError } from '../model/errors.ts';
-import { canonicalInput, type Input, type InputShape, MAX_INPUT_BYTES, wordsOf } from '../model/input.ts';
-import { type Field, fieldWords, render, type Template } from '../model/template.ts';
+import { type Input, type InputShape, type Keying, MAX_INPUT_BYTES, wordsOf } from '../model/input.ts';
+import { type Field, fieldWords, type Template } from '../model/template.ts';
 import { MIB } from '../model/units.ts';
 import { combine, group, type Tuple } from './combine.ts';
+import { fieldsOf, keyingOf } from './keys.ts';
 import { jsonSource, lineSource, valueOf } from './lines.ts';
 import { namesIn, parseCommand, parseKey, type Warn } from './placeholders.ts';
 import { rangeSource } from './range.ts';
@@ -35,7 +36,7 @@ export interface Inputs {
   batches: AsyncGenerator<Input[]>;
   /** It comes from a pipe or a terminal. */
   endless: boolean;
-  keying: { keyOf(input: Input): string; unique: boolean };
+  keying: Keying;
 }
 
 export async function openInputs(request: InputRequest, warn: Warn, signal: AbortSignal): Promise<Inputs> {
@@ -44,17 +45,25 @@ export async function openInputs(request: InputRequest, warn: Warn, signal: Abor
   const stats = paths.map(statsOf);
   const endless = stats.some((file) => !file.isFile());
   const checkable = paths.length > 0 && !endless && !paths.some((path) => path === STDIN || path.startsWith('/dev/'));
-  if (checkable && stats.every(({ size }) => size <= MAX_CHECKED_BYTES)) {
-    for (const source of request.sources) {
-      if (!('path' in source)) continue;
-      const whole = request.sources.length === 1;
-      const { batches } = whole
-        ? await read(request, () => {}, signal)
-        : await openSource(source, request, () => {}, signal);
-      for await (const _batch of batches);
-    }
-  }
+  if (checkable && stats.every(({ size }) => size <= MAX_CHECKED_BYTES)) await check(request, signal);
   return { ...(await read(request, warn, signal)), endless };
+}
+
+/** Several sources are checked one by one, since their combinations may be far too many. */
+async function check(request: InputRequest, signal: AbortSignal): Promise<void> {
+  if (request.sources.length > 1) {
+    for (const source of request.sources.filter((wanted) => 'path' in wanted)) {
+      for await (const _batch of (await openSource(source, request, () => {}, signal)).batches);
+    }
+    return;
+  }
+  const { batches, keying } = await read(request, () => {}, signal);
+  const keys = new Set<string>();
+  for await (const inputs of batches) {
+    if (!keying.byKey) continue;
+    for (const input of inputs)
+      if (keys.size === keys.add(keying.keyOf(input)).size) throw keying.byKey.repeated(input);
+  }
 }
 
 async function read(request: InputRequest, warn: Warn, signal: AbortSignal): Promise<Omit<Inputs, 'endless'>> {
@@ -90,10 +99,7 @@ async function read(request: InputRequest, warn: Warn, signal: AbortSignal): Pro
     };
     for await (const batch of tuples) if (batch.length > 0) yield batch.map(inputOf);
   }
-  const columnOrderMatters = !shape.json && fields.some(({ kind }) => kind === 'all' || kind === 'position');
-  const keyOf = (input: Input): string =>
-    keyTemplate ? render(keyTemplate, { input, task: 0, slot: 0 }) : canonicalInput(input, shape, columnOrderMatters);
-  return { template, batches: batches(), keying: { keyOf, unique: keyTemplate !== undefined } };
+  return { template, batches: batches(), keying: keyingOf(template, keyTemplate) };
 }
 
 async function openSource(
@@ -163,10 +169,6 @@ function shapeOf({ sources: wanted, colsep, perTask, command }: InputRequest, so
 /** The cells of split lines count as positions of their own. */
 function flatten(values: Input[], { colsep }: InputRequest): string[] {
   return colsep === null ? values : values.map((value) => (value.startsWith('[') ? value.slice(1, -1) : value));
-}
-
-function fieldsOf(template: Template | undefined): Field[] {
-  return template?.parts.flatMap((part) => (typeof part === 'string' ? [] : [part.field])) ?? [];
 }
 
 function requireField(field: Field, input: Input, shape: InputShape, where: string): void {

@@ -31,19 +31,25 @@ export function namesIn(text: string): string[] {
 export function parseCommand(command: string | null, shape: InputShape, warn: Warn): Template {
   const all = { field: { kind: 'all' }, edit: '', inBackquotes: false } as const;
   if (command === null) return { shape, parts: [{ ...all, quoting: 'none' }] };
+  for (const name of shape.columns) {
+    const isVariable =
+      name in process.env || !NAME.test(name) || new RegExp(String.raw`(?<![{$\w])${name}(?:=|\s+in\s)`).test(command);
+    if (!isVariable && command.includes(`\${${name}}`))
+      warn(`\${${name}} is a shell variable; the column is {${name}}, with no $`);
+  }
   const parts: Template['parts'] = [];
   let copied = 0;
   const endsInComment = walkShell(command, (place) => {
     const found = placeholderAt(command, place, shape, warn);
     if (!found) return 0;
-    const { at, inBackquotes } = place;
+    const { at, inBackquotes, delimiter } = place;
     parts.push(command.slice(copied, at) + (place.afterBackslash ? '\\' : ''));
     copied = at + found.length;
     const joined = JOINS_BEFORE.test(command.slice(0, at)) || JOINS_AFTER.test(command.slice(copied));
     // In a comment it stands for nothing, but still keeps the input from being appended.
     if (place.quoting === 'comment') return found.length;
     const quoting = place.quoting === 'bare' && joined ? 'joined' : place.quoting;
-    parts.push({ field: found.field, edit: found.edit, quoting, inBackquotes });
+    parts.push({ field: found.field, edit: found.edit, quoting, inBackquotes, delimiter });
     return found.length;
   });
   if (copied > 0) return { shape, parts: [...parts, command.slice(copied)] };
@@ -102,14 +108,16 @@ function placeholderAt(
   if (exact && !/^-?\d+$/.test(body)) return { field: exact, edit: '', length };
   const quoted = quoting !== 'bare';
   const field = /^-?[1-9]\d*$/.test(name)
-    ? positionField(Number(name), shape, quoted && /[\w.)\]]$/.test(text.slice(0, at)))
+    ? positionField(Number(name), shape, quoted ? text.slice(0, at) : '')
     : namedField(name, shape, quoted, warn);
   return field && { field, edit: EDITS.find((edit) => edit === suffix) ?? '', length };
 }
 
-function positionField(position: number, { width }: InputShape, mayBeRegex: boolean): Field | undefined {
+/** `quotedBefore` is the text before it if it is in quotes, where it may be a count in a regular expression. */
+function positionField(position: number, { width, columns }: InputShape, quotedBefore: string): Field | undefined {
+  if (columns.length > 0 && /(?:\]|\\[dws])$/.test(quotedBefore)) return undefined;
   if (width === null || Math.abs(position) <= width) return { kind: 'position', position };
-  if (mayBeRegex) return undefined;
+  if (/[\w.)\]]$/.test(quotedBefore)) return undefined;
   throw usageError(
     `the command uses {${position}}, but each input has only ${plural(width, 'value')}`,
     'Add a source with ::: or ::::, split lines with --colsep, or group them with -N.',
@@ -140,7 +148,12 @@ function namedField(name: string, shape: InputShape, quoted: boolean, warn: Warn
     throw usageError(`there is no column {${name}}`, `${listed} To pass the braces on as they are, write \\{${name}}.`);
   }
   if (isName && columns.length > 0) warn(`{${name}} is not a column, so it is left as it is. ${listed}`);
-  else if (isName && !quoted) warn(`{${name}} is left as it is: names need --table or --jsonl`);
+  else if (isName && shape.json) {
+    throw usageError(
+      `there is no column {${name}}: the first line of the JSON is not an object`,
+      "If the file is one array, jq -c '.[]' puts each element on a line of its own.",
+    );
+  } else if (isName && !quoted) warn(`{${name}} is left as it is: names need --table or --jsonl`);
   return undefined;
 }
 

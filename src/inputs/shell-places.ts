@@ -8,6 +8,8 @@ export interface Place {
   inBackquotes: boolean;
   /** It follows a backslash that would escape the quote with which a value begins. */
   afterBackslash: boolean;
+  /** Of the here-document that it is in. */
+  delimiter: string | undefined;
 }
 
 /** Returns the length of the placeholder that starts at the place, or 0 if there is none. */
@@ -33,6 +35,7 @@ class Walker {
   #at = 0;
   #inBackquotes = false;
   #inTest = false;
+  #delimiter: string | undefined;
   /** Holds for everything inside a construct, whatever quotes are nested in it. */
   #forced: 'arithmetic' | 'unquotable' | undefined;
   #hereDocuments: { delimiter: string; indented: boolean }[] = [];
@@ -96,7 +99,13 @@ class Walker {
       this.#at++;
       return;
     }
-    const place = { at: this.#at, quoting: this.#strictest(quoting), inBackquotes: this.#inBackquotes, afterBackslash };
+    const place = {
+      at: this.#at,
+      quoting: this.#strictest(quoting),
+      inBackquotes: this.#inBackquotes,
+      afterBackslash,
+      delimiter: this.#delimiter,
+    };
     this.#at += this.#visit(place) || 1;
   }
 
@@ -173,12 +182,14 @@ class Walker {
 
   #hereBodies(): void {
     for (const { delimiter, indented } of this.#hereDocuments.splice(0)) {
+      this.#delimiter = delimiter;
       for (let ended = false; !ended && this.#at < this.#text.length; this.#at++) {
         const [line = ''] = this.#text.slice(this.#at).split('\n', 1);
         ended = (indented ? line.replace(/^\t+/, '') : line) === delimiter;
         this.#within('unquotable', () => this.#upTo(this.#at + line.length, 'bare'));
       }
     }
+    this.#delimiter = undefined;
   }
 
   #take(token: string): boolean {

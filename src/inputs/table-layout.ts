@@ -1,11 +1,10 @@
 /** Works out, from the first lines of a table, what separates its cells and which row is its header. */
 import { type Options, parse } from 'csv-parse/sync';
 import { inputError } from '../model/errors.ts';
-import { foldName } from '../model/input.ts';
+import { foldName, isNumber } from '../model/input.ts';
 
 const SEPARATORS = [',', '\t', ';', '|'];
 const SAMPLE_ROWS = 20;
-const NUMBER = /^[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?$/i;
 
 export interface Layout {
   separator: string;
@@ -29,7 +28,7 @@ export function csvOptions(separator: string): Options {
 
 export const isEmptyRow = (cells: string[]): boolean => cells.every((cell) => cell === '');
 const filled = (cells: string[]): string[] => cells.filter((cell) => cell !== '');
-const hasNumbers = (cells: string[]): boolean => cells.some((cell) => NUMBER.test(cell));
+const hasNumbers = (cells: string[]): boolean => cells.some(isNumber);
 
 /** Whether a row's cells line up with a header's, leaving aside empty cells beyond its last name. */
 export function fitsHeader(cells: string[], header: string[]): boolean {
@@ -56,7 +55,7 @@ function looksLikeTitle({ cells, beforeGap }: Row, below: Row[]): boolean {
   if (!next) return false;
   if (cells[0]?.startsWith('#') && filled(cells).length !== widest) return true;
   if (filled(cells).length === 1 && cells[0] !== '' && widest > 1)
-    return below.some((row) => filled(row.cells).length > 1 && !filled(row.cells).every((cell) => NUMBER.test(cell)));
+    return below.some((row) => filled(row.cells).length > 1 && !filled(row.cells).every(isNumber));
   if (!below.some((row, index) => index < 4 && !hasNumbers(row.cells))) return false;
   const headerFollows = !hasNumbers(next.cells) && hasNumbers(afterNext?.cells ?? []);
   return (
@@ -102,6 +101,18 @@ export function layoutOf(sample: Buffer, label: string, names: string[]): Layout
   const [best, second] = (declared ? [declared] : SEPARATORS)
     .flatMap((separator) => candidate(sample, separator, wanted) ?? [])
     .toSorted(compare);
+  const words = firstLine
+    .join('')
+    .trim()
+    .split(/ +/)
+    .map((word) => foldName(word.replaceAll('"', '')));
+  const matches = (cells: string[] = []): boolean => cells.some((cell) => wanted.has(foldName(cell)));
+  if (words.length > 1 && (best?.header.length ?? 1) === 1 && (!best || matches(words)) && !matches(best?.header)) {
+    throw inputError(
+      `${label} seems to have spaces between its columns`,
+      'Separate them with commas or tabs, as write.csv does in R.',
+    );
+  }
   if (!best) throw inputError(`${label} has no header`, 'A table starts with a row that names its columns.');
   if (second && compare(best, second) === 0 && best.header.length > 1) {
     throw inputError(
@@ -113,7 +124,7 @@ export function layoutOf(sample: Buffer, label: string, names: string[]): Layout
     const header = sampleRows(sample, declared)[1]?.cells ?? [];
     return { ...best, above: 1, header };
   }
-  if (filled(best.header).every((cell) => NUMBER.test(cell))) {
+  if (filled(best.header).every(isNumber)) {
     throw inputError(
       `${label} has no header: its first row is numbers`,
       'Add a row that names the columns, or use -a FILE --colsep , and {1} {2}.',

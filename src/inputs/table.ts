@@ -1,15 +1,19 @@
 /** A CSV or TSV file with a header, as people type it and as spreadsheets save it. Cells stay text. */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { CsvError, Parser } from 'csv-parse';
 import { printable } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
 import { MIB, plural } from '../model/units.ts';
 import type { Warn } from './placeholders.ts';
-import { chunksOf, type Item, labelOf, type Source } from './source.ts';
+import { chunksOf, type Item, labelOf, type Source, statsOf } from './source.ts';
 import { csvOptions, fitsHeader, isEmptyRow, type Layout, layoutOf } from './table-layout.ts';
 
 const SAMPLE_LINES = 24;
 const MAX_SAMPLE_BYTES = MIB;
+const PAUSE_MS = 1000;
+/** A path, a file's name or a number, which few columns are called. */
+const LIKE_DATA = /^\.{0,2}\/|\/.*\/|^\S+\.(?:[a-z]{1,3}|[a-z]+\d|fast[aq]|json|tiff|jpeg)$|^-?\d*\.\d+$/;
 /** How .xlsx and .ods files begin, and .xls files. */
 const WORKBOOKS = ['504b0304', 'd0cf11e0'];
 
@@ -20,18 +24,7 @@ interface Row {
 
 export async function tableSource(path: string, names: string[], warn: Warn, signal: AbortSignal): Promise<Source> {
   const label = labelOf(path);
-  const chunks = chunksOf(path, signal);
-  let sample = Buffer.alloc(0);
-  let ended = false;
-  while (
-    !ended &&
-    sample.length < MAX_SAMPLE_BYTES &&
-    sample.toString('latin1').split('\n', SAMPLE_LINES).length < SAMPLE_LINES
-  ) {
-    const next = await chunks.next();
-    if (next.done) ended = true;
-    else sample = Buffer.concat([sample, next.value]);
-  }
+  const [sample, chunks] = await sampleOf(chunksOf(path, signal), !statsOf(path).isFile());
   if (WORKBOOKS.includes(sample.toString('hex', 0, 4))) {
     throw inputError(`${label} is a workbook, not text`, 'Save the sheet as "CSV UTF-8".');
   }
@@ -42,8 +35,13 @@ export async function tableSource(path: string, names: string[], warn: Warn, sig
       `${label}: skipping ${plural(layout.above, 'row')} above the header "${printable(columns.join(layout.separator))}"`,
     );
 
+  if (names.length === 0 && columns.some((name) => LIKE_DATA.test(name))) {
+    warn(`${label}: "${printable(columns.join(layout.separator))}" is taken as the header, and makes no task`);
+  }
+
   async function* batches(): AsyncGenerator<Item[]> {
     let toSkip = layout.above + 1;
+    let commentSeen = false;
     let commaSeen = layout.separator === ',';
     for await (const rows of rowsOf(sample, chunks, layout, label)) {
       const body = rows.slice(toSkip);
@@ -53,10 +51,39 @@ export async function tableSource(path: string, names: string[], warn: Warn, sig
         : body.flatMap(({ cells }) => cells).find((cell) => /^[+-]?\d+,\d+$/.test(cell));
       if (comma) warn(`${label} has numbers with a decimal comma, such as ${comma}; they are passed on as they are`);
       commaSeen ||= comma !== undefined;
+      const comment: Row | undefined = commentSeen ? undefined : body.find(({ cells }) => cells[0]?.startsWith('#'));
+      if (comment) warn(`${label}, line ${comment.line}: a row that starts with # is run like any other`);
+      commentSeen ||= comment !== undefined;
       yield body.map((row) => itemOf(row, layout, label));
     }
   }
   return { label, batches: batches(), columns };
+}
+
+/** The first lines, and the chunks after them if there may be any. A pipe that pauses is not waited for. */
+async function sampleOf(
+  chunks: AsyncGenerator<Buffer>,
+  mayPause: boolean,
+): Promise<[Buffer, AsyncIterable<Buffer> | undefined]> {
+  let sample = Buffer.alloc(0);
+  let pending: Promise<IteratorResult<Buffer>> | undefined;
+  for (let lines = 0; lines < SAMPLE_LINES && sample.length < MAX_SAMPLE_BYTES; ) {
+    pending = chunks.next();
+    const next = await (mayPause && lines >= 2
+      ? Promise.race([pending, sleep(PAUSE_MS, undefined, { ref: false })])
+      : pending);
+    if (!next) break;
+    if (next.done) return [sample, undefined];
+    pending = undefined;
+    sample = Buffer.concat([sample, next.value]);
+    lines = sample.toString('latin1').split('\n', SAMPLE_LINES + 1).length - 1;
+  }
+  async function* rest(): AsyncGenerator<Buffer> {
+    const next = await pending;
+    if (next && !next.done) yield next.value;
+    yield* chunks;
+  }
+  return [sample, rest()];
 }
 
 function columnsOf({ header }: Layout, label: string): string[] {
@@ -69,7 +96,7 @@ function columnsOf({ header }: Layout, label: string): string[] {
 
 async function* rowsOf(
   sample: Buffer,
-  rest: AsyncIterable<Buffer>,
+  rest: AsyncIterable<Buffer> | undefined,
   { separator }: Layout,
   label: string,
 ): AsyncGenerator<Row[]> {
@@ -91,7 +118,10 @@ async function* rowsOf(
       if (chunk) parser.write(chunk, done);
       else parser.end(done);
     });
-  yield await feed(sample);
+  const first = await feed(sample);
+  // A short table is one batch, so that a fault in its last row is found before any task starts.
+  if (!rest) return yield [...first, ...(await feed(null))];
+  yield first;
   for await (const chunk of rest) yield await feed(chunk);
   yield await feed(null);
 }

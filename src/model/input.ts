@@ -20,6 +20,14 @@ export interface InputShape {
   width: number | null;
 }
 
+/** How the inputs of a continued run are matched to its stored tasks. */
+export interface Keying {
+  /** The nth input with a key is the nth task that has it. */
+  keyOf(input: Input): string;
+  /** With `--key`, a key may not repeat, and inputs that match may still make different commands. */
+  byKey?: { repeated: (input: Input) => Error; differs: (before: Input, now: Input) => boolean };
+}
+
 export interface Member {
   name: string | undefined;
   value: Input;
@@ -76,6 +84,11 @@ export function wordsOf(input: Input, shape: InputShape): string[] {
   return valuesOf(input, shape).flatMap((value) => wordsOfValue(value, shape));
 }
 
+/** Whether a spreadsheet, in one language or another, would take a cell for a number. */
+export function isNumber(cell: string): boolean {
+  return /^[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?$/i.test(cell);
+}
+
 /** Column names match whatever their letter case and their spacing: `{learning_rate}` finds `Learning Rate`. */
 export function foldName(name: string): string {
   return name
@@ -100,8 +113,11 @@ export function cellsOf(input: Input, shape: InputShape, column: string): string
 export function canonicalInput(input: Input, shape: InputShape, columnOrderMatters: boolean): string {
   const canonical = (value: Input): string => {
     if (!isCompound(value)) return shape.json && value[0] === '"' ? JSON.stringify(textOf(value)) : value;
-    const members = membersOf(value).map(
-      ({ name = '', value: member }) => `${JSON.stringify(shape.json ? name : foldName(name))}:${canonical(member)}`,
+    const all = membersOf(value);
+    // Columns such as n and N are told apart by their exact names.
+    const folds = !shape.json && new Set(all.map(({ name = '' }) => foldName(name))).size === all.length;
+    const members = all.map(
+      ({ name = '', value: member }) => `${JSON.stringify(folds ? foldName(name) : name)}:${canonical(member)}`,
     );
     if (value[0] === '{' && !columnOrderMatters) members.sort();
     return `${value[0]}${members.join()}`;

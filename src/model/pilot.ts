@@ -9,6 +9,8 @@ export type PilotState =
   /** The site runs it, but its worker has not connected. */
   | 'starting'
   | 'running'
+  /** Left by an earlier coordinator with other options. It finishes what it holds. */
+  | 'draining'
   /** Told to stop, or about to be cancelled. */
   | 'ending'
   | 'ended';

@@ -47,7 +47,8 @@ export function quoteWords(words: string[], quoting: Quoting): string {
     case 'ansi':
       return `'${singleQuote(text)}$'`;
     case 'arithmetic':
-      if (INTEGER.test(text)) return text;
+      // A leading zero would make it octal.
+      if (INTEGER.test(text)) return text.replace(/^([+-]?)0+(?=\d)/, '$1');
       throw inputError(`refused: "${printable(text)}" is not an integer, and bash would evaluate it as arithmetic`);
     case 'unquotable':
       if (PLAIN.test(text)) return text;

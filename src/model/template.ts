@@ -17,6 +17,8 @@ export interface Placeholder {
   edit: PathEdit;
   quoting: Quoting;
   inBackquotes: boolean;
+  /** The word that ends the here-document in which it stands. */
+  delimiter?: string;
 }
 
 export interface Template {
@@ -42,6 +44,9 @@ export function render({ parts, shape }: Template, filling: Filling): string {
     const quoted = quoteWords(words, part.quoting);
     if (quoted.includes('\0')) {
       throw inputError(`refused: "${printable(words.join(' '))}" has a NUL byte, which no argument can hold`);
+    }
+    if (part.delimiter && text.slice(text.lastIndexOf('\n') + 1).trimStart() + quoted === part.delimiter) {
+      throw inputError(`refused: "${quoted}" would end the here-document`);
     }
     text += part.inBackquotes ? quoted.replace(/[\\`]/g, '\\$&') : quoted;
   }

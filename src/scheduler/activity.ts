@@ -32,13 +32,13 @@ function reasonToWait(state: State, run: Run, nowMs: number): string | null {
     const trouble = away[0]?.pilot.site.unreachable;
     return `${plural(away.length, 'worker')} to reconnect (${trouble ? lastLine(trouble) : `up to ${until}`})`;
   }
-  if (queuedCount(run) + run.backlog === 0) {
-    const retry = run.delayed.at(0);
-    if (retry) return `the retry delay (${inSeconds(retry.dueAtMs - nowMs)})`;
-    return run.inputOpen ? 'input' : null;
-  }
+  const retry = run.delayed.at(0);
+  if (retry && queuedCount(run) === 0) return `the retry delay (${inSeconds(retry.dueAtMs - nowMs)})`;
+  if (queuedCount(run) + run.backlog === 0) return run.inputOpen ? 'input' : null;
   const reasons = [...state.sites.values()].flatMap((site) => siteReason(site, nowMs) ?? []);
   if (reasons.length > 0) return reasons.join('; ');
+  if ([...state.workers.values()].some(({ record }) => record.streak > 0))
+    return 'another worker to retry what one has failed';
   return run.inputOpen && queuedCount(run) === 0 ? 'input' : 'a worker that suits the waiting tasks';
 }
 

@@ -6,10 +6,13 @@ import type { Outcome, Ticket } from '../model/attempt.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { noteFailure, noteSuccess } from './doubt.ts';
 import type { EventOf, Turn } from './events.ts';
-import { record, release, requeue, takeBack } from './holding.ts';
+import { LOSSES_BEFORE_ALONE, record, release, requeue, takeBack } from './holding.ts';
 import { haltIfDue, killAttempts } from './runs.ts';
 import type { Attempt, Run, Task } from './state.ts';
 import { hitWalltime, outgrownMessage } from './walltime.ts';
+
+/** A task may be what sends the signal. Past this many that no site explains, each counts as a vanished worker. */
+const FREE_SIGNALS = 3;
 
 function heldBy({ state }: Turn, worker: string, ticket: Ticket): Attempt | undefined {
   const attempt = state.attempts.get(ticket);
@@ -71,13 +74,19 @@ function fail(turn: Turn, attempt: Attempt, outcome: Outcome): void {
 }
 
 function interrupt(turn: Turn, attempt: Attempt, outcome: Outcome): void {
-  const { task } = attempt;
+  const { task, worker } = attempt;
   if (hitWalltime(turn, attempt)) {
     const error = outgrownMessage(turn, attempt, outcome);
     if (error !== null && task.live.length === 0) {
       return record(turn, attempt, 'failed', { ...outcome, error }, 'failed');
     }
     task.needsMs = Math.max(task.needsMs, 2 * outcome.seconds * SECOND_MS);
+  } else if (worker.signalled && !task.run.stopping) {
+    worker.signalled.push(task);
+    if (++task.signals > FREE_SIGNALS && task.losses++ >= LOSSES_BEFORE_ALONE && task.live.length === 0) {
+      const error = `its worker was signalled to stop ${task.signals} times, the last with this task alone on it (${outcome.error})`;
+      return record(turn, attempt, 'failed', { ...outcome, error }, 'failed');
+    }
   }
   record(turn, attempt, 'interrupted', outcome, 'waiting');
   requeue(task);

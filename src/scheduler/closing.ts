@@ -7,7 +7,7 @@ import { stopRun } from './runs.ts';
 import type { Site } from './state.ts';
 
 /** How long workers get to stop their tasks, report and exit before they are cancelled. */
-const EXIT_PATIENCE_MS = 4 * SECOND_MS;
+const CLOSING_PATIENCE_MS = 4 * SECOND_MS;
 const REASON = 'the run ended';
 
 export function closePool(turn: Turn): void {
@@ -22,7 +22,7 @@ export function closePool(turn: Turn): void {
 export function reviewClosing(turn: Turn): void {
   const { closing, sites } = turn.state;
   if (!closing) return;
-  const impatient = turn.nowMs >= closing.sinceMs + EXIT_PATIENCE_MS;
+  const impatient = turn.nowMs >= closing.sinceMs + CLOSING_PATIENCE_MS;
   closing.closed = [...sites.values()].map((site) => closeSite(turn, site, closing.sinceMs, impatient)).every(Boolean);
 }
 

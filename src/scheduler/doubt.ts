@@ -5,7 +5,7 @@
  */
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
-import { chargeSite, releaseWorker } from './retire.ts';
+import { chargeSite } from './retire.ts';
 import { type Attempt, type TrackRecord, takesTasks, type Worker } from './state.ts';
 
 const STREAK_TO_PAUSE = 3;
@@ -39,7 +39,7 @@ export function noteSuccess(turn: Turn, { task, worker }: Attempt): void {
     const message = `worker ${other.id} on ${other.host} is set aside: it failed ${record.disproved} tasks that succeeded elsewhere`;
     turn.effects.notices.push(message);
     chargeSite(turn, other.pilot, { message });
-    releaseWorker(turn, other, 'it was set aside');
+    other.draining = true;
   }
 }
 
@@ -50,6 +50,8 @@ export function isDoubted({ state, nowMs }: Turn, worker: Worker): boolean {
   const pauseMs = Math.min(MAX_PAUSE_MS, FIRST_PAUSE_MS * 2 ** (streak - 1));
   for (const pilot of state.pilots.values()) {
     if (pilot === worker.pilot || pilot.record.state === 'ending') continue;
+    // Workers that all fail must not wait for each other.
+    if ((pilot.worker?.record.streak ?? 0) >= STREAK_TO_PAUSE) continue;
     // A pilot that has not started may stay queued for hours, so it is waited for only briefly.
     const untilMs = pilot.worker ? lastFailureAtMs + pauseMs : firstFailureAtMs + FIRST_PAUSE_MS;
     if (nowMs < untilMs && (!pilot.worker || takesTasks(pilot.worker))) return true;

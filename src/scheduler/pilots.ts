@@ -55,7 +55,7 @@ export function onPoolOpened(turn: Turn, { sites, pilots, workers }: EventOf<'po
     } else if (record.state === 'submitting') {
       updatePilot(turn, pilot, { state: 'unconfirmed' });
     }
-    if (worker && site.spec.workers === 0) worker.draining = true;
+    if (worker && (site.spec.workers === 0 || record.state === 'draining')) worker.draining = true;
   }
 }
 
@@ -121,7 +121,7 @@ function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
     }
     case 'unlisted':
       if (pilot.missedListings < (record.state === 'ending' && record.job !== null ? 1 : MISSES_BEFORE_GONE)) return;
-      return pilotGone(turn, pilot, 'it left the queue', status.words, pilot.adopted);
+      return pilotGone(turn, pilot, 'it left the queue', status.words, false);
     case 'ended':
       // A pipe can outlive its process by a moment, but a site that owns the process cannot be wrong.
       if (worker?.connected && !pilot.site.spec.piped) return;
@@ -142,7 +142,9 @@ function describe({ record }: Pilot): string {
 
 function pilotGone(turn: Turn, pilot: Pilot, reason: string, words: string, expected: boolean): void {
   const { worker, record, site } = pilot;
-  if (worker && expected) worker.leaving ??= reason;
+  // An adopted worker may simply have tired of waiting for a coordinator.
+  if (worker && (expected || pilot.adopted)) worker.leaving ??= reason;
+  if (expected) for (const task of worker?.signalled ?? []) task.signals--;
   if (record.state === 'unconfirmed' && record.job === null) {
     // The batch system answers now, and still did not take it.
     chargeSite(turn, pilot, { message: `${site.spec.name} did not take a pilot`, detail: site.deferredBy ?? words });
@@ -162,10 +164,14 @@ export function onPilotsCancelled(turn: Turn, { site: name, pilots, failure }: E
   const site = state.sites.get(name);
   if (!site) return;
   site.cancelling = false;
-  if (failure !== null && state.closing) turn.effects.notices.push(failure);
+  const failedAgain = failure !== null && site.cancelFailed;
+  if (failure !== null && (state.closing || !failedAgain)) turn.effects.notices.push(failure);
+  site.cancelFailed = failure !== null;
   for (const id of pilots) {
     const pilot = state.pilots.get(id);
     if (!pilot) continue;
+    // By now its worker has found its key gone, and has stopped its tasks.
+    if (failedAgain) state.dismissed.delete(pilot);
     if (failure !== null) pilot.cancelAtMs = state.closing ? Infinity : nowMs + CANCEL_RETRY_MS;
     else if (state.closing || site.spec.piped || !pilot.worker) endPilot(turn, pilot, 'it was cancelled');
     else pilot.cancelledAtMs = nowMs;

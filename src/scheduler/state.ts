@@ -12,6 +12,8 @@ export interface Task extends OpenTask {
   /** False for a task adopted with its worker, until it turns up in today's input. */
   confirmed: boolean;
   failedOn: Worker[];
+  /** How often a signal to its worker cut it short, not counting those that the site owned up to. */
+  signals: number;
   /** The time that a worker must have left for it, after walltime cut it short. */
   needsMs: number;
 }
@@ -68,6 +70,8 @@ export interface Worker {
   draining: boolean;
   /** Why it is going, if that is known. Its tasks are then not suspects. */
   leaving: string | null;
+  /** The tasks that it cut short, if it is going because of a signal. */
+  signalled: Task[] | null;
   held: Map<Ticket, Attempt>;
   late: Ticket[];
   recalling: boolean;
@@ -93,7 +97,7 @@ export interface Pilot {
   record: PilotRecord;
   site: Site;
   worker: Worker | null;
-  /** Submitted by an earlier coordinator. */
+  /** Submitted by an earlier coordinator, and not yet heard from. */
   adopted: boolean;
   /** How many failures its site had when it was submitted. Pilots that fail together are charged once. */
   wave: number;
@@ -130,6 +134,7 @@ export interface Site {
   /** Why the last listing failed. */
   unreachable: string | null;
   cancelling: boolean;
+  cancelFailed: boolean;
 }
 
 export interface State {
@@ -184,6 +189,7 @@ export function newSite(spec: SiteSpec): Site {
     listedAtMs: -Infinity,
     unreachable: null,
     cancelling: false,
+    cancelFailed: false,
   };
 }
 
@@ -218,6 +224,7 @@ export function newTask(run: Run, { task, input, attempts, failures, losses }: O
     settled: false,
     confirmed,
     failedOn: [],
+    signals: 0,
     needsMs: 0,
   };
 }

@@ -24,6 +24,7 @@ export function addWorker({ state, nowMs }: Turn, pilot: Pilot, { id, host, slot
     lost: false,
     draining: false,
     leaving: null,
+    signalled: null,
     held: new Map(),
     late: [],
     recalling: false,
@@ -47,6 +48,7 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
   const record = { id, pilot: id, host, pid, slots, joinedAtMs: nowMs };
   if (!pilot.worker) effects.changes.workers.push(record);
   const worker = pilot.worker ?? addWorker(turn, pilot, record);
+  pilot.adopted = false;
   worker.connected = true;
   worker.recalling = false;
   if (pilot.endsAtMs === Infinity) pilot.endsAtMs = nowMs - event.ageMs + (pilot.record.walltimeMs ?? Infinity);
@@ -55,7 +57,7 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
   if (pilot.record.state === 'ending' || state.closing) {
     return releaseWorker(turn, worker, pilot.record.reason ?? 'it is no longer needed');
   }
-  if (pilot.record.state === 'running') return void state.roomy.add(worker);
+  if (pilot.record.state === 'running' || pilot.record.state === 'draining') return void state.roomy.add(worker);
   if (usableMs(turn, pilot) <= 0) {
     const message = `pilot ${id} took ${formatDuration(event.ageMs)} to start, which left none of its walltime`;
     chargeSite(turn, pilot, { message, hint: 'Give a longer --walltime.' });
@@ -96,7 +98,9 @@ export function onWorkerRefused(turn: Turn, { worker: id, reason }: EventOf<'wor
 
 export function onWorkerLeaving(turn: Turn, { worker: id, reason }: EventOf<'workerLeaving'>): void {
   const worker = turn.state.workers.get(id);
-  if (worker) markLeaving(turn, worker, reason);
+  if (!worker) return;
+  if (worker.leaving === null) worker.signalled = [];
+  markLeaving(turn, worker, reason);
 }
 
 export function onWorkerDisconnected(turn: Turn, { worker: id, reason, silent }: EventOf<'workerDisconnected'>): void {

@@ -17,11 +17,12 @@ export function pilotScript({ spec, workerFile, ...launch }: Launch, pilot: stri
     `--slots-per-cpu=${spec.slots.perCpu} --slots-plus=${spec.slots.plus} --pilot-seconds="$SECONDS"`,
   ];
   const setup = [
+    `trap '__drover_status=$?; echo "drover: --setup exited with status $__drover_status" >&2' EXIT`,
     'set -a',
-    `eval ${shellWord(spec.setup ?? '')} </dev/null ${PIPE_FD}>&- || {`,
-    '  __drover_status=$?; echo "drover: --setup failed with status $__drover_status" >&2; exit $__drover_status',
-    '}',
-    'set +aeu',
+    // Behind || or in an if, bash would ignore a `set -e` in the text.
+    `eval ${shellWord(spec.setup ?? '')} </dev/null ${PIPE_FD}>&-`,
+    '(exit $?) || exit',
+    'set +aeu; trap - EXIT',
   ];
   return [
     '#!/usr/bin/env bash',

@@ -18,7 +18,7 @@ const HOPELESS: [reason: RegExp, hint: string][] = [
   [/^PartitionTimeLimit$|MaxWallDurationPerJob/, 'Give a shorter --walltime, or another --queue.'],
   [
     /^(?:PartitionConfig|PartitionNodeLimit|BadConstraints)$|(?:Max|Min)\w+Per(?:Job|Node)/,
-    'No node or limit there fits the pilot. Check -j, --queue and --submit-arg.',
+    'No node or limit there fits the pilot. Check -j, --walltime, --queue and --submit-arg.',
   ],
   [
     /^(?:InvalidAccount|InvalidQOS|AccountNotAllowed|QOSNotAllowed|DependencyNeverSatisfied)$/,

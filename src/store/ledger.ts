@@ -1,14 +1,18 @@
 /**
  * The tasks of a run that is being worked on, and their totals.
  *
- * Each reading of the input is a listing, which gives its tasks positions after all earlier ones. Until the input has
- * ended, tasks of the previous listing that have not turned up stay in the stored totals, so a crash hides nothing.
+ * Each reading of the input is a listing, which gives its tasks positions before all earlier ones. Until the input has
+ * ended, tasks of the previous listing that have not turned up stay in the stored totals and follow in order, so a
+ * crash hides nothing.
+ *
+ * An adopted attempt may end before its task is listed. Such a task counts where it stands at that moment, is noted
+ * in `endedEarly`, and is from then on like one that ended under an earlier coordinator.
  */
 import type { Assignment, EndedAttempt } from '../model/attempt.ts';
-import type { Input } from '../model/input.ts';
+import type { Input, Keying } from '../model/input.ts';
 import type { Activity, Ending, OpenTask, RunId, StoredTaskState, Totals } from '../model/run.ts';
 import type { Columns, Database, Value } from './database.ts';
-import { type Keying, Matcher } from './matching.ts';
+import { Matcher } from './matching.ts';
 import { pageLength, type StoredRun } from './queries.ts';
 
 const OPEN_TASK: Columns<OpenTask> = {
@@ -18,30 +22,42 @@ const OPEN_TASK: Columns<OpenTask> = {
   failures: 't.failures',
   losses: 't.losses',
 };
+const POSITIONS_PER_LISTING = 2 ** 32;
 const SHUFFLE_RANKS = 2 ** 48;
 
 export type Write = (work: () => void) => void;
+
+interface Matched {
+  task: number;
+  position: number;
+  state: StoredTaskState;
+  input: Input;
+}
+
+const noTasks = (): Totals => ({ total: 0, done: 0, failed: 0 });
 
 export class Ledger {
   readonly id: RunId;
   readonly #database: Database;
   readonly #write: Write;
   readonly #shuffle: boolean;
-  /** Of the listing that is being run. */
+  /** Of the tasks that are being run, which are those at positions from `from` up to but not including `end`. */
   totals: Totals;
-  /** The first position of that listing. */
   from: number;
+  end: number;
   inputOpen = false;
-  /** Adopted tasks that ended before the input had listed them. */
   readonly endedEarly = new Set<number>();
+  /** Done tasks that the input has listed again, and those of them whose command would now be another. */
+  recognized = 0;
+  outdated = 0;
   #inputComplete: boolean;
-  #leftover: Totals = { total: 0, done: 0, failed: 0 };
-  #listedFrom: number;
-  #matcher: Matcher | undefined;
+  #leftover = noTasks();
+  #listedTo: number;
+  #listing: { matcher: Matcher; keying: Keying; wasComplete: boolean } | undefined;
+  #adopted = new Set<number>();
   #lastTask: number;
-  #nextPosition: number;
   #longestInput = 0;
-  #loaded = { rank: 0, task: 0 };
+  #loaded: { rank: number; task: number } | undefined;
 
   constructor(database: Database, write: Write, run: StoredRun) {
     this.id = run.id;
@@ -49,21 +65,16 @@ export class Ledger {
     this.#write = write;
     this.#shuffle = run.spec.shuffle;
     this.totals = { total: run.total, done: run.done, failed: run.failed };
-    this.from = this.#listedFrom = run.listedFrom;
+    this.end = this.#listedTo = run.listedTo;
     this.#inputComplete = run.inputComplete === 1;
-    const last = (column: string): number =>
-      Number(database.value(`SELECT max(${column}) FROM tasks WHERE run = ?`, run.id));
-    this.#lastTask = last('task');
-    this.#nextPosition = Math.max(this.from, last('position') + 1);
+    const of = (aggregate: string): number =>
+      Number(database.value(`SELECT ${aggregate} FROM tasks WHERE run = ?`, run.id));
+    this.#lastTask = of('max(task)');
+    this.from = Math.min(this.end, of('min(position)'));
   }
 
   get waiting(): number {
     return this.totals.total - this.totals.done - this.totals.failed;
-  }
-
-  /** The position after the last one listed. */
-  get end(): number {
-    return this.#nextPosition;
   }
 
   get hasEverHadTasks(): boolean {
@@ -71,23 +82,25 @@ export class Ledger {
   }
 
   async beginListing(keying: Keying): Promise<void> {
-    this.#matcher = new Matcher(this.#database, this.id, keying);
-    if (this.hasEverHadTasks) await this.#matcher.indexStoredTasks();
+    const matcher = new Matcher(this.#database, this.id, keying);
+    this.#listing = { matcher, keying, wasComplete: this.#inputComplete };
     this.#leftover = this.totals;
-    this.totals = { total: 0, done: 0, failed: 0 };
-    this.from = this.#nextPosition;
+    this.totals = noTasks();
+    this.from = this.end = (Math.floor(this.from / POSITIONS_PER_LISTING) - 1) * POSITIONS_PER_LISTING;
+    this.#inputComplete = false;
     this.inputOpen = true;
+    this.#write(() => this.save());
+    if (this.hasEverHadTasks) await matcher.indexStoredTasks(this.#listedTo);
   }
 
   /** Done tasks are kept as they are; failed, waiting and new ones will run. */
   list(inputs: Input[]): void {
     this.#write(() => {
-      const matches = this.#matcher?.match(inputs) ?? new Map<number, number>();
-      this.#moveFromLeftover([...matches.values()]);
+      const matches = this.#match(inputs);
       const fresh: Value[][] = [];
       const known: Value[][] = [];
       for (const [index, input] of inputs.entries()) {
-        const position = this.#nextPosition++;
+        const position = this.end++;
         const rank = this.#shuffle ? position + Math.floor(Math.random() * SHUFFLE_RANKS) : position;
         const task = matches.get(index);
         (task ? known : fresh).push([this.id, task ?? ++this.#lastTask, position, rank, input]);
@@ -102,24 +115,25 @@ export class Ledger {
         known,
       );
       this.totals.total += inputs.length;
-      this.#inputComplete = false;
       this.save();
     });
   }
 
   /** The input has ended. Tasks that it did not list drop out, but stay stored in case they come back. */
-  seal(): void {
-    this.#listedFrom = this.from;
-    this.#leftover = { total: 0, done: 0, failed: 0 };
+  seal(): Totals {
+    const dropped = this.#leftover;
+    this.#listedTo = this.end;
+    this.#leftover = noTasks();
     this.#inputComplete = true;
     this.inputOpen = false;
     this.#write(() => this.save());
+    return dropped;
   }
 
   retryFailed(): void {
     this.#write(() => {
       const reset = "UPDATE tasks SET state = 'waiting', failures = 0, losses = 0";
-      this.#database.run(`${reset} WHERE run = ? AND position >= ? AND state = 'failed'`, this.id, this.from);
+      this.#database.run(`${reset} WHERE run = ? AND position < ? AND state = 'failed'`, this.id, this.end);
       this.totals.failed = 0;
       this.save();
     });
@@ -129,14 +143,18 @@ export class Ledger {
   load(most: number): { tasks: OpenTask[]; more: boolean } {
     if (this.#shuffle && this.inputOpen) return { tasks: [], more: true };
     const limit = pageLength(this.#database, this.id, most);
+    const { rank, task } = this.#loaded ?? { rank: this.from, task: 0 };
+    // Without this bound, each load during a listing would look through all the waiting tasks of the last one.
+    const rankBound = this.#listing && !this.#shuffle ? this.end : Number.MAX_SAFE_INTEGER;
     const tasks = this.#database.rows<OpenTask & { rank: number }>(
       { ...OPEN_TASK, rank: 't.rank' },
       `FROM tasks t INDEXED BY waiting_tasks WHERE run = ? AND state = 'waiting' AND (rank, task) > (?, ?)
-       AND position >= ? ORDER BY rank, task LIMIT ?`,
+       AND rank < ? AND position < ? ORDER BY rank, task LIMIT ?`,
       this.id,
-      Math.max(this.#loaded.rank, this.from),
-      this.#loaded.task,
-      this.from,
+      rank,
+      task,
+      rankBound,
+      this.end,
       limit,
     );
     this.#loaded = tasks.at(-1) ?? this.#loaded;
@@ -145,31 +163,37 @@ export class Ledger {
 
   /** What an earlier coordinator had handed out. */
   held(): (Assignment & OpenTask)[] {
-    return this.#database.rows<Assignment & OpenTask>(
+    const held = this.#database.rows<Assignment & OpenTask>(
       { ...OPEN_TASK, ticket: 's.ticket', run: 's.run', attempt: 's.attempt', worker: 's.worker' },
       `FROM assignments s CROSS JOIN tasks t ON t.run = s.run AND t.task = s.task
        WHERE s.run = ? AND t.state = 'waiting' ORDER BY s.ticket`,
       this.id,
     );
+    this.#adopted = new Set(held.map(({ task }) => task));
+    return held;
   }
 
   count({ task, leaves, unconfirmed }: EndedAttempt): void {
     if (!leaves || leaves.state === 'waiting') return;
     const sql = 'SELECT position FROM tasks WHERE run = ? AND task = ?';
     const position = unconfirmed ? Number(this.#database.value(sql, this.id, task)) : this.from;
-    if (position >= this.#listedFrom) (position >= this.from ? this.totals : this.#leftover)[leaves.state]++;
-    if (position < this.from) this.endedEarly.add(task);
+    if (position < this.end) {
+      this.totals[leaves.state]++;
+      return;
+    }
+    if (position < this.#listedTo) this.#leftover[leaves.state]++;
+    this.endedEarly.add(task);
   }
 
   save(): void {
     const sum = (count: keyof Totals): number => this.totals[count] + this.#leftover[count];
     this.#database.run(
-      `UPDATE runs SET total = ?, done = ?, failed = ?, listed_from = ?, input_complete = ?,
+      `UPDATE runs SET total = ?, done = ?, failed = ?, listed_to = ?, input_complete = ?,
          longest_input = max(longest_input, ?), updated_at = ? WHERE id = ?`,
       sum('total'),
       sum('done'),
       sum('failed'),
-      this.#listedFrom,
+      this.#listedTo,
       Number(this.#inputComplete),
       this.#longestInput,
       Date.now(),
@@ -184,26 +208,42 @@ export class Ledger {
   }
 
   saveEnding(ending: Ending): void {
-    // Input that was being read when the run ended is cut off, even if none of it had come.
-    if (this.inputOpen && ending.kind !== 'badInput') this.#inputComplete = false;
+    // Input that was bad from the start has changed nothing.
+    if (ending.kind === 'badInput' && this.totals.total === 0)
+      this.#inputComplete = this.#listing?.wasComplete ?? false;
     this.#database.run('UPDATE runs SET ending = ?, activity = NULL WHERE id = ?', JSON.stringify(ending), this.id);
     this.save();
   }
 
-  #moveFromLeftover(tasks: number[]): void {
-    if (tasks.length === 0) return;
-    const rows = this.#database.rows<{ task: number; position: number; state: StoredTaskState }>(
-      { task: 't.task', position: 't.position', state: 't.state' },
+  /** The stored task for each input that has one, by the input's index. They leave the previous listing's totals. */
+  #match(inputs: Input[]): Map<number, number> {
+    const matches = this.#listing?.matcher.match(inputs) ?? new Map<number, number>();
+    const differs = this.#listing?.keying.byKey?.differs;
+    if (matches.size === 0) return matches;
+    const rows = this.#database.rows<Matched & { index: string }>(
+      { index: 'j.key', task: 't.task', position: 't.position', state: 't.state', input: differs ? 't.input' : "''" },
       'FROM json_each(?) j CROSS JOIN tasks t ON t.run = ? AND t.task = j.value',
-      JSON.stringify(tasks),
+      JSON.stringify(Object.fromEntries(matches)),
       this.id,
     );
-    for (const { task, position, state } of rows) {
-      if (state === 'done') this.totals.done++;
-      else this.endedEarly.delete(task);
-      if (position < this.#listedFrom) continue;
+    for (const { index, task, position, state, input } of rows) {
+      const changed = differs?.(input, inputs[Number(index)] ?? input) ?? false;
+      if (changed && state === 'waiting' && this.#adopted.has(task)) {
+        // A worker may be running it with its old values, so the new ones make a task of their own.
+        matches.delete(Number(index));
+        continue;
+      }
+      if (state === 'done') {
+        this.totals.done++;
+        this.recognized++;
+        if (changed) this.outdated++;
+      } else {
+        this.endedEarly.delete(task);
+      }
+      if (position >= this.#listedTo) continue;
       this.#leftover.total--;
       if (state !== 'waiting') this.#leftover[state]--;
     }
+    return matches;
   }
 }

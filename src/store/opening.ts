@@ -44,13 +44,14 @@ export function openForWriting(
     const database = connect(draft, 'OFF');
     database.transaction(() => {
       if (!hasSchema(database, folder)) createSchema(database);
-      if (old && finding?.unsound) again = salvage(join(keptIn, basename(old)), database);
+      if (old && finding?.unsound) again = salvage(join(keptIn, basename(old)), database) ?? readHead(old).lastAttempt;
     });
     database.close();
     withFile(draft, 'r', fsyncSync);
     renameSync(draft, file);
     if (old) syncFolder(folder);
     for (const name of old ? filesOf(old) : []) rmSync(name, { force: true });
+    lease.settle();
   }
 
   const head = new Head(file);
@@ -72,6 +73,7 @@ function connect(file: string, synchronous: 'OFF' | 'NORMAL'): Database {
     PRAGMA pool.synchronous = ${synchronous};
     PRAGMA pool.journal_mode = WAL;
     PRAGMA wal_autocheckpoint = 0;
+    PRAGMA temp_store = FILE;
     PRAGMA pool.cache_size = -16000;`);
   return database;
 }

@@ -4,7 +4,9 @@
  */
 import { randomUUID } from 'node:crypto';
 import {
+  existsSync,
   fstatSync,
+  statSync,
   linkSync,
   readFileSync,
   readlinkSync,
@@ -45,6 +47,7 @@ export interface Owner extends Identity {
 }
 
 const ownerFile = (folder: string, epoch: number): string => join(folder, `owner.${epoch}`);
+const contestedFile = (folder: string): string => join(folder, 'contested');
 const epochsIn = (folder: string): number[] => numbersIn(folder, /^owner\.(\d+)$/);
 
 function ownIdentity(): Identity {
@@ -94,8 +97,6 @@ export interface ClaimOptions {
 export class Lease {
   readonly folder: string;
   readonly epoch: number;
-  /** The last owner was not seen to die, so it may yet wake and write to its files. */
-  readonly contested: boolean;
 
   static async claim(folder: string, options: ClaimOptions): Promise<Lease> {
     for (;;) {
@@ -104,7 +105,8 @@ export class Lease {
       const fate = owner ? fateOf(owner) : 'dead';
       if (owner && fate === 'alive') throw stillLive(folder, owner);
       if (owner && fate === 'unknown' && !(await outwait(folder, owner, options))) continue;
-      const lease = new Lease(folder, last + 1, fate !== 'dead');
+      if (fate !== 'dead') writeFileSync(contestedFile(folder), '', { mode: OWNER_ONLY_FILE });
+      const lease = new Lease(folder, last + 1);
       // A slow claimant can link a name that has been used and removed, so it looks again afterwards.
       if (!link(folder, lease.epoch) || !lease.held) continue;
       for (const epoch of [last, ...older]) rmSync(ownerFile(folder, epoch), { force: true });
@@ -112,14 +114,30 @@ export class Lease {
     }
   }
 
-  private constructor(folder: string, epoch: number, contested: boolean) {
+  private constructor(folder: string, epoch: number) {
     this.folder = folder;
     this.epoch = epoch;
-    this.contested = contested;
   }
 
   get held(): boolean {
-    return epochsIn(this.folder)[0] === this.epoch;
+    const [newest] = epochsIn(this.folder);
+    if (newest !== undefined) return newest === this.epoch;
+    // A file server may fail for a moment. Only a folder that is known to be gone ends the lease.
+    try {
+      return statSync(this.folder, { throwIfNoEntry: false }) !== undefined;
+    } catch {
+      return true;
+    }
+  }
+
+  /** An earlier owner was not seen to die, so it may yet wake and write to the database. */
+  get contested(): boolean {
+    return existsSync(contestedFile(this.folder));
+  }
+
+  /** The database is now one that no earlier owner knows of. */
+  settle(): void {
+    rmSync(contestedFile(this.folder), { force: true });
   }
 
   renew(): void {

@@ -23,7 +23,7 @@ export interface StoredRun extends Totals {
   ending: Ending | null;
   activity: Activity | null;
   inputComplete: 0 | 1;
-  listedFrom: number;
+  listedTo: number;
 }
 
 const RUN: Columns<StoredRun> = {
@@ -35,7 +35,7 @@ const RUN: Columns<StoredRun> = {
   ending: 'ending',
   activity: 'activity',
   inputComplete: 'input_complete',
-  listedFrom: 'listed_from',
+  listedTo: 'listed_to',
   total: 'total',
   done: 'done',
   failed: 'failed',
@@ -46,6 +46,13 @@ export function findRun(pool: Pool, name: string): StoredRun | undefined {
   const [row] = pool.read((database) => database.rows<Row>(RUN, 'FROM runs WHERE name = ?', name));
   return (
     row && { ...row, spec: JSON.parse(row.spec), ending: JSON.parse(row.ending), activity: JSON.parse(row.activity) }
+  );
+}
+
+/** Where the latest listing starts. Undefined if the run has never had a task. */
+export function firstPosition(pool: Pool, run: RunId): number | undefined {
+  return (
+    Number(pool.read((database) => database.value('SELECT min(position) FROM tasks WHERE run = ?', run))) || undefined
   );
 }
 
@@ -138,10 +145,10 @@ export function resultsBetween(pool: Pool, run: RunId, from: number, to: number,
   );
 }
 
-export function firstWaitingPosition(pool: Pool, run: RunId, from: number): number | undefined {
+export function firstWaitingPosition(pool: Pool, run: RunId, from: number, to: number): number | undefined {
   const sql = `SELECT position FROM tasks INDEXED BY tasks_by_position
-    WHERE run = ? AND position >= ? AND state = 'waiting' ORDER BY position LIMIT 1`;
-  return Number(pool.read((database) => database.value(sql, run, from))) || undefined;
+    WHERE run = ? AND position >= ? AND position < ? AND state = 'waiting' ORDER BY position LIMIT 1`;
+  return Number(pool.read((database) => database.value(sql, run, from, to))) || undefined;
 }
 
 /** The next attempts in the order in which they ended, of one task or of all. */

@@ -36,7 +36,7 @@ export function damagedChunks(database: Database, folder: string, thorough: bool
 }
 
 const COUNT = (condition: string): string =>
-  `(SELECT count(*) FROM tasks WHERE run = runs.id AND position >= runs.listed_from AND ${condition})`;
+  `(SELECT count(*) FROM tasks WHERE run = runs.id AND position < runs.listed_to AND ${condition})`;
 
 /** Reopens the tasks whose outcome is not whole, and returns how many they are. */
 export function mend(database: Database, damaged: Ticket[]): number {
@@ -68,12 +68,13 @@ const TABLES = {
   chunks: 'id',
 };
 
-/** Copies the rows that can still be read into an empty database. Returns how many finished tasks were lost. */
-export function salvage(damagedFile: string, target: Database): number {
+/** Copies the rows that can still be read into an empty database. Returns how many finished tasks were lost, if known. */
+export function salvage(damagedFile: string, target: Database): number | undefined {
   const source = unlessDamaged(() => new Database(damagedFile, 'damaged'));
-  if (!source) return 0;
+  if (!source) return undefined;
   for (const [table, key] of Object.entries(TABLES)) copyTable(source, target, table, key);
   source.close();
+  if (target.value('SELECT count(*) FROM runs') === 0) return undefined;
   return Number(target.value(`SELECT total(max(0, done + failed - ${COUNT("state != 'waiting'")})) FROM runs`));
 }
 

@@ -8,16 +8,17 @@ const SCHEMA = `
 -- One row. The token makes the names of batch jobs unique, and pilots' keys derive from the secret.
 CREATE TABLE pool.settings (token TEXT NOT NULL, secret TEXT NOT NULL, where_options TEXT NOT NULL);
 
--- A run's tasks are those at listed_from or beyond. The rest have dropped out of its input.
+-- A run's tasks are those at positions before listed_to. The rest have dropped out of its input.
 CREATE TABLE pool.runs (
   id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, spec TEXT NOT NULL,
   started_at INTEGER NOT NULL, updated_at INTEGER NOT NULL, ending TEXT, activity TEXT,
-  input_complete INTEGER NOT NULL DEFAULT 0, listed_from INTEGER NOT NULL DEFAULT 1,
+  input_complete INTEGER NOT NULL DEFAULT 0, listed_to INTEGER NOT NULL DEFAULT 0,
   longest_input INTEGER NOT NULL DEFAULT 0,
   total INTEGER NOT NULL DEFAULT 0, done INTEGER NOT NULL DEFAULT 0, failed INTEGER NOT NULL DEFAULT 0
 );
 
--- position is the order of the input, rank the order of execution, and last_attempt an id in attempts.
+-- position is the order of the input: it is negative, and each reading of the input starts below the last.
+-- rank is the order of execution, and last_attempt an id in attempts.
 CREATE TABLE pool.tasks (
   run INTEGER, task INTEGER, position INTEGER NOT NULL, rank INTEGER NOT NULL,
   state TEXT NOT NULL DEFAULT 'waiting', attempts INTEGER NOT NULL DEFAULT 0, failures INTEGER NOT NULL DEFAULT 0,

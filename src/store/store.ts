@@ -136,9 +136,10 @@ export class Store implements Pool {
     });
   }
 
-  /** Marks the pilots that have no worker yet to be ended. */
-  dismissUnstartedPilots(reason: string): void {
-    const sql = "UPDATE pilots SET state = 'ending', reason = ? WHERE state NOT IN ('running', 'ending', 'ended')";
+  /** Marks every pilot to be replaced: at once if it has no worker, and else when it has finished what it holds. */
+  retirePilots(reason: string): void {
+    const sql = `UPDATE pilots SET state = iif(state = 'running', 'draining', 'ending'), reason = ?
+      WHERE state NOT IN ('draining', 'ending', 'ended')`;
     this.#write(() => this.#database.run(sql, reason));
   }
 

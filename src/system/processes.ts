@@ -5,6 +5,7 @@
  */
 import { execFileSync } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
+import { setImmediate } from 'node:timers/promises';
 import { readIfThere } from './files.ts';
 
 export const HAS_PROC = process.platform === 'linux';
@@ -53,19 +54,20 @@ function listProcesses(): Process[] {
   });
 }
 
-function isMarked(pid: number, marks: string[]): boolean {
+function isMarked(pid: number, families: Family[]): boolean {
   try {
     const environment = `\0${readFileSync(`/proc/${pid}/environ`, 'latin1')}`;
-    return marks.length > 0 && marks.every((mark) => environment.includes(`\0${mark}\0`));
+    return families.some(({ marks }) => marks.length > 0 && marks.every((mark) => environment.includes(`\0${mark}\0`)));
   } catch {
     return false; // Gone, or another user's.
   }
 }
 
-/** The live members of a family, never the caller itself. */
-export function findFamily({ leaders, marks }: Family): number[] {
+/** The live members of families, never the caller itself. */
+function findFamilies(families: Family[]): number[] {
   let strangers = listProcesses().filter(({ pid }) => pid !== process.pid);
-  const heads = new Set([...leaders, ...strangers.map(({ pid }) => pid).filter((pid) => isMarked(pid, marks))]);
+  const marked = strangers.map(({ pid }) => pid).filter((pid) => isMarked(pid, families));
+  const heads = new Set([...families.flatMap(({ leaders }) => leaders), ...marked]);
   const members: number[] = [];
   for (let known = -1; known < members.length; ) {
     known = members.length;
@@ -91,10 +93,10 @@ export function signal(pid: number, name: NodeJS.Signals | 0): boolean {
 const MAX_FREEZING_ROUNDS = 20;
 
 /** Freezes the family until it has stopped growing, so that no child slips away, and then kills it. */
-export function killFamily(family: Family): void {
+export function killFamily(...families: Family[]): void {
   const frozen = new Set<number>();
   for (let round = 0; round < MAX_FREEZING_ROUNDS; round++) {
-    const fresh = findFamily(family).filter((pid) => !frozen.has(pid));
+    const fresh = findFamilies(families).filter((pid) => !frozen.has(pid));
     if (fresh.length === 0) break;
     for (const pid of fresh) {
       signal(pid, 'SIGSTOP');
@@ -102,4 +104,20 @@ export function killFamily(family: Family): void {
     }
   }
   for (const pid of frozen) signal(pid, 'SIGKILL');
+}
+
+const batches = new Map<NodeJS.Signals, { families: Family[]; done: Promise<void> }>();
+
+/** Signals a family at the end of this turn of the event loop, so that many slots that stop together share a search. */
+export function signalFamily(family: Family, name: NodeJS.Signals): Promise<void> {
+  const families: Family[] = [];
+  const send = (): void => {
+    batches.delete(name);
+    if (name === 'SIGKILL') killFamily(...families);
+    else for (const pid of findFamilies(families)) signal(pid, name);
+  };
+  const batch = batches.get(name) ?? { families, done: setImmediate().then(send) };
+  batches.set(name, batch);
+  batch.families.push(family);
+  return batch.done;
 }

@@ -4,11 +4,10 @@ import { hostname } from 'node:os';
 import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
-import { DroverError, explainError } from '../model/errors.ts';
+import { codeOf, DroverError, explainError, messageOf } from '../model/errors.ts';
 import { type Access, unreachableFile } from '../model/pilot.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
-import { ifThere } from '../system/files.ts';
 import { Link } from '../wire/link.ts';
 import { type FromWorker, ToWorker, WIRE_VERSION } from '../wire/messages.ts';
 import type { Worker } from './worker.ts';
@@ -70,8 +69,7 @@ export async function serveOnPipe(worker: Worker, pipe: Duplex, pilotStartMs: nu
 /** Dials until the worker has stopped, or has been without a coordinator for the orphan timeout. */
 export async function serveByDialling(worker: Worker, accessFile: string, pilotStartMs: number): Promise<void> {
   const { dial } = await import('../wire/tcp.ts');
-  const readAccess = (): Access => JSON.parse(readFileSync(accessFile, 'utf8'));
-  let access = ifThere(readAccess);
+  let access = rereadAccess(accessFile, undefined);
   let aloneSinceMs = nowMs();
   let failures = 0;
   while (access) {
@@ -93,10 +91,21 @@ export async function serveByDialling(worker: Worker, accessFile: string, pilotS
     await sleep(Math.min(MAX_REDIAL_MS, 100 * 2 ** failures));
     // A coordinator that resumes the run, perhaps on another host, writes its addresses here.
     const { epoch } = access;
-    access = ifThere(readAccess);
+    access = rereadAccess(accessFile, access);
     if (access?.epoch !== epoch) failures = 0;
   }
   throw new DroverError('LINK', `stopping: ${accessFile} is gone, so this pilot is no longer wanted`);
+}
+
+/** Undefined only if the file is known to be gone: on NFS, one that has just been replaced may fail to be read. */
+function rereadAccess(file: string, last: Access | undefined): Access | undefined {
+  try {
+    return JSON.parse(readFileSync(file, 'utf8'));
+  } catch (error) {
+    if (codeOf(error) === 'ENOENT') return undefined;
+    if (last) return last;
+    throw new DroverError('LINK', `cannot read ${file}: ${messageOf(error)}`);
+  }
 }
 
 function reportUnreachable(file: string, error: DroverError): void {

@@ -4,7 +4,7 @@ import type { Outcome, Ticket } from '../model/attempt.ts';
 import type { Recipe } from '../model/run.ts';
 import { formatDuration, KIB, SECOND_MS } from '../model/units.ts';
 import { after, nowMs } from '../system/clock.ts';
-import { type Family, findFamily, killFamily, signal } from '../system/processes.ts';
+import { type Family, signalFamily } from '../system/processes.ts';
 import { Capture } from './capture.ts';
 import { dashAnnouncements, type Exit, exitByCode, exitBySignal, signalOfStatus } from './exit.ts';
 import type { Outbox } from './outbox.ts';
@@ -75,8 +75,8 @@ export class Execution {
     const released = this.#drain();
     const exit = this.#exit(status);
     if (!released && status.status !== null) await this.#awaitRelease();
-    if (this.#stop || status.status === null) this.#kill();
     this.#stop?.cancelKill();
+    if (this.#stop || status.status === null) await this.#kill();
     shell.stdout.unfollow();
     shell.stderr.unfollow();
 
@@ -101,13 +101,13 @@ export class Execution {
     const killAtMs = nowMs() + graceMs;
     if (this.#ended || (this.#stop && this.#stop.killAtMs <= killAtMs)) return;
     this.#stop?.cancelKill();
-    if (!this.#stop) for (const pid of findFamily(this.#options.family)) signal(pid, ask);
-    this.#stop = { reason, interrupted, ...this.#stop, killAtMs, cancelKill: after(graceMs, () => this.#kill()) };
+    if (!this.#stop) void signalFamily(this.#options.family, ask);
+    this.#stop = { reason, interrupted, ...this.#stop, killAtMs, cancelKill: after(graceMs, () => void this.#kill()) };
   }
 
-  #kill(): void {
+  async #kill(): Promise<void> {
     this.#killed = true;
-    killFamily(this.#options.family);
+    await signalFamily(this.#options.family, 'SIGKILL');
     this.#drain();
   }
 
@@ -152,7 +152,7 @@ export class Execution {
       waitedMs += pauseMs;
     }
     if (!this.#stop) outbox.add({ kind: 'strays', ticket });
-    this.#kill();
+    await this.#kill();
   }
 
   #exit({ status, signal: shellSignal, announced }: ShellStatus): Exit {

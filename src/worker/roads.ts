@@ -11,8 +11,11 @@ export type ShellKind = 'dash' | 'bash';
 export interface Road {
   shell: ShellKind;
   text: string;
-  /** It cannot change the shell that runs it, so it needs no subshell. */
-  harmless?: boolean;
+  /**
+   * A `pipeline` cannot change the shell that runs it, so it needs no subshell. A `lingering` command has a `>(…)` that
+   * may outlast it, and is given a spare copy of stdout, by which the worker knows to wait.
+   */
+  manner?: 'pipeline' | 'lingering';
 }
 
 /** A program and literal words: nothing that any shell would expand. */
@@ -60,18 +63,19 @@ export class Roads {
   choose(command: string): Road {
     const short = command.length <= MAX_PLAIN_LENGTH ? command : '';
     const plainName = PLAIN_COMMAND.exec(short)?.[1];
+    const manner = command.includes('>(') ? 'lingering' : undefined;
     if (plainName === undefined && NEEDS_OWN_SHELL.test(command)) {
-      return { shell: 'bash', text: `exec "$BASH" --norc -c ${shellWord(command)} bash` };
+      return { shell: 'bash', text: `exec "$BASH" --norc -c ${shellWord(command)} bash`, manner };
     }
     const name = plainName ?? SIMPLE_COMMAND.exec(short)?.[1];
     const program = name === undefined ? undefined : this.#program(name);
     if (program === undefined) {
-      const harmless = this.#ordinary && !NOT_QUITE_A_PIPELINE.test(short) && SIMPLE_PIPELINE.test(short);
-      return { shell: 'bash', text: command || ':', harmless };
+      const isPipeline = this.#ordinary && !NOT_QUITE_A_PIPELINE.test(short) && SIMPLE_PIPELINE.test(short);
+      return { shell: 'bash', text: command || ':', manner: isPipeline ? 'pipeline' : manner };
     }
     if (!this.#ordinary) {
       // The name may still be a function from BASH_ENV or `export -f`.
-      return { shell: 'bash', text: `declare -F ${name} >&- 2>&-||exec ${command};${command}` };
+      return { shell: 'bash', text: `declare -F ${name} >/dev/null||exec ${command};${command}` };
     }
     if (plainName !== undefined && this.#hasDash) return { shell: 'dash', text: `_=${shellWord(program)} ${command}` };
     return { shell: 'bash', text: `exec ${command}` };

@@ -45,13 +45,16 @@ const REPLY_LINE = /=(\d+)(s?)\n$/;
 
 /** Reads a line about each task and then its text. All is on one line, so that bash numbers a task's lines from 1. */
 function bashLoop(redirections: string): string {
+  const subshell = `(\${__drover_o:+set -$__drover_o};eval "$__drover_c") ${redirections}`;
   return [
+    // Options from SHELLOPTS or BASH_ENV are meant for the tasks, and would end or garble this loop.
+    '__drover_o=${-//[^euxv]};set +euxv',
     `exec 2>&1;${TRAPS};export DROVER_TASK DROVER_ATTEMPT`,
     // -N reads in blocks, but the bash of macOS lacks it.
     '((BASH_VERSINFO>4))&&__drover_N=-N||__drover_N=-n',
-    `while IFS=' ' read -r DROVER_TASK DROVER_ATTEMPT __drover_n __drover_h;do ${SWEEP};[[ $DROVER_TASK ]]||continue`,
+    `while IFS=' ' read -r DROVER_TASK DROVER_ATTEMPT __drover_n __drover_m;do ${SWEEP};[[ $DROVER_TASK ]]||continue`,
     `LC_ALL=C IFS= read -rd '' $__drover_N $__drover_n __drover_c||break`,
-    `if [[ $__drover_h ]];then eval "$__drover_c" ${redirections};else (eval "$__drover_c") ${redirections};fi`,
+    `case $__drover_m in p) eval "$__drover_c" ${redirections};;l) ${subshell} 19>&1;;*) ${subshell};;esac`,
     `${REPLY};done;kill -9 0`,
   ].join(';');
 }
@@ -118,10 +121,10 @@ export class Shell {
   }
 
   /** For dash, `text` must be one simple command. */
-  run({ text, harmless }: Road, task: number, attempt: number): Promise<ShellStatus> {
+  run({ text, manner }: Road, task: number, attempt: number): Promise<ShellStatus> {
     if (this.kind === 'bash') {
       const length = text.isWellFormed() ? Buffer.byteLength(text) : bytesFromText(text).length;
-      this.#send(`${task} ${attempt} ${length}${harmless ? ' h' : ''}\n${text}`);
+      this.#send(`${task} ${attempt} ${length} ${manner?.[0] ?? ''}\n${text}`);
     } else {
       this.#send(`${SWEEP};DROVER_TASK=${task} DROVER_ATTEMPT=${attempt} ${text} ${this.#redirections};${REPLY}\n`);
     }

@@ -39,13 +39,18 @@ test('with --key, other columns may change', async ({ box }) => {
   box.write('t.csv', 'id,size\n1,old\n2,bad\n');
   await box.sh(line);
   box.write('t.csv', 'id,size\n1,new\n2,good\n');
-  expect(await box.out(line)).toBe('1old\n2good\n');
+  expect(await box.sh(line)).toMatchObject({
+    stdout: '1old\n2good\n',
+    stderr: expect.stringContaining('old result of 1 task'),
+  });
   box.write('t.csv', 'id,size\n1,new\n1,other\n');
   expect(await box.sh(line)).toMatchObject({
     status: 2,
     stderr: expect.stringContaining('two inputs have the key "1"'),
   });
   expect(await box.out('drover results')).toBe('1old\n2good\n');
+  expect((await box.sh(`cat t.csv | ${line.replace('t.csv', '-')}`)).stderr).toContain('two inputs have the key "1"');
+  expect(await box.out('drover resume')).toBe('1old\n2good\n');
 });
 
 test('a changed command or folder is refused, unless with --keep-done or --restart', async ({ box }) => {
@@ -70,23 +75,27 @@ test('resume takes new limits, and keeps the other options', async ({ box }) => 
 });
 
 test.for([
-  ['SIGINT', 130],
-  ['SIGTERM', 143],
-  ['SIGKILL', null],
-])('after %s, the same line completes the output without redoing finished work', async ([signal, status], { box }) => {
-  const command = `trap "exit 0" TERM; [ {} -le 30 ] || ${gate()}; echo {} >> ran; echo {}`;
-  const line = `exec drover run --name n -j2 --joblog log --range 1-40 '${command}' > out`;
-  const run = box.start(line);
-  await box.untilStatus(({ tasks }) => tasks.done === 30);
-  expect((await run.kill(signal)).status).toBe(status);
-  expect(await box.status()).toMatchObject({ state: 'interrupted', tasks: { done: 30, failed: 0, waiting: 10 } });
-  await box.untilNoProcesses();
-  box.write('go');
-  await box.out(line);
-  expect(box.lines('out').toSorted(byNumber)).toEqual(numbers(40));
-  expect(box.lines('ran').toSorted(byNumber)).toEqual(numbers(40));
-  expect(box.lines('log')).toHaveLength(41);
-});
+  ['SIGINT', 130, ''],
+  ['SIGTERM', 143, '-k'],
+  ['SIGKILL', null, ''],
+  ['SIGKILL', null, '-k --line-buffer'],
+])(
+  'after %s, the same line completes the output without redoing finished work',
+  async ([signal, status, options], { box }) => {
+    const command = `trap "exit 0" TERM; [ {} -le 30 ] || ${gate()}; echo {} >> ran; echo {}`;
+    const line = `exec drover run --name n ${options} -j2 --joblog log --range 1-40 '${command}' > out`;
+    const run = box.start(line);
+    await box.untilStatus(({ tasks }) => tasks.done === 30);
+    expect((await run.kill(signal)).status).toBe(status);
+    expect(await box.status()).toMatchObject({ state: 'interrupted', tasks: { done: 30, failed: 0, waiting: 10 } });
+    await box.untilNoProcesses();
+    box.write('go');
+    await box.out(line);
+    expect(box.lines('out').toSorted(byNumber)).toEqual(numbers(40));
+    expect(box.lines('ran').toSorted(byNumber)).toEqual(numbers(40));
+    expect(box.lines('log')).toHaveLength(41);
+  },
+);
 
 test('a live run cannot be continued', async ({ box }) => {
   const line = `exec drover run --name n '${gate()}; echo {}' ::: a`;
@@ -116,7 +125,7 @@ test('a crash while the input is read again hides no stored result', async ({ bo
   run.stdin.write('1\n');
   await until(() => run.sofar().stdout === '1\n');
   await run.kill('SIGKILL');
-  expect(lines(await box.out('drover results')).toSorted(byNumber)).toEqual(numbers(3));
+  expect(lines(await box.out('drover results'))).toEqual(numbers(3));
   expect(await box.status()).toMatchObject({ state: 'interrupted', tasks: { total: 3, done: 3 } });
 });
 
@@ -131,4 +140,43 @@ test('a bad line in a pipe lets running tasks finish, and they are kept', async 
   expect(await run.ended).toMatchObject({ status: 2, stdout: '1\n' });
   expect(await box.out(line, '1\n2\n')).toBe('1\n2\n');
   expect(box.lines('ran')).toEqual(['1', '2']);
+});
+
+test('a --key that is added later finds the task that was listed last', async ({ box }) => {
+  const run = (value, key = '') => box.sh(`drover run --name n ${key} --table - 'echo {a}'`, `id,a\n1,${value}\n`);
+  await run(10);
+  expect((await run(11)).stderr).toContain('matches no finished task');
+  expect(await run(11, "--key '{id}'")).toMatchObject({ stdout: '11\n', stderr: '' });
+});
+
+test('columns that differ only in case are not mixed up', async ({ box }) => {
+  const run = (row) => box.out("drover run --name n --table - 'echo {n} {N}'", `n,N\n${row}\n`);
+  expect([await run('1,2'), await run('2,1')]).toEqual(['1 2\n', '2 1\n']);
+});
+
+test('an empty input is remarked on, and does not let a changed command through', async ({ box }) => {
+  await box.out('drover run --name n echo old ::: a');
+  expect(await box.sh('drover run --name n echo old')).toMatchObject({
+    status: 0,
+    stderr: expect.stringContaining('input is empty'),
+  });
+  expect((await box.sh('drover run --name n echo new ::: a')).status).toBe(2);
+  expect(await box.out('drover run --name n echo old ::: a')).toBe('old a\n');
+});
+
+test('a crash before the first line of a new input also counts as cut off', async ({ box }) => {
+  await box.out('drover run --name n echo ::: a');
+  const run = box.start('exec drover run --name n echo');
+  await box.untilStatus(({ waitingFor }) => waitingFor === 'input');
+  await run.kill('SIGKILL');
+  expect(await box.sh('drover resume')).toMatchObject({ status: 3, stdout: 'a\n' });
+});
+
+test('results that are being read while the run is continued are not passed off as whole', async ({ box }) => {
+  const line = `drover run --name n --range 1-1000 'printf "%2000d\\n" {}' > /dev/null`;
+  await box.out(line);
+  const reading = box.start(`drover results | { head -c1; ${gate()}; cat; }; exit $PIPESTATUS`);
+  await until(() => reading.sofar().stdout);
+  await box.out(`${line}; touch go`);
+  expect(await reading.ended).toMatchObject({ status: 3, stderr: expect.stringContaining('incomplete') });
 });

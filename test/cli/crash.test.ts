@@ -1,4 +1,4 @@
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { expect } from 'vitest';
 import { byNumber, gate, lines, numbers, test, until } from '../support/box.ts';
 
@@ -123,4 +123,10 @@ test('a worker of another version is refused, with both versions', async ({ box 
   expect(stderr).toContain(
     `the worker is Drover 0.0.1 (protocol 1), and the coordinator is ${(await box.out('drover --version')).trim()}`,
   );
+});
+
+test('a task that always sends TERM to its worker fails too', async ({ box }) => {
+  const { status, stderr } = await box.sh("drover run 'kill $DROVER_WORKER_PID; sleep {}' ::: 300");
+  expect(status).toBe(1);
+  expect(stderr).toContain('its worker was signalled to stop 6 times');
 });

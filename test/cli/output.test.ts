@@ -133,3 +133,17 @@ test('a full stdout is an error, and loses nothing', async ({ box }) => {
   expect(stderr).toContain('cannot write to stdout: no space left');
   expect(await box.out('drover resume')).toBe('a\n');
 });
+
+test('output that a detached run never printed is not dropped', async ({ box }) => {
+  await box.out('drover run --detach --keep-output none echo ::: a; drover wait');
+  expect(await box.out('drover results')).toBe('a\n');
+});
+
+test("--results warns of another run's folders", async ({ box }) => {
+  const run = async (name) => (await box.sh(`drover run --name ${name} --results out echo ::: a`)).stderr;
+  expect([await run('one'), await run('one'), await run('two')]).toEqual([
+    '',
+    '',
+    expect.stringContaining('another run'),
+  ]);
+});

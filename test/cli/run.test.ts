@@ -134,3 +134,11 @@ test('--dry-run prints the commands, and stores nothing', async ({ box }) => {
   expect(await box.out("drover run --dry-run 'touch {.}.x' ::: a.b 'c d'")).toBe("touch a.x\ntouch 'c d'.x\n");
   expect(lines(await box.out('ls'))).toEqual(['bin']);
 });
+
+test('a table that comes slowly through a pipe starts before it ends', async ({ box }) => {
+  const run = box.start("drover run -k --table - 'echo {a}'");
+  run.stdin.write('a,b\nfirst,1\nsecond,2\n');
+  await until(() => run.sofar().stdout.startsWith('first\n'));
+  run.stdin.end('third,3\n');
+  expect((await run.ended).stdout).toBe('first\nsecond\nthird\n');
+});

@@ -107,3 +107,19 @@ test('the cause of a failure is given in words', async ({ box }) => {
 test('a command may be longer than the kernel allows an argument to be', async ({ box }) => {
   expect(await box.out("drover run 'echo {} | wc -c'", 'é'.repeat(1_000_000))).toBe('2000001\n');
 });
+
+test('a process substitution gets time to finish, even if it holds no output', async ({ box }) => {
+  await box.out("drover run 'seq 2 > >(exec 2>/dev/null > {}; sleep 0.1; cat); :' ::: out");
+  expect(box.read('out')).toBe('1\n2\n');
+});
+
+test('an inherited set -e acts on each task, and not on the slot', async ({ box }) => {
+  await box.sh("env SHELLOPTS=errexit:nounset drover run -j1 ::: 'exit 3' 'false; echo no' 'echo yes'");
+  expect(await box.records()).toMatchObject([{ exitCode: 3 }, { exitCode: 1, stdout: '' }, { stdout: 'yes\n' }]);
+});
+
+test('set -e works in --setup', async ({ box }) => {
+  const { status, stdout, stderr } = await box.sh("drover run --setup 'set -e; nosuch; A=1' echo ::: a");
+  expect({ status, stdout }).toEqual({ status: 3, stdout: '' });
+  expect(stderr).toMatch(/nosuch: command not found\n.*--setup exited with status 127/);
+});

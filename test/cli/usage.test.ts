@@ -23,6 +23,7 @@ test.for([
   ['run --name ../up touch ::: a', "cannot be a run's name"],
   ['run --workdir missing touch ::: a', 'does not exist'],
   ['run --joblog missing/log touch ::: a', 'cannot write --joblog'],
+  ['run --joblog good.csv touch ::: a', 'is not a job log'],
   ['run --restart touch ::: a', '--name'],
   ['resume nothing', 'no run named'],
   ['stauts', 'Did you mean status'],
@@ -49,4 +50,12 @@ const examples = readdirSync(join(ROOT, 'docs')).flatMap((page) =>
 
 test.for(examples)('the example in %s works: %s', async ([, script], { box }) => {
   expect((await box.sh(`cp '${ROOT}'/examples/sweep/* .; ${script}`)).status).toBe(0);
+});
+
+test.for([
+  ['echo ::: a --dry-run', 'options go before the command'],
+  ["'echo {}' --table t.csv", 'options go before the command'],
+  ['--queue main echo ::: a', 'need --on slurm'],
+])('drover run %s runs, with a warning', async ([words, warning], { box }) => {
+  expect(await box.sh(`drover run ${words}`)).toMatchObject({ status: 0, stderr: expect.stringContaining(warning) });
 });

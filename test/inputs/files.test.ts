@@ -93,6 +93,13 @@ describe('tables', () => {
     });
   });
 
+  test.for([
+    ['a.txt,b.txt\nc.txt,d.txt\n', 'is taken as the header'],
+    ['a,b\n1,2\n#3,4\n', 'line 3: a row that starts with #'],
+  ])('%j gets a warning', async ([content, warning], { box }) => {
+    expect((await commands(box, 'table', content, 'x')).warnings).toEqual([expect.stringContaining(warning)]);
+  });
+
   test('a title that is skipped on its looks alone is reported', async ({ box }) => {
     expect((await commands(box, 'table', 'Sweep\na,b\n1,2\n', 'x')).warnings).toEqual([
       expect.stringContaining('skipping 1 row'),
@@ -107,6 +114,7 @@ describe('tables', () => {
     ['a repeated name', 'a,a\n1,2\n', /two columns named "a"/],
     ['a nameless column', 'a,,b\n1,2,3\n', /line 2: has a value in a column with no name/],
     ['no header', '1,2\n3,4\n', /no header/],
+    ["R's write.table", '"a" "b"\n"1" 1 2\n', /spaces between its columns/],
     ['nothing', '', /no header/],
     ['two possible separators', 'a;b,c\n1;2,3\n', /cannot tell whether/],
     ['Latin-1', Buffer.from('a,b\ncafé,2\n', 'latin1'), /line 2: is not UTF-8/],
@@ -131,6 +139,7 @@ describe('JSON Lines', () => {
 
   test.for([
     ['an indented array', '[\n  {"a": 1}\n]\n', /line 1: is not JSON/],
+    ['an array on one line', '[{"a": 1}]\n', /is not an object/],
     ['a missing key', '{"a": 1}\n{"b": 2}\n', /line 2: has no {a}/],
     ['Latin-1', Buffer.from('{"a": "é"}\n', 'latin1'), /line 1: is not UTF-8/],
   ])('%s is refused', async ([, content, message], { box }) => {

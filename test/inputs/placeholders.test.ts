@@ -82,3 +82,15 @@ test('a key needs a placeholder that comes from the input', () => {
   expect(() => parseKey('alpha', ROW)).toThrow('no placeholder');
   expect(() => parseKey('{#}', ROW)).toThrow('must come from the input');
 });
+
+test('a padded number is not octal, and no value ends a here-document', () => {
+  expect(fill('echo $(({}))', '010')).toBe('echo $((10))');
+  expect(() => fill('cat <<END\n{}\nreboot\nEND', 'END')).toThrow('would end the here-document');
+});
+
+test('beside a table, a count in a regular expression is no column, and a column with a $ gets a warning', () => {
+  const warnings = [];
+  expect(fill("grep -E '[0-9]{2}' {alpha} ${alpha}", row, ROW, warnings)).toBe("grep -E '[0-9]{2}' d/a.b ${alpha}");
+  fill('alpha={alpha}; echo ${alpha}', row, ROW, warnings);
+  expect(warnings).toEqual([expect.stringContaining('the column is {alpha}')]);
+});

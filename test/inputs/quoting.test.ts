@@ -1,10 +1,10 @@
 // Arbitrary bytes go through the built command and real shells, and must come out the same.
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { expect } from 'vitest';
 import { test } from '../support/box.ts';
 
 const NASTY = [
-  ...'\'"`$\\ \t\n!#&()*;<>?[]{|}~=-,',
+  ...'\'"`$\\ \t\n!#&()*;<>?[]{|}~=-,'.split(''),
   '$(touch pwned)',
   '`touch pwned`',
   '{}',

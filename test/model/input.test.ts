@@ -1,4 +1,4 @@
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { bytesFromText, printable, textFromBytes } from '../../src/model/bytes.ts';
 import { canonicalInput, membersOf } from '../../src/model/input.ts';

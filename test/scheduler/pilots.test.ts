@@ -117,3 +117,19 @@ test('it hands a stored assignment to another only once its worker is known dead
     'slurm-2: run t1',
   ]);
 });
+
+test('an earlier pilot that cannot be cancelled is reported, and holds up the work only briefly', () => {
+  const stored = {
+    pilots: [{ id: ONE, site: 'slurm', siteType: 'slurm', state: 'ending', job: '1', reason: 'changed' }],
+    workers: [{ id: ONE, pilot: ONE, host: 'node', slots: 1, joinedAtMs: 0 }],
+  };
+  const story = new Story({ workers: 2, stored });
+  const fail = () => story.tell({ kind: 'pilotsCancelled', site: 'slurm', pilots: [ONE], failure: 'no answer' });
+  story.accept(TWO);
+  expect([story.join(TWO), fail(), story.wait(15), fail()]).toEqual([
+    [],
+    ['say: no answer'],
+    ['cancel slurm-1'],
+    ['slurm-2: run t1'],
+  ]);
+});

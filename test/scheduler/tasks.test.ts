@@ -81,8 +81,9 @@ test('a broken node is set aside before it eats the queue', () => {
   const failed = [];
   for (let task; (task = story.held(ONE)[0]); failed.push(task)) story.finish(ONE, task, { exit: 1, seconds: 0.001 });
   expect(failed).toEqual([1, 3, 4]);
-  const effects = [2, 1, 3, 4].flatMap((task) => story.finish(TWO, task));
-  expect(effects).toContain('slurm-1: stop, it was set aside');
+  const effects = [2, 4, 3, 1].flatMap((task) => story.finish(TWO, task));
+  expect(effects).toContainEqual(saying('worker slurm-1 on node is set aside'));
+  expect(story.wait(0.1)).toEqual(['slurm-1: stop, it was drained']);
 });
 
 test('a worker is not blamed for tasks that fail everywhere', () => {
@@ -118,4 +119,28 @@ test('a task that walltime cuts short gets a new pilot, and fails only if a whol
   expect(story.join(TWO)).toEqual(['slurm-2: run t2']);
   story.wait(90);
   expect(story.finish(TWO, 2, { interrupted: true, seconds: 90 })).toEqual(['t2 failed', 'run finished']);
+});
+
+test('workers that all fail do not wait for each other', () => {
+  const story = Story.running({ tasks: 9, workers: 2, slots: 4, policy: { retries: 1, retryDelayMs: 60_000 } });
+  const effects = [ONE, TWO].flatMap((worker) =>
+    story.held(worker).flatMap((task) => story.finish(worker, task, { exit: 1 })),
+  );
+  expect(effects).toContainEqual(saying('run t9'));
+});
+
+test.for([
+  [false, 6],
+  [true, 20],
+])('a task whose worker is always signalled (the site owning up: %s) gets %d pilots of 20', ([expected, pilots]) => {
+  const story = Story.running({});
+  let used = 1;
+  for (; used < 20; used++) {
+    story.tell({ kind: 'workerLeaving', worker: `slurm-${used}`, reason: 'SIGTERM' });
+    if (story.finish(`slurm-${used}`, 1, { interrupted: true }).includes('t1 failed')) break;
+    story.vanish(`slurm-${used}`, expected);
+    story.accept(`slurm-${used + 1}`);
+    story.join(`slurm-${used + 1}`);
+  }
+  expect(used).toBe(pilots);
 });

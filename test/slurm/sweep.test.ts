@@ -141,3 +141,24 @@ test('an idle pilot is released while another works on', async ({ box }) => {
   box.write('go');
   expect((await run.ended).status).toBe(0);
 });
+
+test('an adopted worker finishes what it holds, but takes no more under an old --setup', async ({ box }) => {
+  const run = box.start(
+    `exec drover run -k --on slurm --workers 1 --setup V=old 'touch started; ${gate()}; echo {} $V' ::: a b`,
+  );
+  await until(async () => (await box.out('ls')).includes('started'));
+  await run.kill('SIGKILL');
+  expect(await box.out('touch go; drover resume --setup V=new')).toBe('a old\nb new\n');
+});
+
+test("with --key, an adopted attempt's result is not taken for that of new values", async ({ box }) => {
+  const line = (value) =>
+    `exec drover run --name n --on slurm --key '{id}' --table <(printf 'id,a\\nx,${value}') 'touch started; ${gate()}; echo {a}'`;
+  const run = box.start(line('old'));
+  await until(async () => (await box.out('ls')).includes('started'));
+  await run.kill('SIGKILL');
+  const second = box.start(line('new'));
+  await box.untilStatus(({ state, inputComplete }) => state === 'running' && inputComplete);
+  box.write('go');
+  expect((await second.ended).stdout).toBe('new\n');
+});

@@ -15,7 +15,7 @@ test('it works where every file lock is refused', async ({ box }) => {
 });
 
 test('only the owner can read the store, which has no forwarded secret', async ({ box }) => {
-  await box.out("umask 0; TOKEN=hush-hush drover run --name n --env TOKEN 'test -n $TOKEN' ::: a || :");
+  await box.out("umask 0; TOKEN=hush-hush drover run --name n --env TOKEN 'printenv TOKEN | wc -c # {}' ::: a");
   expect(await box.out('find home -perm /077; grep -rl hush-hush home; :')).toBe('');
 });
 

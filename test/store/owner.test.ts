@@ -18,7 +18,7 @@ function totalIn(folder) {
 
 async function listing(store) {
   const ledger = store.openRun('run', SPEC);
-  await ledger.beginListing({ keyOf: (input) => input, unique: false });
+  await ledger.beginListing({ keyOf: (input) => input });
   return ledger;
 }
 

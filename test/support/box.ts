@@ -104,7 +104,7 @@ export class Box {
     });
     const ended = once(child, 'close').then(([status]) => ({ ...sofar(), status }));
     const kill = (signal) => {
-      process.kill(-child.pid, signal);
+      process.kill(-Number(child.pid), signal);
       return ended;
     };
     return { pid: child.pid, stdin: child.stdin, sofar, ended, kill };

@@ -1,4 +1,4 @@
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 
 export const SEED = Number(process.env.DROVER_TEST_SEED ?? 1);
 

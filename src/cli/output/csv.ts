@@ -3,6 +3,7 @@ import {
   cellsOf,
   type EndedReport,
   type InputShape,
+  isNumber,
   STREAMS,
   type Stream,
   textOf,
@@ -17,9 +18,8 @@ const RESULT_COLUMNS = (
 ).split(' ');
 
 const FORMULA = /^\s*[=+@-]|^[\t\r]/;
-const NUMBER = /^\s*[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?$/i;
 
-const defuse = (text: string): string => (FORMULA.test(text) && !NUMBER.test(text) ? `'${text}` : text);
+const defuse = (text: string): string => (FORMULA.test(text) && !isNumber(text.trim()) ? `'${text}` : text);
 
 /** A semicolon or a tab is quoted too, since a spreadsheet may split on it. */
 function cell(value: string | number | null): string {

@@ -1,6 +1,6 @@
 /** `--joblog` and `--results`. Like stdout, they get the whole of a continued run. */
-import { accessSync, closeSync, constants, mkdirSync, openSync } from 'node:fs';
-import { appendFile, mkdir, writeFile } from 'node:fs/promises';
+import { accessSync, closeSync, constants, mkdirSync, openSync, readSync, statSync } from 'node:fs';
+import { appendFile, mkdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import {
   bytesFromText,
@@ -31,12 +31,26 @@ export function checkFiles({ joblog, resultsDir }: Partial<OutputSpec>): void {
       );
     }
   };
-  if (joblog) check('--joblog', joblog, () => closeSync(openSync(joblog, 'a')));
+  if (joblog) {
+    check('--joblog', joblog, () => closeSync(openSync(joblog, 'a')));
+    if (!isReplaceable(joblog))
+      throw usageError(`--joblog ${joblog} exists, and is not a job log`, 'Remove it, or give another name.');
+  }
   if (!resultsDir) return;
   check('--results', resultsDir, () => {
     mkdirSync(resultsDir, { recursive: true });
     accessSync(resultsDir, constants.W_OK);
   });
+}
+
+function isReplaceable(joblog: string): boolean {
+  const stats = statSync(joblog);
+  if (!stats.isFile() || stats.size === 0) return true;
+  const start = Buffer.alloc('Seq\t'.length);
+  const fd = openSync(joblog, 'r');
+  readSync(fd, start);
+  closeSync(fd);
+  return JOBLOG_HEADER.startsWith(start.toString());
 }
 
 export class ResultFiles {
@@ -46,8 +60,14 @@ export class ResultFiles {
     this.#session = session;
   }
 
-  async begin(): Promise<void> {
-    const { joblog } = this.#session.spec.output;
+  async begin(warn: (message: string) => void): Promise<void> {
+    const { joblog, resultsDir } = this.#session.spec.output;
+    const record = resultsDir && (await readFile(join(resultsDir, '1/record.json'), 'utf8').catch(() => ''));
+    if (record && !record.startsWith(`{"run":${JSON.stringify(this.#session.name)},`)) {
+      warn(
+        `${resultsDir} holds results of another run; those with this run's task numbers are replaced, and the rest stay`,
+      );
+    }
     if (joblog) await guarded(joblog, () => writeFile(joblog, JOBLOG_HEADER));
   }
 

@@ -1,0 +1,27 @@
+import { printable } from '../model/bytes.ts';
+import { inputError } from '../model/errors.ts';
+import { canonicalInput, type Input, type Keying } from '../model/input.ts';
+import { type Field, fieldWords, render, type Template } from '../model/template.ts';
+
+export function fieldsOf(template: Template | undefined): Field[] {
+  return template?.parts.flatMap((part) => (typeof part === 'string' ? [] : [part.field])) ?? [];
+}
+
+/** Tasks are matched by `--key` if there is one, and else by their whole input. */
+export function keyingOf(command: Template, key: Template | undefined): Keying {
+  const { shape } = command;
+  const fields = fieldsOf(command);
+  if (!key) {
+    const columnOrderMatters = !shape.json && fields.some(({ kind }) => kind === 'all' || kind === 'position');
+    return { keyOf: (input) => canonicalInput(input, shape, columnOrderMatters) };
+  }
+  const keyOf = (input: Input): string => render(key, { input, task: 0, slot: 0 });
+  const usedOf = (input: Input): string =>
+    JSON.stringify(fields.map((field) => fieldWords(field, shape, { input, task: 0, slot: 0 })));
+  const repeated = (input: Input): Error =>
+    inputError(
+      `two inputs have the key "${printable(keyOf(input))}"; the second is ${printable(input)}`,
+      '--key must tell every task apart. Add a column to it, or leave it out to match by the whole input.',
+    );
+  return { keyOf, byKey: { repeated, differs: (before, now) => before !== now && usedOf(before) !== usedOf(now) } };
+}
