@@ -7,13 +7,12 @@ import { MAX_INPUT_BYTES } from '../model/input.ts';
 import { MIB, plural } from '../model/units.ts';
 import type { Warn } from './placeholders.ts';
 import { chunksOf, type Item, labelOf, type Source, statsOf } from './source.ts';
+import { doubtOfHeader, rowDoubter } from './table-doubts.ts';
 import { csvOptions, fitsHeader, isEmptyRow, type Layout, layoutOf } from './table-layout.ts';
 
 const SAMPLE_LINES = 24;
 const MAX_SAMPLE_BYTES = MIB;
 const PAUSE_MS = 1000;
-/** A path, a file's name or a number, which few columns are called. */
-const LIKE_DATA = /^\.{0,2}\/|\/.*\/|^\S+\.(?:[a-z]{1,3}|[a-z]+\d|fast[aq]|json|tiff|jpeg)$|^-?\d*\.\d+$/;
 /** How .xlsx and .ods files begin, and .xls files. */
 const WORKBOOKS = ['504b0304', 'd0cf11e0'];
 
@@ -35,25 +34,16 @@ export async function tableSource(path: string, names: string[], warn: Warn, sig
       `${label}: skipping ${plural(layout.above, 'row')} above the header "${printable(columns.join(layout.separator))}"`,
     );
 
-  if (names.length === 0 && columns.some((name) => LIKE_DATA.test(name))) {
-    warn(`${label}: "${printable(columns.join(layout.separator))}" is taken as the header, and makes no task`);
-  }
+  const headerDoubt = names.length === 0 && doubtOfHeader(columns);
+  if (headerDoubt) warn(`${label}: ${headerDoubt}`);
 
   async function* batches(): AsyncGenerator<Item[]> {
+    const doubtsOf = rowDoubter(layout.separator);
     let toSkip = layout.above + 1;
-    let commentSeen = false;
-    let commaSeen = layout.separator === ',';
     for await (const rows of rowsOf(sample, chunks, layout, label)) {
       const body = rows.slice(toSkip);
       toSkip = Math.max(0, toSkip - rows.length);
-      const comma = commaSeen
-        ? undefined
-        : body.flatMap(({ cells }) => cells).find((cell) => /^[+-]?\d+,\d+$/.test(cell));
-      if (comma) warn(`${label} has numbers with a decimal comma, such as ${comma}; they are passed on as they are`);
-      commaSeen ||= comma !== undefined;
-      const comment: Row | undefined = commentSeen ? undefined : body.find(({ cells }) => cells[0]?.startsWith('#'));
-      if (comment) warn(`${label}, line ${comment.line}: a row that starts with # is run like any other`);
-      commentSeen ||= comment !== undefined;
+      for (const { cells, line } of body) for (const doubt of doubtsOf(cells)) warn(`${label}, line ${line}: ${doubt}`);
       yield body.map((row) => itemOf(row, layout, label));
     }
   }

@@ -95,6 +95,9 @@ describe('tables', () => {
 
   test.for([
     ['a.txt,b.txt\nc.txt,d.txt\n', 'is taken as the header'],
+    ['a,b\nx,2\nTotal,2\n', 'line 3: a row of totals'],
+    ['a,b\n(m),-\n1,2\n', 'line 2: a row of units'],
+    ['a,b\nx,"2,000"\n', 'thousands mark'],
     ['a,b\n1,2\n#3,4\n', 'line 3: a row that starts with #'],
   ])('%j gets a warning', async ([content, warning], { box }) => {
     expect((await commands(box, 'table', content, 'x')).warnings).toEqual([expect.stringContaining(warning)]);
