@@ -49,5 +49,21 @@ export async function race(contenders) {
       times[index].push(seconds);
     }
   }
-  return times.map((seconds) => seconds.toSorted((a, b) => a - b)[Math.floor(ROUNDS / 2)]);
+  return times.map(median);
+}
+
+export const median = (numbers) => numbers.toSorted((a, b) => a - b)[Math.floor(numbers.length / 2)];
+
+const rate = (count, seconds) => `${Math.round(count / seconds).toLocaleString('en')}/s`;
+
+/** What a case returns: what Drover and its peer did, the figure that the target is about, and whether it is met. */
+export function ratio(name, [count, seconds], [peerCount, peerSeconds], target) {
+  const times = count / seconds / (peerCount / peerSeconds);
+  return {
+    drover: rate(count, seconds),
+    peer: `${name} ${rate(peerCount, peerSeconds)}`,
+    figure: `${times.toFixed(2)} times`,
+    target: `at least ${target}`,
+    met: times >= target,
+  };
 }

@@ -1,7 +1,9 @@
 // npm run bench [-- CASE...]. docs/performance.md explains the cases.
 import { availableParallelism, cpus } from 'node:os';
-import { CASES } from './cases.mjs';
+import { COMMAND_CASES } from './commands.mjs';
+import { FUNCTION_CASES } from './functions.mjs';
 
+const CASES = { ...COMMAND_CASES, ...FUNCTION_CASES };
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(CASES);
 const unknown = names.find((name) => !Object.hasOwn(CASES, name));
 if (unknown) {

@@ -4,6 +4,7 @@ import { type Face, statusOfSignal } from './face.ts';
 import { ResultFiles } from './output/files.ts';
 import { Printer } from './output/printer.ts';
 import { ProgressMeter } from './output/progress.ts';
+import { factsOf } from './output/records.ts';
 import { causeOf, countsOf, exitStatusOf, FailureList, nextSteps } from './output/summary.ts';
 
 const REDRAW_MS = 200;
@@ -65,8 +66,8 @@ async function deliver(
   failures: FailureList,
   enough: AbortSignal,
 ): Promise<void> {
-  const { name, spec } = session;
-  const printer = printing ? new Printer(face.terminal, { name, shape: spec.shape }, spec.output) : undefined;
+  const { spec } = session;
+  const printer = printing ? new Printer(face.terminal, factsOf(session), spec.output) : undefined;
   const files = new ResultFiles(session);
   await files.begin(face.context.notify);
   const delivered = printing || spec.output.resultsDir !== null;

@@ -14,6 +14,7 @@ export const RUN_EXAMPLES = `Examples:
   find . -name '*.wav' | drover run 'flac {} -o {.}.flac'
   drover run < commands.txt
   drover run -k 'echo {1} {2}' ::: a b ::: 1 2 3
+  drover run --function fit.py:fit --table params.csv --format csv > fits.csv
   drover run --range 1-1000 --retries 2 --timeout 10m './sim --seed {}'
   drover run --name sweep --table params.csv --on slurm --workers 4 -j 2 './sim {alpha} {seed}' > out.txt
 `;

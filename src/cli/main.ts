@@ -2,7 +2,15 @@
 /** The `drover` command. */
 import { readFileSync } from 'node:fs';
 import { Command, CommanderError } from '@commander-js/extra-typings';
-import { DroverError, explainError, textFromBytes, usageError, VERSION } from '../client/index.ts';
+import {
+  ABANDONED_FLAG,
+  removeAbandonedPool,
+  DroverError,
+  explainError,
+  textFromBytes,
+  usageError,
+  VERSION,
+} from '../client/index.ts';
 import { BACKGROUND_FLAG, Background } from './detach.ts';
 import { Face, statusOfSignal } from './face.ts';
 import { adviceFor } from './gnu.ts';
@@ -67,6 +75,8 @@ function mistakeOf({ message }: CommanderError, [command = '']: string[], progra
 async function main(face: Face, background: Background | undefined): Promise<number> {
   let status: number = EXIT.done;
   const args = (await background?.arguments()) ?? exactArguments();
+  if (args[0] === ABANDONED_FLAG)
+    return (await removeAbandonedPool(args[1] ?? '', face.context)) ? EXIT.done : EXIT.resumable;
   const exit = (code: number): void => {
     status = code;
   };

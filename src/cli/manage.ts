@@ -13,11 +13,11 @@ import {
   printable,
   type RunStatus,
   runStatus,
+  values,
   watchRun,
 } from '../client/index.ts';
 import type { Face } from './face.ts';
 import { RUN_ARGUMENT } from './help.ts';
-import { valueOf } from './options.ts';
 import { causeOf, countsOf, EXIT, exitStatusOf, nextSteps } from './output/summary.ts';
 import type { Invocation } from './run.ts';
 
@@ -145,7 +145,7 @@ export function manageCommands({
     .option(
       '--older-than <DURATION>',
       'only those untouched for this long, such as 30d',
-      valueOf('--older-than', parseDuration),
+      values.valueOf('--older-than', parseDuration),
     )
     .option('--all', 'also unfinished runs that are not live')
     .option('--dry-run', 'only say what would be removed')

@@ -1,22 +1,9 @@
 /** The options that `run` and `resume` share. One that is not given leaves the default, or what is stored, in force. */
 import { resolve } from 'node:path';
 import { Command, Option } from '@commander-js/extra-typings';
-import { type Adjustments, DroverError, parseDuration, usageError } from '../client/index.ts';
-import * as values from './values.ts';
+import { type Adjustments, parseDuration, values } from '../client/index.ts';
 
-/** Makes a reader's errors name the option. */
-export function valueOf<Arguments extends unknown[], Value>(
-  flag: string,
-  read: (...args: Arguments) => Value,
-): (...args: Arguments) => Value {
-  return (...args) => {
-    try {
-      return read(...args);
-    } catch (error) {
-      throw error instanceof DroverError ? usageError(`${flag}: ${error.message}`, error.hint) : error;
-    }
-  };
-}
+const { given, valueOf } = values;
 
 export const format = valueOf('--format', values.oneOf('text', 'jsonl', 'csv'));
 const path = (text: string): string => resolve(text);
@@ -39,7 +26,7 @@ function withSharedOptions(command: Command) {
     .option(
       '--workers <N>',
       'most pilots per site (default 1 local, 4 batch)',
-      valueOf('--workers', values.wholeNumber(1, 100_000)),
+      valueOf('--workers', values.workerCount),
     )
     .option(
       '-j, --jobs <N>',
@@ -51,6 +38,7 @@ function withSharedOptions(command: Command) {
       "each pilot's time limit (default 1h; a bare number is seconds)",
       duration('--walltime'),
     )
+    .option('--grace <DURATION>', 'ask tasks to stop this long before the walltime', duration('--grace'))
     .option('--queue <NAME>', 'queue or partition')
     .option('--account <NAME>', 'account to charge')
     .option('--submit-arg <ARG>', 'one more argument for sbatch (repeatable)', values.submitArgs)
@@ -100,11 +88,6 @@ export function addSharedOptions(command: Command): () => Adjustments & { detach
   return () => ({ ...adjustmentsOf(typed.opts()), detach: typed.opts().detach ?? false });
 }
 
-function given<Fields extends object>(fields: Fields): Fields {
-  for (const [key, value] of Object.entries(fields)) if (value === undefined) Reflect.deleteProperty(fields, key);
-  return fields;
-}
-
 function adjustmentsOf(options: SharedOptions): Adjustments {
   const {
     on,
@@ -138,6 +121,7 @@ function adjustmentsOf(options: SharedOptions): Adjustments {
       workers,
       slots: options.jobs,
       walltimeMs: options.walltime,
+      graceMs: options.grace,
       queue,
       account,
       submitArgs: options.submitArg,

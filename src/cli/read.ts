@@ -9,16 +9,16 @@ import {
   STREAMS,
   StoredResults,
   usageError,
+  values,
   wordsOf,
 } from '../client/index.ts';
 import { RUN_ARGUMENT } from './help.ts';
-import { format, valueOf } from './options.ts';
+import { format } from './options.ts';
 import { Printer } from './output/printer.ts';
-import { jsonRecord } from './output/records.ts';
+import { factsOf, jsonRecord } from './output/records.ts';
 import { countsOf } from './output/summary.ts';
 import type { Terminal } from './output/terminal.ts';
 import type { Invocation } from './run.ts';
-import { wholeNumber } from './values.ts';
 
 export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
   return new Command('results')
@@ -32,11 +32,7 @@ export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
       const stored = new StoredResults(name);
       const { shape } = stored.spec;
       const chosen = options.format ?? 'text';
-      const printer = new Printer(
-        face.terminal,
-        { name: stored.name, shape },
-        { format: chosen, tag, lineBuffer: false },
-      );
+      const printer = new Printer(face.terminal, factsOf(stored), { format: chosen, tag, lineBuffer: false });
       for (const page of stored.outcomes(failed)) {
         if (!failed || chosen !== 'text') await printer.print(page);
         // Many failures print nothing of their own.
@@ -59,7 +55,7 @@ export function logsCommand({ face: { terminal } }: Invocation): CommandUnknownO
   return new Command('logs')
     .description("print every attempt's output, or a pilot's log")
     .argument('[RUN]', RUN_ARGUMENT)
-    .option('--task <N>', "only this task's attempts", valueOf('--task', wholeNumber(1)))
+    .option('--task <N>', "only this task's attempts", values.valueOf('--task', values.wholeNumber(1)))
     .option('--pilot <ID>', "a pilot's log, by its id or its job's")
     .option('-f, --follow', 'go on as more comes')
     .option('--json', 'print a record per attempt')
@@ -96,15 +92,16 @@ function headingOf(report: Report, shape: InputShape): string {
 
 async function printAttempts(
   terminal: Terminal,
-  { name, spec: { shape } }: StoredResults,
+  stored: StoredResults,
   pages: AsyncIterable<Report[]>,
   json: boolean,
 ): Promise<void> {
+  const { shape } = stored.spec;
   let lastHeading = '';
   function* pieces(report: Report): Generator<Buffer | string> {
     if (json && report.kind !== 'running') {
       const { attempt, verdict } = report.result;
-      return yield* jsonRecord(report, { name, shape }, { withOutput: true, lead: { attempt, state: verdict } });
+      return yield* jsonRecord(report, factsOf(stored), { withOutput: true, lead: { attempt, state: verdict } });
     }
     const heading = headingOf(report, shape);
     if (heading !== lastHeading) terminal.endLine('stdout');

@@ -11,15 +11,17 @@ import {
   type SourceRequest,
   startRun,
   usageError,
+  values,
 } from '../client/index.ts';
 import { attend } from './attend.ts';
 import { type Background, detach } from './detach.ts';
 import type { Face } from './face.ts';
 import { RESUME_EXAMPLES, RUN_ARGUMENT, RUN_EXAMPLES, RUN_NOTES } from './help.ts';
-import { addSharedOptions, valueOf } from './options.ts';
+import { addFunctionOptions } from './function.ts';
+import { addSharedOptions } from './options.ts';
 import { checkFiles } from './output/files.ts';
-import { wholeNumber } from './values.ts';
 
+const { valueOf, wholeNumber } = values;
 const SEPARATOR = /^(:::|::::)(\+?)$/;
 
 export interface Invocation {
@@ -58,7 +60,9 @@ export function runCommand(invocation: Invocation): Command {
     .option('--restart', 'forget the stored results and run everything')
     .option('--keep-done', 'keep finished tasks although the command or folder has changed')
     .optionsGroup('Tasks:')
+    .option('--affinity <TEMPLATE>', 'prefer the slot that last ran this key')
     .option('--workdir <DIR>', 'where tasks run (default: here)');
+  const functionOf = addFunctionOptions(command);
   const shared = addSharedOptions(command);
   const whole = typed.option('--dry-run', 'print the commands and job scripts, and run nothing');
 
@@ -76,8 +80,10 @@ export function runCommand(invocation: Invocation): Command {
     sources.push(...split.sources);
     if (sources.length === 0) sources.push({ kind: 'lines', path: '-' });
     const perTask = options.maxArgs ?? options.n ?? null;
+    const call = functionOf(split.command);
     const request: RunRequest = {
       ...adjustments,
+      function: call,
       name: options.name,
       shuffle: options.shuffle ?? false,
       workdir: resolve(options.workdir ?? '.'),
@@ -85,7 +91,9 @@ export function runCommand(invocation: Invocation): Command {
       inputs: {
         // A placeholder in a comment keeps the input from being appended.
         command: perTask === 0 && split.command !== null ? `${split.command} # {}` : split.command,
+        isCall: call !== null,
         key: options.key ?? null,
+        affinity: options.affinity ?? null,
         sources,
         nul: options.null ?? false,
         link: options.link ?? false,
@@ -143,11 +151,11 @@ function splitWords(words: string[]): { command: string | null; sources: SourceR
   const starts = words.flatMap((word, index) => (SEPARATOR.test(word) ? [index] : []));
   const sources = starts.flatMap((start, nth): SourceRequest[] => {
     const [, colons, plus] = SEPARATOR.exec(words[start] ?? '') ?? [];
-    const values = words.slice(start + 1, starts[nth + 1]);
+    const listed = words.slice(start + 1, starts[nth + 1]);
     const linked = plus === '+';
-    if (colons === ':::') return [{ kind: 'values', values, linked }];
-    if (values.length === 0) throw usageError(':::: needs the name of a file after it');
-    return values.map((path) => ({ kind: 'lines', path, linked }));
+    if (colons === ':::') return [{ kind: 'values', values: listed, linked }];
+    if (listed.length === 0) throw usageError(':::: needs the name of a file after it');
+    return listed.map((path) => ({ kind: 'lines', path, linked }));
   });
   const command = words.slice(0, starts[0]).join(' ');
   // Words that follow a command in quotes are rarely meant as its arguments.

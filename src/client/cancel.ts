@@ -1,12 +1,13 @@
 import { writeFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Coordinator } from '../coordinator/coordinator.ts';
 import { noChanges } from '../model/change.ts';
 import { DroverError } from '../model/errors.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { storeError } from '../store/database.ts';
-import { cancelRequestFile, folderOfRun } from '../store/layout.ts';
+import { cancelRequestFile, currentDatabase, folderOfRun, removePool } from '../store/layout.ts';
 import { liveOwner } from '../store/owner.ts';
-import { findRun } from '../store/queries.ts';
+import { findRun, pilotsOf } from '../store/queries.ts';
 import { Store } from '../store/store.ts';
 import { nowMs } from '../system/clock.ts';
 import { resolveName } from './names.ts';
@@ -27,16 +28,39 @@ export async function cancelRun(typed: string | undefined, context: Context): Pr
     const run = findRun(store, name);
     store.dismissPilots('the run was cancelled');
     if (run && status.state === 'interrupted') {
-      store.commit({
-        ...noChanges(),
-        endings: [{ run: store.openRun(name, run.spec).id, ending: { kind: 'cancelled' } }],
-      });
+      const endings = [{ run: run.id, ending: { kind: 'cancelled' as const } }];
+      store.commit(undefined, [[store.openRun(name, run.spec), { ...noChanges(), endings }]]);
     }
-    await new Coordinator({ store, where: { workers: 0 }, folder: store.folder, notify: context.notify }).serve();
+    await endPilots(store, context);
   } finally {
     await store.close();
   }
   return runStatus(name);
+}
+
+function endPilots(store: Store, { notify }: Context): Promise<void> {
+  return new Coordinator({ store, where: { workers: 0 }, folder: store.folder, notify }).serve();
+}
+
+/** Makes the command do `removeAbandonedPool`, for the folder that follows. */
+export const ABANDONED_FLAG = '--abandoned-pool';
+
+/** Ends the pilots of a pool whose script has ended and, if they are all gone, removes it. */
+export async function removeAbandonedPool(folder: string, context: Context): Promise<boolean> {
+  // The script's pipes close a moment before it is gone.
+  for (const sinceMs = nowMs(); liveOwner(folder) && nowMs() < sinceMs + TELL_AFTER_MS; ) await sleep(20);
+  if (!currentDatabase(folder)) return false;
+  const store = await Store.open(folder, context);
+  let isClear = false;
+  try {
+    store.dismissPilots('its script had ended');
+    await endPilots(store, context);
+    isClear = pilotsOf(store, 'unended').length === 0;
+  } finally {
+    await store.close();
+  }
+  if (isClear) removePool(folder);
+  return isClear;
 }
 
 /** A file carries the request, so that it works from any host that sees the store. */

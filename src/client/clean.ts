@@ -1,6 +1,8 @@
+import { join } from 'node:path';
+import { removeAbandonedPool } from './cancel.ts';
 import { DroverError } from '../model/errors.ts';
-import { bytesIn, folderOfRun, removePool, storedRuns } from '../store/layout.ts';
-import { Lease } from '../store/owner.ts';
+import { bytesIn, folderOfRun, namesIn, poolsFolder, removePool, storedRuns } from '../store/layout.ts';
+import { Lease, liveOwner } from '../store/owner.ts';
 import { resolveName } from './names.ts';
 import type { Context } from './start.ts';
 import { runStatus } from './status.ts';
@@ -38,6 +40,13 @@ export async function cleanRuns(request: CleanRequest, context: Context): Promis
       removePool(folder);
     }
     cleaning.removed.push({ run, bytes });
+  }
+  // A script's pool is left only if its guard was killed too, as by a reboot.
+  for (const name of request.names.length > 0 || request.dryRun ? [] : namesIn(poolsFolder())) {
+    const folder = join(poolsFolder(), name);
+    const bytes = bytesIn(folder);
+    if (!liveOwner(folder) && (await removeAbandonedPool(folder, context)))
+      cleaning.removed.push({ run: `pool ${name}`, bytes });
   }
   return cleaning;
 }

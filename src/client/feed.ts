@@ -2,11 +2,19 @@
  * A live run's results in the order in which they are shown. They are read back from the store, so nothing is shown
  * before it is stored, and a slow reader costs no memory. Each task of the listing comes exactly once.
  */
+import type { EndedAttempt } from '../model/attempt.ts';
 import type { OutputSpec } from '../model/run.ts';
 import type { Ledger } from '../store/ledger.ts';
 import { attemptsAfter, firstWaitingPosition, type Result, resultsBetween, type Selection } from '../store/queries.ts';
 import type { Store } from '../store/store.ts';
 import { type Report, Reporter } from './reports.ts';
+
+/** A call that succeeded and printed nothing, in brief. */
+export interface Value {
+  kind: 'value';
+  position: number;
+  result: string;
+}
 
 export class Feed {
   readonly #store: Store;
@@ -15,8 +23,11 @@ export class Feed {
   readonly #reporter: Reporter;
   /** Attempts up to this one are from earlier coordinators. */
   readonly #earlier: number;
+  readonly #continued: boolean;
   #attempt: number;
   #position: number;
+  /** No stored attempt lies between those that have been passed and the ledger's `recent` ones. */
+  #passed = false;
   /** In input order, every task before this position is known to have its outcome. */
   #settledTo = -Infinity;
 
@@ -27,6 +38,35 @@ export class Feed {
     this.#reporter = new Reporter(store);
     this.#attempt = this.#earlier = store.lastAttempt;
     this.#position = ledger.from;
+    this.#continued = ledger.hasEverHadTasks;
+  }
+
+  /** Attempts up to this id have been passed. */
+  get lastAttempt(): number {
+    return this.#attempt;
+  }
+
+  /** As `next`, for a new run in the order of ending. What has just been stored, if all values, is not read back. */
+  nextInBrief(): (Report | Value)[] | undefined {
+    const { from } = this.#ledger;
+    if (this.#continued || this.#store.failure) return this.next();
+    const recent = (this.#ledger.recent ??= []);
+    while (recent[0] && recent[0].after < this.#attempt) recent.shift();
+    const [oldest] = recent;
+    const isValue = ({ verdict, outcome }: EndedAttempt): boolean =>
+      verdict === 'done' && outcome.stdoutBytes + outcome.stderrBytes === 0;
+    if (!oldest || !this.#passed || !oldest.attempts.every(isValue)) {
+      const page = this.next();
+      // From the end of a commit on, the rest of the run's attempts are all in `recent`.
+      this.#passed = page === undefined || recent.some(({ after }) => after === this.#attempt);
+      return page;
+    }
+    this.#attempt = oldest.after + oldest.attempts.length;
+    return oldest.attempts.map(({ task, outcome }) => ({
+      kind: 'value',
+      position: from + task - 1,
+      result: outcome.result ?? 'null',
+    }));
   }
 
   /** The next page, which may be empty; undefined if there is nothing new. */
@@ -67,7 +107,7 @@ export class Feed {
 
   #stored(): Result[] | undefined {
     const { endedEarly, end } = this.#ledger;
-    if (this.#earlier === 0 && endedEarly.size === 0) return undefined;
+    if (!this.#continued) return undefined;
     return this.#advance(end, 'settled')?.filter(({ id, task }) => id <= this.#earlier || endedEarly.has(task));
   }
 

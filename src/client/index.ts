@@ -2,7 +2,16 @@
 export { STREAMS, type Stream } from '../model/attempt.ts';
 export { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
 export { codeOf, DroverError, explainError, messageOf, usageError } from '../model/errors.ts';
-export { cellsOf, type Input, type InputShape, isNumber, textOf, valuesOf, wordsOf } from '../model/input.ts';
+export {
+  cellsOf,
+  type Input,
+  type InputShape,
+  isNumber,
+  membersOf,
+  textOf,
+  valuesOf,
+  wordsOf,
+} from '../model/input.ts';
 export { shellWord } from '../model/quote.ts';
 export type { Halt, OutputSpec, RunSpec } from '../model/run.ts';
 export { SITE_TYPES, type SiteType, type SlotRule, type WhereOptions } from '../model/site.ts';
@@ -14,17 +23,21 @@ export {
   KIB,
   MIB,
   parseDuration,
+  parseSize,
   plural,
   SECOND_MS,
 } from '../model/units.ts';
 export { VERSION } from '../model/version.ts';
 export type { SourceRequest } from '../inputs/inputs.ts';
 export type { Result } from '../store/queries.ts';
-export { cancelRun } from './cancel.ts';
+export { jsonOfValue } from '../model/value.ts';
+export * as values from './values.ts';
+export type { Progress } from './job.ts';
+export { ABANDONED_FLAG, cancelRun, removeAbandonedPool } from './cancel.ts';
 export { cleanRuns } from './clean.ts';
 export { previewRun } from './preview.ts';
 export type { EndedReport, Report } from './reports.ts';
-export type { Progress, Session } from './session.ts';
+export type { Session } from './session.ts';
 export { type Adjustments, type Context, type RunRequest, resumeRun, startRun } from './start.ts';
 export { listRuns, type RunStatus, runStatus, watchRun } from './status.ts';
 export { StoredResults } from './stored.ts';

@@ -6,14 +6,16 @@ import { render } from '../model/template.ts';
 import { previewPilot } from '../sites/sites.ts';
 import { folderOfRun } from '../store/layout.ts';
 import { checkName, inventName } from './names.ts';
-import type { Context, RunRequest } from './start.ts';
+import { prepareFunction } from './code.ts';
+import { describeWork } from './spec.ts';
+import { type Context, describeRequest, type RunRequest } from './start.ts';
 
 /** Lines of text: for each batch site its submit command and job script, and then each task's command. */
-export async function* previewRun(
-  { name, inputs, where }: RunRequest,
-  { notify, signal }: Context,
-): AsyncGenerator<string[]> {
-  const folder = folderOfRun(name === undefined ? inventName(inputs.command) : checkName(name));
+export async function* previewRun(request: RunRequest, { notify, signal }: Context): AsyncGenerator<string[]> {
+  const { name, inputs, where } = request;
+  const folder = folderOfRun(name === undefined ? inventName(describeRequest(request)) : checkName(name));
+  const call =
+    request.function && describeWork({ command: null, function: (await prepareFunction(request.function)).spec });
   const { template, batches } = await openInputs(inputs, notify, signal);
   for (const spec of sitesOf(where)) {
     const filesOf = (pilot: string): ReturnType<typeof pilotFiles> => pilotFiles(folder, 'xxxxxxxx', pilot);
@@ -31,5 +33,8 @@ export async function* previewRun(
     ];
   }
   let task = 0;
-  for await (const batch of batches) yield batch.map((input) => render(template, { input, task: ++task, slot: 1 }));
+  for await (const batch of batches)
+    yield batch.inputs.map((input) =>
+      call ? `${call}(${input})` : render(template, { input, task: ++task, slot: 1 }),
+    );
 }

@@ -7,13 +7,16 @@ import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
 import type { OutputSpec, RunSpec } from '../model/run.ts';
 import { sitesOf, type WhereOptions } from '../model/site.ts';
+import { HOUR_MS } from '../model/units.ts';
 import { storeError } from '../store/database.ts';
-import { folderOfRun, writeAbout } from '../store/layout.ts';
-import { findRun, firstPosition } from '../store/queries.ts';
+import { folderOfRun } from '../store/layout.ts';
+import { findRun } from '../store/queries.ts';
 import { type OpenOptions, Store } from '../store/store.ts';
 import { ifThere } from '../system/files.ts';
 import { checkName, inventName, noSuchRun, resolveName } from './names.ts';
+import { type FunctionRequest, prepareFunction } from './code.ts';
 import { Session } from './session.ts';
+import { changeOf, DEFAULT_LIMITS, DEFAULT_OUTPUT, type OnChange, openNamedRun } from './spec.ts';
 
 /** What may be given anew each time a run is worked on. */
 export interface Adjustments {
@@ -28,8 +31,8 @@ export interface RunRequest extends Adjustments {
   inputs: InputRequest;
   shuffle: boolean;
   workdir: string;
-  /** What to do with stored results if the command or the folder has changed. */
-  onChange: 'refuse' | 'restart' | 'keepDone';
+  function: FunctionRequest | null;
+  onChange: OnChange;
 }
 
 export interface ResumeRequest extends Adjustments {
@@ -44,20 +47,17 @@ export interface Context {
   signal: AbortSignal;
 }
 
-const DEFAULT_OUTPUT: OutputSpec = {
-  format: 'text',
-  keepOrder: false,
-  tag: false,
-  lineBuffer: false,
-  joblog: null,
-  resultsDir: null,
-  keepOutput: 'all',
-};
-const DEFAULT_LIMITS = { retries: 0, retryDelayMs: 0, halt: null, timeoutMs: null };
+const CHANGE_HINT =
+  'Add --restart to run everything again, or --keep-done to keep its finished tasks; or give another --name.';
+
+export function describeRequest({ function: call, inputs }: RunRequest): string | null {
+  return call ? (call.file ?? call.program) : inputs.command;
+}
 
 export async function startRun(request: RunRequest, { notify, signal }: Context): Promise<Session> {
   const { inputs, where, workdir, onChange } = request;
-  const name = request.name === undefined ? inventName(inputs.command) : checkName(request.name);
+  const name = request.name === undefined ? inventName(describeRequest(request)) : checkName(request.name);
+  const { spec: call = null, code = null } = request.function ? await prepareFunction(request.function) : {};
   const stopped = new AbortController();
   signal.addEventListener('abort', () => stopped.abort());
   const { template, keying, endless, ...opened } = await openInputs(inputs, notify, stopped.signal);
@@ -65,6 +65,7 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
     ...DEFAULT_LIMITS,
     ...request.limits,
     command: inputs.command,
+    function: call,
     shape: template.shape,
     key: inputs.key,
     shuffle: request.shuffle,
@@ -81,38 +82,44 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
     notify('running on this machine: --queue, --account, --walltime and --submit-arg need --on slurm');
   }
   // Results are not thrown away for an input that turns out to be unreadable.
-  const batches = onChange === 'restart' ? (await peek(opened.batches))[1] : opened.batches;
+  const batches = onChange === 'restart' ? (await peek(opened.batches, () => true))[1] : opened.batches;
 
   return withStore(name, { notify, signal }, async (store) => {
-    const old = findRun(store, name);
-    const change = old && changeOf(old.spec, spec);
-    if (change && onChange === 'refuse' && firstPosition(store, old.id) !== undefined) {
-      throw usageError(
-        `run ${name} was started with another ${change}`,
-        'Add --restart to run everything again, or --keep-done to keep its finished tasks; or give another --name.',
-      );
-    }
-    if (old && old.done > 0 && onChange === 'refuse' && JSON.stringify(old.spec.env) !== JSON.stringify(spec.env)) {
-      notify('--env differs from last time; finished tasks are kept as they are (--restart runs them again)');
-    }
-    if (change || onChange === 'restart') store.dismissPilots('the run was changed');
-    else retireIfUnsuited(store, where);
+    const ledger = openNamedRun(store, name, spec, { onChange, hint: CHANGE_HINT, notify });
+    retireIfUnsuited(store, where);
     store.saveWhere(where);
-    const ledger = store.openRun(name, spec, onChange === 'restart');
-    writeAbout(store.folder, { folder: spec.folder, startedAtMs: Date.now() });
     await ledger.beginListing(keying);
-    return new Session({ name, store, ledger, spec, where, template, input: { batches, endless }, stopped, notify });
+    return new Session(
+      {
+        name,
+        store,
+        ledger,
+        spec,
+        template,
+        code,
+        input: { batches, readAhead: endless ? 'endless' : 'finite' },
+        stopped,
+        notify,
+      },
+      where,
+    );
   });
 }
 
 export async function resumeRun(request: ResumeRequest, { notify, signal }: Context): Promise<Session> {
   const name = resolveName(request.name);
-  return withStore(name, { notify, signal, verify: request.verify }, (store) => {
+  return withStore(name, { notify, signal, verify: request.verify }, async (store) => {
     const old = findRun(store, name);
     if (!old) throw noSuchRun(name);
     const where = { ...store.settings.where, ...request.where };
+    if (old.spec.function?.runner === 'node' && old.spec.function.file === null) {
+      throw usageError(`run ${name} maps an inline function, which only its script has`, 'Run the script again.');
+    }
+    const { spec: call = null, code = null } = old.spec.function ? await prepareFunction(old.spec.function) : {};
     const spec: RunSpec = {
       ...old.spec,
+      function: call,
+      worker: undefined,
       ...request.limits,
       env: { ...old.spec.env, ...request.env },
       output: { ...old.spec.output, ...request.output },
@@ -121,19 +128,20 @@ export async function resumeRun(request: ResumeRequest, { notify, signal }: Cont
     const template = parseCommand(old.total > 0 ? spec.command : null, spec.shape, () => {});
     retireIfUnsuited(store, where);
     store.saveWhere(where);
+    const change = changeOf(old.spec, spec);
+    if (change && !request.failed) {
+      throw usageError(
+        `run ${name} was started with another ${change}`,
+        'Add --failed to go on with it as it is now, keeping the finished tasks.',
+      );
+    }
+    if (change) store.dismissPilots('the run was changed');
     const ledger = store.openRun(name, spec);
     if (request.failed) ledger.retryFailed();
-    return new Session({
-      name,
-      store,
-      ledger,
-      spec,
+    return new Session(
+      { name, store, ledger, spec, template, code, input: undefined, stopped: new AbortController(), notify },
       where,
-      template,
-      input: undefined,
-      stopped: new AbortController(),
-      notify,
-    });
+    );
   });
 }
 
@@ -151,12 +159,6 @@ async function withStore(
   }
 }
 
-function changeOf(old: RunSpec, spec: RunSpec): string | undefined {
-  const show = (text: string | null): string => (text === null ? '(each line is a command)' : printable(text, 300));
-  const part = (['command', 'workdir'] as const).find((key) => old[key] !== spec[key]);
-  return part && `${part === 'command' ? part : 'folder'}\n  then: ${show(old[part])}\n  now:  ${show(spec[part])}`;
-}
-
 /** Adopted pilots would go on with an old `--setup`, or wait in a queue that is no longer wanted. */
 function retireIfUnsuited(store: Store, where: WhereOptions): void {
   const jobOf = ({ setup, queue, account, submitArgs, slots, walltimeMs }: WhereOptions): string =>
@@ -165,6 +167,8 @@ function retireIfUnsuited(store: Store, where: WhereOptions): void {
 }
 
 function checkSpec({ folder, workdir, output }: RunSpec, where: WhereOptions): void {
+  if ((where.graceMs ?? 0) >= (where.walltimeMs ?? HOUR_MS))
+    throw usageError('--grace must be shorter than --walltime');
   // Compute nodes may have a working folder that this host lacks.
   for (const needed of sitesOf(where).some(({ type }) => type === 'local') ? [folder, workdir] : [folder]) {
     if (ifThere(() => statSync(needed))?.isDirectory()) continue;

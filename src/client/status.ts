@@ -6,6 +6,7 @@ import { folderOfRun, storedRuns } from '../store/layout.ts';
 import { liveOwner, type Owner } from '../store/owner.ts';
 import { findRun, type Pool, pilotsOf, type StoredRun } from '../store/queries.ts';
 import { Reader } from '../store/reader.ts';
+import { describeWork } from './spec.ts';
 import { noSuchRun, resolveName } from './names.ts';
 
 const POLL_MS = 200;
@@ -57,7 +58,7 @@ export function statusOf(pool: Pool, name: string, owner: Owner | undefined): Ru
     inputComplete: run.inputComplete === 1,
     waitingFor: activity?.waitingFor ?? null,
     ending: run.ending,
-    command: spec.command,
+    command: describeWork(spec),
     folder: spec.folder,
     startedAt: new Date(run.startedAtMs).toISOString(),
     updatedAt: new Date(run.updatedAtMs).toISOString(),

@@ -1,27 +1,31 @@
 /**
  * The loop that joins scheduler, store, links and sites. Each turn takes all that has arrived, steps the scheduler,
- * commits in one transaction, and only then tells anyone.
+ * commits in one transaction for each store, and only then tells anyone.
  */
-import { outcomeWithout } from '../model/attempt.ts';
+import { type Outcome, outcomeWithout } from '../model/attempt.ts';
+import type { Changes } from '../model/change.ts';
 import { DroverError, explainError } from '../model/errors.ts';
-import type { Activity, Ending, Recipe, RunId, RunSpec } from '../model/run.ts';
+import type { Activity, Ending, RunId } from '../model/run.ts';
 import { siteOf, sitesOf, timeoutsOf, type WhereOptions } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { activityOf } from '../scheduler/activity.ts';
+import { activityOf, type PoolView, viewOf } from '../scheduler/activity.ts';
 import type { Effects, Event } from '../scheduler/events.ts';
 import { newState, type State } from '../scheduler/state.ts';
 import { step, TICK_MS } from '../scheduler/step.ts';
+import type { RunChanges } from '../store/changes.ts';
 import type { Ledger } from '../store/ledger.ts';
 import { pilotsOf, workersOf } from '../store/queries.ts';
 import type { Store } from '../store/store.ts';
 import { Bell, nowMs } from '../system/clock.ts';
-import { Feeder, type TaskStream } from './feeder.ts';
+import { Asks, type Measure } from './asks.ts';
 import { Inbox, type Mail } from './inbox.ts';
 import { Links } from './links.ts';
+import { changesByRun, LiveRun, type RunOptions, shiftTickets, type Work } from './live-run.ts';
 import { Pilots } from './pilots.ts';
 
 /** How often a run's activity is stored for `drover status`, when it has changed. */
 const ACTIVITY_MS = SECOND_MS / 4;
+const SWEEP_MS = 5 * SECOND_MS;
 
 export interface CoordinatorOptions {
   store: Store;
@@ -29,41 +33,30 @@ export interface CoordinatorOptions {
   /** Where pilots start. */
   folder: string;
   notify: (message: string) => void;
-}
-
-export interface RunOptions {
-  ledger: Ledger;
-  spec: RunSpec;
-  recipe: Recipe;
-  /** Undefined if the run has only the tasks that are stored. */
-  input: TaskStream | undefined;
-  stopped: AbortController;
-}
-
-interface LiveRun extends RunOptions {
-  feeder: Feeder;
-  savedActivity: string;
-  savedAtMs: number;
+  /** It stays open without runs, until `close`, and does not by itself keep the process alive. */
+  standing?: boolean;
 }
 
 export class Coordinator {
   /** Rings after each turn. */
   readonly turned = new Bell();
-  /** The runs that have ended, once that is stored. */
-  readonly endings = new Map<RunId, Ending>();
   readonly #store: Store;
   readonly #notify: (message: string) => void;
   readonly #state: State;
   readonly #inbox = new Inbox();
   readonly #links: Links;
   readonly #pilots: Pilots;
+  readonly #asks: Asks;
   readonly #runs = new Map<RunId, LiveRun>();
-  readonly #notified = new Set<string>();
+  readonly #works = new Map<RunId, Work>();
+  readonly #standing: boolean;
+  #lastRun = 0;
+  #straysMentioned = false;
 
-  constructor({ store, where, folder, notify }: CoordinatorOptions) {
+  constructor({ store, where, folder, notify, standing = false }: CoordinatorOptions) {
     const timeouts = timeoutsOf(where);
     const inbox = this.#inbox;
-    const state = newState(timeouts, store.firstTicket, store.nextPilot);
+    const state = newState(timeouts, store.ticketBase + 1, store.nextPilot);
     const pilots = pilotsOf(store, 'unended');
     const sites = sitesOf(where);
     for (const { site, siteType } of pilots) {
@@ -72,59 +65,100 @@ export class Coordinator {
     this.#store = store;
     this.#notify = notify;
     this.#state = state;
+    this.#standing = standing;
     this.#links = new Links({
       inbox,
       heartbeatMs: timeouts.heartbeatMs,
       siteOf: (worker) => state.pilots.get(worker)?.record.site ?? '',
-      recipeOf: (run) => JSON.stringify(this.#runs.get(run)?.recipe),
-      onStrays: () =>
-        this.#notifyOnce('a task left processes running in the background; they were killed when it ended'),
+      workOf: (run) => this.#works.get(run),
+      checkpointsOf: (run) => this.#runs.get(run)?.options.ledger.checkpoints,
+      onMeasured: (worker, measure) => this.#asks.measured(worker, measure),
+      onStrays: () => {
+        if (!this.#straysMentioned)
+          notify('a task left processes running in the background; they were killed when it ended');
+        this.#straysMentioned = true;
+      },
     });
+    this.#asks = new Asks(this.#links);
+    const isLive = (pilot: string): boolean => state.pilots.has(pilot);
     this.#pilots = new Pilots({
       store,
       inbox,
       sites,
       where,
       folder,
-      isLive: (pilot) => state.pilots.has(pilot),
+      isLive,
       accept: (pilot, link) => this.#links.accept(pilot, link),
     });
     inbox.post({ kind: 'poolOpened', sites, pilots, workers: workersOf(store) });
   }
 
+  get view(): PoolView {
+    return viewOf(this.#state);
+  }
+
   /** Stored runs must be started before `serve`, so that their adopted workers' news is not taken for stale. */
-  start(options: RunOptions): void {
-    const { ledger, spec, input, stopped } = options;
-    const feeder = new Feeder(ledger, () => this.#inbox.open(), this.#notify);
-    this.#runs.set(ledger.id, { ...options, feeder, savedActivity: '', savedAtMs: 0 });
-    this.#inbox.post({ kind: 'runOpened', run: ledger.id, policy: spec, held: ledger.held() });
-    if (!input) return;
-    feeder.read(input, spec.shuffle, stopped.signal).catch((error: unknown) => {
-      if (stopped.signal.aborted || this.#store.failure) return;
+  start(options: RunOptions): LiveRun {
+    const { store, ledger, spec, input, stopped } = options;
+    const run = new LiveRun(++this.#lastRun, options, () => this.#inbox.open());
+    if (this.#state.closing) run.end({ kind: 'interrupted' });
+    if (run.over) return run;
+    this.#runs.set(run.id, run);
+    this.#works.set(run.id, options);
+    this.#inbox.post({ kind: 'runOpened', run: run.id, policy: spec, held: ledger.held() });
+    if (!input) return run;
+    run.feeder.read(input, spec.shuffle, stopped.signal).catch((error: unknown) => {
+      if (stopped.signal.aborted || store.failure) return;
       if (!(error instanceof DroverError)) throw error;
-      if (this.activity(ledger.id)?.running) this.#notify(`${error.message}; letting the running tasks finish`);
-      this.stop(ledger.id, { kind: 'badInput', message: explainError(error) }, 'soon');
+      if (this.activity(run)?.running) this.#notify(`${error.message}; letting the running tasks finish`);
+      this.stop(run, { kind: 'badInput', message: explainError(error) }, 'soon');
     });
+    return run;
   }
 
-  stop(run: RunId, ending: Ending, when: 'now' | 'soon' = 'now'): void {
-    this.#runs.get(run)?.stopped.abort();
-    this.#inbox.post({ kind: 'runStopped', run, ending, when });
+  stop(run: LiveRun, ending: Ending, when: 'now' | 'soon' = 'now'): void {
+    run.options.stopped.abort();
+    this.#inbox.post({ kind: 'runStopped', run: run.id, ending, when });
   }
 
-  activity(id: RunId): Activity | undefined {
+  activity({ id }: LiveRun): Activity | undefined {
     const run = this.#state.runs.get(id);
     return run && activityOf(this.#state, run, nowMs());
   }
 
-  /** Works until every run has ended and every pilot is gone. If the store fails, it ends the pilots and rejects. */
+  drain(worker: string): void {
+    this.#inbox.post({ kind: 'workerDraining', worker });
+  }
+
+  measure(worker: string, timeoutMs: number): Promise<Measure> {
+    return this.#asks.measure(worker, timeoutMs);
+  }
+
+  /** Has the work done once in each of these slots, and gives the outcomes in the same order. */
+  async ask(work: Work, slots: { worker: string; slot: number }[], timeoutMs: number): Promise<Outcome[]> {
+    const id = ++this.#lastRun;
+    this.#works.set(id, work);
+    const outcomes = await Promise.all(
+      slots.map(({ worker, slot }) => this.#asks.ask(worker, slot, id, this.#state.nextTicket++, timeoutMs)),
+    );
+    this.#forget(id);
+    return outcomes;
+  }
+
+  /** Interrupts every run, and ends the pilots. */
+  close(): void {
+    this.#inbox.post({ kind: 'poolClosing' });
+  }
+
+  /** Works until it is closed and every pilot is gone. If its store fails, it ends the pilots and rejects. */
   async serve(): Promise<void> {
     const store = this.#store;
     const ticking = setInterval(() => this.#tick(), TICK_MS);
+    if (this.#standing) ticking.unref();
     try {
       await this.#pilots.listen(pilotsOf(store, 'unended'));
       while (!this.#state.closing?.closed) {
-        if (!this.#state.closing && (this.#runs.size === 0 || store.failure)) this.#inbox.post({ kind: 'poolClosing' });
+        if (!this.#state.closing && (store.failure || (this.#runs.size === 0 && !this.#standing))) this.close();
         const mail = await this.#inbox.take();
         if (store.superseded) break;
         await this.#turn(mail);
@@ -132,63 +166,110 @@ export class Coordinator {
       }
     } finally {
       clearInterval(ticking);
-      for (const { stopped } of this.#runs.values()) stopped.abort();
+      for (const run of this.#runs.values()) run.end(undefined);
+      this.#asks.close();
       this.#links.close();
       this.#pilots.close();
+      this.turned.ring();
     }
     if (store.failure) throw store.failure;
   }
 
-  async #turn({ events, chunks, receipts }: Mail): Promise<void> {
-    const store = this.#store;
-    let loads: Event[] = [];
-    try {
-      if (chunks.length > 0 && !store.failure) await this.#takeOutput(chunks);
-      if (!store.failure) loads = this.#load();
-      for (const event of events) this.#checkWhole(event);
-    } catch (error) {
-      store.fail(error);
-    }
+  async #turn(mail: Mail): Promise<void> {
+    const { events, chunks, receipts } = mail;
+    this.#asks.hear(mail);
+    if (chunks.length > 0) await this.#takeOutput(chunks);
     // Loads come first: they tell of the store as it was before this turn's outcomes.
+    const loads = [...this.#runs.values()].flatMap((run) => this.#guarded(run, () => this.#load(run)) ?? []);
+    for (const event of events) this.#checkWhole(event);
     const effects = step(this.#state, loads.length > 0 ? [...loads, ...events] : events, nowMs());
-    try {
-      store.commit(effects.changes);
-    } catch (error) {
-      store.fail(error);
-    }
-    for (const receipt of receipts) receipt(!store.failure);
+    this.#commit(effects.changes);
+    for (const receipt of receipts) receipt(!this.#store.failure);
     this.#act(effects);
   }
 
-  #load(): Event[] {
-    return [...this.#runs].flatMap(([id, { feeder }]) => {
-      const run = this.#state.runs.get(id);
-      if (!run) this.#inbox.open();
-      return (run && !run.stopping && feeder.load(run)) || [];
-    });
+  /** Undefined if the run's store has failed, now or before. */
+  #guarded<T>({ options: { store } }: LiveRun, use: () => T): T | undefined {
+    try {
+      return store.failure ? undefined : use();
+    } catch (error) {
+      store.fail(error);
+      return undefined;
+    }
   }
 
-  #takeOutput(chunks: Mail['chunks']): Promise<void> {
-    return this.#store.output.add(
-      chunks.flatMap((chunk) => {
-        const attempt = this.#state.attempts.get(chunk.ticket);
-        return attempt?.worker.id === chunk.worker
-          ? [{ ...chunk, run: attempt.task.run.id, task: attempt.task.task }]
-          : [];
-      }),
-    );
+  #load({ id, feeder }: LiveRun): Event | undefined {
+    const run = this.#state.runs.get(id);
+    if (!run) this.#inbox.open();
+    return run && !run.stopping ? feeder.load(run) : undefined;
+  }
+
+  /** Another store has seen other pools, so this one's tickets are moved into the range of its present owner. */
+  #shiftIn(store: Store): number {
+    return store.ticketBase - this.#store.ticketBase;
+  }
+
+  #runOf(worker: string, ticket: number): { run: LiveRun; task: number } | undefined {
+    const attempt = this.#state.attempts.get(ticket);
+    const run = attempt?.worker.id === worker ? this.#runs.get(attempt.task.run.id) : undefined;
+    return attempt && run && { run, task: attempt.task.task };
+  }
+
+  async #takeOutput(chunks: Mail['chunks']): Promise<void> {
+    const owned = chunks.flatMap((chunk) => {
+      const owner = this.#runOf(chunk.worker, chunk.ticket);
+      if (!owner) return [];
+      const { store, ledger } = owner.run.options;
+      return [{ ...chunk, store, ticket: chunk.ticket + this.#shiftIn(store), run: ledger.id, task: owner.task }];
+    });
+    for (const store of new Set(owned.map((chunk) => chunk.store))) {
+      const own = owned.filter((chunk) => chunk.store === store);
+      if (!store.failure) await store.output.add(own).catch((error: unknown) => store.fail(error));
+    }
   }
 
   #checkWhole(event: Event): void {
-    if (event.kind !== 'attemptEnded' || this.#store.output.isWhole(event.ticket, event.outcome)) return;
+    if (event.kind !== 'attemptEnded') return;
+    const { worker, ticket, outcome } = event;
+    if (outcome.stdoutBytes === outcome.stdoutTail.length && outcome.stderrBytes === outcome.stderrTail.length) return;
+    const run = this.#runOf(worker, ticket)?.run;
+    if (
+      run &&
+      this.#guarded(run, () => run.options.store.output.isWhole(ticket + this.#shiftIn(run.options.store), outcome))
+    )
+      return;
     event.outcome = outcomeWithout('part of its output was lost', true);
   }
 
+  #commit(changes: Changes): void {
+    const byStore = new Map<Store, [Ledger, RunChanges][]>([[this.#store, []]]);
+    const parts = changesByRun(changes);
+    for (const { id, options, changed } of this.#runs.values()) {
+      const part = parts.get(id);
+      const runs = byStore.get(options.store) ?? [];
+      byStore.set(options.store, runs);
+      if (part) runs.push([options.ledger, shiftTickets(part, this.#shiftIn(options.store))]);
+      // Whoever it wakes runs after this commit.
+      if (part?.attempts.length || options.recipe.eagerOutput) changed.ring();
+    }
+    for (const [store, runs] of byStore) {
+      try {
+        store.commit(store === this.#store ? changes : undefined, runs);
+      } catch (error) {
+        store.fail(error);
+      }
+    }
+  }
+
   #act({ changes, orders, calls, notices }: Effects): void {
-    const stored = !this.#store.failure;
-    for (const { worker, order } of orders) if (stored || order.kind !== 'assign') this.#links.send(worker, order);
+    const isStored = (run: RunId): boolean => !this.#store.failure && !this.#runs.get(run)?.options.store.failure;
+    for (const { worker, order } of orders) {
+      if (order.kind !== 'assign') this.#links.send(worker, order);
+      else if (isStored(order.run)) this.#links.assign(worker, order);
+      else this.#inbox.post({ kind: 'attemptsReturned', worker, tickets: order.tasks.map(({ ticket }) => ticket) });
+    }
     for (const call of calls) {
-      if (stored || call.kind !== 'submit') void this.#pilots.perform(call);
+      if (!this.#store.failure || call.kind !== 'submit') void this.#pilots.perform(call);
       else this.#inbox.post({ kind: 'pilotSubmitted', pilot: call.pilot, submission: { kind: 'refused', words: '' } });
     }
     for (const { id, state } of changes.pilots) {
@@ -197,32 +278,42 @@ export class Coordinator {
       this.#pilots.ended(id);
     }
     for (const notice of notices) this.#notify(notice);
-    for (const { run, ending } of changes.endings) {
-      this.#runs.get(run)?.stopped.abort();
-      this.#runs.delete(run);
-      if (stored) this.endings.set(run, ending);
+    for (const { run: id, ending } of changes.endings) {
+      const run = this.#runs.get(id);
+      if (run) this.#guarded(run, () => run.options.ledger.checkpoints.sweep());
+      run?.end(isStored(id) ? ending : undefined);
+      this.#runs.delete(id);
+      this.#forget(id);
     }
+    for (const run of this.#runs.values()) {
+      if (run.options.store.failure && !this.#state.runs.get(run.id)?.stopping) this.stop(run, { kind: 'interrupted' });
+    }
+  }
+
+  #forget(run: RunId): void {
+    this.#works.delete(run);
+    this.#links.forget(run);
   }
 
   #tick(): void {
     this.#inbox.post({ kind: 'tick' });
-    for (const [id, run] of this.#runs) {
-      if (nowMs() < run.savedAtMs + ACTIVITY_MS || this.#store.failure) continue;
+    for (const run of this.#runs.values()) {
+      if (nowMs() < run.savedAtMs + ACTIVITY_MS) continue;
       run.savedAtMs = nowMs();
-      if (this.#store.cancelRequested) this.stop(id, { kind: 'cancelled' });
-      const activity = this.activity(id);
-      if (!activity || JSON.stringify(activity) === run.savedActivity) continue;
-      run.savedActivity = JSON.stringify(activity);
-      try {
-        run.ledger.saveActivity(activity);
-      } catch (error) {
-        this.#store.fail(error);
-      }
+      this.#guarded(run, () => this.#lookAfter(run));
     }
   }
 
-  #notifyOnce(message: string): void {
-    if (!this.#notified.has(message)) this.#notify(message);
-    this.#notified.add(message);
+  #lookAfter(run: LiveRun): void {
+    const { store, ledger } = run.options;
+    if (store.cancelRequested) this.stop(run, { kind: 'cancelled' });
+    if (nowMs() > run.sweptAtMs + SWEEP_MS) {
+      run.sweptAtMs = nowMs();
+      ledger.checkpoints.sweep();
+    }
+    const activity = this.activity(run);
+    if (!activity || JSON.stringify(activity) === run.savedActivity) return;
+    run.savedActivity = JSON.stringify(activity);
+    ledger.saveActivity(activity);
   }
 }

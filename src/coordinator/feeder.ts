@@ -1,7 +1,7 @@
 /** Moves a run's tasks from its input into the store, and from the store into the scheduler's window. */
 import { setImmediate } from 'node:timers/promises';
 import { inputError } from '../model/errors.ts';
-import type { Input } from '../model/input.ts';
+import type { InputBatch } from '../model/input.ts';
 import type { Totals } from '../model/run.ts';
 import { formatCount, MIB, plural } from '../model/units.ts';
 import type { Event } from '../scheduler/events.ts';
@@ -9,20 +9,22 @@ import { queuedCount, type Run } from '../scheduler/state.ts';
 import type { Ledger } from '../store/ledger.ts';
 import { Bell } from '../system/clock.ts';
 
-const WINDOW_TASKS = 4096;
+const WINDOW_TASKS = 8192;
 const WINDOW_CHARS = 16 * MIB;
 /** Retries wait out their delay in memory. With this many windows of them, fresh tasks wait too. */
-const DELAYED_WINDOWS = 64;
+const DELAYED_WINDOWS = 32;
 
-/** How far the input is read ahead of the work. A pipe may be endless; anything else is worth storing whole. */
+/** How far the input is read ahead of the work. A file is worth storing whole, so that `resume` can do without it; a pipe
+ * may be endless; and a script will bring its inputs again. */
 const READ_AHEAD = {
+  little: { tasks: 3 * WINDOW_TASKS, chars: 256 * MIB },
   endless: { tasks: 250_000, chars: 64 * MIB },
   finite: { tasks: 20_000_000, chars: 4096 * MIB },
 };
 
 export interface TaskStream {
-  batches: AsyncIterable<Input[]>;
-  endless: boolean;
+  batches: AsyncIterable<InputBatch>;
+  readAhead: keyof typeof READ_AHEAD;
 }
 
 export class Feeder {
@@ -41,18 +43,18 @@ export class Feeder {
   }
 
   /** Stores the input as it comes, unless `stopped`. Rejects if the input is bad. */
-  async read({ batches, endless }: TaskStream, shuffle: boolean, stopped: AbortSignal): Promise<void> {
+  async read({ batches, readAhead }: TaskStream, shuffle: boolean, stopped: AbortSignal): Promise<void> {
     const ledger = this.#ledger;
-    const limit = READ_AHEAD[endless && !shuffle ? 'endless' : 'finite'];
+    const limit = READ_AHEAD[shuffle ? 'finite' : readAhead];
     let chars = 0;
     const isAhead = (): boolean => {
       const waitingChars = (chars * ledger.waiting) / ledger.totals.total;
       return ledger.waiting >= limit.tasks || waitingChars >= limit.chars;
     };
-    for await (const inputs of batches) {
+    for await (const batch of batches) {
       if (stopped.aborted) return;
-      ledger.list(inputs);
-      chars += inputs.reduce((sum, input) => sum + input.length, 0);
+      ledger.list(batch);
+      chars += batch.inputs.reduce((sum, input) => sum + input.length, 0);
       this.#announce();
       if (shuffle && isAhead()) {
         throw inputError(
@@ -79,8 +81,8 @@ export class Feeder {
     this.#more = more;
     this.#changed = false;
     if (more && tasks.length > 0) this.#wake();
-    const { id, waiting, totals, inputOpen } = ledger;
-    return { kind: 'tasksLoaded', run: id, tasks, open: waiting, total: totals.total, inputOpen, more };
+    const { waiting, totals, inputOpen } = ledger;
+    return { kind: 'tasksLoaded', run: run.id, tasks, open: waiting, total: totals.total, inputOpen, more };
   }
 
   /** Says what the user may not have meant by this input. */

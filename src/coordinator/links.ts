@@ -1,7 +1,12 @@
 /** The coordinator's side of its workers' links: their messages become mail, and the scheduler's orders messages. */
 import type { Duplex } from 'node:stream';
 import * as v from 'valibot';
+import { outcomeWithout } from '../model/attempt.ts';
 import type { RunId } from '../model/run.ts';
+import { SECOND_MS } from '../model/units.ts';
+import type { Checkpoints } from '../store/checkpoints.ts';
+import type { Measure } from './asks.ts';
+import type { Work } from './live-run.ts';
 import type { Order } from '../scheduler/events.ts';
 import { nowMs } from '../system/clock.ts';
 import { Link } from '../wire/link.ts';
@@ -12,7 +17,9 @@ export interface LinksOptions {
   inbox: Inbox;
   heartbeatMs: number;
   siteOf(worker: string): string;
-  recipeOf(run: RunId): string;
+  workOf(run: RunId): Work | undefined;
+  checkpointsOf(run: RunId): Checkpoints | undefined;
+  onMeasured(worker: string, measure: Measure): void;
   onStrays(): void;
 }
 
@@ -24,6 +31,7 @@ interface Peer {
   joined: boolean;
   refused: boolean;
   recipes: Set<RunId>;
+  codes: Set<string>;
 }
 
 export class Links {
@@ -43,19 +51,45 @@ export class Links {
         this.#options.inbox.post({ kind: 'workerDisconnected', worker, reason, silent });
       },
     });
-    const peer: Peer = { link, offsetMs: undefined, joined: false, refused: false, recipes: new Set() };
+    const peer: Peer = {
+      link,
+      offsetMs: undefined,
+      joined: false,
+      refused: false,
+      recipes: new Set(),
+      codes: new Set(),
+    };
     this.#peers.set(worker, peer);
   }
 
   /** An order for a worker that is away is dropped: what it holds is settled when it says hello again. */
-  send(worker: string, order: Order): void {
+  send(worker: string, message: ToWorker): boolean {
     const peer = this.#peers.get(worker);
-    if (!peer?.joined) return;
-    if (order.kind === 'assign' && !peer.recipes.has(order.run)) {
-      peer.recipes.add(order.run);
-      peer.link.send({ kind: 'recipe', run: order.run, recipe: this.#options.recipeOf(order.run) });
+    if (!peer?.joined) return false;
+    if (message.kind === 'assign' || message.kind === 'ask') this.#introduce(peer, message.run);
+    peer.link.send(message);
+    return true;
+  }
+
+  assign(worker: string, { run, tasks }: Extract<Order, { kind: 'assign' }>): void {
+    const checkpoints = this.#options.checkpointsOf(run);
+    for (const { ticket, task } of tasks) {
+      const value = checkpoints?.valueFor(task);
+      if (value !== undefined) this.send(worker, { kind: 'resume', ticket, value });
     }
-    peer.link.send(order);
+    this.send(worker, {
+      kind: 'assign',
+      run,
+      tickets: tasks.map(({ ticket }) => ticket),
+      tasks: tasks.map(({ task }) => task),
+      attempts: tasks.map(({ attempt }) => attempt),
+      slots: tasks.map(({ slot }) => slot ?? 0),
+      inputs: tasks.map(({ input }) => input),
+    });
+  }
+
+  forget(run: RunId): void {
+    for (const { recipes, link } of this.#peers.values()) if (recipes.delete(run)) link.send({ kind: 'forget', run });
   }
 
   drop(worker: string, reason: string): void {
@@ -64,6 +98,15 @@ export class Links {
 
   close(): void {
     for (const worker of this.#peers.keys()) this.drop(worker, 'the pool closed');
+  }
+
+  #introduce({ link, recipes, codes }: Peer, run: RunId): void {
+    const work = recipes.has(run) ? undefined : this.#options.workOf(run);
+    if (!work) return;
+    if (work.code && !codes.has(work.code.id)) link.send({ kind: 'code', ...work.code });
+    if (work.code) codes.add(work.code.id);
+    recipes.add(run);
+    link.send({ kind: 'recipe', run, recipe: JSON.stringify(work.recipe) });
   }
 
   #receive(worker: string, peer: Peer, raw: unknown): void {
@@ -99,6 +142,23 @@ export class Links {
     switch (news.kind) {
       case 'ended':
         return void events.push({ ...news, kind: 'attemptEnded', worker, startedAtMs: news.startedAtMs + offsetMs });
+      case 'results': {
+        let startedAtMs = news.startedAtMs + offsetMs;
+        for (const [index, ticket] of news.tickets.entries()) {
+          const outcome = outcomeWithout(null, false);
+          outcome.result = news.results[index] ?? 'null';
+          outcome.seconds = news.seconds[index] ?? 0;
+          events.push({ kind: 'attemptEnded', worker, ticket, slot: news.slot, startedAtMs, outcome });
+          startedAtMs += outcome.seconds * SECOND_MS;
+        }
+        return;
+      }
+      case 'checkpoint':
+        return void events.push({ ...news, kind: 'attemptCheckpointed', worker });
+      case 'setupFailed':
+        return void events.push({ ...news, worker });
+      case 'measured':
+        return this.#options.onMeasured(worker, { cpuSeconds: news.cpuSeconds, memoryBytes: news.memoryBytes });
       case 'started':
         return void events.push({ ...news, kind: 'attemptStarted', worker, startedAtMs: news.startedAtMs + offsetMs });
       case 'output':

@@ -1,8 +1,8 @@
 /** From the sources that a user named to the tasks' inputs, with the templates that will be filled from them. */
 import { printable } from '../model/bytes.ts';
 import { inputError, messageOf, usageError } from '../model/errors.ts';
-import { type Input, type InputShape, type Keying, MAX_INPUT_BYTES, wordsOf } from '../model/input.ts';
-import { type Field, fieldWords, type Template } from '../model/template.ts';
+import { type Input, type InputBatch, type InputShape, type Keying, MAX_INPUT_BYTES, wordsOf } from '../model/input.ts';
+import { type Field, fieldWords, render, type Template } from '../model/template.ts';
 import { MIB } from '../model/units.ts';
 import { combine, group, type Tuple } from './combine.ts';
 import { fieldsOf, keyingOf } from './keys.ts';
@@ -22,7 +22,10 @@ export type SourceRequest = { linked?: boolean } & (
 
 export interface InputRequest {
   command: string | null;
+  /** The inputs are for a function, so they need no command. */
+  isCall: boolean;
   key: string | null;
+  affinity: string | null;
   sources: SourceRequest[];
   nul: boolean;
   link: boolean;
@@ -33,7 +36,7 @@ export interface InputRequest {
 
 export interface Inputs {
   template: Template;
-  batches: AsyncGenerator<Input[]>;
+  batches: AsyncGenerator<InputBatch>;
   /** It comes from a pipe or a terminal. */
   endless: boolean;
   keying: Keying;
@@ -59,7 +62,7 @@ async function check(request: InputRequest, signal: AbortSignal): Promise<void> 
   }
   const { batches, keying } = await read(request, () => {}, signal);
   const keys = new Set<string>();
-  for await (const inputs of batches) {
+  for await (const { inputs } of batches) {
     if (!keying.byKey) continue;
     for (const input of inputs)
       if (keys.size === keys.add(keying.keyOf(input)).size) throw keying.byKey.repeated(input);
@@ -77,29 +80,36 @@ async function read(request: InputRequest, warn: Warn, signal: AbortSignal): Pro
   let tuples = combine(groups, request.link, warn);
   if ((request.perTask ?? 1) > 1) tuples = group(tuples, request.perTask ?? 1, MAX_INPUT_BYTES);
   // With no line of JSON, nothing says which names are columns, and there is no task to need them.
-  let { command, key } = request;
+  let { command, key, affinity } = request;
   if (shape.json && shape.columns.length === 0) {
-    const [first, all] = await peek(tuples);
+    const [first, all] = await peek(tuples, (batch) => batch.length > 0);
     tuples = all;
-    if (first.length === 0) [command, key] = [':', null];
+    if (!first) [command, key, affinity] = [':', null, null];
   }
   const template = parseCommand(command, shape, warn);
-  const keyTemplate = key === null ? undefined : parseKey(key, shape);
-  const fields = [template, keyTemplate].flatMap(fieldsOf);
+  const keyTemplate = key === null ? undefined : parseKey('--key', key, shape);
+  const affinityTemplate = affinity === null ? undefined : parseKey('--affinity', affinity, shape);
+  const fields = [template, keyTemplate, affinityTemplate].flatMap(fieldsOf);
   const needed = fields.filter((field) =>
     field.kind === 'column' ? shape.json : field.kind === 'position' && shape.width === null,
   );
 
-  async function* batches(): AsyncGenerator<Input[]> {
+  async function* batches(): AsyncGenerator<InputBatch> {
     const inputOf = ({ values, line }: Tuple): Input => {
       const input = shape.grouped ? `[${flatten(values, request).join()}]` : (values[0] ?? '');
       for (const field of needed)
         requireField(field, input, shape, line ? `${sources[0]?.label}, line ${line}` : 'an input');
       return input;
     };
-    for await (const batch of tuples) if (batch.length > 0) yield batch.map(inputOf);
+    for await (const batch of tuples) {
+      const inputs = batch.map(inputOf);
+      const affinities =
+        affinityTemplate &&
+        inputs.map((input) => JSON.stringify(render(affinityTemplate, { input, task: 0, slot: 0 })));
+      if (inputs.length > 0) yield { inputs, affinities };
+    }
   }
-  return { template, batches: batches(), keying: keyingOf(template, keyTemplate) };
+  return { template, batches: batches(), keying: keyingOf(template, keyTemplate, request.isCall) };
 }
 
 async function openSource(
@@ -122,7 +132,7 @@ async function openSource(
       return jsonSource(source.path, signal);
     case 'table': {
       const { tableSource } = await import('./table.ts');
-      return tableSource(source.path, namesIn(`${request.command} ${request.key}`), warn, signal);
+      return tableSource(source.path, namesIn(`${request.command} ${request.key} ${request.affinity}`), warn, signal);
     }
   }
 }
@@ -137,7 +147,7 @@ function colsepOf({ colsep }: InputRequest): RegExp | null {
   }
 }
 
-function shapeOf({ sources: wanted, colsep, perTask, command }: InputRequest, sources: Source[]): InputShape {
+function shapeOf({ sources: wanted, colsep, perTask, command, isCall }: InputRequest, sources: Source[]): InputShape {
   const has = (kind: SourceRequest['kind']): boolean => wanted.some((source) => source.kind === kind);
   if (has('jsonl') && has('table')) throw usageError('--table and --jsonl cannot be used together');
   if (colsep !== null && (has('jsonl') || has('table'))) {
@@ -146,7 +156,7 @@ function shapeOf({ sources: wanted, colsep, perTask, command }: InputRequest, so
       "A table's separator is found by itself.",
     );
   }
-  if (command === null && (has('table') || has('jsonl') || has('range'))) {
+  if (command === null && !isCall && (has('table') || has('jsonl') || has('range'))) {
     throw usageError(
       'there is no command to run for these inputs',
       "Give one after the options, as in: drover run --table params.csv './sim {alpha}'",

@@ -8,11 +8,12 @@ export function fieldsOf(template: Template | undefined): Field[] {
 }
 
 /** Tasks are matched by `--key` if there is one, and else by their whole input. */
-export function keyingOf(command: Template, key: Template | undefined): Keying {
+export function keyingOf(command: Template, key: Template | undefined, isCall: boolean): Keying {
   const { shape } = command;
   const fields = fieldsOf(command);
   if (!key) {
-    const columnOrderMatters = !shape.json && fields.some(({ kind }) => kind === 'all' || kind === 'position');
+    const columnOrderMatters =
+      !isCall && !shape.json && fields.some(({ kind }) => kind === 'all' || kind === 'position');
     return { keyOf: (input) => canonicalInput(input, shape, columnOrderMatters) };
   }
   const keyOf = (input: Input): string => render(key, { input, task: 0, slot: 0 });

@@ -95,7 +95,7 @@ export async function jsonSource(path: string, signal: AbortSignal): Promise<Sou
   async function* batches(): AsyncGenerator<Item[]> {
     for await (const lines of linesOf(path, signal)) yield lines.map(check);
   }
-  const [[first], all] = await peek(batches());
+  const [[first] = [], all] = await peek(batches(), (batch) => batch.length > 0);
   const columns = first?.value.startsWith('{') ? membersOf(first.value).flatMap(({ name }) => name ?? []) : [];
   return { label, batches: all, columns: [...new Set(columns)] };
 }

@@ -63,21 +63,21 @@ export function parseCommand(command: string | null, shape: InputShape, warn: Wa
   return { shape, parts: [`${text} `, { ...all, quoting: 'bare' }] };
 }
 
-export function parseKey(key: string, shape: InputShape): Template {
+export function parseKey(flag: string, key: string, shape: InputShape): Template {
   const parts: Template['parts'] = [];
   let copied = 0;
   for (const { index: at } of key.matchAll(/\{/g)) {
     const found = placeholderAt(key, { at, quoting: 'bare' }, shape, () => {});
     if (!found) continue;
     if (found.field.kind === 'task' || found.field.kind === 'slot')
-      throw usageError('--key cannot use {#} or {%}: it must come from the input');
+      throw usageError(`${flag} cannot use {#} or {%}: it must come from the input`);
     parts.push(key.slice(copied, at), { field: found.field, edit: found.edit, quoting: 'none', inBackquotes: false });
     copied = at + found.length;
   }
   if (copied === 0)
     throw usageError(
-      `--key "${printable(key)}" has no placeholder`,
-      `Write it like --key '{${shape.columns[0] ?? '/.'}}'.`,
+      `${flag} "${printable(key)}" has no placeholder`,
+      `Write it like ${flag} '{${shape.columns[0] ?? '/.'}}'.`,
     );
   return { shape, parts: [...parts, key.slice(copied)] };
 }

@@ -66,13 +66,16 @@ export async function* chunksOf(path: string, signal: AbortSignal): AsyncGenerat
   signal.throwIfAborted();
 }
 
-/** The first batch that has anything, and all the batches again. */
-export async function peek<T>(batches: AsyncGenerator<T[]>): Promise<[first: T[], all: AsyncGenerator<T[]>]> {
+/** The first batch that has anything, and all the batches from it on. */
+export async function peek<Batch>(
+  batches: AsyncGenerator<Batch>,
+  hasAnything: (batch: Batch) => boolean,
+): Promise<[first: Batch | undefined, all: AsyncGenerator<Batch>]> {
   let next = await batches.next();
-  while (!next.done && next.value.length === 0) next = await batches.next();
-  const first = next.done ? [] : next.value;
-  async function* all(): AsyncGenerator<T[]> {
-    if (first.length > 0) yield first;
+  while (!next.done && !hasAnything(next.value)) next = await batches.next();
+  const first = next.done ? undefined : next.value;
+  async function* all(): AsyncGenerator<Batch> {
+    if (first !== undefined) yield first;
     yield* batches;
   }
   return [first, all()];

@@ -14,6 +14,12 @@ export interface Outcome {
   signal: string | null;
   /** Why it failed or stopped. Null only for a success. */
   error: string | null;
+  /** It asked to go on in another attempt. */
+  suspended: boolean;
+  /** It left a checkpoint that is newer than its start. */
+  checkpointed: boolean;
+  /** What a function returned, or else the name, message and stack of what it threw. */
+  result: string | null;
   seconds: number;
   cpuSeconds: number | null;
   readBytes: number | null;
@@ -28,12 +34,15 @@ export interface Outcome {
 export const NO_BYTES: Uint8Array = new Uint8Array(0);
 
 /** The outcome of an attempt that gave no status of its own. */
-export function outcomeWithout(error: string, interrupted: boolean): Outcome {
+export function outcomeWithout(error: string | null, interrupted: boolean): Outcome {
   return {
     interrupted,
     exitCode: null,
     signal: null,
     error,
+    suspended: false,
+    checkpointed: false,
+    result: null,
     seconds: 0,
     cpuSeconds: null,
     readBytes: null,
@@ -46,7 +55,7 @@ export function outcomeWithout(error: string, interrupted: boolean): Outcome {
 }
 
 /** What the scheduler made of an attempt. */
-export type Verdict = 'done' | 'failed' | 'interrupted' | 'lost' | 'superseded';
+export type Verdict = 'done' | 'failed' | 'suspended' | 'interrupted' | 'lost' | 'superseded';
 
 export interface Assignment {
   ticket: Ticket;
@@ -57,6 +66,9 @@ export interface Assignment {
 }
 
 export interface EndedAttempt extends Assignment {
+  site: string;
+  /** Its assignment was. */
+  wasStored: boolean;
   slot: number | null;
   startedAtMs: number | null;
   verdict: Verdict;
@@ -66,3 +78,6 @@ export interface EndedAttempt extends Assignment {
   /** Adopted from an earlier coordinator, and perhaps not in today's input. */
   unconfirmed: boolean;
 }
+
+/** The exit status by which a command asks for another attempt, at no cost in retries. */
+export const EXIT_TO_CONTINUE = 85;

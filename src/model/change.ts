@@ -6,13 +6,14 @@ import type { Ending, RunId } from './run.ts';
 export interface Changes {
   assigned: Assignment[];
   /** Handed back without having started. */
-  unassigned: Ticket[];
+  unassigned: { run: RunId; ticket: Ticket }[];
   attempts: EndedAttempt[];
+  checkpoints: { run: RunId; task: number; value: string }[];
   pilots: PilotRecord[];
   workers: WorkerRecord[];
   endings: { run: RunId; ending: Ending }[];
 }
 
 export function noChanges(): Changes {
-  return { assigned: [], unassigned: [], attempts: [], pilots: [], workers: [], endings: [] };
+  return { assigned: [], unassigned: [], attempts: [], checkpoints: [], pilots: [], workers: [], endings: [] };
 }

@@ -3,10 +3,17 @@
  * It is taken apart as text and never parsed whole, so `1.0`, a 20-digit seed and the order of columns survive.
  */
 import { MIB } from './units.ts';
+import { isTagged, jsonOfValue } from './value.ts';
 
 export type Input = string;
 
 export const MAX_INPUT_BYTES = 16 * MIB;
+
+/** Inputs as they are read, with the affinity key of each if the run has them. */
+export interface InputBatch {
+  inputs: Input[];
+  affinities?: (string | null)[];
+}
 
 /** What all inputs of a run have in common, which decides what each placeholder means. */
 export interface InputShape {
@@ -75,6 +82,7 @@ export function valuesOf(input: Input, shape: InputShape): Input[] {
 
 /** The arguments that one of an input's values stands for. */
 export function wordsOfValue(value: Input, shape: InputShape): string[] {
+  if (shape.json && isTagged(value)) return [jsonOfValue(value)];
   return shape.json || !isCompound(value) ? [textOf(value)] : membersOf(value).map((cell) => textOf(cell.value));
 }
 

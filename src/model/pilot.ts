@@ -75,6 +75,9 @@ export interface Access {
 /** The variable that marks every process of a pilot, so that they can be found when it ends. */
 export const PILOT_MARK = 'DROVER_PILOT';
 
+/** Holds NODE_EXTRA_CA_CERTS while a worker starts: Node is slow to load them, and only tasks may need them. */
+export const PUT_ASIDE = 'DROVER_CA_CERTS';
+
 /** A worker leaves this file beside its access file when it can reach none of that coordinator's addresses. */
 export function unreachableFile(accessFile: string, epoch: number): string {
   return `${accessFile}.unreachable.${epoch}`;

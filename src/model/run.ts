@@ -16,6 +16,8 @@ export interface RunPolicy {
   retries: number;
   retryDelayMs: number;
   halt: Halt | null;
+  /** The only worker that may run its tasks. */
+  worker?: string;
 }
 
 /** How a run's results are shown and kept. */
@@ -29,10 +31,33 @@ export interface OutputSpec {
   keepOutput: 'all' | 'failed' | 'none';
 }
 
+/** A function, and how a runner finds it. */
+export interface FunctionSpec {
+  /** `other` is any program that speaks the runner protocol. */
+  runner: 'node' | 'python' | 'other';
+  /** Python's interpreter, or the other runner's command. */
+  program: string | null;
+  /** Null for an inline function, and for another runner. */
+  file: string | null;
+  /** An export's name, or which of the file's `defineTask` calls it is. Null for the default. */
+  member: string | number | null;
+  setupArgs: string;
+  cacheBytes: number | null;
+  /** Changes when the source does. */
+  hash: string;
+}
+
+/** The text that a runner loads. A worker is sent each once. */
+export interface Code {
+  id: string;
+  text: string;
+}
+
 /** All that is stored of how a run was asked for. With its tasks, it is enough to resume it. */
 export interface RunSpec extends RunPolicy {
-  /** Null if each input is itself a command. */
+  /** Null for a function, and if each input is itself a command. */
   command: string | null;
+  function: FunctionSpec | null;
   shape: InputShape;
   key: string | null;
   shuffle: boolean;
@@ -48,7 +73,13 @@ export interface RunSpec extends RunPolicy {
 /** What a worker needs to execute the tasks of a run. */
 export interface Recipe {
   name: string;
-  template: Template;
+  work:
+    | {
+        kind: 'command';
+        template: Template /** Followed by a task's number, it is `$DROVER_CHECKPOINT`. */;
+        checkpoints: string;
+      }
+    | ({ kind: 'function'; code: string | null } & FunctionSpec);
   workdir: string;
   env: Record<string, string>;
   timeoutMs: number | null;
@@ -58,14 +89,17 @@ export interface Recipe {
 
 /** Why a coordinator stopped working on a run. */
 export interface Ending {
-  kind: 'finished' | 'halted' | 'cancelled' | 'interrupted' | 'badInput' | 'stuck';
+  kind: 'finished' | 'halted' | 'cancelled' | 'interrupted' | 'badInput' | 'stuck' | 'setupFailed';
   message?: string;
+  /** The name, message and stack of what a function's setup threw, and where. */
+  thrown?: { worker: string; error: string | null };
 }
 
 /** A task that has no outcome yet, with what has been charged to it. */
 export interface OpenTask {
   task: number;
   input: Input;
+  affinity: string | null;
   attempts: number;
   failures: number;
   /** How often its worker vanished without a known cause. */

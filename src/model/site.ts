@@ -23,6 +23,9 @@ export interface WhereOptions {
   account?: string;
   submitArgs?: string[];
   setup?: string;
+  graceMs?: number;
+  /** Local workers start at once and stay, with their caches, while the pool is open. */
+  warm?: boolean;
   idleTimeoutMs?: number;
   orphanTimeoutMs?: number;
   heartbeatTimeoutMs?: number;
@@ -43,8 +46,12 @@ export interface SiteSpec {
   /** Its workers are on pipes: they cannot dial again, and their end needs no polling. */
   piped: boolean;
   workers: number;
+  /** How many of them it keeps without any demand. */
+  standing: number;
   slots: SlotRule;
   walltimeMs: number | null;
+  /** How long before the walltime tasks are asked to stop. Null leaves that to the scheduler. */
+  graceMs: number | null;
   queue: string | null;
   account: string | null;
   submitArgs: string[];
@@ -67,6 +74,8 @@ export function siteOf(type: SiteType, where: WhereOptions): SiteSpec {
     type,
     piped: local,
     workers,
+    standing: local && where.warm ? workers : 0,
+    graceMs: where.graceMs ?? null,
     // Local workers share one machine's CPUs.
     slots: where.slots ?? (local ? { perCpu: 1 / Math.max(1, workers), plus: 0 } : { perCpu: 0, plus: 1 }),
     walltimeMs: local ? null : (where.walltimeMs ?? HOUR_MS),

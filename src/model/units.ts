@@ -62,3 +62,10 @@ export function formatBytes(bytes: number): string {
   const power = Math.min(4, Math.floor(Math.log(Math.max(1, bytes)) / Math.log(KIB)));
   return `${Number((bytes / KIB ** power).toFixed(1))} ${['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}`;
 }
+
+/** Reads `512M`, `4G`, `4GiB` or bare bytes. All are powers of 1024, as batch systems have them. */
+export function parseSize(typed: string): number {
+  const [, amount, unit = ''] = new RegExp(`^${NUMBER} ?(?:([kmgt])(?:i?b)?|b)?$`, 'i').exec(typed.trim()) ?? [];
+  if (amount === undefined) throw usageError(`"${typed}" is not a size`, 'Write it like 512M, 4G or 4GiB.');
+  return Math.round(Number(amount) * KIB ** (unit ? 'kmgt'.indexOf(unit.toLowerCase()) + 1 : 0));
+}

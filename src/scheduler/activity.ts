@@ -2,7 +2,8 @@
 import { printable } from '../model/bytes.ts';
 import type { Activity } from '../model/run.ts';
 import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
-import { type Pilot, queuedCount, type Run, type Site, type State, takesTasks } from './state.ts';
+import { troubleText } from './demand.ts';
+import { type Pilot, queuedCount, type Run, type Site, type State, takesTasks, type WorkerTotals } from './state.ts';
 
 export function activityOf(state: State, run: Run, nowMs: number): Activity {
   const activity: Activity = { running: 0, slots: 0, pilotsQueued: 0, pilotsRunning: 0, waitingFor: null };
@@ -35,8 +36,10 @@ function reasonToWait(state: State, run: Run, nowMs: number): string | null {
   const retry = run.delayed.at(0);
   if (retry && queuedCount(run) === 0) return `the retry delay (${inSeconds(retry.dueAtMs - nowMs)})`;
   if (queuedCount(run) + run.backlog === 0) return run.inputOpen ? 'input' : null;
+  if (run.policy.worker !== undefined) return `a slot on worker ${run.policy.worker}`;
   const reasons = [...state.sites.values()].flatMap((site) => siteReason(site, nowMs) ?? []);
   if (reasons.length > 0) return reasons.join('; ');
+  if ([...state.workers.values()].some(({ heldOf }) => heldOf.size > 0)) return 'a slot that other runs are using';
   if ([...state.workers.values()].some(({ record }) => record.streak > 0))
     return 'another worker to retry what one has failed';
   return run.inputOpen && queuedCount(run) === 0 ? 'input' : 'a worker that suits the waiting tasks';
@@ -71,4 +74,54 @@ function inSeconds(ms: number): string {
 
 function lastLine(words: string): string {
   return printable(words.trim().split('\n').at(-1) ?? '', 200);
+}
+
+export interface WorkerView {
+  id: string;
+  host: string;
+  pid: number;
+  site: string;
+  pilot: string;
+  job: string | null;
+  state: 'idle' | 'busy' | 'draining' | 'disconnected';
+  slots: number;
+  running: number;
+  totals: WorkerTotals;
+}
+
+export interface PoolView {
+  workers: WorkerView[];
+  /** The workers that it keeps without any demand have yet to join. */
+  starting: boolean;
+  /** Why they cannot. */
+  trouble: string | null;
+}
+
+export function viewOf(state: State): PoolView {
+  const present = [...state.workers.values()].filter(
+    ({ lost, connected, leaving }) => !lost && (connected || leaving === null),
+  );
+  const workers = present.map(
+    ({ id, host, pid, slots, held, totals, connected, draining, pilot: { record } }): WorkerView => {
+      const doing = !connected ? 'disconnected' : draining ? 'draining' : held.size > 0 ? 'busy' : 'idle';
+      const { site, job } = record;
+      return {
+        id,
+        host,
+        pid,
+        site,
+        pilot: record.id,
+        job,
+        state: doing,
+        slots,
+        running: Math.min(slots, held.size),
+        totals: { ...totals },
+      };
+    },
+  );
+  const short = [...state.sites.values()].filter(
+    ({ spec }) => workers.filter(({ site }) => site === spec.name).length < spec.standing,
+  );
+  const troubled = short.find(({ trouble }) => trouble);
+  return { workers, starting: short.length > 0 && !troubled, trouble: troubled ? troubleText(troubled) : null };
 }

@@ -4,15 +4,17 @@
  */
 import type { Outcome, Ticket } from '../model/attempt.ts';
 import { SECOND_MS } from '../model/units.ts';
+import { noteWhereItRan } from './affinity.ts';
 import { noteFailure, noteSuccess } from './doubt.ts';
 import type { EventOf, Turn } from './events.ts';
-import { LOSSES_BEFORE_ALONE, record, release, requeue, takeBack } from './holding.ts';
+import { LOSSES_BEFORE_ALONE, record, release, requeue, storeAssignment, takeBack } from './holding.ts';
 import { haltIfDue, killAttempts } from './runs.ts';
 import type { Attempt, Run, Task } from './state.ts';
 import { hitWalltime, outgrownMessage } from './walltime.ts';
 
 /** A task may be what sends the signal. Past this many that no site explains, each counts as a vanished worker. */
 const FREE_SIGNALS = 3;
+const RECALL_GAP_MS = 50;
 
 function heldBy({ state }: Turn, worker: string, ticket: Ticket): Attempt | undefined {
   const attempt = state.attempts.get(ticket);
@@ -21,7 +23,17 @@ function heldBy({ state }: Turn, worker: string, ticket: Ticket): Attempt | unde
 
 export function onAttemptStarted(turn: Turn, { worker, ticket, slot, startedAtMs }: EventOf<'attemptStarted'>): void {
   const attempt = heldBy(turn, worker, ticket);
-  if (attempt) Object.assign(attempt, { slot, startedAtMs });
+  if (!attempt) return;
+  Object.assign(attempt, { slot, startedAtMs });
+  storeAssignment(turn, attempt);
+}
+
+/** The checkpoint of an attempt that was given up may be behind its successor's, and is dropped. */
+export function onAttemptCheckpointed(turn: Turn, { worker, ticket, value }: EventOf<'attemptCheckpointed'>): void {
+  const attempt = heldBy(turn, worker, ticket);
+  if (!attempt || attempt.givenUp || attempt.task.settled) return;
+  attempt.checkpointed = true;
+  turn.effects.changes.checkpoints.push({ run: attempt.task.run.id, task: attempt.task.task, value });
 }
 
 export function onAttemptsReturned(turn: Turn, { worker: id, tickets }: EventOf<'attemptsReturned'>): void {
@@ -30,7 +42,8 @@ export function onAttemptsReturned(turn: Turn, { worker: id, tickets }: EventOf<
     if (attempt) takeBack(turn, attempt);
   }
   const worker = turn.state.workers.get(id);
-  if (worker) worker.recalling = false;
+  // What it holds may be on its way to a runner, or may come straight back to it for its affinity.
+  if (worker) worker.recallAtMs = turn.nowMs + RECALL_GAP_MS;
 }
 
 export function onAttemptEnded(turn: Turn, event: EventOf<'attemptEnded'>): void {
@@ -38,7 +51,8 @@ export function onAttemptEnded(turn: Turn, event: EventOf<'attemptEnded'>): void
   if (!attempt) return;
   const { outcome } = event;
   const { task } = attempt;
-  const succeeded = !outcome.interrupted && outcome.exitCode === 0 && outcome.error === null;
+  const succeeded = !outcome.interrupted && !outcome.suspended && outcome.error === null;
+  attempt.checkpointed ||= outcome.checkpointed;
   attempt.slot = event.slot;
   attempt.startedAtMs = event.startedAtMs;
   release(turn, attempt);
@@ -46,11 +60,31 @@ export function onAttemptEnded(turn: Turn, event: EventOf<'attemptEnded'>): void
   const current = turn.state.runs.get(task.run.id)?.tasks.get(task.task) === task;
   if (attempt.givenUp && !(succeeded && current)) return;
 
+  tally(turn, attempt, outcome, succeeded);
   if (task.settled) record(turn, attempt, 'superseded', outcome, 'done');
   else if (succeeded) succeed(turn, attempt, outcome);
   else if (outcome.interrupted) interrupt(turn, attempt, outcome);
+  else if (outcome.suspended) suspend(turn, attempt, outcome);
   else fail(turn, attempt, outcome);
   if (task.settled) haltIfDue(turn, task.run);
+}
+
+function tally(turn: Turn, { worker, task, slot }: Attempt, outcome: Outcome, succeeded: boolean): void {
+  const { totals } = worker;
+  if (succeeded) totals.done++;
+  else if (!outcome.interrupted && !outcome.suspended) totals.failed++;
+  totals.seconds += outcome.seconds;
+  totals.readBytes += outcome.readBytes ?? 0;
+  totals.writeBytes += outcome.writeBytes ?? 0;
+  if (outcome.interrupted) return;
+  task.run.workedOn.add(worker);
+  noteWhereItRan(turn, task, worker, slot ?? 0);
+}
+
+function suspend(turn: Turn, attempt: Attempt, outcome: Outcome): void {
+  record(turn, attempt, 'suspended', outcome, 'waiting');
+  measure(attempt.task.run, outcome);
+  requeue(attempt.task);
 }
 
 function succeed(turn: Turn, attempt: Attempt, outcome: Outcome): void {
@@ -75,7 +109,10 @@ function fail(turn: Turn, attempt: Attempt, outcome: Outcome): void {
 
 function interrupt(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   const { task, worker } = attempt;
-  if (hitWalltime(turn, attempt)) {
+  if (attempt.checkpointed) {
+    // It is getting on, so any pilot will do, and no limit on tries applies.
+    task.needsMs = 0;
+  } else if (hitWalltime(turn, attempt)) {
     const error = outgrownMessage(turn, attempt, outcome);
     if (error !== null && task.live.length === 0) {
       return record(turn, attempt, 'failed', { ...outcome, error }, 'failed');
@@ -101,5 +138,6 @@ function measure(run: Run, { seconds }: Outcome): void {
 function dequeue(task: Task): void {
   const { choosy, ready, delayed } = task.run;
   if (choosy.take((queued) => queued === task) ?? delayed.take((queued) => queued.task === task)) return;
-  ready.take((queued) => queued === task);
+  if (ready.take((queued) => queued === task)) return;
+  for (const queue of task.run.homed.values()) if (queue.take((queued) => queued === task)) task.run.homedCount--;
 }

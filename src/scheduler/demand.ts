@@ -15,6 +15,7 @@ import { fitsTask } from './walltime.ts';
 const RETRY_HORIZON_MS = 10 * MINUTE_MS;
 
 function demandOf({ nowMs }: Turn, run: Run): number {
+  if (run.policy.worker !== undefined) return 0;
   const distant = (run.delayed.at(0)?.dueAtMs ?? 0) > nowMs + RETRY_HORIZON_MS;
   return run.tasks.size + run.backlog - (distant ? run.delayed.length : 0);
 }
@@ -40,7 +41,11 @@ export function reviewDemand(turn: Turn): void {
     const active = [...site.pilots].filter(isActive);
     const slots = active.find(({ worker }) => worker)?.worker?.slots ?? slotsFor(site.spec.slots, 1);
     const working = active.filter(({ worker }) => worker).length;
-    const needed = Math.max(Math.ceil(demand / slots), homeless > 0 ? working + Math.ceil(homeless / slots) : 0);
+    const needed = Math.max(
+      site.spec.standing,
+      Math.ceil(demand / slots),
+      homeless > 0 ? working + Math.ceil(homeless / slots) : 0,
+    );
     site.wanted = site.givenUp ? 0 : Math.min(site.spec.workers, needed);
     demand = Math.max(0, demand - site.wanted * slots);
     if (active.length < site.wanted) submit(turn, site, active);
@@ -58,7 +63,7 @@ function reviewHealth(turn: Turn, site: Site): void {
   if (alternatives) turn.effects.notices.push(`no longer using ${site.spec.name}: ${troubleText(site)}`);
 }
 
-function troubleText({ trouble }: Site): string {
+export function troubleText({ trouble }: Site): string {
   return trouble ? explainError(new DroverError('SITE', trouble.message, trouble)) : '';
 }
 

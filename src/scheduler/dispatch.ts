@@ -1,18 +1,21 @@
 /**
- * Free slots are filled first. Then, if a run's tasks are fast, each worker also gets a queue of them, so that its
- * slots never wait for the coordinator. When a slot idles and nothing is left, queued tasks are taken back.
+ * Free slots are filled first, each from the run that has the fewest tasks out. Then, if a run's tasks are fast, each
+ * worker also gets a queue of them, so that its slots never wait for the coordinator. When a slot idles and nothing is
+ * left, queued tasks are taken back.
  */
 import { MIB } from '../model/units.ts';
+import { PATIENCE_MS, releaseHomeless, takeForLane } from './affinity.ts';
 import { isDoubted, isPaused } from './doubt.ts';
 import type { Order, Turn } from './events.ts';
-import { hold, LOSSES_BEFORE_ALONE } from './holding.ts';
-import { queuedCount, type Run, type Task, takesTasks, type Worker } from './state.ts';
+import { hold, LOSSES_BEFORE_ALONE, storeAssignment } from './holding.ts';
+import { type Lane, queuedCount, type Run, type Task, takesTasks, type Worker } from './state.ts';
 import { fitsRun, fitsTask, isFresh } from './walltime.ts';
 
 /** A worker's queue holds about this much work for each slot. */
 const QUEUE_MS = 300;
-const MAX_QUEUED_PER_SLOT = 256;
-const MAX_QUEUED_PER_WORKER = 4096;
+const MAX_QUEUED_PER_SLOT = 2048;
+const MAX_QUEUED_PER_WORKER = 8192;
+const SHORT_MS = 10;
 const MAX_ORDER_CHARS = MIB;
 /** How far into the choosy tasks a slot looks for one that suits it. */
 export const CHOOSY_DEPTH = 64;
@@ -23,21 +26,27 @@ export function dispatch(turn: Turn): void {
   const { state } = turn;
   if (state.dismissed.size > 0) return;
   const runs = [...state.runs.values()].filter((run) => !run.stopping);
-  for (const run of runs) {
-    fillSlots(turn, run);
-    fillQueues(turn, run);
+  const hungry = runs.filter((run) => queuedCount(run) > 0);
+  hungry.forEach(releaseHomeless);
+  if (hungry.length > 0) {
+    fillSlots(turn, hungry);
+    fillQueues(turn, hungry);
   }
-  if (runs.every((run) => run.ready.length + run.backlog === 0)) recall(turn);
+  if (runs.every((run) => run.ready.length + run.backlog === 0)) recall(turn, runs);
 }
 
-function fillSlots(turn: Turn, run: Run): void {
+function mayRun(turn: Turn, worker: Worker, run: Run): boolean {
+  return (run.policy.worker ?? worker.id) === worker.id && fitsRun(turn, worker, run);
+}
+
+function fillSlots(turn: Turn, runs: Run[]): void {
   const { roomy } = turn.state;
-  const reserved = reserveForLoners(turn, run);
+  const reserved = new Set(runs.flatMap((run) => [...reserveForLoners(turn, run)]));
   for (const worker of roomy) {
-    if (queuedCount(run) === 0) return;
+    if (runs.every((run) => queuedCount(run) === 0)) return;
     if (!takesTasks(worker)) roomy.delete(worker);
-    if (!takesTasks(worker) || !fitsRun(turn, worker, run)) continue;
-    const give = giver(turn, worker, run);
+    if (!takesTasks(worker) || worker.held.size >= worker.slots) continue;
+    const giver = new Giver(turn, worker);
     const doubted = isDoubted(turn, worker);
     const lonersOnly = reserved.has(worker);
     const takesFresh = !lonersOnly && !isPaused(turn, worker);
@@ -45,10 +54,13 @@ function fillSlots(turn: Turn, run: Run): void {
       (isLoner(task) ? worker.held.size === 0 : !lonersOnly) &&
       !(doubted && task.failedOn.includes(worker)) &&
       fitsTask(turn, worker, task);
+    const candidates = runs.filter((run) => mayRun(turn, worker, run));
     while (worker.held.size < worker.slots && !worker.alone) {
-      const task = run.choosy.take(suits, CHOOSY_DEPTH) ?? (takesFresh ? run.ready.shift() : undefined);
-      if (!task) break;
-      give(task, isFresh(turn, worker));
+      const [run] = candidates.sort((a, b) => a.liveAttempts - b.liveAttempts || a.lastTicket - b.lastTicket);
+      if (!run) break;
+      const choosy = run.choosy.take(suits, CHOOSY_DEPTH);
+      if (choosy) giver.give(choosy, null);
+      else if (!takesFresh || !giver.giveFresh(run, 1)) candidates.shift();
     }
   }
 }
@@ -63,7 +75,7 @@ function reserveForLoners(turn: Turn, run: Run): Set<Worker> {
   const loners = run.choosy.peek(CHOOSY_DEPTH, isLoner);
   if (loners.length === 0) return reserved;
   const workers = [...turn.state.workers.values()]
-    .filter((worker) => takesTasks(worker) && !worker.alone)
+    .filter((worker) => takesTasks(worker) && !worker.alone && mayRun(turn, worker, run))
     .toSorted((a, b) => a.held.size - b.held.size);
   for (const loner of loners) {
     const worker = workers.find((candidate) => !reserved.has(candidate) && fitsTask(turn, candidate, loner));
@@ -72,69 +84,110 @@ function reserveForLoners(turn: Turn, run: Run): Set<Worker> {
   return reserved;
 }
 
-function queueLength(run: Run, worker: Worker): number {
+function queuedPerSlot(run: Run, worker: Worker): number {
   // A halt must stop the very next task. Choosy tasks need a slot to come free.
   if (run.taskMs === null || run.policy.halt || run.choosy.length > 0) return 0;
   if (worker.alone || worker.record.streak > 0 || (!worker.record.trusted && run.policy.retries > 0)) return 0;
-  const perSlot = Math.min(MAX_QUEUED_PER_SLOT, Math.floor(QUEUE_MS / Math.max(run.taskMs, 0.001)));
-  return Math.min(MAX_QUEUED_PER_WORKER, perSlot * worker.slots);
+  const most = Math.min(MAX_QUEUED_PER_SLOT, MAX_QUEUED_PER_WORKER / worker.slots);
+  return Math.floor(Math.min(most, QUEUE_MS / Math.max(run.taskMs, 0.001)));
 }
 
-function fillQueues(turn: Turn, run: Run): void {
+/**
+ * A queue of one run's fast tasks leaves no slot free for another run. So the runs share a worker's queue, and one
+ * with slow tasks may put its share of the slots' worth in it. Nothing is queued behind slots full of slow tasks.
+ */
+function fillQueues(turn: Turn, runs: Run[]): void {
   const { roomy } = turn.state;
   for (const worker of roomy) {
-    if (run.ready.length === 0) return;
-    if (!takesTasks(worker) || worker.held.size < worker.slots) continue;
-    const give = giver(turn, worker, run);
-    const limit = worker.slots + (fitsRun(turn, worker, run) ? queueLength(run, worker) : 0);
-    for (let chars = 0; worker.held.size < limit && chars < MAX_ORDER_CHARS; ) {
-      const task = run.ready.shift();
-      if (!task) return;
-      give(task, false);
-      chars += task.input.length;
+    const waiting = runs.filter((run) => run.ready.length + run.homedCount > 0);
+    if (waiting.length === 0) return;
+    if (!takesTasks(worker) || worker.alone || isPaused(turn, worker)) continue;
+    const takers = waiting.filter((run) => mayRun(turn, worker, run)).toSorted((a, b) => a.lastTicket - b.lastTicket);
+    const giver = new Giver(turn, worker);
+    let slowHeld = 0;
+    for (const [run, count] of worker.heldOf) if (queuedPerSlot(run, worker) === 0) slowHeld += count;
+    for (const run of takers) {
+      const perSlot = queuedPerSlot(run, worker);
+      if (run.choosy.length > 0 || (worker.held.size < worker.slots && !run.hasAffinity)) continue;
+      const share = Math.ceil((worker.slots * (1 + perSlot)) / takers.length);
+      while ((worker.heldOf.get(run) ?? 0) < share && slowHeld < worker.slots && giver.chars < MAX_ORDER_CHARS) {
+        if (!giver.giveFresh(run, 1 + perSlot)) break;
+        if (perSlot === 0) slowHeld++;
+      }
     }
-    roomy.delete(worker);
+    // A slot that waits for its own keys must be looked at again when its patience ends.
+    if (worker.held.size >= worker.slots && !takers.some((run) => run.hasAffinity)) roomy.delete(worker);
   }
 }
 
-/** A function that hands tasks to a worker, in as few orders as their size allows. */
-function giver(turn: Turn, worker: Worker, run: Run): (task: Task, fresh: boolean) => void {
-  const { state, effects } = turn;
-  let order: Assign | undefined;
-  let chars = 0;
-  return (task, fresh) => {
-    const ticket = state.nextTicket++;
+/** Hands tasks to a worker, in as few orders as their size allows. */
+class Giver {
+  chars = 0;
+  readonly #turn: Turn;
+  readonly #worker: Worker;
+  #order: Assign | undefined;
+
+  constructor(turn: Turn, worker: Worker) {
+    this.#turn = turn;
+    this.#worker = worker;
+  }
+
+  /** The run's next task, if it has one for a slot that holds fewer than `depth`. */
+  giveFresh(run: Run, depth: number): boolean {
+    const taken = run.hasAffinity ? takeForLane(this.#turn, run, this.#worker, depth) : undefined;
+    const task = run.hasAffinity ? taken?.task : run.ready.shift();
+    if (task) this.give(task, taken?.lane ?? null);
+    return task !== undefined;
+  }
+
+  give(task: Task, lane: Lane | null): void {
+    const turn = this.#turn;
+    const worker = this.#worker;
+    const { run } = task;
+    const ticket = (run.lastTicket = turn.state.nextTicket++);
     const attempt = ++task.attempts;
-    hold(turn, worker, task, ticket, attempt, fresh);
-    effects.changes.assigned.push({ ticket, run: run.id, task: task.task, attempt, worker: worker.id });
-    if (!order || chars > MAX_ORDER_CHARS) {
-      order = { kind: 'assign', run: run.id, tasks: [] };
-      chars = 0;
-      effects.orders.push({ worker: worker.id, order });
+    const held = hold(
+      turn,
+      worker,
+      task,
+      ticket,
+      attempt,
+      worker.held.size < worker.slots && isFresh(turn, worker),
+      lane,
+    );
+    // A worker on a pipe is never adopted, so its short tasks need no record unless they turn out to last.
+    if (!worker.pilot.site.spec.piped || (run.taskMs ?? Infinity) > SHORT_MS) storeAssignment(turn, held);
+    if (this.#order?.run !== run.id || this.chars > MAX_ORDER_CHARS) {
+      this.#order = { kind: 'assign', run: run.id, tasks: [] };
+      this.chars = 0;
+      turn.effects.orders.push({ worker: worker.id, order: this.#order });
     }
-    order.tasks.push({ ticket, task: task.task, attempt, input: task.input });
-    chars += task.input.length;
-  };
+    this.#order.tasks.push({ ticket, task: task.task, attempt, input: task.input, slot: lane?.slot ?? null });
+    this.chars += task.input.length;
+  }
 }
 
-function recall(turn: Turn): void {
-  const { state, effects } = turn;
+function recall(turn: Turn, runs: Run[]): void {
+  const { state, effects, nowMs } = turn;
   if (state.stocked.size === 0) return;
-  const runs = [...state.runs.values()];
+  const couldTake = (worker: Worker, run: Run): boolean =>
+    run.liveAttempts > 0 &&
+    mayRun(turn, worker, run) &&
+    (!run.hasAffinity || nowMs >= Math.max(worker.idleSinceMs, run.openedAtMs) + PATIENCE_MS);
   const wantsWork = (worker: Worker): boolean =>
     worker.held.size < worker.slots &&
     takesTasks(worker) &&
     !worker.alone &&
     !isPaused(turn, worker) &&
-    runs.some((run) => fitsRun(turn, worker, run));
+    runs.some((run) => couldTake(worker, run));
   let freeSlots = 0;
   for (const worker of state.roomy) if (wantsWork(worker)) freeSlots += worker.slots - worker.held.size;
   if (freeSlots === 0) return;
   for (const worker of state.stocked) {
     const queued = worker.held.size - worker.slots;
     if (queued <= 0) state.stocked.delete(worker);
-    if (queued <= 0 || worker.recalling || !worker.connected) continue;
-    worker.recalling = true;
+    if (queued <= 0 || !worker.connected || nowMs < worker.recallAtMs) continue;
+    worker.recallAtMs = Infinity;
     const count = Math.min(queued, Math.max(freeSlots, Math.ceil(queued / 2)));
     effects.orders.push({ worker: worker.id, order: { kind: 'recall', count } });
   }

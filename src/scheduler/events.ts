@@ -36,6 +36,10 @@ export type Event =
   | { kind: 'workerDisconnected'; worker: string; reason: string; silent: boolean }
   | ({ kind: 'attemptStarted' } & AttemptNews)
   | ({ kind: 'attemptEnded'; outcome: Outcome } & AttemptNews)
+  | { kind: 'attemptCheckpointed'; worker: string; ticket: Ticket; value: string }
+  /** `thrown` is as in a failed function's outcome. The attempts come back separately. */
+  | { kind: 'setupFailed'; worker: string; run: RunId; message: string; thrown: string | null }
+  | { kind: 'workerDraining'; worker: string }
   | { kind: 'attemptsReturned'; worker: string; tickets: Ticket[] }
   | { kind: 'pilotSubmitted'; pilot: string; submission: Submission }
   | { kind: 'pilotsListed'; site: string; listing: PilotListing }
@@ -45,10 +49,14 @@ export type Event =
 export type EventOf<Kind extends Event['kind']> = Extract<Event, { kind: Kind }>;
 
 export type Order =
-  | { kind: 'assign'; run: RunId; tasks: { ticket: Ticket; task: number; attempt: number; input: string }[] }
+  | {
+      kind: 'assign';
+      run: RunId;
+      tasks: { ticket: Ticket; task: number; attempt: number; input: string; slot: number | null }[];
+    }
   | { kind: 'recall'; count: number }
   | { kind: 'kill'; tickets: Ticket[]; reason: string }
-  | { kind: 'stop'; reason: string; patient: boolean };
+  | { kind: 'stop'; reason: string; graceMs: number | null };
 
 export type SiteCall = { site: string } & (
   | { kind: 'submit'; pilot: string }

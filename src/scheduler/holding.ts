@@ -3,18 +3,29 @@ import { type Outcome, outcomeWithout, type Ticket, type Verdict } from '../mode
 import { invariant } from '../model/errors.ts';
 import type { StoredTaskState } from '../model/run.ts';
 import type { Turn } from './events.ts';
-import type { Attempt, Task, Worker } from './state.ts';
+import { type Attempt, type Lane, NONE, type Task, type Worker } from './state.ts';
 
 /** A task lost this often runs alone on a worker, and fails if that one vanishes too. */
 export const LOSSES_BEFORE_ALONE = 2;
 
-export function hold(turn: Turn, worker: Worker, task: Task, ticket: Ticket, number: number, fresh: boolean): void {
+export function hold(
+  turn: Turn,
+  worker: Worker,
+  task: Task,
+  ticket: Ticket,
+  number: number,
+  fresh: boolean,
+  lane: Lane | null = null,
+): Attempt {
   invariant(!task.settled, () => `task ${task.task} has an outcome, yet was given to ${worker.id}`);
   const attempt: Attempt = {
     ticket,
     task,
     number,
     worker,
+    lane,
+    stored: false,
+    checkpointed: false,
     slot: null,
     startedAtMs: null,
     onFreshWorker: fresh,
@@ -22,17 +33,31 @@ export function hold(turn: Turn, worker: Worker, task: Task, ticket: Ticket, num
   };
   turn.state.attempts.set(ticket, attempt);
   worker.held.set(ticket, attempt);
+  worker.heldOf.set(task.run, (worker.heldOf.get(task.run) ?? 0) + 1);
+  if (lane) lane.held++;
   if (worker.held.size > worker.slots) turn.state.stocked.add(worker);
   worker.alone ||= task.losses >= LOSSES_BEFORE_ALONE;
-  task.live.push(attempt);
+  task.live = task.live.length === 0 ? [attempt] : [...task.live, attempt];
   task.run.liveAttempts++;
+  return attempt;
+}
+
+export function storeAssignment({ effects }: Turn, attempt: Attempt): void {
+  const { ticket, task, number, worker } = attempt;
+  if (attempt.stored || attempt.givenUp) return;
+  attempt.stored = true;
+  effects.changes.assigned.push({ ticket, run: task.run.id, task: task.task, attempt: number, worker: worker.id });
 }
 
 export function release({ state, nowMs }: Turn, attempt: Attempt): void {
   const { worker, task, ticket } = attempt;
   state.attempts.delete(ticket);
   if (!worker.held.delete(ticket)) return;
-  task.live = task.live.filter((other) => other !== attempt);
+  const others = (worker.heldOf.get(task.run) ?? 0) - 1;
+  if (others > 0) worker.heldOf.set(task.run, others);
+  else worker.heldOf.delete(task.run);
+  if (attempt.lane) attempt.lane.held--;
+  task.live = task.live.length === 1 ? NONE : task.live.filter((other) => other !== attempt);
   task.run.liveAttempts--;
   if (!worker.lost) state.roomy.add(worker);
   if (worker.held.size > 0) return;
@@ -50,6 +75,8 @@ export function record(turn: Turn, attempt: Attempt, verdict: Verdict, outcome: 
     task: task.task,
     attempt: attempt.number,
     worker: attempt.worker.id,
+    wasStored: attempt.stored,
+    site: attempt.worker.pilot.record.site,
     slot: attempt.slot,
     startedAtMs: attempt.startedAtMs,
     verdict,
@@ -96,7 +123,7 @@ export function giveUpAttempt(turn: Turn, attempt: Attempt, reason: string, susp
 export function takeBack(turn: Turn, attempt: Attempt): void {
   release(turn, attempt);
   if (attempt.givenUp) return;
-  turn.effects.changes.unassigned.push(attempt.ticket);
+  if (attempt.stored) turn.effects.changes.unassigned.push({ run: attempt.task.run.id, ticket: attempt.ticket });
   if (attempt.task.attempts === attempt.number) attempt.task.attempts--;
   requeue(attempt.task);
 }

@@ -24,15 +24,16 @@ export function dismissPilot(turn: Turn, pilot: Pilot, reason: string, patienceM
 }
 
 /** Notes that a worker is going for a known reason. Whatever it still holds goes back at no cost. */
-export function markLeaving(turn: Turn, worker: Worker, reason: string): void {
+export function markLeaving(turn: Turn, worker: Worker, reason: string, graceMs = 0): void {
   worker.draining = true;
   worker.leaving ??= reason;
-  dismissPilot(turn, worker.pilot, reason, EXIT_PATIENCE_MS);
+  dismissPilot(turn, worker.pilot, reason, graceMs + EXIT_PATIENCE_MS);
 }
 
-export function releaseWorker(turn: Turn, worker: Worker, reason: string, patient = false): void {
-  markLeaving(turn, worker, reason);
-  if (worker.connected) turn.effects.orders.push({ worker: worker.id, order: { kind: 'stop', reason, patient } });
+/** With `graceMs`, its tasks get that long to checkpoint. Without, they get only a moment. */
+export function releaseWorker(turn: Turn, worker: Worker, reason: string, graceMs: number | null = null): void {
+  markLeaving(turn, worker, reason, graceMs ?? 0);
+  if (worker.connected) turn.effects.orders.push({ worker: worker.id, order: { kind: 'stop', reason, graceMs } });
 }
 
 /** Requeues all that a worker holds. Unless its going has a known cause, those tasks are suspects. */

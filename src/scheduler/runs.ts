@@ -4,25 +4,30 @@ import type { Ending } from '../model/run.ts';
 import { formatCount, plural } from '../model/units.ts';
 import type { EventOf, Turn } from './events.ts';
 import { giveUpAttempt, hold } from './holding.ts';
-import { type Attempt, newRun, newTask, type Run, type Task, type Worker } from './state.ts';
+import { chargeSite } from './retire.ts';
+import { takesTasks, type Attempt, newRun, newTask, type Run, type Task, type Worker } from './state.ts';
 
 /** While input is still coming, a percentage of fewer tasks than this means too little to halt on. */
 const MIN_TASKS_FOR_PERCENT = 100;
 
 export function onRunOpened(turn: Turn, { run: id, policy, held }: EventOf<'runOpened'>): void {
   const { state, effects } = turn;
-  const run = newRun(id, policy);
+  const run = newRun(id, policy, turn.nowMs);
+  // A pool that stays open tries its sites again for each new run.
+  for (const site of state.sites.values())
+    if (site.givenUp) Object.assign(site, { givenUp: false, failures: 0, submitAtMs: 0 });
   state.runs.set(id, run);
+  if (state.closing) run.stopping = { kind: 'interrupted' };
   for (const assignment of held) {
     const worker = state.workers.get(assignment.worker);
     if (!worker) {
-      effects.changes.unassigned.push(assignment.ticket);
+      effects.changes.unassigned.push({ run: id, ticket: assignment.ticket });
       continue;
     }
     const task = run.tasks.get(assignment.task) ?? newTask(run, assignment, false);
     run.tasks.set(task.task, task);
     task.attempts = Math.max(task.attempts, assignment.attempt);
-    hold(turn, worker, task, assignment.ticket, assignment.attempt, false);
+    hold(turn, worker, task, assignment.ticket, assignment.attempt, false).stored = true;
   }
 }
 
@@ -36,6 +41,7 @@ export function onTasksLoaded(turn: Turn, event: EventOf<'tasksLoaded'>): void {
     } else {
       const task = newTask(run, open, true);
       run.tasks.set(task.task, task);
+      run.hasAffinity ||= task.affinity !== null;
       (task.losses > 0 ? run.choosy : run.ready).push(task);
     }
   }
@@ -63,7 +69,7 @@ export function releaseDelayed({ state, nowMs }: Turn): void {
   }
 }
 
-export function killAttempts({ effects }: Turn, attempts: Attempt[], reason: string): void {
+export function killAttempts({ effects }: Turn, attempts: readonly Attempt[], reason: string): void {
   const byWorker = new Map<Worker, Ticket[]>();
   for (const { worker, ticket } of attempts) {
     const tickets = byWorker.get(worker) ?? [];
@@ -83,6 +89,19 @@ export function stopRun(turn: Turn, run: Run, ending: Ending, when: 'now' | 'soo
   const attempts = [...run.tasks.values()].flatMap((task: Task) => task.live);
   killAttempts(turn, attempts, reason);
   for (const attempt of attempts) if (!attempt.worker.connected) giveUpAttempt(turn, attempt, reason, false);
+}
+
+/** Every task would fail in the same way, unless the same setup has worked on another worker. */
+export function onSetupFailed(turn: Turn, { worker: id, run: runId, message, thrown }: EventOf<'setupFailed'>): void {
+  const run = turn.state.runs.get(runId);
+  const worker = turn.state.workers.get(id);
+  if (!run || !worker || worker.draining) return;
+  if (run.workedOn.has(worker) || ![...run.workedOn].some(takesTasks)) {
+    return stopRun(turn, run, { kind: 'setupFailed', message, thrown: { worker: id, error: thrown } }, 'now');
+  }
+  worker.draining = true;
+  chargeSite(turn, worker.pilot, { message });
+  turn.effects.notices.push(`worker ${id} on ${worker.host} is set aside: ${message}`);
 }
 
 export function haltIfDue(turn: Turn, run: Run): void {

@@ -5,13 +5,16 @@ import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
 import type { SiteSpec, Timeouts } from '../model/site.ts';
 import { Deque } from './deque.ts';
 
+/** Shared, since most tasks have no use for lists of their own. */
+export const NONE: readonly never[] = [];
+
 export interface Task extends OpenTask {
   run: Run;
-  live: Attempt[];
+  live: readonly Attempt[];
   settled: boolean;
   /** False for a task adopted with its worker, until it turns up in today's input. */
   confirmed: boolean;
-  failedOn: Worker[];
+  failedOn: readonly Worker[];
   /** How often a signal to its worker cut it short, not counting those that the site owned up to. */
   signals: number;
   /** The time that a worker must have left for it, after walltime cut it short. */
@@ -23,12 +26,26 @@ export interface Attempt {
   task: Task;
   number: number;
   worker: Worker;
+  /** The slot that it was sent to, if it has an affinity for one. */
+  lane: Lane | null;
+  /** Its assignment is in the store. */
+  stored: boolean;
+  checkpointed: boolean;
   slot: number | null;
   startedAtMs: number | null;
   /** It began with its pilot's whole walltime ahead of it. */
   onFreshWorker: boolean;
   /** Recorded as lost. A success that still arrives counts; nothing else does. */
   givenUp: boolean;
+}
+
+/** A worker's slot, as a home for affinity keys. */
+export interface Lane {
+  worker: Worker;
+  slot: number;
+  held: number;
+  /** Since when it has had no task of its own while others' were waiting. */
+  hungrySinceMs: number | null;
 }
 
 export interface Run {
@@ -40,6 +57,15 @@ export interface Run {
   ready: Deque<Task>;
   /** Tasks with conditions on where they go: retries, suspects, and those that walltime cut short. */
   choosy: Deque<Task>;
+  /** Tasks that wait for the slot that has their affinity key. */
+  homed: Map<Lane, Deque<Task>>;
+  homedCount: number;
+  hasAffinity: boolean;
+  openedAtMs: number;
+  /** The ticket of its latest attempt, by which runs take turns. */
+  lastTicket: Ticket;
+  /** The workers on which a task of it has ended. */
+  workedOn: Set<Worker>;
   /** In order of time, since all wait equally long. */
   delayed: Deque<{ task: Task; dueAtMs: number }>;
   liveAttempts: number;
@@ -59,6 +85,7 @@ export interface Worker {
   id: string;
   pilot: Pilot;
   host: string;
+  pid: number;
   slots: number;
   joinedAtMs: number;
   connected: boolean;
@@ -73,13 +100,19 @@ export interface Worker {
   /** The tasks that it cut short, if it is going because of a signal. */
   signalled: Task[] | null;
   held: Map<Ticket, Attempt>;
+  heldOf: Map<Run, number>;
+  lanes: Lane[];
+  totals: WorkerTotals;
   late: Ticket[];
-  recalling: boolean;
+  /** When it may next be asked for tasks back: never while it has yet to answer. */
+  recallAtMs: number;
   /** It runs a twice-lost task, and nothing beside it. */
   alone: boolean;
   idleSinceMs: number;
   record: TrackRecord;
 }
+
+export type WorkerTotals = Record<'done' | 'failed' | 'seconds' | 'readBytes' | 'writeBytes', number>;
 
 /** The evidence on whether a worker, and not its tasks, is what fails. */
 export interface TrackRecord {
@@ -148,6 +181,7 @@ export interface State {
   roomy: Set<Worker>;
   /** Workers that may hold more tasks than they have slots. */
   stocked: Set<Worker>;
+  homes: Record<'recent' | 'older', Map<string, Lane>>;
   pilots: Map<string, Pilot>;
   sites: Map<string, Site>;
   /** An earlier coordinator's pilots that are being ended. No task starts while their tasks may still run. */
@@ -165,6 +199,7 @@ export function newState(timeouts: Timeouts, firstTicket: Ticket, nextPilot: num
     workers: new Map(),
     roomy: new Set(),
     stocked: new Set(),
+    homes: { recent: new Map(), older: new Map() },
     pilots: new Map(),
     sites: new Map(),
     dismissed: new Set(),
@@ -193,13 +228,19 @@ export function newSite(spec: SiteSpec): Site {
   };
 }
 
-export function newRun(id: RunId, policy: RunPolicy): Run {
+export function newRun(id: RunId, policy: RunPolicy, openedAtMs: number): Run {
   return {
     id,
     policy,
     tasks: new Map(),
     ready: new Deque(),
     choosy: new Deque(),
+    homed: new Map(),
+    homedCount: 0,
+    hasAffinity: false,
+    openedAtMs,
+    lastTicket: 0,
+    workedOn: new Set(),
     delayed: new Deque(),
     liveAttempts: 0,
     backlog: 0,
@@ -212,18 +253,23 @@ export function newRun(id: RunId, policy: RunPolicy): Run {
   };
 }
 
-export function newTask(run: Run, { task, input, attempts, failures, losses }: OpenTask, confirmed: boolean): Task {
+export function newTask(
+  run: Run,
+  { task, input, affinity, attempts, failures, losses }: OpenTask,
+  confirmed: boolean,
+): Task {
   return {
     task,
     input,
+    affinity,
     attempts,
     failures,
     losses,
     run,
-    live: [],
+    live: NONE,
     settled: false,
     confirmed,
-    failedOn: [],
+    failedOn: NONE,
     signals: 0,
     needsMs: 0,
   };
@@ -234,5 +280,5 @@ export function takesTasks(worker: Worker): boolean {
 }
 
 export function queuedCount(run: Run): number {
-  return run.ready.length + run.choosy.length;
+  return run.ready.length + run.choosy.length + run.homedCount;
 }

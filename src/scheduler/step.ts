@@ -4,20 +4,33 @@
  * each worker and pilot.
  */
 import { noChanges } from '../model/change.ts';
-import { onAttemptEnded, onAttemptStarted, onAttemptsReturned } from './attempts.ts';
+import { onAttemptCheckpointed, onAttemptEnded, onAttemptStarted, onAttemptsReturned } from './attempts.ts';
 import { closePool, reviewClosing } from './closing.ts';
 import { reviewDemand } from './demand.ts';
 import { dispatch } from './dispatch.ts';
 import type { Effects, Event, Turn } from './events.ts';
 import { onPilotSubmitted, onPilotsCancelled, onPilotsListed, onPoolOpened, reviewPilots } from './pilots.ts';
-import { endFinishedRuns, onRunOpened, onTasksLoaded, releaseDelayed, stopRun } from './runs.ts';
+import { endFinishedRuns, onRunOpened, onSetupFailed, onTasksLoaded, releaseDelayed, stopRun } from './runs.ts';
 import type { State } from './state.ts';
-import { onWorkerDisconnected, onWorkerJoined, onWorkerLeaving, onWorkerRefused, reviewWorkers } from './workers.ts';
+import {
+  onWorkerDisconnected,
+  onWorkerDraining,
+  onWorkerJoined,
+  onWorkerLeaving,
+  onWorkerRefused,
+  reviewWorkers,
+} from './workers.ts';
 
 /** Delays and timeouts are noticed at the next tick. */
 export const TICK_MS = 100;
 
-const ABOUT_TASKS = new Set<Event['kind']>(['attemptStarted', 'attemptEnded', 'attemptsReturned', 'tasksLoaded']);
+const ABOUT_TASKS = new Set<Event['kind']>([
+  'attemptStarted',
+  'attemptCheckpointed',
+  'attemptEnded',
+  'attemptsReturned',
+  'tasksLoaded',
+]);
 
 export function step(state: State, events: readonly Event[], nowMs: number): Effects {
   const effects: Effects = { changes: noChanges(), orders: [], calls: [], notices: [] };
@@ -47,6 +60,12 @@ function apply(turn: Turn, event: Event): void {
       return onAttemptStarted(turn, event);
     case 'attemptsReturned':
       return onAttemptsReturned(turn, event);
+    case 'attemptCheckpointed':
+      return onAttemptCheckpointed(turn, event);
+    case 'setupFailed':
+      return onSetupFailed(turn, event);
+    case 'workerDraining':
+      return onWorkerDraining(turn, event);
     case 'tick':
       return;
     case 'poolOpened':

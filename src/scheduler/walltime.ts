@@ -5,8 +5,8 @@ import type { Turn } from './events.ts';
 import type { Attempt, Pilot, Run, Task, Worker } from './state.ts';
 
 /** How long before its walltime a pilot's tasks are stopped, so that they can clean up and be reported. */
-function marginMs({ record }: Pilot): number {
-  return Math.min(30 * SECOND_MS, Math.max(SECOND_MS, (record.walltimeMs ?? 0) / 10));
+export function marginMs({ record, site }: Pilot): number {
+  return site.spec.graceMs ?? Math.min(30 * SECOND_MS, Math.max(SECOND_MS, (record.walltimeMs ?? 0) / 10));
 }
 
 export function usableMs({ nowMs }: Turn, pilot: Pilot): number {

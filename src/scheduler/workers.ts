@@ -5,18 +5,23 @@ import { cleanRecord } from './doubt.ts';
 import type { EventOf, Turn } from './events.ts';
 import { giveUpAttempt } from './holding.ts';
 import { chargeSite, dismissPilot, loseWorker, markLeaving, releaseWorker, updatePilot } from './retire.ts';
-import { haltIfDue, killAttempts } from './runs.ts';
-import type { Pilot, Worker } from './state.ts';
-import { fitsRun, usableMs } from './walltime.ts';
+import { haltIfDue, killAttempts, stopRun } from './runs.ts';
+import { type Pilot, queuedCount, type Worker } from './state.ts';
+import { fitsRun, marginMs, usableMs } from './walltime.ts';
 
 /** However short the heartbeat timeout, a worker gets this long to dial again. */
 const MIN_RETURN_MS = 5 * SECOND_MS;
 
-export function addWorker({ state, nowMs }: Turn, pilot: Pilot, { id, host, slots, joinedAtMs }: WorkerRecord): Worker {
+export function addWorker(
+  { state, nowMs }: Turn,
+  pilot: Pilot,
+  { id, host, pid, slots, joinedAtMs }: WorkerRecord,
+): Worker {
   const worker: Worker = {
     id,
     pilot,
     host,
+    pid,
     slots,
     joinedAtMs,
     connected: false,
@@ -26,8 +31,11 @@ export function addWorker({ state, nowMs }: Turn, pilot: Pilot, { id, host, slot
     leaving: null,
     signalled: null,
     held: new Map(),
+    heldOf: new Map(),
+    lanes: [],
+    totals: { done: 0, failed: 0, seconds: 0, readBytes: 0, writeBytes: 0 },
     late: [],
-    recalling: false,
+    recallAtMs: 0,
     alone: false,
     idleSinceMs: nowMs,
     record: cleanRecord(false),
@@ -42,7 +50,7 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
   const { worker: id, host, pid, slots } = event;
   const pilot = state.pilots.get(id);
   if (!pilot) {
-    effects.orders.push({ worker: id, order: { kind: 'stop', reason: 'its pilot has ended', patient: false } });
+    effects.orders.push({ worker: id, order: { kind: 'stop', reason: 'its pilot has ended', graceMs: null } });
     return;
   }
   const record = { id, pilot: id, host, pid, slots, joinedAtMs: nowMs };
@@ -50,7 +58,7 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
   const worker = pilot.worker ?? addWorker(turn, pilot, record);
   pilot.adopted = false;
   worker.connected = true;
-  worker.recalling = false;
+  worker.recallAtMs = 0;
   if (pilot.endsAtMs === Infinity) pilot.endsAtMs = nowMs - event.ageMs + (pilot.record.walltimeMs ?? Infinity);
   reconcile(turn, worker, new Set(event.tickets));
 
@@ -103,6 +111,14 @@ export function onWorkerLeaving(turn: Turn, { worker: id, reason }: EventOf<'wor
   markLeaving(turn, worker, reason);
 }
 
+/** It finishes the tasks that it has started, and hands back the rest. */
+export function onWorkerDraining({ state, effects }: Turn, { worker: id }: EventOf<'workerDraining'>): void {
+  const worker = state.workers.get(id);
+  if (!worker) return;
+  worker.draining = true;
+  if (worker.connected) effects.orders.push({ worker: id, order: { kind: 'recall', count: worker.held.size } });
+}
+
 export function onWorkerDisconnected(turn: Turn, { worker: id, reason, silent }: EventOf<'workerDisconnected'>): void {
   const worker = turn.state.workers.get(id);
   if (!worker?.connected) return;
@@ -122,6 +138,7 @@ function giveUp(turn: Turn, worker: Worker, reason: string): void {
 export function reviewWorkers(turn: Turn): void {
   const { state, nowMs } = turn;
   const runs = [...state.runs.values()];
+  const busy = runs.filter((run) => run.tasks.size > 0);
   for (const worker of state.workers.values()) {
     if (worker.lost) continue;
     const { pilot } = worker;
@@ -131,12 +148,22 @@ export function reviewWorkers(turn: Turn): void {
       if (nowMs >= worker.giveUpAtMs + patienceMs) giveUp(turn, worker, 'it did not come back');
       else releaseStopped(turn, worker);
     } else if (worker.leaving === null) {
-      worker.draining ||= runs.length > 0 && !runs.some((run) => fitsRun(turn, worker, run));
-      if (usableMs(turn, pilot) <= 0) releaseWorker(turn, worker, 'its pilot reached its walltime', true);
+      worker.draining ||= busy.length > 0 && !busy.some((run) => fitsRun(turn, worker, run));
+      if (usableMs(turn, pilot) <= 0) releaseWorker(turn, worker, 'its pilot reached its walltime', marginMs(pilot));
       else if (worker.draining && worker.held.size === 0) releaseWorker(turn, worker, 'it was drained');
     }
   }
-  for (const run of runs) haltIfDue(turn, run);
+  for (const run of runs) {
+    haltIfDue(turn, run);
+    const pinned = run.policy.worker === undefined ? undefined : (state.workers.get(run.policy.worker) ?? null);
+    if (queuedCount(run) === 0 || (pinned !== null && !pinned?.lost && !pinned?.draining)) continue;
+    stopRun(
+      turn,
+      run,
+      { kind: 'stuck', message: `the tasks are pinned to worker ${run.policy.worker}, which takes no more` },
+      'soon',
+    );
+  }
 }
 
 /** A run that is being stopped does not wait for a worker to come back. */

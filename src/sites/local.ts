@@ -1,7 +1,7 @@
 /** Pilots that are child processes, linked by a pipe. Each has its own session, so Ctrl-C reaches only Drover. */
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { Duplex } from 'node:stream';
+import { Socket } from 'node:net';
 import { messageOf } from '../model/errors.ts';
 import { PILOT_MARK, type PilotListing, type PilotRef, type Submission } from '../model/pilot.ts';
 import { withFile } from '../system/files.ts';
@@ -39,7 +39,9 @@ export class LocalDriver implements SiteDriver {
       context.ended({ id, job, kind: 'ended', reason, words: lastWords(files), expected: false });
     });
     const link = child.stdio[PIPE_FD];
-    if (link instanceof Duplex) context.piped(id, link);
+    // An idle pool must not keep a script from ending.
+    child.unref();
+    if (link instanceof Socket) context.piped(id, link.unref());
     return { kind: 'accepted', job };
   }
 

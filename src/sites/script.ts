@@ -1,7 +1,7 @@
 /** The script that turns a pilot into a worker. It holds no key, and stays in the pool's folder to be read. */
 import { writeFileSync } from 'node:fs';
 import { bytesFromText } from '../model/bytes.ts';
-import { PILOT_MARK } from '../model/pilot.ts';
+import { PILOT_MARK, PUT_ASIDE } from '../model/pilot.ts';
 import { shellWord } from '../model/quote.ts';
 import { OWNER_ONLY_FOLDER } from '../system/files.ts';
 import type { Launch } from './driver.ts';
@@ -29,6 +29,7 @@ export function pilotScript({ spec, workerFile, ...launch }: Launch, pilot: stri
     `export ${PILOT_MARK}=${shellWord(name)}`,
     ...(spec.setup === null ? [] : setup),
     `set -- ${shellWord(process.execPath)}; [ -x "$1" ] || set -- node`,
+    `export ${PUT_ASIDE}=\${NODE_EXTRA_CA_CERTS-}; unset NODE_EXTRA_CA_CERTS`,
     '# With exec, the worker itself gets the signals that are sent to the job.',
     `exec "$1" ${worker.join(' ')}`,
     '',

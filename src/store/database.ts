@@ -30,6 +30,15 @@ export function isDamage(error: unknown): boolean {
   return /^SQLITE_(?:CORRUPT|NOTADB)/.test(codeOf(cause) ?? '');
 }
 
+const queryStarts = new WeakMap<object, string>();
+
+function queryStartOf(columns: Record<string, string>): string {
+  const fields = Object.entries(columns);
+  const pairs = fields.map(([field]) => `'${field}', "${field}"`).join();
+  const selected = fields.map(([field, sql]) => `${sql} AS "${field}"`).join();
+  return `SELECT json_group_array(json_object(${pairs})) FROM (SELECT ${selected}`;
+}
+
 export class Database {
   readonly #folder: string;
   readonly #connection = new Libsql(':memory:');
@@ -61,10 +70,9 @@ export class Database {
 
   /** `rest` is the query from `FROM` on. A blob must be selected as `hex()`. */
   rows<Row>(columns: Columns<Row>, rest: string, ...values: Value[]): Row[] {
-    const fields = Object.entries<string>(columns);
-    const pairs = fields.map(([field]) => `'${field}', "${field}"`).join();
-    const selected = fields.map(([field, sql]) => `${sql} AS "${field}"`).join();
-    const sql = `SELECT json_group_array(json_object(${pairs})) FROM (SELECT ${selected} ${rest})`;
+    const start = queryStarts.get(columns) ?? queryStartOf(columns);
+    queryStarts.set(columns, start);
+    const sql = `${start} ${rest})`;
     return JSON.parse(String(this.value(sql, ...values)));
   }
 
@@ -87,11 +95,11 @@ export class Database {
   /** Inside another transaction, it is simply a part of that one. */
   transaction<T>(work: () => T): T {
     if (this.#inTransaction) return work();
-    this.exec('BEGIN');
+    this.run('BEGIN');
     this.#inTransaction = true;
     try {
       const result = work();
-      this.exec('COMMIT');
+      this.run('COMMIT');
       return result;
     } catch (error) {
       // After a full disk, SQLite has rolled back by itself.

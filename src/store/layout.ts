@@ -10,6 +10,11 @@ export function runsFolder(): string {
   return resolve(DROVER_HOME || join(XDG_STATE_HOME || join(homedir(), '.local/state'), 'drover'), 'runs');
 }
 
+/** The pools that scripts have open. Each is removed when it closes. */
+export function poolsFolder(): string {
+  return resolve(runsFolder(), '../pools');
+}
+
 export function folderOfRun(name: string): string {
   return join(runsFolder(), name);
 }
@@ -39,6 +44,7 @@ export function currentDatabase(folder: string): string | undefined {
 export const walOf = (database: string): string => `${database}-wal`;
 export const headOf = (database: string): string => `${database}-head`;
 export const packsFolder = (folder: string): string => join(folder, 'packs');
+export const checkpointsFolder = (folder: string): string => join(folder, 'checkpoints');
 export const pilotsFolder = (folder: string): string => join(folder, 'pilots');
 export const cancelRequestFile = (folder: string, epoch: number): string => join(folder, `cancel.${epoch}`);
 export const coordinatorLog = (folder: string): string => join(folder, 'coordinator.log');

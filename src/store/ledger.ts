@@ -9,8 +9,10 @@
  * in `endedEarly`, and is from then on like one that ended under an earlier coordinator.
  */
 import type { Assignment, EndedAttempt } from '../model/attempt.ts';
-import type { Input, Keying } from '../model/input.ts';
+import type { Input, InputBatch, Keying } from '../model/input.ts';
 import type { Activity, Ending, OpenTask, RunId, StoredTaskState, Totals } from '../model/run.ts';
+import { type RunChanges, writeRunChanges } from './changes.ts';
+import type { Checkpoints } from './checkpoints.ts';
 import type { Columns, Database, Value } from './database.ts';
 import { Matcher } from './matching.ts';
 import { pageLength, type StoredRun } from './queries.ts';
@@ -18,11 +20,14 @@ import { pageLength, type StoredRun } from './queries.ts';
 const OPEN_TASK: Columns<OpenTask> = {
   task: 't.task',
   input: 't.input',
+  affinity: 't.affinity',
   attempts: 't.attempts',
   failures: 't.failures',
   losses: 't.losses',
 };
+const RANKED_TASK: Columns<OpenTask & { rank: number }> = { ...OPEN_TASK, rank: 't.rank' };
 const POSITIONS_PER_LISTING = 2 ** 32;
+const MAX_UNLOADED_BATCHES = 8;
 const SHUFFLE_RANKS = 2 ** 48;
 
 export type Write = (work: () => void) => void;
@@ -38,6 +43,7 @@ const noTasks = (): Totals => ({ total: 0, done: 0, failed: 0 });
 
 export class Ledger {
   readonly id: RunId;
+  readonly checkpoints: Checkpoints;
   readonly #database: Database;
   readonly #write: Write;
   readonly #shuffle: boolean;
@@ -46,6 +52,8 @@ export class Ledger {
   from: number;
   end: number;
   inputOpen = false;
+  /** If set, it collects attempts as they are stored, for a reader that keeps up and would rather not read them back. */
+  recent: { after: number; attempts: EndedAttempt[] }[] | undefined;
   readonly endedEarly = new Set<number>();
   /** Done tasks that the input has listed again, and those of them whose command would now be another. */
   recognized = 0;
@@ -57,9 +65,14 @@ export class Ledger {
   #adopted = new Set<number>();
   #lastTask: number;
   #longestInput = 0;
+  #longestResult = 0;
+  /** Every waiting task before this position has been loaded, or is in `#unloaded`. */
+  #caughtUpTo: number | undefined;
+  readonly #unloaded: { position: number; task: number; inputs: Input[] }[] = [];
   #loaded: { rank: number; task: number } | undefined;
 
-  constructor(database: Database, write: Write, run: StoredRun) {
+  constructor(database: Database, write: Write, run: StoredRun, checkpoints: Checkpoints) {
+    this.checkpoints = checkpoints;
     this.id = run.id;
     this.#database = database;
     this.#write = write;
@@ -87,35 +100,22 @@ export class Ledger {
     this.#leftover = this.totals;
     this.totals = noTasks();
     this.from = this.end = (Math.floor(this.from / POSITIONS_PER_LISTING) - 1) * POSITIONS_PER_LISTING;
+    this.#caughtUpTo = this.from;
     this.#inputComplete = false;
     this.inputOpen = true;
-    this.#write(() => this.save());
+    this.#write(() => this.#save());
     if (this.hasEverHadTasks) await matcher.indexStoredTasks(this.#listedTo);
   }
 
   /** Done tasks are kept as they are; failed, waiting and new ones will run. */
-  list(inputs: Input[]): void {
+  list({ inputs, affinities }: InputBatch): void {
     this.#write(() => {
       const matches = this.#match(inputs);
-      const fresh: Value[][] = [];
-      const known: Value[][] = [];
-      for (const [index, input] of inputs.entries()) {
-        const position = this.end++;
-        const rank = this.#shuffle ? position + Math.floor(Math.random() * SHUFFLE_RANKS) : position;
-        const task = matches.get(index);
-        (task ? known : fresh).push([this.id, task ?? ++this.#lastTask, position, rank, input]);
-        this.#longestInput = Math.max(this.#longestInput, input.length);
-      }
-      this.#database.runForRows('INSERT INTO tasks (run, task, position, rank, input) VALUES ?', fresh);
-      this.#database.runForRows(
-        `UPDATE tasks SET position = column3, rank = column4, input = iif(state = 'done', input, column5),
-           failures = iif(state = 'failed', 0, failures), losses = iif(state = 'failed', 0, losses),
-           state = iif(state = 'done', state, 'waiting')
-         FROM (VALUES ?) WHERE run = column1 AND task = column2`,
-        known,
-      );
+      for (const { length } of inputs) this.#longestInput = Math.max(this.#longestInput, length);
       this.totals.total += inputs.length;
-      this.save();
+      if (matches.size === 0 && !affinities && !this.#shuffle) this.#append(inputs);
+      else this.#merge({ inputs, affinities }, matches);
+      this.#save();
     });
   }
 
@@ -126,7 +126,7 @@ export class Ledger {
     this.#leftover = noTasks();
     this.#inputComplete = true;
     this.inputOpen = false;
-    this.#write(() => this.save());
+    this.#write(() => this.#save());
     return dropped;
   }
 
@@ -135,19 +135,32 @@ export class Ledger {
       const reset = "UPDATE tasks SET state = 'waiting', failures = 0, losses = 0";
       this.#database.run(`${reset} WHERE run = ? AND position < ? AND state = 'failed'`, this.id, this.end);
       this.totals.failed = 0;
-      this.save();
+      this.#save();
     });
   }
 
   /** The next waiting tasks in order of execution, and whether the store has more. */
   load(most: number): { tasks: OpenTask[]; more: boolean } {
     if (this.#shuffle && this.inputOpen) return { tasks: [], more: true };
+    const batch = this.#unloaded.shift();
+    if (batch) {
+      const tasks = batch.inputs.map((input, index) => ({
+        task: batch.task + index,
+        input,
+        affinity: null,
+        attempts: 0,
+        failures: 0,
+        losses: 0,
+      }));
+      this.#loaded = { rank: batch.position + tasks.length - 1, task: batch.task + tasks.length - 1 };
+      return { tasks, more: this.#loaded.rank + 1 < this.end };
+    }
     const limit = pageLength(this.#database, this.id, most);
     const { rank, task } = this.#loaded ?? { rank: this.from, task: 0 };
     // Without this bound, each load during a listing would look through all the waiting tasks of the last one.
     const rankBound = this.#listing && !this.#shuffle ? this.end : Number.MAX_SAFE_INTEGER;
     const tasks = this.#database.rows<OpenTask & { rank: number }>(
-      { ...OPEN_TASK, rank: 't.rank' },
+      RANKED_TASK,
       `FROM tasks t INDEXED BY waiting_tasks WHERE run = ? AND state = 'waiting' AND (rank, task) > (?, ?)
        AND rank < ? AND position < ? ORDER BY rank, task LIMIT ?`,
       this.id,
@@ -158,6 +171,7 @@ export class Ledger {
       limit,
     );
     this.#loaded = tasks.at(-1) ?? this.#loaded;
+    if (tasks.length < limit) this.#caughtUpTo = this.end;
     return { tasks, more: tasks.length === limit };
   }
 
@@ -173,7 +187,19 @@ export class Ledger {
     return held;
   }
 
-  count({ task, leaves, unconfirmed }: EndedAttempt): void {
+  /** Part of a transaction. Attempts are numbered on from `lastAttempt`. */
+  apply(changes: RunChanges, lastAttempt: number): void {
+    writeRunChanges(this.#database, this.id, changes, lastAttempt);
+    for (const { task } of changes.checkpoints) this.checkpoints.noteStored(task);
+    for (const attempt of changes.attempts) this.#count(attempt);
+    if (changes.attempts.length > 0) this.recent?.push({ after: lastAttempt, attempts: changes.attempts });
+    for (const { ending } of changes.endings) this.#end(ending);
+    if (changes.attempts.length + changes.endings.length > 0) this.#save();
+  }
+
+  #count({ task, leaves, unconfirmed, outcome }: EndedAttempt): void {
+    this.#longestResult = Math.max(this.#longestResult, outcome.result?.length ?? 0);
+    if (leaves?.state === 'done') this.checkpoints.dropValue(task);
     if (!leaves || leaves.state === 'waiting') return;
     const sql = 'SELECT position FROM tasks WHERE run = ? AND task = ?';
     const position = unconfirmed ? Number(this.#database.value(sql, this.id, task)) : this.from;
@@ -185,17 +211,19 @@ export class Ledger {
     this.endedEarly.add(task);
   }
 
-  save(): void {
+  #save(): void {
     const sum = (count: keyof Totals): number => this.totals[count] + this.#leftover[count];
     this.#database.run(
       `UPDATE runs SET total = ?, done = ?, failed = ?, listed_to = ?, input_complete = ?,
-         longest_input = max(longest_input, ?), updated_at = ? WHERE id = ?`,
+         longest_input = max(longest_input, ?), longest_result = max(longest_result, ?), updated_at = ?
+       WHERE id = ?`,
       sum('total'),
       sum('done'),
       sum('failed'),
       this.#listedTo,
       Number(this.#inputComplete),
       this.#longestInput,
+      this.#longestResult,
       Date.now(),
       this.id,
     );
@@ -207,12 +235,51 @@ export class Ledger {
     );
   }
 
-  saveEnding(ending: Ending): void {
+  #end(ending: Ending): void {
     // Input that was bad from the start has changed nothing.
     if (ending.kind === 'badInput' && this.totals.total === 0)
       this.#inputComplete = this.#listing?.wasComplete ?? false;
     this.#database.run('UPDATE runs SET ending = ?, activity = NULL WHERE id = ?', JSON.stringify(ending), this.id);
-    this.save();
+  }
+
+  /** New tasks in order are stored from one text, and go to the scheduler without being read back if it has caught up. */
+  #append(inputs: Input[]): void {
+    const [task, position] = [this.#lastTask + 1, this.end];
+    const sql =
+      'INSERT INTO tasks (run, task, position, rank, input) SELECT ?1, ?2 + key, ?3 + key, ?3 + key, value FROM json_each(?4)';
+    this.#database.run(sql, this.id, task, position, JSON.stringify(inputs));
+    this.#lastTask += inputs.length;
+    this.end += inputs.length;
+    if (this.#caughtUpTo !== position || this.#unloaded.length >= MAX_UNLOADED_BATCHES) return;
+    this.#unloaded.push({ position, task, inputs });
+    this.#caughtUpTo = this.end;
+  }
+
+  #merge({ inputs, affinities }: InputBatch, matches: Map<number, number>): void {
+    const fresh: Value[][] = [];
+    const known: Value[][] = [];
+    for (const [index, input] of inputs.entries()) {
+      const position = this.end++;
+      const rank = this.#shuffle ? position + Math.floor(Math.random() * SHUFFLE_RANKS) : position;
+      const task = matches.get(index);
+      (task ? known : fresh).push([
+        this.id,
+        task ?? ++this.#lastTask,
+        position,
+        rank,
+        input,
+        affinities?.[index] ?? null,
+      ]);
+    }
+    this.#database.runForRows('INSERT INTO tasks (run, task, position, rank, input, affinity) VALUES ?', fresh);
+    this.#database.runForRows(
+      `UPDATE tasks SET position = column3, rank = column4, affinity = column6,
+           input = iif(state = 'done', input, column5),
+           failures = iif(state = 'failed', 0, failures), losses = iif(state = 'failed', 0, losses),
+           state = iif(state = 'done', state, 'waiting')
+         FROM (VALUES ?) WHERE run = column1 AND task = column2`,
+      known,
+    );
   }
 
   /** The stored task for each input that has one, by the input's index. They leave the previous listing's totals. */
@@ -239,6 +306,7 @@ export class Ledger {
         if (changed) this.outdated++;
       } else {
         this.endedEarly.delete(task);
+        if (changed) this.checkpoints.drop(task);
       }
       if (position >= this.#listedTo) continue;
       this.#leftover.total--;

@@ -24,13 +24,14 @@ export class Matcher {
     this.#database = database;
     this.#keying = keying;
     this.#run = run;
-    database.exec(`
-      CREATE TEMP TABLE unmatched_${run} (key TEXT, turn INTEGER, PRIMARY KEY (key, turn)) WITHOUT ROWID;
-      CREATE TEMP TABLE seen_${run} (key TEXT PRIMARY KEY) WITHOUT ROWID;`);
+    if (keying.byKey) database.exec(`CREATE TEMP TABLE seen_${run} (key TEXT PRIMARY KEY) WITHOUT ROWID`);
   }
 
   async indexStoredTasks(listedTo: number): Promise<void> {
     const database = this.#database;
+    database.exec(
+      `CREATE TEMP TABLE unmatched_${this.#run} (key TEXT, turn INTEGER, PRIMARY KEY (key, turn)) WITHOUT ROWID`,
+    );
     const rest = 'FROM tasks WHERE run = ? AND task > ? ORDER BY task LIMIT ?';
     const most = pageLength(database, this.#run, TASKS_PER_STEP);
     for (let after: number | undefined = 0; after !== undefined; await setImmediate()) {

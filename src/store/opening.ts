@@ -14,13 +14,14 @@ import { createSchema, hasSchema } from './schema.ts';
 interface Options {
   notify: (message: string) => void;
   verify?: boolean;
+  disposable?: boolean;
 }
 
 const filesOf = (file: string): string[] => [walOf(file), headOf(file), file];
 
 export function openForWriting(
   lease: Lease,
-  { notify, verify = false }: Options,
+  { notify, verify = false, disposable = false }: Options,
 ): { file: string; database: Database; head: Head } {
   const { folder, epoch } = lease;
   const old = currentDatabase(folder);
@@ -55,7 +56,7 @@ export function openForWriting(
   }
 
   const head = new Head(file);
-  const database = head.rewriting(() => connect(file, 'NORMAL'));
+  const database = head.rewriting(() => connect(file, disposable ? 'OFF' : 'NORMAL'));
   if (finding) {
     again += finding.lostAttempts + database.transaction(() => mend(database, damagedChunks(database, folder, verify)));
     notify(

@@ -85,7 +85,6 @@ export class OutputWriter {
 
   /** Whether all that came before the outcome's tails is here. A power cut can lose chunks that were acknowledged. */
   isWhole(ticket: Ticket, { stdoutBytes, stdoutTail, stderrBytes, stderrTail }: Outcome): boolean {
-    if (stdoutBytes === stdoutTail.length && stderrBytes === stderrTail.length) return true;
     const { stdout, stderr } = this.#lengthsOf(ticket);
     return stdout + stdoutTail.length === stdoutBytes && stderr + stderrTail.length === stderrBytes;
   }
@@ -94,12 +93,15 @@ export class OutputWriter {
     return this.#rows.length > 0;
   }
 
-  writeRows(ended: { ticket: Ticket }[]): void {
+  writeRows(): void {
     this.#database.runForRows(
       'INSERT INTO chunks (ticket, run, task, stream, start, length, pack, pack_offset, checksum, bytes) VALUES ?',
       this.#rows,
     );
     this.#rows = [];
+  }
+
+  forget(ended: { ticket: Ticket }[]): void {
     if (this.#lengths.size > 0) for (const { ticket } of ended) this.#lengths.delete(ticket);
   }
 

@@ -56,10 +56,10 @@ export function firstPosition(pool: Pool, run: RunId): number | undefined {
   );
 }
 
-/** How many tasks to fetch at once, so that even the longest inputs of the run fit in a few megabytes. */
-export function pageLength(database: Database, run: RunId, most: number): number {
-  const longest = Number(database.value('SELECT longest_input FROM runs WHERE id = ?', run));
-  return Math.max(1, Math.min(most, Math.floor((4 * MIB) / longest)));
+/** How many rows to fetch at once, so that even the longest values of the run fit in a few megabytes. */
+export function pageLength(database: Database, run: RunId, most: number, withResults = false): number {
+  const sql = 'SELECT longest_input + ? * longest_result FROM runs WHERE id = ?';
+  return Math.max(1, Math.min(most, Math.floor((4 * MIB) / Number(database.value(sql, Number(withResults), run)))));
 }
 
 /** A task, joined to one of its attempts. Without one, `id` is 0. */
@@ -83,6 +83,8 @@ export interface Result {
   exitCode: number | null;
   signal: string | null;
   error: string | null;
+  /** What a function returned or threw. */
+  result: string | null;
   seconds: number | null;
   cpuSeconds: number | null;
   readBytes: number | null;
@@ -107,12 +109,13 @@ const RESULT: Columns<Result> = {
   verdict: 'a.verdict',
   worker: 'a.worker',
   host: 'w.host',
-  site: 'p.site',
+  site: 'a.site',
   slot: 'a.slot',
   startedAtMs: 'a.started_at',
   exitCode: 'a.exit_code',
   signal: 'a.signal',
   error: 'a.error',
+  result: 'a.result',
   seconds: 'a.seconds',
   cpuSeconds: 'a.cpu_seconds',
   readBytes: 'a.read_bytes',
@@ -123,7 +126,7 @@ const RESULT: Columns<Result> = {
   stdoutTailHex: 'hex(a.stdout_tail)',
   stderrTailHex: 'hex(a.stderr_tail)',
 };
-const PLACES = 'LEFT JOIN workers w ON w.id = a.worker LEFT JOIN pilots p ON p.id = w.pilot';
+const PLACES = 'LEFT JOIN workers w ON w.id = a.worker';
 const RESULTS_PER_PAGE = 256;
 
 export type Selection = 'all' | 'settled' | 'waiting' | 'failed';
@@ -141,7 +144,7 @@ export function resultsBetween(pool: Pool, run: RunId, from: number, to: number,
     LEFT JOIN attempts a ON a.id = t.last_attempt AND t.state != 'waiting' ${PLACES}
     WHERE t.run = ? AND t.position >= ? AND t.position < ? AND ${SELECTED[selection]} ORDER BY t.position LIMIT ?`;
   return pool.read((database) =>
-    database.rows(RESULT, rest, run, from, to, pageLength(database, run, RESULTS_PER_PAGE)),
+    database.rows(RESULT, rest, run, from, to, pageLength(database, run, RESULTS_PER_PAGE, true)),
   );
 }
 
@@ -156,7 +159,7 @@ export function attemptsAfter(pool: Pool, run: RunId, id: number, task: number |
   const rest = `FROM attempts a CROSS JOIN tasks t ON t.run = a.run AND t.task = a.task ${PLACES}
     WHERE a.id > ?2 AND a.run = ?1 AND (?3 IS NULL OR a.task = ?3) ORDER BY a.id LIMIT ?4`;
   return pool.read((database) =>
-    database.rows(RESULT, rest, run, id, task, pageLength(database, run, RESULTS_PER_PAGE)),
+    database.rows(RESULT, rest, run, id, task, pageLength(database, run, RESULTS_PER_PAGE, true)),
   );
 }
 

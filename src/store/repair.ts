@@ -66,6 +66,7 @@ const TABLES = {
   tasks: 'run, task',
   attempts: 'id',
   chunks: 'id',
+  checkpoints: 'run, task',
 };
 
 /** Copies the rows that can still be read into an empty database. Returns how many finished tasks were lost, if known. */

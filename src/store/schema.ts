@@ -13,7 +13,7 @@ CREATE TABLE pool.runs (
   id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, spec TEXT NOT NULL,
   started_at INTEGER NOT NULL, updated_at INTEGER NOT NULL, ending TEXT, activity TEXT,
   input_complete INTEGER NOT NULL DEFAULT 0, listed_to INTEGER NOT NULL DEFAULT 0,
-  longest_input INTEGER NOT NULL DEFAULT 0,
+  longest_input INTEGER NOT NULL DEFAULT 0, longest_result INTEGER NOT NULL DEFAULT 0,
   total INTEGER NOT NULL DEFAULT 0, done INTEGER NOT NULL DEFAULT 0, failed INTEGER NOT NULL DEFAULT 0
 );
 
@@ -22,7 +22,7 @@ CREATE TABLE pool.runs (
 CREATE TABLE pool.tasks (
   run INTEGER, task INTEGER, position INTEGER NOT NULL, rank INTEGER NOT NULL,
   state TEXT NOT NULL DEFAULT 'waiting', attempts INTEGER NOT NULL DEFAULT 0, failures INTEGER NOT NULL DEFAULT 0,
-  losses INTEGER NOT NULL DEFAULT 0, last_attempt INTEGER, input TEXT NOT NULL,
+  losses INTEGER NOT NULL DEFAULT 0, last_attempt INTEGER, affinity TEXT, input TEXT NOT NULL,
   PRIMARY KEY (run, task)
 ) WITHOUT ROWID;
 CREATE INDEX pool.tasks_by_position ON tasks (run, position);
@@ -34,14 +34,19 @@ CREATE TABLE pool.assignments (
   worker TEXT NOT NULL
 );
 
--- Attempts that have ended. A row changes only when --keep-output drops its output.
+-- Attempts that have ended. result is what a function returned or threw, as JSON.
+-- A row changes only when --keep-output drops its output.
 CREATE TABLE pool.attempts (
   id INTEGER PRIMARY KEY, ticket INTEGER NOT NULL, run INTEGER NOT NULL, task INTEGER NOT NULL,
-  attempt INTEGER NOT NULL, worker TEXT NOT NULL, slot INTEGER, started_at INTEGER, verdict TEXT NOT NULL,
+  attempt INTEGER NOT NULL, worker TEXT NOT NULL, site TEXT NOT NULL, slot INTEGER, started_at INTEGER,
+  verdict TEXT NOT NULL,
   exit_code INTEGER, signal TEXT, error TEXT, seconds REAL NOT NULL, cpu_seconds REAL, read_bytes INTEGER,
   write_bytes INTEGER, stdout_bytes INTEGER NOT NULL, stderr_bytes INTEGER NOT NULL,
-  output_kept INTEGER NOT NULL DEFAULT 1, stdout_tail BLOB, stderr_tail BLOB
+  output_kept INTEGER NOT NULL DEFAULT 1, stdout_tail BLOB, stderr_tail BLOB, result TEXT
 );
+
+-- The latest checkpoint of each function's task that is not done. A command's is a file in the pool's folder.
+CREATE TABLE pool.checkpoints (run INTEGER, task INTEGER, value TEXT NOT NULL, PRIMARY KEY (run, task));
 
 -- Output that came ahead of its attempt's end. The bytes are in the row if they are few, and else in a pack.
 CREATE TABLE pool.chunks (

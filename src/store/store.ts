@@ -8,13 +8,13 @@ import { randomBytes } from 'node:crypto';
 import { closeSync, existsSync, fdatasync, fdatasyncSync, fstatSync, mkdirSync, openSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type { Ticket } from '../model/attempt.ts';
-import type { Changes } from '../model/change.ts';
 import { DroverError, invariant } from '../model/errors.ts';
 import type { RunId, RunSpec } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { MIB } from '../model/units.ts';
 import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, syncFolder } from '../system/files.ts';
-import { writeChanges } from './changes.ts';
+import { type PoolChanges, type RunChanges, writePoolChanges } from './changes.ts';
+import { Checkpoints } from './checkpoints.ts';
 import { type Database, storeError } from './database.ts';
 import type { Head } from './head.ts';
 import { cancelRequestFile, numbersIn, pilotsFolder, walOf } from './layout.ts';
@@ -37,6 +37,8 @@ export interface Settings {
 export interface OpenOptions extends ClaimOptions {
   /** Check every page and every pack, however large. */
   verify?: boolean;
+  /** Nobody could come back to it after a power cut, so it is never synced. */
+  disposable?: boolean;
 }
 
 export class Store implements Pool {
@@ -47,11 +49,12 @@ export class Store implements Pool {
   failure: DroverError | undefined;
   /** Another owner has the pool, and so its pilots too. */
   superseded = false;
+  closed = false;
   readonly #lease: Lease;
   readonly #database: Database;
   readonly #head: Head;
   readonly #log: number;
-  readonly #ledgers = new Map<RunId, Ledger>();
+  readonly #disposable: boolean;
   readonly #timer: NodeJS.Timeout;
   #lastAttempt = 0;
   #unsynced = false;
@@ -75,6 +78,7 @@ export class Store implements Pool {
     this.folder = lease.folder;
     this.epoch = lease.epoch;
     this.#lease = lease;
+    this.#disposable = options.disposable ?? false;
     this.#database = database;
     this.#head = head;
     this.#log = openSync(walOf(file), 'a', OWNER_ONLY_FILE);
@@ -110,8 +114,9 @@ export class Store implements Pool {
     return this.#lastAttempt;
   }
 
-  get firstTicket(): Ticket {
-    return this.epoch * TICKETS_PER_EPOCH;
+  /** Each owner has a range of tickets to itself. The first owner's are small integers, which are faster. */
+  get ticketBase(): Ticket {
+    return (this.epoch - 1) * TICKETS_PER_EPOCH;
   }
 
   /** Taken from the pilots' files too, which may outlast the last rows of a damaged store. */
@@ -143,12 +148,13 @@ export class Store implements Pool {
     this.#write(() => this.#database.run(sql, reason));
   }
 
-  /** Creates the run, or makes a stored one live again under `spec`. `restart` forgets all its tasks. */
-  openRun(name: string, spec: RunSpec, restart = false): Ledger {
+  /** Creates the run, or makes a stored one live again under `spec`. `forget` is what of a stored one is dropped. */
+  openRun(name: string, spec: RunSpec, forget?: 'everything' | 'checkpoints'): Ledger {
     const database = this.#database;
     this.#write(() => {
       const old = findRun(this, name);
-      if (old && restart) {
+      if (old && forget) new Checkpoints(database, this.folder, old.id).dropAll();
+      if (old && forget === 'everything') {
         for (const table of ['tasks', 'assignments', 'attempts', 'chunks'])
           database.run(`DELETE FROM ${table} WHERE run = ?`, old.id);
         database.run('DELETE FROM runs WHERE id = ?', old.id);
@@ -165,20 +171,36 @@ export class Store implements Pool {
     });
     const run = findRun(this, name);
     invariant(run, () => `run ${name} was not stored`);
-    const ledger = new Ledger(database, (work) => this.#write(work), run);
-    this.#ledgers.set(run.id, ledger);
-    return ledger;
+    return new Ledger(database, (work) => this.#write(work), run, new Checkpoints(database, this.folder, run.id));
   }
 
-  commit(changes: Changes): void {
-    if (!this.output.hasRows && Object.values(changes).every((list) => list.length === 0)) return;
+  /** One transaction, for the pool's own changes and for those of its runs. */
+  commit(pool: PoolChanges | undefined, runs: [Ledger, RunChanges][]): void {
+    if (!this.output.hasRows && runs.length === 0 && !pool?.pilots.length && !pool?.workers.length) return;
     this.#write(() => {
-      this.output.writeRows(changes.attempts);
-      writeChanges(this.#database, changes, this.#lastAttempt);
-      this.#lastAttempt += changes.attempts.length;
-      for (const attempt of changes.attempts) this.#ledgers.get(attempt.run)?.count(attempt);
-      for (const run of new Set(changes.attempts.map((attempt) => attempt.run))) this.#ledgers.get(run)?.save();
-      for (const { run, ending } of changes.endings) this.#ledgers.get(run)?.saveEnding(ending);
+      this.output.writeRows();
+      if (pool) writePoolChanges(this.#database, pool);
+      for (const [ledger, changes] of runs) {
+        ledger.apply(changes, this.#lastAttempt);
+        this.output.forget(changes.attempts);
+        this.#lastAttempt += changes.attempts.length;
+      }
+    });
+  }
+
+  /** Removes a run's tasks that ended with attempts in a range of ids, for a run that nobody can come back to. */
+  discard(run: RunId, after: number, upTo: number): void {
+    const attempts = 'FROM attempts WHERE id > ?2 AND id <= ?3 AND run = ?1';
+    const remove = (sql: string): number => this.#database.run(sql, run, after, Math.min(upTo, this.#lastAttempt - 1));
+    this.#write(() => {
+      if (
+        remove(`DELETE FROM chunks WHERE ticket IN (SELECT ticket ${attempts} AND stdout_bytes + stderr_bytes > 0)`) > 0
+      )
+        this.#chunksDropped = true;
+      remove(
+        `DELETE FROM tasks WHERE run = ?1 AND task IN (SELECT task ${attempts}) AND state != 'waiting' AND last_attempt <= ?3`,
+      );
+      remove(`DELETE ${attempts}`);
     });
   }
 
@@ -204,6 +226,7 @@ export class Store implements Pool {
 
   /** Safe after any failure: if the log cannot be folded into the database, it stays beside it. */
   async close(): Promise<void> {
+    this.closed = true;
     clearInterval(this.#timer);
     await this.#syncing;
     this.output.close();
@@ -253,7 +276,7 @@ export class Store implements Pool {
     } catch (error) {
       this.fail(error);
     }
-    if (!this.#unsynced || this.#syncing) return;
+    if (!this.#unsynced || this.#syncing || this.#disposable) return;
     this.#unsynced = false;
     this.#syncing = new Promise((resolve) => {
       fdatasync(this.#log, (error) => {

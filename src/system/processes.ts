@@ -10,6 +10,9 @@ import { readIfThere } from './files.ts';
 
 export const HAS_PROC = process.platform === 'linux';
 
+/** USER_HZ, which is the same on every Linux that Node runs on. */
+export const TICKS_PER_SECOND = 100;
+
 export interface Family {
   /** Session leaders, whose whole sessions belong. */
   leaders: number[];
@@ -79,6 +82,17 @@ function findFamilies(families: Family[]): number[] {
     });
   }
   return members;
+}
+
+/** The CPU time and the resident memory of a family and the caller together. Unknown without /proc. */
+export function measureFamily(family: Family): { cpuSeconds: number | null; memoryBytes: number | null } {
+  if (!HAS_PROC) return { cpuSeconds: null, memoryBytes: null };
+  let [ticks, kib] = [0, 0];
+  for (const pid of [process.pid, ...findFamilies([family])]) {
+    for (const field of liveStat(pid)?.slice(11, 15) ?? []) ticks += Number(field);
+    kib += Number(/^VmRSS:\s+(\d+)/m.exec(readIfThere(`/proc/${pid}/status`) ?? '')?.[1] ?? 0);
+  }
+  return { cpuSeconds: ticks / TICKS_PER_SECOND, memoryBytes: kib * 1024 };
 }
 
 /** Whether the process, or for a negative pid the group, was there to be signalled. */

@@ -59,7 +59,7 @@ export class Link<Outgoing extends object> {
       } else if (this.#stream.writableLength === 0) {
         this.sendFrame(HEARTBEAT_FRAME);
       }
-    }, intervalMs);
+    }, intervalMs).unref();
   }
 
   /** Sends a last message. The link closes when the other side has hung up. */

@@ -13,11 +13,19 @@ const bytes = v.instance(Uint8Array);
 const tickets = v.array(count);
 const shortText = v.pipe(v.string(), v.maxLength(4096));
 
+/** For arrays of thousands, which a schema for each element would slow down. */
+function column<Element = number>(isElement: (element: unknown) => boolean): v.GenericSchema<Element[]> {
+  return v.custom<Element[]>((array) => Array.isArray(array) && array.every((element) => isElement(element)));
+}
+
 const outcome: v.GenericSchema<Outcome> = v.object({
   interrupted: v.boolean(),
   exitCode: v.nullable(count),
   signal: v.nullable(shortText),
   error: v.nullable(shortText),
+  suspended: v.boolean(),
+  checkpointed: v.boolean(),
+  result: v.nullable(v.string()),
   seconds: amount,
   cpuSeconds: v.nullable(amount),
   readBytes: v.nullable(amount),
@@ -32,7 +40,19 @@ const start = { ticket: count, slot: count, startedAtMs: amount };
 
 const news = v.variant('kind', [
   v.object({ kind: v.literal('ended'), ...start, outcome }),
+  /** Calls that followed each other in a slot, succeeded and printed nothing. The arrays run in step. */
+  v.object({
+    kind: v.literal('results'),
+    slot: count,
+    startedAtMs: amount,
+    tickets: column(Number.isSafeInteger),
+    seconds: column(Number.isFinite),
+    results: column<string>((result) => typeof result === 'string'),
+  }),
   v.object({ kind: v.literal('started'), ...start }),
+  v.object({ kind: v.literal('checkpoint'), ticket: count, value: v.string() }),
+  v.object({ kind: v.literal('setupFailed'), run: count, message: v.string(), thrown: v.nullable(v.string()) }),
+  v.object({ kind: v.literal('measured'), cpuSeconds: v.nullable(amount), memoryBytes: v.nullable(amount) }),
   v.object({
     kind: v.literal('output'),
     ticket: count,
@@ -67,11 +87,24 @@ export const FromWorker = v.variant('kind', [
 export type FromWorker = v.InferOutput<typeof FromWorker>;
 export type Hello = Extract<FromWorker, { kind: 'hello' }>;
 
-const assigned = v.object({ ticket: count, task: count, attempt: count, input: v.string() });
-export type Assigned = v.InferOutput<typeof assigned>;
-
 export const ToWorker = v.variant('kind', [
-  v.object({ kind: v.literal('assign'), run: count, tasks: v.array(assigned) }),
+  /** The arrays run in step. A slot of 0 means any. */
+  v.object({
+    kind: v.literal('assign'),
+    run: count,
+    tickets: column(Number.isSafeInteger),
+    tasks: column(Number.isSafeInteger),
+    attempts: column(Number.isSafeInteger),
+    slots: column(Number.isSafeInteger),
+    inputs: column<string>((input) => typeof input === 'string'),
+  }),
+  /** One call, ahead of the queue, in that slot and no other. Slot 0 is one beside the others, which tasks never use. */
+  v.object({ kind: v.literal('ask'), run: count, ticket: count, slot: count, input: v.string() }),
+  /** The checkpoint of a task in the next `assign`. */
+  v.object({ kind: v.literal('resume'), ticket: count, value: v.string() }),
+  v.object({ kind: v.literal('code'), id: v.pipe(v.string(), v.hexadecimal()), text: v.string() }),
+  v.object({ kind: v.literal('forget'), run: count }),
+  v.object({ kind: v.literal('measure') }),
   /** The reports up to this one are stored. */
   v.object({ kind: v.literal('ack'), sequence: count }),
   v.object({ kind: v.literal('welcome'), worker: shortText, site: shortText, heartbeatMs: amount }),
@@ -81,7 +114,7 @@ export const ToWorker = v.variant('kind', [
   /** Hand back up to this many tasks that have not started. */
   v.object({ kind: v.literal('recall'), count }),
   v.object({ kind: v.literal('kill'), tickets, reason: shortText }),
-  /** Stop every task, report, and exit. `patient` gives tasks longer to clean up. */
-  v.object({ kind: v.literal('stop'), reason: shortText, patient: v.boolean() }),
+  /** Stop every task, report, and exit. With `graceMs`, tasks get that long to checkpoint. */
+  v.object({ kind: v.literal('stop'), reason: shortText, graceMs: v.nullable(amount) }),
 ]);
 export type ToWorker = v.InferOutput<typeof ToWorker>;

@@ -29,6 +29,7 @@ export interface Listener {
   close(): void;
 }
 
+/** Neither the port nor its links keep the process alive. */
 export async function listen(options: ListenOptions): Promise<Listener> {
   const names = new WeakMap<TLSSocket, string | undefined>();
   const strangers = new Map<string, Socket>();
@@ -46,7 +47,7 @@ export async function listen(options: ListenOptions): Promise<Listener> {
     },
   });
   server.on('connection', (socket: Socket) => {
-    const peer = peerOf(socket);
+    const peer = peerOf(socket.unref());
     strangers.set(peer, socket);
     socket.on('close', () => strangers.get(peer) === socket && strangers.delete(peer));
     for (const [oldest, stranger] of strangers) {
@@ -60,10 +61,10 @@ export async function listen(options: ListenOptions): Promise<Listener> {
     strangers.delete(peerOf(socket));
     const name = names.get(socket);
     if (name === undefined) socket.destroy();
-    else options.accept(name, socket);
+    else options.accept(name, socket.unref());
   });
   const port = await bindFirstFree(server, options);
-  server.on('error', () => {}); // A failed accept, as when descriptors run out, costs that connection alone.
+  server.unref().on('error', () => {}); // A failed accept, as when descriptors run out, costs that connection alone.
   return {
     addresses: options.advertise ?? addressesOf(options.bind),
     port,

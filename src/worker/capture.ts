@@ -41,6 +41,11 @@ export class Capture {
     this.#heldBytes = 0;
   }
 
+  /** Whether the unsent output has these words. */
+  mentions(words: string): boolean {
+    return Buffer.concat(this.#pieces).includes(words);
+  }
+
   /** Takes `ending` off the unsent output, if that is how it ends. */
   retract(ending: string): boolean {
     const held = Buffer.concat(this.#pieces);

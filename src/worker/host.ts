@@ -6,13 +6,13 @@
  */
 import { type ChildProcess, spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { mkdtempSync, rmSync } from 'node:fs';
+import { existsSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { hostname, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { DroverError } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
 import { findProgram, ifThere } from '../system/files.ts';
-import { killFamily } from '../system/processes.ts';
+import { killFamily, measureFamily } from '../system/processes.ts';
 import type { ShellKind } from './roads.ts';
 
 const REAPER = `
@@ -47,6 +47,17 @@ export class Host {
       stdio: ['pipe', 'ignore', 'ignore'],
     });
     this.#reaper.stdin?.on('error', () => {}); // Without its reaper, a worker still clears up when it exits.
+  }
+
+  /** The path of a file in the scratch folder. It is written if `content` is given and it is not there. */
+  file(name: string, content?: string): string {
+    const path = join(this.scratch, name);
+    if (content !== undefined && !existsSync(path)) writeFileSync(path, content);
+    return path;
+  }
+
+  measure(): ReturnType<typeof measureFamily> {
+    return measureFamily({ leaders: [...this.#leaders], marks: [`${PILOT_MARK}=${this.mark}`] });
   }
 
   watch(leader: number): void {

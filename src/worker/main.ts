@@ -2,6 +2,7 @@
 import { Socket } from 'node:net';
 import { parseArgs } from 'node:util';
 import { DroverError, explainError } from '../model/errors.ts';
+import { PUT_ASIDE } from '../model/pilot.ts';
 import { slotsFor } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { grantedCpus } from '../system/cpus.ts';
@@ -29,6 +30,9 @@ async function main(): Promise<void> {
     return reap(values.reap, scratch, leaders.map(Number));
   }
 
+  const { [PUT_ASIDE]: certificates } = process.env;
+  if (certificates) process.env.NODE_EXTRA_CA_CERTS = certificates;
+  delete process.env[PUT_ASIDE];
   const pilotStartMs = performance.timeOrigin - Number(values['pilot-seconds']) * SECOND_MS;
   const rule = { perCpu: Number(values['slots-per-cpu']), plus: Number(values['slots-plus']) };
   const host = new Host(process.argv[1] ?? '');

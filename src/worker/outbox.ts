@@ -34,6 +34,7 @@ export class Outbox {
   #newsBytes = 0;
   #gathering: NodeJS.Timeout | undefined;
   #sequence = 0;
+  readonly #awaited: { sequence: number; onSafe(): void }[] = [];
   readonly #reports: Report[] = [];
   #keptBytes = 0;
   #sent = 0;
@@ -60,11 +61,12 @@ export class Outbox {
     return this.#reports.flatMap((report) => report.tickets);
   }
 
-  add(news: News): void {
+  /** `onSafe` is called once it is stored or, with no coordinator, as safe as it can be. */
+  add(news: News, onSafe?: () => void): void {
+    if (onSafe && this.#send) this.#awaited.push({ sequence: this.#sequence + 1, onSafe });
+    else onSafe?.();
     this.#news.push(news);
-    this.#newsBytes += NEWS_BYTES;
-    if (news.kind === 'output') this.#newsBytes += news.bytes.length;
-    if (news.kind === 'ended') this.#newsBytes += news.outcome.stdoutTail.length + news.outcome.stderrTail.length;
+    this.#newsBytes += sizeOf(news);
     if (this.#newsBytes >= REPORT_BYTES) this.flush();
     else this.#gathering ??= setTimeout(() => this.flush(), GATHER_MS);
   }
@@ -100,6 +102,7 @@ export class Outbox {
       this.#sentBytes -= first.length;
       this.#sent--;
     }
+    while (this.#awaited[0] && this.#awaited[0].sequence <= sequence) this.#awaited.shift()?.onSafe();
     if (this.#reports.length === 0 && this.#spool) {
       closeSync(this.#spool.fd);
       this.#spool = undefined;
@@ -112,6 +115,7 @@ export class Outbox {
   /** Starts again from the first unacknowledged report on a new link, or stops sending if there is none. */
   connect(send: ((frame: Buffer) => void) | undefined): void {
     this.#send = send;
+    if (!send) for (const awaited of this.#awaited.splice(0)) awaited.onSafe();
     this.#sent = 0;
     this.#sentBytes = 0;
     this.#pump();
@@ -155,5 +159,14 @@ export class Outbox {
 
 function ticketsClosedBy(news: News): Ticket[] {
   if (news.kind === 'ended') return [news.ticket];
-  return news.kind === 'returned' ? news.tickets : [];
+  return news.kind === 'returned' || news.kind === 'results' ? news.tickets : [];
+}
+
+function sizeOf(news: News): number {
+  if (news.kind === 'results') return news.results.reduce((sum, result) => sum + NEWS_BYTES + result.length, 0);
+  if (news.kind === 'ended') {
+    const { stdoutTail, stderrTail, result } = news.outcome;
+    return NEWS_BYTES + stdoutTail.length + stderrTail.length + (result?.length ?? 0);
+  }
+  return NEWS_BYTES + (news.kind === 'output' ? news.bytes.length : news.kind === 'checkpoint' ? news.value.length : 0);
 }

@@ -33,6 +33,17 @@ export class TaskPipe {
 
   /** Reads what is there now. True if no writer is left. */
   drain(sink: Sink): boolean {
+    // An empty pipe throws, and the error's stack would cost more than the read.
+    const { stackTraceLimit } = Error;
+    Error.stackTraceLimit = 0;
+    try {
+      return this.#readAll(sink);
+    } finally {
+      Error.stackTraceLimit = stackTraceLimit;
+    }
+  }
+
+  #readAll(sink: Sink): boolean {
     for (let reads = 0; reads < MAX_READS_PER_DRAIN; reads++) {
       try {
         const length = readSync(this.fd, scratch, 0, scratch.length, null);

@@ -5,24 +5,21 @@
  * to the group while its tasks get their default actions. It answers each command with a line: the exit status, and
  * `s` if it was signalled meanwhile.
  */
-import { type ChildProcess, execFile, spawn } from 'node:child_process';
+import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { join } from 'node:path';
-import { promisify } from 'node:util';
 import { bytesFromText } from '../model/bytes.ts';
 import { shellWord } from '../model/quote.ts';
-import { HAS_PROC } from '../system/processes.ts';
-import { TaskPipe } from './pipe.ts';
+import { type Family, HAS_PROC } from '../system/processes.ts';
+import type { TaskPipe } from './pipe.ts';
+import { makePipes, type Resident, type ResidentOptions } from './resident.ts';
 import type { Road, ShellKind } from './roads.ts';
 import { UNKNOWN_USAGE, type Usage, UsageMeter } from './usage.ts';
 
-export interface ShellOptions {
+export interface ShellOptions extends ResidentOptions {
   kind: ShellKind;
   program: string;
-  workdir: string;
-  env: NodeJS.ProcessEnv;
-  /** A private folder for the pipes. */
-  scratch: string;
+  /** Followed by a task's number, it is `$DROVER_CHECKPOINT`. */
+  checkpoints: string;
 }
 
 export interface ShellStatus {
@@ -44,42 +41,41 @@ const REPLY = 'echo "=$?$__drover_s"';
 const REPLY_LINE = /=(\d+)(s?)\n$/;
 
 /** Reads a line about each task and then its text. All is on one line, so that bash numbers a task's lines from 1. */
-function bashLoop(redirections: string): string {
+function bashLoop(redirections: string, checkpoints: string): string {
   const subshell = `(\${__drover_o:+set -$__drover_o};eval "$__drover_c") ${redirections}`;
   return [
     // Options from SHELLOPTS or BASH_ENV are meant for the tasks, and would end or garble this loop.
     '__drover_o=${-//[^euxv]};set +euxv',
-    `exec 2>&1;${TRAPS};export DROVER_TASK DROVER_ATTEMPT`,
+    `exec 2>&1;${TRAPS};export DROVER_TASK DROVER_ATTEMPT DROVER_CHECKPOINT`,
     // -N reads in blocks, but the bash of macOS lacks it.
     '((BASH_VERSINFO>4))&&__drover_N=-N||__drover_N=-n',
     `while IFS=' ' read -r DROVER_TASK DROVER_ATTEMPT __drover_n __drover_m;do ${SWEEP};[[ $DROVER_TASK ]]||continue`,
+    `DROVER_CHECKPOINT=${shellWord(checkpoints)}$DROVER_TASK`,
     `LC_ALL=C IFS= read -rd '' $__drover_N $__drover_n __drover_c||break`,
     `case $__drover_m in p) eval "$__drover_c" ${redirections};;l) ${subshell} 19>&1;;*) ${subshell};;esac`,
     `${REPLY};done;kill -9 0`,
   ].join(';');
 }
 
-let pipesMade = 0;
-
-export class Shell {
+export class Shell implements Resident {
   readonly kind: ShellKind;
   readonly pid: number;
+  readonly family: Family;
+  readonly checkpoints: string;
   readonly stdout: TaskPipe;
   readonly stderr: TaskPipe;
+  alive = true;
+  talkative = false;
   readonly #child: ChildProcess;
   readonly #redirections: string;
   #meter: UsageMeter | undefined;
   #heard = '';
   #sentBytes = 0;
   #answer: ((status: ShellStatus) => void) | undefined;
-  #alive = true;
 
   static async start(options: ShellOptions): Promise<Shell> {
-    const name = join(options.scratch, String(pipesMade++));
-    await promisify(execFile)('mkfifo', [`${name}.out`, `${name}.err`], {
-      env: { PATH: `${process.env.PATH}:/usr/bin:/bin` },
-    });
-    const shell = new Shell(options, new TaskPipe(`${name}.out`), new TaskPipe(`${name}.err`));
+    const pipe = await makePipes(options.scratch, 'out', 'err');
+    const shell = new Shell(options, pipe('out'), pipe('err'));
     try {
       await once(shell.#child, 'spawn');
       const { status } = await shell.run({ shell: options.kind, text: ':' }, 0, 0);
@@ -88,36 +84,42 @@ export class Shell {
       shell.close();
       throw error;
     }
-    shell.#meter = new UsageMeter(shell.pid);
+    shell.#meter = new UsageMeter(shell.pid, false);
     return shell;
   }
 
-  private constructor({ kind, program, workdir, env }: ShellOptions, stdout: TaskPipe, stderr: TaskPipe) {
+  private constructor(
+    { kind, program, workdir, env, marks, checkpoints }: ShellOptions,
+    stdout: TaskPipe,
+    stderr: TaskPipe,
+  ) {
     this.kind = kind;
+    this.checkpoints = checkpoints;
     this.stdout = stdout;
     this.stderr = stderr;
     this.#redirections = HAS_PROC
       ? '</dev/null >/proc/self/fd/3 2>/proc/self/fd/4 3<&- 4<&-'
       : `</dev/null >${shellWord(stdout.path)} 2>${shellWord(stderr.path)}`;
-    this.#child = spawn(program, kind === 'bash' ? ['--norc', '-c', bashLoop(this.#redirections)] : ['-s'], {
-      argv0: 'bash',
-      cwd: workdir,
-      env,
-      detached: true,
-      stdio: ['pipe', 'pipe', 'ignore', ...(HAS_PROC ? [stdout.fd, stderr.fd] : [])],
-    });
+    this.#child = spawn(
+      program,
+      kind === 'bash' ? ['--norc', '-c', bashLoop(this.#redirections, checkpoints)] : ['-s'],
+      {
+        argv0: 'bash',
+        cwd: workdir,
+        env,
+        detached: true,
+        stdio: ['pipe', 'pipe', 'ignore', ...(HAS_PROC ? [stdout.fd, stderr.fd] : [])],
+      },
+    );
     this.pid = this.#child.pid ?? 0;
+    this.family = { leaders: [this.pid], marks };
     this.#child.stdin?.on('error', () => {}); // Its exit says the rest.
     this.#child.stdout?.on('data', (bytes: Buffer) => this.#hear(bytes.toString('latin1')));
     this.#child.on('exit', (_code, signal) => {
-      this.#alive = false;
+      this.alive = false;
       this.#answer?.({ status: null, signal, groupSignalled: false, announced: false, usage: UNKNOWN_USAGE });
     });
-    if (kind === 'dash') this.#send(`exec 2>&1;${TRAPS};trap 'kill -9 0' EXIT\n`);
-  }
-
-  get alive(): boolean {
-    return this.#alive;
+    if (kind === 'dash') this.#send(`exec 2>&1;${TRAPS};trap 'kill -9 0' EXIT;__drover_k=${shellWord(checkpoints)}\n`);
   }
 
   /** For dash, `text` must be one simple command. */
@@ -126,7 +128,9 @@ export class Shell {
       const length = text.isWellFormed() ? Buffer.byteLength(text) : bytesFromText(text).length;
       this.#send(`${task} ${attempt} ${length} ${manner?.[0] ?? ''}\n${text}`);
     } else {
-      this.#send(`${SWEEP};DROVER_TASK=${task} DROVER_ATTEMPT=${attempt} ${text} ${this.#redirections};${REPLY}\n`);
+      this.#send(
+        `${SWEEP};DROVER_TASK=${task} DROVER_ATTEMPT=${attempt} DROVER_CHECKPOINT=\${__drover_k}${task} ${text} ${this.#redirections};${REPLY}\n`,
+      );
     }
     return new Promise((resolve) => {
       this.#answer = resolve;
@@ -140,7 +144,7 @@ export class Shell {
 
   /** The shell kills its own group when its input ends. */
   close(): void {
-    this.#alive = false;
+    this.alive = false;
     this.#child.stdin?.destroy();
     this.#child.stdout?.destroy();
     this.stdout.close();

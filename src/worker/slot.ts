@@ -1,134 +1,121 @@
-/** A place for one task at a time, and the resident shells behind it. */
-import { existsSync } from 'node:fs';
-import { hostname } from 'node:os';
+/** A place for one task at a time. */
 import { outcomeWithout, type Ticket } from '../model/attempt.ts';
-import { DroverError, messageOf } from '../model/errors.ts';
-import { PILOT_MARK } from '../model/pilot.ts';
+import { DroverError } from '../model/errors.ts';
 import type { Recipe } from '../model/run.ts';
 import { render } from '../model/template.ts';
 import { nowMs } from '../system/clock.ts';
-import type { Assigned } from '../wire/messages.ts';
+import { Calls } from './calls.ts';
+import type { HeldTask } from './context.ts';
 import { Execution } from './execution.ts';
 import type { Host } from './host.ts';
 import type { Outbox } from './outbox.ts';
-import type { Roads, ShellKind } from './roads.ts';
-import { Shell } from './shell.ts';
+import type { Resident } from './resident.ts';
+import { Residents } from './residents.ts';
+import type { Shell } from './shell.ts';
 
-export interface RunContext {
-  recipe: Recipe;
-  env: NodeJS.ProcessEnv;
-  roads: Roads;
-}
-
-export interface HeldTask extends Assigned {
-  context: RunContext;
-}
+type Work<Kind> = Extract<Recipe['work'], { kind: Kind }>;
 
 export class Slot {
-  readonly #number: number;
+  readonly number: number;
   readonly #host: Host;
   readonly #outbox: Outbox;
-  readonly #marks: string[];
-  readonly #shells = new Map<ShellKind, Shell>();
-  #context: RunContext | undefined;
-  #lastShell: Shell | undefined;
-  #execution: Execution | undefined;
-  #talkative = false;
+  readonly #residents: Residents;
+  readonly #putBack: (tasks: HeldTask[]) => void;
+  #tasks: HeldTask[] = [];
+  #resident: Resident | undefined;
+  #unswept: Shell | undefined;
+  #activity: Execution | Calls | undefined;
   #withdrawn = false;
-  ticket: Ticket | undefined;
 
-  constructor(number: number, host: Host, outbox: Outbox) {
-    this.#number = number;
+  /** `putBack` takes tasks that the slot was given and has not started. */
+  constructor(number: number, host: Host, outbox: Outbox, putBack: (tasks: HeldTask[]) => void) {
+    this.number = number;
     this.#host = host;
     this.#outbox = outbox;
-    this.#marks = [`${PILOT_MARK}=${host.mark}`, `DROVER_SLOT=${number}`];
+    this.#residents = new Residents(host, number);
+    this.#putBack = (tasks) => {
+      if (tasks.length === 0) return;
+      if (this.#withdrawn) outbox.add({ kind: 'returned', tickets: tasks.map(({ ticket }) => ticket) });
+      else putBack(tasks);
+    };
   }
 
-  /** Executes a task and reports it. Rejects only if this machine cannot run tasks at all. */
-  async run(held: HeldTask): Promise<void> {
-    const { ticket, task, attempt, input, context } = held;
-    const slot = this.#number;
-    const outbox = this.#outbox;
-    this.ticket = ticket;
+  get tickets(): Ticket[] {
+    return this.#tasks.map(({ ticket }) => ticket);
+  }
+
+  /** Executes one command, or calls of one function, and reports. Rejects only if this machine can run nothing. */
+  async run(tasks: HeldTask[]): Promise<void> {
+    const [first] = tasks;
+    if (!first) return;
+    const { work } = first.context.recipe;
+    this.#tasks = tasks;
     this.#withdrawn = false;
     try {
-      const road = context.roads.choose(render(context.recipe.template, { input, task, slot }));
-      const shell = this.#readyShell(road.shell, context) ?? (await this.#startShell(road.shell, context));
-      if (this.#withdrawn) return outbox.add({ kind: 'returned', tickets: [ticket] });
-      if (shell !== this.#lastShell) this.rest();
-      this.#lastShell = shell;
-      const execution = new Execution({
-        shell,
-        family: { leaders: [shell.pid], marks: this.#marks },
-        outbox,
-        recipe: context.recipe,
-        ticket,
-        slot,
-        talkative: this.#talkative,
-      });
-      this.#execution = execution;
-      const outcome = await execution.run(road, task, attempt);
-      this.#talkative = execution.talkative;
-      if (execution.killed) this.#closeShells();
-      outbox.add({ kind: 'ended', ticket, slot, startedAtMs: execution.startedAtMs, outcome });
+      await (work.kind === 'command' ? this.#execute(first, work) : this.#call(first, work));
     } catch (error) {
       if (!(error instanceof DroverError)) throw error;
-      outbox.add({ kind: 'ended', ticket, slot, startedAtMs: nowMs(), outcome: outcomeWithout(error.message, false) });
+      if (work.kind === 'command') {
+        const outcome = outcomeWithout(error.message, false);
+        this.#outbox.add({ kind: 'ended', ticket: first.ticket, slot: this.number, startedAtMs: nowMs(), outcome });
+      } else {
+        first.context.broken = true;
+        this.#outbox.add({ kind: 'setupFailed', run: first.context.id, message: error.message, thrown: null });
+        this.#putBack(tasks);
+      }
     } finally {
-      this.#execution = undefined;
-      this.ticket = undefined;
+      this.#activity = undefined;
+      this.#tasks = [];
     }
   }
 
   interrupt(reason: string, graceMs?: number, ask?: NodeJS.Signals): void {
     this.#withdrawn = true;
-    this.#execution?.stop(reason, true, graceMs, ask);
+    this.#activity?.stop(reason, true, graceMs, ask);
   }
 
   /** No task follows at once in the last shell. */
   rest(): void {
-    this.#lastShell?.sweep();
-    this.#lastShell = undefined;
+    if (this.#unswept?.alive) this.#unswept.sweep();
+    this.#unswept = undefined;
   }
 
   /** Reads on, after the outbox was full. */
   resume(): void {
-    this.#lastShell?.stdout.resume();
-    this.#lastShell?.stderr.resume();
+    this.#resident?.stdout.resume();
+    this.#resident?.stderr.resume();
   }
 
-  #readyShell(kind: ShellKind, context: RunContext): Shell | undefined {
-    const shell = this.#shells.get(kind);
-    if (context === this.#context && shell?.alive !== false) return shell;
-    this.#closeShells();
-    this.#context = context;
-    return undefined;
+  async #execute(held: HeldTask, { template, checkpoints }: Work<'command'>): Promise<void> {
+    const { ticket, task, input, context } = held;
+    const slot = this.number;
+    const road = context.roads.choose(render(template, { input, task, slot }));
+    const ready = this.#residents.shell(context, road.shell, checkpoints);
+    const shell = ready instanceof Promise ? await ready : ready;
+    if (this.#withdrawn) return this.#putBack([held]);
+    if (shell !== this.#unswept) this.rest();
+    this.#resident = this.#unswept = shell;
+    const execution = (this.#activity = new Execution(shell, this.#outbox, held));
+    const outcome = await execution.run(road, slot);
+    this.#outbox.add({ kind: 'ended', ticket, slot, startedAtMs: execution.startedAtMs, outcome });
   }
 
-  async #startShell(kind: ShellKind, { recipe: { workdir }, env }: RunContext): Promise<Shell> {
-    if (!existsSync(workdir)) throw new DroverError('SITE', `the folder ${workdir} does not exist on ${hostname()}`);
-    try {
-      const shell = await Shell.start({
-        kind,
-        program: this.#host.shells[kind] ?? kind,
-        workdir,
-        env: { ...env, DROVER_SLOT: String(this.#number) },
-        scratch: this.#host.scratch,
-      });
-      this.#shells.set(kind, shell);
-      this.#host.watch(shell.pid);
-      return shell;
-    } catch (error) {
-      throw new DroverError('SITE', `cannot start a shell in ${workdir} on ${hostname()}: ${messageOf(error)}`);
-    }
-  }
-
-  #closeShells(): void {
-    for (const shell of this.#shells.values()) {
-      shell.close();
-      this.#host.unwatch(shell.pid);
-    }
-    this.#shells.clear();
-    this.#lastShell = undefined;
+  async #call({ context }: HeldTask, work: Work<'function'>): Promise<void> {
+    this.rest();
+    const runner = await this.#residents.runner(context, work);
+    if (this.#withdrawn) return this.#putBack(this.#tasks);
+    const { code, file, member, cacheBytes, setupArgs } = work;
+    const load = code === null ? undefined : { path: this.#host.file(`${code}.mjs`), file, member, cacheBytes };
+    const options = {
+      runner,
+      outbox: this.#outbox,
+      slot: this.number,
+      context,
+      load,
+      setupArgs,
+      putBack: this.#putBack,
+    };
+    this.#resident = runner;
+    await (this.#activity = new Calls(options, this.#tasks)).run();
   }
 }

@@ -1,7 +1,7 @@
-/** What tasks used, from the kernel's totals for a resident shell, which include the children it has reaped. */
+/** What tasks used, from the kernel's totals for a resident shell or runner, which include the children it has reaped. */
 import { closeSync, openSync, readSync } from 'node:fs';
 import { ifThere, readIfThere } from '../system/files.ts';
-import { statFields } from '../system/processes.ts';
+import { statFields, TICKS_PER_SECOND } from '../system/processes.ts';
 
 export interface Usage {
   cpuSeconds: number | null;
@@ -11,8 +11,6 @@ export interface Usage {
 
 export const UNKNOWN_USAGE: Usage = { cpuSeconds: null, readBytes: null, writeBytes: null };
 
-/** USER_HZ, which is the same on every Linux that Node runs on. */
-const TICKS_PER_SECOND = 100;
 const scratch = Buffer.allocUnsafe(1024);
 
 function reread(fd: number | undefined): string | undefined {
@@ -23,11 +21,14 @@ function reread(fd: number | undefined): string | undefined {
 export class UsageMeter {
   readonly #stat: number | undefined;
   readonly #io: number | undefined;
+  readonly #own: boolean;
   #ticks = 0;
   #read = 0;
   #written = 0;
 
-  constructor(pid: number) {
+  /** `own` counts the process's own CPU time too, and not only that of its children. */
+  constructor(pid: number, own: boolean) {
+    this.#own = own;
     this.#stat = ifThere(() => openSync(`/proc/${pid}/stat`, 'r'));
     this.#io = ifThere(() => openSync(`/proc/${pid}/io`, 'r'));
     this.take(0, 0);
@@ -39,7 +40,7 @@ export class UsageMeter {
     const stat = reread(this.#stat);
     if (stat) {
       const fields = statFields(stat);
-      const ticks = Number(fields[13]) + Number(fields[14]);
+      const ticks = Number(fields[13]) + Number(fields[14]) + (this.#own ? Number(fields[11]) + Number(fields[12]) : 0);
       usage.cpuSeconds = (ticks - this.#ticks) / TICKS_PER_SECOND;
       this.#ticks = ticks;
     }

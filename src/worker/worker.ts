@@ -1,55 +1,65 @@
 /** Executes what it is assigned in its slots, whether or not a coordinator is listening at the moment. */
-import { join } from 'node:path';
-import type { Ticket } from '../model/attempt.ts';
+import { outcomeWithout, type Ticket } from '../model/attempt.ts';
 import { invariant } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
-import type { Recipe } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { Bell } from '../system/clock.ts';
+import { whyUnsendable } from '../model/value.ts';
+import { Bell, nowMs } from '../system/clock.ts';
 import type { ToWorker } from '../wire/messages.ts';
-import { KILL_GRACE_MS } from './execution.ts';
+import { type HeldTask, RunContext } from './context.ts';
 import type { Host } from './host.ts';
 import { Outbox } from './outbox.ts';
-import { Roads } from './roads.ts';
-import { type HeldTask, type RunContext, Slot } from './slot.ts';
+import { Queue } from './queue.ts';
+import { KILL_GRACE_MS } from './resident.ts';
+import { Slot } from './slot.ts';
 
-/** What tasks get to clean up in when a pilot's time is over: just inside Slurm's default `KillWait`. */
+/** The least that tasks get to clean up in when a pilot's time is over: just inside Slurm's default `KillWait`. */
 export const PATIENT_GRACE_MS = 25 * SECOND_MS;
+/** How long a task waits for the slot that it has an affinity for, while another is free. */
+const SLOT_PATIENCE_MS = SECOND_MS;
 
 export class Worker {
+  readonly slots: number;
   readonly outbox: Outbox;
   /** Rings when the worker may have become finished. */
   readonly changed = new Bell();
   readonly #host: Host;
+  /** The first, number 0, takes only what is asked of the worker as a whole. */
   readonly #slots: Slot[];
-  readonly #idle: Slot[];
+  readonly #idle: Set<Slot>;
   readonly #runs = new Map<number, RunContext>();
-  #queue: HeldTask[] = [];
+  readonly #queue = new Queue();
+  readonly #checkpoints = new Map<Ticket, string>();
   #identity: NodeJS.ProcessEnv = {};
+  #refilling: NodeJS.Timeout | undefined;
   #leaving = false;
 
   constructor(host: Host, slots: number) {
+    this.slots = slots;
     this.#host = host;
-    this.outbox = new Outbox(join(host.scratch, 'spool'), () => {
+    this.outbox = new Outbox(host.file('spool'), () => {
       for (const slot of this.#slots) slot.resume();
       this.#fill();
     });
-    this.#slots = Array.from({ length: slots }, (_, index) => new Slot(index + 1, host, this.outbox));
-    this.#idle = this.#slots.toReversed();
-  }
-
-  get slots(): number {
-    return this.#slots.length;
+    const putBack = (tasks: HeldTask[]): void => {
+      this.#queue.putBack(tasks);
+      queueMicrotask(() => this.#fill());
+    };
+    this.#slots = Array.from({ length: slots + 1 }, (_, number) => new Slot(number, host, this.outbox, putBack));
+    this.#idle = new Set(this.#slots);
   }
 
   /** It is leaving, and its tasks are gone. */
   get stopped(): boolean {
-    return this.#leaving && this.#idle.length === this.#slots.length;
+    return this.#leaving && this.#idle.size === this.#slots.length;
   }
 
   tickets(): Ticket[] {
-    const running = this.#slots.flatMap(({ ticket }) => (ticket === undefined ? [] : [ticket]));
-    return [...this.outbox.tickets(), ...running, ...this.#queue.map(({ ticket }) => ticket)];
+    return [
+      ...this.outbox.tickets(),
+      ...this.#slots.flatMap((slot) => slot.tickets),
+      ...this.#queue.tasks.map(({ ticket }) => ticket),
+    ];
   }
 
   handle(message: Exclude<ToWorker, { kind: 'refused' }>): void {
@@ -62,23 +72,54 @@ export class Worker {
           [PILOT_MARK]: this.#host.mark,
         };
         return;
-      case 'recipe':
-        return void this.#runs.set(message.run, this.#contextOf(JSON.parse(message.recipe)));
-      case 'assign': {
-        const context = this.#runs.get(message.run);
-        invariant(context, () => `tasks of run ${message.run} came before its recipe`);
-        for (const task of message.tasks) this.#queue.push({ ...task, context });
-        return this.#leaving ? this.#giveBack(this.#queue.splice(0)) : this.#fill();
+      case 'code':
+        return void this.#host.file(`${message.id}.mjs`, message.text);
+      case 'recipe': {
+        const hasDash = this.#host.shells.dash !== undefined;
+        return void this.#runs.set(
+          message.run,
+          new RunContext(message.run, JSON.parse(message.recipe), this.#identity, hasDash),
+        );
+      }
+      case 'forget':
+        return void this.#runs.delete(message.run);
+      case 'resume':
+        return void this.#checkpoints.set(message.ticket, message.value);
+      case 'assign':
+        return this.#assign(message);
+      case 'ask': {
+        const { run, ticket, slot, input } = message;
+        this.#queue.putBack([
+          {
+            context: this.#contextOf(run),
+            ticket,
+            task: 1,
+            attempt: 1,
+            input,
+            resumed: undefined,
+            slot,
+            waitsUntilMs: Infinity,
+          },
+        ]);
+        return this.#fill();
       }
       case 'ack':
         this.outbox.acknowledge(message.sequence);
         return this.changed.ring();
-      case 'recall':
-        return this.#giveBack(this.#queue.splice(Math.max(0, this.#queue.length - message.count)));
+      case 'measure':
+        this.outbox.add({ kind: 'measured', ...this.#host.measure() });
+        return this.outbox.flush();
+      case 'recall': {
+        const kept = this.#queue.tasks.length - message.count;
+        return this.#giveBack(this.#queue.remove((task, index) => index >= kept && task.waitsUntilMs < Infinity));
+      }
       case 'kill':
         return this.#kill(new Set(message.tickets), message.reason);
       case 'stop':
-        return this.leave(message.reason, message.patient ? PATIENT_GRACE_MS : KILL_GRACE_MS);
+        return this.leave(
+          message.reason,
+          message.graceMs === null ? KILL_GRACE_MS : Math.max(PATIENT_GRACE_MS, message.graceMs - KILL_GRACE_MS),
+        );
     }
   }
 
@@ -86,21 +127,40 @@ export class Worker {
   leave(reason: string, graceMs = KILL_GRACE_MS, ask?: NodeJS.Signals): void {
     if (!this.#leaving) this.outbox.add({ kind: 'leaving', reason });
     this.#leaving = true;
-    this.#giveBack(this.#queue.splice(0));
+    this.#giveBack(this.#queue.remove(() => true));
     for (const slot of this.#slots) slot.interrupt(reason, graceMs, ask);
     this.changed.ring();
   }
 
-  #contextOf(recipe: Recipe): RunContext {
-    const env = { ...process.env, ...recipe.env, ...this.#identity, DROVER_RUN: recipe.name, PWD: recipe.workdir };
-    return { recipe, env, roads: new Roads(env, recipe.workdir, this.#host.shells.dash !== undefined) };
+  #contextOf(run: number): RunContext {
+    const context = this.#runs.get(run);
+    invariant(context, () => `tasks of run ${run} came before its recipe`);
+    return context;
+  }
+
+  #assign({ run, tickets, tasks, attempts, slots, inputs }: Extract<ToWorker, { kind: 'assign' }>): void {
+    const context = this.#contextOf(run);
+    const waitsUntilMs = nowMs() + SLOT_PATIENCE_MS;
+    const continuations: HeldTask[] = [];
+    for (const [index, ticket] of tickets.entries()) {
+      const resumed = this.#checkpoints.get(ticket);
+      const [task = 0, attempt = 0, input = ''] = [tasks[index], attempts[index], inputs[index]];
+      const held = { context, ticket, task, attempt, input, resumed, slot: slots[index] || undefined, waitsUntilMs };
+      const flaw = whyUnsendable(input);
+      if (flaw)
+        this.outbox.add({ kind: 'ended', ticket, slot: 1, startedAtMs: nowMs(), outcome: outcomeWithout(flaw, false) });
+      // A task that has been started before goes ahead of fresh ones here too.
+      else if (attempt > 1) continuations.push(held);
+      else this.#queue.push(held);
+    }
+    this.#checkpoints.clear();
+    if (continuations.length > 0) this.#queue.putBack(continuations);
+    this.#fill();
   }
 
   #kill(tickets: Set<Ticket>, reason: string): void {
-    const queue = this.#queue;
-    this.#queue = queue.filter(({ ticket }) => !tickets.has(ticket));
-    this.#giveBack(queue.filter(({ ticket }) => tickets.has(ticket)));
-    for (const slot of this.#slots) if (slot.ticket !== undefined && tickets.has(slot.ticket)) slot.interrupt(reason);
+    this.#giveBack(this.#queue.remove(({ ticket }) => tickets.has(ticket)));
+    for (const slot of this.#slots) if (slot.tickets.some((ticket) => tickets.has(ticket))) slot.interrupt(reason);
   }
 
   #giveBack(tasks: HeldTask[]): void {
@@ -108,22 +168,38 @@ export class Worker {
     this.outbox.flush();
   }
 
-  #next(): HeldTask | undefined {
-    return this.outbox.hasRoom ? this.#queue.shift() : undefined;
-  }
-
-  #fill(): void {
-    while (this.#queue.length > 0 && this.outbox.hasRoom) {
-      const slot = this.#idle.pop();
-      if (!slot) return;
-      void this.#work(slot);
+  #next(slot: Slot): HeldTask[] {
+    for (;;) {
+      const tasks = this.outbox.hasRoom ? this.#queue.take(slot.number, this.slots) : [];
+      const context = tasks[0]?.context;
+      if (!context || !(context.broken || this.#leaving)) return tasks;
+      this.#giveBack([...tasks, ...this.#queue.remove((task) => task.context === context)]);
     }
   }
 
-  async #work(slot: Slot): Promise<void> {
-    for (let task = this.#next(); task; task = this.#next()) await slot.run(task);
+  #fill(): void {
+    for (const slot of this.#idle) {
+      if (this.#queue.tasks.length === 0) return;
+      const tasks = this.#next(slot);
+      if (tasks.length > 0) void this.#work(slot, tasks);
+    }
+    if (this.#idle.size > 1 && this.#queue.tasks.length > 0) this.#refillLater();
+  }
+
+  /** What is left waits for a busy slot, and may lose patience. */
+  #refillLater(): void {
+    this.#refilling ??= setTimeout(() => {
+      this.#refilling = undefined;
+      this.#fill();
+    }, SLOT_PATIENCE_MS / 4);
+  }
+
+  async #work(slot: Slot, first: HeldTask[]): Promise<void> {
+    this.#idle.delete(slot);
+    for (let tasks = first; tasks.length > 0; tasks = this.#next(slot)) await slot.run(tasks);
     slot.rest();
-    this.#idle.push(slot);
+    this.#idle.add(slot);
+    if (this.#queue.tasks.length > 0) this.#refillLater();
     // A slot is waiting on this report, so it must not be held back to gather more.
     this.outbox.flush();
     this.changed.ring();

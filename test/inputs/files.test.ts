@@ -8,14 +8,25 @@ async function commands(box, kind, content, command, more = {}) {
   box.write('in', content);
   const warnings = [];
   const sources = [{ kind, path: box.path('in') }];
-  const request = { command, key: null, sources, nul: false, link: false, colsep: null, perTask: null, ...more };
+  const request = {
+    command,
+    key: null,
+    affinity: null,
+    sources,
+    nul: false,
+    link: false,
+    colsep: null,
+    perTask: null,
+    ...more,
+  };
   const { template, batches } = await openInputs(
     request,
     (warning) => warnings.push(warning),
     new AbortController().signal,
   );
   const texts = [];
-  for await (const batch of batches) texts.push(...batch.map((input) => render(template, { input, task: 1, slot: 1 })));
+  for await (const batch of batches)
+    texts.push(...batch.inputs.map((input) => render(template, { input, task: 1, slot: 1 })));
   return { texts, warnings };
 }
 

@@ -79,8 +79,8 @@ test.for([
 });
 
 test('a key needs a placeholder that comes from the input', () => {
-  expect(() => parseKey('alpha', ROW)).toThrow('no placeholder');
-  expect(() => parseKey('{#}', ROW)).toThrow('must come from the input');
+  expect(() => parseKey('--key', 'alpha', ROW)).toThrow('no placeholder');
+  expect(() => parseKey('--key', '{#}', ROW)).toThrow('must come from the input');
 });
 
 test('a padded number is not octal, and no value ends a here-document', () => {

@@ -98,7 +98,20 @@ function resumed() {
   const stored = {
     pilots: [pilot(ONE, 'running'), pilot(TWO, 'queued')],
     workers: [{ id: ONE, pilot: ONE, host: 'node', slots: 1, joinedAtMs: 0 }],
-    held: [{ ticket: 1, run: 1, task: 1, attempt: 1, worker: ONE, input: '""', attempts: 0, failures: 0, losses: 0 }],
+    held: [
+      {
+        ticket: 1,
+        run: 1,
+        task: 1,
+        attempt: 1,
+        worker: ONE,
+        input: '""',
+        affinity: null,
+        attempts: 0,
+        failures: 0,
+        losses: 0,
+      },
+    ],
   };
   const story = new Story({ tasks: 2, workers: 2, stored });
   expect([story.opening, story.join(TWO), story.finish(TWO, 2)]).toEqual([[], ['slurm-2: run t2'], ['t2 done']]);

@@ -21,6 +21,7 @@ export class Story {
     const open = Array.from({ length: tasks }, (_, index) => ({
       task: index + 1,
       input: '""',
+      affinity: null,
       attempts: 0,
       failures: 0,
       losses: 0,
@@ -52,7 +53,8 @@ export class Story {
 
   tell(...events) {
     const { changes, orders, calls, notices } = step(this.state, events, this.nowMs);
-    for (const { worker, task, ticket } of changes.assigned) this.#note(worker, task, ticket);
+    for (const { worker, order } of orders)
+      for (const { task, ticket } of order.tasks ?? []) this.#note(worker, task, ticket);
     return [
       ...changes.attempts.map(
         ({ task, verdict, leaves }) => `t${task} ${verdict}${leaves?.state === 'waiting' ? ', will run again' : ''}`,
@@ -65,6 +67,22 @@ export class Story {
       ...notices.map((notice) => `say: ${notice}`),
       ...changes.endings.map(({ ending }) => `run ${ending.kind}${ending.message ? `: ${ending.message}` : ''}`),
     ];
+  }
+
+  /** Opens another run. Its tasks are numbered from `first`, so that they can be told from the others. */
+  open(run, first, affinities, policy = {}) {
+    const tasks = affinities.map((affinity, index) => ({
+      task: first + index,
+      input: '""',
+      affinity,
+      attempts: 0,
+      failures: 0,
+      losses: 0,
+    }));
+    return this.tell(
+      { kind: 'runOpened', run, policy: { retries: 0, retryDelayMs: 0, halt: null, ...policy }, held: [] },
+      { kind: 'tasksLoaded', run, tasks, open: tasks.length, total: tasks.length, inputOpen: false, more: false },
+    );
   }
 
   /** Lets time pass, a tenth of a second at a time. */
@@ -105,12 +123,13 @@ export class Story {
     return [...this.disconnect(worker), ...this.list(worker, { kind: 'ended', reason: 'gone', expected })];
   }
 
-  finish(worker, task, { exit = 0, seconds = 10, interrupted = false } = {}) {
+  finish(worker, task, { exit = 0, seconds = 10, interrupted = false, ...more } = {}) {
     const outcome = {
       ...outcomeWithout('', interrupted),
       exitCode: exit,
       error: exit || interrupted ? 'failed' : null,
       seconds,
+      ...more,
     };
     return this.tell({
       kind: 'attemptEnded',

@@ -31,7 +31,7 @@ function moveOwnerTo(host, { folder, epoch }) {
 test('reopening in one process loses nothing', async ({ box }) => {
   for (const inputs of [['1'], ['2'], ['3']]) {
     const store = await open(box);
-    (await listing(store)).list(inputs);
+    (await listing(store)).list({ inputs });
     await store.close();
   }
   expect(totalIn(box.path('pool'))).toBe(3);
@@ -42,7 +42,7 @@ test('readers that come and go cost the writer nothing, through many checkpoints
   const ledger = await listing(store);
   const early = new Reader(store.folder);
   for (let count = 1; count <= 40; count++) {
-    ledger.list([JSON.stringify('x'.repeat(2 ** 21))]);
+    ledger.list({ inputs: [JSON.stringify('x'.repeat(2 ** 21))] });
     expect(totalIn(store.folder)).toBe(count);
     const { rows, total } = early.read((database) => ({
       rows: database.value("SELECT count(*) FROM tasks WHERE input LIKE '%x\"'"),
@@ -72,15 +72,15 @@ test('an owner on another host that renews its lease is named, and left alone', 
 test("an owner that wakes after a takeover cannot touch the new one's files, even by closing", async ({ box }) => {
   const first = await open(box);
   const stale = await listing(first);
-  stale.list(['1']);
+  stale.list({ inputs: ['1'] });
   utimesSync(moveOwnerTo('login2', first), 0, 0);
   const second = await open(box, { leaseMs: 0 });
   const fresh = await listing(second);
-  fresh.list(['2']);
-  stale.list(['3', '4', '5']);
+  fresh.list({ inputs: ['2'] });
+  stale.list({ inputs: ['3', '4', '5'] });
   await until(() => first.superseded);
   await first.close();
-  fresh.list(['6']);
+  fresh.list({ inputs: ['6'] });
   expect(totalIn(second.folder)).toBe(3);
   await second.close();
   expect(totalIn(second.folder)).toBe(3);

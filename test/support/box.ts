@@ -25,6 +25,18 @@ export async function until(look) {
   throw new Error(`it never came true: ${look}`);
 }
 
+export const poolScript = (options, body, imports = '') => `
+import * as fs from 'node:fs';
+import { openPool, shell, TaskError } from 'drover';
+${imports}
+const range = (count) => Array.from({ length: count }, (_, index) => index);
+const until = async (look) => { while (!(await look())) await new Promise((done) => setTimeout(done, 20)); };
+const all = async (stream) => { const records = []; for await (const record of stream) records.push(record); return records.sort((a, b) => a.task - b.task); };
+const failure = (promise) => promise.then(() => 'it succeeded', (error) => error.message);
+const pool = await openPool(${JSON.stringify(options)});
+console.log(JSON.stringify((await (async () => { ${body} })()) ?? null));
+await pool.close();`;
+
 const NEEDS = {
   slurm: [
     '[ -n "$SLURM_CONF" ] && scontrol show config | grep -q "^ClusterName *= testbed"',
@@ -32,6 +44,7 @@ const NEEDS = {
   ],
   parallel: ['parallel --version | grep -q GNU', 'GNU parallel is not installed'],
   ipv6: ['grep -q ^0*1 /proc/net/if_inet6', 'loopback has no IPv6 address'],
+  numpy: ['python3 -c "import numpy"', 'Python with NumPy is not installed'],
   tmux: ['command -v tmux', 'tmux is not installed'],
   strace: ['strace -o /dev/null true', 'strace is not installed, or cannot trace'],
   namespaces: ['unshare --uts --mount true', 'namespaces need root'],
@@ -82,6 +95,22 @@ export class Box {
 
   lines(name) {
     return lines(this.read(name));
+  }
+
+  /** Writes a script that can import 'drover', and returns the shell text that runs it. */
+  program(source, name = 'main.mjs') {
+    if (!fs.existsSync(this.path('node_modules/drover'))) {
+      fs.mkdirSync(this.path('node_modules'), { recursive: true });
+      fs.symlinkSync(ROOT, this.path('node_modules/drover'));
+    }
+    this.write(name, source);
+    return `exec node ${/ts$/.test(name) ? `--import ${ROOT}/node_modules/tsx/dist/loader.mjs ` : ''}${name}`;
+  }
+
+  /** Runs the body of a function with an open `pool`, in a script of its own, and gives what it returns. */
+  async withPool(options, body, imports = '') {
+    const stdout = await this.out(this.program(poolScript(options, body, imports)));
+    return JSON.parse(stdout);
   }
 
   /** Puts a script first on the PATH. In it, `real` is the program that it stands in for. */

@@ -3,6 +3,7 @@ import {
   cellsOf,
   type EndedReport,
   type InputShape,
+  membersOf,
   isNumber,
   STREAMS,
   type Stream,
@@ -10,7 +11,7 @@ import {
   valuesOf,
   wordsOf,
 } from '../../client/index.ts';
-import { decoded, detailsOf, inputBase64, isText, type RunFacts, stateOf } from './records.ts';
+import { decoded, detailsOf, inputBase64, isText, resultOf, type RunFacts, stateOf } from './records.ts';
 
 const RESULT_COLUMNS = (
   'run task state exitCode signal stdout stderr result error attempts worker site startedAt seconds cpuSeconds ' +
@@ -27,31 +28,68 @@ function cell(value: string | number | null): string {
   return /[",;\t\r\n]|^ | $/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
+const cellOfJson = (value = 'null'): string => (value === 'null' ? '' : textOf(value));
+
+const MAX_HELD = 10_000;
+
 export class CsvFormat {
   readonly #facts: RunFacts;
   readonly #inputs: { name: string; read(input: string): string }[];
+
+  readonly #held: EndedReport[] = [];
+  #keys: string[] | undefined;
 
   constructor(facts: RunFacts) {
     this.#facts = facts;
     this.#inputs = inputColumns(facts.shape);
   }
 
-  header(): string {
-    const names = this.#inputs.map(({ name }) => (RESULT_COLUMNS.includes(name) ? `input.${name}` : name));
-    return `${[...names, ...RESULT_COLUMNS].map(cell).join()}\n`;
+  /** The header waits for a function's first result, whose keys become columns. */
+  *add(report: EndedReport): Generator<string> {
+    this.#held.push(report);
+    const value = resultOf(report.result);
+    if (this.#keys || !this.#facts.isCall || value !== undefined || this.#held.length >= MAX_HELD)
+      yield* this.end(value);
   }
 
-  *row(report: EndedReport): Generator<string> {
+  *end(firstResult = ''): Generator<string> {
+    if (!this.#keys) {
+      this.#keys = [
+        ...new Set(firstResult.startsWith('{') ? membersOf(firstResult).flatMap(({ name }) => name ?? []) : []),
+      ];
+      const inputs = this.#inputs.map(({ name }) => (RESULT_COLUMNS.includes(name) ? `input.${name}` : name));
+      const results = this.#keys.map((key) => ([...inputs, ...RESULT_COLUMNS].includes(key) ? `result.${key}` : key));
+      yield `${[...inputs, ...results, ...RESULT_COLUMNS].map(cell).join()}\n`;
+    }
+    for (const report of this.#held.splice(0)) yield* this.#row(report, this.#keys);
+  }
+
+  *#row(report: EndedReport, keys: string[]): Generator<string> {
     const { result } = report;
     const { name, shape } = this.#facts;
     const inputs = this.#inputs.map((column) => column.read(result.input));
     const doubtful = new Set<Stream>();
-    yield [...inputs, name, result.task, stateOf(result), result.exitCode, result.signal].map(cell).join();
+    const value = resultOf(result) ?? 'null';
+    const members = new Map(
+      value.startsWith('{') ? membersOf(value).map((member) => [member.name ?? '', member.value]) : [],
+    );
+    const spread = keys.length > 0 && members.size > 0 && [...members.keys()].every((key) => keys.includes(key));
+    yield [
+      ...inputs,
+      ...keys.map((key) => cellOfJson(members.get(key))),
+      name,
+      result.task,
+      stateOf(result),
+      result.exitCode,
+      result.signal,
+    ]
+      .map(cell)
+      .join();
     for (const stream of STREAMS) {
       yield ',';
       yield* outputCell(decoded(report.output(stream), 'utf8'), () => doubtful.add(stream));
     }
-    yield `,${Object.values(detailsOf(result)).map(cell).join()},${cell(inputBase64(result, shape)?.join(' ') ?? '')}`;
+    yield `,${cell(spread ? '' : cellOfJson(value))},${Object.values(detailsOf(result)).map(cell).join()},${cell(inputBase64(result, shape)?.join(' ') ?? '')}`;
     for (const stream of STREAMS) {
       yield ',';
       if (doubtful.has(stream) && !isText(report.output(stream)))

@@ -14,7 +14,7 @@ import {
   usageError,
 } from '../../client/index.ts';
 import { constants as system } from 'node:os';
-import { jsonRecord } from './records.ts';
+import { factsOf, jsonRecord } from './records.ts';
 
 const JOBLOG_HEADER = 'Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n';
 const SIGNAL_NUMBERS = new Map<string | null, number>(Object.entries(system.signals));
@@ -106,7 +106,6 @@ export class ResultFiles {
   }
 
   async #writeFolder(resultsDir: string, report: EndedReport): Promise<void> {
-    const { name, spec } = this.#session;
     const folder = join(resultsDir, String(report.result.task));
     await mkdir(folder, { recursive: true });
     // Where the store has dropped the output, these files may be its only copy.
@@ -114,7 +113,7 @@ export class ResultFiles {
       await Promise.all(STREAMS.map((stream) => writeFile(join(folder, stream), report.output(stream))));
     await writeFile(
       join(folder, 'record.json'),
-      [...jsonRecord(report, { name, shape: spec.shape }, { withOutput: false })].join(''),
+      [...jsonRecord(report, factsOf(this.#session), { withOutput: false })].join(''),
     );
   }
 }

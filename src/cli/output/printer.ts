@@ -10,7 +10,7 @@ import {
 } from '../../client/index.ts';
 import { CsvFormat } from './csv.ts';
 import { LineShaper } from './lines.ts';
-import { jsonRecord, type RunFacts } from './records.ts';
+import { jsonRecord, resultOf, type RunFacts } from './records.ts';
 import type { Terminal } from './terminal.ts';
 
 type Piece = [Stream, Buffer | string];
@@ -29,7 +29,6 @@ export class Printer {
     this.#facts = facts;
     this.#spec = spec;
     this.#csv = spec.format === 'csv' ? new CsvFormat(facts) : undefined;
-    if (this.#csv) terminal.write('stdout', this.#csv.header());
   }
 
   /** Resolves when the page has been written. */
@@ -48,6 +47,7 @@ export class Printer {
   }
 
   async finish(): Promise<void> {
+    for (const text of this.#csv?.end() ?? []) this.#terminal.write('stdout', text);
     await this.#terminal.flush();
     if (this.#unkept === 0) return;
     this.#terminal.say(
@@ -60,18 +60,31 @@ export class Printer {
       const { outputKept, stdoutBytes, stderrBytes } = report.result;
       if (!outputKept && stdoutBytes + stderrBytes > 0) this.#unkept++;
       if (this.#spec.format !== 'text') {
-        for (const text of this.#csv?.row(report) ?? jsonRecord(report, this.#facts)) yield ['stdout', text];
+        for (const text of this.#csv?.add(report) ?? jsonRecord(report, this.#facts)) yield ['stdout', text];
+        if (this.#facts.isCall) for (const [, bytes] of this.#output(report)) yield ['stderr', bytes];
         return;
       }
     }
+    if (!this.#facts.isCall) return yield* this.#output(report);
+    // Stdout has results alone.
+    for (const [, bytes] of this.#output(report)) yield ['stderr', bytes];
+    const value = report.kind === 'outcome' ? resultOf(report.result) : undefined;
+    if (value !== undefined) yield ['stdout', `${this.#spec.tag ? this.#tagOf(report) : ''}${value}\n`];
+  }
+
+  *#output(report: Report): Generator<Piece> {
     if (this.#spec.lineBuffer || (this.#spec.tag && report.kind === 'outcome')) yield* this.#lines(report);
     else if (report.kind === 'outcome')
       for (const stream of STREAMS) for (const bytes of report.output(stream)) yield [stream, bytes];
   }
 
+  #tagOf({ result }: Report): string {
+    return `${wordsOf(result.input, this.#facts.shape).join(' ')}\t`;
+  }
+
   *#lines(report: Report): Generator<Piece> {
-    const { task, ticket, input } = report.result;
-    const tag = this.#spec.tag ? bytesFromText(`${wordsOf(input, this.#facts.shape).join(' ')}\t`) : undefined;
+    const { task, ticket } = report.result;
+    const tag = this.#spec.tag ? bytesFromText(this.#tagOf(report)) : undefined;
     const known = this.#shapers.get(task);
     const shapers =
       known?.ticket === ticket ? known : { ticket, stdout: new LineShaper(tag), stderr: new LineShaper(tag) };
@@ -82,7 +95,7 @@ export class Printer {
       if (report.kind === 'running') continue;
       for (const piece of shapers[stream].end()) yield [stream, piece];
       // The next task's tag must start a line.
-      if (tag) this.#terminal.endLine(stream);
+      if (tag) this.#terminal.endLine(this.#facts.isCall ? 'stderr' : stream);
     }
   }
 }

@@ -6,6 +6,8 @@ import {
   type EndedReport,
   type InputShape,
   type Result,
+  type RunSpec,
+  jsonOfValue,
   STREAMS,
   wordsOf,
 } from '../../client/index.ts';
@@ -13,6 +15,17 @@ import {
 export interface RunFacts {
   name: string;
   shape: InputShape;
+  /** Its tasks are calls of a function. */
+  isCall: boolean;
+}
+
+export function factsOf({ name, spec }: { name: string; spec: RunSpec }): RunFacts {
+  return { name, shape: spec.shape, isCall: spec.function !== null };
+}
+
+/** What a function returned, as JSON. Undefined for a command, and for a task that is not done. */
+export function resultOf({ verdict, result }: Result): string | undefined {
+  return verdict === 'done' && result !== null ? jsonOfValue(result) : undefined;
 }
 
 export function stateOf({ state }: Result): string {
@@ -23,7 +36,7 @@ export function stateOf({ state }: Result): string {
 export function detailsOf(result: Result): Record<string, string | number | null> {
   const { error, attempts, worker, site, startedAtMs, seconds, cpuSeconds, readBytes, writeBytes } = result;
   const startedAt = startedAtMs === null ? null : new Date(startedAtMs).toISOString();
-  return { result: null, error, attempts, worker, site, startedAt, seconds, cpuSeconds, readBytes, writeBytes };
+  return { error, attempts, worker, site, startedAt, seconds, cpuSeconds, readBytes, writeBytes };
 }
 
 /** The bytes of each of the input's values, if any is not UTF-8. */
@@ -68,7 +81,7 @@ export function* jsonRecord(
     yield `{${members({ run: name, task, input: shape.grouped ? words : words[0], inputBase64: shape.grouped ? bytes : bytes[0] })}`;
   } else {
     // The input goes in as it was written, so that no number is rounded.
-    yield `{${members({ run: name, task })},"input":${result.input}`;
+    yield `{${members({ run: name, task })},"input":${jsonOfValue(result.input)}`;
   }
   yield `,${members({ ...(options.lead ?? { state: stateOf(result) }), exitCode, signal })}`;
   for (const stream of options.withOutput ? STREAMS : []) {
@@ -88,5 +101,5 @@ export function* jsonRecord(
     }
     yield '"';
   }
-  yield `,${members(detailsOf(result))}}\n`;
+  yield `,"result":${resultOf(result) ?? null},${members(detailsOf(result))}}\n`;
 }

@@ -1,15 +1,11 @@
 /** Readers for the values of options. Each throws a usage error that says what would have been right. */
+import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
-import {
-  formatCount,
-  type Halt,
-  parseDuration,
-  printable,
-  SITE_TYPES,
-  type SiteType,
-  type SlotRule,
-  usageError,
-} from '../client/index.ts';
+import { printable } from '../model/bytes.ts';
+import { DroverError, usageError } from '../model/errors.ts';
+import type { Halt } from '../model/run.ts';
+import { SITE_TYPES, type SiteType, type SlotRule } from '../model/site.ts';
+import { formatCount, parseDuration } from '../model/units.ts';
 
 const MAX_SLOTS = 4096;
 /** What `-j0`, as many as possible, comes to. */
@@ -92,4 +88,31 @@ export function submitArgs(text: string, earlier: string[] = []): string[] {
 
 export function several(text: string, earlier: string[] = []): string[] {
   return [...earlier, ...text.split(',')];
+}
+
+export const workerCount = wholeNumber(1, 100_000);
+
+/** A bare name is looked for on the worker's PATH. */
+export function programPath(text: string): string {
+  return text.includes('/') ? resolve(text) : text;
+}
+
+/** Makes a reader's errors name the option. */
+export function valueOf<Arguments extends unknown[], Value>(
+  flag: string,
+  read: (...args: Arguments) => Value,
+): (...args: Arguments) => Value {
+  return (...args) => {
+    try {
+      return read(...args);
+    } catch (error) {
+      throw error instanceof DroverError ? usageError(`${flag}: ${error.message}`, error.hint) : error;
+    }
+  };
+}
+
+/** The fields that are not undefined, which can then be spread over defaults. */
+export function given<Fields extends object>(fields: Fields): Fields {
+  for (const [key, value] of Object.entries(fields)) if (value === undefined) Reflect.deleteProperty(fields, key);
+  return fields;
 }

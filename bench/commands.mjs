@@ -1,26 +1,14 @@
-// Each case returns what Drover and its peer did, the figure that the target is about, and whether it is met.
+// The cases for commands.
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
-import { folder, race, timed, works } from './harness.mjs';
+import { folder, race, ratio, timed, works } from './harness.mjs';
 
-const rate = (count, seconds) => `${Math.round(count / seconds).toLocaleString('en')}/s`;
 const sorted = (text) => text.trim().split('\n').toSorted();
 
 const allDone = (count) => async () => {
   const { tasks } = JSON.parse((await timed('drover status --json')).stdout);
   assert.equal(tasks.done, count);
 };
-
-function ratio(name, [count, seconds], [peerCount, peerSeconds], target) {
-  const times = count / seconds / (peerCount / peerSeconds);
-  return {
-    drover: rate(count, seconds),
-    peer: `${name} ${rate(peerCount, peerSeconds)}`,
-    figure: `${times.toFixed(2)} times`,
-    target: `at least ${target}`,
-    met: times >= target,
-  };
-}
 
 async function plain() {
   const count = 12_000;
@@ -117,4 +105,4 @@ async function memory() {
   };
 }
 
-export const CASES = { plain, shell, slurm, spread, memory };
+export const COMMAND_CASES = { plain, shell, slurm, spread, memory };

@@ -1,0 +1,68 @@
+// The cases for functions.
+import assert from 'node:assert/strict';
+import { fileURLToPath } from 'node:url';
+import { median, race, ratio, timed, works } from './harness.mjs';
+
+const program = (name) => `'${fileURLToPath(new URL(`programs/${name}`, import.meta.url))}'`;
+const node = (name, words) => `node ${program(`${name}.mjs`)} ${words}`;
+const NO_REDIS = { skipped: 'redis-server is not installed' };
+
+async function piscina() {
+  const count = 200_000;
+  const [drover, peer] = await race(['drover', 'piscina'].map((name) => ({ script: node(name, `many ${count}`) })));
+  return ratio('Piscina', [count, drover], [count, peer], 1);
+}
+
+async function bullmq() {
+  if (!works('command -v redis-server')) return NO_REDIS;
+  const count = 200_000;
+  const [drover, peer] = await race(['drover', 'bullmq'].map((name) => ({ script: node(name, `many ${count}`) })));
+  return ratio('BullMQ', [count, drover], [count, peer], 10);
+}
+
+async function call() {
+  if (!works('command -v redis-server')) return NO_REDIS;
+  const times = { drover: [], bullmq: [] };
+  await race(
+    Object.keys(times).map((name) => ({
+      script: node(name, 'single 5000'),
+      check: (stdout) => times[name].push(Number(stdout)),
+    })),
+  );
+  const [drover, peer] = [median(times.drover), median(times.bullmq)];
+  return {
+    drover: `${drover.toFixed(2)} ms`,
+    peer: `BullMQ ${peer.toFixed(2)} ms`,
+    figure: `${(drover / peer).toFixed(2)} of its time`,
+    target: 'at most 1',
+    met: drover <= peer,
+  };
+}
+
+async function python() {
+  if (!works('parallel --version | grep -q GNU && python3 -c "import numpy"'))
+    return { skipped: 'it needs GNU parallel and NumPy' };
+  const count = 1000;
+  const expected = Array.from({ length: count }, (_, n) => `${(n * (n + 1)) / 2}\n`).join('');
+  const check = (stdout) => assert.equal(stdout, expected);
+  const [drover, parallel] = await race([
+    { script: `seq ${count} | drover run -k -j2 --function ${program('norm.py')}`, check },
+    { script: `seq ${count} | parallel -k -j2 python3 ${program('norm.py')}`, check },
+  ]);
+  return ratio('GNU parallel', [count, drover], [count, parallel], 50);
+}
+
+async function affinity() {
+  const share = async (how) => Number((await timed(node('affinity', how))).stdout);
+  const [hits, chance] = [await share('with'), await share('without')];
+  const percent = (fraction) => `${(100 * fraction).toFixed(1)}% hits`;
+  return {
+    drover: percent(hits),
+    peer: `without affinity ${percent(chance)}`,
+    figure: percent(hits),
+    target: 'at least 90%',
+    met: hits >= 0.9,
+  };
+}
+
+export const FUNCTION_CASES = { piscina, bullmq, call, python, affinity };

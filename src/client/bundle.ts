@@ -1,0 +1,138 @@
+/** Bundles a JavaScript or TypeScript module with its imports, so that a worker needs nothing but the one text. */
+import { existsSync, readdirSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import { isBuiltin } from 'node:module';
+import { dirname, extname, join, sep } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import type { BuildOptions, Loader, Plugin } from 'esbuild';
+import { DroverError, messageOf } from '../model/errors.ts';
+import { DEFINITIONS } from '../model/runner.ts';
+import { ifThere, readIfThere } from '../system/files.ts';
+
+export interface Bundle {
+  text: string;
+  /** The text without its source map, which changes with every comment. */
+  essence: string;
+  /** The user's own files that went into it. */
+  sources: string[];
+}
+
+/** What `drover` is inside a runner. */
+const SHIM = `
+import { fileURLToPath } from 'node:url';
+export function defineTask(module, definition) {
+  const task = { ...definition, module: /^file:/.test(module) ? fileURLToPath(module) : module };
+  globalThis[Symbol.for('${DEFINITIONS}')].push(task);
+  return task;
+}
+export function openPool() {
+  throw new Error('a worker has imported the module that opens the pool; put defineTask in a module of its own');
+}
+export const shell = (command) => ({ command });
+export class TaskError extends Error {}
+export class DroverError extends Error {}`;
+
+/** Looks where the importing file is, if the worker sees that, and then from the working folder. */
+const leftToWorker = (name: string, importer: string): string => `
+const { createRequire } = require('node:module');
+const [name, from] = ${JSON.stringify([name, importer])};
+const finder = [from, process.cwd() + '/'].map(createRequire).find((find) => {
+  try { return find.resolve(name); } catch { return false; }
+});
+if (!finder) throw new Error('the package "' + name + '" is not installed on ' + require('node:os').hostname() + '; ' + from + ' imports it');
+module.exports = finder(name);`;
+
+const LOADERS: Record<string, Loader> = { '.ts': 'ts', '.mts': 'ts', '.cts': 'ts', '.tsx': 'tsx', '.jsx': 'jsx' };
+const KNOWS_ITS_PLACE = /import\.meta|__dirname|__filename|require\.resolve/;
+const PLATFORM_PACKAGE = /(?:linux|darwin)-(?:x64|arm64)/;
+
+function isNative(file: string): boolean {
+  const [root] = /^.*\/node_modules\/(?:@[^/]+\/)?[^/]+/.exec(file) ?? [];
+  if (file.endsWith('.node') || root === undefined) return file.endsWith('.node');
+  const manifest = JSON.parse(readIfThere(join(root, 'package.json')) ?? '{}');
+  const hasAddon = (folder: string): boolean =>
+    ifThere(() => readdirSync(join(root, folder)))?.some((name) => name.endsWith('.node')) ?? false;
+  return (
+    ['gypfile', 'napi', 'neon', 'binary'].some((key) => key in manifest) ||
+    Object.keys(manifest.optionalDependencies ?? {}).some((name) => PLATFORM_PACKAGE.test(name)) ||
+    ['binding.gyp', 'prebuilds'].some((name) => existsSync(join(root, name))) ||
+    ['.', 'build/Release'].some(hasAddon)
+  );
+}
+
+const plugin: Plugin = {
+  name: 'drover',
+  setup(build) {
+    build.onResolve({ filter: /^drover$/ }, () => ({ path: 'drover', namespace: 'shim' }));
+    build.onResolve({ filter: /^[^./]|\.node$/ }, async ({ path, importer, kind, resolveDir, pluginData }) => {
+      if (pluginData || isBuiltin(path) || kind === 'entry-point') return undefined;
+      const found = await build.resolve(path, { importer, kind, resolveDir, pluginData: true });
+      if (found.errors.length === 0 && !isNative(found.path)) return undefined;
+      return {
+        path,
+        namespace: 'worker',
+        suffix: `?${resolveDir}`,
+        pluginData: existsSync(importer) ? importer : join(resolveDir, 'inline'),
+      };
+    });
+    build.onLoad({ filter: /./, namespace: 'shim' }, () => ({ contents: SHIM }));
+    build.onLoad({ filter: /./, namespace: 'worker' }, ({ path, pluginData }) => ({
+      contents: leftToWorker(path, String(pluginData)),
+    }));
+    build.onLoad({ filter: /\.[cm]?[jt]sx?$/, namespace: 'file' }, async ({ path }) => {
+      if (path.startsWith(import.meta.dirname + sep)) return { contents: SHIM };
+      const source = await readFile(path, 'utf8');
+      if (!KNOWS_ITS_PLACE.test(source)) return undefined;
+      // On the first line, so that no line's number changes.
+      const place = { url: pathToFileURL(path).href, filename: path, dirname: dirname(path) };
+      const start = `const __drover_meta = ${JSON.stringify(place)}, __drover_resolve = (name) => __drover_require(${JSON.stringify(path)}).resolve(name);`;
+      return { contents: start + source.replace(/^\uFEFF?(?:#!.*)?/, ''), loader: LOADERS[extname(path)] ?? 'js' };
+    });
+  },
+};
+
+export async function bundle(entry: Pick<BuildOptions, 'entryPoints' | 'stdin'>, what: string): Promise<Bundle> {
+  const { build, formatMessages } = await import('esbuild');
+  const banner =
+    "import { createRequire as __drover_require } from 'node:module'; const require = __drover_require(process.cwd() + '/');";
+  try {
+    const { outputFiles, metafile } = await build({
+      ...entry,
+      bundle: true,
+      write: false,
+      metafile: true,
+      format: 'esm',
+      platform: 'node',
+      target: 'node20',
+      // With both at the root, the source map names files by their whole paths.
+      absWorkingDir: sep,
+      outfile: `${sep}bundle.mjs`,
+      sourcemap: 'inline',
+      sourceRoot: sep,
+      sourcesContent: false,
+      // A task that is defined but not exported must stay.
+      treeShaking: false,
+      logLevel: 'silent',
+      banner: { js: banner },
+      define: {
+        'import.meta': '__drover_meta',
+        __filename: '__drover_meta.filename',
+        __dirname: '__drover_meta.dirname',
+        'require.resolve': '__drover_resolve',
+      },
+      plugins: [plugin],
+    });
+    const text = outputFiles[0]?.text ?? '';
+    const sources = Object.keys(metafile.inputs).filter((path) => !/^(?:shim|worker):|node_modules/.test(path));
+    return {
+      text,
+      essence: text.slice(0, text.lastIndexOf('//# sourceMappingURL')),
+      sources: sources.map((path) => sep + path),
+    };
+  } catch (error) {
+    const errors =
+      error instanceof Error && 'errors' in error && Array.isArray(error.errors) ? error.errors.slice(0, 3) : [];
+    const detail = (await formatMessages(errors, { kind: 'error' })).join('') || messageOf(error);
+    throw new DroverError('USAGE', `cannot build ${what}`, { detail });
+  }
+}

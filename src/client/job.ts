@@ -1,0 +1,133 @@
+/** One run on a coordinator, as the command line and the library both follow it. */
+import type { Coordinator } from '../coordinator/coordinator.ts';
+import type { LiveRun, RunOptions, Work } from '../coordinator/live-run.ts';
+import { invariant } from '../model/errors.ts';
+import type { Activity, Code, Ending, OutputSpec, RunSpec, Totals } from '../model/run.ts';
+import type { Template } from '../model/template.ts';
+import { Feed, type Value } from './feed.ts';
+import type { Report } from './reports.ts';
+
+export interface JobOptions extends Omit<RunOptions, 'recipe'> {
+  name: string;
+  /** For a function, it only shows an input. */
+  template: Template;
+}
+
+export interface Progress extends Totals {
+  inputOpen: boolean;
+  /** Attempts that have ended in this process, which is what a rate is measured by. */
+  ended: number;
+  /** Undefined once the run has ended. */
+  activity: Activity | undefined;
+}
+
+export function workOf(
+  { name, spec, template, code }: { name: string; spec: RunSpec; template: Template; code: Code | null },
+  checkpoints: () => string,
+  notify: (message: string) => void,
+): Work {
+  const env = Object.entries(spec.env).flatMap(([key, given]) => {
+    const value = given ?? process.env[key];
+    if (value === undefined) notify(`--env ${key} is not set here, so tasks do not get it`);
+    return value === undefined ? [] : [[key, value] as const];
+  });
+  const work = spec.function
+    ? { kind: 'function' as const, code: code?.id ?? null, ...spec.function }
+    : { kind: 'command' as const, template, checkpoints: checkpoints() };
+  const { workdir, timeoutMs, output } = spec;
+  return {
+    code,
+    recipe: { name, work, workdir, timeoutMs, env: Object.fromEntries(env), eagerOutput: output.lineBuffer },
+  };
+}
+
+export class Job {
+  readonly options: JobOptions;
+  readonly feed: Feed;
+  readonly #coordinator: Coordinator;
+  readonly #run: LiveRun;
+  readonly #earlierAttempts: number;
+  #keepOutput: OutputSpec['keepOutput'] = 'all';
+
+  constructor(coordinator: Coordinator, options: JobOptions) {
+    const { store, ledger, spec, notify } = options;
+    this.options = options;
+    this.feed = new Feed(store, ledger, spec.output);
+    this.#coordinator = coordinator;
+    this.#earlierAttempts = store.lastAttempt;
+    this.#run = coordinator.start({ ...options, ...workOf(options, () => ledger.checkpoints.prefix(), notify) });
+  }
+
+  /** Undefined while it is live, and if a store has failed. */
+  get ending(): Ending | undefined {
+    return this.#run.ending;
+  }
+
+  get progress(): Progress {
+    const { store, ledger } = this.options;
+    const ended = store.lastAttempt - this.#earlierAttempts;
+    return { ...ledger.totals, inputOpen: ledger.inputOpen, ended, activity: this.#coordinator.activity(this.#run) };
+  }
+
+  /** Running tasks are killed, and cost nothing. */
+  stop(ending: Ending): void {
+    if (!this.#run.over) this.#coordinator.stop(this.#run, ending);
+  }
+
+  over(): Promise<void> {
+    return this.#run.changed.until(() => this.#run.over);
+  }
+
+  /** Pages of reports. If `delivered`, asking for the next page lets `--keep-output` drop the last one's output. */
+  async *reports(delivered: boolean): AsyncGenerator<Report[]> {
+    this.#keepOutput = delivered ? this.options.spec.output.keepOutput : 'all';
+    for await (const page of this.#pages(() => this.feed.next())) {
+      yield page;
+      this.#dropOutput(page);
+    }
+  }
+
+  /** The same, but a call that succeeded and printed nothing may come as just its value. */
+  values(): AsyncGenerator<(Report | Value)[]> {
+    return this.#pages(() => this.feed.nextInBrief());
+  }
+
+  /** Once the run is over, drops what `--keep-output` does not keep of the attempts before each task's last. */
+  dropEarlierOutput(): void {
+    const { store, ledger } = this.options;
+    if (this.#keepOutput !== 'all')
+      store.dropEarlierOutput(ledger.id, this.#keepOutput === 'none' ? ['done', 'failed'] : ['done']);
+  }
+
+  async *#pages<Item extends Report | Value>(next: () => Item[] | undefined): AsyncGenerator<(Item | Report)[]> {
+    const run = this.#run;
+    let outcomes = 0;
+    for (;;) {
+      const page = next();
+      if (page) {
+        for (const { kind } of page) if (kind === 'outcome' || kind === 'value') outcomes++;
+        yield page;
+        // A long backlog of results must not hold up heartbeats.
+        await new Promise((resolve) => setImmediate(resolve));
+      } else if (run.over) break;
+      else await run.changed.next();
+    }
+    const { total } = this.options.ledger.totals;
+    invariant(
+      run.ending?.kind !== 'finished' || outcomes === total,
+      () => `${outcomes} of ${total} outcomes were shown`,
+    );
+    if (run.ending?.kind === 'halted' || run.ending?.kind === 'cancelled') yield* this.feed.rest();
+  }
+
+  #dropOutput(page: Report[]): void {
+    const { store } = this.options;
+    if (this.#keepOutput === 'all' || store.failure) return;
+    const printed = page.flatMap((report) => (report.kind === 'outcome' ? [report.result] : []));
+    store.dropOutput(
+      printed.filter(
+        ({ id, state, outputKept }) => id > 0 && outputKept && (state === 'done' || this.#keepOutput === 'none'),
+      ),
+    );
+  }
+}

@@ -1,0 +1,73 @@
+/** A run's stored description: its defaults, and whether a run may be continued under a new one. */
+import { basename } from 'node:path';
+import { printable } from '../model/bytes.ts';
+import { usageError } from '../model/errors.ts';
+import type { OutputSpec, RunSpec } from '../model/run.ts';
+import { writeAbout } from '../store/layout.ts';
+import type { Ledger } from '../store/ledger.ts';
+import { findRun, firstPosition } from '../store/queries.ts';
+import type { Store } from '../store/store.ts';
+
+export const DEFAULT_OUTPUT: OutputSpec = {
+  format: 'text',
+  keepOrder: false,
+  tag: false,
+  lineBuffer: false,
+  joblog: null,
+  resultsDir: null,
+  keepOutput: 'all',
+};
+export const DEFAULT_LIMITS = { retries: 0, retryDelayMs: 0, halt: null, timeoutMs: null };
+
+/** What to do with stored results if the command, the function or the folder has changed. */
+export type OnChange = 'refuse' | 'restart' | 'keepDone';
+
+/** What its tasks run. Null if each input is itself a command. */
+export function describeWork({ command, function: call }: Pick<RunSpec, 'command' | 'function'>): string | null {
+  if (!call) return command;
+  if (call.file === null) return call.program ?? '(an inline function)';
+  return `${basename(call.file)}${typeof call.member === 'string' ? `:${call.member}` : ''}`;
+}
+
+export function changeOf(old: RunSpec, spec: RunSpec): string | undefined {
+  const show = (text: string | null): string => (text === null ? '(each line is a command)' : printable(text, 300));
+  const contrast = (what: string, then: string | null, now: string | null): string | false =>
+    then !== now && `${what}\n  then: ${show(then)}\n  now:  ${show(now)}`;
+  const [before, now] = [old.function, spec.function];
+  return (
+    contrast(now ? 'function' : 'command', describeWork(old), describeWork(spec)) ||
+    contrast('folder', old.workdir, spec.workdir) ||
+    contrast('setup argument', before?.setupArgs ?? null, now?.setupArgs ?? null) ||
+    (before?.hash !== now?.hash || before?.member !== now?.member
+      ? `version of ${describeWork(spec)}, or of a file that it imports`
+      : undefined)
+  );
+}
+
+export interface Continuation {
+  onChange: OnChange;
+  /** How to ask for `restart` and `keepDone`, in the caller's terms. */
+  hint: string;
+  notify: (message: string) => void;
+}
+
+/** Opens a run that has a store to itself, new or continued. */
+export function openNamedRun(
+  store: Store,
+  name: string,
+  spec: RunSpec,
+  { onChange, hint, notify }: Continuation,
+): Ledger {
+  const old = findRun(store, name);
+  const change = old && changeOf(old.spec, spec);
+  if (change && onChange === 'refuse' && firstPosition(store, old.id) !== undefined) {
+    throw usageError(`run ${name} was started with another ${change}`, hint);
+  }
+  if (old && old.done > 0 && onChange === 'refuse' && JSON.stringify(old.spec.env) !== JSON.stringify(spec.env)) {
+    notify('--env differs from last time; finished tasks are kept as they are (--restart runs them again)');
+  }
+  if (change || onChange === 'restart') store.dismissPilots('the run was changed');
+  const ledger = store.openRun(name, spec, onChange === 'restart' ? 'everything' : change ? 'checkpoints' : undefined);
+  writeAbout(store.folder, { folder: spec.folder, startedAtMs: Date.now() });
+  return ledger;
+}

@@ -1,0 +1,105 @@
+/** Questions put straight to a worker, past its queue. They are not tasks: nothing is stored, and nothing is retried. */
+import { type Outcome, outcomeWithout, type Stream, type Ticket } from '../model/attempt.ts';
+import type { RunId } from '../model/run.ts';
+import { formatDuration } from '../model/units.ts';
+import { MAX_VALUE_BYTES } from '../model/value.ts';
+import type { Event } from '../scheduler/events.ts';
+import { after } from '../system/clock.ts';
+import type { Mail } from './inbox.ts';
+import type { Links } from './links.ts';
+
+export interface Measure {
+  cpuSeconds: number | null;
+  memoryBytes: number | null;
+}
+
+interface Ask {
+  worker: string;
+  run: RunId;
+  output: Record<Stream, Uint8Array[]>;
+  resolve(outcome: Outcome): void;
+}
+
+export class Asks {
+  readonly #links: Links;
+  readonly #asks = new Map<Ticket, Ask>();
+  readonly #measuring = new Map<string, Set<(measure: Measure) => void>>();
+
+  constructor(links: Links) {
+    this.#links = links;
+  }
+
+  /** The outcome's tails hold all of its output. */
+  ask(worker: string, slot: number, run: RunId, ticket: Ticket, timeoutMs: number): Promise<Outcome> {
+    return new Promise((resolve) => {
+      const cancel = after(timeoutMs, () => {
+        this.#links.send(worker, { kind: 'kill', tickets: [ticket], reason: 'it took too long' });
+        this.#fail(ticket, `it did not answer in ${formatDuration(timeoutMs)}`);
+      });
+      const output = { stdout: [], stderr: [] };
+      this.#asks.set(ticket, {
+        worker,
+        run,
+        output,
+        resolve: (outcome) => {
+          cancel();
+          this.#asks.delete(ticket);
+          const [stdoutTail, stderrTail] = [
+            Buffer.concat([...output.stdout, outcome.stdoutTail]),
+            Buffer.concat([...output.stderr, outcome.stderrTail]),
+          ];
+          resolve({ ...outcome, stdoutTail, stderrTail });
+        },
+      });
+      if (!this.#links.send(worker, { kind: 'ask', run, ticket, slot, input: 'null' }))
+        this.#fail(ticket, 'it did not answer: it is not connected');
+    });
+  }
+
+  measure(worker: string, timeoutMs: number): Promise<Measure> {
+    return new Promise((resolve) => {
+      const waiters = this.#measuring.get(worker) ?? new Set();
+      const answer = (measure: Measure): void => {
+        cancel();
+        if (waiters.delete(answer) && waiters.size === 0) this.#measuring.delete(worker);
+        resolve(measure);
+      };
+      const asked = this.#links.send(worker, { kind: 'measure' });
+      const cancel = after(asked ? timeoutMs : 0, () => answer({ cpuSeconds: null, memoryBytes: null }));
+      this.#measuring.set(worker, waiters.add(answer));
+    });
+  }
+
+  measured(worker: string, measure: Measure): void {
+    for (const answer of this.#measuring.get(worker) ?? []) answer(measure);
+  }
+
+  /** Picks out the answers. The scheduler gets the same mail, and drops what it never handed out. */
+  hear({ events, chunks }: Mail): void {
+    if (this.#asks.size === 0) return;
+    for (const { ticket, stream, offset, bytes } of chunks) {
+      if (offset < MAX_VALUE_BYTES) this.#asks.get(ticket)?.output[stream].push(bytes);
+    }
+    for (const event of events) this.#hearEvent(event);
+  }
+
+  close(): void {
+    for (const ticket of this.#asks.keys()) this.#fail(ticket, 'the pool was closed');
+  }
+
+  #hearEvent(event: Event): void {
+    if (event.kind === 'attemptEnded') this.#asks.get(event.ticket)?.resolve(event.outcome);
+    if (event.kind === 'attemptsReturned')
+      for (const ticket of event.tickets) this.#fail(ticket, 'it did not answer: it is leaving');
+    if (event.kind !== 'workerDisconnected' && event.kind !== 'setupFailed') return;
+    for (const [ticket, { worker, run }] of this.#asks) {
+      if (worker !== event.worker) continue;
+      if (event.kind === 'workerDisconnected') this.#fail(ticket, `it did not answer: ${event.reason}`);
+      else if (run === event.run) this.#fail(ticket, event.message);
+    }
+  }
+
+  #fail(ticket: Ticket, why: string): void {
+    this.#asks.get(ticket)?.resolve(outcomeWithout(why, false));
+  }
+}

@@ -1,0 +1,24 @@
+/**
+ * What clears up after a script that throws, exits or is killed with its pool open. The library may install no signal
+ * handlers, so a shell in a session of its own waits on a pipe from the script. Unless it is told that the pool has
+ * closed, it cancels the pilots and removes the pool's folder when that pipe ends.
+ */
+import { spawn } from 'node:child_process';
+import { Socket } from 'node:net';
+import { join } from 'node:path';
+import { ABANDONED_FLAG } from '../client/cancel.ts';
+
+/** Returns the function that calls it off. */
+export function guardPool(folder: string): () => void {
+  const command = [process.execPath, join(import.meta.dirname, 'drover.cjs'), ABANDONED_FLAG, folder];
+  const guard = spawn('/bin/sh', ['-c', 'read -r closed || exec "$@"', 'drover-guard', ...command], {
+    cwd: '/',
+    // A loader such as tsx's would not be found from there.
+    env: { ...process.env, NODE_OPTIONS: undefined },
+    detached: true,
+    stdio: ['pipe', 'ignore', 'ignore'],
+  });
+  guard.on('error', () => {}).unref(); // Without it, workers still end by their own timeouts.
+  if (guard.stdin instanceof Socket) guard.stdin.on('error', () => {}).unref();
+  return () => guard.stdin.end('closed\n');
+}

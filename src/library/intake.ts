@@ -1,0 +1,150 @@
+/**
+ * Reads a script's inputs only a little ahead of the results that the script has taken: enough for every slot, and for
+ * about a second of work at the pace so far. The originals are kept until then, to be handed back with their results.
+ */
+import { setImmediate } from 'node:timers/promises';
+import { messageOf, usageError } from '../model/errors.ts';
+import type { InputBatch } from '../model/input.ts';
+import { MIB, SECOND_MS } from '../model/units.ts';
+import { unsendable } from '../model/value.ts';
+import { Bell, nowMs } from '../system/clock.ts';
+import type { Settings } from './options.ts';
+
+const MAX_BATCH = 4096;
+const MAX_BATCH_CHARS = 4 * MIB;
+const MAX_AHEAD = 32_768;
+
+export interface IntakeOptions extends Pick<Settings, 'affinity'> {
+  encode: (input: unknown) => string;
+  /** How many slots the pool may come to have. */
+  slots: number;
+  stopped: AbortSignal;
+  /** The inputs, or `affinity`, threw. */
+  onError: (error: unknown) => void;
+}
+
+export class Intake {
+  readonly #options: IntakeOptions;
+  readonly #array: readonly unknown[] | undefined;
+  readonly #originals = new Map<number, unknown>();
+  readonly #changed = new Bell();
+  #batch: InputBatch = { inputs: [] };
+  #batchChars = 0;
+  #count = 0;
+  readonly #gathers: boolean;
+  #ended = false;
+  #taken = { now: 0, before: 0, sinceMs: nowMs() };
+
+  /** With no `inputs`, they are added one by one. */
+  constructor(options: IntakeOptions, inputs?: unknown) {
+    this.#options = options;
+    this.#gathers = inputs !== undefined;
+    this.#array = Array.isArray(inputs) ? [...inputs] : undefined;
+    options.stopped.addEventListener('abort', () => this.#changed.ring());
+    if (inputs !== undefined) this.#pump(this.#array ?? inputs).catch(options.onError);
+  }
+
+  static check(inputs: unknown): void {
+    if (typeof inputs === 'object' && inputs !== null && (Symbol.iterator in inputs || Symbol.asyncIterator in inputs))
+      return;
+    throw usageError(
+      'the inputs must be an array, or another iterable or async iterable',
+      'For one input, use pool.call.',
+    );
+  }
+
+  /** How many inputs there will be, where that is known. */
+  get length(): number | undefined {
+    return this.#array?.length;
+  }
+
+  /** Returns the input's index. */
+  add(input: unknown, affinity = this.#options.affinity): number {
+    const { encode } = this.#options;
+    const key = affinity?.(input);
+    let text: string;
+    try {
+      text = encode(input);
+    } catch (error) {
+      text = unsendable(messageOf(error));
+    }
+    if (key !== undefined && key !== null)
+      (this.#batch.affinities ??= [])[this.#batch.inputs.length] = JSON.stringify(String(key));
+    if (this.#batch.inputs.push(text) === 1) this.#changed.ring();
+    this.#batchChars += text.length;
+    if (!this.#array) this.#originals.set(this.#count, input);
+    return this.#count++;
+  }
+
+  end(): void {
+    this.#ended = true;
+    this.#changed.ring();
+  }
+
+  /** The original of an input whose result the script is taking, which makes room for another. */
+  take(index: number): unknown {
+    if (this.#array) return this.#array[index];
+    const input = this.#originals.get(index);
+    this.#originals.delete(index);
+    this.#taken.now++;
+    this.#changed.ring();
+    return input;
+  }
+
+  /** The first input, once it has been read; undefined if there is none. */
+  async first(): Promise<string | undefined> {
+    await this.#changed.until(() => this.#count > 0 || this.#ended || this.#options.stopped.aborted);
+    return this.#batch.inputs[0];
+  }
+
+  async *batches(): AsyncGenerator<InputBatch> {
+    const { stopped } = this.#options;
+    for (;;) {
+      await this.#changed.until(() => this.#batch.inputs.length > 0 || this.#ended || stopped.aborted);
+      // Inputs that come one promise at a time are gathered first.
+      if (!this.#ended && this.#gathers) await setImmediate();
+      const batch = this.#batch;
+      if (batch.inputs.length === 0 || stopped.aborted) return;
+      this.#batch = { inputs: [] };
+      this.#batchChars = 0;
+      this.#changed.ring();
+      yield batch;
+    }
+  }
+
+  #hasRoom(): boolean {
+    if (this.#batch.inputs.length >= MAX_BATCH || this.#batchChars >= MAX_BATCH_CHARS) return false;
+    const taken = this.#taken;
+    const ahead = this.#originals.size - 2 * this.#options.slots;
+    return ahead < Math.min(MAX_AHEAD, Math.max(taken.now, taken.before));
+  }
+
+  async #room(): Promise<void> {
+    const { now, sinceMs } = this.#taken;
+    const elapsedMs = nowMs() - sinceMs;
+    if (elapsedMs > SECOND_MS) this.#taken = { now: 0, before: (now * SECOND_MS) / elapsedMs, sinceMs: nowMs() };
+    await this.#changed.until(() => this.#hasRoom() || this.#options.stopped.aborted);
+  }
+
+  /** Leaving either loop lets a generator run its `finally`. */
+  async #pump(inputs: unknown): Promise<void> {
+    const { stopped } = this.#options;
+    if (isIterable(inputs)) {
+      for (const input of inputs) {
+        this.add(input);
+        if (!this.#hasRoom()) await this.#room();
+        if (stopped.aborted) return;
+      }
+    } else if (isAsyncIterable(inputs)) {
+      for await (const input of inputs) {
+        this.add(input);
+        if (!this.#hasRoom()) await this.#room();
+        if (stopped.aborted) return;
+      }
+    }
+    this.end();
+  }
+}
+
+const isIterable = (value: unknown): value is Iterable<unknown> => Symbol.iterator in Object(value);
+const isAsyncIterable = (value: unknown): value is AsyncIterable<unknown> => Symbol.asyncIterator in Object(value);

@@ -1,0 +1,69 @@
+/**
+ * Single calls with the same function and options share one run, whose input stays open for a while. A call then costs
+ * no more than a task of a map, and a thousand at once are scheduled as well as one map is.
+ */
+import { SECOND_MS } from '../model/units.ts';
+import { type Host, Mapping } from './mapping.ts';
+import type { Settings } from './options.ts';
+import type { Plan } from './tasks.ts';
+
+const IDLE_MS = 5 * SECOND_MS;
+
+interface Waiter {
+  resolve(value: unknown): void;
+  reject(error: unknown): void;
+}
+
+interface Line {
+  mapping: Mapping;
+  waiters: Map<number, Waiter>;
+  idle: NodeJS.Timeout;
+}
+
+export class CallLines {
+  readonly #host: Host;
+  readonly #lines = new Map<string, Line>();
+
+  constructor(host: Host) {
+    this.#host = host;
+  }
+
+  /** Options that belong to one call alone need a run of their own, as does a command, whose input has a shape. */
+  static suits({ spec }: Plan, { name, signal, onProgress, limits }: Settings): boolean {
+    return spec.function !== null && name === undefined && !signal && !onProgress && !limits.halt;
+  }
+
+  call(plan: Plan, settings: Settings, input: unknown): Promise<unknown> {
+    const key = JSON.stringify([plan.spec, plan.code?.id]);
+    const { mapping, waiters, idle } = this.#lines.get(key) ?? this.#open(key, plan, settings);
+    idle.refresh();
+    return new Promise((resolve, reject) =>
+      waiters.set(mapping.intake.add(input, settings.affinity ?? (() => null)), { resolve, reject }),
+    );
+  }
+
+  #open(key: string, plan: Plan, settings: Settings): Line {
+    const mapping = new Mapping(this.#host, plan, settings);
+    const waiters = new Map<number, Waiter>();
+    const retire = (): void => {
+      if (this.#lines.get(key) === line) this.#lines.delete(key);
+      mapping.intake.end();
+    };
+    const line = { mapping, waiters, idle: setTimeout(retire, IDLE_MS).unref() };
+    this.#lines.set(key, line);
+    const answer = async (): Promise<void> => {
+      for await (const page of mapping.pages(false)) {
+        for (const { index, value, error } of page) {
+          if (error) waiters.get(index)?.reject(error());
+          else waiters.get(index)?.resolve(value);
+          waiters.delete(index);
+        }
+      }
+    };
+    answer().catch((error: unknown) => {
+      retire();
+      for (const waiter of waiters.values()) waiter.reject(error);
+    });
+    return line;
+  }
+}

@@ -1,0 +1,111 @@
+/** Checks a script's options with the same readers as the command line's. */
+import { resolve } from 'node:path';
+import { closest } from 'fastest-levenshtein';
+import { checkName } from '../client/names.ts';
+import type { OnChange } from '../client/spec.ts';
+import * as values from '../client/values.ts';
+import { usageError } from '../model/errors.ts';
+import type { RunSpec } from '../model/run.ts';
+import type { WhereOptions } from '../model/site.ts';
+import { parseDuration, parseSize } from '../model/units.ts';
+import type { BroadcastOptions, MapOptions, PoolOptions } from './types.ts';
+
+export type AnyOptions = MapOptions<unknown> & BroadcastOptions & { setupArgs?: unknown };
+
+export interface Settings extends Pick<AnyOptions, 'signal' | 'onProgress' | 'affinity' | 'worker' | 'setupArgs'> {
+  name: string | undefined;
+  onChange: OnChange;
+  limits: Partial<Pick<RunSpec, 'retries' | 'retryDelayMs' | 'halt' | 'timeoutMs'>>;
+  env: RunSpec['env'];
+  workdir: string;
+  python: string | null;
+  cacheBytes: number | null;
+}
+
+const WORK_KEYS = 'env workdir python cacheSize setupArgs timeout';
+export const MAP_KEYS =
+  `${WORK_KEYS} retries retryDelay halt name restart keepDone signal onProgress affinity worker`.split(' ');
+export const BROADCAST_KEYS = `${WORK_KEYS} scope`.split(' ');
+const POOL_KEYS = (
+  'name on workers slots walltime grace queue account submitArg setup idleTimeout orphanTimeout heartbeatTimeout ' +
+  'bind advertise port'
+).split(' ');
+
+type Scalar = string | number;
+
+function checkKeys(options: object, known: string[]): void {
+  const unknown = Object.keys(options).find((key) => !known.includes(key));
+  if (unknown !== undefined)
+    throw usageError(`there is no option "${unknown}" here`, `Did you mean ${closest(unknown, known)}?`);
+}
+
+function read<Value>(key: string, given: Scalar | undefined, reader: (text: string) => Value): Value | undefined {
+  return given === undefined ? undefined : values.valueOf(key, reader)(String(given));
+}
+
+function readEach<Value>(
+  key: string,
+  given: string | readonly string[] | undefined,
+  reader: (text: string, earlier?: Value) => Value,
+): Value | undefined {
+  let value: Value | undefined;
+  for (const text of [given ?? []].flat()) value = values.valueOf(key, reader)(text, value);
+  return value;
+}
+
+export function whereOf(options: PoolOptions): WhereOptions {
+  checkKeys(options, POOL_KEYS);
+  if (options.name !== undefined) checkName(options.name);
+  const duration = (
+    key: 'walltime' | 'grace' | 'idleTimeout' | 'orphanTimeout' | 'heartbeatTimeout',
+  ): number | undefined => read(key, options[key], values.positiveDuration);
+  const { queue, account, setup, bind } = options;
+  return {
+    on: readEach('on', options.on, values.sites),
+    workers: read('workers', options.workers, values.workerCount),
+    slots: read('slots', options.slots, values.slotRule),
+    walltimeMs: duration('walltime'),
+    graceMs: duration('grace'),
+    queue,
+    account,
+    submitArgs: readEach('submitArg', options.submitArg, values.submitArgs),
+    setup,
+    warm: options.idleTimeout === undefined,
+    idleTimeoutMs: duration('idleTimeout'),
+    orphanTimeoutMs: duration('orphanTimeout'),
+    heartbeatTimeoutMs: duration('heartbeatTimeout'),
+    bind,
+    advertise: readEach('advertise', options.advertise, values.several),
+    ports: read('port', options.port, values.ports),
+  };
+}
+
+export function settingsOf(options: AnyOptions, known: string[]): Settings {
+  checkKeys(options, known);
+  const { name, signal, onProgress, affinity, worker, setupArgs, python } = options;
+  for (const key of ['affinity', 'onProgress'] as const) {
+    if (options[key] !== undefined && typeof options[key] !== 'function')
+      throw usageError(`the option ${key} must be a function`);
+  }
+  const limits = values.given({
+    retries: read('retries', options.retries, values.wholeNumber(0)),
+    retryDelayMs: read('retryDelay', options.retryDelay, parseDuration),
+    timeoutMs: read('timeout', options.timeout, values.positiveDuration),
+    halt: read('halt', options.halt, values.halt),
+  });
+  const env = Object.entries(options.env ?? {}).map(([key, value]) => (value === undefined ? key : `${key}=${value}`));
+  return {
+    name: name === undefined ? undefined : checkName(name),
+    onChange: options.restart ? 'restart' : options.keepDone ? 'keepDone' : 'refuse',
+    limits,
+    env: readEach('env', env, values.variable) ?? {},
+    workdir: resolve(options.workdir ?? '.'),
+    python: python === undefined ? null : values.programPath(python),
+    cacheBytes: read('cacheSize', options.cacheSize, parseSize) ?? null,
+    signal,
+    onProgress,
+    affinity,
+    worker,
+    setupArgs,
+  };
+}

@@ -1,0 +1,306 @@
+/** The library's types. They import nothing of Drover's insides, so that they can stay as they are. */
+
+/** `'90s'`, `'1h30m'`, `'01:30:00'`, or a number of seconds. */
+export type Duration = string | number;
+
+export interface PoolOptions {
+  /** Gives every map a name of its own, so that all of them continue when the script is run again. */
+  name?: string;
+  on?: 'local' | 'slurm' | readonly ('local' | 'slurm')[];
+  workers?: number;
+  /** Tasks at once per worker: a number, or `'200%'`, `'+2'` or `'-1'` of its CPUs. */
+  slots?: number | string;
+  walltime?: Duration;
+  /** How long before the walltime a task's `signal` fires. */
+  grace?: Duration;
+  queue?: string;
+  account?: string;
+  submitArg?: string | readonly string[];
+  setup?: string;
+  idleTimeout?: Duration;
+  orphanTimeout?: Duration;
+  heartbeatTimeout?: Duration;
+  bind?: string;
+  advertise?: string | readonly string[];
+  port?: number | string;
+}
+
+/** Bounded in size: what was used longest ago is dropped. Keys are compared as a Map's are. */
+export interface Cache {
+  readonly size: number;
+  has(key: unknown): boolean;
+  // oxlint-disable-next-line typescript/no-unnecessary-type-parameters -- It names what the caller put in.
+  get<Value = unknown>(key: unknown): Value | undefined;
+  /** `bytes` replaces the estimate of the value's size. */
+  set(key: unknown, value: unknown, bytes?: number): this;
+  /** The cached value, or else that of `compute`, which is then cached. */
+  remember<Value>(key: unknown, compute: () => Value | Promise<Value>): Promise<Value>;
+  delete(key: unknown): boolean;
+  clear(): void;
+  keys(): unknown[];
+}
+
+declare const suspension: unique symbol;
+
+/** What `suspend` gives, for the function to return. */
+export interface Suspension {
+  readonly [suspension]: true;
+}
+
+export interface TaskContext<State = undefined, Progress = unknown> {
+  /** What `setup` returned. */
+  readonly state: State;
+  /** The runner's. It outlives runs and code edits. */
+  readonly cache: Cache;
+  readonly worker: string;
+  readonly slot: number;
+  readonly run: string;
+  readonly task: number;
+  readonly attempt: number;
+  /** Fires before the walltime, on a timeout and on cancellation. After that, no result counts. */
+  readonly signal: AbortSignal;
+  /** The last checkpoint of an earlier attempt. */
+  readonly resumed: Progress | undefined;
+  /** Resolves once it is stored. */
+  readonly checkpoint: (progress: Progress) => Promise<void>;
+  /** Returning this stores a checkpoint, and hands the task back to the front of the queue. */
+  readonly suspend: (progress: Progress) => Suspension;
+}
+
+/** What a task's caller gets of what its function returns. */
+export type ResultOf<Returned> = Exclude<Awaited<Returned>, Suspension>;
+
+export interface TaskDefinition<Input, Returned, Args, State, Progress> {
+  /** Runs once per runner. */
+  setup?: (args: Args) => State | Promise<State>;
+  run: (input: Input, context: TaskContext<State, Progress>) => Returned;
+}
+
+declare const signature: unique symbol;
+
+/** What `defineTask` gives. */
+export interface Task<Input, Result, Args = undefined> {
+  readonly module: string;
+  readonly [signature]: (input: Input, args: Args) => Result;
+}
+
+/** A function named by its file, which may be Python, for an application that is itself bundled. */
+export interface TaskReference {
+  module: string | URL;
+  export?: string;
+}
+
+/** What `shell` gives. */
+export interface ShellTask {
+  readonly command: string;
+}
+
+export type InlineTask<Input, Returned> = (input: Input, context: TaskContext) => Returned;
+
+export type Inputs<Input> = Iterable<Input> | AsyncIterable<Input>;
+
+export interface MapProgress {
+  /** An array's length, or else the inputs read so far. */
+  total: number;
+  done: number;
+  failed: number;
+  running: number;
+  /** Why nothing runs, if nothing does. */
+  waitingFor: string | null;
+}
+
+export interface WorkOptions {
+  /** `undefined` passes on the script's own value. */
+  env?: Record<string, string | undefined>;
+  workdir?: string;
+  /** The interpreter for a Python function. */
+  python?: string;
+  /** The bound on each runner's cache: bytes, or `'2G'`. */
+  cacheSize?: number | string;
+}
+
+export interface MapOptions<Input> extends WorkOptions {
+  timeout?: Duration;
+  retries?: number;
+  retryDelay?: Duration;
+  /** As on the command line: `'now,fail=1'` or `'soon,fail=10%'`. */
+  halt?: string;
+  /** The run is kept under this name, and a later map of that name continues it. */
+  name?: string;
+  /** For a named run: forget its results. */
+  restart?: boolean;
+  /** For a named run: keep its results although the function has changed. */
+  keepDone?: boolean;
+  signal?: AbortSignal;
+  onProgress?: (progress: MapProgress) => void;
+  /** Inputs with the same key go to the runner that had it last, if it is free soon enough. */
+  affinity?: (input: Input) => string | number | null | undefined;
+  /** The only worker that may run the tasks. */
+  worker?: string;
+}
+
+export interface BroadcastOptions extends WorkOptions {
+  /** `worker` runs it once on each worker, beside its tasks. `runner` runs it in each slot, between tasks. */
+  scope?: 'worker' | 'runner';
+  /** After this, a worker counts as not having answered. The default is 30 s. */
+  timeout?: Duration;
+}
+
+/** The options are required if the task's `setup` needs an argument. */
+export type WithArgs<Options, Args> = undefined extends Args
+  ? [options?: Options & { setupArgs?: Args }]
+  : [options: Options & { setupArgs: Args }];
+
+interface RecordFields<Input> {
+  run: string;
+  task: number;
+  input: Input;
+  exitCode: number | null;
+  signal: string | null;
+  stdout: string;
+  stderr: string;
+  /** There only if the stream is not UTF-8. */
+  stdoutBase64?: string;
+  stderrBase64?: string;
+  attempts: number;
+  worker: string | null;
+  site: string | null;
+  startedAt: string | null;
+  seconds: number | null;
+  cpuSeconds: number | null;
+  readBytes: number | null;
+  writeBytes: number | null;
+}
+
+export type TaskRecord<Input = unknown, Result = unknown> = RecordFields<Input> &
+  (
+    | { state: 'done'; result: Result; error: null }
+    | { state: 'failed' | 'cancelled' | 'skipped'; result: null; error: string | null }
+  );
+
+/** `slot` is there if the scope is `runner`. */
+export type Answer<Result> = { worker: string; slot?: number } & (
+  | { result: Result; error?: undefined }
+  | { result?: undefined; error: string }
+);
+
+export interface WorkerInfo {
+  id: string;
+  host: string;
+  pid: number;
+  site: string;
+  pilot: string;
+  /** The site's own id for the pilot. */
+  job: string | null;
+  state: 'idle' | 'busy' | 'draining' | 'disconnected';
+  slots: number;
+  running: number;
+  /** Of the worker and all its processes. Null if it did not answer. */
+  cpuSeconds: number | null;
+  memoryBytes: number | null;
+  totals: { done: number; failed: number; seconds: number; readBytes: number; writeBytes: number };
+}
+
+type Element<Value> = Value extends readonly (infer Member)[] ? Member : Value;
+
+export interface Pool extends AsyncDisposable {
+  /** The results in input order. Rejects with a `TaskError` at the first failure, and cancels the rest. */
+  map<Input, Returned>(
+    task: InlineTask<Input, Returned>,
+    inputs: Inputs<Input>,
+    options?: MapOptions<Input>,
+  ): Promise<ResultOf<Returned>[]>;
+  map<Input, Result, Args>(
+    task: Task<Input, Result, Args>,
+    inputs: Inputs<NoInfer<Input>>,
+    ...options: WithArgs<MapOptions<Input>, NoInfer<Args>>
+  ): Promise<Result[]>;
+  map<Input>(task: ShellTask, inputs: Inputs<Input>, options?: MapOptions<Input>): Promise<TaskRecord<Input, null>[]>;
+  map<Input, Result = unknown>(
+    task: Untyped,
+    inputs: Inputs<Input>,
+    ...options: WithArgs<MapOptions<Input>, unknown>
+  ): Promise<Result[]>;
+
+  /** `map`, with results that are arrays joined into one. */
+  flatMap<Input, Returned>(
+    task: InlineTask<Input, Returned>,
+    inputs: Inputs<Input>,
+    options?: MapOptions<Input>,
+  ): Promise<Element<ResultOf<Returned>>[]>;
+  flatMap<Input, Result, Args>(
+    task: Task<Input, Result, Args>,
+    inputs: Inputs<NoInfer<Input>>,
+    ...options: WithArgs<MapOptions<Input>, NoInfer<Args>>
+  ): Promise<Element<Result>[]>;
+  flatMap<Input, Result = unknown>(
+    task: Untyped,
+    inputs: Inputs<Input>,
+    ...options: WithArgs<MapOptions<Input>, unknown>
+  ): Promise<Result[]>;
+
+  /** A record for each task as it ends, failures too. Leaving the loop early cancels the rest. */
+  stream<Input, Returned>(
+    task: InlineTask<Input, Returned>,
+    inputs: Inputs<Input>,
+    options?: MapOptions<Input>,
+  ): AsyncGenerator<TaskRecord<Input, ResultOf<Returned>>, void>;
+  stream<Input, Result, Args>(
+    task: Task<Input, Result, Args>,
+    inputs: Inputs<NoInfer<Input>>,
+    ...options: WithArgs<MapOptions<Input>, NoInfer<Args>>
+  ): AsyncGenerator<TaskRecord<Input, Result>, void>;
+  stream<Input>(
+    task: ShellTask,
+    inputs: Inputs<Input>,
+    options?: MapOptions<Input>,
+  ): AsyncGenerator<TaskRecord<Input, null>, void>;
+  stream<Input, Result = unknown>(
+    task: Untyped,
+    inputs: Inputs<Input>,
+    ...options: WithArgs<MapOptions<Input>, unknown>
+  ): AsyncGenerator<TaskRecord<Input, Result>, void>;
+
+  /** One task. */
+  call<Returned>(task: InlineTask<undefined, Returned>): Promise<ResultOf<Returned>>;
+  call<Input, Returned>(
+    task: InlineTask<Input, Returned>,
+    input: Input,
+    options?: MapOptions<Input>,
+  ): Promise<ResultOf<Returned>>;
+  call<Input, Result, Args>(
+    task: Task<Input, Result, Args>,
+    input: NoInfer<Input>,
+    ...options: WithArgs<MapOptions<Input>, NoInfer<Args>>
+  ): Promise<Result>;
+  call<Input>(task: ShellTask, input: Input, options?: MapOptions<Input>): Promise<TaskRecord<Input, null>>;
+  call<Input, Result = unknown>(
+    task: Untyped,
+    input: Input,
+    ...options: WithArgs<MapOptions<Input>, unknown>
+  ): Promise<Result>;
+
+  /** Runs it on every worker that there is now, busy or not. Its input is null; a command's result is its stdout. */
+  broadcast<Returned>(
+    task: InlineTask<null, Returned>,
+    options?: BroadcastOptions,
+  ): Promise<Answer<ResultOf<Returned>>[]>;
+  broadcast<Result, Args>(
+    task: Task<null, Result, Args>,
+    ...options: WithArgs<BroadcastOptions, NoInfer<Args>>
+  ): Promise<Answer<Result>[]>;
+  broadcast(task: ShellTask, options?: BroadcastOptions): Promise<Answer<string>[]>;
+  broadcast<Result = unknown>(
+    task: Untyped,
+    ...options: WithArgs<BroadcastOptions, unknown>
+  ): Promise<Answer<Result>[]>;
+
+  workers(): Promise<WorkerInfo[]>;
+  /** Resolves once the worker has finished the tasks that it had started, and has gone. */
+  drain(worker: string | { id: string }): Promise<void>;
+  /** Stops what still runs, and ends the pilots. It may be called twice. */
+  close(): Promise<void>;
+}
+
+/** A function whose types are unknown: one named by its file, or a program that speaks the runner protocol. */
+type Untyped = (TaskReference | { runner: string }) & { readonly [signature]?: undefined };

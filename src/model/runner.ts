@@ -1,0 +1,24 @@
+/** What a worker and its runners agree on. docs/runners.md has the protocol. */
+export const REQUEST_FD = 3;
+export const REPLY_FD = 4;
+
+/** The global symbol under which a runner collects a bundle's `defineTask` calls. */
+export const DEFINITIONS = 'drover.definitions';
+
+/** Tells one of Drover's own runners, which serve many functions, where one is. */
+export interface LoadRequest {
+  id: string;
+  /** The worker's copy of the code. */
+  path: string;
+  file: string | null;
+  member: string | number | null;
+  cacheBytes: number | null;
+  /** A function whose state is no longer kept. */
+  unload: string | undefined;
+}
+
+export interface Thrown {
+  name: string;
+  message: string;
+  stack: string;
+}

@@ -1,0 +1,76 @@
+import { MIB } from '../model/units.ts';
+
+const OVERHEAD_BYTES = 64;
+
+/** A rough count of the memory that a value holds. */
+function sizeOf(value: unknown): number {
+  const seen = new Set<object>();
+  const pending = [value];
+  let bytes = 0;
+  while (pending.length > 0) {
+    const next = pending.pop();
+    bytes += typeof next === 'string' ? 16 + next.length : 8;
+    if (typeof next !== 'object' || next === null || seen.has(next)) continue;
+    seen.add(next);
+    bytes += OVERHEAD_BYTES;
+    if (ArrayBuffer.isView(next) || next instanceof ArrayBuffer) bytes += next.byteLength;
+    else if (next instanceof Map) for (const [key, member] of next) pending.push(key, member);
+    else
+      for (const member of next instanceof Set || Array.isArray(next) ? next : Object.values(next))
+        pending.push(member);
+  }
+  return bytes;
+}
+
+/** Drops what was used longest ago when it is over its size. A value larger than the whole cache is not kept. */
+export class Cache {
+  maxBytes = 512 * MIB;
+  readonly #entries = new Map<unknown, { value: unknown; bytes: number }>();
+  #bytes = 0;
+
+  get size(): number {
+    return this.#entries.size;
+  }
+
+  has(key: unknown): boolean {
+    return this.#entries.has(key);
+  }
+
+  get(key: unknown): unknown {
+    const entry = this.#entries.get(key);
+    if (entry && this.#entries.delete(key)) this.#entries.set(key, entry);
+    return entry?.value;
+  }
+
+  set(key: unknown, value: unknown, bytes = sizeOf(value)): this {
+    const entry = { value, bytes: bytes + sizeOf(key) + OVERHEAD_BYTES };
+    this.delete(key);
+    if (entry.bytes > this.maxBytes) return this;
+    this.#entries.set(key, entry);
+    this.#bytes += entry.bytes;
+    if (this.#bytes <= this.maxBytes) return this;
+    for (const oldest of this.#entries.keys()) if (this.delete(oldest) && this.#bytes <= this.maxBytes) break;
+    return this;
+  }
+
+  async remember(key: unknown, compute: () => unknown): Promise<unknown> {
+    if (this.has(key)) return this.get(key);
+    const value: unknown = await compute();
+    this.set(key, value);
+    return value;
+  }
+
+  delete(key: unknown): boolean {
+    this.#bytes -= this.#entries.get(key)?.bytes ?? 0;
+    return this.#entries.delete(key);
+  }
+
+  clear(): void {
+    this.#entries.clear();
+    this.#bytes = 0;
+  }
+
+  keys(): unknown[] {
+    return [...this.#entries.keys()];
+  }
+}

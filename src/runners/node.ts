@@ -1,0 +1,197 @@
+/** The runner for JavaScript and TypeScript. It is bundled into the worker, and speaks docs/runners.md's protocol. */
+import { writeSync } from 'node:fs';
+import { Socket } from 'node:net';
+import { createInterface } from 'node:readline';
+import { Writable } from 'node:stream';
+import { inspect } from 'node:util';
+import { codeOf } from '../model/errors.ts';
+import { type LoadRequest, REPLY_FD, REQUEST_FD, type Thrown } from '../model/runner.ts';
+import { encodeValue, reviveValue } from '../model/value.ts';
+import { Cache } from './cache.ts';
+import { type Loaded, load } from './load.ts';
+
+interface Call {
+  function: string;
+  run: string;
+  task: number;
+  attempt: number;
+  input: unknown;
+  resumed?: unknown;
+}
+
+type Request =
+  | Call
+  | { function: string; run: string; until: number; batch: [task: number, attempt: number, input: unknown][] }
+  | { setup: unknown; load: LoadRequest }
+  | { saved: true }
+  | { abort: string };
+
+const MAX_ERROR_CHARS = 16_384;
+const cache = new Cache();
+const functions = new Map<string, Loaded>();
+const saving: (() => void)[] = [];
+let printed = false;
+let current: Context | undefined;
+
+function writeAll(fd: number, data: string | Buffer): void {
+  // Short enough for a pipe to take whole.
+  if (fd === REPLY_FD && typeof data === 'string' && data.length < 128) return void writeSync(fd, data);
+  const bytes = Buffer.from(data);
+  for (let from = 0; from < bytes.length; ) {
+    try {
+      from += writeSync(fd, bytes, from);
+    } catch (error) {
+      // A child that shares the stream may have made it non-blocking.
+      if (codeOf(error) !== 'EAGAIN') throw error;
+    }
+  }
+}
+
+/** What a task prints is in its pipe before the task's reply is, and is known to have been printed. */
+function takeOver(name: 'stdout' | 'stderr', fd: number): void {
+  const stream = new Writable({
+    write(bytes: Buffer, _encoding, done) {
+      printed = true;
+      writeAll(fd, bytes);
+      done();
+    },
+  });
+  Object.defineProperty(process, name, { value: Object.assign(stream, { fd }), configurable: true });
+}
+
+class Suspension {
+  readonly value: unknown;
+
+  constructor(value: unknown) {
+    this.value = value;
+  }
+}
+
+function encodeAs(what: string, value: unknown): string {
+  try {
+    return encodeValue(value);
+  } catch (error) {
+    throw new TypeError(`its ${what} cannot be sent: ${error instanceof Error ? error.message : ''}`, { cause: error });
+  }
+}
+
+class Context {
+  readonly cache = cache;
+  readonly worker = worker;
+  readonly slot = slot;
+  readonly state: unknown;
+  readonly run: string;
+  readonly task: number;
+  readonly attempt: number;
+  readonly resumed: unknown;
+  #controller: AbortController | undefined;
+
+  constructor({ run, task, attempt, resumed }: Call, state: unknown) {
+    this.state = state;
+    this.run = run;
+    this.task = task;
+    this.attempt = attempt;
+    this.resumed = reviveValue(resumed);
+  }
+
+  static abort(context: Context, reason: string): void {
+    (context.#controller ??= new AbortController()).abort(new DOMException(reason, 'AbortError'));
+  }
+
+  /** Made only if asked for, since it costs more than a short call. */
+  get signal(): AbortSignal {
+    return (this.#controller ??= new AbortController()).signal;
+  }
+
+  readonly checkpoint = (value: unknown): Promise<void> => {
+    if (current !== this) throw new Error('checkpoint was called after its task had ended');
+    writeAll(REPLY_FD, `{"checkpoint":${encodeAs('checkpoint', value)}}\n`);
+    return new Promise((resolve) => saving.push(resolve));
+  };
+
+  readonly suspend = suspend;
+}
+
+const worker = process.env.DROVER_WORKER;
+const slot = Number(process.env.DROVER_SLOT);
+const suspend = (value: unknown): Suspension => new Suspension(value);
+
+function describe(error: unknown): string {
+  const isError = error instanceof Error;
+  const message = isError ? error.message : `it threw ${inspect(error)}, which is not an Error`;
+  const frames = isError ? inspect(error, { depth: 1 }).split('\n') : [];
+  const stack = frames
+    .filter((line) => !/^\s+at .*(?:drover-runner\.cjs|node:internal|node:events)/.test(line) || line.endsWith('{'))
+    .join('\n');
+  const thrown: Thrown = {
+    name: isError ? error.name : 'Error',
+    message: message.slice(0, MAX_ERROR_CHARS),
+    stack: stack.slice(0, MAX_ERROR_CHARS),
+  };
+  return JSON.stringify(thrown);
+}
+
+/** The reply's first member. It is a promise only if the function gave one, so that plain calls cost no turn. */
+function perform(call: Call): string | Promise<string> {
+  const succeed = (value: unknown): string =>
+    value instanceof Suspension
+      ? `"suspend":${encodeAs('checkpoint', value.value)}`
+      : `"result":${encodeAs('result', value)}`;
+  const fail = (error: unknown): string => `"error":${describe(error)}`;
+  try {
+    const loaded = functions.get(call.function);
+    current = new Context(call, loaded?.state);
+    const value = loaded?.run(reviveValue(call.input), current);
+    const isPromise = typeof value === 'object' && value !== null && 'then' in value;
+    return isPromise ? Promise.resolve(value).then(succeed).catch(fail) : succeed(value);
+  } catch (error) {
+    return fail(error);
+  }
+}
+
+/** Each reply is written before the next call starts, so the worker can tell which call a crash belongs to. */
+async function performAll(calls: Call[], untilMs: number): Promise<void> {
+  for (const [index, call] of calls.entries()) {
+    if (index > 0 && Date.now() >= untilMs) return writeAll(REPLY_FD, '{"stopped":true}\n');
+    printed = false;
+    const startedAtMs = performance.now();
+    const answer = perform(call);
+    const member = typeof answer === 'string' ? answer : await answer;
+    current = undefined;
+    const stops = printed && index + 1 < calls.length;
+    const microseconds = Math.round((performance.now() - startedAtMs) * 1000);
+    writeAll(REPLY_FD, `{"us":${microseconds},${member}}\n${stops ? '{"stopped":true}\n' : ''}`);
+    if (stops) return;
+  }
+}
+
+async function setUp(request: LoadRequest, args: unknown): Promise<void> {
+  cache.maxBytes = request.cacheBytes ?? cache.maxBytes;
+  if (request.unload !== undefined) functions.delete(request.unload);
+  try {
+    functions.set(request.id, await load(request, reviveValue(args)));
+    writeAll(REPLY_FD, '{"ready":true}\n');
+  } catch (error) {
+    writeAll(REPLY_FD, `{"error":${describe(error)}}\n`);
+  }
+}
+
+function handle(request: Request): void {
+  if ('batch' in request) {
+    const { function: id, run } = request;
+    void performAll(
+      request.batch.map(([task, attempt, input]) => ({ function: id, run, task, attempt, input })),
+      request.until,
+    );
+  } else if ('task' in request) void performAll([request], Infinity);
+  else if ('load' in request) void setUp(request.load, request.setup);
+  else if ('saved' in request) saving.shift()?.();
+  else if (current) Context.abort(current, request.abort);
+}
+
+takeOver('stdout', 1);
+takeOver('stderr', 2);
+process.setSourceMapsEnabled(true);
+createInterface({ input: new Socket({ fd: REQUEST_FD, writable: false }) })
+  .on('line', (line) => handle(JSON.parse(line)))
+  .on('close', () => process.exit(0));

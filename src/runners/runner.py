@@ -1,0 +1,300 @@
+"""Drover's runner for Python 3.8 or later. It needs only the standard library, and speaks docs/runners.md's protocol."""
+import collections.abc
+import inspect
+import io
+import json
+import linecache
+import math
+import os
+import select
+import sys
+import time
+import traceback
+import types
+
+REQUEST_FD, REPLY_FD = 3, 4
+MAX_VALUE_BYTES = 64 * 2**20
+MAX_ERROR_CHARS = 16384
+
+
+class Channel:
+    """Lines from the worker, which can be looked for without blocking."""
+
+    def __init__(self):
+        self.held = bytearray()
+        self.replies = os.fdopen(REPLY_FD, "wb")
+        for fd in (REQUEST_FD, REPLY_FD):
+            os.set_inheritable(fd, False)
+        os.set_blocking(REQUEST_FD, True)
+
+    def receive(self, timeout=None):
+        end = self.held.find(b"\n")
+        while end < 0:
+            if timeout is not None and not select.select([REQUEST_FD], [], [], timeout)[0]:
+                return None
+            chunk = os.read(REQUEST_FD, 2**18)
+            if not chunk:
+                os._exit(0)
+            self.held += chunk
+            end = self.held.find(b"\n", len(self.held) - len(chunk))
+        request = json.loads(self.held[:end])
+        del self.held[: end + 1]
+        return request
+
+    def send(self, text):
+        self.replies.write(text.encode() + b"\n")
+        self.replies.flush()
+
+
+class Printed(io.FileIO):
+    """Notes that a task has printed, so that what it printed is not taken for the next task's."""
+
+    seen = False
+
+    def write(self, data):
+        Printed.seen = True
+        return super().write(data)
+
+
+def size_of(value):
+    seen, pending, total = set(), [value], 0
+    while pending:
+        item = pending.pop()
+        if id(item) in seen or isinstance(item, (type, types.ModuleType, types.FunctionType)):
+            continue
+        seen.add(id(item))
+        nbytes = getattr(item, "nbytes", 0)
+        total += max(sys.getsizeof(item), nbytes if isinstance(nbytes, int) else 0)
+        if isinstance(item, dict):
+            pending += [*item.keys(), *item.values()]
+        elif isinstance(item, (list, tuple, set, frozenset)):
+            pending += item
+        elif hasattr(item, "__dict__"):
+            pending.append(item.__dict__)
+    return total
+
+
+class Cache(collections.abc.MutableMapping):
+    """Drops what was used longest ago when it is over its size."""
+
+    def __init__(self):
+        self.max_bytes, self._bytes, self._entries = 512 * 2**20, 0, collections.OrderedDict()
+
+    def __getitem__(self, key):
+        self._entries.move_to_end(key)
+        return self._entries[key][0]
+
+    def __setitem__(self, key, value):
+        self.set(key, value)
+
+    def __delitem__(self, key):
+        self._bytes -= self._entries.pop(key)[1]
+
+    def __iter__(self):
+        return iter(list(self._entries))
+
+    def __len__(self):
+        return len(self._entries)
+
+    def has(self, key):
+        return key in self._entries
+
+    def delete(self, key):
+        self.pop(key, None)
+
+    def set(self, key, value, size=None):
+        size = (size_of(value) if size is None else size) + size_of(key)
+        self.delete(key)
+        if size <= self.max_bytes:
+            self._entries[key] = (value, size)
+            self._bytes += size
+        while self._bytes > self.max_bytes:
+            del self[next(iter(self._entries))]
+
+    def remember(self, key, compute):
+        if self.has(key):
+            return self[key]
+        value = compute()
+        self.set(key, value)
+        return value
+
+
+def plain(value):
+    """The value as JSON can hold it. NaN and the infinities become null."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, collections.abc.Mapping):
+        return {plain(key): plain(member) for key, member in value.items()}
+    if isinstance(value, (list, tuple, set, frozenset, range)):
+        return [plain(member) for member in value]
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars; a long double stays one, and has no other way out.
+        listed = value.tolist()
+        return plain(float(listed) if type(listed) is type(value) else listed)
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: plain(getattr(value, name)) for name in value.__dataclass_fields__}
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+def encode(what, value):
+    try:
+        text = json.dumps(plain(value), separators=(",", ":"))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise TypeError(f"its {what} cannot be sent: {error}") from None
+    if len(text) > MAX_VALUE_BYTES:
+        raise ValueError(f"its {what} cannot be sent: at {math.ceil(len(text) / 2**20)} MiB, it is over the limit of 64 MiB")
+    return text
+
+
+def describe(error):
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename == __file__:
+        frames = frames.tb_next
+    stack = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    message = f"it called sys.exit({error.code!r})" if isinstance(error, SystemExit) else str(error)
+    return json.dumps({"name": type(error).__name__, "message": message[:MAX_ERROR_CHARS], "stack": stack[-MAX_ERROR_CHARS:]})
+
+
+class Signal:
+    """Fires before the walltime, and when the task is cancelled or has timed out."""
+
+    reason = None
+
+    def wait(self, timeout=None):
+        if self.reason is None:
+            self.reason = (channel.receive(timeout) or {}).get("abort")
+        return self.reason is not None
+
+    aborted = property(lambda self: self.wait(0))
+
+
+class Suspension:
+    def __init__(self, value):
+        self.value = value
+
+
+class Context:
+    cache = Cache()
+    worker = os.environ["DROVER_WORKER"]
+    slot = int(os.environ["DROVER_SLOT"])
+    suspend = Suspension
+
+    def __init__(self, state, run, task, attempt, resumed):
+        self.state, self.run, self.task, self.attempt, self.resumed = state, run, task, attempt, resumed
+        self.signal = Signal()
+
+    def checkpoint(self, value):
+        channel.send('{"checkpoint":%s}' % encode("checkpoint", value))
+        for request in iter(channel.receive, {"saved": True}):
+            self.signal.reason = request["abort"]
+
+
+def finished(value):
+    if not inspect.iscoroutine(value):
+        return value
+    import asyncio  # Slow to import, and most functions need none of it.
+
+    if not loops:
+        loops.append(asyncio.new_event_loop())
+    return loops[0].run_until_complete(value)
+
+
+def takes(function, count):
+    """Whether it is meant to get that many arguments. One with a default is left alone, unless it is the context."""
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.kind <= p.VAR_POSITIONAL]
+    last = parameters[count - 1] if len(parameters) >= count else None
+    return last is not None and (last.default is last.empty or last.name in ("context", "ctx", "args"))
+
+
+def import_file(path, file):
+    folder = os.path.dirname(file)
+    # Files beside it may have been edited since this runner last imported them.
+    for name, module in list(sys.modules.items()):
+        origin = getattr(module, "__dict__", {}).get("__file__") or ""
+        if origin.endswith(".py") and origin.startswith(os.path.join(folder, name.split(".")[0])):
+            del sys.modules[name]
+    sys.path[:] = [folder] + [entry for entry in sys.path if entry != folder]
+    sys.path_importer_cache.clear()
+    with open(path, "rb") as stream:
+        source = stream.read().decode("utf-8-sig")
+    linecache.cache[file] = (len(source), None, source.splitlines(True), file)
+    module = types.ModuleType(os.path.splitext(os.path.basename(file))[0])
+    module.__file__ = file
+    sys.modules.setdefault(module.__name__, module)
+    exec(compile(source, file, "exec"), module.__dict__)
+    return module
+
+
+def load(request, args):
+    Context.cache.max_bytes = request.get("cacheBytes") or Context.cache.max_bytes
+    functions.pop(request.get("unload"), None)
+    module = import_file(request["path"], request["file"])
+    names = [name for name, value in vars(module).items() if inspect.isfunction(value) and value.__module__ == module.__name__]
+    names = [name for name in names if name != "setup" and not name.startswith("_")]
+    name = request["member"] or (names[0] if len(names) == 1 else module.__name__)
+    function = getattr(module, name, None)
+    if not callable(function):
+        raise ImportError(f"{request['file']} has no function named {name}; name one as FILE:NAME ({', '.join(names)})")
+    setup = getattr(module, "setup", None)
+    state = finished(setup(args) if takes(setup, 1) else setup()) if callable(setup) and setup is not function else None
+    functions[request["id"]] = (function, takes(function, 2), state)
+
+
+def perform(request, task, attempt, value):
+    function, wants_context, state = functions[request["function"]]
+    try:
+        context = (Context(state, request["run"], task, attempt, request.get("resumed")),) if wants_context else ()
+        result = finished(function(value, *context))
+        if isinstance(result, Suspension):
+            return '"suspend":' + encode("checkpoint", result.value)
+        return '"result":' + encode("result", result)
+    except BaseException as error:
+        return '"error":' + describe(error)
+
+
+def flush():
+    for stream in streams:
+        stream.flush()
+
+
+def perform_all(request):
+    calls = request.get("batch") or [(request["task"], request["attempt"], request["input"])]
+    for index, call in enumerate(calls):
+        if index > 0 and time.time() * 1000 >= request["until"]:
+            return channel.send('{"stopped":true}')
+        Printed.seen = False
+        started = time.perf_counter()
+        member = perform(request, *call)
+        if os.getpid() != runner_pid:  # A fork that came back here must not answer as well.
+            os._exit(0)
+        flush()
+        reply = '{"us":%d,%s}' % ((time.perf_counter() - started) * 1e6, member)
+        if Printed.seen and index + 1 < len(calls):
+            return channel.send(reply + '\n{"stopped":true}')
+        channel.send(reply)
+
+
+if __name__ == "__main__":
+    sys.dont_write_bytecode = True
+    channel, functions, loops, runner_pid = Channel(), {}, [], os.getpid()
+    streams = [
+        io.TextIOWrapper(io.BufferedWriter(Printed(fd, "w", closefd=False)), "utf-8", "backslashreplace", line_buffering=True)
+        for fd in (1, 2)
+    ]
+    sys.stdout, sys.stderr = streams
+    for message in iter(channel.receive, None):
+        if "load" in message:
+            try:
+                load(message["load"], message["setup"])
+                answer = '{"ready":true}'
+            except BaseException as failure:
+                answer = '{"error":%s}' % describe(failure)
+            flush()
+            channel.send(answer)
+        elif "function" in message:
+            perform_all(message)

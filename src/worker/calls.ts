@@ -1,0 +1,275 @@
+/**
+ * Calls of one function in one runner: a single call, or a batch of short ones.
+ *
+ * A runner answers each call before it starts the next, so the first one without an answer is the one that crashed or
+ * hangs. It starts no call of a batch after a stated time. Once that has passed, the worker knows that all calls after
+ * the current one will never start, and takes them back, without needing a word from the runner.
+ */
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Outcome } from '../model/attempt.ts';
+import type { LoadRequest } from '../model/runner.ts';
+import { formatDuration, SECOND_MS } from '../model/units.ts';
+import { after, nowMs } from '../system/clock.ts';
+import { signalFamily } from '../system/processes.ts';
+import type { HeldTask, RunContext } from './context.ts';
+import { exitBySignal } from './exit.ts';
+import type { Outbox } from './outbox.ts';
+import { type Answer, outcomeOf, parseReply, setupFailure } from './replies.ts';
+import { KILL_GRACE_MS, SIGNAL_LAG_MS, Stop } from './resident.ts';
+import type { Runner, RunnerListener } from './runner.ts';
+import { SHORT_TASK_MS, Streams } from './streams.ts';
+
+/** A batch's time ends this much before the worker relies on it. */
+const CLOCK_MARGIN_MS = 5;
+const MANY = 8;
+
+export interface CallsOptions {
+  runner: Runner;
+  outbox: Outbox;
+  slot: number;
+  context: RunContext;
+  /** Undefined for a runner that is not Drover's own, which gets no batches and no requests to abort. */
+  load: Omit<LoadRequest, 'id' | 'unload'> | undefined;
+  setupArgs: string;
+  /** Takes the calls that were not started. */
+  putBack: (tasks: HeldTask[]) => void;
+}
+
+export class Calls implements RunnerListener {
+  /** Those that have been neither reported nor put back. */
+  readonly tasks: HeldTask[];
+  readonly #options: CallsOptions;
+  readonly #stop = new Stop();
+  /** An answer for each of the first tasks. */
+  readonly #answers: Answer[] = [];
+  #streams: Streams | undefined;
+  #settingUp = false;
+  #focused = false;
+  #startedAtMs = nowMs();
+  #measuring = false;
+  #cutShort = false;
+  #timer: NodeJS.Timeout | undefined;
+  #cancelTimeout: (() => void) | undefined;
+  #lateStop: (() => void) | undefined;
+  #over = false;
+  #resolve: (() => void) | undefined;
+
+  constructor(options: CallsOptions, tasks: HeldTask[]) {
+    this.#options = options;
+    this.tasks = tasks;
+  }
+
+  get expectsMany(): boolean {
+    return this.tasks.length - this.#answers.length > MANY;
+  }
+
+  run(): Promise<void> {
+    const { runner, context, load, setupArgs, putBack } = this.#options;
+    runner.listener = this;
+    this.#settingUp = !runner.has(context.functionKey);
+    if (this.#settingUp || !load) putBack(this.tasks.splice(1));
+    if (this.#settingUp) {
+      const request = load
+        ? `,"load":${JSON.stringify({ ...load, id: context.functionKey, unload: runner.evict() })}`
+        : '';
+      runner.send(`{"setup":${setupArgs}${request}}`);
+      this.#focus();
+    } else {
+      this.#send();
+    }
+    return new Promise((resolve) => {
+      this.#resolve = resolve;
+    });
+  }
+
+  /** Asks the current call to stop, and kills the runner unless it answers within `graceMs`. */
+  stop(reason: string, interrupted: boolean, graceMs = KILL_GRACE_MS, ask: NodeJS.Signals = 'SIGTERM'): void {
+    const { runner, load } = this.#options;
+    if (this.tasks.length > 1) {
+      // In a moment the batch is over, or it is known which call is the current one.
+      this.#lateStop = () => this.stop(reason, interrupted, graceMs, ask);
+      return;
+    }
+    const kill = (): void => void signalFamily(runner.family, 'SIGKILL');
+    if (this.#over || !this.#stop.request(reason, interrupted, this.#settingUp ? 0 : graceMs, kill)) return;
+    if (load) runner.send(JSON.stringify({ abort: reason }));
+    else void signalFamily(runner.family, ask);
+  }
+
+  line(text: string | null): void {
+    const { runner, outbox, context } = this.#options;
+    if (this.#over || text === '') return;
+    const reply = parseReply(text);
+    const current = this.tasks[this.#answers.length];
+    if (reply.kind === 'ready' && this.#settingUp) {
+      this.#settingUp = false;
+      runner.noteLoaded(context.functionKey);
+      if (this.#stop.reason === undefined) this.#send();
+    } else if (reply.kind === 'stopped') {
+      this.#finish();
+    } else if (
+      reply.kind === 'garbage' ||
+      !('value' in reply || 'thrown' in reply) ||
+      (this.#settingUp && reply.kind !== 'error')
+    ) {
+      const words =
+        reply.kind === 'garbage' ? reply.words : `its runner broke the protocol with an untimely "${reply.kind}"`;
+      void this.#crash({ exitCode: null, signal: null }, words);
+    } else if (reply.kind === 'checkpoint' && current) {
+      outbox.add({ kind: 'checkpoint', ticket: current.ticket, value: reply.value }, () =>
+        runner.send('{"saved":true}'),
+      );
+      outbox.flush();
+    } else if (current) {
+      if (reply.kind === 'suspend') outbox.add({ kind: 'checkpoint', ticket: current.ticket, value: reply.value });
+      this.#answers.push(reply);
+      // After the worker has taken calls back, the runner still says that it has stopped short of them.
+      if (this.#answers.length >= this.tasks.length && !this.#cutShort) this.#finish();
+    }
+  }
+
+  exited(exitCode: number | null, signal: NodeJS.Signals | null): void {
+    if (this.#over) return;
+    const words = signal ? exitBySignal(signal).error : `it ended its runner's process, with exit code ${exitCode}`;
+    const mayBeTheSite = signal !== null && /TERM|INT|USR|HUP|XCPU/.test(signal) && this.#stop.reason === undefined;
+    this.#narrow();
+    if (mayBeTheSite) void sleep(SIGNAL_LAG_MS).then(() => this.#crash({ exitCode, signal }, words ?? ''));
+    else void this.#crash({ exitCode, signal }, words ?? '');
+  }
+
+  #send(): void {
+    const { runner, context, load } = this.#options;
+    const { tasks } = this;
+    const start = `{${load ? `"function":"${context.functionKey}",` : ''}"run":${JSON.stringify(context.recipe.name)}`;
+    this.#startedAtMs = nowMs();
+    if (tasks.length === 1 && context.worthMeasuring) this.#measure();
+    const untilMs = Date.now() + SHORT_TASK_MS - CLOCK_MARGIN_MS;
+    const [first] = tasks;
+    if (first && tasks.length === 1) {
+      const resumed = first.resumed === undefined ? '' : `,"resumed":${first.resumed}`;
+      runner.send(`${start},"task":${first.task},"attempt":${first.attempt},"input":${first.input}${resumed}}`);
+      if (runner.talkative) this.#streamsOf(first).follow();
+      this.#armTimeout();
+    } else {
+      const batch = tasks.map(({ task, attempt, input }) => `[${task},${attempt},${input}]`);
+      runner.send(`${start},"until":${untilMs},"batch":[${batch.join()}]}`);
+    }
+    if (!this.#focused) this.#timer = setTimeout(() => this.#lasts(untilMs), SHORT_TASK_MS);
+  }
+
+  #lasts(untilMs: number): void {
+    // A timer counts from the start of the event loop's turn, which may have been long.
+    if (Date.now() <= untilMs) {
+      this.#timer = setTimeout(() => this.#lasts(untilMs), CLOCK_MARGIN_MS);
+      return;
+    }
+    this.#options.runner.catchUp();
+    if (this.#over) return;
+    this.#narrow();
+    this.#measure();
+    this.#focus();
+    this.#armTimeout();
+    this.#lateStop?.();
+  }
+
+  #measure(): void {
+    if (!this.#measuring) this.#options.runner.usage();
+    this.#measuring = true;
+  }
+
+  /** Leaves only the current call. */
+  #narrow(): void {
+    this.#report(Math.min(this.#answers.length, this.tasks.length - 1));
+    this.#cutShort ||= this.tasks.length > 1;
+    this.#options.putBack(this.tasks.splice(1));
+  }
+
+  #focus(): void {
+    const { slot, context } = this.#options;
+    const [current] = this.tasks;
+    this.#focused = true;
+    if (current) this.#streamsOf(current).lasts(slot, this.#startedAtMs, context.recipe.eagerOutput);
+  }
+
+  #armTimeout(): void {
+    const { timeoutMs } = this.#options.context.recipe;
+    if (!timeoutMs) return;
+    const leftMs = this.#startedAtMs + timeoutMs - nowMs();
+    this.#cancelTimeout ??= after(leftMs, () => this.stop(`timed out after ${formatDuration(timeoutMs)}`, false));
+  }
+
+  #streamsOf({ ticket }: HeldTask): Streams {
+    return (this.#streams ??= new Streams(this.#options.runner, this.#options.outbox, ticket));
+  }
+
+  async #crash(exit: Pick<Outcome, 'exitCode' | 'signal'>, words: string): Promise<void> {
+    const { runner } = this.#options;
+    if (this.#over) return;
+    this.#over = true;
+    clearTimeout(this.#timer);
+    this.#narrow();
+    runner.alive = false;
+    await signalFamily(runner.family, 'SIGKILL');
+    if (this.#answers.length === 0) this.#answers.push({ kind: 'crash', exit, words });
+    this.#finish();
+  }
+
+  /** Whatever has been printed belongs to the last call that was answered: a runner ends a batch at one that prints. */
+  #finish(): void {
+    const { runner, outbox, context, slot, putBack } = this.#options;
+    this.#over = true;
+    runner.listener = undefined;
+    clearTimeout(this.#timer);
+    this.#cancelTimeout?.();
+    this.#stop.cancelKill();
+    const calls = this.#answers.length;
+    const elapsedMs = nowMs() - this.#startedAtMs;
+    const usage = this.#measuring ? runner.usage() : undefined;
+    putBack(this.tasks.splice(calls));
+    this.#report(calls - 1);
+    const [[task], [answer]] = [this.tasks.splice(0), this.#answers];
+    const streams = task ? this.#streamsOf(task) : this.#streams;
+    streams?.drain();
+    if (!task || !answer || !streams) streams?.end();
+    else if (this.#settingUp && this.#stop.reason === undefined) {
+      outbox.add(setupFailure(context, answer, streams));
+      context.broken = true;
+      putBack([task]);
+    } else {
+      context.notePace(calls, elapsedMs, streams.stdout.totalBytes + streams.stderr.totalBytes > 0);
+      const outcome = {
+        ...outcomeOf(answer, streams, (nowMs() - this.#startedAtMs) / SECOND_MS),
+        ...usage,
+      };
+      const { reason, interrupted } = this.#stop;
+      // A call that was asked to stop may have returned half its work.
+      if (reason !== undefined) Object.assign(outcome, { error: reason, interrupted, suspended: false, result: null });
+      outbox.add({ kind: 'ended', ticket: task.ticket, slot, startedAtMs: this.#startedAtMs, outcome });
+    }
+    this.#resolve?.();
+  }
+
+  /** Reports the first `count` calls, which printed nothing. */
+  #report(count: number): void {
+    if (count <= 0) return;
+    const { outbox, slot, runner } = this.#options;
+    const answers = this.#answers.splice(0, count);
+    const results = { tickets: new Array<number>(), seconds: new Array<number>(), results: new Array<string>() };
+    const startedAtMs = this.#startedAtMs;
+    for (const [index, { ticket }] of this.tasks.splice(0, count).entries()) {
+      const answer = answers[index];
+      if (!answer) break;
+      const seconds = ('seconds' in answer ? answer.seconds : undefined) ?? 0;
+      if (answer.kind === 'result') {
+        results.tickets.push(ticket);
+        results.seconds.push(seconds);
+        results.results.push(answer.value);
+      } else {
+        const outcome = outcomeOf(answer, new Streams(runner, outbox, ticket), seconds);
+        outbox.add({ kind: 'ended', ticket, slot, startedAtMs: this.#startedAtMs, outcome });
+      }
+      this.#startedAtMs += seconds * SECOND_MS;
+    }
+    outbox.add({ kind: 'results', slot, startedAtMs, ...results });
+  }
+}

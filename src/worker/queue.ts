@@ -1,0 +1,54 @@
+import { MIB } from '../model/units.ts';
+import { nowMs } from '../system/clock.ts';
+import type { HeldTask } from './context.ts';
+
+const MAX_BATCH_CHARS = MIB;
+
+/** The tasks that a worker holds and has not started, in order. */
+export class Queue {
+  #tasks: HeldTask[] = [];
+
+  get tasks(): readonly HeldTask[] {
+    return this.#tasks;
+  }
+
+  push(task: HeldTask): void {
+    this.#tasks.push(task);
+  }
+
+  putBack(tasks: HeldTask[]): void {
+    this.#tasks = [...tasks, ...this.#tasks];
+  }
+
+  remove(isRemoved: (task: HeldTask, index: number) => boolean): HeldTask[] {
+    const removed: HeldTask[] = [];
+    this.#tasks = this.#tasks.filter((task, index) => !(isRemoved(task, index) && removed.push(task)));
+    return removed;
+  }
+
+  /** The next task for a slot, and with it as many more of the same function as make a batch and leave enough over. */
+  take(slot: number, slots: number): HeldTask[] {
+    const atMs = nowMs();
+    const suits = (task: HeldTask): boolean =>
+      task.slot === undefined ? slot > 0 : task.slot === slot || (slot > 0 && atMs >= task.waitsUntilMs);
+    const from = this.#tasks.findIndex(suits);
+    const first = this.#tasks[from];
+    if (!first) return [];
+    const most =
+      first.resumed === undefined ? Math.min(first.context.batchSize, Math.ceil(this.#tasks.length / slots)) : 1;
+    if (most === 1) return this.#tasks.splice(from, 1);
+    let [count, chars] = [0, 0];
+    const joins = (task: HeldTask): boolean =>
+      count < most &&
+      chars < MAX_BATCH_CHARS &&
+      task.context === first.context &&
+      task.resumed === undefined &&
+      suits(task);
+    return this.remove((task) => {
+      if (!joins(task)) return false;
+      count++;
+      chars += task.input.length;
+      return true;
+    });
+  }
+}

@@ -1,0 +1,106 @@
+/** The shells and runners behind one slot. A few are kept, so that runs which take turns need not start them anew. */
+import { existsSync } from 'node:fs';
+import { hostname } from 'node:os';
+import { codeOf, DroverError, messageOf } from '../model/errors.ts';
+import { PILOT_MARK } from '../model/pilot.ts';
+import type { FunctionSpec } from '../model/run.ts';
+import type { RunContext } from './context.ts';
+import type { Host } from './host.ts';
+import type { Resident, ResidentOptions } from './resident.ts';
+import type { ShellKind } from './roads.ts';
+import { Runner } from './runner.ts';
+import { Shell } from './shell.ts';
+
+/** The runners' own code, which the build puts in. */
+declare const RUNNER_SOURCES: Record<'node' | 'python', string>;
+
+const MAX_KEPT = 4;
+const RESIDENT_MARK = 'DROVER_RESIDENT';
+let started = 0;
+
+export class Residents {
+  readonly #host: Host;
+  readonly #slot: number;
+  readonly #shells = new Map<string, Shell>();
+  readonly #runners = new Map<string, Runner>();
+
+  constructor(host: Host, slot: number) {
+    this.#host = host;
+    this.#slot = slot;
+  }
+
+  /** A promise only if it has to be started. */
+  shell(context: RunContext, kind: ShellKind, checkpoints: string): Shell | Promise<Shell> {
+    const program = this.#host.shells[kind] ?? kind;
+    return this.#get(this.#shells, `${context.id} ${kind}`, context, program, (options) =>
+      Shell.start({ ...options, kind, program, checkpoints }),
+    );
+  }
+
+  runner(context: RunContext, spec: FunctionSpec): Runner | Promise<Runner> {
+    const start = (options: ResidentOptions): Promise<Runner> => {
+      // It serves many runs, so the name of each comes with its calls.
+      if (spec.runner !== 'other') delete options.env.DROVER_RUN;
+      return Runner.start(this.#argvOf(spec), options);
+    };
+    return this.#get(this.#runners, context.runnerKey, context, spec.program ?? 'Node', start);
+  }
+
+  #argvOf({ runner, program }: FunctionSpec): string[] {
+    if (runner === 'other') return [this.#host.shells.bash ?? 'bash', '--norc', '-c', program ?? ''];
+    const script = this.#host.file(
+      runner === 'node' ? 'drover-runner.cjs' : 'drover_runner.py',
+      RUNNER_SOURCES[runner],
+    );
+    return [program ?? process.execPath, script];
+  }
+
+  #get<Kind extends Resident>(
+    kept: Map<string, Kind>,
+    key: string,
+    context: RunContext,
+    program: string,
+    start: (options: ResidentOptions) => Promise<Kind>,
+  ): Kind | Promise<Kind> {
+    const resident = kept.get(key);
+    if (resident?.alive && kept.size === 1) return resident;
+    if (resident?.alive && kept.delete(key)) {
+      kept.set(key, resident);
+      return resident;
+    }
+    for (const [otherKey, other] of kept) {
+      if (other.alive && kept.size < MAX_KEPT) continue;
+      kept.delete(otherKey);
+      other.close();
+      this.#host.unwatch(other.pid);
+    }
+    return this.#start(context, program, start).then((fresh) => {
+      kept.set(key, fresh);
+      return fresh;
+    });
+  }
+
+  async #start<Kind extends Resident>(
+    { recipe: { workdir }, env }: RunContext,
+    program: string,
+    start: (options: ResidentOptions) => Promise<Kind>,
+  ): Promise<Kind> {
+    const { mark, scratch } = this.#host;
+    if (!existsSync(workdir)) throw new DroverError('SITE', `the folder ${workdir} does not exist on ${hostname()}`);
+    const number = String(++started);
+    try {
+      const marks = [`${PILOT_MARK}=${mark}`, `${RESIDENT_MARK}=${number}`];
+      const resident = await start({
+        workdir,
+        scratch,
+        marks,
+        env: { ...env, DROVER_SLOT: String(this.#slot), [RESIDENT_MARK]: number },
+      });
+      this.#host.watch(resident.pid);
+      return resident;
+    } catch (error) {
+      const why = codeOf(error) === 'ENOENT' ? 'there is no such program' : messageOf(error);
+      throw new DroverError('SITE', `cannot start ${program} in ${workdir} on ${hostname()}: ${why}`);
+    }
+  }
+}

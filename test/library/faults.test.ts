@@ -1,0 +1,75 @@
+// Whatever one call does, in the middle of a batch, costs that call alone.
+import { expect } from 'vitest';
+import { test } from '../support/box.ts';
+
+test.for([
+  ['process.exit(0)', "it ended its runner's process, with exit code 0"],
+  ["process.kill(process.pid, 'SIGSEGV')", 'killed by SIGSEGV'],
+  ['for (const hoard = []; ; ) hoard.push(new Array(1e5).fill(0))', 'ran out of memory'],
+  ['for (;;)', 'timed out after 4s'],
+  ['return new Promise(() => {})', 'timed out after 4s'],
+  ["throw 'a string'", "it threw 'a string', which is not an Error"],
+  ['throw null', 'it threw null'],
+  ["return new Promise(() => setTimeout(() => { throw new Error('stray'); }))", 'exit code 1'],
+  ['return () => {}', 'its result cannot be sent'],
+  ["return 'x'.repeat(2 ** 26)", 'over the limit of 64 MiB'],
+])('%s', async ([fault, error], { box }) => {
+  const options = {
+    timeout: error.startsWith('timed') ? '4s' : '5m',
+    env: error.includes('memory') ? { NODE_OPTIONS: '--max-old-space-size=64' } : {},
+  };
+  const body = `
+    const records = await all(pool.stream((x) => {
+      require('node:fs').writeSync((globalThis.log ??= require('node:fs').openSync('ran', 'a')), x + '\\n');
+      if (x === 2500) ${fault};
+      return x;
+    }, range(4000), ${JSON.stringify(options)}));
+    return records.filter(({ input, result, attempts }) => result !== input || attempts !== 1)`;
+  expect(await box.withPool({ slots: 1 }, body)).toMatchObject([
+    { input: 2500, state: 'failed', attempts: 1, error: expect.stringContaining(error) },
+  ]);
+  expect(box.lines('ran')).toHaveLength(4000);
+});
+
+test('calls behind one that blocks move to another slot', async ({ box }) => {
+  // The blocking call ends only when all the others have.
+  const body = `
+    const task = (x) => { if (x === 2500) while (!require('node:fs').existsSync('go')); return x; };
+    const onProgress = ({ done }) => done === 3999 && fs.writeFileSync('go', '');
+    return (await pool.map(task, range(4000), { onProgress })).length`;
+  expect(await box.withPool({ workers: 2, slots: 1 }, body)).toBe(4000);
+});
+
+test('an input that cannot be sent fails its own task', async ({ box }) => {
+  const body =
+    "return [(await all(pool.stream((x) => x, [1, { f() {} }, 3]))).map(({ state }) => state), await failure(pool.map((x) => x, [1, 'x'.repeat(2 ** 26)]))]";
+  expect(await box.withPool({}, body)).toEqual([
+    ['done', 'failed', 'done'],
+    expect.stringMatching(/^task 2 .*its input cannot be sent.*limit of 64 MiB/),
+  ]);
+});
+
+test('large values go both ways', async ({ box }) => {
+  const body =
+    'return (await pool.map((x) => x.reverse(), range(3).map((n) => new Uint8Array(30e6).fill(n, 0, 1)))).map((x) => x.at(-1))';
+  expect(await box.withPool({ slots: 2 }, body)).toEqual([0, 1, 2]);
+});
+
+test('what a call prints is its own, even within a batch', async ({ box }) => {
+  const body = `
+    const records = await all(pool.stream((x) => { if (x % 700 === 0) console.log(String(x).repeat(x === 2100 ? 1e5 : 1)); }, range(3000)));
+    return records.filter(({ stdout }) => stdout).map(({ input, stdout }) => [input, stdout.length])`;
+  expect(await box.withPool({ slots: 2 }, body)).toEqual([
+    [0, 2],
+    [700, 4],
+    [1400, 5],
+    [2100, 400_001],
+    [2800, 5],
+  ]);
+});
+
+test('a function that spins past the heartbeat timeout runs once', async ({ box }) => {
+  const body =
+    'return pool.call((_, { attempt }) => { for (const end = Date.now() + 5000; Date.now() < end; ); return attempt; })';
+  expect(await box.withPool({ heartbeatTimeout: '2s' }, body)).toBe(1);
+});

@@ -1,0 +1,216 @@
+import { expect } from 'vitest';
+import { lines, poolScript, test, until } from '../support/box.ts';
+
+const TWO = { slots: 2 };
+/** Source text for an inline function to wait for a file. */
+const waitFor = (file) =>
+  `while (!require('node:fs').existsSync('${file}')) await new Promise((done) => setTimeout(done, 20));`;
+
+test('map, flatMap, call and shell, and no file or process left', async ({ box }) => {
+  const results = await box.withPool(
+    TWO,
+    `return [
+    await pool.map(async (x) => { await new Promise((done) => setTimeout(done, 30 - 10 * x)); return x * x; }, [0, 1, 2]),
+    await pool.map((x) => x, []),
+    await pool.flatMap((x) => [x, x], new Set('ab')),
+    await Promise.all(range(300).map((x) => pool.call((y) => -y, x))).then((all) => all.at(-1)),
+    await pool.call(() => 'no input'),
+    (await pool.map(shell('echo {b} {a}'), [{ a: 1, b: "it's" }]))[0],
+    (await pool.call(shell('echo {2}'), ['a', 'b c'])).stdout,
+  ]`,
+  );
+  expect(results).toMatchObject([
+    [0, 1, 4],
+    [],
+    ['a', 'a', 'b', 'b'],
+    -299,
+    'no input',
+    { state: 'done', stdout: "it's 1\n" },
+    'b c\n',
+  ]);
+  expect(await box.out('find home -type f')).toBe('');
+  await box.untilNoProcesses();
+});
+
+test('many short calls each give their own result, and are forgotten by the store once taken', async ({ box }) => {
+  const results = await box.withPool(
+    { workers: 2, slots: 1 },
+    `
+    const doubled = await pool.map((x) => 2 * x, range(300_000));
+    return [doubled.length, doubled.every((value, index) => value === 2 * index), await pool.call((x) => x, 1)]`,
+  );
+  expect(results).toEqual([300_000, true, 1]);
+});
+
+test('values keep what structuredClone keeps', async ({ box }) => {
+  const body = `
+    const cycle = { name: 'cycle' };
+    cycle.self = cycle;
+    const values = [undefined, null, -0, NaN, 2n ** 70n, '\\ud800\\n\\u2028', [1, , undefined], { a: undefined }, new Date(0), /x/g, cycle,
+      new Map([[{}, new Set([1])]]), new Float32Array([1.5]), Buffer.from('a'), { '$drover.v8': 'AA' }, JSON.parse('{"__proto__":1}')];
+    assert.deepStrictEqual(await pool.map((x) => x, values), values);
+    return values.length`;
+  expect(await box.withPool(TWO, body, "import assert from 'node:assert';")).toBe(16);
+});
+
+test('a failure rejects with the input, the worker and the line that threw', async ({ box }) => {
+  const body = `
+    const error = await pool.map(({ x }) => {
+      if (x === 2) throw new RangeError('too big');
+    }, [{ x: 1 }, { x: 2 }]).catch((thrown) => thrown);
+    return [error instanceof TaskError, error.message, error.input, error.worker, error.cause.name, error.remoteStack,
+      await failure(pool.map(shell('echo oops >&2; exit {}'), [3]))]`;
+  const results = await box.withPool(TWO, body);
+  const line =
+    box
+      .read('main.mjs')
+      .split('\n')
+      .findIndex((text) => text.includes('too big')) + 1;
+  expect(results).toEqual([
+    true,
+    'task 2 ({ x: 2 }) failed on local-1: RangeError: too big',
+    { x: 2 },
+    'local-1',
+    'RangeError',
+    expect.stringContaining(`${box.path('main.mjs')}:${line}:`),
+    'task 1 (3) failed on local-1: exit code 3\n  | oops',
+  ]);
+});
+
+test.for([
+  ['(x) => x * factor', 'uses "factor" from outside itself'],
+  ['(x) => fs.existsSync(x)', 'uses "fs"'],
+  ['(x) => x + added', 'uses "added"'],
+  ['Math.sqrt', 'built in or bound'],
+  ["'echo'", 'is not a task'],
+  ['(x) => x, 5', 'must be an array'],
+  ['(x) => x, [1], { retrys: 1 }', 'Did you mean retries'],
+  ["(x) => x, [1], { timeout: 'soon' }", 'timeout: "soon" is not a duration'],
+  ["(x) => x, [1], { worker: 'nobody' }", 'no worker nobody'],
+])('map(%s) is refused', async ([words, cause], { box }) => {
+  const call = `pool.map(${words}${words.includes(',') ? '' : ', [1]'})`;
+  const body = `const factor = 2; globalThis.added = 1; return ${call}.catch((error) => error.message + error.hint)`;
+  expect(await box.withPool({ idleTimeout: 1 }, body)).toContain(cause);
+});
+
+test('an endless input is read only a little ahead, and leaving the stream ends it and its tasks', async ({ box }) => {
+  const body = `
+    let [read, closed, taken, early] = [0, false, 0, 0];
+    async function* endless() { try { for (;;) yield read++; } finally { closed = true; } }
+    for await (const record of pool.stream((x) => x, endless())) {
+      if (++taken === 3) { await pool.call((x) => x); await pool.workers(); early = read; }
+      if (taken === 20_000) break;
+    }
+    await until(async () => closed && (await pool.workers())[0].running === 0);
+    return [early, read]`;
+  const [early, read] = await box.withPool(TWO, body);
+  expect(early).toBeLessThan(20);
+  expect(read).toBeLessThan(60_000);
+});
+
+test('an input that throws rejects the map with its own error', async ({ box }) => {
+  const body = "return failure(pool.map((x) => x, (function* () { yield 1; throw new Error('disk on fire'); })()))";
+  expect(await box.withPool(TWO, body)).toBe('disk on fire');
+});
+
+test("signal cancels, reaches the task's own signal, and costs no warm runner", async ({ box }) => {
+  const body = `
+    const controller = new AbortController();
+    const mapping = pool.map((x, { signal, cache }) => new Promise((done) => {
+      cache.set('warm', true);
+      signal.onabort = () => done(cache.set('aborted', true).size);
+      require('node:fs').writeFileSync('started', '');
+    }), range(9), { signal: controller.signal });
+    await until(() => fs.existsSync('started'));
+    controller.abort(new Error('enough'));
+    return [await failure(mapping), await pool.call((_, { cache }) => cache.keys())]`;
+  expect(await box.withPool({ slots: 1 }, body)).toEqual(['enough', ['warm', 'aborted']]);
+});
+
+test('maps at once share the pool: neither an endless fast one nor a long slow one starves another', async ({
+  box,
+}) => {
+  const body = `
+    const stop = new AbortController();
+    function* endless() { for (;;) yield 0; }
+    let progress;
+    const hogs = [
+      pool.map((x) => x, endless(), { signal: stop.signal, onProgress: (now) => (progress = now) }),
+      pool.map(() => new Promise((done) => setTimeout(done, 400)), range(10_000), { signal: stop.signal }),
+    ].map(failure);
+    await until(() => progress?.done > 5000);
+    const results = [await pool.map(shell('echo {}'), range(3)), await pool.map((x) => x, range(3))];
+    stop.abort();
+    await Promise.all(hogs);
+    return results.map(({ length }) => length)`;
+  expect(await box.withPool(TWO, body)).toEqual([3, 3]);
+});
+
+test.for([
+  ['a map', {}, { name: 'n' }],
+  ['a pool', { name: 'n' }, {}],
+])('a name on %s continues it after the script is killed', async ([, poolOptions, mapOptions], { box }) => {
+  const body = `return pool.map(async (x) => {
+      if (x.get('n') >= 5) { ${waitFor('go')} }
+      require('node:fs').appendFileSync('ran', x.get('n') + '\\n');
+      return BigInt(x.get('n'));
+    }, range(8).map((n) => new Map([['n', n]])), { ...${JSON.stringify(mapOptions)}, onProgress: ({ done }) => fs.writeFileSync('done', '' + done) }).then((all) => all.map(String))`;
+  const line = box.program(poolScript({ ...TWO, ...poolOptions }, body));
+  const first = box.start(line);
+  await until(() => box.read('done') === '5');
+  await first.kill('SIGKILL');
+  await box.untilNoProcesses();
+  box.write('go');
+  expect(JSON.parse(await box.out(line)).join('')).toBe('01234567');
+  expect(box.lines('ran').toSorted().join('')).toBe('01234567');
+  expect(lines(await box.out('drover results')).join('')).toBe('"0""1""2""3""4""5""6""7"');
+});
+
+test("a named map's function may change only with restart or keepDone", async ({ box }) => {
+  const body = `return [
+    await pool.map((x) => 'old', [1], { name: 'n' }),
+    await failure(pool.map((x) => 'new', [1, 2], { name: 'n' })),
+    await pool.map((x) => 'new', [1, 2], { name: 'n', keepDone: true }),
+    await pool.map((x) => 'newer', [1], { name: 'n', restart: true }),
+  ]`;
+  expect(await box.withPool(TWO, body)).toEqual([
+    ['old'],
+    expect.stringContaining('another version'),
+    ['old', 'new'],
+    ['newer'],
+  ]);
+});
+
+test.for([
+  ['ends', '', 0],
+  ['ends with a stream half read', 'await pool.stream((x) => x, [1, 2, 3]).next();', 0],
+  ['throws', "pool.map(shell('touch started; sleep {}'), [300]); await started(); throw new Error('oops');", 1],
+  ['exits', 'pool.call(() => { for (;;); }); process.exit(7);', 7],
+  [
+    'is interrupted',
+    "pool.map(shell('touch started; sleep {}'), [300]); await started(); process.kill(process.pid, 'SIGINT');",
+    null,
+  ],
+])('a script that %s without close leaves nothing', async ([, ending, status], { box }) => {
+  const script = `import { existsSync } from 'node:fs'; import { openPool, shell } from 'drover';
+    const started = async () => { while (!existsSync('started')) await new Promise((done) => setTimeout(done, 20)); };
+    const pool = await openPool(); await pool.call((x) => x, 1);
+    console.log(['SIGINT', 'SIGTERM', 'SIGHUP'].map((name) => process.listenerCount(name)).join()); ${ending}`;
+  expect(await box.sh(box.program(script))).toMatchObject({ status, stdout: '0,0,0\n' });
+  await box.untilNoProcesses();
+  expect(await box.out('find home -type f')).toBe('');
+});
+
+test('closing rejects what still runs, and what comes later', async ({ box }) => {
+  const body = `
+    const running = [pool.map(shell('touch started; sleep {}'), [300]), pool.call(() => new Promise(() => {}))].map(failure);
+    await until(() => fs.existsSync('started'));
+    await Promise.all([pool.close(), pool.close()]);
+    return [...(await Promise.all(running)), await failure(pool.call((x) => x, 1))]`;
+  expect(await box.withPool(TWO, body)).toEqual(['the pool was closed', 'the pool was closed', 'the pool is closed']);
+});
+
+test('a pool whose workers cannot start says why', async ({ box }) => {
+  const { status, stderr } = await box.sh(box.program(poolScript({ setup: 'echo no-such-module; exit 9' }, '')));
+  expect({ status, stderr }).toEqual({ status: 1, stderr: expect.stringContaining('| no-such-module') });
+});

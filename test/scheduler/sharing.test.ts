@@ -1,0 +1,52 @@
+import { expect, test } from 'vitest';
+import { Story } from './story.ts';
+
+const [ONE, TWO] = ['slurm-1', 'slurm-2'];
+
+test('a free slot goes to the run that has the fewest tasks out', () => {
+  const story = Story.running({ tasks: 9, slots: 2 });
+  story.open(2, 101, [null, null, null]);
+  story.finish(ONE, 1);
+  story.finish(ONE, 2);
+  story.finish(ONE, 101);
+  expect(story.held(ONE)).toEqual([3, 102]);
+});
+
+test("a slow run gets into a queue of another's fast tasks", () => {
+  const story = Story.running({ tasks: 1000 });
+  story.finish(ONE, 1, { seconds: 0.1 });
+  story.open(2, 5001, [null, null]);
+  story.finish(ONE, 2, { seconds: 0.1 });
+  expect(story.held(ONE).filter((task) => task > 5000)).toEqual([5001]);
+});
+
+test('a key waits a second for its slot, and then moves', () => {
+  const story = Story.running({ tasks: 2, workers: 2 });
+  for (const [worker, task] of [
+    [ONE, 1],
+    [TWO, 2],
+  ])
+    story.finish(worker, task);
+  expect(story.open(2, 101, ['a', 'a', 'a'])).toEqual(['slurm-1: run t101']);
+  expect(story.finish(ONE, 101)).toEqual(['t101 done', 'slurm-1: run t102']);
+  expect([story.wait(0.9), story.wait(0.1)]).toEqual([[], ['slurm-2: run t103']]);
+});
+
+test('a suspended task goes first, and costs no retry', () => {
+  const story = Story.running({ tasks: 2 });
+  expect(story.finish(ONE, 1, { suspended: true })).toEqual(['t1 suspended, will run again', 'slurm-1: run t1']);
+});
+
+test('a task that outlasts a whole pilot goes on if it has checkpointed', () => {
+  const story = Story.running({ walltimeMs: 100_000, graceMs: 30_000 });
+  expect(story.wait(70)).toEqual(['slurm-1: stop, its pilot reached its walltime']);
+  expect(story.finish(ONE, 1, { interrupted: true, checkpointed: true })).toEqual(['t1 interrupted, will run again']);
+});
+
+test('a setup that fails on one worker only sets that worker aside', () => {
+  const story = Story.running({ tasks: 9, workers: 2 });
+  story.finish(ONE, 1);
+  const fail = (worker) => story.tell({ kind: 'setupFailed', worker, run: 1, message: 'no GPU', thrown: null });
+  expect(fail(TWO)).toEqual(['say: worker slurm-2 on node is set aside: no GPU']);
+  expect(fail(ONE)).toContain('slurm-1: kill t3');
+});

@@ -1,0 +1,47 @@
+// Compiled, never run. Each `same` holds only if its two types are exactly equal.
+import { defineTask, openPool, shell, type TaskContext, type TaskRecord } from 'drover';
+
+type Equal<A, B> = (<T>(value: T) => T extends A ? 1 : 2) extends <T>(value: T) => T extends B ? 1 : 2 ? true : false;
+declare const same: <Expected>() => <Actual>(
+  value: Actual,
+  ...proof: Equal<Expected, Actual> extends true ? [] : [never]
+) => void;
+
+const fit = defineTask(import.meta.url, {
+  setup: (args: { model: string }) => Promise.resolve({ weights: [args.model.length] }),
+  run(input: { x: number }, { state }) {
+    same<{ weights: number[] }>()(state);
+    return Promise.resolve({ y: input.x });
+  },
+});
+const count = defineTask(import.meta.url, {
+  run: (limit: number, { resumed = 0, suspend }: TaskContext<undefined, number>) =>
+    resumed < limit ? suspend(resumed + 1) : `${limit}`,
+});
+
+await using pool = await openPool({ on: 'slurm', workers: 20, slots: 8 });
+const setupArgs = { model: 'small' };
+
+same<number[]>()(await pool.map((x: number) => x * x, [1, 2, 3]));
+same<number[]>()(await pool.map((text) => Promise.resolve(text.length), ['a']));
+same<{ y: number }[]>()(await pool.map(fit, [{ x: 1 }], { setupArgs, affinity: ({ x }) => x }));
+same<string>()(await pool.call(count, 3));
+same<string[]>()(await pool.flatMap((text: string) => text.split(''), new Set(['ab'])));
+same<TaskRecord<string, null>[]>()(await pool.map(shell('gzip {}'), ['a']));
+same<unknown>()(await pool.call({ module: 'fit.py', export: 'fit' }, 1));
+for await (const record of pool.stream(fit, [{ x: 1 }], { setupArgs })) {
+  same<{ x: number }>()(record.input);
+  if (record.state === 'done') same<{ y: number }>()(record.result);
+}
+for (const answer of await pool.broadcast((_, { cache }) => cache.size)) same<number | undefined>()(answer.result);
+
+// @ts-expect-error The input is of the wrong type.
+await pool.map(fit, [{ x: 'one' }], { setupArgs });
+// @ts-expect-error So is this one.
+await pool.map((x: number) => x, ['one']);
+// @ts-expect-error Its setup needs arguments.
+await pool.map(fit, [{ x: 1 }]);
+// @ts-expect-error They are of the wrong type.
+await pool.call(fit, { x: 1 }, { setupArgs: { model: 1 } });
+// @ts-expect-error There is no such option.
+await pool.map(count, [1], { retrys: 1 });
