@@ -54,9 +54,10 @@ function fillSlots(turn: Turn, runs: Run[]): void {
       (isLoner(task) ? worker.held.size === 0 : !lonersOnly) &&
       !(doubted && task.failedOn.includes(worker)) &&
       fitsTask(turn, worker, task);
-    const candidates = runs.filter((run) => mayRun(turn, worker, run));
+    let candidates = runs.filter((run) => mayRun(turn, worker, run));
     while (worker.held.size < worker.slots && !worker.alone) {
-      const [run] = candidates.sort((a, b) => a.liveAttempts - b.liveAttempts || a.lastTicket - b.lastTicket);
+      candidates = candidates.toSorted((a, b) => a.liveAttempts - b.liveAttempts || a.lastTicket - b.lastTicket);
+      const [run] = candidates;
       if (!run) break;
       const choosy = run.choosy.take(suits, CHOOSY_DEPTH);
       if (choosy) giver.give(choosy, null);

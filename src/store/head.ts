@@ -1,26 +1,45 @@
 /**
- * Two numbers beside a database. With no locks, readers learn from the generation whether the writer has rewritten
- * the file under them: it is odd while that goes on. The last attempt's id shows when the log has lost its end.
+ * Three numbers beside a database. With no locks, readers learn from the generation whether the writer has rewritten
+ * the file under them: it is odd while that goes on. The last attempt's id shows when the log has lost its end,
+ * and a checksum of the last page when the database has: SQLite would not notice damage inside a row.
  */
-import { closeSync, constants, openSync, writeSync } from 'node:fs';
-import { OWNER_ONLY_FILE, readIfThere } from '../system/files.ts';
-import { headOf } from './layout.ts';
+import { closeSync, constants, openSync, statSync, writeSync } from 'node:fs';
+import { ifThere, OWNER_ONLY_FILE, readIfThere, readPart } from '../system/files.ts';
+import { headOf, walOf } from './layout.ts';
+import { checksumOf } from './packs.ts';
 
 const DIGITS = 15;
 
-export function readHead(database: string): { generation: number; lastAttempt: number } {
-  const [, generation = 0, lastAttempt = 0] = /^(\d+) (\d+)\n/.exec(readIfThere(headOf(database)) ?? '') ?? [];
-  return { generation: Number(generation), lastAttempt: Number(lastAttempt) };
+export const PAGE_BYTES = 4096;
+
+export function readHead(database: string): { generation: number; lastAttempt: number; tail: number } {
+  const [, generation = 0, lastAttempt = 0, tail = 0] =
+    /^(\d+) (\d+) (\d+)\n/.exec(readIfThere(headOf(database)) ?? '') ?? [];
+  return { generation: Number(generation), lastAttempt: Number(lastAttempt), tail: Number(tail) };
+}
+
+const tailOf = (database: string): number =>
+  checksumOf(ifThere(() => readPart(database, -PAGE_BYTES, PAGE_BYTES)) ?? Buffer.alloc(0));
+
+/** Only a database with no log to replay is known to be as its owner left it. */
+export function hasDamagedTail(database: string): boolean {
+  const { generation, tail } = readHead(database);
+  const isAtRest =
+    generation > 0 && generation % 2 === 0 && !statSync(walOf(database), { throwIfNoEntry: false })?.size;
+  return statSync(database).size % PAGE_BYTES > 0 || (isAtRest && tail !== tailOf(database));
 }
 
 export class Head {
+  readonly #database: string;
   readonly #fd: number;
+  #tail = 0;
   #generation: number;
   #lastAttempt: number;
 
   constructor(database: string) {
     const { generation, lastAttempt } = readHead(database);
     this.#generation = generation + (generation % 2);
+    this.#database = database;
     this.#lastAttempt = lastAttempt;
     this.#fd = openSync(headOf(database), constants.O_WRONLY | constants.O_CREAT, OWNER_ONLY_FILE);
   }
@@ -39,6 +58,7 @@ export class Head {
       return work();
     } finally {
       this.#generation++;
+      this.#tail = tailOf(this.#database);
       this.#write();
     }
   }
@@ -48,7 +68,9 @@ export class Head {
   }
 
   #write(): void {
-    const numbers = [this.#generation, this.#lastAttempt].map((number) => String(number).padStart(DIGITS, '0'));
+    const numbers = [this.#generation, this.#lastAttempt, this.#tail].map((number) =>
+      String(number).padStart(DIGITS, '0'),
+    );
     writeSync(this.#fd, `${numbers.join(' ')}\n`, 0);
   }
 }

@@ -4,7 +4,7 @@ import { basename, join } from 'node:path';
 import { plural } from '../model/units.ts';
 import { ifThere, OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, syncFolder, withFile } from '../system/files.ts';
 import { Database, isDamage } from './database.ts';
-import { Head, readHead } from './head.ts';
+import { Head, hasDamagedTail, readHead } from './head.ts';
 import { currentDatabase, databaseFile, headOf, walOf } from './layout.ts';
 import type { Lease } from './owner.ts';
 import { Reader } from './reader.ts';
@@ -45,7 +45,8 @@ export function openForWriting(
     const database = connect(draft, 'OFF');
     database.transaction(() => {
       if (!hasSchema(database, folder)) createSchema(database);
-      if (old && finding?.unsound) again = salvage(join(keptIn, basename(old)), database) ?? readHead(old).lastAttempt;
+      if (old && finding?.unsound)
+        again = salvage(old, join(keptIn, 'salvaging'), database) ?? readHead(old).lastAttempt;
     });
     database.close();
     withFile(draft, 'r', fsyncSync);
@@ -88,7 +89,8 @@ function examine(
   const reader = new Reader(folder);
   try {
     return reader.read((database) => {
-      if (!hasSchema(database, folder) || !isSound(database, verify)) return { unsound: true, lostAttempts: 0 };
+      if (!hasSchema(database, folder) || hasDamagedTail(file) || !isSound(database, verify))
+        return { unsound: true, lostAttempts: 0 };
       const lastAttempt = Number(database.value('SELECT ifnull(max(id), 0) FROM attempts'));
       const lostAttempts = Math.max(0, readHead(file).lastAttempt - lastAttempt);
       return lostAttempts > 0 || damagedChunks(database, folder, verify).length > 0

@@ -17,7 +17,7 @@ export interface Packed {
   checksum: number;
 }
 
-function checksumOf(bytes: Uint8Array): number {
+export function checksumOf(bytes: Uint8Array): number {
   return createHash('sha1').update(bytes).digest().readUIntBE(0, 6);
 }
 

@@ -1,4 +1,8 @@
 /** Finds damage in a pool, and keeps what is valid. A task counts as finished only while its whole outcome is there. */
+import { copyFileSync, rmSync, statSync, truncateSync } from 'node:fs';
+import { ifThere, readPart } from '../system/files.ts';
+import { PAGE_BYTES } from './head.ts';
+import { walOf } from './layout.ts';
 import type { Ticket } from '../model/attempt.ts';
 import { MIB } from '../model/units.ts';
 import { type Columns, Database, isDamage, type Value } from './database.ts';
@@ -69,9 +73,22 @@ const TABLES = {
   checkpoints: 'run, task',
 };
 
+const TREE_PAGE_TYPES = [2, 5, 10, 13];
+
+/** The page in which damage begins looks sound, yet may hold wrong bytes. So the last page that looks sound goes too. */
+function trustedBytes(file: string): number {
+  let page = Math.ceil(statSync(file).size / PAGE_BYTES) - 1;
+  while (page > 1 && !TREE_PAGE_TYPES.includes(readPart(file, page * PAGE_BYTES, 1)[0] ?? 0)) page--;
+  return Math.max(0, page) * PAGE_BYTES;
+}
+
 /** Copies the rows that can still be read into an empty database. Returns how many finished tasks were lost, if known. */
-export function salvage(damagedFile: string, target: Database): number | undefined {
-  const source = unlessDamaged(() => new Database(damagedFile, 'damaged'));
+export function salvage(damagedFile: string, scratchFile: string, target: Database): number | undefined {
+  copyFileSync(damagedFile, scratchFile);
+  ifThere(() => copyFileSync(walOf(damagedFile), walOf(scratchFile)));
+  truncateSync(scratchFile, trustedBytes(scratchFile));
+  const source = unlessDamaged(() => new Database(scratchFile, 'damaged'));
+  for (const name of [scratchFile, walOf(scratchFile)]) rmSync(name, { force: true });
   if (!source) return undefined;
   for (const [table, key] of Object.entries(TABLES)) copyTable(source, target, table, key);
   source.close();

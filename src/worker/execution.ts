@@ -108,17 +108,16 @@ export class Execution {
   }
 
   async #awaitRelease(): Promise<void> {
-    const stopped = this.#stop.reason !== undefined;
     this.#streams.follow();
     // Time in which the children could not write, because the coordinator was behind, does not count.
-    for (let waitedMs = 0; waitedMs < STRAY_GRACE_MS || (stopped && !this.#killed); ) {
+    for (let waitedMs = 0; waitedMs < STRAY_GRACE_MS || (this.#stop.reason !== undefined && !this.#killed); ) {
       const pauseMs = Math.min(50, 1 + waitedMs);
       await sleep(pauseMs);
       if (!this.#outbox.hasRoom && !this.#killed) continue;
       if (this.#streams.drain()) return;
       waitedMs += pauseMs;
     }
-    if (!stopped) this.#outbox.add({ kind: 'strays', ticket: this.#held.ticket });
+    if (this.#stop.reason === undefined) this.#outbox.add({ kind: 'strays', ticket: this.#held.ticket });
     await this.#kill();
   }
 

@@ -188,7 +188,8 @@ export class Worker {
 
   /** What is left waits for a busy slot, and may lose patience. */
   #refillLater(): void {
-    this.#refilling ??= setTimeout(() => {
+    if (this.#refilling) return;
+    this.#refilling = setTimeout(() => {
       this.#refilling = undefined;
       this.#fill();
     }, SLOT_PATIENCE_MS / 4);

@@ -59,3 +59,8 @@ test.for([
 ])('drover run %s runs, with a warning', async ([words, warning], { box }) => {
   expect(await box.sh(`drover run ${words}`)).toMatchObject({ status: 0, stderr: expect.stringContaining(warning) });
 });
+
+test.for(['README.md', 'docs/library.md'])('the script in %s works', async (page, { box }) => {
+  const [, script] = /```js\n(.*?)```/s.exec(readFileSync(join(ROOT, page), 'utf8'));
+  expect(await box.out(box.program(script))).toContain('[ 1, 4, 9 ]');
+});

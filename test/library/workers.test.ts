@@ -16,18 +16,10 @@ test('affinity brings a key back to its runner, for another function too', async
 });
 
 test.for([
-  [
-    'a busy worker',
-    { workers: 2, slots: 1 },
-    `pool.call(${BLOCK}, 0, options); await until(() => fs.existsSync('started0'));`,
-  ],
-  ['a busy slot', { slots: 2 }, `pool.call(${BLOCK}, 0, options); await until(() => fs.existsSync('started0'));`],
-  [
-    'a dead worker',
-    { workers: 2, slots: 1 },
-    "process.kill((await pool.workers()).find(({ id }) => home.startsWith(id)).pid, 'SIGKILL');",
-  ],
-])('affinity does not hang on %s', async ([, options, block], { box }) => {
+  ['a busy worker', 2, `pool.call(${BLOCK}, 0, options); await until(() => fs.existsSync('started0'));`],
+  ['a busy slot', 1, `pool.call(${BLOCK}, 0, options); await until(() => fs.existsSync('started0'));`],
+  ['a dead worker', 2, "process.kill((await pool.workers()).find(({ id }) => home.startsWith(id)).pid, 'SIGKILL');"],
+])('affinity does not hang on %s', async ([, workers, block], { box }) => {
   const body = `
     const options = { affinity: () => 'key' };
     const home = await pool.call(${WHERE}, 0, options);
@@ -36,7 +28,7 @@ test.for([
     fs.writeFileSync('go', '');
     await until(async () => (await pool.workers()).every(({ running }) => running === 0));
     return moved !== home`;
-  expect(await box.withPool(options, body)).toBe(true);
+  expect(await box.withPool({ workers, slots: 2 / Number(workers) }, body)).toBe(true);
 });
 
 test('worker pins tasks, and they fail rather than hang when it goes', async ({ box }) => {

@@ -27,9 +27,9 @@ test('a key waits a second for its slot, and then moves', () => {
     [TWO, 2],
   ])
     story.finish(worker, task);
-  expect(story.open(2, 101, ['a', 'a', 'a'])).toEqual(['slurm-1: run t101']);
-  expect(story.finish(ONE, 101)).toEqual(['t101 done', 'slurm-1: run t102']);
-  expect([story.wait(0.9), story.wait(0.1)]).toEqual([[], ['slurm-2: run t103']]);
+  expect(story.open(2, 101, ['a', 'a', 'a'])).toEqual(['slurm-2: run t101']);
+  expect(story.finish(TWO, 101)).toEqual(['t101 done', 'slurm-2: run t102']);
+  expect([story.wait(0.9), story.wait(0.1)]).toEqual([[], ['slurm-1: run t103']]);
 });
 
 test('a suspended task goes first, and costs no retry', () => {

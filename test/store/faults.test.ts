@@ -39,21 +39,24 @@ test.for([
   await box.out(`cmp damaged ${POOL}/damaged.2/pool.1.db-wal`);
 });
 
-test.for(['truncate -s -10000', 'truncate -s 60%', 'truncate -s 5000'])(
-  'the database suffers %s',
-  async (damage, { box }) => {
-    const line = "drover run --name n --range 1-2000 'echo {} >> ran; echo {}'";
-    await box.out(line);
-    const size = Number(await box.out(`stat -c %s ${POOL}/pool.1.db`));
-    await box.out(`${damage.replace('60%', String(Math.round(size * 0.6)))} ${POOL}/pool.1.db; rm ran`);
-    const { stdout, stderr } = await box.sh(line);
-    expect(lines(stdout).toSorted(byNumber)).toEqual(numbers(2000));
-    const announced = Number(/up to ([\d,]+) finished/.exec(stderr)[1].replace(',', ''));
-    expect(box.lines('ran').length).toBeLessThanOrEqual(announced);
-    if (damage.endsWith('-10000')) expect(announced).toBeLessThan(1000);
-    expect(await box.out(`ls ${POOL}/damaged.2`)).toContain('pool.1.db');
-  },
-);
+test.for([
+  'truncate -s -10000',
+  'truncate -s 60%',
+  'truncate -s 5000',
+  'truncate -s -1',
+  "sh -c 'truncate -s -3 $0; printf xxx >> $0'",
+])('the database suffers %s', async (damage, { box }) => {
+  const line = "drover run --name n --range 1-2000 'echo {} >> ran; echo {}'";
+  await box.out(line);
+  const size = Number(await box.out(`stat -c %s ${POOL}/pool.1.db`));
+  await box.out(`${damage.replace('60%', String(Math.round(size * 0.6)))} ${POOL}/pool.1.db; rm ran`);
+  const { stdout, stderr } = await box.sh(line);
+  expect(lines(stdout).toSorted(byNumber)).toEqual(numbers(2000));
+  const announced = Number(/up to ([\d,]+) finished/.exec(stderr)[1].replace(',', ''));
+  expect(box.lines('ran').length).toBeLessThanOrEqual(announced);
+  if (damage.endsWith('-10000')) expect(announced).toBeLessThan(1000);
+  expect(await box.out(`ls ${POOL}/damaged.2`)).toContain('pool.1.db');
+});
 
 test('damaged output is never printed as if it were whole', async ({ box }) => {
   await box.out("drover run --name n -j1 'echo {} >> ran; head -c 100000 /dev/zero' ::: a b c > whole");

@@ -104,7 +104,7 @@ export class Box {
       fs.symlinkSync(ROOT, this.path('node_modules/drover'));
     }
     this.write(name, source);
-    return `exec node ${/ts$/.test(name) ? `--import ${ROOT}/node_modules/tsx/dist/loader.mjs ` : ''}${name}`;
+    return `exec node ${name.endsWith('ts') ? `--import ${ROOT}/node_modules/tsx/dist/loader.mjs ` : ''}${name}`;
   }
 
   /** Runs the body of a function with an open `pool`, in a script of its own, and gives what it returns. */
