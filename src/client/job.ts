@@ -44,9 +44,10 @@ export function workOf(
 export class Job {
   readonly options: JobOptions;
   readonly feed: Feed;
+  /** Its own attempts have higher ids. */
+  readonly earlierAttempts: number;
   readonly #coordinator: Coordinator;
   readonly #run: LiveRun;
-  readonly #earlierAttempts: number;
   #keepOutput: OutputSpec['keepOutput'] = 'all';
 
   constructor(coordinator: Coordinator, options: JobOptions) {
@@ -54,7 +55,7 @@ export class Job {
     this.options = options;
     this.feed = new Feed(store, ledger, spec.output);
     this.#coordinator = coordinator;
-    this.#earlierAttempts = store.lastAttempt;
+    this.earlierAttempts = store.lastAttempt;
     this.#run = coordinator.start({ ...options, ...workOf(options, () => ledger.checkpoints.prefix(), notify) });
   }
 
@@ -65,7 +66,7 @@ export class Job {
 
   get progress(): Progress {
     const { store, ledger } = this.options;
-    const ended = store.lastAttempt - this.#earlierAttempts;
+    const ended = store.lastAttempt - this.earlierAttempts;
     return { ...ledger.totals, inputOpen: ledger.inputOpen, ended, activity: this.#coordinator.activity(this.#run) };
   }
 

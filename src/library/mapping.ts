@@ -1,4 +1,5 @@
 /** One map of a script: its inputs, its run on the pool, and its outcomes. */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { inspect } from 'node:util';
 import type { Value } from '../client/feed.ts';
 import type { Report } from '../client/reports.ts';
@@ -105,7 +106,6 @@ export class Mapping {
         Object.assign(kept, { after: job.feed.lastAttempt, tasks: 0, chars: 0 });
       }
       this.#checkEnding(job);
-      if (name === undefined) this.#discardLater(job, kept.after);
     } finally {
       clearInterval(reporting);
       signal?.removeEventListener('abort', onAbort);
@@ -236,21 +236,25 @@ export class Mapping {
   }
 
   /** Not at once: a pool that is about to close need not bother. */
-  #discardLater({ options: { store, ledger }, feed }: Job, after: number): void {
-    setTimeout(() => {
-      try {
-        if (!store.closed) store.discard(ledger.id, after, feed.lastAttempt);
-      } catch (error) {
-        store.fail(error);
-      }
-    }, SECOND_MS).unref();
+  async #discardLater(job: Job): Promise<void> {
+    const { store, ledger } = job.options;
+    await Promise.all([job.over(), sleep(SECOND_MS, undefined, { ref: false })]);
+    try {
+      if (!store.closed) store.discardRun(ledger, job.earlierAttempts);
+    } catch (error) {
+      store.fail(error);
+    }
   }
 
   async #close(kind: 'cancelled' | 'interrupted'): Promise<void> {
     const job = this.#job;
     this.#stopped.abort();
     job?.stop({ kind });
-    if (!job || this.#settings.name === undefined) return;
+    if (!job) return;
+    if (this.#settings.name === undefined) {
+      this.#closed ??= this.#discardLater(job);
+      return;
+    }
     // The name must be free again by the time that the map has settled.
     this.#host.closeAfter((this.#closed ??= job.over().then(() => job.options.store.close())));
     await this.#closed;

@@ -1,7 +1,6 @@
 /** The runner for JavaScript and TypeScript. It is bundled into the worker, and speaks docs/runners.md's protocol. */
 import { writeSync } from 'node:fs';
 import { Socket } from 'node:net';
-import { createInterface } from 'node:readline';
 import { Writable } from 'node:stream';
 import { inspect } from 'node:util';
 import { codeOf } from '../model/errors.ts';
@@ -192,6 +191,17 @@ function handle(request: Request): void {
 takeOver('stdout', 1);
 takeOver('stderr', 2);
 process.setSourceMapsEnabled(true);
-createInterface({ input: new Socket({ fd: REQUEST_FD, writable: false }) })
-  .on('line', (line) => handle(JSON.parse(line)))
+let unfinished: string[] = [];
+// Not readline, which also breaks lines at characters that JSON may hold.
+new Socket({ fd: REQUEST_FD, writable: false })
+  .setEncoding('utf8')
+  .on('data', (text: string) => {
+    const lines = text.split('\n');
+    const rest = lines.pop() ?? '';
+    for (const line of lines) {
+      handle(JSON.parse(unfinished.join('') + line));
+      unfinished = [];
+    }
+    unfinished.push(rest);
+  })
   .on('close', () => process.exit(0));

@@ -191,7 +191,7 @@ export class Store implements Pool {
   /** Removes a run's tasks that ended with attempts in a range of ids, for a run that nobody can come back to. */
   discard(run: RunId, after: number, upTo: number): void {
     const attempts = 'FROM attempts WHERE id > ?2 AND id <= ?3 AND run = ?1';
-    const remove = (sql: string): number => this.#database.run(sql, run, after, Math.min(upTo, this.#lastAttempt - 1));
+    const remove = (sql: string): number => this.#database.run(sql, run, after, upTo);
     this.#write(() => {
       if (
         remove(`DELETE FROM chunks WHERE ticket IN (SELECT ticket ${attempts} AND stdout_bytes + stderr_bytes > 0)`) > 0
@@ -201,6 +201,17 @@ export class Store implements Pool {
         `DELETE FROM tasks WHERE run = ?1 AND task IN (SELECT task ${attempts}) AND state != 'waiting' AND last_attempt <= ?3`,
       );
       remove(`DELETE ${attempts}`);
+    });
+  }
+
+  /** Removes all that is left of such a run, once it is over. Its attempts have ids after `after`. */
+  discardRun({ id, checkpoints }: Ledger, after: number): void {
+    this.#write(() => {
+      checkpoints.dropAll();
+      this.#database.run('DELETE FROM attempts WHERE id > ? AND run = ?', after, id);
+      this.#database.run('DELETE FROM tasks WHERE run = ?', id);
+      if (this.#database.run('DELETE FROM chunks WHERE run = ?', id) > 0) this.#chunksDropped = true;
+      this.#database.run('DELETE FROM runs WHERE id = ?', id);
     });
   }
 
@@ -250,7 +261,7 @@ export class Store implements Pool {
     try {
       this.#database.transaction(work);
       this.#unsynced = true;
-      this.#head.advance(this.#lastAttempt);
+      if (!this.#disposable) this.#head.advance(this.#lastAttempt);
       if (fstatSync(this.#log).size < MAX_LOG_BYTES) return;
       this.#head.rewriting(() => this.#database.value('PRAGMA pool.wal_checkpoint(TRUNCATE)'));
     } catch (error) {

@@ -32,7 +32,7 @@ test('map, flatMap, call and shell, and no file or process left', async ({ box }
   await box.untilNoProcesses();
 });
 
-test('many short calls each give their own result, and are forgotten by the store once taken', async ({ box }) => {
+test('many short calls each give their own result', async ({ box }) => {
   const results = await box.withPool(
     { workers: 2, slots: 1 },
     `
@@ -213,4 +213,15 @@ test('closing rejects what still runs, and what comes later', async ({ box }) =>
 test('a pool whose workers cannot start says why', async ({ box }) => {
   const { status, stderr } = await box.sh(box.program(poolScript({ setup: 'echo no-such-module; exit 9' }, '')));
   expect({ status, stderr }).toEqual({ status: 1, stderr: expect.stringContaining('| no-such-module') });
+});
+
+test("a pool's store does not keep what has been taken or cancelled", async ({ box }) => {
+  const body = `
+    await pool.map(shell('head -c 70M /dev/zero | tr "\\\\0" x # {}'), [1]);
+    await failure(pool.map(() => null.x, range(1000)));
+    const packs = 'home/pools/' + fs.readdirSync('home/pools')[0] + '/packs';
+    const before = fs.readdirSync(packs).length;
+    await until(() => fs.readdirSync(packs).length < before);
+    return pool.map((x) => x, [1, 2])`;
+  expect(await box.withPool(TWO, body)).toEqual([1, 2]);
 });
