@@ -12,5 +12,5 @@ while (my $line = <$requests>) {
           exists $request->{setup}       ? { ready  => JSON::PP::true }
         : $request->{input} =~ /^-?\d+$/ ? { result => $request->{input}**2 }
         :                                  { error  => "$request->{input} is not a whole number" };
-    print $replies encode_json($reply), "\n";
+    print $replies encode_json({ %$reply, task => $request->{task} }), "\n";
 }

@@ -48,7 +48,8 @@ export interface Continuation {
   onChange: OnChange;
   /** How to ask for `restart` and `keepDone`, in the caller's terms. */
   hint: string;
-  notify: (message: string) => void;
+  /** Takes a remark about changed variables. Without it, they count as a change. */
+  notify?: (message: string) => void;
 }
 
 /** Opens a run that has a store to itself, new or continued. */
@@ -59,12 +60,13 @@ export function openNamedRun(
   { onChange, hint, notify }: Continuation,
 ): Ledger {
   const old = findRun(store, name);
-  const change = old && changeOf(old.spec, spec);
+  const otherEnv = JSON.stringify(old?.spec.env) !== JSON.stringify(spec.env);
+  const change = old && (changeOf(old.spec, spec) ?? (otherEnv && !notify ? 'env' : undefined));
   if (change && onChange === 'refuse' && firstPosition(store, old.id) !== undefined) {
     throw usageError(`run ${name} was started with another ${change}`, hint);
   }
-  if (old && old.done > 0 && onChange === 'refuse' && JSON.stringify(old.spec.env) !== JSON.stringify(spec.env)) {
-    notify('--env differs from last time; finished tasks are kept as they are (--restart runs them again)');
+  if (old && old.done > 0 && onChange === 'refuse' && otherEnv) {
+    notify?.('--env differs from last time; finished tasks are kept as they are (--restart runs them again)');
   }
   if (change || onChange === 'restart') store.dismissPilots('the run was changed');
   const ledger = store.openRun(name, spec, onChange === 'restart' ? 'everything' : change ? 'checkpoints' : undefined);

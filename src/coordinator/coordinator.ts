@@ -50,8 +50,8 @@ export class Coordinator {
   readonly #runs = new Map<RunId, LiveRun>();
   readonly #works = new Map<RunId, Work>();
   readonly #standing: boolean;
+  readonly #remarks = new Set<string>();
   #lastRun = 0;
-  #straysMentioned = false;
 
   constructor({ store, where, folder, notify, standing = false }: CoordinatorOptions) {
     const timeouts = timeoutsOf(where);
@@ -73,10 +73,9 @@ export class Coordinator {
       workOf: (run) => this.#works.get(run),
       checkpointsOf: (run) => this.#runs.get(run)?.options.ledger.checkpoints,
       onMeasured: (worker, measure) => this.#asks.measured(worker, measure),
-      onStrays: () => {
-        if (!this.#straysMentioned)
-          notify('a task left processes running in the background; they were killed when it ended');
-        this.#straysMentioned = true;
+      remark: (message) => {
+        if (!this.#remarks.has(message)) notify(message);
+        this.#remarks.add(message);
       },
     });
     this.#asks = new Asks(this.#links);

@@ -20,7 +20,8 @@ export interface LinksOptions {
   workOf(run: RunId): Work | undefined;
   checkpointsOf(run: RunId): Checkpoints | undefined;
   onMeasured(worker: string, measure: Measure): void;
-  onStrays(): void;
+  /** Takes something that the user should hear once. */
+  remark(message: string): void;
 }
 
 interface Peer {
@@ -168,7 +169,12 @@ export class Links {
       case 'leaving':
         return void events.push({ kind: 'workerLeaving', worker, reason: news.reason });
       case 'strays':
-        return this.#options.onStrays();
+        return this.#options.remark('a task left processes running in the background; they were killed when it ended');
+      case 'slowSetup': {
+        const isOurs = this.#options.workOf(news.run)?.code !== null;
+        const what = isOurs ? "the function's setup" : 'the runner to write {"ready": true} to descriptor 4';
+        return this.#options.remark(`still waiting for ${what}`);
+      }
     }
   }
 }

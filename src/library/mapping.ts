@@ -129,7 +129,7 @@ export class Mapping {
       const ledger =
         name === undefined
           ? store.openRun(runName, spec)
-          : openNamedRun(store, name, spec, { onChange, hint: CHANGE_HINT, notify });
+          : openNamedRun(store, name, spec, { onChange, hint: CHANGE_HINT });
       // What it had handed out was with the workers of another pool.
       if (name !== undefined) store.dismissPilots('a script took the run over');
       await ledger.beginListing(keyingFor(template, spec.command !== null));

@@ -223,8 +223,8 @@ class ScriptPool {
   #begin(plan: Plan, settings: Settings, inputs: unknown): Mapping {
     let { name } = settings;
     if (name === undefined && this.#name !== undefined) {
-      const { command, function: call, workdir } = plan.spec;
-      const stem = `${this.#name}.${digest(JSON.stringify([command, call?.hash, call?.program, call?.member, call?.setupArgs, workdir])).slice(0, 8)}`;
+      const { command, function: call, workdir, env } = plan.spec;
+      const stem = `${this.#name}.${digest(JSON.stringify([command, call?.hash, call?.program, call?.member, call?.setupArgs, workdir, env])).slice(0, 8)}`;
       this.#usesOfName.set(stem, (this.#usesOfName.get(stem) ?? 0) + 1);
       name = `${stem}.${this.#usesOfName.get(stem)}`;
     }

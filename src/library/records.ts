@@ -69,8 +69,8 @@ function* limited(pieces: Iterable<Buffer>, maxBytes: number): Generator<Buffer>
 /** The error that was thrown on a worker, from its stored form. */
 export function causeOf(thrown: string | null | undefined): Error | undefined {
   if (!thrown) return undefined;
-  const { name, message, stack }: Thrown = JSON.parse(thrown);
-  return Object.defineProperties(new Error(message), {
+  const { name, message, stack, fields }: Thrown = JSON.parse(thrown);
+  return Object.defineProperties(Object.assign(new Error(message), fields), {
     name: { value: name },
     stack: { value: stack || `${name}: ${message}` },
   });

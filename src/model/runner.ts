@@ -21,4 +21,6 @@ export interface Thrown {
   name: string;
   message: string;
   stack: string;
+  /** Its own members that are small and plain, such as `code`. */
+  fields?: Record<string, unknown>;
 }

@@ -2,7 +2,7 @@
  * Functions' inputs, results and checkpoints travel and rest as JSON text, which every language reads. A JavaScript
  * value that JSON would change is instead V8's serialization of it, in base64, as the only member of an object.
  */
-import { deserialize, serialize } from 'node:v8';
+import { DefaultDeserializer, serialize } from 'node:v8';
 import { MIB } from './units.ts';
 
 export const MAX_VALUE_BYTES = 64 * MIB;
@@ -50,6 +50,19 @@ export function whyUnsendable(input: string): string | undefined {
 
 export function isTagged(text: string): boolean {
   return text.startsWith(TAGGED);
+}
+
+/** Node makes each typed array a view of the bytes that it is read from. Its `buffer` must be its own. */
+function deserialize(bytes: Buffer): unknown {
+  const reader = new DefaultDeserializer(bytes);
+  const readView: () => ArrayBufferView = Reflect.get(reader, '_readHostObject').bind(reader);
+  Reflect.set(reader, '_readHostObject', () => {
+    const view = readView();
+    const own = view.buffer.slice(view.byteOffset, view.byteOffset + view.byteLength);
+    return Buffer.isBuffer(view) ? Buffer.from(own) : Reflect.construct(view.constructor, [own]);
+  });
+  reader.readHeader();
+  return reader.readValue();
 }
 
 /** The value that an already parsed text stands for. */

@@ -115,6 +115,9 @@ const worker = process.env.DROVER_WORKER;
 const slot = Number(process.env.DROVER_SLOT);
 const suspend = (value: unknown): Suspension => new Suspension(value);
 
+const isSmall = (value: unknown): boolean =>
+  typeof value === 'string' ? value.length < MAX_ERROR_CHARS : typeof value === 'number' || typeof value === 'boolean';
+
 function describe(error: unknown): string {
   const isError = error instanceof Error;
   const message = isError ? error.message : `it threw ${inspect(error)}, which is not an Error`;
@@ -126,6 +129,7 @@ function describe(error: unknown): string {
     name: isError ? error.name : 'Error',
     message: message.slice(0, MAX_ERROR_CHARS),
     stack: stack.slice(0, MAX_ERROR_CHARS),
+    fields: Object.fromEntries(Object.entries(isError ? error : {}).filter(([, value]) => isSmall(value))),
   };
   return JSON.stringify(thrown);
 }

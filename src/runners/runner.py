@@ -1,4 +1,5 @@
 """Drover's runner for Python 3.8 or later. It needs only the standard library, and speaks docs/runners.md's protocol."""
+import base64
 import collections.abc
 import inspect
 import io
@@ -6,6 +7,7 @@ import json
 import linecache
 import math
 import os
+import pickle
 import select
 import sys
 import time
@@ -126,6 +128,8 @@ def plain(value):
     if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, collections.abc.Mapping):
+        if any(isinstance(key, (tuple, frozenset)) for key in value):
+            raise TypeError("a key that is a tuple has no JSON form")
         return {plain(key): plain(member) for key, member in value.items()}
     if isinstance(value, (list, tuple, set, frozenset, range)):
         return [plain(member) for member in value]
@@ -149,6 +153,14 @@ def encode(what, value):
     if len(text) > MAX_VALUE_BYTES:
         raise ValueError(f"its {what} cannot be sent: at {math.ceil(len(text) / 2**20)} MiB, it is over the limit of 64 MiB")
     return text
+
+
+def encode_checkpoint(value):
+    """Only Python reads it again, so it is pickled, and comes back as it was."""
+    try:
+        return encode("checkpoint", base64.b64encode(pickle.dumps(value, protocol=4)).decode())
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise TypeError(f"its checkpoint cannot be sent: {error}") from None
 
 
 def describe(error):
@@ -185,11 +197,12 @@ class Context:
     suspend = Suspension
 
     def __init__(self, state, run, task, attempt, resumed):
-        self.state, self.run, self.task, self.attempt, self.resumed = state, run, task, attempt, resumed
+        self.state, self.run, self.task, self.attempt = state, run, task, attempt
+        self.resumed = None if resumed is None else pickle.loads(base64.b64decode(resumed))
         self.signal = Signal()
 
     def checkpoint(self, value):
-        channel.send('{"checkpoint":%s}' % encode("checkpoint", value))
+        channel.send('{"checkpoint":%s}' % encode_checkpoint(value))
         for request in iter(channel.receive, {"saved": True}):
             self.signal.reason = request["abort"]
 
@@ -211,14 +224,32 @@ def takes(function, count):
     return last is not None and (last.default is last.empty or last.name in ("context", "ctx", "args"))
 
 
+def enter(folder):
+    """Makes the modules beside a function the ones that are imported. Two folders may have modules of one name."""
+    if set_aside["current"] == folder:
+        return
+    left = set_aside["current"]
+    if left:
+        set_aside[left] = take_modules(left)
+        sys.path[:] = [entry for entry in sys.path if entry != left]
+    sys.modules.update(set_aside.pop(folder, {}))
+    sys.path.insert(0, folder)
+    set_aside["current"] = folder
+
+
+def take_modules(folder):
+    def is_beside(name, module):
+        facts = getattr(module, "__dict__", {})
+        origin = facts.get("__file__") or next(iter(facts.get("__path__") or [""]), "")
+        return not origin.endswith(".so") and origin.startswith(os.path.join(folder, name.split(".")[0]))
+
+    return {name: sys.modules.pop(name) for name, module in list(sys.modules.items()) if is_beside(name, module)}
+
+
 def import_file(path, file):
-    folder = os.path.dirname(file)
-    # Files beside it may have been edited since this runner last imported them.
-    for name, module in list(sys.modules.items()):
-        origin = getattr(module, "__dict__", {}).get("__file__") or ""
-        if origin.endswith(".py") and origin.startswith(os.path.join(folder, name.split(".")[0])):
-            del sys.modules[name]
-    sys.path[:] = [folder] + [entry for entry in sys.path if entry != folder]
+    enter(os.path.dirname(file))
+    # They may have been edited since this runner last imported them.
+    take_modules(os.path.dirname(file))
     sys.path_importer_cache.clear()
     with open(path, "rb") as stream:
         source = stream.read().decode("utf-8-sig")
@@ -242,16 +273,17 @@ def load(request, args):
         raise ImportError(f"{request['file']} has no function named {name}; name one as FILE:NAME ({', '.join(names)})")
     setup = getattr(module, "setup", None)
     state = finished(setup(args) if takes(setup, 1) else setup()) if callable(setup) and setup is not function else None
-    functions[request["id"]] = (function, takes(function, 2), state)
+    functions[request["id"]] = (function, takes(function, 2), state, os.path.dirname(request["file"]))
 
 
 def perform(request, task, attempt, value):
-    function, wants_context, state = functions[request["function"]]
+    function, wants_context, state, folder = functions[request["function"]]
+    enter(folder)
     try:
         context = (Context(state, request["run"], task, attempt, request.get("resumed")),) if wants_context else ()
         result = finished(function(value, *context))
         if isinstance(result, Suspension):
-            return '"suspend":' + encode("checkpoint", result.value)
+            return '"suspend":' + encode_checkpoint(result.value)
         return '"result":' + encode("result", result)
     except BaseException as error:
         return '"error":' + describe(error)
@@ -282,6 +314,7 @@ def perform_all(request):
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
     channel, functions, loops, runner_pid = Channel(), {}, [], os.getpid()
+    set_aside = {"current": None}
     streams = [
         io.TextIOWrapper(io.BufferedWriter(Printed(fd, "w", closefd=False)), "utf-8", "backslashreplace", line_buffering=True)
         for fd in (1, 2)

@@ -52,6 +52,7 @@ const news = v.variant('kind', [
   v.object({ kind: v.literal('started'), ...start }),
   v.object({ kind: v.literal('checkpoint'), ticket: count, value: v.string() }),
   v.object({ kind: v.literal('setupFailed'), run: count, message: v.string(), thrown: v.nullable(v.string()) }),
+  v.object({ kind: v.literal('slowSetup'), run: count }),
   v.object({ kind: v.literal('measured'), cpuSeconds: v.nullable(amount), memoryBytes: v.nullable(amount) }),
   v.object({
     kind: v.literal('output'),

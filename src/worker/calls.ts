@@ -22,6 +22,7 @@ import { SHORT_TASK_MS, Streams } from './streams.ts';
 /** A batch's time ends this much before the worker relies on it. */
 const CLOCK_MARGIN_MS = 5;
 const MANY = 8;
+const SLOW_SETUP_MS = 15 * SECOND_MS;
 
 export interface CallsOptions {
   runner: Runner;
@@ -74,6 +75,7 @@ export class Calls implements RunnerListener {
         : '';
       runner.send(`{"setup":${setupArgs}${request}}`);
       this.#focus();
+      this.#timer = setTimeout(() => this.#options.outbox.add({ kind: 'slowSetup', run: context.id }), SLOW_SETUP_MS);
     } else {
       this.#send();
     }
@@ -99,10 +101,11 @@ export class Calls implements RunnerListener {
   line(text: string | null): void {
     const { runner, outbox, context } = this.#options;
     if (this.#over || text === '') return;
-    const reply = parseReply(text);
     const current = this.tasks[this.#answers.length];
+    const reply = parseReply(text, current?.task);
     if (reply.kind === 'ready' && this.#settingUp) {
       this.#settingUp = false;
+      clearTimeout(this.#timer);
       runner.noteLoaded(context.functionKey);
       if (this.#stop.reason === undefined) this.#send();
     } else if (reply.kind === 'stopped') {

@@ -21,7 +21,12 @@ export type Reply =
 const TIMED = /^\{"us":(\d+),"(result|suspend|error)":/;
 
 const text = (fallback: string): v.GenericSchema<unknown, string> => v.fallback(v.string(), fallback);
-const ThrownValue = v.object({ name: text('Error'), message: text(''), stack: text('') });
+const ThrownValue = v.object({
+  name: text('Error'),
+  message: text(''),
+  stack: text(''),
+  fields: v.fallback(v.optional(v.record(v.string(), v.unknown())), undefined),
+});
 
 function thrownOf(value: string): Thrown {
   const parsed: unknown = JSON.parse(value);
@@ -30,13 +35,15 @@ function thrownOf(value: string): Thrown {
     : { name: 'Error', message: String(parsed), stack: '' };
 }
 
-export function parseReply(line: string | null): Reply {
+export function parseReply(line: string | null, task: number | undefined): Reply {
   if (line === null) return { kind: 'garbage', words: `its reply is over the limit of ${MAX_VALUE_BYTES / MIB} MiB` };
   const timed = TIMED.exec(line);
   if (timed?.[2] === 'result')
     return { kind: 'result', value: line.slice(timed[0].length, -1), seconds: Number(timed[1]) / 1e6 };
   try {
-    JSON.parse(line);
+    const named: unknown = JSON.parse(line).task ?? task;
+    if (named !== task)
+      return { kind: 'garbage', words: `its runner answered for task ${JSON.stringify(named)} instead` };
     const seconds = timed ? Number(timed[1]) / 1e6 : undefined;
     for (const { name: kind, value } of membersOf(line.trim())) {
       if (kind === 'result' || kind === 'suspend' || kind === 'checkpoint') return { kind, value, seconds };

@@ -144,7 +144,11 @@ export class Runner implements Resident {
     if (end >= 0) this.#partialBytes = 0;
     if (end + 1 < bytes.length) this.#partial.push(Buffer.from(bytes.subarray(end + 1)));
     this.#partialBytes += bytes.length - end - 1;
-    for (const line of lines) this.listener?.line(line);
+    for (const line of lines) {
+      // A line that nobody has asked for means that its answers are out of step.
+      if (!this.listener && line !== '') this.alive = false;
+      this.listener?.line(line);
+    }
     if (this.#partialBytes <= MAX_LINE_BYTES) return;
     [this.#partial, this.#partialBytes] = [[], 0];
     this.listener?.line(null);

@@ -1,6 +1,6 @@
 import { parse } from 'csv-parse/sync';
 import { describe, expect } from 'vitest';
-import { lines, numbers, ROOT, test } from '../support/box.ts';
+import { lines, numbers, ROOT, test, until } from '../support/box.ts';
 
 test('a function gets each kind of input as it is, and stdout has results alone', async ({ box }) => {
   box.write('f.ts', "export const echo = (input: unknown) => { console.log('noise'); return input; };");
@@ -59,6 +59,21 @@ test.for([
   box.write('f.mjs', 'export const f = (x) => x;');
   box.write('f.py');
   expect(await box.sh(`drover run ${words} ::: a`)).toMatchObject({ status, stderr: expect.stringContaining(cause) });
+});
+
+test("a runner's answer for another task is not taken", async ({ box }) => {
+  box.write(
+    'runner',
+    `read -r <&3; echo '{"ready":true}' >&4; while read -r <&3; do echo '{"task":1,"result":1}' >&4; done`,
+  );
+  await box.sh("drover run -j1 --runner 'bash runner' ::: a b");
+  expect(await box.records()).toMatchObject([{ result: 1 }, { error: 'its runner answered for task 1 instead' }]);
+});
+
+test('a runner that never gets ready is not waited for in silence', async ({ box }) => {
+  const run = box.start("exec drover run --runner 'sleep 300' ::: a");
+  await until(() => run.sofar().stderr.includes('descriptor 4'));
+  expect((await run.kill('SIGINT')).status).toBe(130);
 });
 
 test('the Perl runner', async ({ box }) => {
@@ -131,6 +146,21 @@ async def f(x, context):
       ['old', 5, [2], 2, 'local-1', 1, false, [1]],
       ['new', 5, [2], 2, 'local-1', 2, false, [1]],
     ]);
+  });
+
+  test('functions in two folders each get the modules beside them, and checkpoints come back as they were', async ({
+    box,
+  }) => {
+    for (const k of [1, 2]) {
+      box.write(`d${k}/util.py`, `K = ${k}`);
+      box.write(
+        `d${k}/g.py`,
+        "def g(x, c):\n    import util\n    return [util.K, repr(c.resumed)] if c.resumed else c.suspend({1: (float('inf'),)})",
+      );
+    }
+    const body =
+      "const all = []; for (const k of [1, 2, 1]) all.push(await pool.call({ module: 'd' + k + '/g.py' }, 0)); return all";
+    expect(await box.withPool({ slots: 1 }, body)).toEqual([1, 2, 1].map((k) => [k, '{1: (inf,)}']));
   });
 
   test('its signal fires on a timeout, and what it saves then is resumed', async ({ box }) => {

@@ -225,3 +225,23 @@ test("a pool's store does not keep what has been taken or cancelled", async ({ b
     return pool.map((x) => x, [1, 2])`;
   expect(await box.withPool(TWO, body)).toEqual([1, 2]);
 });
+
+test('a typed array has a buffer of its own, and an error keeps its code', async ({ box }) => {
+  const body = `
+    const [seen, back] = await pool.call((x) => [[...new Uint8Array(x.buffer)], x], new Uint8Array([1, 2, 3]));
+    return [seen, back.buffer.byteLength, await pool.call(() => require('node:fs').statSync('missing')).catch(({ cause }) => cause.code)]`;
+  expect(await box.withPool(TWO, body)).toEqual([[1, 2, 3], 3, 'ENOENT']);
+});
+
+test('another env never gets the stored results of a named pool or map', async ({ box }) => {
+  const run = (K) =>
+    box.withPool(
+      { name: 'p' },
+      `const map = (name) => pool.map(() => process.env.K, [1], { name, env: { K: '${K}' } });
+    return [await map(), await failure(map('n'))]`,
+    );
+  expect([await run('a'), await run('b')]).toEqual([
+    [['a'], 'it succeeded'],
+    [['b'], 'run n was started with another env'],
+  ]);
+});
