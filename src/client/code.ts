@@ -8,7 +8,7 @@ import type { Code, FunctionSpec } from '../model/run.ts';
 import { MIB } from '../model/units.ts';
 import { MAX_VALUE_BYTES } from '../model/value.ts';
 import { namesIn } from '../store/layout.ts';
-import { bundle } from './bundle.ts';
+import { type Bundle, bundle } from './bundle.ts';
 
 export interface FunctionRequest extends Pick<FunctionSpec, 'file' | 'member' | 'setupArgs' | 'cacheBytes'> {
   /** Python's interpreter or, with no file, the runner's command. */
@@ -29,18 +29,27 @@ export function digest(...texts: string[]): string {
   return createHash('sha256').update(JSON.stringify(texts)).digest('hex').slice(0, 32);
 }
 
-const built = new Map<string, Promise<Source & { stamps: [file: string, stamp: string][] }>>();
+interface Stamped extends Source {
+  stamps: [file: string, stamp: string][];
+}
 
-function stampOf(file: string): string {
-  const stats = statSync(file, { throwIfNoEntry: false, bigint: true });
-  return `${stats?.ctimeNs} ${stats?.size}`;
+const built = new Map<string, Promise<Stamped>>();
+
+/** A file that has changed since `trustedBeforeMs` gets a stamp that never matches. */
+function stampOf(file: string, trustedBeforeMs = Infinity): string {
+  const stats = statSync(file, { throwIfNoEntry: false });
+  return stats && stats.ctimeMs >= trustedBeforeMs && stats.ctimeMs <= Date.now()
+    ? ''
+    : `${stats?.ctimeMs} ${stats?.size}`;
 }
 
 export async function prepareFunction(request: FunctionRequest): Promise<Prepared> {
   if (request.file === null) return { spec: { ...request, runner: 'other', hash: '' }, code: null };
   const file = realFile(request.file);
   const runner = file.endsWith('.py') ? 'python' : 'node';
-  const { code, hash } = await sourceOf(file);
+  const { code, hash } = await sourceOf(file, () =>
+    runner === 'python' ? Promise.resolve(readPython(file)) : bundle({ entryPoints: [file] }, file),
+  );
   const program = runner === 'python' ? (request.program ?? 'python3') : null;
   return { spec: { ...request, file, runner, program, hash }, code };
 }
@@ -59,31 +68,32 @@ function realFile(file: string): string {
   }
 }
 
-async function sourceOf(file: string): Promise<Source> {
-  const earlier = built.get(file);
+/** What `read` gave last time for this key, unless one of the files that went into it has changed. */
+export async function sourceOf(key: string, read: () => Promise<Bundle>): Promise<Source> {
+  const earlier = built.get(key);
   const known = await earlier?.catch(() => undefined);
   if (known?.stamps.every(([source, stamp]) => stampOf(source) === stamp)) return known;
-  const fresh = built.get(file) === earlier ? build(file) : (built.get(file) ?? build(file));
-  built.set(file, fresh);
+  const latest = built.get(key);
+  const fresh = latest && latest !== earlier ? latest : build(key, read);
+  built.set(key, fresh);
   return fresh;
 }
 
-async function build(file: string): Promise<Source & { stamps: [string, string][] }> {
-  const { text, essence, sources } = file.endsWith('.py')
-    ? readPython(file)
-    : await bundle({ entryPoints: [file] }, file);
+async function build(key: string, read: () => Promise<Bundle>): Promise<Stamped> {
+  const startedAtMs = Date.now();
+  const { text, essence, sources } = await read();
   if (text.length > MAX_VALUE_BYTES)
-    throw usageError(`with its imports, ${file} is over the limit of ${MAX_VALUE_BYTES / MIB} MiB`);
+    throw usageError(`with its imports, the function is over the limit of ${MAX_VALUE_BYTES / MIB} MiB`);
   const hash = digest(essence);
   return {
-    code: { id: digest(file, text, hash), text },
+    code: { id: digest(key, text, hash), text },
     hash,
-    stamps: sources.map((source) => [source, stampOf(source)]),
+    stamps: sources.map((source) => [source, stampOf(source, startedAtMs)]),
   };
 }
 
 /** Only the file itself travels. The modules beside it that it imports count towards whether it has changed. */
-function readPython(file: string): { text: string; essence: string; sources: string[] } {
+function readPython(file: string): Bundle {
   const texts = new Map([[file, readFileSync(file, 'utf8')]]);
   const add = (path: string): void => {
     if (path.endsWith('.py') && existsSync(path) && !texts.has(path)) texts.set(path, readFileSync(path, 'utf8'));

@@ -6,7 +6,7 @@ import { setImmediate } from 'node:timers/promises';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { InputBatch } from '../model/input.ts';
 import { MIB, SECOND_MS } from '../model/units.ts';
-import { unsendable } from '../model/value.ts';
+import { encodeValue, unsendable } from '../model/value.ts';
 import { Bell, nowMs } from '../system/clock.ts';
 import type { Settings } from './options.ts';
 
@@ -15,12 +15,31 @@ const MAX_BATCH_CHARS = 4 * MIB;
 const MAX_AHEAD = 32_768;
 
 export interface IntakeOptions extends Pick<Settings, 'affinity'> {
-  encode: (input: unknown) => string;
+  convert: (encoded: string) => string;
   /** How many slots the pool may come to have. */
   slots: number;
   stopped: AbortSignal;
   /** The inputs, or `affinity`, threw. */
   onError: (error: unknown) => void;
+}
+
+function encodeInput(input: unknown): string {
+  try {
+    return encodeValue(input);
+  } catch (error) {
+    return unsendable(messageOf(error));
+  }
+}
+
+/** An input as it was at the moment of a call, whatever the script does to it next. */
+export class Snapshot {
+  readonly input: unknown;
+  readonly text: string;
+
+  constructor(input: unknown) {
+    this.input = input;
+    this.text = encodeInput(input);
+  }
 }
 
 export class Intake {
@@ -31,6 +50,7 @@ export class Intake {
   #batch: InputBatch = { inputs: [] };
   #batchChars = 0;
   #count = 0;
+  #chars = 0;
   readonly #gathers: boolean;
   #ended = false;
   #taken = { now: 0, before: 0, sinceMs: nowMs() };
@@ -39,14 +59,16 @@ export class Intake {
   constructor(options: IntakeOptions, inputs?: unknown) {
     this.#options = options;
     this.#gathers = inputs !== undefined;
-    this.#array = Array.isArray(inputs) ? [...inputs] : undefined;
+    this.#array = Array.isArray(inputs) ? inputs : undefined;
     options.stopped.addEventListener('abort', () => this.#changed.ring());
     if (inputs !== undefined) this.#pump(this.#array ?? inputs).catch(options.onError);
   }
 
-  static check(inputs: unknown): void {
+  /** An array is copied, so that the script may go on to change it. */
+  static accept(inputs: unknown): unknown {
+    if (Array.isArray(inputs)) return [...inputs];
     if (typeof inputs === 'object' && inputs !== null && (Symbol.iterator in inputs || Symbol.asyncIterator in inputs))
-      return;
+      return inputs;
     throw usageError(
       'the inputs must be an array, or another iterable or async iterable',
       'For one input, use pool.call.',
@@ -58,16 +80,16 @@ export class Intake {
     return this.#array?.length;
   }
 
+  get meanChars(): number {
+    return this.#chars / this.#count;
+  }
+
   /** Returns the input's index. */
-  add(input: unknown, affinity = this.#options.affinity): number {
-    const { encode } = this.#options;
+  add(given: unknown, affinity = this.#options.affinity): number {
+    const input = given instanceof Snapshot ? given.input : given;
     const key = affinity?.(input);
-    let text: string;
-    try {
-      text = encode(input);
-    } catch (error) {
-      text = unsendable(messageOf(error));
-    }
+    const text = this.#options.convert(given instanceof Snapshot ? given.text : encodeInput(input));
+    this.#chars += text.length;
     if (key !== undefined && key !== null)
       (this.#batch.affinities ??= [])[this.#batch.inputs.length] = JSON.stringify(String(key));
     if (this.#batch.inputs.push(text) === 1) this.#changed.ring();

@@ -19,7 +19,7 @@ import type { TaskError } from './errors.ts';
 import { Intake } from './intake.ts';
 import type { Settings } from './options.ts';
 import { causeOf, errorOf, recordOf } from './records.ts';
-import { encoderFor, type Plan } from './tasks.ts';
+import { converterFor, type Plan } from './tasks.ts';
 import type { TaskRecord } from './types.ts';
 
 /** An unnamed run's outcomes are removed from the store once this many, or this much, have been taken. */
@@ -64,7 +64,7 @@ export class Mapping {
     this.#settings = settings;
     const options = {
       affinity: settings.affinity,
-      encode: encoderFor(plan.spec),
+      convert: converterFor(plan.spec),
       slots: host.slots,
       stopped: this.#stopped.signal,
     };
@@ -93,12 +93,9 @@ export class Mapping {
     try {
       const job = await this.#open();
       const kept = { after: job.feed.lastAttempt, tasks: 0, chars: 0 };
-      const pages = withRecords || !job.options.spec.function ? job.reports(false) : job.values();
-      for (
-        let next = await this.#unlessFailed(pages.next());
-        !next.done;
-        next = await this.#unlessFailed(pages.next())
-      ) {
+      const pages: AsyncGenerator<(Report | Value)[]> =
+        withRecords || !job.options.spec.function ? job.reports(false) : job.values();
+      for (let next = await this.#unlessFailed(pages); !next.done; next = await this.#unlessFailed(pages)) {
         this.#report();
         yield this.#outcomes(job, next.value, kept);
         if (name !== undefined || (kept.tasks < DISCARD_AFTER.tasks && kept.chars < DISCARD_AFTER.chars)) continue;
@@ -175,7 +172,7 @@ export class Mapping {
       const input = this.intake.take(index);
       kept.tasks++;
       if (item.kind === 'value') {
-        kept.chars += item.result.length;
+        kept.chars += item.result.length + this.intake.meanChars;
         yield { index, value: decodeValue(item.result) };
         continue;
       }
@@ -209,13 +206,16 @@ export class Mapping {
   }
 
   /** A cancelled map does not wait for its tasks to die. */
-  async #unlessFailed<T>(next: Promise<T>): Promise<T> {
+  async #unlessFailed<T>(pages: AsyncGenerator<T>): Promise<IteratorResult<T>> {
     const { signal } = this.#stopped;
     this.#throwIfFailed();
-    const value = await new Promise<T>((resolve, reject) => {
+    const value = await new Promise<IteratorResult<T>>((resolve, reject) => {
       const onStop = (): void => this.#failure && reject(this.#failure.error);
       signal.addEventListener('abort', onStop);
-      void next.then(resolve, reject).finally(() => signal.removeEventListener('abort', onStop));
+      void pages
+        .next()
+        .then(resolve, reject)
+        .finally(() => signal.removeEventListener('abort', onStop));
     });
     this.#throwIfFailed();
     return value;
@@ -264,6 +264,12 @@ export class Mapping {
 /** V8 may serialize equal values differently, so those are compared by what they hold. */
 function keyingFor(template: Template, isCommand: boolean): Keying {
   const plain = keyingOf(template, undefined, !isCommand);
-  const whole = { depth: Infinity, maxArrayLength: Infinity, maxStringLength: Infinity, breakLength: Infinity };
+  const whole = {
+    depth: Infinity,
+    maxArrayLength: Infinity,
+    maxStringLength: Infinity,
+    breakLength: Infinity,
+    customInspect: false,
+  };
   return { keyOf: (input) => (isTagged(input) ? inspect(decodeValue(input), whole) : plain.keyOf(input)) };
 }

@@ -4,7 +4,8 @@ import { closest } from 'fastest-levenshtein';
 import { checkName } from '../client/names.ts';
 import type { OnChange } from '../client/spec.ts';
 import * as values from '../client/values.ts';
-import { usageError } from '../model/errors.ts';
+import { encodeValue } from '../model/value.ts';
+import { messageOf, usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { parseDuration, parseSize } from '../model/units.ts';
@@ -12,7 +13,9 @@ import type { BroadcastOptions, MapOptions, PoolOptions } from './types.ts';
 
 export type AnyOptions = MapOptions<unknown> & BroadcastOptions & { setupArgs?: unknown };
 
-export interface Settings extends Pick<AnyOptions, 'signal' | 'onProgress' | 'affinity' | 'worker' | 'setupArgs'> {
+export interface Settings extends Pick<AnyOptions, 'signal' | 'onProgress' | 'affinity' | 'worker'> {
+  /** Encoded. */
+  setupArgs: string;
   name: string | undefined;
   onChange: OnChange;
   limits: Partial<Pick<RunSpec, 'retries' | 'retryDelayMs' | 'halt' | 'timeoutMs'>>;
@@ -80,6 +83,14 @@ export function whereOf(options: PoolOptions): WhereOptions {
   };
 }
 
+function encodeArgs(args: unknown): string {
+  try {
+    return encodeValue(args);
+  } catch (error) {
+    throw usageError(`setupArgs cannot be sent: ${messageOf(error)}`);
+  }
+}
+
 export function settingsOf(options: AnyOptions, known: string[]): Settings {
   checkKeys(options, known);
   const { name, signal, onProgress, affinity, worker, setupArgs, python } = options;
@@ -106,6 +117,6 @@ export function settingsOf(options: AnyOptions, known: string[]): Settings {
     onProgress,
     affinity,
     worker,
-    setupArgs,
+    setupArgs: encodeArgs(setupArgs),
   };
 }

@@ -14,7 +14,7 @@ import { pilotsOf } from '../store/queries.ts';
 import { Store } from '../store/store.ts';
 import { grantedCpus } from '../system/cpus.ts';
 import { guardPool } from './guard.ts';
-import { Intake } from './intake.ts';
+import { Intake, Snapshot } from './intake.ts';
 import { CallLines } from './lines.ts';
 import { type Host, Mapping } from './mapping.ts';
 import { type AnyOptions, BROADCAST_KEYS, MAP_KEYS, type Settings, settingsOf, whereOf } from './options.ts';
@@ -90,8 +90,8 @@ class ScriptPool {
     throw error;
   }
 
-  async map(task: unknown, inputs: unknown, options: AnyOptions = {}): Promise<unknown[]> {
-    Intake.check(inputs);
+  async map(task: unknown, given: unknown, options: AnyOptions = {}): Promise<unknown[]> {
+    const inputs = Intake.accept(given);
     const [plan, settings] = await this.#prepare(task, options, MAP_KEYS, stackHere);
     return this.#awaiting(this.#collect(plan, settings, inputs));
   }
@@ -101,14 +101,15 @@ class ScriptPool {
   }
 
   stream(task: unknown, inputs: unknown, options: AnyOptions = {}): AsyncGenerator<TaskRecord, void> {
-    return this.#stream(task, inputs, options, stackHere());
+    return this.#stream(task, Intake.accept(inputs), options, stackHere());
   }
 
   async call(task: unknown, input?: unknown, options: AnyOptions = {}): Promise<unknown> {
+    const snapshot = new Snapshot(input);
     const [plan, settings] = await this.#prepare(task, options, MAP_KEYS, stackHere);
     if (this.#name === undefined && CallLines.suits(plan, settings))
-      return this.#awaiting(this.#lines.call(plan, settings, input));
-    return (await this.#awaiting(this.#collect(plan, settings, [input])))[0];
+      return this.#awaiting(this.#lines.call(plan, settings, snapshot));
+    return (await this.#awaiting(this.#collect(plan, settings, new Set([snapshot]))))[0];
   }
 
   async broadcast(task: unknown, options: AnyOptions = {}): Promise<Answer<unknown>[]> {
@@ -256,7 +257,6 @@ class ScriptPool {
     options: AnyOptions,
     stack: string | undefined,
   ): AsyncGenerator<TaskRecord, void> {
-    Intake.check(inputs);
     const mapping = this.#begin(...(await this.#prepare(task, options, MAP_KEYS, () => stack)), inputs);
     const pages = mapping.pages(true);
     try {

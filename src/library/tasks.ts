@@ -3,9 +3,9 @@ import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { prepareFunction } from '../client/code.ts';
 import { DEFAULT_LIMITS, DEFAULT_OUTPUT } from '../client/spec.ts';
-import { messageOf, usageError } from '../model/errors.ts';
+import { usageError } from '../model/errors.ts';
 import type { Code, RunSpec } from '../model/run.ts';
-import { encodeValue, jsonOfValue } from '../model/value.ts';
+import { jsonOfValue } from '../model/value.ts';
 import { inlineSource } from './inline.ts';
 import type { Settings } from './options.ts';
 
@@ -36,8 +36,8 @@ export function registerTask(module: string | URL, definition: { run: unknown })
 }
 
 /** Only JavaScript runners can read more than JSON. */
-export function encoderFor({ function: call }: Pick<RunSpec, 'function'>): (value: unknown) => string {
-  return call?.runner === 'node' ? encodeValue : (value) => jsonOfValue(encodeValue(value));
+export function converterFor({ function: call }: Pick<RunSpec, 'function'>): (encoded: string) => string {
+  return call?.runner === 'node' ? (encoded) => encoded : jsonOfValue;
 }
 
 export async function planOf(task: unknown, settings: Settings, stack: () => string | undefined): Promise<Plan> {
@@ -84,10 +84,6 @@ export async function planOf(task: unknown, settings: Settings, stack: () => str
       'Give a function, or what defineTask or shell returns, or { module, export }.',
     );
   }
-  try {
-    if (spec.function) spec.function.setupArgs = encoderFor(spec)(settings.setupArgs);
-  } catch (error) {
-    throw usageError(`setupArgs cannot be sent: ${messageOf(error)}`);
-  }
+  if (spec.function) spec.function.setupArgs = converterFor(spec)(settings.setupArgs);
   return { spec, code };
 }

@@ -7,6 +7,7 @@ export interface Loaded {
   state: unknown;
 }
 
+const failedImports = new Map<string, number>();
 const definitionsByPath = new Map<string, unknown[]>();
 
 function memberOf(holder: unknown, name: string): unknown {
@@ -18,7 +19,11 @@ function memberOf(holder: unknown, name: string): unknown {
 export async function load({ path, file, member }: LoadRequest, args: unknown): Promise<Loaded> {
   const defined: unknown[] = [];
   Reflect.set(globalThis, Symbol.for(DEFINITIONS), defined);
-  const namespace: object = await import(pathToFileURL(path).href);
+  const tries = failedImports.get(path) ?? 0;
+  // Node remembers that an import failed, although what it lacked may be there by now.
+  failedImports.set(path, tries + 1);
+  const namespace: object = await import(`${pathToFileURL(path).href}?${tries}`);
+  failedImports.set(path, tries);
   const definitions =
     definitionsByPath.get(path) ?? defined.filter((definition) => memberOf(definition, 'module') === file);
   definitionsByPath.set(path, definitions);
@@ -35,12 +40,12 @@ export async function load({ path, file, member }: LoadRequest, args: unknown): 
       isTask(exported(name)),
   );
   const fallback = isTask(exported('default')) || names.length !== 1 ? 'default' : (names[0] ?? '');
-  const found = typeof member === 'number' ? definitions[member % definitions.length] : exported(member ?? fallback);
+  const found = typeof member === 'number' ? definitions[member] : exported(member ?? fallback);
   const run = typeof found === 'function' ? found : memberOf(found, 'run');
   if (typeof run !== 'function') {
     const what =
       typeof member === 'number'
-        ? 'calls defineTask only inside a function'
+        ? 'must call defineTask while it is being imported, and not later'
         : `exports no function named ${member ?? 'default'}`;
     throw new Error(`${file} ${what}${names.length > 0 ? `; it exports ${names.join(', ')}` : ''}`);
   }

@@ -195,6 +195,8 @@ function handle(request: Request): void {
 takeOver('stdout', 1);
 takeOver('stderr', 2);
 process.setSourceMapsEnabled(true);
+// It comes to light only after its own call, so dying of it would fail another.
+process.on('unhandledRejection', (reason) => console.error('A call left a rejected promise behind:', reason));
 let unfinished: string[] = [];
 // Not readline, which also breaks lines at characters that JSON may hold.
 new Socket({ fd: REQUEST_FD, writable: false })

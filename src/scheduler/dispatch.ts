@@ -15,6 +15,7 @@ import { fitsRun, fitsTask, isFresh } from './walltime.ts';
 const QUEUE_MS = 300;
 const MAX_QUEUED_PER_SLOT = 2048;
 const MAX_QUEUED_PER_WORKER = 8192;
+const OVERFULL = 8;
 const SHORT_MS = 10;
 const MAX_ORDER_CHARS = MIB;
 /** How far into the choosy tasks a slot looks for one that suits it. */
@@ -28,6 +29,7 @@ export function dispatch(turn: Turn): void {
   const runs = [...state.runs.values()].filter((run) => !run.stopping);
   const hungry = runs.filter((run) => queuedCount(run) > 0);
   hungry.forEach(releaseHomeless);
+  for (const worker of state.roomy) if (state.stocked.has(worker)) trimQueue(turn, worker);
   if (hungry.length > 0) {
     fillSlots(turn, hungry);
     fillQueues(turn, hungry);
@@ -89,8 +91,22 @@ function queuedPerSlot(run: Run, worker: Worker): number {
   // A halt must stop the very next task. Choosy tasks need a slot to come free.
   if (run.taskMs === null || run.policy.halt || run.choosy.length > 0) return 0;
   if (worker.alone || worker.record.streak > 0 || (!worker.record.trusted && run.policy.retries > 0)) return 0;
-  const most = Math.min(MAX_QUEUED_PER_SLOT, MAX_QUEUED_PER_WORKER / worker.slots);
-  return Math.floor(Math.min(most, QUEUE_MS / Math.max(run.taskMs, 0.001)));
+  return queuedAtPace(run, worker);
+}
+
+function queuedAtPace({ taskMs }: Run, { slots }: Worker): number {
+  return Math.floor(
+    Math.min(MAX_QUEUED_PER_SLOT, MAX_QUEUED_PER_WORKER / slots, QUEUE_MS / Math.max(taskMs ?? Infinity, 0.001)),
+  );
+}
+
+/** Tasks that were queued as fast ones may turn out slow, and would then keep other runs waiting for long. */
+function trimQueue({ effects, nowMs }: Turn, worker: Worker): void {
+  let fitting = 0;
+  for (const run of worker.heldOf.keys()) fitting += worker.slots * (1 + queuedAtPace(run, worker));
+  if (worker.held.size <= OVERFULL * fitting || !worker.connected || nowMs < worker.recallAtMs) return;
+  worker.recallAtMs = Infinity;
+  effects.orders.push({ worker: worker.id, order: { kind: 'recall', count: worker.held.size - fitting } });
 }
 
 /**

@@ -228,6 +228,7 @@ export class Calls implements RunnerListener {
     const calls = this.#answers.length;
     const elapsedMs = nowMs() - this.#startedAtMs;
     const usage = this.#measuring ? runner.usage() : undefined;
+    const ranAll = calls === this.tasks.length;
     putBack(this.tasks.splice(calls));
     this.#report(calls - 1);
     const [[task], [answer]] = [this.tasks.splice(0), this.#answers];
@@ -239,7 +240,9 @@ export class Calls implements RunnerListener {
       context.broken = true;
       putBack([task]);
     } else {
-      context.notePace(calls, elapsedMs, streams.stdout.totalBytes + streams.stderr.totalBytes > 0);
+      const printed = streams.stdout.totalBytes + streams.stderr.totalBytes > 0;
+      context.printsUnseen ||= printed && calls > 1 && ranAll;
+      context.notePace(calls, elapsedMs, printed);
       const outcome = {
         ...outcomeOf(answer, streams, (nowMs() - this.#startedAtMs) / SECOND_MS),
         ...usage,

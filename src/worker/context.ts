@@ -24,6 +24,8 @@ export class RunContext {
   batchSize = 1;
   /** Measuring what a call used would take a noticeable share of a very short one's time. */
   worthMeasuring = true;
+  /** Its calls write to their descriptors unseen by the runner, as native code does, so they are never batched. */
+  printsUnseen = false;
   /** Its setup has failed here, so its tasks are handed back. */
   broken = false;
 
@@ -34,7 +36,7 @@ export class RunContext {
     this.env = { ...process.env, ...recipe.env, ...identity, DROVER_RUN: recipe.name, PWD: workdir };
     this.roads = new Roads(this.env, workdir, hasDash);
     const call = work.kind === 'function' ? work : undefined;
-    this.functionKey = digest([call?.code, call?.hash, call?.member, call?.setupArgs]);
+    this.functionKey = digest([call?.code, call?.hash, call?.member, call?.setupArgs, call?.cacheBytes]);
     this.runnerKey = digest([
       call?.runner,
       call?.program,
@@ -48,7 +50,8 @@ export class RunContext {
   notePace(calls: number, elapsedMs: number, printed: boolean): void {
     this.worthMeasuring = elapsedMs / calls >= 1;
     const fitting = Math.floor((BATCH_MS * calls) / elapsedMs);
-    this.batchSize = printed ? 1 : Math.max(1, Math.min(fitting, 2 * this.batchSize, MAX_BATCH_CALLS));
+    this.batchSize =
+      printed || this.printsUnseen ? 1 : Math.max(1, Math.min(fitting, 2 * this.batchSize, MAX_BATCH_CALLS));
   }
 }
 

@@ -73,3 +73,9 @@ test('a function that spins past the heartbeat timeout runs once', async ({ box 
     'return pool.call((_, { attempt }) => { for (const end = Date.now() + 5000; Date.now() < end; ); return attempt; })';
   expect(await box.withPool({ heartbeatTimeout: '2s' }, body)).toBe(1);
 });
+
+test('a promise that one call leaves rejected fails no other', async ({ box }) => {
+  const body =
+    "return (await pool.map((x) => { if (x === 2500) void Promise.reject(new Error('stray')); return x; }, range(4000))).length";
+  expect(await box.withPool({ slots: 1 }, body)).toBe(4000);
+});

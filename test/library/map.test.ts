@@ -245,3 +245,34 @@ test('another env never gets the stored results of a named pool or map', async (
     [['b'], 'run n was started with another env'],
   ]);
 });
+
+test('a named map tells apart buffers that begin alike', async ({ box }) => {
+  const body =
+    "const run = (n) => pool.map((b) => b[99], [Buffer.alloc(100).fill(n, 99)], { name: 'n' }); return [await run(1), await run(2)]";
+  expect(await box.withPool(TWO, body)).toEqual([[1], [2]]);
+});
+
+test('what is changed after a call or a map has begun does not reach it', async ({ box }) => {
+  const body = `
+    const [object, array] = [{}, [1, 2]];
+    const pending = [...range(3).map((i) => pool.call(({ i }) => i, Object.assign(object, { i }))), pool.map((x) => x, array)];
+    array.length = 0;
+    return Promise.all(pending)`;
+  expect(await box.withPool(TWO, body)).toEqual([0, 1, 2, [1, 2]]);
+});
+
+test('closing the pool inside a stream only ends the stream', async ({ box }) => {
+  const body =
+    'return failure((async () => { for await (const _ of pool.stream((x) => x, [1])) await pool.close(); })())';
+  expect(await box.withPool(TWO, body)).toBe('the pool was closed');
+});
+
+test('a map whose tasks turn slow does not keep another waiting behind its queue', async ({ box }) => {
+  const body = `
+    let done = 0;
+    pool.map((x) => x < 6000 || new Promise((end) => setTimeout(end, 500)), range(20_000), { onProgress: (now) => (done = now.done) }).catch(() => {});
+    await until(() => done > 6000);
+    await pool.call((x) => x, 1);
+    return done`;
+  expect(await box.withPool(TWO, body)).toBeLessThan(6100);
+});

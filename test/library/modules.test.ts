@@ -115,3 +115,32 @@ test('the cached example loads nothing the second time', async ({ box }) => {
   expect(first).toMatch(/^mean of set 1: 0.53\d; 40 of 40/);
   expect(Number(/(\d+) of 40/.exec(second)[1])).toBeLessThanOrEqual(4);
 });
+
+test("a module is imported again after a failure, and an inline function's import after an edit", async ({ box }) => {
+  box.write(
+    'helper.mjs',
+    "import { readFileSync } from 'node:fs'; const data = readFileSync('data', 'utf8'); export default () => data;",
+  );
+  const body = `
+    const call = () => pool.call(async () => (await import('./helper.mjs')).default());
+    const results = [await pool.call({ module: 'helper.mjs' }).catch(() => 'failed')];
+    fs.writeFileSync('data', 'read');
+    results.push(await pool.call({ module: 'helper.mjs' }), await call());
+    fs.writeFileSync('helper.mjs', "export default () => 'edited';");
+    return [...results, await call()]`;
+  expect(await box.withPool({ slots: 1 }, body)).toEqual(['failed', 'read', 'read', 'edited']);
+});
+
+test('a task that is defined late, or a name that hides a global, is refused and not swapped for another', async ({
+  box,
+}) => {
+  box.write(
+    't.mjs',
+    "import { defineTask } from 'drover'; export const late = () => defineTask(import.meta.url, { run: () => 1 }); export default late();",
+  );
+  const imports = "import { late } from './t.mjs';\nimport crypto from 'node:crypto';\nconst escape = () => 1;";
+  const body = 'return Promise.all([late(), () => crypto, () => escape()].map((task) => failure(pool.call(task))))';
+  expect(await box.withPool({}, body, imports)).toEqual(
+    ['while it is being imported', '"crypto"', '"escape"'].map((words) => expect.stringContaining(words)),
+  );
+});
