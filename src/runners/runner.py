@@ -1,4 +1,4 @@
-"""Drover's runner for Python 3.8 or later. It needs only the standard library, and speaks docs/runners.md's protocol."""
+"""Drover's runner for Python 3.8 or later, with the standard library alone. docs/runners.md has the protocol."""
 import base64
 import collections.abc
 import inspect
@@ -151,7 +151,8 @@ def encode(what, value):
     except (TypeError, ValueError, RecursionError) as error:
         raise TypeError(f"its {what} cannot be sent: {error}") from None
     if len(text) > MAX_VALUE_BYTES:
-        raise ValueError(f"its {what} cannot be sent: at {math.ceil(len(text) / 2**20)} MiB, it is over the limit of 64 MiB")
+        size = math.ceil(len(text) / 2**20)
+        raise ValueError(f"its {what} cannot be sent: at {size} MiB, it is over the limit of 64 MiB")
     return text
 
 
@@ -169,7 +170,8 @@ def describe(error):
         frames = frames.tb_next
     stack = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     message = f"it called sys.exit({error.code!r})" if isinstance(error, SystemExit) else str(error)
-    return json.dumps({"name": type(error).__name__, "message": message[:MAX_ERROR_CHARS], "stack": stack[-MAX_ERROR_CHARS:]})
+    thrown = {"name": type(error).__name__, "message": message[:MAX_ERROR_CHARS], "stack": stack[-MAX_ERROR_CHARS:]}
+    return json.dumps(thrown)
 
 
 class Signal:
@@ -265,7 +267,8 @@ def load(request, args):
     Context.cache.max_bytes = request.get("cacheBytes") or Context.cache.max_bytes
     functions.pop(request.get("unload"), None)
     module = import_file(request["path"], request["file"])
-    names = [name for name, value in vars(module).items() if inspect.isfunction(value) and value.__module__ == module.__name__]
+    defined = inspect.getmembers(module, inspect.isfunction)
+    names = [name for name, value in defined if value.__module__ == module.__name__]
     names = [name for name in names if name != "setup" and not name.startswith("_")]
     name = request["member"] or (names[0] if len(names) == 1 else module.__name__)
     function = getattr(module, name, None)
@@ -315,10 +318,8 @@ if __name__ == "__main__":
     sys.dont_write_bytecode = True
     channel, functions, loops, runner_pid = Channel(), {}, [], os.getpid()
     set_aside = {"current": None}
-    streams = [
-        io.TextIOWrapper(io.BufferedWriter(Printed(fd, "w", closefd=False)), "utf-8", "backslashreplace", line_buffering=True)
-        for fd in (1, 2)
-    ]
+    buffers = [io.BufferedWriter(Printed(fd, "w", closefd=False)) for fd in (1, 2)]
+    streams = [io.TextIOWrapper(buffer, "utf-8", "backslashreplace", line_buffering=True) for buffer in buffers]
     sys.stdout, sys.stderr = streams
     for message in iter(channel.receive, None):
         if "load" in message:

@@ -14,6 +14,7 @@ export class Capture {
   #pieces: Buffer[] = [];
   #heldBytes = 0;
   #sentBytes = 0;
+  #lastSent = NO_BYTES;
 
   constructor(outbox: Outbox, ticket: Ticket, stream: Stream) {
     this.#outbox = outbox;
@@ -37,13 +38,16 @@ export class Capture {
     const bytes = Buffer.concat(this.#pieces);
     this.#outbox.add({ kind: 'output', ticket: this.#ticket, stream: this.#stream, offset: this.#sentBytes, bytes });
     this.#sentBytes += bytes.length;
+    this.#lastSent = Buffer.concat([this.#lastSent, bytes.subarray(-MAX_TAIL_BYTES)]).subarray(-MAX_TAIL_BYTES);
     this.#pieces = [];
     this.#heldBytes = 0;
   }
 
-  /** Whether the unsent output has these words. */
-  mentions(words: string): boolean {
-    return Buffer.concat(this.#pieces).includes(words);
+  /** How the output ends, whether or not that has been sent. */
+  lastWords(): string {
+    return Buffer.concat([this.#lastSent, ...this.#pieces])
+      .subarray(-MAX_TAIL_BYTES)
+      .toString();
   }
 
   /** Takes `ending` off the unsent output, if that is how it ends. */

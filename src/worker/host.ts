@@ -43,6 +43,8 @@ export class Host {
     const hunt = [process.execPath, workerFile, '--reap', this.mark, this.scratch];
     this.#reaper = spawn('/bin/sh', ['-c', REAPER, 'drover-reaper', ...hunt], {
       cwd: '/',
+      // Without the mark, it outlives a site's own hunt for a dead worker's processes, and can remove the scratch folder.
+      env: { ...process.env, [PILOT_MARK]: undefined, NODE_OPTIONS: undefined },
       detached: true,
       stdio: ['pipe', 'ignore', 'ignore'],
     });

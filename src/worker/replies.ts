@@ -69,7 +69,7 @@ export function outcomeOf(answer: Answer, streams: Streams, seconds: number): Ou
   const outcome = outcomeWithout(null, false);
   outcome.seconds = ('seconds' in answer ? answer.seconds : undefined) ?? Math.round(seconds * 1e6) / 1e6;
   if (answer.kind === 'crash') {
-    const outOfMemory = streams.stderr.mentions('heap out of memory');
+    const outOfMemory = streams.stderr.lastWords().includes('heap out of memory');
     Object.assign(outcome, answer.exit, { error: outOfMemory ? 'its runner ran out of memory' : answer.words });
   } else if (answer.kind === 'error') {
     const { thrown } = answer;
@@ -82,8 +82,8 @@ export function outcomeOf(answer: Answer, streams: Streams, seconds: number): Ou
 }
 
 export function setupFailure({ id }: RunContext, answer: Answer, streams: Streams): News {
-  const { error, result, stderrTail } = outcomeOf(answer, streams, 0);
-  const said = Buffer.from(stderrTail).toString().trim().split('\n').slice(-20).join('\n');
+  const { error, result } = outcomeOf(answer, streams, 0);
+  const said = streams.stderr.lastWords().trim().split('\n').slice(-20).join('\n');
   const message = explainError(new DroverError('SITE', `the function could not be set up: ${error}`, { detail: said }));
   return { kind: 'setupFailed', run: id, message, thrown: result };
 }

@@ -11,6 +11,8 @@ test("kill -9 of a worker ends its tasks' families, and costs no retry", async (
   process.kill(Number(box.read('worker')), 'SIGKILL');
   await until(() => sleepers(box).length === 0);
   box.write('go');
+  await box.untilNoProcesses();
+  expect(await box.out('ls -A')).not.toContain('.drover-');
   expect(await run.ended).toMatchObject({
     status: 0,
     stdout: 'a\n',

@@ -171,3 +171,8 @@ async def f(x, context):
     expect(await box.out('drover run --timeout 2s --retries 1 --function f.py ::: a')).toBe('"timed out after 2s"\n');
   });
 });
+
+test('what a failing setup said long before it died is still shown', async ({ box }) => {
+  const { stderr } = await box.sh("drover run --runner 'echo no licence >&2; sleep 1; exit 4' ::: a");
+  expect(stderr).toMatch(/exit code 4\n {2}\| no licence/);
+});

@@ -61,6 +61,7 @@ export class Box {
     DROVER_BIND: '127.0.0.1',
     PARALLEL_HOME: join(this.folder, 'parallel'),
     TEST_BOX: this.folder,
+    TMPDIR: this.folder,
     LC_ALL: 'C.UTF-8',
   };
   #skip;
