@@ -4,7 +4,11 @@ const ADVICE: [flags: string, advice: string][] = [
     '--pipe --pipepart --pipe-part --block --round-robin --tee',
     'Split the data into files first, as with split(1), and give their names as inputs.',
   ],
-  ['-S --sshlogin --slf --sshloginfile --nonall --onall', 'Drover runs tasks on local cores, or with --on slurm.'],
+  ['--slf --sshloginfile --nonall --onall', 'Name the hosts with --on ssh:HOST,HOST, or in drover.toml.'],
+  [
+    '--transfer --transferfile --tf --basefile --bf --trc',
+    'Use --file to send files, and --return to bring them back.',
+  ],
   [
     '--resume --resume-failed --retry-failed',
     'Give the run a --name and repeat the line, or use "drover resume [--failed]".',
@@ -21,10 +25,7 @@ const ADVICE: [flags: string, advice: string][] = [
   ['--shuf', 'Use --shuffle.'],
   ['--dryrun', 'Use --dry-run.'],
   ['--halt-on-error', 'Use --halt.'],
-  [
-    '--delay --load --memfree --nice --semaphore --sem --tmux --transfer --trc --cleanup --trim --will-cite',
-    'Leave it out.',
-  ],
+  ['--delay --load --memfree --nice --semaphore --sem --tmux --cleanup --trim --will-cite', 'Leave it out.'],
 ];
 
 export function adviceFor(typed: string): { flag: string; advice: string } | undefined {

@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 /** The `drover` command. */
 import { readFileSync } from 'node:fs';
-import { Command, CommanderError } from '@commander-js/extra-typings';
+import { Command, CommanderError, Option } from '@commander-js/extra-typings';
 import {
   ABANDONED_FLAG,
   removeAbandonedPool,
@@ -9,6 +9,7 @@ import {
   explainError,
   textFromBytes,
   usageError,
+  useConfig,
   VERSION,
 } from '../client/index.ts';
 import { BACKGROUND_FLAG, Background } from './detach.ts';
@@ -20,6 +21,7 @@ import { EXIT } from './output/summary.ts';
 import { OutputClosed } from './output/terminal.ts';
 import { logsCommand, resultsCommand } from './read.ts';
 import { type Invocation, resumeCommand, runCommand } from './run.ts';
+import { configOf } from './where.ts';
 
 /** Node replaces the bytes of an argument that are not UTF-8, which would name another file. Linux still has them. */
 function exactArguments(): string[] {
@@ -33,7 +35,7 @@ function exactArguments(): string[] {
 function programOf(invocation: Invocation): Command {
   const { terminal } = invocation.face;
   const program = new Command('drover')
-    .description('Run very many commands on local cores or a batch cluster, and lose none of the results.')
+    .description('Run very many commands on local cores, SSH hosts or a batch cluster, and lose none of the results.')
     .version(VERSION)
     .enablePositionalOptions()
     .addHelpText('before', EXAMPLES)
@@ -56,8 +58,14 @@ function programOf(invocation: Invocation): Command {
     cancel,
     clean,
   ]) {
+    command.addOption(
+      new Option('--config <FILE>', 'read this in place of ./drover.toml').helpGroup(
+        command.options.some(({ long }) => long === '--on') ? 'Where:' : 'Options:',
+      ),
+    );
     program.addCommand(command.copyInheritedSettings(program));
   }
+  program.hook('preAction', (_, command) => void useConfig(configOf(command)));
   return program;
 }
 

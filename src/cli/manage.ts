@@ -34,9 +34,9 @@ function oneLine(status: RunStatus): string {
 
 function describe(status: RunStatus): string {
   const { coordinator, pilots } = status;
-  const pilotLines = pilots.slice(0, SHOWN_PILOTS).map(({ id, site, state, job, reason }) => {
+  const pilotLines = pilots.slice(0, SHOWN_PILOTS).map(({ id, state, job, reason }) => {
     const known = coordinator ? state : `last seen ${state}`;
-    return `${id}${job && site !== 'local' ? ` (job ${job})` : ''} ${known}${reason ? `: ${printable(reason, 100)}` : ''}`;
+    return `${id}${job ? ` (job ${job})` : ''} ${known}${reason ? `: ${printable(reason, 100)}` : ''}`;
   });
   if (pilots.length > SHOWN_PILOTS) pilotLines.push(`and ${formatCount(pilots.length - SHOWN_PILOTS)} more`);
   const facts: [string, string | undefined][] = [

@@ -57,7 +57,7 @@ function reasonToKeep(name: string, { names, all, olderThanMs }: CleanRequest): 
     const { coordinator, pilots, state, updatedAt } = runStatus(name);
     if (olderThanMs > 0 && Date.now() - Date.parse(updatedAt) < olderThanMs) return 'recent';
     if (coordinator) return 'it is live';
-    if (pilots.some(({ site }) => site !== 'local')) return 'it may still have pilots, which "drover cancel" removes';
+    if (pilots.some(({ batch }) => batch)) return 'it may still have pilots, which "drover cancel" removes';
     return state === 'interrupted' && !forced ? 'it is unfinished; name it, or add --all, to remove it' : undefined;
   } catch (error) {
     if (!(error instanceof DroverError)) throw error;

@@ -14,7 +14,7 @@ export {
 } from '../model/input.ts';
 export { shellWord } from '../model/quote.ts';
 export type { Halt, OutputSpec, RunSpec } from '../model/run.ts';
-export { SITE_TYPES, type SiteType, type SlotRule, type WhereOptions } from '../model/site.ts';
+export type { WhereOptions } from '../model/site.ts';
 export { render, type Template } from '../model/template.ts';
 export {
   formatBytes,
@@ -41,3 +41,5 @@ export type { Session } from './session.ts';
 export { type Adjustments, type Context, type RunRequest, resumeRun, startRun } from './start.ts';
 export { listRuns, type RunStatus, runStatus, watchRun } from './status.ts';
 export { StoredResults } from './stored.ts';
+export { useConfig } from './config.ts';
+export { WHERE_OPTIONS } from './where.ts';

@@ -1,37 +1,41 @@
 /** What a run would do. Nothing is stored or started. */
-import { pilotFiles, workerCopy } from '../coordinator/launch.ts';
+import { launchOf } from '../coordinator/launch.ts';
 import { openInputs } from '../inputs/inputs.ts';
-import { sitesOf } from '../model/site.ts';
+import { timeoutsOf } from '../model/site.ts';
 import { render } from '../model/template.ts';
-import { previewPilot } from '../sites/sites.ts';
+import { plural } from '../model/units.ts';
+import { MIN_ARRAY_SIZE, pilotIds } from '../scheduler/submit.ts';
+import { previewPilots } from '../sites/sites.ts';
+import { poolOptionsOf } from '../sites/specs.ts';
 import { folderOfRun } from '../store/layout.ts';
 import { checkName, inventName } from './names.ts';
 import { prepareFunction } from './code.ts';
+import { resolveSites } from './sites.ts';
 import { describeWork } from './spec.ts';
 import { type Context, describeRequest, type RunRequest } from './start.ts';
 
 /** Lines of text: for each batch site its submit command and job script, and then each task's command. */
 export async function* previewRun(request: RunRequest, { notify, signal }: Context): AsyncGenerator<string[]> {
-  const { name, inputs, where } = request;
+  const { name, inputs } = request;
+  const { where, sites } = resolveSites(request.where, '.', notify);
   const folder = folderOfRun(name === undefined ? inventName(describeRequest(request)) : checkName(name));
   const call =
     request.function && describeWork({ command: null, function: (await prepareFunction(request.function)).spec });
   const { template, batches } = await openInputs(inputs, notify, signal);
-  for (const spec of sitesOf(where)) {
-    const filesOf = (pilot: string): ReturnType<typeof pilotFiles> => pilotFiles(folder, 'xxxxxxxx', pilot);
-    const pilot = previewPilot(
-      { spec, folder: process.cwd(), workerFile: workerCopy(folder).file, filesOf },
-      `${spec.name}-1`,
-    );
-    if (!pilot) continue;
-    yield [
-      `# Up to ${spec.workers} pilots on ${spec.name}, each submitted like this:`,
-      pilot.command,
-      '# with this script:',
-      pilot.script,
-      '# Tasks:',
+  const { orphanMs } = timeoutsOf(poolOptionsOf(where, sites));
+  const previews = sites.flatMap((spec) => {
+    const launch = launchOf(spec, folder, { folder: process.cwd(), token: 'xxxxxxxx', orphanMs });
+    const pilots = pilotIds(`${spec.name}-1`, Math.min(spec.workers, spec.arraySize));
+    const preview = previewPilots(launch, pilots);
+    if (!preview) return [];
+    const how = pilots.length > 1 ? `submitted as an array while ${MIN_ARRAY_SIZE} or more are needed` : 'each started';
+    return [
+      `# Up to ${plural(spec.workers, 'pilot')} on ${spec.name}${spec.standby ? ', as a fallback' : ''}, ${how} like this:`,
+      ...preview.commands,
+      ...preview.files.flatMap(({ path, text }) => [`# with ${path}:`, text]),
     ];
-  }
+  });
+  if (previews.length > 0) yield [...previews, '# Tasks:'];
   let task = 0;
   for await (const batch of batches)
     yield batch.inputs.map((input) =>

@@ -1,8 +1,9 @@
 /** A pool that exists for one run, as `drover run` and `drover resume` make it. */
 import { Coordinator } from '../coordinator/coordinator.ts';
 import type { RunSpec } from '../model/run.ts';
-import { sitesOf, type WhereOptions } from '../model/site.ts';
+import { isBatch, type WhereOptions } from '../model/site.ts';
 import type { Template } from '../model/template.ts';
+import { sitesOf } from '../sites/specs.ts';
 import { coordinatorLog, removePool } from '../store/layout.ts';
 import { pilotsOf } from '../store/queries.ts';
 import { Job, type JobOptions, type Progress } from './job.ts';
@@ -26,7 +27,7 @@ export class Session {
     this.spec = spec;
     this.template = options.template;
     this.logFile = coordinatorLog(store.folder);
-    this.usesBatchSite = sitesOf(where).some(({ piped }) => !piped);
+    this.usesBatchSite = sitesOf(where).some(({ type }) => isBatch(type));
     this.#job = new Job(coordinator, options);
     this.#served = coordinator.serve();
     this.#served.catch(() => {}); // `close` reports it.

@@ -6,8 +6,8 @@ import { peek } from '../inputs/source.ts';
 import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
 import type { OutputSpec, RunSpec } from '../model/run.ts';
-import { sitesOf, type WhereOptions } from '../model/site.ts';
-import { HOUR_MS } from '../model/units.ts';
+import type { WhereOptions } from '../model/site.ts';
+import { sitesOf } from '../sites/specs.ts';
 import { storeError } from '../store/database.ts';
 import { folderOfRun } from '../store/layout.ts';
 import { findRun } from '../store/queries.ts';
@@ -16,6 +16,7 @@ import { ifThere } from '../system/files.ts';
 import { checkName, inventName, noSuchRun, resolveName } from './names.ts';
 import { type FunctionRequest, prepareFunction } from './code.ts';
 import { Session } from './session.ts';
+import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from './sites.ts';
 import { changeOf, DEFAULT_LIMITS, DEFAULT_OUTPUT, type OnChange, openNamedRun } from './spec.ts';
 
 /** What may be given anew each time a run is worked on. */
@@ -55,7 +56,8 @@ export function describeRequest({ function: call, inputs }: RunRequest): string 
 }
 
 export async function startRun(request: RunRequest, { notify, signal }: Context): Promise<Session> {
-  const { inputs, where, workdir, onChange } = request;
+  const { inputs, workdir, onChange } = request;
+  const where = await prepareSites(request.where, '.', notify);
   const name = request.name === undefined ? inventName(describeRequest(request)) : checkName(request.name);
   const { spec: call = null, code = null } = request.function ? await prepareFunction(request.function) : {};
   const stopped = new AbortController();
@@ -75,19 +77,13 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
     output: { ...DEFAULT_OUTPUT, ...request.output },
   };
   checkSpec(spec, where);
-  if (
-    !where.on &&
-    [where.queue, where.account, where.submitArgs, where.walltimeMs].some((option) => option !== undefined)
-  ) {
-    notify('running on this machine: --queue, --account, --walltime and --submit-arg need --on slurm');
-  }
   // Results are not thrown away for an input that turns out to be unreadable.
   const batches = onChange === 'restart' ? (await peek(opened.batches, () => true))[1] : opened.batches;
 
   return withStore(name, { notify, signal }, async (store) => {
+    checkAdoptable(store, where);
     const ledger = openNamedRun(store, name, spec, { onChange, hint: CHANGE_HINT, notify });
-    retireIfUnsuited(store, where);
-    store.saveWhere(where);
+    adoptSites(store, where);
     await ledger.beginListing(keying);
     return new Session(
       {
@@ -111,7 +107,8 @@ export async function resumeRun(request: ResumeRequest, { notify, signal }: Cont
   return withStore(name, { notify, signal, verify: request.verify }, async (store) => {
     const old = findRun(store, name);
     if (!old) throw noSuchRun(name);
-    const where = { ...store.settings.where, ...request.where };
+    const where = await prepareSites(resumedWhere(store.settings.where, request.where), old.spec.folder, notify);
+    checkAdoptable(store, where);
     if (old.spec.function?.runner === 'node' && old.spec.function.file === null) {
       throw usageError(`run ${name} maps an inline function, which only its script has`, 'Run the script again.');
     }
@@ -126,8 +123,7 @@ export async function resumeRun(request: ResumeRequest, { notify, signal }: Cont
     };
     checkSpec(spec, where);
     const template = parseCommand(old.total > 0 ? spec.command : null, spec.shape, () => {});
-    retireIfUnsuited(store, where);
-    store.saveWhere(where);
+    adoptSites(store, where);
     const change = changeOf(old.spec, spec);
     if (change && !request.failed) {
       throw usageError(
@@ -159,16 +155,7 @@ async function withStore(
   }
 }
 
-/** Adopted pilots would go on with an old `--setup`, or wait in a queue that is no longer wanted. */
-function retireIfUnsuited(store: Store, where: WhereOptions): void {
-  const jobOf = ({ setup, queue, account, submitArgs, slots, walltimeMs }: WhereOptions): string =>
-    JSON.stringify([setup, queue, account, submitArgs, slots, walltimeMs]);
-  if (jobOf(store.settings.where) !== jobOf(where)) store.retirePilots('the pilots were asked for in another way');
-}
-
 function checkSpec({ folder, workdir, output }: RunSpec, where: WhereOptions): void {
-  if ((where.graceMs ?? 0) >= (where.walltimeMs ?? HOUR_MS))
-    throw usageError('--grace must be shorter than --walltime');
   // Compute nodes may have a working folder that this host lacks.
   for (const needed of sitesOf(where).some(({ type }) => type === 'local') ? [folder, workdir] : [folder]) {
     if (ifThere(() => statSync(needed))?.isDirectory()) continue;

@@ -4,6 +4,7 @@ import { DroverError } from '../model/errors.ts';
 import type { Ending } from '../model/run.ts';
 import { folderOfRun, storedRuns } from '../store/layout.ts';
 import { liveOwner, type Owner } from '../store/owner.ts';
+import { isBatch } from '../model/site.ts';
 import { findRun, type Pool, pilotsOf, type StoredRun } from '../store/queries.ts';
 import { Reader } from '../store/reader.ts';
 import { describeWork } from './spec.ts';
@@ -29,7 +30,8 @@ export interface RunStatus {
   updatedAt: string;
   coordinator: { host: string; pid: number } | null;
   /** Those not known to have ended. */
-  pilots: { id: string; site: string; state: string; job: string | null; reason: string | null }[];
+  /** Only a batch pilot has a `job`, and only it can outlive the coordinator. */
+  pilots: { id: string; site: string; batch: boolean; state: string; job: string | null; reason: string | null }[];
 }
 
 export function wasStopped({ ending }: Pick<StoredRun, 'ending'>): boolean {
@@ -63,7 +65,14 @@ export function statusOf(pool: Pool, name: string, owner: Owner | undefined): Ru
     startedAt: new Date(run.startedAtMs).toISOString(),
     updatedAt: new Date(run.updatedAtMs).toISOString(),
     coordinator: owner ? { host: owner.host, pid: owner.pid } : null,
-    pilots: pilotsOf(pool, 'unended').map(({ id, site, state, job, reason }) => ({ id, site, state, job, reason })),
+    pilots: pilotsOf(pool, 'unended').map(({ id, site, siteType, state, job, reason }) => ({
+      id,
+      site,
+      batch: isBatch(siteType),
+      state,
+      job: isBatch(siteType) ? job : null,
+      reason,
+    })),
   };
 }
 

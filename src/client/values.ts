@@ -4,7 +4,7 @@ import { closest } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { DroverError, usageError } from '../model/errors.ts';
 import type { Halt } from '../model/run.ts';
-import { SITE_TYPES, type SiteType, type SlotRule } from '../model/site.ts';
+import type { SlotRule } from '../model/site.ts';
 import { formatCount, parseDuration } from '../model/units.ts';
 
 const MAX_SLOTS = 4096;
@@ -33,10 +33,6 @@ export function oneOf<Choice extends string>(...choices: Choice[]): (text: strin
       `Did you mean ${closest(text, choices)}?`,
     );
   };
-}
-
-export function sites(text: string, earlier: SiteType[] = []): SiteType[] {
-  return [...earlier, ...text.split(',').map(oneOf(...SITE_TYPES))];
 }
 
 /** `4`, or as GNU parallel has it: `200%` of the CPUs, `+2` or `-1` beside them, `0` for many. */
@@ -79,18 +75,6 @@ export function ports(text: string): [number, number] {
   if (first <= last && extra === undefined) return [first, last];
   throw usageError(`"${printable(text)}" is not a port or a range of ports`, 'Write it like 7000 or 7000-7100.');
 }
-
-/** `'--mem 4G'` is an option and its value, as it would be on the scheduler's own command line. */
-export function submitArgs(text: string, earlier: string[] = []): string[] {
-  const [, option, value] = /^(--?[\w-]+)\s+(\S.*)$/s.exec(text) ?? [];
-  return [...earlier, ...(option && value ? [option, value] : [text])];
-}
-
-export function several(text: string, earlier: string[] = []): string[] {
-  return [...earlier, ...text.split(',')];
-}
-
-export const workerCount = wholeNumber(1, 100_000);
 
 /** A bare name is looked for on the worker's PATH. */
 export function programPath(text: string): string {

@@ -6,12 +6,13 @@ import { type Outcome, outcomeWithout } from '../model/attempt.ts';
 import type { Changes } from '../model/change.ts';
 import { DroverError, explainError } from '../model/errors.ts';
 import type { Activity, Ending, RunId } from '../model/run.ts';
-import { siteOf, sitesOf, timeoutsOf, type WhereOptions } from '../model/site.ts';
+import { timeoutsOf, type WhereOptions } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { activityOf, type PoolView, viewOf } from '../scheduler/activity.ts';
 import type { Effects, Event } from '../scheduler/events.ts';
 import { newState, type State } from '../scheduler/state.ts';
 import { step, TICK_MS } from '../scheduler/step.ts';
+import { formerSite, poolOptionsOf, sitesOf } from '../sites/specs.ts';
 import type { RunChanges } from '../store/changes.ts';
 import type { Ledger } from '../store/ledger.ts';
 import { pilotsOf, workersOf } from '../store/queries.ts';
@@ -54,14 +55,14 @@ export class Coordinator {
   #lastRun = 0;
 
   constructor({ store, where, folder, notify, standing = false }: CoordinatorOptions) {
-    const timeouts = timeoutsOf(where);
-    const inbox = this.#inbox;
-    const state = newState(timeouts, store.ticketBase + 1, store.nextPilot);
     const pilots = pilotsOf(store, 'unended');
     const sites = sitesOf(where);
-    for (const { site, siteType } of pilots) {
-      if (!sites.some(({ name }) => name === site)) sites.push({ ...siteOf(siteType, where), workers: 0 });
-    }
+    for (const pilot of pilots)
+      if (!sites.some(({ name }) => name === pilot.site)) sites.push(formerSite(pilot, where));
+    const shared = poolOptionsOf(where, sites);
+    const timeouts = timeoutsOf(shared);
+    const inbox = this.#inbox;
+    const state = newState(timeouts, store.ticketBase + 1, store.nextPilot);
     this.#store = store;
     this.#notify = notify;
     this.#state = state;
@@ -69,7 +70,7 @@ export class Coordinator {
     this.#links = new Links({
       inbox,
       heartbeatMs: timeouts.heartbeatMs,
-      siteOf: (worker) => state.pilots.get(worker)?.record.site ?? '',
+      siteOf: (pilot) => state.pilots.get(pilot)?.record.site ?? '',
       workOf: (run) => this.#works.get(run),
       checkpointsOf: (run) => this.#runs.get(run)?.options.ledger.checkpoints,
       onMeasured: (worker, measure) => this.#asks.measured(worker, measure),
@@ -84,7 +85,7 @@ export class Coordinator {
       store,
       inbox,
       sites,
-      where,
+      where: shared,
       folder,
       isLive,
       accept: (pilot, link) => this.#links.accept(pilot, link),
@@ -168,7 +169,7 @@ export class Coordinator {
       for (const run of this.#runs.values()) run.end(undefined);
       this.#asks.close();
       this.#links.close();
-      this.#pilots.close();
+      await this.#pilots.close((site) => Boolean(this.#state.sites.get(site)?.pilots.size));
       this.turned.ring();
     }
     if (store.failure) throw store.failure;
@@ -269,7 +270,7 @@ export class Coordinator {
     }
     for (const call of calls) {
       if (!this.#store.failure || call.kind !== 'submit') void this.#pilots.perform(call);
-      else this.#inbox.post({ kind: 'pilotSubmitted', pilot: call.pilot, submission: { kind: 'refused', words: '' } });
+      else this.#inbox.post({ kind: 'pilotsSubmitted', site: call.site, submission: { kind: 'refused', words: '' } });
     }
     for (const { id, state } of changes.pilots) {
       if (state !== 'ended') continue;

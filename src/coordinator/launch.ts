@@ -1,23 +1,17 @@
-/** What a pilot needs from the pool's folder: its names, its key, and a copy of the worker. */
+/** What a pilot needs from the pool's folder: its key, and copies of the worker and of Node. */
 import { createHash, createHmac } from 'node:crypto';
-import { existsSync, readFileSync, rmSync } from 'node:fs';
+import { copyFileSync, existsSync, readFileSync, realpathSync, renameSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Access } from '../model/pilot.ts';
-import type { PilotFiles } from '../sites/driver.ts';
+import { isBatch, type SiteSpec } from '../model/site.ts';
+import type { Launch } from '../sites/driver.ts';
 import { pilotFile, pilotsFolder } from '../store/layout.ts';
-import { replaceFile } from '../system/files.ts';
+import { findProgram, readIfThere, replaceFile } from '../system/files.ts';
 
 /** The bundled worker, which is built beside the bundled command. */
-export const WORKER_FILE = join(import.meta.dirname, 'worker.cjs');
+const WORKER_FILE = join(import.meta.dirname, 'worker.cjs');
 
-export function pilotFiles(folder: string, token: string, pilot: string): PilotFiles {
-  return {
-    name: `drover-${token}-${pilot}`,
-    script: pilotFile(folder, pilot, 'sh'),
-    log: pilotFile(folder, pilot, 'log'),
-    access: pilotFile(folder, pilot, 'access'),
-  };
-}
+const digest = (content: Buffer | string): string => createHash('sha256').update(content).digest('hex').slice(0, 12);
 
 export function pilotKey(secret: string, pilot: string): Buffer {
   return createHmac('sha256', secret).update(pilot).digest();
@@ -27,19 +21,45 @@ export function grantAccess(folder: string, access: Access): void {
   replaceFile(pilotFile(folder, access.name, 'access'), JSON.stringify(access));
 }
 
+/** The port that an earlier coordinator told this pilot to dial. */
+export function portGranted(folder: string, pilot: string): number | undefined {
+  return Number(/"port":(\d+)/.exec(readIfThere(pilotFile(folder, pilot, 'access')) ?? '')?.[1]) || undefined;
+}
+
 /** A worker that finds its access file gone stops dialling. */
 export function revokeAccess(folder: string, pilot: string): void {
   rmSync(pilotFile(folder, pilot, 'access'), { force: true });
+  rmSync(pilotFile(folder, pilot, 'node'), { force: true });
 }
 
-/** Batch pilots run a copy in the pool's folder: nodes may not see Drover's own, and an upgrade may replace that. */
-export function workerCopy(folder: string): { file: string; write(): void } {
-  const code = readFileSync(WORKER_FILE);
-  const file = join(pilotsFolder(folder), `worker-${createHash('sha256').update(code).digest('hex').slice(0, 12)}.cjs`);
-  return {
-    file,
-    write() {
-      if (!existsSync(file)) replaceFile(file, code);
-    },
+/**
+ * Other nodes run copies in the pool's folder: they may not see Drover's own files, and an upgrade may replace those.
+ * `prepare` writes the copies.
+ */
+export function launchOf(
+  spec: SiteSpec,
+  poolFolder: string,
+  rest: Pick<Launch, 'folder' | 'token' | 'orphanMs'>,
+): Launch & { prepare(): void } {
+  const kit = pilotsFolder(poolFolder);
+  const copies = new Map<string, string>();
+  const placed = (file: string, name: () => string): string => {
+    if (spec.workers === 0 || !(isBatch(spec.type) || spec.link === 'tcp')) return file;
+    const copy = join(kit, name());
+    copies.set(copy, file);
+    return copy;
   };
+  const worker = placed(WORKER_FILE, () => `worker-${digest(readFileSync(WORKER_FILE))}.cjs`);
+  const own = spec.sendNode
+    ? realpathSync(findProgram(spec.node ?? '', process.env.PATH, '.') ?? process.execPath)
+    : undefined;
+  const node = own && placed(own, () => `node-${digest(`${own} ${statSync(own).mtimeMs}`)}`);
+  const prepare = (): void => {
+    for (const [copy, file] of copies) {
+      if (existsSync(copy)) continue;
+      copyFileSync(file, `${copy}.draft`);
+      renameSync(`${copy}.draft`, copy);
+    }
+  };
+  return { ...rest, spec, kit, worker, node, prepare };
 }

@@ -2,6 +2,7 @@
 import type { Duplex } from 'node:stream';
 import * as v from 'valibot';
 import { outcomeWithout } from '../model/attempt.ts';
+import { DroverError } from '../model/errors.ts';
 import type { RunId } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { Checkpoints } from '../store/checkpoints.ts';
@@ -16,7 +17,7 @@ import type { Inbox } from './inbox.ts';
 export interface LinksOptions {
   inbox: Inbox;
   heartbeatMs: number;
-  siteOf(worker: string): string;
+  siteOf(pilot: string): string;
   workOf(run: RunId): Work | undefined;
   checkpointsOf(run: RunId): Checkpoints | undefined;
   onMeasured(worker: string, measure: Measure): void;
@@ -25,9 +26,12 @@ export interface LinksOptions {
 }
 
 interface Peer {
+  pilot: string;
+  /** Undefined until it has said hello. */
+  worker: string | undefined;
   link: Link<ToWorker>;
-  /** Added to a time on the worker's clock, it gives the time here. Undefined until it has been welcomed. */
-  offsetMs: number | undefined;
+  /** Added to a time on the worker's clock, it gives the time here. */
+  offsetMs: number;
   /** The scheduler has heard of this link. Until then, its orders are meant for an earlier one. */
   joined: boolean;
   refused: boolean;
@@ -37,30 +41,36 @@ interface Peer {
 
 export class Links {
   readonly #options: LinksOptions;
+  readonly #all = new Set<Peer>();
+  /** By worker. */
   readonly #peers = new Map<string, Peer>();
 
   constructor(options: LinksOptions) {
     this.#options = options;
   }
 
-  accept(worker: string, stream: Duplex): void {
-    this.drop(worker, 'it dialled again');
+  accept(pilot: string, stream: Duplex): void {
     const link = new Link<ToWorker>(stream, {
-      message: (message) => this.#receive(worker, peer, message),
+      message: (message) => this.#receive(peer, message),
       closed: (reason, silent) => {
+        const { worker } = peer;
+        this.#all.delete(peer);
+        if (worker === undefined) return;
         this.#peers.delete(worker);
         this.#options.inbox.post({ kind: 'workerDisconnected', worker, reason, silent });
       },
     });
     const peer: Peer = {
+      pilot,
+      worker: undefined,
       link,
-      offsetMs: undefined,
+      offsetMs: 0,
       joined: false,
       refused: false,
       recipes: new Set(),
       codes: new Set(),
     };
-    this.#peers.set(worker, peer);
+    this.#all.add(peer);
   }
 
   /** An order for a worker that is away is dropped: what it holds is settled when it says hello again. */
@@ -93,12 +103,12 @@ export class Links {
     for (const { recipes, link } of this.#peers.values()) if (recipes.delete(run)) link.send({ kind: 'forget', run });
   }
 
-  drop(worker: string, reason: string): void {
-    this.#peers.get(worker)?.link.close(reason);
+  drop(pilot: string, reason: string): void {
+    for (const peer of this.#all) if (peer.pilot === pilot) peer.link.close(reason);
   }
 
   close(): void {
-    for (const worker of this.#peers.keys()) this.drop(worker, 'the pool closed');
+    for (const { link } of this.#all) link.close('the pool closed');
   }
 
   #introduce({ link, recipes, codes }: Peer, run: RunId): void {
@@ -110,29 +120,39 @@ export class Links {
     link.send({ kind: 'recipe', run, recipe: JSON.stringify(work.recipe) });
   }
 
-  #receive(worker: string, peer: Peer, raw: unknown): void {
+  #receive(peer: Peer, raw: unknown): void {
     if (peer.refused) return;
-    const version = peer.offsetMs === undefined ? v.parse(AnyHello, raw).version : WIRE_VERSION;
+    const { worker, pilot } = peer;
+    const version = worker === undefined ? v.parse(AnyHello, raw).version : WIRE_VERSION;
     if (version !== WIRE_VERSION) {
       const reason = `the worker is Drover ${version}, and the coordinator is ${WIRE_VERSION}`;
       peer.refused = true;
       peer.link.end({ kind: 'refused', reason });
-      return this.#options.inbox.post({ kind: 'workerRefused', worker, reason });
+      return this.#options.inbox.post({ kind: 'workerRefused', pilot, reason });
     }
     const message = v.parse(FromWorker, raw);
-    if (message.kind === 'hello') return this.#welcome(worker, peer, message);
-    for (const news of message.news) this.#hear(worker, peer.offsetMs ?? 0, news);
+    if (worker === undefined && message.kind === 'hello') return this.#welcome(peer, message);
+    if (worker === undefined || message.kind === 'hello') throw new DroverError('LINK', 'a hello out of turn');
+    for (const news of message.news) this.#hear(worker, peer.offsetMs, news);
     this.#options.inbox.open().receipts.push((stored) => {
       if (stored) peer.link.send({ kind: 'ack', sequence: message.sequence });
     });
   }
 
-  #welcome(worker: string, peer: Peer, { host, pid, slots, ageMs, clockMs, tickets }: Hello): void {
+  #welcome(peer: Peer, hello: Hello): void {
+    const { host, pid, slots, cpus, memoryBytes, gpus, ageMs, leftMs, tickets } = hello;
     const { inbox, heartbeatMs } = this.#options;
-    peer.offsetMs = nowMs() - clockMs;
-    peer.link.send({ kind: 'welcome', worker, site: this.#options.siteOf(worker), heartbeatMs });
+    const { pilot } = peer;
+    // The same worker gets the same id from any coordinator.
+    const id = hello.several ? `${pilot}.${host.split('.')[0]}.${pid}` : pilot;
+    this.#peers.get(id)?.link.close('it connected again');
+    this.#peers.set(id, peer);
+    peer.worker = id;
+    peer.offsetMs = nowMs() - hello.clockMs;
+    peer.link.send({ kind: 'welcome', worker: id, site: this.#options.siteOf(pilot), heartbeatMs });
     peer.link.beat(heartbeatMs, true);
-    inbox.post({ kind: 'workerJoined', worker, host, pid, slots, ageMs, tickets });
+    const worker = { id, pilot, host, pid, slots, cpus, memoryBytes, gpus };
+    inbox.post({ kind: 'workerJoined', worker, ageMs, leftMs, tickets });
     inbox.open().receipts.push(() => {
       peer.joined = true;
     });

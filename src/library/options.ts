@@ -4,6 +4,7 @@ import { closest } from 'fastest-levenshtein';
 import { checkName } from '../client/names.ts';
 import type { OnChange } from '../client/spec.ts';
 import * as values from '../client/values.ts';
+import { WHERE_OPTIONS } from '../client/where.ts';
 import { encodeValue } from '../model/value.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
@@ -29,10 +30,8 @@ const WORK_KEYS = 'env workdir python cacheSize setupArgs timeout';
 export const MAP_KEYS =
   `${WORK_KEYS} retries retryDelay halt name restart keepDone signal onProgress affinity worker`.split(' ');
 export const BROADCAST_KEYS = `${WORK_KEYS} scope`.split(' ');
-const POOL_KEYS = (
-  'name on workers slots walltime grace queue account submitArg setup idleTimeout orphanTimeout heartbeatTimeout ' +
-  'bind advertise port'
-).split(' ');
+const FLAGGED = WHERE_OPTIONS.filter(({ flag }) => flag !== undefined);
+const POOL_KEYS = ['name', 'config', ...FLAGGED.map(({ key }) => key)];
 
 type Scalar = string | number;
 
@@ -59,28 +58,16 @@ function readEach<Value>(
 export function whereOf(options: PoolOptions): WhereOptions {
   checkKeys(options, POOL_KEYS);
   if (options.name !== undefined) checkName(options.name);
-  const duration = (
-    key: 'walltime' | 'grace' | 'idleTimeout' | 'orphanTimeout' | 'heartbeatTimeout',
-  ): number | undefined => read(key, options[key], values.positiveDuration);
-  const { queue, account, setup, bind } = options;
-  return {
-    on: readEach('on', options.on, values.sites),
-    workers: read('workers', options.workers, values.workerCount),
-    slots: read('slots', options.slots, values.slotRule),
-    walltimeMs: duration('walltime'),
-    graceMs: duration('grace'),
-    queue,
-    account,
-    submitArgs: readEach('submitArg', options.submitArg, values.submitArgs),
-    setup,
+  const where: WhereOptions = {
     warm: options.idleTimeout === undefined,
-    idleTimeoutMs: duration('idleTimeout'),
-    orphanTimeoutMs: duration('orphanTimeout'),
-    heartbeatTimeoutMs: duration('heartbeatTimeout'),
-    bind,
-    advertise: readEach('advertise', options.advertise, values.several),
-    ports: read('port', options.port, values.ports),
+    config: options.config && resolve(options.config),
   };
+  for (const [key, value] of Object.entries(options)) {
+    const option = FLAGGED.find((candidate) => candidate.key === key);
+    for (const item of option ? [value ?? []].flat() : [])
+      values.valueOf(key, () => option?.apply(where, String(item), '.'))();
+  }
+  return where;
 }
 
 function encodeArgs(args: unknown): string {

@@ -2,11 +2,14 @@
 import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import { digest } from '../client/code.ts';
+import { useConfig } from '../client/config.ts';
 import { workOf } from '../client/job.ts';
+import { prepareSites } from '../client/sites.ts';
 import { Coordinator } from '../coordinator/coordinator.ts';
 import { parseCommand } from '../inputs/placeholders.ts';
 import { DroverError, usageError } from '../model/errors.ts';
-import { sitesOf, slotsFor, type WhereOptions } from '../model/site.ts';
+import { slotsFor, type WhereOptions } from '../model/site.ts';
+import { sitesOf } from '../sites/specs.ts';
 import { HOUR_MS, SECOND_MS } from '../model/units.ts';
 import { decodeValue } from '../model/value.ts';
 import { poolsFolder, removePool } from '../store/layout.ts';
@@ -34,7 +37,9 @@ function closeOpenPools(): void {
 }
 
 export async function openScriptPool(options: PoolOptions): Promise<Pool> {
-  const where = whereOf(options);
+  const given = whereOf(options);
+  useConfig(given.config);
+  const where = await prepareSites(given, '.', notify);
   const pool = new ScriptPool(
     await Store.open(join(poolsFolder(), randomUUID()), { notify, disposable: true }),
     where,
@@ -62,7 +67,10 @@ class ScriptPool {
 
   constructor(store: Store, where: WhereOptions, name: string | undefined) {
     const coordinator = new Coordinator({ store, where, folder: process.cwd(), notify, standing: true });
-    const slots = sitesOf(where).reduce((sum, site) => sum + site.workers * slotsFor(site.slots, grantedCpus()), 0);
+    const slots = sitesOf(where).reduce(
+      (sum, site) => sum + site.workers * site.nodes * slotsFor(site.slots, grantedCpus()),
+      0,
+    );
     const closeAfter = (work: Promise<unknown>): void => {
       this.#finishing.add(work);
       void Promise.allSettled([work]).then(() => this.#finishing.delete(work));

@@ -3,10 +3,15 @@
 /** `'90s'`, `'1h30m'`, `'01:30:00'`, or a number of seconds. */
 export type Duration = string | number;
 
+/** A kind of site, `'ssh:HOST,HOST'`, or a site in drover.toml. */
+export type Site = 'local' | 'slurm' | 'htcondor' | 'pbs' | 'torque' | 'lsf' | 'sge' | 'allocation' | (string & {});
+
 export interface PoolOptions {
   /** Gives every map a name of its own, so that all of them continue when the script is run again. */
   name?: string;
-  on?: 'local' | 'slurm' | readonly ('local' | 'slurm')[];
+  /** Read in place of `./drover.toml`. */
+  config?: string;
+  on?: Site | readonly Site[];
   workers?: number;
   /** Tasks at once per worker: a number, or `'200%'`, `'+2'` or `'-1'` of its CPUs. */
   slots?: number | string;
@@ -16,7 +21,21 @@ export interface PoolOptions {
   queue?: string;
   account?: string;
   submitArg?: string | readonly string[];
+  submitFile?: string;
+  submitHost?: string;
   setup?: string;
+  nodes?: number;
+  launcher?: string;
+  node?: string;
+  sendNode?: boolean;
+  sshArg?: string | readonly string[];
+  /** Several make a chain. */
+  fallback?: Site | readonly Site[];
+  fallbackAfter?: Duration;
+  tasksPerWorker?: number;
+  connect?: 'tcp' | 'attach';
+  scriptBy?: 'stdin' | 'path';
+  parallelEnvironment?: string;
   idleTimeout?: Duration;
   orphanTimeout?: Duration;
   heartbeatTimeout?: Duration;
@@ -194,6 +213,8 @@ export interface WorkerInfo {
   job: string | null;
   state: 'idle' | 'busy' | 'draining' | 'disconnected';
   slots: number;
+  /** What its batch job, or else its machine, lets it use. */
+  granted: { cpus: number; memoryBytes: number; gpus: number };
   running: number;
   /** Of the worker and all its processes. Null if it did not answer. */
   cpuSeconds: number | null;

@@ -1,4 +1,4 @@
-import type { SiteType } from './site.ts';
+import type { LinkKind, SiteType } from './site.ts';
 
 export type PilotState =
   /** Recorded, and its submission under way. */
@@ -19,6 +19,10 @@ export interface PilotRecord {
   id: string;
   site: string;
   siteType: SiteType;
+  /** The SSH host that it runs on, or that it was submitted through. */
+  host: string | null;
+  link: LinkKind;
+  nodes: number;
   state: PilotState;
   /** The site's own id for it. */
   job: string | null;
@@ -29,7 +33,14 @@ export interface PilotRecord {
   endedAtMs: number | null;
 }
 
-export interface WorkerRecord {
+/** What a worker's site lets it use. */
+export interface Grant {
+  cpus: number;
+  memoryBytes: number;
+  gpus: number;
+}
+
+export interface WorkerRecord extends Grant {
   id: string;
   pilot: string;
   host: string;
@@ -38,10 +49,17 @@ export interface WorkerRecord {
   joinedAtMs: number;
 }
 
-export type PilotRef = Pick<PilotRecord, 'id' | 'job'>;
+export type PilotRef = Pick<PilotRecord, 'id' | 'job' | 'link' | 'nodes'>;
+
+/** The pilots of a job array are `slurm-5_1`, `slurm-5_2` and so on. They share a script and a job name. */
+export function arrayPlaceOf(pilot: string): { submission: string; index: number | null } {
+  const [, submission = pilot, index] = /^(.*-\d+)_(\d+)$/.exec(pilot) ?? [];
+  return { submission, index: index === undefined ? null : Number(index) };
+}
 
 export type Submission =
-  | { kind: 'accepted'; job: string }
+  /** A job for each pilot, in order. */
+  | { kind: 'accepted'; jobs: string[] }
   | {
       /** `invalid` can never succeed, `limit` is the user's quota of jobs, and `unclear` may have gone through. */
       kind: 'refused' | 'invalid' | 'limit' | 'unclear';
@@ -50,7 +68,8 @@ export type Submission =
 
 export type PilotStatus = { id: string; job: string | null } & (
   | { kind: 'queued'; reason: string }
-  | { kind: 'running'; leftMs: number | null }
+  /** If `isRough`, less time may be left than it says. */
+  | { kind: 'running'; leftMs: number | null; isRough?: true }
   /** Held, unable ever to run, or running but unable to reach the coordinator. */
   | { kind: 'hopeless'; reason: string; words: string; hint: string }
   /** `expected` if the site ended it on purpose: walltime, pre-emption or cancellation. */
@@ -78,7 +97,14 @@ export const PILOT_MARK = 'DROVER_PILOT';
 /** Holds NODE_EXTRA_CA_CERTS while a worker starts: Node is slow to load them, and only tasks may need them. */
 export const PUT_ASIDE = 'DROVER_CA_CERTS';
 
+/** In the folder where an attached worker waits, the script that joins its stdio to that worker. */
+export const RELAY_FILE = 'relay';
+
 /** A worker leaves this file beside its access file when it can reach none of that coordinator's addresses. */
 export function unreachableFile(accessFile: string, epoch: number): string {
   return `${accessFile}.unreachable.${epoch}`;
 }
+
+export const UNREACHABLE_HINT =
+  'Give an address that compute nodes can reach with --advertise, or ports that the firewall leaves open with ' +
+  '--port FIRST-LAST; check --bind and DROVER_BIND; use --connect attach; or run Drover itself inside a batch job.';

@@ -30,6 +30,11 @@ export function shellWord(text: string): string {
   return PLAIN.test(text) && !RESERVED.test(text) ? text : singleQuote(text);
 }
 
+/** One literal word with no line break in it. A batch system may take any line of a script for a directive. */
+export function wordOnOneLine(text: string): string {
+  return shellWord(text).replaceAll('\n', String.raw`'$'\n''`);
+}
+
 /** Shell text for `words` at a place. Bare they are an argument each; inside quotes they are joined by spaces. */
 export function quoteWords(words: string[], quoting: Quoting): string {
   const text = words.join(' ');

@@ -1,7 +1,17 @@
-import { HOUR_MS, MINUTE_MS, SECOND_MS } from './units.ts';
+import { MINUTE_MS, SECOND_MS } from './units.ts';
 
-export const SITE_TYPES = ['local', 'slurm'] as const;
+export const BATCH_SYSTEMS = ['slurm', 'htcondor', 'pbs', 'torque', 'lsf', 'sge'] as const;
+export type BatchSystem = (typeof BATCH_SYSTEMS)[number];
+export const SITE_TYPES = ['local', ...BATCH_SYSTEMS, 'ssh', 'allocation'] as const;
 export type SiteType = (typeof SITE_TYPES)[number];
+
+/** A batch system's pilots outlive their coordinator, and are polled. The others are its own child processes. */
+export function isBatch(type: SiteType): type is BatchSystem {
+  return BATCH_SYSTEMS.some((system) => system === type);
+}
+
+/** How a worker and its coordinator meet: on the pilot's own pipes, by the worker dialling, or through the site. */
+export type LinkKind = 'pipe' | 'tcp' | 'attach';
 
 /** A worker has `perCpu` slots for each CPU that it was granted, and `plus` more. */
 export interface SlotRule {
@@ -13,19 +23,36 @@ export function slotsFor({ perCpu, plus }: SlotRule, cpus: number): number {
   return Math.max(1, Math.floor(perCpu * cpus + 1e-9) + plus);
 }
 
-/** The Where options as the user gave them, which is how they are stored. */
-export interface WhereOptions {
-  on?: SiteType[];
+/** The Where options as the user gave them, by flags or in a site's table. This is how they are stored. */
+export interface SiteOptions {
   workers?: number;
   slots?: SlotRule;
+  cpus?: number;
+  memoryBytes?: number;
+  gpus?: number;
   walltimeMs?: number;
+  graceMs?: number;
   queue?: string;
   account?: string;
   submitArgs?: string[];
   setup?: string;
-  graceMs?: number;
-  /** Local workers start at once and stay, with their caches, while the pool is open. */
-  warm?: boolean;
+  nodes?: number;
+  launcher?: string;
+  /** The text of the user's submit file. */
+  submitBase?: string;
+  submitHost?: string;
+  hosts?: string[];
+  sshArgs?: string[];
+  node?: string;
+  sendNode?: boolean;
+  /** A chain: each stands in for the one before it. */
+  fallback?: string[];
+  fallbackAfterMs?: number;
+  tasksPerWorker?: number;
+  connect?: 'tcp' | 'attach';
+  scriptBy?: 'stdin' | 'path';
+  memoryUnit?: 'kb' | 'mb' | 'gb';
+  parallelEnvironment?: string;
   idleTimeoutMs?: number;
   orphanTimeoutMs?: number;
   heartbeatTimeoutMs?: number;
@@ -34,58 +61,53 @@ export interface WhereOptions {
   ports?: [first: number, last: number];
 }
 
+/** A `[sites.NAME]` table. */
+export interface SiteDefinition extends SiteOptions {
+  type: SiteType;
+  /** The file that it is in. */
+  source: string;
+}
+
+export interface WhereOptions extends SiteOptions {
+  on?: string[];
+  /** The file given with `--config`. */
+  config?: string;
+  sites?: Record<string, SiteDefinition>;
+  /** Local and SSH workers start at once and stay, with their caches, while the pool is open. */
+  warm?: boolean;
+}
+
 export interface Timeouts {
-  idleMs: number;
   orphanMs: number;
   heartbeatMs: number;
 }
 
-export interface SiteSpec {
+/** A site with its defaults filled in. What is left undefined is left to the site. */
+export interface SiteSpec extends Omit<SiteOptions, 'fallback' | 'walltimeMs'> {
   name: string;
   type: SiteType;
-  /** Its workers are on pipes: they cannot dial again, and their end needs no polling. */
-  piped: boolean;
+  link: LinkKind;
   workers: number;
   /** How many of them it keeps without any demand. */
   standing: number;
   slots: SlotRule;
+  /** Workers for each pilot. */
+  nodes: number;
   walltimeMs: number | null;
-  /** How long before the walltime tasks are asked to stop. Null leaves that to the scheduler. */
-  graceMs: number | null;
-  queue: string | null;
-  account: string | null;
-  submitArgs: string[];
-  setup: string | null;
+  /** The submit file or a submit argument states the walltime, so Drover does not. */
+  walltimeIsStated: boolean;
+  idleTimeoutMs: number;
+  /** It is used only when a site that falls back on it does not deliver. */
+  standby: boolean;
+  fallback: string | null;
+  fallbackAfterMs: number;
+  /** The most pilots that one submission can start. */
+  arraySize: number;
 }
 
-export function timeoutsOf(where: WhereOptions): Timeouts {
+export function timeoutsOf(where: SiteOptions): Timeouts {
   return {
-    idleMs: where.idleTimeoutMs ?? 30 * SECOND_MS,
     orphanMs: where.orphanTimeoutMs ?? 10 * MINUTE_MS,
-    heartbeatMs: where.heartbeatTimeoutMs ?? MINUTE_MS,
+    heartbeatMs: where.heartbeatTimeoutMs ?? 60 * SECOND_MS,
   };
-}
-
-export function siteOf(type: SiteType, where: WhereOptions): SiteSpec {
-  const local = type === 'local';
-  const workers = where.workers ?? (local ? 1 : 4);
-  return {
-    name: type,
-    type,
-    piped: local,
-    workers,
-    standing: local && where.warm ? workers : 0,
-    graceMs: where.graceMs ?? null,
-    // Local workers share one machine's CPUs.
-    slots: where.slots ?? (local ? { perCpu: 1 / Math.max(1, workers), plus: 0 } : { perCpu: 0, plus: 1 }),
-    walltimeMs: local ? null : (where.walltimeMs ?? HOUR_MS),
-    queue: where.queue ?? null,
-    account: where.account ?? null,
-    submitArgs: where.submitArgs ?? [],
-    setup: where.setup ?? null,
-  };
-}
-
-export function sitesOf(where: WhereOptions): SiteSpec[] {
-  return [...new Set<SiteType>(where.on ?? ['local'])].map((type) => siteOf(type, where));
 }

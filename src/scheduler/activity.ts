@@ -1,16 +1,19 @@
 /** What a run is doing, and why it waits when it does. */
 import { printable } from '../model/bytes.ts';
+import type { Grant } from '../model/pilot.ts';
 import type { Activity } from '../model/run.ts';
 import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
-import { troubleText } from './demand.ts';
+import { troublesOf } from './retire.ts';
 import { type Pilot, queuedCount, type Run, type Site, type State, takesTasks, type WorkerTotals } from './state.ts';
 
 export function activityOf(state: State, run: Run, nowMs: number): Activity {
   const activity: Activity = { running: 0, slots: 0, pilotsQueued: 0, pilotsRunning: 0, waitingFor: null };
   let reachable = 0;
-  for (const { record, worker } of state.pilots.values()) {
-    if (record.state !== 'ending') activity[worker || record.state === 'starting' ? 'pilotsRunning' : 'pilotsQueued']++;
-    if (!worker) continue;
+  for (const { record, workers } of state.pilots.values()) {
+    const started = workers.length > 0 || record.state === 'starting';
+    if (record.state !== 'ending') activity[started ? 'pilotsRunning' : 'pilotsQueued']++;
+  }
+  for (const worker of state.workers.values()) {
     // A worker starts its tasks in the order given, so the first ones are those in its slots.
     let place = 0;
     for (const { task } of worker.held.values()) {
@@ -60,8 +63,9 @@ function siteReason(site: Site, nowMs: number): string | null {
     return `${plural(queued.length, 'pilot')} queued on ${name}${reasons ? ` (${reasons})` : ''}`;
   }
   if (site.deferredBy !== null) return `${name} to take more jobs (${lastLine(site.deferredBy)})`;
-  if (site.trouble && nowMs < site.submitAtMs) {
-    return `another try at ${name} in ${inSeconds(site.submitAtMs - nowMs)} (${site.trouble.message})`;
+  const [next] = site.places.toSorted((a, b) => a.submitAtMs - b.submitAtMs);
+  if (next?.trouble && nowMs < next.submitAtMs) {
+    return `another try at ${name} in ${inSeconds(next.submitAtMs - nowMs)} (${next.trouble.message})`;
   }
   if (inState('submitting', 'unconfirmed').length > 0) return `${name} to take a pilot`;
   const ending = inState('ending');
@@ -85,6 +89,7 @@ export interface WorkerView {
   job: string | null;
   state: 'idle' | 'busy' | 'draining' | 'disconnected';
   slots: number;
+  granted: Grant;
   running: number;
   totals: WorkerTotals;
 }
@@ -102,7 +107,7 @@ export function viewOf(state: State): PoolView {
     ({ lost, connected, leaving }) => !lost && (connected || leaving === null),
   );
   const workers = present.map(
-    ({ id, host, pid, slots, held, totals, connected, draining, pilot: { record } }): WorkerView => {
+    ({ id, host, pid, slots, grant, held, totals, connected, draining, pilot: { record } }): WorkerView => {
       const doing = !connected ? 'disconnected' : draining ? 'draining' : held.size > 0 ? 'busy' : 'idle';
       const { site, job } = record;
       return {
@@ -114,6 +119,7 @@ export function viewOf(state: State): PoolView {
         job,
         state: doing,
         slots,
+        granted: { ...grant },
         running: Math.min(slots, held.size),
         totals: { ...totals },
       };
@@ -122,6 +128,15 @@ export function viewOf(state: State): PoolView {
   const short = [...state.sites.values()].filter(
     ({ spec }) => workers.filter(({ site }) => site === spec.name).length < spec.standing,
   );
-  const troubled = short.find(({ trouble }) => trouble);
-  return { workers, starting: short.length > 0 && !troubled, trouble: troubled ? troubleText(troubled) : null };
+  const troubled = short.find(({ places }) => places.every(({ trouble }) => trouble));
+  // A host that has failed is not waited for.
+  const starting = short.some(
+    ({ spec, places }) =>
+      workers.filter(({ site }) => site === spec.name).length <
+      Math.min(
+        spec.standing,
+        places.filter(({ trouble }) => !trouble).length * Math.ceil(spec.workers / places.length),
+      ),
+  );
+  return { workers, starting, trouble: troubled ? troublesOf(troubled) : null };
 }

@@ -1,4 +1,5 @@
 /** Closing a pool: workers are told to stop, and then each site gets one call that cancels all its pilots. */
+import { isBatch } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
 import { refOf } from './pilots.ts';
@@ -27,12 +28,13 @@ export function reviewClosing(turn: Turn): void {
 }
 
 function closeSite(turn: Turn, site: Site, sinceMs: number, impatient: boolean): boolean {
-  const { name, piped } = site.spec;
-  if (site.submitting !== null || site.cancelling) return false;
-  if (!impatient && [...site.pilots].some(({ worker }) => worker?.connected)) return false;
-  for (const { worker } of site.pilots) if (worker) loseWorker(turn, worker, REASON);
+  const { name, type } = site.spec;
+  const workers = [...site.pilots].flatMap((pilot) => pilot.workers);
+  if (site.submitting.length > 0 || site.cancelling) return false;
+  if (!impatient && workers.some(({ connected }) => connected)) return false;
+  for (const worker of workers) loseWorker(turn, worker, REASON);
 
-  const nameless = piped ? [] : [...site.pilots].filter(({ record }) => record.job === null);
+  const nameless = isBatch(type) ? [...site.pilots].filter(({ record }) => record.job === null) : [];
   if (nameless.length > 0 && site.listedAtMs < sinceMs) {
     if (!site.listing) turn.effects.calls.push({ kind: 'list', site: name, pilots: nameless.map(refOf) });
     site.listing = true;

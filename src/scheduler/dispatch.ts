@@ -3,6 +3,7 @@
  * worker also gets a queue of them, so that its slots never wait for the coordinator. When a slot idles and nothing is
  * left, queued tasks are taken back.
  */
+import { isBatch } from '../model/site.ts';
 import { MIB } from '../model/units.ts';
 import { PATIENCE_MS, releaseHomeless, takeForLane } from './affinity.ts';
 import { isDoubted, isPaused } from './doubt.ts';
@@ -57,7 +58,7 @@ function fillSlots(turn: Turn, runs: Run[]): void {
       !(doubted && task.failedOn.includes(worker)) &&
       fitsTask(turn, worker, task);
     let candidates = runs.filter((run) => mayRun(turn, worker, run));
-    while (worker.held.size < worker.slots && !worker.alone) {
+    while (worker.held.size < worker.slots && !worker.alone && worker.quota > 0) {
       candidates = candidates.toSorted((a, b) => a.liveAttempts - b.liveAttempts || a.lastTicket - b.lastTicket);
       const [run] = candidates;
       if (!run) break;
@@ -118,7 +119,7 @@ function fillQueues(turn: Turn, runs: Run[]): void {
   for (const worker of roomy) {
     const waiting = runs.filter((run) => run.ready.length + run.homedCount > 0);
     if (waiting.length === 0) return;
-    if (!takesTasks(worker) || worker.alone || isPaused(turn, worker)) continue;
+    if (!takesTasks(worker) || worker.alone || worker.quota < Infinity || isPaused(turn, worker)) continue;
     const takers = waiting.filter((run) => mayRun(turn, worker, run)).toSorted((a, b) => a.lastTicket - b.lastTicket);
     const giver = new Giver(turn, worker);
     let slowHeld = 0;
@@ -172,8 +173,8 @@ class Giver {
       worker.held.size < worker.slots && isFresh(turn, worker),
       lane,
     );
-    // A worker on a pipe is never adopted, so its short tasks need no record unless they turn out to last.
-    if (!worker.pilot.site.spec.piped || (run.taskMs ?? Infinity) > SHORT_MS) storeAssignment(turn, held);
+    // Only a batch pilot is ever adopted, so others' short tasks need no record unless they turn out to last.
+    if (isBatch(worker.pilot.record.siteType) || (run.taskMs ?? Infinity) > SHORT_MS) storeAssignment(turn, held);
     if (this.#order?.run !== run.id || this.chars > MAX_ORDER_CHARS) {
       this.#order = { kind: 'assign', run: run.id, tasks: [] };
       this.chars = 0;

@@ -48,13 +48,14 @@ export function isDoubted({ state, nowMs }: Turn, worker: Worker): boolean {
   const { trusted, streak, firstFailureAtMs, lastFailureAtMs } = worker.record;
   if (streak < (trusted ? STREAK_TO_PAUSE : 1)) return false;
   const pauseMs = Math.min(MAX_PAUSE_MS, FIRST_PAUSE_MS * 2 ** (streak - 1));
-  for (const pilot of state.pilots.values()) {
-    if (pilot === worker.pilot || pilot.record.state === 'ending') continue;
-    // Workers that all fail must not wait for each other.
-    if ((pilot.worker?.record.streak ?? 0) >= STREAK_TO_PAUSE) continue;
+  for (const { record, workers } of state.pilots.values()) {
+    if (record.state === 'ending') continue;
     // A pilot that has not started may stay queued for hours, so it is waited for only briefly.
-    const untilMs = pilot.worker ? lastFailureAtMs + pauseMs : firstFailureAtMs + FIRST_PAUSE_MS;
-    if (nowMs < untilMs && (!pilot.worker || takesTasks(pilot.worker))) return true;
+    if (workers.length === 0 && nowMs < firstFailureAtMs + FIRST_PAUSE_MS) return true;
+    // Workers that all fail must not wait for each other.
+    const canRetry = (other: Worker): boolean =>
+      other !== worker && other.record.streak < STREAK_TO_PAUSE && takesTasks(other);
+    if (nowMs < lastFailureAtMs + pauseMs && workers.some(canRetry)) return true;
   }
   return false;
 }

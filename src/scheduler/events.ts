@@ -30,8 +30,15 @@ export type Event =
       more: boolean;
     }
   | { kind: 'runStopped'; run: RunId; ending: Ending; when: 'now' | 'soon' }
-  | { kind: 'workerJoined'; worker: string; host: string; pid: number; slots: number; ageMs: number; tickets: Ticket[] }
-  | { kind: 'workerRefused'; worker: string; reason: string }
+  /** `leftMs` is what its batch system says is left of its walltime. */
+  | {
+      kind: 'workerJoined';
+      worker: Omit<WorkerRecord, 'joinedAtMs'>;
+      ageMs: number;
+      leftMs: number | null;
+      tickets: Ticket[];
+    }
+  | { kind: 'workerRefused'; pilot: string; reason: string }
   | { kind: 'workerLeaving'; worker: string; reason: string }
   | { kind: 'workerDisconnected'; worker: string; reason: string; silent: boolean }
   | ({ kind: 'attemptStarted' } & AttemptNews)
@@ -41,7 +48,7 @@ export type Event =
   | { kind: 'setupFailed'; worker: string; run: RunId; message: string; thrown: string | null }
   | { kind: 'workerDraining'; worker: string }
   | { kind: 'attemptsReturned'; worker: string; tickets: Ticket[] }
-  | { kind: 'pilotSubmitted'; pilot: string; submission: Submission }
+  | { kind: 'pilotsSubmitted'; site: string; submission: Submission }
   | { kind: 'pilotsListed'; site: string; listing: PilotListing }
   /** `failure` has the site's words and the command that would remove the pilots. */
   | { kind: 'pilotsCancelled'; site: string; pilots: string[]; failure: string | null };
@@ -58,10 +65,8 @@ export type Order =
   | { kind: 'kill'; tickets: Ticket[]; reason: string }
   | { kind: 'stop'; reason: string; graceMs: number | null };
 
-export type SiteCall = { site: string } & (
-  | { kind: 'submit'; pilot: string }
-  | { kind: 'list' | 'cancel'; pilots: PilotRef[] }
-);
+export type SiteCall = { site: string } & /** More than one go as a job array. */
+({ kind: 'submit'; pilots: string[]; host: string | null } | { kind: 'list' | 'cancel'; pilots: PilotRef[] });
 
 export interface Effects {
   /** To be stored before any of the others is acted on. */

@@ -34,6 +34,7 @@ export function hold(
   turn.state.attempts.set(ticket, attempt);
   worker.held.set(ticket, attempt);
   worker.heldOf.set(task.run, (worker.heldOf.get(task.run) ?? 0) + 1);
+  worker.quota--;
   if (lane) lane.held++;
   if (worker.held.size > worker.slots) turn.state.stocked.add(worker);
   worker.alone ||= task.losses >= LOSSES_BEFORE_ALONE;
@@ -123,6 +124,7 @@ export function giveUpAttempt(turn: Turn, attempt: Attempt, reason: string, susp
 export function takeBack(turn: Turn, attempt: Attempt): void {
   release(turn, attempt);
   if (attempt.givenUp) return;
+  attempt.worker.quota++;
   if (attempt.stored) turn.effects.changes.unassigned.push({ run: attempt.task.run.id, ticket: attempt.ticket });
   if (attempt.task.attempts === attempt.number) attempt.task.attempts--;
   requeue(attempt.task);

@@ -3,10 +3,11 @@
  * must be missing twice to be gone, and a connected worker outranks any listing.
  */
 import type { PilotRecord, PilotRef, PilotStatus } from '../model/pilot.ts';
+import { isBatch } from '../model/site.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { EventOf, Turn } from './events.ts';
-import { chargeSite, dismissPilot, endPilot, MAX_SITE_FAILURES, updatePilot } from './retire.ts';
-import { newSite, type Pilot, type Site } from './state.ts';
+import { chargeSite, dismissPilot, endPilot, loseWorker, MAX_SITE_FAILURES, updatePilot } from './retire.ts';
+import { NONE, newPlace, newSite, type Pilot, type Site } from './state.ts';
 import { addWorker } from './workers.ts';
 
 const MIN_LISTING_GAP_MS = 2 * SECOND_MS;
@@ -21,12 +22,14 @@ const CANCEL_RETRY_MS = 15 * SECOND_MS;
 const WALLTIME_ROUNDING_MS = 65 * SECOND_MS;
 
 export function addPilot({ state, nowMs }: Turn, site: Site, record: PilotRecord, adopted: boolean): Pilot {
+  const place = site.places.find(({ host }) => host === record.host) ?? newPlace(record.host);
   const pilot: Pilot = {
     record,
     site,
-    worker: null,
+    place,
+    workers: [],
     adopted,
-    wave: site.failures,
+    wave: place.failures,
     stateSinceMs: nowMs,
     endsAtMs: Infinity,
     missedListings: 0,
@@ -41,49 +44,73 @@ export function addPilot({ state, nowMs }: Turn, site: Site, record: PilotRecord
 export function onPoolOpened(turn: Turn, { sites, pilots, workers }: EventOf<'poolOpened'>): void {
   const { state } = turn;
   for (const spec of sites) state.sites.set(spec.name, newSite(spec));
-  const workerOf = new Map(workers.map((worker) => [worker.pilot, worker]));
   for (const record of pilots) {
     const site = state.sites.get(record.site);
-    if (!site) continue;
-    const pilot = addPilot(turn, site, record, true);
-    const stored = workerOf.get(record.id);
-    const worker = stored && addWorker(turn, pilot, stored);
-    if (site.spec.piped || record.state === 'ending') {
-      if (worker) worker.leaving = record.reason ?? 'the coordinator had ended';
-      if (worker || site.spec.piped) state.dismissed.add(pilot);
-      dismissPilot(turn, pilot, 'the coordinator had ended');
-    } else if (record.state === 'submitting') {
-      updatePilot(turn, pilot, { state: 'unconfirmed' });
+    if (site) addPilot(turn, site, record, true);
+  }
+  for (const record of workers) {
+    const pilot = state.pilots.get(record.pilot);
+    if (pilot) addWorker(turn, pilot, record);
+  }
+  for (const pilot of state.pilots.values()) adopt(turn, pilot);
+}
+
+function adopt(turn: Turn, pilot: Pilot): void {
+  const { record, site, workers } = pilot;
+  const wasChild = !isBatch(record.siteType);
+  if (wasChild || record.state === 'ending') {
+    for (const worker of workers) worker.leaving = record.reason ?? 'the coordinator had ended';
+    if (workers.length > 0 || wasChild) turn.state.dismissed.add(pilot);
+    dismissPilot(turn, pilot, 'the coordinator had ended');
+  } else if (record.state === 'submitting') {
+    updatePilot(turn, pilot, { state: 'unconfirmed' });
+  }
+  if (site.spec.workers === 0 || record.state === 'draining') for (const worker of workers) worker.draining = true;
+}
+
+export function onPilotsSubmitted(turn: Turn, { site: name, submission }: EventOf<'pilotsSubmitted'>): void {
+  const site = turn.state.sites.get(name);
+  if (!site) return;
+  const ids = site.submitting;
+  site.submitting = NONE;
+  if (submission.kind === 'accepted') Object.assign(site, { deferrals: 0, deferredBy: null });
+  // An array may be over a limit that fewer pilots are within, or not be allowed at all.
+  const triesFewer = ids.length > 1 && submission.kind !== 'accepted' && submission.kind !== 'unclear';
+  if (triesFewer) site.arraySize = submission.kind === 'limit' ? Math.floor(ids.length / 2) : 1;
+  else if (submission.kind === 'limit' || submission.kind === 'unclear') {
+    site.deferredBy = submission.words;
+    site.deferredUntilMs = turn.nowMs + Math.min(MAX_DEFERRAL_MS, MIN_LISTING_GAP_MS * 2 ** site.deferrals++);
+  }
+  for (const [index, id] of ids.entries()) {
+    // A child process can be seen to end before its start is reported.
+    const pilot = turn.state.pilots.get(id);
+    if (!pilot) continue;
+    const awaited = pilot.record.state === 'submitting';
+    if (submission.kind === 'accepted') {
+      const state = isBatch(site.spec.type) ? 'queued' : 'starting';
+      updatePilot(turn, pilot, { job: submission.jobs[index] ?? null, state: awaited ? state : pilot.record.state });
+    } else if (submission.kind === 'unclear') {
+      if (awaited) updatePilot(turn, pilot, { state: 'unconfirmed' });
+    } else {
+      if (!triesFewer && submission.kind !== 'limit') chargeRefusal(turn, pilot, submission.words, submission.kind);
+      endPilot(turn, pilot, submission.words);
     }
-    if (worker && (site.spec.workers === 0 || record.state === 'draining')) worker.draining = true;
   }
 }
 
-export function onPilotSubmitted(turn: Turn, { pilot: id, submission }: EventOf<'pilotSubmitted'>): void {
-  const pilot = turn.state.pilots.get(id);
-  // A local pilot can be seen to end before its start is reported.
-  for (const site of turn.state.sites.values()) if (site.submitting === id) site.submitting = null;
-  if (!pilot) return;
-  const { site } = pilot;
-  const awaited = pilot.record.state === 'submitting';
-  if (submission.kind === 'accepted') {
-    Object.assign(site, { deferrals: 0, deferredBy: null });
-    const state = site.spec.piped ? 'starting' : 'queued';
-    return updatePilot(turn, pilot, { job: submission.job, state: awaited ? state : pilot.record.state });
-  }
-  if (submission.kind === 'limit' || submission.kind === 'unclear') {
-    site.deferredBy = submission.words;
-    site.submitAtMs = turn.nowMs + Math.min(MAX_DEFERRAL_MS, MIN_LISTING_GAP_MS * 2 ** site.deferrals++);
-  } else {
-    const trouble = {
-      message: `${site.spec.name} refused a pilot`,
-      detail: submission.words,
-      hint: site.spec.piped ? undefined : 'Check --queue, --account, --walltime, -j and --submit-arg.',
-    };
-    chargeSite(turn, pilot, trouble, submission.kind === 'invalid' ? MAX_SITE_FAILURES : 1);
-  }
-  if (submission.kind !== 'unclear') endPilot(turn, pilot, submission.words);
-  else if (awaited) updatePilot(turn, pilot, { state: 'unconfirmed' });
+function chargeRefusal(turn: Turn, pilot: Pilot, detail: string, kind: string): void {
+  const { name, type } = pilot.site.spec;
+  const hint = isBatch(type) ? 'Check --queue, --account, --walltime, -j and --submit-arg.' : undefined;
+  chargeSite(
+    turn,
+    pilot,
+    { message: `${name} refused a pilot`, detail, hint },
+    kind === 'invalid' ? MAX_SITE_FAILURES : 1,
+  );
+}
+
+function isConnected({ workers }: Pilot): boolean {
+  return workers.some(({ connected }) => connected);
 }
 
 export function onPilotsListed(turn: Turn, { site: name, listing }: EventOf<'pilotsListed'>): void {
@@ -99,10 +126,10 @@ export function onPilotsListed(turn: Turn, { site: name, listing }: EventOf<'pil
 }
 
 function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
-  const { record, worker } = pilot;
-  const unborn = !worker && record.state !== 'ending';
+  const { record, workers } = pilot;
+  const unborn = workers.length === 0 && record.state !== 'ending';
   if (record.job === null && status.job !== null) updatePilot(turn, pilot, { job: status.job });
-  pilot.missedListings = status.kind === 'unlisted' && !worker?.connected ? pilot.missedListings + 1 : 0;
+  pilot.missedListings = status.kind === 'unlisted' && !isConnected(pilot) ? pilot.missedListings + 1 : 0;
   switch (status.kind) {
     case 'queued':
       if (unborn && (record.state !== 'queued' || record.reason !== status.reason)) {
@@ -111,12 +138,15 @@ function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
       return;
     case 'running':
       if (unborn && record.state !== 'starting') updatePilot(turn, pilot, { state: 'starting', reason: null });
-      if (worker && status.leftMs !== null) correctWalltime(turn, pilot, status.leftMs);
+      if (status.leftMs !== null) correctWalltime(turn, pilot, status.leftMs, status.isRough ?? false);
       return;
     case 'hopeless': {
-      if (!unborn) return;
+      if (record.state === 'ending' || isConnected(pilot)) return;
       const message = `${describe(pilot)} ${status.reason}`;
-      chargeSite(turn, pilot, { message, detail: status.words, hint: status.hint }, MAX_SITE_FAILURES / 2);
+      if (unborn) chargeSite(turn, pilot, { message, detail: status.words, hint: status.hint }, MAX_SITE_FAILURES / 2);
+      // A job that is held after it has started, as for its memory, has no processes left.
+      else if (status.words === '') for (const worker of workers) loseWorker(turn, worker, `its job ${status.reason}`);
+      else return;
       return dismissPilot(turn, pilot, status.reason);
     }
     case 'unlisted':
@@ -124,31 +154,39 @@ function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
       return pilotGone(turn, pilot, 'it left the queue', status.words, false);
     case 'ended':
       // A pipe can outlive its process by a moment, but a site that owns the process cannot be wrong.
-      if (worker?.connected && !pilot.site.spec.piped) return;
+      if (isConnected(pilot) && isBatch(record.siteType)) return;
       return pilotGone(turn, pilot, status.reason, status.words, status.expected);
   }
 }
 
-function correctWalltime(turn: Turn, pilot: Pilot, leftMs: number): void {
+function correctWalltime(turn: Turn, pilot: Pilot, leftMs: number, isRough: boolean): void {
+  if (pilot.record.walltimeMs === null) {
+    pilot.endsAtMs = turn.nowMs + leftMs;
+    return updatePilot(turn, pilot, { walltimeMs: leftMs });
+  }
   const changeMs = turn.nowMs + leftMs - pilot.endsAtMs;
-  if (!Number.isFinite(changeMs) || (changeMs > -MIN_LISTING_GAP_MS && changeMs < WALLTIME_ROUNDING_MS)) return;
+  if (!Number.isFinite(changeMs) || (changeMs > -MIN_LISTING_GAP_MS && (isRough || changeMs < WALLTIME_ROUNDING_MS)))
+    return;
   pilot.endsAtMs += changeMs;
-  updatePilot(turn, pilot, { walltimeMs: (pilot.record.walltimeMs ?? 0) + changeMs });
+  updatePilot(turn, pilot, { walltimeMs: pilot.record.walltimeMs + changeMs });
 }
 
-function describe({ record }: Pilot): string {
-  return `pilot ${record.id}${record.job === null || record.siteType === 'local' ? '' : ` (job ${record.job})`}`;
+function describe({ record: { id, job, siteType, host } }: Pilot): string {
+  if (siteType === 'ssh') return `pilot ${id} on ${host}`;
+  return `pilot ${id}${job !== null && isBatch(siteType) ? ` (job ${job})` : ''}`;
 }
 
 function pilotGone(turn: Turn, pilot: Pilot, reason: string, words: string, expected: boolean): void {
-  const { worker, record, site } = pilot;
-  // An adopted worker may simply have tired of waiting for a coordinator.
-  if (worker && (expected || pilot.adopted)) worker.leaving ??= reason;
-  if (expected) for (const task of worker?.signalled ?? []) task.signals--;
+  const { workers, record, site } = pilot;
+  for (const worker of workers) {
+    // An adopted worker may simply have tired of waiting for a coordinator.
+    if (expected || pilot.adopted) worker.leaving ??= reason;
+    if (expected) for (const task of worker.signalled ?? []) task.signals--;
+  }
   if (record.state === 'unconfirmed' && record.job === null) {
     // The batch system answers now, and still did not take it.
     chargeSite(turn, pilot, { message: `${site.spec.name} did not take a pilot`, detail: site.deferredBy ?? words });
-  } else if (!worker && record.state !== 'ending') {
+  } else if (workers.length === 0 && record.state !== 'ending') {
     const hint = words ? undefined : 'It wrote nothing. Check that its node can see DROVER_HOME and this Node.';
     chargeSite(turn, pilot, {
       message: `${describe(pilot)} ended before its worker connected: ${reason}`,
@@ -173,13 +211,14 @@ export function onPilotsCancelled(turn: Turn, { site: name, pilots, failure }: E
     // By now its worker has found its key gone, and has stopped its tasks.
     if (failedAgain) state.dismissed.delete(pilot);
     if (failure !== null) pilot.cancelAtMs = state.closing ? Infinity : nowMs + CANCEL_RETRY_MS;
-    else if (state.closing || site.spec.piped || !pilot.worker) endPilot(turn, pilot, 'it was cancelled');
+    else if (state.closing || !isBatch(site.spec.type) || pilot.workers.length === 0)
+      endPilot(turn, pilot, 'it was cancelled');
     else pilot.cancelledAtMs = nowMs;
   }
 }
 
 export function refOf({ record }: Pilot): PilotRef {
-  return { id: record.id, job: record.job };
+  return { id: record.id, job: record.job, link: record.link, nodes: record.nodes };
 }
 
 /** One cancel call for all pilots that are due, and one status call per interval, for each site. */
@@ -188,16 +227,19 @@ export function reviewPilots(turn: Turn): void {
   if (state.closing) return;
   for (const site of state.sites.values()) {
     for (const pilot of site.pilots) expire(turn, pilot);
-    const submitted = [...site.pilots].filter(({ record }) => record.id !== site.submitting);
+    const submitted = [...site.pilots].filter(({ record }) => !site.submitting.includes(record.id));
     const due = submitted.filter(
       ({ cancelAtMs, cancelledAtMs, record }) =>
-        (cancelAtMs ?? Infinity) <= nowMs && cancelledAtMs === null && (record.job !== null || site.spec.piped),
+        (cancelAtMs ?? Infinity) <= nowMs &&
+        cancelledAtMs === null &&
+        (record.job !== null || !isBatch(site.spec.type)),
     );
     if (due.length > 0 && !site.cancelling) {
       site.cancelling = true;
       effects.calls.push({ kind: 'cancel', site: site.spec.name, pilots: due.map(refOf) });
     }
-    if (site.spec.piped || site.listing || !submitted.some((pilot) => nowMs >= listingDueMs(turn, pilot))) continue;
+    if (!isBatch(site.spec.type) || site.listing || !submitted.some((pilot) => nowMs >= listingDueMs(turn, pilot)))
+      continue;
     site.listing = true;
     effects.calls.push({ kind: 'list', site: site.spec.name, pilots: submitted.map(refOf) });
   }
@@ -214,8 +256,9 @@ function expire(turn: Turn, pilot: Pilot): void {
 }
 
 /** The longer a pilot has been as it is, the less often the batch system is asked about it. */
-function listingDueMs({ nowMs }: Turn, { site, worker, stateSinceMs }: Pilot): number {
-  const steadyMs = worker && !worker.connected && !worker.lost ? 0 : nowMs - stateSinceMs;
-  const gapMs = Math.min(MAX_LISTING_GAP_MS, Math.max(MIN_LISTING_GAP_MS, steadyMs / (worker?.connected ? 2 : 10)));
+function listingDueMs({ nowMs }: Turn, pilot: Pilot): number {
+  const { site, workers, stateSinceMs } = pilot;
+  const steadyMs = workers.some(({ connected, lost }) => !connected && !lost) ? 0 : nowMs - stateSinceMs;
+  const gapMs = Math.min(MAX_LISTING_GAP_MS, Math.max(MIN_LISTING_GAP_MS, steadyMs / (isConnected(pilot) ? 2 : 10)));
   return site.listedAtMs + gapMs;
 }

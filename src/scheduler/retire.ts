@@ -1,13 +1,14 @@
 /** The ways in which workers and pilots leave the pool, and what that costs their site. */
+import { DroverError, explainError } from '../model/errors.ts';
 import type { PilotRecord } from '../model/pilot.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
 import { giveUpAttempt } from './holding.ts';
-import type { Pilot, Trouble, Worker } from './state.ts';
+import type { Pilot, Site, Trouble, Worker } from './state.ts';
 
-/** After this many failures with no worker joining in between, a site is not used any more. */
+/** After this many failures with no worker joining in between, a site or SSH host is only tried now and then. */
 export const MAX_SITE_FAILURES = 4;
-const MAX_BACKOFF_MS = 5 * MINUTE_MS;
+const MAX_BACKOFF_MS = 15 * MINUTE_MS;
 /** How long a worker that was told to stop has to exit by itself before its pilot is cancelled. */
 const EXIT_PATIENCE_MS = 30 * SECOND_MS;
 
@@ -23,11 +24,23 @@ export function dismissPilot(turn: Turn, pilot: Pilot, reason: string, patienceM
   if (pilot.record.state !== 'ending') updatePilot(turn, pilot, { state: 'ending', reason });
 }
 
+/** It finishes the tasks that it has started, and hands back the rest. */
+export function drainWorker({ effects }: Turn, worker: Worker): void {
+  worker.draining = true;
+  if (worker.connected) effects.orders.push({ worker: worker.id, order: { kind: 'recall', count: worker.held.size } });
+}
+
 /** Notes that a worker is going for a known reason. Whatever it still holds goes back at no cost. */
 export function markLeaving(turn: Turn, worker: Worker, reason: string, graceMs = 0): void {
   worker.draining = true;
   worker.leaving ??= reason;
-  dismissPilot(turn, worker.pilot, reason, graceMs + EXIT_PATIENCE_MS);
+  dismissIfDeserted(turn, worker.pilot, reason, graceMs + EXIT_PATIENCE_MS);
+}
+
+/** A pilot of several nodes goes on for as long as any of its workers does. */
+export function dismissIfDeserted(turn: Turn, pilot: Pilot, reason: string, patienceMs = 0): void {
+  if (pilot.workers.every(({ leaving, lost }) => leaving !== null || lost))
+    dismissPilot(turn, pilot, reason, patienceMs);
 }
 
 /** With `graceMs`, its tasks get that long to checkpoint. Without, they get only a moment. */
@@ -52,8 +65,8 @@ export function loseWorker(turn: Turn, worker: Worker, reason: string): void {
 /** The pilot is known to be gone. Its key is void from here on. */
 export function endPilot(turn: Turn, pilot: Pilot, reason: string): void {
   const { state } = turn;
-  const { worker, record } = pilot;
-  if (worker) {
+  const { workers, record } = pilot;
+  for (const worker of workers) {
     loseWorker(turn, worker, reason);
     for (const ticket of worker.late) state.attempts.delete(ticket);
     state.workers.delete(worker.id);
@@ -68,10 +81,28 @@ export function endPilot(turn: Turn, pilot: Pilot, reason: string): void {
 
 /** A pilot never became a worker, or its submission was refused: back off, and in the end stop using the site. */
 export function chargeSite(turn: Turn, pilot: Pilot, trouble: Trouble, weight = 1): void {
-  const { site } = pilot;
+  const { site, place } = pilot;
   // What an earlier coordinator's pilots died of says nothing about today's.
-  if (pilot.adopted || pilot.wave < site.failures) return;
-  site.failures += weight;
-  site.trouble = trouble;
-  site.submitAtMs = turn.nowMs + Math.min(MAX_BACKOFF_MS, SECOND_MS * 2 ** (site.failures - 1));
+  if (pilot.adopted || pilot.wave < place.failures) return;
+  if (site.places.length > 1 && place.failures === 0) {
+    turn.effects.notices.push(`going on without ${place.host} for now: ${troubleText(trouble)}`);
+  }
+  place.failures += weight;
+  place.trouble = trouble;
+  place.submitAtMs = turn.nowMs + Math.min(MAX_BACKOFF_MS, SECOND_MS * 2 ** (place.failures - 1));
+}
+
+/** The job that Drover runs in cannot be replaced by a new one. */
+export function noteTimeIsUp({ site, place }: Pilot): void {
+  if (site.spec.type !== 'allocation') return;
+  const trouble = { message: 'too little is left of the walltime of the job that Drover runs in' };
+  Object.assign(place, { failures: MAX_SITE_FAILURES, trouble, submitAtMs: Infinity });
+}
+
+function troubleText(trouble: Trouble): string {
+  return explainError(new DroverError('SITE', trouble.message, trouble));
+}
+
+export function troublesOf({ places }: Site): string {
+  return places.flatMap(({ trouble }) => (trouble ? troubleText(trouble) : [])).join('\n');
 }

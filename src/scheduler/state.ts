@@ -1,6 +1,6 @@
 /** The scheduler's state. It holds a bounded window of each run's tasks; the rest wait in the store. */
 import type { Ticket } from '../model/attempt.ts';
-import type { PilotRecord } from '../model/pilot.ts';
+import type { Grant, PilotRecord } from '../model/pilot.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
 import type { SiteSpec, Timeouts } from '../model/site.ts';
 import { Deque } from './deque.ts';
@@ -87,6 +87,9 @@ export interface Worker {
   host: string;
   pid: number;
   slots: number;
+  grant: Grant;
+  /** How many more tasks it may be given. */
+  quota: number;
   joinedAtMs: number;
   connected: boolean;
   /** When a worker that is not connected is given up. */
@@ -129,10 +132,12 @@ export interface TrackRecord {
 export interface Pilot {
   record: PilotRecord;
   site: Site;
-  worker: Worker | null;
+  place: Place;
+  /** One for each of its nodes that has connected. */
+  workers: Worker[];
   /** Submitted by an earlier coordinator, and not yet heard from. */
   adopted: boolean;
-  /** How many failures its site had when it was submitted. Pilots that fail together are charged once. */
+  /** How many failures its place had when it was submitted. Pilots that fail together are charged once. */
   wave: number;
   stateSinceMs: number;
   /** When its walltime runs out. */
@@ -148,17 +153,30 @@ export interface Trouble {
   hint?: string;
 }
 
+/** Where a site's pilots go: one of its SSH hosts, or else the whole site. Each fails and recovers on its own. */
+export interface Place {
+  host: string | null;
+  failures: number;
+  trouble: Trouble | null;
+  submitAtMs: number;
+}
+
 export interface Site {
   spec: SiteSpec;
+  places: Place[];
   pilots: Set<Pilot>;
   wanted: number;
   surplusSinceMs: number | null;
-  failures: number;
-  trouble: Trouble | null;
+  /** Since when it has had fewer pilots at work than are wanted, and delivered none. */
+  shortSinceMs: number | null;
+  /** Its fallback stands in for it, until it delivers a worker. */
+  stalled: boolean;
   givenUp: boolean;
-  /** The pilot whose submission is under way. One at a time, so that a refusal is not multiplied. */
-  submitting: string | null;
-  submitAtMs: number;
+  /** The pilots whose submission is under way. One submission at a time, so that a refusal is not multiplied. */
+  submitting: readonly string[];
+  /** Falls when the site refuses an array. */
+  arraySize: number;
+  deferredUntilMs: number;
   /** Submissions in a row that met the user's job limit or had no clear answer. */
   deferrals: number;
   deferredBy: string | null;
@@ -207,17 +225,23 @@ export function newState(timeouts: Timeouts, firstTicket: Ticket, nextPilot: num
   };
 }
 
+export function newPlace(host: string | null): Place {
+  return { host, failures: 0, trouble: null, submitAtMs: 0 };
+}
+
 export function newSite(spec: SiteSpec): Site {
   return {
     spec,
+    places: (spec.hosts ?? [spec.submitHost ?? null]).map(newPlace),
     pilots: new Set(),
     wanted: 0,
     surplusSinceMs: null,
-    failures: 0,
-    trouble: null,
+    shortSinceMs: null,
+    stalled: false,
     givenUp: false,
-    submitting: null,
-    submitAtMs: 0,
+    submitting: NONE,
+    arraySize: spec.arraySize,
+    deferredUntilMs: 0,
     deferrals: 0,
     deferredBy: null,
     listing: false,
@@ -276,7 +300,18 @@ export function newTask(
 }
 
 export function takesTasks(worker: Worker): boolean {
-  return worker.connected && !worker.draining && !worker.lost;
+  return worker.connected && !worker.draining && !worker.lost && worker.quota > 0;
+}
+
+/** It has a worker that takes tasks, or may yet get one. */
+export function isActive({ record, workers }: Pilot): boolean {
+  return (
+    record.state !== 'ending' && (workers.length === 0 || workers.some((worker) => !worker.draining && !worker.lost))
+  );
+}
+
+export function isWorking(pilot: Pilot): boolean {
+  return pilot.workers.length > 0 && isActive(pilot);
 }
 
 export function queuedCount(run: Run): number {

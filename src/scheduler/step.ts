@@ -9,7 +9,7 @@ import { closePool, reviewClosing } from './closing.ts';
 import { reviewDemand } from './demand.ts';
 import { dispatch } from './dispatch.ts';
 import type { Effects, Event, Turn } from './events.ts';
-import { onPilotSubmitted, onPilotsCancelled, onPilotsListed, onPoolOpened, reviewPilots } from './pilots.ts';
+import { onPilotsSubmitted, onPilotsCancelled, onPilotsListed, onPoolOpened, reviewPilots } from './pilots.ts';
 import { endFinishedRuns, onRunOpened, onSetupFailed, onTasksLoaded, releaseDelayed, stopRun } from './runs.ts';
 import type { State } from './state.ts';
 import {
@@ -88,8 +88,8 @@ function apply(turn: Turn, event: Event): void {
       return onWorkerLeaving(turn, event);
     case 'workerDisconnected':
       return onWorkerDisconnected(turn, event);
-    case 'pilotSubmitted':
-      return onPilotSubmitted(turn, event);
+    case 'pilotsSubmitted':
+      return onPilotsSubmitted(turn, event);
     case 'pilotsListed':
       return onPilotsListed(turn, event);
     case 'pilotsCancelled':

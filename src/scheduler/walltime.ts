@@ -20,9 +20,12 @@ export function isFresh(turn: Turn, worker: Worker): boolean {
 }
 
 function hasLongestWalltime({ state }: Turn, { pilot }: Worker): boolean {
+  // The next job that Drover is run in may be longer.
+  if (pilot.site.spec.type === 'allocation') return false;
   const own = pilot.site.spec.walltimeMs ?? Infinity;
   return [...state.sites.values()].every(
-    ({ spec, givenUp }) => givenUp || spec.workers === 0 || (spec.walltimeMs ?? Infinity) <= own,
+    ({ spec, givenUp, wanted }) =>
+      givenUp || spec.workers === 0 || (spec.standby && wanted === 0) || (spec.walltimeMs ?? Infinity) <= own,
   );
 }
 

@@ -3,10 +3,21 @@ import type { WorkerRecord } from '../model/pilot.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { cleanRecord } from './doubt.ts';
 import type { EventOf, Turn } from './events.ts';
+import { noteDelivery } from './fallback.ts';
 import { giveUpAttempt } from './holding.ts';
-import { chargeSite, dismissPilot, loseWorker, markLeaving, releaseWorker, updatePilot } from './retire.ts';
+import {
+  chargeSite,
+  dismissIfDeserted,
+  dismissPilot,
+  drainWorker,
+  loseWorker,
+  markLeaving,
+  noteTimeIsUp,
+  releaseWorker,
+  updatePilot,
+} from './retire.ts';
 import { haltIfDue, killAttempts, stopRun } from './runs.ts';
-import { type Pilot, queuedCount, type Worker } from './state.ts';
+import { newPlace, type Pilot, queuedCount, type Run, type Worker } from './state.ts';
 import { fitsRun, marginMs, usableMs } from './walltime.ts';
 
 /** However short the heartbeat timeout, a worker gets this long to dial again. */
@@ -15,7 +26,7 @@ const MIN_RETURN_MS = 5 * SECOND_MS;
 export function addWorker(
   { state, nowMs }: Turn,
   pilot: Pilot,
-  { id, host, pid, slots, joinedAtMs }: WorkerRecord,
+  { id, host, pid, slots, cpus, memoryBytes, gpus, joinedAtMs }: WorkerRecord,
 ): Worker {
   const worker: Worker = {
     id,
@@ -23,6 +34,14 @@ export function addWorker(
     host,
     pid,
     slots,
+    grant: { cpus, memoryBytes, gpus },
+    // What an adopted worker has already run is not known.
+    quota:
+      pilot.site.spec.tasksPerWorker === undefined
+        ? Infinity
+        : pilot.adopted && joinedAtMs < nowMs
+          ? 0
+          : pilot.site.spec.tasksPerWorker,
     joinedAtMs,
     connected: false,
     giveUpAtMs: nowMs + Math.max(MIN_RETURN_MS, state.timeouts.heartbeatMs),
@@ -40,42 +59,50 @@ export function addWorker(
     idleSinceMs: nowMs,
     record: cleanRecord(false),
   };
-  pilot.worker = worker;
+  pilot.workers.push(worker);
   state.workers.set(id, worker);
   return worker;
 }
 
 export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void {
   const { state, effects, nowMs } = turn;
-  const { worker: id, host, pid, slots } = event;
-  const pilot = state.pilots.get(id);
+  const record = { ...event.worker, joinedAtMs: nowMs };
+  const pilot = state.pilots.get(record.pilot);
   if (!pilot) {
-    effects.orders.push({ worker: id, order: { kind: 'stop', reason: 'its pilot has ended', graceMs: null } });
+    effects.orders.push({ worker: record.id, order: { kind: 'stop', reason: 'its pilot has ended', graceMs: null } });
     return;
   }
-  const record = { id, pilot: id, host, pid, slots, joinedAtMs: nowMs };
-  if (!pilot.worker) effects.changes.workers.push(record);
-  const worker = pilot.worker ?? addWorker(turn, pilot, record);
+  if (!state.workers.has(record.id)) effects.changes.workers.push(record);
+  const worker = state.workers.get(record.id) ?? addWorker(turn, pilot, record);
   pilot.adopted = false;
   worker.connected = true;
   worker.recallAtMs = 0;
-  if (pilot.endsAtMs === Infinity) pilot.endsAtMs = nowMs - event.ageMs + (pilot.record.walltimeMs ?? Infinity);
+  learnWalltime(turn, pilot, event);
   reconcile(turn, worker, new Set(event.tickets));
 
-  if (pilot.record.state === 'ending' || state.closing) {
+  if (pilot.record.state === 'ending' || state.closing || worker.lost || worker.leaving !== null) {
     return releaseWorker(turn, worker, pilot.record.reason ?? 'it is no longer needed');
   }
+  worker.draining ||= pilot.record.state === 'draining';
   if (pilot.record.state === 'running' || pilot.record.state === 'draining') return void state.roomy.add(worker);
   if (usableMs(turn, pilot) <= 0) {
-    const message = `pilot ${id} took ${formatDuration(event.ageMs)} to start, which left none of its walltime`;
+    const message = `pilot ${record.pilot} took ${formatDuration(event.ageMs)} to start, which left none of its walltime`;
     chargeSite(turn, pilot, { message, hint: 'Give a longer --walltime.' });
+    noteTimeIsUp(pilot);
     return releaseWorker(turn, worker, 'no walltime was left');
   }
   updatePilot(turn, pilot, { state: 'running', reason: null });
   state.roomy.add(worker);
-  Object.assign(pilot.site, { failures: 0, trouble: null, givenUp: false });
-  if (pilot.site.deferredBy === null) pilot.site.submitAtMs = 0;
+  Object.assign(pilot.place, newPlace(pilot.place.host));
+  pilot.site.givenUp = false;
   pilot.wave = 0;
+  noteDelivery(turn, pilot.site);
+}
+
+function learnWalltime(turn: Turn, pilot: Pilot, { ageMs, leftMs }: EventOf<'workerJoined'>): void {
+  if (pilot.endsAtMs !== Infinity) return;
+  pilot.endsAtMs = turn.nowMs + Math.min(leftMs ?? Infinity, (pilot.record.walltimeMs ?? Infinity) - ageMs);
+  if (leftMs !== null && pilot.record.walltimeMs === null) updatePilot(turn, pilot, { walltimeMs: ageMs + leftMs });
 }
 
 /** Messages may have been lost in both directions. The worker's list of tickets settles what it really holds. */
@@ -94,13 +121,13 @@ function reconcile(turn: Turn, worker: Worker, tickets: Set<number>): void {
   turn.effects.orders.push({ worker: worker.id, order });
 }
 
-export function onWorkerRefused(turn: Turn, { worker: id, reason }: EventOf<'workerRefused'>): void {
+export function onWorkerRefused(turn: Turn, { pilot: id, reason }: EventOf<'workerRefused'>): void {
   const pilot = turn.state.pilots.get(id);
   if (!pilot || pilot.record.state === 'ending') return;
   const message = `refused the worker of pilot ${id}: ${reason}`;
   turn.effects.notices.push(message);
   chargeSite(turn, pilot, { message });
-  if (pilot.worker) pilot.worker.leaving = reason;
+  for (const worker of pilot.workers) worker.leaving = reason;
   dismissPilot(turn, pilot, reason);
 }
 
@@ -111,12 +138,9 @@ export function onWorkerLeaving(turn: Turn, { worker: id, reason }: EventOf<'wor
   markLeaving(turn, worker, reason);
 }
 
-/** It finishes the tasks that it has started, and hands back the rest. */
-export function onWorkerDraining({ state, effects }: Turn, { worker: id }: EventOf<'workerDraining'>): void {
-  const worker = state.workers.get(id);
-  if (!worker) return;
-  worker.draining = true;
-  if (worker.connected) effects.orders.push({ worker: id, order: { kind: 'recall', count: worker.held.size } });
+export function onWorkerDraining(turn: Turn, { worker: id }: EventOf<'workerDraining'>): void {
+  const worker = turn.state.workers.get(id);
+  if (worker) drainWorker(turn, worker);
 }
 
 export function onWorkerDisconnected(turn: Turn, { worker: id, reason, silent }: EventOf<'workerDisconnected'>): void {
@@ -127,12 +151,12 @@ export function onWorkerDisconnected(turn: Turn, { worker: id, reason, silent }:
   worker.giveUpAtMs = turn.nowMs + Math.max(MIN_RETURN_MS, turn.state.timeouts.heartbeatMs);
   if (silent && site.unreachable === null) giveUp(turn, worker, reason);
   // It cannot come back, but its tasks are held until its site has seen its processes end.
-  else if (site.spec.piped) dismissPilot(turn, worker.pilot, reason, SECOND_MS);
+  else if (site.spec.link === 'pipe') dismissPilot(turn, worker.pilot, reason, SECOND_MS);
 }
 
 function giveUp(turn: Turn, worker: Worker, reason: string): void {
   loseWorker(turn, worker, reason);
-  dismissPilot(turn, worker.pilot, reason);
+  dismissIfDeserted(turn, worker.pilot, reason);
 }
 
 export function reviewWorkers(turn: Turn): void {
@@ -141,16 +165,13 @@ export function reviewWorkers(turn: Turn): void {
   const busy = runs.filter((run) => run.tasks.size > 0);
   for (const worker of state.workers.values()) {
     if (worker.lost) continue;
-    const { pilot } = worker;
     if (!worker.connected) {
       // If the batch system does not answer either, it is probably this host that is cut off.
-      const patienceMs = pilot.site.unreachable === null ? 0 : state.timeouts.orphanMs;
+      const patienceMs = worker.pilot.site.unreachable === null ? 0 : state.timeouts.orphanMs;
       if (nowMs >= worker.giveUpAtMs + patienceMs) giveUp(turn, worker, 'it did not come back');
       else releaseStopped(turn, worker);
     } else if (worker.leaving === null) {
-      worker.draining ||= busy.length > 0 && !busy.some((run) => fitsRun(turn, worker, run));
-      if (usableMs(turn, pilot) <= 0) releaseWorker(turn, worker, 'its pilot reached its walltime', marginMs(pilot));
-      else if (worker.draining && worker.held.size === 0) releaseWorker(turn, worker, 'it was drained');
+      reviewStay(turn, worker, busy);
     }
   }
   for (const run of runs) {
@@ -163,6 +184,18 @@ export function reviewWorkers(turn: Turn): void {
       { kind: 'stuck', message: `the tasks are pinned to worker ${run.policy.worker}, which takes no more` },
       'soon',
     );
+  }
+}
+
+function reviewStay(turn: Turn, worker: Worker, busy: Run[]): void {
+  const { pilot } = worker;
+  const timeIsOver = usableMs(turn, pilot) <= 0;
+  const timeIsShort = busy.length > 0 && !busy.some((run) => fitsRun(turn, worker, run));
+  if (timeIsOver || timeIsShort) noteTimeIsUp(pilot);
+  worker.draining ||= timeIsShort || worker.quota <= 0;
+  if (timeIsOver) releaseWorker(turn, worker, 'its pilot reached its walltime', marginMs(pilot));
+  else if (worker.draining && worker.held.size === 0) {
+    releaseWorker(turn, worker, worker.quota <= 0 ? 'it had run its share of tasks' : 'it was drained');
   }
 }
 

@@ -1,100 +1,124 @@
 /** The one driver for batch systems. A dialect only translates; running, timing out and explaining are done here. */
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { bytesFromText } from '../model/bytes.ts';
 import {
+  arrayPlaceOf,
   type PilotListing,
   type PilotRef,
   type PilotStatus,
   type Submission,
+  UNREACHABLE_HINT,
   unreachableFile,
 } from '../model/pilot.ts';
-import { shellWord } from '../model/quote.ts';
-import type { SiteSpec } from '../model/site.ts';
+import type { BatchSystem } from '../model/site.ts';
 import { MINUTE_MS, plural, SECOND_MS } from '../model/units.ts';
-import { readIfThere } from '../system/files.ts';
-import { type Reply, runCommand, wordsOfReply } from './command.ts';
-import { lastWords, type PilotFiles, type SiteContext, type SiteDriver } from './driver.ts';
-import { writeScript } from './script.ts';
+import { nowMs } from '../system/clock.ts';
+import { OWNER_ONLY_FOLDER, readIfThere } from '../system/files.ts';
+import { Attachment } from './attach.ts';
+import { wordsOfReply } from './command.ts';
+import { Desk } from './desk.ts';
+import type { Command, Dialect, JobRef, JobState, ListedJob } from './dialects/dialect.ts';
+import { DIALECTS } from './dialects/index.ts';
+import { fileOf, type Launch, lastWords, nameOf, type SiteContext, type SiteDriver } from './driver.ts';
+import { Kit } from './kit.ts';
+import { pilotScript } from './script.ts';
 
 const SUBMIT_TIMEOUT_MS = MINUTE_MS;
 const QUERY_TIMEOUT_MS = 30 * SECOND_MS;
+/** A pilot that has been queued this long is asked about, and then not again for much longer. */
+const INSPECT_AFTER_MS = 10 * SECOND_MS;
+const INSPECT_GAP_MS = 10 * MINUTE_MS;
 
-export type JobState =
-  | { kind: 'queued'; reason: string }
-  | { kind: 'running'; leftMs: number | null }
-  | { kind: 'hopeless'; reason: string; hint: string }
-  | { kind: 'ended'; reason: string; expected: boolean };
-
-export interface ListedJob {
-  job: string;
-  name: string;
-  state: JobState;
-}
-
-export interface Command<T> {
-  argv: string[];
-  parse(reply: Reply): T;
-}
-
-export interface Dialect {
-  /** What its commands, and through them its pilots, may inherit. */
-  environment(inherited: NodeJS.ProcessEnv): NodeJS.ProcessEnv;
-  submit(spec: SiteSpec, files: PilotFiles): Command<Submission>;
-  /** One command for each cluster involved. Each gives the user's jobs, or null if it failed. */
-  list(jobs: string[]): Command<ListedJob[] | null>[];
-  /** Each gives whether the jobs are gone or going. */
-  cancel(jobs: string[]): Command<boolean>[];
-}
-
-export function commandLine(argv: string[]): string {
-  const flagOf = (word: string): string => /^--[\w-]+=/.exec(word)?.[0] ?? '';
-  return argv.map((word) => flagOf(word) + shellWord(word.slice(flagOf(word).length))).join(' ');
+/** The command that submits these pilots, and the files that it needs, by their endings. */
+export function planSubmission(
+  launch: Launch,
+  system: BatchSystem,
+  pilots: string[],
+): { id: string; command: Command<Submission>; files: [kind: 'sh' | 'sub', text: string][] } {
+  const dialect = DIALECTS[system];
+  const { submission: id, index } = arrayPlaceOf(pilots[0] ?? '');
+  const request = {
+    spec: launch.spec,
+    name: nameOf(launch, id),
+    arraySize: index === null ? null : pilots.length,
+    stem: join(launch.kit, id),
+    sent: [launch.worker, launch.node ?? []].flat(),
+  };
+  const script = pilotScript(launch, { id, isArray: index !== null, system });
+  const description = dialect.description?.(request);
+  return {
+    id,
+    command: dialect.submit(request),
+    files:
+      description === undefined
+        ? [['sh', script]]
+        : [
+            ['sub', description],
+            ['sh', script],
+          ],
+  };
 }
 
 export class BatchDriver implements SiteDriver {
+  readonly #system: BatchSystem;
   readonly #dialect: Dialect;
   readonly #context: SiteContext;
+  readonly #desk: Desk;
+  readonly #kit: Kit;
   /** Jobs that are known to be this pool's. An id that is only in the store may since have been given to another. */
   readonly #ours = new Set<string>();
+  readonly #attachments = new Map<string, Attachment[]>();
+  #inspectAtMs: number | undefined;
+  #finding: JobState | undefined;
 
-  constructor(dialect: Dialect, context: SiteContext) {
-    this.#dialect = dialect;
+  constructor(system: BatchSystem, context: SiteContext) {
+    this.#system = system;
+    this.#dialect = DIALECTS[system];
     this.#context = context;
+    this.#desk = new Desk(context.spec, this.#dialect, context.folder);
+    this.#kit = new Kit(context, this.#desk);
   }
 
-  async submit(id: string): Promise<Submission> {
-    writeScript(this.#context, id);
-    const command = this.#dialect.submit(this.#context.spec, this.#context.filesOf(id));
-    const reply = await this.#run(command, SUBMIT_TIMEOUT_MS);
+  async submit(pilots: string[]): Promise<Submission> {
+    const context = this.#context;
+    const launch = await this.#kit.locate();
+    if (typeof launch === 'string') return { kind: 'refused', words: launch };
+    const { id, command, files } = planSubmission(launch, this.#system, pilots);
+    for (const [kind, text] of files)
+      writeFileSync(fileOf(context, id, kind), bytesFromText(text), { mode: OWNER_ONLY_FOLDER });
+    const trouble = await this.#kit.deliver([
+      ...files.map(([kind]) => fileOf(context, id, kind)),
+      ...(context.spec.link === 'tcp' ? pilots.map((pilot) => fileOf(context, pilot, 'access')) : []),
+    ]);
+    if (trouble !== undefined) return { kind: 'refused', words: trouble };
+    const reply = await this.#desk.run(command, SUBMIT_TIMEOUT_MS);
     if (reply.status === 'missing') return { kind: 'invalid', words: reply.stderr };
     if (reply.status === 'unfinished') return { kind: 'unclear', words: reply.stderr };
     const submission = command.parse(reply);
-    if (submission.kind === 'accepted') this.#ours.add(submission.job);
+    if (submission.kind === 'accepted') for (const job of submission.jobs) this.#ours.add(job);
     return submission;
   }
 
   async list(pilots: PilotRef[]): Promise<PilotListing> {
-    const byName = new Map<string, ListedJob>();
-    const byJob = new Map<string, ListedJob>();
-    for (const command of this.#dialect.list(pilots.flatMap(({ job }) => job ?? []))) {
-      const reply = await this.#run(command, QUERY_TIMEOUT_MS);
-      const jobs = command.parse(reply);
-      if (!jobs) return { ok: false, words: wordsOfReply(reply) };
-      for (const job of jobs) {
-        byName.set(job.name, job);
-        if (this.#ours.has(job.job)) byJob.set(job.job, job);
-      }
-    }
-    const find = ({ id, job }: PilotRef): ListedJob | undefined =>
-      byJob.get(job ?? '') ?? byName.get(this.#context.filesOf(id).name);
-    return { ok: true, pilots: pilots.map((pilot) => this.#statusOf(pilot, find(pilot))) };
+    const found = await this.#find(pilots);
+    if (typeof found === 'string') return { ok: false, words: found };
+    await this.#inspect(found.flatMap((job) => job ?? []));
+    await this.#kit.fetchLogs(
+      pilots.filter((_, at) => (found[at]?.state.kind ?? 'ended') === 'ended').map(({ id }) => id),
+    );
+    return { ok: true, pilots: pilots.map((pilot, at) => this.#statusOf(pilot, found[at])) };
   }
 
   async cancel(pilots: PilotRef[]): Promise<string | null> {
     const unsure = pilots.filter(({ job }) => job === null || !this.#ours.has(job));
-    const listing: PilotListing = unsure.length > 0 ? await this.list(unsure) : { ok: true, pilots: [] };
-    const jobs = [...new Set([...pilots, ...(listing.ok ? listing.pilots : [])].flatMap(({ job }) => job ?? []))];
-    let trouble = listing.ok ? undefined : listing.words;
+    const found = unsure.length > 0 ? await this.#find(unsure) : [];
+    const jobs = [
+      ...new Set([...pilots, ...(typeof found === 'string' ? [] : found)].flatMap((ref) => ref?.job ?? [])),
+    ];
+    let trouble = typeof found === 'string' ? found : undefined;
     for (const command of this.#dialect.cancel(jobs.filter((job) => this.#ours.has(job)))) {
-      const reply = await this.#run(command, QUERY_TIMEOUT_MS);
+      const reply = await this.#desk.run(command, QUERY_TIMEOUT_MS);
       if (!command.parse(reply)) trouble = wordsOfReply(reply);
     }
     if (trouble === undefined) return null;
@@ -102,27 +126,84 @@ export class BatchDriver implements SiteDriver {
       `could not cancel ${plural(pilots.length, 'pilot')} on ${this.#context.spec.name}`,
       trouble.replace(/^/gm, '  | '),
       `Run "drover cancel" to try again${jobs.length > 0 ? ', or:' : '.'}`,
-      ...this.#dialect.cancel(jobs).map(({ argv }) => `  ${commandLine(argv)}`),
+      ...this.#dialect.cancel(jobs).map((command) => `  ${this.#desk.describe(command)}`),
     ].join('\n');
   }
 
-  #run({ argv }: Command<unknown>, timeoutMs: number): Promise<Reply> {
-    return runCommand(argv, { cwd: this.#context.folder, env: this.#dialect.environment(process.env), timeoutMs });
+  forget(pilot: string): void {
+    for (const attachment of this.#attachments.get(pilot) ?? []) attachment.end();
+    this.#attachments.delete(pilot);
+  }
+
+  async close(isClear: boolean): Promise<void> {
+    for (const pilot of this.#attachments.keys()) this.forget(pilot);
+    if (isClear) await this.#kit.remove();
+  }
+
+  /** Each pilot's job if it is listed, or else why nothing is known. */
+  async #find(pilots: PilotRef[]): Promise<(ListedJob | undefined)[] | string> {
+    const asked = pilots.map(({ id, job }): JobRef<string | null> => {
+      const { submission, index } = arrayPlaceOf(id);
+      return { job, name: nameOf(this.#context, submission), index };
+    });
+    const keyOf = ({ name, index }: JobRef<unknown>): string => `${name} ${index ?? 1}`;
+    const byName = new Map<string, ListedJob>();
+    const byJob = new Map<string, ListedJob>();
+    for (const command of this.#dialect.list(asked, this.#context.spec)) {
+      const reply = await this.#desk.run(command, QUERY_TIMEOUT_MS);
+      const jobs = command.parse(reply);
+      if (!jobs) return wordsOfReply(reply);
+      for (const job of jobs) {
+        byName.set(keyOf(job), job);
+        if (this.#ours.has(job.job)) byJob.set(job.job, job);
+      }
+    }
+    const found = asked.map((ref) => byJob.get(ref.job ?? '') ?? byName.get(keyOf(ref)));
+    for (const listed of found) if (listed) this.#ours.add(listed.job);
+    return found;
+  }
+
+  /** A site's pilots all ask for the same, so what is found out about one is said of all in its state. */
+  async #inspect(jobs: ListedJob[]): Promise<void> {
+    const stuck = jobs.find(({ state }) => state.kind === 'hopeless');
+    const queued = jobs.filter(({ state }) => state.kind === 'queued');
+    if (queued.length < jobs.length || jobs.length === 0) [this.#inspectAtMs, this.#finding] = [undefined, undefined];
+    else this.#inspectAtMs ??= nowMs() + INSPECT_AFTER_MS;
+    const subject = stuck ?? (nowMs() >= (this.#inspectAtMs ?? Infinity) ? queued[0] : undefined);
+    const command = subject && this.#dialect.inspect?.(subject);
+    const finding = command ? command.parse(await this.#desk.run(command, QUERY_TIMEOUT_MS)) : this.#finding;
+    if (command && !stuck) [this.#inspectAtMs, this.#finding] = [nowMs() + INSPECT_GAP_MS, finding];
+    for (const job of jobs) if (finding && job.state.kind === (stuck ? 'hopeless' : 'queued')) job.state = finding;
   }
 
   #statusOf(pilot: PilotRef, listed: ListedJob | undefined): PilotStatus {
-    const files = this.#context.filesOf(pilot.id);
-    if (!listed) return { ...pilot, kind: 'unlisted', words: lastWords(files) };
+    const context = this.#context;
+    if (!listed) return { ...pilot, kind: 'unlisted', words: lastWords(context, pilot.id) };
     const { state, job } = listed;
     const ref = { id: pilot.id, job };
-    this.#ours.add(job);
-    if (state.kind === 'ended') return { ...ref, ...state, words: lastWords(files) };
+    if (state.kind === 'ended') return { ...ref, ...state, words: lastWords(context, pilot.id) };
     if (state.kind === 'hopeless') return { ...ref, ...state, words: '' };
-    const words = readIfThere(unreachableFile(files.access, this.#context.epoch));
+    if (pilot.link === 'attach') {
+      const words = state.kind === 'running' ? this.#attach(pilot, job) : undefined;
+      const hint = 'The cluster may not allow it. Try --connect tcp.';
+      return words === undefined
+        ? { ...ref, ...state }
+        : { ...ref, kind: 'hopeless', reason: 'cannot be attached to', words, hint };
+    }
+    const words = readIfThere(unreachableFile(fileOf(context, pilot.id, 'access'), context.epoch));
     if (words === undefined) return { ...ref, ...state };
-    const hint =
-      'Give an address that compute nodes can reach with --advertise, or ports that the firewall leaves open with ' +
-      '--port FIRST-LAST; check --bind and DROVER_BIND; or run Drover itself inside a batch job.';
-    return { ...ref, kind: 'hopeless', reason: 'cannot reach the coordinator', words, hint };
+    return { ...ref, kind: 'hopeless', reason: 'cannot reach the coordinator', words, hint: UNREACHABLE_HINT };
+  }
+
+  /** Gives what is wrong, if it has been trying in vain. */
+  #attach({ id, nodes }: PilotRef, job: string): string | undefined {
+    const attachments =
+      this.#attachments.get(id) ??
+      Array.from(
+        { length: nodes },
+        (_, node) => new Attachment(this.#context, this.#desk, id, this.#dialect.attach?.(job, node) ?? []),
+      );
+    this.#attachments.set(id, attachments);
+    return attachments.find(({ trouble }) => trouble)?.trouble;
   }
 }

@@ -1,6 +1,7 @@
 /** Runs one of a batch system's commands. */
 import { spawn } from 'node:child_process';
 import { codeOf, messageOf } from '../model/errors.ts';
+import { shellWord } from '../model/quote.ts';
 import { formatDuration, MIB } from '../model/units.ts';
 import { signal } from '../system/processes.ts';
 
@@ -17,9 +18,15 @@ export function wordsOfReply({ status, stdout, stderr }: Reply): string {
   return stderr.trim() || stdout.trim() || `it exited with status ${status}, and printed nothing`;
 }
 
+export function commandLine({ argv, input }: { argv: string[]; input?: string }): string {
+  const flagOf = (word: string): string => /^--[\w-]+=/.exec(word)?.[0] ?? '';
+  const words = argv.map((word) => flagOf(word) + shellWord(word.slice(flagOf(word).length)));
+  return [...words, ...(input === undefined ? [] : ['<', shellWord(input)])].join(' ');
+}
+
 export function runCommand(
   argv: string[],
-  options: { cwd: string; env: NodeJS.ProcessEnv; timeoutMs: number },
+  options: { cwd: string; env: NodeJS.ProcessEnv; timeoutMs: number; input?: Uint8Array },
 ): Promise<Reply> {
   const [program = '', ...args] = argv;
   // In its own session, a Ctrl-C cannot interrupt it between submitting a job and printing the id.
@@ -27,8 +34,8 @@ export function runCommand(
     cwd: options.cwd,
     env: options.env,
     detached: true,
-    stdio: ['ignore', 'pipe', 'pipe'],
   });
+  child.stdin.on('error', () => {}).end(options.input); // It need not read its input.
   const printed = { stdout: '', stderr: '' };
   return new Promise((resolve) => {
     const finish = (status: Reply['status'], stderr = printed.stderr): void => {

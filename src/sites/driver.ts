@@ -1,44 +1,63 @@
 /** What every kind of site can do, and what it is told in order to do it. */
+import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
-import { type PilotListing, type PilotRef, type PilotStatus, type Submission } from '../model/pilot.ts';
+import type { PilotListing, PilotRef, PilotStatus, Submission } from '../model/pilot.ts';
 import type { SiteSpec } from '../model/site.ts';
 import { KIB } from '../model/units.ts';
 import { ifThere, readPart } from '../system/files.ts';
-
-export interface PilotFiles {
-  /** Unique among all pools: the job's name, and the mark on its processes. */
-  name: string;
-  script: string;
-  log: string;
-  access: string;
-}
 
 export interface Launch {
   spec: SiteSpec;
   /** Where pilots start, and so where `--setup` runs. */
   folder: string;
-  workerFile: string;
-  filesOf(pilot: string): PilotFiles;
+  /** The folder of the pilots' scripts, logs and access files. */
+  kit: string;
+  /** It tells this pool's jobs and processes from all others. */
+  token: string;
+  /** The paths of the worker, and of the Node to send with it. */
+  worker: string;
+  node: string | undefined;
+  orphanMs: number;
+  /** The kit is a copy on another host, which no later coordinator brings up to date. */
+  isCopy?: boolean;
 }
 
 export interface SiteContext extends Launch {
   epoch: number;
-  /** A site that holds its pilots' links hands them over here, and says when they end. */
-  piped(pilot: string, link: Duplex): void;
-  ended(status: PilotStatus): void;
+  /** A site that holds its pilots' links hands them over here. */
+  linked(pilot: string, link: Duplex): void;
+  /** A site that needs no polling says here what becomes of its pilots. */
+  report(status: PilotStatus): void;
 }
 
 export interface SiteDriver {
-  submit(pilot: string): Promise<Submission>;
+  /** Several pilots go as one job array. */
+  submit(pilots: string[], host: string | null): Promise<Submission>;
   list(pilots: PilotRef[]): Promise<PilotListing>;
   /** Null on success. Otherwise what went wrong, and how to remove the pilots by hand. */
   cancel(pilots: PilotRef[]): Promise<string | null>;
+  /** The pilot has ended. */
+  forget(pilot: string): void;
+  /** `isClear` if none of its pilots is left. */
+  close(isClear: boolean): Promise<void>;
+}
+
+/** Of a pilot, the mark on its processes; of a submission, the name of its job. Unique among all pools. */
+export function nameOf({ token }: Launch, id: string): string {
+  return `drover-${token}-${id}`;
+}
+
+export function fileOf({ kit }: Launch, id: string, kind: 'sh' | 'sub' | 'log' | 'access'): string {
+  return join(kit, `${id}.${kind}`);
 }
 
 const LAST_LINES = 15;
 
-/** The end of a pilot's log, for when it has failed. */
-export function lastWords({ log }: PilotFiles): string {
-  const text = ifThere(() => readPart(log, -2 * KIB, 2 * KIB).toString()) ?? '';
+export function lastLines(text: string): string {
   return text.trim().split('\n').slice(-LAST_LINES).join('\n');
+}
+
+/** The end of a pilot's log, for when it has failed. */
+export function lastWords(launch: Launch, pilot: string): string {
+  return lastLines(ifThere(() => readPart(fileOf(launch, pilot, 'log'), -2 * KIB, 2 * KIB).toString()) ?? '');
 }

@@ -1,43 +1,123 @@
 /** The script that turns a pilot into a worker. It holds no key, and stays in the pool's folder to be read. */
-import { writeFileSync } from 'node:fs';
-import { bytesFromText } from '../model/bytes.ts';
+import { basename } from 'node:path';
 import { PILOT_MARK, PUT_ASIDE } from '../model/pilot.ts';
-import { shellWord } from '../model/quote.ts';
-import { OWNER_ONLY_FOLDER } from '../system/files.ts';
-import type { Launch } from './driver.ts';
+import { wordOnOneLine as word } from '../model/quote.ts';
+import { type BatchSystem, isBatch, type SiteSpec, slotsFor } from '../model/site.ts';
+import type { Dialect } from './dialects/dialect.ts';
+import { DIALECTS } from './dialects/index.ts';
+import { type Launch, nameOf } from './driver.ts';
+import { launchOnEachNode, NOTE_VARIABLES } from './launcher.ts';
 
-/** The descriptor on which a piped worker finds its link. */
-export const PIPE_FD = 3;
+/** The descriptors from which a piped worker reads its link, and to which it writes. A local one has one for both. */
+export const LINK_FDS = [3, 4] as const;
 
-export function pilotScript({ spec, workerFile, ...launch }: Launch, pilot: string): string {
-  const { name, access } = launch.filesOf(pilot);
-  const worker = [
-    shellWord(workerFile),
-    spec.piped ? `--pipe ${PIPE_FD}` : `--access ${shellWord(access)}`,
-    `--slots-per-cpu=${spec.slots.perCpu} --slots-plus=${spec.slots.plus} --pilot-seconds="$SECONDS"`,
-  ];
-  const setup = [
-    `trap '__drover_status=$?; echo "drover: --setup exited with status $__drover_status" >&2' EXIT`,
-    'set -a',
-    // Behind || or in an if, bash would ignore a `set -e` in the text.
-    `eval ${shellWord(spec.setup ?? '')} </dev/null ${PIPE_FD}>&-`,
-    '(exit $?) || exit',
-    'set +aeu; trap - EXIT',
+/** PBS and HTCondor set these to all of a job's CPUs, which each of its tasks would then use. */
+const THREAD_COUNTS = '{OMP,MKL,OPENBLAS,NUMEXPR,JULIA,CUBACORES,TF}_NUM_THREADS GOMAXPROCS ROOT_MAX_THREADS';
+
+/** Shell text for the folder in which an attached worker waits, as both it and a later login to its node see it. */
+export function meetingPlace(mark: string): string {
+  return `"\${_CONDOR_SCRATCH_DIR:-/tmp}"/.${mark}`;
+}
+
+export interface ScriptOptions {
+  /** The pilot's id or, for an array, what its pilots' ids begin with. */
+  id: string;
+  isArray: boolean;
+  /** The batch system that it runs under. */
+  system: BatchSystem | undefined;
+}
+
+/** On SSH, `$drover_files` is already set to the folder that the worker was received in. */
+export function pilotScript(launch: Launch, { id, isArray, system }: ScriptOptions): string {
+  const { spec, kit } = launch;
+  const dialect = system && DIALECTS[system];
+  const base = (spec.type === 'htcondor' ? '' : (spec.submitBase ?? '')).split(/\r?\n/);
+  const isDirective = (line: string): boolean => dialect?.directive?.test(line) ?? false;
+  const commands = base.some((line) => /^\s*[^#\s]/.test(line)) ? base.join('\n') : undefined;
+  const several = spec.nodes > 1 || spec.launcher !== undefined;
+  const start = [
+    `export ${PUT_ASIDE}=\${NODE_EXTRA_CA_CERTS-}; unset NODE_EXTRA_CA_CERTS`,
+    `exec "$drover_node" ${workerArguments(launch, system, several).join(' ')}`,
   ];
   return [
     '#!/usr/bin/env bash',
-    `export ${PILOT_MARK}=${shellWord(name)}`,
-    ...(spec.setup === null ? [] : setup),
-    `set -- ${shellWord(process.execPath)}; [ -x "$1" ] || set -- node`,
-    `export ${PUT_ASIDE}=\${NODE_EXTRA_CA_CERTS-}; unset NODE_EXTRA_CA_CERTS`,
-    '# With exec, the worker itself gets the signals that are sent to the job.',
-    `exec "$1" ${worker.join(' ')}`,
+    ...base.filter(isDirective),
+    `drover_pilot=${id}${isArray ? `_${dialect?.arrayIndex}` : ''}`,
+    `export ${PILOT_MARK}=${nameOf(launch, '$drover_pilot')}`,
+    ...(isBatch(spec.type) && dialect ? arrival(launch, dialect) : []),
+    ...(spec.type === 'ssh' ? [`cd ${word(launch.folder)} 2>/dev/null`] : []),
+    ...(several ? [NOTE_VARIABLES] : []),
+    ...userText(commands, 'the submit file', spec),
+    ...userText(spec.setup, '--setup', spec),
+    ...findNode(launch),
+    ...(several
+      ? launchOnEachNode(`${word(kit)}/$drover_pilot.node`, start, spec.launcher, dialect?.nodes)
+      : ['# With exec, the worker itself gets the signals that are sent to the job.', ...start]),
     '',
   ].join('\n');
 }
 
-export function writeScript(launch: Launch, pilot: string): string {
-  const { script } = launch.filesOf(pilot);
-  writeFileSync(script, bytesFromText(pilotScript(launch, pilot)), { mode: OWNER_ONLY_FOLDER });
-  return script;
+/** What not every batch system does for a job. */
+function arrival({ spec, kit, folder }: Launch, dialect: Dialect): string[] {
+  const isOneSlot = spec.slots.perCpu === 0 && spec.slots.plus === 1;
+  const threads = Math.max(1, Math.floor((spec.cpus ?? 1) / slotsFor(spec.slots, spec.cpus ?? 1)));
+  const shares = !isOneSlot && (spec.type === 'pbs' || spec.type === 'htcondor');
+  return [
+    ...(dialect.writesLog ? [] : [`exec >>${word(kit)}/$drover_pilot.log 2>&1`]),
+    ...(spec.type === 'htcondor'
+      ? ['exec 2>&1', 'drover_files=$PWD', 'export PATH HOME=${HOME:-~} USER=${USER:-$(id -un)}']
+      : []),
+    ...(shares
+      ? [`for drover_name in ${THREAD_COUNTS}; do [ -z "\${!drover_name}" ] || export $drover_name=${threads}; done`]
+      : []),
+    `cd ${word(folder)} 2>/dev/null`,
+  ];
+}
+
+function userText(text: string | undefined, what: string, { type }: SiteSpec): string[] {
+  if (text === undefined) return [];
+  // Grid Engine takes 99 and 100 for requests to run the job again.
+  const exit = type === 'sge' ? '; exit 1' : type === 'ssh' ? '; rm -rf "$drover_files"' : '';
+  return [
+    `trap 'echo "drover: ${what} exited with status $?" >&2${exit}' EXIT`,
+    'set -a',
+    // Behind || or in an if, bash would ignore a `set -e` in the text.
+    `eval ${word(text)} </dev/null ${LINK_FDS.map((fd) => `${fd}>&-`).join(' ')}`,
+    '(exit $?) || exit',
+    'set +aeu; trap - EXIT',
+  ];
+}
+
+/** On HTCondor and SSH, files come with the pilot. Elsewhere they are where they were put. */
+function pathOf({ spec }: Launch, file: string): string {
+  return spec.type === 'htcondor' || spec.type === 'ssh' ? `"$drover_files"/${word(basename(file))}` : word(file);
+}
+
+function findNode(launch: Launch): string[] {
+  const { node, spec } = launch;
+  const complaint = `drover: there is no Node at \\"$drover_node\\" on $HOSTNAME. Give --node PATH or --send-node, or load one in --setup.`;
+  const chosen = node === undefined ? spec.node && word(spec.node) : pathOf(launch, node);
+  return [
+    `drover_node=${chosen ?? `${word(process.execPath)}; [ -x "$drover_node" ] || drover_node=node`}`,
+    ...(node === undefined ? [] : ['[ -x "$drover_node" ] || chmod +x "$drover_node"']),
+    `command -v "$drover_node" >/dev/null || { echo "${complaint}" >&2${spec.type === 'ssh' ? '; rm -rf "$drover_files"' : ''}; exit 1; }`,
+  ];
+}
+
+function workerArguments(launch: Launch, system: BatchSystem | undefined, several: boolean): string[] {
+  const { spec, kit, worker, orphanMs } = launch;
+  const access = `${word(kit)}/$drover_pilot.access`;
+  const copy = spec.type === 'htcondor' ? '"$drover_files"/$drover_pilot.access' : launch.isCopy && access;
+  const links = {
+    pipe: spec.type === 'ssh' ? `--pipes ${LINK_FDS.join(',')} --remove "$drover_files"` : `--pipes ${LINK_FDS[0]}`,
+    tcp: [...(launch.isCopy ? [] : [`--access ${access}`]), ...(copy ? [`--access-copy ${copy}`] : [])].join(' '),
+    attach: `--wait-in ${meetingPlace(`$${PILOT_MARK}`)} --orphan-ms=${orphanMs}`,
+  };
+  return [
+    pathOf(launch, worker),
+    links[spec.link],
+    ...(system ? [`--system=${system}`] : []),
+    ...(several ? ['--one-of-several'] : []),
+    `--slots-per-cpu=${spec.slots.perCpu} --slots-plus=${spec.slots.plus} --pilot-seconds="$SECONDS"`,
+  ];
 }

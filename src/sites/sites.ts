@@ -1,23 +1,35 @@
-import type { SiteType } from '../model/site.ts';
-import { BatchDriver, commandLine, type Dialect } from './batch.ts';
-import type { Launch, SiteContext, SiteDriver } from './driver.ts';
-import { LocalDriver } from './local.ts';
-import { pilotScript } from './script.ts';
-import { slurm } from './slurm.ts';
-
-const DIALECTS: Record<Exclude<SiteType, 'local'>, Dialect> = { slurm };
+import { isBatch } from '../model/site.ts';
+import { BatchDriver, planSubmission } from './batch.ts';
+import { ChildDriver, childScript } from './children.ts';
+import { commandLine } from './command.ts';
+import { Desk } from './desk.ts';
+import { DIALECTS } from './dialects/index.ts';
+import { fileOf, type Launch, type SiteContext, type SiteDriver } from './driver.ts';
+import { SHELL, sshTo } from './remote.ts';
 
 export function driverFor(context: SiteContext): SiteDriver {
   const { type } = context.spec;
-  return type === 'local' ? new LocalDriver(context) : new BatchDriver(DIALECTS[type], context);
+  return isBatch(type) ? new BatchDriver(type, context) : new ChildDriver(context);
 }
 
-/** The command that would submit a pilot, and its script; undefined for a site that submits nothing. */
-export function previewPilot(launch: Launch, pilot: string): { command: string; script: string } | undefined {
+export interface PilotPreview {
+  commands: string[];
+  files: { path: string; text: string }[];
+}
+
+/** What starts these pilots, and with which files. Undefined for local workers, which have nothing to show. */
+export function previewPilots(launch: Launch, pilots: string[]): PilotPreview | undefined {
   const { spec } = launch;
   if (spec.type === 'local') return undefined;
-  return {
-    command: commandLine(DIALECTS[spec.type].submit(spec, launch.filesOf(pilot)).argv),
-    script: pilotScript(launch, pilot),
-  };
+  if (isBatch(spec.type)) {
+    const { id, command, files } = planSubmission(launch, spec.type, pilots);
+    return {
+      commands: [new Desk(spec, DIALECTS[spec.type], launch.folder).describe(command)],
+      files: files.map(([kind, text]) => ({ path: fileOf(launch, id, kind), text })),
+    };
+  }
+  const [id = ''] = pilots;
+  const path = fileOf(launch, id, 'sh');
+  const starts = spec.hosts?.map((host) => [...sshTo(host, spec), ...SHELL]) ?? [['bash', path]];
+  return { commands: starts.map((argv) => commandLine({ argv })), files: [{ path, text: childScript(launch, id) }] };
 }

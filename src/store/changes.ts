@@ -16,25 +16,30 @@ const blob = (bytes: Uint8Array): Uint8Array | null => (bytes.length > 0 ? bytes
 export function writePoolChanges(database: Database, changes: PoolChanges): void {
   database.runForRows(
     'INSERT OR REPLACE INTO pilots VALUES ?',
-    changes.pilots.map(({ id, site, siteType, state, job, reason, walltimeMs, submittedAtMs, endedAtMs }) => [
-      id,
-      site,
-      siteType,
-      state,
-      job,
-      reason,
-      ...[walltimeMs, submittedAtMs, endedAtMs].map(whole),
-    ]),
+    changes.pilots.map(
+      ({ id, site, siteType, host, link, nodes, state, job, reason, walltimeMs, submittedAtMs, endedAtMs }) => [
+        id,
+        site,
+        siteType,
+        host,
+        link,
+        nodes,
+        state,
+        job,
+        reason,
+        ...[walltimeMs, submittedAtMs, endedAtMs].map(whole),
+      ],
+    ),
   );
   database.runForRows(
     'INSERT OR REPLACE INTO workers VALUES ?',
-    changes.workers.map(({ id, pilot, host, pid, slots, joinedAtMs }) => [
+    changes.workers.map(({ id, pilot, host, pid, slots, cpus, memoryBytes, gpus, joinedAtMs }) => [
       id,
       pilot,
       host,
       pid,
       slots,
-      whole(joinedAtMs),
+      ...[cpus, memoryBytes, gpus, joinedAtMs].map(whole),
     ]),
   );
 }

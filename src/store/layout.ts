@@ -5,9 +5,19 @@ import { dirname, join, resolve } from 'node:path';
 import * as v from 'valibot';
 import { ifThere, readIfThere, replaceFile } from '../system/files.ts';
 
+let configuredHome: string | undefined;
+
+/** To drover.toml's `home`, which DROVER_HOME outranks. */
+export function moveHome(home: string | undefined): void {
+  configuredHome = home;
+}
+
 export function runsFolder(): string {
   const { DROVER_HOME, XDG_STATE_HOME } = process.env;
-  return resolve(DROVER_HOME || join(XDG_STATE_HOME || join(homedir(), '.local/state'), 'drover'), 'runs');
+  return resolve(
+    DROVER_HOME || configuredHome || join(XDG_STATE_HOME || join(homedir(), '.local/state'), 'drover'),
+    'runs',
+  );
 }
 
 /** The pools that scripts have open. Each is removed when it closes. */
@@ -49,7 +59,7 @@ export const pilotsFolder = (folder: string): string => join(folder, 'pilots');
 export const cancelRequestFile = (folder: string, epoch: number): string => join(folder, `cancel.${epoch}`);
 export const coordinatorLog = (folder: string): string => join(folder, 'coordinator.log');
 
-export function pilotFile(folder: string, pilot: string, kind: 'sh' | 'log' | 'access'): string {
+export function pilotFile(folder: string, pilot: string, kind: 'log' | 'access' | 'node'): string {
   return join(pilotsFolder(folder), `${pilot}.${kind}`);
 }
 

@@ -203,6 +203,9 @@ const PILOT: Columns<PilotRecord> = {
   id: 'id',
   site: 'site',
   siteType: 'site_type',
+  host: 'host',
+  link: 'link',
+  nodes: 'nodes',
   state: 'state',
   job: 'job',
   reason: 'reason',
@@ -222,6 +225,9 @@ const WORKER: Columns<WorkerRecord> = {
   host: 'w.host',
   pid: 'w.pid',
   slots: 'w.slots',
+  cpus: 'w.cpus',
+  memoryBytes: 'w.memory_bytes',
+  gpus: 'w.gpus',
   joinedAtMs: 'w.joined_at',
 };
 

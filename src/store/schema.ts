@@ -57,13 +57,14 @@ CREATE INDEX pool.chunks_by_ticket ON chunks (ticket, stream, start);
 CREATE INDEX pool.chunks_by_pack ON chunks (pack, pack_offset) WHERE pack IS NOT NULL;
 
 CREATE TABLE pool.pilots (
-  id TEXT PRIMARY KEY, site TEXT NOT NULL, site_type TEXT NOT NULL, state TEXT NOT NULL, job TEXT, reason TEXT,
-  walltime INTEGER, submitted_at INTEGER NOT NULL, ended_at INTEGER
+  id TEXT PRIMARY KEY, site TEXT NOT NULL, site_type TEXT NOT NULL, host TEXT, link TEXT NOT NULL,
+  nodes INTEGER NOT NULL, state TEXT NOT NULL, job TEXT, reason TEXT, walltime INTEGER,
+  submitted_at INTEGER NOT NULL, ended_at INTEGER
 ) WITHOUT ROWID;
 
 CREATE TABLE pool.workers (
   id TEXT PRIMARY KEY, pilot TEXT NOT NULL, host TEXT NOT NULL, pid INTEGER NOT NULL, slots INTEGER NOT NULL,
-  joined_at INTEGER NOT NULL
+  cpus INTEGER NOT NULL, memory_bytes INTEGER NOT NULL, gpus INTEGER NOT NULL, joined_at INTEGER NOT NULL
 ) WITHOUT ROWID;
 
 PRAGMA pool.user_version = ${SCHEMA_VERSION};

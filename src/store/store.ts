@@ -141,11 +141,11 @@ export class Store implements Pool {
     });
   }
 
-  /** Marks every pilot to be replaced: at once if it has no worker, and else when it has finished what it holds. */
-  retirePilots(reason: string): void {
+  /** Marks a site's pilots to be replaced: at once if they have no worker, and else when they hold nothing more. */
+  retirePilots(site: string, reason: string): void {
     const sql = `UPDATE pilots SET state = iif(state = 'running', 'draining', 'ending'), reason = ?
-      WHERE state NOT IN ('draining', 'ending', 'ended')`;
-    this.#write(() => this.#database.run(sql, reason));
+      WHERE site = ? AND state NOT IN ('draining', 'ending', 'ended')`;
+    this.#write(() => this.#database.run(sql, reason, site));
   }
 
   /** Creates the run, or makes a stored one live again under `spec`. `forget` is what of a stored one is dropped. */

@@ -1,3 +1,4 @@
+import { spawnSync } from 'node:child_process';
 import {
   accessSync,
   closeSync,
@@ -8,6 +9,7 @@ import {
   readFileSync,
   readSync,
   renameSync,
+  rmSync,
   statSync,
   writeFileSync,
 } from 'node:fs';
@@ -56,6 +58,15 @@ export function replaceFile(path: string, content: string | Uint8Array): void {
   const draft = `${path}.${process.pid}.draft`;
   writeFileSync(draft, content, { mode: OWNER_ONLY_FILE });
   renameSync(draft, path);
+}
+
+/** Removes what it can of a file or folder, though folders in it be read-only or still being written to. */
+export function removeTree(path: string): void {
+  try {
+    rmSync(path, { recursive: true, force: true });
+  } catch {
+    spawnSync('sh', ['-c', 'chmod -R u+rwX "$0"; rm -rf "$0"', path], { stdio: 'ignore' });
+  }
 }
 
 /** Makes a folder's entries outlast a power cut. */

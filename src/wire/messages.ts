@@ -77,10 +77,17 @@ export const FromWorker = v.variant('kind', [
     ...AnyHello.entries,
     host: shortText,
     pid: count,
+    /** Its pilot has a worker on each of several nodes. */
+    several: v.boolean(),
     slots: v.pipe(count, v.minValue(1)),
+    cpus: amount,
+    memoryBytes: amount,
+    gpus: amount,
     clockMs: amount,
     /** How long its pilot has been running. */
     ageMs: amount,
+    /** What is left of its walltime, if its batch system tells it. */
+    leftMs: v.nullable(amount),
     /** Every attempt that it holds or has yet to report. */
     tickets,
   }),

@@ -19,6 +19,8 @@ export interface ListenOptions {
   bind: string | undefined;
   advertise: string[] | undefined;
   ports: [first: number, last: number] | undefined;
+  /** Tried first, for the sake of workers that cannot be told of another. */
+  formerPort?: number;
   keyFor(name: string): Buffer | undefined;
   accept(name: string, socket: TLSSocket): void;
 }
@@ -63,7 +65,11 @@ export async function listen(options: ListenOptions): Promise<Listener> {
     if (name === undefined) socket.destroy();
     else options.accept(name, socket.unref());
   });
-  const port = await bindFirstFree(server, options);
+  const { formerPort: former, ports: [first, last] = [0, Infinity] } = options;
+  const again = former !== undefined && former >= first && former <= last;
+  const port =
+    (again && (await bindFirstFree(server, { ...options, ports: [former, former] }).catch(() => 0))) ||
+    (await bindFirstFree(server, options));
   server.unref().on('error', () => {}); // A failed accept, as when descriptors run out, costs that connection alone.
   return {
     addresses: options.advertise ?? addressesOf(options.bind),

@@ -6,12 +6,12 @@
  */
 import { type ChildProcess, spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { existsSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdtempSync, writeFileSync } from 'node:fs';
 import { hostname, tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import { DroverError } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
-import { findProgram, ifThere } from '../system/files.ts';
+import { findProgram, ifThere, removeTree } from '../system/files.ts';
 import { killFamily, measureFamily } from '../system/processes.ts';
 import type { ShellKind } from './roads.ts';
 
@@ -22,25 +22,44 @@ for group in $groups; do kill -STOP "-$group"; done
 "$@" $groups
 for group in $groups; do kill -KILL "-$group"; done`;
 
-export function reap(mark: string, scratch: string, leaders: number[]): void {
-  rmSync(scratch, { recursive: true, force: true });
+export function reap(mark: string, folders: string[], leaders: number[]): void {
+  const remove = (): void => {
+    for (const folder of folders) removeTree(folder);
+  };
+  // The reaper itself may be killed soon, and a task may write until it is.
+  remove();
   killFamily({ leaders, marks: [`${PILOT_MARK}=${mark}`] });
+  remove();
+}
+
+export interface HostOptions {
+  /** The scratch folder that the batch system provides. */
+  scratchIn: string | undefined;
+  alsoRemove: string[];
+  /** Another worker of its pilot may be on the same machine. */
+  several: boolean;
 }
 
 export class Host {
-  readonly mark = (process.env[PILOT_MARK] ??= randomUUID());
+  readonly mark: string;
   readonly shells: Record<ShellKind, string | undefined>;
   readonly scratch: string;
+  readonly #folders: string[];
   readonly #leaders = new Set<number>();
   readonly #reaper: ChildProcess;
 
-  constructor(workerFile: string) {
+  constructor({ scratchIn, alsoRemove, several }: HostOptions) {
     const find = (name: string): string | undefined => findProgram(name, `${process.env.PATH}:/usr/bin:/bin`, '/');
+    this.mark = process.env[PILOT_MARK] =
+      `${process.env[PILOT_MARK] ?? randomUUID()}${several ? `.${process.pid}` : ''}`;
     this.shells = { bash: find('bash'), dash: find('dash') };
     if (!this.shells.bash) throw new DroverError('SITE', `there is no bash on ${hostname()}`);
     // A TMPDIR that came along from the login node may not exist here.
-    this.scratch = ifThere(() => mkdtempSync(join(tmpdir(), '.drover-'))) ?? mkdtempSync('/tmp/.drover-');
-    const hunt = [process.execPath, workerFile, '--reap', this.mark, this.scratch];
+    this.scratch =
+      ifThere(() => mkdtempSync(resolve(scratchIn ?? tmpdir(), '.drover-'))) ?? mkdtempSync('/tmp/.drover-');
+    this.#folders = [this.scratch, ...alsoRemove];
+    const removals = this.#folders.map((folder) => `--remove=${folder}`);
+    const hunt = [process.execPath, process.argv[1] ?? '', '--reap', this.mark, ...removals];
     this.#reaper = spawn('/bin/sh', ['-c', REAPER, 'drover-reaper', ...hunt], {
       cwd: '/',
       // Without the mark, it outlives a site's own hunt for a dead worker's processes, and can remove the scratch folder.
@@ -75,7 +94,7 @@ export class Host {
   /** Kills every process of the pilot but the worker. */
   clear(): void {
     this.#reaper.kill('SIGKILL');
-    reap(this.mark, this.scratch, [...this.#leaders]);
+    reap(this.mark, this.#folders, [...this.#leaders]);
   }
 
   #tellReaper(): void {

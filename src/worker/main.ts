@@ -1,52 +1,93 @@
 /** The worker's entry point. It is bundled into one file with no native code, and started by a pilot's script. */
 import { Socket } from 'node:net';
+import { hostname } from 'node:os';
+import { Duplex } from 'node:stream';
 import { parseArgs } from 'node:util';
 import { DroverError, explainError } from '../model/errors.ts';
 import { PUT_ASIDE } from '../model/pilot.ts';
-import { slotsFor } from '../model/site.ts';
+import { BATCH_SYSTEMS, slotsFor } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { grantedCpus } from '../system/cpus.ts';
-import { log, serveByDialling, serveOnPipe } from './connection.ts';
+import { enclosingJob } from '../system/batch-job.ts';
+import { nowMs } from '../system/clock.ts';
+import { Connection, log } from './connection.ts';
+import { grantOf } from './grant.ts';
 import { Host, reap } from './host.ts';
+import { relayTo } from './waiting.ts';
 import { PATIENT_GRACE_MS, Worker } from './worker.ts';
 
+const LEAST_NODE = 20;
 /** What batch systems send at walltime, on pre-emption and on cancellation. */
 const LEAVING_SIGNALS = ['SIGTERM', 'SIGINT', 'SIGHUP', 'SIGUSR1', 'SIGUSR2', 'SIGXCPU'] as const;
 
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: {
+    reap: { type: 'string' },
+    relay: { type: 'string' },
+    remove: { type: 'string', multiple: true, default: [] },
+    pipes: { type: 'string' },
+    access: { type: 'string' },
+    'access-copy': { type: 'string' },
+    'wait-in': { type: 'string' },
+    'orphan-ms': { type: 'string' },
+    system: { type: 'string' },
+    'one-of-several': { type: 'boolean', default: false },
+    'slots-per-cpu': { type: 'string', default: '1' },
+    'slots-plus': { type: 'string', default: '0' },
+    'pilot-seconds': { type: 'string', default: '0' },
+  },
+});
+
+function serve(connection: Connection): Promise<void> {
+  const [input, output] = values.pipes?.split(',').map(Number) ?? [];
+  if (values['wait-in'] !== undefined) return connection.serveByWaiting(values['wait-in'], Number(values['orphan-ms']));
+  if (input === undefined) return connection.serveByDialling(values.access, values['access-copy']);
+  if (output === undefined) return connection.serveOnPipe(new Socket({ fd: input }), false);
+  const [readable, writable] = [
+    new Socket({ fd: input, writable: false }),
+    new Socket({ fd: output, readable: false }),
+  ];
+  return connection.serveOnPipe(Duplex.from({ readable, writable }), true);
+}
+
 async function main(): Promise<void> {
-  const { values, positionals } = parseArgs({
-    allowPositionals: true,
-    options: {
-      reap: { type: 'string' },
-      access: { type: 'string' },
-      pipe: { type: 'string' },
-      'slots-per-cpu': { type: 'string', default: '1' },
-      'slots-plus': { type: 'string', default: '0' },
-      'pilot-seconds': { type: 'string', default: '0' },
-    },
-  });
-  if (values.reap !== undefined) {
-    const [scratch = '', ...leaders] = positionals;
-    return reap(values.reap, scratch, leaders.map(Number));
-  }
+  if (values.reap !== undefined) return reap(values.reap, values.remove, positionals.map(Number));
+  if (values.relay !== undefined) return relayTo(values.relay);
 
   const { [PUT_ASIDE]: certificates } = process.env;
   if (certificates) process.env.NODE_EXTRA_CA_CERTS = certificates;
   delete process.env[PUT_ASIDE];
-  const pilotStartMs = performance.timeOrigin - Number(values['pilot-seconds']) * SECOND_MS;
-  const rule = { perCpu: Number(values['slots-per-cpu']), plus: Number(values['slots-plus']) };
-  const host = new Host(process.argv[1] ?? '');
+  const system = BATCH_SYSTEMS.find((name) => name === values.system);
+  const job = system && enclosingJob(process.env, hostname(), system);
+  const several = values['one-of-several'];
+  const host = new Host({
+    scratchIn: job?.scratch,
+    alsoRemove: [values.remove, values['wait-in'] ?? []].flat(),
+    several,
+  });
   process.on('exit', () => host.clear());
-  const worker = new Worker(host, slotsFor(rule, grantedCpus()));
+  if (Number.parseInt(process.versions.node, 10) < LEAST_NODE) {
+    throw new DroverError(
+      'SITE',
+      `the Node at ${process.execPath} on ${hostname()} is ${process.version}; workers need ${LEAST_NODE} or later`,
+      {
+        hint: 'Give --node PATH or --send-node, or load a newer one in --setup.',
+      },
+    );
+  }
+  const grant = grantOf(job);
+  const rule = { perCpu: Number(values['slots-per-cpu']), plus: Number(values['slots-plus']) };
+  const worker = new Worker(host, slotsFor(rule, grant.cpus));
   for (const name of LEAVING_SIGNALS) {
     process.on(name, () => {
       log(`stopping on ${name}`);
       worker.leave(`its pilot was sent ${name}`, PATIENT_GRACE_MS, name);
     });
   }
+  const startMs = performance.timeOrigin - Number(values['pilot-seconds']) * SECOND_MS;
+  const endMs = job?.endsAtMs === undefined ? undefined : nowMs() + job.endsAtMs - Date.now();
   try {
-    if (values.access === undefined) await serveOnPipe(worker, new Socket({ fd: Number(values.pipe) }), pilotStartMs);
-    else await serveByDialling(worker, values.access, pilotStartMs);
+    await serve(new Connection(worker, { grant, several, startMs, endMs }));
   } finally {
     worker.leave('the coordinator is gone');
     await worker.changed.until(() => worker.stopped);

@@ -1,9 +1,12 @@
 // Drives the scheduler on a virtual clock. Each step returns what the scheduler did about it, as lines of text.
 import { outcomeWithout } from '../../src/model/attempt.ts';
-import { sitesOf, timeoutsOf } from '../../src/model/site.ts';
+import { timeoutsOf } from '../../src/model/site.ts';
 import { activityOf } from '../../src/scheduler/activity.ts';
 import { newState } from '../../src/scheduler/state.ts';
 import { step } from '../../src/scheduler/step.ts';
+import { sitesOf } from '../../src/sites/specs.ts';
+
+const siteOf = (id) => id.replace(/-\d.*/, '');
 
 export class Story {
   nowMs = 0;
@@ -61,8 +64,10 @@ export class Story {
       ),
       ...orders.map(({ worker, order }) => `${worker}: ${this.#describe(order)}`),
       // Listings come and go with the clock, and would drown the rest.
-      ...calls.flatMap(({ kind, pilot, pilots }) =>
-        kind === 'list' ? [] : `${kind} ${pilot ?? pilots.map(({ id }) => id).join(' ')}`,
+      ...calls.flatMap(({ kind, pilots, host }) =>
+        kind === 'list'
+          ? []
+          : `${kind} ${pilots.map((pilot) => pilot.id ?? pilot).join(' ')}${host ? ` on ${host}` : ''}`,
       ),
       ...notices.map((notice) => `say: ${notice}`),
       ...changes.endings.map(({ ending }) => `run ${ending.kind}${ending.message ? `: ${ending.message}` : ''}`),
@@ -94,7 +99,9 @@ export class Story {
   }
 
   answer(pilot, kind, words) {
-    return this.tell({ kind: 'pilotSubmitted', pilot, submission: { kind, words, job: pilot } });
+    const site = siteOf(pilot);
+    const jobs = this.state.sites.get(site).submitting;
+    return this.tell({ kind: 'pilotsSubmitted', site, submission: { kind, words, jobs } });
   }
 
   accept(pilot) {
@@ -104,14 +111,16 @@ export class Story {
   list(id, status) {
     return this.tell({
       kind: 'pilotsListed',
-      site: 'slurm',
+      site: siteOf(id),
       listing: { ok: true, pilots: [{ id, job: id, words: '', ...status }] },
     });
   }
 
-  join(worker, holding = []) {
+  /** A worker of a pilot of several nodes is `slurm-1.a`. */
+  join(worker, holding = [], leftMs = null) {
     const tickets = holding.map((task) => this.#ticket(worker, task));
-    return this.tell({ kind: 'workerJoined', worker, host: 'node', pid: 1, slots: this.#slots, ageMs: 0, tickets });
+    const record = { id: worker, pilot: worker.split('.')[0], host: 'node', pid: 1, slots: this.#slots };
+    return this.tell({ kind: 'workerJoined', worker: record, ageMs: 0, leftMs, tickets });
   }
 
   disconnect(worker, silent = false) {

@@ -56,7 +56,7 @@ export function nextSteps({ run, state, tasks, inputComplete, pilots, ending }: 
   }
   if (tasks.failed > 0)
     steps.push(`To see the failures: drover results ${name} --failed`, `To rerun them: drover resume ${name} --failed`);
-  if (pilots.some(({ site }) => site !== 'local')) steps.push(`To remove its pilots: drover cancel ${name}`);
+  if (pilots.some(({ batch }) => batch)) steps.push(`To remove its pilots: drover cancel ${name}`);
   return steps;
 }
 

@@ -1,0 +1,40 @@
+/**
+ * A site that does not deliver is stood in for by its fallback. Its own pilots stay in the queue meanwhile, and the
+ * first of them to start brings the work back.
+ */
+import { formatDuration } from '../model/units.ts';
+import type { Turn } from './events.ts';
+import { isWorking, type Site, type State } from './state.ts';
+
+export function reviewStall(turn: Turn, site: Site): void {
+  const { fallback, fallbackAfterMs, name } = site.spec;
+  if (fallback === null || site.stalled) return;
+  const working = [...site.pilots].filter(isWorking).length;
+  site.shortSinceMs = site.wanted > working ? (site.shortSinceMs ?? turn.nowMs) : null;
+  if (site.shortSinceMs === null) return;
+  const failure = site.places.every(({ trouble }) => trouble) ? site.places[0]?.trouble?.message : undefined;
+  const failed = working === 0 && failure !== undefined;
+  if (!failed && turn.nowMs < site.shortSinceMs + fallbackAfterMs) return;
+  site.stalled = true;
+  const why = failed ? failure : `${name} has started no pilot in ${formatDuration(fallbackAfterMs)}`;
+  turn.effects.notices.push(`falling back on ${fallback}: ${why}`);
+}
+
+export function noteDelivery(turn: Turn, site: Site): void {
+  if (site.stalled) turn.effects.notices.push(`${site.spec.name} has started a pilot, so work returns to it`);
+  Object.assign(site, { stalled: false, shortSinceMs: null });
+}
+
+/** The most slots that a site may provide. A standby site has those that the sites before it fail to. */
+export function allowanceOf(state: State, site: Site): number {
+  if (!site.spec.standby) return Infinity;
+  let allowance = 0;
+  for (const other of state.sites.values()) {
+    if (other.spec.fallback !== site.spec.name || !other.stalled) continue;
+    const working = [...other.pilots].filter(isWorking);
+    const slotsEach = working[0]?.workers.reduce((sum, { slots }) => sum + slots, 0);
+    const missing = slotsEach === undefined ? Infinity : Math.max(0, other.wanted - working.length) * slotsEach;
+    allowance += Math.min(missing, allowanceOf(state, other));
+  }
+  return allowance;
+}

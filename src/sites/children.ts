@@ -1,0 +1,151 @@
+/**
+ * Sites whose pilots are the coordinator's own child processes: a local shell, an ssh, or the launcher of the job
+ * that Drover runs in. Each has its own session, so Ctrl-C reaches only Drover.
+ */
+import { type ChildProcess, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { appendFileSync, writeFileSync } from 'node:fs';
+import { Socket } from 'node:net';
+import { hostname } from 'node:os';
+import { bytesFromText } from '../model/bytes.ts';
+import { messageOf } from '../model/errors.ts';
+import { PILOT_MARK, type PilotListing, type PilotRef, type Submission } from '../model/pilot.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { enclosingJob } from '../system/batch-job.ts';
+import { ifThere, OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, withFile } from '../system/files.ts';
+import { killFamily } from '../system/processes.ts';
+import { runCommand } from './command.ts';
+import { DIALECTS } from './dialects/index.ts';
+import { fileOf, type Launch, lastWords, nameOf, type SiteContext, type SiteDriver } from './driver.ts';
+import { RemoteShell, sshTo } from './remote.ts';
+import { LINK_FDS, pilotScript } from './script.ts';
+
+const QUERY_TIMEOUT_MS = 10 * SECOND_MS;
+
+export function childScript(launch: Launch, id: string): string {
+  const system = launch.spec.type === 'allocation' ? enclosingJob(process.env, hostname())?.system : undefined;
+  return pilotScript(launch, { id, isArray: false, system });
+}
+
+export class ChildDriver implements SiteDriver {
+  readonly #context: SiteContext;
+  readonly #children = new Map<string, ChildProcess>();
+
+  constructor(context: SiteContext) {
+    this.#context = context;
+  }
+
+  async submit([id = '']: string[], host: string | null): Promise<Submission> {
+    const context = this.#context;
+    if (context.spec.type === 'allocation') await this.#reportTimeLeft(id);
+    const script = childScript(context, id);
+    writeFileSync(fileOf(context, id, 'sh'), bytesFromText(script), { mode: OWNER_ONLY_FOLDER });
+    const child = host === null ? this.#startHere(id) : this.#startOn(host, id, script);
+    try {
+      await once(child, 'spawn');
+    } catch (error) {
+      return { kind: 'refused', words: `cannot start ${child.spawnfile} in ${context.folder}: ${messageOf(error)}` };
+    }
+    const job = String(child.pid);
+    this.#children.set(id, child);
+    child.on('exit', (code, signal) => {
+      // A worker that exits cleanly has ended its own tasks.
+      if (code !== 0) this.#kill(id);
+      this.#children.delete(id);
+      const reason = signal
+        ? `it was killed by ${signal}`
+        : `${host === null ? 'it' : 'ssh'} exited with status ${code}`;
+      void lastOutputOf(child).then(() =>
+        context.report({ id, job, kind: 'ended', reason, words: lastWords(context, id), expected: false }),
+      );
+    });
+    // An idle pool must not keep a script from ending.
+    child.unref();
+    for (const stream of child.stdio) if (stream instanceof Socket) stream.unref();
+    const link = child.stdio[LINK_FDS[0]];
+    if (link instanceof Socket) context.linked(id, link);
+    return { kind: 'accepted', jobs: [job] };
+  }
+
+  list(pilots: PilotRef[]): Promise<PilotListing> {
+    return Promise.resolve({
+      ok: true,
+      pilots: pilots.map((pilot) =>
+        this.#children.has(pilot.id)
+          ? { ...pilot, kind: 'running', leftMs: null }
+          : { ...pilot, kind: 'unlisted', words: '' },
+      ),
+    });
+  }
+
+  cancel(pilots: PilotRef[]): Promise<null> {
+    for (const { id } of pilots) this.#kill(id);
+    return Promise.resolve(null);
+  }
+
+  forget(): void {}
+
+  async close(): Promise<void> {}
+
+  #startHere(id: string): ChildProcess {
+    const context = this.#context;
+    const link = context.spec.link === 'pipe' ? 'pipe' : 'ignore';
+    return withFile(fileOf(context, id, 'log'), 'a', (log) =>
+      spawn('bash', [fileOf(context, id, 'sh')], {
+        cwd: context.folder,
+        detached: true,
+        stdio: ['ignore', log, log, link],
+      }),
+    );
+  }
+
+  #startOn(host: string, id: string, script: string): ChildProcess {
+    const context = this.#context;
+    const shell = new RemoteShell();
+    const [input, output] = LINK_FDS;
+    const lines = [
+      'drover_files=$(mktemp -d "${TMPDIR:-/tmp}/.drover-XXXXXX" 2>/dev/null || mktemp -d /tmp/.drover-XXXXXX) || exit',
+      `trap 'rm -rf "$drover_files"' EXIT`,
+      ...[context.worker, context.node ?? []].flat().map((file) => shell.receive(file, '"$drover_files"')),
+      shell.beginLink,
+      `exec ${input}<&0 ${output}>&1 </dev/null >&2`,
+      script,
+    ];
+    return shell.start(
+      sshTo(host, context.spec),
+      lines,
+      { cwd: context.folder },
+      {
+        printed: (bytes) => ifThere(() => appendFileSync(fileOf(context, id, 'log'), bytes, { mode: OWNER_ONLY_FILE })),
+        linked: (link) => context.linked(id, link),
+      },
+    );
+  }
+
+  /** Few batch systems tell a job when it ends, but most tell whoever asks. */
+  async #reportTimeLeft(id: string): Promise<void> {
+    const job = enclosingJob(process.env, hostname());
+    if (!job || job.endsAtMs !== undefined) return;
+    const dialect = DIALECTS[job.system];
+    const { SLURM_ARRAY_JOB_ID: array, SLURM_ARRAY_TASK_ID: index } = process.env;
+    const own = job.system === 'slurm' && array ? `${array}_${index}` : job.id;
+    for (const command of dialect.list([{ job: own, name: '', index: null }])) {
+      const options = { cwd: '/', env: dialect.environment(process.env), timeoutMs: QUERY_TIMEOUT_MS };
+      const state = command.parse(await runCommand(command.argv, options))?.find((listed) => listed.job === own)?.state;
+      if (state?.kind === 'running') this.#context.report({ id, job: null, ...state });
+    }
+  }
+
+  /** An earlier coordinator's pilots are found by their mark alone, since their pids may have been reused. */
+  #kill(id: string): void {
+    const pid = this.#children.get(id)?.pid;
+    const marks = this.#context.spec.type === 'ssh' ? [] : [`${PILOT_MARK}=${nameOf(this.#context, id)}`];
+    killFamily({ leaders: pid ? [pid] : [], marks });
+  }
+}
+
+/** A process that ssh left behind, such as a shared connection, may keep its stderr open for good. */
+async function lastOutputOf({ stderr }: ChildProcess): Promise<void> {
+  if (stderr && !stderr.closed)
+    await once(stderr, 'close', { signal: AbortSignal.timeout(SECOND_MS / 4) }).catch(() => {});
+}

@@ -1,0 +1,103 @@
+/** Where a batch system's commands run: on this host, or over SSH on its submit host. */
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { shellWord } from '../model/quote.ts';
+import type { SiteSpec } from '../model/site.ts';
+import { commandLine, type Reply, runCommand } from './command.ts';
+import type { Dialect } from './dialects/dialect.ts';
+import { asOneCommand, RemoteShell, SHELL, sshTo } from './remote.ts';
+
+const BEGIN = 'drover-command-begins';
+const END = 'drover-command-ended';
+
+export class Desk {
+  readonly #spec: SiteSpec;
+  readonly #dialect: Dialect;
+  readonly #folder: string;
+
+  constructor(spec: SiteSpec, dialect: Dialect, folder: string) {
+    this.#spec = spec;
+    this.#dialect = dialect;
+    this.#folder = folder;
+  }
+
+  /** A command as the user would type it on this host. */
+  describe(command: { argv: string[]; input?: string }): string {
+    const { submitHost, sshArgs = [] } = this.#spec;
+    const line = commandLine(command);
+    return submitHost === undefined ? line : commandLine({ argv: ['ssh', ...sshArgs, submitHost, line] });
+  }
+
+  async run({ argv, input }: { argv: string[]; input?: string }, timeoutMs: number): Promise<Reply> {
+    const { submitHost } = this.#spec;
+    const options = { ...this.#options, timeoutMs };
+    if (submitHost === undefined)
+      return runCommand(argv, { ...options, input: input === undefined ? undefined : readFileSync(input) });
+    const script = [
+      ...this.#login(),
+      `printf '\\n%s\\n' ${BEGIN} >&2; printf '\\n%s\\n' ${BEGIN}`,
+      commandLine({ argv, input: input ?? '/dev/null' }),
+      `printf '\\n%s %s\\n' ${END} $?`,
+    ];
+    const reply = await runCommand([...sshTo(submitHost, this.#spec), ...SHELL], {
+      ...options,
+      input: asOneCommand(script),
+    });
+    const [stdout = '', stderr = ''] = [reply.stdout, reply.stderr].map((text) => text.split(`\n${BEGIN}\n`).at(-1));
+    const [, printed, status] = new RegExp(`^([^]*)\\n${END} (\\d+)\\n`).exec(stdout) ?? [];
+    if (printed !== undefined)
+      return { status: status === '127' ? 'missing' : Number(status), stdout: printed, stderr };
+    // The connection failed, before the command or during it.
+    return {
+      status: reply.status === 'missing' ? 'missing' : 'unfinished',
+      stdout: '',
+      stderr: stderr.trim() || `ssh to ${submitHost} failed`,
+    };
+  }
+
+  /** Copies files into a folder on the submit host. Gives what went wrong, if anything. */
+  async send(files: string[], folder: string, timeoutMs: number): Promise<string | undefined> {
+    const shell = new RemoteShell();
+    const script = [
+      `(umask 077; mkdir -p ${shellWord(folder)}) || exit`,
+      ...files.map((file) => shell.receive(file, shellWord(folder))),
+    ];
+    let words = '';
+    const child = shell.start(sshTo(this.#spec.submitHost ?? '', this.#spec), script, this.#options, {
+      printed(bytes) {
+        words += bytes.toString();
+      },
+    });
+    const [status] = await once(child, 'exit', { signal: AbortSignal.timeout(timeoutMs) }).catch(() => [child.kill()]);
+    child.stdin.destroy();
+    return status === 0 ? undefined : words.trim() || `could not copy files to ${this.#spec.submitHost}`;
+  }
+
+  /** Starts a script in the shell at the far end of a batch system's command. */
+  reach(
+    shell: RemoteShell,
+    argv: string[],
+    script: string[],
+    events: Parameters<RemoteShell['start']>[3],
+  ): ReturnType<RemoteShell['start']> {
+    const { submitHost } = this.#spec;
+    if (submitHost === undefined) return shell.start(argv, script, this.#options, events);
+    const hop = [...this.#login(), `exec ${commandLine({ argv: [...argv, ...SHELL] })}`];
+    return shell.start(sshTo(submitHost, this.#spec), script, { ...this.#options, first: hop }, events);
+  }
+
+  get #options(): { cwd: string; env: NodeJS.ProcessEnv } {
+    return { cwd: this.#folder, env: this.#dialect.environment(process.env) };
+  }
+
+  /** Many clusters put their commands on the PATH of login shells only. */
+  #login(): string[] {
+    return [
+      `command -v ${this.#dialect.programs[0]} >/dev/null || { . /etc/profile; . ~/.bash_profile || . ~/.profile; } </dev/null >/dev/null 2>&1`,
+      ...Object.entries(this.#dialect.environment({})).map(
+        ([name, value = '']) => `export ${name}=${shellWord(value)}`,
+      ),
+      `cd ${shellWord(this.#folder)} 2>/dev/null`,
+    ];
+  }
+}

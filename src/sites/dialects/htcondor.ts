@@ -1,0 +1,182 @@
+/** HTCondor. A job is `3.0`, or `3.0;SCHEDD;POOL` when it went to another schedd than the local one. */
+import * as v from 'valibot';
+import type { Submission } from '../../model/pilot.ts';
+import type { SiteSpec } from '../../model/site.ts';
+import { SECOND_MS } from '../../model/units.ts';
+import { type Reply, wordsOfReply } from '../command.ts';
+import {
+  accepted,
+  allGone,
+  byServer,
+  type Dialect,
+  HELD_HINT,
+  type JobRequest,
+  type JobState,
+  lastMatch,
+  megabytes,
+  onServer,
+  when,
+  without,
+} from './dialect.ts';
+
+const JOB_LIMIT = /MAX_JOBS_(?:PER_OWNER|SUBMITTED|PER_SUBMISSION)|Number of submitted jobs would exceed/i;
+const NO_ANSWER = /Can't find address of local|Failed to connect|timed out|Failed to commit job submission.*errno/i;
+const NEVER_VALID =
+  /Parse error|does not exist|Can't find address of schedd|on Line \d+|Usage:|invalid|not (?:a )?valid/i;
+
+const Ad = v.object({
+  ClusterId: v.number(),
+  ProcId: v.number(),
+  JobStatus: v.number(),
+  JobBatchName: v.optional(v.string(), ''),
+  HoldReason: v.optional(v.string(), 'no reason is given'),
+});
+const Ads = v.pipe(v.string(), v.parseJson(), v.array(Ad));
+
+const isCommand = (arg: string): boolean => /^\+?[\w.]+\s*=/.test(arg);
+/** `$(…)` is a macro anywhere in a description. */
+const literal = (text: string): string => text.replaceAll('$', '$(DOLLAR)');
+
+export const htcondor: Dialect = {
+  title: 'HTCondor',
+  programs: ['condor_submit', 'condor_q', 'condor_rm'],
+  arrayIndex: '$1',
+  writesLog: true,
+  environment: (inherited) => without(inherited, /^_CONDOR_(?:JOB_|MACHINE_AD|SCRATCH_DIR|SLOT)/),
+
+  walltimeIn(text) {
+    const seconds = lastMatch(
+      text,
+      /^\s*(?:\+MaxRuntime|MY\.MaxRuntime|allowed_(?:job|execute)_duration)\s*=\s*(\d+)\s*$/gim,
+    );
+    return seconds === undefined ? undefined : Number(seconds) * SECOND_MS;
+  },
+
+  description({ spec, name, arraySize, stem, sent }) {
+    const own = `${literal(stem)}${arraySize === null ? '' : '_$(drover_index)'}`;
+    const base = (spec.submitBase ?? '').replace(/^\s*queue\b(?!\s*=)(?:[^\n(]*\([^)]*\))?.*$/gim, '').trim();
+    const added = (spec.submitArgs ?? []).filter((arg, at, args) => isCommand(arg) && !/^-a/.test(args[at - 1] ?? ''));
+    const extended = (key: string, value: string, join: (earlier: string) => string): string =>
+      `${key} = ${new RegExp(`^\\s*${key}\\s*=[ \\t]*\\S`, 'im').test([base, ...added].join('\n')) ? join(`$(${key})`) : ''}${value}`;
+    const seconds = spec.walltimeMs === null ? null : Math.ceil(spec.walltimeMs / SECOND_MS);
+    // A job that is evicted would start again with a void key. Drover submits its own replacement.
+    const over = [
+      '(JobStatus == 1 && NumJobStarts > 0)',
+      ...when(seconds, (limit) => [`(JobStatus == 2 && time() - EnteredCurrentStatus > ${limit})`]),
+    ];
+    const files = [...sent.map(literal), ...(spec.link === 'tcp' ? [`${own}.access`] : [])];
+    return [
+      ...(base ? [base, ''] : []),
+      ...when(spec.cpus, (cpus) => [`request_cpus = ${cpus}`]),
+      ...when(spec.memoryBytes, (bytes) => [`request_memory = ${megabytes(bytes)}`]),
+      ...when(spec.gpus, (gpus) => [`request_gpus = ${gpus}`]),
+      ...when(spec.account, (account) => [`accounting_group = ${literal(account)}`]),
+      ...when(spec.walltimeIsStated ? null : seconds, (limit) => [`+MaxRuntime = ${limit}`]),
+      ...added,
+      `batch_name = ${name}`,
+      `executable = ${literal(stem)}.sh`,
+      'transfer_executable = true',
+      `arguments = ${arraySize === null ? '1' : '$(drover_index)'}`,
+      `output = ${own}.log`,
+      'error = /dev/null',
+      'should_transfer_files = YES',
+      'when_to_transfer_output = ON_EXIT',
+      extended('transfer_input_files', files.join(', '), (earlier) => `${earlier}, `),
+      'transfer_output_files = ""',
+      extended('periodic_remove', over.join(' || '), (earlier) => `(${earlier}) || `),
+      arraySize === null
+        ? 'queue'
+        : `queue drover_index in (${Array.from({ length: arraySize }, (_, at) => at + 1).join(' ')})`,
+      '',
+    ].join('\n');
+  },
+
+  submit(request) {
+    const { spec, stem } = request;
+    const flags = (spec.submitArgs ?? []).filter((arg, at, args) => !isCommand(arg) || /^-a/.test(args[at - 1] ?? ''));
+    return {
+      argv: ['condor_submit', '-terse', ...when(spec.queue, (schedd) => ['-name', schedd]), ...flags, `${stem}.sub`],
+      parse: (reply) => parseSubmission(reply, request),
+    };
+  },
+
+  list(jobs, spec) {
+    const servers = byServer(jobs.map(({ job }) => job ?? onServer('', spec && serverOf(spec))));
+    return [...servers.keys()].map((server) => ({
+      argv: ['condor_q', ...serverOptions(server), '-json', '-attributes', Object.keys(Ad.entries).join(',')],
+      parse({ status, stdout }) {
+        // With no jobs it prints nothing at all.
+        const ads = v.safeParse(Ads, /^\[[^]*\]/m.exec(stdout)?.[0] ?? '[]');
+        if (status !== 0 || !ads.success) return null;
+        return ads.output.map((ad) => ({
+          job: onServer(`${ad.ClusterId}.${ad.ProcId}`, server),
+          name: ad.JobBatchName,
+          index: ad.ProcId + 1,
+          state: stateOf(ad),
+        }));
+      },
+    }));
+  },
+
+  // A pool may yet get slots that fit, so this is a reason and no more.
+  inspect({ job, state }) {
+    const [[server = '', ids = []] = []] = byServer([job]);
+    if (state.kind !== 'queued') return undefined;
+    return {
+      argv: ['condor_q', ...serverOptions(server), '-better-analyze', ...ids],
+      parse: ({ stdout }) =>
+        /No machines matched the jobs?'s constraints/i.test(stdout)
+          ? { kind: 'queued', reason: 'no machine in the pool matches its requests' }
+          : undefined,
+    };
+  },
+
+  cancel: (jobs) =>
+    [...byServer(jobs)].map(([server, ids]) => ({
+      argv: ['condor_rm', ...serverOptions(server), ...ids],
+      parse: (reply) => allGone(reply, /not found|already marked|^\s*$/),
+    })),
+
+  attachProgram: 'condor_ssh_to_job',
+  attach(job) {
+    const [[server = '', ids = []] = []] = byServer([job]);
+    return ['condor_ssh_to_job', ...serverOptions(server), ...ids];
+  },
+};
+
+function serverOf({ queue, submitArgs = [] }: SiteSpec): string {
+  const after = (flag: RegExp): string | undefined => submitArgs.find((_, at) => flag.test(submitArgs[at - 1] ?? ''));
+  return [after(/^-(?:n|name|r|remote)$/) ?? queue, after(/^-pool$/)].join(';').replace(/;$/, '');
+}
+
+function serverOptions(server: string): string[] {
+  const [schedd, pool] = server.split(';');
+  return [...(schedd ? ['-name', schedd] : []), ...(pool ? ['-pool', pool] : [])];
+}
+
+function parseSubmission(reply: Reply, request: JobRequest): Submission {
+  const words = wordsOfReply(reply);
+  const cluster = lastMatch(reply.stdout, /(?:^\s*|submitted to cluster )(\d+)\.(?:0 - \d+\.\d+)?\s*$/gm);
+  if (reply.status === 0) {
+    if (cluster === undefined) return { kind: 'unclear', words };
+    return accepted(request, (index) => onServer(`${cluster}.${(index ?? 1) - 1}`, serverOf(request.spec)));
+  }
+  if (JOB_LIMIT.test(words)) return { kind: 'limit', words };
+  if (NO_ANSWER.test(words)) return { kind: 'unclear', words };
+  return { kind: NEVER_VALID.test(words) ? 'invalid' : 'refused', words };
+}
+
+function stateOf({ JobStatus, HoldReason }: v.InferOutput<typeof Ad>): JobState {
+  switch (JobStatus) {
+    case 1:
+      return { kind: 'queued', reason: 'idle' };
+    case 3:
+      return { kind: 'ended', reason: 'its job was removed', expected: true };
+    case 4:
+      return { kind: 'ended', reason: 'its job completed', expected: false };
+    case 5:
+      return { kind: 'hopeless', reason: `is held: ${HoldReason}`, hint: HELD_HINT };
+    default:
+      return { kind: 'running', leftMs: null };
+  }
+}

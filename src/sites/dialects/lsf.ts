@@ -1,0 +1,148 @@
+/**
+ * IBM LSF and OpenLava. A job is `113`, or `113[2]` in an array. Every failure exits with 255, and so does "no jobs":
+ * only the words tell them apart.
+ */
+import type { Submission } from '../../model/pilot.ts';
+import type { SiteSpec } from '../../model/site.ts';
+import { KIB, MINUTE_MS } from '../../model/units.ts';
+import { type Reply, wordsOfReply } from '../command.ts';
+import {
+  accepted,
+  allGone,
+  type Dialect,
+  HELD_HINT,
+  type JobRequest,
+  type JobState,
+  lastMatch,
+  type ListedJob,
+  megabytes,
+  parseClock,
+  when,
+  without,
+} from './dialect.ts';
+
+/** An enclosing job's variables, and those that change what bsub and bjobs print. */
+const NOT_INHERITED =
+  /^(?:BSUB_(?:QUIET|STDERR|BLOCK)|LSB_(?:JOB(?:ID|INDEX|NAME)|M?CPU_HOSTS|HOSTS|DJOB_|BJOBS_FORMAT))/;
+const JOB_LIMIT = /Pending job threshold|job (?:slot )?limit.*reached/i;
+const NO_ANSWER = /Connection refused|not responding|LIM is down|Cannot connect|timed? ?out|Communication/i;
+const NEVER_VALID = /No such|Cannot exceed|Too many|Bad |Error (?:in|near)|should be|Illegal|Usage:|permission denied/i;
+const NO_JOBS = /No (?:\w+ )?job found|Job <[^>]+> is not found/;
+
+export const lsf: Dialect = {
+  title: 'LSF',
+  programs: ['bsub', 'bjobs', 'bkill'],
+  directive: /^#\s*BSUB\b/,
+  arrayIndex: '$LSB_JOBINDEX',
+  // Its own output file comes at the end, with a report that quotes the whole script.
+  writesLog: false,
+  nodes: { hosts: `printf '%s %.0s' $LSB_MCPU_HOSTS`, launcher: 'blaunch {host}' },
+  // Without LSB_NTRIES, its commands wait for ever for a server that is down.
+  environment: (inherited) => ({ ...without(inherited, NOT_INHERITED), LSB_NTRIES: '1' }),
+
+  walltimeIn(text) {
+    const limit = lastMatch(text, /(?:^|\s)-W\s*([\d:]+)/g);
+    return limit === undefined ? undefined : parseClock(`${limit}:00`);
+  },
+
+  submit(request) {
+    const { spec, name, arraySize, stem } = request;
+    const byPath = spec.scriptBy === 'path';
+    return {
+      argv: [
+        'bsub',
+        ...resourcesOf(spec),
+        ...when(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-W', String(Math.ceil(ms / MINUTE_MS))]),
+        ...when(spec.queue, (queue) => ['-q', queue]),
+        ...when(spec.account, (project) => ['-P', project]),
+        '-o',
+        '/dev/null',
+        ...(spec.submitArgs ?? []),
+        '-J',
+        arraySize === null ? name : `${name}[1-${arraySize}]`,
+        ...(byPath ? [`${stem}.sh`] : []),
+      ],
+      input: byPath ? undefined : `${stem}.sh`,
+      parse: (reply) => parseSubmission(reply, request),
+    };
+  },
+
+  // The wide table is the one form that every version has.
+  list(jobs) {
+    const ids = new Set(jobs.map(({ job }) => job?.replace(/\[.*/, '')));
+    return [
+      {
+        argv: ['bjobs', '-a', '-w', ...(ids.has(undefined) ? [] : [...ids].flatMap((id) => id ?? []))],
+        parse({ status, stdout, stderr }) {
+          const found = stdout.split('\n').flatMap(parseJob);
+          return typeof status === 'number' && (found.length > 0 || NO_JOBS.test(stderr + stdout)) ? found : null;
+        },
+      },
+    ];
+  },
+
+  inspect: ({ job, state }) =>
+    state.kind !== 'queued'
+      ? undefined
+      : {
+          argv: ['bjobs', '-p', job],
+          parse({ stdout }) {
+            const reasons = [...stdout.matchAll(/^ (\S.*);\s*$/gm)].map(([, reason]) => reason);
+            return reasons.length > 0 ? { kind: 'queued', reason: reasons.join('; ') } : undefined;
+          },
+        },
+
+  cancel(jobs) {
+    // `bkill 0` kills all of the user's jobs.
+    const ids = jobs.filter((job) => Number.parseInt(job, 10) > 0);
+    if (ids.length === 0) return [];
+    return [
+      { argv: ['bkill', ...ids], parse: (reply) => allGone(reply, /already finished|No matching job|in progress/) },
+    ];
+  },
+};
+
+function resourcesOf({ cpus, nodes, memoryBytes, memoryUnit, gpus }: SiteSpec): string[] {
+  const span = nodes > 1 ? `span[ptile=${cpus ?? 1}]` : 'span[hosts=1]';
+  // A bare number is in a unit that each site chooses, and versions before 10 take nothing else.
+  const amountOf = (bytes: number): string =>
+    memoryUnit === undefined
+      ? `${megabytes(bytes)}MB`
+      : String(Math.ceil(bytes / KIB ** (1 + ['kb', 'mb', 'gb'].indexOf(memoryUnit))));
+  const slots = nodes * (cpus ?? 1);
+  const needs = [...(slots > 1 ? [span] : []), ...when(memoryBytes, (bytes) => [`rusage[mem=${amountOf(bytes)}]`])];
+  return [
+    ...(cpus !== undefined || nodes > 1 ? ['-n', String(slots)] : []),
+    ...(needs.length > 0 ? ['-R', needs.join(' ')] : []),
+    ...when(gpus, (count) => ['-gpu', `num=${count}`]),
+  ];
+}
+
+function parseSubmission(reply: Reply, request: JobRequest): Submission {
+  const all = `${reply.stdout}\n${reply.stderr}`;
+  const job = lastMatch(all, /Job <(\d+)> is submitted/g);
+  if (job !== undefined) return accepted(request, (index) => (index === null ? job : `${job}[${index}]`));
+  const words = wordsOfReply(reply);
+  if (JOB_LIMIT.test(all)) return { kind: 'limit', words };
+  if (request.spec.scriptBy !== 'path' && /stdin|standard input/i.test(all)) {
+    return { kind: 'invalid', words: `${words}\nTo give bsub the script's path, add --script-by path.` };
+  }
+  if (NO_ANSWER.test(all) || (reply.status === 0 && !/not submitted/i.test(all))) return { kind: 'unclear', words };
+  return { kind: NEVER_VALID.test(all) ? 'invalid' : 'refused', words };
+}
+
+function parseJob(line: string): ListedJob[] {
+  const [, id, state, rest = ''] = /^(\d+)\s+\S+\s+([A-Z]{3,5})\s(.*)$/.exec(line) ?? [];
+  if (!id || !state) return [];
+  const name = /(?:^|\s)(drover-[\w-]+)/.exec(rest)?.[1] ?? '';
+  const index = /\[(\d+)\]\s/.exec(rest)?.[1];
+  return [{ job: index ? `${id}[${index}]` : id, name, index: index ? Number(index) : null, state: stateOf(state) }];
+}
+
+function stateOf(state: string): JobState {
+  if (['PEND', 'PROV', 'WAIT'].includes(state)) return { kind: 'queued', reason: 'pending' };
+  if (state === 'PSUSP') return { kind: 'hopeless', reason: 'is held (PSUSP)', hint: HELD_HINT };
+  if (['DONE', 'PDONE', 'EXIT', 'PERR', 'ZOMBI'].includes(state))
+    return { kind: 'ended', reason: `its job is ${state}`, expected: false };
+  return { kind: 'running', leftMs: null };
+}

@@ -1,0 +1,142 @@
+/** Grid Engine and its descendants. A job is `6`, or `6.2` in an array. */
+import type { Submission } from '../../model/pilot.ts';
+import { type Reply, wordsOfReply } from '../command.ts';
+import {
+  accepted,
+  allGone,
+  clockOf,
+  type Dialect,
+  elementOf,
+  HELD_HINT,
+  type JobRequest,
+  type JobState,
+  lastMatch,
+  type ListedJob,
+  megabytes,
+  parseClock,
+  UNFIT_HINT,
+  when,
+  without,
+} from './dialect.ts';
+import { identifyQstat } from './pbs.ts';
+
+const JOB_LIMIT = /only \d+ jobs are allowed|max_u?_?jobs/i;
+const NO_ANSWER = /commlib error|unable to (?:send message|contact qmaster)|failed receiving gdi/i;
+const NEVER_VALID =
+  /rejected|unknown|not a time value|no suitable queues|invalid|does not exist|no access|no permission/i;
+const ERROR_HINT = 'Grid Engine could not start the job. Check --submit-arg and --submit-file.';
+
+export const sge: Dialect = {
+  title: 'Grid Engine',
+  programs: ['qsub', 'qstat', 'qdel'],
+  directive: /^#\$\s/,
+  arrayIndex: '$SGE_TASK_ID',
+  // It would take a colon in the log's path for the end of a host's name.
+  writesLog: false,
+  identify: identifyQstat,
+  nodes: { hosts: `cut -d ' ' -f 1 "\${PE_HOSTFILE:-/dev/null}"`, launcher: 'qrsh -inherit -nostdin {host}' },
+  environment: (inherited) => without(inherited, /^(?:JOB_ID|NSLOTS|NHOSTS|PE_HOSTFILE|SGE_TASK_\w+)$/),
+  walltimeIn: (text) => parseClock(lastMatch(text, /\bh_rt=([\d:]+)/g)),
+
+  submit(request) {
+    const { spec, name, arraySize, stem } = request;
+    const cpus = spec.cpus ?? 1;
+    const slots = cpus * spec.nodes;
+    const environment = spec.parallelEnvironment ?? (slots === 1 ? undefined : spec.nodes > 1 ? 'mpi' : 'smp');
+    return {
+      argv: [
+        // With -notify, a warning comes before the SIGKILL that is otherwise the only signal.
+        ...'qsub -terse -notify -r n -b n -S /bin/bash -j y -o /dev/null'.split(' '),
+        ...when(arraySize, (size) => ['-t', `1-${size}`]),
+        ...when(spec.submitArgs?.includes('-pe') ? null : environment, (pe) => ['-pe', pe, String(slots)]),
+        // It is for each slot. The usual h_vmem limits address space, of which Node reserves far more than it uses.
+        ...when(spec.memoryBytes, (bytes) => ['-l', `mem_free=${megabytes(bytes / cpus)}M`]),
+        ...when(spec.gpus, (gpus) => ['-l', `gpu=${gpus}`]),
+        ...when(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-l', `h_rt=${clockOf(ms)}`]),
+        ...when(spec.queue, (queue) => ['-q', queue]),
+        ...when(spec.account, (account) => ['-A', account]),
+        ...(spec.submitArgs ?? []),
+        '-N',
+        name,
+        `${stem}.sh`,
+      ],
+      parse: (reply) => parseSubmission(reply, request),
+    };
+  },
+
+  list: () => [
+    {
+      argv: ['qstat', '-xml', '-g', 'd'],
+      parse: ({ status, stdout }) =>
+        status === 0 && stdout.includes('<job_info') ? stdout.split('<job_list').slice(1).flatMap(parseJob) : null,
+    },
+  ],
+
+  inspect({ job, state }) {
+    const id = job.replace(/\..*/, '');
+    if (state.kind === 'queued') {
+      // It asks whether the job could run if the cluster were empty.
+      return {
+        argv: ['qalter', '-w', 'v', id],
+        parse({ stdout, stderr }) {
+          const lines = `${stdout}\n${stderr}`.trim().split('\n');
+          if (!lines.some((line) => line.includes('no suitable queues'))) return undefined;
+          const reason = lines
+            .filter((line) => !line.startsWith('verification'))
+            .slice(-2)
+            .join('; ');
+          return { kind: 'hopeless', reason: `cannot start: ${reason}`, hint: UNFIT_HINT };
+        },
+      };
+    }
+    if (state.kind !== 'hopeless' || state.hint !== ERROR_HINT) return undefined;
+    return {
+      argv: ['qstat', '-j', id],
+      parse({ stdout }) {
+        const reason = /^error reason\s+\d+:\s+(?:.*\]: )?(.*)/m.exec(stdout)?.[1];
+        return reason === undefined ? undefined : { ...state, reason: `${state.reason}: ${reason}` };
+      },
+    };
+  },
+
+  // Its refusals go to stdout.
+  cancel: (jobs) =>
+    jobs.length === 0
+      ? []
+      : [
+          {
+            argv: ['qdel', ...jobs],
+            parse: (reply) => allGone(reply, /does not exist|has deleted|for deletion|already in deletion/),
+          },
+        ],
+};
+
+function parseSubmission(reply: Reply, request: JobRequest): Submission {
+  const words = wordsOfReply(reply).replace(/\nExiting\.$/, '');
+  if (reply.status === 0) {
+    const job = lastMatch(reply.stdout, /^\s*(?:Your job(?:-array)? )?(\d+)(?:\.\d+-\d+:\d+)?(?: \(".*|\s*)$/gm);
+    if (job === undefined) return { kind: 'unclear', words };
+    return accepted(request, (index) => (index === null ? job : `${job}.${index}`));
+  }
+  if (JOB_LIMIT.test(words)) return { kind: 'limit', words };
+  if (NO_ANSWER.test(words)) return { kind: 'unclear', words };
+  if (/parallel environment/.test(words)) {
+    return { kind: 'invalid', words: `${words}\nName one that "qconf -spl" lists with --parallel-environment.` };
+  }
+  return { kind: NEVER_VALID.test(words) ? 'invalid' : 'refused', words };
+}
+
+function parseJob(xml: string): ListedJob[] {
+  const [id, name = '', state, task] = ['JB_job_number', 'JB_name', 'state', 'tasks'].map((element) =>
+    elementOf(xml, element),
+  );
+  if (!id || !state) return [];
+  return [{ job: task ? `${id}.${task}` : id, name, index: task ? Number(task) : null, state: stateOf(state) }];
+}
+
+function stateOf(state: string): JobState {
+  if (state.includes('E')) return { kind: 'hopeless', reason: `is in the error state ${state}`, hint: ERROR_HINT };
+  if (!state.includes('q')) return { kind: 'running', leftMs: null };
+  if (state.includes('h')) return { kind: 'hopeless', reason: `is held (${state})`, hint: HELD_HINT };
+  return { kind: 'queued', reason: 'waiting' };
+}

@@ -1,0 +1,193 @@
+/** Slurm. A job is `812`, or `812;blue` when sbatch names a cluster, which later calls must name too. */
+import type { Submission } from '../../model/pilot.ts';
+import { MINUTE_MS, SECOND_MS } from '../../model/units.ts';
+import { type Reply, wordsOfReply } from '../command.ts';
+import {
+  accepted,
+  allGone,
+  byServer,
+  type Dialect,
+  HELD_HINT,
+  type JobRequest,
+  type JobState,
+  lastMatch,
+  type ListedJob,
+  megabytes,
+  onServer,
+  UNFIT_HINT,
+  when,
+} from './dialect.ts';
+
+/** An enclosing job's variables, which new jobs would take as options, and those that filter squeue and scancel. */
+const NOT_INHERITED = /^(?:SLURMD?_|SRUN_|PMIX?_|SQUEUE_|SCANCEL_|SBATCH_(?:ARRAY_INX|WAIT|ERROR|INPUT)$)/;
+const STILL_INHERITED = /^SLURM_(?:CONF|CONF_SERVER|CLUSTERS|JWT)$/;
+
+const JOB_LIMIT = /MaxSubmit|Max\w*Jobs|job submit limit|Resource temporarily unavailable/i;
+const NO_ANSWER = /Socket timed out|Unable to contact|Zero Bytes|Connection (?:refused|reset|timed out)|Communication/i;
+const NEVER_VALID = /invalid|unrecognized option|not available|can not be satisfied|requires an argument|denied/i;
+
+/** Reasons for which a pending job will not start unless someone changes it or the cluster. */
+const HOPELESS: [reason: RegExp, hint: string][] = [
+  [/^JobHeld|held/i, HELD_HINT],
+  [/^PartitionTimeLimit$|MaxWallDurationPerJob/, 'Give a shorter --walltime, or another --queue.'],
+  [/^(?:PartitionConfig|PartitionNodeLimit|BadConstraints)$|(?:Max|Min)\w+Per(?:Job|Node)/, UNFIT_HINT],
+  [
+    /^(?:InvalidAccount|InvalidQOS|AccountNotAllowed|QOSNotAllowed|DependencyNeverSatisfied)$/,
+    'Check --account and --submit-arg.',
+  ],
+];
+
+const WAITING = new Set(['PENDING', 'CONFIGURING', 'REQUEUED', 'REQUEUE_FED']);
+const HELD = new Set(['REQUEUE_HOLD', 'RESV_DEL_HOLD', 'SPECIAL_EXIT']);
+const ENDED_ON_PURPOSE = new Set(['CANCELLED', 'TIMEOUT', 'PREEMPTED', 'DEADLINE']);
+const ENDED_OTHERWISE = new Set(['COMPLETED', 'FAILED', 'NODE_FAIL', 'BOOT_FAIL', 'OUT_OF_MEMORY']);
+
+export const slurm: Dialect = {
+  title: 'Slurm',
+  programs: ['sbatch', 'squeue', 'scancel'],
+  directive: /^#SBATCH\b/,
+  arrayIndex: '$SLURM_ARRAY_TASK_ID',
+  writesLog: true,
+  environment: (inherited) =>
+    Object.fromEntries(
+      Object.entries(inherited).filter(([name]) => !NOT_INHERITED.test(name) || STILL_INHERITED.test(name)),
+    ),
+
+  walltimeIn: (text) => parseLimit(lastMatch(text, /(?:^|\s)(?:--time[=\s]|-t)\s*([\d:-]+)/g) ?? ''),
+
+  submit(request) {
+    const { spec, name, arraySize, stem } = request;
+    // A path with a backslash has no % patterns, and loses one backslash of each pair.
+    const log = stem.includes('\\') ? stem.replaceAll('\\', '\\\\') : stem.replaceAll('%', '%%');
+    return {
+      argv: [
+        'sbatch',
+        '--parsable',
+        ...(spec.submitBase !== undefined && spec.nodes === 1
+          ? []
+          : [`--nodes=${spec.nodes}`, `--ntasks=${spec.nodes}`]),
+        // A requeued job would come back with a void key. Drover submits its own replacement.
+        '--no-requeue',
+        `--output=${log}${arraySize === null ? '' : '_%a'}.log`,
+        ...when(arraySize, (size) => [`--array=1-${size}`]),
+        ...when(spec.cpus, (cpus) => [`--cpus-per-task=${cpus}`]),
+        ...when(spec.memoryBytes, (bytes) => [`--mem=${megabytes(bytes)}M`]),
+        ...when(spec.gpus, (gpus) => [`--gres=gpu:${gpus}`]),
+        ...when(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => [`--time=${Math.ceil(ms / MINUTE_MS)}`]),
+        ...when(spec.queue, (queue) => [`--partition=${queue}`]),
+        ...when(spec.account, (account) => [`--account=${account}`]),
+        ...(spec.submitArgs ?? []),
+        // Last, so that it holds: a job is found again by its name.
+        `--job-name=${name}`,
+        `${stem}.sh`,
+      ],
+      parse: (reply) => parseSubmission(reply, request),
+    };
+  },
+
+  // All the user's jobs are asked for, because squeue fails on a single unknown id.
+  list(jobs) {
+    const clusters = [...byServer(jobs.flatMap(({ job }) => job ?? [])).keys()];
+    return (clusters.length > 0 ? clusters : ['']).map((cluster) => ({
+      argv: [
+        'squeue',
+        ...clusterOption(cluster),
+        '--noheader',
+        '--all',
+        '--array',
+        '--states=all',
+        '--me',
+        '--format=%i|%T|%L|%r|%j',
+      ],
+      parse: ({ status, stdout }) =>
+        status === 0 ? stdout.split('\n').flatMap((line) => parseJob(line, cluster)) : null,
+    }));
+  },
+
+  cancel: (jobs) =>
+    [...byServer(jobs)].map(([cluster, ids]) => ({
+      argv: ['scancel', ...clusterOption(cluster), ...ids],
+      parse: (reply) => allGone(reply, /already completing or completed|Invalid job id specified/),
+    })),
+
+  nodes: {
+    hosts: 'scontrol show hostnames "$SLURM_JOB_NODELIST"',
+    // One worker that ends must not end the others.
+    launcher:
+      'srun --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --whole --overlap ' +
+      '--cpu-bind=none --kill-on-bad-exit=0 --wait=0 --export=ALL',
+  },
+
+  attachProgram: 'srun',
+  attach(job, node) {
+    const [id = '', cluster = ''] = job.split(';');
+    // srun takes an array's element only by its own number.
+    const number = id.includes('_')
+      ? `"$(squeue ${clusterOption(cluster).join('')} --noheader --jobs=${id} --format=%A | tail -n 1)"`
+      : id;
+    const srun = [
+      'exec srun',
+      ...clusterOption(cluster),
+      `--jobid=${number} --overlap --nodes=1 --ntasks=1 --relative=${node}`,
+    ];
+    // Without --unbuffered, it holds output back until a newline.
+    return ['bash', '-c', `${srun.join(' ')} --unbuffered --quiet --chdir=/ "$@"`, 'attach'];
+  },
+};
+
+function clusterOption(cluster: string): string[] {
+  return cluster ? [`--clusters=${cluster}`] : [];
+}
+
+function parseSubmission(reply: Reply, request: JobRequest): Submission {
+  const words = wordsOfReply(reply);
+  if (reply.status === 0) {
+    // Sites wrap sbatch, and some wrappers print banners or drop --parsable.
+    const ids = [...reply.stdout.matchAll(/^\s*(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )([\w.-]+))?\s*$/gm)];
+    const [, id, cluster] = ids.at(-1) ?? [];
+    if (!id) return { kind: 'unclear', words };
+    return accepted(request, (index) => onServer(index === null ? id : `${id}_${index}`, cluster));
+  }
+  if (NO_ANSWER.test(words)) return { kind: 'unclear', words };
+  // The general policy message mentions the submit limit too, so a named reason on an earlier line outranks it.
+  const namesAnotherLimit = /^sbatch: error: (?:QOS|Assoc)(?!\w*(?:Submit|Jobs))\w+$/m.test(words);
+  if (namesAnotherLimit) return { kind: 'invalid', words };
+  if (JOB_LIMIT.test(words)) return { kind: 'limit', words };
+  return { kind: NEVER_VALID.test(words) ? 'invalid' : 'refused', words };
+}
+
+function parseJob(line: string, cluster: string): ListedJob[] {
+  const [, id, index, state, left = '', reason = '', name = ''] =
+    /^\s*(\d+(?:_(\d+))?)\|([A-Z_]+)\|([^|]*)\|([^|]*)\|(.*?)\s*$/.exec(line) ?? [];
+  if (!id || !state) return [];
+  return [
+    { job: onServer(id, cluster), name, index: index ? Number(index) : null, state: stateOf(state, reason, left) },
+  ];
+}
+
+function stateOf(state: string, reason: string, left: string): JobState {
+  if (ENDED_ON_PURPOSE.has(state) || ENDED_OTHERWISE.has(state)) {
+    const why = reason === 'None' ? '' : ` (${reason})`;
+    return { kind: 'ended', reason: `its job is ${state}${why}`, expected: ENDED_ON_PURPOSE.has(state) };
+  }
+  if (!WAITING.has(state) && !HELD.has(state))
+    return { kind: 'running', leftMs: state === 'RUNNING' ? parseTimeLeft(left) : null };
+  const hint = HOPELESS.find(([pattern]) => pattern.test(HELD.has(state) ? 'held' : reason))?.[1];
+  if (hint) return { kind: 'hopeless', reason: `cannot start: ${reason}`, hint };
+  return { kind: 'queued', reason: reason === 'None' ? 'not yet considered' : reason };
+}
+
+/** `9:57`, `23:59:57` or `1-00:00:00`; null for `UNLIMITED` and the like. */
+function parseTimeLeft(text: string): number | null {
+  const [, days = 0, hours = 0, minutes, seconds] = /^(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)$/.exec(text) ?? [];
+  if (minutes === undefined) return null;
+  return (((Number(days) * 24 + Number(hours)) * 60 + Number(minutes)) * 60 + Number(seconds)) * SECOND_MS;
+}
+
+/** As sbatch reads it: minutes, `minutes:seconds` or `hours:minutes:seconds`; after `days-`, hours come first. */
+function parseLimit(text: string): number | undefined {
+  const [, days, clock] = /^(?:(\d+)-)?([\d:]+)$/.exec(text) ?? [];
+  const parts = clock?.split(':').map(Number) ?? [];
+  const [hours = 0, minutes = 0, seconds = 0] = days !== undefined || parts.length === 3 ? parts : [0, ...parts];
+  return (((Number(days ?? 0) * 24 + hours) * 60 + minutes) * 60 + seconds) * SECOND_MS || undefined;
+}
