@@ -13,6 +13,7 @@ import {
   VERSION,
 } from '../client/index.ts';
 import { BACKGROUND_FLAG, Background } from './detach.ts';
+import { doctorCommand } from './doctor.ts';
 import { Face, statusOfSignal } from './face.ts';
 import { adviceFor } from './gnu.ts';
 import { EXAMPLES } from './help.ts';
@@ -57,6 +58,7 @@ function programOf(invocation: Invocation): Command {
     ...results,
     cancel,
     clean,
+    doctorCommand(invocation),
   ]) {
     command.addOption(
       new Option('--config <FILE>', 'read this in place of ./drover.toml').helpGroup(

@@ -22,6 +22,7 @@ import { addSharedOptions } from './options.ts';
 import { checkFiles } from './output/files.ts';
 
 const { valueOf, wholeNumber } = values;
+const added = (text: string, earlier: string[] = []): string[] => [...earlier, text];
 const SEPARATOR = /^(:::|::::)(\+?)$/;
 
 export interface Invocation {
@@ -61,7 +62,10 @@ export function runCommand(invocation: Invocation): Command {
     .option('--keep-done', 'keep finished tasks although the command or folder has changed')
     .optionsGroup('Tasks:')
     .option('--affinity <TEMPLATE>', 'prefer the slot that last ran this key')
-    .option('--workdir <DIR>', 'where tasks run (default: here)');
+    .option('--workdir <DIR>', 'where tasks run (default: here)')
+    .option('--file <PATH>', 'send a file or folder, and run each task in a scratch folder (repeatable)', added)
+    .option('--return <GLOB>', "bring these files back from each task's scratch folder (repeatable)", added)
+    .option('--return-to <DIR>', 'where returned files go (default: the working folder)');
   const functionOf = addFunctionOptions(command);
   const shared = addSharedOptions(command);
   const whole = typed.option('--dry-run', 'print the commands and job scripts, and run nothing');
@@ -87,6 +91,7 @@ export function runCommand(invocation: Invocation): Command {
       name: options.name,
       shuffle: options.shuffle ?? false,
       workdir: resolve(options.workdir ?? '.'),
+      staging: { files: options.file ?? [], returns: options.return ?? [], returnTo: options.returnTo },
       onChange: options.restart ? 'restart' : options.keepDone ? 'keepDone' : 'refuse',
       inputs: {
         // A placeholder in a comment keeps the input from being appended.
@@ -94,6 +99,7 @@ export function runCommand(invocation: Invocation): Command {
         isCall: call !== null,
         key: options.key ?? null,
         affinity: options.affinity ?? null,
+        paths: [...(options.file ?? []), ...(options.return ?? []), options.returnTo ?? ''],
         sources,
         nul: options.null ?? false,
         link: options.link ?? false,

@@ -15,6 +15,7 @@ export interface Bundle {
   essence: string;
   /** The user's own files that went into it. */
   sources: string[];
+  beside?: Record<string, string>;
 }
 
 /** What `drover` is inside a runner. */

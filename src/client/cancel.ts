@@ -39,7 +39,7 @@ export async function cancelRun(typed: string | undefined, context: Context): Pr
 }
 
 function endPilots(store: Store, { notify }: Context): Promise<void> {
-  return new Coordinator({ store, where: { ...store.settings.where, on: [] }, folder: store.folder, notify }).serve();
+  return new Coordinator({ store, where: store.settings.where, sites: [], folder: store.folder, notify }).serve();
 }
 
 /** Makes the command do `removeAbandonedPool`, for the folder that follows. */

@@ -1,7 +1,7 @@
 /** From the name of a function to the code that workers are sent. It is read afresh whenever a file has changed. */
 import { createHash } from 'node:crypto';
 import { existsSync, readFileSync, realpathSync, statSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { dirname, join, relative } from 'node:path';
 import { printable } from '../model/bytes.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { Code, FunctionSpec } from '../model/run.ts';
@@ -81,18 +81,18 @@ export async function sourceOf(key: string, read: () => Promise<Bundle>): Promis
 
 async function build(key: string, read: () => Promise<Bundle>): Promise<Stamped> {
   const startedAtMs = Date.now();
-  const { text, essence, sources } = await read();
+  const { text, essence, sources, beside } = await read();
   if (text.length > MAX_VALUE_BYTES)
     throw usageError(`with its imports, the function is over the limit of ${MAX_VALUE_BYTES / MIB} MiB`);
   const hash = digest(essence);
   return {
-    code: { id: digest(key, text, hash), text },
+    code: { id: digest(key, text, hash), text, beside },
     hash,
     stamps: sources.map((source) => [source, stampOf(source, startedAtMs)]),
   };
 }
 
-/** Only the file itself travels. The modules beside it that it imports count towards whether it has changed. */
+/** The file, and the modules beside it that it imports. */
 function readPython(file: string): Bundle {
   const texts = new Map([[file, readFileSync(file, 'utf8')]]);
   const add = (path: string): void => {
@@ -112,5 +112,11 @@ function readPython(file: string): Bundle {
       }
     }
   }
-  return { text: texts.get(file) ?? '', essence: JSON.stringify([...texts.values()]), sources: [...texts.keys()] };
+  const beside = Object.fromEntries([...texts].map(([path, text]) => [relative(dirname(file), path), text]));
+  return {
+    beside,
+    text: texts.get(file) ?? '',
+    essence: JSON.stringify([...texts.values()]),
+    sources: [...texts.keys()],
+  };
 }

@@ -43,3 +43,4 @@ export { listRuns, type RunStatus, runStatus, watchRun } from './status.ts';
 export { StoredResults } from './stored.ts';
 export { useConfig } from './config.ts';
 export { WHERE_OPTIONS } from './where.ts';
+export { examine, type Finding } from './doctor.ts';

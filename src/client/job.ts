@@ -6,6 +6,7 @@ import type { Activity, Code, Ending, OutputSpec, RunSpec, Totals } from '../mod
 import type { Template } from '../model/template.ts';
 import { Feed, type Value } from './feed.ts';
 import type { Report } from './reports.ts';
+import { stagingRecipe } from './staging.ts';
 
 export interface JobOptions extends Omit<RunOptions, 'recipe'> {
   name: string;
@@ -37,7 +38,16 @@ export function workOf(
   const { workdir, timeoutMs, output } = spec;
   return {
     code,
-    recipe: { name, work, workdir, timeoutMs, env: Object.fromEntries(env), eagerOutput: output.lineBuffer },
+    recipe: {
+      name,
+      work,
+      workdir,
+      workdirIsDefault: workdir === spec.folder,
+      staging: stagingRecipe(spec, template.shape),
+      timeoutMs,
+      env: Object.fromEntries(env),
+      eagerOutput: output.lineBuffer,
+    },
   };
 }
 

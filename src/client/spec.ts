@@ -7,6 +7,7 @@ import { writeAbout } from '../store/layout.ts';
 import type { Ledger } from '../store/ledger.ts';
 import { findRun, firstPosition } from '../store/queries.ts';
 import type { Store } from '../store/store.ts';
+import { changeOfFiles } from './staging.ts';
 
 export const DEFAULT_OUTPUT: OutputSpec = {
   format: 'text',
@@ -29,7 +30,7 @@ export function describeWork({ command, function: call }: Pick<RunSpec, 'command
   return `${basename(call.file)}${typeof call.member === 'string' ? `:${call.member}` : ''}`;
 }
 
-export function changeOf(old: RunSpec, spec: RunSpec): string | undefined {
+function changeOfWork(old: RunSpec, spec: RunSpec): string | undefined {
   const show = (text: string | null): string => (text === null ? '(each line is a command)' : printable(text, 300));
   const contrast = (what: string, then: string | null, now: string | null): string | false =>
     then !== now && `${what}\n  then: ${show(then)}\n  now:  ${show(now)}`;
@@ -44,6 +45,12 @@ export function changeOf(old: RunSpec, spec: RunSpec): string | undefined {
   );
 }
 
+/** How a stored run differs from `spec` in a way that could change its results. */
+export async function changeOf(store: Store, name: string, spec: RunSpec): Promise<string | undefined> {
+  const old = findRun(store, name);
+  return old && (changeOfWork(old.spec, spec) ?? changeOfFiles(store, name, spec));
+}
+
 export interface Continuation {
   onChange: OnChange;
   /** How to ask for `restart` and `keepDone`, in the caller's terms. */
@@ -53,15 +60,15 @@ export interface Continuation {
 }
 
 /** Opens a run that has a store to itself, new or continued. */
-export function openNamedRun(
+export async function openNamedRun(
   store: Store,
   name: string,
   spec: RunSpec,
   { onChange, hint, notify }: Continuation,
-): Ledger {
+): Promise<Ledger> {
   const old = findRun(store, name);
   const otherEnv = JSON.stringify(old?.spec.env) !== JSON.stringify(spec.env);
-  const change = old && (changeOf(old.spec, spec) ?? (otherEnv && !notify ? 'env' : undefined));
+  const change = old && ((await changeOf(store, name, spec)) ?? (otherEnv && !notify ? 'env' : undefined));
   if (change && onChange === 'refuse' && firstPosition(store, old.id) !== undefined) {
     throw usageError(`run ${name} was started with another ${change}`, hint);
   }

@@ -17,6 +17,7 @@ import { checkName, inventName, noSuchRun, resolveName } from './names.ts';
 import { type FunctionRequest, prepareFunction } from './code.ts';
 import { Session } from './session.ts';
 import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from './sites.ts';
+import { prepareStaging, type StagingRequest, stagingRecipe } from './staging.ts';
 import { changeOf, DEFAULT_LIMITS, DEFAULT_OUTPUT, type OnChange, openNamedRun } from './spec.ts';
 
 /** What may be given anew each time a run is worked on. */
@@ -32,6 +33,7 @@ export interface RunRequest extends Adjustments {
   inputs: InputRequest;
   shuffle: boolean;
   workdir: string;
+  staging: StagingRequest;
   function: FunctionRequest | null;
   onChange: OnChange;
 }
@@ -60,6 +62,7 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
   const where = await prepareSites(request.where, '.', notify);
   const name = request.name === undefined ? inventName(describeRequest(request)) : checkName(request.name);
   const { spec: call = null, code = null } = request.function ? await prepareFunction(request.function) : {};
+  const staging = await prepareStaging(request.staging, process.cwd(), workdir);
   const stopped = new AbortController();
   signal.addEventListener('abort', () => stopped.abort());
   const { template, keying, endless, ...opened } = await openInputs(inputs, notify, stopped.signal);
@@ -73,6 +76,7 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
     shuffle: request.shuffle,
     folder: process.cwd(),
     workdir,
+    staging,
     env: request.env,
     output: { ...DEFAULT_OUTPUT, ...request.output },
   };
@@ -82,7 +86,7 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
 
   return withStore(name, { notify, signal }, async (store) => {
     checkAdoptable(store, where);
-    const ledger = openNamedRun(store, name, spec, { onChange, hint: CHANGE_HINT, notify });
+    const ledger = await openNamedRun(store, name, spec, { onChange, hint: CHANGE_HINT, notify });
     adoptSites(store, where);
     await ledger.beginListing(keying);
     return new Session(
@@ -117,6 +121,7 @@ export async function resumeRun(request: ResumeRequest, { notify, signal }: Cont
       ...old.spec,
       function: call,
       worker: undefined,
+      staging: old.spec.staging && (await prepareStaging(old.spec.staging, old.spec.folder, old.spec.workdir)),
       ...request.limits,
       env: { ...old.spec.env, ...request.env },
       output: { ...old.spec.output, ...request.output },
@@ -124,7 +129,7 @@ export async function resumeRun(request: ResumeRequest, { notify, signal }: Cont
     checkSpec(spec, where);
     const template = parseCommand(old.total > 0 ? spec.command : null, spec.shape, () => {});
     adoptSites(store, where);
-    const change = changeOf(old.spec, spec);
+    const change = await changeOf(store, name, spec);
     if (change && !request.failed) {
       throw usageError(
         `run ${name} was started with another ${change}`,
@@ -132,6 +137,7 @@ export async function resumeRun(request: ResumeRequest, { notify, signal }: Cont
       );
     }
     if (change) store.dismissPilots('the run was changed');
+    if (change) store.travelledOf(old.id).forgetSent();
     const ledger = store.openRun(name, spec);
     if (request.failed) ledger.retryFailed();
     return new Session(
@@ -155,7 +161,9 @@ async function withStore(
   }
 }
 
-function checkSpec({ folder, workdir, output }: RunSpec, where: WhereOptions): void {
+function checkSpec(spec: RunSpec, where: WhereOptions): void {
+  const { folder, workdir, output } = spec;
+  stagingRecipe(spec, spec.shape);
   // Compute nodes may have a working folder that this host lacks.
   for (const needed of sitesOf(where).some(({ type }) => type === 'local') ? [folder, workdir] : [folder]) {
     if (ifThere(() => statSync(needed))?.isDirectory()) continue;

@@ -2,11 +2,11 @@
  * The loop that joins scheduler, store, links and sites. Each turn takes all that has arrived, steps the scheduler,
  * commits in one transaction for each store, and only then tells anyone.
  */
-import { type Outcome, outcomeWithout } from '../model/attempt.ts';
+import type { Outcome } from '../model/attempt.ts';
 import type { Changes } from '../model/change.ts';
 import { DroverError, explainError } from '../model/errors.ts';
 import type { Activity, Ending, RunId } from '../model/run.ts';
-import { timeoutsOf, type WhereOptions } from '../model/site.ts';
+import { type SiteSpec, timeoutsOf, type WhereOptions } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { activityOf, type PoolView, viewOf } from '../scheduler/activity.ts';
 import type { Effects, Event } from '../scheduler/events.ts';
@@ -20,6 +20,7 @@ import type { Store } from '../store/store.ts';
 import { Bell, nowMs } from '../system/clock.ts';
 import { Asks, type Measure } from './asks.ts';
 import { Inbox, type Mail } from './inbox.ts';
+import { Intake } from './intake.ts';
 import { Links } from './links.ts';
 import { changesByRun, LiveRun, type RunOptions, shiftTickets, type Work } from './live-run.ts';
 import { Pilots } from './pilots.ts';
@@ -31,6 +32,8 @@ const SWEEP_MS = 5 * SECOND_MS;
 export interface CoordinatorOptions {
   store: Store;
   where: WhereOptions;
+  /** In place of those that `where` names. */
+  sites?: SiteSpec[];
   /** Where pilots start. */
   folder: string;
   notify: (message: string) => void;
@@ -48,15 +51,15 @@ export class Coordinator {
   readonly #links: Links;
   readonly #pilots: Pilots;
   readonly #asks: Asks;
+  readonly #intake: Intake;
   readonly #runs = new Map<RunId, LiveRun>();
   readonly #works = new Map<RunId, Work>();
   readonly #standing: boolean;
   readonly #remarks = new Set<string>();
   #lastRun = 0;
 
-  constructor({ store, where, folder, notify, standing = false }: CoordinatorOptions) {
+  constructor({ store, where, sites = sitesOf(where), folder, notify, standing = false }: CoordinatorOptions) {
     const pilots = pilotsOf(store, 'unended');
-    const sites = sitesOf(where);
     for (const pilot of pilots)
       if (!sites.some(({ name }) => name === pilot.site)) sites.push(formerSite(pilot, where));
     const shared = poolOptionsOf(where, sites);
@@ -67,8 +70,11 @@ export class Coordinator {
     this.#notify = notify;
     this.#state = state;
     this.#standing = standing;
+    const stop = (run: LiveRun, message: string): void => this.stop(run, { kind: 'stuck', message }, 'soon');
+    this.#intake = new Intake({ store, state, runs: this.#runs, stop });
     this.#links = new Links({
       inbox,
+      supply: (worker, need) => this.#intake.supply(worker, need),
       heartbeatMs: timeouts.heartbeatMs,
       siteOf: (pilot) => state.pilots.get(pilot)?.record.site ?? '',
       workOf: (run) => this.#works.get(run),
@@ -176,69 +182,22 @@ export class Coordinator {
   }
 
   async #turn(mail: Mail): Promise<void> {
-    const { events, chunks, receipts } = mail;
+    const { events, receipts } = mail;
     this.#asks.hear(mail);
-    if (chunks.length > 0) await this.#takeOutput(chunks);
+    await this.#intake.take(mail);
     // Loads come first: they tell of the store as it was before this turn's outcomes.
-    const loads = [...this.#runs.values()].flatMap((run) => this.#guarded(run, () => this.#load(run)) ?? []);
-    for (const event of events) this.#checkWhole(event);
+    const loads = [...this.#runs.values()].flatMap((run) => run.guarded(() => this.#load(run)) ?? []);
     const effects = step(this.#state, loads.length > 0 ? [...loads, ...events] : events, nowMs());
     this.#commit(effects.changes);
     for (const receipt of receipts) receipt(!this.#store.failure);
+    for (const run of this.#runs.values()) this.#intake.sweep(run);
     this.#act(effects);
-  }
-
-  /** Undefined if the run's store has failed, now or before. */
-  #guarded<T>({ options: { store } }: LiveRun, use: () => T): T | undefined {
-    try {
-      return store.failure ? undefined : use();
-    } catch (error) {
-      store.fail(error);
-      return undefined;
-    }
   }
 
   #load({ id, feeder }: LiveRun): Event | undefined {
     const run = this.#state.runs.get(id);
     if (!run) this.#inbox.open();
     return run && !run.stopping ? feeder.load(run) : undefined;
-  }
-
-  /** Another store has seen other pools, so this one's tickets are moved into the range of its present owner. */
-  #shiftIn(store: Store): number {
-    return store.ticketBase - this.#store.ticketBase;
-  }
-
-  #runOf(worker: string, ticket: number): { run: LiveRun; task: number } | undefined {
-    const attempt = this.#state.attempts.get(ticket);
-    const run = attempt?.worker.id === worker ? this.#runs.get(attempt.task.run.id) : undefined;
-    return attempt && run && { run, task: attempt.task.task };
-  }
-
-  async #takeOutput(chunks: Mail['chunks']): Promise<void> {
-    const owned = chunks.flatMap((chunk) => {
-      const owner = this.#runOf(chunk.worker, chunk.ticket);
-      if (!owner) return [];
-      const { store, ledger } = owner.run.options;
-      return [{ ...chunk, store, ticket: chunk.ticket + this.#shiftIn(store), run: ledger.id, task: owner.task }];
-    });
-    for (const store of new Set(owned.map((chunk) => chunk.store))) {
-      const own = owned.filter((chunk) => chunk.store === store);
-      if (!store.failure) await store.output.add(own).catch((error: unknown) => store.fail(error));
-    }
-  }
-
-  #checkWhole(event: Event): void {
-    if (event.kind !== 'attemptEnded') return;
-    const { worker, ticket, outcome } = event;
-    if (outcome.stdoutBytes === outcome.stdoutTail.length && outcome.stderrBytes === outcome.stderrTail.length) return;
-    const run = this.#runOf(worker, ticket)?.run;
-    if (
-      run &&
-      this.#guarded(run, () => run.options.store.output.isWhole(ticket + this.#shiftIn(run.options.store), outcome))
-    )
-      return;
-    event.outcome = outcomeWithout('part of its output was lost', true);
   }
 
   #commit(changes: Changes): void {
@@ -248,7 +207,7 @@ export class Coordinator {
       const part = parts.get(id);
       const runs = byStore.get(options.store) ?? [];
       byStore.set(options.store, runs);
-      if (part) runs.push([options.ledger, shiftTickets(part, this.#shiftIn(options.store))]);
+      if (part) runs.push([options.ledger, shiftTickets(part, this.#intake.shiftIn(options.store))]);
       // Whoever it wakes runs after this commit.
       if (part?.attempts.length || options.recipe.eagerOutput) changed.ring();
     }
@@ -280,7 +239,7 @@ export class Coordinator {
     for (const notice of notices) this.#notify(notice);
     for (const { run: id, ending } of changes.endings) {
       const run = this.#runs.get(id);
-      if (run) this.#guarded(run, () => run.options.ledger.checkpoints.sweep());
+      run?.guarded(() => run.options.ledger.checkpoints.sweep());
       run?.end(isStored(id) ? ending : undefined);
       this.#runs.delete(id);
       this.#forget(id);
@@ -300,7 +259,7 @@ export class Coordinator {
     for (const run of this.#runs.values()) {
       if (nowMs() < run.savedAtMs + ACTIVITY_MS) continue;
       run.savedAtMs = nowMs();
-      this.#guarded(run, () => this.#lookAfter(run));
+      run.guarded(() => this.#lookAfter(run));
     }
   }
 

@@ -1,15 +1,20 @@
+import type { Entry } from '../model/staging.ts';
 import type { Event } from '../scheduler/events.ts';
 import type { Chunk } from '../store/output.ts';
 import { Bell } from '../system/clock.ts';
+import type { Piece } from './arrivals.ts';
 
 export interface Mail {
   events: Event[];
   chunks: (Omit<Chunk, 'run' | 'task'> & { worker: string })[];
+  pieces: (Piece & { worker: string })[];
+  /** The files that came with the end of an attempt. */
+  listings: Map<Event, Entry[]>;
   /** To be called once all of this is stored, or has failed to be. */
   receipts: ((stored: boolean) => void)[];
 }
 
-const noMail = (): Mail => ({ events: [], chunks: [], receipts: [] });
+const noMail = (): Mail => ({ events: [], chunks: [], pieces: [], listings: new Map(), receipts: [] });
 
 /** What has arrived for the next turn. Workers wait for their receipts, which is what bounds it. */
 export class Inbox {

@@ -1,22 +1,31 @@
 /** The coordinator's side of its workers' links: their messages become mail, and the scheduler's orders messages. */
 import type { Duplex } from 'node:stream';
 import * as v from 'valibot';
-import { outcomeWithout } from '../model/attempt.ts';
-import { DroverError } from '../model/errors.ts';
+import { NO_BYTES, outcomeWithout } from '../model/attempt.ts';
+import { DroverError, messageOf } from '../model/errors.ts';
 import type { RunId } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { Checkpoints } from '../store/checkpoints.ts';
 import type { Measure } from './asks.ts';
 import type { Work } from './live-run.ts';
-import type { Order } from '../scheduler/events.ts';
+import type { Event, Order } from '../scheduler/events.ts';
 import { nowMs } from '../system/clock.ts';
 import { Link } from '../wire/link.ts';
-import { AnyHello, FromWorker, type Hello, type News, type ToWorker, WIRE_VERSION } from '../wire/messages.ts';
+import {
+  AnyHello,
+  FromWorker,
+  type Hello,
+  type Need,
+  type News,
+  type ToWorker,
+  WIRE_VERSION,
+} from '../wire/messages.ts';
 import type { Inbox } from './inbox.ts';
 
 export interface LinksOptions {
   inbox: Inbox;
   heartbeatMs: number;
+  supply(worker: string, need: Need): Promise<Buffer>;
   siteOf(pilot: string): string;
   workOf(run: RunId): Work | undefined;
   checkpointsOf(run: RunId): Checkpoints | undefined;
@@ -24,6 +33,14 @@ export interface LinksOptions {
   /** Takes something that the user should hear once. */
   remark(message: string): void;
 }
+
+const REMARKS = {
+  strays: 'a task left processes running in the background; they were killed when it ended',
+  unmatched: 'a task succeeded without making any file that a --return pattern matches',
+  homeless:
+    'a worker lacks the working folder, so its tasks run in a scratch folder that is then removed; ' +
+    '--file sends files there, and --return brings them back',
+};
 
 interface Peer {
   pilot: string;
@@ -133,10 +150,19 @@ export class Links {
     const message = v.parse(FromWorker, raw);
     if (worker === undefined && message.kind === 'hello') return this.#welcome(peer, message);
     if (worker === undefined || message.kind === 'hello') throw new DroverError('LINK', 'a hello out of turn');
+    if (message.kind === 'need') return void this.#supply(worker, peer, message.id, message);
     for (const news of message.news) this.#hear(worker, peer.offsetMs, news);
     this.#options.inbox.open().receipts.push((stored) => {
       if (stored) peer.link.send({ kind: 'ack', sequence: message.sequence });
     });
+  }
+
+  async #supply(worker: string, { link }: Peer, id: number, need: Need): Promise<void> {
+    try {
+      link.send({ kind: 'supply', id, bytes: await this.#options.supply(worker, need), error: null });
+    } catch (error) {
+      link.send({ kind: 'supply', id, bytes: NO_BYTES, error: messageOf(error) });
+    }
   }
 
   #welcome(peer: Peer, hello: Hello): void {
@@ -159,10 +185,19 @@ export class Links {
   }
 
   #hear(worker: string, offsetMs: number, news: News): void {
-    const { events, chunks } = this.#options.inbox.open();
+    const { events, chunks, pieces, listings } = this.#options.inbox.open();
     switch (news.kind) {
-      case 'ended':
-        return void events.push({ ...news, kind: 'attemptEnded', worker, startedAtMs: news.startedAtMs + offsetMs });
+      case 'ended': {
+        const event: Event = { ...news, kind: 'attemptEnded', worker, startedAtMs: news.startedAtMs + offsetMs };
+        if (news.files)
+          listings.set(
+            event,
+            news.files.map((entry) => ({ ...entry, path: String(JSON.parse(entry.path)) })),
+          );
+        return void events.push(event);
+      }
+      case 'piece':
+        return void pieces.push({ ...news, worker });
       case 'results': {
         let startedAtMs = news.startedAtMs + offsetMs;
         for (const [index, ticket] of news.tickets.entries()) {
@@ -188,8 +223,8 @@ export class Links {
         return void events.push({ kind: 'attemptsReturned', worker, tickets: news.tickets });
       case 'leaving':
         return void events.push({ kind: 'workerLeaving', worker, reason: news.reason });
-      case 'strays':
-        return this.#options.remark('a task left processes running in the background; they were killed when it ended');
+      case 'remark':
+        return this.#options.remark(REMARKS[news.about]);
       case 'slowSetup': {
         const isOurs = this.#options.workOf(news.run)?.code !== null;
         const what = isOurs ? "the function's setup" : 'the runner to write {"ready": true} to descriptor 4';

@@ -5,6 +5,7 @@ import type { Ledger } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
 import { Bell } from '../system/clock.ts';
 import { Feeder, type TaskStream } from './feeder.ts';
+import { Shipping } from './shipping.ts';
 
 /** What a worker must be sent before a run's first task. */
 export interface Work {
@@ -30,6 +31,7 @@ export class LiveRun {
   readonly id: RunId;
   readonly options: RunOptions;
   readonly feeder: Feeder;
+  readonly shipping: Shipping;
   /** Rings when there may be something new to show. */
   readonly changed = new Bell();
   /** Set once it is stored. */
@@ -48,6 +50,18 @@ export class LiveRun {
       this.changed.ring();
     };
     this.feeder = new Feeder(options.ledger, announce, options.notify);
+    this.shipping = new Shipping(options.spec, options.recipe, options.store, options.ledger);
+  }
+
+  /** Undefined if its store has failed, now or before. */
+  guarded<T>(use: () => T): T | undefined {
+    const { store } = this.options;
+    try {
+      return store.failure ? undefined : use();
+    } catch (error) {
+      store.fail(error);
+      return undefined;
+    }
   }
 
   end(ending: Ending | undefined): void {

@@ -26,6 +26,8 @@ export interface InputRequest {
   isCall: boolean;
   key: string | null;
   affinity: string | null;
+  /** Other text that may name columns. */
+  paths?: string[];
   sources: SourceRequest[];
   nul: boolean;
   link: boolean;
@@ -132,7 +134,12 @@ async function openSource(
       return jsonSource(source.path, signal);
     case 'table': {
       const { tableSource } = await import('./table.ts');
-      return tableSource(source.path, namesIn(`${request.command} ${request.key} ${request.affinity}`), warn, signal);
+      return tableSource(
+        source.path,
+        namesIn(`${request.command} ${request.key} ${request.affinity} ${request.paths?.join(' ')}`),
+        warn,
+        signal,
+      );
     }
   }
 }

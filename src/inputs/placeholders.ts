@@ -63,23 +63,38 @@ export function parseCommand(command: string | null, shape: InputShape, warn: Wa
   return { shape, parts: [`${text} `, { ...all, quoting: 'bare' }] };
 }
 
-export function parseKey(flag: string, key: string, shape: InputShape): Template {
+/** Text in which placeholders stand for their values as they are. */
+function parsePlain(text: string, shape: InputShape): Template {
   const parts: Template['parts'] = [];
   let copied = 0;
-  for (const { index: at } of key.matchAll(/\{/g)) {
-    const found = placeholderAt(key, { at, quoting: 'bare' }, shape, () => {});
+  for (const { index: at } of text.matchAll(/\{/g)) {
+    const found = placeholderAt(text, { at, quoting: 'bare' }, shape, () => {});
     if (!found) continue;
-    if (found.field.kind === 'task' || found.field.kind === 'slot')
-      throw usageError(`${flag} cannot use {#} or {%}: it must come from the input`);
-    parts.push(key.slice(copied, at), { field: found.field, edit: found.edit, quoting: 'none', inBackquotes: false });
+    parts.push(text.slice(copied, at), { field: found.field, edit: found.edit, quoting: 'none', inBackquotes: false });
     copied = at + found.length;
   }
-  if (copied === 0)
-    throw usageError(
-      `${flag} "${printable(key)}" has no placeholder`,
-      `Write it like ${flag} '{${shape.columns[0] ?? '/.'}}'.`,
-    );
-  return { shape, parts: [...parts, key.slice(copied)] };
+  return { shape, parts: [...parts, text.slice(copied)] };
+}
+
+function uses({ parts }: Template, ...kinds: Field['kind'][]): boolean {
+  return parts.some((part) => typeof part !== 'string' && kinds.includes(part.field.kind));
+}
+
+export function parseKey(flag: string, key: string, shape: InputShape): Template {
+  const template = parsePlain(key, shape);
+  if (uses(template, 'task', 'slot')) throw usageError(`${flag} cannot use {#} or {%}: it must come from the input`);
+  if (template.parts.length > 1) return template;
+  throw usageError(
+    `${flag} "${printable(key)}" has no placeholder`,
+    `Write it like ${flag} '{${shape.columns[0] ?? '/.'}}'.`,
+  );
+}
+
+export function parsePath(flag: string, path: string, shape: InputShape): Template {
+  const template = parsePlain(path, shape);
+  if (uses(template, 'slot'))
+    throw usageError(`${flag} cannot use {%}, which differs from one attempt to the next`, 'Use {#}.');
+  return template;
 }
 
 type Found = Pick<Placeholder, 'field' | 'edit'> & { length: number };

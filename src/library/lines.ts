@@ -30,7 +30,7 @@ export class CallLines {
 
   /** Options that belong to one call alone need a run of their own, as does a command, whose input has a shape. */
   static suits({ spec }: Plan, { name, signal, onProgress, limits }: Settings): boolean {
-    return spec.function !== null && name === undefined && !signal && !onProgress && !limits.halt;
+    return spec.function !== null && !spec.staging && name === undefined && !signal && !onProgress && !limits.halt;
   }
 
   call(plan: Plan, settings: Settings, input: unknown): Promise<unknown> {

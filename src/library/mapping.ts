@@ -126,7 +126,7 @@ export class Mapping {
       const ledger =
         name === undefined
           ? store.openRun(runName, spec)
-          : openNamedRun(store, name, spec, { onChange, hint: CHANGE_HINT });
+          : await openNamedRun(store, name, spec, { onChange, hint: CHANGE_HINT });
       // What it had handed out was with the workers of another pool.
       if (name !== undefined) store.dismissPilots('a script took the run over');
       await ledger.beginListing(keyingFor(template, spec.command !== null));
@@ -151,8 +151,8 @@ export class Mapping {
 
   /** A command's placeholders take their meaning from the first input. */
   async #template(): Promise<Template> {
-    const { command, shape } = this.#plan.spec;
-    const first = command === null ? undefined : await this.intake.first();
+    const { command, shape, staging } = this.#plan.spec;
+    const first = command === null && !staging ? undefined : await this.intake.first();
     if (first === undefined) return parseCommand(null, shape, () => {});
     const columns = first.startsWith('{') ? membersOf(first).flatMap(({ name }) => name ?? []) : [];
     const grouped = first.startsWith('[');

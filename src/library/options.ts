@@ -3,6 +3,7 @@ import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { checkName } from '../client/names.ts';
 import type { OnChange } from '../client/spec.ts';
+import type { StagingRequest } from '../client/staging.ts';
 import * as values from '../client/values.ts';
 import { WHERE_OPTIONS } from '../client/where.ts';
 import { encodeValue } from '../model/value.ts';
@@ -22,13 +23,16 @@ export interface Settings extends Pick<AnyOptions, 'signal' | 'onProgress' | 'af
   limits: Partial<Pick<RunSpec, 'retries' | 'retryDelayMs' | 'halt' | 'timeoutMs'>>;
   env: RunSpec['env'];
   workdir: string;
+  staging: StagingRequest;
   python: string | null;
   cacheBytes: number | null;
 }
 
 const WORK_KEYS = 'env workdir python cacheSize setupArgs timeout';
 export const MAP_KEYS =
-  `${WORK_KEYS} retries retryDelay halt name restart keepDone signal onProgress affinity worker`.split(' ');
+  `${WORK_KEYS} retries retryDelay halt name restart keepDone signal onProgress affinity worker file return returnTo`.split(
+    ' ',
+  );
 export const BROADCAST_KEYS = `${WORK_KEYS} scope`.split(' ');
 const FLAGGED = WHERE_OPTIONS.filter(({ flag }) => flag !== undefined);
 const POOL_KEYS = ['name', 'config', ...FLAGGED.map(({ key }) => key)];
@@ -98,6 +102,7 @@ export function settingsOf(options: AnyOptions, known: string[]): Settings {
     limits,
     env: readEach('env', env, values.variable) ?? {},
     workdir: resolve(options.workdir ?? '.'),
+    staging: { files: [options.file ?? []].flat(), returns: [options.return ?? []].flat(), returnTo: options.returnTo },
     python: python === undefined ? null : values.programPath(python),
     cacheBytes: read('cacheSize', options.cacheSize, parseSize) ?? null,
     signal,

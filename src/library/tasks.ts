@@ -3,6 +3,7 @@ import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { prepareFunction } from '../client/code.ts';
 import { DEFAULT_LIMITS, DEFAULT_OUTPUT } from '../client/spec.ts';
+import { prepareStaging } from '../client/staging.ts';
 import { usageError } from '../model/errors.ts';
 import type { Code, RunSpec } from '../model/run.ts';
 import { jsonOfValue } from '../model/value.ts';
@@ -53,6 +54,7 @@ export async function planOf(task: unknown, settings: Settings, stack: () => str
     shuffle: false,
     folder: process.cwd(),
     workdir,
+    staging: await prepareStaging(settings.staging, process.cwd(), workdir),
     env,
     output: DEFAULT_OUTPUT,
     worker,

@@ -156,6 +156,11 @@ export interface MapOptions<Input> extends WorkOptions {
   affinity?: (input: Input) => string | number | null | undefined;
   /** The only worker that may run the tasks. */
   worker?: string;
+  /** Files or folders to send. Each task then runs in a scratch folder that has them. All three take placeholders. */
+  file?: string | readonly string[];
+  /** Globs of the files to bring back from that folder. */
+  return?: string | readonly string[];
+  returnTo?: string;
 }
 
 export interface BroadcastOptions extends WorkOptions {

@@ -31,6 +31,10 @@ export interface Outcome {
   stderrTail: Uint8Array;
 }
 
+export function succeeded({ interrupted, suspended, error }: Outcome): boolean {
+  return !interrupted && !suspended && error === null;
+}
+
 export const NO_BYTES: Uint8Array = new Uint8Array(0);
 
 /** The outcome of an attempt that gave no status of its own. */

@@ -1,4 +1,5 @@
 import type { Input, InputShape } from './input.ts';
+import type { StagingSpec } from './staging.ts';
 import type { Template } from './template.ts';
 
 export type RunId = number;
@@ -51,6 +52,8 @@ export interface FunctionSpec {
 export interface Code {
   id: string;
   text: string;
+  /** The Python modules beside it that it imports, for a worker that cannot see them. */
+  beside?: Record<string, string>;
 }
 
 /** All that is stored of how a run was asked for. With its tasks, it is enough to resume it. */
@@ -64,6 +67,7 @@ export interface RunSpec extends RunPolicy {
   /** Where `drover run` was typed. */
   folder: string;
   workdir: string;
+  staging: StagingSpec | null;
   /** A null value is taken from the coordinator's environment, and so is never stored. */
   env: Record<string, string | null>;
   timeoutMs: number | null;
@@ -81,6 +85,10 @@ export interface Recipe {
       }
     | ({ kind: 'function'; code: string | null } & FunctionSpec);
   workdir: string;
+  /** The user did not choose it, so a worker that lacks it may do without. */
+  workdirIsDefault: boolean;
+  /** If set, each task runs in a scratch folder. */
+  staging: { hash: string; hasCommon: boolean; own: Template[]; returns: Template[]; returnTo: Template } | null;
   env: Record<string, string>;
   timeoutMs: number | null;
   /** Someone is watching lines as they come. */

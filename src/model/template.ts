@@ -40,7 +40,7 @@ export function render({ parts, shape }: Template, filling: Filling): string {
       text += part;
       continue;
     }
-    const words = fieldWords(part.field, shape, filling).map(PATH_EDITS[part.edit]);
+    const words = placeholderWords(part, shape, filling);
     const quoted = quoteWords(words, part.quoting);
     if (quoted.includes('\0')) {
       throw inputError(`refused: "${printable(words.join(' '))}" has a NUL byte, which no argument can hold`);
@@ -51,6 +51,10 @@ export function render({ parts, shape }: Template, filling: Filling): string {
     text += part.inBackquotes ? quoted.replace(/[\\`]/g, '\\$&') : quoted;
   }
   return text;
+}
+
+export function placeholderWords({ field, edit }: Placeholder, shape: InputShape, filling: Filling): string[] {
+  return fieldWords(field, shape, filling).map(PATH_EDITS[edit]);
 }
 
 /** The arguments that a field stands for; none if the input lacks it. */

@@ -248,10 +248,10 @@ def take_modules(folder):
     return {name: sys.modules.pop(name) for name, module in list(sys.modules.items()) if is_beside(name, module)}
 
 
-def import_file(path, file):
-    enter(os.path.dirname(file))
+def import_file(path, file, folder):
+    enter(folder)
     # They may have been edited since this runner last imported them.
-    take_modules(os.path.dirname(file))
+    take_modules(folder)
     sys.path_importer_cache.clear()
     with open(path, "rb") as stream:
         source = stream.read().decode("utf-8-sig")
@@ -266,7 +266,10 @@ def import_file(path, file):
 def load(request, args):
     Context.cache.max_bytes = request.get("cacheBytes") or Context.cache.max_bytes
     functions.pop(request.get("unload"), None)
-    module = import_file(request["path"], request["file"])
+    path, file = request["path"], request["file"]
+    # On a host that lacks the file, the modules beside it have come along.
+    folder = os.path.dirname(file) if os.path.exists(file) else path + ".beside"
+    module = import_file(path, file, folder)
     defined = inspect.getmembers(module, inspect.isfunction)
     names = [name for name, value in defined if value.__module__ == module.__name__]
     names = [name for name in names if name != "setup" and not name.startswith("_")]
@@ -276,7 +279,7 @@ def load(request, args):
         raise ImportError(f"{request['file']} has no function named {name}; name one as FILE:NAME ({', '.join(names)})")
     setup = getattr(module, "setup", None)
     state = finished(setup(args) if takes(setup, 1) else setup()) if callable(setup) and setup is not function else None
-    functions[request["id"]] = (function, takes(function, 2), state, os.path.dirname(request["file"]))
+    functions[request["id"]] = (function, takes(function, 2), state, folder)
 
 
 def perform(request, task, attempt, value):

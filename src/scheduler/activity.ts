@@ -4,7 +4,16 @@ import type { Grant } from '../model/pilot.ts';
 import type { Activity } from '../model/run.ts';
 import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
 import { troublesOf } from './retire.ts';
-import { type Pilot, queuedCount, type Run, type Site, type State, takesTasks, type WorkerTotals } from './state.ts';
+import {
+  type Pilot,
+  queuedCount,
+  type Run,
+  type Site,
+  type State,
+  takesTasks,
+  type Trouble,
+  type WorkerTotals,
+} from './state.ts';
 
 export function activityOf(state: State, run: Run, nowMs: number): Activity {
   const activity: Activity = { running: 0, slots: 0, pilotsQueued: 0, pilotsRunning: 0, waitingFor: null };
@@ -100,6 +109,8 @@ export interface PoolView {
   starting: boolean;
   /** Why they cannot. */
   trouble: string | null;
+  /** The latest failure of each site or host that has not recovered. */
+  troubles: Trouble[];
 }
 
 export function viewOf(state: State): PoolView {
@@ -138,5 +149,6 @@ export function viewOf(state: State): PoolView {
         places.filter(({ trouble }) => !trouble).length * Math.ceil(spec.workers / places.length),
       ),
   );
-  return { workers, starting, trouble: troubled ? troublesOf(troubled) : null };
+  const troubles = [...state.sites.values()].flatMap(({ places }) => places.flatMap(({ trouble }) => trouble ?? []));
+  return { workers, starting, troubles, trouble: troubled ? troublesOf(troubled) : null };
 }

@@ -2,14 +2,14 @@
  * One outcome per task. The first success from any attempt ends it; a failure is final once no attempt is live and
  * its retries are spent. News of an attempt that is unknown, or another worker's, is dropped.
  */
-import type { Outcome, Ticket } from '../model/attempt.ts';
+import { type Outcome, succeeded, type Ticket } from '../model/attempt.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { noteWhereItRan } from './affinity.ts';
 import { noteFailure, noteSuccess } from './doubt.ts';
 import type { EventOf, Turn } from './events.ts';
 import { LOSSES_BEFORE_ALONE, record, release, requeue, storeAssignment, takeBack } from './holding.ts';
 import { haltIfDue, killAttempts } from './runs.ts';
-import type { Attempt, Run, Task } from './state.ts';
+import type { Attempt, Run, State, Task } from './state.ts';
 import { hitWalltime, outgrownMessage } from './walltime.ts';
 
 /** A task may be what sends the signal. Past this many that no site explains, each counts as a vanished worker. */
@@ -46,32 +46,35 @@ export function onAttemptsReturned(turn: Turn, { worker: id, tickets }: EventOf<
   if (worker) worker.recallAtMs = turn.nowMs + RECALL_GAP_MS;
 }
 
+/** Whether its success would be its task's outcome. After it was given up, the task may have left memory. */
+export function canWin(state: State, { task, givenUp }: Attempt): boolean {
+  return !task.settled && (!givenUp || state.runs.get(task.run.id)?.tasks.get(task.task) === task);
+}
+
 export function onAttemptEnded(turn: Turn, event: EventOf<'attemptEnded'>): void {
   const attempt = heldBy(turn, event.worker, event.ticket);
   if (!attempt) return;
   const { outcome } = event;
   const { task } = attempt;
-  const succeeded = !outcome.interrupted && !outcome.suspended && outcome.error === null;
+  const isSuccess = succeeded(outcome);
   attempt.checkpointed ||= outcome.checkpointed;
   attempt.slot = event.slot;
   attempt.startedAtMs = event.startedAtMs;
   release(turn, attempt);
-  // After an attempt was given up, its task may have left memory, or its run ended.
-  const current = turn.state.runs.get(task.run.id)?.tasks.get(task.task) === task;
-  if (attempt.givenUp && !(succeeded && current)) return;
+  if (attempt.givenUp && !(isSuccess && canWin(turn.state, attempt))) return;
 
-  tally(turn, attempt, outcome, succeeded);
+  tally(turn, attempt, outcome, isSuccess);
   if (task.settled) record(turn, attempt, 'superseded', outcome, 'done');
-  else if (succeeded) succeed(turn, attempt, outcome);
+  else if (isSuccess) succeed(turn, attempt, outcome);
   else if (outcome.interrupted) interrupt(turn, attempt, outcome);
   else if (outcome.suspended) suspend(turn, attempt, outcome);
   else fail(turn, attempt, outcome);
   if (task.settled) haltIfDue(turn, task.run);
 }
 
-function tally(turn: Turn, { worker, task, slot }: Attempt, outcome: Outcome, succeeded: boolean): void {
+function tally(turn: Turn, { worker, task, slot }: Attempt, outcome: Outcome, isSuccess: boolean): void {
   const { totals } = worker;
-  if (succeeded) totals.done++;
+  if (isSuccess) totals.done++;
   else if (!outcome.interrupted && !outcome.suspended) totals.failed++;
   totals.seconds += outcome.seconds;
   totals.readBytes += outcome.readBytes ?? 0;

@@ -65,8 +65,10 @@ export type Order =
   | { kind: 'kill'; tickets: Ticket[]; reason: string }
   | { kind: 'stop'; reason: string; graceMs: number | null };
 
-export type SiteCall = { site: string } & /** More than one go as a job array. */
-({ kind: 'submit'; pilots: string[]; host: string | null } | { kind: 'list' | 'cancel'; pilots: PilotRef[] });
+export type SiteCall = { site: string } /** More than one go as a job array. */ & (
+  | { kind: 'submit'; pilots: string[]; host: string | null }
+  | { kind: 'list' | 'cancel'; pilots: PilotRef[] }
+);
 
 export interface Effects {
   /** To be stored before any of the others is acted on. */

@@ -42,6 +42,12 @@ export function checkOptions(spec: SiteSpec): void {
   }
 }
 
+export function commandsOf({ type, link }: SiteSpec): string[] {
+  if (!isBatch(type)) return type === 'ssh' ? ['ssh'] : [];
+  const { programs, attachProgram } = DIALECTS[type];
+  return link === 'attach' && attachProgram ? [...programs, attachProgram] : programs;
+}
+
 export async function checkCommands(spec: SiteSpec, folder: string): Promise<void> {
   const { name, type, submitHost } = spec;
   if ((type === 'ssh' || submitHost !== undefined) && !isHere('ssh')) {
@@ -50,7 +56,7 @@ export async function checkCommands(spec: SiteSpec, folder: string): Promise<voi
   if (!isBatch(type)) return;
   const dialect = DIALECTS[type];
   const desk = new Desk(spec, dialect, folder);
-  const programs = [...dialect.programs, ...(spec.link === 'attach' ? [dialect.attachProgram ?? []].flat() : [])];
+  const programs = commandsOf(spec);
   const [missing] =
     submitHost === undefined ? programs.filter((program) => !isHere(program)) : await missingOn(desk, spec, programs);
   if (missing !== undefined) {

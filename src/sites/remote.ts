@@ -29,7 +29,7 @@ export function asOneCommand(lines: string[]): Buffer {
 
 export interface ShellEvents {
   /** What it printed that was not meant for Drover. */
-  printed(bytes: Buffer): void;
+  printed: (bytes: Buffer) => void;
   /** From here on, its stdin and stdout are a link. */
   linked?(link: Duplex): void;
 }

@@ -117,6 +117,7 @@ function workerArguments(launch: Launch, system: BatchSystem | undefined, severa
     pathOf(launch, worker),
     links[spec.link],
     ...(system ? [`--system=${system}`] : []),
+    ...(spec.type === 'ssh' || spec.type === 'htcondor' || launch.isCopy ? ['--away'] : []),
     ...(several ? ['--one-of-several'] : []),
     `--slots-per-cpu=${spec.slots.perCpu} --slots-plus=${spec.slots.plus} --pilot-seconds="$SECONDS"`,
   ];

@@ -55,6 +55,7 @@ export const walOf = (database: string): string => `${database}-wal`;
 export const headOf = (database: string): string => `${database}-head`;
 export const packsFolder = (folder: string): string => join(folder, 'packs');
 export const checkpointsFolder = (folder: string): string => join(folder, 'checkpoints');
+export const arrivalsFolder = (folder: string, run: number): string => join(folder, 'arrivals', String(run));
 export const pilotsFolder = (folder: string): string => join(folder, 'pilots');
 export const cancelRequestFile = (folder: string, epoch: number): string => join(folder, `cancel.${epoch}`);
 export const coordinatorLog = (folder: string): string => join(folder, 'coordinator.log');

@@ -56,6 +56,12 @@ CREATE TABLE pool.chunks (
 CREATE INDEX pool.chunks_by_ticket ON chunks (ticket, stream, start);
 CREATE INDEX pool.chunks_by_pack ON chunks (pack, pack_offset) WHERE pack IS NOT NULL;
 
+-- The files of finished tasks: those that only some tasks were sent, and those that came back. A path is JSON.
+CREATE TABLE pool.sent_files (
+  run INTEGER, path TEXT, stamp TEXT NOT NULL, hash TEXT NOT NULL, PRIMARY KEY (run, path)
+) WITHOUT ROWID;
+CREATE TABLE pool.returned_files (run INTEGER, path TEXT, task INTEGER NOT NULL, PRIMARY KEY (run, path)) WITHOUT ROWID;
+
 CREATE TABLE pool.pilots (
   id TEXT PRIMARY KEY, site TEXT NOT NULL, site_type TEXT NOT NULL, host TEXT, link TEXT NOT NULL,
   nodes INTEGER NOT NULL, state TEXT NOT NULL, job TEXT, reason TEXT, walltime INTEGER,

@@ -17,6 +17,7 @@ import { type PoolChanges, type RunChanges, writePoolChanges } from './changes.t
 import { Checkpoints } from './checkpoints.ts';
 import { type Database, storeError } from './database.ts';
 import type { Head } from './head.ts';
+import { Travelled } from './travelled.ts';
 import { cancelRequestFile, numbersIn, pilotsFolder, walOf } from './layout.ts';
 import { Ledger } from './ledger.ts';
 import { openForWriting } from './opening.ts';
@@ -154,8 +155,9 @@ export class Store implements Pool {
     this.#write(() => {
       const old = findRun(this, name);
       if (old && forget) new Checkpoints(database, this.folder, old.id).dropAll();
+      if (old && forget) this.travelledOf(old.id).forgetSent();
       if (old && forget === 'everything') {
-        for (const table of ['tasks', 'assignments', 'attempts', 'chunks'])
+        for (const table of ['tasks', 'assignments', 'attempts', 'chunks', 'returned_files'])
           database.run(`DELETE FROM ${table} WHERE run = ?`, old.id);
         database.run('DELETE FROM runs WHERE id = ?', old.id);
         this.#findLastAttempt();
@@ -172,6 +174,10 @@ export class Store implements Pool {
     const run = findRun(this, name);
     invariant(run, () => `run ${name} was not stored`);
     return new Ledger(database, (work) => this.#write(work), run, new Checkpoints(database, this.folder, run.id));
+  }
+
+  travelledOf(run: RunId): Travelled {
+    return new Travelled(this.#database, (work) => this.#write(work), run);
   }
 
   /** One transaction, for the pool's own changes and for those of its runs. */
@@ -209,7 +215,8 @@ export class Store implements Pool {
     this.#write(() => {
       checkpoints.dropAll();
       this.#database.run('DELETE FROM attempts WHERE id > ? AND run = ?', after, id);
-      this.#database.run('DELETE FROM tasks WHERE run = ?', id);
+      for (const table of ['tasks', 'sent_files', 'returned_files'])
+        this.#database.run(`DELETE FROM ${table} WHERE run = ?`, id);
       if (this.#database.run('DELETE FROM chunks WHERE run = ?', id) > 0) this.#chunksDropped = true;
       this.#database.run('DELETE FROM runs WHERE id = ?', id);
     });

@@ -6,6 +6,7 @@ import {
   fstatSync,
   fsyncSync,
   openSync,
+  type PathLike,
   readFileSync,
   readSync,
   renameSync,
@@ -13,7 +14,9 @@ import {
   statSync,
   writeFileSync,
 } from 'node:fs';
+import { rm } from 'node:fs/promises';
 import { delimiter, resolve } from 'node:path';
+import { bytesFromText } from '../model/bytes.ts';
 import { codeOf } from '../model/errors.ts';
 
 export const OWNER_ONLY_FILE = 0o600;
@@ -35,7 +38,7 @@ export function readIfThere(path: string): string | undefined {
   return ifThere(() => readFileSync(path, 'utf8'));
 }
 
-export function withFile<T>(path: string, flags: string, use: (fd: number) => T): T {
+export function withFile<T>(path: PathLike, flags: string | number, use: (fd: number) => T): T {
   const fd = openSync(path, flags, OWNER_ONLY_FILE);
   try {
     return use(fd);
@@ -69,8 +72,13 @@ export function removeTree(path: string): void {
   }
 }
 
+/** The same, without holding up the event loop in the usual case. */
+export async function clearTree(path: string): Promise<void> {
+  await rm(bytesFromText(path), { recursive: true, force: true }).catch(() => removeTree(path));
+}
+
 /** Makes a folder's entries outlast a power cut. */
-export function syncFolder(path: string): void {
+export function syncFolder(path: PathLike): void {
   try {
     withFile(path, 'r', fsyncSync);
   } catch (error) {

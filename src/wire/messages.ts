@@ -1,6 +1,7 @@
 /** The protocol between a coordinator and a worker. Times in it are on the sender's own monotonic clock. */
 import * as v from 'valibot';
 import type { Outcome } from '../model/attempt.ts';
+import { PARCELS } from '../model/staging.ts';
 import { VERSION } from '../model/version.ts';
 
 /** Raised with any change to the messages. A worker and its coordinator must match exactly. */
@@ -9,7 +10,7 @@ export const WIRE_VERSION = `${VERSION} (protocol ${PROTOCOL})`;
 
 const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
 const amount = v.pipe(v.number(), v.finite());
-const bytes = v.instance(Uint8Array);
+const bytes: v.GenericSchema<Uint8Array> = v.instance(Uint8Array);
 const tickets = v.array(count);
 const shortText = v.pipe(v.string(), v.maxLength(4096));
 
@@ -36,10 +37,26 @@ const outcome: v.GenericSchema<Outcome> = v.object({
   stderrTail: bytes,
 });
 
+/** `Entry[]`, with each path as JSON, which keeps bytes that are not UTF-8. */
+const entries = v.array(
+  v.object({ path: v.string(), mode: v.pipe(count, v.maxValue(0o777)), size: count, hash: v.nullable(shortText) }),
+);
+
+/** Without `part`, it asks for the list of the parcel's files, as JSON. */
+const need = v.object({
+  run: count,
+  ticket: count,
+  parcel: v.picklist(PARCELS),
+  part: v.nullable(v.object({ index: count, offset: count })),
+});
+export type Need = v.InferOutput<typeof need>;
+
 const start = { ticket: count, slot: count, startedAtMs: amount };
 
 const news = v.variant('kind', [
-  v.object({ kind: v.literal('ended'), ...start, outcome }),
+  v.object({ kind: v.literal('ended'), ...start, outcome, files: v.optional(entries) }),
+  /** A part of one of the files that the end of its attempt will list. */
+  v.object({ kind: v.literal('piece'), ticket: count, index: count, offset: count, bytes }),
   /** Calls that followed each other in a slot, succeeded and printed nothing. The arrays run in step. */
   v.object({
     kind: v.literal('results'),
@@ -63,7 +80,7 @@ const news = v.variant('kind', [
   }),
   v.object({ kind: v.literal('returned'), tickets }),
   v.object({ kind: v.literal('leaving'), reason: shortText }),
-  v.object({ kind: v.literal('strays'), ticket: count }),
+  v.object({ kind: v.literal('remark'), about: v.picklist(['strays', 'unmatched', 'homeless']) }),
 ]);
 export type News = v.InferOutput<typeof news>;
 
@@ -73,6 +90,7 @@ export const AnyHello = v.object({ kind: v.literal('hello'), version: shortText 
 export const FromWorker = v.variant('kind', [
   /** A worker keeps each report until it is acknowledged, and sends it again on a new link. */
   v.object({ kind: v.literal('report'), sequence: count, news: v.array(news) }),
+  v.object({ kind: v.literal('need'), id: count, ...need.entries }),
   v.object({
     ...AnyHello.entries,
     host: shortText,
@@ -110,7 +128,13 @@ export const ToWorker = v.variant('kind', [
   v.object({ kind: v.literal('ask'), run: count, ticket: count, slot: count, input: v.string() }),
   /** The checkpoint of a task in the next `assign`. */
   v.object({ kind: v.literal('resume'), ticket: count, value: v.string() }),
-  v.object({ kind: v.literal('code'), id: v.pipe(v.string(), v.hexadecimal()), text: v.string() }),
+  v.object({
+    kind: v.literal('code'),
+    id: v.pipe(v.string(), v.hexadecimal()),
+    text: v.string(),
+    beside: v.optional(v.record(v.string(), v.string())),
+  }),
+  v.object({ kind: v.literal('supply'), id: count, bytes, error: v.nullable(v.string()) }),
   v.object({ kind: v.literal('forget'), run: count }),
   v.object({ kind: v.literal('measure') }),
   /** The reports up to this one are stored. */

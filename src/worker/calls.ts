@@ -11,6 +11,7 @@ import type { LoadRequest } from '../model/runner.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { after, nowMs } from '../system/clock.ts';
 import { signalFamily } from '../system/processes.ts';
+import type { News } from '../wire/messages.ts';
 import type { HeldTask, RunContext } from './context.ts';
 import { exitBySignal } from './exit.ts';
 import type { Outbox } from './outbox.ts';
@@ -32,6 +33,8 @@ export interface CallsOptions {
   /** Undefined for a runner that is not Drover's own, which gets no batches and no requests to abort. */
   load: Omit<LoadRequest, 'id' | 'unload'> | undefined;
   setupArgs: string;
+  /** Takes the end of a call that ran alone, or last. */
+  report: (ending: Extract<News, { kind: 'ended' }>) => void;
   /** Takes the calls that were not started. */
   putBack: (tasks: HeldTask[]) => void;
 }
@@ -250,7 +253,7 @@ export class Calls implements RunnerListener {
       const { reason, interrupted } = this.#stop;
       // A call that was asked to stop may have returned half its work.
       if (reason !== undefined) Object.assign(outcome, { error: reason, interrupted, suspended: false, result: null });
-      outbox.add({ kind: 'ended', ticket: task.ticket, slot, startedAtMs: this.#startedAtMs, outcome });
+      this.#options.report({ kind: 'ended', ticket: task.ticket, slot, startedAtMs: this.#startedAtMs, outcome });
     }
     this.#resolve?.();
   }

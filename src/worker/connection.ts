@@ -132,10 +132,12 @@ export class Connection {
         if (message.kind !== 'welcome') return;
         link.beat(message.heartbeatMs, expectsBeats);
         worker.outbox.connect((frame) => link.sendFrame(frame));
+        worker.supply.connect((need) => link.send(need));
       },
       closed(reason) {
         lost = reason;
         worker.outbox.connect(undefined);
+        worker.supply.connect(undefined);
         worker.changed.ring();
       },
     });

@@ -1,6 +1,10 @@
 import { createHash } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { dirname } from 'node:path';
 import type { Ticket } from '../model/attempt.ts';
 import type { Recipe, RunId } from '../model/run.ts';
+import type { Entry } from '../model/staging.ts';
+import type { Host } from './host.ts';
 import { Roads } from './roads.ts';
 
 /** A batch of calls is meant to last about this long. */
@@ -14,6 +18,12 @@ const digest = (value: unknown): string =>
 export class RunContext {
   readonly id: RunId;
   readonly recipe: Recipe;
+  /** Where its tasks run, unless they have files. */
+  readonly workdir: string;
+  /** Followed by a task's number, it is `$DROVER_CHECKPOINT`. */
+  readonly checkpoints: string;
+  /** The worker cannot see the store, so checkpoints travel. */
+  readonly shipsCheckpoints: boolean;
   readonly env: NodeJS.ProcessEnv;
   readonly roads: Roads;
   /** Runs for which this is the same share a runner, and with it the cache. */
@@ -28,20 +38,27 @@ export class RunContext {
   printsUnseen = false;
   /** Its setup has failed here, so its tasks are handed back. */
   broken = false;
+  commonFiles: Promise<Entry[]> | undefined;
 
-  constructor(id: RunId, recipe: Recipe, identity: NodeJS.ProcessEnv, hasDash: boolean) {
-    const { work, workdir } = recipe;
+  constructor(id: RunId, recipe: Recipe, identity: NodeJS.ProcessEnv, host: Host) {
+    const { work, staging } = recipe;
+    const isHomeless = host.isAway && recipe.workdirIsDefault && !staging && !existsSync(recipe.workdir);
+    const workdir = isHomeless ? host.folder('work') : recipe.workdir;
+    const stored = work.kind === 'command' ? work.checkpoints : '';
+    this.workdir = workdir;
+    this.shipsCheckpoints = stored !== '' && !existsSync(dirname(stored));
+    this.checkpoints = this.shipsCheckpoints ? host.file(`checkpoint-${id}-`) : stored;
     this.id = id;
     this.recipe = recipe;
-    this.env = { ...process.env, ...recipe.env, ...identity, DROVER_RUN: recipe.name, PWD: workdir };
-    this.roads = new Roads(this.env, workdir, hasDash);
+    this.env = { ...process.env, ...recipe.env, ...identity, DROVER_RUN: recipe.name };
+    this.roads = new Roads(this.env, host.shells.dash !== undefined);
     const call = work.kind === 'function' ? work : undefined;
-    this.functionKey = digest([call?.code, call?.hash, call?.member, call?.setupArgs, call?.cacheBytes]);
+    this.functionKey = digest([call?.code, call?.hash, call?.member, call?.setupArgs, call?.cacheBytes, staging?.hash]);
     this.runnerKey = digest([
       call?.runner,
       call?.program,
       recipe.env,
-      workdir,
+      staging ? null : workdir,
       call?.runner === 'other' && [id, this.functionKey],
     ]);
   }
@@ -51,7 +68,9 @@ export class RunContext {
     this.worthMeasuring = elapsedMs / calls >= 1;
     const fitting = Math.floor((BATCH_MS * calls) / elapsedMs);
     this.batchSize =
-      printed || this.printsUnseen ? 1 : Math.max(1, Math.min(fitting, 2 * this.batchSize, MAX_BATCH_CALLS));
+      printed || this.printsUnseen || this.recipe.staging
+        ? 1
+        : Math.max(1, Math.min(fitting, 2 * this.batchSize, MAX_BATCH_CALLS));
   }
 }
 

@@ -117,7 +117,7 @@ export class Execution {
       if (this.#streams.drain()) return;
       waitedMs += pauseMs;
     }
-    if (this.#stop.reason === undefined) this.#outbox.add({ kind: 'strays', ticket: this.#held.ticket });
+    if (this.#stop.reason === undefined) this.#outbox.add({ kind: 'remark', about: 'strays' });
     await this.#kill();
   }
 

@@ -6,9 +6,9 @@
  */
 import { type ChildProcess, spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { existsSync, mkdtempSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, mkdtempSync, writeFileSync } from 'node:fs';
 import { hostname, tmpdir } from 'node:os';
-import { join, resolve } from 'node:path';
+import { dirname, join, resolve } from 'node:path';
 import { DroverError } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
 import { findProgram, ifThere, removeTree } from '../system/files.ts';
@@ -38,17 +38,21 @@ export interface HostOptions {
   alsoRemove: string[];
   /** Another worker of its pilot may be on the same machine. */
   several: boolean;
+  /** Its site need not share a file system with the coordinator. */
+  isAway: boolean;
 }
 
 export class Host {
   readonly mark: string;
+  readonly isAway: boolean;
   readonly shells: Record<ShellKind, string | undefined>;
   readonly scratch: string;
   readonly #folders: string[];
   readonly #leaders = new Set<number>();
   readonly #reaper: ChildProcess;
 
-  constructor({ scratchIn, alsoRemove, several }: HostOptions) {
+  constructor({ scratchIn, alsoRemove, several, isAway }: HostOptions) {
+    this.isAway = isAway;
     const find = (name: string): string | undefined => findProgram(name, `${process.env.PATH}:/usr/bin:/bin`, '/');
     this.mark = process.env[PILOT_MARK] =
       `${process.env[PILOT_MARK] ?? randomUUID()}${several ? `.${process.pid}` : ''}`;
@@ -73,7 +77,16 @@ export class Host {
   /** The path of a file in the scratch folder. It is written if `content` is given and it is not there. */
   file(name: string, content?: string): string {
     const path = join(this.scratch, name);
-    if (content !== undefined && !existsSync(path)) writeFileSync(path, content);
+    if (content === undefined || existsSync(path)) return path;
+    this.folder(dirname(name));
+    writeFileSync(path, content);
+    return path;
+  }
+
+  /** The path of a folder in the scratch folder, which is made if it is not there. */
+  folder(name: string): string {
+    const path = join(this.scratch, name);
+    mkdirSync(path, { recursive: true });
     return path;
   }
 

@@ -31,6 +31,7 @@ const { values, positionals } = parseArgs({
     'wait-in': { type: 'string' },
     'orphan-ms': { type: 'string' },
     system: { type: 'string' },
+    away: { type: 'boolean', default: false },
     'one-of-several': { type: 'boolean', default: false },
     'slots-per-cpu': { type: 'string', default: '1' },
     'slots-plus': { type: 'string', default: '0' },
@@ -64,6 +65,7 @@ async function main(): Promise<void> {
     scratchIn: job?.scratch,
     alsoRemove: [values.remove, values['wait-in'] ?? []].flat(),
     several,
+    isAway: values.away,
   });
   process.on('exit', () => host.clear());
   if (Number.parseInt(process.versions.node, 10) < LEAST_NODE) {

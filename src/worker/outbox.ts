@@ -7,6 +7,7 @@
 import { closeSync, openSync, readSync, unlinkSync, writeSync } from 'node:fs';
 import type { Ticket } from '../model/attempt.ts';
 import { KIB, MIB } from '../model/units.ts';
+import { Bell } from '../system/clock.ts';
 import { OWNER_ONLY_FILE } from '../system/files.ts';
 import { encodeFrame } from '../wire/frames.ts';
 import type { FromWorker, News } from '../wire/messages.ts';
@@ -29,6 +30,7 @@ interface Report {
 export class Outbox {
   readonly #spoolPath: string;
   readonly #onRoom: () => void;
+  readonly #roomMade = new Bell();
   #send: ((frame: Buffer) => void) | undefined;
   #news: News[] = [];
   #newsBytes = 0;
@@ -44,11 +46,18 @@ export class Outbox {
 
   constructor(spoolPath: string, onRoom: () => void) {
     this.#spoolPath = spoolPath;
-    this.#onRoom = onRoom;
+    this.#onRoom = () => {
+      this.#roomMade.ring();
+      onRoom();
+    };
   }
 
   get hasRoom(): boolean {
     return this.#keptBytes < WINDOW_BYTES || !(this.#send || this.#spoolFull);
+  }
+
+  room(): Promise<void> {
+    return this.#roomMade.until(() => this.hasRoom);
   }
 
   get isEmpty(): boolean {
@@ -168,5 +177,5 @@ function sizeOf(news: News): number {
     const { stdoutTail, stderrTail, result } = news.outcome;
     return NEWS_BYTES + stdoutTail.length + stderrTail.length + (result?.length ?? 0);
   }
-  return NEWS_BYTES + (news.kind === 'output' ? news.bytes.length : news.kind === 'checkpoint' ? news.value.length : 0);
+  return NEWS_BYTES + ('bytes' in news ? news.bytes.length : news.kind === 'checkpoint' ? news.value.length : 0);
 }

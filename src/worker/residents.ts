@@ -1,5 +1,5 @@
 /** The shells and runners behind one slot. A few are kept, so that runs which take turns need not start them anew. */
-import { existsSync } from 'node:fs';
+import { closeSync, existsSync, fstatSync, openSync, statSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { codeOf, DroverError, messageOf } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
@@ -23,14 +23,33 @@ export class Residents {
   readonly #slot: number;
   readonly #shells = new Map<string, Shell>();
   readonly #runners = new Map<string, Runner>();
+  /** A descriptor of the slot's folder. */
+  #folder: number | undefined;
 
   constructor(host: Host, slot: number) {
     this.#host = host;
     this.#slot = slot;
   }
 
+  /** Tasks with files run in the slot's own folder, whose content is changed between them. */
+  workdirOf({ recipe, workdir }: RunContext): string {
+    return recipe.staging ? this.#host.file(`slot-${this.#slot}`) : workdir;
+  }
+
+  /** A task may have removed the slot's folder, and with it the working folder of those that were started there. */
+  renewFolder(): string {
+    const folder = this.#host.folder(`slot-${this.#slot}`);
+    const { ino } = statSync(folder);
+    const isNew = this.#folder !== undefined && fstatSync(this.#folder).ino !== ino;
+    if (isNew) for (const resident of [...this.#shells.values(), ...this.#runners.values()]) resident.alive = false;
+    if (isNew && this.#folder !== undefined) closeSync(this.#folder);
+    if (isNew || this.#folder === undefined) this.#folder = openSync(folder, 'r');
+    return folder;
+  }
+
   /** A promise only if it has to be started. */
-  shell(context: RunContext, kind: ShellKind, checkpoints: string): Shell | Promise<Shell> {
+  shell(context: RunContext, kind: ShellKind): Shell | Promise<Shell> {
+    const { checkpoints } = context;
     const program = this.#host.shells[kind] ?? kind;
     return this.#get(this.#shells, `${context.id} ${kind}`, context, program, (options) =>
       Shell.start({ ...options, kind, program, checkpoints }),
@@ -81,11 +100,12 @@ export class Residents {
   }
 
   async #start<Kind extends Resident>(
-    { recipe: { workdir }, env }: RunContext,
+    context: RunContext,
     program: string,
     start: (options: ResidentOptions) => Promise<Kind>,
   ): Promise<Kind> {
     const { mark, scratch } = this.#host;
+    const workdir = this.workdirOf(context);
     if (!existsSync(workdir)) throw new DroverError('SITE', `the folder ${workdir} does not exist on ${hostname()}`);
     const number = String(++started);
     try {
@@ -94,7 +114,7 @@ export class Residents {
         workdir,
         scratch,
         marks,
-        env: { ...env, DROVER_SLOT: String(this.#slot), [RESIDENT_MARK]: number },
+        env: { ...context.env, PWD: workdir, DROVER_SLOT: String(this.#slot), [RESIDENT_MARK]: number },
       });
       this.#host.watch(resident.pid);
       return resident;

@@ -46,21 +46,19 @@ const PROGRAM_MEMORY_MS = SECOND_MS;
 
 export class Roads {
   readonly #env: NodeJS.ProcessEnv;
-  readonly #workdir: string;
   readonly #hasDash: boolean;
   /** Bash is given no functions or options, and dash would pass on the same environment. */
   readonly #ordinary: boolean;
   readonly #programs = new Map<string, string | undefined>();
   #forgetAtMs = 0;
 
-  constructor(env: NodeJS.ProcessEnv, workdir: string, hasDash: boolean) {
+  constructor(env: NodeJS.ProcessEnv, hasDash: boolean) {
     this.#env = env;
-    this.#workdir = workdir;
     this.#hasDash = hasDash;
     this.#ordinary = !Object.keys(env).some((name) => BASH_ONLY_VARIABLE.test(name));
   }
 
-  choose(command: string): Road {
+  choose(command: string, workdir: string): Road {
     const short = command.length <= MAX_PLAIN_LENGTH ? command : '';
     const plainName = PLAIN_COMMAND.exec(short)?.[1];
     const manner = command.includes('>(') ? 'lingering' : undefined;
@@ -68,7 +66,7 @@ export class Roads {
       return { shell: 'bash', text: `exec "$BASH" --norc -c ${shellWord(command)} bash`, manner };
     }
     const name = plainName ?? SIMPLE_COMMAND.exec(short)?.[1];
-    const program = name === undefined ? undefined : this.#program(name);
+    const program = name === undefined ? undefined : this.#program(name, workdir);
     if (program === undefined) {
       const isPipeline = this.#ordinary && !NOT_QUITE_A_PIPELINE.test(short) && SIMPLE_PIPELINE.test(short);
       return { shell: 'bash', text: command || ':', manner: isPipeline ? 'pipeline' : manner };
@@ -82,14 +80,14 @@ export class Roads {
   }
 
   /** The file for a name, if the kernel can execute it unaided. Anything else is left to bash to run or explain. */
-  #program(name: string): string | undefined {
+  #program(name: string, workdir: string): string | undefined {
     if (SHELL_WORDS.has(name)) return undefined;
     if (nowMs() > this.#forgetAtMs) {
       this.#programs.clear();
       this.#forgetAtMs = nowMs() + PROGRAM_MEMORY_MS;
     }
     if (!this.#programs.has(name)) {
-      const path = findProgram(name, this.#env.PATH, this.#workdir);
+      const path = findProgram(name, this.#env.PATH, workdir);
       const magic = path && ifThere(() => readPart(path, 0, 4).toString('latin1'));
       const runnable = magic === '\x7fELF' || magic?.startsWith('#!');
       this.#programs.set(name, runnable ? (name.includes('/') ? name : path) : undefined);

@@ -4,6 +4,7 @@ import { DroverError } from '../model/errors.ts';
 import type { Recipe } from '../model/run.ts';
 import { render } from '../model/template.ts';
 import { nowMs } from '../system/clock.ts';
+import type { News } from '../wire/messages.ts';
 import { Calls } from './calls.ts';
 import type { HeldTask } from './context.ts';
 import { Execution } from './execution.ts';
@@ -12,13 +13,16 @@ import type { Outbox } from './outbox.ts';
 import type { Resident } from './resident.ts';
 import { Residents } from './residents.ts';
 import type { Shell } from './shell.ts';
+import { type Depot, Stage } from './stage.ts';
 
+type Ending = Extract<News, { kind: 'ended' }>;
 type Work<Kind> = Extract<Recipe['work'], { kind: Kind }>;
 
 export class Slot {
   readonly number: number;
   readonly #host: Host;
   readonly #outbox: Outbox;
+  readonly #depot: Depot;
   readonly #residents: Residents;
   readonly #putBack: (tasks: HeldTask[]) => void;
   #tasks: HeldTask[] = [];
@@ -26,9 +30,13 @@ export class Slot {
   #unswept: Shell | undefined;
   #activity: Execution | Calls | undefined;
   #withdrawn = false;
+  /** The attempt whose files it is seeing to. */
+  #staged: { ticket: Ticket; ending?: Ending; withdraw?: () => void } | undefined;
 
   /** `putBack` takes tasks that the slot was given and has not started. */
-  constructor(number: number, host: Host, outbox: Outbox, putBack: (tasks: HeldTask[]) => void) {
+  constructor(number: number, host: Host, depot: Depot, putBack: (tasks: HeldTask[]) => void) {
+    const { outbox } = depot;
+    this.#depot = depot;
     this.number = number;
     this.#host = host;
     this.#outbox = outbox;
@@ -41,21 +49,21 @@ export class Slot {
   }
 
   get tickets(): Ticket[] {
-    return this.#tasks.map(({ ticket }) => ticket);
+    return this.#staged ? [this.#staged.ticket] : this.#tasks.map(({ ticket }) => ticket);
   }
 
   /** Executes one command, or calls of one function, and reports. Rejects only if this machine can run nothing. */
   async run(tasks: HeldTask[]): Promise<void> {
     const [first] = tasks;
     if (!first) return;
-    const { work } = first.context.recipe;
+    const { recipe, shipsCheckpoints } = first.context;
     this.#tasks = tasks;
     this.#withdrawn = false;
     try {
-      await (work.kind === 'command' ? this.#execute(first, work) : this.#call(first, work));
+      await (recipe.staging || shipsCheckpoints ? this.#withFiles(first) : this.#perform(first));
     } catch (error) {
       if (!(error instanceof DroverError)) throw error;
-      if (work.kind === 'command') {
+      if (error.code === 'INPUT' || (recipe.work.kind === 'command' && error.code !== 'SETUP')) {
         const outcome = outcomeWithout(error.message, false);
         this.#outbox.add({ kind: 'ended', ticket: first.ticket, slot: this.number, startedAtMs: nowMs(), outcome });
       } else {
@@ -71,6 +79,7 @@ export class Slot {
 
   interrupt(reason: string, graceMs?: number, ask?: NodeJS.Signals): void {
     this.#withdrawn = true;
+    this.#staged?.withdraw?.();
     this.#activity?.stop(reason, true, graceMs, ask);
   }
 
@@ -86,18 +95,58 @@ export class Slot {
     this.#resident?.stderr.resume();
   }
 
-  async #execute(held: HeldTask, { template, checkpoints }: Work<'command'>): Promise<void> {
+  #perform(held: HeldTask): Promise<void> {
+    const { work } = held.context.recipe;
+    return work.kind === 'command' ? this.#execute(held, work) : this.#call(held, work);
+  }
+
+  async #withFiles(held: HeldTask): Promise<void> {
+    const { context, ticket, task } = held;
+    const stage = new Stage(this.#depot, held, {
+      folder: context.recipe.staging ? this.#residents.renewFolder() : undefined,
+      checkpoint: context.shipsCheckpoints ? context.checkpoints + task : undefined,
+    });
+    try {
+      await new Promise<void>((resolve, reject) => {
+        this.#staged = { ticket, withdraw: resolve };
+        stage.lay().then(resolve, reject);
+      });
+      if (this.#withdrawn) return this.#putBack([held]);
+      await this.#perform(held);
+      const ending = this.#staged?.ending;
+      if (!ending) return;
+      // What it left running must not write to its files, or to the next task's.
+      if (context.recipe.staging) this.rest();
+      const { outcome, files } = await stage.gather(ending.outcome);
+      this.#outbox.add({
+        ...ending,
+        outcome,
+        files: files.map((entry) => ({ ...entry, path: JSON.stringify(entry.path) })),
+      });
+    } finally {
+      this.#staged = undefined;
+      this.#tasks = [];
+      await stage.clear();
+    }
+  }
+
+  #report(ending: Ending): void {
+    if (this.#staged) this.#staged.ending = ending;
+    else this.#outbox.add(ending);
+  }
+
+  async #execute(held: HeldTask, { template }: Work<'command'>): Promise<void> {
     const { ticket, task, input, context } = held;
     const slot = this.number;
-    const road = context.roads.choose(render(template, { input, task, slot }));
-    const ready = this.#residents.shell(context, road.shell, checkpoints);
+    const road = context.roads.choose(render(template, { input, task, slot }), this.#residents.workdirOf(context));
+    const ready = this.#residents.shell(context, road.shell);
     const shell = ready instanceof Promise ? await ready : ready;
     if (this.#withdrawn) return this.#putBack([held]);
     if (shell !== this.#unswept) this.rest();
     this.#resident = this.#unswept = shell;
     const execution = (this.#activity = new Execution(shell, this.#outbox, held));
     const outcome = await execution.run(road, slot);
-    this.#outbox.add({ kind: 'ended', ticket, slot, startedAtMs: execution.startedAtMs, outcome });
+    this.#report({ kind: 'ended', ticket, slot, startedAtMs: execution.startedAtMs, outcome });
   }
 
   async #call({ context }: HeldTask, work: Work<'function'>): Promise<void> {
@@ -113,6 +162,7 @@ export class Slot {
       context,
       load,
       setupArgs,
+      report: (ending: Ending) => this.#report(ending),
       putBack: this.#putBack,
     };
     this.#resident = runner;

@@ -6,12 +6,14 @@ import { SECOND_MS } from '../model/units.ts';
 import { whyUnsendable } from '../model/value.ts';
 import { Bell, nowMs } from '../system/clock.ts';
 import type { ToWorker } from '../wire/messages.ts';
+import { Blobs } from './blobs.ts';
 import { type HeldTask, RunContext } from './context.ts';
 import type { Host } from './host.ts';
 import { Outbox } from './outbox.ts';
 import { Queue } from './queue.ts';
 import { KILL_GRACE_MS } from './resident.ts';
 import { Slot } from './slot.ts';
+import { Supply } from './supply.ts';
 
 /** The least that tasks get to clean up in when a pilot's time is over: just inside Slurm's default `KillWait`. */
 export const PATIENT_GRACE_MS = 25 * SECOND_MS;
@@ -21,6 +23,7 @@ const SLOT_PATIENCE_MS = SECOND_MS;
 export class Worker {
   readonly slots: number;
   readonly outbox: Outbox;
+  readonly supply = new Supply();
   /** Rings when the worker may have become finished. */
   readonly changed = new Bell();
   readonly #host: Host;
@@ -45,7 +48,8 @@ export class Worker {
       this.#queue.putBack(tasks);
       queueMicrotask(() => this.#fill());
     };
-    this.#slots = Array.from({ length: slots + 1 }, (_, number) => new Slot(number, host, this.outbox, putBack));
+    const depot = { supply: this.supply, blobs: new Blobs(host), outbox: this.outbox };
+    this.#slots = Array.from({ length: slots + 1 }, (_, number) => new Slot(number, host, depot, putBack));
     this.#idle = new Set(this.#slots);
   }
 
@@ -73,14 +77,16 @@ export class Worker {
         };
         return;
       case 'code':
+        for (const [path, text] of Object.entries(message.beside ?? {}))
+          this.#host.file(`${message.id}.mjs.beside/${path}`, text);
         return void this.#host.file(`${message.id}.mjs`, message.text);
       case 'recipe': {
-        const hasDash = this.#host.shells.dash !== undefined;
-        return void this.#runs.set(
-          message.run,
-          new RunContext(message.run, JSON.parse(message.recipe), this.#identity, hasDash),
-        );
+        const context = new RunContext(message.run, JSON.parse(message.recipe), this.#identity, this.#host);
+        if (context.workdir !== context.recipe.workdir) this.outbox.add({ kind: 'remark', about: 'homeless' });
+        return void this.#runs.set(message.run, context);
       }
+      case 'supply':
+        return this.supply.hear(message);
       case 'forget':
         return void this.#runs.delete(message.run);
       case 'resume':

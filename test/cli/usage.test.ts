@@ -55,7 +55,7 @@ test.for(examples)('the example in %s works: %s', async ([, script], { box }) =>
 test.for([
   ['echo ::: a --dry-run', 'options go before the command'],
   ["'echo {}' --table t.csv", 'options go before the command'],
-  ['--queue main echo ::: a', 'need --on slurm'],
+  ['--queue main echo ::: a', 'would need a batch system'],
 ])('drover run %s runs, with a warning', async ([words, warning], { box }) => {
   expect(await box.sh(`drover run ${words}`)).toMatchObject({ status: 0, stderr: expect.stringContaining(warning) });
 });

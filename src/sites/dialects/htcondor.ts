@@ -33,7 +33,8 @@ const Ad = v.object({
 });
 const Ads = v.pipe(v.string(), v.parseJson(), v.array(Ad));
 
-const isCommand = (arg: string): boolean => /^\+?[\w.]+\s*=/.test(arg);
+/** `key = value` belongs in the description, unless it is the value of `-append`. */
+const isCommand = (arg: string, at: number, args: string[]): boolean => /^\+?[\w.]+\s*=/.test(arg) && !args[at - 1]?.startsWith('-a');
 /** `$(…)` is a macro anywhere in a description. */
 const literal = (text: string): string => text.replaceAll('$', '$(DOLLAR)');
 
@@ -55,7 +56,7 @@ export const htcondor: Dialect = {
   description({ spec, name, arraySize, stem, sent }) {
     const own = `${literal(stem)}${arraySize === null ? '' : '_$(drover_index)'}`;
     const base = (spec.submitBase ?? '').replace(/^\s*queue\b(?!\s*=)(?:[^\n(]*\([^)]*\))?.*$/gim, '').trim();
-    const added = (spec.submitArgs ?? []).filter((arg, at, args) => isCommand(arg) && !/^-a/.test(args[at - 1] ?? ''));
+    const added = (spec.submitArgs ?? []).filter(isCommand);
     const extended = (key: string, value: string, join: (earlier: string) => string): string =>
       `${key} = ${new RegExp(`^\\s*${key}\\s*=[ \\t]*\\S`, 'im').test([base, ...added].join('\n')) ? join(`$(${key})`) : ''}${value}`;
     const seconds = spec.walltimeMs === null ? null : Math.ceil(spec.walltimeMs / SECOND_MS);
@@ -93,7 +94,7 @@ export const htcondor: Dialect = {
 
   submit(request) {
     const { spec, stem } = request;
-    const flags = (spec.submitArgs ?? []).filter((arg, at, args) => !isCommand(arg) || /^-a/.test(args[at - 1] ?? ''));
+    const flags = (spec.submitArgs ?? []).filter((arg, at, args) => !isCommand(arg, at, args));
     return {
       argv: ['condor_submit', '-terse', ...when(spec.queue, (schedd) => ['-name', schedd]), ...flags, `${stem}.sub`],
       parse: (reply) => parseSubmission(reply, request),

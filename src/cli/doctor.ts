@@ -1,0 +1,42 @@
+/** `drover doctor`. */
+import { Command } from '@commander-js/extra-typings';
+import { examine, type Finding, values } from '../client/index.ts';
+import { EXIT } from './output/summary.ts';
+import type { Invocation } from './run.ts';
+import { addWhereOptions } from './where.ts';
+
+const DEFAULT_TIMEOUT_MS = 300_000;
+
+function linesOf({ step, ok, message, detail, remedy }: Finding): string {
+  const more = [detail?.trim().replace(/^/gm, '| '), remedy].flatMap(
+    (text) => text?.replace(/^/gm, ' '.repeat(10)) ?? [],
+  );
+  return [`  ${ok ? 'ok    ' : 'FAILED'}  ${step}${message ? `: ${message}` : ''}`, ...more].join('\n');
+}
+
+export function doctorCommand({ face, exit }: Invocation): Command {
+  const command = new Command('doctor').addHelpText('before', '  drover doctor --on slurm --queue short\n');
+  const typed = command
+    .summary('try one pilot end to end, and name the step that fails')
+    .option(
+      '--timeout <DURATION>',
+      'how long the pilot may take to start (default 5m)',
+      values.valueOf('--timeout', values.positiveDuration),
+    )
+    .option('--json', 'print the steps as JSON');
+  const where = addWhereOptions(command);
+  typed.action(async ({ timeout = DEFAULT_TIMEOUT_MS, json }) => {
+    const steps: Finding[] = [];
+    face.catchSignals();
+    await examine({ where: where(), timeoutMs: timeout }, face.context, (finding) => {
+      const heading = steps.at(-1)?.site === finding.site ? '' : `${finding.site}\n`;
+      if (!json) face.terminal.write('stdout', `${heading}${linesOf(finding)}\n`);
+      steps.push(finding);
+    });
+    const ok = steps.every((step) => step.ok);
+    if (json) await face.terminal.print(JSON.stringify({ ok, steps }));
+    await face.terminal.flush();
+    exit(ok ? EXIT.done : EXIT.resumable);
+  });
+  return command;
+}

@@ -1,0 +1,72 @@
+/** `--file`, `--return` and `--return-to`, from what was typed to what a run stores and what its workers get. */
+import { stat } from 'node:fs/promises';
+import { hashOfListing, listFiles } from '../coordinator/sending.ts';
+import { parsePath } from '../inputs/placeholders.ts';
+import { bytesFromText, printable } from '../model/bytes.ts';
+import { usageError } from '../model/errors.ts';
+import type { InputShape } from '../model/input.ts';
+import type { Recipe, RunSpec } from '../model/run.ts';
+import { type StagingSpec, varies } from '../model/staging.ts';
+import { findRun } from '../store/queries.ts';
+import type { Store } from '../store/store.ts';
+import { hashFile, stampOf } from '../system/trees.ts';
+
+export interface StagingRequest {
+  files: string[];
+  returns: string[];
+  returnTo: string | undefined;
+}
+
+/** It reads every file that all tasks get. Paths are relative to `folder`. */
+export async function prepareStaging(
+  { files, returns, returnTo }: StagingRequest,
+  folder: string,
+  workdir: string,
+): Promise<StagingSpec | null> {
+  if (returnTo !== undefined && returnTo !== workdir && returns.length === 0)
+    throw usageError('--return-to needs --return, to say which files come back');
+  const outside = returns.find((glob) => /^$|^\/|(?:^|\/)\.\.(?:\/|$)/.test(glob));
+  if (outside !== undefined) {
+    throw usageError(
+      `--return "${printable(outside, 200)}" is not inside the task's folder`,
+      'Give a relative path without "..". --return-to says where the files go.',
+    );
+  }
+  if (files.length + returns.length === 0) return null;
+  const hash = hashOfListing(
+    await listFiles(
+      files.filter((file) => !varies(file)),
+      folder,
+    ),
+  );
+  return { files, returns, returnTo: returnTo ?? workdir, hash };
+}
+
+export function stagingRecipe({ staging, workdir }: RunSpec, shape: InputShape): Recipe['staging'] {
+  if (!staging) return null;
+  return {
+    hash: staging.hash,
+    hasCommon: !staging.files.every(varies),
+    own: staging.files.filter(varies).map((file) => parsePath('--file', file, shape)),
+    returns: staging.returns.map((glob) => parsePath('--return', glob, shape)),
+    returnTo:
+      staging.returnTo === workdir ? { shape, parts: [workdir] } : parsePath('--return-to', staging.returnTo, shape),
+  };
+}
+
+/** How the files differ from those that a stored run's finished tasks had. One that is gone has not changed. */
+export async function changeOfFiles(store: Store, name: string, { staging }: RunSpec): Promise<string | undefined> {
+  const old = findRun(store, name);
+  if (!old) return undefined;
+  const optionsOf = (spec: StagingSpec | null): string => JSON.stringify([spec?.files, spec?.returns, spec?.returnTo]);
+  if (optionsOf(old.spec.staging) !== optionsOf(staging)) return '--file, --return or --return-to';
+  if (old.spec.staging?.hash !== staging?.hash) {
+    return `version of a sent file (${printable(staging?.files.filter((file) => !varies(file)).join(', ') ?? '', 200)})`;
+  }
+  for (const { source, stamp, hash } of staging ? store.travelledOf(old.id).sent() : []) {
+    const stats = await stat(bytesFromText(source)).catch(() => undefined);
+    if (!stats || stampOf(stats) === stamp || (await hashFile(source).catch(() => hash)) === hash) continue;
+    return `version of the sent file ${printable(source, 200)}`;
+  }
+  return undefined;
+}

@@ -1,0 +1,123 @@
+/** What attempts send besides news: their output and their files. It is stored before the scheduler hears of them. */
+import { outcomeWithout, succeeded, type Ticket } from '../model/attempt.ts';
+import { DroverError, explainError } from '../model/errors.ts';
+import type { RunId } from '../model/run.ts';
+import type { Entry } from '../model/staging.ts';
+import { canWin } from '../scheduler/attempts.ts';
+import type { EventOf } from '../scheduler/events.ts';
+import type { State, Task } from '../scheduler/state.ts';
+import type { Store } from '../store/store.ts';
+import type { Need } from '../wire/messages.ts';
+import type { Mail } from './inbox.ts';
+import type { LiveRun } from './live-run.ts';
+import type { Shipment } from './shipping.ts';
+
+export interface IntakeOptions {
+  /** The pool's own. */
+  store: Store;
+  state: State;
+  runs: Map<RunId, LiveRun>;
+  stop(run: LiveRun, message: string): void;
+}
+
+interface Owner extends Shipment {
+  run: LiveRun;
+}
+
+export class Intake {
+  readonly #options: IntakeOptions;
+
+  constructor(options: IntakeOptions) {
+    this.#options = options;
+  }
+
+  /** Another store has seen other pools, so this one's tickets are moved into the range of its present owner. */
+  shiftIn(store: Store): number {
+    return store.ticketBase - this.#options.store.ticketBase;
+  }
+
+  /** It may change the outcomes in the mail, for attempts of which something is missing. */
+  async take({ events, chunks, pieces, listings }: Mail): Promise<void> {
+    if (chunks.length > 0) await this.#takeOutput(chunks);
+    for (const { worker, ...piece } of pieces) {
+      const owner = this.#ownerOf(worker, piece.ticket);
+      owner?.run.guarded(() => owner.run.shipping.arrivals.add({ ...piece, ticket: owner.ticket }));
+    }
+    const won = new Set<Task>();
+    for (const event of events) {
+      if (event.kind !== 'attemptEnded') continue;
+      const entries = listings.get(event);
+      if (this.#checkOutput(event) && entries) await this.#takeFiles(event, entries, won);
+    }
+  }
+
+  /** Answers a worker that needs the list of some files, or a part of one. */
+  async supply(worker: string, { run: id, ticket, parcel, part }: Need): Promise<Buffer> {
+    const run = this.#options.runs.get(id);
+    const owner = this.#ownerOf(worker, ticket);
+    if (!run) throw new DroverError('CLOSED', 'its run has ended');
+    const shipment = owner?.run === run ? owner : undefined;
+    if (part) return run.shipping.read(parcel, shipment, part.index, part.offset);
+    const listed = await run.shipping.list(parcel, shipment);
+    return Buffer.from(JSON.stringify(listed.map(({ path, mode, size, hash }) => ({ path, mode, size, hash }))));
+  }
+
+  /** Drops what was kept for attempts that are over. */
+  sweep(run: LiveRun): void {
+    const { attempts } = this.#options.state;
+    const shift = this.shiftIn(run.options.store);
+    run.guarded(() => run.shipping.sweep((ticket) => attempts.get(ticket - shift)?.task.run.id === run.id));
+  }
+
+  #ownerOf(worker: string, ticket: Ticket): Owner | undefined {
+    const attempt = this.#options.state.attempts.get(ticket);
+    const run = attempt?.worker.id === worker ? this.#options.runs.get(attempt.task.run.id) : undefined;
+    if (!attempt || !run) return undefined;
+    return {
+      run,
+      ticket: ticket + this.shiftIn(run.options.store),
+      task: attempt.task.task,
+      input: attempt.task.input,
+    };
+  }
+
+  async #takeOutput(chunks: Mail['chunks']): Promise<void> {
+    const owned = chunks.flatMap((chunk) => {
+      const owner = this.#ownerOf(chunk.worker, chunk.ticket);
+      if (!owner) return [];
+      const { store, ledger } = owner.run.options;
+      return [{ ...chunk, store, ticket: owner.ticket, run: ledger.id, task: owner.task }];
+    });
+    for (const store of new Set(owned.map((chunk) => chunk.store))) {
+      const own = owned.filter((chunk) => chunk.store === store);
+      if (!store.failure) await store.output.add(own).catch((error: unknown) => store.fail(error));
+    }
+  }
+
+  #checkOutput(event: EventOf<'attemptEnded'>): boolean {
+    const { worker, ticket, outcome } = event;
+    if (outcome.stdoutBytes === outcome.stdoutTail.length && outcome.stderrBytes === outcome.stderrTail.length)
+      return true;
+    const owner = this.#ownerOf(worker, ticket);
+    if (owner?.run.guarded(() => owner.run.options.store.output.isWhole(owner.ticket, outcome))) return true;
+    event.outcome = outcomeWithout('part of its output was lost', true);
+    return false;
+  }
+
+  /** `won` has the tasks that an earlier event of this turn will end. */
+  async #takeFiles(event: EventOf<'attemptEnded'>, entries: Entry[], won: Set<Task>): Promise<void> {
+    const owner = this.#ownerOf(event.worker, event.ticket);
+    const attempt = this.#options.state.attempts.get(event.ticket);
+    if (!owner || !attempt || !canWin(this.#options.state, attempt) || won.has(attempt.task)) return;
+    const { run } = owner;
+    try {
+      if (succeeded(event.outcome)) event.outcome = await run.shipping.finish(owner, event.outcome, entries);
+      else if (!attempt.givenUp && entries.length > 0) await run.shipping.keepCheckpoint(owner, entries);
+      if (succeeded(event.outcome)) won.add(attempt.task);
+    } catch (error) {
+      event.outcome = outcomeWithout('its files could not be written', true);
+      if (error instanceof DroverError && error.code === 'OUTPUT') this.#options.stop(run, explainError(error));
+      else run.options.store.fail(error);
+    }
+  }
+}

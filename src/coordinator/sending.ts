@@ -1,0 +1,109 @@
+/** The files that a run's tasks are sent. A worker says which task it needs them for, and never names a path. */
+import { createHash } from 'node:crypto';
+import { open } from 'node:fs/promises';
+import { basename, resolve } from 'node:path';
+import { bytesFromText, printable } from '../model/bytes.ts';
+import { DroverError, inputError, messageOf } from '../model/errors.ts';
+import { CHUNK_BYTES, type Entry, isInside, tidyPath } from '../model/staging.ts';
+import { hashFile, listTree, stampOf } from '../system/trees.ts';
+
+export interface Listed extends Entry {
+  source: string;
+  stamp: string;
+}
+
+const MAX_HASHES = 200_000;
+/** A file written this recently could be written again with no change to its stamp. */
+const SETTLED_MS = 20;
+const hashes = new Map<string, Promise<string>>();
+
+function hashOnce(source: string, key: string): Promise<string> {
+  const hash = hashes.get(key) ?? hashFile(source);
+  hashes.delete(key);
+  hashes.set(key, hash);
+  hash.catch(() => hashes.delete(key));
+  for (const oldest of hashes.keys()) {
+    if (hashes.size <= MAX_HASHES) break;
+    hashes.delete(oldest);
+  }
+  return hash;
+}
+
+/** A path inside the working folder keeps its folders, and any other only its last name. */
+function nameInTaskFolder(typed: string, source: string): string {
+  const path = tidyPath(typed);
+  return path === '' || isInside(path) ? path : basename(source);
+}
+
+export async function listSource(source: string, path: string): Promise<Listed[]> {
+  const listed: Listed[] = [];
+  for (const found of await listTree(source, path, 'follow')) {
+    const { stats } = found;
+    if (!stats.isFile() && !stats.isDirectory())
+      throw inputError(`${printable(found.source, 200)} is neither a file nor a folder`);
+    const stamp = stampOf(stats);
+    const isSettled = Math.abs(Date.now() - stats.mtimeMs) > SETTLED_MS;
+    const hash = stats.isFile()
+      ? await (isSettled ? hashOnce(found.source, `${found.source} ${stamp}`) : hashFile(found.source))
+      : null;
+    listed.push({
+      source: found.source,
+      path: found.path,
+      stamp,
+      hash,
+      mode: stats.mode & 0o777,
+      size: hash ? stats.size : 0,
+    });
+  }
+  return listed;
+}
+
+/** `others` are those that the same tasks get anyway. */
+export async function listFiles(paths: string[], folder: string, others: Listed[] = []): Promise<Listed[]> {
+  const taken = new Map(others.map((entry) => [entry.path, entry]));
+  const listed: Listed[] = [];
+  for (const typed of paths) {
+    if (typed === '') throw inputError('--file has an empty path');
+    const source = resolve(folder, typed);
+    const entries = await listSource(source, nameInTaskFolder(typed, source)).catch((error: unknown) => {
+      if (error instanceof DroverError) throw error;
+      const inner =
+        error instanceof Error && 'path' in error && error.path !== source
+          ? `${printable(String(error.path), 200)}: `
+          : '';
+      throw inputError(`cannot send ${printable(typed, 200)}: ${inner}${messageOf(error)}`);
+    });
+    for (const entry of entries) {
+      const rival = taken.get(entry.path);
+      if (!rival) listed.push(entry);
+      else if (rival.hash !== entry.hash) {
+        throw inputError(
+          `${printable(rival.source, 200)} and ${printable(entry.source, 200)} would both be ${printable(entry.path, 200)} in the task's folder`,
+        );
+      }
+      taken.set(entry.path, entry);
+    }
+  }
+  return listed;
+}
+
+export function hashOfListing(entries: Entry[]): string {
+  const hash = createHash('sha256');
+  for (const entry of entries) hash.update(JSON.stringify([entry.path, entry.hash]));
+  return hash.digest('hex');
+}
+
+export async function readChunk({ source, size }: Listed, offset: number): Promise<Buffer> {
+  const file = await open(bytesFromText(source)).catch((error: unknown) => {
+    throw inputError(`cannot send ${printable(source, 200)}: ${messageOf(error)}`);
+  });
+  try {
+    // The worker checks the content, so a file that was only touched is no trouble.
+    if ((await file.stat()).size !== size)
+      throw inputError(`${printable(source, 200)} has changed since the run began`);
+    const buffer = Buffer.allocUnsafe(Math.max(0, Math.min(CHUNK_BYTES, size - offset)));
+    return buffer.subarray(0, (await file.read({ buffer, position: offset })).bytesRead);
+  } finally {
+    await file.close();
+  }
+}

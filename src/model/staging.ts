@@ -1,0 +1,91 @@
+/** Files that travel with tasks: which ones, and under what names. Both ends of a link apply the same rules. */
+import picomatch from 'picomatch/posix.js';
+import { printable } from './bytes.ts';
+import { inputError } from './errors.ts';
+import { type Filling, placeholderWords, type Template } from './template.ts';
+import { KIB } from './units.ts';
+
+/** As the user gave them. */
+export interface StagingSpec {
+  files: string[];
+  returns: string[];
+  returnTo: string;
+  /** Of the files that every task gets. */
+  hash: string;
+}
+
+/** A file, or without a hash a folder. `path` is inside a task's folder. */
+export interface Entry {
+  path: string;
+  mode: number;
+  size: number;
+  hash: string | null;
+}
+
+/** The files that every task of a run gets, those of one task, or the checkpoint that it left. */
+export const PARCELS = ['common', 'own', 'checkpoint'] as const;
+export type Parcel = (typeof PARCELS)[number];
+
+/** A checkpoint travels under this name. */
+export const CHECKPOINT_NAME = 'checkpoint';
+export const CHUNK_BYTES = 256 * KIB;
+export const MAX_ENTRIES = 100_000;
+
+/** Whether a `--file` may be another for each task. */
+export function varies(file: string): boolean {
+  return /\{[^{}]*\}/.test(file);
+}
+
+export function isInside(path: string): boolean {
+  return !path.includes('\0') && path.split('/').every((part) => !['', '.', '..'].includes(part));
+}
+
+export function tidyPath(path: string): string {
+  const parts = path.split('/').filter((part) => part !== '' && part !== '.');
+  return `${path.startsWith('/') ? '/' : ''}${parts.join('/')}`;
+}
+
+/** A path for each value, since a task may have several inputs. `literal` is applied to the values. */
+export function fillPaths(
+  { parts, shape }: Template,
+  filling: Filling,
+  literal = (word: string): string => word,
+): string[] {
+  const choices = parts.map((part) =>
+    typeof part === 'string' ? [part] : placeholderWords(part, shape, filling).map(literal),
+  );
+  const count = Math.max(...choices.map((words) => words.length));
+  return Array.from({ length: count }, (_, index) =>
+    choices.map((words) => words[index] ?? words.at(-1) ?? '').join(''),
+  );
+}
+
+export interface ReturnPattern {
+  text: string;
+  /** It names one file or folder, which must then be there. */
+  isExact: boolean;
+  /** The file itself, or a folder that it is in. */
+  matches: (path: string) => boolean;
+}
+
+export function returnPatterns(templates: Template[], filling: Filling): ReturnPattern[] {
+  return templates.flatMap((template) => {
+    const isExact = template.parts.every((part) => typeof part !== 'string' || !picomatch.scan(part).isGlob);
+    const globs = fillPaths(template, filling, (word) => word.replace(/[\\*?[\]{}()!+@|^$"]/g, '\\$&'));
+    return fillPaths(template, filling).map((typed, index): ReturnPattern => {
+      const text = tidyPath(typed);
+      if (text !== '' && !isInside(text)) {
+        throw inputError(
+          `--return ${printable(typed, 200)} is outside the task's folder`,
+          "Give a path inside it, as with {/} for an input's name alone.",
+        );
+      }
+      const isMatch = isExact
+        ? (path: string): boolean => path === text
+        : picomatch(tidyPath(globs[index] ?? ''), { nonegate: true });
+      const matches = (path: string): boolean =>
+        text === '' || path.split('/').some((_, last, parts) => isMatch(parts.slice(0, last + 1).join('/')));
+      return { text, isExact, matches };
+    });
+  });
+}

@@ -1,0 +1,135 @@
+/** The files that a worker has been sent, by their content, so that none comes twice. */
+import { createHash } from 'node:crypto';
+import { constants, statSync } from 'node:fs';
+import { chmod, copyFile, link, open, rm, stat } from 'node:fs/promises';
+import { bytesFromText, printable } from '../model/bytes.ts';
+import { DroverError } from '../model/errors.ts';
+import { CHUNK_BYTES, type Entry } from '../model/staging.ts';
+import { MIB } from '../model/units.ts';
+import { ifThere } from '../system/files.ts';
+import { stampOf } from '../system/trees.ts';
+import type { Host } from './host.ts';
+
+/** A task gets its own copy of a smaller file. One this large is a link to the worker's, unless it can be cloned. */
+const SHARED_BYTES = 16 * MIB;
+/** Past this, the files that were used longest ago and are not in use go. */
+const MAX_IDLE_BYTES = 4096 * MIB;
+const MAX_IDLE_FILES = 200_000;
+const LEAST_KEPT = 4;
+const CHUNKS_AHEAD = 8;
+
+export interface Blob {
+  hash: string;
+  path: string;
+  size: number;
+  /** Resolves with its stamp. */
+  fetched: Promise<string>;
+  users: number;
+}
+
+export class Blobs {
+  readonly #host: Host;
+  readonly #blobs = new Map<string, Blob>();
+  /** Oldest first. */
+  readonly #idle = new Set<Blob>();
+  #idleBytes = 0;
+  #made = 0;
+
+  constructor(host: Host) {
+    this.#host = host;
+  }
+
+  /** It stays until it is released. */
+  async hold(entry: Entry & { hash: string }, read: (offset: number) => Promise<Uint8Array>): Promise<Blob> {
+    const known = this.#blobs.get(entry.hash);
+    const blob = known ?? this.#add(entry, read);
+    blob.users++;
+    if (this.#idle.delete(blob)) this.#idleBytes -= blob.size;
+    try {
+      await blob.fetched;
+      return blob;
+    } catch (error) {
+      this.#discard(blob);
+      this.release(blob);
+      // Another task asked for it, and may have been withdrawn.
+      if (known) return this.hold(entry, read);
+      throw error;
+    }
+  }
+
+  release(blob: Blob): void {
+    if (--blob.users > 0) return;
+    if (this.#blobs.get(blob.hash) !== blob) return void rm(blob.path, { force: true }).catch(() => {});
+    this.#idle.add(blob);
+    this.#idleBytes += blob.size;
+    for (const oldest of this.#idle) {
+      if (this.#idle.size <= LEAST_KEPT || (this.#idleBytes <= MAX_IDLE_BYTES && this.#idle.size <= MAX_IDLE_FILES))
+        return;
+      this.#idle.delete(oldest);
+      this.#idleBytes -= oldest.size;
+      this.#discard(oldest);
+      void rm(oldest.path, { force: true }).catch(() => {});
+    }
+  }
+
+  /** Whether the file at `target` is then shared with other tasks. */
+  async place(blob: Blob, target: string, mode: number): Promise<boolean> {
+    const path = bytesFromText(target);
+    const isLarge = blob.size >= SHARED_BYTES && ((await stat(blob.path)).mode & 0o777) === (mode | 0o400);
+    try {
+      await copyFile(blob.path, path, isLarge ? constants.COPYFILE_FICLONE_FORCE : 0);
+    } catch (error) {
+      if (!isLarge) throw error;
+      await link(blob.path, path);
+      return true;
+    }
+    await chmod(path, mode);
+    return false;
+  }
+
+  /** One that a task has written to is not used again. */
+  async isIntact(blob: Blob): Promise<boolean> {
+    const stats = ifThere(() => statSync(blob.path));
+    if (stats && stampOf(stats) === (await blob.fetched)) return true;
+    this.#discard(blob);
+    return false;
+  }
+
+  #discard(blob: Blob): void {
+    if (this.#blobs.get(blob.hash) === blob) this.#blobs.delete(blob.hash);
+  }
+
+  #add(entry: Entry & { hash: string }, read: (offset: number) => Promise<Uint8Array>): Blob {
+    const path = this.#host.file(`sent-${++this.#made}`);
+    const blob = { hash: entry.hash, path, size: entry.size, users: 0, fetched: fetchTo(path, entry, read) };
+    this.#blobs.set(entry.hash, blob);
+    return blob;
+  }
+}
+
+async function fetchTo(path: string, entry: Entry, read: (offset: number) => Promise<Uint8Array>): Promise<string> {
+  const file = await open(path, 'wx');
+  try {
+    const hash = createHash('sha256');
+    const ahead: Promise<Uint8Array>[] = [];
+    for (let offset = 0; offset < entry.size || ahead.length > 0; ) {
+      for (; offset < entry.size && ahead.length < CHUNKS_AHEAD; offset += CHUNK_BYTES) {
+        const chunk = read(offset);
+        chunk.catch(() => {}); // The first failure says it all.
+        ahead.push(chunk);
+      }
+      const bytes = (await ahead.shift()) ?? new Uint8Array();
+      hash.update(bytes);
+      await file.appendFile(bytes);
+    }
+    if (hash.digest('hex') !== entry.hash)
+      throw new DroverError('INPUT', `${printable(entry.path, 200)} has changed since the run began`);
+    await file.chmod(entry.mode | 0o400);
+    // With a time in the past, any later write shows, however coarse the file system's clock.
+    const past = new Date(Date.now() - 2000);
+    await file.utimes(past, past);
+    return stampOf(await file.stat());
+  } finally {
+    await file.close();
+  }
+}

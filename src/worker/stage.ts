@@ -1,0 +1,198 @@
+/**
+ * The files of one attempt. They are laid out in its slot's folder before it starts, and afterwards those that are
+ * asked for are sent back. A command's checkpoint goes the same way, where the worker cannot see the store.
+ */
+import { createHash } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { mkdir, readdir, realpath, stat } from 'node:fs/promises';
+import { hostname } from 'node:os';
+import { dirname, join } from 'node:path';
+import { type Outcome, succeeded } from '../model/attempt.ts';
+import { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
+import { DroverError, inputError, messageOf } from '../model/errors.ts';
+import { CHECKPOINT_NAME, type Entry, MAX_ENTRIES, type Parcel, returnPatterns } from '../model/staging.ts';
+import { formatCount } from '../model/units.ts';
+import { clearTree } from '../system/files.ts';
+import { chunksOf, type Found, listTree, stampOf } from '../system/trees.ts';
+import type { Blob, Blobs } from './blobs.ts';
+import type { HeldTask } from './context.ts';
+import type { Outbox } from './outbox.ts';
+import type { Supply } from './supply.ts';
+
+const FILES_AT_ONCE = 16;
+
+export interface Depot {
+  supply: Supply;
+  blobs: Blobs;
+  outbox: Outbox;
+}
+
+export interface Places {
+  /** Where the task runs, if it has files. */
+  folder: string | undefined;
+  checkpoint: string | undefined;
+}
+
+export class Stage {
+  readonly #depot: Depot;
+  readonly #held: HeldTask;
+  readonly #places: Places;
+  readonly #blobs: Blob[] = [];
+  readonly #shared = new Map<Blob, string>();
+  /** The stamp of each file as it was laid out. */
+  readonly #laid = new Map<string, string>();
+  /** Files are fetched side by side, and placed one after another. */
+  #placing = Promise.resolve();
+  #isAbandoned = false;
+
+  constructor(depot: Depot, held: HeldTask, places: Places) {
+    this.#depot = depot;
+    this.#held = held;
+    this.#places = places;
+  }
+
+  /** A fault that any task of the run would meet here has the code `SETUP`. */
+  async lay(): Promise<void> {
+    const { context, attempt } = this.#held;
+    const { folder, checkpoint } = this.#places;
+    const { staging } = context.recipe;
+    const inFolder = (path: string): string => join(folder ?? '', path);
+    if (staging?.hasCommon) {
+      const listing = (context.commonFiles ??= this.#list('common'));
+      await this.#layParcel('common', listing, inFolder).catch((error: unknown) => {
+        throw new DroverError('SETUP', troubleOf(error));
+      });
+    }
+    try {
+      if (staging?.own.length) await this.#layParcel('own', this.#list('own'), inFolder);
+      if (checkpoint === undefined || attempt === 1) return;
+      await this.#layParcel(
+        'checkpoint',
+        this.#list('checkpoint'),
+        (path) => checkpoint + path.slice(CHECKPOINT_NAME.length),
+      );
+    } catch (error) {
+      throw inputError(troubleOf(error));
+    }
+  }
+
+  /** Sends what goes back, and gives the outcome as that leaves it, with the list of what was sent. */
+  async gather(outcome: Outcome): Promise<{ outcome: Outcome; files: Entry[] }> {
+    const { folder, checkpoint } = this.#places;
+    try {
+      for (const [blob, path] of this.#shared) {
+        if ((await this.#depot.blobs.isIntact(blob)) || !succeeded(outcome)) continue;
+        throw inputError(
+          `${printable(path, 200)} was written to, and tasks share a file of that size; have each copy it first`,
+        );
+      }
+      if (succeeded(outcome))
+        return { outcome, files: folder === undefined ? [] : await this.#send(await this.#toReturn(folder)) };
+      if (checkpoint === undefined || !existsSync(checkpoint)) return { outcome, files: [] };
+      const found = await listTree(checkpoint, CHECKPOINT_NAME, 'follow');
+      if (found.every(({ source, stats }) => this.#laid.get(source) === stampOf(stats))) return { outcome, files: [] };
+      return { outcome, files: await this.#send(found.filter(({ stats }) => stats.isFile() || stats.isDirectory())) };
+    } catch (error) {
+      const why = error instanceof DroverError ? error.message : `cannot send its files back: ${messageOf(error)}`;
+      const failed = { ...outcome, result: null, suspended: false, checkpointed: false, error: outcome.error ?? why };
+      return { outcome: failed, files: [] };
+    }
+  }
+
+  /** No more is laid out. The folder itself stays, since the slot's shells and runners are in it. */
+  async clear(): Promise<void> {
+    const { folder, checkpoint } = this.#places;
+    this.#isAbandoned = true;
+    await this.#placing.catch(() => {});
+    for (const blob of this.#blobs.splice(0)) this.#depot.blobs.release(blob);
+    const names = folder === undefined ? [] : await readdir(folder, { encoding: 'buffer' }).catch(() => []);
+    for (const name of names) await clearTree(join(folder ?? '', textFromBytes(name)));
+    if (checkpoint !== undefined) await clearTree(checkpoint);
+  }
+
+  async #list(parcel: Parcel): Promise<Entry[]> {
+    const { context, ticket } = this.#held;
+    return JSON.parse(
+      Buffer.from(await this.#depot.supply.ask({ run: context.id, ticket, parcel, part: null })).toString(),
+    );
+  }
+
+  async #layParcel(parcel: Parcel, listing: Promise<Entry[]>, placeOf: (path: string) => string): Promise<void> {
+    const { supply, blobs } = this.#depot;
+    const { context, ticket } = this.#held;
+    const entries = (await listing).entries();
+    const layEach = async (): Promise<void> => {
+      for (const [index, { hash, ...entry }] of entries) {
+        const read = (offset: number): Promise<Uint8Array> =>
+          supply.ask({ run: context.id, ticket, parcel, part: { index, offset } });
+        const blob = hash === null ? undefined : await blobs.hold({ ...entry, hash }, read);
+        if (this.#isAbandoned) return blob && blobs.release(blob);
+        if (blob) this.#blobs.push(blob);
+        await (this.#placing = this.#placing.then(() => this.#place(entry, blob, placeOf(entry.path))));
+      }
+    };
+    await Promise.all(Array.from({ length: FILES_AT_ONCE }, layEach));
+  }
+
+  async #place({ path, mode }: Omit<Entry, 'hash'>, blob: Blob | undefined, target: string): Promise<void> {
+    if (this.#isAbandoned) return;
+    await mkdir(bytesFromText(blob ? dirname(target) : target), { recursive: true });
+    if (blob && (await this.#depot.blobs.place(blob, target, mode))) this.#shared.set(blob, path);
+    this.#laid.set(target, stampOf(await stat(bytesFromText(target))));
+  }
+
+  /** What was sent here, and is as it was, goes back only if it is named exactly. */
+  async #toReturn(folder: string): Promise<Found[]> {
+    const { context, task, input } = this.#held;
+    const patterns = returnPatterns(context.recipe.staging?.returns ?? [], { task, input, slot: 0 });
+    const all = patterns.length > 0 ? await listTree(folder, '', 'keep', Infinity) : [];
+    for (const { text, isExact, matches } of patterns) {
+      if (all.some(({ path }) => matches(path))) continue;
+      if (isExact) throw inputError(`it made no ${printable(text, 200)} to return`);
+      this.#depot.outbox.add({ kind: 'remark', about: 'unmatched' });
+    }
+    const found: Found[] = [];
+    for (const { source, path, stats } of all.filter((file) => patterns.some(({ matches }) => matches(file.path)))) {
+      const wasLaid = stats.isDirectory() ? this.#laid.has(source) : this.#laid.get(source) === stampOf(stats);
+      if (wasLaid && !patterns.some(({ text }) => text === path)) continue;
+      if (stats.isFile() || stats.isDirectory()) found.push({ source, path, stats });
+      else if (stats.isSymbolicLink()) found.push(await followInside(folder, source, path));
+    }
+    if (found.length > MAX_ENTRIES)
+      throw inputError(`it would return more than the limit of ${formatCount(MAX_ENTRIES)} files`);
+    return found;
+  }
+
+  async #send(found: Found[]): Promise<Entry[]> {
+    const { outbox } = this.#depot;
+    const { ticket } = this.#held;
+    const entries: Entry[] = [];
+    for (const [index, { source, path, stats }] of found.entries()) {
+      const hash = createHash('sha256');
+      let size = 0;
+      for await (const chunk of stats.isFile() ? chunksOf(source) : []) {
+        hash.update(chunk);
+        outbox.add({ kind: 'piece', ticket, index, offset: size, bytes: Buffer.from(chunk) });
+        size += chunk.length;
+        await outbox.room();
+      }
+      if (stats.isFile() && size === 0)
+        outbox.add({ kind: 'piece', ticket, index, offset: 0, bytes: new Uint8Array() });
+      entries.push({ path, mode: stats.mode & 0o777, size, hash: stats.isFile() ? hash.digest('hex') : null });
+    }
+    return entries;
+  }
+}
+
+function troubleOf(error: unknown): string {
+  return error instanceof DroverError ? error.message : `cannot put its files on ${hostname()}: ${messageOf(error)}`;
+}
+
+async function followInside(folder: string, link: string, path: string): Promise<Found> {
+  const source = textFromBytes(await realpath(bytesFromText(link), 'buffer').catch(() => Buffer.alloc(0)));
+  const stats = source.startsWith(`${await realpath(folder)}/`) ? await stat(bytesFromText(source)) : undefined;
+  if (stats?.isFile()) return { source, path, stats };
+  throw inputError(
+    `${printable(path, 200)} is a link, and not to a file in the task's folder, so it cannot be returned`,
+  );
+}
