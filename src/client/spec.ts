@@ -7,7 +7,7 @@ import { writeAbout } from '../store/layout.ts';
 import type { Ledger } from '../store/ledger.ts';
 import { findRun, firstPosition } from '../store/queries.ts';
 import type { Store } from '../store/store.ts';
-import { changeOfFiles } from './staging.ts';
+import { acceptFiles, changeOfFiles } from './staging.ts';
 
 export const DEFAULT_OUTPUT: OutputSpec = {
   format: 'text',
@@ -77,6 +77,7 @@ export async function openNamedRun(
   }
   if (change || onChange === 'restart') store.dismissPilots('the run was changed');
   const ledger = store.openRun(name, spec, onChange === 'restart' ? 'everything' : change ? 'checkpoints' : undefined);
+  if (change) await acceptFiles(store, ledger.id);
   writeAbout(store.folder, { folder: spec.folder, startedAtMs: Date.now() });
   return ledger;
 }

@@ -5,7 +5,7 @@ import { parsePath } from '../inputs/placeholders.ts';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
 import type { InputShape } from '../model/input.ts';
-import type { Recipe, RunSpec } from '../model/run.ts';
+import type { Recipe, RunId, RunSpec } from '../model/run.ts';
 import { type StagingSpec, varies } from '../model/staging.ts';
 import { findRun } from '../store/queries.ts';
 import type { Store } from '../store/store.ts';
@@ -63,10 +63,18 @@ export async function changeOfFiles(store: Store, name: string, { staging }: Run
   if (old.spec.staging?.hash !== staging?.hash) {
     return `version of a sent file (${printable(staging?.files.filter((file) => !varies(file)).join(', ') ?? '', 200)})`;
   }
-  for (const { source, stamp, hash } of staging ? store.travelledOf(old.id).sent() : []) {
-    const stats = await stat(bytesFromText(source)).catch(() => undefined);
-    if (!stats || stampOf(stats) === stamp || (await hashFile(source).catch(() => hash)) === hash) continue;
-    return `version of the sent file ${printable(source, 200)}`;
-  }
+  for await (const source of changedFiles(store, old.id)) return `version of the sent file ${printable(source, 200)}`;
   return undefined;
+}
+
+/** The run goes on with its files as they are now. */
+export async function acceptFiles(store: Store, run: RunId): Promise<void> {
+  for await (const source of changedFiles(store, run)) store.travelledOf(run).forgetSent(source);
+}
+
+async function* changedFiles(store: Store, run: RunId): AsyncGenerator<string> {
+  for (const { source, stamp, hash } of store.travelledOf(run).sent()) {
+    const stats = await stat(bytesFromText(source)).catch(() => undefined);
+    if (stats && stampOf(stats) !== stamp && (await hashFile(source).catch(() => hash)) !== hash) yield source;
+  }
 }

@@ -17,7 +17,7 @@ import { checkName, inventName, noSuchRun, resolveName } from './names.ts';
 import { type FunctionRequest, prepareFunction } from './code.ts';
 import { Session } from './session.ts';
 import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from './sites.ts';
-import { prepareStaging, type StagingRequest, stagingRecipe } from './staging.ts';
+import { acceptFiles, prepareStaging, type StagingRequest, stagingRecipe } from './staging.ts';
 import { changeOf, DEFAULT_LIMITS, DEFAULT_OUTPUT, type OnChange, openNamedRun } from './spec.ts';
 
 /** What may be given anew each time a run is worked on. */
@@ -137,7 +137,7 @@ export async function resumeRun(request: ResumeRequest, { notify, signal }: Cont
       );
     }
     if (change) store.dismissPilots('the run was changed');
-    if (change) store.travelledOf(old.id).forgetSent();
+    if (change) await acceptFiles(store, old.id);
     const ledger = store.openRun(name, spec);
     if (request.failed) ledger.retryFailed();
     return new Session(

@@ -38,6 +38,7 @@ export function activityOf(state: State, run: Run, nowMs: number): Activity {
 }
 
 function reasonToWait(state: State, run: Run, nowMs: number): string | null {
+  if (run.stopping) return null;
   if (state.dismissed.size > 0) return `${plural(state.dismissed.size, 'earlier pilot')} to end`;
   const away = [...state.workers.values()].filter(({ connected, held }) => !connected && held.size > 0);
   if (away.length > 0) {

@@ -155,9 +155,8 @@ export class Store implements Pool {
     this.#write(() => {
       const old = findRun(this, name);
       if (old && forget) new Checkpoints(database, this.folder, old.id).dropAll();
-      if (old && forget) this.travelledOf(old.id).forgetSent();
       if (old && forget === 'everything') {
-        for (const table of ['tasks', 'assignments', 'attempts', 'chunks', 'returned_files'])
+        for (const table of ['tasks', 'assignments', 'attempts', 'chunks', 'sent_files', 'returned_files'])
           database.run(`DELETE FROM ${table} WHERE run = ?`, old.id);
         database.run('DELETE FROM runs WHERE id = ?', old.id);
         this.#findLastAttempt();

@@ -61,7 +61,9 @@ export class Travelled {
     }
   }
 
-  forgetSent(): void {
-    this.#write(() => this.#database.run('DELETE FROM sent_files WHERE run = ?', this.#run));
+  forgetSent(source: string): void {
+    this.#write(() =>
+      this.#database.run('DELETE FROM sent_files WHERE run = ? AND path = ?', this.#run, JSON.stringify(source)),
+    );
   }
 }

@@ -107,3 +107,25 @@ test('--dry-run shows a script that bash accepts, and submits nothing', async ({
   expect(stdout).toMatch(/^sbatch .* --partition='a;b' .*\n.*\n#!.*bash\n/m);
   expect(stdout).toMatch(/echo a\nbin\nplan\n$/);
 });
+
+test.for([
+  ['--queue nope', 'submission', /--queue/],
+  ['--queue never --timeout 1s', 'start', /--fallback/],
+  ["--setup 'exit 9'", 'start', /--setup/],
+  ['--node /no/node', 'Node', /--send-node/],
+  ['--advertise 127.0.0.2', 'connection', /--connect attach/],
+])('with %s, the doctor names the step and its remedy', async ([options, step, remedy], { box }) => {
+  const { status, stdout } = await box.sh(`drover doctor --json --on slurm ${options}`);
+  expect(JSON.parse(stdout).steps.filter(({ ok }) => !ok)).toMatchObject([
+    { step, remedy: expect.stringMatching(remedy) },
+  ]);
+  expect(status).toBe(3);
+  await until(async () => (await box.jobs()).length === 0);
+});
+
+test('the doctor notices a cancellation that fails', async ({ box }) => {
+  box.standIn('scancel', 'echo denied >&2; exit 1');
+  expect((await box.sh('drover doctor --on slurm')).stdout).toMatch(
+    /ok +task.*\n +FAILED +cancel.*\n.*denied[^]*scancel \d+/,
+  );
+});

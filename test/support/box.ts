@@ -42,6 +42,18 @@ const NEEDS = {
     '[ -n "$SLURM_CONF" ] && scontrol show config | grep -q "^ClusterName *= testbed"',
     'the Slurm testbed is down: see testbeds/slurm',
   ],
+  htcondor: [
+    '[[ $CONDOR_CONFIG == */testbeds/* ]] && condor_status -af Name | grep -q .',
+    'the HTCondor testbed is down: see testbeds/htcondor',
+  ],
+  sge: [
+    '[[ $SGE_ROOT == */testbeds/* ]] && qconf -sq never.q',
+    'the Grid Engine testbed is down: see testbeds/gridengine',
+  ],
+  sshd: [
+    '[ -n "$TESTBED_SSH_CONFIG" ] && ssh -n -F "$TESTBED_SSH_CONFIG" node1 true',
+    'the sshd testbed is down: see testbeds/sshd',
+  ],
   parallel: ['parallel --version | grep -q GNU', 'GNU parallel is not installed'],
   ipv6: ['grep -q ^0*1 /proc/net/if_inet6', 'loopback has no IPv6 address'],
   numpy: ['python3 -c "import numpy"', 'Python with NumPy is not installed'],
@@ -60,6 +72,7 @@ export class Box {
     DROVER_HOME: this.home,
     DROVER_BIND: '127.0.0.1',
     PARALLEL_HOME: join(this.folder, 'parallel'),
+    XDG_CONFIG_HOME: join(this.folder, 'config'),
     TEST_BOX: this.folder,
     TMPDIR: this.folder,
     LC_ALL: 'C.UTF-8',
@@ -116,7 +129,10 @@ export class Box {
 
   /** Puts a script first on the PATH. In it, `real` is the program that it stands in for. */
   standIn(name, script) {
-    const real = spawnSync('bash', ['-c', `command -v ${name}`], { encoding: 'utf8' }).stdout.trim();
+    const real = spawnSync('bash', ['-c', `PATH=\${PATH#*:} command -v ${name}`], {
+      encoding: 'utf8',
+      env: this.env,
+    }).stdout.trim();
     this.write(`bin/${name}`, `#!/bin/bash\ncd "$TEST_BOX"\nreal() { ${real || 'false'} "$@"; }\n${script}\n`, 0o755);
   }
 
@@ -188,13 +204,14 @@ export class Box {
 
   /** The ids of this box's jobs in Slurm's queue. */
   async jobs(states = 'PD,R,CF,CG') {
-    const all = lines(await this.out(`PATH=\${PATH#*:} squeue -h -t ${states} -o '%i %o'`));
+    const all = lines(await this.out(`PATH=\${PATH#*:} squeue -h -r -t ${states} -o '%i %o'`));
     return all.filter((line) => line.includes(this.home)).map((line) => line.split(' ')[0]);
   }
 
   async remove() {
     for (const { pid } of this.processes()) spawnSync('kill', ['-9', String(pid)]);
     if (found.get('slurm')) spawnSync('scancel', await this.jobs());
+    if (found.get('htcondor')) spawnSync('condor_rm', ['-constraint', `regexp("^${this.home}/", Cmd)`]);
     fs.rmSync(this.folder, { recursive: true, force: true, maxRetries: 5 });
   }
 }

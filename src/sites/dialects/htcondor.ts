@@ -34,7 +34,8 @@ const Ad = v.object({
 const Ads = v.pipe(v.string(), v.parseJson(), v.array(Ad));
 
 /** `key = value` belongs in the description, unless it is the value of `-append`. */
-const isCommand = (arg: string, at: number, args: string[]): boolean => /^\+?[\w.]+\s*=/.test(arg) && !args[at - 1]?.startsWith('-a');
+const isCommand = (arg: string, at: number, args: string[]): boolean =>
+  /^\+?[\w.]+\s*=/.test(arg) && !args[at - 1]?.startsWith('-a');
 /** `$(…)` is a macro anywhere in a description. */
 const literal = (text: string): string => text.replaceAll('$', '$(DOLLAR)');
 

@@ -48,20 +48,22 @@ export const lsf: Dialect = {
   submit(request) {
     const { spec, name, arraySize, stem } = request;
     const byPath = spec.scriptBy === 'path';
+    const options = [
+      ...resourcesOf(spec),
+      ...when(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-W', String(Math.ceil(ms / MINUTE_MS))]),
+      ...when(spec.queue, (queue) => ['-q', queue]),
+      ...when(spec.account, (project) => ['-P', project]),
+      '-o',
+      '/dev/null',
+      ...(spec.submitArgs ?? []),
+      '-J',
+      arraySize === null ? name : `${name}[1-${arraySize}]`,
+    ];
     return {
-      argv: [
-        'bsub',
-        ...resourcesOf(spec),
-        ...when(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-W', String(Math.ceil(ms / MINUTE_MS))]),
-        ...when(spec.queue, (queue) => ['-q', queue]),
-        ...when(spec.account, (project) => ['-P', project]),
-        '-o',
-        '/dev/null',
-        ...(spec.submitArgs ?? []),
-        '-J',
-        arraySize === null ? name : `${name}[1-${arraySize}]`,
-        ...(byPath ? [`${stem}.sh`] : []),
-      ],
+      // It reads no directives from a script that is given by its path.
+      argv: byPath
+        ? ['bsub', ...directivesOf(spec.submitBase ?? '', options), ...options, `${stem}.sh`]
+        : ['bsub', ...options],
       input: byPath ? undefined : `${stem}.sh`,
       parse: (reply) => parseSubmission(reply, request),
     };
@@ -101,6 +103,17 @@ export const lsf: Dialect = {
     ];
   },
 };
+
+/** The options in a script, less those that `overruling` has: bsub does not always keep the later of two. */
+function directivesOf(script: string, overruling: string[]): string[] {
+  const words = [...script.matchAll(/^#\s*BSUB\s(.*)/gm)].flatMap(([, line = '']) =>
+    [...line.matchAll(/"([^"]*)"|'([^']*)'|#.*|(\S+)/g)].flatMap(
+      ([, double, single, bare]) => double ?? single ?? bare ?? [],
+    ),
+  );
+  let isKept = true;
+  return words.filter((word) => (isKept = word.startsWith('-') ? word === '-R' || !overruling.includes(word) : isKept));
+}
 
 function resourcesOf({ cpus, nodes, memoryBytes, memoryUnit, gpus }: SiteSpec): string[] {
   const span = nodes > 1 ? `span[ptile=${cpus ?? 1}]` : 'span[hosts=1]';

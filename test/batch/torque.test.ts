@@ -1,0 +1,5 @@
+import { system } from '../support/systems.ts';
+import { contract, outages } from './contract.ts';
+
+contract(system('torque'));
+outages(system('torque'));
