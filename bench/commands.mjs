@@ -1,14 +1,8 @@
 // The cases for commands.
 import assert from 'node:assert/strict';
-import { readdirSync, readFileSync } from 'node:fs';
-import { folder, race, ratio, timed, works } from './harness.mjs';
+import { allDone, peakMemory, race, ratio, timed, works } from './harness.mjs';
 
 const sorted = (text) => text.trim().split('\n').toSorted();
-
-const allDone = (count) => async () => {
-  const { tasks } = JSON.parse((await timed('drover status --json')).stdout);
-  assert.equal(tasks.done, count);
-};
 
 async function plain() {
   const count = 12_000;
@@ -70,32 +64,13 @@ async function spread() {
   };
 }
 
-/** The highest peak of resident memory, in MB, among all processes that the script starts. */
-async function peakMemory(script) {
-  const mark = `BENCH_MARK=${folder}`;
-  let peak = 0;
-  const polling = setInterval(() => {
-    for (const pid of readdirSync('/proc').filter((name) => /^\d+$/.test(name))) {
-      try {
-        if (!readFileSync(`/proc/${pid}/environ`, 'latin1').includes(mark)) continue;
-        const kib = /VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'latin1'))?.[1] ?? 0;
-        peak = Math.max(peak, (Number(kib) * 1024) / 1e6);
-      } catch {
-        // It has just ended.
-      }
-    }
-  }, 100);
-  const { seconds, stdout } = await timed(`export ${mark}; ${script} | wc -c`).finally(() => clearInterval(polling));
-  assert.equal(Number(stdout), 3 * 2 ** 30);
-  return { peak, text: `${Math.round(peak)} MB in ${seconds.toFixed(0)} s` };
-}
-
 async function memory() {
   if (process.platform !== 'linux') return { skipped: 'it needs /proc' };
   const task = `'head -c 3G /dev/zero; : {}' ::: a`;
-  const drover = await peakMemory(`drover run ${task}`);
+  const check = (stdout) => assert.equal(Number(stdout), 3 * 2 ** 30);
+  const drover = await peakMemory(`drover run ${task} | wc -c`, check);
   await timed('drover clean');
-  const parallel = works('parallel --version | grep -q GNU') && (await peakMemory(`parallel ${task}`));
+  const parallel = works('parallel --version | grep -q GNU') && (await peakMemory(`parallel ${task} | wc -c`, check));
   return {
     drover: drover.text,
     peer: parallel ? `GNU parallel ${parallel.text}` : '',

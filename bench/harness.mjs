@@ -1,7 +1,8 @@
 // Times whole processes, in interleaved rounds, and checks what each one printed.
+import assert from 'node:assert/strict';
 import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, rmSync } from 'node:fs';
+import { mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -66,4 +67,29 @@ export function ratio(name, [count, seconds], [peerCount, peerSeconds], target) 
     target: `at least ${target}`,
     met: times >= target,
   };
+}
+
+export const allDone = (count) => async () => {
+  const { tasks } = JSON.parse((await timed('drover status --json')).stdout);
+  assert.equal(tasks.done, count);
+};
+
+/** The highest peak of resident memory, in MB, among all processes that the script starts. */
+export async function peakMemory(script, check) {
+  const mark = `BENCH_MARK=${folder}`;
+  let peak = 0;
+  const polling = setInterval(() => {
+    for (const pid of readdirSync('/proc').filter((name) => /^\d+$/.test(name))) {
+      try {
+        if (!readFileSync(`/proc/${pid}/environ`, 'latin1').includes(mark)) continue;
+        const kib = /VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'latin1'))?.[1] ?? 0;
+        peak = Math.max(peak, (Number(kib) * 1024) / 1e6);
+      } catch {
+        // It has just ended.
+      }
+    }
+  }, 100);
+  const { seconds, stdout } = await timed(`export ${mark}; ${script}`).finally(() => clearInterval(polling));
+  check(stdout);
+  return { peak, text: `${Math.round(peak)} MB in ${seconds.toFixed(0)} s` };
 }

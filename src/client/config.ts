@@ -40,7 +40,7 @@ const OTHER_NAMES: Record<string, string> = {
 
 const isTable = (value: unknown): value is Table =>
   typeof value === 'object' && value !== null && !Array.isArray(value) && !(value instanceof Date);
-const expandHome = (path: string): string => path.replace(/^~(?=\/|$)/, homedir());
+const expandHome = (path: string): string => path.replace(/^~(?=\/|$)/, () => homedir());
 
 export function loadConfig(given: string | undefined, folder: string): Config {
   const own = join(process.env.XDG_CONFIG_HOME || join(homedir(), '.config'), 'drover', FILE_NAME);

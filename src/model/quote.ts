@@ -32,7 +32,7 @@ export function shellWord(text: string): string {
 
 /** One literal word with no line break in it. A batch system may take any line of a script for a directive. */
 export function wordOnOneLine(text: string): string {
-  return shellWord(text).replaceAll('\n', String.raw`'$'\n''`);
+  return shellWord(text).replaceAll('\n', () => String.raw`'$'\n''`);
 }
 
 /** Shell text for `words` at a place. Bare they are an argument each; inside quotes they are joined by spaces. */

@@ -99,7 +99,7 @@ export function contract({ name, use, programs: [submit, list, cancel], never, h
     });
 
     test('a dry run shows the command and the script that a run then uses', async ({ box }) => {
-      box.standIn(submit, 'echo "$@" > given; real "$@"');
+      box.standIn(submit, 'printf "%s " "$@" > given; real "$@"');
       const line = `${run} --name d --workers 1 -j 2 --setup 'true'`;
       const shown = await box.out(`${line} --dry-run echo ::: a`);
       expect(box.read('given')).toBe('');
