@@ -5,6 +5,7 @@ export const EXAMPLES = `Examples:
   find . -name '*.wav' | drover run 'flac {} -o {.}.flac'
   drover run --name sweep --table params.csv --on slurm --workers 4 -j 2 './sim {alpha} {seed}' > out.txt
                                                      on Slurm; repeat the line to continue it
+  drover doctor --on slurm                           try one pilot, and name the step that fails
   drover status                                      how far it is, and why it waits
   drover resume --failed                             run the failures again
 `;
@@ -17,6 +18,8 @@ export const RUN_EXAMPLES = `Examples:
   drover run --function fit.py:fit --table params.csv --format csv > fits.csv
   drover run --range 1-1000 --retries 2 --timeout 10m './sim --seed {}'
   drover run --name sweep --table params.csv --on slurm --workers 4 -j 2 './sim {alpha} {seed}' > out.txt
+  drover run --on ssh:node1,node2 --file sim --return 'out.{}' './sim {} > out.{}' ::: 1 2 3
+  drover run --on htcondor --workers 50 --fallback local ./sim ::: 1 2 3
 `;
 
 export const RUN_NOTES = `

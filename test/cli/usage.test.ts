@@ -1,7 +1,8 @@
 import { readdirSync, readFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { expect } from 'vitest';
 import { ROOT, test } from '../support/box.ts';
+import { system } from '../support/systems.ts';
 
 test.for([
   ['run -a missing touch', 'cannot read missing: no such file'],
@@ -41,14 +42,19 @@ test.for(['--help', 'run --help', 'resume --help'])('drover %s leads with exampl
   expect(await box.out(`drover ${words}`)).toMatch(/^Examples:\n {2}drover /);
 });
 
-const examples = readdirSync(join(ROOT, 'docs')).flatMap((page) =>
-  [...readFileSync(join(ROOT, 'docs', page), 'utf8').matchAll(/```sh\n(drover .*?)```/gs)].map(([, script]) => [
-    page,
-    script,
-  ]),
-);
+const examples = readdirSync(join(ROOT, 'docs'), { recursive: true })
+  .filter((page) => page.endsWith('.md'))
+  .flatMap((page) =>
+    [...readFileSync(join(ROOT, 'docs', page), 'utf8').matchAll(/```sh\n(drover .*?)```/gs)].map(([, script]) => [
+      page,
+      script,
+    ]),
+  );
 
-test.for(examples)('the example in %s works: %s', async ([, script], { box }) => {
+test.for(examples)('the example in %s works: %s', async ([page, script], { box }) => {
+  system(basename(page, '.md'))?.use(box);
+  if (page.endsWith('ssh.md')) box.needs('sshd');
+  box.standIn('ssh', 'real -F "$TESTBED_SSH_CONFIG" "$@"');
   expect((await box.sh(`cp '${ROOT}'/examples/sweep/* .; ${script}`)).status).toBe(0);
 });
 
