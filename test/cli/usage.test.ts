@@ -42,7 +42,7 @@ test.for(['--help', 'run --help', 'resume --help'])('drover %s leads with exampl
   expect(await box.out(`drover ${words}`)).toMatch(/^Examples:\n {2}drover /);
 });
 
-const examples = readdirSync(join(ROOT, 'docs'), { recursive: true })
+const examples = readdirSync(join(ROOT, 'docs'), { recursive: true, encoding: 'utf8' })
   .filter((page) => page.endsWith('.md'))
   .flatMap((page) =>
     [...readFileSync(join(ROOT, 'docs', page), 'utf8').matchAll(/```sh\n(drover .*?)```/gs)].map(([, script]) => [
