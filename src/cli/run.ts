@@ -5,6 +5,7 @@ import { Command, Option } from '@commander-js/extra-typings';
 import {
   type Adjustments,
   previewRun,
+  readExperiment,
   type RunRequest,
   resumeRun,
   type Session,
@@ -35,7 +36,7 @@ export interface Invocation {
 
 export function runCommand(invocation: Invocation): Command {
   const sources: SourceRequest[] = [];
-  const file = (kind: 'lines' | 'table' | 'jsonl') => (path: string) => sources.push({ kind, path });
+  const file = (kind: 'lines' | 'table' | 'jsonl' | 'tasks') => (path: string) => sources.push({ kind, path });
   const command = new Command('run').addHelpText('before', RUN_EXAMPLES).addHelpText('after', RUN_NOTES);
   const typed = command
     .summary('run a command for each input')
@@ -46,6 +47,8 @@ export function runCommand(invocation: Invocation): Command {
     .option('-a, --arg-file <FILE>', 'a task for each line', file('lines'))
     .option('--table <FILE>', 'CSV or TSV with a header; columns are {name}; - is stdin', file('table'))
     .option('--jsonl <FILE>', "a JSON value a line; an object's keys are {name}", file('jsonl'))
+    .option('--tasks <FILE>', 'JSON Lines, each with an id and its own command or steps', file('tasks'))
+    .option('--experiment <FILE>', 'a JQueuer experiment')
     .option('--range <FIRST-LAST[:STEP]>', 'numbers, both ends included', (text) =>
       sources.push({ kind: 'range', text }),
     )
@@ -65,7 +68,12 @@ export function runCommand(invocation: Invocation): Command {
     .option('--workdir <DIR>', 'where tasks run (default: here)')
     .option('--file <PATH>', 'send a file or folder, and run each task in a scratch folder (repeatable)', added)
     .option('--return <GLOB>', "bring these files back from each task's scratch folder (repeatable)", added)
-    .option('--return-to <DIR>', 'where returned files go (default: the working folder)');
+    .option('--return-to <DIR>', 'where returned files go (default: the working folder)')
+    .option('--container <IMAGE>', 'run commands in a container that each worker starts, with the working folder')
+    .option('--exec-in <NAME>', 'run commands in a container that is already running')
+    .option('--no-container', "run an experiment's commands directly")
+    .option('--container-runtime <PROGRAM>', 'docker, podman or apptainer (default: the first found)')
+    .option('--container-arg <ARG>', 'one more argument for starting or entering the container (repeatable)', added);
   const functionOf = addFunctionOptions(command);
   const shared = addSharedOptions(command);
   const whole = typed.option('--dry-run', 'print the commands and job scripts, and run nothing');
@@ -82,11 +90,24 @@ export function runCommand(invocation: Invocation): Command {
     const misplaced = split.afterCommand.find((word) => command.options.some(({ long }) => long === word));
     if (misplaced) face.say(`${misplaced} is not taken as an option, since options go before the command`);
     sources.push(...split.sources);
+    const experiment =
+      options.experiment === undefined ? undefined : await readExperiment(options.experiment, face.context.signal);
+    if (experiment) sources.push({ kind: 'experiment', experiment });
+    if (experiment?.deadlineMs) face.say("the experiment's deadline is not kept to: it uses as many workers as it may");
     if (sources.length === 0) sources.push({ kind: 'lines', path: '-' });
     const perTask = options.maxArgs ?? options.n ?? null;
     const call = functionOf(split.command);
     const request: RunRequest = {
       ...adjustments,
+      limits: { ...experiment?.limits, ...adjustments.limits },
+      where:
+        adjustments.where.on && experiment?.workers
+          ? { workers: experiment.workers, ...adjustments.where }
+          : adjustments.where,
+      container:
+        options.container === false
+          ? null
+          : values.containerOf({ ...options, container: options.container }, experiment?.container),
       function: call,
       name: options.name,
       shuffle: options.shuffle ?? false,

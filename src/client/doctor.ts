@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { Coordinator } from '../coordinator/coordinator.ts';
 import { DroverError } from '../model/errors.ts';
 import type { PilotRecord } from '../model/pilot.ts';
-import type { Recipe } from '../model/run.ts';
+import { NO_CHECKPOINTS, type Recipe } from '../model/run.ts';
 import { isBatch, type SiteSpec, type WhereOptions } from '../model/site.ts';
 import { formatBytes, formatDuration, plural, SECOND_MS } from '../model/units.ts';
 import type { WorkerView } from '../scheduler/activity.ts';
@@ -129,7 +129,7 @@ class Examination {
         this.#awaitWorker(coordinator, store, timeoutMs),
         served.then(() => undefined),
       ]);
-      if (worker) await this.#tryTask(coordinator, worker, store.folder);
+      if (worker) await this.#tryTask(coordinator, worker);
     } finally {
       const jobs = pilotsOf(store, 'unended').filter(({ job }) => job !== null);
       coordinator.close();
@@ -216,14 +216,15 @@ class Examination {
     });
   }
 
-  async #tryTask(coordinator: Coordinator, worker: WorkerView, poolFolder: string): Promise<void> {
+  async #tryTask(coordinator: Coordinator, worker: WorkerView): Promise<void> {
     const template = { parts: [TASK], shape: { grouped: false, json: false, columns: [], width: null } };
     const recipe: Recipe = {
       name: 'doctor',
-      work: { kind: 'command', template, checkpoints: join(poolFolder, 'unused-') },
+      work: { kind: 'command', template, checkpoints: NO_CHECKPOINTS },
       workdir: process.cwd(),
       workdirIsDefault: true,
       staging: null,
+      container: null,
       env: {},
       timeoutMs: null,
       eagerOutput: false,

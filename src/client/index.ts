@@ -1,4 +1,6 @@
 /** All that the faces may use: the operations, and the words in which they report. */
+import type { Experiment } from '../inputs/experiment.ts';
+
 export { STREAMS, type Stream } from '../model/attempt.ts';
 export { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
 export { codeOf, DroverError, explainError, messageOf, usageError } from '../model/errors.ts';
@@ -44,3 +46,10 @@ export { StoredResults } from './stored.ts';
 export { useConfig } from './config.ts';
 export { WHERE_OPTIONS } from './where.ts';
 export { examine, type Finding } from './doctor.ts';
+export { lastStepOutput, stepRecordsOf } from './steps.ts';
+export type { Container } from '../model/run.ts';
+
+/** It is loaded on demand, since few runs need its parser. */
+export async function readExperiment(path: string, signal: AbortSignal): Promise<Experiment> {
+  return (await import('../inputs/experiment.ts')).readExperiment(path, signal);
+}

@@ -42,6 +42,7 @@ export function workOf(
       name,
       work,
       workdir,
+      container: spec.container,
       workdirIsDefault: workdir === spec.folder,
       staging: stagingRecipe(spec, template.shape),
       timeoutMs,

@@ -42,7 +42,12 @@ export function resolveSites(
   const unused = Object.entries(FOR_JOBS).filter(
     ([field]) =>
       Reflect.get(where, field) !== undefined &&
-      !asked.some(({ type }) => isBatch(type) || (type === 'allocation' && field === 'walltimeMs')),
+      !asked.some(
+        ({ type }) =>
+          isBatch(type) ||
+          (type === 'allocation' && field === 'walltimeMs') ||
+          (type === 'docker' && field === 'submitArgs'),
+      ),
   );
   if (unused.length > 0) {
     const names = asked.map(({ name }) => (name === 'local' ? 'this machine' : name)).join(' and ');

@@ -7,7 +7,7 @@ import { writeAbout } from '../store/layout.ts';
 import type { Ledger } from '../store/ledger.ts';
 import { findRun, firstPosition } from '../store/queries.ts';
 import type { Store } from '../store/store.ts';
-import { acceptFiles, changeOfFiles } from './staging.ts';
+import { acceptFiles, changeOfFiles, stagingRecipe } from './staging.ts';
 
 export const DEFAULT_OUTPUT: OutputSpec = {
   format: 'text',
@@ -30,6 +30,23 @@ export function describeWork({ command, function: call }: Pick<RunSpec, 'command
   return `${basename(call.file)}${typeof call.member === 'string' ? `:${call.member}` : ''}`;
 }
 
+/** Options that cannot go together. */
+export function checkWork(spec: RunSpec): void {
+  stagingRecipe(spec, spec.shape);
+  if (spec.container && spec.function) {
+    throw usageError(
+      '--container and --exec-in are for commands',
+      'To call a function in a container, use --on docker:IMAGE.',
+    );
+  }
+  if (spec.container?.kind === 'existing' && spec.staging) {
+    throw usageError(
+      "a container that is already running cannot see a task's scratch folder, so --exec-in cannot go with --file or --return",
+      'Use --container IMAGE.',
+    );
+  }
+}
+
 function changeOfWork(old: RunSpec, spec: RunSpec): string | undefined {
   const show = (text: string | null): string => (text === null ? '(each line is a command)' : printable(text, 300));
   const contrast = (what: string, then: string | null, now: string | null): string | false =>
@@ -37,6 +54,7 @@ function changeOfWork(old: RunSpec, spec: RunSpec): string | undefined {
   const [before, now] = [old.function, spec.function];
   return (
     contrast(now ? 'function' : 'command', describeWork(old), describeWork(spec)) ||
+    contrast('container', old.container?.name ?? '(none)', spec.container?.name ?? '(none)') ||
     contrast('folder', old.workdir, spec.workdir) ||
     contrast('setup argument', before?.setupArgs ?? null, now?.setupArgs ?? null) ||
     (before?.hash !== now?.hash || before?.member !== now?.member

@@ -17,8 +17,8 @@ import { checkName, inventName, noSuchRun, resolveName } from './names.ts';
 import { type FunctionRequest, prepareFunction } from './code.ts';
 import { Session } from './session.ts';
 import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from './sites.ts';
-import { acceptFiles, prepareStaging, type StagingRequest, stagingRecipe } from './staging.ts';
-import { changeOf, DEFAULT_LIMITS, DEFAULT_OUTPUT, type OnChange, openNamedRun } from './spec.ts';
+import { acceptFiles, prepareStaging, type StagingRequest } from './staging.ts';
+import { changeOf, checkWork, DEFAULT_LIMITS, DEFAULT_OUTPUT, type OnChange, openNamedRun } from './spec.ts';
 
 /** What may be given anew each time a run is worked on. */
 export interface Adjustments {
@@ -34,6 +34,7 @@ export interface RunRequest extends Adjustments {
   shuffle: boolean;
   workdir: string;
   staging: StagingRequest;
+  container: RunSpec['container'];
   function: FunctionRequest | null;
   onChange: OnChange;
 }
@@ -54,6 +55,8 @@ const CHANGE_HINT =
   'Add --restart to run everything again, or --keep-done to keep its finished tasks; or give another --name.';
 
 export function describeRequest({ function: call, inputs }: RunRequest): string | null {
+  if (inputs.sources.some(({ kind }) => kind === 'tasks' || kind === 'experiment'))
+    return inputs.sources[0]?.kind ?? null;
   return call ? (call.file ?? call.program) : inputs.command;
 }
 
@@ -77,6 +80,7 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
     folder: process.cwd(),
     workdir,
     staging,
+    container: request.container,
     env: request.env,
     output: { ...DEFAULT_OUTPUT, ...request.output },
   };
@@ -163,7 +167,7 @@ async function withStore(
 
 function checkSpec(spec: RunSpec, where: WhereOptions): void {
   const { folder, workdir, output } = spec;
-  stagingRecipe(spec, spec.shape);
+  checkWork(spec);
   // Compute nodes may have a working folder that this host lacks.
   for (const needed of sitesOf(where).some(({ type }) => type === 'local') ? [folder, workdir] : [folder]) {
     if (ifThere(() => statSync(needed))?.isDirectory()) continue;

@@ -3,7 +3,7 @@ import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { DroverError, usageError } from '../model/errors.ts';
-import type { Halt } from '../model/run.ts';
+import type { Container, Halt } from '../model/run.ts';
 import type { SlotRule } from '../model/site.ts';
 import { formatCount, parseDuration } from '../model/units.ts';
 
@@ -74,6 +74,39 @@ export function ports(text: string): [number, number] {
   const [first = 0, last = first, extra] = text.split('-').map(wholeNumber(1, 65_535));
   if (first <= last && extra === undefined) return [first, last];
   throw usageError(`"${printable(text)}" is not a port or a range of ports`, 'Write it like 7000 or 7000-7100.');
+}
+
+/** `'--mem 4G'` is an option and its value, as it would be on the program's own command line. */
+export function argument(text: string): string[] {
+  const [, option, value] = /^(--?[\w-]+)\s+(\S.*)$/s.exec(text) ?? [];
+  return option && value ? [option, value] : [text];
+}
+
+export interface ContainerOptions {
+  container?: string;
+  execIn?: string;
+  containerRuntime?: string;
+  containerArg?: string | readonly string[];
+}
+
+/** `otherwise` is the container to use if the options name none. */
+export function containerOf(
+  { container, execIn, containerRuntime, containerArg = [] }: ContainerOptions,
+  otherwise: Container | null = null,
+): Container | null {
+  if (container !== undefined && execIn !== undefined)
+    throw usageError('--container and --exec-in contradict each other', 'Give one of them.');
+  const name = container ?? execIn ?? otherwise?.name;
+  if (name === undefined) return null;
+  if (/^-|^$|\0/.test(name)) throw usageError(`"${printable(name)}" is not the name of a container or an image`);
+  const kind = container !== undefined ? 'image' : execIn !== undefined ? 'existing' : (otherwise?.kind ?? 'image');
+  const isFile = kind === 'image' && /^\.|^[^:]*\.sif$/.test(name);
+  return {
+    kind,
+    name: isFile ? resolve(name) : name,
+    runtime: containerRuntime && programPath(containerRuntime),
+    args: [containerArg].flat().flatMap(argument),
+  };
 }
 
 /** A bare name is looked for on the worker's PATH. */

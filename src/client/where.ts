@@ -5,7 +5,7 @@ import { printable, textFromBytes } from '../model/bytes.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { parseDuration, parseSize } from '../model/units.ts';
-import { oneOf, ports, positiveDuration, slotRule, wholeNumber } from './values.ts';
+import { argument, oneOf, ports, positiveDuration, slotRule, wholeNumber } from './values.ts';
 
 export interface WhereOption {
   /** Its name in the library. In drover.toml it is in snake case. */
@@ -72,12 +72,6 @@ function siteNames(text: string): string[] {
   return [...before, ...(listed === undefined ? [] : [`ssh:${hosts(listed).join(',')}`])];
 }
 
-/** `'--mem 4G'` is an option and its value, as it would be on the program's own command line. */
-function argument(text: string): string[] {
-  const [, option, value] = /^(--?[\w-]+)\s+(\S.*)$/s.exec(text) ?? [];
-  return option && value ? [option, value] : [text];
-}
-
 function submitFile(path: string, folder: string): string {
   try {
     return textFromBytes(readFileSync(resolve(folder, path)))
@@ -97,7 +91,7 @@ export const WHERE_OPTIONS: WhereOption[] = [
     'on',
     siteNames,
     '--on <SITE>',
-    'local (default), slurm, htcondor, pbs, torque, lsf, sge, ssh:HOST,HOST, allocation, or a site in drover.toml',
+    'local (default), slurm, htcondor, pbs, torque, lsf, sge, ssh:HOST,HOST, docker:IMAGE, allocation, or a site in drover.toml',
   ),
   single(
     'workers',
@@ -128,7 +122,7 @@ export const WHERE_OPTIONS: WhereOption[] = [
     'submitArgs',
     argument,
     '--submit-arg <ARG>',
-    'one more argument for sbatch, qsub, bsub or condor_submit',
+    'one more argument for sbatch, qsub, bsub, condor_submit or docker run',
   ),
   single(
     'submitFile',
@@ -226,6 +220,7 @@ export const WHERE_OPTIONS: WhereOption[] = [
   single('memory', 'memoryBytes', memory),
   single('gpus', 'gpus', (text) => wholeNumber(0, 1024)(text) || undefined),
   single('memoryUnit', 'memoryUnit', oneOf('kb', 'mb', 'gb')),
+  single('image', 'image', oneLine),
   list('hosts', 'hosts', hosts),
 ];
 

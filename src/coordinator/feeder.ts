@@ -95,7 +95,9 @@ export class Feeder {
       );
     }
     if (outdated > 0)
-      this.#notify(`--key keeps the old result of ${plural(outdated, 'task')} whose command would now be different`);
+      this.#notify(
+        `matching by key or id keeps the old result of ${plural(outdated, 'task')} whose command would now be different`,
+      );
   }
 
   #announce(): void {

@@ -213,6 +213,8 @@ export class Links {
         return void events.push({ ...news, kind: 'attemptCheckpointed', worker });
       case 'setupFailed':
         return void events.push({ ...news, worker });
+      case 'blocked':
+        return void events.push({ ...news, kind: 'workerBlocked', worker });
       case 'measured':
         return this.#options.onMeasured(worker, { cpuSeconds: news.cpuSeconds, memoryBytes: news.memoryBytes });
       case 'started':

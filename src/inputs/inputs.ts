@@ -2,9 +2,11 @@
 import { printable } from '../model/bytes.ts';
 import { inputError, messageOf, usageError } from '../model/errors.ts';
 import { type Input, type InputBatch, type InputShape, type Keying, MAX_INPUT_BYTES, wordsOf } from '../model/input.ts';
+import { taskLineOf } from '../model/tasks.ts';
 import { type Field, fieldWords, render, type Template } from '../model/template.ts';
 import { MIB } from '../model/units.ts';
 import { combine, group, type Tuple } from './combine.ts';
+import type { Experiment } from './experiment.ts';
 import { fieldsOf, keyingOf } from './keys.ts';
 import { jsonSource, lineSource, valueOf } from './lines.ts';
 import { namesIn, parseCommand, parseKey, type Warn } from './placeholders.ts';
@@ -17,7 +19,8 @@ const MAX_CHECKED_BYTES = 64 * MIB;
 export type SourceRequest = { linked?: boolean } & (
   | { kind: 'values'; values: string[] }
   | { kind: 'range'; text: string }
-  | { kind: 'lines' | 'table' | 'jsonl'; path: string }
+  | { kind: 'lines' | 'table' | 'jsonl' | 'tasks'; path: string }
+  | { kind: 'experiment'; experiment: Experiment }
 );
 
 export interface InputRequest {
@@ -42,6 +45,7 @@ export interface Inputs {
   /** It comes from a pipe or a terminal. */
   endless: boolean;
   keying: Keying;
+  key: Template | undefined;
 }
 
 export async function openInputs(request: InputRequest, warn: Warn, signal: AbortSignal): Promise<Inputs> {
@@ -67,7 +71,8 @@ async function check(request: InputRequest, signal: AbortSignal): Promise<void> 
   for await (const { inputs } of batches) {
     if (!keying.byKey) continue;
     for (const input of inputs)
-      if (keys.size === keys.add(keying.keyOf(input)).size) throw keying.byKey.repeated(input);
+      if (keys.size === keys.add(keying.keyOf(input)).size && keying.byKey.isUnique(input))
+        throw keying.byKey.repeated(input);
   }
 }
 
@@ -105,13 +110,13 @@ async function read(request: InputRequest, warn: Warn, signal: AbortSignal): Pro
     };
     for await (const batch of tuples) {
       const inputs = batch.map(inputOf);
-      const affinities =
-        affinityTemplate &&
-        inputs.map((input) => JSON.stringify(render(affinityTemplate, { input, task: 0, slot: 0 })));
+      const affinities = affinityTemplate
+        ? inputs.map((input) => JSON.stringify(render(affinityTemplate, { input, task: 0, slot: 0 })))
+        : shape.tasks && inputs.map(ownAffinity);
       if (inputs.length > 0) yield { inputs, affinities };
     }
   }
-  return { template, batches: batches(), keying: keyingOf(template, keyTemplate, request.isCall) };
+  return { template, batches: batches(), key: keyTemplate, keying: keyingOf(template, keyTemplate, request.isCall) };
 }
 
 async function openSource(
@@ -132,6 +137,10 @@ async function openSource(
       return lineSource(source.path, request.nul, colsep, signal);
     case 'jsonl':
       return jsonSource(source.path, signal);
+    case 'tasks':
+      return (await import('./tasks.ts')).taskSource(source.path, signal);
+    case 'experiment':
+      return source.experiment.source();
     case 'table': {
       const { tableSource } = await import('./table.ts');
       return tableSource(
@@ -156,6 +165,14 @@ function colsepOf({ colsep }: InputRequest): RegExp | null {
 
 function shapeOf({ sources: wanted, colsep, perTask, command, isCall }: InputRequest, sources: Source[]): InputShape {
   const has = (kind: SourceRequest['kind']): boolean => wanted.some((source) => source.kind === kind);
+  if (has('tasks') || has('experiment')) {
+    if (wanted.length === 1 && command === null && !isCall && colsep === null && perTask === null) {
+      return { grouped: false, json: true, tasks: true, columns: ['id'], width: 1 };
+    }
+    throw usageError(
+      '--tasks and --experiment say what each task runs, so they go with no command, function or other input',
+    );
+  }
   if (has('jsonl') && has('table')) throw usageError('--table and --jsonl cannot be used together');
   if (colsep !== null && (has('jsonl') || has('table'))) {
     throw usageError(
@@ -181,6 +198,11 @@ function shapeOf({ sources: wanted, colsep, perTask, command, isCall }: InputReq
     columns,
     width: unknown ? null : grouped ? count : Math.max(1, columns.length),
   };
+}
+
+function ownAffinity(input: Input): string | null {
+  const { affinity } = taskLineOf(input);
+  return affinity === undefined ? null : JSON.stringify(String(affinity));
 }
 
 /** The cells of split lines count as positions of their own. */

@@ -1,6 +1,7 @@
 import { printable } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
-import { canonicalInput, type Input, type Keying } from '../model/input.ts';
+import { canonicalInput, type Input, type InputShape, type Keying } from '../model/input.ts';
+import { stepsOf, taskLineOf } from '../model/tasks.ts';
 import { type Field, fieldWords, render, type Template } from '../model/template.ts';
 
 export function fieldsOf(template: Template | undefined): Field[] {
@@ -11,6 +12,7 @@ export function fieldsOf(template: Template | undefined): Field[] {
 export function keyingOf(command: Template, key: Template | undefined, isCall: boolean): Keying {
   const { shape } = command;
   const fields = fieldsOf(command);
+  if (!key && shape.tasks) return byOwnId(shape);
   if (!key) {
     const columnOrderMatters =
       !isCall && !shape.json && fields.some(({ kind }) => kind === 'all' || kind === 'position');
@@ -24,5 +26,27 @@ export function keyingOf(command: Template, key: Template | undefined, isCall: b
       `two inputs have the key "${printable(keyOf(input))}"; the second is ${printable(input)}`,
       '--key must tell every task apart. Add a column to it, or leave it out to match by the whole input.',
     );
-  return { keyOf, byKey: { repeated, differs: (before, now) => before !== now && usedOf(before) !== usedOf(now) } };
+  return {
+    keyOf,
+    byKey: {
+      isUnique: () => true,
+      repeated,
+      differs: (before, now) => before !== now && usedOf(before) !== usedOf(now),
+    },
+  };
+}
+
+/** A task without an id is matched by all that it says, and may repeat. */
+function byOwnId(shape: InputShape): Keying {
+  const idOf = (input: Input): string | undefined => taskLineOf(input).id?.toString();
+  const workOf = (input: Input): string => JSON.stringify(stepsOf(taskLineOf(input)));
+  return {
+    keyOf: (input) => (idOf(input) === undefined ? canonicalInput(input, shape, false) : `#${idOf(input)}`),
+    byKey: {
+      isUnique: (input) => idOf(input) !== undefined,
+      repeated: (input) =>
+        inputError(`two tasks have the id "${printable(idOf(input) ?? '')}"`, 'Give each its own, or none.'),
+      differs: (before, now) => before !== now && workOf(before) !== workOf(now),
+    },
+  };
 }

@@ -30,6 +30,7 @@ export function namesIn(text: string): string[] {
 /** With no placeholder, the input is appended. With no command, each input is one. */
 export function parseCommand(command: string | null, shape: InputShape, warn: Warn): Template {
   const all = { field: { kind: 'all' }, edit: '', inBackquotes: false } as const;
+  if (shape.tasks) return { shape, parts: [] };
   if (command === null) return { shape, parts: [{ ...all, quoting: 'none' }] };
   for (const name of shape.columns) {
     const isVariable =

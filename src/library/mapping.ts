@@ -4,7 +4,7 @@ import { inspect } from 'node:util';
 import type { Value } from '../client/feed.ts';
 import type { Report } from '../client/reports.ts';
 import { Job } from '../client/job.ts';
-import { openNamedRun } from '../client/spec.ts';
+import { checkWork, openNamedRun } from '../client/spec.ts';
 import type { Coordinator } from '../coordinator/coordinator.ts';
 import { keyingOf } from '../inputs/keys.ts';
 import { parseCommand } from '../inputs/placeholders.ts';
@@ -116,6 +116,7 @@ export class Mapping {
     const { code } = this.#plan;
     const template = await this.#template();
     const spec = { ...this.#plan.spec, shape: template.shape };
+    checkWork(spec);
     const store =
       name === undefined
         ? this.#host.store

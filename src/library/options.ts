@@ -24,11 +24,12 @@ export interface Settings extends Pick<AnyOptions, 'signal' | 'onProgress' | 'af
   env: RunSpec['env'];
   workdir: string;
   staging: StagingRequest;
+  container: RunSpec['container'];
   python: string | null;
   cacheBytes: number | null;
 }
 
-const WORK_KEYS = 'env workdir python cacheSize setupArgs timeout';
+const WORK_KEYS = 'env workdir python cacheSize setupArgs timeout container execIn containerRuntime containerArg';
 export const MAP_KEYS =
   `${WORK_KEYS} retries retryDelay halt name restart keepDone signal onProgress affinity worker file return returnTo`.split(
     ' ',
@@ -103,6 +104,7 @@ export function settingsOf(options: AnyOptions, known: string[]): Settings {
     env: readEach('env', env, values.variable) ?? {},
     workdir: resolve(options.workdir ?? '.'),
     staging: { files: [options.file ?? []].flat(), returns: [options.return ?? []].flat(), returnTo: options.returnTo },
+    container: values.containerOf(options),
     python: python === undefined ? null : values.programPath(python),
     cacheBytes: read('cacheSize', options.cacheSize, parseSize) ?? null,
     signal,

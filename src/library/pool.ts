@@ -8,6 +8,7 @@ import { prepareSites } from '../client/sites.ts';
 import { Coordinator } from '../coordinator/coordinator.ts';
 import { parseCommand } from '../inputs/placeholders.ts';
 import { DroverError, usageError } from '../model/errors.ts';
+import { NO_CHECKPOINTS } from '../model/run.ts';
 import { slotsFor, type WhereOptions } from '../model/site.ts';
 import { sitesOf } from '../sites/specs.ts';
 import { HOUR_MS, SECOND_MS } from '../model/units.ts';
@@ -124,7 +125,7 @@ class ScriptPool {
     const [{ spec, code }] = await this.#prepare(task, options, BROADCAST_KEYS, stackHere);
     const { scope = 'worker' } = options;
     if (scope !== 'worker' && scope !== 'runner') throw usageError("scope must be 'worker' or 'runner'");
-    const { coordinator, store } = this.#host;
+    const { coordinator } = this.#host;
     const targets = coordinator.view.workers.flatMap(({ id: worker, slots }) =>
       scope === 'worker'
         ? [{ worker, slot: 0 }]
@@ -134,7 +135,7 @@ class ScriptPool {
       spec.command === null ? parseCommand(null, spec.shape, notify) : { shape: spec.shape, parts: [spec.command] };
     const work = workOf(
       { name: 'broadcast', spec: { ...spec, timeoutMs: null }, template, code },
-      () => join(store.folder, 'unused-'),
+      () => NO_CHECKPOINTS,
       notify,
     );
     const outcomes = await this.#awaiting(coordinator.ask(work, targets, spec.timeoutMs ?? BROADCAST_TIMEOUT_MS));

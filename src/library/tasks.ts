@@ -55,6 +55,7 @@ export async function planOf(task: unknown, settings: Settings, stack: () => str
     folder: process.cwd(),
     workdir,
     staging: await prepareStaging(settings.staging, process.cwd(), workdir),
+    container: settings.container,
     env,
     output: DEFAULT_OUTPUT,
     worker,

@@ -132,6 +132,13 @@ export interface WorkOptions {
   /** `undefined` passes on the script's own value. */
   env?: Record<string, string | undefined>;
   workdir?: string;
+  /** Commands run in a container of this image, which has the working folder. */
+  container?: string;
+  /** Commands run in this container, which is already running. */
+  execIn?: string;
+  /** `docker`, `podman`, `apptainer`, or a path. By default, the first that a worker has. */
+  containerRuntime?: string;
+  containerArg?: string | readonly string[];
   /** The interpreter for a Python function. */
   python?: string;
   /** The bound on each runner's cache: bytes, or `'2G'`. */

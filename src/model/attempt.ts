@@ -20,6 +20,8 @@ export interface Outcome {
   checkpointed: boolean;
   /** What a function returned, or else the name, message and stack of what it threw. */
   result: string | null;
+  /** `StepOutcome[]` as JSON, if the task has steps. */
+  steps?: string;
   seconds: number;
   cpuSeconds: number | null;
   readBytes: number | null;

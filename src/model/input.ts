@@ -2,6 +2,7 @@
  * A task's input is the text of one JSON value: a string for a line, an object for a row, an array for several.
  * It is taken apart as text and never parsed whole, so `1.0`, a 20-digit seed and the order of columns survive.
  */
+import { labelOf, taskLineOf } from './tasks.ts';
 import { MIB } from './units.ts';
 import { isTagged, jsonOfValue } from './value.ts';
 
@@ -21,6 +22,8 @@ export interface InputShape {
   grouped: boolean;
   /** Objects and arrays are the user's JSON, and one argument each. Otherwise they are rows, an argument a cell. */
   json: boolean;
+  /** Each input is a task's own description, as in a `--tasks` file. */
+  tasks?: true;
   /** The names that `{name}` may use. */
   columns: string[];
   /** How many positions every input has, where that is known. */
@@ -32,7 +35,11 @@ export interface Keying {
   /** The nth input with a key is the nth task that has it. */
   keyOf(input: Input): string;
   /** With `--key`, a key may not repeat, and inputs that match may still make different commands. */
-  byKey?: { repeated: (input: Input) => Error; differs: (before: Input, now: Input) => boolean };
+  byKey?: {
+    isUnique: (input: Input) => boolean;
+    repeated: (input: Input) => Error;
+    differs: (before: Input, now: Input) => boolean;
+  };
 }
 
 export interface Member {
@@ -82,6 +89,7 @@ export function valuesOf(input: Input, shape: InputShape): Input[] {
 
 /** The arguments that one of an input's values stands for. */
 export function wordsOfValue(value: Input, shape: InputShape): string[] {
+  if (shape.tasks) return [labelOf(taskLineOf(value))];
   if (shape.json && isTagged(value)) return [jsonOfValue(value)];
   return shape.json || !isCompound(value) ? [textOf(value)] : membersOf(value).map((cell) => textOf(cell.value));
 }

@@ -17,6 +17,7 @@ export interface RunPolicy {
   retries: number;
   retryDelayMs: number;
   halt: Halt | null;
+  shape?: Pick<InputShape, 'tasks'>;
   /** The only worker that may run its tasks. */
   worker?: string;
 }
@@ -48,6 +49,14 @@ export interface FunctionSpec {
   hash: string;
 }
 
+/** Where commands run: in a container that is there, or in one of an image, which each worker starts. */
+export interface Container {
+  kind: 'existing' | 'image';
+  name: string;
+  runtime?: string;
+  args?: string[];
+}
+
 /** The text that a runner loads. A worker is sent each once. */
 export interface Code {
   id: string;
@@ -68,11 +77,15 @@ export interface RunSpec extends RunPolicy {
   folder: string;
   workdir: string;
   staging: StagingSpec | null;
+  container: Container | null;
   /** A null value is taken from the coordinator's environment, and so is never stored. */
   env: Record<string, string | null>;
   timeoutMs: number | null;
   output: OutputSpec;
 }
+
+/** For a command that is no task. No worker sees that folder, so each uses its scratch folder. */
+export const NO_CHECKPOINTS = '/drover-no-checkpoints/-';
 
 /** What a worker needs to execute the tasks of a run. */
 export interface Recipe {
@@ -89,6 +102,7 @@ export interface Recipe {
   workdirIsDefault: boolean;
   /** If set, each task runs in a scratch folder. */
   staging: { hash: string; hasCommon: boolean; own: Template[]; returns: Template[]; returnTo: Template } | null;
+  container: Container | null;
   env: Record<string, string>;
   timeoutMs: number | null;
   /** Someone is watching lines as they come. */

@@ -2,7 +2,7 @@ import { MINUTE_MS, SECOND_MS } from './units.ts';
 
 export const BATCH_SYSTEMS = ['slurm', 'htcondor', 'pbs', 'torque', 'lsf', 'sge'] as const;
 export type BatchSystem = (typeof BATCH_SYSTEMS)[number];
-export const SITE_TYPES = ['local', ...BATCH_SYSTEMS, 'ssh', 'allocation'] as const;
+export const SITE_TYPES = ['local', ...BATCH_SYSTEMS, 'ssh', 'docker', 'allocation'] as const;
 export type SiteType = (typeof SITE_TYPES)[number];
 
 /** A batch system's pilots outlive their coordinator, and are polled. The others are its own child processes. */
@@ -42,6 +42,7 @@ export interface SiteOptions {
   submitBase?: string;
   submitHost?: string;
   hosts?: string[];
+  image?: string;
   sshArgs?: string[];
   node?: string;
   sendNode?: boolean;

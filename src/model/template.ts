@@ -3,6 +3,7 @@ import { printable } from './bytes.ts';
 import { inputError } from './errors.ts';
 import { cellsOf, type Input, type InputShape, membersOf, textOf, wordsOf, wordsOfValue } from './input.ts';
 import { type Quoting, quoteWords } from './quote.ts';
+import { stepsOf, taskLineOf } from './tasks.ts';
 
 export type Field =
   | { kind: 'all' | 'task' | 'slot' }
@@ -34,6 +35,10 @@ export interface Filling {
 
 /** The text of a task's command. Throws if a value cannot be made literal where it stands. */
 export function render({ parts, shape }: Template, filling: Filling): string {
+  if (shape.tasks && parts.length === 0)
+    return stepsOf(taskLineOf(filling.input))
+      .map((step) => step.text)
+      .join('\n');
   let text = '';
   for (const part of parts) {
     if (typeof part === 'string') {

@@ -50,6 +50,7 @@ function reasonToWait(state: State, run: Run, nowMs: number): string | null {
   if (retry && queuedCount(run) === 0) return `the retry delay (${inSeconds(retry.dueAtMs - nowMs)})`;
   if (queuedCount(run) + run.backlog === 0) return run.inputOpen ? 'input' : null;
   if (run.policy.worker !== undefined) return `a slot on worker ${run.policy.worker}`;
+  for (const [worker, reason] of run.blocked) if (takesTasks(worker)) return `worker ${worker.id} (${reason})`;
   const reasons = [...state.sites.values()].flatMap((site) => siteReason(site, nowMs) ?? []);
   if (reasons.length > 0) return reasons.join('; ');
   if ([...state.workers.values()].some(({ heldOf }) => heldOf.size > 0)) return 'a slot that other runs are using';

@@ -3,6 +3,7 @@
  * its retries are spent. News of an attempt that is unknown, or another worker's, is dropped.
  */
 import { type Outcome, succeeded, type Ticket } from '../model/attempt.ts';
+import { taskLineOf } from '../model/tasks.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { noteWhereItRan } from './affinity.ts';
 import { noteFailure, noteSuccess } from './doubt.ts';
@@ -101,7 +102,8 @@ function succeed(turn: Turn, attempt: Attempt, outcome: Outcome): void {
 
 function fail(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   const { task } = attempt;
-  const { retries, retryDelayMs } = task.run.policy;
+  const { retryDelayMs, shape, retries: usual } = task.run.policy;
+  const retries = (shape?.tasks && taskLineOf(task.input).retries) ?? usual;
   task.failures++;
   const final = task.failures > retries && task.live.length === 0;
   record(turn, attempt, 'failed', outcome, final ? 'failed' : 'waiting');

@@ -39,7 +39,7 @@ export function dispatch(turn: Turn): void {
 }
 
 function mayRun(turn: Turn, worker: Worker, run: Run): boolean {
-  return (run.policy.worker ?? worker.id) === worker.id && fitsRun(turn, worker, run);
+  return (run.policy.worker ?? worker.id) === worker.id && !run.blocked.has(worker) && fitsRun(turn, worker, run);
 }
 
 function fillSlots(turn: Turn, runs: Run[]): void {

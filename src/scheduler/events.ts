@@ -46,6 +46,7 @@ export type Event =
   | { kind: 'attemptCheckpointed'; worker: string; ticket: Ticket; value: string }
   /** `thrown` is as in a failed function's outcome. The attempts come back separately. */
   | { kind: 'setupFailed'; worker: string; run: RunId; message: string; thrown: string | null }
+  | { kind: 'workerBlocked'; worker: string; run: RunId; reason: string | null }
   | { kind: 'workerDraining'; worker: string }
   | { kind: 'attemptsReturned'; worker: string; tickets: Ticket[] }
   | { kind: 'pilotsSubmitted'; site: string; submission: Submission }

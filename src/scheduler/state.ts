@@ -66,6 +66,8 @@ export interface Run {
   lastTicket: Ticket;
   /** The workers on which a task of it has ended. */
   workedOn: Set<Worker>;
+  /** The workers that cannot take its tasks for now, and why. */
+  blocked: Map<Worker, string>;
   /** In order of time, since all wait equally long. */
   delayed: Deque<{ task: Task; dueAtMs: number }>;
   liveAttempts: number;
@@ -265,6 +267,7 @@ export function newRun(id: RunId, policy: RunPolicy, openedAtMs: number): Run {
     openedAtMs,
     lastTicket: 0,
     workedOn: new Set(),
+    blocked: new Map(),
     delayed: new Deque(),
     liveAttempts: 0,
     backlog: 0,

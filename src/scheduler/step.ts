@@ -13,6 +13,7 @@ import { onPilotsSubmitted, onPilotsCancelled, onPilotsListed, onPoolOpened, rev
 import { endFinishedRuns, onRunOpened, onSetupFailed, onTasksLoaded, releaseDelayed, stopRun } from './runs.ts';
 import type { State } from './state.ts';
 import {
+  onWorkerBlocked,
   onWorkerDisconnected,
   onWorkerDraining,
   onWorkerJoined,
@@ -64,6 +65,8 @@ function apply(turn: Turn, event: Event): void {
       return onAttemptCheckpointed(turn, event);
     case 'setupFailed':
       return onSetupFailed(turn, event);
+    case 'workerBlocked':
+      return onWorkerBlocked(turn, event);
     case 'workerDraining':
       return onWorkerDraining(turn, event);
     case 'tick':

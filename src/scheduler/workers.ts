@@ -138,6 +138,18 @@ export function onWorkerLeaving(turn: Turn, { worker: id, reason }: EventOf<'wor
   markLeaving(turn, worker, reason);
 }
 
+export function onWorkerBlocked(
+  { state, effects }: Turn,
+  { worker: id, run: runId, reason }: EventOf<'workerBlocked'>,
+): void {
+  const [worker, run] = [state.workers.get(id), state.runs.get(runId)];
+  if (!worker || !run) return;
+  if (reason !== null && run.blocked.size === 0) effects.notices.push(`worker ${id} takes no tasks for now: ${reason}`);
+  if (reason === null) run.blocked.delete(worker);
+  else run.blocked.set(worker, reason);
+  state.roomy.add(worker);
+}
+
 export function onWorkerDraining(turn: Turn, { worker: id }: EventOf<'workerDraining'>): void {
   const worker = turn.state.workers.get(id);
   if (worker) drainWorker(turn, worker);

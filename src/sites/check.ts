@@ -7,6 +7,7 @@ import { enclosingJob } from '../system/batch-job.ts';
 import { findProgram } from '../system/files.ts';
 import { Desk } from './desk.ts';
 import { DIALECTS } from './dialects/index.ts';
+import { Docker } from './docker.ts';
 
 const TIMEOUT_MS = 30 * SECOND_MS;
 
@@ -43,7 +44,7 @@ export function checkOptions(spec: SiteSpec): void {
 }
 
 export function commandsOf({ type, link }: SiteSpec): string[] {
-  if (!isBatch(type)) return type === 'ssh' ? ['ssh'] : [];
+  if (!isBatch(type)) return type === 'ssh' || type === 'docker' ? [type] : [];
   const { programs, attachProgram } = DIALECTS[type];
   return link === 'attach' && attachProgram ? [...programs, attachProgram] : programs;
 }
@@ -53,6 +54,7 @@ export async function checkCommands(spec: SiteSpec, folder: string): Promise<voi
   if ((type === 'ssh' || submitHost !== undefined) && !isHere('ssh')) {
     throw usageError(`${name} needs ssh, which is not on the PATH`, 'Install an OpenSSH client.');
   }
+  if (type === 'docker') void new Docker(spec);
   if (!isBatch(type)) return;
   const dialect = DIALECTS[type];
   const desk = new Desk(spec, dialect, folder);

@@ -1,5 +1,5 @@
 /**
- * Sites whose pilots are the coordinator's own child processes: a local shell, an ssh, or the launcher of the job
+ * Sites whose pilots are the coordinator's own child processes: a local shell, an ssh, a container, or the launcher of the job
  * that Drover runs in. Each has its own session, so Ctrl-C reaches only Drover.
  */
 import { type ChildProcess, spawn } from 'node:child_process';
@@ -14,8 +14,10 @@ import { SECOND_MS } from '../model/units.ts';
 import { enclosingJob } from '../system/batch-job.ts';
 import { ifThere, OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, withFile } from '../system/files.ts';
 import { killFamily } from '../system/processes.ts';
+import { findRuntime } from '../system/runtimes.ts';
 import { runCommand } from './command.ts';
 import { DIALECTS } from './dialects/index.ts';
+import { Docker } from './docker.ts';
 import { fileOf, type Launch, lastWords, nameOf, type SiteContext, type SiteDriver } from './driver.ts';
 import { RemoteShell, sshTo } from './remote.ts';
 import { LINK_FDS, pilotScript } from './script.ts';
@@ -24,23 +26,36 @@ const QUERY_TIMEOUT_MS = 10 * SECOND_MS;
 
 export function childScript(launch: Launch, id: string): string {
   const system = launch.spec.type === 'allocation' ? enclosingJob(process.env, hostname())?.system : undefined;
-  return pilotScript(launch, { id, isArray: false, system });
+  return pilotScript({ isRemote: launch.spec.type === 'ssh', ...launch }, { id, isArray: false, system });
 }
 
 export class ChildDriver implements SiteDriver {
   readonly #context: SiteContext;
+  readonly #docker: Docker | undefined;
   readonly #children = new Map<string, ChildProcess>();
 
   constructor(context: SiteContext) {
     this.#context = context;
+    if (context.spec.type === 'docker' && typeof findRuntime(undefined, process.env) !== 'string')
+      this.#docker = new Docker(context.spec);
   }
 
   async submit([id = '']: string[], host: string | null): Promise<Submission> {
     const context = this.#context;
     if (context.spec.type === 'allocation') await this.#reportTimeLeft(id);
-    const script = childScript(context, id);
+    const isInside = await this.#docker?.holdsWorker();
+    if (typeof isInside === 'string') return { kind: 'invalid', words: isInside };
+    const far = isInside
+      ? this.#docker?.start(nameOf(context, id), context.folder)
+      : host === null
+        ? undefined
+        : sshTo(host, context.spec);
+    const script = childScript(
+      { ...context, isRemote: far !== undefined, container: isInside ? undefined : this.#docker?.container },
+      id,
+    );
     writeFileSync(fileOf(context, id, 'sh'), bytesFromText(script), { mode: OWNER_ONLY_FOLDER });
-    const child = host === null ? this.#startHere(id) : this.#startOn(host, id, script);
+    const child = far ? this.#startBy(far, id, script) : this.#startHere(id);
     try {
       await once(child, 'spawn');
     } catch (error) {
@@ -78,9 +93,10 @@ export class ChildDriver implements SiteDriver {
     });
   }
 
-  cancel(pilots: PilotRef[]): Promise<null> {
+  async cancel(pilots: PilotRef[]): Promise<null> {
     for (const { id } of pilots) this.#kill(id);
-    return Promise.resolve(null);
+    await this.#docker?.remove(pilots.map(({ id }) => nameOf(this.#context, id)));
+    return null;
   }
 
   forget(): void {}
@@ -99,7 +115,7 @@ export class ChildDriver implements SiteDriver {
     );
   }
 
-  #startOn(host: string, id: string, script: string): ChildProcess {
+  #startBy(argv: string[], id: string, script: string): ChildProcess {
     const context = this.#context;
     const shell = new RemoteShell();
     const [input, output] = LINK_FDS;
@@ -112,7 +128,7 @@ export class ChildDriver implements SiteDriver {
       script,
     ];
     return shell.start(
-      sshTo(host, context.spec),
+      argv,
       lines,
       { cwd: context.folder },
       {

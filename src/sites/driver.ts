@@ -2,6 +2,7 @@
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import type { PilotListing, PilotRef, PilotStatus, Submission } from '../model/pilot.ts';
+import type { Container } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
 import { KIB } from '../model/units.ts';
 import { ifThere, readPart } from '../system/files.ts';
@@ -20,6 +21,10 @@ export interface Launch {
   orphanMs: number;
   /** The kit is a copy on another host, which no later coordinator brings up to date. */
   isCopy?: boolean;
+  /** The script and the worker go to a shell at the far end of a command, whose stdio is then the link. */
+  isRemote?: boolean;
+  /** Where the worker runs its commands. */
+  container?: Container;
 }
 
 export interface SiteContext extends Launch {

@@ -2,7 +2,7 @@
 import { basename } from 'node:path';
 import { PILOT_MARK, PUT_ASIDE } from '../model/pilot.ts';
 import { wordOnOneLine as word } from '../model/quote.ts';
-import { type BatchSystem, isBatch, type SiteSpec, slotsFor } from '../model/site.ts';
+import { type BatchSystem, isBatch, slotsFor } from '../model/site.ts';
 import type { Dialect } from './dialects/dialect.ts';
 import { DIALECTS } from './dialects/index.ts';
 import { type Launch, nameOf } from './driver.ts';
@@ -27,7 +27,7 @@ export interface ScriptOptions {
   system: BatchSystem | undefined;
 }
 
-/** On SSH, `$drover_files` is already set to the folder that the worker was received in. */
+/** In a remote shell, `$drover_files` is already set to the folder that the worker was received in. */
 export function pilotScript(launch: Launch, { id, isArray, system }: ScriptOptions): string {
   const { spec, kit } = launch;
   const dialect = system && DIALECTS[system];
@@ -45,10 +45,10 @@ export function pilotScript(launch: Launch, { id, isArray, system }: ScriptOptio
     `drover_pilot=${id}${isArray ? `_${dialect?.arrayIndex}` : ''}`,
     `export ${PILOT_MARK}=${nameOf(launch, '$drover_pilot')}`,
     ...(isBatch(spec.type) && dialect ? arrival(launch, dialect) : []),
-    ...(spec.type === 'ssh' ? [`cd ${word(launch.folder)} 2>/dev/null`] : []),
+    ...(launch.isRemote ? [`cd ${word(launch.folder)} 2>/dev/null`] : []),
     ...(several ? [NOTE_VARIABLES] : []),
-    ...userText(commands, 'the submit file', spec),
-    ...userText(spec.setup, '--setup', spec),
+    ...userText(commands, 'the submit file', launch),
+    ...userText(spec.setup, '--setup', launch),
     ...findNode(launch),
     ...(several
       ? launchOnEachNode(`${word(kit)}/$drover_pilot.node`, start, spec.launcher, dialect?.nodes)
@@ -74,10 +74,10 @@ function arrival({ spec, kit, folder }: Launch, dialect: Dialect): string[] {
   ];
 }
 
-function userText(text: string | undefined, what: string, { type }: SiteSpec): string[] {
+function userText(text: string | undefined, what: string, { spec: { type }, isRemote }: Launch): string[] {
   if (text === undefined) return [];
   // Grid Engine takes 99 and 100 for requests to run the job again.
-  const exit = type === 'sge' ? '; exit 1' : type === 'ssh' ? '; rm -rf "$drover_files"' : '';
+  const exit = type === 'sge' ? '; exit 1' : isRemote ? '; rm -rf "$drover_files"' : '';
   return [
     `trap 'echo "drover: ${what} exited with status $?" >&2${exit}' EXIT`,
     'set -a',
@@ -89,8 +89,8 @@ function userText(text: string | undefined, what: string, { type }: SiteSpec): s
 }
 
 /** On HTCondor and SSH, files come with the pilot. Elsewhere they are where they were put. */
-function pathOf({ spec }: Launch, file: string): string {
-  return spec.type === 'htcondor' || spec.type === 'ssh' ? `"$drover_files"/${word(basename(file))}` : word(file);
+function pathOf({ spec, isRemote }: Launch, file: string): string {
+  return spec.type === 'htcondor' || isRemote ? `"$drover_files"/${word(basename(file))}` : word(file);
 }
 
 function findNode(launch: Launch): string[] {
@@ -100,7 +100,7 @@ function findNode(launch: Launch): string[] {
   return [
     `drover_node=${chosen ?? `${word(process.execPath)}; [ -x "$drover_node" ] || drover_node=node`}`,
     ...(node === undefined ? [] : ['[ -x "$drover_node" ] || chmod +x "$drover_node"']),
-    `command -v "$drover_node" >/dev/null || { echo "${complaint}" >&2${spec.type === 'ssh' ? '; rm -rf "$drover_files"' : ''}; exit 1; }`,
+    `command -v "$drover_node" >/dev/null || { echo "${complaint}" >&2${launch.isRemote ? '; rm -rf "$drover_files"' : ''}; exit 1; }`,
   ];
 }
 
@@ -109,7 +109,7 @@ function workerArguments(launch: Launch, system: BatchSystem | undefined, severa
   const access = `${word(kit)}/$drover_pilot.access`;
   const copy = spec.type === 'htcondor' ? '"$drover_files"/$drover_pilot.access' : launch.isCopy && access;
   const links = {
-    pipe: spec.type === 'ssh' ? `--pipes ${LINK_FDS.join(',')} --remove "$drover_files"` : `--pipes ${LINK_FDS[0]}`,
+    pipe: launch.isRemote ? `--pipes ${LINK_FDS.join(',')} --remove "$drover_files"` : `--pipes ${LINK_FDS[0]}`,
     tcp: [...(launch.isCopy ? [] : [`--access ${access}`]), ...(copy ? [`--access-copy ${copy}`] : [])].join(' '),
     attach: `--wait-in ${meetingPlace(`$${PILOT_MARK}`)} --orphan-ms=${orphanMs}`,
   };
@@ -117,7 +117,8 @@ function workerArguments(launch: Launch, system: BatchSystem | undefined, severa
     pathOf(launch, worker),
     links[spec.link],
     ...(system ? [`--system=${system}`] : []),
-    ...(spec.type === 'ssh' || spec.type === 'htcondor' || launch.isCopy ? ['--away'] : []),
+    ...(launch.isRemote || spec.type === 'htcondor' || launch.isCopy ? ['--away'] : []),
+    ...(launch.container ? [`--container ${word(JSON.stringify(launch.container))}`] : []),
     ...(several ? ['--one-of-several'] : []),
     `--slots-per-cpu=${spec.slots.perCpu} --slots-plus=${spec.slots.plus} --pilot-seconds="$SECONDS"`,
   ];

@@ -17,10 +17,10 @@ export interface PilotPreview {
   files: { path: string; text: string }[];
 }
 
-/** What starts these pilots, and with which files. Undefined for local workers, which have nothing to show. */
+/** What starts these pilots, and with which files. Undefined for local workers, and for containers, where that depends on the image. */
 export function previewPilots(launch: Launch, pilots: string[]): PilotPreview | undefined {
   const { spec } = launch;
-  if (spec.type === 'local') return undefined;
+  if (spec.type === 'local' || spec.type === 'docker') return undefined;
   if (isBatch(spec.type)) {
     const { id, command, files } = planSubmission(launch, spec.type, pilots);
     return {

@@ -42,6 +42,8 @@ interface Named {
 function lookUp(reference: string, { sites = {} }: WhereOptions, place: string): Named {
   const [, hosts] = /^ssh:(.*)$/is.exec(reference) ?? [];
   if (hosts !== undefined) return { name: 'ssh', type: 'ssh', options: { ...sites.ssh, hosts: hosts.split(',') } };
+  const [, image] = /^docker:([^-].*)$/i.exec(reference) ?? [];
+  if (image !== undefined) return { name: 'docker', type: 'docker', options: { ...sites.docker, image } };
   const name = Object.hasOwn(sites, reference) ? reference : reference.toLowerCase();
   const table = Object.hasOwn(sites, name) ? sites[name] : undefined;
   const type = table?.type ?? SITE_TYPES.find((candidate) => candidate === name);
@@ -49,6 +51,12 @@ function lookUp(reference: string, { sites = {} }: WhereOptions, place: string):
     throw usageError(
       `${table?.source ?? place}: the site ${name} has no hosts`,
       table ? 'Add hosts = ["node1", "node2"].' : 'Write ssh:HOST,HOST.',
+    );
+  }
+  if (type === 'docker' && !table?.image) {
+    throw usageError(
+      `${table?.source ?? place}: the site ${name} has no image`,
+      table ? 'Add image = "NAME".' : 'Write docker:IMAGE.',
     );
   }
   if (type) return { name, type, options: table ?? {} };
@@ -68,7 +76,7 @@ export function sitesOf(where: WhereOptions): SiteSpec[] {
   const specs = new Map<string, SiteSpec>();
   const add = (reference: string, place: string, before: string[], rest: string[] | undefined): string => {
     const { name, type, options } = lookUp(reference, where, place);
-    const key = options.hosts && reference.includes(':') ? reference : name;
+    const key = reference.includes(':') ? reference : name;
     if (before.includes(key)) {
       throw usageError(
         `${place}: the fallbacks go round in a loop: ${[...before, key].join(' → ')}`,
@@ -77,12 +85,12 @@ export function sitesOf(where: WhereOptions): SiteSpec[] {
     }
     const standby = !on.some((other) => other === reference || other.toLowerCase() === name);
     const carried = Object.fromEntries(CARRIED.flatMap((option) => (option in given ? [[option, given[option]]] : [])));
-    const taken = [...specs.values()].filter((spec) => spec.type === 'ssh').length;
+    const taken = [...specs.values()].filter((spec) => spec.type === type).length;
     const spec =
       specs.get(key) ??
       specOf(
         {
-          name: key !== name && taken > 0 ? `ssh${taken + 1}` : name,
+          name: key !== name && taken > 0 ? `${name}${taken + 1}` : name,
           type,
           options: standby ? { ...carried, ...options } : { ...options, ...given },
         },

@@ -157,6 +157,7 @@ function writeEach(database: Database, run: RunId, attempts: EndedAttempt[], las
       blob(outcome.stdoutTail),
       blob(outcome.stderrTail),
       result,
+      outcome.steps ?? null,
     ]);
     if (leaves) tasks.set(task, [run, task, leaves.state, leaves.attempts, leaves.failures, leaves.losses, id]);
   }

@@ -198,7 +198,7 @@ export class Ledger {
   }
 
   #count({ task, leaves, unconfirmed, outcome }: EndedAttempt): void {
-    this.#longestResult = Math.max(this.#longestResult, outcome.result?.length ?? 0);
+    this.#longestResult = Math.max(this.#longestResult, (outcome.result ?? outcome.steps)?.length ?? 0);
     if (leaves?.state === 'done') this.checkpoints.dropValue(task);
     if (!leaves || leaves.state === 'waiting') return;
     const sql = 'SELECT position FROM tasks WHERE run = ? AND task = ?';

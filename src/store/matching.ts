@@ -91,7 +91,8 @@ export class Matcher {
     const { byKey } = this.#keying;
     if (!byKey) return;
     const sql = `INSERT OR IGNORE INTO seen_${this.#run} VALUES (?)`;
-    for (const input of inputs) if (this.#database.run(sql, this.#storedKey(input)) === 0) throw byKey.repeated(input);
+    for (const input of inputs)
+      if (this.#database.run(sql, this.#storedKey(input)) === 0 && byKey.isUnique(input)) throw byKey.repeated(input);
   }
 
   #storedKey(input: Input): string {

@@ -85,6 +85,7 @@ export interface Result {
   error: string | null;
   /** What a function returned or threw. */
   result: string | null;
+  steps: string | null;
   seconds: number | null;
   cpuSeconds: number | null;
   readBytes: number | null;
@@ -116,6 +117,7 @@ const RESULT: Columns<Result> = {
   signal: 'a.signal',
   error: 'a.error',
   result: 'a.result',
+  steps: 'a.steps',
   seconds: 'a.seconds',
   cpuSeconds: 'a.cpu_seconds',
   readBytes: 'a.read_bytes',

@@ -34,7 +34,7 @@ CREATE TABLE pool.assignments (
   worker TEXT NOT NULL
 );
 
--- Attempts that have ended. result is what a function returned or threw, as JSON.
+-- Attempts that have ended. result is what a function returned or threw, and steps those that ran, as JSON.
 -- A row changes only when --keep-output drops its output.
 CREATE TABLE pool.attempts (
   id INTEGER PRIMARY KEY, ticket INTEGER NOT NULL, run INTEGER NOT NULL, task INTEGER NOT NULL,
@@ -42,7 +42,7 @@ CREATE TABLE pool.attempts (
   verdict TEXT NOT NULL,
   exit_code INTEGER, signal TEXT, error TEXT, seconds REAL NOT NULL, cpu_seconds REAL, read_bytes INTEGER,
   write_bytes INTEGER, stdout_bytes INTEGER NOT NULL, stderr_bytes INTEGER NOT NULL,
-  output_kept INTEGER NOT NULL DEFAULT 1, stdout_tail BLOB, stderr_tail BLOB, result TEXT
+  output_kept INTEGER NOT NULL DEFAULT 1, stdout_tail BLOB, stderr_tail BLOB, result TEXT, steps TEXT
 );
 
 -- The latest checkpoint of each function's task that is not done. A command's is a file in the pool's folder.

@@ -27,6 +27,7 @@ const outcome: v.GenericSchema<Outcome> = v.object({
   suspended: v.boolean(),
   checkpointed: v.boolean(),
   result: v.nullable(v.string()),
+  steps: v.optional(v.string()),
   seconds: amount,
   cpuSeconds: v.nullable(amount),
   readBytes: v.nullable(amount),
@@ -69,6 +70,8 @@ const news = v.variant('kind', [
   v.object({ kind: v.literal('started'), ...start }),
   v.object({ kind: v.literal('checkpoint'), ticket: count, value: v.string() }),
   v.object({ kind: v.literal('setupFailed'), run: count, message: v.string(), thrown: v.nullable(v.string()) }),
+  /** It can take no tasks of this run for now or, without a reason, can again. */
+  v.object({ kind: v.literal('blocked'), run: count, reason: v.nullable(shortText) }),
   v.object({ kind: v.literal('slowSetup'), run: count }),
   v.object({ kind: v.literal('measured'), cpuSeconds: v.nullable(amount), memoryBytes: v.nullable(amount) }),
   v.object({

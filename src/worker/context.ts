@@ -4,6 +4,7 @@ import { dirname } from 'node:path';
 import type { Ticket } from '../model/attempt.ts';
 import type { Recipe, RunId } from '../model/run.ts';
 import type { Entry } from '../model/staging.ts';
+import type { Berth } from './containers.ts';
 import type { Host } from './host.ts';
 import { Roads } from './roads.ts';
 
@@ -24,6 +25,8 @@ export class RunContext {
   readonly checkpoints: string;
   /** The worker cannot see the store, so checkpoints travel. */
   readonly shipsCheckpoints: boolean;
+  /** The variables that the run adds to the worker's. */
+  readonly ownEnv: NodeJS.ProcessEnv;
   readonly env: NodeJS.ProcessEnv;
   readonly roads: Roads;
   /** Runs for which this is the same share a runner, and with it the cache. */
@@ -38,6 +41,8 @@ export class RunContext {
   printsUnseen = false;
   /** Its setup has failed here, so its tasks are handed back. */
   broken = false;
+  berth: Berth | undefined;
+  readonly #host: Host;
   commonFiles: Promise<Entry[]> | undefined;
 
   constructor(id: RunId, recipe: Recipe, identity: NodeJS.ProcessEnv, host: Host) {
@@ -50,7 +55,9 @@ export class RunContext {
     this.checkpoints = this.shipsCheckpoints ? host.file(`checkpoint-${id}-`) : stored;
     this.id = id;
     this.recipe = recipe;
-    this.env = { ...process.env, ...recipe.env, ...identity, DROVER_RUN: recipe.name };
+    this.#host = host;
+    this.ownEnv = { ...recipe.env, ...identity, DROVER_RUN: recipe.name };
+    this.env = { ...process.env, ...this.ownEnv };
     this.roads = new Roads(this.env, host.shells.dash !== undefined);
     const call = work.kind === 'function' ? work : undefined;
     this.functionKey = digest([call?.code, call?.hash, call?.member, call?.setupArgs, call?.cacheBytes, staging?.hash]);
@@ -61,6 +68,13 @@ export class RunContext {
       staging ? null : workdir,
       call?.runner === 'other' && [id, this.functionKey],
     ]);
+  }
+
+  /** What a container of Drover's own must see. */
+  foldersToShare(): string[] {
+    const { scratch } = this.#host;
+    const folders = [this.recipe.staging ? scratch : this.workdir, dirname(this.checkpoints)];
+    return [...new Set(folders.map((folder) => (folder.startsWith(scratch) ? scratch : folder)))];
   }
 
   /** Calls that print go one at a time, so that each gets its own output. */

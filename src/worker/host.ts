@@ -4,14 +4,16 @@
  * The reaper is a shell in a session of its own, waiting on a pipe from the worker. When the pipe closes it
  * freezes the tasks' groups at once, and only then starts Node to hunt down the rest.
  */
-import { type ChildProcess, spawn } from 'node:child_process';
+import { type ChildProcess, spawn, spawnSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { existsSync, mkdirSync, mkdtempSync, writeFileSync } from 'node:fs';
 import { hostname, tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { DroverError } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
-import { findProgram, ifThere, removeTree } from '../system/files.ts';
+import { shellWord } from '../model/quote.ts';
+import type { Container } from '../model/run.ts';
+import { findProgram, ifThere, readIfThere, removeTree, replaceFile } from '../system/files.ts';
 import { killFamily, measureFamily } from '../system/processes.ts';
 import type { ShellKind } from './roads.ts';
 
@@ -22,7 +24,13 @@ for group in $groups; do kill -STOP "-$group"; done
 "$@" $groups
 for group in $groups; do kill -KILL "-$group"; done`;
 
+const CHORES = 'chores';
+const CHORE_TIMEOUT_MS = 30_000;
+
+/** The first of the folders is the scratch folder. */
 export function reap(mark: string, folders: string[], leaders: number[]): void {
+  const chores = readIfThere(join(folders[0] ?? '', CHORES));
+  const env = { ...process.env, [PILOT_MARK]: undefined };
   const remove = (): void => {
     for (const folder of folders) removeTree(folder);
   };
@@ -30,6 +38,7 @@ export function reap(mark: string, folders: string[], leaders: number[]): void {
   remove();
   killFamily({ leaders, marks: [`${PILOT_MARK}=${mark}`] });
   remove();
+  if (chores) spawnSync('/bin/sh', ['-c', chores], { env, stdio: 'ignore', timeout: CHORE_TIMEOUT_MS });
 }
 
 export interface HostOptions {
@@ -40,18 +49,23 @@ export interface HostOptions {
   several: boolean;
   /** Its site need not share a file system with the coordinator. */
   isAway: boolean;
+  /** Where commands run, unless their run names another. */
+  container: Container | undefined;
 }
 
 export class Host {
   readonly mark: string;
   readonly isAway: boolean;
+  readonly container: Container | undefined;
   readonly shells: Record<ShellKind, string | undefined>;
   readonly scratch: string;
+  readonly #chores = new Map<string, string>();
   readonly #folders: string[];
   readonly #leaders = new Set<number>();
   readonly #reaper: ChildProcess;
 
-  constructor({ scratchIn, alsoRemove, several, isAway }: HostOptions) {
+  constructor({ scratchIn, alsoRemove, several, isAway, container }: HostOptions) {
+    this.container = container;
     this.isAway = isAway;
     const find = (name: string): string | undefined => findProgram(name, `${process.env.PATH}:/usr/bin:/bin`, '/');
     this.mark = process.env[PILOT_MARK] =
@@ -94,6 +108,16 @@ export class Host {
     return measureFamily({ leaders: [...this.#leaders], marks: [`${PILOT_MARK}=${this.mark}`] });
   }
 
+  /** A command to be run when the worker ends, however it does. */
+  addChore(key: string, argv: string[]): void {
+    this.#chores.set(key, argv.map(shellWord).join(' '));
+    this.#writeChores();
+  }
+
+  dropChore(key: string): void {
+    if (this.#chores.delete(key)) this.#writeChores();
+  }
+
   watch(leader: number): void {
     this.#leaders.add(leader);
     this.#tellReaper();
@@ -108,6 +132,10 @@ export class Host {
   clear(): void {
     this.#reaper.kill('SIGKILL');
     reap(this.mark, this.#folders, [...this.#leaders]);
+  }
+
+  #writeChores(): void {
+    ifThere(() => replaceFile(this.file(CHORES), [...this.#chores.values()].join('\n')));
   }
 
   #tellReaper(): void {

@@ -31,6 +31,7 @@ const { values, positionals } = parseArgs({
     'wait-in': { type: 'string' },
     'orphan-ms': { type: 'string' },
     system: { type: 'string' },
+    container: { type: 'string' },
     away: { type: 'boolean', default: false },
     'one-of-several': { type: 'boolean', default: false },
     'slots-per-cpu': { type: 'string', default: '1' },
@@ -66,6 +67,7 @@ async function main(): Promise<void> {
     alsoRemove: [values.remove, values['wait-in'] ?? []].flat(),
     several,
     isAway: values.away,
+    container: values.container === undefined ? undefined : JSON.parse(values.container),
   });
   process.on('exit', () => host.clear());
   if (Number.parseInt(process.versions.node, 10) < LEAST_NODE) {

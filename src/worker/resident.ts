@@ -4,7 +4,6 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { SECOND_MS } from '../model/units.ts';
 import { after, nowMs } from '../system/clock.ts';
-import type { Family } from '../system/processes.ts';
 import { TaskPipe } from './pipe.ts';
 
 /** Between asking a task to stop and killing it. */
@@ -12,12 +11,14 @@ export const KILL_GRACE_MS = 2 * SECOND_MS;
 /** A batch system may signal a task just before its worker. This is how long the worker's signal is waited for. */
 export const SIGNAL_LAG_MS = 500;
 
+/** Where one stream of a resident's tasks comes out. */
+export type Outlet = Pick<TaskPipe, 'drain' | 'follow' | 'unfollow' | 'resume'>;
+
 export interface Resident {
+  /** Of the session that it leads on this machine, or else 0. */
   readonly pid: number;
-  /** It, and all that its tasks have started. */
-  readonly family: Family;
-  readonly stdout: TaskPipe;
-  readonly stderr: TaskPipe;
+  readonly stdout: Outlet;
+  readonly stderr: Outlet;
   alive: boolean;
   /** Its last task wrote enough to fill a pipe. */
   talkative: boolean;

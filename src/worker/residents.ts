@@ -4,12 +4,14 @@ import { hostname } from 'node:os';
 import { codeOf, DroverError, messageOf } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
 import type { FunctionSpec } from '../model/run.ts';
+import { ContainedShell } from './contained.ts';
+import type { Container } from './container.ts';
 import type { RunContext } from './context.ts';
 import type { Host } from './host.ts';
 import type { Resident, ResidentOptions } from './resident.ts';
 import type { ShellKind } from './roads.ts';
 import { Runner } from './runner.ts';
-import { Shell } from './shell.ts';
+import { type CommandShell, Shell } from './shell.ts';
 
 /** The runners' own code, which the build puts in. */
 declare const RUNNER_SOURCES: Record<'node' | 'python', string>;
@@ -21,7 +23,7 @@ let started = 0;
 export class Residents {
   readonly #host: Host;
   readonly #slot: number;
-  readonly #shells = new Map<string, Shell>();
+  readonly #shells = new Map<string, CommandShell>();
   readonly #runners = new Map<string, Runner>();
   /** A descriptor of the slot's folder. */
   #folder: number | undefined;
@@ -48,12 +50,25 @@ export class Residents {
   }
 
   /** A promise only if it has to be started. */
-  shell(context: RunContext, kind: ShellKind): Shell | Promise<Shell> {
+  shell(context: RunContext, kind: ShellKind): CommandShell | Promise<CommandShell> {
     const { checkpoints } = context;
     const program = this.#host.shells[kind] ?? kind;
-    return this.#get(this.#shells, `${context.id} ${kind}`, context, program, (options) =>
-      Shell.start({ ...options, kind, program, checkpoints }),
+    return this.#get(this.#shells, `${context.id} ${kind}`, () =>
+      this.#start(context, program, (options) => Shell.start({ ...options, kind, program, checkpoints })),
     );
+  }
+
+  shellIn(container: Container, context: RunContext): CommandShell | Promise<CommandShell> {
+    const { recipe, ownEnv, checkpoints } = context;
+    const keepsItsFolder = container.wanted.kind === 'existing' && recipe.workdirIsDefault;
+    return this.#get(this.#shells, `${context.id} contained`, () => {
+      const env = { ...ownEnv, DROVER_SLOT: String(this.#slot) };
+      return ContainedShell.start(container, {
+        workdir: keepsItsFolder ? undefined : this.workdirOf(context),
+        env,
+        checkpoints,
+      });
+    });
   }
 
   runner(context: RunContext, spec: FunctionSpec): Runner | Promise<Runner> {
@@ -62,7 +77,7 @@ export class Residents {
       if (spec.runner !== 'other') delete options.env.DROVER_RUN;
       return Runner.start(this.#argvOf(spec), options);
     };
-    return this.#get(this.#runners, context.runnerKey, context, spec.program ?? 'Node', start);
+    return this.#get(this.#runners, context.runnerKey, () => this.#start(context, spec.program ?? 'Node', start));
   }
 
   #argvOf({ runner, program }: FunctionSpec): string[] {
@@ -74,13 +89,7 @@ export class Residents {
     return [program ?? process.execPath, script];
   }
 
-  #get<Kind extends Resident>(
-    kept: Map<string, Kind>,
-    key: string,
-    context: RunContext,
-    program: string,
-    start: (options: ResidentOptions) => Promise<Kind>,
-  ): Kind | Promise<Kind> {
+  #get<Kind extends Resident>(kept: Map<string, Kind>, key: string, start: () => Promise<Kind>): Kind | Promise<Kind> {
     const resident = kept.get(key);
     if (resident?.alive && kept.size === 1) return resident;
     if (resident?.alive && kept.delete(key)) {
@@ -93,7 +102,7 @@ export class Residents {
       other.close();
       this.#host.unwatch(other.pid);
     }
-    return this.#start(context, program, start).then((fresh) => {
+    return start().then((fresh) => {
       kept.set(key, fresh);
       return fresh;
     });

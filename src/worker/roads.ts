@@ -58,7 +58,8 @@ export class Roads {
     this.#ordinary = !Object.keys(env).some((name) => BASH_ONLY_VARIABLE.test(name));
   }
 
-  choose(command: string, workdir: string): Road {
+  /** The steps of a task share their output, and so a shell: `inBash` keeps them all to the one. */
+  choose(command: string, workdir: string, inBash = false): Road {
     const short = command.length <= MAX_PLAIN_LENGTH ? command : '';
     const plainName = PLAIN_COMMAND.exec(short)?.[1];
     const manner = command.includes('>(') ? 'lingering' : undefined;
@@ -75,7 +76,8 @@ export class Roads {
       // The name may still be a function from BASH_ENV or `export -f`.
       return { shell: 'bash', text: `declare -F ${name} >/dev/null||exec ${command};${command}` };
     }
-    if (plainName !== undefined && this.#hasDash) return { shell: 'dash', text: `_=${shellWord(program)} ${command}` };
+    if (plainName !== undefined && this.#hasDash && !inBash)
+      return { shell: 'dash', text: `_=${shellWord(program)} ${command}` };
     return { shell: 'bash', text: `exec ${command}` };
   }
 

@@ -9,7 +9,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { bytesFromText } from '../model/bytes.ts';
 import { shellWord } from '../model/quote.ts';
-import { type Family, HAS_PROC } from '../system/processes.ts';
+import { type Family, HAS_PROC, signalFamily } from '../system/processes.ts';
 import type { TaskPipe } from './pipe.ts';
 import { makePipes, type Resident, type ResidentOptions } from './resident.ts';
 import type { Road, ShellKind } from './roads.ts';
@@ -32,6 +32,15 @@ export interface ShellStatus {
   /** Bash announced that the command died of a signal, which `$?` alone cannot tell from `exit 137`. */
   announced: boolean;
   usage: Usage;
+}
+
+export interface CommandShell extends Resident {
+  readonly kind: ShellKind | 'contained';
+  readonly checkpoints: string;
+  run(road: Road, task: number, attempt: number): Promise<ShellStatus>;
+  /** Signals all that its tasks have started. SIGKILL ends the shell too. */
+  signal(name: NodeJS.Signals): Promise<void>;
+  sweep(): void;
 }
 
 const TRAPS = "trap '__drover_s=s' HUP INT TERM USR1 USR2 XCPU";
@@ -57,7 +66,7 @@ function bashLoop(redirections: string, checkpoints: string): string {
   ].join(';');
 }
 
-export class Shell implements Resident {
+export class Shell implements CommandShell {
   readonly kind: ShellKind;
   readonly pid: number;
   readonly family: Family;
@@ -135,6 +144,10 @@ export class Shell implements Resident {
     return new Promise((resolve) => {
       this.#answer = resolve;
     });
+  }
+
+  signal(name: NodeJS.Signals): Promise<void> {
+    return signalFamily(this.family, name);
   }
 
   /** Each command sweeps first. This is for when none follows at once. */

@@ -1,18 +1,21 @@
 /** A place for one task at a time. */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { outcomeWithout, type Ticket } from '../model/attempt.ts';
 import { DroverError } from '../model/errors.ts';
 import type { Recipe } from '../model/run.ts';
+import { stepsOf, taskLineOf, timeoutOf } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
 import { nowMs } from '../system/clock.ts';
 import type { News } from '../wire/messages.ts';
 import { Calls } from './calls.ts';
-import type { HeldTask } from './context.ts';
-import { Execution } from './execution.ts';
+import type { Berth, Containers } from './containers.ts';
+import type { HeldTask, RunContext } from './context.ts';
+import { Execution, type Plan } from './execution.ts';
 import type { Host } from './host.ts';
 import type { Outbox } from './outbox.ts';
-import type { Resident } from './resident.ts';
+import { type Resident, SIGNAL_LAG_MS } from './resident.ts';
 import { Residents } from './residents.ts';
-import type { Shell } from './shell.ts';
+import type { CommandShell, ShellStatus } from './shell.ts';
 import { type Depot, Stage } from './stage.ts';
 
 type Ending = Extract<News, { kind: 'ended' }>;
@@ -22,19 +25,25 @@ export class Slot {
   readonly number: number;
   readonly #host: Host;
   readonly #outbox: Outbox;
-  readonly #depot: Depot;
+  readonly #depot: Depot & { containers: Containers };
   readonly #residents: Residents;
   readonly #putBack: (tasks: HeldTask[]) => void;
   #tasks: HeldTask[] = [];
   #resident: Resident | undefined;
-  #unswept: Shell | undefined;
+  #unswept: CommandShell | undefined;
   #activity: Execution | Calls | undefined;
   #withdrawn = false;
   /** The attempt whose files it is seeing to. */
-  #staged: { ticket: Ticket; ending?: Ending; withdraw?: () => void } | undefined;
+  #staged: { ticket: Ticket; ending?: Ending } | undefined;
+  #giveUpWaiting: (() => void) | undefined;
 
   /** `putBack` takes tasks that the slot was given and has not started. */
-  constructor(number: number, host: Host, depot: Depot, putBack: (tasks: HeldTask[]) => void) {
+  constructor(
+    number: number,
+    host: Host,
+    depot: Depot & { containers: Containers },
+    putBack: (tasks: HeldTask[]) => void,
+  ) {
     const { outbox } = depot;
     this.#depot = depot;
     this.number = number;
@@ -79,7 +88,7 @@ export class Slot {
 
   interrupt(reason: string, graceMs?: number, ask?: NodeJS.Signals): void {
     this.#withdrawn = true;
-    this.#staged?.withdraw?.();
+    this.#giveUpWaiting?.();
     this.#activity?.stop(reason, true, graceMs, ask);
   }
 
@@ -108,7 +117,8 @@ export class Slot {
     });
     try {
       await new Promise<void>((resolve, reject) => {
-        this.#staged = { ticket, withdraw: resolve };
+        this.#staged = { ticket };
+        this.#giveUpWaiting = resolve;
         stage.lay().then(resolve, reject);
       });
       if (this.#withdrawn) return this.#putBack([held]);
@@ -135,21 +145,70 @@ export class Slot {
     else this.#outbox.add(ending);
   }
 
-  async #execute(held: HeldTask, { template }: Work<'command'>): Promise<void> {
-    const { ticket, task, input, context } = held;
-    const slot = this.number;
-    const road = context.roads.choose(render(template, { input, task, slot }), this.#residents.workdirOf(context));
-    const ready = this.#residents.shell(context, road.shell);
+  #planOf({ task, input, context }: HeldTask, { template }: Work<'command'>, isContained: boolean): Plan {
+    const line = template.shape.tasks ? taskLineOf(input) : undefined;
+    const steps = line ? stepsOf(line) : [{ id: null, text: render(template, { input, task, slot: this.number }) }];
+    const workdir = this.#residents.workdirOf(context);
+    return {
+      roads: steps.map(({ text }) =>
+        isContained ? { shell: 'bash', text } : context.roads.choose(text, workdir, steps.length > 1),
+      ),
+      stepIds: line?.steps && steps.map(({ id }) => id),
+      timeoutMs: (line && timeoutOf(line)) ?? context.recipe.timeoutMs,
+    };
+  }
+
+  async #execute(held: HeldTask, work: Work<'command'>): Promise<void> {
+    const { ticket, context } = held;
+    const wanted = context.recipe.container ?? this.#host.container;
+    const berth = wanted && (context.berth ??= this.#depot.containers.berthOf(context, wanted));
+    const plan = this.#planOf(held, work, berth !== undefined);
+    const ready = berth
+      ? this.#shellIn(berth, context)
+      : this.#residents.shell(context, plan.roads[0]?.shell ?? 'bash');
     const shell = ready instanceof Promise ? await ready : ready;
-    if (this.#withdrawn) return this.#putBack([held]);
+    this.#withdrawn ||= !shell;
+    if (!shell || this.#withdrawn) return this.#putBack([held]);
     if (shell !== this.#unswept) this.rest();
     this.#resident = this.#unswept = shell;
-    const execution = (this.#activity = new Execution(shell, this.#outbox, held));
-    const outcome = await execution.run(road, slot);
-    this.#report({ kind: 'ended', ticket, slot, startedAtMs: execution.startedAtMs, outcome });
+    const stop = (reason: string): void => execution.stop(reason, true, 0);
+    // A container that is stopping kills its tasks, and a moment later their shells.
+    const lookFirst = async ({ status }: ShellStatus): Promise<void> => {
+      if (status !== null && status <= 128) return;
+      const trouble =
+        (await berth?.check()) ?? (status === null ? await sleep(SIGNAL_LAG_MS).then(() => berth?.check()) : undefined);
+      if (trouble !== undefined) stop(trouble);
+    };
+    const execution = (this.#activity = new Execution(shell, this.#outbox, held, berth && lookFirst));
+    const running = execution.run(plan, this.number);
+    const outcome = await (berth ? berth.during(running, stop) : running);
+    if (!outcome.interrupted) berth?.noteEnded();
+    this.#report({ kind: 'ended', ticket, slot: this.number, startedAtMs: execution.startedAtMs, outcome });
+  }
+
+  /** Undefined while the container is unfit. */
+  async #shellIn(berth: Berth, context: RunContext): Promise<CommandShell | undefined> {
+    if (berth.trouble !== undefined) return undefined;
+    try {
+      const starting = this.#residents.shellIn(berth.container, context);
+      // Fetching an image may take long, and the worker must be able to leave meanwhile.
+      const shell = await new Promise<CommandShell | undefined>((resolve, reject) => {
+        this.#giveUpWaiting = () => resolve(undefined);
+        Promise.resolve(starting).then(resolve, reject);
+      });
+      berth.hasWorked ||= shell !== undefined;
+      return shell;
+    } catch (error) {
+      const isOutage = berth.hasWorked || (await berth.container.look()) === 'paused';
+      if (isOutage && (await berth.check()) !== undefined) return undefined;
+      throw error;
+    }
   }
 
   async #call({ context }: HeldTask, work: Work<'function'>): Promise<void> {
+    const image = this.#host.container?.name;
+    if (image !== undefined)
+      throw new DroverError('SETUP', `functions need bash and Node in the image, which ${image} lacks`);
     this.rest();
     const runner = await this.#residents.runner(context, work);
     if (this.#withdrawn) return this.#putBack(this.#tasks);

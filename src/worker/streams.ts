@@ -37,6 +37,12 @@ export class Streams {
     this.#resident.stderr.follow(this.stderr.sink);
   }
 
+  /** A pipe that has come to its end must be followed anew for the next writer. */
+  unfollow(): void {
+    this.#resident.stdout.unfollow();
+    this.#resident.stderr.unfollow();
+  }
+
   /** The attempt has turned out not to be short. */
   lasts(slot: number, startedAtMs: number, eager: boolean): void {
     this.#outbox.add({ kind: 'started', ticket: this.#ticket, slot, startedAtMs });
@@ -61,8 +67,7 @@ export class Streams {
   end(): Pick<Outcome, 'stdoutTail' | 'stderrTail' | 'stdoutBytes' | 'stderrBytes'> {
     const { stdout, stderr } = this;
     this.hold();
-    this.#resident.stdout.unfollow();
-    this.#resident.stderr.unfollow();
+    this.unfollow();
     this.#resident.talkative = stdout.totalBytes + stderr.totalBytes > TALKATIVE_BYTES;
     return {
       stdoutTail: stdout.tail(),

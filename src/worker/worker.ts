@@ -7,6 +7,7 @@ import { whyUnsendable } from '../model/value.ts';
 import { Bell, nowMs } from '../system/clock.ts';
 import type { ToWorker } from '../wire/messages.ts';
 import { Blobs } from './blobs.ts';
+import { Containers } from './containers.ts';
 import { type HeldTask, RunContext } from './context.ts';
 import type { Host } from './host.ts';
 import { Outbox } from './outbox.ts';
@@ -31,6 +32,7 @@ export class Worker {
   readonly #slots: Slot[];
   readonly #idle: Set<Slot>;
   readonly #runs = new Map<number, RunContext>();
+  readonly #containers: Containers;
   readonly #queue = new Queue();
   readonly #checkpoints = new Map<Ticket, string>();
   #identity: NodeJS.ProcessEnv = {};
@@ -48,7 +50,8 @@ export class Worker {
       this.#queue.putBack(tasks);
       queueMicrotask(() => this.#fill());
     };
-    const depot = { supply: this.supply, blobs: new Blobs(host), outbox: this.outbox };
+    this.#containers = new Containers(host, this.outbox);
+    const depot = { containers: this.#containers, supply: this.supply, blobs: new Blobs(host), outbox: this.outbox };
     this.#slots = Array.from({ length: slots + 1 }, (_, number) => new Slot(number, host, depot, putBack));
     this.#idle = new Set(this.#slots);
   }
@@ -83,12 +86,13 @@ export class Worker {
       case 'recipe': {
         const context = new RunContext(message.run, JSON.parse(message.recipe), this.#identity, this.#host);
         if (context.workdir !== context.recipe.workdir) this.outbox.add({ kind: 'remark', about: 'homeless' });
+        this.#forget(message.run);
         return void this.#runs.set(message.run, context);
       }
       case 'supply':
         return this.supply.hear(message);
       case 'forget':
-        return void this.#runs.delete(message.run);
+        return this.#forget(message.run);
       case 'resume':
         return void this.#checkpoints.set(message.ticket, message.value);
       case 'assign':
@@ -136,6 +140,12 @@ export class Worker {
     this.#giveBack(this.#queue.remove(() => true));
     for (const slot of this.#slots) slot.interrupt(reason, graceMs, ask);
     this.changed.ring();
+  }
+
+  #forget(run: number): void {
+    const context = this.#runs.get(run);
+    if (context) this.#containers.forget(context);
+    this.#runs.delete(run);
   }
 
   #contextOf(run: number): RunContext {

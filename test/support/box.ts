@@ -54,6 +54,11 @@ const NEEDS = {
     '[ -n "$TESTBED_SSH_CONFIG" ] && ssh -n -F "$TESTBED_SSH_CONFIG" node1 true',
     'the sshd testbed is down: see testbeds/sshd',
   ],
+  docker: [
+    '[ -n "$TESTBED_DOCKER_IMAGE" ] && docker image inspect "$TESTBED_DOCKER_IMAGE"',
+    'the Docker testbed is down: see testbeds/docker',
+  ],
+  redis: ['command -v redis-server', 'redis-server is not installed'],
   parallel: ['parallel --version | grep -q GNU', 'GNU parallel is not installed'],
   ipv6: ['grep -q ^0*1 /proc/net/if_inet6', 'loopback has no IPv6 address'],
   numpy: ['python3 -c "import numpy"', 'Python with NumPy is not installed'],

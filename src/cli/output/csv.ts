@@ -3,6 +3,7 @@ import {
   cellsOf,
   type EndedReport,
   type InputShape,
+  lastStepOutput,
   membersOf,
   isNumber,
   STREAMS,
@@ -69,7 +70,7 @@ export class CsvFormat {
     const { name, shape } = this.#facts;
     const inputs = this.#inputs.map((column) => column.read(result.input));
     const doubtful = new Set<Stream>();
-    const value = resultOf(result) ?? 'null';
+    const value = result.steps === null ? (resultOf(result) ?? 'null') : JSON.stringify(lastStepOutput(report));
     const members = new Map(
       value.startsWith('{') ? membersOf(value).map((member) => [member.name ?? '', member.value]) : [],
     );

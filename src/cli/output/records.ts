@@ -8,7 +8,9 @@ import {
   type Result,
   type RunSpec,
   jsonOfValue,
+  lastStepOutput,
   STREAMS,
+  stepRecordsOf,
   wordsOf,
 } from '../../client/index.ts';
 
@@ -101,5 +103,15 @@ export function* jsonRecord(
     }
     yield '"';
   }
-  yield `,"result":${resultOf(result) ?? null},${members(detailsOf(result))}}\n`;
+  const value = result.steps !== null && options.withOutput ? JSON.stringify(lastStepOutput(report)) : resultOf(result);
+  yield `,"result":${value ?? null},${members(detailsOf(result))}`;
+  if (result.steps !== null) yield* stepsJson(report, options.withOutput);
+  yield '}\n';
+}
+
+function* stepsJson(report: EndedReport, withOutput: boolean): Generator<string> {
+  yield ',"steps":[';
+  for (const record of stepRecordsOf(report, withOutput))
+    yield `${record.step > 1 ? ',' : ''}${JSON.stringify(record)}`;
+  yield ']';
 }

@@ -1,0 +1,62 @@
+/** The records of an attempt's steps, each with its part of the output. */
+import { isUtf8 } from 'node:buffer';
+import { STREAMS, type Stream } from '../model/attempt.ts';
+import type { StepOutcome } from '../model/tasks.ts';
+import { MIB } from '../model/units.ts';
+import type { EndedReport } from './reports.ts';
+
+/** The task's own record has all of it. */
+const MAX_STEP_BYTES = 16 * MIB;
+
+export interface StepRecord extends Omit<StepOutcome, 'stdoutBytes' | 'stderrBytes'> {
+  /** From 1. */
+  step: number;
+  state: 'done' | 'failed';
+  stdout: string | null;
+  stderr: string | null;
+  stdoutBase64?: string;
+  stderrBase64?: string;
+}
+
+/** Gives the next `length` bytes each time that it is called, cut off at the limit. */
+function cutterOf(pieces: Iterable<Buffer>): (length: number) => Buffer {
+  const iterator = pieces[Symbol.iterator]();
+  let rest: Buffer | undefined = Buffer.alloc(0);
+  return (length) => {
+    const kept: Buffer[] = [];
+    for (let taken = 0; taken < length && rest; ) {
+      const part: Buffer = rest.subarray(0, length - taken);
+      if (taken < MAX_STEP_BYTES) kept.push(part);
+      taken += part.length;
+      rest = part.length < rest.length ? rest.subarray(part.length) : iterator.next().value;
+    }
+    return Buffer.concat(kept).subarray(0, MAX_STEP_BYTES);
+  };
+}
+
+export function* stepRecordsOf(report: EndedReport, withOutput = true): Generator<StepRecord> {
+  const { steps, outputKept, error } = report.result;
+  const outcomes: StepOutcome[] = JSON.parse(steps ?? '[]');
+  const cutters: Record<Stream, (length: number) => Buffer> = {
+    stdout: cutterOf(report.output('stdout')),
+    stderr: cutterOf(report.output('stderr')),
+  };
+  for (const [index, outcome] of outcomes.entries()) {
+    const { id, exitCode, signal, seconds } = outcome;
+    const state = index === outcomes.length - 1 && error !== null ? 'failed' : 'done';
+    const record: StepRecord = { step: index + 1, id, state, exitCode, signal, seconds, stdout: null, stderr: null };
+    for (const stream of outputKept && withOutput ? STREAMS : []) {
+      const bytes = cutters[stream](outcome[`${stream}Bytes`]);
+      record[stream] = bytes.toString();
+      if (!isUtf8(bytes)) record[`${stream}Base64`] = bytes.toString('base64');
+    }
+    yield record;
+  }
+}
+
+/** The result of a task that has steps is what the last one printed. */
+export function lastStepOutput(report: EndedReport): string | null {
+  let last: StepRecord | undefined;
+  for (last of report.result.verdict === 'done' ? stepRecordsOf(report) : []);
+  return last?.stdout ?? null;
+}

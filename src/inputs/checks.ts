@@ -1,0 +1,39 @@
+/** Checking JSON that users write, with errors that give the path to the bad key. */
+import { closest, distance } from 'fastest-levenshtein';
+import * as v from 'valibot';
+import { printable } from '../model/bytes.ts';
+import { inputError } from '../model/errors.ts';
+
+export const Text = v.pipe(
+  v.string('must be a string'),
+  v.check((text) => !text.includes('\0'), 'has a NUL, which no argument can hold'),
+);
+export const Name = v.pipe(v.string(), v.regex(/^[A-Za-z_]\w*$/, "is not a variable's name"));
+export const Id = v.union(
+  [v.pipe(v.string(), v.minLength(1)), v.pipe(v.number(), v.safeInteger())],
+  'must be a string or a small whole number',
+);
+
+export function positive(least: number, most = 1e9): v.GenericSchema<number> {
+  const message = `must be a whole number from ${least} to ${most}`;
+  return v.pipe(v.number(message), v.integer(message), v.minValue(least, message), v.maxValue(most, message));
+}
+
+/** The message for an object that is none, lacks a key, or has one too many. */
+export function unknownKey(known: object): (issue: v.BaseIssue<unknown>) => string {
+  const keys = Object.keys(known);
+  return ({ expected, input }) => {
+    if (expected !== 'never') return expected === 'Object' ? 'must be an object' : 'is missing';
+    const meant = closest(String(input).toLowerCase(), keys);
+    return `is not a key here; ${distance(String(input).toLowerCase(), meant) <= 3 ? `did you mean "${meant}"?` : `the keys are ${keys.join(', ')}`}`;
+  };
+}
+
+export function checked<Output>(schema: v.GenericSchema<unknown, Output>, given: unknown, place: string): Output {
+  const { success, output, issues } = v.safeParse(schema, given);
+  if (success) return output;
+  // A key that is misspelt is also missing, and the first says more.
+  const issue = issues.find(({ expected }) => expected === 'never') ?? issues[0];
+  const path = issue.path?.map(({ key }) => (typeof key === 'number' ? `[${key}]` : `.${String(key)}`)).join('');
+  throw inputError(`${place}: ${path ? printable(path.replace(/^\./, ''), 200) : 'it'} ${issue.message}`);
+}

@@ -1,0 +1,172 @@
+/** JQueuer's experiment files, of 2018 and later. A job becomes a task, and its tasks become steps. */
+import { buffer } from 'node:stream/consumers';
+import JSON5 from 'json5';
+import * as v from 'valibot';
+import { printable } from '../model/bytes.ts';
+import { inputError, messageOf } from '../model/errors.ts';
+import { MAX_INPUT_BYTES } from '../model/input.ts';
+import type { Container } from '../model/run.ts';
+import type { TaskId, TaskLine } from '../model/tasks.ts';
+import { MIB, parseDuration, parseSize, SECOND_MS } from '../model/units.ts';
+import { checked, Id, positive, Text, unknownKey } from './checks.ts';
+import { BATCH_ITEMS, chunksOf, type Item, labelOf, type Source } from './source.ts';
+
+const MAX_FILE_BYTES = 64 * MIB;
+const MAX_STEPS = 100_000;
+
+export interface Experiment {
+  /** It can be read more than once. */
+  source(): Source;
+  container: Container | null;
+  limits: { retries: number; retryDelayMs: number };
+  workers: number | undefined;
+  deadlineMs: number | undefined;
+}
+
+const object = <Keys extends v.ObjectEntries>(
+  keys: Keys,
+): v.StrictObjectSchema<Keys, (issue: v.BaseIssue<unknown>) => string> => v.strictObject(keys, unknownKey(keys));
+
+/** The older form writes its numbers as strings. */
+const count = (least: number, most?: number): v.GenericSchema<unknown, number> =>
+  v.pipe(
+    v.unknown(),
+    v.transform((given) => (typeof given === 'string' && /^\s*\d+\s*$/.test(given) ? Number(given) : given)),
+    positive(least, most),
+  );
+
+function amount(read: (text: string) => number, example: string): v.GenericSchema<unknown, number> {
+  const message = `must be written like ${example}`;
+  const tryToRead = (given: string | number): number => {
+    try {
+      return read(String(given));
+    } catch {
+      return Number.NaN;
+    }
+  };
+  return v.pipe(
+    v.union([v.string(), v.number()], message),
+    v.transform(tryToRead),
+    v.number(message),
+    v.minValue(0, message),
+  );
+}
+
+const Duration = amount((text) => parseDuration(text.replace(/\s*#\s*/, '')), '600 or "10#m"');
+const Arguments = v.optional(
+  v.array(v.union([Text, v.pipe(v.number(), v.transform(String))], 'must be a string'), 'must be a list of arguments'),
+);
+
+/** A list, or one with a `count`. */
+function several<One>(one: v.GenericSchema<unknown, One>): v.GenericSchema<unknown, One[]> {
+  return v.lazy((given) =>
+    Array.isArray(given)
+      ? v.pipe(v.array(one), v.minLength(1, 'is empty'))
+      : v.pipe(
+          one,
+          v.transform((only) => [only]),
+        ),
+  );
+}
+
+const Task = object({
+  id: Id,
+  command: Arguments,
+  data: Arguments,
+  params: Arguments,
+  count: v.optional(count(1, MAX_STEPS)),
+});
+const Job = object({
+  id: Id,
+  command: Arguments,
+  data: Arguments,
+  params: Arguments,
+  count: v.optional(count(1)),
+  tasks: several(Task),
+});
+const File = object({
+  container_name: v.optional(Text),
+  image_url: v.optional(Text),
+  experiment_deadline: v.optional(Duration),
+  single_task_duration: v.optional(Duration),
+  command: Arguments,
+  params: Arguments,
+  data: Arguments,
+  replica_min: v.optional(count(0)),
+  replica_max: v.optional(count(1)),
+  reserve_memory: v.optional(amount(parseSize, '"200mb"')),
+  reserve_cpu: v.optional(amount(Number, '"0.2"')),
+  jobs: several(Job),
+});
+
+function* numbered({ id, count: times }: { id: TaskId; count?: number }): Generator<TaskId> {
+  if (times === undefined) yield id;
+  for (let index = 0; index < (times ?? 0); index++) yield `${id}_${index}`;
+}
+
+async function parseFile(path: string, signal: AbortSignal): Promise<unknown> {
+  async function* limited(): AsyncGenerator<Buffer> {
+    let bytes = 0;
+    for await (const chunk of chunksOf(path, signal)) {
+      if ((bytes += chunk.length) > MAX_FILE_BYTES)
+        throw inputError(
+          `${labelOf(path)} is over the limit of ${MAX_FILE_BYTES / MIB} MiB`,
+          'Use "count", or --tasks.',
+        );
+      yield chunk;
+    }
+  }
+  const bytes = await buffer(limited());
+  try {
+    return JSON5.parse(new TextDecoder('utf-8', { fatal: true }).decode(bytes));
+  } catch (error) {
+    throw inputError(
+      `${labelOf(path)}: ${printable(messageOf(error).replace('JSON5: ', ''), 200)}`,
+      'An experiment is JSON or JSON5, saved as UTF-8.',
+    );
+  }
+}
+
+export async function readExperiment(path: string, signal: AbortSignal): Promise<Experiment> {
+  const label = labelOf(path);
+  const parsed = await parseFile(path, signal);
+  const file = checked(File, parsed, label);
+  const placeOf = (job: number): string =>
+    `${label}: jobs${Array.isArray(Reflect.get(Object(parsed), 'jobs')) ? `[${job}]` : ''}`;
+  const ids = new Set<string>();
+  const jobs = file.jobs.map((job, index) => {
+    if (ids.size === ids.add(String(job.id)).size)
+      throw inputError(`${placeOf(index)}.id is "${printable(String(job.id))}" again`);
+    const steps = job.tasks.flatMap((task) => {
+      const command = [...(task.command ?? job.command ?? file.command ?? []), ...(task.data ?? job.data ?? [])];
+      if (command.length === 0)
+        throw inputError(
+          `${placeOf(index)}.tasks: ${printable(String(task.id))} has no command, of its own or inherited`,
+        );
+      return [...numbered(task)].map((id) => ({ id, command }));
+    });
+    if (JSON.stringify(steps).length > MAX_INPUT_BYTES)
+      throw inputError(`${placeOf(index)}.tasks come to more than the limit of ${MAX_INPUT_BYTES / MIB} MiB`);
+    return { ...job, steps };
+  });
+  function* batches(): Generator<Item[]> {
+    let [batch, chars] = [new Array<Item>(), 0];
+    for (const job of jobs) {
+      for (const id of numbered(job)) {
+        const value = JSON.stringify({ id, steps: job.steps } satisfies TaskLine);
+        if (batch.push({ value, line: 0 }) < BATCH_ITEMS && (chars += value.length) < MIB) continue;
+        yield batch;
+        [batch, chars] = [[], 0];
+      }
+    }
+    yield batch;
+  }
+  const { container_name: name, image_url: image } = file;
+  return {
+    source: () => ({ label, batches: batches(), columns: ['id'] }),
+    container: name ? { kind: 'existing', name } : image ? { kind: 'image', name: image } : null,
+    limits: { retries: 3, retryDelayMs: 10 * SECOND_MS },
+    workers: file.replica_max,
+    deadlineMs: file.experiment_deadline || undefined,
+  };
+}

@@ -1,0 +1,58 @@
+/** `--tasks`: JSON Lines, each of which says what its task runs. */
+import * as v from 'valibot';
+import { messageOf } from '../model/errors.ts';
+import { positive, checked, Id, Name, Text, unknownKey } from './checks.ts';
+import { jsonSource } from './lines.ts';
+import type { Item, Source } from './source.ts';
+import { parseDuration } from '../model/units.ts';
+
+const Arguments = v.pipe(v.array(Text, 'must be a list of strings'), v.minLength(1, 'is empty'));
+const Command = v.lazy((given) =>
+  Array.isArray(given)
+    ? Arguments
+    : v.pipe(v.string('must be shell text, or a list of arguments'), Text, v.regex(/\S/, 'is empty')),
+);
+const NAMED_STEP = { id: v.optional(Id), command: Command };
+const Step = v.lazy((given) =>
+  typeof given === 'object' && !Array.isArray(given) ? v.strictObject(NAMED_STEP, unknownKey(NAMED_STEP)) : Command,
+);
+
+const Timeout = v.pipe(
+  v.union([v.string(), v.number()], 'must be a duration'),
+  v.rawCheck(({ dataset, addIssue }) => {
+    try {
+      if (dataset.typed && parseDuration(String(dataset.value)) === 0) addIssue({ message: 'must be more than zero' });
+    } catch (error) {
+      addIssue({ message: `is wrong: ${messageOf(error)}` });
+    }
+  }),
+);
+
+const KEYS = {
+  id: v.optional(Id),
+  command: v.optional(Command),
+  steps: v.optional(v.pipe(v.array(Step, 'must be a list of commands'), v.minLength(1, 'is empty'))),
+  env: v.optional(v.record(Name, v.union([Text, v.number(), v.boolean()], 'must be a string'), 'must be an object')),
+  timeout: v.optional(Timeout),
+  retries: v.optional(positive(0)),
+  affinity: v.optional(Id),
+};
+
+const Line = v.pipe(
+  v.strictObject(KEYS, unknownKey(KEYS)),
+  v.check(
+    ({ command, steps }) => (command === undefined) !== (steps === undefined),
+    'must have either "command" or "steps"',
+  ),
+);
+
+export async function taskSource(path: string, signal: AbortSignal): Promise<Source> {
+  const { label, batches: lines } = await jsonSource(path, signal);
+  async function* batches(): AsyncGenerator<Item[]> {
+    for await (const batch of lines) {
+      for (const { value, line } of batch) checked(Line, JSON.parse(value), `${label}, line ${line}`);
+      yield batch;
+    }
+  }
+  return { label, batches: batches(), columns: ['id'] };
+}

@@ -1,0 +1,55 @@
+/** A task that says for itself what to run: a line of a `--tasks` file, or a job of an experiment. */
+import { shellWord } from './quote.ts';
+import { parseDuration } from './units.ts';
+
+/** Shell text, or a program and its arguments. */
+export type TaskCommand = string | string[];
+export type TaskId = string | number;
+
+export interface TaskLine {
+  id?: TaskId;
+  command?: TaskCommand;
+  steps?: (TaskCommand | { id?: TaskId; command: TaskCommand })[];
+  env?: Record<string, string | number | boolean>;
+  timeout?: string | number;
+  retries?: number;
+  affinity?: string | number;
+}
+
+export interface Step {
+  id: TaskId | null;
+  text: string;
+}
+
+/** What is stored of a step that was run. Its output is that much of its attempt's, after the earlier steps'. */
+export interface StepOutcome {
+  id: TaskId | null;
+  exitCode: number | null;
+  signal: string | null;
+  seconds: number;
+  stdoutBytes: number;
+  stderrBytes: number;
+}
+
+/** The input was checked when it was read. */
+export function taskLineOf(input: string): TaskLine {
+  return JSON.parse(input);
+}
+
+export function stepsOf({ command = '', steps = [command], env = {} }: TaskLine): Step[] {
+  const exports = Object.entries(env).map(([name, value]) => `export ${name}=${shellWord(String(value))}; `);
+  return steps.map((step) => {
+    const { id = null, command: own } = typeof step === 'string' || Array.isArray(step) ? { command: step } : step;
+    // With exec, the program is run even if the shell has a builtin of its name.
+    return { id, text: exports.join('') + (typeof own === 'string' ? own : `exec ${own.map(shellWord).join(' ')}`) };
+  });
+}
+
+export function timeoutOf({ timeout }: TaskLine): number | undefined {
+  return timeout === undefined ? undefined : parseDuration(String(timeout));
+}
+
+export function labelOf({ id, command, steps }: TaskLine): string {
+  if (id !== undefined) return String(id);
+  return typeof command === 'string' ? command : (command?.join(' ') ?? JSON.stringify(steps));
+}

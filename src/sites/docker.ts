@@ -1,0 +1,63 @@
+/**
+ * Pilots that are containers. If the image has bash and Node, the worker runs inside, as it would over SSH. With any
+ * other image it stays outside, and keeps a container for its commands.
+ */
+import { usageError } from '../model/errors.ts';
+import type { Container } from '../model/run.ts';
+import type { SiteSpec } from '../model/site.ts';
+import { MINUTE_MS } from '../model/units.ts';
+import { findRuntime, type Runtime, sharing } from '../system/runtimes.ts';
+import { runCommand, wordsOfReply } from './command.ts';
+
+/** The image may have to be fetched. */
+const PROBE_TIMEOUT_MS = 30 * MINUTE_MS;
+
+export class Docker {
+  readonly #spec: SiteSpec;
+  readonly #runtime: Runtime;
+  #holdsWorker: boolean | undefined;
+
+  constructor(spec: SiteSpec) {
+    const runtime = findRuntime(undefined, process.env);
+    if (typeof runtime === 'string' || runtime.kind === 'apptainer') {
+      throw usageError(
+        `${spec.name} needs docker or podman, which is not on the PATH`,
+        'With Apptainer, use --container IMAGE.',
+      );
+    }
+    this.#spec = spec;
+    this.#runtime = runtime;
+  }
+
+  get container(): Container {
+    return { kind: 'image', name: this.#spec.image ?? '', runtime: this.#runtime.program, args: this.#spec.submitArgs };
+  }
+
+  /** Whether the worker can run inside, or else why no container starts. */
+  async holdsWorker(): Promise<boolean | string> {
+    if (this.#holdsWorker !== undefined) return this.#holdsWorker;
+    const { node = 'node', sendNode, setup } = this.#spec;
+    const hasNode = sendNode || setup !== undefined ? ':' : 'command -v "$0"';
+    const argv = [...this.#run([]), `if command -v bash && ${hasNode}; then echo inside; fi`, node];
+    const reply = await runCommand(argv, { cwd: '/', env: process.env, timeoutMs: PROBE_TIMEOUT_MS });
+    return reply.status === 0 ? (this.#holdsWorker = reply.stdout.endsWith('inside\n')) : wordsOfReply(reply);
+  }
+
+  /** The words after it are run under a shell, which reaps what tasks leave. */
+  start(name: string, folder: string): string[] {
+    return [...this.#run(['-i', `--name=${name}`, ...sharing(this.#runtime, [folder])]), '"$@"; exit', 'sh'];
+  }
+
+  async remove(names: string[]): Promise<void> {
+    await runCommand([this.#runtime.program, 'rm', '--force', ...names], {
+      cwd: '/',
+      env: process.env,
+      timeoutMs: MINUTE_MS,
+    });
+  }
+
+  #run(options: string[]): string[] {
+    const { image = '', submitArgs = [] } = this.#spec;
+    return [this.#runtime.program, 'run', '--rm', ...options, ...submitArgs, '--entrypoint=sh', image, '-c'];
+  }
+}

@@ -1,0 +1,36 @@
+/** The programs that run containers. Podman takes Docker's words, and Singularity takes Apptainer's. */
+import { basename } from 'node:path';
+import { findProgram } from './files.ts';
+
+const RUNTIMES = ['docker', 'podman', 'apptainer', 'singularity'];
+
+export interface Runtime {
+  program: string;
+  kind: 'docker' | 'podman' | 'apptainer';
+}
+
+/** The one that is named, by an option or by DROVER_CONTAINER_RUNTIME, or else the first on the PATH. */
+export function findRuntime(named: string | undefined, env: NodeJS.ProcessEnv): Runtime | string {
+  const wanted = named ?? (env.DROVER_CONTAINER_RUNTIME || undefined);
+  const program = (wanted ? [wanted] : RUNTIMES).map((name) => findProgram(name, env.PATH, '.')).find(Boolean);
+  if (program === undefined)
+    return wanted ? `${wanted} is not on the PATH` : `none of ${RUNTIMES.join(', ')} is on the PATH`;
+  const name = basename(program);
+  return {
+    program,
+    kind: /apptainer|singularity/.test(name) ? 'apptainer' : /podman/.test(name) ? 'podman' : 'docker',
+  };
+}
+
+/** The arguments by which a container sees these folders where they are, and writes to them as the user. */
+export function sharing({ kind }: Runtime, folders: string[]): string[] {
+  if (kind === 'apptainer') return folders.flatMap((folder) => ['--bind', folder]);
+  // The option is a line of CSV.
+  const field = (key: string, folder: string): string => `"${key}=${folder.replaceAll('"', '""')}"`;
+  const mounts = folders.flatMap((folder) => [
+    '--mount',
+    `type=bind,${field('source', folder)},${field('target', folder)}`,
+  ]);
+  // In rootless Podman, the container's root is the user.
+  return [...(kind === 'docker' ? [`--user=${process.getuid?.()}:${process.getgid?.()}`] : []), ...mounts];
+}

@@ -1,0 +1,199 @@
+/**
+ * A resident shell inside a container. It needs only a POSIX `sh` there, and uses bash if there is one.
+ *
+ * The worker can reach it only through its stdio, so a task's output is followed by a mark on each stream. A second
+ * shell stands before it and passes its lines on. That one is free to signal the tasks when asked, and to kill them
+ * when its input ends, which is how they die with the worker.
+ */
+import type { ChildProcessWithoutNullStreams } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
+import { hostname } from 'node:os';
+import type { Readable } from 'node:stream';
+import { bytesFromText } from '../model/bytes.ts';
+import { DroverError } from '../model/errors.ts';
+import { shellWord } from '../model/quote.ts';
+import type { Container } from './container.ts';
+import type { Sink } from './pipe.ts';
+import type { Outlet } from './resident.ts';
+import type { Road } from './roads.ts';
+import type { CommandShell, ShellStatus } from './shell.ts';
+import { UNKNOWN_USAGE } from './usage.ts';
+
+const SIGNALS = 'HUP INT TERM USR1 USR2 XCPU';
+const MARK_VARIABLE = 'DROVER_RESIDENT';
+/** Processes that have left the group, as under `timeout`, are known by their environment. */
+const GUARD = `
+strays() { for file in $(grep -l "${MARK_VARIABLE}=$1" /proc/[0-9]*/environ); do file=\${file%/*}; kill -$2 \${file##*/}; done; }
+trap : ${SIGNALS}
+{
+  trap '' ${SIGNALS}
+  while IFS= read -r line; do
+    case $line in
+      '!KILL') break;;
+      '!'*) kill -\${line#?} 0; strays $1 \${line#?};;
+      *) printf '%s\\n' "\${line#?}";;
+    esac
+  done
+  strays $1 KILL; kill -9 0
+} 2>/dev/null | { trap : ${SIGNALS}; "$(command -v bash || echo sh)" -s; kill -9 0; }`;
+/** Its signals to its own group must reach nothing else. */
+const ENTRY = `read -r _ _ _ _ group _ </proc/$$/stat; [ "$group" = $$ ] || exec setsid sh -c "$0" sh "$1"; exec sh -c "$0" sh "$1"`;
+
+export interface ContainedOptions {
+  /** Undefined leaves it in the container's own. */
+  workdir: string | undefined;
+  env: Record<string, string | undefined>;
+  checkpoints: string;
+}
+
+/** One of the shell's streams, cut at each mark. */
+class MarkedOutlet implements Outlet {
+  /** What has come while nobody was listening. */
+  readonly #held: Buffer[] = [];
+  readonly #stream: Readable;
+  #rest: Buffer = Buffer.alloc(0);
+  #sink: Sink | undefined;
+
+  /** A mark is followed by three characters. */
+  constructor(stream: Readable, mark: Buffer, onMark: (suffix: string) => void) {
+    this.#stream = stream;
+    stream.on('data', (chunk: Buffer) => {
+      const bytes = this.#rest.length > 0 ? Buffer.concat([this.#rest, chunk]) : chunk;
+      const at = bytes.indexOf(mark);
+      const end = at < 0 ? startOfPartialMark(bytes, mark) : at;
+      const isWhole = at >= 0 && bytes.length >= at + mark.length + 3;
+      this.#rest = bytes.subarray(isWhole ? at + mark.length + 3 : end);
+      if (end > 0) this.#pass(bytes.subarray(0, end));
+      if (isWhole) onMark(bytes.toString('latin1', at + mark.length, at + mark.length + 3));
+    });
+  }
+
+  drain(sink: Sink): boolean {
+    for (const bytes of this.#held.splice(0)) sink(bytes);
+    return true;
+  }
+
+  follow(sink: Sink): void {
+    this.drain(sink);
+    this.#sink = sink;
+  }
+
+  resume(): void {
+    this.#stream.resume();
+  }
+
+  unfollow(): void {
+    this.#sink = undefined;
+    this.resume();
+  }
+
+  #pass(bytes: Buffer): void {
+    if (!this.#sink) this.#held.push(bytes);
+    else if (!this.#sink(bytes)) this.#stream.pause();
+  }
+}
+
+function startOfPartialMark(bytes: Buffer, mark: Buffer): number {
+  const at = bytes.lastIndexOf(mark.subarray(0, 1));
+  return at >= 0 && mark.subarray(0, bytes.length - at).equals(bytes.subarray(at)) ? at : bytes.length;
+}
+
+export class ContainedShell implements CommandShell {
+  readonly kind = 'contained';
+  readonly pid = 0;
+  readonly checkpoints: string;
+  readonly stdout: Outlet;
+  readonly stderr: Outlet;
+  alive = true;
+  talkative = false;
+  readonly #child: ChildProcessWithoutNullStreams;
+  #status = 0;
+  #marks = 0;
+  #answer: ((status: ShellStatus) => void) | undefined;
+
+  static async start(container: Container, options: ContainedOptions): Promise<ContainedShell> {
+    const token = randomBytes(12).toString('hex');
+    const shell = new ContainedShell(await container.enter(['sh', '-c', ENTRY, GUARD, token]), token, options);
+    const { status } = await shell.run(
+      { text: options.workdir === undefined ? ':' : `cd ${shellWord(options.workdir)}` },
+      0,
+      0,
+    );
+    const words: Buffer[] = [];
+    for (const outlet of [shell.stdout, shell.stderr]) outlet.drain((bytes) => words.push(bytes) > 0);
+    if (status === 0) return shell;
+    shell.close();
+    throw new DroverError(
+      'SETUP',
+      `cannot start a shell in ${container.label} on ${hostname()}: ${Buffer.concat(words).toString().trim()}`,
+    );
+  }
+
+  private constructor(
+    child: ChildProcessWithoutNullStreams,
+    token: string,
+    { workdir, env, checkpoints }: ContainedOptions,
+  ) {
+    const mark = Buffer.from(`\x01${token}`);
+    this.#child = child;
+    this.checkpoints = checkpoints;
+    this.stdout = new MarkedOutlet(child.stdout, mark, (status) => this.#marked(Number(status)));
+    this.stderr = new MarkedOutlet(child.stderr, mark, () => this.#marked(undefined));
+    child.on('error', () => this.#died()).on('close', () => this.#died());
+    const variables = Object.entries({ ...env, [MARK_VARIABLE]: token }).map(
+      ([name, value = '']) => `${name}=${shellWord(value)}`,
+    );
+    this.#send(
+      [
+        `trap : ${SIGNALS}; exec 4>&2 2>/dev/null; export ${variables.join(' ')}`,
+        ...(workdir === undefined ? [] : [`cd ${shellWord(workdir)}`]),
+        // What the task left running is ended before the marks, so that it cannot write into the next task's output.
+        `drover_end() { drover_status=$?; kill 0; printf '\\001%s%03d' ${token} $drover_status; printf '\\001%s000' ${token} >&4; }`,
+      ].join('\n'),
+    );
+  }
+
+  run({ text }: Pick<Road, 'text'>, task: number, attempt: number): Promise<ShellStatus> {
+    const variables = `DROVER_TASK=${task} DROVER_ATTEMPT=${attempt} DROVER_CHECKPOINT=${shellWord(this.checkpoints + task)}`;
+    return new Promise((resolve) => {
+      this.#answer = resolve;
+      this.#marks = 0;
+      if (this.alive) this.#send(`(export ${variables}; eval ${shellWord(text)}) </dev/null 2>&4 4>&-; drover_end`);
+      else this.#died();
+    });
+  }
+
+  /** A container that is paused hears of it later, so a shell that is killed counts as dead at once. */
+  signal(name: NodeJS.Signals): Promise<void> {
+    if (name === 'SIGKILL') this.close();
+    else this.#child.stdin.write(`!${name.slice(3)}\n`);
+    return Promise.resolve();
+  }
+
+  sweep(): void {}
+
+  close(): void {
+    this.#child.stdin.end('!KILL\n');
+    for (const stream of [this.#child.stdout, this.#child.stderr]) stream.removeAllListeners('data').resume();
+    this.#died();
+  }
+
+  #send(text: string): void {
+    this.#child.stdin.write(bytesFromText(`+${text.replaceAll('\n', '\n+')}\n`));
+  }
+
+  #marked(status: number | undefined): void {
+    this.#status = status ?? this.#status;
+    if (++this.#marks === 2) this.#reply(this.#status);
+  }
+
+  #died(): void {
+    this.alive = false;
+    this.#reply(null);
+  }
+
+  #reply(status: number | null): void {
+    this.#answer?.({ status, signal: null, groupSignalled: false, announced: false, usage: UNKNOWN_USAGE });
+    this.#answer = undefined;
+  }
+}

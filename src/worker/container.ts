@@ -1,0 +1,137 @@
+/** A container that a worker's commands run in: whether it is fit for tasks, and how a shell is started inside. */
+import { type ChildProcess, type ChildProcessWithoutNullStreams, execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { hostname } from 'node:os';
+import { promisify } from 'node:util';
+import { DroverError, messageOf } from '../model/errors.ts';
+import { PILOT_MARK } from '../model/pilot.ts';
+import type { Container as Wanted } from '../model/run.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { findRuntime, type Runtime, sharing } from '../system/runtimes.ts';
+import type { Host } from './host.ts';
+
+const ASK_TIMEOUT_MS = 30 * SECOND_MS;
+/** The container's first process ends with the worker's pipe. It waits as a shell, and so reaps what tasks leave. */
+const KEEPER = 'echo ready; exec 3<&0; cat <&3 >/dev/null & wait $!';
+
+export type Condition = 'running' | 'paused' | 'stopped';
+
+let started = 0;
+
+export class Container {
+  readonly wanted: Wanted;
+  readonly #host: Host;
+  readonly #runtime: Runtime;
+  readonly #folders: string[];
+  /** Its runtime's commands have no mark: they must outlive a worker that is killed, to tell the container so. */
+  readonly #env = { ...process.env, [PILOT_MARK]: undefined };
+  #own: { name: string; keeper: ChildProcess; ready: Promise<void> } | undefined;
+  #looking: Promise<Condition> | undefined;
+
+  constructor(host: Host, wanted: Wanted, folders: string[]) {
+    const runtime = findRuntime(wanted.runtime, process.env);
+    if (typeof runtime === 'string')
+      throw new DroverError('SETUP', `cannot run containers on ${hostname()}: ${runtime}`);
+    this.wanted = wanted;
+    this.#host = host;
+    this.#runtime = runtime;
+    this.#folders = folders;
+  }
+
+  get label(): string {
+    return `${this.wanted.kind === 'image' ? 'the container of' : 'container'} ${this.wanted.name}`;
+  }
+
+  /** Starts `words` inside, with stdio joined. If the container is Drover's own and is not running, that comes first. */
+  async enter(words: string[]): Promise<ChildProcessWithoutNullStreams> {
+    const { program, kind } = this.#runtime;
+    const { name, args = [] } = this.wanted;
+    const isImage = this.wanted.kind === 'image';
+    if (kind === 'apptainer') {
+      const image = /^\w+:\/\/|^[./]|\.sif$/.test(name) ? name : `docker://${name}`;
+      const target = isImage
+        ? [...sharing(this.#runtime, this.#folders), ...args, image]
+        : [...args, `instance://${name}`];
+      return spawnIn([program, '--silent', 'exec', ...target, ...words], this.#env);
+    }
+    if (!isImage) return spawnIn([program, 'exec', '-i', ...args, name, ...words], this.#env);
+    const own = (this.#own ??= this.#start());
+    await own.ready;
+    return spawnIn([program, 'exec', '-i', own.name, ...words], this.#env);
+  }
+
+  /** Those who ask at the same time share one look. */
+  look(): Promise<Condition> {
+    return (this.#looking ??= this.#inspect().finally(() => {
+      this.#looking = undefined;
+    }));
+  }
+
+  /** Drover's own container is removed. Another is started if it is entered again. */
+  close(): void {
+    const own = this.#own;
+    this.#own = undefined;
+    own?.keeper.stdin?.destroy();
+    if (own)
+      void this.#ask('rm', '--force', own.name)
+        .catch(() => {})
+        .then(() => this.#host.dropChore(own.name));
+  }
+
+  async #inspect(): Promise<Condition> {
+    const isImage = this.wanted.kind === 'image';
+    const name = isImage ? this.#own?.name : this.wanted.name;
+    if (this.#runtime.kind === 'apptainer') {
+      return isImage
+        ? 'running'
+        : this.#ask('exec', `instance://${name}`, 'true').then(
+            () => 'running',
+            () => 'stopped',
+          );
+    }
+    const status =
+      name && (await this.#ask('container', 'inspect', '--format={{.State.Status}}', name).catch(() => ''));
+    return status === 'running' || status === 'paused' ? status : 'stopped';
+  }
+
+  async #ask(...args: string[]): Promise<string> {
+    const { stdout } = await promisify(execFile)(this.#runtime.program, args, {
+      env: this.#env,
+      timeout: ASK_TIMEOUT_MS,
+    });
+    return stdout.trim();
+  }
+
+  #start(): { name: string; keeper: ChildProcess; ready: Promise<void> } {
+    const { program } = this.#runtime;
+    const name = `${this.#host.mark.replace(/^(?!drover-)/, 'drover-')}-${++started}`;
+    const options = [
+      '-i',
+      '--rm',
+      `--name=${name}`,
+      ...sharing(this.#runtime, this.#folders),
+      ...(this.wanted.args ?? []),
+    ];
+    // One that is paused would not notice the end of its pipe.
+    this.#host.addChore(name, [program, 'rm', '--force', name]);
+    const keeper = spawnIn([program, 'run', ...options, '--entrypoint=sh', this.wanted.name, '-c', KEEPER], this.#env);
+    let words = '';
+    keeper.stderr.on('data', (bytes: Buffer) => {
+      words = (words + bytes.toString()).slice(-1000);
+    });
+    const failed = once(keeper, 'close')
+      .catch(messageOf)
+      .then(() => {
+        throw new DroverError('SETUP', `cannot start ${this.label} on ${hostname()}: ${words.trim()}`);
+      });
+    const ready = Promise.race([once(keeper.stdout, 'data'), failed]).then(() => {});
+    failed.catch(() => this.#own?.keeper === keeper && this.close());
+    return { name, keeper, ready };
+  }
+}
+
+function spawnIn([program = '', ...args]: string[], env: NodeJS.ProcessEnv): ChildProcessWithoutNullStreams {
+  const child = spawn(program, args, { env, cwd: '/', detached: true });
+  child.stdin.on('error', () => {}); // Its exit says the rest.
+  return child;
+}
