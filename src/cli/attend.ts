@@ -18,6 +18,8 @@ export async function attend(session: Session, face: Face, printing: boolean): P
   const { signal } = face.context;
   const failures = new FailureList(session.spec.shape);
   const enough = new AbortController();
+  if (session.usesBatchSite)
+    face.partingWords = `pilots may be left; to remove them: drover cancel ${shellWord(session.name)}`;
   const onSignal = (): void => {
     session.interrupt(`interrupted by ${face.stoppedBy}`);
     if (terminal.interactive && face.stoppedBy === 'SIGINT') face.say('stopping; press Ctrl-C again to exit at once');

@@ -1,4 +1,5 @@
 /** What every command has: the terminal, and the signals that ask it to stop. */
+import { writeSync } from 'node:fs';
 import { constants } from 'node:os';
 import { isatty } from 'node:tty';
 import type { Context } from '../client/index.ts';
@@ -14,6 +15,8 @@ export class Face {
   stoppedBy: NodeJS.Signals | undefined;
   /** Where messages go. A run in the background sends them elsewhere. */
   say: (message: string) => void = (message) => this.terminal.say(message);
+  /** What to say if a second signal ends it. */
+  partingWords: string | undefined;
   readonly #stop = new AbortController();
 
   get context(): Context {
@@ -27,6 +30,7 @@ export class Face {
     for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
       process.on(name, () => {
         if (name === 'SIGHUP' && (!hasTerminal || this.stoppedBy)) return;
+        if (this.stoppedBy && this.partingWords) writeSync(2, `drover: ${this.partingWords}\n`);
         if (this.stoppedBy) process.exit(statusOfSignal(name));
         this.stoppedBy = name;
         this.#stop.abort();

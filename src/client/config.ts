@@ -8,18 +8,13 @@ import { printable } from '../model/bytes.ts';
 import { codeOf, DroverError, messageOf, usageError } from '../model/errors.ts';
 import { SITE_TYPES, type SiteDefinition, type WhereOptions } from '../model/site.ts';
 import { moveHome } from '../store/layout.ts';
-import { oneOf } from './values.ts';
+import { expandHome, oneOf } from './values.ts';
 import { WHERE_OPTIONS } from './where.ts';
 
 const FILE_NAME = 'drover.toml';
 
 type Table = Record<string, unknown>;
 type Draft = WhereOptions & Partial<SiteDefinition> & { source: string };
-
-export interface Config {
-  home: string | undefined;
-  sites: Record<string, SiteDefinition>;
-}
 
 const snakeCase = (key: string): string => key.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
 const SITE_KEYS = new Map(
@@ -40,16 +35,18 @@ const OTHER_NAMES: Record<string, string> = {
 
 const isTable = (value: unknown): value is Table =>
   typeof value === 'object' && value !== null && !Array.isArray(value) && !(value instanceof Date);
-const expandHome = (path: string): string => path.replace(/^~(?=\/|$)/, () => homedir());
 
-export function loadConfig(given: string | undefined, folder: string): Config {
+function filesOf(given: string | undefined, folder: string): ConfigFile[] {
   const own = join(process.env.XDG_CONFIG_HOME || join(homedir(), '.config'), 'drover', FILE_NAME);
+  return [
+    ConfigFile.open(own, false),
+    ConfigFile.open(resolve(folder, given ?? FILE_NAME), given !== undefined),
+  ].flatMap((file) => file ?? []);
+}
+
+export function loadSites(given: string | undefined, folder: string): Record<string, SiteDefinition> {
   const drafts = new Map<string, Draft>();
-  let home: string | undefined;
-  for (const path of [own, resolve(folder, given ?? FILE_NAME)]) {
-    const file = ConfigFile.open(path, given !== undefined && path !== own);
-    home = file?.read(drafts) ?? home;
-  }
+  for (const file of filesOf(given, folder)) file.readSites(drafts);
   const sites = [...drafts].map(([name, draft]): [string, SiteDefinition] => {
     const type = draft.type ?? SITE_TYPES.find((candidate) => candidate === name);
     if (type) return [name, { ...draft, type }];
@@ -58,14 +55,16 @@ export function loadConfig(given: string | undefined, folder: string): Config {
       `Add type = "slurm", or another of ${SITE_TYPES.join(', ')}.`,
     );
   });
-  return { home, sites: Object.fromEntries(sites) };
+  return Object.fromEntries(sites);
 }
 
-/** Reads the configuration, and from here on keeps runs in its `home`. */
-export function useConfig(given: string | undefined): Config {
-  const config = loadConfig(given, '.');
-  moveHome(config.home);
-  return config;
+/** From here on, runs are kept in its `home`. A mistake in a site must not keep anyone from cancelling a run. */
+export function useConfig(given: string | undefined): void {
+  moveHome(
+    filesOf(given, '.')
+      .map((file) => file.readHome())
+      .findLast(Boolean),
+  );
 }
 
 class ConfigFile {
@@ -86,20 +85,26 @@ class ConfigFile {
     this.#text = text;
   }
 
-  /** Lays its sites over the drafts, key by key, and gives its `home`. */
-  read(drafts: Map<string, Draft>): string | undefined {
-    const { home, sites = {}, ...rest } = this.#parse();
+  readHome(): string | undefined {
+    const { home } = this.#parse();
+    if (home === undefined || typeof home === 'string') return home && resolve(dirname(this.#path), expandHome(home));
+    throw usageError(`${this.#placeOf('home')}: home must be a path in quotes`);
+  }
+
+  /** Lays its sites over the drafts, key by key. */
+  readSites(drafts: Map<string, Draft>): void {
+    const { home: _home, sites = {}, ...rest } = this.#parse();
     for (const key of Object.keys(rest)) {
       const hint =
         SITE_KEYS.has(key) || key === 'type'
           ? 'It belongs in a table such as [sites.cluster].'
-          : isTable(rest[key]) && !/^sit/i.test(key)
-            ? `Did you mean [sites.${key}]?`
-            : `Did you mean ${closest(key, ['home', 'sites'])}?`;
+          : key === 'on'
+            ? 'Sites are chosen with --on.'
+            : isTable(rest[key]) && !/^sit/i.test(key)
+              ? `Did you mean [sites.${key}]?`
+              : `Did you mean ${closest(key, ['home', 'sites'])}?`;
       throw usageError(`${this.#placeOf(key)}: there is no key "${printable(key)}"`, hint);
     }
-    if (home !== undefined && typeof home !== 'string')
-      throw usageError(`${this.#placeOf('home')}: home must be a path in quotes`);
     for (const [name, table] of isTable(sites) ? Object.entries(sites) : [['sites', sites] as const]) {
       const source = this.#placeOf(name);
       if (!isTable(table))
@@ -112,7 +117,6 @@ class ConfigFile {
       }
       drafts.set(name, { ...drafts.get(name), ...this.#siteOf(name, table), source });
     }
-    return home === undefined ? undefined : resolve(dirname(this.#path), expandHome(home));
   }
 
   #parse(): Table {
@@ -141,13 +145,15 @@ class ConfigFile {
       try {
         for (const item of option?.repeats && Array.isArray(value) ? value : [value]) {
           const text = textOf(item);
-          if (option) option.apply(site, key === 'submit_file' ? expandHome(text) : text, dirname(this.#path));
+          if (option) option.apply(site, text, dirname(this.#path));
           else site.type = oneOf(...SITE_TYPES)(text);
         }
       } catch (error) {
-        throw error instanceof DroverError
-          ? usageError(`${place}: ${key} in [sites.${name}]: ${error.message}`, error.hint)
-          : error;
+        if (!(error instanceof DroverError)) throw error;
+        const problem = `${place}: ${key} in [sites.${name}]: ${error.message}`;
+        // The file may be on a cluster that is not this one.
+        if (key === 'submit_file') site.problem = problem;
+        else throw usageError(problem, error.hint);
       }
     }
     return site;

@@ -12,6 +12,7 @@ import { checkName, inventName } from './names.ts';
 import { prepareFunction } from './code.ts';
 import { resolveSites } from './sites.ts';
 import { describeWork } from './spec.ts';
+import { prepareStaging } from './staging.ts';
 import { type Context, describeRequest, type RunRequest } from './start.ts';
 
 /** Lines of text: for each batch site its submit command and job script, and then each task's command. */
@@ -21,6 +22,7 @@ export async function* previewRun(request: RunRequest, { notify, signal }: Conte
   const folder = folderOfRun(name === undefined ? inventName(describeRequest(request)) : checkName(name));
   const call =
     request.function && describeWork({ command: null, function: (await prepareFunction(request.function)).spec });
+  await prepareStaging(request.staging, process.cwd(), request.workdir);
   const { template, batches } = await openInputs(inputs, notify, signal);
   const { orphanMs } = timeoutsOf(poolOptionsOf(where, sites));
   const previews = sites.flatMap((spec) => {

@@ -6,7 +6,7 @@ import { checkCommands, checkOptions, warningFor } from '../sites/check.ts';
 import { sitesOf } from '../sites/specs.ts';
 import { pilotsOf } from '../store/queries.ts';
 import type { Store } from '../store/store.ts';
-import { loadConfig } from './config.ts';
+import { loadSites } from './config.ts';
 
 /** What only a batch job has. */
 const FOR_JOBS = {
@@ -28,7 +28,7 @@ export function resolveSites(
   folder: string,
   notify: Notify,
 ): { where: WhereOptions; sites: SiteSpec[] } {
-  const where = { ...given, sites: { ...given.sites, ...loadConfig(given.config, folder).sites } };
+  const where = { ...given, sites: { ...given.sites, ...loadSites(given.config, folder) } };
   // A mistake in a table that is not in use today would otherwise wait for the day that it is.
   for (const name of Object.keys(where.sites))
     if (where.sites[name]?.fallback) sitesOf({ sites: where.sites, on: [name] });

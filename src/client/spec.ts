@@ -86,7 +86,8 @@ export async function openNamedRun(
 ): Promise<Ledger> {
   const old = findRun(store, name);
   const otherEnv = JSON.stringify(old?.spec.env) !== JSON.stringify(spec.env);
-  const change = old && ((await changeOf(store, name, spec)) ?? (otherEnv && !notify ? 'env' : undefined));
+  const change =
+    old && onChange !== 'restart' && ((await changeOf(store, name, spec)) ?? (otherEnv && !notify ? 'env' : undefined));
   if (change && onChange === 'refuse' && firstPosition(store, old.id) !== undefined) {
     throw usageError(`run ${name} was started with another ${change}`, hint);
   }

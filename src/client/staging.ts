@@ -1,6 +1,8 @@
 /** `--file`, `--return` and `--return-to`, from what was typed to what a run stores and what its workers get. */
+import { statSync } from 'node:fs';
 import { stat } from 'node:fs/promises';
-import { hashOfListing, listFiles } from '../coordinator/sending.ts';
+import { resolve } from 'node:path';
+import { hashOfListing, listFiles, withoutReturned } from '../coordinator/sending.ts';
 import { parsePath } from '../inputs/placeholders.ts';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
@@ -10,6 +12,7 @@ import { type StagingSpec, varies } from '../model/staging.ts';
 import { findRun } from '../store/queries.ts';
 import type { Store } from '../store/store.ts';
 import { hashFile, stampOf } from '../system/trees.ts';
+import { expandHome } from './values.ts';
 
 export interface StagingRequest {
   files: string[];
@@ -19,10 +22,18 @@ export interface StagingRequest {
 
 /** It reads every file that all tasks get. Paths are relative to `folder`. */
 export async function prepareStaging(
-  { files, returns, returnTo }: StagingRequest,
+  request: StagingRequest,
   folder: string,
   workdir: string,
 ): Promise<StagingSpec | null> {
+  const [files, returns, returnTo] = [
+    request.files.map(expandHome),
+    request.returns,
+    request.returnTo && expandHome(request.returnTo),
+  ];
+  if (returnTo && statSync(resolve(folder, returnTo), { throwIfNoEntry: false })?.isFile()) {
+    throw usageError(`--return-to ${printable(returnTo, 200)} is a file, and not a folder`);
+  }
   if (returnTo !== undefined && returnTo !== workdir && returns.length === 0)
     throw usageError('--return-to needs --return, to say which files come back');
   const outside = returns.find((glob) => /^$|^\/|(?:^|\/)\.\.(?:\/|$)/.test(glob));
@@ -54,12 +65,25 @@ export function stagingRecipe({ staging, workdir }: RunSpec, shape: InputShape):
   };
 }
 
-/** How the files differ from those that a stored run's finished tasks had. One that is gone has not changed. */
-export async function changeOfFiles(store: Store, name: string, { staging }: RunSpec): Promise<string | undefined> {
+/** How the files differ from those that a stored run's finished tasks had. One that is gone has not changed.
+ * If they differ only by files that the run has returned, `spec` is given the stored hash. */
+export async function changeOfFiles(
+  store: Store,
+  name: string,
+  { staging, folder }: RunSpec,
+): Promise<string | undefined> {
   const old = findRun(store, name);
   if (!old) return undefined;
   const optionsOf = (spec: StagingSpec | null): string => JSON.stringify([spec?.files, spec?.returns, spec?.returnTo]);
   if (optionsOf(old.spec.staging) !== optionsOf(staging)) return '--file, --return or --return-to';
+  if (staging && old.spec.staging?.hash !== staging.hash) {
+    const listed = await listFiles(
+      staging.files.filter((file) => !varies(file)),
+      folder,
+    );
+    const hash = hashOfListing(withoutReturned(listed, store.travelledOf(old.id)));
+    if (hash === old.spec.staging?.hash) staging.hash = hash;
+  }
   if (old.spec.staging?.hash !== staging?.hash) {
     return `version of a sent file (${printable(staging?.files.filter((file) => !varies(file)).join(', ') ?? '', 200)})`;
   }

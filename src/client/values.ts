@@ -1,4 +1,5 @@
 /** Readers for the values of options. Each throws a usage error that says what would have been right. */
+import { homedir } from 'node:os';
 import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
@@ -79,7 +80,16 @@ export function ports(text: string): [number, number] {
 /** `'--mem 4G'` is an option and its value, as it would be on the program's own command line. */
 export function argument(text: string): string[] {
   const [, option, value] = /^(--?[\w-]+)\s+(\S.*)$/s.exec(text) ?? [];
-  return option && value ? [option, value] : [text];
+  if (!option || !value) return [text];
+  if (option !== '-pe' && !/^['"]|\s--?[A-Za-z]/.test(value)) return [option, value];
+  return [...text.matchAll(/"([^"]*)"|'([^']*)'|(\S+)/g)].map(
+    ([, double, single, bare]) => double ?? single ?? bare ?? '',
+  );
+}
+
+/** A path with placeholders is typed in quotes, where the shell leaves its `~` alone. */
+export function expandHome(path: string): string {
+  return path.replace(/^~(?=\/|$)/, () => homedir());
 }
 
 export interface ContainerOptions {

@@ -5,7 +5,7 @@ import { printable, textFromBytes } from '../model/bytes.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { parseDuration, parseSize } from '../model/units.ts';
-import { argument, oneOf, ports, positiveDuration, slotRule, wholeNumber } from './values.ts';
+import { argument, expandHome, oneOf, ports, positiveDuration, slotRule, wholeNumber } from './values.ts';
 
 export interface WhereOption {
   /** Its name in the library. In drover.toml it is in snake case. */
@@ -74,7 +74,7 @@ function siteNames(text: string): string[] {
 
 function submitFile(path: string, folder: string): string {
   try {
-    return textFromBytes(readFileSync(resolve(folder, path)))
+    return textFromBytes(readFileSync(resolve(folder, expandHome(path))))
       .replace(/^\uFEFF/, '')
       .replace(/\r\n?/g, '\n');
   } catch (error) {
@@ -82,7 +82,8 @@ function submitFile(path: string, folder: string): string {
   }
 }
 
-const program = (text: string, folder: string): string => (text.includes('/') ? resolve(folder, text) : text);
+const program = (text: string, folder: string): string =>
+  text.includes('/') ? resolve(folder, expandHome(text)) : text;
 const count = wholeNumber(1, 100_000);
 
 export const WHERE_OPTIONS: WhereOption[] = [

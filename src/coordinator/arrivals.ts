@@ -7,7 +7,7 @@ import { chmod, copyFile, link, lstat, mkdir, open, realpath, rename, rm } from 
 import { basename, dirname, join } from 'node:path';
 import type { Ticket } from '../model/attempt.ts';
 import { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
-import { inputError } from '../model/errors.ts';
+import { codeOf, inputError } from '../model/errors.ts';
 import type { Entry } from '../model/staging.ts';
 import { namesIn } from '../store/layout.ts';
 import { OWNER_ONLY_FOLDER, syncFolder, withFile } from '../system/files.ts';
@@ -21,6 +21,7 @@ export interface Piece {
   bytes: Uint8Array;
 }
 
+const SYNCS_AT_ONCE = 4;
 const raw = bytesFromText;
 
 export class Arrivals {
@@ -52,14 +53,20 @@ export class Arrivals {
 
   /** No file gets its name until all are beside their places. They are on disk for good when it resolves. */
   async place(ticket: Ticket, entries: Entry[], destination: string): Promise<void> {
-    await mkdir(raw(destination), { recursive: true });
+    await mkdir(raw(destination), { recursive: true }).catch((error: unknown) => {
+      throw ['EEXIST', 'ENOTDIR'].includes(codeOf(error) ?? '')
+        ? inputError(`${printable(destination, 200)} is not a folder`)
+        : error;
+    });
     const root = textFromBytes(await realpath(raw(destination), 'buffer'));
     const drafts = new Map<string, string>();
     const folders = new Set([root]);
     try {
       for (const [index, { path, hash, mode }] of entries.entries()) {
         const target = join(root, path);
+        const isNewFolder = hash === null && !existsSync(raw(target));
         await makeFoldersInside(root, hash === null ? path : dirname(path), folders);
+        if (isNewFolder) await chmod(raw(target), mode | OWNER_ONLY_FOLDER);
         if (hash === null) continue;
         if ((await lstat(raw(target)).catch(() => undefined))?.isDirectory())
           throw inputError(`${printable(target, 200)} is a folder`);
@@ -67,10 +74,17 @@ export class Arrivals {
         const part = this.#partOf(ticket, index);
         drafts.set(draft, target);
         await link(part, raw(draft)).catch(() => copyFile(part, raw(draft)));
-        const file = await open(raw(draft));
-        await file.sync().finally(() => file.close());
         await chmod(raw(draft), mode | 0o400);
       }
+      // Syncs that are under way together share the file system's journal commits.
+      const unsynced = drafts.keys();
+      const syncEach = async (): Promise<void> => {
+        for (const draft of unsynced) {
+          const file = await open(raw(draft));
+          await file.sync().finally(() => file.close());
+        }
+      };
+      await Promise.all(Array.from({ length: SYNCS_AT_ONCE }, syncEach));
       for (const [draft, target] of drafts) await rename(raw(draft), raw(target));
       for (const folder of folders) syncFolder(raw(folder));
     } finally {

@@ -71,9 +71,17 @@ export class Coordinator {
     this.#state = state;
     this.#standing = standing;
     const stop = (run: LiveRun, message: string): void => this.stop(run, { kind: 'stuck', message }, 'soon');
-    this.#intake = new Intake({ store, state, runs: this.#runs, stop });
+    this.#intake = new Intake({
+      store,
+      state,
+      inbox,
+      runs: this.#runs,
+      stop,
+      acknowledge: (worker) => this.#links.acknowledge(worker),
+    });
     this.#links = new Links({
       inbox,
+      isPlacing: (worker) => this.#intake.isPlacing(worker),
       supply: (worker, need) => this.#intake.supply(worker, need),
       heartbeatMs: timeouts.heartbeatMs,
       siteOf: (pilot) => state.pilots.get(pilot)?.record.site ?? '',
@@ -182,9 +190,9 @@ export class Coordinator {
   }
 
   async #turn(mail: Mail): Promise<void> {
-    const { events, receipts } = mail;
     this.#asks.hear(mail);
     await this.#intake.take(mail);
+    const { events, receipts } = mail;
     // Loads come first: they tell of the store as it was before this turn's outcomes.
     const loads = [...this.#runs.values()].flatMap((run) => run.guarded(() => this.#load(run)) ?? []);
     const effects = step(this.#state, loads.length > 0 ? [...loads, ...events] : events, nowMs());

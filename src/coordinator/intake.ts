@@ -8,7 +8,7 @@ import type { EventOf } from '../scheduler/events.ts';
 import type { State, Task } from '../scheduler/state.ts';
 import type { Store } from '../store/store.ts';
 import type { Need } from '../wire/messages.ts';
-import type { Mail } from './inbox.ts';
+import type { Inbox, Mail } from './inbox.ts';
 import type { LiveRun } from './live-run.ts';
 import type { Shipment } from './shipping.ts';
 
@@ -16,8 +16,10 @@ export interface IntakeOptions {
   /** The pool's own. */
   store: Store;
   state: State;
+  inbox: Inbox;
   runs: Map<RunId, LiveRun>;
   stop(run: LiveRun, message: string): void;
+  acknowledge(worker: string): void;
 }
 
 interface Owner extends Shipment {
@@ -26,6 +28,10 @@ interface Owner extends Shipment {
 
 export class Intake {
   readonly #options: IntakeOptions;
+  /** By worker, the attempts whose files are being put in their places. */
+  readonly #placing = new Map<string, Set<Ticket>>();
+  /** Whether an attempt's files have been placed, and so will have won. */
+  readonly #won = new WeakMap<Task, Promise<boolean>>();
 
   constructor(options: IntakeOptions) {
     this.#options = options;
@@ -36,19 +42,28 @@ export class Intake {
     return store.ticketBase - this.#options.store.ticketBase;
   }
 
-  /** It may change the outcomes in the mail, for attempts of which something is missing. */
-  async take({ events, chunks, pieces, listings }: Mail): Promise<void> {
+  isPlacing(worker: string): boolean {
+    return this.#placing.has(worker);
+  }
+
+  /**
+   * It may change the outcomes in the mail, for attempts of which something is missing. The end of an attempt that
+   * has files is taken out, and posted again once they are in their places.
+   */
+  async take(mail: Mail): Promise<void> {
+    const { events, chunks, pieces, listings } = mail;
     if (chunks.length > 0) await this.#takeOutput(chunks);
     for (const { worker, ...piece } of pieces) {
       const owner = this.#ownerOf(worker, piece.ticket);
       owner?.run.guarded(() => owner.run.shipping.arrivals.add({ ...piece, ticket: owner.ticket }));
     }
-    const won = new Set<Task>();
-    for (const event of events) {
-      if (event.kind !== 'attemptEnded') continue;
+    for (const event of events) if (event.kind === 'attemptEnded' && !this.#checkOutput(event)) listings.delete(event);
+    if (listings.size === 0) return;
+    mail.events = events.filter((event) => {
       const entries = listings.get(event);
-      if (this.#checkOutput(event) && entries) await this.#takeFiles(event, entries, won);
-    }
+      if (entries && event.kind === 'attemptEnded') void this.#place(event, entries);
+      return !entries;
+    });
   }
 
   /** Answers a worker that needs the list of some files, or a part of one. */
@@ -104,20 +119,42 @@ export class Intake {
     return false;
   }
 
-  /** `won` has the tasks that an earlier event of this turn will end. */
-  async #takeFiles(event: EventOf<'attemptEnded'>, entries: Entry[], won: Set<Task>): Promise<void> {
+  async #place(event: EventOf<'attemptEnded'>, entries: Entry[]): Promise<void> {
+    const { worker, ticket } = event;
+    const tickets = this.#placing.get(worker) ?? new Set();
+    const task = this.#options.state.attempts.get(ticket)?.task;
+    // It is sent again after a reconnection.
+    if (tickets.has(ticket)) return;
+    this.#placing.set(worker, tickets.add(ticket));
+    const earlier = task && this.#won.get(task);
+    const won = (async (): Promise<boolean> => (await earlier) || this.#takeFiles(event, entries))();
+    if (task) this.#won.set(task, won);
+    await won;
+    const { events, receipts } = this.#options.inbox.open();
+    events.push(event);
+    receipts.push((stored) => {
+      if (!stored) return;
+      if (tickets.delete(ticket) && tickets.size === 0) this.#placing.delete(worker);
+      this.#options.acknowledge(worker);
+    });
+  }
+
+  /** Whether the attempt is still a success after that. */
+  async #takeFiles(event: EventOf<'attemptEnded'>, entries: Entry[]): Promise<boolean> {
     const owner = this.#ownerOf(event.worker, event.ticket);
     const attempt = this.#options.state.attempts.get(event.ticket);
-    if (!owner || !attempt || !canWin(this.#options.state, attempt) || won.has(attempt.task)) return;
+    if (!owner || !attempt || !canWin(this.#options.state, attempt)) return false;
     const { run } = owner;
     try {
       if (succeeded(event.outcome)) event.outcome = await run.shipping.finish(owner, event.outcome, entries);
       else if (!attempt.givenUp && entries.length > 0) await run.shipping.keepCheckpoint(owner, entries);
-      if (succeeded(event.outcome)) won.add(attempt.task);
     } catch (error) {
       event.outcome = outcomeWithout('its files could not be written', true);
+      // If its pilot or its run has ended meanwhile, its files have been swept away.
+      if (run.over || !this.#ownerOf(event.worker, event.ticket)) return false;
       if (error instanceof DroverError && error.code === 'OUTPUT') this.#options.stop(run, explainError(error));
       else run.options.store.fail(error);
     }
+    return succeeded(event.outcome);
   }
 }

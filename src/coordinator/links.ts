@@ -26,6 +26,7 @@ export interface LinksOptions {
   inbox: Inbox;
   heartbeatMs: number;
   supply(worker: string, need: Need): Promise<Buffer>;
+  isPlacing(worker: string): boolean;
   siteOf(pilot: string): string;
   workOf(run: RunId): Work | undefined;
   checkpointsOf(run: RunId): Checkpoints | undefined;
@@ -37,6 +38,7 @@ export interface LinksOptions {
 const REMARKS = {
   strays: 'a task left processes running in the background; they were killed when it ended',
   unmatched: 'a task succeeded without making any file that a --return pattern matches',
+  discarded: 'a task wrote files in its scratch folder, which are removed with it; --return brings them back',
   homeless:
     'a worker lacks the working folder, so its tasks run in a scratch folder that is then removed; ' +
     '--file sends files there, and --return brings them back',
@@ -52,6 +54,10 @@ interface Peer {
   /** The scheduler has heard of this link. Until then, its orders are meant for an earlier one. */
   joined: boolean;
   refused: boolean;
+  /** Its host and pid. */
+  process?: string;
+  /** The last of its reports that has been taken in, and not yet acknowledged. */
+  unacknowledged?: number;
   recipes: Set<RunId>;
   codes: Set<string>;
 }
@@ -116,6 +122,14 @@ export class Links {
     });
   }
 
+  /** Not while files that it has returned are being put in their places, since their attempts' ends are not stored. */
+  acknowledge(worker: string): void {
+    const peer = this.#peers.get(worker);
+    if (peer?.unacknowledged === undefined || this.#options.isPlacing(worker)) return;
+    peer.link.send({ kind: 'ack', sequence: peer.unacknowledged });
+    peer.unacknowledged = undefined;
+  }
+
   forget(run: RunId): void {
     for (const { recipes, link } of this.#peers.values()) if (recipes.delete(run)) link.send({ kind: 'forget', run });
   }
@@ -153,7 +167,8 @@ export class Links {
     if (message.kind === 'need') return void this.#supply(worker, peer, message.id, message);
     for (const news of message.news) this.#hear(worker, peer.offsetMs, news);
     this.#options.inbox.open().receipts.push((stored) => {
-      if (stored) peer.link.send({ kind: 'ack', sequence: message.sequence });
+      if (stored) peer.unacknowledged = message.sequence;
+      this.acknowledge(worker);
     });
   }
 
@@ -171,7 +186,13 @@ export class Links {
     const { pilot } = peer;
     // The same worker gets the same id from any coordinator.
     const id = hello.several ? `${pilot}.${host.split('.')[0]}.${pid}` : pilot;
-    this.#peers.get(id)?.link.close('it connected again');
+    const earlier = this.#peers.get(id);
+    peer.process = `${host} ${pid}`;
+    if (earlier && earlier.process !== peer.process) {
+      peer.refused = true;
+      return peer.link.end({ kind: 'refused', reason: `pilot ${pilot} has a worker already` });
+    }
+    earlier?.link.close('it connected again');
     this.#peers.set(id, peer);
     peer.worker = id;
     peer.offsetMs = nowMs() - hello.clockMs;

@@ -5,6 +5,7 @@ import { basename, resolve } from 'node:path';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { DroverError, inputError, messageOf } from '../model/errors.ts';
 import { CHUNK_BYTES, type Entry, isInside, tidyPath } from '../model/staging.ts';
+import type { Travelled } from '../store/travelled.ts';
 import { hashFile, listTree, stampOf } from '../system/trees.ts';
 
 export interface Listed extends Entry {
@@ -71,7 +72,9 @@ export async function listFiles(paths: string[], folder: string, others: Listed[
         error instanceof Error && 'path' in error && error.path !== source
           ? `${printable(String(error.path), 200)}: `
           : '';
-      throw inputError(`cannot send ${printable(typed, 200)}: ${inner}${messageOf(error)}`);
+      throw inputError(
+        `cannot send ${printable(typed, 200)}: ${inner}${messageOf(error)}${/[*?]/.test(typed) ? '; --file takes a file or a folder, and no pattern' : ''}`,
+      );
     });
     for (const entry of entries) {
       const rival = taken.get(entry.path);
@@ -87,9 +90,14 @@ export async function listFiles(paths: string[], folder: string, others: Listed[
   return listed;
 }
 
+/** What a run has returned into a folder that it sends is no input of its own. */
+export function withoutReturned(listed: Listed[], travelled: Travelled): Listed[] {
+  return listed.filter(({ source }) => travelled.returnerOf(source) === undefined);
+}
+
 export function hashOfListing(entries: Entry[]): string {
   const hash = createHash('sha256');
-  for (const entry of entries) hash.update(JSON.stringify([entry.path, entry.hash]));
+  for (const entry of entries) if (entry.hash !== null) hash.update(JSON.stringify([entry.path, entry.hash]));
   return hash.digest('hex');
 }
 

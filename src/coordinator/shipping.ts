@@ -22,7 +22,7 @@ import type { Ledger } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
 import type { Travelled } from '../store/travelled.ts';
 import { Arrivals } from './arrivals.ts';
-import { hashOfListing, type Listed, listFiles, listSource, readChunk } from './sending.ts';
+import { hashOfListing, type Listed, listFiles, listSource, readChunk, withoutReturned } from './sending.ts';
 
 /** An attempt, under the ticket that its run's store knows it by. */
 export interface Shipment {
@@ -42,6 +42,8 @@ export class Shipping {
   readonly #ledger: Ledger;
   readonly #travelled: Travelled;
   readonly #listings = new Map<Ticket, Partial<Record<Parcel, Promise<Listed[]>>>>();
+  /** The task that is returning each path, until the store has it. */
+  readonly #claimed = new Map<string, number>();
   #common: Promise<Listed[]> | undefined;
 
   constructor(spec: RunSpec, recipe: Recipe, store: Store, ledger: Ledger) {
@@ -71,7 +73,13 @@ export class Shipping {
    * Puts the files of the first attempt to succeed in their places, and gives its outcome as that leaves it. Throws
    * if the destination can take no more, which is no fault of the task.
    */
-  async finish(shipment: Shipment, outcome: Outcome, entries: Entry[]): Promise<Outcome> {
+  finish(shipment: Shipment, outcome: Outcome, entries: Entry[]): Promise<Outcome> {
+    return this.#finish(shipment, outcome, entries).finally(() => {
+      for (const [path, task] of this.#claimed) if (task === shipment.task) this.#claimed.delete(path);
+    });
+  }
+
+  async #finish(shipment: Shipment, outcome: Outcome, entries: Entry[]): Promise<Outcome> {
     const { ticket, task } = shipment;
     if (!(await this.arrivals.isWhole(ticket, entries)))
       return outcomeWithout('part of the files that it returned was lost', true);
@@ -113,6 +121,8 @@ export class Shipping {
   async #listCommon(): Promise<Listed[]> {
     const { staging, folder } = this.#spec;
     const listed = await listFiles(staging?.files.filter((file) => !varies(file)) ?? [], folder);
+    const own = withoutReturned(listed, this.#travelled);
+    if (hashOfListing(own) === staging?.hash) return own;
     if (hashOfListing(listed) !== staging?.hash)
       throw inputError('a file given with --file has changed since the run began');
     return listed;
@@ -136,12 +146,13 @@ export class Shipping {
     const destination = this.#destinationOf(shipment);
     const paths = entries.flatMap(({ path, hash }) => (hash === null ? [] : join(destination, path)));
     for (const path of paths) {
-      const other = this.#travelled.returnerOf(path);
+      const other = this.#claimed.get(path) ?? this.#travelled.returnerOf(path);
       if (other === undefined || other === shipment.task) continue;
       throw inputError(
         `task ${other} has already returned ${printable(path, 200)}; give each task a place of its own, as with --return-to 'out/{#}'`,
       );
     }
+    for (const path of paths) this.#claimed.set(path, shipment.task);
     await this.arrivals.place(shipment.ticket, entries, destination);
     return paths;
   }
@@ -153,7 +164,7 @@ export class Shipping {
     const [start] = template?.parts ?? [];
     const destination = resolve(folder, (template && fillPaths(template, fillingOf(shipment))[0]) ?? '');
     const written = typeof start === 'string' && template?.parts.length !== 1 ? start.replace(/[^/]*$/, '') : '';
-    if (!start || template?.parts.length === 1 || `${destination}/`.startsWith(join(resolve(folder, written), '/')))
+    if (!template || template.parts.length === 1 || `${destination}/`.startsWith(join(resolve(folder, written), '/')))
       return destination;
     throw inputError(`its input would put them in ${printable(destination, 200)}, outside the folder of --return-to`);
   }

@@ -40,6 +40,8 @@ export interface SiteOptions {
   launcher?: string;
   /** The text of the user's submit file. */
   submitBase?: string;
+  /** What is wrong with its table, which matters only if the site is used. */
+  problem?: string;
   submitHost?: string;
   hosts?: string[];
   image?: string;

@@ -56,7 +56,11 @@ function reasonToWait(state: State, run: Run, nowMs: number): string | null {
   if ([...state.workers.values()].some(({ heldOf }) => heldOf.size > 0)) return 'a slot that other runs are using';
   if ([...state.workers.values()].some(({ record }) => record.streak > 0))
     return 'another worker to retry what one has failed';
-  return run.inputOpen && queuedCount(run) === 0 ? 'input' : 'a worker that suits the waiting tasks';
+  return run.inputOpen && queuedCount(run) === 0
+    ? 'input'
+    : state.workers.size === 0
+      ? 'a worker'
+      : 'a worker that suits the waiting tasks';
 }
 
 function siteReason(site: Site, nowMs: number): string | null {

@@ -12,7 +12,7 @@ import { dismissPilot, drainWorker, MAX_SITE_FAILURES, noteTimeIsUp, releaseWork
 import { stopRun } from './runs.ts';
 import { isActive, isWorking, type Pilot, queuedCount, type Run, type Site, type Worker } from './state.ts';
 import { submitPilots } from './submit.ts';
-import { fitsTask } from './walltime.ts';
+import { fitsTask, suitsSite } from './walltime.ts';
 
 /** A pilot is not kept idle for a retry that is further off than this. */
 const RETRY_HORIZON_MS = 10 * MINUTE_MS;
@@ -39,9 +39,12 @@ export function reviewDemand(turn: Turn): void {
       CHOOSY_DEPTH,
       (task) => task.needsMs > 0 && !workers.some((worker) => fitsTask(turn, worker, task)),
     ),
-  ).length;
+  );
   const waiting = runs.reduce((sum, run) => sum + demandOf(turn, run), 0) - busySlots(state.workers.values());
-  for (const site of state.sites.values()) reviewSite(turn, site, waiting, homeless);
+  for (const site of state.sites.values()) {
+    const suited = homeless.filter((task) => suitsSite(turn, site, task)).length;
+    reviewSite(turn, site, waiting - (homeless.length - suited), suited);
+  }
   for (const run of runs) stopIfStuck(turn, run);
 }
 

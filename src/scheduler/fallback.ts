@@ -4,19 +4,26 @@
  */
 import { formatDuration } from '../model/units.ts';
 import type { Turn } from './events.ts';
-import { isWorking, type Site, type State } from './state.ts';
+import { isWorking, type Pilot, type Site, type State } from './state.ts';
+
+/** One that takes no more tasks still has its place under the site's cap while it finishes them. */
+function isDelivered(pilot: Pilot): boolean {
+  return isWorking(pilot) || pilot.workers.some(({ held }) => held.size > 0);
+}
 
 export function reviewStall(turn: Turn, site: Site): void {
   const { fallback, fallbackAfterMs, name } = site.spec;
   if (fallback === null || site.stalled) return;
-  const working = [...site.pilots].filter(isWorking).length;
+  const working = [...site.pilots].filter(isDelivered).length;
   site.shortSinceMs = site.wanted > working ? (site.shortSinceMs ?? turn.nowMs) : null;
   if (site.shortSinceMs === null) return;
   const failure = site.places.every(({ trouble }) => trouble) ? site.places[0]?.trouble?.message : undefined;
   const failed = working === 0 && failure !== undefined;
   if (!failed && turn.nowMs < site.shortSinceMs + fallbackAfterMs) return;
   site.stalled = true;
-  const why = failed ? failure : `${name} has started no pilot in ${formatDuration(fallbackAfterMs)}`;
+  const why = failed
+    ? failure
+    : `${name} has started no ${working > 0 ? 'further ' : ''}pilot in ${formatDuration(fallbackAfterMs)}`;
   turn.effects.notices.push(`falling back on ${fallback}: ${why}`);
 }
 
@@ -31,7 +38,7 @@ export function allowanceOf(state: State, site: Site): number {
   let allowance = 0;
   for (const other of state.sites.values()) {
     if (other.spec.fallback !== site.spec.name || !other.stalled) continue;
-    const working = [...other.pilots].filter(isWorking);
+    const working = [...other.pilots].filter(isDelivered);
     const slotsEach = working[0]?.workers.reduce((sum, { slots }) => sum + slots, 0);
     const missing = slotsEach === undefined ? Infinity : Math.max(0, other.wanted - working.length) * slotsEach;
     allowance += Math.min(missing, allowanceOf(state, other));

@@ -100,7 +100,9 @@ export function onPilotsSubmitted(turn: Turn, { site: name, submission }: EventO
 
 function chargeRefusal(turn: Turn, pilot: Pilot, detail: string, kind: string): void {
   const { name, type } = pilot.site.spec;
-  const hint = isBatch(type) ? 'Check --queue, --account, --walltime, -j and --submit-arg.' : undefined;
+  const hint = isBatch(type)
+    ? `Check --queue, --account, --walltime, -j, --submit-arg and --submit-file.${turn.state.sites.size > 1 ? ' They go to every site of --on; drover.toml gives each its own.' : ''}`
+    : undefined;
   chargeSite(
     turn,
     pilot,
@@ -187,7 +189,9 @@ function pilotGone(turn: Turn, pilot: Pilot, reason: string, words: string, expe
     // The batch system answers now, and still did not take it.
     chargeSite(turn, pilot, { message: `${site.spec.name} did not take a pilot`, detail: site.deferredBy ?? words });
   } else if (workers.length === 0 && record.state !== 'ending') {
-    const hint = words ? undefined : 'It wrote nothing. Check that its node can see DROVER_HOME and this Node.';
+    const hint = words
+      ? undefined
+      : `It wrote nothing. Check ${isBatch(record.siteType) ? 'that its node can see DROVER_HOME and this Node' : '--node and --setup'}.`;
     chargeSite(turn, pilot, {
       message: `${describe(pilot)} ended before its worker connected: ${reason}`,
       detail: words,

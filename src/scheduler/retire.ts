@@ -57,7 +57,9 @@ export function loseWorker(turn: Turn, worker: Worker, reason: string): void {
   const attempts = [...worker.held.values()];
   const suspect = worker.leaving === null;
   if (suspect && attempts.length > 0) {
-    turn.effects.notices.push(`lost worker ${worker.id} on ${worker.host} (${reason}); its tasks will run again`);
+    turn.effects.notices.push(
+      `lost worker ${worker.id} on ${worker.pilot.site.spec.type === 'ssh' ? worker.pilot.place.host : worker.host} (${reason}); its tasks will run again`,
+    );
   }
   for (const attempt of attempts.toReversed()) giveUpAttempt(turn, attempt, worker.leaving ?? reason, suspect);
 }

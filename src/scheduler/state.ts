@@ -168,6 +168,7 @@ export interface Site {
   places: Place[];
   pilots: Set<Pilot>;
   wanted: number;
+  endsAtMs: number;
   surplusSinceMs: number | null;
   /** Since when it has had fewer pilots at work than are wanted, and delivered none. */
   shortSinceMs: number | null;
@@ -237,6 +238,7 @@ export function newSite(spec: SiteSpec): Site {
     places: (spec.hosts ?? [spec.submitHost ?? null]).map(newPlace),
     pilots: new Set(),
     wanted: 0,
+    endsAtMs: Infinity,
     surplusSinceMs: null,
     shortSinceMs: null,
     stalled: false,

@@ -2,7 +2,7 @@
 import type { Outcome } from '../model/attempt.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
-import type { Attempt, Pilot, Run, Task, Worker } from './state.ts';
+import type { Attempt, Pilot, Run, Site, Task, Worker } from './state.ts';
 
 /** How long before its walltime a pilot's tasks are stopped, so that they can clean up and be reported. */
 export function marginMs({ record, site }: Pilot): number {
@@ -19,10 +19,10 @@ export function isFresh(turn: Turn, worker: Worker): boolean {
   return leftMs === Infinity || turn.nowMs - worker.joinedAtMs <= Math.max(250, leftMs / 50);
 }
 
-function hasLongestWalltime({ state }: Turn, { pilot }: Worker): boolean {
+function hasLongestWalltime({ state }: Turn, site: Site): boolean {
   // The next job that Drover is run in may be longer.
-  if (pilot.site.spec.type === 'allocation') return false;
-  const own = pilot.site.spec.walltimeMs ?? Infinity;
+  if (site.spec.type === 'allocation') return false;
+  const own = site.spec.walltimeMs ?? Infinity;
   return [...state.sites.values()].every(
     ({ spec, givenUp, wanted }) =>
       givenUp || spec.workers === 0 || (spec.standby && wanted === 0) || (spec.walltimeMs ?? Infinity) <= own,
@@ -35,7 +35,16 @@ export function fitsRun(turn: Turn, worker: Worker, run: Run): boolean {
 }
 
 export function fitsTask(turn: Turn, worker: Worker, task: Task): boolean {
-  return usableMs(turn, worker.pilot) >= task.needsMs || (isFresh(turn, worker) && hasLongestWalltime(turn, worker));
+  return (
+    usableMs(turn, worker.pilot) >= task.needsMs ||
+    (isFresh(turn, worker) && hasLongestWalltime(turn, worker.pilot.site))
+  );
+}
+
+/** Whether a new pilot there would take the task. */
+export function suitsSite(turn: Turn, site: Site, task: Task): boolean {
+  const { walltimeMs, graceMs } = site.spec;
+  return (walltimeMs ?? Infinity) * 0.9 - (graceMs ?? 0) > task.needsMs + SECOND_MS || hasLongestWalltime(turn, site);
 }
 
 export function hitWalltime(turn: Turn, { worker, task }: Attempt): boolean {
@@ -44,7 +53,7 @@ export function hitWalltime(turn: Turn, { worker, task }: Attempt): boolean {
 
 /** Why a task that walltime cut short can never finish, if it cannot. */
 export function outgrownMessage(turn: Turn, { worker, onFreshWorker }: Attempt, { seconds }: Outcome): string | null {
-  if (!onFreshWorker || !hasLongestWalltime(turn, worker)) return null;
+  if (!onFreshWorker || !hasLongestWalltime(turn, worker.pilot.site)) return null;
   const walltime = formatDuration(worker.pilot.record.walltimeMs ?? 0);
   return (
     `it does not fit the walltime of ${walltime}: it had a new pilot's whole time, and was stopped after ` +

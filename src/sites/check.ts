@@ -20,6 +20,13 @@ export function checkOptions(spec: SiteSpec): void {
   if (walltimeMs !== null && graceMs >= walltimeMs) {
     throw usageError(`--grace must be shorter than --walltime, which is ${formatDuration(walltimeMs)} on ${name}`);
   }
+  if (spec.problem !== undefined) throw usageError(spec.problem);
+  if (dialect?.arrayOption?.test(spec.submitArgs?.join(' ') ?? '')) {
+    throw usageError(
+      '--submit-arg asks for a job array, which Drover makes by itself',
+      'Use --workers for the number of pilots.',
+    );
+  }
   if (dialect && spec.link === 'attach' && !dialect.attach) {
     throw usageError(
       `--connect attach is for Slurm and HTCondor, and ${name} is ${dialect.title}`,
@@ -97,7 +104,13 @@ function adviceFor(type: BatchSystem, submitHost: string | undefined): string {
 }
 
 /** What the user should hear of a site, though it may be meant. */
-export function warningFor({ type, standby }: SiteSpec): string | undefined {
+export function warningFor({ name, type, standby, submitBase = '' }: SiteSpec): string | undefined {
+  const addressed = Object.values(DIALECTS).filter(({ directive }) =>
+    submitBase.split('\n').some((line) => directive?.test(line)),
+  );
+  if (isBatch(type) && addressed[0] && !addressed.includes(DIALECTS[type])) {
+    return `the submit file's directives are for ${addressed[0].title}, and mean nothing on ${name}`;
+  }
   const job = type === 'local' && !standby ? enclosingJob(process.env, hostname()) : undefined;
   if (!job || job.nodes === 1) return undefined;
   return `this job has ${job.nodes} nodes, but local workers use only this one; --on allocation uses them all`;

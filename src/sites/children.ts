@@ -12,7 +12,7 @@ import { messageOf } from '../model/errors.ts';
 import { PILOT_MARK, type PilotListing, type PilotRef, type Submission } from '../model/pilot.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { enclosingJob } from '../system/batch-job.ts';
-import { ifThere, OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, withFile } from '../system/files.ts';
+import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, withFile } from '../system/files.ts';
 import { killFamily } from '../system/processes.ts';
 import { findRuntime } from '../system/runtimes.ts';
 import { runCommand } from './command.ts';
@@ -132,7 +132,7 @@ export class ChildDriver implements SiteDriver {
       lines,
       { cwd: context.folder },
       {
-        printed: (bytes) => ifThere(() => appendFileSync(fileOf(context, id, 'log'), bytes, { mode: OWNER_ONLY_FILE })),
+        printed: (bytes) => log(fileOf(context, id, 'log'), bytes),
         linked: (link) => context.linked(id, link),
       },
     );
@@ -157,6 +157,14 @@ export class ChildDriver implements SiteDriver {
     const pid = this.#children.get(id)?.pid;
     const marks = this.#context.spec.type === 'ssh' ? [] : [`${PILOT_MARK}=${nameOf(this.#context, id)}`];
     killFamily({ leaders: pid ? [pid] : [], marks });
+  }
+}
+
+function log(file: string, bytes: Buffer): void {
+  try {
+    appendFileSync(file, bytes, { mode: OWNER_ONLY_FILE });
+  } catch {
+    // A full disk is reported by the store.
   }
 }
 

@@ -29,7 +29,7 @@ export class Kit {
   async locate(): Promise<Launch | string> {
     if (this.#there) return this.#there;
     const own = this.#own;
-    const reply = await this.#desk.run({ argv: ['sh', '-c', '[ -e "$0" ] || echo "$HOME"', own.worker] }, TIMEOUT_MS);
+    const reply = await this.#desk.run({ argv: ['sh', '-c', '[ -e "$0" ] || echo "$HOME"', own.kit] }, TIMEOUT_MS);
     if (reply.status !== 0) return wordsOfReply(reply);
     const home = reply.stdout.trim();
     const kit = join(home, '.cache/drover', own.token);
@@ -61,6 +61,8 @@ export class Kit {
   }
 
   async remove(): Promise<void> {
-    if (this.#there?.isCopy) await this.#desk.run({ argv: ['rm', '-rf', this.#there.kit] }, TIMEOUT_MS);
+    // An earlier coordinator may have made the copy.
+    const there = await this.locate();
+    if (typeof there !== 'string' && there.isCopy) await this.#desk.run({ argv: ['rm', '-rf', there.kit] }, TIMEOUT_MS);
   }
 }

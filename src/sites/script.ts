@@ -14,6 +14,14 @@ export const LINK_FDS = [3, 4] as const;
 /** PBS and HTCondor set these to all of a job's CPUs, which each of its tasks would then use. */
 const THREAD_COUNTS = '{OMP,MKL,OPENBLAS,NUMEXPR,JULIA,CUBACORES,TF}_NUM_THREADS GOMAXPROCS ROOT_MAX_THREADS';
 
+/** Nothing comes over the link before the worker has spoken, so a read ends only if the connection does. */
+const WATCH_CONNECTION = `{ read -r <&${LINK_FDS[0]}; rm -rf "$drover_files"; kill -9 0; } >/dev/null 2>&1 ${LINK_FDS[1]}>&- & drover_watch=$!`;
+/** The worker removes its files when it ends, but a Node that cannot run it does not. */
+const HAND_OVER = [
+  '{ kill $drover_watch; wait $drover_watch; } 2>/dev/null',
+  `{ sleep 5; kill -0 $$ || rm -rf "$drover_files"; } >/dev/null 2>&1 ${LINK_FDS.map((fd) => `${fd}>&-`).join(' ')} &`,
+];
+
 /** Shell text for the folder in which an attached worker waits, as both it and a later login to its node see it. */
 export function meetingPlace(mark: string): string {
   return `"\${_CONDOR_SCRATCH_DIR:-/tmp}"/.${mark}`;
@@ -41,20 +49,27 @@ export function pilotScript(launch: Launch, { id, isArray, system }: ScriptOptio
   ];
   return [
     '#!/usr/bin/env bash',
-    ...base.filter(isDirective),
+    ...base.filter(isDirective).flatMap((line) => withoutArray(line, dialect)),
     `drover_pilot=${id}${isArray ? `_${dialect?.arrayIndex}` : ''}`,
     `export ${PILOT_MARK}=${nameOf(launch, '$drover_pilot')}`,
     ...(isBatch(spec.type) && dialect ? arrival(launch, dialect) : []),
     ...(launch.isRemote ? [`cd ${word(launch.folder)} 2>/dev/null`] : []),
+    ...(launch.isRemote ? [WATCH_CONNECTION] : []),
     ...(several ? [NOTE_VARIABLES] : []),
     ...userText(commands, 'the submit file', launch),
     ...userText(spec.setup, '--setup', launch),
+    ...(launch.isRemote ? HAND_OVER : []),
     ...findNode(launch),
     ...(several
       ? launchOnEachNode(`${word(kit)}/$drover_pilot.node`, start, spec.launcher, dialect?.nodes)
       : ['# With exec, the worker itself gets the signals that are sent to the job.', ...start]),
     '',
   ].join('\n');
+}
+
+function withoutArray(directive: string, dialect: Dialect | undefined): string[] {
+  const rest = dialect?.arrayOption ? directive.replace(new RegExp(dialect.arrayOption, 'g'), '') : directive;
+  return /\s-/.test(rest) ? [rest] : [];
 }
 
 /** What not every batch system does for a job. */
@@ -77,7 +92,7 @@ function arrival({ spec, kit, folder }: Launch, dialect: Dialect): string[] {
 function userText(text: string | undefined, what: string, { spec: { type }, isRemote }: Launch): string[] {
   if (text === undefined) return [];
   // Grid Engine takes 99 and 100 for requests to run the job again.
-  const exit = type === 'sge' ? '; exit 1' : isRemote ? '; rm -rf "$drover_files"' : '';
+  const exit = type === 'sge' ? '; exit 1' : isRemote ? '; kill $drover_watch; rm -rf "$drover_files"' : '';
   return [
     `trap 'echo "drover: ${what} exited with status $?" >&2${exit}' EXIT`,
     'set -a',

@@ -65,7 +65,7 @@ function lookUp(reference: string, { sites = {} }: WhereOptions, place: string):
     { condor: 'htcondor', gridengine: 'sge', uge: 'sge', openpbs: 'pbs', pbspro: 'pbs' }[name] ?? closest(name, known);
   throw usageError(
     `${place}: there is no site "${printable(reference)}"`,
-    `Did you mean ${meant}? The sites are ${known.join(', ')}.`,
+    `Did you mean ${meant}? The sites are ${known.join(', ')}. A host is ssh:${printable(reference)}.`,
   );
 }
 
@@ -74,6 +74,15 @@ export function sitesOf(where: WhereOptions): SiteSpec[] {
   const { on = ['local'], sites: _tables, config: _config, fallback: chain, warm, ...flags } = where;
   const given = Object.fromEntries(Object.entries(flags).filter(([, value]) => value !== undefined));
   const specs = new Map<string, SiteSpec>();
+  // A table that has hosts or an image of its own may be in use under its own name.
+  const freeName = (type: string): string => {
+    const isTaken = (name: string): boolean =>
+      [...specs.values()].some((spec) => spec.name === name) ||
+      (name === type ? Boolean(where.sites?.[name]?.hosts ?? where.sites?.[name]?.image) : name in (where.sites ?? {}));
+    let name = type;
+    for (let count = 2; isTaken(name); count++) name = `${type}${count}`;
+    return name;
+  };
   const add = (reference: string, place: string, before: string[], rest: string[] | undefined): string => {
     const { name, type, options } = lookUp(reference, where, place);
     const key = reference.includes(':') ? reference : name;
@@ -83,14 +92,13 @@ export function sitesOf(where: WhereOptions): SiteSpec[] {
         'End the chain at a site without a fallback.',
       );
     }
-    const standby = !on.some((other) => other === reference || other.toLowerCase() === name);
+    const standby = !on.some((other) => other === reference || other.toLowerCase() === key);
     const carried = Object.fromEntries(CARRIED.flatMap((option) => (option in given ? [[option, given[option]]] : [])));
-    const taken = [...specs.values()].filter((spec) => spec.type === type).length;
     const spec =
       specs.get(key) ??
       specOf(
         {
-          name: key !== name && taken > 0 ? `${name}${taken + 1}` : name,
+          name: key === name ? name : freeName(name),
           type,
           options: standby ? { ...carried, ...options } : { ...options, ...given },
         },
@@ -102,7 +110,8 @@ export function sitesOf(where: WhereOptions): SiteSpec[] {
     if (next !== undefined) spec.fallback = add(next, source, [...before, key], later);
     return spec.name;
   };
-  for (const reference of on) add(reference, '--on', [], chain);
+  for (const reference of on)
+    add(reference, '--on', [], on.length > 1 && chain?.includes(reference) ? undefined : chain);
   return [...specs.values()];
 }
 
@@ -111,7 +120,7 @@ function specOf(
   { standby, warm, most }: { standby: boolean; warm: boolean; most?: number },
 ): SiteSpec {
   const batch = isBatch(type);
-  const hosts = type === 'ssh' ? options.hosts : undefined;
+  const hosts = type === 'ssh' && options.hosts ? [...new Set(options.hosts)] : undefined;
   const job = type === 'allocation' ? enclosingJob(process.env, hostname()) : undefined;
   const workers = Math.min(
     most ?? Infinity,

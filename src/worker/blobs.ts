@@ -10,7 +10,7 @@ import { ifThere } from '../system/files.ts';
 import { stampOf } from '../system/trees.ts';
 import type { Host } from './host.ts';
 
-/** A task gets its own copy of a smaller file. One this large is a link to the worker's, unless it can be cloned. */
+/** A file this large that all tasks get is a link to the worker's, unless it can be cloned. */
 const SHARED_BYTES = 16 * MIB;
 /** Past this, the files that were used longest ago and are not in use go. */
 const MAX_IDLE_BYTES = 4096 * MIB;
@@ -73,9 +73,9 @@ export class Blobs {
   }
 
   /** Whether the file at `target` is then shared with other tasks. */
-  async place(blob: Blob, target: string, mode: number): Promise<boolean> {
+  async place(blob: Blob, target: string, mode: number, mayShare: boolean): Promise<boolean> {
     const path = bytesFromText(target);
-    const isLarge = blob.size >= SHARED_BYTES && ((await stat(blob.path)).mode & 0o777) === (mode | 0o400);
+    const isLarge = mayShare && blob.size >= SHARED_BYTES && ((await stat(blob.path)).mode & 0o777) === (mode | 0o400);
     try {
       await copyFile(blob.path, path, isLarge ? constants.COPYFILE_FICLONE_FORCE : 0);
     } catch (error) {

@@ -93,6 +93,7 @@ async function main(): Promise<void> {
   try {
     await serve(new Connection(worker, { grant, several, startMs, endMs }));
   } finally {
+    worker.outbox.close();
     worker.leave('the coordinator is gone');
     await worker.changed.until(() => worker.stopped);
   }

@@ -6,6 +6,7 @@
  */
 import { closeSync, openSync, readSync, unlinkSync, writeSync } from 'node:fs';
 import type { Ticket } from '../model/attempt.ts';
+import { DroverError } from '../model/errors.ts';
 import { KIB, MIB } from '../model/units.ts';
 import { Bell } from '../system/clock.ts';
 import { OWNER_ONLY_FILE } from '../system/files.ts';
@@ -43,6 +44,7 @@ export class Outbox {
   #sentBytes = 0;
   #spool: { fd: number; length: number } | undefined;
   #spoolFull = false;
+  #isClosed = false;
 
   constructor(spoolPath: string, onRoom: () => void) {
     this.#spoolPath = spoolPath;
@@ -56,8 +58,19 @@ export class Outbox {
     return this.#keptBytes < WINDOW_BYTES || !(this.#send || this.#spoolFull);
   }
 
-  room(): Promise<void> {
-    return this.#roomMade.until(() => this.hasRoom);
+  /** Rejects if nobody will ever take more. */
+  async room(): Promise<void> {
+    await this.#roomMade.until(() => this.hasRoom || this.#isClosed);
+    if (this.#isClosed) throw new DroverError('LINK', 'the coordinator is gone');
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    this.#roomMade.ring();
+  }
+
+  get isConnected(): boolean {
+    return this.#send !== undefined;
   }
 
   get isEmpty(): boolean {

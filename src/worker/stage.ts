@@ -4,7 +4,7 @@
  */
 import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { mkdir, readdir, realpath, stat } from 'node:fs/promises';
+import { chmod, mkdir, readdir, realpath, stat } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { dirname, join } from 'node:path';
 import { type Outcome, succeeded } from '../model/attempt.ts';
@@ -12,7 +12,7 @@ import { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
 import { DroverError, inputError, messageOf } from '../model/errors.ts';
 import { CHECKPOINT_NAME, type Entry, MAX_ENTRIES, type Parcel, returnPatterns } from '../model/staging.ts';
 import { formatCount } from '../model/units.ts';
-import { clearTree } from '../system/files.ts';
+import { clearTree, OWNER_ONLY_FOLDER } from '../system/files.ts';
 import { chunksOf, type Found, listTree, stampOf } from '../system/trees.ts';
 import type { Blob, Blobs } from './blobs.ts';
 import type { HeldTask } from './context.ts';
@@ -53,7 +53,7 @@ export class Stage {
 
   /** A fault that any task of the run would meet here has the code `SETUP`. */
   async lay(): Promise<void> {
-    const { context, attempt } = this.#held;
+    const { context, attempt, task, input } = this.#held;
     const { folder, checkpoint } = this.#places;
     const { staging } = context.recipe;
     const inFolder = (path: string): string => join(folder ?? '', path);
@@ -65,6 +65,12 @@ export class Stage {
     }
     try {
       if (staging?.own.length) await this.#layParcel('own', this.#list('own'), inFolder);
+      for (const { text } of returnPatterns(staging?.returns ?? [], { task, input, slot: 0 })) {
+        // So that `> out/{}` works, as it would in a working folder that has `out`.
+        const parent = inFolder(dirname(text));
+        if (/[*?[{]/.test(dirname(text)) || !(await mkdir(bytesFromText(parent), { recursive: true }))) continue;
+        this.#laid.set(parent, '');
+      }
       if (checkpoint === undefined || attempt === 1) return;
       await this.#layParcel(
         'checkpoint',
@@ -88,6 +94,8 @@ export class Stage {
       }
       if (succeeded(outcome))
         return { outcome, files: folder === undefined ? [] : await this.#send(await this.#toReturn(folder)) };
+      if (folder !== undefined && outcome.exitCode === 127)
+        outcome.error += '; its scratch folder has only what --file sends';
       if (checkpoint === undefined || !existsSync(checkpoint)) return { outcome, files: [] };
       const found = await listTree(checkpoint, CHECKPOINT_NAME, 'follow');
       if (found.every(({ source, stats }) => this.#laid.get(source) === stampOf(stats))) return { outcome, files: [] };
@@ -128,16 +136,24 @@ export class Stage {
         const blob = hash === null ? undefined : await blobs.hold({ ...entry, hash }, read);
         if (this.#isAbandoned) return blob && blobs.release(blob);
         if (blob) this.#blobs.push(blob);
-        await (this.#placing = this.#placing.then(() => this.#place(entry, blob, placeOf(entry.path))));
+        await (this.#placing = this.#placing.then(() =>
+          this.#place(entry, blob, placeOf(entry.path), parcel === 'common'),
+        ));
       }
     };
     await Promise.all(Array.from({ length: FILES_AT_ONCE }, layEach));
   }
 
-  async #place({ path, mode }: Omit<Entry, 'hash'>, blob: Blob | undefined, target: string): Promise<void> {
+  async #place(
+    { path, mode }: Omit<Entry, 'hash'>,
+    blob: Blob | undefined,
+    target: string,
+    mayShare: boolean,
+  ): Promise<void> {
     if (this.#isAbandoned) return;
     await mkdir(bytesFromText(blob ? dirname(target) : target), { recursive: true });
-    if (blob && (await this.#depot.blobs.place(blob, target, mode))) this.#shared.set(blob, path);
+    if (blob && (await this.#depot.blobs.place(blob, target, mode, mayShare))) this.#shared.set(blob, path);
+    if (!blob) await chmod(bytesFromText(target), mode | OWNER_ONLY_FOLDER);
     this.#laid.set(target, stampOf(await stat(bytesFromText(target))));
   }
 
@@ -145,7 +161,13 @@ export class Stage {
   async #toReturn(folder: string): Promise<Found[]> {
     const { context, task, input } = this.#held;
     const patterns = returnPatterns(context.recipe.staging?.returns ?? [], { task, input, slot: 0 });
-    const all = patterns.length > 0 ? await listTree(folder, '', 'keep', Infinity) : [];
+    if (patterns.length === 0) {
+      const laid = new Set([...this.#laid.keys()].map((path) => path.slice(folder.length + 1).split('/')[0]));
+      if ((await readdir(folder).catch(() => [])).some((name) => !laid.has(name)))
+        this.#depot.outbox.add({ kind: 'remark', about: 'discarded' });
+      return [];
+    }
+    const all = await listTree(folder, '', 'keep', Infinity);
     for (const { text, isExact, matches } of patterns) {
       if (all.some(({ path }) => matches(path))) continue;
       if (isExact) throw inputError(`it made no ${printable(text, 200)} to return`);

@@ -139,6 +139,8 @@ export class Worker {
     this.#leaving = true;
     this.#giveBack(this.#queue.remove(() => true));
     for (const slot of this.#slots) slot.interrupt(reason, graceMs, ask);
+    // Files that are being returned get no longer than tasks do, if there is nobody to take them.
+    setTimeout(() => this.outbox.isConnected || this.outbox.close(), graceMs).unref();
     this.changed.ring();
   }
 

@@ -94,6 +94,8 @@ export function contract({ name, use, programs: [submit, list, cancel], never, h
         'base\n',
         { slots: 2, granted: { cpus: 2 }, site: name },
       ]);
+      await untilNoJobs(box);
+      expect(await box.out(`${run} --submit-file base.sub --dry-run echo ::: a | grep -v ^eval`)).not.toContain('1-3');
       const { stderr } = await box.sh(`${run} --submit-file base.sub --grace 8m echo ::: a`);
       expect(stderr).toContain('--walltime, which is 7m');
     });

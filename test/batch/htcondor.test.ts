@@ -25,9 +25,15 @@ test('a pilot that is held while it runs is removed and replaced', async ({ box 
   await until(async () => (await system('htcondor').live(box)).length === 0);
 });
 
-test('a request that no machine meets is given as the reason to wait', async ({ box }) => {
+test('requirements that no machine meets are a reason to wait, and a size that none has is the end', async ({
+  box,
+}) => {
   box.needs('htcondor');
-  const run = box.start('exec drover run --on htcondor -j 99 echo ::: a');
-  await box.untilStatus(({ waitingFor }) => waitingFor?.includes('no machine in the pool matches'));
+  const run = box.start('exec drover run --name w --on htcondor --submit-arg requirements=false echo ::: a');
+  expect(await box.sh('drover run --on htcondor -j 99 echo ::: a')).toMatchObject({
+    status: 3,
+    stderr: expect.stringContaining('has the Cpus'),
+  });
+  await box.untilStatus(({ waitingFor }) => waitingFor?.includes('no machine in the pool matches'), 'w');
   expect((await run.kill('SIGINT')).status).toBe(130);
 });

@@ -25,3 +25,8 @@ test("its qstat is not taken for PBS's", async ({ box }) => {
     stderr: expect.stringContaining('--on sge'),
   });
 });
+
+test('an option with two values can be one --submit-arg', async ({ box }) => {
+  box.needs('sge');
+  expect(await box.out("drover run --on sge --submit-arg '-pe smp 2' 'echo $NSLOTS # {}' ::: a")).toBe('2\n');
+});

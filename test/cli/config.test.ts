@@ -82,3 +82,9 @@ test.for([
   });
   expect(await box.out('ls home 2>/dev/null; true')).toBe('');
 });
+
+test("a site's missing submit file matters only where the site is used", async ({ box }) => {
+  box.write('drover.toml', '[sites.x]\ntype = "slurm"\nsubmit_file = "gone.sh"');
+  expect(await box.out('drover run echo ::: a; drover cancel >/dev/null')).toBe('a\n');
+  expect((await box.sh('drover run --on x echo ::: a')).stderr).toMatch(/drover.toml:3: submit_file .*gone.sh/);
+});

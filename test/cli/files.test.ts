@@ -76,7 +76,7 @@ test.for([
   expect(await box.out('ls -A w elsewhere')).toBe('elsewhere:\n\nw:\naway\ntaken\n');
 });
 
-test.for(['--return {}', "--return x --return-to 'r/{}'"])(
+test.for(['--return {}', "--return x --return-to 'r/{}'", "--return x --return-to '{}/r'"])(
   'an input cannot lead %s out of the destination',
   async (options, { box }) => {
     box.write('w/.keep');
@@ -156,4 +156,31 @@ test("a function's setup and calls have the files too", async ({ box }) => {
     "return pool.map({ module: 'f.mjs' }, range(50).map((n) => ({ n })), { file: 'model', return: 'o{n}', returnTo: 'r' });";
   expect((await box.withPool({}, body)).at(-1)).toEqual(['model', 'o49']);
   expect(await box.out('cat r/*')).toBe('m'.repeat(50));
+});
+
+test("a task's own large file is its own, as gzip demands", async ({ box }) => {
+  await box.out(
+    'head -c 20M /dev/zero > big; drover run --file {} --return {}.gz gzip ::: big; gunzip < big.gz | cmp - big',
+  );
+  expect(await box.out('ls big*')).toBe('big\nbig.gz\n');
+});
+
+test('files that are returned into a sent folder do not count as a change of it', async ({ box }) => {
+  box.write('data/in');
+  const line = "drover run --name r --file data --return 'data/new/o{}' 'ls data/new; touch data/new/o{}' ::: 1";
+  expect(await box.out(`${line}; ${line} 2; ls data/new`)).toBe('o1\no2\n');
+});
+
+test('a forgotten --return or --file is pointed out', async ({ box }) => {
+  box.write('sim', '#!/bin/sh\ntouch out', 0o755);
+  expect((await box.sh('drover run --file sim ./sim ::: a')).stderr).toContain('--return brings them back');
+  expect((await box.sh('drover run --return out ./sim ::: a')).stderr).toContain('only what --file sends');
+});
+
+test('a worker that is returning a file ends with its coordinator', async ({ box }) => {
+  const run = box.start("exec drover run --name r --return out 'truncate -s 100G out # {}' ::: a");
+  await until(async () => (await box.sh('ls home/runs/r/arrivals/*/*/0')).status === 0);
+  await run.kill('SIGKILL');
+  await box.untilNoProcesses();
+  expect((await box.sh('test -e out')).status).toBe(1);
 });

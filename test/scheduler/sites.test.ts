@@ -117,3 +117,38 @@ test("the time left that a worker's batch system states outranks a longer wallti
   story.join('slurm-1', [], 100_000);
   expect([story.wait(69), story.wait(2)]).toEqual([[], ['slurm-1: stop, its pilot reached its walltime']]);
 });
+
+test('a site that is too short for a task is not asked for pilots again and again', () => {
+  const sites = { long: { type: 'slurm', walltimeMs: 86_400_000 }, short: { type: 'lsf', walltimeMs: 600_000 } };
+  const story = new Story({ on: ['long', 'short'], sites });
+  for (const pilot of ['long-1', 'short-2']) story.accept(pilot);
+  story.join('short-2');
+  story.wait(571);
+  story.finish('short-2', 1, { interrupted: true, seconds: 570 });
+  expect([...story.vanish('short-2', true), ...story.wait(600)]).toEqual([]);
+});
+
+test('a site whose pilots are all finishing their last tasks has not stalled', () => {
+  const story = Story.running({ tasks: 9, workers: 2, tasksPerWorker: 1, fallback: ['local'] });
+  expect(story.wait(125)).toEqual([]);
+});
+
+test('a host that is listed twice is one host, and sites never share a name', () => {
+  const sites = { ssh: { type: 'ssh', hosts: ['b', 'b'] } };
+  const { state } = new Story({ on: ['ssh:a'], fallback: ['ssh'], sites });
+  expect([...state.sites].map(([name, { places }]) => [name, places.length])).toEqual([
+    ['ssh2', 1],
+    ['ssh', 1],
+  ]);
+});
+
+test("an allocation's walltime does not start again with each pilot", () => {
+  const story = new Story({ tasks: 9, on: ['allocation'], walltimeMs: 100_000 });
+  story.accept('allocation-1');
+  story.join('allocation-1');
+  story.wait(50);
+  story.vanish('allocation-1');
+  story.accept('allocation-2');
+  story.join('allocation-2');
+  expect(story.wait(41)).toContain('allocation-2: stop, its pilot reached its walltime');
+});

@@ -99,3 +99,17 @@ test('work returns when the first site delivers', async ({ box }) => {
   await run.ended;
   expect((await box.records()).map(({ site }) => site)).toEqual(['local', 'slurm', 'slurm']);
 });
+
+test('a setup that is still running ends with the run, and a Node that does nothing leaves no files', async ({
+  box,
+}) => {
+  useLab(box);
+  const setup = `--setup 'export TEST_BOX=${box.folder}; echo $drover_files >> folders'`;
+  const run = box.start(`exec drover run --on lab ${setup}'; sleep 600' echo ::: a`);
+  await until(() => tasks(box).length === 1);
+  await run.kill('SIGINT');
+  await box.untilNoProcesses();
+  await box.sh(`drover doctor --on lab ${setup} --node /bin/true`);
+  expect(box.lines('folders')).toHaveLength(2);
+  await until(async () => (await box.sh('ls -d $(cat folders)')).stdout === '');
+});

@@ -31,7 +31,8 @@ describe.for(['lab', 'htcondor'])('on %s', (site) => {
       'lib/ka b',
       'lib/kc',
     ]);
-    await until(async () => (await box.sh(`test -e ${stderr.split('\n')[0]}/..`)).status === 1);
+    const [, scratch] = /^(\/.*)\/slot-\d+$/m.exec(stderr);
+    await until(async () => (await box.sh(`test -e ${scratch}`)).status === 1);
   });
 
   test('a checkpoint moves from one worker to the next', async ({ box }) => {

@@ -36,25 +36,28 @@ export const SYSTEMS = [
     programs: ['sbatch', 'squeue', 'scancel'],
     never: '--queue never',
     hold: '--hold',
-    base: '#SBATCH --cpus-per-task=2\n#SBATCH --time=7',
+    base: '#SBATCH --cpus-per-task=2\n#SBATCH --time="7" --array=1-3\n#SBATCH -e /dev/null',
     live: (box) => box.jobs(),
   }),
   real('htcondor', {
     programs: ['condor_submit', 'condor_q', 'condor_rm'],
     never: '--submit-arg requirements=false',
     hold: 'hold=true',
-    base: 'executable = old.sh\nrequest_cpus = 2\n+MaxRuntime = 420\nenvironment = "FROM=base"\nqueue 9',
+    base: 'executable = old.sh\nrequest_cpus = 2\n+MaxRuntime = 7 * 60\nenvironment = "FROM=base"\nqueue 9',
     live: (box) => inBox(box, 'PATH=${PATH#*:} condor_q -af Cmd'),
   }),
   real('sge', {
     programs: ['qsub', 'qstat', 'qdel'],
     never: '--queue never.q',
     hold: '-h',
-    base: '#$ -pe smp 2\n#$ -l h_rt=420',
+    base: '#$ -pe smp 2\n#$ -l h_rt=420\n#$ -t 1-3',
     live: (box) => inBox(box, `PATH=\${PATH#*:} qstat -j '*' 2>&1 | grep ^script_file; true`),
   }),
-  standIn('pbs', 'pbs.mjs', PBS, { hold: '-h', base: '#PBS -l select=1:ncpus=2\n#PBS -l walltime=00:07:00' }),
-  standIn('torque', 'pbs.mjs', PBS, { hold: '-h', base: '#PBS -l nodes=1:ppn=2\n#PBS -l walltime=420' }),
+  standIn('pbs', 'pbs.mjs', PBS, {
+    hold: '-h',
+    base: '#PBS -l select=1:ncpus=2\n#PBS -l walltime=00:07:00\n#PBS -J 1-3',
+  }),
+  standIn('torque', 'pbs.mjs', PBS, { hold: '-h', base: '#PBS -l nodes=1:ppn=2\n#PBS -l walltime=420\n#PBS -t 1-3' }),
   standIn('lsf', 'lsf.mjs', ['bsub', 'bjobs', 'bkill'], { hold: '-H', base: '#BSUB -n 2\n#BSUB -W 7' }),
 ];
 

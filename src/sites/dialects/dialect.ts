@@ -50,6 +50,8 @@ export interface Dialect {
   walltimeIn: (text: string) => number | undefined;
   /** Matches the lines of a job script that are addressed to it. */
   directive?: RegExp;
+  /** Its option that asks for an array, with the value. Each element would take itself for the same pilot. */
+  arrayOption?: RegExp;
   /** Shell text for a job's place in its array. */
   arrayIndex: string;
   /** It puts the script's output in the pilot's log. Otherwise the script does. */

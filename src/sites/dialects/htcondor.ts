@@ -15,6 +15,7 @@ import {
   lastMatch,
   megabytes,
   onServer,
+  UNFIT_HINT,
   when,
   without,
 } from './dialect.ts';
@@ -49,9 +50,9 @@ export const htcondor: Dialect = {
   walltimeIn(text) {
     const seconds = lastMatch(
       text,
-      /^\s*(?:\+MaxRuntime|MY\.MaxRuntime|allowed_(?:job|execute)_duration)\s*=\s*(\d+)\s*$/gim,
+      /^\s*(?:\+MaxRuntime|MY\.MaxRuntime|allowed_(?:job|execute)_duration)\s*=\s*\(?(\d+(?: *\* *\d+)*)\)?\s*$/gim,
     );
-    return seconds === undefined ? undefined : Number(seconds) * SECOND_MS;
+    return seconds?.split('*').reduce((product, factor) => product * Number(factor), SECOND_MS);
   },
 
   description({ spec, name, arraySize, stem, sent }) {
@@ -120,16 +121,23 @@ export const htcondor: Dialect = {
     }));
   },
 
-  // A pool may yet get slots that fit, so this is a reason and no more.
+  // A pool may yet get slots that meet the user's own requirements, but hardly larger ones.
   inspect({ job, state }) {
     const [[server = '', ids = []] = []] = byServer([job]);
     if (state.kind !== 'queued') return undefined;
     return {
       argv: ['condor_q', ...serverOptions(server), '-better-analyze', ...ids],
-      parse: ({ stdout }) =>
-        /No machines matched the jobs?'s constraints/i.test(stdout)
-          ? { kind: 'queued', reason: 'no machine in the pool matches its requests' }
-          : undefined,
+      parse({ stdout }) {
+        if (!/No machines matched the jobs?'s constraints/i.test(stdout)) return undefined;
+        const lacking = /^\[\d+\]\s+0\s+TARGET\.(Cpus|Memory|GPUs|Disk) >=/im.exec(stdout)?.[1];
+        if (lacking === undefined || /Of 0 (?:machines|slots)/.test(stdout))
+          return { kind: 'queued', reason: 'no machine in the pool matches its requirements' };
+        return {
+          kind: 'hopeless',
+          reason: `cannot start: no machine in the pool has the ${lacking} that it requests`,
+          hint: UNFIT_HINT,
+        };
+      },
     };
   },
 

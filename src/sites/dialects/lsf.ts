@@ -41,7 +41,7 @@ export const lsf: Dialect = {
   environment: (inherited) => ({ ...without(inherited, NOT_INHERITED), LSB_NTRIES: '1' }),
 
   walltimeIn(text) {
-    const limit = lastMatch(text, /(?:^|\s)-W\s*([\d:]+)/g);
+    const limit = lastMatch(text, /(?:^|\s)-W\s*["']?([\d:]+)/g);
     return limit === undefined ? undefined : parseClock(`${limit}:00`);
   },
 
@@ -77,7 +77,15 @@ export const lsf: Dialect = {
         argv: ['bjobs', '-a', '-w', ...(ids.has(undefined) ? [] : [...ids].flatMap((id) => id ?? []))],
         parse({ status, stdout, stderr }) {
           const found = stdout.split('\n').flatMap(parseJob);
-          return typeof status === 'number' && (found.length > 0 || NO_JOBS.test(stderr + stdout)) ? found : null;
+          const said = stderr + stdout;
+          // It has been known to leave a live job out, so one is gone only if it says so.
+          const isOmitted = (id: string | undefined): boolean =>
+            id !== undefined &&
+            found.length > 0 &&
+            !found.some(({ job }) => job.replace(/\[.*/, '') === id) &&
+            !said.includes(`<${id}>`);
+          if (typeof status !== 'number' || (!ids.has(undefined) && [...ids].some(isOmitted))) return null;
+          return found.length > 0 || NO_JOBS.test(said) ? found : null;
         },
       },
     ];

@@ -43,6 +43,8 @@ export interface Flavour {
   /** The options that differ: resources and arrays. */
   options(request: JobRequest): string[];
   listOption: string;
+  /** What the name of an array's first element has added to the array's. */
+  firstElement: string;
   /** Each job's attributes, under the names that PBS has for them. */
   attributes(listing: string): Record<string, string | undefined>[];
 }
@@ -51,11 +53,12 @@ export function pbsFamily(flavour: Flavour): Omit<Dialect, 'title' | 'arrayIndex
   return {
     programs: ['qsub', 'qstat', 'qdel'],
     directive: /^#PBS\b/,
+    arrayOption: /(?:^|\s)-[Jt]\s*\d\S*/,
     // Their own output files appear only when the job has ended.
     writesLog: false,
     identify: identifyQstat,
     environment: (inherited) => without(inherited, /^PBS_(?:O_|JOB|ARRAY|NODE|NUM_|NP$|WALLTIME|DPREFIX)/),
-    walltimeIn: (text) => parseClock(lastMatch(text, /\bwalltime=([\d:]+)/g)),
+    walltimeIn: (text) => parseClock(lastMatch(text, /\bwalltime=["']?([\d:]+)/g)),
 
     submit(request) {
       const { spec, name, stem } = request;
@@ -87,7 +90,7 @@ export function pbsFamily(flavour: Flavour): Omit<Dialect, 'title' | 'arrayIndex
             ? jobsOf(flavour.attributes(reply.stdout))
             : null,
       };
-      return [...(ids.size > 0 ? [status] : []), ...[...names].map((name) => search(name, jobs))];
+      return [...(ids.size > 0 ? [status] : []), ...[...names].map((name) => search(name, jobs, flavour.firstElement))];
     },
 
     cancel: (jobs) =>
@@ -117,12 +120,13 @@ function parseSubmission(reply: Reply, request: JobRequest): Submission {
   return { kind: NEVER_VALID.test(words) ? 'invalid' : 'refused', words };
 }
 
-function search(name: string, asked: JobRef<string | null>[]): Command<ListedJob[] | null> {
+function search(name: string, asked: JobRef<string | null>[], firstElement: string): Command<ListedJob[] | null> {
+  const isArray = asked.some((ref) => ref.name === name && ref.index !== null);
   return {
-    argv: ['qselect', '-N', name],
+    argv: ['qselect', '-N', isArray ? name + firstElement : name],
     parse({ status, stdout }) {
       if (status !== 0) return null;
-      const job = lastMatch(stdout, JOB_ID);
+      const job = lastMatch(stdout.replace(/\[\d+\]/g, '[]'), JOB_ID);
       if (job === undefined) return [];
       const state = { kind: 'queued', reason: 'not yet considered' } as const;
       return asked
@@ -189,6 +193,7 @@ export const pbs: Dialect = {
     },
     // Its JSON is invalid for some names and variables, and one such job spoils the whole listing.
     listOption: '-f',
+    firstElement: '',
     attributes: (listing) =>
       listing
         .replaceAll('\n\t', '')

@@ -30,13 +30,14 @@ export const sge: Dialect = {
   title: 'Grid Engine',
   programs: ['qsub', 'qstat', 'qdel'],
   directive: /^#\$\s/,
+  arrayOption: /(?:^|\s)-tc?\s+\d\S*/,
   arrayIndex: '$SGE_TASK_ID',
   // It would take a colon in the log's path for the end of a host's name.
   writesLog: false,
   identify: identifyQstat,
   nodes: { hosts: `cut -d ' ' -f 1 "\${PE_HOSTFILE:-/dev/null}"`, launcher: 'qrsh -inherit -nostdin {host}' },
   environment: (inherited) => without(inherited, /^(?:JOB_ID|NSLOTS|NHOSTS|PE_HOSTFILE|SGE_TASK_\w+)$/),
-  walltimeIn: (text) => parseClock(lastMatch(text, /\bh_rt=([\d:]+)/g)),
+  walltimeIn: (text) => parseClock(lastMatch(text, /\bh_rt=["']?([\d:]+)/g)),
 
   submit(request) {
     const { spec, name, arraySize, stem } = request;

@@ -46,6 +46,7 @@ export const slurm: Dialect = {
   title: 'Slurm',
   programs: ['sbatch', 'squeue', 'scancel'],
   directive: /^#SBATCH\b/,
+  arrayOption: /(?:^|\s)(?:--array[=\s]|-a)\s*\S+/,
   arrayIndex: '$SLURM_ARRAY_TASK_ID',
   writesLog: true,
   environment: (inherited) =>
@@ -53,7 +54,7 @@ export const slurm: Dialect = {
       Object.entries(inherited).filter(([name]) => !NOT_INHERITED.test(name) || STILL_INHERITED.test(name)),
     ),
 
-  walltimeIn: (text) => parseLimit(lastMatch(text, /(?:^|\s)(?:--time[=\s]|-t)\s*([\d:-]+)/g) ?? ''),
+  walltimeIn: (text) => parseLimit(lastMatch(text, /(?:^|\s)(?:--time[=\s]|-t)\s*["']?([\d:-]+)/g) ?? ''),
 
   submit(request) {
     const { spec, name, arraySize, stem } = request;
@@ -68,7 +69,9 @@ export const slurm: Dialect = {
           : [`--nodes=${spec.nodes}`, `--ntasks=${spec.nodes}`]),
         // A requeued job would come back with a void key. Drover submits its own replacement.
         '--no-requeue',
-        `--output=${log}${arraySize === null ? '' : '_%a'}.log`,
+        ...['output', ...(spec.submitBase === undefined ? [] : ['error'])].map(
+          (stream) => `--${stream}=${log}${arraySize === null ? '' : '_%a'}.log`,
+        ),
         ...when(arraySize, (size) => [`--array=1-${size}`]),
         ...when(spec.cpus, (cpus) => [`--cpus-per-task=${cpus}`]),
         ...when(spec.memoryBytes, (bytes) => [`--mem=${megabytes(bytes)}M`]),

@@ -19,6 +19,7 @@ export const torque: Dialect = {
       ];
     },
     listOption: '-x',
+    firstElement: '-1',
     attributes: (listing) =>
       listing
         .split('<Job>')

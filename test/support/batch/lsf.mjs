@@ -47,7 +47,7 @@ function bjobs() {
       const stat = { running: 'RUN', held: 'PSUSP', ended: code === 0 ? 'DONE' : 'EXIT' }[state] ?? 'PEND';
       return `${number}     alice   ${stat}   normal     node1       ${state === 'running' ? 'node1' : '   -'}       ${name}${index ? `[${index}]` : ''}     Dec 25 16:17`;
     });
-  if (rows.length === 0) reply(255, '', 'No job found');
+  if (rows.length === 0) reply(255, '', ids.map((id) => `Job <${id}> is not found`).join('\n') || 'No job found');
   reply(0, ['JOBID   USER    STAT  QUEUE      FROM_HOST   EXEC_HOST   JOB_NAME   SUBMIT_TIME', ...rows].join('\n'));
 }
 

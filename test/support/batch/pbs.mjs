@@ -105,8 +105,8 @@ function qselect() {
     [
       ...new Set(
         jobs()
-          .filter((job) => job.name === args[1] && isLive(job))
-          .map(parentOf),
+          .filter((job) => (torque && job.index ? `${job.name}-${job.index}` : job.name) === args[1] && isLive(job))
+          .map(either(parentOf, idOf)),
       ),
     ].join('\n'),
   );
