@@ -43,7 +43,7 @@ export function detach(args: string[], readsStdin: boolean, face: Face): Promise
 
 /** The background process's side. */
 export class Background {
-  #session: Session | undefined;
+  #session: Pick<Session, 'logFile'> | undefined;
   #announced = false;
   #sent: Promise<void> = Promise.resolve();
 
@@ -63,7 +63,7 @@ export class Background {
     void this.#announceWhenSettled(session);
     const status = await work;
     // Failed tasks are the run's news, and not that of starting it.
-    if (status <= 1) this.#announce(session);
+    if (status <= 1) this.announce(session);
     return status;
   }
 
@@ -75,10 +75,12 @@ export class Background {
     const untilMs = performance.now() + SETTLING_MS;
     do await sleep(20);
     while (performance.now() < untilMs && session.progress.activity && !session.isUnderWay);
-    if (session.progress.activity) this.#announce(session);
+    if (session.progress.activity) this.announce(session);
   }
 
-  #announce({ name }: Session): void {
+  announce(started: Pick<Session, 'name' | 'logFile'>): void {
+    const { name } = started;
+    this.#session = started;
     if (!this.#announced) this.#send({ started: name });
     this.#announced = true;
   }

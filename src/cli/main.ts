@@ -20,6 +20,7 @@ import { EXAMPLES } from './help.ts';
 import { manageCommands } from './manage.ts';
 import { EXIT } from './output/summary.ts';
 import { OutputClosed } from './output/terminal.ts';
+import { poolCommands } from './pools.ts';
 import { logsCommand, resultsCommand } from './read.ts';
 import { type Invocation, resumeCommand, runCommand } from './run.ts';
 import { configOf } from './where.ts';
@@ -59,6 +60,7 @@ function programOf(invocation: Invocation): Command {
     cancel,
     clean,
     doctorCommand(invocation),
+    ...poolCommands(invocation),
   ]) {
     command.addOption(
       new Option('--config <FILE>', 'read this in place of ./drover.toml').helpGroup(
@@ -67,7 +69,7 @@ function programOf(invocation: Invocation): Command {
     );
     program.addCommand(command.copyInheritedSettings(program));
   }
-  program.hook('preAction', (_, command) => void useConfig(configOf(command)));
+  program.hook('preAction', (_, command) => useConfig(configOf(command)));
   return program;
 }
 

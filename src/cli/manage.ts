@@ -22,7 +22,7 @@ import { causeOf, countsOf, EXIT, exitStatusOf, nextSteps } from './output/summa
 import type { Invocation } from './run.ts';
 
 const SHOWN_PILOTS = 12;
-const JSON_OPTION = ['--json', 'print JSON'] as const;
+export const JSON_OPTION = ['--json', 'print JSON'] as const;
 
 const ago = (time: string): string => `${formatDuration(Math.max(1000, Date.now() - Date.parse(time)))} ago`;
 const commandOf = ({ command }: RunStatus, width: number): string =>
@@ -46,6 +46,7 @@ function describe(status: RunStatus): string {
       'started',
       `${ago(status.startedAt)}${coordinator ? `; live on ${coordinator.host}, pid ${coordinator.pid}` : ''}`,
     ],
+    ['pool', status.pool ?? undefined],
     ['stopped', causeOf(status)],
     ['pilots', pilotLines.join('\n')],
   ];
@@ -55,7 +56,7 @@ function describe(status: RunStatus): string {
   return [oneLine(status), ...lines, ...nextSteps(status)].join('\n');
 }
 
-function table(rows: string[][]): string {
+export function table(rows: string[][]): string {
   const width = (column: number): number => rows.reduce((widest, row) => Math.max(widest, row[column]?.length ?? 0), 0);
   const widths = rows[0]?.map((_, column) => width(column)) ?? [];
   return rows

@@ -24,6 +24,10 @@ function withSharedOptions(command: Command) {
     .option('--env <NAME[=VALUE]>', 'set or pass on a variable (repeatable)', valueOf('--env', values.variable));
   const where = addWhereOptions(command);
   const typed = tasks
+    .optionsGroup('Where:')
+    .option('--pool <NAME>', "use a standing pool, by its name or a client's access file", (text) =>
+      text.includes('/') ? resolve(text) : text,
+    )
     .optionsGroup('Output:')
     .option('-k, --keep-order', 'print in input order')
     .option('--tag', 'start each line with its input')
@@ -47,12 +51,17 @@ function withSharedOptions(command: Command) {
 type SharedOptions = ReturnType<ReturnType<typeof withSharedOptions>['typed']['opts']>;
 
 /** Adds the options to a command. The function that it returns reads them, once they have been parsed. */
-export function addSharedOptions(command: Command): () => Adjustments & { detach: boolean } {
+export function addSharedOptions(command: Command): () => Adjustments {
   const { typed, where } = withSharedOptions(command);
-  return () => ({ ...adjustmentsOf(typed.opts()), where: where(), detach: typed.opts().detach ?? false });
+  return () => ({
+    ...adjustmentsOf(typed.opts()),
+    where: where(),
+    pool: typed.opts().pool,
+    isDetached: typed.opts().detach ?? false,
+  });
 }
 
-function adjustmentsOf(options: SharedOptions): Omit<Adjustments, 'where'> {
+function adjustmentsOf(options: SharedOptions): Omit<Adjustments, 'where' | 'pool' | 'isDetached'> {
   const { retries, keepOrder, tag, lineBuffer, joblog, keepOutput } = options;
   return {
     env: options.env ?? {},

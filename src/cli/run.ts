@@ -80,7 +80,7 @@ export function runCommand(invocation: Invocation): Command {
 
   whole.action(async (words, options) => {
     const { face } = invocation;
-    const { detach: detached, ...adjustments } = shared();
+    const adjustments = shared();
     if (options.restart && options.keepDone)
       throw usageError('--restart and --keep-done contradict each other', 'Give one of them.');
     if (options.name === undefined && (options.restart || options.keepDone)) {
@@ -130,7 +130,7 @@ export function runCommand(invocation: Invocation): Command {
     };
     const readsStdin = sources.some((source) => 'path' in source && /^(?:-|\/dev\/stdin)$/.test(source.path));
     if (readsStdin && isatty(0)) {
-      if (detached || invocation.args.length === 1)
+      if (adjustments.isDetached || invocation.args.length === 1)
         throw usageError('there is no input', 'Pipe lines in, or add ::: VALUES. "drover run --help" has examples.');
       face.say('reading inputs from the terminal, one a line; Ctrl-D ends them');
     }
@@ -138,7 +138,7 @@ export function runCommand(invocation: Invocation): Command {
       for await (const lines of previewRun(request, face.context)) await face.terminal.print(lines.join('\n'));
       return;
     }
-    await work(invocation, request, { detached, readsStdin }, () => startRun(request, face.context));
+    await work(invocation, request, readsStdin, () => startRun(request, face.context));
   });
   return command;
 }
@@ -153,24 +153,27 @@ export function resumeCommand(invocation: Invocation): Command {
     .option('--verify', 'first check all that is stored, and run again what is damaged');
   const shared = addSharedOptions(command);
   typed.action(async (name, { failed = false, verify = false }) => {
-    const { detach: detached, ...adjustments } = shared();
+    const adjustments = shared();
     const open = (): Promise<Session> => resumeRun({ ...adjustments, name, failed, verify }, invocation.face.context);
-    await work(invocation, adjustments, { detached, readsStdin: false }, open);
+    await work(invocation, adjustments, false, open);
   });
   return command;
 }
 
 async function work(
   { face, args, background, exit }: Invocation,
-  { output }: Adjustments,
-  { detached, readsStdin }: { detached: boolean; readsStdin: boolean },
+  { output, isDetached, pool }: Adjustments,
+  readsStdin: boolean,
   open: () => Promise<Session>,
 ): Promise<void> {
   face.catchSignals();
-  if (detached && !background) return exit(await detach(args, readsStdin, face));
+  // Nobody need follow a run on a standing pool, unless there are files to write as it goes.
+  const handsOver = isDetached && pool !== undefined && !output.joblog && !output.resultsDir;
+  if (isDetached && !handsOver && !background) return exit(await detach(args, readsStdin, face));
   checkFiles(output);
   const session = await open();
-  const attending = attend(session, face, !background);
+  if (handsOver && (await session.handOver?.())) return face.terminal.print(session.name);
+  const attending = attend(session, face, !isDetached);
   exit(await (background?.attend(session, attending) ?? attending));
 }
 

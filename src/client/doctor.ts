@@ -4,7 +4,6 @@ import { join } from 'node:path';
 import { Coordinator } from '../coordinator/coordinator.ts';
 import { DroverError } from '../model/errors.ts';
 import type { PilotRecord } from '../model/pilot.ts';
-import { NO_CHECKPOINTS, type Recipe } from '../model/run.ts';
 import { isBatch, type SiteSpec, type WhereOptions } from '../model/site.ts';
 import { formatBytes, formatDuration, plural, SECOND_MS } from '../model/units.ts';
 import type { WorkerView } from '../scheduler/activity.ts';
@@ -16,6 +15,7 @@ import { pilotsOf } from '../store/queries.ts';
 import { Store } from '../store/store.ts';
 import { nowMs } from '../system/clock.ts';
 import { readIfThere } from '../system/files.ts';
+import { broadcastOf } from './service.ts';
 import { resolveSites } from './sites.ts';
 import type { Context } from './start.ts';
 
@@ -217,19 +217,11 @@ class Examination {
   }
 
   async #tryTask(coordinator: Coordinator, worker: WorkerView): Promise<void> {
-    const template = { parts: [TASK], shape: { grouped: false, json: false, columns: [], width: null } };
-    const recipe: Recipe = {
-      name: 'doctor',
-      work: { kind: 'command', template, checkpoints: NO_CHECKPOINTS },
-      workdir: process.cwd(),
-      workdirIsDefault: true,
-      staging: null,
-      container: null,
-      env: {},
-      timeoutMs: null,
-      eagerOutput: false,
-    };
-    const [outcome] = await coordinator.ask({ recipe, code: null }, [{ worker: worker.id, slot: 1 }], TASK_TIMEOUT_MS);
+    const [outcome] = await coordinator.ask(
+      broadcastOf(TASK, TASK_TIMEOUT_MS).work,
+      [{ worker: worker.id, slot: 1 }],
+      TASK_TIMEOUT_MS,
+    );
     const [version, folder] = Buffer.from(outcome?.stdoutTail ?? [])
       .toString()
       .split('\n');

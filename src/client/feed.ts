@@ -14,6 +14,8 @@ export interface Value {
   kind: 'value';
   position: number;
   result: string;
+  /** About how much of the store it takes up. */
+  chars: number;
 }
 
 export class Feed {
@@ -66,6 +68,7 @@ export class Feed {
       kind: 'value',
       position: from + task - 1,
       result: outcome.result ?? 'null',
+      chars: (outcome.result?.length ?? 0) + this.#ledger.meanInputChars,
     }));
   }
 

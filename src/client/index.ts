@@ -53,3 +53,8 @@ export type { Container } from '../model/run.ts';
 export async function readExperiment(path: string, signal: AbortSignal): Promise<Experiment> {
   return (await import('../inputs/experiment.ts')).readExperiment(path, signal);
 }
+export { WORKER_FILE } from '../coordinator/launch.ts';
+export { GUEST } from '../model/pilot.ts';
+export { RemotePool, readAccess, type Target as PoolTarget } from './remote.ts';
+export { broadcastOf } from './service.ts';
+export { StandingPool } from './standing.ts';

@@ -2,7 +2,7 @@
 import type { Coordinator } from '../coordinator/coordinator.ts';
 import type { LiveRun, RunOptions, Work } from '../coordinator/live-run.ts';
 import { invariant } from '../model/errors.ts';
-import type { Activity, Code, Ending, OutputSpec, RunSpec, Totals } from '../model/run.ts';
+import type { Activity, Ending, OutputSpec, RunId, Totals } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import { Feed, type Value } from './feed.ts';
 import type { Report } from './reports.ts';
@@ -12,6 +12,7 @@ export interface JobOptions extends Omit<RunOptions, 'recipe'> {
   name: string;
   /** For a function, it only shows an input. */
   template: Template;
+  environment: NodeJS.ProcessEnv;
 }
 
 export interface Progress extends Totals {
@@ -23,12 +24,12 @@ export interface Progress extends Totals {
 }
 
 export function workOf(
-  { name, spec, template, code }: { name: string; spec: RunSpec; template: Template; code: Code | null },
+  { name, spec, template, code, environment }: Pick<JobOptions, 'name' | 'spec' | 'template' | 'code' | 'environment'>,
   checkpoints: () => string,
   notify: (message: string) => void,
 ): Work {
   const env = Object.entries(spec.env).flatMap(([key, given]) => {
-    const value = given ?? process.env[key];
+    const value = given ?? environment[key];
     if (value === undefined) notify(`--env ${key} is not set here, so tasks do not get it`);
     return value === undefined ? [] : [[key, value] as const];
   });
@@ -68,6 +69,14 @@ export class Job {
     this.#coordinator = coordinator;
     this.earlierAttempts = store.lastAttempt;
     this.#run = coordinator.start({ ...options, ...workOf(options, () => ledger.checkpoints.prefix(), notify) });
+  }
+
+  get id(): RunId {
+    return this.#run.id;
+  }
+
+  get isOver(): boolean {
+    return this.#run.over;
   }
 
   /** Undefined while it is live, and if a store has failed. */

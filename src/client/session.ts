@@ -8,13 +8,34 @@ import { coordinatorLog, removePool } from '../store/layout.ts';
 import { pilotsOf } from '../store/queries.ts';
 import { Job, type JobOptions, type Progress } from './job.ts';
 import type { Report } from './reports.ts';
+import { PoolService } from './service.ts';
 import { type RunStatus, statusOf } from './status.ts';
+import { receiveClients } from './visit.ts';
 
-export class Session {
+/** A run as the command line follows it. */
+export interface Session {
   readonly name: string;
   readonly spec: RunSpec;
   readonly template: Template;
   /** A place for messages when nobody is watching. */
+  readonly logFile: string;
+  readonly usesBatchSite: boolean;
+  readonly progress: Progress;
+  /** Its input is stored whole, and it has somewhere to run. */
+  readonly isUnderWay: boolean;
+  /** Leaves it to its standing pool, once that has the whole input. False if it has to be followed after all. */
+  handOver?(): Promise<boolean>;
+  /** Stops the run so that it can be resumed. */
+  interrupt(message: string): void;
+  reports(delivered: boolean): AsyncGenerator<Report[]>;
+  /** Waits until the run has ended and its own pilots are gone, and lets go of its store. */
+  close(): Promise<RunStatus>;
+}
+
+export class PrivateSession implements Session {
+  readonly name: string;
+  readonly spec: RunSpec;
+  readonly template: Template;
   readonly logFile: string;
   readonly usesBatchSite: boolean;
   readonly #job: Job;
@@ -29,6 +50,7 @@ export class Session {
     this.logFile = coordinatorLog(store.folder);
     this.usesBatchSite = sitesOf(where).some(({ type }) => isBatch(type));
     this.#job = new Job(coordinator, options);
+    receiveClients(new PoolService(coordinator, store, where));
     this.#served = coordinator.serve();
     this.#served.catch(() => {}); // `close` reports it.
   }
@@ -37,13 +59,11 @@ export class Session {
     return this.#job.progress;
   }
 
-  /** Its input is stored whole, and a site has taken a pilot. */
   get isUnderWay(): boolean {
     const { ledger, store } = this.#job.options;
     return !ledger.inputOpen && pilotsOf(store, 'unended').some(({ job }) => job !== null);
   }
 
-  /** Stops the run so that it can be resumed. */
   interrupt(message: string): void {
     this.#job.stop({ kind: 'interrupted', message });
   }
@@ -52,7 +72,6 @@ export class Session {
     return this.#job.reports(delivered);
   }
 
-  /** Waits until the run has ended and its pilots are gone, and lets go of its store. */
   async close(): Promise<RunStatus> {
     const { store, ledger } = this.#job.options;
     let status: RunStatus | undefined;

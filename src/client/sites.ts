@@ -42,6 +42,7 @@ export function resolveSites(
   const unused = Object.entries(FOR_JOBS).filter(
     ([field]) =>
       Reflect.get(where, field) !== undefined &&
+      !(field === 'connect' && where.connect === 'tcp') &&
       !asked.some(
         ({ type }) =>
           isBatch(type) ||
@@ -65,7 +66,8 @@ export async function prepareSites(given: WhereOptions, folder: string, notify: 
 }
 
 /** What was asked of one batch system means nothing to another. */
-export function resumedWhere(stored: WhereOptions, given: WhereOptions): WhereOptions {
+export function resumedWhere(earlier: WhereOptions, given: WhereOptions): WhereOptions {
+  const stored = given.connect ? { ...earlier, redis: undefined } : earlier;
   if (given.on === undefined || given.on.some((site) => stored.on?.includes(site))) return { ...stored, ...given };
   const {
     queue: _queue,

@@ -4,25 +4,33 @@ import { type InputRequest, openInputs } from '../inputs/inputs.ts';
 import { parseCommand } from '../inputs/placeholders.ts';
 import { peek } from '../inputs/source.ts';
 import { printable } from '../model/bytes.ts';
-import { usageError } from '../model/errors.ts';
-import type { OutputSpec, RunSpec } from '../model/run.ts';
+import { DroverError, usageError } from '../model/errors.ts';
+import type { Code, OutputSpec, RunSpec } from '../model/run.ts';
+import type { Template } from '../model/template.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { sitesOf } from '../sites/specs.ts';
 import { storeError } from '../store/database.ts';
 import { folderOfRun } from '../store/layout.ts';
-import { findRun } from '../store/queries.ts';
+import { findRun, type StoredRun } from '../store/queries.ts';
+import { Reader } from '../store/reader.ts';
 import { type OpenOptions, Store } from '../store/store.ts';
 import { ifThere } from '../system/files.ts';
 import { checkName, inventName, noSuchRun, resolveName } from './names.ts';
 import { type FunctionRequest, prepareFunction } from './code.ts';
-import { Session } from './session.ts';
+import { admit, environmentOf, keyingFor, type Order } from './order.ts';
+import { PooledSession } from './pooled.ts';
+import { PrivateSession, type Session } from './session.ts';
+import type { Source } from './access.ts';
 import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from './sites.ts';
-import { acceptFiles, prepareStaging, type StagingRequest } from './staging.ts';
-import { changeOf, checkWork, DEFAULT_LIMITS, DEFAULT_OUTPUT, type OnChange, openNamedRun } from './spec.ts';
+import { prepareStaging, type StagingRequest } from './staging.ts';
+import { checkWork, DEFAULT_LIMITS, DEFAULT_OUTPUT, type OnChange } from './spec.ts';
 
 /** What may be given anew each time a run is worked on. */
 export interface Adjustments {
   where: WhereOptions;
+  /** The standing pool to use, in place of one of its own. */
+  pool: string | undefined;
+  isDetached: boolean;
   limits: Partial<Pick<RunSpec, 'retries' | 'retryDelayMs' | 'halt' | 'timeoutMs'>>;
   env: RunSpec['env'];
   output: Partial<OutputSpec>;
@@ -51,9 +59,6 @@ export interface Context {
   signal: AbortSignal;
 }
 
-const CHANGE_HINT =
-  'Add --restart to run everything again, or --keep-done to keep its finished tasks; or give another --name.';
-
 export function describeRequest({ function: call, inputs }: RunRequest): string | null {
   if (inputs.sources.some(({ kind }) => kind === 'tasks' || kind === 'experiment'))
     return inputs.sources[0]?.kind ?? null;
@@ -62,13 +67,14 @@ export function describeRequest({ function: call, inputs }: RunRequest): string 
 
 export async function startRun(request: RunRequest, { notify, signal }: Context): Promise<Session> {
   const { inputs, workdir, onChange } = request;
-  const where = await prepareSites(request.where, '.', notify);
+  const { pool } = request;
+  const where = pool === undefined ? await prepareSites(request.where, '.', notify) : noWhere(request.where);
   const name = request.name === undefined ? inventName(describeRequest(request)) : checkName(request.name);
   const { spec: call = null, code = null } = request.function ? await prepareFunction(request.function) : {};
   const staging = await prepareStaging(request.staging, process.cwd(), workdir);
   const stopped = new AbortController();
   signal.addEventListener('abort', () => stopped.abort());
-  const { template, keying, endless, ...opened } = await openInputs(inputs, notify, stopped.signal);
+  const { template, key, endless, ...opened } = await openInputs(inputs, notify, stopped.signal);
   const spec: RunSpec = {
     ...DEFAULT_LIMITS,
     ...request.limits,
@@ -81,6 +87,7 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
     workdir,
     staging,
     container: request.container,
+    pool,
     env: request.env,
     output: { ...DEFAULT_OUTPUT, ...request.output },
   };
@@ -88,67 +95,96 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
   // Results are not thrown away for an input that turns out to be unreadable.
   const batches = onChange === 'restart' ? (await peek(opened.batches, () => true))[1] : opened.batches;
 
-  return withStore(name, { notify, signal }, async (store) => {
-    checkAdoptable(store, where);
-    const ledger = await openNamedRun(store, name, spec, { onChange, hint: CHANGE_HINT, notify });
-    adoptSites(store, where);
-    await ledger.beginListing(keying);
-    return new Session(
-      {
-        name,
-        store,
-        ledger,
-        spec,
-        template,
-        code,
-        input: { batches, readAhead: endless ? 'endless' : 'finite' },
-        stopped,
-        notify,
-      },
-      where,
-    );
-  });
+  const order = { ...orderOf(name, spec, template, code, request), key, start: { kind: 'input' as const, onChange } };
+  // A detached client cannot leave before all of its input has been taken.
+  const readAhead = endless && !(pool !== undefined && request.isDetached) ? 'endless' : 'finite';
+  const source: Source = { input: { batches, readAhead }, stopped, notify };
+  if (pool !== undefined) return PooledSession.open(pool, order, source);
+  return withStore(name, { notify, signal }, (store) => openPrivately(store, name, order, source, where));
 }
 
 export async function resumeRun(request: ResumeRequest, { notify, signal }: Context): Promise<Session> {
   const name = resolveName(request.name);
+  const source = { input: undefined, stopped: new AbortController(), notify };
+  const stored = request.verify ? undefined : peekAtRun(name);
+  const pool = request.pool ?? (request.where.on ? undefined : stored?.spec.pool);
+  if (pool !== undefined) {
+    if (!stored)
+      throw usageError(`run ${name} must be checked by a coordinator of its own`, 'Resume it without --pool.');
+    return PooledSession.open(pool, await resumeOrder(stored, { ...request, pool }, noWhere(request.where)), source);
+  }
   return withStore(name, { notify, signal, verify: request.verify }, async (store) => {
     const old = findRun(store, name);
     if (!old) throw noSuchRun(name);
     const where = await prepareSites(resumedWhere(store.settings.where, request.where), old.spec.folder, notify);
-    checkAdoptable(store, where);
-    if (old.spec.function?.runner === 'node' && old.spec.function.file === null) {
-      throw usageError(`run ${name} maps an inline function, which only its script has`, 'Run the script again.');
-    }
-    const { spec: call = null, code = null } = old.spec.function ? await prepareFunction(old.spec.function) : {};
-    const spec: RunSpec = {
-      ...old.spec,
-      function: call,
-      worker: undefined,
-      staging: old.spec.staging && (await prepareStaging(old.spec.staging, old.spec.folder, old.spec.workdir)),
-      ...request.limits,
-      env: { ...old.spec.env, ...request.env },
-      output: { ...old.spec.output, ...request.output },
-    };
-    checkSpec(spec, where);
-    const template = parseCommand(old.total > 0 ? spec.command : null, spec.shape, () => {});
-    adoptSites(store, where);
-    const change = await changeOf(store, name, spec);
-    if (change && !request.failed) {
-      throw usageError(
-        `run ${name} was started with another ${change}`,
-        'Add --failed to go on with it as it is now, keeping the finished tasks.',
-      );
-    }
-    if (change) store.dismissPilots('the run was changed');
-    if (change) await acceptFiles(store, old.id);
-    const ledger = store.openRun(name, spec);
-    if (request.failed) ledger.retryFailed();
-    return new Session(
-      { name, store, ledger, spec, template, code, input: undefined, stopped: new AbortController(), notify },
-      where,
-    );
+    return openPrivately(store, name, await resumeOrder(old, request, where), source, where);
   });
+}
+
+/** Undefined if its store needs mending first. */
+function peekAtRun(name: string): StoredRun | undefined {
+  const reader = new Reader(folderOfRun(name));
+  try {
+    return findRun(reader, name);
+  } catch (error) {
+    if (error instanceof DroverError) return undefined;
+    throw error;
+  } finally {
+    reader.refresh();
+  }
+}
+
+function noWhere({ config: _config, ...given }: WhereOptions): WhereOptions {
+  if (Object.keys(given).length === 0) return { on: [] };
+  throw usageError(
+    'a standing pool has its own workers, so -j, --on and the other Where options do not go with it',
+    'Give them to "drover serve".',
+  );
+}
+
+function orderOf(
+  name: string,
+  spec: RunSpec,
+  template: Template,
+  code: Code | null,
+  { isDetached }: Adjustments,
+): Omit<Order, 'start'> {
+  return { name, face: 'command', spec, template, code, environment: environmentOf(spec), isDetached };
+}
+
+async function resumeOrder(old: StoredRun, request: ResumeRequest, where: WhereOptions): Promise<Order> {
+  const { name } = old;
+  if (old.spec.function?.runner === 'node' && old.spec.function.file === null) {
+    throw usageError(`run ${name} maps an inline function, which only its script has`, 'Run the script again.');
+  }
+  const { spec: call = null, code = null } = old.spec.function ? await prepareFunction(old.spec.function) : {};
+  const spec: RunSpec = {
+    ...old.spec,
+    function: call,
+    worker: undefined,
+    pool: request.pool,
+    staging: old.spec.staging && (await prepareStaging(old.spec.staging, old.spec.folder, old.spec.workdir)),
+    ...request.limits,
+    env: { ...old.spec.env, ...request.env },
+    output: { ...old.spec.output, ...request.output },
+  };
+  checkSpec(spec, where);
+  const template = parseCommand(old.total > 0 ? spec.command : null, spec.shape, () => {});
+  return { ...orderOf(name, spec, template, code, request), start: { kind: 'resume', failed: request.failed } };
+}
+
+async function openPrivately(
+  store: Store,
+  name: string,
+  order: Order,
+  source: Source,
+  where: WhereOptions,
+): Promise<Session> {
+  checkAdoptable(store, where);
+  const ledger = await admit(store, name, order, source.notify);
+  adoptSites(store, where);
+  if (source.input) await ledger.beginListing(keyingFor(order));
+  return new PrivateSession({ ...order, ...source, name, store, ledger }, where);
 }
 
 async function withStore(

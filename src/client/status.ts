@@ -29,8 +29,9 @@ export interface RunStatus {
   startedAt: string;
   updatedAt: string;
   coordinator: { host: string; pid: number } | null;
-  /** Those not known to have ended. */
-  /** Only a batch pilot has a `job`, and only it can outlive the coordinator. */
+  /** The standing pool that it was given to, which has the pilots. */
+  pool: string | null;
+  /** Those not known to have ended. Only a batch pilot has a `job`, and only it can outlive the coordinator. */
   pilots: { id: string; site: string; batch: boolean; state: string; job: string | null; reason: string | null }[];
 }
 
@@ -65,6 +66,7 @@ export function statusOf(pool: Pool, name: string, owner: Owner | undefined): Ru
     startedAt: new Date(run.startedAtMs).toISOString(),
     updatedAt: new Date(run.updatedAtMs).toISOString(),
     coordinator: owner ? { host: owner.host, pid: owner.pid } : null,
+    pool: spec.pool ?? null,
     pilots: pilotsOf(pool, 'unended').map(({ id, site, siteType, state, job, reason }) => ({
       id,
       site,

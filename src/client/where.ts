@@ -82,6 +82,18 @@ function submitFile(path: string, folder: string): string {
   }
 }
 
+/** No message shows the text, which may have a password in it. */
+function connect(where: WhereOptions, text: string): void {
+  const isUrl = /[:@/]/.test(text);
+  if (isUrl && !(URL.canParse(text) && /^rediss?:\/\/(?:(?:[^/%]|%[\da-f]{2})*@)?[^/@?#]+(?:\/\d*)?$/i.test(text))) {
+    throw usageError(
+      'this is not a Redis URL',
+      'Write redis://HOST:PORT, or rediss:// for TLS. A password goes in DROVER_REDIS_PASSWORD, or percent-encoded in the URL.',
+    );
+  }
+  Object.assign(where, isUrl ? { connect: 'tcp', redis: text } : { connect: oneOf('tcp', 'attach')(text) });
+}
+
 const program = (text: string, folder: string): string =>
   text.includes('/') ? resolve(folder, expandHome(text)) : text;
 const count = wholeNumber(1, 100_000);
@@ -97,7 +109,7 @@ export const WHERE_OPTIONS: WhereOption[] = [
   single(
     'workers',
     'workers',
-    count,
+    wholeNumber(0, 100_000),
     '--workers <N>',
     'most pilots per site (default 1 local, 1 a host on SSH, 4 batch)',
   ),
@@ -193,13 +205,13 @@ export const WHERE_OPTIONS: WhereOption[] = [
     '--heartbeat-timeout <DURATION>',
     'give up a worker that is silent this long (default 1m)',
   ),
-  single(
-    'connect',
-    'connect',
-    oneOf('tcp', 'attach'),
-    '--connect <HOW>',
-    'tcp (default): workers dial in; attach: through srun or condor_ssh_to_job',
-  ),
+  {
+    key: 'connect',
+    flag: '--connect <HOW>',
+    help: 'tcp (default): workers dial in; attach: through srun or condor_ssh_to_job; redis://HOST: both meet there',
+    repeats: false,
+    apply: connect,
+  },
   single('bind', 'bind', asItIs, '--bind <ADDRESS>', 'listen for workers only here (also DROVER_BIND)'),
   list('advertise', 'advertise', (text) => text.split(','), '--advertise <ADDRESS>', 'where workers should dial'),
   single('port', 'ports', ports, '--port <N[-M]>', 'port, or range of ports, to listen on'),

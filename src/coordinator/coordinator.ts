@@ -2,9 +2,11 @@
  * The loop that joins scheduler, store, links and sites. Each turn takes all that has arrived, steps the scheduler,
  * commits in one transaction for each store, and only then tells anyone.
  */
+import type { Duplex } from 'node:stream';
 import type { Outcome } from '../model/attempt.ts';
 import type { Changes } from '../model/change.ts';
 import { DroverError, explainError } from '../model/errors.ts';
+import { CLIENT, MANUAL } from '../model/pilot.ts';
 import type { Activity, Ending, RunId } from '../model/run.ts';
 import { type SiteSpec, timeoutsOf, type WhereOptions } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
@@ -19,6 +21,7 @@ import { pilotsOf, workersOf } from '../store/queries.ts';
 import type { Store } from '../store/store.ts';
 import { Bell, nowMs } from '../system/clock.ts';
 import { Asks, type Measure } from './asks.ts';
+import { Doors } from './doors.ts';
 import { Inbox, type Mail } from './inbox.ts';
 import { Intake } from './intake.ts';
 import { Links } from './links.ts';
@@ -44,6 +47,12 @@ export interface CoordinatorOptions {
 export class Coordinator {
   /** Rings after each turn. */
   readonly turned = new Bell();
+  hasEnded = false;
+  readonly doors: Doors;
+  /** Takes the link of each client that has shown its key. */
+  onClient: (link: Duplex) => void = (link) => link.destroy();
+  /** The last chance to tell clients anything. */
+  beforeClosing: (() => Promise<void>) | undefined;
   readonly #store: Store;
   readonly #notify: (message: string) => void;
   readonly #state: State;
@@ -62,6 +71,8 @@ export class Coordinator {
     const pilots = pilotsOf(store, 'unended');
     for (const pilot of pilots)
       if (!sites.some(({ name }) => name === pilot.site)) sites.push(formerSite(pilot, where));
+    if (!sites.some(({ type }) => type === MANUAL))
+      sites.push(formerSite({ site: MANUAL, siteType: MANUAL, host: null }, where));
     const shared = poolOptionsOf(where, sites);
     const timeouts = timeoutsOf(shared);
     const inbox = this.#inbox;
@@ -84,7 +95,7 @@ export class Coordinator {
       isPlacing: (worker) => this.#intake.isPlacing(worker),
       supply: (worker, need) => this.#intake.supply(worker, need),
       heartbeatMs: timeouts.heartbeatMs,
-      siteOf: (pilot) => state.pilots.get(pilot)?.record.site ?? '',
+      siteOf: (pilot) => state.pilots.get(pilot)?.record.site ?? MANUAL,
       workOf: (run) => this.#works.get(run),
       checkpointsOf: (run) => this.#runs.get(run)?.options.ledger.checkpoints,
       onMeasured: (worker, measure) => this.#asks.measured(worker, measure),
@@ -94,14 +105,20 @@ export class Coordinator {
       },
     });
     this.#asks = new Asks(this.#links);
-    const isLive = (pilot: string): boolean => state.pilots.has(pilot);
+    this.doors = new Doors({
+      store,
+      notify,
+      where: shared,
+      isLive: (pilot) => state.pilots.has(pilot),
+      accept: (name, link) => (name === CLIENT ? this.onClient(link) : this.#links.accept(name, link)),
+    });
     this.#pilots = new Pilots({
       store,
       inbox,
       sites,
       where: shared,
       folder,
-      isLive,
+      doors: this.doors,
       accept: (pilot, link) => this.#links.accept(pilot, link),
     });
     inbox.post({ kind: 'poolOpened', sites, pilots, workers: workersOf(store) });
@@ -114,12 +131,15 @@ export class Coordinator {
   /** Stored runs must be started before `serve`, so that their adopted workers' news is not taken for stale. */
   start(options: RunOptions): LiveRun {
     const { store, ledger, spec, input, stopped } = options;
-    const run = new LiveRun(++this.#lastRun, options, () => this.#inbox.open());
+    const run = new LiveRun(options.id ?? this.#lastRun + 1, options, () => this.#inbox.open());
+    this.#lastRun = Math.max(this.#lastRun, run.id);
     if (this.#state.closing) run.end({ kind: 'interrupted' });
     if (run.over) return run;
     this.#runs.set(run.id, run);
     this.#works.set(run.id, options);
-    this.#inbox.post({ kind: 'runOpened', run: run.id, policy: spec, held: ledger.held() });
+    const shift = this.#intake.shiftIn(store);
+    const held = ledger.held().map((attempt) => ({ ...attempt, ticket: attempt.ticket - shift }));
+    this.#inbox.post({ kind: 'runOpened', run: run.id, policy: spec, held });
     if (!input) return run;
     run.feeder.read(input, spec.shuffle, stopped.signal).catch((error: unknown) => {
       if (stopped.signal.aborted || store.failure) return;
@@ -170,6 +190,7 @@ export class Coordinator {
     const ticking = setInterval(() => this.#tick(), TICK_MS);
     if (this.#standing) ticking.unref();
     try {
+      await this.doors.openHere();
       await this.#pilots.listen(pilotsOf(store, 'unended'));
       while (!this.#state.closing?.closed) {
         if (!this.#state.closing && (store.failure || (this.#runs.size === 0 && !this.#standing))) this.close();
@@ -180,9 +201,12 @@ export class Coordinator {
       }
     } finally {
       clearInterval(ticking);
+      this.hasEnded = true;
       for (const run of this.#runs.values()) run.end(undefined);
       this.#asks.close();
       this.#links.close();
+      await this.beforeClosing?.();
+      await this.doors.close();
       await this.#pilots.close((site) => Boolean(this.#state.sites.get(site)?.pilots.size));
       this.turned.ring();
     }

@@ -55,6 +55,7 @@ export class Feeder {
       if (stopped.aborted) return;
       ledger.list(batch);
       chars += batch.inputs.reduce((sum, input) => sum + input.length, 0);
+      ledger.meanInputChars = Math.round(chars / Math.max(1, ledger.totals.total));
       this.#announce();
       if (shuffle && isAhead()) {
         throw inputError(

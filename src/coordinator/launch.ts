@@ -1,29 +1,20 @@
-/** What a pilot needs from the pool's folder: its key, and copies of the worker and of Node. */
-import { createHash, createHmac } from 'node:crypto';
+/** What a pilot needs from the pool's folder: its access file, and copies of the worker and of Node. */
+import { createHash } from 'node:crypto';
 import { copyFileSync, existsSync, readFileSync, realpathSync, renameSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Access } from '../model/pilot.ts';
 import { isBatch, type SiteSpec } from '../model/site.ts';
 import type { Launch } from '../sites/driver.ts';
 import { pilotFile, pilotsFolder } from '../store/layout.ts';
-import { findProgram, readIfThere, replaceFile } from '../system/files.ts';
+import { findProgram, replaceFile } from '../system/files.ts';
 
 /** The bundled worker, which is built beside the bundled command. */
-const WORKER_FILE = join(import.meta.dirname, 'worker.cjs');
+export const WORKER_FILE = join(import.meta.dirname, 'worker.cjs');
 
 const digest = (content: Buffer | string): string => createHash('sha256').update(content).digest('hex').slice(0, 12);
 
-export function pilotKey(secret: string, pilot: string): Buffer {
-  return createHmac('sha256', secret).update(pilot).digest();
-}
-
 export function grantAccess(folder: string, access: Access): void {
   replaceFile(pilotFile(folder, access.name, 'access'), JSON.stringify(access));
-}
-
-/** The port that an earlier coordinator told this pilot to dial. */
-export function portGranted(folder: string, pilot: string): number | undefined {
-  return Number(/"port":(\d+)/.exec(readIfThere(pilotFile(folder, pilot, 'access')) ?? '')?.[1]) || undefined;
 }
 
 /** A worker that finds its access file gone stops dialling. */

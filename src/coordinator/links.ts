@@ -3,6 +3,7 @@ import type { Duplex } from 'node:stream';
 import * as v from 'valibot';
 import { NO_BYTES, outcomeWithout } from '../model/attempt.ts';
 import { DroverError, messageOf } from '../model/errors.ts';
+import { GUEST, MANUAL } from '../model/pilot.ts';
 import type { RunId } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { Checkpoints } from '../store/checkpoints.ts';
@@ -183,6 +184,7 @@ export class Links {
   #welcome(peer: Peer, hello: Hello): void {
     const { host, pid, slots, cpus, memoryBytes, gpus, ageMs, leftMs, tickets } = hello;
     const { inbox, heartbeatMs } = this.#options;
+    if (peer.pilot === GUEST) peer.pilot = `${MANUAL}-${host.split('.')[0]}.${pid}`;
     const { pilot } = peer;
     // The same worker gets the same id from any coordinator.
     const id = hello.several ? `${pilot}.${host.split('.')[0]}.${pid}` : pilot;

@@ -16,6 +16,8 @@ export interface Work {
 export interface RunOptions extends Work {
   /** The pool's own store or, for a run that must outlast the pool, one of its own. */
   store: Store;
+  /** For a run that adopted workers already know by this id. */
+  id?: RunId;
   ledger: Ledger;
   spec: RunSpec;
   /** Undefined if the run has only the tasks that are stored. */

@@ -2,14 +2,14 @@
 import type { Duplex } from 'node:stream';
 import { messageOf } from '../model/errors.ts';
 import type { PilotRecord, Submission } from '../model/pilot.ts';
-import { type SiteOptions, type SiteSpec, timeoutsOf } from '../model/site.ts';
+import { type SiteOptions, type SiteSpec, type SiteType, timeoutsOf } from '../model/site.ts';
 import type { Event, SiteCall } from '../scheduler/events.ts';
 import type { SiteDriver } from '../sites/driver.ts';
 import { driverFor } from '../sites/sites.ts';
 import type { Store } from '../store/store.ts';
-import type { Listener } from '../wire/tcp.ts';
+import type { Doors } from './doors.ts';
 import type { Inbox } from './inbox.ts';
-import { grantAccess, launchOf, pilotKey, portGranted, revokeAccess } from './launch.ts';
+import { grantAccess, launchOf, revokeAccess } from './launch.ts';
 
 export interface PilotsOptions {
   store: Store;
@@ -17,21 +17,18 @@ export interface PilotsOptions {
   sites: SiteSpec[];
   where: SiteOptions;
   folder: string;
-  isLive(pilot: string): boolean;
+  doors: Doors;
   accept(pilot: string, link: Duplex): void;
 }
 
 export class Pilots {
   readonly #options: PilotsOptions;
-  readonly #secret: string;
   readonly #drivers = new Map<string, SiteDriver>();
-  #listener: Listener | undefined;
 
   constructor(options: PilotsOptions) {
     const { store, inbox, sites, folder, where } = options;
-    const { token, secret } = store.settings;
+    const { token } = store.settings;
     this.#options = options;
-    this.#secret = secret;
     for (const spec of sites) {
       const launch = launchOf(spec, store.folder, { folder, token, orphanMs: timeoutsOf(where).orphanMs });
       launch.prepare();
@@ -46,23 +43,18 @@ export class Pilots {
     }
   }
 
-  /** Opens the port, if any worker will dial, and tells adopted pilots where it is. */
+  /** Opens the port, if any worker will dial from another host, and tells adopted pilots where to dial. */
   async listen(adopted: PilotRecord[]): Promise<void> {
-    const { sites, where, store } = this.#options;
+    const { sites, where, doors } = this.#options;
     // Their workers then stop by themselves, even if the batch system cannot be reached to cancel them.
     for (const { id, state } of adopted) if (state === 'ending') this.ended(id);
     const expected = adopted.filter(({ link, state }) => state !== 'ending' && link === 'tcp');
-    if (expected.length === 0 && !sites.some(({ link, workers }) => link === 'tcp' && workers > 0)) return;
-    const { listen } = await import('../wire/tcp.ts');
-    this.#listener = await listen({
-      bind: where.bind ?? (process.env.DROVER_BIND || undefined),
-      advertise: where.advertise,
-      ports: where.ports,
-      formerPort: expected[0] && portGranted(store.folder, expected[0].id),
-      keyFor: (pilot) => (this.#options.isLive(pilot) ? pilotKey(this.#secret, pilot) : undefined),
-      accept: (pilot, socket) => this.#options.accept(pilot, socket),
-    });
-    for (const { id } of expected) this.#grant(id);
+    const dialling = [
+      ...expected.map(({ siteType }) => siteType),
+      ...sites.flatMap(({ link, workers, type }) => (link === 'tcp' && workers > 0 ? type : [])),
+    ];
+    if (dialling.some((type) => type !== 'local' || where.redis !== undefined)) await doors.openOutward();
+    for (const { id, siteType } of expected) if (siteType !== 'manual') this.#grant(id, siteType);
   }
 
   async perform(call: SiteCall): Promise<void> {
@@ -77,7 +69,6 @@ export class Pilots {
 
   /** `hasPilots` says which sites some are left on. */
   async close(hasPilots: (site: string) => boolean): Promise<void> {
-    this.#listener?.close();
     await Promise.all([...this.#drivers].map(([site, driver]) => driver.close(!hasPilots(site))));
   }
 
@@ -86,8 +77,8 @@ export class Pilots {
     { site, pilots, host }: Extract<SiteCall, { kind: 'submit' }>,
   ): Promise<Submission> {
     try {
-      if (this.#options.sites.some(({ name, link }) => name === site && link === 'tcp'))
-        for (const pilot of pilots) this.#grant(pilot);
+      const spec = this.#options.sites.find(({ name }) => name === site);
+      if (spec?.link === 'tcp') for (const pilot of pilots) this.#grant(pilot, spec.type);
       return await driver.submit(pilots, host);
     } catch (error) {
       // Its files could not be written.
@@ -113,18 +104,8 @@ export class Pilots {
     }
   }
 
-  #grant(pilot: string): void {
-    const { store, where } = this.#options;
-    if (!this.#listener) return;
-    const { addresses, port } = this.#listener;
-    const key = pilotKey(this.#secret, pilot).toString('hex');
-    grantAccess(store.folder, {
-      epoch: store.epoch,
-      name: pilot,
-      key,
-      addresses,
-      port,
-      orphanMs: timeoutsOf(where).orphanMs,
-    });
+  #grant(pilot: string, type: SiteType): void {
+    const { store, where, doors } = this.#options;
+    grantAccess(store.folder, doors.accessFor(pilot, type === 'local' && where.redis === undefined));
   }
 }

@@ -1,7 +1,8 @@
 /** The public library. What is exported here is kept working in every later release. */
-import { openScriptPool } from './pool.ts';
+import { poolOn } from './pool.ts';
+import { joinedPool, ownPool } from './pools.ts';
 import { registerTask } from './tasks.ts';
-import type { Pool, PoolOptions, ResultOf, ShellTask, Task, TaskDefinition } from './types.ts';
+import type { ConnectOptions, Pool, PoolOptions, ResultOf, ShellTask, Task, TaskDefinition } from './types.ts';
 
 export { DroverError } from '../model/errors.ts';
 export { TaskError } from './errors.ts';
@@ -9,6 +10,7 @@ export type {
   Answer,
   BroadcastOptions,
   Cache,
+  ConnectOptions,
   Duration,
   MapOptions,
   MapProgress,
@@ -24,8 +26,13 @@ export type {
 } from './types.ts';
 
 /** Local workers have started when it resolves. Batch pilots are submitted when there is work for them. */
-export function openPool(options: PoolOptions = {}): Promise<Pool> {
-  return openScriptPool(options);
+export async function openPool(options: PoolOptions = {}): Promise<Pool> {
+  return poolOn(await ownPool(options), options.name);
+}
+
+/** Joins a standing pool, by its name or by the path of a client's access file. Closing leaves the pool running. */
+export async function connectPool(nameOrFile: string, options: ConnectOptions = {}): Promise<Pool> {
+  return poolOn(await joinedPool(nameOrFile, options), options.name);
 }
 
 /** `module` is `import.meta.url`, or in CommonJS `__filename`. Workers import that module, so it should do no more. */

@@ -50,7 +50,6 @@ export class Intake {
   #batch: InputBatch = { inputs: [] };
   #batchChars = 0;
   #count = 0;
-  #chars = 0;
   readonly #gathers: boolean;
   #ended = false;
   #taken = { now: 0, before: 0, sinceMs: nowMs() };
@@ -80,16 +79,11 @@ export class Intake {
     return this.#array?.length;
   }
 
-  get meanChars(): number {
-    return this.#chars / this.#count;
-  }
-
   /** Returns the input's index. */
   add(given: unknown, affinity = this.#options.affinity): number {
     const input = given instanceof Snapshot ? given.input : given;
     const key = affinity?.(input);
     const text = this.#options.convert(given instanceof Snapshot ? given.text : encodeInput(input));
-    this.#chars += text.length;
     if (key !== undefined && key !== null)
       (this.#batch.affinities ??= [])[this.#batch.inputs.length] = JSON.stringify(String(key));
     if (this.#batch.inputs.push(text) === 1) this.#changed.ring();

@@ -40,7 +40,7 @@ const POOL_KEYS = ['name', 'config', ...FLAGGED.map(({ key }) => key)];
 
 type Scalar = string | number;
 
-function checkKeys(options: object, known: string[]): void {
+export function checkKeys(options: object, known: string[]): void {
   const unknown = Object.keys(options).find((key) => !known.includes(key));
   if (unknown !== undefined)
     throw usageError(`there is no option "${unknown}" here`, `Did you mean ${closest(unknown, known)}?`);

@@ -33,7 +33,7 @@ export interface PoolOptions {
   fallback?: Site | readonly Site[];
   fallbackAfter?: Duration;
   tasksPerWorker?: number;
-  connect?: 'tcp' | 'attach';
+  connect?: 'tcp' | 'attach' | `redis://${string}` | `rediss://${string}`;
   scriptBy?: 'stdin' | 'path';
   parallelEnvironment?: string;
   idleTimeout?: Duration;
@@ -43,6 +43,8 @@ export interface PoolOptions {
   advertise?: string | readonly string[];
   port?: number | string;
 }
+
+export type ConnectOptions = Pick<PoolOptions, 'name' | 'config'>;
 
 /** Bounded in size: what was used longest ago is dropped. Keys are compared as a Map's are. */
 export interface Cache {

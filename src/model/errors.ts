@@ -1,5 +1,6 @@
 /** `USAGE` and `INPUT` are for the user to mend. The others stop a run that can be resumed. */
-export type ErrorCode = 'USAGE' | 'INPUT' | 'LIVE' | 'STORE' | 'SITE' | 'LINK' | 'OUTPUT' | 'SETUP' | 'CLOSED';
+export const ERROR_CODES = ['USAGE', 'INPUT', 'LIVE', 'STORE', 'SITE', 'LINK', 'OUTPUT', 'SETUP', 'CLOSED'] as const;
+export type ErrorCode = (typeof ERROR_CODES)[number];
 
 /** A fault of the world, as opposed to a bug: what happened, the other tool's own words, and a next step. */
 export class DroverError extends Error {

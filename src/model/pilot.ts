@@ -80,7 +80,25 @@ export type PilotStatus = { id: string; job: string | null } & (
 /** A failed query means unknown, never gone. */
 export type PilotListing = { ok: true; pilots: PilotStatus[] } | { ok: false; words: string };
 
-/** What a pilot is given in order to become a worker. It holds a key, so it comes in an owner-only file. */
+/** A Redis server, and a pool's place on it. */
+export interface RedisAccess {
+  /** It has no user or password in it, and may be shown. */
+  url: string;
+  /** `[user, password]` as JSON, in base64. */
+  login: string;
+  /** What its keys begin with. */
+  prefix: string;
+  /** The authorities that NODE_EXTRA_CA_CERTS named. */
+  ca?: string;
+}
+
+/** The names that go with the keys of clients, and of workers that were started by hand. */
+export const CLIENT = 'client';
+export const GUEST = 'guest';
+/** The site of those workers. Each is its own pilot. */
+export const MANUAL = 'manual';
+
+/** What a pilot or a client needs in order to reach the coordinator. It holds a key, so it comes in an owner-only file. */
 export interface Access {
   /** Tells apart the coordinators that have owned the pool. */
   epoch: number;
@@ -88,7 +106,14 @@ export interface Access {
   key: string;
   addresses: string[];
   port: number;
+  here?: { host: string; path: string };
+  redis?: RedisAccess;
   orphanMs: number;
+}
+
+/** Whether a pilot's worker can wait for, and be adopted by, another coordinator. */
+export function outlives({ siteType, link }: Pick<PilotRecord, 'siteType' | 'link'>): boolean {
+  return link !== 'pipe' && siteType !== 'allocation';
 }
 
 /** The variable that marks every process of a pilot, so that they can be found when it ends. */

@@ -78,6 +78,8 @@ export interface RunSpec extends RunPolicy {
   workdir: string;
   staging: StagingSpec | null;
   container: Container | null;
+  /** The standing pool that it was last given to. */
+  pool?: string;
   /** A null value is taken from the coordinator's environment, and so is never stored. */
   env: Record<string, string | null>;
   timeoutMs: number | null;

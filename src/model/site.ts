@@ -3,7 +3,8 @@ import { MINUTE_MS, SECOND_MS } from './units.ts';
 export const BATCH_SYSTEMS = ['slurm', 'htcondor', 'pbs', 'torque', 'lsf', 'sge'] as const;
 export type BatchSystem = (typeof BATCH_SYSTEMS)[number];
 export const SITE_TYPES = ['local', ...BATCH_SYSTEMS, 'ssh', 'docker', 'allocation'] as const;
-export type SiteType = (typeof SITE_TYPES)[number];
+/** Nobody asks for `manual`: it is the site of workers that are started by hand. */
+export type SiteType = (typeof SITE_TYPES)[number] | 'manual';
 
 /** A batch system's pilots outlive their coordinator, and are polled. The others are its own child processes. */
 export function isBatch(type: SiteType): type is BatchSystem {
@@ -53,6 +54,8 @@ export interface SiteOptions {
   fallbackAfterMs?: number;
   tasksPerWorker?: number;
   connect?: 'tcp' | 'attach';
+  /** The URL of the server at which workers that dial meet the coordinator. */
+  redis?: string;
   scriptBy?: 'stdin' | 'path';
   memoryUnit?: 'kb' | 'mb' | 'gb';
   parallelEnvironment?: string;
@@ -78,6 +81,8 @@ export interface WhereOptions extends SiteOptions {
   sites?: Record<string, SiteDefinition>;
   /** Local and SSH workers start at once and stay, with their caches, while the pool is open. */
   warm?: boolean;
+  /** Local workers dial too, so that they can wait for the next coordinator. */
+  lasting?: boolean;
 }
 
 export interface Timeouts {

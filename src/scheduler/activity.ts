@@ -52,6 +52,8 @@ function reasonToWait(state: State, run: Run, nowMs: number): string | null {
   if (run.policy.worker !== undefined) return `a slot on worker ${run.policy.worker}`;
   for (const [worker, reason] of run.blocked) if (takesTasks(worker)) return `worker ${worker.id} (${reason})`;
   const reasons = [...state.sites.values()].flatMap((site) => siteReason(site, nowMs) ?? []);
+  if (state.workers.size === 0 && [...state.sites.values()].every(({ spec }) => spec.workers === 0))
+    return 'a worker to be started by hand';
   if (reasons.length > 0) return reasons.join('; ');
   if ([...state.workers.values()].some(({ heldOf }) => heldOf.size > 0)) return 'a slot that other runs are using';
   if ([...state.workers.values()].some(({ record }) => record.streak > 0))

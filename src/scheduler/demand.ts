@@ -50,6 +50,7 @@ export function reviewDemand(turn: Turn): void {
 
 function reviewSite(turn: Turn, site: Site, waiting: number, homeless: number): void {
   const { spec } = site;
+  if (spec.type === 'manual') return;
   reviewHealth(turn, site);
   const active = [...site.pilots].filter(isActive);
   const working = active.filter(isWorking);
@@ -69,7 +70,19 @@ function reviewSite(turn: Turn, site: Site, waiting: number, homeless: number): 
 }
 
 function hasAlternative({ state }: Turn): boolean {
-  return [...state.sites.values()].some(({ givenUp, spec }) => !givenUp && spec.workers > 0);
+  return [...state.sites.values()].some(({ givenUp, spec, pilots }) =>
+    spec.type === 'manual' ? [...pilots].some(isWorking) : !givenUp && spec.workers > 0,
+  );
+}
+
+/** In a pool that lasts, a site that failed yesterday's run gets one more try for today's. */
+export function forgiveSites(turn: Turn): void {
+  if (hasAlternative(turn)) return;
+  for (const site of turn.state.sites.values()) {
+    if (!site.givenUp || site.spec.type === 'allocation') continue;
+    site.givenUp = false;
+    for (const place of site.places) Object.assign(place, { failures: MAX_SITE_FAILURES - 1, submitAtMs: 0 });
+  }
 }
 
 function reviewHealth(turn: Turn, site: Site): void {

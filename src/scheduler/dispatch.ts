@@ -3,7 +3,7 @@
  * worker also gets a queue of them, so that its slots never wait for the coordinator. When a slot idles and nothing is
  * left, queued tasks are taken back.
  */
-import { isBatch } from '../model/site.ts';
+import { outlives } from '../model/pilot.ts';
 import { MIB } from '../model/units.ts';
 import { PATIENCE_MS, releaseHomeless, takeForLane } from './affinity.ts';
 import { isDoubted, isPaused } from './doubt.ts';
@@ -173,8 +173,8 @@ class Giver {
       worker.held.size < worker.slots && isFresh(turn, worker),
       lane,
     );
-    // Only a batch pilot is ever adopted, so others' short tasks need no record unless they turn out to last.
-    if (isBatch(worker.pilot.record.siteType) || (run.taskMs ?? Infinity) > SHORT_MS) storeAssignment(turn, held);
+    // A worker on a pipe is never adopted, so its short tasks need no record unless they turn out to last.
+    if (outlives(worker.pilot.record) || (run.taskMs ?? Infinity) > SHORT_MS) storeAssignment(turn, held);
     if (this.#order?.run !== run.id || this.chars > MAX_ORDER_CHARS) {
       this.#order = { kind: 'assign', run: run.id, tasks: [] };
       this.chars = 0;

@@ -2,7 +2,7 @@
  * What sites say of pilots. A batch system is slow and sometimes wrong, so a failed query means unknown, a pilot
  * must be missing twice to be gone, and a connected worker outranks any listing.
  */
-import type { PilotRecord, PilotRef, PilotStatus } from '../model/pilot.ts';
+import { MANUAL, outlives, type PilotRecord, type PilotRef, type PilotStatus } from '../model/pilot.ts';
 import { isBatch } from '../model/site.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { EventOf, Turn } from './events.ts';
@@ -41,6 +41,27 @@ export function addPilot({ state, nowMs }: Turn, site: Site, record: PilotRecord
   return pilot;
 }
 
+/** A worker that was started by hand is its own pilot, which is first heard of when it joins. */
+export function onGuestJoined(turn: Turn, id: string): void {
+  const site = turn.state.sites.get(MANUAL);
+  if (!site || !id.startsWith(`${MANUAL}-`) || turn.state.pilots.has(id)) return;
+  const facts = {
+    host: null,
+    link: 'tcp',
+    nodes: 1,
+    job: null,
+    reason: null,
+    walltimeMs: null,
+    endedAtMs: null,
+  } as const;
+  addPilot(
+    turn,
+    site,
+    { id, site: MANUAL, siteType: MANUAL, state: 'starting', submittedAtMs: turn.nowMs, ...facts },
+    false,
+  );
+}
+
 export function onPoolOpened(turn: Turn, { sites, pilots, workers }: EventOf<'poolOpened'>): void {
   const { state } = turn;
   for (const spec of sites) state.sites.set(spec.name, newSite(spec));
@@ -57,7 +78,8 @@ export function onPoolOpened(turn: Turn, { sites, pilots, workers }: EventOf<'po
 
 function adopt(turn: Turn, pilot: Pilot): void {
   const { record, site, workers } = pilot;
-  const wasChild = !isBatch(record.siteType);
+  // Only a batch system can be asked about a pilot that has no worker yet.
+  const wasChild = !outlives(record) || (!isBatch(record.siteType) && workers.length === 0);
   if (wasChild || record.state === 'ending') {
     for (const worker of workers) worker.leaving = record.reason ?? 'the coordinator had ended';
     if (workers.length > 0 || wasChild) turn.state.dismissed.add(pilot);
@@ -65,7 +87,8 @@ function adopt(turn: Turn, pilot: Pilot): void {
   } else if (record.state === 'submitting') {
     updatePilot(turn, pilot, { state: 'unconfirmed' });
   }
-  if (site.spec.workers === 0 || record.state === 'draining') for (const worker of workers) worker.draining = true;
+  if ((site.spec.workers === 0 && record.siteType !== MANUAL) || record.state === 'draining')
+    for (const worker of workers) worker.draining = true;
 }
 
 export function onPilotsSubmitted(turn: Turn, { site: name, submission }: EventOf<'pilotsSubmitted'>): void {

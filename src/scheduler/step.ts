@@ -6,10 +6,17 @@
 import { noChanges } from '../model/change.ts';
 import { onAttemptCheckpointed, onAttemptEnded, onAttemptStarted, onAttemptsReturned } from './attempts.ts';
 import { closePool, reviewClosing } from './closing.ts';
-import { reviewDemand } from './demand.ts';
+import { forgiveSites, reviewDemand } from './demand.ts';
 import { dispatch } from './dispatch.ts';
 import type { Effects, Event, Turn } from './events.ts';
-import { onPilotsSubmitted, onPilotsCancelled, onPilotsListed, onPoolOpened, reviewPilots } from './pilots.ts';
+import {
+  onGuestJoined,
+  onPilotsSubmitted,
+  onPilotsCancelled,
+  onPilotsListed,
+  onPoolOpened,
+  reviewPilots,
+} from './pilots.ts';
 import { endFinishedRuns, onRunOpened, onSetupFailed, onTasksLoaded, releaseDelayed, stopRun } from './runs.ts';
 import type { State } from './state.ts';
 import {
@@ -76,6 +83,7 @@ function apply(turn: Turn, event: Event): void {
     case 'poolClosing':
       return closePool(turn);
     case 'runOpened':
+      forgiveSites(turn);
       return onRunOpened(turn, event);
     case 'tasksLoaded':
       return onTasksLoaded(turn, event);
@@ -84,6 +92,7 @@ function apply(turn: Turn, event: Event): void {
       return run && stopRun(turn, run, event.ending, event.when);
     }
     case 'workerJoined':
+      onGuestJoined(turn, event.worker.pilot);
       return onWorkerJoined(turn, event);
     case 'workerRefused':
       return onWorkerRefused(turn, event);

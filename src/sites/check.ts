@@ -7,7 +7,7 @@ import { enclosingJob } from '../system/batch-job.ts';
 import { findProgram } from '../system/files.ts';
 import { Desk } from './desk.ts';
 import { DIALECTS } from './dialects/index.ts';
-import { Docker } from './docker.ts';
+import { runtimeFor } from './docker.ts';
 
 const TIMEOUT_MS = 30 * SECOND_MS;
 
@@ -61,7 +61,7 @@ export async function checkCommands(spec: SiteSpec, folder: string): Promise<voi
   if ((type === 'ssh' || submitHost !== undefined) && !isHere('ssh')) {
     throw usageError(`${name} needs ssh, which is not on the PATH`, 'Install an OpenSSH client.');
   }
-  if (type === 'docker') void new Docker(spec);
+  if (type === 'docker') runtimeFor(spec);
   if (!isBatch(type)) return;
   const dialect = DIALECTS[type];
   const desk = new Desk(spec, dialect, folder);

@@ -106,11 +106,11 @@ export class ChildDriver implements SiteDriver {
   #startHere(id: string): ChildProcess {
     const context = this.#context;
     const link = context.spec.link === 'pipe' ? 'pipe' : 'ignore';
-    return withFile(fileOf(context, id, 'log'), 'a', (log) =>
+    return withFile(fileOf(context, id, 'log'), 'a', (output) =>
       spawn('bash', [fileOf(context, id, 'sh')], {
         cwd: context.folder,
         detached: true,
-        stdio: ['ignore', log, log, link],
+        stdio: ['ignore', output, output, link],
       }),
     );
   }

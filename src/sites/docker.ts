@@ -12,21 +12,23 @@ import { runCommand, wordsOfReply } from './command.ts';
 /** The image may have to be fetched. */
 const PROBE_TIMEOUT_MS = 30 * MINUTE_MS;
 
+export function runtimeFor({ name }: SiteSpec): Runtime {
+  const runtime = findRuntime(undefined, process.env);
+  if (typeof runtime !== 'string' && runtime.kind !== 'apptainer') return runtime;
+  throw usageError(
+    `${name} needs docker or podman, which is not on the PATH`,
+    'With Apptainer, use --container IMAGE.',
+  );
+}
+
 export class Docker {
   readonly #spec: SiteSpec;
   readonly #runtime: Runtime;
   #holdsWorker: boolean | undefined;
 
   constructor(spec: SiteSpec) {
-    const runtime = findRuntime(undefined, process.env);
-    if (typeof runtime === 'string' || runtime.kind === 'apptainer') {
-      throw usageError(
-        `${spec.name} needs docker or podman, which is not on the PATH`,
-        'With Apptainer, use --container IMAGE.',
-      );
-    }
     this.#spec = spec;
-    this.#runtime = runtime;
+    this.#runtime = runtimeFor(spec);
   }
 
   get container(): Container {

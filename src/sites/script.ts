@@ -18,7 +18,7 @@ const THREAD_COUNTS = '{OMP,MKL,OPENBLAS,NUMEXPR,JULIA,CUBACORES,TF}_NUM_THREADS
 const WATCH_CONNECTION = `{ read -r <&${LINK_FDS[0]}; rm -rf "$drover_files"; kill -9 0; } >/dev/null 2>&1 ${LINK_FDS[1]}>&- & drover_watch=$!`;
 /** The worker removes its files when it ends, but a Node that cannot run it does not. */
 const HAND_OVER = [
-  '{ kill $drover_watch; wait $drover_watch; } 2>/dev/null',
+  '{ kill -9 $drover_watch; wait $drover_watch; } 2>/dev/null',
   `{ sleep 5; kill -0 $$ || rm -rf "$drover_files"; } >/dev/null 2>&1 ${LINK_FDS.map((fd) => `${fd}>&-`).join(' ')} &`,
 ];
 
@@ -92,7 +92,7 @@ function arrival({ spec, kit, folder }: Launch, dialect: Dialect): string[] {
 function userText(text: string | undefined, what: string, { spec: { type }, isRemote }: Launch): string[] {
   if (text === undefined) return [];
   // Grid Engine takes 99 and 100 for requests to run the job again.
-  const exit = type === 'sge' ? '; exit 1' : isRemote ? '; kill $drover_watch; rm -rf "$drover_files"' : '';
+  const exit = type === 'sge' ? '; exit 1' : isRemote ? '; kill -9 $drover_watch; rm -rf "$drover_files"' : '';
   return [
     `trap 'echo "drover: ${what} exited with status $?" >&2${exit}' EXIT`,
     'set -a',

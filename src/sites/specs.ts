@@ -71,7 +71,7 @@ function lookUp(reference: string, { sites = {} }: WhereOptions, place: string):
 
 /** In the order given, each followed by its fallbacks. */
 export function sitesOf(where: WhereOptions): SiteSpec[] {
-  const { on = ['local'], sites: _tables, config: _config, fallback: chain, warm, ...flags } = where;
+  const { on = ['local'], sites: _tables, config: _config, fallback: chain, warm, lasting, ...flags } = where;
   const given = Object.fromEntries(Object.entries(flags).filter(([, value]) => value !== undefined));
   const specs = new Map<string, SiteSpec>();
   // A table that has hosts or an image of its own may be in use under its own name.
@@ -102,7 +102,7 @@ export function sitesOf(where: WhereOptions): SiteSpec[] {
           type,
           options: standby ? { ...carried, ...options } : { ...options, ...given },
         },
-        { standby, warm: warm === true && !standby, most: flags.workers },
+        { standby, warm: warm === true && !standby, most: flags.workers, lasting },
       );
     specs.set(key, spec);
     const [next, ...later] = rest?.length ? rest : (options.fallback ?? []);
@@ -117,7 +117,7 @@ export function sitesOf(where: WhereOptions): SiteSpec[] {
 
 function specOf(
   { name, type, options }: Named,
-  { standby, warm, most }: { standby: boolean; warm: boolean; most?: number },
+  { standby, warm, most, lasting }: { standby: boolean; warm: boolean; most?: number; lasting?: boolean },
 ): SiteSpec {
   const batch = isBatch(type);
   const hosts = type === 'ssh' && options.hosts ? [...new Set(options.hosts)] : undefined;
@@ -139,7 +139,11 @@ function specOf(
     hosts,
     nodes,
     launcher,
-    link: batch ? (options.connect ?? 'tcp') : nodes > 1 || launcher !== undefined ? 'tcp' : 'pipe',
+    link: batch
+      ? (options.connect ?? 'tcp')
+      : nodes > 1 || launcher !== undefined || (type === 'local' && (lasting || options.redis !== undefined))
+        ? 'tcp'
+        : 'pipe',
     workers,
     standing: warm && !batch ? workers : 0,
     slots: options.slots ?? ownSlots,
@@ -156,7 +160,7 @@ function specOf(
     // A path that was given for a cluster's nodes says nothing of this host.
     node: type === 'local' && standby ? undefined : options.node,
     sendNode: type !== 'local' && options.sendNode,
-    idleTimeoutMs: options.idleTimeoutMs ?? 30 * SECOND_MS,
+    idleTimeoutMs: options.idleTimeoutMs ?? (lasting ? 10 * MINUTE_MS : 30 * SECOND_MS),
     standby,
     fallback: null,
     fallbackAfterMs: options.fallbackAfterMs ?? 2 * MINUTE_MS,
@@ -177,7 +181,10 @@ function statedWalltime(
 }
 
 /** Enough of a site that is no longer asked for to see its pilots out. */
-export function formerSite({ site, siteType, host }: PilotRecord, where: WhereOptions): SiteSpec {
+export function formerSite(
+  { site, siteType, host }: Pick<PilotRecord, 'site' | 'siteType' | 'host'>,
+  where: WhereOptions,
+): SiteSpec {
   const sshArgs = where.sshArgs ?? where.sites?.[site]?.sshArgs;
   const options = { workers: 0, sshArgs, submitHost: host ?? undefined };
   return specOf({ name: site, type: siteType, options }, { standby: false, warm: false });
@@ -190,6 +197,7 @@ export function poolOptionsOf(where: WhereOptions, sites: SiteSpec[]): SiteOptio
   ): SiteSpec[Key] | WhereOptions[Key] | undefined =>
     where[key] ?? sites.find((site) => site[key] !== undefined)?.[key];
   return {
+    redis: first('redis'),
     bind: first('bind'),
     advertise: first('advertise'),
     ports: first('ports'),

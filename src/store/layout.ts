@@ -25,6 +25,11 @@ export function poolsFolder(): string {
   return resolve(runsFolder(), '../pools');
 }
 
+/** Standing pools stay until they are removed, so that their keys hold across restarts. */
+export function folderOfPool(name: string): string {
+  return resolve(runsFolder(), '../standing', name);
+}
+
 export function folderOfRun(name: string): string {
   return join(runsFolder(), name);
 }
@@ -56,6 +61,8 @@ export const headOf = (database: string): string => `${database}-head`;
 export const packsFolder = (folder: string): string => join(folder, 'packs');
 export const checkpointsFolder = (folder: string): string => join(folder, 'checkpoints');
 export const arrivalsFolder = (folder: string, run: number): string => join(folder, 'arrivals', String(run));
+export const clientAccessFile = (folder: string): string => join(folder, 'client.access');
+export const tenantsFolder = (folder: string): string => join(folder, 'tenants');
 export const pilotsFolder = (folder: string): string => join(folder, 'pilots');
 export const cancelRequestFile = (folder: string, epoch: number): string => join(folder, `cancel.${epoch}`);
 export const coordinatorLog = (folder: string): string => join(folder, 'coordinator.log');

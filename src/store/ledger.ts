@@ -52,6 +52,7 @@ export class Ledger {
   from: number;
   end: number;
   inputOpen = false;
+  meanInputChars = 0;
   /** If set, it collects attempts as they are stored, for a reader that keeps up and would rather not read them back. */
   recent: { after: number; attempts: EndedAttempt[] }[] | undefined;
   readonly endedEarly = new Set<number>();

@@ -221,6 +221,25 @@ export class Store implements Pool {
     });
   }
 
+  /** For a standing pool that starts again: the clients of its unnamed runs have lost them. */
+  discardAllRuns(): void {
+    const tables = [
+      'runs',
+      'tasks',
+      'assignments',
+      'attempts',
+      'checkpoints',
+      'chunks',
+      'sent_files',
+      'returned_files',
+    ];
+    this.#write(() => {
+      for (const table of tables) this.#database.run(`DELETE FROM ${table}`);
+      this.#findLastAttempt();
+      this.#chunksDropped = true;
+    });
+  }
+
   dropOutput(attempts: { id: number; ticket: Ticket }[]): void {
     if (attempts.length === 0) return;
     this.#write(() => {

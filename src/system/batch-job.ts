@@ -21,7 +21,8 @@ export interface BatchJob {
 type Reader = (env: Environment, host: string) => Omit<BatchJob, 'system'> | undefined;
 
 function amount(text: string | undefined, unit = 1): number | undefined {
-  const value = Number.parseFloat(text ?? '');
+  // A job ad keeps `12 * 3600` as it was written.
+  const value = (text ?? '').split('*').reduce((product, factor) => product * Number(factor), 1);
   return value > 0 ? value * unit : undefined;
 }
 

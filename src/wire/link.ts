@@ -7,6 +7,13 @@ import { encodeFrame, FrameDecoder, HEARTBEAT_FRAME } from './frames.ts';
 const MAX_BEAT_INTERVAL_MS = 5000;
 const BEATS_PER_TIMEOUT = 5;
 
+const cuts = new WeakMap<Duplex, () => boolean>();
+
+/** While the carrier under a stream is known to be down, silence on it is no fault of the other side. */
+export function excuseSilence(stream: Duplex, isCut: () => boolean): void {
+  cuts.set(stream, isCut);
+}
+
 export interface LinkListener {
   /** Throwing closes the link. */
   message(message: unknown): void;
@@ -54,7 +61,7 @@ export class Link<Outgoing extends object> {
     clearInterval(this.#beating);
     if (this.#closed) return;
     this.#beating = setInterval(() => {
-      if (expected && this.#silentBeats++ * intervalMs >= timeoutMs) {
+      if (expected && !cuts.get(this.#stream)?.() && this.#silentBeats++ * intervalMs >= timeoutMs) {
         this.close(`no heartbeat for ${formatDuration(timeoutMs)}`, true);
       } else if (this.#stream.writableLength === 0) {
         this.sendFrame(HEARTBEAT_FRAME);

@@ -6,7 +6,7 @@ import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
 import { codeOf, DroverError, explainError, messageOf } from '../model/errors.ts';
-import { type Access, type Grant, UNREACHABLE_HINT, unreachableFile } from '../model/pilot.ts';
+import { type Access, type Grant, GUEST, UNREACHABLE_HINT, unreachableFile } from '../model/pilot.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { Link } from '../wire/link.ts';
@@ -19,6 +19,8 @@ const MAX_REDIAL_MS = SECOND_MS;
 const WELCOME_TIMEOUT_MS = 60 * SECOND_MS;
 /** A coordinator that is merely starting or busy is not reported as unreachable. */
 const FAILURES_BEFORE_REPORT = 3;
+
+const GUEST_HINT = 'Check that the pool is running, and that the file is what "drover access" prints for it now.';
 
 export function log(message: string): void {
   console.error(`drover worker: ${message}`);
@@ -52,7 +54,7 @@ export class Connection {
    * pool's folder, and is kept up to date. A node that cannot see it has only a `copy`.
    */
   async serveByDialling(original: string | undefined, copy: string | undefined): Promise<void> {
-    const { dial } = await import('../wire/tcp.ts');
+    const { dial } = await import('../wire/dial.ts');
     const isCut = copy !== undefined && (original === undefined || !existsSync(dirname(original)));
     const file = (isCut ? copy : original) ?? '';
     let access = rereadAccess(file, undefined);
@@ -61,14 +63,17 @@ export class Connection {
     let hasConnected = false;
     while (access) {
       try {
-        const socket = await dial({ ...access, key: Buffer.from(access.key, 'hex'), timeoutMs: DIAL_TIMEOUT_MS });
+        const socket = await dial(access, DIAL_TIMEOUT_MS);
         const lost = await this.#serve(socket, true);
         if (lost === null) return;
         log(`lost the coordinator (${lost}); waiting ${formatDuration(access.orphanMs)} for it`);
         [aloneSinceMs, failures, hasConnected] = [nowMs(), 0, true];
       } catch (error) {
         if (!(error instanceof DroverError) || error.detail === undefined) throw error;
-        if (++failures === FAILURES_BEFORE_REPORT) {
+        if (access.name === GUEST) {
+          if (!hasConnected)
+            throw new DroverError('LINK', error.message, { detail: error.detail, hint: error.hint ?? GUEST_HINT });
+        } else if (++failures === FAILURES_BEFORE_REPORT) {
           // Its log is then the only way to tell, and that is sent back when it ends.
           if (isCut && !hasConnected)
             throw new DroverError('LINK', error.message, { detail: error.detail, hint: UNREACHABLE_HINT });
@@ -77,7 +82,7 @@ export class Connection {
       }
       if (this.#worker.stopped) return;
       if (nowMs() - aloneSinceMs >= access.orphanMs) throw orphaned(access.orphanMs);
-      await sleep(Math.min(MAX_REDIAL_MS, 100 * 2 ** failures));
+      await sleep(Math.min(MAX_REDIAL_MS, 100 * 2 ** failures + (access.name === GUEST ? 400 : 0)));
       // A coordinator that resumes the run, perhaps on another host, writes its addresses here.
       const { epoch } = access;
       access = rereadAccess(file, access);

@@ -141,7 +141,7 @@ export class ContainedShell implements CommandShell {
     this.stderr = new MarkedOutlet(child.stderr, mark, () => this.#marked(undefined));
     child.on('error', () => this.#died()).on('close', () => this.#died());
     const variables = Object.entries({ ...env, [MARK_VARIABLE]: token }).map(
-      ([name, value = '']) => `${name}=${shellWord(value)}`,
+      ([name, value]) => `${name}=${shellWord(value ?? '')}`,
     );
     this.#send(
       [

@@ -106,6 +106,6 @@ main().then(
   (error: unknown) => {
     if (error instanceof DroverError) log(explainError(error));
     else console.error(error);
-    process.exit(1);
+    process.exit(3);
   },
 );

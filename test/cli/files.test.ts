@@ -23,7 +23,7 @@ test('a task that removes its own folder does not harm the next', async ({ box }
 
 test('a file goes to a worker once, under however many names', async ({ box }) => {
   await box.out('head -c 20M /dev/urandom > a; cp a b; cp a c');
-  const task = 'cmp a {} && grep ^rchar /proc/$DROVER_WORKER_PID/io | tr -dc "0-9\\n"';
+  const task = 'cmp a {} && grep ^wchar /proc/$(ps -o ppid:1= $DROVER_WORKER_PID)/io | tr -dc "0-9\\n"';
   const read = (await box.out(`drover run -j1 --file a --file {} '${task}' ::: b c`)).trim().split('\n');
   expect(Number(read[1])).toBeLessThan(30 * 2 ** 20);
 });

@@ -71,7 +71,7 @@ test.for([
   const name = await existing(box);
   const task =
     '[ $DROVER_ATTEMPT = 1 ] || exit 0; trap "" TERM; echo $DROVER_WORKER_PID > /box/worker; setsid sleep 600 & sleep 600 # {}';
-  const run = box.start(`exec drover run --exec-in ${name} ${options} '${task}' ::: a`);
+  const run = box.start(`exec drover run --exec-in ${name} ${String(options)} '${task}' ::: a`);
   await until(async () => (await sleepers(box, name)) === 2 || (options && box.read('worker')));
   await end(run, box);
   await run.ended;

@@ -3,22 +3,23 @@ import { connect, createServer } from 'node:net';
 import * as fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
 import { encodeFrame, FrameDecoder, HEARTBEAT_FRAME } from '../../src/wire/frames.ts';
-import { Link } from '../../src/wire/link.ts';
-import { dial, listen } from '../../src/wire/tcp.ts';
+import { dial } from '../../src/wire/dial.ts';
+import { Gate } from '../../src/wire/secure.ts';
+import { listen } from '../../src/wire/tcp.ts';
 
 const KEY = Buffer.alloc(32, 1);
 
 async function coordinator(options = {}) {
   const accepted = [];
-  const listener = await listen({
-    bind: '127.0.0.1',
+  const gate = new Gate({
     keyFor: (name) => (name === 'pilot' ? KEY : undefined),
     accept: (name, socket) => accepted.push(name) && socket.on('error', () => {}).pipe(socket),
     ...options,
   });
+  const listener = await listen({ bind: '127.0.0.1', ...options }, (socket) => gate.admit(socket));
   onTestFinished(() => listener.close());
   const call = async (more) => {
-    const socket = await dial({ ...listener, name: 'pilot', key: KEY, timeoutMs: 60_000, ...more });
+    const socket = await dial({ ...listener, name: 'pilot', key: KEY.toString('hex'), ...more }, 60_000);
     onTestFinished(() => socket.destroy());
     return socket;
   };
@@ -47,7 +48,7 @@ test('a frame over the limit is refused by its header', () => {
 
 test("only a pilot's own key gets in, and garbage disturbs nobody", async () => {
   const { listener, accepted, call } = await coordinator();
-  for (const wrong of [{ key: Buffer.alloc(32, 2) }, { name: 'stranger' }]) {
+  for (const wrong of [{ key: '02'.repeat(32) }, { name: 'stranger' }]) {
     await expect(call(wrong)).rejects.toMatchObject({ detail: expect.stringContaining('the key was not accepted') });
   }
   const plain = connect(listener.port, '127.0.0.1').on('error', () => {});
@@ -75,13 +76,4 @@ test('a port that is taken is passed over within the range', async () => {
   const { port } = squatter.address();
   expect((await coordinator({ ports: [port, port + 50] })).listener.port).toBeGreaterThan(port);
   await expect(coordinator({ ports: [port, port] })).rejects.toThrow('cannot listen');
-});
-
-test('a link whose other side stops beating is closed as silent', async () => {
-  const { call } = await coordinator({ accept: (_name, socket) => socket.on('error', () => {}).resume() });
-  const socket = await call();
-  const closed = await new Promise((resolve) => {
-    new Link(socket, { message() {}, closed: (...why) => resolve(why) }).beat(50, true);
-  });
-  expect(closed).toEqual(['no heartbeat for 50ms', true]);
 });

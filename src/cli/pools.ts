@@ -1,0 +1,159 @@
+/** The commands for standing pools and their workers. Those about workers also serve a live run's own pool. */
+import { createRequire } from 'node:module';
+import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
+import {
+  broadcastOf,
+  formatBytes,
+  formatDuration,
+  GUEST,
+  type PoolTarget,
+  readAccess,
+  RemotePool,
+  StandingPool,
+  usageError,
+  values,
+  WORKER_FILE,
+} from '../client/index.ts';
+import { detach } from './detach.ts';
+import { statusOfSignal } from './face.ts';
+import { JSON_OPTION, table } from './manage.ts';
+import { LineShaper } from './output/lines.ts';
+import type { Invocation } from './run.ts';
+import { addWhereOptions } from './where.ts';
+
+const POOL_OPTION = ['--pool <NAME>', "a standing pool, by its name or a client's access file"] as const;
+const RUN_OPTION = ['--run <RUN>', 'the pool of a live run (default: the latest started from this folder)'] as const;
+const BROADCAST_TIMEOUT_MS = 30_000;
+
+async function withPool<T>(
+  { pool, run }: { pool?: string; run?: string },
+  use: (pool: RemotePool) => Promise<T>,
+): Promise<T> {
+  if (pool !== undefined && run !== undefined)
+    throw usageError('--pool and --run contradict each other', 'Give one of them.');
+  const target: PoolTarget = pool === undefined ? { run } : { pool };
+  const remote = await RemotePool.connect(target);
+  return use(remote).finally(() => remote.close());
+}
+
+function serveCommand({ face, args, background, exit }: Invocation): Command {
+  const command = new Command('serve').addHelpText(
+    'before',
+    'Examples:\n  drover serve --pool lab --on slurm --workers 20 --detach\n  drover run --pool lab ./sim ::: 1 2 3\n',
+  );
+  const typed = command
+    .summary('start a standing pool, whose workers and caches outlast each run')
+    .description('Options that are not given are as they were when this pool was last started.')
+    .requiredOption('--pool <NAME>', "the pool's name")
+    .option('--detach', 'go on in the background');
+  const where = addWhereOptions(command);
+  typed.action(async (options) => {
+    face.catchSignals();
+    if (options.detach && !background) return exit(await detach(args, false, face));
+    const keepAlive = setInterval(() => {}, BROADCAST_TIMEOUT_MS);
+    const pool = await StandingPool.open(options.pool, where(), face.context);
+    if (face.context.signal.aborted) pool.stop();
+    face.context.signal.addEventListener('abort', () => pool.stop());
+    if (background) background.announce(pool);
+    else face.say(`pool ${pool.name} is ready; "drover stop --pool ${pool.name}" or Ctrl-C ends it`);
+    await pool.served.finally(() => clearInterval(keepAlive));
+    if (face.stoppedBy) exit(statusOfSignal(face.stoppedBy));
+  });
+  return command;
+}
+
+export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
+  const { face, exit } = invocation;
+  const { terminal } = face;
+  const aimed = (name: string, description: string) =>
+    new Command(name)
+      .description(description)
+      .option(...POOL_OPTION)
+      .option(...RUN_OPTION);
+
+  const stop = new Command('stop')
+    .description('end a standing pool and its pilots; its runs can be continued')
+    .requiredOption(...POOL_OPTION)
+    .action((options) => withPool(options, (pool) => pool.stop()));
+
+  const access = aimed('access', "print a pool's addresses and a key, as a file that must be kept secret")
+    .option('--client', "a client's key, which can run tasks and read results, in place of a worker's")
+    .action(async (options) =>
+      terminal.print(JSON.stringify(await withPool(options, (pool) => pool.access(options.client ?? false)))),
+    );
+
+  const worker = new Command('worker')
+    .description('join a pool as a worker, until it stops or drains this one')
+    .requiredOption('--access <FILE>', 'what "drover access" printed')
+    .option('-j, --jobs <N>', 'tasks at once (default: all CPUs)', values.valueOf('-j', values.slotRule))
+    .action(({ access: file, jobs: { perCpu, plus } = { perCpu: 1, plus: 0 } }) => {
+      readAccess(file, GUEST);
+      // This process becomes the worker, which ends it.
+      process.argv.splice(
+        1,
+        Infinity,
+        WORKER_FILE,
+        `--access-copy=${file}`,
+        '--away',
+        `--slots-per-cpu=${perCpu}`,
+        `--slots-plus=${plus}`,
+      );
+      createRequire(WORKER_FILE)(WORKER_FILE);
+      return new Promise(() => {});
+    });
+
+  const workers = aimed('workers', "list a pool's workers")
+    .option(...JSON_OPTION)
+    .action(async (options) => {
+      const all = await withPool(options, (pool) => pool.workers());
+      if (options.json) return terminal.print(JSON.stringify(all));
+      if (all.length === 0) return face.say('the pool has no workers at the moment');
+      const rows = all.map(({ id, host, state, running, slots, totals, cpuSeconds, memoryBytes }) => [
+        ...[id, host, state, `${running}/${slots}`, totals.done, totals.failed].map(String),
+        cpuSeconds === null ? '' : formatDuration(cpuSeconds * 1000),
+        memoryBytes === null ? '' : formatBytes(memoryBytes),
+      ]);
+      return terminal.print(table([['WORKER', 'HOST', 'STATE', 'SLOTS', 'DONE', 'FAILED', 'CPU', 'MEMORY'], ...rows]));
+    });
+
+  const drain = aimed('drain', 'have a worker finish its tasks and go, and wait for that')
+    .argument('<WORKER>', 'its id, as "drover workers" shows it')
+    .action((id, options) => withPool(options, (pool) => pool.drain(id)));
+
+  const broadcast = aimed('broadcast', 'run a command once on every worker, busy or not')
+    .argument('<COMMAND...>')
+    .option(
+      '--timeout <DURATION>',
+      'how long to wait for each (default 30s)',
+      values.valueOf('--timeout', values.positiveDuration),
+    )
+    .option(...JSON_OPTION)
+    .action(async (words, options) => {
+      const replies = await withPool(options, (pool) =>
+        pool.broadcast(broadcastOf(words.join(' '), options.timeout ?? BROADCAST_TIMEOUT_MS)),
+      );
+      if (replies.length === 0) face.say('the pool has no workers at the moment');
+      const text = (bytes: Uint8Array): string => Buffer.from(bytes).toString();
+      const records = replies.map(({ worker: id, outcome: { exitCode, error, stdoutTail, stderrTail } }) => ({
+        worker: id,
+        exitCode,
+        error,
+        stdout: text(stdoutTail),
+        stderr: text(stderrTail),
+      }));
+      if (options.json) await terminal.print(JSON.stringify(records));
+      for (const { worker: id, outcome } of options.json ? [] : replies) {
+        for (const stream of ['stdout', 'stderr'] as const) {
+          const shaper = new LineShaper(Buffer.from(`${id}\t`));
+          for (const piece of [...shaper.push(Buffer.from(outcome[`${stream}Tail`])), ...shaper.end()])
+            terminal.write(stream, piece);
+          terminal.endLine(stream);
+        }
+        if (outcome.error !== null) face.say(`${id}: ${outcome.error}`);
+      }
+      await terminal.flush();
+      if (records.some(({ error }) => error !== null)) exit(1);
+    });
+
+  return [serveCommand(invocation), stop, access, worker, workers, drain, broadcast];
+}

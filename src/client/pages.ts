@@ -1,0 +1,121 @@
+/** Pages of reports on their way over a link. Small output comes with its page; the rest is fetched after it. */
+import { randomUUID } from 'node:crypto';
+import { closeSync, openSync, readSync, unlinkSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { STREAMS, type Stream, type Ticket } from '../model/attempt.ts';
+import { KIB, MIB } from '../model/units.ts';
+import type { Result, Talker } from '../store/queries.ts';
+import { OWNER_ONLY_FILE } from '../system/files.ts';
+import type { Value } from './feed.ts';
+import type { Report } from './reports.ts';
+
+const PART_BYTES = MIB;
+const READ_BYTES = 256 * KIB;
+
+type Item = { kind: 'running'; result: Talker } | { kind: 'outcome' | 'attempt'; result: Result } | Value;
+
+/** The output of all its items is one stream of bytes, in their order. */
+export interface Part {
+  /** The item, the stream and the length of each piece. */
+  pieces: [item: number, stream: Stream, length: number][];
+  isLast: boolean;
+}
+
+export function itemsOf(page: (Report | Value)[]): Item[] {
+  return page.map((item) =>
+    item.kind === 'value'
+      ? item
+      : item.kind === 'running'
+        ? { kind: item.kind, result: item.result }
+        : { kind: item.kind, result: item.result },
+  );
+}
+
+export function* partsOf(page: (Report | Value)[]): Generator<[Part, Buffer[]]> {
+  let [pieces, bytes, size] = [new Array<Part['pieces'][number]>(), new Array<Buffer>(), 0];
+  for (const [index, item] of page.entries()) {
+    if (item.kind === 'value') continue;
+    for (const stream of STREAMS) {
+      for (const piece of item.kind === 'running' ? item.unseen(stream) : item.output(stream)) {
+        pieces.push([index, stream, piece.length]);
+        bytes.push(Buffer.from(piece));
+        if ((size += piece.length) < PART_BYTES) continue;
+        yield [{ pieces, isLast: false }, bytes];
+        [pieces, bytes, size] = [[], [], 0];
+      }
+    }
+  }
+  yield [{ pieces, isLast: true }, bytes];
+}
+
+/** Puts pages together again. Their output can be read until the next one begins, unless it is small. */
+export class PageBuilder {
+  /** How much of each attempt's output has come in reports of it running. */
+  readonly #seen = new Map<Ticket, Record<Stream, number>>();
+  #pieces = new Map<string, (Buffer | [position: number, length: number])[]>();
+  #spool: { fd: number; length: number } | undefined;
+
+  begin(): void {
+    this.close();
+    this.#pieces = new Map();
+  }
+
+  add({ pieces, isLast }: Part, bytes: Uint8Array[]): void {
+    for (const [at, [item, stream, length]] of pieces.entries()) {
+      const held = this.#pieces.get(`${item} ${stream}`) ?? [];
+      const piece = Buffer.from(bytes[at] ?? []);
+      this.#pieces.set(`${item} ${stream}`, held);
+      held.push(isLast ? piece : [this.#toSpool(piece), length]);
+    }
+  }
+
+  end(items: Item[]): (Report | Value)[] {
+    const all = this.#pieces;
+    const fd = this.#spool?.fd ?? -1;
+    return items.map((item, index) => {
+      if (item.kind === 'value') return item;
+      const { ticket } = item.result;
+      const seen = this.#seen.get(ticket) ?? { stdout: 0, stderr: 0 };
+      const piecesOf = (stream: Stream): (Buffer | [number, number])[] => all.get(`${index} ${stream}`) ?? [];
+      const output = (stream: Stream): Iterable<Buffer> => read(piecesOf(stream), fd, 0);
+      if (item.kind !== 'running') {
+        this.#seen.delete(ticket);
+        return { ...item, output, unseen: (stream) => read(piecesOf(stream), fd, seen[stream]) };
+      }
+      for (const stream of STREAMS)
+        for (const piece of piecesOf(stream)) seen[stream] += Array.isArray(piece) ? piece[1] : piece.length;
+      this.#seen.set(ticket, seen);
+      return { ...item, unseen: output };
+    });
+  }
+
+  close(): void {
+    if (this.#spool) closeSync(this.#spool.fd);
+    this.#spool = undefined;
+  }
+
+  #toSpool(bytes: Buffer): number {
+    if (!this.#spool) {
+      const path = join(tmpdir(), `.drover-${randomUUID()}`);
+      this.#spool = { fd: openSync(path, 'wx+', OWNER_ONLY_FILE), length: 0 };
+      unlinkSync(path);
+    }
+    writeFileSync(this.#spool.fd, bytes);
+    return (this.#spool.length += bytes.length) - bytes.length;
+  }
+}
+
+function* read(pieces: (Buffer | [number, number])[], fd: number, from: number): Generator<Buffer> {
+  let skip = from;
+  for (const piece of pieces) {
+    const [position, length] = Array.isArray(piece) ? piece : [0, piece.length];
+    for (let at = skip; at < length; at += READ_BYTES) {
+      const size = Math.min(READ_BYTES, length - at);
+      const bytes = Array.isArray(piece) ? Buffer.allocUnsafe(size) : piece.subarray(at, at + size);
+      if (Array.isArray(piece)) readSync(fd, bytes, 0, size, position + at);
+      yield bytes;
+    }
+    skip = Math.max(0, skip - length);
+  }
+}

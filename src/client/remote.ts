@@ -1,0 +1,289 @@
+/** A pool at the far end of a link. */
+import { readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import * as v from 'valibot';
+import { NO_BYTES } from '../model/attempt.ts';
+import { printable } from '../model/bytes.ts';
+import { DroverError, explainError, messageOf, usageError } from '../model/errors.ts';
+import { type Access, CLIENT, GUEST } from '../model/pilot.ts';
+import type { Ending } from '../model/run.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { clientAccessFile, currentDatabase, folderOfPool, folderOfRun, namesIn } from '../store/layout.ts';
+import { liveOwner } from '../store/owner.ts';
+import { nowMs } from '../system/clock.ts';
+import { ifThere } from '../system/files.ts';
+import { Caller } from '../wire/calls.ts';
+import type { Broadcast, PoolAccess, Reading, Reply, RunHandle, Source, WorkerFacts } from './access.ts';
+import type { Value } from './feed.ts';
+import type { Progress } from './job.ts';
+import { resolveName } from './names.ts';
+import type { Order } from './order.ts';
+import { PageBuilder } from './pages.ts';
+import type { Report } from './reports.ts';
+import { type RunStatus, runStatus } from './status.ts';
+import type { PoolMethods } from './visit.ts';
+
+const DIAL_TIMEOUT_MS = 10 * SECOND_MS;
+
+const AccessFile = v.pipe(
+  v.string(),
+  v.parseJson(),
+  v.object({
+    epoch: v.number(),
+    name: v.string(),
+    key: v.string(),
+    addresses: v.array(v.string()),
+    port: v.number(),
+    here: v.optional(v.object({ host: v.string(), path: v.string() })),
+    redis: v.optional(v.object({ url: v.string(), login: v.string(), prefix: v.string(), ca: v.optional(v.string()) })),
+    orphanMs: v.number(),
+  }),
+);
+
+export function readAccess(file: string, wanted: typeof CLIENT | typeof GUEST): Access {
+  let text: string;
+  try {
+    text = readFileSync(file, 'utf8');
+  } catch (error) {
+    throw usageError(`cannot read ${printable(file, 300)}: ${messageOf(error)}`);
+  }
+  const { success, output } = v.safeParse(AccessFile, text);
+  const hint = `"drover access --pool NAME${wanted === CLIENT ? ' --client' : ''}" prints the right file.`;
+  if (!success) throw usageError(`${printable(file, 300)} is not an access file`, hint);
+  if (output.name === wanted) return output;
+  throw usageError(
+    `${printable(file, 300)} has a ${output.name === CLIENT ? "client's key, which is not for workers" : "worker's key, which cannot submit tasks or read results"}`,
+    hint,
+  );
+}
+
+/** A standing pool by its name or by a client's file, or the pool of a live run. */
+export type Target = { pool: string } | { run: string | undefined };
+
+function accessOf(target: Target): Access {
+  const isPool = 'pool' in target;
+  const name = isPool ? target.pool : resolveName(target.run);
+  const pool = isPool ? undefined : runStatus(name).pool;
+  if (pool) return accessOf({ pool });
+  const folder = isPool ? folderOfPool(name) : folderOfRun(name);
+  if (isPool && (name.includes('/') || !currentDatabase(folder))) {
+    if (name.includes('/') || ifThere(() => readFileSync(name))) return readAccess(name, CLIENT);
+    const others = namesIn(folderOfPool('')).join(', ');
+    throw usageError(
+      `there is no pool named "${printable(name)}"`,
+      `${others ? `The pools are ${others}. ` : ''}Start one with "drover serve --pool NAME".`,
+    );
+  }
+  if (liveOwner(folder)) return readAccess(clientAccessFile(folder), CLIENT);
+  throw new DroverError('LINK', `${isPool ? 'pool' : 'run'} ${name} is not running`, {
+    hint: isPool ? `Start it with "drover serve --pool ${name}".` : undefined,
+  });
+}
+
+export class RemotePool implements PoolAccess {
+  slots = 1;
+  readonly #target: Target;
+  #caller: Promise<Caller<PoolMethods>> | undefined;
+
+  static async connect(target: Target): Promise<RemotePool> {
+    const pool = new RemotePool(target);
+    await pool.caller();
+    return pool;
+  }
+
+  private constructor(target: Target) {
+    this.#target = target;
+  }
+
+  /** A link that has been lost is made anew. */
+  async caller(): Promise<Caller<PoolMethods>> {
+    const earlier = this.#caller;
+    const caller = await earlier?.catch(() => undefined);
+    if (caller && !caller.lost) return caller;
+    return this.#caller === earlier || !this.#caller ? (this.#caller = this.#dial()) : this.#caller;
+  }
+
+  async open(order: Order, source: Source): Promise<RemoteRun> {
+    const run = new RemoteRun(this, order, source);
+    await run.open();
+    return run;
+  }
+
+  async workers(): Promise<WorkerFacts[]> {
+    return (await (await this.caller()).call('workers', undefined)).value;
+  }
+
+  async drain(worker: string): Promise<void> {
+    await (await this.caller()).call('drain', worker);
+  }
+
+  async broadcast(broadcast: Broadcast): Promise<Reply[]> {
+    const { value, bytes } = await (await this.caller()).call('broadcast', broadcast);
+    return value.map((reply, index) => ({
+      ...reply,
+      outcome: {
+        ...reply.outcome,
+        stdoutTail: bytes[2 * index] ?? NO_BYTES,
+        stderrTail: bytes[2 * index + 1] ?? NO_BYTES,
+      },
+    }));
+  }
+
+  async access(isClient: boolean): Promise<Access> {
+    return (await (await this.caller()).call('access', isClient)).value;
+  }
+
+  /** Resolves when its pilots are gone. */
+  async stop(): Promise<void> {
+    const caller = await this.caller();
+    await caller.call('stop', undefined).catch((error: unknown) => caller.lost ?? Promise.reject(error));
+    const folder = 'pool' in this.#target ? folderOfPool(this.#target.pool) : '';
+    while (!caller.lost || (currentDatabase(folder) && liveOwner(folder))) await sleep(20);
+  }
+
+  async close(): Promise<void> {
+    (await this.#caller?.catch(() => undefined))?.close();
+  }
+
+  async #dial(): Promise<Caller<PoolMethods>> {
+    const access = accessOf(this.#target);
+    const keepAlive = setInterval(() => {}, DIAL_TIMEOUT_MS);
+    const stream = await (await import('../wire/dial.ts'))
+      .dial(access, DIAL_TIMEOUT_MS)
+      .finally(() => clearInterval(keepAlive));
+    if ('unref' in stream && typeof stream.unref === 'function') stream.unref();
+    const caller = new Caller<PoolMethods>(stream);
+    this.slots = (await caller.call('hello', undefined)).value.slots;
+    return caller;
+  }
+}
+
+export class RemoteRun implements RunHandle {
+  name = '';
+  from = 0;
+  progress: Progress = { total: 0, done: 0, failed: 0, inputOpen: true, ended: 0, activity: undefined };
+  /** Resolves when the pool has all of the input, or wants no more. False if the input was bad, or the link lost. */
+  sent = Promise.resolve(true);
+  readonly #pool: RemotePool;
+  readonly #order: Order;
+  readonly #source: Source;
+  #link: { caller: Caller<PoolMethods>; run: number } | undefined;
+  #isSent = false;
+  #isStopped = false;
+
+  constructor(pool: RemotePool, order: Order, source: Source) {
+    this.#pool = pool;
+    this.#order = order;
+    this.#source = source;
+  }
+
+  async open(): Promise<void> {
+    const { input } = this.#source;
+    const link = await this.#attach(this.#order, input?.readAhead);
+    this.#isSent = input === undefined;
+    if (input)
+      this.sent = this.#send(link, input.batches).catch((error: unknown) =>
+        error instanceof DroverError ? false : Promise.reject(error),
+      );
+  }
+
+  async *pages(reading: Reading): AsyncGenerator<(Report | Value)[], Ending | undefined> {
+    const builder = new PageBuilder();
+    const shown = this.#order.face === 'command' ? new Shown() : undefined;
+    try {
+      for (let link = this.#link; link; link = this.#link) {
+        const { caller, run } = link;
+        const next = await (async () => {
+          const { value, bytes } = await caller.call('page', { run, reading }, this.#order.face === 'script');
+          builder.begin();
+          builder.add(value.part, bytes);
+          for (let { isLast } = value.part; !isLast; ) {
+            const more = await caller.call('part', run);
+            builder.add(more.value, more.bytes);
+            ({ isLast } = more.value);
+          }
+          return value;
+        })().catch((error: unknown) => this.#comeBack(error));
+        if (!next) continue;
+        this.progress = next.progress;
+        next.notices.forEach(this.#source.notify);
+        if (next.end) return next.end.ending;
+        const page = builder
+          .end(next.items)
+          .filter((item) => item.kind !== 'outcome' || (shown?.add(item.result.task) ?? true));
+        if (page.length > 0) yield page;
+      }
+      return undefined;
+    } finally {
+      builder.close();
+    }
+  }
+
+  stop(ending: Ending): void {
+    this.#isStopped = true;
+    this.#source.stopped.abort();
+    this.#link?.caller.call('interrupt', { run: this.#link.run, ending }).catch(() => {}); // A lost link stops it too.
+  }
+
+  async close(): Promise<RunStatus | undefined> {
+    const link = this.#link;
+    this.#link = undefined;
+    this.#source.stopped.abort();
+    return link && !link.caller.lost ? ((await link.caller.call('close', link.run)).value ?? undefined) : undefined;
+  }
+
+  async #attach(
+    order: Order,
+    readAhead: 'little' | 'endless' | 'finite' | undefined,
+  ): Promise<{ caller: Caller<PoolMethods>; run: number }> {
+    const caller = await this.#pool.caller();
+    const { run, notices, ...facts } = (await caller.call('open', { order, readAhead })).value;
+    Object.assign(this, facts);
+    notices.forEach(this.#source.notify);
+    return (this.#link = { caller, run });
+  }
+
+  async #send(
+    { caller, run }: { caller: Caller<PoolMethods>; run: number },
+    batches: NonNullable<Source['input']>['batches'],
+  ): Promise<boolean> {
+    const { signal } = this.#source.stopped;
+    try {
+      for await (const batch of batches) if (!(await caller.call('input', { run, batch })).value) return false;
+    } catch (error) {
+      if (signal.aborted || caller.lost) return false;
+      if (!(error instanceof DroverError)) throw error;
+      return (await caller.call('input', { run, batch: null, flaw: explainError(error) })).value;
+    }
+    return (this.#isSent = !signal.aborted && (await caller.call('input', { run, batch: null })).value);
+  }
+
+  /** A run of the command line whose input is stored is followed again when its pool is back. */
+  async #comeBack(error: unknown): Promise<undefined> {
+    if (error !== this.#link?.caller.lost || this.#order.face !== 'command' || !this.#isSent) throw error;
+    const untilMs = nowMs() + 60 * SECOND_MS;
+    this.#source.notify(`${messageOf(error)}; waiting a minute for it`);
+    while (!this.#isStopped && nowMs() < untilMs) {
+      await sleep(SECOND_MS / 2);
+      const link = await this.#attach({ ...this.#order, start: { kind: 'resume', failed: false } }, undefined).catch(
+        () => undefined,
+      );
+      if (link) return undefined;
+    }
+    throw error;
+  }
+}
+
+/** The tasks whose outcomes have been passed on, a bit for each. A run that is followed anew gives them all again. */
+class Shown {
+  #bits = new Uint8Array(1024);
+
+  /** False if it was there already. */
+  add(task: number): boolean {
+    const [byte, bit] = [Math.floor(task / 8), 1 << (task % 8)];
+    if (byte >= this.#bits.length) this.#bits = Buffer.concat([this.#bits], 2 * byte);
+    const held = this.#bits[byte] ?? 0;
+    this.#bits[byte] = held | bit;
+    return (held & bit) === 0;
+  }
+}

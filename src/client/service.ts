@@ -1,0 +1,101 @@
+/** A pool in this process, as its clients use it. */
+import type { Coordinator } from '../coordinator/coordinator.ts';
+import { usageError } from '../model/errors.ts';
+import { NO_CHECKPOINTS, type Recipe } from '../model/run.ts';
+import { slotsFor, type WhereOptions } from '../model/site.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { sitesOf } from '../sites/specs.ts';
+import type { Store } from '../store/store.ts';
+import { grantedCpus } from '../system/cpus.ts';
+import type { Broadcast, PoolAccess, Reply, Source, WorkerFacts } from './access.ts';
+import type { Order } from './order.ts';
+import { type Landlord, type Lease, Tenant } from './tenant.ts';
+
+const MEASURE_TIMEOUT_MS = 2 * SECOND_MS;
+
+export function checkWorker(id: string, workers: { id: string }[]): void {
+  if (workers.some((worker) => worker.id === id)) return;
+  throw usageError(
+    `the pool has no worker ${id}`,
+    `Its workers are: ${workers.map((worker) => worker.id).join(', ') || 'none yet'}.`,
+  );
+}
+
+/** A shell command, for every worker to run in this folder. */
+export function broadcastOf(command: string, timeoutMs: number): Broadcast {
+  const template = { parts: [command], shape: { grouped: false, json: false, columns: [], width: null } };
+  const recipe: Recipe = {
+    name: 'broadcast',
+    work: { kind: 'command', template, checkpoints: NO_CHECKPOINTS },
+    workdir: process.cwd(),
+    workdirIsDefault: true,
+    staging: null,
+    container: null,
+    env: {},
+    timeoutMs: null,
+    eagerOutput: false,
+  };
+  return { work: { recipe, code: null }, scope: 'worker', timeoutMs };
+}
+
+export class PoolService implements PoolAccess, Landlord {
+  readonly coordinator: Coordinator;
+  readonly store: Store;
+  readonly #mostSlots: number;
+  #runs = 0;
+
+  constructor(coordinator: Coordinator, store: Store, where: WhereOptions) {
+    this.coordinator = coordinator;
+    this.store = store;
+    this.#mostSlots = sitesOf(where).reduce(
+      (sum, site) => sum + site.workers * site.nodes * slotsFor(site.slots, grantedCpus()),
+      0,
+    );
+  }
+
+  get slots(): number {
+    return Math.max(
+      1,
+      this.#mostSlots,
+      this.coordinator.view.workers.reduce((sum, { slots }) => sum + slots, 0),
+    );
+  }
+
+  invent(): string {
+    return `map-${++this.#runs}`;
+  }
+
+  async open(order: Order, source: Source, earlier?: Lease): Promise<Tenant> {
+    if (order.spec.worker !== undefined) checkWorker(order.spec.worker, this.coordinator.view.workers);
+    return Tenant.open(this, order, source, earlier);
+  }
+
+  workers(): Promise<WorkerFacts[]> {
+    const { coordinator } = this;
+    return Promise.all(
+      coordinator.view.workers.map(async (worker) => ({
+        ...worker,
+        ...(await coordinator.measure(worker.id, MEASURE_TIMEOUT_MS)),
+      })),
+    );
+  }
+
+  async drain(worker: string): Promise<void> {
+    const { coordinator } = this;
+    checkWorker(worker, coordinator.view.workers);
+    coordinator.drain(worker);
+    await coordinator.turned.until(
+      () => coordinator.hasEnded || !coordinator.view.workers.some(({ id }) => id === worker),
+    );
+  }
+
+  async broadcast({ work, scope, timeoutMs }: Broadcast): Promise<Reply[]> {
+    const targets = this.coordinator.view.workers.flatMap(({ id: worker, slots }) =>
+      scope === 'worker'
+        ? [{ worker, slot: 0 }]
+        : Array.from({ length: slots }, (_, index) => ({ worker, slot: index + 1 })),
+    );
+    const outcomes = await this.coordinator.ask(work, targets, timeoutMs);
+    return outcomes.map((outcome, index) => ({ worker: '', slot: 0, ...targets[index], outcome }));
+  }
+}

@@ -1,0 +1,150 @@
+/** A run on a pool that has others. A named one has a store of its own; any other is kept in the pool's for a while. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Coordinator } from '../coordinator/coordinator.ts';
+import { usageError } from '../model/errors.ts';
+import { outlives } from '../model/pilot.ts';
+import type { Ending, RunId } from '../model/run.ts';
+import { MIB, SECOND_MS } from '../model/units.ts';
+import { storeError } from '../store/database.ts';
+import { folderOfRun, removePool } from '../store/layout.ts';
+import { pilotsOf } from '../store/queries.ts';
+import { Store } from '../store/store.ts';
+import type { Reading, RunHandle, Source } from './access.ts';
+import type { Value } from './feed.ts';
+import { Job, type Progress } from './job.ts';
+import { admit, keyingFor, type Order } from './order.ts';
+import type { Report } from './reports.ts';
+import { type RunStatus, statusOf } from './status.ts';
+
+/** An unnamed run's outcomes are removed from the store once this many, or this much, have been taken. */
+const DISCARD_AFTER = { tasks: 250_000, chars: 256 * MIB };
+
+export interface Landlord {
+  coordinator: Coordinator;
+  store: Store;
+  /** A name for a run that has none. */
+  invent(): string;
+}
+
+/** How the pool's workers know a run. With it, a pool that starts again can adopt the attempts that they hold. */
+export interface Lease {
+  id: RunId;
+  ticketShift: number;
+}
+
+export class Tenant implements RunHandle {
+  readonly order: Order;
+  readonly lease: Lease;
+  readonly job: Job;
+  /** Resolves when a named run has let go of its store. */
+  readonly closed: Promise<void>;
+  readonly #poolStore: Store;
+  #onClosed = (): void => {};
+  #closed: Promise<RunStatus | undefined> | undefined;
+
+  static async open(landlord: Landlord, order: Order, source: Source, earlier?: Lease): Promise<Tenant> {
+    const { name, spec } = order;
+    const { notify, stopped } = source;
+    const store =
+      name === undefined ? landlord.store : await Store.open(folderOfRun(name), { notify, signal: stopped.signal });
+    try {
+      stopped.signal.throwIfAborted();
+      if (name !== undefined && pilotsOf(store, 'unended').some(outlives)) {
+        throw usageError(`run ${name} may still have pilots of its own`, 'Remove them first, with "drover cancel".');
+      }
+      const runName = name ?? landlord.invent();
+      const ledger = name === undefined ? store.openRun(runName, spec) : await admit(store, name, order, notify);
+      const ticketShift = store.ticketBase - landlord.store.ticketBase;
+      // Otherwise, what it had handed out was with the workers of another pool.
+      const isAdopted = earlier?.ticketShift === ticketShift;
+      if (name !== undefined && !isAdopted) store.dismissPilots('a pool took the run over');
+      if (source.input) await ledger.beginListing(keyingFor(order));
+      const job = new Job(landlord.coordinator, { ...order, ...source, name: runName, store, ledger, id: earlier?.id });
+      return new Tenant(order, job, { id: job.id, ticketShift }, landlord.store);
+    } catch (error) {
+      if (name !== undefined) await store.close();
+      throw stopped.signal.aborted ? error : storeError(store.folder, error);
+    }
+  }
+
+  private constructor(order: Order, job: Job, lease: Lease, poolStore: Store) {
+    this.order = order;
+    this.job = job;
+    this.lease = lease;
+    this.#poolStore = poolStore;
+    this.closed = new Promise((resolve) => {
+      this.#onClosed = resolve;
+    });
+  }
+
+  get name(): string {
+    return this.job.options.name;
+  }
+
+  get from(): number {
+    return this.job.options.ledger.from;
+  }
+
+  get progress(): Progress {
+    return this.job.progress;
+  }
+
+  async *pages(reading: Reading): AsyncGenerator<(Report | Value)[], Ending | undefined> {
+    const { job } = this;
+    const { store, ledger } = job.options;
+    let kept = { after: job.feed.lastAttempt, tasks: 0, chars: 0 };
+    for await (const page of reading === 'values' ? job.values() : job.reports(reading === 'delivered')) {
+      yield page;
+      if (this.order.name !== undefined) continue;
+      kept.tasks += page.length;
+      for (const item of page) kept.chars += item.kind === 'value' ? item.chars : sizeOf(item);
+      if (kept.tasks < DISCARD_AFTER.tasks && kept.chars < DISCARD_AFTER.chars) continue;
+      store.discard(ledger.id, kept.after, job.feed.lastAttempt);
+      kept = { after: job.feed.lastAttempt, tasks: 0, chars: 0 };
+    }
+    const failure = job.ending ? undefined : (store.failure ?? this.#poolStore.failure);
+    if (failure) throw failure;
+    return job.ending;
+  }
+
+  stop(ending: Ending): void {
+    this.job.stop(ending);
+  }
+
+  close(): Promise<RunStatus | undefined> {
+    if (this.#closed === undefined && this.order.name === undefined) void this.#discardLater();
+    return (this.#closed ??= this.order.name === undefined ? Promise.resolve(undefined) : this.#release());
+  }
+
+  async #release(): Promise<RunStatus | undefined> {
+    const { store, ledger } = this.job.options;
+    let status: RunStatus | undefined;
+    try {
+      await this.job.over();
+      if (!store.failure) this.job.dropEarlierOutput();
+      status = store.failure ? undefined : statusOf(store, this.name, undefined);
+    } finally {
+      await store.close();
+      this.#onClosed();
+    }
+    if (status?.ending?.kind === 'badInput' && !ledger.hasEverHadTasks) removePool(store.folder);
+    return status;
+  }
+
+  /** Not at once: a pool that is about to close need not bother. */
+  async #discardLater(): Promise<void> {
+    const { store, ledger } = this.job.options;
+    await Promise.all([this.job.over(), sleep(SECOND_MS, undefined, { ref: false })]);
+    try {
+      if (!store.closed) store.discardRun(ledger, this.job.earlierAttempts);
+    } catch (error) {
+      store.fail(error);
+    }
+  }
+}
+
+function sizeOf({ kind, result }: Report): number {
+  return kind === 'running'
+    ? 0
+    : result.input.length + (result.result?.length ?? 0) + result.stdoutBytes + result.stderrBytes;
+}

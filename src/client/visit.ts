@@ -1,0 +1,190 @@
+/** The pool's side of one client's link: the calls that it answers. */
+import type { Duplex } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { TaskStream } from '../coordinator/feeder.ts';
+import { NO_BYTES } from '../model/attempt.ts';
+import { DroverError, inputError, usageError } from '../model/errors.ts';
+import type { InputBatch } from '../model/input.ts';
+import { type Access, CLIENT, GUEST } from '../model/pilot.ts';
+import type { Ending } from '../model/run.ts';
+import { Bell } from '../system/clock.ts';
+import { answerCalls, Parcelled } from '../wire/calls.ts';
+import type { Broadcast, Reading, Source } from './access.ts';
+import type { Order } from './order.ts';
+import { itemsOf, type Part, partsOf } from './pages.ts';
+import type { PoolService } from './service.ts';
+import type { Tenant } from './tenant.ts';
+
+/** A client that waits for results hears of the run's progress this often. */
+const PROGRESS_MS = 200;
+
+/** What only a standing pool does. */
+export interface Standing {
+  open(order: Order, source: Source): Promise<Tenant>;
+  /** Its client has gone, or has no more use for it. */
+  release(tenant: Tenant): void;
+  stop(): void;
+}
+
+/** A client's input, a batch at a time. Each call returns when its batch has been stored. */
+class Chute {
+  readonly #changed = new Bell();
+  readonly #stopped: AbortSignal;
+  #next: InputBatch | DroverError | null | undefined;
+
+  constructor(stopped: AbortSignal) {
+    this.#stopped = stopped;
+    stopped.addEventListener('abort', () => this.#changed.ring());
+  }
+
+  /** Null ends the input. False if no more is wanted. */
+  async put(next: InputBatch | DroverError | null): Promise<boolean> {
+    this.#next = next;
+    this.#changed.ring();
+    await this.#changed.until(() => this.#next === undefined || this.#stopped.aborted);
+    return !this.#stopped.aborted;
+  }
+
+  async *batches(): AsyncGenerator<InputBatch> {
+    for (;;) {
+      await this.#changed.until(() => this.#next !== undefined || this.#stopped.aborted);
+      const next = this.#next;
+      if (next instanceof DroverError) throw next;
+      if (next) yield next;
+      this.#next = undefined;
+      // By then the end of the input has been stored too.
+      setImmediate(() => this.#changed.ring());
+      if (!next) return;
+    }
+  }
+}
+
+interface Stay {
+  tenant: Tenant;
+  chute: Chute;
+  notices: string[];
+  pages?: ReturnType<Tenant['pages']>;
+  coming?: ReturnType<ReturnType<Tenant['pages']>['next']>;
+  parts?: ReturnType<typeof partsOf>;
+}
+
+function methodsOf(
+  service: PoolService,
+  standing: Standing | undefined,
+  stays: Map<number, Stay>,
+  isGone: () => boolean,
+) {
+  let lastRun = 0;
+  const stayOf = (run: number): Stay => {
+    const stay = stays.get(run);
+    if (!stay) throw new DroverError('CLOSED', 'the run has been closed');
+    return stay;
+  };
+  const pool = (): Standing => {
+    if (standing) return standing;
+    throw usageError(
+      "this is a run's own pool, which takes no other runs",
+      'Start a standing one with "drover serve".',
+    );
+  };
+  const nextPart = (stay: Stay): [Part, Buffer[]] => stay.parts?.next().value ?? [{ pieces: [], isLast: true }, []];
+  return {
+    hello: () => ({ slots: service.slots }),
+    workers: () => service.workers(),
+    drain: (worker: string) => service.drain(worker),
+    stop: () => pool().stop(),
+
+    async access(isClient: boolean): Promise<Access> {
+      await service.coordinator.doors.openOutward();
+      return service.coordinator.doors.accessFor(isClient ? CLIENT : GUEST, false);
+    },
+
+    async broadcast(broadcast: Broadcast) {
+      const replies = await service.broadcast(broadcast);
+      const bare = replies.map((reply) => ({
+        ...reply,
+        outcome: { ...reply.outcome, stdoutTail: NO_BYTES, stderrTail: NO_BYTES },
+      }));
+      return new Parcelled(
+        bare,
+        replies.flatMap(({ outcome }) => [outcome.stdoutTail, outcome.stderrTail]),
+      );
+    },
+
+    async open({ order, readAhead }: { order: Order; readAhead: TaskStream['readAhead'] | undefined }) {
+      const stopped = new AbortController();
+      const [chute, notices] = [new Chute(stopped.signal), new Array<string>()];
+      const input = readAhead && { batches: chute.batches(), readAhead };
+      const tenant = await pool().open(order, { input, stopped, notify: (notice) => void notices.push(notice) });
+      if (isGone()) pool().release(tenant);
+      stays.set(++lastRun, { tenant, chute, notices });
+      return {
+        run: lastRun,
+        name: tenant.name,
+        from: tenant.from,
+        progress: tenant.progress,
+        notices: notices.splice(0),
+      };
+    },
+
+    input: ({ run, batch, flaw }: { run: number; batch: InputBatch | null; flaw?: string }) =>
+      stayOf(run).chute.put(flaw === undefined ? batch : inputError(flaw)),
+
+    async page({ run, reading }: { run: number; reading: Reading }) {
+      const stay = stayOf(run);
+      stay.coming ??= (stay.pages ??= stay.tenant.pages(reading)).next();
+      const waiting = new AbortController();
+      const next = await Promise.race([stay.coming, sleep(PROGRESS_MS, undefined, waiting)]).finally(() =>
+        waiting.abort(),
+      );
+      const page = next && !next.done ? next.value : [];
+      if (next) stay.coming = undefined;
+      stay.parts = partsOf(page);
+      const [part, bytes] = nextPart(stay);
+      const end = next?.done ? { ending: next.value } : undefined;
+      return new Parcelled(
+        { items: itemsOf(page), part, end, progress: stay.tenant.progress, notices: stay.notices.splice(0) },
+        bytes,
+      );
+    },
+
+    part: (run: number) => new Parcelled(...nextPart(stayOf(run))),
+    interrupt: ({ run, ending }: { run: number; ending: Ending }) => stays.get(run)?.tenant.stop(ending),
+
+    async close(run: number) {
+      const status = await stayOf(run).tenant.close();
+      stays.delete(run);
+      return status;
+    },
+  };
+}
+
+export type PoolMethods = ReturnType<typeof methodsOf>;
+
+/** Answers the pool's clients for as long as its coordinator lasts. */
+export function receiveClients(service: PoolService, standing?: Standing): void {
+  const visits = new Map<() => void, Map<number, Stay>>();
+  const left = new Bell();
+  service.coordinator.onClient = (link: Duplex) => {
+    const stays = new Map<number, Stay>();
+    const hangUp: () => void = answerCalls(
+      link,
+      methodsOf(service, standing, stays, () => !visits.has(hangUp)),
+      () => {
+        visits.delete(hangUp);
+        for (const { tenant } of stays.values()) standing?.release(tenant);
+        left.ring();
+      },
+    );
+    visits.set(hangUp, stays);
+  };
+  service.coordinator.beforeClosing = async () => {
+    if (visits.size === 0) return;
+    // Those who are following a run get a moment to hear how it ended.
+    const waiting = new AbortController();
+    const heard = left.until(() => [...visits.values()].every((stays) => stays.size === 0));
+    await Promise.race([heard, sleep(10 * PROGRESS_MS, undefined, waiting)]).finally(() => waiting.abort());
+    await new Promise((resolve) => setImmediate(resolve));
+    for (const hangUp of visits.keys()) hangUp();
+  };
+}

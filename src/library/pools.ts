@@ -1,0 +1,83 @@
+/** The two kinds of pool that a script can have: its own, and a standing one that it has joined. */
+import { randomUUID } from 'node:crypto';
+import { join } from 'node:path';
+import type { PoolAccess } from '../client/access.ts';
+import { useConfig } from '../client/config.ts';
+import { checkName } from '../client/names.ts';
+import { RemotePool } from '../client/remote.ts';
+import { PoolService } from '../client/service.ts';
+import { prepareSites } from '../client/sites.ts';
+import { Coordinator } from '../coordinator/coordinator.ts';
+import { DroverError } from '../model/errors.ts';
+import { poolsFolder, removePool } from '../store/layout.ts';
+import { pilotsOf } from '../store/queries.ts';
+import { Store } from '../store/store.ts';
+import { guardPool } from './guard.ts';
+import { checkKeys, whereOf } from './options.ts';
+import type { ConnectOptions, PoolOptions } from './types.ts';
+
+export const notify = (message: string): void => void process.stderr.write(`drover: ${message}\n`);
+
+export interface Backing {
+  access: PoolAccess;
+  /** Rejects if its workers cannot start. */
+  started(): Promise<void>;
+  /** Why it can take no more. */
+  readonly failure: unknown;
+  /** `settled` resolves when its maps have let go of their runs. */
+  close(settled: () => Promise<unknown>): Promise<void>;
+}
+
+export async function ownPool(options: PoolOptions): Promise<Backing> {
+  const given = whereOf(options);
+  useConfig(given.config);
+  const where = await prepareSites(given, '.', notify);
+  const store = await Store.open(join(poolsFolder(), randomUUID()), { notify, disposable: true });
+  const coordinator = new Coordinator({ store, where, folder: process.cwd(), notify, standing: true });
+  const callOffGuard = guardPool(store.folder);
+  let failure: unknown;
+  const served = coordinator.serve().catch((error: unknown) => {
+    failure = error;
+  });
+  return {
+    access: new PoolService(coordinator, store, where),
+    get failure() {
+      return failure;
+    },
+    async started() {
+      // Also lets the port be opened, or fail to.
+      await coordinator.turned.next();
+      await coordinator.turned.until(() => coordinator.hasEnded || !coordinator.view.starting);
+      if (coordinator.hasEnded) await served;
+      const { trouble } = coordinator.view;
+      if (failure !== undefined || trouble !== null) throw failure ?? new DroverError('SITE', trouble ?? '');
+    },
+    async close(settled) {
+      coordinator.close();
+      await served;
+      await settled();
+      // Pilots that could not be cancelled stay on record, for the guard and `drover clean` to try again.
+      const isClear = !store.failure && pilotsOf(store, 'unended').length === 0;
+      await store.close();
+      if (!isClear) return;
+      removePool(store.folder);
+      callOffGuard();
+    },
+  };
+}
+
+export async function joinedPool(pool: string, options: ConnectOptions): Promise<Backing> {
+  checkKeys(options, ['name', 'config']);
+  if (options.name !== undefined) checkName(options.name);
+  useConfig(options.config);
+  const access = await RemotePool.connect({ pool });
+  return {
+    access,
+    failure: undefined,
+    started: () => Promise.resolve(),
+    async close(settled) {
+      await settled();
+      await access.close();
+    },
+  };
+}

@@ -1,0 +1,38 @@
+/** Reaching a coordinator by whatever ways an access file gives. */
+import { connect } from 'node:net';
+import { hostname } from 'node:os';
+import type { Duplex } from 'node:stream';
+import { DroverError } from '../model/errors.ts';
+import type { Access } from '../model/pilot.ts';
+import { excuseSilence } from './link.ts';
+import { shakeHands, type Way } from './secure.ts';
+
+/** All addresses are tried at once. The error has a line for each. */
+export async function dial(
+  { name, key, addresses, port, here, redis, orphanMs }: Access,
+  timeoutMs: number,
+): Promise<Duplex> {
+  const errors: string[] = [];
+  const attempt = async (ways: Way[]): Promise<Duplex | undefined> => {
+    const socket = ways.length > 0 ? await shakeHands(ways, name, Buffer.from(key, 'hex'), timeoutMs) : undefined;
+    if (typeof socket !== 'string') return socket;
+    errors.push(socket);
+    return undefined;
+  };
+  const direct =
+    (await attempt(here?.host === hostname() ? [{ label: 'this host', stream: connect(here.path) }] : [])) ??
+    (await attempt(
+      addresses.map((host) => ({ label: `${host} port ${port}`, stream: connect({ host, port, noDelay: true }) })),
+    ));
+  if (direct) return direct;
+  if (redis) {
+    const { stream, isCut } = await (await import('./redis.ts')).dialAtRedis(redis, orphanMs);
+    const socket = await attempt([{ label: redis.url, stream }]);
+    if (socket) excuseSilence(socket, isCut);
+    if (socket) return socket;
+    stream.destroy();
+  }
+  throw new DroverError('LINK', 'cannot reach the coordinator', {
+    detail: errors.join('\n') || `it can be reached only on ${here?.host}`,
+  });
+}

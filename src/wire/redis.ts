@@ -1,0 +1,219 @@
+/**
+ * Redis as a meeting point. Each party waits on a list of its own, and pushes packets to the other's. Redis holds no
+ * record: a list lasts until it is read, is cut at a fixed length, and expires if nobody pushes to it.
+ */
+import { randomBytes } from 'node:crypto';
+import type { Duplex } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { rootCertificates } from 'node:tls';
+import { Redis } from 'ioredis';
+import { DroverError, messageOf } from '../model/errors.ts';
+import type { RedisAccess } from '../model/pilot.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { Channel, ID_BYTES, opensChannel, type Packet, parsePacket, refusalOf } from './channel.ts';
+
+const COORDINATOR = 'coordinator';
+const MAX_LIST_LENGTH = 2048;
+const LIST_SECONDS = 60;
+const WAIT_SECONDS = 2;
+const SILENCE_MS = 10 * SECOND_MS;
+
+export interface Mailbox {
+  /** Redis cannot be reached at the moment. */
+  isCut: () => boolean;
+  close: () => Promise<void>;
+}
+
+interface PostOptions {
+  access: RedisAccess;
+  /** The list to wait on. */
+  own: string;
+  /** After this long without Redis, every channel is given up. */
+  patienceMs: number;
+  hear(packet: Packet): void;
+  /** Takes Redis's words when it has been down for some seconds, and undefined when it is back. */
+  notify?(trouble: string | undefined): void;
+}
+
+class Post implements Mailbox {
+  readonly channels = new Map<string, Channel>();
+  readonly #options: PostOptions;
+  /** A connection that waits on a list can do nothing else. */
+  readonly #reader: Redis;
+  readonly #writer: Redis;
+  #outgoing = new Map<string, Buffer[]>();
+  #flushed: Promise<unknown> = Promise.resolve();
+  #trouble = '';
+  #closed = false;
+
+  static async open(options: PostOptions): Promise<Post> {
+    const post = new Post(options);
+    try {
+      await Promise.all([post.#reader.connect(), post.#writer.connect()]);
+      // This finds a missing password, a user who may not write, and a server that is too old.
+      await post.#push(new Map([[options.own, [Buffer.alloc(0)]]]));
+      post.#deliver(await post.#take());
+    } catch (error) {
+      await post.close();
+      const detail = post.#trouble || messageOf(error);
+      const hint = /AUTH|WRONGPASS/.test(detail)
+        ? 'Give the password in DROVER_REDIS_PASSWORD, or in the URL.'
+        : 'It needs Redis 7 or Valkey, and the keys drover:*.';
+      throw new DroverError('LINK', `cannot use Redis at ${options.access.url}`, { detail, hint });
+    }
+    void post.#listen();
+    return post;
+  }
+
+  private constructor(options: PostOptions) {
+    this.#options = options;
+    this.#reader = this.#connect();
+    this.#writer = this.#connect().on('ready', () => {
+      for (const channel of this.channels.values()) channel.resend();
+    });
+  }
+
+  readonly isCut = (): boolean => this.#reader.status !== 'ready' || this.#writer.status !== 'ready';
+
+  readonly close = async (): Promise<void> => {
+    if (this.#closed) return;
+    for (const channel of this.channels.values()) channel.destroy();
+    this.#closed = true;
+    this.#flush();
+    await Promise.race([this.#flushed, sleep(SECOND_MS)]);
+    for (const client of [this.#reader, this.#writer]) client.disconnect();
+  };
+
+  openChannel(id: string, to: string): Channel {
+    const channel = new Channel(id, (packet) => this.send(to, packet));
+    this.channels.set(
+      id,
+      channel.on('close', () => this.channels.delete(id)),
+    );
+    return channel;
+  }
+
+  send(to: string, packet: Buffer): void {
+    if (this.#outgoing.size === 0) process.nextTick(() => this.#flush());
+    const packets = this.#outgoing.get(to) ?? [];
+    this.#outgoing.set(to, packets);
+    packets.push(packet);
+  }
+
+  #connect(): Redis {
+    const { url, login, ca } = this.#options.access;
+    const { protocol, hostname, port, pathname } = new URL(url);
+    const [username, password]: string[] = JSON.parse(Buffer.from(login, 'base64').toString());
+    const client = new Redis({
+      host: hostname.replace(/^\[|\]$/g, ''),
+      port: Number(port || 6379),
+      db: Number(pathname.slice(1)),
+      username: username || undefined,
+      password: password || undefined,
+      tls: protocol === 'rediss:' ? { ca: ca && [...rootCertificates, ca] } : undefined,
+      protocol: 2,
+      lazyConnect: true,
+      enableReadyCheck: false,
+      disableClientInfo: true,
+      socketTimeout: SILENCE_MS,
+      retryStrategy: (tries) => Math.min(500, 25 * tries),
+      // What is lost is sent again by its channel.
+      enableOfflineQueue: false,
+      autoResendUnfulfilledCommands: false,
+      maxRetriesPerRequest: 0,
+    });
+    client.on('error', (error) => {
+      this.#trouble = messageOf(error);
+    });
+    return client.on('ready', () => client.stream.unref());
+  }
+
+  #flush(): void {
+    const outgoing = this.#outgoing;
+    this.#outgoing = new Map();
+    if (outgoing.size === 0 || this.#writer.status !== 'ready') return;
+    this.#flushed = this.#push(outgoing).catch((error: unknown) => {
+      this.#trouble = messageOf(error);
+    });
+  }
+
+  /** In one transaction, so that no list is ever without its expiry. */
+  async #push(outgoing: Map<string, Buffer[]>): Promise<void> {
+    const transaction = this.#writer.multi();
+    for (const [to, packets] of outgoing) {
+      const key = `${this.#options.access.prefix}:${to}`;
+      transaction
+        .rpush(key, ...packets)
+        .ltrim(key, 0, MAX_LIST_LENGTH - 1)
+        .expire(key, LIST_SECONDS);
+    }
+    await transaction.exec();
+  }
+
+  async #take(): Promise<unknown[]> {
+    const { access, own } = this.#options;
+    const reply = await this.#reader.callBuffer(
+      'BLMPOP',
+      WAIT_SECONDS,
+      1,
+      `${access.prefix}:${own}`,
+      'LEFT',
+      'COUNT',
+      256,
+    );
+    return Array.isArray(reply) ? reply[1] : [];
+  }
+
+  #deliver(items: unknown[]): void {
+    for (const item of items) {
+      const packet = Buffer.isBuffer(item) ? parsePacket(item) : undefined;
+      if (packet && !this.#closed) this.#options.hear(packet);
+    }
+  }
+
+  async #listen(): Promise<void> {
+    const { patienceMs, notify } = this.#options;
+    let cutAtMs: number | undefined;
+    let hasTold = false;
+    while (!this.#closed) {
+      const items = await this.#take().catch(() => undefined);
+      if (items) {
+        if (hasTold) notify?.(undefined);
+        [cutAtMs, hasTold] = [undefined, false];
+        this.#deliver(items);
+        continue;
+      }
+      const cutMs = performance.now() - (cutAtMs ??= performance.now());
+      if (!hasTold && cutMs > WAIT_SECONDS * SECOND_MS) notify?.(this.#trouble);
+      hasTold = cutMs > WAIT_SECONDS * SECOND_MS;
+      if (cutMs > patienceMs) for (const channel of this.channels.values()) channel.destroy();
+      await sleep(25, undefined, { ref: false });
+    }
+  }
+}
+
+export async function listenAtRedis(
+  options: Pick<PostOptions, 'access' | 'patienceMs' | 'notify'>,
+  admit: (stream: Duplex) => void,
+): Promise<Mailbox> {
+  let post: Post | undefined;
+  const hear = (packet: Packet): void => {
+    if (!post) return;
+    const known = post.channels.get(packet.id);
+    const channel = known ?? (opensChannel(packet) ? post.openChannel(packet.id, packet.id) : undefined);
+    if (channel && !known) admit(channel);
+    channel?.hear(packet);
+    const refusal = channel ? undefined : refusalOf(packet);
+    if (refusal) post.send(packet.id, refusal);
+  };
+  return (post = await Post.open({ ...options, own: COORDINATOR, hear }));
+}
+
+/** The connections to Redis end with the stream. */
+export async function dialAtRedis(access: RedisAccess, patienceMs: number): Promise<{ stream: Duplex } & Mailbox> {
+  const id = randomBytes(ID_BYTES).toString('hex');
+  let stream: Channel | undefined;
+  const post = await Post.open({ access, patienceMs, own: id, hear: (packet) => stream?.hear(packet) });
+  stream = post.openChannel(id, COORDINATOR).on('close', () => void post.close());
+  return { stream, isCut: post.isCut, close: post.close };
+}

@@ -1,0 +1,128 @@
+// The real Redis, started by each test on a loopback port.
+import { expect, onTestFinished } from 'vitest';
+import { gate, lines, numbers, test, until } from '../support/box.ts';
+import { joined, serve, startRedis, untilWorkers, workersOf } from '../support/pools.ts';
+import { system } from '../support/systems.ts';
+
+test('Redis sees ciphertext under keys that are prefixed and expire, and the password is shown nowhere', async ({
+  box,
+}) => {
+  const { port, cli } = await startRedis(box, { args: () => ['--requirepass', 'sesame/1'] });
+  const monitor = box.start(`REDISCLI_AUTH=sesame/1 exec ${cli} monitor`);
+  await until(() => monitor.sofar().stdout);
+  const run = `drover run --connect redis://:sesame%2F1@127.0.0.1:${port}`;
+  expect(await box.sh(`${run} --name r 'echo {}-output' ::: plain-input`)).toMatchObject({
+    stdout: 'plain-input-output\n',
+    stderr: '',
+  });
+  const seen = (await monitor.kill('SIGKILL')).stdout;
+  expect(seen).not.toMatch(/plain-input|-output/);
+  const keysOf = (command) =>
+    new Set([...seen.matchAll(new RegExp(`"${command}" "([^"]*)"`, 'gi'))].map(([, key]) => key));
+  expect([...keysOf('rpush')]).toEqual([expect.stringMatching(/^drover:/), expect.stringMatching(/^drover:/)]);
+  expect([keysOf('expire'), keysOf('ltrim')]).toEqual([keysOf('rpush'), keysOf('rpush')]);
+
+  const shown = await box.sh(
+    `${run} --on slurm --dry-run echo ::: a; drover status --json r; cat home/runs/r/pilots/*.{sh,log}; ${run}x echo ::: a`,
+  );
+  const wrong = await box.sh(`drover run --connect redis://:sesame2@127.0.0.1:${port} echo ::: a`);
+  expect(wrong).toMatchObject({ status: 3, stderr: expect.stringMatching(/cannot use Redis at .*\n.*WRONGPASS/) });
+  expect(shown.stdout + shown.stderr + wrong.stderr).not.toContain('sesame');
+  expect(
+    await box.out(`DROVER_REDIS_PASSWORD=sesame/1 drover run --connect redis://127.0.0.1:${port} echo ::: a`),
+  ).toBe('a\n');
+});
+
+test('rediss:// checks the certificate, against NODE_EXTRA_CA_CERTS too', async ({ box }) => {
+  await box.out(
+    'openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=test -addext subjectAltName=IP:127.0.0.1',
+  );
+  const tls = (port) =>
+    `--port 0 --tls-port ${port} --tls-cert-file cert --tls-key-file key --tls-auth-clients no`.split(' ');
+  const line = `drover run --connect rediss://127.0.0.1:${(await startRedis(box, { args: tls })).port} echo ::: a`;
+  expect(await box.sh(line)).toMatchObject({ status: 3, stderr: expect.stringContaining('certificate') });
+  expect(await box.out(`NODE_EXTRA_CA_CERTS=$PWD/cert ${line}`)).toBe('a\n');
+});
+
+test('a Redis that stops for longer than the heartbeat timeout, and comes back empty, costs nothing', async ({
+  box,
+}) => {
+  const redis = await startRedis(box);
+  const server = await serve(box, `-j2 --connect ${redis.url} --heartbeat-timeout 2s`);
+  await box.out('drover access --pool p --client > client');
+  const run = box.start(`drover run -k --pool ./client --name r --range 1-6 'echo {} >> began; ${gate()}; echo {}'`);
+  await until(() => box.lines('began').length === 2);
+  await redis.stop();
+  await until(() => server.sofar().stderr.includes('waiting for Redis'));
+  await box.out('sleep 3; touch go');
+  await redis.start();
+  expect(lines((await run.ended).stdout)).toEqual(numbers(6));
+  expect(box.lines('began')).toHaveLength(6);
+  expect(await workersOf(box)).toMatchObject([{ id: 'local-1' }]);
+});
+
+test('every task runs once while Redis keeps killing its clients and flushing', async ({ box }) => {
+  const { url, cli } = await startRedis(box);
+  await serve(box, `-j2 --connect ${url}`);
+  await box.out('drover access --pool p --client > client');
+  const run = box.start(
+    `drover run -k --pool ./client --range 1-300 'echo {} >> began; sleep 0.02; head -c 30000 /dev/zero >&2; echo {}' 2>/dev/null`,
+  );
+  await until(() => box.read('began'));
+  box.start(`for _ in {1..200}; do ${cli} client kill type normal; ${cli} flushall; sleep 0.5; done`);
+  expect(lines((await run.ended).stdout)).toEqual(numbers(300));
+  expect(box.lines('began')).toHaveLength(300);
+});
+
+test('a task that outlasts the heartbeat timeout starts once', async ({ box }) => {
+  const { url } = await startRedis(box);
+  await box.out(`drover run --connect ${url} --heartbeat-timeout 2s 'echo >> began; sleep 6 # {}' ::: a`);
+  expect(box.read('began')).toHaveLength(1);
+});
+
+test('coordinator, worker and client reach Redis, and not each other', async ({ box }) => {
+  box.needs('namespaces');
+  const name = (party) => `drover-${process.pid}-${party}`;
+  const inside = (party) => `ip netns exec ${name(party)}`;
+  onTestFinished(() => box.sh([0, 1, 2, 3].map((party) => `ip netns del ${name(party)}`).join(';')).then(() => {}));
+  // Each party has a link to namespace 0, which forwards nothing.
+  await box.out(
+    `set -e; ip netns add ${name(0)}; ${inside(0)} ip link set lo up; ${inside(0)} ip address add 10.99.0.1/32 dev lo`,
+  );
+  for (const party of [1, 2, 3]) {
+    await box.out(`set -e; ip netns add ${name(party)}; ip link add out netns ${name(party)} type veth peer in${party} netns ${name(0)}
+      ${inside(0)} sh -c 'ip address add 10.99.${party}.1/24 dev in${party}; ip link set in${party} up'
+      ${inside(party)} sh -c 'ip address add 10.99.${party}.2/24 dev out; ip link set out up; ip route add 10.99.0.1 via 10.99.${party}.1'`);
+  }
+  const { port } = await startRedis(box, {
+    prefix: inside(0).split(' '),
+    bind: ['10.99.0.1'],
+    args: () => ['--protected-mode', 'no'],
+  });
+  expect((await box.sh(`${inside(2)} ip route get 10.99.1.2`)).stderr).toContain('unreachable');
+  await serve(box, `--workers 0 --connect redis://10.99.0.1:${port}`, inside(1));
+  await box.out(`${inside(1)} drover access --pool p > key; ${inside(1)} drover access --pool p --client > client`);
+  box.start(`exec ${inside(2)} drover worker --access key`);
+  const body = "return pool.map(() => require('node:os').networkInterfaces().out[0].address, [1]);";
+  expect(await joined(box, body, './client', inside(3))).toEqual(['10.99.2.2']);
+});
+
+test('HTCondor pilots serve two scripts in turn through Redis, and the second finds the caches warm', async ({
+  box,
+}) => {
+  box.needs('htcondor');
+  const { url } = await startRedis(box);
+  const first = await serve(box, `--on htcondor --workers 2 --connect ${url}`);
+  await box.out('drover access --pool p --client > client');
+  const body = `return pool.map((x, { cache }) => { const had = cache.has(x); cache.set(x, 1); return had; }, [1, 2], { affinity: (x) => x });`;
+  expect([await joined(box, body, './client'), await joined(box, body, './client')]).toEqual([
+    [false, false],
+    [true, true],
+  ]);
+  await untilWorkers(box, 2);
+  await first.kill('SIGKILL');
+  await serve(box);
+  await until(async () => (await workersOf(box)).filter(({ state }) => state === 'idle').length === 2);
+  await box.out('drover stop --pool ./client');
+  await until(async () => (await system('htcondor').live(box)).length === 0);
+});

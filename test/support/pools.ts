@@ -1,0 +1,65 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { createServer } from 'node:net';
+import { onTestFinished } from 'vitest';
+import { until } from './box.ts';
+
+/** Starts pool `p` in the foreground, and waits until it is ready. */
+export async function serve(box, options = '', prefix = '') {
+  const server = box.start(`exec ${prefix} drover serve --pool p ${options}`);
+  let isOver = false;
+  void server.ended.then(() => (isOver = true));
+  await until(() => isOver || server.sofar().stderr.includes('is ready'));
+  if (isOver) throw new Error(server.sofar().stderr);
+  return server;
+}
+
+export const workersOf = async (box, target = '--pool p') =>
+  JSON.parse(await box.out(`drover workers --json ${target}`));
+export const untilWorkers = (box, count, target = '--pool p') =>
+  until(async () => (await workersOf(box, target)).length === count);
+
+/** Runs the body of a function with `pool` joined, in a script of its own, and gives what it returns. */
+export async function joined(box, body, target = 'p', prefix = '') {
+  const source = `import { connectPool, shell } from 'drover';
+    const pool = await connectPool(${JSON.stringify(target)});
+    console.log(JSON.stringify(await (async () => { ${body} })()));
+    await pool.close();`;
+  return JSON.parse(await box.out(box.program(source).replace('exec ', `exec ${prefix} `)));
+}
+
+async function freePort() {
+  const server = createServer().listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  const { port } = server.address();
+  await new Promise((resolve) => server.close(resolve));
+  return port;
+}
+
+/** A Redis of the test's own, which keeps nothing. `REDIS_SERVER` names another program, such as valkey-server. */
+export async function startRedis(box, { args = () => [], prefix = [], bind = ['127.0.0.1'] } = {}) {
+  box.needs('redis');
+  const port = await freePort();
+  let child;
+  const start = async () => {
+    const argv = [
+      ...prefix,
+      process.env.REDIS_SERVER ?? 'redis-server',
+      '--bind',
+      ...bind,
+      '--port',
+      String(port),
+      '--save',
+      '',
+      ...args(port),
+    ];
+    let log = '';
+    child = spawn(argv[0], argv.slice(1), { cwd: box.folder });
+    child.stdout.on('data', (chunk) => (log += chunk));
+    await until(() => /ready to accept/i.test(log));
+  };
+  const stop = () => child.kill('SIGKILL') && once(child, 'exit');
+  await start();
+  onTestFinished(() => void child.kill('SIGKILL'));
+  return { port, url: `redis://127.0.0.1:${port}`, cli: `redis-cli -p ${port}`, start, stop };
+}
