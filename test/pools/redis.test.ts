@@ -1,4 +1,5 @@
 // The real Redis, started by each test on a loopback port.
+import { spawnSync } from 'node:child_process';
 import { expect, onTestFinished } from 'vitest';
 import { gate, lines, numbers, test, until } from '../support/box.ts';
 import { joined, serve, startRedis, untilWorkers, workersOf } from '../support/pools.ts';
@@ -84,7 +85,7 @@ test('coordinator, worker and client reach Redis, and not each other', async ({ 
   box.needs('namespaces');
   const name = (party) => `drover-${process.pid}-${party}`;
   const inside = (party) => `ip netns exec ${name(party)}`;
-  onTestFinished(() => box.sh([0, 1, 2, 3].map((party) => `ip netns del ${name(party)}`).join(';')).then(() => {}));
+  onTestFinished(() => [0, 1, 2, 3].forEach((party) => spawnSync('ip', ['netns', 'del', name(party)])));
   // Each party has a link to namespace 0, which forwards nothing.
   await box.out(
     `set -e; ip netns add ${name(0)}; ${inside(0)} ip link set lo up; ${inside(0)} ip address add 10.99.0.1/32 dev lo`,
