@@ -1,7 +1,11 @@
 // The cases for functions.
 import assert from 'node:assert/strict';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { createServer } from 'node:net';
+import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
-import { median, race, ratio, timed, works } from './harness.mjs';
+import { folder, median, race, ratio, timed, works } from './harness.mjs';
 
 const program = (name) => `'${fileURLToPath(new URL(`programs/${name}`, import.meta.url))}'`;
 const node = (name, words) => `node ${program(`${name}.mjs`)} ${words}`;
@@ -18,6 +22,32 @@ async function bullmq() {
   const count = 200_000;
   const [drover, peer] = await race(['drover', 'bullmq'].map((name) => ({ script: node(name, `many ${count}`) })));
   return ratio('BullMQ', [count, drover], [count, peer], 10);
+}
+
+/** Both the client and the worker reach the coordinator through the same server as BullMQ uses. */
+async function redis() {
+  if (!works('command -v redis-server')) return NO_REDIS;
+  const count = 200_000;
+  const probe = createServer().listen(0, '127.0.0.1');
+  await once(probe, 'listening');
+  const { port } = probe.address();
+  await new Promise((resolve) => probe.close(resolve));
+  const server = spawn('redis-server', ['--bind', '127.0.0.1', '--port', String(port), '--save', ''], { cwd: folder });
+  try {
+    for await (const line of createInterface(server.stdout)) if (/ready to accept/i.test(line)) break;
+    const pooled = `drover serve --pool b -j2 --connect redis://127.0.0.1:${port} --detach; trap 'drover stop --pool b' EXIT
+      drover access --pool b --client > client; ${node('drover', `many ${count} ./client`)}`;
+    const [drover, peer] = await race([
+      { script: pooled },
+      {
+        script: `BENCH_REDIS_PORT=${port} ${node('bullmq', `many ${count}`)}`,
+        check: () => timed(`redis-cli -p ${port} flushall`),
+      },
+    ]);
+    return ratio('BullMQ', [count, drover], [count, peer], 5);
+  } finally {
+    server.kill();
+  }
 }
 
 async function call() {
@@ -65,4 +95,4 @@ async function affinity() {
   };
 }
 
-export const FUNCTION_CASES = { piscina, bullmq, call, python, affinity };
+export const FUNCTION_CASES = { piscina, bullmq, redis, call, python, affinity };

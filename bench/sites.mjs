@@ -1,4 +1,4 @@
-// The cases for HTCondor, SSH and files.
+// The cases for HTCondor, SSH, files and containers.
 import assert from 'node:assert/strict';
 import { allDone, peakMemory, race, ratio, timed, works } from './harness.mjs';
 
@@ -63,4 +63,16 @@ async function polling() {
   };
 }
 
-export const SITE_CASES = { htcondor: () => condor('tcp'), attach: () => condor('attach'), file, polling };
+async function container() {
+  if (!works('docker image inspect "$TESTBED_DOCKER_IMAGE"')) return { skipped: 'the Docker testbed is down' };
+  const [count, execCount] = [4000, 200];
+  const id = (await timed('docker run -d --pull=never "$TESTBED_DOCKER_IMAGE" sleep 3600')).stdout.trim();
+  const check = (total) => (stdout) => assert.equal(new Set(stdout.trim().split('\n')).size, total);
+  const [drover, peer] = await race([
+    { script: `seq ${count} | drover run -j2 --exec-in ${id} /bin/echo`, check: check(count) },
+    { script: `seq ${execCount} | xargs -P2 -n1 docker exec ${id} /bin/echo`, check: check(execCount) },
+  ]).finally(() => timed(`docker rm -f ${id}`));
+  return ratio('docker exec', [count, drover], [execCount, peer], 30);
+}
+
+export const SITE_CASES = { container, htcondor: () => condor('tcp'), attach: () => condor('attach'), file, polling };

@@ -1,4 +1,4 @@
-// Starts its own Redis on a Unix socket, and two worker processes.
+// Starts two worker processes and, unless BENCH_REDIS_PORT names one, its own Redis on a Unix socket.
 import { fork, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { resolve } from 'node:path';
@@ -7,15 +7,18 @@ import { Queue, QueueEvents, Worker } from 'bullmq';
 import { measure } from './common.mjs';
 
 const BULK = 1000;
-const connection = { path: resolve('redis.sock') };
+const port = Number(process.env.BENCH_REDIS_PORT);
+const connection = port ? { host: '127.0.0.1', port } : { path: resolve('redis.sock') };
 
 if (process.send) {
   await new Worker('bench', (job) => job.data.x, { connection, concurrency: 100 }).waitUntilReady();
   process.on('disconnect', () => process.exit()).send('ready');
 } else {
-  const redis = spawn('redis-server', ['--port', '0', '--unixsocket', connection.path, '--save', '']);
-  process.on('exit', () => redis.kill());
-  for await (const line of createInterface(redis.stdout)) if (/ready to accept/i.test(line)) break;
+  if (!port) {
+    const redis = spawn('redis-server', ['--port', '0', '--unixsocket', connection.path, '--save', '']);
+    process.on('exit', () => redis.kill());
+    for await (const line of createInterface(redis.stdout)) if (/ready to accept/i.test(line)) break;
+  }
   const workers = [1, 2].map(() => fork(process.argv[1]));
   const queue = new Queue('bench', { connection, streams: { events: { maxLen: 1e6 } } });
   const events = new QueueEvents('bench', { connection, lastEventId: '0' });

@@ -15,7 +15,7 @@ export interface DoorsOptions {
   where: SiteOptions;
   isLive(pilot: string): boolean;
   accept(name: string, link: Duplex): void;
-  notify(message: string): void;
+  notify: (message: string) => void;
 }
 
 export class Doors {

@@ -32,7 +32,7 @@ interface PostOptions {
   patienceMs: number;
   hear(packet: Packet): void;
   /** Takes Redis's words when it has been down for some seconds, and undefined when it is back. */
-  notify?(trouble: string | undefined): void;
+  notify?: (trouble: string | undefined) => void;
 }
 
 class Post implements Mailbox {

@@ -3,7 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { hostname } from 'node:os';
 import { buffer } from 'node:stream/consumers';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { describe, expect, onTestFinished } from 'vitest';
 import { Channel, parsePacket } from '../../src/wire/channel.ts';
 import { dial } from '../../src/wire/dial.ts';
@@ -74,7 +74,7 @@ describe.for(Object.keys(CARRIERS))('%s', (kind) => {
   });
 
   test('the far side sees a link that is destroyed', async ({ box }) => {
-    let closed;
+    let closed = Promise.resolve([]);
     const call = await open(box, (socket) => {
       closed = new Promise((resolve) => new Link(socket, { message() {}, closed: (...why) => resolve(why) }).send({}));
     });
