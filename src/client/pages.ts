@@ -13,7 +13,10 @@ import type { Report } from './reports.ts';
 const PART_BYTES = MIB;
 const READ_BYTES = 256 * KIB;
 
-type Item = { kind: 'running'; result: Talker } | { kind: 'outcome' | 'attempt'; result: Result } | Value;
+type Item =
+  | { kind: 'running'; result: Talker }
+  | { kind: 'outcome' | 'attempt'; result: Result }
+  | [position: number, value: string];
 
 /** The output of all its items is one stream of bytes, in their order. */
 export interface Part {
@@ -25,7 +28,7 @@ export interface Part {
 export function itemsOf(page: (Report | Value)[]): Item[] {
   return page.map((item) =>
     item.kind === 'value'
-      ? item
+      ? [item.position, item.result]
       : item.kind === 'running'
         ? { kind: item.kind, result: item.result }
         : { kind: item.kind, result: item.result },
@@ -74,7 +77,7 @@ export class PageBuilder {
     const all = this.#pieces;
     const fd = this.#spool?.fd ?? -1;
     return items.map((item, index) => {
-      if (item.kind === 'value') return item;
+      if (Array.isArray(item)) return { kind: 'value', position: item[0], result: item[1], chars: 0 };
       const { ticket } = item.result;
       const seen = this.#seen.get(ticket) ?? { stdout: 0, stderr: 0 };
       const piecesOf = (stream: Stream): (Buffer | [number, number])[] => all.get(`${index} ${stream}`) ?? [];

@@ -59,7 +59,15 @@ export class Tenant implements RunHandle {
       const isAdopted = earlier?.ticketShift === ticketShift;
       if (name !== undefined && !isAdopted) store.dismissPilots('a pool took the run over');
       if (source.input) await ledger.beginListing(keyingFor(order));
-      const job = new Job(landlord.coordinator, { ...order, ...source, name: runName, store, ledger, id: earlier?.id });
+      const job = new Job(landlord.coordinator, {
+        ...order,
+        ...source,
+        name: runName,
+        store,
+        ledger,
+        id: earlier?.id,
+        isNeverAdopted: order.face === 'script',
+      });
       return new Tenant(order, job, { id: job.id, ticketShift }, landlord.store);
     } catch (error) {
       if (name !== undefined) await store.close();

@@ -139,7 +139,12 @@ export class Coordinator {
     this.#works.set(run.id, options);
     const shift = this.#intake.shiftIn(store);
     const held = ledger.held().map((attempt) => ({ ...attempt, ticket: attempt.ticket - shift }));
-    this.#inbox.post({ kind: 'runOpened', run: run.id, policy: spec, held });
+    this.#inbox.post({
+      kind: 'runOpened',
+      run: run.id,
+      policy: { ...spec, isNeverAdopted: options.isNeverAdopted },
+      held,
+    });
     if (!input) return run;
     run.feeder.read(input, spec.shuffle, stopped.signal).catch((error: unknown) => {
       if (stopped.signal.aborted || store.failure) return;

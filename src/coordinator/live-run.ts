@@ -18,6 +18,7 @@ export interface RunOptions extends Work {
   store: Store;
   /** For a run that adopted workers already know by this id. */
   id?: RunId;
+  isNeverAdopted?: boolean;
   ledger: Ledger;
   spec: RunSpec;
   /** Undefined if the run has only the tasks that are stored. */

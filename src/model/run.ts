@@ -18,6 +18,8 @@ export interface RunPolicy {
   retryDelayMs: number;
   halt: Halt | null;
   shape?: Pick<InputShape, 'tasks'>;
+  /** No later coordinator will go on with its attempts, as none does with a script's. */
+  isNeverAdopted?: boolean;
   /** The only worker that may run its tasks. */
   worker?: string;
 }

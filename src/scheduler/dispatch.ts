@@ -173,8 +173,9 @@ class Giver {
       worker.held.size < worker.slots && isFresh(turn, worker),
       lane,
     );
-    // A worker on a pipe is never adopted, so its short tasks need no record unless they turn out to last.
-    if (outlives(worker.pilot.record) || (run.taskMs ?? Infinity) > SHORT_MS) storeAssignment(turn, held);
+    // Short tasks that nobody could adopt need no record, unless they turn out to last.
+    if ((outlives(worker.pilot.record) && !run.policy.isNeverAdopted) || (run.taskMs ?? Infinity) > SHORT_MS)
+      storeAssignment(turn, held);
     if (this.#order?.run !== run.id || this.chars > MAX_ORDER_CHARS) {
       this.#order = { kind: 'assign', run: run.id, tasks: [] };
       this.chars = 0;
