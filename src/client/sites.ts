@@ -95,42 +95,29 @@ export function checkAdoptable(store: Store, where: WhereOptions): void {
   }
 }
 
+const OF_A_PILOT = [
+  'setup',
+  'queue',
+  'account',
+  'submitArgs',
+  'submitBase',
+  'slots',
+  'cpus',
+  'memoryBytes',
+  'gpus',
+  'walltimeMs',
+  'nodes',
+  'launcher',
+  'node',
+  'link',
+  'redis',
+] as const;
+
 /** Adopted pilots would go on with an old `--setup`, or wait in a queue that is no longer wanted. */
 export function adoptSites(store: Store, where: WhereOptions): void {
   const jobOf = (options: WhereOptions, site: string): string => {
     const spec = sitesOf(options).find(({ name }) => name === site);
-    const {
-      setup,
-      queue,
-      account,
-      submitArgs,
-      submitBase,
-      slots,
-      cpus,
-      memoryBytes,
-      gpus,
-      walltimeMs,
-      nodes,
-      launcher,
-      node,
-      link,
-    } = spec ?? {};
-    return JSON.stringify([
-      setup,
-      queue,
-      account,
-      submitArgs,
-      submitBase,
-      slots,
-      cpus,
-      memoryBytes,
-      gpus,
-      walltimeMs,
-      nodes,
-      launcher,
-      node,
-      link,
-    ]);
+    return JSON.stringify(OF_A_PILOT.map((key) => spec?.[key]));
   };
   const stored = store.settings.where;
   for (const site of new Set(pilotsOf(store, 'unended').map((pilot) => pilot.site))) {
