@@ -55,7 +55,7 @@ export function workOf(
 
 export class Job {
   readonly options: JobOptions;
-  readonly feed: Feed;
+  feed: Feed;
   /** Its own attempts have higher ids. */
   readonly earlierAttempts: number;
   readonly #coordinator: Coordinator;
@@ -95,6 +95,11 @@ export class Job {
     if (!this.#run.over) this.#coordinator.stop(this.#run, ending);
   }
 
+  /** For another reader, who is to get every result from the first. */
+  rewind(output: OutputSpec): void {
+    this.feed = new Feed(this.options.store, this.options.ledger, output);
+  }
+
   over(): Promise<void> {
     return this.#run.changed.until(() => this.#run.over);
   }
@@ -102,7 +107,7 @@ export class Job {
   /** Pages of reports. If `delivered`, asking for the next page lets `--keep-output` drop the last one's output. */
   async *reports(delivered: boolean): AsyncGenerator<Report[]> {
     this.#keepOutput = delivered ? this.options.spec.output.keepOutput : 'all';
-    for await (const page of this.#pages(() => this.feed.next())) {
+    for await (const page of this.#pages((feed) => feed.next())) {
       yield page;
       this.#dropOutput(page);
     }
@@ -110,7 +115,7 @@ export class Job {
 
   /** The same, but a call that succeeded and printed nothing may come as just its value. */
   values(): AsyncGenerator<(Report | Value)[]> {
-    return this.#pages(() => this.feed.nextInBrief());
+    return this.#pages((feed) => feed.nextInBrief());
   }
 
   /** Once the run is over, drops what `--keep-output` does not keep of the attempts before each task's last. */
@@ -120,11 +125,14 @@ export class Job {
       store.dropEarlierOutput(ledger.id, this.#keepOutput === 'none' ? ['done', 'failed'] : ['done']);
   }
 
-  async *#pages<Item extends Report | Value>(next: () => Item[] | undefined): AsyncGenerator<(Item | Report)[]> {
+  async *#pages<Item extends Report | Value>(
+    next: (feed: Feed) => Item[] | undefined,
+  ): AsyncGenerator<(Item | Report)[]> {
     const run = this.#run;
+    const { feed } = this;
     let outcomes = 0;
     for (;;) {
-      const page = next();
+      const page = next(feed);
       if (page) {
         for (const { kind } of page) if (kind === 'outcome' || kind === 'value') outcomes++;
         yield page;
@@ -138,7 +146,7 @@ export class Job {
       run.ending?.kind !== 'finished' || outcomes === total,
       () => `${outcomes} of ${total} outcomes were shown`,
     );
-    if (run.ending?.kind === 'halted' || run.ending?.kind === 'cancelled') yield* this.feed.rest();
+    if (run.ending?.kind === 'halted' || run.ending?.kind === 'cancelled') yield* feed.rest();
   }
 
   #dropOutput(page: Report[]): void {

@@ -2,7 +2,7 @@
 import { mkdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { Coordinator } from '../coordinator/coordinator.ts';
-import { DroverError, explainError } from '../model/errors.ts';
+import { DroverError, explainError, usageError } from '../model/errors.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { storeError } from '../store/database.ts';
 import { coordinatorLog, currentDatabase, folderOfPool, folderOfRun, namesIn, tenantsFolder } from '../store/layout.ts';
@@ -17,6 +17,10 @@ import type { Context } from './start.ts';
 import { runStatus } from './status.ts';
 import type { Lease, Tenant } from './tenant.ts';
 import { receiveClients, type Standing } from './visit.ts';
+
+function workOf({ spec: { retries, retryDelayMs, halt, timeoutMs, env } }: Order): string {
+  return JSON.stringify([retries, retryDelayMs, halt, timeoutMs, env]);
+}
 
 export class StandingPool implements Standing {
   readonly name: string;
@@ -71,7 +75,16 @@ export class StandingPool implements Standing {
       const { start } = order;
       const isReturn =
         start.kind === 'resume' && !start.failed && !present.job.isOver && !present.job.options.stopped.signal.aborted;
-      if (isReturn && this.#alone.delete(present)) return present;
+      if (isReturn && workOf(order) !== workOf(present.order)) {
+        throw usageError(
+          `run ${present.name} is running, so its options cannot be changed`,
+          'Cancel it first, or follow it without them.',
+        );
+      }
+      if (isReturn && this.#alone.delete(present)) {
+        present.job.rewind(order.spec.output);
+        return present;
+      }
       if (present.job.isOver || present.job.options.stopped.signal.aborted) await present.close();
     }
     const tenant = await this.#service.open(order, source, earlier);

@@ -165,10 +165,11 @@ export type PoolMethods = ReturnType<typeof methodsOf>;
 export function receiveClients(service: PoolService, standing?: Standing): void {
   const visits = new Map<() => void, Map<number, Stay>>();
   const left = new Bell();
-  service.coordinator.onClient = (link: Duplex) => {
+  service.coordinator.onClient = (link: Duplex, isHere: boolean) => {
     const stays = new Map<number, Stay>();
     const hangUp: () => void = answerCalls(
       link,
+      isHere,
       methodsOf(service, standing, stays, () => !visits.has(hangUp)),
       () => {
         visits.delete(hangUp);

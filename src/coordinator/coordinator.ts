@@ -30,6 +30,7 @@ import { Pilots } from './pilots.ts';
 
 /** How often a run's activity is stored for `drover status`, when it has changed. */
 const ACTIVITY_MS = SECOND_MS / 4;
+const RUNS_PER_EPOCH = 2 ** 32;
 const SWEEP_MS = 5 * SECOND_MS;
 
 export interface CoordinatorOptions {
@@ -50,7 +51,7 @@ export class Coordinator {
   hasEnded = false;
   readonly doors: Doors;
   /** Takes the link of each client that has shown its key. */
-  onClient: (link: Duplex) => void = (link) => link.destroy();
+  onClient: (link: Duplex, isHere: boolean) => void = (link) => link.destroy();
   /** The last chance to tell clients anything. */
   beforeClosing: (() => Promise<void>) | undefined;
   readonly #store: Store;
@@ -81,6 +82,8 @@ export class Coordinator {
     this.#notify = notify;
     this.#state = state;
     this.#standing = standing;
+    // Adopted workers may still speak of the last coordinator's runs.
+    if (standing) this.#lastRun = (store.epoch - 1) * RUNS_PER_EPOCH;
     const stop = (run: LiveRun, message: string): void => this.stop(run, { kind: 'stuck', message }, 'soon');
     this.#intake = new Intake({
       store,
@@ -110,7 +113,7 @@ export class Coordinator {
       notify,
       where: shared,
       isLive: (pilot) => state.pilots.has(pilot),
-      accept: (name, link) => (name === CLIENT ? this.onClient(link) : this.#links.accept(name, link)),
+      accept: (name, link, isHere) => (name === CLIENT ? this.onClient(link, isHere) : this.#links.accept(name, link)),
     });
     this.#pilots = new Pilots({
       store,

@@ -14,7 +14,7 @@ export interface DoorsOptions {
   store: Store;
   where: SiteOptions;
   isLive(pilot: string): boolean;
-  accept(name: string, link: Duplex): void;
+  accept(name: string, link: Duplex, isHere: boolean): void;
   notify: (message: string) => void;
 }
 
@@ -37,7 +37,7 @@ export class Doors {
   }
 
   async openHere(): Promise<void> {
-    const { path, close } = await listenHere(this.#gate());
+    const { path, close } = await listenHere(this.#gate(true));
     this.#here = { host: hostname(), path };
     this.#closers.push(close);
     this.#publish();
@@ -75,14 +75,14 @@ export class Doors {
   }
 
   /** TLS is slow to load, and most local runs are never called on. */
-  #gate(isCut?: () => boolean): (stream: Duplex) => void {
+  #gate(isHere: boolean, isCut?: () => boolean): (stream: Duplex) => void {
     const options = this.#options;
     const open = async (): Promise<(stream: Duplex) => void> => {
       const gate = new (await import('../wire/secure.ts')).Gate({
         keyFor: (name) => (name === CLIENT || name === GUEST || options.isLive(name) ? this.#keyOf(name) : undefined),
         accept(name, socket) {
           if (isCut) excuseSilence(socket, isCut);
-          options.accept(name, socket);
+          options.accept(name, socket, isHere);
         },
       });
       this.#closers.push(() => gate.close());
@@ -98,7 +98,7 @@ export class Doors {
       const options = { advertise: where.advertise, ports: where.ports, formerPort: this.formerPort };
       const listener = await listen(
         { ...options, bind: where.bind ?? (process.env.DROVER_BIND || undefined) },
-        this.#gate(),
+        this.#gate(false),
       );
       this.#listener = listener;
       this.#closers.push(() => listener.close());
@@ -109,7 +109,7 @@ export class Doors {
       const { listenAtRedis } = await import('../wire/redis.ts');
       const mailbox = await listenAtRedis(
         { access, patienceMs: timeoutsOf(where).orphanMs, notify: tell },
-        this.#gate(() => mailbox.isCut()),
+        this.#gate(false, () => mailbox.isCut()),
       );
       this.#redis = access;
       this.#closers.push(mailbox.close);

@@ -134,26 +134,33 @@ export async function readExperiment(path: string, signal: AbortSignal): Promise
   const placeOf = (job: number): string =>
     `${label}: jobs${Array.isArray(Reflect.get(Object(parsed), 'jobs')) ? `[${job}]` : ''}`;
   const ids = new Set<string>();
+  const counts = new Map(file.jobs.map((job) => [String(job.id), job.count]));
   const jobs = file.jobs.map((job, index) => {
-    if (ids.size === ids.add(String(job.id)).size)
-      throw inputError(`${placeOf(index)}.id is "${printable(String(job.id))}" again`);
-    const steps = job.tasks.flatMap((task) => {
+    const id = String(job.id);
+    const [, stem = '', number] = /^(.*)_(\d+)$/.exec(id) ?? [];
+    const isNumbered = job.count === undefined && Number(number) < (counts.get(stem) ?? 0);
+    if (ids.size === ids.add(id).size || isNumbered)
+      throw inputError(`${placeOf(index)}.id is "${printable(id)}" again`);
+    let chars = 0;
+    const tasks = job.tasks.map((task) => {
       const command = [...(task.command ?? job.command ?? file.command ?? []), ...(task.data ?? job.data ?? [])];
       if (command.length === 0)
         throw inputError(
           `${placeOf(index)}.tasks: ${printable(String(task.id))} has no command, of its own or inherited`,
         );
-      return [...numbered(task)].map((id) => ({ id, command }));
+      chars += (task.count ?? 1) * JSON.stringify({ id: `${task.id}_${task.count}`, command }).length;
+      if (chars > MAX_INPUT_BYTES)
+        throw inputError(`${placeOf(index)}.tasks come to more than the limit of ${MAX_INPUT_BYTES / MIB} MiB`);
+      return { ...task, command };
     });
-    if (JSON.stringify(steps).length > MAX_INPUT_BYTES)
-      throw inputError(`${placeOf(index)}.tasks come to more than the limit of ${MAX_INPUT_BYTES / MIB} MiB`);
-    return { ...job, steps };
+    return { ...job, tasks };
   });
   function* batches(): Generator<Item[]> {
     let [batch, chars] = [new Array<Item>(), 0];
     for (const job of jobs) {
+      const steps = job.tasks.flatMap((task) => [...numbered(task)].map((id) => ({ id, command: task.command })));
       for (const id of numbered(job)) {
-        const value = JSON.stringify({ id, steps: job.steps } satisfies TaskLine);
+        const value = JSON.stringify({ id, steps } satisfies TaskLine);
         if (batch.push({ value, line: 0 }) < BATCH_ITEMS && (chars += value.length) < MIB) continue;
         yield batch;
         [batch, chars] = [[], 0];

@@ -7,6 +7,8 @@ import { Link } from './link.ts';
 import { WIRE_VERSION } from './messages.ts';
 
 const HEARTBEAT_MS = MINUTE_MS;
+/** A client runs its user's code, which may keep it from beating for long. */
+const CLIENT_PATIENCE_MS = 10 * MINUTE_MS;
 
 const Call = v.object({ id: v.number(), version: v.string(), method: v.string(), json: v.string() });
 const Answer = v.object({
@@ -38,7 +40,12 @@ type Method = (argument: never) => unknown;
 type Answered<Result> = Result extends Parcelled<unknown> ? Result : Parcelled<Result>;
 
 /** Whoever has a client's key can run any command, so arguments need no more checking than the caller's types gave. */
-export function answerCalls(stream: Duplex, methods: Record<string, Method>, closed: () => void): () => void {
+export function answerCalls(
+  stream: Duplex,
+  isHere: boolean,
+  methods: Record<string, Method>,
+  closed: () => void,
+): () => void {
   const answer = async ({ id, version, method, json }: v.InferOutput<typeof Call>): Promise<void> => {
     try {
       if (version !== WIRE_VERSION)
@@ -60,7 +67,8 @@ export function answerCalls(stream: Duplex, methods: Record<string, Method>, clo
     }
   };
   const link = new Link<object>(stream, { message: (raw) => void answer(v.parse(Call, raw)), closed });
-  link.beat(HEARTBEAT_MS, true);
+  // A socket on this host says for itself when its other end has gone.
+  link.beat(CLIENT_PATIENCE_MS, !isHere);
   return () => link.close('the pool closed');
 }
 

@@ -44,12 +44,17 @@ class Post implements Mailbox {
   #outgoing = new Map<string, Buffer[]>();
   #flushed: Promise<unknown> = Promise.resolve();
   #trouble = '';
+  /** Its last push was refused, as by a server that is full or read-only. */
+  #isRefused = false;
   #closed = false;
 
   static async open(options: PostOptions): Promise<Post> {
     const post = new Post(options);
     try {
       await Promise.all([post.#reader.connect(), post.#writer.connect()]);
+      // The client goes on with database 0 if it may not have another.
+      const database = Number(new URL(options.access.url).pathname.slice(1));
+      if (database > 0) await post.#writer.select(database);
       // This finds a missing password, a user who may not write, and a server that is too old.
       await post.#push(new Map([[options.own, [Buffer.alloc(0)]]]));
       post.#deliver(await post.#take());
@@ -73,7 +78,7 @@ class Post implements Mailbox {
     });
   }
 
-  readonly isCut = (): boolean => this.#reader.status !== 'ready' || this.#writer.status !== 'ready';
+  readonly isCut = (): boolean => this.#isRefused || this.#reader.status !== 'ready' || this.#writer.status !== 'ready';
 
   readonly close = async (): Promise<void> => {
     if (this.#closed) return;
@@ -147,7 +152,14 @@ class Post implements Mailbox {
         .ltrim(key, 0, MAX_LIST_LENGTH - 1)
         .expire(key, LIST_SECONDS);
     }
-    await transaction.exec();
+    try {
+      const error = (await transaction.exec())?.find(([failure]) => failure)?.[0];
+      if (error) throw error;
+      this.#isRefused = false;
+    } catch (error) {
+      this.#isRefused = true;
+      throw Reflect.get(Object(error), 'previousErrors')?.[0] ?? error;
+    }
   }
 
   async #take(): Promise<unknown[]> {
@@ -177,10 +189,10 @@ class Post implements Mailbox {
     let hasTold = false;
     while (!this.#closed) {
       const items = await this.#take().catch(() => undefined);
-      if (items) {
+      if (items) this.#deliver(items);
+      if (items && !this.#isRefused) {
         if (hasTold) notify?.(undefined);
         [cutAtMs, hasTold] = [undefined, false];
-        this.#deliver(items);
         continue;
       }
       const cutMs = performance.now() - (cutAtMs ??= performance.now());

@@ -14,8 +14,8 @@ import { DroverError } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import type { Container } from './container.ts';
 import type { Sink } from './pipe.ts';
-import type { Outlet } from './resident.ts';
-import type { Road } from './roads.ts';
+import { type Outlet, STRAY_GRACE_MS } from './resident.ts';
+import { isPlain, type Road } from './roads.ts';
 import type { CommandShell, ShellStatus } from './shell.ts';
 import { UNKNOWN_USAGE } from './usage.ts';
 
@@ -55,16 +55,20 @@ class MarkedOutlet implements Outlet {
   #sink: Sink | undefined;
 
   /** A mark is followed by three characters. */
-  constructor(stream: Readable, mark: Buffer, onMark: (suffix: string) => void) {
+  constructor(stream: Readable, mark: Buffer, isWanted: () => boolean, onMark: (suffix: string) => void) {
     this.#stream = stream;
     stream.on('data', (chunk: Buffer) => {
-      const bytes = this.#rest.length > 0 ? Buffer.concat([this.#rest, chunk]) : chunk;
-      const at = bytes.indexOf(mark);
-      const end = at < 0 ? startOfPartialMark(bytes, mark) : at;
-      const isWhole = at >= 0 && bytes.length >= at + mark.length + 3;
-      this.#rest = bytes.subarray(isWhole ? at + mark.length + 3 : end);
-      if (end > 0) this.#pass(bytes.subarray(0, end));
-      if (isWhole) onMark(bytes.toString('latin1', at + mark.length, at + mark.length + 3));
+      let bytes = this.#rest.length > 0 ? Buffer.concat([this.#rest, chunk]) : chunk;
+      for (let isWhole = true; isWhole; ) {
+        const at = bytes.indexOf(mark);
+        const end = at < 0 ? startOfPartialMark(bytes, mark) : at;
+        const after = at + mark.length + 3;
+        isWhole = at >= 0 && bytes.length >= after;
+        if (end > 0 && isWanted()) this.#pass(bytes.subarray(0, end));
+        if (isWhole) onMark(bytes.toString('latin1', at + mark.length, after));
+        bytes = bytes.subarray(isWhole ? after : end);
+      }
+      this.#rest = bytes;
     });
   }
 
@@ -107,7 +111,8 @@ export class ContainedShell implements CommandShell {
   alive = true;
   talkative = false;
   readonly #child: ChildProcessWithoutNullStreams;
-  #status = 0;
+  #status: number | null = null;
+  #grace: NodeJS.Timeout | undefined;
   #marks = 0;
   #answer: ((status: ShellStatus) => void) | undefined;
 
@@ -137,18 +142,23 @@ export class ContainedShell implements CommandShell {
     const mark = Buffer.from(`\x01${token}`);
     this.#child = child;
     this.checkpoints = checkpoints;
-    this.stdout = new MarkedOutlet(child.stdout, mark, (status) => this.#marked(Number(status)));
-    this.stderr = new MarkedOutlet(child.stderr, mark, () => this.#marked(undefined));
+    // Bytes that come between tasks are from a process that has escaped, and would pass for the next task's.
+    const isWanted = (): boolean => {
+      if (!this.#answer) this.close();
+      return this.alive;
+    };
+    this.stdout = new MarkedOutlet(child.stdout, mark, isWanted, (suffix) => this.#marked(suffix));
+    this.stderr = new MarkedOutlet(child.stderr, mark, isWanted, (suffix) => this.#marked(suffix));
     child.on('error', () => this.#died()).on('close', () => this.#died());
     const variables = Object.entries({ ...env, [MARK_VARIABLE]: token }).map(
       ([name, value]) => `${name}=${shellWord(value ?? '')}`,
     );
     this.#send(
       [
-        `trap : ${SIGNALS}; exec 4>&2 2>/dev/null; export ${variables.join(' ')}`,
+        `trap : ${SIGNALS}; exec 6>&1 4>&2 2>/dev/null; export ${variables.join(' ')}`,
         ...(workdir === undefined ? [] : [`cd ${shellWord(workdir)}`]),
-        // What the task left running is ended before the marks, so that it cannot write into the next task's output.
-        `drover_end() { drover_status=$?; kill 0; printf '\\001%s%03d' ${token} $drover_status; printf '\\001%s000' ${token} >&4; }`,
+        `drover_mark() { printf '\\001%s%03d' ${token} $1; }`,
+        `drover_end() { printf '\\001%send' ${token}; printf '\\001%send' ${token} >&4; }`,
       ].join('\n'),
     );
   }
@@ -158,7 +168,10 @@ export class ContainedShell implements CommandShell {
     return new Promise((resolve) => {
       this.#answer = resolve;
       this.#marks = 0;
-      if (this.alive) this.#send(`(export ${variables}; eval ${shellWord(text)}) </dev/null 2>&4 4>&-; drover_end`);
+      this.#status = null;
+      // The substitution ends when no process of the task holds descriptor 5, and so none can write any more.
+      const work = `(export ${variables}; eval ${shellWord(isPlain(text) ? `exec ${text}` : text)}) </dev/null 5>&1 >&6 2>&4 4>&- 6>&-`;
+      if (this.alive) this.#send(`: $(trap : ${SIGNALS}; ${work}; drover_mark $? >&6); drover_end`);
       else this.#died();
     });
   }
@@ -182,9 +195,20 @@ export class ContainedShell implements CommandShell {
     this.#child.stdin.write(bytesFromText(`+${text.replaceAll('\n', '\n+')}\n`));
   }
 
-  #marked(status: number | undefined): void {
-    this.#status = status ?? this.#status;
-    if (++this.#marks === 2) this.#reply(this.#status);
+  #marked(suffix: string): void {
+    if (suffix !== 'end') {
+      this.#status = Number(suffix);
+      this.#awaitStrays();
+    } else if (++this.#marks === 2) this.#reply(this.#status);
+  }
+
+  /** Time in which they could not write, because the coordinator was behind, does not count. */
+  #awaitStrays(): void {
+    this.#grace = setTimeout(() => {
+      if (this.#child.stdout.isPaused() || this.#child.stderr.isPaused()) return this.#awaitStrays();
+      this.#reply(this.#status, true);
+      this.close();
+    }, STRAY_GRACE_MS);
   }
 
   #died(): void {
@@ -192,8 +216,9 @@ export class ContainedShell implements CommandShell {
     this.#reply(null);
   }
 
-  #reply(status: number | null): void {
-    this.#answer?.({ status, signal: null, groupSignalled: false, announced: false, usage: UNKNOWN_USAGE });
+  #reply(status: number | null, hadStrays = false): void {
+    clearTimeout(this.#grace);
+    this.#answer?.({ status, hadStrays, signal: null, groupSignalled: false, announced: false, usage: UNKNOWN_USAGE });
     this.#answer = undefined;
   }
 }

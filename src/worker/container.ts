@@ -14,7 +14,8 @@ const ASK_TIMEOUT_MS = 30 * SECOND_MS;
 /** The container's first process ends with the worker's pipe. It waits as a shell, and so reaps what tasks leave. */
 const KEEPER = 'echo ready; exec 3<&0; cat <&3 >/dev/null & wait $!';
 
-export type Condition = 'running' | 'paused' | 'stopped';
+/** An engine that does not answer has said nothing of the container. */
+export type Condition = 'running' | 'paused' | 'stopped' | 'unknown';
 
 let started = 0;
 
@@ -89,9 +90,11 @@ export class Container {
             () => 'stopped',
           );
     }
-    const status =
-      name && (await this.#ask('container', 'inspect', '--format={{.State.Status}}', name).catch(() => ''));
-    return status === 'running' || status === 'paused' ? status : 'stopped';
+    if (name === undefined) return 'stopped';
+    const status = await this.#ask('container', 'inspect', '--format={{.State.Status}}', name).catch(
+      (error: unknown) => (/no such (?:container|object)/i.test(messageOf(error)) ? 'stopped' : 'unknown'),
+    );
+    return status === 'running' || status === 'paused' || status === 'unknown' ? status : 'stopped';
   }
 
   async #ask(...args: string[]): Promise<string> {

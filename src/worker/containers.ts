@@ -12,7 +12,7 @@ import type { Host } from './host.ts';
 import type { Outbox } from './outbox.ts';
 
 const LOOK_MS = 2 * SECOND_MS;
-const PATIENCE_MS = { paused: 10 * MINUTE_MS, stopped: 30 * SECOND_MS };
+const PATIENCE_MS = { paused: 10 * MINUTE_MS, stopped: 30 * SECOND_MS, unknown: 10 * MINUTE_MS };
 /** Of Drover's own container, with no task ending in between. */
 const MAX_DEATHS = 4;
 /** How long a container that no run uses is kept for the next. */
@@ -48,8 +48,9 @@ export class Berth {
   }
 
   /** Why the container is unfit, if it is. Its attempts are then stopped, and the coordinator is told. */
-  async check(): Promise<string | undefined> {
-    const condition = await this.container.look();
+  async check(hasLostShell = false): Promise<string | undefined> {
+    const seen = await this.container.look();
+    const condition = seen !== 'unknown' ? seen : hasLostShell ? 'stopped' : 'running';
     if (condition === 'running' || this.trouble !== undefined) return this.trouble;
     const trouble = `${this.container.label} ${condition === 'paused' ? 'is paused' : 'has stopped'}`;
     this.#announce(trouble);
@@ -68,7 +69,7 @@ export class Berth {
     this.#isWatched = false;
   }
 
-  async #recover(first: Exclude<Condition, 'running'>, trouble: string): Promise<void> {
+  async #recover(first: 'paused' | 'stopped', trouble: string): Promise<void> {
     const { container } = this;
     const sinceMs = nowMs();
     let failure: string | undefined;

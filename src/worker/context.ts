@@ -15,9 +15,13 @@ const MAX_BATCH_CALLS = 1024;
 const digest = (value: unknown): string =>
   createHash('sha256').update(JSON.stringify(value)).digest('hex').slice(0, 16);
 
+let contexts = 0;
+
 /** What a worker knows of one run. */
 export class RunContext {
   readonly id: RunId;
+  /** Unlike the id, which another coordinator may give to another run, this is its own. */
+  readonly serial = ++contexts;
   readonly recipe: Recipe;
   /** Where its tasks run, unless they have files. */
   readonly workdir: string;
@@ -52,7 +56,7 @@ export class RunContext {
     const stored = work.kind === 'command' ? work.checkpoints : '';
     this.workdir = workdir;
     this.shipsCheckpoints = stored !== '' && !existsSync(dirname(stored));
-    this.checkpoints = this.shipsCheckpoints ? host.file(`checkpoint-${id}-`) : stored;
+    this.checkpoints = this.shipsCheckpoints ? host.file(`checkpoint-${this.serial}-`) : stored;
     this.id = id;
     this.recipe = recipe;
     this.#host = host;
@@ -66,7 +70,7 @@ export class RunContext {
       call?.program,
       recipe.env,
       staging ? null : workdir,
-      call?.runner === 'other' && [id, this.functionKey],
+      call?.runner === 'other' && [this.serial, this.functionKey],
     ]);
   }
 

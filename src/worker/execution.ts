@@ -4,20 +4,17 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { EXIT_TO_CONTINUE, type Outcome } from '../model/attempt.ts';
 import type { StepOutcome, TaskId } from '../model/tasks.ts';
-import { formatDuration, SECOND_MS } from '../model/units.ts';
+import { formatDuration } from '../model/units.ts';
 import { after, nowMs } from '../system/clock.ts';
 import { ifThere } from '../system/files.ts';
 import type { HeldTask } from './context.ts';
 import { dashAnnouncements, type Exit, exitByCode, exitBySignal, signalOfStatus } from './exit.ts';
 import type { Outbox } from './outbox.ts';
-import { KILL_GRACE_MS, SIGNAL_LAG_MS, Stop } from './resident.ts';
+import { KILL_GRACE_MS, SIGNAL_LAG_MS, STRAY_GRACE_MS, Stop } from './resident.ts';
 import type { Road } from './roads.ts';
 import type { CommandShell, ShellStatus } from './shell.ts';
 import { SHORT_TASK_MS, Streams } from './streams.ts';
 import { UNKNOWN_USAGE, type Usage } from './usage.ts';
-
-/** How long a finished command's children may go on writing to its output. */
-const STRAY_GRACE_MS = SECOND_MS;
 
 /** When a checkpoint, or anything in it, was last written; 0 if there is none. */
 function writtenAtMs(checkpoint: string): number {
@@ -118,6 +115,9 @@ export class Execution {
       const reply = shell.run(road, task, attempt);
       if (shell.talkative || index > 0) streams.follow();
       status = addUsage(await reply, status);
+      if (status.hadStrays) this.#outbox.add({ kind: 'remark', about: 'strays' });
+      if (status.hadStrays && status.status === 0 && index < roads.length - 1)
+        this.stop('it left processes running, and was ended with them', false);
       if (index === roads.length - 1 || status.status !== 0 || stop.reason !== undefined) break;
       if (!streams.drain()) await this.#awaitRelease(false);
       steps.add(stepIds?.[index], exitByCode(0));

@@ -53,7 +53,7 @@ export class Residents {
   shell(context: RunContext, kind: ShellKind): CommandShell | Promise<CommandShell> {
     const { checkpoints } = context;
     const program = this.#host.shells[kind] ?? kind;
-    return this.#get(this.#shells, `${context.id} ${kind}`, () =>
+    return this.#get(this.#shells, `${context.serial} ${kind}`, () =>
       this.#start(context, program, (options) => Shell.start({ ...options, kind, program, checkpoints })),
     );
   }
@@ -61,7 +61,7 @@ export class Residents {
   shellIn(container: Container, context: RunContext): CommandShell | Promise<CommandShell> {
     const { recipe, ownEnv, checkpoints } = context;
     const keepsItsFolder = container.wanted.kind === 'existing' && recipe.workdirIsDefault;
-    return this.#get(this.#shells, `${context.id} contained`, () => {
+    return this.#get(this.#shells, `${context.serial} contained`, () => {
       const env = { ...ownEnv, DROVER_SLOT: String(this.#slot) };
       return ContainedShell.start(container, {
         workdir: keepsItsFolder ? undefined : this.workdirOf(context),

@@ -44,6 +44,12 @@ const SHELL_WORDS = new Set(
 const BASH_ONLY_VARIABLE = /\W|^\d|^(?:BASH_ENV|BASHOPTS|SHELLOPTS|POSIXLY_CORRECT|IFS|OPTIND)$/;
 const PROGRAM_MEMORY_MS = SECOND_MS;
 
+/** Whether any shell would only run a program for it. */
+export function isPlain(command: string): boolean {
+  const name = command.length <= MAX_PLAIN_LENGTH ? PLAIN_COMMAND.exec(command)?.[1] : undefined;
+  return name !== undefined && !SHELL_WORDS.has(name);
+}
+
 export class Roads {
   readonly #env: NodeJS.ProcessEnv;
   readonly #hasDash: boolean;

@@ -31,6 +31,8 @@ export interface ShellStatus {
   groupSignalled: boolean;
   /** Bash announced that the command died of a signal, which `$?` alone cannot tell from `exit 137`. */
   announced: boolean;
+  /** The shell has been killed, to be rid of what the command left running. */
+  hadStrays?: boolean;
   usage: Usage;
 }
 

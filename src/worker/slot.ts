@@ -176,7 +176,8 @@ export class Slot {
     const lookFirst = async ({ status }: ShellStatus): Promise<void> => {
       if (status !== null && status <= 128) return;
       const trouble =
-        (await berth?.check()) ?? (status === null ? await sleep(SIGNAL_LAG_MS).then(() => berth?.check()) : undefined);
+        (await berth?.check(status === null)) ??
+        (status === null ? await sleep(SIGNAL_LAG_MS).then(() => berth?.check()) : undefined);
       if (trouble !== undefined) stop(trouble);
     };
     const execution = (this.#activity = new Execution(shell, this.#outbox, held, berth && lookFirst));
@@ -200,7 +201,7 @@ export class Slot {
       return shell;
     } catch (error) {
       const isOutage = berth.hasWorked || (await berth.container.look()) === 'paused';
-      if (isOutage && (await berth.check()) !== undefined) return undefined;
+      if (isOutage && (await berth.check(true)) !== undefined) return undefined;
       throw error;
     }
   }

@@ -116,11 +116,12 @@ test.for([
   ['data: ["a b", "c"]', 'data: "a b"', 'e.json: jobs[0].tasks[1].data must be a list of arguments'],
   ['count: 3', 'count: -3', 'jobs[1].tasks.count must be a whole number'],
   ['count: 3', 'count: 1e9', 'jobs[1].tasks.count must be a whole number'],
+  ['count: 3', `count: 1e5, data: ['${'x'.repeat(6000)}']`, 'jobs[1].tasks come to more than the limit'],
   ['tasks: {', 'task: {', 'jobs[1].task is not a key here; did you mean "tasks"?'],
   ["'many'", "'pair'", 'jobs[1].id is "pair" again'],
   ['deadline: 0', 'deadline: "soon"', 'experiment_deadline must be written like'],
   ['params: []', 'params: [', 'at 2:105'],
-])('an experiment with %s changed to %s is refused whole', async ([from, to, cause], { box }) => {
+])('an experiment with %s changed (case %#) is refused whole', async ([from, to, cause], { box }) => {
   box.write('e.json', EXAMPLE.replace(from, to));
   expect(await box.sh('drover run --no-container --experiment e.json')).toMatchObject({
     status: 2,

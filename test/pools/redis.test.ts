@@ -127,3 +127,17 @@ test('HTCondor pilots serve two scripts in turn through Redis, and the second fi
   await box.out('drover stop --pool ./client');
   await until(async () => (await system('htcondor').live(box)).length === 0);
 });
+
+test('a Redis that is full is named, and not blamed on the worker', async ({ box }) => {
+  const { url, cli } = await startRedis(box);
+  const run = box.start(`drover run --connect ${url} --heartbeat-timeout 2s 'echo >> began; ${gate()}; echo {}' ::: a`);
+  await until(() => box.read('began'));
+  await box.out(`${cli} config set maxmemory 1`);
+  await until(() => run.sofar().stderr.includes('OOM'));
+  await box.out(`${cli} config set maxmemory 0; touch go`);
+  expect([(await run.ended).stdout, box.read('began')]).toEqual(['a\n', '\n']);
+  expect(await box.sh(`drover run --connect ${url}/99 echo ::: a`)).toMatchObject({
+    status: 3,
+    stderr: expect.stringContaining('DB index'),
+  });
+});

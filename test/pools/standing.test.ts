@@ -164,3 +164,26 @@ test("a worker's key opens nothing else, and a wrong key or version is refused i
     numbers(3),
   );
 });
+
+test("after a restart, a new run has nothing of an earlier one's folder or variables", async ({ box }) => {
+  const first = await serve(box, '-j1');
+  const runIn = (name) =>
+    box.out(`mkdir ${name}; cd ${name}; drover run --pool p --env X=${name} 'echo \${PWD##*/} $X # {}' ::: a`);
+  expect(await runIn('one')).toBe('one one\n');
+  await first.kill('SIGKILL');
+  await serve(box);
+  expect(await runIn('two')).toBe('two two\n');
+});
+
+test('each client that follows a detached run gets all of its results', async ({ box }) => {
+  await serve(box, '-j1');
+  await box.out(`drover run --pool p --name d --detach --range 1-3 '[ {} != 3 ] || ${gate()}; echo {}'`);
+  const first = box.start('exec drover resume d');
+  await until(() => first.sofar().stdout === '1\n2\n');
+  await first.kill('SIGKILL');
+  expect((await box.sh('drover resume d --timeout 1s')).stderr).toContain('cannot be changed');
+  const second = box.start('drover resume d');
+  await until(() => second.sofar().stdout);
+  box.write('go');
+  expect(await second.ended).toMatchObject({ status: 0, stdout: '1\n2\n3\n' });
+});

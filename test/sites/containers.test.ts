@@ -40,14 +40,38 @@ test('commands run in a container that is there, in its own folder, through one 
 
 test('output stays bytes, however large, and a task that misbehaves costs only itself', async ({ box }) => {
   await box.out('head -c 9M /dev/urandom > data');
-  box.write(
-    'commands',
-    ['cat data', 'printf "\\001"', 'if', 'kill -9 $$', 'exit 3', '(sleep 1; echo late) & :', 'sleep 2'].join('\n'),
-  );
-  await box.sh(`drover run -k -j1 ${own(box)} < commands > out`);
-  await box.out('{ cat data; printf "\\001"; } | cmp - out');
-  expect((await box.records()).map(({ state, exitCode }) => exitCode ?? state)).toEqual([0, 0, 2, 'failed', 3, 0, 0]);
+  const escapes = "setsid sh -c 'until [ -e next ]; do sleep 0.05; done; echo stray' &";
+  const commands = [
+    'cat data',
+    'printf "\\001"',
+    'if',
+    'kill -9 $$',
+    'exit 3',
+    '(sleep 0.1; echo late) & :',
+    escapes,
+    'touch next; sleep 0.5',
+  ];
+  box.write('commands', commands.join('\n'));
+  const { stderr } = await box.sh(`drover run -k -j1 ${own(box)} < commands > out`);
+  await box.out('{ cat data; printf "\\001late\\n"; } | cmp - out');
+  expect((await box.records()).map(({ state, exitCode }) => exitCode ?? state)).toEqual([
+    0,
+    0,
+    2,
+    expect.anything(),
+    3,
+    0,
+    0,
+    0,
+  ]);
+  expect(stderr).toContain('left processes running');
   expect(await containers(box)).toEqual([]);
+});
+
+test('an engine that does not answer once has not stopped the container', async ({ box }) => {
+  box.standIn('docker', '[ "$2" = inspect ] && { touch go; echo busy >&2; exit 1; }; real "$@"');
+  await box.out(`drover run ${own(box)} 'echo >> began; ${gate()}; sleep 0.5 # {}' ::: a`);
+  expect(box.read('began')).toHaveLength(1);
 });
 
 test('its own container has the files, the checkpoint and the steps', async ({ box }) => {
@@ -70,9 +94,9 @@ test.for([
 ])('%s ends the command inside, and what it started', async ([, options, end], { box }) => {
   const name = await existing(box);
   const task =
-    '[ $DROVER_ATTEMPT = 1 ] || exit 0; trap "" TERM; echo $DROVER_WORKER_PID > /box/worker; setsid sleep 600 & sleep 600 # {}';
+    '[ $DROVER_ATTEMPT = 1 ] || exit 0; trap "" TERM; setsid sleep 600 & sleep 600 & echo $DROVER_WORKER_PID > /box/worker; wait # {}';
   const run = box.start(`exec drover run --exec-in ${name} ${String(options)} '${task}' ::: a`);
-  await until(async () => (await sleepers(box, name)) === 2 || (options && box.read('worker')));
+  await until(() => box.read('worker'));
   await end(run, box);
   await run.ended;
   await until(async () => (await sleepers(box, name)) === 0);
