@@ -10,6 +10,7 @@ import {
   readAccess,
   RemotePool,
   StandingPool,
+  stopDeadPool,
   usageError,
   values,
   WORKER_FILE,
@@ -74,7 +75,9 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
   const stop = new Command('stop')
     .description('end a standing pool and its pilots; its runs can be continued')
     .requiredOption(...POOL_OPTION)
-    .action((options) => withPool(options, (pool) => pool.stop()));
+    .action(async (options) => {
+      if (!(await stopDeadPool(options.pool, face.context))) await withPool(options, (pool) => pool.stop());
+    });
 
   const access = aimed('access', "print a pool's addresses and a key, as a file that must be kept secret")
     .option('--client', "a client's key, which can run tasks and read results, in place of a worker's")
@@ -152,7 +155,7 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
         if (outcome.error !== null) face.say(`${id}: ${outcome.error}`);
       }
       await terminal.flush();
-      if (records.some(({ error }) => error !== null)) exit(1);
+      if (records.length === 0 || records.some(({ error }) => error !== null)) exit(1);
     });
 
   return [serveCommand(invocation), stop, access, worker, workers, drain, broadcast];

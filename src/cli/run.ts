@@ -93,7 +93,7 @@ export function runCommand(invocation: Invocation): Command {
     const experiment =
       options.experiment === undefined ? undefined : await readExperiment(options.experiment, face.context.signal);
     if (experiment) sources.push({ kind: 'experiment', experiment });
-    if (experiment?.deadlineMs) face.say("the experiment's deadline is not kept to: it uses as many workers as it may");
+    if (experiment?.deadlineMs) face.say('experiment_deadline is ignored: the run uses up to --workers pilots');
     if (sources.length === 0) sources.push({ kind: 'lines', path: '-' });
     const perTask = options.maxArgs ?? options.n ?? null;
     const call = functionOf(split.command);

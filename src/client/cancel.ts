@@ -5,7 +5,7 @@ import { noChanges } from '../model/change.ts';
 import { DroverError } from '../model/errors.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { storeError } from '../store/database.ts';
-import { cancelRequestFile, currentDatabase, folderOfRun, removePool } from '../store/layout.ts';
+import { cancelRequestFile, currentDatabase, folderOfPool, folderOfRun, removePool } from '../store/layout.ts';
 import { liveOwner } from '../store/owner.ts';
 import { findRun, pilotsOf } from '../store/queries.ts';
 import { Store } from '../store/store.ts';
@@ -40,6 +40,20 @@ export async function cancelRun(typed: string | undefined, context: Context): Pr
 
 function endPilots(store: Store, { notify }: Context): Promise<void> {
   return new Coordinator({ store, where: store.settings.where, sites: [], folder: store.folder, notify }).serve();
+}
+
+/** Ends the pilots of a standing pool that has crashed. False if there is no such pool. */
+export async function stopDeadPool(name: string, context: Context): Promise<boolean> {
+  const folder = folderOfPool(name);
+  if (name.includes('/') || !currentDatabase(folder) || liveOwner(folder)) return false;
+  const store = await Store.open(folder, { ...context, forgetful: true });
+  try {
+    store.dismissPilots('the pool was stopped');
+    await endPilots(store, context);
+  } finally {
+    await store.close();
+  }
+  return true;
 }
 
 /** Makes the command do `removeAbandonedPool`, for the folder that follows. */

@@ -35,7 +35,7 @@ export type { Result } from '../store/queries.ts';
 export { jsonOfValue } from '../model/value.ts';
 export * as values from './values.ts';
 export type { Progress } from './job.ts';
-export { ABANDONED_FLAG, cancelRun, removeAbandonedPool } from './cancel.ts';
+export { ABANDONED_FLAG, cancelRun, removeAbandonedPool, stopDeadPool } from './cancel.ts';
 export { cleanRuns } from './clean.ts';
 export { previewRun } from './preview.ts';
 export type { EndedReport, Report } from './reports.ts';

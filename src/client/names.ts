@@ -11,10 +11,10 @@ const MAX_NAME_BYTES = 200;
 
 const isName = (name: string): boolean => NAME.test(name) && Buffer.byteLength(name) <= MAX_NAME_BYTES;
 
-export function checkName(name: string): string {
+export function checkName(name: string, what = 'run'): string {
   if (isName(name)) return name;
   throw usageError(
-    `"${printable(name)}" cannot be a run's name`,
+    `"${printable(name)}" cannot be a ${what}'s name`,
     `Start it with a letter or a digit, leave out "/", and keep it within ${MAX_NAME_BYTES} bytes.`,
   );
 }

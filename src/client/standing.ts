@@ -6,6 +6,7 @@ import { DroverError, explainError, usageError } from '../model/errors.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { storeError } from '../store/database.ts';
 import { coordinatorLog, currentDatabase, folderOfPool, folderOfRun, namesIn, tenantsFolder } from '../store/layout.ts';
+import { liveOwner } from '../store/owner.ts';
 import { Store } from '../store/store.ts';
 import { OWNER_ONLY_FOLDER, replaceFile } from '../system/files.ts';
 import type { Source } from './access.ts';
@@ -38,10 +39,16 @@ export class StandingPool implements Standing {
   /** Options that are not given are as they were last time. */
   static async open(name: string, given: WhereOptions, context: Context): Promise<StandingPool> {
     const { notify } = context;
-    const folder = folderOfPool(checkName(name));
+    const folder = folderOfPool(checkName(name, 'pool'));
     // A mistake in the options leaves no pool behind.
     if (!currentDatabase(folder)) await prepareSites(given, '.', () => {});
-    const store = await Store.open(folder, context);
+    const store = await Store.open(folder, { ...context, forgetful: true }).catch((error: unknown) => {
+      const owner = error instanceof DroverError && error.code === 'LIVE' ? liveOwner(folder) : undefined;
+      if (!owner) throw error;
+      throw new DroverError('LIVE', `pool ${name} is running already, as pid ${owner.pid} on ${owner.host}`, {
+        hint: `"drover stop --pool ${name}" ends it.`,
+      });
+    });
     try {
       const asked = resumedWhere(store.settings.where, given);
       const where = await prepareSites(

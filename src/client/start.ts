@@ -205,7 +205,9 @@ function checkSpec(spec: RunSpec, where: WhereOptions): void {
   const { folder, workdir, output } = spec;
   checkWork(spec);
   // Compute nodes may have a working folder that this host lacks.
-  for (const needed of sitesOf(where).some(({ type }) => type === 'local') ? [folder, workdir] : [folder]) {
+  for (const needed of sitesOf(where).some(({ type }) => type === 'local') && spec.container?.kind !== 'existing'
+    ? [folder, workdir]
+    : [folder]) {
     if (ifThere(() => statSync(needed))?.isDirectory()) continue;
     throw usageError(`the folder ${printable(needed, 300)} does not exist`, 'Create it, or check --workdir.');
   }

@@ -97,7 +97,7 @@ export class Feeder {
     }
     if (outdated > 0)
       this.#notify(
-        `matching by key or id keeps the old result of ${plural(outdated, 'task')} whose command would now be different`,
+        `matching by key or id keeps the old result of ${plural(outdated, 'task')} whose command would now be different; --restart runs all again`,
       );
   }
 

@@ -53,8 +53,9 @@ function amount(read: (text: string) => number, example: string): v.GenericSchem
 }
 
 const Duration = amount((text) => parseDuration(text.replace(/\s*#\s*/, '')), '600 or "10#m"');
+// A number would lose its digits, or its `.0`.
 const Arguments = v.optional(
-  v.array(v.union([Text, v.pipe(v.number(), v.transform(String))], 'must be a string'), 'must be a list of arguments'),
+  v.array(v.pipe(v.string('must be a string, in quotes'), Text), 'must be a list of arguments'),
 );
 
 /** A list, or one with a `count`. */
@@ -104,6 +105,19 @@ function* numbered({ id, count: times }: { id: TaskId; count?: number }): Genera
   for (let index = 0; index < (times ?? 0); index++) yield `${id}_${index}`;
 }
 
+/** JQueuer reads a Python literal, which has other constants, and keeps a backslash that escapes nothing. */
+function fromPython(text: string): string {
+  const constants: Record<string, string | undefined> = { None: 'null', True: 'true', False: 'false' };
+  return text.replace(
+    /"(?:[^"\\]|\\[^])*"|'(?:[^'\\]|\\[^])*'|\/\/.*|\b(?:None|True|False)\b/g,
+    (token) =>
+      constants[token] ??
+      token.replace(/\\([^])/g, (escape, after: string) =>
+        /[\\'"/bfnrtvux0\r\n]/.test(after) ? escape : `\\${escape}`,
+      ),
+  );
+}
+
 async function parseFile(path: string, signal: AbortSignal): Promise<unknown> {
   async function* limited(): AsyncGenerator<Buffer> {
     let bytes = 0;
@@ -118,7 +132,10 @@ async function parseFile(path: string, signal: AbortSignal): Promise<unknown> {
   }
   const bytes = await buffer(limited());
   try {
-    return JSON5.parse(new TextDecoder('utf-8', { fatal: true }).decode(bytes));
+    return JSON5.parse(
+      fromPython(new TextDecoder('utf-8', { fatal: true }).decode(bytes)),
+      (_key, value) => value ?? undefined,
+    );
   } catch (error) {
     throw inputError(
       `${labelOf(path)}: ${printable(messageOf(error).replace('JSON5: ', ''), 200)}`,
@@ -142,12 +159,10 @@ export async function readExperiment(path: string, signal: AbortSignal): Promise
     if (ids.size === ids.add(id).size || isNumbered)
       throw inputError(`${placeOf(index)}.id is "${printable(id)}" again`);
     let chars = 0;
-    const tasks = job.tasks.map((task) => {
+    const tasks = job.tasks.map((task, at) => {
       const command = [...(task.command ?? job.command ?? file.command ?? []), ...(task.data ?? job.data ?? [])];
       if (command.length === 0)
-        throw inputError(
-          `${placeOf(index)}.tasks: ${printable(String(task.id))} has no command, of its own or inherited`,
-        );
+        throw inputError(`${placeOf(index)}.tasks[${at}] has no command, of its own or inherited`);
       chars += (task.count ?? 1) * JSON.stringify({ id: `${task.id}_${task.count}`, command }).length;
       if (chars > MAX_INPUT_BYTES)
         throw inputError(`${placeOf(index)}.tasks come to more than the limit of ${MAX_INPUT_BYTES / MIB} MiB`);

@@ -2,6 +2,9 @@
 export const ERROR_CODES = ['USAGE', 'INPUT', 'LIVE', 'STORE', 'SITE', 'LINK', 'OUTPUT', 'SETUP', 'CLOSED'] as const;
 export type ErrorCode = (typeof ERROR_CODES)[number];
 
+/** A URL may have been given to the wrong option, and be quoted back. */
+const withoutPasswords = (text: string): string => text.replace(/(rediss?:\/+[^\s:/]*:)\S*@/gi, '$1…@');
+
 /** A fault of the world, as opposed to a bug: what happened, the other tool's own words, and a next step. */
 export class DroverError extends Error {
   override readonly name = 'DroverError';
@@ -10,10 +13,10 @@ export class DroverError extends Error {
   readonly hint: string | undefined;
 
   constructor(code: ErrorCode, message: string, more: { detail?: string; hint?: string; cause?: unknown } = {}) {
-    super(message, { cause: more.cause });
+    super(withoutPasswords(message), { cause: more.cause });
     this.code = code;
     this.detail = more.detail;
-    this.hint = more.hint;
+    this.hint = more.hint && withoutPasswords(more.hint);
   }
 }
 

@@ -45,6 +45,12 @@ export class ChildDriver implements SiteDriver {
     if (context.spec.type === 'allocation') await this.#reportTimeLeft(id);
     const isInside = await this.#docker?.holdsWorker();
     if (typeof isInside === 'string') return { kind: 'invalid', words: isInside };
+    if (isInside === false && context.spec.setup !== undefined) {
+      return {
+        kind: 'invalid',
+        words: '--setup needs bash and Node in the image. Without them it would run outside the container.',
+      };
+    }
     const far = isInside
       ? this.#docker?.start(nameOf(context, id), context.folder)
       : host === null

@@ -40,6 +40,8 @@ export interface OpenOptions extends ClaimOptions {
   verify?: boolean;
   /** Nobody could come back to it after a power cut, so it is never synced. */
   disposable?: boolean;
+  /** Its attempts are removed once they have been taken, so that fewer of them are no sign of damage. */
+  forgetful?: boolean;
 }
 
 export class Store implements Pool {
@@ -56,6 +58,7 @@ export class Store implements Pool {
   readonly #head: Head;
   readonly #log: number;
   readonly #disposable: boolean;
+  readonly #forgetful: boolean;
   readonly #timer: NodeJS.Timeout;
   #lastAttempt = 0;
   #unsynced = false;
@@ -80,6 +83,7 @@ export class Store implements Pool {
     this.epoch = lease.epoch;
     this.#lease = lease;
     this.#disposable = options.disposable ?? false;
+    this.#forgetful = options.forgetful ?? this.#disposable;
     this.#database = database;
     this.#head = head;
     this.#log = openSync(walOf(file), 'a', OWNER_ONLY_FILE);
@@ -286,7 +290,7 @@ export class Store implements Pool {
     try {
       this.#database.transaction(work);
       this.#unsynced = true;
-      if (!this.#disposable) this.#head.advance(this.#lastAttempt);
+      if (!this.#forgetful) this.#head.advance(this.#lastAttempt);
       if (fstatSync(this.#log).size < MAX_LOG_BYTES) return;
       this.#head.rewriting(() => this.#database.value('PRAGMA pool.wal_checkpoint(TRUNCATE)'));
     } catch (error) {

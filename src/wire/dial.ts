@@ -27,7 +27,7 @@ export async function dial(
   if (direct) return direct;
   if (redis) {
     const { stream, isCut } = await (await import('./redis.ts')).dialAtRedis(redis, orphanMs);
-    const socket = await attempt([{ label: redis.url, stream }]);
+    const socket = await attempt([{ label: `the coordinator, through ${redis.url}`, stream }]);
     if (socket) excuseSilence(socket, isCut);
     if (socket) return socket;
     stream.destroy();

@@ -18,6 +18,14 @@ const LIST_SECONDS = 60;
 const WAIT_SECONDS = 2;
 const SILENCE_MS = 10 * SECOND_MS;
 
+const HINTS: [sign: RegExp, hint: string][] = [
+  [/NOAUTH/, 'Give the password in DROVER_REDIS_PASSWORD, or in the URL.'],
+  [/WRONGPASS|AUTH/, 'Check the user and the password.'],
+  [/NOPERM|unknown command/, 'It needs Redis 7 or Valkey, and the keys drover:*.'],
+  [/certificate/, 'NODE_EXTRA_CA_CERTS can name the authority of its certificate.'],
+  [/ECONN|ETIMEDOUT|ENOTFOUND|EAI_|closed/, 'Check the host and the port, and whether it is redis:// or rediss://.'],
+];
+
 export interface Mailbox {
   /** Redis cannot be reached at the moment. */
   isCut: () => boolean;
@@ -61,9 +69,7 @@ class Post implements Mailbox {
     } catch (error) {
       await post.close();
       const detail = post.#trouble || messageOf(error);
-      const hint = /AUTH|WRONGPASS/.test(detail)
-        ? 'Give the password in DROVER_REDIS_PASSWORD, or in the URL.'
-        : 'It needs Redis 7 or Valkey, and the keys drover:*.';
+      const hint = HINTS.find(([sign]) => sign.test(detail))?.[1];
       throw new DroverError('LINK', `cannot use Redis at ${options.access.url}`, { detail, hint });
     }
     void post.#listen();

@@ -55,7 +55,9 @@ export class RunContext {
     const workdir = isHomeless ? host.folder('work') : recipe.workdir;
     const stored = work.kind === 'command' ? work.checkpoints : '';
     this.workdir = workdir;
-    this.shipsCheckpoints = stored !== '' && !existsSync(dirname(stored));
+    // A container is shared by runs, and so cannot be given each one's folder in the store.
+    const isContained = (recipe.container ?? host.container)?.kind === 'image';
+    this.shipsCheckpoints = stored !== '' && (isContained || !existsSync(dirname(stored)));
     this.checkpoints = this.shipsCheckpoints ? host.file(`checkpoint-${this.serial}-`) : stored;
     this.id = id;
     this.recipe = recipe;
@@ -77,8 +79,7 @@ export class RunContext {
   /** What a container of Drover's own must see. */
   foldersToShare(): string[] {
     const { scratch } = this.#host;
-    const folders = [this.recipe.staging ? scratch : this.workdir, dirname(this.checkpoints)];
-    return [...new Set(folders.map((folder) => (folder.startsWith(scratch) ? scratch : folder)))];
+    return this.recipe.staging || this.workdir.startsWith(scratch) ? [scratch] : [scratch, this.workdir];
   }
 
   /** Calls that print go one at a time, so that each gets its own output. */

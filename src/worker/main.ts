@@ -59,6 +59,8 @@ async function main(): Promise<void> {
   const { [PUT_ASIDE]: certificates } = process.env;
   if (certificates) process.env.NODE_EXTRA_CA_CERTS = certificates;
   delete process.env[PUT_ASIDE];
+  // It has what it needs in its access file, and a task may well print its environment.
+  delete process.env.DROVER_REDIS_PASSWORD;
   const system = BATCH_SYSTEMS.find((name) => name === values.system);
   const job = system && enclosingJob(process.env, hostname(), system);
   const several = values['one-of-several'];

@@ -128,6 +128,7 @@ export class Slot {
       // What it left running must not write to its files, or to the next task's.
       if (context.recipe.staging) this.rest();
       const { outcome, files } = await stage.gather(ending.outcome);
+      if (!context.recipe.staging && files.length === 0) return this.#outbox.add({ ...ending, outcome });
       this.#outbox.add({
         ...ending,
         outcome,

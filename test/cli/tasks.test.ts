@@ -104,10 +104,10 @@ test('the form of 2018, with an array of jobs; an empty command does not inherit
     'e.json',
     `{'image_url': 'img', 'replica_min': '1', 'replica_max': '10', 'reserve_memory': '200mb', 'reserve_cpu': '0.2',
       'single_task_duration': '200#m', 'command': ['false'], 'data': ['never'],
-      'jobs': {'id': 'j', 'count': '2', 'command': [], 'tasks': {'id': 't', 'count': 1, 'data': ['sh', '-c', 'echo $0; [ $DROVER_ATTEMPT = 4 ]', 5]}}}`,
+      'jobs': {'id': 'j', 'count': '2', 'command': [], 'tasks': {'id': 't', 'count': 1, 'data': ['sh', '-c', 'printf %s $0; echo; [ $DROVER_ATTEMPT = 4 ]', '\\d5']}, 'params': None}}`,
   );
   expect(await box.out('drover run -k --tag --no-container --retry-delay 0 --experiment e.json')).toBe(
-    'j_0\t5\nj_1\t5\n',
+    'j_0\t\\d5\nj_1\t\\d5\n',
   );
   expect((await box.sh('drover run --no-container --retries 0 --experiment e.json')).status).toBe(1);
 });
@@ -117,6 +117,7 @@ test.for([
   ['count: 3', 'count: -3', 'jobs[1].tasks.count must be a whole number'],
   ['count: 3', 'count: 1e9', 'jobs[1].tasks.count must be a whole number'],
   ['count: 3', `count: 1e5, data: ['${'x'.repeat(6000)}']`, 'jobs[1].tasks come to more than the limit'],
+  ['["y"]', '[1.0]', 'jobs[1].data[0] must be a string, in quotes'],
   ['tasks: {', 'task: {', 'jobs[1].task is not a key here; did you mean "tasks"?'],
   ["'many'", "'pair'", 'jobs[1].id is "pair" again'],
   ['deadline: 0', 'deadline: "soon"', 'experiment_deadline must be written like'],

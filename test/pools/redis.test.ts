@@ -24,7 +24,7 @@ test('Redis sees ciphertext under keys that are prefixed and expire, and the pas
   expect([keysOf('expire'), keysOf('ltrim')]).toEqual([keysOf('rpush'), keysOf('rpush')]);
 
   const shown = await box.sh(
-    `${run} --on slurm --dry-run echo ::: a; drover status --json r; cat home/runs/r/pilots/*.{sh,log}; ${run}x echo ::: a`,
+    `${run} --on slurm --dry-run echo ::: a; drover status --json r; cat home/runs/r/pilots/*.{sh,log}; ${run}x echo ::: a; ${run.replace('connect', 'on')} echo ::: a; DROVER_REDIS_PASSWORD=sesame/1 ${run} 'env # {}' ::: a`,
   );
   const wrong = await box.sh(`drover run --connect redis://:sesame2@127.0.0.1:${port} echo ::: a`);
   expect(wrong).toMatchObject({ status: 3, stderr: expect.stringMatching(/cannot use Redis at .*\n.*WRONGPASS/) });

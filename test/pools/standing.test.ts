@@ -187,3 +187,18 @@ test('each client that follows a detached run gets all of its results', async ({
   box.write('go');
   expect(await second.ended).toMatchObject({ status: 0, stdout: '1\n2\n3\n' });
 });
+
+test("a script's finished map is not taken for damage after a crash, and a crashed pool can be stopped", async ({
+  box,
+}) => {
+  const first = await serve(box);
+  await joined(
+    box,
+    'const doubled = await pool.map((x) => 2 * x, [1, 2]); await new Promise((done) => setTimeout(done, 2500)); return doubled;',
+  );
+  await first.kill('SIGKILL');
+  const second = await serve(box);
+  expect((await second.kill('SIGKILL')).stderr).not.toContain('damaged');
+  await box.out('drover stop --pool p');
+  await box.untilNoProcesses();
+});

@@ -181,3 +181,15 @@ test('with bash and Node in the image, the worker is inside too, and ends with i
   await run.kill('SIGKILL');
   await until(async () => (await containers(box)).length === 0);
 });
+
+test("a standing pool's runs share a container, and --workdir may be one that only the container has", async ({
+  box,
+}) => {
+  await box.out('drover serve --pool p -j1 --detach');
+  expect(
+    await box.out(
+      `for _ in 1 2; do drover run --pool p ${own(box)} 'hostname # {}' ::: a; done | uniq | wc -l; drover stop --pool p`,
+    ),
+  ).toBe('1\n');
+  expect(await box.out(`drover run --exec-in ${await existing(box)} --workdir /box 'pwd # {}' ::: a`)).toBe('/box\n');
+});

@@ -38,7 +38,7 @@ export function causeOf({ state, ending }: RunStatus): string | undefined {
   return ending?.message;
 }
 
-export function nextSteps({ run, state, tasks, inputComplete, pilots, ending }: RunStatus): string[] {
+export function nextSteps({ run, state, tasks, inputComplete, pilots, ending, pool }: RunStatus): string[] {
   if (state === 'running') return [];
   const name = shellWord(run);
   const steps: string[] = [];
@@ -52,7 +52,7 @@ export function nextSteps({ run, state, tasks, inputComplete, pilots, ending }: 
       `To go on, repeat the "drover run" line, input and all, with --name ${name}. Finished tasks are kept.`,
     );
   } else if (tasks.waiting + tasks.cancelled > 0) {
-    steps.push(`To go on: drover resume ${name}`);
+    steps.push(`To go on: ${pool && !ending ? `drover serve --pool ${shellWord(pool)}` : `drover resume ${name}`}`);
   }
   if (tasks.failed > 0)
     steps.push(`To see the failures: drover results ${name} --failed`, `To rerun them: drover resume ${name} --failed`);
