@@ -54,7 +54,7 @@ export async function planOf(task: unknown, settings: Settings, stack: () => str
     shuffle: false,
     folder: process.cwd(),
     workdir,
-    staging: await prepareStaging(settings.staging, process.cwd(), workdir),
+    staging: null,
     container: settings.container,
     env,
     output: DEFAULT_OUTPUT,
@@ -88,5 +88,7 @@ export async function planOf(task: unknown, settings: Settings, stack: () => str
     );
   }
   if (spec.function) spec.function.setupArgs = converterFor(spec)(settings.setupArgs);
+  // Last, since after any await `stack` no longer has the caller of an inline function.
+  spec.staging = await prepareStaging(settings.staging, process.cwd(), workdir);
   return { spec, code };
 }

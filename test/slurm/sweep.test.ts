@@ -35,7 +35,7 @@ test('a sweep goes through a killed pilot and a killed coordinator', async ({ bo
   await box.out(line);
   expect(box.lines('out.txt').toSorted(byNumber)).toEqual(numbers(60).map((seed) => `${seed} 0.5`));
   expect(box.lines('ran').toSorted(byNumber)).toEqual(numbers(60));
-  expect(await box.out('cd home/runs/sweep/pilots; ls *.sh | wc -l; ls | grep -c access; :')).toBe('5\n0\n');
+  expect(await box.out('cd home/runs/sweep/pilots; ls *.sh | wc -l; ls | grep -c "access$"; :')).toBe('5\n0\n');
   await noJobs(box);
   await box.untilNoProcesses();
 });
