@@ -5,7 +5,7 @@ import { ResultFiles } from './output/files.ts';
 import { Printer } from './output/printer.ts';
 import { ProgressMeter } from './output/progress.ts';
 import { factsOf } from './output/records.ts';
-import { causeOf, countsOf, exitStatusOf, FailureList, nextSteps } from './output/summary.ts';
+import { causeOf, countsOf, exitStatusOf, FailureList, mergeWords, nextSteps } from './output/summary.ts';
 
 const REDRAW_MS = 200;
 /** After a signal, how long results that are already stored go on being printed. */
@@ -90,5 +90,7 @@ function summarize(face: Face, status: RunStatus, failures: FailureList, elapsed
   if (cause) face.say(cause);
   if (status.ending?.kind === 'badInput' && status.tasks.total === 0) return;
   const heading = `run ${status.run}${status.state === 'cancelled' ? ' was cancelled' : ''}: ${countsOf(status)} (${formatDuration(elapsedMs)})`;
-  face.say([heading, ...failures.lines(status.tasks.failed), ...nextSteps(status), ...more].join('\n'));
+  face.say(
+    [heading, ...failures.lines(status.tasks.failed), ...mergeWords(status), ...nextSteps(status), ...more].join('\n'),
+  );
 }

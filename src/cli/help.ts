@@ -19,6 +19,8 @@ export const RUN_EXAMPLES = `Examples:
   drover run --range 1-1000 --retries 2 --timeout 10m './sim --seed {}'
   drover run --name sweep --table params.csv --on slurm --workers 4 -j 2 './sim {alpha} {seed}' > out.txt
   drover run --on ssh:node1,node2 --file sim --return 'out.{}' './sim {} > out.{}' ::: 1 2 3
+  drover run --on slurm --workers 100 --gpus 1 --memory 16G,64G --deadline 8h ./train ::: *.yaml
+  drover run --reduce 'cat {inputs} > {output}' --reduce-to all.txt ./sim ::: 1 2 3
   drover run --on htcondor --workers 50 --fallback local ./sim ::: 1 2 3
 `;
 

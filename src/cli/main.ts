@@ -78,7 +78,9 @@ const FOR_PILOTS = "A pilot's cpus, memory and gpus are keys of its site in drov
 const BATCH_NAMES: Record<string, string | undefined> = {
   time: 'Use --walltime.',
   partition: 'Use --queue.',
-  mem: FOR_PILOTS,
+  mem: `Use --memory for what one task needs. ${FOR_PILOTS}`,
+  'cpus-per-task': 'Use --cpus.',
+  gres: 'Use --gpus.',
   memory: FOR_PILOTS,
   gpus: FOR_PILOTS,
   cpus: FOR_PILOTS,

@@ -18,7 +18,7 @@ import {
 } from '../client/index.ts';
 import type { Face } from './face.ts';
 import { RUN_ARGUMENT } from './help.ts';
-import { causeOf, countsOf, EXIT, exitStatusOf, nextSteps } from './output/summary.ts';
+import { causeOf, countsOf, EXIT, exitStatusOf, mergeWords, nextSteps } from './output/summary.ts';
 import type { Invocation } from './run.ts';
 
 const SHOWN_PILOTS = 12;
@@ -27,6 +27,9 @@ export const JSON_OPTION = ['--json', 'print JSON'] as const;
 const ago = (time: string): string => `${formatDuration(Math.max(1000, Date.now() - Date.parse(time)))} ago`;
 const commandOf = ({ command }: RunStatus, width: number): string =>
   printable(command ?? '(each line is a command)', width);
+
+const dueIn = (time: string): string =>
+  Date.parse(time) > Date.now() ? `in ${formatDuration(Date.parse(time) - Date.now())}` : `passed ${ago(time)}`;
 
 function oneLine(status: RunStatus): string {
   return `run ${status.run}: ${status.state}, ${countsOf(status)}${status.waitingFor ? `; waiting for ${status.waitingFor}` : ''}`;
@@ -47,13 +50,14 @@ function describe(status: RunStatus): string {
       `${ago(status.startedAt)}${coordinator ? `; live on ${coordinator.host}, pid ${coordinator.pid}` : ''}`,
     ],
     ['pool', status.pool ?? undefined],
+    ['deadline', status.deadline && status.state !== 'done' ? dueIn(status.deadline) : undefined],
     ['stopped', causeOf(status)],
     ['pilots', pilotLines.join('\n')],
   ];
   const lines = facts.flatMap(([label, text]) =>
     text ? [`  ${label.padEnd(9)}${text.replaceAll('\n', `\n${' '.repeat(11)}`)}`] : [],
   );
-  return [oneLine(status), ...lines, ...nextSteps(status)].join('\n');
+  return [oneLine(status), ...lines, ...mergeWords(status), ...nextSteps(status)].join('\n');
 }
 
 export function table(rows: string[][]): string {

@@ -1,7 +1,7 @@
 /** The options that `run` and `resume` share. One that is not given leaves the default, or what is stored, in force. */
 import { resolve } from 'node:path';
 import { Command, Option } from '@commander-js/extra-typings';
-import { type Adjustments, parseDuration, values } from '../client/index.ts';
+import { type Adjustments, parseDuration, readWants, usageError, values, WANTS } from '../client/index.ts';
 import { addWhereOptions } from './where.ts';
 
 const { given, valueOf } = values;
@@ -13,6 +13,13 @@ const duration = (flag: string): ((text: string) => number) => valueOf(flag, val
 function withSharedOptions(command: Command) {
   const tasks = command
     .optionsGroup('Tasks:')
+    .option('--cpus <N>', 'what one task needs; this and the next four may be a column, as in {threads}')
+    .option('--memory <SIZE[,SIZE...]>', 'what one task needs: 4G; 16G,64G gives more on a retry')
+    .option('--gpus <N>', 'GPUs that each task has to itself')
+    .option('--priority <N>', 'higher goes first: among the runs of a pool, or as a column among tasks')
+    .option('--site <SITE>', 'run only on this one of the sites in use')
+    .option('--speculate', 'idle slots repeat the slowest tasks; the first success wins')
+    .option('--no-speculate', 'on resume: stop doing that')
     .option('--timeout <DURATION>', 'fail an attempt that takes longer: 90s, 1h30m, 01:30:00', duration('--timeout'))
     .option('--retries <N>', 'attempts after the first (default 0)', valueOf('--retries', values.wholeNumber(0)))
     .option('--retry-delay <DURATION>', 'wait this long before a retry', valueOf('--retry-delay', parseDuration))
@@ -25,6 +32,8 @@ function withSharedOptions(command: Command) {
   const where = addWhereOptions(command);
   const typed = tasks
     .optionsGroup('Where:')
+    .option('--deadline <DURATION>', 'use as few pilots as will finish in this time', duration('--deadline'))
+    .option('--estimate <DURATION>', "one task's time, until some have been measured", duration('--estimate'))
     .option('--pool <NAME>', "use a standing pool, by its name or a client's access file", (text) =>
       text.includes('/') ? resolve(text) : text,
     )
@@ -40,6 +49,13 @@ function withSharedOptions(command: Command) {
       'what stays stored once printed: all (default), failed, none',
       valueOf('--keep-output', values.oneOf('all', 'failed', 'none')),
     )
+    .option('--reduce <COMMAND>', "merge what tasks return, or else print: 'cat {inputs} > {output}'")
+    .option('--reduce-to <FILE>', 'where the merged result goes')
+    .option(
+      '--max-size <SIZE>',
+      'over this size, merge into FILE_0.ext, FILE_1.ext',
+      valueOf('--max-size', values.positiveSize),
+    )
     .option('--detach', "go on in the background, and print the run's name")
     .addOption(new Option('--lb').hideHelp().implies({ lineBuffer: true }))
     .addOption(new Option('--bar').hideHelp())
@@ -50,22 +66,49 @@ function withSharedOptions(command: Command) {
 
 type SharedOptions = ReturnType<ReturnType<typeof withSharedOptions>['typed']['opts']>;
 
+/** The wants that have placeholders, and so are each task's own. */
+type OwnWants = Partial<Record<(typeof WANTS)[number], string>>;
+
 /** Adds the options to a command. The function that it returns reads them, once they have been parsed. */
-export function addSharedOptions(command: Command): () => Adjustments {
+export function addSharedOptions(command: Command): () => Adjustments & { ownWants: OwnWants } {
   const { typed, where } = withSharedOptions(command);
   return () => ({
     ...adjustmentsOf(typed.opts()),
+    ...wantsOf(typed.opts(), command.name()),
     where: where(),
     pool: typed.opts().pool,
     isDetached: typed.opts().detach ?? false,
   });
 }
 
-function adjustmentsOf(options: SharedOptions): Omit<Adjustments, 'where' | 'pool' | 'isDetached'> {
+function wantsOf(options: SharedOptions, command: string): { wants: Adjustments['wants']; ownWants: OwnWants } {
+  const [ownWants, common]: [OwnWants, OwnWants] = [{}, {}];
+  for (const name of WANTS) {
+    const text = options[name];
+    if (text?.trim() === '') throw usageError(`--${name} is empty`);
+    if (text?.includes('{') && command === 'resume')
+      throw usageError(
+        `--${name} can have a placeholder only where the input is read`,
+        'Repeat the "drover run" line with it.',
+      );
+    if (text !== undefined) (text.includes('{') ? ownWants : common)[name] = text;
+  }
+  return { wants: readWants(common, (name) => `--${name}`), ownWants };
+}
+
+function adjustmentsOf(options: SharedOptions): Omit<Adjustments, 'wants' | 'where' | 'pool' | 'isDetached'> {
   const { retries, keepOrder, tag, lineBuffer, joblog, keepOutput } = options;
   return {
     env: options.env ?? {},
-    limits: given({ retries, retryDelayMs: options.retryDelay, halt: options.halt?.rule, timeoutMs: options.timeout }),
+    limits: given({
+      retries,
+      retryDelayMs: options.retryDelay,
+      halt: options.halt?.rule,
+      timeoutMs: options.timeout,
+      speculate: options.speculate,
+    }),
+    deadline: given({ ms: options.deadline, estimateMs: options.estimate }),
+    reduce: { command: options.reduce, to: options.reduceTo, maxBytes: options.maxSize },
     output: given({
       format: options.format,
       keepOrder,

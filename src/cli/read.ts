@@ -24,7 +24,7 @@ export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
   return new Command('results')
     .description("print a run's outputs or records in input order, during or after the run")
     .argument('[RUN]', RUN_ARGUMENT)
-    .option('--failed', 'only the failed tasks')
+    .option('--failed', 'only the tasks that failed, or were skipped for that')
     .option('--format <FORMAT>', 'text (default), or a record per task: jsonl, csv', format)
     .option('--tag', 'start each line with its input')
     .addOption(new Option('--json', 'the same as --format jsonl').implies({ format: 'jsonl' }))
@@ -83,6 +83,8 @@ function nameOf({ result: { task, input } }: Report, shape: InputShape): string 
 
 function headingOf(report: Report, shape: InputShape): string {
   const { attempt, worker } = report.result;
+  if (worker === null && report.kind !== 'running')
+    return `==> ${nameOf(report, shape)}: ${report.result.verdict}: ${report.result.error} <==\n`;
   const start = `${nameOf(report, shape)}, attempt ${attempt} on ${worker}`;
   if (report.kind === 'running') return `==> ${start}: running <==\n`;
   const { verdict, seconds, error, outputKept } = report.result;

@@ -93,13 +93,23 @@ export function runCommand(invocation: Invocation): Command {
     const experiment =
       options.experiment === undefined ? undefined : await readExperiment(options.experiment, face.context.signal);
     if (experiment) sources.push({ kind: 'experiment', experiment });
-    if (experiment?.deadlineMs) face.say('experiment_deadline is ignored: the run uses up to --workers pilots');
+    const deadlineMs = adjustments.deadline.ms ?? experiment?.deadlineMs;
     if (sources.length === 0) sources.push({ kind: 'lines', path: '-' });
     const perTask = options.maxArgs ?? options.n ?? null;
     const call = functionOf(split.command);
     const request: RunRequest = {
       ...adjustments,
       limits: { ...experiment?.limits, ...adjustments.limits },
+      wants: { ...experiment?.wants, ...adjustments.wants },
+      deadline:
+        experiment && deadlineMs
+          ? {
+              ms: deadlineMs,
+              estimateMs: experiment.estimateMs,
+              leastPilots: experiment.leastPilots,
+              ...adjustments.deadline,
+            }
+          : adjustments.deadline,
       where:
         adjustments.where.on && experiment?.workers
           ? { workers: experiment.workers, ...adjustments.where }
@@ -120,6 +130,7 @@ export function runCommand(invocation: Invocation): Command {
         isCall: call !== null,
         key: options.key ?? null,
         affinity: options.affinity ?? null,
+        wants: adjustments.ownWants,
         paths: [...(options.file ?? []), ...(options.return ?? []), options.returnTo ?? ''],
         sources,
         nul: options.null ?? false,
@@ -149,7 +160,7 @@ export function resumeCommand(invocation: Invocation): Command {
     .summary('continue a run without retyping it')
     .description('Options given here replace the stored ones.')
     .argument('[RUN]', RUN_ARGUMENT)
-    .option('--failed', 'also run the failed tasks again')
+    .option('--failed', 'also run the failed tasks again, and those that were skipped for them')
     .option('--verify', 'first check all that is stored, and run again what is damaged');
   const shared = addSharedOptions(command);
   typed.action(async (name, { failed = false, verify = false }) => {

@@ -4,7 +4,9 @@ import type { LiveRun, RunOptions, Work } from '../coordinator/live-run.ts';
 import { invariant } from '../model/errors.ts';
 import type { Activity, Ending, OutputSpec, RunId, Totals } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
+import type { Ledger } from '../store/ledger.ts';
 import { Feed, type Value } from './feed.ts';
+import { Merger } from './merger.ts';
 import type { Report } from './reports.ts';
 import { stagingRecipe } from './staging.ts';
 
@@ -19,6 +21,8 @@ export interface Progress extends Totals {
   inputOpen: boolean;
   /** Attempts that have ended in this process, which is what a rate is measured by. */
   ended: number;
+  /** All its tasks have ended, and their results are being merged. */
+  isMerging: boolean;
   /** Undefined once the run has ended. */
   activity: Activity | undefined;
 }
@@ -60,6 +64,7 @@ export class Job {
   readonly earlierAttempts: number;
   readonly #coordinator: Coordinator;
   readonly #run: LiveRun;
+  readonly #merger: Merger | undefined;
   #keepOutput: OutputSpec['keepOutput'] = 'all';
 
   constructor(coordinator: Coordinator, options: JobOptions) {
@@ -69,6 +74,12 @@ export class Job {
     this.#coordinator = coordinator;
     this.earlierAttempts = store.lastAttempt;
     this.#run = coordinator.start({ ...options, ...workOf(options, () => ledger.checkpoints.prefix(), notify) });
+    this.#merger = spec.reduce && new Merger(coordinator, this.#run, spec.reduce);
+  }
+
+  /** Its own and, if it has one, that of its merges. */
+  get ledgers(): Ledger[] {
+    return [this.options.ledger, this.#merger?.run.options.ledger ?? []].flat();
   }
 
   get id(): RunId {
@@ -76,23 +87,28 @@ export class Job {
   }
 
   get isOver(): boolean {
-    return this.#run.over;
+    return this.#run.over && (this.#merger?.isOver ?? true);
   }
 
   /** Undefined while it is live, and if a store has failed. */
   get ending(): Ending | undefined {
-    return this.#run.ending;
+    const merger = this.#merger;
+    if (this.#run.ending?.kind !== 'finished' || !merger) return this.#run.ending;
+    const { state, message } = merger.record;
+    return state === 'failed' ? { kind: 'mergeFailed', message: message ?? undefined } : merger.run.ending;
   }
 
   get progress(): Progress {
     const { store, ledger } = this.options;
     const ended = store.lastAttempt - this.earlierAttempts;
-    return { ...ledger.totals, inputOpen: ledger.inputOpen, ended, activity: this.#coordinator.activity(this.#run) };
+    const merges = this.#run.over && !this.isOver ? this.#merger?.run : undefined;
+    const activity = this.#coordinator.activity(merges ?? this.#run);
+    return { ...ledger.totals, inputOpen: ledger.inputOpen, ended, isMerging: merges !== undefined, activity };
   }
 
   /** Running tasks are killed, and cost nothing. */
   stop(ending: Ending): void {
-    if (!this.#run.over) this.#coordinator.stop(this.#run, ending);
+    for (const run of [this.#run, this.#merger?.run]) if (run && !run.over) this.#coordinator.stop(run, ending);
   }
 
   /** For another reader, who is to get every result from the first. */
@@ -100,8 +116,9 @@ export class Job {
     this.feed = new Feed(this.options.store, this.options.ledger, output);
   }
 
-  over(): Promise<void> {
-    return this.#run.changed.until(() => this.#run.over);
+  async over(): Promise<void> {
+    await this.#run.changed.until(() => this.#run.over);
+    await this.#merger?.ended;
   }
 
   /** Pages of reports. If `delivered`, asking for the next page lets `--keep-output` drop the last one's output. */
@@ -147,6 +164,7 @@ export class Job {
       () => `${outcomes} of ${total} outcomes were shown`,
     );
     if (run.ending?.kind === 'halted' || run.ending?.kind === 'cancelled') yield* feed.rest();
+    await this.#merger?.ended;
   }
 
   #dropOutput(page: Report[]): void {

@@ -4,12 +4,17 @@ import { openInputs } from '../inputs/inputs.ts';
 import { timeoutsOf } from '../model/site.ts';
 import { render } from '../model/template.ts';
 import { plural } from '../model/units.ts';
+import { needsOf } from '../model/wants.ts';
+import { sizeOf } from '../scheduler/sizing.ts';
+import { newSite } from '../scheduler/state.ts';
 import { MIN_ARRAY_SIZE, pilotIds } from '../scheduler/submit.ts';
+import { sizedLaunch } from '../sites/driver.ts';
 import { previewPilots } from '../sites/sites.ts';
 import { poolOptionsOf } from '../sites/specs.ts';
 import { folderOfRun } from '../store/layout.ts';
 import { checkName, inventName } from './names.ts';
 import { prepareFunction } from './code.ts';
+import { reduceOf } from './reduce.ts';
 import { resolveSites } from './sites.ts';
 import { describeWork } from './spec.ts';
 import { prepareStaging } from './staging.ts';
@@ -23,10 +28,13 @@ export async function* previewRun(request: RunRequest, { notify, signal }: Conte
   const call =
     request.function && describeWork({ command: null, function: (await prepareFunction(request.function)).spec });
   await prepareStaging(request.staging, process.cwd(), request.workdir);
+  reduceOf(request.reduce);
   const { template, batches } = await openInputs(inputs, notify, signal);
   const { orphanMs } = timeoutsOf(poolOptionsOf(where, sites));
   const previews = sites.flatMap((spec) => {
-    const launch = launchOf(spec, folder, { folder: process.cwd(), token: 'xxxxxxxx', orphanMs });
+    const size = sizeOf(newSite(spec), needsOf(request.wants, 0)) ?? null;
+    const usual = launchOf(spec, folder, { folder: process.cwd(), token: 'xxxxxxxx', orphanMs });
+    const launch = sizedLaunch(usual, { size, seat: 0, avoid: [] });
     const pilots = pilotIds(`${spec.name}-1`, Math.min(spec.workers, spec.arraySize));
     const preview = previewPilots(launch, pilots);
     if (!preview) return [];

@@ -161,7 +161,16 @@ export class RemotePool implements PoolAccess {
 export class RemoteRun implements RunHandle {
   name = '';
   from = 0;
-  progress: Progress = { total: 0, done: 0, failed: 0, inputOpen: true, ended: 0, activity: undefined };
+  progress: Progress = {
+    total: 0,
+    done: 0,
+    failed: 0,
+    skipped: 0,
+    isMerging: false,
+    inputOpen: true,
+    ended: 0,
+    activity: undefined,
+  };
   /** Resolves when the pool has all of the input, or wants no more. False if the input was bad, or the link lost. */
   sent = Promise.resolve(true);
   readonly #pool: RemotePool;

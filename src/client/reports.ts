@@ -1,6 +1,8 @@
 /** Attempts as the faces see them. Output is read from the store only when it is asked for, a piece at a time. */
 import type { Stream, Ticket } from '../model/attempt.ts';
+import { printable } from '../model/bytes.ts';
 import type { RunId } from '../model/run.ts';
+import { KIB } from '../model/units.ts';
 import { chunksOf, outputOf } from '../store/output.ts';
 import { type Pool, type Result, type Talker, talkers } from '../store/queries.ts';
 
@@ -22,6 +24,20 @@ export interface RunningReport extends Readable {
 }
 
 export type Report = EndedReport | RunningReport;
+
+const SHOWN_LINES = 4;
+const TAIL_BYTES = 4 * KIB;
+
+/** The end of an attempt's stderr, fit to be shown. */
+export function lastLinesOf(report: EndedReport): string[] {
+  let tail = Buffer.alloc(0);
+  for (const bytes of report.output('stderr')) tail = Buffer.concat([tail, bytes]).subarray(-TAIL_BYTES);
+  const lines = tail
+    .toString()
+    .split(/\r?\n/)
+    .filter((line) => line.trim());
+  return lines.slice(-SHOWN_LINES).map((line) => printable(line, 200));
+}
 
 export class Reporter {
   readonly #pool: Pool;

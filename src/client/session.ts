@@ -76,7 +76,7 @@ export class PrivateSession implements Session {
     const { store, ledger } = this.#job.options;
     let status: RunStatus | undefined;
     try {
-      await this.#served;
+      await this.#served.finally(() => this.#job.over());
       this.#job.dropEarlierOutput();
       status = statusOf(store, this.name, undefined);
     } finally {

@@ -2,7 +2,7 @@
 import { basename } from 'node:path';
 import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
-import type { OutputSpec, RunSpec } from '../model/run.ts';
+import type { Deadline, OutputSpec, RunSpec } from '../model/run.ts';
 import { writeAbout } from '../store/layout.ts';
 import type { Ledger } from '../store/ledger.ts';
 import { findRun, firstPosition } from '../store/queries.ts';
@@ -20,6 +20,22 @@ export const DEFAULT_OUTPUT: OutputSpec = {
 };
 export const DEFAULT_LIMITS = { retries: 0, retryDelayMs: 0, halt: null, timeoutMs: null };
 
+export type Limits = Partial<Pick<RunSpec, 'retries' | 'retryDelayMs' | 'halt' | 'timeoutMs' | 'speculate'>>;
+
+/** `ms` counts from now. What is not given is as it was `earlier`. */
+export function deadlineOf(
+  { ms, ...rest }: Partial<Deadline> & { ms?: number },
+  earlier?: Deadline,
+): Deadline | undefined {
+  const dueAtMs = ms === undefined ? earlier?.dueAtMs : Date.now() + ms;
+  if (dueAtMs !== undefined) return { ...earlier, ...rest, dueAtMs };
+  if (rest.estimateMs === undefined) return undefined;
+  throw usageError(
+    '--estimate needs --deadline',
+    "It is the time of one task, by which a deadline's first pilots are counted.",
+  );
+}
+
 /** What to do with stored results if the command, the function or the folder has changed. */
 export type OnChange = 'refuse' | 'restart' | 'keepDone';
 
@@ -33,6 +49,12 @@ export function describeWork({ command, function: call }: Pick<RunSpec, 'command
 /** Options that cannot go together. */
 export function checkWork(spec: RunSpec): void {
   stagingRecipe(spec, spec.shape);
+  if (spec.reduce && !spec.function && !spec.staging?.returns.length && spec.output.keepOutput !== 'all') {
+    throw usageError(
+      "--reduce merges the tasks' stdout, so it needs --keep-output all",
+      'Or merge files, with --return.',
+    );
+  }
   if (spec.container && spec.function) {
     throw usageError(
       '--container and --exec-in are for commands',

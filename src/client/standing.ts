@@ -19,8 +19,10 @@ import { runStatus } from './status.ts';
 import type { Lease, Tenant } from './tenant.ts';
 import { receiveClients, type Standing } from './visit.ts';
 
-function workOf({ spec: { retries, retryDelayMs, halt, timeoutMs, env } }: Order): string {
-  return JSON.stringify([retries, retryDelayMs, halt, timeoutMs, env]);
+function workOf({
+  spec: { retries, retryDelayMs, halt, timeoutMs, env, wants, speculate, deadline, reduce },
+}: Order): string {
+  return JSON.stringify([retries, retryDelayMs, halt, timeoutMs, env, wants, speculate, deadline, reduce]);
 }
 
 export class StandingPool implements Standing {

@@ -5,9 +5,10 @@ import { parseCommand } from '../inputs/placeholders.ts';
 import { peek } from '../inputs/source.ts';
 import { printable } from '../model/bytes.ts';
 import { DroverError, usageError } from '../model/errors.ts';
-import type { Code, OutputSpec, RunSpec } from '../model/run.ts';
+import type { Code, OutputSpec, ReduceSpec, RunSpec } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import type { WhereOptions } from '../model/site.ts';
+import type { Wants } from '../model/wants.ts';
 import { sitesOf } from '../sites/specs.ts';
 import { storeError } from '../store/database.ts';
 import { folderOfRun } from '../store/layout.ts';
@@ -19,11 +20,12 @@ import { checkName, inventName, noSuchRun, resolveName } from './names.ts';
 import { type FunctionRequest, prepareFunction } from './code.ts';
 import { admit, environmentOf, keyingFor, type Order } from './order.ts';
 import { PooledSession } from './pooled.ts';
+import { reduceOf } from './reduce.ts';
 import { PrivateSession, type Session } from './session.ts';
 import type { Source } from './access.ts';
 import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from './sites.ts';
 import { prepareStaging, type StagingRequest } from './staging.ts';
-import { checkWork, DEFAULT_LIMITS, DEFAULT_OUTPUT, type OnChange } from './spec.ts';
+import { checkWork, DEFAULT_LIMITS, DEFAULT_OUTPUT, deadlineOf, type Limits, type OnChange } from './spec.ts';
 
 /** What may be given anew each time a run is worked on. */
 export interface Adjustments {
@@ -31,7 +33,10 @@ export interface Adjustments {
   /** The standing pool to use, in place of one of its own. */
   pool: string | undefined;
   isDetached: boolean;
-  limits: Partial<Pick<RunSpec, 'retries' | 'retryDelayMs' | 'halt' | 'timeoutMs'>>;
+  limits: Limits;
+  wants: Wants;
+  deadline: Parameters<typeof deadlineOf>[0];
+  reduce: Partial<ReduceSpec>;
   env: RunSpec['env'];
   output: Partial<OutputSpec>;
 }
@@ -68,6 +73,7 @@ export function describeRequest({ function: call, inputs }: RunRequest): string 
 export async function startRun(request: RunRequest, { notify, signal }: Context): Promise<Session> {
   const { inputs, workdir, onChange } = request;
   const { pool } = request;
+  const [deadline, reduce] = [deadlineOf(request.deadline), reduceOf(request.reduce)];
   const where = pool === undefined ? await prepareSites(request.where, '.', notify) : noWhere(request.where);
   const name = request.name === undefined ? inventName(describeRequest(request)) : checkName(request.name);
   const { spec: call = null, code = null } = request.function ? await prepareFunction(request.function) : {};
@@ -78,6 +84,9 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
   const spec: RunSpec = {
     ...DEFAULT_LIMITS,
     ...request.limits,
+    wants: request.wants,
+    deadline,
+    reduce,
     command: inputs.command,
     function: call,
     shape: template.shape,
@@ -91,13 +100,13 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
     env: request.env,
     output: { ...DEFAULT_OUTPUT, ...request.output },
   };
-  checkSpec(spec, where);
+  checkSpec(spec, where, notify);
   // Results are not thrown away for an input that turns out to be unreadable.
   const batches = onChange === 'restart' ? (await peek(opened.batches, () => true))[1] : opened.batches;
 
   const order = { ...orderOf(name, spec, template, code, request), key, start: { kind: 'input' as const, onChange } };
-  // A detached client cannot leave before all of its input has been taken.
-  const readAhead = endless && !(pool !== undefined && request.isDetached) ? 'endless' : 'finite';
+  // A detached client cannot leave before all of its input has been taken, and a deadline needs to know its length.
+  const readAhead = endless && !deadline && !(pool !== undefined && request.isDetached) ? 'endless' : 'finite';
   const source: Source = { input: { batches, readAhead }, stopped, notify };
   if (pool !== undefined) return PooledSession.open(pool, order, source);
   return withStore(name, { notify, signal }, (store) => openPrivately(store, name, order, source, where));
@@ -111,13 +120,17 @@ export async function resumeRun(request: ResumeRequest, { notify, signal }: Cont
   if (pool !== undefined) {
     if (!stored)
       throw usageError(`run ${name} must be checked by a coordinator of its own`, 'Resume it without --pool.');
-    return PooledSession.open(pool, await resumeOrder(stored, { ...request, pool }, noWhere(request.where)), source);
+    return PooledSession.open(
+      pool,
+      await resumeOrder(stored, { ...request, pool }, noWhere(request.where), notify),
+      source,
+    );
   }
   return withStore(name, { notify, signal, verify: request.verify }, async (store) => {
     const old = findRun(store, name);
     if (!old) throw noSuchRun(name);
     const where = await prepareSites(resumedWhere(store.settings.where, request.where), old.spec.folder, notify);
-    return openPrivately(store, name, await resumeOrder(old, request, where), source, where);
+    return openPrivately(store, name, await resumeOrder(old, request, where, notify), source, where);
   });
 }
 
@@ -152,7 +165,12 @@ function orderOf(
   return { name, face: 'command', spec, template, code, environment: environmentOf(spec), isDetached };
 }
 
-async function resumeOrder(old: StoredRun, request: ResumeRequest, where: WhereOptions): Promise<Order> {
+async function resumeOrder(
+  old: StoredRun,
+  request: ResumeRequest,
+  where: WhereOptions,
+  notify: Context['notify'],
+): Promise<Order> {
   const { name } = old;
   if (old.spec.function?.runner === 'node' && old.spec.function.file === null) {
     throw usageError(`run ${name} maps an inline function, which only its script has`, 'Run the script again.');
@@ -165,10 +183,13 @@ async function resumeOrder(old: StoredRun, request: ResumeRequest, where: WhereO
     pool: request.pool,
     staging: old.spec.staging && (await prepareStaging(old.spec.staging, old.spec.folder, old.spec.workdir)),
     ...request.limits,
+    wants: { ...old.spec.wants, ...request.wants },
+    deadline: deadlineOf(request.deadline, old.spec.deadline),
+    reduce: reduceOf(request.reduce, old.spec.reduce),
     env: { ...old.spec.env, ...request.env },
     output: { ...old.spec.output, ...request.output },
   };
-  checkSpec(spec, where);
+  checkSpec(spec, where, notify);
   const template = parseCommand(old.total > 0 ? spec.command : null, spec.shape, () => {});
   return { ...orderOf(name, spec, template, code, request), start: { kind: 'resume', failed: request.failed } };
 }
@@ -201,7 +222,7 @@ async function withStore(
   }
 }
 
-function checkSpec(spec: RunSpec, where: WhereOptions): void {
+function checkSpec(spec: RunSpec, where: WhereOptions, notify: Context['notify']): void {
   const { folder, workdir, output } = spec;
   checkWork(spec);
   // Compute nodes may have a working folder that this host lacks.
@@ -214,4 +235,7 @@ function checkSpec(spec: RunSpec, where: WhereOptions): void {
   if (output.format !== 'text' && (output.tag || output.lineBuffer)) {
     throw usageError(`--tag and --line-buffer are for text, and cannot go with --format ${output.format}`);
   }
+  if (!spec.speculate || !output.lineBuffer) return;
+  notify('with --speculate, output is printed when its task ends, since only then is it known which attempt counts');
+  output.lineBuffer = false;
 }

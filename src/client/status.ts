@@ -1,7 +1,8 @@
 /** How runs stand, read from their stores. None of this needs, or disturbs, a coordinator. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DroverError } from '../model/errors.ts';
-import type { Ending } from '../model/run.ts';
+import type { MergeRecord } from '../model/merge.ts';
+import { type Ending, openOf } from '../model/run.ts';
 import { folderOfRun, storedRuns } from '../store/layout.ts';
 import { liveOwner, type Owner } from '../store/owner.ts';
 import { isBatch } from '../model/site.ts';
@@ -24,6 +25,10 @@ export interface RunStatus {
   /** Why nothing runs, if the run is live and nothing does. */
   waitingFor: string | null;
   ending: Ending | null;
+  /** How its `--reduce` stands, if it has one. */
+  merge: Pick<MergeRecord, 'state' | 'files' | 'message'> | null;
+  /** When it is due, if it has a deadline. */
+  deadline: string | null;
   command: string | null;
   folder: string;
   startedAt: string;
@@ -39,28 +44,39 @@ export function wasStopped({ ending }: Pick<StoredRun, 'ending'>): boolean {
   return ending?.kind === 'cancelled' || ending?.kind === 'halted';
 }
 
-function stateOf({ ending, inputComplete, total, done, failed }: StoredRun, live: boolean): RunState {
-  if (ending === null && live) return 'running';
+function mergeOf({ spec, merge }: StoredRun): RunStatus['merge'] {
+  if (!spec.reduce) return null;
+  const { state = 'pending', files = [], message = null } = merge ?? {};
+  return { state, files: state === 'pending' ? [] : files, message };
+}
+
+function stateOf(run: StoredRun, live: boolean): RunState {
+  const { ending, inputComplete, total, done } = run;
+  const merged = mergeOf(run)?.state ?? 'done';
+  if (live && (ending === null || (ending.kind === 'finished' && merged === 'pending'))) return 'running';
   if (ending?.kind === 'halted') return 'failed';
-  if (inputComplete && done + failed === total && ending?.kind !== 'badInput') return failed > 0 ? 'failed' : 'done';
+  if (inputComplete && openOf(run) === 0 && ending?.kind !== 'badInput' && merged !== 'pending')
+    return done === total && merged === 'done' ? 'done' : 'failed';
   return ending?.kind === 'cancelled' ? 'cancelled' : 'interrupted';
 }
 
 export function statusOf(pool: Pool, name: string, owner: Owner | undefined): RunStatus {
   const run = findRun(pool, name);
   if (!run) throw noSuchRun(name);
-  const { total, done, failed, spec } = run;
+  const { total, done, failed, skipped, spec } = run;
   const activity = owner ? run.activity : null;
-  const open = total - done - failed;
+  const open = openOf(run);
   const running = Math.min(open, activity?.running ?? 0);
   const cancelled = wasStopped(run) ? open : 0;
   return {
     run: name,
     state: stateOf(run, owner !== undefined),
-    tasks: { total, waiting: open - running - cancelled, running, done, failed, cancelled, skipped: 0 },
+    tasks: { total, waiting: open - running - cancelled, running, done, failed, cancelled, skipped },
     inputComplete: run.inputComplete === 1,
     waitingFor: activity?.waitingFor ?? null,
     ending: run.ending,
+    merge: mergeOf(run),
+    deadline: spec.deadline ? new Date(spec.deadline.dueAtMs).toISOString() : null,
     command: describeWork(spec),
     folder: spec.folder,
     startedAt: new Date(run.startedAtMs).toISOString(),

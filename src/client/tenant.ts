@@ -103,7 +103,7 @@ export class Tenant implements RunHandle {
     let kept = { after: job.feed.lastAttempt, tasks: 0, chars: 0 };
     for await (const page of reading === 'values' ? job.values() : job.reports(reading === 'delivered')) {
       yield page;
-      if (this.order.name !== undefined) continue;
+      if (this.order.name !== undefined || this.order.spec.reduce) continue;
       kept.tasks += page.length;
       for (const item of page) kept.chars += item.kind === 'value' ? item.chars : sizeOf(item);
       if (kept.tasks < DISCARD_AFTER.tasks && kept.chars < DISCARD_AFTER.chars) continue;
@@ -141,10 +141,10 @@ export class Tenant implements RunHandle {
 
   /** Not at once: a pool that is about to close need not bother. */
   async #discardLater(): Promise<void> {
-    const { store, ledger } = this.job.options;
+    const { store } = this.job.options;
     await Promise.all([this.job.over(), sleep(SECOND_MS, undefined, { ref: false })]);
     try {
-      if (!store.closed) store.discardRun(ledger, this.job.earlierAttempts);
+      for (const ledger of store.closed ? [] : this.job.ledgers) store.discardRun(ledger, this.job.earlierAttempts);
     } catch (error) {
       store.fail(error);
     }

@@ -6,7 +6,7 @@ import { printable } from '../model/bytes.ts';
 import { DroverError, usageError } from '../model/errors.ts';
 import type { Container, Halt } from '../model/run.ts';
 import type { SlotRule } from '../model/site.ts';
-import { formatCount, parseDuration } from '../model/units.ts';
+import { formatCount, parseDuration, parseSize } from '../model/units.ts';
 
 const MAX_SLOTS = 4096;
 /** What `-j0`, as many as possible, comes to. */
@@ -23,6 +23,12 @@ export function positiveDuration(text: string): number {
   const ms = parseDuration(text);
   if (ms > 0) return ms;
   throw usageError('the duration must be more than zero');
+}
+
+export function positiveSize(text: string): number {
+  const bytes = parseSize(text);
+  if (bytes > 0) return bytes;
+  throw usageError('the size must be more than zero');
 }
 
 export function oneOf<Choice extends string>(...choices: Choice[]): (text: string) => Choice {

@@ -1,10 +1,11 @@
 /** The Where options. Flags, the library's options and the keys of drover.toml are all read through this one table. */
 import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
+import { sizeWithUnit } from '../inputs/wants.ts';
 import { printable, textFromBytes } from '../model/bytes.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { WhereOptions } from '../model/site.ts';
-import { parseDuration, parseSize } from '../model/units.ts';
+import { parseDuration } from '../model/units.ts';
 import { argument, expandHome, oneOf, ports, positiveDuration, slotRule, wholeNumber } from './values.ts';
 
 export interface WhereOption {
@@ -230,15 +231,9 @@ export const WHERE_OPTIONS: WhereOption[] = [
     'Grid Engine: for pilots of several slots (default smp, or mpi with --nodes)',
   ),
   single('cpus', 'cpus', count),
-  single('memory', 'memoryBytes', memory),
+  single('memory', 'memoryBytes', sizeWithUnit),
   single('gpus', 'gpus', (text) => wholeNumber(0, 1024)(text) || undefined),
   single('memoryUnit', 'memoryUnit', oneOf('kb', 'mb', 'gb')),
   single('image', 'image', oneLine),
   list('hosts', 'hosts', hosts),
 ];
-
-/** Batch systems read a bare number as megabytes, and Drover as bytes. */
-function memory(text: string): number {
-  if (/^[\d.]+$/.test(text.trim())) throw usageError(`"${text}" has no unit`, 'Write it like 512M or 4G.');
-  return parseSize(text);
-}

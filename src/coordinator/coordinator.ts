@@ -149,7 +149,7 @@ export class Coordinator {
       held,
     });
     if (!input) return run;
-    run.feeder.read(input, spec.shuffle, stopped.signal).catch((error: unknown) => {
+    run.feeder.read(input, stopped.signal).catch((error: unknown) => {
       if (stopped.signal.aborted || store.failure) return;
       if (!(error instanceof DroverError)) throw error;
       if (this.activity(run)?.running) this.#notify(`${error.message}; letting the running tasks finish`);

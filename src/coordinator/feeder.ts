@@ -2,14 +2,16 @@
 import { setImmediate } from 'node:timers/promises';
 import { inputError } from '../model/errors.ts';
 import type { InputBatch } from '../model/input.ts';
-import type { Totals } from '../model/run.ts';
+import type { OpenTask, Totals } from '../model/run.ts';
 import { formatCount, MIB, plural } from '../model/units.ts';
 import type { Event } from '../scheduler/events.ts';
-import { queuedCount, type Run } from '../scheduler/state.ts';
+import { waitingIn } from '../scheduler/lines.ts';
+import type { Run } from '../scheduler/state.ts';
 import type { Ledger } from '../store/ledger.ts';
 import { Bell } from '../system/clock.ts';
 
 const WINDOW_TASKS = 8192;
+const MIN_TASKS_OF_A_KIND = 64;
 const WINDOW_CHARS = 16 * MIB;
 /** Retries wait out their delay in memory. With this many windows of them, fresh tasks wait too. */
 const DELAYED_WINDOWS = 32;
@@ -32,7 +34,6 @@ export class Feeder {
   readonly #wake: () => void;
   readonly #notify: (message: string) => void;
   readonly #progressed = new Bell();
-  #more = true;
   #changed = true;
   #longestInput = 1;
 
@@ -43,11 +44,11 @@ export class Feeder {
   }
 
   /** Stores the input as it comes, unless `stopped`. Rejects if the input is bad. */
-  async read({ batches, readAhead }: TaskStream, shuffle: boolean, stopped: AbortSignal): Promise<void> {
+  async read({ batches, readAhead }: TaskStream, stopped: AbortSignal): Promise<void> {
     const ledger = this.#ledger;
-    const limit = READ_AHEAD[shuffle ? 'finite' : readAhead];
     let chars = 0;
     const isAhead = (): boolean => {
+      const limit = READ_AHEAD[ledger.isHeld ? 'finite' : readAhead];
       const waitingChars = (chars * ledger.waiting) / ledger.totals.total;
       return ledger.waiting >= limit.tasks || waitingChars >= limit.chars;
     };
@@ -57,9 +58,9 @@ export class Feeder {
       chars += batch.inputs.reduce((sum, input) => sum + input.length, 0);
       ledger.meanInputChars = Math.round(chars / Math.max(1, ledger.totals.total));
       this.#announce();
-      if (shuffle && isAhead()) {
+      if (ledger.isHeld && isAhead()) {
         throw inputError(
-          `--shuffle needs the whole input first, and this has over ${formatCount(ledger.waiting)} tasks`,
+          `shuffling, priorities and dependencies need the whole input first, and this has over ${formatCount(ledger.waiting)} tasks`,
         );
       }
       await this.#progressed.until(() => !isAhead());
@@ -74,16 +75,24 @@ export class Feeder {
   load(run: Run): Event | undefined {
     const ledger = this.#ledger;
     this.#progressed.ring();
-    const room = Math.min(WINDOW_TASKS / 2, WINDOW_CHARS / this.#longestInput);
-    const hungry = this.#more && queuedCount(run) < room && run.delayed.length < DELAYED_WINDOWS * room;
-    if (!hungry && !this.#changed) return undefined;
-    const { tasks, more } = hungry ? ledger.load(WINDOW_TASKS) : { tasks: [], more: this.#more };
+    const kinds = [...ledger.backlog.keys()];
+    const share = Math.min(WINDOW_TASKS / 2, WINDOW_CHARS / this.#longestInput);
+    const room = Math.min(share, Math.max(MIN_TASKS_OF_A_KIND, share / kinds.length));
+    const isHungry = (kind: string): boolean => {
+      const line = run.lines.get(kind);
+      return !ledger.isHeld && (!line || (waitingIn(line) < room && line.delayed < DELAYED_WINDOWS * room));
+    };
+    const hungry = kinds.filter(isHungry);
+    if (hungry.length === 0 && !this.#changed) return undefined;
+    const most = Math.ceil(Math.max(2 * MIN_TASKS_OF_A_KIND, WINDOW_TASKS / kinds.length));
+    const tasks = new Array<OpenTask>().concat(...hungry.map((kind) => ledger.load(kind, most)));
     for (const { input } of tasks) this.#longestInput = Math.max(this.#longestInput, input.length);
-    this.#more = more;
     this.#changed = false;
-    if (more && tasks.length > 0) this.#wake();
-    const { waiting, totals, inputOpen } = ledger;
-    return { kind: 'tasksLoaded', run: run.id, tasks, open: waiting, total: totals.total, inputOpen, more };
+    const { waiting, totals, inputOpen, backlog } = ledger;
+    const more = backlog.size > 0;
+    if (more && hungry.length > 0) this.#wake();
+    for (const kind of hungry) if (!backlog.has(kind)) backlog.set(kind, 0);
+    return { kind: 'tasksLoaded', run: run.id, tasks, open: waiting, total: totals.total, inputOpen, more, backlog };
   }
 
   /** Says what the user may not have meant by this input. */
@@ -102,7 +111,6 @@ export class Feeder {
   }
 
   #announce(): void {
-    this.#more = true;
     this.#changed = true;
     this.#wake();
   }

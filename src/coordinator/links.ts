@@ -120,6 +120,7 @@ export class Links {
       attempts: tasks.map(({ attempt }) => attempt),
       slots: tasks.map(({ slot }) => slot ?? 0),
       inputs: tasks.map(({ input }) => input),
+      shares: tasks.some(({ share }) => share) ? tasks.map(({ share }) => share) : [],
     });
   }
 
@@ -182,7 +183,7 @@ export class Links {
   }
 
   #welcome(peer: Peer, hello: Hello): void {
-    const { host, pid, slots, cpus, memoryBytes, gpus, ageMs, leftMs, tickets } = hello;
+    const { host, pid, slots, cpuLimit, cpus, memoryBytes, gpus, ageMs, leftMs, tickets } = hello;
     const { inbox, heartbeatMs } = this.#options;
     if (peer.pilot === GUEST) peer.pilot = `${MANUAL}-${host.split('.')[0]}.${pid}`;
     const { pilot } = peer;
@@ -200,7 +201,7 @@ export class Links {
     peer.offsetMs = nowMs() - hello.clockMs;
     peer.link.send({ kind: 'welcome', worker: id, site: this.#options.siteOf(pilot), heartbeatMs });
     peer.link.beat(heartbeatMs, true);
-    const worker = { id, pilot, host, pid, slots, cpus, memoryBytes, gpus };
+    const worker = { id, pilot, host, pid, slots, cpuLimit, cpus, memoryBytes, gpus };
     inbox.post({ kind: 'workerJoined', worker, ageMs, leftMs, tickets });
     inbox.open().receipts.push(() => {
       peer.joined = true;

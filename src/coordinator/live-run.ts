@@ -5,7 +5,7 @@ import type { Ledger } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
 import { Bell } from '../system/clock.ts';
 import { Feeder, type TaskStream } from './feeder.ts';
-import { Shipping } from './shipping.ts';
+import { type Parcels, Shipping } from './shipping.ts';
 
 /** What a worker must be sent before a run's first task. */
 export interface Work {
@@ -25,6 +25,7 @@ export interface RunOptions extends Work {
   input: TaskStream | undefined;
   /** Aborted when the input should be read no further. */
   stopped: AbortController;
+  parcels?: Parcels;
   /** Takes remarks about the input. */
   notify: (message: string) => void;
 }
@@ -53,7 +54,7 @@ export class LiveRun {
       this.changed.ring();
     };
     this.feeder = new Feeder(options.ledger, announce, options.notify);
-    this.shipping = new Shipping(options.spec, options.recipe, options.store, options.ledger);
+    this.shipping = new Shipping(options);
   }
 
   /** Undefined if its store has failed, now or before. */

@@ -72,14 +72,12 @@ export class Pilots {
     await Promise.all([...this.#drivers].map(([site, driver]) => driver.close(!hasPilots(site))));
   }
 
-  async #submit(
-    driver: SiteDriver,
-    { site, pilots, host }: Extract<SiteCall, { kind: 'submit' }>,
-  ): Promise<Submission> {
+  async #submit(driver: SiteDriver, order: Extract<SiteCall, { kind: 'submit' }>): Promise<Submission> {
+    const { site, pilots } = order;
     try {
       const spec = this.#options.sites.find(({ name }) => name === site);
       if (spec?.link === 'tcp') for (const pilot of pilots) this.#grant(pilot, spec.type);
-      return await driver.submit(pilots, host);
+      return await driver.submit(order);
     } catch (error) {
       // Its files could not be written.
       this.#options.store.fail(error);

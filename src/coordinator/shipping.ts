@@ -31,6 +31,12 @@ export interface Shipment {
   input: Input;
 }
 
+/** For a run whose files are not the ones that its `--file` names. */
+export interface Parcels {
+  common(): Promise<Listed[]>;
+  own(input: Input): Promise<Listed[]>;
+}
+
 const OUT_OF_ROOM = new Set(['ENOSPC', 'EDQUOT', 'EROFS', 'EIO']);
 
 const fillingOf = ({ task, input }: Shipment): Filling => ({ task, input, slot: 0 });
@@ -41,12 +47,20 @@ export class Shipping {
   readonly #recipe: Recipe;
   readonly #ledger: Ledger;
   readonly #travelled: Travelled;
+  readonly #parcels: Parcels | undefined;
   readonly #listings = new Map<Ticket, Partial<Record<Parcel, Promise<Listed[]>>>>();
   /** The task that is returning each path, until the store has it. */
   readonly #claimed = new Map<string, number>();
   #common: Promise<Listed[]> | undefined;
 
-  constructor(spec: RunSpec, recipe: Recipe, store: Store, ledger: Ledger) {
+  constructor({
+    spec,
+    recipe,
+    store,
+    ledger,
+    parcels,
+  }: { spec: RunSpec; recipe: Recipe; store: Store; ledger: Ledger; parcels?: Parcels }) {
+    this.#parcels = parcels;
     this.#spec = spec;
     this.#recipe = recipe;
     this.#ledger = ledger;
@@ -56,7 +70,7 @@ export class Shipping {
 
   /** Every part of a transfer sees the same listing. */
   list(parcel: Parcel, shipment: Shipment | undefined): Promise<Listed[]> {
-    if (parcel === 'common') return (this.#common ??= this.#listCommon());
+    if (parcel === 'common') return (this.#common ??= this.#parcels?.common() ?? this.#listCommon());
     if (!shipment) return Promise.reject(inputError('its task is no longer wanted'));
     const listings = this.#listings.get(shipment.ticket) ?? {};
     this.#listings.set(shipment.ticket, listings);
@@ -91,7 +105,7 @@ export class Shipping {
         return { ...outcome, result: null, error: `cannot return its files: ${messageOf(error)}` };
       throw new DroverError('OUTPUT', `cannot write the files that task ${task} returned: ${messageOf(error)}`);
     }
-    const own = await this.#listings.get(ticket)?.own?.catch(() => []);
+    const own = this.#parcels ? [] : await this.#listings.get(ticket)?.own?.catch(() => []);
     // A task may return the very file that it was sent.
     const sent = (own ?? []).flatMap(({ source, stamp, hash }) =>
       hash === null || paths.includes(source) ? [] : { source, stamp, hash },
@@ -129,6 +143,7 @@ export class Shipping {
   }
 
   async #listOwn(shipment: Shipment): Promise<Listed[]> {
+    if (this.#parcels) return this.#parcels.own(shipment.input);
     const paths = (this.#recipe.staging?.own ?? []).flatMap((template) => fillPaths(template, fillingOf(shipment)));
     return listFiles(paths, this.#spec.folder, await this.list('common', undefined));
   }

@@ -8,6 +8,7 @@ import { MAX_INPUT_BYTES } from '../model/input.ts';
 import type { Container } from '../model/run.ts';
 import type { TaskId, TaskLine } from '../model/tasks.ts';
 import { MIB, parseDuration, parseSize, SECOND_MS } from '../model/units.ts';
+import type { Wants } from '../model/wants.ts';
 import { checked, Id, positive, Text, unknownKey } from './checks.ts';
 import { BATCH_ITEMS, chunksOf, type Item, labelOf, type Source } from './source.ts';
 
@@ -20,7 +21,10 @@ export interface Experiment {
   container: Container | null;
   limits: { retries: number; retryDelayMs: number };
   workers: number | undefined;
+  wants: Wants;
   deadlineMs: number | undefined;
+  estimateMs: number;
+  leastPilots: number | undefined;
 }
 
 const object = <Keys extends v.ObjectEntries>(
@@ -183,12 +187,16 @@ export async function readExperiment(path: string, signal: AbortSignal): Promise
     }
     yield batch;
   }
-  const { container_name: name, image_url: image } = file;
+  const { container_name: name, image_url: image, reserve_cpu: cpus = 1, reserve_memory: memory = 0 } = file;
   return {
     source: () => ({ label, batches: batches(), columns: ['id'] }),
     container: name ? { kind: 'existing', name } : image ? { kind: 'image', name: image } : null,
     limits: { retries: 3, retryDelayMs: 10 * SECOND_MS },
     workers: file.replica_max,
+    // JQueuer runs one job in a container, however small a part of a CPU it reserves.
+    wants: { ...(cpus > 1 && { cpus }), ...(memory > 0 && { memory: [memory] }) },
+    estimateMs: file.single_task_duration || 300 * SECOND_MS,
+    leastPilots: file.replica_min || undefined,
     deadlineMs: file.experiment_deadline || undefined,
   };
 }

@@ -5,13 +5,16 @@ import { type Input, type InputBatch, type InputShape, type Keying, MAX_INPUT_BY
 import { taskLineOf } from '../model/tasks.ts';
 import { type Field, fieldWords, render, type Template } from '../model/template.ts';
 import { MIB } from '../model/units.ts';
+import type { Terms, Wants } from '../model/wants.ts';
 import { combine, group, type Tuple } from './combine.ts';
 import type { Experiment } from './experiment.ts';
 import { fieldsOf, keyingOf } from './keys.ts';
+import { gathered } from './gather.ts';
 import { jsonSource, lineSource, valueOf } from './lines.ts';
 import { namesIn, parseCommand, parseKey, type Warn } from './placeholders.ts';
 import { rangeSource } from './range.ts';
 import { peek, type Source, STDIN, statsOf } from './source.ts';
+import { needsWholeInput, readTerms } from './wants.ts';
 
 /** Files up to this size are read through once first, so that a bad line stops the run before anything has run. */
 const MAX_CHECKED_BYTES = 64 * MIB;
@@ -29,6 +32,8 @@ export interface InputRequest {
   isCall: boolean;
   key: string | null;
   affinity: string | null;
+  /** Those that differ from task to task, with placeholders. */
+  wants?: Partial<Record<keyof Wants, string>>;
   /** Other text that may name columns. */
   paths?: string[];
   sources: SourceRequest[];
@@ -54,29 +59,40 @@ export async function openInputs(request: InputRequest, warn: Warn, signal: Abor
   const stats = paths.map(statsOf);
   const endless = stats.some((file) => !file.isFile());
   const checkable = paths.length > 0 && !endless && !paths.some((path) => path === STDIN || path.startsWith('/dev/'));
-  if (checkable && stats.every(({ size }) => size <= MAX_CHECKED_BYTES)) await check(request, signal);
-  return { ...(await read(request, warn, signal)), endless };
+  const isTasks = request.sources.some(({ kind }) => kind === 'tasks');
+  const isChecked = checkable && (isTasks || stats.every(({ size }) => size <= MAX_CHECKED_BYTES));
+  const isHeld = (isChecked && (await check(request, signal))) || (!endless && request.wants?.priority !== undefined);
+  const opened = await read(request, warn, signal, isHeld);
+  return { ...opened, batches: isTasks && !isChecked ? gathered(opened.batches) : opened.batches, endless };
 }
 
-/** Several sources are checked one by one, since their combinations may be far too many. */
-async function check(request: InputRequest, signal: AbortSignal): Promise<void> {
+/** Several sources are checked one by one, since their combinations may be far too many. Gives whether any task is held. */
+async function check(request: InputRequest, signal: AbortSignal): Promise<boolean> {
   if (request.sources.length > 1) {
     for (const source of request.sources.filter((wanted) => 'path' in wanted)) {
       for await (const _batch of (await openSource(source, request, () => {}, signal)).batches);
     }
-    return;
+    return false;
   }
-  const { batches, keying } = await read(request, () => {}, signal);
+  const { batches, keying } = await read(request, () => {}, signal, false);
   const keys = new Set<string>();
-  for await (const { inputs } of batches) {
-    if (!keying.byKey) continue;
+  let isAnyHeld = false;
+  for await (const { inputs, isHeld = false } of batches) {
+    isAnyHeld ||= isHeld;
+    if (request.key === null || !keying.byKey) continue;
     for (const input of inputs)
       if (keys.size === keys.add(keying.keyOf(input)).size && keying.byKey.isUnique(input))
         throw keying.byKey.repeated(input);
   }
+  return isAnyHeld;
 }
 
-async function read(request: InputRequest, warn: Warn, signal: AbortSignal): Promise<Omit<Inputs, 'endless'>> {
+async function read(
+  request: InputRequest,
+  warn: Warn,
+  signal: AbortSignal,
+  isHeld: boolean,
+): Promise<Omit<Inputs, 'endless'>> {
   const groups: Source[][] = [];
   for (const wanted of request.sources) {
     const source = await openSource(wanted, request, warn, signal);
@@ -87,15 +103,21 @@ async function read(request: InputRequest, warn: Warn, signal: AbortSignal): Pro
   let tuples = combine(groups, request.link, warn);
   if ((request.perTask ?? 1) > 1) tuples = group(tuples, request.perTask ?? 1, MAX_INPUT_BYTES);
   // With no line of JSON, nothing says which names are columns, and there is no task to need them.
-  let { command, key, affinity } = request;
+  let { command, key, affinity, wants = {} } = request;
   if (shape.json && shape.columns.length === 0) {
     const [first, all] = await peek(tuples, (batch) => batch.length > 0);
     tuples = all;
-    if (!first) [command, key, affinity] = [':', null, null];
+    if (!first) [command, key, affinity, wants] = [':', null, null, {}];
   }
   const template = parseCommand(command, shape, warn);
   const keyTemplate = key === null ? undefined : parseKey('--key', key, shape);
   const affinityTemplate = affinity === null ? undefined : parseKey('--affinity', affinity, shape);
+  const wanted = Object.entries(wants).map(([name, text]) => [name, parseKey(`--${name}`, text, shape)] as const);
+  const termsOf = (input: Input, { line }: Pick<Tuple, 'line'>): Terms | null => {
+    const filled = wanted.map(([name, text]) => [name, render(text, { input, task: 0, slot: 0 })]);
+    const place = (name: string): string => `${line ? `${sources[0]?.label}, line ${line}` : 'an input'}: --${name}`;
+    return readTerms({ ...Object.fromEntries(filled), ...(shape.tasks && taskLineOf(input)) }, place);
+  };
   const fields = [template, keyTemplate, affinityTemplate].flatMap(fieldsOf);
   const needed = fields.filter((field) =>
     field.kind === 'column' ? shape.json : field.kind === 'position' && shape.width === null,
@@ -113,7 +135,12 @@ async function read(request: InputRequest, warn: Warn, signal: AbortSignal): Pro
       const affinities = affinityTemplate
         ? inputs.map((input) => JSON.stringify(render(affinityTemplate, { input, task: 0, slot: 0 })))
         : shape.tasks && inputs.map(ownAffinity);
-      if (inputs.length > 0) yield { inputs, affinities };
+      const terms =
+        shape.tasks || wanted.length > 0
+          ? inputs.map((input, at) => termsOf(input, batch[at] ?? { line: 0 }))
+          : undefined;
+      if (inputs.length > 0)
+        yield { inputs, affinities, terms, isHeld: isHeld || (shape.tasks && terms?.some(needsWholeInput)) };
     }
   }
   return { template, batches: batches(), key: keyTemplate, keying: keyingOf(template, keyTemplate, request.isCall) };
@@ -145,7 +172,9 @@ async function openSource(
       const { tableSource } = await import('./table.ts');
       return tableSource(
         source.path,
-        namesIn(`${request.command} ${request.key} ${request.affinity} ${request.paths?.join(' ')}`),
+        namesIn(
+          `${request.command} ${request.key} ${request.affinity} ${request.paths?.join(' ')} ${Object.values(request.wants ?? {}).join(' ')}`,
+        ),
         warn,
         signal,
       );

@@ -2,8 +2,10 @@
 import * as v from 'valibot';
 import { messageOf } from '../model/errors.ts';
 import { positive, checked, Id, Name, Text, unknownKey } from './checks.ts';
+import { Graph } from './graph.ts';
 import { jsonSource } from './lines.ts';
 import type { Item, Source } from './source.ts';
+import { readTerms } from './wants.ts';
 import { parseDuration } from '../model/units.ts';
 
 const Arguments = v.pipe(v.array(Text, 'must be a list of strings'), v.minLength(1, 'is empty'));
@@ -28,6 +30,8 @@ const Timeout = v.pipe(
   }),
 );
 
+const Amount = v.union([v.string(), v.number()], 'must be a number or a string');
+
 const KEYS = {
   id: v.optional(Id),
   command: v.optional(Command),
@@ -36,6 +40,12 @@ const KEYS = {
   timeout: v.optional(Timeout),
   retries: v.optional(positive(0)),
   affinity: v.optional(Id),
+  after: v.nullish(v.lazy((given) => (Array.isArray(given) ? v.array(Id) : Id))),
+  cpus: v.nullish(Amount),
+  memory: v.nullish(v.union([Amount, v.array(Amount)], 'must be a size, or a list of sizes')),
+  gpus: v.nullish(Amount),
+  priority: v.nullish(Amount),
+  site: v.nullish(Text),
 };
 
 const Line = v.pipe(
@@ -49,10 +59,16 @@ const Line = v.pipe(
 export async function taskSource(path: string, signal: AbortSignal): Promise<Source> {
   const { label, batches: lines } = await jsonSource(path, signal);
   async function* batches(): AsyncGenerator<Item[]> {
+    const graph = new Graph();
     for await (const batch of lines) {
-      for (const { value, line } of batch) checked(Line, JSON.parse(value), `${label}, line ${line}`);
+      for (const item of batch) {
+        const place = `${label}, line ${item.line}`;
+        const terms = readTerms(checked(Line, JSON.parse(item.value), place), (key) => `${place}: ${key}`);
+        if (terms) graph.add(terms, () => place);
+      }
       yield batch;
     }
+    graph.check();
   }
   return { label, batches: batches(), columns: ['id'] };
 }

@@ -3,6 +3,7 @@
  * about a second of work at the pace so far. The originals are kept until then, to be handed back with their results.
  */
 import { setImmediate } from 'node:timers/promises';
+import { Graph } from '../inputs/graph.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { InputBatch } from '../model/input.ts';
 import { MIB, SECOND_MS } from '../model/units.ts';
@@ -14,7 +15,9 @@ const MAX_BATCH = 4096;
 const MAX_BATCH_CHARS = 4 * MIB;
 const MAX_AHEAD = 32_768;
 
-export interface IntakeOptions extends Pick<Settings, 'affinity'> {
+export interface IntakeOptions extends Pick<Settings, 'affinity' | 'termsOf' | 'isGraph'> {
+  /** All inputs are read at once, since their number or their order matters. */
+  isEager: boolean;
   convert: (encoded: string) => string;
   /** How many slots the pool may come to have. */
   slots: number;
@@ -47,6 +50,7 @@ export class Intake {
   readonly #array: readonly unknown[] | undefined;
   readonly #originals = new Map<number, unknown>();
   readonly #changed = new Bell();
+  readonly #graph = new Graph();
   #batch: InputBatch = { inputs: [] };
   #batchChars = 0;
   #count = 0;
@@ -86,6 +90,10 @@ export class Intake {
     const text = this.#options.convert(given instanceof Snapshot ? given.text : encodeInput(input));
     if (key !== undefined && key !== null)
       (this.#batch.affinities ??= [])[this.#batch.inputs.length] = JSON.stringify(String(key));
+    const terms = this.#options.termsOf?.(input, this.#count);
+    if (terms) (this.#batch.terms ??= [])[this.#batch.inputs.length] = terms;
+    if (terms && this.#options.isGraph) this.#graph.add(terms, () => `input ${this.#count}`);
+    if (this.#options.isGraph || (this.#array && this.#options.termsOf)) this.#batch.isHeld = true;
     if (this.#batch.inputs.push(text) === 1) this.#changed.ring();
     this.#batchChars += text.length;
     if (!this.#array) this.#originals.set(this.#count, input);
@@ -93,6 +101,7 @@ export class Intake {
   }
 
   end(): void {
+    this.#graph.check();
     this.#ended = true;
     this.#changed.ring();
   }
@@ -130,6 +139,7 @@ export class Intake {
 
   #hasRoom(): boolean {
     if (this.#batch.inputs.length >= MAX_BATCH || this.#batchChars >= MAX_BATCH_CHARS) return false;
+    if (this.#options.isEager) return true;
     const taken = this.#taken;
     const ahead = this.#originals.size - 2 * this.#options.slots;
     return ahead < Math.min(MAX_AHEAD, Math.max(taken.now, taken.before));

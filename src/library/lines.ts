@@ -29,8 +29,11 @@ export class CallLines {
   }
 
   /** Options that belong to one call alone need a run of their own, as does a command, whose input has a shape. */
-  static suits({ spec }: Plan, { name, signal, onProgress, limits }: Settings): boolean {
-    return spec.function !== null && !spec.staging && name === undefined && !signal && !onProgress && !limits.halt;
+  static suits({ spec }: Plan, { name, signal, onProgress, termsOf }: Settings): boolean {
+    const { staging, halt, deadline, reduce } = spec;
+    return (
+      spec.function !== null && ![name, signal, onProgress, termsOf, staging, halt, deadline, reduce].some(Boolean)
+    );
   }
 
   call(plan: Plan, settings: Settings, input: unknown): Promise<unknown> {

@@ -52,6 +52,9 @@ export class Mapping {
     this.#settings = settings;
     const options = {
       affinity: settings.affinity,
+      termsOf: settings.termsOf,
+      isGraph: settings.isGraph,
+      isEager: settings.isGraph || plan.spec.deadline !== undefined,
       convert: converterFor(plan.spec),
       slots: host.pool.slots,
       stopped: this.#stopped.signal,
@@ -102,7 +105,7 @@ export class Mapping {
     this.#throwIfFailed();
     const order = { name, spec, template, code: this.#plan.code, environment: environmentOf(spec) };
     const source = {
-      input: { batches: this.intake.batches(), readAhead: 'little' as const },
+      input: { batches: this.intake.batches(), readAhead: spec.deadline ? ('finite' as const) : ('little' as const) },
       stopped: this.#stopped,
       notify: () => {},
     };
@@ -140,7 +143,8 @@ export class Mapping {
         continue;
       }
       const record = recordOf(item, name, input, isCall);
-      const error = record.state === 'failed' ? () => errorOf(record, item.result.result) : undefined;
+      const error =
+        record.state === 'failed' || record.state === 'skipped' ? () => errorOf(record, item.result.result) : undefined;
       yield { index, value: isCall ? record.result : record, record, error };
     }
   }
@@ -148,12 +152,13 @@ export class Mapping {
   #report(): void {
     const { onProgress } = this.#settings;
     if (!onProgress || !this.#run) return;
-    const { total, done, failed, activity } = this.#run.progress;
+    const { total, done, failed, skipped, activity } = this.#run.progress;
     try {
       onProgress({
         total: this.intake.length ?? total,
         done,
         failed,
+        skipped,
         running: activity?.running ?? 0,
         waitingFor: activity?.waitingFor ?? null,
       });
@@ -199,6 +204,7 @@ function checkEnding(name: string, ending: Ending | undefined): void {
   if (kind === 'finished' || kind === 'halted') return;
   if (kind === 'setupFailed')
     throw new DroverError('SETUP', `on ${thrown?.worker}, ${message}`, { cause: causeOf(thrown?.error) });
+  if (kind === 'mergeFailed') throw new DroverError('OUTPUT', `the merge failed: ${message}`);
   if (kind === 'stuck') throw new DroverError('SITE', message ?? 'no site works');
   throw new DroverError(
     'CLOSED',

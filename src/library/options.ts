@@ -2,10 +2,13 @@
 import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { checkName } from '../client/names.ts';
-import type { OnChange } from '../client/spec.ts';
+import { reduceOf } from '../client/reduce.ts';
+import { deadlineOf, type Limits, type OnChange } from '../client/spec.ts';
 import type { StagingRequest } from '../client/staging.ts';
 import * as values from '../client/values.ts';
 import { WHERE_OPTIONS } from '../client/where.ts';
+import { readTerms, readWants, WANTS } from '../inputs/wants.ts';
+import type { Terms } from '../model/wants.ts';
 import { encodeValue } from '../model/value.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
@@ -20,7 +23,10 @@ export interface Settings extends Pick<AnyOptions, 'signal' | 'onProgress' | 'af
   setupArgs: string;
   name: string | undefined;
   onChange: OnChange;
-  limits: Partial<Pick<RunSpec, 'retries' | 'retryDelayMs' | 'halt' | 'timeoutMs'>>;
+  limits: Limits & Pick<RunSpec, 'wants' | 'deadline' | 'reduce'>;
+  /** What each task has of its own, if any option says. */
+  termsOf: ((input: unknown, index: number) => Terms | null) | undefined;
+  isGraph: boolean;
   env: RunSpec['env'];
   workdir: string;
   staging: StagingRequest;
@@ -31,7 +37,7 @@ export interface Settings extends Pick<AnyOptions, 'signal' | 'onProgress' | 'af
 
 const WORK_KEYS = 'env workdir python cacheSize setupArgs timeout container execIn containerRuntime containerArg';
 export const MAP_KEYS =
-  `${WORK_KEYS} retries retryDelay halt name restart keepDone signal onProgress affinity worker file return returnTo`.split(
+  `${WORK_KEYS} retries retryDelay halt name restart keepDone signal onProgress affinity worker file return returnTo ${WANTS.join(' ')} id after speculate deadline estimate reduce reduceTo maxSize`.split(
     ' ',
   );
 export const BROADCAST_KEYS = `${WORK_KEYS} scope`.split(' ');
@@ -83,10 +89,23 @@ function encodeArgs(args: unknown): string {
   }
 }
 
+function termsFrom(options: AnyOptions): Settings['termsOf'] {
+  const readers = [...WANTS, 'after' as const].flatMap((key) => {
+    const option = options[key];
+    return typeof option === 'function' ? [{ key, option }] : [];
+  });
+  if (readers.length === 0) return undefined;
+  const { after, id = (_input: unknown, index: number) => index } = options;
+  return (input, index) => {
+    const given = Object.fromEntries(readers.map(({ key, option }) => [key, option(input, index)]));
+    return readTerms({ ...given, id: after && id(input, index) }, (key) => `${key} of input ${index}`);
+  };
+}
+
 export function settingsOf(options: AnyOptions, known: string[]): Settings {
   checkKeys(options, known);
   const { name, signal, onProgress, affinity, worker, setupArgs, python } = options;
-  for (const key of ['affinity', 'onProgress'] as const) {
+  for (const key of ['affinity', 'onProgress', 'id', 'after'] as const) {
     if (options[key] !== undefined && typeof options[key] !== 'function')
       throw usageError(`the option ${key} must be a function`);
   }
@@ -95,12 +114,30 @@ export function settingsOf(options: AnyOptions, known: string[]): Settings {
     retryDelayMs: read('retryDelay', options.retryDelay, parseDuration),
     timeoutMs: read('timeout', options.timeout, values.positiveDuration),
     halt: read('halt', options.halt, values.halt),
+    speculate: options.speculate,
+    wants: readWants(
+      Object.fromEntries(WANTS.map((key) => [key, typeof options[key] === 'function' ? undefined : options[key]])),
+      String,
+    ),
+    deadline: deadlineOf(
+      values.given({
+        ms: read('deadline', options.deadline, values.positiveDuration),
+        estimateMs: read('estimate', options.estimate, values.positiveDuration),
+      }),
+    ),
+    reduce: reduceOf({
+      command: options.reduce,
+      to: options.reduceTo,
+      maxBytes: read('maxSize', options.maxSize, values.positiveSize),
+    }),
   });
   const env = Object.entries(options.env ?? {}).map(([key, value]) => (value === undefined ? key : `${key}=${value}`));
   return {
     name: name === undefined ? undefined : checkName(name),
     onChange: options.restart ? 'restart' : options.keepDone ? 'keepDone' : 'refuse',
     limits,
+    termsOf: termsFrom(options),
+    isGraph: options.after !== undefined,
     env: readEach('env', env, values.variable) ?? {},
     workdir: resolve(options.workdir ?? '.'),
     staging: { files: [options.file ?? []].flat(), returns: [options.return ?? []].flat(), returnTo: options.returnTo },

@@ -21,7 +21,7 @@ export function recordOf(report: EndedReport, run: string, input: unknown, isCal
     result.state === 'done'
       ? { state: 'done' as const, result: result.result === null ? null : decodeValue(result.result), error: null }
       : {
-          state: result.state === 'failed' ? ('failed' as const) : ('cancelled' as const),
+          state: result.state === 'waiting' ? ('cancelled' as const) : result.state,
           result: null,
           error: result.error,
         };
@@ -85,7 +85,7 @@ export function errorOf(record: TaskRecord, thrown: string | null): TaskError {
   const cause = causeOf(thrown);
   const said = cause ? [] : stderr.trim().split('\n').slice(-SHOWN_STDERR_LINES).filter(Boolean);
   const lines = [
-    `task ${task} (${shown}) failed on ${worker}: ${error}`,
+    `task ${task} (${shown}) ${record.state === 'skipped' ? 'was skipped' : 'failed'}${worker ? ` on ${worker}` : ''}: ${error}`,
     ...said.map((line) => `  | ${printable(line, 200)}`),
   ];
   return new TaskError(lines.join('\n'), record, cause);

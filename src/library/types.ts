@@ -125,6 +125,7 @@ export interface MapProgress {
   total: number;
   done: number;
   failed: number;
+  skipped: number;
   running: number;
   /** Why nothing runs, if nothing does. */
   waitingFor: string | null;
@@ -147,7 +148,36 @@ export interface WorkOptions {
   cacheSize?: number | string;
 }
 
+/** The same for every task, or each one's own. A function may give undefined. */
+export type PerTask<Input, Value> = Value | ((input: Input, index: number) => Value | null | undefined);
+
+/** `'4G'`, or a number of bytes. */
+export type Size = string | number;
+
 export interface MapOptions<Input> extends WorkOptions {
+  cpus?: PerTask<Input, number>;
+  /** Several give more on each retry. */
+  memory?: PerTask<Input, Size | readonly Size[]>;
+  /** Each task has them to itself, in `CUDA_VISIBLE_DEVICES`. */
+  gpus?: PerTask<Input, number>;
+  /** Higher goes first. A number ranks the map among those of the pool, and a function its tasks among themselves. */
+  priority?: PerTask<Input, number>;
+  /** The only one of the pool's sites that may run a task. */
+  site?: PerTask<Input, string>;
+  /** What `after` knows a task by. The default is its index. */
+  id?: (input: Input, index: number) => string | number;
+  /** The tasks that must be done before this one. If one fails, this one is skipped. */
+  after?: (input: Input, index: number) => string | number | readonly (string | number)[] | null | undefined;
+  /** Idle slots repeat the slowest tasks, and the first success wins. */
+  speculate?: boolean;
+  /** Use as few pilots as will finish in this time. `estimate` is one task's, until some have been measured. */
+  deadline?: Duration;
+  estimate?: Duration;
+  /** A command with `{inputs}` and `{output}`, which merges the returned files, or else the results, into `reduceTo`. */
+  reduce?: string;
+  reduceTo?: string;
+  /** Over this, the merge is split into parts. */
+  maxSize?: Size;
   timeout?: Duration;
   retries?: number;
   retryDelay?: Duration;

@@ -61,7 +61,7 @@ export function outcomeWithout(error: string | null, interrupted: boolean): Outc
 }
 
 /** What the scheduler made of an attempt. */
-export type Verdict = 'done' | 'failed' | 'suspended' | 'interrupted' | 'lost' | 'superseded';
+export type Verdict = 'done' | 'failed' | 'suspended' | 'interrupted' | 'lost' | 'superseded' | 'skipped';
 
 export interface Assignment {
   ticket: Ticket;
@@ -71,6 +71,7 @@ export interface Assignment {
   worker: string;
 }
 
+/** A task that ends without being handed out has one with the number 0, and with an empty worker and site. */
 export interface EndedAttempt extends Assignment {
   site: string;
   /** Its assignment was. */

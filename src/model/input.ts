@@ -5,15 +5,19 @@
 import { labelOf, taskLineOf } from './tasks.ts';
 import { MIB } from './units.ts';
 import { isTagged, jsonOfValue } from './value.ts';
+import type { Terms } from './wants.ts';
 
 export type Input = string;
 
 export const MAX_INPUT_BYTES = 16 * MIB;
 
-/** Inputs as they are read, with the affinity key of each if the run has them. */
+/** Inputs as they are read, with the affinity key and the terms of each if the run has them. */
 export interface InputBatch {
   inputs: Input[];
   affinities?: (string | null)[];
+  terms?: (Terms | null)[];
+  /** No more tasks start until the input has ended, since its rest bears on their order. */
+  isHeld?: boolean;
 }
 
 /** What all inputs of a run have in common, which decides what each placeholder means. */

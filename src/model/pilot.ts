@@ -15,6 +15,22 @@ export type PilotState =
   | 'ending'
   | 'ended';
 
+/** How a pilot that was asked for with some tasks in mind differs from its site's usual one. */
+export interface PilotSize extends Partial<Grant> {
+  slots?: number;
+  /** Each slot becomes this many, for tasks that need a part of a CPU. */
+  split?: number;
+  /** What one of those tasks needs. */
+  each: Grant;
+}
+
+/** One submission. More pilots than one go as a job array. */
+export interface PilotOrder extends Pick<PilotRecord, 'host' | 'size' | 'seat'> {
+  pilots: string[];
+  /** Nodes that have been set aside. */
+  avoid: string[];
+}
+
 export interface PilotRecord {
   id: string;
   site: string;
@@ -23,6 +39,9 @@ export interface PilotRecord {
   host: string | null;
   link: LinkKind;
   nodes: number;
+  size: PilotSize | null;
+  /** Which of the workers on its machine it is, from 0, where the site itself puts several on one. */
+  seat: number;
   state: PilotState;
   /** The site's own id for it. */
   job: string | null;
@@ -46,10 +65,12 @@ export interface WorkerRecord extends Grant {
   host: string;
   pid: number;
   slots: number;
+  /** What the CPUs of its running tasks may add up to. Null if its slots alone decide. */
+  cpuLimit: number | null;
   joinedAtMs: number;
 }
 
-export type PilotRef = Pick<PilotRecord, 'id' | 'job' | 'link' | 'nodes'>;
+export type PilotRef = Pick<PilotRecord, 'id' | 'job' | 'link' | 'nodes' | 'size'>;
 
 /** The pilots of a job array are `slurm-5_1`, `slurm-5_2` and so on. They share a script and a job name. */
 export function arrayPlaceOf(pilot: string): { submission: string; index: number | null } {
@@ -121,6 +142,15 @@ export const PILOT_MARK = 'DROVER_PILOT';
 
 /** Holds NODE_EXTRA_CA_CERTS while a worker starts: Node is slow to load them, and only tasks may need them. */
 export const PUT_ASIDE = 'DROVER_CA_CERTS';
+
+/** PBS and HTCondor set these to all of a job's CPUs, which each of its tasks would then use. */
+export const THREAD_COUNTS = [
+  ...['OMP', 'MKL', 'OPENBLAS', 'NUMEXPR', 'JULIA', 'CUBACORES', 'TF'].map((name) => `${name}_NUM_THREADS`),
+  'GOMAXPROCS',
+  'ROOT_MAX_THREADS',
+];
+/** Holds the count that they had before `--setup`, by which a worker knows that it is not the user's. */
+export const BATCH_THREADS = 'DROVER_BATCH_THREADS';
 
 /** In the folder where an attached worker waits, the script that joins its stdio to that worker. */
 export const RELAY_FILE = 'relay';

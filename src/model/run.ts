@@ -1,6 +1,7 @@
 import type { Input, InputShape } from './input.ts';
 import type { StagingSpec } from './staging.ts';
 import type { Template } from './template.ts';
+import type { Terms, Wants } from './wants.ts';
 
 export type RunId = number;
 
@@ -10,6 +11,14 @@ export interface Halt {
   failures: number;
   /** `failures` is a percentage of all tasks. */
   percent: boolean;
+}
+
+export interface Deadline {
+  /** By the calendar, so that it holds across restarts. */
+  dueAtMs: number;
+  /** The user's guess at one task's time. */
+  estimateMs?: number;
+  leastPilots?: number;
 }
 
 /** What the scheduler needs to know of a run. */
@@ -22,6 +31,17 @@ export interface RunPolicy {
   isNeverAdopted?: boolean;
   /** The only worker that may run its tasks. */
   worker?: string;
+  wants?: Wants;
+  speculate?: boolean;
+  deadline?: Deadline;
+  /** Its tasks serve another run, whose deadline says how many pilots there are. */
+  isAuxiliary?: boolean;
+}
+
+export interface ReduceSpec {
+  command: string;
+  to: string;
+  maxBytes?: number;
 }
 
 /** How a run's results are shown and kept. */
@@ -85,6 +105,7 @@ export interface RunSpec extends RunPolicy {
   /** A null value is taken from the coordinator's environment, and so is never stored. */
   env: Record<string, string | null>;
   timeoutMs: number | null;
+  reduce?: ReduceSpec;
   output: OutputSpec;
 }
 
@@ -105,7 +126,15 @@ export interface Recipe {
   /** The user did not choose it, so a worker that lacks it may do without. */
   workdirIsDefault: boolean;
   /** If set, each task runs in a scratch folder. */
-  staging: { hash: string; hasCommon: boolean; own: Template[]; returns: Template[]; returnTo: Template } | null;
+  staging: {
+    hash: string;
+    hasCommon: boolean;
+    own: Template[];
+    returns: Template[];
+    returnTo: Template;
+    /** The command runs in the working folder after all, and its placeholders are paths into the scratch folder. */
+    isAside?: boolean;
+  } | null;
   container: Container | null;
   env: Record<string, string>;
   timeoutMs: number | null;
@@ -115,7 +144,7 @@ export interface Recipe {
 
 /** Why a coordinator stopped working on a run. */
 export interface Ending {
-  kind: 'finished' | 'halted' | 'cancelled' | 'interrupted' | 'badInput' | 'stuck' | 'setupFailed';
+  kind: 'finished' | 'halted' | 'cancelled' | 'interrupted' | 'badInput' | 'stuck' | 'setupFailed' | 'mergeFailed';
   message?: string;
   /** The name, message and stack of what a function's setup threw, and where. */
   thrown?: { worker: string; error: string | null };
@@ -126,18 +155,28 @@ export interface OpenTask {
   task: number;
   input: Input;
   affinity: string | null;
+  /** Its place in the run's order of execution. */
+  rank: number;
+  terms?: Terms;
+  /** The tasks that it comes after, and that are not done. `task` is null for one that is not stored. */
+  parents?: { id: string; task: number | null; state: StoredTaskState }[];
   attempts: number;
   failures: number;
   /** How often its worker vanished without a known cause. */
   losses: number;
 }
 
-export type StoredTaskState = 'waiting' | 'done' | 'failed';
+export type StoredTaskState = 'waiting' | 'done' | 'failed' | 'skipped';
 
 export interface Totals {
   total: number;
   done: number;
   failed: number;
+  skipped: number;
+}
+
+export function openOf({ total, done, failed, skipped }: Totals): number {
+  return total - done - failed - skipped;
 }
 
 /** What a live run is doing at the moment. */

@@ -1,3 +1,4 @@
+import type { Grant } from './pilot.ts';
 import { MINUTE_MS, SECOND_MS } from './units.ts';
 
 export const BATCH_SYSTEMS = ['slurm', 'htcondor', 'pbs', 'torque', 'lsf', 'sge'] as const;
@@ -99,6 +100,11 @@ export interface SiteSpec extends Omit<SiteOptions, 'fallback' | 'walltimeMs'> {
   /** How many of them it keeps without any demand. */
   standing: number;
   slots: SlotRule;
+  slotsAreGiven: boolean;
+  /** What its table says of a whole pilot, and tasks cannot change. */
+  fixed: Partial<Grant>;
+  /** How many of its workers share one machine. */
+  sharing: number;
   /** Workers for each pilot. */
   nodes: number;
   walltimeMs: number | null;

@@ -14,6 +14,12 @@ export interface TaskLine {
   timeout?: string | number;
   retries?: number;
   affinity?: string | number;
+  after?: TaskId | TaskId[];
+  cpus?: number | string;
+  memory?: string | number | (string | number)[];
+  gpus?: number | string;
+  priority?: number | string;
+  site?: string;
 }
 
 export interface Step {

@@ -31,6 +31,8 @@ export interface Filling {
   input: Input;
   task: number;
   slot: number;
+  /** Columns are paths in this folder. */
+  under?: string;
 }
 
 /** The text of a task's command. Throws if a value cannot be made literal where it stands. */
@@ -63,7 +65,7 @@ export function placeholderWords({ field, edit }: Placeholder, shape: InputShape
 }
 
 /** The arguments that a field stands for; none if the input lacks it. */
-export function fieldWords(field: Field, shape: InputShape, { input, task, slot }: Filling): string[] {
+export function fieldWords(field: Field, shape: InputShape, { input, task, slot, under }: Filling): string[] {
   switch (field.kind) {
     case 'all':
       return wordsOf(input, shape);
@@ -72,7 +74,7 @@ export function fieldWords(field: Field, shape: InputShape, { input, task, slot 
     case 'slot':
       return [String(slot)];
     case 'column':
-      return cellsOf(input, shape, field.column);
+      return cellsOf(input, shape, field.column).map((cell) => (under ? `${under}/${cell}` : cell));
     case 'position': {
       const member = membersOf(input).at(field.position > 0 ? field.position - 1 : field.position);
       if (!member) return [];

@@ -3,17 +3,10 @@ import { printable } from '../model/bytes.ts';
 import type { Grant } from '../model/pilot.ts';
 import type { Activity } from '../model/run.ts';
 import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
+import { describeNeeds } from '../model/wants.ts';
+import { queuedCount, taskAt } from './lines.ts';
 import { troublesOf } from './retire.ts';
-import {
-  type Pilot,
-  queuedCount,
-  type Run,
-  type Site,
-  type State,
-  takesTasks,
-  type Trouble,
-  type WorkerTotals,
-} from './state.ts';
+import { type Pilot, type Run, type Site, type State, takesTasks, type Trouble, type WorkerTotals } from './state.ts';
 
 export function activityOf(state: State, run: Run, nowMs: number): Activity {
   const activity: Activity = { running: 0, slots: 0, pilotsQueued: 0, pilotsRunning: 0, waitingFor: null };
@@ -25,10 +18,10 @@ export function activityOf(state: State, run: Run, nowMs: number): Activity {
   for (const worker of state.workers.values()) {
     // A worker starts its tasks in the order given, so the first ones are those in its slots.
     let place = 0;
-    for (const { task } of worker.held.values()) {
+    for (const { task, ticket } of worker.held.values()) {
       if (place++ >= worker.slots) break;
       if (task.run !== run) continue;
-      activity.running++;
+      if (task.live[0]?.ticket === ticket && !task.settled) activity.running++;
       if (worker.connected) reachable++;
     }
     if (takesTasks(worker)) activity.slots += worker.slots;
@@ -49,6 +42,7 @@ function reasonToWait(state: State, run: Run, nowMs: number): string | null {
   const retry = run.delayed.at(0);
   if (retry && queuedCount(run) === 0) return `the retry delay (${inSeconds(retry.dueAtMs - nowMs)})`;
   if (queuedCount(run) + run.backlog === 0) return run.inputOpen ? 'input' : null;
+  if (queuedCount(run) === 0 && run.inputOpen) return 'the rest of the input, which decides the order';
   if (run.policy.worker !== undefined) return `a slot on worker ${run.policy.worker}`;
   for (const [worker, reason] of run.blocked) if (takesTasks(worker)) return `worker ${worker.id} (${reason})`;
   const reasons = [...state.sites.values()].flatMap((site) => siteReason(site, nowMs) ?? []);
@@ -58,11 +52,12 @@ function reasonToWait(state: State, run: Run, nowMs: number): string | null {
   if ([...state.workers.values()].some(({ heldOf }) => heldOf.size > 0)) return 'a slot that other runs are using';
   if ([...state.workers.values()].some(({ record }) => record.streak > 0))
     return 'another worker to retry what one has failed';
-  return run.inputOpen && queuedCount(run) === 0
-    ? 'input'
-    : state.workers.size === 0
-      ? 'a worker'
-      : 'a worker that suits the waiting tasks';
+  const [head] = [...run.lines.values()].flatMap((line) => taskAt(line, 0) ?? []);
+  if (state.workers.size === 0 || !head) return 'a worker';
+  const { needs, line } = head;
+  return head.terms || run.policy.wants
+    ? `a worker${line.site === undefined ? '' : ` on ${line.site}`} with ${describeNeeds(needs)}`
+    : 'a worker that suits the waiting tasks';
 }
 
 function siteReason(site: Site, nowMs: number): string | null {

@@ -6,7 +6,7 @@
 import { SECOND_MS } from '../model/units.ts';
 import { Deque } from './deque.ts';
 import type { Turn } from './events.ts';
-import { type Lane, type Run, type State, type Task, takesTasks, type Worker } from './state.ts';
+import { type Lane, type Line, type State, type Task, takesTasks, type Worker } from './state.ts';
 
 export const PATIENCE_MS = SECOND_MS;
 /** Past this, the half of the keys that were used longest ago is forgotten. */
@@ -19,7 +19,7 @@ function lanesOf(worker: Worker): Lane[] {
   return worker.lanes;
 }
 
-function settle({ homes }: State, { affinity }: Task, lane: Lane): void {
+export function settle({ homes }: State, { affinity }: Task, lane: Lane): void {
   if (affinity === null) return;
   homes.recent.set(affinity, lane);
   if (homes.recent.size > MAX_HOMES / 2) Object.assign(homes, { older: homes.recent, recent: new Map() });
@@ -32,57 +32,55 @@ export function noteWhereItRan({ state }: Turn, task: Task, worker: Worker, slot
 }
 
 /** Frees the tasks that wait for a worker which takes no more. */
-export function releaseHomeless(run: Run): void {
-  for (const [lane, queue] of run.homed) {
+export function releaseHomeless(line: Line): void {
+  for (const [lane, queue] of line.homed) {
     if (takesTasks(lane.worker)) continue;
-    for (let task = queue.shift(); task; task = queue.shift(), run.homedCount--) run.ready.unshift(task);
-    run.homed.delete(lane);
+    for (let task = queue.shift(); task; task = queue.shift(), line.homedCount--) line.ready.unshift(task);
+    line.homed.delete(lane);
   }
 }
 
 /** A task for one of the worker's slots that holds fewer than `depth`. */
 export function takeForLane(
   turn: Turn,
-  run: Run,
+  line: Line,
   worker: Worker,
   depth: number,
 ): { task: Task; lane: Lane } | undefined {
   for (const lane of lanesOf(worker).toSorted((a, b) => a.held - b.held)) {
     if (lane.held >= depth) break;
-    const own = takeHomed(run, lane) ?? takeUnclaimed(turn.state, run, lane);
+    const own = takeHomed(line, lane) ?? takeUnclaimed(turn.state, line, lane);
     if (own) lane.hungrySinceMs = null;
-    const task = own ?? steal(turn, run, lane);
-    if (!task) continue;
-    settle(turn.state, task, lane);
-    return { task, lane };
+    const task = own ?? steal(turn, line, lane);
+    if (task) return { task, lane };
   }
   return undefined;
 }
 
-function takeHomed(run: Run, lane: Lane): Task | undefined {
-  const task = run.homed.get(lane)?.shift();
-  if (task) run.homedCount--;
+function takeHomed(line: Line, lane: Lane): Task | undefined {
+  const task = line.homed.get(lane)?.shift();
+  if (task) line.homedCount--;
   return task;
 }
 
 /** The first ready task that belongs to no other slot. Those before it go to wait for their own. */
-function takeUnclaimed({ homes }: State, run: Run, lane: Lane): Task | undefined {
-  for (let task = run.ready.shift(); task; task = run.ready.shift()) {
+function takeUnclaimed({ homes }: State, line: Line, lane: Lane): Task | undefined {
+  for (let task = line.ready.shift(); task; task = line.ready.shift()) {
     const home =
       task.affinity === null ? undefined : (homes.recent.get(task.affinity) ?? homes.older.get(task.affinity));
     if (!home || home === lane || !takesTasks(home.worker)) return task;
-    const queue = run.homed.get(home) ?? new Deque<Task>();
-    run.homed.set(home, queue);
+    const queue = line.homed.get(home) ?? new Deque<Task>();
+    line.homed.set(home, queue);
     queue.push(task);
-    run.homedCount++;
+    line.homedCount++;
   }
   return undefined;
 }
 
-function steal({ nowMs }: Turn, run: Run, lane: Lane): Task | undefined {
-  if (lane.held > 0 || run.homedCount === 0) return undefined;
-  if (lane.hungrySinceMs === null || lane.hungrySinceMs < run.openedAtMs) lane.hungrySinceMs = nowMs;
+function steal({ nowMs }: Turn, line: Line, lane: Lane): Task | undefined {
+  if (lane.held > 0 || line.homedCount === 0) return undefined;
+  if (lane.hungrySinceMs === null || lane.hungrySinceMs < line.run.openedAtMs) lane.hungrySinceMs = nowMs;
   if (nowMs < lane.hungrySinceMs + PATIENCE_MS) return undefined;
-  const [longest] = [...run.homed].toSorted(([, a], [, b]) => b.length - a.length);
-  return longest && takeHomed(run, longest[0]);
+  const [longest] = [...line.homed].toSorted(([, a], [, b]) => b.length - a.length);
+  return longest && takeHomed(line, longest[0]);
 }

@@ -9,6 +9,7 @@ import { noteWhereItRan } from './affinity.ts';
 import { noteFailure, noteSuccess } from './doubt.ts';
 import type { EventOf, Turn } from './events.ts';
 import { LOSSES_BEFORE_ALONE, record, release, requeue, storeAssignment, takeBack } from './holding.ts';
+import { extract } from './lines.ts';
 import { haltIfDue, killAttempts } from './runs.ts';
 import type { Attempt, Run, State, Task } from './state.ts';
 import { hitWalltime, outgrownMessage } from './walltime.ts';
@@ -16,6 +17,7 @@ import { hitWalltime, outgrownMessage } from './walltime.ts';
 /** A task may be what sends the signal. Past this many that no site explains, each counts as a vanished worker. */
 const FREE_SIGNALS = 3;
 const RECALL_GAP_MS = 50;
+const KEPT_TIMES = 128;
 
 function heldBy({ state }: Turn, worker: string, ticket: Ticket): Attempt | undefined {
   const attempt = state.attempts.get(ticket);
@@ -88,6 +90,8 @@ function tally(turn: Turn, { worker, task, slot }: Attempt, outcome: Outcome, is
 function suspend(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   record(turn, attempt, 'suspended', outcome, 'waiting');
   measure(attempt.task.run, outcome);
+  // A copy would start from nothing.
+  attempt.task.copiesLeft = 0;
   requeue(attempt.task);
 }
 
@@ -95,6 +99,10 @@ function succeed(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   const { task } = attempt;
   record(turn, attempt, 'done', outcome, 'done');
   measure(task.run, outcome);
+  const { times, policy } = task.run;
+  if (policy.speculate)
+    times.recentMs[times.recentMs.length < KEPT_TIMES ? times.recentMs.length : times.count % KEPT_TIMES] =
+      outcome.seconds * SECOND_MS;
   noteSuccess(turn, attempt);
   if (task.live.length > 0) killAttempts(turn, task.live, 'another attempt succeeded');
   else if (attempt.givenUp) dequeue(task);
@@ -103,8 +111,11 @@ function succeed(turn: Turn, attempt: Attempt, outcome: Outcome): void {
 function fail(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   const { task } = attempt;
   const { retryDelayMs, shape, retries: usual } = task.run.policy;
-  const retries = (shape?.tasks && taskLineOf(task.input).retries) ?? usual;
+  // Each further size of memory is a retry, unless the retries are given.
+  const sizes = (task.terms?.memory ?? task.run.wants.memory)?.length ?? 1;
+  const retries = (shape?.tasks && taskLineOf(task.input).retries) ?? (usual || sizes - 1);
   task.failures++;
+  if (task.failures > retries) task.copiesLeft = 0;
   const final = task.failures > retries && task.live.length === 0;
   record(turn, attempt, 'failed', outcome, final ? 'failed' : 'waiting');
   measure(task.run, outcome);
@@ -117,6 +128,7 @@ function interrupt(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   if (attempt.checkpointed) {
     // It is getting on, so any pilot will do, and no limit on tries applies.
     task.needsMs = 0;
+    task.copiesLeft = 0;
   } else if (hitWalltime(turn, attempt)) {
     const error = outgrownMessage(turn, attempt, outcome);
     if (error !== null && task.live.length === 0) {
@@ -138,11 +150,13 @@ function measure(run: Run, { seconds }: Outcome): void {
   const ms = seconds * SECOND_MS;
   const mean = run.taskMs ?? ms;
   run.taskMs = mean + (ms - mean) * (ms > mean ? 0.25 : 0.1);
+  run.times.count++;
+  run.times.sumMs += ms;
+  run.times.sumOfSquares += ms * ms;
 }
 
 function dequeue(task: Task): void {
-  const { choosy, ready, delayed } = task.run;
-  if (choosy.take((queued) => queued === task) ?? delayed.take((queued) => queued.task === task)) return;
-  if (ready.take((queued) => queued === task)) return;
-  for (const queue of task.run.homed.values()) if (queue.take((queued) => queued === task)) task.run.homedCount--;
+  const { line, run } = task;
+  if (run.delayed.take((queued) => queued.task === task)) line.delayed--;
+  else if (!line.choosy.take((queued) => queued === task)) extract(line, (queued) => queued === task);
 }

@@ -2,71 +2,99 @@
  * Pilots follow demand: enough to give every open task a slot, up to each site's cap. Sites in use at once each
  * ask for pilots for all the waiting tasks, since nobody knows which will deliver first.
  */
-import { slotsFor } from '../model/site.ts';
-import { MINUTE_MS } from '../model/units.ts';
-import { CHOOSY_DEPTH } from './dispatch.ts';
+import { isBatch } from '../model/site.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { type PilotRange, queueWaitMs, rangesForDeadlines } from './deadline.ts';
 import { isPaused } from './doubt.ts';
 import type { Turn } from './events.ts';
 import { allowanceOf, reviewStall } from './fallback.ts';
+import { precedes } from './lines.ts';
+import { isReachable } from './misfits.ts';
 import { dismissPilot, drainWorker, MAX_SITE_FAILURES, noteTimeIsUp, releaseWorker, troublesOf } from './retire.ts';
 import { stopRun } from './runs.ts';
-import { isActive, isWorking, type Pilot, queuedCount, type Run, type Site, type Worker } from './state.ts';
+import { type Shortfall, shortfallOf, tasksPerPilot, type Want, wantsOf } from './shortfall.ts';
+import { sizeFor } from './sizing.ts';
+import { isActive, isWorking, type Pilot, type Run, type Site } from './state.ts';
 import { submitPilots } from './submit.ts';
-import { fitsTask, suitsSite } from './walltime.ts';
 
-/** A pilot is not kept idle for a retry that is further off than this. */
-const RETRY_HORIZON_MS = 10 * MINUTE_MS;
+/** A pilot gives way to one of another size only when it has worked this long, and this many times its queue wait. */
+const TENURE_MS = 30 * SECOND_MS;
+const TENURE_IN_WAITS = 5;
 
-function demandOf({ nowMs }: Turn, run: Run): number {
-  if (run.policy.worker !== undefined) return 0;
-  const distant = (run.delayed.at(0)?.dueAtMs ?? 0) > nowMs + RETRY_HORIZON_MS;
-  return run.tasks.size + run.backlog - (distant ? run.delayed.length : 0);
-}
-
-function busySlots(workers: Iterable<Worker>): number {
-  let busy = 0;
-  for (const { held, slots } of workers) busy += Math.min(held.size, slots);
-  return busy;
-}
+const heldBy = ({ workers }: Pilot): number => workers.reduce((sum, { held }) => sum + held.size, 0);
 
 export function reviewDemand(turn: Turn): void {
   const { state } = turn;
   const runs = [...state.runs.values()].filter((run) => !run.stopping);
-  // Tasks for which no present worker has the time left need pilots of their own.
-  const workers = [...state.workers.values()].filter(({ pilot }) => isActive(pilot));
-  const homeless = runs.flatMap((run) =>
-    run.choosy.peek(
-      CHOOSY_DEPTH,
-      (task) => task.needsMs > 0 && !workers.some((worker) => fitsTask(turn, worker, task)),
-    ),
-  );
-  const waiting = runs.reduce((sum, run) => sum + demandOf(turn, run), 0) - busySlots(state.workers.values());
-  for (const site of state.sites.values()) {
-    const suited = homeless.filter((task) => suitsSite(turn, site, task)).length;
-    reviewSite(turn, site, waiting - (homeless.length - suited), suited);
-  }
-  for (const run of runs) stopIfStuck(turn, run);
+  const wants = wantsOf(turn, runs);
+  const ranges = rangesForDeadlines(turn, runs, wants);
+  for (const site of state.sites.values())
+    if (site.spec.type !== 'manual') reviewSite(turn, site, wants, ranges?.get(site));
+  for (const run of runs) stopIfStuck(turn, run, wants);
 }
 
-function reviewSite(turn: Turn, site: Site, waiting: number, homeless: number): void {
-  const { spec } = site;
-  if (spec.type === 'manual') return;
+/** A standby site makes up for others, and also runs what no other can. */
+function capOf({ state }: Turn, site: Site, wants: Want[]): number {
+  const { standby, workers } = site.spec;
+  if (!standby) return workers;
+  const first = [...state.sites.values()].filter(({ spec }) => !spec.standby);
+  const own = wants.filter(({ task }) => sizeFor(site, task) !== undefined);
+  if (own.some(({ task }) => first.every((other) => sizeFor(other, task) === undefined))) return workers;
+  const allowance = allowanceOf(state, site);
+  const [like] = own;
+  return Math.min(
+    workers,
+    Math.ceil(allowance / (like ? tasksPerPilot(site, sizeFor(site, like.task) ?? null, like.task) : 1)),
+  );
+}
+
+function reviewSite(turn: Turn, site: Site, wants: Want[], range: PilotRange | undefined): void {
+  const { standing, type } = site.spec;
   reviewHealth(turn, site);
   const active = [...site.pilots].filter(isActive);
-  const working = active.filter(isWorking);
-  const slotsEach = working[0]?.workers[0]?.slots ?? slotsFor(spec.slots, spec.cpus ?? 1);
-  const slots = spec.nodes * Math.min(slotsEach, spec.tasksPerWorker ?? Infinity);
-  const needed = Math.max(
-    spec.standing,
-    Math.ceil((waiting + busySlots(working.flatMap(({ workers }) => workers))) / slots),
-    homeless > 0 ? working.length + Math.ceil(homeless / slots) : 0,
+  const { used, short } = shortfallOf(turn, site, active, wants);
+  const more = short.reduce((sum, { pilots }) => sum + pilots, 0);
+  const cap = capOf(turn, site, wants);
+  // A deadline holds back no pilot without which some task could not run at all.
+  const homeless = short.filter(
+    ({ isHomeless, task }) => isHomeless && (task.line.site !== undefined || active.length > 0),
   );
-  const cap = Math.min(spec.workers, Math.ceil(allowanceOf(turn.state, site) / slots));
-  site.wanted = Math.min(cap, needed);
+  const bound = (pilots = Infinity): number =>
+    Math.min(cap, Math.max(standing, pilots, homeless.length > 0 ? active.length + 1 : 0));
+  // A machine that is too small for the waiting tasks would be no larger if its worker were started again.
+  if (!isBatch(type) && short.some(({ task }) => task.needsMs === 0)) for (const pilot of active) used.add(pilot);
+  site.wanted = Math.min(bound(range?.least), Math.max(standing, used.size + more));
   reviewStall(turn, site);
+  const room = Math.min(bound(range?.least), Math.max(standing, active.length + more)) - active.length;
   // A site that was given up is still tried now and then, for as long as others keep the run going.
-  if (active.length < site.wanted && (!site.givenUp || hasAlternative(turn))) submitPilots(turn, site, active);
-  shrink(turn, site, active, cap, homeless > 0 && working.length === active.length && needed > cap);
+  if (room > 0 && (!site.givenUp || hasAlternative(turn))) submitPilots(turn, site, active, short, room);
+  const unused = active.filter((pilot) => !used.has(pilot));
+  if (room <= 0 && short.length > 0 && site.pilots.size === active.length) makeRoom(turn, site, unused, short, wants);
+  shrink(turn, site, unused, bound(range?.most));
+}
+
+/** At the cap, pilots that suit none of the waiting tasks give way to ones that do. */
+function makeRoom(turn: Turn, site: Site, unused: Pilot[], short: Shortfall[], wants: Want[]): void {
+  const wanted = short.reduce((sum, { pilots }) => sum + pilots, 0);
+  const useless = unused.filter(({ record }) => record.state === 'queued' || record.state === 'running');
+  const isLong = short.some(({ task }) => task.needsMs > 0);
+  for (const pilot of useless.slice(0, wanted)) {
+    noteTimeIsUp(pilot);
+    release(turn, pilot, isLong ? 'too little of its walltime was left' : 'it was too small for the waiting tasks');
+  }
+  const isNext = ({ task, isHomeless }: Shortfall): boolean =>
+    isHomeless && task.needsMs === 0 && wants.every((other) => !precedes(other.task, task));
+  if (useless.length > 0 || !isBatch(site.spec.type) || !short.some(isNext)) return;
+  const tenureMs = Math.max(TENURE_MS, TENURE_IN_WAITS * queueWaitMs(turn, site));
+  const [pilot] = [...site.pilots]
+    .filter((other) => isWorking(other) && turn.nowMs >= other.stateSinceMs + tenureMs)
+    .toSorted((a, b) => heldBy(a) - heldBy(b));
+  for (const worker of pilot?.workers ?? []) drainWorker(turn, worker);
+}
+
+function release(turn: Turn, pilot: Pilot, reason: string): void {
+  if (pilot.workers.length === 0) dismissPilot(turn, pilot, reason);
+  for (const worker of pilot.workers) releaseWorker(turn, worker, reason);
 }
 
 function hasAlternative({ state }: Turn): boolean {
@@ -93,43 +121,43 @@ function reviewHealth(turn: Turn, site: Site): void {
   if (hasAlternative(turn)) turn.effects.notices.push(`going on without ${site.spec.name}: ${troublesOf(site)}`);
 }
 
-/** Lets go of what has been surplus for the idle timeout: queued pilots, newest first, and then idle ones. */
-function shrink(turn: Turn, site: Site, active: Pilot[], cap: number, makeRoom: boolean): void {
+/**
+ * Lets go of what has had no use for the idle timeout: queued pilots, newest first, and then idle ones. Those beyond
+ * `most` go at once, in the same order, and then the least busy are drained.
+ */
+function shrink(turn: Turn, site: Site, unused: Pilot[], most: number): void {
   const { nowMs } = turn;
-  const { idleTimeoutMs } = site.spec;
-  const release = ({ workers }: Pilot, reason: string): void => {
-    for (const worker of workers) releaseWorker(turn, worker, reason);
-  };
-  const idle = active.filter(
-    ({ workers }) => workers.some(({ connected }) => connected) && workers.every(({ held }) => held.size === 0),
-  );
-  if (makeRoom && idle[0]) {
-    noteTimeIsUp(idle[0]);
-    return release(idle[0], 'too little of its walltime was left');
+  const { idleTimeoutMs, standing } = site.spec;
+  const active = [...site.pilots].filter(isActive);
+  const isUnborn = ({ workers }: Pilot): boolean => workers.length === 0;
+  const inOrder = active
+    .toReversed()
+    .toSorted((a, b) => Number(isUnborn(b)) - Number(isUnborn(a)) || heldBy(a) - heldBy(b));
+  for (const pilot of inOrder.slice(0, Math.max(0, active.length - most))) {
+    if (pilot.record.state === 'submitting' || pilot.record.state === 'unconfirmed') continue;
+    if (heldBy(pilot) === 0) release(turn, pilot, 'it was no longer needed');
+    else for (const worker of pilot.workers) drainWorker(turn, worker);
   }
 
-  let surplus = active.length - site.wanted;
+  let surplus = Math.min(unused.length, active.filter(isActive).length - standing);
   site.surplusSinceMs = surplus > 0 ? (site.surplusSinceMs ?? nowMs) : null;
-  if (active.length <= cap && nowMs < (site.surplusSinceMs ?? Infinity) + idleTimeoutMs) return;
-  for (const pilot of active.toReversed()) {
-    const unborn = pilot.record.state === 'queued' || (pilot.record.state === 'starting' && active.length > cap);
-    if (unborn && surplus-- > 0) dismissPilot(turn, pilot, 'it was no longer needed');
-  }
-  for (const pilot of idle) {
-    const rested = pilot.workers.every(
-      (worker) => nowMs >= worker.idleSinceMs + idleTimeoutMs && !isPaused(turn, worker),
-    );
-    if (rested && surplus-- > 0) release(pilot, 'it was idle');
-  }
-  let excess = active.filter(isActive).length - cap;
-  for (const pilot of active.filter(isWorking)) {
-    if (excess-- > 0) for (const worker of pilot.workers) drainWorker(turn, worker);
+  if (nowMs < (site.surplusSinceMs ?? Infinity) + idleTimeoutMs) return;
+  const isRested = ({ workers }: Pilot): boolean =>
+    workers.some(({ connected }) => connected) &&
+    workers.every((worker) => nowMs >= worker.idleSinceMs + idleTimeoutMs && !isPaused(turn, worker));
+  for (const pilot of inOrder.filter((other) => isActive(other) && unused.includes(other))) {
+    const isQueued = pilot.record.state === 'queued';
+    if ((isQueued || isRested(pilot)) && surplus-- > 0)
+      release(turn, pilot, isQueued ? 'it was no longer needed' : 'it was idle');
   }
 }
 
-function stopIfStuck(turn: Turn, run: Run): void {
+function stopIfStuck(turn: Turn, run: Run, wants: Want[]): void {
   const sites = [...turn.state.sites.values()].filter(({ spec }) => spec.workers > 0);
-  if (run.liveAttempts > 0 || queuedCount(run) + run.backlog + run.delayed.length === 0) return;
-  if (sites.length === 0 || hasAlternative(turn)) return;
-  stopRun(turn, run, { kind: 'stuck', message: sites.map(troublesOf).join('\n') }, 'now');
+  const own = wants.filter(({ task }) => task.run === run);
+  if (run.liveAttempts > 0 || own.length === 0 || sites.length === 0) return;
+  if (own.some(({ task }) => isReachable(turn, task))) return;
+  const message = sites.map(troublesOf).filter(Boolean).join('\n');
+  // Without trouble at any site, they are about to fail for their size.
+  if (message) stopRun(turn, run, { kind: 'stuck', message }, 'now');
 }

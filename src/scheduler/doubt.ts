@@ -1,17 +1,20 @@
 /**
  * A broken node fails every task at once, so it would eat the queue before any other worker finished one. A worker
  * that keeps failing therefore pauses while others retry its tasks. If those fail there too, it goes on; if they
- * succeed, it is set aside. Without retries there is no such evidence, and none of this applies.
+ * succeed, it is set aside, and with it its node if they succeeded on another. Without retries there is no such evidence, and none of this applies.
  */
-import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
+import { isBatch } from '../model/site.ts';
+import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
-import { chargeSite } from './retire.ts';
+import { chargeSite, drainWorker, MAX_SITE_FAILURES } from './retire.ts';
 import { type Attempt, type TrackRecord, takesTasks, type Worker } from './state.ts';
 
 const STREAK_TO_PAUSE = 3;
 /** The pause doubles with each failure, so a sound worker is never held up for long by bad tasks. */
 const FIRST_PAUSE_MS = 5 * SECOND_MS;
 const MAX_PAUSE_MS = 10 * MINUTE_MS;
+/** After this a node gets another chance, since it may have been mended. */
+const SHUN_MS = HOUR_MS;
 
 export function cleanRecord(trusted: boolean): TrackRecord {
   return { trusted, streak: 0, disproved: 0, firstFailureAtMs: 0, lastFailureAtMs: 0 };
@@ -35,12 +38,38 @@ export function noteSuccess(turn: Turn, { task, worker }: Attempt): void {
   for (const other of task.failedOn) {
     const { record } = other;
     if (other === worker || !takesTasks(other) || record.disproved >= record.streak) continue;
-    if (++record.disproved < STREAK_TO_PAUSE) continue;
-    const message = `worker ${other.id} on ${other.host} is set aside: it failed ${record.disproved} tasks that succeeded elsewhere`;
-    turn.effects.notices.push(message);
-    chargeSite(turn, other.pilot, { message });
-    other.draining = true;
+    if (++record.disproved >= STREAK_TO_PAUSE) setAside(turn, other, worker.host !== other.host);
   }
+}
+
+function setAside(turn: Turn, worker: Worker, withItsNode: boolean): void {
+  const { state, effects, nowMs } = turn;
+  const { id, host, pilot, record } = worker;
+  const who = withItsNode ? `node ${host} is set aside: its worker ${id}` : `worker ${id} on ${host} is set aside: it`;
+  const message = `${who} failed ${record.disproved} tasks that succeeded elsewhere`;
+  effects.notices.push(message);
+  worker.draining = true;
+  if (withItsNode) {
+    state.shunned.set(host, { untilMs: nowMs + SHUN_MS, site: pilot.site });
+    for (const other of state.workers.values()) if (other.host === host && takesTasks(other)) drainWorker(turn, other);
+  }
+  // Only a batch system could put the next pilot on another node. An SSH host is a place of its own.
+  const isFixed = (withItsNode || pilot.record.siteType === 'ssh') && !isBatch(pilot.record.siteType);
+  if (isFixed)
+    Object.assign(pilot.place, { failures: MAX_SITE_FAILURES, trouble: { message }, submitAtMs: nowMs + SHUN_MS });
+  else chargeSite(turn, pilot, { message });
+}
+
+/** Not every batch system can be told to avoid a node. */
+export function turnAwayIfShunned(turn: Turn, worker: Worker): boolean {
+  const { host, pilot } = worker;
+  if (turn.nowMs >= (turn.state.shunned.get(host)?.untilMs ?? 0) || pilot.record.siteType === 'manual') return false;
+  if (!worker.draining && pilot.record.nodes === 1)
+    chargeSite(turn, pilot, {
+      message: `pilot ${pilot.record.id} started on ${host}, which is set aside for failing tasks`,
+    });
+  worker.draining = true;
+  return true;
 }
 
 /** Whether the worker should leave the tasks that it failed to others, for now. */

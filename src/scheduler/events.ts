@@ -1,9 +1,10 @@
 /** All that goes into the scheduler, and all that comes out. */
 import type { Assignment, Outcome, Ticket } from '../model/attempt.ts';
 import type { Changes } from '../model/change.ts';
-import type { PilotListing, PilotRecord, PilotRef, Submission, WorkerRecord } from '../model/pilot.ts';
+import type { PilotListing, PilotOrder, PilotRecord, PilotRef, Submission, WorkerRecord } from '../model/pilot.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
+import type { Share } from '../model/wants.ts';
 import type { State } from './state.ts';
 
 interface AttemptNews {
@@ -19,7 +20,8 @@ export type Event =
   | { kind: 'poolClosing' }
   /** `held` are the assignments that an earlier coordinator left. */
   | { kind: 'runOpened'; run: RunId; policy: RunPolicy; held: (Assignment & OpenTask)[] }
-  /** `open` counts all tasks without an outcome, and `more` says that the store has some beyond these. */
+  /** `open` counts all tasks without an outcome, and `more` says that the store has some beyond these.
+   * `backlog` counts those for each kind but the plain one. */
   | {
       kind: 'tasksLoaded';
       run: RunId;
@@ -28,6 +30,7 @@ export type Event =
       total: number;
       inputOpen: boolean;
       more: boolean;
+      backlog?: Map<string, number>;
     }
   | { kind: 'runStopped'; run: RunId; ending: Ending; when: 'now' | 'soon' }
   /** `leftMs` is what its batch system says is left of its walltime. */
@@ -60,14 +63,21 @@ export type Order =
   | {
       kind: 'assign';
       run: RunId;
-      tasks: { ticket: Ticket; task: number; attempt: number; input: string; slot: number | null }[];
+      tasks: {
+        ticket: Ticket;
+        task: number;
+        attempt: number;
+        input: string;
+        slot: number | null;
+        share: Share | null;
+      }[];
     }
   | { kind: 'recall'; count: number }
   | { kind: 'kill'; tickets: Ticket[]; reason: string }
   | { kind: 'stop'; reason: string; graceMs: number | null };
 
-export type SiteCall = { site: string } /** More than one go as a job array. */ & (
-  | { kind: 'submit'; pilots: string[]; host: string | null }
+export type SiteCall = { site: string } & (
+  | ({ kind: 'submit' } & PilotOrder)
   | { kind: 'list' | 'cancel'; pilots: PilotRef[] }
 );
 

@@ -3,6 +3,8 @@ import { type Outcome, outcomeWithout, type Ticket, type Verdict } from '../mode
 import { invariant } from '../model/errors.ts';
 import type { StoredTaskState } from '../model/run.ts';
 import type { Turn } from './events.ts';
+import { enqueue, relocate } from './lines.ts';
+import { charge } from './resources.ts';
 import { type Attempt, type Lane, NONE, type Task, type Worker } from './state.ts';
 
 /** A task lost this often runs alone on a worker, and fails if that one vanishes too. */
@@ -23,6 +25,8 @@ export function hold(
     task,
     number,
     worker,
+    needs: task.needs,
+    overtook: false,
     lane,
     stored: false,
     checkpointed: false,
@@ -35,6 +39,8 @@ export function hold(
   worker.held.set(ticket, attempt);
   worker.heldOf.set(task.run, (worker.heldOf.get(task.run) ?? 0) + 1);
   worker.quota--;
+  worker.lastLine = task.line;
+  charge(attempt, 1);
   if (lane) lane.held++;
   if (worker.held.size > worker.slots) turn.state.stocked.add(worker);
   worker.alone ||= task.losses >= LOSSES_BEFORE_ALONE;
@@ -54,6 +60,7 @@ export function release({ state, nowMs }: Turn, attempt: Attempt): void {
   const { worker, task, ticket } = attempt;
   state.attempts.delete(ticket);
   if (!worker.held.delete(ticket)) return;
+  charge(attempt, -1);
   const others = (worker.heldOf.get(task.run) ?? 0) - 1;
   if (others > 0) worker.heldOf.set(task.run, others);
   else worker.heldOf.delete(task.run);
@@ -85,10 +92,36 @@ export function record(turn: Turn, attempt: Attempt, verdict: Verdict, outcome: 
     leaves: task.settled ? null : { state, attempts, failures, losses },
     unconfirmed: !task.confirmed,
   });
-  if (task.settled || state === 'waiting') return;
+  if (!task.settled && state !== 'waiting') settle(task, state, undefined);
+}
+
+function settle(task: Task, state: StoredTaskState, blame: string | undefined): void {
+  const { run } = task;
   task.settled = true;
   run.tasks.delete(task.task);
   if (state === 'failed') run.newFailures++;
+  if (run.dependants) run.newlySettled.push({ task: task.task, isDone: state === 'done', blame });
+}
+
+/** Ends a task that is in no queue and on no worker. */
+export function settleUnrun(turn: Turn, task: Task, state: 'failed' | 'skipped', error: string, blame?: string): void {
+  const { run, attempts, failures, losses } = task;
+  turn.effects.changes.attempts.push({
+    ticket: turn.state.nextTicket++,
+    run: run.id,
+    task: task.task,
+    attempt: 0,
+    worker: '',
+    wasStored: false,
+    site: '',
+    slot: null,
+    startedAtMs: null,
+    verdict: state,
+    outcome: outcomeWithout(error, false),
+    leaves: { state, attempts, failures, losses },
+    unconfirmed: false,
+  });
+  settle(task, state, blame);
 }
 
 /** Puts a task that has no outcome and no live attempt back at the front, or to wait until `dueAtMs`. */
@@ -96,16 +129,18 @@ export function requeue(task: Task, dueAtMs?: number): void {
   const { run } = task;
   if (task.settled || task.live.length > 0) return;
   // If it is in today's input at all, it is still to be loaded from the store.
-  if (!task.confirmed) run.tasks.delete(task.task);
-  else if (dueAtMs !== undefined) run.delayed.push({ task, dueAtMs });
-  else if (task.losses > 0 || task.needsMs > 0 || task.failedOn.length > 0) run.choosy.unshift(task);
-  else run.ready.unshift(task);
+  if (!task.confirmed) return void run.tasks.delete(task.task);
+  relocate(task);
+  if (dueAtMs === undefined) return enqueue(task, 'front');
+  run.delayed.push({ task, dueAtMs });
+  task.line.delayed++;
+  task.line.latest = task;
 }
 
 /** Ends an attempt whose worker cannot be asked. If `suspect`, the task may be what made the worker vanish. */
 export function giveUpAttempt(turn: Turn, attempt: Attempt, reason: string, suspect: boolean): void {
   const { task, worker } = attempt;
-  const guilty = suspect && task.losses >= LOSSES_BEFORE_ALONE;
+  const guilty = suspect && !task.settled && task.losses >= LOSSES_BEFORE_ALONE;
   release(turn, attempt);
   attempt.givenUp = true;
   turn.state.attempts.set(attempt.ticket, attempt);

@@ -7,6 +7,7 @@ import { isBatch } from '../model/site.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { EventOf, Turn } from './events.ts';
 import { chargeSite, dismissPilot, endPilot, loseWorker, MAX_SITE_FAILURES, updatePilot } from './retire.ts';
+import { noteRefusal } from './sizing.ts';
 import { NONE, newPlace, newSite, type Pilot, type Site } from './state.ts';
 import { addWorker } from './workers.ts';
 
@@ -49,6 +50,8 @@ export function onGuestJoined(turn: Turn, id: string): void {
     host: null,
     link: 'tcp',
     nodes: 1,
+    size: null,
+    seat: 0,
     job: null,
     reason: null,
     walltimeMs: null,
@@ -123,6 +126,9 @@ export function onPilotsSubmitted(turn: Turn, { site: name, submission }: EventO
 
 function chargeRefusal(turn: Turn, pilot: Pilot, detail: string, kind: string): void {
   const { name, type } = pilot.site.spec;
+  // It may not know a node that was to be avoided by that name, or have no other.
+  if (pilot.site.avoids && turn.state.shunned.size > 0) return void (pilot.site.avoids = false);
+  if (noteRefusal(pilot, detail)) return;
   const hint = isBatch(type)
     ? `Check --queue, --account, --walltime, -j, --submit-arg and --submit-file.${turn.state.sites.size > 1 ? ' They go to every site of --on; drover.toml gives each its own.' : ''}`
     : undefined;
@@ -168,6 +174,7 @@ function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
     case 'hopeless': {
       if (record.state === 'ending' || isConnected(pilot)) return;
       const message = `${describe(pilot)} ${status.reason}`;
+      if (unborn && noteRefusal(pilot, `a pilot ${status.reason}`)) return dismissPilot(turn, pilot, status.reason);
       if (unborn) chargeSite(turn, pilot, { message, detail: status.words, hint: status.hint }, MAX_SITE_FAILURES / 2);
       // A job that is held after it has started, as for its memory, has no processes left.
       else if (status.words === '') for (const worker of workers) loseWorker(turn, worker, `its job ${status.reason}`);
@@ -245,7 +252,7 @@ export function onPilotsCancelled(turn: Turn, { site: name, pilots, failure }: E
 }
 
 export function refOf({ record }: Pilot): PilotRef {
-  return { id: record.id, job: record.job, link: record.link, nodes: record.nodes };
+  return { id: record.id, job: record.job, link: record.link, nodes: record.nodes, size: record.size };
 }
 
 /** One cancel call for all pilots that are due, and one status call per interval, for each site. */

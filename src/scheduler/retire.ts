@@ -4,6 +4,7 @@ import type { PilotRecord } from '../model/pilot.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
 import { giveUpAttempt } from './holding.ts';
+import { keep } from './resources.ts';
 import type { Pilot, Site, Trouble, Worker } from './state.ts';
 
 /** After this many failures with no worker joining in between, a site or SSH host is only tried now and then. */
@@ -54,6 +55,7 @@ export function loseWorker(turn: Turn, worker: Worker, reason: string): void {
   if (worker.lost) return;
   worker.lost = true;
   turn.state.roomy.delete(worker);
+  keep(worker, undefined);
   const attempts = [...worker.held.values()];
   const suspect = worker.leaving === null;
   if (suspect && attempts.length > 0) {

@@ -1,21 +1,22 @@
 /** A run's life: opened, fed, perhaps stopped, ended. */
 import type { Ticket } from '../model/attempt.ts';
 import type { Ending } from '../model/run.ts';
-import { formatCount, plural } from '../model/units.ts';
+import { formatCount, plural, SECOND_MS } from '../model/units.ts';
+import { awaitParents } from './dependencies.ts';
 import type { EventOf, Turn } from './events.ts';
 import { giveUpAttempt, hold } from './holding.ts';
+import { enqueue, newTask } from './lines.ts';
 import { chargeSite } from './retire.ts';
-import { takesTasks, type Attempt, newRun, newTask, type Run, type Task, type Worker } from './state.ts';
+import { takesTasks, type Attempt, newRun, type Run, type Worker } from './state.ts';
 
 /** While input is still coming, a percentage of fewer tasks than this means too little to halt on. */
 const MIN_TASKS_FOR_PERCENT = 100;
+/** How long a finished run waits to hear that the attempts which lost have been killed. Their workers may be what hangs. */
+const LOSERS_PATIENCE_MS = 3 * SECOND_MS;
 
 export function onRunOpened(turn: Turn, { run: id, policy, held }: EventOf<'runOpened'>): void {
   const { state, effects } = turn;
   const run = newRun(id, policy, turn.nowMs);
-  // A pool that stays open tries its sites again for each new run.
-  for (const site of state.sites.values())
-    if (site.givenUp) Object.assign(site, { givenUp: false, failures: 0, submitAtMs: 0 });
   state.runs.set(id, run);
   if (state.closing) run.stopping = { kind: 'interrupted' };
   for (const assignment of held) {
@@ -34,20 +35,31 @@ export function onRunOpened(turn: Turn, { run: id, policy, held }: EventOf<'runO
 export function onTasksLoaded(turn: Turn, event: EventOf<'tasksLoaded'>): void {
   const run = turn.state.runs.get(event.run);
   if (!run) return;
+  let inMemory = run.tasks.size;
   for (const open of event.tasks) {
     const adopted = run.tasks.get(open.task);
     if (adopted) {
-      Object.assign(adopted, { confirmed: true, input: open.input });
+      Object.assign(adopted, { confirmed: true, input: open.input, rank: open.rank, terms: open.terms });
     } else {
       const task = newTask(run, open, true);
       run.tasks.set(task.task, task);
+      inMemory++;
       run.hasAffinity ||= task.affinity !== null;
-      (task.losses > 0 ? run.choosy : run.ready).push(task);
+      if (open.parents?.length) awaitParents(turn, task, open.parents);
+      else enqueue(task, 'back');
     }
   }
   run.total = event.total;
   run.inputOpen = event.inputOpen;
-  run.backlog = Math.max(0, event.open - run.tasks.size);
+  run.backlog = Math.max(0, event.open - inMemory);
+  let plain = run.backlog;
+  for (const [kind, count] of event.backlog ?? []) {
+    const line = run.lines.get(kind);
+    if (line) line.backlog = count;
+    plain -= count;
+  }
+  const line = run.lines.get('');
+  if (line) line.backlog = event.more ? Math.max(0, plain) : 0;
   if (!event.inputOpen && !event.more && !run.exhausted) {
     run.exhausted = true;
     const dropped = [...run.tasks.values()].filter((task) => !task.confirmed);
@@ -61,10 +73,11 @@ export function onTasksLoaded(turn: Turn, event: EventOf<'tasksLoaded'>): void {
 }
 
 export function releaseDelayed({ state, nowMs }: Turn): void {
-  for (const { delayed, choosy } of state.runs.values()) {
+  for (const { delayed } of state.runs.values()) {
     for (let next = delayed.at(0); next && next.dueAtMs <= nowMs; next = delayed.at(0)) {
       delayed.shift();
-      choosy.push(next.task);
+      next.task.line.delayed--;
+      enqueue(next.task, 'back');
     }
   }
 }
@@ -81,12 +94,16 @@ export function killAttempts({ effects }: Turn, attempts: readonly Attempt[], re
   }
 }
 
+function attemptsOf({ state }: Turn, run: Run): Attempt[] {
+  return [...state.attempts.values()].filter(({ task, givenUp }) => task.run === run && !givenUp);
+}
+
 /** Starts no more of the run's tasks and, if `now`, kills those that run. */
 export function stopRun(turn: Turn, run: Run, ending: Ending, when: 'now' | 'soon'): void {
   run.stopping ??= ending;
   if (when === 'soon') return;
   const reason = `the run was ${ending.kind === 'halted' || ending.kind === 'cancelled' ? ending.kind : 'interrupted'}`;
-  const attempts = [...run.tasks.values()].flatMap((task: Task) => task.live);
+  const attempts = attemptsOf(turn, run);
   killAttempts(turn, attempts, reason);
   for (const attempt of attempts) if (!attempt.worker.connected) giveUpAttempt(turn, attempt, reason, false);
 }
@@ -113,9 +130,12 @@ export function haltIfDue(turn: Turn, run: Run): void {
   stopRun(turn, run, { kind: 'halted', message }, halt.when);
 }
 
-export function endFinishedRuns({ state, effects }: Turn): void {
+export function endFinishedRuns(turn: Turn): void {
+  const { state, effects, nowMs } = turn;
   for (const run of state.runs.values()) {
     const finished = run.exhausted && run.tasks.size === 0;
+    if (finished && nowMs >= (run.finishedAtMs ??= nowMs) + LOSERS_PATIENCE_MS)
+      for (const attempt of attemptsOf(turn, run)) giveUpAttempt(turn, attempt, 'another attempt succeeded', false);
     if (run.liveAttempts > 0 || !(finished || run.stopping)) continue;
     state.runs.delete(run.id);
     effects.changes.endings.push({ run: run.id, ending: run.stopping ?? { kind: 'finished' } });

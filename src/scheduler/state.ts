@@ -3,13 +3,22 @@ import type { Ticket } from '../model/attempt.ts';
 import type { Grant, PilotRecord } from '../model/pilot.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
 import type { SiteSpec, Timeouts } from '../model/site.ts';
+import { type Needs, needsOf, type Wants } from '../model/wants.ts';
 import { Deque } from './deque.ts';
+import type { Heap } from './heap.ts';
 
 /** Shared, since most tasks have no use for lists of their own. */
 export const NONE: readonly never[] = [];
 
-export interface Task extends OpenTask {
+export interface Task extends Omit<OpenTask, 'parents'> {
   run: Run;
+  /** Where it waits, and what its next attempt needs. */
+  line: Line;
+  needs: Needs;
+  /** How many of the tasks that it comes after are not done. */
+  unmet: number;
+  /** How many more speculative attempts it may get. */
+  copiesLeft: number;
   live: readonly Attempt[];
   settled: boolean;
   /** False for a task adopted with its worker, until it turns up in today's input. */
@@ -26,6 +35,9 @@ export interface Attempt {
   task: Task;
   number: number;
   worker: Worker;
+  needs: Needs;
+  /** It went ahead of a task that is waiting for room on its worker. */
+  overtook: boolean;
   /** The slot that it was sent to, if it has an affinity for one. */
   lane: Lane | null;
   /** Its assignment is in the store. */
@@ -48,18 +60,53 @@ export interface Lane {
   hungrySinceMs: number | null;
 }
 
-export interface Run {
-  id: RunId;
-  policy: RunPolicy;
-  /** Every task in memory: queued, delayed or handed out. */
-  tasks: Map<number, Task>;
+/** The waiting tasks of one run that are of one kind, and so suit about the same workers. */
+export interface Line {
+  run: Run;
+  site: string | undefined;
   /** Tasks that any slot can take. */
-  ready: Deque<Task>;
+  ready: Deque<Task> | Heap<Task>;
   /** Tasks with conditions on where they go: retries, suspects, and those that walltime cut short. */
   choosy: Deque<Task>;
   /** Tasks that wait for the slot that has their affinity key. */
   homed: Map<Lane, Deque<Task>>;
   homedCount: number;
+  /** How many are waiting out a retry delay, and how many are still in the store only. */
+  delayed: number;
+  backlog: number;
+  /** The last to have joined it, which stands for those that are not in its queues. */
+  latest: Task | undefined;
+  /** Enough for any of its tasks. */
+  widest: Needs;
+  /** The workers that are being left to make room for its tasks. */
+  keepers: Set<Worker>;
+}
+
+/** The times of a run's attempts. */
+export interface Times {
+  count: number;
+  sumMs: number;
+  sumOfSquares: number;
+  /** The latest successes, in no order. */
+  recentMs: number[];
+}
+
+export interface Run {
+  id: RunId;
+  policy: RunPolicy;
+  wants: Wants;
+  /** Of the first attempt of a task that has no wants of its own. */
+  needs: Needs;
+  /** Whether any of its tasks has said how many it needs. */
+  statesCpus: boolean;
+  statesGpus: boolean;
+  /** Every task in memory: blocked, queued, delayed or handed out. */
+  tasks: Map<number, Task>;
+  lines: Map<string, Line>;
+  /** By task, those that come after it. Undefined until it has any such task. */
+  dependants: Map<number, { id: string; tasks: Task[] }> | undefined;
+  /** Tasks whose dependants have yet to hear of their end. For one that was skipped, `blame` is what had failed. */
+  newlySettled: { task: number; isDone: boolean; blame?: string }[];
   hasAffinity: boolean;
   openedAtMs: number;
   /** The ticket of its latest attempt, by which runs take turns. */
@@ -80,6 +127,11 @@ export interface Run {
   newFailures: number;
   /** A moving mean of task time that rises at once and falls slowly. */
   taskMs: number | null;
+  times: Times;
+  /** The user has been told that the deadline is out of reach. */
+  isLate: boolean;
+  /** Since when only attempts that have lost are left. */
+  finishedAtMs: number | null;
   stopping: Ending | null;
 }
 
@@ -90,6 +142,17 @@ export interface Worker {
   pid: number;
   slots: number;
   grant: Grant;
+  /** The most that its tasks may take together, and that one may take. */
+  capacity: Grant;
+  widest: Grant;
+  used: Needs;
+  /** How many of its attempts take more than a slot's share. */
+  heavy: number;
+  /** It has no room for the tasks that wait. Others may come that it has room for, so it is looked at each tick. */
+  isPacked: boolean;
+  /** The line for which it is making room, and that of its latest task. */
+  keptFor: Line | undefined;
+  lastLine: Line | undefined;
   /** How many more tasks it may be given. */
   quota: number;
   joinedAtMs: number;
@@ -161,6 +224,8 @@ export interface Place {
   failures: number;
   trouble: Trouble | null;
   submitAtMs: number;
+  /** The most that one task can get there, once a worker has told. A batch system's nodes are not alike. */
+  widest: Grant | undefined;
 }
 
 export interface Site {
@@ -168,6 +233,12 @@ export interface Site {
   places: Place[];
   pilots: Set<Pilot>;
   wanted: number;
+  /** The sizes that it has said it can never grant. */
+  refused: { size: Grant; words: string }[];
+  /** How long its latest pilots took to become workers. */
+  waitsMs: number[];
+  /** Its submissions name the nodes that are set aside. */
+  avoids: boolean;
   endsAtMs: number;
   surplusSinceMs: number | null;
   /** Since when it has had fewer pilots at work than are wanted, and delivered none. */
@@ -207,6 +278,8 @@ export interface State {
   sites: Map<string, Site>;
   /** An earlier coordinator's pilots that are being ended. No task starts while their tasks may still run. */
   dismissed: Set<Pilot>;
+  /** The nodes that are set aside, by their names. */
+  shunned: Map<string, { untilMs: number; site: Site }>;
   closing: { sinceMs: number; closed: boolean } | null;
 }
 
@@ -224,12 +297,13 @@ export function newState(timeouts: Timeouts, firstTicket: Ticket, nextPilot: num
     pilots: new Map(),
     sites: new Map(),
     dismissed: new Set(),
+    shunned: new Map(),
     closing: null,
   };
 }
 
 export function newPlace(host: string | null): Place {
-  return { host, failures: 0, trouble: null, submitAtMs: 0 };
+  return { host, failures: 0, trouble: null, submitAtMs: 0, widest: undefined };
 }
 
 export function newSite(spec: SiteSpec): Site {
@@ -238,6 +312,9 @@ export function newSite(spec: SiteSpec): Site {
     places: (spec.hosts ?? [spec.submitHost ?? null]).map(newPlace),
     pilots: new Set(),
     wanted: 0,
+    refused: [],
+    waitsMs: [],
+    avoids: true,
     endsAtMs: Infinity,
     surplusSinceMs: null,
     shortSinceMs: null,
@@ -257,14 +334,18 @@ export function newSite(spec: SiteSpec): Site {
 }
 
 export function newRun(id: RunId, policy: RunPolicy, openedAtMs: number): Run {
+  const { wants = {} } = policy;
   return {
     id,
     policy,
+    wants,
+    needs: needsOf(wants, 0),
+    statesCpus: wants.cpus !== undefined,
+    statesGpus: wants.gpus !== undefined,
     tasks: new Map(),
-    ready: new Deque(),
-    choosy: new Deque(),
-    homed: new Map(),
-    homedCount: 0,
+    lines: new Map(),
+    dependants: undefined,
+    newlySettled: [],
     hasAffinity: false,
     openedAtMs,
     lastTicket: 0,
@@ -278,29 +359,10 @@ export function newRun(id: RunId, policy: RunPolicy, openedAtMs: number): Run {
     exhausted: false,
     newFailures: 0,
     taskMs: null,
+    times: { count: 0, sumMs: 0, sumOfSquares: 0, recentMs: [] },
+    isLate: false,
+    finishedAtMs: null,
     stopping: null,
-  };
-}
-
-export function newTask(
-  run: Run,
-  { task, input, affinity, attempts, failures, losses }: OpenTask,
-  confirmed: boolean,
-): Task {
-  return {
-    task,
-    input,
-    affinity,
-    attempts,
-    failures,
-    losses,
-    run,
-    live: NONE,
-    settled: false,
-    confirmed,
-    failedOn: NONE,
-    signals: 0,
-    needsMs: 0,
   };
 }
 
@@ -317,8 +379,4 @@ export function isActive({ record, workers }: Pilot): boolean {
 
 export function isWorking(pilot: Pilot): boolean {
   return pilot.workers.length > 0 && isActive(pilot);
-}
-
-export function queuedCount(run: Run): number {
-  return run.ready.length + run.choosy.length + run.homedCount;
 }

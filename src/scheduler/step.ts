@@ -7,8 +7,10 @@ import { noChanges } from '../model/change.ts';
 import { onAttemptCheckpointed, onAttemptEnded, onAttemptStarted, onAttemptsReturned } from './attempts.ts';
 import { closePool, reviewClosing } from './closing.ts';
 import { forgiveSites, reviewDemand } from './demand.ts';
+import { releaseDependants } from './dependencies.ts';
 import { dispatch } from './dispatch.ts';
 import type { Effects, Event, Turn } from './events.ts';
+import { failMisfits } from './misfits.ts';
 import {
   onGuestJoined,
   onPilotsSubmitted,
@@ -18,6 +20,7 @@ import {
   reviewPilots,
 } from './pilots.ts';
 import { endFinishedRuns, onRunOpened, onSetupFailed, onTasksLoaded, releaseDelayed, stopRun } from './runs.ts';
+import { speculate } from './speculation.ts';
 import type { State } from './state.ts';
 import {
   onWorkerBlocked,
@@ -49,9 +52,14 @@ export function step(state: State, events: readonly Event[], nowMs: number): Eff
     review ||= !ABOUT_TASKS.has(event.kind);
   }
   releaseDelayed(turn);
-  if (review) reviewWorkers(turn);
+  if (review) {
+    reviewWorkers(turn);
+    failMisfits(turn);
+  }
+  releaseDependants(turn);
   dispatch(turn);
   if (review) {
+    speculate(turn);
     if (state.closing) reviewClosing(turn);
     else reviewDemand(turn);
     reviewPilots(turn);

@@ -34,8 +34,13 @@ export function fitsRun(turn: Turn, worker: Worker, run: Run): boolean {
   return usableMs(turn, worker.pilot) >= (run.taskMs ?? 0) || isFresh(turn, worker);
 }
 
+export function mayRun(turn: Turn, worker: Worker, run: Run): boolean {
+  return (run.policy.worker ?? worker.id) === worker.id && !run.blocked.has(worker) && fitsRun(turn, worker, run);
+}
+
 export function fitsTask(turn: Turn, worker: Worker, task: Task): boolean {
   return (
+    task.needsMs === 0 ||
     usableMs(turn, worker.pilot) >= task.needsMs ||
     (isFresh(turn, worker) && hasLongestWalltime(turn, worker.pilot.site))
   );
@@ -44,6 +49,7 @@ export function fitsTask(turn: Turn, worker: Worker, task: Task): boolean {
 /** Whether a new pilot there would take the task. */
 export function suitsSite(turn: Turn, site: Site, task: Task): boolean {
   const { walltimeMs, graceMs } = site.spec;
+  if (task.needsMs === 0) return true;
   return (walltimeMs ?? Infinity) * 0.9 - (graceMs ?? 0) > task.needsMs + SECOND_MS || hasLongestWalltime(turn, site);
 }
 

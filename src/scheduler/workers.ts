@@ -1,10 +1,13 @@
 /** Workers joining, going away and coming back. */
 import type { WorkerRecord } from '../model/pilot.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
-import { cleanRecord } from './doubt.ts';
+import { noteWait } from './deadline.ts';
+import { cleanRecord, turnAwayIfShunned } from './doubt.ts';
 import type { EventOf, Turn } from './events.ts';
 import { noteDelivery } from './fallback.ts';
 import { giveUpAttempt } from './holding.ts';
+import { queuedCount, waitingIn } from './lines.ts';
+import { keep, limitsOf, nothing } from './resources.ts';
 import {
   chargeSite,
   dismissIfDeserted,
@@ -17,17 +20,15 @@ import {
   updatePilot,
 } from './retire.ts';
 import { haltIfDue, killAttempts, stopRun } from './runs.ts';
-import { newPlace, type Pilot, queuedCount, type Run, type Worker } from './state.ts';
+import { noteGrant } from './sizing.ts';
+import { type Pilot, type Run, takesTasks, type Worker } from './state.ts';
 import { fitsRun, marginMs, usableMs } from './walltime.ts';
 
 /** However short the heartbeat timeout, a worker gets this long to dial again. */
 const MIN_RETURN_MS = 5 * SECOND_MS;
 
-export function addWorker(
-  { state, nowMs }: Turn,
-  pilot: Pilot,
-  { id, host, pid, slots, cpus, memoryBytes, gpus, joinedAtMs }: WorkerRecord,
-): Worker {
+export function addWorker({ state, nowMs }: Turn, pilot: Pilot, record: WorkerRecord): Worker {
+  const { id, host, pid, slots, cpus, memoryBytes, gpus, joinedAtMs } = record;
   const worker: Worker = {
     id,
     pilot,
@@ -35,6 +36,12 @@ export function addWorker(
     pid,
     slots,
     grant: { cpus, memoryBytes, gpus },
+    ...limitsOf(record),
+    used: nothing(),
+    heavy: 0,
+    isPacked: false,
+    keptFor: undefined,
+    lastLine: undefined,
     // What an adopted worker has already run is not known.
     quota:
       pilot.site.spec.tasksPerWorker === undefined
@@ -61,6 +68,7 @@ export function addWorker(
   };
   pilot.workers.push(worker);
   state.workers.set(id, worker);
+  noteGrant(worker);
   return worker;
 }
 
@@ -84,6 +92,7 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
     return releaseWorker(turn, worker, pilot.record.reason ?? 'it is no longer needed');
   }
   worker.draining ||= pilot.record.state === 'draining';
+  if (turnAwayIfShunned(turn, worker)) return;
   if (pilot.record.state === 'running' || pilot.record.state === 'draining') return void state.roomy.add(worker);
   if (usableMs(turn, pilot) <= 0) {
     const message = `pilot ${record.pilot} took ${formatDuration(event.ageMs)} to start, which left none of its walltime`;
@@ -93,7 +102,8 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
   }
   updatePilot(turn, pilot, { state: 'running', reason: null });
   state.roomy.add(worker);
-  Object.assign(pilot.place, newPlace(pilot.place.host));
+  Object.assign(pilot.place, { failures: 0, trouble: null, submitAtMs: 0 });
+  noteWait(turn, pilot);
   pilot.site.givenUp = false;
   pilot.wave = 0;
   noteDelivery(turn, pilot.site);
@@ -179,6 +189,14 @@ export function reviewWorkers(turn: Turn): void {
   const runs = [...state.runs.values()];
   const busy = runs.filter((run) => run.tasks.size > 0);
   for (const worker of state.workers.values()) {
+    if (
+      !takesTasks(worker) ||
+      !state.roomy.has(worker) ||
+      worker.keptFor?.run.stopping ||
+      (worker.keptFor && waitingIn(worker.keptFor) === 0)
+    )
+      keep(worker, undefined);
+    worker.isPacked = false;
     if (worker.lost) continue;
     if (!worker.connected) {
       // If the batch system does not answer either, it is probably this host that is cut off.

@@ -5,6 +5,7 @@ import { bytesFromText } from '../model/bytes.ts';
 import {
   arrayPlaceOf,
   type PilotListing,
+  type PilotOrder,
   type PilotRef,
   type PilotStatus,
   type Submission,
@@ -20,7 +21,7 @@ import { wordsOfReply } from './command.ts';
 import { Desk } from './desk.ts';
 import type { Command, Dialect, JobRef, JobState, ListedJob } from './dialects/dialect.ts';
 import { DIALECTS } from './dialects/index.ts';
-import { fileOf, type Launch, lastWords, nameOf, type SiteContext, type SiteDriver } from './driver.ts';
+import { fileOf, type Launch, lastWords, nameOf, type SiteContext, type SiteDriver, sizedLaunch } from './driver.ts';
 import { Kit } from './kit.ts';
 import { pilotScript } from './script.ts';
 
@@ -43,6 +44,7 @@ export function planSubmission(
     name: nameOf(launch, id),
     arraySize: index === null ? null : pilots.length,
     stem: join(launch.kit, id),
+    avoid: launch.avoid ?? [],
     sent: [launch.worker, launch.node ?? []].flat(),
   };
   const script = pilotScript(launch, { id, isArray: index !== null, system });
@@ -69,8 +71,8 @@ export class BatchDriver implements SiteDriver {
   /** Jobs that are known to be this pool's. An id that is only in the store may since have been given to another. */
   readonly #ours = new Set<string>();
   readonly #attachments = new Map<string, Attachment[]>();
-  #inspectAtMs: number | undefined;
-  #finding: JobState | undefined;
+  /** By the size of pilot: when those that are queued are next asked about, and what was found out last time. */
+  readonly #inquiries = new Map<string, { atMs: number; finding?: JobState }>();
 
   constructor(system: BatchSystem, context: SiteContext) {
     this.#system = system;
@@ -80,11 +82,12 @@ export class BatchDriver implements SiteDriver {
     this.#kit = new Kit(context, this.#desk);
   }
 
-  async submit(pilots: string[]): Promise<Submission> {
+  async submit(order: PilotOrder): Promise<Submission> {
+    const { pilots } = order;
     const context = this.#context;
     const launch = await this.#kit.locate();
     if (typeof launch === 'string') return { kind: 'refused', words: launch };
-    const { id, command, files } = planSubmission(launch, this.#system, pilots);
+    const { id, command, files } = planSubmission(sizedLaunch(launch, order), this.#system, pilots);
     for (const [kind, text] of files)
       writeFileSync(fileOf(context, id, kind), bytesFromText(text), { mode: OWNER_ONLY_FOLDER });
     const trouble = await this.#kit.deliver([
@@ -103,7 +106,13 @@ export class BatchDriver implements SiteDriver {
   async list(pilots: PilotRef[]): Promise<PilotListing> {
     const found = await this.#find(pilots);
     if (typeof found === 'string') return { ok: false, words: found };
-    await this.#inspect(found.flatMap((job) => job ?? []));
+    const sizes = pilots.map(({ size }) => JSON.stringify(size));
+    for (const size of this.#inquiries.keys()) if (!sizes.includes(size)) this.#inquiries.delete(size);
+    for (const size of new Set(sizes))
+      await this.#inspect(
+        size,
+        found.flatMap((job, at) => (sizes[at] === size && job) || []),
+      );
     await this.#kit.fetchLogs(
       pilots.filter((_, at) => (found[at]?.state.kind ?? 'ended') === 'ended').map(({ id }) => id),
     );
@@ -163,16 +172,17 @@ export class BatchDriver implements SiteDriver {
     return found;
   }
 
-  /** A site's pilots all ask for the same, so what is found out about one is said of all in its state. */
-  async #inspect(jobs: ListedJob[]): Promise<void> {
+  /** Pilots of one size all ask for the same, so what is found out about one is said of all in its state. */
+  async #inspect(size: string, jobs: ListedJob[]): Promise<void> {
     const stuck = jobs.find(({ state }) => state.kind === 'hopeless');
     const queued = jobs.filter(({ state }) => state.kind === 'queued');
-    if (queued.length < jobs.length || jobs.length === 0) [this.#inspectAtMs, this.#finding] = [undefined, undefined];
-    else this.#inspectAtMs ??= nowMs() + INSPECT_AFTER_MS;
-    const subject = stuck ?? (nowMs() >= (this.#inspectAtMs ?? Infinity) ? queued[0] : undefined);
+    if (queued.length < jobs.length || jobs.length === 0) this.#inquiries.delete(size);
+    else if (!this.#inquiries.has(size)) this.#inquiries.set(size, { atMs: nowMs() + INSPECT_AFTER_MS });
+    const inquiry = this.#inquiries.get(size);
+    const subject = stuck ?? (nowMs() >= (inquiry?.atMs ?? Infinity) ? queued[0] : undefined);
     const command = subject && this.#dialect.inspect?.(subject);
-    const finding = command ? command.parse(await this.#desk.run(command, QUERY_TIMEOUT_MS)) : this.#finding;
-    if (command && !stuck) [this.#inspectAtMs, this.#finding] = [nowMs() + INSPECT_GAP_MS, finding];
+    const finding = command ? command.parse(await this.#desk.run(command, QUERY_TIMEOUT_MS)) : inquiry?.finding;
+    if (command && !stuck) this.#inquiries.set(size, { atMs: nowMs() + INSPECT_GAP_MS, finding });
     for (const job of jobs) if (finding && job.state.kind === (stuck ? 'hopeless' : 'queued')) job.state = finding;
   }
 

@@ -9,7 +9,7 @@ import { Socket } from 'node:net';
 import { hostname } from 'node:os';
 import { bytesFromText } from '../model/bytes.ts';
 import { messageOf } from '../model/errors.ts';
-import { PILOT_MARK, type PilotListing, type PilotRef, type Submission } from '../model/pilot.ts';
+import { PILOT_MARK, type PilotListing, type PilotOrder, type PilotRef, type Submission } from '../model/pilot.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { enclosingJob } from '../system/batch-job.ts';
 import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, withFile } from '../system/files.ts';
@@ -18,7 +18,7 @@ import { findRuntime } from '../system/runtimes.ts';
 import { runCommand } from './command.ts';
 import { DIALECTS } from './dialects/index.ts';
 import { Docker } from './docker.ts';
-import { fileOf, type Launch, lastWords, nameOf, type SiteContext, type SiteDriver } from './driver.ts';
+import { fileOf, type Launch, lastWords, nameOf, type SiteContext, type SiteDriver, sizedLaunch } from './driver.ts';
 import { RemoteShell, sshTo } from './remote.ts';
 import { LINK_FDS, pilotScript } from './script.ts';
 
@@ -40,7 +40,11 @@ export class ChildDriver implements SiteDriver {
       this.#docker = new Docker(context.spec);
   }
 
-  async submit([id = '']: string[], host: string | null): Promise<Submission> {
+  async submit(order: PilotOrder): Promise<Submission> {
+    const {
+      host,
+      pilots: [id = ''],
+    } = order;
     const context = this.#context;
     if (context.spec.type === 'allocation') await this.#reportTimeLeft(id);
     const isInside = await this.#docker?.holdsWorker();
@@ -57,7 +61,11 @@ export class ChildDriver implements SiteDriver {
         ? undefined
         : sshTo(host, context.spec);
     const script = childScript(
-      { ...context, isRemote: far !== undefined, container: isInside ? undefined : this.#docker?.container },
+      {
+        ...sizedLaunch(context, order),
+        isRemote: far !== undefined,
+        container: isInside ? undefined : this.#docker?.container,
+      },
       id,
     );
     writeFileSync(fileOf(context, id, 'sh'), bytesFromText(script), { mode: OWNER_ONLY_FOLDER });

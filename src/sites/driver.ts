@@ -1,7 +1,7 @@
 /** What every kind of site can do, and what it is told in order to do it. */
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
-import type { PilotListing, PilotRef, PilotStatus, Submission } from '../model/pilot.ts';
+import type { PilotListing, PilotOrder, PilotRef, PilotStatus, Submission } from '../model/pilot.ts';
 import type { Container } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
 import { KIB } from '../model/units.ts';
@@ -25,6 +25,20 @@ export interface Launch {
   isRemote?: boolean;
   /** Where the worker runs its commands. */
   container?: Container;
+  /** As in its pilots' order. */
+  split?: number;
+  seat?: number;
+  avoid?: string[];
+}
+
+export function sizedLaunch(
+  launch: Launch,
+  { size, seat, avoid }: Pick<PilotOrder, 'size' | 'seat' | 'avoid'>,
+): Launch {
+  const { spec } = launch;
+  const { cpus = spec.cpus, memoryBytes = spec.memoryBytes, gpus = spec.gpus, slots, split } = size ?? {};
+  const rule = slots === undefined ? spec.slots : { perCpu: 0, plus: slots };
+  return { ...launch, split, seat, avoid, spec: { ...spec, cpus, memoryBytes, gpus, slots: rule } };
 }
 
 export interface SiteContext extends Launch {
@@ -36,8 +50,7 @@ export interface SiteContext extends Launch {
 }
 
 export interface SiteDriver {
-  /** Several pilots go as one job array. */
-  submit(pilots: string[], host: string | null): Promise<Submission>;
+  submit(order: PilotOrder): Promise<Submission>;
   list(pilots: PilotRef[]): Promise<PilotListing>;
   /** Null on success. Otherwise what went wrong, and how to remove the pilots by hand. */
   cancel(pilots: PilotRef[]): Promise<string | null>;

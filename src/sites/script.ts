@@ -1,6 +1,6 @@
 /** The script that turns a pilot into a worker. It holds no key, and stays in the pool's folder to be read. */
 import { basename } from 'node:path';
-import { PILOT_MARK, PUT_ASIDE } from '../model/pilot.ts';
+import { BATCH_THREADS, PILOT_MARK, PUT_ASIDE, THREAD_COUNTS } from '../model/pilot.ts';
 import { wordOnOneLine as word } from '../model/quote.ts';
 import { type BatchSystem, isBatch, slotsFor } from '../model/site.ts';
 import type { Dialect } from './dialects/dialect.ts';
@@ -10,9 +10,6 @@ import { launchOnEachNode, NOTE_VARIABLES } from './launcher.ts';
 
 /** The descriptors from which a piped worker reads its link, and to which it writes. A local one has one for both. */
 export const LINK_FDS = [3, 4] as const;
-
-/** PBS and HTCondor set these to all of a job's CPUs, which each of its tasks would then use. */
-const THREAD_COUNTS = '{OMP,MKL,OPENBLAS,NUMEXPR,JULIA,CUBACORES,TF}_NUM_THREADS GOMAXPROCS ROOT_MAX_THREADS';
 
 /** Nothing comes over the link before the worker has spoken, so a read ends only if the connection does. */
 const WATCH_CONNECTION = `{ read -r <&${LINK_FDS[0]}; rm -rf "$drover_files"; kill -9 0; } >/dev/null 2>&1 ${LINK_FDS[1]}>&- & drover_watch=$!`;
@@ -75,16 +72,19 @@ function withoutArray(directive: string, dialect: Dialect | undefined): string[]
 /** What not every batch system does for a job. */
 function arrival({ spec, kit, folder }: Launch, dialect: Dialect): string[] {
   const isOneSlot = spec.slots.perCpu === 0 && spec.slots.plus === 1;
+  const setsThreads = spec.type === 'pbs' || spec.type === 'htcondor';
   const threads = Math.max(1, Math.floor((spec.cpus ?? 1) / slotsFor(spec.slots, spec.cpus ?? 1)));
-  const shares = !isOneSlot && (spec.type === 'pbs' || spec.type === 'htcondor');
   return [
     ...(dialect.writesLog ? [] : [`exec >>${word(kit)}/$drover_pilot.log 2>&1`]),
     ...(spec.type === 'htcondor'
       ? ['exec 2>&1', 'drover_files=$PWD', 'export PATH HOME=${HOME:-~} USER=${USER:-$(id -un)}']
       : []),
-    ...(shares
-      ? [`for drover_name in ${THREAD_COUNTS}; do [ -z "\${!drover_name}" ] || export $drover_name=${threads}; done`]
+    ...(setsThreads && !isOneSlot
+      ? [
+          `for drover_name in ${THREAD_COUNTS.join(' ')}; do [ -z "\${!drover_name}" ] || export $drover_name=${threads}; done`,
+        ]
       : []),
+    ...(setsThreads ? [`export ${BATCH_THREADS}=\${OMP_NUM_THREADS-}`] : []),
     `cd ${word(folder)} 2>/dev/null`,
   ];
 }
@@ -123,6 +123,9 @@ function workerArguments(launch: Launch, system: BatchSystem | undefined, severa
   const { spec, kit, worker, orphanMs } = launch;
   const access = `${word(kit)}/$drover_pilot.access`;
   const copy = spec.type === 'htcondor' ? '"$drover_files"/$drover_pilot.access' : launch.isCopy && access;
+  const { cpus, memoryBytes: memory, gpus } = isBatch(spec.type) ? spec : spec.fixed;
+  const seat = spec.sharing > 1 ? `${launch.seat ?? 0}/${spec.sharing}` : undefined;
+  const stated = { cpus, memory, gpus, seat, split: launch.split };
   const links = {
     pipe: launch.isRemote ? `--pipes ${LINK_FDS.join(',')} --remove "$drover_files"` : `--pipes ${LINK_FDS[0]}`,
     tcp: [...(launch.isCopy ? [] : [`--access ${access}`]), ...(copy ? [`--access-copy ${copy}`] : [])].join(' '),
@@ -135,6 +138,7 @@ function workerArguments(launch: Launch, system: BatchSystem | undefined, severa
     ...(launch.isRemote || spec.type === 'htcondor' || launch.isCopy ? ['--away'] : []),
     ...(launch.container ? [`--container ${word(JSON.stringify(launch.container))}`] : []),
     ...(several ? ['--one-of-several'] : []),
+    ...Object.entries(stated).flatMap(([name, value]) => (value === undefined ? [] : `--${name}=${value}`)),
     `--slots-per-cpu=${spec.slots.perCpu} --slots-plus=${spec.slots.plus} --pilot-seconds="$SECONDS"`,
   ];
 }

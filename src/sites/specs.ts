@@ -127,8 +127,8 @@ function specOf(
     type === 'allocation' ? 1 : (options.workers ?? hosts?.length ?? (batch ? 4 : 1)),
   );
   // Workers on one machine share its CPUs.
-  const sharing = Math.max(1, Math.ceil(workers / (hosts?.length ?? 1)));
-  const ownSlots = batch ? { perCpu: 0, plus: options.cpus ?? 1 } : { perCpu: 1 / sharing, plus: 0 };
+  const sharing = batch ? 1 : Math.max(1, Math.ceil(workers / (hosts?.length ?? 1)));
+  const ownSlots = batch ? { perCpu: 0, plus: options.cpus ?? 1 } : { perCpu: options.cpus ? 1 : 1 / sharing, plus: 0 };
   const stated = batch ? statedWalltime(type, options) : undefined;
   const nodes = job?.nodes ?? (batch ? (options.nodes ?? 1) : 1);
   const launcher = batch || type === 'allocation' ? options.launcher : undefined;
@@ -147,6 +147,9 @@ function specOf(
     workers,
     standing: warm && !batch ? workers : 0,
     slots: options.slots ?? ownSlots,
+    slotsAreGiven: options.slots !== undefined,
+    fixed: { cpus: options.cpus, memoryBytes: options.memoryBytes, gpus: options.gpus },
+    sharing,
     // What the user's own file asks for stands, unless they say otherwise.
     cpus: options.cpus ?? (options.slots?.perCpu === 0 ? options.slots.plus : undefined),
     walltimeMs: batch

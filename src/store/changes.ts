@@ -17,13 +17,30 @@ export function writePoolChanges(database: Database, changes: PoolChanges): void
   database.runForRows(
     'INSERT OR REPLACE INTO pilots VALUES ?',
     changes.pilots.map(
-      ({ id, site, siteType, host, link, nodes, state, job, reason, walltimeMs, submittedAtMs, endedAtMs }) => [
+      ({
         id,
         site,
         siteType,
         host,
         link,
         nodes,
+        size,
+        seat,
+        state,
+        job,
+        reason,
+        walltimeMs,
+        submittedAtMs,
+        endedAtMs,
+      }) => [
+        id,
+        site,
+        siteType,
+        host,
+        link,
+        nodes,
+        size && JSON.stringify(size),
+        seat,
         state,
         job,
         reason,
@@ -33,13 +50,13 @@ export function writePoolChanges(database: Database, changes: PoolChanges): void
   );
   database.runForRows(
     'INSERT OR REPLACE INTO workers VALUES ?',
-    changes.workers.map(({ id, pilot, host, pid, slots, cpus, memoryBytes, gpus, joinedAtMs }) => [
+    changes.workers.map(({ id, pilot, host, pid, slots, cpuLimit, cpus, memoryBytes, gpus, joinedAtMs }) => [
       id,
       pilot,
       host,
       pid,
       slots,
-      ...[cpus, memoryBytes, gpus, joinedAtMs].map(whole),
+      ...[cpuLimit, cpus, memoryBytes, gpus, joinedAtMs].map(whole),
     ]),
   );
 }

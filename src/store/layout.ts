@@ -61,6 +61,7 @@ export const headOf = (database: string): string => `${database}-head`;
 export const packsFolder = (folder: string): string => join(folder, 'packs');
 export const checkpointsFolder = (folder: string): string => join(folder, 'checkpoints');
 export const arrivalsFolder = (folder: string, run: number): string => join(folder, 'arrivals', String(run));
+export const mergesFolder = (folder: string, run: number): string => join(folder, 'merges', String(run));
 export const clientAccessFile = (folder: string): string => join(folder, 'client.access');
 export const tenantsFolder = (folder: string): string => join(folder, 'tenants');
 export const pilotsFolder = (folder: string): string => join(folder, 'pilots');

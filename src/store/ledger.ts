@@ -10,24 +10,25 @@
  */
 import type { Assignment, EndedAttempt } from '../model/attempt.ts';
 import type { Input, InputBatch, Keying } from '../model/input.ts';
-import type { Activity, Ending, OpenTask, RunId, StoredTaskState, Totals } from '../model/run.ts';
+import type { MergeRecord } from '../model/merge.ts';
+import {
+  type Activity,
+  type Ending,
+  type OpenTask,
+  openOf,
+  type RunId,
+  type StoredTaskState,
+  type Totals,
+} from '../model/run.ts';
+import { kindOf } from '../model/wants.ts';
 import { type RunChanges, writeRunChanges } from './changes.ts';
 import type { Checkpoints } from './checkpoints.ts';
-import type { Columns, Database, Value } from './database.ts';
+import type { Database, Value } from './database.ts';
+import { Loader, OPEN_TASK, withTerms } from './loader.ts';
 import { Matcher } from './matching.ts';
-import { pageLength, type StoredRun } from './queries.ts';
+import type { StoredRun } from './queries.ts';
 
-const OPEN_TASK: Columns<OpenTask> = {
-  task: 't.task',
-  input: 't.input',
-  affinity: 't.affinity',
-  attempts: 't.attempts',
-  failures: 't.failures',
-  losses: 't.losses',
-};
-const RANKED_TASK: Columns<OpenTask & { rank: number }> = { ...OPEN_TASK, rank: 't.rank' };
 const POSITIONS_PER_LISTING = 2 ** 32;
-const MAX_UNLOADED_BATCHES = 8;
 const SHUFFLE_RANKS = 2 ** 48;
 
 export type Write = (work: () => void) => void;
@@ -39,7 +40,7 @@ interface Matched {
   input: Input;
 }
 
-const noTasks = (): Totals => ({ total: 0, done: 0, failed: 0 });
+const noTasks = (): Totals => ({ total: 0, done: 0, failed: 0, skipped: 0 });
 
 export class Ledger {
   readonly id: RunId;
@@ -52,6 +53,8 @@ export class Ledger {
   from: number;
   end: number;
   inputOpen = false;
+  /** Nothing is loaded until the input has ended. */
+  isHeld = false;
   meanInputChars = 0;
   /** If set, it collects attempts as they are stored, for a reader that keeps up and would rather not read them back. */
   recent: { after: number; attempts: EndedAttempt[] }[] | undefined;
@@ -67,10 +70,7 @@ export class Ledger {
   #lastTask: number;
   #longestInput = 0;
   #longestResult = 0;
-  /** Every waiting task before this position has been loaded, or is in `#unloaded`. */
-  #caughtUpTo: number | undefined;
-  readonly #unloaded: { position: number; task: number; inputs: Input[] }[] = [];
-  #loaded: { rank: number; task: number } | undefined;
+  #loader: Loader | undefined;
 
   constructor(database: Database, write: Write, run: StoredRun, checkpoints: Checkpoints) {
     this.checkpoints = checkpoints;
@@ -78,7 +78,7 @@ export class Ledger {
     this.#database = database;
     this.#write = write;
     this.#shuffle = run.spec.shuffle;
-    this.totals = { total: run.total, done: run.done, failed: run.failed };
+    this.totals = { total: run.total, done: run.done, failed: run.failed, skipped: run.skipped };
     this.end = this.#listedTo = run.listedTo;
     this.#inputComplete = run.inputComplete === 1;
     const of = (aggregate: string): number =>
@@ -88,7 +88,7 @@ export class Ledger {
   }
 
   get waiting(): number {
-    return this.totals.total - this.totals.done - this.totals.failed;
+    return openOf(this.totals);
   }
 
   get hasEverHadTasks(): boolean {
@@ -101,7 +101,8 @@ export class Ledger {
     this.#leftover = this.totals;
     this.totals = noTasks();
     this.from = this.end = (Math.floor(this.from / POSITIONS_PER_LISTING) - 1) * POSITIONS_PER_LISTING;
-    this.#caughtUpTo = this.from;
+    this.#loader = new Loader(this.#database, this.id, { listedFrom: this.from });
+    this.isHeld = this.#shuffle;
     this.#inputComplete = false;
     this.inputOpen = true;
     this.#write(() => this.#save());
@@ -109,13 +110,16 @@ export class Ledger {
   }
 
   /** Done tasks are kept as they are; failed, waiting and new ones will run. */
-  list({ inputs, affinities }: InputBatch): void {
+  list(batch: InputBatch): void {
+    const { inputs, affinities, terms, isHeld = false } = batch;
+    this.isHeld ||= isHeld;
     this.#write(() => {
-      const matches = this.#match(inputs);
+      const done = new Set<number>();
+      const matches = this.#match(inputs, done);
       for (const { length } of inputs) this.#longestInput = Math.max(this.#longestInput, length);
       this.totals.total += inputs.length;
-      if (matches.size === 0 && !affinities && !this.#shuffle) this.#append(inputs);
-      else this.#merge({ inputs, affinities }, matches);
+      if (matches.size === 0 && !affinities && !terms && !this.#shuffle) this.#append(inputs);
+      else this.#merge(batch, matches, done);
       this.#save();
     });
   }
@@ -126,7 +130,7 @@ export class Ledger {
     this.#listedTo = this.end;
     this.#leftover = noTasks();
     this.#inputComplete = true;
-    this.inputOpen = false;
+    this.inputOpen = this.isHeld = false;
     this.#write(() => this.#save());
     return dropped;
   }
@@ -134,58 +138,41 @@ export class Ledger {
   retryFailed(): void {
     this.#write(() => {
       const reset = "UPDATE tasks SET state = 'waiting', failures = 0, losses = 0";
-      this.#database.run(`${reset} WHERE run = ? AND position < ? AND state = 'failed'`, this.id, this.end);
-      this.totals.failed = 0;
+      this.#database.run(
+        `${reset} WHERE run = ? AND position < ? AND state IN ('failed', 'skipped')`,
+        this.id,
+        this.end,
+      );
+      this.totals.failed = this.totals.skipped = 0;
       this.#save();
     });
   }
 
-  /** The next waiting tasks in order of execution, and whether the store has more. */
-  load(most: number): { tasks: OpenTask[]; more: boolean } {
-    if (this.#shuffle && this.inputOpen) return { tasks: [], more: true };
-    const batch = this.#unloaded.shift();
-    if (batch) {
-      const tasks = batch.inputs.map((input, index) => ({
-        task: batch.task + index,
-        input,
-        affinity: null,
-        attempts: 0,
-        failures: 0,
-        losses: 0,
-      }));
-      this.#loaded = { rank: batch.position + tasks.length - 1, task: batch.task + tasks.length - 1 };
-      return { tasks, more: this.#loaded.rank + 1 < this.end };
-    }
-    const limit = pageLength(this.#database, this.id, most);
-    const { rank, task } = this.#loaded ?? { rank: this.from, task: 0 };
-    // Without this bound, each load during a listing would look through all the waiting tasks of the last one.
-    const rankBound = this.#listing && !this.#shuffle ? this.end : Number.MAX_SAFE_INTEGER;
-    const tasks = this.#database.rows<OpenTask & { rank: number }>(
-      RANKED_TASK,
-      `FROM tasks t INDEXED BY waiting_tasks WHERE run = ? AND state = 'waiting' AND (rank, task) > (?, ?)
-       AND rank < ? AND position < ? ORDER BY rank, task LIMIT ?`,
-      this.id,
-      rank,
-      task,
-      rankBound,
-      this.end,
-      limit,
-    );
-    this.#loaded = tasks.at(-1) ?? this.#loaded;
-    if (tasks.length < limit) this.#caughtUpTo = this.end;
-    return { tasks, more: tasks.length === limit };
+  /** The kinds of which the store has more waiting tasks, with how many. */
+  get backlog(): Map<string, number> {
+    return (this.#loader ??= new Loader(this.#database, this.id, { end: this.end })).backlog;
+  }
+
+  /** The next waiting tasks of a kind, in order of execution. */
+  load(kind: string, most: number): OpenTask[] {
+    const bounds = { end: this.end, ranksArePositions: this.#listing !== undefined && !this.#shuffle };
+    return this.#loader?.load(kind, most, bounds) ?? [];
   }
 
   /** What an earlier coordinator had handed out. */
   held(): (Assignment & OpenTask)[] {
-    const held = this.#database.rows<Assignment & OpenTask>(
+    const held = this.#database.rows<Assignment & Omit<OpenTask, 'parents'>>(
       { ...OPEN_TASK, ticket: 's.ticket', run: 's.run', attempt: 's.attempt', worker: 's.worker' },
       `FROM assignments s CROSS JOIN tasks t ON t.run = s.run AND t.task = s.task
        WHERE s.run = ? AND t.state = 'waiting' ORDER BY s.ticket`,
       this.id,
     );
     this.#adopted = new Set(held.map(({ task }) => task));
-    return held;
+    return withTerms(held);
+  }
+
+  forgetHeld(): void {
+    this.#write(() => this.#database.run('DELETE FROM assignments WHERE run = ?', this.id));
   }
 
   /** Part of a transaction. Attempts are numbered on from `lastAttempt`. */
@@ -215,12 +202,13 @@ export class Ledger {
   #save(): void {
     const sum = (count: keyof Totals): number => this.totals[count] + this.#leftover[count];
     this.#database.run(
-      `UPDATE runs SET total = ?, done = ?, failed = ?, listed_to = ?, input_complete = ?,
+      `UPDATE runs SET total = ?, done = ?, failed = ?, skipped = ?, listed_to = ?, input_complete = ?,
          longest_input = max(longest_input, ?), longest_result = max(longest_result, ?), updated_at = ?
        WHERE id = ?`,
       sum('total'),
       sum('done'),
       sum('failed'),
+      sum('skipped'),
       this.#listedTo,
       Number(this.#inputComplete),
       this.#longestInput,
@@ -236,6 +224,10 @@ export class Ledger {
     );
   }
 
+  saveMerge(merge: MergeRecord): void {
+    this.#write(() => this.#database.run('UPDATE runs SET merge = ? WHERE id = ?', JSON.stringify(merge), this.id));
+  }
+
   #end(ending: Ending): void {
     // Input that was bad from the start has changed nothing.
     if (ending.kind === 'badInput' && this.totals.total === 0)
@@ -243,7 +235,7 @@ export class Ledger {
     this.#database.run('UPDATE runs SET ending = ?, activity = NULL WHERE id = ?', JSON.stringify(ending), this.id);
   }
 
-  /** New tasks in order are stored from one text, and go to the scheduler without being read back if it has caught up. */
+  /** New tasks in order are stored from one text. */
   #append(inputs: Input[]): void {
     const [task, position] = [this.#lastTask + 1, this.end];
     const sql =
@@ -251,30 +243,41 @@ export class Ledger {
     this.#database.run(sql, this.id, task, position, JSON.stringify(inputs));
     this.#lastTask += inputs.length;
     this.end += inputs.length;
-    if (this.#caughtUpTo !== position || this.#unloaded.length >= MAX_UNLOADED_BATCHES) return;
-    this.#unloaded.push({ position, task, inputs });
-    this.#caughtUpTo = this.end;
+    this.#loader?.noteAppended(position, task, inputs);
   }
 
-  #merge({ inputs, affinities }: InputBatch, matches: Map<number, number>): void {
+  #merge({ inputs, affinities, terms: allTerms }: InputBatch, matches: Map<number, number>, done: Set<number>): void {
     const fresh: Value[][] = [];
     const known: Value[][] = [];
     for (const [index, input] of inputs.entries()) {
       const position = this.end++;
       const rank = this.#shuffle ? position + Math.floor(Math.random() * SHUFFLE_RANKS) : position;
-      const task = matches.get(index);
-      (task ? known : fresh).push([
+      const task = matches.get(index) ?? ++this.#lastTask;
+      const { id = null, ...terms } = allTerms?.[index] ?? {};
+      const kind = kindOf(terms);
+      const json = Object.keys(terms).length > 0 ? JSON.stringify(terms) : null;
+      const row = [
         this.id,
-        task ?? ++this.#lastTask,
+        task,
         position,
         rank,
         input,
         affinities?.[index] ?? null,
-      ]);
+        kind,
+        0 - (terms.priority ?? 0),
+        id,
+        json,
+      ];
+      (matches.has(index) ? known : fresh).push(row);
+      if (!done.has(task)) this.#loader?.noteListed(kind, task, terms.priority);
     }
-    this.#database.runForRows('INSERT INTO tasks (run, task, position, rank, input, affinity) VALUES ?', fresh);
+    this.#database.runForRows(
+      'INSERT INTO tasks (run, task, position, rank, input, affinity, kind, lateness, id, terms) VALUES ?',
+      fresh,
+    );
     this.#database.runForRows(
       `UPDATE tasks SET position = column3, rank = column4, affinity = column6,
+           kind = column7, lateness = column8, id = column9, terms = column10,
            input = iif(state = 'done', input, column5),
            failures = iif(state = 'failed', 0, failures), losses = iif(state = 'failed', 0, losses),
            state = iif(state = 'done', state, 'waiting')
@@ -283,8 +286,8 @@ export class Ledger {
     );
   }
 
-  /** The stored task for each input that has one, by the input's index. They leave the previous listing's totals. */
-  #match(inputs: Input[]): Map<number, number> {
+  /** The stored task for each input that has one, by the input's index. They leave the previous listing's totals, and those that are done join `done`. */
+  #match(inputs: Input[], done: Set<number>): Map<number, number> {
     const matches = this.#listing?.matcher.match(inputs) ?? new Map<number, number>();
     const differs = this.#listing?.keying.byKey?.differs;
     if (matches.size === 0) return matches;
@@ -302,6 +305,7 @@ export class Ledger {
         continue;
       }
       if (state === 'done') {
+        done.add(task);
         this.totals.done++;
         this.recognized++;
         if (changed) this.outdated++;

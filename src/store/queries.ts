@@ -1,6 +1,7 @@
 /** What can be asked of a pool, by its owner or by a reader. Every answer is a page of bounded size. */
 import type { Stream, Ticket, Verdict } from '../model/attempt.ts';
 import type { Input } from '../model/input.ts';
+import type { MergeRecord } from '../model/merge.ts';
 import type { PilotRecord, WorkerRecord } from '../model/pilot.ts';
 import type { Activity, Ending, RunId, RunSpec, StoredTaskState, Totals } from '../model/run.ts';
 import { MIB } from '../model/units.ts';
@@ -24,6 +25,7 @@ export interface StoredRun extends Totals {
   activity: Activity | null;
   inputComplete: 0 | 1;
   listedTo: number;
+  merge: MergeRecord | null;
 }
 
 const RUN: Columns<StoredRun> = {
@@ -39,14 +41,20 @@ const RUN: Columns<StoredRun> = {
   total: 'total',
   done: 'done',
   failed: 'failed',
+  skipped: 'skipped',
+  merge: 'merge',
 };
 
 export function findRun(pool: Pool, name: string): StoredRun | undefined {
-  type Row = Omit<StoredRun, 'spec' | 'ending' | 'activity'> & Record<'spec' | 'ending' | 'activity', string>;
-  const [row] = pool.read((database) => database.rows<Row>(RUN, 'FROM runs WHERE name = ?', name));
-  return (
-    row && { ...row, spec: JSON.parse(row.spec), ending: JSON.parse(row.ending), activity: JSON.parse(row.activity) }
+  type Json = 'spec' | 'ending' | 'activity' | 'merge';
+  const [row] = pool.read((database) =>
+    database.rows<Omit<StoredRun, Json> & Record<Json, string>>(RUN, 'FROM runs WHERE name = ?', name),
   );
+  if (!row) return undefined;
+  const [spec, ending, activity, merge] = [row.spec, row.ending, row.activity, row.merge].map((text) =>
+    JSON.parse(text),
+  );
+  return { ...row, spec, ending, activity, merge };
 }
 
 /** Where the latest listing starts. Undefined if the run has never had a task. */
@@ -108,9 +116,9 @@ const RESULT: Columns<Result> = {
   ticket: 'ifnull(a.ticket, 0)',
   attempt: 'ifnull(a.attempt, 0)',
   verdict: 'a.verdict',
-  worker: 'a.worker',
+  worker: "nullif(a.worker, '')",
   host: 'w.host',
-  site: 'a.site',
+  site: "nullif(a.site, '')",
   slot: 'a.slot',
   startedAtMs: 'a.started_at',
   exitCode: 'a.exit_code',
@@ -118,7 +126,7 @@ const RESULT: Columns<Result> = {
   error: 'a.error',
   result: 'a.result',
   steps: 'a.steps',
-  seconds: 'a.seconds',
+  seconds: 'iif(a.attempt, a.seconds, NULL)',
   cpuSeconds: 'a.cpu_seconds',
   readBytes: 'a.read_bytes',
   writeBytes: 'a.write_bytes',
@@ -137,7 +145,7 @@ const SELECTED: Record<Selection, string> = {
   all: '1',
   settled: "t.state != 'waiting'",
   waiting: "t.state = 'waiting'",
-  failed: "t.state = 'failed'",
+  failed: "t.state IN ('failed', 'skipped')",
 };
 
 /** The next tasks in input order, from one position up to but not including another, each with any outcome. */
@@ -148,6 +156,11 @@ export function resultsBetween(pool: Pool, run: RunId, from: number, to: number,
   return pool.read((database) =>
     database.rows(RESULT, rest, run, from, to, pageLength(database, run, RESULTS_PER_PAGE, true)),
   );
+}
+
+export function resultOfTask(pool: Pool, run: RunId, task: number): Result | undefined {
+  const rest = `FROM tasks t JOIN attempts a ON a.id = t.last_attempt ${PLACES} WHERE t.run = ? AND t.task = ?`;
+  return pool.read((database) => database.rows(RESULT, rest, run, task))[0];
 }
 
 export function firstWaitingPosition(pool: Pool, run: RunId, from: number, to: number): number | undefined {
@@ -208,6 +221,8 @@ const PILOT: Columns<PilotRecord> = {
   host: 'host',
   link: 'link',
   nodes: 'nodes',
+  size: 'size',
+  seat: 'seat',
   state: 'state',
   job: 'job',
   reason: 'reason',
@@ -218,7 +233,8 @@ const PILOT: Columns<PilotRecord> = {
 
 export function pilotsOf(pool: Pool, which: 'all' | 'unended'): PilotRecord[] {
   const rest = `FROM pilots WHERE ${which === 'all' ? '1' : "state != 'ended'"} ORDER BY submitted_at`;
-  return pool.read((database) => database.rows(PILOT, rest));
+  const rows = pool.read((database) => database.rows<Omit<PilotRecord, 'size'> & { size: string }>(PILOT, rest));
+  return rows.map((row) => ({ ...row, size: JSON.parse(row.size) }));
 }
 
 const WORKER: Columns<WorkerRecord> = {
@@ -227,6 +243,7 @@ const WORKER: Columns<WorkerRecord> = {
   host: 'w.host',
   pid: 'w.pid',
   slots: 'w.slots',
+  cpuLimit: 'w.cpu_limit',
   cpus: 'w.cpus',
   memoryBytes: 'w.memory_bytes',
   gpus: 'w.gpus',

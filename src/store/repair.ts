@@ -4,6 +4,7 @@ import { ifThere, readPart } from '../system/files.ts';
 import { PAGE_BYTES } from './head.ts';
 import { walOf } from './layout.ts';
 import type { Ticket } from '../model/attempt.ts';
+import { messageOf } from '../model/errors.ts';
 import { MIB } from '../model/units.ts';
 import { type Columns, Database, isDamage, type Value } from './database.ts';
 import { PACKED } from './output.ts';
@@ -57,7 +58,7 @@ export function mend(database: Database, damaged: Ticket[]): number {
   // If tasks themselves are gone, only the input can say what they were.
   database.run(`
     UPDATE runs SET input_complete = input_complete AND total = ${COUNT('1')}, total = ${COUNT('1')},
-      done = ${COUNT("state = 'done'")}, failed = ${COUNT("state = 'failed'")}`);
+      done = ${COUNT("state = 'done'")}, failed = ${COUNT("state = 'failed'")}, skipped = ${COUNT("state = 'skipped'")}`);
   return reopened;
 }
 
@@ -71,6 +72,8 @@ const TABLES = {
   attempts: 'id',
   chunks: 'id',
   checkpoints: 'run, task',
+  sent_files: 'run, path',
+  returned_files: 'run, path',
 };
 
 const TREE_PAGE_TYPES = [2, 5, 10, 13];
@@ -93,7 +96,9 @@ export function salvage(damagedFile: string, scratchFile: string, target: Databa
   for (const [table, key] of Object.entries(TABLES)) copyTable(source, target, table, key);
   source.close();
   if (target.value('SELECT count(*) FROM runs') === 0) return undefined;
-  return Number(target.value(`SELECT total(max(0, done + failed - ${COUNT("state != 'waiting'")})) FROM runs`));
+  return Number(
+    target.value(`SELECT total(max(0, done + failed + skipped - ${COUNT("state != 'waiting'")})) FROM runs`),
+  );
 }
 
 /** Reads forward until damage, in smaller steps near it. What lies beyond is lost: it is the end that gets damaged. */
@@ -125,7 +130,8 @@ function unlessDamaged<T>(read: () => T): T | undefined {
   try {
     return read();
   } catch (error) {
-    if (isDamage(error)) return undefined;
+    // The list of tables may itself be cut short.
+    if (isDamage(error) || messageOf(error).includes('no such table')) return undefined;
     throw error;
   }
 }

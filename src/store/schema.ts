@@ -9,24 +9,29 @@ const SCHEMA = `
 CREATE TABLE pool.settings (token TEXT NOT NULL, secret TEXT NOT NULL, where_options TEXT NOT NULL);
 
 -- A run's tasks are those at positions before listed_to. The rest have dropped out of its input.
+-- The merges of a run NAME are the tasks of a run NAME/merge, and merge says how they stand, as JSON.
 CREATE TABLE pool.runs (
   id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, spec TEXT NOT NULL,
   started_at INTEGER NOT NULL, updated_at INTEGER NOT NULL, ending TEXT, activity TEXT,
   input_complete INTEGER NOT NULL DEFAULT 0, listed_to INTEGER NOT NULL DEFAULT 0,
   longest_input INTEGER NOT NULL DEFAULT 0, longest_result INTEGER NOT NULL DEFAULT 0,
-  total INTEGER NOT NULL DEFAULT 0, done INTEGER NOT NULL DEFAULT 0, failed INTEGER NOT NULL DEFAULT 0
+  total INTEGER NOT NULL DEFAULT 0, done INTEGER NOT NULL DEFAULT 0, failed INTEGER NOT NULL DEFAULT 0,
+  skipped INTEGER NOT NULL DEFAULT 0, merge TEXT
 );
 
 -- position is the order of the input: it is negative, and each reading of the input starts below the last.
--- rank is the order of execution, and last_attempt an id in attempts.
+-- The order of execution is by lateness, which is the negative of priority, and then by rank. last_attempt is an id in
+-- attempts. terms are what the task has of its own, as JSON; kind, lateness and id are taken from them.
 CREATE TABLE pool.tasks (
   run INTEGER, task INTEGER, position INTEGER NOT NULL, rank INTEGER NOT NULL,
   state TEXT NOT NULL DEFAULT 'waiting', attempts INTEGER NOT NULL DEFAULT 0, failures INTEGER NOT NULL DEFAULT 0,
-  losses INTEGER NOT NULL DEFAULT 0, last_attempt INTEGER, affinity TEXT, input TEXT NOT NULL,
+  losses INTEGER NOT NULL DEFAULT 0, last_attempt INTEGER, affinity TEXT,
+  kind TEXT NOT NULL DEFAULT '', lateness NUMERIC NOT NULL DEFAULT 0, id TEXT, terms TEXT, input TEXT NOT NULL,
   PRIMARY KEY (run, task)
 ) WITHOUT ROWID;
 CREATE INDEX pool.tasks_by_position ON tasks (run, position);
-CREATE INDEX pool.waiting_tasks ON tasks (run, rank) WHERE state = 'waiting';
+CREATE INDEX pool.waiting_tasks ON tasks (run, kind, lateness, rank) WHERE state = 'waiting';
+CREATE INDEX pool.tasks_by_id ON tasks (run, id) WHERE id IS NOT NULL;
 
 -- Attempts that are under way.
 CREATE TABLE pool.assignments (
@@ -35,7 +40,7 @@ CREATE TABLE pool.assignments (
 );
 
 -- Attempts that have ended. result is what a function returned or threw, and steps those that ran, as JSON.
--- A row changes only when --keep-output drops its output.
+-- A task that ended without being handed out has one with an empty worker. A row changes only when --keep-output drops its output.
 CREATE TABLE pool.attempts (
   id INTEGER PRIMARY KEY, ticket INTEGER NOT NULL, run INTEGER NOT NULL, task INTEGER NOT NULL,
   attempt INTEGER NOT NULL, worker TEXT NOT NULL, site TEXT NOT NULL, slot INTEGER, started_at INTEGER,
@@ -61,16 +66,17 @@ CREATE TABLE pool.sent_files (
   run INTEGER, path TEXT, stamp TEXT NOT NULL, hash TEXT NOT NULL, PRIMARY KEY (run, path)
 ) WITHOUT ROWID;
 CREATE TABLE pool.returned_files (run INTEGER, path TEXT, task INTEGER NOT NULL, PRIMARY KEY (run, path)) WITHOUT ROWID;
+CREATE INDEX pool.returned_by_task ON returned_files (run, task);
 
 CREATE TABLE pool.pilots (
   id TEXT PRIMARY KEY, site TEXT NOT NULL, site_type TEXT NOT NULL, host TEXT, link TEXT NOT NULL,
-  nodes INTEGER NOT NULL, state TEXT NOT NULL, job TEXT, reason TEXT, walltime INTEGER,
+  nodes INTEGER NOT NULL, size TEXT, seat INTEGER NOT NULL, state TEXT NOT NULL, job TEXT, reason TEXT, walltime INTEGER,
   submitted_at INTEGER NOT NULL, ended_at INTEGER
 ) WITHOUT ROWID;
 
 CREATE TABLE pool.workers (
   id TEXT PRIMARY KEY, pilot TEXT NOT NULL, host TEXT NOT NULL, pid INTEGER NOT NULL, slots INTEGER NOT NULL,
-  cpus INTEGER NOT NULL, memory_bytes INTEGER NOT NULL, gpus INTEGER NOT NULL, joined_at INTEGER NOT NULL
+  cpu_limit INTEGER, cpus INTEGER NOT NULL, memory_bytes INTEGER NOT NULL, gpus INTEGER NOT NULL, joined_at INTEGER NOT NULL
 ) WITHOUT ROWID;
 
 PRAGMA pool.user_version = ${SCHEMA_VERSION};

@@ -5,7 +5,7 @@
  * background, so a power cut loses about that much.
  */
 import { randomBytes } from 'node:crypto';
-import { closeSync, existsSync, fdatasync, fdatasyncSync, fstatSync, mkdirSync, openSync } from 'node:fs';
+import { closeSync, existsSync, fdatasync, fdatasyncSync, fstatSync, mkdirSync, openSync, rmSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type { Ticket } from '../model/attempt.ts';
 import { DroverError, invariant } from '../model/errors.ts';
@@ -18,7 +18,7 @@ import { Checkpoints } from './checkpoints.ts';
 import { type Database, storeError } from './database.ts';
 import type { Head } from './head.ts';
 import { Travelled } from './travelled.ts';
-import { cancelRequestFile, numbersIn, pilotsFolder, walOf } from './layout.ts';
+import { cancelRequestFile, mergesFolder, numbersIn, pilotsFolder, walOf } from './layout.ts';
 import { Ledger } from './ledger.ts';
 import { openForWriting } from './opening.ts';
 import { OutputWriter } from './output.ts';
@@ -217,6 +217,7 @@ export class Store implements Pool {
   discardRun({ id, checkpoints }: Ledger, after: number): void {
     this.#write(() => {
       checkpoints.dropAll();
+      rmSync(mergesFolder(this.folder, id), { recursive: true, force: true });
       this.#database.run('DELETE FROM attempts WHERE id > ? AND run = ?', after, id);
       for (const table of ['tasks', 'sent_files', 'returned_files'])
         this.#database.run(`DELETE FROM ${table} WHERE run = ?`, id);

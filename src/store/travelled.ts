@@ -32,10 +32,24 @@ export class Travelled {
     return typeof task === 'number' ? task : undefined;
   }
 
+  /** In the order of their bytes. */
+  returnedBy(task: number): string[] {
+    const rest = 'FROM returned_files INDEXED BY returned_by_task WHERE run = ? AND task = ? ORDER BY path';
+    return this.#database
+      .rows<{ path: string }>({ path: 'path' }, rest, this.#run, task)
+      .map(({ path }) => JSON.parse(path));
+  }
+
   note(task: number, sent: SentFile[], returned: string[]): void {
     if (sent.length + returned.length === 0) return;
     const run = this.#run;
     this.#write(() => {
+      // An earlier attempt's files may have been put in place just before a crash.
+      this.#database.run(
+        'DELETE FROM returned_files INDEXED BY returned_by_task WHERE run = ? AND task = ?',
+        run,
+        task,
+      );
       this.#database.runForRows(
         'INSERT OR IGNORE INTO sent_files VALUES ?',
         sent.map(({ source, stamp, hash }) => [run, JSON.stringify(source), stamp, hash]),

@@ -13,6 +13,8 @@ export interface BatchJob {
   cpus?: number;
   memoryBytes?: number;
   gpus?: number;
+  /** Which GPUs, as CUDA names them. */
+  devices?: string[];
   scratch?: string;
   /** By the node's calendar clock. */
   endsAtMs?: number;
@@ -25,6 +27,8 @@ function amount(text: string | undefined, unit = 1): number | undefined {
   const value = (text ?? '').split('*').reduce((product, factor) => product * Number(factor), 1);
   return value > 0 ? value * unit : undefined;
 }
+
+const listOf = (text: string | undefined): string[] | undefined => text?.match(/[\w/-]+/g) ?? undefined;
 
 function rowsOf(file: string | undefined): string[][] {
   const lines = (file === undefined ? '' : (readIfThere(file) ?? '')).split('\n');
@@ -57,6 +61,7 @@ const READERS: Record<BatchSystem, Reader> = {
       cpus,
       memoryBytes: amount(env.SLURM_MEM_PER_NODE, MIB) ?? amount(env.SLURM_MEM_PER_CPU, MIB * (cpus ?? 1)),
       gpus: amount(env.SLURM_GPUS_ON_NODE),
+      devices: listOf(env.SLURM_STEP_GPUS ?? env.SLURM_JOB_GPUS),
       scratch: env.SLURM_TMPDIR,
       endsAtMs: amount(env.SLURM_JOB_END_TIME, SECOND_MS),
     };
@@ -76,22 +81,21 @@ const READERS: Record<BatchSystem, Reader> = {
       cpus: amount(job.CpusProvisioned) ?? amount(machine.Cpus),
       memoryBytes: amount(job.MemoryProvisioned, MIB) ?? amount(machine.Memory, MIB),
       gpus: amount(job.GPUsProvisioned) ?? amount(machine.GPUs),
+      devices: listOf(job.AssignedGPUs ?? machine.AssignedGPUs)?.map((name) => name.replace(/^CUDA/, '')),
       scratch: env._CONDOR_SCRATCH_DIR,
       endsAtMs: Number.isFinite(Math.min(...ends)) ? Math.min(...ends) * SECOND_MS : undefined,
     };
   },
   // Its node file has a line for each core.
-  torque: (env, host) =>
-    env.PBS_JOBID && (env.PBS_NUM_PPN || /torque/i.test(env.PBS_VERSION ?? ''))
-      ? {
-          id: env.PBS_JOBID,
-          ...pbsHosts(env, host),
-          gpus: spread(
-            rowsOf(env.PBS_GPUFILE).map(([name = '']) => [name.replace(/-gpu\d+$/, ''), 1]),
-            host,
-          ).cpus,
-        }
-      : undefined,
+  torque(env, host) {
+    if (!env.PBS_JOBID || !(env.PBS_NUM_PPN || /torque/i.test(env.PBS_VERSION ?? ''))) return undefined;
+    const cards = rowsOf(env.PBS_GPUFILE).map(([name = '']) => name.split(/-gpu(?=\d+$)/));
+    const isOneHost = new Set(cards.map(([name]) => name)).size === 1;
+    const devices = cards.flatMap(([name = '', index = '']) =>
+      isOneHost || name.split('.')[0] === host.split('.')[0] ? index : [],
+    );
+    return { id: env.PBS_JOBID, ...pbsHosts(env, host), ...(devices.length > 0 && { gpus: devices.length, devices }) };
+  },
   // Its node file has a line for each chunk, or for each MPI process.
   pbs: (env, host) =>
     env.PBS_JOBID ? { id: env.PBS_JOBID, ...pbsHosts(env, host), cpus: amount(env.NCPUS) } : undefined,
@@ -114,7 +118,13 @@ const READERS: Record<BatchSystem, Reader> = {
       host,
     );
     const id = amount(env.SGE_TASK_ID) ? `${env.JOB_ID}.${env.SGE_TASK_ID}` : env.JOB_ID;
-    return { id, nodes, cpus: cpus ?? amount(env.NSLOTS), scratch: env.TMPDIR ?? env.TMP };
+    return {
+      id,
+      nodes,
+      cpus: cpus ?? amount(env.NSLOTS),
+      scratch: env.TMPDIR ?? env.TMP,
+      devices: env.SGE_HGR_gpu?.match(/\d+/g) ?? undefined,
+    };
   },
 };
 

@@ -52,6 +52,8 @@ const need = v.object({
 });
 export type Need = v.InferOutput<typeof need>;
 
+const share = v.partial(v.object({ cpus: amount, memoryBytes: amount, gpus: count, isCopy: v.boolean() }));
+
 const start = { ticket: count, slot: count, startedAtMs: amount };
 
 const news = v.variant('kind', [
@@ -101,6 +103,7 @@ export const FromWorker = v.variant('kind', [
     /** Its pilot has a worker on each of several nodes. */
     several: v.boolean(),
     slots: v.pipe(count, v.minValue(1)),
+    cpuLimit: v.nullable(amount),
     cpus: amount,
     memoryBytes: amount,
     gpus: amount,
@@ -126,6 +129,8 @@ export const ToWorker = v.variant('kind', [
     attempts: column(Number.isSafeInteger),
     slots: column(Number.isSafeInteger),
     inputs: column<string>((input) => typeof input === 'string'),
+    /** Empty if none of the tasks has one. */
+    shares: v.array(v.nullable(share)),
   }),
   /** One call, ahead of the queue, in that slot and no other. Slot 0 is one beside the others, which tasks never use. */
   v.object({ kind: v.literal('ask'), run: count, ticket: count, slot: count, input: v.string() }),

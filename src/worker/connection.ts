@@ -6,12 +6,13 @@ import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
 import { codeOf, DroverError, explainError, messageOf } from '../model/errors.ts';
-import { type Access, type Grant, GUEST, UNREACHABLE_HINT, unreachableFile } from '../model/pilot.ts';
+import { type Access, GUEST, UNREACHABLE_HINT, unreachableFile } from '../model/pilot.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { Link } from '../wire/link.ts';
 import { type FromWorker, ToWorker, WIRE_VERSION } from '../wire/messages.ts';
 import { waitIn } from './waiting.ts';
+import type { Allotment } from './grant.ts';
 import type { Worker } from './worker.ts';
 
 const DIAL_TIMEOUT_MS = 5 * SECOND_MS;
@@ -28,7 +29,7 @@ export function log(message: string): void {
 
 /** What a worker says of its pilot. The times are on its own clock. */
 export interface Pilot {
-  grant: Grant;
+  allotment: Allotment;
   several: boolean;
   startMs: number;
   endMs: number | undefined;
@@ -123,7 +124,7 @@ export class Connection {
   /** Serves one link until it closes, or until the worker has stopped and all it reported is stored. */
   async #serve(stream: Duplex, expectsBeats: boolean): Promise<string | null> {
     const worker = this.#worker;
-    const { grant, several, startMs, endMs } = this.#pilot;
+    const { allotment, several, startMs, endMs } = this.#pilot;
     let lost: string | undefined;
     let refusal: string | undefined;
     const link: Link<FromWorker> = new Link(stream, {
@@ -152,8 +153,7 @@ export class Connection {
       host: hostname(),
       pid: process.pid,
       several,
-      slots: worker.slots,
-      ...grant,
+      ...allotment,
       clockMs: nowMs(),
       ageMs: nowMs() - startMs,
       leftMs: endMs === undefined ? null : endMs - nowMs(),

@@ -4,6 +4,7 @@ import { dirname } from 'node:path';
 import type { Ticket } from '../model/attempt.ts';
 import type { Recipe, RunId } from '../model/run.ts';
 import type { Entry } from '../model/staging.ts';
+import type { Share } from '../model/wants.ts';
 import type { Berth } from './containers.ts';
 import type { Host } from './host.ts';
 import { Roads } from './roads.ts';
@@ -76,6 +77,11 @@ export class RunContext {
     ]);
   }
 
+  /** Two attempts must not write one checkpoint, so a copy has its own, which goes no further. */
+  checkpointsOf({ share }: HeldTask): string {
+    return share?.isCopy ? this.#host.file(`copy-${this.serial}-`) : this.checkpoints;
+  }
+
   /** What a container of Drover's own must see. */
   foldersToShare(): string[] {
     const { scratch } = this.#host;
@@ -99,6 +105,7 @@ export interface HeldTask {
   task: number;
   attempt: number;
   input: string;
+  share: Share | null;
   /** A function's checkpoint. */
   resumed: string | undefined;
   /** The slot that it is meant for, until it has waited long enough. */

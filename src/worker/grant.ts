@@ -1,19 +1,69 @@
 /** What a worker may use: what its batch job was granted, or else what its machine lets it have. */
-import { readdirSync } from 'node:fs';
+import { spawnSync } from 'node:child_process';
 import { totalmem } from 'node:os';
-import type { Grant } from '../model/pilot.ts';
+import type { Grant, WorkerRecord } from '../model/pilot.ts';
+import { type SlotRule, slotsFor } from '../model/site.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { SLACK } from '../model/wants.ts';
 import type { BatchJob } from '../system/batch-job.ts';
 import { grantedCpus } from '../system/cpus.ts';
-import { ifThere } from '../system/files.ts';
+import { findProgram } from '../system/files.ts';
 
-export function grantOf(job: BatchJob | undefined): Grant {
-  const visible = process.env.CUDA_VISIBLE_DEVICES?.split(',').filter((device) =>
-    /^(?:\d|GPU-|MIG-)/.test(device.trim()),
-  );
-  const onMachine = (): number => ifThere(() => readdirSync('/proc/driver/nvidia/gpus').length) ?? 0;
-  return {
-    cpus: job?.cpus ?? grantedCpus(),
-    memoryBytes: job?.memoryBytes ?? Math.min(totalmem(), process.constrainedMemory() || Infinity),
-    gpus: visible?.length ?? (job ? (job.gpus ?? 0) : onMachine()),
+const QUERY_TIMEOUT_MS = 20 * SECOND_MS;
+const MAX_SLOTS = 4096;
+
+export interface Allotment extends Grant, Pick<WorkerRecord, 'slots' | 'cpuLimit'> {}
+
+export interface Premises {
+  job: BatchJob | undefined;
+  /** What its pilot asked for, or its site's table says. */
+  stated: Partial<Grant>;
+  rule: SlotRule;
+  split: number;
+  /** It is the worker of that number, from 0, of so many that share the machine. */
+  seat: number;
+  sharing: number;
+}
+
+function installedDevices(): string[] {
+  const program = findProgram('nvidia-smi', process.env.PATH, '.');
+  const listing = program && spawnSync(program, ['-L'], { encoding: 'utf8', timeout: QUERY_TIMEOUT_MS }).stdout;
+  return (listing ?? '').match(/(?<=^GPU )\d+/gm) ?? [];
+}
+
+/** CUDA itself stops at the first name that is no device's. */
+function visibleDevices(list: string): string[] {
+  const names = list.split(',').map((name) => name.trim());
+  const end = names.findIndex((name) => !/^(?:\d+$|GPU-|MIG-)/.test(name));
+  return [...new Set(end < 0 ? names : names.slice(0, end))];
+}
+
+/** In a batch job that has no GPUs, those of its node are other people's. */
+function devicesOf({ job, stated, seat, sharing }: Premises): string[] {
+  const { CUDA_VISIBLE_DEVICES: visible } = process.env;
+  const count = job ? (job.gpus ?? stated.gpus ?? 0) : stated.gpus;
+  const known = visible === undefined ? job?.devices : visibleDevices(visible);
+  if (job && known) return known;
+  const found = known ?? (count === 0 ? [] : installedDevices());
+  const all =
+    found.length > 0 || known ? found : Array.from({ length: (count ?? 0) * sharing }, (_, index) => String(index));
+  return all.filter((_, index) => index % sharing === seat).slice(0, count);
+}
+
+export function allot(premises: Premises): { allotment: Allotment; devices: string[] } {
+  const { job, stated, rule, split, sharing } = premises;
+  const cpus = job?.cpus ?? stated.cpus ?? grantedCpus();
+  const machineBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  const devices = devicesOf(premises);
+  const whole = slotsFor(rule, cpus);
+  const isBounded = job !== undefined || stated.cpus !== undefined;
+  const allotment = {
+    cpus,
+    memoryBytes: job?.memoryBytes ?? stated.memoryBytes ?? Math.floor(machineBytes / sharing),
+    gpus: devices.length,
+    slots: Math.min(Math.max(MAX_SLOTS, whole), Math.floor(whole * split + SLACK)),
+    // On a machine of one's own, -j N means N at once, even past its CPUs.
+    cpuLimit: isBounded ? Math.max(cpus, whole) : rule.perCpu > 0 ? whole : null,
   };
+  return { allotment, devices };
 }

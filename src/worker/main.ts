@@ -5,12 +5,12 @@ import { Duplex } from 'node:stream';
 import { parseArgs } from 'node:util';
 import { DroverError, explainError } from '../model/errors.ts';
 import { PUT_ASIDE } from '../model/pilot.ts';
-import { BATCH_SYSTEMS, slotsFor } from '../model/site.ts';
+import { BATCH_SYSTEMS } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { enclosingJob } from '../system/batch-job.ts';
 import { nowMs } from '../system/clock.ts';
 import { Connection, log } from './connection.ts';
-import { grantOf } from './grant.ts';
+import { allot } from './grant.ts';
 import { Host, reap } from './host.ts';
 import { relayTo } from './waiting.ts';
 import { PATIENT_GRACE_MS, Worker } from './worker.ts';
@@ -36,6 +36,11 @@ const { values, positionals } = parseArgs({
     'one-of-several': { type: 'boolean', default: false },
     'slots-per-cpu': { type: 'string', default: '1' },
     'slots-plus': { type: 'string', default: '0' },
+    cpus: { type: 'string' },
+    memory: { type: 'string' },
+    gpus: { type: 'string' },
+    seat: { type: 'string', default: '0/1' },
+    split: { type: 'string', default: '1' },
     'pilot-seconds': { type: 'string', default: '0' },
   },
 });
@@ -81,9 +86,20 @@ async function main(): Promise<void> {
       },
     );
   }
-  const grant = grantOf(job);
+  const [cpus, memoryBytes, gpus] = [values.cpus, values.memory, values.gpus].map((text) =>
+    text ? Number(text) : undefined,
+  );
+  const [seat = 0, sharing = 1] = values.seat.split('/').map(Number);
   const rule = { perCpu: Number(values['slots-per-cpu']), plus: Number(values['slots-plus']) };
-  const worker = new Worker(host, slotsFor(rule, grant.cpus));
+  const { allotment, devices } = allot({
+    job,
+    stated: { cpus, memoryBytes, gpus },
+    rule,
+    split: Number(values.split),
+    seat,
+    sharing,
+  });
+  const worker = new Worker(host, allotment.slots, devices);
   for (const name of LEAVING_SIGNALS) {
     process.on(name, () => {
       log(`stopping on ${name}`);
@@ -93,7 +109,7 @@ async function main(): Promise<void> {
   const startMs = performance.timeOrigin - Number(values['pilot-seconds']) * SECOND_MS;
   const endMs = job?.endsAtMs === undefined ? undefined : nowMs() + job.endsAtMs - Date.now();
   try {
-    await serve(new Connection(worker, { grant, several, startMs, endMs }));
+    await serve(new Connection(worker, { allotment, several, startMs, endMs }));
   } finally {
     worker.outbox.close();
     worker.leave('the coordinator is gone');

@@ -27,15 +27,19 @@ export class Queue {
   }
 
   /** The next task for a slot, and with it as many more of the same function as make a batch and leave enough over. */
-  take(slot: number, slots: number): HeldTask[] {
+  take(slot: number, slots: number, freeGpus: number): HeldTask[] {
     const atMs = nowMs();
     const suits = (task: HeldTask): boolean =>
-      task.slot === undefined ? slot > 0 : task.slot === slot || (slot > 0 && atMs >= task.waitsUntilMs);
+      (task.slot === undefined ? slot > 0 : task.slot === slot || (slot > 0 && atMs >= task.waitsUntilMs)) &&
+      // An attempt that the coordinator has given up may still be dying on them.
+      (task.share?.gpus ?? 0) <= freeGpus;
     const from = this.#tasks.findIndex(suits);
     const first = this.#tasks[from];
     if (!first) return [];
     const most =
-      first.resumed === undefined ? Math.min(first.context.batchSize, Math.ceil(this.#tasks.length / slots)) : 1;
+      first.resumed === undefined && !first.share?.gpus
+        ? Math.min(first.context.batchSize, Math.ceil(this.#tasks.length / slots))
+        : 1;
     if (most === 1) return this.#tasks.splice(from, 1);
     let [count, chars] = [0, 0];
     const joins = (task: HeldTask): boolean =>
@@ -43,6 +47,8 @@ export class Queue {
       chars < MAX_BATCH_CHARS &&
       task.context === first.context &&
       task.resumed === undefined &&
+      task.share?.cpus === first.share?.cpus &&
+      task.share?.gpus === first.share?.gpus &&
       suits(task);
     return this.remove((task) => {
       if (!joins(task)) return false;

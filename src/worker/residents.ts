@@ -6,11 +6,12 @@ import { PILOT_MARK } from '../model/pilot.ts';
 import type { FunctionSpec } from '../model/run.ts';
 import { ContainedShell } from './contained.ts';
 import type { Container } from './container.ts';
-import type { RunContext } from './context.ts';
+import type { HeldTask, RunContext } from './context.ts';
 import type { Host } from './host.ts';
 import type { Resident, ResidentOptions } from './resident.ts';
 import type { ShellKind } from './roads.ts';
 import { Runner } from './runner.ts';
+import type { Variables } from './shares.ts';
 import { type CommandShell, Shell } from './shell.ts';
 
 /** The runners' own code, which the build puts in. */
@@ -20,11 +21,14 @@ const MAX_KEPT = 4;
 const RESIDENT_MARK = 'DROVER_RESIDENT';
 let started = 0;
 
+const keyOf = (variables: Variables | undefined): string => (variables ? JSON.stringify(variables) : '');
+
 export class Residents {
   readonly #host: Host;
   readonly #slot: number;
   readonly #shells = new Map<string, CommandShell>();
   readonly #runners = new Map<string, Runner>();
+  readonly #devices = new WeakMap<Resident, string[]>();
   /** A descriptor of the slot's folder. */
   #folder: number | undefined;
 
@@ -49,35 +53,50 @@ export class Residents {
     return folder;
   }
 
+  letGoOf(device: string): void {
+    for (const [key, runner] of this.#runners) {
+      if (!this.#devices.get(runner)?.includes(device)) continue;
+      this.#runners.delete(key);
+      this.#close(runner);
+    }
+  }
+
   /** A promise only if it has to be started. */
-  shell(context: RunContext, kind: ShellKind): CommandShell | Promise<CommandShell> {
-    const { checkpoints } = context;
+  shell(held: HeldTask, variables: Variables | undefined, kind: ShellKind): CommandShell | Promise<CommandShell> {
+    const { context } = held;
+    const checkpoints = context.checkpointsOf(held);
     const program = this.#host.shells[kind] ?? kind;
-    return this.#get(this.#shells, `${context.serial} ${kind}`, () =>
-      this.#start(context, program, (options) => Shell.start({ ...options, kind, program, checkpoints })),
+    return this.#get(this.#shells, `${context.serial} ${kind} ${held.share?.isCopy}${keyOf(variables)}`, () =>
+      this.#start(context, variables, program, (options) => Shell.start({ ...options, kind, program, checkpoints })),
     );
   }
 
-  shellIn(container: Container, context: RunContext): CommandShell | Promise<CommandShell> {
-    const { recipe, ownEnv, checkpoints } = context;
+  shellIn(
+    container: Container,
+    held: HeldTask,
+    variables: Variables | undefined,
+  ): CommandShell | Promise<CommandShell> {
+    const { context } = held;
+    const { recipe, ownEnv } = context;
     const keepsItsFolder = container.wanted.kind === 'existing' && recipe.workdirIsDefault;
-    return this.#get(this.#shells, `${context.serial} contained`, () => {
-      const env = { ...ownEnv, DROVER_SLOT: String(this.#slot) };
-      return ContainedShell.start(container, {
+    return this.#get(this.#shells, `${context.serial} contained ${held.share?.isCopy}${keyOf(variables)}`, () =>
+      ContainedShell.start(container, {
         workdir: keepsItsFolder ? undefined : this.workdirOf(context),
-        env,
-        checkpoints,
-      });
-    });
+        env: { ...ownEnv, ...variables, DROVER_SLOT: String(this.#slot) },
+        checkpoints: context.checkpointsOf(held),
+      }),
+    );
   }
 
-  runner(context: RunContext, spec: FunctionSpec): Runner | Promise<Runner> {
+  runner(context: RunContext, variables: Variables | undefined, spec: FunctionSpec): Runner | Promise<Runner> {
     const start = (options: ResidentOptions): Promise<Runner> => {
       // It serves many runs, so the name of each comes with its calls.
       if (spec.runner !== 'other') delete options.env.DROVER_RUN;
       return Runner.start(this.#argvOf(spec), options);
     };
-    return this.#get(this.#runners, context.runnerKey, () => this.#start(context, spec.program ?? 'Node', start));
+    return this.#get(this.#runners, context.runnerKey + keyOf(variables), () =>
+      this.#start(context, variables, spec.program ?? 'Node', start),
+    );
   }
 
   #argvOf({ runner, program }: FunctionSpec): string[] {
@@ -99,8 +118,7 @@ export class Residents {
     for (const [otherKey, other] of kept) {
       if (other.alive && kept.size < MAX_KEPT) continue;
       kept.delete(otherKey);
-      other.close();
-      this.#host.unwatch(other.pid);
+      this.#close(other);
     }
     return start().then((fresh) => {
       kept.set(key, fresh);
@@ -108,8 +126,14 @@ export class Residents {
     });
   }
 
+  #close(resident: Resident): void {
+    resident.close();
+    this.#host.unwatch(resident.pid);
+  }
+
   async #start<Kind extends Resident>(
     context: RunContext,
+    variables: Variables | undefined,
     program: string,
     start: (options: ResidentOptions) => Promise<Kind>,
   ): Promise<Kind> {
@@ -123,9 +147,10 @@ export class Residents {
         workdir,
         scratch,
         marks,
-        env: { ...context.env, PWD: workdir, DROVER_SLOT: String(this.#slot), [RESIDENT_MARK]: number },
+        env: { ...context.env, ...variables, PWD: workdir, DROVER_SLOT: String(this.#slot), [RESIDENT_MARK]: number },
       });
       this.#host.watch(resident.pid);
+      this.#devices.set(resident, variables?.CUDA_VISIBLE_DEVICES?.split(',') ?? []);
       return resident;
     } catch (error) {
       const why = codeOf(error) === 'ENOENT' ? 'there is no such program' : messageOf(error);

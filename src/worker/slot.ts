@@ -3,18 +3,21 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { outcomeWithout, type Ticket } from '../model/attempt.ts';
 import { DroverError } from '../model/errors.ts';
 import type { Recipe } from '../model/run.ts';
+import { shellWord } from '../model/quote.ts';
 import { stepsOf, taskLineOf, timeoutOf } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
 import { nowMs } from '../system/clock.ts';
+import { clearTree } from '../system/files.ts';
 import type { News } from '../wire/messages.ts';
 import { Calls } from './calls.ts';
 import type { Berth, Containers } from './containers.ts';
-import type { HeldTask, RunContext } from './context.ts';
+import type { HeldTask } from './context.ts';
 import { Execution, type Plan } from './execution.ts';
 import type { Host } from './host.ts';
 import type { Outbox } from './outbox.ts';
 import { type Resident, SIGNAL_LAG_MS } from './resident.ts';
 import { Residents } from './residents.ts';
+import type { Variables } from './shares.ts';
 import type { CommandShell, ShellStatus } from './shell.ts';
 import { type Depot, Stage } from './stage.ts';
 
@@ -29,6 +32,7 @@ export class Slot {
   readonly #residents: Residents;
   readonly #putBack: (tasks: HeldTask[]) => void;
   #tasks: HeldTask[] = [];
+  #variables: Variables | undefined;
   #resident: Resident | undefined;
   #unswept: CommandShell | undefined;
   #activity: Execution | Calls | undefined;
@@ -62,11 +66,12 @@ export class Slot {
   }
 
   /** Executes one command, or calls of one function, and reports. Rejects only if this machine can run nothing. */
-  async run(tasks: HeldTask[]): Promise<void> {
+  async run(tasks: HeldTask[], variables: Variables | undefined): Promise<void> {
     const [first] = tasks;
     if (!first) return;
     const { recipe, shipsCheckpoints } = first.context;
     this.#tasks = tasks;
+    this.#variables = variables;
     this.#withdrawn = false;
     try {
       await (recipe.staging || shipsCheckpoints ? this.#withFiles(first) : this.#perform(first));
@@ -92,6 +97,10 @@ export class Slot {
     this.#activity?.stop(reason, true, graceMs, ask);
   }
 
+  letGoOf(device: string): void {
+    this.#residents.letGoOf(device);
+  }
+
   /** No task follows at once in the last shell. */
   rest(): void {
     if (this.#unswept?.alive) this.#unswept.sweep();
@@ -113,7 +122,7 @@ export class Slot {
     const { context, ticket, task } = held;
     const stage = new Stage(this.#depot, held, {
       folder: context.recipe.staging ? this.#residents.renewFolder() : undefined,
-      checkpoint: context.shipsCheckpoints ? context.checkpoints + task : undefined,
+      checkpoint: context.shipsCheckpoints && !held.share?.isCopy ? context.checkpoints + task : undefined,
     });
     try {
       await new Promise<void>((resolve, reject) => {
@@ -148,8 +157,12 @@ export class Slot {
 
   #planOf({ task, input, context }: HeldTask, { template }: Work<'command'>, isContained: boolean): Plan {
     const line = template.shape.tasks ? taskLineOf(input) : undefined;
-    const steps = line ? stepsOf(line) : [{ id: null, text: render(template, { input, task, slot: this.number }) }];
     const workdir = this.#residents.workdirOf(context);
+    const under = context.recipe.staging?.isAside ? workdir : undefined;
+    const goAside = under ? `cd ${shellWord(context.recipe.workdir)} 2>/dev/null; ` : '';
+    const steps = line
+      ? stepsOf(line)
+      : [{ id: null, text: goAside + render(template, { input, task, slot: this.number, under }) }];
     return {
       roads: steps.map(({ text }) =>
         isContained ? { shell: 'bash', text } : context.roads.choose(text, workdir, steps.length > 1),
@@ -165,8 +178,8 @@ export class Slot {
     const berth = wanted && (context.berth ??= this.#depot.containers.berthOf(context, wanted));
     const plan = this.#planOf(held, work, berth !== undefined);
     const ready = berth
-      ? this.#shellIn(berth, context)
-      : this.#residents.shell(context, plan.roads[0]?.shell ?? 'bash');
+      ? this.#shellIn(berth, held)
+      : this.#residents.shell(held, this.#variables, plan.roads[0]?.shell ?? 'bash');
     const shell = ready instanceof Promise ? await ready : ready;
     this.#withdrawn ||= !shell;
     if (!shell || this.#withdrawn) return this.#putBack([held]);
@@ -185,14 +198,18 @@ export class Slot {
     const running = execution.run(plan, this.number);
     const outcome = await (berth ? berth.during(running, stop) : running);
     if (!outcome.interrupted) berth?.noteEnded();
+    if (held.share?.isCopy) {
+      outcome.checkpointed = false;
+      await clearTree(shell.checkpoints + held.task);
+    }
     this.#report({ kind: 'ended', ticket, slot: this.number, startedAtMs: execution.startedAtMs, outcome });
   }
 
   /** Undefined while the container is unfit. */
-  async #shellIn(berth: Berth, context: RunContext): Promise<CommandShell | undefined> {
+  async #shellIn(berth: Berth, held: HeldTask): Promise<CommandShell | undefined> {
     if (berth.trouble !== undefined) return undefined;
     try {
-      const starting = this.#residents.shellIn(berth.container, context);
+      const starting = this.#residents.shellIn(berth.container, held, this.#variables);
       // Fetching an image may take long, and the worker must be able to leave meanwhile.
       const shell = await new Promise<CommandShell | undefined>((resolve, reject) => {
         this.#giveUpWaiting = () => resolve(undefined);
@@ -212,7 +229,7 @@ export class Slot {
     if (image !== undefined)
       throw new DroverError('SETUP', `functions need bash and Node in the image, which ${image} lacks`);
     this.rest();
-    const runner = await this.#residents.runner(context, work);
+    const runner = await this.#residents.runner(context, this.#variables, work);
     if (this.#withdrawn) return this.#putBack(this.#tasks);
     const { code, file, member, cacheBytes, setupArgs } = work;
     const load = code === null ? undefined : { path: this.#host.file(`${code}.mjs`), file, member, cacheBytes };

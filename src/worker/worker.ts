@@ -13,6 +13,7 @@ import type { Host } from './host.ts';
 import { Outbox } from './outbox.ts';
 import { Queue } from './queue.ts';
 import { KILL_GRACE_MS } from './resident.ts';
+import { Devices, variablesOf } from './shares.ts';
 import { Slot } from './slot.ts';
 import { Supply } from './supply.ts';
 
@@ -33,13 +34,15 @@ export class Worker {
   readonly #idle: Set<Slot>;
   readonly #runs = new Map<number, RunContext>();
   readonly #containers: Containers;
+  readonly #devices: Devices;
   readonly #queue = new Queue();
   readonly #checkpoints = new Map<Ticket, string>();
   #identity: NodeJS.ProcessEnv = {};
   #refilling: NodeJS.Timeout | undefined;
   #leaving = false;
 
-  constructor(host: Host, slots: number) {
+  constructor(host: Host, slots: number, devices: string[]) {
+    this.#devices = new Devices(devices, (slot, device) => this.#slots[slot]?.letGoOf(device));
     this.slots = slots;
     this.#host = host;
     this.outbox = new Outbox(host.file('spool'), () => {
@@ -106,6 +109,7 @@ export class Worker {
             task: 1,
             attempt: 1,
             input,
+            share: null,
             resumed: undefined,
             slot,
             waitsUntilMs: Infinity,
@@ -156,14 +160,24 @@ export class Worker {
     return context;
   }
 
-  #assign({ run, tickets, tasks, attempts, slots, inputs }: Extract<ToWorker, { kind: 'assign' }>): void {
+  #assign({ run, tickets, tasks, attempts, slots, inputs, shares }: Extract<ToWorker, { kind: 'assign' }>): void {
     const context = this.#contextOf(run);
     const waitsUntilMs = nowMs() + SLOT_PATIENCE_MS;
     const continuations: HeldTask[] = [];
     for (const [index, ticket] of tickets.entries()) {
       const resumed = this.#checkpoints.get(ticket);
       const [task = 0, attempt = 0, input = ''] = [tasks[index], attempts[index], inputs[index]];
-      const held = { context, ticket, task, attempt, input, resumed, slot: slots[index] || undefined, waitsUntilMs };
+      const held = {
+        context,
+        ticket,
+        task,
+        attempt,
+        input,
+        share: shares[index] ?? null,
+        resumed,
+        slot: slots[index] || undefined,
+        waitsUntilMs,
+      };
       const flaw = whyUnsendable(input);
       if (flaw)
         this.outbox.add({ kind: 'ended', ticket, slot: 1, startedAtMs: nowMs(), outcome: outcomeWithout(flaw, false) });
@@ -188,7 +202,7 @@ export class Worker {
 
   #next(slot: Slot): HeldTask[] {
     for (;;) {
-      const tasks = this.outbox.hasRoom ? this.#queue.take(slot.number, this.slots) : [];
+      const tasks = this.outbox.hasRoom ? this.#queue.take(slot.number, this.slots, this.#devices.free) : [];
       const context = tasks[0]?.context;
       if (!context || !(context.broken || this.#leaving)) return tasks;
       this.#giveBack([...tasks, ...this.#queue.remove((task) => task.context === context)]);
@@ -196,12 +210,19 @@ export class Worker {
   }
 
   #fill(): void {
-    for (const slot of this.#idle) {
+    for (const slot of this.#queue.tasks[0]?.share ? this.#warmestFirst() : this.#idle) {
       if (this.#queue.tasks.length === 0) return;
       const tasks = this.#next(slot);
       if (tasks.length > 0) void this.#work(slot, tasks);
     }
     if (this.#idle.size > 1 && this.#queue.tasks.length > 0) this.#refillLater();
+  }
+
+  /** Large tasks use few of the slots. If those were always others, each would keep a runner with all that it has loaded. */
+  #warmestFirst(): Slot[] {
+    const wantsGpus = Boolean(this.#queue.tasks[0]?.share?.gpus);
+    const coldness = ({ number }: Slot): number => Number(this.#devices.awaits(number) !== wantsGpus);
+    return [...this.#idle].toSorted((a, b) => coldness(a) - coldness(b) || a.number - b.number);
   }
 
   /** What is left waits for a busy slot, and may lose patience. */
@@ -215,7 +236,12 @@ export class Worker {
 
   async #work(slot: Slot, first: HeldTask[]): Promise<void> {
     this.#idle.delete(slot);
-    for (let tasks = first; tasks.length > 0; tasks = this.#next(slot)) await slot.run(tasks);
+    for (let tasks = first; tasks[0]; tasks = this.#next(slot)) {
+      const gpus = tasks[0].share?.gpus;
+      const devices = gpus ? this.#devices.take(slot.number, gpus) : [];
+      await slot.run(tasks, variablesOf(tasks[0], devices));
+      this.#devices.giveBack(devices);
+    }
     slot.rest();
     this.#idle.add(slot);
     if (this.#queue.tasks.length > 0) this.#refillLater();

@@ -1,10 +1,14 @@
 // Drives the scheduler on a virtual clock. Each step returns what the scheduler did about it, as lines of text.
 import { outcomeWithout } from '../../src/model/attempt.ts';
 import { timeoutsOf } from '../../src/model/site.ts';
+import { describeNeeds } from '../../src/model/wants.ts';
 import { activityOf } from '../../src/scheduler/activity.ts';
+import { askedBy } from '../../src/scheduler/sizing.ts';
 import { newState } from '../../src/scheduler/state.ts';
 import { step } from '../../src/scheduler/step.ts';
 import { sitesOf } from '../../src/sites/specs.ts';
+
+export const GIB = 2 ** 30;
 
 const siteOf = (id) => id.replace(/-\d.*/, '');
 
@@ -13,18 +17,35 @@ export class Story {
   /** The latest ticket of each task on each worker. */
   #tickets = new Map();
   #tasks = new Map();
-  #slots;
+  #usual;
+  /** Why each task that failed or was skipped did. */
+  errors = {};
 
-  constructor({ tasks = 1, slots = 1, policy = {}, stored = {}, ...where }) {
-    const options = { on: ['slurm'], workers: 1, slots: { perCpu: 0, plus: slots }, ...where };
-    const { pilots = [], workers = [], held = [] } = stored;
-    this.#slots = slots;
+  /** `tasks` is how many there are, or the terms of each. In those, `after` has task numbers. */
+  constructor({ tasks = 1, slots = 1, policy = {}, stored = {}, grant = {}, ...where }) {
+    const options = { on: ['slurm'], workers: 1, slots: slots ? { perCpu: 0, plus: slots } : undefined, ...where };
+    this.#usual = {
+      host: 'node',
+      pid: 1,
+      slots: slots || 1,
+      cpus: slots || 1,
+      memoryBytes: 16 * GIB,
+      gpus: 0,
+      ...grant,
+    };
+    this.#usual.cpuLimit ??= this.#usual.cpus;
+    const { held = [] } = stored;
+    const pilots = (stored.pilots ?? []).map((pilot) => ({ nodes: 1, size: null, seat: 0, ...pilot }));
+    const workers = (stored.workers ?? []).map((worker) => ({ ...this.#usual, ...worker }));
     this.state = newState(timeoutsOf(options), 100, pilots.length + 1);
     for (const { worker, task, ticket } of held) this.#note(worker, task, ticket);
-    const open = Array.from({ length: tasks }, (_, index) => ({
+    const open = (Array.isArray(tasks) ? tasks : Array.from({ length: tasks })).map((terms, index) => ({
       task: index + 1,
       input: '""',
       affinity: null,
+      rank: index,
+      terms,
+      parents: terms?.after?.map((task) => ({ id: `t${task}`, task, state: 'waiting' })),
       attempts: 0,
       failures: 0,
       losses: 0,
@@ -32,7 +53,15 @@ export class Story {
     this.opening = this.tell(
       { kind: 'poolOpened', sites: sitesOf(options), pilots, workers },
       { kind: 'runOpened', run: 1, policy: { retries: 0, retryDelayMs: 0, halt: null, ...policy }, held },
-      { kind: 'tasksLoaded', run: 1, tasks: open, open: tasks, total: tasks, inputOpen: false, more: false },
+      {
+        kind: 'tasksLoaded',
+        run: 1,
+        tasks: open,
+        open: open.length,
+        total: open.length,
+        inputOpen: false,
+        more: false,
+      },
     );
   }
 
@@ -56,6 +85,7 @@ export class Story {
 
   tell(...events) {
     const { changes, orders, calls, notices } = step(this.state, events, this.nowMs);
+    for (const { task, outcome } of changes.attempts) if (outcome.error) this.errors[task] = outcome.error;
     for (const { worker, order } of orders)
       for (const { task, ticket } of order.tasks ?? []) this.#note(worker, task, ticket);
     return [
@@ -64,10 +94,10 @@ export class Story {
       ),
       ...orders.map(({ worker, order }) => `${worker}: ${this.#describe(order)}`),
       // Listings come and go with the clock, and would drown the rest.
-      ...calls.flatMap(({ kind, pilots, host }) =>
+      ...calls.flatMap(({ kind, pilots, host, size, avoid }) =>
         kind === 'list'
           ? []
-          : `${kind} ${pilots.map((pilot) => pilot.id ?? pilot).join(' ')}${host ? ` on ${host}` : ''}`,
+          : `${kind} ${pilots.map((pilot) => pilot.id ?? pilot).join(' ')}${host ? ` on ${host}` : ''}${size ? ` of ${describeNeeds(askedBy({}, size))}` : ''}${avoid?.length ? ` but not on ${avoid}` : ''}`,
       ),
       ...notices.map((notice) => `say: ${notice}`),
       ...changes.endings.map(({ ending }) => `run ${ending.kind}${ending.message ? `: ${ending.message}` : ''}`),
@@ -80,6 +110,7 @@ export class Story {
       task: first + index,
       input: '""',
       affinity,
+      rank: index,
       attempts: 0,
       failures: 0,
       losses: 0,
@@ -117,10 +148,29 @@ export class Story {
   }
 
   /** A worker of a pilot of several nodes is `slurm-1.a`. */
-  join(worker, holding = [], leftMs = null) {
+  join(worker, holding = [], leftMs = null, own = {}) {
     const tickets = holding.map((task) => this.#ticket(worker, task));
-    const record = { id: worker, pilot: worker.split('.')[0], host: 'node', pid: 1, slots: this.#slots };
+    const record = { ...this.#usual, id: worker, pilot: worker.split('.')[0], ...own };
     return this.tell({ kind: 'workerJoined', worker: record, ageMs: 0, leftMs, tickets });
+  }
+
+  /** A pilot is accepted, and its worker joins with what it had asked for. */
+  deliver(pilot, own = {}) {
+    const { size } = this.state.pilots.get(pilot).record;
+    const asked = size && { ...askedBy(this.#usual, size), cpuLimit: size.cpus ?? this.#usual.cpuLimit };
+    return [...this.accept(pilot), ...this.join(pilot, [], null, { ...asked, ...own })];
+  }
+
+  /** The worker says that these are lasting. */
+  start(worker, ...tasks) {
+    const started = (task) => ({
+      kind: 'attemptStarted',
+      worker,
+      ticket: this.#ticket(worker, task),
+      slot: 1,
+      startedAtMs: this.nowMs,
+    });
+    return this.tell(...tasks.map(started));
   }
 
   disconnect(worker, silent = false) {

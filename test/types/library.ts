@@ -34,6 +34,11 @@ for await (const record of pool.stream(fit, [{ x: 1 }], { setupArgs })) {
   if (record.state === 'done') same<{ y: number }>()(record.result);
 }
 for (const answer of await pool.broadcast((_, { cache }) => cache.size)) same<number | undefined>()(answer.result);
+await pool.map(count, [1], {
+  memory: ['1G', '4G'],
+  cpus: (input) => input,
+  after: (_, index) => (index ? index - 1 : []),
+});
 
 // @ts-expect-error The input is of the wrong type.
 await pool.map(fit, [{ x: 'one' }], { setupArgs });

@@ -73,7 +73,7 @@ export class ResultFiles {
 
   async add(outcomes: EndedReport[]): Promise<void> {
     const { joblog, resultsDir } = this.#session.spec.output;
-    const ran = outcomes.filter(({ result }) => result.id > 0);
+    const ran = outcomes.filter(({ result }) => result.attempt > 0 || result.state === 'failed');
     if (joblog && ran.length > 0) {
       await guarded(joblog, () =>
         appendFile(joblog, bytesFromText(ran.map((report) => this.#joblogLine(report)).join(''))),

@@ -1,5 +1,5 @@
 /** The progress line, and its stand-in for when stderr is not a terminal: a word about any long wait. */
-import { formatCount, formatDuration, type Progress, SECOND_MS } from '../../client/index.ts';
+import { formatCount, formatDuration, openOf, type Progress, SECOND_MS } from '../../client/index.ts';
 
 const RATE_WINDOW_MS = 30 * SECOND_MS;
 /** Slow tasks need a longer window, to have this many ends in it. */
@@ -17,17 +17,19 @@ export class ProgressMeter {
   }
 
   line(progress: Progress, nowMs: number): string {
-    const { total, done, failed, inputOpen, activity } = progress;
+    const { total, done, failed, skipped, inputOpen, activity } = progress;
     const parts = [`${formatCount(done)}/${formatCount(total)}${inputOpen ? '+' : ''} done`];
     if (failed > 0) parts.push(`${formatCount(failed)} failed`);
+    if (skipped > 0) parts.push(`${formatCount(skipped)} skipped`);
+    if (progress.isMerging) parts.push('merging');
     if (!activity) return [...parts, 'ending pilots'].join(', ');
     if (activity.waitingFor !== null) return [...parts, `waiting for ${activity.waitingFor}`].join(', ');
     parts.push(`${formatCount(activity.running)} running`);
     if (this.#showPilots) parts.push(`pilots ${activity.pilotsRunning} running ${activity.pilotsQueued} queued`);
-    const perSecond = this.#rate(progress, nowMs);
+    const perSecond = progress.isMerging ? 0 : this.#rate(progress, nowMs);
     if (perSecond > 0) parts.push(formatRate(perSecond));
     if (perSecond > 0 && !inputOpen)
-      parts.push(`${formatDuration(Math.ceil((total - done - failed) / perSecond) * SECOND_MS)} left`);
+      parts.push(`${formatDuration(Math.ceil(openOf(progress) / perSecond) * SECOND_MS)} left`);
     return parts.join(', ');
   }
 

@@ -1,9 +1,10 @@
 /** The closing words of a run: how it stands, its first failures, and the command that goes on from here. */
+import { relative } from 'node:path';
 import {
   type EndedReport,
   formatCount,
   type InputShape,
-  KIB,
+  lastLinesOf,
   printable,
   type RunStatus,
   shellWord,
@@ -11,8 +12,6 @@ import {
 } from '../../client/index.ts';
 
 const SHOWN_FAILURES = 3;
-const SHOWN_LINES = 4;
-const TAIL_BYTES = 4 * KIB;
 
 export const EXIT = { done: 0, failed: 1, usage: 2, resumable: 3 } as const;
 
@@ -23,7 +22,9 @@ export function exitStatusOf({ state, ending }: RunStatus): number {
 }
 
 export function countsOf({ tasks, inputComplete }: RunStatus): string {
-  const others = (['failed', 'running', 'waiting', 'cancelled'] as const).filter((state) => tasks[state] > 0);
+  const others = (['failed', 'skipped', 'running', 'waiting', 'cancelled'] as const).filter(
+    (state) => tasks[state] > 0,
+  );
   const total = `${formatCount(tasks.total)}${inputComplete ? '' : '+'}`;
   return [
     `${formatCount(tasks.done)} of ${total} done`,
@@ -38,7 +39,24 @@ export function causeOf({ state, ending }: RunStatus): string | undefined {
   return ending?.message;
 }
 
-export function nextSteps({ run, state, tasks, inputComplete, pilots, ending, pool }: RunStatus): string[] {
+export function mergeWords({ merge, state }: RunStatus): string[] {
+  if (!merge) return [];
+  const [first = '', last] = [merge.files[0], merge.files[1] && merge.files.at(-1)].map(
+    (file) => file && printable(relative('.', file), 300),
+  );
+  const where = last ? `${first} to ${last}` : first;
+  if (merge.state === 'done') return where ? [`Merged into ${where}`] : [];
+  if (merge.state === 'incomplete')
+    return [`The merge is INCOMPLETE: ${merge.message}. ${where ? `It is in ${where}` : 'Nothing was written.'}`];
+  if (merge.state === 'failed') return [`The merge failed: ${merge.message}`];
+  return [
+    state === 'running'
+      ? 'The merge is under way.'
+      : `The merge is not finished${merge.message ? `: ${merge.message}` : '.'}`,
+  ];
+}
+
+export function nextSteps({ run, state, tasks, inputComplete, pilots, ending, pool, merge }: RunStatus): string[] {
   if (state === 'running') return [];
   const name = shellWord(run);
   const steps: string[] = [];
@@ -51,10 +69,11 @@ export function nextSteps({ run, state, tasks, inputComplete, pilots, ending, po
       'The input was cut off before its end, so the run is not complete.',
       `To go on, repeat the "drover run" line, input and all, with --name ${name}. Finished tasks are kept.`,
     );
-  } else if (tasks.waiting + tasks.cancelled > 0) {
+  } else if (tasks.waiting + tasks.cancelled > 0 || merge?.state === 'pending') {
     steps.push(`To go on: ${pool && !ending ? `drover serve --pool ${shellWord(pool)}` : `drover resume ${name}`}`);
   }
-  if (tasks.failed > 0)
+  if (merge?.state === 'failed') steps.push(`To merge again: drover resume ${name} [--reduce COMMAND]`);
+  if (tasks.failed + tasks.skipped > 0)
     steps.push(`To see the failures: drover results ${name} --failed`, `To rerun them: drover resume ${name} --failed`);
   if (pilots.some(({ batch }) => batch)) steps.push(`To remove its pilots: drover cancel ${name}`);
   return steps;
@@ -71,16 +90,9 @@ export class FailureList {
   add(report: EndedReport): void {
     const { state, task, input, error, attempts } = report.result;
     if (state !== 'failed' || this.#shown.length >= SHOWN_FAILURES) return;
-    let tail = Buffer.alloc(0);
-    for (const bytes of report.output('stderr')) tail = Buffer.concat([tail, bytes]).subarray(-TAIL_BYTES);
-    const lines = tail
-      .toString()
-      .split(/\r?\n/)
-      .filter((line) => line.trim())
-      .slice(-SHOWN_LINES);
     const tries = attempts > 1 ? `, after ${attempts} attempts` : '';
     const heading = `  task ${task} (${printable(wordsOf(input, this.#shape).join(' '), 120)}): ${error}${tries}`;
-    this.#shown.push([heading, ...lines.map((line) => `    | ${printable(line, 200)}`)].join('\n'));
+    this.#shown.push([heading, ...lastLinesOf(report).map((line) => `    | ${line}`)].join('\n'));
   }
 
   lines(failed: number): string[] {

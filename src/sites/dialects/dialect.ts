@@ -36,6 +36,8 @@ export interface JobRequest {
   stem: string;
   /** What the script needs beside it, for a system that sends files to its nodes. */
   sent: string[];
+  /** Hosts that it should not start on. */
+  avoid?: string[];
 }
 
 export interface Dialect {

@@ -79,6 +79,7 @@ export const slurm: Dialect = {
         ...when(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => [`--time=${Math.ceil(ms / MINUTE_MS)}`]),
         ...when(spec.queue, (queue) => [`--partition=${queue}`]),
         ...when(spec.account, (account) => [`--account=${account}`]),
+        ...when(avoided(request), (hosts) => [`--exclude=${hosts}`]),
         ...(spec.submitArgs ?? []),
         // Last, so that it holds: a job is found again by its name.
         `--job-name=${name}`,
@@ -137,6 +138,13 @@ export const slurm: Dialect = {
     return ['bash', '-c', `${srun.join(' ')} --unbuffered --quiet --chdir=/ "$@"`, 'attach'];
   },
 };
+
+/** The user's own list of nodes stands. Slurm knows a node by its short name, if by its host name at all. */
+function avoided({ avoid = [], spec }: JobRequest): string | undefined {
+  const own = `${spec.submitArgs?.join(' ')} ${spec.submitBase}`;
+  const names = avoid.flatMap((host) => /^\w[\w-]*/.exec(host)?.[0] ?? []);
+  return names.length === 0 || /--exclude|--nodelist|(?:^|\s)-[xw]/.test(own) ? undefined : names.join();
+}
 
 function clusterOption(cluster: string): string[] {
   return cluster ? [`--clusters=${cluster}`] : [];

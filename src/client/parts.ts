@@ -1,0 +1,62 @@
+/** Putting the finished parts of a merge in their places. */
+import { existsSync, statSync } from 'node:fs';
+import { copyFile, link, open, rename, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { type MergeRecord, partName } from '../model/merge.ts';
+import { syncFolder } from '../system/files.ts';
+
+function stampOf(path: string): string | undefined {
+  const stats = statSync(path, { throwIfNoEntry: false });
+  return stats && `${stats.size} ${stats.mtimeMs}`;
+}
+
+export function areIntact({ files, written }: MergeRecord): boolean {
+  return files.every((file) => written.some(({ path, stamp }) => path === file && stamp === stampOf(path)));
+}
+
+export interface Parts {
+  sources: string[];
+  to: string;
+  isSplit: boolean;
+  isComplete: boolean;
+}
+
+/**
+ * Each appears whole, and none before all are on the disk. Those that the run had put there earlier and that these
+ * replace are removed, unless they have been changed since, or were complete and these are not.
+ */
+export async function placeParts(
+  { sources, to, isSplit, isComplete }: Parts,
+  earlier: MergeRecord['written'],
+): Promise<Pick<MergeRecord, 'files' | 'written'>> {
+  const parts = sources.map((source, index) => ({
+    source,
+    draft: join(dirname(to), `.drover-${process.pid}-merge-${Date.now()}-${index}`),
+    path: partName(to, isSplit ? index : null, isComplete),
+  }));
+  try {
+    for (const { source, draft } of parts) {
+      if (!statSync(source).isFile()) throw new Error('the command made a folder at {output}, and not a file');
+      await link(source, draft).catch(() => copyFile(source, draft));
+      const file = await open(draft);
+      await file.sync().finally(() => file.close());
+    }
+    for (const { draft, path } of parts) await rename(draft, path);
+  } finally {
+    for (const { draft } of parts) await rm(draft, { force: true });
+  }
+  const files = new Set(parts.map(({ path }) => path));
+  const written = [...files].map((path) => ({ path, stamp: stampOf(path) ?? '', to, isComplete }));
+  for (const old of earlier.filter(({ path, stamp }) => !files.has(path) && stamp === stampOf(path))) {
+    if (old.to === to && files.size > 0 && (isComplete || !old.isComplete)) await rm(old.path);
+    else written.push(old);
+  }
+  syncFolder(dirname(to));
+  return { files: [...files], written };
+}
+
+/** A file that would be taken for one of these parts, and is not. */
+export function strayPart({ to, isSplit, isComplete }: Parts, count: number): string | undefined {
+  const names = [partName(to, isSplit ? count : 0, true), ...(isSplit || !isComplete ? [to] : [])];
+  return names.find((name) => existsSync(name));
+}

@@ -1,0 +1,19 @@
+/** What is stored of a run's `--reduce`, and what its files are called. */
+
+export interface MergeRecord {
+  /** `incomplete` has merged the tasks that are done, and some are not. With `failed`, the command itself has. */
+  state: 'pending' | 'done' | 'incomplete' | 'failed';
+  files: string[];
+  message: string | null;
+  /** Of all that went into the files. */
+  hash: string | null;
+  /** All that the run has put in place, this time or earlier, and has not replaced. */
+  written: { path: string; stamp: string; to: string; isComplete: boolean }[];
+}
+
+/** `all.csv.gz` has the parts `all_0.csv.gz` and so on. */
+export function partName(to: string, part: number | null, isComplete: boolean): string {
+  const [extension = ''] = /(?<=[^/])\.[^./]+(?:\.(?:gz|bz2|xz|zst))?$/.exec(to) ?? [];
+  const stem = to.slice(0, to.length - extension.length);
+  return `${stem}${part === null ? '' : `_${part}`}${isComplete ? '' : '.incomplete'}${extension}`;
+}

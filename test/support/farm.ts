@@ -1,0 +1,203 @@
+// The real scheduler on a virtual clock, with workers and a batch queue that never fail.
+import { outcomeWithout } from '../../src/model/attempt.ts';
+import { timeoutsOf } from '../../src/model/site.ts';
+import { Heap } from '../../src/scheduler/heap.ts';
+import { newState } from '../../src/scheduler/state.ts';
+import { step } from '../../src/scheduler/step.ts';
+import { sitesOf } from '../../src/sites/specs.ts';
+
+/** Each way between coordinator and worker. */
+const LATENCY_MS = 1;
+const LASTING_MS = 100;
+
+/** Seeded numbers: uniform in [0, 1), between two ends on a log scale, and log-normal with a mean of 1. */
+export function randomOf(seed) {
+  let state = Math.imul(seed + 1, 0x9e3779b1);
+  const uniform = () => {
+    state = (state + 0x9e3779b9) | 0;
+    let mixed = Math.imul(state ^ (state >>> 16), 0x21f0aaad);
+    mixed = Math.imul(mixed ^ (mixed >>> 15), 0x735a2d97);
+    return ((mixed ^ (mixed >>> 15)) >>> 0) / 2 ** 32;
+  };
+  const normal = () => Math.sqrt(-2 * Math.log(1 - uniform())) * Math.cos(2 * Math.PI * uniform());
+  return {
+    uniform,
+    between: (low, high) => low * (high / low) ** uniform(),
+    logNormal: (sigma) => Math.exp(sigma * normal() - sigma ** 2 / 2),
+  };
+}
+
+export class Farm {
+  nowMs = 0;
+  attempts = 0;
+  events = 0;
+  /** Spent in the scheduler, by the real clock. */
+  stepMs = 0;
+  pilotMs = 0;
+  notices = [];
+  /** The times of the attempts that succeeded. */
+  doneMs = [];
+  #options;
+  #agenda = new Heap((a, b) => (a.atMs - b.atMs || a.order - b.order) < 0);
+  #order = 0;
+  #pilots = new Map();
+  #isOver = false;
+
+  /**
+   * `tasks` have `ms`, and may have `terms` and `after`, a list of indexes. `waitMs` gives the queue wait of the nth
+   * pilot, and `slowness` what its tasks' times are multiplied by.
+   */
+  constructor(options) {
+    this.#options = { slots: 1, policy: {}, waitMs: () => 0, slowness: () => 1, tickMs: 100, grant: {}, ...options };
+    const { workers, slots, walltimeMs = 1e10, tasks, policy } = this.#options;
+    const where = { on: ['slurm'], workers, slots: { perCpu: 0, plus: slots }, walltimeMs, ...this.#options.grant };
+    this.state = newState(timeoutsOf(where), 1, 1);
+    const open = tasks.map(({ terms, after }, index) => ({
+      task: index + 1,
+      input: '',
+      affinity: null,
+      rank: index,
+      terms,
+      parents: after?.map((parent) => ({ id: '', task: parent + 1, state: 'waiting' })),
+      attempts: 0,
+      failures: 0,
+      losses: 0,
+    }));
+    const { length } = tasks;
+    this.#tell(
+      { kind: 'poolOpened', sites: sitesOf(where), pilots: [], workers: [] },
+      { kind: 'runOpened', run: 1, policy: { retries: 0, retryDelayMs: 0, halt: null, ...policy }, held: [] },
+      { kind: 'tasksLoaded', run: 1, tasks: open, open: length, total: length, inputOpen: false, more: false },
+    );
+    [this.events, this.stepMs] = [0, 0];
+    this.#tick();
+  }
+
+  /** Until the run has ended, or `isEnough`. */
+  run(isEnough = () => false) {
+    while (!this.#isOver && !isEnough(this)) {
+      const { atMs, action } = this.#agenda.shift();
+      this.nowMs = atMs;
+      action();
+    }
+    for (const pilot of this.#pilots.values()) this.#end(pilot);
+    return this;
+  }
+
+  #after(ms, action) {
+    this.#agenda.push({ atMs: this.nowMs + ms, order: this.#order++, action });
+  }
+
+  #report(event) {
+    this.#after(LATENCY_MS, () => this.#tell(event));
+  }
+
+  #tick() {
+    this.#options.onTick?.(this);
+    this.#tell({ kind: 'tick' });
+    this.#after(this.#options.tickMs, () => this.#tick());
+  }
+
+  #tell(...events) {
+    const sinceMs = performance.now();
+    const { changes, orders, calls, notices } = step(this.state, events, this.nowMs);
+    this.stepMs += performance.now() - sinceMs;
+    this.events += events.length;
+    for (const { verdict, outcome } of changes.attempts)
+      if (verdict === 'done') this.doneMs.push(outcome.seconds * 1000);
+    for (const message of notices) this.notices.push({ atMs: this.nowMs, message });
+    for (const { worker, order } of orders) this.#after(LATENCY_MS, () => this.#obey(this.#pilots.get(worker), order));
+    for (const call of calls) this.#call(call);
+    this.#isOver ||= changes.endings.length > 0;
+  }
+
+  #call({ kind, site, pilots }) {
+    if (kind === 'submit') {
+      for (const id of pilots) this.#submit(id);
+      return this.#report({ kind: 'pilotsSubmitted', site, submission: { kind: 'accepted', jobs: pilots } });
+    }
+    if (kind === 'cancel') {
+      for (const { id } of pilots) this.#end(this.#pilots.get(id));
+      return this.#report({ kind: 'pilotsCancelled', site, pilots: pilots.map(({ id }) => id), failure: null });
+    }
+    const listed = pilots.map(({ id }) => ({
+      id,
+      job: id,
+      kind: this.#pilots.get(id).kind,
+      reason: '',
+      words: '',
+      leftMs: null,
+      expected: true,
+    }));
+    return this.#report({ kind: 'pilotsListed', site, listing: { ok: true, pilots: listed } });
+  }
+
+  #submit(id) {
+    const { slots, waitMs, slowness, grant } = this.#options;
+    const nth = this.#pilots.size;
+    const pilot = { id, kind: 'queued', queue: [], running: new Map(), slowness: slowness(nth) };
+    this.#pilots.set(id, pilot);
+    this.#after(2 * LATENCY_MS + waitMs(nth), () => {
+      if (pilot.kind !== 'queued') return;
+      Object.assign(pilot, { kind: 'running', sinceMs: this.nowMs });
+      const worker = {
+        id,
+        pilot: id,
+        host: id,
+        pid: 1,
+        slots,
+        cpuLimit: slots,
+        cpus: slots,
+        memoryBytes: 0,
+        gpus: 0,
+        ...grant,
+      };
+      this.#tell({ kind: 'workerJoined', worker, ageMs: 0, leftMs: null, tickets: [] });
+    });
+  }
+
+  #end(pilot) {
+    if (pilot.kind === 'running') this.pilotMs += this.nowMs - pilot.sinceMs;
+    pilot.kind = 'ended';
+  }
+
+  #obey(pilot, order) {
+    const isHit = (ticket) => order.kind === 'stop' || (order.kind === 'kill' && order.tickets.includes(ticket));
+    const kept = order.kind === 'recall' ? pilot.queue.length - order.count : Infinity;
+    const tickets = pilot.queue
+      .filter(({ ticket }, index) => index >= kept || isHit(ticket))
+      .map(({ ticket }) => ticket);
+    if (order.kind === 'assign') pilot.queue.push(...order.tasks);
+    else this.#report({ kind: 'attemptsReturned', worker: pilot.id, tickets });
+    if (tickets.length > 0) pilot.queue = pilot.queue.filter(({ ticket }) => !tickets.includes(ticket));
+    for (const ticket of pilot.running.keys()) if (isHit(ticket)) this.#finish(pilot, ticket, true);
+    if (order.kind !== 'stop') return this.#fill(pilot);
+    this.#end(pilot);
+    return this.#report({ kind: 'workerDisconnected', worker: pilot.id, reason: 'it exited', silent: false });
+  }
+
+  #fill(pilot) {
+    while (pilot.running.size < this.#options.slots && pilot.queue.length > 0) {
+      const { ticket, task } = pilot.queue.shift();
+      const ms = this.#options.tasks[task - 1].ms * pilot.slowness;
+      const start = { worker: pilot.id, ticket, slot: 1, startedAtMs: this.nowMs };
+      this.attempts++;
+      pilot.running.set(ticket, start);
+      if (ms > LASTING_MS) this.#after(LASTING_MS, () => this.#tell({ kind: 'attemptStarted', ...start }));
+      this.#after(ms, () => {
+        this.#finish(pilot, ticket, false);
+        this.#fill(pilot);
+      });
+    }
+  }
+
+  #finish(pilot, ticket, interrupted) {
+    const start = pilot.running.get(ticket);
+    if (!pilot.running.delete(ticket)) return;
+    const outcome = {
+      ...outcomeWithout(interrupted ? 'stopped' : null, interrupted),
+      seconds: (this.nowMs - start.startedAtMs) / 1000,
+    };
+    this.#report({ kind: 'attemptEnded', ...start, outcome });
+  }
+}
