@@ -64,6 +64,8 @@ export class Store implements Pool {
   #unsynced = false;
   #syncing: Promise<void> | undefined;
   #chunksDropped = false;
+  /** The pack that is being written was spared when the unused ones went, and may be unused itself. */
+  #packSpared = false;
 
   static async open(folder: string, options: OpenOptions): Promise<Store> {
     let lease: Lease | undefined;
@@ -272,7 +274,8 @@ export class Store implements Pool {
     await this.#syncing;
     this.output.close();
     try {
-      this.#freePacks();
+      this.#chunksDropped ||= this.#packSpared;
+      if (this.#lease.held) this.#freePacks();
       this.#head.rewriting(() => this.#database.close());
     } catch (error) {
       this.fail(error);
@@ -303,6 +306,7 @@ export class Store implements Pool {
     if (!this.#chunksDropped || this.failure) return;
     fdatasyncSync(this.#log);
     this.output.removeUnusedPacks();
+    this.#packSpared = true;
   }
 
   #upkeep(): void {

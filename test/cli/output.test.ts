@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs';
+import { readFileSync, statSync } from 'node:fs';
 import { parse } from 'csv-parse/sync';
 import { expect } from 'vitest';
 import { gate, lines, numbers, test, until } from '../support/box.ts';
@@ -105,6 +105,18 @@ test('--keep-output drops what has been printed, frees its space, and says so la
   expect(await box.records()).toMatchObject([{ stdout: null }, { stdout: '\0\n' }]);
   expect(await box.out('find home -size +1M')).toBe('');
   expect((await box.sh(line)).stderr).toContain('1 task was printed earlier and not kept');
+});
+
+test('space is freed too when the run goes on for a while after the last output was dropped', async ({ box }) => {
+  const run = box.start(`drover run -j2 --name n --keep-output none ::: 'head -c 5M /dev/zero' '${gate()}' >/dev/null`);
+  await until(() => box.status('n'));
+  await until(async () => (await box.records('n')).at(0)?.stdout === null);
+  // The owner looks for unused packs each time that it renews its lease.
+  const renewals = new Set();
+  await until(() => renewals.add(statSync(box.path('home/runs/n/owner.1')).mtimeMs).size > 2);
+  box.write('go');
+  expect((await run.ended).status).toBe(0);
+  expect(await box.out('find home -size +1M')).toBe('');
 });
 
 test('the summary names the first failures, and its command reruns them', async ({ box }) => {
