@@ -1,4 +1,4 @@
-// Bundles the command, the library and the worker, each into one file. CommonJS starts faster than ESM.
+// Bundles the command, the library, the worker and the page, each into one file. CommonJS starts faster than ESM.
 import { execFileSync } from 'node:child_process';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { build } from 'esbuild';
@@ -19,6 +19,14 @@ const { outputFiles } = await build({ ...common, entryPoints: ['src/runners/node
 const sources = { node: outputFiles[0].text, python: readFileSync('src/runners/runner.py', 'utf8') };
 
 await Promise.all([
+  build({
+    bundle: true,
+    minify: true,
+    target: 'es2022',
+    outdir: 'dist',
+    entryPoints: ['main.tsx', 'page.css'].map((name) => ({ in: `src/dashboard/page/${name}`, out: 'page' })),
+    logLevel: 'warning',
+  }),
   build({
     ...common,
     ...intoDist,

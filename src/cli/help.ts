@@ -7,6 +7,7 @@ export const EXAMPLES = `Examples:
                                                      on Slurm; repeat the line to continue it
   drover doctor --on slurm                           try one pilot, and name the step that fails
   drover status                                      how far it is, and why it waits
+  drover dashboard                                   the same and more, as a live page
   drover resume --failed                             run the failures again
 `;
 

@@ -23,6 +23,7 @@ import { OutputClosed } from './output/terminal.ts';
 import { poolCommands } from './pools.ts';
 import { logsCommand, resultsCommand } from './read.ts';
 import { type Invocation, resumeCommand, runCommand } from './run.ts';
+import { seeingCommands } from './see.ts';
 import { configOf } from './where.ts';
 
 /** Node replaces the bytes of an argument that are not UTF-8, which would name another file. Linux still has them. */
@@ -57,6 +58,7 @@ function programOf(invocation: Invocation): Command {
     runs,
     wait,
     ...results,
+    ...seeingCommands(invocation),
     cancel,
     clean,
     doctorCommand(invocation),

@@ -1,4 +1,5 @@
 /** The commands that report on runs and end them: `status`, `runs`, `wait`, `cancel` and `clean`. */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import {
   cancelRun,
@@ -13,25 +14,36 @@ import {
   printable,
   type RunStatus,
   runStatus,
+  Sight,
   values,
   watchRun,
 } from '../client/index.ts';
 import type { Face } from './face.ts';
 import { RUN_ARGUMENT } from './help.ts';
+import { screenOf } from './output/screen.ts';
 import { causeOf, countsOf, EXIT, exitStatusOf, mergeWords, nextSteps } from './output/summary.ts';
+import { table } from './output/table.ts';
 import type { Invocation } from './run.ts';
 
 const SHOWN_PILOTS = 12;
+const REDRAW_MS = 1000;
+const PIPED_ROWS = 40;
 export const JSON_OPTION = ['--json', 'print JSON'] as const;
 
 const ago = (time: string): string => `${formatDuration(Math.max(1000, Date.now() - Date.parse(time)))} ago`;
 const commandOf = ({ command }: RunStatus, width: number): string =>
   printable(command ?? '(each line is a command)', width);
 
-const dueIn = (time: string): string =>
-  Date.parse(time) > Date.now() ? `in ${formatDuration(Date.parse(time) - Date.now())}` : `passed ${ago(time)}`;
+function deadlineOf({ deadline, state, updatedAt }: RunStatus): string | undefined {
+  if (deadline === null) return undefined;
+  const isOver = state === 'done' || state === 'failed';
+  const spareMs = Date.parse(deadline) - (isOver ? Date.parse(updatedAt) : Date.now());
+  const time = formatDuration(Math.abs(spareMs));
+  if (isOver) return spareMs >= 0 ? `met, with ${time} to spare` : `missed by ${time}`;
+  return spareMs >= 0 ? `in ${time}` : `passed ${time} ago`;
+}
 
-function oneLine(status: RunStatus): string {
+export function oneLine(status: RunStatus): string {
   return `run ${status.run}: ${status.state}, ${countsOf(status)}${status.waitingFor ? `; waiting for ${status.waitingFor}` : ''}`;
 }
 
@@ -50,7 +62,7 @@ function describe(status: RunStatus): string {
       `${ago(status.startedAt)}${coordinator ? `; live on ${coordinator.host}, pid ${coordinator.pid}` : ''}`,
     ],
     ['pool', status.pool ?? undefined],
-    ['deadline', status.deadline && status.state !== 'done' ? dueIn(status.deadline) : undefined],
+    ['deadline', deadlineOf(status)],
     ['stopped', causeOf(status)],
     ['pilots', pilotLines.join('\n')],
   ];
@@ -58,19 +70,6 @@ function describe(status: RunStatus): string {
     text ? [`  ${label.padEnd(9)}${text.replaceAll('\n', `\n${' '.repeat(11)}`)}`] : [],
   );
   return [oneLine(status), ...lines, ...mergeWords(status), ...nextSteps(status)].join('\n');
-}
-
-export function table(rows: string[][]): string {
-  const width = (column: number): number => rows.reduce((widest, row) => Math.max(widest, row[column]?.length ?? 0), 0);
-  const widths = rows[0]?.map((_, column) => width(column)) ?? [];
-  return rows
-    .map((row) =>
-      row
-        .map((cell, column) => cell.padEnd(widths[column] ?? 0))
-        .join('  ')
-        .trimEnd(),
-    )
-    .join('\n');
 }
 
 /** Follows a run to its end. On a terminal one line keeps up with it; `onChange` hears of each change. */
@@ -95,6 +94,23 @@ async function follow(
   return last;
 }
 
+/** On a terminal it redraws one screen. Elsewhere it prints another whenever the counts or the wait have changed. */
+async function watchScreen(face: Face, name: string | undefined): Promise<RunStatus> {
+  const { terminal } = face;
+  const sight = new Sight(name);
+  face.catchSignals();
+  for (let shown = ''; ; await sleep(REDRAW_MS, undefined, face.context)) {
+    const overview = await sight.overview();
+    if (!overview.status.coordinator) break;
+    const gist = oneLine(overview.status);
+    if (terminal.hasScreen) await terminal.showScreen(screenOf(overview, process.stdout.rows || PIPED_ROWS));
+    else if (gist !== shown) await terminal.print(`${screenOf(overview, PIPED_ROWS).join('\n')}\n`);
+    shown = gist;
+  }
+  await terminal.showScreen([]);
+  return runStatus(sight.name);
+}
+
 export function manageCommands({
   face,
   exit,
@@ -106,11 +122,12 @@ export function manageCommands({
   const status = new Command('status')
     .description('show how a run stands, and why it waits')
     .argument('[RUN]', RUN_ARGUMENT)
-    .option('--watch', 'keep up with it until it ends')
+    .option('--watch', 'keep up with it until it ends, with its sites, workers and latest failures')
     .option(...JSON_OPTION)
     .action(async (name, { watch, json }) => {
-      const onChange = json || !terminal.interactive ? (now: RunStatus) => report(now, json, oneLine) : undefined;
-      await report(watch ? await follow(face, name, onChange) : runStatus(name), json, describe);
+      const watching = (): Promise<RunStatus> =>
+        json ? follow(face, name, (now) => report(now, json, oneLine)) : watchScreen(face, name);
+      await report(watch ? await watching() : runStatus(name), json, describe);
     });
 
   const runs = new Command('runs')

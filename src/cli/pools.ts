@@ -17,9 +17,11 @@ import {
 } from '../client/index.ts';
 import { detach } from './detach.ts';
 import { statusOfSignal } from './face.ts';
-import { JSON_OPTION, table } from './manage.ts';
+import { JSON_OPTION } from './manage.ts';
 import { LineShaper } from './output/lines.ts';
+import { table } from './output/table.ts';
 import type { Invocation } from './run.ts';
+import { addWatchOptions } from './see.ts';
 import { addWhereOptions } from './where.ts';
 
 const POOL_OPTION = ['--pool <NAME>', "a standing pool, by its name or a client's access file"] as const;
@@ -48,13 +50,16 @@ function serveCommand({ face, args, background, exit }: Invocation): Command {
     .requiredOption('--pool <NAME>', "the pool's name")
     .option('--detach', 'go on in the background');
   const where = addWhereOptions(command);
+  const watchers = addWatchOptions(command);
   typed.action(async (options) => {
     face.catchSignals();
     if (options.detach && !background) return exit(await detach(args, false, face));
     const keepAlive = setInterval(() => {}, BROADCAST_TIMEOUT_MS);
+    await watchers.prepare(face, where());
     const pool = await StandingPool.open(options.pool, where(), face.context);
     if (face.context.signal.aborted) pool.stop();
     face.context.signal.addEventListener('abort', () => pool.stop());
+    await watchers.start(undefined, pool.instruments);
     if (background) background.announce(pool);
     else face.say(`pool ${pool.name} is ready; "drover stop --pool ${pool.name}" or Ctrl-C ends it`);
     await pool.served.finally(() => clearInterval(keepAlive));

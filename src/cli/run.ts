@@ -21,6 +21,7 @@ import { RESUME_EXAMPLES, RUN_ARGUMENT, RUN_EXAMPLES, RUN_NOTES } from './help.t
 import { addFunctionOptions } from './function.ts';
 import { addSharedOptions } from './options.ts';
 import { checkFiles } from './output/files.ts';
+import { addWatchOptions, type Watchers } from './see.ts';
 
 const { valueOf, wholeNumber } = values;
 const added = (text: string, earlier: string[] = []): string[] => [...earlier, text];
@@ -76,6 +77,7 @@ export function runCommand(invocation: Invocation): Command {
     .option('--container-arg <ARG>', 'one more argument for starting or entering the container (repeatable)', added);
   const functionOf = addFunctionOptions(command);
   const shared = addSharedOptions(command);
+  const watchers = addWatchOptions(command);
   const whole = typed.option('--dry-run', 'print the commands and job scripts, and run nothing');
 
   whole.action(async (words, options) => {
@@ -149,7 +151,7 @@ export function runCommand(invocation: Invocation): Command {
       for await (const lines of previewRun(request, face.context)) await face.terminal.print(lines.join('\n'));
       return;
     }
-    await work(invocation, request, readsStdin, () => startRun(request, face.context));
+    await work(invocation, request, watchers, readsStdin, () => startRun(request, face.context));
   });
   return command;
 }
@@ -163,26 +165,31 @@ export function resumeCommand(invocation: Invocation): Command {
     .option('--failed', 'also run the failed tasks again, and those that were skipped for them')
     .option('--verify', 'first check all that is stored, and run again what is damaged');
   const shared = addSharedOptions(command);
+  const watchers = addWatchOptions(command);
   typed.action(async (name, { failed = false, verify = false }) => {
     const adjustments = shared();
     const open = (): Promise<Session> => resumeRun({ ...adjustments, name, failed, verify }, invocation.face.context);
-    await work(invocation, adjustments, false, open);
+    await work(invocation, adjustments, watchers, false, open);
   });
   return command;
 }
 
 async function work(
   { face, args, background, exit }: Invocation,
-  { output, isDetached, pool }: Adjustments,
+  { output, isDetached, pool, where }: Adjustments,
+  watchers: Watchers,
   readsStdin: boolean,
   open: () => Promise<Session>,
 ): Promise<void> {
   face.catchSignals();
   // Nobody need follow a run on a standing pool, unless there are files to write as it goes.
-  const handsOver = isDetached && pool !== undefined && !output.joblog && !output.resultsDir;
+  const handsOver =
+    isDetached && pool !== undefined && !output.joblog && !output.resultsDir && !watchers.hasDashboard();
   if (isDetached && !handsOver && !background) return exit(await detach(args, readsStdin, face));
   checkFiles(output);
+  await watchers.prepare(face, where);
   const session = await open();
+  await watchers.start(session.name, session.instruments);
   if (handsOver && (await session.handOver?.())) return face.terminal.print(session.name);
   const attending = attend(session, face, !isDetached);
   exit(await (background?.attend(session, attending) ?? attending));

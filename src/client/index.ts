@@ -22,6 +22,8 @@ export {
   formatBytes,
   formatCount,
   formatDuration,
+  formatRate,
+  formatSeconds,
   KIB,
   MIB,
   parseDuration,
@@ -43,7 +45,7 @@ export { readWants, WANTS } from '../inputs/wants.ts';
 export { openOf } from '../model/run.ts';
 export type { Session } from './session.ts';
 export { type Adjustments, type Context, type RunRequest, resumeRun, startRun } from './start.ts';
-export { listRuns, type RunStatus, runStatus, watchRun } from './status.ts';
+export { listRuns, runStatus, watchRun } from './status.ts';
 export { StoredResults } from './stored.ts';
 export { useConfig } from './config.ts';
 export { WHERE_OPTIONS } from './where.ts';
@@ -60,3 +62,11 @@ export { GUEST } from '../model/pilot.ts';
 export { RemotePool, readAccess, type Target as PoolTarget } from './remote.ts';
 export { broadcastOf } from './service.ts';
 export { StandingPool } from './standing.ts';
+export type * from '../model/views.ts';
+export { TASK_STATES } from '../model/views.ts';
+export { RunList } from './sight/runs.ts';
+export { Sight } from './sight/sight.ts';
+export { snapshotOf } from './sight/snapshot.ts';
+export type { StepOutcome } from '../model/tasks.ts';
+export { latestName, resolveName } from './names.ts';
+export type { Gauges, Instruments } from './instruments.ts';

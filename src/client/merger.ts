@@ -23,7 +23,7 @@ import { outputOf } from '../store/output.ts';
 import { findRun, type Result, resultOfTask, resultsBetween } from '../store/queries.ts';
 import { OWNER_ONLY_FOLDER, readIfThere, replaceFile } from '../system/files.ts';
 import { Feed } from './feed.ts';
-import { areIntact, placeParts, strayPart } from './parts.ts';
+import { areIntact, pathsOf, placeParts, strayParts } from './parts.ts';
 import { type MergeMember, mergeRunOf } from './reduce.ts';
 import { lastLinesOf, Reporter } from './reports.ts';
 
@@ -162,7 +162,7 @@ export class Merger {
       .map((path) => {
         const stats = statSync(bytesFromText(path), { throwIfNoEntry: false });
         const id = JSON.stringify([path, stats?.size, stats?.mtimeMs]);
-        return { node: { id, name: basename(path), path }, bytes: stats?.size ?? 0 };
+        return { node: { id, name: basename(path), path, task }, bytes: stats?.size ?? 0 };
       });
   }
 
@@ -176,7 +176,10 @@ export class Merger {
     const listed: Listed[] = [];
     for (const { inputs, path, task = 0 } of members.filter((member) => 'inputs' in member)) {
       const source = path ?? (await this.#writePrinted(task, this.#printedFolder(input)));
-      if (!existsSync(bytesFromText(source))) throw inputError(`${printable(source, 300)} is gone`);
+      if (!existsSync(bytesFromText(source)))
+        throw inputError(
+          `${printable(source, 300)}${task ? `, which task ${task} returned,` : ''} is gone; put it back, or use --restart`,
+        );
       listed.push(...(await listSource(source, inputs)));
     }
     return listed;
@@ -227,10 +230,20 @@ export class Merger {
       to: this.#reduce.to,
       isComplete: lacking === 0,
     };
+    const travelled = options.store.travelledOf(this.#main.options.ledger.id);
+    const isReturned = (path: string): boolean => travelled.returnerOf(path) !== undefined;
+    const taken = pathsOf(parts).find(isReturned);
+    if (taken) {
+      const message = `task ${travelled.returnerOf(taken)} returned ${printable(taken, 300)}, which it would replace; give another --reduce-to`;
+      return { state: 'failed', message, files: [], hash: null };
+    }
     try {
       const placed = await placeParts(parts, this.record.written);
-      const stray = strayPart(parts, placed.files.length);
-      if (stray) this.#main.options.notify(`${printable(stray, 300)} is from earlier, and no part of this merge`);
+      const strays = strayParts(parts).filter((path) => !isReturned(path));
+      if (strays.length > 0)
+        this.#main.options.notify(
+          `from earlier, and no part of this merge: ${printable(strays.map((path) => basename(path)).join(', '), 300)}`,
+        );
       if (lacking === 0 && plan.parts.length === 0) this.#main.options.notify('there is nothing to merge');
       const message = lacking > 0 ? `it lacks ${formatCount(lacking)} of ${plural(totals.total, 'task')}` : null;
       return { ...placed, state: lacking > 0 ? 'incomplete' : 'done', message, hash: plan.hash };
@@ -248,7 +261,11 @@ export class Merger {
     const { store, ledger } = this.run.options;
     const [result] = resultsBetween(store, ledger.id, ledger.from, ledger.end, 'failed');
     const lines = result ? lastLinesOf(new Reporter(store).ended(result)) : [];
-    return [result?.error, ...lines.map((line) => `  | ${line}`)].join('\n');
+    // Where its files pass through is no concern of the user's.
+    const error = result?.error
+      ?.replace(/^it made no .* to return$/, 'the command did not write {output}')
+      .replace(/; its scratch folder .*/, '');
+    return [error, ...lines.map((line) => `  | ${line}`)].join('\n');
   }
 }
 

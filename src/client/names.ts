@@ -26,14 +26,18 @@ export function inventName(command: string | null): string {
   return existsSync(folderOfRun(name)) ? inventName(command) : name;
 }
 
+export function latestName(): string | undefined {
+  return storedRuns().find(({ folder }) => folder === process.cwd())?.name;
+}
+
 /** The stored run of that name or, with none given, the latest that was started from this folder. */
 export function resolveName(name: string | undefined): string {
   if (name !== undefined) {
     if (isName(name) && currentDatabase(folderOfRun(name))) return name;
     throw noSuchRun(name);
   }
-  const latest = storedRuns().find(({ folder }) => folder === process.cwd());
-  if (latest) return latest.name;
+  const latest = latestName();
+  if (latest !== undefined) return latest;
   throw usageError('no run has been started from this folder', 'Name one; "drover runs" lists them all.');
 }
 

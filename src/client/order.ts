@@ -21,8 +21,9 @@ export interface Order {
   code: Code | null;
   /** The client's values of the variables that `spec.env` passes on. */
   environment: Record<string, string | undefined>;
-  /** An input is matched to the stored tasks. Without one, those are all that there is. */
-  start: { kind: 'input'; onChange: OnChange } | { kind: 'resume'; failed: boolean };
+  /** An input is matched to the stored tasks. Without one, those are all that there is, and the
+   * run's wants that are `replaced` now hold for each of them. */
+  start: { kind: 'input'; onChange: OnChange } | { kind: 'resume'; failed: boolean; replaced?: string[] };
   /** It goes on when its client leaves. */
   isDetached?: boolean;
 }
@@ -77,7 +78,9 @@ export async function admit(
   }
   if (change) store.dismissPilots('the run was changed');
   const ledger = store.openRun(name, spec);
+  ledger.keepDigest(store);
   if (change) await acceptFiles(store, ledger.id);
   if (start.failed) ledger.retryFailed();
+  if (start.replaced?.length) ledger.dropOwnWants(start.replaced);
   return ledger;
 }

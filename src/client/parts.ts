@@ -21,6 +21,9 @@ export interface Parts {
   isComplete: boolean;
 }
 
+export const pathsOf = ({ sources, to, isSplit, isComplete }: Parts): string[] =>
+  sources.map((_, index) => partName(to, isSplit ? index : null, isComplete));
+
 /**
  * Each appears whole, and none before all are on the disk. Those that the run had put there earlier and that these
  * replace are removed, unless they have been changed since, or were complete and these are not.
@@ -55,8 +58,10 @@ export async function placeParts(
   return { files: [...files], written };
 }
 
-/** A file that would be taken for one of these parts, and is not. */
-export function strayPart({ to, isSplit, isComplete }: Parts, count: number): string | undefined {
-  const names = [partName(to, isSplit ? count : 0, true), ...(isSplit || !isComplete ? [to] : [])];
-  return names.find((name) => existsSync(name));
+/** Files that would be taken for this merge's, and are not. */
+export function strayParts({ sources, to, isSplit, isComplete }: Parts): string[] {
+  const strays = (isSplit || !isComplete) && existsSync(to) ? [to] : [];
+  for (let part = isSplit ? sources.length : 0; existsSync(partName(to, part, true)); part++)
+    strays.push(partName(to, part, true));
+  return strays;
 }

@@ -1,6 +1,7 @@
 /** What a run would do. Nothing is stored or started. */
 import { launchOf } from '../coordinator/launch.ts';
 import { openInputs } from '../inputs/inputs.ts';
+import { printable } from '../model/bytes.ts';
 import { timeoutsOf } from '../model/site.ts';
 import { render } from '../model/template.ts';
 import { plural } from '../model/units.ts';
@@ -28,7 +29,7 @@ export async function* previewRun(request: RunRequest, { notify, signal }: Conte
   const call =
     request.function && describeWork({ command: null, function: (await prepareFunction(request.function)).spec });
   await prepareStaging(request.staging, process.cwd(), request.workdir);
-  reduceOf(request.reduce);
+  const reduce = reduceOf(request.reduce);
   const { template, batches } = await openInputs(inputs, notify, signal);
   const { orphanMs } = timeoutsOf(poolOptionsOf(where, sites));
   const previews = sites.flatMap((spec) => {
@@ -51,4 +52,5 @@ export async function* previewRun(request: RunRequest, { notify, signal }: Conte
     yield batch.inputs.map((input) =>
       call ? `${call}(${input})` : render(template, { input, task: ++task, slot: 1 }),
     );
+  if (reduce) yield [`# Merged into ${printable(reduce.to, 300)} by:`, reduce.command];
 }

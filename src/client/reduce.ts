@@ -18,7 +18,8 @@ const EXAMPLE = "Write it like --reduce 'cat {inputs} > {output}' --reduce-to al
 function templateOf(command: string): Template {
   const missing = SHAPE.columns.find((name) => !namesIn(command).includes(name));
   if (missing) throw usageError(`--reduce needs {${missing}} in its command`, EXAMPLE);
-  const template = parseCommand(command, SHAPE, () => {});
+  // In quotes by itself, it would be one word.
+  const template = parseCommand(command.replace(/(["'])\{inputs\}\1/g, '{inputs}'), SHAPE, () => {});
   const isPlain = template.parts.every((part) => typeof part === 'string' || part.edit === '');
   if (isPlain && fieldsOf(template).every(({ kind }) => kind === 'column')) return template;
   throw usageError('--reduce has no placeholders but {inputs} and {output}', EXAMPLE);

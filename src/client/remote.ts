@@ -20,6 +20,7 @@ import { resolveName } from './names.ts';
 import type { Order } from './order.ts';
 import { PageBuilder } from './pages.ts';
 import type { Report } from './reports.ts';
+import type { Answer, Question } from './service.ts';
 import { type RunStatus, runStatus } from './status.ts';
 import type { PoolMethods } from './visit.ts';
 
@@ -111,6 +112,10 @@ export class RemotePool implements PoolAccess {
 
   async workers(): Promise<WorkerFacts[]> {
     return (await (await this.caller()).call('workers', undefined)).value;
+  }
+
+  async answer(question: Question): Promise<Answer> {
+    return (await (await this.caller()).call('answer', question)).value;
   }
 
   async drain(worker: string): Promise<void> {

@@ -4,6 +4,9 @@ import { usageError } from '../model/errors.ts';
 import { NO_CHECKPOINTS, type Recipe } from '../model/run.ts';
 import { slotsFor, type WhereOptions } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
+import type { Terms } from '../model/wants.ts';
+import { explainRun, explainTask } from '../scheduler/reasons.ts';
+import { type Running, runningOf, type Scene, sceneOf } from '../scheduler/scene.ts';
 import { sitesOf } from '../sites/specs.ts';
 import type { Store } from '../store/store.ts';
 import { grantedCpus } from '../system/cpus.ts';
@@ -12,6 +15,23 @@ import type { Order } from './order.ts';
 import { type Landlord, type Lease, Tenant } from './tenant.ts';
 
 const MEASURE_TIMEOUT_MS = 2 * SECOND_MS;
+
+const MAX_RUNNING = 5000;
+
+export interface Question {
+  run: string;
+  /** Asks why this task waits, in place of the whole run. */
+  task?: { number: number; terms: Terms | undefined };
+  /** Asks for the running attempts of these workers alone. */
+  workers?: string[];
+}
+
+export interface Answer {
+  scene: Scene;
+  explanation: string[];
+  /** Where there are very many, some stand for others by their weight. */
+  running: Running[];
+}
 
 export function checkWorker(id: string, workers: { id: string }[]): void {
   if (workers.some((worker) => worker.id === id)) return;
@@ -78,6 +98,21 @@ export class PoolService implements PoolAccess, Landlord {
         ...(await coordinator.measure(worker.id, MEASURE_TIMEOUT_MS)),
       })),
     );
+  }
+
+  /** Once a run's tasks are done, it is its merges that are explained. */
+  answer({ run: name, task, workers }: Question): Answer {
+    const { turn, runs } = this.coordinator.look();
+    const { run } = runs.find(({ live }) => live.options.recipe.name === name) ?? {};
+    const explanation = !run ? [] : task ? explainTask(turn, run, task.number, task.terms) : explainRun(turn, run);
+    const all = (run && !run.policy.isAuxiliary ? runningOf(turn.state, run) : []).filter(
+      (attempt) => (workers?.includes(attempt.worker) ?? true) && (!task || attempt.task === task.number),
+    );
+    const step = Math.ceil(all.length / MAX_RUNNING);
+    const running = all.flatMap((attempt, index) =>
+      index % step ? [] : { ...attempt, weight: attempt.weight * step },
+    );
+    return { scene: sceneOf(turn), explanation, running };
   }
 
   async drain(worker: string): Promise<void> {

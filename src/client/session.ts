@@ -6,6 +6,7 @@ import type { Template } from '../model/template.ts';
 import { sitesOf } from '../sites/specs.ts';
 import { coordinatorLog, removePool } from '../store/layout.ts';
 import { pilotsOf } from '../store/queries.ts';
+import { type Instruments, instrumentsOf } from './instruments.ts';
 import { Job, type JobOptions, type Progress } from './job.ts';
 import type { Report } from './reports.ts';
 import { PoolService } from './service.ts';
@@ -21,6 +22,8 @@ export interface Session {
   readonly logFile: string;
   readonly usesBatchSite: boolean;
   readonly progress: Progress;
+  /** Undefined if its coordinator is a standing pool's. */
+  readonly instruments?: Instruments;
   /** Its input is stored whole, and it has somewhere to run. */
   readonly isUnderWay: boolean;
   /** Leaves it to its standing pool, once that has the whole input. False if it has to be followed after all. */
@@ -38,6 +41,7 @@ export class PrivateSession implements Session {
   readonly template: Template;
   readonly logFile: string;
   readonly usesBatchSite: boolean;
+  readonly instruments: Instruments;
   readonly #job: Job;
   readonly #served: Promise<void>;
 
@@ -49,6 +53,7 @@ export class PrivateSession implements Session {
     this.template = options.template;
     this.logFile = coordinatorLog(store.folder);
     this.usesBatchSite = sitesOf(where).some(({ type }) => isBatch(type));
+    this.instruments = instrumentsOf(coordinator);
     this.#job = new Job(coordinator, options);
     receiveClients(new PoolService(coordinator, store, where));
     this.#served = coordinator.serve();

@@ -118,6 +118,7 @@ export async function openNamedRun(
   }
   if (change || onChange === 'restart') store.dismissPilots('the run was changed');
   const ledger = store.openRun(name, spec, onChange === 'restart' ? 'everything' : change ? 'checkpoints' : undefined);
+  ledger.keepDigest(store);
   if (change) await acceptFiles(store, ledger.id);
   writeAbout(store.folder, { folder: spec.folder, startedAtMs: Date.now() });
   return ledger;

@@ -17,6 +17,7 @@ import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from './sites.
 import type { Context } from './start.ts';
 import { runStatus } from './status.ts';
 import type { Lease, Tenant } from './tenant.ts';
+import { type Instruments, instrumentsOf } from './instruments.ts';
 import { receiveClients, type Standing } from './visit.ts';
 
 function workOf({
@@ -76,6 +77,10 @@ export class StandingPool implements Standing {
     this.logFile = coordinatorLog(service.store.folder);
     this.#service = service;
     this.#notify = notify;
+  }
+
+  get instruments(): Instruments {
+    return instrumentsOf(this.#service.coordinator);
   }
 
   async open(order: Order, source: Source, earlier?: Lease): Promise<Tenant> {

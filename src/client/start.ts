@@ -5,6 +5,7 @@ import { parseCommand } from '../inputs/placeholders.ts';
 import { peek } from '../inputs/source.ts';
 import { printable } from '../model/bytes.ts';
 import { DroverError, usageError } from '../model/errors.ts';
+import { MANUAL } from '../model/pilot.ts';
 import type { Code, OutputSpec, ReduceSpec, RunSpec } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import type { WhereOptions } from '../model/site.ts';
@@ -191,7 +192,14 @@ async function resumeOrder(
   };
   checkSpec(spec, where, notify);
   const template = parseCommand(old.total > 0 ? spec.command : null, spec.shape, () => {});
-  return { ...orderOf(name, spec, template, code, request), start: { kind: 'resume', failed: request.failed } };
+  return {
+    ...orderOf(name, spec, template, code, request),
+    start: {
+      kind: 'resume',
+      failed: request.failed,
+      replaced: Object.keys(request.wants).filter((want) => want !== 'priority'),
+    },
+  };
 }
 
 async function openPrivately(
@@ -232,6 +240,18 @@ function checkSpec(spec: RunSpec, where: WhereOptions, notify: Context['notify']
     if (ifThere(() => statSync(needed))?.isDirectory()) continue;
     throw usageError(`the folder ${printable(needed, 300)} does not exist`, 'Create it, or check --workdir.');
   }
+  const { site, gpus } = spec.wants ?? {};
+  const names = sitesOf(where).map(({ name }) => name);
+  if (site !== undefined && names.length > 0 && ![...names, MANUAL].includes(site))
+    throw usageError(
+      `--site ${printable(site)} is not among the sites in use: ${names.join(', ')}`,
+      '--on says which are used.',
+    );
+  if (gpus && spec.env.CUDA_VISIBLE_DEVICES)
+    throw usageError(
+      '--gpus sets CUDA_VISIBLE_DEVICES for each task, so --env cannot',
+      'To choose among the GPUs, set it before "drover", or in --setup.',
+    );
   if (output.format !== 'text' && (output.tag || output.lineBuffer)) {
     throw usageError(`--tag and --line-buffer are for text, and cannot go with --format ${output.format}`);
   }

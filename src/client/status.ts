@@ -1,8 +1,8 @@
 /** How runs stand, read from their stores. None of this needs, or disturbs, a coordinator. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DroverError } from '../model/errors.ts';
-import type { MergeRecord } from '../model/merge.ts';
-import { type Ending, openOf } from '../model/run.ts';
+import { openOf } from '../model/run.ts';
+import type { RunState, RunStatus } from '../model/views.ts';
 import { folderOfRun, storedRuns } from '../store/layout.ts';
 import { liveOwner, type Owner } from '../store/owner.ts';
 import { isBatch } from '../model/site.ts';
@@ -13,32 +13,7 @@ import { noSuchRun, resolveName } from './names.ts';
 
 const POLL_MS = 200;
 
-/** `interrupted` is any run that has more to do and nobody doing it. */
-export type RunState = 'running' | 'done' | 'failed' | 'cancelled' | 'interrupted';
-
-export interface RunStatus {
-  run: string;
-  state: RunState;
-  tasks: Record<'total' | 'waiting' | 'running' | 'done' | 'failed' | 'cancelled' | 'skipped', number>;
-  /** False while the input is being read, and if it was cut off. */
-  inputComplete: boolean;
-  /** Why nothing runs, if the run is live and nothing does. */
-  waitingFor: string | null;
-  ending: Ending | null;
-  /** How its `--reduce` stands, if it has one. */
-  merge: Pick<MergeRecord, 'state' | 'files' | 'message'> | null;
-  /** When it is due, if it has a deadline. */
-  deadline: string | null;
-  command: string | null;
-  folder: string;
-  startedAt: string;
-  updatedAt: string;
-  coordinator: { host: string; pid: number } | null;
-  /** The standing pool that it was given to, which has the pilots. */
-  pool: string | null;
-  /** Those not known to have ended. Only a batch pilot has a `job`, and only it can outlive the coordinator. */
-  pilots: { id: string; site: string; batch: boolean; state: string; job: string | null; reason: string | null }[];
-}
+export type { RunStatus };
 
 export function wasStopped({ ending }: Pick<StoredRun, 'ending'>): boolean {
   return ending?.kind === 'cancelled' || ending?.kind === 'halted';

@@ -12,11 +12,13 @@ import { answerCalls, Parcelled } from '../wire/calls.ts';
 import type { Broadcast, Reading, Source } from './access.ts';
 import type { Order } from './order.ts';
 import { itemsOf, type Part, partsOf } from './pages.ts';
-import type { PoolService } from './service.ts';
+import type { PoolService, Question } from './service.ts';
 import type { Tenant } from './tenant.ts';
 
 /** A client that waits for results hears of the run's progress this often. */
 const PROGRESS_MS = 200;
+/** A client that has left its run to the pool takes none. */
+const MAX_NOTICES = 100;
 
 /** What only a standing pool does. */
 export interface Standing {
@@ -90,6 +92,7 @@ function methodsOf(
   const nextPart = (stay: Stay): [Part, Buffer[]] => stay.parts?.next().value ?? [{ pieces: [], isLast: true }, []];
   return {
     hello: () => ({ slots: service.slots }),
+    answer: (question: Question) => service.answer(question),
     workers: () => service.workers(),
     drain: (worker: string) => service.drain(worker),
     stop: () => pool().stop(),
@@ -115,7 +118,10 @@ function methodsOf(
       const stopped = new AbortController();
       const [chute, notices] = [new Chute(stopped.signal), new Array<string>()];
       const input = readAhead && { batches: chute.batches(), readAhead };
-      const tenant = await pool().open(order, { input, stopped, notify: (notice) => void notices.push(notice) });
+      const notify = (notice: string): void => {
+        if (notices.length < MAX_NOTICES) notices.push(notice);
+      };
+      const tenant = await pool().open(order, { input, stopped, notify });
       if (isGone()) pool().release(tenant);
       stays.set(++lastRun, { tenant, chute, notices });
       return {

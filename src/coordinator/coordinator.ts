@@ -3,7 +3,7 @@
  * commits in one transaction for each store, and only then tells anyone.
  */
 import type { Duplex } from 'node:stream';
-import type { Outcome } from '../model/attempt.ts';
+import type { EndedAttempt, Outcome } from '../model/attempt.ts';
 import type { Changes } from '../model/change.ts';
 import { DroverError, explainError } from '../model/errors.ts';
 import { CLIENT, MANUAL } from '../model/pilot.ts';
@@ -11,8 +11,9 @@ import type { Activity, Ending, RunId } from '../model/run.ts';
 import { type SiteSpec, timeoutsOf, type WhereOptions } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { activityOf, type PoolView, viewOf } from '../scheduler/activity.ts';
-import type { Effects, Event } from '../scheduler/events.ts';
-import { newState, type State } from '../scheduler/state.ts';
+import type { Effects, Event, Turn } from '../scheduler/events.ts';
+import { glance } from '../scheduler/scene.ts';
+import { newState, type Run, type State } from '../scheduler/state.ts';
 import { step, TICK_MS } from '../scheduler/step.ts';
 import { formerSite, poolOptionsOf, sitesOf } from '../sites/specs.ts';
 import type { RunChanges } from '../store/changes.ts';
@@ -54,6 +55,8 @@ export class Coordinator {
   onClient: (link: Duplex, isHere: boolean) => void = (link) => link.destroy();
   /** The last chance to tell clients anything. */
   beforeClosing: (() => Promise<void>) | undefined;
+  /** Hears of attempts once they are stored. */
+  onAttempts: ((attempts: EndedAttempt[]) => void) | undefined;
   readonly #store: Store;
   readonly #notify: (message: string) => void;
   readonly #state: State;
@@ -124,11 +127,20 @@ export class Coordinator {
       doors: this.doors,
       accept: (pilot, link) => this.#links.accept(pilot, link),
     });
-    inbox.post({ kind: 'poolOpened', sites, pilots, workers: workersOf(store) });
+    inbox.post({ kind: 'poolOpened', sites, pilots, workers: workersOf(store, 'unended') });
   }
 
   get view(): PoolView {
     return viewOf(this.#state);
+  }
+
+  /** The scheduler's state, to be looked at and not changed, with each live run as it has it. */
+  look(): { turn: Turn; runs: { live: LiveRun; run: Run }[] } {
+    const runs = [...this.#runs.values()].flatMap((live) => {
+      const run = this.#state.runs.get(live.id);
+      return run ? { live, run } : [];
+    });
+    return { turn: glance(this.#state, nowMs()), runs };
   }
 
   /** Stored runs must be started before `serve`, so that their adopted workers' news is not taken for stale. */
@@ -229,6 +241,7 @@ export class Coordinator {
     const loads = [...this.#runs.values()].flatMap((run) => run.guarded(() => this.#load(run)) ?? []);
     const effects = step(this.#state, loads.length > 0 ? [...loads, ...events] : events, nowMs());
     this.#commit(effects.changes);
+    this.onAttempts?.(effects.changes.attempts);
     for (const receipt of receipts) receipt(!this.#store.failure);
     for (const run of this.#runs.values()) this.#intake.sweep(run);
     this.#act(effects);
@@ -260,7 +273,7 @@ export class Coordinator {
     }
   }
 
-  #act({ changes, orders, calls, notices }: Effects): void {
+  #act({ changes, orders, calls, notices, runNotices }: Effects): void {
     const isStored = (run: RunId): boolean => !this.#store.failure && !this.#runs.get(run)?.options.store.failure;
     for (const { worker, order } of orders) {
       if (order.kind !== 'assign') this.#links.send(worker, order);
@@ -276,7 +289,8 @@ export class Coordinator {
       this.#links.drop(id, 'its pilot has ended');
       this.#pilots.ended(id);
     }
-    for (const notice of notices) this.#notify(notice);
+    for (const notice of notices) this.#tell(notice, [...this.#runs.values()]);
+    for (const { run, message } of runNotices) this.#tell(message, [this.#runs.get(run) ?? []].flat());
     for (const { run: id, ending } of changes.endings) {
       const run = this.#runs.get(id);
       run?.guarded(() => run.options.ledger.checkpoints.sweep());
@@ -287,6 +301,11 @@ export class Coordinator {
     for (const run of this.#runs.values()) {
       if (run.options.store.failure && !this.#state.runs.get(run.id)?.stopping) this.stop(run, { kind: 'interrupted' });
     }
+  }
+
+  /** The clients of a standing pool do not see what it says itself. */
+  #tell(message: string, runs: LiveRun[]): void {
+    for (const notify of new Set([this.#notify, ...runs.map(({ options }) => options.notify)])) notify(message);
   }
 
   #forget(run: RunId): void {

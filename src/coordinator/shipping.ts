@@ -1,7 +1,7 @@
 /** One run's files: what its tasks are sent, what they return, and checkpoints of workers that cannot see the store. */
 import { existsSync } from 'node:fs';
 import { rename, rm } from 'node:fs/promises';
-import { join, resolve } from 'node:path';
+import { join, relative, resolve } from 'node:path';
 import { type Outcome, outcomeWithout, type Ticket } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import { codeOf, DroverError, inputError, messageOf } from '../model/errors.ts';
@@ -16,6 +16,7 @@ import {
   returnPatterns,
   varies,
 } from '../model/staging.ts';
+import { parentsOf } from '../model/tasks.ts';
 import type { Filling } from '../model/template.ts';
 import { arrivalsFolder } from '../store/layout.ts';
 import type { Ledger } from '../store/ledger.ts';
@@ -145,7 +146,12 @@ export class Shipping {
   async #listOwn(shipment: Shipment): Promise<Listed[]> {
     if (this.#parcels) return this.#parcels.own(shipment.input);
     const paths = (this.#recipe.staging?.own ?? []).flatMap((template) => fillPaths(template, fillingOf(shipment)));
-    return listFiles(paths, this.#spec.folder, await this.list('common', undefined));
+    const inherited = this.#travelled.returnedByIds(this.#spec.shape.tasks ? parentsOf(shipment.input) : []);
+    return listFiles(
+      [...paths, ...inherited.map((path) => relative(this.#spec.folder, path))],
+      this.#spec.folder,
+      await this.list('common', undefined),
+    );
   }
 
   async #listCheckpoint({ task }: Shipment): Promise<Listed[]> {

@@ -109,6 +109,14 @@ export function settingsOf(options: AnyOptions, known: string[]): Settings {
     if (options[key] !== undefined && typeof options[key] !== 'function')
       throw usageError(`the option ${key} must be a function`);
   }
+  for (const key of ['reduce', 'reduceTo'] as const) {
+    if (options[key] !== undefined && typeof options[key] !== 'string')
+      throw usageError(
+        `the option ${key} must be a string`,
+        "As in { reduce: 'cat {inputs} > {output}', reduceTo: 'all.txt' }.",
+      );
+  }
+  if (options.id && !options.after) throw usageError('the option id is what after knows a task by, and needs that');
   const limits = values.given({
     retries: read('retries', options.retries, values.wholeNumber(0)),
     retryDelayMs: read('retryDelay', options.retryDelay, parseDuration),

@@ -78,6 +78,8 @@ export interface EndedAttempt extends Assignment {
   wasStored: boolean;
   slot: number | null;
   startedAtMs: number | null;
+  /** How many slots' worth of its worker it took. */
+  weight: number;
   verdict: Verdict;
   outcome: Outcome;
   /** The task as this attempt leaves it; null if another attempt has already ended it. */

@@ -49,6 +49,8 @@ export interface PilotRecord {
   reason: string | null;
   walltimeMs: number | null;
   submittedAtMs: number;
+  startedAtMs: number | null;
+  /** Null for one that ended while no coordinator was watching. */
   endedAtMs: number | null;
 }
 

@@ -42,6 +42,11 @@ export function taskLineOf(input: string): TaskLine {
   return JSON.parse(input);
 }
 
+/** The ids that it comes after. */
+export function parentsOf(input: string): string[] {
+  return [taskLineOf(input).after ?? []].flat().map(String);
+}
+
 export function stepsOf({ command = '', steps = [command], env = {} }: TaskLine): Step[] {
   const exports = Object.entries(env).map(([name, value]) => `export ${name}=${shellWord(String(value))}; `);
   return steps.map((step) => {

@@ -50,6 +50,18 @@ export function formatDuration(ms: number): string {
     .join('');
 }
 
+/** A task's time, which may be far below a millisecond. */
+export function formatSeconds(seconds: number): string {
+  if (seconds >= 0.01) return formatDuration(seconds * SECOND_MS);
+  return seconds >= 0.001 ? `${Number((seconds * 1e3).toFixed(1))}ms` : `${Math.round(seconds * 1e6)}µs`;
+}
+
+export function formatRate(perSecond: number): string {
+  const [amount, unit] =
+    perSecond >= 1 ? [perSecond, 's'] : perSecond * 60 >= 1 ? [perSecond * 60, 'min'] : [perSecond * 3600, 'h'];
+  return `${amount >= 10 ? formatCount(Math.round(amount)) : amount.toFixed(1)}/${unit}`;
+}
+
 export function formatCount(count: number): string {
   return String(count).replace(/\B(?=(\d{3})+$)/g, ',');
 }

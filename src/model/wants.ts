@@ -49,6 +49,15 @@ export function largestOf(a: Needs, b: Needs): Needs {
   };
 }
 
+export function smallestOf(a: Needs, b: Needs): Needs {
+  if (isWithin(a, b)) return a;
+  return {
+    cpus: Math.min(a.cpus, b.cpus),
+    memoryBytes: Math.min(a.memoryBytes, b.memoryBytes),
+    gpus: Math.min(a.gpus, b.gpus),
+  };
+}
+
 /** Four steps to each doubling. */
 const stepOf = (amount: number | undefined): number | '' => (amount ? Math.ceil(4 * Math.log2(amount)) : '');
 

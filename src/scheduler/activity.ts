@@ -3,10 +3,11 @@ import { printable } from '../model/bytes.ts';
 import type { Grant } from '../model/pilot.ts';
 import type { Activity } from '../model/run.ts';
 import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
+import type { WorkerState, WorkerTotals } from '../model/views.ts';
 import { describeNeeds } from '../model/wants.ts';
 import { queuedCount, taskAt } from './lines.ts';
 import { troublesOf } from './retire.ts';
-import { type Pilot, type Run, type Site, type State, takesTasks, type Trouble, type WorkerTotals } from './state.ts';
+import { type Pilot, type Run, type Site, type State, takesTasks, type Trouble } from './state.ts';
 
 export function activityOf(state: State, run: Run, nowMs: number): Activity {
   const activity: Activity = { running: 0, slots: 0, pilotsQueued: 0, pilotsRunning: 0, waitingFor: null };
@@ -60,7 +61,7 @@ function reasonToWait(state: State, run: Run, nowMs: number): string | null {
     : 'a worker that suits the waiting tasks';
 }
 
-function siteReason(site: Site, nowMs: number): string | null {
+export function siteReason(site: Site, nowMs: number): string | null {
   const { name } = site.spec;
   const inState = (...states: string[]): Pilot[] =>
     [...site.pilots].filter(({ record }) => states.includes(record.state));
@@ -99,7 +100,7 @@ export interface WorkerView {
   site: string;
   pilot: string;
   job: string | null;
-  state: 'idle' | 'busy' | 'draining' | 'disconnected';
+  state: WorkerState;
   slots: number;
   granted: Grant;
   running: number;

@@ -114,12 +114,15 @@ function fail(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   // Each further size of memory is a retry, unless the retries are given.
   const sizes = (task.terms?.memory ?? task.run.wants.memory)?.length ?? 1;
   const retries = (shape?.tasks && taskLineOf(task.input).retries) ?? (usual || sizes - 1);
-  task.failures++;
-  if (task.failures > retries) task.copiesLeft = 0;
+  if (task.failures >= retries) task.copiesLeft = 0;
+  // Attempts that run side by side cost one retry between them.
+  if (task.live.length === 0) task.failures++;
   const final = task.failures > retries && task.live.length === 0;
   record(turn, attempt, 'failed', outcome, final ? 'failed' : 'waiting');
   measure(task.run, outcome);
-  if (retries > 0) noteFailure(turn, attempt);
+  // A success with more memory would say nothing against this worker, unless the command could not even be started.
+  const mayHaveOutgrown = task.failures < sizes && outcome.exitCode !== 126 && outcome.exitCode !== 127;
+  if (retries > 0 && !mayHaveOutgrown) noteFailure(turn, attempt);
   requeue(task, retryDelayMs > 0 ? turn.nowMs + retryDelayMs : undefined);
 }
 

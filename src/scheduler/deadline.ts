@@ -175,11 +175,11 @@ function warnIfLate({ effects }: Turn, offers: Offer[], load: Load): void {
   const startMs = offers.reduce((sum, offer) => sum + offer.slots * offer.startsInMs, 0) / slots;
   const guess = run.times.count === 0 && meanMs === run.policy.deadline?.estimateMs ? ' by the estimate' : '';
   const needs = `${plural(tasks, 'task')} of about ${formatDuration(meanMs)}${guess} would take ${formatDuration(startMs + Math.max(meanMs, workMs / slots))}`;
-  effects.notices.push(
+  const message =
     leftMs <= 0
       ? `the deadline has passed, with ${plural(tasks, 'task')} to go`
-      : `the deadline cannot be met: ${needs} on ${plural(offers.length, 'pilot')}, and ${formatDuration(leftMs)} is left; going on with as many as --workers allows`,
-  );
+      : `the deadline cannot be met: ${needs} on ${plural(offers.length, 'pilot')}, and ${formatDuration(leftMs)} is left; going on with as many as --workers allows`;
+  effects.runNotices.push({ run: run.id, message });
 }
 
 /** Undefined if some run has no deadline, and so a use for every pilot. */
@@ -203,21 +203,40 @@ export function rangesForDeadlines(turn: Turn, runs: Run[], wants: Want[]): Map<
     return undefined;
   const floor = Math.max(...busy.map(({ policy }) => policy.deadline?.leastPilots ?? 1));
   const ranges = new Map([...state.sites.values()].map((site) => [site, { least: 0, most: 0 }]));
-  for (const [end, factor] of [
-    ['least', 1],
-    ['most', HYSTERESIS],
-  ] as const) {
+  widen(ranges, offers, loads, 1, floor);
+  // Tasks that only some sites can run must also be done in time by those alone.
+  const waiting = wants.filter(({ isSpare }) => !isSpare);
+  const sitesFor = ({ task }: Want): Site[] =>
+    [...state.sites.values()].filter((site) => sizeFor(site, task) !== undefined);
+  const groups = new Map<string, Want[]>();
+  for (const want of waiting) {
+    const key = sitesFor(want)
+      .map(({ spec }) => spec.name)
+      .join();
+    groups.set(key, [...(groups.get(key) ?? []), want]);
+  }
+  const countOf = (some: Want[]): number => some.reduce((sum, { count }) => sum + count, 0);
+  for (const group of groups.values()) {
+    const sites = group.slice(0, 1).flatMap(sitesFor);
+    if (offers.every(({ site }) => sites.includes(site))) continue;
+    const own = offersOf(turn, group, countOf(group)).filter(({ site }) => sites.includes(site));
+    widen(ranges, own, loads, countOf(group) / countOf(waiting), 1);
+  }
+  return ranges;
+}
+
+/** Raises each site's range to what that share of the work needs of the offers: all of them, if they are too few. */
+function widen(ranges: Map<Site, PilotRange>, offers: Offer[], loads: Load[], share: number, floor: number): void {
+  for (const end of ['least', 'most'] as const) {
+    const factor = share * (end === 'most' ? HYSTERESIS : 1);
     const count = countFor(
       offers,
       loads,
       ({ workMs, doubt }) => workMs * doubt * factor,
       ({ windowMs, reserveMs }) => windowMs - (end === 'most' ? reserveMs : Math.min(reserveMs, windowMs / 5)),
     );
-    if (count === undefined && end === 'least') return undefined;
-    for (const { site } of offers.slice(0, Math.max(floor, count ?? Infinity))) {
-      const range = ranges.get(site);
-      if (range) range[end]++;
-    }
+    const taken = offers.slice(0, Math.max(floor, count ?? Infinity));
+    for (const [site, range] of ranges)
+      range[end] = Math.max(range[end], taken.filter((offer) => offer.site === site).length);
   }
-  return ranges;
 }

@@ -13,8 +13,8 @@ import { isReachable } from './misfits.ts';
 import { dismissPilot, drainWorker, MAX_SITE_FAILURES, noteTimeIsUp, releaseWorker, troublesOf } from './retire.ts';
 import { stopRun } from './runs.ts';
 import { type Shortfall, shortfallOf, tasksPerPilot, type Want, wantsOf } from './shortfall.ts';
-import { sizeFor } from './sizing.ts';
-import { isActive, isWorking, type Pilot, type Run, type Site } from './state.ts';
+import { placeHolds, sizeFor } from './sizing.ts';
+import { isActive, isWorking, type Pilot, type Run, type Site, type Task } from './state.ts';
 import { submitPilots } from './submit.ts';
 
 /** A pilot gives way to one of another size only when it has worked this long, and this many times its queue wait. */
@@ -52,25 +52,35 @@ function reviewSite(turn: Turn, site: Site, wants: Want[], range: PilotRange | u
   const { standing, type } = site.spec;
   reviewHealth(turn, site);
   const active = [...site.pilots].filter(isActive);
-  const { used, short } = shortfallOf(turn, site, active, wants);
+  const { used, essential, short } = shortfallOf(turn, site, active, wants);
   const more = short.reduce((sum, { pilots }) => sum + pilots, 0);
   const cap = capOf(turn, site, wants);
   // A deadline holds back no pilot without which some task could not run at all.
-  const homeless = short.filter(
-    ({ isHomeless, task }) => isHomeless && (task.line.site !== undefined || active.length > 0),
-  );
+  const isShortOfASize = (range?.most ?? 0) > 0 && short.some(({ isHomeless }) => isHomeless);
   const bound = (pilots = Infinity): number =>
-    Math.min(cap, Math.max(standing, pilots, homeless.length > 0 ? active.length + 1 : 0));
+    Math.min(cap, Math.max(standing, pilots, pilots && essential.size, isShortOfASize ? active.length + 1 : 0));
   // A machine that is too small for the waiting tasks would be no larger if its worker were started again.
-  if (!isBatch(type) && short.some(({ task }) => task.needsMs === 0)) for (const pilot of active) used.add(pilot);
+  if (!isBatch(type) && short.some(({ task }) => task.needsMs === 0 && !isBetterElsewhere(site, task)))
+    for (const pilot of active) used.add(pilot);
   site.wanted = Math.min(bound(range?.least), Math.max(standing, used.size + more));
   reviewStall(turn, site);
   const room = Math.min(bound(range?.least), Math.max(standing, active.length + more)) - active.length;
+  const limit = active.length >= site.spec.workers ? 'cap' : active.length >= cap ? 'standby' : 'deadline';
+  site.heldBackBy = room <= 0 && more > 0 ? limit : null;
   // A site that was given up is still tried now and then, for as long as others keep the run going.
   if (room > 0 && (!site.givenUp || hasAlternative(turn))) submitPilots(turn, site, active, short, room);
   const unused = active.filter((pilot) => !used.has(pilot));
   if (room <= 0 && short.length > 0 && site.pilots.size === active.length) makeRoom(turn, site, unused, short, wants);
-  shrink(turn, site, unused, bound(range?.most));
+  shrink(turn, site, unused, essential, bound(range?.most));
+}
+
+/** Whether the site is at its cap, and has a host without a pilot that may hold the task. */
+function isBetterElsewhere({ places, pilots, spec }: Site, { needs }: Task): boolean {
+  const taken = new Set([...pilots].map(({ place }) => place));
+  return (
+    pilots.size >= spec.workers &&
+    places.some((place) => !taken.has(place) && place.failures < MAX_SITE_FAILURES && placeHolds(place, needs))
+  );
 }
 
 /** At the cap, pilots that suit none of the waiting tasks give way to ones that do. */
@@ -125,7 +135,7 @@ function reviewHealth(turn: Turn, site: Site): void {
  * Lets go of what has had no use for the idle timeout: queued pilots, newest first, and then idle ones. Those beyond
  * `most` go at once, in the same order, and then the least busy are drained.
  */
-function shrink(turn: Turn, site: Site, unused: Pilot[], most: number): void {
+function shrink(turn: Turn, site: Site, unused: Pilot[], essential: Set<Pilot>, most: number): void {
   const { nowMs } = turn;
   const { idleTimeoutMs, standing } = site.spec;
   const active = [...site.pilots].filter(isActive);
@@ -133,7 +143,8 @@ function shrink(turn: Turn, site: Site, unused: Pilot[], most: number): void {
   const inOrder = active
     .toReversed()
     .toSorted((a, b) => Number(isUnborn(b)) - Number(isUnborn(a)) || heldBy(a) - heldBy(b));
-  for (const pilot of inOrder.slice(0, Math.max(0, active.length - most))) {
+  const excess = inOrder.toSorted((a, b) => Number(essential.has(a)) - Number(essential.has(b)));
+  for (const pilot of excess.slice(0, Math.max(0, active.length - most))) {
     if (pilot.record.state === 'submitting' || pilot.record.state === 'unconfirmed') continue;
     if (heldBy(pilot) === 0) release(turn, pilot, 'it was no longer needed');
     else for (const worker of pilot.workers) drainWorker(turn, worker);

@@ -17,9 +17,14 @@ export function awaitParents(turn: Turn, task: Task, parents: NonNullable<OpenTa
   for (const { id, task: parent, state } of parents) {
     if (parent === null) return skip(turn, task, id, 'is missing: the input was cut off');
     if (state !== 'waiting') return skip(turn, task, id, state === 'failed' ? 'failed' : 'was skipped');
-    task.unmet++;
+    if (task.unmet++ === 0) task.run.blockedCount++;
     if (!dependants.get(parent)?.tasks.push(task)) dependants.set(parent, { id, tasks: [task] });
   }
+}
+
+function unblock(task: Task): void {
+  task.run.blockedCount--;
+  enqueue(task, 'back');
 }
 
 export function releaseDependants(turn: Turn): void {
@@ -31,7 +36,7 @@ export function releaseDependants(turn: Turn): void {
       for (const task of tasks) {
         if (blame !== undefined) skip(turn, task, id, `was skipped because of ${quoted(blame)}`, blame);
         else if (!isDone) skip(turn, task, id, 'failed');
-        else if (--task.unmet === 0 && !task.settled) enqueue(task, 'back');
+        else if (--task.unmet === 0 && !task.settled) unblock(task);
       }
     }
     run.newlySettled.length = 0;

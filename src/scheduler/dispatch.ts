@@ -5,7 +5,7 @@ import { isDoubted, isPaused } from './doubt.ts';
 import type { Turn } from './events.ts';
 import { Giver } from './giving.ts';
 import { LOSSES_BEFORE_ALONE } from './holding.ts';
-import { precedes, taskAt, waitingIn } from './lines.ts';
+import { precedes, takeReady, taskAt, waitingIn } from './lines.ts';
 import { fillQueues, recall, trimQueues } from './queues.ts';
 import { canHold, hasRoomFor, keep, mayOvertake, rivalOf } from './resources.ts';
 import { type Line, type Task, takesTasks, type Worker } from './state.ts';
@@ -59,7 +59,9 @@ function fillWorker(turn: Turn, worker: Worker, lines: Line[], lonersOnly: boole
   let heads = lines.flatMap((line) => (mayRun(turn, worker, line.run) && taskAt(line, 0)) || []).toSorted(order);
   for (let at = 0, head; (head = heads[at]) && worker.held.size < worker.slots && !worker.alone && worker.quota > 0; ) {
     const { line } = head;
-    const choosy = line.choosy.take(suits, CHOOSY_DEPTH);
+    // The tasks of a line differ a little, so a worker that is too small for the first may hold another.
+    const looksOn = takesFresh && !isWithin(head.needs, worker.widest) && isWithin(line.narrowest, worker.widest);
+    const choosy = line.choosy.take(suits, CHOOSY_DEPTH) ?? (looksOn ? takeReady(line, fits, CHOOSY_DEPTH) : undefined);
     if (choosy) giver.give(choosy, null);
     const mayFit = line.run.hasAffinity || line.choosy.length > 0 || hasRoomFor(worker, head.needs);
     if (choosy || (takesFresh && mayFit && giver.giveFresh(line, 1, fits))) {

@@ -6,8 +6,10 @@
 import { isBatch } from '../model/site.ts';
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
+import { canHold } from './resources.ts';
 import { chargeSite, drainWorker, MAX_SITE_FAILURES } from './retire.ts';
 import { type Attempt, type TrackRecord, takesTasks, type Worker } from './state.ts';
+import { mayRun } from './walltime.ts';
 
 const STREAK_TO_PAUSE = 3;
 /** The pause doubles with each failure, so a sound worker is never held up for long by bad tasks. */
@@ -17,7 +19,7 @@ const MAX_PAUSE_MS = 10 * MINUTE_MS;
 const SHUN_MS = HOUR_MS;
 
 export function cleanRecord(trusted: boolean): TrackRecord {
-  return { trusted, streak: 0, disproved: 0, firstFailureAtMs: 0, lastFailureAtMs: 0 };
+  return { trusted, streak: 0, disproved: 0, firstFailureAtMs: 0, lastFailureAtMs: 0, lastFailed: undefined };
 }
 
 function acquit(worker: Worker): void {
@@ -31,6 +33,7 @@ export function noteFailure({ nowMs }: Turn, { task, worker }: Attempt): void {
   const { record } = worker;
   if (record.streak++ === 0) record.firstFailureAtMs = nowMs;
   record.lastFailureAtMs = nowMs;
+  record.lastFailed = task;
 }
 
 export function noteSuccess(turn: Turn, { task, worker }: Attempt): void {
@@ -73,9 +76,10 @@ export function turnAwayIfShunned(turn: Turn, worker: Worker): boolean {
 }
 
 /** Whether the worker should leave the tasks that it failed to others, for now. */
-export function isDoubted({ state, nowMs }: Turn, worker: Worker): boolean {
-  const { trusted, streak, firstFailureAtMs, lastFailureAtMs } = worker.record;
-  if (streak < (trusted ? STREAK_TO_PAUSE : 1)) return false;
+export function isDoubted(turn: Turn, worker: Worker): boolean {
+  const { state, nowMs } = turn;
+  const { streak, firstFailureAtMs, lastFailureAtMs, lastFailed } = worker.record;
+  if (!lastFailed || !state.runs.has(lastFailed.run.id)) return false;
   const pauseMs = Math.min(MAX_PAUSE_MS, FIRST_PAUSE_MS * 2 ** (streak - 1));
   for (const { record, workers } of state.pilots.values()) {
     if (record.state === 'ending') continue;
@@ -83,7 +87,11 @@ export function isDoubted({ state, nowMs }: Turn, worker: Worker): boolean {
     if (workers.length === 0 && nowMs < firstFailureAtMs + FIRST_PAUSE_MS) return true;
     // Workers that all fail must not wait for each other.
     const canRetry = (other: Worker): boolean =>
-      other !== worker && other.record.streak < STREAK_TO_PAUSE && takesTasks(other);
+      other !== worker &&
+      other.record.streak < STREAK_TO_PAUSE &&
+      takesTasks(other) &&
+      canHold(other, lastFailed) &&
+      mayRun(turn, other, lastFailed.run);
     if (nowMs < lastFailureAtMs + pauseMs && workers.some(canRetry)) return true;
   }
   return false;

@@ -88,6 +88,8 @@ export interface Effects {
   calls: SiteCall[];
   /** What the user should hear of. */
   notices: string[];
+  /** The same, where it is about one run alone. */
+  runNotices: { run: RunId; message: string }[];
 }
 
 /** What every rule works on. */

@@ -4,7 +4,7 @@ import { invariant } from '../model/errors.ts';
 import type { StoredTaskState } from '../model/run.ts';
 import type { Turn } from './events.ts';
 import { enqueue, relocate } from './lines.ts';
-import { charge } from './resources.ts';
+import { charge, weightOf } from './resources.ts';
 import { type Attempt, type Lane, NONE, type Task, type Worker } from './state.ts';
 
 /** A task lost this often runs alone on a worker, and fails if that one vanishes too. */
@@ -87,6 +87,7 @@ export function record(turn: Turn, attempt: Attempt, verdict: Verdict, outcome: 
     site: attempt.worker.pilot.record.site,
     slot: attempt.slot,
     startedAtMs: attempt.startedAtMs,
+    weight: weightOf(attempt),
     verdict,
     outcome,
     leaves: task.settled ? null : { state, attempts, failures, losses },
@@ -99,6 +100,7 @@ function settle(task: Task, state: StoredTaskState, blame: string | undefined): 
   const { run } = task;
   task.settled = true;
   run.tasks.delete(task.task);
+  if (task.unmet > 0) run.blockedCount--;
   if (state === 'failed') run.newFailures++;
   if (run.dependants) run.newlySettled.push({ task: task.task, isDone: state === 'done', blame });
 }
@@ -116,6 +118,7 @@ export function settleUnrun(turn: Turn, task: Task, state: 'failed' | 'skipped',
     site: '',
     slot: null,
     startedAtMs: null,
+    weight: 1,
     verdict: state,
     outcome: outcomeWithout(error, false),
     leaves: { state, attempts, failures, losses },

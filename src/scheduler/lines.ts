@@ -3,7 +3,7 @@
  * looks at the head of each line, and never through the tasks.
  */
 import type { OpenTask } from '../model/run.ts';
-import { hasPriorities, kindOf, largestOf, type Needs, needsOf } from '../model/wants.ts';
+import { hasPriorities, kindOf, largestOf, type Needs, needsOf, smallestOf } from '../model/wants.ts';
 import { Deque } from './deque.ts';
 import { Heap } from './heap.ts';
 import { type Line, NONE, type Run, type Task } from './state.ts';
@@ -62,6 +62,7 @@ function newLine(run: Run, kind: string, site: string | undefined, widest: Needs
     backlog: 0,
     latest: undefined,
     widest,
+    narrowest: widest,
     keepers: new Set(),
   };
 }
@@ -79,6 +80,16 @@ export function enqueue(task: Task, end: 'front' | 'back'): void {
   else queue.push(task);
   line.latest = task;
   line.widest = largestOf(line.widest, task.needs);
+  line.narrowest = smallestOf(line.narrowest, task.needs);
+}
+
+/** The first ready task that matches, of so many. */
+export function takeReady({ ready }: Line, matches: (task: Task) => boolean, depth: number): Task | undefined {
+  const passed: Task[] = [];
+  let task = ready.shift();
+  while (task && !matches(task)) task = passed.push(task) < depth ? ready.shift() : undefined;
+  for (const other of passed.toReversed()) ready.unshift(other);
+  return task;
 }
 
 /** Takes out of a line all the tasks that match. It costs as much as the line is long. */

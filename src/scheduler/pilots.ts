@@ -55,6 +55,7 @@ export function onGuestJoined(turn: Turn, id: string): void {
     job: null,
     reason: null,
     walltimeMs: null,
+    startedAtMs: null,
     endedAtMs: null,
   } as const;
   addPilot(

@@ -55,6 +55,13 @@ export function charge({ worker, needs }: Attempt, sign: 1 | -1): void {
   worker.isPacked = false;
 }
 
+/** How many slots' worth of its worker it takes. */
+export function weightOf({ worker, needs }: Attempt): number {
+  if (isLight(worker, needs)) return 1;
+  const shares = RESOURCES.map((what) => needs[what] / worker.capacity[what] || 0);
+  return Math.max(1, worker.slots * Math.min(1, Math.max(...shares)));
+}
+
 export function keep(worker: Worker, line: Line | undefined): void {
   worker.keptFor?.keepers.delete(worker);
   worker.keptFor = line;

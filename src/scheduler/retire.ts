@@ -16,6 +16,7 @@ const EXIT_PATIENCE_MS = 30 * SECOND_MS;
 export function updatePilot({ effects, nowMs }: Turn, pilot: Pilot, change: Partial<PilotRecord>): void {
   if (change.state !== undefined && change.state !== pilot.record.state) pilot.stateSinceMs = nowMs;
   pilot.record = { ...pilot.record, ...change };
+  if (change.state === 'starting') pilot.record.startedAtMs ??= nowMs;
   effects.changes.pilots.push(pilot.record);
 }
 
@@ -80,7 +81,7 @@ export function endPilot(turn: Turn, pilot: Pilot, reason: string): void {
   state.dismissed.delete(pilot);
   pilot.site.pilots.delete(pilot);
   const why = record.state === 'ending' ? record.reason : reason;
-  updatePilot(turn, pilot, { state: 'ended', reason: why, endedAtMs: turn.nowMs });
+  updatePilot(turn, pilot, { state: 'ended', reason: why, endedAtMs: pilot.adopted ? null : turn.nowMs });
 }
 
 /** A pilot never became a worker, or its submission was refused: back off, and in the end stop using the site. */

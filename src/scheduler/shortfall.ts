@@ -134,22 +134,26 @@ function fill(room: Room, { needs }: Task, most: number): number {
   return count;
 }
 
+/** Between them, the `essential` pilots can run all the waiting tasks that any can. */
 export function shortfallOf(
   turn: Turn,
   site: Site,
   active: Pilot[],
   wants: Want[],
-): { used: Set<Pilot>; short: Shortfall[] } {
+): { used: Set<Pilot>; essential: Set<Pilot>; short: Shortfall[] } {
   const rooms = roomsOf(site, active);
   const open = new Set(rooms.filter(({ slots }) => slots > 0));
   const short: Shortfall[] = [];
+  const homes: Room[] = [];
   for (const { task, count, isSpare } of wants) {
     const { name } = site.spec;
     if ((task.line.site ?? name) !== name) continue;
     const isNewOneFit = !isSpare && suitsSite(turn, site, task);
     const suits = ({ widest, worker }: Room): boolean =>
       isWithin(task.needs, widest) && (worker ? fitsTask(turn, worker, task) : isNewOneFit);
-    const isHomeless = !rooms.some(suits);
+    const home = homes.find(suits) ?? rooms.find(suits);
+    const isHomeless = !home;
+    if (home?.pilot && !isSpare && !homes.includes(home)) homes.push(home);
     let left = count;
     for (const room of open) {
       if (suits(room)) left -= fill(room, task, left);
@@ -173,5 +177,5 @@ export function shortfallOf(
     ...active.filter(isBusy),
     ...rooms.flatMap(({ pilot, isEmpty }) => (isEmpty ? [] : (pilot ?? []))),
   ]);
-  return { used, short };
+  return { used, essential: new Set(homes.flatMap(({ pilot }) => pilot ?? [])), short };
 }

@@ -5,7 +5,7 @@
  */
 import type { Grant, PilotSize } from '../model/pilot.ts';
 import { isBatch, type SiteSpec, slotsFor } from '../model/site.ts';
-import { describeNeeds, isWithin, type Needs, RESOURCES, SLACK } from '../model/wants.ts';
+import { describeNeeds, isWithin, largestOf, type Needs, RESOURCES, SLACK } from '../model/wants.ts';
 import type { Pilot, Place, Site, Task, Worker } from './state.ts';
 
 const MAX_SPLIT = 16;
@@ -71,7 +71,7 @@ export function sizeOf(
 export function sizeFor(site: Site, { line, needs }: Task): PilotSize | null | undefined {
   const { name, workers } = site.spec;
   if (workers === 0 || (line.site ?? name) !== name) return undefined;
-  const size = sizeOf(site, line.widest);
+  const size = sizeOf(site, largestOf(line.widest, needs));
   return size === undefined ? sizeOf(site, needs) : size;
 }
 
@@ -89,7 +89,7 @@ export function noteGrant({ pilot: { site, place, record }, widest }: Worker): v
   if (!isBatch(record.siteType) && record.seat === 0) place.widest = widest;
   if (!isBatch(record.siteType) || !record.size || isWithin(record.size.each, widest)) return;
   const words = `a pilot that asked for ${describeNeeds(askedBy(site.spec, record.size))} got ${describeNeeds(widest, true)}`;
-  site.refused.push({ size: record.size.each, words });
+  if (site.refused.at(-1)?.size !== record.size.each) site.refused.push({ size: record.size.each, words });
 }
 
 /** For a site that cannot hold such a task. */

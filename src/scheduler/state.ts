@@ -3,6 +3,7 @@ import type { Ticket } from '../model/attempt.ts';
 import type { Grant, PilotRecord } from '../model/pilot.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
 import type { SiteSpec, Timeouts } from '../model/site.ts';
+import type { WorkerTotals } from '../model/views.ts';
 import { type Needs, needsOf, type Wants } from '../model/wants.ts';
 import { Deque } from './deque.ts';
 import type { Heap } from './heap.ts';
@@ -76,8 +77,9 @@ export interface Line {
   backlog: number;
   /** The last to have joined it, which stands for those that are not in its queues. */
   latest: Task | undefined;
-  /** Enough for any of its tasks. */
+  /** Enough for any of its tasks, and no more than any needs. */
   widest: Needs;
+  narrowest: Needs;
   /** The workers that are being left to make room for its tasks. */
   keepers: Set<Worker>;
 }
@@ -105,6 +107,7 @@ export interface Run {
   lines: Map<string, Line>;
   /** By task, those that come after it. Undefined until it has any such task. */
   dependants: Map<number, { id: string; tasks: Task[] }> | undefined;
+  blockedCount: number;
   /** Tasks whose dependants have yet to hear of their end. For one that was skipped, `blame` is what had failed. */
   newlySettled: { task: number; isDone: boolean; blame?: string }[];
   hasAffinity: boolean;
@@ -180,8 +183,6 @@ export interface Worker {
   record: TrackRecord;
 }
 
-export type WorkerTotals = Record<'done' | 'failed' | 'seconds' | 'readBytes' | 'writeBytes', number>;
-
 /** The evidence on whether a worker, and not its tasks, is what fails. */
 export interface TrackRecord {
   /** A task succeeded on it, or failed on it and elsewhere too. */
@@ -192,6 +193,7 @@ export interface TrackRecord {
   disproved: number;
   firstFailureAtMs: number;
   lastFailureAtMs: number;
+  lastFailed: Task | undefined;
 }
 
 export interface Pilot {
@@ -233,6 +235,8 @@ export interface Site {
   places: Place[];
   pilots: Set<Pilot>;
   wanted: number;
+  /** Why it has fewer pilots than the waiting tasks could use. */
+  heldBackBy: 'cap' | 'deadline' | 'standby' | null;
   /** The sizes that it has said it can never grant. */
   refused: { size: Grant; words: string }[];
   /** How long its latest pilots took to become workers. */
@@ -312,6 +316,7 @@ export function newSite(spec: SiteSpec): Site {
     places: (spec.hosts ?? [spec.submitHost ?? null]).map(newPlace),
     pilots: new Set(),
     wanted: 0,
+    heldBackBy: null,
     refused: [],
     waitsMs: [],
     avoids: true,
@@ -345,6 +350,7 @@ export function newRun(id: RunId, policy: RunPolicy, openedAtMs: number): Run {
     tasks: new Map(),
     lines: new Map(),
     dependants: undefined,
+    blockedCount: 0,
     newlySettled: [],
     hasAffinity: false,
     openedAtMs,

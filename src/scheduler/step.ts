@@ -44,7 +44,7 @@ const ABOUT_TASKS = new Set<Event['kind']>([
 ]);
 
 export function step(state: State, events: readonly Event[], nowMs: number): Effects {
-  const effects: Effects = { changes: noChanges(), orders: [], calls: [], notices: [] };
+  const effects: Effects = { changes: noChanges(), orders: [], calls: [], notices: [], runNotices: [] };
   const turn: Turn = { state, nowMs, effects };
   let review = state.pilots.size === 0 || state.closing !== null;
   for (const event of events) {

@@ -65,6 +65,7 @@ export function submitPilots(turn: Turn, site: Site, active: Pilot[], short: Sho
       reason: null,
       walltimeMs: spec.walltimeMs,
       submittedAtMs: nowMs,
+      startedAtMs: null,
       endedAtMs: null,
     };
     addPilot(turn, site, record, false);

@@ -68,7 +68,6 @@ export function addWorker({ state, nowMs }: Turn, pilot: Pilot, record: WorkerRe
   };
   pilot.workers.push(worker);
   state.workers.set(id, worker);
-  noteGrant(worker);
   return worker;
 }
 
@@ -93,6 +92,7 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
   }
   worker.draining ||= pilot.record.state === 'draining';
   if (turnAwayIfShunned(turn, worker)) return;
+  if (!worker.draining) noteGrant(worker);
   if (pilot.record.state === 'running' || pilot.record.state === 'draining') return void state.roomy.add(worker);
   if (usableMs(turn, pilot) <= 0) {
     const message = `pilot ${record.pilot} took ${formatDuration(event.ageMs)} to start, which left none of its walltime`;
@@ -100,7 +100,11 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
     noteTimeIsUp(pilot);
     return releaseWorker(turn, worker, 'no walltime was left');
   }
-  updatePilot(turn, pilot, { state: 'running', reason: null });
+  updatePilot(turn, pilot, {
+    state: 'running',
+    reason: null,
+    startedAtMs: Math.max(pilot.record.submittedAtMs, Math.min(pilot.record.startedAtMs ?? nowMs, nowMs - event.ageMs)),
+  });
   state.roomy.add(worker);
   Object.assign(pilot.place, { failures: 0, trouble: null, submitAtMs: 0 });
   noteWait(turn, pilot);

@@ -31,6 +31,7 @@ export function writePoolChanges(database: Database, changes: PoolChanges): void
         reason,
         walltimeMs,
         submittedAtMs,
+        startedAtMs,
         endedAtMs,
       }) => [
         id,
@@ -44,7 +45,7 @@ export function writePoolChanges(database: Database, changes: PoolChanges): void
         state,
         job,
         reason,
-        ...[walltimeMs, submittedAtMs, endedAtMs].map(whole),
+        ...[walltimeMs, submittedAtMs, startedAtMs, endedAtMs].map(whole),
       ],
     ),
   );
@@ -77,12 +78,13 @@ export function writeRunChanges(database: Database, run: RunId, changes: RunChan
 }
 
 /** Whether all that it has to tell is its time and a small result. */
-function isPlain({ verdict, outcome, leaves }: EndedAttempt): boolean {
+function isPlain({ verdict, outcome, leaves, weight }: EndedAttempt): boolean {
   const { result, stdoutBytes, stderrBytes, cpuSeconds, readBytes } = outcome;
   const small = result !== null && result.length < MAX_PLAIN_CHARS && stdoutBytes + stderrBytes === 0;
   return (
     verdict === 'done' &&
     small &&
+    weight === 1 &&
     cpuSeconds === null &&
     readBytes === null &&
     leaves?.attempts === 1 &&
@@ -146,7 +148,7 @@ function writeAttempts(database: Database, run: RunId, attempts: EndedAttempt[],
 function writeEach(database: Database, run: RunId, attempts: EndedAttempt[], lastAttempt: number): void {
   const rows: Value[][] = [];
   const tasks = new Map<number, Value[]>();
-  for (const { ticket, task, attempt, worker, site, slot, startedAtMs, verdict, outcome, leaves } of attempts) {
+  for (const { ticket, task, attempt, worker, site, slot, startedAtMs, weight, verdict, outcome, leaves } of attempts) {
     const id = lastAttempt + rows.length + 1;
     const { exitCode, signal, error, seconds, cpuSeconds, readBytes, writeBytes, stdoutBytes, stderrBytes, result } =
       outcome;
@@ -175,6 +177,7 @@ function writeEach(database: Database, run: RunId, attempts: EndedAttempt[], las
       blob(outcome.stderrTail),
       result,
       outcome.steps ?? null,
+      weight === 1 ? null : weight,
     ]);
     if (leaves) tasks.set(task, [run, task, leaves.state, leaves.attempts, leaves.failures, leaves.losses, id]);
   }

@@ -24,9 +24,10 @@ import { kindOf } from '../model/wants.ts';
 import { type RunChanges, writeRunChanges } from './changes.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import type { Database, Value } from './database.ts';
+import { Digester } from './digests.ts';
 import { Loader, OPEN_TASK, withTerms } from './loader.ts';
 import { Matcher } from './matching.ts';
-import type { StoredRun } from './queries.ts';
+import type { Pool, StoredRun } from './queries.ts';
 
 const POSITIONS_PER_LISTING = 2 ** 32;
 const SHUFFLE_RANKS = 2 ** 48;
@@ -70,11 +71,14 @@ export class Ledger {
   #lastTask: number;
   #longestInput = 0;
   #longestResult = 0;
+  #digester: Digester | undefined;
+  readonly #run: StoredRun;
   #loader: Loader | undefined;
 
   constructor(database: Database, write: Write, run: StoredRun, checkpoints: Checkpoints) {
     this.checkpoints = checkpoints;
     this.id = run.id;
+    this.#run = run;
     this.#database = database;
     this.#write = write;
     this.#shuffle = run.spec.shuffle;
@@ -95,6 +99,11 @@ export class Ledger {
     return this.#lastTask > 0;
   }
 
+  /** For a run that anyone could look at. */
+  keepDigest(pool: Pool): void {
+    this.#write(() => (this.#digester = new Digester(pool, this.#run)));
+  }
+
   async beginListing(keying: Keying): Promise<void> {
     const matcher = new Matcher(this.#database, this.id, keying);
     this.#listing = { matcher, keying, wasComplete: this.#inputComplete };
@@ -105,7 +114,10 @@ export class Ledger {
     this.isHeld = this.#shuffle;
     this.#inputComplete = false;
     this.inputOpen = true;
-    this.#write(() => this.#save());
+    this.#write(() => {
+      this.#digester?.forgetFailures();
+      this.#save();
+    });
     if (this.hasEverHadTasks) await matcher.indexStoredTasks(this.#listedTo);
   }
 
@@ -144,8 +156,26 @@ export class Ledger {
         this.end,
       );
       this.totals.failed = this.totals.skipped = 0;
+      this.#digester?.forgetFailures();
       this.#save();
     });
+  }
+
+  /** Of the tasks that are not done, before any is loaded. */
+  dropOwnWants(names: string[]): void {
+    const rest = "FROM tasks WHERE run = ? AND task > ? AND state != 'done' AND kind != '' ORDER BY task LIMIT 4096";
+    for (let after: number | undefined = 0; after !== undefined; ) {
+      type Row = { task: number; terms: string };
+      const page: Row[] = this.#database.rows<Row>({ task: 'task', terms: 'terms' }, rest, this.id, after);
+      const rows = page.map(({ task, terms }) => {
+        const left = Object.fromEntries(Object.entries(JSON.parse(terms)).filter(([name]) => !names.includes(name)));
+        return [this.id, task, kindOf(left), JSON.stringify(left)];
+      });
+      const sql =
+        'UPDATE tasks SET kind = column3, terms = column4 FROM (VALUES ?) WHERE run = column1 AND task = column2';
+      this.#write(() => this.#database.runForRows(sql, rows));
+      after = page.at(-1)?.task;
+    }
   }
 
   /** The kinds of which the store has more waiting tasks, with how many. */
@@ -181,6 +211,7 @@ export class Ledger {
     for (const { task } of changes.checkpoints) this.checkpoints.noteStored(task);
     for (const attempt of changes.attempts) this.#count(attempt);
     if (changes.attempts.length > 0) this.recent?.push({ after: lastAttempt, attempts: changes.attempts });
+    this.#digester?.add(changes.attempts, lastAttempt, changes.endings.length > 0);
     for (const { ending } of changes.endings) this.#end(ending);
     if (changes.attempts.length + changes.endings.length > 0) this.#save();
   }

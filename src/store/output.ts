@@ -58,6 +58,22 @@ export function* outputOf(pool: Pool, result: Result, stream: Stream, offset = 0
   if (tail.length > 0) yield tail;
 }
 
+/** A stream of an attempt. `bytes` counts its tail too, and may be too few for one that was lost or is running. */
+export interface Written {
+  ticket: Ticket;
+  stream: Stream;
+  bytes: number;
+  tail: Uint8Array;
+}
+
+/** Its last `most` bytes. */
+export function endOf(pool: Pool, { ticket, stream, bytes, tail }: Written, most: number): Buffer {
+  if (tail.length >= Math.min(most, bytes)) return Buffer.from(tail.subarray(-most));
+  const sql = 'SELECT ifnull(max(start), 0) FROM chunks WHERE ticket = ? AND stream = ? AND start <= ?';
+  const from = Number(pool.read((database) => database.value(sql, ticket, stream, bytes - most)));
+  return Buffer.concat([...chunksOf(pool, ticket, stream, from), tail]).subarray(-most);
+}
+
 export class OutputWriter {
   readonly #database: Database;
   readonly #packs: PackWriter;

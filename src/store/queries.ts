@@ -95,6 +95,7 @@ export interface Result {
   result: string | null;
   steps: string | null;
   seconds: number | null;
+  weight: number;
   cpuSeconds: number | null;
   readBytes: number | null;
   writeBytes: number | null;
@@ -105,7 +106,7 @@ export interface Result {
   stderrTailHex: string;
 }
 
-const RESULT: Columns<Result> = {
+export const RESULT: Columns<Result> = {
   task: 't.task',
   position: 't.position',
   input: 't.input',
@@ -127,6 +128,7 @@ const RESULT: Columns<Result> = {
   result: 'a.result',
   steps: 'a.steps',
   seconds: 'iif(a.attempt, a.seconds, NULL)',
+  weight: 'ifnull(a.weight, 1)',
   cpuSeconds: 'a.cpu_seconds',
   readBytes: 'a.read_bytes',
   writeBytes: 'a.write_bytes',
@@ -136,7 +138,7 @@ const RESULT: Columns<Result> = {
   stdoutTailHex: 'hex(a.stdout_tail)',
   stderrTailHex: 'hex(a.stderr_tail)',
 };
-const PLACES = 'LEFT JOIN workers w ON w.id = a.worker';
+export const PLACES = 'LEFT JOIN workers w ON w.id = a.worker';
 const RESULTS_PER_PAGE = 256;
 
 export type Selection = 'all' | 'settled' | 'waiting' | 'failed';
@@ -228,6 +230,7 @@ const PILOT: Columns<PilotRecord> = {
   reason: 'reason',
   walltimeMs: 'walltime',
   submittedAtMs: 'submitted_at',
+  startedAtMs: 'started_at',
   endedAtMs: 'ended_at',
 };
 
@@ -250,8 +253,7 @@ const WORKER: Columns<WorkerRecord> = {
   joinedAtMs: 'w.joined_at',
 };
 
-/** The workers of the pilots that have not ended. */
-export function workersOf(pool: Pool): WorkerRecord[] {
-  const rest = "FROM workers w JOIN pilots p ON p.id = w.pilot WHERE p.state != 'ended'";
+export function workersOf(pool: Pool, which: 'all' | 'unended'): WorkerRecord[] {
+  const rest = `FROM workers w JOIN pilots p ON p.id = w.pilot WHERE ${which === 'all' ? '1' : "p.state != 'ended'"} ORDER BY w.joined_at`;
   return pool.read((database) => database.rows(WORKER, rest));
 }

@@ -55,6 +55,7 @@ export function mend(database: Database, damaged: Ticket[]): number {
         NOT a.output_kept OR a.stdout_bytes + a.stderr_bytes <=
           ifnull(length(a.stdout_tail), 0) + ifnull(length(a.stderr_tail), 0) +
           (SELECT total(length) FROM chunks WHERE ticket = a.ticket)))`);
+  database.run('DELETE FROM digests');
   // If tasks themselves are gone, only the input can say what they were.
   database.run(`
     UPDATE runs SET input_complete = input_complete AND total = ${COUNT('1')}, total = ${COUNT('1')},

@@ -40,6 +40,7 @@ CREATE TABLE pool.assignments (
 );
 
 -- Attempts that have ended. result is what a function returned or threw, and steps those that ran, as JSON.
+-- weight is how many slots' worth of its worker it took, if not one.
 -- A task that ended without being handed out has one with an empty worker. A row changes only when --keep-output drops its output.
 CREATE TABLE pool.attempts (
   id INTEGER PRIMARY KEY, ticket INTEGER NOT NULL, run INTEGER NOT NULL, task INTEGER NOT NULL,
@@ -47,8 +48,11 @@ CREATE TABLE pool.attempts (
   verdict TEXT NOT NULL,
   exit_code INTEGER, signal TEXT, error TEXT, seconds REAL NOT NULL, cpu_seconds REAL, read_bytes INTEGER,
   write_bytes INTEGER, stdout_bytes INTEGER NOT NULL, stderr_bytes INTEGER NOT NULL,
-  output_kept INTEGER NOT NULL DEFAULT 1, stdout_tail BLOB, stderr_tail BLOB, result TEXT, steps TEXT
+  output_kept INTEGER NOT NULL DEFAULT 1, stdout_tail BLOB, stderr_tail BLOB, result TEXT, steps TEXT, weight REAL
 );
+
+-- Each run's attempts summed up, as in src/model/digest.ts. One that is missing or of another version is made again.
+CREATE TABLE pool.digests (run INTEGER PRIMARY KEY, json TEXT NOT NULL);
 
 -- The latest checkpoint of each function's task that is not done. A command's is a file in the pool's folder.
 CREATE TABLE pool.checkpoints (run INTEGER, task INTEGER, value TEXT NOT NULL, PRIMARY KEY (run, task));
@@ -71,7 +75,7 @@ CREATE INDEX pool.returned_by_task ON returned_files (run, task);
 CREATE TABLE pool.pilots (
   id TEXT PRIMARY KEY, site TEXT NOT NULL, site_type TEXT NOT NULL, host TEXT, link TEXT NOT NULL,
   nodes INTEGER NOT NULL, size TEXT, seat INTEGER NOT NULL, state TEXT NOT NULL, job TEXT, reason TEXT, walltime INTEGER,
-  submitted_at INTEGER NOT NULL, ended_at INTEGER
+  submitted_at INTEGER NOT NULL, started_at INTEGER, ended_at INTEGER
 ) WITHOUT ROWID;
 
 CREATE TABLE pool.workers (

@@ -162,7 +162,7 @@ export class Store implements Pool {
       const old = findRun(this, name);
       if (old && forget) new Checkpoints(database, this.folder, old.id).dropAll();
       if (old && forget === 'everything') {
-        for (const table of ['tasks', 'assignments', 'attempts', 'chunks', 'sent_files', 'returned_files'])
+        for (const table of ['tasks', 'assignments', 'attempts', 'chunks', 'digests', 'sent_files', 'returned_files'])
           database.run(`DELETE FROM ${table} WHERE run = ?`, old.id);
         database.run('DELETE FROM runs WHERE id = ?', old.id);
         this.#findLastAttempt();

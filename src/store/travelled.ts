@@ -40,6 +40,13 @@ export class Travelled {
       .map(({ path }) => JSON.parse(path));
   }
 
+  returnedByIds(ids: string[]): string[] {
+    const rest = 'FROM json_each(?) j CROSS JOIN tasks t INDEXED BY tasks_by_id ON t.run = ? AND t.id = j.value';
+    return this.#database
+      .rows<{ task: number }>({ task: 't.task' }, rest, JSON.stringify(ids), this.#run)
+      .flatMap(({ task }) => this.returnedBy(task));
+  }
+
   note(task: number, sent: SentFile[], returned: string[]): void {
     if (sent.length + returned.length === 0) return;
     const run = this.#run;

@@ -104,3 +104,11 @@ test('the library has ids, priorities, resources and their errors', async ({ box
     expect.stringContaining('gpus of input 0: "many" is not'),
   ]);
 });
+
+test('a task gets the files that those before it returned', async ({ box }) => {
+  box.write(
+    't.jsonl',
+    jsonl({ id: 'b', after: 'a', command: 'cat a.out a.out > b.out' }, { id: 'a', command: 'echo a > a.out' }),
+  );
+  expect(await box.out("drover run --tasks t.jsonl --return '*.out'; cat b.out")).toBe('a\na\n');
+});

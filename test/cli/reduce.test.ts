@@ -104,3 +104,11 @@ test.for([
     stderr: expect.stringContaining(words),
   });
 });
+
+test('a merge does not replace a file that a task returned', async ({ box }) => {
+  const { status, stderr } = await box.sh(
+    `drover run --return 's{}' --reduce 'cat "{inputs}" > {output}' --reduce-to s1 'echo {} > s{}' ::: 1 2`,
+  );
+  expect([status, stderr, box.read('s1')]).toEqual([1, expect.stringContaining('task 1 returned'), '1\n']);
+  expect(await box.out('drover resume --reduce-to all; cat all')).toBe('1\n2\n');
+});

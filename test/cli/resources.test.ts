@@ -33,6 +33,7 @@ test('tasks are packed onto what the worker has', async ({ box }) => {
 test.for([
   ['CUDA_VISIBLE_DEVICES=3,5', '', ['3', '5']],
   ['CUDA_VISIBLE_DEVICES=3,5', '--workers 2', ['3', '5']],
+  ['CUDA_VISIBLE_DEVICES=3,3,5', '', ['3', '5']],
   ['', '', ['0', '1']],
 ])('with %j and %j, each GPU has one task at a time', async ([variable, options, devices], { box }) => {
   box.standIn('nvidia-smi', 'echo "GPU 0: Tesla (UUID: GPU-a)"; echo "GPU 1: Tesla (UUID: GPU-b)"');
@@ -92,6 +93,8 @@ test.for([
   ['--memory 1,5G', 'ambiguous'],
   ['--cpus 0', 'not a number of CPUs'],
   ['--gpus 0.5', 'not a whole number'],
+  ['--site slurm', 'not among the sites in use'],
+  ['--gpus 1 --env CUDA_VISIBLE_DEVICES=5', '--env cannot'],
   ['--estimate 5s', 'needs --deadline'],
 ])('%s is refused', async ([options, words], { box }) => {
   expect(await box.sh(`drover run ${options} touch ::: ran`)).toMatchObject({
@@ -168,4 +171,16 @@ test('--speculate gets past a worker that is frozen', async ({ box }) => {
     '1\n2\n',
   );
   await box.untilNoProcesses();
+});
+
+test("resume's --memory replaces what tasks had of their own", async ({ box }) => {
+  await box.sh("drover run --memory {} 'echo $DROVER_MEMORY_MB; [ $DROVER_MEMORY_MB != 1 ] # {}' ::: 1M 2M");
+  expect(await box.out('drover resume -k --failed --memory 3M')).toBe('3\n2\n');
+});
+
+test("a pool's client hears that its deadline cannot be met", async ({ box }) => {
+  const { stderr } = await box.sh(
+    'drover serve --pool p -j1 --detach; drover run --pool p --deadline 5s --estimate 1h --range 1-5 true; drover stop --pool p',
+  );
+  expect(stderr).toContain('the deadline cannot be met');
 });

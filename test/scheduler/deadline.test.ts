@@ -89,3 +89,21 @@ test('seeded workloads that can be on time are', () => {
   expect(workloads.length).toBeGreaterThan(3);
   for (const workload of workloads) expect(byDrover(workload).nowMs).toBeLessThan(workload.deadline.dueAtMs);
 });
+
+test('each size of task keeps a pilot, however far off the deadline is', () => {
+  const story = new Story({ tasks: [{ cpus: 4 }, { cpus: 4 }, { gpus: 1 }], workers: 10, policy: due(480, MINUTE_MS) });
+  expect([story.accept('slurm-1'), story.accept('slurm-2'), story.wait(60)]).toEqual([
+    ['submit slurm-2 of 4 CPUs'],
+    [],
+    [],
+  ]);
+});
+
+test.for([{ gpus: 1 }, { site: 'slurm' }])('a task with %j gets a pilot on the only site that can run it', (terms) => {
+  const story = new Story({
+    on: ['local', 'slurm'],
+    tasks: [undefined, undefined, terms],
+    policy: due(480, MINUTE_MS),
+  });
+  expect([...story.opening, ...story.deliver('local-1'), ...story.wait(1)].join()).toContain('submit slurm-2');
+});

@@ -127,3 +127,43 @@ test('a run is stuck when the site that its last tasks are for has failed', () =
   const story = new Story({ on: ['slurm', 'local'], tasks: [{ site: 'slurm' }] });
   expect(story.answer(ONE, 'invalid', 'no such partition').at(-1)).toMatch(/^run stuck: slurm refused/);
 });
+
+test('at the cap, a host that is too small gives way to one that has not been tried', () => {
+  const story = new Story({ on: ['ssh:a,b'], workers: 1, tasks: [{ gpus: 1 }] });
+  expect(story.deliver('ssh-1')).toEqual(['ssh-1: stop, it was too small for the waiting tasks']);
+  expect(story.vanish('ssh-1')).toEqual(['submit ssh-2 on b']);
+});
+
+test("the size of a dead coordinator's worker says nothing of today's", () => {
+  const pilots = [
+    { id: LOCAL, site: 'local', siteType: 'local', link: 'pipe', state: 'running', job: '1', host: null },
+  ];
+  const story = new Story({
+    on: ['local'],
+    tasks: [{ gpus: 2 }],
+    stored: { pilots, workers: [{ id: LOCAL, pilot: LOCAL, gpus: 1 }] },
+  });
+  expect(story.errors).toEqual({});
+});
+
+test('a worker that is too small for the first task of a line takes a later one', () => {
+  const story = new Story({ on: ['ssh:a,b'], workers: 2, tasks: [{ memory: [16 * GIB] }, { memory: [14 * GIB] }] });
+  expect(story.deliver('ssh-1', { memoryBytes: 15 * GIB })).toContain('ssh-1: run t2');
+});
+
+test('the only worker that can hold some tasks does not pause for others to retry them', () => {
+  const story = new Story({ on: ['ssh:a,b'], workers: 2, tasks: 10, policy: { retries: 1, wants: { gpus: 1 } } });
+  story.deliver('ssh-1', { gpus: 1 });
+  story.deliver('ssh-2');
+  const told = Array.from({ length: 20 }).flatMap(() => story.finish('ssh-1', story.held('ssh-1')[0], { exit: 1 }));
+  expect(told.at(-1)).toBe('run finished');
+});
+
+test('a node is not set aside for tasks that then succeed with more memory', () => {
+  const story = new Story({ on: ['ssh:a,b'], workers: 2, tasks: 5, policy: { wants: { memory: [GIB, 32 * GIB] } } });
+  story.deliver('ssh-1', { host: 'a' });
+  for (const task of [1, 2, 3, 4, 5]) story.finish('ssh-1', task, { exit: 137 });
+  story.deliver('ssh-2', { host: 'b', memoryBytes: 64 * GIB });
+  const told = [1, 2, 3, 4, 5].flatMap(() => story.finish('ssh-2', story.held('ssh-2')[0]));
+  expect([told.filter((line) => line.startsWith('say')), told.at(-1)]).toEqual([[], 'run finished']);
+});

@@ -110,3 +110,18 @@ test('an SSH host that is set aside gets no new worker', () => {
   story.wait(1);
   expect([story.vanish('ssh-1'), story.wait(600)]).toEqual([[], []]);
 });
+
+test('a copy and its original cost one retry between them', () => {
+  const story = straggling({ policy: { speculate: true, retries: 1 } });
+  story.wait(5);
+  story.finish(ONE, 1, { exit: 1 });
+  expect(story.finish(TWO, 1, { exit: 1 })).toEqual(['t1 failed, will run again', expect.stringContaining('run t1')]);
+});
+
+test('a worker that breaks after a success does not get its own retries, and is set aside', () => {
+  const story = Story.running({ tasks: 20, workers: 2, policy: { retries: 1 } });
+  story.finish(ONE, 1);
+  const told = [1, 2, 3].flatMap(() => story.finish(ONE, story.held(ONE)[0], { exit: 1 }));
+  told.push(...[1, 2, 3, 4].flatMap(() => story.finish(TWO, story.held(TWO)[0])));
+  expect(told.filter((line) => /failed$|say/.test(line))).toEqual([expect.stringContaining('is set aside')]);
+});

@@ -84,7 +84,7 @@ export class Story {
   }
 
   tell(...events) {
-    const { changes, orders, calls, notices } = step(this.state, events, this.nowMs);
+    const { changes, orders, calls, notices, runNotices } = step(this.state, events, this.nowMs);
     for (const { task, outcome } of changes.attempts) if (outcome.error) this.errors[task] = outcome.error;
     for (const { worker, order } of orders)
       for (const { task, ticket } of order.tasks ?? []) this.#note(worker, task, ticket);
@@ -100,6 +100,7 @@ export class Story {
           : `${kind} ${pilots.map((pilot) => pilot.id ?? pilot).join(' ')}${host ? ` on ${host}` : ''}${size ? ` of ${describeNeeds(askedBy({}, size))}` : ''}${avoid?.length ? ` but not on ${avoid}` : ''}`,
       ),
       ...notices.map((notice) => `say: ${notice}`),
+      ...runNotices.map(({ message }) => `say: ${message}`),
       ...changes.endings.map(({ ending }) => `run ${ending.kind}${ending.message ? `: ${ending.message}` : ''}`),
     ];
   }

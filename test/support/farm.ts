@@ -100,12 +100,12 @@ export class Farm {
 
   #tell(...events) {
     const sinceMs = performance.now();
-    const { changes, orders, calls, notices } = step(this.state, events, this.nowMs);
+    const { changes, orders, calls, runNotices } = step(this.state, events, this.nowMs);
     this.stepMs += performance.now() - sinceMs;
     this.events += events.length;
     for (const { verdict, outcome } of changes.attempts)
       if (verdict === 'done') this.doneMs.push(outcome.seconds * 1000);
-    for (const message of notices) this.notices.push({ atMs: this.nowMs, message });
+    for (const { message } of runNotices) this.notices.push({ atMs: this.nowMs, message });
     for (const { worker, order } of orders) this.#after(LATENCY_MS, () => this.#obey(this.#pilots.get(worker), order));
     for (const call of calls) this.#call(call);
     this.#isOver ||= changes.endings.length > 0;

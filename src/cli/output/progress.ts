@@ -1,5 +1,5 @@
 /** The progress line, and its stand-in for when stderr is not a terminal: a word about any long wait. */
-import { formatCount, formatDuration, openOf, type Progress, SECOND_MS } from '../../client/index.ts';
+import { formatCount, formatDuration, formatRate, openOf, type Progress, SECOND_MS } from '../../client/index.ts';
 
 const RATE_WINDOW_MS = 30 * SECOND_MS;
 /** Slow tasks need a longer window, to have this many ends in it. */
@@ -53,10 +53,4 @@ export class ProgressMeter {
     // Stored results that a continued run finds are no sign of speed, and neither are retries.
     return (Math.min(settled - first.settled, ended - first.ended) * SECOND_MS) / (nowMs - first.atMs);
   }
-}
-
-function formatRate(perSecond: number): string {
-  const [amount, unit] =
-    perSecond >= 1 ? [perSecond, 's'] : perSecond * 60 >= 1 ? [perSecond * 60, 'min'] : [perSecond * 3600, 'h'];
-  return `${amount >= 10 ? formatCount(Math.round(amount)) : amount.toFixed(1)}/${unit}`;
 }

@@ -57,9 +57,12 @@ class Channel {
 export class Terminal {
   /** A person is watching stderr. */
   readonly interactive = isatty(2) && process.env.TERM !== 'dumb';
+  /** A person is watching stdout. */
+  readonly hasScreen = isatty(1) && process.env.TERM !== 'dumb';
   readonly #channels: Record<Stream, Channel>;
   readonly #piped: boolean;
   #line = '';
+  #screenRows = 0;
   #quietUntilMs = 0;
 
   constructor() {
@@ -117,6 +120,18 @@ export class Terminal {
   /** Resolves when all messages are out. */
   said(): Promise<void> {
     return this.#channels.stderr.flush();
+  }
+
+  /** Replaces the lines that it showed last. A line that is too long is cut by the terminal, which knows its width. */
+  async showScreen(lines: string[]): Promise<void> {
+    if (!this.hasScreen) return;
+    const fitting = lines.slice(0, (process.stdout.rows || Infinity) - 1);
+    const up = this.#screenRows > 0 ? `\x1b[${this.#screenRows}A` : '';
+    this.#screenRows = fitting.length;
+    this.#channels.stdout.add(
+      bytesFromText(`${up}\r\x1b[?7l${fitting.map((line) => `\x1b[2K${line}\n`).join('')}\x1b[?7h\x1b[J`),
+    );
+    await this.flush();
   }
 
   /** Replaces the status line. An empty text takes it away. */

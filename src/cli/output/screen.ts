@@ -1,0 +1,94 @@
+/** What `status --watch` shows: the dashboard's overview, as lines of text. */
+import {
+  formatBytes,
+  formatCount,
+  formatDuration,
+  formatRate,
+  formatSeconds,
+  type Overview,
+  printable,
+} from '../../client/index.ts';
+import { countsOf } from './summary.ts';
+import { table } from './table.ts';
+
+const BAR_WIDTH = 40;
+const SPARK_WIDTH = 40;
+const SPARKS = '▁▂▃▄▅▆▇█';
+const FAILURES = 4;
+
+function barOf({ total, done, failed, skipped, running }: Overview['status']['tasks']): string {
+  const cells = (count: number): number => (count > 0 ? Math.max(1, Math.floor((BAR_WIDTH * count) / total)) : 0);
+  const others = 'x'.repeat(cells(failed + skipped)) + '>'.repeat(cells(running));
+  const bar = '#'.repeat(Math.max(0, Math.min(cells(done), BAR_WIDTH - others.length))) + others;
+  return `[${bar.slice(0, BAR_WIDTH).padEnd(BAR_WIDTH, '.')}] ${total > 0 ? Math.floor((100 * (done + failed + skipped)) / total) : 0}%`;
+}
+
+function sparkOf(rates: number[]): string {
+  const step = Math.ceil(rates.length / SPARK_WIDTH);
+  const sums = rates.flatMap((_, at) => {
+    const part = at % step ? [] : rates.slice(at, at + step);
+    return part.length > 0 ? part.reduce((sum, rate) => sum + rate) / part.length : [];
+  });
+  const most = Math.max(...sums);
+  return most > 0 ? sums.map((sum) => SPARKS[Math.round((sum / most) * (SPARKS.length - 1))]).join('') : '';
+}
+
+const orBlank = (amount: number | null, format: (amount: number) => string): string =>
+  amount === null ? '' : format(amount);
+
+/** Workers get the rows that the rest leaves. */
+export function screenOf(overview: Overview, rows: number): string[] {
+  const { status, perSecond, leftMs, sites, workers, workerCount, recentFailures } = overview;
+  const pace = [
+    barOf(status.tasks),
+    perSecond > 0 ? formatRate(perSecond) : '',
+    orBlank(leftMs, (ms) => `${formatDuration(Math.max(1000, ms))} left`),
+    sparkOf(overview.series.done),
+  ];
+  const section = (heading: string[], body: string[][]): string[] =>
+    body.length > 0 ? ['', ...table([heading, ...body]).split('\n')] : [];
+  const top = [
+    `run ${status.run}: ${status.state}, ${countsOf(status)}${status.waitingFor ? `; waiting for ${status.waitingFor}` : ''}`,
+    pace.filter(Boolean).join('  '),
+    ...overview.explanation.slice(overview.isLive ? 1 : 0, 4).map((sentence) => printable(sentence, 300)),
+    ...section(
+      ['SITE', 'RUNNING', 'QUEUED', 'WANTED', 'WAIT', ''],
+      sites.map(({ name, running, queued, wanted, waitMs, reason }) => [
+        name,
+        String(running),
+        String(queued),
+        orBlank(wanted, String),
+        orBlank(waitMs, formatDuration),
+        printable(reason ?? '', 200),
+      ]),
+    ),
+  ];
+  const bottom = section(
+    ['FAILED', 'INPUT', ''],
+    recentFailures
+      .slice(0, FAILURES)
+      .map(({ task, label, message }) => [`task ${task}`, printable(label, 30), printable(message, 200)]),
+  );
+  const present = workers.filter(({ state }) => state !== 'ended');
+  const shown = present.slice(0, Math.max(1, rows - top.length - bottom.length - 4));
+  const middle = section(
+    ['WORKER', 'HOST', 'STATE', 'SLOTS', 'DONE', 'FAILED', 'CPU', 'MEMORY'],
+    shown.map(({ id, host, state, running, slots, done, failed, load, cpuSeconds, memoryBytes }) => [
+      ...[id, host ?? '', state].map((text) => printable(text)),
+      `${running}/${slots}`,
+      formatCount(done),
+      formatCount(failed),
+      load === null ? formatSeconds(cpuSeconds) : `${Math.round(100 * load)}%`,
+      orBlank(memoryBytes, formatBytes),
+    ]),
+  );
+  const more = workerCount - shown.length;
+  return [
+    ...top,
+    ...middle,
+    ...(more > 0 && shown.length > 0
+      ? [`and ${formatCount(more)} more${shown.length === present.length ? ' that have ended' : ''}`]
+      : []),
+    ...bottom,
+  ];
+}

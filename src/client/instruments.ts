@@ -1,0 +1,38 @@
+/** What a coordinator in this process lets metrics be taken of. */
+import type { Coordinator } from '../coordinator/coordinator.ts';
+import type { EndedAttempt } from '../model/attempt.ts';
+import { openOf } from '../model/run.ts';
+import type { TaskState } from '../model/views.ts';
+import { activityOf } from '../scheduler/activity.ts';
+import { type Scene, sceneOf } from '../scheduler/scene.ts';
+
+export interface Gauges extends Scene {
+  /** Of the live runs. Merges are left out. */
+  tasks: Record<Exclude<TaskState, 'cancelled'>, number>;
+  runs: number;
+  /** The earliest of any run. */
+  dueAtMs: number | undefined;
+}
+
+export interface Instruments {
+  gauges(): Gauges;
+  onAttempts(hear: (attempts: EndedAttempt[]) => void): void;
+}
+
+export function instrumentsOf(coordinator: Coordinator): Instruments {
+  const gauges = (): Gauges => {
+    const { turn, runs: all } = coordinator.look();
+    const runs = all.filter(({ run }) => !run.policy.isAuxiliary);
+    const tasks = { done: 0, failed: 0, skipped: 0, running: 0, waiting: 0 };
+    for (const { live, run } of runs) {
+      const { totals } = live.options.ledger;
+      const { running } = activityOf(turn.state, run, turn.nowMs);
+      for (const state of ['done', 'failed', 'skipped'] as const) tasks[state] += totals[state];
+      tasks.running += running;
+      tasks.waiting += Math.max(0, openOf(totals) - running);
+    }
+    const [dueAtMs] = runs.flatMap(({ run }) => run.policy.deadline?.dueAtMs ?? []).toSorted((a, b) => a - b);
+    return { ...sceneOf(turn), tasks, runs: runs.length, dueAtMs };
+  };
+  return { gauges, onAttempts: (hear) => void (coordinator.onAttempts = hear) };
+}

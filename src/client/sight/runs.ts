@@ -1,0 +1,50 @@
+/** The list of runs, for a watcher that asks again and again. A store that has not changed is not opened. */
+import { statSync } from 'node:fs';
+import { DroverError } from '../../model/errors.ts';
+import type { RunRow } from '../../model/views.ts';
+import { readDigest } from '../../store/digests.ts';
+import { folderOfRun, storedRuns } from '../../store/layout.ts';
+import { liveOwner } from '../../store/owner.ts';
+import { findRun } from '../../store/queries.ts';
+import { Reader } from '../../store/reader.ts';
+import { statusOf } from '../status.ts';
+import { paceOf } from './charts.ts';
+import { timeLeftMs } from './sight.ts';
+
+const MAX_RUNS = 100;
+
+export class RunList {
+  #known = new Map<string, { stamp: number; row: RunRow }>();
+
+  /** The latest first. */
+  rows(): RunRow[] {
+    const earlier = this.#known;
+    this.#known = new Map();
+    return storedRuns()
+      .slice(0, MAX_RUNS)
+      .flatMap(({ name }) => {
+        // Each owner adds a file to the folder.
+        const stamp = statSync(folderOfRun(name), { throwIfNoEntry: false })?.mtimeMs ?? 0;
+        const known = earlier.get(name);
+        const row = known?.stamp === stamp && known.row.state !== 'running' ? known.row : rowOf(name);
+        if (row) this.#known.set(name, { stamp, row });
+        return row ?? [];
+      });
+  }
+}
+
+function rowOf(name: string): RunRow | undefined {
+  const reader = new Reader(folderOfRun(name));
+  try {
+    const status = statusOf(reader, name, liveOwner(reader.folder));
+    const { run, state, tasks, inputComplete, command, startedAt } = status;
+    const stored = state === 'running' ? findRun(reader, name) : undefined;
+    const leftMs = stored ? timeLeftMs(status, paceOf(readDigest(reader, stored, true), Date.now())) : null;
+    return { run, state, tasks, inputComplete, command: command && command.slice(0, 200), startedAt, leftMs };
+  } catch (error) {
+    if (error instanceof DroverError) return undefined;
+    throw error;
+  } finally {
+    reader.refresh();
+  }
+}

@@ -1,0 +1,279 @@
+/**
+ * One run, for those who watch it. The past is read from its store, and the moment is asked of its coordinator, so a
+ * watcher costs the coordinator one small answer and can never hold it up.
+ */
+import type { Digest } from '../../model/digest.ts';
+import { usageError } from '../../model/errors.ts';
+import { KIB, SECOND_MS } from '../../model/units.ts';
+import type {
+  AttemptOutput,
+  Overview,
+  RunStatus,
+  TaskDetail,
+  TaskPage,
+  TaskQuery,
+  Timeline,
+  WorkerRow,
+} from '../../model/views.ts';
+import { readDigest } from '../../store/digests.ts';
+import { folderOfRun } from '../../store/layout.ts';
+import { liveOwner } from '../../store/owner.ts';
+import { findRun, pilotsOf, type Result, type StoredRun, workersOf } from '../../store/queries.ts';
+import { Reader } from '../../store/reader.ts';
+import { heldAttempts, inputsOf, taskOf } from '../../store/scans.ts';
+import { noSuchRun, resolveName } from '../names.ts';
+import type { Answer, Question } from '../service.ts';
+import { statusOf } from '../status.ts';
+import { accountOf, adviceFor } from './advice.ts';
+import { paceOf, seriesOf, spreadOf } from './charts.ts';
+import { CoordinatorLine } from './line.ts';
+import { hoursOf, type Machines, pilotViewsOf, presencesOf, siteViewsOf, workerRowsOf } from './machines.ts';
+import { standingOfRun, standingOfTask } from './standing.ts';
+import { attemptViewOf, labelOf, TaskFinder } from './tasks.ts';
+import { lanesOf, pagesOf } from './timeline.ts';
+
+const SHOWN = { pilots: 300, workers: 600, tasks: 100, attempts: 100 };
+/** As JSON, two streams and a value of this size stay under a megabyte, whatever their bytes. */
+const OUTPUT_BYTES = 48 * KIB;
+
+/** The store as it is at one moment, and what the coordinator has just said. */
+interface Look {
+  reader: Reader;
+  run: StoredRun;
+  status: RunStatus;
+  answer: Answer | undefined;
+  finder: TaskFinder;
+}
+
+export function timeLeftMs({ state, tasks, inputComplete }: RunStatus, perSecond: number): number | null {
+  const open = tasks.running + tasks.waiting;
+  return state === 'running' && inputComplete && perSecond > 0 && open > 0 ? (open * SECOND_MS) / perSecond : null;
+}
+
+export class Sight {
+  readonly name: string;
+  readonly #line: CoordinatorLine;
+
+  constructor(typed: string | undefined) {
+    this.name = resolveName(typed);
+    this.#line = new CoordinatorLine(this.name);
+  }
+
+  /** Workers' CPU and memory come with a later one, unless `waitsForUsage`. */
+  async overview(waitsForUsage = false): Promise<Overview> {
+    if (waitsForUsage && liveOwner(folderOfRun(this.name))) await this.#line.measure();
+    return this.#looking({}, (look) => {
+      if (look.answer) void this.#line.measure();
+      return this.#overviewOf(look);
+    });
+  }
+
+  /** Without a stretch of time, that of the series. */
+  async timeline(page: number, window?: [fromMs: number, toMs: number]): Promise<Timeline> {
+    const { pages, whole } = await this.#looking({ workers: [] }, (look) => {
+      const machines = this.#machinesOf(look);
+      const used = this.#workersOf(machines).filter(
+        ({ id, running }) => running > 0 || machines.digest.workers[id] || machines.digest.workers[''],
+      );
+      return { pages: pagesOf(used), whole: [machines.digest.series.fromMs, endOf(machines)] };
+    });
+    const [fromMs = 0, toMs = 0] = window ?? whole;
+    const workers = pages[page] ?? [];
+    const lanes = await this.#looking({ workers }, ({ reader, run, answer }) =>
+      lanesOf(reader, run.id, workers, answer?.running ?? [], { fromMs, toMs, nowMs: Date.now() }),
+    );
+    return { fromMs, toMs, lanes, page, pages: pages.length };
+  }
+
+  tasks(query: TaskQuery, most = SHOWN.tasks): Promise<TaskPage> {
+    return this.#looking({}, ({ finder }) => finder.find(query, most));
+  }
+
+  async task(number: number): Promise<TaskDetail> {
+    const { terms } = await this.#looking(undefined, (look) => this.#resultOf(look, number));
+    return this.#looking({ task: { number, terms } }, async (look) => {
+      const result = this.#resultOf(look, number);
+      return this.#detailOf(look, result, (await look.finder.historiesOf([result])).get(number) ?? []);
+    });
+  }
+
+  output(number: number, ticket: number): Promise<AttemptOutput> {
+    return this.#looking(undefined, async (look) => {
+      const history = (await look.finder.historiesOf([this.#resultOf(look, number)])).get(number);
+      return look.finder.outputOf(
+        history?.find((attempt) => attempt.ticket === ticket),
+        ticket,
+        OUTPUT_BYTES,
+      );
+    });
+  }
+
+  /** Many at once, with the ends of their last attempts' output, until `isEnough`. */
+  details(
+    numbers: number[],
+    outputBytes: number,
+    take: (detail: TaskDetail, outputs: [number, AttemptOutput][]) => boolean,
+  ): Promise<void> {
+    return this.#looking(undefined, async (look) => {
+      const results = numbers.flatMap((number) => taskOf(look.reader, look.run.id, number) ?? []);
+      const histories = await look.finder.historiesOf(results);
+      for (const result of results) {
+        const history = (histories.get(result.task) ?? []).slice(-5);
+        const outputs = history.map((attempt): [number, AttemptOutput] => [
+          attempt.ticket,
+          look.finder.outputOf(attempt, attempt.ticket, outputBytes),
+        ]);
+        if (
+          !take(
+            { ...this.#detailOf(look, result, history), ...(result.state === 'waiting' && { explanation: [] }) },
+            outputs,
+          )
+        )
+          return;
+      }
+    });
+  }
+
+  /** The values of the variables that it gives its tasks, by name. */
+  variables(): Promise<[name: string, value: string][]> {
+    return this.#looking(undefined, ({ run }) =>
+      Object.entries(run.spec.env).map(([name, value]) => [name, value ?? process.env[name] ?? '']),
+    );
+  }
+
+  close(): Promise<void> {
+    return this.#line.close();
+  }
+
+  async #looking<T>(question: Omit<Question, 'run'> | undefined, use: (look: Look) => T | Promise<T>): Promise<T> {
+    const reader = new Reader(folderOfRun(this.name));
+    const answer = question && liveOwner(reader.folder) ? await this.#line.ask(question) : undefined;
+    try {
+      const status = statusOf(reader, this.name, liveOwner(reader.folder));
+      const run = findRun(reader, this.name);
+      if (!run) throw noSuchRun(this.name);
+      const running = status.state === 'running' ? (answer?.running ?? heldAttempts(reader, run.id)) : [];
+      return await use({
+        reader,
+        run,
+        status,
+        answer: status.coordinator ? answer : undefined,
+        finder: new TaskFinder(reader, run, running),
+      });
+    } finally {
+      reader.refresh();
+    }
+  }
+
+  #resultOf({ reader, run }: Look, number: number): NonNullable<ReturnType<typeof taskOf>> {
+    const result = taskOf(reader, run.id, number);
+    if (result) return result;
+    throw usageError(
+      `run ${this.name} has no task ${number}`,
+      '"drover results --format jsonl" shows the number of each.',
+    );
+  }
+
+  #detailOf({ finder, status, answer }: Look, result: Result, attempts: Result[]): TaskDetail {
+    const row = finder.rowOf(result);
+    const running = (row.state === 'running' ? (answer?.running ?? []) : []).map((attempt) => ({
+      ...attempt,
+      verdict: 'running' as const,
+      seconds: attempt.startedAtMs && (Date.now() - attempt.startedAtMs) / SECOND_MS,
+      cpuSeconds: null,
+      error: null,
+    }));
+    const ended = attempts.filter(
+      ({ attempt, ticket }) => attempt > 0 && !running.some((live) => live.ticket === ticket),
+    );
+    return {
+      ...row,
+      command: finder.commandOf(result),
+      explanation: standingOfTask(status, row, { explanation: answer?.explanation, trouble: this.#line.trouble }),
+      history: [...ended.map(attemptViewOf), ...running].slice(-SHOWN.attempts),
+    };
+  }
+
+  #machinesOf({ reader, run, status, answer }: Look): Machines {
+    return {
+      pilots: pilotsOf(reader, 'all'),
+      workers: workersOf(reader, 'all'),
+      digest: readDigest(reader, run, status.state === 'running'),
+      scene: answer?.scene,
+      running: answer?.running ?? [],
+      nowMs: status.state === 'running' ? Date.now() : null,
+    };
+  }
+
+  #workersOf(machines: Machines): WorkerRow[] {
+    return workerRowsOf(machines, this.#line.usage);
+  }
+
+  #overviewOf(look: Look): Overview {
+    const { reader, run, status, answer } = look;
+    const machines = this.#machinesOf(look);
+    const { digest, running } = machines;
+    const isRunning = status.state === 'running';
+    // A digest that lags has nothing of the last moments, which would look like a lull.
+    const untilMs = isRunning && settledIn(digest) < run.done ? digest.lastEndMs : endOf(machines);
+    const inputs = inputsOf(
+      reader,
+      run.id,
+      [...digest.slowest, ...digest.recentFailures]
+        .map(({ task }) => task)
+        .concat(digest.failures.flatMap(({ tasks }) => tasks)),
+    );
+    const label = (task: number): string => labelOf(inputs.get(task), run.spec.shape).slice(0, 100);
+    const pilots = pilotViewsOf(machines);
+    const workers = this.#workersOf(machines).toSorted(
+      (a, b) => Number(a.state === 'ended') - Number(b.state === 'ended'),
+    );
+    const elapsedMs = endOf(machines) - digest.series.fromMs;
+    const ends = [...digest.series.done, ...digest.series.failed].reduce((sum, count) => sum + count, 0);
+    const perSecond = isRunning ? paceOf(digest, untilMs) : (ends * SECOND_MS) / Math.max(1, elapsedMs);
+    const facts = {
+      status: {
+        ...status,
+        pilots: status.pilots.slice(0, SHOWN.pilots),
+        command: status.command && status.command.slice(0, 4000),
+        merge: status.merge && { ...status.merge, files: status.merge.files.slice(0, 100) },
+      },
+      elapsedMs,
+      hours: hoursOf(machines),
+      spread: spreadOf(digest, label),
+      failures: digest.failures
+        .toSorted((a, b) => b.count - a.count)
+        .map(({ tasks, ...group }) => ({ ...group, examples: tasks.map((task) => ({ task, label: label(task) })) })),
+      sites: siteViewsOf(machines, pilots),
+      pilotCount: pilots.length,
+    };
+    const standing = standingOfRun(status, { explanation: answer?.explanation, trouble: this.#line.trouble });
+    const whole = { ...facts, digest, spec: run.spec };
+    return {
+      ...facts,
+      atMs: Date.now(),
+      isLive: answer !== undefined,
+      perSecond,
+      leftMs: timeLeftMs(status, perSecond),
+      slots: isRunning ? (run.activity?.slots ?? 0) : 0,
+      explanation: isRunning ? standing : [...standing, accountOf(whole)],
+      advice: isRunning ? null : adviceFor(whole),
+      series: seriesOf(digest, untilMs, running, presencesOf(machines)),
+      recentFailures: digest.recentFailures.map((failure) => ({ ...failure, label: label(failure.task) })),
+      pilots: pilots.slice(0, SHOWN.pilots),
+      workers: workers.slice(0, SHOWN.workers),
+      workerCount: workers.length,
+    };
+  }
+}
+
+const settledIn = ({ verdicts }: Digest): number => verdicts.done?.count ?? 0;
+
+function endOf({ nowMs, digest, pilots }: Machines): number {
+  return (
+    nowMs ??
+    (digest.series.busyMs.length > 0
+      ? digest.lastEndMs
+      : pilots.reduce((last, { endedAtMs }) => Math.max(last, endedAtMs ?? 0), digest.lastEndMs))
+  );
+}

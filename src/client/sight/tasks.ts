@@ -1,0 +1,205 @@
+/** Finding tasks, and what is shown of each. */
+import { setImmediate } from 'node:timers/promises';
+import { parseCommand } from '../../inputs/placeholders.ts';
+import { STREAMS } from '../../model/attempt.ts';
+import { printable } from '../../model/bytes.ts';
+import { OTHER_FAILURES } from '../../model/digest.ts';
+import { DroverError } from '../../model/errors.ts';
+import { type Input, type InputShape, wordsOf } from '../../model/input.ts';
+import { stepsOf, taskLineOf } from '../../model/tasks.ts';
+import { render } from '../../model/template.ts';
+import { jsonOfValue } from '../../model/value.ts';
+import type { AttemptOutput, AttemptView, TaskPage, TaskQuery, TaskRow } from '../../model/views.ts';
+import { failureOfResult, readDigest } from '../../store/digests.ts';
+import { endOf } from '../../store/output.ts';
+import { firstPosition, type Pool, type Result, type StoredRun, talkers } from '../../store/queries.ts';
+import { attemptsOfTasks, lastAttemptOf, ROWS_PER_STEP, searchTasks, taskOf } from '../../store/scans.ts';
+import { describeWork } from '../spec.ts';
+import { wasStopped } from '../status.ts';
+
+const MAX_LABEL_CHARS = 200;
+const MAX_TEXT_CHARS = 1000;
+const MAX_COMMAND_CHARS = 4000;
+
+export function labelOf(input: Input | undefined, shape: InputShape): string {
+  return printable(input === undefined ? '' : wordsOf(input, shape).join(' '), MAX_LABEL_CHARS);
+}
+
+export class TaskFinder {
+  readonly #pool: Pool;
+  readonly #run: StoredRun;
+  /** The worker of each task that is running. */
+  readonly #running: Map<number, string>;
+
+  constructor(pool: Pool, run: StoredRun, running: { task: number; worker: string }[]) {
+    this.#pool = pool;
+    this.#run = run;
+    this.#running = new Map(running.map(({ task, worker }) => [task, worker]));
+  }
+
+  rowOf(result: Result): TaskRow {
+    const { task, input, attempts, error, state: stored } = result;
+    const { shape } = this.#run.spec;
+    const isOpen = stored === 'waiting';
+    const state = !isOpen
+      ? stored
+      : this.#running.has(task)
+        ? 'running'
+        : wasStopped(this.#run)
+          ? 'cancelled'
+          : 'waiting';
+    const failure = stored === 'failed' ? failureOfResult(this.#pool, shape, result) : undefined;
+    return {
+      task,
+      label: labelOf(input, shape),
+      state,
+      attempts: attempts + Number(state === 'running'),
+      worker: isOpen ? (this.#running.get(task) ?? null) : result.worker,
+      seconds: isOpen ? null : result.seconds,
+      error: failure?.message ?? (stored === 'skipped' ? (error?.slice(0, MAX_TEXT_CHARS) ?? null) : null),
+      failure: failure?.key ?? null,
+    };
+  }
+
+  /** In input order. */
+  async find({ state, text = '', failure, from }: TaskQuery, most: number): Promise<TaskPage> {
+    const pool = this.#pool;
+    const { id, listedTo, total } = this.#run;
+    const first = firstPosition(pool, id) ?? listedTo;
+    const wanted = failure === undefined ? state : 'failed';
+    // SQLite folds the case of ASCII alone.
+    const folded = text.trim().replace(/[A-Z]/g, (letter) => letter.toLowerCase());
+    const stored = wanted === 'running' || wanted === 'cancelled' ? 'waiting' : wanted;
+    const search = { state: stored, text: folded, task: /^#?\d+$/.test(folded) ? Number(folded.replace('#', '')) : 0 };
+    const listed = new Set(
+      failure === OTHER_FAILURES ? readDigest(pool, this.#run).failures.map(({ key }) => key) : [],
+    );
+    const matches = (row: TaskRow): boolean =>
+      (wanted ?? row.state) === row.state &&
+      (failure === undefined ||
+        (failure === OTHER_FAILURES ? !listed.has(row.failure ?? '') : row.failure === failure));
+    const tasks: TaskRow[] = [];
+    const isEmpty = wanted !== undefined && wanted !== stored && (wanted === 'cancelled') !== wasStopped(this.#run);
+    if (wanted === 'running') return this.#findRunning(folded, from ?? 0, most);
+    let position: number | undefined = isEmpty || total === 0 ? undefined : (from ?? first);
+    while (position !== undefined && position < listedTo) {
+      const to: number = Math.min(listedTo, position + ROWS_PER_STEP);
+      const found = searchTasks(pool, id, position, to, search, most + 1);
+      for (const result of found) {
+        const row = this.rowOf(result);
+        if (matches(row) && tasks.length === most) return { tasks, next: result.position };
+        if (matches(row)) tasks.push(row);
+      }
+      position = found.length > 0 ? (found.at(-1)?.position ?? to) + 1 : this.#nextPosition(to);
+      await setImmediate();
+    }
+    return { tasks, next: null };
+  }
+
+  /** Of a task that has ended, or of one that is running. */
+  outputOf(result: Result | undefined, ticket: number, mostBytes: number): AttemptOutput {
+    const sizes = result?.verdict === 'lost' || !result ? this.#sizesOf(ticket) : result;
+    const output: AttemptOutput = {
+      isKept: result?.outputKept !== 0,
+      result: result?.verdict === 'done' && result.result !== null ? previewOf(result.result, mostBytes) : null,
+      stdout: { text: '', omitted: 0 },
+      stderr: { text: '', omitted: 0 },
+    };
+    for (const stream of output.isKept ? STREAMS : []) {
+      const [bytes, tail] = [sizes[`${stream}Bytes`], Buffer.from(result?.[`${stream}TailHex`] ?? '', 'hex')];
+      const end = endOf(this.#pool, { ticket, stream, bytes, tail }, mostBytes);
+      output[stream] = { text: end.toString(), omitted: Math.max(0, bytes - end.length) };
+    }
+    return output;
+  }
+
+  /** Tasks that have made only one attempt need no search for it. */
+  async historiesOf(results: Result[]): Promise<Map<number, Result[]>> {
+    const isSingle = ({ id, attempt, attempts }: Result): boolean =>
+      attempts === 0 || (id > 0 && attempt === 1 && attempts === 1);
+    const histories = new Map(
+      results.map((result) => [result.task, isSingle(result) && result.id > 0 ? [result] : []]),
+    );
+    const others = results.flatMap((result) => (isSingle(result) ? [] : result.task));
+    for (let id = 0, last = others.length > 0 ? lastAttemptOf(this.#pool) : 0; id < last; id += ROWS_PER_STEP) {
+      for (const attempt of attemptsOfTasks(this.#pool, this.#run.id, id, others))
+        histories.get(attempt.task)?.push(attempt);
+      await setImmediate();
+    }
+    return histories;
+  }
+
+  /** A task's own variables are left out, since they may be secret. */
+  commandOf({ input, task, slot }: Result): string | null {
+    const { spec } = this.#run;
+    try {
+      const text = spec.function
+        ? `${describeWork(spec)}(${jsonOfValue(input)})`
+        : spec.shape.tasks
+          ? stepsOf({ ...taskLineOf(input), env: {} })
+              .map((step) => step.text)
+              .join('\n')
+          : render(
+              parseCommand(spec.command, spec.shape, () => {}),
+              { input, task, slot: slot ?? 1 },
+            );
+      return text.slice(0, MAX_COMMAND_CHARS).toWellFormed();
+    } catch (error) {
+      if (error instanceof DroverError) return null;
+      throw error;
+    }
+  }
+
+  #findRunning(text: string, from: number, most: number): TaskPage {
+    const numbers = [...this.#running.keys()].filter((task) => task >= from).toSorted((a, b) => a - b);
+    const tasks: TaskRow[] = [];
+    for (const number of numbers) {
+      const result = taskOf(this.#pool, this.#run.id, number);
+      if (tasks.length === most) return { tasks, next: number };
+      if (result?.state === 'waiting' && `#${number} ${result.input.toLowerCase()}`.includes(text))
+        tasks.push(this.rowOf(result));
+    }
+    return { tasks, next: null };
+  }
+
+  /** Listings lie far apart. */
+  #nextPosition(from: number): number | undefined {
+    const sql = 'SELECT min(position) FROM tasks WHERE run = ? AND position >= ?';
+    return Number(this.#pool.read((database) => database.value(sql, this.#run.id, from))) || undefined;
+  }
+
+  #sizesOf(ticket: number): Record<'stdoutBytes' | 'stderrBytes', number> {
+    return (
+      talkers(this.#pool, this.#run.id).find((talker) => talker.ticket === ticket) ?? { stdoutBytes: 0, stderrBytes: 0 }
+    );
+  }
+}
+
+/** A value that was cut off where it was read is shown as it is stored. */
+function previewOf(value: string, mostChars: number): string {
+  return value.length >= mostChars ? `${value.slice(0, mostChars)}…` : jsonOfValue(value);
+}
+
+export function attemptViewOf({
+  ticket,
+  attempt,
+  verdict,
+  worker,
+  slot,
+  startedAtMs,
+  seconds,
+  cpuSeconds,
+  error,
+}: Result): AttemptView {
+  return {
+    ticket,
+    attempt,
+    verdict: verdict ?? 'lost',
+    worker,
+    slot,
+    startedAtMs,
+    seconds,
+    cpuSeconds,
+    error: error && error.slice(0, MAX_TEXT_CHARS),
+  };
+}

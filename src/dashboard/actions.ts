@@ -1,0 +1,31 @@
+/** What can be done to a run from the page. Each does what its command does, and gives what the user should be told. */
+import { execFile } from 'node:child_process';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { cancelRun, plural, RemotePool, runStatus, SECOND_MS, usageError } from '../client/index.ts';
+
+export async function cancel(run: string): Promise<string> {
+  const { state, pilots } = await cancelRun(run, { notify: () => {}, signal: new AbortController().signal });
+  if (pilots.length > 0) return `It is stopped, but ${plural(pilots.length, 'pilot')} could not be removed.`;
+  return state === 'cancelled' ? 'The run is cancelled. Its results are kept.' : 'The run had already ended.';
+}
+
+/** In a process of its own, so that it outlasts the dashboard. */
+export function resume(run: string, failedToo: boolean): Promise<string> {
+  if (runStatus(run).coordinator)
+    throw usageError(`run ${run} is still live`, 'Wait for it to end, or cancel it first.');
+  const args = [process.argv[1] ?? '', 'resume', '--detach', ...(failedToo ? ['--failed'] : []), '--', run];
+  return new Promise((resolve, reject) => {
+    execFile(process.execPath, args, (error, _stdout, stderr) => {
+      if (error) reject(usageError(stderr.replace(/^drover: /gm, '').trim() || error.message));
+      else resolve(failedToo ? 'The failed tasks have been started again.' : 'The run has been resumed.');
+    });
+  });
+}
+
+export async function drain(run: string, worker: string): Promise<string> {
+  const pool = await RemotePool.connect({ run });
+  const drained = pool.drain(worker);
+  drained.catch(() => {}); // Closing the link does not undo it.
+  await Promise.race([drained, sleep(SECOND_MS / 2)]).finally(() => pool.close());
+  return `Worker ${worker} takes no more tasks, and goes when it has finished those it is running.`;
+}

@@ -1,0 +1,153 @@
+/** `/metrics` for Prometheus. No label has a task, a worker or a run in it, so the series are few. */
+import { Hono } from 'hono';
+import { Counter, exponentialBuckets, Gauge, Histogram, Registry } from 'prom-client';
+import { type Gauges, type Instruments, SECOND_MS, type StepOutcome } from '../client/index.ts';
+import { hasToken, LOOPBACK, listen, newToken } from './listening.ts';
+
+const OUTCOMES = ['done', 'failed', 'suspended', 'interrupted', 'lost', 'superseded'];
+const WORKER_STATES = ['idle', 'busy', 'draining', 'disconnected'];
+const PILOT_STATES = ['submitting', 'unconfirmed', 'queued', 'starting', 'running', 'draining', 'ending'];
+
+type Samples = [labels: Record<string, string>, value: number][];
+
+const sum = (amounts: number[]): number => amounts.reduce((total, amount) => total + amount, 0);
+
+const GAUGES: [name: string, help: string, labels: string[], read: (now: Gauges) => Samples][] = [
+  ['runs', 'Runs that are live.', [], ({ runs }) => [[{}, runs]]],
+  [
+    'tasks',
+    'Tasks of the live runs.',
+    ['state'],
+    ({ tasks }) => Object.entries(tasks).map(([state, count]) => [{ state }, count]),
+  ],
+  [
+    'workers',
+    'Workers.',
+    ['state'],
+    ({ workers }) =>
+      WORKER_STATES.map((state) => [{ state }, workers.filter((worker) => worker.state === state).length]),
+  ],
+  [
+    'slots',
+    'Slots that have a task, and slots that could take one.',
+    ['state'],
+    ({ workers }) => [
+      [{ state: 'busy' }, sum(workers.map(({ running }) => running))],
+      [
+        { state: 'idle' },
+        sum(workers.map(({ state, slots, running }) => (state === 'idle' || state === 'busy' ? slots - running : 0))),
+      ],
+    ],
+  ],
+  [
+    'pilots',
+    'Pilots that have not ended.',
+    ['site', 'state'],
+    ({ sites, pilots }) =>
+      sites.flatMap(({ name: site }) =>
+        PILOT_STATES.map((state): Samples[number] => [
+          { site, state },
+          pilots.filter((pilot) => pilot.site === site && pilot.state === state).length,
+        ]),
+      ),
+  ],
+  [
+    'pilots_wanted',
+    'Pilots that the scheduler wants.',
+    ['site'],
+    ({ sites }) => sites.map(({ name, wanted }) => [{ site: name }, wanted ?? 0]),
+  ],
+  [
+    'deadline_timestamp_seconds',
+    'When the earliest run is due, or 0.',
+    [],
+    ({ dueAtMs = 0 }) => [[{}, dueAtMs / SECOND_MS]],
+  ],
+];
+
+function countAttempts(instruments: Instruments, registry: Registry): void {
+  const registers = [registry];
+  const counter = (
+    name: string,
+    help: string,
+    label: string,
+    values: string[],
+  ): Record<string, Counter.Internal | undefined> => {
+    const metric = new Counter({ name: `drover_${name}_total`, help, labelNames: [label], registers });
+    for (const value of values) metric.labels(value).inc(0);
+    return Object.fromEntries(values.map((value) => [value, metric.labels(value)]));
+  };
+  const attempts = counter('attempts', 'Attempts that have ended.', 'outcome', OUTCOMES);
+  const steps = counter('steps', 'Steps that have ended.', 'outcome', ['done', 'failed']);
+  const io = counter('io_bytes', 'Bytes that tasks have read and written.', 'direction', ['read', 'write']);
+  const output = counter('output_bytes', 'Bytes that tasks have printed.', 'stream', ['stdout', 'stderr']);
+  const times = new Histogram({
+    name: 'drover_task_duration_seconds',
+    help: 'The time of each attempt that succeeded or failed.',
+    buckets: exponentialBuckets(2 ** -10, 2, 30),
+    registers,
+  });
+  const add = (to: Counter.Internal | undefined, amount: number | null): void => {
+    if (amount && amount > 0) to?.inc(amount);
+  };
+  instruments.onAttempts((ended) => {
+    const counts = new Map<string, number>();
+    for (const { verdict, outcome, attempt } of ended) {
+      if (attempt === 0) continue;
+      counts.set(verdict, (counts.get(verdict) ?? 0) + 1);
+      if (verdict === 'done' || verdict === 'failed') times.observe(outcome.seconds);
+      add(io.read, outcome.readBytes);
+      add(io.write, outcome.writeBytes);
+      add(output.stdout, outcome.stdoutBytes);
+      add(output.stderr, outcome.stderrBytes);
+      const own: StepOutcome[] = outcome.steps ? JSON.parse(outcome.steps) : [];
+      for (const { exitCode } of own) add(exitCode === 0 ? steps.done : steps.failed, 1);
+    }
+    for (const [verdict, count] of counts) add(attempts[verdict], count);
+  });
+}
+
+export interface MetricsServer {
+  /** What the user needs in order to scrape it. */
+  words: string;
+  measure(instruments: Instruments): void;
+}
+
+/** It listens before there is anything to measure, so that a port in use stops the run before that is stored. */
+export async function serveMetrics(port: number, bind: string | undefined): Promise<MetricsServer> {
+  const given = process.env.DROVER_METRICS_TOKEN;
+  // Tasks inherit the environment, and may print it.
+  delete process.env.DROVER_METRICS_TOKEN;
+  const token = given || newToken();
+  const registry = new Registry();
+  const gauges = GAUGES.map(([name, help, labelNames, read]) => ({
+    read,
+    gauge: new Gauge({ name: `drover_${name}`, help, labelNames, registers: [registry] }),
+  }));
+  let measured: Instruments | undefined;
+  const app = new Hono();
+  app
+    .use(async (context, next) =>
+      hasToken(context, token)
+        ? next()
+        : context.text('It needs its token as a bearer.\n', 401, { 'WWW-Authenticate': 'Bearer' }),
+    )
+    .get('/metrics', async (context) => {
+      const now = measured?.gauges();
+      for (const { gauge, read } of gauges) {
+        gauge.reset();
+        for (const [labels, value] of now ? read(now) : []) gauge.set(labels, value);
+      }
+      return context.body(await registry.metrics(), 200, { 'Content-Type': registry.contentType });
+    });
+  const host = bind ?? (process.env.DROVER_BIND || LOOPBACK);
+  const listening = await listen(app, host, port);
+  const url = `http://${host.includes(':') ? `[${host}]` : host}:${listening.port}/metrics`;
+  return {
+    words: `metrics are at ${url}, with ${given ? '$DROVER_METRICS_TOKEN as the bearer token' : `the bearer token ${token}`}`,
+    measure(instruments) {
+      measured = instruments;
+      countAttempts(instruments, registry);
+    },
+  };
+}

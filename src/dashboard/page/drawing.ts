@@ -1,0 +1,140 @@
+/** Draws a timeline's lanes on a canvas, and finds what is under a point. */
+import type { Span, Timeline } from '../../model/views.ts';
+import { clockOf } from './parts.tsx';
+import { CANVAS_FONT, colourOf } from './theme.ts';
+
+export type Window = [fromMs: number, toMs: number];
+
+const AXIS = 24;
+const WORKER_GAP = 6;
+const TICKS_MS = [
+  1,
+  2,
+  5,
+  10,
+  20,
+  50,
+  100,
+  200,
+  500,
+  ...[1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 10_800, 21_600, 86_400, 604_800].map((seconds) => 1000 * seconds),
+];
+
+export class Layout {
+  readonly timeline: Timeline;
+  readonly window: Window;
+  readonly width: number;
+  readonly left: number;
+  readonly height: number;
+  readonly laneHeight: number;
+  readonly tops: number[];
+
+  constructor(timeline: Timeline, window: Window, width: number) {
+    const { lanes } = timeline;
+    this.timeline = timeline;
+    this.window = window;
+    this.width = width;
+    this.left = width < 520 ? 72 : 112;
+    const workers = new Set(lanes.map(({ worker }) => worker)).size;
+    this.laneHeight = Math.max(workers === lanes.length ? 12 : 6, Math.min(26, Math.floor(480 / lanes.length)));
+    let top = AXIS - this.laneHeight;
+    this.tops = lanes.map(
+      ({ worker }, at) => (top += this.laneHeight + (lanes[at - 1]?.worker === worker ? 0 : WORKER_GAP)),
+    );
+    this.height = top + this.laneHeight + WORKER_GAP;
+  }
+
+  xOf(ms: number): number {
+    const [fromMs, toMs] = this.window;
+    return this.left + ((ms - fromMs) * (this.width - this.left)) / (toMs - fromMs);
+  }
+
+  timeAt(x: number): number {
+    const [fromMs, toMs] = this.window;
+    return fromMs + ((x - this.left) * (toMs - fromMs)) / (this.width - this.left);
+  }
+
+  spanAt(x: number, y: number): { lane: Timeline['lanes'][number]; span: Span } | undefined {
+    const { lanes, fromMs } = this.timeline;
+    const lane = lanes[this.tops.findIndex((top) => y >= top && y < top + this.laneHeight)];
+    const near =
+      lane?.spans.filter(([from, to]) => x >= this.xOf(fromMs + from) - 1 && x <= this.xOf(fromMs + to) + 2) ?? [];
+    const span = near.find(([, , , bad]) => bad > 0) ?? near.at(-1);
+    return lane && span && x >= this.left ? { lane, span } : undefined;
+  }
+}
+
+export function kindOf([, , count, bad, , verdict]: Span): 'done' | 'running' | 'failed' | 'lost' {
+  if (verdict === 'running') return 'running';
+  if (bad === 0) return 'done';
+  return count > 1 || verdict === 'failed' ? 'failed' : 'lost';
+}
+
+function stripes(context: CanvasRenderingContext2D, colour: string, lean: 1 | -1): CanvasPattern | string {
+  const tile = Object.assign(document.createElement('canvas'), { width: 6, height: 6 });
+  const pen = tile.getContext('2d');
+  if (!pen) return colour;
+  Object.assign(pen, { fillStyle: colour, strokeStyle: `${colourOf('card')}b0`, lineWidth: 1.5 }).fillRect(0, 0, 6, 6);
+  for (const x of [-6, 0, 6]) pen.stroke(new Path2D(`M${x + 3 - 3 * lean} 6l${6 * lean} -6`));
+  return context.createPattern(tile, 'repeat') ?? colour;
+}
+
+function drawAxis(context: CanvasRenderingContext2D, layout: Layout): void {
+  const [fromMs, toMs] = layout.window;
+  const stepMs = TICKS_MS.find((ms) => layout.xOf(fromMs + ms) - layout.left >= 100) ?? toMs - fromMs;
+  const zoneMs = -60_000 * new Date(fromMs).getTimezoneOffset();
+  for (let ms = Math.ceil((fromMs + zoneMs) / stepMs) * stepMs - zoneMs; ms < toMs; ms += stepMs) {
+    const x = Math.round(layout.xOf(ms));
+    context.fillStyle = colourOf('line');
+    context.fillRect(x, 6, 1, layout.height);
+    context.fillStyle = colourOf('muted');
+    context.fillText(
+      clockOf(ms, stepMs < 60_000) + (stepMs < 1000 ? `.${String(ms % 1000).padStart(3, '0')}` : ''),
+      x + 5,
+      12,
+    );
+  }
+}
+
+export function draw(canvas: HTMLCanvasElement, layout: Layout): void {
+  const { timeline, width, height, left, laneHeight, tops } = layout;
+  const context = Object.assign(canvas, {
+    width: width * devicePixelRatio,
+    height: height * devicePixelRatio,
+  }).getContext('2d');
+  if (!context) return;
+  Object.assign(context, { font: CANVAS_FONT, textBaseline: 'middle' }).scale(devicePixelRatio, devicePixelRatio);
+  drawAxis(context, layout);
+  const fills = {
+    done: colourOf('span'),
+    running: colourOf('running'),
+    failed: stripes(context, colourOf('failed'), 1),
+    lost: stripes(context, colourOf('warning'), -1),
+  };
+  const [ink, card, muted] = [colourOf('text'), colourOf('card'), colourOf('muted')];
+  for (const [at, { worker, spans }] of timeline.lanes.entries()) {
+    const [top, thickness] = [tops[at] ?? 0, laneHeight - (laneHeight > 10 ? 2 : 1)];
+    context.fillStyle = muted;
+    if (timeline.lanes[at - 1]?.worker !== worker)
+      context.fillText(worker, 0, top + Math.max(6, thickness / 2), left - 8);
+    // What went wrong is drawn last, so that it shows however narrow it is.
+    for (const span of [...spans.filter(([, , , bad]) => bad === 0), ...spans.filter(([, , , bad]) => bad > 0)]) {
+      const [from, to, count, bad, task] = span;
+      const [x, end] = [
+        Math.max(left, layout.xOf(timeline.fromMs + from)),
+        Math.min(width, layout.xOf(timeline.fromMs + to)),
+      ];
+      if (end < left || x > width) continue;
+      const size = Math.max(bad ? 2 : 0.75, end - x - (count === 1 && end - x > 3 ? 1 : 0));
+      const share = bad > 0 ? Math.max(0.35, bad / count) : 1;
+      context.fillStyle = fills.done;
+      if (share < 1) context.fillRect(x, top, size, thickness);
+      context.fillStyle = fills[kindOf(span)];
+      context.fillRect(x, top + thickness * (1 - share), size, thickness * share);
+      context.fillStyle = kindOf(span) === 'running' ? card : ink;
+      if (kindOf(span) === 'running' && size > 6) context.fillText('›', x + size - 6, top + thickness / 2);
+      if (count === 1 && bad === 0 && thickness >= 14 && size > 20 + 7 * String(task).length)
+        context.fillText(`#${task}`, x + 4, top + thickness / 2 + 0.5);
+    }
+  }
+}

@@ -1,0 +1,195 @@
+/** The page's frame: the list of runs, the state of its link, and the keys. */
+import { type JSX, render } from 'preact';
+import { useEffect, useState } from 'preact/hooks';
+import { formatCount } from '../../model/units.ts';
+import type { RunRow } from '../../model/views.ts';
+import { goTo, linkTo, TABS, useListener, usePlace } from './hooks.ts';
+import { clockOf, Empty, Mark, Modal, Progress, roughly } from './parts.tsx';
+import { RunPage } from './run.tsx';
+import { type News, source } from './source.ts';
+import { ThemeContext, useTheme } from './theme.ts';
+
+const KEYS = [
+  ['1 to 5', 'Overview, timeline, tasks, failures, machines'],
+  ['/', 'Search the tasks'],
+  ['↓ ↑ or j k', 'The next or the previous task in the list'],
+  ['+ − ← → 0', 'Zoom, move and fit the timeline'],
+  ['[ ]', 'The previous or the next run'],
+  ['t', 'Light or dark'],
+  ['Esc', 'Close'],
+];
+
+function RunLink({
+  row: { run, state, tasks, leftMs, startedAt },
+  isCurrent,
+}: {
+  row: RunRow;
+  isCurrent: boolean;
+}): JSX.Element {
+  const when =
+    state !== 'running'
+      ? `${state}, ${clockOf(Date.parse(startedAt))}`
+      : leftMs === null
+        ? state
+        : `${roughly(leftMs)} left`;
+  return (
+    <a href={linkTo({ run }, {})} aria-current={isCurrent && 'page'}>
+      <span class="name">
+        <Mark state={state} />
+        <b>{run}</b>
+      </span>
+      <Progress tasks={tasks} />
+      <span class="facts faint">
+        <span>
+          {formatCount(tasks.done)} / {formatCount(tasks.total)}
+        </span>
+        <span>{when}</span>
+      </span>
+    </a>
+  );
+}
+
+function Disconnected({ link, overview }: News): JSX.Element {
+  const hasEnded = overview && overview.status.state !== 'running';
+  const why =
+    link === 'refused'
+      ? 'Another dashboard has this port now. Open the address that it printed.'
+      : `${hasEnded ? 'The run is over, and the dashboard has stopped.' : 'The dashboard or your SSH tunnel has stopped; this page keeps trying.'} "drover dashboard" starts a new one.`;
+  return (
+    <div class="banner bad" role="alert">
+      <span>
+        <b>Disconnected.</b> {why} {overview && `What you see is from ${clockOf(overview.atMs, true)}.`}
+      </span>
+    </div>
+  );
+}
+
+function App(): JSX.Element {
+  const place = usePlace();
+  const [theme, toggleTheme] = useTheme();
+  const [news, setNews] = useState<News>({ link: 'connecting' });
+  const [shown, setShown] = useState<'keys' | 'runs'>();
+  const { snapshot } = source;
+  const run = snapshot?.overview.status.run ?? place.run;
+  const { link, runs, trouble } = news;
+  const overview = news.overview?.status.run === run && !trouble ? news.overview : undefined;
+  const isDown = link === 'lost' || link === 'refused';
+  useEffect(() => {
+    setNews((last) => ({ ...last, trouble: undefined }));
+    setShown(undefined);
+    return source.watch(run, (more) =>
+      setNews((last) => ({
+        ...last,
+        ...more,
+        ...(last.link === 'refused' && more.link === 'lost' && { link: last.link }),
+      })),
+    );
+  }, [run]);
+  useEffect(() => {
+    if (run === undefined && runs?.[0]) goTo({ run: runs[0].run }, true);
+  }, [run, runs]);
+  useEffect(() => {
+    const { done = 0, total = 0 } = overview?.status.tasks ?? {};
+    const standing =
+      overview?.status.state === 'running' && total > 0
+        ? `${Math.floor((100 * done) / total)}%`
+        : overview?.status.state;
+    document.title = [standing, run, 'Drover'].filter(Boolean).join(' · ');
+  }, [overview, run]);
+  useListener(window, 'keydown', (event) => {
+    const { key, ctrlKey, metaKey, altKey, target } = event;
+    if (key === 'Escape' && target instanceof HTMLInputElement && !target.value) target.blur();
+    if (ctrlKey || metaKey || altKey || target instanceof HTMLInputElement || document.querySelector('dialog')) return;
+    const tab = TABS[Number(key) - 1];
+    const other = runs?.[runs.findIndex((row) => row.run === run) + ({ '[': -1, ']': 1 }[key] ?? Number.NaN)];
+    if (tab) location.hash = linkTo({ run, tab }, {});
+    if (other) location.hash = linkTo({ run: other.run, tab: place.tab }, {});
+    if (key === 't') toggleTheme();
+    if (key === '?') setShown('keys');
+    if (key !== '/') return;
+    event.preventDefault();
+    goTo({ tab: 'tasks' });
+    const focus = (tries: number): void => {
+      const search = document.getElementById('search');
+      if (search) search.focus();
+      else if (tries > 0) requestAnimationFrame(() => focus(tries - 1));
+    };
+    focus(30);
+  });
+  return (
+    <ThemeContext.Provider value={theme}>
+      <header class="top">
+        <svg class="logo" viewBox="0 0 24 24" aria-hidden="true">
+          <rect width="24" height="24" rx="6" />
+          <path d="M6 7h7M6 12h12M6 17h9" />
+        </svg>
+        <b class="brand">Drover</b>
+        {!snapshot && (
+          <button
+            type="button"
+            class="small narrow"
+            aria-expanded={shown === 'runs'}
+            onClick={() => setShown(shown ? undefined : 'runs')}
+          >
+            Runs
+          </button>
+        )}
+        <span class="grow" />
+        <span class="state faint" role="status">
+          {!snapshot && <Mark state={isDown ? 'failed' : link === 'open' ? 'done' : 'waiting'} />}
+          {snapshot
+            ? `Report of ${clockOf(snapshot.overview.atMs, true)}`
+            : isDown
+              ? 'Disconnected'
+              : link === 'open'
+                ? 'Live'
+                : 'Connecting'}
+        </span>
+        <button type="button" class="small" onClick={toggleTheme}>
+          {theme === 'dark' ? 'Light' : 'Dark'}
+        </button>
+        <button type="button" class="small wide" onClick={() => setShown('keys')}>
+          Keys
+        </button>
+      </header>
+      <div class="frame">
+        {runs && runs.length > 0 && (
+          <nav class={shown === 'runs' ? 'runs open' : 'runs'} aria-label="Runs">
+            {runs.map((row) => (
+              <RunLink key={row.run} row={row} isCurrent={row.run === run} />
+            ))}
+          </nav>
+        )}
+        <main>
+          {isDown && <Disconnected link={link} overview={overview} />}
+          {overview && <RunPage key={run} overview={overview} place={place} canAct={!snapshot && !isDown} />}
+          {trouble && <Empty title="This run cannot be shown">{trouble}</Empty>}
+          {!trouble && run === undefined && runs?.length === 0 && (
+            <Empty title="There are no runs yet">
+              Start one, and it appears here at once. <pre>drover run --range 1-100 'sleep 1; echo {'{}'}'</pre>
+            </Empty>
+          )}
+        </main>
+      </div>
+      {shown === 'keys' && (
+        <Modal label="Keys" kind="question" onClose={() => setShown(undefined)}>
+          <h2>Keys</h2>
+          <ul class="rows">
+            {KEYS.map(([keys, meaning]) => (
+              <li key={keys}>
+                <span class="grow">{meaning}</span> <kbd>{keys}</kbd>
+              </li>
+            ))}
+          </ul>
+        </Modal>
+      )}
+    </ThemeContext.Provider>
+  );
+}
+
+render(<App />, document.body.appendChild(document.createElement('div')));
+
+// Not while the reader is in the middle of something.
+const refreshMs = source.snapshot?.refreshMs;
+if (refreshMs)
+  setInterval(() => document.querySelector('dialog, input:focus, .timeline:hover') ?? location.reload(), refreshMs);

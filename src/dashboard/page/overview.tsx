@@ -1,0 +1,176 @@
+/** The answers at a glance: how far a run is, why it waits, what failed, and where its time went. */
+import type { JSX } from 'preact';
+import { formatCount, formatDuration, formatRate, formatSeconds, HOUR_MS } from '../../model/units.ts';
+import { type Hours, type Overview, TASK_STATES, USES } from '../../model/views.ts';
+import { BusySlots, Histogram, Throughput } from './charts.tsx';
+import { linkTo } from './hooks.ts';
+import { Sites } from './machines.tsx';
+import { Bar, Card, clockOf, Empty, Progress, roughly, Sentence, TaskLink } from './parts.tsx';
+import { FailureGroups } from './tasks.tsx';
+
+const totalOf = (hours: Hours): number => USES.reduce((sum, use) => sum + hours[use], 0);
+
+function Figure({ label, value, note }: Record<'label' | 'value' | 'note', string>): JSX.Element {
+  return (
+    <div class="figure">
+      <dt>{label}</dt>
+      <dd>
+        <b>{value}</b>
+        <span>{note}</span>
+      </dd>
+    </div>
+  );
+}
+
+function timeFigure({ status, leftMs, atMs, elapsedMs }: Overview): JSX.Element {
+  if (status.state !== 'running')
+    return (
+      <Figure label="Took" value={formatDuration(elapsedMs)} note={`until ${clockOf(Date.parse(status.updatedAt))}`} />
+    );
+  const due = status.deadline === null ? '' : `, due ${clockOf(Date.parse(status.deadline))}`;
+  if (leftMs !== null)
+    return <Figure label="Time left" value={roughly(leftMs)} note={`at about ${clockOf(atMs + leftMs)}${due}`} />;
+  return (
+    <Figure
+      label="Time left"
+      value="–"
+      note={`${status.inputComplete ? 'not known yet' : 'the input is still open'}${due}`}
+    />
+  );
+}
+
+export function Summary({ overview }: { overview: Overview }): JSX.Element {
+  const { status, perSecond, slots, hours, spread, explanation, advice, sites } = overview;
+  const { tasks, inputComplete } = status;
+  const isRunning = status.state === 'running';
+  const queued = sites.reduce((sum, site) => sum + site.queued, 0);
+  const needsAttention = status.state === 'interrupted' || (isRunning && (tasks.running === 0 || !overview.isLive));
+  return (
+    <section class="card summary" aria-label="Progress">
+      <dl class="figures">
+        <Figure
+          label="Done"
+          value={`${tasks.total > 0 ? Math.floor((100 * tasks.done) / tasks.total) : 0}%`}
+          note={`${formatCount(tasks.done)} of ${formatCount(tasks.total)}${inputComplete ? '' : ' so far'}`}
+        />
+        {timeFigure(overview)}
+        <Figure
+          label="Pace"
+          value={perSecond > 0 ? formatRate(perSecond) : '–'}
+          note={spread ? `a task takes ${formatSeconds(spread.medianSeconds)}` : 'no task is done'}
+        />
+        {isRunning ? (
+          <Figure
+            label="Running"
+            value={formatCount(tasks.running)}
+            note={`on ${formatCount(slots)} slot${slots === 1 ? '' : 's'}${queued ? `, ${formatCount(queued)} pilot${queued === 1 ? '' : 's'} queued` : ''}`}
+          />
+        ) : (
+          <Figure
+            label="Pilot time used"
+            value={hours && totalOf(hours) > 0 ? `${Math.round((100 * hours.working) / totalOf(hours))}%` : '–'}
+            note={hours ? `of ${formatDuration(totalOf(hours) * HOUR_MS)}` : 'the pilots were shared'}
+          />
+        )}
+      </dl>
+      <Progress tasks={tasks} />
+      <div class="legend">
+        {TASK_STATES.map(
+          (state) =>
+            tasks[state] > 0 && (
+              <a key={state} class="key" href={linkTo({ run: status.run, tab: 'tasks', state }, {})}>
+                <i class={`swatch fill-${state}`} />
+                <b>{formatCount(tasks[state])}</b> {state}
+              </a>
+            ),
+        )}
+      </div>
+      <div class={needsAttention ? 'why attention' : 'why'}>
+        <p>
+          {explanation.map((text) => (
+            <Sentence key={text} text={text} />
+          ))}
+        </p>
+        {advice && (
+          <p>
+            <b>What would help most: </b>
+            <Sentence text={advice} />
+          </p>
+        )}
+      </div>
+    </section>
+  );
+}
+
+function PilotTime({ hours }: Pick<Overview, 'hours'>): JSX.Element {
+  const total = hours ? totalOf(hours) : 0;
+  if (!hours) return <Empty title="This run has no pilots of its own" />;
+  if (total === 0) return <Empty title="No pilot has started" />;
+  const meanings = {
+    working: 'running tasks',
+    idle: 'slots without a task',
+    starting: 'before the worker was up',
+    lost: 'attempts and pilots that came to nothing',
+  };
+  return (
+    <>
+      <Bar parts={USES.map((use) => [use, hours[use]])} label="Pilot time by its use" />
+      <ul class="rows">
+        {USES.map((use) => (
+          <li key={use}>
+            <span class="key">
+              <i class={`swatch fill-${use}`} />
+              <b>{use}</b>
+            </span>
+            <span class="faint grow">{meanings[use]}</span>
+            <span class="number">{hours[use] > 0 ? formatDuration(hours[use] * HOUR_MS) : '–'}</span>
+            <b class="number share">{Math.round((100 * hours[use]) / total)}%</b>
+          </li>
+        ))}
+      </ul>
+    </>
+  );
+}
+
+export function OverviewTab({ overview }: { overview: Overview }): JSX.Element {
+  const { series, spread, hours, failures, sites } = overview;
+  return (
+    <>
+      <div class="pair">
+        <Throughput series={series} />
+        <BusySlots series={series} />
+      </div>
+      {failures.length > 0 && (
+        <Card
+          title="Failures"
+          aside={failures.length > 3 && <a href={linkTo({ tab: 'failures' })}>all {failures.length} kinds</a>}
+        >
+          <FailureGroups groups={failures.slice(0, 3)} examples={3} />
+        </Card>
+      )}
+      <div class="pair">
+        <Card
+          title="Task times"
+          aside={
+            spread && `median ${formatSeconds(spread.medianSeconds)}, 95% under ${formatSeconds(spread.p95Seconds)}`
+          }
+        >
+          {spread ? <Histogram spread={spread} /> : <Empty title="No task is done" />}
+          <div class="examples">
+            {spread && <span class="faint">Slowest</span>}
+            {spread?.slowest.slice(0, 3).map(({ task, seconds }) => (
+              <TaskLink key={task} task={task} label={formatSeconds(seconds)} />
+            ))}
+          </div>
+        </Card>
+        <Card
+          title="Pilot time"
+          aside={hours && totalOf(hours) > 0 && `${formatDuration(totalOf(hours) * HOUR_MS)} in all`}
+        >
+          <PilotTime hours={hours} />
+        </Card>
+      </div>
+      {sites.length > 0 && <Sites sites={sites} />}
+    </>
+  );
+}

@@ -1,0 +1,188 @@
+/** The small parts that every view is made of. A state always has a word and a shape, and never only a colour. */
+import type { ComponentChildren, JSX } from 'preact';
+import { useEffect, useRef } from 'preact/hooks';
+import { formatCount, formatDuration } from '../../model/units.ts';
+import { type RunStatus, TASK_STATES, type TaskRef } from '../../model/views.ts';
+import { linkTo } from './hooks.ts';
+
+const SHAPES = {
+  done: 'M3.5 8.5l3 3 6-7',
+  failed: 'M4 4l8 8M12 4l-8 8',
+  running: 'M5 3.5v9l7.5-4.5z',
+  waiting: 'M8 2.5a5.5 5.5 0 100 11 5.5 5.5 0 000-11zM8 5v3l2 1.5',
+  skipped: 'M3.500 4l4 4-4 4M9 4l4 4-4 4',
+  cancelled: 'M8 2.5a5.5 5.5 0 100 11 5.5 5.5 0 000-11zM4.200 4.200l7.600 7.600',
+  paused: 'M5.500 3.500v9M10.500 3.500v9',
+  ended: 'M4.500 4.500h7v7h-7z',
+  idle: 'M8 3.500a4.500 4.500 0 100 9 4.500 4.500 0 000-9z',
+};
+
+const KINDS: Record<string, keyof typeof SHAPES | undefined> = {
+  busy: 'running',
+  starting: 'waiting',
+  queued: 'waiting',
+  submitting: 'waiting',
+  unconfirmed: 'waiting',
+  interrupted: 'paused',
+  suspended: 'paused',
+  draining: 'paused',
+  ending: 'paused',
+  disconnected: 'failed',
+  lost: 'failed',
+  superseded: 'skipped',
+  unknown: 'idle',
+};
+
+const isShape = (state: string): state is keyof typeof SHAPES => state in SHAPES;
+const kindOf = (state: string): keyof typeof SHAPES => (isShape(state) ? state : (KINDS[state] ?? 'idle'));
+
+export function Mark({ state }: { state: string }): JSX.Element {
+  return (
+    <svg class={`mark is-${kindOf(state)}`} viewBox="0 0 16 16" aria-hidden="true">
+      <path d={SHAPES[kindOf(state)]} />
+    </svg>
+  );
+}
+
+export function State({ state, isBadge }: { state: string; isBadge?: boolean }): JSX.Element {
+  return (
+    <span class={`state is-${kindOf(state)}${isBadge ? ' badge' : ''}`}>
+      <Mark state={state} />
+      {state}
+    </span>
+  );
+}
+
+export function Bar({ parts, label }: { parts: [kind: string, amount: number][]; label: string }): JSX.Element {
+  const total = parts.reduce((sum, [, amount]) => sum + amount, 0);
+  return (
+    <div class="bar" role="img" aria-label={label}>
+      {parts.map(
+        ([kind, amount]) =>
+          amount > 0 && <i key={kind} class={`fill-${kind}`} style={{ flexGrow: (1000 * amount) / total }} />,
+      )}
+    </div>
+  );
+}
+
+export function Progress({ tasks }: Pick<RunStatus, 'tasks'>): JSX.Element {
+  return (
+    <Bar
+      parts={TASK_STATES.map((state) => [state, tasks[state]])}
+      label={`${formatCount(tasks.done)} of ${formatCount(tasks.total)} done`}
+    />
+  );
+}
+
+export function Card({
+  title,
+  aside,
+  children,
+}: {
+  title: string;
+  aside?: ComponentChildren;
+  children: ComponentChildren;
+}): JSX.Element {
+  return (
+    <section class="card" aria-label={title}>
+      <header>
+        <h2>{title}</h2>
+        <div class="aside">{aside}</div>
+      </header>
+      {children}
+    </section>
+  );
+}
+
+export function Empty({ title, children }: { title: string; children?: ComponentChildren }): JSX.Element {
+  return (
+    <div class="empty">
+      <strong>{title}</strong>
+      {children && <p>{children}</p>}
+    </div>
+  );
+}
+
+/** A heading that ends in `#` is of numbers. */
+export function Table({ headings, children }: { headings: string[]; children: ComponentChildren }): JSX.Element {
+  return (
+    <div class="scroll">
+      <table>
+        <thead>
+          <tr>
+            {headings.map((heading) => (
+              <th key={heading} class={heading.endsWith('#') ? 'number' : ''}>
+                {heading.replace(/#$/, '')}
+              </th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>{children}</tbody>
+      </table>
+    </div>
+  );
+}
+
+export function Amount({ of, as = formatCount }: { of: number | null; as?: (amount: number) => string }): JSX.Element {
+  return <td class={of ? 'number' : 'number faint'}>{of === null ? '–' : as(of)}</td>;
+}
+
+export function TaskLink({ task, label }: TaskRef): JSX.Element {
+  return (
+    <a class="task" href={linkTo({ task: String(task) })} title={label}>
+      <span class="faint">#{task}</span> {label}
+    </a>
+  );
+}
+
+/** Commands in a sentence are in double quotes. */
+export function Sentence({ text }: { text: string }): JSX.Element {
+  return (
+    <>{text.split(/"(drover [^"]*)"/).map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part))} </>
+  );
+}
+
+export function Modal({
+  label,
+  kind,
+  onClose,
+  children,
+}: {
+  label: string;
+  kind: string;
+  onClose: () => void;
+  children: ComponentChildren;
+}): JSX.Element {
+  const ref = useRef<HTMLDialogElement>(null);
+  useEffect(() => {
+    const opener = document.activeElement;
+    ref.current?.showModal();
+    return () => void setTimeout(() => opener instanceof HTMLElement && opener.focus());
+  }, []);
+  return (
+    <dialog
+      ref={ref}
+      class={kind}
+      aria-label={label}
+      onClose={onClose}
+      onClick={({ target }) => target === ref.current && onClose()}
+    >
+      <div class="inside">{children}</div>
+    </dialog>
+  );
+}
+
+export const roughly = (ms: number): string => formatDuration(Math.max(1000, Math.round(ms / 1000) * 1000));
+
+/** With the day, unless that is today. */
+export function clockOf(ms: number, withSeconds = false): string {
+  const isToday = new Date(ms).toDateString() === new Date().toDateString();
+  const day = isToday ? {} : ({ month: 'short', day: 'numeric' } as const);
+  return new Date(ms).toLocaleString([], {
+    ...day,
+    hour: '2-digit',
+    minute: '2-digit',
+    hourCycle: 'h23',
+    ...(withSeconds && { second: '2-digit' }),
+  });
+}

@@ -1,0 +1,146 @@
+/** Where the page's data comes from: its server or, in a report, the page itself. */
+import type {
+  AttemptOutput,
+  Overview,
+  RunRow,
+  Snapshot,
+  TaskDetail,
+  TaskPage,
+  TaskQuery,
+  Timeline,
+} from '../../model/views.ts';
+
+/** `lost` is a server that was there, and may come back. One that has `refused` the token is another. */
+export type Link = 'connecting' | 'open' | 'lost' | 'refused';
+
+export interface News {
+  link?: Link;
+  runs?: RunRow[];
+  overview?: Overview;
+  trouble?: string;
+}
+
+export interface Source {
+  /** Set for a report, in which nothing changes and nothing can be done. */
+  snapshot?: Snapshot;
+  /** Returns a function that stops it. */
+  watch(run: string | undefined, hear: (news: News) => void): () => void;
+  timeline(run: string, page: number, window: [number, number] | undefined): Promise<Timeline>;
+  tasks(run: string, query: TaskQuery): Promise<TaskPage>;
+  task(run: string, task: number): Promise<TaskDetail>;
+  output(run: string, task: number, ticket: number): Promise<AttemptOutput>;
+  act(run: string, ...action: string[]): Promise<string>;
+}
+
+const SILENCE_MS = 20_000;
+const RETRY_MS = 2000;
+const PAGE_TASKS = 100;
+
+function liveSource(): Source {
+  const token = new URLSearchParams(location.search).get('token') ?? '';
+  const queryOf = (query: object): string =>
+    new URLSearchParams(
+      Object.entries(query).flatMap(([key, value]) => (value === undefined ? [] : [[key, String(value)]])),
+    ).toString();
+  const request = (path: (string | number)[], query: object, method: string): Promise<Response> =>
+    fetch(`api/${path.map((part) => encodeURIComponent(part)).join('/')}?${queryOf(query)}`, {
+      method,
+      headers: { authorization: `Bearer ${token}` },
+    });
+  async function ask<Answer>(path: (string | number)[], query: object = {}, method = 'GET'): Promise<Answer> {
+    const response = await request(['runs', ...path], query, method).catch(() => undefined);
+    const body = await response?.json().catch(() => undefined);
+    if (!response?.ok) throw new Error(body?.message ?? "The dashboard's server does not answer.");
+    return body;
+  }
+  return {
+    watch(run, hear) {
+      let events: EventSource | undefined;
+      let timer: number | undefined;
+      const stop = (): void => {
+        events?.close();
+        clearTimeout(timer);
+      };
+      const lose = (): void => {
+        stop();
+        hear({ link: 'lost' });
+        timer = window.setTimeout(open, RETRY_MS);
+        request(['runs'], {}, 'HEAD').then(
+          ({ status }) => status === 401 && hear({ link: 'refused' }),
+          () => {},
+        );
+      };
+      const open = (): void => {
+        // A page that nobody sees should cost the run nothing, and a browser allows few links to one server.
+        if (document.hidden) return;
+        events = new EventSource(`api/events?${queryOf({ run, token })}`);
+        events.addEventListener('error', lose);
+        for (const name of ['overview', 'runs', 'trouble', 'beat']) {
+          events.addEventListener(name, ({ data }) => {
+            clearTimeout(timer);
+            timer = window.setTimeout(lose, SILENCE_MS);
+            hear({
+              link: 'open',
+              ...(name === 'overview' && { trouble: undefined }),
+              ...(name !== 'beat' && { [name]: JSON.parse(data) }),
+            });
+          });
+        }
+      };
+      const reopen = (): void => {
+        stop();
+        open();
+      };
+      open();
+      document.addEventListener('visibilitychange', reopen);
+      return () => {
+        stop();
+        document.removeEventListener('visibilitychange', reopen);
+      };
+    },
+    timeline: (run, page, [from, to] = [Number.NaN, Number.NaN]) =>
+      ask([run, 'timeline'], Number.isNaN(from) ? { page } : { page, from, to }),
+    tasks: (run, query) => ask([run, 'tasks'], query),
+    task: (run, task) => ask([run, 'tasks', task]),
+    output: (run, task, ticket) => ask([run, 'tasks', task, ticket]),
+    act: async (run, ...action) => (await ask<{ message: string }>([run, ...action], {}, 'POST')).message,
+  };
+}
+
+function reportSource(snapshot: Snapshot): Source {
+  const found = <T>(value: T | undefined): Promise<T> =>
+    value === undefined
+      ? Promise.reject(new Error('This report has no room for that. "drover dashboard" shows it.'))
+      : Promise.resolve(value);
+  return {
+    snapshot,
+    watch(_run, hear) {
+      hear({ link: 'open', overview: snapshot.overview, runs: [] });
+      return () => {};
+    },
+    timeline: (_run, page) => found(snapshot.timelines[page]),
+    tasks(_run, { state, text = '', failure, from = 0 }) {
+      const listed = new Set(snapshot.overview.failures.map(({ key }) => key));
+      const wanted = text.trim().toLowerCase();
+      const all = snapshot.tasks.filter(
+        (task) =>
+          (state ?? task.state) === task.state &&
+          (failure === undefined ||
+            failure === task.failure ||
+            (failure === 'other' && task.failure !== null && !listed.has(task.failure))) &&
+          (String(task.task) === wanted.replace('#', '') ||
+            `${task.label} ${task.error ?? ''}`.toLowerCase().includes(wanted)),
+      );
+      return found({
+        tasks: all.slice(from, from + PAGE_TASKS),
+        next: from + PAGE_TASKS < all.length ? from + PAGE_TASKS : null,
+      });
+    },
+    task: (_run, number) => found(snapshot.tasks.find(({ task }) => task === number)),
+    output: (_run, _task, ticket) => found(snapshot.outputs[ticket]),
+    act: () => found<string>(undefined),
+  };
+}
+
+const embedded = document.getElementById('snapshot')?.textContent;
+export const source = embedded ? reportSource(JSON.parse(embedded)) : liveSource();

@@ -1,0 +1,151 @@
+/** Each slot's attempts over time. Dragging, the wheel with Ctrl, the buttons and the keys all zoom. */
+import type { JSX } from 'preact';
+import { useContext, useEffect, useMemo, useRef, useState } from 'preact/hooks';
+import { formatCount, formatDuration, formatSeconds } from '../../model/units.ts';
+import type { Overview } from '../../model/views.ts';
+import { draw, Layout, type Window } from './drawing.ts';
+import { goTo, useFetched, useListener, useSettled, useWidth } from './hooks.ts';
+import { Empty } from './parts.tsx';
+import { source } from './source.ts';
+import { ThemeContext } from './theme.ts';
+
+const LEAST_WINDOW_MS = 5;
+const LEAST_DRAG = 6;
+const KEYS = { span: 'done', running: 'running', failed: 'failed', lost: 'lost, stopped or overtaken' };
+
+function describe({
+  lane,
+  span: [from, to, count, bad, task, verdict],
+}: NonNullable<ReturnType<Layout['spanAt']>>): string {
+  const what =
+    count === 1
+      ? `Task ${task}: ${verdict}`
+      : `${formatCount(count)} attempts${bad ? `, ${formatCount(bad)} without success` : ''}`;
+  return `${what}, ${formatSeconds((to - from) / 1000)}\n${lane.worker}, slot ${lane.slot}`;
+}
+
+export function TimelineTab({ overview: { status, atMs } }: { overview: Overview }): JSX.Element {
+  const [ref, width] = useWidth();
+  const canvas = useRef<HTMLCanvasElement>(null);
+  const theme = useContext(ThemeContext);
+  const [page, setPage] = useState(0);
+  const [zoomed, setZoomed] = useState<Window>();
+  const [pointer, setPointer] = useState<{ x: number; y: number; downX?: number }>();
+  const asked = useSettled(zoomed, 150);
+  const {
+    value: timeline,
+    error,
+    isStale,
+  } = useFetched(JSON.stringify([status.run, page, asked]), atMs, () => source.timeline(status.run, page, asked));
+  const layout = useMemo(
+    () =>
+      timeline && width > 0
+        ? new Layout(timeline, zoomed ?? [timeline.fromMs, Math.max(timeline.toMs, timeline.fromMs + 1)], width)
+        : undefined,
+    [timeline, zoomed, width],
+  );
+  useEffect(() => {
+    if (canvas.current && layout) draw(canvas.current, layout);
+  }, [layout, theme]);
+
+  const [fromMs, toMs] = layout?.window ?? [0, 1];
+  const show = (from: number, to: number): void =>
+    setZoomed([Math.floor(from), Math.ceil(Math.max(to, from + LEAST_WINDOW_MS))]);
+  const zoom = (factor: number, aboutMs = (fromMs + toMs) / 2): void =>
+    show(aboutMs - (aboutMs - fromMs) * factor, aboutMs + (toMs - aboutMs) * factor);
+  const pan = (share: number): void => show(fromMs + share * (toMs - fromMs), toMs + share * (toMs - fromMs));
+  const moves: [key: string, label: string, name: string, move: () => void][] = [
+    ['ArrowLeft', '←', 'Earlier', () => pan(-0.25)],
+    ['ArrowRight', '→', 'Later', () => pan(0.25)],
+    ['-', '−', 'Zoom out', () => zoom(2)],
+    ['+', '+', 'Zoom in', () => zoom(0.5)],
+    ['0', 'Fit', 'Show all', () => setZoomed(undefined)],
+  ];
+  useListener(window, 'keydown', ({ key, ctrlKey, metaKey, altKey }) => {
+    if (!ctrlKey && !metaKey && !altKey && !document.querySelector('dialog'))
+      moves.find(([own]) => own === key.replace('=', '+'))?.[3]();
+  });
+  const under = pointer && layout?.spanAt(pointer.x, pointer.y);
+  const dragged =
+    pointer?.downX !== undefined && Math.abs(pointer.x - pointer.downX) >= LEAST_DRAG
+      ? [pointer.x, pointer.downX].toSorted((a, b) => a - b)
+      : undefined;
+  const release = (): void => {
+    const [from = 0, to = 0, count, , task] = under?.span ?? [];
+    if (dragged && layout) show(layout.timeAt(dragged[0] ?? 0), layout.timeAt(dragged[1] ?? 0));
+    else if (count === 1) goTo({ task: String(task) });
+    else if (count && timeline) show(timeline.fromMs + 2 * from - to, timeline.fromMs + 2 * to - from);
+    setPointer(undefined);
+  };
+  const pages = Math.min(timeline?.pages ?? 0, source.snapshot?.timelines.length ?? Infinity);
+  const isBare = !timeline || (timeline.lanes.length === 0 && !zoomed);
+  return (
+    <section class="card" aria-label="Timeline">
+      <div class="tools">
+        <div class="legend grow">
+          {Object.entries(KEYS).map(([kind, label]) => (
+            <span key={kind} class="key">
+              <i class={`swatch fill-${kind}`} />
+              {label}
+            </span>
+          ))}
+        </div>
+        <output class="faint">{layout && formatDuration(toMs - fromMs)}</output>
+        <div class="choices">
+          {moves.map(([key, label, name, move]) => (
+            <button key={key} type="button" aria-label={name} title={name} disabled={isBare} onClick={move}>
+              {label}
+            </button>
+          ))}
+        </div>
+      </div>
+      {isBare && <Empty title={error ?? (timeline ? 'No attempt has started' : 'Reading the attempts…')} />}
+      <div class="timeline" ref={ref} aria-busy={isStale}>
+        {!isBare && (
+          <canvas
+            ref={canvas}
+            role="img"
+            aria-label={`Attempts in ${timeline.lanes.length} slots. The Tasks tab lists them.`}
+            style={{ height: layout?.height, cursor: under ? 'pointer' : 'crosshair' }}
+            onPointerDown={({ offsetX: x, offsetY: y, currentTarget, pointerId }) => {
+              currentTarget.setPointerCapture(pointerId);
+              setPointer({ x, y, downX: x });
+            }}
+            onPointerMove={({ offsetX: x, offsetY: y }) => setPointer((last) => ({ x, y, downX: last?.downX }))}
+            onPointerUp={release}
+            onPointerLeave={() => setPointer(undefined)}
+            onWheel={(event) => {
+              if (!event.ctrlKey && !event.metaKey) return;
+              event.preventDefault();
+              zoom(Math.exp(Math.max(-0.5, Math.min(0.5, event.deltaY / 200))), layout?.timeAt(event.offsetX));
+            }}
+          />
+        )}
+        {dragged && (
+          <div class="selection" style={{ left: dragged[0], width: (dragged[1] ?? 0) - (dragged[0] ?? 0) }} />
+        )}
+        {under && !dragged && (
+          <div class="tip" style={{ top: pointer.y + 16, left: Math.max(0, Math.min(pointer.x, width - 240)) }}>
+            {describe(under)}
+          </div>
+        )}
+      </div>
+      <div class="tools pager">
+        <span class="faint grow">{!isBare && 'Drag to zoom. Click an attempt for its output.'}</span>
+        {pages > 1 && (
+          <select
+            aria-label="Workers"
+            value={page}
+            onChange={({ currentTarget }) => setPage(Number(currentTarget.value))}
+          >
+            {Array.from({ length: Math.min(pages, 2000) }, (_, at) => (
+              <option key={at} value={at}>
+                Workers, page {at + 1} of {timeline?.pages}
+              </option>
+            ))}
+          </select>
+        )}
+      </div>
+    </section>
+  );
+}

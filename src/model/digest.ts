@@ -1,0 +1,218 @@
+/**
+ * A run's attempts, summed up as they end, so that showing a million costs no more than showing ten. Its size is
+ * bounded, and it is plain JSON. It can be made again from the attempts.
+ */
+import type { Verdict } from './attempt.ts';
+import { MINUTE_MS, SECOND_MS } from './units.ts';
+import type { WorkerTotals } from './views.ts';
+
+export const DIGEST_VERSION = 1;
+export const BINS_PER_DOUBLING = 4;
+/** The first bin of the spread ends at 2 to this power, in seconds. */
+export const SHORTEST_POWER = -20;
+const MAX_TIME_BINS = 360;
+const FIRST_WIDTH_MS = 125;
+/** After a pause this long, and far longer than the run so far, its series begin anew. */
+const PAUSE_MS = 10 * MINUTE_MS;
+const MAX_WORKERS = 4000;
+const MAX_GROUPS = 60;
+const KEPT = 8;
+export const OTHER_FAILURES = 'other';
+
+export interface Ended {
+  task: number;
+  worker: string;
+  site: string;
+  verdict: Verdict;
+  startedAtMs: number | null;
+  seconds: number;
+  /** How many slots' worth of its worker it took. */
+  weight: number;
+  /** It was stopped, and had saved its progress. */
+  checkpointed: boolean;
+  cpuSeconds: number | null;
+  readBytes: number | null;
+  writeBytes: number | null;
+}
+
+export interface WorkerSums extends WorkerTotals {
+  site: string;
+  cpuSeconds: number;
+  /** In slots' time. */
+  workingSeconds: number;
+  lostSeconds: number;
+  lastMs: number;
+}
+
+export interface Digest {
+  version: number;
+  /** The id of the last attempt in it. */
+  upTo: number;
+  series: { fromMs: number; widthMs: number; done: number[]; failed: number[]; busyMs: number[] };
+  lastStartMs: number;
+  lastEndMs: number;
+  /** Of the successes. */
+  spread: number[];
+  slowest: { task: number; seconds: number; endMs: number }[];
+  verdicts: Partial<Record<Verdict, { count: number; seconds: number }>>;
+  /** Of the attempts whose use of CPUs is known: that, and their time. */
+  measured: { cpuSeconds: number; seconds: number };
+  workers: Record<string, WorkerSums | undefined>;
+  workerCount: number;
+  /** Of the tasks that are failed now. */
+  failures: { key: string; message: string; count: number; tasks: number[] }[];
+  recentFailures: { task: number; message: string; atMs: number }[];
+}
+
+export function newDigest(fromMs: number): Digest {
+  return {
+    version: DIGEST_VERSION,
+    upTo: 0,
+    series: { fromMs, widthMs: FIRST_WIDTH_MS, done: [], failed: [], busyMs: [] },
+    lastStartMs: fromMs,
+    lastEndMs: fromMs,
+    spread: [],
+    slowest: [],
+    verdicts: {},
+    measured: { cpuSeconds: 0, seconds: 0 },
+    workers: {},
+    workerCount: 0,
+    failures: [],
+    recentFailures: [],
+  };
+}
+
+function add(bins: number[], index: number, amount: number): void {
+  while (bins.length <= index) bins.push(0);
+  bins[index] = (bins[index] ?? 0) + amount;
+}
+
+/** Makes the bins wide enough to reach that time, and gives the one that has it. */
+export function binAt({ series }: Digest, atMs: number): number {
+  while (atMs - series.fromMs >= MAX_TIME_BINS * series.widthMs) {
+    series.widthMs *= 2;
+    for (const name of ['done', 'failed', 'busyMs'] as const)
+      series[name] = series[name].flatMap((amount, at, all) => (at % 2 ? [] : amount + (all[at + 1] ?? 0)));
+  }
+  return Math.max(0, Math.floor((atMs - series.fromMs) / series.widthMs));
+}
+
+/** Spreads a stretch of time over the bins that it covers. */
+export function addStretch(digest: Digest, binsOf: () => number[], fromMs: number, toMs: number, weight: number): void {
+  const last = binAt(digest, toMs);
+  const { series } = digest;
+  for (let bin = binAt(digest, fromMs); bin <= last; bin++) {
+    const startMs = series.fromMs + bin * series.widthMs;
+    add(binsOf(), bin, weight * Math.max(0, Math.min(toMs, startMs + series.widthMs) - Math.max(fromMs, startMs)));
+  }
+}
+
+export function resumeAt(digest: Digest, atMs: number): void {
+  const { lastEndMs, series } = digest;
+  if (atMs - lastEndMs < Math.max(PAUSE_MS, 4 * (lastEndMs - series.fromMs))) return;
+  digest.series = newDigest(atMs).series;
+  digest.lastEndMs = atMs;
+}
+
+export function addAttempt(digest: Digest, ended: Ended): void {
+  const { task, verdict, seconds, weight, cpuSeconds } = ended;
+  const sums = (digest.verdicts[verdict] ??= { count: 0, seconds: 0 });
+  sums.count++;
+  sums.seconds += seconds;
+  if (ended.startedAtMs === null) return;
+  const endMs = ended.startedAtMs + seconds * SECOND_MS;
+  addToSeries(digest, ended, ended.startedAtMs, endMs);
+  addToWorker(digest, ended, endMs);
+  if (cpuSeconds !== null) {
+    digest.measured.cpuSeconds += cpuSeconds;
+    digest.measured.seconds += seconds * weight;
+  }
+  if (verdict !== 'done') return;
+  add(digest.spread, Math.max(0, Math.ceil(BINS_PER_DOUBLING * (Math.log2(seconds) - SHORTEST_POWER))), 1);
+  if (seconds > (digest.slowest[KEPT - 1]?.seconds ?? -1))
+    digest.slowest = [...digest.slowest, { task, seconds, endMs }]
+      .toSorted((a, b) => b.seconds - a.seconds)
+      .slice(0, KEPT);
+}
+
+function addToSeries(digest: Digest, { verdict, weight }: Ended, startMs: number, endMs: number): void {
+  const bin = binAt(digest, endMs);
+  const { series } = digest;
+  if (startMs >= series.fromMs + bin * series.widthMs) add(series.busyMs, bin, weight * (endMs - startMs));
+  else addStretch(digest, () => series.busyMs, startMs, endMs, weight);
+  if (verdict === 'done' || verdict === 'failed') add(series[verdict], bin, 1);
+  if (startMs > digest.lastStartMs) digest.lastStartMs = startMs;
+  if (endMs > digest.lastEndMs) digest.lastEndMs = endMs;
+}
+
+/** Past the limit, further workers share one entry, whose name is empty. */
+function addToWorker(digest: Digest, ended: Ended, endMs: number): void {
+  const { worker, site, verdict, seconds, weight } = ended;
+  const none = (): WorkerSums => {
+    digest.workerCount++;
+    return {
+      site,
+      done: 0,
+      failed: 0,
+      seconds: 0,
+      cpuSeconds: 0,
+      readBytes: 0,
+      writeBytes: 0,
+      workingSeconds: 0,
+      lostSeconds: 0,
+      lastMs: 0,
+    };
+  };
+  const sums = digest.workers[worker] ?? (digest.workers[digest.workerCount < MAX_WORKERS ? worker : ''] ??= none());
+  const isLost = verdict === 'lost' || verdict === 'superseded' || (verdict === 'interrupted' && !ended.checkpointed);
+  if (verdict === 'done') sums.done++;
+  else if (verdict === 'failed') sums.failed++;
+  if (isLost) sums.lostSeconds += seconds * weight;
+  else sums.workingSeconds += seconds * weight;
+  sums.seconds += seconds;
+  sums.cpuSeconds += ended.cpuSeconds ?? 0;
+  sums.readBytes += ended.readBytes ?? 0;
+  sums.writeBytes += ended.writeBytes ?? 0;
+  if (endMs > sums.lastMs) sums.lastMs = endMs;
+}
+
+export function addFailure(digest: Digest, task: number, { key, message }: Failure, atMs: number): void {
+  const { failures } = digest;
+  const has = (wanted: string): Digest['failures'][number] | undefined =>
+    failures.find((group) => group.key === wanted);
+  const isOverflow = !has(key) && failures.length >= MAX_GROUPS;
+  let group = has(isOverflow ? OTHER_FAILURES : key);
+  if (!group) {
+    group = {
+      ...(isOverflow ? { key: OTHER_FAILURES, message: 'other messages' } : { key, message }),
+      count: 0,
+      tasks: [],
+    };
+    failures.push(group);
+  }
+  if (group.count++ < KEPT) group.tasks.push(task);
+  if (digest.recentFailures.unshift({ task, message, atMs }) > KEPT) digest.recentFailures.pop();
+}
+
+export interface Failure {
+  /** The same for messages that differ only in their numbers, paths and inputs. */
+  key: string;
+  message: string;
+}
+
+const MAX_MESSAGE_CHARS = 300;
+
+/** `words` are those of the task's input. */
+export function failureOf(error: string, lastLine: string, words: string[]): Failure {
+  const [head = '', rest] = /^((?:step .*?: )?(?:exit code \d+|killed by SIG\w+))(.*)$/s.exec(error)?.slice(1) ?? [
+    '',
+    error,
+  ];
+  const said = `${rest}${lastLine && !error.includes(lastLine) ? `: ${lastLine}` : ''}`.slice(0, MAX_MESSAGE_CHARS);
+  const own = new Set(words.flatMap((word) => word.slice(0, MAX_MESSAGE_CHARS).match(/[\p{L}\p{N}_]+/gu) ?? []));
+  const general = said
+    .replace(/[^\s:]*\/[^\s:]*/g, '…')
+    .replace(/[\p{L}\p{N}_]+/gu, (word) => (own.has(word) || /\d/.test(word) ? '…' : word))
+    .replace(/…(?:[ .,_+-]?…)+/g, '…');
+  return { key: head + general, message: head + said };
+}

@@ -1,0 +1,75 @@
+/** The pool at this moment, as plain data for those who watch it. Nothing here changes the state. */
+import type { Ticket } from '../model/attempt.ts';
+import { noChanges } from '../model/change.ts';
+import type { PilotRecord } from '../model/pilot.ts';
+import type { SiteView } from '../model/views.ts';
+import { viewOf, type WorkerView } from './activity.ts';
+import type { Turn } from './events.ts';
+import { outlookOf } from './reasons.ts';
+import { weightOf } from './resources.ts';
+import type { Run, State } from './state.ts';
+
+export interface Scene {
+  sites: Pick<SiteView, 'name' | 'type' | 'cap' | 'wanted' | 'reason'>[];
+  pilots: (PilotRecord & { leftMs: number | null })[];
+  workers: WorkerView[];
+}
+
+export interface Running {
+  ticket: Ticket;
+  task: number;
+  attempt: number;
+  worker: string;
+  /** Null, as is its start, until it has lasted a moment. */
+  slot: number | null;
+  startedAtMs: number | null;
+  weight: number;
+}
+
+/** For rules that take a turn, and are only asked. */
+export function glance(state: State, nowMs: number): Turn {
+  return { state, nowMs, effects: { changes: noChanges(), orders: [], calls: [], notices: [], runNotices: [] } };
+}
+
+export function sceneOf(turn: Turn): Scene {
+  const { state, nowMs } = turn;
+  return {
+    sites: [...state.sites.values()]
+      .filter(({ spec, pilots }) => spec.workers > 0 || pilots.size > 0)
+      .map((site) => ({
+        name: site.spec.name,
+        type: site.spec.type,
+        cap: site.spec.workers,
+        wanted: site.wanted,
+        reason: outlookOf(turn, site),
+      })),
+    pilots: [...state.pilots.values()].map(({ record, endsAtMs }) => ({
+      ...record,
+      leftMs: Number.isFinite(endsAtMs) ? Math.max(0, endsAtMs - nowMs) : null,
+    })),
+    workers: viewOf(state).workers,
+  };
+}
+
+export function runningOf({ workers }: State, run: Run): Running[] {
+  const running: Running[] = [];
+  for (const worker of workers.values()) {
+    // A worker starts its tasks in the order given, so the first ones are those in its slots.
+    let place = 0;
+    for (const attempt of worker.held.values()) {
+      const { ticket, task, number, slot, startedAtMs } = attempt;
+      if (place++ >= worker.slots) break;
+      if (task.run === run && !task.settled)
+        running.push({
+          ticket,
+          task: task.task,
+          attempt: number,
+          worker: worker.id,
+          slot,
+          startedAtMs,
+          weight: weightOf(attempt),
+        });
+    }
+  }
+  return running;
+}
