@@ -59,6 +59,8 @@ const NEEDS = {
     'the Docker testbed is down: see testbeds/docker',
   ],
   redis: ['command -v redis-server', 'redis-server is not installed'],
+  chromium: ['command -v chromium', 'Chromium is not installed'],
+  prometheus: ['command -v prometheus && command -v promtool', 'Prometheus is not installed'],
   parallel: ['parallel --version | grep -q GNU', 'GNU parallel is not installed'],
   ipv6: ['grep -q ^0*1 /proc/net/if_inet6', 'loopback has no IPv6 address'],
   numpy: ['python3 -c "import numpy"', 'Python with NumPy is not installed'],

@@ -1,13 +1,5 @@
 /** What `status --watch` shows: the dashboard's overview, as lines of text. */
-import {
-  formatBytes,
-  formatCount,
-  formatDuration,
-  formatRate,
-  formatSeconds,
-  type Overview,
-  printable,
-} from '../../client/index.ts';
+import { formatBytes, formatCount, formatDuration, formatRate, type Overview, printable } from '../../client/index.ts';
 import { countsOf } from './summary.ts';
 import { table } from './table.ts';
 
@@ -50,7 +42,10 @@ export function screenOf(overview: Overview, rows: number): string[] {
   const top = [
     `run ${status.run}: ${status.state}, ${countsOf(status)}${status.waitingFor ? `; waiting for ${status.waitingFor}` : ''}`,
     pace.filter(Boolean).join('  '),
-    ...overview.explanation.slice(overview.isLive ? 1 : 0, 4).map((sentence) => printable(sentence, 300)),
+    ...overview.explanation
+      .slice(overview.isLive ? 1 : 0, 4)
+      .filter((sentence) => !sites.some(({ reason }) => reason && sentence.includes(reason)))
+      .map((sentence) => printable(sentence, 300)),
     ...section(
       ['SITE', 'RUNNING', 'QUEUED', 'WANTED', 'WAIT', ''],
       sites.map(({ name, running, queued, wanted, waitMs, reason }) => [
@@ -73,12 +68,12 @@ export function screenOf(overview: Overview, rows: number): string[] {
   const shown = present.slice(0, Math.max(1, rows - top.length - bottom.length - 4));
   const middle = section(
     ['WORKER', 'HOST', 'STATE', 'SLOTS', 'DONE', 'FAILED', 'CPU', 'MEMORY'],
-    shown.map(({ id, host, state, running, slots, done, failed, load, cpuSeconds, memoryBytes }) => [
+    shown.map(({ id, host, state, running, slots, done, failed, load, memoryBytes }) => [
       ...[id, host ?? '', state].map((text) => printable(text)),
       `${running}/${slots}`,
       formatCount(done),
       formatCount(failed),
-      load === null ? formatSeconds(cpuSeconds) : `${Math.round(100 * load)}%`,
+      orBlank(load, (cpus) => `${Math.round(100 * cpus)}%`),
       orBlank(memoryBytes, formatBytes),
     ]),
   );

@@ -33,13 +33,15 @@ export function seriesOf(digest: Digest, toMs: number, running: Running[], worke
     Array.from({ length }, (_, bin) =>
       rounded(((amounts[bin] ?? 0) * unitMs) / (bin === last ? Math.max(1, lastMs) : widthMs)),
     );
+  const slots = workers.length > 0 ? per(slotsMs, 1) : [];
   return {
     fromMs,
     widthMs,
     done: per(series.done, SECOND_MS),
     failed: per(series.failed, SECOND_MS),
-    busy: per(series.busyMs, 1),
-    slots: workers.length > 0 ? per(slotsMs, 1) : [],
+    // An attempt that has ended since the coordinator answered is counted twice.
+    busy: per(series.busyMs, 1).map((busy, bin) => Math.min(busy, slots[bin] || Infinity)),
+    slots,
   };
 }
 
@@ -59,17 +61,15 @@ export function paceOf(digest: Digest, nowMs: number): number {
   return ends && (ends * SECOND_MS) / Math.max(1, spanMs);
 }
 
-/** Quantiles are as exact as the bins: to a tenth. */
+/** Quantiles are as exact as the bins: to a fifth at worst. */
 export function spreadOf({ spread, slowest }: Digest, labelOf: (task: number) => string): Spread | null {
   const total = spread.reduce((sum, count) => sum + count, 0);
   if (total === 0) return null;
   const edgeOf = (bin: number): number => 2 ** (bin / BINS_PER_DOUBLING + SHORTEST_POWER);
   const quantile = (share: number): number => {
     let below = 0;
-    return Math.min(
-      slowest[0]?.seconds ?? 0,
-      edgeOf(spread.findIndex((count) => (below += count) >= share * total) - 0.5),
-    );
+    const bin = spread.findIndex((count) => (below += count) >= share * total);
+    return Math.min(slowest[0]?.seconds ?? 0, edgeOf(bin - (below - share * total) / (spread[bin] ?? 1)));
   };
   const first = spread.findIndex((count) => count > 0);
   const step = Math.ceil((spread.length - first) / MAX_SPREAD_BINS);

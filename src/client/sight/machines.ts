@@ -70,36 +70,41 @@ export function siteViewsOf({ scene }: Machines, pilots: ReturnType<typeof pilot
   });
 }
 
-/** In the order in which they joined. */
+const byName = new Intl.Collator('en', { numeric: true }).compare;
+
+/** By site, and then in the order in which their pilots were submitted. */
 export function workerRowsOf({ pilots, workers, digest, scene }: Machines, usage: Map<string, Usage>): WorkerRow[] {
   const pilotsById = new Map(pilots.map((pilot) => [pilot.id, pilot]));
   const stored = new Map(workers.map((worker) => [worker.id, worker]));
   const live = new Map(scene?.workers.map((worker) => [worker.id, worker]));
   const ids = new Set([...stored.keys(), ...Object.keys(digest.workers), ...live.keys()]);
-  return [...ids].filter(Boolean).map((id) => {
-    const [record, now, sums] = [stored.get(id), live.get(id), digest.workers[id]];
-    const pilot = pilotsById.get(record?.pilot ?? '');
-    const { done = 0, failed = 0, seconds = 0, cpuSeconds = 0, readBytes = 0, writeBytes = 0 } = sums ?? {};
-    const { load = null, memoryBytes = null } = (now && usage.get(id)) ?? {};
-    return {
-      id,
-      host: now?.host ?? record?.host ?? null,
-      site: now?.site ?? pilot?.site ?? sums?.site ?? '',
-      state: now?.state ?? (scene || pilot?.state === 'ended' ? 'ended' : 'unknown'),
-      slots: now?.slots ?? record?.slots ?? 0,
-      running: now?.running ?? 0,
-      granted:
-        now?.granted ?? (record ? { cpus: record.cpus, memoryBytes: record.memoryBytes, gpus: record.gpus } : null),
-      done,
-      failed,
-      seconds,
-      cpuSeconds,
-      readBytes,
-      writeBytes,
-      load,
-      memoryBytes,
-    };
-  });
+  return [...ids]
+    .filter(Boolean)
+    .toSorted(byName)
+    .map((id) => {
+      const [record, now, sums] = [stored.get(id), live.get(id), digest.workers[id]];
+      const pilot = pilotsById.get(record?.pilot ?? '');
+      const { done = 0, failed = 0, seconds = 0, cpuSeconds = 0, readBytes = 0, writeBytes = 0 } = sums ?? {};
+      const { load = null, memoryBytes = null } = (now && usage.get(id)) ?? {};
+      return {
+        id,
+        host: now?.host ?? record?.host ?? null,
+        site: now?.site ?? pilot?.site ?? sums?.site ?? '',
+        state: now?.state ?? (scene || pilot?.state === 'ended' ? 'ended' : 'unknown'),
+        slots: now?.slots ?? record?.slots ?? 0,
+        running: now?.running ?? 0,
+        granted:
+          now?.granted ?? (record ? { cpus: record.cpus, memoryBytes: record.memoryBytes, gpus: record.gpus } : null),
+        done,
+        failed,
+        seconds,
+        cpuSeconds,
+        readBytes,
+        writeBytes,
+        load,
+        memoryBytes,
+      };
+    });
 }
 
 /** A worker whose end nobody saw is counted up to its last attempt. */

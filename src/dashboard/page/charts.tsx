@@ -55,10 +55,10 @@ function optionsOf(traces: Trace[], width: number, onCursor: (index: number | nu
   };
 }
 
-/** Fewer points, each the mean of `step` bins. */
+/** Fewer points, each the mean of `step` bins. The last reaches back, so that it has as many. */
 function thinned(values: number[], step: number): number[] {
   return values.flatMap((_, at) => {
-    const part = at % step ? [] : values.slice(at, at + step);
+    const part = at % step ? [] : values.slice(0, at + step).slice(-step);
     return part.length > 0 ? part.reduce((sum, value) => sum + value) / part.length : [];
   });
 }
@@ -138,16 +138,28 @@ export function BusySlots({ series }: { series: Series }): JSX.Element {
   return <TimeChart title="Slots" series={series} traces={traces} step={Math.ceil(series.busy.length / MAX_POINTS)} />;
 }
 
+const ROUND_SECONDS = [
+  ...[1e-5, 1e-4, 1e-3, 0.01, 0.1, 1].flatMap((unit) => [unit, 2 * unit, 5 * unit]),
+  ...[10, 30, 60, 120, 300, 600, 1800],
+  ...[1, 2, 5, 12, 24, 48, 168].map((hours) => 3600 * hours),
+];
+
 export function Histogram({ spread: { bins, medianSeconds } }: { spread: Spread }): JSX.Element {
   const most = Math.max(...bins.map(({ count }) => count));
-  const every = Math.ceil(bins.length / 5);
+  const [from, to] = [bins[0]?.fromSeconds ?? 1, bins.at(-1)?.toSeconds ?? 2];
+  const round = ROUND_SECONDS.filter((seconds) => seconds > from && seconds < to);
+  const ticks = round.length > 1 ? round.filter((_, at) => at % Math.ceil(round.length / 6) === 0) : [medianSeconds];
   return (
     <div class="histogram" role="img" aria-label={`Half the tasks took under ${formatSeconds(medianSeconds)}`}>
       {bins.map(({ fromSeconds, toSeconds, count }, at) => (
         <div key={at} title={`${formatCount(count)} from ${formatSeconds(fromSeconds)} to ${formatSeconds(toSeconds)}`}>
           {count > 0 && <i style={{ height: `${(100 * count) / most}%` }} />}
-          {at % every === 1 % every && <span>{formatSeconds(fromSeconds)}</span>}
         </div>
+      ))}
+      {ticks.map((seconds) => (
+        <span key={seconds} style={{ left: `${(100 * Math.log(seconds / from)) / Math.log(to / from)}%` }}>
+          {formatSeconds(seconds)}
+        </span>
       ))}
     </div>
   );
