@@ -1,4 +1,5 @@
 /** A run's digest in the store. It is saved only now and then, and whoever reads it adds the attempts since. */
+import { stripVTControlCharacters } from 'node:util';
 import type { EndedAttempt } from '../model/attempt.ts';
 import {
   addAttempt,
@@ -31,7 +32,13 @@ function failureIn(
 ): Failure {
   const text = thrown === null ? endOf(pool, stderr, KIB).toString() : '';
   const line = text.split(/[\r\n]+/).findLast((candidate) => candidate.trim()) ?? '';
-  return failureOf(error ?? '', line.replace(/\p{Cc}(?:\[[\d;]*m)?/gu, '').trim(), wordsOf(input, shape));
+  return failureOf(
+    error ?? '',
+    stripVTControlCharacters(line)
+      .replace(/\p{Cc}/gu, ' ')
+      .trim(),
+    wordsOf(input, shape),
+  );
 }
 
 export function failureOfResult(

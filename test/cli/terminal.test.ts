@@ -44,3 +44,15 @@ test('it says why nothing runs, and Ctrl-C says how to go on', async ({ box }) =
   await shows(/^status/);
   expect((await screen()).slice(-2)).toEqual(['To go on: drover resume n', 'status 130']);
 });
+
+test('status --watch is one screen with the sites, the workers and the latest failures', async ({ box }) => {
+  box.start(`drover run --name n -j2 ::: true 'printf "\\033[2Jno mesh" >&2; exit 3' '${gate()}'`);
+  await box.untilStatus(({ tasks }) => tasks.done === 1 && tasks.failed === 1);
+  const { tmux, shows } = await openTerminal(box, 'drover status --watch');
+  await shows(/^local +1 +0 +1 /);
+  await shows(/^local-1 +\S+ +busy +1\/2 +1 +1 +\d+% +[\d.]+ MiB$/);
+  await shows(/^task 2 .* exit code 3: no mesh$/);
+  box.write('go');
+  await shows(/^status 0/);
+  expect(await tmux('capture-pane -p')).toMatch(/^run n: failed, 2 of 3 done/);
+});

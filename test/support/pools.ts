@@ -28,7 +28,7 @@ export async function joined(box, body, target = 'p', prefix = '') {
   return JSON.parse(await box.out(box.program(source).replace('exec ', `exec ${prefix} `)));
 }
 
-async function freePort() {
+export async function freePort() {
   const server = createServer().listen(0, '127.0.0.1');
   await once(server, 'listening');
   const { port } = server.address();

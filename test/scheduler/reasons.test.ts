@@ -1,0 +1,62 @@
+import { expect, test } from 'vitest';
+import { explainRun, explainTask } from '../../src/scheduler/reasons.ts';
+import { glance } from '../../src/scheduler/scene.ts';
+import { Story } from './story.ts';
+
+const ONE = 'slurm-1';
+
+function why({ state, nowMs }, task) {
+  const [turn, run] = [glance(state, nowMs), state.runs.get(1)];
+  return task ? explainTask(turn, run, task, undefined) : explainRun(turn, run);
+}
+
+test('from the queue to a full worker', () => {
+  const story = new Story({ tasks: 4 });
+  story.accept(ONE);
+  story.list(ONE, { kind: 'queued', reason: 'Priority' });
+  expect(why(story)).toEqual([
+    '4 tasks wait for a slot: there is no worker yet.',
+    'Drover is waiting for 1 pilot queued on slurm (Priority).',
+  ]);
+  story.join(ONE);
+  expect(why(story)).toEqual([
+    '3 tasks wait for a slot: 1 worker has no free slot.',
+    'slurm has the 1 pilot that --workers allows.',
+  ]);
+  story.start(ONE, 1);
+  story.wait(5);
+  expect([1, 2, 4].map((task) => why(story, task)[0])).toEqual([
+    'Attempt 1 has been running for 5s on worker slurm-1 on node.',
+    'It is next, and waits for a slot: 1 worker has no free slot.',
+    'It is behind about 2 others, and waits for a slot: 1 worker has no free slot.',
+  ]);
+});
+
+test('a task that is said to be retried in a minute is', () => {
+  const story = Story.running({ tasks: 1, idleTimeoutMs: 1e6, policy: { retries: 1, retryDelayMs: 60_000 } });
+  story.finish(ONE, 1, { exit: 1 });
+  expect(why(story, 1)).toEqual(['It has failed 1 time, and is retried in 1m.']);
+  expect([story.wait(59.9), story.wait(0.1)]).toEqual([[], [`${ONE}: run t1`]]);
+});
+
+test('a slot that is kept for a larger task', () => {
+  const tasks = [{}, {}, { cpus: 2 }, {}];
+  const story = new Story({ on: ['local'], slots: 0, grant: { slots: 2, cpus: 2 }, tasks });
+  story.deliver('local-1');
+  expect(story.finish('local-1', 1)).toEqual(['t1 done']);
+  expect([3, 4].map((task) => why(story, task)[0])).toEqual([
+    'It is next, and waits for 2 CPUs: 1 worker has too little room beside the running tasks.',
+    'It is next, and waits for a slot: 1 worker is making room for a larger task.',
+  ]);
+});
+
+test('a worker that has gone silent', () => {
+  const story = Story.running({ tasks: 2 });
+  story.disconnect(ONE);
+  expect(why(story)).toEqual(
+    expect.arrayContaining([
+      '1 task waits for a slot: 1 worker is not connected.',
+      'Tasks are held for 1 worker that may yet reconnect.',
+    ]),
+  );
+});

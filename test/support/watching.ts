@@ -1,0 +1,50 @@
+import { once } from 'node:events';
+import { request } from 'node:http';
+import { text } from 'node:stream/consumers';
+import { expect, onTestFinished } from 'vitest';
+import { until } from './box.ts';
+import { launchBrowser } from './browser.mjs';
+
+/** The first address that a process prints. */
+export async function addressOf(process) {
+  const [url] = await until(() => /http:\/\/[^\s,]+(?=[\s,])/.exec(process.sofar().stdout + process.sofar().stderr));
+  return url;
+}
+
+export async function startDashboard(box, words = '') {
+  const server = box.start(`exec drover dashboard ${words}`);
+  const url = await addressOf(server);
+  const { origin, searchParams } = new URL(url);
+  const token = searchParams.get('token');
+  const api = async (path) =>
+    JSON.parse((await ask(`${origin}/api/${path}`, { authorization: `Bearer ${token}` })).body);
+  return { server, url, origin, token, api };
+}
+
+/** Unlike `fetch`, it sends any header. */
+export async function ask(url, headers = {}, method = 'GET') {
+  const [response] = await once(request(url, { headers, method, agent: false }).end(), 'response');
+  return { status: response.statusCode, body: await text(response) };
+}
+
+/** The test fails if the page throws, opens a dialog, or asks for anything from elsewhere. */
+export async function openPage(box, url, options = {}) {
+  box.needs('chromium');
+  const browser = await launchBrowser();
+  const page = await browser.newPage(options);
+  const troubles = [];
+  page.setDefaultTimeout(120_000);
+  page.on('pageerror', (error) => troubles.push(error.message));
+  page.on('dialog', (dialog) => void troubles.push(dialog.message()));
+  page.on('request', (asked) => {
+    if (new URL(asked.url()).origin !== new URL(url).origin) troubles.push(asked.url());
+  });
+  onTestFinished(async () => {
+    await browser.close();
+    expect(troubles).toEqual([]);
+  });
+  await page.goto(url);
+  const sees = (words, within = 'body') => page.locator(within).getByText(words).first().waitFor();
+  const press = (name) => page.getByRole('button', { name, exact: true }).last().click();
+  return { page, sees, press };
+}

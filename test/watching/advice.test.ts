@@ -1,0 +1,60 @@
+// Runs of hours, as digests.
+import { expect, test } from 'vitest';
+import { adviceFor } from '../../src/client/sight/advice.ts';
+import { paceOf, seriesOf, spreadOf } from '../../src/client/sight/charts.ts';
+import { addAttempt, failureOf, newDigest } from '../../src/model/digest.ts';
+
+/** Each attempt is its start and its length in seconds, and whatever else is not usual. */
+function digestOf(attempts) {
+  const digest = newDigest(0);
+  for (const [index, [start, seconds, own]] of attempts.entries()) {
+    const usual = { worker: 'w', site: 'slurm', verdict: 'done', weight: 1, cpuSeconds: seconds };
+    addAttempt(digest, { ...usual, task: index + 1, startedAtMs: 1000 * start, seconds, ...own });
+  }
+  return digest;
+}
+
+const inTurn = (count, seconds, own) => Array.from({ length: count }, (_, at) => [at * seconds, seconds, own]);
+
+function adviceOn(attempts, hours, waitMs = 0) {
+  const digest = digestOf(attempts);
+  return adviceFor({
+    digest,
+    hours: { working: 1, idle: 0, starting: 0, lost: 0, ...hours },
+    spread: spreadOf(digest, String),
+    elapsedMs: digest.lastEndMs,
+    sites: [{ name: 'slurm', waitMs }],
+    status: { tasks: { total: attempts.length } },
+    failures: [],
+    spec: {},
+  });
+}
+
+test.for([
+  ['task 61 took 1h', [...inTurn(60, 60), [3600, 3600]], { idle: 1 }],
+  ['Lower --workers', inTurn(60, 60), { idle: 1 }],
+  ['Give each more to do', inTurn(9000, 0.001), { idle: 1 }],
+  ['Make --setup faster', inTurn(60, 60), { starting: 0.5, idle: 0.2 }],
+  ['longer --walltime', [...inTurn(60, 60), [0, 1800, { verdict: 'interrupted' }]], { lost: 0.5 }],
+  ['workers that vanished', [...inTurn(60, 60), [0, 1800, { verdict: 'lost' }]], { lost: 0.5 }],
+  ['Pilots waited 30m in the queue of slurm', inTurn(60, 60), {}, 1_800_000],
+  ['5% of a CPU each', inTurn(60, 60, { cpuSeconds: 3 }), {}],
+  ['Nothing was wasted', inTurn(60, 60), { idle: 0.05 }],
+])('the advice is "%s"', ([words, attempts, hours, waitMs]) => {
+  expect(adviceOn(attempts, hours, waitMs)).toContain(words);
+});
+
+test('a week of tasks keeps its pace and its slots in a digest of a few kilobytes', () => {
+  const digest = digestOf(inTurn(302_400, 2));
+  expect(JSON.stringify(digest).length).toBeLessThan(10_000);
+  expect(paceOf(digest, digest.lastEndMs)).toBeCloseTo(0.5, 2);
+  const { done, busy } = seriesOf(digest, digest.lastEndMs, [], []);
+  expect([new Set(done.map((rate) => rate.toFixed(2))), new Set(busy)]).toEqual([new Set(['0.50']), new Set([1])]);
+});
+
+test('failures are alike if they differ only in numbers, paths and their inputs', () => {
+  const keyOf = (line, input, error = 'exit code 1') => failureOf(error, line, [input]).key;
+  expect(keyOf('no /data/a.h5 for alice at step 12', 'alice')).toBe(keyOf('no /x/b.h5 for bob at step 7', 'bob'));
+  expect(keyOf('no file', 'a')).not.toBe(keyOf('no memory', 'a'));
+  expect(keyOf('no file', 'a')).not.toBe(keyOf('no file', 'a', 'exit code 2'));
+});

@@ -1,0 +1,64 @@
+import { expect } from 'vitest';
+import { gate, lines, test, until } from '../support/box.ts';
+
+const explained = async (box, words = '') => lines(await box.out(`drover explain ${words}`));
+
+test('each task says what it waits for', async ({ box }) => {
+  const tasks = [
+    { command: 'false', retries: 1 },
+    { id: 'slow', command: gate(), gpus: 1 },
+    { command: 'true', after: ['slow'] },
+    { command: 'true', gpus: 1 },
+  ];
+  box.write('tasks.jsonl', tasks.map((task) => JSON.stringify(task)).join('\n'));
+  box.start('CUDA_VISIBLE_DEVICES=0 drover run --name n -j2 --retry-delay 1h --tasks tasks.jsonl');
+  await box.untilStatus(({ tasks: { running } }) => running === 1);
+  await until(async () => (await explained(box)).some((line) => line.includes('retry delay')));
+  const about = async (task) => JSON.parse(await box.out(`drover explain --json --task ${task}`)).explanation[0];
+  expect(await about(1)).toMatch(/^It has failed 1 time, and is retried in /);
+  expect(await about(2)).toMatch(/^Attempt 1 has been .* local-1 /);
+  expect(await about(3)).toBe('It comes after "slow", which is not done.');
+  expect(await about(4)).toBe(
+    'It is next, and waits for 1 GPU: 1 worker has too little room beside the running tasks.',
+  );
+  expect(await box.sh('drover explain --task 5')).toMatchObject({ status: 2, stdout: '' });
+});
+
+test("a queued pilot has Slurm's reason", async ({ box }) => {
+  box.needs('slurm');
+  const run = box.start('exec drover run --on slurm --submit-arg=--begin=now+1hour true ::: a');
+  await box.untilStatus(({ waitingFor }) => waitingFor?.includes('BeginTime'));
+  expect((await explained(box)).slice(1)).toEqual([
+    'No task is running.',
+    '1 task waits for a slot: there is no worker yet.',
+    'Drover is waiting for 1 pilot queued on slurm (BeginTime).',
+  ]);
+  await run.kill('SIGINT');
+});
+
+test('a coordinator that is suspended, and then one that is dead', async ({ box }) => {
+  const run = box.start(`exec drover run --name n '${gate()} # {}' ::: a`);
+  await box.untilStatus(({ tasks }) => tasks.running === 1);
+  process.kill(run.pid, 'SIGSTOP');
+  expect((await explained(box))[1]).toMatch(`Its coordinator, pid ${run.pid} on `);
+  await run.kill('SIGKILL');
+  expect((await explained(box)).slice(1, 3)).toEqual([
+    'Nothing runs, because its coordinator was killed or could not go on.',
+    '"drover resume n" goes on with 1 task.',
+  ]);
+});
+
+test('one task on four slots leaves three quarters of the pilot idle', async ({ box }) => {
+  await box.out('drover run -j4 sleep ::: 0.5');
+  const { pilotHours } = JSON.parse(await box.out('drover explain --json'));
+  const [{ seconds }] = await box.records();
+  expect(pilotHours).toMatchObject({ working: expect.closeTo(seconds / 4 / 3600, 6), lost: 0 });
+  expect(pilotHours.idle).toBeGreaterThan(2.9 * pilotHours.working);
+});
+
+test('the commonest failure comes before any other advice', async ({ box }) => {
+  await box.sh("drover run --name n -j1 'cat {} || exit 4' ::: one two . ");
+  expect((await explained(box)).at(-1)).toBe(
+    'What would help most: Mend what stopped 2 of the 3 that failed (exit code 4: cat: one: No such file or directory), and then use "drover resume n --failed".',
+  );
+});
