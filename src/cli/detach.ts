@@ -72,6 +72,8 @@ export class Background {
   }
 
   async #announceWhenSettled(session: Session): Promise<void> {
+    // A standing pool has settled already.
+    if (session.handOver) return this.announce(session);
     const untilMs = performance.now() + SETTLING_MS;
     do await sleep(20);
     while (performance.now() < untilMs && session.progress.activity && !session.isUnderWay);

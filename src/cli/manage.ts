@@ -16,6 +16,7 @@ import {
   runStatus,
   Sight,
   values,
+  restAfter,
   watchRun,
 } from '../client/index.ts';
 import type { Face } from './face.ts';
@@ -26,7 +27,6 @@ import { table } from './output/table.ts';
 import type { Invocation } from './run.ts';
 
 const SHOWN_PILOTS = 12;
-const REDRAW_MS = 1000;
 const PIPED_ROWS = 40;
 export const JSON_OPTION = ['--json', 'print JSON'] as const;
 
@@ -99,8 +99,10 @@ async function watchScreen(face: Face, name: string | undefined): Promise<RunSta
   const { terminal } = face;
   const sight = new Sight(name);
   face.catchSignals();
-  for (let shown = ''; ; await sleep(REDRAW_MS, undefined, face.context)) {
+  for (let [shown, restMs] = ['', 0]; ; await sleep(restMs, undefined, face.context)) {
+    const before = process.cpuUsage();
     const overview = await sight.overview();
+    restMs = restAfter(before);
     if (!overview.status.coordinator) break;
     const gist = oneLine(overview.status);
     if (terminal.hasScreen) await terminal.showScreen(screenOf(overview, process.stdout.rows || PIPED_ROWS));

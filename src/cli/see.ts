@@ -2,7 +2,8 @@
 import { spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import { rename, rm, writeFile } from 'node:fs/promises';
+import { statSync } from 'node:fs';
+import { realpath, rename, rm, writeFile } from 'node:fs/promises';
 import { hostname, userInfo } from 'node:os';
 import { dirname, join } from 'node:path';
 import { createInterface } from 'node:readline';
@@ -28,7 +29,7 @@ import type { Invocation } from './run.ts';
 
 const REWRITE_MS = 3 * SECOND_MS;
 /** A dashboard outlasts its run by this, so that an open page learns how it ended. */
-const LINGER_MS = 2500;
+const LINGER_MS = 6 * SECOND_MS;
 const port = (flag: string): ((text: string) => number) => values.valueOf(flag, values.wholeNumber(0, 65_535));
 
 function tunnelTo({ port: number }: Pick<Dashboard, 'port'>): string {
@@ -40,11 +41,12 @@ function explainCommand({ face }: Invocation): CommandUnknownOpts {
   return new Command('explain')
     .description('say why a run or a task waits or, once it is over, where the time went')
     .argument('[RUN]', RUN_ARGUMENT)
-    .option('--task <N>', 'only this task', values.valueOf('--task', values.wholeNumber(1)))
+    .option('--task <N>', 'only the task of this number, or of this id')
     .option(...JSON_OPTION)
-    .action(async (name, { task, json }) => {
+    .action(async (name, { task: typed, json }) => {
       const sight = new Sight(name);
-      if (task !== undefined) {
+      if (typed !== undefined) {
+        const task = await sight.numberOf(typed);
         const { state, label, explanation } = await sight.task(task);
         const record = { run: sight.name, task, state, explanation };
         return face.terminal.print(
@@ -74,7 +76,7 @@ function dashboardCommand({ face, exit }: Invocation): CommandUnknownOpts {
     .addOption(new Option('--while-stdin').hideHelp())
     .action(async (name, options) => {
       face.catchSignals();
-      const run = name === undefined ? latestName() : resolveName(name);
+      const run = name !== undefined ? resolveName(name) : options.whileStdin ? undefined : latestName();
       const dashboard = await (await import('../dashboard/server.ts')).serveDashboard(run, options.port ?? 0);
       await face.terminal.print(
         options.json ? JSON.stringify({ url: dashboard.url, port: dashboard.port }) : dashboard.url,
@@ -90,9 +92,11 @@ function dashboardCommand({ face, exit }: Invocation): CommandUnknownOpts {
 }
 
 /** A web server never sees half of it. */
-async function replace(file: string, text: string): Promise<void> {
+async function replace(typed: string, text: string): Promise<void> {
+  const file = await realpath(typed).catch(() => typed);
   const draft = join(dirname(file), `.drover-${randomUUID()}`);
   try {
+    if (statSync(file, { throwIfNoEntry: false })?.isFile() === false) return await writeFile(file, text);
     await writeFile(draft, text);
     await rename(draft, file);
   } catch (error) {
@@ -115,9 +119,14 @@ function reportCommand({ face }: Invocation): CommandUnknownOpts {
       if (watch && isStream) throw usageError('--watch needs a file to rewrite');
       const { htmlOf } = await import('../dashboard/html.ts');
       face.catchSignals();
+      const warnings = new Set<string>();
+      const warn = (message: string): void => {
+        if (!warnings.has(message)) face.say(message);
+        warnings.add(message);
+      };
       for (let isLive = true; isLive; ) {
         const sinceMs = performance.now();
-        const snapshot = await snapshotOf(sight, watch ? 2 * REWRITE_MS : null);
+        const snapshot = await snapshotOf(sight, watch ? 2 * REWRITE_MS : null, warn);
         if (isStream) return face.terminal.print(htmlOf(snapshot).trimEnd());
         await replace(file, htmlOf(snapshot));
         isLive = Boolean(watch && snapshot.overview.status.coordinator);

@@ -65,7 +65,7 @@ export { StandingPool } from './standing.ts';
 export type * from '../model/views.ts';
 export { TASK_STATES } from '../model/views.ts';
 export { RunList } from './sight/runs.ts';
-export { Sight } from './sight/sight.ts';
+export { restAfter, Sight } from './sight/sight.ts';
 export { snapshotOf } from './sight/snapshot.ts';
 export type { StepOutcome } from '../model/tasks.ts';
 export { latestName, resolveName } from './names.ts';

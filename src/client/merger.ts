@@ -13,7 +13,7 @@ import { type Listed, listSource } from '../coordinator/sending.ts';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { inputError, messageOf } from '../model/errors.ts';
 import type { InputBatch } from '../model/input.ts';
-import type { MergeRecord } from '../model/merge.ts';
+import { type MergeRecord, mergesOf } from '../model/merge.ts';
 import type { ReduceSpec } from '../model/run.ts';
 import { formatCount, plural } from '../model/units.ts';
 import { jsonOfValue } from '../model/value.ts';
@@ -53,7 +53,8 @@ export class Merger {
 
   constructor(coordinator: Coordinator, main: LiveRun, reduce: ReduceSpec) {
     const { store, ledger: tasks, spec, recipe } = main.options;
-    const ledger = store.openRun(`${recipe.name}/merge`, spec);
+    const ledger = store.openRun(mergesOf(recipe.name), spec);
+    ledger.keepDigest(store);
     this.#coordinator = coordinator;
     this.#main = main;
     this.#reduce = reduce;

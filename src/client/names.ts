@@ -46,3 +46,8 @@ export function noSuchRun(name: string): DroverError {
   const hint = others.length > 0 ? `The nearest is ${closest(name, others)}; "drover runs" lists them all.` : undefined;
   return usageError(`there is no run named "${printable(name)}" in ${runsFolder()}`, hint);
 }
+
+export function noSuchTask(run: string, task: number | string): DroverError {
+  const hint = '"drover results --format jsonl" shows the number of each.';
+  return usageError(`run ${run} has no task ${printable(String(task))}`, hint);
+}

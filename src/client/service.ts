@@ -103,14 +103,14 @@ export class PoolService implements PoolAccess, Landlord {
   /** Once a run's tasks are done, it is its merges that are explained. */
   answer({ run: name, task, workers }: Question): Answer {
     const { turn, runs } = this.coordinator.look();
-    const { run } = runs.find(({ live }) => live.options.recipe.name === name) ?? {};
+    const { run, shift = 0 } = runs.find(({ live }) => live.options.recipe.name === name) ?? {};
     const explanation = !run ? [] : task ? explainTask(turn, run, task.number, task.terms) : explainRun(turn, run);
     const all = (run && !run.policy.isAuxiliary ? runningOf(turn.state, run) : []).filter(
       (attempt) => (workers?.includes(attempt.worker) ?? true) && (!task || attempt.task === task.number),
     );
     const step = Math.ceil(all.length / MAX_RUNNING);
     const running = all.flatMap((attempt, index) =>
-      index % step ? [] : { ...attempt, weight: attempt.weight * step },
+      index % step ? [] : { ...attempt, ticket: attempt.ticket + shift, weight: attempt.weight * step },
     );
     return { scene: sceneOf(turn), explanation, running };
   }

@@ -17,7 +17,7 @@ import {
 } from '../store/queries.ts';
 import { Reader } from '../store/reader.ts';
 import { ifThere, readPart } from '../system/files.ts';
-import { noSuchRun, resolveName } from './names.ts';
+import { noSuchRun, noSuchTask, resolveName } from './names.ts';
 import { type Report, Reporter } from './reports.ts';
 import { type RunStatus, statusOf, wasStopped } from './status.ts';
 
@@ -65,12 +65,7 @@ export class StoredResults {
   async *attempts(task: number | null, follow: boolean, running: boolean): AsyncGenerator<Report[]> {
     const reader = this.#reader;
     const { id } = this.#run;
-    if (task !== null && !stateOfTask(reader, id, task)) {
-      throw usageError(
-        `run ${this.name} has no task ${task}`,
-        '"drover results --format jsonl" shows the number of each.',
-      );
-    }
+    if (task !== null && !stateOfTask(reader, id, task)) throw noSuchTask(this.name, task);
     let after = 0;
     for await (const _look of this.#looks(follow)) {
       const settled = task !== null && stateOfTask(reader, id, task) !== 'waiting';

@@ -134,11 +134,12 @@ export class Coordinator {
     return viewOf(this.#state);
   }
 
-  /** The scheduler's state, to be looked at and not changed, with each live run as it has it. */
-  look(): { turn: Turn; runs: { live: LiveRun; run: Run }[] } {
+  /** The scheduler's state, to be looked at and not changed, with each live run as it has it. `shift`
+   * turns its tickets into those of the run's store. */
+  look(): { turn: Turn; runs: { live: LiveRun; run: Run; shift: number }[] } {
     const runs = [...this.#runs.values()].flatMap((live) => {
       const run = this.#state.runs.get(live.id);
-      return run ? { live, run } : [];
+      return run ? { live, run, shift: this.#intake.shiftIn(live.options.store) } : [];
     });
     return { turn: glance(this.#state, nowMs()), runs };
   }
@@ -329,6 +330,7 @@ export class Coordinator {
       run.sweptAtMs = nowMs();
       ledger.checkpoints.sweep();
     }
+    ledger.saveDigest();
     const activity = this.activity(run);
     if (!activity || JSON.stringify(activity) === run.savedActivity) return;
     run.savedActivity = JSON.stringify(activity);

@@ -2,13 +2,20 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Context, Hono, type MiddlewareHandler } from 'hono';
 import { streamSSE } from 'hono/streaming';
-import { DroverError, explainError, RunList, SECOND_MS, Sight, TASK_STATES, usageError } from '../client/index.ts';
+import {
+  DroverError,
+  explainError,
+  RunList,
+  restAfter,
+  SECOND_MS,
+  Sight,
+  TASK_STATES,
+  usageError,
+} from '../client/index.ts';
 import * as actions from './actions.ts';
 import { htmlOf } from './html.ts';
 import { hasToken, LOOPBACK, listen, newToken } from './listening.ts';
 
-/** A watcher rests this many times as long as its last look took, so that it never takes much of a CPU from the run. */
-const REST = 40;
 const MAX_SIGHTS = 16;
 
 export interface Dashboard {
@@ -118,10 +125,7 @@ function eventsOf(context: Context, list: RunList, sightOf: (name: string) => Si
       await send('runs', list.rows());
       // By this, the page knows a link that has gone silent from a run that has not changed.
       await stream.writeSSE({ event: 'beat', data: '0' });
-      const { user, system } = process.cpuUsage(before);
-      await sleep(Math.min(5 * SECOND_MS, Math.max(SECOND_MS, (REST * (user + system)) / 1000)), undefined, {
-        ref: false,
-      });
+      await sleep(restAfter(before), undefined, { ref: false });
     }
   });
 }

@@ -12,8 +12,8 @@ export const BINS_PER_DOUBLING = 4;
 export const SHORTEST_POWER = -20;
 const MAX_TIME_BINS = 360;
 const FIRST_WIDTH_MS = 125;
-/** After a pause this long, and far longer than the run so far, its series begin anew. */
-const PAUSE_MS = 10 * MINUTE_MS;
+/** After a pause this long, and longer than the run so far, its series begin anew. */
+const PAUSE_MS = MINUTE_MS;
 const MAX_WORKERS = 4000;
 const MAX_GROUPS = 60;
 const KEPT = 8;
@@ -49,6 +49,11 @@ export interface Digest {
   /** The id of the last attempt in it. */
   upTo: number;
   series: { fromMs: number; widthMs: number; done: number[]; failed: number[]; busyMs: number[] };
+  /** When its latest coordinator began, and whether that has yet to end the pause before it. */
+  resumedAtMs: number;
+  isPaused: boolean;
+  /** The pauses within the series. */
+  pausedMs: number;
   lastStartMs: number;
   lastEndMs: number;
   /** Of the successes. */
@@ -69,6 +74,9 @@ export function newDigest(fromMs: number): Digest {
     version: DIGEST_VERSION,
     upTo: 0,
     series: { fromMs, widthMs: FIRST_WIDTH_MS, done: [], failed: [], busyMs: [] },
+    resumedAtMs: fromMs,
+    isPaused: false,
+    pausedMs: 0,
     lastStartMs: fromMs,
     lastEndMs: fromMs,
     spread: [],
@@ -107,11 +115,16 @@ export function addStretch(digest: Digest, binsOf: () => number[], fromMs: numbe
   }
 }
 
-export function resumeAt(digest: Digest, atMs: number): void {
-  const { lastEndMs, series } = digest;
-  if (atMs - lastEndMs < Math.max(PAUSE_MS, 4 * (lastEndMs - series.fromMs))) return;
-  digest.series = newDigest(atMs).series;
-  digest.lastEndMs = atMs;
+/** Only once there is work, so that a run that is continued with nothing to do keeps its charts. */
+export function endPause(digest: Digest): void {
+  const { lastEndMs, series, resumedAtMs, isPaused } = digest;
+  if (!isPaused) return;
+  const pauseMs = Math.max(0, resumedAtMs - lastEndMs);
+  const isLong = pauseMs > Math.max(PAUSE_MS, lastEndMs - series.fromMs);
+  if (isLong) digest.series = newDigest(resumedAtMs).series;
+  digest.pausedMs = isLong ? 0 : digest.pausedMs + pauseMs;
+  digest.lastEndMs += pauseMs;
+  digest.isPaused = false;
 }
 
 export function addAttempt(digest: Digest, ended: Ended): void {
@@ -120,6 +133,7 @@ export function addAttempt(digest: Digest, ended: Ended): void {
   sums.count++;
   sums.seconds += seconds;
   if (ended.startedAtMs === null) return;
+  endPause(digest);
   const endMs = ended.startedAtMs + seconds * SECOND_MS;
   addToSeries(digest, ended, ended.startedAtMs, endMs);
   addToWorker(digest, ended, endMs);
@@ -211,7 +225,7 @@ export function failureOf(error: string, lastLine: string, words: string[]): Fai
   const said = `${rest}${lastLine && !error.includes(lastLine) ? `: ${lastLine}` : ''}`.slice(0, MAX_MESSAGE_CHARS);
   const own = new Set(words.flatMap((word) => word.slice(0, MAX_MESSAGE_CHARS).match(/[\p{L}\p{N}_]+/gu) ?? []));
   const general = said
-    .replace(/[^\s:]*\/[^\s:]*/g, '…')
+    .replace(/[^\s:]+/g, (word) => (word.includes('/') ? '…' : word))
     .replace(/[\p{L}\p{N}_]+/gu, (word) => (own.has(word) || /\d/.test(word) ? '…' : word))
     .replace(/…(?:[ .,_+-]?…)+/g, '…');
   return { key: head + general, message: head + said };

@@ -17,3 +17,6 @@ export function partName(to: string, part: number | null, isComplete: boolean): 
   const stem = to.slice(0, to.length - extension.length);
   return `${stem}${part === null ? '' : `_${part}`}${isComplete ? '' : '.incomplete'}${extension}`;
 }
+
+/** The name of the run whose tasks are its merges. */
+export const mergesOf = (run: string): string => `${run}/merge`;

@@ -3,6 +3,7 @@ import type { Verdict } from './attempt.ts';
 import type { MergeRecord } from './merge.ts';
 import type { Grant, PilotState } from './pilot.ts';
 import type { Ending } from './run.ts';
+import type { SiteType } from './site.ts';
 
 /** `interrupted` is any run that has more to do and nobody doing it. */
 export type RunState = 'running' | 'done' | 'failed' | 'cancelled' | 'interrupted';
@@ -34,13 +35,13 @@ export interface RunStatus {
 }
 
 /** A run in a list of them. */
-export interface RunRow extends Pick<RunStatus, 'run' | 'state' | 'tasks' | 'inputComplete' | 'command' | 'startedAt'> {
+export interface RunRow extends Pick<RunStatus, 'run' | 'state' | 'tasks' | 'inputComplete' | 'command' | 'updatedAt'> {
   leftMs: number | null;
 }
 
 export interface SiteView {
   name: string;
-  type: string;
+  type: SiteType;
   /** Null, as are the next two, unless its coordinator can be asked. */
   cap: number | null;
   wanted: number | null;

@@ -40,6 +40,17 @@ function fillSlots(turn: Turn, lines: Line[]): void {
   }
 }
 
+/** Why a task that has failed or been lost, or any task on a worker that is kept for one, is not to go there. */
+export function objectionOf(
+  task: Task,
+  worker: Worker,
+  lonersOnly: boolean,
+  doubted: boolean,
+): 'notEmpty' | 'reserved' | 'failedThere' | undefined {
+  if (isLoner(task) ? worker.held.size > 0 : lonersOnly) return isLoner(task) ? 'notEmpty' : 'reserved';
+  return doubted && task.failedOn.includes(worker) ? 'failedThere' : undefined;
+}
+
 function fillWorker(turn: Turn, worker: Worker, lines: Line[], lonersOnly: boolean): void {
   const giver = new Giver(turn, worker);
   const doubted = isDoubted(turn, worker);
@@ -52,10 +63,7 @@ function fillWorker(turn: Turn, worker: Worker, lines: Line[], lonersOnly: boole
     return !rival || mayOvertake(worker, task, rival);
   };
   const suits = (task: Task): boolean =>
-    (isLoner(task) ? worker.held.size === 0 : !lonersOnly) &&
-    !(doubted && task.failedOn.includes(worker)) &&
-    fitsTask(turn, worker, task) &&
-    fits(task);
+    !objectionOf(task, worker, lonersOnly, doubted) && fitsTask(turn, worker, task) && fits(task);
   let heads = lines.flatMap((line) => (mayRun(turn, worker, line.run) && taskAt(line, 0)) || []).toSorted(order);
   for (let at = 0, head; (head = heads[at]) && worker.held.size < worker.slots && !worker.alone && worker.quota > 0; ) {
     const { line } = head;
@@ -94,7 +102,7 @@ function isLoner(task: Task): boolean {
 }
 
 /** The least busy workers, one for each waiting task that must run alone, which are left to empty. */
-function reserveForLoners(turn: Turn, { run, choosy }: Line): Set<Worker> {
+export function reserveForLoners(turn: Turn, { run, choosy }: Line): Set<Worker> {
   const reserved = new Set<Worker>();
   const loners = choosy.peek(CHOOSY_DEPTH, isLoner);
   if (loners.length === 0) return reserved;

@@ -3,7 +3,8 @@ import { printable } from '../model/bytes.ts';
 import { formatCount, formatDuration, plural, SECOND_MS } from '../model/units.ts';
 import { describeNeeds, kindOf, type Terms } from '../model/wants.ts';
 import { siteReason } from './activity.ts';
-import { isPaused } from './doubt.ts';
+import { objectionOf, reserveForLoners } from './dispatch.ts';
+import { isDoubted, isPaused } from './doubt.ts';
 import type { Turn } from './events.ts';
 import { LOSSES_BEFORE_ALONE } from './holding.ts';
 import { taskAt, waitingIn } from './lines.ts';
@@ -13,11 +14,16 @@ import { isActive, type Line, type Run, type Site, type Task, takesTasks, type W
 import { fitsRun, fitsTask } from './walltime.ts';
 
 const SHOWN = 3;
+const OBJECTIONS = {
+  notEmpty: '[is|are] not empty yet',
+  reserved: '[is|are] kept for a task that must run alone',
+  failedThere: '[has|have] failed it, so that another is to try',
+};
 
 const inSeconds = (ms: number): string => formatDuration(Math.max(1, Math.ceil(ms / SECOND_MS)) * SECOND_MS);
 
 /** What keeps the worker from the task, as it would end "2 workers …". */
-function obstacleOf(turn: Turn, worker: Worker, task: Task): string | undefined {
+function obstacleOf(turn: Turn, worker: Worker, task: Task, isReserved: boolean): string | undefined {
   const { run, line } = task;
   const has = (what: string): string => `[has|have] ${what}`;
   if (worker.lost || (run.policy.worker ?? worker.id) !== worker.id) return undefined;
@@ -29,16 +35,25 @@ function obstacleOf(turn: Turn, worker: Worker, task: Task): string | undefined 
   if (!fitsRun(turn, worker, run) || !fitsTask(turn, worker, task)) return has('too little walltime left');
   if (isPaused(turn, worker)) return '[is|are] paused while others retry what failed there';
   if (worker.held.size >= worker.slots || worker.alone)
-    return worker.heldOf.has(run) ? has('no free slot') : '[is|are] busy with other runs';
+    return worker.heldOf.has(run)
+      ? has(`no free slot${worker.heldOf.size > 1 ? ', with other runs there too' : ''}`)
+      : '[is|are] busy with other runs';
+  const objection = objectionOf(task, worker, isReserved, task.failedOn.includes(worker) && isDoubted(turn, worker));
+  if (objection) return OBJECTIONS[objection];
   if (!hasRoomFor(worker, task.needs)) return has('too little room beside the running tasks');
   if (worker.keptFor && worker.keptFor !== line) return '[is|are] making room for a larger task';
   return task.affinity === null ? undefined : '[is|are] leaving it for a moment to the slot that last had its key';
 }
 
 function obstaclesFor(turn: Turn, task: Task): string {
+  const reserved = new Set(
+    [...turn.state.runs.values()].flatMap(({ lines }) =>
+      [...lines.values()].flatMap((line) => [...reserveForLoners(turn, line)]),
+    ),
+  );
   const counts = new Map<string, number>();
   for (const worker of turn.state.workers.values()) {
-    const obstacle = obstacleOf(turn, worker, task);
+    const obstacle = obstacleOf(turn, worker, task, reserved.has(worker));
     if (obstacle) counts.set(obstacle, (counts.get(obstacle) ?? 0) + 1);
   }
   const parts = [...counts]

@@ -57,7 +57,7 @@ export function writePoolChanges(database: Database, changes: PoolChanges): void
       host,
       pid,
       slots,
-      ...[cpuLimit, cpus, memoryBytes, gpus, joinedAtMs].map(whole),
+      ...[cpuLimit, cpus, memoryBytes, gpus, joinedAtMs, null].map(whole),
     ]),
   );
 }

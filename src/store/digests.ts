@@ -9,15 +9,17 @@ import {
   type Failure,
   failureOf,
   newDigest,
-  resumeAt,
 } from '../model/digest.ts';
 import { type InputShape, wordsOf } from '../model/input.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { endOf, type Written } from './output.ts';
-import { attemptsAfter, type Pool, type Result, type StoredRun } from './queries.ts';
+import { type Pool, type Result, resultOfTask, type StoredRun } from './queries.ts';
+import { endedAfter, inputOf, lastAttemptOf } from './scans.ts';
 
-const SAVE_AFTER = { attempts: 1000, ms: SECOND_MS };
+/** A large one is saved less often. */
+const SAVED_CHARS_PER_MS = 100;
+const MAX_LAG_ATTEMPTS = 2000;
 
 type Run = Pick<StoredRun, 'id' | 'startedAtMs' | 'spec'>;
 
@@ -56,35 +58,18 @@ export function failureOfResult(
 
 /** If `mayLag`, one that is far behind is left so: its owner is fast, and will soon save it again. */
 export function readDigest(pool: Pool, run: Run, mayLag = false): Digest {
-  const [json, last] = pool.read(
-    (database) =>
-      [
-        database.value('SELECT json FROM digests WHERE run = ?', run.id),
-        Number(database.value('SELECT max(id) FROM attempts')),
-      ] as const,
-  );
+  const json = pool.read((database) => database.value('SELECT json FROM digests WHERE run = ?', run.id));
+  const last = lastAttemptOf(pool);
   const stored: Digest | undefined = typeof json === 'string' ? JSON.parse(json) : undefined;
   const digest = stored?.version === DIGEST_VERSION && stored.upTo <= last ? stored : newDigest(run.startedAtMs);
-  if (mayLag && last > digest.upTo + 2 * SAVE_AFTER.attempts) return digest;
-  for (let page; (page = attemptsAfter(pool, run.id, digest.upTo)).length > 0; ) {
-    for (const result of page) {
-      const { id, task, worker, site, verdict, seconds, startedAtMs } = result;
-      digest.upTo = id;
-      addAttempt(digest, {
-        ...result,
-        worker: worker ?? '',
-        site: site ?? '',
-        verdict: verdict ?? 'lost',
-        seconds: seconds ?? 0,
-        checkpointed: false,
-      });
-      if (result.final && result.state === 'failed')
-        addFailure(
-          digest,
-          task,
-          failureOfResult(pool, run.spec.shape, result),
-          (startedAtMs ?? digest.lastEndMs) + (seconds ?? 0) * SECOND_MS,
-        );
+  if (mayLag && last > digest.upTo + MAX_LAG_ATTEMPTS) return digest;
+  for (let page; (page = endedAfter(pool, run.id, digest.upTo)).length > 0; ) {
+    for (const ended of page) {
+      digest.upTo = ended.id;
+      addAttempt(digest, ended);
+      const result = ended.hasFailed ? resultOfTask(pool, run.id, ended.task) : undefined;
+      const endMs = (ended.startedAtMs ?? digest.lastEndMs) + ended.seconds * SECOND_MS;
+      if (result) addFailure(digest, ended.task, failureOfResult(pool, run.spec.shape, result), endMs);
     }
   }
   return digest;
@@ -95,15 +80,19 @@ export class Digester {
   readonly #pool: Pool;
   readonly #run: Run;
   readonly #digest: Digest;
-  #unsaved = 0;
-  #savedAtMs = 0;
+  #dueAtMs = 0;
+  #isSaved = true;
 
   constructor(pool: Pool, run: Run) {
     this.#pool = pool;
     this.#run = run;
     this.#digest = readDigest(pool, run);
-    resumeAt(this.#digest, Date.now());
-    this.#save();
+    Object.assign(this.#digest, { resumedAtMs: Date.now(), isPaused: true });
+    this.save();
+  }
+
+  get isDue(): boolean {
+    return !this.#isSaved && nowMs() >= this.#dueAtMs;
   }
 
   /** They are numbered on from `lastAttempt`. */
@@ -125,8 +114,7 @@ export class Digester {
         writeBytes,
       });
       if (leaves?.state !== 'failed') continue;
-      const sql = 'SELECT input FROM tasks WHERE run = ? AND task = ?';
-      const input = String(this.#pool.read((database) => database.value(sql, this.#run.id, task)));
+      const input = inputOf(this.#pool, this.#run.id, task);
       const stderr = { ticket, stream: 'stderr' as const, bytes: outcome.stderrBytes, tail: outcome.stderrTail };
       addFailure(
         digest,
@@ -136,19 +124,20 @@ export class Digester {
       );
     }
     if (attempts.length > 0) digest.upTo = lastAttempt + attempts.length;
-    this.#unsaved += attempts.length;
-    if (isLast || (this.#unsaved >= SAVE_AFTER.attempts && nowMs() >= this.#savedAtMs + SAVE_AFTER.ms)) this.#save();
+    this.#isSaved &&= attempts.length === 0;
+    if (isLast) this.save();
   }
 
   /** The failed tasks are to run again. */
   forgetFailures(): void {
     Object.assign(this.#digest, { failures: [], recentFailures: [] });
-    this.#save();
+    this.save();
   }
 
-  #save(): void {
+  save(): void {
     const json = JSON.stringify(this.#digest);
     this.#pool.read((database) => database.run('INSERT OR REPLACE INTO digests VALUES (?, ?)', this.#run.id, json));
-    [this.#unsaved, this.#savedAtMs] = [0, nowMs()];
+    this.#isSaved = true;
+    this.#dueAtMs = nowMs() + Math.max(SECOND_MS, json.length / SAVED_CHARS_PER_MS);
   }
 }

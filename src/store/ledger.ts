@@ -104,6 +104,10 @@ export class Ledger {
     this.#write(() => (this.#digester = new Digester(pool, this.#run)));
   }
 
+  saveDigest(): void {
+    if (this.#digester?.isDue) this.#write(() => this.#digester?.save());
+  }
+
   async beginListing(keying: Keying): Promise<void> {
     const matcher = new Matcher(this.#database, this.id, keying);
     this.#listing = { matcher, keying, wasComplete: this.#inputComplete };

@@ -88,6 +88,11 @@ export function liveOwner(folder: string): Owner | undefined {
     : undefined;
 }
 
+/** When the last owner last renewed its lease, unless it has let go. */
+export function lastSeenMs(folder: string): number | undefined {
+  return readOwner(folder, epochsIn(folder)[0] ?? 0)?.renewedAtMs;
+}
+
 export interface ClaimOptions {
   notify: (message: string) => void;
   signal?: AbortSignal;
@@ -97,6 +102,8 @@ export interface ClaimOptions {
 export class Lease {
   readonly folder: string;
   readonly epoch: number;
+  /** When the owner before was last seen, if that never let go. */
+  readonly orphanedAtMs: number | undefined;
 
   static async claim(folder: string, options: ClaimOptions): Promise<Lease> {
     for (;;) {
@@ -106,7 +113,7 @@ export class Lease {
       if (owner && fate === 'alive') throw stillLive(folder, owner);
       if (owner && fate === 'unknown' && !(await outwait(folder, owner, options))) continue;
       if (fate !== 'dead') writeFileSync(contestedFile(folder), '', { mode: OWNER_ONLY_FILE });
-      const lease = new Lease(folder, last + 1);
+      const lease = new Lease(folder, last + 1, owner?.renewedAtMs);
       // A slow claimant can link a name that has been used and removed, so it looks again afterwards.
       if (!link(folder, lease.epoch) || !lease.held) continue;
       for (const epoch of [last, ...older]) rmSync(ownerFile(folder, epoch), { force: true });
@@ -114,7 +121,8 @@ export class Lease {
     }
   }
 
-  private constructor(folder: string, epoch: number) {
+  private constructor(folder: string, epoch: number, orphanedAtMs: number | undefined) {
+    this.orphanedAtMs = orphanedAtMs;
     this.folder = folder;
     this.epoch = epoch;
   }

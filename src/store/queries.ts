@@ -196,7 +196,7 @@ export interface Talker extends Record<`${Stream}Bytes`, number> {
   worker: string;
 }
 
-const storedBytes = (stream: Stream): string =>
+export const storedBytes = (stream: Stream): string =>
   `ifnull((SELECT start + length FROM chunks WHERE ticket = s.ticket AND stream = '${stream}' ORDER BY start DESC), 0)`;
 
 const TALKER: Columns<Talker> = {
@@ -233,6 +233,10 @@ const PILOT: Columns<PilotRecord> = {
   startedAtMs: 'started_at',
   endedAtMs: 'ended_at',
 };
+
+export function whereJsonOf(pool: Pool): string {
+  return String(pool.read((database) => database.value('SELECT where_options FROM settings')));
+}
 
 export function pilotsOf(pool: Pool, which: 'all' | 'unended'): PilotRecord[] {
   const rest = `FROM pilots WHERE ${which === 'all' ? '1' : "state != 'ended'"} ORDER BY submitted_at`;

@@ -1,15 +1,41 @@
 /** Queries that go through many rows. Each takes one bounded step, so that its caller can let others have a turn. */
 import type { Ticket, Verdict } from '../model/attempt.ts';
+import type { Ended } from '../model/digest.ts';
 import type { Input } from '../model/input.ts';
 import type { RunId, StoredTaskState } from '../model/run.ts';
 import type { Terms } from '../model/wants.ts';
 import type { Columns } from './database.ts';
-import { PLACES, type Pool, pageLength, RESULT, type Result } from './queries.ts';
+import { PLACES, type Pool, pageLength, RESULT, type Result, storedBytes } from './queries.ts';
 
 export const ROWS_PER_STEP = 50_000;
 
 export function lastAttemptOf(pool: Pool): number {
   return Number(pool.read((database) => database.value('SELECT max(id) FROM attempts')));
+}
+
+type EndedRow = Ended & { id: number; hasFailed: 0 | 1 };
+
+const ENDED: Columns<EndedRow> = {
+  id: 'a.id',
+  task: 'a.task',
+  worker: 'a.worker',
+  site: 'a.site',
+  verdict: 'a.verdict',
+  startedAtMs: 'a.started_at',
+  seconds: 'a.seconds',
+  weight: 'ifnull(a.weight, 1)',
+  checkpointed: '0',
+  cpuSeconds: 'a.cpu_seconds',
+  readBytes: 'a.read_bytes',
+  writeBytes: 'a.write_bytes',
+  hasFailed: `a.verdict = 'failed' AND EXISTS (SELECT 1 FROM tasks t
+    WHERE t.run = a.run AND t.task = a.task AND t.state = 'failed' AND t.last_attempt = a.id)`,
+};
+
+/** The next attempts, with only what a digest takes. Whether one that was stopped had a checkpoint is not stored. */
+export function endedAfter(pool: Pool, run: RunId, id: number): EndedRow[] {
+  const rest = 'FROM attempts a WHERE a.id > ? AND a.run = ? ORDER BY a.id LIMIT 4096';
+  return pool.read((database) => database.rows(ENDED, rest, id, run));
 }
 
 /** The attempts that started in one slot within one column of a timeline. `task` and `verdict` are of one of them. */
@@ -52,50 +78,69 @@ export function cellsAfter(
 
 export interface Search {
   state: StoredTaskState | undefined;
-  /** In lower case. It is looked for in the input's JSON, so it comes in that form too. */
-  text: string;
+  /** In lower case. All must be in the input. */
+  words: string[];
   task: number;
 }
 
-/** Up to `most` tasks that match, of those from one position up to but not including another. */
+/** Up to `most` tasks that match or have an error, which may, of those from one position up to but not including another. */
 export function searchTasks(
   pool: Pool,
   run: RunId,
   from: number,
   to: number,
-  { state, text, task }: Search,
+  { state, words, task }: Search,
   most: number,
 ): Result[] {
   const rest = `FROM tasks t INDEXED BY tasks_by_position
     LEFT JOIN attempts a ON a.id = t.last_attempt ${PLACES}
     WHERE t.run = ?1 AND t.position >= ?2 AND t.position < ?3 AND (?4 IS NULL OR t.state = ?4)
-    AND (?5 = '' OR t.task = ?7 OR instr(lower(t.input), ?6) OR (t.state != 'done' AND instr(lower(a.error), ?5)))
-    ORDER BY t.position LIMIT ?8`;
-  const json = JSON.stringify(text).slice(1, -1);
+    AND (t.task = ?5 OR (t.state != 'done' AND a.error IS NOT NULL) OR instr(lower(t.input), ?7) AND instr(lower(t.input), ?8))
+    ORDER BY t.position LIMIT ?6`;
+  // The two longest narrow it enough.
+  const [one = '', other = ''] = words
+    .toSorted((a, b) => b.length - a.length)
+    .map((word) => JSON.stringify(word).slice(1, -1));
   return pool.read((database) =>
-    database.rows(RESULT, rest, run, from, to, state ?? null, text, json, task, pageLength(database, run, most, true)),
+    database.rows(RESULT, rest, run, from, to, state ?? null, task, pageLength(database, run, most, true), one, other),
   );
 }
 
+export function taskWithId(pool: Pool, run: RunId, id: string): number | undefined {
+  const sql = 'SELECT task FROM tasks WHERE run = ? AND id = ? ORDER BY position LIMIT 1';
+  return Number(pool.read((database) => database.value(sql, run, id))) || undefined;
+}
+
+/** How much is stored of an attempt that has not ended, or was lost. */
+export function storedSizesOf(pool: Pool, ticket: Ticket): Record<'stdoutBytes' | 'stderrBytes', number> {
+  const columns = { stdoutBytes: storedBytes('stdout'), stderrBytes: storedBytes('stderr') };
+  type Sizes = Record<keyof typeof columns, number>;
+  const [sizes] = pool.read((database) => database.rows<Sizes>(columns, 'FROM (SELECT ? AS ticket) s', ticket));
+  return sizes ?? { stdoutBytes: 0, stderrBytes: 0 };
+}
+
+/** When its coordinator was last seen, for each worker that one left behind by dying. */
+export function orphanings(pool: Pool): Map<string, number> {
+  const columns = { id: 'id', atMs: 'orphaned_at' };
+  type Row = { id: string; atMs: number };
+  const rows = pool.read((database) => database.rows<Row>(columns, 'FROM workers WHERE orphaned_at IS NOT NULL'));
+  return new Map(rows.map(({ id, atMs }) => [id, atMs]));
+}
+
+/** Undefined too if it has dropped out of the input. */
 export function taskOf(pool: Pool, run: RunId, task: number): (Result & { terms: Terms | undefined }) | undefined {
-  const rest = `FROM tasks t LEFT JOIN attempts a ON a.id = t.last_attempt ${PLACES} WHERE t.run = ? AND t.task = ?`;
+  const rest = `FROM tasks t LEFT JOIN attempts a ON a.id = t.last_attempt ${PLACES}
+    WHERE t.run = ?1 AND t.task = ?2 AND t.position < (SELECT listed_to FROM runs WHERE id = ?1)`;
   const [row] = pool.read((database) =>
     database.rows<Result & { terms: string }>({ ...RESULT, terms: 't.terms' }, rest, run, task),
   );
   return row && { ...row, terms: JSON.parse(row.terms) ?? undefined };
 }
 
-/** The ends of the inputs are cut off, which leaves no JSON, only where they are far too long to show. */
-export function inputsOf(pool: Pool, run: RunId, tasks: number[]): Map<number, Input> {
-  const rest = 'FROM json_each(?) j CROSS JOIN tasks t ON t.run = ? AND t.task = j.value';
-  const columns = {
-    task: 't.task',
-    input: 'iif(length(t.input) > 65536, json_quote(substr(t.input, 1, 200)), t.input)',
-  };
-  const rows = pool.read((database) =>
-    database.rows<{ task: number; input: Input }>(columns, rest, JSON.stringify([...new Set(tasks)]), run),
+export function inputOf(pool: Pool, run: RunId, task: number): Input {
+  return String(
+    pool.read((database) => database.value('SELECT input FROM tasks WHERE run = ? AND task = ?', run, task)),
   );
-  return new Map(rows.map(({ task, input }) => [task, input]));
 }
 
 /** All the attempts of some tasks, in the order in which they ended. */

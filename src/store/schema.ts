@@ -78,9 +78,11 @@ CREATE TABLE pool.pilots (
   submitted_at INTEGER NOT NULL, started_at INTEGER, ended_at INTEGER
 ) WITHOUT ROWID;
 
+-- orphaned_at is when its coordinator was last seen, if that died and the worker has not joined another.
 CREATE TABLE pool.workers (
   id TEXT PRIMARY KEY, pilot TEXT NOT NULL, host TEXT NOT NULL, pid INTEGER NOT NULL, slots INTEGER NOT NULL,
-  cpu_limit INTEGER, cpus INTEGER NOT NULL, memory_bytes INTEGER NOT NULL, gpus INTEGER NOT NULL, joined_at INTEGER NOT NULL
+  cpu_limit INTEGER, cpus INTEGER NOT NULL, memory_bytes INTEGER NOT NULL, gpus INTEGER NOT NULL, joined_at INTEGER NOT NULL,
+  orphaned_at INTEGER
 ) WITHOUT ROWID;
 
 PRAGMA pool.user_version = ${SCHEMA_VERSION};

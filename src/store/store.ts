@@ -97,6 +97,9 @@ export class Store implements Pool {
         token ?? '',
         secret ?? '',
       );
+      const orphans = "orphaned_at IS NULL AND pilot IN (SELECT id FROM pilots WHERE state != 'ended')";
+      if (lease.orphanedAtMs)
+        database.run(`UPDATE workers SET orphaned_at = ? WHERE ${orphans}`, Math.round(lease.orphanedAtMs));
       this.#findLastAttempt();
     });
     for (const folder of [this.folder, dirname(this.folder)]) syncFolder(folder);

@@ -60,3 +60,9 @@ test('a worker that has gone silent', () => {
     ]),
   );
 });
+
+test('a retry that is left to another worker', () => {
+  const story = Story.running({ tasks: 2, workers: 2, policy: { retries: 1 } });
+  expect(story.finish(ONE, 1, { exit: 1 })).toEqual(['t1 failed, will run again']);
+  expect(why(story, 1)[0]).toContain('1 worker has failed it, so that another is to try');
+});

@@ -23,7 +23,7 @@ function adviceOn(attempts, hours, waitMs = 0) {
     hours: { working: 1, idle: 0, starting: 0, lost: 0, ...hours },
     spread: spreadOf(digest, String),
     elapsedMs: digest.lastEndMs,
-    sites: [{ name: 'slurm', waitMs }],
+    sites: [{ name: 'slurm', type: 'slurm', waitMs }],
     status: { tasks: { total: attempts.length } },
     failures: [],
     spec: {},
@@ -39,6 +39,7 @@ test.for([
   ['workers that vanished', [...inTurn(60, 60), [0, 1800, { verdict: 'lost' }]], { lost: 0.5 }],
   ['Pilots waited 30m in the queue of slurm', inTurn(60, 60), {}, 1_800_000],
   ['5% of a CPU each', inTurn(60, 60, { cpuSeconds: 3 }), {}],
+  ['No pilot left the queue', inTurn(1, 60), { working: 0 }],
   ['Nothing was wasted', inTurn(60, 60), { idle: 0.05 }],
 ])('the advice is "%s"', ([words, attempts, hours, waitMs]) => {
   expect(adviceOn(attempts, hours, waitMs)).toContain(words);
@@ -57,4 +58,25 @@ test('failures are alike if they differ only in numbers, paths and their inputs'
   expect(keyOf('no /data/a.h5 for alice at step 12', 'alice')).toBe(keyOf('no /x/b.h5 for bob at step 7', 'bob'));
   expect(keyOf('no file', 'a')).not.toBe(keyOf('no memory', 'a'));
   expect(keyOf('no file', 'a')).not.toBe(keyOf('no file', 'a', 'exit code 2'));
+});
+
+test.for([
+  [30, { fromMs: 0, pausedMs: 30_000 }],
+  [3600, { fromMs: 3_700_000, pausedMs: 0 }],
+])('a pause of %i s counts for nothing, and changes nothing until there is work', ([seconds, expected]) => {
+  const digest = digestOf(inTurn(100, 1));
+  const resumedAtMs = 1000 * (100 + seconds);
+  Object.assign(digest, { resumedAtMs, isPaused: true });
+  expect(digest.series.fromMs).toBe(0);
+  for (let at = 0; at < 10; at++)
+    addAttempt(digest, {
+      task: 1,
+      worker: 'w',
+      verdict: 'done',
+      weight: 1,
+      startedAtMs: resumedAtMs + 1000 * at,
+      seconds: 1,
+    });
+  expect({ fromMs: digest.series.fromMs, pausedMs: digest.pausedMs }).toEqual(expected);
+  expect(paceOf(digest, digest.lastEndMs)).toBeCloseTo(1, 0);
 });

@@ -1,3 +1,4 @@
+import { statSync } from 'node:fs';
 import { expect } from 'vitest';
 import { gate, lines, test, until } from '../support/box.ts';
 
@@ -16,10 +17,10 @@ test('each task says what it waits for', async ({ box }) => {
   await until(async () => (await explained(box)).some((line) => line.includes('retry delay')));
   const about = async (task) => JSON.parse(await box.out(`drover explain --json --task ${task}`)).explanation[0];
   expect(await about(1)).toMatch(/^It has failed 1 time, and is retried in /);
-  expect(await about(2)).toMatch(/^Attempt 1 has been .* local-1 /);
+  expect(await about('slow')).toMatch(/^Attempt 1 has been .* local-1 /);
   expect(await about(3)).toBe('It comes after "slow", which is not done.');
   expect(await about(4)).toBe(
-    'It is next, and waits for 1 GPU: 1 worker has too little room beside the running tasks.',
+    'It is next, and waits for 1 CPU, 1 GPU: 1 worker has too little room beside the running tasks.',
   );
   expect(await box.sh('drover explain --task 5')).toMatchObject({ status: 2, stdout: '' });
 });
@@ -39,6 +40,8 @@ test("a queued pilot has Slurm's reason", async ({ box }) => {
 test('a coordinator that is suspended, and then one that is dead', async ({ box }) => {
   const run = box.start(`exec drover run --name n '${gate()} # {}' ::: a`);
   await box.untilStatus(({ tasks }) => tasks.running === 1);
+  const sinceMs = Date.now();
+  await until(() => statSync(box.path('home/runs/n/owner.1')).mtimeMs > sinceMs);
   process.kill(run.pid, 'SIGSTOP');
   expect((await explained(box))[1]).toMatch(`Its coordinator, pid ${run.pid} on `);
   await run.kill('SIGKILL');
@@ -46,6 +49,10 @@ test('a coordinator that is suspended, and then one that is dead', async ({ box 
     'Nothing runs, because its coordinator was killed or could not go on.',
     '"drover resume n" goes on with 1 task.',
   ]);
+  const { pilotHours } = JSON.parse(await box.out('drover explain --json'));
+  await box.out('drover cancel');
+  expect(JSON.parse(await box.out('drover explain --json')).pilotHours.lost).toBeCloseTo(pilotHours.lost, 6);
+  expect(pilotHours.lost).toBeGreaterThan(0);
 });
 
 test('one task on four slots leaves three quarters of the pilot idle', async ({ box }) => {
@@ -61,4 +68,13 @@ test('the commonest failure comes before any other advice', async ({ box }) => {
   expect((await explained(box)).at(-1)).toBe(
     'What would help most: Mend what stopped 2 of the 3 that failed (exit code 4: cat: one: No such file or directory), and then use "drover resume n --failed".',
   );
+});
+
+test('pilots from before --restart do not count, and merging is work', async ({ box }) => {
+  const line = "drover run --name 'a b' --restart --reduce 'sleep 0.5; cat {inputs} > {output}' --reduce-to all -j1";
+  await box.out(`${line} echo ::: 1 2; ${line} echo ::: 1 2`);
+  const { explanation, pilotHours } = JSON.parse(await box.out('drover explain --json'));
+  expect([explanation[0].split(' used')[0], pilotHours.working > 0.5 / 3600]).toEqual(['Its 1 pilot', true]);
+  await box.sh(`${line.replace('sleep 0.5', 'exit 7')} echo ::: 1 2`);
+  expect((await explained(box)).at(-1)).toMatch(/Mend the merge .*"drover resume 'a b'"/);
 });

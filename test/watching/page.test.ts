@@ -15,7 +15,7 @@ test('it follows a run from an empty page to the end, and reruns the failures', 
   await sees('7 of 10');
   await sees('1 task is running.');
   await sees('exit code 3: no mesh/', '.failures');
-  expect(await page.locator('.failures .count').allInnerTexts()).toEqual(['2']);
+  await sees(/^2$/, '.failures .count');
   await until(async () => (await page.title()) === '70% · sweep · Drover');
 
   await page.getByRole('link', { name: '#8 8' }).click();

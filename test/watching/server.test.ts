@@ -103,6 +103,61 @@ test('a report of a live run has no key, and hides the secrets that tasks print'
   for (const secret of ['hush-hush', 'a1b2c3d4', 'open-sesame', ...keys]) expect(html).not.toContain(secret);
 });
 
+test('no piece of a secret is left where a report has cut a text', async ({ box }) => {
+  const [key, own] = ['/correct-horse-battery-9f8e7d6c5b4a', 'first line 1\nsecond line 2'];
+  const cut = (at) => `printf %s $AWS_SECRET; printf %${2000 + at}s; printf "%${260 + at}s$AWS_SECRET" x >&2; false`;
+  const tasks = [
+    ...numbers(10).map((at) => ({ command: cut(4 * Number(at)) })),
+    { command: 'echo "$MY_PASSWORD" >&2; false', env: { MY_PASSWORD: own } },
+    { command: `: ${'x'.repeat(70)} redis://me:open-sesame-open-sesame@db; false` },
+  ];
+  box.write('tasks.jsonl', tasks.map((task) => JSON.stringify(task)).join('\n'));
+  await box.sh(`export AWS_SECRET=${key}; drover run --name n --env AWS_SECRET --tasks tasks.jsonl; drover report`);
+  expect(snapshotIn(box.read('n.html')).tasks).toHaveLength(12);
+  expect(box.read('n.html')).not.toMatch(/correct-h|rse-batt|7d6c5b4a|second line|open-ses/);
+  expect((await box.sh('drover report')).stderr).toContain('$AWS_SECRET is not set here');
+});
+
+test('a report is written through a link', async ({ box }) => {
+  await box.out('drover run true ::: a; touch real; ln -s real link; drover report -o link; test -L link');
+  expect(box.read('real')).toContain('id="snapshot"');
+});
+
+test('the search finds what the list shows', async ({ box }) => {
+  box.write('t.csv', 'alpha,seed\n0.5,1\n0.25,2\n');
+  await box.sh("drover run --name n --table t.csv 'echo Diverged >&2; test {seed} = 1'");
+  const { api } = await startDashboard(box);
+  const found = async (text) =>
+    (await api(`runs/n/tasks?text=${encodeURIComponent(text)}`)).tasks.map(({ label }) => label);
+  expect([await found('diverged'), await found('0.5 SEED=1'), await found('seed=3')]).toEqual([
+    ['alpha=0.25 seed=2'],
+    ['alpha=0.5 seed=1'],
+    [],
+  ]);
+});
+
+test('the overview catches up with a burst that a straggler follows', async ({ box }) => {
+  box.write('f.mjs', 'export default (n) => (n == 1 ? new Promise(() => setInterval(() => {}, 1000)) : n);');
+  box.start('drover run --name n -j2 --function f.mjs --range 1-9000 >/dev/null');
+  const { api } = await startDashboard(box);
+  await until(async () => (await api('runs/n')).workers?.[0]?.done === 8999);
+  await until(async () => (await api('runs/n')).leftMs === null);
+  expect((await api('runs/n')).status.tasks).toMatchObject({ done: 8999, running: 1 });
+});
+
+test('an attempt has its output while it runs on a restarted pool, and after it is lost', async ({ box }) => {
+  await (await serve(box)).kill('SIGINT');
+  await serve(box, '-j1');
+  await box.out(`drover run --pool p --name n --detach --dashboard 'echo {}; ${gate()}' ::: hello`);
+  const { api } = await startDashboard(box);
+  const first = async () => (await api('runs/n/tasks/1')).history[0];
+  const printed = async () => (await api(`runs/n/tasks/1/${(await until(first)).ticket}`)).stdout.text;
+  await until(printed);
+  process.kill(box.processes().find(({ command }) => /^\S*node .*worker/.test(command)).pid, 'SIGKILL');
+  await until(async () => (await first())?.verdict === 'lost');
+  expect(await printed()).toBe('hello\n');
+});
+
 test('report --watch replaces the file whole until the run ends', async ({ box }) => {
   box.start(`drover run --name n '${gate()} # {}' ::: a`);
   await box.untilStatus(({ tasks }) => tasks.running === 1);

@@ -12,7 +12,7 @@ function barOf({ total, done, failed, skipped, running }: Overview['status']['ta
   const cells = (count: number): number => (count > 0 ? Math.max(1, Math.floor((BAR_WIDTH * count) / total)) : 0);
   const others = 'x'.repeat(cells(failed + skipped)) + '>'.repeat(cells(running));
   const bar = '#'.repeat(Math.max(0, Math.min(cells(done), BAR_WIDTH - others.length))) + others;
-  return `[${bar.slice(0, BAR_WIDTH).padEnd(BAR_WIDTH, '.')}] ${total > 0 ? Math.floor((100 * (done + failed + skipped)) / total) : 0}%`;
+  return `[${bar.slice(0, BAR_WIDTH).padEnd(BAR_WIDTH, '.')}] ${total > 0 ? Math.floor((100 * done) / total) : 0}%`;
 }
 
 function sparkOf(rates: number[]): string {

@@ -122,10 +122,12 @@ export class Terminal {
     return this.#channels.stderr.flush();
   }
 
-  /** Replaces the lines that it showed last. A line that is too long is cut by the terminal, which knows its width. */
+  /** Replaces the lines that it showed last. Wrapping is off, since some characters are two columns wide. */
   async showScreen(lines: string[]): Promise<void> {
     if (!this.hasScreen) return;
-    const fitting = lines.slice(0, (process.stdout.rows || Infinity) - 1);
+    const fitting = lines
+      .slice(0, (process.stdout.rows || Infinity) - 1)
+      .map((line) => line.slice(0, process.stdout.columns || undefined));
     const up = this.#screenRows > 0 ? `\x1b[${this.#screenRows}A` : '';
     this.#screenRows = fitting.length;
     this.#channels.stdout.add(

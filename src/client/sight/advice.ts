@@ -1,7 +1,9 @@
 /** Where the time of a run that is over went, and the one change that would have saved the largest share of it. */
 import type { Digest } from '../../model/digest.ts';
 import { printable } from '../../model/bytes.ts';
+import { shellWord } from '../../model/quote.ts';
 import type { RunSpec } from '../../model/run.ts';
+import { isBatch } from '../../model/site.ts';
 import { formatCount, formatDuration, formatSeconds, HOUR_MS, plural, SECOND_MS } from '../../model/units.ts';
 import { type Hours, type Overview, USES } from '../../model/views.ts';
 
@@ -13,6 +15,8 @@ export interface Facts
   extends Pick<Overview, 'status' | 'hours' | 'spread' | 'failures' | 'sites' | 'pilotCount' | 'elapsedMs'> {
   digest: Digest;
   spec: RunSpec;
+  /** A coordinator died, and some of its workers were not heard from again. */
+  wasOrphaned: boolean;
 }
 
 type Option = [share: number, advice: string];
@@ -20,7 +24,7 @@ type Option = [share: number, advice: string];
 const percent = (share: number): string => `${Math.round(100 * share)}%`;
 const totalOf = (hours: Hours): number => USES.reduce((sum, use) => sum + hours[use], 0);
 
-export function accountOf({ hours, pilotCount, digest, status }: Facts): string {
+export function accountOf({ hours, pilotCount, digest, status, wasOrphaned }: Facts): string {
   const seconds = Object.values(digest.verdicts).reduce((sum, verdict) => sum + verdict.seconds, 0);
   if (!hours)
     return `Its tasks took ${formatSeconds(seconds)} in all. The pilots were those of ${status.pool ? `pool ${status.pool}` : 'a script'}, so their time is not the run's.`;
@@ -30,10 +34,10 @@ export function accountOf({ hours, pilotCount, digest, status }: Facts): string 
     total >= 0.1
       ? `${formatCount(Number(total.toFixed(total < 10 ? 1 : 0)))} pilot-hours`
       : `${formatDuration(total * HOUR_MS)} of pilot time`;
-  return `Its ${plural(pilotCount, 'pilot')} used ${amount}: ${USES.map((use) => `${percent(hours[use] / total)} ${use}`).join(', ')}.`;
+  return `Its ${plural(pilotCount, 'pilot')} used ${amount}: ${USES.map((use) => `${percent(hours[use] / total)} ${use}`).join(', ')}.${wasOrphaned ? ' What they used after their coordinator died is not known.' : ''}`;
 }
 
-function forIdleness({ digest, spread, elapsedMs, spec, status, hours }: Facts, idle: number): Option {
+function forIdleness({ digest, spread, elapsedMs, spec, status, hours, pilotCount }: Facts, idle: number): Option {
   const [slowest] = digest.slowest;
   const median = spread?.medianSeconds ?? 0;
   const tailMs = digest.lastEndMs - digest.lastStartMs;
@@ -52,6 +56,12 @@ function forIdleness({ digest, spread, elapsedMs, spec, status, hours }: Facts, 
       idle,
       `Half the tasks take under ${formatSeconds(Math.max(median, 0.001))}, which is about what it costs to hand one out. Give each more to do, as with -N.`,
     ];
+  const asked = (['gpus', 'memory', 'cpus'] as const).find((what) => spec.wants?.[what]);
+  if (asked && status.tasks.total > pilotCount)
+    return [
+      idle,
+      `Workers stood ${percent(idle)} idle. Each task's --${asked} limits how many fit at once: ask for less, or for what divides a worker evenly.`,
+    ];
   const useful = Math.max(1, Math.ceil(100 * (1 - idle)));
   const few =
     slowest && hours && status.tasks.total > 0
@@ -64,14 +74,14 @@ function forIdleness({ digest, spread, elapsedMs, spec, status, hours }: Facts, 
 }
 
 function optionsOf(facts: Facts): Option[] {
-  const { hours, digest, sites, elapsedMs, spec } = facts;
+  const { hours, digest, sites, elapsedMs, spec, status, wasOrphaned } = facts;
   const total = hours ? totalOf(hours) : 0;
   const share = (use: keyof Hours): number => (hours && total > 0 ? hours[use] / total : 0);
   const secondsOf = (verdict: 'lost' | 'interrupted' | 'superseded' | 'failed' | 'done'): number =>
     digest.verdicts[verdict]?.seconds ?? 0;
   const [worst] = (['interrupted', 'lost', 'superseded'] as const).toSorted((a, b) => secondsOf(b) - secondsOf(a));
   const cures = {
-    interrupted: 'attempts that were stopped part of the way. Give a longer --walltime, or have tasks checkpoint',
+    interrupted: `attempts that were stopped part of the way. ${status.state !== 'cancelled' && sites.some(({ type }) => isBatch(type)) ? 'Give a longer --walltime, or have tasks checkpoint' : 'A task that checkpoints keeps its progress'}`,
     lost: 'workers that vanished. "drover logs --pilot ID" may say why; if it was memory, ask for it with --memory',
     superseded: 'attempts that another overtook. Without --speculate, the run would cost less and take longer',
   };
@@ -87,7 +97,7 @@ function optionsOf(facts: Facts): Option[] {
     ],
     [
       share('lost'),
-      `${percent(share('lost'))} of the pilots' time went to ${secondsOf(worst ?? 'lost') > 0 ? cures[worst ?? 'lost'] : 'pilots that never became workers. "drover doctor" names the step that fails'}.`,
+      `${percent(share('lost'))} of the pilots' time went to ${secondsOf(worst ?? 'lost') > 0 ? cures[worst ?? 'lost'] : wasOrphaned ? 'tasks whose coordinator died. With --detach, it outlasts the terminal' : 'pilots that never became workers. "drover doctor", with the same --on and --setup, names the step that fails'}.`,
     ],
     [
       secondsOf('failed') / (secondsOf('failed') + secondsOf('done')) || 0,
@@ -101,7 +111,7 @@ function optionsOf(facts: Facts): Option[] {
     // It ranks low, since the tasks may be waiting for something that more of them would only share.
     isWaiting && [
       LEAST_SHARE + 0.1 * share('working'),
-      `Tasks used ${percent(cpuSeconds / seconds)} of a CPU each. If they wait for a disk or the network, run more at once, as with -j 300%.`,
+      `Tasks used ${percent(cpuSeconds / seconds)} of a CPU each. If they wait for a disk or the network, run more at once, as with -j 300%${status.pool ? ' on "drover serve"' : ''}.`,
     ],
   ];
   return options.flatMap((option) => (option ? [option] : []));
@@ -116,9 +126,13 @@ export function adviceFor(facts: Facts): string {
       common.count === status.tasks.failed
         ? plural(common.count, 'task')
         : `${formatCount(common.count)} of the ${formatCount(status.tasks.failed)} that failed`;
-    return `Mend what stopped ${count} (${printable(common.message, 160)}), and then use "drover resume ${status.run} --failed".`;
+    return `Mend what stopped ${count} (${printable(common.message, 160)}), and then use "drover resume ${shellWord(status.run)} --failed".`;
   }
+  if (status.merge?.state === 'failed')
+    return `Mend the merge (${printable(status.merge.message ?? '', 160)}), and then use "drover resume ${shellWord(status.run)}".`;
   if (elapsedMs < LEAST_MS) return 'None: it was over in moments.';
+  if (hours && totalOf(hours) === 0)
+    return `No pilot left the queue in ${formatDuration(elapsedMs)}. Try another --queue or a shorter --walltime, or let --fallback work elsewhere meanwhile.`;
   const [[share, advice] = [0, '']] = optionsOf(facts).toSorted(([a], [b]) => b - a);
   if (share >= LEAST_SHARE) return advice;
   return hours

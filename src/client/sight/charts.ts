@@ -45,13 +45,14 @@ export function seriesOf(digest: Digest, toMs: number, running: Running[], worke
   };
 }
 
-/** Tasks that end in a second, of late. The time before any had started does not count. */
+/** Tasks that end in a second, of late. The time before any had started under this coordinator does not count. */
 export function paceOf(digest: Digest, nowMs: number): number {
-  const last = binAt(digest, nowMs);
+  const last = binAt(digest, Math.max(nowMs, digest.resumedAtMs));
   const { fromMs, widthMs, done, failed, busyMs } = digest.series;
+  const resumed = binAt(digest, digest.resumedAtMs);
   const first = Math.max(
-    0,
-    busyMs.findIndex((ms) => ms > 0),
+    resumed,
+    busyMs.findIndex((ms, bin) => bin >= resumed && ms > 0),
   );
   let [ends, spanMs] = [0, 0];
   for (let bin = last; bin >= first && (ends < PACE_ENDS || spanMs < PACE_MS); bin--) {

@@ -66,12 +66,17 @@ export class CoordinatorLine {
     try {
       const answer = await Promise.race([call, sleep(PATIENCE_MS, undefined, waiting)]);
       this.trouble = answer === undefined ? SILENT : undefined;
-      if (answer === undefined)
-        this.#overdue = Promise.allSettled([call]).then(() => (this.#overdue = this.#pool = undefined));
+      if (answer === undefined) {
+        this.#overdue ??= Promise.allSettled([call]).then(() => {
+          this.#overdue = undefined;
+          return this.close();
+        });
+      }
       return answer;
     } catch (error) {
       if (!(error instanceof DroverError)) throw error;
-      [this.#pool, this.trouble] = [undefined, error.message];
+      this.trouble = error.message;
+      void this.close();
       return undefined;
     } finally {
       waiting.abort();

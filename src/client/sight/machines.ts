@@ -14,7 +14,10 @@ export interface Machines {
   digest: Digest;
   scene: Scene | undefined;
   running: Running[];
-  /** Null if the run has no coordinator. */
+  merges: Digest | undefined;
+  /** For a worker whose coordinator has died, when that was. */
+  orphanedAtMs: (worker: string) => number | undefined;
+  /** Null unless its coordinator has answered. */
   nowMs: number | null;
 }
 
@@ -30,7 +33,7 @@ export function pilotViewsOf({
   pilots,
   scene,
   nowMs,
-}: Machines): (PilotView & { hasStarted: boolean; type: string })[] {
+}: Machines): (PilotView & { hasStarted: boolean; type: SiteView['type'] })[] {
   const all = new Map(
     [...pilots.map((pilot) => ({ ...pilot, leftMs: null })), ...(scene?.pilots ?? [])].map((pilot) => [
       pilot.id,
@@ -107,23 +110,26 @@ export function workerRowsOf({ pilots, workers, digest, scene }: Machines, usage
     });
 }
 
-/** A worker whose end nobody saw is counted up to its last attempt. */
+/** A worker whose end nobody saw is counted for as long as its coordinator lived. Since its last attempt, it was `lostMs`. */
 export function presencesOf({
   pilots,
   workers,
   digest,
+  orphanedAtMs,
   nowMs,
-}: Machines): (Presence & { id: string; pilot: PilotRecord })[] {
+}: Machines): (Presence & { id: string; pilot: PilotRecord; lostMs: number })[] {
   const pilotsById = new Map(pilots.map((pilot) => [pilot.id, pilot]));
   return workers.flatMap(({ id, pilot: pilotId, joinedAtMs, slots }) => {
     const pilot = pilotsById.get(pilotId);
-    const toMs = pilot?.endedAtMs ?? (pilot?.state === 'ended' ? null : nowMs) ?? digest.workers[id]?.lastMs ?? 0;
-    return pilot ? { id, pilot, slots, fromMs: joinedAtMs, toMs: Math.max(joinedAtMs, toMs) } : [];
+    const seenMs = pilot?.endedAtMs ?? (pilot?.state === 'ended' ? null : nowMs);
+    const lastMs = Math.max(joinedAtMs, seenMs ?? digest.workers[id]?.lastMs ?? 0);
+    const toMs = Math.max(lastMs, seenMs ?? orphanedAtMs(id) ?? 0);
+    return pilot ? { id, pilot, slots, fromMs: joinedAtMs, toMs, lostMs: toMs - lastMs } : [];
   });
 }
 
 export function hoursOf(machines: Machines): Hours | null {
-  const { pilots, digest, running, nowMs } = machines;
+  const { pilots, digest, merges, running, nowMs } = machines;
   const presences = presencesOf(machines);
   if (pilots.length === 0) return null;
   const ms: Hours = { working: 0, idle: 0, starting: 0, lost: 0 };
@@ -131,10 +137,11 @@ export function hoursOf(machines: Machines): Hours | null {
   for (const { worker, startedAtMs, weight } of running)
     underWayMs.set(worker, (underWayMs.get(worker) ?? 0) + (startedAtMs && nowMs ? weight * (nowMs - startedAtMs) : 0));
   const unlisted = presences.filter(({ id }) => !digest.workers[id]).length;
-  for (const { id, pilot, slots, fromMs, toMs } of presences) {
+  for (const { id, pilot, slots, fromMs, toMs, lostMs } of presences) {
     const [sums, share] = digest.workers[id] ? [digest.workers[id], 1] : [digest.workers[''], 1 / unlisted];
-    const lost = (share * (sums?.lostSeconds ?? 0) * SECOND_MS) / slots;
-    const working = (share * (sums?.workingSeconds ?? 0) * SECOND_MS + (underWayMs.get(id) ?? 0)) / slots;
+    const merging = (merges?.workers[id]?.workingSeconds ?? 0) * SECOND_MS;
+    const lost = lostMs + (share * (sums?.lostSeconds ?? 0) * SECOND_MS) / slots;
+    const working = (share * (sums?.workingSeconds ?? 0) * SECOND_MS + merging + (underWayMs.get(id) ?? 0)) / slots;
     ms.lost += lost / pilot.nodes;
     ms.working += working / pilot.nodes;
     ms.idle += Math.max(0, toMs - fromMs - working - lost) / pilot.nodes;

@@ -16,20 +16,21 @@ const MAX_RUNS = 100;
 export class RunList {
   #known = new Map<string, { stamp: number; row: RunRow }>();
 
-  /** The latest first. */
+  /** The live ones first, and then the latest. */
   rows(): RunRow[] {
     const earlier = this.#known;
     this.#known = new Map();
     return storedRuns()
       .slice(0, MAX_RUNS)
       .flatMap(({ name }) => {
-        // Each owner adds a file to the folder.
-        const stamp = statSync(folderOfRun(name), { throwIfNoEntry: false })?.mtimeMs ?? 0;
+        // Each owner adds a file to the folder, and so may a reader for a moment.
+        const stampOf = (): number => statSync(folderOfRun(name), { throwIfNoEntry: false })?.mtimeMs ?? 0;
         const known = earlier.get(name);
-        const row = known?.stamp === stamp && known.row.state !== 'running' ? known.row : rowOf(name);
-        if (row) this.#known.set(name, { stamp, row });
+        const row = known?.stamp === stampOf() && known.row.state !== 'running' ? known.row : rowOf(name);
+        if (row && !liveOwner(folderOfRun(name))) this.#known.set(name, { stamp: stampOf(), row });
         return row ?? [];
-      });
+      })
+      .toSorted((a, b) => Number(b.state === 'running') - Number(a.state === 'running'));
   }
 }
 
@@ -37,10 +38,10 @@ function rowOf(name: string): RunRow | undefined {
   const reader = new Reader(folderOfRun(name));
   try {
     const status = statusOf(reader, name, liveOwner(reader.folder));
-    const { run, state, tasks, inputComplete, command, startedAt } = status;
+    const { run, state, tasks, inputComplete, command, updatedAt } = status;
     const stored = state === 'running' ? findRun(reader, name) : undefined;
     const leftMs = stored ? timeLeftMs(status, paceOf(readDigest(reader, stored, true), Date.now())) : null;
-    return { run, state, tasks, inputComplete, command: command && command.slice(0, 200), startedAt, leftMs };
+    return { run, state, tasks, inputComplete, command: command && command.slice(0, 200), updatedAt, leftMs };
   } catch (error) {
     if (error instanceof DroverError) return undefined;
     throw error;

@@ -2,8 +2,9 @@
  * One run, for those who watch it. The past is read from its store, and the moment is asked of its coordinator, so a
  * watcher costs the coordinator one small answer and can never hold it up.
  */
-import type { Digest } from '../../model/digest.ts';
-import { usageError } from '../../model/errors.ts';
+import { type Digest, endPause } from '../../model/digest.ts';
+import { mergesOf } from '../../model/merge.ts';
+import { taskLineOf } from '../../model/tasks.ts';
 import { KIB, SECOND_MS } from '../../model/units.ts';
 import type {
   AttemptOutput,
@@ -17,21 +18,25 @@ import type {
 } from '../../model/views.ts';
 import { readDigest } from '../../store/digests.ts';
 import { folderOfRun } from '../../store/layout.ts';
-import { liveOwner } from '../../store/owner.ts';
-import { findRun, pilotsOf, type Result, type StoredRun, workersOf } from '../../store/queries.ts';
+import { lastSeenMs, liveOwner } from '../../store/owner.ts';
+import { findRun, pilotsOf, type Result, type StoredRun, whereJsonOf, workersOf } from '../../store/queries.ts';
 import { Reader } from '../../store/reader.ts';
-import { heldAttempts, inputsOf, taskOf } from '../../store/scans.ts';
-import { noSuchRun, resolveName } from '../names.ts';
+import { heldAttempts, inputOf, orphanings, taskOf, taskWithId } from '../../store/scans.ts';
+import { noSuchRun, noSuchTask, resolveName } from '../names.ts';
 import type { Answer, Question } from '../service.ts';
 import { statusOf } from '../status.ts';
 import { accountOf, adviceFor } from './advice.ts';
 import { paceOf, seriesOf, spreadOf } from './charts.ts';
 import { CoordinatorLine } from './line.ts';
 import { hoursOf, type Machines, pilotViewsOf, presencesOf, siteViewsOf, workerRowsOf } from './machines.ts';
+import type { Secrets } from './secrets.ts';
 import { standingOfRun, standingOfTask } from './standing.ts';
 import { attemptViewOf, labelOf, TaskFinder } from './tasks.ts';
 import { lanesOf, pagesOf } from './timeline.ts';
 
+/** The scheduler's clock may be a little behind the store's. */
+const CLOCK_SLACK_MS = 20;
+const MAX_LABELS = 2000;
 const SHOWN = { pilots: 300, workers: 600, tasks: 100, attempts: 100 };
 /** As JSON, two streams and a value of this size stay under a megabyte, whatever their bytes. */
 const OUTPUT_BYTES = 48 * KIB;
@@ -53,6 +58,8 @@ export function timeLeftMs({ state, tasks, inputComplete }: RunStatus, perSecond
 export class Sight {
   readonly name: string;
   readonly #line: CoordinatorLine;
+  /** An input may be megabytes long. */
+  readonly #labels = new Map<string, string>();
 
   constructor(typed: string | undefined) {
     this.name = resolveName(typed);
@@ -87,6 +94,15 @@ export class Sight {
 
   tasks(query: TaskQuery, most = SHOWN.tasks): Promise<TaskPage> {
     return this.#looking({}, ({ finder }) => finder.find(query, most));
+  }
+
+  /** What is not a number is an id. */
+  numberOf(typed: string): Promise<number> {
+    return this.#looking(undefined, ({ reader, run }) => {
+      const number = /^\d{1,15}$/.test(typed) ? Number(typed) : taskWithId(reader, run.id, typed);
+      if (number === undefined) throw noSuchTask(this.name, typed);
+      return number;
+    });
   }
 
   async task(number: number): Promise<TaskDetail> {
@@ -134,11 +150,15 @@ export class Sight {
     });
   }
 
-  /** The values of the variables that it gives its tasks, by name. */
-  variables(): Promise<[name: string, value: string][]> {
-    return this.#looking(undefined, ({ run }) =>
-      Object.entries(run.spec.env).map(([name, value]) => [name, value ?? process.env[name] ?? '']),
-    );
+  /** Gives the names of the variables that were passed on to its tasks, and whose values are not known here. */
+  collectSecrets(secrets: Secrets, tasks: number[]): Promise<string[]> {
+    return this.#looking(undefined, ({ reader, run: { id, spec } }) => {
+      const own = (spec.shape.tasks ? tasks : []).map((task) => taskLineOf(inputOf(reader, id, task)).env ?? {});
+      for (const [name, value] of [spec.env, ...own].flatMap((env) => Object.entries(env)))
+        secrets.addVariable(name, String(value ?? process.env[name] ?? ''), true);
+      for (const text of [spec.command ?? '', whereJsonOf(reader)]) secrets.addText(text);
+      return Object.keys(spec.env).filter((name) => (spec.env[name] ?? process.env[name]) === undefined);
+    });
   }
 
   close(): Promise<void> {
@@ -168,10 +188,7 @@ export class Sight {
   #resultOf({ reader, run }: Look, number: number): NonNullable<ReturnType<typeof taskOf>> {
     const result = taskOf(reader, run.id, number);
     if (result) return result;
-    throw usageError(
-      `run ${this.name} has no task ${number}`,
-      '"drover results --format jsonl" shows the number of each.',
-    );
+    throw noSuchTask(this.name, number);
   }
 
   #detailOf({ finder, status, answer }: Look, result: Result, attempts: Result[]): TaskDetail {
@@ -195,13 +212,26 @@ export class Sight {
   }
 
   #machinesOf({ reader, run, status, answer }: Look): Machines {
+    const isRunning = status.state === 'running';
+    const digest = readDigest(reader, run, isRunning);
+    if (isRunning) endPause(digest);
+    const merges = findRun(reader, mergesOf(this.name));
+    // Any earlier ones are from before --restart.
+    const pilots = pilotsOf(reader, 'all').filter(
+      ({ id, state, submittedAtMs }) =>
+        submittedAtMs >= run.startedAtMs - CLOCK_SLACK_MS || state !== 'ended' || digest.workers[id],
+    );
+    const ids = new Set(pilots.map(({ id }) => id));
+    const [orphaned, diedAtMs] = [orphanings(reader), status.coordinator ? undefined : lastSeenMs(reader.folder)];
     return {
-      pilots: pilotsOf(reader, 'all'),
-      workers: workersOf(reader, 'all'),
-      digest: readDigest(reader, run, status.state === 'running'),
+      pilots,
+      workers: workersOf(reader, 'all').filter(({ pilot }) => ids.has(pilot)),
+      digest,
+      merges: merges && readDigest(reader, merges, isRunning),
+      orphanedAtMs: (worker) => orphaned.get(worker) ?? diedAtMs,
       scene: answer?.scene,
       running: answer?.running ?? [],
-      nowMs: status.state === 'running' ? Date.now() : null,
+      nowMs: answer ? Date.now() : null,
     };
   }
 
@@ -216,19 +246,19 @@ export class Sight {
     const isRunning = status.state === 'running';
     // A digest that lags has nothing of the last moments, which would look like a lull.
     const untilMs = isRunning && settledIn(digest) < run.done ? digest.lastEndMs : endOf(machines);
-    const inputs = inputsOf(
-      reader,
-      run.id,
-      [...digest.slowest, ...digest.recentFailures]
-        .map(({ task }) => task)
-        .concat(digest.failures.flatMap(({ tasks }) => tasks)),
-    );
-    const label = (task: number): string => labelOf(inputs.get(task), run.spec.shape).slice(0, 100);
+    const label = (task: number): string => {
+      const text =
+        this.#labels.get(`${run.startedAtMs} ${task}`) ??
+        labelOf(inputOf(reader, run.id, task), run.spec.shape).slice(0, 100);
+      if (this.#labels.size > MAX_LABELS) this.#labels.clear();
+      this.#labels.set(`${run.startedAtMs} ${task}`, text);
+      return text;
+    };
     const pilots = pilotViewsOf(machines);
     const workers = this.#workersOf(machines).toSorted(
       (a, b) => Number(a.state === 'ended') - Number(b.state === 'ended'),
     );
-    const elapsedMs = endOf(machines) - digest.series.fromMs;
+    const elapsedMs = Math.max(0, endOf(machines) - digest.series.fromMs - digest.pausedMs);
     const ends = [...digest.series.done, ...digest.series.failed].reduce((sum, count) => sum + count, 0);
     const perSecond = isRunning ? paceOf(digest, untilMs) : (ends * SECOND_MS) / Math.max(1, elapsedMs);
     const facts = {
@@ -248,13 +278,19 @@ export class Sight {
       pilotCount: pilots.length,
     };
     const standing = standingOfRun(status, { explanation: answer?.explanation, trouble: this.#line.trouble });
-    const whole = { ...facts, digest, spec: run.spec };
+    const wasOrphaned = presencesOf(machines).some(({ lostMs }) => lostMs > 0);
+    const whole = { ...facts, digest, spec: run.spec, wasOrphaned };
+    // The pace says nothing of a last task that is already slower than the rest.
+    const usualMs = 2 * (facts.spread?.p95Seconds ?? Infinity) * SECOND_MS;
+    const isOverdue =
+      status.tasks.waiting === 0 &&
+      running.some(({ startedAtMs }) => startedAtMs && Date.now() > startedAtMs + usualMs);
     return {
       ...facts,
       atMs: Date.now(),
       isLive: answer !== undefined,
       perSecond,
-      leftMs: timeLeftMs(status, perSecond),
+      leftMs: isOverdue ? null : timeLeftMs(status, perSecond),
       slots: isRunning ? (run.activity?.slots ?? 0) : 0,
       explanation: isRunning ? standing : [...standing, accountOf(whole)],
       advice: isRunning ? null : adviceFor(whole),
@@ -269,11 +305,18 @@ export class Sight {
 
 const settledIn = ({ verdicts }: Digest): number => verdicts.done?.count ?? 0;
 
-function endOf({ nowMs, digest, pilots }: Machines): number {
-  return (
-    nowMs ??
-    (digest.series.busyMs.length > 0
-      ? digest.lastEndMs
-      : pilots.reduce((last, { endedAtMs }) => Math.max(last, endedAtMs ?? 0), digest.lastEndMs))
-  );
+function endOf(machines: Machines): number {
+  const { nowMs, digest, pilots, merges } = machines;
+  const ends = [
+    ...presencesOf(machines).map(({ toMs, lostMs }) => lostMs && toMs),
+    ...(digest.series.busyMs.length > 0 ? [] : pilots.map(({ endedAtMs }) => endedAtMs ?? 0)),
+    merges?.upTo ? merges.lastEndMs : 0,
+  ];
+  return nowMs ?? ends.reduce((last, ms) => Math.max(last, ms), digest.lastEndMs);
+}
+
+/** A watcher rests many times as long as its last look took, so that it never takes much of a CPU from the run. */
+export function restAfter(before: NodeJS.CpuUsage): number {
+  const { user, system } = process.cpuUsage(before);
+  return Math.min(5 * SECOND_MS, Math.max(SECOND_MS, (40 * (user + system)) / 1000));
 }

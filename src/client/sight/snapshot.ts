@@ -1,6 +1,8 @@
 /** All that a report shows, within its size, and without the secrets that the run was given. */
+import { OTHER_FAILURES } from '../../model/digest.ts';
 import { KIB, MIB } from '../../model/units.ts';
 import type { Snapshot, TaskQuery } from '../../model/views.ts';
+import { Secrets } from './secrets.ts';
 import type { Sight } from './sight.ts';
 
 const MAX_TIMELINES = 4;
@@ -8,12 +10,14 @@ const MAX_TASKS = { failed: 1000, skipped: 200, running: 200, any: 3000 };
 const OUTPUT_BYTES = 2 * KIB;
 /** Of JSON, in which each `<` takes six bytes. */
 const MAX_TASKS_BYTES = 5 * MIB;
-const SECRET_NAME = /key|token|secret|pass|pwd|cred|auth|cookie|session|private/i;
-const LOOKS_RANDOM = /^(?=.*\d)(?=.*[a-z])[\w+=-]{16,}$/i;
 
 const bytesOf = (value: unknown): number => Buffer.byteLength(JSON.stringify(value).replaceAll('<', '\\u003c'));
 
-export async function snapshotOf(sight: Sight, refreshMs: number | null): Promise<Snapshot> {
+export async function snapshotOf(
+  sight: Sight,
+  refreshMs: number | null,
+  warn: (message: string) => void,
+): Promise<Snapshot> {
   const overview = await sight.overview(true);
   const snapshot: Snapshot = {
     overview,
@@ -44,27 +48,29 @@ export async function snapshotOf(sight: Sight, refreshMs: number | null): Promis
     return true;
   });
   snapshot.tasks.sort((a, b) => a.task - b.task);
-  return withoutSecrets(snapshot, [
-    ...(await sight.variables()),
-    ...Object.entries(process.env).filter(([name]) => SECRET_NAME.test(name)),
-  ]);
+  const secrets = new Secrets();
+  for (const [name, value = ''] of Object.entries(process.env)) secrets.addVariable(name, value, false);
+  for (const { command } of snapshot.tasks) secrets.addText(command ?? '');
+  const unknown = await sight.collectSecrets(
+    secrets,
+    snapshot.tasks.map(({ task }) => task),
+  );
+  for (const name of unknown)
+    warn(`$${name} is not set here, so if a task printed it, the report shows it; set it to have it hidden`);
+  return withoutSecrets(snapshot, secrets);
 }
 
-/** A task may have printed one. */
-function withoutSecrets(snapshot: Snapshot, variables: [string, string | undefined][]): Snapshot {
-  const secrets = variables
-    .flatMap(([name, value = '']) =>
-      value.length >= 6 && !value.startsWith('/') && (SECRET_NAME.test(name) || LOOKS_RANDOM.test(value)) ? value : [],
-    )
-    .toSorted((a, b) => b.length - a.length);
-  const hide = (text: string): string =>
-    secrets
-      .reduce((rest, secret) => rest.replaceAll(secret, '[hidden]'), text)
-      .replace(/(\w:\/\/[^\s:/@]*:)[^\s/@]+@/g, '$1[hidden]@');
+function withoutSecrets(snapshot: Snapshot, secrets: Secrets): Snapshot {
+  // A key has what is left of a message without its numbers, which would no longer be recognised.
+  const keys = new Map(
+    snapshot.overview.failures.map(({ key }, index) => [key, key === OTHER_FAILURES ? key : String(index)]),
+  );
+  const hide = (key: string, text: string): string =>
+    key === 'key' || key === 'failure' ? (keys.get(text) ?? OTHER_FAILURES) : secrets.hide(text);
   const isOurs = (key: string): boolean => ['state', 'verdict', 'kind', '5'].includes(key);
   return JSON.parse(
     JSON.stringify(snapshot, (key, value: unknown) =>
-      typeof value === 'string' && !isOurs(key) ? hide(value) : value,
+      typeof value === 'string' && !isOurs(key) ? hide(key, value) : value,
     ),
   );
 }

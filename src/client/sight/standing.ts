@@ -17,7 +17,7 @@ function unanswered({ coordinator, waitingFor, updatedAt }: RunStatus, trouble: 
   const agoMs = Math.max(SECOND_MS, Date.now() - Date.parse(updatedAt));
   return [
     `Its coordinator, pid ${coordinator?.pid} on ${coordinator?.host}, cannot be reached from here: ${trouble}. It may be suspended, or on another host.`,
-    `It last stored a result ${formatDuration(agoMs)} ago${waitingFor ? `, and was then waiting for ${waitingFor}` : ''}.`,
+    `Its totals last changed ${formatDuration(agoMs)} ago${waitingFor ? `, and was then waiting for ${waitingFor}` : ''}.`,
   ];
 }
 
@@ -38,7 +38,11 @@ function stopped({ run, state, ending, tasks, inputComplete, pilots, pool }: Run
   return [
     `Nothing runs, because ${printable(cause.trim().replaceAll('\n', ' '), 600)}`.replace(/\.?$/, '.'),
     cure,
-    ...(left > 0 ? [`${plural(left, 'pilot')} may still be in the queue.`] : []),
+    ...(left > 0
+      ? [
+          `${plural(left, 'pilot')} may still be queued or running; "drover cancel ${name}" removes ${left === 1 ? 'it' : 'them'}.`,
+        ]
+      : []),
   ];
 }
 
@@ -65,5 +69,6 @@ export function standingOfTask(
   const cure = `"drover resume ${shellWord(status.run)} --failed" runs it again.`;
   if (state === 'failed') return [sentence(`it failed${worker ? ` on ${worker}` : ''}${tries}: ${error}`), cure];
   if (state === 'skipped') return [sentence(`it was skipped: ${error}`), cure];
-  return status.state === 'running' ? (explanation ?? unanswered(status, trouble)) : stopped(status);
+  const why = status.state === 'running' ? (explanation ?? unanswered(status, trouble)) : stopped(status);
+  return error === null ? why : [...why, sentence(`its last attempt failed: ${error}`)];
 }

@@ -5,15 +5,23 @@ import { STREAMS } from '../../model/attempt.ts';
 import { printable } from '../../model/bytes.ts';
 import { OTHER_FAILURES } from '../../model/digest.ts';
 import { DroverError } from '../../model/errors.ts';
-import { type Input, type InputShape, wordsOf } from '../../model/input.ts';
+import { type Input, type InputShape, membersOf, textOf, wordsOf } from '../../model/input.ts';
 import { stepsOf, taskLineOf } from '../../model/tasks.ts';
 import { render } from '../../model/template.ts';
+import { SECOND_MS } from '../../model/units.ts';
 import { jsonOfValue } from '../../model/value.ts';
 import type { AttemptOutput, AttemptView, TaskPage, TaskQuery, TaskRow } from '../../model/views.ts';
 import { failureOfResult, readDigest } from '../../store/digests.ts';
 import { endOf } from '../../store/output.ts';
-import { firstPosition, type Pool, type Result, type StoredRun, talkers } from '../../store/queries.ts';
-import { attemptsOfTasks, lastAttemptOf, ROWS_PER_STEP, searchTasks, taskOf } from '../../store/scans.ts';
+import { firstPosition, type Pool, type Result, type StoredRun } from '../../store/queries.ts';
+import {
+  attemptsOfTasks,
+  lastAttemptOf,
+  ROWS_PER_STEP,
+  searchTasks,
+  storedSizesOf,
+  taskOf,
+} from '../../store/scans.ts';
 import { describeWork } from '../spec.ts';
 import { wasStopped } from '../status.ts';
 
@@ -21,20 +29,28 @@ const MAX_LABEL_CHARS = 200;
 const MAX_TEXT_CHARS = 1000;
 const MAX_COMMAND_CHARS = 4000;
 
-export function labelOf(input: Input | undefined, shape: InputShape): string {
-  return printable(input === undefined ? '' : wordsOf(input, shape).join(' '), MAX_LABEL_CHARS);
+/** A row of a table is shown with the names of its columns. */
+function textOfInput(input: Input, shape: InputShape): string {
+  const cells = shape.json || shape.tasks || shape.grouped ? [] : membersOf(input);
+  const named = cells.flatMap(({ name, value }) => (name === undefined ? [] : `${name}=${textOf(value)}`));
+  return (named.length > 1 ? named : wordsOf(input, shape)).join(' ');
 }
+
+export function labelOf(input: Input, shape: InputShape): string {
+  return printable(textOfInput(input, shape), MAX_LABEL_CHARS);
+}
+
+type UnderWay = { task: number; worker: string; startedAtMs?: number | null };
 
 export class TaskFinder {
   readonly #pool: Pool;
   readonly #run: StoredRun;
-  /** The worker of each task that is running. */
-  readonly #running: Map<number, string>;
+  readonly #running: Map<number, UnderWay>;
 
-  constructor(pool: Pool, run: StoredRun, running: { task: number; worker: string }[]) {
+  constructor(pool: Pool, run: StoredRun, running: UnderWay[]) {
     this.#pool = pool;
     this.#run = run;
-    this.#running = new Map(running.map(({ task, worker }) => [task, worker]));
+    this.#running = new Map(running.map((attempt) => [attempt.task, attempt]));
   }
 
   rowOf(result: Result): TaskRow {
@@ -48,16 +64,18 @@ export class TaskFinder {
         : wasStopped(this.#run)
           ? 'cancelled'
           : 'waiting';
-    const failure = stored === 'failed' ? failureOfResult(this.#pool, shape, result) : undefined;
+    const { worker = null, startedAtMs = null } = this.#running.get(task) ?? {};
+    const hasFailed = stored === 'failed' || (state === 'waiting' && result.verdict === 'failed');
+    const failure = hasFailed ? failureOfResult(this.#pool, shape, result) : undefined;
     return {
       task,
       label: labelOf(input, shape),
       state,
       attempts: attempts + Number(state === 'running'),
-      worker: isOpen ? (this.#running.get(task) ?? null) : result.worker,
-      seconds: isOpen ? null : result.seconds,
+      worker: isOpen ? worker : result.worker,
+      seconds: isOpen ? startedAtMs && Math.max(0, Date.now() - startedAtMs) / SECOND_MS : result.seconds,
       error: failure?.message ?? (stored === 'skipped' ? (error?.slice(0, MAX_TEXT_CHARS) ?? null) : null),
-      failure: failure?.key ?? null,
+      failure: isOpen ? null : (failure?.key ?? null),
     };
   }
 
@@ -70,25 +88,32 @@ export class TaskFinder {
     // SQLite folds the case of ASCII alone.
     const folded = text.trim().replace(/[A-Z]/g, (letter) => letter.toLowerCase());
     const stored = wanted === 'running' || wanted === 'cancelled' ? 'waiting' : wanted;
-    const search = { state: stored, text: folded, task: /^#?\d+$/.test(folded) ? Number(folded.replace('#', '')) : 0 };
+    const search = {
+      state: stored,
+      words: folded.split(/[\s=]+/),
+      task: /^#?\d+$/.test(folded) ? Number(folded.replace('#', '')) : 0,
+    };
     const listed = new Set(
       failure === OTHER_FAILURES ? readDigest(pool, this.#run).failures.map(({ key }) => key) : [],
     );
-    const matches = (row: TaskRow): boolean =>
+    const has = (shown: string | null): boolean => shown?.toLowerCase().includes(folded.toLowerCase()) ?? false;
+    const matches = (row: TaskRow, input: Input): boolean =>
+      (row.task === search.task || has(row.error) || has(textOfInput(input, this.#run.spec.shape))) &&
       (wanted ?? row.state) === row.state &&
       (failure === undefined ||
         (failure === OTHER_FAILURES ? !listed.has(row.failure ?? '') : row.failure === failure));
     const tasks: TaskRow[] = [];
     const isEmpty = wanted !== undefined && wanted !== stored && (wanted === 'cancelled') !== wasStopped(this.#run);
-    if (wanted === 'running') return this.#findRunning(folded, from ?? 0, most);
+    if (wanted === 'running') return this.#findRunning(matches, from ?? 0, most);
     let position: number | undefined = isEmpty || total === 0 ? undefined : (from ?? first);
     while (position !== undefined && position < listedTo) {
       const to: number = Math.min(listedTo, position + ROWS_PER_STEP);
       const found = searchTasks(pool, id, position, to, search, most + 1);
       for (const result of found) {
         const row = this.rowOf(result);
-        if (matches(row) && tasks.length === most) return { tasks, next: result.position };
-        if (matches(row)) tasks.push(row);
+        if (!matches(row, result.input)) continue;
+        if (tasks.length === most) return { tasks, next: result.position };
+        tasks.push(row);
       }
       position = found.length > 0 ? (found.at(-1)?.position ?? to) + 1 : this.#nextPosition(to);
       await setImmediate();
@@ -98,7 +123,7 @@ export class TaskFinder {
 
   /** Of a task that has ended, or of one that is running. */
   outputOf(result: Result | undefined, ticket: number, mostBytes: number): AttemptOutput {
-    const sizes = result?.verdict === 'lost' || !result ? this.#sizesOf(ticket) : result;
+    const sizes = result?.verdict === 'lost' || !result ? storedSizesOf(this.#pool, ticket) : result;
     const output: AttemptOutput = {
       isKept: result?.outputKept !== 0,
       result: result?.verdict === 'done' && result.result !== null ? previewOf(result.result, mostBytes) : null,
@@ -150,14 +175,13 @@ export class TaskFinder {
     }
   }
 
-  #findRunning(text: string, from: number, most: number): TaskPage {
+  #findRunning(matches: (row: TaskRow, input: Input) => boolean, from: number, most: number): TaskPage {
     const numbers = [...this.#running.keys()].filter((task) => task >= from).toSorted((a, b) => a - b);
     const tasks: TaskRow[] = [];
     for (const number of numbers) {
       const result = taskOf(this.#pool, this.#run.id, number);
       if (tasks.length === most) return { tasks, next: number };
-      if (result?.state === 'waiting' && `#${number} ${result.input.toLowerCase()}`.includes(text))
-        tasks.push(this.rowOf(result));
+      if (result && matches(this.rowOf(result), result.input)) tasks.push(this.rowOf(result));
     }
     return { tasks, next: null };
   }
@@ -166,12 +190,6 @@ export class TaskFinder {
   #nextPosition(from: number): number | undefined {
     const sql = 'SELECT min(position) FROM tasks WHERE run = ? AND position >= ?';
     return Number(this.#pool.read((database) => database.value(sql, this.#run.id, from))) || undefined;
-  }
-
-  #sizesOf(ticket: number): Record<'stdoutBytes' | 'stderrBytes', number> {
-    return (
-      talkers(this.#pool, this.#run.id).find((talker) => talker.ticket === ticket) ?? { stdoutBytes: 0, stderrBytes: 0 }
-    );
   }
 }
 

@@ -123,7 +123,7 @@ export function Throughput({ series }: { series: Series }): JSX.Element {
     Math.ceil(done.length / MAX_POINTS),
     Math.min(Math.ceil(12 / (perBin || 1)), Math.floor(done.length / 16)),
   );
-  const most = Math.max(...thinned(done, step));
+  const most = Math.max(...thinned(done, step), ...thinned(failed, step));
   const [factor, unit] = most >= 1 ? [1, 'second'] : most * 60 >= 1 ? [60, 'minute'] : [3600, 'hour'];
   const traces: Trace[] = [{ label: 'done', colour: 'done', values: done.map((rate) => rate * factor) }];
   if (failed.some(Boolean))
@@ -140,7 +140,7 @@ export function BusySlots({ series }: { series: Series }): JSX.Element {
 
 const ROUND_SECONDS = [
   ...[1e-5, 1e-4, 1e-3, 0.01, 0.1, 1].flatMap((unit) => [unit, 2 * unit, 5 * unit]),
-  ...[10, 30, 60, 120, 300, 600, 1800],
+  ...[1 / 6, 0.5, 1, 2, 5, 10, 30].map((minutes) => 60 * minutes),
   ...[1, 2, 5, 12, 24, 48, 168].map((hours) => 3600 * hours),
 ];
 

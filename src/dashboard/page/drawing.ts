@@ -88,6 +88,7 @@ function drawAxis(context: CanvasRenderingContext2D, layout: Layout): void {
     context.fillStyle = colourOf('line');
     context.fillRect(x, 6, 1, layout.height);
     context.fillStyle = colourOf('muted');
+    if (x > layout.width - (stepMs < 1000 ? 80 : 56)) continue;
     context.fillText(
       clockOf(ms, stepMs < 60_000) + (stepMs < 1000 ? `.${String(ms % 1000).padStart(3, '0')}` : ''),
       x + 5,

@@ -20,7 +20,7 @@ const KEYS = [
 ];
 
 function RunLink({
-  row: { run, state, tasks, leftMs, startedAt },
+  row: { run, state, tasks, leftMs, updatedAt },
   isCurrent,
 }: {
   row: RunRow;
@@ -28,7 +28,7 @@ function RunLink({
 }): JSX.Element {
   const when =
     state !== 'running'
-      ? `${state}, ${clockOf(Date.parse(startedAt))}`
+      ? `${state}, ${clockOf(Date.parse(updatedAt))}`
       : leftMs === null
         ? state
         : `${roughly(leftMs)} left`;

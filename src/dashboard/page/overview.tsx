@@ -67,7 +67,7 @@ export function Summary({ overview }: { overview: Overview }): JSX.Element {
           />
         ) : (
           <Figure
-            label="Pilot time used"
+            label="Pilots working"
             value={hours && totalOf(hours) > 0 ? `${Math.round((100 * hours.working) / totalOf(hours))}%` : '–'}
             note={hours ? `of ${formatDuration(totalOf(hours) * HOUR_MS)}` : 'the pilots were shared'}
           />

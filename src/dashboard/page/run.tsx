@@ -1,6 +1,6 @@
 /** One run's page: its heading with what can be done to it, its summary, and its tabs. */
 import type { JSX } from 'preact';
-import { useState } from 'preact/hooks';
+import { useEffect, useState } from 'preact/hooks';
 import { formatCount, plural } from '../../model/units.ts';
 import type { Overview } from '../../model/views.ts';
 import { linkTo, type Place, TABS } from './hooks.ts';
@@ -12,20 +12,22 @@ import { TaskPanel } from './task.tsx';
 import { FailuresTab, TasksTab } from './tasks.tsx';
 import { TimelineTab } from './timeline.tsx';
 
+const TOLD_MS = 8000;
+
 interface Action {
   label: string;
   question: string;
   path: string[];
 }
 
-function actionsFor({ status: { state, tasks, coordinator, inputComplete } }: Overview): Action[] {
+function actionsFor({ status: { state, tasks, coordinator, inputComplete, pool } }: Overview): Action[] {
   const open = tasks.waiting + tasks.cancelled;
   const background =
     'It goes on in the background, on this host and with its stored options; "drover results" prints the output.';
   const actions = [
     state === 'running' && {
       label: 'Cancel run',
-      question: 'Its running tasks are killed and its pilots removed. Finished tasks are kept, and it can be resumed.',
+      question: `Its running tasks are killed${pool ? '' : ' and its pilots removed'}. Finished tasks are kept, and it can be resumed.`,
       path: ['cancel'],
     },
     !coordinator &&
@@ -71,6 +73,10 @@ export function RunPage({
       ({ message }: Error) => setTold({ text: message, isBad: true }),
     );
   };
+  useEffect(() => {
+    const timer = setTimeout(() => told && !told.isBad && !told.isBusy && setTold(undefined), TOLD_MS);
+    return () => clearTimeout(timer);
+  }, [told]);
   const tab = TABS.find((name) => name === place.tab) ?? 'overview';
   const counts: Record<string, number | undefined> = {
     failures: status.tasks.failed,

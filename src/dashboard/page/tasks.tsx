@@ -3,7 +3,7 @@ import type { JSX } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import { formatCount, formatSeconds, plural } from '../../model/units.ts';
 import { type FailureGroup, type Overview, TASK_STATES } from '../../model/views.ts';
-import { goTo, linkTo, type Place, useFetched, useSettled } from './hooks.ts';
+import { goTo, linkTo, type Place, useFetched, useListener, useSettled } from './hooks.ts';
 import { Amount, Card, clockOf, Empty, Mark, State, Table, TaskLink } from './parts.tsx';
 import { source } from './source.ts';
 
@@ -77,11 +77,11 @@ export function FailuresTab({ overview: { failures, recentFailures, status } }: 
 }
 
 /** The arrows, or j and k, go from task to task. */
-function moveFocus(event: JSX.TargetedKeyboardEvent<HTMLElement>): void {
+function moveFocus(event: KeyboardEvent): void {
   const isTyping = event.target instanceof HTMLInputElement;
   const step = { ArrowDown: 1, ArrowUp: -1, ...(!isTyping && { j: 1, k: -1 }) }[event.key];
-  const stops = [...event.currentTarget.querySelectorAll<HTMLElement>('input, tbody a')];
-  if (step === undefined) return;
+  const stops = [...document.querySelectorAll<HTMLElement>('#search, tbody a')];
+  if (step === undefined || event.ctrlKey || event.metaKey || document.querySelector('dialog')) return;
   event.preventDefault();
   stops[
     Math.max(
@@ -110,9 +110,10 @@ export function TasksTab({ overview: { status, failures }, place }: { overview: 
     error,
     isStale,
   } = useFetched(JSON.stringify([run, wanted]), JSON.stringify(counts), () => source.tasks(run, wanted));
+  useListener(window, 'keydown', moveFocus);
   const kept = source.snapshot?.tasks.length ?? counts.total;
   return (
-    <section class="card" aria-label="Tasks" onKeyDown={moveFocus}>
+    <section class="card" aria-label="Tasks">
       <div class="tools">
         <input
           id="search"
