@@ -1,5 +1,4 @@
 /** drover.toml: the user's own, and on top of it the working folder's or the one that `--config` names. */
-import { readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
@@ -8,6 +7,7 @@ import { printable } from '../model/bytes.ts';
 import { codeOf, DroverError, messageOf, usageError } from '../model/errors.ts';
 import { SITE_TYPES, type SiteDefinition, type WhereOptions } from '../model/site.ts';
 import { moveHome } from '../store/layout.ts';
+import { readSettings } from '../system/files.ts';
 import { expandHome, oneOf } from './values.ts';
 import { WHERE_OPTIONS } from './where.ts';
 
@@ -73,7 +73,7 @@ class ConfigFile {
 
   static open(path: string, isRequired: boolean): ConfigFile | undefined {
     try {
-      return new ConfigFile(path, new TextDecoder().decode(readFileSync(path)));
+      return new ConfigFile(path, new TextDecoder().decode(readSettings(path)));
     } catch (error) {
       if (!isRequired && ['ENOENT', 'ENOTDIR', 'EACCES'].includes(codeOf(error) ?? '')) return undefined;
       throw usageError(`cannot read ${printable(path, 300)}: ${messageOf(error)}`);

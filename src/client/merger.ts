@@ -24,7 +24,7 @@ import { findRun, type Result, resultOfTask, resultsBetween } from '../store/que
 import { OWNER_ONLY_FOLDER, readIfThere, replaceFile } from '../system/files.ts';
 import { Feed } from './feed.ts';
 import { areIntact, pathsOf, placeParts, strayParts } from './parts.ts';
-import { type MergeMember, mergeRunOf } from './reduce.ts';
+import { MERGE_SHAPE, type MergeMember, mergeRunOf } from './reduce.ts';
 import { lastLinesOf, Reporter } from './reports.ts';
 
 /** A file, or else what a task printed. `id` changes when its content may have. */
@@ -53,7 +53,7 @@ export class Merger {
 
   constructor(coordinator: Coordinator, main: LiveRun, reduce: ReduceSpec) {
     const { store, ledger: tasks, spec, recipe } = main.options;
-    const ledger = store.openRun(mergesOf(recipe.name), spec);
+    const ledger = store.openRun(mergesOf(recipe.name), { ...spec, shape: MERGE_SHAPE });
     ledger.keepDigest(store);
     this.#coordinator = coordinator;
     this.#main = main;

@@ -1,9 +1,10 @@
 /** Putting the finished parts of a merge in their places. */
 import { existsSync, statSync } from 'node:fs';
-import { copyFile, link, open, rename, rm } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { open, rename, rm } from 'node:fs/promises';
+import { dirname } from 'node:path';
 import { type MergeRecord, partName } from '../model/merge.ts';
 import { syncFolder } from '../system/files.ts';
+import { draftOf } from '../system/trees.ts';
 
 function stampOf(path: string): string | undefined {
   const stats = statSync(path, { throwIfNoEntry: false });
@@ -32,15 +33,12 @@ export async function placeParts(
   { sources, to, isSplit, isComplete }: Parts,
   earlier: MergeRecord['written'],
 ): Promise<Pick<MergeRecord, 'files' | 'written'>> {
-  const parts = sources.map((source, index) => ({
-    source,
-    draft: join(dirname(to), `.drover-${process.pid}-merge-${Date.now()}-${index}`),
-    path: partName(to, isSplit ? index : null, isComplete),
-  }));
+  const parts: { draft: string; path: string }[] = [];
   try {
-    for (const { source, draft } of parts) {
+    for (const [index, source] of sources.entries()) {
       if (!statSync(source).isFile()) throw new Error('the command made a folder at {output}, and not a file');
-      await link(source, draft).catch(() => copyFile(source, draft));
+      const draft = await draftOf(source, partName(to, index, true), dirname(dirname(source)));
+      parts.push({ draft, path: partName(to, isSplit ? index : null, isComplete) });
       const file = await open(draft);
       await file.sync().finally(() => file.close());
     }

@@ -12,14 +12,14 @@ import { expandHome } from './values.ts';
 
 /** A merge's input is a list of these: one for its output, and one for each file that goes into it. */
 export type MergeMember = { output: string } | { inputs: string; path?: string; task?: number };
-const SHAPE: InputShape = { grouped: true, json: true, columns: ['inputs', 'output'], width: null };
+export const MERGE_SHAPE: InputShape = { grouped: true, json: true, columns: ['inputs', 'output'], width: null };
 const EXAMPLE = "Write it like --reduce 'cat {inputs} > {output}' --reduce-to all.txt.";
 
 function templateOf(command: string): Template {
-  const missing = SHAPE.columns.find((name) => !namesIn(command).includes(name));
+  const missing = MERGE_SHAPE.columns.find((name) => !namesIn(command).includes(name));
   if (missing) throw usageError(`--reduce needs {${missing}} in its command`, EXAMPLE);
   // In quotes by itself, it would be one word.
-  const template = parseCommand(command.replace(/(["'])\{inputs\}\1/g, '{inputs}'), SHAPE, () => {});
+  const template = parseCommand(command.replace(/(["'])\{inputs\}\1/g, '{inputs}'), MERGE_SHAPE, () => {});
   const isPlain = template.parts.every((part) => typeof part === 'string' || part.edit === '');
   if (isPlain && fieldsOf(template).every(({ kind }) => kind === 'column')) return template;
   throw usageError('--reduce has no placeholders but {inputs} and {output}', EXAMPLE);
@@ -64,9 +64,9 @@ export function mergeRunOf(
   const staging = {
     hash,
     hasCommon,
-    own: [parsePath('--reduce', '{inputs}', SHAPE)],
-    returns: [parsePath('--reduce', '{output}', SHAPE)],
-    returnTo: { shape: SHAPE, parts: [folder] },
+    own: [parsePath('--reduce', '{inputs}', MERGE_SHAPE)],
+    returns: [parsePath('--reduce', '{output}', MERGE_SHAPE)],
+    returnTo: { shape: MERGE_SHAPE, parts: [folder] },
     isAside: !hasCommon,
   };
   const work = { kind: 'command' as const, template: templateOf(command), checkpoints };
@@ -76,7 +76,7 @@ export function mergeRunOf(
       ...policy,
       command,
       function: null,
-      shape: SHAPE,
+      shape: MERGE_SHAPE,
       shuffle: false,
       deadline: undefined,
       reduce: undefined,

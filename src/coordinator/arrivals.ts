@@ -3,7 +3,7 @@
  * its place in one step once it is known to be whole.
  */
 import { constants, existsSync, mkdirSync, rmSync, writeSync } from 'node:fs';
-import { chmod, copyFile, link, lstat, mkdir, open, realpath, rename, rm } from 'node:fs/promises';
+import { chmod, lstat, mkdir, open, realpath, rename, rm } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import type { Ticket } from '../model/attempt.ts';
 import { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
@@ -11,7 +11,7 @@ import { codeOf, inputError } from '../model/errors.ts';
 import type { Entry } from '../model/staging.ts';
 import { namesIn } from '../store/layout.ts';
 import { OWNER_ONLY_FOLDER, syncFolder, withFile } from '../system/files.ts';
-import { hashFile } from '../system/trees.ts';
+import { draftOf, hashFile } from '../system/trees.ts';
 
 export interface Piece {
   ticket: Ticket;
@@ -70,10 +70,8 @@ export class Arrivals {
         if (hash === null) continue;
         if ((await lstat(raw(target)).catch(() => undefined))?.isDirectory())
           throw inputError(`${printable(target, 200)} is a folder`);
-        const draft = join(dirname(target), `.drover-${process.pid}-${ticket}-${index}`);
-        const part = this.#partOf(ticket, index);
+        const draft = await draftOf(this.#partOf(ticket, index), target, this.#folder);
         drafts.set(draft, target);
-        await link(part, raw(draft)).catch(() => copyFile(part, raw(draft)));
         await chmod(raw(draft), mode | 0o400);
       }
       // Syncs that are under way together share the file system's journal commits.

@@ -3,7 +3,7 @@ import { printable } from '../model/bytes.ts';
 import { inputError, messageOf, usageError } from '../model/errors.ts';
 import { type Input, type InputBatch, type InputShape, type Keying, MAX_INPUT_BYTES, wordsOf } from '../model/input.ts';
 import { taskLineOf } from '../model/tasks.ts';
-import { type Field, fieldWords, render, type Template } from '../model/template.ts';
+import { type Field, fieldWords, MAX_COMMAND_CHARS, render, type Template } from '../model/template.ts';
 import { MIB } from '../model/units.ts';
 import type { Terms, Wants } from '../model/wants.ts';
 import { combine, group, type Tuple } from './combine.ts';
@@ -128,6 +128,8 @@ async function read(
       const input = shape.grouped ? `[${flatten(values, request).join()}]` : (values[0] ?? '');
       for (const field of needed)
         requireField(field, input, shape, line ? `${sources[0]?.label}, line ${line}` : 'an input');
+      // Quoting makes a value a few times longer at most.
+      if (8 * input.length * fields.length > MAX_COMMAND_CHARS) render(template, { input, task: 1, slot: 1 });
       return input;
     };
     for await (const batch of tuples) {

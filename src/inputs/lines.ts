@@ -5,6 +5,9 @@ import { MAX_INPUT_BYTES, membersOf } from '../model/input.ts';
 import { MIB } from '../model/units.ts';
 import { BATCH_ITEMS, chunksOf, type Item, labelOf, peek, type Source } from './source.ts';
 
+/** Python's runner could not hand back a value that is much deeper. */
+const MAX_DEPTH = 200;
+
 interface Line {
   text: string;
   line: number;
@@ -77,11 +80,24 @@ export function lineSource(path: string, nul: boolean, colsep: RegExp | null, si
   return { label: labelOf(path), batches: batches(), columns: [] };
 }
 
+function depthOf(json: string): number {
+  let [depth, most] = [0, 0];
+  for (let at = 0; at < json.length; at++) {
+    const char = json[at];
+    if (char === '"') for (at++; at < json.length && json[at] !== '"'; at++) at += Number(json[at] === '\\');
+    else if (char === '[' || char === '{') most = Math.max(most, ++depth);
+    else if (char === ']' || char === '}') depth--;
+  }
+  return most;
+}
+
 export async function jsonSource(path: string, signal: AbortSignal): Promise<Source> {
   const label = labelOf(path);
   const check = ({ text, line }: Line): Item => {
     const value = text.trim();
     if (!value.isWellFormed()) throw inputError(`${label}, line ${line}: is not UTF-8`, 'Save the file as UTF-8.');
+    if (value.length > 2 * MAX_DEPTH && depthOf(value) > MAX_DEPTH)
+      throw inputError(`${label}, line ${line}: is nested deeper than the limit of ${MAX_DEPTH} levels`);
     try {
       JSON.parse(value);
       return { value, line };

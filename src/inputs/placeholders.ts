@@ -46,7 +46,8 @@ export function parseCommand(command: string | null, shape: InputShape, warn: Wa
     const { at, inBackquotes, delimiter } = place;
     parts.push(command.slice(copied, at) + (place.afterBackslash ? '\\' : ''));
     copied = at + found.length;
-    const joined = JOINS_BEFORE.test(command.slice(0, at)) || JOINS_AFTER.test(command.slice(copied));
+    const joined =
+      JOINS_BEFORE.test(command.slice(command.lastIndexOf(' ', at) + 1, at)) || JOINS_AFTER.test(command.slice(copied));
     // In a comment it stands for nothing, but still keeps the input from being appended.
     if (place.quoting === 'comment') return found.length;
     const quoting = place.quoting === 'bare' && joined ? 'joined' : place.quoting;

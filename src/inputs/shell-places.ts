@@ -24,7 +24,11 @@ const HERE_DOCUMENT = /<<(-?)[ \t]*((?:[^\s;&|()<>'"]|'[^']*'|"[^"]*")+)/y;
 /** Returns whether the text ends inside a comment. */
 export function walkShell(text: string, visit: Visit): boolean {
   const walker = new Walker(text, visit);
-  walker.code('');
+  try {
+    walker.code('');
+  } catch (error) {
+    throw error instanceof RangeError ? usageError('the command is nested too deeply') : error;
+  }
   return walker.endsInComment;
 }
 

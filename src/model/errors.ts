@@ -32,15 +32,27 @@ export function invariant(holds: unknown, describe: () => string): asserts holds
   if (!holds) throw new Error(`broken invariant: ${describe()}`);
 }
 
+/** Node has no name for these two, which are the usual troubles of a cluster's disks. The numbers are Linux's and macOS's. */
+const UNNAMED = [
+  { numbers: [122, 69], code: 'EDQUOT', words: 'disk quota exceeded' },
+  { numbers: [116, 70], code: 'ESTALE', words: 'stale file handle' },
+];
+
+const unnamedOf = (error: unknown): (typeof UNNAMED)[number] | undefined =>
+  error instanceof Error && 'errno' in error
+    ? UNNAMED.find(({ numbers }) => numbers.includes(-Number(error.errno)))
+    : undefined;
+
 /** The `code` of a system or SQLite error. */
 export function codeOf(error: unknown): string | undefined {
-  return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+  const code = error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+  return unnamedOf(error)?.code ?? code;
 }
 
 /** An error's words, without the code and the call that Node wraps around a system error's. */
 export function messageOf(error: unknown): string {
   const message = error instanceof Error ? error.message : String(error);
-  return /^E[A-Z]+: ([^,]+),/.exec(message)?.[1] ?? message;
+  return unnamedOf(error)?.words ?? /^E[A-Z]+: ([^,]+),/.exec(message)?.[1] ?? message;
 }
 
 /** The whole of an error as lines for a person. */

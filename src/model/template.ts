@@ -4,6 +4,9 @@ import { inputError } from './errors.ts';
 import { cellsOf, type Input, type InputShape, membersOf, textOf, wordsOf, wordsOfValue } from './input.ts';
 import { type Quoting, quoteWords } from './quote.ts';
 import { stepsOf, taskLineOf } from './tasks.ts';
+import { MIB } from './units.ts';
+
+export const MAX_COMMAND_CHARS = 64 * MIB;
 
 export type Field =
   | { kind: 'all' | 'task' | 'slot' }
@@ -56,6 +59,12 @@ export function render({ parts, shape }: Template, filling: Filling): string {
       throw inputError(`refused: "${quoted}" would end the here-document`);
     }
     text += part.inBackquotes ? quoted.replace(/[\\`]/g, '\\$&') : quoted;
+    if (text.length > MAX_COMMAND_CHARS) {
+      throw inputError(
+        `an input makes a command over the limit of ${MAX_COMMAND_CHARS / MIB} MiB`,
+        'Put large data in files, and give their names as the input.',
+      );
+    }
   }
   return text;
 }

@@ -7,11 +7,12 @@ import type { WorkerState, WorkerTotals } from '../model/views.ts';
 import { describeNeeds } from '../model/wants.ts';
 import { queuedCount, taskAt } from './lines.ts';
 import { troublesOf } from './retire.ts';
-import { type Pilot, type Run, type Site, type State, takesTasks, type Trouble } from './state.ts';
+import { type Pilot, type Run, type Site, type State, type Task, takesTasks, type Trouble } from './state.ts';
 
 export function activityOf(state: State, run: Run, nowMs: number): Activity {
   const activity: Activity = { running: 0, slots: 0, pilotsQueued: 0, pilotsRunning: 0, waitingFor: null };
   let reachable = 0;
+  const repeated = new Set<Task>();
   for (const { record, workers } of state.pilots.values()) {
     const started = workers.length > 0 || record.state === 'starting';
     if (record.state !== 'ending') activity[started ? 'pilotsRunning' : 'pilotsQueued']++;
@@ -19,10 +20,11 @@ export function activityOf(state: State, run: Run, nowMs: number): Activity {
   for (const worker of state.workers.values()) {
     // A worker starts its tasks in the order given, so the first ones are those in its slots.
     let place = 0;
-    for (const { task, ticket } of worker.held.values()) {
+    for (const { task } of worker.held.values()) {
       if (place++ >= worker.slots) break;
-      if (task.run !== run) continue;
-      if (task.live[0]?.ticket === ticket && !task.settled) activity.running++;
+      if (task.run !== run || task.settled) continue;
+      if (!repeated.has(task)) activity.running++;
+      if (task.live.length > 1) repeated.add(task);
       if (worker.connected) reachable++;
     }
     if (takesTasks(worker)) activity.slots += worker.slots;
@@ -32,7 +34,8 @@ export function activityOf(state: State, run: Run, nowMs: number): Activity {
 }
 
 function reasonToWait(state: State, run: Run, nowMs: number): string | null {
-  if (run.stopping) return null;
+  const isEnding = run.stopping || (run.exhausted && run.tasks.size === 0);
+  if (isEnding) return run.liveAttempts > 0 ? `${plural(run.liveAttempts, 'attempt')} to stop` : null;
   if (state.dismissed.size > 0) return `${plural(state.dismissed.size, 'earlier pilot')} to end`;
   const away = [...state.workers.values()].filter(({ connected, held }) => !connected && held.size > 0);
   if (away.length > 0) {
@@ -42,7 +45,8 @@ function reasonToWait(state: State, run: Run, nowMs: number): string | null {
   }
   const retry = run.delayed.at(0);
   if (retry && queuedCount(run) === 0) return `the retry delay (${inSeconds(retry.dueAtMs - nowMs)})`;
-  if (queuedCount(run) + run.backlog === 0) return run.inputOpen ? 'input' : null;
+  if (queuedCount(run) + run.backlog === 0)
+    return run.inputOpen ? 'input' : run.liveAttempts > 0 ? 'a slot on the worker that holds its tasks' : null;
   if (queuedCount(run) === 0 && run.inputOpen) return 'the rest of the input, which decides the order';
   if (run.policy.worker !== undefined) return `a slot on worker ${run.policy.worker}`;
   for (const [worker, reason] of run.blocked) if (takesTasks(worker)) return `worker ${worker.id} (${reason})`;

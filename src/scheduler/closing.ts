@@ -5,7 +5,7 @@ import type { Turn } from './events.ts';
 import { refOf } from './pilots.ts';
 import { dismissPilot, endPilot, loseWorker, releaseWorker } from './retire.ts';
 import { stopRun } from './runs.ts';
-import type { Site } from './state.ts';
+import type { Pilot, Site } from './state.ts';
 
 /** How long workers get to stop their tasks, report and exit before they are cancelled. */
 const CLOSING_PATIENCE_MS = 4 * SECOND_MS;
@@ -35,7 +35,9 @@ function closeSite(turn: Turn, site: Site, sinceMs: number, impatient: boolean):
   for (const worker of workers) loseWorker(turn, worker, REASON);
 
   const nameless = isBatch(type) ? [...site.pilots].filter(({ record }) => record.job === null) : [];
-  if (nameless.length > 0 && site.listedAtMs < sinceMs) {
+  // The last listing may have been asked for before they were submitted.
+  const isUnsought = ({ missedListings, workers: own }: Pilot): boolean => missedListings === 0 && own.length === 0;
+  if (nameless.some((pilot) => site.listedAtMs < sinceMs || (site.unreachable === null && isUnsought(pilot)))) {
     if (!site.listing) turn.effects.calls.push({ kind: 'list', site: name, pilots: nameless.map(refOf) });
     site.listing = true;
     return false;

@@ -193,8 +193,10 @@ export class Ledger {
     return this.#loader?.load(kind, most, bounds) ?? [];
   }
 
-  /** What an earlier coordinator had handed out. */
+  /** What an earlier coordinator had handed out. Attempts that another had overtaken are forgotten. */
   held(): (Assignment & OpenTask)[] {
+    const overtaken = "(SELECT state FROM tasks t WHERE t.run = s.run AND t.task = s.task) != 'waiting'";
+    this.#write(() => this.#database.run(`DELETE FROM assignments AS s WHERE run = ? AND ${overtaken}`, this.id));
     const held = this.#database.rows<Assignment & Omit<OpenTask, 'parents'>>(
       { ...OPEN_TASK, ticket: 's.ticket', run: 's.run', attempt: 's.attempt', worker: 's.worker' },
       `FROM assignments s CROSS JOIN tasks t ON t.run = s.run AND t.task = s.task

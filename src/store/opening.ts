@@ -86,7 +86,7 @@ function examine(
   file: string,
   verify: boolean,
 ): { unsound: boolean; lostAttempts: number } | undefined {
-  const reader = new Reader(folder);
+  const reader = new Reader(folder, true);
   try {
     return reader.read((database) => {
       if (!hasSchema(database, folder) || hasDamagedTail(file) || !isSound(database, verify))

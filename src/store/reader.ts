@@ -27,10 +27,13 @@ interface Snapshot {
 
 export class Reader implements Pool {
   readonly folder: string;
+  readonly #isOwner: boolean;
   #snapshot: Snapshot | undefined;
 
-  constructor(folder: string) {
+  /** A new owner does not wait for a checkpoint to end, since any is one that the last owner died in. */
+  constructor(folder: string, isOwner = false) {
     this.folder = folder;
+    this.#isOwner = isOwner;
   }
 
   read<T>(ask: (database: Database) => T): T {
@@ -59,7 +62,8 @@ export class Reader implements Pool {
       const file = currentDatabase(this.folder);
       if (!file) throw new DroverError('STORE', `the store in ${this.folder} has been removed`);
       const { generation } = readHead(file);
-      if (generation % 2 === 0 || pauses >= MAX_PAUSES || !liveOwner(this.folder)) return { file, generation };
+      if (generation % 2 === 0 || pauses >= MAX_PAUSES || this.#isOwner || !liveOwner(this.folder))
+        return { file, generation };
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, PAUSE_MS);
     }
   }

@@ -4,7 +4,7 @@ import type { Database } from './database.ts';
 
 export const SCHEMA_VERSION = 1;
 
-const SCHEMA = `
+export const SCHEMA = `
 -- One row. The token makes the names of batch jobs unique, and pilots' keys derive from the secret.
 CREATE TABLE pool.settings (token TEXT NOT NULL, secret TEXT NOT NULL, where_options TEXT NOT NULL);
 

@@ -18,7 +18,9 @@ import { rm } from 'node:fs/promises';
 import { delimiter, resolve } from 'node:path';
 import { bytesFromText } from '../model/bytes.ts';
 import { codeOf } from '../model/errors.ts';
+import { formatBytes, MIB } from '../model/units.ts';
 
+const MAX_SETTINGS_BYTES = 4 * MIB;
 export const OWNER_ONLY_FILE = 0o600;
 export const OWNER_ONLY_FOLDER = 0o700;
 
@@ -53,6 +55,19 @@ export function readPart(path: string, position: number, length: number): Buffer
     const bytes = Buffer.allocUnsafe(length);
     const from = position < 0 ? Math.max(0, fstatSync(fd).size + position) : position;
     return bytes.subarray(0, readSync(fd, bytes, 0, length, from));
+  });
+}
+
+/** For a file of settings, which may be a pipe. One that is far too large for that is refused unread. */
+export function readSettings(path: string): Buffer {
+  return withFile(path, 'r', (fd) => {
+    const bytes = Buffer.allocUnsafe(MAX_SETTINGS_BYTES + 1);
+    for (let length = 0; length < bytes.length; ) {
+      const more = readSync(fd, bytes, length, bytes.length - length, null);
+      if (more === 0) return bytes.subarray(0, length);
+      length += more;
+    }
+    throw new Error(`it is over the limit of ${formatBytes(MAX_SETTINGS_BYTES)}`);
   });
 }
 

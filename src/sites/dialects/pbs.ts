@@ -23,6 +23,7 @@ import {
 } from './dialect.ts';
 
 const JOB_ID = /^\s*(\d+(?:\[\])?(?:\.\S+)?)\s*$/gm;
+const ARRAY_ID = /^\s*(\d+\[\](?:\.\S+)?)\s*$/gm;
 const JOB_LIMIT = /would exceed .*limit|Maximum number of jobs/i;
 const NO_ANSWER = /cannot connect|Connection refused|Premature end|End of File|Invalid credential|timed out/i;
 const NEVER_VALID =
@@ -112,7 +113,7 @@ const elementOf = (job: string, index: number | null): string =>
 function parseSubmission(reply: Reply, request: JobRequest): Submission {
   const words = wordsOfReply(reply);
   if (reply.status === 0) {
-    const job = lastMatch(reply.stdout, JOB_ID);
+    const job = lastMatch(reply.stdout, request.arraySize === null ? JOB_ID : ARRAY_ID);
     return job === undefined ? { kind: 'unclear', words } : accepted(request, (index) => elementOf(job, index));
   }
   if (JOB_LIMIT.test(words)) return { kind: 'limit', words };
