@@ -1,8 +1,7 @@
 // The real Redis, started by each test on a loopback port.
-import { spawnSync } from 'node:child_process';
-import { expect, onTestFinished } from 'vitest';
+import { expect } from 'vitest';
 import { gate, lines, numbers, test, until } from '../support/box.ts';
-import { joined, serve, startRedis, untilWorkers, workersOf } from '../support/pools.ts';
+import { hubWithRedis, joined, serve, startRedis, untilWorkers, workersOf } from '../support/pools.ts';
 import { system } from '../support/systems.ts';
 
 test('Redis sees ciphertext under keys that are prefixed and expire, and the password is shown nowhere', async ({
@@ -82,26 +81,9 @@ test('a task that outlasts the heartbeat timeout starts once', async ({ box }) =
 });
 
 test('coordinator, worker and client reach Redis, and not each other', async ({ box }) => {
-  box.needs('namespaces');
-  const name = (party) => `drover-${process.pid}-${party}`;
-  const inside = (party) => `ip netns exec ${name(party)}`;
-  onTestFinished(() => [0, 1, 2, 3].forEach((party) => spawnSync('ip', ['netns', 'del', name(party)])));
-  // Each party has a link to namespace 0, which forwards nothing.
-  await box.out(
-    `set -e; ip netns add ${name(0)}; ${inside(0)} ip link set lo up; ${inside(0)} ip address add 10.99.0.1/32 dev lo`,
-  );
-  for (const party of [1, 2, 3]) {
-    await box.out(`set -e; ip netns add ${name(party)}; ip link add out netns ${name(party)} type veth peer in${party} netns ${name(0)}
-      ${inside(0)} sh -c 'ip address add 10.99.${party}.1/24 dev in${party}; ip link set in${party} up'
-      ${inside(party)} sh -c 'ip address add 10.99.${party}.2/24 dev out; ip link set out up; ip route add 10.99.0.1 via 10.99.${party}.1'`);
-  }
-  const { port } = await startRedis(box, {
-    prefix: inside(0).split(' '),
-    bind: ['10.99.0.1'],
-    args: () => ['--protected-mode', 'no'],
-  });
+  const { inside, redis } = await hubWithRedis(box, 3);
   expect((await box.sh(`${inside(2)} ip route get 10.99.1.2`)).stderr).toContain('unreachable');
-  await serve(box, `--workers 0 --connect redis://10.99.0.1:${port}`, inside(1));
+  await serve(box, `--workers 0 --connect ${redis.url}`, inside(1));
   await box.out(`${inside(1)} drover access --pool p > key; ${inside(1)} drover access --pool p --client > client`);
   box.start(`exec ${inside(2)} drover worker --access key`);
   const body = "return pool.map(() => require('node:os').networkInterfaces().out[0].address, [1]);";

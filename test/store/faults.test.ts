@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { byNumber, gate, lines, numbers, test } from '../support/box.ts';
+import { byNumber, gate, lines, numbers, test, until } from '../support/box.ts';
 
 const POOL = 'home/runs/n';
 
@@ -111,4 +111,47 @@ test('resume on a second login node is refused, naming the first', async ({ box 
   });
   await box.out('drover cancel n');
   expect((await run.ended).status).toBe(1);
+});
+
+test.for([
+  ['the store', `${POOL}/pool.1.db-wal`, 'pwrite64', 150],
+  ['a pack', `${POOL}/packs/1-1.pack`, 'write', 3],
+  ['stdout', 'out', 'write,writev', 3],
+])('a quota that is reached in %s stops the run, which then goes on', async ([, file, calls, after], { box }) => {
+  box.needs('strace');
+  const line = `drover run --name n -k -j1 --range 1-40 'sleep 0.02; printf "%100000d\\n" {}'`;
+  const quota = `strace -f -o /dev/null -P ${box.path(file)} -e trace=${calls} -e inject=${calls}:error=EDQUOT:when=${after}+`;
+  const { status, stderr } = await box.sh(`${quota} ${line} > out`);
+  expect({ status, stderr }).toEqual({
+    status: 3,
+    stderr: expect.stringMatching(/^drover: .*(?:quota exceeded|disk I\/O error.*quota is full)/s),
+  });
+  await box.untilNoProcesses();
+  expect(lines(await box.out(line)).map((text) => text.trim())).toEqual(numbers(40));
+});
+
+test('a full scratch folder fails only the tasks that fill it, and returns no part of a file', async ({ box }) => {
+  box.needs('namespaces');
+  const line = "drover run --name n -j1 --return 'r{}' 'head -c {} /dev/zero > r{}' ::: 1K 9M 2K";
+  box.write('script', `mkdir small; mount -t tmpfs -o size=4m none small; TMPDIR=$PWD/small ${line}; ls small r*`);
+  expect(await box.sh('unshare --mount sh script')).toMatchObject({
+    stdout: 'r1K\nr2K\n\nsmall:\n',
+    stderr: expect.stringContaining('No space left on device'),
+  });
+  expect(await box.out('drover resume --failed; wc -c < r9M')).toBe(`${9 * 2 ** 20}\n`);
+});
+
+test('of twenty resumes at once, one runs the tasks and the rest are told who does', async ({ box }) => {
+  const run = box.start(`exec drover run --name n -j1 --range 1-5 '[ {} = 1 ] || ${gate()}; echo {} | tee -a ran'`);
+  await box.untilStatus(({ tasks }) => tasks.done === 1);
+  await run.kill('SIGKILL');
+  await box.untilNoProcesses();
+  const ends = [];
+  const resumes = numbers(20).map(async () => ends.push(await box.sh('drover resume n')));
+  await until(() => ends.length === 19);
+  box.write('go');
+  await Promise.all(resumes);
+  expect(ends.pop()).toMatchObject({ status: 0, stdout: '1\n2\n3\n4\n5\n' });
+  for (const end of ends) expect(end).toMatchObject({ status: 2, stderr: expect.stringContaining('still live on') });
+  expect(box.lines('ran')).toEqual(numbers(5));
 });

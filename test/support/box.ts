@@ -64,6 +64,7 @@ const NEEDS = {
   parallel: ['parallel --version | grep -q GNU', 'GNU parallel is not installed'],
   ipv6: ['grep -q ^0*1 /proc/net/if_inet6', 'loopback has no IPv6 address'],
   numpy: ['python3 -c "import numpy"', 'Python with NumPy is not installed'],
+  nftables: ['command -v nft', 'nftables is not installed'],
   tmux: ['command -v tmux', 'tmux is not installed'],
   strace: ['strace -o /dev/null true', 'strace is not installed, or cannot trace'],
   namespaces: ['unshare --uts --mount true', 'namespaces need root'],

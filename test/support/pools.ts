@@ -1,6 +1,7 @@
-import { spawn } from 'node:child_process';
+import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
+import { basename } from 'node:path';
 import { onTestFinished } from 'vitest';
 import { until } from './box.ts';
 
@@ -61,5 +62,27 @@ export async function startRedis(box, { args = () => [], prefix = [], bind = ['1
   const stop = () => child.kill('SIGKILL') && once(child, 'exit');
   await start();
   onTestFinished(() => void child.kill('SIGKILL'));
-  return { port, url: `redis://127.0.0.1:${port}`, cli: `redis-cli -p ${port}`, start, stop };
+  return { port, url: `redis://${bind[0]}:${port}`, cli: `redis-cli -p ${port}`, start, stop };
+}
+
+/**
+ * Network namespaces from 1 up, each with a link to namespace 0, which has a Redis and forwards nothing. Party N is at
+ * 10.99.N.2. `inside` gives the words that run a command there.
+ */
+export async function hubWithRedis(box, count) {
+  box.needs('namespaces');
+  const parties = Array.from({ length: count }, (_, index) => index + 1);
+  const name = (party) => `${basename(box.folder)}-${party}`;
+  const inside = (party) => `nsenter --net=/run/netns/${name(party)}`;
+  onTestFinished(() => [0, ...parties].forEach((party) => spawnSync('ip', ['netns', 'del', name(party)])));
+  await box.out(
+    `set -e; ip netns add ${name(0)}; ${inside(0)} sh -c 'ip link set lo up; ip address add 10.99.0.1/32 dev lo'`,
+  );
+  for (const party of parties) {
+    await box.out(`set -e; ip netns add ${name(party)}; ip link add out netns ${name(party)} type veth peer in${party} netns ${name(0)}
+      ${inside(0)} sh -c 'ip address add 10.99.${party}.1/24 dev in${party}; ip link set in${party} up'
+      ${inside(party)} sh -c 'ip address add 10.99.${party}.2/24 dev out; ip link set out up; ip route add 10.99.0.1 via 10.99.${party}.1'`);
+  }
+  const options = { prefix: inside(0).split(' '), bind: ['10.99.0.1'], args: () => ['--protected-mode', 'no'] };
+  return { inside, redis: await startRedis(box, options) };
 }

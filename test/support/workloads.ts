@@ -1,6 +1,7 @@
 // Workloads for the virtual farm, which the tests and the benchmark share.
 import { Heap } from '../../src/scheduler/heap.ts';
-import { Farm, randomOf } from './farm.ts';
+import { Farm } from './farm.ts';
+import { randomOf } from './random.ts';
 
 const MINUTE_MS = 60_000;
 const GIB = 2 ** 30;

@@ -1,0 +1,69 @@
+// Each limit in docs/limits.md, with little memory and time.
+import { statSync } from 'node:fs';
+import { expect } from 'vitest';
+import { gate, lines, test, until } from '../support/box.ts';
+
+const CAPPED = 'NODE_OPTIONS=--max-old-space-size=400 timeout 100 drover run';
+const ENDLESS = "tr '\\0' x </dev/zero";
+const nested = (depth) => `${'['.repeat(depth)}"]["${']'.repeat(depth)}`;
+
+test.for([
+  [`${ENDLESS} | RUN echo`, 'line 1: longer than the limit of 16 MiB'],
+  [`${ENDLESS} | RUN --jsonl - echo`, 'line 1: longer than the limit of 16 MiB'],
+  [`${ENDLESS} | RUN --tasks -`, 'line 1: longer than the limit of 16 MiB'],
+  [`(printf 'a,b\\n"'; yes) | RUN --table - echo {a}`, 'line 2: the row is over the limit of 16 MiB'],
+  ['yes 0123456789012345678901234567890123456789 | RUN -N 999999999 true', 'over the limit of 16 MiB'],
+  [`${ENDLESS} | head -c 15M | RUN ': {} {} {} {} {}'`, 'a command over the limit of 64 MiB'],
+  ['RUN --experiment /dev/zero', 'over the limit of 64 MiB'],
+  ['RUN --config /dev/zero echo ::: a', 'over the limit of 4 MiB'],
+  ['RUN --on slurm --submit-file /dev/zero echo ::: a', 'over the limit of 4 MiB'],
+  ['RUN --jsonl deep.jsonl echo', 'line 2: is nested deeper than the limit of 200 levels'],
+  ['RUN "$(cat deep.sh)" ::: a', 'nested too deeply'],
+  ['RUN --range 1-99999999999 echo', 'more than the limit of 1,000,000,000 tasks'],
+  ['RUN echo ::: a :::: <(yes)', 'over the limit of 5,000,000 values'],
+])('%s is refused', async ([line, words], { box }) => {
+  box.write('deep.jsonl', `${nested(200)}\n${nested(201)}\n`);
+  box.write('deep.sh', `${'$( '.repeat(30_000)}echo {}${')'.repeat(30_000)}`);
+  expect(await box.sh(line.replace('RUN', CAPPED))).toMatchObject({
+    status: 2,
+    stdout: '',
+    stderr: expect.stringContaining(words),
+  });
+});
+
+test.for([
+  [
+    'f.mjs',
+    "export default async (what, { checkpoint }) => what === 'small' ? 1 : what === 'result' ? 'x'.repeat(7e7) : checkpoint('x'.repeat(7e7));",
+  ],
+  [
+    'f.py:f',
+    "def f(what, context):\n  return 1 if what == 'small' else 'x' * 70000000 if what == 'result' else context.checkpoint('x' * 70000000)",
+  ],
+])('a result or a checkpoint past the limit fails only its own task, in %s', async ([name, source], { box }) => {
+  box.write(name.split(':')[0], source);
+  const { stdout, status } = await box.sh(
+    `${CAPPED} -k -j1 --format jsonl --function ${name} ::: result checkpoint small`,
+  );
+  const failed = { state: 'failed', error: expect.stringContaining('64 MiB') };
+  expect([status, ...lines(stdout).map((line) => JSON.parse(line))]).toMatchObject([
+    1,
+    failed,
+    failed,
+    { state: 'done' },
+  ]);
+});
+
+test('the deepest JSON that is taken comes back from Python as it was', async ({ box }) => {
+  box.write('f.py', 'def f(value): return value');
+  expect(await box.out('drover run --jsonl - --function f.py:f', nested(200))).toBe(`${nested(200)}\n`);
+});
+
+test('an endless pipe is read only so far ahead', async ({ box }) => {
+  box.start(`yes | ${CAPPED} --name n -j1 '${gate()} # {}'`);
+  await box.untilStatus(({ tasks }) => tasks.total >= 250_000);
+  const renewals = new Set();
+  await until(() => renewals.add(statSync(box.path('home/runs/n/owner.1')).mtimeMs).size > 3);
+  expect((await box.status()).tasks.total).toBeLessThan(260_000);
+  expect(Number.parseInt(await box.out('du -sm home'))).toBeLessThan(64);
+});

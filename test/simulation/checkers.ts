@@ -1,0 +1,214 @@
+// One checker for each promise, and the limits. They look at the store, the wire and the sites, never into the scheduler.
+import { isDeepStrictEqual } from 'node:util';
+import { expectedStates } from './scenario.ts';
+import { fs } from './stand-ins/disk.ts';
+import { select } from './stand-ins/libsql.ts';
+import { world } from './world.ts';
+
+const NOTHING_LOST = 'nothing finished is lost';
+const ONE_OUTCOME = 'one outcome per task';
+const NOTHING_LEFT = 'nothing is left behind';
+const NO_SILENCE = 'no silent wait and no false success';
+const DATA = 'input is data';
+const ONLY_OWNER = 'only the owner gets in';
+const NOT_OVERBOOKED = 'no slot or GPU is overbooked';
+const CAP = 'no cap is exceeded';
+const COMPLETION = 'it completes once faults stop';
+
+const SILENCE_MS = 3000;
+/** The failures that are Drover's verdict on a task that faults have kept hitting. */
+const BAD_LUCK = /its worker vanished|was signalled to stop|does not fit the walltime/;
+
+const taskOf = (id) =>
+  select(
+    `SELECT t.state, a.ticket, a.error FROM tasks t LEFT JOIN attempts a ON a.id = t.last_attempt
+     WHERE t.run = 1 AND t.id = ?`,
+    id,
+  )[0];
+const idIn = (input) => JSON.parse(input).id;
+const sum = (amounts) => amounts.reduce((total, amount) => total + amount, 0);
+
+export class Checkers {
+  /** The ticket of each task that the user has been shown as done. */
+  #printed = new Map();
+  #running = new Set();
+  #submitted = [];
+  #silentSinceMs;
+
+  sent(end, message) {
+    const { line } = end;
+    const { kind, tickets = [], news = [] } = message;
+    const gist = news.map((item) => `${item.kind} ${item.ticket ?? item.tickets ?? ''} ${item.outcome?.error ?? ''}`);
+    const about = message.inputs?.map((input, at) => `${idIn(input) ?? 'merge'}=${tickets[at]}`) ?? tickets;
+    world.note(`${end.process.name} > ${end.other.process.name}: ${kind} ${about}${gist} ${message.reason ?? ''}`);
+    if (kind === 'report') (line.reports ??= []).push(message);
+    if (kind === 'ack') this.#acknowledges(line, message.sequence);
+    if (kind === 'assign') this.#assigns(line, message);
+  }
+
+  #acknowledges({ reports }, sequence) {
+    while (reports[0]?.sequence <= sequence) {
+      for (const { kind, ticket } of reports.shift().news) {
+        const isUnderWay = kind === 'ended' && select('SELECT 1 FROM assignments WHERE ticket = ?', ticket).length > 0;
+        world.check(!isUnderWay, NOTHING_LOST, () => `the end of ${ticket} was acknowledged before it was stored`);
+      }
+    }
+  }
+
+  #assigns({ worker }, { inputs }) {
+    for (const id of inputs.flatMap((input) => idIn(input) ?? [])) {
+      world.check(taskOf(id).state !== 'done', NOTHING_LOST, () => `${id} is stored as done, and was handed out again`);
+      for (const parent of world.scenario.parts.get(id).line.after ?? [])
+        world.check(
+          taskOf(parent).state === 'done',
+          NO_SILENCE,
+          () => `${id} was handed out before ${parent} was done`,
+        );
+    }
+    const held = select(
+      'SELECT t.terms FROM assignments s JOIN tasks t USING (run, task) WHERE s.worker = ? AND t.terms IS NOT NULL',
+      worker.name,
+    );
+    for (const what of ['cpus', 'gpus']) {
+      // Those beyond its slots are queued.
+      const sizes = held.map(({ terms }) => JSON.parse(terms)[what] ?? 0).toSorted((a, b) => b - a);
+      const booked = sum(sizes.slice(0, worker.allotment.slots));
+      world.check(
+        booked <= worker.allotment[what],
+        NOT_OVERBOOKED,
+        () => `${worker.name} holds tasks of ${booked} ${what}`,
+      );
+    }
+  }
+
+  /** Gives what to call when the attempt is over. */
+  executes({ input, ticket, resumed }, variables) {
+    const { current: worker, scenario } = world;
+    const part = scenario.parts.get(idIn(input));
+    const devices = variables?.CUDA_VISIBLE_DEVICES?.split(',').filter(Boolean) ?? [];
+    const others = [...this.#running].filter((other) => other.worker === worker);
+    const isShared = others.some((other) => other.devices.some((device) => devices.includes(device)));
+    world.check(
+      others.length < worker.allotment.slots && !isShared && devices.length === (part?.line.gpus ?? 0),
+      NOT_OVERBOOKED,
+      () => `${ticket} runs on ${worker.name} beside ${others.length}, on GPUs ${devices}`,
+    );
+    if (part) world.check(isDeepStrictEqual(JSON.parse(input), part.line), DATA, () => `a task came as ${input}`);
+    if (resumed) world.check(resumed < part?.steps, DATA, () => `${input} got another's checkpoint, ${resumed}`);
+    if (resumed) world.count('checkpointResumed');
+    if (!part) world.count('merge');
+    const running = { worker, devices };
+    this.#running.add(running);
+    return () => this.#running.delete(running);
+  }
+
+  admitted(name, caller) {
+    const [pilot] = select('SELECT state FROM pilots WHERE id = ?', name);
+    world.check(caller.name === name, ONLY_OWNER, () => `${caller.name} got in as ${name}`);
+    world.check(pilot && pilot.state !== 'ended', ONLY_OWNER, () => `${name} got in, though its pilot has ended`);
+  }
+
+  /** A job that has been cancelled, or that the site has denied having, is not Drover's to count. */
+  #answerable() {
+    return world.jobs.filter(
+      ({ state, isCancelled, pilot }) => state !== 'ended' && !isCancelled && !world.denied.has(pilot),
+    );
+  }
+
+  submits({ name, workers }, pilots) {
+    const count = this.#answerable().filter(({ site }) => site === name).length + pilots.length;
+    world.check(count <= workers, CAP, () => `${pilots} make ${count} pilots on ${name}, whose cap is ${workers}`);
+    for (const pilot of pilots) {
+      const isStored = select('SELECT 1 FROM pilots WHERE id = ?', pilot).length > 0;
+      const isNew = !this.#submitted.includes(pilot);
+      world.check(isStored && isNew, NOTHING_LEFT, () => `${pilot} is submitted twice, or before it is stored`);
+      this.#submitted.push(pilot);
+    }
+  }
+
+  /** `seen` has the tasks that this command has printed. */
+  prints({ result: { input, state, ticket, error }, output }, seen) {
+    const id = idIn(input);
+    const part = world.scenario.parts.get(id);
+    world.check(!seen.has(id), ONE_OUTCOME, () => `${id} is printed twice`);
+    seen.add(id);
+    if (state === 'failed')
+      world.check(part.failuresLeft === Infinity || BAD_LUCK.test(error), NO_SILENCE, () => `${id} failed: ${error}`);
+    const earlier = this.#printed.get(id);
+    world.check(
+      !earlier || (state === 'done' && earlier === ticket),
+      ONE_OUTCOME,
+      () => `${id} has another outcome now`,
+    );
+    if (state !== 'done') return;
+    this.#printed.set(id, ticket);
+    world.check(taskOf(id).ticket === ticket, NOTHING_LOST, () => `${id} is printed before it is stored`);
+    const isIntact = Buffer.concat([...output('stdout')]).equals(world.scenario.outputOf(part, ticket));
+    world.check(isIntact, DATA, () => `the output of ${id} is not what attempt ${ticket} printed`);
+  }
+
+  /** A coordinator's progress, now and then. */
+  shows(activity) {
+    const isSilent = activity?.running === 0 && activity.waitingFor === null;
+    this.#silentSinceMs = isSilent ? (this.#silentSinceMs ?? world.current.ticks) : undefined;
+    const silentMs = 1000 * (world.current.ticks - this.#silentSinceMs);
+    world.check(!(silentMs > SILENCE_MS), NO_SILENCE, () => 'nothing runs, and no reason is given');
+  }
+
+  /** A command has ended by itself, with this status. */
+  exits(status, seen) {
+    const { parts, reduce } = world.scenario;
+    const left = this.#answerable().filter(({ pilot }) => !status.pilots.some(({ id }) => id === pilot));
+    world.check(left.length === 0, NOTHING_LEFT, () => `nothing is said of ${left.map(({ pilot }) => pilot)}`);
+    if (status.merge?.state === 'failed')
+      return world.check(
+        BAD_LUCK.test(status.merge.message),
+        NO_SILENCE,
+        () => `a merge failed: ${status.merge.message}`,
+      );
+    if (status.state !== 'done' && status.state !== 'failed') return;
+    const done = [...parts.keys()].filter((id) => taskOf(id)?.state === 'done');
+    const isSuccess = done.length === parts.size;
+    world.check(
+      (status.state === 'done') === isSuccess,
+      NO_SILENCE,
+      () => `it is ${status.state} with ${done.length} done`,
+    );
+    if (seen) world.check(seen.size === parts.size, ONE_OUTCOME, () => `${seen.size} of ${parts.size} were printed`);
+    if (!reduce.to || done.length === 0) return;
+    const file = done.length === parts.size ? reduce.to : `${reduce.to}.incomplete`;
+    const whole = Buffer.concat(done.map((id) => world.scenario.outputOf(parts.get(id), taskOf(id).ticket)));
+    const merged = fs.existsSync(file) ? fs.readFileSync(file) : Buffer.of();
+    world.check(whole.equals(merged), ONE_OUTCOME, () => `${file} has ${merged.toString().match(/t\d+ \d+/g)}`);
+  }
+
+  /** After each coordinator. */
+  stored() {
+    for (const [id, ticket] of this.#printed)
+      world.check(taskOf(id)?.state === 'done' && taskOf(id).ticket === ticket, NOTHING_LOST, () => `${id} was done`);
+    const twice = select("SELECT task FROM attempts WHERE verdict = 'done' GROUP BY run, task HAVING count(*) > 1");
+    world.check(twice.length === 0, ONE_OUTCOME, () => `task ${twice[0].task} has succeeded twice`);
+    const [{ off } = {}] = select(`SELECT done != (SELECT count(*) FROM tasks WHERE run = 1 AND state = 'done')
+      OR failed != (SELECT count(*) FROM tasks WHERE run = 1 AND state = 'failed') AS off FROM runs WHERE id = 1`);
+    world.check(!off, NO_SILENCE, () => "the run's totals are not those of its tasks");
+    this.#silentSinceMs = undefined;
+  }
+
+  get isComplete() {
+    return [...expectedStates(world.scenario)].every(([id, state]) => taskOf(id)?.state === state);
+  }
+
+  isLate(isSo, what) {
+    world.check(!isSo, COMPLETION, () => what);
+  }
+
+  /** Long after the last command. */
+  settled() {
+    const left = world.jobs.filter(({ state }) => state !== 'ended');
+    world.check(left.length === 0, NOTHING_LEFT, () => `${left.map(({ pilot }) => pilot)} never ended`);
+    const litter = fs.readdirSync('/work').filter((name) => !/^(?:tasks.jsonl|all(?:.incomplete)?)$/.test(name));
+    world.check(litter.length === 0, NOTHING_LEFT, () => `the working folder has ${litter}`);
+    for (const { verdict, count } of select('SELECT verdict, count(*) AS count FROM attempts GROUP BY verdict'))
+      world.counts[`${verdict}Attempt`] = count;
+  }
+}

@@ -1,0 +1,46 @@
+// A pilot's process: the real worker and its real connection, as src/worker/main.ts starts them.
+import { DroverError } from '../../src/model/errors.ts';
+import { slotsFor } from '../../src/model/site.ts';
+import { fileOf } from '../../src/sites/driver.ts';
+import { Connection } from '../../src/worker/connection.ts';
+import { Host } from '../../src/worker/host.ts';
+import { PATIENT_GRACE_MS, Worker } from '../../src/worker/worker.ts';
+import { Process, world } from './world.ts';
+
+function allotmentOf({ type, slots: rule, ...asked }) {
+  const own = type === 'local' ? world.scenario.machine : { cpus: rule.plus || 1, gpus: 0 };
+  const { cpus = own.cpus, gpus = own.gpus, memoryBytes = 2 ** 34 } = asked;
+  return { slots: slotsFor(rule, cpus), cpus, cpuLimit: cpus, gpus, memoryBytes };
+}
+
+/** `pipeTo` gives the process its end of a pipe. Without it, the worker dials. */
+export function startPilot(launch, id, pipeTo) {
+  const { random, scenario } = world;
+  const skew = world.strikes('clockSkew') && {
+    offsetMs: 3_600_000 * (2 * random.uniform() - 1),
+    rate: random.between(0.99, 1.01),
+  };
+  const process = new Process(id, skew || {});
+  const allotment = allotmentOf(launch.spec);
+  const pipe = pipeTo?.(process);
+  Object.assign(process, { allotment, slowness: random.chance(scenario.slowShare) ? 6 : 1 });
+  process.signal = () => process.end('is signalled before its worker is up');
+  const main = async () => {
+    const devices = Array.from({ length: allotment.gpus }, (_, device) => String(device));
+    const worker = new Worker(new Host({}), allotment.slots, devices);
+    process.signal = () => process.after(0, () => worker.leave('its pilot was sent SIGTERM', PATIENT_GRACE_MS));
+    const connection = new Connection(worker, { allotment, several: false, startMs: performance.timeOrigin });
+    try {
+      await (pipe ? connection.serveOnPipe(pipe, false) : connection.serveByDialling(fileOf(launch, id, 'access')));
+    } catch (error) {
+      if (!(error instanceof DroverError)) throw error;
+      world.note(`${id}: ${error.message}`);
+    }
+    worker.outbox.close();
+    worker.leave('the coordinator is gone');
+    await worker.changed.until(() => worker.stopped);
+    process.end('exits');
+  };
+  process.after(random.between(20, 1500), () => void main());
+  return process;
+}

@@ -1,0 +1,42 @@
+import { execFile } from 'node:child_process';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { FAULTS } from './scenario.ts';
+
+/** Each has found a fault in Drover. */
+const KEPT_SEEDS = [410, 1644, 2116, 2793, 5705];
+
+function simulate(...words) {
+  const args = ['--no-deprecation', join(import.meta.dirname, 'run.mjs'), ...words.map(String)];
+  return new Promise((resolve) => {
+    execFile(process.execPath, args, { maxBuffer: 2 ** 26 }, (error, stdout, stderr) => {
+      const lines = stdout.trimEnd().split('\n');
+      const failures = lines.filter((line) => line.startsWith('seed '));
+      resolve({
+        failures: error && failures.length === 0 ? [stderr] : failures,
+        totals: JSON.parse(lines.at(-1) || '{}'),
+        stdout,
+      });
+    });
+  });
+}
+
+test('300 seeds keep every promise, and have every kind of fault and attempt in them', async () => {
+  const { failures, totals } = await simulate(0, 300);
+  expect(failures).toEqual([]);
+  const attempts = ['done', 'failed', 'lost', 'interrupted', 'suspended', 'superseded'].map((name) => `${name}Attempt`);
+  expect([...Object.keys(FAULTS), ...attempts, 'merge', 'checkpointResumed'].filter((name) => !totals[name])).toEqual(
+    [],
+  );
+});
+
+test.for(KEPT_SEEDS)('seed %i keeps them too', async (seed) => {
+  expect((await simulate(seed)).failures).toEqual([]);
+});
+
+test('a seed replays exactly, whatever ran before it', async () => {
+  const [alone, again, afterOthers] = [await simulate(2116), await simulate(2116), await simulate(2110, 7)];
+  expect(again.stdout).toBe(alone.stdout);
+  expect(afterOthers.totals.lastTrace).toBe(alone.totals.lastTrace);
+  expect((await simulate(2117)).totals.lastTrace).not.toBe(alone.totals.lastTrace);
+});

@@ -1,0 +1,49 @@
+// A file system in memory, which all processes share. A process may crash before any call that changes it.
+import { createFsFromVolume, Volume } from 'memfs';
+import { world } from '../world.ts';
+
+const CHANGES = /^(?:write|rename|link|rm|unlink|mkdir|copy|truncate|chmod)/;
+let files;
+
+export function emptyDisk() {
+  files = createFsFromVolume(new Volume());
+  return files;
+}
+
+function call(name, target, args) {
+  const { current } = world;
+  if (!(CHANGES.test(name) ? current.mayAct() : current.isAlive)) throw new Error('this process is dead');
+  return target[name](...args);
+}
+
+const syncOf = (name) => name.replace(/(?:Sync)?$/, 'Sync');
+const later = () => new Promise((resolve) => void world.current.after(world.random.between(0.05, 3), resolve));
+
+const callback = (name) => (fd, done) => void later().then(() => done(call(syncOf(name), files, [fd])));
+
+export const fs = new Proxy(
+  { constants: emptyDisk().constants, fdatasync: callback('fdatasync') },
+  { get: (own, name) => own[name] ?? ((...args) => call(name, files, args)) },
+);
+
+const promised =
+  (name) =>
+  async (...args) => {
+    await later();
+    return call(syncOf(name), files, args);
+  };
+
+async function open(path) {
+  const fd = await promised('open')(path, 'r');
+  const read = async (options) => {
+    const { buffer, position = null } = Buffer.isBuffer(options) ? { buffer: options } : options;
+    return { bytesRead: await promised('read')(fd, buffer, 0, buffer.length, position) };
+  };
+  const [stat, sync, close] = ['fstat', 'fsync', 'close'].map((name) => () => promised(name)(fd));
+  return { read, stat, sync, close };
+}
+
+const writeFile = (path, data) =>
+  promised('writeFile')(path, typeof data === 'string' ? data : Buffer.concat([...data]));
+
+export const promises = new Proxy({ open, writeFile }, { get: (own, name) => own[name] ?? promised(name) });

@@ -1,0 +1,65 @@
+// What the globals of these names are in the simulation: the current process's clocks, and seeded chance.
+import { world } from '../world.ts';
+
+/** A turn of the event loop takes some time, in which more can arrive. */
+const TURN_MS = 0.05;
+
+class Timer {
+  ref() {
+    return this;
+  }
+
+  unref() {
+    return this;
+  }
+}
+
+function startTimer(action, ms, repeats) {
+  const [timer, process] = [new Timer(), world.current];
+  const arm = () => {
+    timer.event = process.after(ms / process.rate, () => {
+      if (repeats) arm();
+      action();
+    });
+  };
+  arm();
+  return timer;
+}
+
+export const setTimeout = (action, ms = 1, ...args) => startTimer(() => action(...args), Math.max(1, ms), false);
+/** A busy machine ticks late, and a simulation that does is faster. */
+export const setInterval = (action, ms) => startTimer(action, Math.max(ms, world.tickMs), true);
+export const setImmediate = (action, ...args) => startTimer(() => action(...args), TURN_MS, false);
+export function clearTimeout(timer) {
+  if (timer) timer.event.action = undefined;
+}
+export { clearTimeout as clearInterval, clearTimeout as clearImmediate };
+
+export const performance = {
+  now: () => world.current.ageMs,
+  get timeOrigin() {
+    return world.current.originMs;
+  },
+};
+
+export class Date extends globalThis.Date {
+  static now() {
+    return Math.floor(world.current.originMs + world.current.ageMs);
+  }
+
+  constructor(time = Date.now()) {
+    super(time);
+  }
+}
+
+const random = () => world.random.uniform();
+const cwd = () => '/work';
+const log = (text) => world.note(`${world.current.name}: ${text}`);
+export { random as 'Math.random', cwd as 'process.cwd', log as 'console.error' };
+
+/** `process.pid` is read from this. */
+export const simulated = {
+  get pid() {
+    return world.current.pid;
+  },
+};

@@ -1,0 +1,149 @@
+// A batch system that is slow and sometimes wrong, and local pilots that are the coordinator's children.
+import { isBatch } from '../../../src/model/site.ts';
+import { sizedLaunch } from '../../../src/sites/driver.ts';
+import { startPilot } from '../pilot.ts';
+import { world } from '../world.ts';
+import { connect } from './network.ts';
+
+export { previewPilots } from '../../../src/sites/sites.ts';
+
+const KILL_WAIT_MS = 8000;
+/** An ended job is listed for this long. */
+const REMEMBERED_MS = 15_000;
+
+class Job {
+  state = 'queued';
+  isCancelled = false;
+  /** The site itself has ended it. */
+  isExpected = false;
+
+  constructor(launch, pilot) {
+    Object.assign(this, { launch, pilot, site: launch.spec.name, id: String(world.jobs.push(this)) });
+  }
+
+  start(pipeTo) {
+    if (this.state !== 'queued') return;
+    const { walltimeMs } = this.launch.spec;
+    world.note(`${this.pilot} starts`);
+    this.state = 'running';
+    this.process = startPilot(this.launch, this.pilot, pipeTo);
+    this.process.onEnd.add(() => this.#end());
+    if (walltimeMs) world.outside.after(walltimeMs, () => this.stop());
+    if (world.strikes('failedStart')) this.process.end('fails in its setup');
+  }
+
+  stop() {
+    if (this.state === 'ended') return;
+    this.isExpected = true;
+    if (!this.process) return this.#end();
+    this.process.signal();
+    world.outside.after(KILL_WAIT_MS, () => this.process.end('is killed by its site'));
+  }
+
+  #end() {
+    Object.assign(this, { state: 'ended', endedAtMs: world.nowMs });
+    this.onEnd?.();
+  }
+}
+
+const jobOf = (pilot) => world.jobs.find((job) => job.pilot === pilot);
+
+/** A command, which goes on if its caller dies. `act` gives its reply, which may be overtaken by events. */
+function command(act, delayMs = world.random.between(5, 400)) {
+  const caller = world.current;
+  return new Promise((resolve) => {
+    if (!caller.mayAct()) return;
+    world.outside.after(delayMs * world.random.uniform(), () => {
+      const reply = act();
+      caller.after(delayMs / 2, () => resolve(reply));
+    });
+  });
+}
+
+class Batch {
+  constructor(context) {
+    this.context = context;
+  }
+
+  submit(order) {
+    const { random, scenario } = world;
+    const enqueue = () =>
+      order.pilots.map((pilot) => {
+        const job = new Job(sizedLaunch(this.context, order), pilot);
+        const waitMs = world.strikes('longQueue') ? random.between(10_000, 200_000) : scenario.queueWaitMs();
+        if (world.strikes('vanishedJob')) Object.assign(job, { state: 'ended', endedAtMs: -Infinity });
+        world.outside.after(waitMs, () => job.start());
+        return job;
+      });
+    const act = () => {
+      world.note(`submit ${order.pilots}`);
+      if (world.strikes('refusedSubmission')) return { kind: random.pick(['refused', 'limit']), words: 'no' };
+      if (!world.strikes('unclearSubmission')) return { kind: 'accepted', jobs: enqueue().map(({ id }) => id) };
+      // It went through, it did not, or it will when nobody looks for it any more.
+      const fate = random.pick([enqueue, () => {}, () => world.outside.after(random.between(100, 30_000), enqueue)]);
+      fate();
+      return { kind: 'unclear', words: 'it timed out' };
+    };
+    world.checkers.submits(this.context.spec, order.pilots);
+    return command(act, world.strikes('slowSubmission') ? random.between(1000, 40_000) : undefined);
+  }
+
+  list(pilots) {
+    return command(() => {
+      if (world.strikes('failedListing')) return { ok: false, words: 'the controller is down' };
+      return { ok: true, pilots: pilots.map((pilot) => this.#statusOf(pilot)) };
+    });
+  }
+
+  cancel(pilots) {
+    return command(() => {
+      if (world.strikes('failedCancel')) return 'could not cancel';
+      for (const { id } of pilots) {
+        world.note(`cancel ${id}`);
+        if (!jobOf(id)) world.denied.add(id);
+        else Object.assign(jobOf(id), { isCancelled: true }).stop();
+      }
+      return null;
+    });
+  }
+
+  forget() {}
+  async close() {}
+
+  #statusOf(pilot) {
+    const job = jobOf(pilot.id);
+    if (!job || world.nowMs > job.endedAtMs + REMEMBERED_MS || world.strikes('wrongListing')) {
+      world.denied.add(pilot.id);
+      return { ...pilot, kind: 'unlisted', words: '' };
+    }
+    const ref = { id: pilot.id, job: job.id, kind: job.state };
+    if (job.state === 'queued') return { ...ref, reason: 'Priority' };
+    if (job.state === 'running') return { ...ref, leftMs: null };
+    return { ...ref, reason: job.isExpected ? 'CANCELLED' : 'FAILED', words: '', expected: job.isExpected };
+  }
+}
+
+class Children extends Batch {
+  submit(order) {
+    const { context } = this;
+    const [parent, [pilot]] = [world.current, order.pilots];
+    if (!parent.mayAct()) return new Promise(() => {});
+    world.checkers.submits(context.spec, order.pilots);
+    const job = new Job(sizedLaunch(context, order), pilot);
+    const status = { id: pilot, job: job.id, kind: 'ended', reason: 'it exited', words: '', expected: false };
+    job.onEnd = () => parent.after(world.random.between(0.1, 50), () => context.report(status));
+    job.start((child) => {
+      const [near, far] = connect(parent, child, false);
+      context.linked(pilot, near);
+      return far;
+    });
+    return Promise.resolve({ kind: 'accepted', jobs: [job.id] });
+  }
+
+  cancel(pilots) {
+    for (const { id } of pilots) if (world.current.mayAct()) jobOf(id)?.process.end('is killed');
+    return Promise.resolve(null);
+  }
+}
+
+export const driverFor = (context) => (isBatch(context.spec.type) ? new Batch(context) : new Children(context));

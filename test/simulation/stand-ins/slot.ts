@@ -1,0 +1,97 @@
+// A slot whose tasks act out their part of the scenario, and whose merges join their inputs.
+import { createHash } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { outcomeWithout } from '../../../src/model/attempt.ts';
+import { CHUNK_BYTES } from '../../../src/model/staging.ts';
+import { taskLineOf } from '../../../src/model/tasks.ts';
+import { nowMs } from '../../../src/system/clock.ts';
+import { world } from '../world.ts';
+
+const LASTING_MS = 100;
+
+export class Slot {
+  tickets = [];
+  #stop;
+
+  constructor(number, _host, { outbox, supply }) {
+    Object.assign(this, { number, outbox, supply });
+  }
+
+  async run([held], variables) {
+    const { ticket, context } = held;
+    const start = { ticket, slot: this.number, startedAtMs: nowMs() };
+    const attempt = { ...held, start, outcome: outcomeWithout(null, false), isStopped: false };
+    const stopped = new Promise((resolve) => {
+      this.#stop = (reason) => {
+        attempt.isStopped = true;
+        this.#stop = undefined;
+        const outcome = { ...outcomeWithout(reason, true), checkpointed: attempt.outcome.checkpointed };
+        setTimeout(() => resolve({ outcome }), world.random.between(1, 2000));
+      };
+    });
+    this.tickets = [ticket];
+    const done = world.checkers.executes(attempt, variables);
+    const lasting = setTimeout(() => this.outbox.add({ kind: 'started', ...start }), LASTING_MS);
+    const work = context.recipe.staging ? this.#merge(attempt) : this.#act(attempt);
+    const ending = await Promise.race([stopped, work.then((end) => (attempt.isStopped ? stopped : end))]);
+    clearTimeout(lasting);
+    done();
+    ending.outcome.seconds = (nowMs() - start.startedAtMs) / 1000;
+    this.outbox.add({ kind: 'ended', ...start, ...ending });
+    [this.tickets, this.#stop] = [[], undefined];
+  }
+
+  interrupt(reason) {
+    this.#stop?.(reason);
+  }
+
+  rest() {}
+  resume() {}
+  letGoOf() {}
+
+  async #act(attempt) {
+    const { input, ticket, resumed = '0', share, outcome } = attempt;
+    const part = world.scenario.parts.get(taskLineOf(input).id);
+    for (let step = Number(resumed) + 1; step <= part.steps; step++) {
+      await sleep(part.stepMs * world.current.slowness);
+      if (attempt.isStopped) return undefined;
+      if (step === part.steps || share?.isCopy) continue;
+      this.outbox.add({ kind: 'checkpoint', ticket, value: String(step) });
+      outcome.checkpointed = true;
+      if (step === part.suspendsAt) return { outcome: { ...outcome, suspended: true, error: 'suspended' } };
+    }
+    if (part.failuresLeft-- > 0) return { outcome: { ...outcome, exitCode: 1, error: 'exit code 1' } };
+    const printed = world.scenario.outputOf(part, ticket);
+    const ahead = printed.length > 100 ? printed.length - 10 : 0;
+    for (const [offset, end] of ahead
+      ? [
+          [0, 50],
+          [50, ahead],
+        ]
+      : []) {
+      this.outbox.add({ kind: 'output', ticket, stream: 'stdout', offset, bytes: printed.subarray(offset, end) });
+      await sleep(world.random.between(1, 200));
+    }
+    return { outcome: { ...outcome, exitCode: 0, stdoutBytes: printed.length, stdoutTail: printed.subarray(ahead) } };
+  }
+
+  async #merge(attempt) {
+    const { context, ticket, input, outcome } = attempt;
+    const ask = (part) => this.supply.ask({ run: context.id, ticket, parcel: 'own', part });
+    try {
+      const listed = JSON.parse(Buffer.from(await ask(null)).toString());
+      const parts = listed.flatMap(({ size }, index) =>
+        Array.from({ length: Math.ceil(size / CHUNK_BYTES) }, (_, at) => ask({ index, offset: at * CHUNK_BYTES })),
+      );
+      const bytes = Buffer.concat(await Promise.all(parts));
+      await sleep(world.random.between(1, 3000));
+      if (attempt.isStopped) return undefined;
+      this.outbox.add({ kind: 'piece', ticket, index: 0, offset: 0, bytes });
+      const hash = createHash('sha256').update(bytes).digest('hex');
+      const path = JSON.stringify(JSON.parse(input)[0].output);
+      return { outcome: { ...outcome, exitCode: 0 }, files: [{ path, mode: 0o644, size: bytes.length, hash }] };
+    } catch (error) {
+      return { outcome: outcomeWithout(error.message, false) };
+    }
+  }
+}
