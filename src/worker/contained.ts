@@ -38,6 +38,13 @@ trap : ${SIGNALS}
 } 2>/dev/null | { trap : ${SIGNALS}; "$(command -v bash || echo sh)" -s; kill -9 0; }`;
 /** Its signals to its own group must reach nothing else. */
 const ENTRY = `read -r _ _ _ _ group _ </proc/$$/stat; [ "$group" = $$ ] || exec setsid sh -c "$0" sh "$1"; exec sh -c "$0" sh "$1"`;
+/**
+ * It is sent once, since the guard reads a byte at a time. The substitution ends when no process of the task holds
+ * descriptor 5, and so none can write any more.
+ */
+const RUN = `: $(trap : ${SIGNALS}
+  (export DROVER_TASK=$1 DROVER_ATTEMPT=$2 DROVER_CHECKPOINT="$drover_checkpoints$1"; eval "set --; $3") </dev/null 5>&1 >&6 2>&4 4>&- 6>&-
+  drover_mark $? >&6); drover_end`;
 
 export interface ContainedOptions {
   /** Undefined leaves it in the container's own. */
@@ -159,19 +166,18 @@ export class ContainedShell implements CommandShell {
         ...(workdir === undefined ? [] : [`cd ${shellWord(workdir)}`]),
         `drover_mark() { printf '\\001%s%03d' ${token} $1; }`,
         `drover_end() { printf '\\001%send' ${token}; printf '\\001%send' ${token} >&4; }`,
+        `drover_checkpoints=${shellWord(checkpoints)} drover_run=${shellWord(RUN)}`,
       ].join('\n'),
     );
   }
 
   run({ text }: Pick<Road, 'text'>, task: number, attempt: number): Promise<ShellStatus> {
-    const variables = `DROVER_TASK=${task} DROVER_ATTEMPT=${attempt} DROVER_CHECKPOINT=${shellWord(this.checkpoints + task)}`;
     return new Promise((resolve) => {
       this.#answer = resolve;
       this.#marks = 0;
       this.#status = null;
-      // The substitution ends when no process of the task holds descriptor 5, and so none can write any more.
-      const work = `(export ${variables}; eval ${shellWord(isPlain(text) ? `exec ${text}` : text)}) </dev/null 5>&1 >&6 2>&4 4>&- 6>&-`;
-      if (this.alive) this.#send(`: $(trap : ${SIGNALS}; ${work}; drover_mark $? >&6); drover_end`);
+      const command = shellWord(isPlain(text) ? `exec ${text}` : text);
+      if (this.alive) this.#send(`set ${task} ${attempt} ${command}; eval "$drover_run"`);
       else this.#died();
     });
   }
