@@ -112,3 +112,11 @@ test('a merge does not replace a file that a task returned', async ({ box }) => 
   expect([status, stderr, box.read('s1')]).toEqual([1, expect.stringContaining('task 1 returned'), '1\n']);
   expect(await box.out('drover resume --reduce-to all; cat all')).toBe('1\n2\n');
 });
+
+test('a merge of the tasks of a task file can fail as any other', async ({ box }) => {
+  const line = "drover run --tasks - --reduce 'exit 7; cat {inputs} > {output}' --reduce-to all";
+  expect(await box.sh(line, '{"command": "echo a"}\n{"command": "echo b"}')).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining('exit code 7'),
+  });
+});

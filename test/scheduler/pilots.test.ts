@@ -146,3 +146,11 @@ test('an earlier pilot that cannot be cancelled is reported, and holds up the wo
     ['slurm-2: run t1'],
   ]);
 });
+
+test('an unclear submission is looked for at the end, though a listing from before it came late', () => {
+  const story = new Story({});
+  story.tell({ kind: 'poolClosing' });
+  story.tell({ kind: 'pilotsListed', site: 'slurm', listing: { ok: true, pilots: [] } });
+  story.answer(ONE, 'unclear', 'no answer');
+  expect(story.list(ONE, { kind: 'queued', reason: 'Priority' })).toEqual(['cancel slurm-1']);
+});

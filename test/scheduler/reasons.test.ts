@@ -66,3 +66,12 @@ test('a retry that is left to another worker', () => {
   expect(story.finish(ONE, 1, { exit: 1 })).toEqual(['t1 failed, will run again']);
   expect(why(story, 1)[0]).toContain('1 worker has failed it, so that another is to try');
 });
+
+test('a run that waits only for an attempt that has lost says so', () => {
+  const story = Story.running({ tasks: 2, workers: 2, policy: { speculate: true } });
+  story.start(ONE, 1);
+  story.finish('slurm-2', 2, { seconds: 1 });
+  expect(story.wait(10)).toEqual(['slurm-2: run t1']);
+  story.finish('slurm-2', 1);
+  expect(story.waitingFor).toBe('1 attempt to stop');
+});

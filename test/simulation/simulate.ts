@@ -2,7 +2,7 @@
 import { Checkers } from './checkers.ts';
 import { newScenario } from './scenario.ts';
 import { emptyDisk } from './stand-ins/disk.ts';
-import { emptyStore } from './stand-ins/libsql.ts';
+import { emptyStore, select } from './stand-ins/libsql.ts';
 import { dial } from './stand-ins/network.ts';
 import { User } from './user.ts';
 import { Process, world } from './world.ts';
@@ -11,16 +11,16 @@ const PATIENCE_MS = 3_600_000;
 /** Longer than any job is queued, and any worker waits for a coordinator. */
 const SETTLING_MS = 600_000;
 
-/** With a key of its own making, or that of another pilot. */
-function intrude(disk) {
-  const { random, jobs, ports } = world;
+/** As a pilot, with a key of its own making, with another's, or with that pilot's own once it has ended. */
+function intrude() {
+  const { random, jobs, ports, keys } = world;
   const [{ pilot: name }, { pilot: other }] = [random.pick(jobs), random.pick(jobs)];
-  const file = `/drover/runs/n/pilots/${other}.access`;
-  const key = other !== name && disk.existsSync(file) ? JSON.parse(disk.readFileSync(file)).key : '00';
+  const hasEnded = select("SELECT 1 FROM pilots WHERE id = ? AND state = 'ended'", name).length > 0;
+  const key = (hasEnded ? keys.get(name) : other !== name && keys.get(other)) || '00';
   new Process('a stranger').after(0, () => dial({ name, key, port: ports.length }, 1000).catch(() => {}));
 }
 
-function misbehave({ command }, disk) {
+function misbehave({ command }) {
   const { random, nowMs } = world;
   const job = random.pick(world.jobs.filter(({ state }) => state === 'running'));
   const stall = (process) => {
@@ -30,7 +30,7 @@ function misbehave({ command }, disk) {
   if (job && world.strikes('workerDeath')) job.process.end('dies');
   if (job && world.strikes('workerStall')) stall(job.process);
   if (job && world.strikes('preemption')) job.stop();
-  if (job && world.strikes('stranger')) intrude(disk);
+  if (job && world.strikes('stranger')) intrude();
   if (!command.isAlive) return;
   if (world.strikes('coordinatorCrash')) command.fuse = Math.floor(random.between(1, 60)) - 1;
   if (world.strikes('coordinatorStall')) stall(command);
@@ -42,7 +42,7 @@ function begin() {
   const scenario = newScenario();
   const [checkers, disk] = [new Checkers(), emptyDisk()];
   const { faults, parts, calmAtMs } = scenario;
-  Object.assign(world, { scenario, checkers, faults, jobs: [], ports: [], denied: new Set() });
+  Object.assign(world, { scenario, checkers, faults, jobs: [], ports: [], denied: new Set(), keys: new Map() });
   world.tickMs = random.chance(0.1) ? 100 : 500;
   world.print?.(JSON.stringify({ ...scenario, parts: [...parts.values()] }));
   emptyStore();
@@ -61,7 +61,7 @@ function begin() {
     });
   });
   for (let atMs = 0; atMs < calmAtMs; atMs += 1000)
-    outside.after(Math.min(calmAtMs, atMs + 1000 * random.uniform()), () => misbehave(user, disk));
+    outside.after(Math.min(calmAtMs, atMs + 1000 * random.uniform()), () => misbehave(user));
   outside.after(calmAtMs, () => {
     world.note('faults stop');
     world.faults = {};

@@ -90,8 +90,11 @@ export class Gate {
   admit(stream) {
     const { name, key, answer } = stream.claim;
     const isKnown = this.keys.keyFor(name)?.toString('hex') === key;
-    if (isKnown) world.checkers.admitted(name, stream.line.worker);
-    if (isKnown) this.keys.accept(name, stream);
+    if (isKnown) {
+      world.keys.set(name, key);
+      world.checkers.admitted(name, stream.line.worker);
+      this.keys.accept(name, stream);
+    }
     answer(isKnown);
   }
 
