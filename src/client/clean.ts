@@ -1,7 +1,8 @@
 import { join } from 'node:path';
 import { removeAbandonedPool } from './cancel.ts';
 import { DroverError } from '../model/errors.ts';
-import { bytesIn, folderOfRun, namesIn, poolsFolder, removePool, storedRuns } from '../store/layout.ts';
+import { bytesIn, folderOfRun, poolsFolder, removePool, storedRuns } from '../store/layout.ts';
+import { namesIn } from '../system/files.ts';
 import { Lease, liveOwner } from '../store/owner.ts';
 import { resolveName } from './names.ts';
 import type { Context } from './start.ts';

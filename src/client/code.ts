@@ -7,7 +7,7 @@ import { messageOf, usageError } from '../model/errors.ts';
 import type { Code, FunctionSpec } from '../model/run.ts';
 import { MIB } from '../model/units.ts';
 import { MAX_VALUE_BYTES } from '../model/value.ts';
-import { namesIn } from '../store/layout.ts';
+import { namesIn } from '../system/files.ts';
 import { type Bundle, bundle } from './bundle.ts';
 
 export interface FunctionRequest extends Pick<FunctionSpec, 'file' | 'member' | 'setupArgs' | 'cacheBytes'> {

@@ -121,7 +121,11 @@ class ConfigFile {
 
   #parse(): Table {
     try {
-      return parse(this.#text);
+      const table = parse(this.#text);
+      // In a comment, such a byte does no harm.
+      if (!JSON.stringify(table).includes('\uFFFD')) return table;
+      const line = this.#text.split('\n').findIndex((text) => /^[^#]*\uFFFD/.test(text)) + 1;
+      throw usageError(`${this.#path}${line ? `:${line}` : ''}: this is not UTF-8 text`, 'Save the file as UTF-8.');
     } catch (error) {
       if (!(error instanceof TomlError)) throw error;
       const problem = error.message.split('\n')[0]?.replace('Invalid TOML document: ', '');

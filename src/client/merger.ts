@@ -239,7 +239,7 @@ export class Merger {
       return { state: 'failed', message, files: [], hash: null };
     }
     try {
-      const placed = await placeParts(parts, this.record.written);
+      const placed = await placeParts(options.store.folder, parts, this.record.written);
       const strays = strayParts(parts).filter((path) => !isReturned(path));
       if (strays.length > 0)
         this.#main.options.notify(

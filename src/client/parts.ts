@@ -1,10 +1,10 @@
 /** Putting the finished parts of a merge in their places. */
 import { existsSync, statSync } from 'node:fs';
-import { open, rename, rm } from 'node:fs/promises';
+import { rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { type MergeRecord, partName } from '../model/merge.ts';
+import { Drafts } from '../store/drafts.ts';
 import { syncFolder } from '../system/files.ts';
-import { draftOf } from '../system/trees.ts';
 
 function stampOf(path: string): string | undefined {
   const stats = statSync(path, { throwIfNoEntry: false });
@@ -30,23 +30,22 @@ export const pathsOf = ({ sources, to, isSplit, isComplete }: Parts): string[] =
  * replace are removed, unless they have been changed since, or were complete and these are not.
  */
 export async function placeParts(
-  { sources, to, isSplit, isComplete }: Parts,
+  poolFolder: string,
+  parts: Parts,
   earlier: MergeRecord['written'],
 ): Promise<Pick<MergeRecord, 'files' | 'written'>> {
-  const parts: { draft: string; path: string }[] = [];
+  const { sources, to, isSplit, isComplete } = parts;
+  const drafts = new Drafts(poolFolder);
   try {
     for (const [index, source] of sources.entries()) {
       if (!statSync(source).isFile()) throw new Error('the command made a folder at {output}, and not a file');
-      const draft = await draftOf(source, partName(to, index, true), dirname(dirname(source)));
-      parts.push({ draft, path: partName(to, isSplit ? index : null, isComplete) });
-      const file = await open(draft);
-      await file.sync().finally(() => file.close());
+      await drafts.add(source, partName(to, isSplit ? index : null, isComplete));
     }
-    for (const { draft, path } of parts) await rename(draft, path);
+    await drafts.publish();
   } finally {
-    for (const { draft } of parts) await rm(draft, { force: true });
+    await drafts.clear();
   }
-  const files = new Set(parts.map(({ path }) => path));
+  const files = new Set(pathsOf(parts));
   const written = [...files].map((path) => ({ path, stamp: stampOf(path) ?? '', to, isComplete }));
   for (const old of earlier.filter(({ path, stamp }) => !files.has(path) && stamp === stampOf(path))) {
     if (old.to === to && files.size > 0 && (isComplete || !old.isComplete)) await rm(old.path);

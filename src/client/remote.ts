@@ -1,5 +1,5 @@
 /** A pool at the far end of a link. */
-import { readFileSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
 import { NO_BYTES } from '../model/attempt.ts';
@@ -8,10 +8,10 @@ import { DroverError, explainError, messageOf, usageError } from '../model/error
 import { type Access, CLIENT, GUEST } from '../model/pilot.ts';
 import type { Ending } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { clientAccessFile, currentDatabase, folderOfPool, folderOfRun, namesIn } from '../store/layout.ts';
+import { clientAccessFile, currentDatabase, folderOfPool, folderOfRun } from '../store/layout.ts';
 import { liveOwner } from '../store/owner.ts';
 import { nowMs } from '../system/clock.ts';
-import { ifThere } from '../system/files.ts';
+import { namesIn, readSettings } from '../system/files.ts';
 import { Caller } from '../wire/calls.ts';
 import type { Broadcast, PoolAccess, Reading, Reply, RunHandle, Source, WorkerFacts } from './access.ts';
 import type { Value } from './feed.ts';
@@ -44,7 +44,7 @@ const AccessFile = v.pipe(
 export function readAccess(file: string, wanted: typeof CLIENT | typeof GUEST): Access {
   let text: string;
   try {
-    text = readFileSync(file, 'utf8');
+    text = readSettings(file).toString();
   } catch (error) {
     throw usageError(`cannot read ${printable(file, 300)}: ${messageOf(error)}`);
   }
@@ -68,7 +68,7 @@ function accessOf(target: Target): Access {
   if (pool) return accessOf({ pool });
   const folder = isPool ? folderOfPool(name) : folderOfRun(name);
   if (isPool && (name.includes('/') || !currentDatabase(folder))) {
-    if (name.includes('/') || ifThere(() => readFileSync(name))) return readAccess(name, CLIENT);
+    if (name.includes('/') || existsSync(name)) return readAccess(name, CLIENT);
     const others = namesIn(folderOfPool('')).join(', ');
     throw usageError(
       `there is no pool named "${printable(name)}"`,

@@ -75,9 +75,9 @@ function siteNames(text: string): string[] {
 
 function submitFile(path: string, folder: string): string {
   try {
-    return textFromBytes(readSettings(resolve(folder, expandHome(path))))
-      .replace(/^\uFEFF/, '')
-      .replace(/\r\n?/g, '\n');
+    const text = textFromBytes(readSettings(resolve(folder, expandHome(path))));
+    if (text.includes('\0')) throw new Error('it has NUL bytes, as UTF-16 does; save it as UTF-8');
+    return text.replace(/^\uFEFF/, '').replace(/\r\n?/g, '\n');
   } catch (error) {
     throw usageError(`cannot read ${printable(path, 300)}: ${messageOf(error)}`);
   }

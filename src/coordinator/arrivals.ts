@@ -3,15 +3,17 @@
  * its place in one step once it is known to be whole.
  */
 import { constants, existsSync, mkdirSync, rmSync, writeSync } from 'node:fs';
-import { chmod, lstat, mkdir, open, realpath, rename, rm } from 'node:fs/promises';
+import { chmod, lstat, mkdir, realpath } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import type { Ticket } from '../model/attempt.ts';
 import { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
 import { codeOf, inputError } from '../model/errors.ts';
+import type { RunId } from '../model/run.ts';
 import type { Entry } from '../model/staging.ts';
-import { namesIn } from '../store/layout.ts';
-import { OWNER_ONLY_FOLDER, syncFolder, withFile } from '../system/files.ts';
-import { draftOf, hashFile } from '../system/trees.ts';
+import { Drafts } from '../store/drafts.ts';
+import { arrivalsFolder } from '../store/layout.ts';
+import { namesIn, OWNER_ONLY_FOLDER, syncFolder, withFile } from '../system/files.ts';
+import { hashFile } from '../system/trees.ts';
 
 export interface Piece {
   ticket: Ticket;
@@ -21,16 +23,17 @@ export interface Piece {
   bytes: Uint8Array;
 }
 
-const SYNCS_AT_ONCE = 4;
 const raw = bytesFromText;
 
 export class Arrivals {
+  readonly #poolFolder: string;
   readonly #folder: string;
   readonly #tickets: Set<Ticket>;
 
-  constructor(folder: string) {
-    this.#folder = folder;
-    this.#tickets = new Set(namesIn(folder).map(Number));
+  constructor(poolFolder: string, run: RunId) {
+    this.#poolFolder = poolFolder;
+    this.#folder = arrivalsFolder(poolFolder, run);
+    this.#tickets = new Set(namesIn(this.#folder).map(Number));
   }
 
   /** The same piece may come twice. */
@@ -59,7 +62,7 @@ export class Arrivals {
         : error;
     });
     const root = textFromBytes(await realpath(raw(destination), 'buffer'));
-    const drafts = new Map<string, string>();
+    const drafts = new Drafts(this.#poolFolder);
     const folders = new Set([root]);
     try {
       for (const [index, { path, hash, mode }] of entries.entries()) {
@@ -70,23 +73,12 @@ export class Arrivals {
         if (hash === null) continue;
         if ((await lstat(raw(target)).catch(() => undefined))?.isDirectory())
           throw inputError(`${printable(target, 200)} is a folder`);
-        const draft = await draftOf(this.#partOf(ticket, index), target, this.#folder);
-        drafts.set(draft, target);
-        await chmod(raw(draft), mode | 0o400);
+        await chmod(await drafts.add(this.#partOf(ticket, index), target), mode | 0o400);
       }
-      // Syncs that are under way together share the file system's journal commits.
-      const unsynced = drafts.keys();
-      const syncEach = async (): Promise<void> => {
-        for (const draft of unsynced) {
-          const file = await open(raw(draft));
-          await file.sync().finally(() => file.close());
-        }
-      };
-      await Promise.all(Array.from({ length: SYNCS_AT_ONCE }, syncEach));
-      for (const [draft, target] of drafts) await rename(raw(draft), raw(target));
+      await drafts.publish();
       for (const folder of folders) syncFolder(raw(folder));
     } finally {
-      for (const draft of drafts.keys()) await rm(raw(draft), { force: true });
+      await drafts.clear();
     }
   }
 

@@ -18,7 +18,6 @@ import {
 } from '../model/staging.ts';
 import { parentsOf } from '../model/tasks.ts';
 import type { Filling } from '../model/template.ts';
-import { arrivalsFolder } from '../store/layout.ts';
 import type { Ledger } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
 import type { Travelled } from '../store/travelled.ts';
@@ -65,7 +64,7 @@ export class Shipping {
     this.#spec = spec;
     this.#recipe = recipe;
     this.#ledger = ledger;
-    this.arrivals = new Arrivals(arrivalsFolder(store.folder, ledger.id));
+    this.arrivals = new Arrivals(store.folder, ledger.id);
     this.#travelled = store.travelledOf(ledger.id);
   }
 

@@ -141,6 +141,7 @@ async function parseFile(path: string, signal: AbortSignal): Promise<unknown> {
       (_key, value) => value ?? undefined,
     );
   } catch (error) {
+    if (error instanceof RangeError) throw inputError(`${labelOf(path)} is nested too deeply to be an experiment`);
     throw inputError(
       `${labelOf(path)}: ${printable(messageOf(error).replace('JSON5: ', ''), 200)}`,
       'An experiment is JSON or JSON5, saved as UTF-8.',

@@ -35,8 +35,8 @@ function closeSite(turn: Turn, site: Site, sinceMs: number, impatient: boolean):
   for (const worker of workers) loseWorker(turn, worker, REASON);
 
   const nameless = isBatch(type) ? [...site.pilots].filter(({ record }) => record.job === null) : [];
-  // The last listing may have been asked for before they were submitted.
-  const isUnsought = ({ missedListings, workers: own }: Pilot): boolean => missedListings === 0 && own.length === 0;
+  // One that never had a worker is looked for until a listing names its job, or it is known to be gone.
+  const isUnsought = ({ workers: own }: Pilot): boolean => own.length === 0;
   if (nameless.some((pilot) => site.listedAtMs < sinceMs || (site.unreachable === null && isUnsought(pilot)))) {
     if (!site.listing) turn.effects.calls.push({ kind: 'list', site: name, pilots: nameless.map(refOf) });
     site.listing = true;

@@ -145,6 +145,11 @@ function isConnected({ workers }: Pilot): boolean {
   return workers.some(({ connected }) => connected);
 }
 
+/** Its workers have said that they are leaving, so its job ends by itself. */
+function hasSignedOff({ workers }: Pilot): boolean {
+  return workers.length > 0 && workers.every((worker) => worker.hasSignedOff);
+}
+
 export function onPilotsListed(turn: Turn, { site: name, listing }: EventOf<'pilotsListed'>): void {
   const site = turn.state.sites.get(name);
   if (!site) return;
@@ -183,7 +188,7 @@ function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
       return dismissPilot(turn, pilot, status.reason);
     }
     case 'unlisted':
-      if (pilot.missedListings < (record.state === 'ending' && record.job !== null ? 1 : MISSES_BEFORE_GONE)) return;
+      if (pilot.missedListings < (pilot.cancelledAtMs !== null || hasSignedOff(pilot) ? 1 : MISSES_BEFORE_GONE)) return;
       return pilotGone(turn, pilot, 'it left the queue', status.words, false);
     case 'ended':
       // A pipe can outlive its process by a moment, but a site that owns the process cannot be wrong.

@@ -168,6 +168,8 @@ export interface Worker {
   draining: boolean;
   /** Why it is going, if that is known. Its tasks are then not suspects. */
   leaving: string | null;
+  /** It has said so itself. */
+  hasSignedOff: boolean;
   /** The tasks that it cut short, if it is going because of a signal. */
   signalled: Task[] | null;
   held: Map<Ticket, Attempt>;

@@ -55,6 +55,7 @@ export function addWorker({ state, nowMs }: Turn, pilot: Pilot, record: WorkerRe
     lost: false,
     draining: false,
     leaving: null,
+    hasSignedOff: false,
     signalled: null,
     held: new Map(),
     heldOf: new Map(),
@@ -152,6 +153,7 @@ export function onWorkerLeaving(turn: Turn, { worker: id, reason }: EventOf<'wor
   const worker = turn.state.workers.get(id);
   if (!worker) return;
   if (worker.leaving === null) worker.signalled = [];
+  worker.hasSignedOff = true;
   markLeaving(turn, worker, reason);
 }
 

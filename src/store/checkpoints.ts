@@ -5,9 +5,9 @@
 import { mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import type { RunId } from '../model/run.ts';
-import { OWNER_ONLY_FOLDER } from '../system/files.ts';
+import { namesIn, OWNER_ONLY_FOLDER } from '../system/files.ts';
 import type { Database } from './database.ts';
-import { checkpointsFolder, namesIn } from './layout.ts';
+import { checkpointsFolder } from './layout.ts';
 
 export class Checkpoints {
   readonly #database: Database;

@@ -1,9 +1,10 @@
 /** Where things are: the runs in Drover's home, and the files in a pool's folder. docs/store.md describes them. */
-import { readdirSync, renameSync, rmSync, statSync } from 'node:fs';
+import { renameSync, rmSync, statSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import * as v from 'valibot';
-import { ifThere, readIfThere, replaceFile } from '../system/files.ts';
+import { ifThere, namesIn, readIfThere, replaceFile } from '../system/files.ts';
+import { sweepDrafts } from './drafts.ts';
 
 let configuredHome: string | undefined;
 
@@ -32,10 +33,6 @@ export function folderOfPool(name: string): string {
 
 export function folderOfRun(name: string): string {
   return join(runsFolder(), name);
-}
-
-export function namesIn(folder: string): string[] {
-  return ifThere(() => readdirSync(folder)) ?? [];
 }
 
 /** The numbers that `pattern` captures from the names in a folder, highest first. */
@@ -99,6 +96,7 @@ export function bytesIn(folder: string): number {
 
 /** The name is free at once, and nobody ever opens half a pool. */
 export function removePool(folder: string): void {
+  sweepDrafts(folder);
   const doomed = join(dirname(folder), `.removed-${process.pid}-${Date.now()}`);
   renameSync(folder, doomed);
   rmSync(doomed, { recursive: true, force: true });

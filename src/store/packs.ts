@@ -4,8 +4,8 @@ import { closeSync, fdatasync, mkdirSync, openSync, rmSync, writeFileSync } from
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { MIB } from '../model/units.ts';
-import { ifThere, OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, readPart, syncFolder } from '../system/files.ts';
-import { namesIn, packsFolder } from './layout.ts';
+import { ifThere, namesIn, OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, readPart, syncFolder } from '../system/files.ts';
+import { packsFolder } from './layout.ts';
 
 /** Small enough for dropped output to free its space soon. Packs grow with what is kept, so that they stay few. */
 const MIN_PACK_BYTES = 64 * MIB;

@@ -16,6 +16,7 @@ import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, syncFolder } from '../system/files.
 import { type PoolChanges, type RunChanges, writePoolChanges } from './changes.ts';
 import { Checkpoints } from './checkpoints.ts';
 import { type Database, storeError } from './database.ts';
+import { sweepDrafts } from './drafts.ts';
 import type { Head } from './head.ts';
 import { Travelled } from './travelled.ts';
 import { cancelRequestFile, mergesFolder, numbersIn, pilotsFolder, walOf } from './layout.ts';
@@ -102,6 +103,7 @@ export class Store implements Pool {
         database.run(`UPDATE workers SET orphaned_at = ? WHERE ${orphans}`, Math.round(lease.orphanedAtMs));
       this.#findLastAttempt();
     });
+    sweepDrafts(this.folder);
     for (const folder of [this.folder, dirname(this.folder)]) syncFolder(folder);
     this.#timer = setInterval(() => this.#upkeep(), RENEW_MS).unref();
   }

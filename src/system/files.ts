@@ -7,6 +7,7 @@ import {
   fsyncSync,
   openSync,
   type PathLike,
+  readdirSync,
   readFileSync,
   readSync,
   renameSync,
@@ -38,6 +39,10 @@ export function ifThere<T>(read: () => T): T | undefined {
 
 export function readIfThere(path: string): string | undefined {
   return ifThere(() => readFileSync(path, 'utf8'));
+}
+
+export function namesIn(folder: string): string[] {
+  return ifThere(() => readdirSync(folder)) ?? [];
 }
 
 export function withFile<T>(path: PathLike, flags: string | number, use: (fd: number) => T): T {

@@ -1,8 +1,7 @@
-/** Listing, hashing and drafting the files under a path. Paths are text that stands for any bytes. */
+/** Listing and hashing the files under a path. Paths are text that stands for any bytes. */
 import { createHash } from 'node:crypto';
 import type { Stats } from 'node:fs';
-import { copyFile, link, lstat, open, readdir, rm, stat } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { lstat, open, readdir, stat } from 'node:fs/promises';
 import { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
 import { CHUNK_BYTES, MAX_ENTRIES } from '../model/staging.ts';
@@ -60,21 +59,4 @@ export async function hashFile(path: string): Promise<string> {
   const hash = createHash('sha256');
   for await (const chunk of chunksOf(path)) hash.update(chunk);
   return hash.digest('hex');
-}
-
-/**
- * Puts a file beside `target`, to be renamed to that. The name is the same each time that `owner` makes that target,
- * so a draft that a crash has left is replaced by the next.
- */
-export async function draftOf(source: string, target: string, owner: string): Promise<string> {
-  const name = createHash('sha256').update(`${owner}\0${target}`).digest('hex').slice(0, 16);
-  const draft = join(dirname(target), `.drover-${name}`);
-  const raw = bytesFromText(draft);
-  try {
-    await link(source, raw).catch(() => rm(raw, { force: true }).then(() => copyFile(source, raw)));
-  } catch (error) {
-    await rm(raw, { force: true });
-    throw error;
-  }
-  return draft;
 }

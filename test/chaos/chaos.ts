@@ -62,12 +62,12 @@ export class Chaos {
     this.counts[what] = (this.counts[what] ?? 0) + 1;
   }
 
-  /** Only a process that came from this box. */
-  #find(kind) {
-    return until(
-      () =>
-        this.#isOver || this.random.pick(this.box.processes().filter(({ command }) => PATTERNS[kind].test(command))),
-    );
+  /** Only a process that came from this box. `which` is drawn beforehand, so that waiting draws nothing. */
+  #find(kind, which) {
+    return until(() => {
+      const all = this.box.processes().filter(({ command }) => PATTERNS[kind].test(command));
+      return this.#isOver || all[Math.floor(which * all.length)];
+    });
   }
 
   /** The faults are spread over the work, and not over time, so that all of them land on any machine. */
@@ -76,10 +76,11 @@ export class Chaos {
     const began = () => (statSync(box.path('began'), { throwIfNoEntry: false })?.size ?? 0) / LINE_BYTES;
     const others = [() => this.#stall(), () => this.#partition(), () => this.#restartRedis()];
     for (let kill = 0; kill < kills && !this.#isOver; kill++) {
-      await until(() => this.#isOver || began() >= (0.95 * tasks * (kill + random.uniform())) / kills);
+      const due = (0.95 * tasks * (kill + random.uniform())) / kills;
+      await until(() => this.#isOver || began() >= due);
       if (kill % 4 === 1) await others[(kill >> 2) % 3]();
-      const kind = random.pick(victims);
-      while (!this.#isOver && !signal((await this.#find(kind)).pid, 'KILL'));
+      const [kind, which] = [random.pick(victims), random.uniform()];
+      while (!this.#isOver && !signal((await this.#find(kind, which)).pid, 'KILL'));
       this.#count(`${kind} killed`);
     }
     await this.#healed;
@@ -94,7 +95,7 @@ export class Chaos {
   }
 
   async #stall() {
-    const { pid } = await this.#find(this.random.pick(['worker', 'coordinator']));
+    const { pid } = await this.#find(this.random.pick(['worker', 'coordinator']), this.random.uniform());
     const isStillOurs = () => this.box.processes().some((other) => other.pid === pid);
     signal(pid, 'STOP');
     this.#healLater('stall', () => isStillOurs() && signal(pid, 'CONT'));

@@ -26,10 +26,14 @@ test.for([
   ['run --joblog missing/log touch ::: a', 'cannot write --joblog'],
   ['run --joblog good.csv touch ::: a', 'is not a job log'],
   ['run --restart touch ::: a', '--name'],
+  ['run --config bin/latin.toml touch ::: a', 'latin.toml:2: this is not UTF-8'],
+  ['run --on slurm --submit-file bin/wide.sh touch ::: a', 'UTF-16'],
   ['resume nothing', 'no run named'],
   ['stauts', 'Did you mean status'],
 ])('drover %s', async ([words, cause], { box }) => {
   box.write('ragged.csv', 'a,b\n1,2\n3\n');
+  box.write('bin/latin.toml', Buffer.from('# é\nhome = "café"\n', 'latin1'));
+  box.write('bin/wide.sh', Buffer.from('\uFEFF#SBATCH -p a\r\n', 'utf16le'));
   box.write('good.csv', 'alpha\n1\n');
   const { status, stdout, stderr } = await box.sh(`drover ${words}`);
   expect({ status, stdout }).toEqual({ status: 2, stdout: '' });

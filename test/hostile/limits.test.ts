@@ -1,4 +1,4 @@
-// Each limit in docs/limits.md, with little memory and time.
+// The limits in docs/limits.md, with little memory and time.
 import { statSync } from 'node:fs';
 import { expect } from 'vitest';
 import { gate, lines, test, until } from '../support/box.ts';
@@ -17,12 +17,17 @@ test.for([
   ['RUN --experiment /dev/zero', 'over the limit of 64 MiB'],
   ['RUN --config /dev/zero echo ::: a', 'over the limit of 4 MiB'],
   ['RUN --on slurm --submit-file /dev/zero echo ::: a', 'over the limit of 4 MiB'],
+  ['RUN --pool /dev/zero echo ::: a', 'over the limit of 4 MiB'],
+  ['RUN --experiment deep.json', 'nested too deeply'],
+  ['RUN --experiment wide.json', 'from 1 to 100000'],
   ['RUN --jsonl deep.jsonl echo', 'line 2: is nested deeper than the limit of 200 levels'],
   ['RUN "$(cat deep.sh)" ::: a', 'nested too deeply'],
   ['RUN --range 1-99999999999 echo', 'more than the limit of 1,000,000,000 tasks'],
   ['RUN echo ::: a :::: <(yes)', 'over the limit of 5,000,000 values'],
 ])('%s is refused', async ([line, words], { box }) => {
   box.write('deep.jsonl', `${nested(200)}\n${nested(201)}\n`);
+  box.write('deep.json', nested(100_000));
+  box.write('wide.json', '{command: ["true"], jobs: [{id: "j", tasks: {id: "t", count: 100001}}]}');
   box.write('deep.sh', `${'$( '.repeat(30_000)}echo {}${')'.repeat(30_000)}`);
   expect(await box.sh(line.replace('RUN', CAPPED))).toMatchObject({
     status: 2,
@@ -59,11 +64,15 @@ test('the deepest JSON that is taken comes back from Python as it was', async ({
   expect(await box.out('drover run --jsonl - --function f.py:f', nested(200))).toBe(`${nested(200)}\n`);
 });
 
-test('an endless pipe is read only so far ahead', async ({ box }) => {
-  box.start(`yes | ${CAPPED} --name n -j1 '${gate()} # {}'`);
-  await box.untilStatus(({ tasks }) => tasks.total >= 250_000);
+test.for([
+  ['short', 'y', 250_000],
+  ['long', 'y'.repeat(4094), 2 ** 14],
+])('an endless pipe of %s lines is read only so far ahead', async ([, line, ahead], { box }) => {
+  box.start(`yes ${line} | ${CAPPED} --name n -j1 '${gate()} # {}'`);
+  const { coordinator } = await box.untilStatus(({ tasks }) => tasks.total >= ahead);
   const renewals = new Set();
   await until(() => renewals.add(statSync(box.path('home/runs/n/owner.1')).mtimeMs).size > 3);
-  expect((await box.status()).tasks.total).toBeLessThan(260_000);
-  expect(Number.parseInt(await box.out('du -sm home'))).toBeLessThan(64);
+  expect((await box.status()).tasks.total).toBeLessThan(1.04 * ahead);
+  expect(Number.parseInt(await box.out('du -sm home'))).toBeLessThan(128);
+  expect(Number(await box.out(`awk '/VmHWM/ { print $2 }' /proc/${coordinator.pid}/status`))).toBeLessThan(400_000);
 });

@@ -10,7 +10,7 @@ import { render } from '../../src/model/template.ts';
 import { formatDuration, parseDuration } from '../../src/model/units.ts';
 import { DIALECTS } from '../../src/sites/dialects/index.ts';
 import { sitesOf } from '../../src/sites/specs.ts';
-import { encodeFrame } from '../../src/wire/frames.ts';
+import { encodeFrame, FrameDecoder } from '../../src/wire/frames.ts';
 import { Link } from '../../src/wire/link.ts';
 import { FromWorker } from '../../src/wire/messages.ts';
 
@@ -36,6 +36,14 @@ function answerOf(parse) {
   }
 }
 
+function isValid(frame) {
+  try {
+    return v.is(FromWorker, new FrameDecoder().push(frame)[0]);
+  } catch {
+    return false;
+  }
+}
+
 test('a damaged frame closes its link once, and nothing after it is heard', () => {
   const sound = { kind: 'report', sequence: 1, news: [{ kind: 'returned', tickets: [1, 2 ** 40] }] };
   const damage = fc.array(fc.tuple(fc.nat(60), fc.nat(255)), { minLength: 1, maxLength: 4 });
@@ -49,6 +57,9 @@ test('a damaged frame closes its link once, and nothing after it is heard', () =
         closed: () => heard.push('closed'),
       });
       for (const bytes of [encodeFrame(sound), frame, encodeFrame(sound)]) stream.emit('data', bytes);
+      // A frame whose length has changed may still be waiting for its end.
+      const keepsItsLength = frame.readUInt32BE() === frame.length - 4;
+      if (keepsItsLength) expect(heard.slice(1)).toEqual(isValid(frame) ? [expect.anything(), sound] : ['closed']);
       link.close('enough');
       expect([heard[0], heard.indexOf('closed')]).toEqual([sound, heard.length - 1]);
     }),

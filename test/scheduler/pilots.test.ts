@@ -154,3 +154,12 @@ test('an unclear submission is looked for at the end, though a listing from befo
   story.answer(ONE, 'unclear', 'no answer');
   expect(story.list(ONE, { kind: 'queued', reason: 'Priority' })).toEqual(['cancel slurm-1']);
 });
+
+test('a pilot that could not be cancelled keeps its place until it has twice been missing', () => {
+  const story = new Story({ workers: 1 });
+  story.accept(ONE);
+  story.list(ONE, { kind: 'hopeless', reason: 'is held', words: '', hint: '' });
+  story.tell({ kind: 'pilotsCancelled', site: 'slurm', pilots: [ONE], failure: 'scancel timed out' });
+  expect([...story.list(ONE, { kind: 'unlisted' }), ...story.wait(5)]).toEqual([]);
+  expect([...story.list(ONE, { kind: 'unlisted' }), ...story.wait(5)]).toEqual(['submit slurm-2']);
+});

@@ -42,6 +42,7 @@ export class Checkers {
     const about = message.inputs?.map((input, at) => `${idIn(input) ?? 'merge'}=${tickets[at]}`) ?? tickets;
     world.note(`${end.process.name} > ${end.other.process.name}: ${kind} ${about}${gist} ${message.reason ?? ''}`);
     if (kind === 'report') (line.reports ??= []).push(message);
+    if (news.some((item) => item.kind === 'leaving')) end.process.hasSignedOff = true;
     if (kind === 'ack') this.#acknowledges(line, message.sequence);
     if (kind === 'assign') this.#assigns(line, message);
   }
@@ -108,10 +109,12 @@ export class Checkers {
     world.check(pilot && pilot.state !== 'ended', ONLY_OWNER, () => `${name} got in, though its pilot has ended`);
   }
 
-  /** A job that has been cancelled, or that the site has denied having, is not Drover's to count. */
+  /** A job that has been cancelled, or that the site has twice in a row denied having, is not Drover's to count.
+   * Once is enough after its worker has said that it is leaving. */
   #answerable() {
     return world.jobs.filter(
-      ({ state, isCancelled, pilot }) => state !== 'ended' && !isCancelled && !world.denied.has(pilot),
+      ({ state, isCancelled, pilot, process }) =>
+        state !== 'ended' && !isCancelled && (world.denials.get(pilot) ?? 0) < (process?.hasSignedOff ? 1 : 2),
     );
   }
 
@@ -174,6 +177,12 @@ export class Checkers {
       NO_SILENCE,
       () => `it is ${status.state} with ${done.length} done`,
     );
+    for (const id of world.scenario.returns.length > 0 ? done : []) {
+      const file = fs.existsSync(`/work/out/${id}`) ? fs.readFileSync(`/work/out/${id}`) : Buffer.of();
+      const isWinners = file.equals(world.scenario.outputOf(parts.get(id), taskOf(id).ticket));
+      world.check(isWinners, ONE_OUTCOME, () => `out/${id} is not what attempt ${taskOf(id).ticket} returned`);
+      world.count('returnedFile');
+    }
     if (seen) world.check(seen.size === parts.size, ONE_OUTCOME, () => `${seen.size} of ${parts.size} were printed`);
     if (!reduce.to || done.length === 0) return;
     const file = done.length === parts.size ? reduce.to : `${reduce.to}.incomplete`;
@@ -206,8 +215,10 @@ export class Checkers {
   settled() {
     const left = world.jobs.filter(({ state }) => state !== 'ended');
     world.check(left.length === 0, NOTHING_LEFT, () => `${left.map(({ pilot }) => pilot)} never ended`);
-    const litter = fs.readdirSync('/work').filter((name) => !/^(?:tasks.jsonl|all(?:.incomplete)?)$/.test(name));
-    world.check(litter.length === 0, NOTHING_LEFT, () => `the working folder has ${litter}`);
+    const litter = ['/work', '/work/out']
+      .flatMap((folder) => (fs.existsSync(folder) ? fs.readdirSync(folder) : []))
+      .filter((name) => !/^(?:tasks.jsonl|all(?:.incomplete)?|out|t\d+)$/.test(name));
+    world.check(litter.length === 0, NOTHING_LEFT, () => `the working folder has ${litter.join()}`);
     for (const { verdict, count } of select('SELECT verdict, count(*) AS count FROM attempts GROUP BY verdict'))
       world.counts[`${verdict}Attempt`] = count;
   }

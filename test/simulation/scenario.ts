@@ -87,6 +87,7 @@ export function newScenario() {
     limits: { retries, retryDelayMs: random.pick([0, 0, 1500]), speculate: random.chance(0.4) },
     deadline: random.chance(0.15) ? { ms: random.between(20_000, 200_000) } : {},
     reduce: random.chance(0.4) ? { command: 'cat {inputs} > {output}', to: '/work/all' } : {},
+    returns: random.chance(0.15) ? ['out/{}'] : [],
     keepOrder: random.chance(0.5),
     machine: { cpus: 4, gpus: 2 },
     slowShare: random.pick([0, 0.3]),

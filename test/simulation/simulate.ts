@@ -42,7 +42,7 @@ function begin() {
   const scenario = newScenario();
   const [checkers, disk] = [new Checkers(), emptyDisk()];
   const { faults, parts, calmAtMs } = scenario;
-  Object.assign(world, { scenario, checkers, faults, jobs: [], ports: [], denied: new Set(), keys: new Map() });
+  Object.assign(world, { scenario, checkers, faults, jobs: [], ports: [], denials: new Map(), keys: new Map() });
   world.tickMs = random.chance(0.1) ? 100 : 500;
   world.print?.(JSON.stringify({ ...scenario, parts: [...parts.values()] }));
   emptyStore();

@@ -22,9 +22,8 @@ test('300 seeds keep every promise, and have every kind of fault and attempt in 
   const { failures, totals } = await simulate(0, 300);
   expect(failures).toEqual([]);
   const attempts = ['done', 'failed', 'lost', 'interrupted', 'suspended', 'superseded'].map((name) => `${name}Attempt`);
-  expect([...Object.keys(FAULTS), ...attempts, 'merge', 'checkpointResumed'].filter((name) => !totals[name])).toEqual(
-    [],
-  );
+  const features = ['merge', 'checkpointResumed', 'returnedFile', 'fallback'];
+  expect([...Object.keys(FAULTS), ...attempts, ...features].filter((name) => !totals[name])).toEqual([]);
 });
 
 test('a seed replays exactly, whatever ran before it', async () => {

@@ -17,7 +17,7 @@ function open(context) {
   }
   const sources = [{ kind: 'tasks', path: '/work/tasks.jsonl' }];
   const inputs = { sources, command: null, key: null, affinity: null, colsep: null, perTask: null };
-  const staging = { files: [], returns: [] };
+  const staging = { files: [], returns: world.scenario.returns };
   const rest = { shuffle: false, workdir: '/work', container: null, function: null, onChange: 'refuse' };
   return startRun({ ...common, where, limits, deadline, reduce, inputs, staging, ...rest }, context);
 }
@@ -58,7 +58,10 @@ export class User {
   #type(work) {
     const offsetMs = world.strikes('clockSkew') ? world.random.whole(-30_000, 30_000) : 0;
     const process = (this.command = new Process(`drover-${++this.#typed}`, { offsetMs }));
-    const notify = (message) => world.note(`${process.name}: ${message}`);
+    const notify = (message) => {
+      if (message.startsWith('falling back')) world.count('fallback');
+      world.note(`${process.name}: ${message}`);
+    };
     let status;
     if (world.nowMs >= world.scenario.calmAtMs)
       world.checkers.isLate(++this.#calmTries > CALM_TRIES, `${CALM_TRIES} commands have not been enough`);

@@ -3,7 +3,7 @@ import { byNumber, gate, lines, numbers, test, until } from '../support/box.ts';
 
 const POOL = 'home/runs/n';
 
-test('it works where every file lock is refused', async ({ box }) => {
+test('it asks for no file lock, and so works where they are refused', async ({ box }) => {
   box.needs('strace');
   const stdout = await box.out(
     'strace -f -o trace -e trace=fcntl,flock sh -c "drover run -k --name n echo ::: a b; drover resume; drover results"',
@@ -140,6 +140,35 @@ test('a full scratch folder fails only the tasks that fill it, and returns no pa
   });
   expect(await box.out('drover resume --failed; wc -c < r9M')).toBe(`${9 * 2 ** 20}\n`);
 });
+
+test('a quota in scratch fails only the task whose file does not fit', async ({ box }) => {
+  box.needs('strace');
+  box.write('small', 'a');
+  box.write('large', 'b');
+  const quota = 'strace -f -o /dev/null -e trace=fchmod -e inject=fchmod:error=EDQUOT:when=1';
+  box.write(
+    'node',
+    `#!/bin/sh\nUV_THREADPOOL_SIZE=1 UV_USE_IO_URING=0 exec ${quota} ${process.execPath} "$@"\n`,
+    0o755,
+  );
+  expect(await box.sh('drover run -j1 --node ./node --file {} cat ::: large small')).toMatchObject({
+    status: 1,
+    stdout: 'a',
+    stderr: expect.stringContaining('disk quota exceeded'),
+  });
+});
+
+test.for(['resume', 'cancel', 'clean --all'])(
+  'a file that a crash left beside its place is removed by %s',
+  async (command, { box }) => {
+    box.needs('strace');
+    const crash = 'strace -f -o /dev/null -e trace=chmod,fchmodat -e inject=chmod,fchmodat:signal=KILL';
+    await box.sh(`${crash} drover run --return 'r*' --return-to out 'echo > r$DROVER_ATTEMPT-$$; : {}' ::: a`);
+    expect(await box.out('ls -A out')).toMatch(/^\.drover-\w+\n$/);
+    await box.out(`drover ${command}`);
+    expect(await box.out('ls -A out')).not.toContain('.drover');
+  },
+);
 
 test('of twenty resumes at once, one runs the tasks and the rest are told who does', async ({ box }) => {
   const run = box.start(`exec drover run --name n -j1 --range 1-5 '[ {} = 1 ] || ${gate()}; echo {} | tee -a ran'`);

@@ -1,7 +1,8 @@
 import { readFileSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, onTestFinished } from 'vitest';
+import { expect, onTestFinished, vi } from 'vitest';
 import { findRun } from '../../src/store/queries.ts';
+import { heldAttempts } from '../../src/store/scans.ts';
 import { Reader } from '../../src/store/reader.ts';
 import { Store } from '../../src/store/store.ts';
 import { test, until } from '../support/box.ts';
@@ -84,4 +85,26 @@ test("an owner that wakes after a takeover cannot touch the new one's files, eve
   expect(totalIn(second.folder)).toBe(3);
   await second.close();
   expect(totalIn(second.folder)).toBe(3);
+});
+
+test('an attempt that another had overtaken is not adopted', async ({ box }) => {
+  const store = await open(box);
+  onTestFinished(() => store.close());
+  const ledger = await listing(store);
+  ledger.list({ inputs: ['1', '2'] });
+  store.read((database) =>
+    database.exec(`INSERT INTO assignments VALUES (1, 1, 1, 2, 'w'), (2, 1, 2, 1, 'w');
+      UPDATE tasks SET state = 'done' WHERE task = 1`),
+  );
+  expect(ledger.held()).toMatchObject([{ ticket: 2 }]);
+  expect(heldAttempts(store, ledger.id)).toMatchObject([{ ticket: 2 }]);
+});
+
+test('a new owner does not wait for the checkpoint that the last one died in', async ({ box }) => {
+  await (await open(box)).close();
+  box.write('pool/pool.1.db-head', '7 0 0\n');
+  const pause = vi.spyOn(Atomics, 'wait');
+  onTestFinished(() => pause.mockRestore());
+  await (await open(box)).close();
+  expect(pause).not.toHaveBeenCalled();
 });

@@ -2,7 +2,7 @@
 import { createFsFromVolume, Volume } from 'memfs';
 import { world } from '../world.ts';
 
-const CHANGES = /^(?:write|rename|link|rm|unlink|mkdir|copy|truncate|chmod)/;
+const CHANGES = /^(?:write|rename|link|symlink|rm|unlink|mkdir|copy|truncate|chmod)/;
 let files;
 
 export function emptyDisk() {

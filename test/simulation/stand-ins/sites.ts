@@ -100,7 +100,7 @@ class Batch {
       if (world.strikes('failedCancel')) return 'could not cancel';
       for (const { id } of pilots) {
         world.note(`cancel ${id}`);
-        if (!jobOf(id)) world.denied.add(id);
+        if (!jobOf(id)) world.denials.set(id, Infinity);
         else Object.assign(jobOf(id), { isCancelled: true }).stop();
       }
       return null;
@@ -113,9 +113,10 @@ class Batch {
   #statusOf(pilot) {
     const job = jobOf(pilot.id);
     if (!job || world.nowMs > job.endedAtMs + REMEMBERED_MS || world.strikes('wrongListing')) {
-      world.denied.add(pilot.id);
+      world.denials.set(pilot.id, (world.denials.get(pilot.id) ?? 0) + 1);
       return { ...pilot, kind: 'unlisted', words: '' };
     }
+    world.denials.delete(pilot.id);
     const ref = { id: pilot.id, job: job.id, kind: job.state };
     if (job.state === 'queued') return { ...ref, reason: 'Priority' };
     if (job.state === 'running') return { ...ref, leftMs: null };

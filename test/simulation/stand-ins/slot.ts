@@ -18,7 +18,7 @@ export class Slot {
   }
 
   async run([held], variables) {
-    const { ticket, context } = held;
+    const { ticket, input } = held;
     const start = { ticket, slot: this.number, startedAtMs: nowMs() };
     const attempt = { ...held, start, outcome: outcomeWithout(null, false), isStopped: false };
     const stopped = new Promise((resolve) => {
@@ -32,7 +32,7 @@ export class Slot {
     this.tickets = [ticket];
     const done = world.checkers.executes(attempt, variables);
     const lasting = setTimeout(() => this.outbox.add({ kind: 'started', ...start }), LASTING_MS);
-    const work = context.recipe.staging ? this.#merge(attempt) : this.#act(attempt);
+    const work = input.startsWith('[') ? this.#merge(attempt) : this.#act(attempt);
     const ending = await Promise.race([stopped, work.then((end) => (attempt.isStopped ? stopped : end))]);
     clearTimeout(lasting);
     done();
@@ -72,7 +72,17 @@ export class Slot {
       this.outbox.add({ kind: 'output', ticket, stream: 'stdout', offset, bytes: printed.subarray(offset, end) });
       await sleep(world.random.between(1, 200));
     }
-    return { outcome: { ...outcome, exitCode: 0, stdoutBytes: printed.length, stdoutTail: printed.subarray(ahead) } };
+    if (attempt.isStopped) return undefined;
+    return {
+      outcome: { ...outcome, exitCode: 0, stdoutBytes: printed.length, stdoutTail: printed.subarray(ahead) },
+      files: world.scenario.returns.length > 0 ? this.#send(ticket, `out/${part.line.id}`, printed) : undefined,
+    };
+  }
+
+  #send(ticket, path, bytes) {
+    this.outbox.add({ kind: 'piece', ticket, index: 0, offset: 0, bytes });
+    const hash = createHash('sha256').update(bytes).digest('hex');
+    return [{ path: JSON.stringify(path), mode: 0o644, size: bytes.length, hash }];
   }
 
   async #merge(attempt) {
@@ -86,10 +96,7 @@ export class Slot {
       const bytes = Buffer.concat(await Promise.all(parts));
       await sleep(world.random.between(1, 3000));
       if (attempt.isStopped) return undefined;
-      this.outbox.add({ kind: 'piece', ticket, index: 0, offset: 0, bytes });
-      const hash = createHash('sha256').update(bytes).digest('hex');
-      const path = JSON.stringify(JSON.parse(input)[0].output);
-      return { outcome: { ...outcome, exitCode: 0 }, files: [{ path, mode: 0o644, size: bytes.length, hash }] };
+      return { outcome: { ...outcome, exitCode: 0 }, files: this.#send(ticket, JSON.parse(input)[0].output, bytes) };
     } catch (error) {
       return { outcome: outcomeWithout(error.message, false) };
     }
