@@ -123,6 +123,9 @@ test.for([
   ['slurm', 1, `${FAILED} Requested node configuration is not available`, 'invalid'],
   ['slurm', 255, 'sbatch: error: Invalid --time specification', 'invalid'],
   ['slurm', 1, `sbatch: error: QOSMaxWallDurationPerJobLimit\n${POLICY}`, 'invalid'],
+  ['slurm', 1, `sbatch: error: MaxCpuPerAccount\n${POLICY}`, 'invalid'],
+  ['slurm', 1, `sbatch: error: MaxSubmitJobsPerAccount\n${POLICY}`, 'limit'],
+  ['slurm', 1, `${FAILED} Required partition not available (inactive or drain)`, 'refused'],
   ['slurm', 1, `sbatch: error: QOSMaxSubmitJobPerUserLimit\n${POLICY}`, 'limit'],
   ['slurm', 1, `sbatch: error: AssocMaxSubmitJobLimit\n${POLICY}`, 'limit'],
   ['slurm', 1, `${FAILED} Unable to contact slurm controller (connect failure)`, 'unclear'],
@@ -178,6 +181,36 @@ test("Slurm's listing", () => {
     '15;blue': { kind: 'queued', reason: 'QOSMaxJobsPerUserLimit' },
   });
 });
+
+const pending = (reason, where = {}, state = 'PENDING') =>
+  DIALECTS.slurm
+    .list([{ job: '1', name: 'drover-x', index: null }], requestOf('slurm', where).spec)[0]
+    .parse({ status: 0, stdout: `1|${state}|10:00|${reason}|drover-x\n`, stderr: '' })[0].state.kind;
+
+test.for([
+  ['QOSMinGRES', 'hopeless'],
+  ['QOSMinCpuNotSatisfied', 'hopeless'],
+  ['MaxMemPerLimit', 'hopeless'],
+  ["Job's QOS not permitted to use this partition (gpu allows high not normal)", 'hopeless'],
+  ["Job's account not permitted to use this partition (gpu allows a not b)", 'hopeless'],
+  ['uid 1000 not in group permitted to use this partition (gpu). groups allowed: a', 'hopeless'],
+  ['launch failed requeued held', 'hopeless'],
+  ['MaxCpuPerAccount', 'queued'],
+  ['ReqNodeNotAvail, Reserved for maintenance', 'queued'],
+])('on Slurm, a job that is pending with %j is %s', ([reason, kind]) => {
+  expect(pending(reason)).toBe(kind);
+});
+
+test('on Slurm, a job that is being expedited does not run yet', () => {
+  expect(pending('None', {}, 'EXPEDITING')).toBe('queued');
+});
+
+test.for([{ queue: 'a,b' }, { submitArgs: ['-p', 'a,b'] }, { submitBase: '#SBATCH --partition=a,b\n' }])(
+  'on Slurm with %j, a job that one partition rules out waits for the other',
+  (where) => {
+    expect([pending('PartitionTimeLimit', where), pending('JobHeldUser', where)]).toEqual(['queued', 'hopeless']);
+  },
+);
 
 test("PBS's listing has the live jobs although one has finished, and an array's comment holds for its elements", () => {
   const stdout =

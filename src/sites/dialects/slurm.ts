@@ -1,5 +1,6 @@
 /** Slurm. A job is `812`, or `812;blue` when sbatch names a cluster, which later calls must name too. */
 import type { Submission } from '../../model/pilot.ts';
+import type { SiteSpec } from '../../model/site.ts';
 import { MINUTE_MS, SECOND_MS } from '../../model/units.ts';
 import { type Reply, wordsOfReply } from '../command.ts';
 import {
@@ -24,20 +25,27 @@ const STILL_INHERITED = /^SLURM_(?:CONF|CONF_SERVER|CLUSTERS|JWT)$/;
 
 const JOB_LIMIT = /MaxSubmit|Max\w*Jobs|job submit limit|Resource temporarily unavailable/i;
 const NO_ANSWER = /Socket timed out|Unable to contact|Zero Bytes|Connection (?:refused|reset|timed out)|Communication/i;
+const NOT_NOW = /Required (?:partition|node) not available/;
 const NEVER_VALID = /invalid|unrecognized option|not available|can not be satisfied|requires an argument|denied/i;
 
-/** Reasons for which a pending job will not start unless someone changes it or the cluster. */
+/**
+ * Reasons for which a pending job will not start in a partition unless someone changes it or the cluster. For some,
+ * squeue prints a sentence in place of the code.
+ */
 const HOPELESS: [reason: RegExp, hint: string][] = [
-  [/^JobHeld|held/i, HELD_HINT],
   [/^PartitionTimeLimit$|MaxWallDurationPerJob/, 'Give a shorter --walltime, or another --queue.'],
-  [/^(?:PartitionConfig|PartitionNodeLimit|BadConstraints)$|(?:Max|Min)\w+Per(?:Job|Node)/, UNFIT_HINT],
+  [/^(?:PartitionConfig|PartitionNodeLimit|BadConstraints|MaxMemPerLimit)$|^QOSMin|Max\w+Per(?:Job|Node)/, UNFIT_HINT],
   [
-    /^(?:InvalidAccount|InvalidQOS|AccountNotAllowed|QOSNotAllowed|DependencyNeverSatisfied)$/,
-    'Check --account and --submit-arg.',
+    /^(?:InvalidAccount|InvalidQOS|AccountNotAllowed|QOSNotAllowed)$|permitted to use this partition/,
+    'Check --queue, --account and --submit-arg.',
   ],
 ];
+const HOPELESS_ANYWHERE: typeof HOPELESS = [
+  [/held/i, HELD_HINT],
+  [/^DependencyNeverSatisfied$/, 'Check --submit-arg.'],
+];
 
-const WAITING = new Set(['PENDING', 'CONFIGURING', 'REQUEUED', 'REQUEUE_FED']);
+const WAITING = new Set(['PENDING', 'CONFIGURING', 'REQUEUED', 'REQUEUE_FED', 'EXPEDITING']);
 const HELD = new Set(['REQUEUE_HOLD', 'RESV_DEL_HOLD', 'SPECIAL_EXIT']);
 const ENDED_ON_PURPOSE = new Set(['CANCELLED', 'TIMEOUT', 'PREEMPTED', 'DEADLINE']);
 const ENDED_OTHERWISE = new Set(['COMPLETED', 'FAILED', 'NODE_FAIL', 'BOOT_FAIL', 'OUT_OF_MEMORY']);
@@ -90,7 +98,9 @@ export const slurm: Dialect = {
   },
 
   // All the user's jobs are asked for, because squeue fails on a single unknown id.
-  list(jobs) {
+  list(jobs, spec) {
+    // A job that may run in several partitions shows the reason of any one of them.
+    const hopeless = [...HOPELESS_ANYWHERE, ...(spec && hasSeveralPartitions(spec) ? [] : HOPELESS)];
     const clusters = [...byServer(jobs.flatMap(({ job }) => job ?? [])).keys()];
     return (clusters.length > 0 ? clusters : ['']).map((cluster) => ({
       argv: [
@@ -104,7 +114,7 @@ export const slurm: Dialect = {
         '--format=%i|%T|%L|%r|%j',
       ],
       parse: ({ status, stdout }) =>
-        status === 0 ? stdout.split('\n').flatMap((line) => parseJob(line, cluster)) : null,
+        status === 0 ? stdout.split('\n').flatMap((line) => parseJob(line, cluster, hopeless)) : null,
     }));
   },
 
@@ -146,6 +156,11 @@ function avoided({ avoid = [], spec }: JobRequest): string | undefined {
   return names.length === 0 || /--exclude|--nodelist|(?:^|\s)-[xw]/.test(own) ? undefined : names.join();
 }
 
+function hasSeveralPartitions({ queue = '', submitArgs = [], submitBase = '' }: SiteSpec): boolean {
+  const options = `${submitBase.match(/^#SBATCH.*/gm)?.join(' ')} ${submitArgs.join(' ')}`;
+  return queue.includes(',') || /\s(?:--partition[=\s]|-p)\s*[^\s,]+,/.test(options);
+}
+
 function clusterOption(cluster: string): string[] {
   return cluster ? [`--clusters=${cluster}`] : [];
 }
@@ -161,29 +176,34 @@ function parseSubmission(reply: Reply, request: JobRequest): Submission {
   }
   if (NO_ANSWER.test(words)) return { kind: 'unclear', words };
   // The general policy message mentions the submit limit too, so a named reason on an earlier line outranks it.
-  const namesAnotherLimit = /^sbatch: error: (?:QOS|Assoc)(?!\w*(?:Submit|Jobs))\w+$/m.test(words);
+  const namesAnotherLimit = /^sbatch: error: (?:QOS|Assoc|Max)(?!\w*(?:Submit|Jobs))\w+$/m.test(words);
   if (namesAnotherLimit) return { kind: 'invalid', words };
   if (JOB_LIMIT.test(words)) return { kind: 'limit', words };
-  return { kind: NEVER_VALID.test(words) ? 'invalid' : 'refused', words };
+  return { kind: NEVER_VALID.test(words) && !NOT_NOW.test(words) ? 'invalid' : 'refused', words };
 }
 
-function parseJob(line: string, cluster: string): ListedJob[] {
+function parseJob(line: string, cluster: string, hopeless: typeof HOPELESS): ListedJob[] {
   const [, id, index, state, left = '', reason = '', name = ''] =
     /^\s*(\d+(?:_(\d+))?)\|([A-Z_]+)\|([^|]*)\|([^|]*)\|(.*?)\s*$/.exec(line) ?? [];
   if (!id || !state) return [];
   return [
-    { job: onServer(id, cluster), name, index: index ? Number(index) : null, state: stateOf(state, reason, left) },
+    {
+      job: onServer(id, cluster),
+      name,
+      index: index ? Number(index) : null,
+      state: stateOf(state, reason, left, hopeless),
+    },
   ];
 }
 
-function stateOf(state: string, reason: string, left: string): JobState {
+function stateOf(state: string, reason: string, left: string, hopeless: typeof HOPELESS): JobState {
   if (ENDED_ON_PURPOSE.has(state) || ENDED_OTHERWISE.has(state)) {
     const why = reason === 'None' ? '' : ` (${reason})`;
     return { kind: 'ended', reason: `its job is ${state}${why}`, expected: ENDED_ON_PURPOSE.has(state) };
   }
   if (!WAITING.has(state) && !HELD.has(state))
     return { kind: 'running', leftMs: state === 'RUNNING' ? parseTimeLeft(left) : null };
-  const hint = HOPELESS.find(([pattern]) => pattern.test(HELD.has(state) ? 'held' : reason))?.[1];
+  const hint = hopeless.find(([pattern]) => pattern.test(HELD.has(state) ? 'held' : reason))?.[1];
   if (hint) return { kind: 'hopeless', reason: `cannot start: ${reason}`, hint };
   return { kind: 'queued', reason: reason === 'None' ? 'not yet considered' : reason };
 }
