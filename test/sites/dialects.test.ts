@@ -82,6 +82,7 @@ test.for([
   ['slurm', '-t\n1-2', 93_600],
   ['slurm', '#SBATCH --time 10:30', 630],
   ['pbs', '#PBS -l walltime=10:00', 600],
+  ['torque', '#PBS -l walltime=2:01:00:00', 176_400],
   ['lsf', '#BSUB -W 10:00', 36_000],
   ['sge', '#$ -l h_rt=1:0:0,h_vmem=1G', 3600],
   ['htcondor', 'allowed_job_duration = 8', 8],

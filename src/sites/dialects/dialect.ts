@@ -125,10 +125,11 @@ export function clockOf(ms: number): string {
   return parts.map((part) => String(part).padStart(2, '0')).join(':');
 }
 
-/** Reads `[[hours:]minutes:]seconds`. */
+/** Reads `[[[days:]hours:]minutes:]seconds`. Only Torque takes days. */
 export function parseClock(text: string | undefined): number | undefined {
   if (!text || !/^[\d:]+$/.test(text)) return undefined;
-  return text.split(':').reduce((sum, part) => sum * 60 + Number(part), 0) * SECOND_MS;
+  const [seconds = 0, minutes = 0, hours = 0, days = 0] = text.split(':').map(Number).toReversed();
+  return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) * SECOND_MS;
 }
 
 /** What the last match captures first. */
