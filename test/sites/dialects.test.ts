@@ -226,6 +226,10 @@ test("PBS's listing has the live jobs although one has finished, and an array's 
   });
 });
 
+test("Grid Engine's listing has pending jobs whatever the defaults of qstat are", () => {
+  expect(DIALECTS.sge.list([])[0].argv.join(' ')).toContain('-s prs');
+});
+
 test("LSF's listing is read whatever its status, and a host out of contact is not the end of a job", () => {
   const stdout =
     'Cannot connect to LSF. Please wait ...\nJOBID   USER    STAT  QUEUE\n' +

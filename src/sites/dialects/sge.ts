@@ -67,7 +67,8 @@ export const sge: Dialect = {
 
   list: () => [
     {
-      argv: ['qstat', '-xml', '-g', 'd'],
+      // The states are named because a sge_qstat file of defaults may leave pending jobs out.
+      argv: ['qstat', '-xml', '-g', 'd', '-s', 'prs'],
       parse: ({ status, stdout }) =>
         status === 0 && stdout.includes('<job_info') ? stdout.split('<job_list').slice(1).flatMap(parseJob) : null,
     },
