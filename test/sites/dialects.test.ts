@@ -213,6 +213,14 @@ test.for([{ queue: 'a,b' }, { submitArgs: ['-p', 'a,b'] }, { submitBase: '#SBATC
   },
 );
 
+test.for([
+  [16, 'queued'],
+  [15, 'hopeless'],
+])('on HTCondor, a job that is held with code %d is %s', ([HoldReasonCode, kind]) => {
+  const stdout = JSON.stringify([{ ClusterId: 5, ProcId: 0, JobStatus: 5, HoldReasonCode }]);
+  expect(list('htcondor', '5.0', { stdout })[0].state.kind).toBe(kind);
+});
+
 test("PBS's listing has the live jobs although one has finished, and an array's comment holds for its elements", () => {
   const stdout =
     'Job Id: 2.p\n    Job_Name = a\n    job_state = R\n    resources_used.walltime = 00:01:00\n    Resource_List.walltime = 00:10:00\n\n' +

@@ -25,12 +25,16 @@ const NO_ANSWER = /Can't find address of local|Failed to connect|timed out|Faile
 const NEVER_VALID =
   /Parse error|does not exist|Can't find address of schedd|on Line \d+|Usage:|invalid|not (?:a )?valid/i;
 
+/** With `-spool` or `-remote`, every job is held for this reason until its files have arrived. */
+const SPOOLING_INPUT = 16;
+
 const Ad = v.object({
   ClusterId: v.number(),
   ProcId: v.number(),
   JobStatus: v.number(),
   JobBatchName: v.optional(v.string(), ''),
   HoldReason: v.optional(v.string(), 'no reason is given'),
+  HoldReasonCode: v.optional(v.number()),
 });
 const Ads = v.pipe(v.string(), v.parseJson(), v.array(Ad));
 
@@ -176,7 +180,7 @@ function parseSubmission(reply: Reply, request: JobRequest): Submission {
   return { kind: NEVER_VALID.test(words) ? 'invalid' : 'refused', words };
 }
 
-function stateOf({ JobStatus, HoldReason }: v.InferOutput<typeof Ad>): JobState {
+function stateOf({ JobStatus, HoldReason, HoldReasonCode }: v.InferOutput<typeof Ad>): JobState {
   switch (JobStatus) {
     case 1:
       return { kind: 'queued', reason: 'idle' };
@@ -185,6 +189,7 @@ function stateOf({ JobStatus, HoldReason }: v.InferOutput<typeof Ad>): JobState 
     case 4:
       return { kind: 'ended', reason: 'its job completed', expected: false };
     case 5:
+      if (HoldReasonCode === SPOOLING_INPUT) return { kind: 'queued', reason: HoldReason };
       return { kind: 'hopeless', reason: `is held: ${HoldReason}`, hint: HELD_HINT };
     default:
       return { kind: 'running', leftMs: null };
