@@ -3,6 +3,7 @@
  * record: a list lasts until it is read, is cut at a fixed length, and expires if nobody pushes to it.
  */
 import { randomBytes } from 'node:crypto';
+import { isIP } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { rootCertificates } from 'node:tls';
@@ -115,19 +116,26 @@ class Post implements Mailbox {
     const { url, login, ca } = this.#options.access;
     const { protocol, hostname, port, pathname } = new URL(url);
     const [username, password]: string[] = JSON.parse(Buffer.from(login, 'base64').toString());
+    const host = hostname.replace(/^\[|\]$/g, '');
+    // Node names the server only if told to, and a proxy before several servers chooses by that name.
+    const servername = isIP(host) ? undefined : host;
+    let readyAtMs = Infinity;
     const client = new Redis({
-      host: hostname.replace(/^\[|\]$/g, ''),
+      host,
       port: Number(port || 6379),
       db: Number(pathname.slice(1)),
       username: username || undefined,
       password: password || undefined,
-      tls: protocol === 'rediss:' ? { ca: ca && [...rootCertificates, ca] } : undefined,
+      tls: protocol === 'rediss:' ? { servername, ca: ca && [...rootCertificates, ca] } : undefined,
       protocol: 2,
       lazyConnect: true,
       enableReadyCheck: false,
       disableClientInfo: true,
       socketTimeout: SILENCE_MS,
       retryStrategy: (tries) => Math.min(500, 25 * tries),
+      // After a failover, a connection stays with what is now a replica, while the address leads to the new primary.
+      reconnectOnError: ({ message }) =>
+        message.startsWith('READONLY') && performance.now() > readyAtMs + WAIT_SECONDS * SECOND_MS,
       // What is lost is sent again by its channel.
       enableOfflineQueue: false,
       autoResendUnfulfilledCommands: false,
@@ -136,7 +144,10 @@ class Post implements Mailbox {
     client.on('error', (error) => {
       this.#trouble = messageOf(error);
     });
-    return client.on('ready', () => client.stream.unref());
+    return client.on('ready', () => {
+      readyAtMs = performance.now();
+      client.stream.unref();
+    });
   }
 
   #flush(): void {
