@@ -13,6 +13,8 @@ import type { Host } from './host.ts';
 const ASK_TIMEOUT_MS = 30 * SECOND_MS;
 /** The container's first process ends with the worker's pipe. It waits as a shell, and so reaps what tasks leave. */
 const KEEPER = 'echo ready; exec 3<&0; cat <&3 >/dev/null & wait $!';
+/** A URL, a file, or a source that is written without slashes. `docker:27` is an image on Docker Hub. */
+const APPTAINER_IMAGE = /^\w+:\/\/|^[./]|\.sif$|^(?:docker-daemon|docker-archive|oci|oci-archive):/;
 
 /** An engine that does not answer has said nothing of the container. */
 export type Condition = 'running' | 'paused' | 'stopped' | 'unknown';
@@ -49,16 +51,16 @@ export class Container {
     const { name, args = [] } = this.wanted;
     const isImage = this.wanted.kind === 'image';
     if (kind === 'apptainer') {
-      const image = /^\w+:\/\/|^[./]|\.sif$/.test(name) ? name : `docker://${name}`;
+      const image = APPTAINER_IMAGE.test(name) ? name : `docker://${name}`;
       const target = isImage
         ? [...sharing(this.#runtime, this.#folders), ...args, image]
         : [...args, `instance://${name}`];
-      return spawnIn([program, '--silent', 'exec', ...target, ...words], this.#env);
+      return this.#open([program, '--silent', 'exec', ...target, ...words]);
     }
-    if (!isImage) return spawnIn([program, 'exec', '-i', ...args, name, ...words], this.#env);
+    if (!isImage) return this.#open([program, 'exec', '-i', ...args, name, ...words]);
     const own = (this.#own ??= this.#start());
     await own.ready;
-    return spawnIn([program, 'exec', '-i', own.name, ...words], this.#env);
+    return this.#open([program, 'exec', '-i', own.name, ...words]);
   }
 
   /** Those who ask at the same time share one look. */
@@ -77,6 +79,14 @@ export class Container {
       void this.#ask('rm', '--force', own.name)
         .catch(() => {})
         .then(() => this.#host.dropChore(own.name));
+  }
+
+  async #open(argv: string[]): Promise<ChildProcessWithoutNullStreams> {
+    const child = spawnIn(argv, this.#env);
+    await once(child, 'spawn').catch((error: unknown) => {
+      throw new DroverError('SETUP', `cannot start a shell in ${this.label} on ${hostname()}: ${messageOf(error)}`);
+    });
+    return child;
   }
 
   async #inspect(): Promise<Condition> {
@@ -119,22 +129,23 @@ export class Container {
     this.#host.addChore(name, [program, 'rm', '--force', name]);
     const keeper = spawnIn([program, 'run', ...options, '--entrypoint=sh', this.wanted.name, '-c', KEEPER], this.#env);
     let words = '';
-    keeper.stderr.on('data', (bytes: Buffer) => {
+    keeper.stderr?.on('data', (bytes: Buffer) => {
       words = (words + bytes.toString()).slice(-1000);
     });
     const failed = once(keeper, 'close')
-      .catch(messageOf)
+      .catch((error: unknown) => (words = messageOf(error)))
       .then(() => {
         throw new DroverError('SETUP', `cannot start ${this.label} on ${hostname()}: ${words.trim()}`);
       });
-    const ready = Promise.race([once(keeper.stdout, 'data'), failed]).then(() => {});
+    const ready = Promise.race([...(keeper.stdout ? [once(keeper.stdout, 'data')] : []), failed]).then(() => {});
     failed.catch(() => this.#own?.keeper === keeper && this.close());
     return { name, keeper, ready };
   }
 }
 
+/** A child for which no descriptors were left has no streams, and reports that as its `error`. */
 function spawnIn([program = '', ...args]: string[], env: NodeJS.ProcessEnv): ChildProcessWithoutNullStreams {
   const child = spawn(program, args, { env, cwd: '/', detached: true });
-  child.stdin.on('error', () => {}); // Its exit says the rest.
+  child.stdin?.on('error', () => {}); // Its exit says the rest.
   return child;
 }
