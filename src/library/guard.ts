@@ -20,5 +20,5 @@ export function guardPool(folder: string): () => void {
   });
   guard.on('error', () => {}).unref(); // Without it, workers still end by their own timeouts.
   if (guard.stdin instanceof Socket) guard.stdin.on('error', () => {}).unref();
-  return () => guard.stdin.end('closed\n');
+  return () => guard.stdin?.end('closed\n');
 }

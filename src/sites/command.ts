@@ -1,14 +1,17 @@
 /** Runs one of a batch system's commands. */
-import { spawn } from 'node:child_process';
+import { existsSync } from 'node:fs';
 import { codeOf, messageOf } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import { formatDuration, MIB } from '../model/units.ts';
 import { signal } from '../system/processes.ts';
+import { spawnApart } from '../system/spawn.ts';
 
 const MAX_REPLY_BYTES = 64 * MIB;
+/** A busy login node runs short of processes, descriptors or memory for a while. */
+const PASSING = new Set(['EAGAIN', 'EMFILE', 'ENFILE', 'ENOMEM']);
 
 export interface Reply {
-  /** `missing` if it could not be started, and `unfinished` if it was cut short and so may or may not have acted. */
+  /** `missing` if it cannot be started, and `unfinished` if it was cut short and so may or may not have acted. */
   status: number | 'missing' | 'unfinished';
   stdout: string;
   stderr: string;
@@ -28,14 +31,10 @@ export function runCommand(
   argv: string[],
   options: { cwd: string; env: NodeJS.ProcessEnv; timeoutMs: number; input?: Uint8Array },
 ): Promise<Reply> {
-  const [program = '', ...args] = argv;
+  const [program] = argv;
   // In its own session, a Ctrl-C cannot interrupt it between submitting a job and printing the id.
-  const child = spawn(program, args, {
-    cwd: options.cwd,
-    env: options.env,
-    detached: true,
-  });
-  child.stdin.on('error', () => {}).end(options.input); // It need not read its input.
+  const child = spawnApart(argv, { cwd: options.cwd, env: options.env });
+  child.stdin.end(options.input);
   const printed = { stdout: '', stderr: '' };
   return new Promise((resolve) => {
     const finish = (status: Reply['status'], stderr = printed.stderr): void => {
@@ -55,12 +54,14 @@ export function runCommand(
         if (printed[stream].length > MAX_REPLY_BYTES) abandon('printed too much');
       });
     }
-    child.on('error', (error) =>
+    child.on('error', (error) => {
+      const code = codeOf(error) ?? '';
+      const lacking = existsSync(options.cwd) ? `${program} is not on the PATH` : `the folder ${options.cwd} is gone`;
       finish(
-        'missing',
-        codeOf(error) === 'ENOENT' ? `${program} is not on the PATH` : `${program}: ${messageOf(error)}`,
-      ),
-    );
+        PASSING.has(code) ? 'unfinished' : 'missing',
+        code === 'ENOENT' ? lacking : `${program}: ${messageOf(error)}`,
+      );
+    });
     child.on('close', (code, killedBy) =>
       code === null ? finish('unfinished', `${program} died of ${killedBy}`) : finish(code),
     );

@@ -3,7 +3,7 @@
  * which every login shell and wrapper passes on unharmed, and the script goes on its stdin. A login may print
  * anything, so the script says what it wants in lines that begin with a mark.
  */
-import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
+import type { ChildProcessWithoutNullStreams } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { createReadStream, statSync } from 'node:fs';
 import { basename } from 'node:path';
@@ -12,6 +12,7 @@ import { bytesFromText } from '../model/bytes.ts';
 import { shellWord } from '../model/quote.ts';
 import type { SiteSpec } from '../model/site.ts';
 import { KIB } from '../model/units.ts';
+import { spawnApart } from '../system/spawn.ts';
 
 export const SHELL = ['bash', '-s'];
 const MAX_LINE_BYTES = 64 * KIB;
@@ -57,10 +58,9 @@ export class RemoteShell {
     { first, ...options }: { cwd: string; env?: NodeJS.ProcessEnv; first?: string[] },
     events: ShellEvents,
   ): ChildProcessWithoutNullStreams {
-    const [program = '', ...args] = argv;
-    const child = spawn(program, [...args, ...SHELL], { ...options, detached: true });
+    const child = spawnApart([...argv, ...SHELL], options);
     const { stdin, stdout, stderr } = child;
-    stdin.on('error', () => {}).write(Buffer.concat([...(first ? [first] : []), script].map(asOneCommand))); // Its exit says more than a failed write.
+    stdin.write(Buffer.concat([...(first ? [first] : []), script].map(asOneCommand)));
     stderr.on('data', events.printed);
     let rest: Buffer = Buffer.alloc(0);
     const listen = (chunk: Buffer): void => {

@@ -1,5 +1,6 @@
 /** The programs that run containers. Podman takes Docker's words, and Singularity takes Apptainer's. */
 import { basename } from 'node:path';
+import { DroverError } from '../model/errors.ts';
 import { findProgram } from './files.ts';
 
 const RUNTIMES = ['docker', 'podman', 'apptainer', 'singularity'];
@@ -24,6 +25,9 @@ export function findRuntime(named: string | undefined, env: NodeJS.ProcessEnv): 
 
 /** The arguments by which a container sees these folders where they are, and writes to them as the user. */
 export function sharing({ kind }: Runtime, folders: string[]): string[] {
+  const unbindable = kind === 'apptainer' && folders.find((folder) => /[,:]/.test(folder));
+  if (unbindable)
+    throw new DroverError('SETUP', `Apptainer cannot be given ${unbindable}, which has a comma or a colon in it`);
   if (kind === 'apptainer') return folders.flatMap((folder) => ['--bind', folder]);
   // The option is a line of CSV.
   const field = (key: string, folder: string): string => `"${key}=${folder.replaceAll('"', '""')}"`;

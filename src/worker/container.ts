@@ -1,5 +1,5 @@
 /** A container that a worker's commands run in: whether it is fit for tasks, and how a shell is started inside. */
-import { type ChildProcess, type ChildProcessWithoutNullStreams, execFile, spawn } from 'node:child_process';
+import { type ChildProcess, type ChildProcessWithoutNullStreams, execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { hostname } from 'node:os';
 import { promisify } from 'node:util';
@@ -8,6 +8,7 @@ import { PILOT_MARK } from '../model/pilot.ts';
 import type { Container as Wanted } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { findRuntime, type Runtime, sharing } from '../system/runtimes.ts';
+import { spawnApart } from '../system/spawn.ts';
 import type { Host } from './host.ts';
 
 const ASK_TIMEOUT_MS = 30 * SECOND_MS;
@@ -82,7 +83,7 @@ export class Container {
   }
 
   async #open(argv: string[]): Promise<ChildProcessWithoutNullStreams> {
-    const child = spawnIn(argv, this.#env);
+    const child = spawnApart(argv, { env: this.#env, cwd: '/' });
     await once(child, 'spawn').catch((error: unknown) => {
       throw new DroverError('SETUP', `cannot start a shell in ${this.label} on ${hostname()}: ${messageOf(error)}`);
     });
@@ -127,9 +128,12 @@ export class Container {
     ];
     // One that is paused would not notice the end of its pipe.
     this.#host.addChore(name, [program, 'rm', '--force', name]);
-    const keeper = spawnIn([program, 'run', ...options, '--entrypoint=sh', this.wanted.name, '-c', KEEPER], this.#env);
+    const keeper = spawnApart([program, 'run', ...options, '--entrypoint=sh', this.wanted.name, '-c', KEEPER], {
+      env: this.#env,
+      cwd: '/',
+    });
     let words = '';
-    keeper.stderr?.on('data', (bytes: Buffer) => {
+    keeper.stderr.on('data', (bytes: Buffer) => {
       words = (words + bytes.toString()).slice(-1000);
     });
     const failed = once(keeper, 'close')
@@ -137,15 +141,8 @@ export class Container {
       .then(() => {
         throw new DroverError('SETUP', `cannot start ${this.label} on ${hostname()}: ${words.trim()}`);
       });
-    const ready = Promise.race([...(keeper.stdout ? [once(keeper.stdout, 'data')] : []), failed]).then(() => {});
+    const ready = Promise.race([once(keeper.stdout, 'data'), failed]).then(() => {});
     failed.catch(() => this.#own?.keeper === keeper && this.close());
     return { name, keeper, ready };
   }
-}
-
-/** A child for which no descriptors were left has no streams, and reports that as its `error`. */
-function spawnIn([program = '', ...args]: string[], env: NodeJS.ProcessEnv): ChildProcessWithoutNullStreams {
-  const child = spawn(program, args, { env, cwd: '/', detached: true });
-  child.stdin?.on('error', () => {}); // Its exit says the rest.
-  return child;
 }

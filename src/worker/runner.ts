@@ -76,7 +76,8 @@ export class Runner implements Resident {
     ends.forEach((fd) => closeSync(fd));
     this.pid = this.#child.pid ?? 0;
     this.family = { leaders: [this.pid], marks };
-    this.#child.stdio[REQUEST_FD]?.on('error', () => {}); // Its exit says the rest.
+    // Where descriptors have run out, it has no streams. Its exit says more than a failed write.
+    this.#child.stdio?.[REQUEST_FD]?.on('error', () => {});
     this.#replies.follow((bytes) => {
       this.#hear(bytes);
       if (!this.listener?.expectsMany) return true;
@@ -126,7 +127,7 @@ export class Runner implements Resident {
   close(): void {
     if (this.pid) signal(-this.pid, 'SIGKILL');
     this.alive = false;
-    this.#child.removeAllListeners('exit').stdio[REQUEST_FD]?.destroy();
+    this.#child.removeAllListeners('exit').stdio?.[REQUEST_FD]?.destroy();
     for (const pipe of [this.stdout, this.stderr, this.#replies]) pipe.close();
     this.#meter?.close();
   }

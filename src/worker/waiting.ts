@@ -6,10 +6,11 @@ import { join } from 'node:path';
 import { RELAY_FILE } from '../model/pilot.ts';
 import { shellWord } from '../model/quote.ts';
 import { OWNER_ONLY_FOLDER } from '../system/files.ts';
+import { HAS_PROC } from '../system/processes.ts';
 
 /** The path of a socket may have only about 100 bytes, which a scratch folder's can exceed. */
 function socketIn(folder: string): string {
-  return `/proc/self/fd/${openSync(folder, 'r')}/link`;
+  return join(HAS_PROC ? `/proc/self/fd/${openSync(folder, 'r')}` : folder, 'link');
 }
 
 export async function waitIn(folder: string, accept: (socket: Socket) => void): Promise<void> {

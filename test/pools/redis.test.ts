@@ -1,5 +1,9 @@
 // The real Redis, started by each test on a loopback port.
-import { expect } from 'vitest';
+import { once } from 'node:events';
+import { existsSync } from 'node:fs';
+import { connect, createServer } from 'node:net';
+import { createServer as createTlsServer } from 'node:tls';
+import { expect, onTestFinished } from 'vitest';
 import { gate, lines, numbers, test, until } from '../support/box.ts';
 import { hubWithRedis, joined, serve, startRedis, untilWorkers, workersOf } from '../support/pools.ts';
 import { system } from '../support/systems.ts';
@@ -42,6 +46,35 @@ test('rediss:// checks the certificate, against NODE_EXTRA_CA_CERTS too', async 
   const line = `drover run --connect rediss://127.0.0.1:${(await startRedis(box, { args: tls })).port} echo ::: a`;
   expect(await box.sh(line)).toMatchObject({ status: 3, stderr: expect.stringContaining('certificate') });
   expect(await box.out(`NODE_EXTRA_CA_CERTS=$PWD/cert ${line}`)).toBe('a\n');
+});
+
+test('rediss:// names the server, for a proxy that stands before several', async ({ box }) => {
+  const names = [];
+  const proxy = createTlsServer({ SNICallback: (name, done) => done(new Error(String(names.push(name)))) });
+  await once(proxy.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => void proxy.close());
+  await box.sh(`drover run --connect rediss://localhost:${proxy.address().port} echo ::: a`);
+  expect(names[0]).toBe('localhost');
+});
+
+test('after a failover, the run goes on with the new primary', async ({ box }) => {
+  const [former, next] = [await startRedis(box), await startRedis(box)];
+  let primary = former;
+  const address = createServer((client) => {
+    const server = connect(primary.port, '127.0.0.1').on('error', () => client.destroy());
+    client
+      .on('error', () => server.destroy())
+      .pipe(server)
+      .pipe(client);
+  });
+  await once(address.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => void address.close());
+  const task = `'touch began; ${gate()}; echo {}' ::: a`;
+  const run = box.start(`drover run --connect redis://127.0.0.1:${address.address().port} ${task}`);
+  await until(() => existsSync(box.path('began')));
+  primary = next;
+  await box.out(`${former.cli} replicaof 127.0.0.1 ${next.port}; touch go`);
+  expect(await run.ended).toMatchObject({ status: 0, stdout: 'a\n' });
 });
 
 test('a Redis that stops for longer than the heartbeat timeout, and comes back empty, costs nothing', async ({

@@ -193,3 +193,22 @@ test("a standing pool's runs share a container, and --workdir may be one that on
   ).toBe('1\n');
   expect(await box.out(`drover run --exec-in ${await existing(box)} --workdir /box 'pwd # {}' ::: a`)).toBe('/box\n');
 });
+
+test.for([
+  ['oci-archive:/a.tar', 'oci-archive:/a.tar'],
+  ['docker:27', 'docker://docker:27'],
+])('Apptainer is given %s as %s', async ([image, given], { box }) => {
+  box.standIn('apptainer', 'echo "$@" > words; exit 1');
+  await box.sh(`drover run --container-runtime apptainer --container ${image} echo ::: a`);
+  expect(box.read('words')).toContain(` ${given} sh `);
+});
+
+test('a folder that Apptainer cannot bind is named', async ({ box }) => {
+  box.standIn('apptainer', 'exit 1');
+  expect(
+    await box.sh('mkdir a,b; cd a,b; drover run --container-runtime apptainer --container x echo ::: a'),
+  ).toMatchObject({
+    status: 3,
+    stderr: expect.stringContaining('a,b, which has a comma'),
+  });
+});
