@@ -1,7 +1,11 @@
 // Bundles the command, the library, the worker and the page, each into one file. CommonJS starts faster than ESM.
 import { execFileSync } from 'node:child_process';
-import { readFileSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { build } from 'esbuild';
+import { noticesOf } from './notices.mjs';
+import { manPageOf, readDefinitions } from './reference.mjs';
 
 const common = {
   bundle: true,
@@ -9,22 +13,26 @@ const common = {
   target: 'node20',
   format: 'cjs',
   external: ['libsql', 'esbuild'],
+  // A script that is run from its compiled code has only `require`.
+  supported: { 'dynamic-import': false },
   define: { 'import.meta.dirname': '__dirname' },
+  metafile: true,
   logLevel: 'warning',
 };
 const intoDist = { outdir: 'dist', outExtension: { '.js': '.cjs' } };
 
 // The runners travel inside the worker.
-const { outputFiles } = await build({ ...common, entryPoints: ['src/runners/node.ts'], write: false });
+const { outputFiles } = await build({ ...common, entryPoints: ['src/runners/node.ts'], supported: {}, write: false });
 const sources = { node: outputFiles[0].text, python: readFileSync('src/runners/runner.py', 'utf8') };
 
-await Promise.all([
+const bundles = await Promise.all([
   build({
     bundle: true,
     minify: true,
     target: 'es2022',
     outdir: 'dist',
     entryPoints: ['main.tsx', 'page.css'].map((name) => ({ in: `src/dashboard/page/${name}`, out: 'page' })),
+    metafile: true,
     logLevel: 'warning',
   }),
   build({
@@ -33,25 +41,29 @@ await Promise.all([
     entryPoints: { worker: 'src/worker/main.ts' },
     define: { RUNNER_SOURCES: JSON.stringify(sources) },
   }),
-  build({ ...common, ...intoDist, entryPoints: { drover: 'src/cli/main.ts', index: 'src/library/index.ts' } }),
+  build({
+    ...common,
+    ...intoDist,
+    entryPoints: {
+      drover: 'src/start/drover.ts',
+      'local-worker': 'src/start/local-worker.ts',
+      cli: 'src/cli/main.ts',
+      index: 'src/library/index.ts',
+    },
+  }),
 ]);
+writeFileSync('dist/NOTICES.txt', noticesOf(bundles.flatMap(({ metafile }) => Object.keys(metafile.inputs))));
+writeFileSync('dist/drover.1', manPageOf(await readDefinitions()));
 
 // Both kinds of module get the same classes, and the same types.
 const names = Object.keys((await import('../dist/index.cjs')).default);
 writeFileSync('dist/index.mjs', `import drover from './index.cjs';\nexport const { ${names.join(', ')} } = drover;\n`);
-execFileSync(
-  'node_modules/.bin/tsc',
-  [
-    '--noEmit',
-    'false',
-    '--noCheck',
-    '--declaration',
-    '--emitDeclarationOnly',
-    '--rootDir',
-    'src',
-    '--outDir',
-    'dist/types',
-  ],
-  { stdio: 'inherit' },
-);
+
+const all = mkdtempSync(join(tmpdir(), 'drover-types-'));
+const declarations = '--noEmit false --noCheck --declaration --emitDeclarationOnly --rootDir src --outDir'.split(' ');
+execFileSync('node_modules/.bin/tsc', [...declarations, all], { stdio: 'inherit' });
+rmSync('dist/types', { recursive: true, force: true });
+for (const name of ['library/index', 'library/types', 'library/errors', 'model/errors'])
+  cpSync(join(all, `${name}.d.ts`), `dist/types/${name}.d.ts`);
+rmSync(all, { recursive: true });
 writeFileSync('dist/types/package.json', '{ "type": "commonjs" }\n');

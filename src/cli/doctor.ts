@@ -2,7 +2,7 @@
 import { Command } from '@commander-js/extra-typings';
 import { examine, type Finding, values } from '../client/index.ts';
 import { EXIT } from './output/summary.ts';
-import type { Invocation } from './run.ts';
+import type { Invocation } from './invocation.ts';
 import { addWhereOptions } from './where.ts';
 
 const DEFAULT_TIMEOUT_MS = 300_000;

@@ -42,3 +42,14 @@ export const RESUME_EXAMPLES = `Examples:
   drover resume sweep --failed --timeout 2h
   drover resume sweep --on slurm --workers 20
 `;
+
+/** What Drover reads. docs/commands.md has what it sets for tasks. */
+export const ENVIRONMENT = [
+  ['DROVER_HOME', 'where runs are stored (default $XDG_STATE_HOME/drover, or ~/.local/state/drover)'],
+  ['DROVER_BIND', 'the default of --bind'],
+  ['DROVER_CONTAINER_RUNTIME', 'the default of --container-runtime'],
+  ['DROVER_METRICS_TOKEN', 'the bearer token of --metrics'],
+  ['DROVER_REDIS_PASSWORD', 'the password for --connect redis://; REDISCLI_AUTH serves too'],
+  ['NODE_EXTRA_CA_CERTS', 'a private authority for --connect rediss://'],
+  ['XDG_CONFIG_HOME', "drover/drover.toml in it is read before the working folder's (default ~/.config)"],
+];

@@ -24,7 +24,7 @@ import { RUN_ARGUMENT } from './help.ts';
 import { screenOf } from './output/screen.ts';
 import { causeOf, countsOf, EXIT, exitStatusOf, mergeWords, nextSteps } from './output/summary.ts';
 import { table } from './output/table.ts';
-import type { Invocation } from './run.ts';
+import type { Invocation } from './invocation.ts';
 
 const SHOWN_PILOTS = 12;
 const PIPED_ROWS = 40;

@@ -20,8 +20,8 @@ import { statusOfSignal } from './face.ts';
 import { JSON_OPTION } from './manage.ts';
 import { LineShaper } from './output/lines.ts';
 import { table } from './output/table.ts';
-import type { Invocation } from './run.ts';
-import { addWatchOptions } from './see.ts';
+import type { Invocation } from './invocation.ts';
+import { addWatchOptions } from './watchers.ts';
 import { addWhereOptions } from './where.ts';
 
 const POOL_OPTION = ['--pool <NAME>', "a standing pool, by its name or a client's access file"] as const;

@@ -18,7 +18,7 @@ import { Printer } from './output/printer.ts';
 import { factsOf, jsonRecord } from './output/records.ts';
 import { countsOf } from './output/summary.ts';
 import type { Terminal } from './output/terminal.ts';
-import type { Invocation } from './run.ts';
+import type { Invocation } from './invocation.ts';
 
 export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
   return new Command('results')

@@ -15,25 +15,17 @@ import {
   values,
 } from '../client/index.ts';
 import { attend } from './attend.ts';
-import { type Background, detach } from './detach.ts';
-import type { Face } from './face.ts';
+import { detach } from './detach.ts';
 import { RESUME_EXAMPLES, RUN_ARGUMENT, RUN_EXAMPLES, RUN_NOTES } from './help.ts';
 import { addFunctionOptions } from './function.ts';
+import type { Invocation } from './invocation.ts';
 import { addSharedOptions } from './options.ts';
 import { checkFiles } from './output/files.ts';
-import { addWatchOptions, type Watchers } from './see.ts';
+import { addWatchOptions, type Watchers } from './watchers.ts';
 
 const { valueOf, wholeNumber } = values;
 const added = (text: string, earlier: string[] = []): string[] => [...earlier, text];
 const SEPARATOR = /^(:::|::::)(\+?)$/;
-
-export interface Invocation {
-  face: Face;
-  args: string[];
-  /** Set in the process that `--detach` started. */
-  background: Background | undefined;
-  exit: (status: number) => void;
-}
 
 export function runCommand(invocation: Invocation): Command {
   const sources: SourceRequest[] = [];

@@ -1,41 +1,21 @@
-/** The commands that show a run: `explain`, `dashboard` and `report`; and what `run` and `serve` can serve beside their work. */
-import { spawn } from 'node:child_process';
+/** The commands that show a run: `explain`, `dashboard` and `report`. */
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { statSync } from 'node:fs';
 import { realpath, rename, rm, writeFile } from 'node:fs/promises';
-import { hostname, userInfo } from 'node:os';
 import { dirname, join } from 'node:path';
-import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Command, type CommandUnknownOpts, Option } from '@commander-js/extra-typings';
-import {
-  DroverError,
-  type Instruments,
-  latestName,
-  messageOf,
-  resolveName,
-  SECOND_MS,
-  Sight,
-  snapshotOf,
-  usageError,
-  values,
-} from '../client/index.ts';
-import type { Dashboard } from '../dashboard/server.ts';
-import { type Face, statusOfSignal } from './face.ts';
+import { latestName, messageOf, resolveName, SECOND_MS, Sight, snapshotOf, usageError } from '../client/index.ts';
+import { statusOfSignal } from './face.ts';
 import { RUN_ARGUMENT } from './help.ts';
 import { JSON_OPTION, oneLine } from './manage.ts';
-import type { Invocation } from './run.ts';
+import type { Invocation } from './invocation.ts';
+import { port, tunnelTo } from './watchers.ts';
 
 const REWRITE_MS = 3 * SECOND_MS;
 /** A dashboard outlasts its run by this, so that an open page learns how it ended. */
 const LINGER_MS = 6 * SECOND_MS;
-const port = (flag: string): ((text: string) => number) => values.valueOf(flag, values.wholeNumber(0, 65_535));
-
-function tunnelTo({ port: number }: Pick<Dashboard, 'port'>): string {
-  const user = process.env.USER ?? process.env.LOGNAME ?? userInfo().username;
-  return `from another machine, first run there: ssh -N -L ${number}:127.0.0.1:${number} ${user}@${hostname()}`;
-}
 
 function explainCommand({ face }: Invocation): CommandUnknownOpts {
   return new Command('explain')
@@ -138,61 +118,4 @@ function reportCommand({ face }: Invocation): CommandUnknownOpts {
 
 export function seeingCommands(invocation: Invocation): CommandUnknownOpts[] {
   return [explainCommand(invocation), dashboardCommand(invocation), reportCommand(invocation)];
-}
-
-/** In a process of its own, so that no query of the page's can hold up the coordinator. It ends when this one does. */
-async function startDashboard(run: string | undefined, config: string | undefined, face: Face): Promise<void> {
-  const args = [
-    'dashboard',
-    '--json',
-    '--while-stdin',
-    ...(config ? ['--config', config] : []),
-    ...(run === undefined ? [] : ['--', run]),
-  ];
-  const child = spawn(process.execPath, [process.argv[1] ?? '', ...args], {
-    detached: true,
-    stdio: ['pipe', 'pipe', 'ignore'],
-  });
-  for await (const line of createInterface(child.stdout)) {
-    const dashboard: Dashboard = JSON.parse(line);
-    return face.say(`the dashboard is at ${dashboard.url}\n${tunnelTo(dashboard)}`);
-  }
-  throw new DroverError('LINK', 'the dashboard did not start');
-}
-
-export interface Watchers {
-  hasDashboard(): boolean;
-  /** Before the run or the pool is opened. */
-  prepare(face: Face, where: { bind?: string; config?: string }): Promise<void>;
-  start(run: string | undefined, instruments: Instruments | undefined): Promise<void>;
-}
-
-/** Adds `--dashboard` and `--metrics` to a command. */
-export function addWatchOptions(command: Command): Watchers {
-  const typed = command
-    .optionsGroup('Output:')
-    .option('--dashboard', 'serve a live page meanwhile, and print its address')
-    .option(
-      '--metrics <PORT>',
-      'serve /metrics for Prometheus; its bearer token is $DROVER_METRICS_TOKEN, or is printed',
-      port('--metrics'),
-    );
-  let start: Watchers['start'] = () => Promise.resolve();
-  return {
-    hasDashboard: () => typed.opts().dashboard ?? false,
-    start: (run, instruments) => start(run, instruments),
-    async prepare(face, { bind, config }) {
-      const { dashboard, metrics } = typed.opts();
-      const server =
-        metrics === undefined ? undefined : await (await import('../dashboard/metrics.ts')).serveMetrics(metrics, bind);
-      start = async (run, instruments) => {
-        if (server && instruments) server.measure(instruments);
-        if (server)
-          face.say(
-            instruments ? server.words : 'this run\'s metrics are its pool\'s: give --metrics to "drover serve"',
-          );
-        if (dashboard) await startDashboard(run, config, face).catch((error: unknown) => face.say(messageOf(error)));
-      };
-    },
-  };
 }

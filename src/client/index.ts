@@ -70,3 +70,4 @@ export { snapshotOf } from './sight/snapshot.ts';
 export type { StepOutcome } from '../model/tasks.ts';
 export { latestName, resolveName } from './names.ts';
 export type { Gauges, Instruments } from './instruments.ts';
+export { poolNames, runNames, siteNames } from './known.ts';

@@ -11,11 +11,12 @@ import { SECOND_MS } from '../model/units.ts';
 import { clientAccessFile, currentDatabase, folderOfPool, folderOfRun } from '../store/layout.ts';
 import { liveOwner } from '../store/owner.ts';
 import { nowMs } from '../system/clock.ts';
-import { namesIn, readSettings } from '../system/files.ts';
+import { readSettings } from '../system/files.ts';
 import { Caller } from '../wire/calls.ts';
 import type { Broadcast, PoolAccess, Reading, Reply, RunHandle, Source, WorkerFacts } from './access.ts';
 import type { Value } from './feed.ts';
 import type { Progress } from './job.ts';
+import { poolNames } from './known.ts';
 import { resolveName } from './names.ts';
 import type { Order } from './order.ts';
 import { PageBuilder } from './pages.ts';
@@ -69,7 +70,7 @@ function accessOf(target: Target): Access {
   const folder = isPool ? folderOfPool(name) : folderOfRun(name);
   if (isPool && (name.includes('/') || !currentDatabase(folder))) {
     if (name.includes('/') || existsSync(name)) return readAccess(name, CLIENT);
-    const others = namesIn(folderOfPool('')).join(', ');
+    const others = poolNames().join(', ');
     throw usageError(
       `there is no pool named "${printable(name)}"`,
       `${others ? `The pools are ${others}. ` : ''}Start one with "drover serve --pool NAME".`,

@@ -10,6 +10,7 @@ import { findProgram, replaceFile } from '../system/files.ts';
 
 /** The bundled worker, which is built beside the bundled command. */
 export const WORKER_FILE = join(import.meta.dirname, 'worker.cjs');
+const LOCAL_WORKER_FILE = join(import.meta.dirname, 'local-worker.cjs');
 
 const digest = (content: Buffer | string): string => createHash('sha256').update(content).digest('hex').slice(0, 12);
 
@@ -40,7 +41,10 @@ export function launchOf(
     copies.set(copy, file);
     return copy;
   };
-  const worker = placed(WORKER_FILE, () => `worker-${digest(readFileSync(WORKER_FILE))}.cjs`);
+  const isNear = spec.type === 'local' && spec.link === 'pipe';
+  const worker = isNear
+    ? LOCAL_WORKER_FILE
+    : placed(WORKER_FILE, () => `worker-${digest(readFileSync(WORKER_FILE))}.cjs`);
   const own = spec.sendNode
     ? realpathSync(findProgram(spec.node ?? '', process.env.PATH, '.') ?? process.execPath)
     : undefined;

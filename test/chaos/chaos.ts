@@ -49,7 +49,7 @@ export class Chaos {
         const ended = await box.sh(`EPOCH=${this.printed.length} ${line}`);
         this.printed.push(lines(ended.stdout.replace(/[^\n]*$/, '')));
         ({ status } = ended);
-        if (status === 2 || /a bug in Drover|^ {4}at .*drover\.cjs/m.test(ended.stderr)) throw new Error(ended.stderr);
+        if (status === 2 || /a bug in Drover|^ {4}at .*cli\.cjs/m.test(ended.stderr)) throw new Error(ended.stderr);
         if (status !== null) this.#count(`exit ${status}`);
       }
     } finally {

@@ -73,8 +73,6 @@ export function siteViewsOf({ scene }: Machines, pilots: ReturnType<typeof pilot
   });
 }
 
-const byName = new Intl.Collator('en', { numeric: true }).compare;
-
 /** By site, and then in the order in which their pilots were submitted. */
 export function workerRowsOf({ pilots, workers, digest, scene }: Machines, usage: Map<string, Usage>): WorkerRow[] {
   const pilotsById = new Map(pilots.map((pilot) => [pilot.id, pilot]));
@@ -83,7 +81,7 @@ export function workerRowsOf({ pilots, workers, digest, scene }: Machines, usage
   const ids = new Set([...stored.keys(), ...Object.keys(digest.workers), ...live.keys()]);
   return [...ids]
     .filter(Boolean)
-    .toSorted(byName)
+    .toSorted(new Intl.Collator('en', { numeric: true }).compare)
     .map((id) => {
       const [record, now, sums] = [stored.get(id), live.get(id), digest.workers[id]];
       const pilot = pilotsById.get(record?.pilot ?? '');

@@ -1,0 +1,56 @@
+/** Every command, with its options. The help, the completions, the man page and the reference all come from this. */
+import { Command, Option } from '@commander-js/extra-typings';
+import { useConfig, VERSION } from '../client/index.ts';
+import { completionCommand } from './completion.ts';
+import { doctorCommand } from './doctor.ts';
+import { EXAMPLES } from './help.ts';
+import type { Invocation } from './invocation.ts';
+import { manageCommands } from './manage.ts';
+import { poolCommands } from './pools.ts';
+import { logsCommand, resultsCommand } from './read.ts';
+import { resumeCommand, runCommand } from './run.ts';
+import { seeingCommands } from './see.ts';
+import { configOf } from './where.ts';
+
+export function programOf(invocation: Invocation): Command {
+  const { terminal } = invocation.face;
+  const program = new Command('drover')
+    .description('Run very many commands on local cores, SSH hosts or a batch cluster, and lose none of the results.')
+    .version(VERSION)
+    .enablePositionalOptions()
+    .addHelpText('before', EXAMPLES)
+    .addHelpText('after', '\n"drover run --help" has the inputs, placeholders and options.')
+    .exitOverride()
+    .configureOutput({
+      writeOut: (text) => terminal.write('stdout', text),
+      writeErr: (text) => terminal.write('stderr', text),
+      outputError: () => {},
+    });
+  const { status, runs, wait, cancel, clean } = manageCommands(invocation);
+  const results = [resultsCommand(invocation), logsCommand(invocation)];
+  for (const command of [
+    runCommand(invocation),
+    resumeCommand(invocation),
+    status,
+    runs,
+    wait,
+    ...results,
+    ...seeingCommands(invocation),
+    cancel,
+    clean,
+    doctorCommand(invocation),
+    ...poolCommands(invocation),
+  ]) {
+    command.addOption(
+      new Option('--config <FILE>', 'read this in place of ./drover.toml').helpGroup(
+        command.options.some(({ long }) => long === '--on') ? 'Where:' : 'Options:',
+      ),
+    );
+    program.addCommand(command.copyInheritedSettings(program));
+  }
+  program.addCommand(completionCommand(invocation, program).copyInheritedSettings(program));
+  program.hook('preAction', (_, command) => {
+    if (command.name() !== 'completion') useConfig(configOf(command));
+  });
+  return program;
+}

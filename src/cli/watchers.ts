@@ -1,0 +1,72 @@
+/** What `run`, `resume` and `serve` can serve beside their work: the dashboard, and metrics. */
+import { spawn } from 'node:child_process';
+import { hostname, userInfo } from 'node:os';
+import { createInterface } from 'node:readline';
+import type { Command } from '@commander-js/extra-typings';
+import { DroverError, type Instruments, messageOf, values } from '../client/index.ts';
+import type { Dashboard } from '../dashboard/server.ts';
+import type { Face } from './face.ts';
+
+export const port = (flag: string): ((text: string) => number) => values.valueOf(flag, values.wholeNumber(0, 65_535));
+
+export function tunnelTo({ port: number }: Pick<Dashboard, 'port'>): string {
+  const user = process.env.USER ?? process.env.LOGNAME ?? userInfo().username;
+  return `from another machine, first run there: ssh -N -L ${number}:127.0.0.1:${number} ${user}@${hostname()}`;
+}
+
+/** In a process of its own, so that no query of the page's can hold up the coordinator. It ends when this one does. */
+async function startDashboard(run: string | undefined, config: string | undefined, face: Face): Promise<void> {
+  const args = [
+    'dashboard',
+    '--json',
+    '--while-stdin',
+    ...(config ? ['--config', config] : []),
+    ...(run === undefined ? [] : ['--', run]),
+  ];
+  const child = spawn(process.execPath, [process.argv[1] ?? '', ...args], {
+    detached: true,
+    stdio: ['pipe', 'pipe', 'ignore'],
+  });
+  for await (const line of createInterface(child.stdout)) {
+    const dashboard: Dashboard = JSON.parse(line);
+    return face.say(`the dashboard is at ${dashboard.url}\n${tunnelTo(dashboard)}`);
+  }
+  throw new DroverError('LINK', 'the dashboard did not start');
+}
+
+export interface Watchers {
+  hasDashboard(): boolean;
+  /** Before the run or the pool is opened. */
+  prepare(face: Face, where: { bind?: string; config?: string }): Promise<void>;
+  start(run: string | undefined, instruments: Instruments | undefined): Promise<void>;
+}
+
+/** Adds `--dashboard` and `--metrics` to a command. */
+export function addWatchOptions(command: Command): Watchers {
+  const typed = command
+    .optionsGroup('Output:')
+    .option('--dashboard', 'serve a live page meanwhile, and print its address')
+    .option(
+      '--metrics <PORT>',
+      'serve /metrics for Prometheus; its bearer token is $DROVER_METRICS_TOKEN, or is printed',
+      port('--metrics'),
+    );
+  let start: Watchers['start'] = () => Promise.resolve();
+  return {
+    hasDashboard: () => typed.opts().dashboard ?? false,
+    start: (run, instruments) => start(run, instruments),
+    async prepare(face, { bind, config }) {
+      const { dashboard, metrics } = typed.opts();
+      const server =
+        metrics === undefined ? undefined : await (await import('../dashboard/metrics.ts')).serveMetrics(metrics, bind);
+      start = async (run, instruments) => {
+        if (server && instruments) server.measure(instruments);
+        if (server)
+          face.say(
+            instruments ? server.words : 'this run\'s metrics are its pool\'s: give --metrics to "drover serve"',
+          );
+        if (dashboard) await startDashboard(run, config, face).catch((error: unknown) => face.say(messageOf(error)));
+      };
+    },
+  };
+}
