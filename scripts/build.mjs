@@ -1,6 +1,7 @@
 // Bundles the command, the library, the worker and the page, each into one file. CommonJS starts faster than ESM.
 import { execFileSync } from 'node:child_process';
 import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { build } from 'esbuild';
@@ -16,10 +17,24 @@ const common = {
   // A script that is run from its compiled code has only `require`.
   supported: { 'dynamic-import': false },
   define: { 'import.meta.dirname': '__dirname' },
+  // Names stay, for stack traces.
+  minifyWhitespace: true,
+  lineLimit: 200,
   metafile: true,
   logLevel: 'warning',
 };
 const intoDist = { outdir: 'dist', outExtension: { '.js': '.cjs' } };
+
+// Few runs need these, so each is a file of its own that is read on demand. The worker has to stay one file.
+const ON_DEMAND = ['ioredis', 'prom-client', 'json5', 'csv-parse', 'csv-parse/sync'];
+const fileOf = (name) => `packages/${name.replace(/\W+/g, '-')}`;
+const onDemand = {
+  name: 'on-demand',
+  setup: ({ onResolve }) =>
+    onResolve({ filter: /^\w/ }, ({ path }) =>
+      ON_DEMAND.includes(path) ? { path: `./${fileOf(path)}.cjs`, external: true } : undefined,
+    ),
+};
 
 // The runners travel inside the worker.
 const { outputFiles } = await build({ ...common, entryPoints: ['src/runners/node.ts'], supported: {}, write: false });
@@ -50,6 +65,12 @@ const bundles = await Promise.all([
       cli: 'src/cli/main.ts',
       index: 'src/library/index.ts',
     },
+    plugins: [onDemand],
+  }),
+  build({
+    ...common,
+    ...intoDist,
+    entryPoints: ON_DEMAND.map((name) => ({ in: createRequire(import.meta.url).resolve(name), out: fileOf(name) })),
   }),
 ]);
 writeFileSync('dist/NOTICES.txt', noticesOf(bundles.flatMap(({ metafile }) => Object.keys(metafile.inputs))));

@@ -227,6 +227,6 @@ export function failureOf(error: string, lastLine: string, words: string[]): Fai
   const general = said
     .replace(/[^\s:]+/g, (word) => (word.includes('/') ? '…' : word))
     .replace(/[\p{L}\p{N}_]+/gu, (word) => (own.has(word) || /\d/.test(word) ? '…' : word))
-    .replace(/…(?:[ .,_+-]?…)+/g, '…');
+    .replace(/\u2026(?:[ .,_+-]?\u2026)+/g, '…');
   return { key: head + general, message: head + said };
 }

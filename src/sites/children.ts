@@ -23,6 +23,7 @@ import { RemoteShell, sshTo } from './remote.ts';
 import { LINK_FDS, pilotScript } from './script.ts';
 
 const QUERY_TIMEOUT_MS = 10 * SECOND_MS;
+const EXIT_PATIENCE_MS = 50;
 
 export function childScript(launch: Launch, id: string): string {
   const system = launch.spec.type === 'allocation' ? enclosingJob(process.env, hostname())?.system : undefined;
@@ -108,7 +109,11 @@ export class ChildDriver implements SiteDriver {
   }
 
   async cancel(pilots: PilotRef[]): Promise<null> {
-    for (const { id } of pilots) this.#kill(id);
+    await Promise.all(
+      pilots.map(async ({ id }) => {
+        if (!(await this.#exitsCleanly(id))) this.#kill(id);
+      }),
+    );
     await this.#docker?.remove(pilots.map(({ id }) => nameOf(this.#context, id)));
     return null;
   }
@@ -116,6 +121,20 @@ export class ChildDriver implements SiteDriver {
   forget(): void {}
 
   async close(): Promise<void> {}
+
+  /** A worker that has hung up is about to exit. A moment's wait may spare a search of every process on the machine. */
+  #exitsCleanly(id: string): boolean | Promise<boolean> {
+    const child = this.#children.get(id);
+    const link = child?.stdio[LINK_FDS[0]];
+    if (!child || !link?.destroyed) return false;
+    return new Promise((resolve) => {
+      const timer = setTimeout(resolve, EXIT_PATIENCE_MS, false);
+      child.once('exit', (code) => {
+        clearTimeout(timer);
+        resolve(code === 0);
+      });
+    });
+  }
 
   #startHere(id: string): ChildProcess {
     const context = this.#context;

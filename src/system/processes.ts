@@ -13,6 +13,9 @@ export const HAS_PROC = process.platform === 'linux';
 /** USER_HZ, which is the same on every Linux that Node runs on. */
 export const TICKS_PER_SECOND = 100;
 
+/** Among the flags in a process's `stat`. */
+const KERNEL_THREAD = 0x200000;
+
 export interface Family {
   /** Session leaders, whose whole sessions belong. */
   leaders: number[];
@@ -43,17 +46,20 @@ export function birthOf(pid: number): string | undefined {
   return signal(pid, 0) ? 'unknown' : undefined;
 }
 
-function listProcesses(): Process[] {
+/** Those that are not in `seen`, which they then join. */
+function listProcesses(seen: Set<number>): Process[] {
+  const isNew = (pid: number): boolean => pid > 0 && seen.size < seen.add(pid).size;
   if (!HAS_PROC) {
     const lines = execFileSync('ps', ['-axo', 'pid=,ppid=,pgid='], { encoding: 'utf8' }).trim().split('\n');
-    return lines.map((line) => {
+    return lines.flatMap((line) => {
       const [pid = 0, parent = 0, session = 0] = line.trim().split(/\s+/).map(Number);
-      return { pid, parent, session };
+      return isNew(pid) ? { pid, parent, session } : [];
     });
   }
   return readdirSync('/proc').flatMap((name) => {
-    const fields = /^\d+$/.test(name) ? liveStat(Number(name)) : undefined;
-    return fields ? [{ pid: Number(name), parent: Number(fields[1]), session: Number(fields[3]) }] : [];
+    const fields = isNew(Number(name)) ? liveStat(Number(name)) : undefined;
+    if (!fields || Number(fields[6]) & KERNEL_THREAD) return [];
+    return { pid: Number(name), parent: Number(fields[1]), session: Number(fields[3]) };
   });
 }
 
@@ -66,9 +72,9 @@ function isMarked(pid: number, families: Family[]): boolean {
   }
 }
 
-/** The live members of families, never the caller itself. */
-function findFamilies(families: Family[]): number[] {
-  let strangers = listProcesses().filter(({ pid }) => pid !== process.pid);
+/** The live members of families, never the caller itself. A second search with the same `seen` finds only new ones. */
+function findFamilies(families: Family[], seen = new Set<number>()): number[] {
+  let strangers = listProcesses(seen).filter(({ pid }) => pid !== process.pid);
   const marked = strangers.map(({ pid }) => pid).filter((pid) => isMarked(pid, families));
   const heads = new Set([...families.flatMap(({ leaders }) => leaders), ...marked]);
   const members: number[] = [];
@@ -108,9 +114,9 @@ const MAX_FREEZING_ROUNDS = 20;
 
 /** Freezes the family until it has stopped growing, so that no child slips away, and then kills it. */
 export function killFamily(...families: Family[]): void {
-  const frozen = new Set<number>();
+  const [frozen, seen] = [new Set<number>(), new Set<number>()];
   for (let round = 0; round < MAX_FREEZING_ROUNDS; round++) {
-    const fresh = findFamilies(families).filter((pid) => !frozen.has(pid));
+    const fresh = findFamilies([...families, { leaders: [...frozen], marks: [] }], seen);
     if (fresh.length === 0) break;
     for (const pid of fresh) {
       signal(pid, 'SIGSTOP');

@@ -119,7 +119,7 @@ test('a worker of another version is refused, with both versions', async ({ box 
   const copy =
     'mkdir copy; dist=$(dirname "$(readlink bin/drover)"); cp "$dist"/*.cjs copy; ln -s "$dist/../node_modules" .';
   const { status, stderr } = await box.sh(
-    `${copy}; sed -i 's/^var version = .*/var version = "0.0.1";/' copy/worker.cjs; copy/drover.cjs run echo ::: a`,
+    `${copy}; sed -i 's/var version="[^"]*"/var version="0.0.1"/' copy/worker.cjs; copy/drover.cjs run echo ::: a`,
   );
   expect(status).toBe(3);
   expect(stderr).toContain(

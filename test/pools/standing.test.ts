@@ -142,7 +142,7 @@ test("a worker's key opens nothing else, and a wrong key or version is refused i
   box.write('renamed', JSON.stringify({ ...access, name: 'client' }));
   box.write('wrong', JSON.stringify({ ...access, key: '00'.repeat(32) }));
   await box.out(
-    `mkdir old; ln -s $(dirname $(readlink -f bin/drover))/../node_modules old/; for f in drover cli worker; do sed 's/PROTOCOL = /&90 + /' $(dirname $(readlink -f bin/drover))/$f.cjs > old/$f.cjs; done`,
+    `mkdir old; ln -s $(dirname $(readlink -f bin/drover))/../node_modules old/; for f in drover cli worker; do sed 's/PROTOCOL=/&90+/' $(dirname $(readlink -f bin/drover))/$f.cjs > old/$f.cjs; done`,
   );
   for (const [line, words] of [
     ['drover run --pool ./key echo ::: a', "worker's key, which cannot submit"],

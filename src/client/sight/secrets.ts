@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 
 const SECRET_NAME = /key(?!board|map)|token|secret|pass|_pwd|cred|auth(?!or)|cookie|private/i;
 const LOOKS_RANDOM = /^(?=.*\d)(?=.*[a-z])[\w+=-]{16,}$/i;
-const URL_PASSWORD = /(\w:\/\/[^\s:/@]*:)([^\s/@]+)(?=@|…?$)/g;
+const URL_PASSWORD = /(\w:\/\/[^\s:/@]*:)([^\s/@]+)(?=@|\u2026?$)/g;
 const SHORTEST = 6;
 /** Any piece of a secret that is this long is hidden. */
 const PIECE = 8;
