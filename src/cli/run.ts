@@ -129,6 +129,7 @@ export function runCommand(invocation: Invocation): Command {
         sources,
         nul: options.null ?? false,
         link: options.link ?? false,
+        isShuffled: options.shuffle,
         colsep: options.colsep ?? null,
         perTask,
       },

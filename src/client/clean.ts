@@ -1,7 +1,16 @@
 import { join } from 'node:path';
 import { removeAbandonedPool } from './cancel.ts';
-import { DroverError } from '../model/errors.ts';
-import { bytesIn, folderOfRun, poolsFolder, removePool, storedRuns } from '../store/layout.ts';
+import { codeOf, DroverError } from '../model/errors.ts';
+import { storeError } from '../store/database.ts';
+import {
+  bytesIn,
+  currentDatabase,
+  folderOfRun,
+  poolsFolder,
+  removePool,
+  runsFolder,
+  storedRuns,
+} from '../store/layout.ts';
 import { namesIn } from '../system/files.ts';
 import { Lease, liveOwner } from '../store/owner.ts';
 import { resolveName } from './names.ts';
@@ -36,11 +45,13 @@ export async function cleanRuns(request: CleanRequest, context: Context): Promis
     }
     const folder = folderOfRun(run);
     const bytes = bytesIn(folder);
-    if (!request.dryRun) {
-      await Lease.claim(folder, context);
-      removePool(folder);
-    }
+    if (!request.dryRun) await removeRun(folder, context);
     cleaning.removed.push({ run, bytes });
+  }
+  // A run that could not make its database, as on a full disk, leaves a folder that nothing lists.
+  for (const name of request.all && !request.dryRun ? namesIn(runsFolder()) : []) {
+    if (!currentDatabase(folderOfRun(name)) && !liveOwner(folderOfRun(name)))
+      await removeRun(folderOfRun(name), context);
   }
   // A script's pool is left only if its guard was killed too, as by a reboot.
   for (const name of request.names.length > 0 || request.dryRun ? [] : namesIn(poolsFolder())) {
@@ -50,6 +61,18 @@ export async function cleanRuns(request: CleanRequest, context: Context): Promis
       cleaning.removed.push({ run: `pool ${name}`, bytes });
   }
   return cleaning;
+}
+
+async function removeRun(folder: string, context: Context): Promise<void> {
+  try {
+    await Lease.claim(folder, context).catch((error: unknown) => {
+      // Where there is no room for a claim, nobody else can make one either.
+      if (!['ENOSPC', 'EDQUOT'].includes(codeOf(error) ?? '')) throw error;
+    });
+    removePool(folder);
+  } catch (error) {
+    throw storeError(folder, error);
+  }
 }
 
 function reasonToKeep(name: string, { names, all, olderThanMs }: CleanRequest): string | undefined {

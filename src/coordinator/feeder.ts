@@ -1,7 +1,7 @@
 /** Moves a run's tasks from its input into the store, and from the store into the scheduler's window. */
 import { setImmediate } from 'node:timers/promises';
 import { inputError } from '../model/errors.ts';
-import type { InputBatch } from '../model/input.ts';
+import { type InputBatch, MAX_WHOLE_TASKS } from '../model/input.ts';
 import type { OpenTask, Totals } from '../model/run.ts';
 import { formatCount, MIB, plural } from '../model/units.ts';
 import type { Event } from '../scheduler/events.ts';
@@ -21,7 +21,7 @@ const DELAYED_WINDOWS = 32;
 const READ_AHEAD = {
   little: { tasks: 3 * WINDOW_TASKS, chars: 256 * MIB },
   endless: { tasks: 250_000, chars: 64 * MIB },
-  finite: { tasks: 20_000_000, chars: 4096 * MIB },
+  finite: { tasks: MAX_WHOLE_TASKS, chars: 4096 * MIB },
 };
 
 export interface TaskStream {

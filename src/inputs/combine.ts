@@ -5,7 +5,6 @@ import { formatCount, MIB } from '../model/units.ts';
 import type { Warn } from './placeholders.ts';
 import { BATCH_ITEMS, type Source } from './source.ts';
 
-const MAX_TASKS = 1e9;
 const MAX_HELD_VALUES = 5e6;
 const MAX_HELD_CHARS = 512 * MIB;
 const BATCH_CHARS = 4 * MIB;
@@ -63,8 +62,13 @@ async function* linked([lead, ...others]: Source[], wrap: boolean, warn: Warn): 
   }
 }
 
-/** Every combination of the groups, the last varying fastest. The sources within a group are linked. */
-export async function* combine([first = [], ...rest]: Source[][], wrap: boolean, warn: Warn): AsyncGenerator<Tuple[]> {
+/** Every combination of the groups, the last varying fastest. The sources within a group are linked. If they are known to make more than `most`, they are refused at once. */
+export async function* combine(
+  [first = [], ...rest]: Source[][],
+  wrap: boolean,
+  warn: Warn,
+  most: number,
+): AsyncGenerator<Tuple[]> {
   const tails: Input[][][] = [];
   for (const sources of rest) {
     const rows: Input[][] = [];
@@ -78,8 +82,8 @@ export async function* combine([first = [], ...rest]: Source[][], wrap: boolean,
     tails.push(rows);
   }
   const perHead = tails.reduce((product, { length }) => product * length, 1);
-  if (perHead * (first[0]?.count ?? 1) > MAX_TASKS)
-    throw inputError(`the input makes more than the limit of ${formatCount(MAX_TASKS)} tasks`);
+  const known = Math.min(...first.slice(0, wrap ? 1 : undefined).map(({ count = 1 }) => count));
+  if (perHead * known > most) throw inputError(`the input makes more than the limit of ${formatCount(most)} tasks`);
   if (tails.length === 0) return yield* linked(first, wrap, warn);
 
   function* extend(values: Input[], depth: number): Generator<Input[]> {

@@ -109,13 +109,13 @@ function* numbered({ id, count: times }: { id: TaskId; count?: number }): Genera
   for (let index = 0; index < (times ?? 0); index++) yield `${id}_${index}`;
 }
 
-/** JQueuer reads a Python literal, which has other constants, and keeps a backslash that escapes nothing. */
+/** JQueuer reads a Python literal, which has other constants and comments, and keeps a backslash that escapes nothing. */
 function fromPython(text: string): string {
   const constants: Record<string, string | undefined> = { None: 'null', True: 'true', False: 'false' };
   return text.replace(
-    /"(?:[^"\\]|\\[^])*"|'(?:[^'\\]|\\[^])*'|\/\/.*|\b(?:None|True|False)\b/g,
+    /"(?:[^"\\]|\\[^])*"|'(?:[^'\\]|\\[^])*'|\/\/.*|\/\*[^]*?\*\/|#.*|\b(?:None|True|False)\b/g,
     (token) =>
-      constants[token] ??
+      (token.startsWith('#') ? '' : constants[token]) ??
       token.replace(/\\([^])/g, (escape, after: string) =>
         /[\\'"/bfnrtvux0\r\n]/.test(after) ? escape : `\\${escape}`,
       ),

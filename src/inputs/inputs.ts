@@ -1,7 +1,15 @@
 /** From the sources that a user named to the tasks' inputs, with the templates that will be filled from them. */
 import { printable } from '../model/bytes.ts';
 import { inputError, messageOf, usageError } from '../model/errors.ts';
-import { type Input, type InputBatch, type InputShape, type Keying, MAX_INPUT_BYTES, wordsOf } from '../model/input.ts';
+import {
+  type Input,
+  type InputBatch,
+  type InputShape,
+  type Keying,
+  MAX_INPUT_BYTES,
+  MAX_WHOLE_TASKS,
+  wordsOf,
+} from '../model/input.ts';
 import { taskLineOf } from '../model/tasks.ts';
 import { type Field, fieldWords, MAX_COMMAND_CHARS, render, type Template } from '../model/template.ts';
 import { MIB } from '../model/units.ts';
@@ -18,8 +26,13 @@ import { needsWholeInput, readTerms } from './wants.ts';
 
 /** Files up to this size are read through once first, so that a bad line stops the run before anything has run. */
 const MAX_CHECKED_BYTES = 64 * MIB;
+const MAX_TASKS = 1e9;
 
-export type SourceRequest = { linked?: boolean } & (
+export type SourceRequest = {
+  linked?: boolean;
+  /** How many values it has, once it has been checked. */
+  count?: number;
+} & (
   | { kind: 'values'; values: string[] }
   | { kind: 'range'; text: string }
   | { kind: 'lines' | 'table' | 'jsonl' | 'tasks'; path: string }
@@ -39,6 +52,7 @@ export interface InputRequest {
   sources: SourceRequest[];
   nul: boolean;
   link: boolean;
+  isShuffled?: boolean;
   colsep: string | null;
   /** `-N`. With 0, each input still makes a task, but is not appended. */
   perTask: number | null;
@@ -70,7 +84,9 @@ export async function openInputs(request: InputRequest, warn: Warn, signal: Abor
 async function check(request: InputRequest, signal: AbortSignal): Promise<boolean> {
   if (request.sources.length > 1) {
     for (const source of request.sources.filter((wanted) => 'path' in wanted)) {
-      for await (const _batch of (await openSource(source, request, () => {}, signal)).batches);
+      source.count = 0;
+      for await (const { length } of (await openSource(source, request, () => {}, signal)).batches)
+        source.count += length;
     }
     return false;
   }
@@ -95,12 +111,17 @@ async function read(
 ): Promise<Omit<Inputs, 'endless'>> {
   const groups: Source[][] = [];
   for (const wanted of request.sources) {
-    const source = await openSource(wanted, request, warn, signal);
+    const source = { count: wanted.count, ...(await openSource(wanted, request, warn, signal)) };
     if (!((wanted.linked || request.link) && groups.at(-1)?.push(source))) groups.push([source]);
   }
   const sources = groups.flat();
   const shape = shapeOf(request, sources);
-  let tuples = combine(groups, request.link, warn);
+  let tuples = combine(
+    groups,
+    request.link,
+    warn,
+    request.isShuffled ? MAX_WHOLE_TASKS * (request.perTask || 1) : MAX_TASKS,
+  );
   if ((request.perTask ?? 1) > 1) tuples = group(tuples, request.perTask ?? 1, MAX_INPUT_BYTES);
   // With no line of JSON, nothing says which names are columns, and there is no task to need them.
   let { command, key, affinity, wants = {} } = request;

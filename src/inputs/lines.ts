@@ -3,7 +3,7 @@ import { printable, textFromBytes } from '../model/bytes.ts';
 import { inputError, messageOf } from '../model/errors.ts';
 import { MAX_INPUT_BYTES, membersOf } from '../model/input.ts';
 import { MIB } from '../model/units.ts';
-import { BATCH_ITEMS, chunksOf, type Item, labelOf, peek, type Source } from './source.ts';
+import { BATCH_ITEMS, chunksOf, END_OF_FILE, type Item, labelOf, peek, type Source } from './source.ts';
 
 /** Python's runner could not hand back a value that is much deeper. */
 const MAX_DEPTH = 200;
@@ -53,7 +53,7 @@ async function* linesOf(path: string, signal: AbortSignal): AsyncGenerator<Line[
         'If the file is UTF-16 ("Unicode" on Windows), save it as UTF-8. If NULs separate the values, add -0.',
       );
     }
-    yield records.filter(({ text }) => text.trim() !== '');
+    yield records.filter(({ text }) => text.trim() !== '' && text !== END_OF_FILE);
   }
 }
 

@@ -32,11 +32,10 @@ export function parseCommand(command: string | null, shape: InputShape, warn: Wa
   const all = { field: { kind: 'all' }, edit: '', inBackquotes: false } as const;
   if (shape.tasks) return { shape, parts: [] };
   if (command === null) return { shape, parts: [{ ...all, quoting: 'none' }] };
-  for (const name of shape.columns) {
+  for (const name of shape.columns.filter((column) => column.length < 1000 && command.includes(`\${${column}}`))) {
     const isVariable =
       name in process.env || !NAME.test(name) || new RegExp(String.raw`(?<![{$\w])${name}(?:=|\s+in\s)`).test(command);
-    if (!isVariable && command.includes(`\${${name}}`))
-      warn(`\${${name}} is a shell variable; the column is {${name}}, with no $`);
+    if (!isVariable) warn(`\${${name}} is a shell variable; the column is {${name}}, with no $`);
   }
   const parts: Template['parts'] = [];
   let copied = 0;

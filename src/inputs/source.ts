@@ -23,6 +23,8 @@ export interface Source {
 
 export const BATCH_ITEMS = 2048;
 export const STDIN = '-';
+/** The Ctrl-Z that DOS's tools put at the end of a file. */
+export const END_OF_FILE = '\x1a';
 
 export function labelOf(path: string): string {
   return path === STDIN ? 'stdin' : printable(path, 200);

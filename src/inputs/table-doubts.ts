@@ -1,17 +1,33 @@
 /** Rows that are run as they stand, but that the user may not mean as tasks. Each kind gets one warning. */
 import { printable } from '../model/bytes.ts';
+import { isNumber } from '../model/input.ts';
+import type { Layout } from './table-layout.ts';
 
 /** A path, a file's name or a fraction, which few columns are called. */
 const LIKE_DATA = /^\.{0,2}\/|\/.*\/|^\S+\.(?:[a-z]{1,3}|[a-z]+\d|fast[aq]|json|tiff|jpeg)$|^-?\d*\.\d+$/;
 const UNIT = /^(?:-?|\(.*\)|\[[^,]*\])$/;
 const THOUSANDS = /^[+-]?\d{1,3}(?:[,\u00a0\u202f]\d{3})+(?:[.,]\d+)?$/;
 
-type Doubt = (cells: string[], place: { isFirst: boolean; separator: string }) => string | false;
+type Doubt = (
+  cells: string[],
+  place: Layout & { isFirst: boolean; first: string[]; isSecond: boolean },
+) => string | false;
 
 const DOUBTS: Doubt[] = [
   ([first = '']) => first.startsWith('#') && 'a row that starts with # is run like any other',
   ([first = '']) => /^(?:grand )?(?:totals?|sum):?$/i.test(first) && 'a row of totals is run like any other',
   (cells, { isFirst }) => isFirst && cells.every((cell) => UNIT.test(cell)) && 'a row of units is run like any other',
+  ([label = ''], { header }) =>
+    header[0] === '' &&
+    !/^\d*$/.test(label) &&
+    `the first column has no name, so its values, such as ${printable(label)}, are left out`,
+  (cells, { isSecond, first, isByName }) =>
+    isSecond &&
+    !isByName &&
+    cells.length > 1 &&
+    cells.every(isNumber) &&
+    first.every((cell) => /^\p{L}/u.test(cell)) &&
+    `the row above, "${printable(first.join(', '))}", looks like a header, and is run like any other`,
   (cells, { separator }) => {
     const number = cells.find((cell) => THOUSANDS.test(cell) || (separator !== ',' && /^[+-]?\d+,\d+$/.test(cell)));
     return (
@@ -29,16 +45,24 @@ export function doubtOfHeader(columns: string[]): string | false {
 }
 
 /** A function that gives the new doubts about each row in turn. */
-export function rowDoubter(separator: string): (cells: string[]) => string[] {
+export function rowDoubter(layout: Layout): (cells: string[]) => string[] {
   const unraised = new Set(DOUBTS);
-  let isFirst = true;
+  let first: string[] | undefined;
+  let count = 0;
   return (cells) => {
     const raised: string[] = [];
+    const place = { ...layout, isFirst: ++count === 1, isSecond: count === 2, first: (first ??= cells) };
     for (const doubt of unraised) {
-      const words = doubt(cells, { isFirst, separator });
+      const words = doubt(cells, place);
       if (words && unraised.delete(doubt)) raised.push(words);
     }
-    isFirst = false;
     return raised;
   };
+}
+
+/** Markdown's line under a header, or the header again, as where files have been joined. */
+export function isFurniture(cells: string[], { header, separator }: Layout): boolean {
+  if (header.length < 2) return false;
+  const isRule = separator === '|' && cells.every((cell) => /^(?::?-{3,}:?)?$/.test(cell));
+  return isRule || header.every((name, index) => cells[index]?.replace(/^\uFEFF"?|"$/g, '') === name);
 }

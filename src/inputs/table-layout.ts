@@ -2,9 +2,11 @@
 import { type Options, parse } from 'csv-parse/sync';
 import { inputError } from '../model/errors.ts';
 import { foldName, isNumber } from '../model/input.ts';
+import { END_OF_FILE } from './source.ts';
 
 const SEPARATORS = [',', '\t', ';', '|'];
 const SAMPLE_ROWS = 20;
+const MAX_COMMENT_ROWS = 500;
 
 export interface Layout {
   separator: string;
@@ -13,6 +15,8 @@ export interface Layout {
   header: string[];
   /** Rows were skipped on their looks alone. */
   guessed: boolean;
+  /** The header has a name that the command uses. */
+  isByName: boolean;
 }
 
 export function csvOptions(separator: string): Options {
@@ -26,7 +30,7 @@ export function csvOptions(separator: string): Options {
   };
 }
 
-export const isEmptyRow = (cells: string[]): boolean => cells.every((cell) => cell === '');
+export const isEmptyRow = (cells: string[]): boolean => cells.every((cell) => cell === '' || cell === END_OF_FILE);
 const filled = (cells: string[]): string[] => cells.filter((cell) => cell !== '');
 const hasNumbers = (cells: string[]): boolean => cells.some(isNumber);
 
@@ -43,11 +47,16 @@ interface Row {
 
 function sampleRows(sample: Buffer, separator: string): Row[] {
   const records: string[][] = parse(sample, { ...csvOptions(separator), skip_records_with_error: true });
-  return records
+  const rows = records
     .map((cells, index) => ({ cells, beforeGap: isEmptyRow(records[index + 1] ?? ['end']) }))
-    .filter(({ cells }) => !isEmptyRow(cells))
-    .slice(0, SAMPLE_ROWS);
+    .filter(({ cells }) => !isEmptyRow(cells));
+  const comments = rows.slice(0, MAX_COMMENT_ROWS).filter(({ cells }) => cells[0]?.startsWith('#')).length;
+  return rows.slice(0, SAMPLE_ROWS + comments);
 }
+
+/** NumPy writes its header as a comment. */
+const namesOf = (cells: string[]): string[] =>
+  cells.map((cell, index) => (index === 0 ? cell.replace(/^# +/, '') : cell));
 
 function looksLikeTitle({ cells, beforeGap }: Row, below: Row[]): boolean {
   const widest = Math.max(0, ...below.map((row) => filled(row.cells).length));
@@ -70,21 +79,32 @@ interface Candidate extends Layout {
 
 function candidate(sample: Buffer, separator: string, wanted: Set<string>): Candidate | undefined {
   const rows = sampleRows(sample, separator);
-  const named = rows.map(({ cells }) => new Set(cells.map(foldName).filter((name) => wanted.has(name))).size);
+  const named = rows.map(
+    ({ cells }) =>
+      new Set(
+        namesOf(cells)
+          .map(foldName)
+          .filter((name) => wanted.has(name)),
+      ).size,
+  );
   const mostNamed = Math.max(0, ...named);
   const byLooks = rows.findIndex((row, index) => !looksLikeTitle(row, rows.slice(index + 1)));
   const above = mostNamed > 0 && named[byLooks] !== mostNamed ? named.indexOf(mostNamed) : byLooks;
-  const header = rows[above]?.cells;
-  if (!header) return undefined;
+  const row = rows[above];
+  if (!row) return undefined;
+  const header = namesOf(row.cells);
   const below = rows.slice(above + 1);
   const fitting = below.filter(({ cells }) => fitsHeader(cells, header)).length / Math.max(1, below.length);
   const width = filled(header).length;
+  // Where two separators both fit every row, the number of columns says nothing. A tab is hardly ever a cell's own.
+  const isProven = width > 1 && fitting === 1;
   return {
     separator,
     above,
     header,
     guessed: above > 0 && mostNamed === 0,
-    merits: [mostNamed, Math.min(width, 2), fitting, -above, width],
+    isByName: mostNamed > 0,
+    merits: [mostNamed, Math.min(width, 2), fitting, -above, isProven ? Number(separator === '\t') : header.length],
   };
 }
 

@@ -7,7 +7,7 @@ import { MAX_INPUT_BYTES } from '../model/input.ts';
 import { MIB, plural } from '../model/units.ts';
 import type { Warn } from './placeholders.ts';
 import { chunksOf, type Item, labelOf, type Source, statsOf } from './source.ts';
-import { doubtOfHeader, rowDoubter } from './table-doubts.ts';
+import { doubtOfHeader, isFurniture, rowDoubter } from './table-doubts.ts';
 import { csvOptions, fitsHeader, isEmptyRow, type Layout, layoutOf } from './table-layout.ts';
 
 const SAMPLE_LINES = 24;
@@ -38,10 +38,10 @@ export async function tableSource(path: string, names: string[], warn: Warn, sig
   if (headerDoubt) warn(`${label}: ${headerDoubt}`);
 
   async function* batches(): AsyncGenerator<Item[]> {
-    const doubtsOf = rowDoubter(layout.separator);
+    const doubtsOf = rowDoubter(layout);
     let toSkip = layout.above + 1;
     for await (const rows of rowsOf(sample, chunks, layout, label)) {
-      const body = rows.slice(toSkip);
+      const body = rows.slice(toSkip).filter(({ cells }) => !isFurniture(cells, layout));
       toSkip = Math.max(0, toSkip - rows.length);
       for (const { cells, line } of body) for (const doubt of doubtsOf(cells)) warn(`${label}, line ${line}: ${doubt}`);
       yield body.map((row) => itemOf(row, layout, label));
@@ -66,7 +66,7 @@ async function sampleOf(
     if (next.done) return [sample, undefined];
     pending = undefined;
     sample = Buffer.concat([sample, next.value]);
-    lines = sample.toString('latin1').split('\n', SAMPLE_LINES + 1).length - 1;
+    lines = sample.toString('latin1').match(/^(?!#).*\r?\n/gm)?.length ?? 0;
   }
   async function* rest(): AsyncGenerator<Buffer> {
     const next = await pending;
@@ -92,12 +92,15 @@ async function* rowsOf(
 ): AsyncGenerator<Row[]> {
   const rows: Row[] = [];
   let line = 1;
+  /** Since the last whole row. The parser's own limit counts no separators. */
+  let openBytes = 0;
   const parser = new Parser({
     ...csvOptions(separator),
     max_record_size: MAX_INPUT_BYTES,
     on_record(cells: string[], { lines }) {
       if (!isEmptyRow(cells)) rows.push({ cells, line });
       line = lines + 1;
+      openBytes = 0;
       return null;
     },
   }).on('error', () => {}); // Each write reports its own.
@@ -105,6 +108,8 @@ async function* rowsOf(
     new Promise((resolve, reject) => {
       const done = (error?: Error | null): void =>
         error ? reject(explain(error, `${label}, line ${line}`)) : resolve(rows.splice(0));
+      if (openBytes > MAX_INPUT_BYTES) throw tooLong(`${label}, line ${line}`);
+      openBytes += chunk?.length ?? 0;
       if (chunk) parser.write(chunk, done);
       else parser.end(done);
     });
@@ -116,14 +121,16 @@ async function* rowsOf(
   yield await feed(null);
 }
 
+function tooLong(where: string): Error {
+  return inputError(
+    `${where}: the row is over the limit of ${MAX_INPUT_BYTES / MIB} MiB`,
+    'Look for a quote that is never closed.',
+  );
+}
+
 function explain(error: Error, where: string): Error {
   if (!(error instanceof CsvError)) return error;
-  if (error.code === 'CSV_MAX_RECORD_SIZE') {
-    return inputError(
-      `${where}: the row is over the limit of ${MAX_INPUT_BYTES / MIB} MiB`,
-      'Look for a quote that is never closed.',
-    );
-  }
+  if (error.code === 'CSV_MAX_RECORD_SIZE') return tooLong(where);
   const what = error.code === 'CSV_QUOTE_NOT_CLOSED' ? 'a quote is never closed' : 'text follows a closing quote';
   return inputError(`${where}: ${what}`, 'Put the whole cell in quotes, and double each quote inside it.');
 }

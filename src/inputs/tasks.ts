@@ -1,6 +1,7 @@
 /** `--tasks`: JSON Lines, each of which says what its task runs. */
 import * as v from 'valibot';
-import { messageOf } from '../model/errors.ts';
+import { inputError, messageOf } from '../model/errors.ts';
+import { type Member, membersOf } from '../model/input.ts';
 import { positive, checked, Id, Name, Text, unknownKey } from './checks.ts';
 import { Graph } from './graph.ts';
 import { jsonSource } from './lines.ts';
@@ -56,6 +57,20 @@ const Line = v.pipe(
   ),
 );
 
+/** Parsing would keep only the last of two keys, and make 3.1 of a variable's 3.10. Such a number is put in quotes. */
+function asWritten(line: string, place: string): string {
+  const members = membersOf(line);
+  const repeated = members.find(({ name }, index) => members.findIndex((other) => other.name === name) < index);
+  if (repeated) throw inputError(`${place}: has the key "${repeated.name}" twice`);
+  const env = members.find(({ name }) => name === 'env')?.value;
+  const changes = ({ value }: Member): boolean => /^[-\d]/.test(value) && String(Number(value)) !== value;
+  if (env === undefined || !membersOf(env).some(changes)) return line;
+  const objectOf = (all: Member[], valueOf: (member: Member) => string): string =>
+    `{${all.map((member) => `${JSON.stringify(member.name)}:${valueOf(member)}`).join()}}`;
+  const quoted = objectOf(membersOf(env), (member) => (changes(member) ? `"${member.value}"` : member.value));
+  return objectOf(members, ({ name, value }) => (name === 'env' ? quoted : value));
+}
+
 export async function taskSource(path: string, signal: AbortSignal): Promise<Source> {
   const { label, batches: lines } = await jsonSource(path, signal);
   async function* batches(): AsyncGenerator<Item[]> {
@@ -65,6 +80,7 @@ export async function taskSource(path: string, signal: AbortSignal): Promise<Sou
         const place = `${label}, line ${item.line}`;
         const terms = readTerms(checked(Line, JSON.parse(item.value), place), (key) => `${place}: ${key}`);
         if (terms) graph.add(terms, () => place);
+        item.value = asWritten(item.value, place);
       }
       yield batch;
     }

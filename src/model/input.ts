@@ -10,6 +10,8 @@ import type { Terms } from './wants.ts';
 export type Input = string;
 
 export const MAX_INPUT_BYTES = 16 * MIB;
+/** Of an input that has to be stored whole before any of it runs. */
+export const MAX_WHOLE_TASKS = 20_000_000;
 
 /** Inputs as they are read, with the affinity key and the terms of each if the run has them. */
 export interface InputBatch {

@@ -89,8 +89,7 @@ function examine(
   const reader = new Reader(folder, true);
   try {
     return reader.read((database) => {
-      if (!hasSchema(database, folder) || hasDamagedTail(file) || !isSound(database, verify))
-        return { unsound: true, lostAttempts: 0 };
+      if (hasDamagedTail(file) || !isSound(database, verify)) return { unsound: true, lostAttempts: 0 };
       const lastAttempt = Number(database.value('SELECT ifnull(max(id), 0) FROM attempts'));
       const lostAttempts = Math.max(0, readHead(file).lastAttempt - lastAttempt);
       return lostAttempts > 0 || damagedChunks(database, folder, verify).length > 0

@@ -77,8 +77,9 @@ export class Reader implements Pool {
         linkSync(walOf(file), walOf(alias));
       }
       const database = hasLog ? new Database(alias, 'read') : new Database(file, 'immutable');
-      hasSchema(database, this.folder);
-      return database;
+      if (hasSchema(database, this.folder)) return database;
+      database.close();
+      throw Object.assign(new Error('its database is empty'), { code: 'SQLITE_CORRUPT' });
     } finally {
       if (hasLog) for (const name of [alias, walOf(alias)]) rmSync(name, { force: true });
     }

@@ -160,3 +160,46 @@ describe('JSON Lines', () => {
     await expect(commands(box, 'jsonl', content, 'x {a}')).rejects.toThrow(message);
   });
 });
+
+describe('what tools write', () => {
+  test.for([
+    ['joined files', 'a,b\n1,2\n\uFEFFa,b\n3,4\n'],
+    ['Markdown', '| a | b |\n| --- | :---: |\n| 1 | 2 |\n| 3 | 4 |\n'],
+    ["NumPy's header", '# a,b\n1,2\n3,4\n'],
+    ['many comments', `${'# note\n'.repeat(60)}a,b\n1,2\n3,4\n`],
+    ['Ctrl-Z', 'a,b\r\n1,2\r\n3,4\r\n\x1a'],
+  ])('a table with %s', async ([, content], { box }) => {
+    expect(await commands(box, 'table', content, 'x {a} {b}')).toEqual({ texts: ['x 1 2', 'x 3 4'], warnings: [] });
+  });
+
+  test.for([
+    [',a\nfoo,5\nbar,7\n', 'such as foo, are left out'],
+    ['Sweep,March\na,b\n1,2\n', '"a, b", looks like a header'],
+  ])('the table %j gets a warning', async ([content, words], { box }) => {
+    expect((await commands(box, 'table', content, 'x')).warnings).toEqual([expect.stringContaining(words)]);
+  });
+
+  test('two separators that both fit are ambiguous, unless one is a tab or the names tell', async ({ box }) => {
+    const table = 'size, mm;mass, kg\n0,5;1,5\n';
+    await expect(commands(box, 'table', table, 'x')).rejects.toThrow('cannot tell whether');
+    expect((await commands(box, 'table', table.replaceAll(';', '\t'), 'x')).texts).toEqual(["x '0,5' '1,5'"]);
+    expect((await commands(box, 'table', table, 'x {mass, kg}')).texts).toEqual(["x '1,5'"]);
+  });
+
+  test('a name may be very long', async ({ box }) => {
+    expect((await commands(box, 'table', `${'a'.repeat(40_000)}\n1\n`, 'x')).texts).toEqual(['x 1']);
+  });
+
+  test("a task's variables are as written, and its keys are not repeated", async ({ box }) => {
+    const line = '{"command": "x", "env": {"N": 3.10, "B": 12345678901234567890, "C": 2}}';
+    expect((await commands(box, 'tasks', line, null)).texts).toEqual([
+      'export N=3.10; export B=12345678901234567890; export C=2; x',
+    ]);
+    await expect(commands(box, 'tasks', '{"command": "a", "command": "b"}', null)).rejects.toThrow('"command" twice');
+  });
+
+  test("an experiment may have Python's comments", async ({ box }) => {
+    box.write('e', "# it's a sweep\n{'command': ['echo', '#'], 'jobs': [{'id': 'j', 'tasks': [{'id': 't'}]}]} # end");
+    expect(await box.out('drover run --experiment e')).toBe('#\n');
+  });
+});

@@ -184,3 +184,18 @@ test('of twenty resumes at once, one runs the tasks and the rest are told who do
   for (const end of ends) expect(end).toMatchObject({ status: 2, stderr: expect.stringContaining('still live on') });
   expect(box.lines('ran')).toEqual(numbers(5));
 });
+
+test('clean works on a disk that is full, and removes what a run that could not start has left', async ({ box }) => {
+  box.needs('namespaces');
+  box.write(
+    'script',
+    `mkdir home; mount -t tmpfs -o size=3m none home; drover run --name old true ::: a; cat /dev/zero > home/fill
+    drover run --name new true ::: a; drover clean --all; ls -A home/runs`,
+  );
+  expect((await box.sh('unshare --mount sh script')).stdout).toMatch(/^removed old\nremoved 1 run.*\n$/);
+});
+
+test('a database that has been emptied is called damaged', async ({ box }) => {
+  const { status, stderr } = await box.sh(`drover run --name n true ::: a; : > ${POOL}/pool.1.db; drover results n`);
+  expect({ status, stderr }).toEqual({ status: 3, stderr: expect.stringMatching(/is empty\ndrover resume keeps/) });
+});

@@ -36,7 +36,7 @@ export class Secrets {
     }
     return [...this.#short]
       .reduce((rest, secret) => rest.replaceAll(secret, HIDDEN), shown + text.slice(end))
-      .replace(URL_PASSWORD, (all, start, password) => (/^\d+…?$/.test(password) ? all : start + HIDDEN));
+      .replace(URL_PASSWORD, (all, start, password) => (/^\d+\u2026?$/.test(password) ? all : start + HIDDEN));
   }
 
   #add(secret: string): void {
