@@ -7,6 +7,7 @@ import { canWin } from '../scheduler/attempts.ts';
 import type { EventOf } from '../scheduler/events.ts';
 import type { State, Task } from '../scheduler/state.ts';
 import type { Store } from '../store/store.ts';
+import { Bell } from '../system/clock.ts';
 import type { Need } from '../wire/messages.ts';
 import type { Inbox, Mail } from './inbox.ts';
 import type { LiveRun } from './live-run.ts';
@@ -30,8 +31,8 @@ export class Intake {
   readonly #options: IntakeOptions;
   /** By worker, the attempts whose files are being put in their places. */
   readonly #placing = new Map<string, Set<Ticket>>();
-  /** Whether an attempt's files have been placed, and so will have won. */
-  readonly #won = new WeakMap<Task, Promise<boolean>>();
+  /** A task's attempts place their files in turn. Each waits until the scheduler has judged the one before it. */
+  readonly #judged = new WeakMap<Task, Promise<void>>();
 
   constructor(options: IntakeOptions) {
     this.#options = options;
@@ -126,24 +127,25 @@ export class Intake {
     // It is sent again after a reconnection.
     if (tickets.has(ticket)) return;
     this.#placing.set(worker, tickets.add(ticket));
-    const earlier = task && this.#won.get(task);
-    const won = (async (): Promise<boolean> => (await earlier) || this.#takeFiles(event, entries))();
-    if (task) this.#won.set(task, won);
-    await won;
+    const earlier = task && this.#judged.get(task);
+    const judged = new Bell();
+    if (task) this.#judged.set(task, judged.next());
+    await earlier;
+    await this.#takeFiles(event, entries);
     const { events, receipts } = this.#options.inbox.open();
     events.push(event);
     receipts.push((stored) => {
+      judged.ring();
       if (!stored) return;
       if (tickets.delete(ticket) && tickets.size === 0) this.#placing.delete(worker);
       this.#options.acknowledge(worker);
     });
   }
 
-  /** Whether the attempt is still a success after that. */
-  async #takeFiles(event: EventOf<'attemptEnded'>, entries: Entry[]): Promise<boolean> {
+  async #takeFiles(event: EventOf<'attemptEnded'>, entries: Entry[]): Promise<void> {
     const owner = this.#ownerOf(event.worker, event.ticket);
     const attempt = this.#options.state.attempts.get(event.ticket);
-    if (!owner || !attempt || !canWin(this.#options.state, attempt)) return false;
+    if (!owner || !attempt || !canWin(this.#options.state, attempt)) return;
     const { run } = owner;
     try {
       if (succeeded(event.outcome)) event.outcome = await run.shipping.finish(owner, event.outcome, entries);
@@ -151,10 +153,9 @@ export class Intake {
     } catch (error) {
       event.outcome = outcomeWithout('its files could not be written', true);
       // If its pilot or its run has ended meanwhile, its files have been swept away.
-      if (run.over || !this.#ownerOf(event.worker, event.ticket)) return false;
+      if (run.over || !this.#ownerOf(event.worker, event.ticket)) return;
       if (error instanceof DroverError && error.code === 'OUTPUT') this.#options.stop(run, explainError(error));
       else run.options.store.fail(error);
     }
-    return succeeded(event.outcome);
   }
 }

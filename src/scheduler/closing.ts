@@ -3,9 +3,9 @@ import { isBatch } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
 import { refOf } from './pilots.ts';
-import { dismissPilot, endPilot, loseWorker, releaseWorker } from './retire.ts';
+import { dismissPilot, loseWorker, releaseWorker } from './retire.ts';
 import { stopRun } from './runs.ts';
-import type { Pilot, Site } from './state.ts';
+import type { Site } from './state.ts';
 
 /** How long workers get to stop their tasks, report and exit before they are cancelled. */
 const CLOSING_PATIENCE_MS = 4 * SECOND_MS;
@@ -35,14 +35,12 @@ function closeSite(turn: Turn, site: Site, sinceMs: number, impatient: boolean):
   for (const worker of workers) loseWorker(turn, worker, REASON);
 
   const nameless = isBatch(type) ? [...site.pilots].filter(({ record }) => record.job === null) : [];
-  // One that never had a worker is looked for until a listing names its job, or it is known to be gone.
-  const isUnsought = ({ workers: own }: Pilot): boolean => own.length === 0;
-  if (nameless.some((pilot) => site.listedAtMs < sinceMs || (site.unreachable === null && isUnsought(pilot)))) {
+  // They are looked for until a listing names their jobs, or they are known to be gone.
+  if (nameless.length > 0 && (site.listedAtMs < sinceMs || site.unreachable === null)) {
     if (!site.listing) turn.effects.calls.push({ kind: 'list', site: name, pilots: nameless.map(refOf) });
     site.listing = true;
     return false;
   }
-  if (site.unreachable === null) for (const pilot of nameless) endPilot(turn, pilot, REASON);
 
   // A pilot that could not be cancelled stays in the store, for `drover cancel` to try again.
   const due = [...site.pilots].filter(({ cancelAtMs }) => cancelAtMs !== Infinity);

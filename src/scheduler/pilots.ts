@@ -142,7 +142,7 @@ function chargeRefusal(turn: Turn, pilot: Pilot, detail: string, kind: string): 
 }
 
 function isConnected({ workers }: Pilot): boolean {
-  return workers.some(({ connected }) => connected);
+  return workers.some(({ connected, lost }) => connected && !lost);
 }
 
 /** Its workers have said that they are leaving, so its job ends by itself. */
