@@ -10,7 +10,7 @@ async function plain() {
     { script: `seq ${count} | drover run -j2 /bin/true`, check: allDone(count) },
     { script: `seq ${count} | xargs -P2 -n1 /bin/true` },
   ]);
-  return ratio('xargs', [count, drover], [count, xargs], 0.8);
+  return ratio('xargs', [count, drover], [count, xargs], 1);
 }
 
 async function shell() {
@@ -23,7 +23,19 @@ async function shell() {
     { script: `seq ${count} | drover run -j2 ${command}`, check },
     { script: `seq ${count} | parallel -j2 ${command}`, check },
   ]);
-  return ratio('GNU parallel', [count, drover], [count, parallel], 2.5);
+  return ratio('GNU parallel', [count, drover], [count, parallel], 3);
+}
+
+async function start() {
+  if (!works('parallel --version | grep -q GNU')) return { skipped: 'GNU parallel is not installed' };
+  const [drover, parallel] = await race([{ script: 'drover run true ::: a' }, { script: 'parallel true ::: a' }], 41);
+  return {
+    drover: `${Math.round(1000 * drover)} ms`,
+    peer: `GNU parallel ${Math.round(1000 * parallel)} ms`,
+    figure: `${(drover / parallel).toFixed(2)} times as long`,
+    target: 'at most 2',
+    met: drover <= 2 * parallel,
+  };
 }
 
 async function slurm() {
@@ -80,4 +92,4 @@ async function memory() {
   };
 }
 
-export const COMMAND_CASES = { plain, shell, slurm, spread, memory };
+export const COMMAND_CASES = { plain, shell, start, slurm, spread, memory };

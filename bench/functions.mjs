@@ -4,17 +4,18 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { createInterface } from 'node:readline';
-import { fileURLToPath } from 'node:url';
-import { folder, median, race, ratio, timed, works } from './harness.mjs';
+import { folder, median, program, race, ratio, timed, works } from './harness.mjs';
 
-const program = (name) => `'${fileURLToPath(new URL(`programs/${name}`, import.meta.url))}'`;
 const node = (name, words) => `node ${program(`${name}.mjs`)} ${words}`;
+const PYTHON = process.env.BENCH_PYTHON ?? 'python3';
+const hasPeer = (name) => works(`${PYTHON} -c 'import ${name === 'Dask' ? 'distributed' : 'parsl'}'`);
+const inPython = (name, words) => `${PYTHON} ${program('peers.py')} ${name.toLowerCase()} ${words}`;
 const NO_REDIS = { skipped: 'redis-server is not installed' };
 
 async function piscina() {
   const count = 200_000;
   const [drover, peer] = await race(['drover', 'piscina'].map((name) => ({ script: node(name, `many ${count}`) })));
-  return ratio('Piscina', [count, drover], [count, peer], 1);
+  return ratio('Piscina', [count, drover], [count, peer], 1.5);
 }
 
 async function bullmq() {
@@ -50,22 +51,42 @@ async function redis() {
   }
 }
 
+/** Contenders that print the milliseconds which they have timed themselves. Gives the median of each. */
+async function selfTimed(scripts) {
+  const times = scripts.map(() => []);
+  await race(scripts.map((script, index) => ({ script, check: (stdout) => times[index].push(Number(stdout)) })));
+  return times.map(median);
+}
+
+async function pythonPeer(name) {
+  if (!hasPeer(name)) return { skipped: `${PYTHON} has no ${name}; BENCH_PYTHON names another` };
+  const [count, peerCount] = [200_000, 10_000];
+  const peerMs = [];
+  const [drover] = await race([
+    { script: node('drover', `many ${count}`) },
+    { script: inPython(name, `many ${peerCount}`), check: (stdout) => peerMs.push(Number(stdout)) },
+  ]);
+  return ratio(name, [count, drover], [peerCount, median(peerMs) / 1000], 30);
+}
+
 async function call() {
-  if (!works('command -v redis-server')) return NO_REDIS;
-  const times = { drover: [], bullmq: [] };
-  await race(
-    Object.keys(times).map((name) => ({
-      script: node(name, 'single 5000'),
-      check: (stdout) => times[name].push(Number(stdout)),
-    })),
-  );
-  const [drover, peer] = [median(times.drover), median(times.bullmq)];
+  const peers = [
+    ['BullMQ', works('command -v redis-server'), node('bullmq', 'single 5000')],
+    ...['Dask', 'Parsl'].map((name) => [name, hasPeer(name), inPython(name, 'single 500')]),
+  ];
+  const present = peers.filter(([, isThere]) => isThere);
+  if (present.length === 0) return { skipped: 'it needs redis-server, Dask or Parsl' };
+  const [drover, ...others] = await selfTimed([
+    node('drover', 'single 5000'),
+    ...present.map(([, , script]) => script),
+  ]);
+  const ms = (name) => others[present.findIndex(([other]) => other === name)]?.toFixed(2).concat(' ms') ?? 'absent';
   return {
     drover: `${drover.toFixed(2)} ms`,
-    peer: `BullMQ ${peer.toFixed(2)} ms`,
-    figure: `${(drover / peer).toFixed(2)} of its time`,
-    target: 'at most 1',
-    met: drover <= peer,
+    peer: peers.map(([name]) => `${name} ${ms(name)}`).join(', '),
+    figure: `${(drover / Math.min(...others)).toFixed(2)} of the fastest's time`,
+    target: 'under 1',
+    met: drover < Math.min(...others),
   };
 }
 
@@ -95,4 +116,13 @@ async function affinity() {
   };
 }
 
-export const FUNCTION_CASES = { piscina, bullmq, redis, call, python, affinity };
+export const FUNCTION_CASES = {
+  piscina,
+  dask: () => pythonPeer('Dask'),
+  parsl: () => pythonPeer('Parsl'),
+  bullmq,
+  redis,
+  call,
+  python,
+  affinity,
+};

@@ -20,6 +20,9 @@ const env = {
   PARALLEL_HOME: join(folder, 'parallel'),
 };
 
+/** A word of shell text. */
+export const program = (name) => `'${fileURLToPath(new URL(`programs/${name}`, import.meta.url))}'`;
+
 export function works(script) {
   return spawnSync('bash', ['-c', script], { env, stdio: 'ignore' }).status === 0;
 }
@@ -41,9 +44,9 @@ export async function timed(script, watch) {
 }
 
 /** The median seconds of each contender, which is `{ script, check(stdout) }`. */
-export async function race(contenders) {
+export async function race(contenders, rounds = ROUNDS) {
   const times = contenders.map(() => []);
-  for (let round = 0; round < ROUNDS; round++) {
+  for (let round = 0; round < rounds; round++) {
     for (const [index, { script, check }] of contenders.entries()) {
       const { seconds, stdout } = await timed(script);
       await check?.(stdout);

@@ -3,10 +3,18 @@ import { availableParallelism, cpus } from 'node:os';
 import { COMMAND_CASES } from './commands.mjs';
 import { FUNCTION_CASES } from './functions.mjs';
 import { POLICY_CASES } from './policies.mjs';
+import { SCALE_CASES } from './scale.mjs';
 import { SITE_CASES } from './sites.mjs';
 import { WATCHING_CASES } from './watching.mjs';
 
-const CASES = { ...COMMAND_CASES, ...FUNCTION_CASES, ...SITE_CASES, ...POLICY_CASES, ...WATCHING_CASES };
+const CASES = {
+  ...COMMAND_CASES,
+  ...FUNCTION_CASES,
+  ...SCALE_CASES,
+  ...SITE_CASES,
+  ...POLICY_CASES,
+  ...WATCHING_CASES,
+};
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(CASES);
 const unknown = names.find((name) => !Object.hasOwn(CASES, name));
 if (unknown) {

@@ -3,6 +3,7 @@
  * commits in one transaction for each store, and only then tells anyone.
  */
 import type { Duplex } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { EndedAttempt, Outcome } from '../model/attempt.ts';
 import type { Changes } from '../model/change.ts';
 import { DroverError, explainError } from '../model/errors.ts';
@@ -14,7 +15,7 @@ import { activityOf, type PoolView, viewOf } from '../scheduler/activity.ts';
 import type { Effects, Event, Turn } from '../scheduler/events.ts';
 import { glance } from '../scheduler/scene.ts';
 import { newState, type Run, type State } from '../scheduler/state.ts';
-import { step, TICK_MS } from '../scheduler/step.ts';
+import { step, TICK_MS, turnGapMs } from '../scheduler/step.ts';
 import { formerSite, poolOptionsOf, sitesOf } from '../sites/specs.ts';
 import type { RunChanges } from '../store/changes.ts';
 import type { Ledger } from '../store/ledger.ts';
@@ -217,8 +218,10 @@ export class Coordinator {
         if (!this.#state.closing && (store.failure || (this.#runs.size === 0 && !this.#standing))) this.close();
         const mail = await this.#inbox.take();
         if (store.superseded) break;
+        const nextAtMs = nowMs() + turnGapMs(this.#state);
         await this.#turn(mail);
         this.turned.ring();
+        if (nextAtMs > nowMs() + 1) await sleep(nextAtMs - nowMs());
       }
     } finally {
       clearInterval(ticking);

@@ -168,6 +168,8 @@ export class Links {
     if (worker === undefined || message.kind === 'hello') throw new DroverError('LINK', 'a hello out of turn');
     if (message.kind === 'need') return void this.#supply(worker, peer, message.id, message);
     for (const news of message.news) this.#hear(worker, peer.offsetMs, news);
+    // Nothing waits on such a report, and the next acknowledgement covers it.
+    if (message.news.every(({ kind }) => kind === 'started')) return;
     this.#options.inbox.open().receipts.push((stored) => {
       if (stored) peer.unacknowledged = message.sequence;
       this.acknowledge(worker);
@@ -212,7 +214,15 @@ export class Links {
     const { events, chunks, pieces, listings } = this.#options.inbox.open();
     switch (news.kind) {
       case 'ended': {
-        const event: Event = { ...news, kind: 'attemptEnded', worker, startedAtMs: news.startedAtMs + offsetMs };
+        const { ticket, slot, startedAtMs, outcome } = news;
+        const event: Event = {
+          kind: 'attemptEnded',
+          worker,
+          ticket,
+          slot,
+          startedAtMs: startedAtMs + offsetMs,
+          outcome,
+        };
         if (news.files)
           listings.set(
             event,
@@ -241,8 +251,10 @@ export class Links {
         return void events.push({ ...news, kind: 'workerBlocked', worker });
       case 'measured':
         return this.#options.onMeasured(worker, { cpuSeconds: news.cpuSeconds, memoryBytes: news.memoryBytes });
-      case 'started':
-        return void events.push({ ...news, kind: 'attemptStarted', worker, startedAtMs: news.startedAtMs + offsetMs });
+      case 'started': {
+        const { ticket, slot, startedAtMs } = news;
+        return void events.push({ kind: 'attemptStarted', worker, ticket, slot, startedAtMs: startedAtMs + offsetMs });
+      }
       case 'output':
         return void chunks.push({ ...news, worker });
       case 'returned':

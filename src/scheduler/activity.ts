@@ -7,7 +7,16 @@ import type { WorkerState, WorkerTotals } from '../model/views.ts';
 import { describeNeeds } from '../model/wants.ts';
 import { queuedCount, taskAt } from './lines.ts';
 import { troublesOf } from './retire.ts';
-import { type Pilot, type Run, type Site, type State, type Task, takesTasks, type Trouble } from './state.ts';
+import {
+  inSlotsOf,
+  type Pilot,
+  type Run,
+  type Site,
+  type State,
+  type Task,
+  takesTasks,
+  type Trouble,
+} from './state.ts';
 
 export function activityOf(state: State, run: Run, nowMs: number): Activity {
   const activity: Activity = { running: 0, slots: 0, pilotsQueued: 0, pilotsRunning: 0, waitingFor: null };
@@ -18,15 +27,13 @@ export function activityOf(state: State, run: Run, nowMs: number): Activity {
     if (record.state !== 'ending') activity[started ? 'pilotsRunning' : 'pilotsQueued']++;
   }
   for (const worker of state.workers.values()) {
-    // A worker starts its tasks in the order given, so the first ones are those in its slots.
-    let place = 0;
-    for (const { task } of worker.held.values()) {
-      if (place++ >= worker.slots) break;
-      if (task.run !== run || task.settled) continue;
-      if (!repeated.has(task)) activity.running++;
-      if (task.live.length > 1) repeated.add(task);
-      if (worker.connected) reachable++;
-    }
+    const isAllOurs = !run.policy.speculate && worker.heldOf.get(run) === worker.held.size;
+    const own = isAllOurs ? [] : inSlotsOf(worker, run);
+    const count = isAllOurs ? Math.min(worker.slots, worker.held.size) : own.length;
+    activity.running += count;
+    if (worker.connected) reachable += count;
+    for (const { task } of own)
+      if (task.live.length > 1 && repeated.size === repeated.add(task).size) activity.running--;
     if (takesTasks(worker)) activity.slots += worker.slots;
   }
   if (reachable === 0) activity.waitingFor = reasonToWait(state, run, nowMs);

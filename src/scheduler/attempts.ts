@@ -27,7 +27,8 @@ function heldBy({ state }: Turn, worker: string, ticket: Ticket): Attempt | unde
 export function onAttemptStarted(turn: Turn, { worker, ticket, slot, startedAtMs }: EventOf<'attemptStarted'>): void {
   const attempt = heldBy(turn, worker, ticket);
   if (!attempt) return;
-  Object.assign(attempt, { slot, startedAtMs });
+  attempt.slot = slot;
+  attempt.startedAtMs = startedAtMs;
   storeAssignment(turn, attempt);
 }
 

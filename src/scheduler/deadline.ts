@@ -11,7 +11,7 @@ import type { Turn } from './events.ts';
 import { allowanceOf } from './fallback.ts';
 import { tasksPerPilot, type Want } from './shortfall.ts';
 import { sizeFor } from './sizing.ts';
-import { isActive, type Pilot, type Run, type Site } from './state.ts';
+import { inSlotsOf, isActive, type Pilot, type Run, type Site } from './state.ts';
 
 /** The share of a run's whole time that is kept in hand. Near the end it may be spent, rather than start more pilots. */
 const RESERVE = 0.08;
@@ -65,10 +65,11 @@ function loadOf(turn: Turn, run: Run, dueAtMs: number, waitMs: number): Load {
   const { state, nowMs } = turn;
   const { count, sumMs, sumOfSquares } = run.times;
   const { estimateMs } = run.policy.deadline ?? {};
-  const running = [...state.workers.values()].flatMap(({ held, slots, draining }) =>
-    [...held.values()]
-      .slice(0, slots)
-      .flatMap(({ task, startedAtMs }) => (task.run === run ? { ms: nowMs - (startedAtMs ?? nowMs), draining } : [])),
+  const running = [...state.workers.values()].flatMap((worker) =>
+    inSlotsOf(worker, run).map(({ startedAtMs }) => ({
+      ms: nowMs - (startedAtMs ?? nowMs),
+      draining: worker.draining,
+    })),
   );
   // The first tasks to end are the short ones, so those that are running count with what they have taken so far.
   const soFarMs = count > 0 ? sumMs / count : (estimateMs ?? 0);

@@ -7,7 +7,7 @@ import { viewOf, type WorkerView } from './activity.ts';
 import type { Turn } from './events.ts';
 import { outlookOf } from './reasons.ts';
 import { weightOf } from './resources.ts';
-import type { Run, State } from './state.ts';
+import { inSlotsOf, type Run, type State } from './state.ts';
 
 export interface Scene {
   sites: Pick<SiteView, 'name' | 'type' | 'cap' | 'wanted' | 'reason'>[];
@@ -52,24 +52,18 @@ export function sceneOf(turn: Turn): Scene {
 }
 
 export function runningOf({ workers }: State, run: Run): Running[] {
-  const running: Running[] = [];
-  for (const worker of workers.values()) {
-    // A worker starts its tasks in the order given, so the first ones are those in its slots.
-    let place = 0;
-    for (const attempt of worker.held.values()) {
+  return [...workers.values()].flatMap((worker) =>
+    inSlotsOf(worker, run).map((attempt) => {
       const { ticket, task, number, slot, startedAtMs } = attempt;
-      if (place++ >= worker.slots) break;
-      if (task.run === run && !task.settled)
-        running.push({
-          ticket,
-          task: task.task,
-          attempt: number,
-          worker: worker.id,
-          slot,
-          startedAtMs,
-          weight: weightOf(attempt),
-        });
-    }
-  }
-  return running;
+      return {
+        ticket,
+        task: task.task,
+        attempt: number,
+        worker: worker.id,
+        slot,
+        startedAtMs,
+        weight: weightOf(attempt),
+      };
+    }),
+  );
 }

@@ -388,3 +388,14 @@ export function isActive({ record, workers }: Pilot): boolean {
 export function isWorking(pilot: Pilot): boolean {
   return pilot.workers.length > 0 && isActive(pilot);
 }
+
+/** Of a run's attempts, those that the worker is executing. It starts them in the order given, so they are the first. */
+export function inSlotsOf({ held, slots }: Worker, run: Run): Attempt[] {
+  const attempts: Attempt[] = [];
+  let place = 0;
+  for (const attempt of held.values()) {
+    if (place++ >= slots) break;
+    if (attempt.task.run === run && !attempt.task.settled) attempts.push(attempt);
+  }
+  return attempts;
+}

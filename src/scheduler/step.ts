@@ -35,6 +35,11 @@ import {
 /** Delays and timeouts are noticed at the next tick. */
 export const TICK_MS = 100;
 
+const MANY_ATTEMPTS = 256;
+const MAX_TURN_GAP_MS = 100;
+/** The share of a task's time that its slot may be left waiting for the next turn. */
+const TURN_GAP_SHARE = 0.01;
+
 const ABOUT_TASKS = new Set<Event['kind']>([
   'attemptStarted',
   'attemptCheckpointed',
@@ -66,6 +71,12 @@ export function step(state: State, events: readonly Event[], nowMs: number): Eff
   }
   endFinishedRuns(turn);
   return effects;
+}
+
+/** How far apart turns may be. With many slow tasks, fewer and larger turns cost far less, and hardly any slot time. */
+export function turnGapMs({ attempts, runs }: State): number {
+  if (attempts.size < MANY_ATTEMPTS) return 0;
+  return Math.min(MAX_TURN_GAP_MS, ...[...runs.values()].map(({ taskMs }) => TURN_GAP_SHARE * (taskMs ?? 0)));
 }
 
 function apply(turn: Turn, event: Event): void {

@@ -80,7 +80,7 @@ export class ChildDriver implements SiteDriver {
     this.#children.set(id, child);
     child.on('exit', (code, signal) => {
       // A worker that exits cleanly has ended its own tasks.
-      if (code !== 0) this.#kill(id);
+      if (code !== 0) this.#kill([id]);
       this.#children.delete(id);
       const reason = signal
         ? `it was killed by ${signal}`
@@ -109,11 +109,8 @@ export class ChildDriver implements SiteDriver {
   }
 
   async cancel(pilots: PilotRef[]): Promise<null> {
-    await Promise.all(
-      pilots.map(async ({ id }) => {
-        if (!(await this.#exitsCleanly(id))) this.#kill(id);
-      }),
-    );
+    const isClean = await Promise.all(pilots.map(({ id }) => this.#exitsCleanly(id)));
+    this.#kill(pilots.flatMap(({ id }, index) => (isClean[index] ? [] : id)));
     await this.#docker?.remove(pilots.map(({ id }) => nameOf(this.#context, id)));
     return null;
   }
@@ -123,10 +120,10 @@ export class ChildDriver implements SiteDriver {
   async close(): Promise<void> {}
 
   /** A worker that has hung up is about to exit. A moment's wait may spare a search of every process on the machine. */
-  #exitsCleanly(id: string): boolean | Promise<boolean> {
+  #exitsCleanly(id: string): Promise<boolean> {
     const child = this.#children.get(id);
     const link = child?.stdio[LINK_FDS[0]];
-    if (!child || !link?.destroyed) return false;
+    if (!child || !link?.destroyed) return Promise.resolve(false);
     return new Promise((resolve) => {
       const timer = setTimeout(resolve, EXIT_PATIENCE_MS, false);
       child.once('exit', (code) => {
@@ -186,10 +183,15 @@ export class ChildDriver implements SiteDriver {
   }
 
   /** An earlier coordinator's pilots are found by their mark alone, since their pids may have been reused. */
-  #kill(id: string): void {
-    const pid = this.#children.get(id)?.pid;
-    const marks = this.#context.spec.type === 'ssh' ? [] : [`${PILOT_MARK}=${nameOf(this.#context, id)}`];
-    killFamily({ leaders: pid ? [pid] : [], marks });
+  #kill(ids: string[]): void {
+    const { type } = this.#context.spec;
+    if (ids.length === 0 || type === 'manual') return;
+    killFamily(
+      ...ids.map((id) => ({
+        leaders: [this.#children.get(id)?.pid ?? []].flat(),
+        marks: type === 'ssh' ? [] : [`${PILOT_MARK}=${nameOf(this.#context, id)}`],
+      })),
+    );
   }
 }
 

@@ -25,6 +25,7 @@ export class Link<Outgoing extends object> {
   readonly #stream: Duplex;
   readonly #listener: LinkListener;
   #beating: NodeJS.Timeout | undefined;
+  readonly #unsent: Buffer[] = [];
   #silentBeats = 0;
   #closed = false;
 
@@ -48,8 +49,9 @@ export class Link<Outgoing extends object> {
     this.sendFrame(encodeFrame(message));
   }
 
+  /** Frames that are sent one after another go out in one write. */
   sendFrame(frame: Buffer): void {
-    if (this.#stream.writable) this.#stream.write(frame);
+    if (this.#unsent.push(frame) === 1) queueMicrotask(() => this.#flush());
   }
 
   /**
@@ -71,6 +73,7 @@ export class Link<Outgoing extends object> {
 
   /** Sends a last message. The link closes when the other side has hung up. */
   end(message: Outgoing): void {
+    this.#flush();
     this.#stream.end(encodeFrame(message));
   }
 
@@ -78,7 +81,13 @@ export class Link<Outgoing extends object> {
     if (this.#closed) return;
     this.#closed = true;
     clearInterval(this.#beating);
+    this.#flush();
     this.#stream.destroy();
     this.#listener.closed(reason, silent);
+  }
+
+  #flush(): void {
+    const frames = this.#unsent.splice(0);
+    if (frames[0] && this.#stream.writable) this.#stream.write(frames.length > 1 ? Buffer.concat(frames) : frames[0]);
   }
 }

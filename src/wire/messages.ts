@@ -8,8 +8,9 @@ import { VERSION } from '../model/version.ts';
 const PROTOCOL = 1;
 export const WIRE_VERSION = `${VERSION} (protocol ${PROTOCOL})`;
 
-const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
-const amount = v.pipe(v.number(), v.finite());
+// Each report has a dozen of these, and one check costs a fraction of a pipe of three.
+const count = v.custom<number>((value) => Number.isSafeInteger(value) && Number(value) >= 0);
+const amount = v.custom<number>(Number.isFinite);
 const bytes: v.GenericSchema<Uint8Array> = v.instance(Uint8Array);
 const tickets = v.array(count);
 const shortText = v.pipe(v.string(), v.maxLength(4096));
@@ -58,6 +59,7 @@ const start = { ticket: count, slot: count, startedAtMs: amount };
 
 const news = v.variant('kind', [
   v.object({ kind: v.literal('ended'), ...start, outcome, files: v.optional(entries) }),
+  v.object({ kind: v.literal('started'), ...start }),
   /** A part of one of the files that the end of its attempt will list. */
   v.object({ kind: v.literal('piece'), ticket: count, index: count, offset: count, bytes }),
   /** Calls that followed each other in a slot, succeeded and printed nothing. The arrays run in step. */
@@ -69,7 +71,6 @@ const news = v.variant('kind', [
     seconds: column(Number.isFinite),
     results: column<string>((result) => typeof result === 'string'),
   }),
-  v.object({ kind: v.literal('started'), ...start }),
   v.object({ kind: v.literal('checkpoint'), ticket: count, value: v.string() }),
   v.object({ kind: v.literal('setupFailed'), run: count, message: v.string(), thrown: v.nullable(v.string()) }),
   /** It can take no tasks of this run for now or, without a reason, can again. */

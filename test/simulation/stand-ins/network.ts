@@ -20,7 +20,14 @@ class End extends EventEmitter {
     this.on('newListener', (name) => name === 'data' && process.after(0, () => this.#receive()));
   }
 
-  write(frame) {
+  write(frames) {
+    for (let at = 0, end; at < frames.length; at = end) {
+      end = at + 4 + frames.readUInt32BE(at);
+      this.#writeFrame(frames.subarray(at, end));
+    }
+  }
+
+  #writeFrame(frame) {
     if (!this.process.mayAct()) return;
     const [message] = frame.length > 4 ? this.#decoder.push(frame) : [];
     if (message) world.checkers.sent(this, message);
