@@ -30,13 +30,14 @@ export function isDamage(error: unknown): boolean {
   return /^SQLITE_(?:CORRUPT|NOTADB)/.test(codeOf(cause) ?? '');
 }
 
-const queryStarts = new WeakMap<object, string>();
+const queries = new WeakMap<object, { start: string; fields: string[]; blank: object }>();
 
-function queryStartOf(columns: Record<string, string>): string {
-  const fields = Object.entries(columns);
-  const pairs = fields.map(([field]) => `'${field}', "${field}"`).join();
-  const selected = fields.map(([field, sql]) => `${sql} AS "${field}"`).join();
-  return `SELECT json_group_array(json_object(${pairs})) FROM (SELECT ${selected}`;
+/** Rows come as arrays, which SQLite writes and V8 reads much faster than objects. */
+function queryOf(columns: Record<string, string>): { start: string; fields: string[]; blank: object } {
+  const fields = Object.keys(columns);
+  const selected = fields.map((field) => `${columns[field]} AS "${field}"`).join();
+  const start = `SELECT json_group_array(json_array("${fields.join('","')}")) FROM (SELECT ${selected}`;
+  return { start, fields, blank: Object.fromEntries(fields.map((field) => [field, null])) };
 }
 
 export class Database {
@@ -70,10 +71,16 @@ export class Database {
 
   /** `rest` is the query from `FROM` on. A blob must be selected as `hex()`. */
   rows<Row>(columns: Columns<Row>, rest: string, ...values: Value[]): Row[] {
-    const start = queryStarts.get(columns) ?? queryStartOf(columns);
-    queryStarts.set(columns, start);
-    const sql = `${start} ${rest})`;
-    return JSON.parse(String(this.value(sql, ...values)));
+    const query = queries.get(columns) ?? queryOf(columns);
+    queries.set(columns, query);
+    const { start, fields, blank } = query;
+    const rows: unknown[][] = JSON.parse(String(this.value(`${start} ${rest})`, ...values)));
+    return rows.map((cells) => {
+      const row: Record<string, unknown> = { ...blank };
+      for (let at = 0; at < fields.length; at++) row[fields[at] ?? ''] = cells[at];
+      // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- `columns` has a column for each field.
+      return row as Row;
+    });
   }
 
   /** Runs a statement whose `VALUES ?` stands for all of `rows`, in a few large steps. */

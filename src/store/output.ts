@@ -50,11 +50,11 @@ export function* chunksOf(pool: Pool, ticket: Ticket, stream: Stream, offset: nu
 
 /** One stream of an attempt that has ended, in pieces of bounded size. */
 export function* outputOf(pool: Pool, result: Result, stream: Stream, offset = 0): Generator<Buffer> {
-  if (!result.outputKept) return;
-  const tail = Buffer.from(result[`${stream}TailHex`], 'hex');
+  const bytes = stream === 'stdout' ? result.stdoutBytes : result.stderrBytes;
+  if (!result.outputKept || (bytes === 0 && result.verdict !== 'lost')) return;
+  const tail = Buffer.from(stream === 'stdout' ? result.stdoutTailHex : result.stderrTailHex, 'hex');
   // Nobody knows how much a lost attempt wrote.
-  if (result.verdict === 'lost' || tail.length < result[`${stream}Bytes`])
-    yield* chunksOf(pool, result.ticket, stream, offset);
+  if (result.verdict === 'lost' || tail.length < bytes) yield* chunksOf(pool, result.ticket, stream, offset);
   if (tail.length > 0) yield tail;
 }
 
