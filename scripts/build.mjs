@@ -79,6 +79,7 @@ writeFileSync('dist/drover.1', manPageOf(await readDefinitions()));
 // Both kinds of module get the same classes, and the same types.
 const names = Object.keys((await import('../dist/index.cjs')).default);
 writeFileSync('dist/index.mjs', `import drover from './index.cjs';\nexport const { ${names.join(', ')} } = drover;\n`);
+writeFileSync('dist/index.d.mts', "export * from './types/library/index.js';\n");
 
 const all = mkdtempSync(join(tmpdir(), 'drover-types-'));
 const declarations = '--noEmit false --noCheck --declaration --emitDeclarationOnly --rootDir src --outDir'.split(' ');

@@ -5,6 +5,7 @@ import { completionCommand } from './completion.ts';
 import { doctorCommand } from './doctor.ts';
 import { EXAMPLES } from './help.ts';
 import type { Invocation } from './invocation.ts';
+import { manCommand } from './man.ts';
 import { manageCommands } from './manage.ts';
 import { poolCommands } from './pools.ts';
 import { logsCommand, resultsCommand } from './read.ts';
@@ -48,9 +49,10 @@ export function programOf(invocation: Invocation): Command {
     );
     program.addCommand(command.copyInheritedSettings(program));
   }
-  program.addCommand(completionCommand(invocation, program).copyInheritedSettings(program));
+  for (const command of [completionCommand(invocation, program), manCommand(invocation)])
+    program.addCommand(command.copyInheritedSettings(program));
   program.hook('preAction', (_, command) => {
-    if (command.name() !== 'completion') useConfig(configOf(command));
+    if (command.options.some(({ long }) => long === '--config')) useConfig(configOf(command));
   });
   return program;
 }

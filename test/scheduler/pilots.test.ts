@@ -163,3 +163,13 @@ test('a pilot that could not be cancelled keeps its place until it has twice bee
   expect([...story.list(ONE, { kind: 'unlisted' }), ...story.wait(5)]).toEqual([]);
   expect([...story.list(ONE, { kind: 'unlisted' }), ...story.wait(5)]).toEqual(['submit slurm-2']);
 });
+
+test('at the end, a job whose id is not known is looked for twice, though its worker hangs', () => {
+  const story = new Story({});
+  story.answer(ONE, 'unclear', 'no answer');
+  story.join(ONE);
+  story.tell({ kind: 'poolClosing' });
+  story.wait(5);
+  story.list(ONE, { kind: 'unlisted', job: null });
+  expect(story.list(ONE, { kind: 'running', leftMs: null })).toEqual(['cancel slurm-1']);
+});

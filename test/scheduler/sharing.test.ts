@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { turnGapMs } from '../../src/scheduler/step.ts';
 import { Story } from './story.ts';
 
 const [ONE, TWO] = ['slurm-1', 'slurm-2'];
@@ -49,4 +50,13 @@ test('a setup that fails on one worker only sets that worker aside', () => {
   const fail = (worker) => story.tell({ kind: 'setupFailed', worker, run: 1, message: 'no GPU', thrown: null });
   expect(fail(TWO)).toEqual(['say: worker slurm-2 on node is set aside: no GPU']);
   expect(fail(ONE)).toContain('slurm-1: kill t3');
+});
+
+test('turns are spaced only for many slow tasks, and by a hundredth of their time', () => {
+  const gapAfter = (slots, seconds) => {
+    const story = Story.running({ tasks: 2 * slots, slots });
+    story.finish('slurm-1', 1, { seconds });
+    return turnGapMs(story.state);
+  };
+  expect([gapAfter(8, 10), gapAfter(300, 0), gapAfter(300, 2), gapAfter(300, 3600)]).toEqual([0, 0, 20, 100]);
 });

@@ -32,10 +32,3 @@ test('a seed replays exactly, whatever ran before it', async () => {
   expect(afterOthers.totals.lastTrace).toBe(alone.totals.lastTrace);
   expect((await simulate(2117)).totals.lastTrace).not.toBe(alone.totals.lastTrace);
 });
-
-test.for([
-  [4415, 'files are placed, and then their pilot ends before the scheduler hears of them'],
-  [4007, 'a stalled worker whose job has no known id is left out of one listing'],
-])('seed %i, in which %s', async ([seed]) => {
-  expect((await simulate(seed)).failures).toEqual([]);
-});

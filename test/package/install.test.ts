@@ -1,0 +1,70 @@
+// The package as users get it, outside the checkout. npm fetches its dependencies.
+import { expect } from 'vitest';
+import { ROOT, test, until } from '../support/box.ts';
+
+const NPM = 'npm --no-audit --no-fund --prefer-offline --loglevel=error';
+const PACK = `(cd '${ROOT}' && ${NPM} pack --ignore-scripts --pack-destination "$TEST_BOX") >/dev/null`;
+/** The working tree as it is, committed or not. */
+const REPOSITORY = `mkdir repo; (cd '${ROOT}' && git ls-files -zco --exclude-standard | tar --null --ignore-failed-read -cT -) | tar -xC repo
+  git -C repo init -q; git -C repo add -A; git -C repo -c user.name=test -c user.email=test@localhost commit -qm all`;
+const OPTIONS = { timeout: 600_000 };
+
+async function expectCommandWorks(box, bin) {
+  box.env.PATH = `${box.path(bin)}:${box.env.PATH}`;
+  expect(await box.out('readlink -f "$(command -v drover)"')).toContain(box.folder);
+  box.write('t.csv', 'n\n2\n3\n');
+  box.write('f.py', 'def f(row): return int(row["n"]) ** 2');
+  box.write('f.ts', 'export default (row: { n: string }): number => Number(row.n) ** 3;');
+  expect(await box.out("drover run -k --table t.csv 'echo {n}'")).toBe('2\n3\n');
+  expect(await box.out('drover run -k --table t.csv --function f.py')).toBe('4\n9\n');
+  expect(await box.out('drover run -k --table t.csv --function f.ts')).toBe('8\n27\n');
+  expect(await box.out('drover man')).toMatch(/^\.TH DROVER 1/);
+
+  const dashboard = box.start('exec drover dashboard');
+  const url = await until(() => /^(http.*)\n/.exec(dashboard.sofar().stdout)?.[1]);
+  expect(await (await fetch(url)).text()).toMatch(/<title>Drover<\/title>.*<script>.{10000}/s);
+  await dashboard.kill('SIGINT');
+}
+
+async function expectLibraryWorks(box) {
+  const use =
+    'openPool().then(async (pool) => { console.log(await pool.map((x) => x + 1, [1, 2])); await pool.close(); });';
+  box.write('a.mjs', `import { openPool } from 'drover'; ${use}`);
+  box.write('a.cjs', `const { openPool } = require('drover'); ${use}`);
+  expect(await box.out('node a.mjs; node a.cjs')).toBe('[ 2, 3 ]\n'.repeat(2));
+  const tsc = `${ROOT}/node_modules/.bin/tsc --noEmit --strict --module nodenext --lib esnext --types node --typeRoots ${ROOT}/node_modules/@types`;
+  box.write('types.cts', "import { shell } from 'drover'; shell('a').command.length;");
+  expect(await box.sh(`cp ${ROOT}/test/types/library.ts types.mts; ${tsc} types.mts types.cts`)).toMatchObject({
+    stdout: '',
+    status: 0,
+  });
+}
+
+test('the tarball passes publint, and has its licences and no compiled code', OPTIONS, async ({ box }) => {
+  await box.out(`drover run true ::: a; ${PACK}; ${ROOT}/node_modules/.bin/publint run --strict drover-*.tgz >&2`);
+  const files = await box.out('tar -tf drover-*.tgz');
+  expect(files).toMatch(/^(?=.*\/LICENSE)(?=.*\/NOTICES.txt)/s);
+  expect(files).not.toMatch(/\.v8$|\/(?:src|test)\//m);
+});
+
+test('the tarball, globally and with no scripts', OPTIONS, async ({ box }) => {
+  await box.out(`${PACK}; ${NPM} install -g --prefix "$PWD/global" --ignore-scripts ./drover-*.tgz`);
+  await expectCommandWorks(box, 'global/bin');
+});
+
+test('the tarball, as a dependency and with no scripts', OPTIONS, async ({ box }) => {
+  await box.out(`${PACK}; echo {} > package.json; ${NPM} install --ignore-scripts ./drover-*.tgz`);
+  await expectCommandWorks(box, 'node_modules/.bin');
+  await expectLibraryWorks(box);
+});
+
+test('a git URL, as a dependency', OPTIONS, async ({ box }) => {
+  await box.out(`${REPOSITORY}; echo {} > package.json; ${NPM} install "git+file://$PWD/repo"`);
+  await expectCommandWorks(box, 'node_modules/.bin');
+  await expectLibraryWorks(box);
+});
+
+test('a git URL, globally', OPTIONS, async ({ box }) => {
+  await box.out(`${REPOSITORY}; ${NPM} install -g --prefix "$PWD/global" "git+file://$PWD/repo"`);
+  await expectCommandWorks(box, 'global/bin');
+});
