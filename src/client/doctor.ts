@@ -15,7 +15,7 @@ import { pilotsOf } from '../store/queries.ts';
 import { Store } from '../store/store.ts';
 import { nowMs } from '../system/clock.ts';
 import { readIfThere } from '../system/files.ts';
-import { broadcastOf } from './service.ts';
+import { broadcastOf } from './pool/service.ts';
 import { resolveSites } from './sites.ts';
 import type { Context } from './start.ts';
 

@@ -6,7 +6,7 @@ import type { Activity, Ending, OutputSpec, RunId, Totals } from '../model/run.t
 import type { Template } from '../model/template.ts';
 import type { Ledger } from '../store/ledger.ts';
 import { Feed, type Value } from './feed.ts';
-import { Merger } from './merger.ts';
+import { Merger } from './merge/merger.ts';
 import type { Report } from './reports.ts';
 import { stagingRecipe } from './staging.ts';
 

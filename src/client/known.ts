@@ -2,7 +2,7 @@
 import { SITE_TYPES } from '../model/site.ts';
 import { folderOfPool, storedRuns } from '../store/layout.ts';
 import { namesIn } from '../system/files.ts';
-import { loadSites } from './config.ts';
+import { loadSites } from './options/config.ts';
 
 export const runNames = (): string[] => storedRuns().map(({ name }) => name);
 

@@ -15,7 +15,7 @@ import { poolOptionsOf } from '../sites/specs.ts';
 import { folderOfRun } from '../store/layout.ts';
 import { checkName, inventName } from './names.ts';
 import { prepareFunction } from './code.ts';
-import { reduceOf } from './reduce.ts';
+import { reduceOf } from './merge/reduce.ts';
 import { resolveSites } from './sites.ts';
 import { describeWork } from './spec.ts';
 import { prepareStaging } from './staging.ts';

@@ -9,9 +9,9 @@ import { pilotsOf } from '../store/queries.ts';
 import { type Instruments, instrumentsOf } from './instruments.ts';
 import { Job, type JobOptions, type Progress } from './job.ts';
 import type { Report } from './reports.ts';
-import { PoolService } from './service.ts';
+import { PoolService } from './pool/service.ts';
 import { type RunStatus, statusOf } from './status.ts';
-import { receiveClients } from './visit.ts';
+import { receiveClients } from './pool/visit.ts';
 
 /** A run as the command line follows it. */
 export interface Session {

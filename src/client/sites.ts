@@ -6,7 +6,7 @@ import { checkCommands, checkOptions, warningFor } from '../sites/check.ts';
 import { sitesOf } from '../sites/specs.ts';
 import { pilotsOf } from '../store/queries.ts';
 import type { Store } from '../store/store.ts';
-import { loadSites } from './config.ts';
+import { loadSites } from './options/config.ts';
 
 /** What only a batch job has. */
 const FOR_JOBS = {

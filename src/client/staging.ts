@@ -12,7 +12,7 @@ import { type StagingSpec, varies } from '../model/staging.ts';
 import { findRun } from '../store/queries.ts';
 import type { Store } from '../store/store.ts';
 import { hashFile, stampOf } from '../system/trees.ts';
-import { expandHome } from './values.ts';
+import { expandHome } from './options/values.ts';
 
 export interface StagingRequest {
   files: string[];

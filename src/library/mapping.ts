@@ -1,5 +1,5 @@
 /** One map of a script: its inputs, its run on the pool, and its outcomes. */
-import type { PoolAccess, RunHandle } from '../client/access.ts';
+import type { PoolAccess, RunHandle } from '../client/pool/access.ts';
 import type { Value } from '../client/feed.ts';
 import { environmentOf } from '../client/order.ts';
 import type { Report } from '../client/reports.ts';
@@ -12,7 +12,7 @@ import type { Template } from '../model/template.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { decodeValue } from '../model/value.ts';
 import type { TaskError } from './errors.ts';
-import { Intake } from './intake.ts';
+import { InputReader } from './reading.ts';
 import type { Settings } from './options.ts';
 import { causeOf, errorOf, recordOf } from './records.ts';
 import { converterFor, type Plan } from './tasks.ts';
@@ -36,7 +36,7 @@ export interface Ended {
 }
 
 export class Mapping {
-  readonly intake: Intake;
+  readonly reader: InputReader;
   readonly #host: Host;
   readonly #plan: Plan;
   readonly #settings: Settings;
@@ -45,7 +45,7 @@ export class Mapping {
   #closed: Promise<unknown> | undefined;
   #failure: { error: unknown } | undefined;
 
-  /** With no `inputs`, they are added to the intake one by one. */
+  /** With no `inputs`, they are added to the reader one by one. */
   constructor(host: Host, plan: Plan, settings: Settings, inputs?: unknown) {
     this.#host = host;
     this.#plan = plan;
@@ -59,7 +59,7 @@ export class Mapping {
       slots: host.pool.slots,
       stopped: this.#stopped.signal,
     };
-    this.intake = new Intake({ ...options, onError: (error) => this.fail(error) }, inputs);
+    this.reader = new InputReader({ ...options, onError: (error) => this.fail(error) }, inputs);
   }
 
   /** Cancels the run. Whoever is reading its outcomes gets `error`. */
@@ -105,7 +105,7 @@ export class Mapping {
     this.#throwIfFailed();
     const order = { name, spec, template, code: this.#plan.code, environment: environmentOf(spec) };
     const source = {
-      input: { batches: this.intake.batches(), readAhead: spec.deadline ? ('finite' as const) : ('little' as const) },
+      input: { batches: this.reader.batches(), readAhead: spec.deadline ? ('finite' as const) : ('little' as const) },
       stopped: this.#stopped,
       notify: () => {},
     };
@@ -120,7 +120,7 @@ export class Mapping {
   /** A command's placeholders take their meaning from the first input. */
   async #template(): Promise<Template> {
     const { command, shape, staging } = this.#plan.spec;
-    const first = command === null && !staging ? undefined : await this.intake.first();
+    const first = command === null && !staging ? undefined : await this.reader.first();
     if (first === undefined) return parseCommand(null, shape, () => {});
     const columns = first.startsWith('{') ? membersOf(first).flatMap(({ name }) => name ?? []) : [];
     const grouped = first.startsWith('[');
@@ -137,7 +137,7 @@ export class Mapping {
       if (item.kind !== 'value' && item.kind !== 'outcome') continue;
       this.#throwIfFailed();
       const index = (item.kind === 'value' ? item.position : item.result.position) - from;
-      const input = this.intake.take(index);
+      const input = this.reader.take(index);
       if (item.kind === 'value') {
         yield { index, value: decodeValue(item.result) };
         continue;
@@ -155,7 +155,7 @@ export class Mapping {
     const { total, done, failed, skipped, activity } = this.#run.progress;
     try {
       onProgress({
-        total: this.intake.length ?? total,
+        total: this.reader.length ?? total,
         done,
         failed,
         skipped,

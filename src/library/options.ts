@@ -2,11 +2,11 @@
 import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { checkName } from '../client/names.ts';
-import { reduceOf } from '../client/reduce.ts';
+import { reduceOf } from '../client/merge/reduce.ts';
 import { deadlineOf, type Limits, type OnChange } from '../client/spec.ts';
 import type { StagingRequest } from '../client/staging.ts';
-import * as values from '../client/values.ts';
-import { WHERE_OPTIONS } from '../client/where.ts';
+import * as values from '../client/options/values.ts';
+import { WHERE_OPTIONS } from '../client/options/where.ts';
 import { readTerms, readWants, WANTS } from '../inputs/wants.ts';
 import type { Terms } from '../model/wants.ts';
 import { encodeValue } from '../model/value.ts';

@@ -6,11 +6,11 @@ import { DroverError, usageError } from '../model/errors.ts';
 import { NO_CHECKPOINTS } from '../model/run.ts';
 import { HOUR_MS, SECOND_MS } from '../model/units.ts';
 import { decodeValue } from '../model/value.ts';
-import { Intake, Snapshot } from './intake.ts';
-import { CallLines } from './lines.ts';
+import { InputReader, Snapshot } from './reading.ts';
+import { SharedCalls } from './calls.ts';
 import { type Host, Mapping } from './mapping.ts';
 import { type AnyOptions, BROADCAST_KEYS, MAP_KEYS, type Settings, settingsOf } from './options.ts';
-import { type Backing, notify } from './pools.ts';
+import { type Backing, notify } from './backing.ts';
 import { type Plan, planOf } from './tasks.ts';
 import type { Answer, Pool, TaskRecord, WorkerInfo } from './types.ts';
 
@@ -34,7 +34,7 @@ export async function poolOn(backing: Backing, name: string | undefined): Promis
 class ScriptPool {
   readonly #host: Host;
   readonly #name: string | undefined;
-  readonly #lines: CallLines;
+  readonly #calls: SharedCalls;
   readonly #backing: Backing;
   readonly #keepAlive = setInterval(() => {}, HOUR_MS).unref();
   readonly #mappings = new Set<Mapping>();
@@ -51,7 +51,7 @@ class ScriptPool {
     this.#backing = backing;
     this.#host = { pool: backing.access, notify, closeAfter };
     this.#name = name;
-    this.#lines = new CallLines(this.#host);
+    this.#calls = new SharedCalls(this.#host);
     if (openPools.add(this).size === 1) process.on('beforeExit', closeOpenPools);
   }
 
@@ -63,7 +63,7 @@ class ScriptPool {
   }
 
   async map(task: unknown, given: unknown, options: AnyOptions = {}): Promise<unknown[]> {
-    const inputs = Intake.accept(given);
+    const inputs = InputReader.accept(given);
     const [plan, settings] = await this.#prepare(task, options, MAP_KEYS, stackHere);
     return this.#awaiting(this.#collect(plan, settings, inputs));
   }
@@ -73,14 +73,14 @@ class ScriptPool {
   }
 
   stream(task: unknown, inputs: unknown, options: AnyOptions = {}): AsyncGenerator<TaskRecord, void> {
-    return this.#stream(task, Intake.accept(inputs), options, stackHere());
+    return this.#stream(task, InputReader.accept(inputs), options, stackHere());
   }
 
   async call(task: unknown, input?: unknown, options: AnyOptions = {}): Promise<unknown> {
     const snapshot = new Snapshot(input);
     const [plan, settings] = await this.#prepare(task, options, MAP_KEYS, stackHere);
-    if (this.#name === undefined && CallLines.suits(plan, settings))
-      return this.#awaiting(this.#lines.call(plan, settings, snapshot));
+    if (this.#name === undefined && SharedCalls.suits(plan, settings))
+      return this.#awaiting(this.#calls.call(plan, settings, snapshot));
     return (await this.#awaiting(this.#collect(plan, settings, new Set([snapshot]))))[0];
   }
 

@@ -26,7 +26,7 @@ const Answer = v.object({
 });
 
 /** A result, with any bytes that go beside it. */
-export class Parcelled<Value> {
+export class WithBytes<Value> {
   readonly value: Value;
   readonly bytes: Uint8Array[];
 
@@ -37,7 +37,7 @@ export class Parcelled<Value> {
 }
 
 type Method = (argument: never) => unknown;
-type Answered<Result> = Result extends Parcelled<unknown> ? Result : Parcelled<Result>;
+type Answered<Result> = Result extends WithBytes<unknown> ? Result : WithBytes<Result>;
 
 /** Whoever has a client's key can run any command, so arguments need no more checking than the caller's types gave. */
 export function answerCalls(
@@ -54,7 +54,7 @@ export function answerCalls(
           `refused: the client is Drover ${version}, and the coordinator is ${WIRE_VERSION}`,
         );
       const result: unknown = await Reflect.apply(Reflect.get(methods, method), methods, [JSON.parse(json)]);
-      const { value, bytes } = result instanceof Parcelled ? result : new Parcelled(result, []);
+      const { value, bytes } = result instanceof WithBytes ? result : new WithBytes(result, []);
       link.send({ id, json: JSON.stringify(value ?? null), bytes });
     } catch (error) {
       const { code, detail, hint } = error instanceof DroverError ? error : new DroverError('LINK', '');
@@ -117,7 +117,7 @@ export class Caller<Methods extends Record<keyof Methods, Method>> {
       });
       if (error) throw new DroverError(error.code, error.message, error);
       // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- Both sides are the same version.
-      return new Parcelled(JSON.parse(json), bytes) as Answered<Awaited<ReturnType<Methods[Name]>>>;
+      return new WithBytes(JSON.parse(json), bytes) as Answered<Awaited<ReturnType<Methods[Name]>>>;
     } finally {
       this.#waiting.delete(id);
       this.#needed.delete(id);

@@ -3,8 +3,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { DroverError } from '../../model/errors.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { nowMs } from '../../system/clock.ts';
-import { RemotePool } from '../remote.ts';
-import type { Answer, Question } from '../service.ts';
+import { RemotePool } from '../pool/remote.ts';
+import type { Answer, Question } from '../pool/service.ts';
 
 const PATIENCE_MS = 3 * SECOND_MS;
 /** A worker looks through all the processes of its machine to answer. */

@@ -23,7 +23,7 @@ import { findRun, pilotsOf, type Result, type StoredRun, whereJsonOf, workersOf 
 import { Reader } from '../../store/reader.ts';
 import { heldAttempts, inputOf, orphanings, taskOf, taskWithId } from '../../store/scans.ts';
 import { noSuchRun, noSuchTask, resolveName } from '../names.ts';
-import type { Answer, Question } from '../service.ts';
+import type { Answer, Question } from '../pool/service.ts';
 import { statusOf } from '../status.ts';
 import { accountOf, adviceFor } from './advice.ts';
 import { paceOf, seriesOf, spreadOf } from './charts.ts';

@@ -1,23 +1,23 @@
 /** A standing pool: `drover serve`. It notes each run of the command line in a file, so that a restart can go on with it. */
 import { mkdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { Coordinator } from '../coordinator/coordinator.ts';
-import { DroverError, explainError, usageError } from '../model/errors.ts';
-import type { WhereOptions } from '../model/site.ts';
-import { storeError } from '../store/database.ts';
-import { coordinatorLog, currentDatabase, folderOfPool, folderOfRun, tenantsFolder } from '../store/layout.ts';
-import { liveOwner } from '../store/owner.ts';
-import { Store } from '../store/store.ts';
-import { namesIn, OWNER_ONLY_FOLDER, replaceFile } from '../system/files.ts';
+import { Coordinator } from '../../coordinator/coordinator.ts';
+import { DroverError, explainError, usageError } from '../../model/errors.ts';
+import type { WhereOptions } from '../../model/site.ts';
+import { storeError } from '../../store/database.ts';
+import { coordinatorLog, currentDatabase, folderOfPool, folderOfRun, tenantsFolder } from '../../store/layout.ts';
+import { liveOwner } from '../../store/owner.ts';
+import { Store } from '../../store/store.ts';
+import { namesIn, OWNER_ONLY_FOLDER, replaceFile } from '../../system/files.ts';
 import type { Source } from './access.ts';
-import { checkName } from './names.ts';
-import type { Order } from './order.ts';
+import { checkName } from '../names.ts';
+import type { Order } from '../order.ts';
 import { PoolService } from './service.ts';
-import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from './sites.ts';
-import type { Context } from './start.ts';
-import { runStatus } from './status.ts';
-import type { Lease, Tenant } from './tenant.ts';
-import { type Instruments, instrumentsOf } from './instruments.ts';
+import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from '../sites.ts';
+import type { Context } from '../start.ts';
+import { runStatus } from '../status.ts';
+import type { Tenancy, Tenant } from './tenant.ts';
+import { type Instruments, instrumentsOf } from '../instruments.ts';
 import { receiveClients, type Standing } from './visit.ts';
 
 function workOf({
@@ -83,7 +83,7 @@ export class StandingPool implements Standing {
     return instrumentsOf(this.#service.coordinator);
   }
 
-  async open(order: Order, source: Source, earlier?: Lease): Promise<Tenant> {
+  async open(order: Order, source: Source, earlier?: Tenancy): Promise<Tenant> {
     const present = order.name === undefined ? undefined : this.#tenants.get(order.name);
     if (present && this.#alone.has(present)) {
       const { start } = order;
@@ -148,9 +148,9 @@ export class StandingPool implements Standing {
     const file = this.#fileOf(name);
     if (!currentDatabase(folderOfRun(name)) || runStatus(name).state !== 'interrupted')
       return rmSync(file, { force: true });
-    const { order, lease }: { order: Order; lease: Lease } = JSON.parse(readFileSync(file, 'utf8'));
+    const { order, tenancy }: { order: Order; tenancy: Tenancy } = JSON.parse(readFileSync(file, 'utf8'));
     const source = { input: undefined, stopped: new AbortController(), notify: this.#notify };
-    const tenant = await this.open({ ...order, start: { kind: 'resume', failed: false } }, source, lease);
+    const tenant = await this.open({ ...order, start: { kind: 'resume', failed: false } }, source, tenancy);
     this.#alone.add(tenant);
     void tenant.job
       .over()
@@ -160,11 +160,11 @@ export class StandingPool implements Standing {
   }
 
   async #keep(tenant: Tenant): Promise<void> {
-    const { name, order, lease, job } = tenant;
+    const { name, order, tenancy, job } = tenant;
     const { store } = this.#service;
     this.#tenants.set(name, tenant);
     try {
-      if (order.face === 'command') replaceFile(this.#fileOf(name), JSON.stringify({ order, lease }));
+      if (order.face === 'command') replaceFile(this.#fileOf(name), JSON.stringify({ order, tenancy }));
       await job.over();
       const goesOnLater = this.#isStopping && order.isDetached && job.ending?.kind === 'interrupted';
       if (!goesOnLater && !store.superseded) rmSync(this.#fileOf(name), { force: true });

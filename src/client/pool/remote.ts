@@ -2,27 +2,27 @@
 import { existsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
-import { NO_BYTES } from '../model/attempt.ts';
-import { printable } from '../model/bytes.ts';
-import { DroverError, explainError, messageOf, usageError } from '../model/errors.ts';
-import { type Access, CLIENT, GUEST } from '../model/pilot.ts';
-import type { Ending } from '../model/run.ts';
-import { SECOND_MS } from '../model/units.ts';
-import { clientAccessFile, currentDatabase, folderOfPool, folderOfRun } from '../store/layout.ts';
-import { liveOwner } from '../store/owner.ts';
-import { nowMs } from '../system/clock.ts';
-import { readSettings } from '../system/files.ts';
-import { Caller } from '../wire/calls.ts';
+import { NO_BYTES } from '../../model/attempt.ts';
+import { printable } from '../../model/bytes.ts';
+import { DroverError, explainError, messageOf, usageError } from '../../model/errors.ts';
+import { type Access, CLIENT, GUEST } from '../../model/pilot.ts';
+import type { Ending } from '../../model/run.ts';
+import { SECOND_MS } from '../../model/units.ts';
+import { clientAccessFile, currentDatabase, folderOfPool, folderOfRun } from '../../store/layout.ts';
+import { liveOwner } from '../../store/owner.ts';
+import { nowMs } from '../../system/clock.ts';
+import { readSettings } from '../../system/files.ts';
+import { Caller } from '../../wire/calls.ts';
 import type { Broadcast, PoolAccess, Reading, Reply, RunHandle, Source, WorkerFacts } from './access.ts';
-import type { Value } from './feed.ts';
-import type { Progress } from './job.ts';
-import { poolNames } from './known.ts';
-import { resolveName } from './names.ts';
-import type { Order } from './order.ts';
+import type { Value } from '../feed.ts';
+import type { Progress } from '../job.ts';
+import { poolNames } from '../known.ts';
+import { resolveName } from '../names.ts';
+import type { Order } from '../order.ts';
 import { PageBuilder } from './pages.ts';
-import type { Report } from './reports.ts';
+import type { Report } from '../reports.ts';
 import type { Answer, Question } from './service.ts';
-import { type RunStatus, runStatus } from './status.ts';
+import { type RunStatus, runStatus } from '../status.ts';
 import type { PoolMethods } from './visit.ts';
 
 const DIAL_TIMEOUT_MS = 10 * SECOND_MS;
@@ -154,7 +154,7 @@ export class RemotePool implements PoolAccess {
   async #dial(): Promise<Caller<PoolMethods>> {
     const access = accessOf(this.#target);
     const keepAlive = setInterval(() => {}, DIAL_TIMEOUT_MS);
-    const stream = await (await import('../wire/dial.ts'))
+    const stream = await (await import('../../wire/dial.ts'))
       .dial(access, DIAL_TIMEOUT_MS)
       .finally(() => clearInterval(keepAlive));
     if ('unref' in stream && typeof stream.unref === 'function') stream.unref();

@@ -2,11 +2,11 @@
 import { homedir } from 'node:os';
 import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
-import { printable } from '../model/bytes.ts';
-import { DroverError, usageError } from '../model/errors.ts';
-import type { Container, Halt } from '../model/run.ts';
-import type { SlotRule } from '../model/site.ts';
-import { formatCount, parseDuration, parseSize } from '../model/units.ts';
+import { printable } from '../../model/bytes.ts';
+import { DroverError, usageError } from '../../model/errors.ts';
+import type { Container, Halt } from '../../model/run.ts';
+import type { SlotRule } from '../../model/site.ts';
+import { formatCount, parseDuration, parseSize } from '../../model/units.ts';
 
 const MAX_SLOTS = 4096;
 /** What `-j0`, as many as possible, comes to. */

@@ -14,15 +14,15 @@ interface Waiter {
   reject(error: unknown): void;
 }
 
-interface Line {
+interface SharedRun {
   mapping: Mapping;
   waiters: Map<number, Waiter>;
   idle: NodeJS.Timeout;
 }
 
-export class CallLines {
+export class SharedCalls {
   readonly #host: Host;
-  readonly #lines = new Map<string, Line>();
+  readonly #runs = new Map<string, SharedRun>();
 
   constructor(host: Host) {
     this.#host = host;
@@ -38,22 +38,22 @@ export class CallLines {
 
   call(plan: Plan, settings: Settings, input: unknown): Promise<unknown> {
     const key = JSON.stringify([plan.spec, plan.code?.id]);
-    const { mapping, waiters, idle } = this.#lines.get(key) ?? this.#open(key, plan, settings);
+    const { mapping, waiters, idle } = this.#runs.get(key) ?? this.#open(key, plan, settings);
     idle.refresh();
     return new Promise((resolve, reject) =>
-      waiters.set(mapping.intake.add(input, settings.affinity ?? (() => null)), { resolve, reject }),
+      waiters.set(mapping.reader.add(input, settings.affinity ?? (() => null)), { resolve, reject }),
     );
   }
 
-  #open(key: string, plan: Plan, settings: Settings): Line {
+  #open(key: string, plan: Plan, settings: Settings): SharedRun {
     const mapping = new Mapping(this.#host, plan, settings);
     const waiters = new Map<number, Waiter>();
     const retire = (): void => {
-      if (this.#lines.get(key) === line) this.#lines.delete(key);
-      mapping.intake.end();
+      if (this.#runs.get(key) === run) this.#runs.delete(key);
+      mapping.reader.end();
     };
-    const line = { mapping, waiters, idle: setTimeout(retire, IDLE_MS).unref() };
-    this.#lines.set(key, line);
+    const run = { mapping, waiters, idle: setTimeout(retire, IDLE_MS).unref() };
+    this.#runs.set(key, run);
     const answer = async (): Promise<void> => {
       for await (const page of mapping.pages(false)) {
         for (const { index, value, error } of page) {
@@ -67,6 +67,6 @@ export class CallLines {
       retire();
       for (const waiter of waiters.values()) waiter.reject(error);
     });
-    return line;
+    return run;
   }
 }

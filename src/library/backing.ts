@@ -1,11 +1,11 @@
 /** The two kinds of pool that a script can have: its own, and a standing one that it has joined. */
 import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
-import type { PoolAccess } from '../client/access.ts';
-import { useConfig } from '../client/config.ts';
+import type { PoolAccess } from '../client/pool/access.ts';
+import { useConfig } from '../client/options/config.ts';
 import { checkName } from '../client/names.ts';
-import { RemotePool } from '../client/remote.ts';
-import { PoolService } from '../client/service.ts';
+import { RemotePool } from '../client/pool/remote.ts';
+import { PoolService } from '../client/pool/service.ts';
 import { prepareSites } from '../client/sites.ts';
 import { Coordinator } from '../coordinator/coordinator.ts';
 import { DroverError } from '../model/errors.ts';

@@ -1,11 +1,11 @@
 /** The Where options. Flags, the library's options and the keys of drover.toml are all read through this one table. */
 import { resolve } from 'node:path';
-import { sizeWithUnit } from '../inputs/wants.ts';
-import { printable, textFromBytes } from '../model/bytes.ts';
-import { messageOf, usageError } from '../model/errors.ts';
-import type { WhereOptions } from '../model/site.ts';
-import { parseDuration } from '../model/units.ts';
-import { readSettings } from '../system/files.ts';
+import { sizeWithUnit } from '../../inputs/wants.ts';
+import { printable, textFromBytes } from '../../model/bytes.ts';
+import { messageOf, usageError } from '../../model/errors.ts';
+import type { WhereOptions } from '../../model/site.ts';
+import { parseDuration } from '../../model/units.ts';
+import { readSettings } from '../../system/files.ts';
 import { argument, expandHome, oneOf, ports, positiveDuration, slotRule, wholeNumber } from './values.ts';
 
 export interface WhereOption {

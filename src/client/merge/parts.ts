@@ -2,9 +2,9 @@
 import { existsSync, statSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { type MergeRecord, partName } from '../model/merge.ts';
-import { Drafts } from '../store/drafts.ts';
-import { syncFolder } from '../system/files.ts';
+import { type MergeRecord, partName } from '../../model/merge.ts';
+import { Drafts } from '../../store/drafts.ts';
+import { syncFolder } from '../../system/files.ts';
 
 function stampOf(path: string): string | undefined {
   const stats = statSync(path, { throwIfNoEntry: false });

@@ -1,16 +1,16 @@
 /** The pool's side of one client's link: the calls that it answers. */
 import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { TaskStream } from '../coordinator/feeder.ts';
-import { NO_BYTES } from '../model/attempt.ts';
-import { DroverError, inputError, usageError } from '../model/errors.ts';
-import type { InputBatch } from '../model/input.ts';
-import { type Access, CLIENT, GUEST } from '../model/pilot.ts';
-import type { Ending } from '../model/run.ts';
-import { Bell } from '../system/clock.ts';
-import { answerCalls, Parcelled } from '../wire/calls.ts';
+import type { TaskStream } from '../../coordinator/feeder.ts';
+import { NO_BYTES } from '../../model/attempt.ts';
+import { DroverError, inputError, usageError } from '../../model/errors.ts';
+import type { InputBatch } from '../../model/input.ts';
+import { type Access, CLIENT, GUEST } from '../../model/pilot.ts';
+import type { Ending } from '../../model/run.ts';
+import { Bell } from '../../system/clock.ts';
+import { answerCalls, WithBytes } from '../../wire/calls.ts';
 import type { Broadcast, Reading, Source } from './access.ts';
-import type { Order } from './order.ts';
+import type { Order } from '../order.ts';
 import { itemsOf, type Part, partsOf } from './pages.ts';
 import type { PoolService, Question } from './service.ts';
 import type { Tenant } from './tenant.ts';
@@ -108,7 +108,7 @@ function methodsOf(
         ...reply,
         outcome: { ...reply.outcome, stdoutTail: NO_BYTES, stderrTail: NO_BYTES },
       }));
-      return new Parcelled(
+      return new WithBytes(
         bare,
         replies.flatMap(({ outcome }) => [outcome.stdoutTail, outcome.stderrTail]),
       );
@@ -148,13 +148,13 @@ function methodsOf(
       stay.parts = partsOf(page);
       const [part, bytes] = nextPart(stay);
       const end = next?.done ? { ending: next.value } : undefined;
-      return new Parcelled(
+      return new WithBytes(
         { items: itemsOf(page), part, end, progress: stay.tenant.progress, notices: stay.notices.splice(0) },
         bytes,
       );
     },
 
-    part: (run: number) => new Parcelled(...nextPart(stayOf(run))),
+    part: (run: number) => new WithBytes(...nextPart(stayOf(run))),
     interrupt: ({ run, ending }: { run: number; ending: Ending }) => stays.get(run)?.tenant.stop(ending),
 
     async close(run: number) {

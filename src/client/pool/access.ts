@@ -1,15 +1,15 @@
 /** What a client can do with a pool, whether that is in its own process or at the far end of a link. */
-import type { Measure } from '../coordinator/asks.ts';
-import type { TaskStream } from '../coordinator/feeder.ts';
-import type { Work } from '../coordinator/live-run.ts';
-import type { Outcome } from '../model/attempt.ts';
-import type { Ending } from '../model/run.ts';
-import type { WorkerView } from '../scheduler/activity.ts';
-import type { Value } from './feed.ts';
-import type { Progress } from './job.ts';
-import type { Order } from './order.ts';
-import type { Report } from './reports.ts';
-import type { RunStatus } from './status.ts';
+import type { Measure } from '../../coordinator/asks.ts';
+import type { TaskStream } from '../../coordinator/feeder.ts';
+import type { Work } from '../../coordinator/live-run.ts';
+import type { Outcome } from '../../model/attempt.ts';
+import type { Ending } from '../../model/run.ts';
+import type { WorkerView } from '../../scheduler/activity.ts';
+import type { Value } from '../feed.ts';
+import type { Progress } from '../job.ts';
+import type { Order } from '../order.ts';
+import type { Report } from '../reports.ts';
+import type { RunStatus } from '../status.ts';
 
 /** The client's side of a run. */
 export interface Source {

@@ -1,20 +1,20 @@
 /** A run on a pool that has others. A named one has a store of its own; any other is kept in the pool's for a while. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Coordinator } from '../coordinator/coordinator.ts';
-import { usageError } from '../model/errors.ts';
-import { outlives } from '../model/pilot.ts';
-import type { Ending, RunId } from '../model/run.ts';
-import { MIB, SECOND_MS } from '../model/units.ts';
-import { storeError } from '../store/database.ts';
-import { folderOfRun, removePool } from '../store/layout.ts';
-import { pilotsOf } from '../store/queries.ts';
-import { Store } from '../store/store.ts';
+import type { Coordinator } from '../../coordinator/coordinator.ts';
+import { usageError } from '../../model/errors.ts';
+import { outlives } from '../../model/pilot.ts';
+import type { Ending, RunId } from '../../model/run.ts';
+import { MIB, SECOND_MS } from '../../model/units.ts';
+import { storeError } from '../../store/database.ts';
+import { folderOfRun, removePool } from '../../store/layout.ts';
+import { pilotsOf } from '../../store/queries.ts';
+import { Store } from '../../store/store.ts';
 import type { Reading, RunHandle, Source } from './access.ts';
-import type { Value } from './feed.ts';
-import { Job, type Progress } from './job.ts';
-import { admit, keyingFor, type Order } from './order.ts';
-import type { Report } from './reports.ts';
-import { type RunStatus, statusOf } from './status.ts';
+import type { Value } from '../feed.ts';
+import { Job, type Progress } from '../job.ts';
+import { admit, keyingFor, type Order } from '../order.ts';
+import type { Report } from '../reports.ts';
+import { type RunStatus, statusOf } from '../status.ts';
 
 /** An unnamed run's outcomes are removed from the store once this many, or this much, have been taken. */
 const DISCARD_AFTER = { tasks: 250_000, chars: 256 * MIB };
@@ -27,14 +27,14 @@ export interface Landlord {
 }
 
 /** How the pool's workers know a run. With it, a pool that starts again can adopt the attempts that they hold. */
-export interface Lease {
+export interface Tenancy {
   id: RunId;
   ticketShift: number;
 }
 
 export class Tenant implements RunHandle {
   readonly order: Order;
-  readonly lease: Lease;
+  readonly tenancy: Tenancy;
   readonly job: Job;
   /** Resolves when a named run has let go of its store. */
   readonly closed: Promise<void>;
@@ -42,7 +42,7 @@ export class Tenant implements RunHandle {
   #onClosed = (): void => {};
   #closed: Promise<RunStatus | undefined> | undefined;
 
-  static async open(landlord: Landlord, order: Order, source: Source, earlier?: Lease): Promise<Tenant> {
+  static async open(landlord: Landlord, order: Order, source: Source, earlier?: Tenancy): Promise<Tenant> {
     const { name, spec } = order;
     const { notify, stopped } = source;
     const store =
@@ -75,10 +75,10 @@ export class Tenant implements RunHandle {
     }
   }
 
-  private constructor(order: Order, job: Job, lease: Lease, poolStore: Store) {
+  private constructor(order: Order, job: Job, tenancy: Tenancy, poolStore: Store) {
     this.order = order;
     this.job = job;
-    this.lease = lease;
+    this.tenancy = tenancy;
     this.#poolStore = poolStore;
     this.closed = new Promise((resolve) => {
       this.#onClosed = resolve;

@@ -1,18 +1,18 @@
 /** A pool in this process, as its clients use it. */
-import type { Coordinator } from '../coordinator/coordinator.ts';
-import { usageError } from '../model/errors.ts';
-import { NO_CHECKPOINTS, type Recipe } from '../model/run.ts';
-import { slotsFor, type WhereOptions } from '../model/site.ts';
-import { SECOND_MS } from '../model/units.ts';
-import type { Terms } from '../model/wants.ts';
-import { explainRun, explainTask } from '../scheduler/reasons.ts';
-import { type Running, runningOf, type Scene, sceneOf } from '../scheduler/scene.ts';
-import { sitesOf } from '../sites/specs.ts';
-import type { Store } from '../store/store.ts';
-import { grantedCpus } from '../system/cpus.ts';
+import type { Coordinator } from '../../coordinator/coordinator.ts';
+import { usageError } from '../../model/errors.ts';
+import { NO_CHECKPOINTS, type Recipe } from '../../model/run.ts';
+import { slotsFor, type WhereOptions } from '../../model/site.ts';
+import { SECOND_MS } from '../../model/units.ts';
+import type { Terms } from '../../model/wants.ts';
+import { explainRun, explainTask } from '../../scheduler/reasons.ts';
+import { type Running, runningOf, type Scene, sceneOf } from '../../scheduler/scene.ts';
+import { sitesOf } from '../../sites/specs.ts';
+import type { Store } from '../../store/store.ts';
+import { grantedCpus } from '../../system/cpus.ts';
 import type { Broadcast, PoolAccess, Reply, Source, WorkerFacts } from './access.ts';
-import type { Order } from './order.ts';
-import { type Landlord, type Lease, Tenant } from './tenant.ts';
+import type { Order } from '../order.ts';
+import { type Landlord, type Tenancy, Tenant } from './tenant.ts';
 
 const MEASURE_TIMEOUT_MS = 2 * SECOND_MS;
 
@@ -85,7 +85,7 @@ export class PoolService implements PoolAccess, Landlord {
     return `map-${++this.#runs}`;
   }
 
-  async open(order: Order, source: Source, earlier?: Lease): Promise<Tenant> {
+  async open(order: Order, source: Source, earlier?: Tenancy): Promise<Tenant> {
     if (order.spec.worker !== undefined) checkWorker(order.spec.worker, this.coordinator.view.workers);
     return Tenant.open(this, order, source, earlier);
   }

@@ -3,11 +3,11 @@ import { homedir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { parse, TomlError } from 'smol-toml';
-import { printable } from '../model/bytes.ts';
-import { codeOf, DroverError, messageOf, usageError } from '../model/errors.ts';
-import { SITE_TYPES, type SiteDefinition, type WhereOptions } from '../model/site.ts';
-import { moveHome } from '../store/layout.ts';
-import { readSettings } from '../system/files.ts';
+import { printable } from '../../model/bytes.ts';
+import { codeOf, DroverError, messageOf, usageError } from '../../model/errors.ts';
+import { SITE_TYPES, type SiteDefinition, type WhereOptions } from '../../model/site.ts';
+import { moveHome } from '../../store/layout.ts';
+import { readSettings } from '../../system/files.ts';
 import { expandHome, oneOf } from './values.ts';
 import { WHERE_OPTIONS } from './where.ts';
 

@@ -15,7 +15,7 @@ const MAX_BATCH = 4096;
 const MAX_BATCH_CHARS = 4 * MIB;
 const MAX_AHEAD = 32_768;
 
-export interface IntakeOptions extends Pick<Settings, 'affinity' | 'termsOf' | 'isGraph'> {
+export interface InputReaderOptions extends Pick<Settings, 'affinity' | 'termsOf' | 'isGraph'> {
   /** All inputs are read at once, since their number or their order matters. */
   isEager: boolean;
   convert: (encoded: string) => string;
@@ -45,8 +45,8 @@ export class Snapshot {
   }
 }
 
-export class Intake {
-  readonly #options: IntakeOptions;
+export class InputReader {
+  readonly #options: InputReaderOptions;
   readonly #array: readonly unknown[] | undefined;
   readonly #originals = new Map<number, unknown>();
   readonly #changed = new Bell();
@@ -59,7 +59,7 @@ export class Intake {
   #taken = { now: 0, before: 0, sinceMs: nowMs() };
 
   /** With no `inputs`, they are added one by one. */
-  constructor(options: IntakeOptions, inputs?: unknown) {
+  constructor(options: InputReaderOptions, inputs?: unknown) {
     this.#options = options;
     this.#gathers = inputs !== undefined;
     this.#array = Array.isArray(inputs) ? inputs : undefined;

@@ -3,12 +3,12 @@ import { randomUUID } from 'node:crypto';
 import { closeSync, openSync, readSync, unlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { STREAMS, type Stream, type Ticket } from '../model/attempt.ts';
-import { KIB, MIB } from '../model/units.ts';
-import type { Result, Talker } from '../store/queries.ts';
-import { OWNER_ONLY_FILE } from '../system/files.ts';
-import type { Value } from './feed.ts';
-import type { Report } from './reports.ts';
+import { STREAMS, type Stream, type Ticket } from '../../model/attempt.ts';
+import { KIB, MIB } from '../../model/units.ts';
+import type { Result, Talker } from '../../store/queries.ts';
+import { OWNER_ONLY_FILE } from '../../system/files.ts';
+import type { Value } from '../feed.ts';
+import type { Report } from '../reports.ts';
 
 const PART_BYTES = MIB;
 const READ_BYTES = 256 * KIB;

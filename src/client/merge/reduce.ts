@@ -1,14 +1,14 @@
 /** `--reduce`, from what was typed to the run that its merges are the tasks of. */
 import { accessSync, constants, statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
-import { fieldsOf } from '../inputs/keys.ts';
-import { namesIn, parseCommand, parsePath } from '../inputs/placeholders.ts';
-import { printable } from '../model/bytes.ts';
-import { messageOf, usageError } from '../model/errors.ts';
-import type { InputShape } from '../model/input.ts';
-import type { Recipe, ReduceSpec, RunSpec } from '../model/run.ts';
-import type { Template } from '../model/template.ts';
-import { expandHome } from './values.ts';
+import { fieldsOf } from '../../inputs/keys.ts';
+import { namesIn, parseCommand, parsePath } from '../../inputs/placeholders.ts';
+import { printable } from '../../model/bytes.ts';
+import { messageOf, usageError } from '../../model/errors.ts';
+import type { InputShape } from '../../model/input.ts';
+import type { Recipe, ReduceSpec, RunSpec } from '../../model/run.ts';
+import type { Template } from '../../model/template.ts';
+import { expandHome } from '../options/values.ts';
 
 /** A merge's input is a list of these: one for its output, and one for each file that goes into it. */
 export type MergeMember = { output: string } | { inputs: string; path?: string; task?: number };
