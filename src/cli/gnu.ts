@@ -1,35 +1,84 @@
-/** Options of GNU parallel and xargs that Drover lacks, each with what to do instead. */
+/** Every option of GNU parallel that Drover lacks, with what to do instead. Dashes within a name do not count. */
 const ADVICE: [flags: string, advice: string][] = [
   [
-    '--pipe --pipepart --pipe-part --block --round-robin --tee',
+    `--pipe --spreadstdin --pipe-part --block --block-size --block-timeout --bt --round-robin --round --tee --cat --fifo
+     --recstart --recend --regexp --regex --remove-rec-sep --rrs --shard --bin --group-by`,
     'Split the data into files first, as with split(1), and give their names as inputs.',
   ],
-  ['--slf --sshloginfile --nonall --onall', 'Name the hosts with --on ssh:HOST,HOST, or in drover.toml.'],
   [
-    '--transfer --transferfile --tf --basefile --bf --trc',
-    'Use --file to send files, and --return to bring them back.',
+    '--slf --sshloginfile --filter-hosts --filter-host --hgrp --hostgrp --hostgroup --hostgroups',
+    'Name the hosts with --on ssh:HOST,HOST, or in drover.toml. One that is down is passed over.',
+  ],
+  ['--onall --nonall', 'Use "drover broadcast", which runs a command on every worker of a pool.'],
+  ['--ssh --ssh-delay -M --controlmaster', 'Use --ssh-arg, or your SSH configuration. A host gets one connection.'],
+  [
+    '--transfer --transfer-file --transfer-files --tf --basefile --bf -B --trc --cleanup --rsync-opts',
+    'Use --file to send files, and --return to bring them back. They are cleaned up in any case.',
   ],
   [
     '--resume --resume-failed --retry-failed',
     'Give the run a --name and repeat the line, or use "drover resume [--failed]".',
   ],
-  ['-X -m --xargs', 'Use -N COUNT to give each task several inputs.'],
-  ['-I -i --replace --plus --rpl', 'The placeholders are {}, {.}, {/}, {//}, {/.}, {#}, {%}, {1} and {name}.'],
-  ['--header --csv -C', 'Use --table FILE for a table with a header, or --colsep to split lines.'],
-  ['-q --quote', 'Put the whole command in single quotes.'],
-  ['-u --ungroup', 'Use --line-buffer.'],
+  [
+    '--sql --sql-master --sql-worker --sql-and-worker --semaphore --sem --semaphore-name --id --semaphore-timeout --st',
+    'Start a pool with "drover serve", and give each run --pool.',
+  ],
+  ['--fg --bg --wait', 'Use --detach, and "drover wait".'],
+  [
+    '-X -m --xargs -L -l --max-lines -s --max-chars --max-replace-args',
+    'Use -N COUNT to give each task several inputs.',
+  ],
+  [
+    `-I -i --replace --plus --rpl --parens --extensionreplace --er -U --basenamereplace --bnr --dirnamereplace --dnr
+     --basenameextensionreplace --bner --seqreplace --slotreplace --process-slot-var --template --tmpl`,
+    'The placeholders are {}, {.}, {/}, {//}, {/.}, {#}, {%}, {1} and {name}.',
+  ],
+  ['--header --csv --skip-first-line', 'Use --table FILE for a table with a header, or --colsep to split lines.'],
   ['-d --delimiter', 'Inputs are lines, or with -0 separated by NULs.'],
-  ['--tagstring --tag-string', 'Use --tag, or --format jsonl.'],
+  [
+    '--filter --trim -E -e --eof --arg-sep --arg-file-sep',
+    'Prepare the input first, as with grep or sed, and pipe it in.',
+  ],
+  ['-q --quote --shell-quote', 'Put the whole command in single quotes.'],
+  ['-u --ungroup --line-buffered --linebuffer --latest-line --ll', 'Use --line-buffer.'],
+  ['--tag-string --ctag --ctag-string', 'Use --tag, or --format jsonl.'],
+  ['--result --res --files --output-as-files', 'Use --results DIR to store output in files, or --file to send one.'],
+  ['-v -t --verbose -p --interactive --dryrun --dr', 'Use --dry-run to see the commands.'],
+  ['--tmux --tmux-pane', 'Use --dashboard, or "drover logs --follow".'],
+  ['--memfree --memsuspend --noswap --load --limit', 'Say what a task needs with --memory and --cpus.'],
+  ['--nice', 'Start Drover, or the command, with nice(1).'],
+  ['--tmpdir --tempdir', 'Output is kept under DROVER_HOME, and scratch folders are made in TMPDIR.'],
+  ['-J --profile', 'Name a site in drover.toml, and use --on.'],
+  ['--record-env --session', 'Local tasks get the whole environment. For others, use --env NAME or --setup.'],
+  ['--shell-completion', 'Use "drover completion".'],
   ['-P --max-procs', 'Use -j.'],
-  ['--wd', 'Use --workdir.'],
+  ['-C --col-sep', 'Use --colsep.'],
+  ['--argfile', 'Use -a.'],
+  ['--maxargs', 'Use -N.'],
+  ['--keeporder', 'Use -k.'],
+  ['--jl', 'Use --joblog.'],
+  ['--wd --work-dir -W', 'Use --workdir.'],
   ['--shuf', 'Use --shuffle.'],
-  ['--dryrun', 'Use --dry-run.'],
-  ['--halt-on-error', 'Use --halt.'],
-  ['--delay --load --memfree --nice --semaphore --sem --tmux --cleanup --trim --will-cite', 'Leave it out.'],
+  ['--xapply --linkinputsource --xapplyinputsource', 'Use --link, or :::+.'],
+  ['--halt-on-error -H', 'Use --halt.'],
+  [
+    '-r --no-run-if-empty -g --group --no-keep-order --nok --silent --plain --gnu --will-cite --nn --no-notice',
+    'Leave it out: Drover behaves so anyway.',
+  ],
+  [
+    `--delay --term-seq -o --open-tty --tty -T --ctrl-c --no-ctrl-c --total-jobs --total -x --exit --shebang --hashbang -Y
+     --color --colour --color-failed --colour-failed --color-fail --colour-fail --cf --compress --compress-program
+     --use-compress-program --decompress-program --use-decompress-program --number-of-cpus --number-of-sockets
+     --number-of-cores --number-of-threads --use-sockets-instead-of-threads --use-cores-instead-of-threads
+     --use-cpus-instead-of-cores --max-line-length-allowed --show-limits --min-version --embed --tollef --bug -D --debug`,
+    'There is nothing in its place: leave it out.',
+  ],
 ];
+
+const plain = (flag: string): string => flag.replace(/(?<=\w)[-_]/g, '');
 
 export function adviceFor(typed: string): { flag: string; advice: string } | undefined {
   const flag = typed.startsWith('--') ? typed.replace(/=.*/s, '') : typed.slice(0, 2);
-  const advice = ADVICE.find(([flags]) => flags.split(' ').includes(flag))?.[1];
+  const advice = ADVICE.find(([flags]) => plain(flags).split(/\s+/).includes(plain(flag)))?.[1];
   return advice === undefined ? undefined : { flag, advice };
 }

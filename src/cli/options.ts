@@ -10,6 +10,11 @@ export const format = valueOf('--format', values.oneOf('text', 'jsonl', 'csv'));
 const path = (text: string): string => resolve(text);
 const duration = (flag: string): ((text: string) => number) => valueOf(flag, values.positiveDuration);
 
+function joblogPath(text: string): string {
+  if (!text.startsWith('+')) return path(text);
+  throw usageError('a job log cannot be appended to', 'Leave out the +. A continued run writes its whole log again.');
+}
+
 function withSharedOptions(command: Command) {
   const tasks = command
     .optionsGroup('Tasks:')
@@ -42,7 +47,7 @@ function withSharedOptions(command: Command) {
     .option('--tag', 'start each line with its input')
     .option('--line-buffer', 'print lines as they come')
     .option('--format <FORMAT>', 'text (default), or a record per task: jsonl, csv', format)
-    .option('--joblog <FILE>', "write GNU parallel's job log", path)
+    .option('--joblog <FILE>', "write GNU parallel's job log", valueOf('--joblog', joblogPath))
     .option('--results <DIR>', 'write a folder per task', path)
     .option(
       '--keep-output <WHICH>',

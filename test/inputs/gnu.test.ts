@@ -1,5 +1,6 @@
 // The same words go to Drover and to the installed GNU parallel.
 import { expect } from 'vitest';
+import { adviceFor } from '../../src/cli/gnu.ts';
 import { test } from '../support/box.ts';
 
 const PATHS = String.raw`a.txt dir/b.tar.gz /abs/c ./d.e/f ../g. .hidden dir/.rc 'a b/c d.e f' / /top dir/ a//b.c dir.d/ "it's.x" . ..`;
@@ -41,4 +42,13 @@ test('the job log has the same columns and values', async ({ box }) => {
   const timeless = (name) => box.lines(name).map((line) => line.replace(/\d+\.\d{3}/g, 'T'));
   expect(timeless('ours')).toHaveLength(3);
   expect(timeless('ours')).toEqual(timeless('theirs'));
+});
+
+test('each of its options is either an option of Drover, or refused with advice', async ({ box }) => {
+  box.needs('parallel');
+  const theirs = /-W "(.*?) *"/.exec(await box.out('parallel --shell-completion bash'))[1].split(' ');
+  const listed = (await box.out('drover --help; drover run --help')).match(/(?<=^ {2}|, )--?\w[\w-]*/gm);
+  const ours = new Set([...listed, '--lb', '--bar', '--eta', '--progress', '-n', '-S', '--sshlogin']);
+  expect(theirs.length).toBeGreaterThan(200);
+  expect(theirs.filter((flag) => !ours.has(flag) && !adviceFor(flag))).toEqual([]);
 });
