@@ -2,10 +2,12 @@
 import { createRequire } from 'node:module';
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import {
+  BROADCAST_TIMEOUT_MS,
   broadcastOf,
   formatBytes,
   formatDuration,
   GUEST,
+  HOUR_MS,
   type PoolTarget,
   readAccess,
   RemotePool,
@@ -26,7 +28,6 @@ import { addWhereOptions } from './where.ts';
 
 const POOL_OPTION = ['--pool <NAME>', "a standing pool, by its name or a client's access file"] as const;
 const RUN_OPTION = ['--run <RUN>', 'the pool of a live run (default: the latest started from this folder)'] as const;
-const BROADCAST_TIMEOUT_MS = 30_000;
 
 async function withPool<T>(
   { pool, run }: { pool?: string; run?: string },
@@ -54,7 +55,7 @@ function serveCommand({ face, args, background, exit }: Invocation): Command {
   typed.action(async (options) => {
     face.catchSignals();
     if (options.detach && !background) return exit(await detach(args, false, face));
-    const keepAlive = setInterval(() => {}, BROADCAST_TIMEOUT_MS);
+    const keepAlive = setInterval(() => {}, HOUR_MS);
     await watchers.prepare(face, where());
     const pool = await StandingPool.open(options.pool, where(), face.context);
     if (face.context.signal.aborted) pool.stop();

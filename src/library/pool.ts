@@ -3,8 +3,8 @@ import { digest } from '../client/code.ts';
 import { workOf } from '../client/job.ts';
 import { parseCommand } from '../inputs/placeholders.ts';
 import { DroverError, usageError } from '../model/errors.ts';
-import { NO_CHECKPOINTS } from '../model/run.ts';
-import { HOUR_MS, SECOND_MS } from '../model/units.ts';
+import { BROADCAST_TIMEOUT_MS, NO_CHECKPOINTS } from '../model/run.ts';
+import { HOUR_MS } from '../model/units.ts';
 import { decodeValue } from '../model/value.ts';
 import { InputReader, Snapshot } from './reading.ts';
 import { SharedCalls } from './calls.ts';
@@ -13,8 +13,6 @@ import { type AnyOptions, BROADCAST_KEYS, MAP_KEYS, type Settings, settingsOf } 
 import { type Backing, notify } from './backing.ts';
 import { type Plan, planOf } from './tasks.ts';
 import type { Answer, Pool, TaskRecord, WorkerInfo } from './types.ts';
-
-const BROADCAST_TIMEOUT_MS = 30 * SECOND_MS;
 
 const stackHere = (): string | undefined => new Error().stack;
 

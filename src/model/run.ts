@@ -112,13 +112,16 @@ export interface RunSpec extends RunPolicy {
 /** For a command that is no task. No worker sees that folder, so each uses its scratch folder. */
 export const NO_CHECKPOINTS = '/drover-no-checkpoints/-';
 
+export const BROADCAST_TIMEOUT_MS = 30_000;
+
 /** What a worker needs to execute the tasks of a run. */
 export interface Recipe {
   name: string;
   work:
     | {
         kind: 'command';
-        template: Template /** Followed by a task's number, it is `$DROVER_CHECKPOINT`. */;
+        template: Template;
+        /** Followed by a task's number, it is `$DROVER_CHECKPOINT`. */
         checkpoints: string;
       }
     | ({ kind: 'function'; code: string | null } & FunctionSpec);

@@ -15,6 +15,8 @@ export function isBatch(type: SiteType): type is BatchSystem {
 /** How a worker and its coordinator meet: on the pilot's own pipes, by the worker dialling, or through the site. */
 export type LinkKind = 'pipe' | 'tcp' | 'attach';
 
+export const MAX_SLOTS = 4096;
+
 /** A worker has `perCpu` slots for each CPU that it was granted, and `plus` more. */
 export interface SlotRule {
   perCpu: number;

@@ -96,7 +96,7 @@ export function siteReason(site: Site, nowMs: number): string | null {
   return ending.length > 0 ? `${plural(ending.length, 'pilot')} to end and be replaced` : null;
 }
 
-function inSeconds(ms: number): string {
+export function inSeconds(ms: number): string {
   return formatDuration(Math.max(1, Math.ceil(ms / SECOND_MS)) * SECOND_MS);
 }
 

@@ -1,8 +1,8 @@
 /** Why tasks wait, in sentences. It asks the rules that dispatch goes by, and has none of its own. */
 import { printable } from '../model/bytes.ts';
-import { formatCount, formatDuration, plural, SECOND_MS } from '../model/units.ts';
+import { formatCount, plural } from '../model/units.ts';
 import { describeNeeds, kindOf, type Terms } from '../model/wants.ts';
-import { siteReason } from './activity.ts';
+import { inSeconds, siteReason } from './activity.ts';
 import { objectionOf, reserveForLoners } from './dispatch.ts';
 import { isDoubted, isPaused } from './doubt.ts';
 import type { Turn } from './events.ts';
@@ -19,8 +19,6 @@ const OBJECTIONS = {
   reserved: '[is|are] kept for a task that must run alone',
   failedThere: '[has|have] failed it, so that another is to try',
 };
-
-const inSeconds = (ms: number): string => formatDuration(Math.max(1, Math.ceil(ms / SECOND_MS)) * SECOND_MS);
 
 /** What keeps the worker from the task, as it would end "2 workers …". */
 function obstacleOf(turn: Turn, worker: Worker, task: Task, isReserved: boolean): string | undefined {

@@ -2,7 +2,7 @@
 import { DroverError } from '../model/errors.ts';
 import type { Database } from './database.ts';
 
-export const SCHEMA_VERSION = 1;
+const SCHEMA_VERSION = 1;
 
 export const SCHEMA = `
 -- One row. The token makes the names of batch jobs unique, and pilots' keys derive from the secret.

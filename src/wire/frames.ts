@@ -4,7 +4,7 @@ import { Unpackr } from 'msgpackr/unpack';
 import { DroverError } from '../model/errors.ts';
 import { MIB } from '../model/units.ts';
 
-export const MAX_FRAME_BYTES = 128 * MIB;
+const MAX_FRAME_BYTES = 128 * MIB;
 const HEADER_BYTES = 4;
 export const HEARTBEAT_FRAME = Buffer.alloc(HEADER_BYTES);
 

@@ -13,7 +13,7 @@ const HANDSHAKE_TIMEOUT_MS = 10_000;
 /** Past this many connections that have shown no key, the oldest is dropped. */
 const MAX_STRANGERS = 512;
 
-export const WRONG_KEY = 'the key was not accepted';
+const WRONG_KEY = 'the key was not accepted';
 
 export interface Keys {
   keyFor(name: string): Buffer | undefined;

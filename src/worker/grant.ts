@@ -2,7 +2,7 @@
 import { spawnSync } from 'node:child_process';
 import { totalmem } from 'node:os';
 import type { Grant, WorkerRecord } from '../model/pilot.ts';
-import { type SlotRule, slotsFor } from '../model/site.ts';
+import { MAX_SLOTS, type SlotRule, slotsFor } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { SLACK } from '../model/wants.ts';
 import type { BatchJob } from '../system/batch-job.ts';
@@ -10,7 +10,6 @@ import { grantedCpus } from '../system/cpus.ts';
 import { findProgram } from '../system/files.ts';
 
 const QUERY_TIMEOUT_MS = 20 * SECOND_MS;
-const MAX_SLOTS = 4096;
 
 export interface Allotment extends Grant, Pick<WorkerRecord, 'slots' | 'cpuLimit'> {}
 

@@ -5,10 +5,9 @@ import { closest } from 'fastest-levenshtein';
 import { printable } from '../../model/bytes.ts';
 import { DroverError, usageError } from '../../model/errors.ts';
 import type { Container, Halt } from '../../model/run.ts';
-import type { SlotRule } from '../../model/site.ts';
+import { MAX_SLOTS, type SlotRule } from '../../model/site.ts';
 import { formatCount, parseDuration, parseSize } from '../../model/units.ts';
 
-const MAX_SLOTS = 4096;
 /** What `-j0`, as many as possible, comes to. */
 const MANY_SLOTS = 128;
 

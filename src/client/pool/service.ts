@@ -33,7 +33,7 @@ export interface Answer {
   running: Running[];
 }
 
-export function checkWorker(id: string, workers: { id: string }[]): void {
+function checkWorker(id: string, workers: { id: string }[]): void {
   if (workers.some((worker) => worker.id === id)) return;
   throw usageError(
     `the pool has no worker ${id}`,
