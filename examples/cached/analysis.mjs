@@ -1,8 +1,10 @@
 // Two analyses of the same data sets. The second finds each set in the cache of the runner that loaded it.
-import { openPool } from 'drover';
+// Given the name of a standing pool, it uses that, and so also finds what an earlier script loaded.
+import { connectPool, openPool } from 'drover';
 import { mean, spread } from './statistics.mjs';
 
-const pool = await openPool({ workers: 2, slots: 2 });
+const [, , standing] = process.argv;
+const pool = await (standing ? connectPool(standing) : openPool({ workers: 2, slots: 2 }));
 const seeds = Array.from({ length: 40 }, (_, index) => index + 1);
 
 for (const [name, task] of Object.entries({ mean, spread })) {

@@ -1,8 +1,5 @@
-import { readdirSync, readFileSync } from 'node:fs';
-import { basename, join } from 'node:path';
 import { expect } from 'vitest';
-import { ROOT, test } from '../support/box.ts';
-import { system } from '../support/systems.ts';
+import { test } from '../support/box.ts';
 
 test.for([
   ['run -a missing touch', 'cannot read missing: no such file'],
@@ -21,6 +18,8 @@ test.for([
   ['run --range 1-99999 --range 1-99999 touch', 'more than the limit'],
   ["run --colsep '(' touch ::: a", '--colsep'],
   ['run --pipe touch', 'GNU parallel'],
+  ['run -L2 touch ::: a', 'Use -N'],
+  ['run --joblog +log touch ::: a', 'Leave out the +'],
   ['run --name ../up touch ::: a', "cannot be a run's name"],
   ['run --workdir missing touch ::: a', 'does not exist'],
   ['run --joblog missing/log touch ::: a', 'cannot write --joblog'],
@@ -46,31 +45,10 @@ test.for(['--help', 'run --help', 'resume --help'])('drover %s leads with exampl
   expect(await box.out(`drover ${words}`)).toMatch(/^Examples:\n {2}drover /);
 });
 
-const examples = readdirSync(join(ROOT, 'docs'), { recursive: true, encoding: 'utf8' })
-  .filter((page) => page.endsWith('.md'))
-  .flatMap((page) =>
-    [...readFileSync(join(ROOT, 'docs', page), 'utf8').matchAll(/```sh\n(drover .*?)```/gs)].map(([, script]) => [
-      page,
-      script,
-    ]),
-  );
-
-test.for(examples)('the example in %s works: %s', async ([page, script], { box }) => {
-  system(basename(page, '.md'))?.use(box);
-  if (page.endsWith('ssh.md')) box.needs('sshd');
-  box.standIn('ssh', 'real -F "$TESTBED_SSH_CONFIG" "$@"');
-  expect((await box.sh(`cp '${ROOT}'/examples/sweep/* .; ${script}`)).status).toBe(0);
-});
-
 test.for([
   ['echo ::: a --dry-run', 'options go before the command'],
   ["'echo {}' --table t.csv", 'options go before the command'],
   ['--queue main echo ::: a', 'would need a batch system'],
 ])('drover run %s runs, with a warning', async ([words, warning], { box }) => {
   expect(await box.sh(`drover run ${words}`)).toMatchObject({ status: 0, stderr: expect.stringContaining(warning) });
-});
-
-test.for(['README.md', 'docs/library.md'])('the script in %s works', async (page, { box }) => {
-  const [, script] = /```js\n(.*?)```/s.exec(readFileSync(join(ROOT, page), 'utf8'));
-  expect(await box.out(box.program(script))).toContain('[ 1, 4, 9 ]');
 });

@@ -1,0 +1,47 @@
+import { existsSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { expect } from 'vitest';
+import { markdownOf, readDefinitions } from '../../scripts/reference.mjs';
+import { ROOT, test } from '../support/box.ts';
+import { PAGES } from './pages.ts';
+
+test('docs/reference.md is what the definitions give; `vitest run reference -u` rewrites it', async () => {
+  await expect(markdownOf(await readDefinitions())).toMatchFileSnapshot(join(ROOT, 'docs/reference.md'));
+});
+
+test('man shows every option of run, with no warning', async ({ box }) => {
+  box.needs('man');
+  const { stdout, stderr } = await box.sh('drover man > drover.1; LC_ALL=C man --warnings -l drover.1');
+  const flags = (await box.out('drover run --help')).match(/(?<=^ {2}|, )--(?!help)[\w-]+/gm);
+  expect(flags.length).toBeGreaterThan(80);
+  expect({ stderr, missing: flags.filter((flag) => !stdout.includes(flag)) }).toEqual({ stderr: '', missing: [] });
+});
+
+test('the commands in all code blocks have only options that exist', () => {
+  const known = new Set(PAGES.get('docs/reference.md').match(/--[\w-]+/g));
+  const typed = [...PAGES.values()]
+    .flatMap((text) => text.replaceAll('\\\n', '').match(/^(?:\w*\$ )?drover .*/gm) ?? [])
+    .flatMap((line) => line.replace(/'.*?'/g, '').match(/(?<= )--(?!help)[\w-]+/g) ?? []);
+  expect(typed.length).toBeGreaterThan(100);
+  expect(typed.filter((flag) => !known.has(flag))).toEqual([]);
+});
+
+const anchorsOf = (text) =>
+  text.match(/(?<=^#+ ).*/gm).map((title) =>
+    title
+      .toLowerCase()
+      .replace(/[^\w -]/g, '')
+      .replaceAll(' ', '-'),
+  );
+
+test.for([...PAGES.keys()])('the links and source paths in %s lead somewhere', (page) => {
+  const text = PAGES.get(page);
+  const links = [...text.matchAll(/\]\((?!http)([^#)]*)#?([^)]*)\)/g)].filter(([, file, anchor]) => {
+    const target = file ? join(dirname(page), file) : page;
+    return !existsSync(join(ROOT, target)) || (anchor && !anchorsOf(PAGES.get(target)).includes(anchor));
+  });
+  const paths = (text.match(/(?<=`)(?:src|test|examples|testbeds)\/[\w./-]+(?=`)/g) ?? []).filter(
+    (path) => !existsSync(join(ROOT, path)),
+  );
+  expect([...links.map(([link]) => link), ...paths]).toEqual([]);
+});
