@@ -7,6 +7,6 @@ export default defineConfig({
     // These only end a test that hangs. No test depends on speed.
     testTimeout: 240_000,
     hookTimeout: 120_000,
-    maxWorkers: 3,
+    maxWorkers: 4,
   },
 });
