@@ -50,6 +50,7 @@ const ADVICE: [flags: string, advice: string][] = [
   ['--tmpdir --tempdir', 'Output is kept under DROVER_HOME, and scratch folders are made in TMPDIR.'],
   ['-J --profile', 'Name a site in drover.toml, and use --on.'],
   ['--record-env --session', 'Local tasks get the whole environment. For others, use --env NAME or --setup.'],
+  ['-V --version --min-version', 'Use "drover --version".'],
   ['--shell-completion', 'Use "drover completion".'],
   ['-P --max-procs', 'Use -j.'],
   ['-C --col-sep', 'Use --colsep.'],
@@ -70,7 +71,7 @@ const ADVICE: [flags: string, advice: string][] = [
      --color --colour --color-failed --colour-failed --color-fail --colour-fail --cf --compress --compress-program
      --use-compress-program --decompress-program --use-decompress-program --number-of-cpus --number-of-sockets
      --number-of-cores --number-of-threads --use-sockets-instead-of-threads --use-cores-instead-of-threads
-     --use-cpus-instead-of-cores --max-line-length-allowed --show-limits --min-version --embed --tollef --bug -D --debug`,
+     --use-cpus-instead-of-cores --max-line-length-allowed --show-limits --embed --tollef --bug -D --debug`,
     'There is nothing in its place: leave it out.',
   ],
 ];

@@ -15,6 +15,11 @@ function joblogPath(text: string): string {
   throw usageError('a job log cannot be appended to', 'Leave out the +. A continued run writes its whole log again.');
 }
 
+function resultsPath(text: string): string {
+  if (!/\.(?:csv|tsv|json)$/i.test(text)) return path(text);
+  throw usageError('it names a folder, and writes no table', 'Use --format csv or jsonl. For a folder, end it with /.');
+}
+
 function withSharedOptions(command: Command) {
   const tasks = command
     .optionsGroup('Tasks:')
@@ -48,7 +53,7 @@ function withSharedOptions(command: Command) {
     .option('--line-buffer', 'print lines as they come')
     .option('--format <FORMAT>', 'text (default), or a record per task: jsonl, csv', format)
     .option('--joblog <FILE>', "write GNU parallel's job log", valueOf('--joblog', joblogPath))
-    .option('--results <DIR>', 'write a folder per task', path)
+    .option('--results <DIR>', 'write a folder per task', valueOf('--results', resultsPath))
     .option(
       '--keep-output <WHICH>',
       'what stays stored once printed: all (default), failed, none',

@@ -11,7 +11,7 @@ export function configOf(command: CommandUnknownOpts): string | undefined {
 /** GNU parallel's `-S node1,node2`, where `:` is this host. */
 function sitesOfLogins(text: string): string[] {
   const logins = text.split(',');
-  const odd = logins.find((login) => /[/\s]/.test(login) || login === '..' || login === '-');
+  const odd = logins.find((login) => /^@|[/\s]/.test(login) || login === '..' || login === '-');
   if (odd !== undefined)
     throw usageError(
       `-S takes plain hosts, and "${odd}" is not one`,

@@ -34,7 +34,13 @@ export function workOf(
 ): Work {
   const env = Object.entries(spec.env).flatMap(([key, given]) => {
     const value = given ?? environment[key];
-    if (value === undefined) notify(`--env ${key} is not set here, so tasks do not get it`);
+    if (value === undefined) {
+      notify(
+        `BASH_FUNC_${key}%%` in process.env
+          ? `--env ${key} is a function, which local tasks have anyway; for other sites, define and export it in --setup`
+          : `--env ${key} is not set here, so tasks do not get it`,
+      );
+    }
     return value === undefined ? [] : [[key, value] as const];
   });
   const work = spec.function

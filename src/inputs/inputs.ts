@@ -207,6 +207,12 @@ async function openSource(
 
 function colsepOf({ colsep }: InputRequest): RegExp | null {
   if (colsep === null) return null;
+  const [foreign] = /\[:[a-z]+:\]|(?<!\\)\\[hHRAzZKQp]/.exec(colsep) ?? [];
+  if (foreign)
+    throw usageError(
+      `--colsep is a JavaScript pattern, which has no ${foreign}`,
+      'Use \\s, \\d, \\t or a class such as [ ,;].',
+    );
   try {
     // As a pattern, a lone | or . could not be what anyone means.
     return new RegExp(/^[|.*+?$^]$/.test(colsep) ? `\\${colsep}` : colsep, 'g');
@@ -246,6 +252,7 @@ function shapeOf({ sources: wanted, colsep, perTask, command, isCall }: InputReq
   const unknown = colsep !== null || (!grouped && has('jsonl'));
   return {
     grouped,
+    ...((perTask ?? 1) > 1 && { isBatch: true }),
     json: has('jsonl'),
     columns,
     width: unknown ? null : grouped ? count : Math.max(1, columns.length),

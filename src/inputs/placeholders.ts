@@ -18,6 +18,9 @@ const GNU_ONLY = /^\{(?:=.*=|-?\d+=.*=|\.{2,3}|\/\.{2,3}|\+\/|\+\.{1,3}|##|0[#%]
 const JOINS_BEFORE = /(?:\$\w*|~\w*|\[[^\s\]]*)$/;
 const JOINS_AFTER = /^\w*(?:\+?=|[<>])/;
 
+const FIRST_WORD = /^([^\s;&|()<>`]*)(.*)$/s;
+const LAST_WORD = /^(.*[\s;&|()<>`]|)(.*)$/s;
+
 export type Warn = (message: string) => void;
 
 /** The names in braces, before it is known which of them are columns. */
@@ -53,7 +56,10 @@ export function parseCommand(command: string | null, shape: InputShape, warn: Wa
     parts.push({ field: found.field, edit: found.edit, quoting, inBackquotes, delimiter });
     return found.length;
   });
-  if (copied > 0) return { shape, parts: [...parts, command.slice(copied)] };
+  if (copied > 0) {
+    parts.push(command.slice(copied));
+    return { shape, parts: shape.isBatch ? withWordsRepeated(parts) : parts };
+  }
   const text = command.replace(/(?<!\\)\s+$/, '');
   if (endsInComment || /(?:^|[^\\])[;&|\\]$|<<.*\n/s.test(text.replace(/'[^']*'|"[^"]*"/g, 'x'))) {
     throw usageError(
@@ -62,6 +68,26 @@ export function parseCommand(command: string | null, shape: InputShape, warn: Wa
     );
   }
   return { shape, parts: [`${text} `, { ...all, quoting: 'bare' }] };
+}
+
+/** With `-N`, `--in={}` is a word for each input, as in GNU parallel. In `parts`, text and placeholders alternate. */
+function withWordsRepeated(parts: Template['parts']): Template['parts'] {
+  const repeated = [...parts];
+  for (const [at, part] of parts.entries()) {
+    if (typeof part === 'string' || part.field.kind !== 'all' || !['bare', 'joined'].includes(part.quoting)) continue;
+    const [before = '', after = ''] = [repeated[at - 1], repeated[at + 1]].filter((text) => typeof text === 'string');
+    const [, head = '', prefix = ''] = LAST_WORD.exec(before) ?? [];
+    const [, suffix = '', tail = ''] = FIRST_WORD.exec(after) ?? [];
+    const meetsAnother = (head === '' && at > 1) || (tail === '' && at + 2 < parts.length);
+    if (meetsAnother || /['"\\]/.test(prefix + suffix) || /(?:\\.|\))$/s.test(head)) {
+      throw usageError(
+        'with -N, {} is several arguments, and only plain text can be joined to each of them',
+        'Let bash do it, as in: for x in {}; do cp "$x" "$dir/$x"; done',
+      );
+    }
+    repeated.splice(at - 1, 3, head, { ...part, around: [prefix, suffix] }, tail);
+  }
+  return repeated;
 }
 
 /** Text in which placeholders stand for their values as they are. */

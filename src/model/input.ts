@@ -26,6 +26,8 @@ export interface InputBatch {
 export interface InputShape {
   /** The input is an array of several values: from several sources, `--colsep` or `-N`. */
   grouped: boolean;
+  /** They are from `-N`, so text that is joined to `{}` is repeated for each. */
+  isBatch?: true;
   /** Objects and arrays are the user's JSON, and one argument each. Otherwise they are rows, an argument a cell. */
   json: boolean;
   /** Each input is a task's own description, as in a `--tasks` file. */

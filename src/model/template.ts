@@ -23,6 +23,8 @@ export interface Placeholder {
   inBackquotes: boolean;
   /** The word that ends the here-document in which it stands. */
   delimiter?: string;
+  /** The rest of its word, which each of its values gets. */
+  around?: [before: string, after: string];
 }
 
 export interface Template {
@@ -51,7 +53,9 @@ export function render({ parts, shape }: Template, filling: Filling): string {
       continue;
     }
     const words = placeholderWords(part, shape, filling);
-    const quoted = quoteWords(words, part.quoting);
+    const quoted = part.around
+      ? words.map((word) => part.around?.join(quoteWords([word], part.quoting))).join(' ')
+      : quoteWords(words, part.quoting);
     if (quoted.includes('\0')) {
       throw inputError(`refused: "${printable(words.join(' '))}" has a NUL byte, which no argument can hold`);
     }

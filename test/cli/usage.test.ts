@@ -18,6 +18,11 @@ test.for([
   ['run --range 1-99999 --range 1-99999 touch', 'more than the limit'],
   ["run --colsep '(' touch ::: a", '--colsep'],
   ['run --pipe touch', 'GNU parallel'],
+  ['run -N2 touch {//}/{/} ::: a', 'only plain text can be joined'],
+  [`run -N2 'touch "$PWD"/{}' ::: a`, 'only plain text can be joined'],
+  ["run --colsep '[[:space:]]' touch ::: a", 'has no [:space:]'],
+  ['run --results out.csv touch ::: a', 'Use --format'],
+  ['run -S @group touch ::: a', 'plain hosts'],
   ['run -L2 touch ::: a', 'Use -N'],
   ['run --joblog +log touch ::: a', 'Leave out the +'],
   ['run --name ../up touch ::: a', "cannot be a run's name"],
@@ -51,4 +56,11 @@ test.for([
   ['--queue main echo ::: a', 'would need a batch system'],
 ])('drover run %s runs, with a warning', async ([words, warning], { box }) => {
   expect(await box.sh(`drover run ${words}`)).toMatchObject({ status: 0, stderr: expect.stringContaining(warning) });
+});
+
+test('--env with an exported function says where tasks have it', async ({ box }) => {
+  expect(await box.sh('f() { echo F$1; }; export -f f; drover run --env f f ::: a')).toMatchObject({
+    stdout: 'Fa\n',
+    stderr: expect.stringContaining('is a function'),
+  });
 });

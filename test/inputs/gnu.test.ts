@@ -18,6 +18,7 @@ test.for([
   '-N2 echo {2}-{1} ::: 1 2 3 4',
   '-N3 echo ::: 1 2 3 4',
   '-N0 echo hello ::: 1 2',
+  `-N2 "printf '[%s]'" --in={} out/{/.}.txt {} {#} ::: a.x 'b c.y' d/e`,
   `--colsep '\\t' 'echo {2}+{1}' :::: columns`,
   `--colsep , "printf '[%s]'" ::: 'a, b' c,d`,
   '-a lines -a lines echo',
@@ -47,7 +48,7 @@ test('the job log has the same columns and values', async ({ box }) => {
 test('each of its options is either an option of Drover, or refused with advice', async ({ box }) => {
   box.needs('parallel');
   const theirs = /-W "(.*?) *"/.exec(await box.out('parallel --shell-completion bash'))[1].split(' ');
-  const listed = (await box.out('drover --help; drover run --help')).match(/(?<=^ {2}|, )--?\w[\w-]*/gm);
+  const listed = (await box.out('drover run --help')).match(/(?<=^ {2}|, )--?\w[\w-]*/gm);
   const ours = new Set([...listed, '--lb', '--bar', '--eta', '--progress', '-n', '-S', '--sshlogin']);
   expect(theirs.length).toBeGreaterThan(200);
   expect(theirs.filter((flag) => !ours.has(flag) && !adviceFor(flag))).toEqual([]);
