@@ -36,6 +36,8 @@ const onDemand = {
     ),
 };
 
+rmSync('dist', { recursive: true, force: true });
+
 // The runners travel inside the worker.
 const { outputFiles } = await build({ ...common, entryPoints: ['src/runners/node.ts'], supported: {}, write: false });
 const sources = { node: outputFiles[0].text, python: readFileSync('src/runners/runner.py', 'utf8') };
@@ -84,7 +86,6 @@ writeFileSync('dist/index.d.mts', "export * from './types/library/index.js';\n")
 const all = mkdtempSync(join(tmpdir(), 'drover-types-'));
 const declarations = '--noEmit false --noCheck --declaration --emitDeclarationOnly --rootDir src --outDir'.split(' ');
 execFileSync('node_modules/.bin/tsc', [...declarations, all], { stdio: 'inherit' });
-rmSync('dist/types', { recursive: true, force: true });
 for (const name of ['library/index', 'library/types', 'library/errors', 'model/errors'])
   cpSync(join(all, `${name}.d.ts`), `dist/types/${name}.d.ts`);
 rmSync(all, { recursive: true });

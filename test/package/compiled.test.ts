@@ -19,3 +19,10 @@ test('it runs from a folder that cannot be written', async ({ box }) => {
   const readOnly = "unshare --mount sh -c 'mount --bind -o ro copy copy && copy/drover.cjs run echo ::: a'";
   expect(await box.sh(`${COPY}; ${readOnly}`)).toMatchObject({ status: 0, stdout: 'a\n', stderr: '' });
 });
+
+test('damaged code is passed over', async ({ box }) => {
+  const damage = 'for file in copy/*.v8; do dd if=/dev/zero of=$file bs=4K seek=3 count=9 conv=notrunc; done';
+  expect(await box.out(`${COPY}; copy/drover.cjs run echo ::: a; ${damage}; copy/drover.cjs run echo ::: b`)).toBe(
+    'a\nb\n',
+  );
+});
