@@ -10,21 +10,29 @@ type Candidates = Exclude<Kind, 'words'> | [word: string, meaning?: string][];
 /** `@{` stands for the shell's `${`. */
 const SCRIPTS = {
   bash: String.raw`_drover() {
-  local word=@{COMP_WORDS[COMP_CWORD]#=} answer line IFS=$'\n'
-  answer=($("$1" completion --line "@{COMP_LINE:0:COMP_POINT}" 2>/dev/null))
+  local answer line stem=@{COMP_LINE:0:COMP_POINT} IFS=$'\n'
+  stem=@{stem%"$2"}; stem=@{stem##* }; stem=@{stem#--*=}
+  answer=($("@{1/#\~/$HOME}" completion --line "@{COMP_LINE:0:COMP_POINT}" 2>/dev/null))
   COMPREPLY=()
+  # Readline replaces only $2, which starts after any : or = or open quote. The bash of macOS has no compopt.
   case @{answer[0]} in
-    words) for line in "@{answer[@]:1}"; do COMPREPLY+=("$(printf %q "@{line%%$'\t'*}")"); done ;;
-    files) compopt -o default 2>/dev/null ;;
-    folders) compopt -o dirnames 2>/dev/null ;;
-    programs) compopt -o default 2>/dev/null; [[ $word == */* ]] || COMPREPLY=($(compgen -c -- "$word")) ;;
+    words) for line in "@{answer[@]:1}"; do
+        line=@{line%%$'\t'*}
+        case @{COMP_LINE:0:COMP_POINT} in
+          *[\"\']"$2") COMPREPLY+=("$line") ;;
+          *) COMPREPLY+=("$(printf %q "@{line#"$stem"}")") ;;
+        esac
+      done ;;
+    files) compopt -o default 2>/dev/null || COMPREPLY=($(compgen -f -- "$2")) ;;
+    folders) compopt -o dirnames 2>/dev/null || COMPREPLY=($(compgen -d -- "$2")) ;;
+    programs) compopt -o default 2>/dev/null; [[ $2 == */* ]] || COMPREPLY=($(compgen -c -- "$2")) ;;
   esac
   return 0
 }
 complete -F _drover drover`,
   zsh: String.raw`#compdef drover
 _drover() {
-  local -a answer=("@{(@f)$($words[1] completion --line "@{(j: :)words[1,CURRENT-1]} $PREFIX" 2>/dev/null)}")
+  local -a answer=("@{(@f)$(@{~words[1]} completion --line "@{(j: :)words[1,CURRENT-1]} $PREFIX" 2>/dev/null)}")
   compset -P '--[^=]#='
   case $answer[1] in
     words) answer=("@{(@)@{(@)answer[2,-1]//:/\\:}/$'\t'/:}"); _describe drover answer ;;

@@ -35,7 +35,7 @@ test.for([
   for (const need of ['tmux', shell]) box.needs(need);
   box.write('params.csv');
   box.write('outputs/keep');
-  await box.out("drover run --name 'my sweep' true ::: a");
+  await box.out("drover run --name 'my sweep' true ::: a; drover run --name a:long true ::: a");
   box.env.HOME = box.folder;
   const tmux = (words) => box.out(`tmux -S tmux.socket -f /dev/null ${words}`);
   const shows = (text) => until(async () => (await tmux('capture-pane -p')).includes(text));
@@ -49,6 +49,9 @@ test.for([
     ['drover run --table par', 'drover run --table params.csv'],
     ['drover run --results out', 'drover run --results outputs/'],
     ['drover run sha256s', 'drover run sha256sum'],
+    ['drover status a:', 'drover status a:long'],
+    ['drover status "my', 'drover status "my sweep'],
+    ['~/bin/drover canc', '~/bin/drover cancel'],
     ['drover status my', String.raw`drover status my\ sweep`],
   ]) {
     await tmux(`send-keys C-u '${typed}' Tab`);
