@@ -3,7 +3,7 @@
  * groups of their own, and daemons make sessions. So a family is also known by descent and by marks in the
  * environment. A search reads the whole process table, which is too slow to do for every task.
  */
-import { execFileSync } from 'node:child_process';
+import { execFileSync, spawnSync } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
 import { readIfThere } from './files.ts';
@@ -43,7 +43,9 @@ function liveStat(pid: number): string[] | undefined {
 /** What tells a live process from a later one with the same pid; undefined if there is none. */
 export function birthOf(pid: number): string | undefined {
   if (HAS_PROC) return liveStat(pid)?.[19];
-  return signal(pid, 0) ? 'unknown' : undefined;
+  const env = { ...process.env, LC_ALL: 'C', TZ: 'UTC' };
+  const { stdout } = spawnSync('ps', ['-o', 'state=,lstart=', '-p', String(pid)], { encoding: 'utf8', env });
+  return /^\s*[^Z\s]\S*\s+(.*\S)/.exec(stdout)?.[1];
 }
 
 /** Those that are not in `seen`, which they then join. */
