@@ -218,10 +218,11 @@ export class Coordinator {
         if (!this.#state.closing && (store.failure || (this.#runs.size === 0 && !this.#standing))) this.close();
         const mail = await this.#inbox.take();
         if (store.superseded) break;
-        const nextAtMs = nowMs() + turnGapMs(this.#state);
+        const beganAtMs = nowMs();
         await this.#turn(mail);
         this.turned.ring();
-        if (nextAtMs > nowMs() + 1) await sleep(nextAtMs - nowMs());
+        const restMs = beganAtMs + turnGapMs(this.#state) - nowMs();
+        if (restMs > 1) await sleep(restMs);
       }
     } finally {
       clearInterval(ticking);
