@@ -79,7 +79,12 @@ function withWordsRepeated(parts: Template['parts']): Template['parts'] {
     const [, head = '', prefix = ''] = LAST_WORD.exec(before) ?? [];
     const [, suffix = '', tail = ''] = FIRST_WORD.exec(after) ?? [];
     const meetsAnother = (head === '' && at > 1) || (tail === '' && at + 2 < parts.length);
-    if (meetsAnother || /['"\\]/.test(prefix + suffix) || /(?:\\.|\))$/s.test(head)) {
+    const isCut =
+      /(?:\\.|\))$/s.test(head) ||
+      tail.startsWith('(') ||
+      (!part.inBackquotes && (head.endsWith('`') || tail.startsWith('`')));
+    const isPlain = !/['"\\{}]/.test(`${prefix} ${suffix}`.replace(/\$\{\w+\}/g, ''));
+    if (meetsAnother || isCut || !isPlain) {
       throw usageError(
         'with -N, {} is several arguments, and only plain text can be joined to each of them',
         'Let bash do it, as in: for x in {}; do cp "$x" "$dir/$x"; done',

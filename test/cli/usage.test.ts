@@ -20,6 +20,7 @@ test.for([
   ['run --pipe touch', 'GNU parallel'],
   ['run -N2 touch {//}/{/} ::: a', 'only plain text can be joined'],
   [`run -N2 'touch "$PWD"/{}' ::: a`, 'only plain text can be joined'],
+  ["run -N2 'touch {}$(date)' ::: a", 'only plain text can be joined'],
   ["run --colsep '[[:space:]]' touch ::: a", 'has no [:space:]'],
   ['run --results out.csv touch ::: a', 'Use --format'],
   ['run -S @group touch ::: a', 'plain hosts'],
