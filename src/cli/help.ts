@@ -1,3 +1,5 @@
+export const JSON_OPTION = ['--json', 'print JSON'] as const;
+
 export const RUN_ARGUMENT = 'default: the latest run started from this folder';
 
 export const EXAMPLES = `Examples:

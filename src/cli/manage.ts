@@ -6,12 +6,9 @@ import {
   cleanRuns,
   explainError,
   formatBytes,
-  formatCount,
-  formatDuration,
   listRuns,
   parseDuration,
   plural,
-  printable,
   type RunStatus,
   runStatus,
   Sight,
@@ -20,57 +17,14 @@ import {
   watchRun,
 } from '../client/index.ts';
 import type { Face } from './face.ts';
-import { RUN_ARGUMENT } from './help.ts';
+import { JSON_OPTION, RUN_ARGUMENT } from './help.ts';
 import { screenOf } from './output/screen.ts';
-import { causeOf, countsOf, EXIT, exitStatusOf, mergeWords, nextSteps } from './output/summary.ts';
+import { ago, commandOf, describe, oneLine } from './output/status.ts';
+import { countsOf, EXIT, exitStatusOf } from './output/summary.ts';
 import { table } from './output/table.ts';
 import type { Invocation } from './invocation.ts';
 
-const SHOWN_PILOTS = 12;
 const PIPED_ROWS = 40;
-export const JSON_OPTION = ['--json', 'print JSON'] as const;
-
-const ago = (time: string): string => `${formatDuration(Math.max(1000, Date.now() - Date.parse(time)))} ago`;
-const commandOf = ({ command }: RunStatus, width: number): string =>
-  printable(command ?? '(each line is a command)', width);
-
-function deadlineOf({ deadline, state, updatedAt }: RunStatus): string | undefined {
-  if (deadline === null) return undefined;
-  const isOver = state === 'done' || state === 'failed';
-  const spareMs = Date.parse(deadline) - (isOver ? Date.parse(updatedAt) : Date.now());
-  const time = formatDuration(Math.abs(spareMs));
-  if (isOver) return spareMs >= 0 ? `met, with ${time} to spare` : `missed by ${time}`;
-  return spareMs >= 0 ? `in ${time}` : `passed ${time} ago`;
-}
-
-export function oneLine(status: RunStatus): string {
-  return `run ${status.run}: ${status.state}, ${countsOf(status)}${status.waitingFor ? `; waiting for ${status.waitingFor}` : ''}`;
-}
-
-function describe(status: RunStatus): string {
-  const { coordinator, pilots } = status;
-  const pilotLines = pilots.slice(0, SHOWN_PILOTS).map(({ id, state, job, reason }) => {
-    const known = coordinator ? state : `last seen ${state}`;
-    return `${id}${job ? ` (job ${job})` : ''} ${known}${reason ? `: ${printable(reason, 100)}` : ''}`;
-  });
-  if (pilots.length > SHOWN_PILOTS) pilotLines.push(`and ${formatCount(pilots.length - SHOWN_PILOTS)} more`);
-  const facts: [string, string | undefined][] = [
-    ['command', commandOf(status, 200)],
-    ['folder', printable(status.folder, 200)],
-    [
-      'started',
-      `${ago(status.startedAt)}${coordinator ? `; live on ${coordinator.host}, pid ${coordinator.pid}` : ''}`,
-    ],
-    ['pool', status.pool ?? undefined],
-    ['deadline', deadlineOf(status)],
-    ['stopped', causeOf(status)],
-    ['pilots', pilotLines.join('\n')],
-  ];
-  const lines = facts.flatMap(([label, text]) =>
-    text ? [`  ${label.padEnd(9)}${text.replaceAll('\n', `\n${' '.repeat(11)}`)}`] : [],
-  );
-  return [oneLine(status), ...lines, ...mergeWords(status), ...nextSteps(status)].join('\n');
-}
 
 /** Follows a run to its end. On a terminal one line keeps up with it; `onChange` hears of each change. */
 async function follow(

@@ -19,7 +19,7 @@ import {
 } from '../client/index.ts';
 import { detach } from './detach.ts';
 import { statusOfSignal } from './face.ts';
-import { JSON_OPTION } from './manage.ts';
+import { JSON_OPTION } from './help.ts';
 import { LineShaper } from './output/lines.ts';
 import { table } from './output/table.ts';
 import type { Invocation } from './invocation.ts';

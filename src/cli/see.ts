@@ -8,8 +8,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Command, type CommandUnknownOpts, Option } from '@commander-js/extra-typings';
 import { latestName, messageOf, resolveName, SECOND_MS, Sight, snapshotOf, usageError } from '../client/index.ts';
 import { statusOfSignal } from './face.ts';
-import { RUN_ARGUMENT } from './help.ts';
-import { JSON_OPTION, oneLine } from './manage.ts';
+import { JSON_OPTION, RUN_ARGUMENT } from './help.ts';
+import { oneLine } from './output/status.ts';
 import type { Invocation } from './invocation.ts';
 import { port, tunnelTo } from './watchers.ts';
 

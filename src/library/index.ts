@@ -4,10 +4,10 @@ import { joinedPool, ownPool } from './backing.ts';
 import { registerTask } from './tasks.ts';
 import type { ConnectOptions, Pool, PoolOptions, ResultOf, ShellTask, Task, TaskDefinition } from './types.ts';
 
-export { DroverError } from '../model/errors.ts';
+export { DroverError, type ErrorCode } from '../model/errors.ts';
 export { TaskError } from './errors.ts';
 export type {
-  Answer,
+  BroadcastAnswer,
   BroadcastOptions,
   Cache,
   ConnectOptions,
@@ -17,9 +17,12 @@ export type {
   Pool,
   PoolOptions,
   ShellTask,
+  Site,
+  Size,
   Suspension,
   Task,
   TaskContext,
+  TaskDefinition,
   TaskRecord,
   TaskReference,
   WorkerInfo,

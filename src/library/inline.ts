@@ -73,7 +73,9 @@ function moduleOf(text: string, file: string | undefined, line: number): string 
   const outer = [...used].filter((name) => !PROVIDED.has(name) && (!isBuiltIn(name) || shadows(around, name)));
   if (outer.length > 0) {
     const names = outer.map((name) => `"${name}"`).join(', ');
-    throw usageError(`the inline function uses ${names} from outside itself, and a worker would not have that`, CURE);
+    throw usageError(
+      `the inline function uses ${names} from outside itself, and a worker would not have that. ${CURE}`,
+    );
   }
 
   // The text is put where it stands in its file, so that stack traces name the user's own lines.

@@ -12,7 +12,7 @@ import { type Host, Mapping } from './mapping.ts';
 import { type AnyOptions, BROADCAST_KEYS, MAP_KEYS, type Settings, settingsOf } from './options.ts';
 import { type Backing, notify } from './backing.ts';
 import { type Plan, planOf } from './tasks.ts';
-import type { Answer, Pool, TaskRecord, WorkerInfo } from './types.ts';
+import type { BroadcastAnswer, Pool, TaskRecord, WorkerInfo } from './types.ts';
 
 const stackHere = (): string | undefined => new Error().stack;
 
@@ -82,7 +82,7 @@ class ScriptPool {
     return (await this.#awaiting(this.#collect(plan, settings, new Set([snapshot]))))[0];
   }
 
-  async broadcast(task: unknown, options: AnyOptions = {}): Promise<Answer<unknown>[]> {
+  async broadcast(task: unknown, options: AnyOptions = {}): Promise<BroadcastAnswer<unknown>[]> {
     const [{ spec, code }] = await this.#prepare(task, options, BROADCAST_KEYS, stackHere);
     const { scope = 'worker' } = options;
     if (scope !== 'worker' && scope !== 'runner') throw usageError("scope must be 'worker' or 'runner'");

@@ -242,7 +242,7 @@ export type TaskRecord<Input = unknown, Result = unknown> = RecordFields<Input> 
   );
 
 /** `slot` is there if the scope is `runner`. */
-export type Answer<Result> = { worker: string; slot?: number } & (
+export type BroadcastAnswer<Result> = { worker: string; slot?: number } & (
   | { result: Result; error?: undefined }
   | { result?: undefined; error: string }
 );
@@ -349,16 +349,16 @@ export interface Pool extends AsyncDisposable {
   broadcast<Returned>(
     task: InlineTask<null, Returned>,
     options?: BroadcastOptions,
-  ): Promise<Answer<ResultOf<Returned>>[]>;
+  ): Promise<BroadcastAnswer<ResultOf<Returned>>[]>;
   broadcast<Result, Args>(
     task: Task<null, Result, Args>,
     ...options: WithArgs<BroadcastOptions, NoInfer<Args>>
-  ): Promise<Answer<Result>[]>;
-  broadcast(task: ShellTask, options?: BroadcastOptions): Promise<Answer<string>[]>;
+  ): Promise<BroadcastAnswer<Result>[]>;
+  broadcast(task: ShellTask, options?: BroadcastOptions): Promise<BroadcastAnswer<string>[]>;
   broadcast<Result = unknown>(
     task: Untyped,
     ...options: WithArgs<BroadcastOptions, unknown>
-  ): Promise<Answer<Result>[]>;
+  ): Promise<BroadcastAnswer<Result>[]>;
 
   workers(): Promise<WorkerInfo[]>;
   /** Resolves once the worker has finished the tasks that it had started, and has gone. */

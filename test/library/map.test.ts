@@ -78,7 +78,7 @@ test('a failure rejects with the input, the worker and the line that threw', asy
 });
 
 test.for([
-  ['(x) => x * factor', 'uses "factor" from outside itself'],
+  ['(x) => x * factor', 'uses "factor" from outside itself, and a worker would not have that. Pass it in the input'],
   ['(x) => fs.existsSync(x)', 'uses "fs"'],
   ['(x) => x + added', 'uses "added"'],
   ['Math.sqrt', 'built in or bound'],

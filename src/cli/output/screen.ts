@@ -1,6 +1,6 @@
 /** What `status --watch` shows: the dashboard's overview, as lines of text. */
 import { formatBytes, formatCount, formatDuration, formatRate, type Overview, printable } from '../../client/index.ts';
-import { countsOf } from './summary.ts';
+import { oneLine } from './status.ts';
 import { table } from './table.ts';
 
 const BAR_WIDTH = 40;
@@ -40,7 +40,7 @@ export function screenOf(overview: Overview, rows: number): string[] {
   const section = (heading: string[], body: string[][]): string[] =>
     body.length > 0 ? ['', ...table([heading, ...body]).split('\n')] : [];
   const top = [
-    `run ${status.run}: ${status.state}, ${countsOf(status)}${status.waitingFor ? `; waiting for ${status.waitingFor}` : ''}`,
+    oneLine(status),
     pace.filter(Boolean).join('  '),
     ...overview.explanation
       .slice(overview.isLive ? 1 : 0, 4)

@@ -4,7 +4,7 @@ import { shellWord } from '../../model/quote.ts';
 import { formatCount, formatDuration, formatSeconds, plural, SECOND_MS } from '../../model/units.ts';
 import type { RunStatus, TaskRow } from '../../model/views.ts';
 
-export interface Word {
+interface Word {
   /** The scheduler's, if its coordinator has answered. */
   explanation: string[] | undefined;
   /** Why it has not. */
@@ -21,7 +21,7 @@ function unanswered({ coordinator, waitingFor, updatedAt }: RunStatus, trouble: 
   ];
 }
 
-function stopped({ run, state, ending, tasks, inputComplete, pilots, pool }: RunStatus): string[] {
+function stopped({ run, state, ending, tasks, inputComplete, pilots, pool, merge }: RunStatus): string[] {
   const name = shellWord(run);
   if (state === 'done' || (state === 'failed' && ending?.kind !== 'halted')) return [];
   const cause =
@@ -32,9 +32,10 @@ function stopped({ run, state, ending, tasks, inputComplete, pilots, pool }: Run
         ? 'it was interrupted'
         : 'its coordinator was killed or could not go on');
   const left = pilots.filter(({ batch }) => batch).length;
+  const open = tasks.waiting + tasks.cancelled;
   const cure = !inputComplete
     ? `Its input was cut off, so repeat the "drover run" line with --name ${name}.`
-    : `"${pool && !ending ? `drover serve --pool ${shellWord(pool)}` : `drover resume ${name}`}" goes on with ${plural(tasks.waiting + tasks.cancelled, 'task')}.`;
+    : `"${pool && !ending ? `drover serve --pool ${shellWord(pool)}` : `drover resume ${name}`}" goes on with ${open === 0 && merge ? 'the merge' : plural(open, 'task')}.`;
   return [
     `Nothing runs, because ${printable(cause.trim().replaceAll('\n', ' '), 600)}`.replace(/\.?$/, '.'),
     cure,
@@ -46,7 +47,7 @@ function stopped({ run, state, ending, tasks, inputComplete, pilots, pool }: Run
   ];
 }
 
-export function standingOfRun(status: RunStatus, { explanation, trouble }: Word): string[] {
+export function explainRun(status: RunStatus, { explanation, trouble }: Word): string[] {
   const { state, tasks, merge } = status;
   if (state !== 'running') return stopped(status);
   if (!explanation) return unanswered(status, trouble);
@@ -59,7 +60,7 @@ export function standingOfRun(status: RunStatus, { explanation, trouble }: Word)
   return [lead, ...(explanation.length > 0 || isMerging ? explanation : ['No other is waiting.'])];
 }
 
-export function standingOfTask(
+export function explainTask(
   status: RunStatus,
   { state, attempts, seconds, worker, error }: TaskRow,
   { explanation, trouble }: Word,

@@ -18,7 +18,7 @@ export interface Usage {
   memoryBytes: number | null;
 }
 
-export class CoordinatorLine {
+export class CoordinatorLink {
   /** Why the last question got no answer. */
   trouble: string | undefined;
   usage = new Map<string, Usage>();

@@ -5,7 +5,7 @@ import { HOUR_MS, SECOND_MS } from '../../model/units.ts';
 import type { Hours, PilotView, SiteView, WorkerRow } from '../../model/views.ts';
 import type { Running, Scene } from '../../scheduler/scene.ts';
 import type { Presence } from './charts.ts';
-import type { Usage } from './line.ts';
+import type { Usage } from './link.ts';
 
 export interface Machines {
   /** The run's own, as they are stored. */

@@ -8,8 +8,7 @@ import { liveOwner } from '../../store/owner.ts';
 import { findRun } from '../../store/queries.ts';
 import { Reader } from '../../store/reader.ts';
 import { statusOf } from '../status.ts';
-import { paceOf } from './charts.ts';
-import { timeLeftMs } from './sight.ts';
+import { paceOf, timeLeftMs } from './charts.ts';
 
 const MAX_RUNS = 100;
 

@@ -26,11 +26,11 @@ import { noSuchRun, noSuchTask, resolveName } from '../names.ts';
 import type { Answer, Question } from '../pool/service.ts';
 import { statusOf } from '../status.ts';
 import { accountOf, adviceFor } from './advice.ts';
-import { paceOf, seriesOf, spreadOf } from './charts.ts';
-import { CoordinatorLine } from './line.ts';
+import { paceOf, seriesOf, spreadOf, timeLeftMs } from './charts.ts';
+import { CoordinatorLink } from './link.ts';
 import { hoursOf, type Machines, pilotViewsOf, presencesOf, siteViewsOf, workerRowsOf } from './machines.ts';
 import type { Secrets } from './secrets.ts';
-import { standingOfRun, standingOfTask } from './standing.ts';
+import { explainRun, explainTask } from './explanation.ts';
 import { attemptViewOf, labelOf, TaskFinder } from './tasks.ts';
 import { lanesOf, pagesOf } from './timeline.ts';
 
@@ -50,27 +50,22 @@ interface Look {
   finder: TaskFinder;
 }
 
-export function timeLeftMs({ state, tasks, inputComplete }: RunStatus, perSecond: number): number | null {
-  const open = tasks.running + tasks.waiting;
-  return state === 'running' && inputComplete && perSecond > 0 && open > 0 ? (open * SECOND_MS) / perSecond : null;
-}
-
 export class Sight {
   readonly name: string;
-  readonly #line: CoordinatorLine;
+  readonly #link: CoordinatorLink;
   /** An input may be megabytes long. */
   readonly #labels = new Map<string, string>();
 
   constructor(typed: string | undefined) {
     this.name = resolveName(typed);
-    this.#line = new CoordinatorLine(this.name);
+    this.#link = new CoordinatorLink(this.name);
   }
 
   /** Workers' CPU and memory come with a later one, unless `waitsForUsage`. */
   async overview(waitsForUsage = false): Promise<Overview> {
-    if (waitsForUsage && liveOwner(folderOfRun(this.name))) await this.#line.measure();
+    if (waitsForUsage && liveOwner(folderOfRun(this.name))) await this.#link.measure();
     return this.#looking({}, (look) => {
-      if (look.answer) void this.#line.measure();
+      if (look.answer) void this.#link.measure();
       return this.#overviewOf(look);
     });
   }
@@ -162,12 +157,12 @@ export class Sight {
   }
 
   close(): Promise<void> {
-    return this.#line.close();
+    return this.#link.close();
   }
 
   async #looking<T>(question: Omit<Question, 'run'> | undefined, use: (look: Look) => T | Promise<T>): Promise<T> {
     const reader = new Reader(folderOfRun(this.name));
-    const answer = question && liveOwner(reader.folder) ? await this.#line.ask(question) : undefined;
+    const answer = question && liveOwner(reader.folder) ? await this.#link.ask(question) : undefined;
     try {
       const status = statusOf(reader, this.name, liveOwner(reader.folder));
       const run = findRun(reader, this.name);
@@ -206,7 +201,7 @@ export class Sight {
     return {
       ...row,
       command: finder.commandOf(result),
-      explanation: standingOfTask(status, row, { explanation: answer?.explanation, trouble: this.#line.trouble }),
+      explanation: explainTask(status, row, { explanation: answer?.explanation, trouble: this.#link.trouble }),
       history: [...ended.map(attemptViewOf), ...running].slice(-SHOWN.attempts),
     };
   }
@@ -236,7 +231,7 @@ export class Sight {
   }
 
   #workersOf(machines: Machines): WorkerRow[] {
-    return workerRowsOf(machines, this.#line.usage);
+    return workerRowsOf(machines, this.#link.usage);
   }
 
   #overviewOf(look: Look): Overview {
@@ -277,7 +272,7 @@ export class Sight {
       sites: siteViewsOf(machines, pilots),
       pilotCount: pilots.length,
     };
-    const standing = standingOfRun(status, { explanation: answer?.explanation, trouble: this.#line.trouble });
+    const standing = explainRun(status, { explanation: answer?.explanation, trouble: this.#link.trouble });
     const wasOrphaned = presencesOf(machines).some(({ lostMs }) => lostMs > 0);
     const whole = { ...facts, digest, spec: run.spec, wasOrphaned };
     // The pace says nothing of a last task that is already slower than the rest.

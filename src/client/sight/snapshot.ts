@@ -67,6 +67,7 @@ function withoutSecrets(snapshot: Snapshot, secrets: Secrets): Snapshot {
   );
   const hide = (key: string, text: string): string =>
     key === 'key' || key === 'failure' ? (keys.get(text) ?? OTHER_FAILURES) : secrets.hide(text);
+  // In a bar of the timeline, which is an array, the verdict is at 5.
   const isOurs = (key: string): boolean => ['state', 'verdict', 'kind', '5'].includes(key);
   return JSON.parse(
     JSON.stringify(snapshot, (key, value: unknown) =>

@@ -1,0 +1,47 @@
+/** A run's status in words. */
+import { formatCount, formatDuration, printable, type RunStatus } from '../../client/index.ts';
+import { causeOf, countsOf, mergeWords, nextSteps } from './summary.ts';
+
+const SHOWN_PILOTS = 12;
+
+export const ago = (time: string): string => `${formatDuration(Math.max(1000, Date.now() - Date.parse(time)))} ago`;
+export const commandOf = ({ command }: RunStatus, width: number): string =>
+  printable(command ?? '(each line is a command)', width);
+
+function deadlineOf({ deadline, state, updatedAt }: RunStatus): string | undefined {
+  if (deadline === null) return undefined;
+  const isOver = state === 'done' || state === 'failed';
+  const spareMs = Date.parse(deadline) - (isOver ? Date.parse(updatedAt) : Date.now());
+  const time = formatDuration(Math.abs(spareMs));
+  if (isOver) return spareMs >= 0 ? `met, with ${time} to spare` : `missed by ${time}`;
+  return spareMs >= 0 ? `in ${time}` : `passed ${time} ago`;
+}
+
+export function oneLine(status: RunStatus): string {
+  return `run ${status.run}: ${status.state}, ${countsOf(status)}${status.waitingFor ? `; waiting for ${status.waitingFor}` : ''}`;
+}
+
+export function describe(status: RunStatus): string {
+  const { coordinator, pilots } = status;
+  const pilotLines = pilots.slice(0, SHOWN_PILOTS).map(({ id, state, job, reason }) => {
+    const known = coordinator ? state : `last seen ${state}`;
+    return `${id}${job ? ` (job ${job})` : ''} ${known}${reason ? `: ${printable(reason, 100)}` : ''}`;
+  });
+  if (pilots.length > SHOWN_PILOTS) pilotLines.push(`and ${formatCount(pilots.length - SHOWN_PILOTS)} more`);
+  const facts: [string, string | undefined][] = [
+    ['command', commandOf(status, 200)],
+    ['folder', printable(status.folder, 200)],
+    [
+      'started',
+      `${ago(status.startedAt)}${coordinator ? `; live on ${coordinator.host}, pid ${coordinator.pid}` : ''}`,
+    ],
+    ['pool', status.pool ?? undefined],
+    ['deadline', deadlineOf(status)],
+    ['stopped', causeOf(status)],
+    ['pilots', pilotLines.join('\n')],
+  ];
+  const lines = facts.flatMap(([label, text]) =>
+    text ? [`  ${label.padEnd(9)}${text.replaceAll('\n', `\n${' '.repeat(11)}`)}`] : [],
+  );
+  return [oneLine(status), ...lines, ...mergeWords(status), ...nextSteps(status)].join('\n');
+}
