@@ -2,7 +2,7 @@
 import { expect } from 'vitest';
 import { ROOT, test, until } from '../support/box.ts';
 
-const NPM = 'npm --no-audit --no-fund --prefer-offline --loglevel=error';
+const NPM = `NODE_EXTRA_CA_CERTS='${process.env.NODE_EXTRA_CA_CERTS ?? ''}' npm --no-audit --no-fund --prefer-offline --loglevel=error`;
 const PACK = `(cd '${ROOT}' && ${NPM} pack --ignore-scripts --pack-destination "$TEST_BOX") >/dev/null`;
 /** The working tree as it is, committed or not. */
 const REPOSITORY = `mkdir repo; (cd '${ROOT}' && git ls-files -zco --exclude-standard | tar --null --ignore-failed-read -cT -) | tar -xC repo

@@ -16,11 +16,13 @@ export const lines = (text) => text.split('\n').filter(Boolean);
 export const numbers = (count) => Array.from({ length: count }, (_, index) => String(index + 1));
 export const byNumber = (a, b) => Number.parseInt(a) - Number.parseInt(b);
 
-/** Waits for something to become true, and returns it. */
+/** Waits for something to become true, and returns it. A look that is costly is taken less often. */
 export async function until(look) {
-  for (const since = Date.now(); Date.now() - since < PATIENCE_MS; await sleep(25)) {
+  for (const since = Date.now(); Date.now() - since < PATIENCE_MS; ) {
+    const beganAt = Date.now();
     const found = await look();
     if (found) return found;
+    await sleep(Math.min(300, Math.max(25, Date.now() - beganAt)));
   }
   throw new Error(`it never came true: ${look}`);
 }
@@ -88,6 +90,8 @@ export class Box {
     TEST_BOX: this.folder,
     TMPDIR: this.folder,
     LC_ALL: 'C.UTF-8',
+    // With it, each Node takes several times as long to start.
+    NODE_EXTRA_CA_CERTS: undefined,
   };
   #skip;
 
