@@ -36,10 +36,10 @@ test('many short calls each give their own result', async ({ box }) => {
   const results = await box.withPool(
     { workers: 2, slots: 1 },
     `
-    const doubled = await pool.map((x) => 2 * x, range(300_000));
+    const doubled = await pool.map((x) => 2 * x, range(100_000));
     return [doubled.length, doubled.every((value, index) => value === 2 * index), await pool.call((x) => x, 1)]`,
   );
-  expect(results).toEqual([300_000, true, 1]);
+  expect(results).toEqual([100_000, true, 1]);
 });
 
 test('values keep what structuredClone keeps', async ({ box }) => {

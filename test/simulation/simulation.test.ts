@@ -3,8 +3,10 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { FAULTS } from './scenario.ts';
 
+const FLAGS = ['--no-deprecation', '--single-threaded-gc', '--max-semi-space-size=64'];
+
 function simulate(...words) {
-  const args = ['--no-deprecation', join(import.meta.dirname, 'run.mjs'), ...words.map(String)];
+  const args = [...FLAGS, join(import.meta.dirname, 'run.mjs'), ...words.map(String)];
   return new Promise((resolve) => {
     execFile(process.execPath, args, { maxBuffer: 2 ** 26 }, (error, stdout, stderr) => {
       const lines = stdout.trimEnd().split('\n');

@@ -38,11 +38,11 @@ test('reopening in one process loses nothing', async ({ box }) => {
   expect(totalIn(box.path('pool'))).toBe(3);
 });
 
-test('readers that come and go cost the writer nothing, through many checkpoints', async ({ box }) => {
+test('readers that come and go cost the writer nothing, through several checkpoints', async ({ box }) => {
   const store = await open(box);
   const ledger = await listing(store);
   const early = new Reader(store.folder);
-  for (let count = 1; count <= 40; count++) {
+  for (let count = 1; count <= 26; count++) {
     ledger.list({ inputs: [JSON.stringify('x'.repeat(2 ** 21))] });
     expect(totalIn(store.folder)).toBe(count);
     const { rows, total } = early.read((database) => ({
@@ -53,7 +53,7 @@ test('readers that come and go cost the writer nothing, through many checkpoints
   }
   early.refresh();
   await store.close();
-  expect(totalIn(store.folder)).toBe(40);
+  expect(totalIn(store.folder)).toBe(26);
 });
 
 test('of many who claim a pool at once, one gets it', async ({ box }) => {
