@@ -42,6 +42,12 @@ export function checkOptions(spec: SiteSpec): void {
   if (spec.sendNode && spec.node !== undefined && !isHere(spec.node)) {
     throw usageError(`there is no Node to send at ${spec.node}`, 'With --send-node, --node is a path on this host.');
   }
+  if (spec.sendNode && spec.node === undefined && Reflect.get(process.config.variables, 'node_shared') === true) {
+    throw usageError(
+      `--send-node sends one file, and the Node at ${process.execPath} needs its libraries`,
+      'Unpack a build from nodejs.org, and add --node PATH/bin/node.',
+    );
+  }
   if (type === 'allocation' && !enclosingJob(process.env, hostname())) {
     throw usageError(
       '--on allocation fills the batch job that Drover runs in, and it is in none',

@@ -1,5 +1,5 @@
 // The real Docker, with an image that has nothing but busybox.
-import { basename } from 'node:path';
+import { basename, join } from 'node:path';
 import { expect } from 'vitest';
 import { gate, lines, test, until } from '../support/box.ts';
 
@@ -167,7 +167,7 @@ test('each pilot of a docker site is a container, even of an image without Node'
 });
 
 test('with bash and Node in the image, the worker is inside too, and ends with its coordinator', async ({ box }) => {
-  const hosts = ['/usr', '/lib', '/lib64', process.execPath]
+  const hosts = [...new Set(['/usr', '/lib', '/lib64', join(process.execPath, '../..')])]
     .map((path) => `--submit-arg=-v${path}:${path}:ro`)
     .join(' ');
   const site = `--on docker:${IMAGE} --submit-arg=--pull=never --submit-arg=${label(box)} ${hosts} --node ${process.execPath}`;

@@ -66,11 +66,21 @@ test('remote tasks die with a coordinator that is killed', async ({ box }) => {
   await box.out('drover cancel');
 });
 
-test('Node can be sent along, and one that is missing is named', async ({ box }) => {
+test.skipIf(process.config.variables.node_shared)('Node can be sent along', async ({ box }) => {
   useLab(box);
   const used = await box.out("drover run --on lab --send-node 'readlink /proc/$DROVER_WORKER_PID/exe # {}' ::: a");
   expect(used).toMatch(/\/\.drover-\w+\/node\n$/);
   await until(async () => (await box.sh(`test -e ${used}`)).status === 1);
+});
+
+test('a Node that needs its libraries is not sent', async ({ box }) => {
+  box.write('shared.cjs', "Object.defineProperty(process, 'config', { value: { variables: { node_shared: true } } });");
+  const line = 'NODE_OPTIONS=--require=./shared.cjs drover run --on ssh:deadnode --send-node --dry-run echo ::: a';
+  expect(await box.sh(line)).toMatchObject({ status: 2, stderr: expect.stringMatching(/libraries[^]*nodejs\.org/) });
+});
+
+test('a Node that is missing is named', async ({ box }) => {
+  useLab(box);
   const { status, stdout } = await box.sh('drover doctor --on lab --node /no/node');
   expect([status, stdout]).toEqual([3, expect.stringMatching(/FAILED {2}Node[^]*\/no\/node[^]*--send-node/)]);
 });
