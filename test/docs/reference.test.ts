@@ -1,12 +1,20 @@
 import { existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect } from 'vitest';
+import { chartOf, ratiosOf } from '../../bench/chart.mjs';
 import { markdownOf, readDefinitions } from '../../scripts/reference.mjs';
 import { ROOT, test } from '../support/box.ts';
 import { PAGES } from './pages.ts';
 
 test('docs/reference.md is what the definitions give; `vitest run reference -u` rewrites it', async () => {
   await expect(markdownOf(await readDefinitions())).toMatchFileSnapshot(join(ROOT, 'docs/reference.md'));
+});
+
+test('the chart is what the tables of docs/performance.md give', async () => {
+  const page = PAGES.get('docs/performance.md');
+  const ratios = ratiosOf(page);
+  expect(ratios).toHaveLength(page.match(/\/s \| [\d.]+ times \|/g).length);
+  await expect(chartOf(ratios)).toMatchFileSnapshot(join(ROOT, 'docs/speed.svg'));
 });
 
 test('man shows every option of run, with no warning', async ({ box }) => {
