@@ -25,6 +25,8 @@ const taskOf = (id) =>
      WHERE t.run = 1 AND t.id = ?`,
     id,
   )[0];
+const ticketsOf = ({ name }) =>
+  select('SELECT ticket FROM assignments WHERE worker = ?', name).map(({ ticket }) => ticket);
 const idIn = (input) => JSON.parse(input).id;
 const sum = (amounts) => amounts.reduce((total, amount) => total + amount, 0);
 
@@ -43,11 +45,15 @@ export class Checkers {
     world.note(`${end.process.name} > ${end.other.process.name}: ${kind} ${about}${gist} ${message.reason ?? ''}`);
     if (kind === 'report') (line.reports ??= []).push(message);
     if (news.some((item) => item.kind === 'leaving')) end.process.hasSignedOff = true;
+    if (kind === 'hello') line.missing = ticketsOf(line.worker).filter((ticket) => !tickets.includes(ticket));
     if (kind === 'ack') this.#acknowledges(line, message.sequence);
     if (kind === 'assign') this.#assigns(line, message);
   }
 
-  #acknowledges({ reports }, sequence) {
+  /** `missing` has the tickets that were stored for the worker, and that it lacked, when it joined. */
+  #acknowledges({ reports, missing, worker }, sequence) {
+    const awaited = missing.splice(0).filter((ticket) => ticketsOf(worker).includes(ticket));
+    world.check(awaited.length === 0, NO_SILENCE, () => `${worker.name} never got ${awaited}, and is still waited for`);
     while (reports[0]?.sequence <= sequence) {
       for (const { kind, ticket } of reports.shift().news) {
         const isUnderWay = kind === 'ended' && select('SELECT 1 FROM assignments WHERE ticket = ?', ticket).length > 0;
