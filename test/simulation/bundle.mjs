@@ -1,4 +1,5 @@
 // Bundles the real coordinator, store, client and worker over stand-ins for all that is outside a process.
+import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { dirname, join, relative, resolve } from 'node:path';
 import { compileFunction } from 'node:vm';
@@ -36,6 +37,11 @@ const substitutions = {
       const name = STAND_INS[path.startsWith('.') ? relative(SOURCE, resolve(dirname(importer), path)) : path];
       return name && { path: standIn(name) };
     });
+    // A module's own cache must die with its process, or the next would wait for what the dead one had begun.
+    onLoad({ filter: /\/src\/.*\.ts$/, namespace: 'file' }, ({ path }) => ({
+      contents: readFileSync(path, 'utf8').replace(/^(const \w+ = )new Map<.*>\(\);$/gm, '$1mapOfEachProcess();'),
+      loader: 'ts',
+    }));
     onLoad({ filter: /./, namespace: 'disk' }, ({ path }) => {
       const names = Object.keys(createRequire(import.meta.url)(path)).join();
       const from = path === 'node:fs' ? 'fs' : 'promises';

@@ -34,3 +34,7 @@ test('a seed replays exactly, whatever ran before it', async () => {
   expect(afterOthers.totals.lastTrace).toBe(alone.totals.lastTrace);
   expect((await simulate(2117)).totals.lastTrace).not.toBe(alone.totals.lastTrace);
 });
+
+test('a coordinator that crashes while it hashes a file leaves nothing for the next to wait on', async () => {
+  expect((await simulate(13_502)).failures).toEqual([]);
+});

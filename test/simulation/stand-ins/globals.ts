@@ -63,3 +63,13 @@ export const simulated = {
     return world.current.pid;
   },
 };
+
+export function mapOfEachProcess() {
+  const maps = new WeakMap();
+  const get = (_, name) => {
+    const map = maps.get(world.current) ?? new Map();
+    maps.set(world.current, map);
+    return name === 'size' ? map.size : map[name].bind(map);
+  };
+  return new Proxy({}, { get });
+}
