@@ -141,7 +141,7 @@ test('a deadline on Slurm is kept to with fewer pilots than the cap', async ({ b
 test("an experiment's deadline that cannot be met is said so", async ({ box }) => {
   box.write(
     'e.json',
-    "{experiment_deadline: 5, single_task_duration: 60, command: ['echo'], jobs: {id: 'j', count: 9, tasks: {id: 't'}}}",
+    "{experiment_deadline: 50, single_task_duration: 60, command: ['echo'], jobs: {id: 'j', count: 9, tasks: {id: 't'}}}",
   );
   expect(await box.sh('drover run --experiment e.json')).toMatchObject({
     status: 0,
@@ -179,8 +179,9 @@ test("resume's --memory replaces what tasks had of their own", async ({ box }) =
 });
 
 test("a pool's client hears that its deadline cannot be met", async ({ box }) => {
-  const { stderr } = await box.sh(
-    'drover serve --pool p -j1 --detach; drover run --pool p --deadline 5s --estimate 1h --range 1-5 true; drover stop --pool p',
-  );
-  expect(stderr).toContain('the deadline cannot be met');
+  // Tasks that ended at once could all be done before the deadline is first looked at.
+  const task = 'until grep -q deadline said; do sleep 0.05; done # {}';
+  await box.sh(`drover serve --pool p -j1 --detach
+    drover run --pool p --deadline 10m --estimate 1h --range 1-5 '${task}' 2>said; drover stop --pool p`);
+  expect(await box.out('cat said')).toContain('the deadline cannot be met');
 });
