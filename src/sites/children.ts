@@ -13,7 +13,7 @@ import { PILOT_MARK, type PilotListing, type PilotOrder, type PilotRef, type Sub
 import { SECOND_MS } from '../model/units.ts';
 import { enclosingJob } from '../system/batch-job.ts';
 import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, withFile } from '../system/files.ts';
-import { killFamily } from '../system/processes.ts';
+import { killFamily } from '../system/families.ts';
 import { findRuntime } from '../system/runtimes.ts';
 import { runCommand } from './command.ts';
 import { DIALECTS } from './dialects/index.ts';

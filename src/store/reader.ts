@@ -8,6 +8,7 @@ import { randomUUID } from 'node:crypto';
 import { linkSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { DroverError } from '../model/errors.ts';
+import { block } from '../system/clock.ts';
 import { Database, storeError } from './database.ts';
 import { readHead } from './head.ts';
 import { currentDatabase, walOf } from './layout.ts';
@@ -64,7 +65,7 @@ export class Reader implements Pool {
       const { generation } = readHead(file);
       if (generation % 2 === 0 || pauses >= MAX_PAUSES || this.#isOwner || !liveOwner(this.folder))
         return { file, generation };
-      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, PAUSE_MS);
+      block(PAUSE_MS);
     }
   }
 

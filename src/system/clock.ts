@@ -15,6 +15,11 @@ export function after(ms: number, action: () => void): () => void {
   return () => clearTimeout(timer);
 }
 
+/** Holds up the whole thread, for code that cannot await. */
+export function block(ms: number): void {
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+}
+
 /** Lets code await a condition that others change. */
 export class Bell {
   #listeners: (() => void)[] = [];

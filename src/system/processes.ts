@@ -1,12 +1,9 @@
-/**
- * Finds and ends the processes that Drover started. A process group is not enough: `timeout` and `mpirun` make
- * groups of their own, and daemons make sessions. So a family is also known by descent and by marks in the
- * environment. A search reads the whole process table, which is too slow to do for every task.
- */
+/** Reads the process table, which goes on changing while it is read. */
 import { execFileSync, spawnSync } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
-import { setImmediate } from 'node:timers/promises';
-import { readIfThere } from './files.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { block, nowMs } from './clock.ts';
+import { ifThere, readIfThere } from './files.ts';
 
 export const HAS_PROC = process.platform === 'linux';
 
@@ -14,19 +11,16 @@ export const HAS_PROC = process.platform === 'linux';
 export const TICKS_PER_SECOND = 100;
 
 /** Among the flags in a process's `stat`. */
-const KERNEL_THREAD = 0x200000;
+const [EXITING, KERNEL_THREAD] = [0x4, 0x200000];
+const EXEC_PATIENCE_MS = SECOND_MS;
+const MAX_PASSES = 10;
 
-export interface Family {
-  /** Session leaders, whose whole sessions belong. */
-  leaders: number[];
-  /** `NAME=value` entries that a member's environment has, all of them. */
-  marks: string[];
-}
-
-interface Process {
+export interface Process {
   pid: number;
   parent: number;
   session: number;
+  /** Each `NAME=value` has a NUL on either side. Empty if it is another user's, and without /proc. */
+  environment: string;
 }
 
 /** The fields of a `/proc/PID/stat` line, from the third, which is the state. */
@@ -34,7 +28,7 @@ export function statFields(stat: string): string[] {
   return stat.slice(stat.lastIndexOf(')') + 2).split(' ');
 }
 
-function liveStat(pid: number): string[] | undefined {
+export function liveStat(pid: number): string[] | undefined {
   const stat = readIfThere(`/proc/${pid}/stat`);
   const fields = stat ? statFields(stat) : undefined;
   return fields?.[0] === 'Z' ? undefined : fields;
@@ -48,59 +42,46 @@ export function birthOf(pid: number): string | undefined {
   return /^\s*[^Z\s]\S*\s+(.*\S)/.exec(stdout)?.[1];
 }
 
-/** Those that are not in `seen`, which they then join. */
-function listProcesses(seen: Set<number>): Process[] {
+/**
+ * Linux shows no environment, or part of one, for a process that is in the middle of an `exec`. That is waited out,
+ * and known by the new program's code having no address yet, or by the size that `stat` gave a moment before.
+ */
+function readProcess(pid: number, giveUpAtMs: number): Process | 'ended' | 'kernel' {
+  for (; ; block(1)) {
+    const fields = liveStat(pid);
+    if (!fields || Number(fields[6]) & EXITING) return 'ended';
+    if (Number(fields[6]) & KERNEL_THREAD) return 'kernel';
+    const text = ifThere(() => readFileSync(`/proc/${pid}/environ`, 'latin1'));
+    const isLoading = fields[23] === '0' && (fields[0] === 'R' || fields[0] === 'D') && !text;
+    const bytes = Number(fields[48]) - Number(fields[47]);
+    const isCut = text === undefined ? bytes > 0 && !liveStat(pid) : text.length < bytes;
+    if ((isLoading || isCut) && nowMs() < giveUpAtMs) continue;
+    return { pid, parent: Number(fields[1]), session: Number(fields[3]), environment: `\0${text ?? ''}` };
+  }
+}
+
+/** The live processes that are not in `seen`, which they then join. */
+export function listProcesses(seen = new Set<number>(), patienceMs = EXEC_PATIENCE_MS): Process[] {
   const isNew = (pid: number): boolean => pid > 0 && seen.size < seen.add(pid).size;
   if (!HAS_PROC) {
     const lines = execFileSync('ps', ['-axo', 'pid=,ppid=,pgid='], { encoding: 'utf8' }).trim().split('\n');
     return lines.flatMap((line) => {
       const [pid = 0, parent = 0, session = 0] = line.trim().split(/\s+/).map(Number);
-      return isNew(pid) ? { pid, parent, session } : [];
+      return isNew(pid) ? { pid, parent, session, environment: '' } : [];
     });
   }
-  return readdirSync('/proc').flatMap((name) => {
-    const fields = isNew(Number(name)) ? liveStat(Number(name)) : undefined;
-    if (!fields || Number(fields[6]) & KERNEL_THREAD) return [];
-    return { pid: Number(name), parent: Number(fields[1]), session: Number(fields[3]) };
-  });
-}
-
-function isMarked(pid: number, families: Family[]): boolean {
-  try {
-    const environment = `\0${readFileSync(`/proc/${pid}/environ`, 'latin1')}`;
-    return families.some(({ marks }) => marks.length > 0 && marks.every((mark) => environment.includes(`\0${mark}\0`)));
-  } catch {
-    return false; // Gone, or another user's.
+  const processes: Process[] = [];
+  for (let pass = 0; pass < MAX_PASSES; pass++) {
+    const giveUpAtMs = nowMs() + patienceMs;
+    const read = readdirSync('/proc')
+      .map(Number)
+      .filter(isNew)
+      .map((pid) => readProcess(pid, giveUpAtMs));
+    processes.push(...read.filter((found) => typeof found === 'object'));
+    // One that ended before it was read may have left a child too young to be listed, as a daemon's parent does.
+    if (!read.includes('ended')) break;
   }
-}
-
-/** The live members of families, never the caller itself. A second search with the same `seen` finds only new ones. */
-function findFamilies(families: Family[], seen = new Set<number>()): number[] {
-  let strangers = listProcesses(seen).filter(({ pid }) => pid !== process.pid);
-  const marked = strangers.map(({ pid }) => pid).filter((pid) => isMarked(pid, families));
-  const heads = new Set([...families.flatMap(({ leaders }) => leaders), ...marked]);
-  const members: number[] = [];
-  for (let known = -1; known < members.length; ) {
-    known = members.length;
-    strangers = strangers.filter(({ pid, parent, session }) => {
-      if (!heads.has(pid) && !heads.has(parent) && !heads.has(session)) return true;
-      heads.add(pid);
-      members.push(pid);
-      return false;
-    });
-  }
-  return members;
-}
-
-/** The CPU time and the resident memory of a family and the caller together. Unknown without /proc. */
-export function measureFamily(family: Family): { cpuSeconds: number | null; memoryBytes: number | null } {
-  if (!HAS_PROC) return { cpuSeconds: null, memoryBytes: null };
-  let [ticks, kib] = [0, 0];
-  for (const pid of [process.pid, ...findFamilies([family])]) {
-    for (const field of liveStat(pid)?.slice(11, 15) ?? []) ticks += Number(field);
-    kib += Number(/^VmRSS:\s+(\d+)/m.exec(readIfThere(`/proc/${pid}/status`) ?? '')?.[1] ?? 0);
-  }
-  return { cpuSeconds: ticks / TICKS_PER_SECOND, memoryBytes: kib * 1024 };
+  return processes;
 }
 
 /** Whether the process, or for a negative pid the group, was there to be signalled. */
@@ -110,36 +91,4 @@ export function signal(pid: number, name: NodeJS.Signals | 0): boolean {
   } catch {
     return false;
   }
-}
-
-const MAX_FREEZING_ROUNDS = 20;
-
-/** Freezes the family until it has stopped growing, so that no child slips away, and then kills it. */
-export function killFamily(...families: Family[]): void {
-  const [frozen, seen] = [new Set<number>(), new Set<number>()];
-  for (let round = 0; round < MAX_FREEZING_ROUNDS; round++) {
-    const fresh = findFamilies([...families, { leaders: [...frozen], marks: [] }], seen);
-    if (fresh.length === 0) break;
-    for (const pid of fresh) {
-      signal(pid, 'SIGSTOP');
-      frozen.add(pid);
-    }
-  }
-  for (const pid of frozen) signal(pid, 'SIGKILL');
-}
-
-const batches = new Map<NodeJS.Signals, { families: Family[]; done: Promise<void> }>();
-
-/** Signals a family at the end of this turn of the event loop, so that many slots that stop together share a search. */
-export function signalFamily(family: Family, name: NodeJS.Signals): Promise<void> {
-  const families: Family[] = [];
-  const send = (): void => {
-    batches.delete(name);
-    if (name === 'SIGKILL') killFamily(...families);
-    else for (const pid of findFamilies(families)) signal(pid, name);
-  };
-  const batch = batches.get(name) ?? { families, done: setImmediate().then(send) };
-  batches.set(name, batch);
-  batch.families.push(family);
-  return batch.done;
 }

@@ -10,7 +10,7 @@ import type { Outcome } from '../model/attempt.ts';
 import type { LoadRequest } from '../model/runner.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { after, nowMs } from '../system/clock.ts';
-import { signalFamily } from '../system/processes.ts';
+import { signalFamily } from '../system/families.ts';
 import type { News } from '../wire/messages.ts';
 import type { HeldTask, RunContext } from './context.ts';
 import { exitBySignal } from './exit.ts';

@@ -14,7 +14,7 @@ import { PILOT_MARK } from '../model/pilot.ts';
 import { shellWord } from '../model/quote.ts';
 import type { Container } from '../model/run.ts';
 import { findProgram, ifThere, readIfThere, removeTree, replaceFile } from '../system/files.ts';
-import { killFamily, measureFamily } from '../system/processes.ts';
+import { killFamily, measureFamily } from '../system/families.ts';
 import type { ShellKind } from './roads.ts';
 
 const REAPER = `

@@ -6,6 +6,8 @@ import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { test as base } from 'vitest';
+import { readIfThere } from '../../src/system/files.ts';
+import { listProcesses, signal } from '../../src/system/processes.ts';
 
 export const ROOT = join(import.meta.dirname, '../..');
 const PATIENCE_MS = 120_000;
@@ -165,8 +167,8 @@ export class Box {
       stderr: Buffer.concat(err).toString(),
     });
     const ended = once(child, 'close').then(([status]) => ({ ...sofar(), status }));
-    const kill = (signal) => {
-      process.kill(-Number(child.pid), signal);
+    const kill = (name) => {
+      process.kill(-Number(child.pid), name);
       return ended;
     };
     return { pid: child.pid, stdin: child.stdin, sofar, ended, kill };
@@ -204,14 +206,9 @@ export class Box {
 
   /** The live processes that came from this box. */
   processes() {
-    return fs.readdirSync('/proc').flatMap((pid) => {
-      try {
-        if (!fs.readFileSync(`/proc/${pid}/environ`, 'latin1').includes(`TEST_BOX=${this.folder}\0`)) return [];
-        return [{ pid: Number(pid), command: fs.readFileSync(`/proc/${pid}/cmdline`, 'utf8').replaceAll('\0', ' ') }];
-      } catch {
-        return [];
-      }
-    });
+    return listProcesses(new Set(), PATIENCE_MS)
+      .filter(({ environment }) => environment.includes(`\0TEST_BOX=${this.folder}\0`))
+      .map(({ pid }) => ({ pid, command: readIfThere(`/proc/${pid}/cmdline`)?.replaceAll('\0', ' ') ?? '' }));
   }
 
   untilNoProcesses() {
@@ -225,7 +222,8 @@ export class Box {
   }
 
   async remove() {
-    for (const { pid } of this.processes()) spawnSync('kill', ['-9', String(pid)]);
+    // Those that are killed last may start others first, or leave some frozen.
+    await until(() => this.processes().filter(({ pid }) => signal(pid, 'SIGKILL')).length === 0);
     if (found.get('slurm')) spawnSync('scancel', await this.jobs());
     if (found.get('htcondor')) spawnSync('condor_rm', ['-constraint', `regexp("^${this.home}/", Cmd)`]);
     fs.rmSync(this.folder, { recursive: true, force: true, maxRetries: 5 });
