@@ -21,9 +21,13 @@ import { UNKNOWN_USAGE } from './usage.ts';
 
 const SIGNALS = 'HUP INT TERM USR1 USR2 XCPU';
 const MARK_VARIABLE = 'DROVER_RESIDENT';
-/** Processes that have left the group, as under `timeout`, are known by their environment. */
+/**
+ * Processes that have left the group, as under `timeout`, are known by their environment. A search misses those that
+ * are being forked or are in the middle of an `exec`, so the killing goes on until two in a row have found none.
+ */
 const GUARD = `
-strays() { for file in $(grep -l "${MARK_VARIABLE}=$1" /proc/[0-9]*/environ); do file=\${file%/*}; kill -$2 \${file##*/}; done; }
+strays() { for file in $(grep -l "${MARK_VARIABLE}=$1" /proc/[0-9]*/environ); do quiet=0; file=\${file%/*}; kill -$2 \${file##*/}; done; }
+finish() { quiet=0 rounds=0; until [ $quiet = 2 ] || [ $((rounds += 1)) = 20 ]; do quiet=$((quiet + 1)); strays $1 KILL; done; kill -9 0; }
 trap : ${SIGNALS}
 {
   trap '' ${SIGNALS}
@@ -34,8 +38,8 @@ trap : ${SIGNALS}
       *) printf '%s\\n' "\${line#?}";;
     esac
   done
-  strays $1 KILL; kill -9 0
-} 2>/dev/null | { trap : ${SIGNALS}; "$(command -v bash || echo sh)" -s; kill -9 0; }`;
+  finish $1
+} 2>/dev/null | { trap : ${SIGNALS}; "$(command -v bash || echo sh)" -s; finish $1 2>/dev/null; }`;
 /** Its signals to its own group must reach nothing else. */
 const ENTRY = `read -r _ _ _ _ group _ </proc/$$/stat; [ "$group" = $$ ] || exec setsid sh -c "$0" sh "$1"; exec sh -c "$0" sh "$1"`;
 /**

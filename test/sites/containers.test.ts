@@ -94,13 +94,31 @@ test.for([
 ])('%s ends the command inside, and what it started', async ([, options, end], { box }) => {
   const name = await existing(box);
   const task =
-    '[ $DROVER_ATTEMPT = 1 ] || exit 0; trap "" TERM; setsid sleep 600 & sleep 600 & echo $DROVER_WORKER_PID > /box/worker; wait # {}';
+    '[ $DROVER_ATTEMPT = 1 ] || exit 0; unset DROVER_PILOT; trap "" TERM; setsid sleep 600 & sleep 600 & echo $DROVER_WORKER_PID > /box/worker; wait # {}';
   const run = box.start(`exec drover run --exec-in ${name} ${String(options)} '${task}' ::: a`);
   await until(() => box.read('worker'));
   await end(run, box);
   await run.ended;
   await until(async () => (await sleepers(box, name)) === 0);
   await box.untilNoProcesses();
+});
+
+test.for([
+  ['keeps forking', 'sleep 600', (run) => run.kill('SIGKILL')],
+  ['outlives the resident shell', 'kill -9 $$', (run) => run.ended],
+])('a daemon inside that %s is ended', async ([, then, end], { box }) => {
+  const name = await existing(box);
+  box.write(
+    'daemon',
+    'trap "" TERM; while [ $((i += 1)) -lt 600 ]; do sleep 600 & [ $i != 3 ] || echo > /box/forking; usleep 1000; done; wait',
+  );
+  // With the pilot's mark it would be ended from outside too, which only root can do.
+  const task = `unset DROVER_PILOT; setsid sh /box/daemon > /dev/null 2>&1 & ${gate('/box/forking')}; ${String(then)} # {}`;
+  const run = box.start(`exec drover run --exec-in ${name} '${task}' ::: a`);
+  await until(() => box.read('forking'));
+  await end(run);
+  await until(async () => (await sleepers(box, name)) === 0);
+  expect(await box.out(`docker exec ${name} ps`)).not.toContain('daemon');
 });
 
 test.for([
