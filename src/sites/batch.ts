@@ -17,7 +17,7 @@ import { MINUTE_MS, plural, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { OWNER_ONLY_FOLDER, readIfThere } from '../system/files.ts';
 import { Attachment } from './attach.ts';
-import { wordsOfReply } from './command.ts';
+import { outwaitCommand, wordsOfReply } from './command.ts';
 import { Desk } from './desk.ts';
 import type { Command, Dialect, JobRef, JobState, ListedJob } from './dialects/dialect.ts';
 import { DIALECTS } from './dialects/index.ts';
@@ -95,7 +95,7 @@ export class BatchDriver implements SiteDriver {
       ...(context.spec.link === 'tcp' ? pilots.map((pilot) => fileOf(context, pilot, 'access')) : []),
     ]);
     if (trouble !== undefined) return { kind: 'refused', words: trouble };
-    const reply = await this.#desk.run(command, SUBMIT_TIMEOUT_MS);
+    const reply = await this.#desk.run(command, SUBMIT_TIMEOUT_MS, fileOf(context, id, 'pid'));
     if (reply.status === 'missing') return { kind: 'invalid', words: reply.stderr };
     if (reply.status === 'unfinished') return { kind: 'unclear', words: reply.stderr };
     const submission = command.parse(reply);
@@ -151,6 +151,9 @@ export class BatchDriver implements SiteDriver {
 
   /** Each pilot's job if it is listed, or else why nothing is known. */
   async #find(pilots: PilotRef[]): Promise<(ListedJob | undefined)[] | string> {
+    // An earlier coordinator's submission may still be on its way, and its job would be taken for gone.
+    for (const { id } of pilots.filter(({ job }) => job === null))
+      await outwaitCommand(fileOf(this.#context, arrayPlaceOf(id).submission, 'pid'), SUBMIT_TIMEOUT_MS);
     const asked = pilots.map(({ id, job }): JobRef<string | null> => {
       const { submission, index } = arrayPlaceOf(id);
       return { job, name: nameOf(this.#context, submission), index };

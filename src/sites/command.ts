@@ -1,12 +1,16 @@
 /** Runs one of a batch system's commands. */
-import { existsSync } from 'node:fs';
+import { existsSync, writeFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { codeOf, messageOf } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import { formatDuration, MIB } from '../model/units.ts';
-import { signal } from '../system/processes.ts';
+import { nowMs } from '../system/clock.ts';
+import { OWNER_ONLY_FILE, readIfThere } from '../system/files.ts';
+import { birthOf, signal } from '../system/processes.ts';
 import { spawnApart } from '../system/spawn.ts';
 
 const MAX_REPLY_BYTES = 64 * MIB;
+const WATCH_MS = 100;
 /** A busy login node runs short of processes, descriptors or memory for a while. */
 const PASSING = new Set(['EAGAIN', 'EMFILE', 'ENFILE', 'ENOMEM']);
 
@@ -29,11 +33,12 @@ export function commandLine({ argv, input }: { argv: string[]; input?: string })
 
 export function runCommand(
   argv: string[],
-  options: { cwd: string; env: NodeJS.ProcessEnv; timeoutMs: number; input?: Uint8Array },
+  options: { cwd: string; env: NodeJS.ProcessEnv; timeoutMs: number; input?: Uint8Array; pidFile?: string },
 ): Promise<Reply> {
   const [program] = argv;
   // In its own session, a Ctrl-C cannot interrupt it between submitting a job and printing the id.
   const child = spawnApart(argv, { cwd: options.cwd, env: options.env });
+  if (options.pidFile !== undefined && child.pid) writePidFile(options.pidFile, child.pid);
   child.stdin.end(options.input);
   const printed = { stdout: '', stderr: '' };
   return new Promise((resolve) => {
@@ -66,4 +71,21 @@ export function runCommand(
       code === null ? finish('unfinished', `${program} died of ${killedBy}`) : finish(code),
     );
   });
+}
+
+function writePidFile(file: string, pid: number): void {
+  try {
+    writeFileSync(file, `${pid} ${birthOf(pid)}`, { mode: OWNER_ONLY_FILE });
+  } catch {
+    // The command has started all the same. A full disk is reported by the store.
+  }
+}
+
+/** A command goes on when its coordinator dies. This waits for it, and ends it if it takes too long. */
+export async function outwaitCommand(pidFile: string, timeoutMs: number): Promise<void> {
+  const [, pid, birth] = /^(\d+) (.+)$/.exec(readIfThere(pidFile) ?? '') ?? [];
+  if (birth === undefined) return;
+  for (const giveUpAtMs = nowMs() + timeoutMs; birthOf(Number(pid)) === birth; await sleep(WATCH_MS)) {
+    if (nowMs() >= giveUpAtMs) return void signal(-Number(pid), 'SIGKILL');
+  }
 }

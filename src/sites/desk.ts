@@ -28,9 +28,9 @@ export class Desk {
     return submitHost === undefined ? line : commandLine({ argv: ['ssh', ...sshArgs, submitHost, line] });
   }
 
-  async run({ argv, input }: { argv: string[]; input?: string }, timeoutMs: number): Promise<Reply> {
+  async run({ argv, input }: { argv: string[]; input?: string }, timeoutMs: number, pidFile?: string): Promise<Reply> {
     const { submitHost } = this.#spec;
-    const options = { ...this.#options, timeoutMs };
+    const options = { ...this.#options, timeoutMs, pidFile };
     if (submitHost === undefined)
       return runCommand(argv, { ...options, input: input === undefined ? undefined : readFileSync(input) });
     const script = [

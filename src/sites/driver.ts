@@ -65,7 +65,7 @@ export function nameOf({ token }: Launch, id: string): string {
   return `drover-${token}-${id}`;
 }
 
-export function fileOf({ kit }: Launch, id: string, kind: 'sh' | 'sub' | 'log' | 'access'): string {
+export function fileOf({ kit }: Launch, id: string, kind: 'sh' | 'sub' | 'log' | 'access' | 'pid'): string {
   return join(kit, `${id}.${kind}`);
 }
 

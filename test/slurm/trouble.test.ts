@@ -1,6 +1,6 @@
 // The real Slurm, with stand-ins in front of its commands where it cannot be made to misbehave.
 import { expect } from 'vitest';
-import { gate, test, until } from '../support/box.ts';
+import { gate, poolScript, test, until } from '../support/box.ts';
 
 test.beforeEach(({ box }) => box.needs('slurm'));
 
@@ -39,6 +39,24 @@ test('a submission that times out after going through is found by its name', asy
   await run.kill('SIGTERM');
   expect(box.lines('jobs')).toHaveLength(1);
   expect(await box.jobs()).toEqual([]);
+});
+
+test.for([
+  ['drover cancel', () => 'exec drover run --on slurm --queue never echo ::: a', 'drover cancel'],
+  [
+    "a script's guard",
+    (box) => box.program(poolScript({ on: 'slurm', queue: 'never' }, 'await pool.call((x) => x, 1)')),
+    ':',
+  ],
+])('%s removes a job whose slow submission outlives its coordinator', async ([, line, next], { box }) => {
+  // As the real one does, it reads the script before it waits for the controller.
+  box.standIn('sbatch', 'cp "${@: -1}" copy; echo > asked; sleep 3; real "${@:1:$#-1}" copy > job');
+  const run = box.start(line(box));
+  await until(() => box.read('asked'));
+  await run.kill('SIGKILL');
+  await box.out(next);
+  await box.untilNoProcesses();
+  expect(await box.out(`squeue -h -r -t all -o %T -j $(cat job) | uniq`)).toBe('CANCELLED\n');
 });
 
 test('at the job limit, the run goes on with the pilots that it has', async ({ box }) => {
