@@ -6,7 +6,7 @@ import { usageError } from '../model/errors.ts';
 import type { Container } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
 import { MINUTE_MS } from '../model/units.ts';
-import { findRuntime, type Runtime, sharing } from '../system/runtimes.ts';
+import { findRuntime, type Runtime, runWords, sharing } from '../system/runtimes.ts';
 import { runCommand, wordsOfReply } from './command.ts';
 
 /** The image may have to be fetched. */
@@ -60,6 +60,6 @@ export class Docker {
 
   #run(options: string[]): string[] {
     const { image = '', submitArgs = [] } = this.#spec;
-    return [this.#runtime.program, 'run', '--rm', ...options, ...submitArgs, '--entrypoint=sh', image, '-c'];
+    return [...runWords(this.#runtime), ...options, ...submitArgs, '--entrypoint=sh', image, '-c'];
   }
 }

@@ -23,6 +23,15 @@ export function findRuntime(named: string | undefined, env: NodeJS.ProcessEnv): 
   };
 }
 
+/**
+ * The words that run a container which is removed when it ends. Docker prints its warnings after it has made one and
+ * before it starts it, so if nobody were left to read them, SIGPIPE would leave the container there for good.
+ */
+export function runWords({ program }: Runtime): string[] {
+  const heardOut = 'exec "$@" 2> >(exec >&2; cat || cat >/dev/null)';
+  return ['bash', '--norc', '-p', '-c', heardOut, 'drover', program, 'run', '--rm'];
+}
+
 /** The arguments by which a container sees these folders where they are, and writes to them as the user. */
 export function sharing({ kind }: Runtime, folders: string[]): string[] {
   const unbindable = kind === 'apptainer' && folders.find((folder) => /[,:]/.test(folder));

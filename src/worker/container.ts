@@ -7,7 +7,7 @@ import { DroverError, messageOf } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
 import type { Container as Wanted } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { findRuntime, type Runtime, sharing } from '../system/runtimes.ts';
+import { findRuntime, type Runtime, runWords, sharing } from '../system/runtimes.ts';
 import { spawnApart } from '../system/spawn.ts';
 import type { Host } from './host.ts';
 
@@ -119,19 +119,16 @@ export class Container {
   #start(): { name: string; keeper: ChildProcess; ready: Promise<void> } {
     const { program } = this.#runtime;
     const name = `${this.#host.mark.replace(/^(?!drover-)/, 'drover-')}-${++started}`;
-    const options = [
-      '-i',
-      '--rm',
-      `--name=${name}`,
-      ...sharing(this.#runtime, this.#folders),
-      ...(this.wanted.args ?? []),
-    ];
+    const options = ['-i', `--name=${name}`, ...sharing(this.#runtime, this.#folders), ...(this.wanted.args ?? [])];
     // One that is paused would not notice the end of its pipe.
     this.#host.addChore(name, [program, 'rm', '--force', name]);
-    const keeper = spawnApart([program, 'run', ...options, '--entrypoint=sh', this.wanted.name, '-c', KEEPER], {
-      env: this.#env,
-      cwd: '/',
-    });
+    const keeper = spawnApart(
+      [...runWords(this.#runtime), ...options, '--entrypoint=sh', this.wanted.name, '-c', KEEPER],
+      {
+        env: this.#env,
+        cwd: '/',
+      },
+    );
     let words = '';
     keeper.stderr.on('data', (bytes: Buffer) => {
       words = (words + bytes.toString()).slice(-1000);

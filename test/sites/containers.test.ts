@@ -10,6 +10,14 @@ const containers = async (box) => lines(await box.out(`docker ps -aq --filter=${
 const sleepers = async (box, name) =>
   lines(await box.out(`docker top ${name}`)).filter((line) => line.includes('sleep 600')).length;
 
+/** A docker site whose containers borrow this machine's bash and Node. */
+function siteWithNode(box) {
+  const hosts = [...new Set(['/usr', '/lib', '/lib64', join(process.execPath, '../..')])]
+    .map((path) => `--submit-arg=-v${path}:${path}:ro`)
+    .join(' ');
+  return `--on docker:${IMAGE} --submit-arg=--pull=never --submit-arg=${label(box)} ${hosts} --node ${process.execPath}`;
+}
+
 /** A container that shares only /box with the test. */
 async function existing(box) {
   const id = await box.out(`docker run -d --pull=never ${label(box)} -w /tmp -v "$PWD":/box ${IMAGE} sleep 9999`);
@@ -185,10 +193,7 @@ test('each pilot of a docker site is a container, even of an image without Node'
 });
 
 test('with bash and Node in the image, the worker is inside too, and ends with its coordinator', async ({ box }) => {
-  const hosts = [...new Set(['/usr', '/lib', '/lib64', join(process.execPath, '../..')])]
-    .map((path) => `--submit-arg=-v${path}:${path}:ro`)
-    .join(' ');
-  const site = `--on docker:${IMAGE} --submit-arg=--pull=never --submit-arg=${label(box)} ${hosts} --node ${process.execPath}`;
+  const site = siteWithNode(box);
   box.write(
     'f.mjs',
     "import * as fs from 'node:fs'; export default () => fs.existsSync('/.dockerenv') && fs.existsSync('f.mjs') && !fs.existsSync('/etc/apt');",
@@ -199,6 +204,25 @@ test('with bash and Node in the image, the worker is inside too, and ends with i
   await run.kill('SIGKILL');
   await until(async () => (await containers(box)).length === 0);
 });
+
+test.for([
+  ['trial', 1],
+  ['pilot', 2],
+])(
+  "a site's %s container goes if the coordinator dies as it is made, and Docker has a warning",
+  async ([, nth], { box }) => {
+    box.standIn(
+      'docker',
+      `[ $1 = run ] && echo >> runs && [ $(wc -l < runs) = ${nth} ] || { real "$@"; exit; }
+    kill -9 $PPID; ${gate()}; real run --oom-kill-disable "\${@:2}"; echo $? > tried`,
+    );
+    await box.sh(`exec drover run ${siteWithNode(box)} echo ::: a`);
+    box.write('go');
+    expect(await until(() => box.read('tried')), 'Docker refused to make it').not.toBe('125\n');
+    await until(async () => (await containers(box)).length === 0);
+    await box.untilNoProcesses();
+  },
+);
 
 test("a standing pool's runs share a container, and --workdir may be one that only the container has", async ({
   box,
