@@ -10,6 +10,7 @@ import { liveOwner } from '../store/owner.ts';
 import { findRun, pilotsOf } from '../store/queries.ts';
 import { Store } from '../store/store.ts';
 import { nowMs } from '../system/clock.ts';
+import { ifThere } from '../system/files.ts';
 import { resolveName } from './names.ts';
 import type { Context } from './start.ts';
 import { type RunStatus, runStatus, watchRun } from './status.ts';
@@ -63,7 +64,10 @@ export const ABANDONED_FLAG = '--abandoned-pool';
 export async function removeAbandonedPool(folder: string, context: Context): Promise<boolean> {
   // The script's pipes close a moment before it is gone.
   for (const sinceMs = nowMs(); liveOwner(folder) && nowMs() < sinceMs + TELL_AFTER_MS; ) await sleep(20);
-  if (!currentDatabase(folder)) return false;
+  if (!currentDatabase(folder)) {
+    ifThere(() => removePool(folder));
+    return true;
+  }
   const store = await Store.open(folder, context);
   let isClear = false;
   try {

@@ -57,7 +57,7 @@ export async function cleanRuns(request: CleanRequest, context: Context): Promis
   for (const name of request.names.length > 0 || request.dryRun ? [] : namesIn(poolsFolder())) {
     const folder = join(poolsFolder(), name);
     const bytes = bytesIn(folder);
-    if (!liveOwner(folder) && (await removeAbandonedPool(folder, context)))
+    if (currentDatabase(folder) && !liveOwner(folder) && (await removeAbandonedPool(folder, context)))
       cleaning.removed.push({ run: `pool ${name}`, bytes });
   }
   return cleaning;

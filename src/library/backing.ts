@@ -32,9 +32,10 @@ export async function ownPool(options: PoolOptions): Promise<Backing> {
   const given = whereOf(options);
   useConfig(given.config);
   const where = await prepareSites(given, '.', notify);
-  const store = await Store.open(join(poolsFolder(), randomUUID()), { notify, disposable: true });
+  const folder = join(poolsFolder(), randomUUID());
+  const callOffGuard = guardPool(folder);
+  const store = await Store.open(folder, { notify, disposable: true });
   const coordinator = new Coordinator({ store, where, folder: process.cwd(), notify, standing: true });
-  const callOffGuard = guardPool(store.folder);
   let failure: unknown;
   const served = coordinator.serve().catch((error: unknown) => {
     failure = error;
@@ -60,7 +61,7 @@ export async function ownPool(options: PoolOptions): Promise<Backing> {
       const isClear = !store.failure && pilotsOf(store, 'unended').length === 0;
       await store.close();
       if (!isClear) return;
-      removePool(store.folder);
+      removePool(folder);
       callOffGuard();
     },
   };

@@ -79,3 +79,12 @@ test('a promise that one call leaves rejected fails no other', async ({ box }) =
     "return (await pool.map((x) => { if (x === 2500) void Promise.reject(new Error('stray')); return x; }, range(4000))).length";
   expect(await box.withPool({ slots: 1 }, body)).toBe(4000);
 });
+
+test('a script that is killed while its pool is being made leaves no files', async ({ box }) => {
+  const dying = `import fs from 'node:fs';
+    fs.linkSync = () => process.kill(process.pid, 'SIGKILL');
+    await (await import('drover')).openPool();`;
+  expect(await box.sh(box.program(dying))).toMatchObject({ status: null });
+  await box.untilNoProcesses();
+  expect(await box.out('ls -A home/pools')).toBe('');
+});
