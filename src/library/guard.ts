@@ -7,6 +7,7 @@ import { spawn } from 'node:child_process';
 import { Socket } from 'node:net';
 import { join } from 'node:path';
 import { ABANDONED_FLAG } from '../client/cancel.ts';
+import { SPARED } from '../system/families.ts';
 
 /** Returns the function that calls it off. */
 export function guardPool(folder: string): () => void {
@@ -14,7 +15,7 @@ export function guardPool(folder: string): () => void {
   const guard = spawn('/bin/sh', ['-c', 'read -r closed || exec "$@"', 'drover-guard', ...command], {
     cwd: '/',
     // A loader such as tsx's would not be found from there.
-    env: { ...process.env, NODE_OPTIONS: undefined },
+    env: { ...process.env, NODE_OPTIONS: undefined, [SPARED]: '1' },
     detached: true,
     stdio: ['pipe', 'ignore', 'ignore'],
   });

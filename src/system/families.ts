@@ -14,13 +14,18 @@ export interface Family {
   marks: string[];
 }
 
+/** In the environment of a process that clears up after its parent and then ends. It is no member of any family. */
+export const SPARED = 'DROVER_CLEARS_UP';
+
 function isMarked({ environment }: Process, families: Family[]): boolean {
   return families.some(({ marks }) => marks.length > 0 && marks.every((mark) => environment.includes(`\0${mark}\0`)));
 }
 
 /** The members of families among these processes, never the caller itself. */
 function findFamilies(families: Family[], processes: Process[]): number[] {
-  let strangers = processes.filter(({ pid }) => pid !== process.pid);
+  let strangers = processes.filter(
+    ({ pid, environment }) => pid !== process.pid && !environment.includes(`\0${SPARED}=`),
+  );
   const marked = strangers.filter((stranger) => isMarked(stranger, families)).map(({ pid }) => pid);
   const heads = new Set([...families.flatMap(({ leaders }) => leaders), ...marked]);
   const members: number[] = [];

@@ -14,7 +14,7 @@ import { PILOT_MARK } from '../model/pilot.ts';
 import { shellWord } from '../model/quote.ts';
 import type { Container } from '../model/run.ts';
 import { findProgram, ifThere, readIfThere, removeTree, replaceFile } from '../system/files.ts';
-import { killFamily, measureFamily } from '../system/families.ts';
+import { killFamily, measureFamily, SPARED } from '../system/families.ts';
 import type { ShellKind } from './roads.ts';
 
 const REAPER = `
@@ -80,8 +80,7 @@ export class Host {
     const hunt = [process.execPath, process.argv[1] ?? '', '--reap', this.mark, ...removals];
     this.#reaper = spawn('/bin/sh', ['-c', REAPER, 'drover-reaper', ...hunt], {
       cwd: '/',
-      // Without the mark, it outlives a site's own hunt for a dead worker's processes, and can remove the scratch folder.
-      env: { ...process.env, [PILOT_MARK]: undefined, NODE_OPTIONS: undefined },
+      env: { ...process.env, [SPARED]: '1', NODE_OPTIONS: undefined },
       detached: true,
       stdio: ['pipe', 'ignore', 'ignore'],
     });

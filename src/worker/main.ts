@@ -69,6 +69,13 @@ async function main(): Promise<void> {
   const system = BATCH_SYSTEMS.find((name) => name === values.system);
   const job = system && enclosingJob(process.env, hostname(), system);
   const several = values['one-of-several'];
+  // These are set before there is anything to clear up, and cannot be called until there is a worker.
+  for (const name of LEAVING_SIGNALS) {
+    process.on(name, () => {
+      log(`stopping on ${name}`);
+      worker.leave(`its pilot was sent ${name}`, PATIENT_GRACE_MS, name);
+    });
+  }
   const host = new Host({
     scratchIn: job?.scratch,
     alsoRemove: [values.remove, values['wait-in'] ?? []].flat(),
@@ -100,12 +107,6 @@ async function main(): Promise<void> {
     sharing,
   });
   const worker = new Worker(host, allotment.slots, devices);
-  for (const name of LEAVING_SIGNALS) {
-    process.on(name, () => {
-      log(`stopping on ${name}`);
-      worker.leave(`its pilot was sent ${name}`, PATIENT_GRACE_MS, name);
-    });
-  }
   const startMs = performance.timeOrigin - Number(values['pilot-seconds']) * SECOND_MS;
   const endMs = job?.endsAtMs === undefined ? undefined : nowMs() + job.endsAtMs - Date.now();
   try {

@@ -59,6 +59,7 @@ test('a worker that stops beating is replaced', async ({ box }) => {
   );
   expect(stdout).toBe('a local-2\n');
   await box.untilNoProcesses();
+  expect(await box.out('ls -A')).not.toContain('.drover-');
 });
 
 test('a busy task that outlasts the heartbeat timeout runs once', async ({ box }) => {

@@ -34,6 +34,15 @@ test('a pool maps on Slurm, and cancels its pilots when it closes', async ({ box
   expect(await box.jobs('PD,R')).toEqual([]);
 });
 
+test('a script that is a task of another run, and is killed with that, leaves no queued pilot', async ({ box }) => {
+  const script = box.program(poolScript({ on: 'slurm', queue: 'never' }, 'await pool.map((x) => x, [1, 2])'));
+  const run = box.start(`exec drover run '${script} {}' ::: a`);
+  await until(async () => (await box.jobs()).length === 2);
+  await run.kill('SIGKILL');
+  await box.untilNoProcesses();
+  expect(await box.jobs()).toEqual([]);
+});
+
 test.for(['throw new Error()', "process.kill(process.pid, 'SIGKILL')"])(
   'a script that ends by %s leaves no queued pilot',
   async (ending, { box }) => {
