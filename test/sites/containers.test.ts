@@ -129,6 +129,19 @@ test.for([
   expect(await box.out(`docker exec ${name} ps`)).not.toContain('daemon');
 });
 
+test('a command inside goes no further, and forks no more, once its worker is killed', async ({ box }) => {
+  const name = await existing(box);
+  const task = `[ $DROVER_ATTEMPT = 1 ] || exit 0; unset DROVER_PILOT
+    for i in $(seq 600); do setsid sleep 600 & usleep 1000; done &
+    for step in 1 2 3; do sh -c "echo $DROVER_WORKER_PID > /box/worker; exec sleep 600"; echo $step >> /box/after; done # {}`;
+  const run = box.start(`exec drover run --exec-in ${name} '${task}' ::: a`);
+  await until(() => box.read('worker'));
+  process.kill(Number(box.read('worker')), 'SIGKILL');
+  await run.ended;
+  await until(async () => lines(await box.out(`docker top ${name}`)).length === 2);
+  expect(box.read('after')).toBe('');
+});
+
 test.for([
   ['pause', 'unpause', 'is paused'],
   ['kill', 'start', 'has stopped'],
