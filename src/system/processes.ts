@@ -3,7 +3,7 @@ import { execFileSync, spawnSync } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
 import { SECOND_MS } from '../model/units.ts';
 import { block, nowMs } from './clock.ts';
-import { ifThere, readIfThere } from './files.ts';
+import { ifThere, namesIn, readIfThere } from './files.ts';
 
 export const HAS_PROC = process.platform === 'linux';
 
@@ -42,21 +42,32 @@ export function birthOf(pid: number): string | undefined {
   return /^\s*[^Z\s]\S*\s+(.*\S)/.exec(stdout)?.[1];
 }
 
+function runningThread(thread: number): { thread: number; fields: string[] } | undefined {
+  const fields = liveStat(thread);
+  return fields && !(Number(fields[6]) & EXITING) ? { thread, fields } : undefined;
+}
+
+/** The first thread may end before the others, and gets a successor of the same id if one of them calls `exec`. */
+function anyThread(pid: number): ReturnType<typeof runningThread> {
+  return runningThread(pid) ?? [...namesIn(`/proc/${pid}/task`).map(Number), pid].map(runningThread).find(Boolean);
+}
+
 /**
- * Linux shows no environment, or part of one, for a process that is in the middle of an `exec`. That is waited out,
- * and known by the new program's code having no address yet, or by the size that `stat` gave a moment before.
+ * Linux shows no environment, or part of one, for a process that is in the middle of an `exec`. That is waited out.
+ * It is known by the new program's code having no address yet, or by the environment having moved as it was read.
  */
-function readProcess(pid: number, giveUpAtMs: number): Process | 'ended' | 'kernel' {
-  for (; ; block(1)) {
-    const fields = liveStat(pid);
-    if (!fields || Number(fields[6]) & EXITING) return 'ended';
+function readProcess(pid: number, patienceMs: number): Process | 'ended' | 'kernel' {
+  for (const giveUpAtMs = nowMs() + patienceMs; ; block(1)) {
+    const running = anyThread(pid);
+    if (!running) return 'ended';
+    const { thread, fields } = running;
     if (Number(fields[6]) & KERNEL_THREAD) return 'kernel';
-    const text = ifThere(() => readFileSync(`/proc/${pid}/environ`, 'latin1'));
-    const isLoading = fields[23] === '0' && (fields[0] === 'R' || fields[0] === 'D') && !text;
-    const bytes = Number(fields[48]) - Number(fields[47]);
-    const isCut = text === undefined ? bytes > 0 && !liveStat(pid) : text.length < bytes;
-    if ((isLoading || isCut) && nowMs() < giveUpAtMs) continue;
-    return { pid, parent: Number(fields[1]), session: Number(fields[3]), environment: `\0${text ?? ''}` };
+    const text = ifThere(() => readFileSync(`/proc/${thread}/environ`, 'latin1')) ?? '';
+    const [state, codeStart, start, end] = [fields[0], fields[23], fields[47], fields[48]];
+    const isLoading = text === '' && codeStart === '0' && (state === 'R' || state === 'D');
+    const hasMoved = text.length < Number(end) - Number(start) && liveStat(thread)?.[47] !== start;
+    if ((isLoading || hasMoved) && nowMs() < giveUpAtMs) continue;
+    return { pid, parent: Number(fields[1]), session: Number(fields[3]), environment: `\0${text}` };
   }
 }
 
@@ -72,11 +83,10 @@ export function listProcesses(seen = new Set<number>(), patienceMs = EXEC_PATIEN
   }
   const processes: Process[] = [];
   for (let pass = 0; pass < MAX_PASSES; pass++) {
-    const giveUpAtMs = nowMs() + patienceMs;
     const read = readdirSync('/proc')
       .map(Number)
       .filter(isNew)
-      .map((pid) => readProcess(pid, giveUpAtMs));
+      .map((pid) => readProcess(pid, patienceMs));
     processes.push(...read.filter((found) => typeof found === 'object'));
     // One that ended before it was read may have left a child too young to be listed, as a daemon's parent does.
     if (!read.includes('ended')) break;

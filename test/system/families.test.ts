@@ -1,9 +1,15 @@
 // Processes that a single look at /proc would miss. Each ends by itself in time, with status 0.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { expect } from 'vitest';
+import { readdirSync } from 'node:fs';
+import { expect, vi } from 'vitest';
+import { block } from '../../src/system/clock.ts';
 import { killFamily, signalFamily } from '../../src/system/families.ts';
-import { test } from '../support/box.ts';
+import { birthOf } from '../../src/system/processes.ts';
+import { test, until } from '../support/box.ts';
+
+vi.mock('node:fs', { spy: true });
+test.afterEach(() => vi.restoreAllMocks());
 
 const ROUNDS = 20;
 const familyOf = (box) => ({ leaders: [], marks: [`TEST_BOX=${box.folder}`] });
@@ -14,7 +20,7 @@ async function start(box, script) {
   const child = spawn('sh', ['script', '0'], { cwd: box.folder, env: box.env, detached: true });
   const ended = once(child, 'exit').then(([status, signal]) => signal ?? status);
   await once(child.stdout, 'data');
-  return { ended };
+  return { pid: Number(child.pid), ended };
 }
 
 test.for(['SIGTERM', 'SIGKILL'])(
@@ -28,13 +34,51 @@ test.for(['SIGTERM', 'SIGKILL'])(
   },
 );
 
-test('no child of a family that keeps forking is left', async ({ box }) => {
-  for (let round = 0; round < ROUNDS; round++) {
-    await start(box, 'i=0; while [ $((i += 1)) -lt 300 ]; do setsid sleep 200 & [ $i != 3 ] || echo; done');
-    killFamily(familyOf(box));
-    await box.untilNoProcesses();
-  }
-  expect(box.processes()).toEqual([]);
+/** A process that, on `detach`, leaves a daemon and ends. That returns the daemon's pid once it has done so. */
+async function startDetaching(box) {
+  await box.out('mkfifo cue');
+  const { pid } = await start(box, 'exec 3<>cue; echo; read -r line <&3; setsid sleep 200 & echo $! > daemon');
+  return () => {
+    box.write('cue', '\n');
+    while (birthOf(pid) !== undefined) block(1);
+    return Number(box.read('daemon'));
+  };
+}
+
+test('a daemon is found whose parent ends between being listed and being read', async ({ box }) => {
+  const detach = await startDetaching(box);
+  const kill = vi.spyOn(process, 'kill');
+  let daemon;
+  vi.mocked(readdirSync).mockImplementationOnce((folder) => {
+    const names = readdirSync(folder);
+    daemon = detach();
+    return names;
+  });
+  await signalFamily(familyOf(box), 'SIGTERM');
+  expect(kill).toHaveBeenCalledWith(daemon, 'SIGTERM');
+});
+
+test('a daemon is found whose fork gets past the freezing', async ({ box }) => {
+  const detach = await startDetaching(box);
+  const real = process.kill.bind(process);
+  let daemon;
+  const kill = vi.spyOn(process, 'kill').mockImplementation((pid, name) => {
+    if (name === 'SIGKILL') daemon ??= detach();
+    return name === 'SIGSTOP' || real(pid, name);
+  });
+  killFamily(familyOf(box));
+  expect(kill).toHaveBeenCalledWith(daemon, 'SIGKILL');
+});
+
+test('a process is found whose first thread has ended', async ({ box }) => {
+  const program = `import ctypes, threading, time
+threading.Thread(target=lambda: time.sleep(100)).start()
+print(flush=True)
+ctypes.CDLL(None).pthread_exit(None)`;
+  const { pid, ended } = await start(box, `exec python3 -c '${program}'`);
+  await until(() => birthOf(pid) === undefined);
+  killFamily(familyOf(box));
+  expect(await ended).toBe('SIGKILL');
 });
 
 test("the tests' own search sees a process that is in the middle of an exec", async ({ box }) => {
