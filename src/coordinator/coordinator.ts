@@ -126,6 +126,7 @@ export class Coordinator {
       where: shared,
       folder,
       doors: this.doors,
+      notify,
       accept: (pilot, link) => this.#links.accept(pilot, link),
     });
     inbox.post({ kind: 'poolOpened', sites, pilots, workers: workersOf(store, 'unended') });

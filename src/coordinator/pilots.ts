@@ -18,6 +18,7 @@ export interface PilotsOptions {
   where: SiteOptions;
   folder: string;
   doors: Doors;
+  notify: (message: string) => void;
   accept(pilot: string, link: Duplex): void;
 }
 
@@ -26,7 +27,7 @@ export class Pilots {
   readonly #drivers = new Map<string, SiteDriver>();
 
   constructor(options: PilotsOptions) {
-    const { store, inbox, sites, folder, where } = options;
+    const { store, inbox, sites, folder, where, notify } = options;
     const { token } = store.settings;
     this.#options = options;
     for (const spec of sites) {
@@ -35,6 +36,7 @@ export class Pilots {
       const driver = driverFor({
         ...launch,
         epoch: store.epoch,
+        notify,
         linked: (pilot, link) => options.accept(pilot, link),
         report: (status) =>
           inbox.post({ kind: 'pilotsListed', site: spec.name, listing: { ok: true, pilots: [status] } }),

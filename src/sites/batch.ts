@@ -121,7 +121,7 @@ export class BatchDriver implements SiteDriver {
 
   async cancel(pilots: PilotRef[]): Promise<string | null> {
     const unsure = pilots.filter(({ job }) => job === null || !this.#ours.has(job));
-    const found = unsure.length > 0 ? await this.#find(unsure) : [];
+    const found = unsure.length > 0 ? await this.#findSurely(unsure) : [];
     const jobs = [
       ...new Set([...pilots, ...(typeof found === 'string' ? [] : found)].flatMap((ref) => ref?.job ?? [])),
     ];
@@ -151,9 +151,7 @@ export class BatchDriver implements SiteDriver {
 
   /** Each pilot's job if it is listed, or else why nothing is known. */
   async #find(pilots: PilotRef[]): Promise<(ListedJob | undefined)[] | string> {
-    // An earlier coordinator's submission may still be on its way, and its job would be taken for gone.
-    for (const { id } of pilots.filter(({ job }) => job === null))
-      await outwaitCommand(fileOf(this.#context, arrayPlaceOf(id).submission, 'pid'), SUBMIT_TIMEOUT_MS);
+    for (const { id, job } of pilots) if (job === null) await this.#outwaitSubmission(id);
     const asked = pilots.map(({ id, job }): JobRef<string | null> => {
       const { submission, index } = arrayPlaceOf(id);
       return { job, name: nameOf(this.#context, submission), index };
@@ -173,6 +171,22 @@ export class BatchDriver implements SiteDriver {
     const found = asked.map((ref) => byJob.get(ref.job ?? '') ?? byName.get(keyOf(ref)));
     for (const listed of found) if (listed) this.#ours.add(listed.job);
     return found;
+  }
+
+  /** A job must be missing twice to be gone. */
+  async #findSurely(pilots: PilotRef[]): Promise<(ListedJob | undefined)[] | string> {
+    const first = await this.#find(pilots);
+    if (typeof first === 'string' || !first.includes(undefined)) return first;
+    const second = await this.#find(pilots);
+    return typeof second === 'string' ? second : first.map((job, at) => job ?? second[at]);
+  }
+
+  /** That of an earlier coordinator may still be on its way, and its job would be taken for gone. */
+  #outwaitSubmission(pilot: string): Promise<void> {
+    const context = this.#context;
+    return outwaitCommand(fileOf(context, arrayPlaceOf(pilot).submission, 'pid'), SUBMIT_TIMEOUT_MS, (pid) =>
+      context.notify(`waiting for an earlier submission to ${context.spec.name} (pid ${pid}) to end`),
+    );
   }
 
   /** Pilots of one size all ask for the same, so what is found out about one is said of all in its state. */

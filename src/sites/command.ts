@@ -1,5 +1,5 @@
 /** Runs one of a batch system's commands. */
-import { existsSync, writeFileSync } from 'node:fs';
+import { existsSync, rmSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { codeOf, messageOf } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
@@ -82,10 +82,15 @@ function writePidFile(file: string, pid: number): void {
 }
 
 /** A command goes on when its coordinator dies. This waits for it, and ends it if it takes too long. */
-export async function outwaitCommand(pidFile: string, timeoutMs: number): Promise<void> {
-  const [, pid, birth] = /^(\d+) (.+)$/.exec(readIfThere(pidFile) ?? '') ?? [];
-  if (birth === undefined) return;
-  for (const giveUpAtMs = nowMs() + timeoutMs; birthOf(Number(pid)) === birth; await sleep(WATCH_MS)) {
-    if (nowMs() >= giveUpAtMs) return void signal(-Number(pid), 'SIGKILL');
+export async function outwaitCommand(pidFile: string, timeoutMs: number, tell: (pid: number) => void): Promise<void> {
+  const [, digits, birth] = /^(\d+) (.+)$/.exec(readIfThere(pidFile) ?? '') ?? [];
+  const pid = Number(digits);
+  if (birth === undefined || birthOf(pid) !== birth) return;
+  tell(pid);
+  for (const giveUpAtMs = nowMs() + timeoutMs; birthOf(pid) === birth; await sleep(WATCH_MS)) {
+    if (nowMs() < giveUpAtMs) continue;
+    signal(-pid, 'SIGKILL');
+    // If even that does not end it, it is not waited for again.
+    return rmSync(pidFile, { force: true });
   }
 }

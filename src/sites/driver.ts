@@ -43,6 +43,7 @@ export function sizedLaunch(
 
 export interface SiteContext extends Launch {
   epoch: number;
+  notify(message: string): void;
   /** A site that holds its pilots' links hands them over here. */
   linked(pilot: string, link: Duplex): void;
   /** A site that needs no polling says here what becomes of its pilots. */

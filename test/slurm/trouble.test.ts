@@ -1,6 +1,6 @@
 // The real Slurm, with stand-ins in front of its commands where it cannot be made to misbehave.
 import { expect } from 'vitest';
-import { gate, poolScript, test, until } from '../support/box.ts';
+import { gate, test, until } from '../support/box.ts';
 
 test.beforeEach(({ box }) => box.needs('slurm'));
 
@@ -41,22 +41,27 @@ test('a submission that times out after going through is found by its name', asy
   expect(await box.jobs()).toEqual([]);
 });
 
-test.for([
-  ['drover cancel', () => 'exec drover run --on slurm --queue never echo ::: a', 'drover cancel'],
-  [
-    "a script's guard",
-    (box) => box.program(poolScript({ on: 'slurm', queue: 'never' }, 'await pool.call((x) => x, 1)')),
-    ':',
-  ],
-])('%s removes a job whose slow submission outlives its coordinator', async ([, line, next], { box }) => {
+test('a submission that outlives its coordinator is waited for, and its job removed', async ({ box }) => {
   // As the real one does, it reads the script before it waits for the controller.
-  box.standIn('sbatch', 'cp "${@: -1}" copy; echo > asked; sleep 3; real "${@:1:$#-1}" copy > job');
-  const run = box.start(line(box));
-  await until(() => box.read('asked'));
+  box.standIn('sbatch', `cp "\${@: -1}" copy; ${gate()}; real "\${@:1:$#-1}" copy > job`);
+  const run = box.start('exec drover run --name n --on slurm --queue never echo ::: a');
+  await until(() => box.read('copy') && box.read('home/runs/n/pilots/slurm-1.pid'));
   await run.kill('SIGKILL');
-  await box.out(next);
+  const cancel = box.start('drover cancel');
+  await until(() => cancel.sofar().stderr.includes('waiting for an earlier submission to slurm'));
+  box.write('go');
+  expect((await cancel.ended).status).toBe(0);
+  expect(await box.out('squeue -h -t all -o %T -j $(cat job)')).toBe('CANCELLED\n');
+});
+
+test('cancelling does not take one empty listing for the end of a job', async ({ box }) => {
+  const run = box.start('exec drover run --on slurm --queue never echo ::: a');
+  await box.untilStatus(({ pilots }) => pilots[0]?.job);
+  await run.kill('SIGKILL');
   await box.untilNoProcesses();
-  expect(await box.out(`squeue -h -r -t all -o %T -j $(cat job) | uniq`)).toBe('CANCELLED\n');
+  box.standIn('squeue', 'mkdir asked 2>/dev/null || real "$@"');
+  await box.out('drover cancel');
+  expect(await box.jobs()).toEqual([]);
 });
 
 test('at the job limit, the run goes on with the pilots that it has', async ({ box }) => {

@@ -100,7 +100,8 @@ class Batch {
       if (world.strikes('failedCancel')) return 'could not cancel';
       for (const { id } of pilots) {
         world.note(`cancel ${id}`);
-        if (!jobOf(id)) world.denials.set(id, Infinity);
+        // The real driver asks twice for a job that it cannot find.
+        if (!jobOf(id)) world.denials.set(id, 2);
         else Object.assign(jobOf(id), { isCancelled: true }).stop();
       }
       return null;
