@@ -18,6 +18,8 @@ import { hitWalltime, outgrownMessage } from './walltime.ts';
 const FREE_SIGNALS = 3;
 const RECALL_GAP_MS = 50;
 const KEPT_TIMES = 128;
+/** A program may use exit status 85 for an error of its own, and would then be started for ever without a word. */
+const ATTEMPTS_BEFORE_REMARK = 100;
 
 function heldBy({ state }: Turn, worker: string, ticket: Ticket): Attempt | undefined {
   const attempt = state.attempts.get(ticket);
@@ -90,10 +92,15 @@ function tally(turn: Turn, { worker, task, slot }: Attempt, outcome: Outcome, is
 
 function suspend(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   record(turn, attempt, 'suspended', outcome, 'waiting');
-  measure(attempt.task.run, outcome);
+  const { task, number, checkpointed } = attempt;
+  measure(task.run, outcome);
+  if (number === ATTEMPTS_BEFORE_REMARK && !checkpointed && outcome.exitCode !== null) {
+    const message = `task ${task.task} has been started ${number} times: it exits with ${outcome.exitCode}, which asks for that, but has saved nothing new at $DROVER_CHECKPOINT`;
+    turn.effects.runNotices.push({ run: task.run.id, message });
+  }
   // A copy would start from nothing.
-  attempt.task.copiesLeft = 0;
-  requeue(attempt.task);
+  task.copiesLeft = 0;
+  requeue(task);
 }
 
 function succeed(turn: Turn, attempt: Attempt, outcome: Outcome): void {

@@ -152,7 +152,7 @@ export class Execution {
       signal: exit.signal,
       error: suspended || error === null ? null : (failedStep ?? '') + error,
       suspended,
-      checkpointed: stop.interrupted && writtenAtMs(checkpoint) > checkpointAtMs,
+      checkpointed: (stop.interrupted || suspended) && writtenAtMs(checkpoint) > checkpointAtMs,
       result: null,
       steps: stepIds && JSON.stringify(steps.outcomes),
       seconds,

@@ -74,3 +74,11 @@ test('the example goes on after Ctrl-C', async ({ box }) => {
     stderr: [expect.stringMatching(/^going on from \d{6}/)],
   });
 });
+
+test.for([
+  [':', true],
+  ['touch -d @$((2000000000 + DROVER_ATTEMPT)) $DROVER_CHECKPOINT', false],
+])('a command that keeps exiting with 85 after "%s" is remarked on: %s', async ([save, isRemarked], { box }) => {
+  const { status, stderr } = await box.sh(`drover run '${save}; [ $DROVER_ATTEMPT = {} ] || exit 85' ::: 110`);
+  expect([status, stderr.includes('task 1 has been started 100 times: it exits with 85')]).toEqual([0, isRemarked]);
+});
