@@ -7,6 +7,7 @@ import type { Code, RunSpec } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import { decodeValue, isTagged } from '../model/value.ts';
 import type { Ledger } from '../store/ledger.ts';
+import { findRun } from '../store/queries.ts';
 import type { Store } from '../store/store.ts';
 import { changeOf, type OnChange, openNamedRun } from './spec.ts';
 import { acceptFiles } from './staging.ts';
@@ -70,7 +71,10 @@ export async function admit(
     });
   }
   const change = await changeOf(store, name, spec);
-  if (change && !start.failed) {
+  const old = findRun(store, name);
+  // Mending a setup changes the code, and there are no results yet for the new ones to differ from.
+  const isMended = old?.ending?.kind === 'setupFailed' && old.done === 0;
+  if (change && !start.failed && !isMended) {
     throw usageError(
       `run ${name} was started with another ${change}`,
       'Add --failed to go on with it as it is now, keeping the finished tasks.',
