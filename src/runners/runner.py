@@ -121,6 +121,12 @@ class Cache(collections.abc.MutableMapping):
         return value
 
 
+def is_fine_date(value):
+    """Whether it is of NumPy's dates that are finer than Python's, which tolist would make integers."""
+    is_date = type(value).__module__ == "numpy" and getattr(getattr(value, "dtype", None), "kind", "") == "M"
+    return is_date and value.dtype.name.endswith(("ns]", "ps]", "fs]", "as]"))
+
+
 def plain(value):
     """The value as JSON can hold it. NaN and the infinities become null."""
     if isinstance(value, float):
@@ -133,6 +139,9 @@ def plain(value):
         return {plain(key): plain(member) for key, member in value.items()}
     if isinstance(value, (list, tuple, set, frozenset, range)):
         return [plain(member) for member in value]
+    if is_fine_date(value):
+        texts = value.astype(str)
+        return sys.modules["numpy"].where(texts == "NaT", None, texts).tolist()
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars; a long double stays one, and has no other way out.
         listed = value.tolist()
         return plain(float(listed) if type(listed) is type(value) else listed)
@@ -164,12 +173,12 @@ def encode_checkpoint(value):
         raise TypeError(f"its checkpoint cannot be sent: {error}") from None
 
 
-def describe(error):
+def describe(error, hint=""):
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename == __file__:
         frames = frames.tb_next
     stack = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-    message = f"it called sys.exit({error.code!r})" if isinstance(error, SystemExit) else str(error)
+    message = f"it called sys.exit({error.code!r})" if isinstance(error, SystemExit) else str(error) + hint
     thrown = {"name": type(error).__name__, "message": message[:MAX_ERROR_CHARS], "stack": stack[-MAX_ERROR_CHARS:]}
     return json.dumps(thrown)
 
@@ -226,6 +235,25 @@ def takes(function, count):
     return last is not None and (last.default is last.empty or last.name in ("context", "ctx", "args"))
 
 
+def caller_of(function):
+    """A function of the input and of what makes the context, which is made only if it is wanted."""
+    if takes(function, 2):
+        return lambda value, context: function(value, context())
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind == parameter.KEYWORD_ONLY and parameter.name in ("context", "ctx"):
+            if parameter.default is parameter.empty:
+                return lambda value, context: function(value, **{parameter.name: context()})
+    return lambda value, context: function(value)
+
+
+def hint_for(function, value):
+    first = next(iter(inspect.signature(function).parameters), None)
+    if not isinstance(value, dict) or first not in value:
+        return ""
+    name = getattr(function, "__name__", "f")
+    return f' (the whole row comes as one dict: write def {name}(row), and row["{first}"])'
+
+
 def enter(folder):
     """Makes the modules beside a function the ones that are imported. Two folders may have modules of one name."""
     if set_aside["current"] == folder:
@@ -279,20 +307,19 @@ def load(request, args):
         raise ImportError(f"{request['file']} has no function named {name}; name one as FILE:NAME ({', '.join(names)})")
     setup = getattr(module, "setup", None)
     state = finished(setup(args) if takes(setup, 1) else setup()) if callable(setup) and setup is not function else None
-    functions[request["id"]] = (function, takes(function, 2), state, folder)
+    functions[request["id"]] = (function, caller_of(function), state, folder)
 
 
 def perform(request, task, attempt, value):
-    function, wants_context, state, folder = functions[request["function"]]
+    function, call, state, folder = functions[request["function"]]
     enter(folder)
     try:
-        context = (Context(state, request["run"], task, attempt, request.get("resumed")),) if wants_context else ()
-        result = finished(function(value, *context))
+        result = finished(call(value, lambda: Context(state, request["run"], task, attempt, request.get("resumed"))))
         if isinstance(result, Suspension):
             return '"suspend":' + encode_checkpoint(result.value)
         return '"result":' + encode("result", result)
     except BaseException as error:
-        return '"error":' + describe(error)
+        return '"error":' + describe(error, hint_for(function, value) if isinstance(error, TypeError) else "")
 
 
 def flush():

@@ -35,6 +35,13 @@ test('changed source is refused on continuing, and resume --failed uses it', asy
   expect(await box.out('drover resume --failed')).toBe('"old"\n"new"\n');
 });
 
+test('once a setup that failed is mended, the line that was suggested goes on', async ({ box }) => {
+  box.write('f.py', 'def setup(): 1 / 0\ndef f(x): return x');
+  const [, line] = /To go on: (.*)/.exec((await box.sh('drover run --function f.py ::: a')).stderr);
+  box.write('f.py', 'def f(x): return x');
+  expect(await box.out(line)).toBe('"a"\n');
+});
+
 test('--affinity keeps a key on one runner', async ({ box }) => {
   const table = `key\n${numbers(60)
     .map((n) => 'abc'[Number(n) % 3])
@@ -106,6 +113,32 @@ def f(x, scale=1):
       stderr: '{"result": 1}\nraw\nchild\n',
     });
   });
+
+  test("NumPy's dates are text, whatever their unit", async ({ box }) => {
+    box.write(
+      'f.py',
+      `import numpy as np
+def f(unit): return [np.datetime64('2020-01-02', unit), np.array([['2020-01-02', 'NaT']], f'datetime64[{unit}]')]`,
+    );
+    const dates = ['2020-01-02', '2020-01-02T00:00:00', '2020-01-02T00:00:00.000000000'];
+    expect(lines(await box.out('drover run -k --function f.py ::: D s ns'))).toEqual(
+      dates.map((date) => JSON.stringify([date, [[date, null]]])),
+    );
+  });
+
+  test('the context may be a keyword-only parameter', async ({ box }) => {
+    box.write('f.py', 'def f(x, scale=2, *, context): return [x * scale, context.task]');
+    expect(await box.out('drover run --function f.py --range 7-7')).toBe('[14,1]\n');
+  });
+
+  test.for(['alpha', 'alpha, seed', 'alpha, seed, more'])(
+    'def f(%s) is told that a row is one dict',
+    async (names, { box }) => {
+      box.write('f.py', `def f(${names}): return float(alpha)`);
+      const { stderr } = await box.sh('drover run --function f.py --table -', 'alpha,seed\n1,2\n');
+      expect(stderr).toContain('the whole row comes as one dict: write def f(row), and row["alpha"]');
+    },
+  );
 
   test.for([
     ['1 / 0', 'ZeroDivisionError: division by zero'],
