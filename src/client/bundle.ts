@@ -2,7 +2,7 @@
 import { existsSync, readdirSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { isBuiltin } from 'node:module';
-import { dirname, extname, join, sep } from 'node:path';
+import { dirname, extname, join, resolve, sep } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type { BuildOptions, Loader, Plugin } from 'esbuild';
 import { DroverError, messageOf } from '../model/errors.ts';
@@ -133,6 +133,8 @@ export async function bundle(entry: Pick<BuildOptions, 'entryPoints' | 'stdin'>,
   } catch (error) {
     const errors =
       error instanceof Error && 'errors' in error && Array.isArray(error.errors) ? error.errors.slice(0, 3) : [];
+    // Its paths are relative to the root.
+    for (const { location } of errors) if (location) location.file = resolve(sep, location.file);
     const detail = (await formatMessages(errors, { kind: 'error' })).join('') || messageOf(error);
     throw new DroverError('USAGE', `cannot build ${what}`, { detail });
   }

@@ -29,6 +29,7 @@ export interface Backing {
 }
 
 export async function ownPool(options: PoolOptions): Promise<Backing> {
+  if (typeof options !== 'object') notify('openPool takes an object, such as { slots: 4 }, and ignores anything else');
   const given = whereOf(options);
   useConfig(given.config);
   const where = await prepareSites(given, '.', notify);

@@ -48,8 +48,10 @@ type Scalar = string | number;
 
 export function checkKeys(options: object, known: string[]): void {
   const unknown = Object.keys(options).find((key) => !known.includes(key));
-  if (unknown !== undefined)
-    throw usageError(`there is no option "${unknown}" here`, `Did you mean ${closest(unknown, known)}?`);
+  if (unknown === undefined) return;
+  const owner = MAP_KEYS.includes(unknown) ? 'a map' : POOL_KEYS.includes(unknown) && 'openPool';
+  const hint = owner ? `It is an option of ${owner}.` : `Did you mean ${closest(unknown, known)}?`;
+  throw usageError(`there is no option "${unknown}" here`, hint);
 }
 
 function read<Value>(key: string, given: Scalar | undefined, reader: (text: string) => Value): Value | undefined {
@@ -116,6 +118,9 @@ export function settingsOf(options: AnyOptions, known: string[]): Settings {
         "As in { reduce: 'cat {inputs} > {output}', reduceTo: 'all.txt' }.",
       );
   }
+  if (signal && typeof signal.throwIfAborted !== 'function')
+    throw usageError('the option signal must be an AbortSignal', "Give a controller's .signal.");
+  if (typeof worker === 'object' && worker !== null) throw usageError("the option worker must be a worker's id");
   if (options.id && !options.after) throw usageError('the option id is what after knows a task by, and needs that');
   const limits = values.given({
     retries: read('retries', options.retries, values.wholeNumber(0)),

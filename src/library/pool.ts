@@ -107,8 +107,10 @@ class ScriptPool {
     return this.#awaiting(this.#host.pool.workers());
   }
 
-  drain(worker: string | { id: string }): Promise<void> {
-    return this.#awaiting(this.#host.pool.drain(typeof worker === 'string' ? worker : worker.id));
+  async drain(worker: string | { id: string } | undefined): Promise<void> {
+    const id = typeof worker === 'string' ? worker : worker?.id;
+    if (id === undefined) throw usageError('drain needs a worker, or its id', 'pool.workers() lists them.');
+    return this.#awaiting(this.#host.pool.drain(id));
   }
 
   close(): Promise<void> {

@@ -74,7 +74,7 @@ export class InputReader {
       return inputs;
     throw usageError(
       'the inputs must be an array, or another iterable or async iterable',
-      'For one input, use pool.call.',
+      typeof inputs === 'function' ? 'The task comes first, and then its inputs.' : 'For one input, use pool.call.',
     );
   }
 

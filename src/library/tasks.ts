@@ -84,7 +84,9 @@ export async function planOf(task: unknown, settings: Settings, stack: () => str
   } else {
     throw usageError(
       'the first argument is not a task',
-      'Give a function, or what defineTask or shell returns, or { module, export }.',
+      Array.isArray(command)
+        ? "Write shell('…'), with parentheses."
+        : 'Give a function, or what defineTask or shell returns, or { module, export }.',
     );
   }
   if (spec.function) spec.function.setupArgs = converterFor(spec)(settings.setupArgs);

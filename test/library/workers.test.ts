@@ -97,3 +97,9 @@ test('workers are described, and one that is drained finishes its task first', a
   expect(before.cpuSeconds).toBeGreaterThan(0);
   expect(rest).toEqual([0, ['local-2', 1]]);
 });
+
+test('draining nobody is refused', async ({ box }) => {
+  expect(await box.withPool({ idleTimeout: 1 }, 'return failure(pool.drain())')).toBe(
+    'drain needs a worker, or its id',
+  );
+});
