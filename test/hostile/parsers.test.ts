@@ -10,7 +10,7 @@ import { render } from '../../src/model/template.ts';
 import { formatDuration, parseDuration } from '../../src/model/units.ts';
 import { DIALECTS } from '../../src/sites/dialects/index.ts';
 import { sitesOf } from '../../src/sites/specs.ts';
-import { encodeFrame, FrameDecoder } from '../../src/wire/frames.ts';
+import { encodeFrame, FrameDecoder, HEARTBEAT_FRAME } from '../../src/wire/frames.ts';
 import { Link } from '../../src/wire/link.ts';
 import { FromWorker } from '../../src/wire/messages.ts';
 
@@ -62,6 +62,38 @@ test('a damaged frame closes its link once, and nothing after it is heard', () =
       if (keepsItsLength) expect(heard.slice(1)).toEqual(isValid(frame) ? [expect.anything(), sound] : ['closed']);
       link.close('enough');
       expect([heard[0], heard.indexOf('closed')]).toEqual([sound, heard.length - 1]);
+    }),
+    MANY,
+  );
+});
+
+test('frames give their messages back however the stream is cut', () => {
+  const message = fc.record(
+    { text: fc.string({ unit: 'grapheme' }), numbers: fc.array(fc.maxSafeInteger()) },
+    { noNullPrototype: true },
+  );
+  fc.assert(
+    fc.property(fc.array(message), fc.array(fc.nat(300)), (messages, cuts) => {
+      const stream = Buffer.concat(messages.flatMap((sent) => [encodeFrame(sent), HEARTBEAT_FRAME]));
+      const edges = [0, ...cuts.toSorted((a, b) => a - b), Infinity];
+      const decoder = new FrameDecoder();
+      expect(edges.slice(1).flatMap((end, at) => decoder.push(stream.subarray(edges[at], end)))).toEqual(messages);
+    }),
+    MANY,
+  );
+});
+
+test('a frame of random bytes closes its link, and nothing is heard', () => {
+  fc.assert(
+    fc.property(fc.uint8Array({ minLength: 1, maxLength: 200, size: 'max' }), (body) => {
+      const [stream, heard] = [new PassThrough(), []];
+      const link = new Link(stream, {
+        message: (raw) => heard.push(v.parse(FromWorker, raw)),
+        closed: () => heard.push('closed'),
+      });
+      stream.emit('data', Buffer.from([0, 0, 0, body.length, ...body]));
+      expect(heard).toEqual(['closed']);
+      link.close('enough');
     }),
     MANY,
   );

@@ -116,8 +116,8 @@ test("no key is in any process's arguments, a job, a script, a log, a report or 
   const [job] = await box.jobs();
   const shown = [
     ...box.processes().map(({ command }) => command),
-    await box.out(`scontrol show job ${job}; scontrol write batch_script ${job} -; drover report -o -; drover explain
-      drover status --json; drover workers n --json 2>&1; drover logs; drover logs --pilot slurm-1`),
+    await box.out(`set -e; scontrol show job ${job}; scontrol write batch_script ${job} -; drover report -o -; drover explain
+      drover status --json; drover workers --run n --json; drover logs; drover logs --pilot slurm-1`),
   ];
   box.write('go');
   const { stdout, stderr } = await run.ended;

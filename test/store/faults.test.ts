@@ -113,6 +113,25 @@ test('resume on a second login node is refused, naming the first', async ({ box 
   expect((await run.ended).status).toBe(1);
 });
 
+test('a coordinator that is frozen on one login node, and wakes after a takeover, changes nothing', async ({ box }) => {
+  box.needs('namespaces');
+  box.write('task', `[ $1 -le 3 ] || { ${gate('go-$HOSTNAME')}; }; echo $1 $HOSTNAME`);
+  const on = (host, words) => box.start(`exec unshare --uts sh -c 'hostname ${host}; exec drover ${words}'`);
+  const first = on('login1', 'run --name n -j1 bash task ::: 1 2 3 4 5 6');
+  await box.untilStatus(({ tasks }) => tasks.done === 3);
+  process.kill(first.pid, 'SIGSTOP');
+  const second = on('login2', 'resume n -k');
+  await box.untilStatus(({ coordinator }) => coordinator?.host === 'login2');
+  box.write('go-login1');
+  process.kill(first.pid, 'SIGCONT');
+  expect(await first.ended).toMatchObject({ status: 3, stderr: expect.stringContaining('has taken over') });
+  box.write('go-login2');
+  const expected = numbers(6).map((task) => `${task} login${task <= 3 ? 1 : 2}\n`);
+  expect(await second.ended).toMatchObject({ status: 0, stdout: expected.join('') });
+  expect((await box.records('n')).map(({ stdout }) => stdout)).toEqual(expected);
+  await box.untilNoProcesses();
+});
+
 test.for([
   ['the store', `${POOL}/pool.1.db-wal`, 'pwrite64', 150],
   ['a pack', `${POOL}/packs/1-1.pack`, 'write', 3],
