@@ -62,7 +62,7 @@ export function outgrownMessage(turn: Turn, { worker, onFreshWorker }: Attempt, 
   if (!onFreshWorker || !hasLongestWalltime(turn, worker.pilot.site)) return null;
   const walltime = formatDuration(worker.pilot.record.walltimeMs ?? 0);
   return (
-    `it does not fit the walltime of ${walltime}: it had a new pilot's whole time, and was stopped after ` +
+    `it does not fit the walltime of ${walltime}: it had a new pilot's whole time, and had not ended when that was up; it ran for ` +
     `${formatDuration(seconds * SECOND_MS)}; give a longer --walltime`
   );
 }
