@@ -121,12 +121,6 @@ class Cache(collections.abc.MutableMapping):
         return value
 
 
-def is_fine_date(value):
-    """Whether it is of NumPy's dates that are finer than Python's, which tolist would make integers."""
-    is_date = type(value).__module__ == "numpy" and getattr(getattr(value, "dtype", None), "kind", "") == "M"
-    return is_date and value.dtype.name.endswith(("ns]", "ps]", "fs]", "as]"))
-
-
 def plain(value):
     """The value as JSON can hold it. NaN and the infinities become null."""
     if isinstance(value, float):
@@ -139,9 +133,6 @@ def plain(value):
         return {plain(key): plain(member) for key, member in value.items()}
     if isinstance(value, (list, tuple, set, frozenset, range)):
         return [plain(member) for member in value]
-    if is_fine_date(value):
-        texts = value.astype(str)
-        return sys.modules["numpy"].where(texts == "NaT", None, texts).tolist()
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars; a long double stays one, and has no other way out.
         listed = value.tolist()
         return plain(float(listed) if type(listed) is type(value) else listed)
@@ -177,8 +168,8 @@ def describe(error, hint=""):
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename == __file__:
         frames = frames.tb_next
-    stack = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-    message = f"it called sys.exit({error.code!r})" if isinstance(error, SystemExit) else str(error) + hint
+    stack = "".join(traceback.format_exception(type(error), error, frames)).rstrip() + hint
+    message = f"it called sys.exit({error.code!r})" if isinstance(error, SystemExit) else str(error)
     thrown = {"name": type(error).__name__, "message": message[:MAX_ERROR_CHARS], "stack": stack[-MAX_ERROR_CHARS:]}
     return json.dumps(thrown)
 
@@ -239,7 +230,8 @@ def caller_of(function):
     """A function of the input and of what makes the context, which is made only if it is wanted."""
     if takes(function, 2):
         return lambda value, context: function(value, context())
-    for parameter in inspect.signature(function).parameters.values():
+    # A decorator may supply a parameter of that name itself.
+    for parameter in inspect.signature(function, follow_wrapped=False).parameters.values():
         if parameter.kind == parameter.KEYWORD_ONLY and parameter.name in ("context", "ctx"):
             if parameter.default is parameter.empty:
                 return lambda value, context: function(value, **{parameter.name: context()})
@@ -247,11 +239,11 @@ def caller_of(function):
 
 
 def hint_for(function, value):
+    """For a function that may expect a parameter for each column."""
     first = next(iter(inspect.signature(function).parameters), None)
     if not isinstance(value, dict) or first not in value:
         return ""
-    name = getattr(function, "__name__", "f")
-    return f' (the whole row comes as one dict: write def {name}(row), and row["{first}"])'
+    return f'\n(The parameter {first} gets the whole row, as one dict. Its column of that name is {first}["{first}"].)'
 
 
 def enter(folder):

@@ -114,16 +114,15 @@ def f(x, scale=1):
     });
   });
 
-  test("NumPy's dates are text, whatever their unit", async ({ box }) => {
+  test("a decorator's own ctx is left to it", async ({ box }) => {
     box.write(
       'f.py',
-      `import numpy as np
-def f(unit): return [np.datetime64('2020-01-02', unit), np.array([['2020-01-02', 'NaT']], f'datetime64[{unit}]')]`,
+      `import functools
+def _inner(x, *, ctx): return ctx
+@functools.wraps(_inner)
+def f(x): return _inner(x, ctx='own')`,
     );
-    const dates = ['2020-01-02', '2020-01-02T00:00:00', '2020-01-02T00:00:00.000000000'];
-    expect(lines(await box.out('drover run -k --function f.py ::: D s ns'))).toEqual(
-      dates.map((date) => JSON.stringify([date, [[date, null]]])),
-    );
+    expect(await box.out('drover run --function f.py ::: a')).toBe('"own"\n');
   });
 
   test('the context may be a keyword-only parameter', async ({ box }) => {
@@ -136,7 +135,7 @@ def f(unit): return [np.datetime64('2020-01-02', unit), np.array([['2020-01-02',
     async (names, { box }) => {
       box.write('f.py', `def f(${names}): return float(alpha)`);
       const { stderr } = await box.sh('drover run --function f.py --table -', 'alpha,seed\n1,2\n');
-      expect(stderr).toContain('the whole row comes as one dict: write def f(row), and row["alpha"]');
+      expect(stderr).toContain('The parameter alpha gets the whole row, as one dict');
     },
   );
 
