@@ -65,8 +65,10 @@ export async function removeAbandonedPool(folder: string, context: Context): Pro
   // The script's pipes close a moment before it is gone.
   for (const sinceMs = nowMs(); liveOwner(folder) && nowMs() < sinceMs + TELL_AFTER_MS; ) await sleep(20);
   if (!currentDatabase(folder)) {
-    ifThere(() => removePool(folder));
-    return true;
+    // The script died as it made the pool. Without a database, only its name shows that a folder is one.
+    const isPool = /\/pools\/[\da-f-]{36}$/.test(folder);
+    if (isPool) ifThere(() => removePool(folder));
+    return isPool;
   }
   const store = await Store.open(folder, context);
   let isClear = false;

@@ -35,7 +35,10 @@ export async function ownPool(options: PoolOptions): Promise<Backing> {
   const where = await prepareSites(given, '.', notify);
   const folder = join(poolsFolder(), randomUUID());
   const callOffGuard = guardPool(folder);
-  const store = await Store.open(folder, { notify, disposable: true });
+  const store = await Store.open(folder, { notify, disposable: true }).catch((error: unknown) => {
+    callOffGuard();
+    throw error;
+  });
   const coordinator = new Coordinator({ store, where, folder: process.cwd(), notify, standing: true });
   let failure: unknown;
   const served = coordinator.serve().catch((error: unknown) => {

@@ -1,6 +1,6 @@
 // Whatever one call does, in the middle of a batch, costs that call alone.
 import { expect } from 'vitest';
-import { test } from '../support/box.ts';
+import { test, until } from '../support/box.ts';
 
 test.for([
   ['process.exit(0)', "it ended its runner's process, with exit code 0"],
@@ -87,4 +87,20 @@ test('a script that is killed while its pool is being made leaves no files', asy
   expect(await box.sh(box.program(dying))).toMatchObject({ status: null });
   await box.untilNoProcesses();
   expect(await box.out('ls -A home/pools')).toBe('');
+});
+
+test('a pool that cannot be opened leaves no guard waiting', async ({ box }) => {
+  box.write('home');
+  const retrying = `import { openPool } from 'drover';
+    await openPool().catch((error) => console.log(error.code));
+    process.stdin.resume();`;
+  const run = box.start(box.program(retrying));
+  expect(await until(() => run.sofar().stdout)).toBe('STORE\n');
+  await until(() => box.processes().length === 1);
+});
+
+test("the guard's command removes no folder but a pool's", async ({ box }) => {
+  box.write('data/precious', 'x');
+  expect((await box.sh('drover --abandoned-pool $PWD/data')).status).toBe(3);
+  expect(box.read('data/precious')).toBe('x');
 });
