@@ -113,6 +113,11 @@ export function findProgram(name: string, searchPath: string | undefined, folder
   return places.map((place) => resolve(folder, place, name)).find(isProgram);
 }
 
+/** A user's set-up may have left the usual places out of the PATH. */
+export function findShell(name: string): string | undefined {
+  return findProgram(name, `${process.env.PATH}:/usr/bin:/bin`, '/');
+}
+
 function isProgram(path: string): boolean {
   try {
     if (!statSync(path, { throwIfNoEntry: false })?.isFile()) return false;

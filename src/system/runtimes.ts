@@ -1,7 +1,7 @@
 /** The programs that run containers. Podman takes Docker's words, and Singularity takes Apptainer's. */
 import { basename } from 'node:path';
 import { DroverError } from '../model/errors.ts';
-import { findProgram } from './files.ts';
+import { findProgram, findShell } from './files.ts';
 
 const RUNTIMES = ['docker', 'podman', 'apptainer', 'singularity'];
 
@@ -28,8 +28,8 @@ export function findRuntime(named: string | undefined, env: NodeJS.ProcessEnv): 
  * before it starts it, so if nobody were left to read them, SIGPIPE would leave the container there for good.
  */
 export function runWords({ program }: Runtime): string[] {
-  const heardOut = 'exec "$@" 2> >(exec >&2; cat || cat >/dev/null)';
-  return ['bash', '--norc', '-p', '-c', heardOut, 'drover', program, 'run', '--rm'];
+  const heardOut = 'exec "$@" 2> >(exec >&2; command -p cat || command -p cat >/dev/null)';
+  return [findShell('bash') ?? 'bash', '--norc', '-p', '-c', heardOut, 'drover', program, 'run', '--rm'];
 }
 
 /** The arguments by which a container sees these folders where they are, and writes to them as the user. */

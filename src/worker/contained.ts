@@ -24,17 +24,17 @@ const MARK_VARIABLE = 'DROVER_RESIDENT';
 /**
  * Processes that have left the group, as under `timeout`, are known by their environment. A search misses those that
  * are being forked or are in the middle of an `exec`, so the killing goes on until two in a row have found none.
- * The group's shells must die first, or a command would go on to its next step. SIGPROF ends them all at once but
- * for the one that searches, and bash runs no EXIT trap for it.
+ * Before that, programs are frozen and the group's shells ended, or a command would go on to its next step. SIGPROF
+ * ends those at once but for the guard's own, and bash runs no EXIT trap for it.
  */
 const GUARD = `
 strays() { for file in $(grep -l "${MARK_VARIABLE}=$1" /proc/[0-9]*/environ); do quiet=0; file=\${file%/*}; kill -$2 \${file##*/}; done; }
 finish() {
-  trap '' PROF; kill -PROF 0; strays $1 STOP
+  trap '' PROF; strays $1 STOP; kill -PROF 0
   quiet=0 rounds=0; until [ $quiet = 2 ] || [ $((rounds += 1)) = 20 ]; do quiet=$((quiet + 1)); strays $1 KILL; done
   kill -9 0
 }
-trap : ${SIGNALS}
+trap : ${SIGNALS} PROF
 {
   trap '' ${SIGNALS}
   while IFS= read -r line; do

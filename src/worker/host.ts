@@ -13,7 +13,7 @@ import { DroverError } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
 import { shellWord } from '../model/quote.ts';
 import type { Container } from '../model/run.ts';
-import { findProgram, ifThere, readIfThere, removeTree, replaceFile } from '../system/files.ts';
+import { findShell, ifThere, readIfThere, removeTree, replaceFile } from '../system/files.ts';
 import { killFamily, measureFamily, SPARED } from '../system/families.ts';
 import type { ShellKind } from './roads.ts';
 
@@ -67,10 +67,9 @@ export class Host {
   constructor({ scratchIn, alsoRemove, several, isAway, container }: HostOptions) {
     this.container = container;
     this.isAway = isAway;
-    const find = (name: string): string | undefined => findProgram(name, `${process.env.PATH}:/usr/bin:/bin`, '/');
     this.mark = process.env[PILOT_MARK] =
       `${process.env[PILOT_MARK] ?? randomUUID()}${several ? `.${process.pid}` : ''}`;
-    this.shells = { bash: find('bash'), dash: find('dash') };
+    this.shells = { bash: findShell('bash'), dash: findShell('dash') };
     if (!this.shells.bash) throw new DroverError('SITE', `there is no bash on ${hostname()}`);
     // A TMPDIR that came along from the login node may not exist here.
     this.scratch =

@@ -129,18 +129,25 @@ test.for([
   expect(await box.out(`docker exec ${name} ps`)).not.toContain('daemon');
 });
 
-test('a command inside goes no further, and forks no more, once its worker is killed', async ({ box }) => {
-  const name = await existing(box);
-  const task = `[ $DROVER_ATTEMPT = 1 ] || exit 0; unset DROVER_PILOT
+test.for(['. /box/steps', `sh -c "trap \\"\\" PROF; . /box/steps"`])(
+  '%s goes no further inside, and forks no more, once its worker is killed',
+  async (steps, { box }) => {
+    const name = await existing(box);
+    box.write(
+      'steps',
+      'for step in 1 2 3; do sh -c "echo $DROVER_WORKER_PID > /box/worker; exec sleep 600"; echo $step >> /box/after; done',
+    );
+    const task = `[ $DROVER_ATTEMPT = 1 ] || exit 0; unset DROVER_PILOT
     for i in $(seq 600); do setsid sleep 600 & usleep 1000; done &
-    for step in 1 2 3; do sh -c "echo $DROVER_WORKER_PID > /box/worker; exec sleep 600"; echo $step >> /box/after; done # {}`;
-  const run = box.start(`exec drover run --exec-in ${name} '${task}' ::: a`);
-  await until(() => box.read('worker'));
-  process.kill(Number(box.read('worker')), 'SIGKILL');
-  await run.ended;
-  await until(async () => lines(await box.out(`docker top ${name}`)).length === 2);
-  expect(box.read('after')).toBe('');
-});
+    ${steps} # {}`;
+    const run = box.start(`exec drover run --exec-in ${name} '${task}' ::: a`);
+    await until(() => box.read('worker'));
+    process.kill(Number(box.read('worker')), 'SIGKILL');
+    await run.ended;
+    await until(async () => lines(await box.out(`docker top ${name}`)).length === 2);
+    expect(box.read('after')).toBe('');
+  },
+);
 
 test.for([
   ['pause', 'unpause', 'is paused'],
@@ -236,6 +243,12 @@ test.for([
     await box.untilNoProcesses();
   },
 );
+
+test('a container starts with nothing but docker on the PATH, even with a warning', async ({ box }) => {
+  await box.out('mkdir only; ln -s "$(command -v docker)" only/');
+  const options = `--setup 'PATH=${box.path('only')}' --container-arg=--oom-kill-disable`;
+  expect(await box.out(`drover run ${own(box)} ${options} echo ::: a`)).toBe('a\n');
+});
 
 test("a standing pool's runs share a container, and --workdir may be one that only the container has", async ({
   box,
