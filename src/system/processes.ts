@@ -13,6 +13,8 @@ export const TICKS_PER_SECOND = 100;
 /** Among the flags in a process's `stat`. */
 const [EXITING, KERNEL_THREAD] = [0x4, 0x200000];
 const EXEC_PATIENCE_MS = SECOND_MS;
+/** Where addresses are not randomized, a new program's environment may be just where the old one was. */
+const CUTS_BEFORE_UNREADABLE = 4;
 const MAX_PASSES = 10;
 
 export interface Process {
@@ -54,10 +56,11 @@ function anyThread(pid: number): ReturnType<typeof runningThread> {
 
 /**
  * Linux shows no environment, or part of one, for a process that is in the middle of an `exec`. That is waited out.
- * It is known by the new program's code having no address yet, or by the environment having moved as it was read.
+ * It is known by the new program's code having no address yet, or by the environment being shorter than `stat` said.
  */
 function readProcess(pid: number, patienceMs: number): Process | 'ended' | 'kernel' {
-  for (const giveUpAtMs = nowMs() + patienceMs; ; block(1)) {
+  const giveUpAtMs = nowMs() + patienceMs;
+  for (let cuts = 0; ; block(1)) {
     const running = anyThread(pid);
     if (!running) return 'ended';
     const { thread, fields } = running;
@@ -65,8 +68,9 @@ function readProcess(pid: number, patienceMs: number): Process | 'ended' | 'kern
     const text = ifThere(() => readFileSync(`/proc/${thread}/environ`, 'latin1')) ?? '';
     const [state, codeStart, start, end] = [fields[0], fields[23], fields[47], fields[48]];
     const isLoading = text === '' && codeStart === '0' && (state === 'R' || state === 'D');
-    const hasMoved = text.length < Number(end) - Number(start) && liveStat(thread)?.[47] !== start;
-    if ((isLoading || hasMoved) && nowMs() < giveUpAtMs) continue;
+    const isCut = text.length < Number(end) - Number(start);
+    const wasReplaced = isCut && (liveStat(thread)?.[47] !== start || ++cuts < CUTS_BEFORE_UNREADABLE);
+    if ((isLoading || wasReplaced) && nowMs() < giveUpAtMs) continue;
     return { pid, parent: Number(fields[1]), session: Number(fields[3]), environment: `\0${text}` };
   }
 }

@@ -40,7 +40,7 @@ async function startDetaching(box) {
   const { pid } = await start(box, 'exec 3<>cue; echo; read -r line <&3; setsid sleep 200 & echo $! > daemon');
   return () => {
     box.write('cue', '\n');
-    while (birthOf(pid) !== undefined) block(1);
+    for (let waits = 0; birthOf(pid) !== undefined && waits < 100_000; waits++) block(1);
     return Number(box.read('daemon'));
   };
 }
