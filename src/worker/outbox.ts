@@ -4,12 +4,11 @@
  * News is gathered for a few milliseconds into one report. Memory is bounded: past the window, tasks wait for the
  * coordinator, unless there is none, in which case reports go to a spool on disk so that the tasks can finish.
  */
-import { closeSync, openSync, readSync, unlinkSync, writeSync } from 'node:fs';
 import type { Ticket } from '../model/attempt.ts';
-import { DroverError } from '../model/errors.ts';
+import { DroverError, invariant } from '../model/errors.ts';
 import { KIB, MIB } from '../model/units.ts';
 import { Bell } from '../system/clock.ts';
-import { OWNER_ONLY_FILE } from '../system/files.ts';
+import { Spool } from '../system/spool.ts';
 import { encodeFrame } from '../wire/frames.ts';
 import type { FromWorker, News } from '../wire/messages.ts';
 
@@ -42,7 +41,7 @@ export class Outbox {
   #keptBytes = 0;
   #sent = 0;
   #sentBytes = 0;
-  #spool: { fd: number; length: number } | undefined;
+  #spool: Spool | undefined;
   #spoolFull = false;
   #isClosed = false;
 
@@ -126,7 +125,7 @@ export class Outbox {
     }
     while (this.#awaited[0] && this.#awaited[0].sequence <= sequence) this.#awaited.shift()?.onSafe();
     if (this.#reports.length === 0 && this.#spool) {
-      closeSync(this.#spool.fd);
+      this.#spool.close();
       this.#spool = undefined;
       this.#spoolFull = false;
     }
@@ -150,21 +149,14 @@ export class Outbox {
       if (!report) return;
       this.#sent++;
       this.#sentBytes += report.length;
-      this.#send(typeof report.frame === 'number' ? this.#fromSpool(report.frame, report.length) : report.frame);
+      this.#send(this.#frameOf(report));
     }
   }
 
   #toSpool(frame: Buffer): number | undefined {
     try {
-      if (!this.#spool) {
-        this.#spool = { fd: openSync(this.#spoolPath, 'w+', OWNER_ONLY_FILE), length: 0 };
-        unlinkSync(this.#spoolPath);
-      }
-      const { fd, length: position } = this.#spool;
-      if (position < MAX_SPOOL_BYTES && writeSync(fd, frame, 0, frame.length, position) === frame.length) {
-        this.#spool.length += frame.length;
-        return position;
-      }
+      this.#spool ??= new Spool(this.#spoolPath);
+      if (this.#spool.length < MAX_SPOOL_BYTES) return this.#spool.add(frame);
     } catch {
       // A full disk is no loss: the tasks wait, as they do at the spool's own limit.
     }
@@ -172,10 +164,10 @@ export class Outbox {
     return undefined;
   }
 
-  #fromSpool(position: number, length: number): Buffer {
-    const frame = Buffer.alloc(length);
-    if (this.#spool) readSync(this.#spool.fd, frame, 0, length, position);
-    return frame;
+  #frameOf({ frame, length }: Report): Buffer {
+    if (typeof frame !== 'number') return frame;
+    invariant(this.#spool, () => 'a report has outlived its spool');
+    return this.#spool.read(frame, length);
   }
 }
 

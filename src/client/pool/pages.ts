@@ -1,12 +1,11 @@
 /** Pages of reports on their way over a link. Small output comes with its page; the rest is fetched after it. */
 import { randomUUID } from 'node:crypto';
-import { closeSync, openSync, readSync, unlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { STREAMS, type Stream, type Ticket } from '../../model/attempt.ts';
 import { KIB, MIB } from '../../model/units.ts';
 import type { Result, Talker } from '../../store/queries.ts';
-import { OWNER_ONLY_FILE } from '../../system/files.ts';
+import { Spool } from '../../system/spool.ts';
 import type { Value } from '../feed.ts';
 import type { Report } from '../reports.ts';
 
@@ -17,6 +16,13 @@ type Item =
   | { kind: 'running'; result: Talker }
   | { kind: 'outcome' | 'attempt'; result: Result }
   | [position: number, value: string];
+
+interface Spooled {
+  spool: Spool;
+  position: number;
+  length: number;
+}
+type Piece = Buffer | Spooled;
 
 /** The output of all its items is one stream of bytes, in their order. */
 export interface Part {
@@ -56,8 +62,8 @@ export function* partsOf(page: (Report | Value)[]): Generator<[Part, Buffer[]]> 
 export class PageBuilder {
   /** How much of each attempt's output has come in reports of it running. */
   readonly #seen = new Map<Ticket, Record<Stream, number>>();
-  #pieces = new Map<string, (Buffer | [position: number, length: number])[]>();
-  #spool: { fd: number; length: number } | undefined;
+  #pieces = new Map<string, Piece[]>();
+  #spool: Spool | undefined;
 
   begin(): void {
     this.close();
@@ -65,59 +71,50 @@ export class PageBuilder {
   }
 
   add({ pieces, isLast }: Part, bytes: Uint8Array[]): void {
-    for (const [at, [item, stream, length]] of pieces.entries()) {
+    for (const [at, [item, stream]] of pieces.entries()) {
       const held = this.#pieces.get(`${item} ${stream}`) ?? [];
       const piece = Buffer.from(bytes[at] ?? []);
       this.#pieces.set(`${item} ${stream}`, held);
-      held.push(isLast ? piece : [this.#toSpool(piece), length]);
+      held.push(isLast ? piece : this.#toSpool(piece));
     }
   }
 
   end(items: Item[]): (Report | Value)[] {
     const all = this.#pieces;
-    const fd = this.#spool?.fd ?? -1;
     return items.map((item, index) => {
       if (Array.isArray(item)) return { kind: 'value', position: item[0], result: item[1], chars: 0 };
       const { ticket } = item.result;
       const seen = this.#seen.get(ticket) ?? { stdout: 0, stderr: 0 };
-      const piecesOf = (stream: Stream): (Buffer | [number, number])[] => all.get(`${index} ${stream}`) ?? [];
-      const output = (stream: Stream): Iterable<Buffer> => read(piecesOf(stream), fd, 0);
+      const piecesOf = (stream: Stream): Piece[] => all.get(`${index} ${stream}`) ?? [];
+      const output = (stream: Stream): Iterable<Buffer> => read(piecesOf(stream), 0);
       if (item.kind !== 'running') {
         this.#seen.delete(ticket);
-        return { ...item, output, unseen: (stream) => read(piecesOf(stream), fd, seen[stream]) };
+        return { ...item, output, unseen: (stream) => read(piecesOf(stream), seen[stream]) };
       }
-      for (const stream of STREAMS)
-        for (const piece of piecesOf(stream)) seen[stream] += Array.isArray(piece) ? piece[1] : piece.length;
+      for (const stream of STREAMS) for (const piece of piecesOf(stream)) seen[stream] += piece.length;
       this.#seen.set(ticket, seen);
       return { ...item, unseen: output };
     });
   }
 
   close(): void {
-    if (this.#spool) closeSync(this.#spool.fd);
+    this.#spool?.close();
     this.#spool = undefined;
   }
 
-  #toSpool(bytes: Buffer): number {
-    if (!this.#spool) {
-      const path = join(tmpdir(), `.drover-${randomUUID()}`);
-      this.#spool = { fd: openSync(path, 'wx+', OWNER_ONLY_FILE), length: 0 };
-      unlinkSync(path);
-    }
-    writeFileSync(this.#spool.fd, bytes);
-    return (this.#spool.length += bytes.length) - bytes.length;
+  #toSpool(bytes: Buffer): Spooled {
+    const spool = (this.#spool ??= new Spool(join(tmpdir(), `.drover-${randomUUID()}`)));
+    return { spool, position: spool.add(bytes), length: bytes.length };
   }
 }
 
-function* read(pieces: (Buffer | [number, number])[], fd: number, from: number): Generator<Buffer> {
+function* read(pieces: Piece[], from: number): Generator<Buffer> {
   let skip = from;
   for (const piece of pieces) {
-    const [position, length] = Array.isArray(piece) ? piece : [0, piece.length];
+    const { length } = piece;
     for (let at = skip; at < length; at += READ_BYTES) {
       const size = Math.min(READ_BYTES, length - at);
-      const bytes = Array.isArray(piece) ? Buffer.allocUnsafe(size) : piece.subarray(at, at + size);
-      if (Array.isArray(piece)) readSync(fd, bytes, 0, size, position + at);
-      yield bytes;
+      yield 'spool' in piece ? piece.spool.read(piece.position + at, size) : piece.subarray(at, at + size);
     }
     skip = Math.max(0, skip - length);
   }
