@@ -1,14 +1,15 @@
 /** Moves a run's tasks from its input into the store, and from the store into the scheduler's window. */
 import { setImmediate } from 'node:timers/promises';
-import { inputError } from '../model/errors.ts';
-import { type InputBatch, MAX_WHOLE_TASKS } from '../model/input.ts';
+import { charsOf, type InputBatch } from '../model/input.ts';
 import type { OpenTask, Totals } from '../model/run.ts';
 import { formatCount, MIB, plural } from '../model/units.ts';
 import type { Event } from '../scheduler/events.ts';
 import { waitingIn } from '../scheduler/lines.ts';
 import type { Run } from '../scheduler/state.ts';
 import type { Ledger } from '../store/ledger.ts';
+import type { Store } from '../store/store.ts';
 import { Bell } from '../system/clock.ts';
+import { checkWhole, counted, exceeds, READ_AHEAD } from './read-ahead.ts';
 
 const WINDOW_TASKS = 8192;
 const MIN_TASKS_OF_A_KIND = 64;
@@ -16,28 +17,28 @@ const WINDOW_CHARS = 16 * MIB;
 /** Retries wait out their delay in memory. With this many windows of them, fresh tasks wait too. */
 const DELAYED_WINDOWS = 32;
 
-/** How far the input is read ahead of the work. A file is worth storing whole, so that `resume` can do without it; a pipe
- * may be endless; and a script will bring its inputs again. */
-const READ_AHEAD = {
-  little: { tasks: 3 * WINDOW_TASKS, chars: 256 * MIB },
-  endless: { tasks: 250_000, chars: 64 * MIB },
-  finite: { tasks: MAX_WHOLE_TASKS, chars: 4096 * MIB },
-};
-
 export interface TaskStream {
   batches: AsyncIterable<InputBatch>;
   readAhead: keyof typeof READ_AHEAD;
 }
 
+interface FeederOptions {
+  ledger: Ledger;
+  store: Store;
+  notify: (message: string) => void;
+}
+
 export class Feeder {
   readonly #ledger: Ledger;
+  readonly #store: Store;
   readonly #wake: () => void;
   readonly #notify: (message: string) => void;
   readonly #progressed = new Bell();
   #changed = true;
   #longestInput = 1;
 
-  constructor(ledger: Ledger, wake: () => void, notify: (message: string) => void) {
+  constructor({ ledger, store, notify }: FeederOptions, wake: () => void) {
+    this.#store = store;
     this.#notify = notify;
     this.#ledger = ledger;
     this.#wake = wake;
@@ -46,23 +47,16 @@ export class Feeder {
   /** Stores the input as it comes, unless `stopped`. Rejects if the input is bad. */
   async read({ batches, readAhead }: TaskStream, stopped: AbortSignal): Promise<void> {
     const ledger = this.#ledger;
-    let chars = 0;
-    const isAhead = (): boolean => {
-      const limit = READ_AHEAD[ledger.isHeld ? 'finite' : readAhead];
-      const waitingChars = (chars * ledger.waiting) / ledger.totals.total;
-      return ledger.waiting >= limit.tasks || waitingChars >= limit.chars;
-    };
-    for await (const batch of batches) {
+    const read = { tasks: 0, chars: 0 };
+    const isAhead = (): boolean => !ledger.isHeld && exceeds(READ_AHEAD[readAhead], ledger.waiting, read);
+    for await (const batch of counted(batches, { ledger, store: this.#store }, stopped)) {
       if (stopped.aborted) return;
       ledger.list(batch);
-      chars += batch.inputs.reduce((sum, input) => sum + input.length, 0);
-      ledger.meanInputChars = Math.round(chars / Math.max(1, ledger.totals.total));
+      read.tasks += batch.inputs.length;
+      read.chars += charsOf(batch);
+      ledger.meanInputChars = Math.round(read.chars / Math.max(1, read.tasks));
       this.#announce();
-      if (ledger.isHeld && isAhead()) {
-        throw inputError(
-          `shuffling, priorities and dependencies need the whole input first, and this has over ${formatCount(ledger.waiting)} tasks`,
-        );
-      }
+      if (ledger.isHeld) checkWhole(ledger.waiting, read);
       await this.#progressed.until(() => !isAhead());
       await setImmediate();
     }

@@ -53,7 +53,7 @@ export class LiveRun {
       wake();
       this.changed.ring();
     };
-    this.feeder = new Feeder(options.ledger, announce, options.notify);
+    this.feeder = new Feeder(options, announce);
     this.shipping = new Shipping(options);
   }
 

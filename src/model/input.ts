@@ -22,6 +22,10 @@ export interface InputBatch {
   isHeld?: boolean;
 }
 
+export function charsOf({ inputs }: InputBatch): number {
+  return inputs.reduce((sum, { length }) => sum + length, 0);
+}
+
 /** What all inputs of a run have in common, which decides what each placeholder means. */
 export interface InputShape {
   /** The input is an array of several values: from several sources, `--colsep` or `-N`. */

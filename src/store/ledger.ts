@@ -95,6 +95,11 @@ export class Ledger {
     return openOf(this.totals);
   }
 
+  /** The fewest that could be waiting once this listing has `total` tasks, if all the other stored ones are done. */
+  fewestWaitingOf(total: number): number {
+    return this.waiting + Math.max(0, total - this.#lastTask);
+  }
+
   get hasEverHadTasks(): boolean {
     return this.#lastTask > 0;
   }

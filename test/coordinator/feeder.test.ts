@@ -1,0 +1,72 @@
+// An input that must be stored whole before any of it runs.
+import { readdirSync } from 'node:fs';
+import { expect, onTestFinished } from 'vitest';
+import { Feeder } from '../../src/coordinator/feeder.ts';
+import { checkWhole } from '../../src/coordinator/read-ahead.ts';
+import { Store } from '../../src/store/store.ts';
+import { test } from '../support/box.ts';
+
+const LONG = JSON.stringify('y'.repeat(2 ** 20));
+
+async function shuffledRun(box) {
+  const store = await Store.open(box.path('pool'), { notify() {} });
+  onTestFinished(() => store.close());
+  const ledger = store.openRun('run', { shuffle: true });
+  await ledger.beginListing({ keyOf: (input) => input });
+  const feeder = new Feeder({ ledger, store, notify() {} }, () => {});
+  const read = (batches, stopped = new AbortController()) =>
+    feeder.read({ batches, readAhead: 'endless' }, stopped.signal);
+  return { store, ledger, read };
+}
+
+/** Enough that what follows is put aside. */
+function* thenMany(rest) {
+  yield { inputs: Array(65).fill(LONG) };
+  yield* rest;
+}
+
+test('an endless one is refused without being stored', async ({ box }) => {
+  const { store, ledger, read } = await shuffledRun(box);
+  const before = readdirSync(store.folder);
+  function* endless() {
+    for (const inputs = Array(100_000).fill('1'); ; ) yield { inputs };
+  }
+  await expect(read(thenMany(endless()))).rejects.toThrow('over the limit of 20,000,000 tasks or 4 GiB');
+  expect(ledger.totals.total).toBe(65);
+  expect(readdirSync(store.folder)).toEqual(before);
+});
+
+test('what was put aside is stored whole and in order', async ({ box }) => {
+  const { store, ledger, read } = await shuffledRun(box);
+  function* rest() {
+    yield { inputs: ['"é"', '2'], affinities: ['"k"', null] };
+    yield { inputs: ['3'], terms: [{ priority: 7 }] };
+    expect(ledger.totals.total).toBe(65);
+  }
+  await read(thenMany(rest()));
+  const columns = { input: 'input', affinity: 'affinity', terms: 'terms' };
+  expect(store.read((database) => database.rows(columns, 'FROM tasks WHERE task > 65 ORDER BY task'))).toEqual([
+    { input: '"é"', affinity: '"k"', terms: null },
+    { input: '2', affinity: null, terms: null },
+    { input: '3', affinity: null, terms: '{"priority":7}' },
+  ]);
+  expect(ledger.inputOpen).toBe(false);
+});
+
+test('an endless one that is being put aside can be stopped', async ({ box }) => {
+  const { ledger, read } = await shuffledRun(box);
+  const stopped = new AbortController();
+  function* endless() {
+    setImmediate(() => stopped.abort());
+    for (;;) yield { inputs: ['1'] };
+  }
+  await read(thenMany(endless()), stopped);
+  expect([ledger.totals.total, ledger.inputOpen]).toEqual([65, true]);
+});
+
+test('the limit itself is within the limit', () => {
+  const check = (tasks, chars) => () => checkWhole(tasks, { tasks, chars });
+  expect(check(20_000_000, 2 ** 32)).not.toThrow();
+  expect(check(20_000_001, 1)).toThrow('over the limit');
+  expect(check(1, 2 ** 32 + 1)).toThrow('over the limit');
+});
