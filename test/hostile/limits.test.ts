@@ -40,6 +40,15 @@ test.for([
   });
 });
 
+test('an endless graph is refused before it fills the heap', async ({ box }) => {
+  const graph = `echo '{"id":"a","command":"true"}'; yes '{"command":"true","after":"a"}'`;
+  const smallHeap = "NODE_OPTIONS='--max-old-space-size=120 --max-semi-space-size=4'";
+  expect(await box.sh(`(${graph}) | ${smallHeap} drover run --tasks -`)).toMatchObject({
+    status: 2,
+    stderr: expect.stringMatching(/over the limit of [\d,]+ tasks with an "after"/),
+  });
+});
+
 test.for([
   [
     'f.mjs',
