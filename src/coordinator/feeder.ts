@@ -20,6 +20,8 @@ const DELAYED_WINDOWS = 32;
 export interface TaskStream {
   batches: AsyncIterable<InputBatch>;
   readAhead: keyof typeof READ_AHEAD;
+  /** The whole input is in the store. That may be long after its end was taken. */
+  onStored?: () => void;
 }
 
 interface FeederOptions {
@@ -45,7 +47,7 @@ export class Feeder {
   }
 
   /** Stores the input as it comes, unless `stopped`. Rejects if the input is bad. */
-  async read({ batches, readAhead }: TaskStream, stopped: AbortSignal): Promise<void> {
+  async read({ batches, readAhead, onStored }: TaskStream, stopped: AbortSignal): Promise<void> {
     const ledger = this.#ledger;
     const read = { tasks: 0, chars: 0 };
     const isAhead = (): boolean => !ledger.isHeld && exceeds(READ_AHEAD[readAhead], ledger.waiting, read);
@@ -62,6 +64,7 @@ export class Feeder {
     }
     if (stopped.aborted) return;
     this.#remark(ledger.seal());
+    onStored?.();
     this.#announce();
   }
 

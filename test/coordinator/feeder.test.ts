@@ -1,9 +1,10 @@
 // An input that must be stored whole before any of it runs.
-import { readdirSync } from 'node:fs';
+import { readdirSync, readlinkSync } from 'node:fs';
 import { expect, onTestFinished } from 'vitest';
 import { Feeder } from '../../src/coordinator/feeder.ts';
 import { checkWhole } from '../../src/coordinator/read-ahead.ts';
 import { Store } from '../../src/store/store.ts';
+import { ifThere } from '../../src/system/files.ts';
 import { test } from '../support/box.ts';
 
 const LONG = JSON.stringify('y'.repeat(2 ** 20));
@@ -27,13 +28,15 @@ function* thenMany(rest) {
 
 test('an endless one is refused without being stored', async ({ box }) => {
   const { store, ledger, read } = await shuffledRun(box);
-  const before = readdirSync(store.folder);
+  const isSpool = (fd) => ifThere(() => readlinkSync(`/proc/self/fd/${fd}`))?.startsWith(`${store.folder}/.input-`);
+  const spools = () => readdirSync('/proc/self/fd').filter(isSpool).length;
+  let mostSpools = 0;
   function* endless() {
-    for (const inputs = Array(100_000).fill('1'); ; ) yield { inputs };
+    for (const inputs = Array(100_000).fill('1'); ; mostSpools ||= spools()) yield { inputs };
   }
   await expect(read(thenMany(endless()))).rejects.toThrow('over the limit of 20,000,000 tasks or 4 GiB');
   expect(ledger.totals.total).toBe(65);
-  expect(readdirSync(store.folder)).toEqual(before);
+  expect([mostSpools, spools()]).toEqual([1, 0]);
 });
 
 test('what was put aside is stored whole and in order', async ({ box }) => {

@@ -91,6 +91,15 @@ test('a detached run goes on when a pool that was stopped is started again', asy
   expect(await box.out('drover wait d >/dev/null; drover results d')).toBe('a\n');
 });
 
+test('a detached client stays until a long shuffled input is all stored', async ({ box }) => {
+  await serve(box, '--workers 0');
+  await box.out('yes $(printf %0100000d 1) | head -900 | drover run --pool p --name r --detach --shuffle true');
+  expect((await box.status('r')).tasks.total).toBe(900);
+  await box.out('drover stop --pool p');
+  await serve(box, '--workers 0');
+  await box.untilStatus(({ coordinator }) => coordinator, 'r');
+});
+
 test('a pool grows with demand and shrinks when idle', async ({ box }) => {
   await serve(box, '--workers 3 -j1 --idle-timeout 1s');
   expect(await workersOf(box)).toEqual([]);

@@ -28,7 +28,7 @@ export interface Standing {
   stop(): void;
 }
 
-/** A client's input, a batch at a time. Each call returns when its batch has been stored. */
+/** A client's input, a batch at a time. Each call returns when its batch has been taken, and the last when all are stored. */
 class Chute {
   readonly #changed = new Bell();
   readonly #stopped: AbortSignal;
@@ -52,12 +52,15 @@ class Chute {
       await this.#changed.until(() => this.#next !== undefined || this.#stopped.aborted);
       const next = this.#next;
       if (next instanceof DroverError) throw next;
-      if (next) yield next;
-      this.#next = undefined;
-      // By then the end of the input has been stored too.
-      setImmediate(() => this.#changed.ring());
       if (!next) return;
+      yield next;
+      this.answer();
     }
+  }
+
+  answer(): void {
+    this.#next = undefined;
+    this.#changed.ring();
   }
 }
 
@@ -117,7 +120,7 @@ function methodsOf(
     async open({ order, readAhead }: { order: Order; readAhead: TaskStream['readAhead'] | undefined }) {
       const stopped = new AbortController();
       const [chute, notices] = [new Chute(stopped.signal), new Array<string>()];
-      const input = readAhead && { batches: chute.batches(), readAhead };
+      const input = readAhead && { batches: chute.batches(), readAhead, onStored: () => chute.answer() };
       const notify = (notice: string): void => {
         if (notices.length < MAX_NOTICES) notices.push(notice);
       };
