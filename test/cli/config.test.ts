@@ -20,6 +20,11 @@ test("flags lie on the working folder's file, and that on the user's own", async
   expect(await dryRun(box, '--on big --config other.toml')).toContain('--gres=gpu:1 --time=540 --partition=own');
 });
 
+test('a setup of several lines may be saved on Windows', async ({ box }) => {
+  box.write('drover.toml', '[sites.local]\r\nsetup = """\r\nA=1\r\nB=2\r\n"""\r\n');
+  expect(await box.out("drover run 'echo $A$B{}' ::: 3")).toBe('123\n');
+});
+
 test("a job's flags do not reach its fallback", async ({ box }) => {
   const shown = await dryRun(box, '--on slurm --queue short --workers 40 -j 2 --fallback lsf');
   expect(shown).toMatch(/Up to 4 pilots on lsf, as a fallback.*\nbsub -n 2 -R \S+ -W 60 -o /);
@@ -55,6 +60,7 @@ test.for([
   ['[sites.a]\ntype = "slrum"', '', /drover.toml:2: type .*\nDid you mean slurm\?/],
   ['[sites.a]\nqueue = "x"', '', /drover.toml:1: the site a has no type/],
   ['[sites.slurm]\nwalltime = 2h', '', /drover.toml:2:\d+: this is not TOML/],
+  ['home = "C:\\Users"', '', /drover.toml:1:\d+: this is not TOML.*single quotes/s],
   ['[sites.slurm]\nwalltime = "10:00"', '', /drover.toml:2: walltime .* ambiguous/],
   ['[sites.slurm]\nmemory = 4000', '', /has no unit/],
   ['[sites.slurm]\nworkers = [1]', '', /workers .* not a list/],

@@ -82,7 +82,8 @@ class ConfigFile {
 
   constructor(path: string, text: string) {
     this.#path = path;
-    this.#text = text;
+    // The parser would keep Windows's line ends in a string of several lines, where a shell takes them for text.
+    this.#text = text.replaceAll('\r\n', '\n');
   }
 
   readHome(): string | undefined {
@@ -129,9 +130,12 @@ class ConfigFile {
     } catch (error) {
       if (!(error instanceof TomlError)) throw error;
       const problem = error.message.split('\n')[0]?.replace('Invalid TOML document: ', '');
+      const line = this.#text.split('\n')[error.line - 1] ?? '';
       throw new DroverError('USAGE', `${this.#path}:${error.line}:${error.column}: this is not TOML: ${problem}`, {
-        detail: printable(this.#text.split('\n')[error.line - 1] ?? '', 200),
-        hint: 'The file is UTF-8, and text and durations go in straight quotes, as in walltime = "2h".',
+        detail: printable(line, 200),
+        hint: line.includes('\\')
+          ? "Text with a backslash goes in single quotes, as in setup = 'echo a\\b'."
+          : 'Save the file as UTF-8, and put text and durations in straight quotes, as in walltime = "2h".',
       });
     }
   }
