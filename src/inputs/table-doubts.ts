@@ -24,10 +24,15 @@ const DOUBTS: Doubt[] = [
   (cells, { isSecond, first, isByName }) =>
     isSecond &&
     !isByName &&
-    cells.length > 1 &&
     cells.every(isNumber) &&
     first.every((cell) => /^\p{L}/u.test(cell)) &&
     `the row above, "${printable(first.join(', '))}", looks like a header, and is run like any other`,
+  (cells, { isFirst, isApart, isByName, header }) =>
+    isFirst &&
+    isApart &&
+    !isByName &&
+    /^\p{L}/u.test(cells[0] ?? '') &&
+    `"${printable(header.join(''))}" is taken as the header, though it may be a title, so this row is run like any other`,
   (cells, { separator }) => {
     const number = cells.find((cell) => THOUSANDS.test(cell) || (separator !== ',' && /^[+-]?\d+,\d+$/.test(cell)));
     return (

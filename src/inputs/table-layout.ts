@@ -17,6 +17,8 @@ export interface Layout {
   guessed: boolean;
   /** The header has a name that the command uses. */
   isByName: boolean;
+  /** The header is a lone cell that an empty row sets apart from the rows below, as a title would be. */
+  isApart: boolean;
 }
 
 export function csvOptions(separator: string): Options {
@@ -104,6 +106,7 @@ function candidate(sample: Buffer, separator: string, wanted: Set<string>): Cand
     header,
     guessed: above > 0 && mostNamed === 0,
     isByName: mostNamed > 0,
+    isApart: width === 1 && row.beforeGap && below.length > 1 && !below[0]?.beforeGap,
     merits: [mostNamed, Math.min(width, 2), fitting, -above, isProven ? Number(separator === '\t') : header.length],
   };
 }
@@ -142,7 +145,7 @@ export function layoutOf(sample: Buffer, label: string, names: string[]): Layout
   }
   if (declared && best.above === 0) {
     const header = sampleRows(sample, declared)[1]?.cells ?? [];
-    return { ...best, above: 1, header };
+    return { ...best, above: 1, header, isApart: false };
   }
   if (filled(best.header).every(isNumber)) {
     throw inputError(

@@ -175,6 +175,8 @@ describe('what tools write', () => {
   test.for([
     [',a\nfoo,5\nbar,7\n', 'such as foo, are left out'],
     ['Sweep,March\na,b\n1,2\n', '"a, b", looks like a header'],
+    ['Sweep\r\nalpha\r\n1\r\n2\r\n', '"alpha", looks like a header'],
+    ['My samples\n\nname\nfoo\nbar\n', '"My samples" is taken as the header, though it may be a title'],
   ])('the table %j gets a warning', async ([content, words], { box }) => {
     expect((await commands(box, 'table', content, 'x')).warnings).toEqual([expect.stringContaining(words)]);
   });
