@@ -67,7 +67,7 @@ export async function* combine(
   [first = [], ...rest]: Source[][],
   wrap: boolean,
   warn: Warn,
-  most: number,
+  most: { tasks: number; when: string },
 ): AsyncGenerator<Tuple[]> {
   const tails: Input[][][] = [];
   for (const sources of rest) {
@@ -83,7 +83,8 @@ export async function* combine(
   }
   const perHead = tails.reduce((product, { length }) => product * length, 1);
   const known = Math.min(...first.slice(0, wrap ? 1 : undefined).map(({ count = 1 }) => count));
-  if (perHead * known > most) throw inputError(`the input makes more than the limit of ${formatCount(most)} tasks`);
+  if (perHead * known > most.tasks)
+    throw inputError(`the input makes more than the limit of ${formatCount(most.tasks)} tasks${most.when}`);
   if (tails.length === 0) return yield* linked(first, wrap, warn);
 
   function* extend(values: Input[], depth: number): Generator<Input[]> {

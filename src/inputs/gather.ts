@@ -3,31 +3,37 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { deserialize, getHeapStatistics, serialize } from 'node:v8';
 import { inputError } from '../model/errors.ts';
 import { charsOf, type InputBatch } from '../model/input.ts';
-import { formatBytes, formatCount, MIB, SECOND_MS } from '../model/units.ts';
+import { formatBytes, MIB, SECOND_MS } from '../model/units.ts';
+import type { Terms } from '../model/wants.ts';
 
 /** A pipe that is silent this long, or has given this much, is taken for one that makes tasks as it goes. */
 const QUIET_MS = SECOND_MS;
 const STREAM_CHARS = 16 * MIB;
 const MAX_CHARS = 1024 * MIB;
-/** Checking the graph takes over half of this for each task that comes after another. */
-const HEAP_BYTES_PER_DEPENDANT = 400;
+
+/** Somewhat more than it takes to check a task's place in the graph. */
+function heapBytesOf(terms: Terms | null): number {
+  const { id, after } = terms ?? {};
+  const edges = after?.reduce((sum, { length }) => sum + 48 + 2 * length, 350) ?? 0;
+  return edges + (id === undefined ? 0 : 100 + 2 * id.length);
+}
 
 /**
  * The batches of a pipe, once it has ended. One that makes tasks as it goes is passed on, until a task comes after
  * another: from there on, the end is waited for.
  */
 export async function* gathered(batches: AsyncGenerator<InputBatch>): AsyncGenerator<InputBatch> {
-  const mostDependants = Math.floor(getHeapStatistics().heap_size_limit / HEAP_BYTES_PER_DEPENDANT);
+  const heapLimit = getHeapStatistics().heap_size_limit;
   // As bytes they are far smaller, and off the heap.
   const kept: Buffer[] = [];
-  let [chars, dependants, isAnyHeld, isStream] = [0, 0, false, false];
+  let [chars, heapBytes, isGraph, isAnyHeld, isStream] = [0, 0, false, false, false];
   function* passOn(isHeld: boolean): Generator<InputBatch> {
     for (let bytes = kept.shift(); bytes; bytes = kept.shift()) yield { ...deserialize(bytes), isHeld };
     [chars, isAnyHeld] = [0, false];
   }
   for (let coming = batches.next(); ; ) {
     const waiting = new AbortController();
-    const quiet = kept.length > 0 && dependants === 0 ? [sleep(QUIET_MS, undefined, waiting)] : [];
+    const quiet = kept.length > 0 && !isGraph ? [sleep(QUIET_MS, undefined, waiting)] : [];
     const next: IteratorResult<InputBatch> | undefined = await Promise.race([coming, ...quiet]).finally(() =>
       waiting.abort(),
     );
@@ -35,21 +41,24 @@ export async function* gathered(batches: AsyncGenerator<InputBatch>): AsyncGener
     if (next) {
       kept.push(serialize(next.value));
       chars += charsOf(next.value);
-      dependants += next.value.terms?.filter((terms) => terms?.after).length ?? 0;
+      for (const terms of next.value.terms ?? []) {
+        heapBytes += heapBytesOf(terms);
+        isGraph ||= terms?.after !== undefined;
+      }
       isAnyHeld ||= next.value.isHeld ?? false;
     }
-    if (dependants > 0 && chars > MAX_CHARS)
+    if (isGraph && chars > MAX_CHARS)
       throw inputError(
         `a graph from a pipe is over the limit of ${formatBytes(MAX_CHARS)}`,
         'Write it to a file first.',
       );
-    if (dependants > mostDependants)
+    if (isGraph && heapBytes > heapLimit)
       throw inputError(
-        `a graph from a pipe is over the limit of ${formatCount(mostDependants)} tasks with an "after"`,
-        "The limit grows with Node's heap: NODE_OPTIONS=--max-old-space-size=MEGABYTES.",
+        `a graph from a pipe is too large to check in Node's heap of ${formatBytes(heapLimit)}`,
+        'Raise that with NODE_OPTIONS=--max-old-space-size=MEGABYTES.',
       );
     isStream ||= !next || chars > STREAM_CHARS;
-    if (isStream && dependants === 0) yield* passOn(false);
+    if (isStream && !isGraph) yield* passOn(false);
     if (next) coming = batches.next();
   }
 }

@@ -1,6 +1,6 @@
 /** From the sources that a user named to the tasks' inputs, with the templates that will be filled from them. */
 import { printable } from '../model/bytes.ts';
-import { inputError, messageOf, usageError } from '../model/errors.ts';
+import { DroverError, inputError, messageOf, usageError } from '../model/errors.ts';
 import {
   type Input,
   type InputBatch,
@@ -120,7 +120,9 @@ async function read(
     groups,
     request.link,
     warn,
-    request.isShuffled ? MAX_WHOLE_TASKS * (request.perTask || 1) : MAX_TASKS,
+    request.isShuffled
+      ? { tasks: MAX_WHOLE_TASKS * (request.perTask || 1), when: ' with --shuffle' }
+      : { tasks: MAX_TASKS, when: '' },
   );
   if ((request.perTask ?? 1) > 1) tuples = group(tuples, request.perTask ?? 1, MAX_INPUT_BYTES);
   // With no line of JSON, nothing says which names are columns, and there is no task to need them.
@@ -134,9 +136,10 @@ async function read(
   const keyTemplate = key === null ? undefined : parseKey('--key', key, shape);
   const affinityTemplate = affinity === null ? undefined : parseKey('--affinity', affinity, shape);
   const wanted = Object.entries(wants).map(([name, text]) => [name, parseKey(`--${name}`, text, shape)] as const);
+  const placeOf = (line: number): string => (line ? `${sources[0]?.label}, line ${line}` : 'an input');
   const termsOf = (input: Input, { line }: Pick<Tuple, 'line'>): Terms | null => {
     const filled = wanted.map(([name, text]) => [name, render(text, { input, task: 0, slot: 0 })]);
-    const place = (name: string): string => `${line ? `${sources[0]?.label}, line ${line}` : 'an input'}: --${name}`;
+    const place = (name: string): string => `${placeOf(line)}: --${name}`;
     return readTerms({ ...Object.fromEntries(filled), ...(shape.tasks && taskLineOf(input)) }, place);
   };
   const fields = [template, keyTemplate, affinityTemplate].flatMap(fieldsOf);
@@ -147,10 +150,9 @@ async function read(
   async function* batches(): AsyncGenerator<InputBatch> {
     const inputOf = ({ values, line }: Tuple): Input => {
       const input = shape.grouped ? `[${flatten(values, request).join()}]` : (values[0] ?? '');
-      for (const field of needed)
-        requireField(field, input, shape, line ? `${sources[0]?.label}, line ${line}` : 'an input');
+      for (const field of needed) requireField(field, input, shape, placeOf(line));
       // Quoting makes a value a few times longer at most.
-      if (8 * input.length * fields.length > MAX_COMMAND_CHARS) render(template, { input, task: 1, slot: 1 });
+      if (8 * input.length * fields.length > MAX_COMMAND_CHARS) requireCommand(template, input, placeOf(line));
       return input;
     };
     for await (const batch of tuples) {
@@ -267,6 +269,14 @@ function ownAffinity(input: Input): string | null {
 /** The cells of split lines count as positions of their own. */
 function flatten(values: Input[], { colsep }: InputRequest): string[] {
   return colsep === null ? values : values.map((value) => (value.startsWith('[') ? value.slice(1, -1) : value));
+}
+
+function requireCommand(template: Template, input: Input, where: string): void {
+  try {
+    render(template, { input, task: 1, slot: 1 });
+  } catch (error) {
+    throw error instanceof DroverError ? inputError(`${where}: ${error.message}`, error.hint) : error;
+  }
 }
 
 function requireField(field: Field, input: Input, shape: InputShape, where: string): void {

@@ -65,7 +65,7 @@ export function render({ parts, shape }: Template, filling: Filling): string {
     text += part.inBackquotes ? quoted.replace(/[\\`]/g, '\\$&') : quoted;
     if (text.length > MAX_COMMAND_CHARS) {
       throw inputError(
-        `an input makes a command over the limit of ${MAX_COMMAND_CHARS / MIB} MiB`,
+        `the input makes a command over the limit of ${MAX_COMMAND_CHARS / MIB} MiB`,
         'Put large data in files, and give their names as the input.',
       );
     }

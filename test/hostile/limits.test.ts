@@ -1,7 +1,7 @@
 // The limits in docs/limits.md, with little memory and time.
 import { statSync } from 'node:fs';
 import { expect } from 'vitest';
-import { gate, lines, test, until } from '../support/box.ts';
+import { gate, lines, numbers, test, until } from '../support/box.ts';
 
 const CAPPED = 'NODE_OPTIONS=--max-old-space-size=400 timeout 100 drover run';
 const ENDLESS = "tr '\\0' x </dev/zero";
@@ -13,14 +13,14 @@ test.for([
   [`${ENDLESS} | RUN --tasks -`, 'line 1: longer than the limit of 16 MiB'],
   [`(printf 'a,b\\n"'; yes) | RUN --table - echo {a}`, 'line 2: the row is over the limit of 16 MiB'],
   ['yes 0123456789012345678901234567890123456789 | RUN -N 999999999 true', 'over the limit of 16 MiB'],
-  [`${ENDLESS} | head -c 15M | RUN ': {} {} {} {} {}'`, 'a command over the limit of 64 MiB'],
+  [`${ENDLESS} | head -c 15M | RUN ': {} {} {} {} {}'`, 'line 1: the input makes a command over the limit of 64 MiB'],
   ['RUN --experiment /dev/zero', 'over the limit of 64 MiB'],
   ['RUN --config /dev/zero echo ::: a', 'over the limit of 4 MiB'],
   ['RUN --on slurm --submit-file /dev/zero echo ::: a', 'over the limit of 4 MiB'],
   [`(echo a,b; tr '\\0' , </dev/zero) | RUN --table - true`, 'line 2: the row is over the limit of 16 MiB'],
   [`${ENDLESS} | RUN --table - true`, 'line 1: the row is over the limit of 16 MiB'],
   ['seq 40000 > k; RUN true :::: k k', 'more than the limit of 1,000,000,000 tasks'],
-  ['RUN --shuffle --range 1-20000001 true', 'more than the limit of 20,000,000 tasks'],
+  ['RUN --shuffle --range 1-20000001 true', 'more than the limit of 20,000,000 tasks with --shuffle'],
   ['RUN --pool /dev/zero echo ::: a', 'over the limit of 4 MiB'],
   ['RUN --experiment deep.json', 'nested too deeply'],
   ['RUN --experiment wide.json', 'from 1 to 100000'],
@@ -40,12 +40,16 @@ test.for([
   });
 });
 
-test('an endless graph is refused before it fills the heap', async ({ box }) => {
-  const graph = `echo '{"id":"a","command":"true"}'; yes '{"command":"true","after":"a"}'`;
+test.for([
+  '"after":"a"',
+  '"id":"sample-align-&","after":["sample-trim-&","sample-index-&","sample-check-&"]',
+  `"after":${JSON.stringify(numbers(50).map((n) => `&.${n}`))}`,
+])('endless graph %# is refused before it fills the heap', async (terms, { box }) => {
   const smallHeap = "NODE_OPTIONS='--max-old-space-size=120 --max-semi-space-size=4'";
-  expect(await box.sh(`(${graph}) | ${smallHeap} drover run --tasks -`)).toMatchObject({
+  const graph = `seq inf | sed 's/.*/{"command":"true",${terms}}/'`;
+  expect(await box.sh(`${graph} | ${smallHeap} drover run --tasks -`)).toMatchObject({
     status: 2,
-    stderr: expect.stringMatching(/over the limit of [\d,]+ tasks with an "after"/),
+    stderr: expect.stringContaining("too large to check in Node's heap"),
   });
 });
 

@@ -101,7 +101,7 @@ export class Terminal {
     if (stdout.error === undefined) return;
     if (codeOf(stdout.error) === 'EPIPE' || codeOf(stdout.error) === 'ECONNRESET') throw new OutputClosed();
     throw new DroverError('OUTPUT', `cannot write to stdout: ${messageOf(stdout.error)}`, {
-      hint: 'The results are stored: "drover results" prints them, and "drover resume" goes on.',
+      hint: 'Make room, or send it elsewhere. For a run, "drover results" prints what is stored, and "drover resume" goes on.',
     });
   }
 
