@@ -45,8 +45,6 @@ export async function planOf(task: unknown, settings: Settings, stack: () => str
   const { limits, env, workdir, worker, python, cacheBytes } = settings;
   const shape = { grouped: false, json: true, columns: [], width: null };
   const spec: RunSpec = {
-    ...DEFAULT_LIMITS,
-    ...limits,
     command: null,
     function: null,
     shape,
@@ -59,6 +57,9 @@ export async function planOf(task: unknown, settings: Settings, stack: () => str
     env,
     output: DEFAULT_OUTPUT,
     worker,
+    // Last, since V8 is slow to add fields to a leading spread, and every `call` comes this way.
+    ...DEFAULT_LIMITS,
+    ...limits,
   };
   const request = { file: null, member: null, program: null, setupArgs: 'null', cacheBytes };
   const field = (name: PropertyKey): unknown =>
@@ -69,7 +70,7 @@ export async function planOf(task: unknown, settings: Settings, stack: () => str
     spec.command = command;
   } else if (typeof task === 'function') {
     const source = await inlineSource(task, stack);
-    spec.function = { ...request, runner: 'node', hash: source.hash };
+    spec.function = { runner: 'node', hash: source.hash, ...request };
     code = source.code;
   } else if (typeof runner === 'string') {
     ({ spec: spec.function, code } = await prepareFunction({ ...request, program: runner }));
