@@ -6,6 +6,8 @@ import type { Layout } from './table-layout.ts';
 /** A path, a file's name or a fraction, which few columns are called. */
 const LIKE_DATA = /^\.{0,2}\/|\/.*\/|^\S+\.(?:[a-z]{1,3}|[a-z]+\d|fast[aq]|json|tiff|jpeg)$|^-?\d*\.\d+$/;
 const UNIT = /^(?:-?|\(.*\)|\[[^,]*\])$/;
+/** A column's name or unit, and not a word for a missing number. */
+const LABEL = /^(?!(?:n\/?a|nan|null|none|inf)$)[\p{L}%°]/iu;
 const THOUSANDS = /^[+-]?\d{1,3}(?:[,\u00a0\u202f]\d{3})+(?:[.,]\d+)?$/;
 
 type Doubt = (
@@ -21,12 +23,11 @@ const DOUBTS: Doubt[] = [
     header[0] === '' &&
     !/^\d*$/.test(label) &&
     `the first column has no name, so its values, such as ${printable(label)}, are left out`,
-  (cells, { isSecond, first, isByName }) =>
+  (cells, { isSecond, first }) =>
     isSecond &&
-    !isByName &&
-    cells.every(isNumber) &&
-    first.every((cell) => /^\p{L}/u.test(cell)) &&
-    `the row above, "${printable(first.join(', '))}", looks like a header, and is run like any other`,
+    !first.some(isNumber) &&
+    cells.some((cell, index) => isNumber(cell) && LABEL.test(first[index] ?? '')) &&
+    `the row above, "${printable(first.join(', '))}", looks like a header or units, and is run like any other`,
   (cells, { isFirst, isApart, isByName, header }) =>
     isFirst &&
     isApart &&

@@ -32,7 +32,10 @@ export function csvOptions(separator: string): Options {
   };
 }
 
-export const isEmptyRow = (cells: string[]): boolean => cells.every((cell) => cell === '' || cell === END_OF_FILE);
+const isEmptyRow = (cells: string[]): boolean => cells.every((cell) => cell === '' || cell === END_OF_FILE);
+/** An empty row, or the fence of a Markdown code block that the table was copied with. */
+export const isNoRow = (cells: string[]): boolean =>
+  isEmptyRow(cells) || (cells.length === 1 && /^```\w*$/.test(cells[0] ?? ''));
 const filled = (cells: string[]): string[] => cells.filter((cell) => cell !== '');
 const hasNumbers = (cells: string[]): boolean => cells.some(isNumber);
 
@@ -51,7 +54,7 @@ function sampleRows(sample: Buffer, separator: string): Row[] {
   const records: string[][] = parse(sample, { ...csvOptions(separator), skip_records_with_error: true });
   const rows = records
     .map((cells, index) => ({ cells, beforeGap: isEmptyRow(records[index + 1] ?? ['end']) }))
-    .filter(({ cells }) => !isEmptyRow(cells));
+    .filter(({ cells }) => !isNoRow(cells));
   const comments = rows.slice(0, MAX_COMMENT_ROWS).filter(({ cells }) => cells[0]?.startsWith('#')).length;
   return rows.slice(0, SAMPLE_ROWS + comments);
 }

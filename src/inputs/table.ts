@@ -8,7 +8,7 @@ import { MIB, plural } from '../model/units.ts';
 import type { Warn } from './placeholders.ts';
 import { chunksOf, type Item, labelOf, type Source, statsOf } from './source.ts';
 import { doubtOfHeader, isFurniture, rowDoubter } from './table-doubts.ts';
-import { csvOptions, fitsHeader, isEmptyRow, type Layout, layoutOf } from './table-layout.ts';
+import { csvOptions, fitsHeader, isNoRow, type Layout, layoutOf } from './table-layout.ts';
 
 const SAMPLE_LINES = 24;
 const MAX_SAMPLE_BYTES = MIB;
@@ -98,7 +98,7 @@ async function* rowsOf(
     ...csvOptions(separator),
     max_record_size: MAX_INPUT_BYTES,
     on_record(cells: string[], { lines }) {
-      if (!isEmptyRow(cells)) rows.push({ cells, line });
+      if (!isNoRow(cells)) rows.push({ cells, line });
       line = lines + 1;
       openBytes = 0;
       return null;

@@ -165,6 +165,7 @@ describe('what tools write', () => {
   test.for([
     ['joined files', 'a,b\n1,2\n\uFEFFa,b\n3,4\n'],
     ['Markdown', '| a | b |\n| --- | :---: |\n| 1 | 2 |\n| 3 | 4 |\n'],
+    ['a code fence', '```csv\na,b\n1,2\n3,4\n```\n'],
     ["NumPy's header", '# a,b\n1,2\n3,4\n'],
     ['many comments', `${'# note\n'.repeat(60)}a,b\n1,2\n3,4\n`],
     ['Ctrl-Z', 'a,b\r\n1,2\r\n3,4\r\n\x1a'],
@@ -179,6 +180,23 @@ describe('what tools write', () => {
     ['My samples\n\nname\nfoo\nbar\n', '"My samples" is taken as the header, though it may be a title'],
   ])('the table %j gets a warning', async ([content, words], { box }) => {
     expect((await commands(box, 'table', content, 'x')).warnings).toEqual([expect.stringContaining(words)]);
+  });
+
+  test.for(['x {a}', 'x {1}'])('a code fence is no row of a table of one column, for %s', async (command, { box }) => {
+    const read = await commands(box, 'table', '```\na\noak\nelm\n```\n', command);
+    expect(read).toEqual({ texts: ['x oak', 'x elm'], warnings: [] });
+  });
+
+  test.for([
+    ['a,b\nm/s,count\n1,2\n', 1],
+    ['a,b\n°C,%\n1,2\n', 1],
+    ['a,b\n,kg\noak,2\n', 1],
+    ['a,b\n(m),(s)\n1,2\n', 1],
+    ['a,b\noak,NA\nelm,2\n', 0],
+    ['a,b\nauto,1\n2,3\n', 0],
+  ])('units below named columns get one warning, and values none: %j', async ([content, count], { box }) => {
+    const { warnings } = await commands(box, 'table', content, 'x {a} {b}');
+    expect(warnings).toEqual(Array(count).fill(expect.stringContaining('units')));
   });
 
   test('two separators that both fit are ambiguous, unless one is a tab or the names tell', async ({ box }) => {
