@@ -26,6 +26,8 @@ type Request =
   | { abort: string };
 
 const MAX_ERROR_CHARS = 16_384;
+/** The last frame of a stack ends with the brace that opens the error's fields, which stays. */
+const OWN_FRAME = /\n +at .*(?:drover-runner\.cjs|node:internal|node:events).*?(?=(?: \{)?$)/gm;
 const cache = new Cache();
 const functions = new Map<string, Loaded>();
 const saving: (() => void)[] = [];
@@ -67,11 +69,14 @@ class Suspension {
 }
 
 function encodeAs(what: string, value: unknown): string {
+  let why: string;
   try {
     return encodeValue(value);
   } catch (error) {
-    throw new TypeError(`its ${what} cannot be sent: ${error instanceof Error ? error.message : ''}`, { cause: error });
+    why = error instanceof Error ? error.message : '';
   }
+  // As a cause, the error would be printed again, with frames that are not the user's.
+  throw new TypeError(`its ${what} cannot be sent: ${why}`);
 }
 
 class Context {
@@ -121,10 +126,7 @@ const isSmall = (value: unknown): boolean =>
 function describe(error: unknown): string {
   const isError = error instanceof Error;
   const message = isError ? error.message : `it threw ${inspect(error)}, which is not an Error`;
-  const frames = isError ? inspect(error, { depth: 1 }).split('\n') : [];
-  const stack = frames
-    .filter((line) => !/^\s+at .*(?:drover-runner\.cjs|node:internal|node:events)/.test(line) || line.endsWith('{'))
-    .join('\n');
+  const stack = isError ? inspect(error, { depth: 1 }).replace(OWN_FRAME, '') : '';
   const thrown: Thrown = {
     name: isError ? error.name : 'Error',
     message: message.slice(0, MAX_ERROR_CHARS),
