@@ -10,15 +10,13 @@ import { readTerms } from './wants.ts';
 import { parseDuration } from '../model/units.ts';
 
 const Arguments = v.pipe(v.array(Text, 'must be a list of strings'), v.minLength(1, 'is empty'));
-const Command = v.lazy((given) =>
-  Array.isArray(given)
-    ? Arguments
-    : v.pipe(v.string('must be shell text, or a list of arguments'), Text, v.regex(/\S/, 'is empty')),
-);
+const ShellText = v.pipe(v.string('must be shell text, or a list of arguments'), Text, v.regex(/\S/, 'is empty'));
+// `lazy` is called for each value, and making a schema costs more than using it. So these only choose one.
+const Command = v.lazy((given) => (Array.isArray(given) ? Arguments : ShellText));
 const NAMED_STEP = { id: v.optional(Id), command: Command };
-const Step = v.lazy((given) =>
-  typeof given === 'object' && !Array.isArray(given) ? v.strictObject(NAMED_STEP, unknownKey(NAMED_STEP)) : Command,
-);
+const NamedStep = v.strictObject(NAMED_STEP, unknownKey(NAMED_STEP));
+const Step = v.lazy((given) => (typeof given === 'object' && !Array.isArray(given) ? NamedStep : Command));
+const Ids = v.array(Id);
 
 const Timeout = v.pipe(
   v.union([v.string(), v.number()], 'must be a duration'),
@@ -41,7 +39,7 @@ const KEYS = {
   timeout: v.optional(Timeout),
   retries: v.optional(positive(0)),
   affinity: v.optional(Id),
-  after: v.nullish(v.lazy((given) => (Array.isArray(given) ? v.array(Id) : Id))),
+  after: v.nullish(v.lazy((given) => (Array.isArray(given) ? Ids : Id))),
   cpus: v.nullish(Amount),
   memory: v.nullish(v.union([Amount, v.array(Amount)], 'must be a size, or a list of sizes')),
   gpus: v.nullish(Amount),

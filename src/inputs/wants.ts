@@ -57,13 +57,19 @@ export function readWants(given: WantTexts, nameOf: (key: string) => string): Wa
   return wants;
 }
 
+const idOf = (id: string | number): string => String(id).toWellFormed();
+
+function idsOf(ids: Given): string[] {
+  if (ids === undefined || ids === null) return [];
+  return typeof ids === 'object' ? [...new Set(ids.map(idOf))] : [idOf(ids)];
+}
+
 /** Null if the task has nothing of its own. */
 export function readTerms(
   given: WantTexts & { id?: Given; after?: Given },
   nameOf: (key: string) => string,
 ): Terms | null {
   const terms: Terms = readWants(given, nameOf);
-  const idsOf = (ids: Given): string[] => [...new Set([ids ?? []].flat().map((id) => String(id).toWellFormed()))];
   const [[id], after] = [idsOf(given.id), idsOf(given.after)];
   if (id !== undefined) terms.id = id;
   if (after.length > 0) terms.after = after;
