@@ -4,19 +4,12 @@ import { deserialize, getHeapStatistics, serialize } from 'node:v8';
 import { inputError } from '../model/errors.ts';
 import { charsOf, type InputBatch } from '../model/input.ts';
 import { formatBytes, MIB, SECOND_MS } from '../model/units.ts';
-import type { Terms } from '../model/wants.ts';
+import { heapBytesOf, MORE_HEAP } from './graph-size.ts';
 
 /** A pipe that is silent this long, or has given this much, is taken for one that makes tasks as it goes. */
 const QUIET_MS = SECOND_MS;
 const STREAM_CHARS = 16 * MIB;
 const MAX_CHARS = 1024 * MIB;
-
-/** Somewhat more than it takes to check a task's place in the graph. */
-function heapBytesOf(terms: Terms | null): number {
-  const { id, after } = terms ?? {};
-  const edges = after?.reduce((sum, { length }) => sum + 48 + 2 * length, 350) ?? 0;
-  return edges + (id === undefined ? 0 : 100 + 2 * id.length);
-}
 
 /**
  * The batches of a pipe, once it has ended. One that makes tasks as it goes is passed on, until a task comes after
@@ -55,7 +48,7 @@ export async function* gathered(batches: AsyncGenerator<InputBatch>): AsyncGener
     if (isGraph && heapBytes > heapLimit)
       throw inputError(
         `a graph from a pipe is too large to check in Node's heap of ${formatBytes(heapLimit)}`,
-        'Raise that with NODE_OPTIONS=--max-old-space-size=MEGABYTES.',
+        MORE_HEAP,
       );
     isStream ||= !next || chars > STREAM_CHARS;
     if (isStream && !isGraph) yield* passOn(false);

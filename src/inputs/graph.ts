@@ -2,11 +2,9 @@
 import { closest, distance } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
-import { formatCount } from '../model/units.ts';
 import type { Terms } from '../model/wants.ts';
+import { MAX_NODES, tooManyNodes } from './graph-size.ts';
 
-/** The most that a Map holds. */
-const MAX_NODES = 2 ** 24;
 const SHOWN_IDS = 8;
 const MAX_SUGGESTED_FROM = 100_000;
 
@@ -27,7 +25,7 @@ export class Graph {
   add({ id, after = [] }: Terms, place: () => string): void {
     const node = after.length > 0 ? { id, after, place: place() } : null;
     if ((id !== undefined && this.#byId.size === MAX_NODES) || (node && this.#dependants.length === MAX_NODES))
-      throw inputError(`${place()}: over the limit of ${formatCount(MAX_NODES)} tasks with an id, or with an "after"`);
+      throw tooManyNodes(place());
     if (node) this.#dependants.push(node);
     if (id === undefined) return;
     if (this.#byId.has(id))

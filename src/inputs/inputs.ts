@@ -18,6 +18,7 @@ import { combine, group, type Tuple } from './combine.ts';
 import type { Experiment } from './experiment.ts';
 import { fieldsOf, keyingOf } from './keys.ts';
 import { gathered } from './gather.ts';
+import { checkSize } from './graph-size.ts';
 import { jsonSource, lineSource, valueOf } from './lines.ts';
 import { namesIn, parseCommand, parseKey, type Warn } from './placeholders.ts';
 import { rangeSource } from './range.ts';
@@ -75,6 +76,8 @@ export async function openInputs(request: InputRequest, warn: Warn, signal: Abor
   const checkable = paths.length > 0 && !endless && !paths.some((path) => path === STDIN || path.startsWith('/dev/'));
   const isTasks = request.sources.some(({ kind }) => kind === 'tasks');
   const isChecked = checkable && (isTasks || stats.every(({ size }) => size <= MAX_CHECKED_BYTES));
+  const [lead] = request.sources;
+  if (lead?.kind === 'tasks' && isChecked) await checkSize(lead.path, warn, signal);
   const isHeld = (isChecked && (await check(request, signal))) || (!endless && request.wants?.priority !== undefined);
   const opened = await read(request, warn, signal, isHeld);
   return { ...opened, batches: isTasks && !isChecked ? gathered(opened.batches) : opened.batches, endless };
@@ -140,7 +143,8 @@ async function read(
   const termsOf = (input: Input, { line }: Pick<Tuple, 'line'>): Terms | null => {
     const filled = wanted.map(([name, text]) => [name, render(text, { input, task: 0, slot: 0 })]);
     const place = (name: string): string => `${placeOf(line)}: --${name}`;
-    return readTerms({ ...Object.fromEntries(filled), ...(shape.tasks && taskLineOf(input)) }, place);
+    const own = shape.tasks ? taskLineOf(input) : {};
+    return readTerms(filled.length === 0 ? own : Object.assign(Object.fromEntries(filled), own), place);
   };
   const fields = [template, keyTemplate, affinityTemplate].flatMap(fieldsOf);
   const needed = fields.filter((field) =>

@@ -43,14 +43,15 @@ async function* recordsOf(path: string, separator: '\n' | '\0', signal: AbortSig
   if (heldBytes > 0) yield* split(Buffer.concat(held), separator === '\n' && line === 0 ? '\r' : separator);
 }
 
-async function* linesOf(path: string, signal: AbortSignal): AsyncGenerator<Line[]> {
+/** The lines that have anything. `orElse` ends the hint for a NUL. */
+export async function* linesOf(path: string, signal: AbortSignal, orElse = ''): AsyncGenerator<Line[]> {
   for await (const records of recordsOf(path, '\n', signal)) {
     for (const record of records) {
       record.text = record.text.replace(/^\uFEFF|\r+$/g, '');
       if (!record.text.includes('\0')) continue;
       throw inputError(
         `${labelOf(path)}, line ${record.line}: has a NUL byte, which no argument can hold`,
-        'If the file is UTF-16 ("Unicode" on Windows), save it as UTF-8. If NULs separate the values, add -0.',
+        `If the file is UTF-16 ("Unicode" on Windows, or from PowerShell's >), save it as UTF-8.${orElse}`,
       );
     }
     yield records.filter(({ text }) => text.trim() !== '' && text !== END_OF_FILE);
@@ -73,7 +74,8 @@ export function valueOf(text: string, colsep: RegExp | null): string {
 
 export function lineSource(path: string, nul: boolean, colsep: RegExp | null, signal: AbortSignal): Source {
   async function* batches(): AsyncGenerator<Item[]> {
-    for await (const lines of nul ? recordsOf(path, '\0', signal) : linesOf(path, signal)) {
+    const all = nul ? recordsOf(path, '\0', signal) : linesOf(path, signal, ' If NULs separate the values, add -0.');
+    for await (const lines of all) {
       yield lines.map(({ text, line }) => ({ value: valueOf(text, colsep), line }));
     }
   }

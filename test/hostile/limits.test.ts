@@ -3,7 +3,10 @@ import { statSync } from 'node:fs';
 import { expect } from 'vitest';
 import { gate, lines, numbers, test, until } from '../support/box.ts';
 
-const CAPPED = 'NODE_OPTIONS=--max-old-space-size=400 timeout 100 drover run';
+// Each process gets 1 GiB, which also counts buffers and SQLite's memory. The heap is told to stay within that.
+const capped = (heap) => `NODE_OPTIONS='${heap}' prlimit --data=${2 ** 30} timeout 200 drover run`;
+const CAPPED = capped('--max-old-space-size=400');
+const SMALL_HEAP = capped('--max-old-space-size=120 --max-semi-space-size=4');
 const ENDLESS = "tr '\\0' x </dev/zero";
 const nested = (depth) => `${'['.repeat(depth)}"]["${']'.repeat(depth)}`;
 
@@ -45,11 +48,33 @@ test.for([
   '"id":"sample-align-&","after":["sample-trim-&","sample-index-&","sample-check-&"]',
   `"after":${JSON.stringify(numbers(50).map((n) => `&.${n}`))}`,
 ])('endless graph %# is refused before it fills the heap', async (terms, { box }) => {
-  const smallHeap = "NODE_OPTIONS='--max-old-space-size=120 --max-semi-space-size=4'";
   const graph = `seq inf | sed 's/.*/{"command":"true",${terms}}/'`;
-  expect(await box.sh(`${graph} | ${smallHeap} drover run --tasks -`)).toMatchObject({
+  expect(await box.sh(`${graph} | ${SMALL_HEAP} --tasks -`)).toMatchObject({
     status: 2,
     stderr: expect.stringContaining("too large to check in Node's heap"),
+  });
+});
+
+test('a graph in a file that cannot fit in the heap is refused, and one that may not is warned of', async ({ box }) => {
+  const run = (count) =>
+    box.sh(
+      `(echo '{}'; seq ${count} | sed 's/.*/{"id":"task-&","command":"true","after":"a"}/') > t; ${SMALL_HEAP} --tasks t`,
+    );
+  expect(await run(600_000)).toMatchObject({
+    status: 2,
+    stderr: expect.stringMatching(/^drover: t is too large to check in Node's heap.*\n.*NODE_OPTIONS/),
+  });
+  expect((await run(300_000)).stderr).toMatch(
+    /^drover: t may not fit in Node's heap.*NODE_OPTIONS.*\n.*line 1: it must/,
+  );
+  expect((await run(200_000)).stderr).toMatch(/^drover: t, line 1: it must/);
+});
+
+test('a task file with too many ids is refused by counting, before its lines are checked', async ({ box }) => {
+  const ids = `yes '{"id":"the same"}' | head -n ${2 ** 24 + 1} > t`;
+  expect(await box.sh(`${ids}; ${capped('--max-old-space-size=4000')} --tasks t`)).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('line 16777217: over the limit of 16,777,216 tasks with an id'),
   });
 });
 
@@ -67,7 +92,11 @@ test.for([
   const { stdout, status } = await box.sh(
     `${CAPPED} -k -j1 --format jsonl --function ${name} ::: result checkpoint small`,
   );
-  const failed = { state: 'failed', error: expect.stringContaining('64 MiB') };
+  const failed = {
+    state: 'failed',
+    error: expect.stringContaining('64 MiB'),
+    stderr: expect.not.stringMatching(/\[cause\]|node:internal/),
+  };
   expect([status, ...lines(stdout).map((line) => JSON.parse(line))]).toMatchObject([
     1,
     failed,

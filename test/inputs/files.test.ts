@@ -53,6 +53,13 @@ describe('lines', () => {
     await expect(commands(box, 'lines', content, 'x')).rejects.toThrow(message);
   });
 
+  test.for([
+    ['lines', /UTF-16.*add -0/],
+    ['jsonl', /UTF-16.*save it as UTF-8\.$/],
+  ])('the hint for a NUL offers -0 only where it applies: %s', async ([kind, hint], { box }) => {
+    await expect(commands(box, kind, '1\0', 'x')).rejects.toMatchObject({ hint: expect.stringMatching(hint) });
+  });
+
   test('a split line that lacks a column is named', async ({ box }) => {
     await expect(commands(box, 'lines', 'a,b\n\nc\n', 'x {2}', { colsep: ',' })).rejects.toThrow('line 3: has no {2}');
   });
