@@ -125,6 +125,15 @@ def f(x): return _inner(x, ctx='own')`,
     expect(await box.out('drover run --function f.py ::: a')).toBe('"own"\n');
   });
 
+  test.for([
+    '@functools.lru_cache(maxsize=None)\ndef f(x): return x',
+    'f = functools.partial(functools.lru_cache(maxsize=None)(lambda scale, x: scale * x), 1)',
+    'f = int',
+  ])('a function may be written in C: %s', async (source, { box }) => {
+    box.write('f.py', `import functools\n${source}`);
+    expect(await box.out('drover run --function f.py:f --range 7-7')).toBe('7\n');
+  });
+
   test('the context may be a keyword-only parameter', async ({ box }) => {
     box.write('f.py', 'def f(x, scale=2, *, context): return [x * scale, context.task]');
     expect(await box.out('drover run --function f.py --range 7-7')).toBe('[14,1]\n');
