@@ -3,7 +3,7 @@ import { writeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { Writable } from 'node:stream';
 import { inspect } from 'node:util';
-import { codeOf } from '../model/errors.ts';
+import { codeOf, messageOf } from '../model/errors.ts';
 import { type LoadRequest, REPLY_FD, REQUEST_FD, type Thrown } from '../model/runner.ts';
 import { encodeValue, reviveValue } from '../model/value.ts';
 import { Cache } from './cache.ts';
@@ -27,7 +27,7 @@ type Request =
 
 const MAX_ERROR_CHARS = 16_384;
 /** The last frame of a stack ends with the brace that opens the error's fields, which stays. */
-const OWN_FRAME = /\n +at .*(?:drover-runner\.cjs|node:internal|node:events).*?(?=(?: \{)?$)/gm;
+const OWN_FRAME = /\n +at .*(?:drover-runner\.cjs|node:internal|node:events|node:v8).*?(?=(?: \{)?$)/gm;
 const cache = new Cache();
 const functions = new Map<string, Loaded>();
 const saving: (() => void)[] = [];
@@ -69,14 +69,14 @@ class Suspension {
 }
 
 function encodeAs(what: string, value: unknown): string {
-  let why: string;
   try {
     return encodeValue(value);
   } catch (error) {
-    why = error instanceof Error ? error.message : '';
+    const unsent = new TypeError(`its ${what} cannot be sent: ${messageOf(error)}`);
+    // As a cause, the error would be printed twice. Its frames matter where a getter of the user's threw it.
+    if (error instanceof Error) unsent.stack = `${unsent}${error.stack?.match(/\n +at .*/g)?.join('') ?? ''}`;
+    throw unsent;
   }
-  // As a cause, the error would be printed again, with frames that are not the user's.
-  throw new TypeError(`its ${what} cannot be sent: ${why}`);
 }
 
 class Context {

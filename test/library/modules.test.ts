@@ -75,6 +75,12 @@ test('a setup that fails stops the run with its error, and fails no task', async
   expect(await box.withPool({}, "return failure(pool.call({ module: 'task.ts' }, 1))")).toContain('no model');
 });
 
+test('a getter that throws while a result is sent is named in the stack', async ({ box }) => {
+  box.write('f.mjs', "export default () => ({\n  get lazy() { throw new Error('no'); },\n});");
+  const { stderr } = await box.sh('drover run --function f.mjs ::: a');
+  expect(stderr).toMatch(/^TypeError: its result cannot be sent: no\n +at .*f\.mjs:2:/);
+});
+
 test("each module keeps its own place, and a stack names the user's lines", async ({ box }) => {
   box.write('lib/data.txt', 'beside');
   box.write(
