@@ -15,6 +15,10 @@ type Doubt = (
   place: Layout & { isFirst: boolean; first: string[]; isSecond: boolean },
 ) => string | false;
 
+/** Below a header that is known, a word above a number is as likely a value, such as `auto`, unless all are so. */
+const isAllAboveNumbers = (row: string[], below: string[]): boolean =>
+  row.length > 1 && row.every((cell, index) => cell === '' || isNumber(below[index] ?? ''));
+
 const DOUBTS: Doubt[] = [
   ([first = '']) => first.startsWith('#') && 'a row that starts with # is run like any other',
   ([first = '']) => /^(?:grand )?(?:totals?|sum):?$/i.test(first) && 'a row of totals is run like any other',
@@ -23,9 +27,10 @@ const DOUBTS: Doubt[] = [
     header[0] === '' &&
     !/^\d*$/.test(label) &&
     `the first column has no name, so its values, such as ${printable(label)}, are left out`,
-  (cells, { isSecond, first }) =>
+  (cells, { isSecond, first, isByName }) =>
     isSecond &&
     !first.some(isNumber) &&
+    (!isByName || isAllAboveNumbers(first, cells)) &&
     cells.some((cell, index) => isNumber(cell) && LABEL.test(first[index] ?? '')) &&
     `the row above, "${printable(first.join(', '))}", looks like a header or units, and is run like any other`,
   (cells, { isFirst, isApart, isByName, header }) =>

@@ -19,6 +19,8 @@ export interface Layout {
   isByName: boolean;
   /** The header is a lone cell that an empty row sets apart from the rows below, as a title would be. */
   isApart: boolean;
+  /** The table was copied with its Markdown code block, so the next fence ends it. */
+  isFenced: boolean;
 }
 
 export function csvOptions(separator: string): Options {
@@ -32,10 +34,8 @@ export function csvOptions(separator: string): Options {
   };
 }
 
-const isEmptyRow = (cells: string[]): boolean => cells.every((cell) => cell === '' || cell === END_OF_FILE);
-/** An empty row, or the fence of a Markdown code block that the table was copied with. */
-export const isNoRow = (cells: string[]): boolean =>
-  isEmptyRow(cells) || (cells.length === 1 && /^```\w*$/.test(cells[0] ?? ''));
+export const isEmptyRow = (cells: string[]): boolean => cells.every((cell) => cell === '' || cell === END_OF_FILE);
+export const isFence = (cells: string[]): boolean => cells.length === 1 && /^```\w*$/.test(cells[0] ?? '');
 const filled = (cells: string[]): string[] => cells.filter((cell) => cell !== '');
 const hasNumbers = (cells: string[]): boolean => cells.some(isNumber);
 
@@ -54,9 +54,10 @@ function sampleRows(sample: Buffer, separator: string): Row[] {
   const records: string[][] = parse(sample, { ...csvOptions(separator), skip_records_with_error: true });
   const rows = records
     .map((cells, index) => ({ cells, beforeGap: isEmptyRow(records[index + 1] ?? ['end']) }))
-    .filter(({ cells }) => !isNoRow(cells));
+    .filter(({ cells }) => !isEmptyRow(cells));
   const comments = rows.slice(0, MAX_COMMENT_ROWS).filter(({ cells }) => cells[0]?.startsWith('#')).length;
-  return rows.slice(0, SAMPLE_ROWS + comments);
+  const [, closing = Infinity] = rows.flatMap(({ cells }, index) => (isFence(cells) ? index : []));
+  return rows.slice(0, Math.min(closing, SAMPLE_ROWS + comments));
 }
 
 /** NumPy writes its header as a comment. */
@@ -67,6 +68,7 @@ function looksLikeTitle({ cells, beforeGap }: Row, below: Row[]): boolean {
   const widest = Math.max(0, ...below.map((row) => filled(row.cells).length));
   const [next, afterNext] = below;
   if (!next) return false;
+  if (isFence(cells)) return true;
   if (cells[0]?.startsWith('#') && filled(cells).length !== widest) return true;
   if (filled(cells).length === 1 && cells[0] !== '' && widest > 1)
     return below.some((row) => filled(row.cells).length > 1 && !filled(row.cells).every(isNumber));
@@ -101,13 +103,15 @@ function candidate(sample: Buffer, separator: string, wanted: Set<string>): Cand
   const below = rows.slice(above + 1);
   const fitting = below.filter(({ cells }) => fitsHeader(cells, header)).length / Math.max(1, below.length);
   const width = filled(header).length;
+  const isFenced = rows.slice(0, above).some(({ cells }) => isFence(cells));
   // Where two separators both fit every row, the number of columns says nothing. A tab is hardly ever a cell's own.
   const isProven = width > 1 && fitting === 1;
   return {
     separator,
     above,
     header,
-    guessed: above > 0 && mostNamed === 0,
+    guessed: above > Number(isFenced) && mostNamed === 0,
+    isFenced,
     isByName: mostNamed > 0,
     isApart: width === 1 && row.beforeGap && below.length > 1 && !below[0]?.beforeGap,
     merits: [mostNamed, Math.min(width, 2), fitting, -above, isProven ? Number(separator === '\t') : header.length],

@@ -8,7 +8,7 @@ import { MIB, plural } from '../model/units.ts';
 import type { Warn } from './placeholders.ts';
 import { chunksOf, type Item, labelOf, type Source, statsOf } from './source.ts';
 import { doubtOfHeader, isFurniture, rowDoubter } from './table-doubts.ts';
-import { csvOptions, fitsHeader, isNoRow, type Layout, layoutOf } from './table-layout.ts';
+import { csvOptions, fitsHeader, isEmptyRow, isFence, type Layout, layoutOf } from './table-layout.ts';
 
 const SAMPLE_LINES = 24;
 const MAX_SAMPLE_BYTES = MIB;
@@ -40,8 +40,15 @@ export async function tableSource(path: string, names: string[], warn: Warn, sig
   async function* batches(): AsyncGenerator<Item[]> {
     const doubtsOf = rowDoubter(layout);
     let toSkip = layout.above + 1;
+    let isClosed = false;
+    const isBody = ({ cells, line }: Row): boolean => {
+      if (isClosed)
+        throw inputError(`${label}, line ${line}: text follows the \`\`\` that ends the table`, 'Remove it.');
+      isClosed = layout.isFenced && isFence(cells);
+      return !isClosed && !isFurniture(cells, layout);
+    };
     for await (const rows of rowsOf(sample, chunks, layout, label)) {
-      const body = rows.slice(toSkip).filter(({ cells }) => !isFurniture(cells, layout));
+      const body = rows.slice(toSkip).filter(isBody);
       toSkip = Math.max(0, toSkip - rows.length);
       for (const { cells, line } of body) for (const doubt of doubtsOf(cells)) warn(`${label}, line ${line}: ${doubt}`);
       yield body.map((row) => itemOf(row, layout, label));
@@ -98,7 +105,7 @@ async function* rowsOf(
     ...csvOptions(separator),
     max_record_size: MAX_INPUT_BYTES,
     on_record(cells: string[], { lines }) {
-      if (!isNoRow(cells)) rows.push({ cells, line });
+      if (!isEmptyRow(cells)) rows.push({ cells, line });
       line = lines + 1;
       openBytes = 0;
       return null;

@@ -173,6 +173,7 @@ describe('what tools write', () => {
     ['joined files', 'a,b\n1,2\n\uFEFFa,b\n3,4\n'],
     ['Markdown', '| a | b |\n| --- | :---: |\n| 1 | 2 |\n| 3 | 4 |\n'],
     ['a code fence', '```csv\na,b\n1,2\n3,4\n```\n'],
+    ['a sentence above a code fence', 'Here it is:\n\n```\na,b\n1,2\n3,4\n```'],
     ["NumPy's header", '# a,b\n1,2\n3,4\n'],
     ['many comments', `${'# note\n'.repeat(60)}a,b\n1,2\n3,4\n`],
     ['Ctrl-Z', 'a,b\r\n1,2\r\n3,4\r\n\x1a'],
@@ -194,6 +195,17 @@ describe('what tools write', () => {
     expect(read).toEqual({ texts: ['x oak', 'x elm'], warnings: [] });
   });
 
+  test('a fence is a value unless one opened the table, and then nothing may follow it', async ({ box }) => {
+    expect((await commands(box, 'table', 'a\n```\n```js\noak\n', 'x {a}')).texts).toEqual([
+      "x '```'",
+      "x '```js'",
+      'x oak',
+    ]);
+    await expect(commands(box, 'table', '```\na\noak\n```\n\n```\nb\nelm\n```\n', 'x {a}')).rejects.toThrow(
+      'line 6: text follows the ``` that ends the table',
+    );
+  });
+
   test.for([
     ['a,b\nm/s,count\n1,2\n', 1],
     ['a,b\n°C,%\n1,2\n', 1],
@@ -201,6 +213,8 @@ describe('what tools write', () => {
     ['a,b\n(m),(s)\n1,2\n', 1],
     ['a,b\noak,NA\nelm,2\n', 0],
     ['a,b\nauto,1\n2,3\n', 0],
+    ['a,b\noak,auto\nelm,3\n', 0],
+    ['a,b\ns1,X\ns2,7\n', 0],
   ])('units below named columns get one warning, and values none: %j', async ([content, count], { box }) => {
     const { warnings } = await commands(box, 'table', content, 'x {a} {b}');
     expect(warnings).toEqual(Array(count).fill(expect.stringContaining('units')));
