@@ -1,5 +1,5 @@
 /** Starting a run, continuing one by its name, and resuming one from its store. */
-import { statSync } from 'node:fs';
+import { existsSync, statSync } from 'node:fs';
 import { type InputRequest, openInputs } from '../inputs/inputs.ts';
 import { parseCommand } from '../inputs/placeholders.ts';
 import { peek } from '../inputs/source.ts';
@@ -81,7 +81,8 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
   const staging = await prepareStaging(request.staging, process.cwd(), workdir);
   const stopped = new AbortController();
   signal.addEventListener('abort', () => stopped.abort());
-  const { template, key, endless, ...opened } = await openInputs(inputs, notify, stopped.signal);
+  const isFresh = request.name === undefined || (pool === undefined && !existsSync(folderOfRun(name)));
+  const { template, key, endless, ...opened } = await openInputs({ ...inputs, isFresh }, notify, stopped.signal);
   const spec: RunSpec = {
     ...DEFAULT_LIMITS,
     ...request.limits,

@@ -1,10 +1,9 @@
 /** A task file that can be read only once is kept until it has been checked, so that a bad graph leaves the run as it was. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { deserialize, getHeapStatistics, serialize } from 'node:v8';
+import { deserialize, serialize } from 'node:v8';
 import { inputError } from '../model/errors.ts';
 import { charsOf, type InputBatch } from '../model/input.ts';
 import { formatBytes, MIB, SECOND_MS } from '../model/units.ts';
-import { heapBytesOf, MORE_HEAP } from './graph-size.ts';
 
 /** A pipe that is silent this long, or has given this much, is taken for one that makes tasks as it goes. */
 const QUIET_MS = SECOND_MS;
@@ -16,10 +15,9 @@ const MAX_CHARS = 1024 * MIB;
  * another: from there on, the end is waited for.
  */
 export async function* gathered(batches: AsyncGenerator<InputBatch>): AsyncGenerator<InputBatch> {
-  const heapLimit = getHeapStatistics().heap_size_limit;
   // As bytes they are far smaller, and off the heap.
   const kept: Buffer[] = [];
-  let [chars, heapBytes, isGraph, isAnyHeld, isStream] = [0, 0, false, false, false];
+  let [chars, isGraph, isAnyHeld, isStream] = [0, false, false, false];
   function* passOn(isHeld: boolean): Generator<InputBatch> {
     for (let bytes = kept.shift(); bytes; bytes = kept.shift()) yield { ...deserialize(bytes), isHeld };
     [chars, isAnyHeld] = [0, false];
@@ -34,21 +32,13 @@ export async function* gathered(batches: AsyncGenerator<InputBatch>): AsyncGener
     if (next) {
       kept.push(serialize(next.value));
       chars += charsOf(next.value);
-      for (const terms of next.value.terms ?? []) {
-        heapBytes += heapBytesOf(terms);
-        isGraph ||= terms?.after !== undefined;
-      }
+      isGraph ||= next.value.terms?.some((terms) => terms?.after) ?? false;
       isAnyHeld ||= next.value.isHeld ?? false;
     }
     if (isGraph && chars > MAX_CHARS)
       throw inputError(
         `a graph from a pipe is over the limit of ${formatBytes(MAX_CHARS)}`,
         'Write it to a file first.',
-      );
-    if (isGraph && heapBytes > heapLimit)
-      throw inputError(
-        `a graph from a pipe is too large to check in Node's heap of ${formatBytes(heapLimit)}`,
-        MORE_HEAP,
       );
     isStream ||= !next || chars > STREAM_CHARS;
     if (isStream && !isGraph) yield* passOn(false);

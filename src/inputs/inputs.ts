@@ -54,6 +54,8 @@ export interface InputRequest {
   nul: boolean;
   link: boolean;
   isShuffled?: boolean;
+  /** They are for a run that has no task done yet. */
+  isFresh?: boolean;
   colsep: string | null;
   /** `-N`. With 0, each input still makes a task, but is not appended. */
   perTask: number | null;
@@ -77,7 +79,7 @@ export async function openInputs(request: InputRequest, warn: Warn, signal: Abor
   const isTasks = request.sources.some(({ kind }) => kind === 'tasks');
   const isChecked = checkable && (isTasks || stats.every(({ size }) => size <= MAX_CHECKED_BYTES));
   const [lead] = request.sources;
-  if (lead?.kind === 'tasks' && isChecked) await checkSize(lead.path, warn, signal);
+  if (lead?.kind === 'tasks' && isChecked) await checkSize(lead.path, request.isFresh ?? false, signal);
   const isHeld = (isChecked && (await check(request, signal))) || (!endless && request.wants?.priority !== undefined);
   const opened = await read(request, warn, signal, isHeld);
   return { ...opened, batches: isTasks && !isChecked ? gathered(opened.batches) : opened.batches, endless };
@@ -194,7 +196,7 @@ async function openSource(
     case 'jsonl':
       return jsonSource(source.path, signal);
     case 'tasks':
-      return (await import('./tasks.ts')).taskSource(source.path, signal);
+      return (await import('./tasks.ts')).taskSource(source.path, warn, signal);
     case 'experiment':
       return source.experiment.source();
     case 'table': {

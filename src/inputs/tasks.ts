@@ -4,7 +4,9 @@ import { inputError, messageOf } from '../model/errors.ts';
 import { type Member, membersOf } from '../model/input.ts';
 import { positive, checked, Id, Name, Text, unknownKey } from './checks.ts';
 import { Graph } from './graph.ts';
+import { waitingBytesOf, warnOfWaiting } from './graph-size.ts';
 import { jsonSource } from './lines.ts';
+import type { Warn } from './placeholders.ts';
 import type { Item, Source } from './source.ts';
 import { readTerms } from './wants.ts';
 import { parseDuration } from '../model/units.ts';
@@ -69,20 +71,24 @@ function asWritten(line: string, place: string): string {
   return objectOf(members, ({ name, value }) => (name === 'env' ? quoted : value));
 }
 
-export async function taskSource(path: string, signal: AbortSignal): Promise<Source> {
+export async function taskSource(path: string, warn: Warn, signal: AbortSignal): Promise<Source> {
   const { label, batches: lines } = await jsonSource(path, signal);
   async function* batches(): AsyncGenerator<Item[]> {
-    const graph = new Graph();
+    const placeOf = (line: number): string => `${label}, line ${line}`;
+    const graph = new Graph(placeOf);
+    let waitingBytes = 0;
     for await (const batch of lines) {
       for (const item of batch) {
-        const place = `${label}, line ${item.line}`;
+        const place = placeOf(item.line);
         const terms = readTerms(checked(Line, JSON.parse(item.value), place), (key) => `${place}: ${key}`);
-        if (terms) graph.add(terms, () => place);
+        if (terms) graph.add(terms, item.line);
+        if (terms?.after) waitingBytes += waitingBytesOf(item.value, terms.after);
         item.value = asWritten(item.value, place);
       }
       yield batch;
     }
     graph.check();
+    warnOfWaiting(label, waitingBytes, warn);
   }
   return { label, batches: batches(), columns: ['id'] };
 }

@@ -50,7 +50,7 @@ export class InputReader {
   readonly #array: readonly unknown[] | undefined;
   readonly #originals = new Map<number, unknown>();
   readonly #changed = new Bell();
-  readonly #graph = new Graph();
+  readonly #graph = new Graph((index) => `input ${index}`);
   #batch: InputBatch = { inputs: [] };
   #batchChars = 0;
   #count = 0;
@@ -92,7 +92,7 @@ export class InputReader {
       (this.#batch.affinities ??= [])[this.#batch.inputs.length] = JSON.stringify(String(key));
     const terms = this.#options.termsOf?.(input, this.#count);
     if (terms) (this.#batch.terms ??= [])[this.#batch.inputs.length] = terms;
-    if (terms && this.#options.isGraph) this.#graph.add(terms, () => `input ${this.#count}`);
+    if (terms && this.#options.isGraph) this.#graph.add(terms, this.#count);
     if (this.#options.isGraph || (this.#array && this.#options.termsOf)) this.#batch.isHeld = true;
     if (this.#batch.inputs.push(text) === 1) this.#changed.ring();
     this.#batchChars += text.length;

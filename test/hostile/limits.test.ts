@@ -44,35 +44,36 @@ test.for([
 });
 
 test.for([
-  '"after":"a"',
   '"id":"sample-align-&","after":["sample-trim-&","sample-index-&","sample-check-&"]',
   `"after":${JSON.stringify(numbers(50).map((n) => `&.${n}`))}`,
 ])('endless graph %# is refused before it fills the heap', async (terms, { box }) => {
   const graph = `seq inf | sed 's/.*/{"command":"true",${terms}}/'`;
   expect(await box.sh(`${graph} | ${SMALL_HEAP} --tasks -`)).toMatchObject({
     status: 2,
-    stderr: expect.stringContaining("too large to check in Node's heap"),
+    stderr: expect.stringMatching(/the ids are too many to check in Node's heap.*\n.*NODE_OPTIONS/),
   });
 });
 
-test('a graph in a file that cannot fit in the heap is refused, and one that may not is warned of', async ({ box }) => {
-  const run = (count) =>
-    box.sh(
-      `(echo '{}'; seq ${count} | sed 's/.*/{"id":"task-&","command":"true","after":"a"}/') > t; ${SMALL_HEAP} --tasks t`,
-    );
-  expect(await run(600_000)).toMatchObject({
-    status: 2,
-    stderr: expect.stringMatching(/^drover: t is too large to check in Node's heap.*\n.*NODE_OPTIONS/),
+test('a dense graph from a pipe fits in a small heap', async ({ box }) => {
+  const parents = numbers(100).map((n) => `parent-${n}`);
+  box.write('parents', parents.map((id) => `${JSON.stringify({ id, command: 'x' })}\n`).join(''));
+  const children = `yes '${JSON.stringify({ command: 'x', after: parents })}' | head -n 26000`;
+  const ran = await box.sh(`(cat parents; ${children}) | ${SMALL_HEAP} --tasks - --dry-run | wc -l`);
+  expect(ran).toMatchObject({ stdout: '26100\n', stderr: '' });
+});
+
+test('a graph whose waiting tasks may not fit in the heap is warned of', async ({ box }) => {
+  const chain = `seq 150000 -1 1 | awk '{ print "{\\"id\\":" $1 ",\\"command\\":\\"x\\",\\"after\\":" $1 - 1 "}" }'`;
+  const ran = await box.sh(`(${chain}; echo '{"id":0,"command":"x"}') | ${SMALL_HEAP} --tasks - --dry-run | wc -l`);
+  expect(ran).toMatchObject({
+    stdout: '150001\n',
+    stderr: expect.stringMatching(/^drover: the graph of stdin may not fit in Node's heap.*NODE_OPTIONS.*\n$/),
   });
-  expect((await run(300_000)).stderr).toMatch(
-    /^drover: t may not fit in Node's heap.*NODE_OPTIONS.*\n.*line 1: it must/,
-  );
-  expect((await run(200_000)).stderr).toMatch(/^drover: t, line 1: it must/);
 });
 
 test('a task file with too many ids is refused by counting, before its lines are checked', async ({ box }) => {
   const ids = `yes '{"id":"the same"}' | head -n ${2 ** 24 + 1} > t`;
-  expect(await box.sh(`${ids}; ${capped('--max-old-space-size=4000')} --tasks t`)).toMatchObject({
+  expect(await box.sh(`${ids}; ${CAPPED} --tasks t`)).toMatchObject({
     status: 2,
     stderr: expect.stringContaining('line 16777217: over the limit of 16,777,216 tasks with an id'),
   });
