@@ -76,6 +76,16 @@ export function decodeValue(text: string): unknown {
   return reviveValue(JSON.parse(text));
 }
 
+function plainOf(value: object): unknown {
+  if (value instanceof Map) {
+    const object = Object.fromEntries(value);
+    return Object.keys(object).length === value.size && !('[object Object]' in object) ? object : [...value];
+  }
+  if (value instanceof ArrayBuffer) return [...new Uint8Array(value)];
+  if (value instanceof DataView) return [...new Uint8Array(value.buffer, value.byteOffset, value.byteLength)];
+  return value instanceof Set || ArrayBuffer.isView(value) ? Reflect.apply(Array.from, Array, [value]) : value;
+}
+
 /** Plain JSON for any value, for printing: a Map is an object, a Set or typed array an array, and a BigInt a string. */
 export function jsonOfValue(text: string): string {
   if (!isTagged(text)) return text;
@@ -86,9 +96,7 @@ export function jsonOfValue(text: string): string {
     if (typeof value !== 'object' || value === null) return value;
     originals.length = parents.length = parents.indexOf(this) + 1;
     if (originals.includes(value)) return '[circular]';
-    const isList = value instanceof Set || (ArrayBuffer.isView(value) && Symbol.iterator in value);
-    const plain: unknown =
-      value instanceof Map ? Object.fromEntries(value) : isList ? Reflect.apply(Array.from, Array, [value]) : value;
+    const plain = plainOf(value);
     parents.push(plain);
     originals.push(value);
     return plain;

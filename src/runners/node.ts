@@ -3,7 +3,7 @@ import { writeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { Writable } from 'node:stream';
 import { inspect } from 'node:util';
-import { codeOf, messageOf } from '../model/errors.ts';
+import { codeOf } from '../model/errors.ts';
 import { type LoadRequest, REPLY_FD, REQUEST_FD, type Thrown } from '../model/runner.ts';
 import { encodeValue, reviveValue } from '../model/value.ts';
 import { Cache } from './cache.ts';
@@ -72,7 +72,9 @@ function encodeAs(what: string, value: unknown): string {
   try {
     return encodeValue(value);
   } catch (error) {
-    const unsent = new TypeError(`its ${what} cannot be sent: ${messageOf(error)}`);
+    const unsent = new TypeError(
+      `its ${what} cannot be sent: ${error instanceof Error ? error.message : inspect(error)}`,
+    );
     // As a cause, the error would be printed twice. Its frames matter where a getter of the user's threw it.
     if (error instanceof Error) unsent.stack = `${unsent}${error.stack?.match(/\n +at .*/g)?.join('') ?? ''}`;
     throw unsent;

@@ -220,16 +220,21 @@ def finished(value):
 
 
 def parameters_of(function, follow_wrapped=True):
-    """Empty for what is written in C and does not tell, as the wrapper of `functools.lru_cache` is."""
+    """None for what is written in C and does not tell, as the wrapper of `functools.lru_cache` is."""
     try:
         return list(inspect.signature(function, follow_wrapped=follow_wrapped).parameters.values())
     except ValueError:
-        return []
+        return None
 
 
 def takes(function, count):
     """Whether it is meant to get that many arguments. One with a default is left alone, unless it is the context."""
-    parameters = [p for p in parameters_of(function) if p.kind <= p.VAR_POSITIONAL]
+    outer = parameters_of(function, follow_wrapped=False)
+    # A decorator that has no room for that many supplies the rest itself.
+    if outer is not None and all(p.kind != p.VAR_POSITIONAL for p in outer):
+        if sum(p.kind < p.VAR_POSITIONAL for p in outer) < count:
+            return False
+    parameters = [p for p in parameters_of(function) or [] if p.kind <= p.VAR_POSITIONAL]
     last = parameters[count - 1] if len(parameters) >= count else None
     return last is not None and (last.default is last.empty or last.name in ("context", "ctx", "args"))
 
@@ -239,7 +244,7 @@ def caller_of(function):
     if takes(function, 2):
         return lambda value, context: function(value, context())
     # A decorator may supply a parameter of that name itself.
-    for parameter in parameters_of(function, follow_wrapped=False):
+    for parameter in parameters_of(function, follow_wrapped=False) or []:
         if parameter.kind == parameter.KEYWORD_ONLY and parameter.name in ("context", "ctx"):
             if parameter.default is parameter.empty:
                 return lambda value, context: function(value, **{parameter.name: context()})
@@ -248,7 +253,7 @@ def caller_of(function):
 
 def hint_for(function, value):
     """For a function that may expect a parameter for each column."""
-    first = next((p.name for p in parameters_of(function)), None)
+    first = next((p.name for p in parameters_of(function) or []), None)
     if not isinstance(value, dict) or first not in value:
         return ""
     return f'\n(The parameter {first} gets the whole row, as one dict. Its column of that name is {first}["{first}"].)'

@@ -20,6 +20,16 @@ test('what JSON lacks is printed in its nearest form', async ({ box }) => {
   expect(await box.out('drover run --function f.mjs ::: a')).toBe('{"m":{"k":["1"]},"t":[0],"o":"[circular]"}\n');
 });
 
+test.for([
+  ['new Map([[{ a: 1 }, 1]])', '[[{"a":1},1]]'],
+  ["new Map([[1, 'a'], ['1', 'b']])", '[[1,"a"],["1","b"]]'],
+  ['new Uint8Array([1, 2]).buffer', '[1,2]'],
+  ['new DataView(new Uint8Array([1, 2]).buffer, 1)', '[2]'],
+])('nothing of %s is lost in print', async ([value, json], { box }) => {
+  box.write('f.mjs', `export default () => ${value};`);
+  expect(await box.out('drover run --function f.mjs ::: a')).toBe(`${json}\n`);
+});
+
 test('changed source is refused on continuing, and resume --failed uses it', async ({ box }) => {
   const line = 'drover run --name n -k --function f.mjs --range 1-2';
   box.write('f.mjs', "export { default } from './g.mjs';");
@@ -132,6 +142,14 @@ def f(x): return _inner(x, ctx='own')`,
   ])('a function may be written in C: %s', async (source, { box }) => {
     box.write('f.py', `import functools\n${source}`);
     expect(await box.out('drover run --function f.py:f --range 7-7')).toBe('7\n');
+  });
+
+  test('a decorator may supply the second parameter', async ({ box }) => {
+    box.write(
+      'f.py',
+      'import functools\ndef _scaled(x, by): return x * by\n@functools.wraps(_scaled)\ndef f(x): return _scaled(x, 10)',
+    );
+    expect(await box.out('drover run --function f.py --range 7-7')).toBe('70\n');
   });
 
   test('the context may be a keyword-only parameter', async ({ box }) => {
