@@ -12,6 +12,7 @@ const MAX_SUGGESTED_FROM = 100_000;
 /** V8 gives up on a heap that stays fuller than this. */
 const USABLE_HEAP = 0.8;
 const STRING_BYTES = 20;
+const BEYOND_LATIN = /[\u0100-\uffff]/;
 const MAP_PLACE_BYTES = 28;
 
 /** Who has an id: nobody yet, a task that comes after no other, or from `DEPENDANT` on, that one of the dependants. */
@@ -116,7 +117,7 @@ export class Graph {
     if (known !== undefined) return known;
     const { size } = this.#ids;
     if (size === MAX_NODES) throw tooManyNodes(this.#placeOf(at));
-    this.#idBytes += STRING_BYTES + Buffer.byteLength(id);
+    this.#idBytes += STRING_BYTES + id.length * (BEYOND_LATIN.test(id) ? 2 : 1);
     // A full Map makes twice as many places, before it lets go of the old ones.
     const places = 2 ** Math.ceil(Math.log2(size));
     if (this.#idBytes + MAP_PLACE_BYTES * places * (size === places ? 3 : 1) > USABLE_HEAP * this.#heapLimit)

@@ -1,6 +1,7 @@
 // The limits in docs/limits.md, with little memory and time.
 import { statSync } from 'node:fs';
 import { expect } from 'vitest';
+import { checkSize } from '../../src/inputs/graph-size.ts';
 import { gate, lines, numbers, test, until } from '../support/box.ts';
 
 // Each process gets 1 GiB, which also counts buffers and SQLite's memory. The heap is told to stay within that.
@@ -69,6 +70,15 @@ test('a graph whose waiting tasks may not fit in the heap is warned of', async (
     stdout: '150001\n',
     stderr: expect.stringMatching(/^drover: the graph of stdin may not fit in Node's heap.*NODE_OPTIONS.*\n$/),
   });
+});
+
+test('too many tasks to read whole are refused by counting, unless some of them may be done', async ({ box }) => {
+  await box.out(`(echo '{"priority":1}'; yes '{"command":"x"}' | head -n 20000000) > t`);
+  expect(await box.sh(`${CAPPED} --name new --tasks t`)).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('t must be read whole'),
+  });
+  await expect(checkSize(box.path('t'), false, new AbortController().signal)).resolves.toBeUndefined();
 });
 
 test('a task file with too many ids is refused by counting, before its lines are checked', async ({ box }) => {
