@@ -50,7 +50,10 @@ export function checkKeys(options: object, known: string[]): void {
   const unknown = Object.keys(options).find((key) => !known.includes(key));
   if (unknown === undefined) return;
   const owner = MAP_KEYS.includes(unknown) ? 'a map' : POOL_KEYS.includes(unknown) && 'openPool';
-  const hint = owner ? `It is an option of ${owner}.` : `Did you mean ${closest(unknown, known)}?`;
+  const alike = known.filter((key) => key.startsWith(unknown.slice(0, 4)));
+  const hint = owner
+    ? `It is an option of ${owner}.`
+    : `Did you mean ${closest(unknown, alike.length > 0 ? alike : known)}?`;
   throw usageError(`there is no option "${unknown}" here`, hint);
 }
 

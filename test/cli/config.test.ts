@@ -55,6 +55,7 @@ test.for([
     /drover.toml:4: there is no key "waltime" in \[sites.a\]\nDid you mean walltime\?/,
   ],
   ['[sites.a]\ntype = "slurm"\nFallback-After = 1', '', /Did you mean fallback_after\?/],
+  ['[sites.a]\ntype = "slurm"\nhome = "x"', '', /It belongs above the first table/],
   ['[site.a]\ntype = "slurm"', '', /drover.toml:1: there is no key "site"\nDid you mean sites\?/],
   ['queue = "x"', '', /drover.toml:1: .*\nIt belongs in a table/],
   ['[sites.a]\ntype = "slrum"', '', /drover.toml:2: type .*\nDid you mean slurm\?/],

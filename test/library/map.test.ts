@@ -89,6 +89,7 @@ test.for([
   ['(x) => x, [1], { worker: { id: 1 } }', "must be a worker's id"],
   ['(x) => x, [1], { slots: 2 }', 'It is an option of openPool'],
   ['(x) => x, 5', 'must be an array'],
+  ['(x) => x, [1], { retry: 1 }', 'Did you mean retries'],
   ['(x) => x, [1], { retrys: 1 }', 'Did you mean retries'],
   ["(x) => x, [1], { timeout: 'soon' }", 'timeout: "soon" is not a duration'],
   ["(x) => x, [1], { worker: 'nobody' }", 'no worker nobody'],

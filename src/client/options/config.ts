@@ -148,7 +148,8 @@ class ConfigFile {
       if (!option && key !== 'type') {
         const spelled = key.toLowerCase().replaceAll('-', '_');
         const meant = OTHER_NAMES[spelled] ?? closest(spelled, ['type', ...SITE_KEYS.keys()]);
-        throw usageError(`${place}: there is no key "${printable(key)}" in [sites.${name}]`, `Did you mean ${meant}?`);
+        const hint = key === 'home' ? 'It belongs above the first table.' : `Did you mean ${meant}?`;
+        throw usageError(`${place}: there is no key "${printable(key)}" in [sites.${name}]`, hint);
       }
       try {
         for (const item of option?.repeats && Array.isArray(value) ? value : [value]) {
