@@ -8,6 +8,7 @@ const LIKE_DATA = /^\.{0,2}\/|\/.*\/|^\S+\.(?:[a-z]{1,3}|[a-z]+\d|fast[aq]|json|
 const UNIT = /^(?:-?|\(.*\)|\[[^,]*\])$/;
 /** A column's name or unit, and not a word for a missing number. */
 const LABEL = /^(?!(?:n\/?a|nan|null|none|inf)$)[\p{L}%°]/iu;
+const STATISTIC = /^(?:mean|average|avg|median|sd|std\.? ?(?:dev)?|stdev):?$/i;
 const THOUSANDS = /^[+-]?\d{1,3}(?:[,\u00a0\u202f]\d{3})+(?:[.,]\d+)?$/;
 
 type Doubt = (
@@ -15,13 +16,24 @@ type Doubt = (
   place: Layout & { isFirst: boolean; first: string[]; isSecond: boolean },
 ) => string | false;
 
-/** Below a header that is known, a word above a number is as likely a value, such as `auto`, unless all are so. */
-const isAllAboveNumbers = (row: string[], below: string[]): boolean =>
-  row.length > 1 && row.every((cell, index) => cell === '' || isNumber(below[index] ?? ''));
+/** Below a header that is known, one word above a number is as likely a value, such as `auto`, if it has company. */
+function isMostlyAboveNumbers(row: string[], below: string[]): boolean {
+  const words = row.flatMap((cell, index) => (UNIT.test(cell) ? [] : isNumber(below[index] ?? '')));
+  return row.length > 1 && words.filter(Boolean).length >= Math.min(2, words.length);
+}
 
 const DOUBTS: Doubt[] = [
   ([first = '']) => first.startsWith('#') && 'a row that starts with # is run like any other',
   ([first = '']) => /^(?:grand )?(?:totals?|sum):?$/i.test(first) && 'a row of totals is run like any other',
+  ([first = '', ...rest], { first: top }) =>
+    STATISTIC.test(first) &&
+    !STATISTIC.test(top[0] ?? '') &&
+    rest.some(isNumber) &&
+    `a row of statistics, ${printable(first)}, is run like any other`,
+  (cells, { header }) =>
+    header.length > 1 &&
+    header.every((name) => cells.includes(name)) &&
+    'this row has the names of the header in another order, but it and those below are read in the order of the header',
   (cells, { isFirst }) => isFirst && cells.every((cell) => UNIT.test(cell)) && 'a row of units is run like any other',
   ([label = ''], { header }) =>
     header[0] === '' &&
@@ -30,7 +42,7 @@ const DOUBTS: Doubt[] = [
   (cells, { isSecond, first, isByName }) =>
     isSecond &&
     !first.some(isNumber) &&
-    (!isByName || isAllAboveNumbers(first, cells)) &&
+    (!isByName || isMostlyAboveNumbers(first, cells)) &&
     cells.some((cell, index) => isNumber(cell) && LABEL.test(first[index] ?? '')) &&
     `the row above, "${printable(first.join(', '))}", looks like a header or units, and is run like any other`,
   (cells, { isFirst, isApart, isByName, header }) =>

@@ -35,7 +35,7 @@ export function csvOptions(separator: string): Options {
 }
 
 export const isEmptyRow = (cells: string[]): boolean => cells.every((cell) => cell === '' || cell === END_OF_FILE);
-export const isFence = (cells: string[]): boolean => cells.length === 1 && /^```\w*$/.test(cells[0] ?? '');
+export const isFence = (cells: string[]): boolean => cells.length === 1 && /^(?:```|~~~)\w*$/.test(cells[0] ?? '');
 const filled = (cells: string[]): string[] => cells.filter((cell) => cell !== '');
 const hasNumbers = (cells: string[]): boolean => cells.some(isNumber);
 
@@ -56,8 +56,7 @@ function sampleRows(sample: Buffer, separator: string): Row[] {
     .map((cells, index) => ({ cells, beforeGap: isEmptyRow(records[index + 1] ?? ['end']) }))
     .filter(({ cells }) => !isEmptyRow(cells));
   const comments = rows.slice(0, MAX_COMMENT_ROWS).filter(({ cells }) => cells[0]?.startsWith('#')).length;
-  const [, closing = Infinity] = rows.flatMap(({ cells }, index) => (isFence(cells) ? index : []));
-  return rows.slice(0, Math.min(closing, SAMPLE_ROWS + comments));
+  return rows.slice(0, SAMPLE_ROWS + comments);
 }
 
 /** NumPy writes its header as a comment. */
@@ -69,6 +68,8 @@ function looksLikeTitle({ cells, beforeGap }: Row, below: Row[]): boolean {
   const [next, afterNext] = below;
   if (!next) return false;
   if (isFence(cells)) return true;
+  const isSentence = beforeGap || cells.length > 1 || /[:.]$/.test(cells[0] ?? '');
+  if (isSentence && isFence(next.cells) && afterNext) return true;
   if (cells[0]?.startsWith('#') && filled(cells).length !== widest) return true;
   if (filled(cells).length === 1 && cells[0] !== '' && widest > 1)
     return below.some((row) => filled(row.cells).length > 1 && !filled(row.cells).every(isNumber));
@@ -100,10 +101,11 @@ function candidate(sample: Buffer, separator: string, wanted: Set<string>): Cand
   const row = rows[above];
   if (!row) return undefined;
   const header = namesOf(row.cells);
-  const below = rows.slice(above + 1);
+  const isFenced = rows.slice(0, above).filter(({ cells }) => isFence(cells)).length % 2 === 1;
+  const closing = rows.findIndex(({ cells }, index) => isFenced && index > above && isFence(cells));
+  const below = rows.slice(above + 1, closing < 0 ? undefined : closing);
   const fitting = below.filter(({ cells }) => fitsHeader(cells, header)).length / Math.max(1, below.length);
   const width = filled(header).length;
-  const isFenced = rows.slice(0, above).some(({ cells }) => isFence(cells));
   // Where two separators both fit every row, the number of columns says nothing. A tab is hardly ever a cell's own.
   const isProven = width > 1 && fitting === 1;
   return {
@@ -160,5 +162,5 @@ export function layoutOf(sample: Buffer, label: string, names: string[]): Layout
       'Add a row that names the columns, or use -a FILE --colsep , and {1} {2}.',
     );
   }
-  return { ...best, guessed: best.guessed && !(declared && best.above === 1) };
+  return { ...best, guessed: best.guessed && !(declared && best.above === 1 + Number(best.isFenced)) };
 }

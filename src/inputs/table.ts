@@ -43,7 +43,7 @@ export async function tableSource(path: string, names: string[], warn: Warn, sig
     let isClosed = false;
     const isBody = ({ cells, line }: Row): boolean => {
       if (isClosed)
-        throw inputError(`${label}, line ${line}: text follows the \`\`\` that ends the table`, 'Remove it.');
+        throw inputError(`${label}, line ${line}: text follows the code fence that ends the table`, 'Remove it.');
       isClosed = layout.isFenced && isFence(cells);
       return !isClosed && !isFurniture(cells, layout);
     };

@@ -174,6 +174,8 @@ describe('what tools write', () => {
     ['Markdown', '| a | b |\n| --- | :---: |\n| 1 | 2 |\n| 3 | 4 |\n'],
     ['a code fence', '```csv\na,b\n1,2\n3,4\n```\n'],
     ['a sentence above a code fence', 'Here it is:\n\n```\na,b\n1,2\n3,4\n```'],
+    ['a fenced note above it', '```\nmade by sim\n```\na,b\n1,2\n3,4\n'],
+    ['a fence of tildes', '~~~\na,b\n1,2\n3,4\n~~~\n'],
     ["NumPy's header", '# a,b\n1,2\n3,4\n'],
     ['many comments', `${'# note\n'.repeat(60)}a,b\n1,2\n3,4\n`],
     ['Ctrl-Z', 'a,b\r\n1,2\r\n3,4\r\n\x1a'],
@@ -183,6 +185,8 @@ describe('what tools write', () => {
 
   test.for([
     [',a\nfoo,5\nbar,7\n', 'such as foo, are left out'],
+    ['a,b\noak,1\nelm,3\nMean,2\n', 'line 4: a row of statistics'],
+    ['a,b\n1,2\n3,4\n\nb,a\n6,5\n', 'line 5: this row has the names of the header in another order'],
     ['Sweep,March\na,b\n1,2\n', '"a, b", looks like a header'],
     ['Sweep\r\nalpha\r\n1\r\n2\r\n', '"alpha", looks like a header'],
     ['My samples\n\nname\nfoo\nbar\n', '"My samples" is taken as the header, though it may be a title'],
@@ -195,6 +199,16 @@ describe('what tools write', () => {
     expect(read).toEqual({ texts: ['x oak', 'x elm'], warnings: [] });
   });
 
+  test.for([
+    ['Here it is:\n```\na\noak\n```\n', 1],
+    ['Here it is, as asked\n```csv\na,b\noak,1\n```\n', 1],
+    ['```\nmade by sim\n```\na,b\noak,1\n', 1],
+    ['sep=;\n```\na;b\noak;1\n```\n', 0],
+  ])('with no name to go by, the header is found past a fence: %j', async ([content, count], { box }) => {
+    const warnings = Array(count).fill(expect.stringContaining('skipping'));
+    expect(await commands(box, 'table', content, 'x {1}')).toEqual({ texts: ['x oak'], warnings });
+  });
+
   test('a fence is a value unless one opened the table, and then nothing may follow it', async ({ box }) => {
     expect((await commands(box, 'table', 'a\n```\n```js\noak\n', 'x {a}')).texts).toEqual([
       "x '```'",
@@ -202,7 +216,7 @@ describe('what tools write', () => {
       'x oak',
     ]);
     await expect(commands(box, 'table', '```\na\noak\n```\n\n```\nb\nelm\n```\n', 'x {a}')).rejects.toThrow(
-      'line 6: text follows the ``` that ends the table',
+      'line 6: text follows the code fence that ends the table',
     );
   });
 
@@ -211,6 +225,9 @@ describe('what tools write', () => {
     ['a,b\n°C,%\n1,2\n', 1],
     ['a,b\n,kg\noak,2\n', 1],
     ['a,b\n(m),(s)\n1,2\n', 1],
+    ['a,b\n-,kg\noak,2\n', 1],
+    ['a,b,c\nname,kg,m\noak,2,3\n', 1],
+    ['a,b\nmean,1\nmedian,2\n', 0],
     ['a,b\noak,NA\nelm,2\n', 0],
     ['a,b\nauto,1\n2,3\n', 0],
     ['a,b\noak,auto\nelm,3\n', 0],
