@@ -194,7 +194,7 @@ async function openSource(
     case 'lines':
       return lineSource(source.path, request.nul, colsep, signal);
     case 'jsonl':
-      return jsonSource(source.path, signal);
+      return jsonSource(source.path, warn, signal);
     case 'tasks':
       return (await import('./tasks.ts')).taskSource(source.path, warn, signal);
     case 'experiment':

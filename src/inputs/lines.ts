@@ -4,6 +4,7 @@ import { inputError, messageOf } from '../model/errors.ts';
 import { MAX_INPUT_BYTES, membersOf } from '../model/input.ts';
 import { MIB } from '../model/units.ts';
 import { BATCH_ITEMS, chunksOf, END_OF_FILE, type Item, labelOf, peek, type Source } from './source.ts';
+import type { Warn } from './placeholders.ts';
 
 /** Python's runner could not hand back a value that is much deeper. */
 const MAX_DEPTH = 200;
@@ -93,7 +94,7 @@ function depthOf(json: string): number {
   return most;
 }
 
-export async function jsonSource(path: string, signal: AbortSignal): Promise<Source> {
+export async function jsonSource(path: string, warn: Warn, signal: AbortSignal): Promise<Source> {
   const label = labelOf(path);
   const check = ({ text, line }: Line): Item => {
     const value = text.trim();
@@ -111,7 +112,14 @@ export async function jsonSource(path: string, signal: AbortSignal): Promise<Sou
     }
   };
   async function* batches(): AsyncGenerator<Item[]> {
-    for await (const lines of linesOf(path, signal)) yield lines.map(check);
+    let [count, isList] = [0, false];
+    for await (const lines of linesOf(path, signal)) {
+      if (count === 0) isList = /^\s*\[\s*\{/.test(lines[0]?.text ?? '');
+      count += lines.length;
+      yield lines.map(check);
+    }
+    if (count === 1 && isList)
+      warn(`${label} is one array, so it makes one task; jq -c '.[]' makes a line of each of its members`);
   }
   const [[first] = [], all] = await peek(batches(), (batch) => batch.length > 0);
   const columns = first?.value.startsWith('{') ? membersOf(first.value).flatMap(({ name }) => name ?? []) : [];

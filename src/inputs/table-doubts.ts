@@ -72,7 +72,16 @@ export function rowDoubter(layout: Layout): (cells: string[]) => string[] {
   const unraised = new Set(DOUBTS);
   let first: string[] | undefined;
   let count = 0;
+  let last: string[] = [];
+  let isTitleRaised = false;
   return (cells) => {
+    if (isFurniture(cells, layout)) {
+      const [title = '', ...rest] = last;
+      if (isTitleRaised || title === '' || rest.some(Boolean)) return [];
+      isTitleRaised = true;
+      return [`the row above, "${printable(title)}", looks like a title, and is run like any other`];
+    }
+    last = cells;
     const raised: string[] = [];
     const place = { ...layout, isFirst: ++count === 1, isSecond: count === 2, first: (first ??= cells) };
     for (const doubt of unraised) {

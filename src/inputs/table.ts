@@ -45,12 +45,13 @@ export async function tableSource(path: string, names: string[], warn: Warn, sig
       if (isClosed)
         throw inputError(`${label}, line ${line}: text follows the code fence that ends the table`, 'Remove it.');
       isClosed = layout.isFenced && isFence(cells);
-      return !isClosed && !isFurniture(cells, layout);
+      if (isClosed) return false;
+      for (const doubt of doubtsOf(cells)) warn(`${label}, line ${line}: ${doubt}`);
+      return !isFurniture(cells, layout);
     };
     for await (const rows of rowsOf(sample, chunks, layout, label)) {
       const body = rows.slice(toSkip).filter(isBody);
       toSkip = Math.max(0, toSkip - rows.length);
-      for (const { cells, line } of body) for (const doubt of doubtsOf(cells)) warn(`${label}, line ${line}: ${doubt}`);
       yield body.map((row) => itemOf(row, layout, label));
     }
   }

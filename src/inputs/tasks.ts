@@ -72,7 +72,7 @@ function asWritten(line: string, place: string): string {
 }
 
 export async function taskSource(path: string, warn: Warn, signal: AbortSignal): Promise<Source> {
-  const { label, batches: lines } = await jsonSource(path, signal);
+  const { label, batches: lines } = await jsonSource(path, warn, signal);
   async function* batches(): AsyncGenerator<Item[]> {
     const placeOf = (line: number): string => `${label}, line ${line}`;
     const graph = new Graph(placeOf);

@@ -187,6 +187,7 @@ describe('what tools write', () => {
     [',a\nfoo,5\nbar,7\n', 'such as foo, are left out'],
     ['a,b\noak,1\nelm,3\nMean,2\n', 'line 4: a row of statistics'],
     ['a,b\n1,2\n3,4\n\nb,a\n6,5\n', 'line 5: this row has the names of the header in another order'],
+    ['a,b\n1,2\n3,4\n\nRun 2,\na,b\n5,6\n', 'line 6: the row above, "Run 2", looks like a title'],
     ['Sweep,March\na,b\n1,2\n', '"a, b", looks like a header'],
     ['Sweep\r\nalpha\r\n1\r\n2\r\n', '"alpha", looks like a header'],
     ['My samples\n\nname\nfoo\nbar\n', '"My samples" is taken as the header, though it may be a title'],
@@ -260,4 +261,13 @@ describe('what tools write', () => {
     box.write('e', "# it's a sweep\n{'command': ['echo', '#'], 'jobs': [{'id': 'j', 'tasks': [{'id': 't'}]}]} # end");
     expect(await box.out('drover run --experiment e')).toBe('#\n');
   });
+});
+
+test.for([
+  ['[{"a":1},{"a":2}]\n', 1],
+  ['[{"a":1}]\n[{"a":2}]\n', 0],
+  ['[1,2]\n', 0],
+])('JSON Lines that are one array of objects get a warning: %j', async ([content, count], { box }) => {
+  const { warnings } = await commands(box, 'jsonl', content, 'x {}');
+  expect(warnings).toEqual(Array(count).fill(expect.stringContaining('is one array, so it makes one task')));
 });
