@@ -80,7 +80,10 @@ writeFileSync('dist/drover.1', manPageOf(await readDefinitions()));
 
 // Both kinds of module get the same classes, and the same types.
 const names = Object.keys((await import('../dist/index.cjs')).default);
-writeFileSync('dist/index.mjs', `import drover from './index.cjs';\nexport const { ${names.join(', ')} } = drover;\n`);
+// Node searches an imported CommonJS file for its exports, and any file that it plainly re-exports. For the bundle, that
+// takes as long as loading it. Bundlers can follow this bridge, as they could not follow `createRequire`.
+writeFileSync('dist/bridge.cjs', "const drover = require('./index.cjs');\nmodule.exports = drover;\n");
+writeFileSync('dist/index.mjs', `import drover from './bridge.cjs';\nexport const { ${names.join(', ')} } = drover;\n`);
 writeFileSync('dist/index.d.mts', "export * from './types/library/index.js';\n");
 
 const all = mkdtempSync(join(tmpdir(), 'drover-types-'));
