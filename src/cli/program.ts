@@ -1,10 +1,11 @@
 /** Every command, with its options. The help, the completions, the man page and the reference all come from this. */
-import { Command, Option } from '@commander-js/extra-typings';
+import { type Command, Option } from '@commander-js/extra-typings';
 import { useConfig, VERSION } from '../client/index.ts';
 import { completionCommand } from './completion.ts';
 import { doctorCommand } from './doctor.ts';
 import { EXAMPLES } from './help.ts';
 import type { Invocation } from './invocation.ts';
+import { LongCommand } from './long-command.ts';
 import { manCommand } from './man.ts';
 import { manageCommands } from './manage.ts';
 import { poolCommands } from './pools.ts';
@@ -15,7 +16,7 @@ import { configOf } from './where.ts';
 
 export function programOf(invocation: Invocation): Command {
   const { terminal } = invocation.face;
-  const program = new Command('drover')
+  const program = new LongCommand('drover')
     .description('Run very many commands on local cores, SSH hosts or a batch cluster, and lose none of the results.')
     .version(VERSION)
     .enablePositionalOptions()

@@ -19,6 +19,7 @@ import { detach } from './detach.ts';
 import { RESUME_EXAMPLES, RUN_ARGUMENT, RUN_EXAMPLES, RUN_NOTES } from './help.ts';
 import { addFunctionOptions } from './function.ts';
 import type { Invocation } from './invocation.ts';
+import { LongCommand } from './long-command.ts';
 import { addSharedOptions } from './options.ts';
 import { checkFiles } from './output/files.ts';
 import { addWatchOptions, type Watchers } from './watchers.ts';
@@ -30,7 +31,7 @@ const SEPARATOR = /^(:::|::::)(\+?)$/;
 export function runCommand(invocation: Invocation): Command {
   const sources: SourceRequest[] = [];
   const file = (kind: 'lines' | 'table' | 'jsonl' | 'tasks') => (path: string) => sources.push({ kind, path });
-  const command = new Command('run').addHelpText('before', RUN_EXAMPLES).addHelpText('after', RUN_NOTES);
+  const command = new LongCommand('run').addHelpText('before', RUN_EXAMPLES).addHelpText('after', RUN_NOTES);
   const typed = command
     .summary('run a command for each input')
     .usage('[options] [COMMAND...] [::: VALUE...] [:::: FILE...]')
@@ -39,7 +40,9 @@ export function runCommand(invocation: Invocation): Command {
     .optionsGroup('Inputs (default: the lines of stdin):')
     .option('-a, --arg-file <FILE>', 'a task for each line', file('lines'))
     .option('--table <FILE>', 'CSV or TSV with a header; columns are {name}; - is stdin', file('table'))
-    .option('--jsonl <FILE>', "a JSON value a line; an object's keys are {name}", file('jsonl'))
+    .option('--comment <TEXT>', "skip a table's rows that begin with this (repeatable); '' runs every row", added)
+    .option('--section <NAME>', 'read the part of a table under [NAME]')
+    .option('--jsonl <FILE>', "a JSON value a line, or one array; an object's keys are {name}", file('jsonl'))
     .option('--tasks <FILE>', 'JSON Lines, each with an id and its own command or steps', file('tasks'))
     .option('--experiment <FILE>', 'a JQueuer experiment')
     .option('--range <FIRST-LAST[:STEP]>', 'numbers, both ends included', (text) =>
@@ -83,7 +86,7 @@ export function runCommand(invocation: Invocation): Command {
     const split = splitWords(words);
     const misplaced = split.afterCommand.find((word) => command.options.some(({ long }) => long === word));
     if (misplaced) face.say(`${misplaced} is not taken as an option, since options go before the command`);
-    sources.push(...split.sources);
+    for (const source of split.sources) sources.push(source);
     const experiment =
       options.experiment === undefined ? undefined : await readExperiment(options.experiment, face.context.signal);
     if (experiment) sources.push({ kind: 'experiment', experiment });
@@ -131,6 +134,8 @@ export function runCommand(invocation: Invocation): Command {
         link: options.link ?? false,
         isShuffled: options.shuffle,
         colsep: options.colsep ?? null,
+        comments: options.comment,
+        section: options.section,
         perTask,
       },
     };

@@ -57,6 +57,10 @@ export interface InputRequest {
   /** They are for a run that has no task done yet. */
   isFresh?: boolean;
   colsep: string | null;
+  /** The texts that begin a table's comment rows. An empty one says that every other row is a task. */
+  comments?: string[];
+  /** The part of a table under `[NAME]`. */
+  section?: string;
   /** `-N`. With 0, each input still makes a task, but is not appended. */
   perTask: number | null;
 }
