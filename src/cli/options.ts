@@ -31,6 +31,13 @@ function withSharedOptions(command: Command) {
     .option('--speculate', 'idle slots repeat the slowest tasks; the first success wins')
     .option('--no-speculate', 'on resume: stop doing that')
     .option('--timeout <DURATION>', 'fail an attempt that takes longer: 90s, 1h30m, 01:30:00', duration('--timeout'))
+    .option('--pipefail', 'a failed stage fails its pipeline (default)')
+    .option('--no-pipefail', 'only the last stage of a pipeline decides, as in plain bash')
+    .option(
+      '--background <WHAT>',
+      'if a command leaves processes running: fail after 10 s (default), wait, kill',
+      valueOf('--background', values.background),
+    )
     .option('--retries <N>', 'attempts after the first (default 0)', valueOf('--retries', values.wholeNumber(0)))
     .option('--retry-delay <DURATION>', 'wait this long before a retry', valueOf('--retry-delay', parseDuration))
     .option(
@@ -116,6 +123,8 @@ function adjustmentsOf(options: SharedOptions): Omit<Adjustments, 'wants' | 'whe
       halt: options.halt?.rule,
       timeoutMs: options.timeout,
       speculate: options.speculate,
+      pipefail: options.pipefail,
+      background: options.background,
     }),
     deadline: given({ ms: options.deadline, estimateMs: options.estimate }),
     reduce: { command: options.reduce, to: options.reduceTo, maxBytes: options.maxSize },

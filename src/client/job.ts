@@ -43,10 +43,10 @@ export function workOf(
     }
     return value === undefined ? [] : [[key, value] as const];
   });
+  const { workdir, timeoutMs, output, pipefail, background } = spec;
   const work = spec.function
     ? { kind: 'function' as const, code: code?.id ?? null, ...spec.function }
-    : { kind: 'command' as const, template, checkpoints: checkpoints() };
-  const { workdir, timeoutMs, output } = spec;
+    : { kind: 'command' as const, template, checkpoints: checkpoints(), pipefail, background };
   return {
     code,
     recipe: {

@@ -2,7 +2,7 @@
 import { basename } from 'node:path';
 import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
-import type { Deadline, OutputSpec, RunSpec } from '../model/run.ts';
+import type { Deadline, OutputSpec, RunSpec, ShellRules } from '../model/run.ts';
 import { writeAbout } from '../store/layout.ts';
 import type { Ledger } from '../store/ledger.ts';
 import { findRun, firstPosition } from '../store/queries.ts';
@@ -20,7 +20,9 @@ export const DEFAULT_OUTPUT: OutputSpec = {
 };
 export const DEFAULT_LIMITS = { retries: 0, retryDelayMs: 0, halt: null, timeoutMs: null };
 
-export type Limits = Partial<Pick<RunSpec, 'retries' | 'retryDelayMs' | 'halt' | 'timeoutMs' | 'speculate'>>;
+export type Limits = Partial<
+  Pick<RunSpec, 'retries' | 'retryDelayMs' | 'halt' | 'timeoutMs' | 'speculate' | keyof ShellRules>
+>;
 
 /** `ms` counts from now. What is not given is as it was `earlier`. */
 export function deadlineOf(

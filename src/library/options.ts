@@ -35,7 +35,8 @@ export interface Settings extends Pick<AnyOptions, 'signal' | 'onProgress' | 'af
   cacheBytes: number | null;
 }
 
-const WORK_KEYS = 'env workdir python cacheSize setupArgs timeout container execIn containerRuntime containerArg';
+const WORK_KEYS =
+  'env workdir python cacheSize setupArgs timeout pipefail background container execIn containerRuntime containerArg';
 export const MAP_KEYS =
   `${WORK_KEYS} retries retryDelay halt name restart keepDone signal onProgress affinity worker file return returnTo ${WANTS.join(' ')} id after speculate deadline estimate reduce reduceTo maxSize`.split(
     ' ',
@@ -131,6 +132,8 @@ export function settingsOf(options: AnyOptions, known: string[]): Settings {
     timeoutMs: read('timeout', options.timeout, values.positiveDuration),
     halt: read('halt', options.halt, values.halt),
     speculate: options.speculate,
+    pipefail: options.pipefail,
+    background: read('background', options.background, values.background),
     wants: readWants(
       Object.fromEntries(WANTS.map((key) => [key, typeof options[key] === 'function' ? undefined : options[key]])),
       String,

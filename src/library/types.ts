@@ -135,6 +135,10 @@ export interface WorkOptions {
   /** `undefined` passes on the script's own value. */
   env?: Record<string, string | undefined>;
   workdir?: string;
+  /** With `false`, only the last stage of a command's pipeline decides whether it failed. */
+  pipefail?: boolean;
+  /** What happens when a command leaves processes running. `'fail'`, the default, first gives them 10 seconds. */
+  background?: 'fail' | 'wait' | 'kill';
   /** Commands run in a container of this image, which has the working folder. */
   container?: string;
   /** Commands run in this container, which is already running. */

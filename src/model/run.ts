@@ -87,8 +87,20 @@ export interface Code {
   beside?: Record<string, string>;
 }
 
+/** What `--background` may say to do with the processes that a command leaves running. */
+export const BACKGROUND_POLICIES = ['fail', 'wait', 'kill'] as const;
+export type BackgroundPolicy = (typeof BACKGROUND_POLICIES)[number];
+
+/** These options decide when a command counts as done. */
+export interface ShellRules {
+  /** Unless this is false, a failed stage fails its pipeline. */
+  pipefail?: boolean;
+  /** The default is `fail`. */
+  background?: BackgroundPolicy;
+}
+
 /** All that is stored of how a run was asked for. With its tasks, it is enough to resume it. */
-export interface RunSpec extends RunPolicy {
+export interface RunSpec extends RunPolicy, ShellRules {
   /** Null for a function, and if each input is itself a command. */
   command: string | null;
   function: FunctionSpec | null;
@@ -118,12 +130,12 @@ export const BROADCAST_TIMEOUT_MS = 30_000;
 export interface Recipe {
   name: string;
   work:
-    | {
+    | ({
         kind: 'command';
         template: Template;
         /** Followed by a task's number, it is `$DROVER_CHECKPOINT`. */
         checkpoints: string;
-      }
+      } & ShellRules)
     | ({ kind: 'function'; code: string | null } & FunctionSpec);
   workdir: string;
   /** The user did not choose it, so a worker that lacks it may do without. */

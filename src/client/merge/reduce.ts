@@ -57,7 +57,7 @@ export function mergeRunOf(
   folder: string,
   checkpoints: string,
 ): { spec: RunSpec; recipe: Recipe } {
-  const { retries, retryDelayMs, wants: { site, priority } = {} } = spec;
+  const { retries, retryDelayMs, pipefail, background, wants: { site, priority } = {} } = spec;
   const { hash = '', hasCommon = false } = recipe.staging ?? {};
   const container = spec.container?.kind === 'image' ? spec.container : null;
   const policy = { retries, retryDelayMs, halt: null, wants: { site, priority }, isAuxiliary: true, speculate: false };
@@ -69,7 +69,7 @@ export function mergeRunOf(
     returnTo: { shape: MERGE_SHAPE, parts: [folder] },
     isAside: !hasCommon,
   };
-  const work = { kind: 'command' as const, template: templateOf(command), checkpoints };
+  const work = { kind: 'command' as const, template: templateOf(command), checkpoints, pipefail, background };
   return {
     spec: {
       ...spec,

@@ -4,7 +4,7 @@ import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { printable } from '../../model/bytes.ts';
 import { DroverError, usageError } from '../../model/errors.ts';
-import type { Container, Halt } from '../../model/run.ts';
+import { BACKGROUND_POLICIES, type Container, type Halt } from '../../model/run.ts';
 import { MAX_SLOTS, type SlotRule } from '../../model/site.ts';
 import { formatCount, parseDuration, parseSize } from '../../model/units.ts';
 
@@ -40,6 +40,8 @@ export function oneOf<Choice extends string>(...choices: Choice[]): (text: strin
     );
   };
 }
+
+export const background = oneOf(...BACKGROUND_POLICIES);
 
 /** `4`, or as GNU parallel has it: `200%` of the CPUs, `+2` or `-1` beside them, `0` for many. */
 export function slotRule(text: string): SlotRule {

@@ -20,10 +20,22 @@ import type { Tenancy, Tenant } from './tenant.ts';
 import { type Instruments, instrumentsOf } from '../instruments.ts';
 import { receiveClients, type Standing } from './visit.ts';
 
-function workOf({
-  spec: { retries, retryDelayMs, halt, timeoutMs, env, wants, speculate, deadline, reduce },
-}: Order): string {
-  return JSON.stringify([retries, retryDelayMs, halt, timeoutMs, env, wants, speculate, deadline, reduce]);
+function workOf({ spec }: Order): string {
+  const { retries, retryDelayMs, halt, timeoutMs, pipefail, background, env, wants, speculate, deadline, reduce } =
+    spec;
+  return JSON.stringify([
+    retries,
+    retryDelayMs,
+    halt,
+    timeoutMs,
+    pipefail,
+    background,
+    env,
+    wants,
+    speculate,
+    deadline,
+    reduce,
+  ]);
 }
 
 export class StandingPool implements Standing {
