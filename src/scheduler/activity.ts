@@ -40,6 +40,28 @@ export function activityOf(state: State, run: Run, nowMs: number): Activity {
   return activity;
 }
 
+/** Null unless the whole input is known, and some of the run's tasks can be worked on. */
+export function timeLeftMs({ workers }: State, run: Run, nowMs: number): number | null {
+  const open = run.tasks.size + run.backlog;
+  if (run.inputOpen || run.stopping || open === 0 || run.liveAttempts + run.delayed.length === 0) return null;
+  return run.forecast.leftMs(nowMs, () => {
+    const running = [...workers.values()].flatMap((worker) => inSlotsOf(worker, run));
+    const delayed = run.delayed.at(run.delayed.length - 1);
+    return {
+      open,
+      ready: Math.max(0, open - running.length - run.blockedCount - run.delayed.length),
+      running: running.map(({ startedAtMs, task }) => ({
+        ageMs: nowMs - (startedAtMs ?? nowMs),
+        failures: task.failures,
+      })),
+      lastDelayed: delayed && { inMs: delayed.dueAtMs - nowMs, failures: delayed.task.failures },
+      slots: [...workers.values()].reduce((sum, worker) => sum + (takesTasks(worker) ? worker.slots : 0), 0),
+      retries: run.policy.retries,
+      retryDelayMs: run.policy.retryDelayMs,
+    };
+  });
+}
+
 function reasonToWait(state: State, run: Run, nowMs: number): string | null {
   const isEnding = run.stopping || (run.exhausted && run.tasks.size === 0);
   if (isEnding) return run.liveAttempts > 0 ? `${plural(run.liveAttempts, 'attempt')} to stop` : null;

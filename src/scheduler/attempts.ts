@@ -8,10 +8,11 @@ import { SECOND_MS } from '../model/units.ts';
 import { noteWhereItRan } from './affinity.ts';
 import { noteFailure, noteSuccess } from './doubt.ts';
 import type { EventOf, Turn } from './events.ts';
+import type { Fate } from './forecast.ts';
 import { LOSSES_BEFORE_ALONE, record, release, requeue, storeAssignment, takeBack } from './holding.ts';
 import { extract } from './lines.ts';
 import { haltIfDue, killAttempts } from './runs.ts';
-import type { Attempt, Run, State, Task } from './state.ts';
+import type { Attempt, State, Task } from './state.ts';
 import { hitWalltime, outgrownMessage } from './walltime.ts';
 
 /** A task may be what sends the signal. Past this many that no site explains, each counts as a vanished worker. */
@@ -93,7 +94,7 @@ function tally(turn: Turn, { worker, task, slot }: Attempt, outcome: Outcome, is
 function suspend(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   record(turn, attempt, 'suspended', outcome, 'waiting');
   const { task, number, checkpointed } = attempt;
-  measure(task.run, outcome);
+  measure(turn, task, outcome, 'suspended');
   if (number === ATTEMPTS_BEFORE_REMARK && !checkpointed && outcome.exitCode !== null) {
     const message = `task ${task.task} has been started ${number} times: it exits with ${outcome.exitCode}, which asks for that, but has saved nothing new at $DROVER_CHECKPOINT`;
     turn.effects.runNotices.push({ run: task.run.id, message });
@@ -106,7 +107,7 @@ function suspend(turn: Turn, attempt: Attempt, outcome: Outcome): void {
 function succeed(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   const { task } = attempt;
   record(turn, attempt, 'done', outcome, 'done');
-  measure(task.run, outcome);
+  measure(turn, task, outcome, 'settled');
   const { times, policy } = task.run;
   if (policy.speculate)
     times.recentMs[times.recentMs.length < KEPT_TIMES ? times.recentMs.length : times.count % KEPT_TIMES] =
@@ -123,11 +124,11 @@ function fail(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   const sizes = (task.terms?.memory ?? task.run.wants.memory)?.length ?? 1;
   const retries = (shape?.tasks && taskLineOf(task.input).retries) ?? (usual || sizes - 1);
   if (task.failures >= retries) task.copiesLeft = 0;
+  const final = task.failures >= retries && task.live.length === 0;
+  measure(turn, task, outcome, final || task.live.length > 0 ? 'settled' : 'retried');
   // Attempts that run side by side cost one retry between them.
   if (task.live.length === 0) task.failures++;
-  const final = task.failures > retries && task.live.length === 0;
   record(turn, attempt, 'failed', outcome, final ? 'failed' : 'waiting');
-  measure(task.run, outcome);
   // A success with more memory would say nothing against this worker, unless the command could not even be started.
   const mayHaveOutgrown = task.failures < sizes && outcome.exitCode !== 126 && outcome.exitCode !== 127;
   if (retries > 0 && !mayHaveOutgrown) noteFailure(turn, attempt);
@@ -157,8 +158,9 @@ function interrupt(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   requeue(task);
 }
 
-function measure(run: Run, { seconds }: Outcome): void {
+function measure({ nowMs }: Turn, { run, failures }: Task, { seconds }: Outcome, fate: Fate): void {
   const ms = seconds * SECOND_MS;
+  run.forecast.noteEnd(nowMs, ms, failures, fate);
   const mean = run.taskMs ?? ms;
   run.taskMs = mean + (ms - mean) * (ms > mean ? 0.25 : 0.1);
   run.times.count++;

@@ -6,6 +6,7 @@ import type { SiteSpec, Timeouts } from '../model/site.ts';
 import type { WorkerTotals } from '../model/views.ts';
 import { type Needs, needsOf, type Wants } from '../model/wants.ts';
 import { Deque } from './deque.ts';
+import { Forecast } from './forecast.ts';
 import type { Heap } from './heap.ts';
 
 /** Shared, since most tasks have no use for lists of their own. */
@@ -131,6 +132,7 @@ export interface Run {
   /** A moving mean of task time that rises at once and falls slowly. */
   taskMs: number | null;
   times: Times;
+  forecast: Forecast;
   /** The user has been told that the deadline is out of reach. */
   isLate: boolean;
   /** Since when only attempts that have lost are left. */
@@ -367,6 +369,7 @@ export function newRun(id: RunId, policy: RunPolicy, openedAtMs: number): Run {
     exhausted: false,
     newFailures: 0,
     taskMs: null,
+    forecast: new Forecast(),
     times: { count: 0, sumMs: 0, sumOfSquares: 0, recentMs: [] },
     isLate: false,
     finishedAtMs: null,

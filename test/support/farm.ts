@@ -24,10 +24,12 @@ export class Farm {
   #agenda = new Heap((a, b) => (a.atMs - b.atMs || a.order - b.order) < 0);
   #order = 0;
   #pilots = new Map();
+  #failures = new Map();
   #isOver = false;
 
   /**
-   * `tasks` have `ms`, and may have `terms` and `after`, a list of indexes. `waitMs` gives the queue wait of the nth
+   * `tasks` have `ms`, and may have `terms`, `after` (a list of indexes) and `failures` (how many attempts fail).
+   * `waitMs` gives the queue wait of the nth
    * pilot, and `slowness` what its tasks' times are multiplied by.
    */
   constructor(options) {
@@ -168,17 +170,20 @@ export class Farm {
       pilot.running.set(ticket, start);
       if (ms > LASTING_MS) this.#after(LASTING_MS, () => this.#tell({ kind: 'attemptStarted', ...start }));
       this.#after(ms, () => {
-        this.#finish(pilot, ticket, false);
+        this.#finish(pilot, ticket, false, task);
         this.#fill(pilot);
       });
     }
   }
 
-  #finish(pilot, ticket, interrupted) {
+  #finish(pilot, ticket, interrupted, task) {
     const start = pilot.running.get(ticket);
     if (!pilot.running.delete(ticket)) return;
+    const failures = this.#failures.get(task) ?? 0;
+    const fails = failures < (this.#options.tasks[task - 1]?.failures ?? 0);
+    if (fails) this.#failures.set(task, failures + 1);
     const outcome = {
-      ...outcomeWithout(interrupted ? 'stopped' : null, interrupted),
+      ...outcomeWithout(interrupted ? 'stopped' : fails ? 'failed' : null, interrupted),
       seconds: (this.nowMs - start.startedAtMs) / 1000,
     };
     this.#report({ kind: 'attemptEnded', ...start, outcome });
