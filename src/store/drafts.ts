@@ -1,13 +1,13 @@
 /**
  * A file that is to appear whole in a folder of the user's is first put beside its place, under a hidden name. The
- * pool keeps a link to each such draft, by which whoever comes after a crash can remove it.
+ * pool keeps a note of each such draft, by which whoever comes after a crash can remove it.
  */
 import { randomBytes } from 'node:crypto';
-import { mkdirSync, readlinkSync, symlinkSync, unlinkSync } from 'node:fs';
+import { lstatSync, mkdirSync, readFileSync, readlinkSync, unlinkSync, writeFileSync } from 'node:fs';
 import { copyFile, link, open, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { bytesFromText } from '../model/bytes.ts';
-import { ifThere, namesIn, OWNER_ONLY_FOLDER } from '../system/files.ts';
+import { ifThere, namesIn, OWNER_ONLY_FILE, OWNER_ONLY_FOLDER } from '../system/files.ts';
 
 const SYNCS_AT_ONCE = 4;
 
@@ -27,7 +27,7 @@ export class Drafts {
     const name = randomBytes(8).toString('hex');
     const [note, draft] = [join(this.#notes, name), bytesFromText(join(dirname(target), `.drover-${name}`))];
     if (this.#drafts.length === 0) mkdirSync(this.#notes, { recursive: true, mode: OWNER_ONLY_FOLDER });
-    symlinkSync(draft, note);
+    writeFileSync(note, draft, { mode: OWNER_ONLY_FILE });
     this.#drafts.push({ note, draft, target: bytesFromText(target) });
     await link(source, draft).catch(() => copyFile(source, draft));
     return draft;
@@ -59,7 +59,9 @@ export class Drafts {
 export function sweepDrafts(poolFolder: string): void {
   for (const name of namesIn(notesFolder(poolFolder))) {
     const note = join(notesFolder(poolFolder), name);
-    ifThere(() => unlinkSync(readlinkSync(note, 'buffer')));
+    // A note may be a symbolic link to its draft. One that a crash has cut short names some other file.
+    const draft = ifThere(() => (lstatSync(note).isSymbolicLink() ? readlinkSync(note, 'buffer') : readFileSync(note)));
+    if (draft?.toString().endsWith(`.drover-${name}`)) ifThere(() => unlinkSync(draft));
     ifThere(() => unlinkSync(note));
   }
 }

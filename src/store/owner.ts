@@ -1,13 +1,15 @@
 /**
- * Ownership is all that keeps a second writer out of a pool. An owner claims `owner.<epoch>` with `link()`, which is
- * atomic on NFS too, renews the file's time each second, and empties it when it is done.
+ * Ownership is all that keeps a second writer out of a pool. An owner creates `owner.<epoch>` with `O_EXCL`, which
+ * is atomic on NFS too and needs no hard links. It renews the file's time each second, and empties it when it is done.
+ *
+ * The file is also empty for a moment after it is created. So a claimant first writes who it is to a file of its own,
+ * `owner.<epoch>.<random>`, which speaks for it until `owner.<epoch>` does.
  */
 import { randomUUID } from 'node:crypto';
 import {
   existsSync,
   fstatSync,
   statSync,
-  linkSync,
   readFileSync,
   readlinkSync,
   rmSync,
@@ -23,7 +25,7 @@ import { codeOf, DroverError } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
-import { ifThere, OWNER_ONLY_FILE, readIfThere, withFile } from '../system/files.ts';
+import { ifThere, namesIn, OWNER_ONLY_FILE, readIfThere, withFile } from '../system/files.ts';
 import { birthOf } from '../system/processes.ts';
 import { numbersIn } from './layout.ts';
 
@@ -60,13 +62,25 @@ function ownIdentity(): Identity {
   };
 }
 
-/** Undefined once it has let go. Opening the file makes NFS fetch its time afresh. */
-function readOwner(folder: string, epoch: number): Owner | undefined {
+/** Opening the file makes NFS fetch its content and its time afresh. */
+function readIdentity(file: string, epoch: number): Owner | undefined {
   return ifThere(() =>
-    withFile(ownerFile(folder, epoch), 'r', (fd) => {
+    withFile(file, 'r', (fd) => {
       const identity = v.safeParse(IdentityText, readFileSync(fd, 'utf8'));
       return identity.success ? { ...identity.output, epoch, renewedAtMs: fstatSync(fd).mtimeMs } : undefined;
     }),
+  );
+}
+
+/** Undefined once the owner has let go. Claimants are read first, since a winner removes its own file last. */
+function readOwner(folder: string, epoch: number): Owner | undefined {
+  if (epoch === 0) return undefined;
+  const claimants = namesIn(folder)
+    .filter((name) => name.startsWith(`owner.${epoch}.`))
+    .flatMap((name) => readIdentity(join(folder, name), epoch) ?? []);
+  return (
+    readIdentity(ownerFile(folder, epoch), epoch) ??
+    claimants.find((claimant) => ['alive', 'unknown'].includes(fateOf(claimant)))
   );
 }
 
@@ -107,16 +121,17 @@ export class Lease {
 
   static async claim(folder: string, options: ClaimOptions): Promise<Lease> {
     for (;;) {
-      const [last = 0, ...older] = epochsIn(folder);
+      const [last = 0] = epochsIn(folder);
       const owner = readOwner(folder, last);
       const fate = owner ? fateOf(owner) : 'dead';
       if (owner && fate === 'alive') throw stillLive(folder, owner);
       if (owner && fate === 'unknown' && !(await outwait(folder, owner, options))) continue;
       if (fate !== 'dead') writeFileSync(contestedFile(folder), '', { mode: OWNER_ONLY_FILE });
       const lease = new Lease(folder, last + 1, owner?.renewedAtMs);
-      // A slow claimant can link a name that has been used and removed, so it looks again afterwards.
-      if (!link(folder, lease.epoch) || !lease.held) continue;
-      for (const epoch of [last, ...older]) rmSync(ownerFile(folder, epoch), { force: true });
+      // A slow claimant can create a name that has been used and removed, so it looks again afterwards.
+      if (!createOwnerFile(folder, lease.epoch) || !lease.held) continue;
+      for (const name of namesIn(folder))
+        if (Number(/^owner\.(\d+)/.exec(name)?.[1]) <= last) rmSync(join(folder, name), { force: true });
       return lease;
     }
   }
@@ -157,17 +172,19 @@ export class Lease {
   }
 }
 
-function link(folder: string, epoch: number): boolean {
-  const draft = join(folder, `owner-${randomUUID()}.draft`);
+/** False if another claimant was first. */
+function createOwnerFile(folder: string, epoch: number): boolean {
+  const identity = JSON.stringify(ownIdentity());
+  const claimant = `${ownerFile(folder, epoch)}.${randomUUID()}`;
   try {
-    writeFileSync(draft, JSON.stringify(ownIdentity()), { mode: OWNER_ONLY_FILE });
-    linkSync(draft, ownerFile(folder, epoch));
+    writeFileSync(claimant, identity, { mode: OWNER_ONLY_FILE });
+    writeFileSync(ownerFile(folder, epoch), identity, { flag: 'wx', mode: OWNER_ONLY_FILE });
     return true;
   } catch (error) {
     if (codeOf(error) === 'EEXIST') return false;
     throw error;
   } finally {
-    rmSync(draft, { force: true });
+    rmSync(claimant, { force: true });
   }
 }
 
@@ -182,7 +199,7 @@ async function outwait(
     await sleep(WATCH_MS, undefined, { signal });
     const now = readOwner(folder, owner.epoch);
     if (!now) return false;
-    if (now.renewedAtMs !== owner.renewedAtMs) throw stillLive(folder, owner);
+    if (now.renewedAtMs !== owner.renewedAtMs) throw stillLive(folder, now);
     if (told || nowMs() - sinceMs < 3 * RENEW_MS) continue;
     notify(`this run was last live on ${owner.host}; taking over if that stays silent for ${formatDuration(leaseMs)}`);
     told = true;

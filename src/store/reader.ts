@@ -5,7 +5,7 @@
  * commits from then on. So a reader opens the files under names of its own, and removes those names at once.
  */
 import { randomUUID } from 'node:crypto';
-import { linkSync, rmSync, statSync } from 'node:fs';
+import { constants, copyFileSync, linkSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { DroverError } from '../model/errors.ts';
 import { block } from '../system/clock.ts';
@@ -24,6 +24,15 @@ interface Snapshot {
   file: string;
   generation: number;
   database: Database;
+}
+
+/** A copy serves where there are no hard links. If the owner rewrites the file meanwhile, its generation says so. */
+function linkOrCopy(file: string, alias: string): void {
+  try {
+    linkSync(file, alias);
+  } catch {
+    copyFileSync(file, alias, constants.COPYFILE_FICLONE);
+  }
 }
 
 export class Reader implements Pool {
@@ -74,8 +83,8 @@ export class Reader implements Pool {
     const alias = join(this.folder, `reader-${randomUUID()}`);
     try {
       if (hasLog) {
-        linkSync(file, alias);
-        linkSync(walOf(file), walOf(alias));
+        linkOrCopy(file, alias);
+        linkOrCopy(walOf(file), walOf(alias));
       }
       const database = hasLog ? new Database(alias, 'read') : new Database(file, 'immutable');
       if (hasSchema(database, this.folder)) return database;

@@ -108,3 +108,15 @@ test('a new owner does not wait for the checkpoint that the last one died in', a
   await (await open(box)).close();
   expect(pause).not.toHaveBeenCalled();
 });
+
+test('an owner whose file is still empty is known by its claim, unless it has died', async ({ box }) => {
+  const first = await open(box);
+  const identity = JSON.parse(box.read('pool/owner.1'));
+  await first.close();
+  box.write('pool/owner.1.a', JSON.stringify({ ...identity, birth: 'of a process that has died' }));
+  box.write('pool/owner.1.b', JSON.stringify(identity));
+  await expect(open(box)).rejects.toThrow(`(pid ${process.pid})`);
+  await box.out('rm pool/owner.1.b');
+  await (await open(box)).close();
+  expect(await box.out('cd pool; ls owner*')).toBe('owner.2\n');
+});
