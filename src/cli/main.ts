@@ -1,7 +1,14 @@
 /** The `drover` command. */
 import { readFileSync } from 'node:fs';
 import { CommanderError } from '@commander-js/extra-typings';
-import { ABANDONED_FLAG, DroverError, explainError, removeAbandonedPool, textFromBytes } from '../client/index.ts';
+import {
+  ABANDONED_FLAG,
+  DroverError,
+  dropDeadTerminals,
+  explainError,
+  removeAbandonedPool,
+  textFromBytes,
+} from '../client/index.ts';
 import { BACKGROUND_FLAG, Background } from './detach.ts';
 import { Face, statusOfSignal } from './face.ts';
 import { mistakeOf } from './mistakes.ts';
@@ -59,5 +66,6 @@ async function finish(status: number): Promise<never> {
   process.exit(status);
 }
 
+process.on('exit', dropDeadTerminals);
 process.once('uncaughtException', (error) => void finish(statusOfError(error, face)));
 main(face, background).then(finish, (error: unknown) => finish(statusOfError(error, face)));

@@ -1,17 +1,17 @@
 /** What `run`, `resume` and `serve` can serve beside their work: the dashboard, and metrics. */
 import { spawn } from 'node:child_process';
-import { hostname, userInfo } from 'node:os';
+import { hostname } from 'node:os';
 import { createInterface } from 'node:readline';
 import type { Command } from '@commander-js/extra-typings';
-import { DroverError, type Instruments, messageOf, values } from '../client/index.ts';
+import { DroverError, type Instruments, messageOf, userName, values } from '../client/index.ts';
 import type { Dashboard } from '../dashboard/server.ts';
 import type { Face } from './face.ts';
 
 export const port = (flag: string): ((text: string) => number) => values.valueOf(flag, values.wholeNumber(0, 65_535));
 
 export function tunnelTo({ port: number }: Pick<Dashboard, 'port'>): string {
-  const user = process.env.USER ?? process.env.LOGNAME ?? userInfo().username;
-  return `from another machine, first run there: ssh -N -L ${number}:127.0.0.1:${number} ${user}@${hostname()}`;
+  const login = [userName() ?? [], hostname()].flat().join('@');
+  return `from another machine, first run there: ssh -N -L ${number}:127.0.0.1:${number} ${login}`;
 }
 
 /** In a process of its own, so that no query of the page's can hold up the coordinator. It ends when this one does. */

@@ -41,6 +41,8 @@ export { VERSION } from '../model/version.ts';
 export type * from '../model/views.ts';
 export { TASK_STATES } from '../model/views.ts';
 export type { Result } from '../store/queries.ts';
+export { dropDeadTerminals } from '../system/hang-up.ts';
+export { userName } from '../system/home.ts';
 export { ABANDONED_FLAG, cancelRun, removeAbandonedPool, stopDeadPool } from './cancel.ts';
 export { cleanRuns } from './clean.ts';
 export { examine, type Finding } from './doctor.ts';

@@ -8,9 +8,11 @@ import { Socket } from 'node:net';
 import { join } from 'node:path';
 import { ABANDONED_FLAG } from '../client/cancel.ts';
 import { SPARED } from '../system/families.ts';
+import { dropDeadTerminals } from '../system/hang-up.ts';
 
 /** Returns the function that calls it off. */
 export function guardPool(folder: string): () => void {
+  process.off('exit', dropDeadTerminals).on('exit', dropDeadTerminals);
   const command = [process.execPath, join(import.meta.dirname, 'drover.cjs'), ABANDONED_FLAG, folder];
   const guard = spawn('/bin/sh', ['-c', 'read -r closed || exec "$@"', 'drover-guard', ...command], {
     cwd: '/',

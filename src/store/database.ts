@@ -7,7 +7,7 @@
  */
 import { dirname } from 'node:path';
 import { pathToFileURL } from 'node:url';
-import Libsql from 'libsql';
+import type Libsql from 'libsql';
 import { codeOf, DroverError, messageOf } from '../model/errors.ts';
 
 export type Value = string | number | Uint8Array | null;
@@ -19,10 +19,32 @@ const MAX_ROWS_PER_STATEMENT = 128;
 
 export function storeError(folder: string, cause: unknown): DroverError {
   if (cause instanceof DroverError) return cause;
-  const hint = isDamage(cause)
-    ? 'drover resume keeps what is valid in it, and runs the rest again.'
-    : 'If the disk or your quota is full, free some space (drover clean removes old runs). DROVER_HOME moves the store.';
-  return new DroverError('STORE', `cannot use the store in ${folder}: ${messageOf(cause)}`, { hint, cause });
+  const message = `cannot use the store in ${folder}: ${messageOf(cause)}`;
+  return new DroverError('STORE', message, { hint: remedyFor(cause), cause });
+}
+
+function remedyFor(cause: unknown): string {
+  const code = codeOf(cause) ?? '';
+  if (isDamage(cause)) return 'drover resume keeps what is valid in it, and runs the rest again.';
+  if (code === 'EMFILE') return 'Raise the limit on open files (ulimit -n).';
+  if (['EROFS', 'EACCES', 'EPERM', 'ENOENT', 'ENOTDIR'].includes(code))
+    return 'Set DROVER_HOME to a folder that you can write to.';
+  return 'If the disk or your quota is full, free some space (drover clean removes old runs). DROVER_HOME moves the store.';
+}
+
+/** libsql is native code, which not every machine can load. It is loaded here so that the failure can be explained. */
+function connect(): Libsql.Database {
+  let Connection: typeof Libsql;
+  try {
+    Connection = require('libsql');
+  } catch (cause) {
+    const [why] = messageOf(cause).split('\n');
+    const machine = `${process.platform}-${process.arch}`;
+    throw new DroverError('STORE', `libsql, which keeps the store, cannot be loaded on this ${machine} host: ${why}`, {
+      cause,
+    });
+  }
+  return new Connection(':memory:');
 }
 
 export function isDamage(error: unknown): boolean {
@@ -42,7 +64,7 @@ function queryOf(columns: Record<string, string>): { start: string; fields: stri
 
 export class Database {
   readonly #folder: string;
-  readonly #connection = new Libsql(':memory:');
+  readonly #connection = connect();
   readonly #statements = new Map<string, Libsql.Statement>();
   #inTransaction = false;
 

@@ -1,9 +1,10 @@
 /** Where things are: the runs in Drover's home, and the files in a pool's folder. docs/store.md describes them. */
 import { renameSync, rmSync, statSync } from 'node:fs';
-import { homedir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import * as v from 'valibot';
+import { DroverError } from '../model/errors.ts';
 import { ifThere, namesIn, readIfThere, replaceFile } from '../system/files.ts';
+import { homeFolder } from '../system/home.ts';
 import { sweepDrafts } from './drafts.ts';
 
 let configuredHome: string | undefined;
@@ -13,12 +14,17 @@ export function moveHome(home: string | undefined): void {
   configuredHome = home;
 }
 
+function stateFolder(): string {
+  if (process.env.XDG_STATE_HOME) return process.env.XDG_STATE_HOME;
+  const home = homeFolder();
+  if (home !== undefined) return join(home, '.local/state');
+  throw new DroverError('STORE', 'there is no home folder to keep runs in, since HOME is not set', {
+    hint: 'Set DROVER_HOME to a folder that you can write to.',
+  });
+}
+
 export function runsFolder(): string {
-  const { DROVER_HOME, XDG_STATE_HOME } = process.env;
-  return resolve(
-    DROVER_HOME || configuredHome || join(XDG_STATE_HOME || join(homedir(), '.local/state'), 'drover'),
-    'runs',
-  );
+  return resolve(process.env.DROVER_HOME || configuredHome || join(stateFolder(), 'drover'), 'runs');
 }
 
 /** The pools that scripts have open. Each is removed when it closes. */

@@ -12,7 +12,7 @@ const standIn = (name) => join(HERE, 'stand-ins', name);
 const STAND_INS = {
   'node:crypto': 'crypto.ts',
   'node:timers/promises': 'timers.ts',
-  libsql: 'libsql.ts',
+  libsql: 'libsql.cjs',
   'wire/tcp.ts': 'network.ts',
   'wire/secure.ts': 'network.ts',
   'wire/dial.ts': 'network.ts',

@@ -1,5 +1,4 @@
 /** drover.toml: the user's own, and on top of it the working folder's or the one that `--config` names. */
-import { homedir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { parse, TomlError } from 'smol-toml';
@@ -8,6 +7,7 @@ import { codeOf, DroverError, messageOf, usageError } from '../../model/errors.t
 import { SITE_TYPES, type SiteDefinition, type WhereOptions } from '../../model/site.ts';
 import { moveHome } from '../../store/layout.ts';
 import { readSettings } from '../../system/files.ts';
+import { homeFolder } from '../../system/home.ts';
 import { expandHome, oneOf } from './values.ts';
 import { WHERE_OPTIONS } from './where.ts';
 
@@ -37,9 +37,10 @@ const isTable = (value: unknown): value is Table =>
   typeof value === 'object' && value !== null && !Array.isArray(value) && !(value instanceof Date);
 
 function filesOf(given: string | undefined, folder: string): ConfigFile[] {
-  const own = join(process.env.XDG_CONFIG_HOME || join(homedir(), '.config'), 'drover', FILE_NAME);
+  const home = homeFolder();
+  const own = process.env.XDG_CONFIG_HOME || (home && join(home, '.config'));
   return [
-    ConfigFile.open(own, false),
+    own ? ConfigFile.open(join(own, 'drover', FILE_NAME), false) : undefined,
     ConfigFile.open(resolve(folder, given ?? FILE_NAME), given !== undefined),
   ].flatMap((file) => file ?? []);
 }

@@ -1,5 +1,4 @@
 /** Readers for the values of options. Each throws a usage error that says what would have been right. */
-import { homedir } from 'node:os';
 import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { printable } from '../../model/bytes.ts';
@@ -7,6 +6,7 @@ import { DroverError, usageError } from '../../model/errors.ts';
 import { BACKGROUND_POLICIES, type Container, type Halt } from '../../model/run.ts';
 import { MAX_SLOTS, type SlotRule } from '../../model/site.ts';
 import { formatCount, parseDuration, parseSize } from '../../model/units.ts';
+import { homeFolder } from '../../system/home.ts';
 
 /** What `-j0`, as many as possible, comes to. */
 const MANY_SLOTS = 128;
@@ -96,7 +96,11 @@ export function argument(text: string): string[] {
 
 /** A path with placeholders is typed in quotes, where the shell leaves its `~` alone. */
 export function expandHome(path: string): string {
-  return path.replace(/^~(?=\/|$)/, () => homedir());
+  if (!/^~(?:\/|$)/.test(path)) return path;
+  const home = homeFolder();
+  if (home === undefined)
+    throw usageError(`the ~ of ${printable(path, 200)} stands for nothing, since HOME is not set`);
+  return home + path.slice(1);
 }
 
 export interface ContainerOptions {

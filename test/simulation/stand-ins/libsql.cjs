@@ -1,0 +1,2 @@
+// The store loads libsql with `require`, which must give the class itself.
+module.exports = require('./libsql.ts').default;
