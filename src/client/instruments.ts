@@ -12,6 +12,8 @@ export interface Gauges extends Scene {
   runs: number;
   /** The earliest of any run. */
   dueAtMs: number | undefined;
+  /** The time until the last run ends. It is NaN if that cannot be told of one of them. */
+  leftMs: number;
 }
 
 export interface Instruments {
@@ -24,15 +26,18 @@ export function instrumentsOf(coordinator: Coordinator): Instruments {
     const { turn, runs: all } = coordinator.look();
     const runs = all.filter(({ run }) => !run.policy.isAuxiliary);
     const tasks = { done: 0, failed: 0, skipped: 0, running: 0, waiting: 0 };
+    let leftMs = 0;
     for (const { live, run } of runs) {
       const { totals } = live.options.ledger;
-      const { running } = activityOf(turn.state, run, turn.nowMs);
+      const activity = activityOf(turn.state, run, turn.nowMs);
+      const { running } = activity;
+      leftMs = Math.max(leftMs, activity.leftMs ?? Number.NaN);
       for (const state of ['done', 'failed', 'skipped'] as const) tasks[state] += totals[state];
       tasks.running += running;
       tasks.waiting += Math.max(0, openOf(totals) - running);
     }
     const [dueAtMs] = runs.flatMap(({ run }) => run.policy.deadline?.dueAtMs ?? []).toSorted((a, b) => a - b);
-    return { ...sceneOf(turn), tasks, runs: runs.length, dueAtMs };
+    return { ...sceneOf(turn), tasks, runs: runs.length, dueAtMs, leftMs };
   };
   return { gauges, onAttempts: (hear) => void (coordinator.onAttempts = hear) };
 }

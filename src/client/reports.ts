@@ -2,6 +2,7 @@
 import type { Stream, Ticket } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import type { RunId } from '../model/run.ts';
+import { plainLinesOf } from '../model/terminal.ts';
 import { KIB } from '../model/units.ts';
 import { chunksOf, outputOf } from '../store/output.ts';
 import { type Pool, type Result, type Talker, talkers } from '../store/queries.ts';
@@ -32,10 +33,7 @@ const TAIL_BYTES = 4 * KIB;
 export function lastLinesOf(report: EndedReport): string[] {
   let tail = Buffer.alloc(0);
   for (const bytes of report.output('stderr')) tail = Buffer.concat([tail, bytes]).subarray(-TAIL_BYTES);
-  const lines = tail
-    .toString()
-    .split(/\r?\n/)
-    .filter((line) => line.trim());
+  const lines = plainLinesOf(tail.toString());
   return lines.slice(-SHOWN_LINES).map((line) => printable(line, 200));
 }
 

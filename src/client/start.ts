@@ -6,13 +6,14 @@ import { peek } from '../inputs/source.ts';
 import { printable } from '../model/bytes.ts';
 import { DroverError, usageError } from '../model/errors.ts';
 import { MANUAL } from '../model/pilot.ts';
-import type { Code, OutputSpec, ReduceSpec, RunSpec } from '../model/run.ts';
+import { type Code, type OutputSpec, openOf, type ReduceSpec, type RunSpec } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import type { WhereOptions } from '../model/site.ts';
 import type { Wants } from '../model/wants.ts';
 import { sitesOf } from '../sites/specs.ts';
 import { storeError } from '../store/database.ts';
 import { folderOfRun } from '../store/layout.ts';
+import { liveOwner } from '../store/owner.ts';
 import { findRun, type StoredRun } from '../store/queries.ts';
 import { Reader } from '../store/reader.ts';
 import { type OpenOptions, Store } from '../store/store.ts';
@@ -100,6 +101,7 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
     container: request.container,
     pool,
     env: request.env,
+    unsetEnv: unsetIn(request.env),
     output: { ...DEFAULT_OUTPUT, ...request.output },
   };
   checkSpec(spec, where, notify);
@@ -167,6 +169,18 @@ function orderOf(
   return { name, face: 'command', spec, template, code, environment: environmentOf(spec), isDetached };
 }
 
+/** The variables that `--env NAME` would pass on, but that are not set here. */
+function unsetIn(env: RunSpec['env']): string[] {
+  return Object.keys(env).filter((name) => env[name] === null && process.env[name] === undefined);
+}
+
+/** False if resuming only prints the stored results, or follows a run that its pool is working on. */
+function startsWork(run: StoredRun, { failed, verify, pool }: ResumeRequest): boolean {
+  if (pool !== undefined && liveOwner(folderOfRun(run.name))) return false;
+  const isMerged = !run.spec.reduce || run.merge?.state === 'done';
+  return verify || !isMerged || openOf(run) > 0 || (failed && run.failed + run.skipped > 0);
+}
+
 async function resumeOrder(
   old: StoredRun,
   request: ResumeRequest,
@@ -176,6 +190,16 @@ async function resumeOrder(
   const { name } = old;
   if (old.spec.function?.runner === 'node' && old.spec.function.file === null) {
     throw usageError(`run ${name} maps an inline function, which only its script has`, 'Run the script again.');
+  }
+  const env = { ...old.spec.env, ...request.env };
+  const lacking = unsetIn(env).filter(
+    (variable) => old.spec.env[variable] !== undefined && !old.spec.unsetEnv?.includes(variable),
+  );
+  if (lacking.length > 0 && startsWork(old, request)) {
+    throw usageError(
+      `run ${name} passes on ${lacking.map((variable) => `$${variable}`).join(', ')} with --env, and ${lacking.length > 1 ? 'they are' : 'it is'} not set here`,
+      `Export ${lacking.length > 1 ? 'them' : 'it'}, and then resume the run or start the dashboard from that shell.`,
+    );
   }
   const { spec: call = null, code = null } = old.spec.function ? await prepareFunction(old.spec.function) : {};
   const spec: RunSpec = {
@@ -188,7 +212,8 @@ async function resumeOrder(
     wants: { ...old.spec.wants, ...request.wants },
     deadline: deadlineOf(request.deadline, old.spec.deadline),
     reduce: reduceOf(request.reduce, old.spec.reduce),
-    env: { ...old.spec.env, ...request.env },
+    env,
+    unsetEnv: unsetIn(env).filter((variable) => !lacking.includes(variable)),
     output: { ...old.spec.output, ...request.output },
   };
   checkSpec(spec, where, notify);

@@ -49,6 +49,7 @@ export function statusOf(pool: Pool, name: string, owner: Owner | undefined): Ru
     tasks: { total, waiting: open - running - cancelled, running, done, failed, cancelled, skipped },
     inputComplete: run.inputComplete === 1,
     waitingFor: activity?.waitingFor ?? null,
+    leftMs: activity?.leftMs ?? null,
     ending: run.ending,
     merge: mergeOf(run),
     deadline: spec.deadline ? new Date(spec.deadline.dueAtMs).toISOString() : null,

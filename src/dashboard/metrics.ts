@@ -58,6 +58,12 @@ const GAUGES: [name: string, help: string, labels: string[], read: (now: Gauges)
     ({ sites }) => sites.map(({ name, wanted }) => [{ site: name }, wanted ?? 0]),
   ],
   [
+    'time_left_seconds',
+    'The time until the last live run ends, or 0 if that is not known.',
+    [],
+    ({ leftMs }) => [[{}, Number.isNaN(leftMs) ? 0 : leftMs / SECOND_MS]],
+  ],
+  [
     'deadline_timestamp_seconds',
     'When the earliest run is due, or 0.',
     [],

@@ -116,6 +116,8 @@ export interface RunSpec extends RunPolicy, ShellRules {
   pool?: string;
   /** A null value is taken from the coordinator's environment, and so is never stored. */
   env: Record<string, string | null>;
+  /** The variables that `env` passes on but that were not set, so that no task has had them. */
+  unsetEnv?: string[];
   timeoutMs: number | null;
   reduce?: ReduceSpec;
   output: OutputSpec;
@@ -202,4 +204,6 @@ export interface Activity {
   pilotsRunning: number;
   /** Why nothing runs, if nothing does. */
   waitingFor: string | null;
+  /** How long the run will still take, if that can be told. */
+  leftMs?: number | null;
 }

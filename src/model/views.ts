@@ -18,6 +18,8 @@ export interface RunStatus {
   inputComplete: boolean;
   /** Why nothing runs, if the run is live and nothing does. */
   waitingFor: string | null;
+  /** How long a live run will still take, if that can be told. */
+  leftMs: number | null;
   ending: Ending | null;
   /** How its `--reduce` stands, if it has one. */
   merge: Pick<MergeRecord, 'state' | 'files' | 'message'> | null;
@@ -35,9 +37,7 @@ export interface RunStatus {
 }
 
 /** A run in a list of them. */
-export interface RunRow extends Pick<RunStatus, 'run' | 'state' | 'tasks' | 'inputComplete' | 'command' | 'updatedAt'> {
-  leftMs: number | null;
-}
+export type RunRow = Pick<RunStatus, 'run' | 'state' | 'tasks' | 'inputComplete' | 'command' | 'updatedAt' | 'leftMs'>;
 
 export interface SiteView {
   name: string;

@@ -37,6 +37,7 @@ export function activityOf(state: State, run: Run, nowMs: number): Activity {
     if (takesTasks(worker)) activity.slots += worker.slots;
   }
   if (reachable === 0) activity.waitingFor = reasonToWait(state, run, nowMs);
+  activity.leftMs = timeLeftMs(state, run, nowMs);
   return activity;
 }
 

@@ -15,7 +15,7 @@ async function openTerminal(box, script) {
 test('the progress line comes and goes without touching the output', async ({ box }) => {
   const command = `sleep 0.01; echo out {}; echo err {} >&2; [ {} != 60 ] || ${gate()}`;
   const { screen, shows } = await openTerminal(box, `drover run --name n -k -j2 --range 1-100 '${command}'`);
-  expect(await shows(/^99\/100 done/)).toMatch(/^99\/100 done, 1 running, [\d.]+\/\w+, \w+ left$/);
+  expect(await shows(/^99\/100 done/)).toMatch(/^99\/100 done, 1 running, [\d.]+\/\w+(?:, \w+ left)?$/);
   box.write('go');
   await shows(/^status/);
   expect(await screen()).toEqual([
@@ -23,6 +23,14 @@ test('the progress line comes and goes without touching the output', async ({ bo
     expect.stringMatching(/^drover: run n: 100 of 100 done/),
     'status 0',
   ]);
+});
+
+test('the progress line and the status count the retries in the time left', async ({ box }) => {
+  // Each task takes four attempts, so that 3,000 take at least 20 minutes. Without the retries they would take 5.
+  const command = 'sleep 0.1; [ $DROVER_ATTEMPT = 4 ] # {}';
+  const { shows } = await openTerminal(box, `drover run --name n -j1 --retries 3 --range 1-3000 '${command}'`);
+  await shows(/^[1-9]\d*\/3,000 done, 1 running, .* (?:19m|[2-5]\dm|\d+h)\w* left$/);
+  await box.untilStatus(({ leftMs }) => leftMs > 19 * 60_000);
 });
 
 test('an unfinished line of output is not overwritten', async ({ box }) => {

@@ -1,5 +1,5 @@
 /** The progress line, and its stand-in for when stderr is not a terminal: a word about any long wait. */
-import { formatCount, formatDuration, formatRate, openOf, type Progress, SECOND_MS } from '../../client/index.ts';
+import { formatCount, formatDuration, formatRate, type Progress, SECOND_MS } from '../../client/index.ts';
 
 const RATE_WINDOW_MS = 30 * SECOND_MS;
 /** Slow tasks need a longer window, to have this many ends in it. */
@@ -28,8 +28,7 @@ export class ProgressMeter {
     if (this.#showPilots) parts.push(`pilots ${activity.pilotsRunning} running ${activity.pilotsQueued} queued`);
     const perSecond = progress.isMerging ? 0 : this.#rate(progress, nowMs);
     if (perSecond > 0) parts.push(formatRate(perSecond));
-    if (perSecond > 0 && !inputOpen)
-      parts.push(`${formatDuration(Math.ceil(openOf(progress) / perSecond) * SECOND_MS)} left`);
+    if (activity.leftMs && !progress.isMerging) parts.push(`${formatDuration(activity.leftMs)} left`);
     return parts.join(', ');
   }
 

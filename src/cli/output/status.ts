@@ -36,6 +36,7 @@ export function describe(status: RunStatus): string {
       `${ago(status.startedAt)}${coordinator ? `; live on ${coordinator.host}, pid ${coordinator.pid}` : ''}`,
     ],
     ['pool', status.pool ?? undefined],
+    ['left', status.leftMs === null ? undefined : `about ${formatDuration(status.leftMs)}`],
     ['deadline', deadlineOf(status)],
     ['stopped', causeOf(status)],
     ['pilots', pilotLines.join('\n')],

@@ -92,7 +92,10 @@ export class FailureList {
     if (state !== 'failed' || this.#shown.length >= SHOWN_FAILURES) return;
     const tries = attempts > 1 ? `, after ${attempts} attempts` : '';
     const heading = `  task ${task} (${printable(wordsOf(input, this.#shape).join(' '), 120)}): ${error}${tries}`;
-    this.#shown.push([heading, ...lastLinesOf(report).map((line) => `    | ${line}`)].join('\n'));
+    // A function's traceback has its error as a line, which the heading has already said.
+    const said = (error ?? '').split('\n').map((line) => printable(line, 200));
+    const lines = lastLinesOf(report).filter((line) => !said.includes(line));
+    this.#shown.push([heading, ...lines.map((line) => `    | ${line}`)].join('\n'));
   }
 
   lines(failed: number): string[] {

@@ -1,7 +1,7 @@
 /** A digest as series and a spread that can be drawn, and the pace that it shows. */
 import { addStretch, BINS_PER_DOUBLING, binAt, type Digest, SHORTEST_POWER } from '../../model/digest.ts';
 import { SECOND_MS } from '../../model/units.ts';
-import type { RunStatus, Series, Spread } from '../../model/views.ts';
+import type { Series, Spread } from '../../model/views.ts';
 import type { Running } from '../../scheduler/scene.ts';
 
 const PACE_MS = 30 * SECOND_MS;
@@ -85,9 +85,4 @@ export function spreadOf({ spread, slowest }: Digest, labelOf: (task: number) =>
     p95Seconds: quantile(0.95),
     slowest: slowest.map(({ task, seconds }) => ({ task, seconds, label: labelOf(task) })),
   };
-}
-
-export function timeLeftMs({ state, tasks, inputComplete }: RunStatus, perSecond: number): number | null {
-  const open = tasks.running + tasks.waiting;
-  return state === 'running' && inputComplete && perSecond > 0 && open > 0 ? (open * SECOND_MS) / perSecond : null;
 }

@@ -2,13 +2,10 @@
 import { statSync } from 'node:fs';
 import { DroverError } from '../../model/errors.ts';
 import type { RunRow } from '../../model/views.ts';
-import { readDigest } from '../../store/digests.ts';
 import { folderOfRun, storedRuns } from '../../store/layout.ts';
 import { liveOwner } from '../../store/owner.ts';
-import { findRun } from '../../store/queries.ts';
 import { Reader } from '../../store/reader.ts';
 import { statusOf } from '../status.ts';
-import { paceOf, timeLeftMs } from './charts.ts';
 
 const MAX_RUNS = 100;
 
@@ -37,9 +34,7 @@ function rowOf(name: string): RunRow | undefined {
   const reader = new Reader(folderOfRun(name));
   try {
     const status = statusOf(reader, name, liveOwner(reader.folder));
-    const { run, state, tasks, inputComplete, command, updatedAt } = status;
-    const stored = state === 'running' ? findRun(reader, name) : undefined;
-    const leftMs = stored ? timeLeftMs(status, paceOf(readDigest(reader, stored, true), Date.now())) : null;
+    const { run, state, tasks, inputComplete, command, updatedAt, leftMs } = status;
     return { run, state, tasks, inputComplete, command: command && command.slice(0, 200), updatedAt, leftMs };
   } catch (error) {
     if (error instanceof DroverError) return undefined;

@@ -26,7 +26,7 @@ import { noSuchRun, noSuchTask, resolveName } from '../names.ts';
 import type { Answer, Question } from '../pool/service.ts';
 import { statusOf } from '../status.ts';
 import { accountOf, adviceFor } from './advice.ts';
-import { paceOf, seriesOf, spreadOf, timeLeftMs } from './charts.ts';
+import { paceOf, seriesOf, spreadOf } from './charts.ts';
 import { CoordinatorLink } from './link.ts';
 import { hoursOf, type Machines, pilotViewsOf, presencesOf, siteViewsOf, workerRowsOf } from './machines.ts';
 import type { Secrets } from './secrets.ts';
@@ -275,17 +275,12 @@ export class Sight {
     const standing = explainRun(status, { explanation: answer?.explanation, trouble: this.#link.trouble });
     const wasOrphaned = presencesOf(machines).some(({ lostMs }) => lostMs > 0);
     const whole = { ...facts, digest, spec: run.spec, wasOrphaned };
-    // The pace says nothing of a last task that is already slower than the rest.
-    const usualMs = 2 * (facts.spread?.p95Seconds ?? Infinity) * SECOND_MS;
-    const isOverdue =
-      status.tasks.waiting === 0 &&
-      running.some(({ startedAtMs }) => startedAtMs && Date.now() > startedAtMs + usualMs);
     return {
       ...facts,
       atMs: Date.now(),
       isLive: answer !== undefined,
       perSecond,
-      leftMs: isOverdue ? null : timeLeftMs(status, perSecond),
+      leftMs: status.leftMs,
       slots: isRunning ? (run.activity?.slots ?? 0) : 0,
       explanation: isRunning ? standing : [...standing, accountOf(whole)],
       advice: isRunning ? null : adviceFor(whole),
