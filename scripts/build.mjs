@@ -1,6 +1,6 @@
 // Bundles the command, the library, the worker and the page, each into one file. CommonJS starts faster than ESM.
 import { execFileSync } from 'node:child_process';
-import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -75,6 +75,11 @@ const bundles = await Promise.all([
     entryPoints: ON_DEMAND.map((name) => ({ in: createRequire(import.meta.url).resolve(name), out: fileOf(name) })),
   }),
 ]);
+// Node raises its limit on open files before any of our code runs, so bash starts the command and notes the limit. To
+// Node, the second line is a string and a comment. Bash it must be, since dash would drop exported functions.
+const launcher = `#!/usr/bin/env bash\n':' //; DROVER_OPEN_FILES=$(ulimit -Sn) exec node "$0" "$@"\n`;
+writeFileSync('dist/drover.cjs', launcher + readFileSync('dist/drover.cjs', 'utf8'));
+chmodSync('dist/drover.cjs', 0o755);
 writeFileSync('dist/NOTICES.txt', noticesOf(bundles.flatMap(({ metafile }) => Object.keys(metafile.inputs))));
 writeFileSync('dist/drover.1', manPageOf(await readDefinitions()));
 

@@ -7,6 +7,7 @@ import {
   dropDeadTerminals,
   explainError,
   removeAbandonedPool,
+  startThreadPool,
   textFromBytes,
 } from '../client/index.ts';
 import { BACKGROUND_FLAG, Background } from './detach.ts';
@@ -28,6 +29,7 @@ function exactArguments(): string[] {
 async function main(face: Face, background: Background | undefined): Promise<number> {
   let status: number = EXIT.done;
   const args = (await background?.arguments()) ?? exactArguments();
+  startThreadPool();
   if (args[0] === ABANDONED_FLAG)
     return (await removeAbandonedPool(args[1] ?? '', face.context)) ? EXIT.done : EXIT.resumable;
   const exit = (code: number): void => {

@@ -43,6 +43,7 @@ export { TASK_STATES } from '../model/views.ts';
 export type { Result } from '../store/queries.ts';
 export { dropDeadTerminals } from '../system/hang-up.ts';
 export { userName } from '../system/home.ts';
+export { startThreadPool } from '../system/limits.ts';
 export { ABANDONED_FLAG, cancelRun, removeAbandonedPool, stopDeadPool } from './cancel.ts';
 export { cleanRuns } from './clean.ts';
 export { examine, type Finding } from './doctor.ts';

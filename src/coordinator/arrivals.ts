@@ -3,7 +3,7 @@
  * its place in one step once it is known to be whole.
  */
 import { constants, existsSync, mkdirSync, rmSync, writeSync } from 'node:fs';
-import { chmod, lstat, mkdir, realpath } from 'node:fs/promises';
+import { lstat, mkdir, realpath } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import type { Ticket } from '../model/attempt.ts';
 import { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
@@ -12,7 +12,7 @@ import type { RunId } from '../model/run.ts';
 import type { Entry } from '../model/staging.ts';
 import { Drafts } from '../store/drafts.ts';
 import { arrivalsFolder } from '../store/layout.ts';
-import { namesIn, OWNER_ONLY_FOLDER, syncFolder, withFile } from '../system/files.ts';
+import { namesIn, OWNER_ONLY_FOLDER, setMode, syncFolder, withFile } from '../system/files.ts';
 import { hashFile } from '../system/trees.ts';
 
 export interface Piece {
@@ -69,11 +69,11 @@ export class Arrivals {
         const target = join(root, path);
         const isNewFolder = hash === null && !existsSync(raw(target));
         await makeFoldersInside(root, hash === null ? path : dirname(path), folders);
-        if (isNewFolder) await chmod(raw(target), mode | OWNER_ONLY_FOLDER);
+        if (isNewFolder) await setMode(raw(target), mode | OWNER_ONLY_FOLDER);
         if (hash === null) continue;
         if ((await lstat(raw(target)).catch(() => undefined))?.isDirectory())
           throw inputError(`${printable(target, 200)} is a folder`);
-        await chmod(await drafts.add(this.#partOf(ticket, index), target), mode | 0o400);
+        await setMode(await drafts.add(this.#partOf(ticket, index), target), mode | 0o400);
       }
       await drafts.publish();
       for (const folder of folders) syncFolder(raw(folder));

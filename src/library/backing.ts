@@ -12,6 +12,7 @@ import { DroverError } from '../model/errors.ts';
 import { poolsFolder, removePool } from '../store/layout.ts';
 import { pilotsOf } from '../store/queries.ts';
 import { Store } from '../store/store.ts';
+import { startThreadPool } from '../system/limits.ts';
 import { guardPool } from './guard.ts';
 import { checkKeys, whereOf } from './options.ts';
 import type { ConnectOptions, PoolOptions } from './types.ts';
@@ -31,6 +32,7 @@ export interface Backing {
 export async function ownPool(options: PoolOptions): Promise<Backing> {
   if (typeof options !== 'object') notify('openPool takes an object, such as { slots: 4 }, and ignores anything else');
   const given = whereOf(options);
+  startThreadPool();
   useConfig(given.config);
   const where = await prepareSites(given, '.', notify);
   const folder = join(poolsFolder(), randomUUID());

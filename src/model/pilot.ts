@@ -145,6 +145,9 @@ export const PILOT_MARK = 'DROVER_PILOT';
 /** Holds NODE_EXTRA_CA_CERTS while a worker starts: Node is slow to load them, and only tasks may need them. */
 export const PUT_ASIDE = 'DROVER_CA_CERTS';
 
+/** Holds `ulimit -Sn` as it was before Node started, since Node raises it. Tasks get that limit back. */
+export const OPEN_FILES = 'DROVER_OPEN_FILES';
+
 /** PBS and HTCondor set these to all of a job's CPUs, which each of its tasks would then use. */
 export const THREAD_COUNTS = [
   ...['OMP', 'MKL', 'OPENBLAS', 'NUMEXPR', 'JULIA', 'CUBACORES', 'TF'].map((name) => `${name}_NUM_THREADS`),

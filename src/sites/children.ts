@@ -10,10 +10,11 @@ import { hostname } from 'node:os';
 import { bytesFromText } from '../model/bytes.ts';
 import { messageOf } from '../model/errors.ts';
 import { PILOT_MARK, type PilotListing, type PilotOrder, type PilotRef, type Submission } from '../model/pilot.ts';
-import { SECOND_MS } from '../model/units.ts';
+import { plural, SECOND_MS } from '../model/units.ts';
 import { enclosingJob } from '../system/batch-job.ts';
 import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, withFile } from '../system/files.ts';
 import { killFamily } from '../system/families.ts';
+import { type Headroom, NODE_THREADS, processHeadroom, tooFewProcesses } from '../system/limits.ts';
 import { findRuntime } from '../system/runtimes.ts';
 import { runCommand } from './command.ts';
 import { DIALECTS } from './dialects/index.ts';
@@ -24,6 +25,10 @@ import { LINK_FDS, pilotScript } from './script.ts';
 
 const QUERY_TIMEOUT_MS = 10 * SECOND_MS;
 const EXIT_PATIENCE_MS = 50;
+/** A worker, its reaper and the least that a task takes. */
+const LEAST_PROCESSES = NODE_THREADS + 4;
+/** The same with a task that runs in Node. */
+const PROCESSES_PER_WORKER = 2 * (NODE_THREADS + 2);
 
 export function childScript(launch: Launch, id: string): string {
   const system = launch.spec.type === 'allocation' ? enclosingJob(process.env, hostname())?.system : undefined;
@@ -34,6 +39,9 @@ export class ChildDriver implements SiteDriver {
   readonly #context: SiteContext;
   readonly #docker: Docker | undefined;
   readonly #children = new Map<string, ChildProcess>();
+  /** As it was when no pilot was running. */
+  #processes: Headroom | undefined;
+  #hasToldOfLimit = false;
 
   constructor(context: SiteContext) {
     this.#context = context;
@@ -61,6 +69,8 @@ export class ChildDriver implements SiteDriver {
       : host === null
         ? undefined
         : sshTo(host, context.spec);
+    const refusal = far ? undefined : this.#checkProcesses();
+    if (refusal) return refusal;
     const script = childScript(
       {
         ...sizedLaunch(context, order),
@@ -118,6 +128,20 @@ export class ChildDriver implements SiteDriver {
   forget(): void {}
 
   async close(): Promise<void> {}
+
+  /** A Node that cannot start its threads aborts, or hangs for good. So only as many workers are started as fit. */
+  #checkProcesses(): Submission | undefined {
+    const running = this.#children.size;
+    if (running === 0 || !this.#processes)
+      this.#processes = processHeadroom(this.#context.spec.workers * PROCESSES_PER_WORKER);
+    const { left, limit } = this.#processes;
+    if (left < LEAST_PROCESSES) return { kind: 'invalid', words: tooFewProcesses(this.#processes, 'start a worker') };
+    if (running === 0 || (running + 1) * PROCESSES_PER_WORKER <= left) return undefined;
+    const words = `only ${plural(running, 'worker')} can run on ${hostname()}, because of ${limit}`;
+    if (!this.#hasToldOfLimit) this.#context.notify(words);
+    this.#hasToldOfLimit = true;
+    return { kind: 'limit', words };
+  }
 
   /** A worker that has hung up is about to exit. A moment's wait may spare a search of every process on the machine. */
   #exitsCleanly(id: string): Promise<boolean> {

@@ -1,8 +1,10 @@
 /** Where a batch system's commands run: on this host, or over SSH on its submit host. */
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import { OPEN_FILES } from '../model/pilot.ts';
 import { shellWord } from '../model/quote.ts';
 import type { SiteSpec } from '../model/site.ts';
+import { withOpenFiles } from '../system/spawn.ts';
 import { commandLine, type Reply, runCommand } from './command.ts';
 import type { Dialect } from './dialects/dialect.ts';
 import { asOneCommand, RemoteShell, SHELL, sshTo } from './remote.ts';
@@ -31,8 +33,12 @@ export class Desk {
   async run({ argv, input }: { argv: string[]; input?: string }, timeoutMs: number, pidFile?: string): Promise<Reply> {
     const { submitHost } = this.#spec;
     const options = { ...this.#options, timeoutMs, pidFile };
-    if (submitHost === undefined)
-      return runCommand(argv, { ...options, input: input === undefined ? undefined : readFileSync(input) });
+    if (submitHost === undefined) {
+      // Slurm and LSF give a job the limits of the command that submits it.
+      const limited = withOpenFiles(process.env[OPEN_FILES], { argv, env: options.env }, options.cwd);
+      const text = input === undefined ? undefined : readFileSync(input);
+      return runCommand(limited.argv, { ...options, env: limited.env, input: text });
+    }
     const script = [
       ...this.#login(),
       `printf '\\n%s\\n' ${BEGIN} >&2; printf '\\n%s\\n' ${BEGIN}`,

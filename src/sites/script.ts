@@ -1,6 +1,6 @@
 /** The script that turns a pilot into a worker. It holds no key, and stays in the pool's folder to be read. */
 import { basename } from 'node:path';
-import { BATCH_THREADS, PILOT_MARK, PUT_ASIDE, THREAD_COUNTS } from '../model/pilot.ts';
+import { BATCH_THREADS, OPEN_FILES, PILOT_MARK, PUT_ASIDE, THREAD_COUNTS } from '../model/pilot.ts';
 import { wordOnOneLine as word } from '../model/quote.ts';
 import { type BatchSystem, isBatch, slotsFor } from '../model/site.ts';
 import type { Dialect } from './dialects/dialect.ts';
@@ -18,6 +18,9 @@ const HAND_OVER = [
   '{ kill -9 $drover_watch; wait $drover_watch; } 2>/dev/null',
   `{ sleep 5; kill -0 $$ || rm -rf "$drover_files"; } >/dev/null 2>&1 ${LINK_FDS.map((fd) => `${fd}>&-`).join(' ')} &`,
 ];
+
+/** A pilot that is the coordinator's own child has inherited the limit that Node raised. */
+const RESTORE_OPEN_FILES = `[ -z "\${${OPEN_FILES}-}" ] || ulimit -Sn "$${OPEN_FILES}"`;
 
 /** Shell text for the folder in which an attached worker waits, as both it and a later login to its node see it. */
 export function meetingPlace(mark: string): string {
@@ -42,6 +45,7 @@ export function pilotScript(launch: Launch, { id, isArray, system }: ScriptOptio
   const several = spec.nodes > 1 || spec.launcher !== undefined;
   const start = [
     `export ${PUT_ASIDE}=\${NODE_EXTRA_CA_CERTS-}; unset NODE_EXTRA_CA_CERTS`,
+    `export ${OPEN_FILES}=$(ulimit -Sn)`,
     `exec "$drover_node" ${workerArguments(launch, system, several).join(' ')}`,
   ];
   return [
@@ -50,6 +54,7 @@ export function pilotScript(launch: Launch, { id, isArray, system }: ScriptOptio
     `drover_pilot=${id}${isArray ? `_${dialect?.arrayIndex}` : ''}`,
     `export ${PILOT_MARK}=${nameOf(launch, '$drover_pilot')}`,
     ...(isBatch(spec.type) && dialect ? arrival(launch, dialect) : []),
+    ...(isBatch(spec.type) || launch.isRemote ? [] : [RESTORE_OPEN_FILES]),
     ...(launch.isRemote ? [`cd ${word(launch.folder)} 2>/dev/null`] : []),
     ...(launch.isRemote ? [WATCH_CONNECTION] : []),
     ...(several ? [NOTE_VARIABLES] : []),

@@ -1,4 +1,4 @@
-#!/usr/bin/env node
+/** The command's entry point. The build puts a line of bash above it, which notes the limit on open files. */
 import { runCompiled } from './compiled.ts';
 
 const [, , command, ...args] = process.argv;

@@ -44,7 +44,17 @@ function connect(): Libsql.Database {
       cause,
     });
   }
-  return new Connection(':memory:');
+  // libsql would start a thread for each CPU, use none, and panic if they were more than `ulimit -u` allows.
+  const { TOKIO_WORKER_THREADS: threads } = process.env;
+  process.env.TOKIO_WORKER_THREADS = '1';
+  try {
+    const connection = new Connection(':memory:');
+    connection.exec('SELECT 1');
+    return connection;
+  } finally {
+    if (threads === undefined) delete process.env.TOKIO_WORKER_THREADS;
+    else process.env.TOKIO_WORKER_THREADS = threads;
+  }
 }
 
 export function isDamage(error: unknown): boolean {

@@ -1,19 +1,11 @@
 import { availableParallelism } from 'node:os';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
+import { cgroupFolders } from './cgroups.ts';
 import { readIfThere } from './files.ts';
 
 /** The CPUs that this process may use: its affinity mask, cut down by any cgroup quota above it. */
 export function grantedCpus(root = '/'): number {
-  let cpus = availableParallelism();
-  for (const line of readIfThere(join(root, 'proc/self/cgroup'))?.split('\n') ?? []) {
-    const [, controllers, path] = /^\d+:([^:]*):(\/.*)$/.exec(line) ?? [];
-    if (path === undefined || (controllers && !controllers.split(',').includes('cpu'))) continue;
-    for (let group = path; ; group = dirname(group)) {
-      cpus = Math.min(cpus, quotaCpus(join(root, 'sys/fs/cgroup', controllers ? 'cpu' : '', group)));
-      if (group === '/') break;
-    }
-  }
-  return cpus;
+  return Math.min(availableParallelism(), ...cgroupFolders('cpu', root).map(quotaCpus));
 }
 
 function quotaCpus(group: string): number {

@@ -15,7 +15,7 @@ import {
   statSync,
   writeFileSync,
 } from 'node:fs';
-import { rm } from 'node:fs/promises';
+import { chmod, rm } from 'node:fs/promises';
 import { delimiter, resolve } from 'node:path';
 import { bytesFromText } from '../model/bytes.ts';
 import { codeOf } from '../model/errors.ts';
@@ -95,6 +95,13 @@ export function removeTree(path: string): void {
 /** The same, without holding up the event loop in the usual case. */
 export async function clearTree(path: string): Promise<void> {
   await rm(bytesFromText(path), { recursive: true, force: true }).catch(() => removeTree(path));
+}
+
+/** Some file systems, such as FAT and CIFS, give every file one mode, and refuse to change it. */
+export async function setMode(path: PathLike, mode: number): Promise<void> {
+  await chmod(path, mode).catch((error: unknown) => {
+    if (!['EPERM', 'ENOTSUP', 'ENOSYS'].includes(codeOf(error) ?? '')) throw error;
+  });
 }
 
 /** Makes a folder's entries outlast a power cut. */

@@ -5,6 +5,26 @@ import {
   spawn,
 } from 'node:child_process';
 import { PassThrough } from 'node:stream';
+import { findProgram, findShell } from './files.ts';
+import { softLimit } from './limits.ts';
+
+export interface Invocation {
+  argv: string[];
+  env: NodeJS.ProcessEnv;
+}
+
+/**
+ * The same program under a soft limit on open files, which only a shell can set for it. That shell is kept from
+ * reading BASH_ENV. A program that is not there is left as it is, so that it fails in the usual way.
+ */
+export function withOpenFiles(limit: string | undefined, { argv, env }: Invocation, folder: string): Invocation {
+  if (!(Number(limit) < softLimit('open files')) || !findProgram(argv[0] ?? '', env.PATH, folder)) return { argv, env };
+  const script = `ulimit -Sn ${Number(limit)}; [ -z "$0" ] || export BASH_ENV=$0; exec "$@"`;
+  return {
+    argv: [findShell('bash') ?? 'bash', '--norc', '-c', script, env.BASH_ENV ?? '', ...argv],
+    env: { ...env, BASH_ENV: undefined },
+  };
+}
 
 /**
  * Starts a program in a session of its own, with pipes. It has one way to fail: an `error` event, on a child that has

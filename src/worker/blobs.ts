@@ -1,22 +1,25 @@
 /** The files that a worker has been sent, by their content, so that none comes twice. */
 import { createHash } from 'node:crypto';
-import { constants, statSync } from 'node:fs';
-import { chmod, copyFile, link, open, rm, stat } from 'node:fs/promises';
+import { constants, rmSync, statSync } from 'node:fs';
+import { copyFile, link, open, rm, stat } from 'node:fs/promises';
 import { bytesFromText, printable } from '../model/bytes.ts';
-import { DroverError } from '../model/errors.ts';
+import { DroverError, invariant } from '../model/errors.ts';
 import { CHUNK_BYTES, type Entry } from '../model/staging.ts';
 import { MIB } from '../model/units.ts';
-import { ifThere } from '../system/files.ts';
+import { Bell } from '../system/clock.ts';
+import { ifThere, setMode } from '../system/files.ts';
 import { stampOf } from '../system/trees.ts';
 import type { Host } from './host.ts';
+import { spaceOf } from './scratch.ts';
 
-/** A file this large that all tasks get is a link to the worker's, unless it can be cloned. */
+/** A file this large that all tasks get is a link to the worker's, unless it can be cloned or has no links. */
 const SHARED_BYTES = 16 * MIB;
-/** Past this, the files that were used longest ago and are not in use go. */
+/** Past this, or past the room that is left beside them, the idle files that were used longest ago go. */
 const MAX_IDLE_BYTES = 4096 * MIB;
 const MAX_IDLE_FILES = 200_000;
 const LEAST_KEPT = 4;
 const CHUNKS_AHEAD = 8;
+export const FETCHES_AT_ONCE = 24;
 
 export interface Blob {
   hash: string;
@@ -34,6 +37,8 @@ export class Blobs {
   readonly #idle = new Set<Blob>();
   #idleBytes = 0;
   #made = 0;
+  #fetching = 0;
+  readonly #fetchEnded = new Bell();
 
   constructor(host: Host) {
     this.#host = host;
@@ -62,28 +67,18 @@ export class Blobs {
     if (this.#blobs.get(blob.hash) !== blob) return void rm(blob.path, { force: true }).catch(() => {});
     this.#idle.add(blob);
     this.#idleBytes += blob.size;
-    for (const oldest of this.#idle) {
-      if (this.#idle.size <= LEAST_KEPT || (this.#idleBytes <= MAX_IDLE_BYTES && this.#idle.size <= MAX_IDLE_FILES))
-        return;
-      this.#idle.delete(oldest);
-      this.#idleBytes -= oldest.size;
-      this.#discard(oldest);
-      void rm(oldest.path, { force: true }).catch(() => {});
-    }
+    while (this.#idle.size > LEAST_KEPT && (this.#idleBytes > MAX_IDLE_BYTES || this.#idle.size > MAX_IDLE_FILES))
+      void rm(this.#evictOldest(), { force: true }).catch(() => {});
   }
 
   /** Whether the file at `target` is then shared with other tasks. */
   async place(blob: Blob, target: string, mode: number, mayShare: boolean): Promise<boolean> {
     const path = bytesFromText(target);
     const isLarge = mayShare && blob.size >= SHARED_BYTES && ((await stat(blob.path)).mode & 0o777) === (mode | 0o400);
-    try {
-      await copyFile(blob.path, path, isLarge ? constants.COPYFILE_FICLONE_FORCE : 0);
-    } catch (error) {
-      if (!isLarge) throw error;
-      await link(blob.path, path);
-      return true;
-    }
-    await chmod(path, mode);
+    const isCloned = isLarge && (await succeeds(copyFile(blob.path, path, constants.COPYFILE_FICLONE_FORCE)));
+    if (isLarge && !isCloned && (await succeeds(link(blob.path, path)))) return true;
+    if (!isCloned) await copyFile(blob.path, path);
+    await setMode(path, mode);
     return false;
   }
 
@@ -101,11 +96,41 @@ export class Blobs {
 
   #add(entry: Entry & { hash: string }, read: (offset: number) => Promise<Uint8Array>): Blob {
     const path = this.#host.file(`sent-${++this.#made}`);
-    const blob = { hash: entry.hash, path, size: entry.size, users: 0, fetched: fetchTo(path, entry, read) };
+    const blob = { hash: entry.hash, path, size: entry.size, users: 0, fetched: this.#fetch(path, entry, read) };
     this.#blobs.set(entry.hash, blob);
     return blob;
   }
+
+  async #fetch(path: string, entry: Entry, read: (offset: number) => Promise<Uint8Array>): Promise<string> {
+    while (this.#fetching >= FETCHES_AT_ONCE) await this.#fetchEnded.next();
+    this.#fetching++;
+    try {
+      // Idle files must leave room for this one, for its task's copy, and for what tasks write.
+      while (this.#idleBytes > 0 && spaceOf(this.#host.scratch).freeBytes < 2 * entry.size + this.#idleBytes)
+        rmSync(this.#evictOldest(), { force: true });
+      return await fetchTo(path, entry, read);
+    } finally {
+      this.#fetching--;
+      this.#fetchEnded.ring();
+    }
+  }
+
+  /** Gives the path of the file, which the caller removes. */
+  #evictOldest(): string {
+    const [oldest] = this.#idle;
+    invariant(oldest, () => 'there is no idle file to evict');
+    this.#idle.delete(oldest);
+    this.#idleBytes -= oldest.size;
+    this.#discard(oldest);
+    return oldest.path;
+  }
 }
+
+const succeeds = (work: Promise<void>): Promise<boolean> =>
+  work.then(
+    () => true,
+    () => false,
+  );
 
 async function fetchTo(path: string, entry: Entry, read: (offset: number) => Promise<Uint8Array>): Promise<string> {
   const file = await open(path, 'wx');
@@ -124,7 +149,7 @@ async function fetchTo(path: string, entry: Entry, read: (offset: number) => Pro
     }
     if (hash.digest('hex') !== entry.hash)
       throw new DroverError('INPUT', `${printable(entry.path, 200)} has changed since the run began`);
-    await file.chmod(entry.mode | 0o400);
+    await setMode(path, entry.mode | 0o400);
     // With a time in the past, any later write shows, however coarse the file system's clock.
     const past = new Date(Date.now() - 2000);
     await file.utimes(past, past);

@@ -6,16 +6,17 @@
  */
 import { type ChildProcess, spawn, spawnSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { existsSync, mkdirSync, mkdtempSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { hostname, tmpdir } from 'node:os';
-import { dirname, join, resolve } from 'node:path';
+import { dirname, join } from 'node:path';
 import { DroverError } from '../model/errors.ts';
-import { PILOT_MARK } from '../model/pilot.ts';
+import { OPEN_FILES, PILOT_MARK } from '../model/pilot.ts';
 import { shellWord } from '../model/quote.ts';
 import type { Container } from '../model/run.ts';
 import { findShell, ifThere, readIfThere, removeTree, replaceFile } from '../system/files.ts';
 import { killFamily, measureFamily, SPARED } from '../system/families.ts';
 import type { ShellKind } from './roads.ts';
+import { makeScratch, removeFifos, scratchError } from './scratch.ts';
 
 const REAPER = `
 trap '' HUP INT TERM USR1 USR2
@@ -38,6 +39,7 @@ export function reap(mark: string, folders: string[], leaders: number[]): void {
   remove();
   killFamily({ leaders, marks: [`${PILOT_MARK}=${mark}`] });
   remove();
+  removeFifos(folders[0] ?? '');
   if (chores) spawnSync('/bin/sh', ['-c', chores], { env, stdio: 'ignore', timeout: CHORE_TIMEOUT_MS });
 }
 
@@ -59,6 +61,8 @@ export class Host {
   readonly container: Container | undefined;
   readonly shells: Record<ShellKind, string | undefined>;
   readonly scratch: string;
+  /** The soft limit on open files that tasks get, which is the pilot's. */
+  readonly openFiles = process.env[OPEN_FILES];
   readonly #chores = new Map<string, string>();
   readonly #folders: string[];
   readonly #leaders = new Set<number>();
@@ -67,13 +71,12 @@ export class Host {
   constructor({ scratchIn, alsoRemove, several, isAway, container }: HostOptions) {
     this.container = container;
     this.isAway = isAway;
+    delete process.env[OPEN_FILES];
     this.mark = process.env[PILOT_MARK] =
       `${process.env[PILOT_MARK] ?? randomUUID()}${several ? `.${process.pid}` : ''}`;
     this.shells = { bash: findShell('bash'), dash: findShell('dash') };
     if (!this.shells.bash) throw new DroverError('SITE', `there is no bash on ${hostname()}`);
-    // A TMPDIR that came along from the login node may not exist here.
-    this.scratch =
-      ifThere(() => mkdtempSync(resolve(scratchIn ?? tmpdir(), '.drover-'))) ?? mkdtempSync('/tmp/.drover-');
+    this.scratch = makeScratch(scratchIn ?? tmpdir());
     this.#folders = [this.scratch, ...alsoRemove];
     const removals = this.#folders.map((folder) => `--remove=${folder}`);
     const hunt = [process.execPath, process.argv[1] ?? '', '--reap', this.mark, ...removals];
@@ -83,7 +86,8 @@ export class Host {
       detached: true,
       stdio: ['pipe', 'ignore', 'ignore'],
     });
-    this.#reaper.stdin?.on('error', () => {}); // Without its reaper, a worker still clears up when it exits.
+    // Without its reaper, a worker still clears up when it exits.
+    this.#reaper.on('error', () => {}).stdin?.on('error', () => {});
   }
 
   /** The path of a file in the scratch folder. It is written if `content` is given and it is not there. */
@@ -91,14 +95,24 @@ export class Host {
     const path = join(this.scratch, name);
     if (content === undefined || existsSync(path)) return path;
     this.folder(dirname(name));
-    writeFileSync(path, content);
+    try {
+      writeFileSync(path, content);
+    } catch (error) {
+      // A part of the file would be taken for the whole next time.
+      rmSync(path, { force: true });
+      throw scratchError(this.scratch, error);
+    }
     return path;
   }
 
   /** The path of a folder in the scratch folder, which is made if it is not there. */
   folder(name: string): string {
     const path = join(this.scratch, name);
-    mkdirSync(path, { recursive: true });
+    try {
+      mkdirSync(path, { recursive: true });
+    } catch (error) {
+      throw scratchError(this.scratch, error);
+    }
     return path;
   }
 

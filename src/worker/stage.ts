@@ -4,16 +4,16 @@
  */
 import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { chmod, mkdir, readdir, realpath, stat } from 'node:fs/promises';
+import { mkdir, readdir, realpath, stat } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { dirname, join } from 'node:path';
 import { type Outcome, succeeded } from '../model/attempt.ts';
 import { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
-import { DroverError, inputError, messageOf } from '../model/errors.ts';
+import { codeOf, DroverError, inputError, messageOf } from '../model/errors.ts';
 import { CHECKPOINT_NAME, type Entry, MAX_ENTRIES, type Parcel, returnPatterns } from '../model/staging.ts';
 import { parentsOf } from '../model/tasks.ts';
 import { formatCount } from '../model/units.ts';
-import { clearTree, OWNER_ONLY_FOLDER } from '../system/files.ts';
+import { clearTree, OWNER_ONLY_FOLDER, setMode } from '../system/files.ts';
 import { chunksOf, type Found, listTree, stampOf } from '../system/trees.ts';
 import type { Blob, Blobs } from './blobs.ts';
 import type { HeldTask } from './context.ts';
@@ -21,6 +21,8 @@ import type { Outbox } from './outbox.ts';
 import type { Supply } from './supply.ts';
 
 const FILES_AT_ONCE = 16;
+/** The errors that no name or content of a task's files can cause. */
+const MACHINE_CODES = new Set(['ENOSPC', 'EDQUOT', 'EROFS', 'EIO', 'ESTALE', 'EMFILE', 'ENFILE', 'ENOMEM']);
 
 export interface Depot {
   supply: Supply;
@@ -52,7 +54,7 @@ export class Stage {
     this.#places = places;
   }
 
-  /** A fault that any task of the run would meet here has the code `SETUP`. */
+  /** A fault of this task's own files has the code `INPUT`. Any other would be met by every task here. */
   async lay(): Promise<void> {
     const { context, attempt, task, input } = this.#held;
     const { folder, checkpoint } = this.#places;
@@ -60,8 +62,8 @@ export class Stage {
     const inFolder = (path: string): string => join(folder ?? '', path);
     if (staging?.hasCommon) {
       const listing = (context.commonFiles ??= this.#list('common'));
-      await this.#layParcel('common', listing, inFolder).catch((error: unknown) => {
-        throw new DroverError('SETUP', troubleOf(error));
+      await this.#layParcel('common', listing, inFolder).catch((cause: unknown) => {
+        throw new DroverError('SETUP', troubleOf(cause), { cause });
       });
     }
     try {
@@ -79,8 +81,8 @@ export class Stage {
         this.#list('checkpoint'),
         (path) => checkpoint + path.slice(CHECKPOINT_NAME.length),
       );
-    } catch (error) {
-      throw inputError(troubleOf(error));
+    } catch (cause) {
+      throw new DroverError(MACHINE_CODES.has(codeOf(cause) ?? '') ? 'SETUP' : 'INPUT', troubleOf(cause), { cause });
     }
   }
 
@@ -155,7 +157,7 @@ export class Stage {
     if (this.#isAbandoned) return;
     await mkdir(bytesFromText(blob ? dirname(target) : target), { recursive: true });
     if (blob && (await this.#depot.blobs.place(blob, target, mode, mayShare))) this.#shared.set(blob, path);
-    if (!blob) await chmod(bytesFromText(target), mode | OWNER_ONLY_FOLDER);
+    if (!blob) await setMode(bytesFromText(target), mode | OWNER_ONLY_FOLDER);
     this.#laid.set(target, stampOf(await stat(bytesFromText(target))));
   }
 

@@ -1,0 +1,75 @@
+/** How many more files this process may open, and how many more processes it may start. Only Linux tells. */
+import { access, statSync } from 'node:fs';
+import { hostname } from 'node:os';
+import { join } from 'node:path';
+import { DroverError } from '../model/errors.ts';
+import { cgroupFolders } from './cgroups.ts';
+import { ifThere, namesIn, readIfThere } from './files.ts';
+
+/** What is left under a limit. */
+export interface Headroom {
+  left: number;
+  /** The limit in words, such as "the limit of 100 processes (ulimit -u)". */
+  limit: string;
+}
+
+export const UNLIMITED: Headroom = { left: Infinity, limit: 'no limit' };
+
+/** Linux counts threads as processes. Node has seven from the start, and four more once it uses its thread pool. */
+export const NODE_THREADS = 11;
+/** The threads that start after Node's first seven: its thread pool, and one of libsql's. */
+const LATE_THREADS = 5;
+const PROCESS_HINT = 'Raise the limit, or end other processes of yours. Each thread counts as a process.';
+
+export function softLimit(name: 'open files' | 'processes'): number {
+  const digits = new RegExp(`^Max ${name} +(\\d+)`, 'm').exec(readIfThere('/proc/self/limits') ?? '')?.[1];
+  return digits === undefined ? Infinity : Number(digits);
+}
+
+export function descriptorHeadroom(): Headroom {
+  const most = softLimit('open files');
+  return { left: most - namesIn('/proc/self/fd').length, limit: `the limit of ${most} open files (ulimit -n)` };
+}
+
+/** The folder of a process's threads has a link for each of them, besides its own two. */
+function threadsOf(uid: number | undefined): number {
+  let threads = 0;
+  for (const pid of namesIn('/proc').filter(Number)) {
+    const stats = ifThere(() => statSync(`/proc/${pid}/task`));
+    if (stats && stats.uid === uid) threads += stats.nlink - 2;
+  }
+  return threads;
+}
+
+/** Counting a user's processes is slow on a busy host, so it is left out if the whole host's would leave `enough`. */
+function userHeadroom(enough: number): Headroom {
+  const [uid, most] = [process.getuid?.(), softLimit('processes')];
+  if (uid === 0 || most === Infinity) return UNLIMITED;
+  const leastLeft = most - Number(/\/(\d+)/.exec(readIfThere('/proc/loadavg') ?? '')?.[1]);
+  return {
+    left: leastLeft >= enough ? leastLeft : most - threadsOf(uid),
+    limit: `the limit of ${most} processes (ulimit -u)`,
+  };
+}
+
+/** The tightest of the user's limit and those of cgroups, as in a container or under systemd's `TasksMax`. */
+export function processHeadroom(enough: number): Headroom {
+  let tightest = userHeadroom(enough);
+  for (const group of cgroupFolders('pids')) {
+    const most = Number(readIfThere(join(group, 'pids.max')));
+    const left = most >= 0 ? most - Number(readIfThere(join(group, 'pids.current'))) : Infinity;
+    if (left < tightest.left) tightest = { left, limit: `the limit of ${most} processes (pids.max of ${group})` };
+  }
+  return tightest;
+}
+
+export function tooFewProcesses({ limit }: Headroom, purpose: string): string {
+  return `${limit} leaves too few on ${hostname()} to ${purpose}\n${PROCESS_HINT}`;
+}
+
+/** Node starts its thread pool on first use, and aborts if it cannot. So it is started before tasks take the room. */
+export function startThreadPool(): void {
+  const headroom = processHeadroom(LATE_THREADS);
+  if (headroom.left < LATE_THREADS) throw new DroverError('SITE', tooFewProcesses(headroom, 'run Drover'));
+  access('/', () => {});
+}
