@@ -99,14 +99,9 @@ function reportCommand({ face }: Invocation): CommandUnknownOpts {
       if (watch && isStream) throw usageError('--watch needs a file to rewrite');
       const { htmlOf } = await import('../dashboard/html.ts');
       face.catchSignals();
-      const warnings = new Set<string>();
-      const warn = (message: string): void => {
-        if (!warnings.has(message)) face.say(message);
-        warnings.add(message);
-      };
       for (let isLive = true; isLive; ) {
         const sinceMs = performance.now();
-        const snapshot = await snapshotOf(sight, watch ? 2 * REWRITE_MS : null, warn);
+        const snapshot = await snapshotOf(sight, watch ? 2 * REWRITE_MS : null);
         if (isStream) return face.terminal.print(htmlOf(snapshot).trimEnd());
         await replace(file, htmlOf(snapshot));
         isLive = Boolean(watch && snapshot.overview.status.coordinator);

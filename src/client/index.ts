@@ -16,6 +16,7 @@ export {
   valuesOf,
   wordsOf,
 } from '../model/input.ts';
+export { abridged } from '../model/labels.ts';
 export { GUEST } from '../model/pilot.ts';
 export { shellWord } from '../model/quote.ts';
 export { BROADCAST_TIMEOUT_MS, type OutputSpec, openOf, type RunSpec } from '../model/run.ts';

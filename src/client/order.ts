@@ -9,6 +9,7 @@ import { decodeValue, isTagged } from '../model/value.ts';
 import type { Ledger } from '../store/ledger.ts';
 import { findRun } from '../store/queries.ts';
 import type { Store } from '../store/store.ts';
+import { saveFingerprints } from './sight/fingerprints.ts';
 import { changeOf, type OnChange, openNamedRun } from './spec.ts';
 import { acceptFiles } from './staging.ts';
 
@@ -63,6 +64,7 @@ export async function admit(
   notify: (message: string) => void,
 ): Promise<Ledger> {
   const { spec, start, face } = order;
+  saveFingerprints(store.folder, spec, { ...process.env, ...order.environment });
   if (start.kind === 'input') {
     return openNamedRun(store, name, spec, {
       onChange: start.onChange,

@@ -4,9 +4,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { cancelRun, plural, RemotePool, runStatus, SECOND_MS, usageError } from '../client/index.ts';
 
 export async function cancel(run: string): Promise<string> {
+  const hadPilots = runStatus(run).pilots.length > 0;
   const { state, pilots } = await cancelRun(run, { notify: () => {}, signal: new AbortController().signal });
   if (pilots.length > 0) return `It is stopped, but ${plural(pilots.length, 'pilot')} could not be removed.`;
-  return state === 'cancelled' ? 'The run is cancelled. Its results are kept.' : 'The run had already ended.';
+  if (state === 'cancelled') return 'The run is cancelled. Its results are kept.';
+  return hadPilots ? 'The run had ended, and its pilots are removed.' : 'The run had already ended.';
 }
 
 /** In a process of its own, so that it outlasts the dashboard. */

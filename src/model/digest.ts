@@ -3,11 +3,13 @@
  * bounded, and it is plain JSON. It can be made again from the attempts.
  */
 import type { Verdict } from './attempt.ts';
+import { startOf } from './labels.ts';
 import { MINUTE_MS, SECOND_MS } from './units.ts';
 import type { WorkerTotals } from './views.ts';
 
-export const DIGEST_VERSION = 1;
-export const BINS_PER_DOUBLING = 4;
+export const DIGEST_VERSION = 2;
+/** The times in one bin of the spread differ by about one percent at most. */
+export const BINS_PER_DOUBLING = 64;
 /** The first bin of the spread ends at 2 to this power, in seconds. */
 export const SHORTEST_POWER = -20;
 const MAX_TIME_BINS = 360;
@@ -24,6 +26,8 @@ export interface Ended {
   worker: string;
   site: string;
   verdict: Verdict;
+  /** True if the attempt failed and its task was not retried. */
+  hasFailed: boolean | 0 | 1;
   startedAtMs: number | null;
   seconds: number;
   /** How many slots' worth of its worker it took. */
@@ -56,8 +60,8 @@ export interface Digest {
   pausedMs: number;
   lastStartMs: number;
   lastEndMs: number;
-  /** Of the successes. */
-  spread: number[];
+  /** The times of the successes, by bin. Only the bins that have any are there. */
+  spread: Record<number, [count: number, seconds: number]>;
   slowest: { task: number; seconds: number; endMs: number }[];
   verdicts: Partial<Record<Verdict, { count: number; seconds: number }>>;
   /** Of the attempts whose use of CPUs is known: that, and their time. */
@@ -79,7 +83,7 @@ export function newDigest(fromMs: number): Digest {
     pausedMs: 0,
     lastStartMs: fromMs,
     lastEndMs: fromMs,
-    spread: [],
+    spread: {},
     slowest: [],
     verdicts: {},
     measured: { cpuSeconds: 0, seconds: 0 },
@@ -142,19 +146,26 @@ export function addAttempt(digest: Digest, ended: Ended): void {
     digest.measured.seconds += seconds * weight;
   }
   if (verdict !== 'done') return;
-  add(digest.spread, Math.max(0, Math.ceil(BINS_PER_DOUBLING * (Math.log2(seconds) - SHORTEST_POWER))), 1);
+  const bin = (digest.spread[Math.max(0, Math.ceil(BINS_PER_DOUBLING * (Math.log2(seconds) - SHORTEST_POWER)))] ??= [
+    0, 0,
+  ]);
+  bin[0]++;
+  bin[1] += seconds;
   if (seconds > (digest.slowest[KEPT - 1]?.seconds ?? -1))
     digest.slowest = [...digest.slowest, { task, seconds, endMs }]
       .toSorted((a, b) => b.seconds - a.seconds)
       .slice(0, KEPT);
 }
 
-function addToSeries(digest: Digest, { verdict, weight }: Ended, startMs: number, endMs: number): void {
+function addToSeries(digest: Digest, { verdict, hasFailed, weight }: Ended, startMs: number, endMs: number): void {
+  // An attempt from before the series began anew would count in their first bin.
+  if (endMs < digest.series.fromMs - SECOND_MS) return;
   const bin = binAt(digest, endMs);
   const { series } = digest;
   if (startMs >= series.fromMs + bin * series.widthMs) add(series.busyMs, bin, weight * (endMs - startMs));
   else addStretch(digest, () => series.busyMs, startMs, endMs, weight);
-  if (verdict === 'done' || verdict === 'failed') add(series[verdict], bin, 1);
+  if (verdict === 'done') add(series.done, bin, 1);
+  else if (hasFailed) add(series.failed, bin, 1);
   if (startMs > digest.lastStartMs) digest.lastStartMs = startMs;
   if (endMs > digest.lastEndMs) digest.lastEndMs = endMs;
 }
@@ -222,7 +233,7 @@ export function failureOf(error: string, lastLine: string, words: string[]): Fai
     '',
     error,
   ];
-  const said = `${rest}${lastLine && !error.includes(lastLine) ? `: ${lastLine}` : ''}`.slice(0, MAX_MESSAGE_CHARS);
+  const said = startOf(`${rest}${lastLine && !error.includes(lastLine) ? `: ${lastLine}` : ''}`, MAX_MESSAGE_CHARS);
   const own = new Set(words.flatMap((word) => word.slice(0, MAX_MESSAGE_CHARS).match(/[\p{L}\p{N}_]+/gu) ?? []));
   const general = said
     .replace(/[^\s:]+/g, (word) => (word.includes('/') ? '…' : word))

@@ -106,7 +106,7 @@ export interface FailureGroup {
 export interface Series {
   fromMs: number;
   widthMs: number;
-  /** For each second. */
+  /** The tasks that got their outcome, for each second. */
   done: number[];
   failed: number[];
   /** Means. `slots` is empty if the run has no workers of its own. */
@@ -158,6 +158,7 @@ export type Span = [
   bad: number,
   task: number,
   verdict: Verdict | 'running',
+  attempt: number,
 ];
 
 export interface Timeline {
@@ -175,7 +176,7 @@ export interface TaskQuery {
   text?: string;
   /** The key of a group of failures. */
   failure?: string;
-  /** The `next` of the page before. */
+  /** How many of the matching tasks to pass over. It is the `next` of the page before. */
   from?: number;
 }
 
@@ -214,12 +215,27 @@ export interface TaskDetail extends TaskRow {
   history: AttemptView[];
 }
 
+/** A stretch of output that is not plain. A colour is CSS, or the number of one of a terminal's eight. */
+export interface Style {
+  from: number;
+  to: number;
+  colour?: number | string;
+  background?: number | string;
+  isBold?: true;
+  isUnderlined?: true;
+}
+
+export interface Printed {
+  text: string;
+  styles?: Style[];
+}
+
 /** The ends of an attempt's streams. `omitted` bytes come before each. */
 export interface AttemptOutput {
   isKept: boolean;
   result: string | null;
-  stdout: { text: string; omitted: number };
-  stderr: { text: string; omitted: number };
+  stdout: Printed & { omitted: number };
+  stderr: Printed & { omitted: number };
 }
 
 /** All that a report has. */

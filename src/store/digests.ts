@@ -1,5 +1,4 @@
 /** A run's digest in the store. It is saved only now and then, and whoever reads it adds the attempts since. */
-import { stripVTControlCharacters } from 'node:util';
 import type { EndedAttempt } from '../model/attempt.ts';
 import {
   addAttempt,
@@ -11,6 +10,7 @@ import {
   newDigest,
 } from '../model/digest.ts';
 import { type InputShape, wordsOf } from '../model/input.ts';
+import { plainLinesOf } from '../model/terminal.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { endOf, type Written } from './output.ts';
@@ -20,6 +20,10 @@ import { endedAfter, inputOf, lastAttemptOf } from './scans.ts';
 /** A large one is saved less often. */
 const SAVED_CHARS_PER_MS = 100;
 const MAX_LAG_ATTEMPTS = 2000;
+
+/** A digest that had to be made again is kept for the next look, since a reader cannot store it. */
+const remade = new Map<string, Digest>();
+const MAX_REMADE = 32;
 
 type Run = Pick<StoredRun, 'id' | 'startedAtMs' | 'spec'>;
 
@@ -33,14 +37,8 @@ function failureIn(
   stderr: Written,
 ): Failure {
   const text = thrown === null ? endOf(pool, stderr, KIB).toString() : '';
-  const line = text.split(/[\r\n]+/).findLast((candidate) => candidate.trim()) ?? '';
-  return failureOf(
-    error ?? '',
-    stripVTControlCharacters(line)
-      .replace(/\p{Cc}/gu, ' ')
-      .trim(),
-    wordsOf(input, shape),
-  );
+  const line = plainLinesOf(text && stderr.bytes > KIB ? `…${text}` : text).at(-1) ?? '';
+  return failureOf(error ?? '', line.replace(/\p{Cc}/gu, ' ').trim(), wordsOf(input, shape));
 }
 
 export function failureOfResult(
@@ -61,8 +59,21 @@ export function readDigest(pool: Pool, run: Run, mayLag = false): Digest {
   const json = pool.read((database) => database.value('SELECT json FROM digests WHERE run = ?', run.id));
   const last = lastAttemptOf(pool);
   const stored: Digest | undefined = typeof json === 'string' ? JSON.parse(json) : undefined;
-  const digest = stored?.version === DIGEST_VERSION && stored.upTo <= last ? stored : newDigest(run.startedAtMs);
-  if (mayLag && last > digest.upTo + MAX_LAG_ATTEMPTS) return digest;
+  if (stored && stored.upTo <= last && stored.version !== DIGEST_VERSION) return remake(pool, run, stored);
+  const digest = stored && stored.upTo <= last ? stored : newDigest(run.startedAtMs);
+  return mayLag && last > digest.upTo + MAX_LAG_ATTEMPTS ? digest : catchUp(pool, run, digest);
+}
+
+/** Only the run's pauses are taken from a digest of another version, because the attempts do not tell of them. */
+function remake(pool: Pool, run: Run, { series, pausedMs }: Digest): Digest {
+  const key = JSON.stringify([pool.folder, run.id, run.startedAtMs, series.fromMs, pausedMs]);
+  const digest = catchUp(pool, run, remade.get(key) ?? { ...newDigest(series.fromMs), pausedMs });
+  if (remade.size >= MAX_REMADE) remade.clear();
+  remade.set(key, digest);
+  return structuredClone(digest);
+}
+
+function catchUp(pool: Pool, run: Run, digest: Digest): Digest {
   for (let page; (page = endedAfter(pool, run.id, digest.upTo)).length > 0; ) {
     for (const ended of page) {
       digest.upTo = ended.id;
@@ -105,6 +116,7 @@ export class Digester {
         worker,
         site,
         verdict,
+        hasFailed: leaves?.state === 'failed',
         startedAtMs,
         seconds,
         weight,

@@ -66,6 +66,7 @@ export const checkpointsFolder = (folder: string): string => join(folder, 'check
 export const arrivalsFolder = (folder: string, run: number): string => join(folder, 'arrivals', String(run));
 export const mergesFolder = (folder: string, run: number): string => join(folder, 'merges', String(run));
 export const clientAccessFile = (folder: string): string => join(folder, 'client.access');
+export const fingerprintsFile = (folder: string): string => join(folder, 'fingerprints.json');
 export const tenantsFolder = (folder: string): string => join(folder, 'tenants');
 export const pilotsFolder = (folder: string): string => join(folder, 'pilots');
 export const cancelRequestFile = (folder: string, epoch: number): string => join(folder, `cancel.${epoch}`);

@@ -13,7 +13,7 @@ export function lastAttemptOf(pool: Pool): number {
   return Number(pool.read((database) => database.value('SELECT max(id) FROM attempts')));
 }
 
-type EndedRow = Ended & { id: number; hasFailed: 0 | 1 };
+type EndedRow = Ended & { id: number };
 
 const ENDED: Columns<EndedRow> = {
   id: 'a.id',
@@ -38,7 +38,7 @@ export function endedAfter(pool: Pool, run: RunId, id: number): EndedRow[] {
   return pool.read((database) => database.rows(ENDED, rest, id, run));
 }
 
-/** The attempts that started in one slot within one column of a timeline. `task` and `verdict` are of one of them. */
+/** The attempts that started in one slot within one column of a timeline. `task`, `attempt` and `verdict` are of one of them. */
 export interface Cell {
   worker: string;
   slot: number;
@@ -47,6 +47,7 @@ export interface Cell {
   count: number;
   bad: number;
   task: number;
+  attempt: number;
   verdict: Verdict;
 }
 
@@ -58,6 +59,7 @@ const CELL: Columns<Cell> = {
   count: 'count(*)',
   bad: "total(verdict NOT IN ('done', 'suspended'))",
   task: 'task',
+  attempt: 'attempt',
   verdict: 'verdict',
 };
 
@@ -78,31 +80,53 @@ export function cellsAfter(
 
 export interface Search {
   state: StoredTaskState | undefined;
-  /** In lower case. All must be in the input. */
-  words: string[];
+  /** The text to look for, as `folded` gives it. */
+  text: string;
   task: number;
 }
 
-/** Up to `most` tasks that match or have an error, which may, of those from one position up to but not including another. */
+/** Up to `most` tasks that may match, from one position up to but not including another. The caller decides which do. */
 export function searchTasks(
   pool: Pool,
   run: RunId,
   from: number,
   to: number,
-  { state, words, task }: Search,
+  { state, text, task }: Search,
   most: number,
 ): Result[] {
   const rest = `FROM tasks t INDEXED BY tasks_by_position
     LEFT JOIN attempts a ON a.id = t.last_attempt ${PLACES}
     WHERE t.run = ?1 AND t.position >= ?2 AND t.position < ?3 AND (?4 IS NULL OR t.state = ?4)
-    AND (t.task = ?5 OR (t.state != 'done' AND a.error IS NOT NULL) OR instr(lower(t.input), ?7) AND instr(lower(t.input), ?8))
+    AND (t.task = ?5 OR (t.state != 'done' AND a.error IS NOT NULL) 
+      OR instr(lower(t.input), ?7) AND instr(lower(t.input), ?8) AND (?9 = '*' OR t.input GLOB ?9 OR instr(t.input, '\\u')))
     ORDER BY t.position LIMIT ?6`;
-  // The two longest narrow it enough.
-  const [one = '', other = ''] = words
+  // SQLite folds the case of ASCII alone. The two longest stretches of that narrow the search enough.
+  const [one = '', other = ''] = text
+    .split(/[^!-~]|=/)
     .toSorted((a, b) => b.length - a.length)
     .map((word) => JSON.stringify(word).slice(1, -1));
+  // The first few other letters must be there in either case, unless they can be written in more than one way.
+  const letters = (text.match(/[^ -~]/gu) ?? []).filter(
+    (letter) => /\p{L}/u.test(letter) && letter.normalize('NFD') === letter,
+  );
+  const glob = `*${letters
+    .slice(0, 3)
+    .map((letter) => `[${letter.replace('σ', 'σς')}${letter.toUpperCase()}]*`)
+    .join('')}`;
   return pool.read((database) =>
-    database.rows(RESULT, rest, run, from, to, state ?? null, task, pageLength(database, run, most, true), one, other),
+    database.rows(
+      RESULT,
+      rest,
+      run,
+      from,
+      to,
+      state ?? null,
+      task,
+      pageLength(database, run, most, true),
+      one,
+      other,
+      glob,
+    ),
   );
 }
 

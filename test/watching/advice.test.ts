@@ -53,6 +53,16 @@ test('a week of tasks keeps its pace and its slots in a digest of a few kilobyte
   expect([new Set(done.map((rate) => rate.toFixed(2))), new Set(busy)]).toEqual([new Set(['0.50']), new Set([1])]);
 });
 
+test.for([
+  [[10, 10, 10, 10, 60], 10],
+  [[1, 2, 600, 601, 3600], 600],
+  [[1, 1, 9, 9], 5],
+  [Array.from({ length: 1001 }, (_, at) => 100 + at / 10), 150],
+])('the median is the median', ([times, median]) => {
+  const { medianSeconds } = spreadOf(digestOf(times.map((seconds) => [0, seconds])), String);
+  expect(Math.abs(medianSeconds / median - 1)).toBeLessThan(0.006);
+});
+
 test('failures are alike if they differ only in numbers, paths and their inputs', () => {
   const keyOf = (line, input, error = 'exit code 1') => failureOf(error, line, [input]).key;
   expect(keyOf('no /data/a.h5 for alice at step 12', 'alice')).toBe(keyOf('no /x/b.h5 for bob at step 7', 'bob'));

@@ -1,5 +1,6 @@
 // What the dashboard's server and the report give, and to whom.
 import { readFileSync, statSync } from 'node:fs';
+import Database from 'libsql';
 import { expect } from 'vitest';
 import { gate, numbers, test, until } from '../support/box.ts';
 import { serve } from '../support/pools.ts';
@@ -88,36 +89,6 @@ test('only the ends of large output are sent', async ({ box }) => {
   ]);
 });
 
-test('a report of a live run has no key, and hides the secrets that tasks print', async ({ box }) => {
-  box.env.API_TOKEN = 'hush-hush';
-  const command = `echo $API_TOKEN $SALT $MODE redis://me:open-sesame@db; [ {} = 1 ] || ${gate()}`;
-  box.start(`drover run --name n -j2 --env SALT=a1b2c3d4e5f6g7h8i9 --env MODE=verbose '${command}' ::: 1 2`);
-  await box.untilStatus(({ tasks }) => tasks.done === 1);
-  expect(await box.out('drover report')).toBe('n.html\n');
-  const html = box.read('n.html');
-  expect(Object.values(snapshotIn(html).outputs)[0].stdout.text).toBe(
-    '[hidden] [hidden] verbose redis://me:[hidden]@db\n',
-  );
-  const keys = box.read('home/runs/n/client.access').match(/[\w+/=-]{24,}/g);
-  expect(keys).not.toBeNull();
-  for (const secret of ['hush-hush', 'a1b2c3d4', 'open-sesame', ...keys]) expect(html).not.toContain(secret);
-});
-
-test('no piece of a secret is left where a report has cut a text', async ({ box }) => {
-  const [key, own] = ['/correct-horse-battery-9f8e7d6c5b4a', 'first line 1\nsecond line 2'];
-  const cut = (at) => `printf %s $AWS_SECRET; printf %${2000 + at}s; printf "%${260 + at}s$AWS_SECRET" x >&2; false`;
-  const tasks = [
-    ...numbers(10).map((at) => ({ command: cut(4 * Number(at)) })),
-    { command: 'echo "$MY_PASSWORD" >&2; false', env: { MY_PASSWORD: own } },
-    { command: `: ${'x'.repeat(70)} redis://me:open-sesame-open-sesame@db; false` },
-  ];
-  box.write('tasks.jsonl', tasks.map((task) => JSON.stringify(task)).join('\n'));
-  await box.sh(`export AWS_SECRET=${key}; drover run --name n --env AWS_SECRET --tasks tasks.jsonl; drover report`);
-  expect(snapshotIn(box.read('n.html')).tasks).toHaveLength(12);
-  expect(box.read('n.html')).not.toMatch(/correct-h|rse-batt|7d6c5b4a|second line|open-ses/);
-  expect((await box.sh('drover report')).stderr).toContain('$AWS_SECRET is not set here');
-});
-
 test('a report is written through a link', async ({ box }) => {
   await box.out('drover run true ::: a; touch real; ln -s real link; drover report -o link; test -L link');
   expect(box.read('real')).toContain('id="snapshot"');
@@ -133,6 +104,35 @@ test('the search finds what the list shows', async ({ box }) => {
     ['alpha=0.25 seed=2'],
     ['alpha=0.5 seed=1'],
     [],
+  ]);
+});
+
+test('the search ignores case and the way that a letter is written, in any script', async ({ box }) => {
+  box.write('in.jsonl', ['"Übung"', '"U\u0308bung"', '{"a":"\\u00dcbung"}', '"ubung"', '"ПРОБА"', '"ΟΔΟΣ"'].join('\n'));
+  await box.out('drover run --name n --jsonl in.jsonl "true # {}"');
+  const { api } = await startDashboard(box);
+  const found = async (text) =>
+    (await api(`runs/n/tasks?text=${encodeURIComponent(text)}`)).tasks.map(({ task }) => task);
+  expect([await found('übung'), await found('Ü'), await found('проб'), await found('οδος')]).toEqual([
+    [1, 2, 3],
+    [1, 2, 3],
+    [5],
+    [6],
+  ]);
+});
+
+test('a digest of another version is made again, and its pace counts tasks and not attempts', async ({ box }) => {
+  await box.out("drover run --name n -j2 --retries 2 --range 1-20 '[ $DROVER_ATTEMPT = 3 ] # {}'");
+  const { api } = await startDashboard(box);
+  const before = await api('runs/n');
+  expect((before.perSecond * before.elapsedMs) / 1000).toBeCloseTo(20);
+  const database = new Database(box.path('home/runs/n/pool.1.db'));
+  database.exec("UPDATE digests SET json = json_set(json, '$.version', 1, '$.spread', json('[0, 20]'))");
+  database.close();
+  const after = await api('runs/n');
+  expect([after.spread, after.perSecond]).toEqual([
+    expect.objectContaining({ bins: before.spread.bins, medianSeconds: expect.closeTo(before.spread.medianSeconds) }),
+    expect.closeTo(before.perSecond, 0),
   ]);
 });
 

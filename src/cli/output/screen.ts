@@ -1,5 +1,13 @@
 /** What `status --watch` shows: the dashboard's overview, as lines of text. */
-import { formatBytes, formatCount, formatDuration, formatRate, type Overview, printable } from '../../client/index.ts';
+import {
+  abridged,
+  formatBytes,
+  formatCount,
+  formatDuration,
+  formatRate,
+  type Overview,
+  printable,
+} from '../../client/index.ts';
 import { oneLine } from './status.ts';
 import { table } from './table.ts';
 
@@ -62,7 +70,7 @@ export function screenOf(overview: Overview, rows: number): string[] {
     ['FAILED', 'INPUT', ''],
     recentFailures
       .slice(0, FAILURES)
-      .map(({ task, label, message }) => [`task ${task}`, printable(label, 30), printable(message, 200)]),
+      .map(({ task, label, message }) => [`task ${task}`, abridged(label, 30), printable(message, 200)]),
   );
   const present = workers.filter(({ state }) => state !== 'ended');
   const shown = present.slice(0, Math.max(1, rows - top.length - bottom.length - 4));

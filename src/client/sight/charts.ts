@@ -7,7 +7,9 @@ import type { Running } from '../../scheduler/scene.ts';
 const PACE_MS = 30 * SECOND_MS;
 /** Slow tasks need a longer look back, to have this many ends in it. */
 const PACE_ENDS = 20;
-const MAX_SPREAD_BINS = 48;
+const MAX_BARS = 48;
+/** A bar of the histogram is at least a quarter of a doubling wide. */
+const BINS_PER_BAR = BINS_PER_DOUBLING / 4;
 
 export interface Presence {
   fromMs: number;
@@ -62,27 +64,28 @@ export function paceOf(digest: Digest, nowMs: number): number {
   return ends && (ends * SECOND_MS) / Math.max(1, spanMs);
 }
 
-/** Quantiles are as exact as the bins: to a fifth at worst. */
 export function spreadOf({ spread, slowest }: Digest, labelOf: (task: number) => string): Spread | null {
-  const total = spread.reduce((sum, count) => sum + count, 0);
+  const filled = Object.entries(spread).map(([bin, [count, seconds]]) => ({ bin: Number(bin), count, seconds }));
+  const total = filled.reduce((sum, { count }) => sum + count, 0);
   if (total === 0) return null;
-  const edgeOf = (bin: number): number => 2 ** (bin / BINS_PER_DOUBLING + SHORTEST_POWER);
-  const quantile = (share: number): number => {
+  /** The time of the task at this rank, from 1, is taken to be the mean of its bin. */
+  const timeAt = (rank: number): number => {
     let below = 0;
-    const bin = spread.findIndex((count) => (below += count) >= share * total);
-    return Math.min(slowest[0]?.seconds ?? 0, edgeOf(bin - (below - share * total) / (spread[bin] ?? 1)));
+    const { count = 1, seconds = 0 } = filled.find((bin) => (below += bin.count) >= rank) ?? {};
+    return seconds / count;
   };
-  const first = spread.findIndex((count) => count > 0);
-  const step = Math.ceil((spread.length - first) / MAX_SPREAD_BINS);
+  const edgeOf = (bin: number): number => 2 ** (bin / BINS_PER_DOUBLING + SHORTEST_POWER);
+  const [first, last] = [(filled[0]?.bin ?? 0) - 1, filled.at(-1)?.bin ?? 0];
+  const step = BINS_PER_BAR * Math.ceil((last - first) / (BINS_PER_BAR * MAX_BARS));
   const bins: Spread['bins'] = [];
-  for (let bin = first - step; bin < spread.length + step; bin += step) {
-    const count = spread.slice(Math.max(0, bin), Math.max(0, bin + step)).reduce((sum, more) => sum + more, 0);
-    bins.push({ fromSeconds: edgeOf(bin - 1), toSeconds: edgeOf(bin - 1 + step), count });
+  for (let from = step * (Math.floor(first / step) - 1); from < last + step; from += step) {
+    const count = filled.reduce((sum, { bin, count: more }) => sum + (bin > from && bin <= from + step ? more : 0), 0);
+    bins.push({ fromSeconds: edgeOf(from), toSeconds: edgeOf(from + step), count });
   }
   return {
     bins,
-    medianSeconds: quantile(0.5),
-    p95Seconds: quantile(0.95),
+    medianSeconds: (timeAt(Math.floor((total + 1) / 2)) + timeAt(Math.ceil((total + 1) / 2))) / 2,
+    p95Seconds: timeAt(Math.ceil(0.95 * total)),
     slowest: slowest.map(({ task, seconds }) => ({ task, seconds, label: labelOf(task) })),
   };
 }

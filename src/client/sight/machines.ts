@@ -1,5 +1,6 @@
 /** A run's sites, pilots and workers, from what is stored and what its coordinator says, and where their time went. */
 import type { Digest } from '../../model/digest.ts';
+import { startOf } from '../../model/labels.ts';
 import type { PilotRecord, WorkerRecord } from '../../model/pilot.ts';
 import { HOUR_MS, SECOND_MS } from '../../model/units.ts';
 import type { Hours, PilotView, SiteView, WorkerRow } from '../../model/views.ts';
@@ -50,7 +51,7 @@ export function pilotViewsOf({
         type: siteType,
         job,
         state,
-        reason: reason && reason.slice(0, 300),
+        reason: reason && startOf(reason, 300),
         leftMs,
         waitMs: waitOf(pilot, nowMs),
         hasStarted: startedAtMs !== null,

@@ -3,9 +3,11 @@
  * watcher costs the coordinator one small answer and can never hold it up.
  */
 import { type Digest, endPause } from '../../model/digest.ts';
+import { abridged, startOf } from '../../model/labels.ts';
 import { mergesOf } from '../../model/merge.ts';
 import { taskLineOf } from '../../model/tasks.ts';
 import { KIB, SECOND_MS } from '../../model/units.ts';
+import { jsonOfValue } from '../../model/value.ts';
 import type {
   AttemptOutput,
   Overview,
@@ -29,7 +31,7 @@ import { accountOf, adviceFor } from './advice.ts';
 import { paceOf, seriesOf, spreadOf } from './charts.ts';
 import { CoordinatorLink } from './link.ts';
 import { hoursOf, type Machines, pilotViewsOf, presencesOf, siteViewsOf, workerRowsOf } from './machines.ts';
-import type { Secrets } from './secrets.ts';
+import { Secrets } from './secrets.ts';
 import { explainRun, explainTask } from './explanation.ts';
 import { attemptViewOf, labelOf, TaskFinder } from './tasks.ts';
 import { lanesOf, pagesOf } from './timeline.ts';
@@ -37,7 +39,8 @@ import { lanesOf, pagesOf } from './timeline.ts';
 /** The scheduler's clock may be a little behind the store's. */
 const CLOCK_SLACK_MS = 20;
 const MAX_LABELS = 2000;
-const SHOWN = { pilots: 300, workers: 600, tasks: 100, attempts: 100 };
+const MAX_COMMAND_CHARS = 4000;
+const SHOWN = { pilots: 300, workers: 600, tasks: 100, attempts: 100, attemptsInReport: 20 };
 /** As JSON, two streams and a value of this size stay under a megabyte, whatever their bytes. */
 const OUTPUT_BYTES = 48 * KIB;
 
@@ -129,11 +132,10 @@ export class Sight {
       const results = numbers.flatMap((number) => taskOf(look.reader, look.run.id, number) ?? []);
       const histories = await look.finder.historiesOf(results);
       for (const result of results) {
-        const history = (histories.get(result.task) ?? []).slice(-5);
-        const outputs = history.map((attempt): [number, AttemptOutput] => [
-          attempt.ticket,
-          look.finder.outputOf(attempt, attempt.ticket, outputBytes),
-        ]);
+        const history = (histories.get(result.task) ?? []).slice(-SHOWN.attemptsInReport);
+        const outputs: [number, AttemptOutput][] = [];
+        for (const attempt of history)
+          outputs.push([attempt.ticket, await look.finder.outputOf(attempt, attempt.ticket, outputBytes)]);
         if (
           !take(
             { ...this.#detailOf(look, result, history), ...(result.state === 'waiting' && { explanation: [] }) },
@@ -145,14 +147,21 @@ export class Sight {
     });
   }
 
-  /** Gives the names of the variables that were passed on to its tasks, and whose values are not known here. */
-  collectSecrets(secrets: Secrets, tasks: number[]): Promise<string[]> {
-    return this.#looking(undefined, ({ reader, run: { id, spec } }) => {
-      const own = (spec.shape.tasks ? tasks : []).map((task) => taskLineOf(inputOf(reader, id, task)).env ?? {});
-      for (const [name, value] of [spec.env, ...own].flatMap((env) => Object.entries(env)))
-        secrets.addVariable(name, String(value ?? process.env[name] ?? ''), true);
-      for (const text of [spec.command ?? '', whereJsonOf(reader)]) secrets.addText(text);
-      return Object.keys(spec.env).filter((name) => (spec.env[name] ?? process.env[name]) === undefined);
+  /** The secrets in the run's description, its sites' options, this environment, and these tasks' inputs and commands. */
+  secretsOf(tasks: number[]): Promise<Secrets> {
+    return this.#looking(undefined, ({ reader, run: { id, spec }, finder }) => {
+      const secrets = new Secrets(spec, process.env);
+      secrets.addData(JSON.parse(whereJsonOf(reader)));
+      for (const task of tasks) {
+        const result = taskOf(reader, id, task);
+        if (!result) continue;
+        const variables = Object.entries((spec.shape.tasks && taskLineOf(result.input).env) || {});
+        const own = Object.fromEntries(variables.map(([name, value]) => [name, String(value)]));
+        secrets.addVariables(own);
+        secrets.addData(JSON.parse(jsonOfValue(result.input)));
+        secrets.addCommand(finder.commandOf(result) ?? '', own);
+      }
+      return secrets;
     });
   }
 
@@ -198,9 +207,10 @@ export class Sight {
     const ended = attempts.filter(
       ({ attempt, ticket }) => attempt > 0 && !running.some((live) => live.ticket === ticket),
     );
+    const command = finder.commandOf(result);
     return {
       ...row,
-      command: finder.commandOf(result),
+      command: command && startOf(command, MAX_COMMAND_CHARS),
       explanation: explainTask(status, row, { explanation: answer?.explanation, trouble: this.#link.trouble }),
       history: [...ended.map(attemptViewOf), ...running].slice(-SHOWN.attempts),
     };
@@ -244,7 +254,7 @@ export class Sight {
     const label = (task: number): string => {
       const text =
         this.#labels.get(`${run.startedAtMs} ${task}`) ??
-        labelOf(inputOf(reader, run.id, task), run.spec.shape).slice(0, 100);
+        abridged(labelOf(inputOf(reader, run.id, task), run.spec.shape), 100);
       if (this.#labels.size > MAX_LABELS) this.#labels.clear();
       this.#labels.set(`${run.startedAtMs} ${task}`, text);
       return text;
@@ -260,7 +270,7 @@ export class Sight {
       status: {
         ...status,
         pilots: status.pilots.slice(0, SHOWN.pilots),
-        command: status.command && status.command.slice(0, 4000),
+        command: status.command && startOf(status.command, MAX_COMMAND_CHARS),
         merge: status.merge && { ...status.merge, files: status.merge.files.slice(0, 100) },
       },
       elapsedMs,

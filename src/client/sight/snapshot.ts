@@ -1,23 +1,26 @@
-/** All that a report shows, within its size, and without the secrets that the run was given. */
+/** All that a report shows, within its size, and without secrets. */
+import { STREAMS } from '../../model/attempt.ts';
 import { OTHER_FAILURES } from '../../model/digest.ts';
 import { KIB, MIB } from '../../model/units.ts';
-import type { Snapshot, TaskQuery } from '../../model/views.ts';
-import { Secrets } from './secrets.ts';
+import type { AttemptOutput, Snapshot, TaskQuery } from '../../model/views.ts';
+import { folderOfRun } from '../../store/layout.ts';
+import { readFingerprints, recognize } from './fingerprints.ts';
+import type { Secrets } from './secrets.ts';
 import type { Sight } from './sight.ts';
 
 const MAX_TIMELINES = 4;
 const MAX_TASKS = { failed: 1000, skipped: 200, running: 200, any: 3000 };
-const OUTPUT_BYTES = 2 * KIB;
+const OUTPUT_CHARS = 2 * KIB;
+/** More is read than is shown, so that a secret is still whole, and has its name, where the cut goes through it. */
+const READ_BYTES = 6 * KIB;
 /** Of JSON, in which each `<` takes six bytes. */
 const MAX_TASKS_BYTES = 5 * MIB;
+/** These members hold Drover's own words. In a bar of the timeline, which is an array, the verdict is at 5. */
+const OURS = new Set(['state', 'verdict', 'kind', '5', 'startedAt', 'updatedAt', 'deadline']);
 
 const bytesOf = (value: unknown): number => Buffer.byteLength(JSON.stringify(value).replaceAll('<', '\\u003c'));
 
-export async function snapshotOf(
-  sight: Sight,
-  refreshMs: number | null,
-  warn: (message: string) => void,
-): Promise<Snapshot> {
+export async function snapshotOf(sight: Sight, refreshMs: number | null): Promise<Snapshot> {
   const overview = await sight.overview(true);
   const snapshot: Snapshot = {
     overview,
@@ -41,37 +44,71 @@ export async function snapshotOf(
     for (const { task } of (await sight.tasks({ state }, MAX_TASKS[state ?? 'any'])).tasks) numbers.add(task);
   }
   let bytes = 0;
-  await sight.details([...numbers], OUTPUT_BYTES, (detail, outputs) => {
-    if ((bytes += bytesOf([detail, outputs])) > MAX_TASKS_BYTES) return false;
+  await sight.details([...numbers], READ_BYTES, (detail, outputs) => {
+    bytes += bytesOf([detail, outputs.map(([, output]) => shortened(output))]);
+    if (bytes > MAX_TASKS_BYTES) return false;
     snapshot.tasks.push(detail);
     Object.assign(snapshot.outputs, Object.fromEntries(outputs));
     return true;
   });
   snapshot.tasks.sort((a, b) => a.task - b.task);
-  const secrets = new Secrets();
-  for (const [name, value = ''] of Object.entries(process.env)) secrets.addVariable(name, value, false);
-  for (const { command } of snapshot.tasks) secrets.addText(command ?? '');
-  const unknown = await sight.collectSecrets(
-    secrets,
-    snapshot.tasks.map(({ task }) => task),
-  );
-  for (const name of unknown)
-    warn(`$${name} is not set here, so if a task printed it, the report shows it; set it to have it hidden`);
+
+  const secrets = await sight.secretsOf([...numbers]);
+  const texts = [...textsIn(snapshot)];
+  for (const text of texts) secrets.addOutput(text);
+  for (const value of recognize(readFingerprints(folderOfRun(sight.name)), texts.join('\n'))) secrets.add(value);
   return withoutSecrets(snapshot, secrets);
 }
 
-function withoutSecrets(snapshot: Snapshot, secrets: Secrets): Snapshot {
+function textsIn(snapshot: Snapshot): Set<string> {
+  const texts = new Set<string>();
+  JSON.stringify(snapshot, (_key, value: unknown) => {
+    if (typeof value === 'string') texts.add(value);
+    return value;
+  });
+  return texts;
+}
+
+/** The output as the report has it: the start of its result, and the ends of its streams. */
+function shortened(output: AttemptOutput, hide = (text: string): string => text): AttemptOutput {
+  const result = output.result === null ? null : hide(output.result);
+  const short = {
+    ...output,
+    result: result && result.length > OUTPUT_CHARS ? `${result.slice(0, OUTPUT_CHARS)}…` : result,
+  };
+  for (const stream of STREAMS) {
+    const { text: whole, styles, omitted } = output[stream];
+    const text = hide(whole);
+    const cut = Math.max(0, text.length - OUTPUT_CHARS);
+    short[stream] = {
+      text: text.slice(cut).toWellFormed(),
+      omitted: omitted + Buffer.byteLength(text.slice(0, cut)),
+      // Hiding moves the text under its styles.
+      styles: (text === whole ? styles : undefined)
+        ?.filter(({ to }) => to > cut)
+        .map((style) => ({ ...style, from: Math.max(0, style.from - cut), to: style.to - cut })),
+    };
+  }
+  return short;
+}
+
+function withoutSecrets({ outputs, ...rest }: Snapshot, secrets: Secrets): Snapshot {
   // A key has what is left of a message without its numbers, which would no longer be recognised.
   const keys = new Map(
-    snapshot.overview.failures.map(({ key }, index) => [key, key === OTHER_FAILURES ? key : String(index)]),
+    rest.overview.failures.map(({ key }, index) => [key, key === OTHER_FAILURES ? key : String(index)]),
   );
   const hide = (key: string, text: string): string =>
     key === 'key' || key === 'failure' ? (keys.get(text) ?? OTHER_FAILURES) : secrets.hide(text);
-  // In a bar of the timeline, which is an array, the verdict is at 5.
-  const isOurs = (key: string): boolean => ['state', 'verdict', 'kind', '5'].includes(key);
-  return JSON.parse(
-    JSON.stringify(snapshot, (key, value: unknown) =>
-      typeof value === 'string' && !isOurs(key) ? hide(key, value) : value,
+  const shown = Object.entries(outputs).map(([ticket, output]) => [
+    ticket,
+    output && shortened(output, (text) => secrets.hide(text)),
+  ]);
+  return {
+    ...JSON.parse(
+      JSON.stringify(rest, (key, value: unknown) =>
+        typeof value === 'string' && !OURS.has(key) ? hide(key, value) : value,
+      ),
     ),
-  );
+    outputs: Object.fromEntries(shown),
+  };
 }

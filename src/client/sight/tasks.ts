@@ -6,10 +6,11 @@ import { printable } from '../../model/bytes.ts';
 import { OTHER_FAILURES } from '../../model/digest.ts';
 import { DroverError } from '../../model/errors.ts';
 import { type Input, type InputShape, membersOf, textOf, wordsOf } from '../../model/input.ts';
+import { abridged, folded, startOf } from '../../model/labels.ts';
 import { stepsOf, taskLineOf } from '../../model/tasks.ts';
 import { render } from '../../model/template.ts';
 import { SECOND_MS } from '../../model/units.ts';
-import { jsonOfValue } from '../../model/value.ts';
+import { isTagged, jsonOfValue } from '../../model/value.ts';
 import type { AttemptOutput, AttemptView, TaskPage, TaskQuery, TaskRow } from '../../model/views.ts';
 import { failureOfResult, readDigest } from '../../store/digests.ts';
 import { endOf } from '../../store/output.ts';
@@ -24,20 +25,26 @@ import {
 } from '../../store/scans.ts';
 import { describeWork } from '../spec.ts';
 import { wasStopped } from '../status.ts';
+import { asPrinted } from './screen.ts';
 
 const MAX_LABEL_CHARS = 200;
 const MAX_TEXT_CHARS = 1000;
-const MAX_COMMAND_CHARS = 4000;
 
 /** A row of a table is shown with the names of its columns. */
 function textOfInput(input: Input, shape: InputShape): string {
   const cells = shape.json || shape.tasks || shape.grouped ? [] : membersOf(input);
   const named = cells.flatMap(({ name, value }) => (name === undefined ? [] : `${name}=${textOf(value)}`));
-  return (named.length > 1 ? named : wordsOf(input, shape)).join(' ');
+  const text = (named.length > 1 ? named : wordsOf(input, shape)).join(' ');
+  // Python's JSON has an escape for each letter that is not ASCII.
+  return shape.json
+    ? text.replace(/\\(?:\\|u(?!00[0-7])([\da-f]{4}))/gi, (all, hex?: string) =>
+        hex ? String.fromCharCode(Number.parseInt(hex, 16)) : all,
+      )
+    : text;
 }
 
 export function labelOf(input: Input, shape: InputShape): string {
-  return printable(textOfInput(input, shape), MAX_LABEL_CHARS);
+  return abridged(printable(abridged(textOfInput(input, shape), MAX_LABEL_CHARS), Infinity), MAX_LABEL_CHARS);
 }
 
 type UnderWay = { task: number; worker: string; startedAtMs?: number | null };
@@ -74,29 +81,28 @@ export class TaskFinder {
       attempts: attempts + Number(state === 'running'),
       worker: isOpen ? worker : result.worker,
       seconds: isOpen ? startedAtMs && Math.max(0, Date.now() - startedAtMs) / SECOND_MS : result.seconds,
-      error: failure?.message ?? (stored === 'skipped' ? (error?.slice(0, MAX_TEXT_CHARS) ?? null) : null),
+      error: failure?.message ?? (stored === 'skipped' ? error && startOf(error, MAX_TEXT_CHARS) : null),
       failure: isOpen ? null : (failure?.key ?? null),
     };
   }
 
   /** In input order. */
-  async find({ state, text = '', failure, from }: TaskQuery, most: number): Promise<TaskPage> {
+  async find({ state, text = '', failure, from = 0 }: TaskQuery, most: number): Promise<TaskPage> {
     const pool = this.#pool;
     const { id, listedTo, total } = this.#run;
     const first = firstPosition(pool, id) ?? listedTo;
     const wanted = failure === undefined ? state : 'failed';
-    // SQLite folds the case of ASCII alone.
-    const folded = text.trim().replace(/[A-Z]/g, (letter) => letter.toLowerCase());
+    const sought = folded(text.trim());
     const stored = wanted === 'running' || wanted === 'cancelled' ? 'waiting' : wanted;
     const search = {
       state: stored,
-      words: folded.split(/[\s=]+/),
-      task: /^#?\d+$/.test(folded) ? Number(folded.replace('#', '')) : 0,
+      text: sought,
+      task: /^#?\d+$/.test(sought) ? Number(sought.replace('#', '')) : 0,
     };
     const listed = new Set(
       failure === OTHER_FAILURES ? readDigest(pool, this.#run).failures.map(({ key }) => key) : [],
     );
-    const has = (shown: string | null): boolean => shown?.toLowerCase().includes(folded.toLowerCase()) ?? false;
+    const has = (shown: string | null): boolean => shown !== null && folded(shown).includes(sought);
     const matches = (row: TaskRow, input: Input): boolean =>
       (row.task === search.task || has(row.error) || has(textOfInput(input, this.#run.spec.shape))) &&
       (wanted ?? row.state) === row.state &&
@@ -104,15 +110,16 @@ export class TaskFinder {
         (failure === OTHER_FAILURES ? !listed.has(row.failure ?? '') : row.failure === failure));
     const tasks: TaskRow[] = [];
     const isEmpty = wanted !== undefined && wanted !== stored && (wanted === 'cancelled') !== wasStopped(this.#run);
-    if (wanted === 'running') return this.#findRunning(matches, from ?? 0, most);
-    let position: number | undefined = isEmpty || total === 0 ? undefined : (from ?? first);
+    if (wanted === 'running') return this.#findRunning(matches, from, most);
+    let toPass = from;
+    let position: number | undefined = isEmpty || total === 0 ? undefined : first;
     while (position !== undefined && position < listedTo) {
       const to: number = Math.min(listedTo, position + ROWS_PER_STEP);
       const found = searchTasks(pool, id, position, to, search, most + 1);
       for (const result of found) {
         const row = this.rowOf(result);
-        if (!matches(row, result.input)) continue;
-        if (tasks.length === most) return { tasks, next: result.position };
+        if (!matches(row, result.input) || toPass-- > 0) continue;
+        if (tasks.length === most) return { tasks, next: from + most };
         tasks.push(row);
       }
       position = found.length > 0 ? (found.at(-1)?.position ?? to) + 1 : this.#nextPosition(to);
@@ -122,7 +129,7 @@ export class TaskFinder {
   }
 
   /** Of a task that has ended, or of one that is running. */
-  outputOf(result: Result | undefined, ticket: number, mostBytes: number): AttemptOutput {
+  async outputOf(result: Result | undefined, ticket: number, mostBytes: number): Promise<AttemptOutput> {
     const sizes = result?.verdict === 'lost' || !result ? storedSizesOf(this.#pool, ticket) : result;
     const output: AttemptOutput = {
       isKept: result?.outputKept !== 0,
@@ -133,7 +140,7 @@ export class TaskFinder {
     for (const stream of output.isKept ? STREAMS : []) {
       const [bytes, tail] = [sizes[`${stream}Bytes`], Buffer.from(result?.[`${stream}TailHex`] ?? '', 'hex')];
       const end = endOf(this.#pool, { ticket, stream, bytes, tail }, mostBytes);
-      output[stream] = { text: end.toString(), omitted: Math.max(0, bytes - end.length) };
+      output[stream] = { ...(await asPrinted(end.toString())), omitted: Math.max(0, bytes - end.length) };
     }
     return output;
   }
@@ -168,7 +175,7 @@ export class TaskFinder {
               parseCommand(spec.command, spec.shape, () => {}),
               { input, task, slot: slot ?? 1 },
             );
-      return text.slice(0, MAX_COMMAND_CHARS).toWellFormed();
+      return text.toWellFormed();
     } catch (error) {
       if (error instanceof DroverError) return null;
       throw error;
@@ -176,14 +183,13 @@ export class TaskFinder {
   }
 
   #findRunning(matches: (row: TaskRow, input: Input) => boolean, from: number, most: number): TaskPage {
-    const numbers = [...this.#running.keys()].filter((task) => task >= from).toSorted((a, b) => a - b);
     const tasks: TaskRow[] = [];
-    for (const number of numbers) {
+    for (const number of [...this.#running.keys()].toSorted((a, b) => a - b)) {
       const result = taskOf(this.#pool, this.#run.id, number);
-      if (tasks.length === most) return { tasks, next: number };
       if (result && matches(this.rowOf(result), result.input)) tasks.push(this.rowOf(result));
+      if (tasks.length > from + most) return { tasks: tasks.slice(from, -1), next: from + most };
     }
-    return { tasks, next: null };
+    return { tasks: tasks.slice(from), next: null };
   }
 
   /** Listings lie far apart. */
@@ -193,9 +199,10 @@ export class TaskFinder {
   }
 }
 
-/** A value that was cut off where it was read is shown as it is stored. */
+/** A JavaScript value cannot be decoded if it was cut off where it was read. */
 function previewOf(value: string, mostChars: number): string {
-  return value.length >= mostChars ? `${value.slice(0, mostChars)}…` : jsonOfValue(value);
+  if (isTagged(value) && !value.endsWith('}')) return '(a value too large to show here; "drover results" prints it)';
+  return startOf(jsonOfValue(value), mostChars);
 }
 
 export function attemptViewOf({
@@ -218,6 +225,6 @@ export function attemptViewOf({
     startedAtMs,
     seconds,
     cpuSeconds,
-    error: error && error.slice(0, MAX_TEXT_CHARS),
+    error: error && startOf(error, MAX_TEXT_CHARS),
   };
 }

@@ -56,12 +56,13 @@ export async function lanesOf(
         cell.bad,
         cell.task,
         cell.verdict,
+        cell.attempt,
       ]);
     await setImmediate();
   }
-  for (const { worker, slot, startedAtMs, task } of running)
+  for (const { worker, slot, startedAtMs, task, attempt } of running)
     if (slot !== null && startedAtMs !== null && startedAtMs <= toMs)
-      add(worker, slot, [offsetOf(startedAtMs), offsetOf(nowMs), 1, 0, task, 'running']);
+      add(worker, slot, [offsetOf(startedAtMs), offsetOf(nowMs), 1, 0, task, 'running', attempt]);
   const all = [...lanes.values()].toSorted(
     (a, b) => workers.indexOf(a.worker) - workers.indexOf(b.worker) || a.slot - b.slot,
   );

@@ -3,13 +3,25 @@ import { useEffect, useRef, useState } from 'preact/hooks';
 
 export const TABS = ['overview', 'timeline', 'tasks', 'failures', 'machines'] as const;
 
-export type Place = Partial<Record<'run' | 'tab' | 'task' | 'state' | 'text' | 'failure', string>>;
+export type Place = Partial<
+  Record<'run' | 'tab' | 'task' | 'attempt' | 'state' | 'text' | 'failure' | 'page' | 'zoom', string>
+>;
 
 const placeNow = (): Place => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
-/** A link that changes some of the place. */
+/** The page of a list or a timeline that the place names, from 0. */
+export const pageOf = ({ page }: Place): number => (/^[1-9]\d{0,8}$/.test(page ?? '') ? Number(page) - 1 : 0);
+
+/** A link that changes some of the place. Another list starts at its first page, and another task at its last attempt. */
 export function linkTo(change: Place, from = placeNow()): string {
-  return `#${new URLSearchParams(Object.entries({ ...from, ...change }).filter(([, value]) => value)).toString()}`;
+  const isOtherList = ['tab', 'state', 'text', 'failure'].some((part) => part in change);
+  const place = {
+    ...from,
+    ...(isOtherList && { page: '', zoom: '' }),
+    ...('task' in change && { attempt: '' }),
+    ...change,
+  };
+  return `#${new URLSearchParams(Object.entries(place).filter(([, value]) => value)).toString()}`;
 }
 
 export function goTo(change: Place, isCorrection = false): void {
@@ -37,9 +49,10 @@ export function useListener<Name extends keyof WindowEventMap>(
   }, [target, name]);
 }
 
-/** The longer an answer took, the longer until it is asked for again. */
-const REST = 40;
-const LEAST_REST_MS = 1500;
+/** The longer an answer took, the longer until it is asked for again, within these bounds. */
+const REST = { times: 3, leastMs: 1000, mostMs: 5000 };
+/** A request that a dead tunnel has swallowed never fails. It is made again after this long, and then twice as long. */
+const FIRST_PATIENCE_MS = 6000;
 
 export interface Fetched<T> {
   /** The last answer stays while the next is on its way. */
@@ -48,34 +61,42 @@ export interface Fetched<T> {
   isStale: boolean;
 }
 
-/** Fetches at once when `key` changes, and at leisure when only `version` has. */
-export function useFetched<T>(key: string, version: unknown, load: () => Promise<T>): Fetched<T> {
+/** Fetches at once when `key` changes, and at leisure when only `version` has, or when the last fetch failed. */
+export function useFetched<T>(key: string, version: unknown, load: (signal: AbortSignal) => Promise<T>): Fetched<T> {
   const [answer, setAnswer] = useState<{ key?: string; value?: T; error?: string }>({});
   const latest = useRef({ version, load });
   latest.current = { version, load };
   useEffect(() => {
-    let [timer, isOver] = [0, false];
+    const over = new AbortController();
+    let [timer, patienceMs] = [0, FIRST_PATIENCE_MS];
     let fetched: { version: unknown } | undefined;
-    const look = async (): Promise<void> => {
-      const sinceMs = performance.now();
-      if (!fetched || (fetched.version !== latest.current.version && !document.hidden)) {
+    const look = async (isFirst: boolean): Promise<void> => {
+      let restMs = REST.leastMs;
+      if (isFirst || (!document.hidden && (!fetched || fetched.version !== latest.current.version))) {
+        const [sinceMs, timeout] = [performance.now(), AbortSignal.timeout(patienceMs)];
         fetched = { version: latest.current.version };
-        const next = await latest.current.load().then(
-          (value) => ({ value, error: undefined }),
-          (error: Error) => ({ error: error.message }),
-        );
-        if (!isOver) setAnswer((last) => ({ value: last.key === key ? last.value : undefined, ...next, key }));
+        try {
+          const value = await latest.current.load(AbortSignal.any([over.signal, timeout]));
+          if (!over.signal.aborted) setAnswer({ key, value });
+          restMs = Math.min(REST.mostMs, Math.max(restMs, REST.times * (performance.now() - sinceMs)));
+        } catch (thrown) {
+          fetched = undefined;
+          const error = thrown instanceof Error ? thrown.message : String(thrown);
+          if (timeout.aborted) patienceMs *= 2;
+          else if (!over.signal.aborted)
+            setAnswer((last) => ({ key, value: last.key === key ? last.value : undefined, error }));
+        }
       }
-      if (!isOver)
-        timer = window.setTimeout(() => void look(), Math.max(LEAST_REST_MS, REST * (performance.now() - sinceMs)));
+      if (!over.signal.aborted) timer = window.setTimeout(() => void look(false), restMs);
     };
-    void look();
+    void look(true);
     return () => {
-      isOver = true;
+      over.abort();
       clearTimeout(timer);
     };
   }, [key]);
-  return { ...answer, isStale: answer.key !== key };
+  const isStale = answer.key !== key;
+  return { value: answer.value, error: isStale ? undefined : answer.error, isStale };
 }
 
 /** The value, once it has stood still for a moment. */

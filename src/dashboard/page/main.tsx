@@ -108,7 +108,7 @@ function App(): JSX.Element {
     if (key === '?') setShown('keys');
     if (key !== '/') return;
     event.preventDefault();
-    goTo({ tab: 'tasks' });
+    if (place.tab !== 'tasks') goTo({ tab: 'tasks' });
     const focus = (tries: number): void => {
       const search = document.getElementById('search');
       if (search) search.focus();

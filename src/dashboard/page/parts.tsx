@@ -1,6 +1,7 @@
 /** The small parts that every view is made of. A state always has a word and a shape, and never only a colour. */
 import type { ComponentChildren, JSX } from 'preact';
-import { useEffect, useRef } from 'preact/hooks';
+import { useLayoutEffect, useRef } from 'preact/hooks';
+import { abridged } from '../../model/labels.ts';
 import { formatCount, formatDuration } from '../../model/units.ts';
 import { type RunStatus, TASK_STATES, type TaskRef } from '../../model/views.ts';
 import { linkTo } from './hooks.ts';
@@ -127,10 +128,11 @@ export function Amount({ of, as = formatCount }: { of: number | null; as?: (amou
   return <td class={of ? 'number' : 'number faint'}>{of === null ? '–' : as(of)}</td>;
 }
 
-export function TaskLink({ task, label }: TaskRef): JSX.Element {
+/** `width` is the most characters of the label that are shown. */
+export function TaskLink({ task, label, width = 80 }: TaskRef & { width?: number }): JSX.Element {
   return (
     <a class="task" href={linkTo({ task: String(task) })} title={label}>
-      <span class="faint">#{task}</span> {label}
+      <span class="faint">#{task}</span> {abridged(label, width)}
     </a>
   );
 }
@@ -154,7 +156,7 @@ export function Modal({
   children: ComponentChildren;
 }): JSX.Element {
   const ref = useRef<HTMLDialogElement>(null);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const opener = document.activeElement;
     ref.current?.showModal();
     return () => void setTimeout(() => opener instanceof HTMLElement && opener.focus());

@@ -20,8 +20,9 @@ interface Action {
   path: string[];
 }
 
-function actionsFor({ status: { state, tasks, coordinator, inputComplete, pool } }: Overview): Action[] {
+function actionsFor({ status: { state, tasks, coordinator, inputComplete, pool, pilots, merge } }: Overview): Action[] {
   const open = tasks.waiting + tasks.cancelled;
+  const pilotsLeft = pilots.filter(({ batch }) => batch).length;
   const background =
     'It goes on in the background, on this host and with its stored options; "drover results" prints the output.';
   const actions = [
@@ -31,10 +32,16 @@ function actionsFor({ status: { state, tasks, coordinator, inputComplete, pool }
       path: ['cancel'],
     },
     !coordinator &&
-      open > 0 &&
+      pilotsLeft > 0 && {
+        label: 'Cancel run',
+        question: `This removes ${plural(pilotsLeft, 'pilot')} that may still be queued or running. Finished tasks are kept, and it can be resumed.`,
+        path: ['cancel'],
+      },
+    !coordinator &&
+      (open > 0 || (merge?.state === 'pending' && tasks.failed + tasks.skipped === 0) || merge?.state === 'failed') &&
       inputComplete && {
         label: 'Resume',
-        question: `This runs the ${plural(open, 'task')} left. ${background}`,
+        question: `This runs the ${open > 0 ? `${plural(open, 'task')} left` : 'merge'}. ${background}`,
         path: ['resume'],
       },
     !coordinator &&
@@ -126,13 +133,20 @@ export function RunPage({
         ))}
       </nav>
       {tab === 'overview' && <OverviewTab overview={overview} />}
-      {tab === 'timeline' && <TimelineTab overview={overview} />}
+      {tab === 'timeline' && <TimelineTab overview={overview} place={place} />}
       {tab === 'tasks' && <TasksTab overview={overview} place={place} />}
       {tab === 'failures' && <FailuresTab overview={overview} />}
       {tab === 'machines' && (
         <MachinesTab overview={overview} onDrain={canAct ? (worker) => setAsked(drainAction(worker)) : undefined} />
       )}
-      {place.task && <TaskPanel key={place.task} overview={overview} task={Number(place.task)} />}
+      {place.task && (
+        <TaskPanel
+          key={`${place.task} ${place.attempt}`}
+          overview={overview}
+          task={Number(place.task)}
+          chosen={Number(place.attempt)}
+        />
+      )}
       {asked && (
         <Modal label={asked.label} kind="question" onClose={() => setAsked(undefined)}>
           <h2>{asked.label}?</h2>

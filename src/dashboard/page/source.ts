@@ -1,4 +1,5 @@
 /** Where the page's data comes from: its server or, in a report, the page itself. */
+import { folded } from '../../model/labels.ts';
 import type {
   AttemptOutput,
   Overview,
@@ -25,16 +26,16 @@ export interface Source {
   snapshot?: Snapshot;
   /** Returns a function that stops it. */
   watch(run: string | undefined, hear: (news: News) => void): () => void;
-  timeline(run: string, page: number, window: [number, number] | undefined): Promise<Timeline>;
-  tasks(run: string, query: TaskQuery): Promise<TaskPage>;
-  task(run: string, task: number): Promise<TaskDetail>;
-  output(run: string, task: number, ticket: number): Promise<AttemptOutput>;
+  timeline(run: string, page: number, window: [number, number] | undefined, signal: AbortSignal): Promise<Timeline>;
+  tasks(run: string, query: TaskQuery, signal: AbortSignal): Promise<TaskPage>;
+  task(run: string, task: number, signal: AbortSignal): Promise<TaskDetail>;
+  output(run: string, task: number, ticket: number, signal: AbortSignal): Promise<AttemptOutput>;
   act(run: string, ...action: string[]): Promise<string>;
 }
 
-const SILENCE_MS = 20_000;
+const SILENCE_MS = 12_000;
 const RETRY_MS = 2000;
-const PAGE_TASKS = 100;
+export const PAGE_TASKS = 100;
 
 function liveSource(): Source {
   const token = new URLSearchParams(location.search).get('token') ?? '';
@@ -42,15 +43,16 @@ function liveSource(): Source {
     new URLSearchParams(
       Object.entries(query).flatMap(([key, value]) => (value === undefined ? [] : [[key, String(value)]])),
     ).toString();
-  const request = (path: (string | number)[], query: object, method: string): Promise<Response> =>
+  const request = (path: (string | number)[], query: object, init: RequestInit): Promise<Response> =>
     fetch(`api/${path.map((part) => encodeURIComponent(part)).join('/')}?${queryOf(query)}`, {
-      method,
+      ...init,
       headers: { authorization: `Bearer ${token}` },
     });
-  async function ask<Answer>(path: (string | number)[], query: object = {}, method = 'GET'): Promise<Answer> {
-    const response = await request(['runs', ...path], query, method).catch(() => undefined);
+  async function ask<Answer>(path: (string | number)[], query: object, init: RequestInit): Promise<Answer> {
+    const response = await request(['runs', ...path], query, init).catch(() => undefined);
     const body = await response?.json().catch(() => undefined);
-    if (!response?.ok) throw new Error(body?.message ?? "The dashboard's server does not answer.");
+    if (!response?.ok || body === undefined)
+      throw new Error(body?.message ?? "The dashboard's server does not answer.");
     return body;
   }
   return {
@@ -65,7 +67,7 @@ function liveSource(): Source {
         stop();
         hear({ link: 'lost' });
         timer = window.setTimeout(open, RETRY_MS);
-        request(['runs'], {}, 'HEAD').then(
+        request(['runs'], {}, { method: 'HEAD', signal: AbortSignal.timeout(SILENCE_MS) }).then(
           ({ status }) => status === 401 && hear({ link: 'refused' }),
           () => {},
         );
@@ -75,6 +77,7 @@ function liveSource(): Source {
         if (document.hidden) return;
         events = new EventSource(`api/events?${queryOf({ run, token })}`);
         events.addEventListener('error', lose);
+        timer = window.setTimeout(lose, SILENCE_MS);
         for (const name of ['overview', 'runs', 'trouble', 'beat']) {
           events.addEventListener(name, ({ data }) => {
             clearTimeout(timer);
@@ -98,12 +101,12 @@ function liveSource(): Source {
         document.removeEventListener('visibilitychange', reopen);
       };
     },
-    timeline: (run, page, [from, to] = [Number.NaN, Number.NaN]) =>
-      ask([run, 'timeline'], Number.isNaN(from) ? { page } : { page, from, to }),
-    tasks: (run, query) => ask([run, 'tasks'], query),
-    task: (run, task) => ask([run, 'tasks', task]),
-    output: (run, task, ticket) => ask([run, 'tasks', task, ticket]),
-    act: async (run, ...action) => (await ask<{ message: string }>([run, ...action], {}, 'POST')).message,
+    timeline: (run, page, [from, to] = [Number.NaN, Number.NaN], signal) =>
+      ask([run, 'timeline'], Number.isNaN(from) ? { page } : { page, from, to }, { signal }),
+    tasks: (run, query, signal) => ask([run, 'tasks'], query, { signal }),
+    task: (run, task, signal) => ask([run, 'tasks', task], {}, { signal }),
+    output: (run, task, ticket, signal) => ask([run, 'tasks', task, ticket], {}, { signal }),
+    act: async (run, ...action) => (await ask<{ message: string }>([run, ...action], {}, { method: 'POST' })).message,
   };
 }
 
@@ -121,7 +124,7 @@ function reportSource(snapshot: Snapshot): Source {
     timeline: (_run, page) => found(snapshot.timelines[page]),
     tasks(_run, { state, text = '', failure, from = 0 }) {
       const listed = new Set(snapshot.overview.failures.map(({ key }) => key));
-      const wanted = text.trim().toLowerCase();
+      const wanted = folded(text.trim());
       const all = snapshot.tasks.filter(
         (task) =>
           (state ?? task.state) === task.state &&
@@ -129,7 +132,7 @@ function reportSource(snapshot: Snapshot): Source {
             failure === task.failure ||
             (failure === 'other' && task.failure !== null && !listed.has(task.failure))) &&
           (String(task.task) === wanted.replace('#', '') ||
-            `${task.label} ${task.error ?? ''}`.toLowerCase().includes(wanted)),
+            folded(`${task.label} ${task.error ?? ''}`).includes(wanted)),
       );
       return found({
         tasks: all.slice(from, from + PAGE_TASKS),

@@ -1,31 +1,31 @@
 /** One task: what it runs, how it stands, and each attempt's output. */
 import type { JSX } from 'preact';
-import { useState } from 'preact/hooks';
+import { useEffect, useRef, useState } from 'preact/hooks';
 import { formatBytes, formatSeconds } from '../../model/units.ts';
 import type { AttemptView, Overview } from '../../model/views.ts';
 import { goTo, useFetched } from './hooks.ts';
 import { clockOf, Empty, Modal, Sentence, State } from './parts.tsx';
 import { source } from './source.ts';
-
-/** Colours and the like mean nothing outside a terminal, and a progress bar leaves only its last state. */
-const asShown = (text: string): string =>
-  text.replace(/\p{Cc}\[[\d;?]*[A-Za-z]/gu, '').replace(/[^\n\r]*\r(?=[^\n])/g, '');
+import { Stream } from './stream.tsx';
 
 function Output({
   run,
   task,
   attempt,
   version,
+  onShown,
 }: {
   run: string;
   task: number;
   attempt: AttemptView;
   version: number;
+  onShown: () => void;
 }): JSX.Element {
   const { ticket, verdict } = attempt;
-  const { value, error } = useFetched(`${run} ${ticket} ${verdict}`, verdict === 'running' && version, () =>
-    source.output(run, task, ticket),
+  const { value, error } = useFetched(`${run} ${ticket} ${verdict}`, verdict === 'running' && version, (signal) =>
+    source.output(run, task, ticket, signal),
   );
+  useEffect(() => value && onShown(), [value !== undefined]);
   if (!value) return <p class="note">{error ?? 'Reading…'}</p>;
   const streams = (['stdout', 'stderr'] as const).filter((stream) => value[stream].text);
   if (!value.isKept) return <p class="note">Its output was not kept: see --keep-output.</p>;
@@ -51,16 +51,17 @@ function Output({
               </span>
             )}
           </h4>
-          <pre tabIndex={0}>{asShown(value[stream].text)}</pre>
+          <Stream {...value[stream]} />
         </div>
       ))}
     </>
   );
 }
 
-function Attempt(props: Parameters<typeof Output>[0] & { isLast: boolean }): JSX.Element {
+function Attempt(props: Omit<Parameters<typeof Output>[0], 'onShown'> & { isChosen: boolean }): JSX.Element {
   const { attempt, verdict, worker, slot, startedAtMs, seconds, cpuSeconds, error } = props.attempt;
-  const [isOpen, setOpen] = useState(props.isLast);
+  const [isOpen, setOpen] = useState(props.isChosen);
+  const ref = useRef<HTMLDetailsElement>(null);
   const facts = [
     `${worker}${slot === null ? '' : `, slot ${slot}`}`,
     startedAtMs !== null && clockOf(startedAtMs, true),
@@ -68,20 +69,31 @@ function Attempt(props: Parameters<typeof Output>[0] & { isLast: boolean }): JSX
     Boolean(cpuSeconds) && `${formatSeconds(cpuSeconds ?? 0)} of CPU`,
   ];
   return (
-    <details open={isOpen} onToggle={({ currentTarget }) => setOpen(currentTarget.open)}>
+    <details ref={ref} open={isOpen} onToggle={({ currentTarget }) => setOpen(currentTarget.open)}>
       <summary>
         <b>Attempt {attempt}</b> <State state={verdict} />{' '}
         <span class="faint">{facts.filter(Boolean).join(' · ')}</span>
       </summary>
       {error && <p class="note">{error}</p>}
-      {isOpen && <Output {...props} />}
+      {isOpen && <Output {...props} onShown={() => ref.current?.scrollIntoView({ block: 'nearest' })} />}
     </details>
   );
 }
 
-export function TaskPanel({ overview: { status, atMs }, task }: { overview: Overview; task: number }): JSX.Element {
+/** It opens the attempt whose number is `chosen`, or else the last. */
+export function TaskPanel({
+  overview: { status, atMs },
+  task,
+  chosen,
+}: {
+  overview: Overview;
+  task: number;
+  chosen: number;
+}): JSX.Element {
   const { run } = status;
-  const { value: detail, error } = useFetched(`${run} ${task}`, atMs, () => source.task(run, task));
+  const { value: detail, error } = useFetched(`${run} ${task}`, atMs, (signal) => source.task(run, task, signal));
+  const history = detail?.history ?? [];
+  const shown = history.findLast(({ attempt }) => attempt === chosen) ?? (chosen ? undefined : history.at(-1));
   const close = (): void => goTo({ task: '' });
   return (
     <Modal label={`Task ${task}`} kind="panel" onClose={close}>
@@ -102,8 +114,20 @@ export function TaskPanel({ overview: { status, atMs }, task }: { overview: Over
           ))}
         </p>
       )}
-      {detail?.history.toReversed().map((attempt, at) => (
-        <Attempt key={attempt.ticket} run={run} task={task} attempt={attempt} version={atMs} isLast={at === 0} />
+      {detail && chosen > 0 && !shown && (
+        <p class="note">
+          Attempt {chosen} is not among those shown here. "drover logs --task {task}" has it.
+        </p>
+      )}
+      {history.toReversed().map((attempt) => (
+        <Attempt
+          key={attempt.ticket}
+          run={run}
+          task={task}
+          attempt={attempt}
+          version={atMs}
+          isChosen={attempt === shown}
+        />
       ))}
     </Modal>
   );

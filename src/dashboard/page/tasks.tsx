@@ -1,11 +1,13 @@
 /** The list of tasks, and their failures by message. */
 import type { JSX } from 'preact';
-import { useEffect, useState } from 'preact/hooks';
+import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { formatCount, formatSeconds, plural } from '../../model/units.ts';
 import { type FailureGroup, type Overview, TASK_STATES } from '../../model/views.ts';
-import { goTo, linkTo, type Place, useFetched, useListener, useSettled } from './hooks.ts';
+import { goTo, linkTo, type Place, pageOf, useFetched, useListener } from './hooks.ts';
 import { Amount, Card, clockOf, Empty, Mark, State, Table, TaskLink } from './parts.tsx';
-import { source } from './source.ts';
+import { PAGE_TASKS, source } from './source.ts';
+
+const TYPING_MS = 300;
 
 export function FailureGroups({ groups, examples }: { groups: FailureGroup[]; examples: number }): JSX.Element {
   return (
@@ -24,7 +26,7 @@ export function FailureGroups({ groups, examples }: { groups: FailureGroup[]; ex
             <code class="message">{group.message}</code>
             <div class="examples">
               {group.examples.slice(0, examples).map((example) => (
-                <TaskLink key={example.task} {...example} />
+                <TaskLink key={example.task} {...example} width={40} />
               ))}
             </div>
           </div>
@@ -51,7 +53,7 @@ export function FailuresTab({ overview: { failures, recentFailures, status } }: 
         title="By message"
         aside={
           skipped > 0 && (
-            <a href={linkTo({ tab: 'tasks', state: 'skipped', failure: '' })}>
+            <a href={linkTo({ tab: 'tasks', state: 'skipped', failure: '', text: '' })}>
               {plural(skipped, 'task')} skipped for these
             </a>
           )
@@ -91,38 +93,61 @@ function moveFocus(event: KeyboardEvent): void {
   ]?.focus();
 }
 
-export function TasksTab({ overview: { status, failures }, place }: { overview: Overview; place: Place }): JSX.Element {
-  const { run, tasks: counts } = status;
-  const [typed, setTyped] = useState(place.text ?? '');
-  const text = useSettled(typed, 200);
-  useEffect(() => goTo({ text }, true), [text]);
-  const query = {
-    state: TASK_STATES.find((state) => state === place.state),
-    text: text || undefined,
-    failure: place.failure,
+/** The address holds the search. What is being typed goes there after a pause, and Back or a link replaces it. */
+function Search({ text }: { text: string }): JSX.Element {
+  const [typed, setTyped] = useState(text);
+  const timer = useRef(0);
+  const sent = useRef<string | null>(null);
+  useLayoutEffect(() => {
+    // The address follows a moment later, by when more may have been typed.
+    if (text !== sent.current) {
+      clearTimeout(timer.current);
+      setTyped(text);
+    }
+    sent.current = null;
+  }, [text]);
+  useLayoutEffect(() => () => clearTimeout(timer.current), []);
+  const onInput = (value: string): void => {
+    setTyped(value);
+    clearTimeout(timer.current);
+    timer.current = window.setTimeout(() => goTo({ text: (sent.current = value) }), TYPING_MS);
   };
-  const [paging, setPaging] = useState({ of: '', starts: new Array<number>() });
-  const starts = paging.of === JSON.stringify(query) ? paging.starts : [];
-  const turnTo = (next: number[]): void => setPaging({ of: JSON.stringify(query), starts: next });
-  const wanted = { ...query, from: starts.at(-1) };
+  return (
+    <input
+      id="search"
+      type="search"
+      autocomplete="off"
+      placeholder="Search inputs and errors, or type a number"
+      aria-label="Search tasks"
+      value={typed}
+      onInput={({ currentTarget }) => onInput(currentTarget.value)}
+    />
+  );
+}
+
+export function TasksTab({
+  overview: { status, failures, atMs },
+  place,
+}: {
+  overview: Overview;
+  place: Place;
+}): JSX.Element {
+  const { run, tasks: counts } = status;
+  const query = { state: TASK_STATES.find((state) => state === place.state), text: place.text, failure: place.failure };
+  const at = pageOf(place);
+  const turnTo = (to: number): void => goTo({ page: to > 0 ? String(to + 1) : '' });
+  const wanted = { ...query, from: at * PAGE_TASKS };
   const {
     value: page,
     error,
     isStale,
-  } = useFetched(JSON.stringify([run, wanted]), JSON.stringify(counts), () => source.tasks(run, wanted));
+  } = useFetched(JSON.stringify([run, wanted]), atMs, (signal) => source.tasks(run, wanted, signal));
   useListener(window, 'keydown', moveFocus);
   const kept = source.snapshot?.tasks.length ?? counts.total;
   return (
     <section class="card" aria-label="Tasks">
       <div class="tools">
-        <input
-          id="search"
-          type="search"
-          placeholder="Search inputs and errors, or type a number"
-          aria-label="Search tasks"
-          value={typed}
-          onInput={({ currentTarget }) => setTyped(currentTarget.value)}
-        />
+        <Search text={place.text ?? ''} />
         <nav class="choices" aria-label="State">
           {[undefined, ...TASK_STATES.filter((state) => counts[state] > 0 || state === query.state)].map((state) => (
             <a key={state} href={linkTo({ state, failure: '' })} aria-current={state === query.state}>
@@ -137,11 +162,18 @@ export function TasksTab({ overview: { status, failures }, place }: { overview: 
           <a href={linkTo({ failure: '' })}>show all failures</a>
         </p>
       )}
+      {query.text && (
+        <p class="note">
+          Only those that match <code>{query.text}</code> <a href={linkTo({ text: '' })}>clear the search</a>
+        </p>
+      )}
       {kept < counts.total && (
         <p class="note">This report has {formatCount(kept)} of the tasks: failures, the slowest, and the first.</p>
       )}
       {error && <Empty title={error} />}
-      {page?.tasks.length === 0 && <Empty title={isStale ? 'Searching…' : 'No task matches'} />}
+      {page?.tasks.length === 0 && (
+        <Empty title={isStale ? 'Searching…' : at > 0 ? 'The list ends before this page' : 'No task matches'} />
+      )}
       {!page && !error && <Empty title="Searching…" />}
       {page && page.tasks.length > 0 && (
         <div aria-busy={isStale}>
@@ -163,17 +195,13 @@ export function TasksTab({ overview: { status, failures }, place }: { overview: 
           </Table>
         </div>
       )}
-      {(starts.length > 0 || (page && page.next !== null)) && (
+      {(at > 0 || (page && page.next !== null)) && (
         <div class="tools pager">
-          <span class="faint">Page {starts.length + 1}</span>
-          <button type="button" disabled={starts.length === 0} onClick={() => turnTo(starts.slice(0, -1))}>
+          <span class="faint">Page {at + 1}</span>
+          <button type="button" disabled={at === 0} onClick={() => turnTo(at - 1)}>
             Previous
           </button>
-          <button
-            type="button"
-            disabled={isStale || page?.next === null}
-            onClick={() => turnTo([...starts, page?.next ?? 0])}
-          >
+          <button type="button" disabled={isStale || page?.next === null} onClick={() => turnTo(at + 1)}>
             Next
           </button>
         </div>

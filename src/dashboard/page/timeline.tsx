@@ -4,7 +4,7 @@ import { useContext, useEffect, useMemo, useRef, useState } from 'preact/hooks';
 import { formatCount, formatDuration, formatSeconds } from '../../model/units.ts';
 import type { Overview } from '../../model/views.ts';
 import { draw, Layout, type Window } from './drawing.ts';
-import { goTo, useFetched, useListener, useSettled, useWidth } from './hooks.ts';
+import { goTo, type Place, pageOf, useFetched, useListener, useSettled, useWidth } from './hooks.ts';
 import { Empty } from './parts.tsx';
 import { source } from './source.ts';
 import { ThemeContext } from './theme.ts';
@@ -15,28 +15,40 @@ const KEYS = { span: 'done', running: 'running', failed: 'failed', lost: 'lost, 
 
 function describe({
   lane,
-  span: [from, to, count, bad, task, verdict],
+  span: [from, to, count, bad, task, verdict, attempt],
 }: NonNullable<ReturnType<Layout['spanAt']>>): string {
   const what =
     count === 1
-      ? `Task ${task}: ${verdict}`
+      ? `Task ${task}${attempt > 1 ? `, attempt ${attempt}` : ''}: ${verdict}`
       : `${formatCount(count)} attempts${bad ? `, ${formatCount(bad)} without success` : ''}`;
   return `${what}, ${formatSeconds((to - from) / 1000)}\n${lane.worker}, slot ${lane.slot}`;
 }
 
-export function TimelineTab({ overview: { status, atMs } }: { overview: Overview }): JSX.Element {
+function windowIn({ zoom = '' }: Place): Window | undefined {
+  const [fromMs = 0, toMs = 0] = zoom.split('-').map(Number);
+  return toMs > fromMs ? [fromMs, toMs] : undefined;
+}
+
+export function TimelineTab({ overview: { status, atMs }, place }: { overview: Overview; place: Place }): JSX.Element {
   const [ref, width] = useWidth();
   const canvas = useRef<HTMLCanvasElement>(null);
   const theme = useContext(ThemeContext);
-  const [page, setPage] = useState(0);
-  const [zoomed, setZoomed] = useState<Window>();
+  const page = pageOf(place);
+  const [zoomed, setZoomed] = useState(windowIn(place));
   const [pointer, setPointer] = useState<{ x: number; y: number; downX?: number }>();
   const asked = useSettled(zoomed, 150);
+  // The wheel zooms faster than a browser lets the address change, so the address gets the zoom once it has settled.
+  useEffect(() => goTo({ zoom: asked?.join('-') }, true), [asked?.join()]);
+  useEffect(() => {
+    if (place.zoom !== asked?.join('-')) setZoomed(windowIn(place));
+  }, [place.zoom]);
   const {
     value: timeline,
     error,
     isStale,
-  } = useFetched(JSON.stringify([status.run, page, asked]), atMs, () => source.timeline(status.run, page, asked));
+  } = useFetched(JSON.stringify([status.run, page, asked]), atMs, (signal) =>
+    source.timeline(status.run, page, asked, signal),
+  );
   const layout = useMemo(
     () =>
       timeline && width > 0
@@ -71,9 +83,9 @@ export function TimelineTab({ overview: { status, atMs } }: { overview: Overview
       ? [pointer.x, pointer.downX].toSorted((a, b) => a - b)
       : undefined;
   const release = (): void => {
-    const [from = 0, to = 0, count, , task] = under?.span ?? [];
+    const [from = 0, to = 0, count, , task, , attempt] = under?.span ?? [];
     if (dragged && layout) show(layout.timeAt(dragged[0] ?? 0), layout.timeAt(dragged[1] ?? 0));
-    else if (count === 1) goTo({ task: String(task) });
+    else if (count === 1) goTo({ task: String(task), attempt: String(attempt) });
     else if (count && timeline) show(timeline.fromMs + 2 * from - to, timeline.fromMs + 2 * to - from);
     setPointer(undefined);
   };
@@ -136,7 +148,7 @@ export function TimelineTab({ overview: { status, atMs } }: { overview: Overview
           <select
             aria-label="Workers"
             value={page}
-            onChange={({ currentTarget }) => setPage(Number(currentTarget.value))}
+            onChange={({ currentTarget }) => goTo({ page: String(Number(currentTarget.value) + 1) })}
           >
             {Array.from({ length: Math.min(pages, 2000) }, (_, at) => (
               <option key={at} value={at}>

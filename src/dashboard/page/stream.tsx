@@ -1,0 +1,45 @@
+/** One stream of an attempt, in its colours. It opens at its end, and follows that unless the reader has scrolled up. */
+import type { JSX } from 'preact';
+import { useLayoutEffect, useRef } from 'preact/hooks';
+import type { Printed, Style } from '../../model/views.ts';
+
+const NEAR_END = 24;
+
+const cssOf = (colour: Style['colour']): string | undefined =>
+  typeof colour === 'number' ? `var(--terminal-${colour})` : colour;
+
+/** Colours were chosen for the task's terminal, so they are mixed with the theme's to stay legible in both themes. */
+function lookOf({ colour, background, isBold, isUnderlined }: Style): JSX.CSSProperties {
+  return {
+    color: typeof colour === 'string' ? `color-mix(in srgb, ${colour} 65%, var(--text))` : cssOf(colour),
+    background: cssOf(background) && `color-mix(in srgb, ${cssOf(background)} 25%, transparent)`,
+    fontWeight: isBold && 700,
+    textDecoration: isUnderlined && 'underline',
+  };
+}
+
+export function Stream({ text, styles = [] }: Printed): JSX.Element {
+  const ref = useRef<HTMLPreElement>(null);
+  const isFollowing = useRef(true);
+  useLayoutEffect(() => {
+    if (ref.current && isFollowing.current) ref.current.scrollTop = ref.current.scrollHeight;
+  }, [text]);
+  return (
+    <pre
+      ref={ref}
+      class="stream"
+      tabIndex={0}
+      onScroll={({ currentTarget: { scrollTop, clientHeight, scrollHeight } }) => {
+        isFollowing.current = scrollTop + clientHeight >= scrollHeight - NEAR_END;
+      }}
+    >
+      {styles.flatMap((style, at) => [
+        text.slice(styles[at - 1]?.to ?? 0, style.from),
+        <span key={style.from} style={lookOf(style)}>
+          {text.slice(style.from, style.to)}
+        </span>,
+      ])}
+      {text.slice(styles.at(-1)?.to ?? 0)}
+    </pre>
+  );
+}

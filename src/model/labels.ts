@@ -1,0 +1,29 @@
+/** Shortening and matching the text of inputs. The dashboard's server and its page share these rules. */
+
+const SHORTEST_PATH = 24;
+
+/** Inputs of one run tend to differ at the ends of their paths, so a text that is too long keeps those. */
+export function abridged(text: string, width: number): string {
+  if (text.length <= width) return text;
+  const words = text.split(/([\s=",]+)/);
+  const paths = words.filter((word) => word.includes('/'));
+  const room = width - text.length + paths.reduce((sum, { length }) => sum + length, 0);
+  const each = Math.max(SHORTEST_PATH, Math.floor(room / paths.length));
+  const shorter = words
+    .map((word) => (word.length > each && word.includes('/') ? `…${word.slice(1 - each)}` : word))
+    .join('');
+  const head = Math.floor(width / 3);
+  return (
+    shorter.length <= width ? shorter : `${shorter.slice(0, head)}…${shorter.slice(head + 1 - width)}`
+  ).toWellFormed();
+}
+
+/** The form in which a search compares texts: in lower case, with each accent joined to its letter. */
+export function folded(text: string): string {
+  return text.toLowerCase().normalize().replaceAll('ς', 'σ');
+}
+
+/** The start of a text. The mark of the cut tells a reader, and the hiding of secrets, that more followed. */
+export function startOf(text: string, width: number): string {
+  return text.length > width ? `${text.slice(0, width - 1).toWellFormed()}…` : text;
+}
