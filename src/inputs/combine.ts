@@ -1,9 +1,8 @@
 /** Joins several sources into tuples. Only the first source is streamed; the others are needed again and again. */
 import { inputError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
-import { formatCount, MIB } from '../model/units.ts';
-import type { Warn } from './placeholders.ts';
-import { BATCH_ITEMS, type Source } from './source.ts';
+import { formatCount, MIB, plural } from '../model/units.ts';
+import { BATCH_ITEMS, type Item, type Source } from './source.ts';
 
 const MAX_HELD_VALUES = 5e6;
 const MAX_HELD_CHARS = 512 * MIB;
@@ -32,41 +31,55 @@ async function valuesOf({ batches, label }: Source): Promise<Input[]> {
   return values;
 }
 
-/** Pairs sources value by value. With `wrap` the shorter ones start over; otherwise the shortest sets the length. */
-async function* linked([lead, ...others]: Source[], wrap: boolean, warn: Warn): AsyncGenerator<Tuple[]> {
+/** Pairs sources value by value, and refuses them if they differ in length. With `repeatsLone`, a lone value goes with every other. */
+async function* linked([lead, ...others]: Source[], repeatsLone: boolean): AsyncGenerator<Tuple[]> {
+  if (!lead) return;
   const lists: Input[][] = [];
   for (const source of others) lists.push(await valuesOf(source));
-  const lengths = lists.map(({ length }) => length);
-  const [shortest, longest] = [Math.min(...lengths), Math.max(0, ...lengths)];
-  const leading: Input[] = [];
-  const tuple = (value: Input, line: number, index: number): Tuple => ({
-    values: [value, ...lists.map((list) => list[index % list.length] ?? '""')],
+  const tupleOf = ({ value, line }: Item, index: number): Tuple => ({
+    values: [value].concat(lists.map((list) => list[index % list.length] ?? '""')),
     line,
   });
-  let count = 0;
-  for await (const batch of lead?.batches ?? []) {
-    const usable = wrap && shortest > 0 ? batch : batch.slice(0, Math.max(0, shortest - count));
-    if (wrap && count < longest) for (const { value } of batch) leading.push(value);
-    yield usable.map(({ value, line }, index) => tuple(value, line, count + index));
-    count += batch.length;
-    if (usable.length < batch.length) break;
+  const isRepeated = (length: number): boolean => repeatsLone && length === 1;
+  const sized = others
+    .map(({ label }, at) => ({ label, length: lists[at]?.length ?? 0 }))
+    .filter(({ length }) => !isRepeated(length));
+  const [model] = sized;
+  if (!model) {
+    for await (const batch of lead.batches) yield batch.map(tupleOf);
+    return;
   }
-  if (lengths.some((length) => length !== count)) {
-    warn(
-      `linked sources differ in length, so ${wrap ? 'the shorter ones start over' : 'the extra values are left out'}`,
+  const mismatch = (label: string, count: string): Error =>
+    inputError(
+      `linked sources differ in length: ${label} has ${count}, and ${model.label} has ${formatCount(model.length)}`,
+      'Each value needs a partner. Look for one that is missing, or repeat the shorter list.',
     );
+  const odd = sized.find(({ length }) => length !== model.length);
+  if (odd) throw mismatch(odd.label, plural(odd.length, 'value'));
+  // One missing value shifts every later pair, so no pair is given out until the lengths are known to agree.
+  const items: Item[] = [];
+  for await (const batch of lead.batches) {
+    for (const item of batch) items.push(item);
+    if (items.length > Math.max(1, model.length))
+      throw mismatch(
+        lead.label,
+        lead.count ? plural(lead.count, 'value') : `at least ${plural(items.length, 'value')}`,
+      );
   }
-  if (!wrap || count === 0 || shortest === 0) return;
-  for (let index = count; index < longest; index++) {
-    yield [tuple(leading[index % count] ?? '""', 0, index)];
+  if (items.length !== model.length && !(isRepeated(items.length) && model.length > 0))
+    throw mismatch(lead.label, plural(items.length, 'value'));
+  for (let from = 0; from < model.length; from += BATCH_ITEMS) {
+    const length = Math.min(BATCH_ITEMS, model.length - from);
+    yield Array.from({ length }, (_, at) =>
+      tupleOf(items[(from + at) % items.length] ?? { value: '""', line: 0 }, from + at),
+    );
   }
 }
 
 /** Every combination of the groups, the last varying fastest. The sources within a group are linked. If they are known to make more than `most`, they are refused at once. */
 export async function* combine(
   [first = [], ...rest]: Source[][],
-  wrap: boolean,
-  warn: Warn,
+  repeatsLone: boolean,
   most: { tasks: number; when: string },
 ): AsyncGenerator<Tuple[]> {
   const tails: Input[][][] = [];
@@ -78,21 +91,21 @@ export async function* combine(
         batches: [(await valuesOf(source)).map((value) => ({ value, line: 0 }))],
       })),
     );
-    for await (const tuples of linked(held, wrap, warn)) for (const { values } of tuples) rows.push(values);
+    for await (const tuples of linked(held, repeatsLone)) for (const { values } of tuples) rows.push(values);
     tails.push(rows);
   }
   const perHead = tails.reduce((product, { length }) => product * length, 1);
-  const known = Math.min(...first.slice(0, wrap ? 1 : undefined).map(({ count = 1 }) => count));
+  const known = first[0]?.count ?? 1;
   if (perHead * known > most.tasks)
     throw inputError(`the input makes more than the limit of ${formatCount(most.tasks)} tasks${most.when}`);
-  if (tails.length === 0) return yield* linked(first, wrap, warn);
+  if (tails.length === 0) return yield* linked(first, repeatsLone);
 
   function* extend(values: Input[], depth: number): Generator<Input[]> {
     const rows = tails[depth];
     if (!rows) return yield values;
     for (const row of rows) yield* extend([...values, ...row], depth + 1);
   }
-  for await (const heads of linked(first, wrap, warn)) {
+  for await (const heads of linked(first, repeatsLone)) {
     const batch: Tuple[] = [];
     let chars = 0;
     for (const { values: head, line } of heads) {
@@ -115,7 +128,7 @@ export async function* group(batches: AsyncIterable<Tuple[]>, size: number, maxC
     const full: Tuple[] = [];
     for (const { values, line } of tuples) {
       open.line ||= line;
-      open.values.push(...values);
+      for (const value of values) open.values.push(value);
       chars += values.reduce((sum, value) => sum + value.length, 0);
       if (chars > maxChars)
         throw inputError(`-N ${size} makes an input over the limit of ${maxChars / MIB} MiB`, 'Give a smaller -N.');

@@ -14,13 +14,15 @@ import { taskLineOf } from '../model/tasks.ts';
 import { type Field, fieldWords, MAX_COMMAND_CHARS, render, type Template } from '../model/template.ts';
 import { MIB } from '../model/units.ts';
 import type { Terms, Wants } from '../model/wants.ts';
+import { commandSource } from './commands.ts';
 import { combine, group, type Tuple } from './combine.ts';
 import type { Experiment } from './experiment.ts';
 import { fieldsOf, keyingOf } from './keys.ts';
 import { gathered } from './gather.ts';
 import { checkSize } from './graph-size.ts';
-import { jsonSource, lineSource, valueOf } from './lines.ts';
-import { namesIn, parseCommand, parseKey, type Warn } from './placeholders.ts';
+import { jsonSource } from './json.ts';
+import { lineSource, valueOf } from './lines.ts';
+import { columnsUsedBy, parseCommand, parseKey, type Warn } from './placeholders.ts';
 import { rangeSource } from './range.ts';
 import { peek, type Source, STDIN, statsOf } from './source.ts';
 import { needsWholeInput, readTerms } from './wants.ts';
@@ -77,6 +79,11 @@ export interface Inputs {
 export async function openInputs(request: InputRequest, warn: Warn, signal: AbortSignal): Promise<Inputs> {
   const paths = request.sources.flatMap((source) => ('path' in source ? [source.path] : []));
   if (paths.filter((path) => path === STDIN).length > 1) throw usageError('stdin can be only one of the sources');
+  if ((request.comments ?? request.section) !== undefined && !request.sources.some(({ kind }) => kind === 'table'))
+    throw usageError(
+      '--comment and --section go with --table',
+      "To leave out other lines, pipe them through grep -v '^#'.",
+    );
   const stats = paths.map(statsOf);
   const endless = stats.some((file) => !file.isFile());
   const checkable = paths.length > 0 && !endless && !paths.some((path) => path === STDIN || path.startsWith('/dev/'));
@@ -128,7 +135,6 @@ async function read(
   let tuples = combine(
     groups,
     request.link,
-    warn,
     request.isShuffled
       ? { tasks: MAX_WHOLE_TASKS * (request.perTask || 1), when: ' with --shuffle' }
       : { tasks: MAX_TASKS, when: '' },
@@ -196,25 +202,28 @@ async function openSource(
     case 'range':
       return rangeSource(source.text);
     case 'lines':
-      return lineSource(source.path, request.nul, colsep, signal);
+      return isCommandFile(request)
+        ? commandSource(source.path, signal)
+        : lineSource(source.path, request.nul, colsep, signal);
     case 'jsonl':
-      return jsonSource(source.path, warn, signal);
+      return jsonSource(source.path, signal);
     case 'tasks':
       return (await import('./tasks.ts')).taskSource(source.path, warn, signal);
     case 'experiment':
       return source.experiment.source();
     case 'table': {
       const { tableSource } = await import('./table.ts');
-      return tableSource(
-        source.path,
-        namesIn(
-          `${request.command} ${request.key} ${request.affinity} ${request.paths?.join(' ')} ${Object.values(request.wants ?? {}).join(' ')}`,
-        ),
-        warn,
-        signal,
-      );
+      const { command, key, affinity, paths = [], wants = {}, comments = [], section } = request;
+      const used = columnsUsedBy(command ?? '', [key, affinity, paths, Object.values(wants)].flat().join(' '));
+      // Beside other sources, a position is a source's and not a cell's.
+      const needsColumns = used.needsColumns && request.sources.length === 1 && (request.perTask ?? 1) <= 1;
+      return tableSource(source.path, { names: used.names, needsColumns, comments, section }, warn, signal);
     }
   }
+}
+
+function isCommandFile({ command, isCall, nul, colsep, sources }: InputRequest): boolean {
+  return command === null && !isCall && !nul && colsep === null && sources.length === 1;
 }
 
 function colsepOf({ colsep }: InputRequest): RegExp | null {

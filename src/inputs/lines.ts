@@ -1,21 +1,31 @@
-/** Sources with a value on each line: plain text, split text, and JSON. */
-import { printable, textFromBytes } from '../model/bytes.ts';
-import { inputError, messageOf } from '../model/errors.ts';
-import { MAX_INPUT_BYTES, membersOf } from '../model/input.ts';
+/** Sources with a value on each line: plain or split text, and the lines that the other readers start from. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { textFromBytes } from '../model/bytes.ts';
+import { inputError } from '../model/errors.ts';
+import { MAX_INPUT_BYTES } from '../model/input.ts';
 import { MIB } from '../model/units.ts';
-import { BATCH_ITEMS, chunksOf, END_OF_FILE, type Item, labelOf, peek, type Source } from './source.ts';
-import type { Warn } from './placeholders.ts';
+import { BATCH_ITEMS, chunksOf, END_OF_FILE, type Item, labelOf, type Source } from './source.ts';
 
-/** Python's runner could not hand back a value that is much deeper. */
-const MAX_DEPTH = 200;
+/** The line that opens or closes a Markdown code block. */
+export const FENCE = /^(?:```|~~~)\w*\s*$/;
+/** How .xlsx and .ods files begin, and .xls files. */
+const WORKBOOKS = ['504b0304', 'd0cf11e0'];
+const MAX_AHEAD_BYTES = 64 * MIB;
+/** About what a line costs to hold, besides its text. */
+const LINE_BYTES = 32;
+const PAUSE_MS = 1000;
 
-interface Line {
+export interface Line {
   text: string;
   line: number;
 }
 
 /** Every record, empty ones too, with its bytes exact. */
-async function* recordsOf(path: string, separator: '\n' | '\0', signal: AbortSignal): AsyncGenerator<Line[]> {
+async function* recordsOf(
+  chunks: AsyncIterable<Buffer>,
+  separator: '\n' | '\0',
+  tooLong: (line: number) => Error,
+): AsyncGenerator<Line[]> {
   let held: Buffer[] = [];
   let heldBytes = 0;
   let line = 0;
@@ -25,14 +35,9 @@ async function* recordsOf(path: string, separator: '\n' | '\0', signal: AbortSig
       .map((text) => ({ text, line: ++line }));
     for (let from = 0; from < lines.length; from += BATCH_ITEMS) yield lines.slice(from, from + BATCH_ITEMS);
   }
-  for await (const chunk of chunksOf(path, signal)) {
+  for await (const chunk of chunks) {
     const end = chunk.lastIndexOf(separator);
-    if (heldBytes + (end < 0 ? chunk.length : chunk.indexOf(separator)) > MAX_INPUT_BYTES) {
-      throw inputError(
-        `${labelOf(path)}, line ${line + 1}: longer than the limit of ${MAX_INPUT_BYTES / MIB} MiB`,
-        'Put large data in files, and give their names as the input.',
-      );
-    }
+    if (heldBytes + (end < 0 ? chunk.length : chunk.indexOf(separator)) > MAX_INPUT_BYTES) throw tooLong(line + 1);
     if (end >= 0) {
       yield* split(Buffer.concat([...held, chunk.subarray(0, end)]), separator);
       [held, heldBytes] = [[], 0];
@@ -44,19 +49,103 @@ async function* recordsOf(path: string, separator: '\n' | '\0', signal: AbortSig
   if (heldBytes > 0) yield* split(Buffer.concat(held), separator === '\n' && line === 0 ? '\r' : separator);
 }
 
-/** The lines that have anything. `orElse` ends the hint for a NUL. */
-export async function* linesOf(path: string, signal: AbortSignal, orElse = ''): AsyncGenerator<Line[]> {
-  for await (const records of recordsOf(path, '\n', signal)) {
-    for (const record of records) {
-      record.text = record.text.replace(/^\uFEFF|\r+$/g, '');
-      if (!record.text.includes('\0')) continue;
-      throw inputError(
-        `${labelOf(path)}, line ${record.line}: has a NUL byte, which no argument can hold`,
-        `If the file is UTF-16 ("Unicode" on Windows, or from PowerShell's >), save it as UTF-8.${orElse}`,
-      );
+function fileRecordsOf(path: string, separator: '\n' | '\0', signal: AbortSignal): AsyncGenerator<Line[]> {
+  return recordsOf(chunksOf(path, signal), separator, (line) =>
+    inputError(
+      `${labelOf(path)}, line ${line}: longer than the limit of ${MAX_INPUT_BYTES / MIB} MiB`,
+      'Put large data in files, and give their names as the input.',
+    ),
+  );
+}
+
+/** The lines of a table, which is text in UTF-8, or in UTF-16 as Excel saves it. */
+export async function* tableLinesOf(
+  path: string,
+  tooLong: (line: number) => Error,
+  signal: AbortSignal,
+): AsyncGenerator<Line[]> {
+  async function* inUtf8(): AsyncGenerator<Buffer> {
+    const utf16 = new TextDecoder('utf-16le');
+    let start: string | undefined;
+    for await (const chunk of chunksOf(path, signal)) {
+      start ??= chunk.toString('hex', 0, 4);
+      if (WORKBOOKS.includes(start))
+        throw inputError(`${labelOf(path)} is a workbook, not text`, 'Save the sheet as "CSV UTF-8".');
+      yield start.startsWith('fffe') ? Buffer.from(utf16.decode(chunk, { stream: true })) : chunk;
     }
-    yield records.filter(({ text }) => text.trim() !== '' && text !== END_OF_FILE);
   }
+  let line = 0;
+  function checked(text: string): Line {
+    line++;
+    if (text.isWellFormed() && !text.includes('\0')) return { text: text === END_OF_FILE ? '' : text, line };
+    const what = text.isWellFormed() ? 'has a NUL byte' : 'is not UTF-8 text';
+    throw inputError(`${labelOf(path)}, line ${line}: ${what}`, 'Save the table as "CSV UTF-8".');
+  }
+  for await (const records of recordsOf(inUtf8(), '\n', tooLong))
+    yield records.flatMap(({ text }) => text.replace(/^\uFEFF|\r+$/g, '').split('\r')).map(checked);
+}
+
+/**
+ * Adds lines to `head` until `count` of them pass the test, and gives the batches that are left. A pipe that pauses
+ * after two such lines is not waited for, unless all of it is wanted.
+ */
+export async function readAhead(
+  head: Line[],
+  batches: AsyncGenerator<Line[]>,
+  label: string,
+  count: number,
+  test: (line: Line) => boolean,
+): Promise<[head: Line[], rest: AsyncGenerator<Line[]>]> {
+  let pending: Promise<IteratorResult<Line[]>> | undefined;
+  for (let [seen, bytes] = [0, 0]; seen < count; pending = undefined) {
+    pending = batches.next();
+    const pause = seen > 1 && count < Infinity ? [sleep(PAUSE_MS, undefined, { ref: false })] : [];
+    const batch = await Promise.race([pending, ...pause]);
+    if (!batch || batch.done) break;
+    for (const line of batch.value) {
+      head.push(line);
+      bytes += line.text.length + LINE_BYTES;
+      if (test(line)) seen++;
+    }
+    if (bytes > MAX_AHEAD_BYTES)
+      throw inputError(`${label}: its sections or first rows are over the limit of ${MAX_AHEAD_BYTES / MIB} MiB`);
+  }
+  async function* rest(): AsyncGenerator<Line[]> {
+    const batch = await pending;
+    if (batch && !batch.done) yield batch.value;
+    yield* batches;
+  }
+  return [head, rest()];
+}
+
+/** Every line, empty ones too, except for a code fence around them all. `orElse` ends the hint for a NUL. */
+export async function* unfencedLinesOf(path: string, signal: AbortSignal, orElse = ''): AsyncGenerator<Line[]> {
+  let [count, isFenced, isClosed] = [0, false, false];
+  const refusal = (line: number, what: string, hint: string): Error =>
+    inputError(`${labelOf(path)}, line ${line}: ${what}`, hint + orElse);
+  function isKept({ text, line }: Line): boolean {
+    if (text.includes('\0')) {
+      const hint = `If the file is UTF-16 ("Unicode" on Windows, or from PowerShell's >), save it as UTF-8.`;
+      throw refusal(line, 'has a NUL byte, which no argument can hold', hint);
+    }
+    if (text.trim() === '') return true;
+    if (isClosed) throw refusal(line, 'text follows the code fence that ends the input', 'Remove it.');
+    count++;
+    if (!FENCE.test(text)) return true;
+    if (count === 2 && !isFenced) throw refusal(line, 'a code fence has text above it', 'Remove that text.');
+    [isClosed, isFenced] = [isFenced, isFenced || count === 1];
+    return !isFenced;
+  }
+  for await (const records of fileRecordsOf(path, '\n', signal)) {
+    for (const record of records)
+      record.text = record.text === END_OF_FILE ? '' : record.text.replace(/^\uFEFF|\r+$/g, '');
+    yield records.filter(isKept);
+  }
+}
+
+/** The lines that have anything. */
+export async function* linesOf(path: string, signal: AbortSignal, orElse = ''): AsyncGenerator<Line[]> {
+  for await (const lines of unfencedLinesOf(path, signal, orElse)) yield lines.filter(({ text }) => text.trim() !== '');
 }
 
 /** The value of a line, or of an argument: a string, or with `--colsep` an array of them. */
@@ -75,53 +164,12 @@ export function valueOf(text: string, colsep: RegExp | null): string {
 
 export function lineSource(path: string, nul: boolean, colsep: RegExp | null, signal: AbortSignal): Source {
   async function* batches(): AsyncGenerator<Item[]> {
-    const all = nul ? recordsOf(path, '\0', signal) : linesOf(path, signal, ' If NULs separate the values, add -0.');
+    const all = nul
+      ? fileRecordsOf(path, '\0', signal)
+      : linesOf(path, signal, ' If NULs separate the values, add -0.');
     for await (const lines of all) {
       yield lines.map(({ text, line }) => ({ value: valueOf(text, colsep), line }));
     }
   }
   return { label: labelOf(path), batches: batches(), columns: [] };
-}
-
-function depthOf(json: string): number {
-  let [depth, most] = [0, 0];
-  for (let at = 0; at < json.length; at++) {
-    const char = json[at];
-    if (char === '"') for (at++; at < json.length && json[at] !== '"'; at++) at += Number(json[at] === '\\');
-    else if (char === '[' || char === '{') most = Math.max(most, ++depth);
-    else if (char === ']' || char === '}') depth--;
-  }
-  return most;
-}
-
-export async function jsonSource(path: string, warn: Warn, signal: AbortSignal): Promise<Source> {
-  const label = labelOf(path);
-  const check = ({ text, line }: Line): Item => {
-    const value = text.trim();
-    if (!value.isWellFormed()) throw inputError(`${label}, line ${line}: is not UTF-8`, 'Save the file as UTF-8.');
-    if (value.length > 2 * MAX_DEPTH && depthOf(value) > MAX_DEPTH)
-      throw inputError(`${label}, line ${line}: is nested deeper than the limit of ${MAX_DEPTH} levels`);
-    try {
-      JSON.parse(value);
-      return { value, line };
-    } catch (error) {
-      throw inputError(
-        `${label}, line ${line}: is not JSON (${printable(messageOf(error), 120)})`,
-        "Each line must hold one whole JSON value. jq -c '.[]' turns an array, and jq -c . indented JSON, into such lines.",
-      );
-    }
-  };
-  async function* batches(): AsyncGenerator<Item[]> {
-    let [count, isList] = [0, false];
-    for await (const lines of linesOf(path, signal)) {
-      if (count === 0) isList = /^\s*\[\s*\{/.test(lines[0]?.text ?? '');
-      count += lines.length;
-      yield lines.map(check);
-    }
-    if (count === 1 && isList)
-      warn(`${label} is one array, so it makes one task; jq -c '.[]' makes a line of each of its members`);
-  }
-  const [[first] = [], all] = await peek(batches(), (batch) => batch.length > 0);
-  const columns = first?.value.startsWith('{') ? membersOf(first.value).flatMap(({ name }) => name ?? []) : [];
-  return { label, batches: all, columns: [...new Set(columns)] };
 }

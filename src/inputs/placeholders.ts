@@ -15,7 +15,9 @@ const AWK_WORDS = /^(?:print|printf|next|nextfile|exit|getline|[a-z]|\w+--)$/;
 const GNU_ONLY = /^\{(?:=.*=|-?\d+=.*=|\.{2,3}|\/\.{2,3}|\+\/|\+\.{1,3}|##|0[#%])\}/s;
 
 /** Bare, a plain word here could lengthen a variable's name, name a home, or make an assignment or a descriptor. */
-const JOINS_BEFORE = /(?:\$\w*|~\w*|\[[^\s\]]*)$/;
+const JOINS_BEFORE = /(?:\$(?:\w|\{[#%]\})*|~\w*|\[[^\s\]]*)$/;
+/** A task's or slot's number completes the name of a variable that it follows, as in `$GPU_{%}`. */
+const VARIABLE_BEFORE = /(?<!\$)\$[A-Za-z_](?:\w|\{[#%]\})*$/;
 const JOINS_AFTER = /^\w*(?:\+?=|[<>])/;
 
 const FIRST_WORD = /^([^\s;&|()<>`]*)(.*)$/s;
@@ -28,6 +30,27 @@ export function namesIn(text: string): string[] {
   return [...text.matchAll(/(?<!\$)\{([^{}\n]+)\}/g)]
     .flatMap(([, body = '']) => EDIT.exec(body)?.[1] || [])
     .filter((name) => !/^(?:-?\d+|[#%])$/.test(name));
+}
+
+/**
+ * What a command and the text of its options say about a table's columns. Quoted braces may be awk's or Python's, so
+ * they count as names only if they are no word of awk and the command takes no cell by its position.
+ */
+export function columnsUsedBy(command: string, options: string): { names: string[]; needsColumns: boolean } {
+  const [bare, quoted] = [[options], new Array<string>()];
+  walkShell(command, ({ at, quoting }) => {
+    BRACES.lastIndex = at;
+    if (quoting !== 'comment') (quoting === 'bare' ? bare : quoted).push(BRACES.exec(command)?.[0] ?? '');
+    return 0;
+  });
+  const isPositional = /(?<!\$)\{(?:-?\d+)?[./]*\}/.test(command);
+  const inQuotes = isPositional
+    ? []
+    : namesIn(quoted.join()).filter((name) => name.length === 1 || !AWK_WORDS.test(name));
+  return {
+    names: namesIn(bare.join()).concat(inQuotes).map(foldName),
+    needsColumns: /(?<![$\]])\{(?:[2-9]|[1-9]\d+)[./]*\}/.test(`${command} ${options}`),
+  };
 }
 
 /** With no placeholder, the input is appended. With no command, each input is one. */
@@ -48,11 +71,12 @@ export function parseCommand(command: string | null, shape: InputShape, warn: Wa
     const { at, inBackquotes, delimiter } = place;
     parts.push(command.slice(copied, at) + (place.afterBackslash ? '\\' : ''));
     copied = at + found.length;
-    const joined =
-      JOINS_BEFORE.test(command.slice(command.lastIndexOf(' ', at) + 1, at)) || JOINS_AFTER.test(command.slice(copied));
+    const word = command.slice(command.lastIndexOf(' ', at) + 1, at);
+    const joined = JOINS_BEFORE.test(word) || JOINS_AFTER.test(command.slice(copied));
+    const endsName = ['task', 'slot'].includes(found.field.kind) && VARIABLE_BEFORE.test(word);
     // In a comment it stands for nothing, but still keeps the input from being appended.
     if (place.quoting === 'comment') return found.length;
-    const quoting = place.quoting === 'bare' && joined ? 'joined' : place.quoting;
+    const quoting = endsName ? 'none' : place.quoting === 'bare' && joined ? 'joined' : place.quoting;
     parts.push({ field: found.field, edit: found.edit, quoting, inBackquotes, delimiter });
     return found.length;
   });
@@ -197,8 +221,8 @@ function namedField(name: string, shape: InputShape, quoted: boolean, warn: Warn
   if (isName && columns.length > 0) warn(`{${name}} is not a column, so it is left as it is. ${listed}`);
   else if (isName && shape.json) {
     throw usageError(
-      `there is no column {${name}}: the first line of the JSON is not an object`,
-      "If the file is one array, jq -c '.[]' puts each element on a line of its own.",
+      `there is no column {${name}}: the first JSON value is not an object`,
+      'Use {} for a whole value, or {1} and {2} for the members of an array.',
     );
   } else if (isName && !quoted) warn(`{${name}} is left as it is: names need --table or --jsonl`);
   return undefined;

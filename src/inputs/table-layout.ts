@@ -1,166 +1,137 @@
-/** Works out, from the first lines of a table, what separates its cells and which row is its header. */
-import { type Options, parse } from 'csv-parse/sync';
+/** Finds a table's section, separator and header, by the rules in docs/inputs.md. */
+import { printable } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
 import { foldName, isNumber } from '../model/input.ts';
-import { END_OF_FILE } from './source.ts';
+import type { Line } from './lines.ts';
+import { filled, fits, isFence, isNote, type Row, rowsOf, widthOf } from './table-rows.ts';
 
-const SEPARATORS = [',', '\t', ';', '|'];
-const SAMPLE_ROWS = 20;
-const MAX_COMMENT_ROWS = 500;
+/** No line holds a NUL, so with this separator a table has one column. */
+const NONE = '\0';
+export const SECTION = /^\s*"?\[(\p{L}[^\],]*)\]"?[,;\s]*$/u;
+
+export interface TableRequest {
+  /** The column names that the command uses, folded. */
+  names: string[];
+  /** True if the command takes a second or later cell by its position. */
+  needsColumns: boolean;
+  comments: string[];
+  section: string | undefined;
+}
 
 export interface Layout {
   separator: string;
-  /** How many rows, not counting empty ones, come before the header. */
-  above: number;
-  header: string[];
-  /** Rows were skipped on their looks alone. */
-  guessed: boolean;
-  /** The header has a name that the command uses. */
-  isByName: boolean;
-  /** The header is a lone cell that an empty row sets apart from the rows below, as a title would be. */
-  isApart: boolean;
-  /** The table was copied with its Markdown code block, so the next fence ends it. */
-  isFenced: boolean;
-}
-
-export function csvOptions(separator: string): Options {
-  return {
-    delimiter: separator,
-    record_delimiter: ['\r\n', '\n', '\r'],
-    bom: true,
-    trim: true,
-    relax_quotes: true,
-    relax_column_count: true,
-  };
-}
-
-export const isEmptyRow = (cells: string[]): boolean => cells.every((cell) => cell === '' || cell === END_OF_FILE);
-export const isFence = (cells: string[]): boolean => cells.length === 1 && /^(?:```|~~~)\w*$/.test(cells[0] ?? '');
-const filled = (cells: string[]): string[] => cells.filter((cell) => cell !== '');
-const hasNumbers = (cells: string[]): boolean => cells.some(isNumber);
-
-/** Whether a row's cells line up with a header's, leaving aside empty cells beyond its last name. */
-export function fitsHeader(cells: string[], header: string[]): boolean {
-  const named = header.findLastIndex((name) => name !== '') + 1;
-  return cells.length >= named && isEmptyRow(cells.slice(header.length));
-}
-
-interface Row {
-  cells: string[];
-  beforeGap: boolean;
-}
-
-function sampleRows(sample: Buffer, separator: string): Row[] {
-  const records: string[][] = parse(sample, { ...csvOptions(separator), skip_records_with_error: true });
-  const rows = records
-    .map((cells, index) => ({ cells, beforeGap: isEmptyRow(records[index + 1] ?? ['end']) }))
-    .filter(({ cells }) => !isEmptyRow(cells));
-  const comments = rows.slice(0, MAX_COMMENT_ROWS).filter(({ cells }) => cells[0]?.startsWith('#')).length;
-  return rows.slice(0, SAMPLE_ROWS + comments);
+  /** A column of row names has an empty name, even where R wrote no cell for it. */
+  header: Row;
+  above: Row[];
+  below: Row[];
+  /** How many of the command's names the header has. */
+  named: number;
 }
 
 /** NumPy writes its header as a comment. */
-const namesOf = (cells: string[]): string[] =>
-  cells.map((cell, index) => (index === 0 ? cell.replace(/^# +/, '') : cell));
-
-function looksLikeTitle({ cells, beforeGap }: Row, below: Row[]): boolean {
-  const widest = Math.max(0, ...below.map((row) => filled(row.cells).length));
-  const [next, afterNext] = below;
-  if (!next) return false;
-  if (isFence(cells)) return true;
-  const isSentence = beforeGap || cells.length > 1 || /[:.]$/.test(cells[0] ?? '');
-  if (isSentence && isFence(next.cells) && afterNext) return true;
-  if (cells[0]?.startsWith('#') && filled(cells).length !== widest) return true;
-  if (filled(cells).length === 1 && cells[0] !== '' && widest > 1)
-    return below.some((row) => filled(row.cells).length > 1 && !filled(row.cells).every(isNumber));
-  if (!below.some((row, index) => index < 4 && !hasNumbers(row.cells))) return false;
-  const headerFollows = !hasNumbers(next.cells) && hasNumbers(afterNext?.cells ?? []);
-  return (
-    (beforeGap && (filled(cells).length < widest || headerFollows)) || (filled(cells).length < widest && headerFollows)
+const namesOf = (cells: string[]): string[] => cells.map((cell, at) => (at ? cell : cell.replace(/^# +/, '')));
+const countNames = (cells: string[], names: string[]): number =>
+  new Set(
+    namesOf(cells)
+      .map(foldName)
+      .filter((name) => names.includes(name)),
+  ).size;
+const roughCellsOf = (text: string): string[] =>
+  filled(
+    text
+      .replaceAll('"', '')
+      .trim()
+      .split(/ *[,;\t|] */),
   );
+
+/** True if a section starts before the first row of several cells. */
+export function isSheet(lines: Line[], comments: string[]): boolean {
+  const firstWide = lines.findIndex(({ text }) => !isNote(text, comments) && roughCellsOf(text).length > 1);
+  return lines.slice(0, Math.max(1, firstWide)).some(({ text }) => SECTION.test(text));
 }
 
-interface Candidate extends Layout {
-  /** Compared in order; more is better. */
-  merits: number[];
+/** The lines of the section that `--section` names, or else of the one whose header has the command's columns. */
+export function chooseSection(lines: Line[], label: string, { section, names, comments }: TableRequest): Line[] {
+  const starts = lines.filter(({ text }) => SECTION.test(text));
+  const all = starts.map(({ text, line }, nth) => {
+    const [name, body] = [SECTION.exec(text)?.[1] ?? '', lines.slice(line, (starts[nth + 1]?.line ?? Infinity) - 1)];
+    const header = body.find((row) => roughCellsOf(row.text).length > 0 && !isNote(row.text, comments))?.text ?? '';
+    return { name, body, named: countNames(roughCellsOf(header), names), place: `[${name}] on line ${line}` };
+  });
+  const most = all.reduce((count, { named }) => Math.max(count, named), 0);
+  const wanted = section === undefined ? undefined : foldName(section.replace(SECTION, '$1'));
+  const found = all.filter(({ name, named }) => (wanted === undefined ? named === most : foldName(name) === wanted));
+  if (found.length === 1) return found[0]?.body ?? [];
+  const listed = printable((found.length > 0 ? found : all).map(({ place }) => place).join(', '), 600) || 'none';
+  const what = found.length > 0 ? 'the tasks could be in any of' : `there is no section "${section}"; it has`;
+  throw inputError(`${label}: ${what} ${listed}`, 'Name one section with --section NAME.');
 }
 
-function candidate(sample: Buffer, separator: string, wanted: Set<string>): Candidate | undefined {
-  const rows = sampleRows(sample, separator);
-  const named = rows.map(
-    ({ cells }) =>
-      new Set(
-        namesOf(cells)
-          .map(foldName)
-          .filter((name) => wanted.has(name)),
-      ).size,
+/** The index of the header where no name of the command points to it. */
+function firstBelowTitles(rows: Row[], notes: boolean[]): number {
+  const widths = rows.map(({ cells }, at) => (notes[at] || filled(cells).every(isNumber) ? 0 : widthOf(cells)));
+  const first = Math.max(
+    0,
+    widths.findIndex((width) => width > 1),
+    notes.indexOf(false),
   );
-  const mostNamed = Math.max(0, ...named);
-  const byLooks = rows.findIndex((row, index) => !looksLikeTitle(row, rows.slice(index + 1)));
-  const above = mostNamed > 0 && named[byLooks] !== mostNamed ? named.indexOf(mostNamed) : byLooks;
-  const row = rows[above];
-  if (!row) return undefined;
-  const header = namesOf(row.cells);
-  const isFenced = rows.slice(0, above).filter(({ cells }) => isFence(cells)).length % 2 === 1;
-  const closing = rows.findIndex(({ cells }, index) => isFenced && index > above && isFence(cells));
-  const below = rows.slice(above + 1, closing < 0 ? undefined : closing);
-  const fitting = below.filter(({ cells }) => fitsHeader(cells, header)).length / Math.max(1, below.length);
-  const width = filled(header).length;
-  // Where two separators both fit every row, the number of columns says nothing. A tab is hardly ever a cell's own.
-  const isProven = width > 1 && fitting === 1;
-  return {
-    separator,
-    above,
-    header,
-    guessed: above > Number(isFenced) && mostNamed === 0,
-    isFenced,
-    isByName: mostNamed > 0,
-    isApart: width === 1 && row.beforeGap && below.length > 1 && !below[0]?.beforeGap,
-    merits: [mostNamed, Math.min(width, 2), fitting, -above, isProven ? Number(separator === '\t') : header.length],
-  };
+  const hasNumber = (at: number): boolean => rows[at]?.cells.some(isNumber) ?? true;
+  if (notes[first - 1] && hasNumber(first) && fits(rows[first]?.cells ?? [], rows[first - 1]?.cells ?? []))
+    return first - 1;
+  const wider = widths.findIndex((width) => width > Math.max(1, widths[first] ?? 0));
+  return !hasNumber(wider) && rows[wider]?.isAfterGap ? wider : first;
 }
 
-function compare(a: Candidate, b: Candidate): number {
-  return b.merits.map((merit, index) => merit - (a.merits[index] ?? 0)).find((difference) => difference !== 0) ?? 0;
+function candidate(lines: Line[], separator: string, isQuoted: boolean, request: TableRequest): Layout[] {
+  // A note is free text, in which a quote opens nothing.
+  const texts = lines.map(({ text }) => (isNote(text, request.comments) ? text.replaceAll('"', '') : text));
+  const rows = rowsOf(texts.join('\n'), lines[0]?.line ?? 1, separator).rows.filter((row) => !isFence(row));
+  const notes = rows.map(({ cells }) => isNote(cells.join(separator), request.comments));
+  const bodyOf = (at: number): Row[] => rows.filter((_, index) => index > at && !notes[index]);
+  const isNumbered = (at: number): boolean => bodyOf(at).every(({ cells }, nth) => cells[0] === String(nth + 1));
+  // A stray comma in each row also makes the header one cell short, so that alone does not prove R's row names.
+  const hasRowNames = (at: number, width = rows[at]?.cells.length ?? 0, body = bodyOf(at)): boolean =>
+    body.every(({ cells }) => cells.length === width + 1) &&
+    body.some(({ cells }) => cells[width] !== '') &&
+    (isQuoted || (body.length > 1 && (/\s/.test(separator) || (width > 1 && isNumbered(at)))));
+  const counts = rows.map(({ cells }) => countNames(cells, request.names));
+  const [named, top] = [counts.reduce((most, count) => Math.max(most, count), 0), notes.indexOf(false)];
+  const isFromR = hasRowNames(top) && isNumbered(top);
+  const plain = isFromR ? top : firstBelowTitles(rows, notes);
+  const at = counts[plain] === named ? plain : counts.indexOf(named);
+  const [row, below] = [rows[at], bodyOf(at)];
+  const names = namesOf(row?.cells ?? []).slice(Number(separator === '  ' && row?.cells[0] === '#'));
+  const cells = hasRowNames(at, names.length) ? ['', ...names] : names;
+  // Spaces are as likely to be within the cells of one column, so they separate only where something else says so.
+  const isMeant = named > 0 || request.needsColumns || isFromR || below[0]?.cells.every(isNumber);
+  if (separator === '  ' && !(isMeant && below.every((other) => fits(other.cells, cells)))) return [];
+  if (!row || (separator !== NONE && cells.length < 2)) return [];
+  return [{ separator, header: { ...row, cells }, above: rows.slice(0, at), below, named }];
 }
 
-/** `names` are those that the command uses, which are the best evidence of where the header is. */
-export function layoutOf(sample: Buffer, label: string, names: string[]): Layout {
-  const wanted = new Set(names.map(foldName));
-  // Excel's way to declare the separator.
-  const [firstLine = []]: string[][] = parse(sample, { ...csvOptions('\0'), trim: false, quote: null, to: 1 });
-  const declared = /^"?sep=(.)"?\s*$/i.exec(firstLine.join(''))?.[1];
-  const [best, second] = (declared ? [declared] : SEPARATORS)
-    .flatMap((separator) => candidate(sample, separator, wanted) ?? [])
+/** Merits are compared in order, and more is better. A tab is hardly ever part of a cell, and a space often is. */
+function compare(...pair: [Layout, Layout]): number {
+  const [a = [], b = []] = pair.map(({ named, separator, header, below }) => [
+    named,
+    Number(separator !== NONE),
+    below.filter(({ cells }) => fits(cells, header.cells)).length / Math.max(1, below.length),
+    Number(separator === '\t') - Number(separator.startsWith(' ')),
+    -header.line,
+  ]);
+  return b.map((merit, at) => merit - (a[at] ?? 0)).find(Boolean) ?? 0;
+}
+
+export function layoutOf(lines: Line[], label: string, request: TableRequest): Layout {
+  // Excel declares a separator in this way.
+  const declared = /^"?sep=(.)"?\s*$/i.exec(lines[0]?.text ?? '')?.[1];
+  const isQuoted = lines.find(({ text }) => /^[^#\s]/.test(text))?.text.startsWith('"') ?? false;
+  const [best, second] = (declared ? [declared, NONE] : [',', '\t', ';', '|', isQuoted ? ' ' : '  ', NONE])
+    .flatMap((separator) => candidate(lines.slice(declared ? 1 : 0), separator, isQuoted, request))
     .toSorted(compare);
-  const words = firstLine
-    .join('')
-    .trim()
-    .split(/ +/)
-    .map((word) => foldName(word.replaceAll('"', '')));
-  const matches = (cells: string[] = []): boolean => cells.some((cell) => wanted.has(foldName(cell)));
-  if (words.length > 1 && (best?.header.length ?? 1) === 1 && (!best || matches(words)) && !matches(best?.header)) {
-    throw inputError(
-      `${label} seems to have spaces between its columns`,
-      'Separate them with commas or tabs, as write.csv does in R.',
-    );
-  }
   if (!best) throw inputError(`${label} has no header`, 'A table starts with a row that names its columns.');
-  if (second && compare(best, second) === 0 && best.header.length > 1) {
-    throw inputError(
-      `${label}: cannot tell whether ${JSON.stringify(best.separator)} or ${JSON.stringify(second.separator)} separates its columns`,
-      `Add a first line such as sep=${second.separator}`,
-    );
-  }
-  if (declared && best.above === 0) {
-    const header = sampleRows(sample, declared)[1]?.cells ?? [];
-    return { ...best, above: 1, header, isApart: false };
-  }
-  if (filled(best.header).every(isNumber)) {
-    throw inputError(
-      `${label} has no header: its first row is numbers`,
-      'Add a row that names the columns, or use -a FILE --colsep , and {1} {2}.',
-    );
-  }
-  return { ...best, guessed: best.guessed && !(declared && best.above === 1 + Number(best.isFenced)) };
+  if (!second || compare(best, second) !== 0) return best;
+  throw inputError(
+    `${label}: cannot tell whether ${JSON.stringify(best.separator)} or ${JSON.stringify(second.separator)} separates its columns`,
+    `Add a first line such as sep=${second.separator}`,
+  );
 }

@@ -5,7 +5,7 @@ import { type Member, membersOf } from '../model/input.ts';
 import { positive, checked, Id, Name, Text, unknownKey } from './checks.ts';
 import { Graph } from './graph.ts';
 import { waitingBytesOf, warnOfWaiting } from './graph-size.ts';
-import { jsonSource } from './lines.ts';
+import { jsonSource, withoutNonFinite } from './json.ts';
 import type { Warn } from './placeholders.ts';
 import type { Item, Source } from './source.ts';
 import { readTerms } from './wants.ts';
@@ -72,7 +72,7 @@ function asWritten(line: string, place: string): string {
 }
 
 export async function taskSource(path: string, warn: Warn, signal: AbortSignal): Promise<Source> {
-  const { label, batches: lines } = await jsonSource(path, warn, signal);
+  const { label, batches: lines } = await jsonSource(path, signal);
   async function* batches(): AsyncGenerator<Item[]> {
     const placeOf = (line: number): string => `${label}, line ${line}`;
     const graph = new Graph(placeOf);
@@ -80,6 +80,7 @@ export async function taskSource(path: string, warn: Warn, signal: AbortSignal):
     for await (const batch of lines) {
       for (const item of batch) {
         const place = placeOf(item.line);
+        item.value = withoutNonFinite(item.value);
         const terms = readTerms(checked(Line, JSON.parse(item.value), place), (key) => `${place}: ${key}`);
         if (terms) graph.add(terms, item.line);
         if (terms?.after) waitingBytes += waitingBytesOf(item.value, terms.after);

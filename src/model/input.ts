@@ -94,6 +94,11 @@ export function textOf(value: Input): string {
   return value.includes('\\') ? String(JSON.parse(value)) : value.slice(1, -1);
 }
 
+/** What a command gets for a value. JSON's null is an empty argument, as an empty cell of a table is. */
+export function argumentOf(value: Input): string {
+  return value === 'null' ? '' : textOf(value);
+}
+
 /** The values that an input joins together. */
 export function valuesOf(input: Input, shape: InputShape): Input[] {
   return shape.grouped ? membersOf(input).map((member) => member.value) : [input];
@@ -103,7 +108,9 @@ export function valuesOf(input: Input, shape: InputShape): Input[] {
 export function wordsOfValue(value: Input, shape: InputShape): string[] {
   if (shape.tasks) return [labelOf(taskLineOf(value))];
   if (shape.json && isTagged(value)) return [jsonOfValue(value)];
-  return shape.json || !isCompound(value) ? [textOf(value)] : membersOf(value).map((cell) => textOf(cell.value));
+  return shape.json || !isCompound(value)
+    ? [argumentOf(value)]
+    : membersOf(value).map((cell) => argumentOf(cell.value));
 }
 
 /** The arguments that `{}` stands for. */
@@ -133,7 +140,7 @@ export function cellsOf(input: Input, shape: InputShape, column: string): string
     const cell =
       members.findLast(({ name }) => name === column) ??
       members.find(({ name = '' }) => foldName(name) === foldName(column));
-    return cell ? [textOf(cell.value)] : [];
+    return cell ? [argumentOf(cell.value)] : [];
   });
 }
 

@@ -1,7 +1,7 @@
 /** A command whose placeholders have been found, as plain data that a worker fills in for each task. */
 import { printable } from './bytes.ts';
 import { inputError } from './errors.ts';
-import { cellsOf, type Input, type InputShape, membersOf, textOf, wordsOf, wordsOfValue } from './input.ts';
+import { argumentOf, cellsOf, type Input, type InputShape, membersOf, wordsOf, wordsOfValue } from './input.ts';
 import { type Quoting, quoteWords } from './quote.ts';
 import { stepsOf, taskLineOf } from './tasks.ts';
 import { MIB } from './units.ts';
@@ -91,7 +91,7 @@ export function fieldWords(field: Field, shape: InputShape, { input, task, slot,
     case 'position': {
       const member = membersOf(input).at(field.position > 0 ? field.position - 1 : field.position);
       if (!member) return [];
-      return shape.grouped ? wordsOfValue(member.value, shape) : [textOf(member.value)];
+      return shape.grouped ? wordsOfValue(member.value, shape) : [argumentOf(member.value)];
     }
   }
 }

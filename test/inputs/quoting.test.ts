@@ -51,6 +51,12 @@ test.for([
   expect(await box.out('ls')).not.toContain('pwned');
 });
 
+test("a slot's or task's number completes a variable's name, and an input never does", async ({ box }) => {
+  box.env.COMMAND = 'echo $LIST_{%} "$LIST_{%}" ${LIST_{%}} $X_{#}_{%} $LIST_{%}{} $LIST_{} ${LIST_}{%}';
+  const variables = 'LIST_=none LIST_1=k X_1_1=x LIST_1a=wrong LIST_a=wrong';
+  expect(await box.out(`${variables} drover run -j1 "$COMMAND" ::: a`)).toBe('k k k x ka nonea none1\n');
+});
+
 test('an argument that is not UTF-8 names the right file', async ({ box }) => {
   expect(await box.out(String.raw`echo found > $'caf\xe9'; drover run cat ::: caf*`)).toBe('found\n');
   expect(await box.records()).toMatchObject([{ input: 'caf\uFFFD', inputBase64: 'Y2Fm6Q==' }]);

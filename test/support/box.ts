@@ -62,6 +62,7 @@ const NEEDS = {
     '[ -n "$TESTBED_DOCKER_IMAGE" ] && docker image inspect "$TESTBED_DOCKER_IMAGE"',
     'the Docker testbed is down: see testbeds/docker',
   ],
+  R: ['command -v Rscript', 'R is not installed'],
   redis: ['command -v redis-server', 'redis-server is not installed'],
   chromium: ['command -v chromium', 'Chromium is not installed'],
   prometheus: ['command -v prometheus && command -v promtool', 'Prometheus is not installed'],

@@ -1,0 +1,240 @@
+/** A file of commands, cut where bash would find each one complete. Comments are no commands. */
+import { inputError } from '../model/errors.ts';
+import { MAX_INPUT_BYTES } from '../model/input.ts';
+import { MIB } from '../model/units.ts';
+import { FENCE, type Line, unfencedLinesOf } from './lines.ts';
+import { type Item, labelOf, type Source } from './source.ts';
+
+/** What ends each construct. */
+const CLOSERS = new Map(
+  Object.entries({
+    if: 'fi',
+    case: 'esac',
+    for: 'done',
+    select: 'done',
+    while: 'done',
+    until: 'done',
+    '{': '}',
+    '[[': ']]',
+  }),
+);
+/** After these reserved words, the next word is a command's first again. */
+const BEFORE_COMMAND = new Set(['if', 'then', 'elif', 'else', 'while', 'until', 'do', '{', '!', 'time', 'coproc']);
+/** A line with no quoting, bracket, comment or operator, which does not begin with a reserved word. */
+const SIMPLE = /^(?!\s*(?:if|case|for|select|while|until|function|time|coproc)\b)[\w \t./=,:+@%>-]*$/;
+const OPERATOR = /;;&?|;&|&&|\|\||\|&|<<<|[<>][&|]|&>|[;&|<>]/y;
+const HERE_DOCUMENT = /<<(-?)[ \t]*((?:[^\s;&|()<>'"\\]|\\.|'[^']*'|"[^"]*")+)/y;
+const EXPANSION = /\$\(\(|\$[({[$]|`/y;
+const TEXT_CLOSERS: Record<string, string | undefined> = { '$((': '))', '${': '}', '$[': ']', '`': '`', "$'": "'" };
+
+interface Construct {
+  opener: string;
+  closer: string;
+  line: number;
+  /** True if it holds commands, and false if it holds text, as quotes and arithmetic do. */
+  isCode: boolean;
+  /** The word of which the construct is a part, which goes on after it. */
+  word?: { isFirst: boolean };
+  /** True while a `case` expects a pattern, whose `)` closes nothing. */
+  isAtPattern?: boolean;
+}
+
+/** Follows bash's grammar just far enough to know whether a command goes on in the next line. */
+export class CommandSplitter {
+  #text = '';
+  #firstLine = 0;
+  #line = 0;
+  readonly #open: Construct[] = [];
+  readonly #hereDocuments: { delimiter: string; isIndented: boolean; line: number }[] = [];
+  #isInHereDocument = false;
+  #word = '';
+  #isFirstWord = true;
+  /** The operator, or the start of a function, after which bash needs another command. */
+  #awaiting: string | undefined;
+
+  /** What keeps the command that is under way from being complete, if there is one. */
+  get unfinished(): { what: string; line: number } | undefined {
+    if (this.#text === '') return undefined;
+    const [here, open] = [this.#hereDocuments[0], this.#open.at(-1)];
+    if (here) return { what: `the here-document has no line ${here.delimiter} to end it`, line: here.line };
+    if (open) return { what: `its ${open.opener} has no ${open.closer} to end it`, line: open.line };
+    return { what: `nothing follows its ${this.#awaiting ?? 'backslash'}`, line: this.#line };
+  }
+
+  get heldChars(): number {
+    return this.#text.length;
+  }
+
+  /** Returns the command that this line completes. */
+  add({ text, line }: Line): Line | undefined {
+    if (this.#text === '') {
+      if (/^\s*(?:#|$)/.test(text)) return undefined;
+      if (SIMPLE.test(text)) return { text, line };
+      this.#firstLine = line;
+    }
+    this.#line = line;
+    if (this.#isInHereDocument) this.#hereLine(text);
+    else if (this.#scan(text)) return void (this.#text += text.slice(0, -1) || (this.#text ? '' : ' '));
+    this.#text += text;
+    if (this.#open.length > 0 || this.#isInHereDocument || this.#awaiting) return void (this.#text += '\n');
+    const command = { text: this.#text, line: this.#firstLine };
+    this.#text = '';
+    return command.text.trim() === '' ? undefined : command;
+  }
+
+  #hereLine(text: string): void {
+    const [here] = this.#hereDocuments;
+    if ((here?.isIndented ? text.replace(/^\t+/, '') : text) === here?.delimiter) this.#hereDocuments.shift();
+    this.#isInHereDocument = this.#hereDocuments.length > 0;
+  }
+
+  /** Returns true if the line ends in a backslash that joins the next line to it. */
+  #scan(text: string): boolean {
+    for (let at = 0; at < text.length; ) {
+      const top = this.#open.at(-1);
+      if (text[at] === '\\' && top?.opener !== "'") {
+        if (at === text.length - 1 && top?.opener !== "$'") return true;
+        this.#word += '\\';
+        at += 2;
+      } else at += top?.isCode === false ? this.#inText(text, at, top) : this.#inCode(text, at);
+    }
+    if (this.#open.at(-1)?.isCode === false) return false;
+    this.#endWord();
+    this.#isFirstWord = true;
+    this.#isInHereDocument = this.#hereDocuments.length > 0;
+    return false;
+  }
+
+  /** This method, and each below that returns a number, says how many characters it has read. */
+  #inText(text: string, at: number, { opener, closer }: Construct): number {
+    if (text.startsWith(closer, at)) return this.#close();
+    if (closer === "'" || closer === '`') return 1;
+    if (text[at] === '(' && closer.startsWith(')')) return this.#begin('(', ')', false);
+    return this.#quoting(text, at, opener === '"') || 1;
+  }
+
+  #quoting(text: string, at: number, isInDoubleQuotes: boolean): number {
+    const quote = isInDoubleQuotes ? undefined : /^(?:\$?'|")/.exec(text.slice(at, at + 2))?.[0];
+    const opener = quote ?? matchAt(EXPANSION, text, at)?.[0];
+    if (opener === undefined) return 0;
+    if (opener === '$$') return this.#extendWord(opener);
+    return opener === '$('
+      ? this.#begin(opener, ')', true)
+      : this.#begin(opener, TEXT_CLOSERS[opener] ?? opener, false);
+  }
+
+  #inCode(text: string, at: number): number {
+    const char = text[at] ?? '';
+    if (char === '#' && this.#word === '') return text.length - at;
+    const quoted = this.#quoting(text, at, false);
+    if (quoted > 0) return quoted;
+    if (!/[ \t;&|()<>]/.test(char)) return this.#extendWord(char);
+    if (/^[<>]\(/.test(text.slice(at, at + 2))) return this.#begin(`${char}(`, ')', true);
+    // A pattern such as @(a|b) is text. So is an array, which may have comments and is therefore read as code.
+    if (char === '(' && /[@?*+]$/.test(this.#word)) return this.#begin('(', ')', false);
+    if (char === '(' && this.#word.endsWith('=')) return this.#begin('=(', ')', true) - 1;
+    this.#endWord();
+    if (char === ' ' || char === '\t') return 1;
+    const top = this.#open.at(-1);
+    if (top?.opener === '[[') return 1;
+    if (top?.isAtPattern) {
+      [top.isAtPattern, this.#isFirstWord] = [char !== ')', char === ')'];
+      return 1;
+    }
+    if (char === ')') return top?.closer === ')' ? this.#close() : 1;
+    if (char === '(') return this.#parenthesis(text.slice(at));
+    const here = text.startsWith('<<<', at) ? null : matchAt(HERE_DOCUMENT, text, at);
+    const operator = here?.[0] ?? matchAt(OPERATOR, text, at)?.[0] ?? char;
+    if (here) {
+      const delimiter = (here[2] ?? '').replace(/\\(.)|'([^']*)'|"([^"]*)"/g, '$1$2$3');
+      this.#hereDocuments.push({ delimiter, isIndented: here[1] === '-', line: this.#line });
+    }
+    if (top?.opener === 'case' && /^;[;&]/.test(operator)) top.isAtPattern = true;
+    this.#isFirstWord = !/[<>]/.test(operator);
+    this.#awaiting = /^(?:&&|\|)/.test(operator) ? operator : undefined;
+    return operator.length;
+  }
+
+  #extendWord(characters: string): number {
+    this.#word += characters;
+    return characters.length;
+  }
+
+  #parenthesis(rest: string): number {
+    const [empty] = /^\(\s*\)/.exec(rest) ?? [];
+    if (empty) {
+      [this.#awaiting, this.#isFirstWord] = ['()', true];
+      return empty.length;
+    }
+    const length = rest.startsWith('((') ? this.#begin('((', '))', false) : this.#begin('(', ')', true);
+    delete this.#open.at(-1)?.word;
+    return length;
+  }
+
+  #begin(opener: string, closer: string, isCode: boolean): number {
+    this.#open.push({ opener, closer, isCode, line: this.#line, word: { isFirst: this.#isFirstWord } });
+    [this.#word, this.#awaiting] = ['', undefined];
+    this.#isFirstWord ||= isCode;
+    return opener.length;
+  }
+
+  #close(): number {
+    const { closer = '', word } = this.#open.pop() ?? {};
+    [this.#word, this.#isFirstWord, this.#awaiting] = [word ? '"' : '', word?.isFirst ?? true, undefined];
+    return closer.length;
+  }
+
+  #endWord(): void {
+    const [word, top, isFirst] = [this.#word, this.#open.at(-1), this.#isFirstWord];
+    if (word === '') return;
+    const isFunctionName = this.#awaiting === 'function';
+    [this.#word, this.#isFirstWord, this.#awaiting] = [
+      '',
+      isFunctionName,
+      isFunctionName ? 'function name' : undefined,
+    ];
+    if (word === top?.closer && (isFirst || word === ']]' || top.isAtPattern)) return void this.#close();
+    if (top?.opener === 'case' && top.isAtPattern === undefined && word === 'in') top.isAtPattern = true;
+    if (!isFirst || top?.isAtPattern || top?.opener === '[[' || top?.opener === '=(') return;
+    const closer = CLOSERS.get(word);
+    if (closer) this.#open.push({ opener: word, closer, isCode: true, line: this.#line });
+    if (word === 'function') this.#awaiting = word;
+    this.#isFirstWord = BEFORE_COMMAND.has(word);
+  }
+}
+
+function matchAt(pattern: RegExp, text: string, at: number): RegExpExecArray | null {
+  pattern.lastIndex = at;
+  return pattern.exec(text);
+}
+
+export function commandSource(path: string, signal: AbortSignal): Source {
+  const label = labelOf(path);
+  const splitter = new CommandSplitter();
+  const refusal = (line: number, what: string, hint?: string): Error =>
+    inputError(`${label}, line ${line}: ${what}`, hint);
+  function itemsOf(line: Line): Item[] {
+    if (splitter.heldChars === 0 && FENCE.test(line.text))
+      throw refusal(line.line, 'is a code fence, and no command', 'Keep only the commands in the file.');
+    const command = splitter.add(line);
+    if (splitter.heldChars > MAX_INPUT_BYTES)
+      throw refusal(
+        line.line,
+        `the command is over the limit of ${MAX_INPUT_BYTES / MIB} MiB, and ${splitter.unfinished?.what}`,
+      );
+    if (command && /^[^#]*\s\\[ \t]+$/.test(line.text))
+      throw refusal(
+        line.line,
+        'white space follows its last backslash',
+        'Remove it to join the lines, or put it in quotes.',
+      );
+    return command ? [{ value: JSON.stringify(command.text), line: command.line }] : [];
+  }
+  async function* batches(): AsyncGenerator<Item[]> {
+    for await (const lines of unfencedLinesOf(path, signal, ' If NULs separate the commands, add -0.'))
+      yield lines.flatMap(itemsOf);
+    const { unfinished } = splitter;
+    if (unfinished) throw refusal(unfinished.line, `the command is not complete: ${unfinished.what}`);
+  }
+  return { label, batches: batches(), columns: [] };
+}

@@ -1,0 +1,125 @@
+/** `--jsonl` and `--tasks`: JSON values, one a line or indented, or the members of one array. */
+import { printable } from '../model/bytes.ts';
+import { inputError, messageOf } from '../model/errors.ts';
+import { MAX_INPUT_BYTES, membersOf } from '../model/input.ts';
+import { MIB } from '../model/units.ts';
+import { type Line, linesOf } from './lines.ts';
+import { type Item, labelOf, peek, type Source } from './source.ts';
+
+/** Python's runner could not hand back a value that is much deeper. */
+const MAX_DEPTH = 200;
+const NON_FINITE = /"[^"\\]*(?:\\.[^"\\]*)*"|NaN|-?Infinity/g;
+
+/** Python writes `NaN` and `Infinity` as bare words. Strict JSON can hold them only as strings. */
+export function withoutNonFinite(json: string): string {
+  const quote = (token: string): string => (token.startsWith('"') ? token : `"${token}"`);
+  return /NaN|Infinity/.test(json) ? json.replace(NON_FINITE, quote) : json;
+}
+
+/** Cuts lines into values by their brackets. Each value is put on one line, and is otherwise as it was written. */
+class Splitter {
+  readonly #label: string;
+  /** The value that is under way, and the line on which it began. */
+  #open = { text: '', line: 0 };
+  #depth = 0;
+  /** The last character of the line before. */
+  #last = '';
+  /** Where the text is, with respect to an array whose members are the values. */
+  #array: 'before' | 'inside' | 'after' | 'none' = 'before';
+  #arrayLine = 0;
+
+  constructor(label: string) {
+    this.#label = label;
+  }
+
+  add({ text: whole, line }: Line, items: Item[]): void {
+    const text = whole.trim();
+    if (!text.isWellFormed()) throw this.#error(line, 'is not UTF-8', 'Save the file as UTF-8.');
+    if (this.#array === 'after') throw this.#textAfterArray(line);
+    // A value that is cut short must not swallow the lines after it.
+    if (this.#open.text && !/[[{,:]/.test(this.#last) && !/^[\]},:]/.test(text)) throw this.#unfinished();
+    const isFirst = this.#array === 'before';
+    if (isFirst)
+      [this.#array, this.#arrayLine] = [text.startsWith('[') && !text.endsWith(']') ? 'inside' : 'none', line];
+    let from = isFirst && this.#array === 'inside' ? 1 : 0;
+    for (let at = from; at < text.length; at++) {
+      const char = text[at];
+      if (char === '"') for (at++; at < text.length && text[at] !== '"'; at++) at += Number(text[at] === '\\');
+      else if (this.#array === 'inside' && this.#depth === 0 && (char === ',' || char === ']')) {
+        this.#hold(text.slice(from, at), line);
+        if (char === ',' || this.#open.text) items.push(this.#take(line));
+        from = at + 1;
+        if (char === ',') continue;
+        this.#array = 'after';
+        if (from < text.length) throw this.#textAfterArray(line);
+      } else if (char === ']' || char === '}') this.#depth--;
+      else if ((char === '[' || char === '{') && ++this.#depth > MAX_DEPTH)
+        throw this.#error(line, `is nested deeper than the limit of ${MAX_DEPTH} levels`);
+    }
+    this.#hold(text.slice(from), line);
+    this.#last = text.slice(-1);
+    if (this.#array === 'none' && this.#depth <= 0) items.push(this.#take(line));
+  }
+
+  end(): void {
+    if (this.#array === 'inside') throw this.#error(this.#arrayLine, 'is not JSON: its [ is never closed');
+    if (this.#open.text) throw this.#unfinished();
+  }
+
+  #hold(piece: string, line: number): void {
+    const open = this.#open;
+    if (open.text === '') open.line = line;
+    open.text += (open.text && this.#last === ',' ? ' ' : '') + piece.trim();
+    if (open.text.length > MAX_INPUT_BYTES)
+      throw this.#error(open.line, `starts a value that is over the limit of ${MAX_INPUT_BYTES / MIB} MiB`);
+  }
+
+  #take(lastLine: number): Item {
+    const { text: value, line } = this.#open;
+    this.#open = { text: '', line: 0 };
+    try {
+      JSON.parse(withoutNonFinite(value));
+      return { value, line };
+    } catch (error) {
+      const where = lastLine > line ? ` by line ${lastLine}` : '';
+      throw this.#error(line, `is not JSON${where} (${printable(messageOf(error), 120)})`);
+    }
+  }
+
+  #unfinished(): Error {
+    return this.#error(this.#open.line, 'is not JSON: the value that starts there lacks a comma or its end');
+  }
+
+  #textAfterArray(line: number): Error {
+    return this.#error(line, `text follows the array that starts on line ${this.#arrayLine}`);
+  }
+
+  #error(line: number, what: string, hint = 'Give one JSON value after another, or one array of them.'): Error {
+    return inputError(`${this.#label}, line ${line}: ${what}`, hint);
+  }
+}
+
+export async function jsonSource(path: string, signal: AbortSignal): Promise<Source> {
+  const label = labelOf(path);
+  async function* batches(): AsyncGenerator<Item[]> {
+    const splitter = new Splitter(label);
+    const items: Item[] = [];
+    let isFirst = true;
+    for await (const lines of linesOf(path, signal)) {
+      for (const line of lines) splitter.add(line, items);
+      // If the file ends here, these objects are its values.
+      if (items.length === 0 || (isFirst && items.length === 1 && isArrayOfObjects(items[0]?.value ?? ''))) continue;
+      isFirst = false;
+      yield items.splice(0);
+    }
+    splitter.end();
+    for (const { value, line } of items) yield membersOf(value).map((member) => ({ value: member.value, line }));
+  }
+  const [[first] = [], all] = await peek(batches(), (batch) => batch.length > 0);
+  const columns = first?.value.startsWith('{') ? membersOf(first.value).flatMap(({ name }) => name ?? []) : [];
+  return { label, batches: all, columns: [...new Set(columns)] };
+}
+
+function isArrayOfObjects(json: string): boolean {
+  return json.startsWith('[') && membersOf(json).every(({ value }) => value.startsWith('{'));
+}

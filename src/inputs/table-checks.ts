@@ -1,0 +1,105 @@
+/** Refuses the rows of a table that could be either data or not, so that none is dropped or run on a guess. */
+import { printable } from '../model/bytes.ts';
+import { inputError } from '../model/errors.ts';
+import { isNumber } from '../model/input.ts';
+import { shellWord } from '../model/quote.ts';
+import { type Layout, SECTION } from './table-layout.ts';
+import { filled, isComment, isFence, isNote, type Row, widthOf } from './table-rows.ts';
+
+const UNIT = /^(?:-?|\(.*\)|\[[^,]*\])$/;
+const MISSING = /^(?:n\/?a|nan|null|none|inf|-|)$/i;
+const SUMMARY = /^(?:(?:grand |sub)?totals?|sum|mean|average|median):?$/i;
+
+/** Numbers are one kind of value, absolute paths another, and the files of each extension one more. */
+const kindOf = (cell = ''): string | undefined => (isNumber(cell) ? 'number' : /^\/|\.[a-z]\w{0,4}$/.exec(cell)?.[0]);
+
+/** How many words of a row stand above a column of numbers, as names and units do. A row with a number has none. */
+function countLabels({ cells }: Row, below: Row[]): number {
+  const columnOf = (at: number): string[] =>
+    below.map((row) => row.cells[at] ?? '').filter((cell) => !MISSING.test(cell));
+  const isLabel = (cell: string, at: number): boolean =>
+    !MISSING.test(cell) && columnOf(at).length > 0 && columnOf(at).every(isNumber);
+  return cells.some(isNumber) ? 0 : cells.filter(isLabel).length;
+}
+
+function refusal(
+  label: string,
+  { separator }: Layout,
+  { cells, line }: Row,
+  why: string,
+  orElse = "To keep it, add --comment ''.",
+): Error {
+  const count = cells.findIndex(Boolean) + 1;
+  const lead = cells.slice(0, count).join(separator) + (cells.length > count ? separator.trim() : '');
+  const hint = `To skip it, add --comment ${shellWord(lead.startsWith('#') ? '#' : lead)}. ${orElse}`;
+  return inputError(`${label}, line ${line}: "${printable(cells.join(separator[0]))}" ${why}`, hint);
+}
+
+/** Checks the header and the rows around it. Returns the rows above it that the user should be told are skipped. */
+export function checkHeader(layout: Layout, label: string, comments: string[]): Row[] {
+  const { header, above, below, named, separator } = layout;
+  const [first = header, ...rest] = below;
+  const isFull = ({ cells }: Row): boolean => filled(cells).length >= filled(header.cells).length;
+  const titles = above.filter(({ cells }) => !isNote(cells.join(separator), comments));
+  const skipped = above.filter(
+    (row) => titles.includes(row) || (isFull(row) && !isComment(row.cells.join(separator), comments)),
+  );
+  if (
+    !named &&
+    !comments.includes('') &&
+    header.cells.some((name, at) => kindOf(name) && kindOf(name) === kindOf(first.cells[at]))
+  ) {
+    throw inputError(
+      `${label} has no header: line ${header.line}, "${printable(header.cells.join(separator[0]))}", looks like data`,
+      "Add a row that names the columns, or use -a FILE --colsep , and {1} {2}. If it is the header, add --comment ''.",
+    );
+  }
+  const doubtful = named
+    ? titles.find((row) => isFull(row) && countLabels(row, below) === 0)
+    : countLabels(header, below) === 0 && (skipped.find(isFull) ?? titles[below.length]);
+  if (doubtful && above.at(-1)?.line === header.line - 1)
+    throw refusal(
+      label,
+      layout,
+      doubtful,
+      `may be no title, but is above the header on line ${header.line}`,
+      'If it is data, put the header first.',
+    );
+  if (first === header || comments.includes('')) return skipped;
+  const labels = countLabels(first, rest);
+  const isApart = header.cells.length === 1 && first.line > header.line + 1 && rest[0]?.line === first.line + 1;
+  if (
+    first.cells.every((cell) => UNIT.test(cell)) ||
+    (named && header.cells.length > 1 && labels >= Math.min(2, filled(first.cells).length))
+  )
+    throw refusal(label, layout, first, 'looks like units or a second header');
+  if (!named && (labels > 0 || isApart))
+    throw refusal(label, layout, header, `may be a title, or line ${first.line} may be units`);
+  return skipped;
+}
+
+/** Returns a function that says of each row below the header, in turn, whether it is a task. */
+export function taskTest(layout: Layout, label: string, comments: string[]): (row: Row) => boolean {
+  const { header, separator, below } = layout;
+  const names = filled(header.cells);
+  const isLone = ({ cells }: Row): boolean => names.length > 1 && cells.length > 1 && widthOf(cells) === 1;
+  // A column that starts with "mean" or "max" lists methods.
+  const listsMethods = /^(?:total|sum|mean|average|median|min|max)$/i.test(below[0]?.cells.find(Boolean) ?? '');
+  let previous = header;
+  function doubtOf(row: Row, start = row.cells.find(Boolean) ?? ''): string | false {
+    if (isFence(previous)) return 'follows the code fence that ends the table';
+    if (row.cells[0]?.startsWith('#')) return 'begins with #, like a comment';
+    if (names.every((name) => row.cells.includes(name))) return 'looks like another header';
+    if (SUMMARY.test(start) && !listsMethods && row.cells.some(isNumber)) return 'looks like a row of totals';
+    return isLone(row) && (row.isAfterGap || SECTION.test(start)) && 'looks like a title or a note';
+  }
+  return (row) => {
+    const isRepeat =
+      names.length > 1 && names[0] === row.cells.find(Boolean) && filled(row.cells).join() === names.join();
+    if (row.line <= header.line || isComment(row.cells.join(separator), comments)) return false;
+    const [suspect, doubt] = isRepeat ? [previous, isLone(previous) && 'looks like a title'] : [row, doubtOf(row)];
+    if (doubt && !comments.includes('')) throw refusal(label, layout, suspect, doubt);
+    previous = row;
+    return !isRepeat && !isFence(row);
+  };
+}

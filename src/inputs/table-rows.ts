@@ -1,0 +1,84 @@
+/** Cuts the lines of a table into rows of cells. */
+import { CsvError, parse } from 'csv-parse/sync';
+import { inputError } from '../model/errors.ts';
+import { MAX_INPUT_BYTES } from '../model/input.ts';
+import { MIB } from '../model/units.ts';
+import { FENCE, type Line } from './lines.ts';
+
+const DIALECT = { record_delimiter: '\n', trim: true, relax_quotes: true, relax_column_count: true };
+/** A quoted cell as R's write.table makes it, with a backslash before each quote inside. */
+const R_CELL = /(?<=^|[,;\t ])"(?:\\"|[^"\n])*"(?=[,;\t ]|$)/gm;
+const doubled = (cell: string): string => cell.replace(/\\"(?!$)/g, '""');
+
+export interface Row {
+  cells: string[];
+  line: number;
+  /** True if an empty row comes just before this one. */
+  isAfterGap: boolean;
+}
+
+type Parsed = { rows: Row[]; next: number; fault?: string };
+
+export const filled = (cells: string[]): string[] => cells.filter((cell) => cell !== '');
+export const widthOf = (cells: string[]): number => cells.findLastIndex((cell) => cell !== '') + 1;
+export const fits = (cells: string[], header: string[]): boolean =>
+  cells.length >= widthOf(header) && widthOf(cells) <= widthOf(header);
+export const isFence = ({ cells }: Row): boolean => FENCE.test(cells.join());
+export const isComment = (text: string, comments: string[]): boolean =>
+  comments.some((start) => start !== '' && text.startsWith(start));
+/** Above the header, a row that begins with `#` is a comment unless the user says that none is. */
+export const isNote = (text: string, comments: string[]): boolean =>
+  isComment(text, comments.includes('') ? comments : ['#', ...comments]);
+
+/**
+ * The rows of `text`, which starts on line `from`, up to any misplaced quote. Empty rows and Markdown's rule are left
+ * out. `next` is the first line that was not read. A separator of two spaces stands for any run of them.
+ */
+export function rowsOf(text: string, from: number, separator: string, comment?: string): Parsed {
+  const rows: Row[] = [];
+  let [next, isAfterGap] = [from, false];
+  const on_record = (record: string[], { lines }: { lines: number }): null => {
+    const [cells, joined] = [separator === '  ' ? filled(record) : record, record.join('')];
+    const isRule = separator === '|' && /^[:-]*---[:-]*$/.test(joined);
+    next = from + lines;
+    if (joined !== '' && !isRule) rows.push({ cells, isAfterGap, line: next - joined.split('\n').length });
+    isAfterGap = joined === '';
+    return null;
+  };
+  try {
+    const standard = text.includes('\\"') ? text.replace(R_CELL, doubled) : text;
+    parse(standard, { ...DIALECT, delimiter: separator[0], comment, comment_no_infix: true, on_record });
+    return { rows, next };
+  } catch (error) {
+    if (!(error instanceof CsvError)) throw error;
+    return { rows, next, fault: error.code };
+  }
+}
+
+/** Returns a function that takes each batch of lines, and null after the last, and gives the rows that it completes. */
+export function rowReader(label: string, separator: string, comments: string[]): (lines: Line[] | null) => Row[] {
+  // A quoted cell may go on in the next batch, so its row is held. That starts on line `from`.
+  let [held, from] = ['', 0];
+  const badQuote = (line: number, what: string): Error =>
+    inputError(
+      `${label}, line ${line}: ${what}`,
+      'Quote the whole cell and double the quotes in it, or skip the row with --comment.',
+    );
+  return (lines) => {
+    if (!lines && held) throw badQuote(from, 'a quote is never closed');
+    if (held.length > MAX_INPUT_BYTES) throw tooLong(label, from);
+    const [text, isOpen] = [lines?.map((line) => `${line.text}\n`).join('') ?? '', held !== ''];
+    [held, from] = [held + text, isOpen ? from : (lines?.[0]?.line ?? 0)];
+    if (isOpen && !text.includes('"')) return [];
+    const { rows, next, fault } = rowsOf(held, from, separator, comments.find(Boolean));
+    if (fault && fault !== 'CSV_QUOTE_NOT_CLOSED') throw badQuote(next, 'text follows a closing quote');
+    const unread = fault ? held.split('\n').slice(next - from) : [];
+    [held, from] = [unread.join('\n'), next];
+    return rows;
+  };
+}
+
+export function tooLong(label: string, line: number): Error {
+  const message = `${label}, line ${line}: the row is over the limit of ${MAX_INPUT_BYTES / MIB} MiB`;
+  return inputError(message, 'Look for a quote that is never closed.');
+}
