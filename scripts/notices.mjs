@@ -2,6 +2,9 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 
+// xterm.js has no licence file in its package. Its notice opens this file.
+const HEADERS = { '@xterm/headless': 'lib-headless/xterm-headless.mjs' };
+
 export function noticesOf(files) {
   const folders = new Set(files.flatMap((file) => /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(file) ?? []));
   const notices = [...folders]
@@ -12,6 +15,7 @@ export function noticesOf(files) {
       return [
         `${name} ${version}${license ? ` (${license})` : ''}`,
         ...texts.map((file) => readFileSync(join(folder, file), 'utf8').trim()),
+        ...(HEADERS[name] ? /^(?:\/\*.*?\*\/\n)+/s.exec(readFileSync(join(folder, HEADERS[name]), 'utf8')) : []),
       ].join('\n\n');
     });
   return `${['These packages are bundled in Drover.', ...notices].join(`\n\n${'-'.repeat(78)}\n\n`)}\n`;

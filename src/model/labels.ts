@@ -1,10 +1,13 @@
 /** Shortening and matching the text of inputs. The dashboard's server and its page share these rules. */
 
 const SHORTEST_PATH = 24;
+const LOOKED_AT = 2000;
 
 /** Inputs of one run tend to differ at the ends of their paths, so a text that is too long keeps those. */
-export function abridged(text: string, width: number): string {
-  if (text.length <= width) return text;
+export function abridged(whole: string, width: number): string {
+  if (whole.length <= width) return whole;
+  // An input may be megabytes long.
+  const text = whole.length > 2 * LOOKED_AT ? `${whole.slice(0, LOOKED_AT)}…${whole.slice(-LOOKED_AT)}` : whole;
   const words = text.split(/([\s=",]+)/);
   const paths = words.filter((word) => word.includes('/'));
   const room = width - text.length + paths.reduce((sum, { length }) => sum + length, 0);

@@ -64,13 +64,13 @@ export function readDigest(pool: Pool, run: Run, mayLag = false): Digest {
   return mayLag && last > digest.upTo + MAX_LAG_ATTEMPTS ? digest : catchUp(pool, run, digest);
 }
 
-/** Only the run's pauses are taken from a digest of another version, because the attempts do not tell of them. */
-function remake(pool: Pool, run: Run, { series, pausedMs }: Digest): Digest {
+/** The attempts do not tell of the run's pauses, or which stopped attempts had checkpoints, so those are taken over. */
+function remake(pool: Pool, run: Run, { series, pausedMs, upTo, workers }: Digest): Digest {
   const key = JSON.stringify([pool.folder, run.id, run.startedAtMs, series.fromMs, pausedMs]);
   const digest = catchUp(pool, run, remade.get(key) ?? { ...newDigest(series.fromMs), pausedMs });
   if (remade.size >= MAX_REMADE) remade.clear();
   remade.set(key, digest);
-  return structuredClone(digest);
+  return structuredClone(digest.upTo === upTo ? { ...digest, workers } : digest);
 }
 
 function catchUp(pool: Pool, run: Run, digest: Digest): Digest {

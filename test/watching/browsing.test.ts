@@ -107,3 +107,17 @@ test('a dashboard that lacks a variable of the run refuses to rerun its failures
   await press('Rerun failures');
   await sees('passes on $LAB with --env, and it is not set here', '.banner.bad');
 });
+
+test('Cancel removes the queued pilots of a run whose coordinator was killed', async ({ box }) => {
+  box.needs('slurm');
+  const run = box.start('exec drover run --name n --on slurm --submit-arg=--begin=now+1hour true ::: a');
+  await box.untilStatus(({ pilots }) => pilots[0]?.state === 'queued');
+  await run.kill('SIGKILL');
+  const { sees, press } = await open(box, 'dashboard', '');
+  await sees('interrupted', 'h1');
+  await press('Cancel run');
+  await sees('This removes 1 pilot');
+  await press('Cancel run');
+  await sees('The run is cancelled.');
+  expect(await box.jobs()).toEqual([]);
+});

@@ -89,6 +89,13 @@ test('a secret is hidden where it is not set, even after the run has gone on wit
   expect(box.read('home/runs/n/fingerprints.json')).not.toMatch(/hush|swordfish|sesame/);
 });
 
+test('no report is made if a secret that was passed on is not set and has no fingerprint', async ({ box }) => {
+  await box.out("LAB_TOKEN=hush-hush drover run --name n --env LAB_TOKEN 'echo $LAB_TOKEN' ::: a");
+  const refused = await box.sh('rm home/runs/n/fingerprints.json; drover report');
+  expect([refused.status, refused.stderr]).toEqual([2, expect.stringContaining('$LAB_TOKEN is not set here')]);
+  expect(await box.out('LAB_TOKEN=hush-hush drover report -o -')).toContain('"[hidden] a\\n"');
+});
+
 test("a table's secret columns are hidden, in its labels, messages and coloured output", async ({ box }) => {
   box.write('t.csv', 'keyword,max_tokens,login,api_token\napoptosis,100000,"open sesame, it\'s me",hush-hush\n');
   const command = `: --keyword={keyword} --password "{login}"; echo {login} {api_token} | grep --color=always s.same >&2; false`;

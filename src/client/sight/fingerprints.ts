@@ -4,9 +4,11 @@
  */
 import { createHmac, randomBytes } from 'node:crypto';
 import * as v from 'valibot';
+import { usageError } from '../../model/errors.ts';
 import type { RunSpec } from '../../model/run.ts';
 import { fingerprintsFile } from '../../store/layout.ts';
 import { readIfThere, replaceFile } from '../../system/files.ts';
+import { secrecyOf } from './secret-names.ts';
 import { Secrets } from './secrets.ts';
 
 const MAX_FINGERPRINTS = 1000;
@@ -17,6 +19,8 @@ const MODULUS = 1024;
 
 const Fingerprints = v.object({
   salt: v.string(),
+  /** The variables that `--env NAME` passed on, and whose values were known. */
+  variables: v.array(v.string()),
   prints: v.array(v.object({ length: v.number(), sum: v.number(), hash: v.string() })),
 });
 export type Fingerprints = v.InferOutput<typeof Fingerprints>;
@@ -32,22 +36,38 @@ function sumsOf(text: string): Uint16Array {
 
 export function readFingerprints(folder: string): Fingerprints {
   const stored = v.safeParse(v.pipe(v.string(), v.parseJson(), Fingerprints), readIfThere(fingerprintsFile(folder)));
-  return stored.success ? stored.output : { salt: randomBytes(16).toString('base64'), prints: [] };
+  return stored.success ? stored.output : { salt: randomBytes(16).toString('base64'), variables: [], prints: [] };
 }
 
 /** Those of earlier coordinators stay, as does the output of their tasks. */
 export function saveFingerprints(folder: string, spec: RunSpec, inherited: NodeJS.ProcessEnv): void {
   const values = [...new Secrets(spec, inherited).values];
-  if (values.length === 0) return;
-  const { salt, prints } = readFingerprints(folder);
+  const passed = Object.keys(spec.env).filter((name) => spec.env[name] === null && inherited[name] !== undefined);
+  if (values.length + passed.length === 0) return;
+  const { salt, variables, prints } = readFingerprints(folder);
   const lines = values.flatMap((value) => value.split(/\r?\n/)).filter(({ length }) => length >= SHORTEST_LINE);
   const fresh = [...new Set([...values, ...lines])]
     .map((value) => ({ length: value.length, sum: sumsOf(value).at(-1) ?? 0, hash: hashOf(salt, value) }))
     .filter(({ hash }) => !prints.some((print) => print.hash === hash));
-  if (fresh.length === 0) return;
-  replaceFile(
-    fingerprintsFile(folder),
-    JSON.stringify({ salt, prints: [...fresh, ...prints].slice(0, MAX_FINGERPRINTS) }),
+  const all: Fingerprints = {
+    salt,
+    variables: [...new Set([...variables, ...passed])],
+    prints: [...fresh, ...prints].slice(0, MAX_FINGERPRINTS),
+  };
+  replaceFile(fingerprintsFile(folder), JSON.stringify(all));
+}
+
+/** Throws if the run passed on a secret that is neither set here nor known by its fingerprint. */
+export function checkRecognizable(folder: string, { env, unsetEnv = [] }: RunSpec): void {
+  const known = [...readFingerprints(folder).variables, ...unsetEnv, ...Object.keys(process.env)];
+  const name = Object.keys(env).find(
+    (variable) =>
+      env[variable] === null && !known.includes(variable) && ['always', 'usually'].includes(secrecyOf(variable)),
+  );
+  if (name === undefined) return;
+  throw usageError(
+    `$${name} is not set here and the run has no fingerprint of it, so the report could not hide it`,
+    'Export it with the value that the tasks had, or as empty if they had none.',
   );
 }
 

@@ -74,6 +74,7 @@ export class Secrets {
     if (typeof data === 'string') this.addCommand(data);
     if (typeof data !== 'object' || data === null || depth > MAX_DEPTH || ArrayBuffer.isView(data)) return;
     const isList = Array.isArray(data);
+    if (isList && secrecyOf(name) === 'never' && data.every((member) => typeof member === 'number')) return;
     if (isList && data.every((word) => typeof word === 'string')) this.addCommand(data.map(shellWord).join(' '));
     for (const [key, member] of Object.entries(data)) this.addData(member, isList ? name : key, depth + 1);
   }

@@ -29,6 +29,7 @@ import type { Answer, Question } from '../pool/service.ts';
 import { statusOf } from '../status.ts';
 import { accountOf, adviceFor } from './advice.ts';
 import { paceOf, seriesOf, spreadOf } from './charts.ts';
+import { checkRecognizable } from './fingerprints.ts';
 import { CoordinatorLink } from './link.ts';
 import { hoursOf, type Machines, pilotViewsOf, presencesOf, siteViewsOf, workerRowsOf } from './machines.ts';
 import { Secrets } from './secrets.ts';
@@ -150,6 +151,7 @@ export class Sight {
   /** The secrets in the run's description, its sites' options, this environment, and these tasks' inputs and commands. */
   secretsOf(tasks: number[]): Promise<Secrets> {
     return this.#looking(undefined, ({ reader, run: { id, spec }, finder }) => {
+      checkRecognizable(reader.folder, spec);
       const secrets = new Secrets(spec, process.env);
       secrets.addData(JSON.parse(whereJsonOf(reader)));
       for (const task of tasks) {

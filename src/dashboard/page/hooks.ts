@@ -78,7 +78,9 @@ export function useFetched<T>(key: string, version: unknown, load: (signal: Abor
         try {
           const value = await latest.current.load(AbortSignal.any([over.signal, timeout]));
           if (!over.signal.aborted) setAnswer({ key, value });
-          restMs = Math.min(REST.mostMs, Math.max(restMs, REST.times * (performance.now() - sinceMs)));
+          const tookMs = performance.now() - sinceMs;
+          restMs = Math.min(REST.mostMs, Math.max(restMs, REST.times * tookMs));
+          patienceMs = FIRST_PATIENCE_MS + Math.round(2 * tookMs);
         } catch (thrown) {
           fetched = undefined;
           const error = thrown instanceof Error ? thrown.message : String(thrown);

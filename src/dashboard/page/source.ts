@@ -39,6 +39,15 @@ export const PAGE_TASKS = 100;
 
 function liveSource(): Source {
   const token = new URLSearchParams(location.search).get('token') ?? '';
+  /** Requests that are under way when the link goes or comes back are given up, since they may never be answered. */
+  let spell = new AbortController();
+  let isLost = false;
+  const noteLink = (isLostNow: boolean): void => {
+    if (isLost === isLostNow) return;
+    isLost = isLostNow;
+    spell.abort();
+    spell = new AbortController();
+  };
   const queryOf = (query: object): string =>
     new URLSearchParams(
       Object.entries(query).flatMap(([key, value]) => (value === undefined ? [] : [[key, String(value)]])),
@@ -49,7 +58,8 @@ function liveSource(): Source {
       headers: { authorization: `Bearer ${token}` },
     });
   async function ask<Answer>(path: (string | number)[], query: object, init: RequestInit): Promise<Answer> {
-    const response = await request(['runs', ...path], query, init).catch(() => undefined);
+    const signal = init.signal && AbortSignal.any([init.signal, spell.signal]);
+    const response = await request(['runs', ...path], query, { ...init, signal }).catch(() => undefined);
     const body = await response?.json().catch(() => undefined);
     if (!response?.ok || body === undefined)
       throw new Error(body?.message ?? "The dashboard's server does not answer.");
@@ -65,6 +75,7 @@ function liveSource(): Source {
       };
       const lose = (): void => {
         stop();
+        noteLink(true);
         hear({ link: 'lost' });
         timer = window.setTimeout(open, RETRY_MS);
         request(['runs'], {}, { method: 'HEAD', signal: AbortSignal.timeout(SILENCE_MS) }).then(
@@ -82,6 +93,7 @@ function liveSource(): Source {
           events.addEventListener(name, ({ data }) => {
             clearTimeout(timer);
             timer = window.setTimeout(lose, SILENCE_MS);
+            noteLink(false);
             hear({
               link: 'open',
               ...(name === 'overview' && { trouble: undefined }),
