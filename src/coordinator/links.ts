@@ -37,7 +37,6 @@ export interface LinksOptions {
 }
 
 const REMARKS = {
-  strays: 'a task left processes running in the background; they were killed when it ended',
   unmatched: 'a task succeeded without making any file that a --return pattern matches',
   discarded: 'a task wrote files in its scratch folder, which are removed with it; --return brings them back',
   homeless:

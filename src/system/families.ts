@@ -22,7 +22,7 @@ function isMarked({ environment }: Process, families: Family[]): boolean {
 }
 
 /** The members of families among these processes, never the caller itself. */
-function findFamilies(families: Family[], processes: Process[]): number[] {
+export function findFamilies(families: Family[], processes: Process[]): number[] {
   let strangers = processes.filter(
     ({ pid, environment }) => pid !== process.pid && !environment.includes(`\0${SPARED}=`),
   );

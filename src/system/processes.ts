@@ -36,6 +36,11 @@ export function liveStat(pid: number): string[] | undefined {
   return fields?.[0] === 'Z' ? undefined : fields;
 }
 
+export function commandLineOf(pid: number): string {
+  if (!HAS_PROC) return spawnSync('ps', ['-o', 'args=', '-p', String(pid)], { encoding: 'utf8' }).stdout.trim();
+  return (readIfThere(`/proc/${pid}/cmdline`) ?? '').replaceAll('\0', ' ').trim();
+}
+
 /** What tells a live process from a later one with the same pid; undefined if there is none. */
 export function birthOf(pid: number): string | undefined {
   if (HAS_PROC) return liveStat(pid)?.[19];
@@ -50,7 +55,7 @@ function runningThread(thread: number): { thread: number; fields: string[] } | u
 }
 
 /** The first thread may end before the others, and gets a successor of the same id if one of them calls `exec`. */
-function anyThread(pid: number): ReturnType<typeof runningThread> {
+export function anyThread(pid: number): ReturnType<typeof runningThread> {
   return runningThread(pid) ?? [...namesIn(`/proc/${pid}/task`).map(Number), pid].map(runningThread).find(Boolean);
 }
 
@@ -58,7 +63,7 @@ function anyThread(pid: number): ReturnType<typeof runningThread> {
  * Linux shows no environment, or part of one, for a process that is in the middle of an `exec`. That is waited out.
  * It is known by the new program's code having no address yet, or by the environment being shorter than `stat` said.
  */
-function readProcess(pid: number, patienceMs: number): Process | 'ended' | 'kernel' {
+export function readProcess(pid: number, patienceMs = EXEC_PATIENCE_MS): Process | 'ended' | 'kernel' {
   const giveUpAtMs = nowMs() + patienceMs;
   for (let cuts = 0; ; block(1)) {
     const running = anyThread(pid);

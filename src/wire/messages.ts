@@ -86,7 +86,7 @@ const news = v.variant('kind', [
   }),
   v.object({ kind: v.literal('returned'), tickets }),
   v.object({ kind: v.literal('leaving'), reason: shortText }),
-  v.object({ kind: v.literal('remark'), about: v.picklist(['strays', 'unmatched', 'discarded', 'homeless']) }),
+  v.object({ kind: v.literal('remark'), about: v.picklist(['unmatched', 'discarded', 'homeless']) }),
 ]);
 export type News = v.InferOutput<typeof news>;
 

@@ -8,14 +8,14 @@
 import type { ChildProcessWithoutNullStreams } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
-import type { Readable } from 'node:stream';
 import { bytesFromText } from '../model/bytes.ts';
 import { DroverError } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import type { Container } from './container.ts';
-import type { Sink } from './pipe.ts';
-import { type Outlet, STRAY_GRACE_MS } from './resident.ts';
-import { isPlain, type Road } from './roads.ts';
+import { MarkedOutlet } from './marked-outlet.ts';
+import { readReport, reportingInBash, reportingInSh } from './pipelines.ts';
+import type { Outlet } from './resident.ts';
+import { inOwnShell, type Road } from './roads.ts';
 import type { CommandShell, ShellStatus } from './shell.ts';
 import { UNKNOWN_USAGE } from './usage.ts';
 
@@ -48,75 +48,47 @@ trap : ${SIGNALS} PROF
 } 2>/dev/null | { trap : ${SIGNALS}; "$(command -v bash || echo sh)" -s; finish $1 2>/dev/null; }`;
 /** Its signals to its own group must reach nothing else. */
 const ENTRY = `read -r _ _ _ _ group _ </proc/$$/stat; [ "$group" = $$ ] || exec setsid sh -c "$0" sh "$1"; exec sh -c "$0" sh "$1"`;
+/** A command's parent is the substitution in `drover_reporting`, whose stdout takes the statuses of its stages. */
+const REPORT_PATH = '/proc/$PPID/fd/1';
 /**
- * It is sent once, since the guard reads a byte at a time. The substitution ends when no process of the task holds
- * descriptor 5, and so none can write any more.
+ * These functions are sent once, since the guard reads a byte at a time.
+ *
+ * `drover_find` lists the processes that are in the shell's session or have its mark, less those that were there at the
+ * start. It searches again if the table has changed meanwhile, as when a daemon's parent forks and ends.
+ * `drover_end` marks both streams, with the status, the stages and the command lines of the first few of those.
  */
-const RUN = `: $(trap : ${SIGNALS}
-  (export DROVER_TASK=$1 DROVER_ATTEMPT=$2 DROVER_CHECKPOINT="$drover_checkpoints$1"; eval "set --; $3") </dev/null 5>&1 >&6 2>&4 4>&- 6>&-
-  drover_mark $? >&6); drover_end`;
+const FUNCTIONS = `
+drover_run() { (export DROVER_TASK=$1 DROVER_ATTEMPT=$2 DROVER_CHECKPOINT="$drover_checkpoints$1"; eval "set --; $3") </dev/null >&6 2>&4 4>&- 6>&-; }
+drover_reporting() { drover_stages=$(trap : ${SIGNALS}; drover_run "$@"; exit $?); }
+drover_find() {
+  drover_left=
+  for drover_round in 1 2 3; do
+    set -- /proc/[0-9]*/stat /proc/[0-9]*/environ; drover_table=$*
+    for drover_pid in $(grep -lE "$drover_member" "$@"); do
+      drover_pid=\${drover_pid#/proc/}; drover_pid=\${drover_pid%/*}
+      case " $drover_own " in *" $drover_pid "*) ;; *) drover_left="$drover_left $drover_pid";; esac
+    done
+    set -- /proc/[0-9]*/stat /proc/[0-9]*/environ
+    if [ -n "$drover_left" ] || [ "$*" = "$drover_table" ]; then break; fi
+  done
+}
+drover_end() {
+  drover_find
+  set -- $1 $drover_stages; drover_line=$*; drover_stages=
+  set -- $drover_left
+  for drover_pid in $1 $2 $3 $4 $5 $6; do drover_line="$drover_line\t$(tr '\\0\\n\\t' '   ' </proc/$drover_pid/cmdline)"; done
+  printf '\\001%s%s\\n' $drover_token "$drover_line"; printf '\\001%s\\n' $drover_token >&4
+}
+read -r _ _ _ _ _ drover_session _ </proc/$$/stat
+drover_member="${MARK_VARIABLE}=$drover_token|^[0-9]+ \\(.*\\) [^Z] [0-9]+ [0-9]+ $drover_session "
+drover_own=; drover_find; drover_own=$drover_left`;
 
 export interface ContainedOptions {
   /** Undefined leaves it in the container's own. */
   workdir: string | undefined;
   env: Record<string, string | undefined>;
   checkpoints: string;
-}
-
-/** One of the shell's streams, cut at each mark. */
-class MarkedOutlet implements Outlet {
-  /** What has come while nobody was listening. */
-  readonly #held: Buffer[] = [];
-  readonly #stream: Readable;
-  #rest: Buffer = Buffer.alloc(0);
-  #sink: Sink | undefined;
-
-  /** A mark is followed by three characters. */
-  constructor(stream: Readable, mark: Buffer, isWanted: () => boolean, onMark: (suffix: string) => void) {
-    this.#stream = stream;
-    stream.on('data', (chunk: Buffer) => {
-      let bytes = this.#rest.length > 0 ? Buffer.concat([this.#rest, chunk]) : chunk;
-      for (let isWhole = true; isWhole; ) {
-        const at = bytes.indexOf(mark);
-        const end = at < 0 ? startOfPartialMark(bytes, mark) : at;
-        const after = at + mark.length + 3;
-        isWhole = at >= 0 && bytes.length >= after;
-        if (end > 0 && isWanted()) this.#pass(bytes.subarray(0, end));
-        if (isWhole) onMark(bytes.toString('latin1', at + mark.length, after));
-        bytes = bytes.subarray(isWhole ? after : end);
-      }
-      this.#rest = bytes;
-    });
-  }
-
-  drain(sink: Sink): boolean {
-    for (const bytes of this.#held.splice(0)) sink(bytes);
-    return true;
-  }
-
-  follow(sink: Sink): void {
-    this.drain(sink);
-    this.#sink = sink;
-  }
-
-  resume(): void {
-    this.#stream.resume();
-  }
-
-  unfollow(): void {
-    this.#sink = undefined;
-    this.resume();
-  }
-
-  #pass(bytes: Buffer): void {
-    if (!this.#sink) this.#held.push(bytes);
-    else if (!this.#sink(bytes)) this.#stream.pause();
-  }
-}
-
-function startOfPartialMark(bytes: Buffer, mark: Buffer): number {
-  const at = bytes.lastIndexOf(mark.subarray(0, 1));
-  return at >= 0 && mark.subarray(0, bytes.length - at).equals(bytes.subarray(at)) ? at : bytes.length;
+  pipefail: boolean;
 }
 
 export class ContainedShell implements CommandShell {
@@ -128,68 +100,82 @@ export class ContainedShell implements CommandShell {
   alive = true;
   talkative = false;
   readonly #child: ChildProcessWithoutNullStreams;
-  #status: number | null = null;
-  #grace: NodeJS.Timeout | undefined;
-  #marks = 0;
+  readonly #pipefail: boolean;
+  #name: 'bash' | 'sh' = 'sh';
+  #hasPipefail = false;
+  /** A command, or a process that it left running, may be writing. */
+  #isBusy = false;
+  /** What the last answer found running, until `background` has passed that on. */
+  #found: string[] | undefined;
+  #marks: string[] = [];
   #answer: ((status: ShellStatus) => void) | undefined;
 
   static async start(container: Container, options: ContainedOptions): Promise<ContainedShell> {
     const token = randomBytes(12).toString('hex');
     const shell = new ContainedShell(await container.enter(['sh', '-c', ENTRY, GUARD, token]), token, options);
-    const { status } = await shell.run(
-      { text: options.workdir === undefined ? ':' : `cd ${shellWord(options.workdir)}` },
-      0,
-      0,
-    );
-    const words: Buffer[] = [];
-    for (const outlet of [shell.stdout, shell.stderr]) outlet.drain((bytes) => words.push(bytes) > 0);
+    const enter = options.workdir === undefined ? ':' : `cd ${shellWord(options.workdir)}`;
+    const survey = `${enter} && { echo \${BASH_VERSION:+bash}; (set -o pipefail) 2>/dev/null && echo pipefail || :; }`;
+    const { status } = await shell.#ask(`drover_run 0 0 ${shellWord(survey)}; drover_end $?`);
+    const pieces: Buffer[] = [];
+    for (const outlet of [shell.stdout, shell.stderr]) outlet.drain((bytes) => pieces.push(bytes) > 0);
+    const words = Buffer.concat(pieces).toString().trim();
+    shell.#name = /^bash$/m.test(words) ? 'bash' : 'sh';
+    shell.#hasPipefail = /^pipefail$/m.test(words);
     if (status === 0) return shell;
     shell.close();
-    throw new DroverError(
-      'SETUP',
-      `cannot start a shell in ${container.label} on ${hostname()}: ${Buffer.concat(words).toString().trim()}`,
-    );
+    throw new DroverError('SETUP', `cannot start a shell in ${container.label} on ${hostname()}: ${words}`);
   }
 
   private constructor(
     child: ChildProcessWithoutNullStreams,
     token: string,
-    { workdir, env, checkpoints }: ContainedOptions,
+    { workdir, env, checkpoints, pipefail }: ContainedOptions,
   ) {
     const mark = Buffer.from(`\x01${token}`);
     this.#child = child;
+    this.#pipefail = pipefail;
     this.checkpoints = checkpoints;
     // Bytes that come between tasks are from a process that has escaped, and would pass for the next task's.
     const isWanted = (): boolean => {
-      if (!this.#answer) this.close();
+      if (!this.#isBusy) this.close();
       return this.alive;
     };
-    this.stdout = new MarkedOutlet(child.stdout, mark, isWanted, (suffix) => this.#marked(suffix));
-    this.stderr = new MarkedOutlet(child.stderr, mark, isWanted, (suffix) => this.#marked(suffix));
+    this.stdout = new MarkedOutlet(child.stdout, mark, isWanted, (line) => this.#marked(line));
+    this.stderr = new MarkedOutlet(child.stderr, mark, isWanted, (line) => this.#marked(line));
     child.on('error', () => this.#died()).on('close', () => this.#died());
     const variables = Object.entries({ ...env, [MARK_VARIABLE]: token }).map(
       ([name, value]) => `${name}=${shellWord(value ?? '')}`,
     );
     this.#send(
       [
-        `trap : ${SIGNALS}; exec 6>&1 4>&2 2>/dev/null; export ${variables.join(' ')}`,
+        `trap : ${SIGNALS}; exec 6>&1 4>&2 2>/dev/null; drover_token=${token} drover_checkpoints=${shellWord(checkpoints)}`,
+        `drover_shell=$(command -v bash || command -v sh)${FUNCTIONS}`,
+        `export ${variables.join(' ')}`,
         ...(workdir === undefined ? [] : [`cd ${shellWord(workdir)}`]),
-        `drover_mark() { printf '\\001%s%03d' ${token} $1; }`,
-        `drover_end() { printf '\\001%send' ${token}; printf '\\001%send' ${token} >&4; }`,
-        `drover_checkpoints=${shellWord(checkpoints)} drover_run=${shellWord(RUN)}`,
       ].join('\n'),
     );
   }
 
-  run({ text }: Pick<Road, 'text'>, task: number, attempt: number): Promise<ShellStatus> {
-    return new Promise((resolve) => {
-      this.#answer = resolve;
-      this.#marks = 0;
-      this.#status = null;
-      const command = shellWord(isPlain(text) ? `exec ${text}` : text);
-      if (this.alive) this.#send(`set ${task} ${attempt} ${command}; eval "$drover_run"`);
-      else this.#died();
-    });
+  run({ command, prefix, syntax }: Road, task: number, attempt: number): Promise<ShellStatus> {
+    const reporting = this.#name === 'bash' ? reportingInBash : reportingInSh;
+    const reported = syntax && this.#pipefail ? reporting(command, syntax, REPORT_PATH) : command;
+    // A shell that lacks pipefail refuses the option, which is better than a pipeline whose failure goes unseen.
+    const options = this.#pipefail && (this.#hasPipefail || syntax?.hasPipeline) ? ' -o pipefail' : '';
+    const words = `"$drover_shell"${this.#name === 'bash' ? ' --norc' : ''}${options}`;
+    const text = prefix + (syntax ? inOwnShell(words, this.#name, reported) : `exec ${command}`);
+    const runner = reported === command ? 'drover_run' : 'drover_reporting';
+    return this.#ask(`${runner} ${task} ${attempt} ${shellWord(text)}; drover_end $?`);
+  }
+
+  async background(): Promise<string[]> {
+    if (!this.#found) await this.#ask('drover_end 0');
+    const found = this.#found ?? [];
+    this.#found = found.length === 0 ? found : undefined;
+    return found;
+  }
+
+  killBackground(): void {
+    this.#send('kill -STOP $drover_left; kill -KILL $drover_left');
   }
 
   /** A container that is paused hears of it later, so a shell that is killed counts as dead at once. */
@@ -199,32 +185,34 @@ export class ContainedShell implements CommandShell {
     return Promise.resolve();
   }
 
-  sweep(): void {}
-
   close(): void {
     this.#child.stdin.end('!KILL\n');
     for (const stream of [this.#child.stdout, this.#child.stderr]) stream.removeAllListeners('data').resume();
     this.#died();
   }
 
+  /** `text` must end with `drover_end`. */
+  #ask(text: string): Promise<ShellStatus> {
+    return new Promise((resolve) => {
+      this.#answer = resolve;
+      this.#marks = [];
+      this.#isBusy = true;
+      if (this.alive) this.#send(text);
+      else this.#died();
+    });
+  }
+
   #send(text: string): void {
-    this.#child.stdin.write(bytesFromText(`+${text.replaceAll('\n', '\n+')}\n`));
+    if (this.alive) this.#child.stdin.write(bytesFromText(`+${text.replaceAll('\n', '\n+')}\n`));
   }
 
-  #marked(suffix: string): void {
-    if (suffix !== 'end') {
-      this.#status = Number(suffix);
-      this.#awaitStrays();
-    } else if (++this.#marks === 2) this.#reply(this.#status);
-  }
-
-  /** Time in which they could not write, because the coordinator was behind, does not count. */
-  #awaitStrays(): void {
-    this.#grace = setTimeout(() => {
-      if (this.#child.stdout.isPaused() || this.#child.stderr.isPaused()) return this.#awaitStrays();
-      this.#reply(this.#status, true);
-      this.close();
-    }, STRAY_GRACE_MS);
+  #marked(line: string): void {
+    if (this.#marks.push(line) < 2) return;
+    const [statuses = '', ...commandLines] = this.#marks.join('').split('\t');
+    const [status, ...stages] = statuses.split(' ');
+    this.#found = commandLines.map((commandLine) => commandLine.trim());
+    this.#isBusy = commandLines.length > 0;
+    this.#reply(Number(status), readReport(stages.join(' ')));
   }
 
   #died(): void {
@@ -232,9 +220,8 @@ export class ContainedShell implements CommandShell {
     this.#reply(null);
   }
 
-  #reply(status: number | null, hadStrays = false): void {
-    clearTimeout(this.#grace);
-    this.#answer?.({ status, hadStrays, signal: null, groupSignalled: false, announced: false, usage: UNKNOWN_USAGE });
+  #reply(status: number | null, stages?: number[]): void {
+    this.#answer?.({ status, stages, signal: null, groupSignalled: false, announced: false, usage: UNKNOWN_USAGE });
     this.#answer = undefined;
   }
 }

@@ -1,16 +1,19 @@
-/** One attempt in one shell, from its command to its outcome. When it resolves, nothing holds the task's output. */
+/** One attempt in one shell, from its command to its outcome. When it resolves, none of its processes is left. */
 import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { EXIT_TO_CONTINUE, type Outcome } from '../model/attempt.ts';
 import type { StepOutcome, TaskId } from '../model/tasks.ts';
+import type { BackgroundPolicy } from '../model/run.ts';
 import { formatDuration } from '../model/units.ts';
 import { after, nowMs } from '../system/clock.ts';
 import { ifThere } from '../system/files.ts';
+import { BACKGROUND_PATIENCE_MS, describeBackground } from './background.ts';
 import type { HeldTask } from './context.ts';
 import { dashAnnouncements, type Exit, exitByCode, exitBySignal, signalOfStatus } from './exit.ts';
 import type { Outbox } from './outbox.ts';
-import { KILL_GRACE_MS, SIGNAL_LAG_MS, STRAY_GRACE_MS, Stop } from './resident.ts';
+import { exitUnderPipefail } from './pipelines.ts';
+import { KILL_GRACE_MS, SIGNAL_LAG_MS, Stop } from './resident.ts';
 import type { Road } from './roads.ts';
 import type { CommandShell, ShellStatus } from './shell.ts';
 import { SHORT_TASK_MS, Streams } from './streams.ts';
@@ -29,6 +32,8 @@ function writtenAtMs(checkpoint: string): number {
 }
 
 const NOT_RUN: ShellStatus = { status: 0, signal: null, groupSignalled: false, announced: false, usage: UNKNOWN_USAGE };
+
+const MAX_PAUSE_MS = 50;
 
 const secondsSince = (ms: number): number => Math.round((nowMs() - ms) * 1000) / 1e6;
 
@@ -73,6 +78,8 @@ export interface Plan {
   roads: Road[];
   stepIds: (TaskId | null)[] | undefined;
   timeoutMs: number | null;
+  pipefail: boolean;
+  background: BackgroundPolicy;
 }
 
 export class Execution {
@@ -84,7 +91,6 @@ export class Execution {
   readonly #stop = new Stop();
   readonly #beforeVerdict: ((status: ShellStatus) => Promise<void>) | undefined;
   #ended = false;
-  #killed = false;
 
   /** `beforeVerdict` may still `stop` an attempt that has failed, if that was not the task's doing. */
   constructor(
@@ -100,7 +106,8 @@ export class Execution {
     this.#streams = new Streams(shell, outbox, held.ticket);
   }
 
-  async run({ roads, stepIds, timeoutMs }: Plan, slot: number): Promise<Outcome> {
+  async run(plan: Plan, slot: number): Promise<Outcome> {
+    const { roads, stepIds, timeoutMs } = plan;
     const [shell, streams, stop] = [this.#shell, this.#streams, this.#stop];
     const { task, attempt, context } = this.#held;
     const checkpoint = shell.checkpoints + task;
@@ -110,22 +117,22 @@ export class Execution {
       timeoutMs && after(timeoutMs, () => this.stop(`timed out after ${formatDuration(timeoutMs)}`, false));
     const lasting = setTimeout(() => streams.lasts(slot, this.startedAtMs, context.recipe.eagerOutput), SHORT_TASK_MS);
     const steps = new Steps(streams, this.startedAtMs);
-    let status = NOT_RUN;
+    let [status, exit] = [NOT_RUN, exitByCode(0)];
     for (const [index, road] of roads.entries()) {
+      if (index > 0) {
+        steps.add(stepIds?.[index - 1], exit);
+        streams.unfollow();
+      }
+      // An attempt that was stopped between two steps ends as if the next had been killed.
+      if (stop.reason !== undefined || !shell.alive) {
+        exit = exitBySignal('SIGKILL');
+        break;
+      }
       const reply = shell.run(road, task, attempt);
       if (shell.talkative || index > 0) streams.follow();
       status = addUsage(await reply, status);
-      if (status.hadStrays) this.#outbox.add({ kind: 'remark', about: 'strays' });
-      if (status.hadStrays && status.status === 0 && index < roads.length - 1)
-        this.stop('it left processes running, and was ended with them', false);
-      if (index === roads.length - 1 || status.status !== 0 || stop.reason !== undefined) break;
-      if (!streams.drain()) await this.#awaitRelease(false);
-      steps.add(stepIds?.[index], exitByCode(0));
-      streams.unfollow();
-      // An attempt that was stopped between two steps ends as if the next had been killed.
-      if (stop.reason === undefined) continue;
-      status = { ...status, status: null };
-      break;
+      exit = await this.#finish(road, status, plan);
+      if (exit.error !== null || stop.reason !== undefined) break;
     }
     const seconds = secondsSince(this.startedAtMs);
     if (cancelTimeout) cancelTimeout();
@@ -133,13 +140,11 @@ export class Execution {
     streams.hold();
 
     if (status.groupSignalled && stop.reason === undefined) await sleep(SIGNAL_LAG_MS);
-    if (this.#beforeVerdict && status.status !== 0 && stop.reason === undefined) await this.#beforeVerdict(status);
+    if (this.#beforeVerdict && exit.error !== null && stop.reason === undefined)
+      await this.#beforeVerdict(shell.alive ? status : { ...status, status: null });
     this.#ended = true;
-    const released = streams.drain();
-    const exit = this.#exit(status);
-    if (!released && status.status !== null) await this.#awaitRelease(true);
     stop.cancelKill();
-    if (stop.reason !== undefined || status.status === null) await this.#kill();
+    if (stop.reason !== undefined || !shell.alive) await this.#kill();
 
     const failedStep = stepIds && `step ${stepIds[steps.outcomes.length] ?? steps.outcomes.length + 1}: `;
     if (stepIds) steps.add(stepIds[steps.outcomes.length], exit);
@@ -173,35 +178,52 @@ export class Execution {
   }
 
   async #kill(): Promise<void> {
-    this.#killed = true;
     this.#shell.alive = false;
     await this.#shell.signal('SIGKILL');
     this.#streams.drain();
   }
 
-  /** Between steps, what is still running is left for the next command to sweep away. */
-  async #awaitRelease(isLast: boolean): Promise<void> {
-    this.#streams.follow();
-    // Time in which the children could not write, because the coordinator was behind, does not count.
-    for (let waitedMs = 0; waitedMs < STRAY_GRACE_MS || (this.#stop.reason !== undefined && !this.#killed); ) {
-      const pauseMs = Math.min(50, 1 + waitedMs);
-      await sleep(pauseMs);
-      if (!this.#outbox.hasRoom && !this.#killed) continue;
-      if (this.#streams.drain()) return;
-      waitedMs += pauseMs;
-    }
-    if (this.#stop.reason === undefined) this.#outbox.add({ kind: 'remark', about: 'strays' });
-    if (isLast) await this.#kill();
+  /** Deals with what the command has left running, and then gives its exit. */
+  async #finish(road: Road, status: ShellStatus, { pipefail, background }: Plan): Promise<Exit> {
+    const isReleased = this.#streams.drain();
+    const exit = this.#exit(road, status, pipefail);
+    if (status.status === null) return exit;
+    const running = await this.#shell.background();
+    if (running.length === 0 && isReleased) return exit;
+    const hasEnded = await this.#awaitBackground(background, exit);
+    // A shell that has died has taken the rest of the work with it.
+    return hasEnded ? exit : exitBySignal('SIGKILL');
   }
 
-  #exit({ status, signal: shellSignal, announced }: ShellStatus): Exit {
+  /** Waits until what the command left running has ended, or been killed as `policy` says. False if the shell dies first. */
+  async #awaitBackground(policy: BackgroundPolicy, { error }: Exit): Promise<boolean> {
+    this.#streams.follow();
+    for (let waitedMs = 0; this.#shell.alive; ) {
+      const lookedAtMs = nowMs();
+      const running = await this.#shell.background();
+      if (this.#streams.drain() && running.length === 0) return this.#shell.alive;
+      if (policy === 'kill' && waitedMs >= KILL_GRACE_MS) return this.#kill().then(() => true);
+      if (policy === 'kill') this.#shell.killBackground();
+      if (policy === 'fail' && waitedMs >= BACKGROUND_PATIENCE_MS)
+        this.stop((error === null ? '' : `${error}, and `) + describeBackground(running), false);
+      await sleep(Math.min(MAX_PAUSE_MS, 1 + waitedMs));
+      // Time in which they could not write, because the coordinator was behind, does not count.
+      if (this.#outbox.hasRoom) waitedMs += nowMs() - lookedAtMs;
+    }
+    return false;
+  }
+
+  #exit(road: Road, { status, signal: shellSignal, announced, stages }: ShellStatus, pipefail: boolean): Exit {
     if (status === null) return exitBySignal(shellSignal ?? 'SIGKILL');
     const suspected = signalOfStatus(status);
-    if (suspected === undefined) return exitByCode(status);
-    const confirmed =
-      this.#shell.kind === 'dash'
-        ? dashAnnouncements(suspected).some((words) => this.#streams.stderr.retract(words))
-        : announced;
-    return confirmed ? exitBySignal(suspected) : exitByCode(status);
+    const { stderr } = this.#streams;
+    if (suspected !== undefined) {
+      const isConfirmed =
+        this.#shell.kind === 'dash' ? dashAnnouncements(suspected).some((words) => stderr.retract(words)) : announced;
+      if (isConfirmed) return exitBySignal(suspected);
+    }
+    const { syntax, callsPipeline = false } = road;
+    if (status === 0 || !pipefail || !syntax) return exitByCode(status);
+    return exitUnderPipefail(status, { syntax, stages, callsPipeline, stderr: stderr.lastWords() });
   }
 }

@@ -5,7 +5,7 @@ import { claimMemoryKill } from './usage.ts';
 
 export type Exit = Pick<Outcome, 'exitCode' | 'signal' | 'error'>;
 
-const SIGNAL_BASE = 128;
+export const SIGNAL_BASE = 128;
 
 /** What dash writes to a command's own stderr when the command dies of a signal. */
 const DASH_ANNOUNCEMENTS: Record<string, string> = {

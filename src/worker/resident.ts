@@ -11,9 +11,6 @@ export const KILL_GRACE_MS = 2 * SECOND_MS;
 /** A batch system may signal a task just before its worker. This is how long the worker's signal is waited for. */
 export const SIGNAL_LAG_MS = 500;
 
-/** How long a finished command's children may go on writing to its output. */
-export const STRAY_GRACE_MS = SECOND_MS;
-
 /** Where one stream of a resident's tasks comes out. */
 export type Outlet = Pick<TaskPipe, 'drain' | 'follow' | 'unfollow' | 'resume'>;
 

@@ -62,12 +62,19 @@ export class Residents {
   }
 
   /** A promise only if it has to be started. */
-  shell(held: HeldTask, variables: Variables | undefined, kind: ShellKind): CommandShell | Promise<CommandShell> {
+  shell(
+    held: HeldTask,
+    variables: Variables | undefined,
+    kind: ShellKind,
+    pipefail: boolean,
+  ): CommandShell | Promise<CommandShell> {
     const { context } = held;
     const checkpoints = context.checkpointsOf(held);
     const program = this.#host.shells[kind] ?? kind;
     return this.#get(this.#shells, `${context.serial} ${kind} ${held.share?.isCopy}${keyOf(variables)}`, () =>
-      this.#start(context, variables, program, (options) => Shell.start({ ...options, kind, program, checkpoints })),
+      this.#start(context, variables, program, (options) =>
+        Shell.start({ ...options, kind, program, checkpoints, pipefail }),
+      ),
     );
   }
 
@@ -75,6 +82,7 @@ export class Residents {
     container: Container,
     held: HeldTask,
     variables: Variables | undefined,
+    pipefail: boolean,
   ): CommandShell | Promise<CommandShell> {
     const { context } = held;
     const { recipe, ownEnv } = context;
@@ -84,6 +92,7 @@ export class Residents {
         workdir: keepsItsFolder ? undefined : this.workdirOf(context),
         env: { ...ownEnv, ...variables, DROVER_SLOT: String(this.#slot) },
         checkpoints: context.checkpointsOf(held),
+        pipefail,
       }),
     );
   }

@@ -1,95 +1,138 @@
-/**
- * Commands mean what they mean in `bash -c`. This picks the cheapest way to run one that it cannot tell from that.
- */
+/** A command means what it means in `bash -o pipefail -c`. This picks the cheapest way to run it that gives the same. */
+import { randomUUID } from 'node:crypto';
 import { shellWord } from '../model/quote.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { findProgram, ifThere, readPart } from '../system/files.ts';
+import { type Syntax, syntaxOf } from './syntax.ts';
 
 export type ShellKind = 'dash' | 'bash';
 
 export interface Road {
   shell: ShellKind;
-  text: string;
   /**
-   * A `pipeline` cannot change the shell that runs it, so it needs no subshell. A `lingering` command has a `>(…)` that
-   * may outlast it, and is given a spare copy of stdout, by which the worker knows to wait.
+   * A `program` takes the place of the shell's child. A `pipeline` cannot change the resident shell, so it needs no
+   * `subshell`. Any command that could tell a subshell from a shell of its `own` gets the latter.
    */
-  manner?: 'pipeline' | 'lingering';
+  manner: 'program' | 'pipeline' | 'subshell' | 'own';
+  command: string;
+  /** This shell text goes before the command, on the same line. */
+  prefix: string;
+  /** A plain command is not parsed. */
+  syntax?: Syntax;
+  /** It calls an exported function that has a pipeline. */
+  callsPipeline?: boolean;
 }
 
 /** A program and literal words: nothing that any shell would expand. */
 const PLAIN_COMMAND =
   /^[ \t]*([\w./][\w./+-]*)(?:[ \t]+(?:[\w./@%+=:,\u0080-\uffff-]|'[^']*'|\\'|"[^"$`\\]*")+)*[ \t]*$/;
-/** A name, then words, simple variables and redirections: bash forks once for it, or in a pipeline once for each. */
-const SIMPLE = String.raw`[ \t]*([\w./][\w./+-]*)(?:[ \t](?:[<>]&|\$\w|\\[^\n]|'[^']*'|"(?:[^"$\x60\\]|\$\w|\\.)*"|[^;&|()\n#$\x60'"\\])*)?`;
-const SIMPLE_COMMAND = new RegExp(`^${SIMPLE}$`);
-const SIMPLE_PIPELINE = new RegExp(String.raw`^${SIMPLE}(?:\|${SIMPLE})+$`);
-const NOT_QUITE_A_PIPELINE = /^\s*coproc\s|>\||\$_\b/;
-const MAX_PLAIN_LENGTH = 32 * KIB;
-
-/** What differs between a subshell and a shell of one's own, or may hide such a use in a sourced file. */
-const NEEDS_OWN_SHELL =
-  /\$\$|\$\{\$|PPID|SECONDS|SHLVL|BASH_(?:SUBSHELL|EXECUTION_STRING)|(?:^|[\s;&|({])(?:source|\.)\s/;
+/** Linux takes no argument over 128 KiB, and a character may need three bytes. */
+const MAX_ARGUMENT_LENGTH = 32 * KIB;
 
 /** The builtins and keywords of bash and dash: a program of the same name would not be run. */
 const SHELL_WORDS = new Set(
-  `. alias bg bind break builtin caller case cd chdir command compgen complete compopt continue coproc declare dirs
+  `. : [ alias bg bind break builtin caller case cd chdir command compgen complete compopt continue coproc declare dirs
   disown do done echo elif else enable esac eval exec exit export false fc fg fi for function getopts hash help history
   if in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return select set shift shopt
   source suspend test then time times trap true type typeset ulimit umask unalias unset until wait while`.split(/\s+/),
 );
+/** These builtins show nothing of the shell that runs them. */
+const BLIND_BUILTINS = new Set(': [ cd echo exit false printf pwd test true'.split(' '));
+/** Bash's own variables have no lower-case letter, and those of the resident shell begin with `_`. */
+const USERS_VARIABLE = /^(?:\?$|DROVER_|(?!_)\w*[a-z])/;
+/** Bash gives these a value of its own, whatever the environment says. */
+const RESET_VARIABLE = /^(?:_|BASH\w*|PPID|SECONDS|SHLVL|RANDOM|LINENO|PIPESTATUS|FUNCNAME)$/;
 
-/** Variables by which bash is given functions or options, or that dash would drop or change. */
-const BASH_ONLY_VARIABLE = /\W|^\d|^(?:BASH_ENV|BASHOPTS|SHELLOPTS|POSIXLY_CORRECT|IFS|OPTIND)$/;
+const EXPORTED_FUNCTION = /^BASH_FUNC_(.+?)(?:%%|\(\))$/;
+/** Dash would drop or change these variables. */
+const BASH_ONLY_VARIABLE = /\W|^\d|^(?:IFS|OPTIND)$/;
 const PROGRAM_MEMORY_MS = SECOND_MS;
 
-/** Whether any shell would only run a program for it. */
-export function isPlain(command: string): boolean {
-  const name = command.length <= MAX_PLAIN_LENGTH ? PLAIN_COMMAND.exec(command)?.[1] : undefined;
-  return name !== undefined && !SHELL_WORDS.has(name);
+/** Whether a variable makes bash run code or change its rules as it starts. A resident shell must not get it. */
+export function actsOnBash(variable: string): boolean {
+  const name = EXPORTED_FUNCTION.exec(variable)?.[1] ?? '';
+  return (
+    SHELL_WORDS.has(name) ||
+    name === 'command_not_found_handle' ||
+    /^(?:BASH_ENV|BASHOPTS|SHELLOPTS|POSIXLY_CORRECT)$/.test(variable)
+  );
+}
+
+function plainNameOf(command: string): string | undefined {
+  const name = command.length <= MAX_ARGUMENT_LENGTH ? PLAIN_COMMAND.exec(command)?.[1] : undefined;
+  return name === undefined || SHELL_WORDS.has(name) ? undefined : name;
+}
+
+/** Shell text that gives `command` to a shell of its own. `words` are that shell's program and options. */
+export function inOwnShell(words: string, name: string, command: string): string {
+  if (command.length <= MAX_ARGUMENT_LENGTH) return `exec ${words} -c -- ${shellWord(command)} ${name}`;
+  const delimiter = randomUUID();
+  return `exec ${words} -c 'eval "$(cat)" </dev/null' ${name} <<'${delimiter}'\n${command}\n${delimiter}`;
+}
+
+/** The worker cannot see a container's programs or its shell, so only a plain command goes without a shell of its own. */
+export function containedRoad(command: string, prefix: string): Road {
+  if (plainNameOf(command) !== undefined) return { shell: 'bash', manner: 'program', command, prefix };
+  return { shell: 'bash', manner: 'own', command, prefix, syntax: syntaxOf(command) };
 }
 
 export class Roads {
   readonly #env: NodeJS.ProcessEnv;
-  readonly #hasDash: boolean;
-  /** Bash is given no functions or options, and dash would pass on the same environment. */
-  readonly #ordinary: boolean;
+  /** There is a dash, and it would pass on the same environment as bash. */
+  readonly #canUseDash: boolean;
+  readonly #needsOwnBash: boolean;
+  /** The text of each exported function, by its name. */
+  readonly #functions = new Map<string, string>();
   readonly #programs = new Map<string, string | undefined>();
   #forgetAtMs = 0;
 
   constructor(env: NodeJS.ProcessEnv, hasDash: boolean) {
+    const variables = Object.keys(env);
     this.#env = env;
-    this.#hasDash = hasDash;
-    this.#ordinary = !Object.keys(env).some((name) => BASH_ONLY_VARIABLE.test(name));
+    this.#canUseDash = hasDash && !variables.some((name) => BASH_ONLY_VARIABLE.test(name));
+    this.#needsOwnBash = variables.some(actsOnBash);
+    for (const variable of variables) {
+      const name = EXPORTED_FUNCTION.exec(variable)?.[1];
+      if (name !== undefined) this.#functions.set(name, env[variable] ?? '');
+    }
   }
 
-  /** The steps of a task share their output, and so a shell: `inBash` keeps them all to the one. */
-  choose(command: string, workdir: string, inBash = false): Road {
-    const short = command.length <= MAX_PLAIN_LENGTH ? command : '';
-    const plainName = PLAIN_COMMAND.exec(short)?.[1];
-    const manner = command.includes('>(') ? 'lingering' : undefined;
-    if (plainName === undefined && NEEDS_OWN_SHELL.test(command)) {
-      return { shell: 'bash', text: `exec "$BASH" --norc -c ${shellWord(command)} bash`, manner };
+  /**
+   * `prefix` changes folder, if it is not empty. The steps of a task share their output, and so a shell: `inBash` keeps
+   * them all to the one.
+   */
+  choose(command: string, workdir: string, prefix: string, inBash: boolean): Road {
+    const isProgram = (name: string | undefined): name is string =>
+      name !== undefined && prefix === '' && !this.#needsOwnBash && this.#program(name, workdir) !== undefined;
+    const plainName = plainNameOf(command);
+    if (isProgram(plainName)) {
+      return this.#canUseDash && !inBash
+        ? { shell: 'dash', manner: 'program', command, prefix: `_=${shellWord(this.#programs.get(plainName) ?? '')} ` }
+        : { shell: 'bash', manner: 'program', command, prefix };
     }
-    const name = plainName ?? SIMPLE_COMMAND.exec(short)?.[1];
-    const program = name === undefined ? undefined : this.#program(name, workdir);
-    if (program === undefined) {
-      const isPipeline = this.#ordinary && !NOT_QUITE_A_PIPELINE.test(short) && SIMPLE_PIPELINE.test(short);
-      return { shell: 'bash', text: command || ':', manner: isPipeline ? 'pipeline' : manner };
+    const syntax = syntaxOf(command);
+    const road = { shell: 'bash' as const, command, prefix, syntax };
+    if (!this.#suitsSubshell(syntax)) {
+      const callsPipeline = [...syntax.names].some((name) => / \|&? /.test(this.#functions.get(name) ?? ''));
+      return { ...road, manner: 'own', callsPipeline };
     }
-    if (!this.#ordinary) {
-      // The name may still be a function from BASH_ENV or `export -f`.
-      return { shell: 'bash', text: `declare -F ${name} >/dev/null||exec ${command};${command}` };
-    }
-    if (plainName !== undefined && this.#hasDash && !inBash)
-      return { shell: 'dash', text: `_=${shellWord(program)} ${command}` };
-    return { shell: 'bash', text: `exec ${command}` };
+    const [name] = syntax.names;
+    if (syntax.form === 'command' && !command.includes('\n') && isProgram(name)) return { ...road, manner: 'program' };
+    return { ...road, manner: syntax.form === 'pipeline' && prefix === '' ? 'pipeline' : 'subshell' };
+  }
+
+  #suitsSubshell({ isSimple, names, variables }: Syntax): boolean {
+    const isBlind = (name: string): boolean =>
+      !this.#functions.has(name) && (!SHELL_WORDS.has(name) || BLIND_BUILTINS.has(name));
+    const isSame = (name: string): boolean =>
+      USERS_VARIABLE.test(name) || (name in this.#env && !RESET_VARIABLE.test(name));
+    return isSimple && !this.#needsOwnBash && [...names].every(isBlind) && [...variables].every(isSame);
   }
 
   /** The file for a name, if the kernel can execute it unaided. Anything else is left to bash to run or explain. */
   #program(name: string, workdir: string): string | undefined {
-    if (SHELL_WORDS.has(name)) return undefined;
+    if (SHELL_WORDS.has(name) || this.#functions.has(name)) return undefined;
     if (nowMs() > this.#forgetAtMs) {
       this.#programs.clear();
       this.#forgetAtMs = nowMs() + PROGRAM_MEMORY_MS;

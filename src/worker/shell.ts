@@ -9,11 +9,13 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { bytesFromText } from '../model/bytes.ts';
 import { shellWord } from '../model/quote.ts';
-import { type Family, signalFamily } from '../system/families.ts';
-import { HAS_PROC } from '../system/processes.ts';
+import { type Family, killFamily, signalFamily } from '../system/families.ts';
+import { commandLineOf, HAS_PROC, liveStat } from '../system/processes.ts';
+import { countForks, findSurvivors } from '../system/survivors.ts';
 import type { TaskPipe } from './pipe.ts';
+import { readReport, reportingInBash } from './pipelines.ts';
 import { makePipes, type Resident, type ResidentOptions } from './resident.ts';
-import type { Road, ShellKind } from './roads.ts';
+import { actsOnBash, inOwnShell, type Road, type ShellKind } from './roads.ts';
 import { UNKNOWN_USAGE, type Usage, UsageMeter } from './usage.ts';
 
 export interface ShellOptions extends ResidentOptions {
@@ -21,6 +23,7 @@ export interface ShellOptions extends ResidentOptions {
   program: string;
   /** Followed by a task's number, it is `$DROVER_CHECKPOINT`. */
   checkpoints: string;
+  pipefail: boolean;
 }
 
 export interface ShellStatus {
@@ -32,8 +35,8 @@ export interface ShellStatus {
   groupSignalled: boolean;
   /** Bash announced that the command died of a signal, which `$?` alone cannot tell from `exit 137`. */
   announced: boolean;
-  /** The shell has been killed, to be rid of what the command left running. */
-  hadStrays?: boolean;
+  /** The status of each stage of its last pipeline, if the command has reported them. */
+  stages?: number[];
   usage: Usage;
 }
 
@@ -41,32 +44,37 @@ export interface CommandShell extends Resident {
   readonly kind: ShellKind | 'contained';
   readonly checkpoints: string;
   run(road: Road, task: number, attempt: number): Promise<ShellStatus>;
+  /** The command lines of the processes that the last command started, and that are still running. */
+  background(): Promise<string[]>;
+  /** Kills the processes that `background` last found, and spares the shell. */
+  killBackground(): void;
   /** Signals all that its tasks have started. SIGKILL ends the shell too. */
   signal(name: NodeJS.Signals): Promise<void>;
-  sweep(): void;
 }
 
 const TRAPS = "trap '__drover_s=s' HUP INT TERM USR1 USR2 XCPU";
-/** Ends what the last task left running in the background. */
-const SWEEP = 'kill 0;__drover_s=';
 const REPLY = 'echo "=$?$__drover_s"';
 const REPLY_LINE = /=(\d+)(s?)\n$/;
 
 /** Reads a line about each task and then its text. All is on one line, so that bash numbers a task's lines from 1. */
-function bashLoop(redirections: string, checkpoints: string): string {
-  const subshell = `(\${__drover_o:+set -$__drover_o};eval "$__drover_c") ${redirections}`;
+function bashLoop(redirections: string, { checkpoints, pipefail }: ShellOptions): string {
   return [
-    // Options from SHELLOPTS or BASH_ENV are meant for the tasks, and would end or garble this loop.
-    '__drover_o=${-//[^euxv]};set +euxv',
-    `exec 2>&1;${TRAPS};export DROVER_TASK DROVER_ATTEMPT DROVER_CHECKPOINT`,
+    `exec 2>&1;${TRAPS};export DROVER_TASK DROVER_ATTEMPT DROVER_CHECKPOINT;set ${pipefail ? '-' : '+'}o pipefail`,
     // -N reads in blocks, but the bash of macOS lacks it.
     '((BASH_VERSINFO>4))&&__drover_N=-N||__drover_N=-n',
-    `while IFS=' ' read -r DROVER_TASK DROVER_ATTEMPT __drover_n __drover_m;do ${SWEEP};[[ $DROVER_TASK ]]||continue`,
+    `while TMOUT= IFS=' ' read -r DROVER_TASK DROVER_ATTEMPT __drover_n __drover_m;do __drover_s=`,
     `DROVER_CHECKPOINT=${shellWord(checkpoints)}$DROVER_TASK`,
     `LC_ALL=C IFS= read -rd '' $__drover_N $__drover_n __drover_c||break`,
-    `case $__drover_m in p) eval "$__drover_c" ${redirections};;l) ${subshell} 19>&1;;*) ${subshell};;esac`,
+    `case $__drover_m in pipeline) eval "$__drover_c" ${redirections};;*) (eval "$__drover_c") ${redirections};;esac`,
     `${REPLY};done;kill -9 0`,
   ].join(';');
+}
+
+/** The words that start a bash as if from the worker's environment, with the variables that the resident one lacks. */
+function ownBashWords({ program, env, pipefail }: ShellOptions): string {
+  const variables = Object.entries(env).flatMap(([name, value]) => (actsOnBash(name) ? `${name}=${value}` : []));
+  const bash = [program, '--norc', ...(pipefail ? ['-o', 'pipefail'] : [])];
+  return (variables.length > 0 ? ['/usr/bin/env', ...variables, ...bash] : bash).map(shellWord).join(' ');
 }
 
 export class Shell implements CommandShell {
@@ -78,19 +86,27 @@ export class Shell implements CommandShell {
   readonly stderr: TaskPipe;
   alive = true;
   talkative = false;
+  /** A command writes the statuses of its stages to this pipe. Only bash runs pipelines, and so only bash has one. */
+  readonly #report: TaskPipe | undefined;
   readonly #child: ChildProcess;
   readonly #redirections: string;
+  readonly #ownBash: string;
+  /** A child of bash would be one level deeper than a child of the worker. This assignment undoes that. */
+  readonly #level: string;
   #meter: UsageMeter | undefined;
   #heard = '';
   #sentBytes = 0;
+  #forksAtStart = countForks();
+  #survivors: number[] = [];
   #answer: ((status: ShellStatus) => void) | undefined;
 
   static async start(options: ShellOptions): Promise<Shell> {
-    const pipe = await makePipes(options.scratch, 'out', 'err');
-    const shell = new Shell(options, pipe('out'), pipe('err'));
+    const reports = options.kind === 'bash' && options.pipefail;
+    const pipe = await makePipes(options.scratch, 'out', 'err', ...(reports ? ['report'] : []));
+    const shell = new Shell(options, pipe('out'), pipe('err'), reports ? pipe('report') : undefined);
     try {
       await once(shell.#child, 'spawn');
-      const { status } = await shell.run({ shell: options.kind, text: ':' }, 0, 0);
+      const { status } = await shell.#ask(':', 'subshell', 0, 0);
       if (status !== 0) throw new Error(`${options.kind} did not start: ${shell.#heard.trim() || `status ${status}`}`);
     } catch (error) {
       shell.close();
@@ -100,29 +116,25 @@ export class Shell implements CommandShell {
     return shell;
   }
 
-  private constructor(
-    { kind, program, workdir, env, marks, checkpoints }: ShellOptions,
-    stdout: TaskPipe,
-    stderr: TaskPipe,
-  ) {
+  private constructor(options: ShellOptions, stdout: TaskPipe, stderr: TaskPipe, report: TaskPipe | undefined) {
+    const { kind, program, workdir, env, marks, checkpoints } = options;
     this.kind = kind;
     this.checkpoints = checkpoints;
     this.stdout = stdout;
     this.stderr = stderr;
+    this.#report = report;
+    this.#ownBash = ownBashWords(options);
+    this.#level = `SHLVL=${Number(env.SHLVL) || 0}`;
     this.#redirections = HAS_PROC
       ? '</dev/null >/proc/self/fd/3 2>/proc/self/fd/4 3<&- 4<&-'
       : `</dev/null >${shellWord(stdout.path)} 2>${shellWord(stderr.path)}`;
-    this.#child = spawn(
-      program,
-      kind === 'bash' ? ['--norc', '-c', bashLoop(this.#redirections, checkpoints)] : ['-s'],
-      {
-        argv0: 'bash',
-        cwd: workdir,
-        env,
-        detached: true,
-        stdio: ['pipe', 'pipe', 'ignore', ...(HAS_PROC ? [stdout.fd, stderr.fd] : [])],
-      },
-    );
+    this.#child = spawn(program, kind === 'bash' ? ['--norc', '-c', bashLoop(this.#redirections, options)] : ['-s'], {
+      argv0: 'bash',
+      cwd: workdir,
+      env: Object.fromEntries(Object.entries(env).filter(([name]) => !actsOnBash(name))),
+      detached: true,
+      stdio: ['pipe', 'pipe', 'ignore', ...(HAS_PROC ? [stdout.fd, stderr.fd] : [])],
+    });
     this.pid = this.#child.pid ?? 0;
     this.family = { leaders: [this.pid], marks };
     this.#child.stdin?.on('error', () => {}); // Its exit says the rest.
@@ -134,28 +146,25 @@ export class Shell implements CommandShell {
     if (kind === 'dash') this.#send(`exec 2>&1;${TRAPS};trap 'kill -9 0' EXIT;__drover_k=${shellWord(checkpoints)}\n`);
   }
 
-  /** For dash, `text` must be one simple command. */
-  run({ text, manner }: Road, task: number, attempt: number): Promise<ShellStatus> {
-    if (this.kind === 'bash') {
-      const length = text.isWellFormed() ? Buffer.byteLength(text) : bytesFromText(text).length;
-      this.#send(`${task} ${attempt} ${length} ${manner?.[0] ?? ''}\n${text}`);
-    } else {
-      this.#send(
-        `${SWEEP};DROVER_TASK=${task} DROVER_ATTEMPT=${attempt} DROVER_CHECKPOINT=\${__drover_k}${task} ${text} ${this.#redirections};${REPLY}\n`,
-      );
-    }
-    return new Promise((resolve) => {
-      this.#answer = resolve;
-    });
+  run(road: Road, task: number, attempt: number): Promise<ShellStatus> {
+    this.#forksAtStart = countForks();
+    this.#survivors = [];
+    return this.#ask(road.prefix + this.#textOf(road), road.manner, task, attempt);
+  }
+
+  async background(): Promise<string[]> {
+    // While some that are known live on, there is no need to search for more.
+    const known = this.#survivors.filter((pid) => liveStat(pid));
+    this.#survivors = known.length > 0 ? known : await findSurvivors(this.family, this.#forksAtStart);
+    return this.#survivors.map(commandLineOf);
+  }
+
+  killBackground(): void {
+    killFamily({ leaders: this.#survivors, marks: [] });
   }
 
   signal(name: NodeJS.Signals): Promise<void> {
     return signalFamily(this.family, name);
-  }
-
-  /** Each command sweeps first. This is for when none follows at once. */
-  sweep(): void {
-    this.#send(this.kind === 'bash' ? '\n' : `${SWEEP}\n`);
   }
 
   /** The shell kills its own group when its input ends. */
@@ -163,9 +172,37 @@ export class Shell implements CommandShell {
     this.alive = false;
     this.#child.stdin?.destroy();
     this.#child.stdout?.destroy();
-    this.stdout.close();
-    this.stderr.close();
+    for (const pipe of [this.stdout, this.stderr, this.#report]) pipe?.close();
     this.#meter?.close();
+  }
+
+  #textOf({ manner, command, syntax }: Road): string {
+    if (this.kind === 'dash') return command;
+    if (manner === 'program') return `${syntax ? '' : this.#level} exec ${command}`;
+    const path = this.#report?.path.replace(/^\/proc\/self/, `/proc/${process.pid}`);
+    const text = syntax && path ? reportingInBash(command, syntax, shellWord(path)) : command;
+    return manner === 'own' ? `${this.#level} ${inOwnShell(this.#ownBash, 'bash', text)}` : text || ':';
+  }
+
+  /** For dash, `text` must be one simple command. */
+  #ask(text: string, manner: Road['manner'], task: number, attempt: number): Promise<ShellStatus> {
+    if (this.kind === 'bash') {
+      const length = text.isWellFormed() ? Buffer.byteLength(text) : bytesFromText(text).length;
+      this.#send(`${task} ${attempt} ${length} ${manner}\n${text}`);
+    } else {
+      this.#send(
+        `__drover_s=;DROVER_TASK=${task} DROVER_ATTEMPT=${attempt} DROVER_CHECKPOINT=\${__drover_k}${task} ${text} ${this.#redirections};${REPLY}\n`,
+      );
+    }
+    return new Promise((resolve) => {
+      this.#answer = resolve;
+    });
+  }
+
+  #readReport(): number[] | undefined {
+    let text = '';
+    this.#report?.drain((bytes) => (text += bytes.toString('latin1')) !== '');
+    return readReport(text);
   }
 
   #send(text: string): void {
@@ -186,6 +223,7 @@ export class Shell implements CommandShell {
       signal: null,
       groupSignalled: reply[2] === 's',
       announced: reply.index > 0,
+      stages: reply[1] === '0' ? undefined : this.#readReport(),
       usage,
     });
   }

@@ -17,6 +17,7 @@ import type { Host } from './host.ts';
 import type { Outbox } from './outbox.ts';
 import { type Resident, SIGNAL_LAG_MS } from './resident.ts';
 import { Residents } from './residents.ts';
+import { containedRoad } from './roads.ts';
 import type { Variables } from './shares.ts';
 import type { CommandShell, ShellStatus } from './shell.ts';
 import { type Depot, Stage } from './stage.ts';
@@ -34,7 +35,6 @@ export class Slot {
   #tasks: HeldTask[] = [];
   #variables: Variables | undefined;
   #resident: Resident | undefined;
-  #unswept: CommandShell | undefined;
   #activity: Execution | Calls | undefined;
   #withdrawn = false;
   /** The attempt whose files it is seeing to. */
@@ -101,11 +101,7 @@ export class Slot {
     this.#residents.letGoOf(device);
   }
 
-  /** No task follows at once in the last shell. */
-  rest(): void {
-    if (this.#unswept?.alive) this.#unswept.sweep();
-    this.#unswept = undefined;
-  }
+  rest(): void {}
 
   /** Reads on, after the outbox was full. */
   resume(): void {
@@ -134,8 +130,6 @@ export class Slot {
       await this.#perform(held);
       const ending = this.#staged?.ending;
       if (!ending) return;
-      // What it left running must not write to its files, or to the next task's.
-      if (context.recipe.staging) this.rest();
       const { outcome, files } = await stage.gather(ending.outcome);
       if (!context.recipe.staging && files.length === 0) return this.#outbox.add({ ...ending, outcome });
       this.#outbox.add({
@@ -155,20 +149,23 @@ export class Slot {
     else this.#outbox.add(ending);
   }
 
-  #planOf({ task, input, context }: HeldTask, { template }: Work<'command'>, isContained: boolean): Plan {
+  #planOf({ task, input, context }: HeldTask, work: Work<'command'>, isContained: boolean): Plan {
+    const { template, pipefail = true, background = 'fail' } = work;
     const line = template.shape.tasks ? taskLineOf(input) : undefined;
     const workdir = this.#residents.workdirOf(context);
     const under = context.recipe.staging?.isAside ? workdir : undefined;
-    const goAside = under ? `cd ${shellWord(context.recipe.workdir)} 2>/dev/null; ` : '';
+    const prefix = under ? `cd ${shellWord(context.recipe.workdir)} 2>/dev/null; ` : '';
     const steps = line
       ? stepsOf(line)
-      : [{ id: null, text: goAside + render(template, { input, task, slot: this.number, under }) }];
+      : [{ id: null, text: render(template, { input, task, slot: this.number, under }) }];
     return {
       roads: steps.map(({ text }) =>
-        isContained ? { shell: 'bash', text } : context.roads.choose(text, workdir, steps.length > 1),
+        isContained ? containedRoad(text, prefix) : context.roads.choose(text, workdir, prefix, steps.length > 1),
       ),
       stepIds: line?.steps && steps.map(({ id }) => id),
       timeoutMs: (line && timeoutOf(line)) ?? context.recipe.timeoutMs,
+      pipefail,
+      background,
     };
   }
 
@@ -178,13 +175,12 @@ export class Slot {
     const berth = wanted && (context.berth ??= this.#depot.containers.berthOf(context, wanted));
     const plan = this.#planOf(held, work, berth !== undefined);
     const ready = berth
-      ? this.#shellIn(berth, held)
-      : this.#residents.shell(held, this.#variables, plan.roads[0]?.shell ?? 'bash');
+      ? this.#shellIn(berth, held, plan.pipefail)
+      : this.#residents.shell(held, this.#variables, plan.roads[0]?.shell ?? 'bash', plan.pipefail);
     const shell = ready instanceof Promise ? await ready : ready;
     this.#withdrawn ||= !shell;
     if (!shell || this.#withdrawn) return this.#putBack([held]);
-    if (shell !== this.#unswept) this.rest();
-    this.#resident = this.#unswept = shell;
+    this.#resident = shell;
     const stop = (reason: string): void => execution.stop(reason, true, 0);
     // A container that is stopping kills its tasks, and a moment later their shells.
     const lookFirst = async ({ status }: ShellStatus): Promise<void> => {
@@ -206,10 +202,10 @@ export class Slot {
   }
 
   /** Undefined while the container is unfit. */
-  async #shellIn(berth: Berth, held: HeldTask): Promise<CommandShell | undefined> {
+  async #shellIn(berth: Berth, held: HeldTask, pipefail: boolean): Promise<CommandShell | undefined> {
     if (berth.trouble !== undefined) return undefined;
     try {
-      const starting = this.#residents.shellIn(berth.container, held, this.#variables);
+      const starting = this.#residents.shellIn(berth.container, held, this.#variables, pipefail);
       // Fetching an image may take long, and the worker must be able to leave meanwhile.
       const shell = await new Promise<CommandShell | undefined>((resolve, reject) => {
         this.#giveUpWaiting = () => resolve(undefined);
@@ -228,7 +224,6 @@ export class Slot {
     const image = this.#host.container?.name;
     if (image !== undefined)
       throw new DroverError('SETUP', `functions need bash and Node in the image, which ${image} lacks`);
-    this.rest();
     const runner = await this.#residents.runner(context, this.#variables, work);
     if (this.#withdrawn) return this.#putBack(this.#tasks);
     const { code, file, member, cacheBytes, setupArgs } = work;

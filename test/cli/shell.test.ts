@@ -82,16 +82,6 @@ test('a task cannot eat the input', async ({ box }) => {
   expect(lines(await box.out("seq 5 | drover run -j1 'cat >/dev/null; echo {}'"))).toEqual(numbers(5));
 });
 
-test('what a task leaves in the background is killed, and its late output reaches no other task', async ({ box }) => {
-  box.write(
-    'tasks',
-    'sleep 300 & echo a\n(while echo noise; do sleep 0.1; done) &\nsleep 300 >/dev/null 2>&1 &\necho b\n',
-  );
-  await box.out('drover run -j1 < tasks');
-  expect(await box.records()).toMatchObject([{ stdout: 'a\n' }, { state: 'done' }, { stdout: '' }, { stdout: 'b\n' }]);
-  await box.untilNoProcesses();
-});
-
 test('the cause of a failure is given in words', async ({ box }) => {
   box.write('suicide', '#!/bin/sh\nkill -$1 $$\n', 0o755);
   box.write('tasks', 'nosuch\n./suicide KILL\n./suicide SEGV > out\nexit 139\n');

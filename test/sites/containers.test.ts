@@ -48,19 +48,16 @@ test('commands run in a container that is there, in its own folder, through one 
 
 test('output stays bytes, however large, and a task that misbehaves costs only itself', async ({ box }) => {
   await box.out('head -c 9M /dev/urandom > data');
-  const escapes = "setsid sh -c 'until [ -e next ]; do sleep 0.05; done; echo stray' &";
   const commands = [
     'cat data',
     'printf "\\001"',
     'if',
-    'kill -9 $$',
+    'kill -9 $PPID',
     'exit 3',
     '(sleep 0.1; echo late) & :',
-    escapes,
-    'touch next; sleep 0.5',
   ];
   box.write('commands', commands.join('\n'));
-  const { stderr } = await box.sh(`drover run -k -j1 ${own(box)} < commands > out`);
+  await box.sh(`drover run -k -j1 ${own(box)} < commands > out`);
   await box.out('{ cat data; printf "\\001late\\n"; } | cmp - out');
   expect((await box.records()).map(({ state, exitCode }) => exitCode ?? state)).toEqual([
     0,
@@ -69,10 +66,7 @@ test('output stays bytes, however large, and a task that misbehaves costs only i
     expect.anything(),
     3,
     0,
-    0,
-    0,
   ]);
-  expect(stderr).toContain('left processes running');
   expect(await containers(box)).toEqual([]);
 });
 
@@ -113,7 +107,7 @@ test.for([
 
 test.for([
   ['keeps forking', 'sleep 600', (run) => run.kill('SIGKILL')],
-  ['outlives the resident shell', 'kill -9 $$', (run) => run.ended],
+  ['outlives the resident shell', 'kill -9 $PPID', (run) => run.ended],
 ])('a daemon inside that %s is ended', async ([, then, end], { box }) => {
   const name = await existing(box);
   box.write(
