@@ -53,8 +53,8 @@ const REPORT_PATH = '/proc/$PPID/fd/1';
 /**
  * These functions are sent once, since the guard reads a byte at a time.
  *
- * `drover_find` lists the processes that are in the shell's session or have its mark, less those that were there at the
- * start. It searches again if the table has changed meanwhile, as when a daemon's parent forks and ends.
+ * `drover_find` lists the processes that are in the shell's session, have its mark or hold its output, less those that
+ * were there at the start. It searches again if the table has changed meanwhile, as when a daemon's parent forks and ends.
  * `drover_end` marks both streams, with the status, the stages and the command lines of the first few of those.
  */
 const FUNCTIONS = `
@@ -64,9 +64,13 @@ drover_find() {
   drover_left=
   for drover_round in 1 2 3; do
     set -- /proc/[0-9]*/stat /proc/[0-9]*/environ; drover_table=$*
-    for drover_pid in $(grep -lE "$drover_member" "$@"); do
-      drover_pid=\${drover_pid#/proc/}; drover_pid=\${drover_pid%/*}
-      case " $drover_own " in *" $drover_pid "*) ;; *) drover_left="$drover_left $drover_pid";; esac
+    drover_found=$(grep -lE "$drover_member" "$@")
+    for drover_fd in /proc/[0-9]*/fd/[12]; do
+      if [ $drover_fd -ef /proc/$$/fd/6 ] || [ $drover_fd -ef /proc/$$/fd/4 ]; then drover_found="$drover_found $drover_fd"; fi
+    done
+    for drover_pid in $drover_found; do
+      drover_pid=\${drover_pid#/proc/}; drover_pid=\${drover_pid%%/*}
+      case " $drover_own $drover_left " in *" $drover_pid "*) ;; *) drover_left="$drover_left $drover_pid";; esac
     done
     set -- /proc/[0-9]*/stat /proc/[0-9]*/environ
     if [ -n "$drover_left" ] || [ "$*" = "$drover_table" ]; then break; fi

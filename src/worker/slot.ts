@@ -101,8 +101,6 @@ export class Slot {
     this.#residents.letGoOf(device);
   }
 
-  rest(): void {}
-
   /** Reads on, after the outbox was full. */
   resume(): void {
     this.#resident?.stdout.resume();

@@ -242,7 +242,6 @@ export class Worker {
       await slot.run(tasks, variablesOf(tasks[0], devices));
       this.#devices.giveBack(devices);
     }
-    slot.rest();
     this.#idle.add(slot);
     if (this.#queue.tasks.length > 0) this.#refillLater();
     // A slot is waiting on this report, so it must not be held back to gather more.

@@ -45,7 +45,6 @@ export class Slot {
     this.#stop?.(reason);
   }
 
-  rest() {}
   resume() {}
   letGoOf() {}
 
