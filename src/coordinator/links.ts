@@ -5,7 +5,7 @@ import { NO_BYTES, outcomeWithout } from '../model/attempt.ts';
 import { DroverError, messageOf } from '../model/errors.ts';
 import { GUEST, MANUAL } from '../model/pilot.ts';
 import type { RunId } from '../model/run.ts';
-import { SECOND_MS } from '../model/units.ts';
+import { plural, SECOND_MS } from '../model/units.ts';
 import type { Checkpoints } from '../store/checkpoints.ts';
 import type { Measure } from './asks.ts';
 import type { Work } from './live-run.ts';
@@ -40,7 +40,7 @@ const REMARKS = {
   unmatched: 'a task succeeded without making any file that a --return pattern matches',
   discarded: 'a task wrote files in its scratch folder, which are removed with it; --return brings them back',
   homeless:
-    'a worker lacks the working folder, so its tasks run in a scratch folder that is then removed; ' +
+    'a worker lacks the working folder, so its tasks run in a scratch folder; ' +
     '--file sends files there, and --return brings them back',
 };
 
@@ -67,6 +67,7 @@ export class Links {
   readonly #all = new Set<Peer>();
   /** By worker. */
   readonly #peers = new Map<string, Peer>();
+  readonly #limitsTold = new Set<string>();
 
   constructor(options: LinksOptions) {
     this.#options = options;
@@ -209,6 +210,13 @@ export class Links {
     });
   }
 
+  /** Each limit is mentioned once, however many workers meet it and however often. */
+  #tellOfLimit(worker: string, slots: number, cause: string): void {
+    if (this.#limitsTold.has(cause)) return;
+    this.#limitsTold.add(cause);
+    this.#options.remark(`worker ${worker} uses only ${plural(slots, 'slot')}, because of ${cause}`);
+  }
+
   #hear(worker: string, offsetMs: number, news: News): void {
     const { events, chunks, pieces, listings } = this.#options.inbox.open();
     switch (news.kind) {
@@ -248,6 +256,9 @@ export class Links {
         return void events.push({ ...news, worker });
       case 'blocked':
         return void events.push({ ...news, kind: 'workerBlocked', worker });
+      case 'resized':
+        if (news.cause !== null) this.#tellOfLimit(worker, news.slots, news.cause);
+        return void events.push({ kind: 'workerResized', worker, slots: news.slots });
       case 'measured':
         return this.#options.onMeasured(worker, { cpuSeconds: news.cpuSeconds, memoryBytes: news.memoryBytes });
       case 'started': {

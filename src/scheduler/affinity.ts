@@ -47,7 +47,9 @@ export function takeForLane(
   worker: Worker,
   depth: number,
 ): { task: Task; lane: Lane } | undefined {
-  for (const lane of lanesOf(worker).toSorted((a, b) => a.held - b.held)) {
+  for (const lane of lanesOf(worker)
+    .slice(0, worker.slots)
+    .toSorted((a, b) => a.held - b.held)) {
     if (lane.held >= depth) break;
     const own = takeHomed(line, lane) ?? takeUnclaimed(turn.state, line, lane);
     if (own) lane.hungrySinceMs = null;

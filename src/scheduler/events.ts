@@ -50,6 +50,8 @@ export type Event =
   /** `thrown` is as in a failed function's outcome. The attempts come back separately. */
   | { kind: 'setupFailed'; worker: string; run: RunId; message: string; thrown: string | null }
   | { kind: 'workerBlocked'; worker: string; run: RunId; reason: string | null }
+  /** Its machine's limits let it run only this many tasks at once for now. */
+  | { kind: 'workerResized'; worker: string; slots: number }
   | { kind: 'workerDraining'; worker: string }
   | { kind: 'attemptsReturned'; worker: string; tickets: Ticket[] }
   | { kind: 'pilotsSubmitted'; site: string; submission: Submission }

@@ -29,6 +29,7 @@ import {
   onWorkerJoined,
   onWorkerLeaving,
   onWorkerRefused,
+  onWorkerResized,
   reviewWorkers,
 } from './workers.ts';
 
@@ -93,6 +94,8 @@ function apply(turn: Turn, event: Event): void {
       return onSetupFailed(turn, event);
     case 'workerBlocked':
       return onWorkerBlocked(turn, event);
+    case 'workerResized':
+      return onWorkerResized(turn, event);
     case 'workerDraining':
       return onWorkerDraining(turn, event);
     case 'tick':

@@ -169,6 +169,15 @@ export function onWorkerBlocked(
   state.roomy.add(worker);
 }
 
+export function onWorkerResized({ state }: Turn, { worker: id, slots }: EventOf<'workerResized'>): void {
+  const worker = state.workers.get(id);
+  if (!worker || worker.lost) return;
+  worker.slots = slots;
+  state.roomy.add(worker);
+  // What it holds beyond its slots may be recalled for another worker.
+  if (worker.held.size > slots) state.stocked.add(worker);
+}
+
 export function onWorkerDraining(turn: Turn, { worker: id }: EventOf<'workerDraining'>): void {
   const worker = turn.state.workers.get(id);
   if (worker) drainWorker(turn, worker);

@@ -5,14 +5,14 @@
  * background, so a power cut loses about that much.
  */
 import { randomBytes } from 'node:crypto';
-import { closeSync, existsSync, fdatasync, fdatasyncSync, fstatSync, mkdirSync, openSync, rmSync } from 'node:fs';
+import { closeSync, existsSync, fdatasync, fdatasyncSync, fstatSync, openSync, rmSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type { Ticket } from '../model/attempt.ts';
 import { DroverError, invariant } from '../model/errors.ts';
 import type { RunId, RunSpec } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { MIB } from '../model/units.ts';
-import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, syncFolder } from '../system/files.ts';
+import { makeFolder, OWNER_ONLY_FILE, syncFolder } from '../system/files.ts';
 import { type PoolChanges, type RunChanges, writePoolChanges } from './changes.ts';
 import { Checkpoints } from './checkpoints.ts';
 import { type Database, storeError } from './database.ts';
@@ -71,7 +71,7 @@ export class Store implements Pool {
   static async open(folder: string, options: OpenOptions): Promise<Store> {
     let lease: Lease | undefined;
     try {
-      mkdirSync(pilotsFolder(folder), { recursive: true, mode: OWNER_ONLY_FOLDER });
+      makeFolder(pilotsFolder(folder));
       lease = await Lease.claim(folder, options);
       return new Store(lease, options);
     } catch (error) {

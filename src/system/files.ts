@@ -3,8 +3,10 @@ import {
   accessSync,
   closeSync,
   constants,
+  existsSync,
   fstatSync,
   fsyncSync,
+  mkdirSync,
   openSync,
   type PathLike,
   readdirSync,
@@ -16,7 +18,7 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { chmod, rm } from 'node:fs/promises';
-import { delimiter, resolve } from 'node:path';
+import { delimiter, dirname, resolve } from 'node:path';
 import { bytesFromText } from '../model/bytes.ts';
 import { codeOf } from '../model/errors.ts';
 import { formatBytes, MIB } from '../model/units.ts';
@@ -74,6 +76,16 @@ export function readSettings(path: string): Buffer {
     }
     throw new Error(`it is over the limit of ${formatBytes(MAX_SETTINGS_BYTES)}`);
   });
+}
+
+/** Makes a private folder and its parents. Node's own recursive way reports a read-only or full disk as ENOENT. */
+export function makeFolder(path: string): void {
+  if (!existsSync(dirname(path))) makeFolder(dirname(path));
+  try {
+    mkdirSync(path, OWNER_ONLY_FOLDER);
+  } catch (error) {
+    if (codeOf(error) !== 'EEXIST') throw error;
+  }
 }
 
 /** Readers see the old content or the new, never a part. */

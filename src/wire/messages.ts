@@ -75,6 +75,8 @@ const news = v.variant('kind', [
   v.object({ kind: v.literal('setupFailed'), run: count, message: v.string(), thrown: v.nullable(v.string()) }),
   /** It can take no tasks of this run for now or, without a reason, can again. */
   v.object({ kind: v.literal('blocked'), run: count, reason: v.nullable(shortText) }),
+  /** It runs only this many tasks at once for now. The cause is the machine's limit, if that holds it down. */
+  v.object({ kind: v.literal('resized'), slots: v.pipe(count, v.minValue(1)), cause: v.nullable(shortText) }),
   v.object({ kind: v.literal('slowSetup'), run: count }),
   v.object({ kind: v.literal('measured'), cpuSeconds: v.nullable(amount), memoryBytes: v.nullable(amount) }),
   v.object({

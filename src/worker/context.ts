@@ -26,6 +26,8 @@ export class RunContext {
   readonly recipe: Recipe;
   /** Where its tasks run, unless they have files. */
   readonly workdir: string;
+  /** The worker lacks the working folder, so each slot runs tasks in a scratch folder under `workdir`. */
+  readonly isHomeless: boolean;
   /** Followed by a task's number, it is `$DROVER_CHECKPOINT`. */
   readonly checkpoints: string;
   /** The worker cannot see the store, so checkpoints travel. */
@@ -52,8 +54,8 @@ export class RunContext {
 
   constructor(id: RunId, recipe: Recipe, identity: NodeJS.ProcessEnv, host: Host) {
     const { work, staging } = recipe;
-    const isHomeless = host.isAway && recipe.workdirIsDefault && !staging && !existsSync(recipe.workdir);
-    const workdir = isHomeless ? host.folder('work') : recipe.workdir;
+    this.isHomeless = host.isAway && recipe.workdirIsDefault && !staging && !existsSync(recipe.workdir);
+    const workdir = this.isHomeless ? host.file('work') : recipe.workdir;
     const stored = work.kind === 'command' ? work.checkpoints : '';
     this.workdir = workdir;
     // A container is shared by runs, and so cannot be given each one's folder in the store.

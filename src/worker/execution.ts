@@ -171,6 +171,10 @@ export class Execution {
     };
   }
 
+  get lastWords(): string {
+    return this.#streams.stderr.lastWords() + (this.#shell.complaints ?? '');
+  }
+
   /** Asks the task to stop, and kills it after `graceMs`. From here on, its exit status is no success. */
   stop(reason: string, interrupted: boolean, graceMs = KILL_GRACE_MS, ask: NodeJS.Signals = 'SIGTERM'): void {
     if (this.#ended || !this.#stop.request(reason, interrupted, graceMs, () => void this.#kill())) return;

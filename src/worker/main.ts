@@ -9,6 +9,8 @@ import { BATCH_SYSTEMS } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { enclosingJob } from '../system/batch-job.ts';
 import { nowMs } from '../system/clock.ts';
+import { startThreadPool } from '../system/limits.ts';
+import { budgetFor } from './budget.ts';
 import { Connection, log } from './connection.ts';
 import { allot } from './grant.ts';
 import { Host, reap } from './host.ts';
@@ -76,6 +78,7 @@ async function main(): Promise<void> {
       worker.leave(`its pilot was sent ${name}`, PATIENT_GRACE_MS, name);
     });
   }
+  startThreadPool();
   const host = new Host({
     scratchIn: job?.scratch,
     alsoRemove: [values.remove, values['wait-in'] ?? []].flat(),
@@ -106,7 +109,9 @@ async function main(): Promise<void> {
     seat,
     sharing,
   });
-  const worker = new Worker(host, allotment.slots, devices);
+  const budget = budgetFor(allotment.slots, sharing);
+  allotment.slots = budget.usual.slots;
+  const worker = new Worker(host, budget, devices);
   const startMs = performance.timeOrigin - Number(values['pilot-seconds']) * SECOND_MS;
   const endMs = job?.endsAtMs === undefined ? undefined : nowMs() + job.endsAtMs - Date.now();
   try {

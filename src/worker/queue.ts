@@ -26,11 +26,15 @@ export class Queue {
     return removed;
   }
 
-  /** The next task for a slot, and with it as many more of the same function as make a batch and leave enough over. */
+  /**
+   * The next task for a slot, and with it as many more of the same function as make a batch and leave enough over.
+   * Slot 0, and a slot beyond `slots`, take only what is meant for them.
+   */
   take(slot: number, slots: number, freeGpus: number): HeldTask[] {
     const atMs = nowMs();
+    const takesAny = slot > 0 && slot <= slots;
     const suits = (task: HeldTask): boolean =>
-      (task.slot === undefined ? slot > 0 : task.slot === slot || (slot > 0 && atMs >= task.waitsUntilMs)) &&
+      (task.slot === undefined ? takesAny : task.slot === slot || (takesAny && atMs >= task.waitsUntilMs)) &&
       // An attempt that the coordinator has given up may still be dying on them.
       (task.share?.gpus ?? 0) <= freeGpus;
     const from = this.#tasks.findIndex(suits);

@@ -1,10 +1,11 @@
 /** What shells and runners have in common: a process that stays behind a slot, and how a task in it is stopped. */
 import { execFile } from 'node:child_process';
-import { join } from 'node:path';
 import { promisify } from 'node:util';
+import { codeOf, messageOf } from '../model/errors.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { after, nowMs } from '../system/clock.ts';
 import { TaskPipe } from './pipe.ts';
+import { fifoStems, nameOfTemporary } from './scratch.ts';
 
 /** Between asking a task to stop and killing it. */
 export const KILL_GRACE_MS = 2 * SECOND_MS;
@@ -32,18 +33,29 @@ export interface ResidentOptions {
   marks: string[];
   /** A private folder for the pipes. */
   scratch: string;
+  /** The soft limit on open files that its tasks get, if that is known. */
+  openFiles: string | undefined;
 }
-
-let pipesMade = 0;
 
 export async function makePipes<Name extends string>(
   scratch: string,
   ...names: Name[]
 ): Promise<(name: Name) => TaskPipe> {
-  const stem = join(scratch, `${pipesMade++}.`);
-  const paths = names.map((name) => stem + name);
-  await promisify(execFile)('mkfifo', paths, { env: { PATH: `${process.env.PATH}:/usr/bin:/bin` } });
-  return (name) => new TaskPipe(stem + name);
+  let failure: unknown;
+  for (const stem of fifoStems(scratch)) {
+    const paths = names.map((name) => stem + name);
+    try {
+      await promisify(execFile)('mkfifo', ['-m', '600', ...paths], {
+        env: { PATH: `${process.env.PATH}:/usr/bin:/bin` },
+      });
+      return (name) => new TaskPipe(stem + name);
+    } catch (error) {
+      // Another folder is no help if mkfifo itself could not be started.
+      if (codeOf(error) !== undefined) throw new Error(`mkfifo: ${messageOf(error)}`, { cause: error });
+      failure = error instanceof Error && 'stderr' in error ? error.stderr : error;
+    }
+  }
+  throw new Error(`${nameOfTemporary(scratch)} cannot hold a FIFO: ${String(failure).trim()}`);
 }
 
 /** A request to stop an attempt. The first reason stands, and the earliest time to kill. */

@@ -4,6 +4,8 @@ import { hostname } from 'node:os';
 import { codeOf, DroverError, messageOf } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
 import type { FunctionSpec } from '../model/run.ts';
+import { withOpenFiles } from '../system/spawn.ts';
+import { roomForNode } from './budget.ts';
 import { ContainedShell } from './contained.ts';
 import type { Container } from './container.ts';
 import type { HeldTask, RunContext } from './context.ts';
@@ -17,7 +19,6 @@ import { type CommandShell, Shell } from './shell.ts';
 /** The runners' own code, which the build puts in. */
 declare const RUNNER_SOURCES: Record<'node' | 'python', string>;
 
-const MAX_KEPT = 4;
 const RESIDENT_MARK = 'DROVER_RESIDENT';
 let started = 0;
 
@@ -26,19 +27,23 @@ const keyOf = (variables: Variables | undefined): string => (variables ? JSON.st
 export class Residents {
   readonly #host: Host;
   readonly #slot: number;
+  readonly #most: number;
   readonly #shells = new Map<string, CommandShell>();
   readonly #runners = new Map<string, Runner>();
   readonly #devices = new WeakMap<Resident, string[]>();
   /** A descriptor of the slot's folder. */
   #folder: number | undefined;
 
-  constructor(host: Host, slot: number) {
+  /** `most` is how many shells and runners it may keep together. */
+  constructor(host: Host, slot: number, most: number) {
+    this.#most = most;
     this.#host = host;
     this.#slot = slot;
   }
 
   /** Tasks with files run in the slot's own folder, whose content is changed between them. */
-  workdirOf({ recipe, workdir }: RunContext): string {
+  workdirOf({ recipe, workdir, isHomeless }: RunContext): string {
+    if (isHomeless) return this.#host.folder(`work/${this.#slot}`);
     return recipe.staging ? this.#host.file(`slot-${this.#slot}`) : workdir;
   }
 
@@ -51,6 +56,23 @@ export class Residents {
     if (isNew && this.#folder !== undefined) closeSync(this.#folder);
     if (isNew || this.#folder === undefined) this.#folder = openSync(folder, 'r');
     return folder;
+  }
+
+  /** Closes the dead, and then all but `count` of the rest. Shells go first, since they are cheap to start again. */
+  trim(count: number): void {
+    const all = [this.#shells, this.#runners].flatMap((kept: Map<string, Resident>) =>
+      [...kept].map(([key, resident]) => ({ kept, key, resident })),
+    );
+    const spared = new Set(
+      all
+        .filter(({ resident }) => resident.alive)
+        .toReversed()
+        .slice(0, count),
+    );
+    for (const { kept, key, resident } of all.filter((entry) => !spared.has(entry))) {
+      kept.delete(key);
+      this.#close(resident);
+    }
   }
 
   letGoOf(device: string): void {
@@ -98,10 +120,14 @@ export class Residents {
   }
 
   runner(context: RunContext, variables: Variables | undefined, spec: FunctionSpec): Runner | Promise<Runner> {
-    const start = (options: ResidentOptions): Promise<Runner> => {
+    const start = async (options: ResidentOptions): Promise<Runner> => {
+      if (spec.runner === 'node') await roomForNode();
       // It serves many runs, so the name of each comes with its calls.
       if (spec.runner !== 'other') delete options.env.DROVER_RUN;
-      return Runner.start(this.#argvOf(spec), options);
+      const plain = { argv: this.#argvOf(spec), env: options.env };
+      // Node would only raise the limit again.
+      const { argv, env } = spec.runner === 'node' ? plain : withOpenFiles(options.openFiles, plain, options.workdir);
+      return Runner.start(argv, { ...options, env });
     };
     return this.#get(this.#runners, context.runnerKey + keyOf(variables), () =>
       this.#start(context, variables, spec.program ?? 'Node', start),
@@ -124,11 +150,7 @@ export class Residents {
       kept.set(key, resident);
       return resident;
     }
-    for (const [otherKey, other] of kept) {
-      if (other.alive && kept.size < MAX_KEPT) continue;
-      kept.delete(otherKey);
-      this.#close(other);
-    }
+    this.trim(this.#most - 1);
     return start().then((fresh) => {
       kept.set(key, fresh);
       return fresh;
@@ -146,7 +168,7 @@ export class Residents {
     program: string,
     start: (options: ResidentOptions) => Promise<Kind>,
   ): Promise<Kind> {
-    const { mark, scratch } = this.#host;
+    const { mark, scratch, openFiles } = this.#host;
     const workdir = this.workdirOf(context);
     if (!existsSync(workdir)) throw new DroverError('SITE', `the folder ${workdir} does not exist on ${hostname()}`);
     const number = String(++started);
@@ -155,6 +177,7 @@ export class Residents {
       const resident = await start({
         workdir,
         scratch,
+        openFiles,
         marks,
         env: { ...context.env, ...variables, PWD: workdir, DROVER_SLOT: String(this.#slot), [RESIDENT_MARK]: number },
       });
@@ -162,8 +185,9 @@ export class Residents {
       this.#devices.set(resident, variables?.CUDA_VISIBLE_DEVICES?.split(',') ?? []);
       return resident;
     } catch (error) {
+      if (error instanceof DroverError) throw error;
       const why = codeOf(error) === 'ENOENT' ? 'there is no such program' : messageOf(error);
-      throw new DroverError('SITE', `cannot start ${program} in ${workdir} on ${hostname()}: ${why}`);
+      throw new DroverError('SITE', `cannot start ${program} in ${workdir} on ${hostname()}: ${why}`, { cause: error });
     }
   }
 }

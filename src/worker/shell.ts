@@ -43,6 +43,8 @@ export interface ShellStatus {
 export interface CommandShell extends Resident {
   readonly kind: ShellKind | 'contained';
   readonly checkpoints: string;
+  /** What the shell itself has said without answering, such as that it cannot fork. */
+  readonly complaints?: string;
   run(road: Road, task: number, attempt: number): Promise<ShellStatus>;
   /** The command lines of the processes that the last command started, and that are still running. */
   background(): Promise<string[]>;
@@ -56,10 +58,14 @@ const TRAPS = "trap '__drover_s=s' HUP INT TERM USR1 USR2 XCPU";
 const REPLY = 'echo "=$?$__drover_s"';
 const REPLY_LINE = /=(\d+)(s?)\n$/;
 
+/** Undoes Node's raising of the soft limit on open files. */
+const limitOf = ({ openFiles }: ShellOptions): string => (openFiles ? `ulimit -Sn ${shellWord(openFiles)};` : '');
+
 /** Reads a line about each task and then its text. All is on one line, so that bash numbers a task's lines from 1. */
-function bashLoop(redirections: string, { checkpoints, pipefail }: ShellOptions): string {
+function bashLoop(redirections: string, options: ShellOptions): string {
+  const { checkpoints, pipefail } = options;
   return [
-    `exec 2>&1;${TRAPS};export DROVER_TASK DROVER_ATTEMPT DROVER_CHECKPOINT;set ${pipefail ? '-' : '+'}o pipefail`,
+    `exec 2>&1;${limitOf(options)}${TRAPS};export DROVER_TASK DROVER_ATTEMPT DROVER_CHECKPOINT;set ${pipefail ? '-' : '+'}o pipefail`,
     // -N reads in blocks, but the bash of macOS lacks it.
     '((BASH_VERSINFO>4))&&__drover_N=-N||__drover_N=-n',
     `while TMOUT= IFS=' ' read -r DROVER_TASK DROVER_ATTEMPT __drover_n __drover_m;do __drover_s=`,
@@ -143,7 +149,12 @@ export class Shell implements CommandShell {
       this.alive = false;
       this.#answer?.({ status: null, signal, groupSignalled: false, announced: false, usage: UNKNOWN_USAGE });
     });
-    if (kind === 'dash') this.#send(`exec 2>&1;${TRAPS};trap 'kill -9 0' EXIT;__drover_k=${shellWord(checkpoints)}\n`);
+    if (kind === 'dash')
+      this.#send(`exec 2>&1;${limitOf(options)}${TRAPS};trap 'kill -9 0' EXIT;__drover_k=${shellWord(checkpoints)}\n`);
+  }
+
+  get complaints(): string {
+    return this.#heard;
   }
 
   run(road: Road, task: number, attempt: number): Promise<ShellStatus> {

@@ -1,6 +1,6 @@
 /** A place for one task at a time. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { outcomeWithout, type Ticket } from '../model/attempt.ts';
+import { type Outcome, outcomeWithout, type Ticket } from '../model/attempt.ts';
 import { DroverError } from '../model/errors.ts';
 import type { Recipe } from '../model/run.ts';
 import { shellWord } from '../model/quote.ts';
@@ -11,8 +11,9 @@ import { clearTree } from '../system/files.ts';
 import type { News } from '../wire/messages.ts';
 import { Calls } from './calls.ts';
 import type { Berth, Containers } from './containers.ts';
-import type { HeldTask } from './context.ts';
+import type { HeldTask, RunContext } from './context.ts';
 import { Execution, type Plan } from './execution.ts';
+import { type Fault, faultOfError, faultOfAttempt, faultOfLeftovers, isSuspect, outwaitShortage } from './faults.ts';
 import type { Host } from './host.ts';
 import type { Outbox } from './outbox.ts';
 import { type Resident, SIGNAL_LAG_MS } from './resident.ts';
@@ -21,15 +22,22 @@ import { containedRoad } from './roads.ts';
 import type { Variables } from './shares.ts';
 import type { CommandShell, ShellStatus } from './shell.ts';
 import { type Depot, Stage } from './stage.ts';
+import type { Throttle } from './throttle.ts';
 
 type Ending = Extract<News, { kind: 'ended' }>;
 type Work<Kind> = Extract<Recipe['work'], { kind: Kind }>;
+
+interface SlotDepot extends Depot {
+  containers: Containers;
+  throttle: Throttle;
+  residentsPerSlot: number;
+}
 
 export class Slot {
   readonly number: number;
   readonly #host: Host;
   readonly #outbox: Outbox;
-  readonly #depot: Depot & { containers: Containers };
+  readonly #depot: SlotDepot;
   readonly #residents: Residents;
   readonly #putBack: (tasks: HeldTask[]) => void;
   #tasks: HeldTask[] = [];
@@ -40,20 +48,20 @@ export class Slot {
   /** The attempt whose files it is seeing to. */
   #staged: { ticket: Ticket; ending?: Ending } | undefined;
   #giveUpWaiting: (() => void) | undefined;
+  /** The end of an attempt, until it is known whether the machine has spoilt it. */
+  #suspect: Ending | undefined;
+  #widthAtStart = 0;
+  /** Its last attempt met a shortage. */
+  #isShort = false;
 
   /** `putBack` takes tasks that the slot was given and has not started. */
-  constructor(
-    number: number,
-    host: Host,
-    depot: Depot & { containers: Containers },
-    putBack: (tasks: HeldTask[]) => void,
-  ) {
+  constructor(number: number, host: Host, depot: SlotDepot, putBack: (tasks: HeldTask[]) => void) {
     const { outbox } = depot;
     this.#depot = depot;
     this.number = number;
     this.#host = host;
     this.#outbox = outbox;
-    this.#residents = new Residents(host, number);
+    this.#residents = new Residents(host, number, depot.residentsPerSlot);
     this.#putBack = (tasks) => {
       if (tasks.length === 0) return;
       if (this.#withdrawn) outbox.add({ kind: 'returned', tickets: tasks.map(({ ticket }) => ticket) });
@@ -62,33 +70,43 @@ export class Slot {
   }
 
   get tickets(): Ticket[] {
-    return this.#staged ? [this.#staged.ticket] : this.#tasks.map(({ ticket }) => ticket);
+    const attempt = this.#staged ?? this.#suspect;
+    return attempt ? [attempt.ticket] : this.#tasks.map(({ ticket }) => ticket);
   }
 
-  /** Executes one command, or calls of one function, and reports. Rejects only if this machine can run nothing. */
-  async run(tasks: HeldTask[], variables: Variables | undefined): Promise<void> {
+  /** Executes one command, or calls of one function, and reports. True if the machine ran short of something. */
+  async run(tasks: HeldTask[], variables: Variables | undefined): Promise<boolean> {
     const [first] = tasks;
-    if (!first) return;
+    if (!first) return false;
     const { recipe, shipsCheckpoints } = first.context;
     this.#tasks = tasks;
     this.#variables = variables;
-    this.#withdrawn = false;
+    this.#withdrawn = this.#isShort = false;
+    this.#widthAtStart = this.#depot.throttle.width;
     try {
       await (recipe.staging || shipsCheckpoints ? this.#withFiles(first) : this.#perform(first));
+      if (this.#suspect) this.#outbox.add(await this.#judge(first.context, this.#suspect));
     } catch (error) {
-      if (!(error instanceof DroverError)) throw error;
-      if (error.code === 'INPUT' || (recipe.work.kind === 'command' && error.code !== 'SETUP')) {
+      if (error instanceof DroverError && error.code === 'INPUT') {
         const outcome = outcomeWithout(error.message, false);
         this.#outbox.add({ kind: 'ended', ticket: first.ticket, slot: this.number, startedAtMs: nowMs(), outcome });
       } else {
-        first.context.broken = true;
-        this.#outbox.add({ kind: 'setupFailed', run: first.context.id, message: error.message, thrown: null });
+        const fault = faultOfError(error, this.#host.scratch);
+        if (!fault) throw error;
+        this.#blameMachine(first.context, fault);
         this.#putBack(tasks);
       }
     } finally {
-      this.#activity = undefined;
+      this.#activity = this.#suspect = undefined;
       this.#tasks = [];
     }
+    if (this.#isShort) await outwaitShortage(() => this.#withdrawn);
+    return this.#isShort;
+  }
+
+  /** Ends its shells and runners, whose processes and descriptors other slots need. */
+  vacate(): void {
+    this.#residents.trim(0);
   }
 
   interrupt(reason: string, graceMs?: number, ask?: NodeJS.Signals): void {
@@ -126,8 +144,8 @@ export class Slot {
       });
       if (this.#withdrawn) return this.#putBack([held]);
       await this.#perform(held);
-      const ending = this.#staged?.ending;
-      if (!ending) return;
+      if (!this.#staged?.ending) return;
+      const ending = await this.#judge(context, this.#staged.ending);
       const { outcome, files } = await stage.gather(ending.outcome);
       if (!context.recipe.staging && files.length === 0) return this.#outbox.add({ ...ending, outcome });
       this.#outbox.add({
@@ -142,9 +160,39 @@ export class Slot {
     }
   }
 
-  #report(ending: Ending): void {
+  #report(context: RunContext, ending: Ending): void {
     if (this.#staged) this.#staged.ending = ending;
+    else if (context.isHomeless || isSuspect(ending.outcome, () => this.#lastWords(ending.outcome)))
+      this.#suspect = ending;
     else this.#outbox.add(ending);
+  }
+
+  #lastWords({ stderrTail }: Outcome): string {
+    return this.#activity instanceof Execution ? this.#activity.lastWords : Buffer.from(stderrTail).toString();
+  }
+
+  /** An attempt that the machine has spoilt counts as interrupted, which costs the task nothing. */
+  async #judge(context: RunContext, ending: Ending): Promise<Ending> {
+    const { outcome } = ending;
+    const workdir = this.#residents.workdirOf(context);
+    let fault = context.isHomeless ? await faultOfLeftovers(outcome, workdir, context.recipe.workdir) : undefined;
+    if (isSuspect(outcome, () => this.#lastWords(outcome))) {
+      const folder = context.recipe.staging ? workdir : undefined;
+      fault ??= await faultOfAttempt(outcome, this.#lastWords(outcome), this.#host.scratch, folder);
+    }
+    if (!fault || !this.#blameMachine(context, fault)) return ending;
+    const [error = ''] = fault.message.split('\n');
+    return { ...ending, outcome: { ...outcome, interrupted: true, suspended: false, error, result: null } };
+  }
+
+  /** The worker runs fewer tasks at once if that may help, and otherwise gives up the run. False if it does neither. */
+  #blameMachine(context: RunContext, { message, shortage, mayPass = false, isUnproven }: Fault): boolean {
+    this.#isShort = shortage !== undefined && this.#depot.throttle.narrow(this.#widthAtStart, shortage, mayPass);
+    if (this.#isShort) this.vacate();
+    if (this.#isShort || isUnproven) return this.#isShort;
+    context.broken = true;
+    this.#outbox.add({ kind: 'setupFailed', run: context.id, message, thrown: null });
+    return true;
   }
 
   #planOf({ task, input, context }: HeldTask, work: Work<'command'>, isContained: boolean): Plan {
@@ -196,7 +244,7 @@ export class Slot {
       outcome.checkpointed = false;
       await clearTree(shell.checkpoints + held.task);
     }
-    this.#report({ kind: 'ended', ticket, slot: this.number, startedAtMs: execution.startedAtMs, outcome });
+    this.#report(context, { kind: 'ended', ticket, slot: this.number, startedAtMs: execution.startedAtMs, outcome });
   }
 
   /** Undefined while the container is unfit. */
@@ -233,7 +281,7 @@ export class Slot {
       context,
       load,
       setupArgs,
-      report: (ending: Ending) => this.#report(ending),
+      report: (ending: Ending) => this.#report(context, ending),
       putBack: this.#putBack,
     };
     this.#resident = runner;

@@ -2,13 +2,16 @@
 import { outcomeWithout, type Ticket } from '../model/attempt.ts';
 import { invariant } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
+import type { Recipe } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { whyUnsendable } from '../model/value.ts';
 import { Bell, nowMs } from '../system/clock.ts';
 import type { ToWorker } from '../wire/messages.ts';
 import { Blobs } from './blobs.ts';
+import type { Budget } from './budget.ts';
 import { Containers } from './containers.ts';
 import { type HeldTask, RunContext } from './context.ts';
+import { faultOfError } from './faults.ts';
 import type { Host } from './host.ts';
 import { Outbox } from './outbox.ts';
 import { Queue } from './queue.ts';
@@ -16,6 +19,7 @@ import { KILL_GRACE_MS } from './resident.ts';
 import { Devices, variablesOf } from './shares.ts';
 import { Slot } from './slot.ts';
 import { Supply } from './supply.ts';
+import { Throttle } from './throttle.ts';
 
 /** The least that tasks get to clean up in when a pilot's time is over: just inside Slurm's default `KillWait`. */
 export const PATIENT_GRACE_MS = 25 * SECOND_MS;
@@ -23,7 +27,6 @@ export const PATIENT_GRACE_MS = 25 * SECOND_MS;
 const SLOT_PATIENCE_MS = SECOND_MS;
 
 export class Worker {
-  readonly slots: number;
   readonly outbox: Outbox;
   readonly supply = new Supply();
   /** Rings when the worker may have become finished. */
@@ -33,6 +36,12 @@ export class Worker {
   readonly #slots: Slot[];
   readonly #idle: Set<Slot>;
   readonly #runs = new Map<number, RunContext>();
+  /** The runs that could not be prepared here, and why. */
+  readonly #refused = new Map<number, string>();
+  /** Code is written when a run needs it, so that a later run can try again if there was no room. */
+  readonly #unwritten = new Set<Extract<ToWorker, { kind: 'code' }>>();
+  readonly #budget: Budget;
+  readonly #throttle: Throttle;
   readonly #containers: Containers;
   readonly #devices: Devices;
   readonly #queue = new Queue();
@@ -41,9 +50,11 @@ export class Worker {
   #refilling: NodeJS.Timeout | undefined;
   #leaving = false;
 
-  constructor(host: Host, slots: number, devices: string[]) {
+  constructor(host: Host, budget: Budget, devices: string[]) {
+    const { slots } = budget.usual;
     this.#devices = new Devices(devices, (slot, device) => this.#slots[slot]?.letGoOf(device));
-    this.slots = slots;
+    this.#budget = budget;
+    this.#throttle = new Throttle(slots, (cause) => this.#resized(cause));
     this.#host = host;
     this.outbox = new Outbox(host.file('spool'), () => {
       for (const slot of this.#slots) slot.resume();
@@ -54,7 +65,14 @@ export class Worker {
       queueMicrotask(() => this.#fill());
     };
     this.#containers = new Containers(host, this.outbox);
-    const depot = { containers: this.#containers, supply: this.supply, blobs: new Blobs(host), outbox: this.outbox };
+    const depot = {
+      containers: this.#containers,
+      supply: this.supply,
+      blobs: new Blobs(host),
+      outbox: this.outbox,
+      throttle: this.#throttle,
+      residentsPerSlot: budget.residentsPerSlot,
+    };
     this.#slots = Array.from({ length: slots + 1 }, (_, number) => new Slot(number, host, depot, putBack));
     this.#idle = new Set(this.#slots);
   }
@@ -83,25 +101,22 @@ export class Worker {
         };
         return;
       case 'code':
-        for (const [path, text] of Object.entries(message.beside ?? {}))
-          this.#host.file(`${message.id}.mjs.beside/${path}`, text);
-        return void this.#host.file(`${message.id}.mjs`, message.text);
-      case 'recipe': {
-        const context = new RunContext(message.run, JSON.parse(message.recipe), this.#identity, this.#host);
-        if (context.workdir !== context.recipe.workdir) this.outbox.add({ kind: 'remark', about: 'homeless' });
-        this.#forget(message.run);
-        return void this.#runs.set(message.run, context);
-      }
+        return void this.#unwritten.add(message);
+      case 'recipe':
+        return this.#prepare(message.run, JSON.parse(message.recipe));
       case 'supply':
         return this.supply.hear(message);
       case 'forget':
-        return this.#forget(message.run);
+        this.#forget(message.run);
+        return this.#capSlots();
       case 'resume':
         return void this.#checkpoints.set(message.ticket, message.value);
       case 'assign':
+        if (this.#refuses(message.run, message.tickets)) return;
         return this.#assign(message);
       case 'ask': {
         const { run, ticket, slot, input } = message;
+        if (this.#refuses(run, [ticket])) return;
         this.#queue.putBack([
           {
             context: this.#contextOf(run),
@@ -148,7 +163,52 @@ export class Worker {
     this.changed.ring();
   }
 
+  #prepare(run: number, recipe: Recipe): void {
+    this.#forget(run);
+    try {
+      for (const code of this.#unwritten) {
+        if (recipe.work.kind !== 'function' || recipe.work.code !== code.id) continue;
+        for (const [path, text] of Object.entries(code.beside ?? {}))
+          this.#host.file(`${code.id}.mjs.beside/${path}`, text);
+        this.#host.file(`${code.id}.mjs`, code.text);
+        this.#unwritten.delete(code);
+      }
+      const context = new RunContext(run, recipe, this.#identity, this.#host);
+      if (context.isHomeless) this.outbox.add({ kind: 'remark', about: 'homeless' });
+      this.#runs.set(run, context);
+    } catch (error) {
+      const fault = faultOfError(error, this.#host.scratch);
+      if (!fault) throw error;
+      this.#refused.set(run, fault.message);
+    }
+    this.#capSlots();
+  }
+
+  /** Hands the attempts back if their run could not be prepared. */
+  #refuses(run: number, tickets: Ticket[]): boolean {
+    const message = this.#refused.get(run);
+    if (message === undefined) return false;
+    this.outbox.add({ kind: 'setupFailed', run, message, thrown: null });
+    this.outbox.add({ kind: 'returned', tickets });
+    return true;
+  }
+
+  #capSlots(): void {
+    const usesNode = [...this.#runs.values()].some(
+      ({ recipe: { work } }) => work.kind === 'function' && work.runner === 'node',
+    );
+    this.#throttle.cap(usesNode ? this.#budget.node : this.#budget.usual);
+  }
+
+  #resized(cause: string | null): void {
+    const { width } = this.#throttle;
+    this.outbox.add({ kind: 'resized', slots: width, cause });
+    for (const slot of this.#idle) if (slot.number > width) slot.vacate();
+    this.#refillLater();
+  }
+
   #forget(run: number): void {
+    this.#refused.delete(run);
     const context = this.#runs.get(run);
     if (context) this.#containers.forget(context);
     this.#runs.delete(run);
@@ -202,7 +262,8 @@ export class Worker {
 
   #next(slot: Slot): HeldTask[] {
     for (;;) {
-      const tasks = this.outbox.hasRoom ? this.#queue.take(slot.number, this.slots, this.#devices.free) : [];
+      const mayStart = this.outbox.hasRoom && (slot.number === 0 || this.#throttle.hasRoom);
+      const tasks = mayStart ? this.#queue.take(slot.number, this.#throttle.width, this.#devices.free) : [];
       const context = tasks[0]?.context;
       if (!context || !(context.broken || this.#leaving)) return tasks;
       this.#giveBack([...tasks, ...this.#queue.remove((task) => task.context === context)]);
@@ -239,9 +300,12 @@ export class Worker {
     for (let tasks = first; tasks[0]; tasks = this.#next(slot)) {
       const gpus = tasks[0].share?.gpus;
       const devices = gpus ? this.#devices.take(slot.number, gpus) : [];
-      await slot.run(tasks, variablesOf(tasks[0], devices));
+      if (slot.number > 0) this.#throttle.enter();
+      const metShortage = await slot.run(tasks, variablesOf(tasks[0], devices));
+      if (slot.number > 0) this.#throttle.leave(metShortage);
       this.#devices.giveBack(devices);
     }
+    if (slot.number > this.#throttle.width) slot.vacate();
     this.#idle.add(slot);
     if (this.#queue.tasks.length > 0) this.#refillLater();
     // A slot is waiting on this report, so it must not be held back to gather more.

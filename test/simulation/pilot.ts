@@ -27,7 +27,8 @@ export function startPilot(launch, id, pipeTo) {
   process.signal = () => process.end('is signalled before its worker is up');
   const main = async () => {
     const devices = Array.from({ length: allotment.gpus }, (_, device) => String(device));
-    const worker = new Worker(new Host({}), allotment.slots, devices);
+    const ceiling = { slots: allotment.slots, cause: null };
+    const worker = new Worker(new Host({}), { usual: ceiling, node: ceiling, residentsPerSlot: 1 }, devices);
     process.signal = () => process.after(0, () => worker.leave('its pilot was sent SIGTERM', PATIENT_GRACE_MS));
     const connection = new Connection(worker, { allotment, several: false, startMs: performance.timeOrigin });
     try {

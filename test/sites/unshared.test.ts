@@ -54,6 +54,17 @@ describe.for(['lab', 'htcondor'])('on %s', (site) => {
     expect(await box.out(`${run} --function g.ts ::: a`)).toBe('"ats"\n');
   });
 
+  test('a file that would be lost with the scratch folder stops the run, and a passing one does not', async ({
+    box,
+  }) => {
+    expect(await box.out(`${run} -k -j2 'echo {} > tmp; sleep 0.1; cat tmp; rm tmp' ::: a b c`)).toBe('a\nb\nc\n');
+    expect(await box.sh(`${run} --name lost 'echo > out.{}' ::: a`)).toMatchObject({
+      status: 3,
+      stderr: expect.stringMatching(/wrote out\.a on \S+, where it would be lost.*\n.*--return/),
+    });
+    expect((await box.status('lost')).tasks).toMatchObject({ done: 0, failed: 0 });
+  });
+
   test('a run whose coordinator is killed returns each file once', async ({ box }) => {
     const line = `${run} --name k --return 'r{}' 'echo >> ${box.path('began')}; ${gate(box.path('go'))}; head -c 9M /dev/zero > r{}' ::: 1`;
     const first = box.start(line);

@@ -160,21 +160,21 @@ test('a full scratch folder fails only the tasks that fill it, and returns no pa
   expect(await box.out('drover resume --failed; wc -c < r9M')).toBe(`${9 * 2 ** 20}\n`);
 });
 
-test('a quota in scratch fails only the task whose file does not fit', async ({ box }) => {
+test('a quota in scratch stops the run, and fails no task', async ({ box }) => {
   box.needs('strace');
   box.write('small', 'a');
   box.write('large', 'b');
-  const quota = 'strace -f -o /dev/null -e trace=fchmod -e inject=fchmod:error=EDQUOT:when=1';
+  const quota = 'strace -f -o /dev/null -e trace=chmod,fchmodat -e inject=chmod,fchmodat:error=EDQUOT:when=1';
   box.write(
     'node',
     `#!/bin/sh\nUV_THREADPOOL_SIZE=1 UV_USE_IO_URING=0 exec ${quota} ${process.execPath} "$@"\n`,
     0o755,
   );
   expect(await box.sh('drover run -j1 --node ./node --file {} cat ::: large small')).toMatchObject({
-    status: 1,
-    stdout: 'a',
-    stderr: expect.stringContaining('disk quota exceeded'),
+    status: 3,
+    stderr: expect.stringContaining('is full: disk quota exceeded'),
   });
+  expect((await box.status()).tasks.failed).toBe(0);
 });
 
 test.for(['resume', 'cancel', 'clean --all'])(

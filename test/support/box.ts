@@ -76,6 +76,11 @@ const NEEDS = {
   man: ['man --version | grep -q "^man [0-9]"', 'man-db is not installed'],
   tmux: ['command -v tmux', 'tmux is not installed'],
   strace: ['strace -o /dev/null true', 'strace is not installed, or cannot trace'],
+  bindfs: ['command -v bindfs && test -w /dev/fuse', 'bindfs is not installed, or FUSE cannot be used'],
+  exfat: [
+    'command -v mkfs.exfat && command -v mount.exfat-fuse && test -w /dev/fuse && losetup -f',
+    'exfat-fuse or exfatprogs is not installed, or cannot be used',
+  ],
   namespaces: ['unshare --uts --mount true', 'namespaces need root'],
 };
 const found = new Map();

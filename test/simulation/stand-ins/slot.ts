@@ -46,6 +46,7 @@ export class Slot {
   }
 
   resume() {}
+  vacate() {}
   letGoOf() {}
 
   async #act(attempt) {
