@@ -196,7 +196,7 @@ export class Execution {
     if (running.length === 0 && isReleased) return exit;
     const hasEnded = await this.#awaitBackground(background, exit);
     // A shell that has died has taken the rest of the work with it.
-    return hasEnded ? exit : exitBySignal('SIGKILL');
+    return hasEnded || this.#stop.reason !== undefined ? exit : exitBySignal('SIGKILL');
   }
 
   /** Waits until what the command left running has ended, or been killed as `policy` says. False if the shell dies first. */
