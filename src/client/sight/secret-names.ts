@@ -1,16 +1,17 @@
 /** Whether a name and a value make a secret. A name is judged by its whole words, so `keyword` is not `key`. */
 
 const PASSWORD =
-  /(?:pass(?:word|wd|phrase|code)|secret|credential|^cred|^authorization|^cookie|^jwt|^bearer|(?:api|access|account|private|secret|licen[cs]e|auth|encryption|signing|master)key)s?$/;
+  /(?:pass(?:word|wd|phrase|code)|secret|credential|^cred|^authorization|^cookie|^jwt|^bearer|(?:api|access|account|private|secret|licen[cs]e|auth|encryption|signing|master|app|client|service|subscription|aws|openai|anthropic)key)s?$/;
 /** These words have everyday meanings too. */
 const TOKEN = /token$|(?<!by|com|low|high|band|multi|sur)pass$|^(?:auth|pw|pwd)$/;
 const KEY = /key$/;
-const HINT = /(?:key|token)s$|^(?:sig|signature|session|sessionid|pat|private)$/;
+const HINT = /(?:key|token)s$|^(?:sig|signature|sessionid|pat|private)$/;
 /** A name that ends in one of these words is about a secret, and holds none. */
 const ABOUT =
   /^(?:file|path|dir|sock|name|type|mode|method|col|column|field|env|var|stdin|prompt|count|limit|budget|len|length|size)$/;
 /** After one of these words, a key, a token or a pass is of the everyday kind. */
-const EVERYDAY = /^(?:max|min|num|n|sort|foreign|public|low|high|band|first|second|pad|eos|bos|unk|mask|stop)$/;
+const EVERYDAY =
+  /^(?:max|min|num|n|sort|foreign|public|low|high|band|first|second|qc|filter|pad|eos|bos|unk|mask|stop)$/;
 const NO_VALUE = /^(?:true|false|yes|no|on|off|none|null|undefined|\*+|\[hidden\]|)$/i;
 const SMALL_NUMBER = /^-?\d{1,3}(?:\.\d+)?$/;
 

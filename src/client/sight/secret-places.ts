@@ -13,10 +13,10 @@ export interface Place {
 /** A placeholder inside double quotes is filled in as a single-quoted word between two of them. */
 const SINGLE_QUOTED = String.raw`"{0,2}\$?'(?<single>(?![\s),;])(?:'\\''|\\'(?=\S)|[^']){1,4096})'`;
 const DOUBLE_QUOTED = String.raw`\\?"(?<double>(?![\s),;])(?:\\(?!"[\s,}])[^]|[^"\\]){1,4096})\\?"`;
-const BARE = String.raw`['"]?(?<bare>(?:'\\''|\\[^\s"]|[^\s'"\\;&|<>]){1,4096})`;
+const BARE = String.raw`['"]?(?<bare>(?:'\\''|\\[^\n"]|[^\s'"\\;&|<>]){1,4096})`;
 const VALUE = new RegExp(`${SINGLE_QUOTED}|${DOUBLE_QUOTED}|${BARE}`, 'dy');
 const REST_OF_HEADER = /(?<bare>[^\n'"]{1,4096})/dy;
-const SCHEME = /['"]?(?:Bearer|Basic|Token|Negotiate|ApiKey|OAuth) +/iy;
+const SCHEME = /['"]?(?:Bearer|Basic|Token|Negotiate|ApiKey|OAuth)\\? +/iy;
 
 /** As in `name=value`, `"name": value`, `--name value`, and `'--name', 'value'` in a list of arguments. */
 const NAMED =
@@ -30,6 +30,9 @@ const LEAD_INS = [
   /\b(?:sshpass|(?:docker|podman|helm registry) login|mongo\w*) [^\n;|&]{0,500}?(?<= )-p */g,
   /\bredis-cli [^\n;|&]{0,500}?(?<= )-a +/g,
   /\bBearer +(?![a-z]{1,12}\b(?![-_]))/g,
+  /\bwandb login +(?!-)/g,
+  /\becho +(?=[^\n|]{1,500}\|[^\n|;&]{0,200}--password-stdin)/g,
+  /<\w{0,20}(?:password|secret|apikey)>/gi,
   /\blogin \S{1,200}\s+password +/g,
 ];
 
@@ -43,7 +46,7 @@ const FORMS = [
   /-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s*([^]+?)\s*(?:-----END|$)/dg,
 ];
 
-const PLACEHOLDER = /^\{[^{}]*\}$/;
+const PLACEHOLDER = /^\{[^{}:"']*\}$/;
 const EXPANSION = /^(?:\$\{?([A-Za-z_]\w*)|\$\(|`)/;
 
 function valueAt(text: string, at: number, pattern = VALUE): Place | undefined {
@@ -62,9 +65,14 @@ function valueAt(text: string, at: number, pattern = VALUE): Place | undefined {
 
 function* namedPlaces(text: string): Generator<Place> {
   for (const { 0: whole, index, groups: { name = '', quote, colon, spaced } = {} } of text.matchAll(NAMED)) {
-    if (spaced && (!name.startsWith('-') || SWITCH.test(name))) continue;
+    if (spaced && SWITCH.test(name)) continue;
     let secrecy: Secrecy = secrecyOf(name);
     if (secrecy === 'never') continue;
+    if (spaced && !name.startsWith('-')) {
+      // A word that is no option counts only before a random value, as in "using token 9f8e7d6c".
+      if (secrecy === 'perhaps') continue;
+      secrecy = 'perhaps';
+    }
     // "Unexpected token: else" and "PASS: test_io" are sentences.
     if (secrecy === 'usually' && colon && !quote && !/[_-]/.test(name)) secrecy = 'perhaps';
     SCHEME.lastIndex = index + whole.length;
