@@ -44,34 +44,32 @@ export function checkHeader(layout: Layout, label: string, comments: string[]): 
   const skipped = above.filter(
     (row) => titles.includes(row) || (isFull(row) && !isComment(row.cells.join(separator), comments)),
   );
-  if (
-    !named &&
-    !comments.includes('') &&
-    header.cells.some((name, at) => kindOf(name) && kindOf(name) === kindOf(first.cells[at]))
-  ) {
+  const isLikeData = ({ cells }: Row): boolean =>
+    cells.some((cell, at) => kindOf(cell) && kindOf(cell) === kindOf(first.cells[at]));
+  if (!named && !comments.includes('') && isLikeData(header)) {
     throw inputError(
       `${label} has no header: line ${header.line}, "${printable(header.cells.join(separator[0]))}", looks like data`,
       "Add a row that names the columns, or use -a FILE --colsep , and {1} {2}. If it is the header, add --comment ''.",
     );
   }
-  const doubtful = named
-    ? titles.find((row) => isFull(row) && countLabels(row, below) === 0)
-    : countLabels(header, below) === 0 && (skipped.find(isFull) ?? titles[below.length]);
-  if (doubtful && above.at(-1)?.line === header.line - 1)
-    throw refusal(
-      label,
-      layout,
-      doubtful,
-      `may be no title, but is above the header on line ${header.line}`,
-      'If it is data, put the header first.',
-    );
+  // Without a name to go by, a lone cell above plain words may be the header of one column, such as "Smith, Ann".
+  const isPlain = !named && separator === ',' && !first.cells.some(kindOf);
+  const mayBeData = (row: Row): boolean =>
+    named
+      ? titles.includes(row) && isFull(row) && countLabels(row, below) === 0
+      : countLabels(header, below) === 0 && (isFull(row) || (isPlain && row.cells.length === 1));
+  const isSetApart = above.at(-1)?.line !== header.line - 1;
+  const doubtful = skipped.find((row) => mayBeData(row) && (!isSetApart || isLikeData(row)));
+  if (doubtful) {
+    const orElse = named ? 'If it is data, put the header first.' : 'If it is the header, use one of its names.';
+    throw refusal(label, layout, doubtful, `may be no title, but is above the header on line ${header.line}`, orElse);
+  }
   if (first === header || comments.includes('')) return skipped;
   const labels = countLabels(first, rest);
   const isApart = header.cells.length === 1 && first.line > header.line + 1 && rest[0]?.line === first.line + 1;
-  if (
-    first.cells.every((cell) => UNIT.test(cell)) ||
-    (named && header.cells.length > 1 && labels >= Math.min(2, filled(first.cells).length))
-  )
+  const isWide = header.cells.length > 1;
+  const isUnits = first.cells.every((cell) => UNIT.test(cell)) && (isWide || labels > 0);
+  if (isUnits || (named && isWide && labels >= Math.min(2, filled(first.cells).length)))
     throw refusal(label, layout, first, 'looks like units or a second header');
   if (!named && (labels > 0 || isApart))
     throw refusal(label, layout, header, `may be a title, or line ${first.line} may be units`);
@@ -85,18 +83,20 @@ export function taskTest(layout: Layout, label: string, comments: string[]): (ro
   const isLone = ({ cells }: Row): boolean => names.length > 1 && cells.length > 1 && widthOf(cells) === 1;
   // A column that starts with "mean" or "max" lists methods.
   const listsMethods = /^(?:total|sum|mean|average|median|min|max)$/i.test(below[0]?.cells.find(Boolean) ?? '');
+  const headerText = names.join();
   let previous = header;
   function doubtOf(row: Row, start = row.cells.find(Boolean) ?? ''): string | false {
     if (isFence(previous)) return 'follows the code fence that ends the table';
     if (row.cells[0]?.startsWith('#')) return 'begins with #, like a comment';
-    if (names.every((name) => row.cells.includes(name))) return 'looks like another header';
+    const earlier = row.isAfterGap ? below.filter(({ line }) => line < row.line) : [];
+    if ((row.isAfterGap && countLabels(row, earlier) > 0) || names.every((name) => row.cells.includes(name)))
+      return 'looks like another header';
     if (SUMMARY.test(start) && !listsMethods && row.cells.some(isNumber)) return 'looks like a row of totals';
     return isLone(row) && (row.isAfterGap || SECTION.test(start)) && 'looks like a title or a note';
   }
   return (row) => {
-    const isRepeat =
-      names.length > 1 && names[0] === row.cells.find(Boolean) && filled(row.cells).join() === names.join();
     if (row.line <= header.line || isComment(row.cells.join(separator), comments)) return false;
+    const isRepeat = names.length > 1 && filled(row.cells).join() === headerText;
     const [suspect, doubt] = isRepeat ? [previous, isLone(previous) && 'looks like a title'] : [row, doubtOf(row)];
     if (doubt && !comments.includes('')) throw refusal(label, layout, suspect, doubt);
     previous = row;

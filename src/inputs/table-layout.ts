@@ -82,18 +82,23 @@ function firstBelowTitles(rows: Row[], notes: boolean[]): number {
   return !hasNumber(wider) && rows[wider]?.isAfterGap ? wider : first;
 }
 
-function candidate(lines: Line[], separator: string, isQuoted: boolean, request: TableRequest): Layout[] {
+function candidate(lines: Line[], separator: string, request: TableRequest): Layout[] {
   // A note is free text, in which a quote opens nothing.
   const texts = lines.map(({ text }) => (isNote(text, request.comments) ? text.replaceAll('"', '') : text));
-  const rows = rowsOf(texts.join('\n'), lines[0]?.line ?? 1, separator).rows.filter((row) => !isFence(row));
+  const from = lines[0]?.line ?? 1;
+  const rows = rowsOf(texts.join('\n'), from, separator).rows.filter((row) => !isFence(row));
   const notes = rows.map(({ cells }) => isNote(cells.join(separator), request.comments));
   const bodyOf = (at: number): Row[] => rows.filter((_, index) => index > at && !notes[index]);
-  const isNumbered = (at: number): boolean => bodyOf(at).every(({ cells }, nth) => cells[0] === String(nth + 1));
-  // A stray comma in each row also makes the header one cell short, so that alone does not prove R's row names.
-  const hasRowNames = (at: number, width = rows[at]?.cells.length ?? 0, body = bodyOf(at)): boolean =>
-    body.every(({ cells }) => cells.length === width + 1) &&
-    body.some(({ cells }) => cells[width] !== '') &&
-    (isQuoted || (body.length > 1 && (/\s/.test(separator) || (width > 1 && isNumbered(at)))));
+  const isQuoted = (row?: Row): boolean => texts[(row?.line ?? 0) - from]?.startsWith('"') ?? false;
+  const isNumbered = (at: number): boolean =>
+    [0, 1].some((start) => bodyOf(at).every(({ cells }, nth) => cells[0] === String(start + nth)));
+  // A stray separator in each row also makes the header one cell short, so that alone does not prove R's row names.
+  function hasRowNames(at: number, width = rows[at]?.cells.length ?? 0, body = bodyOf(at)): boolean {
+    const isShort = body.every(({ cells }) => cells.length === width + 1) && body.some(({ cells }) => cells[width]);
+    if (!isShort || new Set(body.map(({ cells }) => cells[0])).size < body.length) return false;
+    if (isQuoted(rows[at]) && body.every(isQuoted)) return true;
+    return body.length > 1 && (separator === '\t' || (width > 1 && (separator === '  ' || isNumbered(at))));
+  }
   const counts = rows.map(({ cells }) => countNames(cells, request.names));
   const [named, top] = [counts.reduce((most, count) => Math.max(most, count), 0), notes.indexOf(false)];
   const isFromR = hasRowNames(top) && isNumbered(top);
@@ -126,7 +131,7 @@ export function layoutOf(lines: Line[], label: string, request: TableRequest): L
   const declared = /^"?sep=(.)"?\s*$/i.exec(lines[0]?.text ?? '')?.[1];
   const isQuoted = lines.find(({ text }) => /^[^#\s]/.test(text))?.text.startsWith('"') ?? false;
   const [best, second] = (declared ? [declared, NONE] : [',', '\t', ';', '|', isQuoted ? ' ' : '  ', NONE])
-    .flatMap((separator) => candidate(lines.slice(declared ? 1 : 0), separator, isQuoted, request))
+    .flatMap((separator) => candidate(lines.slice(declared ? 1 : 0), separator, request))
     .toSorted(compare);
   if (!best) throw inputError(`${label} has no header`, 'A table starts with a row that names its columns.');
   if (!second || compare(best, second) !== 0) return best;

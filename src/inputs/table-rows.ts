@@ -39,7 +39,7 @@ export function rowsOf(text: string, from: number, separator: string, comment?: 
   let [next, isAfterGap] = [from, false];
   const on_record = (record: string[], { lines }: { lines: number }): null => {
     const [cells, joined] = [separator === '  ' ? filled(record) : record, record.join('')];
-    const isRule = separator === '|' && /^[:-]*---[:-]*$/.test(joined);
+    const isRule = separator === '|' && /^[:-]+$/.test(joined) && record.some((cell) => cell.length > 1);
     next = from + lines;
     if (joined !== '' && !isRule) rows.push({ cells, isAfterGap, line: next - joined.split('\n').length });
     isAfterGap = joined === '';

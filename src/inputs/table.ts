@@ -28,8 +28,6 @@ export async function tableSource(path: string, wanted: TableRequest, warn: Warn
   const skipped = checkHeader(layout, label, comments).map(({ line }) => line);
   if (skipped.length > 0)
     warn(`${label}: skipping line ${skipped.join(', ')}, above the header on line ${header.line}`);
-  const local = below.flatMap(({ cells }) => cells).find((cell) => LOCAL_NUMBER.test(cell));
-  if (local) warn(`${label}: cells are text, so ${local} keeps its decimal comma or thousands mark`);
   const hasRowName = wanted.names.includes(ROW_NAME) && !header.cells.includes(ROW_NAME);
   const names = header.cells.map((name, at) => name || (at === 0 && hasRowName ? ROW_NAME : ''));
   const rowName = names[0] === '' && below.find(({ cells }) => /\D/.test(cells[0] ?? ''))?.cells[0];
@@ -40,7 +38,13 @@ export async function tableSource(path: string, wanted: TableRequest, warn: Warn
 
   async function* batches(): AsyncGenerator<Item[]> {
     const [read, isTask] = [rowReader(label, separator, comments), taskTest(layout, label, comments)];
-    const itemsOf = (rows: Row[]): Item[] => rows.filter(isTask).map((row) => itemOf(row, names, layout, label));
+    let local: string | undefined;
+    function itemsOf(rows: Row[]): Item[] {
+      const tasks = rows.filter(isTask);
+      if (!local && (local = tasks.flatMap(({ cells }) => cells).find((cell) => LOCAL_NUMBER.test(cell))))
+        warn(`${label}: cells are text, so ${local} keeps its decimal comma or thousands mark`);
+      return tasks.map((row) => itemOf(row, names, layout, label));
+    }
     yield itemsOf(read(head.filter(({ line }) => line >= header.line)));
     for await (const lines of rest) yield itemsOf(read(lines));
     read(null);

@@ -135,5 +135,9 @@ describe('linked sources', () => {
 });
 
 test('as many words as the system allows may follow :::', async ({ box }) => {
+  box.write('f.py', 'def f(words): return len(words)');
+  expect(
+    await box.out('drover run -N 130000 --format csv --function f.py:f ::: $(seq 130000) | cut -d, -f130000'),
+  ).toBe('input130000\n130000\n');
   expect(await box.out('drover run -N 130000 "printf %s, {} | tr -cd , | wc -c" ::: $(seq 130000)')).toBe('130000\n');
 });

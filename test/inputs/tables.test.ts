@@ -71,6 +71,8 @@ describe('saved forms', () => {
   test.for([
     ['joined files', 'a,b\n1,2\n\uFEFFa,b\n3,4\n'],
     ['Markdown', '| a | b |\n| --- | :---: |\n| 1 | 2 |\n| 3 | 4 |\n'],
+    ['a short Markdown rule', '|a|b|\n|:-|-|\n|1|2|\n|3|4|\n'],
+    ["pandas' index without a label", 'a,b\n0,1,2\n1,3,4\n'],
     ['a code fence', '```csv\na,b\n1,2\n3,4\n```\n'],
     ['a sentence above a code fence', 'Here it is:\n\n```\na,b\n1,2\n3,4\n```'],
     ['a fenced note above it', '```\nmade by sim\n```\na,b\n1,2\n3,4\n'],
@@ -101,6 +103,15 @@ describe('saved forms', () => {
 
   test('a name may be very long', async ({ box }) => {
     expect((await commands(box, 'table', `${'a'.repeat(40_000)}\n1\n`, 'x')).texts).toEqual(['x 1']);
+  });
+
+  test.for([
+    ['Smith, John', 'Doe, Jane'],
+    ['liver a', 'lung b'],
+    ['1,5', '2,5'],
+    ['1 Main', '2 High'],
+  ])('in a table of one column, %j is one cell and has no row name', async (cells, { box }) => {
+    expect(await texts(box, `name\n${cells.join('\n')}\n`, 'x {name}')).toEqual(cells.map((cell) => `x '${cell}'`));
   });
 
   test('a replacement character is text like any other', async ({ box }) => {
@@ -161,6 +172,7 @@ describe('no row is dropped or invented', () => {
     ['a,b\n,kg\noak,1\nash,3\n', 2, ',kg'],
     ['a,b\noak,1\nash,3\n,\nSource: us,\n', 5, 'Source: us,'],
     ['a,b\noak,1\nRun 2,\na,b\nash,3\n', 3, 'Run 2,'],
+    ['elm,2\n\na,b\noak,1\nash,3\n', 1, 'elm,'],
     ['elm,2\na,b\noak,1\nash,3\n', 1, 'elm,'],
   ])('%j is refused, and the --comment that it names skips the row', async ([table, line, start], { box }) => {
     const error = await texts(box, table, 'x {a} {b}').catch((thrown) => thrown);
@@ -177,6 +189,8 @@ describe('no row is dropped or invented', () => {
     ['Sweep\nalpha\n1\n2\n', 'line 1: "Sweep" may be a title'],
     ['My samples\n\nname\nfoo\nbar\n', 'line 1: "My samples" may be a title'],
     ['name\noak\nelm\nSmith, John\n', 'line 1: "name" may be no title'],
+    ['name\nSmith, John\nDoe, Jane\n', 'line 1: "name" may be no title'],
+    ['a,b\n1,2\n\nx,y\np,q\n', 'line 4: "x,y" looks like another header'],
     ['# a,b\nx,y\nz,w\n', 'line 1: "# a,b" may be no title'],
     ['a,b\n1,2\n\nb,a\n6,5\n', 'line 4: "b,a" looks like another header'],
     ['a,b\n1,2\n[Controls],\nc,d\n', 'line 3: "[Controls]," looks like a title'],

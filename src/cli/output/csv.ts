@@ -121,9 +121,13 @@ function inputColumns(shape: InputShape): { name: string; read(input: string): s
   const whole = { name: 'input', read: (input: string) => wordsOf(input, shape).join(' ') };
   if (!shape.grouped) return named.length > 0 ? named : [whole];
   if (named.length === 0 && shape.width !== null) {
+    // Every column of a row reads the same input, which is taken apart once.
+    let last = { input: '', values: new Array<string>() };
+    const valuesIn = (input: string): string[] =>
+      (last = input === last.input ? last : { input, values: valuesOf(input, shape) }).values;
     return Array.from({ length: shape.width }, (_, index) => ({
       name: `input${index + 1}`,
-      read: (input: string) => textOf(valuesOf(input, shape)[index] ?? '""'),
+      read: (input: string) => textOf(valuesIn(input)[index] ?? '""'),
     }));
   }
   // Rows joined with other sources: those sources' values share one more column.
