@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import { CommanderError } from '@commander-js/extra-typings';
 import {
   ABANDONED_FLAG,
+  codeOf,
   DroverError,
   dropDeadTerminals,
   explainError,
@@ -16,6 +17,15 @@ import { mistakeOf } from './mistakes.ts';
 import { EXIT } from './output/summary.ts';
 import { OutputClosed } from './output/terminal.ts';
 import { programOf } from './program.ts';
+
+/** These errors can strike any call, and are no bug. */
+const MACHINE_LIMITS: Record<string, string> = {
+  EMFILE: 'the limit on open files (ulimit -n)',
+  ENFILE: "the host's limit on open files",
+  ENOMEM: 'a lack of memory, or the limit on it (ulimit -v)',
+  ENOSPC: 'a full disk',
+  EDQUOT: 'a disk quota',
+};
 
 /** Node replaces the bytes of an argument that are not UTF-8, which would name another file. Linux still has them. */
 function exactArguments(): string[] {
@@ -54,6 +64,11 @@ function statusOfError(error: unknown, face: Face): number {
     return ['USAGE', 'INPUT', 'LIVE'].includes(error.code) ? EXIT.usage : EXIT.resumable;
   }
   if (face.stoppedBy) return statusOfSignal(face.stoppedBy);
+  const limit = MACHINE_LIMITS[codeOf(error) ?? ''];
+  if (limit && error instanceof Error) {
+    face.say(`stopped by ${limit}; stored results are safe.\n${error.message}`);
+    return EXIT.resumable;
+  }
   face.say(
     `stopped by a bug in Drover; stored results are safe.\n${error instanceof Error ? error.stack : String(error)}`,
   );

@@ -5,10 +5,12 @@
  * a memory database because `DETACH` closes it at once, while `close()` waits for statements to be collected. Rows
  * come back as one JSON text, which is several times faster than `all()`. Booleans cannot be bound.
  */
+import { hostname } from 'node:os';
 import { dirname } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type Libsql from 'libsql';
 import { codeOf, DroverError, messageOf } from '../model/errors.ts';
+import { spaceOf } from '../system/files.ts';
 
 export type Value = string | number | Uint8Array | null;
 
@@ -19,6 +21,12 @@ const MAX_ROWS_PER_STATEMENT = 128;
 
 export function storeError(folder: string, cause: unknown): DroverError {
   if (cause instanceof DroverError) return cause;
+  // SQLite keeps the indexes by which it matches and sorts many tasks in this folder.
+  const temporary = process.env.SQLITE_TMPDIR || process.env.TMPDIR || '/var/tmp';
+  if (codeOf(cause) === 'SQLITE_FULL' && spaceOf(temporary).freeBytes < spaceOf(folder).freeBytes / 2) {
+    const hint = 'Set TMPDIR to another folder.';
+    return new DroverError('STORE', `the temporary folder ${temporary} on ${hostname()} is full`, { hint, cause });
+  }
   const message = `cannot use the store in ${folder}: ${messageOf(cause)}`;
   return new DroverError('STORE', message, { hint: remedyFor(cause), cause });
 }
@@ -26,7 +34,7 @@ export function storeError(folder: string, cause: unknown): DroverError {
 function remedyFor(cause: unknown): string {
   const code = codeOf(cause) ?? '';
   if (isDamage(cause)) return 'drover resume keeps what is valid in it, and runs the rest again.';
-  if (code === 'EMFILE') return 'Raise the limit on open files (ulimit -n).';
+  if (/too many open files/i.test(messageOf(cause))) return 'Raise the limit on open files (ulimit -n).';
   if (['EROFS', 'EACCES', 'EPERM', 'ENOENT', 'ENOTDIR'].includes(code))
     return 'Set DROVER_HOME to a folder that you can write to.';
   return 'If the disk or your quota is full, free some space (drover clean removes old runs). DROVER_HOME moves the store.';

@@ -14,6 +14,7 @@ import {
   readSync,
   renameSync,
   rmSync,
+  statfsSync,
   statSync,
   writeFileSync,
 } from 'node:fs';
@@ -114,6 +115,13 @@ export async function setMode(path: PathLike, mode: number): Promise<void> {
   await chmod(path, mode).catch((error: unknown) => {
     if (!['EPERM', 'ENOTSUP', 'ENOSYS'].includes(codeOf(error) ?? '')) throw error;
   });
+}
+
+/** The size of the file system that a folder is on, and the room in it. Unknown if the file system does not say. */
+export function spaceOf(folder: string): { totalBytes: number; freeBytes: number } {
+  const stats = ifThere(() => statfsSync(folder));
+  if (!stats?.blocks) return { totalBytes: Infinity, freeBytes: Infinity };
+  return { totalBytes: stats.blocks * stats.bsize, freeBytes: stats.bavail * stats.bsize };
 }
 
 /** Makes a folder's entries outlast a power cut. */

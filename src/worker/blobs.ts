@@ -7,10 +7,9 @@ import { DroverError, invariant } from '../model/errors.ts';
 import { CHUNK_BYTES, type Entry } from '../model/staging.ts';
 import { MIB } from '../model/units.ts';
 import { Bell } from '../system/clock.ts';
-import { ifThere, setMode } from '../system/files.ts';
+import { ifThere, setMode, spaceOf } from '../system/files.ts';
 import { stampOf } from '../system/trees.ts';
 import type { Host } from './host.ts';
-import { spaceOf } from './scratch.ts';
 
 /** A file this large that all tasks get is a link to the worker's, unless it can be cloned or has no links. */
 const SHARED_BYTES = 16 * MIB;

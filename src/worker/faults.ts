@@ -13,10 +13,10 @@ import { printable, textFromBytes } from '../model/bytes.ts';
 import { codeOf, DroverError, explainError, messageOf } from '../model/errors.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
-import { clearTree, ifThere } from '../system/files.ts';
+import { clearTree, ifThere, spaceOf } from '../system/files.ts';
 import { NODE_THREADS, processHeadroom, tooFewProcesses } from '../system/limits.ts';
 import { listTree } from '../system/trees.ts';
-import { isOutOfSpace, nameOfTemporary, probe, SCRATCH_HINT, spaceOf } from './scratch.ts';
+import { isOutOfSpace, nameOfTemporary, probe, SCRATCH_HINT } from './scratch.ts';
 
 export interface Fault {
   /** What went wrong, and on a line of its own what to do about it. */

@@ -45,7 +45,7 @@ export async function makePipes<Name extends string>(
   for (const stem of fifoStems(scratch)) {
     const paths = names.map((name) => stem + name);
     try {
-      await promisify(execFile)('mkfifo', ['-m', '600', ...paths], {
+      await promisify(execFile)('/bin/sh', ['-c', 'umask 077; exec mkfifo "$@"', 'sh', ...paths], {
         env: { PATH: `${process.env.PATH}:/usr/bin:/bin` },
       });
       return (name) => new TaskPipe(stem + name);

@@ -1,11 +1,11 @@
 /** A worker's private folder under the machine's temporary folder, and what may be wrong with it. */
 import { randomUUID } from 'node:crypto';
-import { accessSync, constants, mkdtempSync, rmSync, statfsSync, writeFileSync } from 'node:fs';
+import { accessSync, constants, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 import { codeOf, DroverError, messageOf } from '../model/errors.ts';
 import { KIB } from '../model/units.ts';
-import { ifThere, namesIn } from '../system/files.ts';
+import { namesIn } from '../system/files.ts';
 import { HAS_PROC } from '../system/processes.ts';
 
 const FALLBACK = '/tmp';
@@ -52,13 +52,6 @@ export function fifoStems(scratch: string): string[] {
 export function removeFifos(scratch: string): void {
   for (const name of namesIn(SHARED_MEMORY))
     if (name.startsWith(`${basename(scratch)}.`)) rmSync(join(SHARED_MEMORY, name), { force: true });
-}
-
-/** The size of the file system that a folder is on, and the room in it. Unknown if the file system does not say. */
-export function spaceOf(folder: string): { totalBytes: number; freeBytes: number } {
-  const stats = ifThere(() => statfsSync(folder));
-  if (!stats?.blocks) return { totalBytes: Infinity, freeBytes: Infinity };
-  return { totalBytes: stats.blocks * stats.bsize, freeBytes: stats.bavail * stats.bsize };
 }
 
 /** Writes a program there and looks at it, which also shows a quota. Gives the error, if there is one. */

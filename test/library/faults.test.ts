@@ -82,7 +82,7 @@ test('a promise that one call leaves rejected fails no other', async ({ box }) =
 
 test('a script that is killed while its pool is being made leaves no files', async ({ box }) => {
   const dying = `import fs from 'node:fs';
-    fs.linkSync = () => process.kill(process.pid, 'SIGKILL');
+    fs.renameSync = () => process.kill(process.pid, 'SIGKILL');
     await (await import('drover')).openPool();`;
   expect(await box.sh(box.program(dying))).toMatchObject({ status: null });
   await box.untilNoProcesses();

@@ -54,6 +54,15 @@ describe('a full temporary folder', () => {
     expect((await withTmpfs(box, 'size=1m', `${FILL}; ${box.program(script)}`)).stdout).toBe('SETUP\n2,4\n');
   });
 
+  test('is named if the store needs it for a long input', async ({ box }) => {
+    const ran = withTmpfs(
+      box,
+      'size=1m',
+      `${FILL}; seq -f %0200g 50000 | drover run --name n --shuffle --halt now,fail=1 false`,
+    );
+    expect(await ran).toMatchObject({ status: 3, stderr: expect.stringMatching(/folder \/\S+\/tmp on \S+ is full/) });
+  });
+
   test('does not excuse a task that fails for a reason of its own', async ({ box }) => {
     expect((await withTmpfs(box, 'size=1m', `${FILL}; drover run 'exit {}' ::: 1`)).status).toBe(1);
   });

@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { STREAMS, type Stream, type Ticket } from '../../model/attempt.ts';
+import { DroverError, messageOf } from '../../model/errors.ts';
 import { KIB, MIB } from '../../model/units.ts';
 import type { Result, Talker } from '../../store/queries.ts';
 import { Spool } from '../../system/spool.ts';
@@ -103,8 +104,13 @@ export class PageBuilder {
   }
 
   #toSpool(bytes: Buffer): Spooled {
-    const spool = (this.#spool ??= new Spool(join(tmpdir(), `.drover-${randomUUID()}`)));
-    return { spool, position: spool.add(bytes), length: bytes.length };
+    try {
+      const spool = (this.#spool ??= new Spool(join(tmpdir(), `.drover-${randomUUID()}`)));
+      return { spool, position: spool.add(bytes), length: bytes.length };
+    } catch (cause) {
+      const message = `cannot keep a task's output in the temporary folder ${tmpdir()}: ${messageOf(cause)}`;
+      throw new DroverError('OUTPUT', message, { hint: 'Set TMPDIR to another folder.', cause });
+    }
   }
 }
 
