@@ -1,6 +1,6 @@
 // Bundles the command, the library, the worker and the page, each into one file. CommonJS starts faster than ESM.
 import { execFileSync } from 'node:child_process';
-import { chmodSync, cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -40,7 +40,13 @@ rmSync('dist', { recursive: true, force: true });
 
 // The runners travel inside the worker.
 const { outputFiles } = await build({ ...common, entryPoints: ['src/runners/node.ts'], supported: {}, write: false });
-const sources = { node: outputFiles[0].text, python: readFileSync('src/runners/runner.py', 'utf8') };
+const python = (name) => readFileSync(`src/runners/${name}`, 'utf8');
+const parts = readdirSync('src/runners').filter((name) => /^drover_.*\.py$/.test(name));
+const sources = {
+  node: { 'drover-runner.cjs': outputFiles[0].text },
+  python: { 'drover_runner.py': python('runner.py'), ...Object.fromEntries(parts.map((name) => [name, python(name)])) },
+};
+for (const name of ['find_imports.py', 'drover_modules.py']) cpSync(`src/runners/${name}`, `dist/python/${name}`);
 
 const bundles = await Promise.all([
   build({

@@ -6,6 +6,7 @@ import { dirname, extname, join, resolve, sep } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type { BuildOptions, Loader, Plugin } from 'esbuild';
 import { DroverError, messageOf } from '../model/errors.ts';
+import type { Code } from '../model/run.ts';
 import { DEFINITIONS } from '../model/runner.ts';
 import { ifThere, readIfThere } from '../system/files.ts';
 
@@ -15,7 +16,11 @@ export interface Bundle {
   essence: string;
   /** The user's own files that went into it. */
   sources: string[];
-  beside?: Record<string, string>;
+  /** The files from `node_modules` that went into it. */
+  packageSources?: string[];
+  beside?: Code['beside'];
+  /** The file of a module that was given by its name. */
+  entry?: string;
 }
 
 /** What `drover` is inside a runner. */
@@ -44,6 +49,7 @@ if (!finder) throw new Error('the package "' + name + '" is not installed on ' +
 module.exports = finder(name);`;
 
 const LOADERS: Record<string, Loader> = { '.ts': 'ts', '.mts': 'ts', '.cts': 'ts', '.tsx': 'tsx', '.jsx': 'jsx' };
+export const loaderOf = (file: string): Loader => LOADERS[extname(file)] ?? 'js';
 const KNOWS_ITS_PLACE = /import\.meta|__dirname|__filename|require\.resolve/;
 const PLATFORM_PACKAGE = /(?:linux|darwin)-(?:x64|arm64)/;
 
@@ -87,7 +93,7 @@ const plugin: Plugin = {
       // On the first line, so that no line's number changes.
       const place = { url: pathToFileURL(path).href, filename: path, dirname: dirname(path) };
       const start = `const __drover_meta = ${JSON.stringify(place)}, __drover_resolve = (name) => __drover_require(${JSON.stringify(path)}).resolve(name);`;
-      return { contents: start + source.replace(/^\uFEFF?(?:#!.*)?/, ''), loader: LOADERS[extname(path)] ?? 'js' };
+      return { contents: start + source.replace(/^\uFEFF?(?:#!.*)?/, ''), loader: loaderOf(path) };
     });
   },
 };
@@ -124,11 +130,12 @@ export async function bundle(entry: Pick<BuildOptions, 'entryPoints' | 'stdin'>,
       plugins: [plugin],
     });
     const text = outputFiles[0]?.text ?? '';
-    const sources = Object.keys(metafile.inputs).filter((path) => !/^(?:shim|worker):|node_modules/.test(path));
+    const sources = Object.keys(metafile.inputs).flatMap((path) => (/^(?:shim|worker):/.test(path) ? [] : sep + path));
     return {
       text,
       essence: text.slice(0, text.lastIndexOf('//# sourceMappingURL')),
-      sources: sources.map((path) => sep + path),
+      sources: sources.filter((path) => !path.includes('/node_modules/')),
+      packageSources: sources.filter((path) => path.includes('/node_modules/')),
     };
   } catch (error) {
     const errors =

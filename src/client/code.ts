@@ -1,16 +1,18 @@
 /** From the name of a function to the code that workers are sent. It is read afresh whenever a file has changed. */
 import { createHash } from 'node:crypto';
-import { existsSync, readFileSync, realpathSync, statSync } from 'node:fs';
-import { dirname, join, relative } from 'node:path';
+import { realpathSync, statSync } from 'node:fs';
+import { relative } from 'node:path';
 import { printable } from '../model/bytes.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { Code, FunctionSpec } from '../model/run.ts';
 import { MIB } from '../model/units.ts';
 import { MAX_VALUE_BYTES } from '../model/value.ts';
-import { namesIn } from '../system/files.ts';
+import { nowMs } from '../system/clock.ts';
+import { ifThere } from '../system/files.ts';
 import { type Bundle, bundle } from './bundle.ts';
+import { gatherPython, type Place, pythonSearchOf } from './python.ts';
 
-export interface FunctionRequest extends Pick<FunctionSpec, 'file' | 'member' | 'setupArgs' | 'cacheBytes'> {
+export interface FunctionRequest extends Pick<FunctionSpec, 'file' | 'module' | 'member' | 'setupArgs' | 'cacheBytes'> {
   /** Python's interpreter or, with no file, the runner's command. */
   program: string | null;
 }
@@ -23,15 +25,23 @@ export interface Prepared {
 export interface Source {
   code: Code;
   hash: string;
+  entry?: string;
 }
 
 export function digest(...texts: string[]): string {
   return createHash('sha256').update(JSON.stringify(texts)).digest('hex').slice(0, 32);
 }
 
+type Stamp = [file: string, stamp: string];
+
 interface Stamped extends Source {
-  stamps: [file: string, stamp: string][];
+  stamps: Stamp[];
+  packageStamps: Stamp[];
+  packagesDueAtMs: number;
 }
+
+/** Packages may have thousands of files, and every `pool.call` comes here. They take at most this share of its time. */
+const PACKAGE_CHECK_SHARE = 0.05;
 
 const built = new Map<string, Promise<Stamped>>();
 
@@ -43,19 +53,32 @@ function stampOf(file: string, trustedBeforeMs = Infinity): string {
     : `${stats?.ctimeMs} ${stats?.size}`;
 }
 
-export async function prepareFunction(request: FunctionRequest): Promise<Prepared> {
+/** `place` says where the function's Python modules are looked for. */
+export async function prepareFunction(request: FunctionRequest, place: Place): Promise<Prepared> {
   if (request.file === null) return { spec: { ...request, runner: 'other', hash: '' }, code: null };
-  const file = realFile(request.file);
-  const runner = file.endsWith('.py') ? 'python' : 'node';
-  const { code, hash } = await sourceOf(file, () =>
-    runner === 'python' ? Promise.resolve(readPython(file)) : bundle({ entryPoints: [file] }, file),
-  );
-  const program = runner === 'python' ? (request.program ?? 'python3') : null;
-  return { spec: { ...request, file, runner, program, hash }, code };
+  const module = request.module ?? moduleNamedBy(request.file, place.folder);
+  const file = module === undefined ? realFile(request.file) : null;
+  if (file !== null && !file.endsWith('.py')) {
+    const { code, hash } = await sourceOf(file, () => bundle({ entryPoints: [file] }, file));
+    return { spec: { ...request, file, runner: 'node', program: null, hash }, code };
+  }
+  const program = request.program ?? 'python3';
+  const search = pythonSearchOf(file, module ?? null, place);
+  const { code, hash, entry } = await sourceOf(JSON.stringify([program, search]), () => gatherPython(program, search));
+  return { spec: { ...request, file: entry ?? file, module, runner: 'python', program, hash }, code };
+}
+
+const SOURCE_FILE = /\.(?:py|[cm]?[jt]sx?)$/;
+
+/** `study.near` is the name of a Python module, unless a file has that name. */
+function moduleNamedBy(path: string, folder: string): string | undefined {
+  if (SOURCE_FILE.test(path) || ifThere(() => statSync(path))?.isFile()) return undefined;
+  const name = relative(folder, path);
+  return name.split('.').every((part) => /^[\p{L}_][\p{L}\p{N}_]*$/u.test(part)) ? name : undefined;
 }
 
 function realFile(file: string): string {
-  if (!/\.(?:py|[cm]?[jt]sx?)$/.test(file)) {
+  if (!SOURCE_FILE.test(file)) {
     throw usageError(
       `${printable(file, 200)} is not a TypeScript, JavaScript or Python file`,
       'For another language, use a runner.',
@@ -68,11 +91,21 @@ function realFile(file: string): string {
   }
 }
 
+function isCurrent(known: Stamped): boolean {
+  const isSame = ([source, stamp]: Stamp): boolean => stampOf(source) === stamp;
+  if (!known.stamps.every(isSame)) return false;
+  const startedAtMs = nowMs();
+  if (known.packageStamps.length === 0 || startedAtMs < known.packagesDueAtMs) return true;
+  if (!known.packageStamps.every(isSame)) return false;
+  known.packagesDueAtMs = startedAtMs + (nowMs() - startedAtMs) / PACKAGE_CHECK_SHARE;
+  return true;
+}
+
 /** What `read` gave last time for this key, unless one of the files that went into it has changed. */
 export async function sourceOf(key: string, read: () => Promise<Bundle>): Promise<Source> {
   const earlier = built.get(key);
   const known = await earlier?.catch(() => undefined);
-  if (known?.stamps.every(([source, stamp]) => stampOf(source) === stamp)) return known;
+  if (known && isCurrent(known)) return known;
   const latest = built.get(key);
   const fresh = latest && latest !== earlier ? latest : build(key, read);
   built.set(key, fresh);
@@ -81,42 +114,17 @@ export async function sourceOf(key: string, read: () => Promise<Bundle>): Promis
 
 async function build(key: string, read: () => Promise<Bundle>): Promise<Stamped> {
   const startedAtMs = Date.now();
-  const { text, essence, sources, beside } = await read();
-  if (text.length > MAX_VALUE_BYTES)
+  const { text, essence, sources, packageSources = [], beside, entry } = await read();
+  if (Object.values(beside ?? {}).reduce((sum, { length }) => sum + length, text.length) > MAX_VALUE_BYTES)
     throw usageError(`with its imports, the function is over the limit of ${MAX_VALUE_BYTES / MIB} MiB`);
   const hash = digest(essence);
+  const stamp = (source: string): Stamp => [source, stampOf(source, startedAtMs)];
   return {
-    code: { id: digest(key, text, hash), text, beside },
+    code: { id: digest(key, text, hash, JSON.stringify(beside ?? {})), text, beside },
     hash,
-    stamps: sources.map((source) => [source, stampOf(source, startedAtMs)]),
-  };
-}
-
-/** The file, and the modules beside it that it imports. */
-function readPython(file: string): Bundle {
-  const texts = new Map([[file, readFileSync(file, 'utf8')]]);
-  const add = (path: string): void => {
-    if (path.endsWith('.py') && existsSync(path) && !texts.has(path)) texts.set(path, readFileSync(path, 'utf8'));
-  };
-  const addPackage = (folder: string): void => {
-    for (const name of namesIn(folder)) {
-      add(join(folder, name));
-      if (existsSync(join(folder, name, '__init__.py'))) addPackage(join(folder, name));
-    }
-  };
-  for (const text of texts.values()) {
-    for (const [, from, names] of text.matchAll(/^\s*(?:from\s+(\w+)[\w.]*\s+import\b|import\s+([\w., ]+))/gm)) {
-      for (const name of (from ?? names ?? '').split(',').map((part) => /\w+/.exec(part)?.[0] ?? '.py')) {
-        add(join(dirname(file), `${name}.py`));
-        addPackage(join(dirname(file), name));
-      }
-    }
-  }
-  const beside = Object.fromEntries([...texts].map(([path, text]) => [relative(dirname(file), path), text]));
-  return {
-    beside,
-    text: texts.get(file) ?? '',
-    essence: JSON.stringify([...texts.values()]),
-    sources: [...texts.keys()],
+    entry,
+    stamps: sources.map(stamp),
+    packageStamps: packageSources.map(stamp),
+    packagesDueAtMs: 0,
   };
 }

@@ -45,7 +45,7 @@ export function workOf(
   });
   const { workdir, timeoutMs, output, pipefail, background } = spec;
   const work = spec.function
-    ? { kind: 'function' as const, code: code?.id ?? null, ...spec.function }
+    ? { kind: 'function' as const, code: code?.id ?? null, isTable: !spec.shape.json, ...spec.function }
     : { kind: 'command' as const, template, checkpoints: checkpoints(), pipefail, background };
   return {
     code,

@@ -27,7 +27,11 @@ export async function* previewRun(request: RunRequest, { notify, signal }: Conte
   const { where, sites } = resolveSites(request.where, '.', notify);
   const folder = folderOfRun(name === undefined ? inventName(describeRequest(request)) : checkName(name));
   const call =
-    request.function && describeWork({ command: null, function: (await prepareFunction(request.function)).spec });
+    request.function &&
+    describeWork({
+      command: null,
+      function: (await prepareFunction(request.function, { ...request, folder: process.cwd() })).spec,
+    });
   await prepareStaging(request.staging, process.cwd(), request.workdir);
   const reduce = reduceOf(request.reduce);
   const { template, batches } = await openInputs(inputs, notify, signal);

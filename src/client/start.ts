@@ -78,7 +78,9 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
   const [deadline, reduce] = [deadlineOf(request.deadline), reduceOf(request.reduce)];
   const where = pool === undefined ? await prepareSites(request.where, '.', notify) : noWhere(request.where);
   const name = request.name === undefined ? inventName(describeRequest(request)) : checkName(request.name);
-  const { spec: call = null, code = null } = request.function ? await prepareFunction(request.function) : {};
+  const { spec: call = null, code = null } = request.function
+    ? await prepareFunction(request.function, { ...request, folder: process.cwd() })
+    : {};
   const staging = await prepareStaging(request.staging, process.cwd(), workdir);
   const stopped = new AbortController();
   signal.addEventListener('abort', () => stopped.abort());
@@ -201,7 +203,9 @@ async function resumeOrder(
       `Export ${lacking.length > 1 ? 'them' : 'it'}, and then resume the run or start the dashboard from that shell.`,
     );
   }
-  const { spec: call = null, code = null } = old.spec.function ? await prepareFunction(old.spec.function) : {};
+  const { spec: call = null, code = null } = old.spec.function
+    ? await prepareFunction(old.spec.function, { ...old.spec, env: { ...old.spec.env, ...request.env } })
+    : {};
   const spec: RunSpec = {
     ...old.spec,
     function: call,

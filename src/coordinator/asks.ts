@@ -1,12 +1,15 @@
 /** Questions put straight to a worker, past its queue. They are not tasks: nothing is stored, and nothing is retried. */
 import { type Outcome, outcomeWithout, type Stream, type Ticket } from '../model/attempt.ts';
 import type { RunId } from '../model/run.ts';
-import { formatDuration } from '../model/units.ts';
+import { RUNNER_EXIT_MS } from '../model/runner.ts';
+import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { MAX_VALUE_BYTES } from '../model/value.ts';
 import type { Event } from '../scheduler/events.ts';
 import { after } from '../system/clock.ts';
 import type { Mail } from './inbox.ts';
 import type { Links } from './links.ts';
+
+const RELEASE_TIMEOUT_MS = RUNNER_EXIT_MS + 5 * SECOND_MS;
 
 export interface Measure {
   cpuSeconds: number | null;
@@ -24,6 +27,8 @@ export class Asks {
   readonly #links: Links;
   readonly #asks = new Map<Ticket, Ask>();
   readonly #measuring = new Map<string, Set<(measure: Measure) => void>>();
+  readonly #releases = new Map<number, { worker: string; resolve(): void }>();
+  #lastRelease = 0;
 
   constructor(links: Links) {
     this.#links = links;
@@ -74,9 +79,22 @@ export class Asks {
     for (const answer of this.#measuring.get(worker) ?? []) answer(measure);
   }
 
+  /** Resolves when the worker has ended those of its runners that need it, or cannot be expected to answer. */
+  release(worker: string): Promise<void> {
+    const id = ++this.#lastRelease;
+    if (!this.#links.send(worker, { kind: 'release', id })) return Promise.resolve();
+    const cancel = after(RELEASE_TIMEOUT_MS, () => this.released(id));
+    return new Promise<void>((resolve) => this.#releases.set(id, { worker, resolve })).finally(cancel);
+  }
+
+  released(id: number): void {
+    this.#releases.get(id)?.resolve();
+    this.#releases.delete(id);
+  }
+
   /** Picks out the answers. The scheduler gets the same mail, and drops what it never handed out. */
   hear({ events, chunks }: Mail): void {
-    if (this.#asks.size === 0) return;
+    if (this.#asks.size === 0 && this.#releases.size === 0) return;
     for (const { ticket, stream, offset, bytes } of chunks) {
       if (offset < MAX_VALUE_BYTES) this.#asks.get(ticket)?.output[stream].push(bytes);
     }
@@ -85,12 +103,15 @@ export class Asks {
 
   close(): void {
     for (const ticket of this.#asks.keys()) this.#fail(ticket, 'the pool was closed');
+    for (const id of this.#releases.keys()) this.released(id);
   }
 
   #hearEvent(event: Event): void {
     if (event.kind === 'attemptEnded') this.#asks.get(event.ticket)?.resolve(event.outcome);
     if (event.kind === 'attemptsReturned')
       for (const ticket of event.tickets) this.#fail(ticket, 'it did not answer: it is leaving');
+    if (event.kind === 'workerDisconnected')
+      for (const [id, { worker }] of this.#releases) if (worker === event.worker) this.released(id);
     if (event.kind !== 'workerDisconnected' && event.kind !== 'setupFailed') return;
     for (const [ticket, { worker, run }] of this.#asks) {
       if (worker !== event.worker) continue;

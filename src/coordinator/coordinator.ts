@@ -70,6 +70,8 @@ export class Coordinator {
   readonly #works = new Map<RunId, Work>();
   readonly #standing: boolean;
   readonly #remarks = new Set<string>();
+  /** For each `releaseRunners` under way, what runners have said as they ended. */
+  readonly #releases = new Set<Set<string>>();
   #lastRun = 0;
 
   constructor({ store, where, sites = sitesOf(where), folder, notify, standing = false }: CoordinatorOptions) {
@@ -106,6 +108,11 @@ export class Coordinator {
       workOf: (run) => this.#works.get(run),
       checkpointsOf: (run) => this.#runs.get(run)?.options.ledger.checkpoints,
       onMeasured: (worker, measure) => this.#asks.measured(worker, measure),
+      onReleased: (id) => this.#asks.released(id),
+      onRunnerEnded: (words) => {
+        notify(words);
+        for (const heard of this.#releases) heard.add(words);
+      },
       remark: (message) => {
         if (!this.#remarks.has(message)) notify(message);
         this.#remarks.add(message);
@@ -189,6 +196,18 @@ export class Coordinator {
 
   measure(worker: string, timeoutMs: number): Promise<Measure> {
     return this.#asks.measure(worker, timeoutMs);
+  }
+
+  /**
+   * A standing pool's runners outlive its runs. This ends those that have served a run which is over, and that still
+   * have a file to flush or an exit handler to run. It resolves to what the user should hear of their exits.
+   */
+  async releaseRunners(): Promise<string[]> {
+    const heard = new Set<string>();
+    this.#releases.add(heard);
+    await Promise.all([...this.#state.workers.keys()].map((worker) => this.#asks.release(worker)));
+    this.#releases.delete(heard);
+    return [...heard];
   }
 
   /** Has the work done once in each of these slots, and gives the outcomes in the same order. */

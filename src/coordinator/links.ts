@@ -32,6 +32,8 @@ export interface LinksOptions {
   workOf(run: RunId): Work | undefined;
   checkpointsOf(run: RunId): Checkpoints | undefined;
   onMeasured(worker: string, measure: Measure): void;
+  onReleased(id: number): void;
+  onRunnerEnded(words: string): void;
   /** Takes something that the user should hear once. */
   remark(message: string): void;
 }
@@ -43,6 +45,9 @@ const REMARKS = {
     'a worker lacks the working folder, so its tasks run in a scratch folder; ' +
     '--file sends files there, and --return brings them back',
 };
+
+/** How many versions of code a worker keeps beside those of its live runs. */
+const MAX_SPARE_CODES = 8;
 
 interface Peer {
   pilot: string;
@@ -59,6 +64,7 @@ interface Peer {
   /** The last of its reports that has been taken in, and not yet acknowledged. */
   unacknowledged?: number;
   recipes: Set<RunId>;
+  /** The code that its worker has, with what was used longest ago first. */
   codes: Set<string>;
 }
 
@@ -133,7 +139,13 @@ export class Links {
   }
 
   forget(run: RunId): void {
-    for (const { recipes, link } of this.#peers.values()) if (recipes.delete(run)) link.send({ kind: 'forget', run });
+    for (const { recipes, codes, link } of this.#peers.values()) {
+      if (!recipes.delete(run)) continue;
+      const live = new Set([...recipes].map((other) => this.#options.workOf(other)?.code?.id));
+      const spare = [...codes].filter((id) => !live.has(id));
+      for (const id of spare.slice(0, -MAX_SPARE_CODES)) codes.delete(id);
+      link.send({ kind: 'forget', run, codes: [...codes] });
+    }
   }
 
   drop(pilot: string, reason: string): void {
@@ -147,7 +159,7 @@ export class Links {
   #introduce({ link, recipes, codes }: Peer, run: RunId): void {
     const work = recipes.has(run) ? undefined : this.#options.workOf(run);
     if (!work) return;
-    if (work.code && !codes.has(work.code.id)) link.send({ kind: 'code', ...work.code });
+    if (work.code && !codes.delete(work.code.id)) link.send({ kind: 'code', ...work.code });
     if (work.code) codes.add(work.code.id);
     recipes.add(run);
     link.send({ kind: 'recipe', run, recipe: JSON.stringify(work.recipe) });
@@ -261,6 +273,10 @@ export class Links {
         return void events.push({ kind: 'workerResized', worker, slots: news.slots });
       case 'measured':
         return this.#options.onMeasured(worker, { cpuSeconds: news.cpuSeconds, memoryBytes: news.memoryBytes });
+      case 'released':
+        return this.#options.onReleased(news.id);
+      case 'runnerEnded':
+        return this.#options.onRunnerEnded(news.words);
       case 'started': {
         const { ticket, slot, startedAtMs } = news;
         return void events.push({ kind: 'attemptStarted', worker, ticket, slot, startedAtMs: startedAtMs + offsetMs });

@@ -84,6 +84,7 @@ export async function joinedPool(pool: string, options: ConnectOptions): Promise
     started: () => Promise.resolve(),
     async close(settled) {
       await settled();
+      (await access.releaseRunners()).forEach(notify);
       await access.close();
     },
   };

@@ -37,7 +37,7 @@ export class SharedCalls {
   }
 
   call(plan: Plan, settings: Settings, input: unknown): Promise<unknown> {
-    const key = JSON.stringify([plan.spec, plan.code?.id]);
+    const key = JSON.stringify([plan.spec, plan.code?.id, plan.environment]);
     const { mapping, waiters, idle } = this.#runs.get(key) ?? this.#open(key, plan, settings);
     idle.refresh();
     return new Promise((resolve, reject) =>

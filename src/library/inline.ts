@@ -7,6 +7,7 @@ import { bundle } from '../client/bundle.ts';
 import { digest, type Source, sourceOf } from '../client/code.ts';
 import { usageError } from '../model/errors.ts';
 import { readIfThere } from '../system/files.ts';
+import { shadowedGlobals } from './scopes.ts';
 
 const MAX_REMEMBERED = 1000;
 /** tsx wraps the functions inside a function in calls of `__name`. */
@@ -15,17 +16,36 @@ const PROVIDED = new Set(['__name', 'require', 'arguments']);
 const CURE = 'Pass it in the input, define it inside the function, or move the function to a module with defineTask.';
 
 const IMPORTS = /\b(?:import\s*\(|require\b)/;
-/** Importing these gives the same thing as the global of that name. */
-const SAME_AS_GLOBAL = /^(?:node:)?(?:process|buffer|console|perf_hooks|url|util|timers)$/;
 
-const sources = new Map<string, Source>();
+interface Inline {
+  /** The globals that it names. */
+  globals: string[];
+  /** Undefined if it imports something, which may change. */
+  source?: Source;
+  /** The stacks from which it has been given, and at which those names did mean the globals. */
+  checkedAt: Set<string>;
+}
+
+const inlines = new Map<string, Inline>();
+const checked = new WeakSet<Function>();
 
 /** `stack` gives a stack from the user's call. It is costly, and is asked for only when it is needed. */
 export function inlineSource(task: Function, stack: () => string | undefined): Source | Promise<Source> {
   const text = Function.prototype.toString.call(task);
-  const known = sources.get(text);
-  if (known) return known;
-  const { file, line } = callerOf(stack() ?? '');
+  const inline = inlines.get(text) ?? { globals: globalsOf(text), checkedAt: new Set() };
+  if (inlines.size >= MAX_REMEMBERED) inlines.clear();
+  inlines.set(text, inline);
+  if (inline.source && (inline.globals.length === 0 || checked.has(task))) return inline.source;
+  return checkedSource(task, text, inline, stack() ?? '');
+}
+
+async function checkedSource(task: Function, text: string, inline: Inline, stack: string): Promise<Source> {
+  if (!inline.checkedAt.has(stack)) refuseOuter(await shadowedGlobals(task, inline.globals));
+  if (inline.checkedAt.size >= MAX_REMEMBERED) inline.checkedAt.clear();
+  inline.checkedAt.add(stack);
+  checked.add(task);
+  if (inline.source) return inline.source;
+  const { file, line } = callerOf(stack);
   if (IMPORTS.test(text)) {
     const resolveDir = file ? dirname(file) : process.cwd();
     return sourceOf(`${resolveDir}\0${text}`, async () =>
@@ -33,10 +53,7 @@ export function inlineSource(task: Function, stack: () => string | undefined): S
     );
   }
   const code = `${moduleOf(text, file, line)}//# sourceURL=${encodeURI(file ?? 'inline')}`;
-  const source = { code: { id: digest(code), text: code }, hash: digest(text) };
-  if (sources.size >= MAX_REMEMBERED) sources.clear();
-  sources.set(text, source);
-  return source;
+  return (inline.source = { code: { id: digest(code), text: code }, hash: digest(text) });
 }
 
 function parseFunction(text: string): { tree: Node; before: string; after: string } {
@@ -61,37 +78,32 @@ function parseFunction(text: string): { tree: Node; before: string; after: strin
   );
 }
 
-function moduleOf(text: string, file: string | undefined, line: number): string {
-  const around = (file && readIfThere(file)) || '';
-  const { tree, before, after } = parseFunction(text);
+function refuseOuter(names: string[]): void {
+  if (names.length === 0) return;
+  const listed = names.map((name) => `"${name}"`).join(', ');
+  throw usageError(`the inline function uses ${listed} from outside itself, and a worker would not have that. ${CURE}`);
+}
+
+/** Refuses a function that uses any other name from outside itself. */
+function globalsOf(text: string): string[] {
   // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- Both are ESTree.
-  const { globalScope } = analyze(tree as unknown as Parameters<typeof analyze>[0], {
+  const { globalScope } = analyze(parseFunction(text).tree as unknown as Parameters<typeof analyze>[0], {
     ecmaVersion: 2022,
     sourceType: 'module',
   });
-  const used = new Set(globalScope?.through.map(({ identifier }) => identifier.name));
-  const outer = [...used].filter((name) => !PROVIDED.has(name) && (!isBuiltIn(name) || shadows(around, name)));
-  if (outer.length > 0) {
-    const names = outer.map((name) => `"${name}"`).join(', ');
-    throw usageError(
-      `the inline function uses ${names} from outside itself, and a worker would not have that. ${CURE}`,
-    );
-  }
+  const used = [...new Set(globalScope?.through.map(({ identifier }) => identifier.name))];
+  const outer = used.filter((name) => !PROVIDED.has(name));
+  refuseOuter(outer.filter((name) => !isBuiltIn(name)));
+  return outer;
+}
 
+function moduleOf(text: string, file: string | undefined, line: number): string {
+  const around = (file && readIfThere(file)) || '';
+  const { before, after } = parseFunction(text);
   // The text is put where it stands in its file, so that stack traces name the user's own lines.
   const [above] = around.split(text, 2).slice(0, -1);
   const padding = above === undefined ? '\n'.repeat(line - 1) : above.replace(/[^\n]/g, ' ').replace(/ +\n/g, '\n');
   return `${PRELUDE}${before}${padding}${text}${after};\n`;
-}
-
-/** Whether a file gives a global's name a meaning of its own at its top level, as `import crypto from` does. */
-function shadows(source: string, name: string): boolean {
-  const imported = new RegExp(String.raw`^import\s[^'"]*\b${name}\b(?! as)[^'"]*['"](.*?)['"]`, 'm').exec(source)?.[1];
-  const declared = new RegExp(
-    String.raw`^(?:export )?(?:const|let|var|class|(?:async )?function) ${name}\b(?! = require)`,
-    'm',
-  );
-  return imported === undefined ? declared.test(source) : !SAME_AS_GLOBAL.test(imported);
 }
 
 /** What a script has assigned to `globalThis` is enumerable, as are a few of Node's own. */

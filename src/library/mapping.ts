@@ -1,7 +1,6 @@
 /** One map of a script: its inputs, its run on the pool, and its outcomes. */
 import type { PoolAccess, RunHandle } from '../client/pool/access.ts';
 import type { Value } from '../client/feed.ts';
-import { environmentOf } from '../client/order.ts';
 import type { Report } from '../client/reports.ts';
 import { checkWork } from '../client/spec.ts';
 import { parseCommand } from '../inputs/placeholders.ts';
@@ -103,7 +102,7 @@ export class Mapping {
     const spec = { ...this.#plan.spec, shape: template.shape };
     checkWork(spec);
     this.#throwIfFailed();
-    const order = { name, spec, template, code: this.#plan.code, environment: environmentOf(spec) };
+    const order = { name, spec, template, code: this.#plan.code, environment: this.#plan.environment };
     const source = {
       input: { batches: this.reader.batches(), readAhead: spec.deadline ? ('finite' as const) : ('little' as const) },
       stopped: this.#stopped,

@@ -83,13 +83,13 @@ class ScriptPool {
   }
 
   async broadcast(task: unknown, options: AnyOptions = {}): Promise<BroadcastAnswer<unknown>[]> {
-    const [{ spec, code }] = await this.#prepare(task, options, BROADCAST_KEYS, stackHere);
+    const [{ spec, code, environment }] = await this.#prepare(task, options, BROADCAST_KEYS, stackHere);
     const { scope = 'worker' } = options;
     if (scope !== 'worker' && scope !== 'runner') throw usageError("scope must be 'worker' or 'runner'");
     const template =
       spec.command === null ? parseCommand(null, spec.shape, notify) : { shape: spec.shape, parts: [spec.command] };
     const work = workOf(
-      { name: 'broadcast', spec: { ...spec, timeoutMs: null }, template, code, environment: process.env },
+      { name: 'broadcast', spec: { ...spec, timeoutMs: null }, template, code, environment },
       () => NO_CHECKPOINTS,
       notify,
     );

@@ -63,6 +63,8 @@ export interface FunctionSpec {
   program: string | null;
   /** Null for an inline function, and for another runner. */
   file: string | null;
+  /** The name of a Python module, if it was given by that and not as a file. */
+  module?: string;
   /** An export's name, or which of the file's `defineTask` calls it is. Null for the default. */
   member: string | number | null;
   setupArgs: string;
@@ -83,7 +85,7 @@ export interface Container {
 export interface Code {
   id: string;
   text: string;
-  /** The Python modules beside it that it imports, for a worker that cannot see them. */
+  /** A Python function's own modules, in base64, by their paths as modules. Its `text` is then their manifest. */
   beside?: Record<string, string>;
 }
 
@@ -138,7 +140,7 @@ export interface Recipe {
         /** Followed by a task's number, it is `$DROVER_CHECKPOINT`. */
         checkpoints: string;
       } & ShellRules)
-    | ({ kind: 'function'; code: string | null } & FunctionSpec);
+    | ({ kind: 'function'; code: string | null; isTable: boolean } & FunctionSpec);
   workdir: string;
   /** The user did not choose it, so a worker that lacks it may do without. */
   workdirIsDefault: boolean;

@@ -1,6 +1,11 @@
 /** What a worker and its runners agree on. docs/runners.md has the protocol. */
+import { SECOND_MS } from './units.ts';
+
 export const REQUEST_FD = 3;
 export const REPLY_FD = 4;
+
+/** How long a runner has to exit once its requests have ended. After that it is killed. */
+export const RUNNER_EXIT_MS = 25 * SECOND_MS;
 
 /** The global symbol under which a runner collects a bundle's `defineTask` calls. */
 export const DEFINITIONS = 'drover.definitions';
@@ -13,6 +18,8 @@ export interface LoadRequest {
   file: string | null;
   member: string | number | null;
   cacheBytes: number | null;
+  /** An input that is an object is a row of a table, and not the user's own JSON. */
+  isTable: boolean;
   /** A function whose state is no longer kept. */
   unload: string | undefined;
 }

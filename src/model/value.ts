@@ -1,8 +1,11 @@
 /**
  * Functions' inputs, results and checkpoints travel and rest as JSON text, which every language reads. A JavaScript
- * value that JSON would change is instead V8's serialization of it, in base64, as the only member of an object.
+ * value that JSON would change is instead V8's serialization of it, in base64, as the only member of an object. The
+ * text from or for Python may also hold what `json.ts` describes.
  */
 import { DefaultDeserializer, serialize } from 'node:v8';
+import { checkInstances } from './instances.ts';
+import { markNumber, parseJson, strictJson, unmarkNumbers } from './json.ts';
 import { MIB } from './units.ts';
 
 export const MAX_VALUE_BYTES = 64 * MIB;
@@ -12,8 +15,19 @@ const TAGGED = `{"${TAG}":"`;
 /** Anything deeper may be a cycle, and is left to V8. */
 const MAX_JSON_DEPTH = 32;
 
+/** JSON writes a double between 2^53 and 1e21 as an integer, which would be read as a BigInt. */
+function isJsonNumber(number: number): boolean {
+  const size = Math.abs(number);
+  return size <= Number.MAX_SAFE_INTEGER ? !Object.is(number, -0) : size >= 1e21 && size < Infinity;
+}
+
+function serializeWhole(value: unknown): string {
+  checkInstances(value);
+  return serialize(value).toString('base64');
+}
+
 function isJson(value: unknown, depth: number): boolean {
-  if (typeof value === 'number') return Number.isFinite(value) && !Object.is(value, -0);
+  if (typeof value === 'number') return isJsonNumber(value);
   if (typeof value !== 'object' || value === null)
     return value === null || typeof value === 'string' || typeof value === 'boolean';
   if (depth > MAX_JSON_DEPTH) return false;
@@ -23,10 +37,10 @@ function isJson(value: unknown, depth: number): boolean {
   return true;
 }
 
-/** Throws for what `structuredClone` could not copy, and for what is over the limit. */
+/** Throws for what `structuredClone` could not copy or would copy only in part, and for what is over the limit. */
 export function encodeValue(value: unknown): string {
   if (value === undefined) return `${TAGGED}"}`;
-  const text = isJson(value, 0) ? JSON.stringify(value) : `${TAGGED}${serialize(value).toString('base64')}"}`;
+  const text = isJson(value, 0) ? JSON.stringify(value) : `${TAGGED}${serializeWhole(value)}"}`;
   if (text.length > MAX_VALUE_BYTES / 3 && Buffer.byteLength(text) > MAX_VALUE_BYTES) {
     throw new RangeError(
       `at ${Math.ceil(Buffer.byteLength(text) / MIB)} MiB, it is over the limit of ${MAX_VALUE_BYTES / MIB} MiB`,
@@ -73,7 +87,7 @@ export function reviveValue(parsed: unknown): unknown {
 }
 
 export function decodeValue(text: string): unknown {
-  return reviveValue(JSON.parse(text));
+  return reviveValue(parseJson(text));
 }
 
 function plainOf(value: object): unknown {
@@ -86,20 +100,44 @@ function plainOf(value: object): unknown {
   return value instanceof Set || ArrayBuffer.isView(value) ? Reflect.apply(Array.from, Array, [value]) : value;
 }
 
-/** Plain JSON for any value, for printing: a Map is an object, a Set or typed array an array, and a BigInt a string. */
-export function jsonOfValue(text: string): string {
-  if (!isTagged(text)) return text;
+/** `replaceNumber` gets the numbers that JSON has no exact form for, and `replaceCycle` what holds itself. */
+function nearestJson(
+  text: string,
+  replaceNumber: (number: number | bigint) => unknown,
+  replaceCycle: () => string,
+): string {
   const parents: unknown[] = [];
   const originals: unknown[] = [];
   function replace(this: unknown, _key: string, value: unknown): unknown {
-    if (typeof value === 'bigint' || value instanceof RegExp || value instanceof Error) return String(value);
+    if (typeof value === 'bigint' || (typeof value === 'number' && (!Number.isFinite(value) || Object.is(value, -0))))
+      return replaceNumber(value);
+    if (value instanceof RegExp || value instanceof Error) return String(value);
     if (typeof value !== 'object' || value === null) return value;
     originals.length = parents.length = parents.indexOf(this) + 1;
-    if (originals.includes(value)) return '[circular]';
+    if (originals.includes(value)) return replaceCycle();
     const plain = plainOf(value);
     parents.push(plain);
     originals.push(value);
     return plain;
   }
   return JSON.stringify(decodeValue(text), replace) ?? 'null';
+}
+
+const numberAsText = (number: number | bigint): unknown => (number === 0 ? 0 : String(number));
+
+/**
+ * Plain JSON for any value, for printing: a Map is an object, a Set or typed array is an array, and a BigInt, NaN or
+ * infinity is a string.
+ */
+export function jsonOfValue(text: string): string {
+  return isTagged(text) ? nearestJson(text, numberAsText, () => '[circular]') : strictJson(text);
+}
+
+/** The JSON that a program in another language is given. Python reads every number as it is. */
+export function jsonForProgram(text: string, isPython: boolean): string {
+  if (!isTagged(text)) return text;
+  const refuse = (): never => {
+    throw new TypeError('it holds itself, which JSON cannot express');
+  };
+  return isPython ? unmarkNumbers(nearestJson(text, markNumber, refuse)) : nearestJson(text, numberAsText, refuse);
 }

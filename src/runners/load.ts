@@ -1,11 +1,18 @@
 /** Finds the function in a bundle, and sets it up. */
+import { readFileSync, statSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { pathToFileURL } from 'node:url';
 import { DEFINITIONS, type LoadRequest } from '../model/runner.ts';
 
 export interface Loaded {
-  run(input: unknown, context: object): unknown;
+  run: (input: unknown, context: object) => unknown;
   state: unknown;
+  /** It may write to descriptors 1 and 2 directly. Looking for that costs as much as a short call. */
+  canPrintUnseen: boolean;
 }
+
+/** The modules of Node's that can reach a descriptor, and the way in which a bundle loads a native package. */
+const REACHES_DESCRIPTORS = /["'](?:node:)?(?:fs|child_process|wasi|worker_threads)["']|require\("node:module"\)/;
 
 const failedImports = new Map<string, number>();
 const definitionsByPath = new Map<string, unknown[]>();
@@ -15,6 +22,17 @@ function memberOf(holder: unknown, name: string): unknown {
     ? Reflect.get(holder, name)
     : undefined;
 }
+
+/** Whether a module that was not bundled, such as a native package, has changed since the runner started. */
+export function isStale(): boolean {
+  return Object.keys(createRequire('/').cache).some(
+    (file) =>
+      file !== process.argv[1] && (statSync(file, { throwIfNoEntry: false })?.ctimeMs ?? 0) > performance.timeOrigin,
+  );
+}
+
+const isClass = (value: unknown): value is new (args: unknown) => object =>
+  typeof value === 'function' && /^class\b/.test(Function.prototype.toString.call(value));
 
 export async function load({ path, file, member }: LoadRequest, args: unknown): Promise<Loaded> {
   const defined: unknown[] = [];
@@ -40,16 +58,22 @@ export async function load({ path, file, member }: LoadRequest, args: unknown): 
       isTask(exported(name)),
   );
   const fallback = isTask(exported('default')) || names.length !== 1 ? 'default' : (names[0] ?? '');
-  const found = typeof member === 'number' ? definitions[member] : exported(member ?? fallback);
+  const named = typeof member === 'number' ? definitions[member] : exported(member ?? fallback);
+  const found = isClass(named) ? new named(args ?? undefined) : named;
   const run = typeof found === 'function' ? found : memberOf(found, 'run');
   if (typeof run !== 'function') {
     const what =
       typeof member === 'number'
         ? 'must call defineTask while it is being imported, and not later'
-        : `exports no function named ${member ?? 'default'}`;
+        : isClass(named)
+          ? `exports the class ${named.name}, which has no method named run`
+          : `exports no function named ${member ?? 'default'}`;
     throw new Error(`${file} ${what}${names.length > 0 ? `; it exports ${names.join(', ')}` : ''}`);
   }
   const setup = typeof found === 'function' ? exported('setup') : memberOf(found, 'setup');
-  const state: unknown = typeof setup === 'function' && setup !== found ? await setup.call(found, args) : undefined;
-  return { run: run.bind(found), state };
+  const hasSetup = typeof setup === 'function' && setup !== found;
+  if (args !== null && args !== undefined && !hasSetup && !isClass(named))
+    throw new Error(`setup arguments were given, but ${file ?? 'an inline function'} has no setup to take them`);
+  const state: unknown = hasSetup ? await setup.call(found, args) : undefined;
+  return { run: run.bind(found), state, canPrintUnseen: REACHES_DESCRIPTORS.test(readFileSync(path, 'latin1')) };
 }

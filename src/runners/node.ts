@@ -1,13 +1,17 @@
 /** The runner for JavaScript and TypeScript. It is bundled into the worker, and speaks docs/runners.md's protocol. */
+import { AsyncLocalStorage, executionAsyncResource } from 'node:async_hooks';
 import { writeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { Writable } from 'node:stream';
 import { inspect } from 'node:util';
 import { codeOf } from '../model/errors.ts';
 import { type LoadRequest, REPLY_FD, REQUEST_FD, type Thrown } from '../model/runner.ts';
+import { parseJson } from '../model/json.ts';
 import { encodeValue, reviveValue } from '../model/value.ts';
 import { Cache } from './cache.ts';
-import { type Loaded, load } from './load.ts';
+import { exitWhenDone, hasWorkAtExit } from './exit.ts';
+import { isStale, type Loaded, load } from './load.ts';
+import { hasWritten, watchOutput } from './output.ts';
 
 interface Call {
   function: string;
@@ -18,11 +22,18 @@ interface Call {
   resumed?: unknown;
 }
 
+interface Place {
+  folder: string;
+  /** It is higher for each new run. */
+  serial: number;
+}
+
 type Request =
-  | Call
-  | { function: string; run: string; until: number; batch: [task: number, attempt: number, input: unknown][] }
-  | { setup: unknown; load: LoadRequest }
+  | (Place & Call)
+  | (Place & { function: string; run: string; until: number; batch: [task: number, attempt: number, input: unknown][] })
+  | (Place & { setup: unknown; load: LoadRequest })
   | { saved: true }
+  | { idle: true }
   | { abort: string };
 
 const MAX_ERROR_CHARS = 16_384;
@@ -33,6 +44,11 @@ const functions = new Map<string, Loaded>();
 const saving: (() => void)[] = [];
 let printed = false;
 let current: Context | undefined;
+/** The call that started whatever is running, which may have ended since. */
+const origin = new AsyncLocalStorage<Context>();
+let latestSerial = 0;
+/** What `process.cwd` gave in the calls' folder. Node caches that, so comparing it costs no system call. */
+let entered: string | undefined;
 
 function writeAll(fd: number, data: string | Buffer): void {
   // Short enough for a pipe to take whole.
@@ -116,6 +132,11 @@ class Context {
   };
 
   readonly suspend = suspend;
+
+  /** A function such as `(a, b) => a + b` would otherwise return nonsense. */
+  [Symbol.toPrimitive](): never {
+    throw new TypeError('the first parameter gets the whole input, and the second the context; write ([a, b]) => …');
+  }
 }
 
 const worker = process.env.DROVER_WORKER;
@@ -138,8 +159,14 @@ function describe(error: unknown): string {
   return JSON.stringify(thrown);
 }
 
+function enter(folder: string): void {
+  if (entered !== undefined && process.cwd() === entered) return;
+  process.chdir(folder);
+  entered = process.cwd();
+}
+
 /** The reply's first member. It is a promise only if the function gave one, so that plain calls cost no turn. */
-function perform(call: Call): string | Promise<string> {
+function perform(call: Call, folder: string): string | Promise<string> {
   const succeed = (value: unknown): string =>
     value instanceof Suspension
       ? `"suspend":${encodeAs('checkpoint', value.value)}`
@@ -148,7 +175,8 @@ function perform(call: Call): string | Promise<string> {
   try {
     const loaded = functions.get(call.function);
     current = new Context(call, loaded?.state);
-    const value = loaded?.run(reviveValue(call.input), current);
+    enter(folder);
+    const value = loaded && origin.run(current, loaded.run, reviveValue(call.input), current);
     const isPromise = typeof value === 'object' && value !== null && 'then' in value;
     return isPromise ? Promise.resolve(value).then(succeed).catch(fail) : succeed(value);
   } catch (error) {
@@ -157,25 +185,27 @@ function perform(call: Call): string | Promise<string> {
 }
 
 /** Each reply is written before the next call starts, so the worker can tell which call a crash belongs to. */
-async function performAll(calls: Call[], untilMs: number): Promise<void> {
+async function performAll(calls: Call[], untilMs: number, folder: string): Promise<void> {
+  const isWatched = calls.length > 1 && functions.get(calls[0]?.function ?? '')?.canPrintUnseen && watchOutput();
   for (const [index, call] of calls.entries()) {
     if (index > 0 && Date.now() >= untilMs) return writeAll(REPLY_FD, '{"stopped":true}\n');
     printed = false;
     const startedAtMs = performance.now();
-    const answer = perform(call);
+    const answer = perform(call, folder);
     const member = typeof answer === 'string' ? answer : await answer;
     current = undefined;
-    const stops = printed && index + 1 < calls.length;
+    const stops = index + 1 < calls.length && (printed || (isWatched && hasWritten()));
     const microseconds = Math.round((performance.now() - startedAtMs) * 1000);
     writeAll(REPLY_FD, `{"us":${microseconds},${member}}\n${stops ? '{"stopped":true}\n' : ''}`);
     if (stops) return;
   }
 }
 
-async function setUp(request: LoadRequest, args: unknown): Promise<void> {
+async function setUp(request: LoadRequest, args: unknown, folder: string): Promise<void> {
   cache.maxBytes = request.cacheBytes ?? cache.maxBytes;
   if (request.unload !== undefined) functions.delete(request.unload);
   try {
+    enter(folder);
     functions.set(request.id, await load(request, reviveValue(args)));
     writeAll(REPLY_FD, '{"ready":true}\n');
   } catch (error) {
@@ -183,16 +213,35 @@ async function setUp(request: LoadRequest, args: unknown): Promise<void> {
   }
 }
 
+/** An error from what an earlier call left behind is not the current call's. A stream may be shared by both. */
+function onUncaught(error: unknown): void {
+  const owner = origin.getStore();
+  const isStray = owner && owner !== current && !(current && 'readStart' in executionAsyncResource());
+  if (process.listenerCount('uncaughtException') > 1) return;
+  if (isStray) return console.error(`Task ${owner.task} had ended when something that it left behind threw:`, error);
+  console.error(error);
+  process.exit(1);
+}
+
 function handle(request: Request): void {
+  if ('folder' in request) {
+    // The path may lead to another folder by now.
+    entered = undefined;
+    const isNewRun = request.serial > latestSerial;
+    if (isNewRun && latestSerial > 0 && isStale()) return writeAll(REPLY_FD, '{"stale":true}\n');
+    if (isNewRun) [latestSerial, process.env.PWD] = [request.serial, request.folder];
+  }
   if ('batch' in request) {
     const { function: id, run } = request;
     void performAll(
       request.batch.map(([task, attempt, input]) => ({ function: id, run, task, attempt, input })),
       request.until,
+      request.folder,
     );
-  } else if ('task' in request) void performAll([request], Infinity);
-  else if ('load' in request) void setUp(request.load, request.setup);
+  } else if ('task' in request) void performAll([request], Infinity, request.folder);
+  else if ('load' in request) void setUp(request.load, request.setup, request.folder);
   else if ('saved' in request) saving.shift()?.();
+  else if ('idle' in request) writeAll(REPLY_FD, `{"stays":${!hasWorkAtExit()}}\n`);
   else if (current) Context.abort(current, request.abort);
 }
 
@@ -201,6 +250,7 @@ takeOver('stderr', 2);
 process.setSourceMapsEnabled(true);
 // It comes to light only after its own call, so dying of it would fail another.
 process.on('unhandledRejection', (reason) => console.error('A call left a rejected promise behind:', reason));
+process.on('uncaughtException', onUncaught);
 let unfinished: string[] = [];
 // Not readline, which also breaks lines at characters that JSON may hold.
 new Socket({ fd: REQUEST_FD, writable: false })
@@ -209,9 +259,9 @@ new Socket({ fd: REQUEST_FD, writable: false })
     const lines = text.split('\n');
     const rest = lines.pop() ?? '';
     for (const line of lines) {
-      handle(JSON.parse(unfinished.join('') + line));
+      handle(parseJson(unfinished.join('') + line));
       unfinished = [];
     }
     unfinished.push(rest);
   })
-  .on('close', () => process.exit(0));
+  .on('close', () => (current ? process.exit(0) : exitWhenDone()));

@@ -1,22 +1,30 @@
 """Drover's runner for Python 3.8 or later, with the standard library alone. docs/runners.md has the protocol."""
 import base64
 import collections.abc
+import importlib
 import inspect
 import io
 import json
-import linecache
 import math
 import os
 import pickle
 import select
+import signal
 import sys
 import time
 import traceback
 import types
 
+from drover_arguments import Columns
+from drover_arrays import Labelled, simplified
+from drover_exit import has_work_at_exit, watch_exit_handlers
+from drover_modules import IMPORTER, Version
+
 REQUEST_FD, REPLY_FD = 3, 4
+IMPORTLIB = importlib.__file__
 MAX_VALUE_BYTES = 64 * 2**20
 MAX_ERROR_CHARS = 16384
+ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 
 class Channel:
@@ -29,14 +37,14 @@ class Channel:
             os.set_inheritable(fd, False)
         os.set_blocking(REQUEST_FD, True)
 
-    def receive(self, timeout=None):
+    def receive(self, timeout=None, between_calls=False):
         end = self.held.find(b"\n")
         while end < 0:
             if timeout is not None and not select.select([REQUEST_FD], [], [], timeout)[0]:
                 return None
             chunk = os.read(REQUEST_FD, 2**18)
             if not chunk:
-                os._exit(0)
+                return None if between_calls else os._exit(0)
             self.held += chunk
             end = self.held.find(b"\n", len(self.held) - len(chunk))
         request = json.loads(self.held[:end])
@@ -121,21 +129,34 @@ class Cache(collections.abc.MutableMapping):
         return value
 
 
+def plain_key(key):
+    key = plain(key)
+    if isinstance(key, (list, dict)):
+        raise TypeError("a key that is a tuple has no JSON form")
+    if key == "$drover.v8":
+        raise TypeError("the key $drover.v8 is reserved")
+    return key if isinstance(key, str) else ENCODER.encode(key)
+
+
 def plain(value):
-    """The value as JSON can hold it. NaN and the infinities become null."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if value is None or isinstance(value, (str, int)):
+    """The value as JSON can hold it. NaN and the infinities stay, as Python writes them."""
+    if value is None or isinstance(value, (str, int, float)):
         return value
-    if isinstance(value, collections.abc.Mapping):
-        if any(isinstance(key, (tuple, frozenset)) for key in value):
-            raise TypeError("a key that is a tuple has no JSON form")
-        return {plain(key): plain(member) for key, member in value.items()}
+    if isinstance(value, (collections.abc.Mapping, Labelled)):
+        members = {}
+        for key, member in value.items():
+            name = key if type(key) is str and key != "$drover.v8" else plain_key(key)
+            if name in members:
+                raise TypeError(f"two of its keys would both be {ENCODER.encode(name)} in JSON")
+            members[name] = plain(member)
+        return members
     if isinstance(value, (list, tuple, set, frozenset, range)):
         return [plain(member) for member in value]
-    if hasattr(value, "tolist"):  # NumPy's arrays and scalars; a long double stays one, and has no other way out.
-        listed = value.tolist()
-        return plain(float(listed) if type(listed) is type(value) else listed)
+    simpler = simplified(value)
+    if simpler is not value:
+        return plain(simpler)
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
     if hasattr(value, "__dataclass_fields__"):
         return {name: plain(getattr(value, name)) for name in value.__dataclass_fields__}
     if hasattr(value, "isoformat"):
@@ -147,7 +168,7 @@ def plain(value):
 
 def encode(what, value):
     try:
-        text = json.dumps(plain(value), separators=(",", ":"))
+        text = ENCODER.encode(plain(value))
     except (TypeError, ValueError, RecursionError) as error:
         raise TypeError(f"its {what} cannot be sent: {error}") from None
     if len(text) > MAX_VALUE_BYTES:
@@ -166,10 +187,12 @@ def encode_checkpoint(value):
 
 def describe(error, hint=""):
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename == __file__:
+    while frames and frames.tb_frame.f_code.co_filename.startswith((os.path.dirname(__file__), "<frozen importlib", IMPORTLIB)):
         frames = frames.tb_next
-    stack = "".join(traceback.format_exception(type(error), error, frames)).rstrip() + hint
+    stack = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     message = f"it called sys.exit({error.code!r})" if isinstance(error, SystemExit) else str(error)
+    if hint:
+        message, stack = f"{message} ({hint})", f"{stack}\n({hint})"
     thrown = {"name": type(error).__name__, "message": message[:MAX_ERROR_CHARS], "stack": stack[-MAX_ERROR_CHARS:]}
     return json.dumps(thrown)
 
@@ -202,6 +225,9 @@ class Context:
         self.state, self.run, self.task, self.attempt = state, run, task, attempt
         self.resumed = None if resumed is None else pickle.loads(base64.b64decode(resumed))
         self.signal = Signal()
+
+    def __str__(self):
+        raise TypeError("the context is no text")
 
     def checkpoint(self, value):
         channel.send('{"checkpoint":%s}' % encode_checkpoint(value))
@@ -251,85 +277,72 @@ def caller_of(function):
     return lambda value, context: function(value)
 
 
-def hint_for(function, value):
-    """For a function that may expect a parameter for each column."""
-    first = next((p.name for p in parameters_of(function) or []), None)
-    if not isinstance(value, dict) or first not in value:
-        return ""
-    return f'\n(The parameter {first} gets the whole row, as one dict. Its column of that name is {first}["{first}"].)'
+def is_callable_class(value):
+    return inspect.isclass(value) and any("__call__" in vars(base) for base in value.__mro__)
 
 
-def enter(folder):
-    """Makes the modules beside a function the ones that are imported. Two folders may have modules of one name."""
-    if set_aside["current"] == folder:
-        return
-    left = set_aside["current"]
-    if left:
-        set_aside[left] = take_modules(left)
-        sys.path[:] = [entry for entry in sys.path if entry != left]
-    sys.modules.update(set_aside.pop(folder, {}))
-    sys.path.insert(0, folder)
-    set_aside["current"] = folder
-
-
-def take_modules(folder):
-    def is_beside(name, module):
-        facts = getattr(module, "__dict__", {})
-        origin = facts.get("__file__") or next(iter(facts.get("__path__") or [""]), "")
-        return not origin.endswith(".so") and origin.startswith(os.path.join(folder, name.split(".")[0]))
-
-    return {name: sys.modules.pop(name) for name, module in list(sys.modules.items()) if is_beside(name, module)}
-
-
-def import_file(path, file, folder):
-    enter(folder)
-    # They may have been edited since this runner last imported them.
-    take_modules(folder)
-    sys.path_importer_cache.clear()
-    with open(path, "rb") as stream:
-        source = stream.read().decode("utf-8-sig")
-    linecache.cache[file] = (len(source), None, source.splitlines(True), file)
-    module = types.ModuleType(os.path.splitext(os.path.basename(file))[0])
-    module.__file__ = file
-    sys.modules.setdefault(module.__name__, module)
-    exec(compile(source, file, "exec"), module.__dict__)
-    return module
+def set_up(function, args):
+    """Calls `setup`, or makes a class. Also says whether that had a use for the argument."""
+    keywords = Columns(function, True).keywords(args, lambda: None) if inspect.isclass(function) else None
+    if keywords is not None:
+        return function(**keywords), True
+    has_room = any(p.kind <= p.VAR_POSITIONAL for p in parameters_of(function) or [])
+    if takes(function, 1) or (args is not None and has_room):
+        return finished(function(args)), True
+    return finished(function()), False
 
 
 def load(request, args):
     Context.cache.max_bytes = request.get("cacheBytes") or Context.cache.max_bytes
     functions.pop(request.get("unload"), None)
-    path, file = request["path"], request["file"]
-    # On a host that lacks the file, the modules beside it have come along.
-    folder = os.path.dirname(file) if os.path.exists(file) else path + ".beside"
-    module = import_file(path, file, folder)
-    defined = inspect.getmembers(module, inspect.isfunction)
+    version = Version(request["path"])
+    module = version.import_entry()
+    defined = inspect.getmembers(module, inspect.isfunction) + inspect.getmembers(module, is_callable_class)
     names = [name for name, value in defined if value.__module__ == module.__name__]
     names = [name for name in names if name != "setup" and not name.startswith("_")]
-    name = request["member"] or (names[0] if len(names) == 1 else module.__name__)
+    plain_names = [name for name in names if inspect.isfunction(getattr(module, name))] or names
+    name = request["member"] or (plain_names[0] if len(plain_names) == 1 else module.__name__.rpartition(".")[2])
     function = getattr(module, name, None)
     if not callable(function):
         raise ImportError(f"{request['file']} has no function named {name}; name one as FILE:NAME ({', '.join(names)})")
     setup = getattr(module, "setup", None)
-    state = finished(setup(args) if takes(setup, 1) else setup()) if callable(setup) and setup is not function else None
-    functions[request["id"]] = (function, caller_of(function), state, folder)
+    state, is_used = set_up(setup, args) if callable(setup) and setup is not function else (None, False)
+    if is_callable_class(function):
+        function, is_used_too = set_up(function, args)
+        is_used = is_used or is_used_too
+    if args is not None and not is_used:
+        raise TypeError(f"--setup-args was given, but {request['file']} has no setup that takes an argument")
+    functions[request["id"]] = (function, caller_of(function), state, version, Columns(function, request["isTable"]))
 
 
 def perform(request, task, attempt, value):
-    function, call, state, folder = functions[request["function"]]
-    enter(folder)
+    function, call, state, version, columns = functions[request["function"]]
+    IMPORTER.enter(version)
     try:
-        result = finished(call(value, lambda: Context(state, request["run"], task, attempt, request.get("resumed"))))
+        os.chdir(request["folder"])
+        context = lambda: Context(state, request["run"], task, attempt, request.get("resumed"))
+        keywords = columns.keywords(value, context) if type(value) is dict else None
+        result = finished(call(value, context) if keywords is None else function(**keywords))
         if isinstance(result, Suspension):
             return '"suspend":' + encode_checkpoint(result.value)
         return '"result":' + encode("result", result)
     except BaseException as error:
-        return '"error":' + describe(error, hint_for(function, value) if isinstance(error, TypeError) else "")
+        return '"error":' + describe(error, columns.explain(value) if isinstance(error, (TypeError, AttributeError)) else "")
+    finally:
+        signal.alarm(0)  # An alarm that was left behind would go off in another call.
 
 
 def flush():
     for stream in streams:
         stream.flush()
+
+
+def unread_output():
+    """Native code and child processes write straight to the descriptors, which only their pipes show."""
+    pipes = select.poll() if sys.platform == "linux" else types.SimpleNamespace(poll=lambda timeout: [])
+    for fd in (1, 2) if sys.platform == "linux" else ():
+        pipes.register(os.open(f"/proc/self/fd/{fd}", os.O_RDONLY | os.O_NONBLOCK), select.POLLIN)
+    return pipes
 
 
 def perform_all(request):
@@ -344,21 +357,33 @@ def perform_all(request):
             os._exit(0)
         flush()
         reply = '{"us":%d,%s}' % ((time.perf_counter() - started) * 1e6, member)
-        if Printed.seen and index + 1 < len(calls):
+        if index + 1 < len(calls) and (Printed.seen or unread.poll(0)):
             return channel.send(reply + '\n{"stopped":true}')
         channel.send(reply)
 
 
+if __name__ == "__mp_main__":
+    IMPORTER.follow_parent()
+
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
     channel, functions, loops, runner_pid = Channel(), {}, [], os.getpid()
-    set_aside = {"current": None}
+    latest_serial, unread = 0, unread_output()
+    watch_exit_handlers()
+    IMPORTER.install()
     buffers = [io.BufferedWriter(Printed(fd, "w", closefd=False)) for fd in (1, 2)]
     streams = [io.TextIOWrapper(buffer, "utf-8", "backslashreplace", line_buffering=True) for buffer in buffers]
     sys.stdout, sys.stderr = streams
-    for message in iter(channel.receive, None):
+    for message in iter(lambda: channel.receive(between_calls=True), None):
+        if message.get("serial", 0) > latest_serial:
+            latest_serial = message["serial"]
+            if IMPORTER.is_stale():
+                channel.send('{"stale":true}')
+                continue
+            os.environ["PWD"] = message["folder"]
         if "load" in message:
             try:
+                os.chdir(message["folder"])
                 load(message["load"], message["setup"])
                 answer = '{"ready":true}'
             except BaseException as failure:
@@ -367,3 +392,5 @@ if __name__ == "__main__":
             channel.send(answer)
         elif "function" in message:
             perform_all(message)
+        elif "idle" in message:
+            channel.send(json.dumps({"stays": not has_work_at_exit()}, separators=(",", ":")))

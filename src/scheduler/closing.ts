@@ -1,11 +1,12 @@
 /** Closing a pool: workers are told to stop, and then each site gets one call that cancels all its pilots. */
+import { RUNNER_EXIT_MS } from '../model/runner.ts';
 import { isBatch } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
 import { refOf } from './pilots.ts';
 import { dismissPilot, loseWorker, releaseWorker } from './retire.ts';
 import { stopRun } from './runs.ts';
-import type { Site } from './state.ts';
+import type { Site, Worker } from './state.ts';
 
 /** How long workers get to stop their tasks, report and exit before they are cancelled. */
 const CLOSING_PATIENCE_MS = 4 * SECOND_MS;
@@ -23,15 +24,19 @@ export function closePool(turn: Turn): void {
 export function reviewClosing(turn: Turn): void {
   const { closing, sites } = turn.state;
   if (!closing) return;
-  const impatient = turn.nowMs >= closing.sinceMs + CLOSING_PATIENCE_MS;
-  closing.closed = [...sites.values()].map((site) => closeSite(turn, site, closing.sinceMs, impatient)).every(Boolean);
+  closing.closed = [...sites.values()].map((site) => closeSite(turn, site, closing.sinceMs)).every(Boolean);
 }
 
-function closeSite(turn: Turn, site: Site, sinceMs: number, impatient: boolean): boolean {
+/** A worker that has answered, and holds no task, is waiting only for its runners to exit. */
+function patienceFor({ hasSignedOff, held }: Worker): number {
+  return CLOSING_PATIENCE_MS + (hasSignedOff && held.size === 0 ? RUNNER_EXIT_MS : 0);
+}
+
+function closeSite(turn: Turn, site: Site, sinceMs: number): boolean {
   const { name, type } = site.spec;
   const workers = [...site.pilots].flatMap((pilot) => pilot.workers);
   if (site.submitting.length > 0 || site.cancelling) return false;
-  if (!impatient && workers.some(({ connected }) => connected)) return false;
+  if (workers.some((worker) => worker.connected && turn.nowMs < sinceMs + patienceFor(worker))) return false;
   for (const worker of workers) loseWorker(turn, worker, REASON);
 
   const nameless = isBatch(type) ? [...site.pilots].filter(({ record }) => record.job === null) : [];

@@ -78,6 +78,9 @@ const news = v.variant('kind', [
   /** It runs only this many tasks at once for now. The cause is the machine's limit, if that holds it down. */
   v.object({ kind: v.literal('resized'), slots: v.pipe(count, v.minValue(1)), cause: v.nullable(shortText) }),
   v.object({ kind: v.literal('slowSetup'), run: count }),
+  /** What a runner printed as it exited, or why it did not exit well. */
+  v.object({ kind: v.literal('runnerEnded'), words: v.string() }),
+  v.object({ kind: v.literal('released'), id: count }),
   v.object({ kind: v.literal('measured'), cpuSeconds: v.nullable(amount), memoryBytes: v.nullable(amount) }),
   v.object({
     kind: v.literal('output'),
@@ -146,7 +149,10 @@ export const ToWorker = v.variant('kind', [
     beside: v.optional(v.record(v.string(), v.string())),
   }),
   v.object({ kind: v.literal('supply'), id: count, bytes, error: v.nullable(v.string()) }),
-  v.object({ kind: v.literal('forget'), run: count }),
+  /** `codes` are those that the worker must keep, since they will not be sent again. */
+  v.object({ kind: v.literal('forget'), run: count, codes: v.array(v.string()) }),
+  /** End the runners that have served a run which is over, and have work left for their exit. Answer `released`. */
+  v.object({ kind: v.literal('release'), id: count }),
   v.object({ kind: v.literal('measure') }),
   /** The reports up to this one are stored. */
   v.object({ kind: v.literal('ack'), sequence: count }),

@@ -7,6 +7,8 @@
  */
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Outcome } from '../model/attempt.ts';
+import { strictJson } from '../model/json.ts';
+import type { Recipe } from '../model/run.ts';
 import type { LoadRequest } from '../model/runner.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { after, nowMs } from '../system/clock.ts';
@@ -31,8 +33,10 @@ export interface CallsOptions {
   slot: number;
   context: RunContext;
   /** Undefined for a runner that is not Drover's own, which gets no batches and no requests to abort. */
-  load: Omit<LoadRequest, 'id' | 'unload'> | undefined;
-  setupArgs: string;
+  codePath: string | undefined;
+  work: Extract<Recipe['work'], { kind: 'function' }>;
+  /** Where each of the calls starts. */
+  folder: string;
   /** Takes the end of a call that ran alone, or last. */
   report: (ending: Extract<News, { kind: 'ended' }>) => void;
   /** Takes the calls that were not started. */
@@ -68,15 +72,13 @@ export class Calls implements RunnerListener {
   }
 
   run(): Promise<void> {
-    const { runner, context, load, setupArgs, putBack } = this.#options;
+    const { runner, context, codePath, putBack } = this.#options;
     runner.listener = this;
+    runner.noteServed(context);
     this.#settingUp = !runner.has(context.functionKey);
-    if (this.#settingUp || !load) putBack(this.tasks.splice(1));
+    if (this.#settingUp || !codePath) putBack(this.tasks.splice(1));
     if (this.#settingUp) {
-      const request = load
-        ? `,"load":${JSON.stringify({ ...load, id: context.functionKey, unload: runner.evict() })}`
-        : '';
-      runner.send(`{"setup":${setupArgs}${request}}`);
+      this.#setUp();
       this.#focus();
       this.#timer = setTimeout(() => this.#options.outbox.add({ kind: 'slowSetup', run: context.id }), SLOW_SETUP_MS);
     } else {
@@ -89,7 +91,7 @@ export class Calls implements RunnerListener {
 
   /** Asks the current call to stop, and kills the runner unless it answers within `graceMs`. */
   stop(reason: string, interrupted: boolean, graceMs = KILL_GRACE_MS, ask: NodeJS.Signals = 'SIGTERM'): void {
-    const { runner, load } = this.#options;
+    const { runner, codePath } = this.#options;
     if (this.tasks.length > 1) {
       // In a moment the batch is over, or it is known which call is the current one.
       this.#lateStop = () => this.stop(reason, interrupted, graceMs, ask);
@@ -97,7 +99,7 @@ export class Calls implements RunnerListener {
     }
     const kill = (): void => void signalFamily(runner.family, 'SIGKILL');
     if (this.#over || !this.#stop.request(reason, interrupted, this.#settingUp ? 0 : graceMs, kill)) return;
-    if (load) runner.send(JSON.stringify({ abort: reason }));
+    if (codePath) runner.send(JSON.stringify({ abort: reason }));
     else void signalFamily(runner.family, ask);
   }
 
@@ -111,6 +113,10 @@ export class Calls implements RunnerListener {
       clearTimeout(this.#timer);
       runner.noteLoaded(context.functionKey);
       if (this.#stop.reason === undefined) this.#send();
+    } else if (reply.kind === 'stale' && this.#options.codePath) {
+      // The runner holds a module that has since changed on disk, so a new runner gets the calls.
+      runner.alive = false;
+      this.#finish();
     } else if (reply.kind === 'stopped') {
       this.#finish();
     } else if (
@@ -143,17 +149,34 @@ export class Calls implements RunnerListener {
     else void this.#crash({ exitCode, signal }, words ?? '');
   }
 
+  /** The members that say where the runner is to work. By `serial`, Drover's own runners notice a new run. */
+  #place(): string {
+    const { context, folder, codePath } = this.#options;
+    return `"folder":${JSON.stringify(folder)}${codePath ? `,"serial":${context.serial}` : ''}`;
+  }
+
+  #setUp(): void {
+    const { runner, context, codePath: path, work } = this.#options;
+    const { file, member, cacheBytes, isTable, setupArgs } = work;
+    const load: LoadRequest | undefined =
+      path === undefined
+        ? path
+        : { id: context.functionKey, path, file, member, cacheBytes, isTable, unload: runner.evict() };
+    runner.send(`{"setup":${setupArgs},${this.#place()}${load ? `,"load":${JSON.stringify(load)}` : ''}}`);
+  }
+
   #send(): void {
-    const { runner, context, load } = this.#options;
+    const { runner, context, codePath } = this.#options;
     const { tasks } = this;
-    const start = `{${load ? `"function":"${context.functionKey}",` : ''}"run":${JSON.stringify(context.recipe.name)}`;
+    const start = `{${codePath ? `"function":"${context.functionKey}",` : ''}"run":${JSON.stringify(context.recipe.name)},${this.#place()}`;
     this.#startedAtMs = nowMs();
     if (tasks.length === 1 && context.worthMeasuring) this.#measure();
     const untilMs = Date.now() + SHORT_TASK_MS - CLOCK_MARGIN_MS;
     const [first] = tasks;
     if (first && tasks.length === 1) {
       const resumed = first.resumed === undefined ? '' : `,"resumed":${first.resumed}`;
-      runner.send(`${start},"task":${first.task},"attempt":${first.attempt},"input":${first.input}${resumed}}`);
+      const input = codePath ? first.input : strictJson(first.input);
+      runner.send(`${start},"task":${first.task},"attempt":${first.attempt},"input":${input}${resumed}}`);
       if (runner.talkative) this.#streamsOf(first).follow();
       this.#armTimeout();
     } else {

@@ -1,10 +1,11 @@
 import { createHash } from 'node:crypto';
-import { existsSync } from 'node:fs';
+import { existsSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type { Ticket } from '../model/attempt.ts';
 import type { Recipe, RunId } from '../model/run.ts';
 import type { Entry } from '../model/staging.ts';
 import type { Share } from '../model/wants.ts';
+import { ifThere } from '../system/files.ts';
 import type { Berth } from './containers.ts';
 import type { Host } from './host.ts';
 import { Roads } from './roads.ts';
@@ -48,6 +49,8 @@ export class RunContext {
   printsUnseen = false;
   /** Its setup has failed here, so its tasks are handed back. */
   broken = false;
+  /** The coordinator has said that the run has ended. */
+  isOver = false;
   berth: Berth | undefined;
   readonly #host: Host;
   commonFiles: Promise<Entry[]> | undefined;
@@ -69,12 +72,21 @@ export class RunContext {
     this.env = { ...process.env, ...this.ownEnv };
     this.roads = new Roads(this.env, host.shells.dash !== undefined);
     const call = work.kind === 'function' ? work : undefined;
-    this.functionKey = digest([call?.code, call?.hash, call?.member, call?.setupArgs, call?.cacheBytes, staging?.hash]);
+    this.functionKey = digest([
+      call?.code,
+      call?.hash,
+      call?.member,
+      call?.setupArgs,
+      call?.cacheBytes,
+      call?.isTable,
+      staging?.hash,
+    ]);
     this.runnerKey = digest([
       call?.runner,
       call?.program,
       recipe.env,
-      staging ? null : workdir,
+      // A folder that was moved and made anew is another folder, in which `setup` has not run.
+      staging ? null : [workdir, ifThere(() => statSync(workdir).ino)],
       call?.runner === 'other' && [this.serial, this.functionKey],
     ]);
   }

@@ -91,7 +91,7 @@ export class Host {
   }
 
   /** The path of a file in the scratch folder. It is written if `content` is given and it is not there. */
-  file(name: string, content?: string): string {
+  file(name: string, content?: string | Uint8Array): string {
     const path = join(this.scratch, name);
     if (content === undefined || existsSync(path)) return path;
     this.folder(dirname(name));

@@ -4,6 +4,7 @@ import { type Outcome, outcomeWithout } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import { DroverError, explainError } from '../model/errors.ts';
 import { membersOf } from '../model/input.ts';
+import { parseJson, strictJson } from '../model/json.ts';
 import type { Thrown } from '../model/runner.ts';
 import { MIB } from '../model/units.ts';
 import { MAX_VALUE_BYTES } from '../model/value.ts';
@@ -14,7 +15,7 @@ import type { Streams } from './streams.ts';
 export type Reply =
   | { kind: 'result' | 'suspend' | 'checkpoint'; value: string; seconds?: number }
   | { kind: 'error'; thrown: Thrown; seconds?: number }
-  | { kind: 'ready' | 'stopped' }
+  | { kind: 'ready' | 'stopped' | 'stale' }
   | { kind: 'garbage'; words: string };
 
 /** How Drover's own runners begin the answer to a call: with its time in microseconds. */
@@ -29,7 +30,7 @@ const ThrownValue = v.object({
 });
 
 function thrownOf(value: string): Thrown {
-  const parsed: unknown = JSON.parse(value);
+  const parsed: unknown = JSON.parse(strictJson(value));
   return v.is(v.object({}), parsed)
     ? v.parse(ThrownValue, parsed)
     : { name: 'Error', message: String(parsed), stack: '' };
@@ -41,14 +42,14 @@ export function parseReply(line: string | null, task: number | undefined): Reply
   if (timed?.[2] === 'result')
     return { kind: 'result', value: line.slice(timed[0].length, -1), seconds: Number(timed[1]) / 1e6 };
   try {
-    const named: unknown = JSON.parse(line).task ?? task;
+    const named: unknown = parseJson(line).task ?? task;
     if (named !== task)
       return { kind: 'garbage', words: `its runner answered for task ${JSON.stringify(named)} instead` };
     const seconds = timed ? Number(timed[1]) / 1e6 : undefined;
     for (const { name: kind, value } of membersOf(line.trim())) {
       if (kind === 'result' || kind === 'suspend' || kind === 'checkpoint') return { kind, value, seconds };
       if (kind === 'error') return { kind, thrown: thrownOf(value), seconds };
-      if (kind === 'ready' || kind === 'stopped') return { kind };
+      if (kind === 'ready' || kind === 'stopped' || kind === 'stale') return { kind };
     }
   } catch {
     // It is not JSON.

@@ -1,11 +1,14 @@
 /** The shells and runners behind one slot. A few are kept, so that runs which take turns need not start them anew. */
 import { closeSync, existsSync, fstatSync, openSync, statSync } from 'node:fs';
 import { hostname } from 'node:os';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { codeOf, DroverError, messageOf } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
 import type { FunctionSpec } from '../model/run.ts';
 import { withOpenFiles } from '../system/spawn.ts';
 import { roomForNode } from './budget.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { nowMs } from '../system/clock.ts';
 import { ContainedShell } from './contained.ts';
 import type { Container } from './container.ts';
 import type { HeldTask, RunContext } from './context.ts';
@@ -16,9 +19,11 @@ import { Runner } from './runner.ts';
 import type { Variables } from './shares.ts';
 import { type CommandShell, Shell } from './shell.ts';
 
-/** The runners' own code, which the build puts in. */
-declare const RUNNER_SOURCES: Record<'node' | 'python', string>;
+/** The files of each runner, with the script first. The build puts them in. */
+declare const RUNNER_SOURCES: Record<'node' | 'python', Record<string, string>>;
 
+/** How long a release waits for a runner that is in a call of another run. */
+const BUSY_PATIENCE_MS = SECOND_MS;
 const RESIDENT_MARK = 'DROVER_RESIDENT';
 let started = 0;
 
@@ -33,9 +38,13 @@ export class Residents {
   readonly #devices = new WeakMap<Resident, string[]>();
   /** A descriptor of the slot's folder. */
   #folder: number | undefined;
+  readonly #tell: (words: string) => void;
+  /** Set while runners are being ended. No runner is handed out meanwhile, since it may want the same files. */
+  #ending: Promise<void> | undefined;
 
-  /** `most` is how many shells and runners it may keep together. */
-  constructor(host: Host, slot: number, most: number) {
+  /** `most` is how many shells and runners it may keep together. `tell` takes what the user should hear of an exit. */
+  constructor(host: Host, slot: number, most: number, tell: (words: string) => void) {
+    this.#tell = tell;
     this.#most = most;
     this.#host = host;
     this.#slot = slot;
@@ -60,27 +69,39 @@ export class Residents {
 
   /** Closes the dead, and then all but `count` of the rest. Shells go first, since they are cheap to start again. */
   trim(count: number): void {
-    const all = [this.#shells, this.#runners].flatMap((kept: Map<string, Resident>) =>
-      [...kept].map(([key, resident]) => ({ kept, key, resident })),
-    );
-    const spared = new Set(
-      all
-        .filter(({ resident }) => resident.alive)
-        .toReversed()
-        .slice(0, count),
-    );
-    for (const { kept, key, resident } of all.filter((entry) => !spared.has(entry))) {
-      kept.delete(key);
-      this.#close(resident);
+    const alive = [...this.#shells.values(), ...this.#runners.values()].filter((resident) => resident.alive);
+    const spared = new Set<Resident>(alive.toReversed().slice(0, count));
+    for (const [key, shell] of this.#shells) {
+      if (spared.has(shell)) continue;
+      this.#shells.delete(key);
+      shell.close();
+      this.#host.unwatch(shell.pid);
     }
+    const unwanted = [...this.#runners.values()].filter((runner) => !spared.has(runner));
+    if (unwanted.length > 0) void this.#endRunners((runner) => unwanted.includes(runner));
   }
 
-  letGoOf(device: string): void {
-    for (const [key, runner] of this.#runners) {
-      if (!this.#devices.get(runner)?.includes(device)) continue;
-      this.#runners.delete(key);
-      this.#close(runner);
-    }
+  letGoOf(device: string): Promise<void> {
+    return this.#endRunners((runner) => this.#devices.get(runner)?.includes(device) ?? false);
+  }
+
+  /** The slot must be idle. */
+  endRunners(): Promise<void> {
+    return this.#endRunners(() => true);
+  }
+
+  /** Ends the runners that have served a run which is over, unless nothing is lost by keeping them warm. */
+  releaseRunners(): Promise<void> {
+    return this.#endRunners(async (runner) => {
+      const ended = [...runner.served].filter(({ isOver }) => isOver);
+      if (ended.length === 0) return false;
+      const untilMs = nowMs() + BUSY_PATIENCE_MS;
+      while (runner.listener && nowMs() < untilMs) await sleep(BUSY_PATIENCE_MS / 100);
+      if (runner.listener) return false;
+      for (const context of ended) runner.served.delete(context);
+      const isOurs = ended.every(({ recipe: { work } }) => work.kind === 'function' && work.runner !== 'other');
+      return !runner.alive || !isOurs || runner.hasWorkAtExit();
+    });
   }
 
   /** A promise only if it has to be started. */
@@ -120,6 +141,10 @@ export class Residents {
   }
 
   runner(context: RunContext, variables: Variables | undefined, spec: FunctionSpec): Runner | Promise<Runner> {
+    if (this.#ending) return this.#ending.then(() => this.runner(context, variables, spec));
+    const key = context.runnerKey + keyOf(variables);
+    const known = this.#runners.get(key);
+    if (known?.isTooWornFor(context.functionKey)) known.alive = false;
     const start = async (options: ResidentOptions): Promise<Runner> => {
       if (spec.runner === 'node') await roomForNode();
       // It serves many runs, so the name of each comes with its calls.
@@ -129,18 +154,32 @@ export class Residents {
       const { argv, env } = spec.runner === 'node' ? plain : withOpenFiles(options.openFiles, plain, options.workdir);
       return Runner.start(argv, { ...options, env });
     };
-    return this.#get(this.#runners, context.runnerKey + keyOf(variables), () =>
-      this.#start(context, variables, spec.program ?? 'Node', start),
-    );
+    return this.#get(this.#runners, key, () => this.#start(context, variables, spec.program ?? 'Node', start));
+  }
+
+  /** Lets the chosen runners exit by themselves, after any that are already doing so. */
+  #endRunners(isChosen: (runner: Runner) => boolean | Promise<boolean>): Promise<void> {
+    const end = async ([key, runner]: [string, Runner]): Promise<void> => {
+      if (!(await isChosen(runner))) return;
+      this.#runners.delete(key);
+      const words = await runner.end();
+      this.#host.unwatch(runner.pid);
+      if (words !== undefined) this.#tell(words);
+    };
+    const endAll = async (): Promise<void> => {
+      await this.#ending;
+      await Promise.all([...this.#runners].map(end));
+      if (this.#ending === ending) this.#ending = undefined;
+    };
+    const ending = endAll();
+    return (this.#ending = ending);
   }
 
   #argvOf({ runner, program }: FunctionSpec): string[] {
     if (runner === 'other') return [this.#host.shells.bash ?? 'bash', '--norc', '-c', program ?? ''];
-    const script = this.#host.file(
-      runner === 'node' ? 'drover-runner.cjs' : 'drover_runner.py',
-      RUNNER_SOURCES[runner],
-    );
-    return [program ?? process.execPath, script];
+    const [script = ''] = Object.entries(RUNNER_SOURCES[runner]).map(([name, text]) => this.#host.file(name, text));
+    // With -u, what native code prints does not wait in C's buffer for a later call.
+    return runner === 'node' ? [process.execPath, script] : [program ?? 'python3', '-u', '-B', script];
   }
 
   #get<Kind extends Resident>(kept: Map<string, Kind>, key: string, start: () => Promise<Kind>): Kind | Promise<Kind> {
@@ -151,15 +190,10 @@ export class Residents {
       return resident;
     }
     this.trim(this.#most - 1);
-    return start().then((fresh) => {
+    return (this.#ending?.then(start) ?? start()).then((fresh) => {
       kept.set(key, fresh);
       return fresh;
     });
-  }
-
-  #close(resident: Resident): void {
-    resident.close();
-    this.#host.unwatch(resident.pid);
   }
 
   async #start<Kind extends Resident>(

@@ -1,26 +1,34 @@
 /**
  * A runner's process, and the lines that go to and from it.
  *
- * Replies come through a FIFO. While a batch is under way it is read only once a millisecond, so that the runner's
- * write after each call wakes nobody and costs next to nothing.
+ * Requests and replies go through FIFOs, which a runner can open as /dev/fd/3 and /dev/fd/4, as it could not a socket.
+ * While a batch is under way, replies are read only once a millisecond, so that the runner's write after each call
+ * wakes nobody and costs next to nothing.
  */
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { closeSync, openSync } from 'node:fs';
-import { Writable } from 'node:stream';
-import { REQUEST_FD } from '../model/runner.ts';
-import { MIB } from '../model/units.ts';
+import { closeSync, constants, openSync } from 'node:fs';
+import { Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { RUNNER_EXIT_MS } from '../model/runner.ts';
+import { formatDuration, KIB, MIB } from '../model/units.ts';
 import { MAX_VALUE_BYTES } from '../model/value.ts';
+import { nowMs } from '../system/clock.ts';
 import type { Family } from '../system/families.ts';
 import { signal } from '../system/processes.ts';
+import type { RunContext } from './context.ts';
 import type { TaskPipe } from './pipe.ts';
-import { makePipes, type Resident, type ResidentOptions } from './resident.ts';
+import { KILL_GRACE_MS, makePipes, type Resident, type ResidentOptions } from './resident.ts';
 import { type Usage, UsageMeter } from './usage.ts';
 
 const NEWLINE = 0x0a;
 const MAX_LINE_BYTES = MAX_VALUE_BYTES + MIB;
 /** How many functions a runner keeps set up. */
 const MAX_LOADED = 8;
+/** Node cannot unload a module, so a runner that has loaded this many functions is replaced. */
+const MAX_LOADS = 256;
+const MAX_LAST_WORDS_BYTES = 2 * KIB;
+const POLL_MS = 10;
 
 export interface RunnerListener {
   /** Null stands for a line that is over the limit. */
@@ -38,9 +46,13 @@ export class Runner implements Resident {
   alive = true;
   talkative = false;
   listener: RunnerListener | undefined;
+  /** The runs that it has made calls for, and has not been released from. */
+  readonly served = new Set<RunContext>();
+  readonly #requests: Socket;
   readonly #replies: TaskPipe;
   readonly #child: ChildProcess;
   readonly #loaded = new Set<string>();
+  #loads = 0;
   #meter: UsageMeter | undefined;
   #partial: Buffer[] = [];
   #partialBytes = 0;
@@ -48,8 +60,8 @@ export class Runner implements Resident {
   #heardBytes = 0;
 
   static async start(argv: string[], options: ResidentOptions): Promise<Runner> {
-    const pipe = await makePipes(options.scratch, 'out', 'err', 'replies');
-    const runner = new Runner(argv, options, [pipe('out'), pipe('err'), pipe('replies')]);
+    const pipe = await makePipes(options.scratch, 'out', 'err', 'requests', 'replies');
+    const runner = new Runner(argv, options, [pipe('out'), pipe('err'), pipe('requests'), pipe('replies')]);
     try {
       await once(runner.#child, 'spawn');
     } catch (error) {
@@ -63,22 +75,24 @@ export class Runner implements Resident {
   private constructor(
     [program = '', ...args]: string[],
     { workdir, env, marks }: ResidentOptions,
-    pipes: [TaskPipe, TaskPipe, TaskPipe],
+    pipes: [TaskPipe, TaskPipe, TaskPipe, TaskPipe],
   ) {
-    [this.stdout, this.stderr, this.#replies] = pipes;
-    const ends = pipes.map(({ path }) => openSync(path, 'w'));
-    const [stdout, stderr, replies] = ends;
+    const requests = pipes[2];
+    [this.stdout, this.stderr, , this.#replies] = pipes;
+    const fd = openSync(requests.path, constants.O_WRONLY | constants.O_NONBLOCK);
+    // The runner's exit says more than a failed write.
+    this.#requests = new Socket({ fd, readable: false }).on('error', () => {});
+    const ends = pipes.map((pipe) => openSync(pipe.path, pipe === requests ? 'r' : 'w'));
+    requests.close();
     this.#child = spawn(program, args, {
       cwd: workdir,
       env,
       detached: true,
-      stdio: ['ignore', stdout, stderr, 'pipe', replies],
+      stdio: ['ignore', ...ends],
     });
-    ends.forEach((fd) => closeSync(fd));
+    ends.forEach((end) => closeSync(end));
     this.pid = this.#child.pid ?? 0;
     this.family = { leaders: [this.pid], marks };
-    // Where descriptors have run out, it has no streams. Its exit says more than a failed write.
-    this.#child.stdio?.[REQUEST_FD]?.on('error', () => {});
     this.#replies.follow((bytes) => {
       this.#hear(bytes);
       if (!this.listener?.expectsMany) return true;
@@ -97,7 +111,20 @@ export class Runner implements Resident {
     return this.#loaded.delete(functionKey) && this.#loaded.add(functionKey).size > 0;
   }
 
+  /** Of the runs that are over, one is enough to remember. */
+  noteServed(context: RunContext): void {
+    if (this.served.has(context)) return;
+    for (const earlier of [...this.served].filter(({ isOver }) => isOver).slice(1)) this.served.delete(earlier);
+    this.served.add(context);
+  }
+
+  /** Whether a new runner should load this function in its place. */
+  isTooWornFor(functionKey: string): boolean {
+    return this.#loads >= MAX_LOADS && !this.#loaded.has(functionKey);
+  }
+
   noteLoaded(functionKey: string): void {
+    this.#loads++;
     this.#loaded.add(functionKey);
   }
 
@@ -108,9 +135,8 @@ export class Runner implements Resident {
   }
 
   send(line: string): void {
-    const requests = this.#child.stdio[REQUEST_FD];
     this.#sentBytes += Buffer.byteLength(line) + 1;
-    if (requests instanceof Writable) requests.write(`${line}\n`);
+    this.#requests.write(`${line}\n`);
   }
 
   /** Hears all that has been written so far. */
@@ -125,12 +151,70 @@ export class Runner implements Resident {
     return usage;
   }
 
+  /** Asks one of Drover's own runners whether it has a file open for writing, or an exit handler of the user's. */
+  async hasWorkAtExit(): Promise<boolean> {
+    this.send('{"idle":true}');
+    return (await this.#nextLine()) !== '{"stays":true}';
+  }
+
+  /** Lets an idle runner exit by itself, and then closes it. Resolves to what the user should hear of its exit. */
+  async end(): Promise<string | undefined> {
+    this.alive = false;
+    if (this.#hasExited) {
+      this.close();
+      return undefined;
+    }
+    let said = Buffer.alloc(0);
+    const keep = (bytes: Buffer): boolean => {
+      said = Buffer.concat([said, bytes]).subarray(-MAX_LAST_WORDS_BYTES);
+      return true;
+    };
+    for (const pipe of [this.stdout, this.stderr]) pipe.follow(keep);
+    this.#requests.destroy();
+    await this.#nextLine();
+    // A child that the runner wrote to, such as a gzip, finishes only once the runner has gone.
+    const untilMs = nowMs() + KILL_GRACE_MS;
+    while (this.#hasExited && signal(-this.pid, 0) && nowMs() < untilMs) await sleep(POLL_MS);
+    for (const pipe of [this.stdout, this.stderr]) pipe.drain(keep);
+    const trouble = this.#troubleAtExit();
+    this.close();
+    const words = said.toString().trimEnd().replace(/^/gm, '  | ');
+    return said.length > 0 ? `${trouble ?? 'a runner printed this as it ended'}:\n${words}` : trouble;
+  }
+
   close(): void {
     if (this.pid) signal(-this.pid, 'SIGKILL');
     this.alive = false;
-    this.#child.removeAllListeners('exit').stdio?.[REQUEST_FD]?.destroy();
+    this.#child.removeAllListeners('exit');
+    this.#requests.destroy();
     for (const pipe of [this.stdout, this.stderr, this.#replies]) pipe.close();
     this.#meter?.close();
+  }
+
+  get #hasExited(): boolean {
+    return this.#child.exitCode !== null || this.#child.signalCode !== null;
+  }
+
+  #troubleAtExit(): string | undefined {
+    const { exitCode, signalCode } = this.#child;
+    if (exitCode === 0) return undefined;
+    const what = this.#hasExited
+      ? `ended with ${signalCode ?? `exit code ${exitCode}`}`
+      : `was killed, because it did not exit within ${formatDuration(RUNNER_EXIT_MS)} of the end of its requests`;
+    return `a runner ${what}; files that it had open may be incomplete`;
+  }
+
+  /** Undefined if the runner exits first, or takes longer than it may take to exit. */
+  #nextLine(): Promise<string | null | undefined> {
+    return new Promise((resolve) => {
+      const finish = (line?: string | null): void => {
+        clearTimeout(timer);
+        this.listener = undefined;
+        resolve(line);
+      };
+      const timer = setTimeout(finish, RUNNER_EXIT_MS);
+      this.listener = { line: (line) => this.alive && finish(line), exited: () => finish(), expectsMany: false };
+    });
   }
 
   #hear(bytes: Buffer): undefined {

@@ -10,6 +10,7 @@ import { nowMs } from '../system/clock.ts';
 import { clearTree } from '../system/files.ts';
 import type { News } from '../wire/messages.ts';
 import { Calls } from './calls.ts';
+import { codeFile } from './codes.ts';
 import type { Berth, Containers } from './containers.ts';
 import type { HeldTask, RunContext } from './context.ts';
 import { Execution, type Plan } from './execution.ts';
@@ -61,7 +62,9 @@ export class Slot {
     this.number = number;
     this.#host = host;
     this.#outbox = outbox;
-    this.#residents = new Residents(host, number, depot.residentsPerSlot);
+    this.#residents = new Residents(host, number, depot.residentsPerSlot, (words) =>
+      outbox.add({ kind: 'runnerEnded', words }),
+    );
     this.#putBack = (tasks) => {
       if (tasks.length === 0) return;
       if (this.#withdrawn) outbox.add({ kind: 'returned', tickets: tasks.map(({ ticket }) => ticket) });
@@ -74,8 +77,11 @@ export class Slot {
     return attempt ? [attempt.ticket] : this.#tasks.map(({ ticket }) => ticket);
   }
 
-  /** Executes one command, or calls of one function, and reports. True if the machine ran short of something. */
-  async run(tasks: HeldTask[], variables: Variables | undefined): Promise<boolean> {
+  /**
+   * Executes one command, or calls of one function, once `ready` has resolved, and reports. True if the machine ran
+   * short of something.
+   */
+  async run(tasks: HeldTask[], variables: Variables | undefined, ready?: Promise<unknown>): Promise<boolean> {
     const [first] = tasks;
     if (!first) return false;
     const { recipe, shipsCheckpoints } = first.context;
@@ -84,6 +90,7 @@ export class Slot {
     this.#withdrawn = this.#isShort = false;
     this.#widthAtStart = this.#depot.throttle.width;
     try {
+      if (ready) await ready;
       await (recipe.staging || shipsCheckpoints ? this.#withFiles(first) : this.#perform(first));
       if (this.#suspect) this.#outbox.add(await this.#judge(first.context, this.#suspect));
     } catch (error) {
@@ -115,8 +122,16 @@ export class Slot {
     this.#activity?.stop(reason, true, graceMs, ask);
   }
 
-  letGoOf(device: string): void {
-    this.#residents.letGoOf(device);
+  letGoOf(device: string): Promise<void> {
+    return this.#residents.letGoOf(device);
+  }
+
+  endRunners(): Promise<void> {
+    return this.#residents.endRunners();
+  }
+
+  releaseRunners(): Promise<void> {
+    return this.#residents.releaseRunners();
   }
 
   /** Reads on, after the outbox was full. */
@@ -272,15 +287,14 @@ export class Slot {
       throw new DroverError('SETUP', `functions need bash and Node in the image, which ${image} lacks`);
     const runner = await this.#residents.runner(context, this.#variables, work);
     if (this.#withdrawn) return this.#putBack(this.#tasks);
-    const { code, file, member, cacheBytes, setupArgs } = work;
-    const load = code === null ? undefined : { path: this.#host.file(`${code}.mjs`), file, member, cacheBytes };
     const options = {
       runner,
       outbox: this.#outbox,
       slot: this.number,
       context,
-      load,
-      setupArgs,
+      work,
+      codePath: work.code === null ? undefined : this.#host.file(codeFile(work.code)),
+      folder: this.#residents.workdirOf(context),
       report: (ending: Ending) => this.#report(context, ending),
       putBack: this.#putBack,
     };

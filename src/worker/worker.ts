@@ -9,6 +9,7 @@ import { Bell, nowMs } from '../system/clock.ts';
 import type { ToWorker } from '../wire/messages.ts';
 import { Blobs } from './blobs.ts';
 import type { Budget } from './budget.ts';
+import { Codes } from './codes.ts';
 import { Containers } from './containers.ts';
 import { type HeldTask, RunContext } from './context.ts';
 import { faultOfError } from './faults.ts';
@@ -38,21 +39,23 @@ export class Worker {
   readonly #runs = new Map<number, RunContext>();
   /** The runs that could not be prepared here, and why. */
   readonly #refused = new Map<number, string>();
-  /** Code is written when a run needs it, so that a later run can try again if there was no room. */
-  readonly #unwritten = new Set<Extract<ToWorker, { kind: 'code' }>>();
   readonly #budget: Budget;
   readonly #throttle: Throttle;
+  readonly #codes: Codes;
   readonly #containers: Containers;
   readonly #devices: Devices;
   readonly #queue = new Queue();
   readonly #checkpoints = new Map<Ticket, string>();
+  /** Each resolves when some runners have exited. */
+  readonly #exits = new Set<Promise<void>>();
   #identity: NodeJS.ProcessEnv = {};
   #refilling: NodeJS.Timeout | undefined;
   #leaving = false;
 
   constructor(host: Host, budget: Budget, devices: string[]) {
     const { slots } = budget.usual;
-    this.#devices = new Devices(devices, (slot, device) => this.#slots[slot]?.letGoOf(device));
+    this.#devices = new Devices(devices, (slot, device) => this.#awaitExit(this.#slots[slot]?.letGoOf(device)));
+    this.#codes = new Codes(host);
     this.#budget = budget;
     this.#throttle = new Throttle(slots, (cause) => this.#resized(cause));
     this.#host = host;
@@ -77,9 +80,9 @@ export class Worker {
     this.#idle = new Set(this.#slots);
   }
 
-  /** It is leaving, and its tasks are gone. */
+  /** It is leaving, and its tasks and runners are gone. */
   get stopped(): boolean {
-    return this.#leaving && this.#idle.size === this.#slots.length;
+    return this.#leaving && this.#idle.size === this.#slots.length && this.#exits.size === 0;
   }
 
   tickets(): Ticket[] {
@@ -101,14 +104,17 @@ export class Worker {
         };
         return;
       case 'code':
-        return void this.#unwritten.add(message);
+        return this.#codes.add(message);
       case 'recipe':
         return this.#prepare(message.run, JSON.parse(message.recipe));
       case 'supply':
         return this.supply.hear(message);
       case 'forget':
         this.#forget(message.run);
+        this.#keepCodes(message.codes);
         return this.#capSlots();
+      case 'release':
+        return void this.#releaseRunners(message.id);
       case 'resume':
         return void this.#checkpoints.set(message.ticket, message.value);
       case 'assign':
@@ -158,6 +164,7 @@ export class Worker {
     this.#leaving = true;
     this.#giveBack(this.#queue.remove(() => true));
     for (const slot of this.#slots) slot.interrupt(reason, graceMs, ask);
+    for (const slot of this.#idle) this.#awaitExit(slot.endRunners());
     // Files that are being returned get no longer than tasks do, if there is nobody to take them.
     setTimeout(() => this.outbox.isConnected || this.outbox.close(), graceMs).unref();
     this.changed.ring();
@@ -166,13 +173,7 @@ export class Worker {
   #prepare(run: number, recipe: Recipe): void {
     this.#forget(run);
     try {
-      for (const code of this.#unwritten) {
-        if (recipe.work.kind !== 'function' || recipe.work.code !== code.id) continue;
-        for (const [path, text] of Object.entries(code.beside ?? {}))
-          this.#host.file(`${code.id}.mjs.beside/${path}`, text);
-        this.#host.file(`${code.id}.mjs`, code.text);
-        this.#unwritten.delete(code);
-      }
+      if (recipe.work.kind === 'function' && recipe.work.code !== null) this.#codes.write(recipe.work.code);
       const context = new RunContext(run, recipe, this.#identity, this.#host);
       if (context.isHomeless) this.outbox.add({ kind: 'remark', about: 'homeless' });
       this.#runs.set(run, context);
@@ -210,8 +211,32 @@ export class Worker {
   #forget(run: number): void {
     this.#refused.delete(run);
     const context = this.#runs.get(run);
-    if (context) this.#containers.forget(context);
+    if (!context) return;
+    context.isOver = true;
+    this.#containers.forget(context);
     this.#runs.delete(run);
+  }
+
+  #keepCodes(ids: string[]): void {
+    const works = [...this.#runs.values()].map(({ recipe }) => recipe.work);
+    const inUse = works.flatMap((work) => (work.kind === 'function' && work.code) || []);
+    this.#codes.keepOnly(new Set([...ids, ...inUse]));
+  }
+
+  async #releaseRunners(id: number): Promise<void> {
+    await Promise.all(this.#slots.map((slot) => slot.releaseRunners()));
+    this.outbox.add({ kind: 'released', id });
+    this.outbox.flush();
+  }
+
+  #awaitExit(exit: Promise<void> | undefined): void {
+    if (!exit) return;
+    this.#exits.add(exit);
+    void exit.finally(() => {
+      this.#exits.delete(exit);
+      this.outbox.flush();
+      this.changed.ring();
+    });
   }
 
   #contextOf(run: number): RunContext {
@@ -301,12 +326,15 @@ export class Worker {
       const gpus = tasks[0].share?.gpus;
       const devices = gpus ? this.#devices.take(slot.number, gpus) : [];
       if (slot.number > 0) this.#throttle.enter();
-      const metShortage = await slot.run(tasks, variablesOf(tasks[0], devices));
+      // A runner that had one of these GPUs holds its memory until it has exited.
+      const ready = gpus && this.#exits.size > 0 ? Promise.all(this.#exits) : undefined;
+      const metShortage = await slot.run(tasks, variablesOf(tasks[0], devices), ready);
       if (slot.number > 0) this.#throttle.leave(metShortage);
       this.#devices.giveBack(devices);
     }
     if (slot.number > this.#throttle.width) slot.vacate();
     this.#idle.add(slot);
+    if (this.#leaving) this.#awaitExit(slot.endRunners());
     if (this.#queue.tasks.length > 0) this.#refillLater();
     // A slot is waiting on this report, so it must not be held back to gather more.
     this.outbox.flush();

@@ -119,7 +119,7 @@ def f(x, scale=1):
     return {np.int64(x * scale): (np.eye(1), np.float32(0.5), np.bool_(True), np.nan, np.longdouble(2), 10**20, {'é'})}`,
     );
     expect(await box.sh('drover run --function f.py --range 7-7')).toMatchObject({
-      stdout: '{"7":[[[1.0]],0.5,true,null,2.0,100000000000000000000,["\\u00e9"]]}\n',
+      stdout: '{"7":[[[1.0]],0.5,true,"NaN",2.0,100000000000000000000,["\\u00e9"]]}\n',
       stderr: '{"result": 1}\nraw\nchild\n',
     });
   });
@@ -156,15 +156,6 @@ def f(x): return _inner(x, ctx='own')`,
     box.write('f.py', 'def f(x, scale=2, *, context): return [x * scale, context.task]');
     expect(await box.out('drover run --function f.py --range 7-7')).toBe('[14,1]\n');
   });
-
-  test.for(['alpha', 'alpha, seed', 'alpha, seed, more'])(
-    'def f(%s) is told that a row is one dict',
-    async (names, { box }) => {
-      box.write('f.py', `def f(${names}): return float(alpha)`);
-      const { stderr } = await box.sh('drover run --function f.py --table -', 'alpha,seed\n1,2\n');
-      expect(stderr).toContain('The parameter alpha gets the whole row, as one dict');
-    },
-  );
 
   test.for([
     ['1 / 0', 'ZeroDivisionError: division by zero'],

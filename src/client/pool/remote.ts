@@ -139,6 +139,15 @@ export class RemotePool implements PoolAccess {
     return (await (await this.caller()).call('access', isClient)).value;
   }
 
+  /** Resolves to what the user should hear of the runners' exits. A pool that has gone has none left to end. */
+  async releaseRunners(): Promise<string[]> {
+    const caller = await this.#caller?.catch(() => undefined);
+    const answer = await caller?.call('releaseRunners', undefined).catch((error: unknown) => {
+      if (!caller.lost) throw error;
+    });
+    return answer?.value ?? [];
+  }
+
   /** Resolves when its pilots are gone. */
   async stop(): Promise<void> {
     const caller = await this.caller();
@@ -244,7 +253,10 @@ export class RemoteRun implements RunHandle {
     const link = this.#link;
     this.#link = undefined;
     this.#source.stopped.abort();
-    return link && !link.caller.lost ? ((await link.caller.call('close', link.run)).value ?? undefined) : undefined;
+    if (!link || link.caller.lost) return undefined;
+    const { status, notices } = (await link.caller.call('close', link.run)).value;
+    notices.forEach(this.#source.notify);
+    return status;
   }
 
   async #attach(

@@ -38,7 +38,7 @@ export class Tenant implements RunHandle {
   readonly job: Job;
   /** Resolves when a named run has let go of its store. */
   readonly closed: Promise<void>;
-  readonly #poolStore: Store;
+  readonly #landlord: Landlord;
   #onClosed = (): void => {};
   #closed: Promise<RunStatus | undefined> | undefined;
 
@@ -68,18 +68,18 @@ export class Tenant implements RunHandle {
         id: earlier?.id,
         isNeverAdopted: order.face === 'script',
       });
-      return new Tenant(order, job, { id: job.id, ticketShift }, landlord.store);
+      return new Tenant(order, job, { id: job.id, ticketShift }, landlord);
     } catch (error) {
       if (name !== undefined) await store.close();
       throw stopped.signal.aborted ? error : storeError(store.folder, error);
     }
   }
 
-  private constructor(order: Order, job: Job, tenancy: Tenancy, poolStore: Store) {
+  private constructor(order: Order, job: Job, tenancy: Tenancy, landlord: Landlord) {
     this.order = order;
     this.job = job;
     this.tenancy = tenancy;
-    this.#poolStore = poolStore;
+    this.#landlord = landlord;
     this.closed = new Promise((resolve) => {
       this.#onClosed = resolve;
     });
@@ -110,7 +110,7 @@ export class Tenant implements RunHandle {
       store.discard(ledger.id, kept.after, job.feed.lastAttempt);
       kept = { after: job.feed.lastAttempt, tasks: 0, chars: 0 };
     }
-    const failure = job.ending ? undefined : (store.failure ?? this.#poolStore.failure);
+    const failure = job.ending ? undefined : (store.failure ?? this.#landlord.store.failure);
     if (failure) throw failure;
     return job.ending;
   }
@@ -129,6 +129,9 @@ export class Tenant implements RunHandle {
     let status: RunStatus | undefined;
     try {
       await this.job.over();
+      // A script's runners stay for its next map, until it closes its pool.
+      if (this.order.face === 'command' && this.order.spec.function)
+        (await this.#landlord.coordinator.releaseRunners()).forEach((words) => this.job.options.notify(words));
       if (!store.failure) this.job.dropEarlierOutput();
       status = store.failure ? undefined : statusOf(store, this.name, undefined);
     } finally {

@@ -98,6 +98,7 @@ function methodsOf(
     answer: (question: Question) => service.answer(question),
     workers: () => service.workers(),
     drain: (worker: string) => service.drain(worker),
+    releaseRunners: () => service.coordinator.releaseRunners(),
     stop: () => pool().stop(),
 
     async access(isClient: boolean): Promise<Access> {
@@ -161,9 +162,10 @@ function methodsOf(
     interrupt: ({ run, ending }: { run: number; ending: Ending }) => stays.get(run)?.tenant.stop(ending),
 
     async close(run: number) {
-      const status = await stayOf(run).tenant.close();
+      const { tenant, notices } = stayOf(run);
+      const status = await tenant.close();
       stays.delete(run);
-      return status;
+      return { status, notices };
     },
   };
 }

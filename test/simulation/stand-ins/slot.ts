@@ -47,7 +47,9 @@ export class Slot {
 
   resume() {}
   vacate() {}
-  letGoOf() {}
+  async letGoOf() {}
+  async endRunners() {}
+  async releaseRunners() {}
 
   async #act(attempt) {
     const { input, ticket, resumed = '0', share, outcome } = attempt;

@@ -1,0 +1,95 @@
+/** Gathers a Python function's own modules, which src/runners/find_imports.py finds with Python's parser. */
+import { once } from 'node:events';
+import { delimiter, join, resolve } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { printable, textFromBytes } from '../model/bytes.ts';
+import { DroverError, messageOf, usageError } from '../model/errors.ts';
+import type { RunSpec } from '../model/run.ts';
+import { findProgram } from '../system/files.ts';
+import { spawnApart } from '../system/spawn.ts';
+import type { Bundle } from './bundle.ts';
+
+export type Place = Pick<RunSpec, 'folder' | 'workdir' | 'env'>;
+
+/** The function is named by either `file` or `module`. */
+interface Search extends Omit<Place, 'env'> {
+  file: string | null;
+  module: string | null;
+  pythonPath: string[];
+}
+
+interface Found {
+  /** The name by which the function's module is imported. */
+  entry: string;
+  /** Null if there is no module of that name. */
+  file: string | null;
+  /** `source` is base64. A module that is not imported is sent only because its package is. */
+  modules: { name: string; file: string; source: string; isImported: boolean }[];
+  /** Files that would be imported if they existed. */
+  absent: string[];
+  /** The folders to put before and after the rest of `sys.path`. */
+  first: string[];
+  last: string[];
+}
+
+export function pythonSearchOf(file: string | null, module: string | null, { folder, workdir, env }: Place): Search {
+  const entries = (env.PYTHONPATH ?? process.env.PYTHONPATH ?? '').split(delimiter);
+  const pythonPath = entries.join('') === '' ? [] : entries.map((entry) => resolve(workdir, entry));
+  return { file, module, folder, workdir, pythonPath };
+}
+
+/** The workers' interpreter may exist only on the workers. */
+function localPython(program: string): string {
+  const found = [program, 'python3'].map((name) => findProgram(name, process.env.PATH, process.cwd())).find(Boolean);
+  if (found) return found;
+  throw usageError(
+    `there is no ${printable(program, 200)} on this host, where Python is needed to find the function's imports`,
+    'Put a python3 on the PATH. It needs none of the packages that the function imports.',
+  );
+}
+
+async function findImports(program: string, search: Search): Promise<Found> {
+  const python = localPython(program);
+  // A module on the user's path must not take the place of one that the finder itself imports.
+  const child = spawnApart([python, '-B', join(import.meta.dirname, 'python', 'find_imports.py')], {
+    env: { ...process.env, PYTHONPATH: undefined, PYTHONSAFEPATH: undefined },
+  });
+  child.stdin.end(JSON.stringify(search));
+  try {
+    const [[status], stdout, stderr] = await Promise.all([
+      once(child, 'close'),
+      text(child.stdout),
+      text(child.stderr),
+    ]);
+    if (status !== 0) throw new Error(stderr);
+    // A wrapper around the interpreter may have printed first.
+    return JSON.parse(stdout.trimEnd().split('\n').at(-1) ?? '');
+  } catch (error) {
+    throw new DroverError('USAGE', `${python} could not find the function's imports`, { detail: messageOf(error) });
+  }
+}
+
+/** The bundle's text is the manifest that src/runners/drover_modules.py reads. */
+export async function gatherPython(program: string, search: Search): Promise<Bundle> {
+  const { entry, file, modules, absent, first, last } = await findImports(program, search);
+  if (file === null) {
+    throw usageError(
+      `there is no file or Python module named ${printable(entry, 200)}`,
+      'A module is looked for in this folder, on PYTHONPATH and among the installed packages.',
+    );
+  }
+  const sent = modules.map((module) => {
+    const ending = module.file.endsWith('/__init__.py') ? '/__init__.py' : '.py';
+    return { ...module, copy: module.name.replaceAll('.', '/') + ending };
+  });
+  const places = Object.fromEntries(sent.map((module) => [module.name, [module.file, module.copy]]));
+  const imported = modules.filter(({ isImported }) => isImported);
+  return {
+    entry: file,
+    text: JSON.stringify({ entry, first, last, modules: places }),
+    beside: Object.fromEntries(sent.map(({ copy, source }) => [copy, source])),
+    essence: JSON.stringify(imported.map(({ source }) => textFromBytes(Buffer.from(source, 'base64')))),
+    sources: [...imported.map((module) => module.file), ...absent],
+    packageSources: modules.filter(({ isImported }) => !isImported).map((module) => module.file),
+  };
+}
