@@ -2,19 +2,13 @@
 import { printable } from '../model/bytes.ts';
 import { inputError, messageOf } from '../model/errors.ts';
 import { MAX_INPUT_BYTES, membersOf } from '../model/input.ts';
+import { strictJson } from '../model/json.ts';
 import { MIB } from '../model/units.ts';
 import { type Line, linesOf } from './lines.ts';
 import { type Item, labelOf, peek, type Source } from './source.ts';
 
 /** Python's runner could not hand back a value that is much deeper. */
 const MAX_DEPTH = 200;
-const NON_FINITE = /"[^"\\]*(?:\\.[^"\\]*)*"|NaN|-?Infinity/g;
-
-/** Python writes `NaN` and `Infinity` as bare words. Strict JSON can hold them only as strings. */
-export function withoutNonFinite(json: string): string {
-  const quote = (token: string): string => (token.startsWith('"') ? token : `"${token}"`);
-  return /NaN|Infinity/.test(json) ? json.replace(NON_FINITE, quote) : json;
-}
 
 /** Cuts lines into values by their brackets. Each value is put on one line, and is otherwise as it was written. */
 class Splitter {
@@ -78,7 +72,7 @@ class Splitter {
     const { text: value, line } = this.#open;
     this.#open = { text: '', line: 0 };
     try {
-      JSON.parse(withoutNonFinite(value));
+      JSON.parse(strictJson(value));
       return { value, line };
     } catch (error) {
       const where = lastLine > line ? ` by line ${lastLine}` : '';

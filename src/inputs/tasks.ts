@@ -2,10 +2,11 @@
 import * as v from 'valibot';
 import { inputError, messageOf } from '../model/errors.ts';
 import { type Member, membersOf } from '../model/input.ts';
+import { strictJson } from '../model/json.ts';
 import { positive, checked, Id, Name, Text, unknownKey } from './checks.ts';
 import { Graph } from './graph.ts';
 import { waitingBytesOf, warnOfWaiting } from './graph-size.ts';
-import { jsonSource, withoutNonFinite } from './json.ts';
+import { jsonSource } from './json.ts';
 import type { Warn } from './placeholders.ts';
 import type { Item, Source } from './source.ts';
 import { readTerms } from './wants.ts';
@@ -80,7 +81,7 @@ export async function taskSource(path: string, warn: Warn, signal: AbortSignal):
     for await (const batch of lines) {
       for (const item of batch) {
         const place = placeOf(item.line);
-        item.value = withoutNonFinite(item.value);
+        item.value = strictJson(item.value);
         const terms = readTerms(checked(Line, JSON.parse(item.value), place), (key) => `${place}: ${key}`);
         if (terms) graph.add(terms, item.line);
         if (terms?.after) waitingBytes += waitingBytesOf(item.value, terms.after);

@@ -86,6 +86,12 @@ for index, form in enumerate(forms):
     expect((await commands(box, 'jsonl', content, 'x {}')).texts).toHaveLength(count);
   });
 
+  test('NaN reaches a function as a number, and a record as JSON', async ({ box }) => {
+    box.write('f.mjs', 'export default ({ a }) => Number.isNaN(a);');
+    await box.out('drover run --jsonl - --function f.mjs', '{"a": NaN}');
+    expect(await box.records()).toMatchObject([{ input: { a: 'NaN' }, result: true }]);
+  });
+
   test('an empty file makes no tasks', async ({ box }) => {
     expect(await commands(box, 'jsonl', '\n', 'x {a}', { key: '{a}' })).toEqual({ texts: [], warnings: [] });
   });
