@@ -25,6 +25,10 @@ IMPORTLIB = importlib.__file__
 MAX_VALUE_BYTES = 64 * 2**20
 MAX_ERROR_CHARS = 16384
 ENCODER = json.JSONEncoder(separators=(",", ":"))
+# JSONEncoder makes one of these for every value, which takes as long as a short call. PyPy has none.
+encode_pieces = ENCODER.iterencode if json.encoder.c_make_encoder is None else json.encoder.c_make_encoder(
+    None, None, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, True
+)
 
 
 class Channel:
@@ -142,7 +146,7 @@ def plain(value):
     """The value as JSON can hold it. NaN and the infinities stay, as Python writes them."""
     if value is None or isinstance(value, (str, int, float)):
         return value
-    if isinstance(value, (collections.abc.Mapping, Labelled)):
+    if isinstance(value, (dict, Labelled, collections.abc.Mapping)):
         members = {}
         for key, member in value.items():
             name = key if type(key) is str and key != "$drover.v8" else plain_key(key)
@@ -168,7 +172,7 @@ def plain(value):
 
 def encode(what, value):
     try:
-        text = ENCODER.encode(plain(value))
+        text = "".join(encode_pieces(plain(value), 0))
     except (TypeError, ValueError, RecursionError) as error:
         raise TypeError(f"its {what} cannot be sent: {error}") from None
     if len(text) > MAX_VALUE_BYTES:
@@ -236,7 +240,7 @@ class Context:
 
 
 def finished(value):
-    if not inspect.iscoroutine(value):
+    if not isinstance(value, types.CoroutineType):
         return value
     import asyncio  # Slow to import, and most functions need none of it.
 
@@ -315,11 +319,22 @@ def load(request, args):
     functions[request["id"]] = (function, caller_of(function), state, version, Columns(function, request["isTable"]))
 
 
+def enter(request):
+    """Asking for the current folder costs a third as much as changing it."""
+    try:
+        if "entered" in request and request["entered"] == os.getcwd():
+            return
+    except FileNotFoundError:
+        pass  # The last call removed the folder that it was in.
+    os.chdir(request["folder"])
+    request["entered"] = os.getcwd()
+
+
 def perform(request, task, attempt, value):
     function, call, state, version, columns = functions[request["function"]]
     IMPORTER.enter(version)
     try:
-        os.chdir(request["folder"])
+        enter(request)
         context = lambda: Context(state, request["run"], task, attempt, request.get("resumed"))
         keywords = columns.keywords(value, context) if type(value) is dict else None
         result = finished(call(value, context) if keywords is None else function(**keywords))
