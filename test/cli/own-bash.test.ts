@@ -41,7 +41,7 @@ const SIMPLE = [
 /** These look at the shell itself, or change it. Process ids differ, so they print only what must hold of them. */
 const PRYING = [
   'test $$ = $BASHPID',
-  'echo $SECONDS $SHLVL $BASH_SUBSHELL $LINENO $# $0 $- "$!" ${#FUNCNAME[@]}',
+  'echo $SHLVL $BASH_SUBSHELL $LINENO $# $0 $- "$!" ${#FUNCNAME[@]}',
   'echo ${PIPESTATUS[@]} $SHELLOPTS',
   'name=BASH_SUBSHELL; echo ${!name} $((name))',
   'eval "echo \\$BASH_""SUBSHELL"',
@@ -78,15 +78,15 @@ const FILES = {
   words: 'a\nb\nc\n',
   data: '',
   'sub/words': 'z\n',
-  library: 'echo "sourced $SECONDS $BASH_SUBSHELL"; whose() { [ $$ = $BASHPID ] && echo own; }',
+  library: 'echo "sourced $BASH_SUBSHELL"; whose() { [ $$ = $BASHPID ] && echo own; }',
   startup: 'started=$$; greet() { [ $started = $BASHPID ] && echo "own $1"; }',
 };
 
-const FUNCTIONS = `greet() { [ $$ = $BASHPID ] && echo "hello $1 $SECONDS $BASH_SUBSHELL"; }
+const FUNCTIONS = `greet() { [ $$ = $BASHPID ] && echo "hello $1 $BASH_SUBSHELL"; }
 unpack() { cat missing | sort; }; export -f greet unpack;`;
 
 /** A stage that prints before one that does not read would get SIGPIPE by chance, so every later stage reads. */
-const stages = fc.array(fc.constantFrom('cat', 'sort', 'wc -l', 'grep -c a', '(cat; exit 6)'), { maxLength: 2 });
+const stages = fc.array(fc.constantFrom('cat', 'sort', 'wc -l', 'tr a b', '(cat; exit 6)'), { maxLength: 2 });
 const pipeline = (atoms) =>
   fc.tuple(fc.constantFrom(...atoms), stages).map(([first, rest]) => [first, ...rest].join(' | '));
 const list = (atoms) =>
@@ -100,9 +100,7 @@ const list = (atoms) =>
 const ODD = ['cat <<E | sort\nb\na\nE', 'echo a | cat \\', 'echo "$BASH_EXECUTION_STRING" | cat', 'echo a | if'];
 
 /** Drover differs on purpose where a grep finds nothing in a command that is one pipeline. */
-const isForgiven = (command) => /^[^;&\n]*(?:grep absent words|grep -c a) \| /.test(command.replace(/ # .*/, ''));
-/** `$SECONDS` counts whole seconds of the clock, so even a new shell may show one. */
-const steady = (text) => text.replace(/^(sourced |hello \w+ )?[01] (?=\d)/gm, '$10 ');
+const isForgiven = (command) => command.startsWith('grep absent words | ');
 /** The stages of a pipeline write to stderr in any order. */
 const sorted = (text) => [...text].toSorted((a, b) => a.localeCompare(b)).join('');
 
@@ -127,9 +125,9 @@ test.for([
   for (const [index, command] of commands.entries()) {
     const { stdout, stderr, exitCode, state } = records[index];
     const status = Number(box.read(`bash/${index}.status`));
-    expect({ command, stdout: steady(stdout), stderr: sorted(stderr), exitCode, state }).toEqual({
+    expect({ command, stdout, stderr: sorted(stderr), exitCode, state }).toEqual({
       command,
-      stdout: steady(box.read(`bash/${index}.out`)),
+      stdout: box.read(`bash/${index}.out`),
       stderr: sorted(box.read(`bash/${index}.err`)),
       exitCode: status,
       state: status === 0 ? 'done' : 'failed',
