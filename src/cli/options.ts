@@ -1,22 +1,21 @@
 /** The options that `run` and `resume` share. One that is not given leaves the default, or what is stored, in force. */
 import { resolve } from 'node:path';
 import { Command, Option } from '@commander-js/extra-typings';
-import { type Adjustments, parseDuration, readWants, usageError, values, WANTS } from '../client/index.ts';
+import { type Adjustments, parseDuration, readWants, splitFolder, usageError, values, WANTS } from '../client/index.ts';
 import { addWhereOptions } from './where.ts';
 
 const { given, valueOf } = values;
 
 export const format = valueOf('--format', values.oneOf('text', 'jsonl', 'csv'));
-const path = (text: string): string => resolve(text);
 const duration = (flag: string): ((text: string) => number) => valueOf(flag, values.positiveDuration);
 
 function joblogPath(text: string): string {
-  if (!text.startsWith('+')) return path(text);
+  if (!text.startsWith('+')) return resolve(values.wholeRunFile(text));
   throw usageError('a job log cannot be appended to', 'Leave out the +. A continued run writes its whole log again.');
 }
 
-function resultsPath(text: string): string {
-  if (!/\.(?:csv|tsv|json)$/i.test(text)) return path(text);
+function resultsPath(text: string): ReturnType<typeof splitFolder> {
+  if (!/\.(?:csv|tsv|json)$/i.test(text)) return splitFolder(text);
   throw usageError('it names a folder, and writes no table', 'Use --format csv or jsonl. For a folder, end it with /.');
 }
 
@@ -134,7 +133,8 @@ function adjustmentsOf(options: SharedOptions): Omit<Adjustments, 'wants' | 'whe
       tag,
       lineBuffer,
       joblog,
-      resultsDir: options.results,
+      resultsDir: options.results?.shared,
+      ownResultsDir: options.results?.own,
       keepOutput,
     }),
   };

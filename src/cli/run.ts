@@ -1,5 +1,4 @@
 /** `drover run` and `drover resume`. */
-import { resolve } from 'node:path';
 import { isatty } from 'node:tty';
 import { Command, Option } from '@commander-js/extra-typings';
 import {
@@ -10,6 +9,7 @@ import {
   resumeRun,
   type Session,
   type SourceRequest,
+  splitFolder,
   startRun,
   usageError,
   values,
@@ -61,7 +61,7 @@ export function runCommand(invocation: Invocation): Command {
     .option('--keep-done', 'keep finished tasks although the command or folder has changed')
     .optionsGroup('Tasks:')
     .option('--affinity <TEMPLATE>', 'prefer the slot that last ran this key')
-    .option('--workdir <DIR>', 'where tasks run (default: here)')
+    .option('--workdir <DIR>', 'where tasks run, with placeholders if you like (default: here)')
     .option('--file <PATH>', 'send a file or folder, and run each task in a scratch folder (repeatable)', added)
     .option('--return <GLOB>', "bring these files back from each task's scratch folder (repeatable)", added)
     .option('--return-to <DIR>', 'where returned files go (default: the working folder)')
@@ -94,6 +94,7 @@ export function runCommand(invocation: Invocation): Command {
     if (sources.length === 0) sources.push({ kind: 'lines', path: '-' });
     const perTask = options.maxArgs ?? options.n ?? null;
     const call = functionOf(split.command);
+    const workdir = splitFolder(options.workdir ?? '.');
     const request: RunRequest = {
       ...adjustments,
       limits: { ...experiment?.limits, ...adjustments.limits },
@@ -118,7 +119,8 @@ export function runCommand(invocation: Invocation): Command {
       function: call,
       name: options.name,
       shuffle: options.shuffle ?? false,
-      workdir: resolve(options.workdir ?? '.'),
+      workdir: workdir.shared,
+      ownWorkdir: workdir.own,
       staging: { files: options.file ?? [], returns: options.return ?? [], returnTo: options.returnTo },
       onChange: options.restart ? 'restart' : options.keepDone ? 'keepDone' : 'refuse',
       inputs: {
@@ -128,7 +130,9 @@ export function runCommand(invocation: Invocation): Command {
         key: options.key ?? null,
         affinity: options.affinity ?? null,
         wants: adjustments.ownWants,
-        paths: [...(options.file ?? []), ...(options.return ?? []), options.returnTo ?? ''],
+        paths: [options.file, options.return, options.returnTo, workdir.own, adjustments.output.ownResultsDir].flatMap(
+          (paths) => paths ?? [],
+        ),
         sources,
         nul: options.null ?? false,
         link: options.link ?? false,

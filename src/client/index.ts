@@ -3,6 +3,7 @@ import type { Experiment } from '../inputs/experiment.ts';
 
 export { WORKER_FILE } from '../coordinator/launch.ts';
 export type { SourceRequest } from '../inputs/inputs.ts';
+export { parsePlain } from '../inputs/placeholders.ts';
 export { readWants, WANTS } from '../inputs/wants.ts';
 export { STREAMS, type Stream } from '../model/attempt.ts';
 export { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
@@ -21,8 +22,9 @@ export { GUEST } from '../model/pilot.ts';
 export { shellWord } from '../model/quote.ts';
 export { BROADCAST_TIMEOUT_MS, type OutputSpec, openOf, type RunSpec } from '../model/run.ts';
 export type { WhereOptions } from '../model/site.ts';
+export { splitFolder, taskFolderOf } from '../model/task-folder.ts';
 export type { StepOutcome } from '../model/tasks.ts';
-export { render } from '../model/template.ts';
+export { render, type Template } from '../model/template.ts';
 export {
   formatBytes,
   formatCount,

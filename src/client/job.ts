@@ -1,6 +1,7 @@
 /** One run on a coordinator, as the command line and the library both follow it. */
 import type { Coordinator } from '../coordinator/coordinator.ts';
 import type { LiveRun, RunOptions, Work } from '../coordinator/live-run.ts';
+import { parsePlain } from '../inputs/placeholders.ts';
 import { invariant } from '../model/errors.ts';
 import type { Activity, Ending, OutputSpec, RunId, Totals } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
@@ -53,8 +54,9 @@ export function workOf(
       name,
       work,
       workdir,
+      ownWorkdir: spec.ownWorkdir ? parsePlain(spec.ownWorkdir, template.shape) : undefined,
       container: spec.container,
-      workdirIsDefault: workdir === spec.folder,
+      workdirIsDefault: workdir === spec.folder && !spec.ownWorkdir,
       staging: stagingRecipe(spec, template.shape),
       timeoutMs,
       env: Object.fromEntries(env),

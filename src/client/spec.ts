@@ -1,5 +1,6 @@
 /** A run's stored description: its defaults, and whether a run may be continued under a new one. */
 import { basename } from 'node:path';
+import { parsePlain } from '../inputs/placeholders.ts';
 import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
 import type { Deadline, OutputSpec, RunSpec, ShellRules } from '../model/run.ts';
@@ -57,6 +58,13 @@ export function checkWork(spec: RunSpec): void {
       'Or merge files, with --return.',
     );
   }
+  if (spec.ownWorkdir) parsePlain(spec.ownWorkdir, spec.shape);
+  if (spec.ownWorkdir && spec.staging) {
+    throw usageError(
+      'with --file or --return, each task runs in a scratch folder, so --workdir can have no placeholder',
+      'Give --return-to the placeholders.',
+    );
+  }
   if (spec.container && spec.function) {
     throw usageError(
       '--container and --exec-in are for commands',
@@ -75,11 +83,12 @@ function changeOfWork(old: RunSpec, spec: RunSpec): string | undefined {
   const show = (text: string | null): string => (text === null ? '(each line is a command)' : printable(text, 300));
   const contrast = (what: string, then: string | null, now: string | null): string | false =>
     then !== now && `${what}\n  then: ${show(then)}\n  now:  ${show(now)}`;
+  const workdirOf = ({ workdir, ownWorkdir }: RunSpec): string => (ownWorkdir ? `${workdir}/${ownWorkdir}` : workdir);
   const [before, now] = [old.function, spec.function];
   return (
     contrast(now ? 'function' : 'command', describeWork(old), describeWork(spec)) ||
     contrast('container', old.container?.name ?? '(none)', spec.container?.name ?? '(none)') ||
-    contrast('folder', old.workdir, spec.workdir) ||
+    contrast('folder', workdirOf(old), workdirOf(spec)) ||
     contrast('setup argument', before?.setupArgs ?? null, now?.setupArgs ?? null) ||
     (before?.hash !== now?.hash || before?.member !== now?.member
       ? `version of ${describeWork(spec)}, or of a file that it imports`

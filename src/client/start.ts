@@ -1,7 +1,7 @@
 /** Starting a run, continuing one by its name, and resuming one from its store. */
 import { existsSync, statSync } from 'node:fs';
 import { type InputRequest, openInputs } from '../inputs/inputs.ts';
-import { parseCommand } from '../inputs/placeholders.ts';
+import { parseCommand, parsePlain } from '../inputs/placeholders.ts';
 import { peek } from '../inputs/source.ts';
 import { printable } from '../model/bytes.ts';
 import { DroverError, usageError } from '../model/errors.ts';
@@ -48,6 +48,7 @@ export interface RunRequest extends Adjustments {
   inputs: InputRequest;
   shuffle: boolean;
   workdir: string;
+  ownWorkdir?: string | null;
   staging: StagingRequest;
   container: RunSpec['container'];
   function: FunctionRequest | null;
@@ -99,6 +100,7 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
     shuffle: request.shuffle,
     folder: process.cwd(),
     workdir,
+    ownWorkdir: request.ownWorkdir,
     staging,
     container: request.container,
     pool,
@@ -263,10 +265,10 @@ async function withStore(
 function checkSpec(spec: RunSpec, where: WhereOptions, notify: Context['notify']): void {
   const { folder, workdir, output } = spec;
   checkWork(spec);
+  if (output.ownResultsDir) parsePlain(output.ownResultsDir, spec.shape);
   // Compute nodes may have a working folder that this host lacks.
-  for (const needed of sitesOf(where).some(({ type }) => type === 'local') && spec.container?.kind !== 'existing'
-    ? [folder, workdir]
-    : [folder]) {
+  const isHere = sitesOf(where).some(({ type }) => type === 'local') && spec.container?.kind !== 'existing';
+  for (const needed of isHere && !spec.ownWorkdir ? [folder, workdir] : [folder]) {
     if (ifThere(() => statSync(needed))?.isDirectory()) continue;
     throw usageError(`the folder ${printable(needed, 300)} does not exist`, 'Create it, or check --workdir.');
   }

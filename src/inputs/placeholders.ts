@@ -120,7 +120,7 @@ function withWordsRepeated(parts: Template['parts']): Template['parts'] {
 }
 
 /** Text in which placeholders stand for their values as they are. */
-function parsePlain(text: string, shape: InputShape): Template {
+export function parsePlain(text: string, shape: InputShape): Template {
   const parts: Template['parts'] = [];
   let copied = 0;
   for (const { index: at } of text.matchAll(/\{/g)) {

@@ -13,6 +13,7 @@ import { encodeValue } from '../model/value.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
+import { splitFolder } from '../model/task-folder.ts';
 import { parseDuration, parseSize } from '../model/units.ts';
 import type { BroadcastOptions, MapOptions, PoolOptions } from './types.ts';
 
@@ -29,6 +30,7 @@ export interface Settings extends Pick<AnyOptions, 'signal' | 'onProgress' | 'af
   isGraph: boolean;
   env: RunSpec['env'];
   workdir: string;
+  ownWorkdir: string | null;
   staging: StagingRequest;
   container: RunSpec['container'];
   python: string | null;
@@ -151,6 +153,7 @@ export function settingsOf(options: AnyOptions, known: string[]): Settings {
     }),
   });
   const env = Object.entries(options.env ?? {}).map(([key, value]) => (value === undefined ? key : `${key}=${value}`));
+  const workdir = splitFolder(options.workdir ?? '.');
   return {
     name: name === undefined ? undefined : checkName(name),
     onChange: options.restart ? 'restart' : options.keepDone ? 'keepDone' : 'refuse',
@@ -158,7 +161,8 @@ export function settingsOf(options: AnyOptions, known: string[]): Settings {
     termsOf: termsFrom(options),
     isGraph: options.after !== undefined,
     env: readEach('env', env, values.variable) ?? {},
-    workdir: resolve(options.workdir ?? '.'),
+    workdir: workdir.shared,
+    ownWorkdir: workdir.own,
     staging: { files: [options.file ?? []].flat(), returns: [options.return ?? []].flat(), returnTo: options.returnTo },
     container: values.containerOf(options),
     python: python === undefined ? null : values.programPath(python),

@@ -160,7 +160,7 @@ class ScriptPool {
     let { name } = settings;
     if (name === undefined && this.#name !== undefined) {
       const { command, function: call, workdir, env } = plan.spec;
-      const stem = `${this.#name}.${digest(JSON.stringify([command, call?.hash, call?.program, call?.member, call?.setupArgs, workdir, env])).slice(0, 8)}`;
+      const stem = `${this.#name}.${digest(JSON.stringify([command, call?.hash, call?.program, call?.member, call?.setupArgs, workdir + (plan.spec.ownWorkdir ?? ''), env])).slice(0, 8)}`;
       this.#usesOfName.set(stem, (this.#usesOfName.get(stem) ?? 0) + 1);
       name = `${stem}.${this.#usesOfName.get(stem)}`;
     }

@@ -111,6 +111,7 @@ export async function planOf(task: unknown, settings: Settings, stack: () => str
     shuffle: false,
     folder: process.cwd(),
     workdir,
+    ownWorkdir: settings.ownWorkdir,
     staging: null,
     container: settings.container,
     env,

@@ -134,6 +134,7 @@ export interface MapProgress {
 export interface WorkOptions {
   /** `undefined` passes on the script's own value. */
   env?: Record<string, string | undefined>;
+  /** Where tasks run. In a map it may have placeholders. */
   workdir?: string;
   /** With `false`, only the last stage of a command's pipeline decides whether it failed. */
   pipefail?: boolean;

@@ -52,6 +52,8 @@ export interface OutputSpec {
   lineBuffer: boolean;
   joblog: string | null;
   resultsDir: string | null;
+  /** If set, this path from `resultsDir` is each task's folder, in place of its number. It has placeholders. */
+  ownResultsDir?: string | null;
   keepOutput: 'all' | 'failed' | 'none';
 }
 
@@ -112,6 +114,8 @@ export interface RunSpec extends RunPolicy, ShellRules {
   /** Where `drover run` was typed. */
   folder: string;
   workdir: string;
+  /** If set, each task runs at this path from `workdir`. It has placeholders. */
+  ownWorkdir?: string | null;
   staging: StagingSpec | null;
   container: Container | null;
   /** The standing pool that it was last given to. */
@@ -142,6 +146,8 @@ export interface Recipe {
       } & ShellRules)
     | ({ kind: 'function'; code: string | null; isTable: boolean } & FunctionSpec);
   workdir: string;
+  /** If set, each task runs at this path from `workdir`. */
+  ownWorkdir?: Template;
   /** The user did not choose it, so a worker that lacks it may do without. */
   workdirIsDefault: boolean;
   /** If set, each task runs in a scratch folder. */

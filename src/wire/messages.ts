@@ -5,7 +5,7 @@ import { PARCELS } from '../model/staging.ts';
 import { VERSION } from '../model/version.ts';
 
 /** Raised with any change to the messages. A worker and its coordinator must match exactly. */
-const PROTOCOL = 1;
+const PROTOCOL = 2;
 export const WIRE_VERSION = `${VERSION} (protocol ${PROTOCOL})`;
 
 // Each report has a dozen of these, and one check costs a fraction of a pipe of three.

@@ -35,8 +35,9 @@ export interface CallsOptions {
   /** Undefined for a runner that is not Drover's own, which gets no batches and no requests to abort. */
   codePath: string | undefined;
   work: Extract<Recipe['work'], { kind: 'function' }>;
-  /** Where each of the calls starts. */
+  /** Where `setup` runs, and where each call starts unless the one call has `ownFolder`. */
   folder: string;
+  ownFolder: string | undefined;
   /** Takes the end of a call that ran alone, or last. */
   report: (ending: Extract<News, { kind: 'ended' }>) => void;
   /** Takes the calls that were not started. */
@@ -150,8 +151,8 @@ export class Calls implements RunnerListener {
   }
 
   /** The members that say where the runner is to work. By `serial`, Drover's own runners notice a new run. */
-  #place(): string {
-    const { context, folder, codePath } = this.#options;
+  #place(folder = this.#options.folder): string {
+    const { context, codePath } = this.#options;
     return `"folder":${JSON.stringify(folder)}${codePath ? `,"serial":${context.serial}` : ''}`;
   }
 
@@ -168,7 +169,7 @@ export class Calls implements RunnerListener {
   #send(): void {
     const { runner, context, codePath } = this.#options;
     const { tasks } = this;
-    const start = `{${codePath ? `"function":"${context.functionKey}",` : ''}"run":${JSON.stringify(context.recipe.name)},${this.#place()}`;
+    const start = `{${codePath ? `"function":"${context.functionKey}",` : ''}"run":${JSON.stringify(context.recipe.name)},${this.#place(this.#options.ownFolder)}`;
     this.#startedAtMs = nowMs();
     if (tasks.length === 1 && context.worthMeasuring) this.#measure();
     const untilMs = Date.now() + SHORT_TASK_MS - CLOCK_MARGIN_MS;

@@ -107,7 +107,7 @@ export class RunContext {
     this.worthMeasuring = elapsedMs / calls >= 1;
     const fitting = Math.floor((BATCH_MS * calls) / elapsedMs);
     this.batchSize =
-      printed || this.printsUnseen || this.recipe.staging
+      printed || this.printsUnseen || this.recipe.staging || this.recipe.ownWorkdir
         ? 1
         : Math.max(1, Math.min(fitting, 2 * this.batchSize, MAX_BATCH_CALLS));
   }

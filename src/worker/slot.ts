@@ -1,9 +1,12 @@
 /** A place for one task at a time. */
+import { mkdirSync, opendirSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Outcome, outcomeWithout, type Ticket } from '../model/attempt.ts';
-import { DroverError } from '../model/errors.ts';
+import { bytesFromText, printable } from '../model/bytes.ts';
+import { DroverError, inputError, messageOf } from '../model/errors.ts';
 import type { Recipe } from '../model/run.ts';
 import { shellWord } from '../model/quote.ts';
+import { isMadeForTask, taskFolderOf } from '../model/task-folder.ts';
 import { stepsOf, taskLineOf, timeoutOf } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
 import { nowMs } from '../system/clock.ts';
@@ -32,6 +35,15 @@ interface SlotDepot extends Depot {
   containers: Containers;
   throttle: Throttle;
   residentsPerSlot: number;
+}
+
+function provideFolder(folder: string, mayMake: boolean): void {
+  try {
+    if (mayMake) mkdirSync(bytesFromText(folder), { recursive: true });
+    else opendirSync(bytesFromText(folder)).closeSync();
+  } catch (error) {
+    throw inputError(`cannot work in ${printable(folder, 300)}: ${messageOf(error)}`);
+  }
 }
 
 export class Slot {
@@ -210,12 +222,25 @@ export class Slot {
     return true;
   }
 
-  #planOf({ task, input, context }: HeldTask, work: Work<'command'>, isContained: boolean): Plan {
+  /** The folder that `--workdir` gives this task alone, if it has placeholders. */
+  #ownFolderOf({ task, input, context: { recipe } }: HeldTask): string | undefined {
+    const { workdir, ownWorkdir, container } = recipe;
+    if (!ownWorkdir) return undefined;
+    const folder = taskFolderOf('--workdir', workdir, ownWorkdir, { input, task, slot: this.number });
+    // A container that was already running has folders of its own, which the worker cannot see.
+    if (container?.kind !== 'existing') provideFolder(folder, isMadeForTask(ownWorkdir));
+    return folder;
+  }
+
+  #planOf(held: HeldTask, work: Work<'command'>, isContained: boolean): Plan {
+    const { task, input, context } = held;
     const { template, pipefail = true, background = 'fail' } = work;
     const line = template.shape.tasks ? taskLineOf(input) : undefined;
     const workdir = this.#residents.workdirOf(context);
     const under = context.recipe.staging?.isAside ? workdir : undefined;
-    const prefix = under ? `cd ${shellWord(context.recipe.workdir)} 2>/dev/null; ` : '';
+    const own = this.#ownFolderOf(held);
+    const aside = under ? `cd ${shellWord(context.recipe.workdir)} 2>/dev/null; ` : '';
+    const prefix = own === undefined ? aside : `cd ${shellWord(own)} || exit; `;
     const steps = line
       ? stepsOf(line)
       : [{ id: null, text: render(template, { input, task, slot: this.number, under }) }];
@@ -281,7 +306,9 @@ export class Slot {
     }
   }
 
-  async #call({ context }: HeldTask, work: Work<'function'>): Promise<void> {
+  async #call(held: HeldTask, work: Work<'function'>): Promise<void> {
+    const { context } = held;
+    const ownFolder = this.#ownFolderOf(held);
     const image = this.#host.container?.name;
     if (image !== undefined)
       throw new DroverError('SETUP', `functions need bash and Node in the image, which ${image} lacks`);
@@ -295,6 +322,7 @@ export class Slot {
       work,
       codePath: work.code === null ? undefined : this.#host.file(codeFile(work.code)),
       folder: this.#residents.workdirOf(context),
+      ownFolder,
       report: (ending: Ending) => this.#report(context, ending),
       putBack: this.#putBack,
     };

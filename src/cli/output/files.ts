@@ -8,9 +8,12 @@ import {
   type EndedReport,
   messageOf,
   type OutputSpec,
+  parsePlain,
   render,
   type Session,
   STREAMS,
+  taskFolderOf,
+  type Template,
   usageError,
 } from '../../client/index.ts';
 import { constants as system } from 'node:os';
@@ -55,9 +58,13 @@ function isReplaceable(joblog: string): boolean {
 
 export class ResultFiles {
   readonly #session: Session;
+  readonly #ownFolder: Template | undefined;
+  readonly #taskOfFolder = new Map<string, number>();
 
   constructor(session: Session) {
+    const { output, shape } = session.spec;
     this.#session = session;
+    this.#ownFolder = output.ownResultsDir ? parsePlain(output.ownResultsDir, shape) : undefined;
   }
 
   async begin(warn: (message: string) => void): Promise<void> {
@@ -105,8 +112,17 @@ export class ResultFiles {
     return `${fields.join('\t')}\t${command.replaceAll('\n', '\0')}\n`;
   }
 
+  #folderOf(resultsDir: string, { result: { task, input, slot } }: EndedReport): string {
+    if (!this.#ownFolder) return join(resultsDir, String(task));
+    const folder = taskFolderOf('--results', resultsDir, this.#ownFolder, { task, input, slot: slot ?? 0 });
+    const other = this.#taskOfFolder.get(folder) ?? task;
+    if (other !== task) throw new Error(`tasks ${other} and ${task} would share ${folder}; add {#} to the path`);
+    this.#taskOfFolder.set(folder, task);
+    return folder;
+  }
+
   async #writeFolder(resultsDir: string, report: EndedReport): Promise<void> {
-    const folder = join(resultsDir, String(report.result.task));
+    const folder = this.#folderOf(resultsDir, report);
     await mkdir(folder, { recursive: true });
     // Where the store has dropped the output, these files may be its only copy.
     if (report.result.outputKept)
@@ -122,7 +138,7 @@ async function guarded(path: string, write: () => Promise<void>): Promise<void> 
   try {
     await write();
   } catch (error) {
-    if (error instanceof DroverError) throw error;
+    if (error instanceof DroverError && error.code !== 'INPUT') throw error;
     throw new DroverError('OUTPUT', `cannot write to ${path}: ${messageOf(error)}`, {
       hint: 'The results are stored. Once that is mended, "drover resume" goes on and writes them all.',
     });

@@ -8,7 +8,7 @@ import { messageOf, usageError } from '../../model/errors.ts';
 import type { InputShape } from '../../model/input.ts';
 import type { Recipe, ReduceSpec, RunSpec } from '../../model/run.ts';
 import type { Template } from '../../model/template.ts';
-import { expandHome } from '../options/values.ts';
+import { expandHome, valueOf, wholeRunFile } from '../options/values.ts';
 
 /** A merge's input is a list of these: one for its output, and one for each file that goes into it. */
 export type MergeMember = { output: string } | { inputs: string; path?: string; task?: number };
@@ -29,7 +29,7 @@ function templateOf(command: string): Template {
 export function reduceOf({ command, to, maxBytes }: Partial<ReduceSpec>, earlier?: ReduceSpec): ReduceSpec | undefined {
   const reduce = {
     command: command ?? earlier?.command,
-    to: to === undefined ? earlier?.to : resolve(expandHome(to)),
+    to: to === undefined ? earlier?.to : resolve(expandHome(valueOf('--reduce-to', wholeRunFile)(to))),
     maxBytes: maxBytes ?? earlier?.maxBytes,
   };
   if ((reduce.command ?? reduce.to ?? reduce.maxBytes) === undefined) return undefined;
@@ -81,6 +81,6 @@ export function mergeRunOf(
       deadline: undefined,
       reduce: undefined,
     },
-    recipe: { ...recipe, work, staging, container, timeoutMs: null, eagerOutput: false },
+    recipe: { ...recipe, work, ownWorkdir: undefined, staging, container, timeoutMs: null, eagerOutput: false },
   };
 }

@@ -95,6 +95,11 @@ export function argument(text: string): string[] {
 }
 
 /** A path with placeholders is typed in quotes, where the shell leaves its `~` alone. */
+export function wholeRunFile(path: string): string {
+  if (!/\{(?:[#%]|-?\d*(?:\.|\/\/|\/\.?)?)\}/.test(path)) return path;
+  throw usageError('it is one file for the whole run, so it can have no placeholder');
+}
+
 export function expandHome(path: string): string {
   if (!/^~(?:\/|$)/.test(path)) return path;
   const home = homeFolder();
