@@ -108,12 +108,16 @@ export function stopRun(turn: Turn, run: Run, ending: Ending, when: 'now' | 'soo
   for (const attempt of attempts) if (!attempt.worker.connected) giveUpAttempt(turn, attempt, reason, false);
 }
 
-/** Every task would fail in the same way, unless the same setup has worked on another worker. */
+/**
+ * Every task would fail in the same way, unless they have worked on another worker. A setup that throws where it has
+ * worked before is the run's fault even so, whereas a machine may well go bad.
+ */
 export function onSetupFailed(turn: Turn, { worker: id, run: runId, message, thrown }: EventOf<'setupFailed'>): void {
   const run = turn.state.runs.get(runId);
   const worker = turn.state.workers.get(id);
   if (!run || !worker || worker.draining) return;
-  if (run.workedOn.has(worker) || ![...run.workedOn].some(takesTasks)) {
+  const worksElsewhere = [...run.workedOn].some((other) => other !== worker && takesTasks(other));
+  if (!worksElsewhere || (thrown !== null && run.workedOn.has(worker))) {
     return stopRun(turn, run, { kind: 'setupFailed', message, thrown: { worker: id, error: thrown } }, 'now');
   }
   worker.draining = true;

@@ -43,7 +43,8 @@ export class RemoteShell {
   receive(file: string, folder: string): string {
     const target = `${folder}/${shellWord(basename(file))}`;
     const ask = this.#say(`send ${this.#files.push(file) - 1}`);
-    return `${ask}; (umask 077; head -c ${statSync(file).size} >${target}.$$ && chmod u+x ${target}.$$ && mv ${target}.$$ ${target}) || exit`;
+    const write = `umask 077; head -c ${statSync(file).size} >${target}.$$ && chmod u+x ${target}.$$ && mv ${target}.$$ ${target}`;
+    return `${ask}; (${write}) || { echo drover: cannot write in ${folder} on "$HOSTNAME" >&2; exit 1; }`;
   }
 
   /** Shell text after which the link begins. */

@@ -22,6 +22,9 @@ const HAND_OVER = [
 /** A pilot that is the coordinator's own child has inherited the limit that Node raised. */
 const RESTORE_OPEN_FILES = `[ -z "\${${OPEN_FILES}-}" ] || ulimit -Sn "$${OPEN_FILES}"`;
 
+const EXPLAIN_NOEXEC =
+  '[ -x "$drover_node" ] || [ ! -e "$drover_node" ] || echo "drover: ${drover_node%/*} is mounted noexec" >&2';
+
 /** Shell text for the folder in which an attached worker waits, as both it and a later login to its node see it. */
 export function meetingPlace(mark: string): string {
   return `"\${_CONDOR_SCRATCH_DIR:-/tmp}"/.${mark}`;
@@ -119,7 +122,7 @@ function findNode(launch: Launch): string[] {
   const chosen = node === undefined ? spec.node && word(spec.node) : pathOf(launch, node);
   return [
     `drover_node=${chosen ?? `${word(process.execPath)}; [ -x "$drover_node" ] || drover_node=node`}`,
-    ...(node === undefined ? [] : ['[ -x "$drover_node" ] || chmod +x "$drover_node"']),
+    ...(node === undefined ? [] : ['[ -x "$drover_node" ] || chmod +x "$drover_node"', EXPLAIN_NOEXEC]),
     `command -v "$drover_node" >/dev/null || { echo "${complaint}" >&2${launch.isRemote ? '; rm -rf "$drover_files"' : ''}; exit 1; }`,
   ];
 }

@@ -173,3 +173,28 @@ test('at the end, a job whose id is not known is looked for twice, though its wo
   story.list(ONE, { kind: 'unlisted', job: null });
   expect(story.list(ONE, { kind: 'running', leftMs: null })).toEqual(['cancel slurm-1']);
 });
+
+test('a worker whose machine goes bad is set aside, and the last one stops the run', () => {
+  const story = Story.running({ tasks: 9, workers: 2 });
+  story.finish(ONE, 1);
+  story.finish(TWO, 2);
+  const fills = (worker) => story.tell({ kind: 'setupFailed', worker, run: 1, message: '/tmp is full', thrown: null });
+  expect(fills(ONE)).toContain('say: worker slurm-1 on node is set aside: /tmp is full');
+  expect(fills(TWO)).toContain('slurm-2: kill t4');
+  expect(story.state.runs.get(1).stopping).toMatchObject({ kind: 'setupFailed', message: '/tmp is full' });
+});
+
+test('a worker that has had to give up slots is given fewer tasks, until it has them again', () => {
+  const story = Story.running({ tasks: 9, slots: 2 });
+  story.tell({ kind: 'workerResized', worker: ONE, slots: 1 });
+  expect(story.finish(ONE, 1)).toEqual(['t1 done']);
+  expect(story.tell({ kind: 'workerResized', worker: ONE, slots: 2 })).toEqual(['slurm-1: run t3']);
+});
+
+test('a run keeps no memory of workers that are gone', () => {
+  const story = Story.running({ tasks: 9, workers: 2 });
+  story.finish(ONE, 1);
+  story.finish(TWO, 2);
+  story.vanish(ONE);
+  expect([...story.state.runs.get(1).workedOn].map(({ id }) => id)).toEqual([TWO]);
+});
