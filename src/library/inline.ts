@@ -22,8 +22,8 @@ interface Inline {
   globals: string[];
   /** Undefined if it imports something, which may change. */
   source?: Source;
-  /** The stacks from which it has been given, and at which those names did mean the globals. */
-  checkedAt: Set<string>;
+  /** For each stack from which it has been given, those of the names that meant something else there. */
+  shadowed: Map<string, Promise<string[]>>;
 }
 
 const inlines = new Map<string, Inline>();
@@ -32,7 +32,7 @@ const checked = new WeakSet<Function>();
 /** `stack` gives a stack from the user's call. It is costly, and is asked for only when it is needed. */
 export function inlineSource(task: Function, stack: () => string | undefined): Source | Promise<Source> {
   const text = Function.prototype.toString.call(task);
-  const inline = inlines.get(text) ?? { globals: globalsOf(text), checkedAt: new Set() };
+  const inline: Inline = inlines.get(text) ?? { globals: globalsOf(text), shadowed: new Map() };
   if (inlines.size >= MAX_REMEMBERED) inlines.clear();
   inlines.set(text, inline);
   if (inline.source && (inline.globals.length === 0 || checked.has(task))) return inline.source;
@@ -40,9 +40,10 @@ export function inlineSource(task: Function, stack: () => string | undefined): S
 }
 
 async function checkedSource(task: Function, text: string, inline: Inline, stack: string): Promise<Source> {
-  if (!inline.checkedAt.has(stack)) refuseOuter(await shadowedGlobals(task, inline.globals));
-  if (inline.checkedAt.size >= MAX_REMEMBERED) inline.checkedAt.clear();
-  inline.checkedAt.add(stack);
+  const shadowed = inline.shadowed.get(stack) ?? shadowedGlobals(task, inline.globals);
+  if (inline.shadowed.size >= MAX_REMEMBERED) inline.shadowed.clear();
+  inline.shadowed.set(stack, shadowed);
+  refuseOuter(await shadowed);
   checked.add(task);
   if (inline.source) return inline.source;
   const { file, line } = callerOf(stack);

@@ -24,27 +24,34 @@ function checkInstance(instance: object, prototype: object): void {
   );
 }
 
-const isCopiedWhole = (value: object): boolean =>
-  ArrayBuffer.isView(value) ||
-  [types.isAnyArrayBuffer, types.isDate, types.isRegExp, types.isNativeError, types.isBoxedPrimitive].some((is) =>
-    is(value),
-  );
+const isBuiltIn = (value: object): boolean =>
+  [types.isMap, types.isSet, types.isDate, types.isRegExp, types.isNativeError].some((is) => is(value));
+const isOnlyData = (value: object): boolean =>
+  ArrayBuffer.isView(value) || types.isAnyArrayBuffer(value) || types.isBoxedPrimitive(value);
 
-export function checkInstances(root: unknown): void {
+export type DroppedFields = [holder: object, fields: object][];
+
+/** The fields that V8 drops from its own kinds of object, such as an Error's `code`. Throws if more would be lost. */
+export function droppedFields(root: unknown): DroppedFields {
+  const dropped: DroppedFields = [];
   const seen = new Set<object>();
   const note = (value: unknown): void => {
-    if (typeof value === 'object' && value !== null) seen.add(value);
+    if (typeof value === 'object' && value !== null && !isOnlyData(value)) seen.add(value);
   };
   note(root);
   for (const value of seen) {
-    if (isCopiedWhole(value)) continue;
+    const members = Object.values(value);
     const prototype: object | null = Object.getPrototypeOf(value);
-    if (types.isMap(value)) for (const entry of value) entry.forEach(note);
-    else if (types.isSet(value) || Array.isArray(value)) value.forEach(note);
-    else {
-      // A plain object of another realm has another `Object.prototype`.
-      if (prototype && Object.getPrototypeOf(prototype)) checkInstance(value, prototype);
-      Object.values(value).forEach(note);
+    members.forEach(note);
+    if (types.isMap(value) || types.isSet(value)) for (const entry of value.entries()) entry.forEach(note);
+    if (types.isNativeError(value)) note(value.cause);
+    if (Array.isArray(value)) continue;
+    if (isBuiltIn(value)) {
+      if (members.length > 0) dropped.push([value, { ...value }]);
+    } else if (prototype && Object.getPrototypeOf(prototype)) {
+      // That test spares a plain object of another realm, which has another `Object.prototype`.
+      checkInstance(value, prototype);
     }
   }
+  return dropped;
 }

@@ -4,7 +4,7 @@
  * text from or for Python may also hold what `json.ts` describes.
  */
 import { DefaultDeserializer, serialize } from 'node:v8';
-import { checkInstances } from './instances.ts';
+import { type DroppedFields, droppedFields } from './instances.ts';
 import { markNumber, parseJson, strictJson, unmarkNumbers } from './json.ts';
 import { MIB } from './units.ts';
 
@@ -12,6 +12,8 @@ export const MAX_VALUE_BYTES = 64 * MIB;
 
 const TAG = '$drover.v8';
 const TAGGED = `{"${TAG}":"`;
+/** In front of the base64, it says that the value comes paired with the fields that V8 would have dropped. */
+const WITH_FIELDS = '!';
 /** Anything deeper may be a cycle, and is left to V8. */
 const MAX_JSON_DEPTH = 32;
 
@@ -22,8 +24,10 @@ function isJsonNumber(number: number): boolean {
 }
 
 function serializeWhole(value: unknown): string {
-  checkInstances(value);
-  return serialize(value).toString('base64');
+  const fields = droppedFields(value);
+  return fields.length > 0
+    ? WITH_FIELDS + serialize([value, fields]).toString('base64')
+    : serialize(value).toString('base64');
 }
 
 function isJson(value: unknown, depth: number): boolean {
@@ -32,8 +36,10 @@ function isJson(value: unknown, depth: number): boolean {
     return value === null || typeof value === 'string' || typeof value === 'boolean';
   if (depth > MAX_JSON_DEPTH) return false;
   if (!Array.isArray(value) && (Object.getPrototypeOf(value) !== Object.prototype || TAG in value)) return false;
-  for (const member of Array.isArray(value) ? value : Object.values(value))
-    if (!isJson(member, depth + 1)) return false;
+  const members = Object.values(value);
+  // An array may have holes, or named members as a regular expression's match does.
+  if (Array.isArray(value) && (members.length !== value.length || value.includes(undefined))) return false;
+  for (const member of members) if (!isJson(member, depth + 1)) return false;
   return true;
 }
 
@@ -83,7 +89,12 @@ function deserialize(bytes: Buffer): unknown {
 export function reviveValue(parsed: unknown): unknown {
   if (typeof parsed !== 'object' || parsed === null || !(TAG in parsed) || typeof parsed[TAG] !== 'string')
     return parsed;
-  return parsed[TAG] ? deserialize(Buffer.from(parsed[TAG], 'base64')) : undefined;
+  const base64 = parsed[TAG];
+  if (!base64.startsWith(WITH_FIELDS)) return base64 ? deserialize(Buffer.from(base64, 'base64')) : undefined;
+  // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- `serializeWhole` wrote it.
+  const [value, fields] = deserialize(Buffer.from(base64.slice(1), 'base64')) as [unknown, DroppedFields];
+  for (const [holder, own] of fields) Object.assign(holder, own);
+  return value;
 }
 
 export function decodeValue(text: string): unknown {

@@ -20,7 +20,8 @@ const writtenFds = (): number[] => readdirSync('/dev/fd').map(Number).filter(isB
 const inheritedFds = new Set(writtenFds());
 
 export function hasWorkAtExit(): boolean {
-  return countHandlers() > ownHandlers || writtenFds().some((fd) => !inheritedFds.has(fd));
+  const hasChildren = process.getActiveResourcesInfo().includes('ProcessWrap');
+  return hasChildren || countHandlers() > ownHandlers || writtenFds().some((fd) => !inheritedFds.has(fd));
 }
 
 /**

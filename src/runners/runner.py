@@ -21,7 +21,6 @@ from drover_exit import has_work_at_exit, watch_exit_handlers
 from drover_modules import IMPORTER, Version
 
 REQUEST_FD, REPLY_FD = 3, 4
-IMPORTLIB = importlib.__file__
 MAX_VALUE_BYTES = 64 * 2**20
 MAX_ERROR_CHARS = 16384
 ENCODER = json.JSONEncoder(separators=(",", ":"))
@@ -190,10 +189,10 @@ def encode_checkpoint(value):
 
 
 def describe(error, hint=""):
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith((os.path.dirname(__file__), "<frozen importlib", IMPORTLIB)):
-        frames = frames.tb_next
-    stack = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    trace = traceback.TracebackException.from_exception(error)
+    ours = (os.path.join(os.path.dirname(__file__), "drover_"), "<frozen importlib", importlib.__file__)
+    trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(ours)]
+    stack = "".join(trace.format()).rstrip()
     message = f"it called sys.exit({error.code!r})" if isinstance(error, SystemExit) else str(error)
     if hint:
         message, stack = f"{message} ({hint})", f"{stack}\n({hint})"

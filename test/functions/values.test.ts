@@ -19,6 +19,13 @@ test('numbers survive both the encoding and the JSON that Python is given', () =
   check(fraction, (value) => jsonForProgram(encodeValue(value), true));
 });
 
+test("an Error's fields and an array's named members survive", () => {
+  const error = Object.assign(new Error('gone'), { code: 'ENOENT' });
+  const [{ cause }] = decodeValue(encodeValue([new Error('outer', { cause: error })]));
+  expect([cause.message, cause.code]).toEqual(['gone', 'ENOENT']);
+  expect(decodeValue(encodeValue(/b/.exec('ab'))).index).toBe(1);
+});
+
 test.for([
   ['f.py', "def f(x): return [float('inf'), float('-inf'), float('nan'), None, 'NaN']"],
   ['f.mjs', "export default () => [Infinity, -Infinity, NaN, null, 'NaN'];"],
@@ -33,6 +40,11 @@ test.for([
     'objectnull',
     'stringNaN',
   ]);
+});
+
+test('CSV does not take minus infinity for a formula', async ({ box }) => {
+  box.write('f.mjs', 'export default () => -Infinity;');
+  expect(await box.out('drover run --function f.mjs --format csv ::: a')).toContain(',-Infinity,');
 });
 
 test('long integers reach JavaScript as BigInts, and numbers reach Python as they are', async ({ box }) => {

@@ -73,6 +73,13 @@ test('a Python file keeps its encoding and its place, and may be named like a st
   expect(JSON.parse(await box.out('drover run --function json.py ::: a'))).toEqual(['üé', box.path('helper.py')]);
 });
 
+test("an error in an imported module is traced through the user's files alone", async ({ box }) => {
+  box.write('helper.py', '1 / 0');
+  box.write('f.py', 'import helper');
+  const { stderr } = await box.sh('drover run --function f.py ::: a');
+  expect(stderr.match(/(?<=File ")[^"]*/g)).toEqual([box.path('f.py'), box.path('helper.py')]);
+});
+
 test('a module may be an installed one, and one that is nowhere is named', async ({ box }) => {
   expect(await box.out('drover run --function math:sqrt --range 9-9')).toBe('3.0\n');
   expect(await box.sh('drover run --function study.absent ::: a')).toMatchObject({

@@ -21,7 +21,8 @@ const RESULT_COLUMNS = (
 
 const FORMULA = /^\s*[=+@-]|^[\t\r]/;
 
-const defuse = (text: string): string => (FORMULA.test(text) && !isNumber(text.trim()) ? `'${text}` : text);
+const defuse = (text: string): string =>
+  FORMULA.test(text) && !isNumber(text.trim()) && text !== '-Infinity' ? `'${text}` : text;
 
 /** A semicolon or a tab is quoted too, since a spreadsheet may split on it. */
 function cell(value: string | number | null): string {
