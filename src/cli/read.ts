@@ -1,41 +1,46 @@
 /** The commands that print what a run has stored: `results` and `logs`. */
 import { Command, type CommandUnknownOpts, Option } from '@commander-js/extra-typings';
 import {
+  type EndedReport,
   formatDuration,
   type InputShape,
+  isEveryTask,
   printable,
   type Report,
   SECOND_MS,
   STREAMS,
   StoredResults,
   usageError,
-  values,
   wordsOf,
 } from '../client/index.ts';
+import { addChoiceOptions } from './choice.ts';
 import { RUN_ARGUMENT } from './help.ts';
 import { format } from './options.ts';
 import { Printer } from './output/printer.ts';
-import { factsOf, jsonRecord } from './output/records.ts';
+import { factsOf, jsonRecord, stateOf } from './output/records.ts';
 import { countsOf } from './output/summary.ts';
 import type { Terminal } from './output/terminal.ts';
 import type { Invocation } from './invocation.ts';
 
 export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
-  return new Command('results')
+  const command = new Command('results');
+  const choiceOf = addChoiceOptions(command);
+  return command
     .description("print a run's outputs or records in input order, during or after the run")
     .argument('[RUN]', RUN_ARGUMENT)
-    .option('--failed', 'only the tasks that failed, or were skipped for that')
     .option('--format <FORMAT>', 'text (default), or a record per task: jsonl, csv', format)
     .option('--tag', 'start each line with its input')
     .addOption(new Option('--json', 'the same as --format jsonl').implies({ format: 'jsonl' }))
-    .action(async (name, { failed = false, tag = false, ...options }) => {
+    .action(async (name, { tag = false, ...options }) => {
+      const { terminal } = face;
       const stored = new StoredResults(name);
-      const { shape } = stored.spec;
+      const choice = choiceOf();
       const chosen = options.format ?? 'text';
-      const printer = new Printer(face.terminal, factsOf(stored), { format: chosen, tag, lineBuffer: false });
-      for (const page of stored.outcomes(failed)) {
-        if (!failed || chosen !== 'text') await printer.print(page);
-        // Many failures print nothing of their own.
+      const printer = new Printer(terminal, factsOf(stored), { format: chosen, tag, lineBuffer: false });
+      // Many failures print nothing of their own, so a list of them has a line for each.
+      const isList = chosen === 'text' && choice.states.length > 0 && !choice.states.includes('done');
+      for (const page of stored.outcomes(choice, face.context.notify)) {
+        if (!isList) await printer.print(page);
         else for (const report of page) await printWithCause(report);
       }
       await printer.finish();
@@ -44,26 +49,31 @@ export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
         face.say(`run ${stored.name} is not finished: ${countsOf(stored.status)}`);
       stored.close();
 
-      async function printWithCause(report: Report): Promise<void> {
-        if (report.kind === 'outcome') face.say(`${nameOf(report, shape)}: ${report.result.error}`);
+      async function printWithCause(report: EndedReport): Promise<void> {
+        const cause = printable(report.result.error ?? stateOf(report.result), Infinity);
+        terminal.endLine('stdout');
+        terminal.write('stdout', `${nameOf(report, stored.spec.shape)}: ${cause}\n`);
         await printer.print([report]);
       }
     });
 }
 
-export function logsCommand({ face: { terminal } }: Invocation): CommandUnknownOpts {
-  return new Command('logs')
+export function logsCommand({ face: { terminal, context } }: Invocation): CommandUnknownOpts {
+  const command = new Command('logs');
+  const choiceOf = addChoiceOptions(command);
+  return command
     .description("print every attempt's output, or a pilot's log")
     .argument('[RUN]', RUN_ARGUMENT)
-    .option('--task <N>', "only this task's attempts", values.valueOf('--task', values.wholeNumber(1)))
     .option('--pilot <ID>', "a pilot's log, by its id or its job's")
     .option('-f, --follow', 'go on as more comes')
     .option('--json', 'print a record per attempt')
-    .action(async (name, { task = null, pilot, follow = false, json = false }) => {
-      if (task !== null && pilot !== undefined) throw usageError('give --task or --pilot, not both');
+    .action(async (name, { pilot, follow = false, json = false }) => {
+      const choice = choiceOf();
+      if (!isEveryTask(choice) && pilot !== undefined) throw usageError('choose tasks or give --pilot, not both');
       const stored = new StoredResults(name);
       if (pilot === undefined) {
-        await printAttempts(terminal, stored, stored.attempts(task, follow, !json), json);
+        const pages = stored.attempts(choice, { follow, running: !json, notify: context.notify });
+        await printAttempts(terminal, stored, pages, json);
       } else {
         for await (const bytes of stored.pilotLog(pilot, follow)) {
           terminal.write(

@@ -7,6 +7,7 @@ export { parsePlain } from '../inputs/placeholders.ts';
 export { readWants, WANTS } from '../inputs/wants.ts';
 export { STREAMS, type Stream } from '../model/attempt.ts';
 export { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
+export { type Choice, isEveryTask } from '../model/choice.ts';
 export { codeOf, DroverError, explainError, messageOf, usageError } from '../model/errors.ts';
 export {
   cellsOf,

@@ -1,27 +1,24 @@
 /** A run's results and logs, during the run or after it. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { printable } from '../model/bytes.ts';
-import { DroverError, usageError } from '../model/errors.ts';
+import type { Choice } from '../model/choice.ts';
+import { usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
 import { KIB } from '../model/units.ts';
 import { folderOfRun, pilotFile } from '../store/layout.ts';
+import { resultsOfTasks } from '../store/listing.ts';
 import { liveOwner } from '../store/owner.ts';
-import {
-  attemptsAfter,
-  findRun,
-  firstPosition,
-  pilotsOf,
-  resultsBetween,
-  type StoredRun,
-  stateOfTask,
-} from '../store/queries.ts';
+import { attemptsAfter, findRun, pilotsOf, type Result, type StoredRun, stateOfTask } from '../store/queries.ts';
 import { Reader } from '../store/reader.ts';
 import { ifThere, readPart } from '../system/files.ts';
-import { noSuchRun, noSuchTask, resolveName } from './names.ts';
-import { type Report, Reporter } from './reports.ts';
+import { chosenTasks, TaskChooser } from './choose.ts';
+import { noSuchRun, resolveName } from './names.ts';
+import { type EndedReport, type Report, Reporter } from './reports.ts';
 import { type RunStatus, statusOf, wasStopped } from './status.ts';
 
 const FOLLOW_MS = 250;
+
+type Notify = (message: string) => void;
 
 export class StoredResults {
   readonly name: string;
@@ -42,38 +39,33 @@ export class StoredResults {
     this.spec = run.spec;
   }
 
-  /** Pages of outcomes in input order. */
-  *outcomes(failedOnly: boolean): Generator<Report[]> {
-    const selection = failedOnly ? 'failed' : wasStopped(this.#run) ? 'all' : 'settled';
-    const { id, listedTo } = this.#run;
-    const first = firstPosition(this.#reader, id);
-    for (let from = first ?? listedTo; ; ) {
-      const results = resultsBetween(this.#reader, id, from, listedTo, selection);
-      if (from !== listedTo && firstPosition(this.#reader, id) !== first) {
-        throw new DroverError('STORE', `run ${this.name} was given its input anew while its results were being read`, {
-          hint: 'What has been printed is incomplete. Ask for the results again.',
-        });
-      }
-      const last = results.at(-1);
-      if (!last) return;
-      yield results.map((result) => this.#reporter.ended(result));
-      from = last.position + 1;
-    }
+  /** Pages of the chosen tasks' outcomes in input order. A task that is still to run has none. */
+  *outcomes(choice: Choice, notify?: Notify): Generator<EndedReport[]> {
+    const hasOutcome = ({ state }: Result): boolean => state !== 'waiting' || wasStopped(this.#run);
+    for (const tasks of chosenTasks(this.#reader, this.#run, choice, notify))
+      for (const results of resultsOfTasks(this.#reader, this.#run.id, tasks))
+        yield results.filter(hasOutcome).map((result) => this.#reporter.ended(result));
   }
 
-  /** Pages of attempts as they ended, of one task or of all, and then of those under way if `running`. */
-  async *attempts(task: number | null, follow: boolean, running: boolean): AsyncGenerator<Report[]> {
+  /** Pages of the chosen tasks' attempts as they ended, and then of those under way if `running`. */
+  async *attempts(
+    choice: Choice,
+    { follow, running, notify }: { follow: boolean; running: boolean; notify?: Notify },
+  ): AsyncGenerator<Report[]> {
     const reader = this.#reader;
     const { id } = this.#run;
-    if (task !== null && !stateOfTask(reader, id, task)) throw noSuchTask(this.name, task);
+    const chooser = new TaskChooser(reader, this.#run, choice, notify);
+    const { named } = chooser;
+    const only = named?.length === 1 ? named[0] : null;
     let after = 0;
     for await (const _look of this.#looks(follow)) {
-      const settled = task !== null && stateOfTask(reader, id, task) !== 'waiting';
-      for (let page; (page = attemptsAfter(reader, id, after, task)).length > 0; after = page.at(-1)?.id ?? after) {
-        yield page.map((result) => this.#reporter.ended(result));
+      chooser.refresh();
+      const settled = named?.every((task) => stateOfTask(reader, id, task) !== 'waiting');
+      for (let page; (page = attemptsAfter(reader, id, after, only)).length > 0; after = page.at(-1)?.id ?? after) {
+        yield page.filter((result) => chooser.has(result)).map((result) => this.#reporter.ended(result));
       }
       if (settled) return;
-      if (running) yield this.#reporter.running(id, (talker) => task === null || talker.task === task);
+      if (running) yield this.#reporter.running(id, (talker) => chooser.has({ ...talker, state: 'waiting' }));
     }
   }
 

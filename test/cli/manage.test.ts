@@ -21,8 +21,8 @@ test('a detached run can be watched, read and waited for', async ({ box }) => {
   expect((await logs.ended).stdout.match(/start b/g)).toHaveLength(1);
   expect(JSON.parse(lines((await watch.ended).stdout).at(-1)).state).toBe('failed');
   expect(await box.sh('drover results --failed')).toMatchObject({
-    stdout: 'start c\n',
-    stderr: 'drover: task 3 (c): exit code 1\n',
+    stdout: 'task 3 (c): exit code 1\nstart c\n',
+    stderr: '',
   });
 });
 

@@ -1,0 +1,35 @@
+/** The options by which every command chooses tasks. */
+import type { Command } from '@commander-js/extra-typings';
+import { type Choice, printable, TASK_STATES, type TaskState, usageError, values } from '../client/index.ts';
+
+const { oneOf, valueOf } = values;
+const added = (text: string, earlier: string[] = []): string[] => [...earlier, text];
+
+function condition(text: string, earlier: Choice['where'] = []): Choice['where'] {
+  const [, column, value] = /^([^=]+)=(.*)$/s.exec(text) ?? [];
+  if (column !== undefined && value !== undefined) return [...earlier, { column, value }];
+  throw usageError(`"${printable(text)}" is not COLUMN=VALUE`, 'Write it like sample=S3, or input=a.txt.');
+}
+
+function states(text: string, earlier: TaskState[] = []): TaskState[] {
+  return [...earlier, ...text.split(',').map(oneOf(...TASK_STATES))];
+}
+
+/** Adds the options to a command. The function that it returns reads them, once they have been parsed. */
+export function addChoiceOptions(command: Command): () => Choice {
+  const typed = command
+    .optionsGroup('Choosing tasks:')
+    .option('--task <TASKS>', 'by number, id or --key: 3,7-9 or S3 (repeatable)', added)
+    .option(
+      '--where <COLUMN=VALUE>',
+      'by a column of the input; "input" is the whole line (repeat it to narrow)',
+      valueOf('--where', condition),
+    )
+    .option('--failed', 'the tasks that failed, or were skipped for that')
+    .option('--state <STATE>', `by state: ${TASK_STATES.join(', ')}`, valueOf('--state', states))
+    .optionsGroup('Options:');
+  return () => {
+    const { task = [], where = [], failed, state = [] } = typed.opts();
+    return { tasks: task, where, states: failed ? [...state, 'failed', 'skipped'] : state };
+  };
+}

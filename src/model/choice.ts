@@ -1,0 +1,18 @@
+/** Which of a run's tasks a command is about. A choice is plain JSON, so that it can be sent to a standing pool. */
+import type { TaskState } from './views.ts';
+
+/** A task is chosen if it meets every part that is not empty. */
+export interface Choice {
+  /** Each `--task` as it was typed: numbers, ranges, ids and keys, with commas between them. Any one may match. */
+  tasks: string[];
+  /** Every one of these must match. */
+  where: { column: string; value: string }[];
+  /** Any one of these may match. */
+  states: TaskState[];
+}
+
+export const EVERY_TASK: Choice = { tasks: [], where: [], states: [] };
+
+export function isEveryTask({ tasks, where, states }: Choice): boolean {
+  return tasks.length + where.length + states.length === 0;
+}
