@@ -1,8 +1,8 @@
 /**
  * Tells the machine's faults from a task's own. A fault of the machine is never charged to the task.
  *
- * An error in the worker says for itself what it is. An attempt is put down to the machine only on two kinds of
- * evidence: its last words name the trouble, and a look at the machine bears them out.
+ * An error in the worker says for itself what it is. An attempt is put down to the machine if its last words name
+ * the trouble and a look at the machine bears them out. On less evidence it is only tried again among fewer tasks.
  */
 import { readdirSync } from 'node:fs';
 import { hostname } from 'node:os';
@@ -16,6 +16,7 @@ import { nowMs } from '../system/clock.ts';
 import { clearTree, ifThere, spaceOf } from '../system/files.ts';
 import { NODE_THREADS, processHeadroom, tooFewProcesses } from '../system/limits.ts';
 import { listTree } from '../system/trees.ts';
+import { pressureSince } from './pressure.ts';
 import { isOutOfSpace, nameOfTemporary, probe, SCRATCH_HINT } from './scratch.ts';
 
 export interface Fault {
@@ -25,7 +26,7 @@ export interface Fault {
   shortage?: string;
   /** Other programs may be holding what is short, and may soon let go of it. */
   mayPass?: boolean;
-  /** The machine is well again, so a task that meets this when it runs alone has only itself to blame. */
+  /** The evidence is weak, so a task that meets this when it runs alone has only itself to blame. */
   isUnproven?: boolean;
 }
 
@@ -108,6 +109,14 @@ export async function faultOfAttempt(
   const trouble = probe(scratch);
   if (!(trouble instanceof Error && 'syscall' in trouble && trouble.syscall === 'access')) return undefined;
   return { message: `programs cannot run from ${nameOfTemporary(scratch)}, which is mounted noexec\n${SCRATCH_HINT}` };
+}
+
+/** A process that failed while the machine was nearly out of processes gets another try among fewer tasks. */
+export function faultOfPressure({ exitCode, signal }: Outcome, startedAtMs: number): Fault | undefined {
+  const headroom = exitCode || signal ? pressureSince(startedAtMs) : undefined;
+  return (
+    headroom && { message: `${hostname()} was near ${headroom.limit}`, shortage: headroom.limit, isUnproven: true }
+  );
 }
 
 /** A file that a task leaves in a stand-in for the working folder would be lost with it. This empties that folder. */

@@ -14,6 +14,7 @@ import { budgetFor } from './budget.ts';
 import { Connection, log } from './connection.ts';
 import { allot } from './grant.ts';
 import { Host, reap } from './host.ts';
+import { watchProcesses } from './pressure.ts';
 import { relayTo } from './waiting.ts';
 import { PATIENT_GRACE_MS, Worker } from './worker.ts';
 
@@ -111,6 +112,7 @@ async function main(): Promise<void> {
   });
   const budget = budgetFor(allotment.slots, sharing);
   allotment.slots = budget.usual.slots;
+  watchProcesses(allotment.slots);
   const worker = new Worker(host, budget, devices);
   const startMs = performance.timeOrigin - Number(values['pilot-seconds']) * SECOND_MS;
   const endMs = job?.endsAtMs === undefined ? undefined : nowMs() + job.endsAtMs - Date.now();

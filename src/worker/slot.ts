@@ -17,7 +17,15 @@ import { codeFile } from './codes.ts';
 import type { Berth, Containers } from './containers.ts';
 import type { HeldTask, RunContext } from './context.ts';
 import { Execution, type Plan } from './execution.ts';
-import { type Fault, faultOfError, faultOfAttempt, faultOfLeftovers, isSuspect, outwaitShortage } from './faults.ts';
+import {
+  type Fault,
+  faultOfError,
+  faultOfAttempt,
+  faultOfLeftovers,
+  faultOfPressure,
+  isSuspect,
+  outwaitShortage,
+} from './faults.ts';
 import type { Host } from './host.ts';
 import type { Outbox } from './outbox.ts';
 import { type Resident, SIGNAL_LAG_MS } from './resident.ts';
@@ -206,6 +214,7 @@ export class Slot {
     if (isSuspect(outcome, () => this.#lastWords(outcome))) {
       const folder = context.recipe.staging ? workdir : undefined;
       fault ??= await faultOfAttempt(outcome, this.#lastWords(outcome), this.#host.scratch, folder);
+      if (outcome.error !== null) fault ??= faultOfPressure(outcome, ending.startedAtMs);
     }
     if (!fault || !this.#blameMachine(context, fault)) return ending;
     const [error = ''] = fault.message.split('\n');

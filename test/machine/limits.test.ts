@@ -108,6 +108,22 @@ def threads(count):
   expect((await box.status()).tasks.failed).toBe(0);
 });
 
+test('a command that crashes without a word for lack of a thread runs again, and one that fails with room does not', async ({
+  box,
+}) => {
+  box.write(
+    'mute.py',
+    `import os, sys, threading, time
+try:
+  for _ in range(30): threading.Thread(target=time.sleep, args=(9,)).start()
+except RuntimeError: time.sleep(0.3); os._exit(139)
+time.sleep(0.5); os._exit(0)`,
+  );
+  expect((await box.sh(`${asUser(box, 100)} drover run -j6 --range 1-6 python3 mute.py`)).status).toBe(0);
+  expect((await box.sh(`${asUser(box, 100)} drover run -j128 --range 1-20 'echo {} >> ran; false'`)).status).toBe(1);
+  expect(box.lines('ran')).toHaveLength(20);
+});
+
 test('a task that only speaks of a failed fork has failed by itself', async ({ box }) => {
   const { status } = await box.sh(`drover run 'echo "sh: fork: Resource temporarily unavailable" >&2; exit {}' ::: 1`);
   expect(status).toBe(1);
