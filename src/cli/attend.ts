@@ -53,7 +53,7 @@ export async function attend(session: Session, face: Face, printing: boolean): P
   if (trouble) throw trouble.error;
 
   const cutShort = face.stoppedBy !== undefined && (status.state === 'interrupted' || enough.signal.aborted);
-  if (status.state !== 'done' || terminal.interactive || cutShort) {
+  if (status.state !== 'done' || status.restart || terminal.interactive || cutShort) {
     const unprinted = enough.signal.aborted && status.state !== 'interrupted';
     const more = unprinted ? [`Not all was printed. To print it: drover results ${shellWord(status.run)}`] : [];
     summarize(face, status, failures, performance.now() - startedAtMs, more);
@@ -88,7 +88,7 @@ async function deliver(
 function summarize(face: Face, status: RunStatus, failures: FailureList, elapsedMs: number, more: string[]): void {
   const cause = causeOf(status);
   if (cause) face.say(cause);
-  if (status.ending?.kind === 'badInput' && status.tasks.total === 0) return;
+  if (status.ending?.kind === 'badInput' && status.tasks.total === 0 && !status.restart) return;
   const heading = `run ${status.run}${status.state === 'cancelled' ? ' was cancelled' : ''}: ${countsOf(status)} (${formatDuration(elapsedMs)})`;
   face.say(
     [heading, ...failures.lines(status.tasks.failed), ...mergeWords(status), ...nextSteps(status), ...more].join('\n'),

@@ -45,6 +45,12 @@ export const RESUME_EXAMPLES = `Examples:
   drover resume sweep --on slurm --workers 20
 `;
 
+export const REDO_EXAMPLES = `Examples:
+  drover redo --task 3,7-9
+  drover redo align --where sample=S3
+  drover redo align --failed --memory 32G
+`;
+
 /** What Drover reads. docs/commands.md has what it sets for tasks. */
 export const ENVIRONMENT = [
   ['DROVER_HOME', 'where runs are stored (default $XDG_STATE_HOME/drover, or ~/.local/state/drover)'],

@@ -17,6 +17,11 @@ const BATCH_NAMES: Record<string, string | undefined> = {
 };
 
 export function mistakeOf({ message }: CommanderError, [command = '']: string[], program: Command): DroverError {
+  if (message.startsWith('error: unknown command') && /^re(?:try|run|submit|queue)$/.test(command))
+    return usageError(
+      `there is no command ${command}`,
+      'Use "drover redo --failed", or "drover redo --task N" for any task.',
+    );
   const gnu = adviceFor(/^error: unknown option '(.*)'/.exec(message)?.[1] ?? '');
   if (gnu && command === 'run')
     return usageError(`${gnu.flag} is an option of GNU parallel that Drover lacks`, gnu.advice);

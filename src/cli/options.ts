@@ -1,7 +1,16 @@
 /** The options that `run` and `resume` share. One that is not given leaves the default, or what is stored, in force. */
 import { resolve } from 'node:path';
 import { Command, Option } from '@commander-js/extra-typings';
-import { type Adjustments, parseDuration, readWants, splitFolder, usageError, values, WANTS } from '../client/index.ts';
+import {
+  type Adjustments,
+  type OnChange,
+  parseDuration,
+  readWants,
+  splitFolder,
+  usageError,
+  values,
+  WANTS,
+} from '../client/index.ts';
 import { addWhereOptions } from './where.ts';
 
 const { given, valueOf } = values;
@@ -138,4 +147,12 @@ function adjustmentsOf(options: SharedOptions): Omit<Adjustments, 'wants' | 'whe
       keepOutput,
     }),
   };
+}
+
+/** Adds `--update` and `--keep-done`. The function that it returns gives the one that was chosen, if any. */
+export function addChangeOptions(command: Command): (restart?: boolean) => OnChange | undefined {
+  const typed = command
+    .option('--update', 'run again the finished tasks whose program, files or variables have changed')
+    .option('--keep-done', 'keep those tasks, and mark their records');
+  return (restart) => values.onChangeOf({ ...typed.opts(), restart }, '--update, --keep-done and --restart');
 }

@@ -10,7 +10,8 @@ import { manCommand } from './man.ts';
 import { manageCommands } from './manage.ts';
 import { poolCommands } from './pools.ts';
 import { logsCommand, resultsCommand } from './read.ts';
-import { resumeCommand, runCommand } from './run.ts';
+import { redoCommand, resumeCommand } from './resume.ts';
+import { runCommand } from './run.ts';
 import { seeingCommands } from './see.ts';
 import { configOf } from './where.ts';
 
@@ -33,6 +34,7 @@ export function programOf(invocation: Invocation): Command {
   for (const command of [
     runCommand(invocation),
     resumeCommand(invocation),
+    redoCommand(invocation),
     status,
     runs,
     wait,

@@ -33,8 +33,11 @@ export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
     .addOption(new Option('--json', 'the same as --format jsonl').implies({ format: 'jsonl' }))
     .action(async (name, { tag = false, ...options }) => {
       const { terminal } = face;
-      const stored = new StoredResults(name);
       const choice = choiceOf();
+      const stored = new StoredResults(
+        name,
+        choice.states.every((state) => state === 'done'),
+      );
       const chosen = options.format ?? 'text';
       const printer = new Printer(terminal, factsOf(stored), { format: chosen, tag, lineBuffer: false });
       // Many failures print nothing of their own, so a list of them has a line for each.

@@ -1,28 +1,23 @@
-/** `drover run` and `drover resume`. */
+/** `drover run`. */
 import { isatty } from 'node:tty';
 import { Command, Option } from '@commander-js/extra-typings';
 import {
-  type Adjustments,
   previewRun,
   readExperiment,
   type RunRequest,
-  resumeRun,
-  type Session,
   type SourceRequest,
   splitFolder,
   startRun,
   usageError,
   values,
 } from '../client/index.ts';
-import { attend } from './attend.ts';
-import { detach } from './detach.ts';
-import { RESUME_EXAMPLES, RUN_ARGUMENT, RUN_EXAMPLES, RUN_NOTES } from './help.ts';
+import { RUN_EXAMPLES, RUN_NOTES } from './help.ts';
 import { addFunctionOptions } from './function.ts';
 import type { Invocation } from './invocation.ts';
 import { LongCommand } from './long-command.ts';
-import { addSharedOptions } from './options.ts';
-import { checkFiles } from './output/files.ts';
-import { addWatchOptions, type Watchers } from './watchers.ts';
+import { addChangeOptions, addSharedOptions } from './options.ts';
+import { addWatchOptions } from './watchers.ts';
+import { work } from './work.ts';
 
 const { valueOf, wholeNumber } = values;
 const added = (text: string, earlier: string[] = []): string[] => [...earlier, text];
@@ -32,7 +27,7 @@ export function runCommand(invocation: Invocation): Command {
   const sources: SourceRequest[] = [];
   const file = (kind: 'lines' | 'table' | 'jsonl' | 'tasks') => (path: string) => sources.push({ kind, path });
   const command = new LongCommand('run').addHelpText('before', RUN_EXAMPLES).addHelpText('after', RUN_NOTES);
-  const typed = command
+  const inputs = command
     .summary('run a command for each input')
     .usage('[options] [COMMAND...] [::: VALUE...] [:::: FILE...]')
     .argument('[words...]')
@@ -57,8 +52,11 @@ export function runCommand(invocation: Invocation): Command {
     .optionsGroup('Continuing:')
     .option('--name <NAME>', 'name the run; repeating the line then continues it')
     .option('--key <TEMPLATE>', 'match tasks by this, instead of by their whole input')
-    .option('--restart', 'forget the stored results and run everything')
-    .option('--keep-done', 'keep finished tasks although the command or folder has changed')
+    .option('--in <PATH>', 'a finished task runs again if this file or folder changes (repeatable)', added)
+    .option('--out <PATH>', 'a task must make this, and runs again if it is gone (repeatable)', added)
+    .option('--restart', 'run everything again; the stored results go once a task has succeeded');
+  const onChange = addChangeOptions(command);
+  const typed = inputs
     .optionsGroup('Tasks:')
     .option('--affinity <TEMPLATE>', 'prefer the slot that last ran this key')
     .option('--workdir <DIR>', 'where tasks run, with placeholders if you like (default: here)')
@@ -73,16 +71,14 @@ export function runCommand(invocation: Invocation): Command {
   const functionOf = addFunctionOptions(command);
   const shared = addSharedOptions(command);
   const watchers = addWatchOptions(command);
-  const whole = typed.option('--dry-run', 'print the commands and job scripts, and run nothing');
+  const whole = typed.option('--dry-run', 'print what would run and why, with the job scripts, and run nothing');
 
   whole.action(async (words, options) => {
     const { face } = invocation;
     const adjustments = shared();
-    if (options.restart && options.keepDone)
-      throw usageError('--restart and --keep-done contradict each other', 'Give one of them.');
-    if (options.name === undefined && (options.restart || options.keepDone)) {
-      throw usageError('--restart and --keep-done need the --name of the run to continue');
-    }
+    const chosen = onChange(options.restart);
+    if (options.name === undefined && chosen)
+      throw usageError('--update, --keep-done and --restart need the --name of the run to continue');
     const split = splitWords(words);
     const misplaced = split.afterCommand.find((word) => command.options.some(({ long }) => long === word));
     if (misplaced) face.say(`${misplaced} is not taken as an option, since options go before the command`);
@@ -122,7 +118,9 @@ export function runCommand(invocation: Invocation): Command {
       workdir: workdir.shared,
       ownWorkdir: workdir.own,
       staging: { files: options.file ?? [], returns: options.return ?? [], returnTo: options.returnTo },
-      onChange: options.restart ? 'restart' : options.keepDone ? 'keepDone' : 'refuse',
+      in: options.in,
+      out: options.out,
+      onChange: chosen ?? 'refuse',
       inputs: {
         // A placeholder in a comment keeps the input from being appended.
         command: perTask === 0 && split.command !== null ? `${split.command} # {}` : split.command,
@@ -130,9 +128,15 @@ export function runCommand(invocation: Invocation): Command {
         key: options.key ?? null,
         affinity: options.affinity ?? null,
         wants: adjustments.ownWants,
-        paths: [options.file, options.return, options.returnTo, workdir.own, adjustments.output.ownResultsDir].flatMap(
-          (paths) => paths ?? [],
-        ),
+        paths: [
+          options.in,
+          options.out,
+          options.file,
+          options.return,
+          options.returnTo,
+          workdir.own,
+          adjustments.output.ownResultsDir,
+        ].flatMap((paths) => paths ?? []),
         sources,
         nul: options.null ?? false,
         link: options.link ?? false,
@@ -156,45 +160,6 @@ export function runCommand(invocation: Invocation): Command {
     await work(invocation, request, watchers, readsStdin, () => startRun(request, face.context));
   });
   return command;
-}
-
-export function resumeCommand(invocation: Invocation): Command {
-  const command = new Command('resume').addHelpText('before', RESUME_EXAMPLES);
-  const typed = command
-    .summary('continue a run without retyping it')
-    .description('Options given here replace the stored ones.')
-    .argument('[RUN]', RUN_ARGUMENT)
-    .option('--failed', 'also run the failed tasks again, and those that were skipped for them')
-    .option('--verify', 'first check all that is stored, and run again what is damaged');
-  const shared = addSharedOptions(command);
-  const watchers = addWatchOptions(command);
-  typed.action(async (name, { failed = false, verify = false }) => {
-    const adjustments = shared();
-    const open = (): Promise<Session> => resumeRun({ ...adjustments, name, failed, verify }, invocation.face.context);
-    await work(invocation, adjustments, watchers, false, open);
-  });
-  return command;
-}
-
-async function work(
-  { face, args, background, exit }: Invocation,
-  { output, isDetached, pool, where }: Adjustments,
-  watchers: Watchers,
-  readsStdin: boolean,
-  open: () => Promise<Session>,
-): Promise<void> {
-  face.catchSignals();
-  // Nobody need follow a run on a standing pool, unless there are files to write as it goes.
-  const handsOver =
-    isDetached && pool !== undefined && !output.joblog && !output.resultsDir && !watchers.hasDashboard();
-  if (isDetached && !handsOver && !background) return exit(await detach(args, readsStdin, face));
-  checkFiles(output);
-  await watchers.prepare(face, where);
-  const session = await open();
-  await watchers.start(session.name, session.instruments);
-  if (handsOver && (await session.handOver?.())) return face.terminal.print(session.name);
-  const attending = attend(session, face, !isDetached);
-  exit(await (background?.attend(session, attending) ?? attending));
 }
 
 function splitWords(words: string[]): { command: string | null; sources: SourceRequest[]; afterCommand: string[] } {

@@ -1,21 +1,28 @@
 /** One run on a coordinator, as the command line and the library both follow it. */
 import type { Coordinator } from '../coordinator/coordinator.ts';
 import type { LiveRun, RunOptions, Work } from '../coordinator/live-run.ts';
+import { Prerequisites } from '../coordinator/prerequisites.ts';
+import { Tracker } from '../coordinator/tracker.ts';
 import { parsePlain } from '../inputs/placeholders.ts';
 import { invariant } from '../model/errors.ts';
-import type { Activity, Ending, OutputSpec, RunId, Totals } from '../model/run.ts';
+import type { Activity, Ending, OutputSpec, Recipe, RunId, Totals } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import type { Ledger } from '../store/ledger.ts';
+import { earlierOf, findRun } from '../store/queries.ts';
 import { Feed, type Value } from './feed.ts';
 import { Merger } from './merge/merger.ts';
 import type { Report } from './reports.ts';
+import { declarationsOf } from './spec.ts';
 import { stagingRecipe } from './staging.ts';
+import { type RunStatus, statusOf } from './status.ts';
 
 export interface JobOptions extends Omit<RunOptions, 'recipe'> {
   name: string;
   /** For a function, it only shows an input. */
   template: Template;
   environment: NodeJS.ProcessEnv;
+  /** It has a store of its own, and may be continued. */
+  isKept: boolean;
 }
 
 export interface Progress extends Totals {
@@ -65,6 +72,12 @@ export function workOf(
   };
 }
 
+function trackerOf({ store, ledger, spec, notify, isKept }: JobOptions, recipe: Recipe): Tracker | undefined {
+  if (!isKept && !spec.out) return undefined;
+  const prerequisites = new Prerequisites(spec, recipe, declarationsOf(spec), store.settings.secret);
+  return new Tracker({ store, stamps: isKept ? store.stampsOf(ledger.id) : undefined, prerequisites, notify });
+}
+
 export class Job {
   readonly options: JobOptions;
   feed: Feed;
@@ -81,7 +94,8 @@ export class Job {
     this.feed = new Feed(store, ledger, spec.output);
     this.#coordinator = coordinator;
     this.earlierAttempts = store.lastAttempt;
-    this.#run = coordinator.start({ ...options, ...workOf(options, () => ledger.checkpoints.prefix(), notify) });
+    const work = workOf(options, () => ledger.checkpoints.prefix(), notify);
+    this.#run = coordinator.start({ ...options, ...work, tracker: trackerOf(options, work.recipe) });
     this.#merger = spec.reduce && new Merger(coordinator, this.#run, spec.reduce);
   }
 
@@ -143,11 +157,20 @@ export class Job {
     return this.#pages((feed) => feed.nextInBrief());
   }
 
-  /** Once the run is over, drops what `--keep-output` does not keep of the attempts before each task's last. */
-  dropEarlierOutput(): void {
-    const { store, ledger } = this.options;
+  /**
+   * Once a run that is kept is over, this gives its status. It drops what `--keep-output` does not keep of the attempts
+   * before each task's last, and undoes a restart that has ended without an outcome.
+   */
+  conclude(): RunStatus {
+    const { store, ledger, name } = this.options;
     if (this.#keepOutput !== 'all')
       store.dropEarlierOutput(ledger.id, this.#keepOutput === 'none' ? ['done', 'failed'] : ['done']);
+    const status = statusOf(store, name, undefined);
+    if (!findRun(store, earlierOf(name))) return status;
+    const isGivenUp =
+      status.ending?.kind !== 'interrupted' && ledger.totals.failed === 0 && !ledger.checkpoints.isAnyStored();
+    if (isGivenUp) store.takeBack(name);
+    return { ...status, restart: isGivenUp ? 'undone' : 'fruitless' };
   }
 
   async *#pages<Item extends Report | Value>(

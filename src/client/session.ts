@@ -10,7 +10,7 @@ import { type Instruments, instrumentsOf } from './instruments.ts';
 import { Job, type JobOptions, type Progress } from './job.ts';
 import type { Report } from './reports.ts';
 import { PoolService } from './pool/service.ts';
-import { type RunStatus, statusOf } from './status.ts';
+import type { RunStatus } from './status.ts';
 import { receiveClients } from './pool/visit.ts';
 
 /** A run as the command line follows it. */
@@ -82,14 +82,13 @@ export class PrivateSession implements Session {
     let status: RunStatus | undefined;
     try {
       await this.#served.finally(() => this.#job.over());
-      this.#job.dropEarlierOutput();
-      status = statusOf(store, this.name, undefined);
+      status = this.#job.conclude();
     } finally {
       await store.close();
     }
     if (store.failure) throw store.failure;
     // Input that was bad from its first line leaves nothing worth keeping.
-    if (status.ending?.kind === 'badInput' && !ledger.hasEverHadTasks) removePool(store.folder);
+    if (status.ending?.kind === 'badInput' && !ledger.hasEverHadTasks && !status.restart) removePool(store.folder);
     return status;
   }
 }

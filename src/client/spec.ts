@@ -1,14 +1,16 @@
 /** A run's stored description: its defaults, and whether a run may be continued under a new one. */
 import { basename } from 'node:path';
-import { parsePlain } from '../inputs/placeholders.ts';
+import { parsePath, parsePlain } from '../inputs/placeholders.ts';
 import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
+import type { Declarations } from '../model/prerequisites.ts';
 import type { Deadline, OutputSpec, RunSpec, ShellRules } from '../model/run.ts';
-import { writeAbout } from '../store/layout.ts';
-import type { Ledger } from '../store/ledger.ts';
-import { findRun, firstPosition } from '../store/queries.ts';
-import type { Store } from '../store/store.ts';
-import { acceptFiles, changeOfFiles, stagingRecipe } from './staging.ts';
+import type { Template } from '../model/template.ts';
+import type { Database } from '../store/database.ts';
+import type { StoredRun } from '../store/queries.ts';
+import { Travelled } from '../store/travelled.ts';
+import { expandHome } from './options/values.ts';
+import { changeOfFiles, stagingRecipe } from './staging.ts';
 
 export const DEFAULT_OUTPUT: OutputSpec = {
   format: 'text',
@@ -39,9 +41,6 @@ export function deadlineOf(
   );
 }
 
-/** What to do with stored results if the command, the function or the folder has changed. */
-export type OnChange = 'refuse' | 'restart' | 'keepDone';
-
 /** What its tasks run. Null if each input is itself a command. */
 export function describeWork({ command, function: call }: Pick<RunSpec, 'command' | 'function'>): string | null {
   if (!call) return command;
@@ -52,6 +51,7 @@ export function describeWork({ command, function: call }: Pick<RunSpec, 'command
 /** Options that cannot go together. */
 export function checkWork(spec: RunSpec): void {
   stagingRecipe(spec, spec.shape);
+  declarationsOf(spec);
   if (spec.reduce && !spec.function && !spec.staging?.returns.length && spec.output.keepOutput !== 'all') {
     throw usageError(
       "--reduce merges the tasks' stdout, so it needs --keep-output all",
@@ -96,41 +96,21 @@ function changeOfWork(old: RunSpec, spec: RunSpec): string | undefined {
   );
 }
 
-/** How a stored run differs from `spec` in a way that could change its results. */
-export async function changeOf(store: Store, name: string, spec: RunSpec): Promise<string | undefined> {
-  const old = findRun(store, name);
-  return old && (changeOfWork(old.spec, spec) ?? changeOfFiles(store, name, spec));
+/** Values may be secret, so only names are given. */
+function changeOfVariables({ env: before }: RunSpec, { env: now }: RunSpec): string | undefined {
+  const names = Object.keys({ ...before, ...now }).filter((name) => before[name] !== now[name]);
+  return names.length > 0 ? `value of the variable ${printable(names.join(', '), 200)} (--env)` : undefined;
 }
 
-export interface Continuation {
-  onChange: OnChange;
-  /** How to ask for `restart` and `keepDone`, in the caller's terms. */
-  hint: string;
-  /** Takes a remark about changed variables. Without it, they count as a change. */
-  notify?: (message: string) => void;
+/** How a stored run differs from `spec` in a way that could change the results of all its tasks. */
+export async function changeOf(database: Database, old: StoredRun, spec: RunSpec): Promise<string | undefined> {
+  const travelled = new Travelled(database, () => {}, old.id);
+  return changeOfWork(old.spec, spec) ?? changeOfVariables(old.spec, spec) ?? changeOfFiles(travelled, old.spec, spec);
 }
 
-/** Opens a run that has a store to itself, new or continued. */
-export async function openNamedRun(
-  store: Store,
-  name: string,
-  spec: RunSpec,
-  { onChange, hint, notify }: Continuation,
-): Promise<Ledger> {
-  const old = findRun(store, name);
-  const otherEnv = JSON.stringify(old?.spec.env) !== JSON.stringify(spec.env);
-  const change =
-    old && onChange !== 'restart' && ((await changeOf(store, name, spec)) ?? (otherEnv && !notify ? 'env' : undefined));
-  if (change && onChange === 'refuse' && firstPosition(store, old.id) !== undefined) {
-    throw usageError(`run ${name} was started with another ${change}`, hint);
-  }
-  if (old && old.done > 0 && onChange === 'refuse' && otherEnv) {
-    notify?.('--env differs from last time; finished tasks are kept as they are (--restart runs them again)');
-  }
-  if (change || onChange === 'restart') store.dismissPilots('the run was changed');
-  const ledger = store.openRun(name, spec, onChange === 'restart' ? 'everything' : change ? 'checkpoints' : undefined);
-  ledger.keepDigest(store);
-  if (change) await acceptFiles(store, ledger.id);
-  writeAbout(store.folder, { folder: spec.folder, startedAtMs: Date.now() });
-  return ledger;
+/** Undefined where the run declares no such paths. */
+export function declarationsOf(spec: RunSpec): Declarations<Template> {
+  const parse = (kind: keyof Declarations): Template[] | undefined =>
+    spec[kind]?.map((path) => parsePath(`--${kind}`, expandHome(path), spec.shape));
+  return { in: parse('in'), out: parse('out') };
 }

@@ -1,17 +1,14 @@
 /** `--file`, `--return` and `--return-to`, from what was typed to what a run stores and what its workers get. */
 import { statSync } from 'node:fs';
-import { stat } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { hashOfListing, listFiles, withoutReturned } from '../coordinator/sending.ts';
 import { parsePath } from '../inputs/placeholders.ts';
-import { bytesFromText, printable } from '../model/bytes.ts';
+import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
 import type { InputShape } from '../model/input.ts';
-import type { Recipe, RunId, RunSpec } from '../model/run.ts';
+import type { Recipe, RunSpec } from '../model/run.ts';
 import { type StagingSpec, varies } from '../model/staging.ts';
-import { findRun } from '../store/queries.ts';
-import type { Store } from '../store/store.ts';
-import { hashFile, stampOf } from '../system/trees.ts';
+import type { Travelled } from '../store/travelled.ts';
 import { expandHome } from './options/values.ts';
 
 export interface StagingRequest {
@@ -65,40 +62,21 @@ export function stagingRecipe({ staging, workdir }: RunSpec, shape: InputShape):
   };
 }
 
-/** How the files differ from those that a stored run's finished tasks had. One that is gone has not changed.
- * If they differ only by files that the run has returned, `spec` is given the stored hash. */
+/**
+ * How the files that all tasks get differ from those of a stored run. If they differ only by files that the run has
+ * returned, `spec` is given the stored hash.
+ */
 export async function changeOfFiles(
-  store: Store,
-  name: string,
+  travelled: Travelled,
+  old: RunSpec,
   { staging, folder }: RunSpec,
 ): Promise<string | undefined> {
-  const old = findRun(store, name);
-  if (!old) return undefined;
   const optionsOf = (spec: StagingSpec | null): string => JSON.stringify([spec?.files, spec?.returns, spec?.returnTo]);
-  if (optionsOf(old.spec.staging) !== optionsOf(staging)) return '--file, --return or --return-to';
-  if (staging && old.spec.staging?.hash !== staging.hash) {
-    const listed = await listFiles(
-      staging.files.filter((file) => !varies(file)),
-      folder,
-    );
-    const hash = hashOfListing(withoutReturned(listed, store.travelledOf(old.id)));
-    if (hash === old.spec.staging?.hash) staging.hash = hash;
-  }
-  if (old.spec.staging?.hash !== staging?.hash) {
-    return `version of a sent file (${printable(staging?.files.filter((file) => !varies(file)).join(', ') ?? '', 200)})`;
-  }
-  for await (const source of changedFiles(store, old.id)) return `version of the sent file ${printable(source, 200)}`;
+  if (optionsOf(old.staging) !== optionsOf(staging)) return '--file, --return or --return-to';
+  if (!staging || old.staging?.hash === staging.hash) return undefined;
+  const common = staging.files.filter((file) => !varies(file));
+  const hash = hashOfListing(withoutReturned(await listFiles(common, folder), travelled));
+  if (hash !== old.staging?.hash) return `version of a sent file (${printable(common.join(', '), 200)})`;
+  staging.hash = hash;
   return undefined;
-}
-
-/** The run goes on with its files as they are now. */
-export async function acceptFiles(store: Store, run: RunId): Promise<void> {
-  for await (const source of changedFiles(store, run)) store.travelledOf(run).forgetSent(source);
-}
-
-async function* changedFiles(store: Store, run: RunId): AsyncGenerator<string> {
-  for (const { source, stamp, hash } of store.travelledOf(run).sent()) {
-    const stats = await stat(bytesFromText(source)).catch(() => undefined);
-    if (stats && stampOf(stats) !== stamp && (await hashFile(source).catch(() => hash)) !== hash) yield source;
-  }
 }

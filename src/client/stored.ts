@@ -6,9 +6,17 @@ import { usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
 import { KIB } from '../model/units.ts';
 import { folderOfRun, pilotFile } from '../store/layout.ts';
-import { resultsOfTasks } from '../store/listing.ts';
+import { replacedResults, resultsOfTasks } from '../store/listing.ts';
 import { liveOwner } from '../store/owner.ts';
-import { attemptsAfter, findRun, pilotsOf, type Result, type StoredRun, stateOfTask } from '../store/queries.ts';
+import {
+  attemptsAfter,
+  earlierOf,
+  findRun,
+  pilotsOf,
+  type Result,
+  type StoredRun,
+  stateOfTask,
+} from '../store/queries.ts';
 import { Reader } from '../store/reader.ts';
 import { ifThere, readPart } from '../system/files.ts';
 import { chosenTasks, TaskChooser } from './choose.ts';
@@ -28,12 +36,17 @@ export class StoredResults {
   readonly #reporter: Reporter;
   readonly #run: StoredRun;
 
-  constructor(typed: string | undefined) {
+  /** This is the run from before a restart of which no task has succeeded, if there is one. */
+  readonly #earlier: StoredRun | undefined;
+
+  /** With `mayBeEarlier`, it gives the results that a fruitless restart has not yet replaced. */
+  constructor(typed: string | undefined, mayBeEarlier = false) {
     this.name = resolveName(typed);
     this.#reader = new Reader(folderOfRun(this.name));
     this.#reporter = new Reporter(this.#reader);
     this.status = statusOf(this.#reader, this.name, liveOwner(this.#reader.folder));
-    const run = findRun(this.#reader, this.name);
+    this.#earlier = mayBeEarlier ? findRun(this.#reader, earlierOf(this.name)) : undefined;
+    const run = this.#earlier ?? findRun(this.#reader, this.name);
     if (!run) throw noSuchRun(this.name);
     this.#run = run;
     this.spec = run.spec;
@@ -42,9 +55,21 @@ export class StoredResults {
   /** Pages of the chosen tasks' outcomes in input order. A task that is still to run has none. */
   *outcomes(choice: Choice, notify?: Notify): Generator<EndedReport[]> {
     const hasOutcome = ({ state }: Result): boolean => state !== 'waiting' || wasStopped(this.#run);
-    for (const tasks of chosenTasks(this.#reader, this.#run, choice, notify))
-      for (const results of resultsOfTasks(this.#reader, this.#run.id, tasks))
-        yield results.filter(hasOutcome).map((result) => this.#reporter.ended(result));
+    if (this.#earlier) notify?.('these results are from before the last --restart, of which no task has succeeded');
+    let hasReplaced = false;
+    for (const tasks of chosenTasks(this.#reader, this.#run, choice, notify)) {
+      for (const results of resultsOfTasks(this.#reader, this.#run.id, tasks)) {
+        const waiting = results.flatMap(({ task, state }) =>
+          state === 'waiting' && choice.states.length === 0 ? task : [],
+        );
+        const replaced = replacedResults(this.#reader, this.#run.id, waiting);
+        if (replaced.size > 0 && !hasReplaced)
+          notify?.('some of these results are out of date, and wait to be replaced');
+        hasReplaced ||= replaced.size > 0;
+        const shown = results.map((result) => replaced.get(result.task) ?? result);
+        yield shown.filter(hasOutcome).map((result) => this.#reporter.ended(result));
+      }
+    }
   }
 
   /** Pages of the chosen tasks' attempts as they ended, and then of those under way if `running`. */

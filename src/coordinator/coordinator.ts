@@ -269,6 +269,7 @@ export class Coordinator {
     this.onAttempts?.(effects.changes.attempts);
     for (const receipt of receipts) receipt(!this.#store.failure);
     for (const run of this.#runs.values()) this.#intake.sweep(run);
+    await this.#intake.trackAssigned(effects.orders);
     this.#act(effects);
   }
 

@@ -2,7 +2,7 @@
 import { setImmediate } from 'node:timers/promises';
 import { charsOf, type InputBatch } from '../model/input.ts';
 import type { OpenTask, Totals } from '../model/run.ts';
-import { formatCount, MIB, plural } from '../model/units.ts';
+import { formatCount, MIB } from '../model/units.ts';
 import type { Event } from '../scheduler/events.ts';
 import { waitingIn } from '../scheduler/lines.ts';
 import type { Run } from '../scheduler/state.ts';
@@ -94,17 +94,13 @@ export class Feeder {
 
   /** Says what the user may not have meant by this input. */
   #remark(dropped: Totals): void {
-    const { totals, outdated } = this.#ledger;
+    const { totals } = this.#ledger;
     if (totals.total === 0) this.#notify('the input is empty, so there are no tasks');
     if (dropped.done > 0 && this.#ledger.recognized === 0) {
       this.#notify(
         `the input matches no finished task; the earlier ${formatCount(dropped.done)} stay stored, in case they are listed again`,
       );
     }
-    if (outdated > 0)
-      this.#notify(
-        `matching by key or id keeps the old result of ${plural(outdated, 'task')} whose command would now be different; --restart runs all again`,
-      );
   }
 
   #announce(): void {

@@ -1,10 +1,10 @@
 /** What attempts send besides news: their output and their files. It is stored before the scheduler hears of them. */
-import { outcomeWithout, succeeded, type Ticket } from '../model/attempt.ts';
+import { type Outcome, outcomeWithout, succeeded, type Ticket } from '../model/attempt.ts';
 import { DroverError, explainError } from '../model/errors.ts';
 import type { RunId } from '../model/run.ts';
 import type { Entry } from '../model/staging.ts';
 import { canWin } from '../scheduler/attempts.ts';
-import type { EventOf } from '../scheduler/events.ts';
+import type { Effects, Event, EventOf } from '../scheduler/events.ts';
 import type { State, Task } from '../scheduler/state.ts';
 import type { Store } from '../store/store.ts';
 import { Bell } from '../system/clock.ts';
@@ -12,6 +12,7 @@ import type { Need } from '../wire/messages.ts';
 import type { Inbox, Mail } from './inbox.ts';
 import type { LiveRun } from './live-run.ts';
 import type { Shipment } from './shipping.ts';
+import type { TrackedAttempt } from './tracker.ts';
 
 export interface IntakeOptions {
   /** The pool's own. */
@@ -59,7 +60,40 @@ export class Intake {
       owner?.run.guarded(() => owner.run.shipping.arrivals.add({ ...piece, ticket: owner.ticket }));
     }
     for (const event of events) if (event.kind === 'attemptEnded' && !this.#checkOutput(event)) listings.delete(event);
-    if (listings.size === 0) return;
+    if (listings.size > 0) this.#placeAll(mail);
+    await this.#trackEnded(mail.events);
+  }
+
+  /** The stamps of what the attempts depend on are stored before any worker is told of them. */
+  async trackAssigned(orders: Effects['orders']): Promise<void> {
+    const assigned = orders.flatMap(({ order }) => (order.kind === 'assign' ? order.tasks : []));
+    for (const [run, attempts] of this.#tracked(assigned))
+      await run.options.tracker?.beforeAttempts(attempts).catch((error: unknown) => run.options.store.fail(error));
+  }
+
+  async #trackEnded(events: Event[]): Promise<void> {
+    for (const [run, attempts] of this.#tracked(events.filter((event) => event.kind === 'attemptEnded')))
+      await run.options.tracker?.afterAttempts(attempts).catch((error: unknown) => run.options.store.fail(error));
+  }
+
+  /** The attempts that the news is of, for each run that has a tracker. */
+  #tracked(news: { ticket: Ticket; outcome?: Outcome }[]): Map<LiveRun, TrackedAttempt[]> {
+    const { state, runs } = this.#options;
+    const byRun = new Map<LiveRun, TrackedAttempt[]>();
+    if (![...runs.values()].some(({ options }) => options.tracker)) return byRun;
+    for (const { ticket, outcome } of news) {
+      const task = state.attempts.get(ticket)?.task;
+      const run = task && runs.get(task.run.id);
+      if (!task || !run?.options.tracker || run.options.store.failure) continue;
+      const { input, terms } = task;
+      const attempt = { ticket: ticket + this.shiftIn(run.options.store), task: task.task, input, terms, outcome };
+      if (!byRun.get(run)?.push(attempt)) byRun.set(run, [attempt]);
+    }
+    return byRun;
+  }
+
+  #placeAll(mail: Mail): void {
+    const { events, listings } = mail;
     mail.events = events.filter((event) => {
       const entries = listings.get(event);
       if (entries && event.kind === 'attemptEnded') void this.#place(event, entries);
@@ -82,7 +116,9 @@ export class Intake {
   sweep(run: LiveRun): void {
     const { attempts } = this.#options.state;
     const shift = this.shiftIn(run.options.store);
-    run.guarded(() => run.shipping.sweep((ticket) => attempts.get(ticket - shift)?.task.run.id === run.id));
+    const isLive = (ticket: Ticket): boolean => attempts.get(ticket - shift)?.task.run.id === run.id;
+    run.guarded(() => run.shipping.sweep(isLive));
+    run.options.tracker?.sweep(isLive);
   }
 
   #ownerOf(worker: string, ticket: Ticket): Owner | undefined {

@@ -6,6 +6,7 @@ import type { Store } from '../store/store.ts';
 import { Bell } from '../system/clock.ts';
 import { Feeder, type TaskStream } from './feeder.ts';
 import { type Parcels, Shipping } from './shipping.ts';
+import type { Tracker } from './tracker.ts';
 
 /** What a worker must be sent before a run's first task. */
 export interface Work {
@@ -26,6 +27,8 @@ export interface RunOptions extends Work {
   /** Aborted when the input should be read no further. */
   stopped: AbortController;
   parcels?: Parcels;
+  /** Undefined if nothing of its tasks' files needs a look. */
+  tracker?: Tracker;
   /** Takes remarks about the input. */
   notify: (message: string) => void;
 }

@@ -105,12 +105,7 @@ export class Shipping {
         return { ...outcome, result: null, error: `cannot return its files: ${messageOf(error)}` };
       throw new DroverError('OUTPUT', `cannot write the files that task ${task} returned: ${messageOf(error)}`);
     }
-    const own = this.#parcels ? [] : await this.#listings.get(ticket)?.own?.catch(() => []);
-    // A task may return the very file that it was sent.
-    const sent = (own ?? []).flatMap(({ source, stamp, hash }) =>
-      hash === null || paths.includes(source) ? [] : { source, stamp, hash },
-    );
-    this.#travelled.note(task, sent, paths);
+    this.#travelled.noteReturned(task, paths);
     return outcome;
   }
 

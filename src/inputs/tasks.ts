@@ -20,6 +20,7 @@ const NAMED_STEP = { id: v.optional(Id), command: Command };
 const NamedStep = v.strictObject(NAMED_STEP, unknownKey(NAMED_STEP));
 const Step = v.lazy((given) => (typeof given === 'object' && !Array.isArray(given) ? NamedStep : Command));
 const Ids = v.array(Id);
+const Paths = v.union([Text, v.array(Text)], 'must be a path, or a list of paths');
 
 const Timeout = v.pipe(
   v.union([v.string(), v.number()], 'must be a duration'),
@@ -43,6 +44,8 @@ const KEYS = {
   retries: v.optional(positive(0)),
   affinity: v.optional(Id),
   after: v.nullish(v.lazy((given) => (Array.isArray(given) ? Ids : Id))),
+  in: v.nullish(Paths),
+  out: v.nullish(Paths),
   cpus: v.nullish(Amount),
   memory: v.nullish(v.union([Amount, v.array(Amount)], 'must be a size, or a list of sizes')),
   gpus: v.nullish(Amount),

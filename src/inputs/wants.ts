@@ -66,17 +66,21 @@ function idsOf(ids: Given): string[] {
 
 /** Null if the task has nothing of its own. */
 export function readTerms(
-  given: WantTexts & { id?: Given; after?: Given },
+  given: WantTexts & { id?: Given; after?: Given; in?: Given; out?: Given },
   nameOf: (key: string) => string,
 ): Terms | null {
   const terms: Terms = readWants(given, nameOf);
   const [[id], after] = [idsOf(given.id), idsOf(given.after)];
   if (id !== undefined) terms.id = id;
   if (after.length > 0) terms.after = after;
+  for (const kind of ['in', 'out'] as const) {
+    const paths = [given[kind] ?? []].flat().map(String);
+    if (paths.length > 0) terms[kind] = [...new Set(paths)];
+  }
   return Object.keys(terms).length > 0 ? terms : null;
 }
 
 /** Whether the rest of the input may change when this task should start, or what it is counted against. */
 export function needsWholeInput(terms: Terms | null): boolean {
-  return terms !== null && Object.keys(terms).some((key) => key !== 'id');
+  return terms !== null && Object.keys(terms).some((key) => !['id', 'in', 'out'].includes(key));
 }

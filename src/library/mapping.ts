@@ -118,8 +118,9 @@ export class Mapping {
 
   /** A command's placeholders take their meaning from the first input. */
   async #template(): Promise<Template> {
-    const { command, shape, staging, ownWorkdir } = this.#plan.spec;
-    const first = command === null && !staging && !ownWorkdir ? undefined : await this.reader.first();
+    const { command, shape, staging, ownWorkdir, in: inputs, out } = this.#plan.spec;
+    const first =
+      (command ?? staging ?? ownWorkdir ?? inputs ?? out) === undefined ? undefined : await this.reader.first();
     if (first === undefined) return parseCommand(null, shape, () => {});
     const columns = first.startsWith('{') ? membersOf(first).flatMap(({ name }) => name ?? []) : [];
     const grouped = first.startsWith('[');

@@ -3,7 +3,7 @@ import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { checkName } from '../client/names.ts';
 import { reduceOf } from '../client/merge/reduce.ts';
-import { deadlineOf, type Limits, type OnChange } from '../client/spec.ts';
+import { deadlineOf, type Limits } from '../client/spec.ts';
 import type { StagingRequest } from '../client/staging.ts';
 import * as values from '../client/options/values.ts';
 import { WHERE_OPTIONS } from '../client/options/where.ts';
@@ -11,6 +11,7 @@ import { readTerms, readWants, WANTS } from '../inputs/wants.ts';
 import type { Terms } from '../model/wants.ts';
 import { encodeValue } from '../model/value.ts';
 import { messageOf, usageError } from '../model/errors.ts';
+import type { Declarations, OnChange } from '../model/prerequisites.ts';
 import type { RunSpec } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { splitFolder } from '../model/task-folder.ts';
@@ -24,7 +25,7 @@ export interface Settings extends Pick<AnyOptions, 'signal' | 'onProgress' | 'af
   setupArgs: string;
   name: string | undefined;
   onChange: OnChange;
-  limits: Limits & Pick<RunSpec, 'wants' | 'deadline' | 'reduce'>;
+  limits: Limits & Declarations & Pick<RunSpec, 'wants' | 'deadline' | 'reduce'>;
   /** What each task has of its own, if any option says. */
   termsOf: ((input: unknown, index: number) => Terms | null) | undefined;
   isGraph: boolean;
@@ -40,7 +41,7 @@ export interface Settings extends Pick<AnyOptions, 'signal' | 'onProgress' | 'af
 const WORK_KEYS =
   'env workdir python cacheSize setupArgs timeout pipefail background container execIn containerRuntime containerArg';
 export const MAP_KEYS =
-  `${WORK_KEYS} retries retryDelay halt name restart keepDone signal onProgress affinity worker file return returnTo ${WANTS.join(' ')} id after speculate deadline estimate reduce reduceTo maxSize`.split(
+  `${WORK_KEYS} retries retryDelay halt name in out update restart keepDone signal onProgress affinity worker file return returnTo ${WANTS.join(' ')} id after speculate deadline estimate reduce reduceTo maxSize`.split(
     ' ',
   );
 export const BROADCAST_KEYS = `${WORK_KEYS} scope`.split(' ');
@@ -98,7 +99,7 @@ function encodeArgs(args: unknown): string {
 }
 
 function termsFrom(options: AnyOptions): Settings['termsOf'] {
-  const readers = [...WANTS, 'after' as const].flatMap((key) => {
+  const readers = ([...WANTS, 'after', 'in', 'out'] as const).flatMap((key) => {
     const option = options[key];
     return typeof option === 'function' ? [{ key, option }] : [];
   });
@@ -108,6 +109,14 @@ function termsFrom(options: AnyOptions): Settings['termsOf'] {
     const given = Object.fromEntries(readers.map(({ key, option }) => [key, option(input, index)]));
     return readTerms({ ...given, id: after && id(input, index) }, (key) => `${key} of input ${index}`);
   };
+}
+
+/** A function gives each task paths of its own, so the run's list is then empty. */
+function declared(key: string, given: unknown): string[] | undefined {
+  if (given === undefined) return undefined;
+  const paths = typeof given === 'function' ? [] : [given].flat();
+  if (paths.every((path) => typeof path === 'string')) return paths;
+  throw usageError(`the option ${key} must be a path, a list of paths, or a function that gives those`);
 }
 
 export function settingsOf(options: AnyOptions, known: string[]): Settings {
@@ -134,6 +143,8 @@ export function settingsOf(options: AnyOptions, known: string[]): Settings {
     timeoutMs: read('timeout', options.timeout, values.positiveDuration),
     halt: read('halt', options.halt, values.halt),
     speculate: options.speculate,
+    in: declared('in', options.in),
+    out: declared('out', options.out),
     pipefail: options.pipefail,
     background: read('background', options.background, values.background),
     wants: readWants(
@@ -156,7 +167,7 @@ export function settingsOf(options: AnyOptions, known: string[]): Settings {
   const workdir = splitFolder(options.workdir ?? '.');
   return {
     name: name === undefined ? undefined : checkName(name),
-    onChange: options.restart ? 'restart' : options.keepDone ? 'keepDone' : 'refuse',
+    onChange: values.onChangeOf(options, 'update, keepDone and restart') ?? 'refuse',
     limits,
     termsOf: termsFrom(options),
     isGraph: options.after !== undefined,

@@ -43,6 +43,7 @@ export function recordOf(report: EndedReport, run: string, input: unknown, isCal
     readBytes,
     writeBytes,
   };
+  if (result.outdated !== null) record.outdated = result.outdated;
   for (const stream of STREAMS) {
     const size = result[`${stream}Bytes`];
     if (size === 0) continue;

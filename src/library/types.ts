@@ -190,10 +190,16 @@ export interface MapOptions<Input> extends WorkOptions {
   halt?: string;
   /** The run is kept under this name, and a later map of that name continues it. */
   name?: string;
-  /** For a named run: forget its results. */
-  restart?: boolean;
-  /** For a named run: keep its results although the function has changed. */
+  /** In a named run, a finished task runs again if one of these has changed. A string takes placeholders. */
+  in?: PerTask<Input, string | readonly string[]>;
+  /** A task that does not make these fails. In a named run, it runs again if one is gone. */
+  out?: PerTask<Input, string | readonly string[]>;
+  /** For a named run: run again the finished tasks whose function, program, files or variables have changed. */
+  update?: boolean;
+  /** For a named run: keep those tasks, and mark their records. */
   keepDone?: boolean;
+  /** For a named run: run everything again. Its results go once a task has succeeded. */
+  restart?: boolean;
   signal?: AbortSignal;
   onProgress?: (progress: MapProgress) => void;
   /** Inputs with the same key go to the runner that had it last, if it is free soon enough. */
@@ -230,6 +236,8 @@ interface RecordFields<Input> {
   /** There only if the stream is not UTF-8. */
   stdoutBase64?: string;
   stderrBase64?: string;
+  /** There only if the result was kept across a change. It says what changed. */
+  outdated?: string;
   attempts: number;
   worker: string | null;
   site: string | null;

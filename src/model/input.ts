@@ -20,6 +20,8 @@ export interface InputBatch {
   terms?: (Terms | null)[];
   /** No more tasks start until the input has ended, since its rest bears on their order. */
   isHeld?: boolean;
+  /** If the batch has been surveyed, this has the stored task for each input that has one, by the input's index. */
+  matches?: Map<number, number>;
 }
 
 export function charsOf({ inputs }: InputBatch): number {

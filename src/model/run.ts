@@ -1,4 +1,5 @@
 import type { Input, InputShape } from './input.ts';
+import type { Declarations } from './prerequisites.ts';
 import type { StagingSpec } from './staging.ts';
 import type { Template } from './template.ts';
 import type { Terms, Wants } from './wants.ts';
@@ -104,7 +105,7 @@ export interface ShellRules {
 }
 
 /** All that is stored of how a run was asked for. With its tasks, it is enough to resume it. */
-export interface RunSpec extends RunPolicy, ShellRules {
+export interface RunSpec extends RunPolicy, ShellRules, Declarations {
   /** Null for a function, and if each input is itself a command. */
   command: string | null;
   function: FunctionSpec | null;

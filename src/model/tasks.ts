@@ -15,6 +15,8 @@ export interface TaskLine {
   retries?: number;
   affinity?: string | number;
   after?: TaskId | TaskId[];
+  in?: string | string[];
+  out?: string | string[];
   cpus?: number | string;
   memory?: string | number | (string | number)[];
   gpus?: number | string;

@@ -21,6 +21,8 @@ export interface RunStatus {
   /** How long a live run will still take, if that can be told. */
   leftMs: number | null;
   ending: Ending | null;
+  /** It has just ended after a restart of which no task succeeded. If none even failed, the restart was `undone`. */
+  restart?: 'fruitless' | 'undone';
   /** How its `--reduce` stands, if it has one. */
   merge: Pick<MergeRecord, 'state' | 'files' | 'message'> | null;
   /** When it is due, if it has a deadline. */

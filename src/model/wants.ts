@@ -1,5 +1,6 @@
 /** What tasks ask for: resources, a place in the order, a site, and other tasks to come first. */
 import type { Grant } from './pilot.ts';
+import type { Declarations } from './prerequisites.ts';
 import { formatBytes, plural } from './units.ts';
 
 /** Those of a run hold for each of its tasks that does not have its own. */
@@ -14,7 +15,7 @@ export interface Wants {
 }
 
 /** What one task has of its own. */
-export interface Terms extends Wants {
+export interface Terms extends Wants, Declarations {
   id?: string;
   after?: string[];
 }

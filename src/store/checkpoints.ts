@@ -31,6 +31,10 @@ export class Checkpoints {
     return join(this.#folder, `${this.#run}-`);
   }
 
+  isAnyStored(): boolean {
+    return this.#stored.size > 0 || namesIn(this.#folder).some((name) => name.startsWith(`${this.#run}-`));
+  }
+
   noteStored(task: number): void {
     this.#stored.add(task);
   }

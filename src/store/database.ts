@@ -94,6 +94,10 @@ export class Database {
     this.run('ATTACH ? AS pool', `${pathToFileURL(path).href}?vfs=unix-none${options}`);
   }
 
+  get isInTransaction(): boolean {
+    return this.#inTransaction;
+  }
+
   exec(sql: string): void {
     this.#guard(() => this.#connection.exec(sql));
   }

@@ -9,18 +9,13 @@
  * in `endedEarly`, and is from then on like one that ended under an earlier coordinator.
  */
 import type { Assignment, EndedAttempt } from '../model/attempt.ts';
+import { printable } from '../model/bytes.ts';
+import { inputError } from '../model/errors.ts';
 import type { Input, InputBatch, Keying } from '../model/input.ts';
 import type { MergeRecord } from '../model/merge.ts';
-import {
-  type Activity,
-  type Ending,
-  type OpenTask,
-  openOf,
-  type RunId,
-  type StoredTaskState,
-  type Totals,
-} from '../model/run.ts';
-import { kindOf } from '../model/wants.ts';
+import type { OnChange } from '../model/prerequisites.ts';
+import { type Activity, type Ending, type OpenTask, openOf, type RunId, type Totals } from '../model/run.ts';
+import { kindOf, type Terms } from '../model/wants.ts';
 import { type RunChanges, writeRunChanges } from './changes.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import type { Database, Value } from './database.ts';
@@ -28,18 +23,12 @@ import { Digester } from './digests.ts';
 import { Loader, OPEN_TASK, withTerms } from './loader.ts';
 import { Matcher } from './matching.ts';
 import type { Pool, StoredRun } from './queries.ts';
+import { differenceOf, markOutdated, noteRelisted, reopenTasks, type ReviewedTask, reviewedTasks } from './review.ts';
 
 const POSITIONS_PER_LISTING = 2 ** 32;
 const SHUFFLE_RANKS = 2 ** 48;
 
 export type Write = (work: () => void) => void;
-
-interface Matched {
-  task: number;
-  position: number;
-  state: StoredTaskState;
-  input: Input;
-}
 
 const noTasks = (): Totals => ({ total: 0, done: 0, failed: 0, skipped: 0 });
 
@@ -60,13 +49,14 @@ export class Ledger {
   /** If set, it collects attempts as they are stored, for a reader that keeps up and would rather not read them back. */
   recent: { after: number; attempts: EndedAttempt[] }[] | undefined;
   readonly endedEarly = new Set<number>();
-  /** Done tasks that the input has listed again, and those of them whose command would now be another. */
+  /** How many done tasks the input has listed again. */
   recognized = 0;
-  outdated = 0;
+  /** It is called once, in the transaction that stores the first success of this ledger's time. */
+  onFirstSuccess: (() => void) | undefined;
   #inputComplete: boolean;
   #leftover = noTasks();
   #listedTo: number;
-  #listing: { matcher: Matcher; keying: Keying; wasComplete: boolean } | undefined;
+  #listing: { matcher: Matcher; keying: Keying; onChange: OnChange; wasComplete: boolean } | undefined;
   #adopted = new Set<number>();
   #lastTask: number;
   #longestInput = 0;
@@ -113,9 +103,10 @@ export class Ledger {
     if (this.#digester?.isDue) this.#write(() => this.#digester?.save());
   }
 
-  async beginListing(keying: Keying): Promise<void> {
-    const matcher = new Matcher(this.#database, this.id, keying);
-    this.#listing = { matcher, keying, wasComplete: this.#inputComplete };
+  /** `surveyed` is the matcher of a survey, which has matched the first batches. `onChange` holds for the others. */
+  async beginListing(keying: Keying, surveyed?: Matcher, onChange: OnChange = 'refuse'): Promise<void> {
+    const matcher = surveyed ?? new Matcher(this.#database, this.id, keying);
+    this.#listing = { matcher, keying, onChange, wasComplete: this.#inputComplete };
     this.#leftover = this.totals;
     this.totals = noTasks();
     this.from = this.end = (Math.floor(this.from / POSITIONS_PER_LISTING) - 1) * POSITIONS_PER_LISTING;
@@ -127,7 +118,7 @@ export class Ledger {
       this.#digester?.forgetFailures();
       this.#save();
     });
-    if (this.hasEverHadTasks) await matcher.indexStoredTasks(this.#listedTo);
+    if (this.hasEverHadTasks && !surveyed) await matcher.indexStoredTasks(this.#listedTo);
   }
 
   /** Done tasks are kept as they are; failed, waiting and new ones will run. */
@@ -136,7 +127,7 @@ export class Ledger {
     this.isHeld ||= isHeld;
     this.#write(() => {
       const done = new Set<number>();
-      const matches = this.#match(inputs, done);
+      const matches = this.#match(batch, done);
       for (const { length } of inputs) this.#longestInput = Math.max(this.#longestInput, length);
       this.totals.total += inputs.length;
       if (matches.size === 0 && !affinities && !terms && !this.#shuffle) this.#append(inputs);
@@ -225,6 +216,13 @@ export class Ledger {
     this.#digester?.add(changes.attempts, lastAttempt, changes.endings.length > 0);
     for (const { ending } of changes.endings) this.#end(ending);
     if (changes.attempts.length + changes.endings.length > 0) this.#save();
+  }
+
+  /** Part of a transaction. */
+  noteSuccess(attempts: EndedAttempt[]): void {
+    if (!this.onFirstSuccess || !attempts.some(({ leaves }) => leaves?.state === 'done')) return;
+    this.onFirstSuccess();
+    this.onFirstSuccess = undefined;
   }
 
   #count({ task, leaves, unconfirmed, outcome }: EndedAttempt): void {
@@ -329,28 +327,27 @@ export class Ledger {
   }
 
   /** The stored task for each input that has one, by the input's index. They leave the previous listing's totals, and those that are done join `done`. */
-  #match(inputs: Input[], done: Set<number>): Map<number, number> {
-    const matches = this.#listing?.matcher.match(inputs) ?? new Map<number, number>();
-    const differs = this.#listing?.keying.byKey?.differs;
+  #match({ inputs, terms, matches: surveyed }: InputBatch, done: Set<number>): Map<number, number> {
+    const matches = surveyed ?? this.#listing?.matcher.match(inputs) ?? new Map<number, number>();
     if (matches.size === 0) return matches;
-    const rows = this.#database.rows<Matched & { index: string }>(
-      { index: 'j.key', task: 't.task', position: 't.position', state: 't.state', input: differs ? 't.input' : "''" },
-      'FROM json_each(?) j CROSS JOIN tasks t ON t.run = ? AND t.task = j.value',
-      JSON.stringify(Object.fromEntries(matches)),
-      this.id,
-    );
-    for (const { index, task, position, state, input } of rows) {
-      const changed = differs?.(input, inputs[Number(index)] ?? input) ?? false;
+    const { byKey } = this.#listing?.keying ?? {};
+    const indexes = new Map([...matches].map(([index, task]) => [task, index]));
+    for (const stored of reviewedTasks(this.#database, this.id, [...indexes.keys()])) {
+      const { task, position, state } = stored;
+      const index = indexes.get(task) ?? 0;
+      const input = inputs[index] ?? stored.input;
+      const changed = state !== 'done' && (byKey?.differs(stored.input, input) ?? false);
       if (changed && state === 'waiting' && this.#adopted.has(task)) {
         // A worker may be running it with its old values, so the new ones make a task of their own.
-        matches.delete(Number(index));
+        matches.delete(index);
         continue;
       }
-      if (state === 'done') {
+      if (state === 'done' && (surveyed || this.#staysDone(stored, input, terms?.[index]))) {
         done.add(task);
         this.totals.done++;
         this.recognized++;
-        if (changed) this.outdated++;
+        if (byKey && input !== (stored.relisted ?? stored.input))
+          noteRelisted(this.#database, this.id, task, input === stored.input ? null : input);
       } else {
         this.endedEarly.delete(task);
         if (changed) this.checkpoints.drop(task);
@@ -360,5 +357,22 @@ export class Ledger {
       if (state !== 'waiting') this.#leftover[state]--;
     }
     return matches;
+  }
+
+  /** Deals with a done task whose input came too late for the survey, as from a slow pipe. */
+  #staysDone(stored: ReviewedTask, input: Input, terms: Terms | null | undefined): boolean {
+    const { keying, onChange } = this.#listing ?? {};
+    const difference = keying && differenceOf(stored, { input, terms }, keying);
+    if (difference === undefined) return true;
+    if (difference === 'command' && onChange === 'refuse') {
+      throw inputError(
+        `the command or variables of finished task ${stored.task} have changed: ${printable(input, 200)}`,
+        'Add --update to run such tasks again, or --keep-done to keep their results.',
+      );
+    }
+    markOutdated(this.#database, this.id, [[stored.task, 'its description changed']]);
+    if (difference === 'command' && onChange === 'keepDone') return true;
+    reopenTasks(this.#database, this.id, [stored.task]);
+    return false;
   }
 }

@@ -43,3 +43,12 @@ export function* resultsOfTasks(pool: Pool, run: RunId, tasks: number[]): Genera
   for (let from = 0; from < tasks.length; from += length)
     yield pool.read((database) => database.rows(RESULT, rest, run, JSON.stringify(tasks.slice(from, from + length))));
 }
+
+/** The last successes of those of these tasks that have been reopened, for as long as no task has succeeded since. */
+export function replacedResults(pool: Pool, run: RunId, tasks: number[]): Map<number, Result> {
+  const rest = `FROM json_each(?2) j CROSS JOIN replaced r ON r.run = ?1 AND r.task = j.value
+    CROSS JOIN tasks t ON t.run = ?1 AND t.task = r.task CROSS JOIN attempts a ON a.id = r.attempt ${PLACES}`;
+  const results =
+    tasks.length > 0 ? pool.read((database) => database.rows(RESULT, rest, run, JSON.stringify(tasks))) : [];
+  return new Map(results.map((result) => [result.task, { ...result, state: 'done', final: 1 }]));
+}

@@ -9,7 +9,7 @@ import { currentDatabase, databaseFile, headOf, walOf } from './layout.ts';
 import type { Lease } from './owner.ts';
 import { Reader } from './reader.ts';
 import { damagedChunks, isSound, mend, salvage } from './repair.ts';
-import { createSchema, hasSchema } from './schema.ts';
+import { createSchema, hasSchema, migrate } from './schema.ts';
 
 interface Options {
   notify: (message: string) => void;
@@ -58,6 +58,7 @@ export function openForWriting(
 
   const head = new Head(file);
   const database = head.rewriting(() => connect(file, disposable ? 'OFF' : 'NORMAL'));
+  migrate(database);
   if (finding) {
     again += finding.lostAttempts + database.transaction(() => mend(database, damagedChunks(database, folder, verify)));
     notify(

@@ -57,6 +57,9 @@ export function findRun(pool: Pool, name: string): StoredRun | undefined {
   return { ...row, spec, ending, activity, merge };
 }
 
+/** The name under which a run stays, once it has been restarted, until a task of the new run succeeds. */
+export const earlierOf = (run: string): string => `${run}/earlier`;
+
 /** Where the latest listing starts. Undefined if the run has never had a task. */
 export function firstPosition(pool: Pool, run: RunId): number | undefined {
   return (
@@ -100,6 +103,8 @@ export interface Result {
   readBytes: number | null;
   writeBytes: number | null;
   outputKept: 0 | 1;
+  /** What has changed since the attempt ran, if its result was kept all the same. */
+  outdated: string | null;
   stdoutBytes: number;
   stderrBytes: number;
   stdoutTailHex: string;
@@ -133,6 +138,7 @@ export const RESULT: Columns<Result> = {
   readBytes: 'a.read_bytes',
   writeBytes: 'a.write_bytes',
   outputKept: 'ifnull(a.output_kept, 1)',
+  outdated: '(SELECT reason FROM outdated WHERE attempt = a.id)',
   stdoutBytes: 'ifnull(a.stdout_bytes, 0)',
   stderrBytes: 'ifnull(a.stderr_bytes, 0)',
   stdoutTailHex: 'hex(a.stdout_tail)',

@@ -14,7 +14,7 @@ import { readHead } from './head.ts';
 import { currentDatabase, walOf } from './layout.ts';
 import { liveOwner } from './owner.ts';
 import type { Pool } from './queries.ts';
-import { hasSchema } from './schema.ts';
+import { hasSchema, readAsCurrent } from './schema.ts';
 
 const PAUSE_MS = 10;
 /** An owner that takes longer over a checkpoint is suspended, and its files are at rest. */
@@ -87,6 +87,7 @@ export class Reader implements Pool {
         linkOrCopy(walOf(file), walOf(alias));
       }
       const database = hasLog ? new Database(alias, 'read') : new Database(file, 'immutable');
+      readAsCurrent(database);
       if (hasSchema(database, this.folder)) return database;
       database.close();
       throw Object.assign(new Error('its database is empty'), { code: 'SQLITE_CORRUPT' });

@@ -5,6 +5,7 @@ import { PAGE_BYTES } from './head.ts';
 import { walOf } from './layout.ts';
 import type { Ticket } from '../model/attempt.ts';
 import { messageOf } from '../model/errors.ts';
+import type { RunId } from '../model/run.ts';
 import { MIB } from '../model/units.ts';
 import { type Columns, Database, isDamage, type Value } from './database.ts';
 import { PACKED } from './output.ts';
@@ -57,10 +58,18 @@ export function mend(database: Database, damaged: Ticket[]): number {
           (SELECT total(length) FROM chunks WHERE ticket = a.ticket)))`);
   database.run('DELETE FROM digests');
   // If tasks themselves are gone, only the input can say what they were.
-  database.run(`
-    UPDATE runs SET input_complete = input_complete AND total = ${COUNT('1')}, total = ${COUNT('1')},
-      done = ${COUNT("state = 'done'")}, failed = ${COUNT("state = 'failed'")}, skipped = ${COUNT("state = 'skipped'")}`);
+  database.run(`UPDATE runs SET input_complete = input_complete AND total = ${COUNT('1')}`);
+  for (const { id } of database.rows<{ id: RunId }>({ id: 'id' }, 'FROM runs')) recount(database, id);
   return reopened;
+}
+
+/** Sets a run's totals from its tasks. */
+export function recount(database: Database, run: RunId): void {
+  database.run(
+    `UPDATE runs SET total = ${COUNT('1')}, done = ${COUNT("state = 'done'")}, failed = ${COUNT("state = 'failed'")},
+      skipped = ${COUNT("state = 'skipped'")} WHERE id = ?`,
+    run,
+  );
 }
 
 /** Each table, with the key by which it is read. */
@@ -73,8 +82,13 @@ const TABLES = {
   attempts: 'id',
   chunks: 'id',
   checkpoints: 'run, task',
-  sent_files: 'run, path',
   returned_files: 'run, path',
+  shared_stamps: 'id',
+  own_stamps: 'ticket',
+  written_files: 'run, name',
+  outdated: 'attempt',
+  replaced: 'run, task',
+  relisted: 'run, task',
 };
 
 const TREE_PAGE_TYPES = [2, 5, 10, 13];

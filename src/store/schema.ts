@@ -2,7 +2,37 @@
 import { DroverError } from '../model/errors.ts';
 import type { Database } from './database.ts';
 
-const SCHEMA_VERSION = 1;
+const SCHEMA_VERSION = 2;
+
+/** Format 2 adds these tables. `place` is the database that they are made in. */
+const tablesOfFormat2 = (place: string): string => `
+-- The states of the prerequisites that all tasks of a run share, as Version in src/model/prerequisites.ts. A name is JSON.
+CREATE TABLE ${place}.shared_stamps (
+  id INTEGER PRIMARY KEY, run INTEGER NOT NULL, role TEXT NOT NULL, name TEXT NOT NULL, stamp TEXT NOT NULL,
+  from_ticket INTEGER NOT NULL, to_ticket INTEGER, last_attempt INTEGER
+);
+
+-- The prerequisites that an attempt had of its own when it was handed out, as a JSON list of [role, name, stamp].
+CREATE TABLE ${place}.own_stamps (ticket INTEGER PRIMARY KEY, run INTEGER NOT NULL, stamps TEXT NOT NULL);
+
+-- The files that the run's tasks have been seen to change. A name is JSON.
+CREATE TABLE ${place}.written_files (run INTEGER, name TEXT, PRIMARY KEY (run, name)) WITHOUT ROWID;
+
+-- What has changed since an attempt succeeded, for a result that was kept all the same or that is being replaced.
+CREATE TABLE ${place}.outdated (attempt INTEGER PRIMARY KEY, run INTEGER NOT NULL, reason TEXT NOT NULL);
+
+-- The last success of each task that was reopened. The rows go when any task of the run succeeds.
+CREATE TABLE ${place}.replaced (run INTEGER, task INTEGER, attempt INTEGER NOT NULL, PRIMARY KEY (run, task)) WITHOUT ROWID;
+
+-- The input that a done task was last listed with, if that is not the one that it ran with.
+CREATE TABLE ${place}.relisted (run INTEGER, task INTEGER, input TEXT NOT NULL, PRIMARY KEY (run, task)) WITHOUT ROWID;
+`;
+
+/** These tables have a column `run`. */
+export const RUN_TABLES =
+  'tasks assignments attempts digests checkpoints chunks returned_files shared_stamps own_stamps written_files outdated replaced relisted'.split(
+    ' ',
+  );
 
 export const SCHEMA = `
 -- One row. The token makes the names of batch jobs unique, and pilots' keys derive from the secret.
@@ -10,6 +40,7 @@ CREATE TABLE pool.settings (token TEXT NOT NULL, secret TEXT NOT NULL, where_opt
 
 -- A run's tasks are those at positions before listed_to. The rest have dropped out of its input.
 -- The merges of a run NAME are the tasks of a run NAME/merge, and merge says how they stand, as JSON.
+-- A run that has been restarted stays as NAME/earlier until a task of the new one succeeds.
 CREATE TABLE pool.runs (
   id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, spec TEXT NOT NULL,
   started_at INTEGER NOT NULL, updated_at INTEGER NOT NULL, ending TEXT, activity TEXT,
@@ -65,10 +96,7 @@ CREATE TABLE pool.chunks (
 CREATE INDEX pool.chunks_by_ticket ON chunks (ticket, stream, start);
 CREATE INDEX pool.chunks_by_pack ON chunks (pack, pack_offset) WHERE pack IS NOT NULL;
 
--- The files of finished tasks: those that only some tasks were sent, and those that came back. A path is JSON.
-CREATE TABLE pool.sent_files (
-  run INTEGER, path TEXT, stamp TEXT NOT NULL, hash TEXT NOT NULL, PRIMARY KEY (run, path)
-) WITHOUT ROWID;
+-- The files that finished tasks have returned. A path is JSON.
 CREATE TABLE pool.returned_files (run INTEGER, path TEXT, task INTEGER NOT NULL, PRIMARY KEY (run, path)) WITHOUT ROWID;
 CREATE INDEX pool.returned_by_task ON returned_files (run, task);
 
@@ -84,7 +112,7 @@ CREATE TABLE pool.workers (
   cpu_limit INTEGER, cpus INTEGER NOT NULL, memory_bytes INTEGER NOT NULL, gpus INTEGER NOT NULL, joined_at INTEGER NOT NULL,
   orphaned_at INTEGER
 ) WITHOUT ROWID;
-
+${tablesOfFormat2('pool')}
 PRAGMA pool.user_version = ${SCHEMA_VERSION};
 `;
 
@@ -92,9 +120,26 @@ export function createSchema(database: Database): void {
   database.exec(SCHEMA);
 }
 
+const versionOf = (database: Database): number => Number(database.value('PRAGMA pool.user_version'));
+
+/** Brings a database of format 1 up to date. It has no stamps, so its done tasks count as up to date. */
+export function migrate(database: Database): void {
+  if (versionOf(database) !== 1) return;
+  database.transaction(() =>
+    database.exec(
+      `DROP TABLE pool.sent_files; ${tablesOfFormat2('pool')} PRAGMA pool.user_version = ${SCHEMA_VERSION};`,
+    ),
+  );
+}
+
+/** A reader must not change a database of format 1, so it gets the tables that are missing as empty ones of its own. */
+export function readAsCurrent(database: Database): void {
+  if (versionOf(database) === 1) database.exec(tablesOfFormat2('main'));
+}
+
 /** False for a database that is still empty. Throws for one that a later Drover wrote. */
 export function hasSchema(database: Database, folder: string): boolean {
-  const version = Number(database.value('PRAGMA pool.user_version'));
+  const version = versionOf(database);
   if (version <= SCHEMA_VERSION) return version > 0;
   throw new DroverError(
     'STORE',

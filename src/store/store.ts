@@ -24,7 +24,9 @@ import { Ledger } from './ledger.ts';
 import { openForWriting } from './opening.ts';
 import { OutputWriter } from './output.ts';
 import { type ClaimOptions, Lease, RENEW_MS } from './owner.ts';
-import { findRun, type Pool } from './queries.ts';
+import { earlierOf, findRun, type Pool } from './queries.ts';
+import { RUN_TABLES } from './schema.ts';
+import { Stamps } from './stamps.ts';
 
 /** Readers go through the whole log when they open the pool, so it is kept short. */
 const MAX_LOG_BYTES = 16 * MIB;
@@ -160,34 +162,65 @@ export class Store implements Pool {
     this.#write(() => this.#database.run(sql, reason, site));
   }
 
-  /** Creates the run, or makes a stored one live again under `spec`. `forget` is what of a stored one is dropped. */
-  openRun(name: string, spec: RunSpec, forget?: 'everything' | 'checkpoints'): Ledger {
+  /** Makes all that `work` writes one transaction. */
+  transaction<T>(work: (database: Database) => T): T {
+    return this.#write(() => work(this.#database));
+  }
+
+  /** Creates the run, or makes a stored one live again under `spec`. */
+  openRun(name: string, spec: RunSpec): Ledger {
     const database = this.#database;
-    this.#write(() => {
-      const old = findRun(this, name);
-      if (old && forget) new Checkpoints(database, this.folder, old.id).dropAll();
-      if (old && forget === 'everything') {
-        for (const table of ['tasks', 'assignments', 'attempts', 'chunks', 'digests', 'sent_files', 'returned_files'])
-          database.run(`DELETE FROM ${table} WHERE run = ?`, old.id);
-        database.run('DELETE FROM runs WHERE id = ?', old.id);
-        this.#findLastAttempt();
-        this.#chunksDropped = true;
-      }
+    this.#write(() =>
       database.run(
         `INSERT INTO runs (name, spec, started_at, updated_at) VALUES (?1, ?2, ?3, ?3)
          ON CONFLICT (name) DO UPDATE SET spec = ?2, updated_at = ?3, ending = NULL, activity = NULL`,
         name,
         JSON.stringify(spec),
         Date.now(),
-      );
-    });
+      ),
+    );
     const run = findRun(this, name);
     invariant(run, () => `run ${name} was not stored`);
-    return new Ledger(database, (work) => this.#write(work), run, new Checkpoints(database, this.folder, run.id));
+    const ledger = new Ledger(
+      database,
+      (work) => this.#write(work),
+      run,
+      new Checkpoints(database, this.folder, run.id),
+    );
+    ledger.onFirstSuccess = () => {
+      database.run('DELETE FROM replaced WHERE run = ?', run.id);
+      this.#removeRun(earlierOf(name));
+    };
+    return ledger;
+  }
+
+  /** Frees a run's name for a restart. If it has any results, they stay until a task of the new run succeeds. */
+  setAside(name: string): void {
+    const run = findRun(this, name);
+    if (!run) return;
+    const sql = "SELECT 1 FROM attempts WHERE run = ? AND verdict = 'done'";
+    this.#write(() => {
+      this.dismissPilots('the run was restarted');
+      if (this.#database.value(sql, run.id) === undefined) this.#removeRun(name);
+      else this.#database.run('UPDATE runs SET name = ? WHERE id = ?', earlierOf(name), run.id);
+    });
+  }
+
+  /** Undoes a restart of which no task has succeeded. */
+  takeBack(name: string): void {
+    this.#write(() => {
+      this.dismissPilots('the restart was given up');
+      this.#removeRun(name);
+      this.#database.run('UPDATE runs SET name = ? WHERE name = ?', name, earlierOf(name));
+    });
   }
 
   travelledOf(run: RunId): Travelled {
     return new Travelled(this.#database, (work) => this.#write(work), run);
+  }
+
+  stampsOf(run: RunId): Stamps {
+    return new Stamps(this.#database, (work) => this.#write(work), run);
   }
 
   /** One transaction, for the pool's own changes and for those of its runs. */
@@ -201,6 +234,7 @@ export class Store implements Pool {
         this.output.forget(changes.attempts);
         this.#lastAttempt += changes.attempts.length;
       }
+      for (const [ledger, { attempts }] of runs) ledger.noteSuccess(attempts);
     });
   }
 
@@ -226,8 +260,7 @@ export class Store implements Pool {
       checkpoints.dropAll();
       rmSync(mergesFolder(this.folder, id), { recursive: true, force: true });
       this.#database.run('DELETE FROM attempts WHERE id > ? AND run = ?', after, id);
-      for (const table of ['tasks', 'sent_files', 'returned_files'])
-        this.#database.run(`DELETE FROM ${table} WHERE run = ?`, id);
+      for (const table of ['tasks', 'returned_files']) this.#database.run(`DELETE FROM ${table} WHERE run = ?`, id);
       if (this.#database.run('DELETE FROM chunks WHERE run = ?', id) > 0) this.#chunksDropped = true;
       this.#database.run('DELETE FROM runs WHERE id = ?', id);
     });
@@ -235,18 +268,8 @@ export class Store implements Pool {
 
   /** For a standing pool that starts again: the clients of its unnamed runs have lost them. */
   discardAllRuns(): void {
-    const tables = [
-      'runs',
-      'tasks',
-      'assignments',
-      'attempts',
-      'checkpoints',
-      'chunks',
-      'sent_files',
-      'returned_files',
-    ];
     this.#write(() => {
-      for (const table of tables) this.#database.run(`DELETE FROM ${table}`);
+      for (const table of ['runs', ...RUN_TABLES]) this.#database.run(`DELETE FROM ${table}`);
       this.#findLastAttempt();
       this.#chunksDropped = true;
     });
@@ -290,18 +313,31 @@ export class Store implements Pool {
     this.#lease.release();
   }
 
+  /** Part of a transaction. */
+  #removeRun(name: string): void {
+    const run = findRun(this, name);
+    if (!run) return;
+    new Checkpoints(this.#database, this.folder, run.id).dropAll();
+    for (const table of RUN_TABLES) this.#database.run(`DELETE FROM ${table} WHERE run = ?`, run.id);
+    this.#database.run('DELETE FROM runs WHERE id = ?', run.id);
+    this.#findLastAttempt();
+    this.#chunksDropped = true;
+  }
+
   #findLastAttempt(): void {
     this.#lastAttempt = Number(this.#database.value('SELECT ifnull(max(id), 0) FROM attempts'));
   }
 
-  #write(work: () => void): void {
+  #write<T>(work: () => T): T {
     if (this.failure) throw this.failure;
+    if (this.#database.isInTransaction) return work();
     try {
-      this.#database.transaction(work);
+      const result = this.#database.transaction(work);
       this.#unsynced = true;
       if (!this.#forgetful) this.#head.advance(this.#lastAttempt);
-      if (fstatSync(this.#log).size < MAX_LOG_BYTES) return;
-      this.#head.rewriting(() => this.#database.value('PRAGMA pool.wal_checkpoint(TRUNCATE)'));
+      if (fstatSync(this.#log).size >= MAX_LOG_BYTES)
+        this.#head.rewriting(() => this.#database.value('PRAGMA pool.wal_checkpoint(TRUNCATE)'));
+      return result;
     } catch (error) {
       throw error instanceof DroverError && error.code === 'INPUT' ? error : this.fail(error);
     }

@@ -1,15 +1,7 @@
-/** The files that a run's finished tasks were sent and returned, so that neither kind is changed unnoticed. */
+/** These are the files that a run's finished tasks have returned. */
 import type { RunId } from '../model/run.ts';
 import type { Database } from './database.ts';
 import type { Write } from './ledger.ts';
-
-export interface SentFile {
-  source: string;
-  stamp: string;
-  hash: string;
-}
-
-const PAGE = 1000;
 
 /** Paths are kept as JSON, which holds any bytes. */
 export class Travelled {
@@ -47,8 +39,8 @@ export class Travelled {
       .flatMap(({ task }) => this.returnedBy(task));
   }
 
-  note(task: number, sent: SentFile[], returned: string[]): void {
-    if (sent.length + returned.length === 0) return;
+  noteReturned(task: number, returned: string[]): void {
+    if (returned.length === 0 && this.returnedBy(task).length === 0) return;
     const run = this.#run;
     this.#write(() => {
       // An earlier attempt's files may have been put in place just before a crash.
@@ -58,33 +50,9 @@ export class Travelled {
         task,
       );
       this.#database.runForRows(
-        'INSERT OR IGNORE INTO sent_files VALUES ?',
-        sent.map(({ source, stamp, hash }) => [run, JSON.stringify(source), stamp, hash]),
-      );
-      this.#database.runForRows(
         'INSERT OR REPLACE INTO returned_files VALUES ?',
         returned.map((path) => [run, JSON.stringify(path), task]),
       );
     });
-  }
-
-  *sent(): Generator<SentFile> {
-    const columns = { source: 'path', stamp: 'stamp', hash: 'hash' };
-    for (let after = ''; ; ) {
-      const page = this.#database.rows<SentFile>(
-        columns,
-        `FROM sent_files WHERE run = ? AND path > ? ORDER BY path LIMIT ${PAGE}`,
-        this.#run,
-        after,
-      );
-      for (const file of page) yield { ...file, source: JSON.parse((after = file.source)) };
-      if (page.length < PAGE) return;
-    }
-  }
-
-  forgetSent(source: string): void {
-    this.#write(() =>
-      this.#database.run('DELETE FROM sent_files WHERE run = ? AND path = ?', this.#run, JSON.stringify(source)),
-    );
   }
 }

@@ -1,6 +1,7 @@
 /** A command means what it means in `bash -o pipefail -c`. This picks the cheapest way to run it that gives the same. */
 import { randomUUID } from 'node:crypto';
 import { shellWord } from '../model/quote.ts';
+import { SHELL_WORDS } from '../model/shell-words.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { findProgram, ifThere, readPart } from '../system/files.ts';
@@ -30,13 +31,6 @@ const PLAIN_COMMAND =
 /** Linux takes no argument over 128 KiB, and a character may need three bytes. */
 const MAX_ARGUMENT_LENGTH = 32 * KIB;
 
-/** The builtins and keywords of bash and dash: a program of the same name would not be run. */
-const SHELL_WORDS = new Set(
-  `. : [ alias bg bind break builtin caller case cd chdir command compgen complete compopt continue coproc declare dirs
-  disown do done echo elif else enable esac eval exec exit export false fc fg fi for function getopts hash help history
-  if in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return select set shift shopt
-  source suspend test then time times trap true type typeset ulimit umask unalias unset until wait while`.split(/\s+/),
-);
 /** These builtins show nothing of the shell that runs them. */
 const BLIND_BUILTINS = new Set(': [ cd echo exit false printf pwd test true'.split(' '));
 /** Bash's own variables have no lower-case letter, and those of the resident shell begin with `_`. */

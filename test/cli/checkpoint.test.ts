@@ -71,7 +71,7 @@ test('the example goes on after Ctrl-C', async ({ box }) => {
   const { stdout, stderr } = await box.sh(line);
   expect({ stdout, stderr: lines(stderr) }).toEqual({
     stdout: '664579\n',
-    stderr: [expect.stringMatching(/^going on from \d{6}/)],
+    stderr: [expect.stringContaining('1 to run'), expect.stringMatching(/^going on from \d{6}/)],
   });
 });
 

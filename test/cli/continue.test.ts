@@ -39,10 +39,10 @@ test('with --key, other columns may change', async ({ box }) => {
   box.write('t.csv', 'id,size\n1,old\n2,bad\n');
   await box.sh(line);
   box.write('t.csv', 'id,size\n1,new\n2,good\n');
-  expect(await box.sh(line)).toMatchObject({
-    stdout: '1old\n2good\n',
-    stderr: expect.stringContaining('old result of 1 task'),
-  });
+  expect(await box.sh(line)).toMatchObject({ status: 2, stderr: expect.stringContaining('1 finished task') });
+  expect(await box.out(line.replace('-k', '-k --keep-done'))).toBe('1old\n2good\n');
+  box.write('t.csv', 'id,size,note\n1,new,x\n2,good,y\n');
+  expect(await box.out(line)).toBe('1old\n2good\n');
   box.write('t.csv', 'id,size\n1,new\n1,other\n');
   expect(await box.sh(line)).toMatchObject({
     status: 2,
@@ -146,7 +146,7 @@ test('a --key that is added later finds the task that was listed last', async ({
   const run = (value, key = '') => box.sh(`drover run --name n ${key} --table - 'echo {a}'`, `id,a\n1,${value}\n`);
   await run(10);
   expect((await run(11)).stderr).toContain('matches no finished task');
-  expect(await run(11, "--key '{id}'")).toMatchObject({ stdout: '11\n', stderr: '' });
+  expect(await run(11, "--key '{id}'")).toMatchObject({ stdout: '11\n', stderr: expect.stringContaining('0 to run') });
 });
 
 test('columns that differ only in case are not mixed up', async ({ box }) => {

@@ -155,7 +155,7 @@ test("--results warns of another run's folders", async ({ box }) => {
   const run = async (name) => (await box.sh(`drover run --name ${name} --results out echo ::: a`)).stderr;
   expect([await run('one'), await run('one'), await run('two')]).toEqual([
     '',
-    '',
+    'drover: run one: 0 to run, 1 up to date\n',
     expect.stringContaining('another run'),
   ]);
 });

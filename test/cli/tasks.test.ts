@@ -68,7 +68,7 @@ test('a continued run knows its tasks by their ids', async ({ box }) => {
   expect(await box.sh('drover run -k --name r --tasks t.jsonl')).toMatchObject({
     status: 0,
     stdout: 'b\na\n',
-    stderr: '',
+    stderr: 'drover: run r: 1 to run (b: failed), 1 up to date\n',
   });
   expect(box.read('ran')).toHaveLength(1);
 });

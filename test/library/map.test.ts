@@ -248,7 +248,7 @@ test('another env never gets the stored results of a named pool or map', async (
     );
   expect([await run('a'), await run('b')]).toEqual([
     [['a'], 'it succeeded'],
-    [['b'], 'run n was started with another env'],
+    [['b'], 'run n was started with another value of the variable K (--env)'],
   ]);
 });
 

@@ -1,5 +1,4 @@
 // One checker for each promise, and the limits. They look at the store, the wire and the sites, never into the scheduler.
-import { isDeepStrictEqual } from 'node:util';
 import { expectedStates } from './scenario.ts';
 import { fs } from './stand-ins/disk.ts';
 import { select } from './stand-ins/libsql.ts';
@@ -13,6 +12,7 @@ const DATA = 'input is data';
 const ONLY_OWNER = 'only the owner gets in';
 const NOT_OVERBOOKED = 'no slot or GPU is overbooked';
 const CAP = 'no cap is exceeded';
+const UP_TO_DATE = 'no result is out of date';
 const COMPLETION = 'it completes once faults stop';
 
 const SILENCE_MS = 3000;
@@ -27,6 +27,7 @@ const taskOf = (id) =>
   )[0];
 const ticketsOf = ({ name }) =>
   select('SELECT ticket FROM assignments WHERE worker = ?', name).map(({ ticket }) => ticket);
+const ticketOf = (id) => taskOf(id).ticket;
 const idIn = (input) => JSON.parse(input).id;
 const sum = (amounts) => amounts.reduce((total, amount) => total + amount, 0);
 
@@ -100,7 +101,8 @@ export class Checkers {
       NOT_OVERBOOKED,
       () => `${ticket} runs on ${worker.name} beside ${others.length}, on GPUs ${devices}`,
     );
-    if (part) world.check(isDeepStrictEqual(JSON.parse(input), part.line), DATA, () => `a task came as ${input}`);
+    if (part) world.check(world.edits.wasEverListed(JSON.parse(input)), DATA, () => `a task came as ${input}`);
+    if (part) world.edits.noteAttempt(ticket, JSON.parse(input), ticketOf);
     if (resumed) world.check(resumed < part?.steps, DATA, () => `${input} got another's checkpoint, ${resumed}`);
     if (resumed) world.count('checkpointResumed');
     if (!part) world.count('merge');
@@ -164,11 +166,15 @@ export class Checkers {
     world.check(!(silentMs > SILENCE_MS), NO_SILENCE, () => 'nothing runs, and no reason is given');
   }
 
-  /** A command has ended by itself, with this status. */
-  exits(status, seen) {
-    const { parts, reduce } = world.scenario;
+  cancels(status) {
     const left = this.#answerable().filter(({ pilot }) => !status.pilots.some(({ id }) => id === pilot));
     world.check(left.length === 0, NOTHING_LEFT, () => `nothing is said of ${left.map(({ pilot }) => pilot)}`);
+  }
+
+  /** A command that followed the run has ended by itself, with this status. */
+  exits(status, seen) {
+    const { parts, reduce } = world.scenario;
+    this.cancels(status);
     if (status.merge?.state === 'failed')
       return world.check(
         BAD_LUCK.test(status.merge.message),
@@ -183,13 +189,15 @@ export class Checkers {
       NO_SILENCE,
       () => `it is ${status.state} with ${done.length} done`,
     );
+    for (const id of done)
+      world.check(world.edits.isUpToDate(ticketOf(id), id, ticketOf), UP_TO_DATE, () => `${id} is stale, and done`);
     for (const id of world.scenario.returns.length > 0 ? done : []) {
       const file = fs.existsSync(`/work/out/${id}`) ? fs.readFileSync(`/work/out/${id}`) : Buffer.of();
       const isWinners = file.equals(world.scenario.outputOf(parts.get(id), taskOf(id).ticket));
       world.check(isWinners, ONE_OUTCOME, () => `out/${id} is not what attempt ${taskOf(id).ticket} returned`);
       world.count('returnedFile');
     }
-    if (seen) world.check(seen.size === parts.size, ONE_OUTCOME, () => `${seen.size} of ${parts.size} were printed`);
+    world.check(seen.size === parts.size, ONE_OUTCOME, () => `${seen.size} of ${parts.size} were printed`);
     if (!reduce.to || done.length === 0) return;
     const file = done.length === parts.size ? reduce.to : `${reduce.to}.incomplete`;
     const whole = Buffer.concat(done.map((id) => world.scenario.outputOf(parts.get(id), taskOf(id).ticket)));
@@ -197,12 +205,19 @@ export class Checkers {
     world.check(whole.equals(merged), ONE_OUTCOME, () => `${file} has ${merged.toString().match(/t\d+ \d+/g)}`);
   }
 
+  /** The user has changed something, for which these tasks may get another outcome. */
+  excuses(ids) {
+    for (const id of ids) this.#printed.delete(id);
+  }
+
   /** After each coordinator. */
   stored() {
     for (const [id, ticket] of this.#printed)
       world.check(taskOf(id)?.state === 'done' && taskOf(id).ticket === ticket, NOTHING_LOST, () => `${id} was done`);
-    const twice = select("SELECT task FROM attempts WHERE verdict = 'done' GROUP BY run, task HAVING count(*) > 1");
-    world.check(twice.length === 0, ONE_OUTCOME, () => `task ${twice[0].task} has succeeded twice`);
+    const twice = select(`SELECT t.id, count(*) AS count FROM attempts a JOIN tasks t USING (run, task)
+      WHERE verdict = 'done' GROUP BY run, task HAVING count > 1`);
+    for (const { id, count } of twice)
+      world.check(count <= 1 + world.edits.excusesOf(id), ONE_OUTCOME, () => `${id} has succeeded ${count} times`);
     const [{ off } = {}] = select(`SELECT done != (SELECT count(*) FROM tasks WHERE run = 1 AND state = 'done')
       OR failed != (SELECT count(*) FROM tasks WHERE run = 1 AND state = 'failed') AS off FROM runs WHERE id = 1`);
     world.check(!off, NO_SILENCE, () => "the run's totals are not those of its tasks");
@@ -223,7 +238,7 @@ export class Checkers {
     world.check(left.length === 0, NOTHING_LEFT, () => `${left.map(({ pilot }) => pilot)} never ended`);
     const litter = ['/work', '/work/out']
       .flatMap((folder) => (fs.existsSync(folder) ? fs.readdirSync(folder) : []))
-      .filter((name) => !/^(?:tasks.jsonl|all(?:.incomplete)?|out|t\d+)$/.test(name));
+      .filter((name) => !/^(?:tasks.jsonl|data|all(?:.incomplete)?|out|t\d+)$/.test(name));
     world.check(litter.length === 0, NOTHING_LEFT, () => `the working folder has ${litter.join()}`);
     for (const { verdict, count } of select('SELECT verdict, count(*) AS count FROM attempts GROUP BY verdict'))
       world.counts[`${verdict}Attempt`] = count;

@@ -25,16 +25,20 @@ export const FAULTS = {
   stranger: 0.3,
 };
 
+/** What the user may change between two commands. */
+export const EDITS = ['editedInput', 'deletedOutput', 'changedCommand', 'addedParent', 'redo'];
+
 const ODD_TEXTS = ['plain', "it's $(odd) `so`", 'two\nlines', '"{}" {1} \\', 'é 漢 🙂', '-n', ' '];
 
-function partsOf(retries) {
+function partsOf(retries, hasReturns) {
   const { random } = world;
   const typicalMs = random.pick([3, 40, 600, 4000]);
   const [afterShare, sizedShare, longShare] = [0.3, 0.25, 0.15].map((share) => (random.chance(0.5) ? share : 0));
   const count = Math.round(random.between(2, typicalMs < 100 ? 90 : 40));
   return Array.from({ length: count }, (_, index) => {
     const id = `t${index + 1}`;
-    const line = { id, command: ['echo', random.pick(ODD_TEXTS)] };
+    const line = { id, command: ['echo', random.pick(ODD_TEXTS), `data/${id}`] };
+    if (random.chance(0.5)) Object.assign(line, { in: `data/${id}` }, hasReturns && { out: `out/${id}` });
     if (index > 0 && random.chance(afterShare))
       line.after = [...new Set([1, 2].map(() => `t${random.whole(1, index)}`))];
     if (random.chance(sizedShare))
@@ -74,7 +78,8 @@ function whereOf() {
 export function newScenario() {
   const { random } = world;
   const retries = random.whole(0, 2);
-  const parts = partsOf(retries);
+  const hasReturns = random.chance(0.15);
+  const parts = partsOf(retries, hasReturns);
   const waitMs = random.between(10, 5000);
   const faultShare = random.pick([0.3, 0.6, 0.9]);
   const faults = Object.entries(FAULTS).map(([name, most]) => [
@@ -87,7 +92,8 @@ export function newScenario() {
     limits: { retries, retryDelayMs: random.pick([0, 0, 1500]), speculate: random.chance(0.4) },
     deadline: random.chance(0.15) ? { ms: random.between(20_000, 200_000) } : {},
     reduce: random.chance(0.4) ? { command: 'cat {inputs} > {output}', to: '/work/all' } : {},
-    returns: random.chance(0.15) ? ['out/{}'] : [],
+    returns: hasReturns ? ['out/{}'] : [],
+    edits: random.pick([0, 0, 1, 3]),
     keepOrder: random.chance(0.5),
     machine: { cpus: 4, gpus: 2 },
     slowShare: random.pick([0, 0.3]),

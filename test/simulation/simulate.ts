@@ -1,5 +1,6 @@
 // One seed, from the first command until long after the last. `bundle.mjs` puts the stand-ins under the real code.
 import { Checkers } from './checkers.ts';
+import { Edits } from './edits.ts';
 import { newScenario } from './scenario.ts';
 import { emptyDisk } from './stand-ins/disk.ts';
 import { emptyStore, select } from './stand-ins/libsql.ts';
@@ -49,7 +50,7 @@ function begin() {
   disk.mkdirSync('/work');
   disk.mkdirSync('/dist');
   disk.writeFileSync('/dist/worker.cjs', '');
-  disk.writeFileSync('/work/tasks.jsonl', [...parts.values()].map(({ line }) => JSON.stringify(line)).join('\n'));
+  world.edits = new Edits();
   const impatience = outside.after(calmAtMs + PATIENCE_MS, () =>
     checkers.isLate(true, 'it still goes on after an hour'),
   );

@@ -1,7 +1,7 @@
 import { execFile } from 'node:child_process';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { FAULTS } from './scenario.ts';
+import { EDITS, FAULTS } from './scenario.ts';
 
 const FLAGS = ['--no-deprecation', '--single-threaded-gc', '--max-semi-space-size=64'];
 
@@ -24,7 +24,7 @@ test('300 seeds keep every promise, and have every kind of fault and attempt in 
   const { failures, totals } = await simulate(0, 300);
   expect(failures).toEqual([]);
   const attempts = ['done', 'failed', 'lost', 'interrupted', 'suspended', 'superseded'].map((name) => `${name}Attempt`);
-  const features = ['merge', 'checkpointResumed', 'returnedFile', 'fallback'];
+  const features = ['merge', 'checkpointResumed', 'returnedFile', 'fallback', 'refusal', ...EDITS];
   expect([...Object.keys(FAULTS), ...attempts, ...features].filter((name) => !totals[name])).toEqual([]);
 });
 

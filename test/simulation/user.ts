@@ -1,29 +1,35 @@
-// A user who types the line again, or resumes, until the run is complete.
+// A user who types the line again, or resumes, until the run is complete, and who changes things in between.
 import { cancelRun } from '../../src/client/cancel.ts';
 import { resumeRun, startRun } from '../../src/client/start.ts';
+import { EDITS } from './scenario.ts';
 import { select } from './stand-ins/libsql.ts';
 import { Process, world } from './world.ts';
 
 /** Once faults have stopped, what is left of them may still spoil this many commands. */
 const CALM_TRIES = 3;
 
-function open(context) {
+/** `wish` has `onChange` after a refusal, and `redo` for tasks that are to run again. */
+function open(context, wish) {
   const { where, limits, deadline, reduce, keepOrder } = world.scenario;
   const common = { name: 'n', isDetached: false, wants: {}, env: {}, output: { keepOrder } };
   const [run] = select("SELECT input_complete FROM runs WHERE name = 'n'");
-  if (run?.input_complete && world.random.chance(0.5)) {
+  if (wish.redo || (run?.input_complete && !world.edits.needsInput && world.random.chance(0.5))) {
     const failed = world.nowMs >= world.scenario.calmAtMs || world.random.chance(0.5);
-    return resumeRun({ ...common, where: {}, limits: {}, deadline: {}, reduce: {}, failed, verify: false }, context);
+    const given = { where: {}, limits: {}, deadline: {}, reduce: {}, failed, verify: false, onChange: 'refuse' };
+    return resumeRun({ ...common, ...given, ...wish }, context);
   }
   const sources = [{ kind: 'tasks', path: '/work/tasks.jsonl' }];
   const inputs = { sources, command: null, key: null, affinity: null, colsep: null, perTask: null };
   const staging = { files: [], returns: world.scenario.returns };
   const rest = { shuffle: false, workdir: '/work', container: null, function: null, onChange: 'refuse' };
-  return startRun({ ...common, where, limits, deadline, reduce, inputs, staging, ...rest }, context);
+  return startRun({ ...common, where, limits, deadline, reduce, inputs, staging, ...rest, ...wish }, context);
 }
 
-async function attend(process, context) {
-  const session = await open(context);
+async function attend(process, context, wish) {
+  const session = await open(context, wish).catch((error) => {
+    if (!error.message.startsWith('run n is out of date')) throw error;
+  });
+  if (!session) return { state: 'refused' };
   const seen = new Set();
   process.interrupt = () => process.after(0, () => session.interrupt('interrupted by SIGINT'));
   process.ticks = 0;
@@ -40,7 +46,7 @@ async function attend(process, context) {
 
 async function cancel(process, context) {
   const status = await cancelRun('n', context);
-  if (process.isAlive) world.checkers.exits(status);
+  if (process.isAlive) world.checkers.cancels(status);
   return status;
 }
 
@@ -49,13 +55,16 @@ export class User {
   command;
   #typed = 0;
   #calmTries = 0;
+  #wasAttending = true;
+  /** A command has seen the run to its end since the last change. */
+  #isSettled = false;
 
   constructor(onContent) {
     this.onContent = onContent;
     this.#type(attend);
   }
 
-  #type(work) {
+  #type(work, wish = {}) {
     const offsetMs = world.strikes('clockSkew') ? world.random.whole(-30_000, 30_000) : 0;
     const process = (this.command = new Process(`drover-${++this.#typed}`, { offsetMs }));
     const notify = (message) => {
@@ -68,18 +77,37 @@ export class User {
     if (world.strikes('coordinatorCrash')) process.fuse = world.random.whole(0, 80);
     process.onEnd.add(() => world.outside.after(0, () => this.#consider(status)));
     process.after(0, async () => {
-      status = await work(process, { notify, signal: new AbortController().signal });
+      status = await work(process, { notify, signal: new AbortController().signal }, wish);
       process.end(`exits: ${status.state} ${status.ending?.message ?? ''}`);
     });
   }
 
   #consider(status) {
-    const { checkers, random, outside } = world;
+    const { checkers, random, outside, edits } = world;
     checkers.stored();
     const hasEnded = (status?.state === 'done' || status?.state === 'failed') && status.merge?.state !== 'failed';
-    const isOver = hasEnded && checkers.isComplete;
-    if (isOver && status.pilots.length === 0) return this.onContent();
-    const cancels = isOver || (select('SELECT 1 FROM tasks').length > 0 && world.strikes('interrupt', 3));
-    return outside.after(random.between(10, random.pick([3000, 120_000])), () => this.#type(cancels ? cancel : attend));
+    // What a cancel says of the run is not the result of looking at its files.
+    if (hasEnded && this.#wasAttending) this.#isSettled = true;
+    if (this.#isSettled) edits.needsInput = false;
+    const isOver = hasEnded && this.#isSettled && checkers.isComplete;
+    if (isOver && status.pilots.length === 0 && !edits.areLeft) return this.onContent();
+    const hasTasks = select('SELECT 1 FROM tasks').length > 0;
+    const cancels = (isOver && !edits.areLeft) || (hasTasks && world.strikes('interrupt', 3));
+    const wish = status?.state === 'refused' ? { onChange: 'update' } : {};
+    if (wish.onChange) world.count('refusal');
+    return outside.after(random.between(10, random.pick([3000, 120_000])), () => {
+      if (!cancels && edits.areLeft && (isOver || (hasTasks && random.chance(0.2)))) this.#edit(wish);
+      this.#wasAttending = !cancels;
+      this.#type(cancels ? cancel : attend, wish);
+    });
+  }
+
+  #edit(wish) {
+    const kind = world.random.pick(EDITS.filter((edit) => edit !== 'redo' || this.#isSettled));
+    const touched = world.edits.make(kind);
+    world.checkers.excuses(touched);
+    if (kind === 'redo') wish.redo = { tasks: touched.slice(0, 1), where: [], states: [] };
+    this.#isSettled = false;
+    this.#calmTries = Math.min(this.#calmTries, 0) - 1;
   }
 }

@@ -105,6 +105,7 @@ export function* jsonRecord(
   }
   const value = result.steps !== null && options.withOutput ? JSON.stringify(lastStepOutput(report)) : resultOf(result);
   yield `,"result":${value ?? null},${members(detailsOf(result))}`;
+  if (result.outdated !== null) yield `,${members({ outdated: result.outdated })}`;
   if (result.steps !== null) yield* stepsJson(report, options.withOutput);
   yield '}\n';
 }

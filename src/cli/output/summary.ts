@@ -57,10 +57,21 @@ export function mergeWords({ merge, state }: RunStatus): string[] {
   ];
 }
 
-export function nextSteps({ run, state, tasks, inputComplete, pilots, ending, pool, merge }: RunStatus): string[] {
+export function nextSteps({
+  run,
+  state,
+  tasks,
+  inputComplete,
+  pilots,
+  ending,
+  pool,
+  merge,
+  restart,
+}: RunStatus): string[] {
   if (state === 'running') return [];
   const name = shellWord(run);
-  const steps: string[] = [];
+  if (restart === 'undone') return ['No task ran, so the run is as it was before --restart, with all its results.'];
+  const steps = restart ? [`The results from before --restart stay until a task succeeds: drover results ${name}`] : [];
   if (ending?.kind === 'badInput') {
     steps.push(
       `To go on, mend the input and repeat the "drover run" line with --name ${name}. Finished tasks are kept.`,

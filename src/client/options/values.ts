@@ -3,6 +3,7 @@ import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { printable } from '../../model/bytes.ts';
 import { DroverError, usageError } from '../../model/errors.ts';
+import type { OnChange } from '../../model/prerequisites.ts';
 import { BACKGROUND_POLICIES, type Container, type Halt } from '../../model/run.ts';
 import { MAX_SLOTS, type SlotRule } from '../../model/site.ts';
 import { formatCount, parseDuration, parseSize } from '../../model/units.ts';
@@ -158,4 +159,14 @@ export function valueOf<Arguments extends unknown[], Value>(
 export function given<Fields extends object>(fields: Fields): Fields {
   for (const [key, value] of Object.entries(fields)) if (value === undefined) Reflect.deleteProperty(fields, key);
   return fields;
+}
+
+/** `names` are those of the three options, as the user writes them. */
+export function onChangeOf(
+  options: Partial<Record<'update' | 'keepDone' | 'restart', boolean>>,
+  names: string,
+): OnChange | undefined {
+  const [chosen, another] = (['update', 'keepDone', 'restart'] as const).filter((name) => options[name]);
+  if (another) throw usageError(`${names} contradict each other`, 'Give one of them.');
+  return chosen;
 }

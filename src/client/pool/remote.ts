@@ -18,7 +18,7 @@ import type { Value } from '../feed.ts';
 import type { Progress } from '../job.ts';
 import { poolNames } from '../known.ts';
 import { resolveName } from '../names.ts';
-import type { Order } from '../order.ts';
+import { type Order, RETURN } from '../order.ts';
 import { PageBuilder } from './pages.ts';
 import type { Report } from '../reports.ts';
 import type { Answer, Question } from './service.ts';
@@ -173,6 +173,14 @@ export class RemotePool implements PoolAccess {
   }
 }
 
+interface RunLink {
+  caller: Caller<PoolMethods>;
+  /** The pool knows the run by this number on this link. */
+  run: number;
+}
+
+let lastRun = 0;
+
 export class RemoteRun implements RunHandle {
   name = '';
   from = 0;
@@ -191,7 +199,7 @@ export class RemoteRun implements RunHandle {
   readonly #pool: RemotePool;
   readonly #order: Order;
   readonly #source: Source;
-  #link: { caller: Caller<PoolMethods>; run: number } | undefined;
+  #link: RunLink | undefined;
   #isSent = false;
   #isStopped = false;
 
@@ -202,13 +210,24 @@ export class RemoteRun implements RunHandle {
   }
 
   async open(): Promise<void> {
-    const { input } = this.#source;
-    const link = await this.#attach(this.#order, input?.readAhead);
+    const { input, stopped } = this.#source;
+    const link = { caller: await this.#pool.caller(), run: ++lastRun };
+    const giveUp = (): void =>
+      void link.caller.call('interrupt', { run: link.run, ending: { kind: 'interrupted' } }).catch(() => {});
+    const attaching = this.#attach(link, this.#order, input?.readAhead);
     this.#isSent = input === undefined;
     if (input)
       this.sent = this.#send(link, input.batches).catch((error: unknown) =>
         error instanceof DroverError ? false : Promise.reject(error),
       );
+    stopped.signal.addEventListener('abort', giveUp);
+    if (stopped.signal.aborted) giveUp();
+    await attaching
+      .catch((error: unknown) => {
+        stopped.signal.throwIfAborted();
+        throw error;
+      })
+      .finally(() => stopped.signal.removeEventListener('abort', giveUp));
   }
 
   async *pages(reading: Reading): AsyncGenerator<(Report | Value)[], Ending | undefined> {
@@ -259,21 +278,14 @@ export class RemoteRun implements RunHandle {
     return status;
   }
 
-  async #attach(
-    order: Order,
-    readAhead: 'little' | 'endless' | 'finite' | undefined,
-  ): Promise<{ caller: Caller<PoolMethods>; run: number }> {
-    const caller = await this.#pool.caller();
-    const { run, notices, ...facts } = (await caller.call('open', { order, readAhead })).value;
+  async #attach(link: RunLink, order: Order, readAhead?: 'little' | 'endless' | 'finite'): Promise<RunLink> {
+    const { notices, ...facts } = (await link.caller.call('open', { run: link.run, order, readAhead })).value;
     Object.assign(this, facts);
     notices.forEach(this.#source.notify);
-    return (this.#link = { caller, run });
+    return (this.#link = link);
   }
 
-  async #send(
-    { caller, run }: { caller: Caller<PoolMethods>; run: number },
-    batches: NonNullable<Source['input']>['batches'],
-  ): Promise<boolean> {
+  async #send({ caller, run }: RunLink, batches: NonNullable<Source['input']>['batches']): Promise<boolean> {
     const { signal } = this.#source.stopped;
     try {
       for await (const batch of batches) if (!(await caller.call('input', { run, batch })).value) return false;
@@ -292,9 +304,10 @@ export class RemoteRun implements RunHandle {
     this.#source.notify(`${messageOf(error)}; waiting a minute for it`);
     while (!this.#isStopped && nowMs() < untilMs) {
       await sleep(SECOND_MS / 2);
-      const link = await this.#attach({ ...this.#order, start: { kind: 'resume', failed: false } }, undefined).catch(
-        () => undefined,
-      );
+      const link = await this.#pool
+        .caller()
+        .then((caller) => this.#attach({ caller, run: ++lastRun }, { ...this.#order, start: RETURN }))
+        .catch(() => undefined);
       if (link) return undefined;
     }
     throw error;

@@ -11,7 +11,7 @@ import { Store } from '../../store/store.ts';
 import { namesIn, OWNER_ONLY_FOLDER, replaceFile } from '../../system/files.ts';
 import type { Source } from './access.ts';
 import { checkName } from '../names.ts';
-import type { Order } from '../order.ts';
+import { type Order, RETURN } from '../order.ts';
 import { PoolService } from './service.ts';
 import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from '../sites.ts';
 import type { Context } from '../start.ts';
@@ -100,7 +100,11 @@ export class StandingPool implements Standing {
     if (present && this.#alone.has(present)) {
       const { start } = order;
       const isReturn =
-        start.kind === 'resume' && !start.failed && !present.job.isOver && !present.job.options.stopped.signal.aborted;
+        start.kind === 'resume' &&
+        !start.failed &&
+        !start.redo &&
+        !present.job.isOver &&
+        !present.job.options.stopped.signal.aborted;
       if (isReturn && workOf(order) !== workOf(present.order)) {
         throw usageError(
           `run ${present.name} is running, so its options cannot be changed`,
@@ -162,7 +166,7 @@ export class StandingPool implements Standing {
       return rmSync(file, { force: true });
     const { order, tenancy }: { order: Order; tenancy: Tenancy } = JSON.parse(readFileSync(file, 'utf8'));
     const source = { input: undefined, stopped: new AbortController(), notify: this.#notify };
-    const tenant = await this.open({ ...order, start: { kind: 'resume', failed: false } }, source, tenancy);
+    const tenant = await this.open({ ...order, start: RETURN }, source, tenancy);
     this.#alone.add(tenant);
     void tenant.job
       .over()

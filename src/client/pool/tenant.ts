@@ -12,9 +12,10 @@ import { Store } from '../../store/store.ts';
 import type { Reading, RunHandle, Source } from './access.ts';
 import type { Value } from '../feed.ts';
 import { Job, type Progress } from '../job.ts';
-import { admit, keyingFor, type Order } from '../order.ts';
+import { admit } from '../continuing/admit.ts';
+import { keyingFor, type Order } from '../order.ts';
 import type { Report } from '../reports.ts';
-import { type RunStatus, statusOf } from '../status.ts';
+import type { RunStatus } from '../status.ts';
 
 /** An unnamed run's outcomes are removed from the store once this many, or this much, have been taken. */
 const DISCARD_AFTER = { tasks: 250_000, chars: 256 * MIB };
@@ -53,16 +54,21 @@ export class Tenant implements RunHandle {
         throw usageError(`run ${name} may still have pilots of its own`, 'Remove them first, with "drover cancel".');
       }
       const runName = name ?? landlord.invent();
-      const ledger = name === undefined ? store.openRun(runName, spec) : await admit(store, name, order, notify);
+      const { ledger, input } =
+        name === undefined
+          ? { ...source, ledger: store.openRun(runName, spec) }
+          : await admit(store, name, order, source);
       const ticketShift = store.ticketBase - landlord.store.ticketBase;
       // Otherwise, what it had handed out was with the workers of another pool.
       const isAdopted = earlier?.ticketShift === ticketShift;
       if (name !== undefined && !isAdopted) store.dismissPilots('a pool took the run over');
-      if (source.input) await ledger.beginListing(keyingFor(order));
+      if (name === undefined && input) await ledger.beginListing(keyingFor(order));
       const job = new Job(landlord.coordinator, {
         ...order,
         ...source,
+        input,
         name: runName,
+        isKept: name !== undefined,
         store,
         ledger,
         id: earlier?.id,
@@ -132,13 +138,12 @@ export class Tenant implements RunHandle {
       // A script's runners stay for its next map, until it closes its pool.
       if (this.order.face === 'command' && this.order.spec.function)
         (await this.#landlord.coordinator.releaseRunners()).forEach((words) => this.job.options.notify(words));
-      if (!store.failure) this.job.dropEarlierOutput();
-      status = store.failure ? undefined : statusOf(store, this.name, undefined);
+      status = store.failure ? undefined : this.job.conclude();
     } finally {
       await store.close();
       this.#onClosed();
     }
-    if (status?.ending?.kind === 'badInput' && !ledger.hasEverHadTasks) removePool(store.folder);
+    if (status?.ending?.kind === 'badInput' && !ledger.hasEverHadTasks && !status.restart) removePool(store.folder);
     return status;
   }
 

@@ -31,12 +31,13 @@ export interface Standing {
 /** A client's input, a batch at a time. Each call returns when its batch has been taken, and the last when all are stored. */
 class Chute {
   readonly #changed = new Bell();
-  readonly #stopped: AbortSignal;
+  /** It is aborted when no more input is wanted. */
+  readonly stopped = new AbortController();
+  readonly #stopped = this.stopped.signal;
   #next: InputBatch | DroverError | null | undefined;
 
-  constructor(stopped: AbortSignal) {
-    this.#stopped = stopped;
-    stopped.addEventListener('abort', () => this.#changed.ring());
+  constructor() {
+    this.#stopped.addEventListener('abort', () => this.#changed.ring());
   }
 
   /** Null ends the input. False if no more is wanted. */
@@ -66,7 +67,6 @@ class Chute {
 
 interface Stay {
   tenant: Tenant;
-  chute: Chute;
   notices: string[];
   pages?: ReturnType<Tenant['pages']>;
   coming?: ReturnType<ReturnType<Tenant['pages']>['next']>;
@@ -77,9 +77,9 @@ function methodsOf(
   service: PoolService,
   standing: Standing | undefined,
   stays: Map<number, Stay>,
+  chutes: Map<number, Chute>,
   isGone: () => boolean,
 ) {
-  let lastRun = 0;
   const stayOf = (run: number): Stay => {
     const stay = stays.get(run);
     if (!stay) throw new DroverError('CLOSED', 'the run has been closed');
@@ -118,18 +118,34 @@ function methodsOf(
       );
     },
 
-    async open({ order, readAhead }: { order: Order; readAhead: TaskStream['readAhead'] | undefined }) {
-      const stopped = new AbortController();
-      const [chute, notices] = [new Chute(stopped.signal), new Array<string>()];
+    /** The client numbers its runs, so that it can send input at once: a continued run reads that before it opens. */
+    async open({
+      run,
+      order,
+      readAhead,
+    }: {
+      run: number;
+      order: Order;
+      readAhead: TaskStream['readAhead'] | undefined;
+    }) {
+      const [chute, notices] = [new Chute(), new Array<string>()];
+      const { stopped } = chute;
       const input = readAhead && { batches: chute.batches(), readAhead, onStored: () => chute.answer() };
+      chutes.set(run, chute);
+      stopped.signal.addEventListener('abort', () => chutes.delete(run));
       const notify = (notice: string): void => {
         if (notices.length < MAX_NOTICES) notices.push(notice);
       };
-      const tenant = await pool().open(order, { input, stopped, notify });
+      const tenant = await pool()
+        .open(order, { input, stopped, notify })
+        .catch((error: unknown) => {
+          stopped.abort();
+          throw error;
+        });
+      if (!input) chutes.delete(run);
       if (isGone()) pool().release(tenant);
-      stays.set(++lastRun, { tenant, chute, notices });
+      stays.set(run, { tenant, notices });
       return {
-        run: lastRun,
         name: tenant.name,
         from: tenant.from,
         progress: tenant.progress,
@@ -138,7 +154,7 @@ function methodsOf(
     },
 
     input: ({ run, batch, flaw }: { run: number; batch: InputBatch | null; flaw?: string }) =>
-      stayOf(run).chute.put(flaw === undefined ? batch : inputError(flaw)),
+      chutes.get(run)?.put(flaw === undefined ? batch : inputError(flaw)) ?? false,
 
     async page({ run, reading }: { run: number; reading: Reading }) {
       const stay = stayOf(run);
@@ -159,7 +175,8 @@ function methodsOf(
     },
 
     part: (run: number) => new WithBytes(...nextPart(stayOf(run))),
-    interrupt: ({ run, ending }: { run: number; ending: Ending }) => stays.get(run)?.tenant.stop(ending),
+    interrupt: ({ run, ending }: { run: number; ending: Ending }) =>
+      stays.has(run) ? stays.get(run)?.tenant.stop(ending) : chutes.get(run)?.stopped.abort(),
 
     async close(run: number) {
       const { tenant, notices } = stayOf(run);
@@ -177,14 +194,15 @@ export function receiveClients(service: PoolService, standing?: Standing): void 
   const visits = new Map<() => void, Map<number, Stay>>();
   const left = new Bell();
   service.coordinator.onClient = (link: Duplex, isHere: boolean) => {
-    const stays = new Map<number, Stay>();
+    const [stays, chutes] = [new Map<number, Stay>(), new Map<number, Chute>()];
     const hangUp: () => void = answerCalls(
       link,
       isHere,
-      methodsOf(service, standing, stays, () => !visits.has(hangUp)),
+      methodsOf(service, standing, stays, chutes, () => !visits.has(hangUp)),
       () => {
         visits.delete(hangUp);
         for (const { tenant } of stays.values()) standing?.release(tenant);
+        for (const [run, chute] of chutes) if (!stays.has(run)) chute.stopped.abort();
         left.ring();
       },
     );

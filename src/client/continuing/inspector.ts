@@ -1,0 +1,123 @@
+/** The inspector compares the stamps that a stored task ran with to the files and variables as they are now. */
+import { relative } from 'node:path';
+import type { Prerequisites, TaskFacts } from '../../coordinator/prerequisites.ts';
+import type { Ticket } from '../../model/attempt.ts';
+import { isSamePrerequisite, mayBeWritten, type Stamped, type Version } from '../../model/prerequisites.ts';
+import type { ReviewedTask } from '../../store/review.ts';
+import { parseStamps, type Stamps } from '../../store/stamps.ts';
+import type { Travelled } from '../../store/travelled.ts';
+import { eachAtOnce, isSameStamp, statsOf } from '../../system/stamps.ts';
+import { type Cause, changed, inputChanged, outputGone, returnedGone } from './causes.ts';
+
+/** A version of a shared prerequisite that is not the present one. */
+export interface StaleVersion {
+  version: Version;
+  stamp: string;
+  cause: Cause;
+}
+
+export interface Inspection {
+  /** A cause that makes the task due comes first, and otherwise one of its data. */
+  cause: Cause | undefined;
+  /** If its stamps should change, these are they: with the change accepted, and with only new declarations added. */
+  restamped?: { ticket: Ticket; accepted: Stamped[]; declared: Stamped[] };
+}
+
+const PRECEDENCE = { due: 0, data: 1, code: 2 };
+
+export function foremost(causes: (Cause | undefined)[]): Cause | undefined {
+  return causes.reduce(
+    (best, cause) => (cause && (!best || PRECEDENCE[cause.kind] < PRECEDENCE[best.kind]) ? cause : best),
+    undefined,
+  );
+}
+
+export class Inspector {
+  readonly stale: StaleVersion[] = [];
+  /** The run no longer has these prerequisites. */
+  readonly unused: Version[] = [];
+  /** Nothing is known of how these stood when the done tasks ran, so they are taken to be unchanged. */
+  readonly unstamped: Stamped[] = [];
+  readonly #prerequisites: Prerequisites;
+  readonly #stamps: Stamps;
+  readonly #travelled: Travelled;
+
+  constructor(prerequisites: Prerequisites, stamps: Stamps, travelled: Travelled) {
+    this.#prerequisites = prerequisites;
+    this.#stamps = stamps;
+    this.#travelled = travelled;
+  }
+
+  /** This comes before any task is inspected. */
+  async inspectShared(): Promise<void> {
+    const { shared } = this.#prerequisites;
+    const versions = this.#stamps.versions();
+    this.unused.push(...versions.filter((version) => !shared.some((other) => isSamePrerequisite(version, other))));
+    await eachAtOnce(shared, async (prerequisite) => {
+      const own = versions.filter((version) => isSamePrerequisite(version, prerequisite));
+      const stamp = await this.#prerequisites.stampOf(prerequisite, true, own.at(-1)?.stamp);
+      if (stamp === undefined || (mayBeWritten(prerequisite) && this.#stamps.isWritten(prerequisite.name))) return;
+      if (own.length === 0 && !mayBeWritten(prerequisite)) this.unstamped.push({ ...prerequisite, stamp });
+      const cause = prerequisite.role === 'input' ? inputChanged(prerequisite.name) : changed(prerequisite, true);
+      for (const version of own) if (!isSameStamp(stamp, version.stamp)) this.stale.push({ version, stamp, cause });
+    });
+  }
+
+  sharedCauseOf({ ticket, attemptId }: ReviewedTask): Cause | undefined {
+    if (this.stale.length === 0) return undefined;
+    const covering = this.stale.filter(
+      ({ version: { fromTicket, toTicket, lastAttempt } }) =>
+        ticket >= fromTicket && ticket < (toTicket ?? Infinity) && attemptId <= (lastAttempt ?? Infinity),
+    );
+    return foremost(covering.map(({ cause }) => cause));
+  }
+
+  /** `facts` are the task's as it is listed now. A file that is gone has not changed, since nothing could be run with it. */
+  async inspect({ ticket, stamps: json }: ReviewedTask, facts: TaskFacts): Promise<Inspection> {
+    const stamps = parseStamps(json);
+    const inputs = this.#prerequisites.ownInputsOf(facts);
+    const causes: Cause[] = [];
+    const accepted: Stamped[] = [];
+    for (const name of this.#prerequisites.declared('out', facts))
+      if (!(await statsOf(this.#prerequisites.pathOf(name)))) return { cause: outputGone(name) };
+    for (const earlier of stamps) {
+      if (earlier.role === 'returned') {
+        const gone = await this.#firstGone(facts.task);
+        if (gone === undefined) accepted.push(earlier);
+        else causes.push(returnedGone(gone));
+        continue;
+      }
+      const stamp = (await this.#prerequisites.stampOf(earlier, false, earlier.stamp)) ?? earlier.stamp;
+      accepted.push({ ...earlier, stamp });
+      if (isSameStamp(stamp, earlier.stamp)) continue;
+      if (earlier.role !== 'program' && inputs.includes(earlier.name)) return { cause: inputChanged(earlier.name) };
+      if (!mayBeWritten(earlier) || !this.#stamps.isWritten(earlier.name)) causes.push(changed(earlier, false));
+    }
+    const added: Stamped[] = [];
+    for (const name of inputs.filter((input) => !stamps.some((earlier) => earlier.name === input)))
+      added.push({
+        role: 'input',
+        name,
+        stamp: (await this.#prerequisites.stampOf({ role: 'input', name }, false)) ?? '',
+      });
+    if (causes.length + added.length === 0) return { cause: undefined };
+    return {
+      cause: foremost(causes),
+      restamped: { ticket, accepted: [...accepted, ...added], declared: [...stamps, ...added] },
+    };
+  }
+
+  async hasAnyChanged(stamps: Stamped[]): Promise<boolean> {
+    for (const earlier of stamps) {
+      const stamp = await this.#prerequisites.stampOf(earlier, false, earlier.stamp);
+      if (stamp !== undefined && !isSameStamp(stamp, earlier.stamp)) return true;
+    }
+    return false;
+  }
+
+  async #firstGone(task: number): Promise<string | undefined> {
+    for (const path of this.#travelled.returnedBy(task))
+      if (!(await statsOf(path))) return relative(this.#prerequisites.pathOf('.'), path);
+    return undefined;
+  }
+}

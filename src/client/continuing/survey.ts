@@ -1,0 +1,194 @@
+/** A survey finds which tasks of a stored run are up to date, which are to run, and why. It changes nothing. */
+import { setImmediate } from 'node:timers/promises';
+import type { TaskStream } from '../../coordinator/feeder.ts';
+import type { Prerequisites, TaskFacts } from '../../coordinator/prerequisites.ts';
+import type { Ticket } from '../../model/attempt.ts';
+import type { InputBatch, Keying } from '../../model/input.ts';
+import { mayBeWritten, type OnChange } from '../../model/prerequisites.ts';
+import type { Database } from '../../store/database.ts';
+import { Matcher } from '../../store/matching.ts';
+import type { StoredRun } from '../../store/queries.ts';
+import {
+  differenceOf,
+  graphNodes,
+  hasDependencies,
+  type ReviewedTask,
+  reviewedTasks,
+  taskNumbers,
+  ticketsUnderWay,
+} from '../../store/review.ts';
+import { parseStamps, Stamps } from '../../store/stamps.ts';
+import { Travelled } from '../../store/travelled.ts';
+import { eachAtOnce } from '../../system/stamps.ts';
+import { type Cause, CHOSEN, DIFFERENCES, DOWNSTREAM, FAILED, runChanged, UNFINISHED } from './causes.ts';
+import { foremost, type Inspection, Inspector } from './inspector.ts';
+import { type Lookahead, lookAhead } from './lookahead.ts';
+
+const SHOWN_NEW_TASKS = 3;
+/** These say how a task stands in `Survey.standing`. A task that is not listed has 0. */
+export const [DONE, OPEN, ENDED] = [1, 2, 3];
+
+export interface SurveyOptions {
+  database: Database;
+  /** This is the run's folder in the store. */
+  folder: string;
+  run: StoredRun;
+  prerequisites: Prerequisites;
+  keying: Keying;
+  /** It says how the run's description differs from the stored one, if it does. */
+  change: string | undefined;
+  onChange: OnChange;
+  retriesFailed: boolean;
+  /** The user has chosen these tasks to run again. */
+  chosen: Iterable<number[]>;
+  /** Undefined if the stored listing stands. */
+  input: TaskStream | undefined;
+  stopped: AbortSignal;
+}
+
+export class Survey {
+  readonly options: SurveyOptions;
+  readonly inspector: Inspector;
+  /** Both are indexed by a task's number. A task with no cause stays as it is. */
+  readonly standing: Uint8Array;
+  readonly causes: (Cause | undefined)[];
+  /** The input has so many tasks that the store lacks, and these are the first of them. */
+  readonly added: { count: number; first: TaskFacts[] } = { count: 0, first: [] };
+  readonly restamped = new Map<number, NonNullable<Inspection['restamped']>>();
+  /** What these unfinished tasks have done so far was done with other inputs or code. */
+  readonly spoilt: number[] = [];
+  matcher: Matcher | undefined;
+  lookahead: Lookahead | undefined;
+  readonly #stamps: Stamps;
+  readonly #runCause: Cause | undefined;
+  readonly #underWay: Map<number, Ticket>;
+  /** These tasks are not done, and have had an attempt. */
+  readonly #begun = new Set<number>();
+  #unlisted: number;
+
+  static async take(options: SurveyOptions): Promise<Survey> {
+    const survey = new Survey(options);
+    await survey.inspector.inspectShared();
+    if (options.input) await survey.#seeInput(options.input);
+    await survey.#seeTheRest();
+    for (const tasks of options.chosen) for (const task of tasks) survey.causes[task] = CHOSEN;
+    survey.#followDependencies();
+    return survey;
+  }
+
+  private constructor(options: SurveyOptions) {
+    const { database, run, prerequisites, change } = options;
+    const lastTask = Number(database.value('SELECT max(task) FROM tasks WHERE run = ?', run.id));
+    const readOnly = (): void => {};
+    this.options = options;
+    this.standing = new Uint8Array(lastTask + 1);
+    this.causes = Array.from({ length: lastTask + 1 });
+    this.#unlisted = lastTask;
+    this.#stamps = new Stamps(database, readOnly, run.id);
+    this.#runCause = change === undefined ? undefined : runChanged(change);
+    this.#underWay = ticketsUnderWay(database, run.id);
+    this.inspector = new Inspector(prerequisites, this.#stamps, new Travelled(database, readOnly, run.id));
+  }
+
+  /** Whether a task with this cause runs. Any other cause needs the user's word, or leaves a result that is marked. */
+  makesRun(cause: Cause | undefined): boolean {
+    return cause !== undefined && (cause.kind === 'due' || this.options.onChange === 'update');
+  }
+
+  assumeUpdate(): void {
+    this.options.onChange = 'update';
+    this.#followDependencies();
+  }
+
+  /** Whether unfinished tasks go on from their checkpoints, although their code has changed. */
+  get keepsProgress(): boolean {
+    return this.options.onChange === 'acceptMended' || this.options.onChange === 'leave';
+  }
+
+  async #seeInput(input: TaskStream): Promise<void> {
+    const { database, folder, run, keying, stopped } = this.options;
+    const matcher = (this.matcher = new Matcher(database, run.id, keying));
+    await matcher.indexStoredTasks(run.listedTo);
+    const see = async (batch: InputBatch): Promise<boolean> => {
+      const matches = (batch.matches = database.transaction(() => matcher.match(batch.inputs)));
+      const listed = new Map<number, TaskFacts>();
+      for (const [index, text] of batch.inputs.entries()) {
+        const task = matches.get(index);
+        const facts = { task: task ?? 0, input: text, terms: batch.terms?.[index] };
+        if (task !== undefined) listed.set(task, facts);
+        else if (this.added.count++ < SHOWN_NEW_TASKS) this.added.first.push(facts);
+      }
+      await this.#see([...listed.keys()], (stored) => listed.get(stored.task));
+      return (this.#unlisted -= listed.size) > 0;
+    };
+    this.lookahead = await lookAhead(input, { folder, stopped, isGraph: hasDependencies(database, run.id), see });
+  }
+
+  /** Where the input has not been read to its end, any stored task may yet be listed. */
+  async #seeTheRest(): Promise<void> {
+    const { database, run, stopped } = this.options;
+    const end = !this.lookahead ? run.listedTo : this.lookahead.isWhole ? -Infinity : Infinity;
+    const factsOf = ({ task, position, input, relisted, terms }: ReviewedTask): TaskFacts | undefined =>
+      position < end ? { task, input: relisted ?? input, terms: JSON.parse(terms ?? 'null') } : undefined;
+    for (const tasks of this.#unlisted > 0 ? taskNumbers(database, run.id) : []) {
+      await this.#see(
+        tasks.filter((task) => !this.standing[task]),
+        factsOf,
+      );
+      await setImmediate();
+      stopped.throwIfAborted();
+    }
+  }
+
+  /** `factsOf` gives a task as it is listed, and undefined for one that is not. */
+  async #see(tasks: number[], factsOf: (stored: ReviewedTask) => TaskFacts | undefined): Promise<void> {
+    const { database, run, keying, retriesFailed } = this.options;
+    await eachAtOnce(reviewedTasks(database, run.id, tasks), async (stored) => {
+      const { task, state } = stored;
+      const facts = factsOf(stored);
+      if (facts) this.standing[task] = state === 'done' ? DONE : state === 'waiting' || retriesFailed ? OPEN : ENDED;
+      const difference = facts && differenceOf(stored, { input: facts.input, terms: facts.terms }, keying);
+      if (state !== 'done') return this.#seeUnfinished(stored, difference !== undefined);
+      const shared = foremost([this.#runCause, this.inspector.sharedCauseOf(stored)]);
+      const own = facts && (await this.inspector.inspect(stored, facts));
+      if (own?.restamped) this.restamped.set(task, own.restamped);
+      this.causes[task] = foremost([difference && DIFFERENCES[difference], own?.cause, shared]);
+    });
+  }
+
+  async #seeUnfinished(
+    { task, state, ticket: lastTicket, stamps: json }: ReviewedTask,
+    isAltered: boolean,
+  ): Promise<void> {
+    const ticket = this.#underWay.get(task);
+    if (this.standing[task] === OPEN) this.causes[task] = state === 'failed' ? FAILED : UNFINISHED;
+    if (this.standing[task] !== OPEN || (ticket === undefined && lastTicket === 0)) return;
+    this.#begun.add(task);
+    const stamps = ticket === undefined ? parseStamps(json) : this.#stamps.ownOf(ticket);
+    const fixed = stamps.filter((stamped) => (this.keepsProgress ? stamped.role === 'input' : !mayBeWritten(stamped)));
+    if (isAltered || (await this.inspector.hasAnyChanged(fixed))) this.spoilt.push(task);
+  }
+
+  /** A task that runs makes all that come after it run too. The stored edges serve, since new ones are a cause anyway. */
+  #followDependencies(): void {
+    const { database, run } = this.options;
+    const isToRun = (task: number): boolean => this.standing[task] !== 0 && this.makesRun(this.causes[task]);
+    if (!this.causes.some((_, task) => isToRun(task)) || !hasDependencies(database, run.id)) return;
+    const ids = new Map<number, string>();
+    const dependants = new Map<string, number[]>();
+    for (const { task, id, after } of graphNodes(database, run.id)) {
+      if (id !== null) ids.set(task, id);
+      const parents: string[] = JSON.parse(after ?? '[]');
+      for (const parent of parents) if (!dependants.get(parent)?.push(task)) dependants.set(parent, [task]);
+    }
+    // The set grows while it is gone through.
+    const running = new Set([...ids.keys()].filter(isToRun));
+    for (const parent of running) {
+      for (const task of dependants.get(ids.get(parent) ?? '') ?? []) {
+        if (this.#begun.delete(task)) this.spoilt.push(task);
+        if (!this.makesRun(this.causes[task])) this.causes[task] = DOWNSTREAM;
+        if (ids.has(task)) running.add(task);
+      }
+    }
+  }
+}

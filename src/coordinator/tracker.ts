@@ -1,0 +1,185 @@
+/**
+ * The tracker stamps a task's prerequisites just before the task is handed out, and stores the stamps first. When the
+ * attempt ends, it looks again at the files that the task may have written, and checks that its outputs are there.
+ */
+import { dirname } from 'node:path';
+import { type Outcome, succeeded, type Ticket } from '../model/attempt.ts';
+import { printable } from '../model/bytes.ts';
+import {
+  isSamePrerequisite,
+  mayBeWritten,
+  type Prerequisite,
+  type Stamped,
+  type Version,
+} from '../model/prerequisites.ts';
+import { SECOND_MS } from '../model/units.ts';
+import type { Stamps } from '../store/stamps.ts';
+import type { Store } from '../store/store.ts';
+import { nowMs } from '../system/clock.ts';
+import { eachAtOnce, isFolderStamp, isSameStamp, refresh, statsOf } from '../system/stamps.ts';
+import type { Prerequisites, TaskFacts } from './prerequisites.ts';
+
+/** A shared file that changes this often while tasks run is taken to be their log, and not the user's edits. */
+const CHANGES_OF_A_LOG = 3;
+/** Stamping a folder means listing all of it. */
+const FOLDER_PAUSE_MS = 10 * SECOND_MS;
+const MIN_SWEPT = 1024;
+
+export interface TrackedAttempt extends TaskFacts {
+  /** This is its ticket in the run's store. */
+  ticket: Ticket;
+  /** Undefined until it has ended. */
+  outcome: Outcome | undefined;
+}
+
+interface Shared extends Prerequisite {
+  version: Version | undefined;
+  changes: number;
+  lookedAtMs: number;
+}
+
+export interface TrackerOptions {
+  store: Store;
+  /** Undefined for a run that nobody can continue, of which only the outputs are checked. */
+  stamps: Stamps | undefined;
+  prerequisites: Prerequisites;
+  notify: (message: string) => void;
+}
+
+export class Tracker {
+  readonly #options: TrackerOptions;
+  readonly #prerequisites: Prerequisites;
+  #shared: Shared[];
+  /** For each attempt under way, these are the files that were there at its start and that it may write. */
+  readonly #watched = new Map<Ticket, Stamped[]>();
+  #watchedAfterSweep = 0;
+  #nextTicket: Ticket;
+  #hasMissedInput = false;
+
+  constructor(options: TrackerOptions) {
+    const { store, stamps, prerequisites } = options;
+    const present = stamps?.versions().filter(({ toTicket }) => toTicket === null) ?? [];
+    this.#options = options;
+    this.#prerequisites = prerequisites;
+    this.#nextTicket = store.ticketBase + 1;
+    this.#shared = (stamps ? prerequisites.shared : [])
+      .filter((shared) => !mayBeWritten(shared) || !stamps?.isWritten(shared.name))
+      .map(({ role, name }) => {
+        const version = present.find((candidate) => isSamePrerequisite(candidate, { role, name }));
+        return { role, name, version, changes: 0, lookedAtMs: -Infinity };
+      });
+  }
+
+  async beforeAttempts(attempts: TrackedAttempt[]): Promise<void> {
+    const { stamps } = this.#options;
+    if (!stamps) return;
+    await this.#lookAtShared(this.#shared);
+    for (const { ticket } of attempts) this.#nextTicket = Math.max(this.#nextTicket, ticket + 1);
+    const looks: { ticket: Ticket; prerequisite: Prerequisite; isRead: boolean }[] = [];
+    for (const attempt of attempts) {
+      const { ticket } = attempt;
+      const { reads, writes } = this.#prerequisites.ownOf(attempt);
+      for (const prerequisite of reads) looks.push({ ticket, prerequisite, isRead: true });
+      for (const name of writes) looks.push({ ticket, prerequisite: { role: 'file', name }, isRead: false });
+    }
+    const own = new Map<Ticket, Stamped[]>();
+    await eachAtOnce(looks, async ({ ticket, prerequisite, isRead }) => {
+      const stamp = await this.#stampOf(prerequisite, false);
+      if (stamp === undefined) return;
+      const stamped = { ...prerequisite, stamp };
+      if (isRead && !own.get(ticket)?.push(stamped)) own.set(ticket, [stamped]);
+      if (mayBeWritten(stamped) && !this.#watched.get(ticket)?.push(stamped)) this.#watched.set(ticket, [stamped]);
+    });
+    stamps.saveOwn([...own].map(([ticket, stamped]) => ({ ticket, stamps: stamped })));
+  }
+
+  /** It gives an error to the outcome of each attempt that has succeeded without making its outputs. */
+  async afterAttempts(attempts: TrackedAttempt[]): Promise<void> {
+    const { store, stamps } = this.#options;
+    await this.#lookAtShared(this.#shared.filter(mayBeWritten));
+    const watched: Stamped[] = [];
+    const outputs: { outcome: Outcome; name: string }[] = [];
+    for (const attempt of attempts) {
+      const { ticket, outcome } = attempt;
+      const isAdopted = ticket <= store.ticketBase;
+      for (const file of (isAdopted ? stamps?.ownOf(ticket).filter(mayBeWritten) : this.#watched.get(ticket)) ?? [])
+        watched.push(file);
+      this.#watched.delete(ticket);
+      if (outcome && succeeded(outcome))
+        for (const name of this.#prerequisites.declared('out', attempt)) outputs.push({ outcome, name });
+    }
+    const written: string[] = [];
+    await eachAtOnce(watched, async (file) => {
+      await refresh(this.#prerequisites.pathOf(file.name));
+      const stamp = await this.#prerequisites.stampOf(file, false, file.stamp);
+      if (stamp === undefined || !isSameStamp(stamp, file.stamp)) written.push(file.name);
+    });
+    stamps?.noteWritten(written);
+    await eachAtOnce(outputs, async ({ outcome, name }) => {
+      if (await this.#isThere(this.#prerequisites.pathOf(name))) return;
+      outcome.error ??= `it did not make its output ${printable(name, 200)}`;
+      outcome.result = null;
+    });
+  }
+
+  /** Forgets the attempts that were lost or given back. */
+  sweep(isLive: (ticket: Ticket) => boolean): void {
+    if (this.#watched.size < 2 * this.#watchedAfterSweep + MIN_SWEPT) return;
+    for (const ticket of this.#watched.keys()) if (!isLive(ticket)) this.#watched.delete(ticket);
+    this.#watchedAfterSweep = this.#watched.size;
+  }
+
+  /** An NFS client remembers that a name was missing until it looks at the folder again. */
+  async #isThere(path: string): Promise<boolean> {
+    await refresh(path);
+    if (await statsOf(path)) return true;
+    await refresh(dirname(path));
+    return (await statsOf(path)) !== undefined;
+  }
+
+  /** A declared input that is missing gets an empty stamp, so that its coming is a change. */
+  async #stampOf(prerequisite: Prerequisite, isShared: boolean, earlier?: string): Promise<string | undefined> {
+    const stamp = await this.#prerequisites.stampOf(prerequisite, isShared, earlier);
+    if (stamp !== undefined || prerequisite.role !== 'input') return stamp;
+    if (!this.#hasMissedInput)
+      this.#options.notify(
+        `the input ${printable(prerequisite.name, 200)} does not exist here; --in takes a path, and no pattern`,
+      );
+    this.#hasMissedInput = true;
+    return '';
+  }
+
+  #lookAtShared(all: Shared[]): Promise<void> {
+    const due = all.filter(({ role, version, lookedAtMs }) => {
+      if (role === 'variable') return lookedAtMs === -Infinity;
+      return !isFolderStamp(version?.stamp ?? '') || nowMs() > lookedAtMs + FOLDER_PAUSE_MS;
+    });
+    return eachAtOnce(due, async (shared) => {
+      if (shared.version && mayBeWritten(shared)) await refresh(this.#prerequisites.pathOf(shared.name));
+      const stamp = await this.#stampOf(shared, true, shared.version?.stamp);
+      const { version } = shared;
+      if (version && stamp !== undefined && isSameStamp(stamp, version.stamp)) version.stamp = stamp;
+      else if (version || stamp !== undefined) this.#noteChange(shared, stamp);
+      shared.lookedAtMs = nowMs();
+    });
+  }
+
+  #noteChange(shared: Shared, stamp: string | undefined): void {
+    const { store, stamps, notify } = this.#options;
+    const { role, name, version } = shared;
+    const isDuringRun = version !== undefined && shared.lookedAtMs > -Infinity;
+    if (version) {
+      const lastAttempt = mayBeWritten(shared) ? store.lastAttempt : null;
+      stamps?.saveVersion({ ...version, toTicket: this.#nextTicket, lastAttempt });
+    }
+    if (isDuringRun) shared.changes++;
+    if (shared.changes === 1 && isDuringRun && !mayBeWritten(shared))
+      notify(`${printable(name, 200)} has changed during the run, so the tasks that began earlier are out of date`);
+    if (shared.changes < CHANGES_OF_A_LOG || !mayBeWritten(shared)) {
+      shared.version = stamp === undefined ? stamp : stamps?.openVersion({ role, name, stamp }, this.#nextTicket);
+      return;
+    }
+    stamps?.noteWritten([name]);
+    this.#shared = this.#shared.filter((other) => other !== shared);
+  }
+}

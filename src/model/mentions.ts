@@ -1,0 +1,107 @@
+/** This module parses a command to find the programs, paths and variables that it mentions. It looks at no file. */
+import { basename, isAbsolute } from 'node:path';
+import { type Command, forEachChild, parse, type SyntaxNode, type Word, type WordPart } from 'unbash';
+import { SHELL_WORDS } from './shell-words.ts';
+
+export interface Mention {
+  /** A `command` is a program's name or path. An `output` is a path that the command says it will write. */
+  as: 'command' | 'script' | 'argument' | 'output' | 'variable';
+  text: string;
+  /** The argument of each `cd` that comes before it. */
+  after: string[];
+}
+
+/** The first argument of these that is no option is a script. */
+const INTERPRETER =
+  /^(?:(?:python|pypy|perl|ruby|php|lua|tclsh)[\d.]*|(?:ba|da|z|k|c|tc)?sh|Rscript|julia|node|octave|source|\.)$/;
+/** The first argument of these that is no option, number or assignment is a command. */
+const WRAPPER = /^(?:exec|command|env|time|timeout|nice|ionice|nohup|stdbuf|srun|mpirun|mpiexec|taskset|xvfb-run)$/;
+const WRITES = new Set(['>', '>>', '>|', '&>', '&>>']);
+/** A `cd` inside one of these does not last beyond it. */
+const SUBSHELLS = new Set(['Subshell', 'CommandExpansion', 'ProcessSubstitution', 'Pipeline']);
+
+type Variables = Record<string, string | undefined>;
+
+function variableOf(part: SyntaxNode): string | undefined {
+  if (part.type === 'SimpleExpansion') return part.text.slice(1);
+  return part.type === 'ParameterExpansion' ? part.parameter : undefined;
+}
+
+/** Undefined if only the shell can tell, as for a pattern or a substitution. */
+function textOfParts(parts: readonly WordPart[], env: Variables): string | undefined {
+  let text = '';
+  for (const part of parts) {
+    const isPlainVariable = part.type === 'SimpleExpansion' || (part.type === 'ParameterExpansion' && !part.operation);
+    const isLiteral = part.type === 'Literal' || part.type === 'SingleQuoted' || part.type === 'AnsiCQuoted';
+    const piece = isLiteral
+      ? part.value
+      : part.type === 'DoubleQuoted'
+        ? textOfParts(part.parts, env)
+        : isPlainVariable
+          ? env[variableOf(part) ?? '']
+          : undefined;
+    if (piece === undefined) return undefined;
+    text += piece;
+  }
+  return text;
+}
+
+function textOf(word: Word, env: Variables): string | undefined {
+  const text = word.parts ? textOfParts(word.parts, env) : word.value;
+  return word.text.startsWith('~/') ? text?.replace('~', () => env.HOME ?? '~') : text;
+}
+
+/** How each word of a simple command is used. Of `--input=a.txt` or `if=a.txt`, the path is what follows the sign. */
+function usesOf(words: (string | undefined)[]): Pick<Mention, 'as' | 'text'>[] {
+  const uses: Pick<Mention, 'as' | 'text'>[] = [];
+  let expected: Mention['as'] = 'command';
+  for (const word of words) {
+    const value = word === undefined ? undefined : /^[\w-]+=(.*)$/s.exec(word)?.[1];
+    if (value) uses.push({ as: 'argument', text: value });
+    if (word === '-c' || word === '-m' || word === '-e') expected = expected === 'script' ? 'argument' : expected;
+    if (
+      word?.startsWith('-') ||
+      (expected === 'command' && (value !== undefined || /^[\d.]+[smhd]?$/.test(word ?? '')) && word !== '.')
+    )
+      continue;
+    const as: Mention['as'] = expected;
+    if (word && (as !== 'command' || !SHELL_WORDS.has(word))) uses.push({ as, text: word });
+    const program = basename(word ?? '');
+    if (as === 'output') continue;
+    if (INTERPRETER.test(program) && (as === 'command' || !['.', 'source'].includes(program))) expected = 'script';
+    else if (as === 'command') expected = WRAPPER.test(program) ? 'command' : program === 'tee' ? 'output' : 'argument';
+    else expected = 'argument';
+  }
+  return uses;
+}
+
+function wordsOf({ name, args }: Command, env: Variables): (string | undefined)[] {
+  return [...(name ? [name] : []), ...args].map((word) => (word.type === 'Word' ? textOf(word, env) : undefined));
+}
+
+/** `env` has the values with which variables in paths are filled in. */
+export function mentionsIn(command: string, env: Variables): Mention[] {
+  const mentions: Mention[] = [];
+  let after: string[] = [];
+  const mention = (as: Mention['as'], word: Word | undefined): void => {
+    const text = word && textOf(word, env);
+    if (text) mentions.push({ as, text, after });
+  };
+  const visit = (node: SyntaxNode): void => {
+    const outside = after;
+    const variable = variableOf(node);
+    if (variable !== undefined) mentions.push({ as: 'variable', text: variable, after });
+    if (node.type === 'Redirect' && node.operator === '<') mention('argument', node.target);
+    if (node.type === 'Redirect' && WRITES.has(node.operator)) mention('output', node.target);
+    if (node.type === 'Assignment' && node.value.type === 'Word') mention('argument', node.value);
+    if (node.type === 'For') for (const word of node.wordlist ?? []) mention('argument', word);
+    const words = node.type === 'Command' ? wordsOf(node, env) : [];
+    for (const use of usesOf(words)) mentions.push({ ...use, after });
+    forEachChild(node, visit);
+    const folder = words[0] === 'cd' ? words.at(-1) : undefined;
+    if (folder !== undefined) after = isAbsolute(folder) ? [folder] : [...after, folder];
+    if (SUBSHELLS.has(node.type)) after = outside;
+  };
+  visit(parse(command));
+  return mentions;
+}

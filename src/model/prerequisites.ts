@@ -1,0 +1,67 @@
+/** A task's prerequisites are the files and variables that its result depends on. This module has their types. */
+import type { Template } from './template.ts';
+
+/**
+ * | Role       | Its name is                                                | A change while the task runs is |
+ * | ---------- | ---------------------------------------------------------- | ------------------------------- |
+ * | `program`  | a command that is found on the PATH, or an exported function | the user's                    |
+ * | `script`   | the path of a program, or of what an interpreter is given  | the user's                      |
+ * | `input`    | a path that was declared with `--in`                       | the user's                      |
+ * | `file`     | a word of the command that is the path of a file           | the task's own work             |
+ * | `sent`     | a path that `--file` sends to this task alone              | the task's own work             |
+ * | `variable` | a variable that the run passes on or the command expands   | impossible                      |
+ * | `returned` | empty, and stands for all the files that the task returned | not looked at                   |
+ */
+export type Role = 'program' | 'script' | 'input' | 'file' | 'sent' | 'variable' | 'returned';
+
+export interface Prerequisite {
+  role: Role;
+  /** A path is relative to the run's working folder, unless it is absolute. */
+  name: string;
+}
+
+/** A stamp is text by which a later state of the prerequisite can be told from this one. */
+export interface Stamped extends Prerequisite {
+  stamp: string;
+}
+
+export function mayBeWritten({ role }: Prerequisite): boolean {
+  return role === 'file' || role === 'sent';
+}
+
+/** A path stays the same prerequisite when it is declared, or no longer declared. */
+export function isSamePrerequisite(a: Prerequisite, b: Prerequisite): boolean {
+  const spaceOf = ({ role }: Prerequisite): string => (role === 'program' || role === 'variable' ? role : 'path');
+  return a.name === b.name && spaceOf(a) === spaceOf(b);
+}
+
+/** One state of a prerequisite that all of a run's tasks share, and the attempts that it covers. */
+export interface Version extends Stamped {
+  id: number;
+  /** It covers the tickets from this one, up to but not including `toTicket`, which is null while it is the present one. */
+  fromTicket: number;
+  toTicket: number | null;
+  /** Attempts with higher ids were running when it changed, and may have changed it themselves. */
+  lastAttempt: number | null;
+}
+
+/** These are the paths that `--in` and `--out` declare. Those of a run have placeholders, and those of one task do not. */
+export interface Declarations<Path extends string | Template = string> {
+  in?: Path[];
+  out?: Path[];
+}
+
+/** What to do with finished tasks that are out of date for a reason that was not declared. */
+export type OnChange =
+  /** The run is not opened. */
+  | 'refuse'
+  /** They run again. */
+  | 'update'
+  /** Their results stay, marked, and count as up to date from now on. */
+  | 'keepDone'
+  /** The same for a change to code, or to what all tasks share. Results of other changes stay out of date. */
+  | 'acceptMended'
+  /** Their results stay, marked and out of date. */
+  | 'leave'
+  /** Every task is forgotten. */
+  | 'restart';
