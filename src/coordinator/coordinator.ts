@@ -24,6 +24,7 @@ import type { Store } from '../store/store.ts';
 import { Bell, nowMs } from '../system/clock.ts';
 import { Asks, type Measure } from './asks.ts';
 import { Doors } from './doors.ts';
+import { RunnerExits } from './exits.ts';
 import { Inbox, type Mail } from './inbox.ts';
 import { Intake } from './intake.ts';
 import { Links } from './links.ts';
@@ -52,6 +53,7 @@ export class Coordinator {
   readonly turned = new Bell();
   hasEnded = false;
   readonly doors: Doors;
+  readonly exits = new RunnerExits();
   /** Takes the link of each client that has shown its key. */
   onClient: (link: Duplex, isHere: boolean) => void = (link) => link.destroy();
   /** The last chance to tell clients anything. */
@@ -109,7 +111,8 @@ export class Coordinator {
       checkpointsOf: (run) => this.#runs.get(run)?.options.ledger.checkpoints,
       onMeasured: (worker, measure) => this.#asks.measured(worker, measure),
       onReleased: (id) => this.#asks.released(id),
-      onRunnerEnded: (words) => {
+      onRunnerEnded: (words, runs) => {
+        this.exits.hear(words, runs);
         notify(words);
         for (const heard of this.#releases) heard.add(words);
       },
@@ -162,6 +165,8 @@ export class Coordinator {
     if (run.over) return run;
     this.#runs.set(run.id, run);
     this.#works.set(run.id, options);
+    // A script's map that has no name leaves no ending to correct.
+    if (!this.#standing || store !== this.#store) this.exits.watch(run);
     const shift = this.#intake.shiftIn(store);
     const held = ledger.held().map((attempt) => ({ ...attempt, ticket: attempt.ticket - shift }));
     this.#inbox.post({
@@ -265,6 +270,7 @@ export class Coordinator {
     // Loads come first: they tell of the store as it was before this turn's outcomes.
     const loads = [...this.#runs.values()].flatMap((run) => run.guarded(() => this.#load(run)) ?? []);
     const effects = step(this.#state, loads.length > 0 ? [...loads, ...events] : events, nowMs());
+    this.exits.amend(effects.changes);
     this.#commit(effects.changes);
     this.onAttempts?.(effects.changes.attempts);
     for (const receipt of receipts) receipt(!this.#store.failure);

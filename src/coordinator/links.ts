@@ -33,7 +33,7 @@ export interface LinksOptions {
   checkpointsOf(run: RunId): Checkpoints | undefined;
   onMeasured(worker: string, measure: Measure): void;
   onReleased(id: number): void;
-  onRunnerEnded(words: string): void;
+  onRunnerEnded(words: string, runs: RunId[]): void;
   /** Takes something that the user should hear once. */
   remark(message: string): void;
 }
@@ -44,6 +44,9 @@ const REMARKS = {
   homeless:
     'a worker lacks the working folder, so its tasks run in a scratch folder; ' +
     '--file sends files there, and --return brings them back',
+  cutOff:
+    'a runner exited with timers or connections still open; ' +
+    'await any work that must finish, and close or unref() the rest',
 };
 
 /** How many versions of code a worker keeps beside those of its live runs. */
@@ -276,7 +279,7 @@ export class Links {
       case 'released':
         return this.#options.onReleased(news.id);
       case 'runnerEnded':
-        return this.#options.onRunnerEnded(news.words);
+        return this.#options.onRunnerEnded(news.words, news.runs);
       case 'started': {
         const { ticket, slot, startedAtMs } = news;
         return void events.push({ kind: 'attemptStarted', worker, ticket, slot, startedAtMs: startedAtMs + offsetMs });

@@ -9,6 +9,7 @@ import { PoolService } from '../client/pool/service.ts';
 import { prepareSites } from '../client/sites.ts';
 import { Coordinator } from '../coordinator/coordinator.ts';
 import { DroverError } from '../model/errors.ts';
+import { isFailedExit } from '../model/runner.ts';
 import { poolsFolder, removePool } from '../store/layout.ts';
 import { pilotsOf } from '../store/queries.ts';
 import { Store } from '../store/store.ts';
@@ -18,6 +19,10 @@ import { checkKeys, whereOf } from './options.ts';
 import type { ConnectOptions, PoolOptions } from './types.ts';
 
 export const notify = (message: string): void => void process.stderr.write(`drover: ${message}\n`);
+
+function checkExit(failure: string | undefined): void {
+  if (failure !== undefined) throw new DroverError('OUTPUT', failure);
+}
 
 export interface Backing {
   access: PoolAccess;
@@ -66,9 +71,11 @@ export async function ownPool(options: PoolOptions): Promise<Backing> {
       // Pilots that could not be cancelled stay on record, for the guard and `drover clean` to try again.
       const isClear = !store.failure && pilotsOf(store, 'unended').length === 0;
       await store.close();
-      if (!isClear) return;
-      removePool(folder);
-      callOffGuard();
+      if (isClear) {
+        removePool(folder);
+        callOffGuard();
+      }
+      checkExit(coordinator.exits.firstFailure);
     },
   };
 }
@@ -84,8 +91,10 @@ export async function joinedPool(pool: string, options: ConnectOptions): Promise
     started: () => Promise.resolve(),
     async close(settled) {
       await settled();
-      (await access.releaseRunners()).forEach(notify);
+      const heard = await access.releaseRunners();
+      heard.forEach(notify);
       await access.close();
+      checkExit(heard.find(isFailedExit));
     },
   };
 }

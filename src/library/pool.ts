@@ -19,7 +19,12 @@ const stackHere = (): string | undefined => new Error().stack;
 const openPools = new Set<ScriptPool>();
 
 function closeOpenPools(): void {
-  for (const pool of openPools) pool.close().catch((error: unknown) => notify(String(error)));
+  for (const pool of openPools) {
+    pool.close().catch((error: unknown) => {
+      notify(String(error));
+      process.exitCode ||= 1;
+    });
+  }
 }
 
 export async function poolOn(backing: Backing, name: string | undefined): Promise<Pool> {

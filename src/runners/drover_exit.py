@@ -7,23 +7,81 @@ import io
 import os
 import stat
 import sys
+import traceback
 from typing import Any, Callable, List, Set
 
 from drover_modules import SourceLoader
 
 COMPRESSORS = ("gzip", "bz2", "lzma")
-own_handlers: List[Callable[..., Any]] = []
+
+
+class Handler:
+    """An exit handler that notes its failure. Python would only print that, and then exit with 0."""
+
+    has_failed = False
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __eq__(self, other: object) -> bool:
+        """`atexit.unregister` finds a handler by equality."""
+        return self.function == other
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            self.function(*args, **kwargs)
+        except SystemExit as request:
+            Handler.has_failed |= bool(request.code)
+        except BaseException as error:
+            Handler.has_failed = True
+            traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
+
+
+own_handlers: List[Handler] = []
+plain_files: List[Any] = []
+
+
+def open_streams() -> List[Any]:
+    if written_fds() <= INHERITED_FDS:
+        return []
+    return [value for value in gc.get_objects() if issubclass(type(value), io.IOBase)]
+
+
+def is_plain_file(stream: Any) -> bool:
+    try:
+        buffer = stream.buffer if type(stream) is io.TextIOWrapper else stream
+        is_plain = type(buffer) in (io.BufferedWriter, io.BufferedRandom) and type(buffer.raw) is io.FileIO
+        return is_plain and stat.S_ISREG(os.fstat(buffer.fileno()).st_mode)
+    except (ValueError, AttributeError, OSError):
+        return False  # It was closed or detached.
+
+
+def find_plain_files() -> None:
+    """Looks for the files that are kept open between calls. The search is too slow to do for every call."""
+    plain_files[:] = filter(is_plain_file, open_streams())
+
+
+def flush_plain_files() -> None:
+    """What a finished call wrote must outlast a later call that crashes the runner or has it killed."""
+    for stream in plain_files:
+        try:
+            stream.flush()
+        except ValueError:
+            pass  # It has been closed since.
 
 
 def close_files() -> None:
     """Runs after all other exit handlers. Python's collector may close a file before a buffer that writes to it."""
-    if written_fds() <= INHERITED_FDS:
-        return
-    streams = [value for value in gc.get_objects() if issubclass(type(value), io.IOBase)]
+    streams = open_streams()
     # Text goes into a compressed file, and that into a plain one.
     streams.sort(key=lambda stream: (not isinstance(stream, io.TextIOBase), type(stream).__module__ not in COMPRESSORS))
     for stream in streams:
-        finish(stream)
+        Handler(finish)(stream)
+    plain_files.clear()
+    if Handler.has_failed:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(1)
 
 
 def finish(stream: Any) -> None:
@@ -33,10 +91,13 @@ def finish(stream: Any) -> None:
             return
     except (ValueError, AttributeError):
         return  # It was detached, or never opened.
-    if type(stream).__module__ in COMPRESSORS:
-        stream.close()
-    else:
-        stream.flush()
+    try:
+        if type(stream).__module__ in COMPRESSORS:
+            stream.close()
+        else:
+            stream.flush()
+    except (ValueError, BrokenPipeError):
+        pass  # The file or the process behind it was closed on purpose.
 
 
 def watch_exit_handlers() -> None:
@@ -45,9 +106,11 @@ def watch_exit_handlers() -> None:
     register(close_files)
 
     def noting(handler: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if isinstance(sys._getframe(1).f_globals.get("__loader__"), SourceLoader):
-            own_handlers.append(handler)
-        return register(handler, *args, **kwargs)
+        if not isinstance(sys._getframe(1).f_globals.get("__loader__"), SourceLoader):
+            return register(handler, *args, **kwargs)
+        own_handlers.append(Handler(handler))
+        register(own_handlers[-1], *args, **kwargs)
+        return handler
 
     atexit.register = noting  # type: ignore[assignment]
 

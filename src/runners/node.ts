@@ -9,7 +9,7 @@ import { type LoadRequest, REPLY_FD, REQUEST_FD, type Thrown } from '../model/ru
 import { parseJson } from '../model/json.ts';
 import { encodeValue, reviveValue } from '../model/value.ts';
 import { Cache } from './cache.ts';
-import { exitWhenDone, hasWorkAtExit } from './exit.ts';
+import { exitWhenDone, hasWorkAtExit, noteStrayError, watchIntervals } from './exit.ts';
 import { isStale, type Loaded, load } from './load.ts';
 import { hasWritten, watchOutput } from './output.ts';
 
@@ -218,6 +218,7 @@ function onUncaught(error: unknown): void {
   const owner = origin.getStore();
   const isStray = owner && owner !== current && !(current && 'readStart' in executionAsyncResource());
   if (process.listenerCount('uncaughtException') > 1) return;
+  if (isStray) noteStrayError(error);
   if (isStray) return console.error(`Task ${owner.task} had ended when something that it left behind threw:`, error);
   console.error(error);
   process.exit(1);
@@ -247,9 +248,13 @@ function handle(request: Request): void {
 
 takeOver('stdout', 1);
 takeOver('stderr', 2);
+watchIntervals();
 process.setSourceMapsEnabled(true);
 // It comes to light only after its own call, so dying of it would fail another.
-process.on('unhandledRejection', (reason) => console.error('A call left a rejected promise behind:', reason));
+process.on('unhandledRejection', (reason) => {
+  noteStrayError(reason);
+  console.error('A call left a rejected promise behind:', reason);
+});
 process.on('uncaughtException', onUncaught);
 let unfinished: string[] = [];
 // Not readline, which also breaks lines at characters that JSON may hold.
@@ -264,4 +269,4 @@ new Socket({ fd: REQUEST_FD, writable: false })
     }
     unfinished.push(rest);
   })
-  .on('close', () => (current ? process.exit(0) : exitWhenDone()));
+  .on('close', () => (current ? process.exit(0) : exitWhenDone(() => writeAll(REPLY_FD, '{"cutOff":true}\n'))));

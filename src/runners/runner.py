@@ -17,7 +17,7 @@ import types
 
 from drover_arguments import Columns
 from drover_arrays import Labelled, simplified
-from drover_exit import has_work_at_exit, watch_exit_handlers
+from drover_exit import find_plain_files, flush_plain_files, has_work_at_exit, watch_exit_handlers
 from drover_modules import IMPORTER, Version
 
 REQUEST_FD, REPLY_FD = 3, 4
@@ -316,6 +316,7 @@ def load(request, args):
     if args is not None and not is_used:
         raise TypeError(f"--setup-args was given, but {request['file']} has no setup that takes an argument")
     functions[request["id"]] = (function, caller_of(function), state, version, Columns(function, request["isTable"]))
+    uncalled.add(request["id"])
 
 
 def enter(request):
@@ -337,6 +338,10 @@ def perform(request, task, attempt, value):
         context = lambda: Context(state, request["run"], task, attempt, request.get("resumed"))
         keywords = columns.keywords(value, context) if type(value) is dict else None
         result = finished(call(value, context) if keywords is None else function(**keywords))
+        if request["function"] in uncalled:
+            uncalled.remove(request["function"])
+            find_plain_files()
+        flush_plain_files()
         if isinstance(result, Suspension):
             return '"suspend":' + encode_checkpoint(result.value)
         return '"result":' + encode("result", result)
@@ -382,7 +387,7 @@ if __name__ == "__mp_main__":
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
     channel, functions, loops, runner_pid = Channel(), {}, [], os.getpid()
-    latest_serial, unread = 0, unread_output()
+    latest_serial, unread, uncalled = 0, unread_output(), set()
     watch_exit_handlers()
     IMPORTER.install()
     buffers = [io.BufferedWriter(Printed(fd, "w", closefd=False)) for fd in (1, 2)]

@@ -1,6 +1,6 @@
 /** Reads the process table, which goes on changing while it is read. */
 import { execFileSync, spawnSync } from 'node:child_process';
-import { readdirSync, readFileSync } from 'node:fs';
+import { constants, lstatSync, readdirSync, readFileSync, statSync } from 'node:fs';
 import { SECOND_MS } from '../model/units.ts';
 import { block, nowMs } from './clock.ts';
 import { ifThere, namesIn, readIfThere } from './files.ts';
@@ -39,6 +39,14 @@ export function liveStat(pid: number): string[] | undefined {
 export function commandLineOf(pid: number): string {
   if (!HAS_PROC) return spawnSync('ps', ['-o', 'args=', '-p', String(pid)], { encoding: 'utf8' }).stdout.trim();
   return (readIfThere(`/proc/${pid}/cmdline`) ?? '').replaceAll('\0', ' ').trim();
+}
+
+/** Whether a process has a regular file open for writing. Without /proc, that is not known. */
+export function isWritingFile(pid: number): boolean {
+  // An entry's own mode is that with which the file was opened.
+  const isWritten = (entry: string): boolean =>
+    (lstatSync(entry).mode & constants.S_IWUSR) !== 0 && statSync(entry).isFile();
+  return namesIn(`/proc/${pid}/fd`).some((fd) => ifThere(() => isWritten(`/proc/${pid}/fd/${fd}`)));
 }
 
 /** What tells a live process from a later one with the same pid; undefined if there is none. */

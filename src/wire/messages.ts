@@ -78,8 +78,8 @@ const news = v.variant('kind', [
   /** It runs only this many tasks at once for now. The cause is the machine's limit, if that holds it down. */
   v.object({ kind: v.literal('resized'), slots: v.pipe(count, v.minValue(1)), cause: v.nullable(shortText) }),
   v.object({ kind: v.literal('slowSetup'), run: count }),
-  /** What a runner printed as it exited, or why it did not exit well. */
-  v.object({ kind: v.literal('runnerEnded'), words: v.string() }),
+  /** What a runner printed as it exited, or why it did not exit well. It has made calls for these runs. */
+  v.object({ kind: v.literal('runnerEnded'), words: v.string(), runs: v.array(count) }),
   v.object({ kind: v.literal('released'), id: count }),
   v.object({ kind: v.literal('measured'), cpuSeconds: v.nullable(amount), memoryBytes: v.nullable(amount) }),
   v.object({
@@ -91,7 +91,7 @@ const news = v.variant('kind', [
   }),
   v.object({ kind: v.literal('returned'), tickets }),
   v.object({ kind: v.literal('leaving'), reason: shortText }),
-  v.object({ kind: v.literal('remark'), about: v.picklist(['unmatched', 'discarded', 'homeless']) }),
+  v.object({ kind: v.literal('remark'), about: v.picklist(['unmatched', 'discarded', 'homeless', 'cutOff']) }),
 ]);
 export type News = v.InferOutput<typeof news>;
 

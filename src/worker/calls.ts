@@ -239,6 +239,7 @@ export class Calls implements RunnerListener {
     clearTimeout(this.#timer);
     this.#narrow();
     runner.alive = false;
+    runner.hasCrashed = true;
     await signalFamily(runner.family, 'SIGKILL');
     if (this.#answers.length === 0) this.#answers.push({ kind: 'crash', exit, words });
     this.#finish();

@@ -9,6 +9,7 @@ import { withOpenFiles } from '../system/spawn.ts';
 import { roomForNode } from './budget.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
+import type { News } from '../wire/messages.ts';
 import { ContainedShell } from './contained.ts';
 import type { Container } from './container.ts';
 import type { HeldTask, RunContext } from './context.ts';
@@ -38,12 +39,12 @@ export class Residents {
   readonly #devices = new WeakMap<Resident, string[]>();
   /** A descriptor of the slot's folder. */
   #folder: number | undefined;
-  readonly #tell: (words: string) => void;
+  readonly #tell: (news: News) => void;
   /** Set while runners are being ended. No runner is handed out meanwhile, since it may want the same files. */
   #ending: Promise<void> | undefined;
 
   /** `most` is how many shells and runners it may keep together. `tell` takes what the user should hear of an exit. */
-  constructor(host: Host, slot: number, most: number, tell: (words: string) => void) {
+  constructor(host: Host, slot: number, most: number, tell: (news: News) => void) {
     this.#tell = tell;
     this.#most = most;
     this.#host = host;
@@ -160,11 +161,13 @@ export class Residents {
   /** Lets the chosen runners exit by themselves, after any that are already doing so. */
   #endRunners(isChosen: (runner: Runner) => boolean | Promise<boolean>): Promise<void> {
     const end = async ([key, runner]: [string, Runner]): Promise<void> => {
+      const runs = [...runner.served].map(({ id }) => id);
       if (!(await isChosen(runner))) return;
       this.#runners.delete(key);
-      const words = await runner.end();
+      const { words, hasCutOff } = await runner.end();
       this.#host.unwatch(runner.pid);
-      if (words !== undefined) this.#tell(words);
+      if (hasCutOff) this.#tell({ kind: 'remark', about: 'cutOff' });
+      if (words !== undefined) this.#tell({ kind: 'runnerEnded', words, runs });
     };
     const endAll = async (): Promise<void> => {
       await this.#ending;

@@ -10,12 +10,14 @@ import { once } from 'node:events';
 import { closeSync, constants, openSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { RUNNER_EXIT_MS } from '../model/runner.ts';
+import { printable } from '../model/bytes.ts';
+import { MAY_BE_INCOMPLETE, RUNNER_EXIT_MS } from '../model/runner.ts';
 import { formatDuration, KIB, MIB } from '../model/units.ts';
 import { MAX_VALUE_BYTES } from '../model/value.ts';
 import { nowMs } from '../system/clock.ts';
-import type { Family } from '../system/families.ts';
-import { signal } from '../system/processes.ts';
+import { type Family, findFamilies } from '../system/families.ts';
+import { commandLineOf, isWritingFile, listProcesses, signal } from '../system/processes.ts';
+import { BACKGROUND_PATIENCE_MS } from './background.ts';
 import type { RunContext } from './context.ts';
 import type { TaskPipe } from './pipe.ts';
 import { KILL_GRACE_MS, makePipes, type Resident, type ResidentOptions } from './resident.ts';
@@ -29,6 +31,15 @@ const MAX_LOADED = 8;
 const MAX_LOADS = 256;
 const MAX_LAST_WORDS_BYTES = 2 * KIB;
 const POLL_MS = 10;
+/** A batch system sends these to every process of a job whose time is over. */
+const SITE_SIGNAL = /TERM|INT|USR|HUP|XCPU/;
+
+export interface RunnerExit {
+  /** What the user should hear of it. */
+  words?: string;
+  /** The Node runner gave up waiting for timers or connections. */
+  hasCutOff?: boolean;
+}
 
 export interface RunnerListener {
   /** Null stands for a line that is over the limit. */
@@ -45,6 +56,8 @@ export class Runner implements Resident {
   readonly stderr: TaskPipe;
   alive = true;
   talkative = false;
+  /** An attempt has answered for its end, so there is no exit to wait for. */
+  hasCrashed = false;
   listener: RunnerListener | undefined;
   /** The runs that it has made calls for, and has not been released from. */
   readonly served = new Set<RunContext>();
@@ -157,12 +170,12 @@ export class Runner implements Resident {
     return (await this.#nextLine()) !== '{"stays":true}';
   }
 
-  /** Lets an idle runner exit by itself, and then closes it. Resolves to what the user should hear of its exit. */
-  async end(): Promise<string | undefined> {
+  /** Lets an idle runner exit by itself, and then closes it. */
+  async end(): Promise<RunnerExit> {
     this.alive = false;
-    if (this.#hasExited) {
+    if (this.#hasExited || this.hasCrashed) {
       this.close();
-      return undefined;
+      return {};
     }
     let said = Buffer.alloc(0);
     const keep = (bytes: Buffer): boolean => {
@@ -171,15 +184,19 @@ export class Runner implements Resident {
     };
     for (const pipe of [this.stdout, this.stderr]) pipe.follow(keep);
     this.#requests.destroy();
-    await this.#nextLine();
-    // A child that the runner wrote to, such as a gzip, finishes only once the runner has gone.
-    const untilMs = nowMs() + KILL_GRACE_MS;
-    while (this.#hasExited && signal(-this.pid, 0) && nowMs() < untilMs) await sleep(POLL_MS);
+    const killAtMs = nowMs() + RUNNER_EXIT_MS;
+    let hasCutOff = false;
+    await this.#nextLine((line) => {
+      hasCutOff ||= line === '{"cutOff":true}';
+      return false;
+    });
+    const leftRunning = this.#hasExited ? await this.#awaitChildren(killAtMs) : undefined;
     for (const pipe of [this.stdout, this.stderr]) pipe.drain(keep);
-    const trouble = this.#troubleAtExit();
+    const trouble = this.#troubleAtExit() ?? leftRunning;
     this.close();
-    const words = said.toString().trimEnd().replace(/^/gm, '  | ');
-    return said.length > 0 ? `${trouble ?? 'a runner printed this as it ended'}:\n${words}` : trouble;
+    const lines = said.toString().trimEnd().replace(/^/gm, '  | ');
+    const words = said.length > 0 ? `${trouble ?? 'a runner printed this as it ended'}:\n${lines}` : trouble;
+    return { words, hasCutOff };
   }
 
   close(): void {
@@ -195,17 +212,39 @@ export class Runner implements Resident {
     return this.#child.exitCode !== null || this.#child.signalCode !== null;
   }
 
+  /**
+   * A child that the runner wrote to, such as a gzip, finishes only once the runner has gone. One that is writing a file
+   * gets as long as a command's background processes do. Resolves to words about any that must be killed.
+   */
+  async #awaitChildren(killAtMs: number): Promise<string | undefined> {
+    const sinceMs = nowMs();
+    while (signal(-this.pid, 0) && nowMs() < sinceMs + KILL_GRACE_MS) await sleep(POLL_MS);
+    while (signal(-this.pid, 0)) {
+      const children = findFamilies([this.family], listProcesses());
+      const writer = children.find(isWritingFile);
+      const child = writer ?? children[0];
+      if (child === undefined) break;
+      if (writer === undefined || nowMs() >= Math.min(killAtMs, sinceMs + BACKGROUND_PATIENCE_MS)) {
+        const what = `a runner left a process running, which was killed (${printable(commandLineOf(child), 80)})`;
+        return writer === undefined ? what : `${what}; ${MAY_BE_INCOMPLETE}`;
+      }
+      await sleep(10 * POLL_MS);
+    }
+    return undefined;
+  }
+
   #troubleAtExit(): string | undefined {
     const { exitCode, signalCode } = this.#child;
     if (exitCode === 0) return undefined;
+    if (SITE_SIGNAL.test(signalCode ?? '')) return `a runner was ended by ${signalCode}`;
     const what = this.#hasExited
       ? `ended with ${signalCode ?? `exit code ${exitCode}`}`
       : `was killed, because it did not exit within ${formatDuration(RUNNER_EXIT_MS)} of the end of its requests`;
-    return `a runner ${what}; files that it had open may be incomplete`;
+    return `a runner ${what}; ${MAY_BE_INCOMPLETE}`;
   }
 
   /** Undefined if the runner exits first, or takes longer than it may take to exit. */
-  #nextLine(): Promise<string | null | undefined> {
+  #nextLine(isWanted: (line: string | null) => boolean = () => this.alive): Promise<string | null | undefined> {
     return new Promise((resolve) => {
       const finish = (line?: string | null): void => {
         clearTimeout(timer);
@@ -213,7 +252,7 @@ export class Runner implements Resident {
         resolve(line);
       };
       const timer = setTimeout(finish, RUNNER_EXIT_MS);
-      this.listener = { line: (line) => this.alive && finish(line), exited: () => finish(), expectsMany: false };
+      this.listener = { line: (line) => isWanted(line) && finish(line), exited: () => finish(), expectsMany: false };
     });
   }
 

@@ -82,9 +82,7 @@ export class Slot {
     this.number = number;
     this.#host = host;
     this.#outbox = outbox;
-    this.#residents = new Residents(host, number, depot.residentsPerSlot, (words) =>
-      outbox.add({ kind: 'runnerEnded', words }),
-    );
+    this.#residents = new Residents(host, number, depot.residentsPerSlot, (news) => outbox.add(news));
     this.#putBack = (tasks) => {
       if (tasks.length === 0) return;
       if (this.#withdrawn) outbox.add({ kind: 'returned', tickets: tasks.map(({ ticket }) => ticket) });

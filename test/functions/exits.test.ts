@@ -53,20 +53,84 @@ test('a runner that hangs as it exits is killed, and the user hears what it said
     'f.py',
     "import atexit, time\natexit.register(lambda: (print('saving'), time.sleep(900)))\ndef f(x): return x",
   );
-  const { stdout, stderr } = await box.sh('drover run --function f.py ::: a');
-  expect(stdout).toBe('"a"\n');
+  const { status, stdout, stderr } = await box.sh('drover run --function f.py ::: a');
+  expect([status, stdout]).toEqual([1, '"a"\n']);
   expect(stderr).toMatch(/did not exit within 25s.*\n {2}\| saving/);
   await box.untilNoProcesses();
+});
+
+const FAILING = 'import atexit\natexit.register(lambda: 1 / 0)\ndef f(x): return x';
+
+test.for([
+  ['f.py', FAILING],
+  ['abort.py', FAILING.replace('1 / 0', '__import__("os").abort()')],
+  [
+    'full.py',
+    "import gzip, resource as r\nout = gzip.open('a.gz', 'wt')\ndef f(x): r.setrlimit(r.RLIMIT_FSIZE, (13, 13))",
+  ],
+  ['f.mjs', "process.on('exit', () => { throw new Error('no'); }); export default (x) => x;"],
+  ['late.mjs', "import { writeFile } from 'node:fs/promises'; export default (x) => void writeFile('/dev/full', x);"],
+])('the run fails if the exit of %s does', async ([file, source], { box }) => {
+  box.write(file, source);
+  const { status, stderr } = await box.sh(`ulimit -c 0; drover run --name a --function ${file} ::: a`);
+  expect([status, stderr]).toEqual([1, expect.stringContaining('may be incomplete')]);
+  expect(await box.status('a')).toMatchObject({ state: 'failed', tasks: { done: 1 } });
+});
+
+test('the run fails if an exit has failed while it was live', async ({ box }) => {
+  box.write('f.py', FAILING.replace('1 / 0', '1 / (last != "a")').replace('return x', 'global last; last = x'));
+  const { status } = await box.sh('drover run -j1 --tasks-per-worker 1 --function f.py ::: a b c');
+  expect(status).toBe(1);
+});
+
+test("a script's pool rejects on closing if an exit fails", async ({ box }) => {
+  box.write('f.py', FAILING);
+  const script = box.program(`import { openPool } from 'drover';
+    const pool = await openPool({ slots: 1 }); await pool.call({ module: 'f.py' }, 1);
+    await pool.close().catch(({ code }) => console.log(code));`);
+  expect(await box.out(script)).toBe('OUTPUT\n');
+});
+
+test('a handler can be unregistered, and the exit code that a call sets is no failure', async ({ box }) => {
+  box.write('f.py', 'import atexit, os\natexit.unregister(atexit.register(os.abort))\ndef f(x): return x');
+  box.write('f.mjs', 'export default () => (process.exitCode = 2);');
+  expect(await box.out('drover run --function f.py ::: a && drover run --function f.mjs ::: a')).toBe('"a"\n2\n');
+});
+
+test('a timer and a slow child finish their files, and an interval is cut off with a notice', async ({ box }) => {
+  box.write(
+    'f.mjs',
+    `import { spawn } from 'node:child_process'; import { writeFileSync } from 'node:fs';
+    export default () => {
+      setInterval(() => {}, 100);
+      setTimeout(() => writeFileSync('a', 'a'), 3000);
+      spawn('sh', ['-c', 'exec >b; cat; sleep 3; echo b']);
+    };`,
+  );
+  expect(await box.sh('drover run --function f.mjs ::: x >/dev/null && cat a b')).toMatchObject({
+    stdout: 'ab\n',
+    stderr: expect.stringContaining('timers or connections still open'),
+  });
+});
+
+test('a call that crashes its runner loses no line of the calls before it', async ({ box }) => {
+  box.write(
+    'f.py',
+    "import os\nlog = open('log', 'a')\ndef f(x, c):\n  if (x, c.attempt) == (3, 1): os._exit(1)\n  print(x, file=log)",
+  );
+  await box.out('drover run -j1 --retries 1 --function f.py --range 1-3');
+  expect(box.lines('log')).toEqual(numbers(3));
 });
 
 test("a script's runners exit when they are evicted, and when its pool closes", async ({ box }) => {
   box.write('f.py', PYTHON);
   const body = `
     for (const N of range(9)) await pool.call({ module: 'f.py' }, N, { env: { N } });
-    const evicted = fs.readFileSync('log', 'utf8');
+    const ends = () => fs.readFileSync('log', 'utf8').split('end').length - 1;
+    const evicted = ends();
     await pool.close();
-    return [evicted, fs.readFileSync('log', 'utf8').split('end').length - 1]`;
-  expect(await box.withPool({ slots: 1 }, body)).toEqual(['0\nend\n', 9]);
+    return [evicted, ends()]`;
+  expect(await box.withPool({ slots: 1 }, body)).toEqual([1, 9]);
 });
 
 describe('on a standing pool', () => {
@@ -84,6 +148,13 @@ describe('on a standing pool', () => {
         const pool = await connectPool('p'); await pool.map({ module: '${file}' }, [1, 2, 3]); await pool.close();`),
     );
     expect(box.lines('log')).toEqual([...WHOLE, ...WHOLE]);
+  });
+
+  test('an exit that fails fails its own run, and not the next', async ({ box }) => {
+    box.write('f.py', FAILING);
+    box.write('g.py', PYTHON);
+    const lines = 'for f in f g; do drover run --pool p --function $f.py ::: a >/dev/null; echo $?; done';
+    expect(await box.out(lines)).toBe('1\n0\n');
   });
 
   test.for([
