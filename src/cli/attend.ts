@@ -1,11 +1,20 @@
 /** Sees a session through: prints its results, shows its progress, and sums it up. */
-import { formatDuration, type RunStatus, SECOND_MS, type Session, shellWord } from '../client/index.ts';
+import {
+  formatDuration,
+  noteStoreGrowth,
+  OutputFile,
+  plural,
+  type RunStatus,
+  SECOND_MS,
+  type Session,
+  shellWord,
+} from '../client/index.ts';
 import { type Face, statusOfSignal } from './face.ts';
 import { ResultFiles } from './output/files.ts';
-import { Printer } from './output/printer.ts';
+import { Printer, skipOutput } from './output/printer.ts';
 import { ProgressMeter } from './output/progress.ts';
 import { factsOf } from './output/records.ts';
-import { causeOf, countsOf, exitStatusOf, FailureList, mergeWords, nextSteps } from './output/summary.ts';
+import { causeOf, countsOf, EXIT, exitStatusOf, FailureList, mergeWords, nextSteps } from './output/summary.ts';
 
 const REDRAW_MS = 200;
 /** After a signal, how long results that are already stored go on being printed. */
@@ -38,9 +47,13 @@ export async function attend(session: Session, face: Face, printing: boolean): P
 
   let trouble: { error: unknown } | undefined;
   let status: RunStatus;
+  let isIncomplete = false;
   try {
     const gaveUp = new Promise((resolve) => enough.signal.addEventListener('abort', resolve));
-    await Promise.race([deliver(session, face, printing, failures, enough.signal), gaveUp]).catch((error: unknown) => {
+    const delivering = deliver(session, face, printing, failures, enough.signal).then((isWhole) => {
+      isIncomplete = !isWhole;
+    });
+    await Promise.race([delivering, gaveUp]).catch((error: unknown) => {
       if (enough.signal.aborted) return;
       trouble = { error };
       session.interrupt('its output could not be written');
@@ -58,31 +71,64 @@ export async function attend(session: Session, face: Face, printing: boolean): P
     const more = unprinted ? [`Not all was printed. To print it: drover results ${shellWord(status.run)}`] : [];
     summarize(face, status, failures, performance.now() - startedAtMs, more);
   }
-  return face.stoppedBy && cutShort ? statusOfSignal(face.stoppedBy) : exitStatusOf(status);
+  if (face.stoppedBy && cutShort) return statusOfSignal(face.stoppedBy);
+  noteStoreGrowth(status.run, printing ? face.context.notify : undefined);
+  return exitStatusOf(status) || (isIncomplete ? EXIT.failed : EXIT.done);
 }
 
+/** Resolves to false if the output lacks that of tasks whose output the store has dropped. */
 async function deliver(
   session: Session,
   face: Face,
   printing: boolean,
   failures: FailureList,
   enough: AbortSignal,
-): Promise<void> {
-  const { spec } = session;
-  const printer = printing ? new Printer(face.terminal, factsOf(session), spec.output) : undefined;
+): Promise<boolean> {
+  const { name, spec } = session;
   const files = new ResultFiles(session);
   await files.begin(face.context.notify);
-  const delivered = printing || spec.output.resultsDir !== null;
-  if (!delivered && spec.output.keepOutput !== 'all')
-    face.say('all output is kept: with --detach and no --results, it goes nowhere else');
-  for await (const page of session.reports(delivered)) {
-    const outcomes = page.filter((report) => report.kind !== 'running').filter(({ kind }) => kind === 'outcome');
-    for (const outcome of outcomes) failures.add(outcome);
-    await files.add(outcomes);
-    await printer?.print(page, enough);
-    enough.throwIfAborted();
+  const file = spec.output.file ? await OutputFile.open(session, spec.output.file) : undefined;
+  try {
+    const terminal = printing ? face.terminal : undefined;
+    const printer = (terminal ?? file) && new Printer(terminal, factsOf(session), spec.output, file);
+    const delivered = file ? file.mayDropOutput : printing || spec.output.resultsDir !== null;
+    if (!delivered && spec.output.keepOutput !== 'all') {
+      face.say(
+        file
+          ? "all output is kept: the run's store is on another machine, so -o could not be made whole without it"
+          : 'all output is kept: with --detach and no -o or --results, it goes nowhere else',
+      );
+    }
+    for await (const page of session.reports(delivered)) {
+      const outcomes = page.filter((report) => report.kind !== 'running').filter(({ kind }) => kind === 'outcome');
+      for (const outcome of outcomes) failures.add(outcome);
+      await files.add(outcomes);
+      if (printer) await printer.print(page, enough);
+      else page.forEach(skipOutput);
+      await file?.commit(outcomes);
+      enough.throwIfAborted();
+    }
+    await printer?.finish();
+    if (file && !(await file.finish())) face.say(`${file.path} has been left as it was`);
+    if (!printer?.unkept.count) return true;
+    face.say(unkeptWords(name, printer.unkept, file?.path));
+    return false;
+  } finally {
+    await file?.close();
   }
-  await printer?.finish();
+}
+
+function unkeptWords(run: string, { count, first }: Printer['unkept'], file: string | undefined): string {
+  const name = shellWord(run);
+  const tasks = plural(count, 'task');
+  return [
+    file === undefined
+      ? `this output is incomplete: that of ${tasks} was printed earlier and not kept (see --keep-output). With -o FILE in place of "> FILE", Drover keeps the file whole.`
+      : `the output is incomplete: that of ${tasks} was not kept (see --keep-output), and is not where -o wrote it. Put ${file} back as it was, if it has been changed or removed.`,
+    count === first.length
+      ? `To run ${count === 1 ? 'it' : 'them'} again: drover redo ${name} --task ${first.join()}`
+      : 'To run everything again, repeat the "drover run" line with --restart.',
+  ].join('\n');
 }
 
 function summarize(face: Face, status: RunStatus, failures: FailureList, elapsedMs: number, more: string[]): void {

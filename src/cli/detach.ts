@@ -16,7 +16,12 @@ const SETTLING_MS = 2 * SECOND_MS;
 const ToForeground = v.union([v.object({ said: v.string() }), v.object({ started: v.string() })]);
 
 /** Resolves to the exit status. */
-export function detach(args: string[], readsStdin: boolean, face: Face): Promise<number> {
+export function detach(
+  args: string[],
+  readsStdin: boolean,
+  face: Face,
+  onStarted = (name: string): Promise<void> => face.terminal.print(name),
+): Promise<number> {
   const stdio: ('inherit' | 'ignore' | 'ipc' | number)[] = [readsStdin ? 'inherit' : 'ignore', 'ignore', 'ignore'];
   // As in -a <(find .)
   const passed = args.flatMap((arg) => /\/(?:dev|proc\/self)\/fd\/(\d+)$/.exec(arg)?.[1] ?? []).map(Number);
@@ -31,7 +36,7 @@ export function detach(args: string[], readsStdin: boolean, face: Face): Promise
     child.on('message', (raw) => {
       const message = v.parse(ToForeground, raw);
       if ('said' in message) face.say(message.said);
-      else face.terminal.print(message.started).then(() => resolve(0), reject);
+      else onStarted(message.started).then(() => resolve(0), reject);
     });
     child.on('error', reject);
     child.on('close', (code, signal) => {

@@ -67,7 +67,7 @@ const ADVICE: [flags: string, advice: string][] = [
     'Leave it out: Drover behaves so anyway.',
   ],
   [
-    `--delay --term-seq -o --open-tty --tty -T --ctrl-c --no-ctrl-c --total-jobs --total -x --exit --shebang --hashbang -Y
+    `--delay --term-seq --open-tty --tty -T --ctrl-c --no-ctrl-c --total-jobs --total -x --exit --shebang --hashbang -Y
      --color --colour --color-failed --colour-failed --color-fail --colour-fail --cf --compress --compress-program
      --use-compress-program --decompress-program --use-decompress-program --number-of-cpus --number-of-sockets
      --number-of-cores --number-of-threads --use-sockets-instead-of-threads --use-cores-instead-of-threads

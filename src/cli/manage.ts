@@ -7,6 +7,7 @@ import {
   explainError,
   formatBytes,
   listRuns,
+  noteStoreGrowth,
   parseDuration,
   plural,
   type RunStatus,
@@ -104,6 +105,7 @@ export function manageCommands({
     .action(async (name, { json }) => {
       const last = await follow(face, name);
       await report(last, json, last.state === 'done' ? oneLine : describe);
+      noteStoreGrowth(undefined, face.context.notify);
       exit(exitStatusOf(last));
     });
 
@@ -118,22 +120,26 @@ export function manageCommands({
     });
 
   const clean = new Command('clean')
-    .description('remove runs that are over, with their stored results')
-    .argument('[RUN...]', 'default: every run that is over')
+    .description('remove runs, with their stored results')
+    .argument('[RUN...]', "default: this folder's runs that are wholly done")
     .option(
       '--older-than <DURATION>',
-      'only those untouched for this long, such as 30d',
+      'runs from any folder that are untouched for this long, such as 30d',
       values.valueOf('--older-than', parseDuration),
     )
-    .option('--all', 'also unfinished runs that are not live')
+    .option('--all', 'runs from any folder, even those with work left; never a live one')
     .option('--dry-run', 'only say what would be removed')
     .option(...JSON_OPTION)
-    .action(async (names, { olderThan = 0, all = false, dryRun = false, json }) => {
-      const { removed, kept } = await cleanRuns({ names, olderThanMs: olderThan, all, dryRun }, face.context);
+    .action(async (names, { olderThan, all = false, dryRun = false, json }) => {
+      const { removed, kept, elsewhere } = await cleanRuns(
+        { names, olderThanMs: olderThan, all, dryRun },
+        face.context,
+      );
       const verb = dryRun ? 'would remove' : 'removed';
       const lines = [
         ...removed.map(({ run }) => `${verb} ${run}`),
         ...kept.map(({ run, reason }) => `kept ${run}: ${reason}`),
+        ...(elsewhere > 0 ? [`kept ${plural(elsewhere, 'run')} from other folders, which --older-than reaches`] : []),
         `${verb} ${plural(removed.length, 'run')}, ${formatBytes(removed.reduce((sum, { bytes }) => sum + bytes, 0))}`,
       ];
       await terminal.print(json ? JSON.stringify({ removed, kept }) : lines.join('\n'));

@@ -4,6 +4,7 @@ import { Command, Option } from '@commander-js/extra-typings';
 import {
   type Adjustments,
   type OnChange,
+  type OutputSpec,
   parseDuration,
   readWants,
   splitFolder,
@@ -17,6 +18,30 @@ const { given, valueOf } = values;
 
 export const format = valueOf('--format', values.oneOf('text', 'jsonl', 'csv'));
 const duration = (flag: string): ((text: string) => number) => valueOf(flag, values.positiveDuration);
+
+export const COLUMNS_OPTION = [
+  '--columns <A,B>',
+  'print CSV with only these columns, of the input or the record',
+  (text: string, earlier: string[] = []): string[] => [...earlier, ...text.split(',').map((name) => name.trim())],
+] as const;
+
+/** `--columns` asks for CSV by itself. */
+export function formatOf(options: {
+  format?: OutputSpec['format'];
+  columns?: string[];
+}): OutputSpec['format'] | undefined {
+  if (!options.columns) return options.format;
+  if (options.columns.includes('')) throw usageError('--columns has an empty name', 'Write it like sample,stdout.');
+  if ((options.format ?? 'csv') === 'csv') return 'csv';
+  throw usageError(`--columns is for CSV, and cannot go with --format ${options.format}`);
+}
+
+/** Null stands for stdout. */
+function outputPath(text: string): { path: string | null } {
+  if (text === '' || text.endsWith('/'))
+    throw usageError('it must name a file', 'For a folder per task, use --results.');
+  return { path: ['-', '/dev/stdout'].includes(text) ? null : resolve(values.expandHome(values.wholeRunFile(text))) };
+}
 
 function joblogPath(text: string): string {
   if (!text.startsWith('+')) return resolve(values.wholeRunFile(text));
@@ -63,10 +88,16 @@ function withSharedOptions(command: Command) {
       text.includes('/') ? resolve(text) : text,
     )
     .optionsGroup('Output:')
+    .option(
+      '-o, --output <FILE>',
+      'write what stdout would get; the file stays whole when the run is continued',
+      valueOf('-o', outputPath),
+    )
     .option('-k, --keep-order', 'print in input order')
     .option('--tag', 'start each line with its input')
     .option('--line-buffer', 'print lines as they come')
     .option('--format <FORMAT>', 'text (default), or a record per task: jsonl, csv', format)
+    .option(...COLUMNS_OPTION)
     .option('--joblog <FILE>', "write GNU parallel's job log", valueOf('--joblog', joblogPath))
     .option('--results <DIR>', 'write a folder per task', valueOf('--results', resultsPath))
     .option(
@@ -137,7 +168,10 @@ function adjustmentsOf(options: SharedOptions): Omit<Adjustments, 'wants' | 'whe
     deadline: given({ ms: options.deadline, estimateMs: options.estimate }),
     reduce: { command: options.reduce, to: options.reduceTo, maxBytes: options.maxSize },
     output: given({
-      format: options.format,
+      format: formatOf(options),
+      // A format that is given alone replaces the stored columns too.
+      columns: options.columns ?? (options.format && null),
+      file: options.output?.path,
       keepOrder,
       tag,
       lineBuffer,

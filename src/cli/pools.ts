@@ -61,6 +61,10 @@ function serveCommand({ face, args, background, exit }: Invocation): Command {
     if (face.context.signal.aborted) pool.stop();
     face.context.signal.addEventListener('abort', () => pool.stop());
     await watchers.start(undefined, pool.instruments);
+    const config = where().config === undefined ? [] : [`--config=${where().config}`];
+    await pool.attendRestored((run) =>
+      detach(['resume', '--detach', ...config, '--', run], false, face, () => Promise.resolve()),
+    );
     if (background) background.announce(pool);
     else face.say(`pool ${pool.name} is ready; "drover stop --pool ${pool.name}" or Ctrl-C ends it`);
     await pool.served.finally(() => clearInterval(keepAlive));

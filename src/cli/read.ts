@@ -5,6 +5,7 @@ import {
   formatDuration,
   type InputShape,
   isEveryTask,
+  plural,
   printable,
   type Report,
   SECOND_MS,
@@ -15,7 +16,7 @@ import {
 } from '../client/index.ts';
 import { addChoiceOptions } from './choice.ts';
 import { RUN_ARGUMENT } from './help.ts';
-import { format } from './options.ts';
+import { COLUMNS_OPTION, format, formatOf } from './options.ts';
 import { Printer } from './output/printer.ts';
 import { factsOf, jsonRecord, stateOf } from './output/records.ts';
 import { countsOf } from './output/summary.ts';
@@ -29,6 +30,7 @@ export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
     .description("print a run's outputs or records in input order, during or after the run")
     .argument('[RUN]', RUN_ARGUMENT)
     .option('--format <FORMAT>', 'text (default), or a record per task: jsonl, csv', format)
+    .option(...COLUMNS_OPTION)
     .option('--tag', 'start each line with its input')
     .addOption(new Option('--json', 'the same as --format jsonl').implies({ format: 'jsonl' }))
     .action(async (name, { tag = false, ...options }) => {
@@ -38,8 +40,13 @@ export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
         name,
         choice.states.every((state) => state === 'done'),
       );
-      const chosen = options.format ?? 'text';
-      const printer = new Printer(terminal, factsOf(stored), { format: chosen, tag, lineBuffer: false });
+      const chosen = formatOf(options) ?? 'text';
+      const printer = new Printer(terminal, factsOf(stored), {
+        format: chosen,
+        columns: options.columns,
+        tag,
+        lineBuffer: false,
+      });
       // Many failures print nothing of their own, so a list of them has a line for each.
       const isList = chosen === 'text' && choice.states.length > 0 && !choice.states.includes('done');
       for (const page of stored.outcomes(choice, face.context.notify)) {
@@ -47,6 +54,12 @@ export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
         else for (const report of page) await printWithCause(report);
       }
       await printer.finish();
+      if (printer.unkept.count > 0) {
+        const where = stored.spec.output.file ? `was written to ${stored.spec.output.file}` : 'was printed earlier';
+        face.say(
+          `this output is incomplete: that of ${plural(printer.unkept.count, 'task')} ${where} and not kept (see --keep-output)`,
+        );
+      }
       const { state } = stored.status;
       if (state === 'running' || state === 'interrupted')
         face.say(`run ${stored.name} is not finished: ${countsOf(stored.status)}`);

@@ -5,6 +5,7 @@ import { addChoiceOptions } from './choice.ts';
 import { REDO_EXAMPLES, RESUME_EXAMPLES, RUN_ARGUMENT } from './help.ts';
 import type { Invocation } from './invocation.ts';
 import { addChangeOptions, addSharedOptions } from './options.ts';
+import { checkResumedOutput } from './output/checks.ts';
 import { addWatchOptions } from './watchers.ts';
 import { work } from './work.ts';
 
@@ -19,7 +20,9 @@ function addResuming(command: Command, invocation: Invocation): (own: Own) => Pr
   return async (own) => {
     const { terminal, context } = invocation.face;
     const request = { ...shared(), ...own, onChange: onChange() };
-    if (!typed.opts().dryRun) return work(invocation, request, watchers, false, () => resumeRun(request, context));
+    const output = checkResumedOutput(own.name, request);
+    if (!typed.opts().dryRun)
+      return work(invocation, { ...request, output }, watchers, false, () => resumeRun(request, context));
     for await (const lines of previewResume(request, context)) await terminal.print(lines.join('\n'));
   };
 }

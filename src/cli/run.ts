@@ -1,4 +1,5 @@
 /** `drover run`. */
+import { resolve } from 'node:path';
 import { isatty } from 'node:tty';
 import { Command, Option } from '@commander-js/extra-typings';
 import {
@@ -16,6 +17,8 @@ import { addFunctionOptions } from './function.ts';
 import type { Invocation } from './invocation.ts';
 import { LongCommand } from './long-command.ts';
 import { addChangeOptions, addSharedOptions } from './options.ts';
+import { checkRunOutput } from './output/checks.ts';
+import { checkColumns } from './output/csv.ts';
 import { addWatchOptions } from './watchers.ts';
 import { work } from './work.ts';
 
@@ -91,8 +94,11 @@ export function runCommand(invocation: Invocation): Command {
     const perTask = options.maxArgs ?? options.n ?? null;
     const call = functionOf(split.command);
     const workdir = splitFolder(options.workdir ?? '.');
+    const paths = sources.flatMap((source) => ('path' in source && source.path !== '-' ? [source.path] : []));
+    const inputFiles = paths.concat(options.experiment ?? []).map((path) => resolve(path));
     const request: RunRequest = {
       ...adjustments,
+      output: { ...adjustments.output, inputFiles },
       limits: { ...experiment?.limits, ...adjustments.limits },
       wants: { ...experiment?.wants, ...adjustments.wants },
       deadline:
@@ -136,7 +142,8 @@ export function runCommand(invocation: Invocation): Command {
           options.returnTo,
           workdir.own,
           adjustments.output.ownResultsDir,
-        ].flatMap((paths) => paths ?? []),
+        ].flatMap((texts) => texts ?? []),
+        checkShape: (shape) => checkColumns({ shape, isCall: call !== null }, adjustments.output.columns),
         sources,
         nul: options.null ?? false,
         link: options.link ?? false,
@@ -153,6 +160,7 @@ export function runCommand(invocation: Invocation): Command {
         throw usageError('there is no input', 'Pipe lines in, or add ::: VALUES. "drover run --help" has examples.');
       face.say('reading inputs from the terminal, one a line; Ctrl-D ends them');
     }
+    checkRunOutput(request, [...inputFiles, ...(options.in ?? [])], readsStdin);
     if (options.dryRun) {
       for await (const lines of previewRun(request, face.context)) await face.terminal.print(lines.join('\n'));
       return;

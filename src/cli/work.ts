@@ -1,5 +1,5 @@
 /** This opens a run and sees it through, here or in the background, for `run`, `resume` and `redo`. */
-import type { Adjustments, Session } from '../client/index.ts';
+import { type Adjustments, hasOutputFiles, type Session } from '../client/index.ts';
 import { attend } from './attend.ts';
 import { detach } from './detach.ts';
 import type { Invocation } from './invocation.ts';
@@ -15,8 +15,7 @@ export async function work(
 ): Promise<void> {
   face.catchSignals();
   // Nobody need follow a run on a standing pool, unless there are files to write as it goes.
-  const handsOver =
-    isDetached && pool !== undefined && !output.joblog && !output.resultsDir && !watchers.hasDashboard();
+  const handsOver = isDetached && pool !== undefined && !hasOutputFiles(output) && !watchers.hasDashboard();
   if (isDetached && !handsOver && !background) return exit(await detach(args, readsStdin, face));
   checkFiles(output);
   await watchers.prepare(face, where);

@@ -13,15 +13,17 @@ import {
 } from '../store/layout.ts';
 import { namesIn } from '../system/files.ts';
 import { Lease, liveOwner } from '../store/owner.ts';
+import { Edition } from '../store/output-index.ts';
 import { resolveName } from './names.ts';
 import type { Context } from './start.ts';
 import { runStatus } from './status.ts';
+import { noteStoreCleaned } from './store-size.ts';
 
 export interface CleanRequest {
-  /** With none, every run is considered. */
   names: string[];
-  olderThanMs: number;
-  /** Also those that are unfinished or unreadable, as when they are named. */
+  /** If it is given, only runs that have been untouched for this long are removed, from any folder. */
+  olderThanMs: number | undefined;
+  /** Runs from any folder are removed, even those that have work left or cannot be read. */
   all: boolean;
   dryRun: boolean;
 }
@@ -29,14 +31,20 @@ export interface CleanRequest {
 export interface Cleaning {
   removed: { run: string; bytes: number }[];
   kept: { run: string; reason: string }[];
+  /** How many runs were passed over because they were started from other folders. */
+  elsewhere: number;
 }
 
-/** Removes stored runs. A run that is live, or whose batch jobs may be, always stays. */
+/**
+ * Removes stored runs: by default only those of this folder that are wholly done. A run that is live, or whose batch
+ * jobs may be, always stays.
+ */
 export async function cleanRuns(request: CleanRequest, context: Context): Promise<Cleaning> {
-  const names =
-    request.names.length > 0 ? [...new Set(request.names.map(resolveName))] : storedRuns().map(({ name }) => name);
-  const cleaning: Cleaning = { removed: [], kept: [] };
-  for (const run of names) {
+  const stored = request.names.length > 0 ? [] : storedRuns();
+  const reachesAll = request.all || request.olderThanMs !== undefined;
+  const reached = stored.filter(({ folder }) => reachesAll || folder === process.cwd());
+  const cleaning: Cleaning = { removed: [], kept: [], elsewhere: stored.length - reached.length };
+  for (const run of new Set([...request.names.map(resolveName), ...reached.map(({ name }) => name)])) {
     const reason = reasonToKeep(run, request);
     if (reason === 'recent') continue;
     if (reason !== undefined) {
@@ -60,6 +68,7 @@ export async function cleanRuns(request: CleanRequest, context: Context): Promis
     if (currentDatabase(folder) && !liveOwner(folder) && (await removeAbandonedPool(folder, context)))
       cleaning.removed.push({ run: `pool ${name}`, bytes });
   }
+  if (!request.dryRun && cleaning.removed.length > 0) noteStoreCleaned();
   return cleaning;
 }
 
@@ -69,20 +78,28 @@ async function removeRun(folder: string, context: Context): Promise<void> {
       // Where there is no room for a claim, nobody else can make one either.
       if (!['ENOSPC', 'EDQUOT'].includes(codeOf(error) ?? '')) throw error;
     });
+    for (const edition of Edition.allIn(folder)) edition.remove();
     removePool(folder);
   } catch (error) {
     throw storeError(folder, error);
   }
 }
 
-function reasonToKeep(name: string, { names, all, olderThanMs }: CleanRequest): string | undefined {
+function reasonToKeep(name: string, { names, all, olderThanMs = 0 }: CleanRequest): string | undefined {
   const forced = all || names.length > 0;
   try {
-    const { coordinator, pilots, state, updatedAt } = runStatus(name);
+    const { coordinator, pilots, state, tasks, merge, updatedAt } = runStatus(name);
     if (olderThanMs > 0 && Date.now() - Date.parse(updatedAt) < olderThanMs) return 'recent';
     if (coordinator) return 'it is live';
     if (pilots.some(({ batch }) => batch)) return 'it may still have pilots, which "drover cancel" removes';
-    return state === 'interrupted' && !forced ? 'it is unfinished; name it, or add --all, to remove it' : undefined;
+    if (forced || state === 'done') return undefined;
+    const left =
+      tasks.failed > 0
+        ? 'it has failed tasks'
+        : merge && tasks.done === tasks.total
+          ? 'its merge is not done'
+          : 'it is unfinished';
+    return `${left}; name it, or add --all, to remove it`;
   } catch (error) {
     if (!(error instanceof DroverError)) throw error;
     return forced ? undefined : 'it cannot be read; name it, or add --all, to remove it';

@@ -76,7 +76,7 @@ export class Feed {
   next(): Report[] | undefined {
     const { keepOrder, lineBuffer } = this.#output;
     const results = keepOrder ? this.#inOrder() : (this.#stored() ?? this.#asTheyEnd());
-    if (results) return results.map((result) => this.#reporter.ended(result));
+    if (results) return results.map((result) => this.#reportOf(result));
     if (!lineBuffer) return undefined;
     const running = this.#reporter.running(this.#ledger.id, ({ position }) =>
       keepOrder ? position === this.#settledTo : position < this.#ledger.end,
@@ -89,8 +89,12 @@ export class Feed {
     const { keepOrder } = this.#output;
     if (!keepOrder) this.#position = this.#ledger.from;
     for (let page; (page = this.#advance(this.#ledger.end, keepOrder ? 'all' : 'waiting')); ) {
-      yield page.map((result) => this.#reporter.ended(result));
+      yield page.map((result) => this.#reportOf(result));
     }
+  }
+
+  #reportOf(result: Result): Report {
+    return this.#reporter.ended(result, result.id > 0 && result.id <= this.#earlier);
   }
 
   #advance(to: number, selection: Selection): Result[] | undefined {

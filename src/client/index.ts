@@ -11,6 +11,7 @@ export { type Choice, isEveryTask } from '../model/choice.ts';
 export { codeOf, DroverError, explainError, messageOf, usageError } from '../model/errors.ts';
 export {
   cellsOf,
+  foldName,
   type InputShape,
   isNumber,
   membersOf,
@@ -22,7 +23,7 @@ export { abridged } from '../model/labels.ts';
 export { GUEST } from '../model/pilot.ts';
 export type { OnChange } from '../model/prerequisites.ts';
 export { shellWord } from '../model/quote.ts';
-export { BROADCAST_TIMEOUT_MS, type OutputSpec, openOf, type RunSpec } from '../model/run.ts';
+export { BROADCAST_TIMEOUT_MS, hasOutputFiles, type OutputSpec, openOf, type RunSpec } from '../model/run.ts';
 export type { WhereOptions } from '../model/site.ts';
 export { splitFolder, taskFolderOf } from '../model/task-folder.ts';
 export type { StepOutcome } from '../model/tasks.ts';
@@ -59,6 +60,8 @@ export { latestName, resolveName } from './names.ts';
 export { useConfig } from './options/config.ts';
 export * as values from './options/values.ts';
 export { WHERE_OPTIONS } from './options/where.ts';
+export { checkOutputFile, storedSpecOf } from './output-checks.ts';
+export { OutputFile } from './output-file.ts';
 export { RemotePool, readAccess, type Target as PoolTarget } from './pool/remote.ts';
 export { broadcastOf } from './pool/service.ts';
 export { StandingPool } from './pool/standing.ts';
@@ -72,6 +75,7 @@ export { snapshotOf } from './sight/snapshot.ts';
 export { type Context, resumeRun, startRun } from './start.ts';
 export { listRuns, runStatus, watchRun } from './status.ts';
 export { lastStepOutput, stepRecordsOf } from './steps.ts';
+export { noteStoreGrowth } from './store-size.ts';
 export { StoredResults } from './stored.ts';
 
 /** It is loaded on demand, since few runs need its parser. */

@@ -16,6 +16,8 @@ export interface EndedReport extends Readable {
   /** `outcome` is a task's last word, even one of a task that was cancelled. `attempt` is any other attempt. */
   kind: 'outcome' | 'attempt';
   result: Result;
+  /** True if the attempt had ended before this reader began to follow the run. */
+  isKept: boolean;
   output(stream: Stream): Iterable<Buffer>;
 }
 
@@ -45,12 +47,13 @@ export class Reporter {
     this.#pool = pool;
   }
 
-  ended(result: Result): EndedReport {
+  ended(result: Result, isKept = false): EndedReport {
     const seen = this.#seen.get(result.ticket);
     this.#seen.delete(result.ticket);
     return {
       kind: result.final || result.id === 0 ? 'outcome' : 'attempt',
       result,
+      isKept,
       output: (stream) => outputOf(this.#pool, result, stream),
       unseen: (stream) => outputOf(this.#pool, result, stream, seen?.[stream]),
     };

@@ -52,6 +52,8 @@ export interface InputRequest {
   wants?: Partial<Record<keyof Wants, string>>;
   /** Other text that may name columns. */
   paths?: string[];
+  /** It is called once the columns are known and before any input is taken, and may refuse them. */
+  checkShape?: (shape: InputShape) => void;
   sources: SourceRequest[];
   nul: boolean;
   link: boolean;
@@ -132,6 +134,7 @@ async function read(
   }
   const sources = groups.flat();
   const shape = shapeOf(request, sources);
+  request.checkShape?.(shape);
   let tuples = combine(
     groups,
     request.link,

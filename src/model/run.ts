@@ -51,11 +51,22 @@ export interface OutputSpec {
   keepOrder: boolean;
   tag: boolean;
   lineBuffer: boolean;
+  /** The columns of the CSV, if it is not to have them all. */
+  columns?: string[] | null;
+  /** The file of `-o`, which gets what stdout would. */
+  file?: string | null;
+  /** The files that the inputs were read from. `resume` may not be given one of them as its `file`. */
+  inputFiles?: string[];
   joblog: string | null;
   resultsDir: string | null;
   /** If set, this path from `resultsDir` is each task's folder, in place of its number. It has placeholders. */
   ownResultsDir?: string | null;
   keepOutput: 'all' | 'failed' | 'none';
+}
+
+/** Such a run needs a client to follow it, since the client writes those files. */
+export function hasOutputFiles({ file, joblog, resultsDir }: Partial<OutputSpec>): boolean {
+  return [file, joblog, resultsDir].some(Boolean);
 }
 
 /** A function, and how a runner finds it. */

@@ -65,6 +65,7 @@ export const packsFolder = (folder: string): string => join(folder, 'packs');
 export const checkpointsFolder = (folder: string): string => join(folder, 'checkpoints');
 export const arrivalsFolder = (folder: string, run: number): string => join(folder, 'arrivals', String(run));
 export const mergesFolder = (folder: string, run: number): string => join(folder, 'merges', String(run));
+export const outputsFolder = (folder: string): string => join(folder, 'outputs');
 export const clientAccessFile = (folder: string): string => join(folder, 'client.access');
 export const fingerprintsFile = (folder: string): string => join(folder, 'fingerprints.json');
 export const tenantsFolder = (folder: string): string => join(folder, 'tenants');

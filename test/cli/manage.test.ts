@@ -88,6 +88,32 @@ test('clean spares what is live, unfinished or recent', async ({ box }) => {
   expect(await box.out('ls -A home/runs')).toBe('live\n');
 });
 
+test('clean takes a run from another folder or with work left only when it is told to', async ({ box }) => {
+  await box.sh(`mkdir other; drover run --name done true ::: a; drover run --name failed false ::: a
+    drover run --name halted -j1 --halt now,fail=1 false ::: a b
+    drover run --name unmerged --reduce 'false {inputs} {output}' --reduce-to all echo ::: a b`);
+  const removed = async (words, folder = '.') =>
+    JSON.parse(await box.out(`cd ${folder}; drover clean --dry-run --json ${words}`)).removed.map(({ run }) => run);
+  expect(await removed('', 'other')).toEqual([]);
+  expect(await removed('')).toEqual(['done']);
+  expect(await removed('--older-than 0s', 'other')).toEqual(['done']);
+  expect(await removed('failed', 'other')).toEqual(['failed']);
+  expect(await removed('--all', 'other')).toEqual(['unmerged', 'halted', 'failed', 'done']);
+  expect(await box.out('drover clean')).toContain('kept unmerged: its merge is not done');
+});
+
+test.for([
+  ['one huge run', 1, '1100M', 'r1'],
+  ['many small ones', 8, '140M', '--older-than 0s'],
+])('a large store is mentioned once, with a command that frees it: %s', async ([, count, size, words], { box }) => {
+  // A sparse file stands for the output of each run.
+  await box.out(`mkdir other; cd other; for n in $(seq ${count}); do
+    drover run --name r$n "truncate -s ${size} $DROVER_HOME/runs/r$n/filler # {}" ::: a; done 2> ../said`);
+  expect(box.lines('said')).toEqual([expect.stringMatching(`have grown to .*: drover clean ${words}$`)]);
+  expect((await box.sh('drover run true ::: a')).stderr).toBe('');
+  expect(await box.out(`drover clean ${words} >/dev/null; find home -name filler`)).toBe('');
+});
+
 test("logs shows a pilot's own words", async ({ box }) => {
   await box.out("drover run --setup 'echo loading modules' true ::: a");
   expect(await box.out('drover logs --pilot local-1')).toBe('loading modules\n');

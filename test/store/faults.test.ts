@@ -95,7 +95,9 @@ test.for([100, 100_000])(
     );
     const { stdout, stderr, status } = await box.sh('unshare --mount sh script');
     expect(lines(stdout).map((line) => line.trim())).toEqual(['3', ...numbers(count)]);
-    expect(stderr).toMatch(/^drover: cannot use the store in .*(?:full|no space).*\n.*free some space.*\n.* to run .*\n$/);
+    expect(stderr).toMatch(
+      /^drover: cannot use the store in .*(?:full|no space).*\n.*free some space.*\n.* to run .*\n$/,
+    );
     expect(status).toBe(0);
     await box.untilNoProcesses();
   },

@@ -1,14 +1,20 @@
 /** Records as CSV: the input's columns, and then the result's. No cell can be taken for a formula. */
+import { closest } from 'fastest-levenshtein';
 import {
   cellsOf,
   type EndedReport,
+  foldName,
   type InputShape,
   lastStepOutput,
   membersOf,
   isNumber,
+  MIB,
+  type OutputSpec,
+  printable,
   STREAMS,
   type Stream,
   textOf,
+  usageError,
   valuesOf,
   wordsOf,
 } from '../../client/index.ts';
@@ -33,71 +39,158 @@ function cell(value: string | number | null): string {
 const cellOfJson = (value = 'null'): string => (value === 'null' ? '' : textOf(value));
 
 const MAX_HELD = 10_000;
+const MAX_HELD_BYTES = 16 * MIB;
+const OUTPUT_COLUMNS = STREAMS.flatMap((stream) => [stream, `${stream}Base64`]);
+
+type Text = Buffer | string;
+/** Gives what to print for a row. It may be a copy of the row from an earlier file with the same header. */
+type RowFilter = (report: EndedReport, header: string, row: Iterable<string>) => Iterable<Text>;
+
+/** A column is one of the input's, a key of a function's result, or a field of the record. */
+type Column = { name: string } & (
+  | { kind: 'input'; read: (input: string) => string }
+  | { kind: 'key'; key: string }
+  | { kind: 'field' }
+);
+
+function allColumns(shape: InputShape, keys: string[]): Column[] {
+  const inputs = inputColumns(shape).map(({ name, read }) => ({
+    kind: 'input' as const,
+    name: RESULT_COLUMNS.includes(name) ? `input.${name}` : name,
+    read,
+  }));
+  const taken = new Set([...inputs.map(({ name }) => name), ...RESULT_COLUMNS]);
+  return [
+    ...inputs,
+    ...keys.map((key) => ({ kind: 'key' as const, name: taken.has(key) ? `result.${key}` : key, key })),
+    ...RESULT_COLUMNS.map((name) => ({ kind: 'field' as const, name })),
+  ];
+}
+
+/** `keys` is undefined while no function's result has shown them, and an unknown name may then be one. */
+function chosenColumns(
+  { shape, isCall }: Omit<RunFacts, 'name'>,
+  names: string[],
+  keys: string[] | undefined,
+): Column[] {
+  const all = allColumns(shape, keys ?? []);
+  const whole: Column = { kind: 'input', name: 'input', read: (input) => wordsOf(input, shape).join(' ') };
+  const known = all.some(({ name }) => name === 'input') ? all : [whole, ...all];
+  return names.map((name) => {
+    const column =
+      known.find((other) => other.name === name) ?? known.find((other) => foldName(other.name) === foldName(name));
+    if (column) return column;
+    if (isCall && (!keys || name.startsWith('result.')))
+      return { kind: 'key', name, key: name.replace(/^result\./, '') };
+    const listed = known.map((other) => other.name);
+    throw usageError(
+      `--columns: there is no column "${printable(name)}"; did you mean ${printable(closest(name, listed))}?`,
+      `The columns are: ${printable(listed.join(', '), 600)}.${isCall ? ' For a key that the first result lacks, write result.KEY.' : ''}`,
+    );
+  });
+}
+
+/** Throws if `--columns` has a name that a run of this kind cannot have. */
+export function checkColumns(facts: Omit<RunFacts, 'name'>, names: OutputSpec['columns']): void {
+  if (names) chosenColumns(facts, names, undefined);
+}
+
+/** The store, or a pool's next page, may take away the output of a report that is being held back. */
+function withOwnOutput(report: EndedReport): EndedReport {
+  const copyOf = (stream: Stream): Buffer[] => Array.from(report.output(stream), (bytes) => Buffer.from(bytes));
+  const copies = { stdout: copyOf('stdout'), stderr: copyOf('stderr') };
+  return { ...report, output: (stream) => copies[stream] };
+}
 
 export class CsvFormat {
   readonly #facts: RunFacts;
-  readonly #inputs: { name: string; read(input: string): string }[];
-
+  readonly #names: OutputSpec['columns'];
+  readonly #filter: RowFilter;
   readonly #held: EndedReport[] = [];
-  #keys: string[] | undefined;
+  #heldBytes = 0;
+  #layout: { columns: Column[]; header: string; keys: Set<string> } | undefined;
 
-  constructor(facts: RunFacts) {
+  constructor(facts: RunFacts, names: OutputSpec['columns'], filter: RowFilter) {
+    checkColumns(facts, names);
     this.#facts = facts;
-    this.#inputs = inputColumns(facts.shape);
+    this.#names = names;
+    this.#filter = filter;
+  }
+
+  /** Whether any of its columns comes from what the tasks printed. */
+  get hasOutput(): boolean {
+    const isOutput = ({ kind, name }: Column): boolean =>
+      kind === 'field' && (OUTPUT_COLUMNS.includes(name) || (name === 'result' && this.#facts.shape.tasks === true));
+    return this.#layout?.columns.some(isOutput) ?? true;
   }
 
   /** The header waits for a function's first result, whose keys become columns. */
-  *add(report: EndedReport): Generator<string> {
-    this.#held.push(report);
+  *add(report: EndedReport): Generator<Text> {
     const value = resultOf(report.result);
-    if (this.#keys || !this.#facts.isCall || value !== undefined || this.#held.length >= MAX_HELD)
-      yield* this.end(value);
+    this.#heldBytes += report.result.stdoutBytes + report.result.stderrBytes;
+    const hasRoom = this.#held.length < MAX_HELD && this.#heldBytes < MAX_HELD_BYTES;
+    const waits = !this.#layout && this.#facts.isCall && value === undefined && hasRoom;
+    this.#held.push(waits ? withOwnOutput(report) : report);
+    if (!waits) yield* this.end(value);
   }
 
-  *end(firstResult = ''): Generator<string> {
-    if (!this.#keys) {
-      this.#keys = [
-        ...new Set(firstResult.startsWith('{') ? membersOf(firstResult).flatMap(({ name }) => name ?? []) : []),
-      ];
-      const inputs = this.#inputs.map(({ name }) => (RESULT_COLUMNS.includes(name) ? `input.${name}` : name));
-      const results = this.#keys.map((key) => ([...inputs, ...RESULT_COLUMNS].includes(key) ? `result.${key}` : key));
-      yield `${[...inputs, ...results, ...RESULT_COLUMNS].map(cell).join()}\n`;
+  *end(firstResult?: string): Generator<Text> {
+    if (!this.#layout) {
+      const members = firstResult?.startsWith('{') ? membersOf(firstResult) : [];
+      const keys = firstResult === undefined ? undefined : [...new Set(members.flatMap(({ name }) => name ?? []))];
+      const columns = this.#names
+        ? chosenColumns(this.#facts, this.#names, keys)
+        : allColumns(this.#facts.shape, keys ?? []);
+      const header = `${columns.map(({ name }) => cell(name)).join()}\n`;
+      const spread = new Set(columns.flatMap((column) => (column.kind === 'key' && !this.#names ? [column.key] : [])));
+      this.#layout = { columns, header, keys: spread };
+      yield header;
     }
-    for (const report of this.#held.splice(0)) yield* this.#row(report, this.#keys);
+    const { columns, header, keys } = this.#layout;
+    for (const report of this.#held.splice(0)) yield* this.#filter(report, header, this.#row(report, columns, keys));
   }
 
-  *#row(report: EndedReport, keys: string[]): Generator<string> {
+  /** The `result` cell is empty if the columns of `keys` show all of it. */
+  *#row(report: EndedReport, columns: Column[], keys: Set<string>): Generator<string> {
     const { result } = report;
-    const { name, shape } = this.#facts;
-    const inputs = this.#inputs.map((column) => column.read(result.input));
-    const doubtful = new Set<Stream>();
     const value = result.steps === null ? (resultOf(result) ?? 'null') : JSON.stringify(lastStepOutput(report));
     const members = new Map(
       value.startsWith('{') ? membersOf(value).map((member) => [member.name ?? '', member.value]) : [],
     );
-    const spread = keys.length > 0 && members.size > 0 && [...members.keys()].every((key) => keys.includes(key));
-    yield [
-      ...inputs,
-      ...keys.map((key) => cellOfJson(members.get(key))),
-      name,
-      result.task,
-      stateOf(result),
-      result.exitCode,
-      result.signal,
-    ]
-      .map(cell)
-      .join();
-    for (const stream of STREAMS) {
-      yield ',';
-      yield* outputCell(decoded(report.output(stream), 'utf8'), () => doubtful.add(stream));
+    const isSpread = members.size > 0 && [...members.keys()].every((key) => keys.has(key));
+    const fields: Record<string, string | number | null | undefined> = {
+      run: this.#facts.name,
+      task: result.task,
+      state: stateOf(result),
+      exitCode: result.exitCode,
+      signal: result.signal,
+      result: isSpread ? '' : cellOfJson(value),
+      inputBase64: inputBase64(result, this.#facts.shape)?.join(' '),
+      ...detailsOf(result),
+    };
+    const surelyText = new Set<Stream>();
+    let text = '';
+    let isBlank = true;
+    for (const [at, column] of columns.entries()) {
+      if (at > 0) text += ',';
+      const stream = column.kind === 'field' && STREAMS.find((name) => column.name.startsWith(name));
+      if (column.kind === 'input') text += cell(column.read(result.input));
+      else if (column.kind === 'key') text += cell(cellOfJson(members.get(column.key)));
+      else if (!stream) text += cell(fields[column.name] ?? null);
+      else {
+        const isPlain = column.name === stream;
+        if (!isPlain && (surelyText.has(stream) || isText(report.output(stream)))) continue;
+        if (isPlain) surelyText.add(stream);
+        const pieces = decoded(report.output(stream), isPlain ? 'utf8' : 'base64');
+        for (const piece of outputCell(pieces, () => surelyText.delete(stream))) {
+          isBlank &&= text + piece === '';
+          yield text + piece;
+          text = '';
+        }
+      }
     }
-    yield `,${cell(spread ? '' : cellOfJson(value))},${Object.values(detailsOf(result)).map(cell).join()},${cell(inputBase64(result, shape)?.join(' ') ?? '')}`;
-    for (const stream of STREAMS) {
-      yield ',';
-      if (doubtful.has(stream) && !isText(report.output(stream)))
-        yield* outputCell(decoded(report.output(stream), 'base64'), () => {});
-    }
-    yield '\n';
+    // Most readers skip an empty line, and would lose the row.
+    yield isBlank && text === '' ? '""\n' : `${text}\n`;
   }
 }
 
@@ -117,7 +210,7 @@ function* outputCell(pieces: Iterable<string>, onDoubt: () => void): Generator<s
   yield opened ? `${held.replaceAll('"', '""')}"` : cell(held);
 }
 
-function inputColumns(shape: InputShape): { name: string; read(input: string): string }[] {
+function inputColumns(shape: InputShape): { name: string; read: (input: string) => string }[] {
   const named = shape.columns.map((name) => ({ name, read: (input: string) => cellsOf(input, shape, name).join(' ') }));
   const whole = { name: 'input', read: (input: string) => wordsOf(input, shape).join(' ') };
   if (!shape.grouped) return named.length > 0 ? named : [whole];

@@ -1,8 +1,9 @@
-/** Prints reports in a run's format. */
+/** Prints reports in a run's format, to the terminal or to the file of `-o`. */
 import {
   bytesFromText,
+  type EndedReport,
+  type OutputFile,
   type OutputSpec,
-  plural,
   type Report,
   STREAMS,
   type Stream,
@@ -13,76 +14,114 @@ import { LineShaper } from './lines.ts';
 import { jsonRecord, resultOf, type RunFacts } from './records.ts';
 import type { Terminal } from './terminal.ts';
 
-type Piece = [Stream, Buffer | string];
+type Text = Buffer | string;
+type Piece = [Stream, Text];
+type PrintSpec = Pick<OutputSpec, 'format' | 'tag' | 'lineBuffer' | 'columns'>;
+
+const SHOWN_UNKEPT = 20;
 
 export class Printer {
-  readonly #terminal: Terminal;
+  /** The tasks whose output should have been printed, but had been dropped from the store. */
+  readonly unkept = { count: 0, first: new Array<number>() };
+  /** A detached run has no terminal, and only fills its file. */
+  readonly #terminal: Terminal | undefined;
+  readonly #file: OutputFile | undefined;
   readonly #facts: RunFacts;
-  readonly #spec: Pick<OutputSpec, 'format' | 'tag' | 'lineBuffer'>;
+  readonly #spec: PrintSpec;
   readonly #csv: CsvFormat | undefined;
   /** For each task that is being printed as it runs. */
   readonly #shapers = new Map<number, { ticket: number } & Record<Stream, LineShaper>>();
-  #unkept = 0;
 
-  constructor(terminal: Terminal, facts: RunFacts, spec: Pick<OutputSpec, 'format' | 'tag' | 'lineBuffer'>) {
+  constructor(terminal: Terminal | undefined, facts: RunFacts, spec: PrintSpec, file?: OutputFile) {
     this.#terminal = terminal;
+    this.#file = file;
     this.#facts = facts;
-    this.#spec = spec;
-    this.#csv = spec.format === 'csv' ? new CsvFormat(facts) : undefined;
+    // A task's output can be found in the file again only if it is there in one piece.
+    this.#spec = { ...spec, lineBuffer: spec.lineBuffer && !file?.isIndexed };
+    this.#csv =
+      spec.format === 'csv'
+        ? new CsvFormat(facts, spec.columns, (report, header, row) => this.#outcome(report, header, row))
+        : undefined;
   }
 
   /** Resolves when the page has been written. */
   async print(page: Report[], signal?: AbortSignal): Promise<void> {
     for (const report of page) {
       for (const [stream, data] of this.#pieces(report)) {
-        this.#terminal.write(stream, data);
-        if (!this.#terminal.isFull) continue;
-        await this.#terminal.flush();
+        this.#write(stream, data);
+        if (!this.#terminal?.isFull && !this.#file?.isFull) continue;
+        await this.#flush();
         // A write that the kernel takes at once gives timers and sockets no turn.
         await new Promise((resolve) => setImmediate(resolve));
         signal?.throwIfAborted();
       }
     }
-    await this.#terminal.flush();
+    await this.#flush();
   }
 
   async finish(): Promise<void> {
-    for (const text of this.#csv?.end() ?? []) this.#terminal.write('stdout', text);
-    await this.#terminal.flush();
-    if (this.#unkept === 0) return;
-    this.#terminal.say(
-      `this output is incomplete: that of ${plural(this.#unkept, 'task')} was printed earlier and not kept (see --keep-output)`,
-    );
+    for (const text of this.#csv?.end() ?? []) this.#write('stdout', text);
+    await this.#flush();
+  }
+
+  #write(stream: Stream, data: Text): void {
+    if (stream === 'stdout' && this.#file) this.#file.write(data);
+    else this.#terminal?.write(stream, data);
+  }
+
+  async #flush(): Promise<void> {
+    await Promise.all([this.#terminal?.flush(), this.#file?.flush()]);
   }
 
   *#pieces(report: Report): Generator<Piece> {
-    if (report.kind === 'outcome') {
-      const { outputKept, stdoutBytes, stderrBytes } = report.result;
-      if (!outputKept && stdoutBytes + stderrBytes > 0) this.#unkept++;
-      if (this.#spec.format !== 'text') {
-        for (const text of this.#csv?.add(report) ?? jsonRecord(report, this.#facts)) yield ['stdout', text];
-        if (this.#facts.isCall) for (const [, bytes] of this.#output(report)) yield ['stderr', bytes];
-        return;
-      }
-    }
-    if (!this.#facts.isCall) return yield* this.#output(report);
-    // Stdout has results alone.
-    for (const [, bytes] of this.#output(report)) yield ['stderr', bytes];
-    const value = report.kind === 'outcome' ? resultOf(report.result) : undefined;
-    if (value !== undefined) yield ['stdout', `${this.#spec.tag ? this.#tagOf(report) : ''}${value}\n`];
+    const { format, tag, lineBuffer } = this.#spec;
+    const { isCall } = this.#facts;
+    if (report.kind !== 'outcome' && !lineBuffer) return skipOutput(report);
+    const shapers = lineBuffer || tag ? this.#shapersOf(report) : undefined;
+    const streamOf = (stream: Stream, to: Stream): Iterable<Text> =>
+      shapers
+        ? this.#lines(report, stream, shapers[stream], to)
+        : report.kind === 'running'
+          ? []
+          : report.output(stream);
+    // A call's stdout has results alone. The stderr of a task that was kept from an earlier run is not shown again.
+    const asides = report.kind === 'outcome' && report.isKept ? [] : isCall ? STREAMS : format === 'text' ? STDERR : [];
+    if (isCall) for (const stream of asides) for (const text of streamOf(stream, 'stderr')) yield ['stderr', text];
+    for (const text of this.#stdoutOf(report, () => streamOf('stdout', 'stdout'))) yield ['stdout', text];
+    if (!isCall) for (const stream of asides) for (const text of streamOf(stream, 'stderr')) yield ['stderr', text];
   }
 
-  *#output(report: Report): Generator<Piece> {
-    if (this.#spec.lineBuffer || (this.#spec.tag && report.kind === 'outcome')) yield* this.#lines(report);
-    else if (report.kind === 'outcome')
-      for (const stream of STREAMS) for (const bytes of report.output(stream)) yield [stream, bytes];
+  #stdoutOf(report: Report, printed: () => Iterable<Text>): Iterable<Text> {
+    const { format, tag } = this.#spec;
+    if (report.kind !== 'outcome') return this.#facts.isCall ? [] : printed();
+    if (this.#csv) return this.#csv.add(report);
+    if (format === 'jsonl') return this.#outcome(report, format, jsonRecord(report, this.#facts));
+    if (!this.#facts.isCall) return this.#outcome(report, tag ? 'tagged text' : format, printed());
+    const value = resultOf(report.result);
+    return value === undefined ? [] : [`${tag ? this.#tagOf(report) : ''}${value}\n`];
+  }
+
+  /** Gives all that stdout gets for a task. `style` differs whenever the same task would be printed otherwise. */
+  #outcome(report: EndedReport, style: string, fromStore: Iterable<Text>): Iterable<Text> {
+    const { task, outputKept, stdoutBytes, stderrBytes } = report.result;
+    const isDropped = !outputKept && stdoutBytes + stderrBytes > 0;
+    // A call's result is always kept, and what it printed is only a remark.
+    const isNeeded =
+      isDropped &&
+      (stdoutBytes > 0 || this.#spec.format !== 'text') &&
+      !this.#facts.isCall &&
+      (this.#csv?.hasOutput ?? true);
+    const recovered = isDropped ? this.#file?.recover(report, style, isNeeded) : undefined;
+    if (recovered || !isNeeded) return this.#file?.track(report, style, recovered ?? fromStore) ?? fromStore;
+    if (this.unkept.count++ < SHOWN_UNKEPT) this.unkept.first.push(task);
+    return fromStore;
   }
 
   #tagOf({ result }: Report): string {
     return `${wordsOf(result.input, this.#facts.shape).join(' ')}\t`;
   }
 
-  *#lines(report: Report): Generator<Piece> {
+  #shapersOf(report: Report): Record<Stream, LineShaper> {
     const { task, ticket } = report.result;
     const tag = this.#spec.tag ? bytesFromText(this.#tagOf(report)) : undefined;
     const known = this.#shapers.get(task);
@@ -90,12 +129,24 @@ export class Printer {
       known?.ticket === ticket ? known : { ticket, stdout: new LineShaper(tag), stderr: new LineShaper(tag) };
     if (report.kind === 'running') this.#shapers.set(task, shapers);
     else this.#shapers.delete(task);
-    for (const stream of STREAMS) {
-      for (const bytes of report.unseen(stream)) for (const piece of shapers[stream].push(bytes)) yield [stream, piece];
-      if (report.kind === 'running') continue;
-      for (const piece of shapers[stream].end()) yield [stream, piece];
-      // The next task's tag must start a line.
-      if (tag) this.#terminal.endLine(this.#facts.isCall ? 'stderr' : stream);
-    }
+    return shapers;
   }
+
+  *#lines(report: Report, stream: Stream, shaper: LineShaper, to: Stream): Generator<Text> {
+    const isWhole = report.kind !== 'running' && !this.#spec.lineBuffer;
+    for (const bytes of isWhole ? report.output(stream) : report.unseen(stream)) yield* shaper.push(bytes);
+    if (report.kind === 'running') return;
+    yield* shaper.end();
+    if (!this.#spec.tag) return;
+    // The next task's tag must start a line.
+    if (to !== 'stdout' || !this.#file) this.#terminal?.endLine(to);
+    else if (!this.#file.atLineStart) yield '\n';
+  }
+}
+
+const STDERR = ['stderr'] as const;
+
+/** A running task is reported again and again until its new output has been read. */
+export function skipOutput(report: Report): void {
+  if (report.kind === 'running') for (const stream of STREAMS) for (const _bytes of report.unseen(stream));
 }

@@ -15,7 +15,7 @@ const READ_BYTES = 256 * KIB;
 
 type Item =
   | { kind: 'running'; result: Talker }
-  | { kind: 'outcome' | 'attempt'; result: Result }
+  | { kind: 'outcome' | 'attempt'; result: Result; isKept: boolean }
   | [position: number, value: string];
 
 interface Spooled {
@@ -38,7 +38,7 @@ export function itemsOf(page: (Report | Value)[]): Item[] {
       ? [item.position, item.result]
       : item.kind === 'running'
         ? { kind: item.kind, result: item.result }
-        : { kind: item.kind, result: item.result },
+        : { kind: item.kind, result: item.result, isKept: item.isKept },
   );
 }
 

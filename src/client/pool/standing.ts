@@ -3,6 +3,7 @@ import { mkdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { Coordinator } from '../../coordinator/coordinator.ts';
 import { DroverError, explainError, usageError } from '../../model/errors.ts';
+import { hasOutputFiles } from '../../model/run.ts';
 import type { WhereOptions } from '../../model/site.ts';
 import { storeError } from '../../store/database.ts';
 import { coordinatorLog, currentDatabase, folderOfPool, folderOfRun, tenantsFolder } from '../../store/layout.ts';
@@ -49,6 +50,8 @@ export class StandingPool implements Standing {
   readonly #tenants = new Map<string, Tenant>();
   /** Of those, the ones that no client is following. */
   readonly #alone = new Set<Tenant>();
+  /** The runs that were found at the start, and wait for a client to write their files. */
+  readonly #unattended: Tenant[] = [];
   #isStopping = false;
 
   /** Options that are not given are as they were last time. */
@@ -124,7 +127,9 @@ export class StandingPool implements Standing {
 
   release(tenant: Tenant): void {
     const { order, progress, job } = tenant;
-    if (!order.isDetached || progress.inputOpen) tenant.stop({ kind: 'interrupted', message: 'its client left' });
+    // A run whose files nobody writes any more must not go on and be called done.
+    if (!order.isDetached || progress.inputOpen || hasOutputFiles(order.spec.output))
+      tenant.stop({ kind: 'interrupted', message: 'its client left' });
     if (order.name !== undefined && this.#tenants.get(order.name) === tenant) this.#alone.add(tenant);
     void job
       .over()
@@ -168,11 +173,24 @@ export class StandingPool implements Standing {
     const source = { input: undefined, stopped: new AbortController(), notify: this.#notify };
     const tenant = await this.open({ ...order, start: RETURN }, source, tenancy);
     this.#alone.add(tenant);
+    if (order.isDetached && hasOutputFiles(order.spec.output)) this.#unattended.push(tenant);
+    else this.#closeWhenOver(tenant);
+    this.#notify(`going on with run ${name}`);
+  }
+
+  /** Has `follow` start a client for each detached run that has files to write. Such a run stays live until then. */
+  async attendRestored(follow: (run: string) => Promise<unknown>): Promise<void> {
+    for (const tenant of this.#unattended.splice(0)) {
+      await follow(tenant.name).catch((error: unknown) => this.#tell(error));
+      this.#closeWhenOver(tenant);
+    }
+  }
+
+  #closeWhenOver(tenant: Tenant): void {
     void tenant.job
       .over()
       .then(() => (this.#alone.has(tenant) ? tenant.close() : undefined))
       .catch((error: unknown) => this.#tell(error));
-    this.#notify(`going on with run ${name}`);
   }
 
   async #keep(tenant: Tenant): Promise<void> {

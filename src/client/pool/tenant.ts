@@ -7,6 +7,7 @@ import type { Ending, RunId } from '../../model/run.ts';
 import { MIB, SECOND_MS } from '../../model/units.ts';
 import { storeError } from '../../store/database.ts';
 import { folderOfRun, removePool } from '../../store/layout.ts';
+import { hasIds } from '../../store/listing.ts';
 import { pilotsOf } from '../../store/queries.ts';
 import { Store } from '../../store/store.ts';
 import type { Reading, RunHandle, Source } from './access.ts';
@@ -113,7 +114,8 @@ export class Tenant implements RunHandle {
       kept.tasks += page.length;
       for (const item of page) kept.chars += item.kind === 'value' ? item.chars : sizeOf(item);
       if (kept.tasks < DISCARD_AFTER.tasks && kept.chars < DISCARD_AFTER.chars) continue;
-      store.discard(ledger.id, kept.after, job.feed.lastAttempt);
+      // A task that others come after must stay, since they look it up only when their own turn comes.
+      if (!hasIds(store, ledger.id)) store.discard(ledger.id, kept.after, job.feed.lastAttempt);
       kept = { after: job.feed.lastAttempt, tasks: 0, chars: 0 };
     }
     const failure = job.ending ? undefined : (store.failure ?? this.#landlord.store.failure);

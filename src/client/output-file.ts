@@ -1,0 +1,254 @@
+/**
+ * The file of `-o`. Each process that works on a run writes all of it, as it would write all of stdout.
+ *
+ * The writing begins under a hidden name. It replaces an existing file only once a new task is done, or once every
+ * task has its outcome, so a line that gets nowhere costs nothing. Where `--keep-output` has dropped an attempt's
+ * output from the store, its bytes are copied from the earlier file, which stays until it has nothing more to give.
+ */
+import { existsSync, renameSync, statSync } from 'node:fs';
+import { type FileHandle, open, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { bytesFromText } from '../model/bytes.ts';
+import { DroverError, messageOf, usageError } from '../model/errors.ts';
+import { KIB } from '../model/units.ts';
+import { folderOfRun, outputsFolder } from '../store/layout.ts';
+import { checksumIn, draftFor, Edition, type Entry, newHash, OutputIndex } from '../store/output-index.ts';
+import { findRun, resultOfTask } from '../store/queries.ts';
+import { Reader } from '../store/reader.ts';
+import { ifThere, readIfThere, replaceFile, setMode, syncFolder } from '../system/files.ts';
+import { realPathOf } from './output-checks.ts';
+import type { EndedReport } from './reports.ts';
+import type { Session } from './session.ts';
+
+const FLUSH_BYTES = 256 * KIB;
+const NEWLINE = 0x0a;
+
+type Piece = Buffer | string;
+
+export class OutputFile {
+  readonly path: string;
+  /** True if the store drops output, so that its place in the file must be noted. */
+  readonly isIndexed: boolean;
+  atLineStart = true;
+  readonly #session: Session;
+  readonly #handle: FileHandle;
+  /** Undefined for a device or a pipe, which is written as it is. */
+  readonly #draft: string | undefined;
+  /** These two are undefined too if the run's folder is on another machine. */
+  readonly #edition: Edition | undefined;
+  readonly #index: OutputIndex | undefined;
+  /** The tasks whose output only an earlier edition has. */
+  readonly #uncopied = new Set<number>();
+  #pending: Buffer[] = [];
+  #entries: Entry[] = [];
+  #length = 0;
+  #flushedLength = 0;
+  #style = { text: '', checksum: 0 };
+  #counts = { settled: 0, done: 0, newlyDone: 0 };
+  #holdsOnlyCopy = false;
+  #lacksOutput = false;
+  #isNoted = false;
+  #isPublished: boolean;
+
+  static async open(session: Session, typed: string): Promise<OutputFile> {
+    return guarded(typed, async () => {
+      const path = realPathOf(typed);
+      const stats = ifThere(() => statSync(path));
+      if (stats && !stats.isFile()) return new OutputFile(session, path, await open(path, 'a'));
+      const folder = folderOfRun(session.name);
+      const index = existsSync(folder) ? new OutputIndex(folder) : undefined;
+      const edition = index && Edition.create(folder, path);
+      const draft = edition?.draft ?? draftFor(path);
+      const handle = await open(draft, 'ax', stats?.mode);
+      if (stats) await setMode(draft, stats.mode);
+      return new OutputFile(session, path, handle, draft, edition, index);
+    });
+  }
+
+  private constructor(
+    session: Session,
+    path: string,
+    handle: FileHandle,
+    draft?: string,
+    edition?: Edition,
+    index?: OutputIndex,
+  ) {
+    this.path = path;
+    this.isIndexed = edition !== undefined && session.spec.output.keepOutput !== 'all';
+    this.#session = session;
+    this.#handle = handle;
+    this.#draft = draft;
+    this.#edition = edition;
+    this.#index = index;
+    this.#isPublished = draft === undefined;
+    for (const earlier of index?.editions ?? []) for (const { task } of earlier.entries()) this.#uncopied.add(task);
+  }
+
+  /** What goes to a pipe or a device is gone, as it is from stdout. */
+  get mayDropOutput(): boolean {
+    return this.#edition !== undefined || this.#draft === undefined;
+  }
+
+  get isFull(): boolean {
+    return this.#length - this.#flushedLength >= FLUSH_BYTES;
+  }
+
+  write(data: Piece): void {
+    if (data.length === 0) return;
+    const bytes = typeof data === 'string' ? bytesFromText(data) : data;
+    this.#pending.push(bytes);
+    this.#length += bytes.length;
+    this.atLineStart = bytes.at(-1) === NEWLINE;
+  }
+
+  /** Gives what an earlier file has for an attempt whose output the store has dropped. */
+  recover({ result: { ticket, task } }: EndedReport, style: string, isNeeded: boolean): Iterable<Buffer> | undefined {
+    const places = [...(this.#index?.find(ticket) ?? [])];
+    const alike = places.filter(([, entry]) => entry.style === this.#checksumOf(style));
+    for (const [edition, entry] of alike) {
+      const bytes = edition.read(entry);
+      if (bytes) return bytes;
+    }
+    if (isNeeded && places.length > 0 && alike.length === 0) {
+      throw usageError(
+        `the output of task ${task} is only in ${places[0]?.[0].file}, in another format`,
+        'Give the --format, --columns and --tag with which that file was written.',
+      );
+    }
+    this.#lacksOutput ||= isNeeded;
+    return undefined;
+  }
+
+  /** Passes on the pieces of one task's outcome, and notes where they are. The caller must `write` each as it comes. */
+  *track({ result }: EndedReport, style: string, pieces: Iterable<Piece>): Generator<Piece> {
+    const { ticket, task, state, outputKept, stdoutBytes, stderrBytes } = result;
+    const willBeDropped = this.isIndexed && (state === 'done' || this.#session.spec.output.keepOutput === 'none');
+    const hash = stdoutBytes + stderrBytes > 0 && (willBeDropped || !outputKept) ? newHash() : undefined;
+    const offset = this.#length;
+    for (const piece of pieces) {
+      const bytes = hash && typeof piece === 'string' ? bytesFromText(piece) : piece;
+      hash?.update(bytes);
+      yield bytes;
+    }
+    if (state !== 'waiting') this.#uncopied.delete(task);
+    if (!hash) return;
+    const length = this.#length - offset;
+    this.#entries.push({ ticket, task, offset, length, checksum: checksumIn(hash), style: this.#checksumOf(style) });
+    this.#holdsOnlyCopy ||= outputKept === 1;
+  }
+
+  async flush(): Promise<void> {
+    const bytes = Buffer.concat(this.#pending.splice(0));
+    this.#flushedLength = this.#length;
+    if (bytes.length > 0) await guarded(this.path, () => this.#handle.writeFile(bytes));
+  }
+
+  /** Follows each page of outcomes. Once it has resolved, the store may drop their output. */
+  async commit(outcomes: EndedReport[]): Promise<void> {
+    const counts = this.#counts;
+    for (const { result, isKept } of outcomes) {
+      if (result.state === 'waiting') continue;
+      counts.settled++;
+      if (result.state === 'done') counts.done++;
+      if (!isKept && result.state === 'done') counts.newlyDone++;
+    }
+    await this.flush();
+    await guarded(this.path, async () => {
+      const entries = this.#entries.splice(0);
+      if (entries.length > 0 && this.#edition)
+        await Promise.all([this.#handle.datasync(), this.#edition.append(entries)]);
+      if (this.#isPublished) return this.#noteResults();
+      const isWorking = counts.newlyDone > 0 && this.#uncopied.size === 0 && !this.#lacksOutput;
+      if (isWorking || (this.#length > 0 && this.#isVacant())) await this.#publish();
+    });
+  }
+
+  /** Follows the last page. Returns false if an existing file has been left as it was. */
+  async finish(): Promise<boolean> {
+    await this.commit([]);
+    const { total, inputOpen } = this.#session.progress;
+    const { settled, done } = this.#counts;
+    const isWhole = !inputOpen && settled === total && !this.#lacksOutput;
+    return guarded(this.path, async () => {
+      if (!this.#isPublished && isWhole && (done > 0 || !this.#hasResults() || this.#isVacant())) await this.#publish();
+      if (!this.#isPublished) return this.#isVacant();
+      if (this.#draft === undefined) return true;
+      await this.#handle.datasync();
+      const [own, named] = [await this.#handle.stat(), ifThere(() => statSync(this.path))];
+      if (own.size !== this.#length || named?.size !== own.size)
+        throw new Error('something else has changed or removed it during the run');
+      if (!this.#lacksOutput)
+        for (const earlier of this.#index?.editions ?? []) if (!this.#isNeeded(earlier)) earlier.remove();
+      return true;
+    });
+  }
+
+  /** A hidden file stays only while it has output that is nowhere else. */
+  async close(): Promise<void> {
+    await this.#handle.close();
+    for (const edition of [this.#edition, ...(this.#index?.editions ?? [])]) edition?.close();
+    if (this.#isPublished || this.#holdsOnlyCopy || this.#draft === undefined) return;
+    this.#edition?.remove();
+    await rm(this.#draft, { force: true });
+  }
+
+  #checksumOf(style: string): number {
+    if (style !== this.#style.text) this.#style = { text: style, checksum: checksumIn(newHash().update(style)) };
+    return this.#style.checksum;
+  }
+
+  #isVacant(): boolean {
+    return !ifThere(() => statSync(this.path))?.size;
+  }
+
+  /** This file in the run's folder names the output file once that has held a done task. */
+  get #marker(): string {
+    return join(outputsFolder(folderOfRun(this.#session.name)), 'filled');
+  }
+
+  #hasResults(): boolean {
+    return readIfThere(this.#marker) === this.path;
+  }
+
+  #noteResults(): void {
+    if (this.#isNoted || this.#counts.done === 0 || !this.#edition) return;
+    replaceFile(this.#marker, this.path);
+    this.#isNoted = true;
+  }
+
+  /** An edition is needed for a task that has dropped out of the input, since that may be listed again. */
+  #isNeeded(edition: Edition): boolean {
+    if (this.#uncopied.size === 0) return false;
+    const reader = new Reader(folderOfRun(this.#session.name));
+    try {
+      const run = findRun(reader, this.#session.name);
+      for (const { task, ticket } of edition.entries())
+        if (run && this.#uncopied.has(task) && resultOfTask(reader, run.id, task)?.ticket === ticket) return true;
+      return false;
+    } finally {
+      reader.refresh();
+    }
+  }
+
+  async #publish(): Promise<void> {
+    if (this.#draft === undefined) return;
+    await this.#handle.datasync();
+    const present = this.#index?.editions.find((edition) => edition.file === this.path && !edition.isHidden);
+    if (present && this.#isNeeded(present)) ifThere(() => renameSync(this.path, present.draft));
+    renameSync(this.#draft, this.path);
+    syncFolder(dirname(this.path));
+    this.#isPublished = true;
+    this.#noteResults();
+  }
+}
+
+async function guarded<T>(path: string, work: () => Promise<T>): Promise<T> {
+  try {
+    return await work();
+  } catch (error) {
+    if (error instanceof DroverError) throw error;
+    throw new DroverError('OUTPUT', `cannot write to ${path}: ${messageOf(error)}`, {
+      hint: 'Once that is mended, "drover resume" goes on and writes the whole file.',
+    });
+  }
+}

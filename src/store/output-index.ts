@@ -1,0 +1,157 @@
+/**
+ * Records where each attempt's output is in the file of `-o`, for a run whose store does not keep that output.
+ *
+ * Each process that works on the run writes the file anew, under a hidden name at first, and copies the dropped output
+ * from the files of its predecessors. One such writing is an edition. In the run's `outputs/` folder, `N.json` names
+ * the files of edition N, and `N.index` has a record of fixed size for each attempt in it.
+ */
+import { createHash, type Hash, randomBytes } from 'node:crypto';
+import { closeSync, existsSync, fdatasync, openSync, readFileSync, readSync, rmSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { promisify } from 'node:util';
+import * as v from 'valibot';
+import type { Ticket } from '../model/attempt.ts';
+import { KIB } from '../model/units.ts';
+import { ifThere, makeFolder, OWNER_ONLY_FILE, readIfThere, replaceFile, syncFolder } from '../system/files.ts';
+import { numbersIn, outputsFolder } from './layout.ts';
+
+const READ_BYTES = 256 * KIB;
+const FIELDS = ['ticket', 'task', 'offset', 'length', 'checksum', 'style'] as const;
+const FIELD_BYTES = 8;
+const ENTRY_BYTES = FIELDS.length * FIELD_BYTES;
+
+/** `style` is a checksum of the options that shaped the bytes, such as the format. */
+export type Entry = Record<(typeof FIELDS)[number], number>;
+
+const Paths = v.pipe(v.string(), v.parseJson(), v.object({ file: v.string(), draft: v.string() }));
+
+export const newHash = (): Hash => createHash('sha1');
+export const checksumIn = (hash: Hash): number => hash.digest().readUIntBE(0, 6);
+export const draftFor = (file: string): string => join(dirname(file), `.drover-${randomBytes(8).toString('hex')}`);
+
+export class Edition {
+  readonly file: string;
+  /** The edition has this name until it replaces `file`, and again if it is replaced while it is still needed. */
+  readonly draft: string;
+  readonly #stem: string;
+  #index: Buffer | undefined;
+  #indexFd: number | undefined;
+  #contentFd: number | undefined;
+
+  /** Gives a run's editions, the oldest first. */
+  static allIn(runFolder: string): Edition[] {
+    const folder = outputsFolder(runFolder);
+    return numbersIn(folder, /^(\d+)\.json$/)
+      .toReversed()
+      .flatMap((number) => {
+        const paths = v.safeParse(Paths, readIfThere(join(folder, `${number}.json`)));
+        return paths.success ? [new Edition(join(folder, String(number)), paths.output)] : [];
+      });
+  }
+
+  static create(runFolder: string, file: string): Edition {
+    const folder = outputsFolder(runFolder);
+    makeFolder(folder);
+    const stem = join(folder, String((numbersIn(folder, /^(\d+)\./)[0] ?? 0) + 1));
+    const paths = { file, draft: draftFor(file) };
+    replaceFile(`${stem}.json`, JSON.stringify(paths));
+    return new Edition(stem, paths);
+  }
+
+  private constructor(stem: string, { file, draft }: v.InferOutput<typeof Paths>) {
+    this.#stem = stem;
+    this.file = file;
+    this.draft = draft;
+  }
+
+  get isHidden(): boolean {
+    return existsSync(this.draft);
+  }
+
+  /** A last entry that a crash has cut short is not counted. */
+  get entryCount(): number {
+    this.#index ??= ifThere(() => readFileSync(`${this.#stem}.index`)) ?? Buffer.alloc(0);
+    return Math.floor(this.#index.length / ENTRY_BYTES);
+  }
+
+  entryAt(at: number): Entry {
+    const [ticket = 0, task = 0, offset = 0, length = 0, checksum = 0, style = 0] = FIELDS.map((_, field) =>
+      this.#index?.readDoubleLE(at * ENTRY_BYTES + field * FIELD_BYTES),
+    );
+    return { ticket, task, offset, length, checksum, style };
+  }
+
+  *entries(): Generator<Entry> {
+    for (let at = 0; at < this.entryCount; at++) yield this.entryAt(at);
+  }
+
+  /** Resolves once the entries would outlast a power cut. */
+  async append(entries: Entry[]): Promise<void> {
+    const bytes = Buffer.alloc(entries.length * ENTRY_BYTES);
+    let at = 0;
+    for (const entry of entries) for (const field of FIELDS) at = bytes.writeDoubleLE(entry[field], at);
+    if (this.#indexFd === undefined) {
+      this.#indexFd = openSync(`${this.#stem}.index`, 'a', OWNER_ONLY_FILE);
+      syncFolder(dirname(this.#stem));
+    }
+    writeFileSync(this.#indexFd, bytes);
+    await promisify(fdatasync)(this.#indexFd);
+  }
+
+  /** Gives the bytes of an entry, or undefined if they are no longer what was written. */
+  read(entry: Entry): Iterable<Buffer> | undefined {
+    const fd = (this.#contentFd ??= ifThere(() => openSync(this.isHidden ? this.draft : this.file, 'r')));
+    if (fd === undefined) return undefined;
+    const small = entry.length <= READ_BYTES ? [...piecesOf(fd, entry)] : undefined;
+    const hash = newHash();
+    for (const piece of small ?? piecesOf(fd, entry)) hash.update(piece);
+    return checksumIn(hash) === entry.checksum ? (small ?? piecesOf(fd, entry)) : undefined;
+  }
+
+  close(): void {
+    for (const fd of [this.#indexFd, this.#contentFd]) if (fd !== undefined) closeSync(fd);
+    this.#indexFd = this.#contentFd = undefined;
+  }
+
+  /** The user's own file is never removed. */
+  remove(): void {
+    this.close();
+    for (const path of [this.draft, `${this.#stem}.index`, `${this.#stem}.json`])
+      ifThere(() => rmSync(path, { force: true }));
+  }
+}
+
+function* piecesOf(fd: number, { offset, length }: Entry): Generator<Buffer> {
+  for (let at = 0; at < length; at += READ_BYTES) {
+    const bytes = Buffer.allocUnsafe(Math.min(READ_BYTES, length - at));
+    yield bytes.subarray(0, readSync(fd, bytes, 0, bytes.length, offset + at));
+  }
+}
+
+/** Finds attempts in a run's editions. An attempt that is in several is taken from the newest. */
+export class OutputIndex {
+  readonly editions: Edition[];
+  readonly #places = new Map<Edition, Map<Ticket, number>>();
+
+  /** Editions that hold nothing of their own, as crashes leave them, are removed. */
+  constructor(runFolder: string) {
+    for (const edition of Edition.allIn(runFolder).toReversed()) {
+      const newer = [...this.#places.values()];
+      const places = new Map<Ticket, number>();
+      for (let at = 0; at < edition.entryCount; at++) {
+        const { ticket } = edition.entryAt(at);
+        if (!edition.isHidden || !newer.some((other) => other.has(ticket))) places.set(ticket, at);
+      }
+      if (places.size > 0) this.#places.set(edition, places);
+      else edition.remove();
+    }
+    this.editions = [...this.#places.keys()];
+  }
+
+  *find(ticket: Ticket): Generator<[Edition, Entry]> {
+    for (const [edition, places] of this.#places) {
+      const at = places.get(ticket);
+      if (at !== undefined) yield [edition, edition.entryAt(at)];
+    }
+  }
+}
