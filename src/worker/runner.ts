@@ -15,12 +15,13 @@ import { MAY_BE_INCOMPLETE, RUNNER_EXIT_MS } from '../model/runner.ts';
 import { formatDuration, KIB, MIB } from '../model/units.ts';
 import { MAX_VALUE_BYTES } from '../model/value.ts';
 import { nowMs } from '../system/clock.ts';
-import { type Family, findFamilies } from '../system/families.ts';
-import { commandLineOf, isWritingFile, listProcesses, signal } from '../system/processes.ts';
+import { type Family, killFamily } from '../system/families.ts';
+import { commandLineOf, HAS_PROC, isWritingFile, liveStat, signal } from '../system/processes.ts';
+import { countForks, findSurvivors } from '../system/survivors.ts';
 import { BACKGROUND_PATIENCE_MS } from './background.ts';
 import type { RunContext } from './context.ts';
 import type { TaskPipe } from './pipe.ts';
-import { KILL_GRACE_MS, makePipes, type Resident, type ResidentOptions } from './resident.ts';
+import { makePipes, type Resident, type ResidentOptions } from './resident.ts';
 import { type Usage, UsageMeter } from './usage.ts';
 
 const NEWLINE = 0x0a;
@@ -65,6 +66,7 @@ export class Runner implements Resident {
   readonly #replies: TaskPipe;
   readonly #child: ChildProcess;
   readonly #loaded = new Set<string>();
+  readonly #forksAtStart = countForks();
   #loads = 0;
   #meter: UsageMeter | undefined;
   #partial: Buffer[] = [];
@@ -213,24 +215,23 @@ export class Runner implements Resident {
   }
 
   /**
-   * A child that the runner wrote to, such as a gzip, finishes only once the runner has gone. One that is writing a file
-   * gets as long as a command's background processes do. Resolves to words about any that must be killed.
+   * A child that the runner wrote to, such as a gzip, finishes only once the runner has gone. Children get as long as a
+   * command's background processes do. Resolves to words about any that have outlasted that.
    */
   async #awaitChildren(killAtMs: number): Promise<string | undefined> {
-    const sinceMs = nowMs();
-    while (signal(-this.pid, 0) && nowMs() < sinceMs + KILL_GRACE_MS) await sleep(POLL_MS);
-    while (signal(-this.pid, 0)) {
-      const children = findFamilies([this.family], listProcesses());
-      const writer = children.find(isWritingFile);
-      const child = writer ?? children[0];
-      if (child === undefined) break;
-      if (writer === undefined || nowMs() >= Math.min(killAtMs, sinceMs + BACKGROUND_PATIENCE_MS)) {
-        const what = `a runner left a process running, which was killed (${printable(commandLineOf(child), 80)})`;
-        return writer === undefined ? what : `${what}; ${MAY_BE_INCOMPLETE}`;
-      }
-      await sleep(10 * POLL_MS);
-    }
-    return undefined;
+    const untilMs = Math.min(killAtMs, nowMs() + BACKGROUND_PATIENCE_MS);
+    let children: number[];
+    do {
+      children = await findSurvivors(this.family, this.#forksAtStart);
+      if (children.length === 0) return undefined;
+      while (children.some((pid) => signal(pid, 0) && (!HAS_PROC || liveStat(pid))) && nowMs() < untilMs)
+        await sleep(POLL_MS);
+    } while (nowMs() < untilMs);
+    const writer = children.find(isWritingFile);
+    const name = printable((writer === undefined ? children : [writer]).map(commandLineOf).find(Boolean) ?? '', 80);
+    killFamily(this.family);
+    const words = `a runner left a process running, which was killed (${name})`;
+    return writer === undefined ? words : `${words}; ${MAY_BE_INCOMPLETE}`;
   }
 
   #troubleAtExit(): string | undefined {

@@ -104,7 +104,7 @@ test('a timer and a slow child finish their files, and an interval is cut off wi
     export default () => {
       setInterval(() => {}, 100);
       setTimeout(() => writeFileSync('a', 'a'), 3000);
-      spawn('sh', ['-c', 'exec >b; cat; sleep 3; echo b']);
+      spawn('sh', ['-c', 'cat; sleep 3; echo b > b'], { detached: true });
     };`,
   );
   expect(await box.sh('drover run --function f.mjs ::: x >/dev/null && cat a b')).toMatchObject({
