@@ -32,7 +32,7 @@ export interface Fault {
 
 /** How shells, Python, Node, Java, Go, R and OpenMP say that they could not start a process or a thread. */
 const NO_PROCESS =
-  /\bv?fork\b.*(?:unavailable|fail)|can(?:not|'t) fork|unable to fork|(?:create|start|spawn)[\w ]* thread|thread[_ ]creat|BlockingIOError|spawn.* EAGAIN|failed to create process/i;
+  /\bv?fork\b.*(?:unavailable|fail)|can(?:not|'t) fork|unable to fork|(?:can(?:not|'t)|could(?: not|n't)|unable to|failed to|error) (?:creat|start|spawn)[\w ]* thread|thread[_ ]creat.*(?:fail|error|unavailable)|(?:fail|error|unavailable).*thread[_ ]creat|uv_thread_create|BlockingIOError|spawn.* EAGAIN|failed to create process/i;
 const NO_SPACE = /No space left on device|quota exceeded|ENOSPC|EDQUOT/i;
 const NOT_EXECUTABLE = /Permission denied|EACCES|failed to map segment/;
 /** A shell goes on after most errors, so these make even an exit status of 0 doubtful. */

@@ -129,6 +129,11 @@ test('a task that only speaks of a failed fork has failed by itself', async ({ b
   expect(status).toBe(1);
 });
 
+test('a task that logs the start of its threads has failed by itself, even under a limit', async ({ box }) => {
+  const line = `drover run -j1 'echo "starting 4 threads; thread created" >&2; exit {}' ::: 1`;
+  expect((await box.sh(`${asUser(box, 500)} ${line}`)).status).toBe(1);
+});
+
 test('a shell that cannot fork, because other programs have taken every process, fails no task', async ({ box }) => {
   box.write(
     'eat.py',
