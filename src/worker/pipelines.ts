@@ -10,8 +10,12 @@ import type { Stage, Syntax } from './syntax.ts';
 
 const BROKEN_PIPE = SIGNAL_BASE + constants.signals.SIGPIPE;
 const GREP = /^(?:(?:z|bz|xz|lz|zstd)?[ef]?grep|ggrep|pcre2?grep|rg)$/;
+const INTERPRETER = /^(?:python[\d.]*|Rscript|node)$|\.(?:py|R|[cm]?js)$/;
 /** A redirection that fails gives the same status as a grep that finds nothing, but the shell then complains. */
 const SHELL_COMPLAINT = /^(?:ba)?sh: /m;
+
+/** Python, R and Node ignore SIGPIPE, and fail with these words in its place. */
+const BROKEN_PIPE_WORDS = /^BrokenPipeError|ignoring SIGPIPE signal|^Error: (?:write )?EPIPE/m;
 
 /**
  * Adds a last command, which writes `$PIPESTATUS` to `path` if the command has failed. It keeps the status, and
@@ -68,19 +72,32 @@ function excuseOf(status: number, stage: Stage | undefined, stderr: string): str
   return status === 1 && isGrep && hasRun ? 'found nothing' : undefined;
 }
 
+/** The index of a stage that has failed with words about a broken pipe, because the `head` after it had read enough. */
+function cutShortByHead(stages: number[], pipeline: Stage[], stderr: string): number | undefined {
+  if (!BROKEN_PIPE_WORDS.test(stderr)) return undefined;
+  let index = pipeline.findLastIndex(({ name }, at) => name === 'head' && stages[at] === 0) - 1;
+  while (stages[index] === BROKEN_PIPE) index--;
+  return INTERPRETER.test(basename(pipeline[index]?.name ?? '')) ? index : undefined;
+}
+
 /** The exit of a command that ended with `status`, which is not 0, under `pipefail`. */
 export function exitUnderPipefail(status: number, { syntax, stages, callsPipeline, stderr }: PipelineEvidence): Exit {
   if (!stages || stages.length < 2 || stages.findLast((code) => code !== 0) !== status) {
     const exit = exitByCode(status);
     const endedEarly = !stages && syntax.hasPipeline && syntax.names.has('set') && !syntax.names.has('exit');
+    const isCutShort = status === BROKEN_PIPE && syntax.hasPipeline;
+    if (isCutShort)
+      return { ...exit, error: `${exit.error}: a stage of a pipeline was cut short; --no-pipefail allows that` };
     if (!callsPipeline && !endedEarly) return exit;
     return { ...exit, error: `${exit.error}, perhaps because a stage of a pipeline failed` };
   }
   const [pipeline, ...others] = syntax.lastPipelines.filter(({ length }) => length === stages.length);
+  const cutShort = pipeline && others.length === 0 ? cutShortByHead(stages, pipeline, stderr) : undefined;
   const failures = stages
     .map((code, index) => {
       const stage = others.length === 0 ? pipeline?.[index] : undefined;
-      const excuse = index < stages.length - 1 ? excuseOf(code, stage, stderr) : undefined;
+      const excuse =
+        index < stages.length - 1 ? excuseOf(index === cutShort ? BROKEN_PIPE : code, stage, stderr) : undefined;
       const name = stage?.name === undefined ? '' : `, ${printable(stage.name, 60)}`;
       return { code, excuse, label: `stage ${index + 1}${name}${excuse ? `, which ${excuse}` : ''}` };
     })

@@ -45,6 +45,22 @@ test.for(PLACES)('a failed stage fails its pipeline, %s', async (place, { box })
   expect((await box.sh('test -e ok')).status).toBe(1);
 });
 
+test('a Python that head cuts short has not failed, but one that fails by itself has', async ({ box }) => {
+  const chatty = "python3 -c 'while True: print(1)'";
+  const commands = [
+    `${chatty} | cat | head -1`,
+    `cat missing | ${chatty} | head -1`,
+    "python3 -c 'print(1); 1 / 0' | head -1",
+    'x=$(yes | head -1) && echo $x',
+  ];
+  expect(await run(box, 'here', commands)).toMatchObject([
+    done('1\n'),
+    failed(1, /\(stage 1, cat\)/),
+    failed(1, /\(stage 1, python3\)/),
+    failed(141, /--no-pipefail/),
+  ]);
+});
+
 test.for(PLACES)('with --no-pipefail only the last stage decides, %s', async (place, { box }) => {
   const records = await run(
     box,
