@@ -5,7 +5,7 @@ export const RUN_ARGUMENT = 'default: the latest run started from this folder';
 export const EXAMPLES = `Examples:
   drover run gzip ::: *.log                          a task for each file, on all cores
   find . -name '*.wav' | drover run 'flac {} -o {.}.flac'
-  drover run --name sweep --table params.csv --on slurm --workers 4 -j 2 './sim {alpha} {seed}' > out.txt
+  drover run --name sweep --table params.csv --on slurm --workers 4 -j 2 -o out.txt './sim {alpha} {seed}'
                                                      on Slurm; repeat the line to continue it
   drover doctor --on slurm                           try one pilot, and name the step that fails
   drover status                                      how far it is, and why it waits
@@ -20,7 +20,7 @@ export const RUN_EXAMPLES = `Examples:
   drover run -k 'echo {1} {2}' ::: a b ::: 1 2 3
   drover run --function fit.py:fit --table params.csv --format csv > fits.csv
   drover run --range 1-1000 --retries 2 --timeout 10m './sim --seed {}'
-  drover run --name sweep --table params.csv --on slurm --workers 4 -j 2 './sim {alpha} {seed}' > out.txt
+  drover run --name sweep --table params.csv --on slurm --workers 4 -j 2 -o out.txt './sim {alpha} {seed}'
   drover run --on ssh:node1,node2 --file sim --return 'out.{}' './sim {} > out.{}' ::: 1 2 3
   drover run --on slurm --workers 100 --gpus 1 --memory 16G,64G --deadline 8h ./train ::: *.yaml
   drover run --reduce 'cat {inputs} > {output}' --reduce-to all.txt ./sim ::: 1 2 3
@@ -40,7 +40,7 @@ Exit status: 0 every task done; 1 some failed; 2 bad usage or input; 3 could not
 128 plus the signal when interrupted. After the last two, "drover resume" goes on.`;
 
 export const RESUME_EXAMPLES = `Examples:
-  drover resume > out.txt
+  drover resume -o out.txt
   drover resume sweep --failed --timeout 2h
   drover resume sweep --on slurm --workers 20
 `;

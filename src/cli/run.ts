@@ -3,6 +3,7 @@ import { resolve } from 'node:path';
 import { isatty } from 'node:tty';
 import { Command, Option } from '@commander-js/extra-typings';
 import {
+  inputsCheckFor,
   previewRun,
   readExperiment,
   type RunRequest,
@@ -144,6 +145,7 @@ export function runCommand(invocation: Invocation): Command {
           adjustments.output.ownResultsDir,
         ].flatMap((texts) => texts ?? []),
         checkShape: (shape) => checkColumns({ shape, isCall: call !== null }, adjustments.output.columns),
+        checkBatch: adjustments.output.file ? inputsCheckFor(adjustments.output.file, workdir.shared) : undefined,
         sources,
         nul: options.null ?? false,
         link: options.link ?? false,

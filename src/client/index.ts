@@ -60,7 +60,7 @@ export { latestName, resolveName } from './names.ts';
 export { useConfig } from './options/config.ts';
 export * as values from './options/values.ts';
 export { WHERE_OPTIONS } from './options/where.ts';
-export { checkOutputFile, storedSpecOf } from './output-checks.ts';
+export { checkOutputFile, inputsCheckFor, storedSpecOf } from './output-checks.ts';
 export { OutputFile } from './output-file.ts';
 export { RemotePool, readAccess, type Target as PoolTarget } from './pool/remote.ts';
 export { broadcastOf } from './pool/service.ts';

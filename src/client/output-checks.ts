@@ -1,7 +1,8 @@
 /** Finds out, before a run is opened and without touching it, whether the file of `-o` may be written. */
 import { accessSync, constants, fstatSync, readlinkSync, realpathSync, type Stats, statSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
-import { DroverError, messageOf, usageError } from '../model/errors.ts';
+import { DroverError, inputError, messageOf, usageError } from '../model/errors.ts';
+import { cellsOf, type Input, type InputShape, wordsOf } from '../model/input.ts';
 import type { RunSpec } from '../model/run.ts';
 import { folderOfRun, runsFolder } from '../store/layout.ts';
 import { liveOwner } from '../store/owner.ts';
@@ -37,6 +38,31 @@ export function realPathOf(path: string): string {
   if (stats) return stats.isFile() ? realpathSync(path) : path;
   const target = resolve(dirname(path), orNothing(() => readlinkSync(path)) ?? basename(path));
   return join(orNothing(() => realpathSync(dirname(target))) ?? dirname(target), basename(target));
+}
+
+/** Returns a check that refuses a task whose input names the output file, as the lines of `ls` may. */
+export function inputsCheckFor(
+  file: string,
+  workdir: string,
+): ((inputs: Input[], shape: InputShape) => void) | undefined {
+  if (!orNothing(() => statSync(file))?.isFile()) return undefined;
+  const path = realPathOf(file);
+  // Only a word that ends in the file's name is looked up, since there may be millions.
+  const names = [basename(file), basename(path)];
+  const spellings = names.map((name) => JSON.stringify(name).slice(1, -1));
+  const isOutput = (word: string): boolean =>
+    names.includes(basename(word)) && realPathOf(resolve(workdir, word)) === path;
+  return (inputs, shape) => {
+    for (const input of inputs) {
+      if (shape.tasks || !spellings.some((name) => input.includes(name))) continue;
+      const words = shape.columns.flatMap((column) => cellsOf(input, shape, column)).concat(wordsOf(input, shape));
+      if (words.some(isOutput))
+        throw inputError(
+          `-o ${file} is one of the run's input files`,
+          'Give the output another name, or leave it out of the input.',
+        );
+    }
+  };
 }
 
 export interface OutputRivals {

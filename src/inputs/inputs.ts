@@ -54,6 +54,8 @@ export interface InputRequest {
   paths?: string[];
   /** It is called once the columns are known and before any input is taken, and may refuse them. */
   checkShape?: (shape: InputShape) => void;
+  /** It is called for each batch as that is read, and may refuse it. */
+  checkBatch?: (inputs: Input[], shape: InputShape) => void;
   sources: SourceRequest[];
   nul: boolean;
   link: boolean;
@@ -176,6 +178,7 @@ async function read(
     };
     for await (const batch of tuples) {
       const inputs = batch.map(inputOf);
+      request.checkBatch?.(inputs, shape);
       const affinities = affinityTemplate
         ? inputs.map((input) => JSON.stringify(render(affinityTemplate, { input, task: 0, slot: 0 })))
         : shape.tasks && inputs.map(ownAffinity);

@@ -107,6 +107,7 @@ test('-o refuses an input file, and keeps a link and a mode', async ({ box }) =>
     'run -o alias -a list echo',
     'run -o list echo < list',
     'run -o list cat ::: list',
+    'run -o list cat <<< ./list',
     'resume n -o list',
   ])
     expect(await box.sh(`drover ${words}`)).toMatchObject({

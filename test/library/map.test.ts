@@ -282,3 +282,8 @@ test('a map whose tasks turn slow does not keep another waiting behind its queue
     return done`;
   expect(await box.withPool(TWO, body)).toBeLessThan(6100);
 });
+
+test('a map that is too long to keep its outcomes still finds the task that the others come after', async ({ box }) => {
+  const body = 'return (await pool.map((x) => x, range(300_000), { after: (_, i) => (i ? 0 : []) })).at(-1)';
+  expect(await box.withPool(TWO, body)).toBe(299_999);
+});

@@ -22,7 +22,7 @@ import { decoded, detailsOf, inputBase64, isText, resultOf, type RunFacts, state
 
 const RESULT_COLUMNS = (
   'run task state exitCode signal stdout stderr result error attempts worker site startedAt seconds cpuSeconds ' +
-  'readBytes writeBytes inputBase64 stdoutBase64 stderrBase64'
+  'readBytes writeBytes inputBase64 stdoutBase64 stderrBase64 outdated'
 ).split(' ');
 
 const FORMULA = /^\s*[=+@-]|^[\t\r]/;
@@ -166,6 +166,7 @@ export class CsvFormat {
       signal: result.signal,
       result: isSpread ? '' : cellOfJson(value),
       inputBase64: inputBase64(result, this.#facts.shape)?.join(' '),
+      outdated: result.outdated,
       ...detailsOf(result),
     };
     const surelyText = new Set<Stream>();
