@@ -17,6 +17,7 @@ const examples = [...PAGES].flatMap(([page, text]) =>
 async function provideFor(box, script) {
   for (const { name, use } of SYSTEMS) if (new RegExp(`\\b${name}\\b`).test(script)) use(box);
   if (script.includes('examples/fallback')) system('lsf').use(box);
+  if (script.includes('examples/align')) box.needs('bwa');
   if (script.includes('examples/python')) box.needs('numpy');
   if (/node1|examples\/fallback/.test(script)) box.needs('sshd');
   box.standIn('ssh', 'real -F "$TESTBED_SSH_CONFIG" "$@"');

@@ -62,6 +62,7 @@ const NEEDS = {
     '[ -n "$TESTBED_DOCKER_IMAGE" ] && docker image inspect "$TESTBED_DOCKER_IMAGE"',
     'the Docker testbed is down: see testbeds/docker',
   ],
+  bwa: ['command -v bwa && command -v samtools', 'bwa and samtools are not installed'],
   redis: ['command -v redis-server', 'redis-server is not installed'],
   chromium: ['command -v chromium', 'Chromium is not installed'],
   prometheus: ['command -v prometheus && command -v promtool', 'Prometheus is not installed'],
