@@ -49,8 +49,8 @@ test('commands run in a container that is there, in its own folder, through one 
 test('output stays bytes, however large, and a task that misbehaves costs only itself', async ({ box }) => {
   await box.out('head -c 9M /dev/urandom > data');
   const commands = ['cat data', 'printf "\\001"', 'if', 'kill -9 $PPID', 'exit 3', '(sleep 0.1; echo late) & :'];
-  box.write('commands', commands.join('\n'));
-  await box.sh(`drover run -k -j1 ${own(box)} < commands > out`);
+  box.write('commands', commands.join('\0'));
+  await box.sh(`drover run -k -0 -j1 ${own(box)} < commands > out`);
   await box.out('{ cat data; printf "\\001late\\n"; } | cmp - out');
   expect((await box.records()).map(({ state, exitCode }) => exitCode ?? state)).toEqual([
     0,
