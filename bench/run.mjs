@@ -1,6 +1,7 @@
 // npm run bench [-- CASE...]. docs/performance.md explains the cases.
 import { availableParallelism, cpus } from 'node:os';
 import { COMMAND_CASES } from './commands.mjs';
+import { CONTINUING_CASES } from './continuing.mjs';
 import { FUNCTION_CASES } from './functions.mjs';
 import { POLICY_CASES } from './policies.mjs';
 import { SCALE_CASES } from './scale.mjs';
@@ -10,6 +11,7 @@ import { WATCHING_CASES } from './watching.mjs';
 const CASES = {
   ...COMMAND_CASES,
   ...FUNCTION_CASES,
+  ...CONTINUING_CASES,
   ...SCALE_CASES,
   ...SITE_CASES,
   ...POLICY_CASES,
