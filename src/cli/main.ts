@@ -27,6 +27,9 @@ const MACHINE_LIMITS: Record<string, string> = {
   EDQUOT: 'a disk quota',
 };
 
+/** So many files can be looked at at once, as when a run's finished tasks are checked on NFS. */
+const FILE_THREADS = 32;
+
 /** Node replaces the bytes of an argument that are not UTF-8, which would name another file. Linux still has them. */
 function exactArguments(): string[] {
   const args = process.argv.slice(2);
@@ -39,7 +42,7 @@ function exactArguments(): string[] {
 async function main(face: Face, background: Background | undefined): Promise<number> {
   let status: number = EXIT.done;
   const args = (await background?.arguments()) ?? exactArguments();
-  startThreadPool();
+  startThreadPool(FILE_THREADS);
   if (args[0] === ABANDONED_FLAG)
     return (await removeAbandonedPool(args[1] ?? '', face.context)) ? EXIT.done : EXIT.resumable;
   const exit = (code: number): void => {

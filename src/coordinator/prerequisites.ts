@@ -139,7 +139,7 @@ export class Prerequisites {
   }
 
   pathOf(name: string): string {
-    return resolve(this.#recipe.workdir, name);
+    return isAbsolute(name) ? name : `${this.#recipe.workdir}/${name}`;
   }
 
   /** Undefined if it is not there. `earlier` is a stamp that it may still have. */
@@ -208,10 +208,12 @@ export class Prerequisites {
   }
 
   #fill(patterns: Pattern[], filling: Filling): Mention[] {
-    return patterns.flatMap(({ as, text, after }) => {
+    const mentions: Mention[] = [];
+    for (const { as, text, after } of patterns) {
       const folders = after.map((folder) => fillPaths(folder, filling)[0] ?? '');
-      return fillPaths(text, filling).map((filled) => ({ as, text: filled, after: folders }));
-    });
+      for (const filled of fillPaths(text, filling)) mentions.push({ as, text: filled, after: folders });
+    }
+    return mentions;
   }
 
   /** The task's own working folder, from the run's. */

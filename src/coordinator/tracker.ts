@@ -16,13 +16,16 @@ import { SECOND_MS } from '../model/units.ts';
 import type { Stamps } from '../store/stamps.ts';
 import type { Store } from '../store/store.ts';
 import { nowMs } from '../system/clock.ts';
-import { eachAtOnce, isFolderStamp, isSameStamp, refresh, statsOf } from '../system/stamps.ts';
+import { eachAtOnce, isFolderStamp, isPlainlyMissing, isSameStamp, refresh, statsOf } from '../system/stamps.ts';
 import type { Prerequisites, TaskFacts } from './prerequisites.ts';
 
 /** A shared file that changes this often while tasks run is taken to be their log, and not the user's edits. */
 const CHANGES_OF_A_LOG = 3;
-/** Stamping a folder means listing all of it. */
-const FOLDER_PAUSE_MS = 10 * SECOND_MS;
+/**
+ * A shared prerequisite is looked at no more often than this, and a folder, which has to be listed, less often still.
+ * A task that is handed out meanwhile counts as having had the older version, which errs on the safe side.
+ */
+const PAUSE_MS = { file: SECOND_MS / 10, folder: 10 * SECOND_MS };
 const MIN_SWEPT = 1024;
 
 export interface TrackedAttempt extends TaskFacts {
@@ -36,6 +39,11 @@ interface Shared extends Prerequisite {
   version: Version | undefined;
   changes: number;
   lookedAtMs: number;
+}
+
+function isDue({ role, version, lookedAtMs }: Shared): boolean {
+  if (role === 'variable') return lookedAtMs === -Infinity;
+  return nowMs() > lookedAtMs + PAUSE_MS[isFolderStamp(version?.stamp ?? '') ? 'folder' : 'file'];
 }
 
 export interface TrackerOptions {
@@ -73,15 +81,22 @@ export class Tracker {
   async beforeAttempts(attempts: TrackedAttempt[]): Promise<void> {
     const { stamps } = this.#options;
     if (!stamps) return;
-    await this.#lookAtShared(this.#shared);
+    const due = this.#shared.filter(isDue);
+    if (due.length > 0) await this.#lookAtShared(due);
     for (const { ticket } of attempts) this.#nextTicket = Math.max(this.#nextTicket, ticket + 1);
     const looks: { ticket: Ticket; prerequisite: Prerequisite; isRead: boolean }[] = [];
+    // Most words are no paths, and most outputs are not there yet.
+    const mayBeThere = (name: string): boolean => !isPlainlyMissing(this.#prerequisites.pathOf(name));
     for (const attempt of attempts) {
       const { ticket } = attempt;
       const { reads, writes } = this.#prerequisites.ownOf(attempt);
-      for (const prerequisite of reads) looks.push({ ticket, prerequisite, isRead: true });
-      for (const name of writes) looks.push({ ticket, prerequisite: { role: 'file', name }, isRead: false });
+      for (const prerequisite of reads)
+        if (prerequisite.role !== 'file' || mayBeThere(prerequisite.name))
+          looks.push({ ticket, prerequisite, isRead: true });
+      for (const name of writes)
+        if (mayBeThere(name)) looks.push({ ticket, prerequisite: { role: 'file', name }, isRead: false });
     }
+    if (looks.length === 0) return;
     const own = new Map<Ticket, Stamped[]>();
     await eachAtOnce(looks, async ({ ticket, prerequisite, isRead }) => {
       const stamp = await this.#stampOf(prerequisite, false);
@@ -96,7 +111,8 @@ export class Tracker {
   /** It gives an error to the outcome of each attempt that has succeeded without making its outputs. */
   async afterAttempts(attempts: TrackedAttempt[]): Promise<void> {
     const { store, stamps } = this.#options;
-    await this.#lookAtShared(this.#shared.filter(mayBeWritten));
+    const writable = this.#shared.filter((shared) => shared.version && mayBeWritten(shared));
+    if (writable.length > 0) await this.#lookAtShared(writable);
     const watched: Stamped[] = [];
     const outputs: { outcome: Outcome; name: string }[] = [];
     for (const attempt of attempts) {
@@ -108,6 +124,7 @@ export class Tracker {
       if (outcome && succeeded(outcome))
         for (const name of this.#prerequisites.declared('out', attempt)) outputs.push({ outcome, name });
     }
+    if (watched.length + outputs.length === 0) return;
     const written: string[] = [];
     await eachAtOnce(watched, async (file) => {
       await refresh(this.#prerequisites.pathOf(file.name));
@@ -149,11 +166,7 @@ export class Tracker {
     return '';
   }
 
-  #lookAtShared(all: Shared[]): Promise<void> {
-    const due = all.filter(({ role, version, lookedAtMs }) => {
-      if (role === 'variable') return lookedAtMs === -Infinity;
-      return !isFolderStamp(version?.stamp ?? '') || nowMs() > lookedAtMs + FOLDER_PAUSE_MS;
-    });
+  #lookAtShared(due: Shared[]): Promise<void> {
     return eachAtOnce(due, async (shared) => {
       if (shared.version && mayBeWritten(shared)) await refresh(this.#prerequisites.pathOf(shared.name));
       const stamp = await this.#stampOf(shared, true, shared.version?.stamp);

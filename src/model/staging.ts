@@ -51,13 +51,15 @@ export function fillPaths(
   filling: Filling,
   literal = (word: string): string => word,
 ): string[] {
-  const choices = parts.map((part) =>
-    typeof part === 'string' ? [part] : placeholderWords(part, shape, filling).map(literal),
-  );
-  const count = Math.max(...choices.map((words) => words.length));
-  return Array.from({ length: count }, (_, index) =>
-    choices.map((words) => words[index] ?? words.at(-1) ?? '').join(''),
-  );
+  let paths = [''];
+  for (const part of parts) {
+    const words = typeof part === 'string' ? [part] : placeholderWords(part, shape, filling).map(literal);
+    const starts = paths;
+    paths = [];
+    for (let at = 0; at < Math.max(starts.length, words.length); at++)
+      paths.push((starts[at] ?? starts.at(-1) ?? '') + (words[at] ?? words.at(-1) ?? ''));
+  }
+  return paths;
 }
 
 export interface ReturnPattern {

@@ -19,6 +19,8 @@ export const UNLIMITED: Headroom = { left: Infinity, limit: 'no limit' };
 export const NODE_THREADS = 11;
 /** The threads that start after Node's first seven: its thread pool, and one of libsql's. */
 const LATE_THREADS = 5;
+/** Extra threads may take no more than one in so many of the processes that are left. */
+const AMPLE_ROOM = 32;
 const PROCESS_HINT = 'Raise the limit, or end other processes of yours. Each thread counts as a process.';
 
 export function softLimit(name: 'open files' | 'processes'): number {
@@ -67,9 +69,16 @@ export function tooFewProcesses({ limit }: Headroom, purpose: string): string {
   return `${limit} leaves too few on ${hostname()} to ${purpose}\n${PROCESS_HINT}`;
 }
 
-/** Node starts its thread pool on first use, and aborts if it cannot. So it is started before tasks take the room. */
-export function startThreadPool(): void {
-  const headroom = processHeadroom(LATE_THREADS);
+/**
+ * Node starts its thread pool on first use, and aborts if it cannot. So it is started before tasks take the room.
+ * `threads` are wanted for a file server, whose delays only threads can overlap. They are had where there is ample room.
+ */
+export function startThreadPool(threads?: number): void {
+  const ample = AMPLE_ROOM * (threads ?? 0);
+  const headroom = processHeadroom(Math.max(LATE_THREADS, ample));
   if (headroom.left < LATE_THREADS) throw new DroverError('SITE', tooFewProcesses(headroom, 'run Drover'));
+  const isWidened = threads !== undefined && headroom.left >= ample && !process.env.UV_THREADPOOL_SIZE;
+  if (isWidened) process.env.UV_THREADPOOL_SIZE = String(threads);
   access('/', () => {});
+  if (isWidened) delete process.env.UV_THREADPOOL_SIZE;
 }

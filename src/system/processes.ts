@@ -63,7 +63,7 @@ function runningThread(thread: number): { thread: number; fields: string[] } | u
 }
 
 /** The first thread may end before the others, and gets a successor of the same id if one of them calls `exec`. */
-export function anyThread(pid: number): ReturnType<typeof runningThread> {
+function anyThread(pid: number): ReturnType<typeof runningThread> {
   return runningThread(pid) ?? [...namesIn(`/proc/${pid}/task`).map(Number), pid].map(runningThread).find(Boolean);
 }
 

@@ -3,7 +3,7 @@
  * each other, so the clock of a file server may differ from this host's by any amount.
  */
 import { createHash } from 'node:crypto';
-import { closeSync, constants, openSync, type PathLike, readFileSync, type Stats, statSync } from 'node:fs';
+import { closeSync, constants, existsSync, openSync, type PathLike, readFileSync, type Stats, statSync } from 'node:fs';
 import { open, readFile, stat } from 'node:fs/promises';
 import { bytesFromText } from '../model/bytes.ts';
 import { SECOND_MS } from '../model/units.ts';
@@ -26,15 +26,17 @@ interface Calls {
 
 let [meanCallMs, slowUntilMs] = [0, 0];
 
+function timed<T>(call: () => T): T {
+  const beganAtMs = nowMs();
+  const result = call();
+  meanCallMs += (Math.min(1, nowMs() - beganAtMs) - meanCallMs) / 16;
+  if (meanCallMs > SLOW_CALL_MS) [meanCallMs, slowUntilMs] = [0, nowMs() + SLOW_FOR_MS];
+  return result;
+}
+
 /** On a local disk, a call that blocks costs a fraction of one that goes through the thread pool. */
 const BLOCKING: Calls = {
-  stat(path) {
-    const beganAtMs = nowMs();
-    const stats = statSync(path, { throwIfNoEntry: false });
-    meanCallMs += (Math.min(1, nowMs() - beganAtMs) - meanCallMs) / 16;
-    if (meanCallMs > SLOW_CALL_MS) [meanCallMs, slowUntilMs] = [0, nowMs() + SLOW_FOR_MS];
-    return stats;
-  },
+  stat: (path) => timed(() => statSync(path, { throwIfNoEntry: false })),
   read: (path) => readFileSync(path),
   refresh: (path) => closeSync(openSync(path, OPENING)),
 };
@@ -56,6 +58,11 @@ export async function eachAtOnce<Item>(items: Item[], work: (item: Item) => Prom
     for (const item of rest) await work(item);
   };
   await Promise.all(Array.from({ length: Math.min(MOST_AT_ONCE, items.length) }, lane));
+}
+
+/** Whether it can be told at once, and cheaply, that nothing is at this path. */
+export function isPlainlyMissing(path: string): boolean {
+  return calls() === BLOCKING && !timed(() => existsSync(bytesOf(path)));
 }
 
 export async function refresh(path: string): Promise<void> {

@@ -8,13 +8,15 @@ import { existsSync, openSync, readdirSync, readSync } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
 import { nowMs } from './clock.ts';
 import { type Family, findFamilies } from './families.ts';
-import { ifThere, readIfThere } from './files.ts';
-import { anyThread, HAS_PROC, listProcesses, type Process, readProcess } from './processes.ts';
+import { ifThere, readIfThere, withFile } from './files.ts';
+import { HAS_PROC, listProcesses, type Process, readProcess, statFields } from './processes.ts';
 
 /** No machine is taken to fork faster than this. */
 const MAX_FORKS_PER_MS = 100;
 /** For more ids than this, listing /proc is cheaper than trying each. */
 const MAX_TRIED_IDS = 200;
+/** For no more ids than this, a search is too cheap to be worth sharing. */
+const MAX_IDS_ALONE = 16;
 /** A process may fork and end between two looks, as a daemon's parent does. Its child is found in the next round. */
 const ROUNDS = 3;
 
@@ -27,14 +29,30 @@ export interface ForkCount {
 let loadavg: { fd: number | undefined; fullCircleMs: number } | undefined;
 const scratch = Buffer.allocUnsafe(128);
 
-export function countForks(): ForkCount {
+let latest: ForkCount = { lastPid: 0, atMs: -Infinity };
+
+function countForks(): ForkCount {
   loadavg ??= {
     fd: ifThere(() => openSync('/proc/loadavg', 'r')),
     fullCircleMs: Number(readIfThere('/proc/sys/kernel/pid_max') ?? 0) / MAX_FORKS_PER_MS,
   };
-  const length = loadavg.fd === undefined ? 0 : readSync(loadavg.fd, scratch, 0, scratch.length, 0);
-  const line = scratch.toString('latin1', 0, length);
-  return { lastPid: Number(line.slice(line.lastIndexOf(' '))), atMs: nowMs() };
+  const line = loadavg.fd === undefined ? '' : lineOf(loadavg.fd);
+  return (latest = { lastPid: Number(line.slice(line.lastIndexOf(' '))), atMs: nowMs() });
+}
+
+/** A count from before anything that is started after this call. One that was just taken will do. */
+export function forksSoFar(): ForkCount {
+  return nowMs() - latest.atMs < 1 ? latest : countForks();
+}
+
+function lineOf(fd: number): string {
+  return scratch.toString('latin1', 0, readSync(fd, scratch, 0, scratch.length, 0));
+}
+
+/** This reads only the start of a process's `stat`. Undefined if the process has gone. */
+function sessionOf(pid: number): number | undefined {
+  const stat = ifThere(() => withFile(`/proc/${pid}/stat`, 'r', lineOf));
+  return stat ? Number(statFields(stat)[3]) : undefined;
 }
 
 function livePids(after: number, upTo: number): number[] {
@@ -49,8 +67,8 @@ function livePids(after: number, upTo: number): number[] {
 }
 
 /** The processes that were born since then, and perhaps others. */
-function processesSince(since: ForkCount): Process[] {
-  let now = countForks();
+function processesSince(since: ForkCount, leaders: number[], counted: ForkCount): Process[] {
+  let now = counted;
   // Every command forks, so a count that has not risen has either come full circle or is not kept.
   const isCounted = now.lastPid > since.lastPid && now.atMs - since.atMs < (loadavg?.fullCircleMs ?? 0);
   if (!HAS_PROC || !isCounted) return listProcesses();
@@ -58,11 +76,9 @@ function processesSince(since: ForkCount): Process[] {
   for (let round = 0, seen = since.lastPid; round < ROUNDS && seen !== now.lastPid; round++) {
     if (now.lastPid < seen) return listProcesses();
     for (const pid of livePids(seen, now.lastPid)) {
-      const fields = anyThread(pid)?.fields;
-      if (!fields) continue;
-      const session = Number(fields[3]);
+      const session = sessionOf(pid) ?? 0;
       // No process can join a session that is already there, so only a new one may hide a member of a family.
-      const found = session > since.lastPid ? readProcess(pid) : { pid, parent: 0, session, environment: '' };
+      const found = session > since.lastPid || leaders.includes(session) ? readProcess(pid) : undefined;
       if (typeof found === 'object') processes.push(found);
     }
     [seen, now] = [now.lastPid, countForks()];
@@ -70,22 +86,34 @@ function processesSince(since: ForkCount): Process[] {
   return processes;
 }
 
-let search: { since: ForkCount; found: Promise<Process[]> } | undefined;
+interface Search {
+  since: ForkCount;
+  leaders: number[];
+  found: Promise<Process[]>;
+}
 
-/**
- * The members of a family that are alive, apart from its leaders. None but those was alive at `since`. Commands that end
- * in the same turn of the event loop share one search.
- */
-export async function findSurvivors(family: Family, since: ForkCount): Promise<number[]> {
-  search ??= {
+let search: Search | undefined;
+
+/** Commands that end in the same turn of the event loop share one search. */
+function searchTogether(since: ForkCount, leaders: number[]): Promise<Process[]> {
+  const own: Search = (search ??= {
     since,
+    leaders: [],
     found: setImmediate().then(() => {
-      const earliest = search?.since ?? since;
       search = undefined;
-      return processesSince(earliest);
+      return processesSince(own.since, own.leaders, countForks());
     }),
-  };
-  if (since.atMs < search.since.atMs) search.since = since;
-  const processes = await search.found;
+  });
+  if (since.atMs < own.since.atMs) own.since = since;
+  own.leaders.push(...leaders);
+  return own.found;
+}
+
+/** The members of a family that are alive, apart from its leaders. None but those was alive at `since`. */
+export async function findSurvivors(family: Family, since: ForkCount): Promise<number[]> {
+  const now = countForks();
+  const isSmall = now.lastPid > since.lastPid && now.lastPid - since.lastPid <= MAX_IDS_ALONE;
+  const processes = isSmall ? processesSince(since, family.leaders, now) : await searchTogether(since, family.leaders);
+  if (processes.length === 0) return [];
   return findFamilies([family], processes).filter((pid) => !family.leaders.includes(pid));
 }

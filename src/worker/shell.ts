@@ -11,7 +11,7 @@ import { bytesFromText } from '../model/bytes.ts';
 import { shellWord } from '../model/quote.ts';
 import { type Family, killFamily, signalFamily } from '../system/families.ts';
 import { commandLineOf, HAS_PROC, liveStat } from '../system/processes.ts';
-import { countForks, findSurvivors } from '../system/survivors.ts';
+import { forksSoFar, findSurvivors } from '../system/survivors.ts';
 import type { TaskPipe } from './pipe.ts';
 import { readReport, reportingInBash } from './pipelines.ts';
 import { makePipes, type Resident, type ResidentOptions } from './resident.ts';
@@ -102,7 +102,7 @@ export class Shell implements CommandShell {
   #meter: UsageMeter | undefined;
   #heard = '';
   #sentBytes = 0;
-  #forksAtStart = countForks();
+  #forksAtStart = forksSoFar();
   #survivors: number[] = [];
   #answer: ((status: ShellStatus) => void) | undefined;
 
@@ -158,7 +158,7 @@ export class Shell implements CommandShell {
   }
 
   run(road: Road, task: number, attempt: number): Promise<ShellStatus> {
-    this.#forksAtStart = countForks();
+    this.#forksAtStart = forksSoFar();
     this.#survivors = [];
     return this.#ask(road.prefix + this.#textOf(road), road.manner, task, attempt);
   }

@@ -117,7 +117,7 @@ export class Inspector {
 
   async #firstGone(task: number): Promise<string | undefined> {
     for (const path of this.#travelled.returnedBy(task))
-      if (!(await statsOf(path))) return relative(this.#prerequisites.pathOf('.'), path);
+      if (!(await statsOf(path))) return relative(this.#prerequisites.pathOf(''), path);
     return undefined;
   }
 }
