@@ -63,6 +63,7 @@ export function workOf(
       workdir,
       ownWorkdir: spec.ownWorkdir ? parsePlain(spec.ownWorkdir, template.shape) : undefined,
       container: spec.container,
+      mounted: spec.ownWorkdir && workdir.startsWith(`${spec.folder}/`) ? spec.folder : workdir,
       workdirIsDefault: workdir === spec.folder && !spec.ownWorkdir,
       staging: stagingRecipe(spec, template.shape),
       timeoutMs,

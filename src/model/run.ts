@@ -160,6 +160,8 @@ export interface Recipe {
   workdir: string;
   /** If set, each task runs at this path from `workdir`. */
   ownWorkdir?: Template;
+  /** A container gets this folder. It is `workdir`, or the one where the run was started if tasks have folders in it. */
+  mounted?: string;
   /** The user did not choose it, so a worker that lacks it may do without. */
   workdirIsDefault: boolean;
   /** If set, each task runs in a scratch folder. */

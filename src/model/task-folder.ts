@@ -21,8 +21,9 @@ export function taskFolderOf(flag: string, shared: string, own: Template, fillin
   if (path === '' || path.includes('\0')) throw inputError(`the input gives no folder for ${flag}`);
   const folder = resolve(shared, path);
   const [start] = own.parts;
-  if (typeof start !== 'string' || !start.startsWith(UNDER) || join(folder, '/').startsWith(join(shared, '/')))
-    return folder;
+  if (typeof start !== 'string' || !start.startsWith(UNDER)) return folder;
+  if (path === UNDER) throw inputError(`the input gives no folder for ${flag}`);
+  if (join(folder, '/').startsWith(join(shared, '/'))) return folder;
   throw inputError(`the input leads to ${printable(folder, 200)}, outside the folder of ${flag}`);
 }
 

@@ -99,7 +99,9 @@ export class RunContext {
   /** What a container of Drover's own must see. */
   foldersToShare(): string[] {
     const { scratch } = this.#host;
-    return this.recipe.staging || this.workdir.startsWith(scratch) ? [scratch] : [scratch, this.workdir];
+    return this.recipe.staging || this.workdir.startsWith(scratch)
+      ? [scratch]
+      : [scratch, this.recipe.mounted ?? this.workdir];
   }
 
   /** Calls that print go one at a time, so that each gets its own output. */

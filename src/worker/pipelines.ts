@@ -66,7 +66,7 @@ export interface PipelineEvidence {
 
 /** Why a stage's status may be no real failure. */
 function excuseOf(status: number, stage: Stage | undefined, stderr: string): string | undefined {
-  if (status === BROKEN_PIPE) return 'was cut short by the next stage';
+  if (status === BROKEN_PIPE) return stage?.writesAside ? undefined : 'was cut short by the next stage';
   const isGrep = stage !== undefined && GREP.test(basename(stage.name ?? ''));
   const hasRun = !stage?.hasRedirections || !SHELL_COMPLAINT.test(stderr);
   return status === 1 && isGrep && hasRun ? 'found nothing' : undefined;
@@ -85,7 +85,7 @@ export function exitUnderPipefail(status: number, { syntax, stages, callsPipelin
   if (!stages || stages.length < 2 || stages.findLast((code) => code !== 0) !== status) {
     const exit = exitByCode(status);
     const endedEarly = !stages && syntax.hasPipeline && syntax.names.has('set') && !syntax.names.has('exit');
-    const isCutShort = status === BROKEN_PIPE && syntax.hasPipeline;
+    const isCutShort = status === BROKEN_PIPE && (syntax.hasPipeline || callsPipeline);
     if (isCutShort)
       return { ...exit, error: `${exit.error}: a stage of a pipeline was cut short; --no-pipefail allows that` };
     if (!callsPipeline && !endedEarly) return exit;

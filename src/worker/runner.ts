@@ -17,7 +17,7 @@ import { MAX_VALUE_BYTES } from '../model/value.ts';
 import { nowMs } from '../system/clock.ts';
 import { type Family, killFamily } from '../system/families.ts';
 import { commandLineOf, HAS_PROC, isWritingFile, liveStat, signal } from '../system/processes.ts';
-import { countForks, findSurvivors } from '../system/survivors.ts';
+import { forksSoFar, findSurvivors } from '../system/survivors.ts';
 import { BACKGROUND_PATIENCE_MS } from './background.ts';
 import type { RunContext } from './context.ts';
 import type { TaskPipe } from './pipe.ts';
@@ -66,7 +66,7 @@ export class Runner implements Resident {
   readonly #replies: TaskPipe;
   readonly #child: ChildProcess;
   readonly #loaded = new Set<string>();
-  readonly #forksAtStart = countForks();
+  readonly #forksAtStart = forksSoFar();
   #loads = 0;
   #meter: UsageMeter | undefined;
   #partial: Buffer[] = [];

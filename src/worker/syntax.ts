@@ -5,6 +5,8 @@ export interface Stage {
   /** The name of its command, if it is a simple command. */
   name: string | undefined;
   hasRedirections: boolean;
+  /** It is `tee`, or has a `>(…)`, so its work is more than what the next stage reads. */
+  writesAside: boolean;
   /** Its text is between these offsets. */
   start: number;
   end: number;
@@ -49,6 +51,9 @@ function stageOf(node: CommandNode): Stage {
   return {
     name: command?.name?.value,
     hasRedirections: command?.redirects.length !== 0,
+    writesAside:
+      /(?:^|\/)tee$/.test(command?.name?.value ?? '') ||
+      (command?.args.some(({ text }) => text.startsWith('>(')) ?? false),
     start: node.pos,
     end: node.end,
   };

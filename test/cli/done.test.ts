@@ -26,6 +26,7 @@ test.for(PLACES)('a failed stage fails its pipeline, %s', async (place, { box })
     ['seq 3 | (cat; exit 4) | wc -l', failed(4, /^exit code 4: a stage of a pipeline failed \(stage 2\)$/)],
     ['seq 1000000 | head -1', done('1\n')],
     ['seq 1000000 | cat | head -1 # comment', done('1\n')],
+    ['seq 1000000 | tee copy | head -1', failed(141, /\(stage 2, tee\)$/)],
     ['grep absent f | wc -l', done('0\n')],
     ['LC_ALL=C grep absent < f | while read -r line; do echo $line; done', done('')],
     ['grep a missing | wc -l', failed(2, /stage 1, grep/)],

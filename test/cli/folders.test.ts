@@ -10,10 +10,11 @@ test('--workdir {} runs each task in a folder that must exist', async ({ box }) 
 });
 
 test('a longer --workdir is made, for commands, functions and the library', async ({ box }) => {
-  box.write('t.csv', 'sample,n\nliver,1\n../out,2\n');
+  box.write('t.csv', 'sample,n\nliver,1\n../out,2\n,3\n');
   await box.sh("drover run --table t.csv --workdir 'runs/{sample}' 'echo {n} > n'");
   expect(box.read('runs/liver/n')).toBe('1\n');
   expect((await box.records())[1].error).toContain('outside the folder of --workdir');
+  expect((await box.records())[2].error).toContain('gives no folder');
 
   box.write('f.py', 'import os\ndef f(x): return os.getcwd()');
   const folders = await box.out("drover run -k -j1 --workdir 'py/{#}' --function f.py ::: a b");
@@ -39,3 +40,11 @@ test.for(["--joblog 'log{}'", "--reduce 'cat {inputs} > {output}' --reduce-to '{
     expect([status, stderr]).toEqual([2, expect.stringContaining('no placeholder')]);
   },
 );
+
+test('a container has the folder where the line was typed, if the working folder is inside it', async ({ box }) => {
+  box.needs('docker');
+  box.write('in', 'x');
+  const container = '--container $TESTBED_DOCKER_IMAGE --container-arg=--pull=never';
+  await box.out(`drover run ${container} --workdir 'runs/{}' 'cp ../../in ../../out.{}' ::: a`);
+  expect(box.read('out.a')).toBe('x');
+});
