@@ -38,7 +38,7 @@ function stopped({ run, state, ending, tasks, inputComplete, pilots, pool, merge
     : `"${pool && !ending ? `drover serve --pool ${shellWord(pool)}` : `drover resume ${name}`}" goes on with ${open === 0 && merge ? 'the merge' : plural(open, 'task')}.`;
   return [
     `Nothing runs, because ${printable(cause.trim().replaceAll('\n', ' '), 600)}`.replace(/\.?$/, '.'),
-    cure,
+    ...(ending?.kind === 'halted' && inputComplete && open === 0 && !merge ? [] : [cure]),
     ...(left > 0
       ? [
           `${plural(left, 'pilot')} may still be queued or running; "drover cancel ${name}" removes ${left === 1 ? 'it' : 'them'}.`,
