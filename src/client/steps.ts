@@ -5,7 +5,7 @@ import type { StepOutcome } from '../model/tasks.ts';
 import { MIB } from '../model/units.ts';
 import type { EndedReport } from './reports.ts';
 
-/** The task's own record has all of it. */
+/** A longer stream is null in a step's record, since a part would pass for the whole. The task's own record has it all. */
 const MAX_STEP_BYTES = 16 * MIB;
 
 export interface StepRecord extends Omit<StepOutcome, 'stdoutBytes' | 'stderrBytes'> {
@@ -47,6 +47,7 @@ export function* stepRecordsOf(report: EndedReport, withOutput = true): Generato
     const record: StepRecord = { step: index + 1, id, state, exitCode, signal, seconds, stdout: null, stderr: null };
     for (const stream of outputKept && withOutput ? STREAMS : []) {
       const bytes = cutters[stream](outcome[`${stream}Bytes`]);
+      if (outcome[`${stream}Bytes`] > MAX_STEP_BYTES) continue;
       record[stream] = bytes.toString();
       if (!isUtf8(bytes)) record[`${stream}Base64`] = bytes.toString('base64');
     }

@@ -46,6 +46,13 @@ test('steps run in order in one slot, each with its record, and a failure starts
   expect(box.lines('log')).toEqual(['1', '1']);
 });
 
+test('a step that prints more than its record holds gives no result, and not a part of one', async ({ box }) => {
+  writeTasks(box, { steps: ['echo a', 'yes | head -c 17000000'] });
+  await box.out('drover run --tasks t.jsonl > out');
+  const [{ stdout, result, steps }] = await box.records();
+  expect([stdout.length, result, steps[0].stdout, steps[1].stdout]).toEqual([17_000_002, null, 'a\n', null]);
+});
+
 test('no step follows one that fails or times out', async ({ box }) => {
   writeTasks(
     box,
