@@ -32,3 +32,44 @@ test('a store of format 1 opens whole, and its run goes on', async ({ box }) => 
   expect(bytes.toString('latin1')).toBe(`caf\xc3\xa9\n${'x'.repeat(100_000)}a\nb\nnow\n`);
   expect(await outcomes()).toEqual([...stored, ['done', 2, 4]]);
 });
+
+test('reading a store of format 1 leaves it as it is, and its done tasks count as up to date', async ({ box }) => {
+  await box.out(`mkdir -p home/runs; tar -xzf '${ROOT}/test/fixtures/store-1.tar.gz' -C home/runs`);
+  await box.out('truncate -s 0 home/runs/kept/owner.1; cp -a home before');
+  const records = await box.records('kept');
+  expect(await box.out('drover resume kept --dry-run')).toMatch(
+    /^# 1 to run \(open: unfinished\), 3 up to date, 2 failed/,
+  );
+  await box.out('diff -r before home');
+
+  box.write(
+    'tasks',
+    records
+      .slice(0, 3)
+      .map(({ input }) => JSON.stringify(input))
+      .join('\n'),
+  );
+  const { stderr } = await box.sh(`cd /tmp; drover run --name kept --tasks '${box.path('tasks')}' > /dev/null`);
+  expect(stderr).toBe('drover: run kept: 0 to run, 3 up to date\n');
+  expect(await box.records('kept')).toEqual(records.slice(0, 3));
+  // The third task comes after the first.
+  await box.out('drover redo kept --task 1 > /dev/null');
+  expect((await box.records('kept')).map(({ attempts }) => attempts)).toEqual([2, 1, 2]);
+});
+
+/**
+ * It is what these left in /tmp. The task `b` comes after `a`, and its command gained a `!` between the two lines.
+ *
+ *     V=1 drover run --name kept -k --env V --tasks -
+ *     V=2 drover run --name kept -k --env V --keep-done --tasks -
+ */
+test('a store of format 2 opens whole, with its stamps and marks', async ({ box }) => {
+  await box.out(`mkdir -p home/runs; tar -xzf '${ROOT}/test/fixtures/store-2.tar.gz' -C home/runs`);
+  expect(await box.records('kept')).toMatchObject([
+    { stdout: 'a1\n', outdated: 'the variable V changed' },
+    { stdout: 'b1\n', outdated: 'its command or variables changed' },
+  ]);
+  expect(await box.out('V=2 drover resume kept')).toBe('a1\nb1\n');
+  expect((await box.sh('V=3 drover resume kept')).stderr).toContain('variable V changed');
+  expect(await box.out('V=3 drover resume kept --update')).toBe('a3\nb3!\n');
+});
