@@ -31,6 +31,17 @@ export function* chosenTasks(pool: Pool, run: StoredRun, choice: Choice, notify?
   yield* new TaskChooser(pool, run, choice, notify).pages();
 }
 
+/** Returns a check that throws once the run has been given its input anew, which moves its tasks. */
+export function watchListing(pool: Pool, { id, name }: StoredRun): () => void {
+  const first = firstPosition(pool, id);
+  return () => {
+    if (firstPosition(pool, id) === first) return;
+    throw new DroverError('STORE', `run ${name} was given its input anew while its tasks were being read`, {
+      hint: 'Whatever has been printed is incomplete. Repeat the command.',
+    });
+  };
+}
+
 export class TaskChooser {
   readonly #pool: Pool;
   readonly #run: StoredRun;
@@ -91,15 +102,11 @@ export class TaskChooser {
   }
 
   *#listing(): Generator<ListedTask[]> {
-    const { id, name, listedTo } = this.#run;
-    const first = firstPosition(this.#pool, id);
-    for (let from = first ?? listedTo; from < listedTo; ) {
+    const { id, listedTo } = this.#run;
+    const checkListing = watchListing(this.#pool, this.#run);
+    for (let from = firstPosition(this.#pool, id) ?? listedTo; from < listedTo; ) {
       const page = listedBetween(this.#pool, id, from, listedTo);
-      if (firstPosition(this.#pool, id) !== first) {
-        throw new DroverError('STORE', `run ${name} was given its input anew while its tasks were being read`, {
-          hint: 'Whatever has been printed is incomplete. Repeat the command.',
-        });
-      }
+      checkListing();
       yield page;
       from = (page.at(-1)?.position ?? listedTo) + 1;
     }

@@ -19,7 +19,7 @@ import {
 } from '../store/queries.ts';
 import { Reader } from '../store/reader.ts';
 import { ifThere, readPart } from '../system/files.ts';
-import { chosenTasks, TaskChooser } from './choose.ts';
+import { chosenTasks, TaskChooser, watchListing } from './choose.ts';
 import { noSuchRun, resolveName } from './names.ts';
 import { type EndedReport, type Report, Reporter } from './reports.ts';
 import { type RunStatus, statusOf, wasStopped } from './status.ts';
@@ -57,12 +57,14 @@ export class StoredResults {
     const hasOutcome = ({ state }: Result): boolean => state !== 'waiting' || wasStopped(this.#run);
     if (this.#earlier) notify?.('these results are from before the last --restart, of which no task has succeeded');
     let hasReplaced = false;
+    const checkListing = watchListing(this.#reader, this.#run);
     for (const tasks of chosenTasks(this.#reader, this.#run, choice, notify)) {
       for (const results of resultsOfTasks(this.#reader, this.#run.id, tasks)) {
         const waiting = results.flatMap(({ task, state }) =>
           state === 'waiting' && choice.states.length === 0 ? task : [],
         );
         const replaced = replacedResults(this.#reader, this.#run.id, waiting);
+        checkListing();
         if (replaced.size > 0 && !hasReplaced)
           notify?.('some of these results are out of date, and wait to be replaced');
         hasReplaced ||= replaced.size > 0;
