@@ -9,7 +9,8 @@ import type { LiveRun } from './live-run.ts';
 
 const FAILED_EXIT: Ending = {
   kind: 'halted',
-  message: 'a runner did not exit well, so files that its tasks wrote may be incomplete; run them again with --restart',
+  message: 'a runner did not exit well, so files that its tasks wrote may be incomplete; run them again with --update',
+  hasFailedExit: true,
 };
 
 export class RunnerExits {

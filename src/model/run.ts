@@ -187,6 +187,8 @@ export interface Ending {
   message?: string;
   /** The name, message and stack of what a function's setup threw, and where. */
   thrown?: { worker: string; error: string | null };
+  /** A runner did not exit well, so what the done tasks wrote is in doubt. */
+  hasFailedExit?: true;
 }
 
 /** A task that has no outcome yet, with what has been charged to it. */

@@ -77,6 +77,16 @@ test.for([
   expect(await box.status('a')).toMatchObject({ state: 'failed', tasks: { done: 1 } });
 });
 
+test('a run whose exit has failed is not up to date', async ({ box }) => {
+  box.write('f.py', FAILING.replace('1 / 0', '1 / __import__("os").path.exists("mended")'));
+  const run = (options = '') => box.sh(`drover run --name a ${options} --function f.py ::: a`);
+  await run();
+  expect(await run()).toMatchObject({ status: 2, stderr: expect.stringContaining('did not exit well') });
+  box.write('mended');
+  expect([(await run('--update')).status, (await run()).status]).toEqual([0, 0]);
+  expect(await box.records()).toMatchObject([{ attempts: 2 }]);
+});
+
 test('the run fails if an exit has failed while it was live', async ({ box }) => {
   box.write('f.py', FAILING.replace('1 / 0', '1 / (last != "a")').replace('return x', 'global last; last = x'));
   const { status } = await box.sh('drover run -j1 --tasks-per-worker 1 --function f.py ::: a b c');

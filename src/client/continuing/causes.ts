@@ -22,6 +22,9 @@ export const FAILED = due('failed');
 export const CHOSEN = due('chosen');
 export const DOWNSTREAM = due('after a task that runs');
 
+const BAD_EXIT = 'a runner did not exit well, so its files may be incomplete';
+export const FAILED_EXIT: Cause = { gist: BAD_EXIT, words: BAD_EXIT, kind: 'code' };
+
 export const DIFFERENCES = {
   after: due('"after" changed'),
   in: due('inputs changed'),

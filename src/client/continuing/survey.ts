@@ -20,7 +20,7 @@ import {
 import { parseStamps, Stamps } from '../../store/stamps.ts';
 import { Travelled } from '../../store/travelled.ts';
 import { eachAtOnce } from '../../system/stamps.ts';
-import { type Cause, CHOSEN, DIFFERENCES, DOWNSTREAM, FAILED, runChanged, UNFINISHED } from './causes.ts';
+import { type Cause, CHOSEN, DIFFERENCES, DOWNSTREAM, FAILED, FAILED_EXIT, runChanged, UNFINISHED } from './causes.ts';
 import { foremost, type Inspection, Inspector } from './inspector.ts';
 import { type Lookahead, lookAhead } from './lookahead.ts';
 
@@ -85,7 +85,7 @@ export class Survey {
     this.causes = Array.from({ length: lastTask + 1 });
     this.#unlisted = lastTask;
     this.#stamps = new Stamps(database, readOnly, run.id);
-    this.#runCause = change === undefined ? undefined : runChanged(change);
+    this.#runCause = change === undefined ? run.ending?.hasFailedExit && FAILED_EXIT : runChanged(change);
     this.#underWay = ticketsUnderWay(database, run.id);
     this.inspector = new Inspector(prerequisites, this.#stamps, new Travelled(database, readOnly, run.id));
   }
