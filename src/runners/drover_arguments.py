@@ -9,6 +9,8 @@ CONTEXT_NAMES = ("context", "ctx")
 WHOLE_ROW_NAMES = ("input", "row")
 MAX_HEADERS = 64
 MAX_SHOWN_CHARS = 60
+MAX_LISTED_CHARS = 300
+MAX_SLIPS = 2
 BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 STARRED = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -16,6 +18,27 @@ STARRED = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 def fold(name: str) -> str:
     """As with placeholders, `learning_rate` is the column `Learning Rate`."""
     return re.sub(r"[\s_-]+", "_", name.strip().lower())
+
+
+def letters_of(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+def edit_distance(one: str, other: str) -> int:
+    costs = list(range(len(other) + 1))
+    for count, letter in enumerate(one, 1):
+        above, costs = costs, [count]
+        for at, other_letter in enumerate(other):
+            costs.append(min(above[at] + (letter != other_letter), above[at + 1] + 1, costs[at] + 1))
+    return costs[-1]
+
+
+def is_near(name: str, column: str) -> bool:
+    """As with placeholders, a column may have a slip for each three characters, and swapped letters are one slip."""
+    wanted, given, allowed = letters_of(name), letters_of(column), min(MAX_SLIPS, len(column) // 3)
+    if not given or abs(len(wanted) - len(given)) > allowed:
+        return False
+    return edit_distance(wanted, given) <= allowed or (allowed > 0 and sorted(wanted) == sorted(given))
 
 
 def parameters_seen(function: Callable[..., Any]) -> List[Parameter]:
@@ -45,6 +68,7 @@ class Columns:
         self.names = [parameter.name for parameter in inputs if parameter.kind != Parameter.POSITIONAL_ONLY]
         wants_whole = len(self.required) == 1 and (self.required[0] in WHOLE_ROW_NAMES or not is_table)
         self.is_possible = not wants_whole
+        self.first = inputs[0].name if inputs else ""
         self.matches: Dict[Tuple[str, ...], Optional[Dict[str, str]]] = {}
 
     def match(self, header: Tuple[str, ...]) -> Optional[Dict[str, str]]:
@@ -54,11 +78,38 @@ class Columns:
         for name in self.names:
             if name not in found and folded.count(fold(name)) == 1 and header[folded.index(fold(name))] not in found:
                 found[name] = header[folded.index(fold(name))]
+        if not self.required and self.first in WHOLE_ROW_NAMES and self.first not in found:
+            return None
+        self.check(header, found)
         if any(name not in found for name in self.required):
             return None
         if self.takes_rest and (found or not self.named):
             found.update({column: column for column in header if column not in found.values()})
         return found or None
+
+    def check(self, header: Tuple[str, ...], found: Dict[str, str]) -> None:
+        """Refuses a row that would leave a parameter with its default, the whole row or the context by mistake."""
+        spare = [column for column in header if column not in found.values()]
+        near = {name: column for name in self.names if name not in found for column in spare if is_near(name, column)}
+        lacking = [name for name in self.required if name not in found]
+        is_partial = 0 < len(lacking) < len(self.required)
+        # One likeness may be chance: `def f(params)` can want the whole of a row that has a column `param`.
+        is_misspelled = self.first in near and (
+            len(found) + len(near) > 1 or letters_of(self.first) == letters_of(near[self.first])
+        )
+        is_by_name = not lacking and bool(found or set(near) - {self.first})
+        listed = f"The columns are: {', '.join(header)[:MAX_LISTED_CHARS]}"
+        if near and (is_partial or is_misspelled or is_by_name):
+            guesses = [f'there is no column for {name}; did you mean "{column}"?' for name, column in near.items()]
+            raise TypeError(
+                f"{' And '.join(guesses)} Spell them alike, or give such a column a parameter of its own. {listed}"
+            )
+        if is_partial:
+            matched = ", ".join(name for name in self.required if name in found)
+            raise TypeError(
+                f"there is a column for {matched}, but there is none for {', '.join(lacking)}. Add a column or a "
+                f"default, or take the whole row with (row, context). {listed}"
+            )
 
     def keywords(self, row: Any, context: Callable[[], Any]) -> Optional[Dict[str, Any]]:
         """None if the input is to be passed whole."""
@@ -80,8 +131,13 @@ class Columns:
     def explain(self, value: Any) -> str:
         """What the parameters got, for a function that seems to expect one for each of several values."""
         names = [p.name for p in self.named if p.kind in BY_POSITION and p.name in self.required]
-        if len(names) < 2 or not isinstance(value, (list, dict)) or self.keywords(value, lambda: None) is not None:
+        if len(names) < 2 or not isinstance(value, (list, dict)):
             return ""
+        try:
+            if self.keywords(value, lambda: None) is not None:
+                return ""
+        except TypeError:
+            return ""  # The row was refused, and that error says why.
         shown = repr(value)
         shown = shown if len(shown) <= MAX_SHOWN_CHARS else shown[:MAX_SHOWN_CHARS] + "..."
         got = f"{names[0]} got the whole input, {shown}, and {names[1]} got the context"

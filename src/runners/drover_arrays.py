@@ -15,9 +15,12 @@ class Labelled:
 
 
 def rows_of(frame: Any) -> List[Labelled]:
-    """The index becomes the first columns, unless it only numbers the rows."""
+    """The index becomes the first columns, unless it has no name and counts the rows from 0."""
     index = frame.index
-    if index.names != [None] or (len(index) > 0 and index.dtype.kind not in "iu"):
+    if frame.columns.nlevels > 1:
+        raise TypeError("a DataFrame's columns have several levels; give each one name, as .agg(n=('x', 'sum')) does")
+    is_count = index.dtype.kind in "iu" and index.tolist() == list(range(len(index)))
+    if index.names != [None] or (len(index) > 0 and not is_count):
         frame = frame.reset_index()
     columns = list(frame.columns)
     if not columns:
@@ -29,6 +32,8 @@ def from_pandas(pandas: Any, value: Any) -> Any:
     if isinstance(value, pandas.DataFrame):
         return rows_of(value)
     if isinstance(value, pandas.Series):
+        if value.index.nlevels > 1:
+            raise TypeError("a Series whose labels are tuples has no JSON form; return its .reset_index()")
         return Labelled(value.items())
     if isinstance(value, (pandas.Interval, pandas.Period)):
         return str(value)

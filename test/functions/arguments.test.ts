@@ -11,9 +11,27 @@ test.for([
   ['def f(trees): return trees', '10'],
   ["def f(input, context): return input['trees']", '10'],
   ["def f(r, trees=5): return [r['input'], trees]", ['a', 5]],
+  ["def f(row, c): return [row['trees'], c.task]", ['10', 1]],
+  ["def f(row=None, trees=5): return row['trees']", '10'],
+  ["def f(tree): return tree['input']", 'a'],
+  ['def f(max_depth, tree=1, trees=2): return [tree, trees]', [1, '10']],
 ])('%s, over a table', async ([source, result], { box }) => {
   box.write('f.py', source);
   expect(JSON.parse(await box.out('drover run --function f.py --table -', TABLE))).toEqual(result);
+});
+
+test.for([
+  ['alpha, n_iter=100, seed=1', /n_iter; did you mean "n.iter"\?.*seed; did you mean "seeds"\?/],
+  ['alpha, seed=1, **rest', /did you mean "seeds"/],
+  ['n_iter=100, seed=1', /did you mean "n.iter"/],
+  ['n_iter', /did you mean "n.iter"/],
+  ['alhpa, seeds=1', /did you mean "alpha"/],
+  ['alpha, seed', /did you mean "seeds"/],
+  ['alpha, beta', /a column for alpha, but there is none for beta/],
+])('f(%s) is not called with a row that nearly fits', async ([parameters, message], { box }) => {
+  box.write('f.py', `def f(${String(parameters)}): return 1`);
+  await box.sh('drover run --function f.py --table -', 'alpha,n.iter,seeds\n0.1,5,7\n');
+  expect(await box.records()).toMatchObject([{ error: expect.stringMatching(message) }]);
 });
 
 test('a function of one parameter gets a JSON object whole', async ({ box }) => {

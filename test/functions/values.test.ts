@@ -78,7 +78,11 @@ test('pandas and NumPy keep their labels and their digits', async ({ box }) => {
   const refused = (words) => expect.stringContaining(words);
   const cases = [
     ["pd.Series({'a': 1, 'b': 2})", { a: 1, b: 2 }],
-    ["pd.DataFrame({'n': [1, 2], 'x': [0.5, np.nan]})[1:]", [{ n: 2, x: 'NaN' }]],
+    ["pd.DataFrame({'n': [1, 2], 'x': [0.5, np.nan]})[1:]", [{ index: 1, n: 2, x: 'NaN' }]],
+    ["pd.DataFrame({'n': [1, 2]}).query('n > 0')", [{ n: 1 }, { n: 2 }]],
+    ["pd.DataFrame({'y': [5]}, index=[2019])", [{ index: 2019, y: 5 }]],
+    ["pd.DataFrame({'a': [1], 'b': [2]}).groupby(['a', 'b']).size()", refused('.reset_index()')],
+    ["pd.DataFrame({'a': [1], 'b': [2]}).groupby('a').agg(['min'])", refused('columns have several levels')],
     ["pd.DataFrame({'k': ['a', 'a'], 'n': [1, 2]}).groupby('k').sum()", [{ k: 'a', n: 3 }]],
     ["pd.DataFrame({'n': [1]}, index=['r'])", [{ index: 'r', n: 1 }]],
     [`np.array(['${moment}', 'NaT'], 'datetime64[ns]')`, [moment, null]],
