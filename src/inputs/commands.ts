@@ -1,9 +1,12 @@
 /** A file of commands, cut where bash would find each one complete. Comments are no commands. */
+import { printable } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
 import { MIB } from '../model/units.ts';
 import { FENCE, type Line, unfencedLinesOf } from './lines.ts';
-import { type Item, labelOf, type Source } from './source.ts';
+import type { Warn } from './placeholders.ts';
+import { onlyChangesItsShell } from './script-lines.ts';
+import { type Item, labelOf, type Source, statsOf } from './source.ts';
 
 /** What ends each construct. */
 const CLOSERS = new Map(
@@ -208,11 +211,21 @@ function matchAt(pattern: RegExp, text: string, at: number): RegExpExecArray | n
   return pattern.exec(text);
 }
 
-export function commandSource(path: string, signal: AbortSignal): Source {
+export function commandSource(path: string, warn: Warn, signal: AbortSignal): Source {
   const label = labelOf(path);
   const splitter = new CommandSplitter();
   const refusal = (line: number, what: string, hint?: string): Error =>
     inputError(`${label}, line ${line}: ${what}`, hint);
+  let hasWarned = false;
+  /** The tasks of a pipe may be running already, so a pipe is not stopped. */
+  function objectTo({ text, line }: Line): void {
+    const what = `"${printable(text.trim())}" has no effect on the other commands, since each has a shell of its own`;
+    const hint =
+      'Join it with && to each command that needs it, or replace it with --workdir, --env or --setup. If the commands must run in order, run the file with bash.';
+    if (statsOf(path).isFile()) throw refusal(line, what, hint);
+    warn(`${label}, line ${line}: ${what}. ${hint}`);
+    hasWarned = true;
+  }
   function itemsOf(line: Line): Item[] {
     if (splitter.heldChars === 0 && FENCE.test(line.text))
       throw refusal(line.line, 'is a code fence, and no command', 'Keep only the commands in the file.');
@@ -228,6 +241,7 @@ export function commandSource(path: string, signal: AbortSignal): Source {
         'white space follows its last backslash',
         'Remove it to join the lines, or put it in quotes.',
       );
+    if (command && !hasWarned && onlyChangesItsShell(command.text)) objectTo(command);
     return command ? [{ value: JSON.stringify(command.text), line: command.line }] : [];
   }
   async function* batches(): AsyncGenerator<Item[]> {

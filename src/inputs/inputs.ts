@@ -209,7 +209,7 @@ async function openSource(
       return rangeSource(source.text);
     case 'lines':
       return isCommandFile(request)
-        ? commandSource(source.path, signal)
+        ? commandSource(source.path, warn, signal)
         : lineSource(source.path, request.nul, colsep, signal);
     case 'jsonl':
       return jsonSource(source.path, signal);
@@ -219,11 +219,11 @@ async function openSource(
       return source.experiment.source();
     case 'table': {
       const { tableSource } = await import('./table.ts');
-      const { command, key, affinity, paths = [], wants = {}, comments = [], section } = request;
+      const { command, key, affinity, paths = [], wants = {}, comments = [], section, isCall } = request;
       const used = columnsUsedBy(command ?? '', [key, affinity, paths, Object.values(wants)].flat().join(' '));
       // Beside other sources, a position is a source's and not a cell's.
       const needsColumns = used.needsColumns && request.sources.length === 1 && (request.perTask ?? 1) <= 1;
-      return tableSource(source.path, { names: used.names, needsColumns, comments, section }, warn, signal);
+      return tableSource(source.path, { names: used.names, needsColumns, isCall, comments, section }, warn, signal);
     }
   }
 }

@@ -4,7 +4,7 @@ import { inputError } from '../model/errors.ts';
 import { isNumber } from '../model/input.ts';
 import { shellWord } from '../model/quote.ts';
 import { type Layout, SECTION } from './table-layout.ts';
-import { filled, isComment, isFence, isNote, type Row, widthOf } from './table-rows.ts';
+import { filled, fits, isComment, isFence, isNote, type Row, widthOf } from './table-rows.ts';
 
 const UNIT = /^(?:-?|\(.*\)|\[[^,]*\])$/;
 const MISSING = /^(?:n\/?a|nan|null|none|inf|-|)$/i;
@@ -66,7 +66,7 @@ export function checkHeader(layout: Layout, label: string, comments: string[]): 
   }
   if (first === header || comments.includes('')) return skipped;
   const labels = countLabels(first, rest);
-  const isApart = header.cells.length === 1 && first.line > header.line + 1 && rest[0]?.line === first.line + 1;
+  const isApart = header.cells.length === 1 && first.isAfterGap && rest[0]?.line === first.line + 1;
   const isWide = header.cells.length > 1;
   const isUnits = first.cells.every((cell) => UNIT.test(cell)) && (isWide || labels > 0);
   if (isUnits || (named && isWide && labels >= Math.min(2, filled(first.cells).length)))
@@ -96,6 +96,8 @@ export function taskTest(layout: Layout, label: string, comments: string[]): (ro
   }
   return (row) => {
     if (row.line <= header.line || isComment(row.cells.join(separator), comments)) return false;
+    // Python's csv module writes a spacer as "", which is a value only in a table of one column.
+    if (widthOf(row.cells) === 0 && !fits(row.cells, header.cells)) return false;
     const isRepeat = names.length > 1 && filled(row.cells).join() === headerText;
     const [suspect, doubt] = isRepeat ? [previous, isLone(previous) && 'looks like a title'] : [row, doubtOf(row)];
     if (doubt && !comments.includes('')) throw refusal(label, layout, suspect, doubt);

@@ -14,6 +14,8 @@ export interface TableRequest {
   names: string[];
   /** True if the command takes a second or later cell by its position. */
   needsColumns: boolean;
+  /** True if the rows go to a function, whose names for the columns are not known here. */
+  isCall: boolean;
   comments: string[];
   section: string | undefined;
 }
@@ -86,7 +88,7 @@ function candidate(lines: Line[], separator: string, request: TableRequest): Lay
   // A note is free text, in which a quote opens nothing.
   const texts = lines.map(({ text }) => (isNote(text, request.comments) ? text.replaceAll('"', '') : text));
   const from = lines[0]?.line ?? 1;
-  const rows = rowsOf(texts.join('\n'), from, separator).rows.filter((row) => !isFence(row));
+  const rows = rowsOf(texts.join('\n'), from, separator).rows.filter((row) => widthOf(row.cells) > 0 && !isFence(row));
   const notes = rows.map(({ cells }) => isNote(cells.join(separator), request.comments));
   const bodyOf = (at: number): Row[] => rows.filter((_, index) => index > at && !notes[index]);
   const isQuoted = (row?: Row): boolean => texts[(row?.line ?? 0) - from]?.startsWith('"') ?? false;
@@ -110,6 +112,7 @@ function candidate(lines: Line[], separator: string, request: TableRequest): Lay
   // Spaces are as likely to be within the cells of one column, so they separate only where something else says so.
   const isMeant = named > 0 || request.needsColumns || isFromR || below[0]?.cells.every(isNumber);
   if (separator === '  ' && !(isMeant && below.every((other) => fits(other.cells, cells)))) return [];
+  if (separator === ' ' && isQuoted(rows[top]) && !isQuoted(row)) return [];
   if (!row || (separator !== NONE && cells.length < 2)) return [];
   return [{ separator, header: { ...row, cells }, above: rows.slice(0, at), below, named }];
 }
@@ -126,6 +129,18 @@ function compare(...pair: [Layout, Layout]): number {
   return b.map((merit, at) => merit - (a[at] ?? 0)).find(Boolean) ?? 0;
 }
 
+/** A function would get `alpha method` over `0.1 a` as one column, and `Sample ID` over `Patient 1` looks the same. */
+function refuseSpaced({ separator, header, below, named }: Layout, label: string): void {
+  const countWords = ({ cells }: Row): number => (cells[0] ?? '').split(/ +/).length;
+  const width = countWords(header);
+  const alike = below.filter((row) => countWords(row) >= width);
+  if (separator !== NONE || named > 0 || width < 2 || alike.length <= below.length / 2) return;
+  throw inputError(
+    `${label}, line ${header.line}: cannot tell whether "${printable(header.cells.join())}" is one column, or ${width} that spaces separate`,
+    "If it is several, save the table with commas or tabs, as R's write.csv does. If it is one, put its name in double quotes.",
+  );
+}
+
 export function layoutOf(lines: Line[], label: string, request: TableRequest): Layout {
   // Excel declares a separator in this way.
   const declared = /^"?sep=(.)"?\s*$/i.exec(lines[0]?.text ?? '')?.[1];
@@ -134,6 +149,7 @@ export function layoutOf(lines: Line[], label: string, request: TableRequest): L
     .flatMap((separator) => candidate(lines.slice(declared ? 1 : 0), separator, request))
     .toSorted(compare);
   if (!best) throw inputError(`${label} has no header`, 'A table starts with a row that names its columns.');
+  if (request.isCall && !declared && !isQuoted) refuseSpaced(best, label);
   if (!second || compare(best, second) !== 0) return best;
   throw inputError(
     `${label}: cannot tell whether ${JSON.stringify(best.separator)} or ${JSON.stringify(second.separator)} separates its columns`,

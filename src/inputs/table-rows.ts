@@ -32,17 +32,21 @@ export const isNote = (text: string, comments: string[]): boolean =>
 
 /**
  * The rows of `text`, which starts on line `from`, up to any misplaced quote. Empty rows and Markdown's rule are left
- * out. `next` is the first line that was not read. A separator of two spaces stands for any run of them.
+ * out, but a row with a quoted cell is not empty. `next` is the first line that was not read. A separator of two spaces
+ * stands for any run of them.
  */
 export function rowsOf(text: string, from: number, separator: string, comment?: string): Parsed {
   const rows: Row[] = [];
   let [next, isAfterGap] = [from, false];
+  let texts: string[] | undefined;
+  const hasQuote = (line: number): boolean => (texts ??= text.split('\n'))[line - 1]?.includes('"') ?? false;
   const on_record = (record: string[], { lines }: { lines: number }): null => {
     const [cells, joined] = [separator === '  ' ? filled(record) : record, record.join('')];
     const isRule = separator === '|' && /^[:-]+$/.test(joined) && record.some((cell) => cell.length > 1);
     next = from + lines;
-    if (joined !== '' && !isRule) rows.push({ cells, isAfterGap, line: next - joined.split('\n').length });
-    isAfterGap = joined === '';
+    const isEmpty = joined === '' && !hasQuote(lines);
+    if (!isEmpty && !isRule) rows.push({ cells, isAfterGap, line: next - joined.split('\n').length });
+    isAfterGap = isEmpty || (joined === '' && record.length > 1);
     return null;
   };
   try {

@@ -12,7 +12,7 @@ const WHOLE = [
   'echo $((1 << 2)) <<< x; ((y = 1 << 2))',
   'echo {a,b} 2>&1 >| /dev/null &',
   "awk '{ print $1 }' /dev/null",
-  'x=$(case a in a) echo b;; esac)',
+  'x=$(case a in a) echo b;; esac) true',
   '[[ a =~ ^(a|b)$ && 1 < 2 ]]',
   "echo $'it\\'s' \"$(echo \")\")\" `echo '('`",
   'find . -name x -exec echo {} \\;',
@@ -23,7 +23,7 @@ const WHOLE = [
   'echo a |& # why\n  cat',
   "cat <<END\nit's\n\n# kept\nEND",
   "cat <<-'A' <<\\B | cat\n\tone\n\tA\n(two\nB",
-  'x=(\n  if # it\'s\n  "b"\n)',
+  'x=(\n  if # it\'s\n  "b"\n); true',
   'for ((i = 0; i < 2; i++))\ndo\n  echo done\ndone',
   'diff <(echo a\n) <(echo a)',
   '[[ a &&\n  b ]]',
@@ -69,6 +69,30 @@ test.for([
   const error = await commands(box, 'lines', `echo first\n${text}\n`, null).catch((thrown) => thrown);
   expect(error.message).toContain(words);
   expect(error.message).toMatch(/line [23]:/);
+});
+
+test.for([
+  'cd out',
+  'OUT=out',
+  'export N=3 # threads',
+  'set -euo pipefail',
+  'DAY=$(date +%F); cd "$DAY" || exit 1',
+  'module load bwa',
+  'source venv/bin/activate',
+])('%j can have no effect, and is refused', async (text, { box }) => {
+  await expect(commands(box, 'lines', `echo first\n${text}\nls\n`, null)).rejects.toThrow(/line 2: .* has no effect/);
+});
+
+test('a command that changes its shell and then uses it is a task', async ({ box }) => {
+  const all = ['cd out && make', 'N=3 ./sim', 'cd a; make; cd ..', 'export -p', 'ulimit -n', 'source job.sh', 'cd-hit'];
+  expect((await commands(box, 'lines', all.join('\n'), null)).texts).toEqual(all);
+});
+
+test('a script is refused as stdin too, and a pipe gets a warning', async ({ box }) => {
+  box.write('jobs', 'echo a\nOUT=out\n');
+  const stderr = expect.stringMatching(/line 2: "OUT=out" has no effect.*--env/s);
+  expect(await box.sh('drover run < jobs')).toMatchObject({ status: 2, stdout: '', stderr });
+  expect(await box.sh('cat jobs | drover run')).toMatchObject({ status: 0, stdout: 'a\n', stderr });
 });
 
 test('the lines that are given to a command are only text', async ({ box }) => {

@@ -114,6 +114,22 @@ describe('saved forms', () => {
     expect(await texts(box, `name\n${cells.join('\n')}\n`, 'x {name}')).toEqual(cells.map((cell) => `x '${cell}'`));
   });
 
+  test.for([
+    ['a\n1.0\n""\n3.0\n', ['x 1.0', "x ''", 'x 3.0']],
+    ['a\n""\n2\n3\n\n', ["x ''", 'x 2', 'x 3']],
+    ['"",""\na,b\n"",""\n,\n""\n1,2\n', ["x '' ''", 'x 1 2']],
+  ])('a quoted empty cell is a value in %j', async ([table, expected], { box }) => {
+    expect(await texts(box, table, 'x')).toEqual(expected);
+  });
+
+  test('a function gets no table whose spaces may or may not separate columns', async ({ box }) => {
+    const read = (table) => texts(box, table, null, { isCall: true });
+    for (const table of ['alpha method\n0.1 a\n0.2 b\n', 'alpha method\np 0.1 a\nq 0.2 b\n'])
+      await expect(read(table)).rejects.toThrow('"alpha method" is one column, or 2 that spaces separate');
+    expect(await read('"Sample ID"\nPatient 1\n')).toEqual(['Patient 1']);
+    expect(await read('Sample ID\nliver\nleft lung\n')).toEqual(['liver', 'left lung']);
+  });
+
   test('a replacement character is text like any other', async ({ box }) => {
     expect(await texts(box, 'a,b\n\uFFFD,1\n', 'x {a}')).toEqual(["x '\uFFFD'"]);
   });
