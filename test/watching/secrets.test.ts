@@ -27,6 +27,9 @@ unit.for([
   `tool --secret='«{"a":"b c"}»' --password «two\\ words» --header=Authorization:Bearer\\ «abc»`,
   'aws configure set aws_secret_access_key «Ab1Cd2Ef3»; echo «sesame» | docker login --password-stdin',
   'using token «9f8e7d6c» from <password>«sesame»</password>',
+  `lftp -u me,«sesame» h; lftp -e 'ls' --user 'me,«a b»' h; lftp -u me,'«c d»' h; lftp -u "me,"'«e f»'"" h`,
+  `smbclient //h/s -U me%«sesame»; smbclient -U 'LAB\\me%«a b»' //h/s; rpcclient --user=me%«x,y» h`,
+  `sqlplus me/«sesame»@db @a.sql; sqlplus -S 'me/«abc»@//h:1521/x'; sqlldr userid=me/«xyz» a; expdp me/"«p@ss»"@db`,
   'Server=db;Uid=me;Pwd=«sesame»;Encrypt=yes',
   'aws_secret_access_key = «abcdef»\npassword: «sesame»\n',
   'tool --key «a1b2c3d4» --token \\\n  «sesame» --auth «me:pw»',
@@ -44,6 +47,7 @@ unit.for([
   'session=20240101T1200 qc_pass=good token_id=50256; the password was wrong',
   'author=darwin authority=linnaeus credit=100000 monkey=capuchin secretion=insulin passage=P12345 private=true',
   'tool --password "$PW" --token $(cat token.txt) --api-key {key} --password-file pw.txt --no-password data.csv',
+  'sqlplus / as sysdba @sql/a.sql; sqlplus -S /nolog; sqlplus me/$PW@db; lftp -u "me,$PW" h; lftp -u me h; sort -u a,b',
   'tool --token --verbose --credentials /etc/passwd pg://me:$PW@db',
   'curl http://localhost:8080/a@b ssh://git@example.org/r.git; mkdir -p out; docker run -u 1000:1000 image',
   `SyntaxError: Unexpected token: else\nPASS: test_io\nKeyError: 'sample'\nPassword: \nnext`,
@@ -82,7 +86,7 @@ test('no piece of a secret is left where a report has cut a text', async ({ box 
 });
 
 test('a secret is hidden where it is not set, even after the run has gone on with another', async ({ box }) => {
-  const line = `drover run --name n --env DB 'echo $LAB_TOKEN $DB $X $MODE; : --password "$X" {}' :::`;
+  const line = `drover run --name n --keep-done --env DB 'echo $LAB_TOKEN $DB $X $MODE; : --password "$X" {}' :::`;
   const same = 'DB=pg://me:swordfish@db X=sesame MODE=verbose';
   await box.out(`LAB_TOKEN=first-hush ${same} ${line} a; LAB_TOKEN=second-hush ${same} ${line} a b`);
   await box.out('drover report');

@@ -28,6 +28,8 @@ const LEAD_INS = [
   /(?<![\w-])(?:-u|-U|--user|--proxy-user)(?:[ =]*|['"], *)['"]{0,3}[^\s:'"]{0,200}['"]{0,3}:(?!\d+(?:\s|$)|\/\/|\$\(id )/g,
   /\b(?:mysql|mariadb)[\w-]* [^\n;|&]{0,500}?(?<= )-p(?=\S)/g,
   /\b(?:sshpass|(?:docker|podman|helm registry) login|mongo\w*) [^\n;|&]{0,500}?(?<= )-p */g,
+  /\blftp (?:[^\n;|&]{0,500}? )?(?:-u|--user)[ =]*(?!['"][^\s,'"]*,)[^\s,]{1,200},/g,
+  /\b(?:smb\w+|rpcclient|samba-tool|net) (?:[^\n;|&]{0,500}? )?(?:-U|--user(?:name)?)[ =]*(?!['"][^\s%'"]*%)[^\s%]{1,200}%/g,
   /\bredis-cli [^\n;|&]{0,500}?(?<= )-a +/g,
   /\bBearer +(?![a-z]{1,12}\b(?![-_]))/g,
   /\bwandb login +(?!-)/g,
@@ -40,6 +42,11 @@ const LEAD_INS = [
 const FORMS = [
   // The password of a URL may hold `@` or `/`. It may also be cut off, in which case digits are a port.
   /\w:\/\/[^\s:/]{0,200}:(?:"?'((?:'\\''|[^']){1,200})'"?@|([^\s/]{1,500})@|(?!\d+\/)([^\s@]{1,200})@|(?!\d*\u2026)([^\s/@]{1,500})\u2026)/dg,
+  // The user and the password of lftp and Samba may be quoted together.
+  /\blftp (?:[^\n;|&]{0,500}? )?(?:-u|--user)[ =]*(?:'[^\s,'"]{1,200},((?:'\\''|[^'\n]){1,200})|"[^\s,'"]{1,200},(?:"'((?:'\\''|[^'\n]){1,200})|([^"\n]{1,200})))/dg,
+  /\b(?:smb\w+|rpcclient|samba-tool|net) (?:[^\n;|&]{0,500}? )?(?:-U|--user(?:name)?)[ =]*(?:'[^\s%'"]{1,200}%((?:'\\''|[^'\n]){1,200})|"[^\s%'"]{1,200}%(?:"'((?:'\\''|[^'\n]){1,200})|([^"\n]{1,200})))/dg,
+  // Oracle's clients take user/password@database, after any options.
+  /\b(?:sqlplus|sqlldr|expdp|impdp|rman)(?: +(?:-\w+|target|\w+=\S+))* +(?:userid=)?['"]?[\w$#{}]{1,128}\/(?:\\?"([^"\n]{1,200}?)\\?"|'((?:'\\''|[^'\n]){1,200})'|([^\s@'";|&]{1,200}))/dgi,
   /\bhttps?:\/\/([\w-]{16,500})@/dg,
   /hooks\.slack\.com\/services\/([\w/]+)|discord(?:app)?\.com\/api\/webhooks\/([\w/-]+)/dg,
   /(?<![\w-])(gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}|hf_[A-Za-z\d]{20,}|sk-(?=[\w-]*[A-Z\d])[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|xox[a-z]-[\w-]{10,}|A[KS]IA[A-Z\d]{16}\b|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)/dg,
