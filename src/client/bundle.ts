@@ -9,6 +9,7 @@ import { DroverError, messageOf } from '../model/errors.ts';
 import type { Code } from '../model/run.ts';
 import { DEFINITIONS } from '../model/runner.ts';
 import { ifThere, readIfThere } from '../system/files.ts';
+import { descriptorHeadroom } from '../system/limits.ts';
 
 export interface Bundle {
   text: string;
@@ -98,7 +99,12 @@ const plugin: Plugin = {
   },
 };
 
+/** Starting esbuild takes this many descriptors. With fewer, it throws errors that cannot be caught. */
+const ESBUILD_DESCRIPTORS = 8;
+
 export async function bundle(entry: Pick<BuildOptions, 'entryPoints' | 'stdin'>, what: string): Promise<Bundle> {
+  const { left, limit } = descriptorHeadroom();
+  if (left < ESBUILD_DESCRIPTORS) throw new DroverError('SETUP', `${limit} leaves too few to build ${what}`);
   const { build, formatMessages } = await import('esbuild');
   const banner =
     "import { createRequire as __drover_require } from 'node:module'; const require = __drover_require(process.cwd() + '/');";

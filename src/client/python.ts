@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { delimiter, join, resolve } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { printable, textFromBytes } from '../model/bytes.ts';
-import { DroverError, messageOf, usageError } from '../model/errors.ts';
+import { DroverError, isShortage, messageOf, usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
 import { findProgram } from '../system/files.ts';
 import { spawnApart } from '../system/spawn.ts';
@@ -65,7 +65,8 @@ async function findImports(program: string, search: Search): Promise<Found> {
     // A wrapper around the interpreter may have printed first.
     return JSON.parse(stdout.trimEnd().split('\n').at(-1) ?? '');
   } catch (error) {
-    throw new DroverError('USAGE', `${python} could not find the function's imports`, { detail: messageOf(error) });
+    const code = isShortage(error) ? 'SETUP' : 'USAGE';
+    throw new DroverError(code, `${python} could not find the function's imports`, { detail: messageOf(error) });
   }
 }
 

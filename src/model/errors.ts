@@ -49,8 +49,14 @@ export function codeOf(error: unknown): string | undefined {
   return unnamedOf(error)?.code ?? code;
 }
 
+/** True if a limit of the machine caused it, so that the user's command and files are not at fault. */
+export function isShortage(error: unknown): boolean {
+  return ['EMFILE', 'ENFILE', 'ENOMEM', 'EAGAIN'].includes(codeOf(error) ?? '');
+}
+
 /** An error's words, without the code and the call that Node wraps around a system error's. */
 export function messageOf(error: unknown): string {
+  if (codeOf(error) === 'EMFILE') return 'too many open files; raise ulimit -n';
   const message = error instanceof Error ? error.message : String(error);
   return unnamedOf(error)?.words ?? /^E[A-Z]+: ([^,]+),/.exec(message)?.[1] ?? message;
 }

@@ -71,6 +71,16 @@ test.for(["'sleep 0.1 | cat; echo {}'", '--function f.py', '--function f.mjs'])(
   },
 );
 
+test.for([24, 32])('a limit of %i open files stops the run, and is named', async (limit, { box }) => {
+  for (const [name, source] of Object.entries(FUNCTIONS)) {
+    box.write(name, source);
+    expect(await box.sh(`ulimit -n ${limit}; drover run --function ${name} ::: a`)).toMatchObject({
+      status: 3,
+      stderr: expect.stringContaining('ulimit -n'),
+    });
+  }
+});
+
 test('a limit on processes leaves fewer local workers, or none', async ({ box }) => {
   expect(
     sorted(await box.sh(`${asUser(box, 70)} drover run --workers 8 -j1 --range 1-40 'sleep 0.1; echo {}'`)),
