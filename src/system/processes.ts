@@ -26,8 +26,8 @@ export interface Process {
 }
 
 /** The fields of a `/proc/PID/stat` line, from the third, which is the state. */
-export function statFields(stat: string): string[] {
-  return stat.slice(stat.lastIndexOf(')') + 2).split(' ');
+export function statFields(stat: string, most?: number): string[] {
+  return stat.slice(stat.lastIndexOf(')') + 2).split(' ', most);
 }
 
 export function liveStat(pid: number): string[] | undefined {

@@ -50,9 +50,21 @@ function lineOf(fd: number): string {
 }
 
 /** This reads only the start of a process's `stat`. Undefined if the process has gone. */
-function sessionOf(pid: number): number | undefined {
+function kinOf(pid: number): { parent: number; session: number } | undefined {
   const stat = ifThere(() => withFile(`/proc/${pid}/stat`, 'r', lineOf));
-  return stat ? Number(statFields(stat)[3]) : undefined;
+  const fields = stat ? statFields(stat, 4) : undefined;
+  return fields && { parent: Number(fields[1]), session: Number(fields[3]) };
+}
+
+let ancestors: Set<number> | undefined;
+
+/** An orphan of one of this process's descendants is adopted by one of its ancestors, or by the first process. */
+function mayAdopt(pid: number): boolean {
+  if (!ancestors) {
+    ancestors = new Set([1]);
+    for (let above = process.ppid; above > 1; above = kinOf(above)?.parent ?? 0) ancestors.add(above);
+  }
+  return ancestors.has(pid);
 }
 
 function livePids(after: number, upTo: number): number[] {
@@ -73,13 +85,20 @@ function processesSince(since: ForkCount, leaders: number[], counted: ForkCount)
   const isCounted = now.lastPid > since.lastPid && now.atMs - since.atMs < (loadavg?.fullCircleMs ?? 0);
   if (!HAS_PROC || !isCounted) return listProcesses();
   const processes: Process[] = [];
+  const strangers = new Set<number>();
+  const isNew = (pid: number): boolean => pid > since.lastPid && pid <= now.lastPid;
+  const isStranger = (pid: number): boolean =>
+    isNew(pid) ? strangers.has(pid) : !leaders.includes(pid) && !mayAdopt(pid);
   for (let round = 0, seen = since.lastPid; round < ROUNDS && seen !== now.lastPid; round++) {
     if (now.lastPid < seen) return listProcesses();
     for (const pid of livePids(seen, now.lastPid)) {
-      const session = sessionOf(pid) ?? 0;
-      // No process can join a session that is already there, so only a new one may hide a member of a family.
-      const found = session > since.lastPid || leaders.includes(session) ? readProcess(pid) : undefined;
+      const kin = kinOf(pid);
+      if (!kin) continue;
+      // No process can join a session that is already there, so a member of a family is in the leader's or in a new one.
+      const mayBeMember = leaders.includes(kin.session) || (isNew(kin.session) && !isStranger(kin.parent));
+      const found = mayBeMember ? readProcess(pid) : undefined;
       if (typeof found === 'object') processes.push(found);
+      if (!mayBeMember) strangers.add(pid);
     }
     [seen, now] = [now.lastPid, countForks()];
   }

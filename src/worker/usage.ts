@@ -39,7 +39,7 @@ export class UsageMeter {
     const usage = { ...UNKNOWN_USAGE };
     const stat = reread(this.#stat);
     if (stat) {
-      const fields = statFields(stat);
+      const fields = statFields(stat, 15);
       const ticks = Number(fields[13]) + Number(fields[14]) + (this.#own ? Number(fields[11]) + Number(fields[12]) : 0);
       usage.cpuSeconds = (ticks - this.#ticks) / TICKS_PER_SECOND;
       this.#ticks = ticks;
