@@ -143,7 +143,7 @@ export class Prerequisites {
   }
 
   /** Undefined if it is not there. `earlier` is a stamp that it may still have. */
-  async stampOf({ role, name }: Prerequisite, isShared: boolean, earlier?: string): Promise<string | undefined> {
+  async stampOf({ role, name, except }: Prerequisite, isShared: boolean, earlier?: string): Promise<string | undefined> {
     if (role === 'returned') return '';
     if (role === 'variable') {
       // To leave out a variable that the run passes on is a change. Any other may simply belong to the site.
@@ -156,7 +156,7 @@ export class Prerequisites {
     if (path === undefined) return undefined;
     const hashedBytes = HASHED_BYTES[isShared || role === 'script' || role === 'program' ? 'shared' : 'own'];
     const mayBeFolder = role === 'input' || role === 'sent';
-    const stamp = await stampOfPath(path, { hashedBytes, mayBeFolder, earlier: earlier ?? this.#recent.get(path) });
+    const stamp = await stampOfPath(path, { hashedBytes, mayBeFolder, except, earlier: earlier ?? this.#recent.get(path) });
     if (this.#recent.size >= MAX_RECENT) this.#recent.clear();
     if (stamp !== undefined && earlier === undefined) this.#recent.set(path, stamp);
     return stamp;
@@ -249,11 +249,16 @@ export class Prerequisites {
     }
     for (const name of inputs) roles.set(name, 'input');
     for (const name of outputs) roles.set(name, 'output');
-    const writes: string[] = [];
-    for (const [name, role] of roles) {
-      if (role === 'output') writes.push(name);
-      else reads.push({ role, name });
-    }
+    const writes = [...roles.keys()].filter((name) => roles.get(name) === 'output');
+    for (const [name, role] of roles)
+      if (role !== 'output') reads.push({ role, name, except: role === 'input' ? this.#within(name, writes) : undefined });
     return { reads, writes };
+  }
+
+  /** Those of `names` that lie in a folder, as paths from there. Undefined if none does. */
+  #within(folder: string, names: string[]): string[] | undefined {
+    const paths = names.map((name) => relative(this.pathOf(folder), this.pathOf(name)));
+    const inside = paths.filter((path) => !path.startsWith('../'));
+    return inside.length > 0 ? inside : undefined;
   }
 }

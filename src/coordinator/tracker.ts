@@ -72,9 +72,9 @@ export class Tracker {
     this.#nextTicket = store.ticketBase + 1;
     this.#shared = (stamps ? prerequisites.shared : [])
       .filter((shared) => !mayBeWritten(shared) || !stamps?.isWritten(shared.name))
-      .map(({ role, name }) => {
-        const version = present.find((candidate) => isSamePrerequisite(candidate, { role, name }));
-        return { role, name, version, changes: 0, lookedAtMs: -Infinity };
+      .map((shared) => {
+        const version = present.find((candidate) => isSamePrerequisite(candidate, shared));
+        return { ...shared, version, changes: 0, lookedAtMs: -Infinity };
       });
   }
 

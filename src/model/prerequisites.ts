@@ -18,6 +18,8 @@ export interface Prerequisite {
   role: Role;
   /** A path is relative to the run's working folder, unless it is absolute. */
   name: string;
+  /** The task's outputs that lie in this folder are no part of it. Their paths start from the folder. */
+  except?: string[];
 }
 
 /** A stamp is text by which a later state of the prerequisite can be told from this one. */
@@ -36,7 +38,7 @@ export function isSamePrerequisite(a: Prerequisite, b: Prerequisite): boolean {
 }
 
 /** One state of a prerequisite that all of a run's tasks share, and the attempts that it covers. */
-export interface Version extends Stamped {
+export interface Version extends Omit<Stamped, 'except'> {
   id: number;
   /** It covers the tickets from this one, up to but not including `toTicket`, which is null while it is the present one. */
   fromTicket: number;

@@ -12,7 +12,7 @@ CREATE TABLE ${place}.shared_stamps (
   from_ticket INTEGER NOT NULL, to_ticket INTEGER, last_attempt INTEGER
 );
 
--- The prerequisites that an attempt had of its own when it was handed out, as a JSON list of [role, name, stamp].
+-- The prerequisites that an attempt had of its own when it was handed out, as a JSON list of [role, name, stamp, except?].
 CREATE TABLE ${place}.own_stamps (ticket INTEGER PRIMARY KEY, run INTEGER NOT NULL, stamps TEXT NOT NULL);
 
 -- The files that the run's tasks have been seen to change. A name is JSON.

@@ -16,8 +16,8 @@ const VERSION: Columns<Version> = {
 };
 
 export function parseStamps(json: unknown): Stamped[] {
-  const entries: [Role, string, string][] = typeof json === 'string' ? JSON.parse(json) : [];
-  return entries.map(([role, name, stamp]) => ({ role, name, stamp }));
+  const entries: [Role, string, string, string[]?][] = typeof json === 'string' ? JSON.parse(json) : [];
+  return entries.map(([role, name, stamp, except]) => ({ role, name, stamp, except }));
 }
 
 /** Names are kept as JSON, which holds any bytes. */
@@ -62,7 +62,7 @@ export class Stamps {
     const rows = attempts.map(({ ticket, stamps }) => [
       ticket,
       this.#run,
-      JSON.stringify(stamps.map(({ role, name, stamp }) => [role, name, stamp])),
+      JSON.stringify(stamps.map(({ role, name, stamp, except }) => [role, name, stamp, ...(except ? [except] : [])])),
     ]);
     this.#write(() => this.#database.runForRows('INSERT OR REPLACE INTO own_stamps VALUES ?', rows));
   }

@@ -8,7 +8,7 @@ import { open, readFile, stat } from 'node:fs/promises';
 import { bytesFromText } from '../model/bytes.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from './clock.ts';
-import { listTree } from './trees.ts';
+import { type Found, listTree } from './trees.ts';
 
 const FOLDER = 'folder';
 const OPENING = constants.O_RDONLY | constants.O_NONBLOCK;
@@ -87,6 +87,8 @@ export interface StampOptions {
   hashedBytes: number;
   /** A folder is stamped by all the files in it. Otherwise it counts as no file. */
   mayBeFolder: boolean;
+  /** These paths in a folder are left out, with all that is under them. */
+  except?: string[];
   /** An earlier stamp, which saves reading a file that has not been touched since. */
   earlier?: string;
 }
@@ -100,7 +102,9 @@ export async function stampOfPath(path: string, options: StampOptions): Promise<
   try {
     if (stats.isFile())
       return times + (stats.size <= options.hashedBytes ? hashOf(await calls().read(bytesOf(path))) : '');
-    const files = (await listTree(path, '', 'follow', Infinity)).filter((found) => found.stats.isFile());
+    const counts = (found: Found): boolean =>
+      found.stats.isFile() && !options.except?.some((other) => `${found.path}/`.startsWith(`${other}/`));
+    const files = (await listTree(path, '', 'follow', Infinity)).filter(counts);
     return `${FOLDER} 0 0 ${hashOf(files.map((file) => `${file.path} ${file.stats.size} ${file.stats.mtimeMs}`).join())}`;
   } catch {
     // What cannot be read is known by its size and times alone.

@@ -57,6 +57,21 @@ test('a task that exits 0 without its outputs fails, and costs a retry', async (
   ]);
 });
 
+test('what a task writes into its input folder is no change to that input', async ({ box }) => {
+  const run = () =>
+    box.out(
+      "drover run --name n --in {} --out {}/plots/ 'echo {} >> ran; mkdir -p {}/plots; touch {}/plots/x > {}/log' ::: a b",
+    );
+  await box.out('mkdir a b; echo a > a/data; echo b > b/data');
+  await run();
+  await run();
+  expect(ran(box)).toEqual(['a', 'b']);
+  box.write('b/plots.cfg', 'new');
+  await run();
+  await run();
+  expect(ran(box)).toEqual(['b']);
+});
+
 test('an input that all tasks share, a folder, and one that was missing are all watched', async ({ box }) => {
   await box.out('echo r > ref; mkdir -p a/deep b; echo 1 > a/deep/x');
   const run = () => box.sh("drover run --name n --in ref --in {} 'echo {} >> ran' ::: a b c");

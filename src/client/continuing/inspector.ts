@@ -94,12 +94,10 @@ export class Inspector {
       if (!mayBeWritten(earlier) || !this.#stamps.isWritten(earlier.name)) causes.push(changed(earlier, false));
     }
     const added: Stamped[] = [];
-    for (const name of inputs.filter((input) => !stamps.some((earlier) => earlier.name === input)))
-      added.push({
-        role: 'input',
-        name,
-        stamp: (await this.#prerequisites.stampOf({ role: 'input', name }, false)) ?? '',
-      });
+    const isNew = (name: string): boolean => inputs.includes(name) && !stamps.some((earlier) => earlier.name === name);
+    for (const read of inputs.some(isNew) ? this.#prerequisites.ownOf(facts).reads : [])
+      if (read.role === 'input' && isNew(read.name))
+        added.push({ ...read, stamp: (await this.#prerequisites.stampOf(read, false)) ?? '' });
     if (causes.length + added.length === 0) return { cause: undefined };
     return {
       cause: foremost(causes),
