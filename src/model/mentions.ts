@@ -14,6 +14,8 @@ export interface Mention {
 /** The first argument of these that is no option is a script. */
 const INTERPRETER =
   /^(?:(?:python|pypy|perl|ruby|php|lua|tclsh)[\d.]*|(?:ba|da|z|k|c|tc)?sh|Rscript|julia|node|octave|source|\.)$/;
+const SHELL = /^(?:ba|da|z|k)?sh$/;
+const PYTHON = /^(?:python|pypy)[\d.]*$/;
 /** The first argument of these that is no option, number or assignment is a command. */
 const WRAPPER = /^(?:exec|command|env|time|timeout|nice|ionice|nohup|stdbuf|srun|mpirun|mpiexec|taskset|xvfb-run)$/;
 const WRITES = new Set(['>', '>>', '>|', '&>', '&>>']);
@@ -75,6 +77,14 @@ function usesOf(words: (string | undefined)[]): Pick<Mention, 'as' | 'text'>[] {
   return uses;
 }
 
+/** The word after an option of a program, wherever in the command the program is named. */
+function valueOf(words: (string | undefined)[], program: RegExp, option: RegExp): string | undefined {
+  const start = words.findIndex((word) => program.test(basename(word ?? '')));
+  if (start < 0) return undefined;
+  const end = words.findIndex((word, at) => at > start && !word?.startsWith('-'));
+  return option.test(words[end - 1] ?? '') ? words[end] : undefined;
+}
+
 function wordsOf({ name, args }: Command, env: Variables): (string | undefined)[] {
   return [...(name ? [name] : []), ...args].map((word) => (word.type === 'Word' ? textOf(word, env) : undefined));
 }
@@ -97,6 +107,10 @@ export function mentionsIn(command: string, env: Variables): Mention[] {
     if (node.type === 'For') for (const word of node.wordlist ?? []) mention('argument', word);
     const words = node.type === 'Command' ? wordsOf(node, env) : [];
     for (const use of usesOf(words)) mentions.push({ ...use, after });
+    const module = valueOf(words, PYTHON, /^-m$/)?.replaceAll('.', '/');
+    for (const text of module ? [`${module}.py`, `${module}/__main__.py`] : []) mentions.push({ as: 'script', text, after });
+    const inner = valueOf(words, SHELL, /^-[a-z]*c$/);
+    for (const found of inner ? mentionsIn(inner, env) : []) mentions.push({ ...found, after: [...after, ...found.after] });
     forEachChild(node, visit);
     const folder = words[0] === 'cd' ? words.at(-1) : undefined;
     if (folder !== undefined) after = isAbsolute(folder) ? [folder] : [...after, folder];

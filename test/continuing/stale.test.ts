@@ -11,6 +11,7 @@ test.for([
   ['timeout 60 bash -e ./sim', 'sim'],
   ['sim', 'bin/sim'],
   ['cd bin && ./sim', 'bin/sim'],
+  ['nice bash -ec "./sim {}"', 'sim'],
 ])('after an edit, %s is refused, and --update runs every task again', async ([command, file], { box }) => {
   const run = (options, values) => box.sh(`drover run --name a -k ${options} '${command}' ::: ${values}`);
   box.write(file, sim('old'), 0o755);
@@ -46,9 +47,11 @@ test.for([
   ['dd status=none if={}', 'f'],
   ['cat {}.extra', 'f.extra'],
   ['grep --file=patterns {}', 'patterns'],
+  ['sh -c "cat {}"', 'f'],
+  ['python3 -u -m study.fit {}', 'study/fit.py'],
 ])('%s depends on %s', async ([command, file], { box }) => {
   box.env.COMMAND = command;
-  for (const name of ['f', 'f.extra', 'patterns']) box.write(name, 'x\n');
+  for (const name of ['f', 'f.extra', 'patterns', 'study/fit.py']) box.write(name, '#x\n');
   await box.out('drover run --name a "$COMMAND" ::: f');
   box.write(file, 'xy\n');
   expect(await box.sh('drover run --name a "$COMMAND" ::: f')).toMatchObject(refusal(`${file} changed`));
