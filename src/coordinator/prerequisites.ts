@@ -42,7 +42,7 @@ const LIKE_A_PATH = /\/|\w\.[A-Za-z]/;
 const JSON_STRING = /"(?:[^"\\]|\\.)*"/g;
 /** These variables say where and when a command runs, and not what it does. */
 const CIRCUMSTANTIAL =
-  /^(?:(?:DROVER|SLURM|PBS|LSB|SGE|_CONDOR|SSH|XDG|BASH)\w*|\w*PATH|\w*TE?MP\w*|(?:OLD)?PWD|HOME|HOSTNAME|USER|SHLVL|DISPLAY|TERM|_)$/;
+  /^(?:(?:DROVER|SLURM|PBS|LSB|SGE|_CONDOR|SSH|XDG|BASH|CUDA_VISIBLE)\w*|\w*PATH|\w*TE?MP\w*|(?:OLD)?PWD|HOME|HOSTNAME|NSLOTS|JOB_ID|USER|SHLVL|DISPLAY|TERM|_)$/;
 
 const NOTHING: OwnPrerequisites = { reads: [], writes: [] };
 const isFixed = ({ parts }: Template): boolean => parts.every((part) => typeof part === 'string');
@@ -143,20 +143,27 @@ export class Prerequisites {
   }
 
   /** Undefined if it is not there. `earlier` is a stamp that it may still have. */
-  async stampOf({ role, name, except }: Prerequisite, isShared: boolean, earlier?: string): Promise<string | undefined> {
+  async stampOf(
+    { role, name, except }: Prerequisite,
+    isShared: boolean,
+    earlier?: string,
+  ): Promise<string | undefined> {
     if (role === 'returned') return '';
-    if (role === 'variable') {
-      // To leave out a variable that the run passes on is a change. Any other may simply belong to the site.
-      const value = name in this.#spec.env ? JSON.stringify([this.#recipe.env[name]]) : this.#env[name];
-      return value === undefined ? value : stampOfText(value, this.#salt);
-    }
+    // A variable that is not set has a stamp too, since to set it is a change.
+    if (role === 'variable')
+      return stampOfText(JSON.stringify([(name in this.#spec.env ? this.#recipe.env : this.#env)[name]]), this.#salt);
     const body = role === 'program' ? this.#env[`BASH_FUNC_${name}%%`] : undefined;
     if (body !== undefined) return stampOfText(body, this.#salt);
     const path = role === 'program' ? this.#find(name) : this.pathOf(name);
     if (path === undefined) return undefined;
     const hashedBytes = HASHED_BYTES[isShared || role === 'script' || role === 'program' ? 'shared' : 'own'];
     const mayBeFolder = role === 'input' || role === 'sent';
-    const stamp = await stampOfPath(path, { hashedBytes, mayBeFolder, except, earlier: earlier ?? this.#recent.get(path) });
+    const stamp = await stampOfPath(path, {
+      hashedBytes,
+      mayBeFolder,
+      except,
+      earlier: earlier ?? this.#recent.get(path),
+    });
     if (this.#recent.size >= MAX_RECENT) this.#recent.clear();
     if (stamp !== undefined && earlier === undefined) this.#recent.set(path, stamp);
     return stamp;
@@ -251,7 +258,8 @@ export class Prerequisites {
     for (const name of outputs) roles.set(name, 'output');
     const writes = [...roles.keys()].filter((name) => roles.get(name) === 'output');
     for (const [name, role] of roles)
-      if (role !== 'output') reads.push({ role, name, except: role === 'input' ? this.#within(name, writes) : undefined });
+      if (role !== 'output')
+        reads.push({ role, name, except: role === 'input' ? this.#within(name, writes) : undefined });
     return { reads, writes };
   }
 

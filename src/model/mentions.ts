@@ -18,6 +18,7 @@ const SHELL = /^(?:ba|da|z|k)?sh$/;
 const PYTHON = /^(?:python|pypy)[\d.]*$/;
 /** The first argument of these that is no option, number or assignment is a command. */
 const WRAPPER = /^(?:exec|command|env|time|timeout|nice|ionice|nohup|stdbuf|srun|mpirun|mpiexec|taskset|xvfb-run)$/;
+const NAME = /^[A-Za-z_]/;
 const WRITES = new Set(['>', '>>', '>|', '&>', '&>>']);
 /** A `cd` inside one of these does not last beyond it. */
 const SUBSHELLS = new Set(['Subshell', 'CommandExpansion', 'ProcessSubstitution', 'Pipeline']);
@@ -93,6 +94,8 @@ function wordsOf({ name, args }: Command, env: Variables): (string | undefined)[
 export function mentionsIn(command: string, env: Variables): Mention[] {
   const mentions: Mention[] = [];
   let after: string[] = [];
+  /** The command has given these variables their values, so it does not depend on those that it inherits. */
+  const assigned = new Set<string>();
   const mention = (as: Mention['as'], word: Word | undefined): void => {
     const text = word && textOf(word, env);
     if (text) mentions.push({ as, text, after });
@@ -100,18 +103,24 @@ export function mentionsIn(command: string, env: Variables): Mention[] {
   const visit = (node: SyntaxNode): void => {
     const outside = after;
     const variable = variableOf(node);
-    if (variable !== undefined) mentions.push({ as: 'variable', text: variable, after });
+    if (variable && NAME.test(variable) && !assigned.has(variable))
+      mentions.push({ as: 'variable', text: variable, after });
     if (node.type === 'Redirect' && node.operator === '<') mention('argument', node.target);
     if (node.type === 'Redirect' && WRITES.has(node.operator)) mention('output', node.target);
     if (node.type === 'Assignment' && node.value.type === 'Word') mention('argument', node.value);
     if (node.type === 'For') for (const word of node.wordlist ?? []) mention('argument', word);
+    if (node.type === 'For') assigned.add(node.name.value);
     const words = node.type === 'Command' ? wordsOf(node, env) : [];
     for (const use of usesOf(words)) mentions.push({ ...use, after });
     const module = valueOf(words, PYTHON, /^-m$/)?.replaceAll('.', '/');
-    for (const text of module ? [`${module}.py`, `${module}/__main__.py`] : []) mentions.push({ as: 'script', text, after });
+    for (const text of module ? [`${module}.py`, `${module}/__main__.py`] : [])
+      mentions.push({ as: 'script', text, after });
     const inner = valueOf(words, SHELL, /^-[a-z]*c$/);
-    for (const found of inner ? mentionsIn(inner, env) : []) mentions.push({ ...found, after: [...after, ...found.after] });
+    for (const found of inner ? mentionsIn(inner, env) : [])
+      mentions.push({ ...found, after: [...after, ...found.after] });
     forEachChild(node, visit);
+    if (node.type === 'Command' && !node.name)
+      for (const part of node.prefix) if (part.type === 'Assignment') assigned.add(part.name);
     const folder = words[0] === 'cd' ? words.at(-1) : undefined;
     if (folder !== undefined) after = isAbsolute(folder) ? [folder] : [...after, folder];
     if (SUBSHELLS.has(node.type)) after = outside;

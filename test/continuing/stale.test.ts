@@ -105,11 +105,18 @@ test.for([
   ['X=1 drover run --env X', 'X=2 drover run --env X'],
   ['drover run --env X=1', 'drover run --env X=2'],
   ['X=1 drover run', 'X=2 drover run'],
+  ['drover run', 'X=2 drover run'],
 ])('%s is not continued as %s', async ([first, second], { box }) => {
   const rest = "--name a 'echo $X {}' ::: a";
   await box.out(`${first} ${rest}`);
   expect(await box.sh(`${second} ${rest}`)).toMatchObject(refusal(/variable X/));
   expect(await box.out(`${second} --update ${rest}`)).toBe('2 a\n');
+});
+
+test('a variable that the command sets for itself is no prerequisite', async ({ box }) => {
+  const line = "drover run --name a 'n={}; for f in x; do echo $n $f $1; done' ::: a";
+  await box.out(line);
+  expect((await box.sh(`n=1 f=2 ${line}`)).stderr).toContain('0 to run, 1 up to date');
 });
 
 test('a variable that is passed on is not stored, and may not be left out', async ({ box }) => {
