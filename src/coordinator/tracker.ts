@@ -129,7 +129,8 @@ export class Tracker {
     await eachAtOnce(watched, async (file) => {
       await refresh(this.#prerequisites.pathOf(file.name));
       const stamp = await this.#prerequisites.stampOf(file, false, file.stamp);
-      if (stamp === undefined || !isSameStamp(stamp, file.stamp)) written.push(file.name);
+      // A file that the task has used up, as gzip does, is a new input if it comes back.
+      if (stamp !== undefined && !isSameStamp(stamp, file.stamp)) written.push(file.name);
     });
     stamps?.noteWritten(written);
     await eachAtOnce(outputs, async ({ outcome, name }) => {

@@ -88,6 +88,11 @@ test.for([
   });
 });
 
+test('a new file in the place of one that its task used up is a change', async ({ box }) => {
+  await box.out('echo f > f; echo g > g; drover run --name a gzip -f ::: f g; echo F > f; gunzip -k g.gz');
+  expect(await box.sh('drover resume a')).toMatchObject(refusal(/: f changed\n.*1 finished task\b/));
+});
+
 test('a script that is edited during the run makes the tasks that began earlier out of date', async ({ box }) => {
   const script = (version) => `[ $1 != 2 ] || { touch waiting; ${gate()}; }; echo ${version}$1`;
   box.write('sim', script('old'));
