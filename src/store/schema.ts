@@ -122,12 +122,17 @@ export function createSchema(database: Database): void {
 
 const versionOf = (database: Database): number => Number(database.value('PRAGMA pool.user_version'));
 
-/** Brings a database of format 1 up to date. It has no stamps, so its done tasks count as up to date. */
+/** These are the stamps of an attempt of format 1. It counts as up to date, and gets real ones when it is first reviewed. */
+export const UNSTAMPED = '';
+
+/** Brings a database of format 1 up to date. */
 export function migrate(database: Database): void {
   if (versionOf(database) !== 1) return;
   database.transaction(() =>
     database.exec(
-      `DROP TABLE pool.sent_files; ${tablesOfFormat2('pool')} PRAGMA pool.user_version = ${SCHEMA_VERSION};`,
+      `DROP TABLE pool.sent_files; ${tablesOfFormat2('pool')}
+       INSERT OR IGNORE INTO own_stamps SELECT ticket, run, '${UNSTAMPED}' FROM attempts WHERE verdict = 'done';
+       PRAGMA pool.user_version = ${SCHEMA_VERSION};`,
     ),
   );
 }

@@ -4,6 +4,7 @@ import type { Role, Stamped, Version } from '../model/prerequisites.ts';
 import type { RunId } from '../model/run.ts';
 import type { Columns, Database } from './database.ts';
 import type { Write } from './ledger.ts';
+import { UNSTAMPED } from './schema.ts';
 
 const VERSION: Columns<Version> = {
   id: 'id',
@@ -16,7 +17,8 @@ const VERSION: Columns<Version> = {
 };
 
 export function parseStamps(json: unknown): Stamped[] {
-  const entries: [Role, string, string, string[]?][] = typeof json === 'string' ? JSON.parse(json) : [];
+  const entries: [Role, string, string, string[]?][] =
+    typeof json === 'string' && json !== UNSTAMPED ? JSON.parse(json) : [];
   return entries.map(([role, name, stamp, except]) => ({ role, name, stamp, except }));
 }
 

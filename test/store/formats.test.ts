@@ -58,6 +58,19 @@ test('reading a store of format 1 leaves it as it is, and its done tasks count a
 });
 
 /**
+ * It is what this left in /tmp.
+ *
+ *     drover run --name named 'cat "$HERE/{}"' ::: f g
+ */
+test('the files of tasks of format 1 are watched from their first continuation', async ({ box }) => {
+  await box.out(`mkdir -p home/runs; tar -xzf '${ROOT}/test/fixtures/store-1-files.tar.gz' -C home/runs`);
+  box.env.HERE = box.path('.');
+  expect(await box.out('echo f > f; echo g > g; drover resume named -k')).toBe('1\n2\n');
+  expect((await box.sh('echo G > g; drover resume named')).stderr).toContain('/g changed');
+  expect(await box.out('drover resume named -k --update')).toBe('1\nG\n');
+});
+
+/**
  * It is what these left in /tmp. The task `b` comes after `a`, and its command gained a `!` between the two lines.
  *
  *     V=1 drover run --name kept -k --env V --tasks -

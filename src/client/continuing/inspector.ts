@@ -2,8 +2,15 @@
 import { relative } from 'node:path';
 import type { Prerequisites, TaskFacts } from '../../coordinator/prerequisites.ts';
 import type { Ticket } from '../../model/attempt.ts';
-import { isSamePrerequisite, mayBeWritten, type Stamped, type Version } from '../../model/prerequisites.ts';
+import {
+  isSamePrerequisite,
+  mayBeWritten,
+  type Prerequisite,
+  type Stamped,
+  type Version,
+} from '../../model/prerequisites.ts';
 import type { ReviewedTask } from '../../store/review.ts';
+import { UNSTAMPED } from '../../store/schema.ts';
 import { parseStamps, type Stamps } from '../../store/stamps.ts';
 import type { Travelled } from '../../store/travelled.ts';
 import { eachAtOnce, isSameStamp, statsOf } from '../../system/stamps.ts';
@@ -93,12 +100,14 @@ export class Inspector {
       if (earlier.role !== 'program' && inputs.includes(earlier.name)) return { cause: inputChanged(earlier.name) };
       if (!mayBeWritten(earlier) || !this.#stamps.isWritten(earlier.name)) causes.push(changed(earlier, false));
     }
-    const added: Stamped[] = [];
+    const isUnstamped = json === UNSTAMPED;
     const isNew = (name: string): boolean => inputs.includes(name) && !stamps.some((earlier) => earlier.name === name);
-    for (const read of inputs.some(isNew) ? this.#prerequisites.ownOf(facts).reads : [])
-      if (read.role === 'input' && isNew(read.name))
-        added.push({ ...read, stamp: (await this.#prerequisites.stampOf(read, false)) ?? '' });
-    if (causes.length + added.length === 0) return { cause: undefined };
+    const reads = isUnstamped || inputs.some(isNew) ? this.#prerequisites.ownOf(facts).reads : [];
+    const added = await this.#stampLate(
+      facts.task,
+      reads.filter(({ role, name }) => isUnstamped || (role === 'input' && isNew(name))),
+    );
+    if (causes.length + added.length === 0 && !isUnstamped) return { cause: undefined };
     return {
       cause: foremost(causes),
       restamped: { ticket, accepted: [...accepted, ...added], declared: [...stamps, ...added] },
@@ -111,6 +120,17 @@ export class Inspector {
       if (stamp !== undefined && !isSameStamp(stamp, earlier.stamp)) return true;
     }
     return false;
+  }
+
+  /** Nothing is known of how these stood when the task ran, so their present state is taken for that. */
+  async #stampLate(task: number, reads: Prerequisite[]): Promise<Stamped[]> {
+    const stamps: Stamped[] = [];
+    for (const read of reads) {
+      if (read.role === 'returned' && (await this.#firstGone(task)) !== undefined) continue;
+      const stamp = await this.#prerequisites.stampOf(read, false);
+      if (stamp !== undefined || read.role === 'input') stamps.push({ ...read, stamp: stamp ?? '' });
+    }
+    return stamps;
   }
 
   async #firstGone(task: number): Promise<string | undefined> {
