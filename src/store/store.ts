@@ -194,14 +194,17 @@ export class Store implements Pool {
     return ledger;
   }
 
-  /** Frees a run's name for a restart. If it has any results, they stay until a task of the new run succeeds. */
+  /** Frees a run's name for a restart. If it has any results or checkpoints, they stay until a task of the new run succeeds. */
   setAside(name: string): void {
     const run = findRun(this, name);
     if (!run) return;
     const sql = "SELECT 1 FROM attempts WHERE run = ? AND verdict = 'done'";
     this.#write(() => {
       this.dismissPilots('the run was restarted');
-      if (this.#database.value(sql, run.id) === undefined) this.#removeRun(name);
+      const hasWork =
+        this.#database.value(sql, run.id) !== undefined ||
+        new Checkpoints(this.#database, this.folder, run.id).isAnyStored();
+      if (!hasWork || findRun(this, earlierOf(name))) this.#removeRun(name);
       else this.#database.run('UPDATE runs SET name = ? WHERE id = ?', earlierOf(name), run.id);
     });
   }

@@ -33,6 +33,13 @@ test('a restart whose tasks all fail keeps both its failures and the earlier res
   expect(await box.out('drover logs n')).not.toContain('old');
 });
 
+test('a restart that gets nowhere keeps the checkpoints of a run that has no result yet', async ({ box }) => {
+  const command = "'cat $DROVER_CHECKPOINT || { echo {} > $DROVER_CHECKPOINT; exit 1; }'";
+  await box.sh(`drover run --name n ${command} ::: saved`);
+  await box.sh(`drover run --name n --restart ${command}`);
+  expect(await box.out('drover resume n --failed')).toBe('saved\n');
+});
+
 test('a restart that is killed before its first result can be resumed, or given up', async ({ box }) => {
   const restart = async () => {
     const run = box.start(`exec drover run --name n --restart '${gate()}; echo new {}' ::: a`);
