@@ -7,6 +7,8 @@ export interface MergeRecord {
   message: string | null;
   /** Of all that went into the files. */
   hash: string | null;
+  /** How the programs and scripts of the command stood when the files were made. */
+  code?: string;
   /** All that the run has put in place, this time or earlier, and has not replaced. */
   written: { path: string; stamp: string; to: string; isComplete: boolean }[];
 }

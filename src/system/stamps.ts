@@ -121,6 +121,12 @@ export function stampOfText(text: string, salt: string): string {
   return `text 0 0 ${hashOf(salt + text)}`;
 }
 
+/** This part of a stamp stays the same for as long as the file does. */
+export function essenceOf(stamp: string): string {
+  const [size, time, , hash] = stamp.split(' ');
+  return hash || `${size} ${time}`;
+}
+
 /** A change of mode or owner moves a file's `ctime`, so that is only a reason to look at the content. */
 export function isSameStamp(a: string, b: string): boolean {
   if (a === b) return true;

@@ -105,6 +105,15 @@ test.for([
   });
 });
 
+test('a merge is made again when its script has changed, and only then', async ({ box }) => {
+  const line = "drover run --name n --reduce 'sh merge {inputs} > {output}' --reduce-to all echo ::: a b";
+  box.write('merge', 'echo old >> merged; cat "$@"');
+  await box.out(`${line}; touch merge; ${line}`);
+  box.write('merge', 'echo new >> merged; sort -r "$@"');
+  await box.out(line);
+  expect([box.read('all'), box.lines('merged')]).toEqual(['b\na\n', ['old', 'new']]);
+});
+
 test('a merge does not replace a file that a task returned', async ({ box }) => {
   const { status, stderr } = await box.sh(
     `drover run --return 's{}' --reduce 'cat "{inputs}" > {output}' --reduce-to s1 'echo {} > s{}' ::: 1 2`,

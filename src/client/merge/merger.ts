@@ -9,6 +9,7 @@ import { basename, join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import type { Coordinator } from '../../coordinator/coordinator.ts';
 import type { LiveRun } from '../../coordinator/live-run.ts';
+import { Prerequisites } from '../../coordinator/prerequisites.ts';
 import { type Listed, listSource } from '../../coordinator/sending.ts';
 import { bytesFromText, printable } from '../../model/bytes.ts';
 import { inputError, messageOf } from '../../model/errors.ts';
@@ -22,6 +23,7 @@ import { mergesFolder } from '../../store/layout.ts';
 import { outputOf } from '../../store/output.ts';
 import { findRun, type Result, resultOfTask, resultsBetween } from '../../store/queries.ts';
 import { OWNER_ONLY_FOLDER, readIfThere, replaceFile } from '../../system/files.ts';
+import { essenceOf } from '../../system/stamps.ts';
 import { Feed } from '../feed.ts';
 import { areIntact, pathsOf, placeParts, strayParts } from './parts.ts';
 import { MERGE_SHAPE, type MergeMember, mergeRunOf } from './reduce.ts';
@@ -49,6 +51,8 @@ export class Merger {
   readonly #reduce: ReduceSpec;
   readonly #folder: string;
   readonly #earlier: MergeRecord;
+  readonly #prerequisites: Prerequisites;
+  #code = '';
   #plan: { hash: string; parts: Node[]; isSplit: boolean } | 'unchanged' | undefined;
 
   constructor(coordinator: Coordinator, main: LiveRun, reduce: ReduceSpec) {
@@ -65,8 +69,10 @@ export class Merger {
     ledger.forgetHeld();
     const indexed = ledger.beginListing({ keyOf: (input) => input });
     const stopped = new AbortController();
+    const merges = mergeRunOf(spec, recipe, reduce, this.#folder, ledger.checkpoints.prefix());
+    this.#prerequisites = new Prerequisites(merges.spec, merges.recipe, {}, '');
     this.run = coordinator.start({
-      ...mergeRunOf(spec, recipe, reduce, this.#folder, ledger.checkpoints.prefix()),
+      ...merges,
       store,
       ledger,
       stopped,
@@ -85,13 +91,14 @@ export class Merger {
 
   async *#merges(indexed: Promise<void>, stopped: AbortSignal): AsyncGenerator<InputBatch> {
     await indexed;
+    this.#code = await this.#stampCode();
     if (await this.#isUnchanged(stopped)) return void (this.#plan = 'unchanged');
     const { command, to, maxBytes = Infinity } = this.#reduce;
     const salt = this.#salt();
     const batch: Required<Pick<InputBatch, 'inputs' | 'terms'>> = { inputs: [], terms: [] };
     const tree = new MergeTree<Node>(maxBytes, (children) => {
       const id = createHash('sha256')
-        .update(JSON.stringify([salt, command, basename(to), children]))
+        .update(JSON.stringify([salt, command, this.#code, basename(to), children]))
         .digest('hex')
         .slice(0, 24);
       const output = `${id}/${basename(to)}`;
@@ -114,6 +121,12 @@ export class Merger {
     if (batch.inputs.length > 0) yield take();
   }
 
+  async #stampCode(): Promise<string> {
+    const code = this.#prerequisites.shared.filter(({ role }) => role === 'program' || role === 'script');
+    const stamps = await Promise.all(code.map((one) => this.#prerequisites.stampOf(one, true)));
+    return stamps.map((stamp) => stamp && essenceOf(stamp)).join();
+  }
+
   /** The merges' files are removed once they have served. Their names then change, so that they are made again. */
   #salt(): string {
     const file = join(this.#folder, 'salt');
@@ -122,11 +135,12 @@ export class Merger {
     return readIfThere(file) ?? '';
   }
 
-  /** Whether no task has had to run, and what was merged last time is still there. */
+  /** Whether no task has had to run, the command's code is the same, and what was merged last time is still there. */
   async #isUnchanged(stopped: AbortSignal): Promise<boolean> {
     const main = this.#main;
     const { ledger } = main.options;
-    if (this.#earlier.state !== 'done' || !areIntact(this.#earlier)) return false;
+    const { state, code = this.#code } = this.#earlier;
+    if (state !== 'done' || code !== this.#code || !areIntact(this.#earlier)) return false;
     await main.changed.until(() => main.over || ledger.waiting > 0);
     if (!main.over || ledger.totals.done < ledger.totals.total) return false;
     const hash = createHash('sha256').update(JSON.stringify(this.#reduce));
@@ -221,7 +235,7 @@ export class Merger {
     const { ending, options } = this.run;
     const { totals } = this.#main.options.ledger;
     if (ending?.kind !== 'finished' || !plan) return { message: ending?.message ?? null, files: [], hash: null };
-    if (plan === 'unchanged') return { state: 'done' };
+    if (plan === 'unchanged') return { state: 'done', code: this.#code };
     if (options.ledger.totals.failed > 0)
       return { state: 'failed', message: this.#firstFailure(), files: [], hash: null };
     const lacking = totals.total - totals.done;
@@ -247,7 +261,7 @@ export class Merger {
         );
       if (lacking === 0 && plan.parts.length === 0) this.#main.options.notify('there is nothing to merge');
       const message = lacking > 0 ? `it lacks ${formatCount(lacking)} of ${plural(totals.total, 'task')}` : null;
-      return { ...placed, state: lacking > 0 ? 'incomplete' : 'done', message, hash: plan.hash };
+      return { ...placed, state: lacking > 0 ? 'incomplete' : 'done', message, hash: plan.hash, code: this.#code };
     } catch (error) {
       return {
         state: 'failed',
