@@ -17,6 +17,7 @@ import { liveOwner } from '../store/owner.ts';
 import type { StoredRun } from '../store/queries.ts';
 import { ifThere } from '../system/files.ts';
 import { type FunctionRequest, prepareFunction } from './code.ts';
+import { lackOfVariables } from './continuing/words.ts';
 import { reduceOf } from './merge/reduce.ts';
 import { checkName, inventName } from './names.ts';
 import { environmentOf, type Order } from './order.ts';
@@ -161,12 +162,7 @@ export async function resumeOrder(
   const lacking = unsetIn(env).filter(
     (variable) => old.spec.env[variable] !== undefined && !old.spec.unsetEnv?.includes(variable),
   );
-  if (lacking.length > 0 && startsWork(old, request)) {
-    throw usageError(
-      `run ${name} passes on ${lacking.map((variable) => `$${variable}`).join(', ')} with --env, and ${lacking.length > 1 ? 'they are' : 'it is'} not set here`,
-      `Export ${lacking.length > 1 ? 'them' : 'it'}, and then resume the run or start the dashboard from that shell.`,
-    );
-  }
+  if (lacking.length > 0 && startsWork(old, request)) throw lackOfVariables(name, lacking);
   const { spec: call = null, code = null } = old.spec.function
     ? await prepareFunction(old.spec.function, { ...old.spec, env: { ...old.spec.env, ...request.env } })
     : {};

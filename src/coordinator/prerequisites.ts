@@ -4,7 +4,7 @@ import { DroverError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
 import { type Mention, mentionsIn } from '../model/mentions.ts';
 import type { Declarations, Prerequisite, Role } from '../model/prerequisites.ts';
-import type { Recipe, RunSpec } from '../model/run.ts';
+import { lackingVariables, type Recipe, type RunSpec } from '../model/run.ts';
 import { fillPaths } from '../model/staging.ts';
 import { stepsOf, taskLineOf } from '../model/tasks.ts';
 import { type Filling, render, type Template } from '../model/template.ts';
@@ -149,7 +149,9 @@ export class Prerequisites {
     earlier?: string,
   ): Promise<string | undefined> {
     if (role === 'returned') return '';
-    // A variable that is not set has a stamp too, since to set it is a change.
+    // No task runs while a variable is lacking, so the stored results may still be read from such a shell.
+    if (role === 'variable' && lackingVariables(this.#spec, this.#recipe.env).includes(name)) return undefined;
+    // Any other variable that is not set has a stamp too, since to set it is a change.
     if (role === 'variable')
       return stampOfText(JSON.stringify([(name in this.#spec.env ? this.#recipe.env : this.#env)[name]]), this.#salt);
     const body = role === 'program' ? this.#env[`BASH_FUNC_${name}%%`] : undefined;

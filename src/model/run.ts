@@ -231,3 +231,13 @@ export interface Activity {
   /** How long the run will still take, if that can be told. */
   leftMs?: number | null;
 }
+
+/** The run's tasks have had these variables passed on to them, and `env`, in which it is being resumed, lacks them. */
+export function lackingVariables(
+  { env: passed, unsetEnv }: RunSpec,
+  env: Record<string, string | undefined>,
+): string[] {
+  return Object.keys(passed).filter(
+    (name) => passed[name] === null && env[name] === undefined && unsetEnv?.includes(name) === false,
+  );
+}

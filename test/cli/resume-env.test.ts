@@ -20,3 +20,9 @@ test('resume is refused without a variable that the tasks had, and changes nothi
     stdout: 'a north\nb north\n',
   });
 });
+
+test('a task that is out of date does not run again without the variable', async ({ box }) => {
+  await box.out("LAB=north drover run --name n --env LAB --out {} 'echo $LAB > {}' ::: a; rm a");
+  expect(await box.sh('drover resume n')).toMatchObject({ status: 2, stderr: expect.stringContaining('$LAB') });
+  expect(await box.out('LAB=north drover resume n; cat a')).toBe('north\n');
+});

@@ -3,6 +3,7 @@ import type { TaskStream } from '../../coordinator/feeder.ts';
 import { Prerequisites } from '../../coordinator/prerequisites.ts';
 import type { DroverError } from '../../model/errors.ts';
 import { mayBeWritten } from '../../model/prerequisites.ts';
+import { lackingVariables } from '../../model/run.ts';
 import { Checkpoints } from '../../store/checkpoints.ts';
 import type { Database } from '../../store/database.ts';
 import { writeAbout } from '../../store/layout.ts';
@@ -18,7 +19,7 @@ import type { Source } from '../pool/access.ts';
 import { saveFingerprints } from '../sight/fingerprints.ts';
 import { changeOf, declarationsOf } from '../spec.ts';
 import { OPEN, Survey } from './survey.ts';
-import { refusalOf, summaryOf } from './words.ts';
+import { lackOfVariables, refusalOf, summaryOf } from './words.ts';
 
 const TASKS_PER_STATEMENT = 4096;
 
@@ -71,6 +72,9 @@ function sharedChangesOf({ options, inspector }: Survey): { code: boolean; input
 /** Undefined if the run may go on. */
 export function objectionTo(survey: Survey, order: Order): DroverError | undefined {
   const { database, folder, run, onChange } = survey.options;
+  const lacking = lackingVariables(order.spec, order.environment);
+  if (lacking.length > 0 && survey.causes.some((cause, task) => survey.standing[task] && survey.makesRun(cause)))
+    return lackOfVariables(run.name, lacking);
   if (onChange !== 'refuse') return undefined;
   return refusalOf(
     survey,

@@ -121,3 +121,11 @@ export function refusalOf(survey: Survey, order: Order, losesCheckpoints: boolea
     `That touches ${touched.join(' and ')}. ${remedy}`,
   );
 }
+
+export function lackOfVariables(run: string, names: string[]): DroverError {
+  const [they, them] = names.length > 1 ? ['they are', 'them'] : ['it is', 'it'];
+  return usageError(
+    `run ${run} passes on ${names.map((name) => `$${name}`).join(', ')} with --env, and ${they} not set here`,
+    `Export ${them}, and then resume the run or start the dashboard from that shell.`,
+  );
+}
