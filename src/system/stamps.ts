@@ -104,7 +104,7 @@ export async function stampOfPath(path: string, options: StampOptions): Promise<
       return times + (stats.size <= options.hashedBytes ? hashOf(await calls().read(bytesOf(path))) : '');
     const counts = (found: Found): boolean =>
       found.stats.isFile() && !options.except?.some((other) => `${found.path}/`.startsWith(`${other}/`));
-    const files = (await listTree(path, '', 'follow', Infinity)).filter(counts);
+    const files = (await listTree(path, '', 'follow', Infinity, { skipsBroken: true })).filter(counts);
     return `${FOLDER} 0 0 ${hashOf(files.map((file) => `${file.path} ${file.stats.size} ${file.stats.mtimeMs}`).join())}`;
   } catch {
     // What cannot be read is known by its size and times alone.

@@ -19,12 +19,16 @@ export function stampOf({ size, mtimeMs, ino, mode }: Stats): string {
   return `${size} ${mtimeMs} ${ino} ${mode}`;
 }
 
-/** `source` under the name `path` and, if it is a folder, all in it, parents first. */
+/**
+ * `source` under the name `path` and, if it is a folder, all in it, parents first. `skipsBroken` leaves out the members
+ * that cannot be listed, such as a link to nothing.
+ */
 export async function listTree(
   source: string,
   path: string,
   links: 'follow' | 'keep',
   most = MAX_ENTRIES,
+  { skipsBroken = false } = {},
 ): Promise<Found[]> {
   const found: Found[] = [];
   const visit = async (at: string, name: string, above: string[]): Promise<void> => {
@@ -37,7 +41,11 @@ export async function listTree(
     if (!stats.isDirectory()) return;
     const members = (await readdir(bytesFromText(at), { encoding: 'buffer' })).map(textFromBytes).toSorted();
     for (const member of members)
-      await visit(`${at}/${member}`, name === '' ? member : `${name}/${member}`, [...above, identity]);
+      await visit(`${at}/${member}`, name === '' ? member : `${name}/${member}`, [...above, identity]).catch(
+        (error: unknown) => {
+          if (!skipsBroken) throw error;
+        },
+      );
   };
   await visit(source, path, []);
   return found;

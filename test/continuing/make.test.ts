@@ -73,7 +73,7 @@ test('what a task writes into its input folder is no change to that input', asyn
 });
 
 test('an input that all tasks share, a folder, and one that was missing are all watched', async ({ box }) => {
-  await box.out('echo r > ref; mkdir -p a/deep b; echo 1 > a/deep/x');
+  await box.out('echo r > ref; mkdir -p a/deep b; echo 1 > a/deep/x; ln -s nowhere a/broken');
   const run = () => box.sh("drover run --name n --in ref --in {} 'echo {} >> ran' ::: a b c");
   expect((await run()).stderr).toContain('the input c does not exist');
   for (const [change, expected] of [
