@@ -187,6 +187,6 @@ function adjustmentsOf(options: SharedOptions): Omit<Adjustments, 'wants' | 'whe
 export function addChangeOptions(command: Command): (restart?: boolean) => OnChange | undefined {
   const typed = command
     .option('--update', 'run again the finished tasks whose program, files or variables have changed')
-    .option('--keep-done', 'keep those tasks, and mark their records');
+    .option('--keep-done', 'keep those tasks for good, and mark their records');
   return (restart) => values.onChangeOf({ ...typed.opts(), restart }, '--update, --keep-done and --restart');
 }

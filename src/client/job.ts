@@ -8,7 +8,7 @@ import { invariant } from '../model/errors.ts';
 import type { Activity, Ending, OutputSpec, Recipe, RunId, Totals } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import type { Ledger } from '../store/ledger.ts';
-import { earlierOf, findRun } from '../store/queries.ts';
+import { attemptsAfter, earlierOf, findRun } from '../store/queries.ts';
 import { Feed, type Value } from './feed.ts';
 import { Merger } from './merge/merger.ts';
 import type { Report } from './reports.ts';
@@ -160,7 +160,7 @@ export class Job {
 
   /**
    * Once a run that is kept is over, this gives its status. It drops what `--keep-output` does not keep of the attempts
-   * before each task's last, and undoes a restart that has ended without an outcome.
+   * before each task's last, and undoes a restart that has ended without an attempt.
    */
   conclude(): RunStatus {
     const { store, ledger, name } = this.options;
@@ -168,8 +168,7 @@ export class Job {
       store.dropEarlierOutput(ledger.id, this.#keepOutput === 'none' ? ['done', 'failed'] : ['done']);
     const status = statusOf(store, name, undefined);
     if (!findRun(store, earlierOf(name))) return status;
-    const isGivenUp =
-      status.ending?.kind !== 'interrupted' && ledger.totals.failed === 0 && !ledger.checkpoints.isAnyStored();
+    const isGivenUp = status.ending?.kind !== 'interrupted' && attemptsAfter(store, ledger.id, 0).length === 0;
     if (isGivenUp) store.takeBack(name);
     return { ...status, restart: isGivenUp ? 'undone' : 'fruitless' };
   }

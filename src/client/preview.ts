@@ -15,10 +15,10 @@ import { previewPilots } from '../sites/sites.ts';
 import { poolOptionsOf } from '../sites/specs.ts';
 import { currentDatabase, folderOfRun } from '../store/layout.ts';
 import { liveOwner } from '../store/owner.ts';
-import { earlierOf, findRun, firstPosition, whereJsonOf } from '../store/queries.ts';
+import { findRun, whereJsonOf } from '../store/queries.ts';
 import { Reader } from '../store/reader.ts';
 import { reviewedTasks, taskNumbers } from '../store/review.ts';
-import { isRestartGivenUp, objectionTo, surveyRun } from './continuing/admit.ts';
+import { objectionTo, surveyRun } from './continuing/admit.ts';
 import { type Cause, NEW } from './continuing/causes.ts';
 import type { Survey } from './continuing/survey.ts';
 import { labelOf, summaryOf } from './continuing/words.ts';
@@ -84,7 +84,7 @@ async function* preview(name: string, order: Order, source: Source, pilots: stri
     if (survey) yield commented(summaryOf(survey, order));
     if (objection)
       yield commented(`That is with --update. As it is, the line would be refused: ${explainError(objection)}`);
-    if (pilots.length > 0) yield pilots;
+    if (pilots.length > 0 && (!survey || survey.hasWork || spec.reduce)) yield pilots;
     const call = spec.function && describeWork(spec);
     for await (const page of source.input || !survey ? listedTasks(source, survey) : storedTasks(survey)) {
       const lines = page.flatMap(({ task, input, cause }) => [
@@ -105,10 +105,7 @@ async function surveyIfStored(reader: Reader, name: string, order: Order, source
     throw new DroverError('LIVE', `run ${name} is live, so it cannot be told what would be left to run`, {
       hint: `"drover status ${name}" shows how it stands.`,
     });
-  const run = findRun(reader, (await isRestartGivenUp(reader, name, order)) ? earlierOf(name) : name);
-  return run && firstPosition(reader, run.id) !== undefined
-    ? surveyRun(reader, { ...run, name }, order, source)
-    : undefined;
+  return surveyRun(reader, name, order, source);
 }
 
 type Planned = TaskFacts & { cause: Cause | undefined };

@@ -241,7 +241,7 @@ export class Prerequisites {
   /** Gives each name one role. A declaration outranks the command, and what the task writes is no prerequisite of it. */
   #sort(mentions: Mention[], folder: string, inputs: string[], outputs: string[]): OwnPrerequisites {
     const reads: Prerequisite[] = [];
-    const roles = new Map<string, Role | 'output'>();
+    const roles = new Map<string, Role>();
     for (const { as, text, after } of mentions) {
       if (text === '' || text.length > MAX_PATH_LENGTH) continue;
       if (as === 'variable') {

@@ -16,7 +16,15 @@ import { SECOND_MS } from '../model/units.ts';
 import type { Stamps } from '../store/stamps.ts';
 import type { Store } from '../store/store.ts';
 import { nowMs } from '../system/clock.ts';
-import { eachAtOnce, isFolderStamp, isPlainlyMissing, isSameStamp, refresh, statsOf } from '../system/stamps.ts';
+import {
+  eachAtOnce,
+  isFolderStamp,
+  isPlainlyMissing,
+  isSameStamp,
+  modifiedAtMsOf,
+  refresh,
+  statsOf,
+} from '../system/stamps.ts';
 import type { Prerequisites, TaskFacts } from './prerequisites.ts';
 
 /** A shared file that changes this often while tasks run is taken to be their log, and not the user's edits. */
@@ -84,25 +92,23 @@ export class Tracker {
     const due = this.#shared.filter(isDue);
     if (due.length > 0) await this.#lookAtShared(due);
     for (const { ticket } of attempts) this.#nextTicket = Math.max(this.#nextTicket, ticket + 1);
-    const looks: { ticket: Ticket; prerequisite: Prerequisite; isRead: boolean }[] = [];
+    const looks: { ticket: Ticket; prerequisite: Prerequisite }[] = [];
     // Most words are no paths, and most outputs are not there yet.
     const mayBeThere = (name: string): boolean => !isPlainlyMissing(this.#prerequisites.pathOf(name));
     for (const attempt of attempts) {
       const { ticket } = attempt;
       const { reads, writes } = this.#prerequisites.ownOf(attempt);
       for (const prerequisite of reads)
-        if (prerequisite.role !== 'file' || mayBeThere(prerequisite.name))
-          looks.push({ ticket, prerequisite, isRead: true });
-      for (const name of writes)
-        if (mayBeThere(name)) looks.push({ ticket, prerequisite: { role: 'file', name }, isRead: false });
+        if (prerequisite.role !== 'file' || mayBeThere(prerequisite.name)) looks.push({ ticket, prerequisite });
+      for (const name of writes) if (mayBeThere(name)) looks.push({ ticket, prerequisite: { role: 'output', name } });
     }
     if (looks.length === 0) return;
     const own = new Map<Ticket, Stamped[]>();
-    await eachAtOnce(looks, async ({ ticket, prerequisite, isRead }) => {
+    await eachAtOnce(looks, async ({ ticket, prerequisite }) => {
       const stamp = await this.#stampOf(prerequisite, false);
       if (stamp === undefined) return;
       const stamped = { ...prerequisite, stamp };
-      if (isRead && !own.get(ticket)?.push(stamped)) own.set(ticket, [stamped]);
+      if (!own.get(ticket)?.push(stamped)) own.set(ticket, [stamped]);
       if (mayBeWritten(stamped) && !this.#watched.get(ticket)?.push(stamped)) this.#watched.set(ticket, [stamped]);
     });
     stamps.saveOwn([...own].map(([ticket, stamped]) => ({ ticket, stamps: stamped })));
@@ -114,15 +120,16 @@ export class Tracker {
     const writable = this.#shared.filter((shared) => shared.version && mayBeWritten(shared));
     if (writable.length > 0) await this.#lookAtShared(writable);
     const watched: Stamped[] = [];
-    const outputs: { outcome: Outcome; name: string }[] = [];
+    const outputs: { ticket: Ticket; outcome: Outcome; name: string; before: string | undefined }[] = [];
     for (const attempt of attempts) {
       const { ticket, outcome } = attempt;
       const isAdopted = ticket <= store.ticketBase;
-      for (const file of (isAdopted ? stamps?.ownOf(ticket).filter(mayBeWritten) : this.#watched.get(ticket)) ?? [])
-        watched.push(file);
+      const own = (isAdopted ? stamps?.ownOf(ticket).filter(mayBeWritten) : this.#watched.get(ticket)) ?? [];
+      for (const file of own) watched.push(file);
       this.#watched.delete(ticket);
-      if (outcome && succeeded(outcome))
-        for (const name of this.#prerequisites.declared('out', attempt)) outputs.push({ outcome, name });
+      if (!outcome || !succeeded(outcome)) continue;
+      for (const name of this.#prerequisites.declared('out', attempt))
+        outputs.push({ ticket, outcome, name, before: own.find((file) => file.name === name)?.stamp });
     }
     if (watched.length + outputs.length === 0) return;
     const written: string[] = [];
@@ -133,11 +140,27 @@ export class Tracker {
       if (stamp !== undefined && !isSameStamp(stamp, file.stamp)) written.push(file.name);
     });
     stamps?.noteWritten(written);
-    await eachAtOnce(outputs, async ({ outcome, name }) => {
-      if (await this.#isThere(this.#prerequisites.pathOf(name))) return;
-      outcome.error ??= `it did not make its output ${printable(name, 200)}`;
+    await eachAtOnce(outputs, async ({ ticket, outcome, name, before }) => {
+      const flaw = await this.#flawOfOutput(ticket, name, before);
+      if (flaw === undefined) return;
+      outcome.error ??= `it did not make its output ${printable(name, 200)}${flaw}`;
       outcome.result = null;
     });
+  }
+
+  /** An output that was there `before` and has not been touched will do, unless it is older than what it is made from. */
+  async #flawOfOutput(ticket: Ticket, name: string, before: string | undefined): Promise<string | undefined> {
+    if (!(await this.#isThere(this.#prerequisites.pathOf(name)))) return '';
+    if (before === undefined || before !== (await this.#prerequisites.stampOf({ role: 'output', name }, false, before)))
+      return undefined;
+    const sources = [
+      ...(this.#options.stamps?.ownOf(ticket) ?? []),
+      ...this.#shared.flatMap(({ version }) => version ?? []),
+    ];
+    const newer = sources.find(
+      ({ role, stamp }) => (role === 'input' || role === 'script') && modifiedAtMsOf(stamp) > modifiedAtMsOf(before),
+    );
+    return newer && ` anew, and the one that is there is older than ${printable(newer.name, 200)}`;
   }
 
   /** Forgets the attempts that were lost or given back. */
@@ -159,10 +182,9 @@ export class Tracker {
   async #stampOf(prerequisite: Prerequisite, isShared: boolean, earlier?: string): Promise<string | undefined> {
     const stamp = await this.#prerequisites.stampOf(prerequisite, isShared, earlier);
     if (stamp !== undefined || prerequisite.role !== 'input') return stamp;
+    const hint = /[*?]/.test(prerequisite.name) ? '; an input is a path, and no pattern' : '';
     if (!this.#hasMissedInput)
-      this.#options.notify(
-        `the input ${printable(prerequisite.name, 200)} does not exist here; --in takes a path, and no pattern`,
-      );
+      this.#options.notify(`the input ${printable(prerequisite.name, 200)} does not exist here${hint}`);
     this.#hasMissedInput = true;
     return '';
   }
@@ -182,12 +204,14 @@ export class Tracker {
     const { store, stamps, notify } = this.#options;
     const { role, name, version } = shared;
     const isDuringRun = version !== undefined && shared.lookedAtMs > -Infinity;
-    if (version) {
-      const lastAttempt = mayBeWritten(shared) ? store.lastAttempt : null;
-      stamps?.saveVersion({ ...version, toTicket: this.#nextTicket, lastAttempt });
-    }
+    const closed = version && {
+      ...version,
+      toTicket: this.#nextTicket,
+      lastAttempt: mayBeWritten(shared) ? store.lastAttempt : null,
+    };
+    if (closed) stamps?.saveVersion(closed);
     if (isDuringRun) shared.changes++;
-    if (shared.changes === 1 && isDuringRun && !mayBeWritten(shared))
+    if (closed && isDuringRun && shared.changes === 1 && (!mayBeWritten(shared) || stamps?.hasServed(closed)))
       notify(`${printable(name, 200)} has changed during the run, so the tasks that began earlier are out of date`);
     if (shared.changes < CHANGES_OF_A_LOG || !mayBeWritten(shared)) {
       shared.version = stamp === undefined ? stamp : stamps?.openVersion({ role, name, stamp }, this.#nextTicket);

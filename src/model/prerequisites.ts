@@ -9,10 +9,11 @@ import type { Template } from './template.ts';
  * | `input`    | a path that was declared with `--in`                       | the user's                      |
  * | `file`     | a word of the command that is the path of a file           | the task's own work             |
  * | `sent`     | a path that `--file` sends to this task alone              | the task's own work             |
+ * | `output`   | a path that the task will write, and that is already there | the task's own work             |
  * | `variable` | a variable that the run passes on or the command expands   | impossible                      |
  * | `returned` | empty, and stands for all the files that the task returned | not looked at                   |
  */
-export type Role = 'program' | 'script' | 'input' | 'file' | 'sent' | 'variable' | 'returned';
+export type Role = 'program' | 'script' | 'input' | 'file' | 'sent' | 'output' | 'variable' | 'returned';
 
 export interface Prerequisite {
   role: Role;
@@ -28,7 +29,7 @@ export interface Stamped extends Prerequisite {
 }
 
 export function mayBeWritten({ role }: Prerequisite): boolean {
-  return role === 'file' || role === 'sent';
+  return role === 'file' || role === 'sent' || role === 'output';
 }
 
 /** A path stays the same prerequisite when it is declared, or no longer declared. */

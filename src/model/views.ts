@@ -21,7 +21,7 @@ export interface RunStatus {
   /** How long a live run will still take, if that can be told. */
   leftMs: number | null;
   ending: Ending | null;
-  /** It has just ended after a restart of which no task succeeded. If none even failed, the restart was `undone`. */
+  /** It has just ended after a restart of which no task succeeded. If none even ran, the restart was `undone`. */
   restart?: 'fruitless' | 'undone';
   /** How its `--reduce` stands, if it has one. */
   merge: Pick<MergeRecord, 'state' | 'files' | 'message'> | null;

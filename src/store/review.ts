@@ -19,6 +19,7 @@ export interface ReviewedTask {
   stamps: string | null;
   attemptId: number;
   ticket: Ticket;
+  startedAtMs: number | null;
 }
 
 const REVIEWED: Columns<ReviewedTask> = {
@@ -31,6 +32,7 @@ const REVIEWED: Columns<ReviewedTask> = {
   stamps: '(SELECT stamps FROM own_stamps s WHERE s.ticket = a.ticket)',
   attemptId: 'ifnull(a.id, 0)',
   ticket: 'ifnull(a.ticket, 0)',
+  startedAtMs: 'a.started_at',
 };
 const LAST_ATTEMPT = 'LEFT JOIN attempts a ON a.id = t.last_attempt';
 const TASKS_PER_PAGE = 2048;

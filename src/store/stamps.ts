@@ -55,6 +55,25 @@ export class Stamps {
     this.#write(() => this.#database.run('DELETE FROM shared_stamps WHERE id = ?', id));
   }
 
+  /** Whether a task has succeeded with this version from its start to its end. */
+  hasServed({ fromTicket, toTicket, lastAttempt }: Version): boolean {
+    const sql = `SELECT 1 FROM attempts WHERE id <= ? AND run = ? AND verdict = 'done' AND ticket >= ? AND ticket < ? LIMIT 1`;
+    const most = Number.MAX_SAFE_INTEGER;
+    return this.#database.value(sql, lastAttempt ?? most, this.#run, fromTicket, toTicket ?? most) !== undefined;
+  }
+
+  /** Pages of what all the run's attempts had of their own. */
+  *allOwn(): Generator<Stamped[]> {
+    type Row = { ticket: Ticket; json: string };
+    const columns = { ticket: 'ticket', json: 'stamps' };
+    const rest = 'FROM own_stamps WHERE ticket > ? AND run = ? ORDER BY ticket LIMIT 1024';
+    for (let after: number | undefined = 0; after !== undefined; ) {
+      const page: Row[] = this.#database.rows<Row>(columns, rest, after, this.#run);
+      yield page.flatMap(({ json }) => parseStamps(json));
+      after = page.at(-1)?.ticket;
+    }
+  }
+
   ownOf(ticket: Ticket): Stamped[] {
     return parseStamps(this.#database.value('SELECT stamps FROM own_stamps WHERE ticket = ?', ticket));
   }

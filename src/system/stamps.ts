@@ -112,6 +112,11 @@ export async function stampOfPath(path: string, options: StampOptions): Promise<
   }
 }
 
+/** When the file was last modified, by the clock of its server. It is 0 for a stamp of anything but a file. */
+export function modifiedAtMsOf(stamp: string): number {
+  return Number(stamp.split(' ')[1] ?? 0);
+}
+
 export function isFolderStamp(stamp: string): boolean {
   return stamp.startsWith(FOLDER);
 }

@@ -1,6 +1,6 @@
 // Stored results go only once their replacement has begun to work.
 import { expect } from 'vitest';
-import { gate, test } from '../support/box.ts';
+import { gate, test, until } from '../support/box.ts';
 
 const LINE = "drover run --name n -k 'echo {} >> ran; echo old {}' ::: a b";
 const OLD = 'old a\nold b\n';
@@ -65,3 +65,20 @@ test('after an --update that gets nowhere, the results are still there, and mark
   expect(await box.status('n')).toMatchObject({ state: 'interrupted', tasks: { done: 1, waiting: 1 } });
   expect(await box.out('drover run --name n -k cat ::: f g')).toBe('F\ng\n');
 });
+
+test.for(['SIGINT', 'SIGKILL'])(
+  'a file that a restart had begun when it got %s is made again',
+  async (signal, { box }) => {
+    const command = `echo {} >> ran; { echo head; ${gate()}; echo tail; } > out.{}`;
+    const line = (options) => `exec drover run --name n -j1 ${options} '${command}' ::: 1 2`;
+    box.write('go');
+    await box.out(line(''));
+    await box.out('rm go');
+    const restart = box.start(line('--restart'));
+    await until(() => box.read('out.1') === 'head\n');
+    await restart.kill(signal);
+    await box.untilNoProcesses();
+    await box.out(`rm ran; touch go; ${line('')}`);
+    expect([box.read('out.1'), box.lines('ran')]).toEqual(['head\ntail\n', ['1']]);
+  },
+);

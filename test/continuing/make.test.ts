@@ -198,3 +198,26 @@ test('the library takes in, out and update', async ({ box }) => {
     expect.stringContaining('did not make its output none'),
   ]);
 });
+
+test.for(['h', '{}'])(
+  '--in %s runs a task again if it is declared only after the file has changed',
+  async (path, { box }) => {
+    box.write('script', 'cat h');
+    await box.out("echo old > h; drover run --name n 'sh script # {}' ::: h; echo new > h");
+    expect(await box.out(`drover run --name n --in ${path} 'sh script # {}' ::: h`)).toBe('new\n');
+  },
+);
+
+test('an old output that a task leaves as it is will do only if it is newer than the input', async ({ box }) => {
+  const run = () => box.sh("drover run --name n --in {} --out {}.out '[ -e {}.out ] || cp {} {}.out' ::: f");
+  await box.out('echo old > f; touch -d yesterday f; cp f f.out');
+  expect((await run()).status).toBe(0);
+  await box.out('touch -d yesterday f.out; echo new > f');
+  expect(await run()).toMatchObject({ status: 1, stderr: expect.stringContaining('is older than f') });
+});
+
+test('a merge of tasks that only make their outputs fails, and says what is merged', async ({ box }) => {
+  const line = "drover run --out {} --reduce 'cat {inputs} > {output}' --reduce-to all 'echo x > {}' ::: f g";
+  expect(await box.sh(line)).toMatchObject({ status: 1, stderr: expect.stringContaining('--return') });
+  await box.out('test ! -e all');
+});

@@ -229,3 +229,17 @@ test('a run on a standing pool is refused and updated in the same way', async ({
   expect([stdout, lines(stderr)]).toEqual(['F\ng\n', ['drover: run a: 1 to run (f: file changed), 1 up to date']]);
   await box.out('drover stop --pool p');
 });
+
+test('a shared file that is edited during the run makes the tasks that were running out of date too', async ({
+  box,
+}) => {
+  box.write('config', 'old\n');
+  const line = (options) =>
+    `drover run --name a -k -j1 ${options} 'cat config; [ {} = 1 ] || { touch waiting; ${gate()}; }' ::: 1 2`;
+  const first = box.start(line(''));
+  await box.untilStatus(({ tasks }) => tasks.done === 1, 'a');
+  await until(async () => (await box.sh('test -e waiting')).status === 0);
+  await box.out('echo new > config; touch go');
+  expect((await first.ended).stderr).toContain('config has changed during the run');
+  expect(await box.out(line('--update'))).toBe('new\nnew\n');
+});

@@ -29,14 +29,19 @@ export interface Admission {
   input: TaskStream | undefined;
 }
 
+/** Undefined if there is nothing to continue: no such run, one that never had a task, or a restart. */
 export async function surveyRun(
   pool: Pool,
-  run: StoredRun,
+  name: string,
   order: Order,
   { input, stopped, notify }: Source,
-): Promise<Survey> {
+): Promise<Survey | undefined> {
   const { spec, start } = order;
   const { onChange } = start;
+  const present = onChange === 'restart' ? undefined : findRun(pool, name);
+  const earlier = present && (await runBeforeRestart(pool, present, order));
+  const run = earlier ? { ...earlier, name } : present;
+  if (!run || firstPosition(pool, run.id) === undefined) return undefined;
   const database = pool.read((opened) => opened);
   const { recipe } = workOf(
     { ...order, name: run.name },
@@ -49,6 +54,7 @@ export async function surveyRun(
     database,
     folder: pool.folder,
     run,
+    abandoned: earlier && present,
     prerequisites: new Prerequisites(spec, recipe, declarationsOf(spec), salt),
     keying: keyingFor(order),
     change,
@@ -73,8 +79,7 @@ function sharedChangesOf({ options, inspector }: Survey): { code: boolean; input
 export function objectionTo(survey: Survey, order: Order): DroverError | undefined {
   const { database, folder, run, onChange } = survey.options;
   const lacking = lackingVariables(order.spec, order.environment);
-  if (lacking.length > 0 && survey.causes.some((cause, task) => survey.standing[task] && survey.makesRun(cause)))
-    return lackOfVariables(run.name, lacking);
+  if (lacking.length > 0 && survey.hasWork) return lackOfVariables(run.name, lacking);
   if (onChange !== 'refuse') return undefined;
   return refusalOf(
     survey,
@@ -84,30 +89,29 @@ export function objectionTo(survey: Survey, order: Order): DroverError | undefin
 }
 
 /** A line that suits the run as it was before a fruitless restart goes back to that run. No checkpoint is lost for it. */
-export async function isRestartGivenUp(pool: Pool, name: string, { start, spec }: Order): Promise<boolean> {
-  const [earlier, restarted] = [findRun(pool, earlierOf(name)), findRun(pool, name)];
-  if (!earlier || start.kind !== 'input' || start.onChange === 'restart') return false;
+async function runBeforeRestart(
+  pool: Pool,
+  restart: StoredRun,
+  { start, spec }: Order,
+): Promise<StoredRun | undefined> {
+  const earlier = start.kind === 'input' ? findRun(pool, earlierOf(restart.name)) : undefined;
   const database = pool.read((opened) => opened);
-  const hasProgress = restarted && new Checkpoints(database, pool.folder, restarted.id).isAnyStored();
-  return !hasProgress && (await changeOf(database, earlier, spec)) === undefined;
+  if (!earlier || new Checkpoints(database, pool.folder, restart.id).isAnyStored()) return undefined;
+  return (await changeOf(database, earlier, spec)) === undefined ? earlier : undefined;
 }
 
 export async function admit(store: Store, name: string, order: Order, source: Source): Promise<Admission> {
   const { spec, start } = order;
-  if (await isRestartGivenUp(store, name, order)) {
-    store.takeBack(name);
-    source.notify('the last --restart finished no task, so the earlier results still stand');
-  }
-  const old = start.onChange === 'restart' ? undefined : findRun(store, name);
-  const isContinued = old && firstPosition(store, old.id) !== undefined && !(start.kind === 'resume' && start.isReturn);
-  const survey = isContinued ? await surveyRun(store, old, order, source) : undefined;
+  const survey = start.kind === 'resume' && start.isReturn ? undefined : await surveyRun(store, name, order, source);
   const objection = survey && objectionTo(survey, order);
   if (objection) throw objection;
+  if (survey?.options.abandoned) source.notify('the last --restart finished no task, so this goes on from before it');
   if (survey) source.notify(`run ${name}: ${summaryOf(survey, order)}`);
 
   saveFingerprints(store.folder, spec, { ...process.env, ...order.environment });
   const ledger = store.transaction((database) => {
     if (start.onChange === 'restart') store.setAside(name);
+    if (survey?.options.abandoned) store.takeBack(name);
     if (survey) bringUpToDate(store, database, survey);
     return store.openRun(name, spec);
   });

@@ -41,6 +41,10 @@ export function outputGone(name: string): Cause {
   return { gist: 'output gone', words: `output ${shown(name)} is gone`, kind: 'due' };
 }
 
+export function overwritten(name: string): Cause {
+  return { gist: 'overwritten by --restart', words: `the restart overwrote ${shown(name)}`, kind: 'due' };
+}
+
 export function returnedGone(name: string): Cause {
   return { gist: 'returned file gone', words: `the returned file ${shown(name)} is gone`, kind: 'data' };
 }

@@ -13,14 +13,16 @@ import type { ReviewedTask } from '../../store/review.ts';
 import { UNSTAMPED } from '../../store/schema.ts';
 import { parseStamps, type Stamps } from '../../store/stamps.ts';
 import type { Travelled } from '../../store/travelled.ts';
-import { eachAtOnce, isSameStamp, statsOf } from '../../system/stamps.ts';
-import { type Cause, changed, inputChanged, outputGone, returnedGone } from './causes.ts';
+import { eachAtOnce, isSameStamp, modifiedAtMsOf, statsOf } from '../../system/stamps.ts';
+import { type Cause, changed, inputChanged, outputGone, overwritten, returnedGone } from './causes.ts';
 
 /** A version of a shared prerequisite that is not the present one. */
 export interface StaleVersion {
   version: Version;
   stamp: string;
   cause: Cause;
+  /** It covers the attempts up to this id. */
+  lastAttempt: number;
 }
 
 export interface Inspection {
@@ -30,6 +32,8 @@ export interface Inspection {
   restamped?: { ticket: Ticket; accepted: Stamped[]; declared: Stamped[] };
 }
 
+/** An attempt's start is known to a few milliseconds. */
+const CLOCK_SLACK_MS = 20;
 const PRECEDENCE = { due: 0, data: 1, code: 2 };
 
 export function foremost(causes: (Cause | undefined)[]): Cause | undefined {
@@ -39,12 +43,22 @@ export function foremost(causes: (Cause | undefined)[]): Cause | undefined {
   );
 }
 
+/** An input that is declared only now has no earlier stamp. As in make, it has changed if it is newer than the result. */
+function newerInput(declaredLate: Stamped[], { startedAtMs, stamps }: ReviewedTask): Cause | undefined {
+  if (stamps === UNSTAMPED) return undefined;
+  const newer = declaredLate.find(
+    ({ role, stamp }) => role === 'input' && modifiedAtMsOf(stamp) > (startedAtMs ?? Infinity) + CLOCK_SLACK_MS,
+  );
+  return newer && inputChanged(newer.name);
+}
+
 export class Inspector {
   readonly stale: StaleVersion[] = [];
   /** The run no longer has these prerequisites. */
   readonly unused: Version[] = [];
   /** Nothing is known of how these stood when the done tasks ran, so they are taken to be unchanged. */
   readonly unstamped: Stamped[] = [];
+  readonly #overwritten = new Set<string>();
   readonly #prerequisites: Prerequisites;
   readonly #stamps: Stamps;
   readonly #travelled: Travelled;
@@ -66,28 +80,50 @@ export class Inspector {
       if (stamp === undefined || (mayBeWritten(prerequisite) && this.#stamps.isWritten(prerequisite.name))) return;
       if (own.length === 0 && !mayBeWritten(prerequisite)) this.unstamped.push({ ...prerequisite, stamp });
       const cause = prerequisite.role === 'input' ? inputChanged(prerequisite.name) : changed(prerequisite, true);
-      for (const version of own) if (!isSameStamp(stamp, version.stamp)) this.stale.push({ version, stamp, cause });
+      const others = own.filter((version) => !isSameStamp(stamp, version.stamp));
+      // If some task has left the file alone, it is no log, and those that were running did not change it either.
+      const isRead =
+        others.some(({ lastAttempt }) => lastAttempt !== null) &&
+        own.some((version) => this.#stamps.hasServed(version));
+      for (const version of others)
+        this.stale.push({ version, stamp, cause, lastAttempt: isRead ? Infinity : (version.lastAttempt ?? Infinity) });
     });
   }
 
-  sharedCauseOf({ ticket, attemptId }: ReviewedTask): Cause | undefined {
-    if (this.stale.length === 0) return undefined;
+  /** Finds the files that were changed by the attempts of a restart that is being given up. */
+  async inspectRestart(stamps: Stamps): Promise<void> {
+    for (const page of stamps.allOwn()) {
+      await eachAtOnce(page.filter(mayBeWritten), async (earlier) => {
+        if (await this.hasAnyChanged([earlier])) this.#overwritten.add(earlier.name);
+      });
+    }
+  }
+
+  sharedCauseOf(stored: ReviewedTask): Cause | undefined {
+    const { ticket, attemptId } = stored;
+    if (this.stale.length + this.unstamped.length === 0) return undefined;
     const covering = this.stale.filter(
-      ({ version: { fromTicket, toTicket, lastAttempt } }) =>
-        ticket >= fromTicket && ticket < (toTicket ?? Infinity) && attemptId <= (lastAttempt ?? Infinity),
+      ({ version: { fromTicket, toTicket }, lastAttempt }) =>
+        ticket >= fromTicket && ticket < (toTicket ?? Infinity) && attemptId <= lastAttempt,
     );
-    return foremost(covering.map(({ cause }) => cause));
+    return newerInput(this.unstamped, stored) ?? foremost(covering.map(({ cause }) => cause));
   }
 
   /** `facts` are the task's as it is listed now. A file that is gone has not changed, since nothing could be run with it. */
-  async inspect({ ticket, stamps: json }: ReviewedTask, facts: TaskFacts): Promise<Inspection> {
+  async inspect(stored: ReviewedTask, facts: TaskFacts): Promise<Inspection> {
+    const { ticket, stamps: json } = stored;
     const stamps = parseStamps(json);
     const inputs = this.#prerequisites.ownInputsOf(facts);
     const causes: Cause[] = [];
     const accepted: Stamped[] = [];
     for (const name of this.#prerequisites.declared('out', facts))
       if (!(await statsOf(this.#prerequisites.pathOf(name)))) return { cause: outputGone(name) };
-    for (const earlier of stamps) {
+    if (this.#overwritten.size > 0) {
+      const { reads, writes } = this.#prerequisites.ownOf(facts);
+      const name = [...writes, ...reads.map((read) => read.name)].find((path) => this.#overwritten.has(path));
+      if (name !== undefined) return { cause: overwritten(name) };
+    }
+    for (const earlier of stamps.filter(({ role }) => role !== 'output')) {
       if (earlier.role === 'returned') {
         const gone = await this.#firstGone(facts.task);
         if (gone === undefined) accepted.push(earlier);
@@ -107,6 +143,8 @@ export class Inspector {
       facts.task,
       reads.filter(({ role, name }) => isUnstamped || (role === 'input' && isNew(name))),
     );
+    const newer = newerInput(added, stored);
+    if (newer) return { cause: newer };
     if (causes.length + added.length === 0 && !isUnstamped) return { cause: undefined };
     return {
       cause: foremost(causes),

@@ -28,11 +28,15 @@ const SHOWN_NEW_TASKS = 3;
 /** These say how a task stands in `Survey.standing`. A task that is not listed has 0. */
 export const [DONE, OPEN, ENDED] = [1, 2, 3];
 
+const readOnly = (): void => {};
+
 export interface SurveyOptions {
   database: Database;
   /** This is the run's folder in the store. */
   folder: string;
   run: StoredRun;
+  /** This restart of the run is being given up. Its tasks may have overwritten files. */
+  abandoned: StoredRun | undefined;
   prerequisites: Prerequisites;
   keying: Keying;
   /** It says how the run's description differs from the stored one, if it does. */
@@ -69,6 +73,8 @@ export class Survey {
   static async take(options: SurveyOptions): Promise<Survey> {
     const survey = new Survey(options);
     await survey.inspector.inspectShared();
+    if (options.abandoned)
+      await survey.inspector.inspectRestart(new Stamps(options.database, readOnly, options.abandoned.id));
     if (options.input) await survey.#seeInput(options.input);
     await survey.#seeTheRest();
     for (const tasks of options.chosen) for (const task of tasks) survey.causes[task] = CHOSEN;
@@ -79,7 +85,6 @@ export class Survey {
   private constructor(options: SurveyOptions) {
     const { database, run, prerequisites, change } = options;
     const lastTask = Number(database.value('SELECT max(task) FROM tasks WHERE run = ?', run.id));
-    const readOnly = (): void => {};
     this.options = options;
     this.standing = new Uint8Array(lastTask + 1);
     this.causes = Array.from({ length: lastTask + 1 });
@@ -93,6 +98,12 @@ export class Survey {
   /** Whether a task with this cause runs. Any other cause needs the user's word, or leaves a result that is marked. */
   makesRun(cause: Cause | undefined): boolean {
     return cause !== undefined && (cause.kind === 'due' || this.options.onChange === 'update');
+  }
+
+  /** Whether any task may run. */
+  get hasWork(): boolean {
+    const isAnyListed = this.causes.some((cause, task) => this.standing[task] && this.makesRun(cause));
+    return isAnyListed || this.added.count > 0 || this.lookahead?.isWhole === false;
   }
 
   assumeUpdate(): void {

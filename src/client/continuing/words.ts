@@ -13,11 +13,11 @@ const SHOWN = 3;
 const SHOWN_GROUPS = 5;
 
 const REMEDIES = {
-  run: 'Add --update to run them again, --keep-done to keep their results, or --restart to run everything again; or give another --name.',
+  run: 'Add --update to run what it touches again, --keep-done to keep the results, or --restart to run everything again; or give another --name.',
   resume:
-    'Add --update to run them again, or --keep-done to keep their results; --failed keeps them too. To run everything again, repeat the "drover run" line with --restart.',
+    'Add --update to run what it touches again, or --keep-done to keep the results; --failed keeps them too. To run everything again, repeat the "drover run" line with --restart.',
   script:
-    'Pass update: true to run them again, keepDone: true to keep their results, or restart: true to run everything again; or give another name.',
+    'Pass update: true to run what it touches again, keepDone: true to keep the results, or restart: true to run everything again; or give another name.',
 };
 
 /** A task is called by its key or id, by the first cell of its row if that is a name, and else by its whole input. */
@@ -65,7 +65,7 @@ function labelsOf({ options: { database, run } }: Survey, { count, tasks }: Grou
 export function summaryOf(survey: Survey, order: Order): string {
   const { added, standing, causes, lookahead } = survey;
   const running = groupsOf(survey, (cause) => survey.makesRun(cause) && cause.gist);
-  const kept = groupsOf(survey, (cause) => !survey.makesRun(cause) && cause.gist);
+  const kept = groupsOf(survey, (cause) => !survey.makesRun(cause) && cause.words);
   const unchanged = (state: number): number =>
     standing.reduce((sum, own, task) => sum + Number(own === state && !causes[task]), 0);
   const reasons = [...running]

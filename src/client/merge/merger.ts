@@ -38,6 +38,8 @@ interface Node {
   isMerge?: true;
 }
 
+const ONLY_OUTPUTS =
+  'no task printed anything. --reduce merges what tasks print, or the files that they --return; --out gives it no file';
 const UNMERGED: MergeRecord = { state: 'pending', files: [], message: null, hash: null, written: [] };
 
 export class Merger {
@@ -53,6 +55,7 @@ export class Merger {
   readonly #earlier: MergeRecord;
   readonly #prerequisites: Prerequisites;
   #code = '';
+  #inputBytes = 0;
   #plan: { hash: string; parts: Node[]; isSplit: boolean } | 'unchanged' | undefined;
 
   constructor(coordinator: Coordinator, main: LiveRun, reduce: ReduceSpec) {
@@ -112,6 +115,7 @@ export class Merger {
     for await (const results of this.#results(stopped)) {
       for (const { node, bytes } of results) {
         hash.update(node.id);
+        this.#inputBytes += bytes;
         tree.add(node, bytes);
       }
       if (batch.inputs.length > 0) yield take();
@@ -235,6 +239,8 @@ export class Merger {
     const { ending, options } = this.run;
     const { totals } = this.#main.options.ledger;
     if (ending?.kind !== 'finished' || !plan) return { message: ending?.message ?? null, files: [], hash: null };
+    if (plan !== 'unchanged' && this.#hasOnlyOutputs(totals.done))
+      return { state: 'failed', message: ONLY_OUTPUTS, files: [], hash: null };
     if (plan === 'unchanged') return { state: 'done', code: this.#code };
     if (options.ledger.totals.failed > 0)
       return { state: 'failed', message: this.#firstFailure(), files: [], hash: null };
@@ -270,6 +276,12 @@ export class Merger {
         hash: null,
       };
     }
+  }
+
+  /** Whether the tasks have declared files and printed nothing, so that there is nothing that the user meant to merge. */
+  #hasOnlyOutputs(done: number): boolean {
+    const { spec } = this.#main.options;
+    return spec.out !== undefined && !spec.staging?.returns.length && done > 0 && this.#inputBytes === 0;
   }
 
   #firstFailure(): string {
