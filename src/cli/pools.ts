@@ -7,7 +7,7 @@ import {
   formatBytes,
   formatDuration,
   GUEST,
-  HOUR_MS,
+  keepAlive,
   type PoolTarget,
   readAccess,
   RemotePool,
@@ -55,19 +55,21 @@ function serveCommand({ face, args, background, exit }: Invocation): Command {
   typed.action(async (options) => {
     face.catchSignals();
     if (options.detach && !background) return exit(await detach(args, false, face));
-    const keepAlive = setInterval(() => {}, HOUR_MS);
-    await watchers.prepare(face, where());
-    const pool = await StandingPool.open(options.pool, where(), face.context);
-    if (face.context.signal.aborted) pool.stop();
-    face.context.signal.addEventListener('abort', () => pool.stop());
-    await watchers.start(undefined, pool.instruments);
-    const config = where().config === undefined ? [] : [`--config=${where().config}`];
-    await pool.attendRestored((run) =>
-      detach(['resume', '--detach', ...config, '--', run], false, face, () => Promise.resolve()),
-    );
-    if (background) background.announce(pool);
-    else face.say(`pool ${pool.name} is ready; "drover stop --pool ${pool.name}" or Ctrl-C ends it`);
-    await pool.served.finally(() => clearInterval(keepAlive));
+    const serve = async (): Promise<void> => {
+      await watchers.prepare(face, where());
+      const pool = await StandingPool.open(options.pool, where(), face.context);
+      if (face.context.signal.aborted) pool.stop();
+      face.context.signal.addEventListener('abort', () => pool.stop());
+      await watchers.start(undefined, pool.instruments);
+      const config = where().config === undefined ? [] : [`--config=${where().config}`];
+      await pool.attendRestored((run) =>
+        detach(['resume', '--detach', ...config, '--', run], false, face, () => Promise.resolve()),
+      );
+      if (background) background.announce(pool);
+      else face.say(`pool ${pool.name} is ready; "drover stop --pool ${pool.name}" or Ctrl-C ends it`);
+      await pool.served;
+    };
+    await keepAlive(serve());
     if (face.stoppedBy) exit(statusOfSignal(face.stoppedBy));
   });
   return command;

@@ -6,7 +6,16 @@ import { realpath, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Command, type CommandUnknownOpts, Option } from '@commander-js/extra-typings';
-import { latestName, messageOf, resolveName, SECOND_MS, Sight, snapshotOf, usageError } from '../client/index.ts';
+import {
+  keepAlive,
+  latestName,
+  messageOf,
+  resolveName,
+  SECOND_MS,
+  Sight,
+  snapshotOf,
+  usageError,
+} from '../client/index.ts';
 import { statusOfSignal } from './face.ts';
 import { JSON_OPTION, RUN_ARGUMENT } from './help.ts';
 import { oneLine } from './output/status.ts';
@@ -62,10 +71,8 @@ function dashboardCommand({ face, exit }: Invocation): CommandUnknownOpts {
         options.json ? JSON.stringify({ url: dashboard.url, port: dashboard.port }) : dashboard.url,
       );
       if (!options.json) face.say(tunnelTo(dashboard));
-      const keepAlive = setInterval(() => {}, REWRITE_MS);
       const orphaned = options.whileStdin ? [once(process.stdin.resume(), 'end').then(() => sleep(LINGER_MS))] : [];
-      if (!face.stoppedBy) await Promise.race([once(face.context.signal, 'abort'), ...orphaned]);
-      clearInterval(keepAlive);
+      if (!face.stoppedBy) await keepAlive(Promise.race([once(face.context.signal, 'abort'), ...orphaned]));
       dashboard.close();
       if (face.stoppedBy) exit(statusOfSignal(face.stoppedBy));
     });

@@ -5,6 +5,7 @@ import { Coordinator } from '../coordinator/coordinator.ts';
 import { DroverError } from '../model/errors.ts';
 import type { PilotRecord } from '../model/pilot.ts';
 import { isBatch, type SiteSpec, type WhereOptions } from '../model/site.ts';
+import { keepAlive } from '../model/timers.ts';
 import { formatBytes, formatDuration, plural, SECOND_MS } from '../model/units.ts';
 import type { WorkerView } from '../scheduler/activity.ts';
 import type { Trouble } from '../scheduler/state.ts';
@@ -122,8 +123,7 @@ class Examination {
       notify,
       standing: true,
     });
-    const served = coordinator.serve();
-    const keepAlive = setInterval(() => {}, TASK_TIMEOUT_MS);
+    const served = keepAlive(coordinator.serve());
     try {
       const worker = await Promise.race([
         this.#awaitWorker(coordinator, store, timeoutMs),
@@ -134,7 +134,6 @@ class Examination {
       const jobs = pilotsOf(store, 'unended').filter(({ job }) => job !== null);
       coordinator.close();
       await served.catch(() => {});
-      clearInterval(keepAlive);
       const isClear = pilotsOf(store, 'unended').length === 0;
       const [message = '', ...remedy] =
         this.#notices.findLast((notice) => notice.startsWith('could not cancel'))?.split('\n') ?? [];

@@ -28,13 +28,13 @@ export type { WhereOptions } from '../model/site.ts';
 export { splitFolder, taskFolderOf } from '../model/task-folder.ts';
 export type { StepOutcome } from '../model/tasks.ts';
 export { render, type Template } from '../model/template.ts';
+export { keepAlive, withTimeout } from '../model/timers.ts';
 export {
   formatBytes,
   formatCount,
   formatDuration,
   formatRate,
   formatSeconds,
-  HOUR_MS,
   KIB,
   MIB,
   parseDuration,

@@ -2,6 +2,7 @@
 import { createHash } from 'node:crypto';
 import { open } from 'node:fs/promises';
 import { basename, resolve } from 'node:path';
+import { LRUCache } from 'lru-cache';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { DroverError, inputError, messageOf } from '../model/errors.ts';
 import { CHUNK_BYTES, type Entry, isInside, tidyPath } from '../model/staging.ts';
@@ -16,17 +17,13 @@ export interface Listed extends Entry {
 const MAX_HASHES = 200_000;
 /** A file written this recently could be written again with no change to its stamp. */
 const SETTLED_MS = 20;
-const hashes = new Map<string, Promise<string>>();
+/** With `max`, the cache would allocate room for all its entries when Drover starts. */
+const hashes = new LRUCache<string, Promise<string>>({ maxSize: MAX_HASHES, sizeCalculation: () => 1 });
 
 function hashOnce(source: string, key: string): Promise<string> {
   const hash = hashes.get(key) ?? hashFile(source);
-  hashes.delete(key);
   hashes.set(key, hash);
   hash.catch(() => hashes.delete(key));
-  for (const oldest of hashes.keys()) {
-    if (hashes.size <= MAX_HASHES) break;
-    hashes.delete(oldest);
-  }
   return hash;
 }
 

@@ -1,7 +1,6 @@
 /** What can be done to a run from the page. Each does what its command does, and gives what the user should be told. */
 import { execFile } from 'node:child_process';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { cancelRun, plural, RemotePool, runStatus, SECOND_MS, usageError } from '../client/index.ts';
+import { cancelRun, plural, RemotePool, runStatus, SECOND_MS, usageError, withTimeout } from '../client/index.ts';
 
 export async function cancel(run: string): Promise<string> {
   const hadPilots = runStatus(run).pilots.length > 0;
@@ -26,8 +25,7 @@ export function resume(run: string, failedToo: boolean): Promise<string> {
 
 export async function drain(run: string, worker: string): Promise<string> {
   const pool = await RemotePool.connect({ run });
-  const drained = pool.drain(worker);
-  drained.catch(() => {}); // Closing the link does not undo it.
-  await Promise.race([drained, sleep(SECOND_MS / 2)]).finally(() => pool.close());
+  // Closing the link does not undo the draining.
+  await withTimeout(pool.drain(worker), SECOND_MS / 2).finally(() => pool.close());
   return `Worker ${worker} takes no more tasks, and goes when it has finished those it is running.`;
 }

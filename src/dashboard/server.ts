@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Context, Hono, type MiddlewareHandler } from 'hono';
 import { streamSSE } from 'hono/streaming';
+import { LRUCache } from 'lru-cache';
 import {
   DroverError,
   explainError,
@@ -51,14 +52,11 @@ function numberOf(text: string | undefined): number | undefined {
 function appOf(token: string): Hono {
   const html = htmlOf();
   const list = new RunList();
-  const sights = new Map<string, Sight>();
-  const sightOf = (name: string): Sight => {
-    const sight = sights.get(name) ?? new Sight(name);
-    sights.delete(name);
-    sights.set(name, sight);
-    for (const [oldest, other] of sights) if (sights.size > MAX_SIGHTS && sights.delete(oldest)) void other.close();
-    return sight;
-  };
+  const sights = new LRUCache<string, Sight>({
+    max: MAX_SIGHTS,
+    memoMethod: (name) => new Sight(name),
+    dispose: (sight) => void sight.close(),
+  });
   const runOf = ({ req }: Context): string => req.param('run') ?? '';
   const taskOf = ({ req }: Context): number => numberOf(req.param('task')) ?? 0;
   const told = async (context: Context, doing: Promise<string>): Promise<Response> =>
@@ -72,25 +70,29 @@ function appOf(token: string): Hono {
         : context.json({ message: `a bug in Drover: ${error.message}` }, 500),
     )
     .get('/', (context) => context.html(html))
-    .get('/api/events', (context) => eventsOf(context, list, sightOf))
+    .get('/api/events', (context) => eventsOf(context, list, (name) => sights.memo(name)))
     .get('/api/runs', (context) => context.json(list.rows()))
-    .get('/api/runs/:run', async (context) => context.json(await sightOf(runOf(context)).overview()))
+    .get('/api/runs/:run', async (context) => context.json(await sights.memo(runOf(context)).overview()))
     .get('/api/runs/:run/timeline', async (context) => {
       const [page = 0, from, to] = ['page', 'from', 'to'].map((name) => numberOf(context.req.query(name)));
       return context.json(
-        await sightOf(runOf(context)).timeline(page, from === undefined || to === undefined ? undefined : [from, to]),
+        await sights
+          .memo(runOf(context))
+          .timeline(page, from === undefined || to === undefined ? undefined : [from, to]),
       );
     })
     .get('/api/runs/:run/tasks', async (context) => {
       const { text, failure, from, state: typed } = context.req.query();
       const state = TASK_STATES.find((known) => known === typed);
-      return context.json(await sightOf(runOf(context)).tasks({ text, failure, state, from: numberOf(from) }));
+      return context.json(await sights.memo(runOf(context)).tasks({ text, failure, state, from: numberOf(from) }));
     })
     .get('/api/runs/:run/tasks/:task', async (context) =>
-      context.json(await sightOf(runOf(context)).task(taskOf(context))),
+      context.json(await sights.memo(runOf(context)).task(taskOf(context))),
     )
     .get('/api/runs/:run/tasks/:task/:ticket', async (context) =>
-      context.json(await sightOf(runOf(context)).output(taskOf(context), numberOf(context.req.param('ticket')) ?? 0)),
+      context.json(
+        await sights.memo(runOf(context)).output(taskOf(context), numberOf(context.req.param('ticket')) ?? 0),
+      ),
     )
     .post('/api/runs/:run/cancel', (context) => told(context, actions.cancel(runOf(context))))
     .post('/api/runs/:run/resume', (context) => told(context, actions.resume(runOf(context), false)))

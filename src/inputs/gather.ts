@@ -1,8 +1,8 @@
 /** A task file that can be read only once is kept until it has been checked, so that a bad graph leaves the run as it was. */
-import { setTimeout as sleep } from 'node:timers/promises';
 import { deserialize, serialize } from 'node:v8';
 import { inputError } from '../model/errors.ts';
 import { charsOf, type InputBatch } from '../model/input.ts';
+import { withTimeout } from '../model/timers.ts';
 import { formatBytes, MIB, SECOND_MS } from '../model/units.ts';
 
 /** A pipe that is silent this long, or has given this much, is taken for one that makes tasks as it goes. */
@@ -23,11 +23,8 @@ export async function* gathered(batches: AsyncGenerator<InputBatch>): AsyncGener
     [chars, isAnyHeld] = [0, false];
   }
   for (let coming = batches.next(); ; ) {
-    const waiting = new AbortController();
-    const quiet = kept.length > 0 && !isGraph ? [sleep(QUIET_MS, undefined, waiting)] : [];
-    const next: IteratorResult<InputBatch> | undefined = await Promise.race([coming, ...quiet]).finally(() =>
-      waiting.abort(),
-    );
+    const mayBeStream = kept.length > 0 && !isGraph;
+    const next: IteratorResult<InputBatch> | undefined = await (mayBeStream ? withTimeout(coming, QUIET_MS) : coming);
     if (next?.done) return yield* passOn(isAnyHeld);
     if (next) {
       kept.push(serialize(next.value));

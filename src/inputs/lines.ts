@@ -1,8 +1,8 @@
 /** Sources with a value on each line: plain or split text, and the lines that the other readers start from. */
-import { setTimeout as sleep } from 'node:timers/promises';
 import { textFromBytes } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
+import { withTimeout } from '../model/timers.ts';
 import { MIB } from '../model/units.ts';
 import { BATCH_ITEMS, chunksOf, END_OF_FILE, type Item, labelOf, type Source } from './source.ts';
 
@@ -99,8 +99,7 @@ export async function readAhead(
   let pending: Promise<IteratorResult<Line[]>> | undefined;
   for (let [seen, bytes] = [0, 0]; seen < count; pending = undefined) {
     pending = batches.next();
-    const pause = seen > 1 && count < Infinity ? [sleep(PAUSE_MS, undefined, { ref: false })] : [];
-    const batch = await Promise.race([pending, ...pause]);
+    const batch = await (seen > 1 && count < Infinity ? withTimeout(pending, PAUSE_MS) : pending);
     if (!batch || batch.done) break;
     for (const line of batch.value) {
       head.push(line);

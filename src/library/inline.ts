@@ -3,6 +3,7 @@ import { dirname, sep } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { type Node, parse } from 'acorn';
 import { analyze } from 'eslint-scope';
+import { LRUCache } from 'lru-cache';
 import { bundle } from '../client/bundle.ts';
 import { digest, type Source, sourceOf } from '../client/code.ts';
 import { usageError } from '../model/errors.ts';
@@ -26,14 +27,13 @@ interface Inline {
   shadowed: Map<string, Promise<string[]>>;
 }
 
-const inlines = new Map<string, Inline>();
+const inlines = new LRUCache<string, Inline>({ max: MAX_REMEMBERED });
 const checked = new WeakSet<Function>();
 
 /** `stack` gives a stack from the user's call. It is costly, and is asked for only when it is needed. */
 export function inlineSource(task: Function, stack: () => string | undefined): Source | Promise<Source> {
   const text = Function.prototype.toString.call(task);
   const inline: Inline = inlines.get(text) ?? { globals: globalsOf(text), shadowed: new Map() };
-  if (inlines.size >= MAX_REMEMBERED) inlines.clear();
   inlines.set(text, inline);
   if (inline.source && (inline.globals.length === 0 || checked.has(task))) return inline.source;
   return checkedSource(task, text, inline, stack() ?? '');

@@ -4,7 +4,7 @@ import { workOf } from '../client/job.ts';
 import { parseCommand } from '../inputs/placeholders.ts';
 import { DroverError, usageError } from '../model/errors.ts';
 import { BROADCAST_TIMEOUT_MS, NO_CHECKPOINTS } from '../model/run.ts';
-import { HOUR_MS } from '../model/units.ts';
+import { keepAlive } from '../model/timers.ts';
 import { decodeValue } from '../model/value.ts';
 import { InputReader, Snapshot } from './reading.ts';
 import { SharedCalls } from './calls.ts';
@@ -39,11 +39,9 @@ class ScriptPool {
   readonly #name: string | undefined;
   readonly #calls: SharedCalls;
   readonly #backing: Backing;
-  readonly #keepAlive = setInterval(() => {}, HOUR_MS).unref();
   readonly #mappings = new Set<Mapping>();
   readonly #finishing = new Set<Promise<unknown>>();
   readonly #usesOfName = new Map<string, number>();
-  #waiters = 0;
   #closed: Promise<void> | undefined;
 
   constructor(backing: Backing, name: string | undefined) {
@@ -59,7 +57,7 @@ class ScriptPool {
   }
 
   async started(): Promise<void> {
-    await this.#awaiting(this.#backing.started()).catch(async (error: unknown) => {
+    await keepAlive(this.#backing.started()).catch(async (error: unknown) => {
       await this.close().catch(() => {});
       throw error;
     });
@@ -68,7 +66,7 @@ class ScriptPool {
   async map(task: unknown, given: unknown, options: AnyOptions = {}): Promise<unknown[]> {
     const inputs = InputReader.accept(given);
     const [plan, settings] = await this.#prepare(task, options, MAP_KEYS, stackHere);
-    return this.#awaiting(this.#collect(plan, settings, inputs));
+    return keepAlive(this.#collect(plan, settings, inputs));
   }
 
   async flatMap(task: unknown, inputs: unknown, options?: AnyOptions): Promise<unknown[]> {
@@ -83,8 +81,8 @@ class ScriptPool {
     const snapshot = new Snapshot(input);
     const [plan, settings] = await this.#prepare(task, options, MAP_KEYS, stackHere);
     if (this.#name === undefined && SharedCalls.suits(plan, settings))
-      return this.#awaiting(this.#calls.call(plan, settings, snapshot));
-    return (await this.#awaiting(this.#collect(plan, settings, new Set([snapshot]))))[0];
+      return keepAlive(this.#calls.call(plan, settings, snapshot));
+    return (await keepAlive(this.#collect(plan, settings, new Set([snapshot]))))[0];
   }
 
   async broadcast(task: unknown, options: AnyOptions = {}): Promise<BroadcastAnswer<unknown>[]> {
@@ -99,7 +97,7 @@ class ScriptPool {
       notify,
     );
     const timeoutMs = spec.timeoutMs ?? BROADCAST_TIMEOUT_MS;
-    const replies = await this.#awaiting(this.#host.pool.broadcast({ work, scope, timeoutMs }));
+    const replies = await keepAlive(this.#host.pool.broadcast({ work, scope, timeoutMs }));
     return replies.map(({ worker, slot, outcome: { error, result, stdoutTail, stderrTail } }) => {
       const place = scope === 'runner' ? { worker, slot } : { worker };
       process.stderr.write(spec.function ? Buffer.concat([stdoutTail, stderrTail]) : stderrTail);
@@ -109,17 +107,17 @@ class ScriptPool {
   }
 
   workers(): Promise<WorkerInfo[]> {
-    return this.#awaiting(this.#host.pool.workers());
+    return keepAlive(this.#host.pool.workers());
   }
 
   async drain(worker: string | { id: string } | undefined): Promise<void> {
     const id = typeof worker === 'string' ? worker : worker?.id;
     if (id === undefined) throw usageError('drain needs a worker, or its id', 'pool.workers() lists them.');
-    return this.#awaiting(this.#host.pool.drain(id));
+    return keepAlive(this.#host.pool.drain(id));
   }
 
   close(): Promise<void> {
-    return (this.#closed ??= this.#awaiting(this.#close()));
+    return (this.#closed ??= keepAlive(this.#close()));
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -131,15 +129,6 @@ class ScriptPool {
     if (openPools.delete(this) && openPools.size === 0) process.off('beforeExit', closeOpenPools);
     for (const mapping of this.#mappings) void mapping.abandon(error);
     await this.#backing.close(() => Promise.allSettled(this.#finishing));
-  }
-
-  async #awaiting<T>(work: Promise<T>): Promise<T> {
-    if (this.#waiters++ === 0) this.#keepAlive.ref();
-    try {
-      return await work;
-    } finally {
-      if (--this.#waiters === 0) this.#keepAlive.unref();
-    }
   }
 
   #checkOpen(): void {
@@ -200,12 +189,12 @@ class ScriptPool {
     const mapping = this.#begin(...(await this.#prepare(task, options, MAP_KEYS, () => stack)), inputs);
     const pages = mapping.pages(true);
     try {
-      for (let next = await this.#awaiting(pages.next()); !next.done; next = await this.#awaiting(pages.next())) {
+      for (let next = await keepAlive(pages.next()); !next.done; next = await keepAlive(pages.next())) {
         for (const { record } of next.value) if (record) yield record;
       }
     } finally {
       this.#mappings.delete(mapping);
-      await this.#awaiting(pages.return(undefined));
+      await keepAlive(pages.return(undefined));
     }
   }
 }

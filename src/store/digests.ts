@@ -1,4 +1,5 @@
 /** A run's digest in the store. It is saved only now and then, and whoever reads it adds the attempts since. */
+import { LRUCache } from 'lru-cache';
 import type { EndedAttempt } from '../model/attempt.ts';
 import {
   addAttempt,
@@ -22,8 +23,7 @@ const SAVED_CHARS_PER_MS = 100;
 const MAX_LAG_ATTEMPTS = 2000;
 
 /** A digest that had to be made again is kept for the next look, since a reader cannot store it. */
-const remade = new Map<string, Digest>();
-const MAX_REMADE = 32;
+const remade = new LRUCache<string, Digest>({ max: 32 });
 
 type Run = Pick<StoredRun, 'id' | 'startedAtMs' | 'spec'>;
 
@@ -68,7 +68,6 @@ export function readDigest(pool: Pool, run: Run, mayLag = false): Digest {
 function remake(pool: Pool, run: Run, { series, pausedMs, upTo, workers }: Digest): Digest {
   const key = JSON.stringify([pool.folder, run.id, run.startedAtMs, series.fromMs, pausedMs]);
   const digest = catchUp(pool, run, remade.get(key) ?? { ...newDigest(series.fromMs), pausedMs });
-  if (remade.size >= MAX_REMADE) remade.clear();
   remade.set(key, digest);
   return structuredClone(digest.upTo === upTo ? { ...digest, workers } : digest);
 }

@@ -1,4 +1,4 @@
-const MAX_TIMER_MS = 2 ** 31 - 1;
+import { MAX_TIMER_MS } from '../model/timers.ts';
 
 /** Milliseconds since 1970 by a clock that never jumps, whatever is done to the wall clock after start-up. */
 export function nowMs(): number {

@@ -2,6 +2,7 @@
 import type { Duplex } from 'node:stream';
 import * as v from 'valibot';
 import { DroverError, ERROR_CODES, messageOf } from '../model/errors.ts';
+import { keepAlive } from '../model/timers.ts';
 import { MINUTE_MS } from '../model/units.ts';
 import { Link } from './link.ts';
 import { WIRE_VERSION } from './messages.ts';
@@ -81,8 +82,6 @@ export class Caller<Methods extends Record<keyof Methods, Method>> {
     number,
     { resolve: (answer: v.InferOutput<typeof Answer>) => void; reject: (error: Error) => void }
   >();
-  readonly #needed = new Set<number>();
-  readonly #keepAlive = setInterval(() => {}, HEARTBEAT_MS).unref();
   #lastId = 0;
 
   constructor(stream: Duplex) {
@@ -93,7 +92,6 @@ export class Caller<Methods extends Record<keyof Methods, Method>> {
       },
       closed: (reason) => {
         this.lost = new DroverError('LINK', `lost the pool: ${reason}`);
-        clearInterval(this.#keepAlive);
         for (const { reject } of this.#waiting.values()) reject(this.lost);
       },
     });
@@ -108,29 +106,21 @@ export class Caller<Methods extends Record<keyof Methods, Method>> {
   ): Promise<Answered<Awaited<ReturnType<Methods[Name]>>>> {
     if (this.lost) throw this.lost;
     const id = ++this.#lastId;
-    if (!isIdle) this.#needed.add(id);
-    this.#holdIfNeeded();
     try {
-      const { json, bytes, error } = await new Promise<v.InferOutput<typeof Answer>>((resolve, reject) => {
+      const answer = new Promise<v.InferOutput<typeof Answer>>((resolve, reject) => {
         this.#waiting.set(id, { resolve, reject });
         this.#link.send({ id, version: WIRE_VERSION, method, json: JSON.stringify(argument ?? null) });
       });
+      const { json, bytes, error } = await (isIdle ? answer : keepAlive(answer));
       if (error) throw new DroverError(error.code, error.message, error);
       // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- Both sides are the same version.
       return new WithBytes(JSON.parse(json), bytes) as Answered<Awaited<ReturnType<Methods[Name]>>>;
     } finally {
       this.#waiting.delete(id);
-      this.#needed.delete(id);
-      this.#holdIfNeeded();
     }
   }
 
   close(): void {
     this.#link.close('it was closed');
-  }
-
-  #holdIfNeeded(): void {
-    if (this.#needed.size > 0) this.#keepAlive.ref();
-    else this.#keepAlive.unref();
   }
 }

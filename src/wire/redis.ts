@@ -10,6 +10,7 @@ import { rootCertificates } from 'node:tls';
 import { Redis } from 'ioredis';
 import { DroverError, messageOf } from '../model/errors.ts';
 import type { RedisAccess } from '../model/pilot.ts';
+import { withTimeout } from '../model/timers.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { Channel, ID_BYTES, opensChannel, type Packet, parsePacket, refusalOf } from './channel.ts';
 
@@ -92,7 +93,7 @@ class Post implements Mailbox {
     for (const channel of this.channels.values()) channel.destroy();
     this.#closed = true;
     this.#flush();
-    await Promise.race([this.#flushed, sleep(SECOND_MS)]);
+    await withTimeout(this.#flushed, SECOND_MS);
     for (const client of [this.#reader, this.#writer]) client.disconnect();
   };
 

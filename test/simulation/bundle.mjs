@@ -26,6 +26,8 @@ const STAND_INS = {
   'worker/slot.ts': 'slot.ts',
 };
 
+const MODULE_CACHE = /^(const \w+ = )(new (?:Map|LRUCache)<[^]*?\));$/gm;
+
 const substitutions = {
   name: 'stand-ins',
   setup({ onResolve, onLoad }) {
@@ -39,7 +41,7 @@ const substitutions = {
     });
     // A module's own cache must die with its process, or the next would wait for what the dead one had begun.
     onLoad({ filter: /\/src\/.*\.ts$/, namespace: 'file' }, ({ path }) => ({
-      contents: readFileSync(path, 'utf8').replace(/^(const \w+ = )new Map<.*>\(\);$/gm, '$1mapOfEachProcess();'),
+      contents: readFileSync(path, 'utf8').replace(MODULE_CACHE, '$1cacheOfEachProcess(() => $2);'),
       loader: 'ts',
     }));
     onLoad({ filter: /./, namespace: 'disk' }, ({ path }) => {

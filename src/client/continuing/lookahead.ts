@@ -1,11 +1,12 @@
 /** A continued run reads its input ahead, so that it can be judged as a whole before anything in the store changes. */
 import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
-import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate } from 'node:timers/promises';
 import { deserialize, serialize } from 'node:v8';
 import type { TaskStream } from '../../coordinator/feeder.ts';
 import { READ_AHEAD } from '../../coordinator/read-ahead.ts';
 import type { InputBatch } from '../../model/input.ts';
+import { withTimeout } from '../../model/timers.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { Spool } from '../../system/spool.ts';
 
@@ -48,7 +49,7 @@ export async function lookAhead({ batches, readAhead }: TaskStream, options: Loo
 
   try {
     for (;;) {
-      const step = await within(next, isGraph ? Infinity : QUIET_MS[readAhead], options.stopped);
+      const step = await withTimeout(next, isGraph ? Infinity : QUIET_MS[readAhead], options.stopped);
       if (!step || step.done) return { batches: replay(), isWhole: step !== undefined };
       const batch = step.value;
       const isAnyUnlisted = await options.see(batch);
@@ -66,24 +67,5 @@ export async function lookAhead({ batches, readAhead }: TaskStream, options: Loo
   } catch (error) {
     spool.close();
     throw error;
-  }
-}
-
-/** Undefined if it has not come in time. An input that is stopped seems to end, so that is looked at last. */
-async function within<T>(coming: Promise<T>, ms: number, stopped: AbortSignal): Promise<T | undefined> {
-  const over = new AbortController();
-  const onStop = (): void => over.abort();
-  stopped.throwIfAborted();
-  stopped.addEventListener('abort', onStop);
-  try {
-    const value = await Promise.race([
-      coming,
-      sleep(Math.min(ms, 2 ** 31 - 1), undefined, over).catch(() => undefined),
-    ]);
-    stopped.throwIfAborted();
-    return value;
-  } finally {
-    over.abort();
-    stopped.removeEventListener('abort', onStop);
   }
 }

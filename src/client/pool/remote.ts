@@ -7,6 +7,7 @@ import { printable } from '../../model/bytes.ts';
 import { DroverError, explainError, messageOf, usageError } from '../../model/errors.ts';
 import { type Access, CLIENT, GUEST } from '../../model/pilot.ts';
 import type { Ending } from '../../model/run.ts';
+import { keepAlive } from '../../model/timers.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { clientAccessFile, currentDatabase, folderOfPool, folderOfRun } from '../../store/layout.ts';
 import { liveOwner } from '../../store/owner.ts';
@@ -162,10 +163,8 @@ export class RemotePool implements PoolAccess {
 
   async #dial(): Promise<Caller<PoolMethods>> {
     const access = accessOf(this.#target);
-    const keepAlive = setInterval(() => {}, DIAL_TIMEOUT_MS);
-    const stream = await (await import('../../wire/dial.ts'))
-      .dial(access, DIAL_TIMEOUT_MS)
-      .finally(() => clearInterval(keepAlive));
+    const { dial } = await import('../../wire/dial.ts');
+    const stream = await keepAlive(dial(access, DIAL_TIMEOUT_MS));
     if ('unref' in stream && typeof stream.unref === 'function') stream.unref();
     const caller = new Caller<PoolMethods>(stream);
     this.slots = (await caller.call('hello', undefined)).value.slots;

@@ -1,12 +1,12 @@
 /** The pool's side of one client's link: the calls that it answers. */
 import type { Duplex } from 'node:stream';
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { TaskStream } from '../../coordinator/feeder.ts';
 import { NO_BYTES } from '../../model/attempt.ts';
 import { DroverError, inputError, usageError } from '../../model/errors.ts';
 import type { InputBatch } from '../../model/input.ts';
 import { type Access, CLIENT, GUEST } from '../../model/pilot.ts';
 import type { Ending } from '../../model/run.ts';
+import { withTimeout } from '../../model/timers.ts';
 import { Bell } from '../../system/clock.ts';
 import { answerCalls, WithBytes } from '../../wire/calls.ts';
 import type { Broadcast, Reading, Source } from './access.ts';
@@ -159,10 +159,7 @@ function methodsOf(
     async page({ run, reading }: { run: number; reading: Reading }) {
       const stay = stayOf(run);
       stay.coming ??= (stay.pages ??= stay.tenant.pages(reading)).next();
-      const waiting = new AbortController();
-      const next = await Promise.race([stay.coming, sleep(PROGRESS_MS, undefined, waiting)]).finally(() =>
-        waiting.abort(),
-      );
+      const next = await withTimeout(stay.coming, PROGRESS_MS);
       const page = next && !next.done ? next.value : [];
       if (next) stay.coming = undefined;
       stay.parts = partsOf(page);
@@ -211,9 +208,8 @@ export function receiveClients(service: PoolService, standing?: Standing): void 
   service.coordinator.beforeClosing = async () => {
     if (visits.size === 0) return;
     // Those who are following a run get a moment to hear how it ended.
-    const waiting = new AbortController();
     const heard = left.until(() => [...visits.values()].every((stays) => stays.size === 0));
-    await Promise.race([heard, sleep(10 * PROGRESS_MS, undefined, waiting)]).finally(() => waiting.abort());
+    await withTimeout(heard, 10 * PROGRESS_MS);
     await new Promise((resolve) => setImmediate(resolve));
     for (const hangUp of visits.keys()) hangUp();
   };

@@ -1,6 +1,6 @@
 /** Asks a run's coordinator about the moment. One that is dead, stopped or on another host gives no answer, and why. */
-import { setTimeout as sleep } from 'node:timers/promises';
 import { DroverError } from '../../model/errors.ts';
+import { withTimeout } from '../../model/timers.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { nowMs } from '../../system/clock.ts';
 import { RemotePool } from '../pool/remote.ts';
@@ -61,10 +61,9 @@ export class CoordinatorLink {
 
   async #call<T>(use: (pool: RemotePool) => Promise<T>): Promise<T | undefined> {
     if (this.#overdue) return undefined;
-    const waiting = new AbortController();
     const call = (this.#pool ??= RemotePool.connect({ run: this.#run })).then(use);
     try {
-      const answer = await Promise.race([call, sleep(PATIENCE_MS, undefined, waiting)]);
+      const answer = await withTimeout(call, PATIENCE_MS);
       this.trouble = answer === undefined ? SILENT : undefined;
       if (answer === undefined) {
         this.#overdue ??= Promise.allSettled([call]).then(() => {
@@ -78,8 +77,6 @@ export class CoordinatorLink {
       this.trouble = error.message;
       void this.close();
       return undefined;
-    } finally {
-      waiting.abort();
     }
   }
 }

@@ -64,12 +64,12 @@ export const simulated = {
   },
 };
 
-export function mapOfEachProcess() {
-  const maps = new WeakMap();
+export function cacheOfEachProcess(newCache) {
+  const caches = new WeakMap();
   const get = (_, name) => {
-    const map = maps.get(world.current) ?? new Map();
-    maps.set(world.current, map);
-    return name === 'size' ? map.size : map[name].bind(map);
+    const cache = caches.get(world.current) ?? newCache();
+    caches.set(world.current, cache);
+    return name === 'size' ? cache.size : cache[name].bind(cache);
   };
   return new Proxy({}, { get });
 }
