@@ -1,14 +1,11 @@
 /** Sees a session through: prints its results, shows its progress, and sums it up. */
-import {
-  formatDuration,
-  noteStoreGrowth,
-  OutputFile,
-  plural,
-  type RunStatus,
-  SECOND_MS,
-  type Session,
-  shellWord,
-} from '../client/index.ts';
+
+import { noteStoreGrowth } from '../admin/store-size.ts';
+import { OutputFile } from '../client/output-file.ts';
+import type { Session } from '../client/session.ts';
+import { shellWord } from '../model/quote.ts';
+import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
+import type { RunStatus } from '../model/views.ts';
 import { type Face, statusOfSignal } from './face.ts';
 import { ResultFiles } from './output/files.ts';
 import { Printer, skipOutput } from './output/printer.ts';

@@ -1,6 +1,10 @@
 /** The options by which every command chooses tasks. */
 import type { Command } from '@commander-js/extra-typings';
-import { type Choice, printable, TASK_STATES, type TaskState, usageError, values } from '../client/index.ts';
+import { printable } from '../model/bytes.ts';
+import type { Choice } from '../model/choice.ts';
+import { usageError } from '../model/errors.ts';
+import { TASK_STATES, type TaskState } from '../model/views.ts';
+import * as values from '../options/values.ts';
 
 const { oneOf, valueOf } = values;
 const added = (text: string, earlier: string[] = []): string[] => [...earlier, text];

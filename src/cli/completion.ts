@@ -1,6 +1,7 @@
 /** `drover completion`. A shell's script hands over the line so far, and shows what comes back. */
 import { Argument, Command, type CommandUnknownOpts, Option } from '@commander-js/extra-typings';
-import { poolNames, runNames, siteNames, useConfig } from '../client/index.ts';
+import { poolNames, runNames, siteNames } from '../client/known.ts';
+import { useConfig } from '../options/config.ts';
 import type { Invocation } from './invocation.ts';
 
 /** The first line of an answer. After `words` come the candidates, each with a tab and what it means. */

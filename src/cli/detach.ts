@@ -6,7 +6,9 @@ import { spawn } from 'node:child_process';
 import { appendFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
-import { DroverError, SECOND_MS, type Session } from '../client/index.ts';
+import type { Session } from '../client/session.ts';
+import { DroverError } from '../model/errors.ts';
+import { SECOND_MS } from '../model/units.ts';
 import type { Face } from './face.ts';
 
 export const BACKGROUND_FLAG = '--in-background';

@@ -1,8 +1,9 @@
 /** `drover doctor`. */
 import { Command } from '@commander-js/extra-typings';
-import { examine, type Finding, values } from '../client/index.ts';
-import { EXIT } from './output/summary.ts';
+import { examine, type Finding } from '../admin/doctor.ts';
+import * as values from '../options/values.ts';
 import type { Invocation } from './invocation.ts';
+import { EXIT } from './output/summary.ts';
 import { addWhereOptions } from './where.ts';
 
 const DEFAULT_TIMEOUT_MS = 300_000;

@@ -2,7 +2,7 @@
 import { writeSync } from 'node:fs';
 import { constants } from 'node:os';
 import { isatty } from 'node:tty';
-import type { Context } from '../client/index.ts';
+import type { Context } from '../client/start.ts';
 import { Terminal } from './output/terminal.ts';
 
 export function statusOfSignal(name: NodeJS.Signals): number {

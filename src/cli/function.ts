@@ -1,7 +1,10 @@
 /** The options by which `drover run` calls a function instead of a command. */
 import { resolve } from 'node:path';
 import type { Command } from '@commander-js/extra-typings';
-import { messageOf, parseSize, type RunRequest, usageError, values } from '../client/index.ts';
+import type { RunRequest } from '../client/requests.ts';
+import { messageOf, usageError } from '../model/errors.ts';
+import { parseSize } from '../model/units.ts';
+import * as values from '../options/values.ts';
 
 /** On one line, as the runner protocol needs it. */
 function json(text: string): string {

@@ -1,6 +1,6 @@
 /** Commander spreads the words that follow the options into a call, which overflows the stack for a large glob. */
 import { Command, type ParseOptionsResult } from '@commander-js/extra-typings';
-import { usageError } from '../client/index.ts';
+import { usageError } from '../model/errors.ts';
 
 const MAX_PARSED_WORDS = 50_000;
 

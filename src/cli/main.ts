@@ -1,16 +1,11 @@
 /** The `drover` command. */
 import { readFileSync } from 'node:fs';
 import { CommanderError } from '@commander-js/extra-typings';
-import {
-  ABANDONED_FLAG,
-  codeOf,
-  DroverError,
-  dropDeadTerminals,
-  explainError,
-  removeAbandonedPool,
-  startThreadPool,
-  textFromBytes,
-} from '../client/index.ts';
+import { ABANDONED_FLAG, removeAbandonedPool } from '../admin/cancel.ts';
+import { textFromBytes } from '../model/bytes.ts';
+import { codeOf, DroverError, explainError } from '../model/errors.ts';
+import { dropDeadTerminals } from '../system/hang-up.ts';
+import { startThreadPool } from '../system/limits.ts';
 import { BACKGROUND_FLAG, Background } from './detach.ts';
 import { Face, statusOfSignal } from './face.ts';
 import { mistakeOf } from './mistakes.ts';

@@ -3,7 +3,7 @@ import { spawnSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Command } from '@commander-js/extra-typings';
-import { usageError } from '../client/index.ts';
+import { usageError } from '../model/errors.ts';
 import type { Invocation } from './invocation.ts';
 
 export function manCommand({ face: { terminal } }: Invocation): Command {

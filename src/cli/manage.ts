@@ -1,29 +1,22 @@
 /** The commands that report on runs and end them: `status`, `runs`, `wait`, `cancel` and `clean`. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
-import {
-  cancelRun,
-  cleanRuns,
-  explainError,
-  formatBytes,
-  listRuns,
-  noteStoreGrowth,
-  parseDuration,
-  plural,
-  type RunStatus,
-  runStatus,
-  Sight,
-  values,
-  restAfter,
-  watchRun,
-} from '../client/index.ts';
+import { cancelRun } from '../admin/cancel.ts';
+import { cleanRuns } from '../admin/clean.ts';
+import { noteStoreGrowth } from '../admin/store-size.ts';
+import { explainError } from '../model/errors.ts';
+import { formatBytes, parseDuration, plural } from '../model/units.ts';
+import type { RunStatus } from '../model/views.ts';
+import { restAfter, Sight } from '../monitor/run-monitor.ts';
+import * as values from '../options/values.ts';
+import { listRuns, runStatus, watchRun } from '../results/status.ts';
 import type { Face } from './face.ts';
 import { JSON_OPTION, RUN_ARGUMENT } from './help.ts';
+import type { Invocation } from './invocation.ts';
 import { screenOf } from './output/screen.ts';
 import { ago, commandOf, describe, oneLine } from './output/status.ts';
 import { countsOf, EXIT, exitStatusOf } from './output/summary.ts';
 import { table } from './output/table.ts';
-import type { Invocation } from './invocation.ts';
 
 const PIPED_ROWS = 40;
 

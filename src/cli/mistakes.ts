@@ -1,6 +1,6 @@
 /** What to say of a line that cannot be parsed. */
 import type { Command, CommanderError } from '@commander-js/extra-typings';
-import { type DroverError, usageError } from '../client/index.ts';
+import { type DroverError, usageError } from '../model/errors.ts';
 import { adviceFor } from './gnu.ts';
 
 const FOR_PILOTS = "A pilot's cpus, memory and gpus are keys of its site in drover.toml; or use --submit-arg.";

@@ -1,17 +1,14 @@
 /** The options that `run` and `resume` share. One that is not given leaves the default, or what is stored, in force. */
 import { resolve } from 'node:path';
 import { Command, Option } from '@commander-js/extra-typings';
-import {
-  type Adjustments,
-  type OnChange,
-  type OutputSpec,
-  parseDuration,
-  readWants,
-  splitFolder,
-  usageError,
-  values,
-  WANTS,
-} from '../client/index.ts';
+import type { Adjustments } from '../client/requests.ts';
+import { readWants, WANTS } from '../inputs/wants.ts';
+import { usageError } from '../model/errors.ts';
+import type { OnChange } from '../model/prerequisites.ts';
+import type { OutputSpec } from '../model/run.ts';
+import { splitFolder } from '../model/task-folder.ts';
+import { parseDuration } from '../model/units.ts';
+import * as values from '../options/values.ts';
 import { addWhereOptions } from './where.ts';
 
 const { given, valueOf } = values;

@@ -1,28 +1,23 @@
 /** The commands for standing pools and their workers. Those about workers also serve a live run's own pool. */
 import { createRequire } from 'node:module';
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
-import {
-  BROADCAST_TIMEOUT_MS,
-  broadcastOf,
-  formatBytes,
-  formatDuration,
-  GUEST,
-  keepAlive,
-  type PoolTarget,
-  readAccess,
-  RemotePool,
-  StandingPool,
-  stopDeadPool,
-  usageError,
-  values,
-  WORKER_FILE,
-} from '../client/index.ts';
+import { stopDeadPool } from '../admin/cancel.ts';
+import { type Target as PoolTarget, RemotePool, readAccess } from '../client/pool/remote.ts';
+import { WORKER_FILE } from '../coordinator/launch.ts';
+import { usageError } from '../model/errors.ts';
+import { GUEST } from '../model/pilot.ts';
+import { BROADCAST_TIMEOUT_MS } from '../model/run.ts';
+import { keepAlive } from '../model/timers.ts';
+import { formatBytes, formatDuration } from '../model/units.ts';
+import * as values from '../options/values.ts';
+import { broadcastOf } from '../server/service.ts';
+import { StandingPool } from '../server/standing.ts';
 import { detach } from './detach.ts';
 import { statusOfSignal } from './face.ts';
 import { JSON_OPTION } from './help.ts';
+import type { Invocation } from './invocation.ts';
 import { LineShaper } from './output/lines.ts';
 import { table } from './output/table.ts';
-import type { Invocation } from './invocation.ts';
 import { addWatchOptions } from './watchers.ts';
 import { addWhereOptions } from './where.ts';
 

@@ -1,6 +1,7 @@
 /** Every command, with its options. The help, the completions, the man page and the reference all come from this. */
 import { type Command, Option } from '@commander-js/extra-typings';
-import { useConfig, VERSION } from '../client/index.ts';
+import { VERSION } from '../model/version.ts';
+import { useConfig } from '../options/config.ts';
 import { completionCommand } from './completion.ts';
 import { doctorCommand } from './doctor.ts';
 import { EXAMPLES } from './help.ts';

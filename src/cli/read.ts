@@ -1,27 +1,21 @@
 /** The commands that print what a run has stored: `results` and `logs`. */
 import { Command, type CommandUnknownOpts, Option } from '@commander-js/extra-typings';
-import {
-  type EndedReport,
-  formatDuration,
-  type InputShape,
-  isEveryTask,
-  plural,
-  printable,
-  type Report,
-  SECOND_MS,
-  STREAMS,
-  StoredResults,
-  usageError,
-  wordsOf,
-} from '../client/index.ts';
+import { STREAMS } from '../model/attempt.ts';
+import { printable } from '../model/bytes.ts';
+import { isEveryTask } from '../model/choice.ts';
+import { usageError } from '../model/errors.ts';
+import { type InputShape, wordsOf } from '../model/input.ts';
+import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
+import type { EndedReport, Report } from '../results/reports.ts';
+import { StoredResults } from '../results/stored.ts';
 import { addChoiceOptions } from './choice.ts';
 import { RUN_ARGUMENT } from './help.ts';
+import type { Invocation } from './invocation.ts';
 import { COLUMNS_OPTION, format, formatOf } from './options.ts';
 import { Printer } from './output/printer.ts';
 import { factsOf, jsonRecord, stateOf } from './output/records.ts';
 import { countsOf } from './output/summary.ts';
 import type { Terminal } from './output/terminal.ts';
-import type { Invocation } from './invocation.ts';
 
 export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
   const command = new Command('results');

@@ -1,6 +1,10 @@
 /** `drover resume` and `drover redo` go on with a stored run, without its input. */
 import { Command } from '@commander-js/extra-typings';
-import { isEveryTask, previewResume, type ResumeRequest, resumeRun, usageError } from '../client/index.ts';
+import { previewResume } from '../admin/preview.ts';
+import type { ResumeRequest } from '../client/requests.ts';
+import { resumeRun } from '../client/start.ts';
+import { isEveryTask } from '../model/choice.ts';
+import { usageError } from '../model/errors.ts';
 import { addChoiceOptions } from './choice.ts';
 import { REDO_EXAMPLES, RESUME_EXAMPLES, RUN_ARGUMENT } from './help.ts';
 import type { Invocation } from './invocation.ts';

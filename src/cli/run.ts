@@ -2,19 +2,16 @@
 import { resolve } from 'node:path';
 import { isatty } from 'node:tty';
 import { Command, Option } from '@commander-js/extra-typings';
-import {
-  inputsCheckFor,
-  previewRun,
-  readExperiment,
-  type RunRequest,
-  type SourceRequest,
-  splitFolder,
-  startRun,
-  usageError,
-  values,
-} from '../client/index.ts';
-import { RUN_EXAMPLES, RUN_NOTES } from './help.ts';
+import { previewRun } from '../admin/preview.ts';
+import { inputsCheckFor } from '../client/output-checks.ts';
+import type { RunRequest } from '../client/requests.ts';
+import { startRun } from '../client/start.ts';
+import type { SourceRequest } from '../inputs/inputs.ts';
+import { usageError } from '../model/errors.ts';
+import { splitFolder } from '../model/task-folder.ts';
+import * as values from '../options/values.ts';
 import { addFunctionOptions } from './function.ts';
+import { RUN_EXAMPLES, RUN_NOTES } from './help.ts';
 import type { Invocation } from './invocation.ts';
 import { LongCommand } from './long-command.ts';
 import { addChangeOptions, addSharedOptions } from './options.ts';
@@ -88,7 +85,9 @@ export function runCommand(invocation: Invocation): Command {
     if (misplaced) face.say(`${misplaced} is not taken as an option, since options go before the command`);
     for (const source of split.sources) sources.push(source);
     const experiment =
-      options.experiment === undefined ? undefined : await readExperiment(options.experiment, face.context.signal);
+      options.experiment === undefined
+        ? undefined
+        : await (await import('../inputs/experiment.ts')).readExperiment(options.experiment, face.context.signal);
     if (experiment) sources.push({ kind: 'experiment', experiment });
     const deadlineMs = adjustments.deadline.ms ?? experiment?.deadlineMs;
     if (sources.length === 0) sources.push({ kind: 'lines', path: '-' });

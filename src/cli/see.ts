@@ -6,20 +6,16 @@ import { realpath, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Command, type CommandUnknownOpts, Option } from '@commander-js/extra-typings';
-import {
-  keepAlive,
-  latestName,
-  messageOf,
-  resolveName,
-  SECOND_MS,
-  Sight,
-  snapshotOf,
-  usageError,
-} from '../client/index.ts';
+import { messageOf, usageError } from '../model/errors.ts';
+import { keepAlive } from '../model/timers.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { Sight } from '../monitor/run-monitor.ts';
+import { snapshotOf } from '../monitor/snapshot.ts';
+import { latestName, resolveName } from '../results/names.ts';
 import { statusOfSignal } from './face.ts';
 import { JSON_OPTION, RUN_ARGUMENT } from './help.ts';
-import { oneLine } from './output/status.ts';
 import type { Invocation } from './invocation.ts';
+import { oneLine } from './output/status.ts';
 import { port, tunnelTo } from './watchers.ts';
 
 const REWRITE_MS = 3 * SECOND_MS;

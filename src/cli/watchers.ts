@@ -3,8 +3,11 @@ import { spawn } from 'node:child_process';
 import { hostname } from 'node:os';
 import { createInterface } from 'node:readline';
 import type { Command } from '@commander-js/extra-typings';
-import { DroverError, type Instruments, messageOf, userName, values } from '../client/index.ts';
 import type { Dashboard } from '../dashboard/server.ts';
+import { DroverError, messageOf } from '../model/errors.ts';
+import * as values from '../options/values.ts';
+import type { Instruments } from '../server/instruments.ts';
+import { userName } from '../system/home.ts';
 import type { Face } from './face.ts';
 
 export const port = (flag: string): ((text: string) => number) => values.valueOf(flag, values.wholeNumber(0, 65_535));

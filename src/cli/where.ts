@@ -1,7 +1,10 @@
 /** The Where options as flags. */
 import { resolve } from 'node:path';
 import { type Command, type CommandUnknownOpts, Option } from '@commander-js/extra-typings';
-import { usageError, values, WHERE_OPTIONS, type WhereOptions } from '../client/index.ts';
+import { usageError } from '../model/errors.ts';
+import type { WhereOptions } from '../model/site.ts';
+import { WHERE_OPTIONS } from '../options/site-options.ts';
+import * as values from '../options/values.ts';
 
 export function configOf(command: CommandUnknownOpts): string | undefined {
   const given = command.getOptionValue('config');

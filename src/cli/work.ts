@@ -1,5 +1,7 @@
 /** This opens a run and sees it through, here or in the background, for `run`, `resume` and `redo`. */
-import { type Adjustments, hasOutputFiles, type Session } from '../client/index.ts';
+import type { Adjustments } from '../client/requests.ts';
+import type { Session } from '../client/session.ts';
+import { hasOutputFiles } from '../model/run.ts';
 import { attend } from './attend.ts';
 import { detach } from './detach.ts';
 import type { Invocation } from './invocation.ts';

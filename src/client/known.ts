@@ -1,8 +1,8 @@
 /** The names that a user could type. */
 import { SITE_TYPES } from '../model/site.ts';
+import { loadSites } from '../options/config.ts';
 import { folderOfPool, storedRuns } from '../store/layout.ts';
 import { namesIn } from '../system/files.ts';
-import { loadSites } from './options/config.ts';
 
 export const runNames = (): string[] => storedRuns().map(({ name }) => name);
 

@@ -11,13 +11,13 @@ import { dirname, join } from 'node:path';
 import { bytesFromText } from '../model/bytes.ts';
 import { DroverError, messageOf, usageError } from '../model/errors.ts';
 import { KIB } from '../model/units.ts';
+import type { EndedReport } from '../results/reports.ts';
 import { folderOfRun, outputsFolder } from '../store/layout.ts';
 import { checksumIn, draftFor, Edition, type Entry, newHash, OutputIndex } from '../store/output-index.ts';
 import { findRun, resultOfTask } from '../store/queries.ts';
 import { Reader } from '../store/reader.ts';
 import { ifThere, readIfThere, replaceFile, setMode, syncFolder } from '../system/files.ts';
 import { realPathOf } from './output-checks.ts';
-import type { EndedReport } from './reports.ts';
 import type { Session } from './session.ts';
 
 const FLUSH_BYTES = 256 * KIB;

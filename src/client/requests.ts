@@ -1,5 +1,6 @@
 /** This module turns what `drover run`, `resume` and `redo` ask for into an order, and checks it. */
 import { existsSync, statSync } from 'node:fs';
+import { type FunctionRequest, prepareFunction } from '../code/function-source.ts';
 import { type InputRequest, openInputs } from '../inputs/inputs.ts';
 import { parseCommand, parsePlain } from '../inputs/placeholders.ts';
 import { printable } from '../model/bytes.ts';
@@ -11,19 +12,18 @@ import { type Code, type OutputSpec, openOf, type ReduceSpec, type RunSpec } fro
 import type { WhereOptions } from '../model/site.ts';
 import type { Template } from '../model/template.ts';
 import type { Wants } from '../model/wants.ts';
+import { checkName, inventName } from '../results/names.ts';
+import { lackOfVariables } from '../server/continuing/words.ts';
+import { reduceOf } from '../server/merge/reduce.ts';
+import { checkWork, DEFAULT_LIMITS, DEFAULT_OUTPUT, deadlineOf, type Limits } from '../server/spec.ts';
 import { sitesOf } from '../sites/specs.ts';
+import { prepareStaging, type StagingRequest } from '../staging/patterns.ts';
 import { folderOfRun } from '../store/layout.ts';
 import { liveOwner } from '../store/owner.ts';
 import type { StoredRun } from '../store/queries.ts';
 import { ifThere } from '../system/files.ts';
-import { type FunctionRequest, prepareFunction } from './code.ts';
-import { lackOfVariables } from './continuing/words.ts';
-import { reduceOf } from './merge/reduce.ts';
-import { checkName, inventName } from './names.ts';
 import { environmentOf, type Order } from './order.ts';
 import type { Source } from './pool/access.ts';
-import { checkWork, DEFAULT_LIMITS, DEFAULT_OUTPUT, deadlineOf, type Limits } from './spec.ts';
-import { prepareStaging, type StagingRequest } from './staging.ts';
 import type { Context } from './start.ts';
 
 /** What may be given anew each time a run is worked on. */

@@ -3,15 +3,15 @@ import { Coordinator } from '../coordinator/coordinator.ts';
 import type { RunSpec } from '../model/run.ts';
 import { isBatch, type WhereOptions } from '../model/site.ts';
 import type { Template } from '../model/template.ts';
+import type { Report } from '../results/reports.ts';
+import type { RunStatus } from '../results/status.ts';
+import { type Instruments, instrumentsOf } from '../server/instruments.ts';
+import { Job, type JobOptions, type Progress } from '../server/job.ts';
+import { PoolService } from '../server/service.ts';
+import { receiveClients } from '../server/visit.ts';
 import { sitesOf } from '../sites/specs.ts';
 import { coordinatorLog, removePool } from '../store/layout.ts';
 import { pilotsOf } from '../store/queries.ts';
-import { type Instruments, instrumentsOf } from './instruments.ts';
-import { Job, type JobOptions, type Progress } from './job.ts';
-import type { Report } from './reports.ts';
-import { PoolService } from './pool/service.ts';
-import type { RunStatus } from './status.ts';
-import { receiveClients } from './pool/visit.ts';
 
 /** A run as the command line follows it. */
 export interface Session {

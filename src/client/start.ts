@@ -1,19 +1,19 @@
 /** Starting a run, continuing one by its name, and resuming one from its store. */
 import { DroverError, usageError } from '../model/errors.ts';
 import type { WhereOptions } from '../model/site.ts';
+import { noSuchRun, resolveName } from '../results/names.ts';
+import { admit } from '../server/continuing/admit.ts';
+import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from '../server/sites.ts';
 import { storeError } from '../store/database.ts';
 import { folderOfRun } from '../store/layout.ts';
 import { findRun, type StoredRun } from '../store/queries.ts';
 import { Reader } from '../store/reader.ts';
 import { type OpenOptions, Store } from '../store/store.ts';
-import { admit } from './continuing/admit.ts';
-import { noSuchRun, resolveName } from './names.ts';
 import type { Order } from './order.ts';
 import type { Source } from './pool/access.ts';
 import { PooledSession } from './pool/pooled.ts';
 import { type ResumeRequest, type RunRequest, resumeOrder, runOrder, stoppedBy } from './requests.ts';
 import { PrivateSession, type Session } from './session.ts';
-import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from './sites.ts';
 
 /** `signal` gives up while the run is being opened. From then on, the session is what can be interrupted. */
 export interface Context {

@@ -1,8 +1,8 @@
 import type { Entry } from '../model/staging.ts';
 import type { Event } from '../scheduler/events.ts';
+import type { Piece } from '../staging/stage-out.ts';
 import type { Chunk } from '../store/output.ts';
 import { Bell } from '../system/clock.ts';
-import type { Piece } from './arrivals.ts';
 
 export interface Mail {
   events: Event[];

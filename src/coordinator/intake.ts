@@ -6,12 +6,12 @@ import type { Entry } from '../model/staging.ts';
 import { canWin } from '../scheduler/attempts.ts';
 import type { Effects, Event, EventOf } from '../scheduler/events.ts';
 import type { State, Task } from '../scheduler/state.ts';
+import type { Shipment } from '../staging/stage-in.ts';
 import type { Store } from '../store/store.ts';
 import { Bell } from '../system/clock.ts';
 import type { Need } from '../wire/messages.ts';
 import type { Inbox, Mail } from './inbox.ts';
 import type { LiveRun } from './live-run.ts';
-import type { Shipment } from './shipping.ts';
 import type { TrackedAttempt } from './tracker.ts';
 
 export interface IntakeOptions {

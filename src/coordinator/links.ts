@@ -6,10 +6,8 @@ import { DroverError, messageOf } from '../model/errors.ts';
 import { GUEST, MANUAL } from '../model/pilot.ts';
 import type { RunId } from '../model/run.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
-import type { Checkpoints } from '../store/checkpoints.ts';
-import type { Measure } from './asks.ts';
-import type { Work } from './live-run.ts';
 import type { Event, Order } from '../scheduler/events.ts';
+import type { Checkpoints } from '../store/checkpoints.ts';
 import { nowMs } from '../system/clock.ts';
 import { Link } from '../wire/link.ts';
 import {
@@ -21,7 +19,9 @@ import {
   type ToWorker,
   WIRE_VERSION,
 } from '../wire/messages.ts';
+import type { Measure } from './asks.ts';
 import type { Inbox } from './inbox.ts';
+import type { Work } from './live-run.ts';
 
 export interface LinksOptions {
   inbox: Inbox;

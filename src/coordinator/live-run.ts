@@ -1,11 +1,11 @@
 import type { Changes } from '../model/change.ts';
 import type { Code, Ending, Recipe, RunId, RunSpec } from '../model/run.ts';
+import { type Parcels, Shipping } from '../staging/stage-in.ts';
 import type { RunChanges } from '../store/changes.ts';
 import type { Ledger } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
 import { Bell } from '../system/clock.ts';
 import { Feeder, type TaskStream } from './feeder.ts';
-import { type Parcels, Shipping } from './shipping.ts';
 import type { Tracker } from './tracker.ts';
 
 /** What a worker must be sent before a run's first task. */

@@ -1,6 +1,11 @@
 /** What can be done to a run from the page. Each does what its command does, and gives what the user should be told. */
 import { execFile } from 'node:child_process';
-import { cancelRun, plural, RemotePool, runStatus, SECOND_MS, usageError, withTimeout } from '../client/index.ts';
+import { cancelRun } from '../admin/cancel.ts';
+import { RemotePool } from '../client/pool/remote.ts';
+import { usageError } from '../model/errors.ts';
+import { withTimeout } from '../model/timers.ts';
+import { plural, SECOND_MS } from '../model/units.ts';
+import { runStatus } from '../results/status.ts';
 
 export async function cancel(run: string): Promise<string> {
   const hadPilots = runStatus(run).pilots.length > 0;

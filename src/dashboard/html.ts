@@ -2,7 +2,7 @@
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Snapshot } from '../client/index.ts';
+import type { Snapshot } from '../model/views.ts';
 
 const ICON =
   "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 24 24'%3E%3Crect width='24' height='24' rx='6' fill='%230f766e'/%3E%3Cpath d='M6 7h7M6 12h12M6 17h9' stroke='white' stroke-width='2.5' stroke-linecap='round'/%3E%3C/svg%3E";

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
 import type { Context, Hono } from 'hono';
-import { codeOf, messageOf, usageError } from '../client/index.ts';
+import { codeOf, messageOf, usageError } from '../model/errors.ts';
 
 export const LOOPBACK = '127.0.0.1';
 

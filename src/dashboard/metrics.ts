@@ -1,7 +1,9 @@
 /** `/metrics` for Prometheus. No label has a task, a worker or a run in it, so the series are few. */
 import { Hono } from 'hono';
 import { Counter, exponentialBuckets, Gauge, Histogram, Registry } from 'prom-client';
-import { type Gauges, type Instruments, SECOND_MS, type StepOutcome } from '../client/index.ts';
+import type { StepOutcome } from '../model/tasks.ts';
+import { SECOND_MS } from '../model/units.ts';
+import type { Gauges, Instruments } from '../server/instruments.ts';
 import { hasToken, LOOPBACK, listen, newToken } from './listening.ts';
 
 const OUTCOMES = ['done', 'failed', 'suspended', 'interrupted', 'lost', 'superseded'];

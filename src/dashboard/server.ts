@@ -3,16 +3,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type Context, Hono, type MiddlewareHandler } from 'hono';
 import { streamSSE } from 'hono/streaming';
 import { LRUCache } from 'lru-cache';
-import {
-  DroverError,
-  explainError,
-  RunList,
-  restAfter,
-  SECOND_MS,
-  Sight,
-  TASK_STATES,
-  usageError,
-} from '../client/index.ts';
+import { DroverError, explainError, usageError } from '../model/errors.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { TASK_STATES } from '../model/views.ts';
+import { restAfter, Sight } from '../monitor/run-monitor.ts';
+import { RunList } from '../monitor/runs.ts';
 import * as actions from './actions.ts';
 import { htmlOf } from './html.ts';
 import { hasToken, LOOPBACK, listen, newToken } from './listening.ts';

@@ -3,8 +3,8 @@ import { distance } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
 import { foldName, type InputShape } from '../model/input.ts';
-import { plural } from '../model/units.ts';
 import type { Field, PathEdit, Placeholder, Template } from '../model/template.ts';
+import { plural } from '../model/units.ts';
 import { type Place, walkShell } from './shell-places.ts';
 
 const BRACES = /\{([^{}\n]*)\}/y;

@@ -3,14 +3,14 @@ import * as v from 'valibot';
 import { inputError, messageOf } from '../model/errors.ts';
 import { type Member, membersOf } from '../model/input.ts';
 import { strictJson } from '../model/json.ts';
-import { positive, checked, Id, Name, Text, unknownKey } from './checks.ts';
+import { parseDuration } from '../model/units.ts';
+import { checked, Id, Name, positive, Text, unknownKey } from './checks.ts';
 import { Graph } from './graph.ts';
 import { waitingBytesOf, warnOfWaiting } from './graph-size.ts';
 import { jsonSource } from './json.ts';
 import type { Warn } from './placeholders.ts';
 import type { Item, Source } from './source.ts';
 import { readTerms } from './wants.ts';
-import { parseDuration } from '../model/units.ts';
 
 const Arguments = v.pipe(v.array(Text, 'must be a list of strings'), v.minLength(1, 'is empty'));
 const ShellText = v.pipe(v.string('must be shell text, or a list of arguments'), Text, v.regex(/\S/, 'is empty'));

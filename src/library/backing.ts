@@ -2,14 +2,14 @@
 import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import type { PoolAccess } from '../client/pool/access.ts';
-import { useConfig } from '../client/options/config.ts';
-import { checkName } from '../client/names.ts';
 import { RemotePool } from '../client/pool/remote.ts';
-import { PoolService } from '../client/pool/service.ts';
-import { prepareSites } from '../client/sites.ts';
 import { Coordinator } from '../coordinator/coordinator.ts';
 import { DroverError } from '../model/errors.ts';
 import { isFailedExit } from '../model/runner.ts';
+import { useConfig } from '../options/config.ts';
+import { checkName } from '../results/names.ts';
+import { PoolService } from '../server/service.ts';
+import { prepareSites } from '../server/sites.ts';
 import { poolsFolder, removePool } from '../store/layout.ts';
 import { pilotsOf } from '../store/queries.ts';
 import { Store } from '../store/store.ts';

@@ -6,7 +6,7 @@
 import { spawn } from 'node:child_process';
 import { Socket } from 'node:net';
 import { join } from 'node:path';
-import { ABANDONED_FLAG } from '../client/cancel.ts';
+import { ABANDONED_FLAG } from '../admin/cancel.ts';
 import { SPARED } from '../system/families.ts';
 import { dropDeadTerminals } from '../system/hang-up.ts';
 

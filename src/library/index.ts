@@ -1,6 +1,7 @@
 /** The public library. What is exported here is kept working in every later release. */
-import { poolOn } from './pool.ts';
+
 import { joinedPool, ownPool } from './backing.ts';
+import { poolOn } from './pool.ts';
 import { registerTask } from './tasks.ts';
 import type { ConnectOptions, Pool, PoolOptions, ResultOf, ShellTask, Task, TaskDefinition } from './types.ts';
 

@@ -1,8 +1,5 @@
 /** One map of a script: its inputs, its run on the pool, and its outcomes. */
 import type { PoolAccess, RunHandle } from '../client/pool/access.ts';
-import type { Value } from '../client/feed.ts';
-import type { Report } from '../client/reports.ts';
-import { checkWork } from '../client/spec.ts';
 import { parseCommand } from '../inputs/placeholders.ts';
 import { DroverError } from '../model/errors.ts';
 import { membersOf } from '../model/input.ts';
@@ -10,9 +7,12 @@ import type { Ending } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { decodeValue } from '../model/value.ts';
+import type { Value } from '../results/feed.ts';
+import type { Report } from '../results/reports.ts';
+import { checkWork } from '../server/spec.ts';
 import type { TaskError } from './errors.ts';
-import { InputReader } from './reading.ts';
 import type { Settings } from './options.ts';
+import { InputReader } from './reading.ts';
 import { causeOf, errorOf, recordOf } from './records.ts';
 import { converterFor, type Plan } from './tasks.ts';
 import type { TaskRecord } from './types.ts';

@@ -1,21 +1,21 @@
 /** Checks a script's options with the same readers as the command line's. */
 import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
-import { checkName } from '../client/names.ts';
-import { reduceOf } from '../client/merge/reduce.ts';
-import { deadlineOf, type Limits } from '../client/spec.ts';
-import type { StagingRequest } from '../client/staging.ts';
-import * as values from '../client/options/values.ts';
-import { WHERE_OPTIONS } from '../client/options/where.ts';
 import { readTerms, readWants, WANTS } from '../inputs/wants.ts';
-import type { Terms } from '../model/wants.ts';
-import { encodeValue } from '../model/value.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { Declarations, OnChange } from '../model/prerequisites.ts';
 import type { RunSpec } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { splitFolder } from '../model/task-folder.ts';
 import { parseDuration, parseSize } from '../model/units.ts';
+import { encodeValue } from '../model/value.ts';
+import type { Terms } from '../model/wants.ts';
+import { WHERE_OPTIONS } from '../options/site-options.ts';
+import * as values from '../options/values.ts';
+import { checkName } from '../results/names.ts';
+import { reduceOf } from '../server/merge/reduce.ts';
+import { deadlineOf, type Limits } from '../server/spec.ts';
+import type { StagingRequest } from '../staging/patterns.ts';
 import type { BroadcastOptions, MapOptions, PoolOptions } from './types.ts';
 
 export type AnyOptions = MapOptions<unknown> & BroadcastOptions & { setupArgs?: unknown };

@@ -1,16 +1,16 @@
 /** A script's pool. It keeps the process alive only while the script is waiting for it. */
-import { digest } from '../client/code.ts';
-import { workOf } from '../client/job.ts';
+import { digest } from '../code/function-source.ts';
 import { parseCommand } from '../inputs/placeholders.ts';
 import { DroverError, usageError } from '../model/errors.ts';
 import { BROADCAST_TIMEOUT_MS, NO_CHECKPOINTS } from '../model/run.ts';
 import { keepAlive } from '../model/timers.ts';
 import { decodeValue } from '../model/value.ts';
-import { InputReader, Snapshot } from './reading.ts';
+import { workOf } from '../server/job.ts';
+import { type Backing, notify } from './backing.ts';
 import { SharedCalls } from './calls.ts';
 import { type Host, Mapping } from './mapping.ts';
 import { type AnyOptions, BROADCAST_KEYS, MAP_KEYS, type Settings, settingsOf } from './options.ts';
-import { type Backing, notify } from './backing.ts';
+import { InputReader, Snapshot } from './reading.ts';
 import { type Plan, planOf } from './tasks.ts';
 import type { BroadcastAnswer, Pool, TaskRecord, WorkerInfo } from './types.ts';
 

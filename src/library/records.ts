@@ -1,11 +1,11 @@
 /** A task's outcome as a script gets it. */
 import { constants, isUtf8 } from 'node:buffer';
 import { inspect } from 'node:util';
-import type { EndedReport } from '../client/reports.ts';
 import { STREAMS } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import type { Thrown } from '../model/runner.ts';
 import { decodeValue } from '../model/value.ts';
+import type { EndedReport } from '../results/reports.ts';
 import { TaskError } from './errors.ts';
 import type { TaskRecord } from './types.ts';
 

@@ -1,16 +1,16 @@
 /** The ways in which a script can name what to run, each turned into a run's description. */
 import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { type FunctionRequest, type Prepared, prepareFunction } from '../client/code.ts';
 import { environmentOf, type Order } from '../client/order.ts';
-import { DEFAULT_LIMITS, DEFAULT_OUTPUT } from '../client/spec.ts';
-import { prepareStaging } from '../client/staging.ts';
+import { newOrdinal } from '../code/definitions.ts';
+import { type FunctionRequest, type Prepared, prepareFunction } from '../code/function-source.ts';
+import { inlineSource } from '../code/inline-function.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { Code, FunctionSpec, RunSpec } from '../model/run.ts';
 import { jsonForProgram, unsendable } from '../model/value.ts';
+import { DEFAULT_LIMITS, DEFAULT_OUTPUT } from '../server/spec.ts';
+import { prepareStaging } from '../staging/patterns.ts';
 import { readIfThere } from '../system/files.ts';
-import { newOrdinal } from './definitions.ts';
-import { inlineSource } from './inline.ts';
 import type { Settings } from './options.ts';
 
 /** Which of its module's definitions a task is. A runner finds it by that, so it need not be exported. */

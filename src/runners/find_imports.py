@@ -1,6 +1,6 @@
 """Finds a function's own modules with Python's parser, and runs none of them.
 
-It reads a request as JSON on stdin and prints the answer that src/client/python.ts describes. A module is the
+It reads a request as JSON on stdin and prints the answer that src/code/python.ts describes. A module is the
 user's own unless it is part of Python or was put in place by an installer.
 """
 

@@ -14,8 +14,8 @@ import {
   type Site,
   type State,
   type Task,
-  takesTasks,
   type Trouble,
+  takesTasks,
 } from './state.ts';
 
 export function activityOf(state: State, run: Run, nowMs: number): Activity {

@@ -7,7 +7,7 @@ import type { EventOf, Turn } from './events.ts';
 import { giveUpAttempt, hold } from './holding.ts';
 import { enqueue, newTask } from './lines.ts';
 import { chargeSite } from './retire.ts';
-import { takesTasks, type Attempt, newRun, type Run, type Worker } from './state.ts';
+import { type Attempt, newRun, type Run, takesTasks, type Worker } from './state.ts';
 
 /** While input is still coming, a percentage of fewer tasks than this means too little to halt on. */
 const MIN_TASKS_FOR_PERCENT = 100;

@@ -13,9 +13,9 @@ import type { Effects, Event, Turn } from './events.ts';
 import { failMisfits } from './misfits.ts';
 import {
   onGuestJoined,
-  onPilotsSubmitted,
   onPilotsCancelled,
   onPilotsListed,
+  onPilotsSubmitted,
   onPoolOpened,
   reviewPilots,
 } from './pilots.ts';

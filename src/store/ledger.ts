@@ -23,7 +23,7 @@ import { Digester } from './digests.ts';
 import { Loader, OPEN_TASK, withTerms } from './loader.ts';
 import { Matcher } from './matching.ts';
 import type { Pool, StoredRun } from './queries.ts';
-import { differenceOf, markOutdated, noteRelisted, reopenTasks, type ReviewedTask, reviewedTasks } from './review.ts';
+import { differenceOf, markOutdated, noteRelisted, type ReviewedTask, reopenTasks, reviewedTasks } from './review.ts';
 
 const POSITIONS_PER_LISTING = 2 ** 32;
 const SHUFFLE_RANKS = 2 ** 48;

@@ -9,10 +9,10 @@ import { randomUUID } from 'node:crypto';
 import {
   existsSync,
   fstatSync,
-  statSync,
   readFileSync,
   readlinkSync,
   rmSync,
+  statSync,
   truncateSync,
   utimesSync,
   writeFileSync,

@@ -1,13 +1,13 @@
 /** Finds damage in a pool, and keeps what is valid. A task counts as finished only while its whole outcome is there. */
 import { copyFileSync, rmSync, statSync, truncateSync } from 'node:fs';
-import { ifThere, readPart } from '../system/files.ts';
-import { PAGE_BYTES } from './head.ts';
-import { walOf } from './layout.ts';
 import type { Ticket } from '../model/attempt.ts';
 import { messageOf } from '../model/errors.ts';
 import type { RunId } from '../model/run.ts';
 import { MIB } from '../model/units.ts';
+import { ifThere, readPart } from '../system/files.ts';
 import { type Columns, Database, isDamage, type Value } from './database.ts';
+import { PAGE_BYTES } from './head.ts';
+import { walOf } from './layout.ts';
 import { PACKED } from './output.ts';
 import { type Packed, readPacked } from './packs.ts';
 

@@ -18,7 +18,6 @@ import { Checkpoints } from './checkpoints.ts';
 import { type Database, storeError } from './database.ts';
 import { sweepDrafts } from './drafts.ts';
 import type { Head } from './head.ts';
-import { Travelled } from './travelled.ts';
 import { cancelRequestFile, mergesFolder, numbersIn, pilotsFolder, walOf } from './layout.ts';
 import { Ledger } from './ledger.ts';
 import { openForWriting } from './opening.ts';
@@ -27,6 +26,7 @@ import { type ClaimOptions, Lease, RENEW_MS } from './owner.ts';
 import { earlierOf, findRun, type Pool } from './queries.ts';
 import { RUN_TABLES } from './schema.ts';
 import { Stamps } from './stamps.ts';
+import { Travelled } from './travelled.ts';
 
 /** Readers go through the whole log when they open the pool, so it is kept short. */
 const MAX_LOG_BYTES = 16 * MIB;

@@ -11,8 +11,8 @@ import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { Link } from '../wire/link.ts';
 import { type FromWorker, ToWorker, WIRE_VERSION } from '../wire/messages.ts';
-import { waitIn } from './waiting.ts';
 import type { Allotment } from './grant.ts';
+import { waitIn } from './waiting.ts';
 import type { Worker } from './worker.ts';
 
 const DIAL_TIMEOUT_MS = 5 * SECOND_MS;

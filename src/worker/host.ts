@@ -13,8 +13,8 @@ import { DroverError } from '../model/errors.ts';
 import { OPEN_FILES, PILOT_MARK } from '../model/pilot.ts';
 import { shellWord } from '../model/quote.ts';
 import type { Container } from '../model/run.ts';
-import { findShell, ifThere, readIfThere, removeTree, replaceFile } from '../system/files.ts';
 import { killFamily, measureFamily, SPARED } from '../system/families.ts';
+import { findShell, ifThere, readIfThere, removeTree, replaceFile } from '../system/files.ts';
 import type { ShellKind } from './roads.ts';
 import { makeScratch, removeFifos, scratchError } from './scratch.ts';
 

@@ -17,7 +17,7 @@ import { MAX_VALUE_BYTES } from '../model/value.ts';
 import { nowMs } from '../system/clock.ts';
 import { type Family, killFamily } from '../system/families.ts';
 import { commandLineOf, HAS_PROC, isWritingFile, liveStat, signal } from '../system/processes.ts';
-import { forksSoFar, findSurvivors } from '../system/survivors.ts';
+import { findSurvivors, forksSoFar } from '../system/survivors.ts';
 import { BACKGROUND_PATIENCE_MS } from './background.ts';
 import type { RunContext } from './context.ts';
 import type { TaskPipe } from './pipe.ts';

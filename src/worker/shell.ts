@@ -11,7 +11,7 @@ import { bytesFromText } from '../model/bytes.ts';
 import { shellWord } from '../model/quote.ts';
 import { type Family, killFamily, signalFamily } from '../system/families.ts';
 import { commandLineOf, HAS_PROC, liveStat } from '../system/processes.ts';
-import { forksSoFar, findSurvivors } from '../system/survivors.ts';
+import { findSurvivors, forksSoFar } from '../system/survivors.ts';
 import type { TaskPipe } from './pipe.ts';
 import { readReport, reportingInBash } from './pipelines.ts';
 import { makePipes, type Resident, type ResidentOptions } from './resident.ts';

@@ -4,8 +4,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type Outcome, outcomeWithout, type Ticket } from '../model/attempt.ts';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { DroverError, inputError, messageOf } from '../model/errors.ts';
-import type { Recipe } from '../model/run.ts';
 import { shellWord } from '../model/quote.ts';
+import type { Recipe } from '../model/run.ts';
 import { isMadeForTask, taskFolderOf } from '../model/task-folder.ts';
 import { stepsOf, taskLineOf, timeoutOf } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
@@ -19,8 +19,8 @@ import type { HeldTask, RunContext } from './context.ts';
 import { Execution, type Plan } from './execution.ts';
 import {
   type Fault,
-  faultOfError,
   faultOfAttempt,
+  faultOfError,
   faultOfLeftovers,
   faultOfPressure,
   isSuspect,

@@ -1,5 +1,5 @@
 /** This module parses a command, to learn which shell it needs and what its pipelines' statuses will mean. */
-import { type CommandNode, forEachChild, parse, type Pipeline, type SyntaxNode } from 'unbash';
+import { type CommandNode, forEachChild, type Pipeline, parse, type SyntaxNode } from 'unbash';
 
 export interface Stage {
   /** The name of its command, if it is a simple command. */

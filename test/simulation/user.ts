@@ -1,5 +1,5 @@
 // A user who types the line again, or resumes, until the run is complete, and who changes things in between.
-import { cancelRun } from '../../src/client/cancel.ts';
+import { cancelRun } from '../../src/admin/cancel.ts';
 import { resumeRun, startRun } from '../../src/client/start.ts';
 import { EDITS } from './scenario.ts';
 import { select } from './stand-ins/libsql.ts';

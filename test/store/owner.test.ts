@@ -2,8 +2,8 @@ import { readFileSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, vi } from 'vitest';
 import { findRun } from '../../src/store/queries.ts';
-import { heldAttempts } from '../../src/store/scans.ts';
 import { Reader } from '../../src/store/reader.ts';
+import { heldAttempts } from '../../src/store/scans.ts';
 import { Store } from '../../src/store/store.ts';
 import { test, until } from '../support/box.ts';
 

@@ -1,8 +1,8 @@
 // Runs of hours, as digests.
 import { expect, test } from 'vitest';
-import { adviceFor } from '../../src/client/sight/advice.ts';
-import { paceOf, seriesOf, spreadOf } from '../../src/client/sight/charts.ts';
 import { addAttempt, failureOf, newDigest } from '../../src/model/digest.ts';
+import { adviceFor } from '../../src/monitor/advice.ts';
+import { paceOf, seriesOf, spreadOf } from '../../src/monitor/charts.ts';
 
 /** Each attempt is its start and its length in seconds, and whatever else is not usual. */
 function digestOf(attempts) {

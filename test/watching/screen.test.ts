@@ -1,6 +1,6 @@
 // Output as a terminal would show it.
 import { expect, test } from 'vitest';
-import { asPrinted } from '../../src/client/sight/screen.ts';
+import { asPrinted } from '../../src/monitor/screen.ts';
 
 test.for(
   [

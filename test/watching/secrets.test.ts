@@ -1,6 +1,6 @@
 // A report publishes no secret, and keeps ordinary inputs.
 import { expect, test as unit } from 'vitest';
-import { Secrets } from '../../src/client/sight/secrets.ts';
+import { Secrets } from '../../src/secrets/secrets.ts';
 import { gate, numbers, test } from '../support/box.ts';
 
 const snapshotIn = (html) => JSON.parse(/id="snapshot">(.*?)<\/script>/s.exec(html)[1]);

@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import * as fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
-import { encodeFrame, FrameDecoder, HEARTBEAT_FRAME } from '../../src/wire/frames.ts';
 import { dial } from '../../src/wire/dial.ts';
+import { encodeFrame, FrameDecoder, HEARTBEAT_FRAME } from '../../src/wire/frames.ts';
 import { Gate } from '../../src/wire/secure.ts';
 import { listen } from '../../src/wire/tcp.ts';
 

@@ -1,12 +1,9 @@
 /** Checks `-o` and `--columns` before a run is opened, so that a line which is refused changes nothing. */
-import {
-  type Adjustments,
-  checkOutputFile,
-  type OutputSpec,
-  type RunRequest,
-  resolveName,
-  storedSpecOf,
-} from '../../client/index.ts';
+
+import { checkOutputFile, storedSpecOf } from '../../client/output-checks.ts';
+import type { Adjustments, RunRequest } from '../../client/requests.ts';
+import type { OutputSpec } from '../../model/run.ts';
+import { resolveName } from '../../results/names.ts';
 import { checkColumns } from './csv.ts';
 
 /** A program and its script are the first words of a command. */

@@ -1,24 +1,23 @@
 /** Records as CSV: the input's columns, and then the result's. No cell can be taken for a formula. */
 import { closest } from 'fastest-levenshtein';
+import { STREAMS, type Stream } from '../../model/attempt.ts';
+import { printable } from '../../model/bytes.ts';
+import { usageError } from '../../model/errors.ts';
 import {
   cellsOf,
-  type EndedReport,
   foldName,
   type InputShape,
-  lastStepOutput,
-  membersOf,
   isNumber,
-  MIB,
-  type OutputSpec,
-  printable,
-  STREAMS,
-  type Stream,
+  membersOf,
   textOf,
-  usageError,
   valuesOf,
   wordsOf,
-} from '../../client/index.ts';
-import { decoded, detailsOf, inputBase64, isText, resultOf, type RunFacts, stateOf } from './records.ts';
+} from '../../model/input.ts';
+import type { OutputSpec } from '../../model/run.ts';
+import { MIB } from '../../model/units.ts';
+import type { EndedReport } from '../../results/reports.ts';
+import { lastStepOutput } from '../../results/steps.ts';
+import { decoded, detailsOf, inputBase64, isText, type RunFacts, resultOf, stateOf } from './records.ts';
 
 const RESULT_COLUMNS = (
   'run task state exitCode signal stdout stderr result error attempts worker site startedAt seconds cpuSeconds ' +

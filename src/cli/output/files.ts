@@ -1,22 +1,17 @@
 /** `--joblog` and `--results`. Like stdout, they get the whole of a continued run. */
 import { accessSync, closeSync, constants, mkdirSync, openSync, readSync, statSync } from 'node:fs';
 import { appendFile, mkdir, readFile, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
-import {
-  bytesFromText,
-  DroverError,
-  type EndedReport,
-  messageOf,
-  type OutputSpec,
-  parsePlain,
-  render,
-  type Session,
-  STREAMS,
-  taskFolderOf,
-  type Template,
-  usageError,
-} from '../../client/index.ts';
 import { constants as system } from 'node:os';
+import { join } from 'node:path';
+import type { Session } from '../../client/session.ts';
+import { parsePlain } from '../../inputs/placeholders.ts';
+import { STREAMS } from '../../model/attempt.ts';
+import { bytesFromText } from '../../model/bytes.ts';
+import { DroverError, messageOf, usageError } from '../../model/errors.ts';
+import type { OutputSpec } from '../../model/run.ts';
+import { taskFolderOf } from '../../model/task-folder.ts';
+import { render, type Template } from '../../model/template.ts';
+import type { EndedReport } from '../../results/reports.ts';
 import { factsOf, jsonRecord } from './records.ts';
 
 const JOBLOG_HEADER = 'Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n';

@@ -1,4 +1,4 @@
-import { MIB } from '../../client/index.ts';
+import { MIB } from '../../model/units.ts';
 
 const NEWLINE = 0x0a;
 /** A longer line is passed on in parts. */

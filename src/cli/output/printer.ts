@@ -1,17 +1,14 @@
 /** Prints reports in a run's format, to the terminal or to the file of `-o`. */
-import {
-  bytesFromText,
-  type EndedReport,
-  type OutputFile,
-  type OutputSpec,
-  type Report,
-  STREAMS,
-  type Stream,
-  wordsOf,
-} from '../../client/index.ts';
+
+import type { OutputFile } from '../../client/output-file.ts';
+import { STREAMS, type Stream } from '../../model/attempt.ts';
+import { bytesFromText } from '../../model/bytes.ts';
+import { wordsOf } from '../../model/input.ts';
+import type { OutputSpec } from '../../model/run.ts';
+import type { EndedReport, Report } from '../../results/reports.ts';
 import { CsvFormat } from './csv.ts';
 import { LineShaper } from './lines.ts';
-import { jsonRecord, resultOf, type RunFacts } from './records.ts';
+import { jsonRecord, type RunFacts, resultOf } from './records.ts';
 import type { Terminal } from './terminal.ts';
 
 type Text = Buffer | string;

@@ -1,18 +1,14 @@
 /** A task's record, and its JSON form. Output of any size is written a piece at a time. */
 import { StringDecoder } from 'node:string_decoder';
-import {
-  bytesFromText,
-  codeOf,
-  type EndedReport,
-  type InputShape,
-  type Result,
-  type RunSpec,
-  jsonOfValue,
-  lastStepOutput,
-  STREAMS,
-  stepRecordsOf,
-  wordsOf,
-} from '../../client/index.ts';
+import { STREAMS } from '../../model/attempt.ts';
+import { bytesFromText } from '../../model/bytes.ts';
+import { codeOf } from '../../model/errors.ts';
+import { type InputShape, wordsOf } from '../../model/input.ts';
+import type { RunSpec } from '../../model/run.ts';
+import { jsonOfValue } from '../../model/value.ts';
+import type { EndedReport } from '../../results/reports.ts';
+import { lastStepOutput, stepRecordsOf } from '../../results/steps.ts';
+import type { Result } from '../../store/queries.ts';
 
 export interface RunFacts {
   name: string;

@@ -1,13 +1,9 @@
 /** What `status --watch` shows: the dashboard's overview, as lines of text. */
-import {
-  abridged,
-  formatBytes,
-  formatCount,
-  formatDuration,
-  formatRate,
-  type Overview,
-  printable,
-} from '../../client/index.ts';
+
+import { printable } from '../../model/bytes.ts';
+import { abridged } from '../../model/labels.ts';
+import { formatBytes, formatCount, formatDuration, formatRate } from '../../model/units.ts';
+import type { Overview } from '../../model/views.ts';
 import { oneLine } from './status.ts';
 import { table } from './table.ts';
 

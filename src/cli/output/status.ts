@@ -1,5 +1,8 @@
 /** A run's status in words. */
-import { formatCount, formatDuration, printable, type RunStatus } from '../../client/index.ts';
+
+import { printable } from '../../model/bytes.ts';
+import { formatCount, formatDuration } from '../../model/units.ts';
+import type { RunStatus } from '../../model/views.ts';
 import { causeOf, countsOf, mergeWords, nextSteps } from './summary.ts';
 
 const SHOWN_PILOTS = 12;

@@ -1,16 +1,12 @@
 /** The closing words of a run: how it stands, its first failures, and the command that goes on from here. */
 import { relative } from 'node:path';
-import {
-  abridged,
-  type EndedReport,
-  formatCount,
-  type InputShape,
-  lastLinesOf,
-  printable,
-  type RunStatus,
-  shellWord,
-  wordsOf,
-} from '../../client/index.ts';
+import { printable } from '../../model/bytes.ts';
+import { type InputShape, wordsOf } from '../../model/input.ts';
+import { abridged } from '../../model/labels.ts';
+import { shellWord } from '../../model/quote.ts';
+import { formatCount } from '../../model/units.ts';
+import type { RunStatus } from '../../model/views.ts';
+import { type EndedReport, lastLinesOf } from '../../results/reports.ts';
 
 const SHOWN_FAILURES = 3;
 

@@ -2,7 +2,10 @@
 import { createWriteStream, fstatSync } from 'node:fs';
 import type { Writable } from 'node:stream';
 import { isatty } from 'node:tty';
-import { bytesFromText, codeOf, DroverError, KIB, messageOf, SECOND_MS, type Stream } from '../../client/index.ts';
+import type { Stream } from '../../model/attempt.ts';
+import { bytesFromText } from '../../model/bytes.ts';
+import { codeOf, DroverError, messageOf } from '../../model/errors.ts';
+import { KIB, SECOND_MS } from '../../model/units.ts';
 
 const FLUSH_BYTES = 256 * KIB;
 const NEWLINE = 0x0a;

@@ -4,12 +4,12 @@ import type { TaskStream } from '../../coordinator/feeder.ts';
 import type { Work } from '../../coordinator/live-run.ts';
 import type { Outcome } from '../../model/attempt.ts';
 import type { Ending } from '../../model/run.ts';
+import type { Value } from '../../results/feed.ts';
+import type { Report } from '../../results/reports.ts';
+import type { RunStatus } from '../../results/status.ts';
 import type { WorkerView } from '../../scheduler/activity.ts';
-import type { Value } from '../feed.ts';
-import type { Progress } from '../job.ts';
+import type { Progress } from '../../server/job.ts';
 import type { Order } from '../order.ts';
-import type { Report } from '../reports.ts';
-import type { RunStatus } from '../status.ts';
 
 /** The client's side of a run. */
 export interface Source {

@@ -5,10 +5,10 @@ import { join } from 'node:path';
 import { STREAMS, type Stream, type Ticket } from '../../model/attempt.ts';
 import { DroverError, messageOf } from '../../model/errors.ts';
 import { KIB, MIB } from '../../model/units.ts';
+import type { Value } from '../../results/feed.ts';
+import type { Report } from '../../results/reports.ts';
 import type { Result, Talker } from '../../store/queries.ts';
 import { Spool } from '../../system/spool.ts';
-import type { Value } from '../feed.ts';
-import type { Report } from '../reports.ts';
 
 const PART_BYTES = MIB;
 const READ_BYTES = 256 * KIB;

@@ -2,14 +2,14 @@
 import { DroverError } from '../../model/errors.ts';
 import type { RunSpec } from '../../model/run.ts';
 import type { Template } from '../../model/template.ts';
+import type { Report } from '../../results/reports.ts';
+import type { RunStatus } from '../../results/status.ts';
+import type { Progress } from '../../server/job.ts';
 import { coordinatorLog, folderOfRun } from '../../store/layout.ts';
-import type { Source } from './access.ts';
-import type { Progress } from '../job.ts';
 import type { Order } from '../order.ts';
-import { RemotePool, type RemoteRun } from './remote.ts';
-import type { Report } from '../reports.ts';
 import type { Session } from '../session.ts';
-import type { RunStatus } from '../status.ts';
+import type { Source } from './access.ts';
+import { RemotePool, type RemoteRun } from './remote.ts';
 
 export class PooledSession implements Session {
   readonly name: string;

@@ -1,8 +1,8 @@
 /** Sites, pilots and workers. */
 import type { JSX } from 'preact';
 import { formatBytes, formatCount, formatDuration, formatSeconds } from '../../model/units.ts';
-import { describeNeeds } from '../../model/wants.ts';
 import type { Overview } from '../../model/views.ts';
+import { describeNeeds } from '../../model/wants.ts';
 import { Amount, Card, Empty, roughly, State, Table } from './parts.tsx';
 
 const shownOf = (shown: number, all: number): string =>

@@ -55,7 +55,8 @@ export class Date extends globalThis.Date {
 const random = () => world.random.uniform();
 const cwd = () => '/work';
 const log = (text) => world.note(`${world.current.name}: ${text}`);
-export { random as 'Math.random', cwd as 'process.cwd', log as 'console.error' };
+
+export { cwd as 'process.cwd', log as 'console.error', random as 'Math.random' };
 
 /** `process.pid` is read from this. */
 export const simulated = {

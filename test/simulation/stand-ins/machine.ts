@@ -1,8 +1,8 @@
 // The parts of Drover that look at the real machine, and that no simulated task needs.
 import { world } from '../world.ts';
 
-export * from '../../../src/system/processes.ts';
 export * from '../../../src/sites/check.ts';
+export * from '../../../src/system/processes.ts';
 
 export const birthOf = (pid) => (world.processes[pid - 1]?.isAlive ? String(pid) : undefined);
 export async function checkCommands() {}

@@ -1,0 +1,111 @@
+import { writeFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Context } from '../client/start.ts';
+import { Coordinator } from '../coordinator/coordinator.ts';
+import { noChanges } from '../model/change.ts';
+import { DroverError } from '../model/errors.ts';
+import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
+import { resolveName } from '../results/names.ts';
+import { type RunStatus, runStatus, watchRun } from '../results/status.ts';
+import { storeError } from '../store/database.ts';
+import { cancelRequestFile, currentDatabase, folderOfPool, folderOfRun, removePool } from '../store/layout.ts';
+import { liveOwner } from '../store/owner.ts';
+import { findRun, pilotsOf } from '../store/queries.ts';
+import { Store } from '../store/store.ts';
+import { nowMs } from '../system/clock.ts';
+import { ifThere } from '../system/files.ts';
+
+const TELL_AFTER_MS = 10 * SECOND_MS;
+const GIVE_UP_AFTER_MS = 2 * MINUTE_MS;
+
+/** Ends a run and its pilots, whether its coordinator is live or dead. Its results stay, and it can be resumed. */
+export async function cancelRun(typed: string | undefined, context: Context): Promise<RunStatus> {
+  const name = resolveName(typed);
+  const status = (await askCoordinator(name, context)) ?? runStatus(name);
+  if (status.coordinator || (status.state !== 'interrupted' && status.pilots.length === 0)) return status;
+
+  const store = await Store.open(folderOfRun(name), context);
+  try {
+    const run = findRun(store, name);
+    store.dismissPilots('the run was cancelled');
+    if (run && status.state === 'interrupted') {
+      const endings = [{ run: run.id, ending: { kind: 'cancelled' as const } }];
+      store.commit(undefined, [[store.openRun(name, run.spec), { ...noChanges(), endings }]]);
+    }
+    await endPilots(store, context);
+  } finally {
+    await store.close();
+  }
+  return runStatus(name);
+}
+
+function endPilots(store: Store, { notify }: Context): Promise<void> {
+  return new Coordinator({ store, where: store.settings.where, sites: [], folder: store.folder, notify }).serve();
+}
+
+/** Ends the pilots of a standing pool that has crashed. False if there is no such pool. */
+export async function stopDeadPool(name: string, context: Context): Promise<boolean> {
+  const folder = folderOfPool(name);
+  if (name.includes('/') || !currentDatabase(folder) || liveOwner(folder)) return false;
+  const store = await Store.open(folder, { ...context, forgetful: true });
+  try {
+    store.dismissPilots('the pool was stopped');
+    await endPilots(store, context);
+  } finally {
+    await store.close();
+  }
+  return true;
+}
+
+/** Makes the command do `removeAbandonedPool`, for the folder that follows. */
+export const ABANDONED_FLAG = '--abandoned-pool';
+
+/** Ends the pilots of a pool whose script has ended and, if they are all gone, removes it. */
+export async function removeAbandonedPool(folder: string, context: Context): Promise<boolean> {
+  // The script's pipes close a moment before it is gone.
+  for (const sinceMs = nowMs(); liveOwner(folder) && nowMs() < sinceMs + TELL_AFTER_MS; ) await sleep(20);
+  if (!currentDatabase(folder)) {
+    // The script died as it made the pool. Without a database, only its name shows that a folder is one.
+    const isPool = /\/pools\/[\da-f-]{36}$/.test(folder);
+    if (isPool) ifThere(() => removePool(folder));
+    return isPool;
+  }
+  const store = await Store.open(folder, context);
+  let isClear = false;
+  try {
+    store.dismissPilots('its script had ended');
+    await endPilots(store, context);
+    isClear = pilotsOf(store, 'unended').length === 0;
+  } finally {
+    await store.close();
+  }
+  if (isClear) removePool(folder);
+  return isClear;
+}
+
+/** A file carries the request, so that it works from any host that sees the store. */
+async function askCoordinator(name: string, { notify, signal }: Context): Promise<RunStatus | undefined> {
+  const folder = folderOfRun(name);
+  const owner = liveOwner(folder);
+  if (!owner) return undefined;
+  try {
+    writeFileSync(cancelRequestFile(folder, owner.epoch), '');
+  } catch (error) {
+    throw storeError(folder, error);
+  }
+  const coordinator = `the coordinator (pid ${owner.pid} on ${owner.host})`;
+  const sinceMs = nowMs();
+  let told = false;
+  for await (const status of watchRun(name, signal)) {
+    const waitedMs = nowMs() - sinceMs;
+    // It may stay on for long after its work, if nobody reads its output.
+    if (!status.coordinator || (status.ending && status.pilots.length === 0 && waitedMs > 2 * SECOND_MS)) return status;
+    if (waitedMs > TELL_AFTER_MS && !told) notify(`waiting for ${coordinator} to stop the run`);
+    told = waitedMs > TELL_AFTER_MS;
+    if (waitedMs < GIVE_UP_AFTER_MS) continue;
+    throw new DroverError('SITE', `${coordinator} has not stopped the run in ${formatDuration(GIVE_UP_AFTER_MS)}`, {
+      hint: 'If it is suspended, continue it or kill it, and cancel again.',
+    });
+  }
+  return undefined;
+}

@@ -1,0 +1,107 @@
+import { join } from 'node:path';
+import type { Context } from '../client/start.ts';
+import { codeOf, DroverError } from '../model/errors.ts';
+import { resolveName } from '../results/names.ts';
+import { runStatus } from '../results/status.ts';
+import { storeError } from '../store/database.ts';
+import {
+  bytesIn,
+  currentDatabase,
+  folderOfRun,
+  poolsFolder,
+  removePool,
+  runsFolder,
+  storedRuns,
+} from '../store/layout.ts';
+import { Edition } from '../store/output-index.ts';
+import { Lease, liveOwner } from '../store/owner.ts';
+import { namesIn } from '../system/files.ts';
+import { removeAbandonedPool } from './cancel.ts';
+import { noteStoreCleaned } from './store-size.ts';
+
+export interface CleanRequest {
+  names: string[];
+  /** If it is given, only runs that have been untouched for this long are removed, from any folder. */
+  olderThanMs: number | undefined;
+  /** Runs from any folder are removed, even those that have work left or cannot be read. */
+  all: boolean;
+  dryRun: boolean;
+}
+
+export interface Cleaning {
+  removed: { run: string; bytes: number }[];
+  kept: { run: string; reason: string }[];
+  /** How many runs were passed over because they were started from other folders. */
+  elsewhere: number;
+}
+
+/**
+ * Removes stored runs: by default only those of this folder that are wholly done. A run that is live, or whose batch
+ * jobs may be, always stays.
+ */
+export async function cleanRuns(request: CleanRequest, context: Context): Promise<Cleaning> {
+  const stored = request.names.length > 0 ? [] : storedRuns();
+  const reachesAll = request.all || request.olderThanMs !== undefined;
+  const reached = stored.filter(({ folder }) => reachesAll || folder === process.cwd());
+  const cleaning: Cleaning = { removed: [], kept: [], elsewhere: stored.length - reached.length };
+  for (const run of new Set([...request.names.map(resolveName), ...reached.map(({ name }) => name)])) {
+    const reason = reasonToKeep(run, request);
+    if (reason === 'recent') continue;
+    if (reason !== undefined) {
+      cleaning.kept.push({ run, reason });
+      continue;
+    }
+    const folder = folderOfRun(run);
+    const bytes = bytesIn(folder);
+    if (!request.dryRun) await removeRun(folder, context);
+    cleaning.removed.push({ run, bytes });
+  }
+  // A run that could not make its database, as on a full disk, leaves a folder that nothing lists.
+  for (const name of request.all && !request.dryRun ? namesIn(runsFolder()) : []) {
+    if (!currentDatabase(folderOfRun(name)) && !liveOwner(folderOfRun(name)))
+      await removeRun(folderOfRun(name), context);
+  }
+  // A script's pool is left only if its guard was killed too, as by a reboot.
+  for (const name of request.names.length > 0 || request.dryRun ? [] : namesIn(poolsFolder())) {
+    const folder = join(poolsFolder(), name);
+    const bytes = bytesIn(folder);
+    if (currentDatabase(folder) && !liveOwner(folder) && (await removeAbandonedPool(folder, context)))
+      cleaning.removed.push({ run: `pool ${name}`, bytes });
+  }
+  if (!request.dryRun && cleaning.removed.length > 0) noteStoreCleaned();
+  return cleaning;
+}
+
+async function removeRun(folder: string, context: Context): Promise<void> {
+  try {
+    await Lease.claim(folder, context).catch((error: unknown) => {
+      // Where there is no room for a claim, nobody else can make one either.
+      if (!['ENOSPC', 'EDQUOT'].includes(codeOf(error) ?? '')) throw error;
+    });
+    for (const edition of Edition.allIn(folder)) edition.remove();
+    removePool(folder);
+  } catch (error) {
+    throw storeError(folder, error);
+  }
+}
+
+function reasonToKeep(name: string, { names, all, olderThanMs = 0 }: CleanRequest): string | undefined {
+  const forced = all || names.length > 0;
+  try {
+    const { coordinator, pilots, state, tasks, merge, updatedAt } = runStatus(name);
+    if (olderThanMs > 0 && Date.now() - Date.parse(updatedAt) < olderThanMs) return 'recent';
+    if (coordinator) return 'it is live';
+    if (pilots.some(({ batch }) => batch)) return 'it may still have pilots, which "drover cancel" removes';
+    if (forced || state === 'done') return undefined;
+    const left =
+      tasks.failed > 0
+        ? 'it has failed tasks'
+        : merge && tasks.done === tasks.total
+          ? 'its merge is not done'
+          : 'it is unfinished';
+    return `${left}; name it, or add --all, to remove it`;
+  } catch (error) {
+    if (!(error instanceof DroverError)) throw error;
+    return forced ? undefined : 'it cannot be read; name it, or add --all, to remove it';
+  }
+}

@@ -1,0 +1,269 @@
+/** Tries one pilot on a site from end to end, with the same coordinator as a run has, and says which step fails. */
+import { randomUUID } from 'node:crypto';
+import { join } from 'node:path';
+import type { Context } from '../client/start.ts';
+import { Coordinator } from '../coordinator/coordinator.ts';
+import { DroverError } from '../model/errors.ts';
+import type { PilotRecord } from '../model/pilot.ts';
+import { isBatch, type SiteSpec, type WhereOptions } from '../model/site.ts';
+import { keepAlive } from '../model/timers.ts';
+import { formatBytes, formatDuration, plural, SECOND_MS } from '../model/units.ts';
+import type { WorkerView } from '../scheduler/activity.ts';
+import type { Trouble } from '../scheduler/state.ts';
+import { broadcastOf } from '../server/service.ts';
+import { resolveSites } from '../server/sites.ts';
+import { checkCommands, commandsOf } from '../sites/check.ts';
+import { poolOptionsOf } from '../sites/specs.ts';
+import { pilotFile, poolsFolder, removePool } from '../store/layout.ts';
+import { pilotsOf } from '../store/queries.ts';
+import { Store } from '../store/store.ts';
+import { nowMs } from '../system/clock.ts';
+import { readIfThere } from '../system/files.ts';
+
+const STEPS = ['scheduler commands', 'submission', 'start', 'Node', 'connection', 'task', 'cancel'] as const;
+type Step = (typeof STEPS)[number];
+
+export interface Finding {
+  site: string;
+  step: Step;
+  ok: boolean;
+  message: string;
+  /** Another tool's own words. */
+  detail?: string;
+  remedy?: string;
+}
+
+const TASK_TIMEOUT_MS = 60 * SECOND_MS;
+const TELL_AFTER_MS = 15 * SECOND_MS;
+const TASK = '"/proc/$DROVER_WORKER_PID/exe" --version 2>/dev/null || echo; pwd';
+
+/** Which step a pilot's last words point at, and what to do about it if they do not say. */
+const SIGNS: [sign: RegExp, step: Step, remedy: string][] = [
+  [
+    /ssh exited with status 255/,
+    'submission',
+    'Check that ssh reaches the host without asking for anything. --ssh-arg passes options to it.',
+  ],
+  [/refused a pilot|did not take/, 'submission', 'Check --queue, --account, --walltime, -j and --submit-arg.'],
+  [/(?:--setup|submit file) exited/, 'start', 'Mend --setup, which must end with status 0 on the node.'],
+  [
+    /cannot reach the coordinator|cannot be attached|refused the worker/,
+    'connection',
+    'Check --advertise and --port, or use --connect attach.',
+  ],
+  [/Cannot find module|No such file or directory/, 'start', 'Set DROVER_HOME to a folder that compute nodes can see.'],
+  [
+    /no Node at|workers need \d|SyntaxError|shared libraries|GLIBC|Exec format|cannot execute/,
+    'Node',
+    'Give --node PATH or --send-node, or load Node 20 or later in --setup.',
+  ],
+];
+
+export interface DoctorRequest {
+  where: WhereOptions;
+  /** How long a pilot may take to connect. */
+  timeoutMs: number;
+}
+
+/** Fallback sites are tried too, and each SSH host on its own. */
+export async function examine(
+  { where: given, timeoutMs }: DoctorRequest,
+  context: Context,
+  tell: (finding: Finding) => void,
+): Promise<void> {
+  const { where, sites } = resolveSites(given, '.', context.notify);
+  for (const site of sites) {
+    for (const host of site.hosts ?? [undefined]) {
+      const spec = {
+        ...site,
+        hosts: host === undefined ? undefined : [host],
+        workers: 1,
+        standing: 1,
+        standby: false,
+        fallback: null,
+      };
+      const label = host === undefined ? site.name : `${site.name} on ${host}`;
+      await new Examination(spec, (finding) => tell({ site: label, ...finding }), context).run(
+        poolOptionsOf(where, sites),
+        timeoutMs,
+      );
+      context.signal.throwIfAborted();
+    }
+  }
+}
+
+class Examination {
+  readonly #spec: SiteSpec;
+  readonly #tell: (finding: Omit<Finding, 'site'>) => void;
+  readonly #context: Context;
+  readonly #notices: string[] = [];
+  #told = 0;
+
+  constructor(spec: SiteSpec, tell: (finding: Omit<Finding, 'site'>) => void, context: Context) {
+    this.#spec = spec;
+    this.#tell = tell;
+    this.#context = context;
+  }
+
+  async run(where: WhereOptions, timeoutMs: number): Promise<void> {
+    try {
+      await checkCommands(this.#spec, process.cwd());
+    } catch (error) {
+      if (!(error instanceof DroverError)) throw error;
+      return this.#fail('scheduler commands', error);
+    }
+    this.#pass('scheduler commands', commandsOf(this.#spec).join(', ') || 'none are needed');
+    const store = await Store.open(join(poolsFolder(), randomUUID()), { ...this.#context, disposable: true });
+    const notify = (notice: string): void => void this.#notices.push(notice);
+    const coordinator = new Coordinator({
+      store,
+      where,
+      sites: [this.#spec],
+      folder: process.cwd(),
+      notify,
+      standing: true,
+    });
+    const served = keepAlive(coordinator.serve());
+    try {
+      const worker = await Promise.race([
+        this.#awaitWorker(coordinator, store, timeoutMs),
+        served.then(() => undefined),
+      ]);
+      if (worker) await this.#tryTask(coordinator, worker);
+    } finally {
+      const jobs = pilotsOf(store, 'unended').filter(({ job }) => job !== null);
+      coordinator.close();
+      await served.catch(() => {});
+      const isClear = pilotsOf(store, 'unended').length === 0;
+      const [message = '', ...remedy] =
+        this.#notices.findLast((notice) => notice.startsWith('could not cancel'))?.split('\n') ?? [];
+      if (!isClear)
+        this.#tell({
+          step: 'cancel',
+          ok: false,
+          message,
+          remedy: remedy.join('\n').replace(/Run "drover cancel".*/, 'To remove it:'),
+        });
+      else if (jobs.length > 0) this.#tell({ step: 'cancel', ok: true, message: 'the pilot is gone' });
+      await store.close();
+      if (isClear) removePool(store.folder);
+    }
+  }
+
+  async #awaitWorker(coordinator: Coordinator, store: Store, timeoutMs: number): Promise<WorkerView | undefined> {
+    const sinceMs = nowMs();
+    let hasToldOfWait = false;
+    while (!this.#context.signal.aborted) {
+      await coordinator.turned.next();
+      const { workers, troubles } = coordinator.view;
+      const [pilot] = pilotsOf(store, 'all');
+      const [worker] = workers;
+      const [trouble] = troubles;
+      const waitedMs = nowMs() - sinceMs;
+      if (pilot?.job && isBatch(pilot.siteType)) this.#pass('submission', `job ${pilot.job}`);
+      if (worker && workers.length >= this.#spec.nodes) {
+        this.#pass('submission', 'started');
+        this.#pass('start', `on ${workers.map(({ host }) => host).join(', ')}, after ${formatDuration(waitedMs)}`);
+        return worker;
+      }
+      if (trouble || waitedMs > timeoutMs) {
+        const log = pilot && readIfThere(pilotFile(store.folder, pilot.id, 'log'));
+        if (trouble) this.#diagnose(trouble);
+        else this.#timeOut(pilot, workers.length, timeoutMs, log);
+        break;
+      }
+      if (hasToldOfWait || waitedMs < TELL_AFTER_MS) continue;
+      hasToldOfWait = true;
+      this.#context.notify(
+        `the pilot is ${pilot?.state}${pilot?.reason ? ` (${pilot.reason})` : ''}; waiting up to ${formatDuration(timeoutMs)}`,
+      );
+    }
+    return undefined;
+  }
+
+  #diagnose(trouble: Trouble): void {
+    const words = `${trouble.message}\n${trouble.detail}`;
+    const [, step = 'start', remedy = 'Look at the job script with "drover run --dry-run".'] =
+      SIGNS.find(([sign]) => sign.test(words)) ?? [];
+    this.#fail(step, { ...trouble, hint: trouble.hint ?? remedy });
+  }
+
+  #timeOut(pilot: PilotRecord | undefined, workers: number, timeoutMs: number, detail: string | undefined): void {
+    const after = `after ${formatDuration(timeoutMs)}`;
+    if (workers > 0)
+      return this.#fail('start', {
+        message: `only ${workers} of ${this.#spec.nodes} workers had come ${after}`,
+        detail,
+        hint: 'Check --launcher.',
+      });
+    if (pilot?.state === 'queued') {
+      const message = `the pilot was still queued ${after}${pilot.reason ? ` (${pilot.reason})` : ''}`;
+      return this.#fail('start', {
+        message,
+        hint: 'Try another --queue, a shorter --walltime or a longer --timeout. In a run, --fallback uses another site meanwhile.',
+      });
+    }
+    if (pilot?.state !== 'starting')
+      return this.#fail('submission', {
+        message: `no pilot had been taken ${after}`,
+        detail: pilot?.reason ?? undefined,
+      });
+    this.#fail('start', {
+      message: `the pilot runs, but its worker had not connected ${after}`,
+      detail,
+      hint: 'Check that --setup ends, or give a longer --timeout.',
+    });
+  }
+
+  async #tryTask(coordinator: Coordinator, worker: WorkerView): Promise<void> {
+    const [outcome] = await coordinator.ask(
+      broadcastOf(TASK, TASK_TIMEOUT_MS).work,
+      [{ worker: worker.id, slot: 1 }],
+      TASK_TIMEOUT_MS,
+    );
+    const [version, folder] = Buffer.from(outcome?.stdoutTail ?? [])
+      .toString()
+      .split('\n');
+    const { cpus, memoryBytes, gpus } = worker.granted;
+    const ways = {
+      pipe: "on the pilot's own pipes",
+      tcp: 'the worker dialled in',
+      attach: 'attached through the batch system',
+    };
+    this.#pass('Node', version || 'it runs the worker');
+    this.#pass(
+      'connection',
+      `${ways[this.#spec.link]}; ${plural(worker.slots, 'slot')}, ${plural(cpus, 'CPU')}, ${formatBytes(memoryBytes)}, ${plural(gpus, 'GPU')}`,
+    );
+    if (outcome?.error !== null) {
+      return this.#fail('task', {
+        message: outcome?.error ?? 'it did not run',
+        hint: 'Work in a folder that the node can see, or send files with --file.',
+      });
+    }
+    this.#pass(
+      'task',
+      folder === process.cwd()
+        ? `ran in ${folder}`
+        : 'ran in a scratch folder, since the node lacks this one: use --file and --return',
+    );
+  }
+
+  /** Steps that went by unseen are told of first. */
+  #pass(step: Step, message: string): void {
+    const place = STEPS.indexOf(step);
+    if (place < this.#told) return;
+    this.#catchUp(place);
+    this.#tell({ step, ok: true, message });
+  }
+
+  #fail(step: Step, { message, detail, hint }: Trouble): void {
+    this.#catchUp(STEPS.indexOf(step));
+    this.#tell({ step, ok: false, message, detail: detail || undefined, remedy: hint });
+  }
+
+  #catchUp(place: number): void {
+    for (const step of STEPS.slice(this.#told, place)) this.#tell({ step, ok: true, message: '' });
+    this.#told = place + 1;
+  }
+}

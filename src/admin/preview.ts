@@ -1,0 +1,136 @@
+/** What a run would do. Nothing is stored or started. */
+
+import type { Order } from '../client/order.ts';
+import type { Source } from '../client/pool/access.ts';
+import { type ResumeRequest, type RunRequest, resumeOrder, runOrder, stoppedBy } from '../client/requests.ts';
+import type { Context } from '../client/start.ts';
+import { launchOf } from '../coordinator/launch.ts';
+import type { TaskFacts } from '../coordinator/prerequisites.ts';
+import { printable } from '../model/bytes.ts';
+import { DroverError, explainError } from '../model/errors.ts';
+import { type SiteSpec, timeoutsOf, type WhereOptions } from '../model/site.ts';
+import { render } from '../model/template.ts';
+import { plural } from '../model/units.ts';
+import { needsOf } from '../model/wants.ts';
+import { noSuchRun, resolveName } from '../results/names.ts';
+import { sizeOf } from '../scheduler/sizing.ts';
+import { newSite } from '../scheduler/state.ts';
+import { MIN_ARRAY_SIZE, pilotIds } from '../scheduler/submit.ts';
+import { objectionTo, surveyRun } from '../server/continuing/admit.ts';
+import { type Cause, NEW } from '../server/continuing/causes.ts';
+import type { Survey } from '../server/continuing/survey.ts';
+import { labelOf, summaryOf } from '../server/continuing/words.ts';
+import { resolveSites, resumedWhere } from '../server/sites.ts';
+import { describeWork } from '../server/spec.ts';
+import { sizedLaunch } from '../sites/driver.ts';
+import { previewPilots } from '../sites/sites.ts';
+import { poolOptionsOf } from '../sites/specs.ts';
+import { currentDatabase, folderOfRun } from '../store/layout.ts';
+import { liveOwner } from '../store/owner.ts';
+import { findRun, whereJsonOf } from '../store/queries.ts';
+import { Reader } from '../store/reader.ts';
+import { reviewedTasks, taskNumbers } from '../store/review.ts';
+
+type Lines = AsyncGenerator<string[]>;
+
+/** Lines of text: for each batch site its submit command and job script, and then the command of each task that would run. */
+export async function* previewRun(request: RunRequest, context: Context): Lines {
+  const { where, sites } = resolveSites(request.where, '.', context.notify);
+  const { name, order, source } = await runOrder(request, request.pool === undefined ? where : { on: [] }, context);
+  yield* preview(name, order, source, pilotLines(name, order, where, sites));
+}
+
+export async function* previewResume(request: ResumeRequest, { notify, signal }: Context): Lines {
+  const name = resolveName(request.name);
+  const reader = new Reader(folderOfRun(name));
+  const [old, stored] = [findRun(reader, name), whereJsonOf(reader)];
+  reader.refresh();
+  if (!old) throw noSuchRun(name);
+  const { where, sites } = resolveSites(resumedWhere(JSON.parse(stored), request.where), old.spec.folder, notify);
+  const isPooled = (request.pool ?? (request.where.on ? undefined : old.spec.pool)) !== undefined;
+  const order = await resumeOrder(old, request, isPooled ? { on: [] } : where, notify);
+  const source = { input: undefined, stopped: stoppedBy(signal), notify };
+  yield* preview(name, order, source, isPooled ? [] : pilotLines(name, order, where, sites));
+}
+
+function pilotLines(name: string, { spec: run }: Order, where: WhereOptions, sites: SiteSpec[]): string[] {
+  const { orphanMs } = timeoutsOf(poolOptionsOf(where, sites));
+  const lines = sites.flatMap((spec) => {
+    const size = sizeOf(newSite(spec), needsOf(run.wants ?? {}, 0)) ?? null;
+    const usual = launchOf(spec, folderOfRun(name), { folder: run.folder, token: 'xxxxxxxx', orphanMs });
+    const launch = sizedLaunch(usual, { size, seat: 0, avoid: [] });
+    const pilots = pilotIds(`${spec.name}-1`, Math.min(spec.workers, spec.arraySize));
+    const shown = previewPilots(launch, pilots);
+    if (!shown) return [];
+    const how = pilots.length > 1 ? `submitted as an array while ${MIN_ARRAY_SIZE} or more are needed` : 'each started';
+    return [
+      `# Up to ${plural(spec.workers, 'pilot')} on ${spec.name}${spec.standby ? ', as a fallback' : ''}, ${how} like this:`,
+      ...shown.commands,
+      ...shown.files.flatMap(({ path, text }) => [`# with ${path}:`, text]),
+    ];
+  });
+  return lines.length > 0 ? [...lines, '# Tasks:'] : [];
+}
+
+const commented = (text: string): string[] => text.split('\n').map((line) => `# ${line}`);
+
+async function* preview(name: string, order: Order, source: Source, pilots: string[]): Lines {
+  const { spec, template, start } = order;
+  const reader = new Reader(folderOfRun(name));
+  try {
+    const survey = start.onChange === 'restart' ? undefined : await surveyIfStored(reader, name, order, source);
+    const objection = survey && objectionTo(survey, order);
+    // A line that would be refused is shown as it would run with --update.
+    if (objection) survey.assumeUpdate();
+    if (survey) yield commented(summaryOf(survey, order));
+    if (objection)
+      yield commented(`That is with --update. As it is, the line would be refused: ${explainError(objection)}`);
+    if (pilots.length > 0 && (!survey || survey.hasWork || spec.reduce)) yield pilots;
+    const call = spec.function && describeWork(spec);
+    for await (const page of source.input || !survey ? listedTasks(source, survey) : storedTasks(survey)) {
+      const lines = page.flatMap(({ task, input, cause }) => [
+        ...(cause ? [`# ${labelOf(input, order)}: ${cause.words}`] : []),
+        call ? `${call}(${input})` : render(template, { input, task, slot: 1 }),
+      ]);
+      if (lines.length > 0) yield lines;
+    }
+  } finally {
+    reader.refresh();
+  }
+  if (spec.reduce) yield [`# Merged into ${printable(spec.reduce.to, 300)} by:`, spec.reduce.command];
+}
+
+async function surveyIfStored(reader: Reader, name: string, order: Order, source: Source): Promise<Survey | undefined> {
+  if (!currentDatabase(reader.folder)) return undefined;
+  if (liveOwner(reader.folder))
+    throw new DroverError('LIVE', `run ${name} is live, so it cannot be told what would be left to run`, {
+      hint: `"drover status ${name}" shows how it stands.`,
+    });
+  return surveyRun(reader, name, order, source);
+}
+
+type Planned = TaskFacts & { cause: Cause | undefined };
+
+async function* listedTasks({ input }: Source, survey: Survey | undefined): AsyncGenerator<Planned[]> {
+  let lastTask = survey ? survey.standing.length - 1 : 0;
+  for await (const batch of survey?.lookahead?.batches ?? input?.batches ?? []) {
+    const matches = batch.matches ?? survey?.matcher?.match(batch.inputs);
+    yield batch.inputs.flatMap((text, index): Planned[] => {
+      const task = matches?.get(index);
+      if (task === undefined) return [{ task: ++lastTask, input: text, cause: survey && NEW }];
+      return survey?.makesRun(survey.causes[task]) ? [{ task, input: text, cause: survey.causes[task] }] : [];
+    });
+  }
+}
+
+function* storedTasks(survey: Survey): Generator<Planned[]> {
+  const { database, run } = survey.options;
+  for (const tasks of taskNumbers(database, run.id)) {
+    const running = tasks.filter((task) => survey.standing[task] && survey.makesRun(survey.causes[task]));
+    yield reviewedTasks(database, run.id, running).map(({ task, input, relisted }) => ({
+      task,
+      input: relisted ?? input,
+      cause: survey.causes[task],
+    }));
+  }
+}

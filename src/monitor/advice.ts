@@ -1,0 +1,142 @@
+/** Where the time of a run that is over went, and the one change that would have saved the largest share of it. */
+
+import { printable } from '../model/bytes.ts';
+import type { Digest } from '../model/digest.ts';
+import { shellWord } from '../model/quote.ts';
+import type { RunSpec } from '../model/run.ts';
+import { isBatch } from '../model/site.ts';
+import { formatCount, formatDuration, formatSeconds, HOUR_MS, plural, SECOND_MS } from '../model/units.ts';
+import { type Hours, type Overview, USES } from '../model/views.ts';
+
+/** A change that saves less is not worth naming. */
+const LEAST_SHARE = 0.1;
+const LEAST_MS = 3 * SECOND_MS;
+
+export interface Facts
+  extends Pick<Overview, 'status' | 'hours' | 'spread' | 'failures' | 'sites' | 'pilotCount' | 'elapsedMs'> {
+  digest: Digest;
+  spec: RunSpec;
+  /** A coordinator died, and some of its workers were not heard from again. */
+  wasOrphaned: boolean;
+}
+
+type Option = [share: number, advice: string];
+
+const percent = (share: number): string => `${Math.round(100 * share)}%`;
+const totalOf = (hours: Hours): number => USES.reduce((sum, use) => sum + hours[use], 0);
+
+export function accountOf({ hours, pilotCount, digest, status, wasOrphaned }: Facts): string {
+  const seconds = Object.values(digest.verdicts).reduce((sum, verdict) => sum + verdict.seconds, 0);
+  if (!hours)
+    return `Its tasks took ${formatSeconds(seconds)} in all. The pilots were those of ${status.pool ? `pool ${status.pool}` : 'a script'}, so their time is not the run's.`;
+  const total = totalOf(hours);
+  if (total === 0) return 'No pilot started, so it used no pilot-hours.';
+  const amount =
+    total >= 0.1
+      ? `${formatCount(Number(total.toFixed(total < 10 ? 1 : 0)))} pilot-hours`
+      : `${formatDuration(total * HOUR_MS)} of pilot time`;
+  return `Its ${plural(pilotCount, 'pilot')} used ${amount}: ${USES.map((use) => `${percent(hours[use] / total)} ${use}`).join(', ')}.${wasOrphaned ? ' What they used after their coordinator died is not known.' : ''}`;
+}
+
+function forIdleness({ digest, spread, elapsedMs, spec, status, hours, pilotCount }: Facts, idle: number): Option {
+  const [slowest] = digest.slowest;
+  const median = spread?.medianSeconds ?? 0;
+  const tailMs = digest.lastEndMs - digest.lastStartMs;
+  const last = digest.slowest.find(({ endMs }) => endMs >= digest.lastEndMs - SECOND_MS / 10);
+  if (last && last.seconds > 3 * median && tailMs > LEAST_SHARE * elapsedMs) {
+    const cure = spec.speculate
+      ? 'Split it up'
+      : 'If its worker was slow, --speculate repeats it elsewhere; if it is simply long, split it up';
+    return [
+      Math.max(idle, tailMs / elapsedMs),
+      `The run waited ${formatDuration(tailMs)} for its last tasks: task ${last.task} took ${formatSeconds(last.seconds)}, against a median of ${formatSeconds(median)}. ${cure}, or start it first with --priority.`,
+    ];
+  }
+  if (spread && median < 0.005)
+    return [
+      idle,
+      `Half the tasks take under ${formatSeconds(Math.max(median, 0.001))}, which is about what it costs to hand one out. Give each more to do, as with -N.`,
+    ];
+  const asked = (['gpus', 'memory', 'cpus'] as const).find((what) => spec.wants?.[what]);
+  if (asked && status.tasks.total > pilotCount)
+    return [
+      idle,
+      `Workers stood ${percent(idle)} idle. Each task's --${asked} limits how many fit at once: ask for less, or for what divides a worker evenly.`,
+    ];
+  const useful = Math.max(1, Math.ceil(100 * (1 - idle)));
+  const few =
+    slowest && hours && status.tasks.total > 0
+      ? `${useful}% as many would have done the work`
+      : 'they had nothing to do';
+  return [
+    idle,
+    `Slots stood idle for ${percent(idle)} of the pilots' time: ${few}. Lower --workers or -j, or let --deadline choose.`,
+  ];
+}
+
+function optionsOf(facts: Facts): Option[] {
+  const { hours, digest, sites, elapsedMs, spec, status, wasOrphaned } = facts;
+  const total = hours ? totalOf(hours) : 0;
+  const share = (use: keyof Hours): number => (hours && total > 0 ? hours[use] / total : 0);
+  const secondsOf = (verdict: 'lost' | 'interrupted' | 'superseded' | 'failed' | 'done'): number =>
+    digest.verdicts[verdict]?.seconds ?? 0;
+  const [worst] = (['interrupted', 'lost', 'superseded'] as const).toSorted((a, b) => secondsOf(b) - secondsOf(a));
+  const cures = {
+    interrupted: `attempts that were stopped part of the way. ${status.state !== 'cancelled' && sites.some(({ type }) => isBatch(type)) ? 'Give a longer --walltime, or have tasks checkpoint' : 'A task that checkpoints keeps its progress'}`,
+    lost: 'workers that vanished. "drover logs --pilot ID" may say why; if it was memory, ask for it with --memory',
+    superseded: 'attempts that another overtook. Without --speculate, the run would cost less and take longer',
+  };
+  const [slowSite] = sites.toSorted((a, b) => (b.waitMs ?? 0) - (a.waitMs ?? 0));
+  const firstWaitMs = Math.min(...sites.map(({ waitMs }) => waitMs ?? Infinity));
+  const { cpuSeconds, seconds } = digest.measured;
+  const isWaiting = seconds > 10 && cpuSeconds < 0.3 * seconds && !spec.wants?.gpus && !spec.wants?.memory;
+  const options: (Option | false | undefined)[] = [
+    hours !== null && forIdleness(facts, share('idle')),
+    [
+      share('starting'),
+      `Starting took ${percent(share('starting'))} of the pilots' time. Make --setup faster, or have fewer pilots each do more, with a lower --workers or a longer --walltime.`,
+    ],
+    [
+      share('lost'),
+      `${percent(share('lost'))} of the pilots' time went to ${secondsOf(worst ?? 'lost') > 0 ? cures[worst ?? 'lost'] : wasOrphaned ? 'tasks whose coordinator died. With --detach, it outlasts the terminal' : 'pilots that never became workers. "drover doctor", with the same --on and --setup, names the step that fails'}.`,
+    ],
+    [
+      secondsOf('failed') / (secondsOf('failed') + secondsOf('done')) || 0,
+      `Attempts that then failed took ${formatSeconds(secondsOf('failed'))}, and each was run again. "drover logs" has their output.`,
+    ],
+    slowSite &&
+      firstWaitMs < Infinity && [
+        Math.min(0.99, firstWaitMs / elapsedMs),
+        `Pilots waited ${formatDuration(slowSite.waitMs ?? 0)} in the queue of ${slowSite.name}, in a run of ${formatDuration(elapsedMs)}. A shorter --walltime often starts sooner, and --fallback works elsewhere meanwhile.`,
+      ],
+    // It ranks low, since the tasks may be waiting for something that more of them would only share.
+    isWaiting && [
+      LEAST_SHARE + 0.1 * share('working'),
+      `Tasks used ${percent(cpuSeconds / seconds)} of a CPU each. If they wait for a disk or the network, run more at once, as with -j 300%${status.pool ? ' on "drover serve"' : ''}.`,
+    ],
+  ];
+  return options.flatMap((option) => (option ? [option] : []));
+}
+
+/** Failures come before anything that is only slow. */
+export function adviceFor(facts: Facts): string {
+  const { failures, status, elapsedMs, hours } = facts;
+  const [common] = failures;
+  if (common) {
+    const count =
+      common.count === status.tasks.failed
+        ? plural(common.count, 'task')
+        : `${formatCount(common.count)} of the ${formatCount(status.tasks.failed)} that failed`;
+    return `Mend what stopped ${count} (${printable(common.message, 160)}), and then use "drover resume ${shellWord(status.run)} --failed".`;
+  }
+  if (status.merge?.state === 'failed')
+    return `Mend the merge (${printable(status.merge.message ?? '', 160)}), and then use "drover resume ${shellWord(status.run)}".`;
+  if (elapsedMs < LEAST_MS) return 'None: it was over in moments.';
+  if (hours && totalOf(hours) === 0)
+    return `No pilot left the queue in ${formatDuration(elapsedMs)}. Try another --queue or a shorter --walltime, or let --fallback work elsewhere meanwhile.`;
+  const [[share, advice] = [0, '']] = optionsOf(facts).toSorted(([a], [b]) => b - a);
+  if (share >= LEAST_SHARE) return advice;
+  return hours
+    ? 'Nothing was wasted that is worth a change. Only more pilots, by --workers, or faster tasks would end it sooner.'
+    : 'None that shows in its tasks.';
+}

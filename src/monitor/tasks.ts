@@ -1,0 +1,223 @@
+/** Finding tasks, and what is shown of each. */
+import { setImmediate } from 'node:timers/promises';
+import { parseCommand } from '../inputs/placeholders.ts';
+import { STREAMS } from '../model/attempt.ts';
+import { printable } from '../model/bytes.ts';
+import { OTHER_FAILURES } from '../model/digest.ts';
+import { DroverError } from '../model/errors.ts';
+import { type Input, type InputShape, membersOf, textOf, wordsOf } from '../model/input.ts';
+import { abridged, folded, startOf } from '../model/labels.ts';
+import { stepsOf, taskLineOf } from '../model/tasks.ts';
+import { render } from '../model/template.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { isTagged, jsonOfValue } from '../model/value.ts';
+import type { AttemptOutput, AttemptView, TaskPage, TaskQuery, TaskRow } from '../model/views.ts';
+import { wasStopped } from '../results/status.ts';
+import { describeWork } from '../server/spec.ts';
+import { failureOfResult, readDigest } from '../store/digests.ts';
+import { endOf } from '../store/output.ts';
+import { firstPosition, type Pool, type Result, type StoredRun } from '../store/queries.ts';
+import { attemptsOfTasks, lastAttemptOf, ROWS_PER_STEP, searchTasks, storedSizesOf, taskOf } from '../store/scans.ts';
+import { asPrinted } from './screen.ts';
+
+const MAX_LABEL_CHARS = 200;
+const MAX_TEXT_CHARS = 1000;
+
+/** A row of a table is shown with the names of its columns. */
+function textOfInput(input: Input, shape: InputShape): string {
+  const cells = shape.json || shape.tasks || shape.grouped ? [] : membersOf(input);
+  const named = cells.flatMap(({ name, value }) => (name === undefined ? [] : `${name}=${textOf(value)}`));
+  const text = (named.length > 1 ? named : wordsOf(input, shape)).join(' ');
+  // Python's JSON has an escape for each letter that is not ASCII.
+  return shape.json
+    ? text.replace(/\\(?:\\|u(?!00[0-7])([\da-f]{4}))/gi, (all, hex?: string) =>
+        hex ? String.fromCharCode(Number.parseInt(hex, 16)) : all,
+      )
+    : text;
+}
+
+export function labelOf(input: Input, shape: InputShape): string {
+  return abridged(printable(abridged(textOfInput(input, shape), MAX_LABEL_CHARS), Infinity), MAX_LABEL_CHARS);
+}
+
+type UnderWay = { task: number; worker: string; startedAtMs?: number | null };
+
+export class TaskFinder {
+  readonly #pool: Pool;
+  readonly #run: StoredRun;
+  readonly #running: Map<number, UnderWay>;
+
+  constructor(pool: Pool, run: StoredRun, running: UnderWay[]) {
+    this.#pool = pool;
+    this.#run = run;
+    this.#running = new Map(running.map((attempt) => [attempt.task, attempt]));
+  }
+
+  rowOf(result: Result): TaskRow {
+    const { task, input, attempts, error, state: stored } = result;
+    const { shape } = this.#run.spec;
+    const isOpen = stored === 'waiting';
+    const state = !isOpen
+      ? stored
+      : this.#running.has(task)
+        ? 'running'
+        : wasStopped(this.#run)
+          ? 'cancelled'
+          : 'waiting';
+    const { worker = null, startedAtMs = null } = this.#running.get(task) ?? {};
+    const hasFailed = stored === 'failed' || (state === 'waiting' && result.verdict === 'failed');
+    const failure = hasFailed ? failureOfResult(this.#pool, shape, result) : undefined;
+    return {
+      task,
+      label: labelOf(input, shape),
+      state,
+      attempts: attempts + Number(state === 'running'),
+      worker: isOpen ? worker : result.worker,
+      seconds: isOpen ? startedAtMs && Math.max(0, Date.now() - startedAtMs) / SECOND_MS : result.seconds,
+      error: failure?.message ?? (stored === 'skipped' ? error && startOf(error, MAX_TEXT_CHARS) : null),
+      failure: isOpen ? null : (failure?.key ?? null),
+    };
+  }
+
+  /** In input order. */
+  async find({ state, text = '', failure, from = 0 }: TaskQuery, most: number): Promise<TaskPage> {
+    const pool = this.#pool;
+    const { id, listedTo, total } = this.#run;
+    const first = firstPosition(pool, id) ?? listedTo;
+    const wanted = failure === undefined ? state : 'failed';
+    const sought = folded(text.trim());
+    const stored = wanted === 'running' || wanted === 'cancelled' ? 'waiting' : wanted;
+    const search = {
+      state: stored,
+      text: sought,
+      task: /^#?\d+$/.test(sought) ? Number(sought.replace('#', '')) : 0,
+    };
+    const listed = new Set(
+      failure === OTHER_FAILURES ? readDigest(pool, this.#run).failures.map(({ key }) => key) : [],
+    );
+    const has = (shown: string | null): boolean => shown !== null && folded(shown).includes(sought);
+    const matches = (row: TaskRow, input: Input): boolean =>
+      (row.task === search.task || has(row.error) || has(textOfInput(input, this.#run.spec.shape))) &&
+      (wanted ?? row.state) === row.state &&
+      (failure === undefined ||
+        (failure === OTHER_FAILURES ? !listed.has(row.failure ?? '') : row.failure === failure));
+    const tasks: TaskRow[] = [];
+    const isEmpty = wanted !== undefined && wanted !== stored && (wanted === 'cancelled') !== wasStopped(this.#run);
+    if (wanted === 'running') return this.#findRunning(matches, from, most);
+    let toPass = from;
+    let position: number | undefined = isEmpty || total === 0 ? undefined : first;
+    while (position !== undefined && position < listedTo) {
+      const to: number = Math.min(listedTo, position + ROWS_PER_STEP);
+      const found = searchTasks(pool, id, position, to, search, most + 1);
+      for (const result of found) {
+        const row = this.rowOf(result);
+        if (!matches(row, result.input) || toPass-- > 0) continue;
+        if (tasks.length === most) return { tasks, next: from + most };
+        tasks.push(row);
+      }
+      position = found.length > 0 ? (found.at(-1)?.position ?? to) + 1 : this.#nextPosition(to);
+      await setImmediate();
+    }
+    return { tasks, next: null };
+  }
+
+  /** Of a task that has ended, or of one that is running. */
+  async outputOf(result: Result | undefined, ticket: number, mostBytes: number): Promise<AttemptOutput> {
+    const sizes = result?.verdict === 'lost' || !result ? storedSizesOf(this.#pool, ticket) : result;
+    const output: AttemptOutput = {
+      isKept: result?.outputKept !== 0,
+      result: result?.verdict === 'done' && result.result !== null ? previewOf(result.result, mostBytes) : null,
+      stdout: { text: '', omitted: 0 },
+      stderr: { text: '', omitted: 0 },
+    };
+    for (const stream of output.isKept ? STREAMS : []) {
+      const [bytes, tail] = [sizes[`${stream}Bytes`], Buffer.from(result?.[`${stream}TailHex`] ?? '', 'hex')];
+      const end = endOf(this.#pool, { ticket, stream, bytes, tail }, mostBytes);
+      output[stream] = { ...(await asPrinted(end.toString())), omitted: Math.max(0, bytes - end.length) };
+    }
+    return output;
+  }
+
+  /** Tasks that have made only one attempt need no search for it. */
+  async historiesOf(results: Result[]): Promise<Map<number, Result[]>> {
+    const isSingle = ({ id, attempt, attempts }: Result): boolean =>
+      attempts === 0 || (id > 0 && attempt === 1 && attempts === 1);
+    const histories = new Map(
+      results.map((result) => [result.task, isSingle(result) && result.id > 0 ? [result] : []]),
+    );
+    const others = results.flatMap((result) => (isSingle(result) ? [] : result.task));
+    for (let id = 0, last = others.length > 0 ? lastAttemptOf(this.#pool) : 0; id < last; id += ROWS_PER_STEP) {
+      for (const attempt of attemptsOfTasks(this.#pool, this.#run.id, id, others))
+        histories.get(attempt.task)?.push(attempt);
+      await setImmediate();
+    }
+    return histories;
+  }
+
+  /** A task's own variables are left out, since they may be secret. */
+  commandOf({ input, task, slot }: Result): string | null {
+    const { spec } = this.#run;
+    try {
+      const text = spec.function
+        ? `${describeWork(spec)}(${jsonOfValue(input)})`
+        : spec.shape.tasks
+          ? stepsOf({ ...taskLineOf(input), env: {} })
+              .map((step) => step.text)
+              .join('\n')
+          : render(
+              parseCommand(spec.command, spec.shape, () => {}),
+              { input, task, slot: slot ?? 1 },
+            );
+      return text.toWellFormed();
+    } catch (error) {
+      if (error instanceof DroverError) return null;
+      throw error;
+    }
+  }
+
+  #findRunning(matches: (row: TaskRow, input: Input) => boolean, from: number, most: number): TaskPage {
+    const tasks: TaskRow[] = [];
+    for (const number of [...this.#running.keys()].toSorted((a, b) => a - b)) {
+      const result = taskOf(this.#pool, this.#run.id, number);
+      if (result && matches(this.rowOf(result), result.input)) tasks.push(this.rowOf(result));
+      if (tasks.length > from + most) return { tasks: tasks.slice(from, -1), next: from + most };
+    }
+    return { tasks: tasks.slice(from), next: null };
+  }
+
+  /** Listings lie far apart. */
+  #nextPosition(from: number): number | undefined {
+    const sql = 'SELECT min(position) FROM tasks WHERE run = ? AND position >= ?';
+    return Number(this.#pool.read((database) => database.value(sql, this.#run.id, from))) || undefined;
+  }
+}
+
+/** A JavaScript value cannot be decoded if it was cut off where it was read. */
+function previewOf(value: string, mostChars: number): string {
+  if (isTagged(value) && !value.endsWith('}')) return '(a value too large to show here; "drover results" prints it)';
+  return startOf(jsonOfValue(value), mostChars);
+}
+
+export function attemptViewOf({
+  ticket,
+  attempt,
+  verdict,
+  worker,
+  slot,
+  startedAtMs,
+  seconds,
+  cpuSeconds,
+  error,
+}: Result): AttemptView {
+  return {
+    ticket,
+    attempt,
+    verdict: verdict ?? 'lost',
+    worker,
+    slot,
+    startedAtMs,
+    seconds,
+    cpuSeconds,
+    error: error && startOf(error, MAX_TEXT_CHARS),
+  };
+}

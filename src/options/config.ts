@@ -1,0 +1,192 @@
+/** drover.toml: the user's own, and on top of it the working folder's or the one that `--config` names. */
+import { dirname, join, resolve } from 'node:path';
+import { closest } from 'fastest-levenshtein';
+import { parse, TomlError } from 'smol-toml';
+import { printable } from '../model/bytes.ts';
+import { codeOf, DroverError, messageOf, usageError } from '../model/errors.ts';
+import { SITE_TYPES, type SiteDefinition, type WhereOptions } from '../model/site.ts';
+import { moveHome } from '../store/layout.ts';
+import { readSettings } from '../system/files.ts';
+import { homeFolder } from '../system/home.ts';
+import { WHERE_OPTIONS } from './site-options.ts';
+import { expandHome, oneOf } from './values.ts';
+
+const FILE_NAME = 'drover.toml';
+
+type Table = Record<string, unknown>;
+type Draft = WhereOptions & Partial<SiteDefinition> & { source: string };
+
+const snakeCase = (key: string): string => key.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
+const SITE_KEYS = new Map(
+  WHERE_OPTIONS.filter(({ key }) => key !== 'on').flatMap((option) =>
+    (option.key.endsWith('Arg') ? [`${option.key}s`, option.key] : [option.key]).map(
+      (key) => [snakeCase(key), option] as const,
+    ),
+  ),
+);
+const OTHER_NAMES: Record<string, string> = {
+  j: 'slots',
+  jobs: 'slots',
+  partition: 'queue',
+  time: 'walltime',
+  cores: 'cpus',
+  mem: 'memory',
+};
+
+const isTable = (value: unknown): value is Table =>
+  typeof value === 'object' && value !== null && !Array.isArray(value) && !(value instanceof Date);
+
+function filesOf(given: string | undefined, folder: string): ConfigFile[] {
+  const home = homeFolder();
+  const own = process.env.XDG_CONFIG_HOME || (home && join(home, '.config'));
+  return [
+    own ? ConfigFile.open(join(own, 'drover', FILE_NAME), false) : undefined,
+    ConfigFile.open(resolve(folder, given ?? FILE_NAME), given !== undefined),
+  ].flatMap((file) => file ?? []);
+}
+
+export function loadSites(given: string | undefined, folder: string): Record<string, SiteDefinition> {
+  const drafts = new Map<string, Draft>();
+  for (const file of filesOf(given, folder)) file.readSites(drafts);
+  const sites = [...drafts].map(([name, draft]): [string, SiteDefinition] => {
+    const type = draft.type ?? SITE_TYPES.find((candidate) => candidate === name);
+    if (type) return [name, { ...draft, type }];
+    throw usageError(
+      `${draft.source}: the site ${name} has no type`,
+      `Add type = "slurm", or another of ${SITE_TYPES.join(', ')}.`,
+    );
+  });
+  return Object.fromEntries(sites);
+}
+
+/** From here on, runs are kept in its `home`. A mistake in a site must not keep anyone from cancelling a run. */
+export function useConfig(given: string | undefined): void {
+  moveHome(
+    filesOf(given, '.')
+      .map((file) => file.readHome())
+      .findLast(Boolean),
+  );
+}
+
+class ConfigFile {
+  readonly #path: string;
+  readonly #text: string;
+
+  static open(path: string, isRequired: boolean): ConfigFile | undefined {
+    try {
+      return new ConfigFile(path, new TextDecoder().decode(readSettings(path)));
+    } catch (error) {
+      if (!isRequired && ['ENOENT', 'ENOTDIR', 'EACCES'].includes(codeOf(error) ?? '')) return undefined;
+      throw usageError(`cannot read ${printable(path, 300)}: ${messageOf(error)}`);
+    }
+  }
+
+  constructor(path: string, text: string) {
+    this.#path = path;
+    // The parser would keep Windows's line ends in a string of several lines, where a shell takes them for text.
+    this.#text = text.replaceAll('\r\n', '\n');
+  }
+
+  readHome(): string | undefined {
+    const { home } = this.#parse();
+    if (home === undefined || typeof home === 'string') return home && resolve(dirname(this.#path), expandHome(home));
+    throw usageError(`${this.#placeOf('home')}: home must be a path in quotes`);
+  }
+
+  /** Lays its sites over the drafts, key by key. */
+  readSites(drafts: Map<string, Draft>): void {
+    const { home: _home, sites = {}, ...rest } = this.#parse();
+    for (const key of Object.keys(rest)) {
+      const hint =
+        SITE_KEYS.has(key) || key === 'type'
+          ? 'It belongs in a table such as [sites.cluster].'
+          : key === 'on'
+            ? 'Sites are chosen with --on.'
+            : isTable(rest[key]) && !/^sit/i.test(key)
+              ? `Did you mean [sites.${key}]?`
+              : `Did you mean ${closest(key, ['home', 'sites'])}?`;
+      throw usageError(`${this.#placeOf(key)}: there is no key "${printable(key)}"`, hint);
+    }
+    for (const [name, table] of isTable(sites) ? Object.entries(sites) : [['sites', sites] as const]) {
+      const source = this.#placeOf(name);
+      if (!isTable(table))
+        throw usageError(`${source}: each site needs a table of its own`, 'Begin it with [sites.NAME].');
+      if (!/^[A-Za-z][\w-]{0,39}$/.test(name)) {
+        throw usageError(
+          `${source}: "${printable(name)}" cannot name a site`,
+          'Use up to 40 letters, digits, - and _, the first a letter.',
+        );
+      }
+      drafts.set(name, { ...drafts.get(name), ...this.#siteOf(name, table), source });
+    }
+  }
+
+  #parse(): Table {
+    try {
+      const table = parse(this.#text);
+      // In a comment, such a byte does no harm.
+      if (!JSON.stringify(table).includes('\uFFFD')) return table;
+      const line = this.#text.split('\n').findIndex((text) => /^[^#]*\uFFFD/.test(text)) + 1;
+      throw usageError(`${this.#path}${line ? `:${line}` : ''}: this is not UTF-8 text`, 'Save the file as UTF-8.');
+    } catch (error) {
+      if (!(error instanceof TomlError)) throw error;
+      const problem = error.message.split('\n')[0]?.replace('Invalid TOML document: ', '');
+      const line = this.#text.split('\n')[error.line - 1] ?? '';
+      throw new DroverError('USAGE', `${this.#path}:${error.line}:${error.column}: this is not TOML: ${problem}`, {
+        detail: printable(line, 200),
+        hint: line.includes('\\')
+          ? "Text with a backslash goes in single quotes, as in setup = 'echo a\\b'."
+          : 'Save the file as UTF-8, and put text and durations in straight quotes, as in walltime = "2h".',
+      });
+    }
+  }
+
+  #siteOf(name: string, table: Table): Omit<Draft, 'source'> {
+    const site: Omit<Draft, 'source'> = {};
+    for (const [key, value] of Object.entries(table)) {
+      const place = this.#placeOf(key, name);
+      const option = SITE_KEYS.get(key);
+      if (!option && key !== 'type') {
+        const spelled = key.toLowerCase().replaceAll('-', '_');
+        const meant = OTHER_NAMES[spelled] ?? closest(spelled, ['type', ...SITE_KEYS.keys()]);
+        const hint = key === 'home' ? 'It belongs above the first table.' : `Did you mean ${meant}?`;
+        throw usageError(`${place}: there is no key "${printable(key)}" in [sites.${name}]`, hint);
+      }
+      try {
+        for (const item of option?.repeats && Array.isArray(value) ? value : [value]) {
+          const text = textOf(item);
+          if (option) option.apply(site, text, dirname(this.#path));
+          else site.type = oneOf(...SITE_TYPES)(text);
+        }
+      } catch (error) {
+        if (!(error instanceof DroverError)) throw error;
+        const problem = `${place}: ${key} in [sites.${name}]: ${error.message}`;
+        // The file may be on a cluster that is not this one.
+        if (key === 'submit_file') site.problem = problem;
+        else throw usageError(problem, error.hint);
+      }
+    }
+    return site;
+  }
+
+  /** The parser keeps no positions, so the key is looked for in the text. */
+  #placeOf(key: string, site?: string): string {
+    const lines = this.#text.split('\n').map((line) => line.replace(/#.*/, '').split(/[\s=[\]."'{},]+/));
+    const from = site === undefined ? 0 : lines.findIndex((words) => words.includes('sites') && words.includes(site));
+    const texts = this.#text.split('\n');
+    const at = lines.findIndex(
+      (words, index) =>
+        index >= from &&
+        (words.find(Boolean) === key || (/^\s*(?:\[|sites)/.test(texts[index] ?? '') && words.includes(key))),
+    );
+    return at < 0 ? this.#path : `${this.#path}:${at + 1}`;
+  }
+}
+
+function textOf(value: unknown): string {
+  if (typeof value === 'string' || typeof value === 'number' || typeof value === 'boolean') return String(value);
+  // TOML takes a bare 02:00:00 for a time of day.
+  const clock = value instanceof Date ? /^(\d\d:\d\d:\d\d)\.000$/.exec(value.toISOString())?.[1] : undefined;
+  if (clock !== undefined) return clock;
+  throw usageError(`it takes one value, not a ${Array.isArray(value) ? 'list' : isTable(value) ? 'table' : 'date'}`);
+}

@@ -1,0 +1,108 @@
+/** How runs stand, read from their stores. None of this needs, or disturbs, a coordinator. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { DroverError } from '../model/errors.ts';
+import { openOf } from '../model/run.ts';
+import { isBatch } from '../model/site.ts';
+import type { RunState, RunStatus } from '../model/views.ts';
+import { describeWork } from '../server/spec.ts';
+import { folderOfRun, storedRuns } from '../store/layout.ts';
+import { liveOwner, type Owner } from '../store/owner.ts';
+import { findRun, type Pool, pilotsOf, type StoredRun } from '../store/queries.ts';
+import { Reader } from '../store/reader.ts';
+import { noSuchRun, resolveName } from './names.ts';
+
+const POLL_MS = 200;
+
+export type { RunStatus };
+
+export function wasStopped({ ending }: Pick<StoredRun, 'ending'>): boolean {
+  return ending?.kind === 'cancelled' || ending?.kind === 'halted';
+}
+
+function mergeOf({ spec, merge }: StoredRun): RunStatus['merge'] {
+  if (!spec.reduce) return null;
+  const { state = 'pending', files = [], message = null } = merge ?? {};
+  return { state, files: state === 'pending' ? [] : files, message };
+}
+
+function stateOf(run: StoredRun, live: boolean): RunState {
+  const { ending, inputComplete, total, done } = run;
+  const merged = mergeOf(run)?.state ?? 'done';
+  if (live && (ending === null || (ending.kind === 'finished' && merged === 'pending'))) return 'running';
+  if (ending?.kind === 'halted') return 'failed';
+  if (inputComplete && openOf(run) === 0 && ending?.kind !== 'badInput' && merged !== 'pending')
+    return done === total && merged === 'done' ? 'done' : 'failed';
+  return ending?.kind === 'cancelled' ? 'cancelled' : 'interrupted';
+}
+
+export function statusOf(pool: Pool, name: string, owner: Owner | undefined): RunStatus {
+  const run = findRun(pool, name);
+  if (!run) throw noSuchRun(name);
+  const { total, done, failed, skipped, spec } = run;
+  const activity = owner ? run.activity : null;
+  const open = openOf(run);
+  const running = Math.min(open, activity?.running ?? 0);
+  const cancelled = wasStopped(run) ? open : 0;
+  return {
+    run: name,
+    state: stateOf(run, owner !== undefined),
+    tasks: { total, waiting: open - running - cancelled, running, done, failed, cancelled, skipped },
+    inputComplete: run.inputComplete === 1,
+    waitingFor: activity?.waitingFor ?? null,
+    leftMs: activity?.leftMs ?? null,
+    ending: run.ending,
+    merge: mergeOf(run),
+    deadline: spec.deadline ? new Date(spec.deadline.dueAtMs).toISOString() : null,
+    command: describeWork(spec),
+    folder: spec.folder,
+    startedAt: new Date(run.startedAtMs).toISOString(),
+    updatedAt: new Date(run.updatedAtMs).toISOString(),
+    coordinator: owner ? { host: owner.host, pid: owner.pid } : null,
+    pool: spec.pool ?? null,
+    pilots: pilotsOf(pool, 'unended').map(({ id, site, siteType, state, job, reason }) => ({
+      id,
+      site,
+      batch: isBatch(siteType),
+      state,
+      job: isBatch(siteType) ? job : null,
+      reason,
+    })),
+  };
+}
+
+export function runStatus(typed: string | undefined): RunStatus {
+  const name = resolveName(typed);
+  const reader = new Reader(folderOfRun(name));
+  try {
+    // The owner is looked for first. If there is none by then, what is read next is final.
+    return statusOf(reader, name, liveOwner(reader.folder));
+  } finally {
+    reader.refresh();
+  }
+}
+
+/** Every stored run, the latest first. One that cannot be read is passed to `unreadable`. */
+export function listRuns(unreadable: (error: DroverError) => void): RunStatus[] {
+  return storedRuns().flatMap(({ name }) => {
+    try {
+      return [runStatus(name)];
+    } catch (error) {
+      if (!(error instanceof DroverError)) throw error;
+      if (error.code === 'STORE') unreadable(error);
+      return [];
+    }
+  });
+}
+
+/** The status now and then, until no coordinator is at work. */
+export async function* watchRun(typed: string | undefined, signal?: AbortSignal): AsyncGenerator<RunStatus> {
+  const name = resolveName(typed);
+  for (;;) {
+    const sinceMs = performance.now();
+    const status = runStatus(name);
+    const tookMs = performance.now() - sinceMs;
+    yield status;
+    if (!status.coordinator) return;
+    await sleep(Math.max(POLL_MS, 20 * tookMs), undefined, { signal });
+  }
+}

@@ -1,0 +1,211 @@
+/** One run on a coordinator, as the command line and the library both follow it. */
+import type { Coordinator } from '../coordinator/coordinator.ts';
+import type { LiveRun, RunOptions, Work } from '../coordinator/live-run.ts';
+import { Prerequisites } from '../coordinator/prerequisites.ts';
+import { Tracker } from '../coordinator/tracker.ts';
+import { parsePlain } from '../inputs/placeholders.ts';
+import { invariant } from '../model/errors.ts';
+import type { Activity, Ending, OutputSpec, Recipe, RunId, Totals } from '../model/run.ts';
+import type { Template } from '../model/template.ts';
+import { Feed, type Value } from '../results/feed.ts';
+import type { Report } from '../results/reports.ts';
+import { type RunStatus, statusOf } from '../results/status.ts';
+import { stagingRecipe } from '../staging/patterns.ts';
+import type { Ledger } from '../store/ledger.ts';
+import { attemptsAfter, earlierOf, findRun } from '../store/queries.ts';
+import { Merger } from './merge/merger.ts';
+import { declarationsOf } from './spec.ts';
+
+export interface JobOptions extends Omit<RunOptions, 'recipe'> {
+  name: string;
+  /** For a function, it only shows an input. */
+  template: Template;
+  environment: NodeJS.ProcessEnv;
+  /** It has a store of its own, and may be continued. */
+  isKept: boolean;
+}
+
+export interface Progress extends Totals {
+  inputOpen: boolean;
+  /** Attempts that have ended in this process, which is what a rate is measured by. */
+  ended: number;
+  /** All its tasks have ended, and their results are being merged. */
+  isMerging: boolean;
+  /** Undefined once the run has ended. */
+  activity: Activity | undefined;
+}
+
+export function workOf(
+  { name, spec, template, code, environment }: Pick<JobOptions, 'name' | 'spec' | 'template' | 'code' | 'environment'>,
+  checkpoints: () => string,
+  notify: (message: string) => void,
+): Work {
+  const env = Object.entries(spec.env).flatMap(([key, given]) => {
+    const value = given ?? environment[key];
+    if (value === undefined) {
+      notify(
+        `BASH_FUNC_${key}%%` in process.env
+          ? `--env ${key} is a function, which local tasks have anyway; for other sites, define and export it in --setup`
+          : `--env ${key} is not set here, so tasks do not get it`,
+      );
+    }
+    return value === undefined ? [] : [[key, value] as const];
+  });
+  const { workdir, timeoutMs, output, pipefail, background } = spec;
+  const work = spec.function
+    ? { kind: 'function' as const, code: code?.id ?? null, isTable: !spec.shape.json, ...spec.function }
+    : { kind: 'command' as const, template, checkpoints: checkpoints(), pipefail, background };
+  return {
+    code,
+    recipe: {
+      name,
+      work,
+      workdir,
+      ownWorkdir: spec.ownWorkdir ? parsePlain(spec.ownWorkdir, template.shape) : undefined,
+      container: spec.container,
+      mounted: spec.ownWorkdir && workdir.startsWith(`${spec.folder}/`) ? spec.folder : workdir,
+      workdirIsDefault: workdir === spec.folder && !spec.ownWorkdir,
+      staging: stagingRecipe(spec, template.shape),
+      timeoutMs,
+      env: Object.fromEntries(env),
+      eagerOutput: output.lineBuffer,
+    },
+  };
+}
+
+function trackerOf({ store, ledger, spec, notify, isKept }: JobOptions, recipe: Recipe): Tracker | undefined {
+  if (!isKept && !spec.out) return undefined;
+  const prerequisites = new Prerequisites(spec, recipe, declarationsOf(spec), store.settings.secret);
+  return new Tracker({ store, stamps: isKept ? store.stampsOf(ledger.id) : undefined, prerequisites, notify });
+}
+
+export class Job {
+  readonly options: JobOptions;
+  feed: Feed;
+  /** Its own attempts have higher ids. */
+  readonly earlierAttempts: number;
+  readonly #coordinator: Coordinator;
+  readonly #run: LiveRun;
+  readonly #merger: Merger | undefined;
+  #keepOutput: OutputSpec['keepOutput'] = 'all';
+
+  constructor(coordinator: Coordinator, options: JobOptions) {
+    const { store, ledger, spec, notify } = options;
+    this.options = options;
+    this.feed = new Feed(store, ledger, spec.output);
+    this.#coordinator = coordinator;
+    this.earlierAttempts = store.lastAttempt;
+    const work = workOf(options, () => ledger.checkpoints.prefix(), notify);
+    this.#run = coordinator.start({ ...options, ...work, tracker: trackerOf(options, work.recipe) });
+    this.#merger = spec.reduce && new Merger(coordinator, this.#run, spec.reduce);
+  }
+
+  /** Its own and, if it has one, that of its merges. */
+  get ledgers(): Ledger[] {
+    return [this.options.ledger, this.#merger?.run.options.ledger ?? []].flat();
+  }
+
+  get id(): RunId {
+    return this.#run.id;
+  }
+
+  get isOver(): boolean {
+    return this.#run.over && (this.#merger?.isOver ?? true);
+  }
+
+  /** Undefined while it is live, and if a store has failed. */
+  get ending(): Ending | undefined {
+    const merger = this.#merger;
+    if (this.#run.ending?.kind !== 'finished' || !merger) return this.#run.ending;
+    const { state, message } = merger.record;
+    return state === 'failed' ? { kind: 'mergeFailed', message: message ?? undefined } : merger.run.ending;
+  }
+
+  get progress(): Progress {
+    const { store, ledger } = this.options;
+    const ended = store.lastAttempt - this.earlierAttempts;
+    const merges = this.#run.over && !this.isOver ? this.#merger?.run : undefined;
+    const activity = this.#coordinator.activity(merges ?? this.#run);
+    return { ...ledger.totals, inputOpen: ledger.inputOpen, ended, isMerging: merges !== undefined, activity };
+  }
+
+  /** Running tasks are killed, and cost nothing. */
+  stop(ending: Ending): void {
+    for (const run of [this.#run, this.#merger?.run]) if (run && !run.over) this.#coordinator.stop(run, ending);
+  }
+
+  /** For another reader, who is to get every result from the first. */
+  rewind(output: OutputSpec): void {
+    this.feed = new Feed(this.options.store, this.options.ledger, output);
+  }
+
+  async over(): Promise<void> {
+    await this.#run.changed.until(() => this.#run.over);
+    await this.#merger?.ended;
+  }
+
+  /** Pages of reports. If `delivered`, asking for the next page lets `--keep-output` drop the last one's output. */
+  async *reports(delivered: boolean): AsyncGenerator<Report[]> {
+    this.#keepOutput = delivered ? this.options.spec.output.keepOutput : 'all';
+    for await (const page of this.#pages((feed) => feed.next())) {
+      yield page;
+      this.#dropOutput(page);
+    }
+  }
+
+  /** The same, but a call that succeeded and printed nothing may come as just its value. */
+  values(): AsyncGenerator<(Report | Value)[]> {
+    return this.#pages((feed) => feed.nextInBrief());
+  }
+
+  /**
+   * Once a run that is kept is over, this gives its status. It drops what `--keep-output` does not keep of the attempts
+   * before each task's last, and undoes a restart that has ended without an attempt.
+   */
+  conclude(): RunStatus {
+    const { store, ledger, name } = this.options;
+    if (this.#keepOutput !== 'all')
+      store.dropEarlierOutput(ledger.id, this.#keepOutput === 'none' ? ['done', 'failed'] : ['done']);
+    const status = statusOf(store, name, undefined);
+    if (!findRun(store, earlierOf(name))) return status;
+    const isGivenUp = status.ending?.kind !== 'interrupted' && attemptsAfter(store, ledger.id, 0).length === 0;
+    if (isGivenUp) store.takeBack(name);
+    return { ...status, restart: isGivenUp ? 'undone' : 'fruitless' };
+  }
+
+  async *#pages<Item extends Report | Value>(
+    next: (feed: Feed) => Item[] | undefined,
+  ): AsyncGenerator<(Item | Report)[]> {
+    const run = this.#run;
+    const { feed } = this;
+    let outcomes = 0;
+    for (;;) {
+      const page = next(feed);
+      if (page) {
+        for (const { kind } of page) if (kind === 'outcome' || kind === 'value') outcomes++;
+        yield page;
+        // A long backlog of results must not hold up heartbeats.
+        await new Promise((resolve) => setImmediate(resolve));
+      } else if (run.over) break;
+      else await run.changed.next();
+    }
+    const { total } = this.options.ledger.totals;
+    invariant(
+      run.ending?.kind !== 'finished' || outcomes === total,
+      () => `${outcomes} of ${total} outcomes were shown`,
+    );
+    if (run.ending?.kind === 'halted' || run.ending?.kind === 'cancelled') yield* feed.rest();
+    await this.#merger?.ended;
+  }
+
+  #dropOutput(page: Report[]): void {
+    const { store } = this.options;
+    if (this.#keepOutput === 'all' || store.failure) return;
+    const printed = page.flatMap((report) => (report.kind === 'outcome' ? [report.result] : []));
+    store.dropOutput(
+      printed.filter(
+        ({ id, state, outputKept }) => id > 0 && outputKept && (state === 'done' || this.#keepOutput === 'none'),
+      ),
+    );
+  }
+}

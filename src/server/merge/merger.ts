@@ -1,0 +1,302 @@
+/**
+ * Merges a run's results while it goes on. The merges are the tasks of a second run in the same store, each named for
+ * all that goes into it. So they are scheduled, retried and matched on a restart as any tasks are.
+ */
+import { createHash, randomBytes } from 'node:crypto';
+import { existsSync, mkdirSync, statSync } from 'node:fs';
+import { mkdir, rename, rm, writeFile } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
+import type { Coordinator } from '../../coordinator/coordinator.ts';
+import type { LiveRun } from '../../coordinator/live-run.ts';
+import { Prerequisites } from '../../coordinator/prerequisites.ts';
+import { bytesFromText, printable } from '../../model/bytes.ts';
+import { inputError, messageOf } from '../../model/errors.ts';
+import type { InputBatch } from '../../model/input.ts';
+import { type MergeRecord, mergesOf } from '../../model/merge.ts';
+import type { ReduceSpec } from '../../model/run.ts';
+import { formatCount, plural } from '../../model/units.ts';
+import { jsonOfValue } from '../../model/value.ts';
+import { Feed } from '../../results/feed.ts';
+import { lastLinesOf, Reporter } from '../../results/reports.ts';
+import { MergeTree } from '../../scheduler/merging.ts';
+import { type Listed, listSource } from '../../staging/file-set.ts';
+import { mergesFolder } from '../../store/layout.ts';
+import { outputOf } from '../../store/output.ts';
+import { findRun, type Result, resultOfTask, resultsBetween } from '../../store/queries.ts';
+import { OWNER_ONLY_FOLDER, readIfThere, replaceFile } from '../../system/files.ts';
+import { essenceOf } from '../../system/stamps.ts';
+import { areIntact, pathsOf, placeParts, strayParts } from './parts.ts';
+import { MERGE_SHAPE, type MergeMember, mergeRunOf } from './reduce.ts';
+
+/** A file, or else what a task printed. `id` changes when its content may have. */
+interface Node {
+  id: string;
+  name: string;
+  path?: string;
+  task?: number;
+  isMerge?: true;
+}
+
+const ONLY_OUTPUTS =
+  'no task printed anything. --reduce merges what tasks print, or the files that they --return; --out gives it no file';
+const UNMERGED: MergeRecord = { state: 'pending', files: [], message: null, hash: null, written: [] };
+
+export class Merger {
+  readonly run: LiveRun;
+  /** Resolves when nothing more will be merged or stored. */
+  readonly ended: Promise<void>;
+  isOver = false;
+  record: MergeRecord;
+  readonly #coordinator: Coordinator;
+  readonly #main: LiveRun;
+  readonly #reduce: ReduceSpec;
+  readonly #folder: string;
+  readonly #earlier: MergeRecord;
+  readonly #prerequisites: Prerequisites;
+  #code = '';
+  #inputBytes = 0;
+  #plan: { hash: string; parts: Node[]; isSplit: boolean } | 'unchanged' | undefined;
+
+  constructor(coordinator: Coordinator, main: LiveRun, reduce: ReduceSpec) {
+    const { store, ledger: tasks, spec, recipe } = main.options;
+    const ledger = store.openRun(mergesOf(recipe.name), { ...spec, shape: MERGE_SHAPE });
+    ledger.keepDigest(store);
+    this.#coordinator = coordinator;
+    this.#main = main;
+    this.#reduce = reduce;
+    this.#folder = mergesFolder(store.folder, ledger.id);
+    this.#earlier = findRun(store, recipe.name)?.merge ?? UNMERGED;
+    tasks.saveMerge((this.record = { ...this.#earlier, state: 'pending', message: null }));
+    // A worker knows a merge by a run that this coordinator may call otherwise.
+    ledger.forgetHeld();
+    const indexed = ledger.beginListing({ keyOf: (input) => input });
+    const stopped = new AbortController();
+    const merges = mergeRunOf(spec, recipe, reduce, this.#folder, ledger.checkpoints.prefix());
+    this.#prerequisites = new Prerequisites(merges.spec, merges.recipe, {}, '');
+    this.run = coordinator.start({
+      ...merges,
+      store,
+      ledger,
+      stopped,
+      code: null,
+      isNeverAdopted: true,
+      notify: () => {},
+      input: { batches: this.#merges(indexed, stopped.signal), readAhead: 'finite' },
+      parcels: { common: () => main.shipping.list('common', undefined), own: (input) => this.#listInputs(input) },
+    });
+    this.ended = this.#follow()
+      .catch((error: unknown) => void store.fail(error))
+      .finally(() => {
+        this.isOver = true;
+      });
+  }
+
+  async *#merges(indexed: Promise<void>, stopped: AbortSignal): AsyncGenerator<InputBatch> {
+    await indexed;
+    this.#code = await this.#stampCode();
+    if (await this.#isUnchanged(stopped)) return void (this.#plan = 'unchanged');
+    const { command, to, maxBytes = Infinity } = this.#reduce;
+    const salt = this.#salt();
+    const batch: Required<Pick<InputBatch, 'inputs' | 'terms'>> = { inputs: [], terms: [] };
+    const tree = new MergeTree<Node>(maxBytes, (children) => {
+      const id = createHash('sha256')
+        .update(JSON.stringify([salt, command, this.#code, basename(to), children]))
+        .digest('hex')
+        .slice(0, 24);
+      const output = `${id}/${basename(to)}`;
+      const members = children.map(({ name, path, task }, at) => ({ inputs: `in/${at + 1}/${name}`, path, task }));
+      batch.inputs.push(JSON.stringify([{ output }, ...members] satisfies MergeMember[]));
+      batch.terms.push({ id, after: children.flatMap((child) => (child.isMerge ? child.id : [])) });
+      return { id, name: basename(to), path: join(this.#folder, output), isMerge: true };
+    });
+    const take = (): InputBatch => ({ inputs: batch.inputs.splice(0), terms: batch.terms.splice(0) });
+    const hash = createHash('sha256').update(JSON.stringify(this.#reduce));
+    for await (const results of this.#results(stopped)) {
+      for (const { node, bytes } of results) {
+        hash.update(node.id);
+        this.#inputBytes += bytes;
+        tree.add(node, bytes);
+      }
+      if (batch.inputs.length > 0) yield take();
+    }
+    if (stopped.aborted) return;
+    this.#plan = { hash: hash.digest('hex'), ...tree.finish() };
+    if (batch.inputs.length > 0) yield take();
+  }
+
+  async #stampCode(): Promise<string> {
+    const code = this.#prerequisites.shared.filter(({ role }) => role === 'program' || role === 'script');
+    const stamps = await Promise.all(code.map((one) => this.#prerequisites.stampOf(one, true)));
+    return stamps.map((stamp) => stamp && essenceOf(stamp)).join();
+  }
+
+  /** The merges' files are removed once they have served. Their names then change, so that they are made again. */
+  #salt(): string {
+    const file = join(this.#folder, 'salt');
+    mkdirSync(this.#folder, { recursive: true, mode: OWNER_ONLY_FOLDER });
+    if (!existsSync(file)) replaceFile(file, randomBytes(8).toString('hex'));
+    return readIfThere(file) ?? '';
+  }
+
+  /** Whether no task has had to run, the command's code is the same, and what was merged last time is still there. */
+  async #isUnchanged(stopped: AbortSignal): Promise<boolean> {
+    const main = this.#main;
+    const { ledger } = main.options;
+    const { state, code = this.#code } = this.#earlier;
+    if (state !== 'done' || code !== this.#code || !areIntact(this.#earlier)) return false;
+    await main.changed.until(() => main.over || ledger.waiting > 0);
+    if (!main.over || ledger.totals.done < ledger.totals.total) return false;
+    const hash = createHash('sha256').update(JSON.stringify(this.#reduce));
+    for await (const results of this.#results(stopped)) for (const { node } of results) hash.update(node.id);
+    return hash.digest('hex') === this.#earlier.hash;
+  }
+
+  /** In input order, until the run has ended. Unless it has finished, the merges are stopped with it. */
+  async *#results(stopped: AbortSignal): AsyncGenerator<{ node: Node; bytes: number }[]> {
+    const main = this.#main;
+    const { store, ledger, spec } = main.options;
+    const feed = new Feed(store, ledger, { ...spec.output, keepOrder: true, lineBuffer: false });
+    while (!stopped.aborted && !store.failure) {
+      if (main.over && main.ending?.kind !== 'finished') break;
+      const page = feed.next();
+      if (!page && main.over) return;
+      if (page) yield page.flatMap((report) => (report.kind === 'outcome' ? this.#resultsOf(report.result) : []));
+      await (page ? setImmediate() : main.changed.next());
+    }
+    if (!stopped.aborted) this.#coordinator.stop(this.run, { kind: 'interrupted' });
+  }
+
+  #resultsOf(result: Result): { node: Node; bytes: number }[] {
+    const { store, ledger, spec } = this.#main.options;
+    const { task, ticket, state, stdoutBytes } = result;
+    if (state !== 'done') return [];
+    if (!spec.staging?.returns.length) {
+      const bytes = spec.function ? Buffer.byteLength(lineOf(result)) : stdoutBytes;
+      return [{ node: { id: `${task} ${ticket} ${result.startedAtMs}\n`, name: `${task}.out`, task }, bytes }];
+    }
+    return store
+      .travelledOf(ledger.id)
+      .returnedBy(task)
+      .map((path) => {
+        const stats = statSync(bytesFromText(path), { throwIfNoEntry: false });
+        const id = JSON.stringify([path, stats?.size, stats?.mtimeMs]);
+        return { node: { id, name: basename(path), path, task }, bytes: stats?.size ?? 0 };
+      });
+  }
+
+  #printedFolder(input: string): string {
+    const [first]: MergeMember[] = JSON.parse(input);
+    return join(this.#folder, `${first && 'output' in first ? first.output.split('/')[0] : ''}.in`);
+  }
+
+  async #listInputs(input: string): Promise<Listed[]> {
+    const members: MergeMember[] = JSON.parse(input);
+    const listed: Listed[] = [];
+    for (const { inputs, path, task = 0 } of members.filter((member) => 'inputs' in member)) {
+      const source = path ?? (await this.#writePrinted(task, this.#printedFolder(input)));
+      if (!existsSync(bytesFromText(source)))
+        throw inputError(
+          `${printable(source, 300)}${task ? `, which task ${task} returned,` : ''} is gone; put it back, or use --restart`,
+        );
+      listed.push(...(await listSource(source, inputs)));
+    }
+    return listed;
+  }
+
+  async #writePrinted(task: number, folder: string): Promise<string> {
+    const { store, ledger, spec } = this.#main.options;
+    const file = join(folder, String(task));
+    if (existsSync(file)) return file;
+    const result = resultOfTask(store, ledger.id, task);
+    if (!result || (!spec.function && !result.outputKept)) throw inputError(`the output of task ${task} was not kept`);
+    const draft = `${file}.${randomBytes(4).toString('hex')}`;
+    await mkdir(folder, { recursive: true });
+    await writeFile(draft, spec.function ? lineOf(result) : outputOf(store, result, 'stdout'));
+    await rename(draft, file);
+    return file;
+  }
+
+  async #follow(): Promise<void> {
+    const { run } = this;
+    const { store, ledger, spec } = run.options;
+    const feed = new Feed(store, ledger, { ...spec.output, keepOrder: false, lineBuffer: false });
+    for (;;) {
+      const page = store.failure ? undefined : feed.next();
+      for (const { kind, result } of page ?? [])
+        if (kind === 'outcome') await rm(this.#printedFolder(result.input), { recursive: true, force: true });
+      if (!page && run.over) break;
+      if (!page) await run.changed.next();
+    }
+    if (store.failure || !run.ending) return;
+    this.record = { ...this.record, ...(await this.#conclude()) };
+    this.#main.options.ledger.saveMerge(this.record);
+    if (this.record.state === 'done') await rm(this.#folder, { recursive: true, force: true });
+  }
+
+  async #conclude(): Promise<Partial<MergeRecord>> {
+    const plan = this.#plan;
+    const { ending, options } = this.run;
+    const { totals } = this.#main.options.ledger;
+    if (ending?.kind !== 'finished' || !plan) return { message: ending?.message ?? null, files: [], hash: null };
+    if (plan !== 'unchanged' && this.#hasOnlyOutputs(totals.done))
+      return { state: 'failed', message: ONLY_OUTPUTS, files: [], hash: null };
+    if (plan === 'unchanged') return { state: 'done', code: this.#code };
+    if (options.ledger.totals.failed > 0)
+      return { state: 'failed', message: this.#firstFailure(), files: [], hash: null };
+    const lacking = totals.total - totals.done;
+    const parts = {
+      ...plan,
+      sources: plan.parts.flatMap(({ path }) => path ?? []),
+      to: this.#reduce.to,
+      isComplete: lacking === 0,
+    };
+    const travelled = options.store.travelledOf(this.#main.options.ledger.id);
+    const isReturned = (path: string): boolean => travelled.returnerOf(path) !== undefined;
+    const taken = pathsOf(parts).find(isReturned);
+    if (taken) {
+      const message = `task ${travelled.returnerOf(taken)} returned ${printable(taken, 300)}, which it would replace; give another --reduce-to`;
+      return { state: 'failed', message, files: [], hash: null };
+    }
+    try {
+      const placed = await placeParts(options.store.folder, parts, this.record.written);
+      const strays = strayParts(parts).filter((path) => !isReturned(path));
+      if (strays.length > 0)
+        this.#main.options.notify(
+          `from earlier, and no part of this merge: ${printable(strays.map((path) => basename(path)).join(', '), 300)}`,
+        );
+      if (lacking === 0 && plan.parts.length === 0) this.#main.options.notify('there is nothing to merge');
+      const message = lacking > 0 ? `it lacks ${formatCount(lacking)} of ${plural(totals.total, 'task')}` : null;
+      return { ...placed, state: lacking > 0 ? 'incomplete' : 'done', message, hash: plan.hash, code: this.#code };
+    } catch (error) {
+      return {
+        state: 'failed',
+        message: `cannot write ${printable(parts.to, 300)}: ${messageOf(error)}`,
+        files: [],
+        hash: null,
+      };
+    }
+  }
+
+  /** Whether the tasks have declared files and printed nothing, so that there is nothing that the user meant to merge. */
+  #hasOnlyOutputs(done: number): boolean {
+    const { spec } = this.#main.options;
+    return spec.out !== undefined && !spec.staging?.returns.length && done > 0 && this.#inputBytes === 0;
+  }
+
+  #firstFailure(): string {
+    const { store, ledger } = this.run.options;
+    const [result] = resultsBetween(store, ledger.id, ledger.from, ledger.end, 'failed');
+    const lines = result ? lastLinesOf(new Reporter(store).ended(result)) : [];
+    // Where its files pass through is no concern of the user's.
+    const error = result?.error
+      ?.replace(/^it made no .* to return$/, 'the command did not write {output}')
+      .replace(/; its scratch folder .*/, '');
+    return [error, ...lines.map((line) => `  | ${line}`)].join('\n');
+  }
+}
+
+/** As it is printed. */
+function lineOf({ result }: Result): string {
+  return `${jsonOfValue(result ?? 'null')}\n`;
+}

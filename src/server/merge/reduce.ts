@@ -1,0 +1,86 @@
+/** `--reduce`, from what was typed to the run that its merges are the tasks of. */
+import { accessSync, constants, statSync } from 'node:fs';
+import { dirname, resolve } from 'node:path';
+import { fieldsOf } from '../../inputs/keys.ts';
+import { namesIn, parseCommand, parsePath } from '../../inputs/placeholders.ts';
+import { printable } from '../../model/bytes.ts';
+import { messageOf, usageError } from '../../model/errors.ts';
+import type { InputShape } from '../../model/input.ts';
+import type { Recipe, ReduceSpec, RunSpec } from '../../model/run.ts';
+import type { Template } from '../../model/template.ts';
+import { expandHome, valueOf, wholeRunFile } from '../../options/values.ts';
+
+/** A merge's input is a list of these: one for its output, and one for each file that goes into it. */
+export type MergeMember = { output: string } | { inputs: string; path?: string; task?: number };
+export const MERGE_SHAPE: InputShape = { grouped: true, json: true, columns: ['inputs', 'output'], width: null };
+const EXAMPLE = "Write it like --reduce 'cat {inputs} > {output}' --reduce-to all.txt.";
+
+function templateOf(command: string): Template {
+  const missing = MERGE_SHAPE.columns.find((name) => !namesIn(command).includes(name));
+  if (missing) throw usageError(`--reduce needs {${missing}} in its command`, EXAMPLE);
+  // In quotes by itself, it would be one word.
+  const template = parseCommand(command.replace(/(["'])\{inputs\}\1/g, '{inputs}'), MERGE_SHAPE, () => {});
+  const isPlain = template.parts.every((part) => typeof part === 'string' || part.edit === '');
+  if (isPlain && fieldsOf(template).every(({ kind }) => kind === 'column')) return template;
+  throw usageError('--reduce has no placeholders but {inputs} and {output}', EXAMPLE);
+}
+
+/** What is not given is as it was `earlier`. */
+export function reduceOf({ command, to, maxBytes }: Partial<ReduceSpec>, earlier?: ReduceSpec): ReduceSpec | undefined {
+  const reduce = {
+    command: command ?? earlier?.command,
+    to: to === undefined ? earlier?.to : resolve(expandHome(valueOf('--reduce-to', wholeRunFile)(to))),
+    maxBytes: maxBytes ?? earlier?.maxBytes,
+  };
+  if ((reduce.command ?? reduce.to ?? reduce.maxBytes) === undefined) return undefined;
+  if (reduce.command === undefined) throw usageError('--reduce-to and --max-size need --reduce', EXAMPLE);
+  if (reduce.to === undefined) throw usageError('--reduce needs --reduce-to, to say where the result goes', EXAMPLE);
+  templateOf(reduce.command);
+  try {
+    if (to?.endsWith('/') || statSync(reduce.to, { throwIfNoEntry: false })?.isFile() === false)
+      throw new Error('it is not a file');
+    accessSync(dirname(reduce.to), constants.W_OK);
+  } catch (error) {
+    throw usageError(
+      `cannot write --reduce-to ${printable(reduce.to, 300)}: ${messageOf(error)}`,
+      'Name a file in a folder that exists and is yours.',
+    );
+  }
+  return { ...reduce, command: reduce.command, to: reduce.to };
+}
+
+/** Merges take one slot wherever the tasks may run. Their files travel as any task's do, and come back to `folder`. */
+export function mergeRunOf(
+  spec: RunSpec,
+  recipe: Recipe,
+  { command }: ReduceSpec,
+  folder: string,
+  checkpoints: string,
+): { spec: RunSpec; recipe: Recipe } {
+  const { retries, retryDelayMs, pipefail, background, wants: { site, priority } = {} } = spec;
+  const { hash = '', hasCommon = false } = recipe.staging ?? {};
+  const container = spec.container?.kind === 'image' ? spec.container : null;
+  const policy = { retries, retryDelayMs, halt: null, wants: { site, priority }, isAuxiliary: true, speculate: false };
+  const staging = {
+    hash,
+    hasCommon,
+    own: [parsePath('--reduce', '{inputs}', MERGE_SHAPE)],
+    returns: [parsePath('--reduce', '{output}', MERGE_SHAPE)],
+    returnTo: { shape: MERGE_SHAPE, parts: [folder] },
+    isAside: !hasCommon,
+  };
+  const work = { kind: 'command' as const, template: templateOf(command), checkpoints, pipefail, background };
+  return {
+    spec: {
+      ...spec,
+      ...policy,
+      command,
+      function: null,
+      shape: MERGE_SHAPE,
+      shuffle: false,
+      deadline: undefined,
+      reduce: undefined,
+    },
+    recipe: { ...recipe, work, ownWorkdir: undefined, staging, container, timeoutMs: null, eagerOutput: false },
+  };
+}

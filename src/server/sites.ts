@@ -1,0 +1,128 @@
+/** From what the user asked for to sites that are known to be usable, before anything is stored or submitted. */
+import { resolve } from 'node:path';
+import { usageError } from '../model/errors.ts';
+import { isBatch, type SiteSpec, type WhereOptions } from '../model/site.ts';
+import { loadSites } from '../options/config.ts';
+import { checkCommands, checkOptions, warningFor } from '../sites/check.ts';
+import { sitesOf } from '../sites/specs.ts';
+import { pilotsOf } from '../store/queries.ts';
+import type { Store } from '../store/store.ts';
+
+/** What only a batch job has. */
+const FOR_JOBS = {
+  queue: '--queue',
+  account: '--account',
+  walltimeMs: '--walltime',
+  submitArgs: '--submit-arg',
+  submitBase: '--submit-file',
+  submitHost: '--submit-host',
+  nodes: '--nodes',
+  connect: '--connect',
+} as const;
+
+type Notify = (message: string) => void;
+
+/** Tables that were stored with a run stand in for those that drover.toml no longer has. */
+export function resolveSites(
+  given: WhereOptions,
+  folder: string,
+  notify: Notify,
+): { where: WhereOptions; sites: SiteSpec[] } {
+  const where = { ...given, sites: { ...given.sites, ...loadSites(given.config, folder) } };
+  // A mistake in a table that is not in use today would otherwise wait for the day that it is.
+  for (const name of Object.keys(where.sites))
+    if (where.sites[name]?.fallback) sitesOf({ sites: where.sites, on: [name] });
+  const sites = sitesOf(where);
+  for (const site of sites) {
+    checkOptions(site);
+    const warning = warningFor(site);
+    if (warning) notify(warning);
+  }
+  const asked = sites.filter(({ standby }) => !standby);
+  const unused = Object.entries(FOR_JOBS).filter(
+    ([field]) =>
+      Reflect.get(where, field) !== undefined &&
+      !(field === 'connect' && where.connect === 'tcp') &&
+      !asked.some(
+        ({ type }) =>
+          isBatch(type) ||
+          (type === 'allocation' && field === 'walltimeMs') ||
+          (type === 'docker' && field === 'submitArgs'),
+      ),
+  );
+  if (unused.length > 0) {
+    const names = asked.map(({ name }) => (name === 'local' ? 'this machine' : name)).join(' and ');
+    notify(
+      `running on ${names}: ${unused.map(([, flag]) => flag).join(', ')} would need a batch system, as with --on slurm`,
+    );
+  }
+  return { where, sites };
+}
+
+export async function prepareSites(given: WhereOptions, folder: string, notify: Notify): Promise<WhereOptions> {
+  const { where, sites } = resolveSites(given, folder, notify);
+  await Promise.all(sites.map((site) => checkCommands(site, resolve(folder))));
+  return where;
+}
+
+/** What was asked of one batch system means nothing to another. */
+export function resumedWhere(earlier: WhereOptions, given: WhereOptions): WhereOptions {
+  const stored = given.connect ? { ...earlier, redis: undefined } : earlier;
+  if (given.on === undefined || given.on.some((site) => stored.on?.includes(site))) return { ...stored, ...given };
+  const {
+    queue: _queue,
+    account: _account,
+    submitArgs: _args,
+    submitBase: _base,
+    submitHost: _host,
+    connect: _connect,
+    fallback: _chain,
+    ...rest
+  } = stored;
+  return { ...rest, ...given };
+}
+
+/** Jobs can be found and cancelled only by the way that they were submitted. */
+export function checkAdoptable(store: Store, where: WhereOptions): void {
+  const sites = sitesOf(where);
+  for (const { site, siteType, host } of pilotsOf(store, 'unended')) {
+    const today = sites.find(({ name }) => name === site);
+    if (!isBatch(siteType) || !today || (today.type === siteType && (today.submitHost ?? null) === host)) continue;
+    throw usageError(
+      `the run still has pilots from when ${site} was ${siteType}${host ? ` on ${host}` : ' on this host'}`,
+      'Remove them first, with "drover cancel".',
+    );
+  }
+}
+
+const OF_A_PILOT = [
+  'setup',
+  'queue',
+  'account',
+  'submitArgs',
+  'submitBase',
+  'slots',
+  'cpus',
+  'memoryBytes',
+  'gpus',
+  'walltimeMs',
+  'nodes',
+  'launcher',
+  'node',
+  'link',
+  'redis',
+] as const;
+
+/** Adopted pilots would go on with an old `--setup`, or wait in a queue that is no longer wanted. */
+export function adoptSites(store: Store, where: WhereOptions): void {
+  const jobOf = (options: WhereOptions, site: string): string => {
+    const spec = sitesOf(options).find(({ name }) => name === site);
+    return JSON.stringify(OF_A_PILOT.map((key) => spec?.[key]));
+  };
+  const stored = store.settings.where;
+  for (const site of new Set(pilotsOf(store, 'unended').map((pilot) => pilot.site))) {
+    if (jobOf(stored, site) !== jobOf(where, site))
+      store.retirePilots(site, 'the pilots were asked for in another way');
+  }
+  store.saveWhere(where);
+}
