@@ -5,15 +5,16 @@ import type { Context } from '../client/start.ts';
 import { Coordinator } from '../coordinator/coordinator.ts';
 import { DroverError } from '../model/errors.ts';
 import type { PilotRecord } from '../model/pilot.ts';
-import { isBatch, type SiteSpec, type WhereOptions } from '../model/site.ts';
+import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { keepAlive } from '../model/timers.ts';
 import { formatBytes, formatDuration, plural, SECOND_MS } from '../model/units.ts';
 import type { WorkerView } from '../scheduler/activity.ts';
 import type { Trouble } from '../scheduler/state.ts';
 import { broadcastOf } from '../server/service.ts';
 import { resolveSites } from '../server/sites.ts';
-import { checkCommands, commandsOf } from '../sites/check.ts';
+import { checkCommands, listCommands } from '../sites/check.ts';
 import { poolOptionsOf } from '../sites/specs.ts';
+import { getCapabilities } from '../sites/types/index.ts';
 import { pilotFile, poolsFolder, removePool } from '../store/layout.ts';
 import { pilotsOf } from '../store/queries.ts';
 import { Store } from '../store/store.ts';
@@ -112,7 +113,7 @@ class Examination {
       if (!(error instanceof DroverError)) throw error;
       return this.#fail('scheduler commands', error);
     }
-    this.#pass('scheduler commands', commandsOf(this.#spec).join(', ') || 'none are needed');
+    this.#pass('scheduler commands', listCommands(this.#spec).join(', ') || 'none are needed');
     const store = await Store.open(join(poolsFolder(), randomUUID()), { ...this.#context, disposable: true });
     const notify = (notice: string): void => void this.#notices.push(notice);
     const coordinator = new Coordinator({
@@ -160,7 +161,7 @@ class Examination {
       const [worker] = workers;
       const [trouble] = troubles;
       const waitedMs = nowMs() - sinceMs;
-      if (pilot?.job && isBatch(pilot.siteType)) this.#pass('submission', `job ${pilot.job}`);
+      if (pilot?.job && getCapabilities(pilot.siteType).hasQueue) this.#pass('submission', `job ${pilot.job}`);
       if (worker && workers.length >= this.#spec.nodes) {
         this.#pass('submission', 'started');
         this.#pass('start', `on ${workers.map(({ host }) => host).join(', ')}, after ${formatDuration(waitedMs)}`);

@@ -24,7 +24,7 @@ export async function attend(session: Session, face: Face, printing: boolean): P
   const { signal } = face.context;
   const failures = new FailureList(session.spec.shape);
   const enough = new AbortController();
-  if (session.usesBatchSite)
+  if (session.siteCapabilities.some(({ outlivesCoordinator }) => outlivesCoordinator))
     face.partingWords = `pilots may be left; to remove them: drover cancel ${shellWord(session.name)}`;
   const onSignal = (): void => {
     session.interrupt(`interrupted by ${face.stoppedBy}`);
@@ -34,7 +34,7 @@ export async function attend(session: Session, face: Face, printing: boolean): P
   if (signal.aborted) onSignal();
   else signal.addEventListener('abort', onSignal);
 
-  const meter = new ProgressMeter(session.usesBatchSite);
+  const meter = new ProgressMeter(session.siteCapabilities.some(({ hasQueue }) => hasQueue));
   const redrawing = setInterval(() => {
     const { progress } = session;
     if (terminal.interactive) return terminal.showStatus(meter.line(progress, performance.now()));

@@ -1,6 +1,6 @@
 /** The names that a user could type. */
-import { SITE_TYPES } from '../model/site.ts';
 import { loadSites } from '../options/config.ts';
+import { getSiteType, SITE_TYPE_NAMES } from '../sites/types/index.ts';
 import { folderOfPool, storedRuns } from '../store/layout.ts';
 import { namesIn } from '../system/files.ts';
 
@@ -8,8 +8,8 @@ export const runNames = (): string[] => storedRuns().map(({ name }) => name);
 
 export const poolNames = (): string[] => namesIn(folderOfPool(''));
 
-/** `ssh` and `docker` are no sites without a host or an image. */
+/** A type that takes an argument, such as a host or an image, names no site by itself. */
 export function siteNames(config: string | undefined): string[] {
-  const plain = SITE_TYPES.filter((type) => type !== 'ssh' && type !== 'docker');
+  const plain = SITE_TYPE_NAMES.filter((type) => !getSiteType(type).argument);
   return [...new Set([...Object.keys(loadSites(config, '.')), ...plain])];
 }

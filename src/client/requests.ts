@@ -200,7 +200,7 @@ function checkSpec(spec: RunSpec, where: WhereOptions, notify: Context['notify']
   checkWork(spec);
   if (output.ownResultsDir) parsePlain(output.ownResultsDir, spec.shape);
   // Compute nodes may have a working folder that this host lacks.
-  const isHere = sitesOf(where).some(({ type }) => type === 'local') && spec.container?.kind !== 'existing';
+  const isHere = sitesOf(where).some(({ capabilities }) => capabilities.isLocal) && spec.container?.kind !== 'existing';
   for (const needed of isHere && !spec.ownWorkdir ? [folder, workdir] : [folder]) {
     if (ifThere(() => statSync(needed))?.isDirectory()) continue;
     throw usageError(`the folder ${printable(needed, 300)} does not exist`, 'Create it, or check --workdir.');

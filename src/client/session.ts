@@ -1,7 +1,7 @@
 /** A pool that exists for one run, as `drover run` and `drover resume` make it. */
 import { Coordinator } from '../coordinator/coordinator.ts';
 import type { RunSpec } from '../model/run.ts';
-import { isBatch, type WhereOptions } from '../model/site.ts';
+import type { SiteCapabilities, WhereOptions } from '../model/site.ts';
 import type { Template } from '../model/template.ts';
 import type { Report } from '../results/reports.ts';
 import type { RunStatus } from '../results/status.ts';
@@ -20,7 +20,8 @@ export interface Session {
   readonly template: Template;
   /** A place for messages when nobody is watching. */
   readonly logFile: string;
-  readonly usesBatchSite: boolean;
+  /** The capabilities of each site on which this process starts pilots. */
+  readonly siteCapabilities: SiteCapabilities[];
   readonly progress: Progress;
   /** Undefined if its coordinator is a standing pool's. */
   readonly instruments?: Instruments;
@@ -40,7 +41,7 @@ export class PrivateSession implements Session {
   readonly spec: RunSpec;
   readonly template: Template;
   readonly logFile: string;
-  readonly usesBatchSite: boolean;
+  readonly siteCapabilities: SiteCapabilities[];
   readonly instruments: Instruments;
   readonly #job: Job;
   readonly #served: Promise<void>;
@@ -52,7 +53,7 @@ export class PrivateSession implements Session {
     this.spec = spec;
     this.template = options.template;
     this.logFile = coordinatorLog(store.folder);
-    this.usesBatchSite = sitesOf(where).some(({ type }) => isBatch(type));
+    this.siteCapabilities = sitesOf(where).map(({ capabilities }) => capabilities);
     this.instruments = instrumentsOf(coordinator);
     this.#job = new Job(coordinator, options);
     receiveClients(new PoolService(coordinator, store, where));

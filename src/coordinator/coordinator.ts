@@ -16,7 +16,8 @@ import type { Effects, Event, Turn } from '../scheduler/events.ts';
 import { glance } from '../scheduler/scene.ts';
 import { newState, type Run, type State } from '../scheduler/state.ts';
 import { step, TICK_MS, turnGapMs } from '../scheduler/step.ts';
-import { formerSite, poolOptionsOf, sitesOf } from '../sites/specs.ts';
+import { formerSite, manualSite, poolOptionsOf, sitesOf } from '../sites/specs.ts';
+import { getCapabilities } from '../sites/types/index.ts';
 import type { RunChanges } from '../store/changes.ts';
 import type { Ledger } from '../store/ledger.ts';
 import { pilotsOf, workersOf } from '../store/queries.ts';
@@ -80,8 +81,7 @@ export class Coordinator {
     const pilots = pilotsOf(store, 'unended');
     for (const pilot of pilots)
       if (!sites.some(({ name }) => name === pilot.site)) sites.push(formerSite(pilot, where));
-    if (!sites.some(({ type }) => type === MANUAL))
-      sites.push(formerSite({ site: MANUAL, siteType: MANUAL, host: null }, where));
+    if (sites.every(({ capabilities }) => capabilities.startsPilots)) sites.push(manualSite(where));
     const shared = poolOptionsOf(where, sites);
     const timeouts = timeoutsOf(shared);
     const inbox = this.#inbox;
@@ -139,7 +139,8 @@ export class Coordinator {
       notify,
       accept: (pilot, link) => this.#links.accept(pilot, link),
     });
-    inbox.post({ kind: 'poolOpened', sites, pilots, workers: workersOf(store, 'unended') });
+    const stored = pilots.map((record) => ({ record, capabilities: getCapabilities(record.siteType) }));
+    inbox.post({ kind: 'poolOpened', sites, pilots: stored, workers: workersOf(store, 'unended') });
   }
 
   get view(): PoolView {

@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import { copyFileSync, existsSync, readFileSync, realpathSync, renameSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Access } from '../model/pilot.ts';
-import { isBatch, type SiteSpec } from '../model/site.ts';
+import type { SiteSpec } from '../model/site.ts';
 import type { Launch } from '../sites/driver.ts';
 import { pilotFile, pilotsFolder } from '../store/layout.ts';
 import { findProgram, replaceFile } from '../system/files.ts';
@@ -33,16 +33,18 @@ export function launchOf(
   poolFolder: string,
   rest: Pick<Launch, 'folder' | 'token' | 'orphanMs'>,
 ): Launch & { prepare(): void } {
-  const kit = pilotsFolder(poolFolder);
+  const destination = pilotsFolder(poolFolder);
   const copies = new Map<string, string>();
+  // A worker that dials may outlast its coordinator, and so an upgrade.
+  const needsCopies = spec.capabilities.workerDelivery === 'copied' || spec.link === 'tcp';
   const placed = (file: string, name: () => string): string => {
-    if (spec.workers === 0 || !(isBatch(spec.type) || spec.link === 'tcp')) return file;
-    const copy = join(kit, name());
+    if (spec.workers === 0 || !needsCopies) return file;
+    const copy = join(destination, name());
     copies.set(copy, file);
     return copy;
   };
-  const isNear = spec.type === 'local' && spec.link === 'pipe';
-  const worker = isNear
+  const isLocalChild = spec.capabilities.isLocal && spec.link === 'pipe';
+  const worker = isLocalChild
     ? LOCAL_WORKER_FILE
     : placed(WORKER_FILE, () => `worker-${digest(readFileSync(WORKER_FILE))}.cjs`);
   const own = spec.sendNode
@@ -56,5 +58,5 @@ export function launchOf(
       renameSync(`${copy}.draft`, copy);
     }
   };
-  return { ...rest, spec, kit, worker, node, prepare };
+  return { ...rest, spec, pilotsFolder: destination, worker, node, prepare };
 }

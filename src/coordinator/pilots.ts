@@ -2,10 +2,11 @@
 import type { Duplex } from 'node:stream';
 import { messageOf } from '../model/errors.ts';
 import type { PilotRecord, Submission } from '../model/pilot.ts';
-import { type SiteOptions, type SiteSpec, type SiteType, timeoutsOf } from '../model/site.ts';
+import { type SiteCapabilities, type SiteOptions, type SiteSpec, timeoutsOf } from '../model/site.ts';
 import type { Event, SiteCall } from '../scheduler/events.ts';
 import type { SiteDriver } from '../sites/driver.ts';
 import { driverFor } from '../sites/sites.ts';
+import { getCapabilities } from '../sites/types/index.ts';
 import type { Store } from '../store/store.ts';
 import type { Doors } from './doors.ts';
 import type { Inbox } from './inbox.ts';
@@ -52,11 +53,14 @@ export class Pilots {
     for (const { id, state } of adopted) if (state === 'ending') this.ended(id);
     const expected = adopted.filter(({ link, state }) => state !== 'ending' && link === 'tcp');
     const dialling = [
-      ...expected.map(({ siteType }) => siteType),
-      ...sites.flatMap(({ link, workers, type }) => (link === 'tcp' && workers > 0 ? type : [])),
+      ...expected.map(({ siteType }) => getCapabilities(siteType)),
+      ...sites.flatMap(({ link, workers, capabilities }) => (link === 'tcp' && workers > 0 ? capabilities : [])),
     ];
-    if (dialling.some((type) => type !== 'local' || where.redis !== undefined)) await doors.openOutward();
-    for (const { id, siteType } of expected) if (siteType !== 'manual') this.#grant(id, siteType);
+    if (dialling.some(({ isLocal }) => !isLocal || where.redis !== undefined)) await doors.openOutward();
+    for (const { id, siteType } of expected) {
+      const capabilities = getCapabilities(siteType);
+      if (capabilities.startsPilots) this.#grant(id, capabilities);
+    }
   }
 
   async perform(call: SiteCall): Promise<void> {
@@ -78,7 +82,7 @@ export class Pilots {
     const { site, pilots } = order;
     try {
       const spec = this.#options.sites.find(({ name }) => name === site);
-      if (spec?.link === 'tcp') for (const pilot of pilots) this.#grant(pilot, spec.type);
+      if (spec?.link === 'tcp') for (const pilot of pilots) this.#grant(pilot, spec.capabilities);
       return await driver.submit(order);
     } catch (error) {
       // Its files could not be written.
@@ -104,8 +108,8 @@ export class Pilots {
     }
   }
 
-  #grant(pilot: string, type: SiteType): void {
+  #grant(pilot: string, { isLocal }: SiteCapabilities): void {
     const { store, where, doors } = this.#options;
-    grantAccess(store.folder, doors.accessFor(pilot, type === 'local' && where.redis === undefined));
+    grantAccess(store.folder, doors.accessFor(pilot, isLocal && where.redis === undefined));
   }
 }

@@ -1,4 +1,4 @@
-import type { LinkKind, SiteType } from './site.ts';
+import type { LinkKind, SiteCapabilities } from './site.ts';
 
 export type PilotState =
   /** Recorded, and its submission under way. */
@@ -34,7 +34,8 @@ export interface PilotOrder extends Pick<PilotRecord, 'host' | 'size' | 'seat'> 
 export interface PilotRecord {
   id: string;
   site: string;
-  siteType: SiteType;
+  /** The type that its site had when it was submitted. A site of that name may have another today. */
+  siteType: string;
   /** The SSH host that it runs on, or that it was submitted through. */
   host: string | null;
   link: LinkKind;
@@ -52,6 +53,12 @@ export interface PilotRecord {
   startedAtMs: number | null;
   /** Null for one that ended while no coordinator was watching. */
   endedAtMs: number | null;
+}
+
+/** A pilot that an earlier coordinator left, with the capabilities of the site type in its record. */
+export interface StoredPilot {
+  record: PilotRecord;
+  capabilities: SiteCapabilities;
 }
 
 /** What a worker's site lets it use. */
@@ -135,8 +142,8 @@ export interface Access {
 }
 
 /** Whether a pilot's worker can wait for, and be adopted by, another coordinator. */
-export function outlives({ siteType, link }: Pick<PilotRecord, 'siteType' | 'link'>): boolean {
-  return link !== 'pipe' && siteType !== 'allocation';
+export function isAdoptable(link: LinkKind, capabilities: SiteCapabilities): boolean {
+  return link !== 'pipe' && !capabilities.endsWithEnclosingJob;
 }
 
 /** The variable that marks every process of a pilot, so that they can be found when it ends. */

@@ -1,15 +1,29 @@
 import type { Grant } from './pilot.ts';
 import { MINUTE_MS, SECOND_MS } from './units.ts';
 
-export const BATCH_SYSTEMS = ['slurm', 'htcondor', 'pbs', 'torque', 'lsf', 'sge'] as const;
-export type BatchSystem = (typeof BATCH_SYSTEMS)[number];
-export const SITE_TYPES = ['local', ...BATCH_SYSTEMS, 'ssh', 'docker', 'allocation'] as const;
-/** Nobody asks for `manual`: it is the site of workers that are started by hand. */
-export type SiteType = (typeof SITE_TYPES)[number] | 'manual';
-
-/** A batch system's pilots outlive their coordinator, and are polled. The others are its own child processes. */
-export function isBatch(type: SiteType): type is BatchSystem {
-  return BATCH_SYSTEMS.some((system) => system === type);
+/** What a site can do. Each type of site declares this in sites/types/, and other code asks it instead of the type. */
+export interface SiteCapabilities {
+  /** False if Drover neither starts nor kills the workers, as with those that a user starts by hand. */
+  startsPilots: boolean;
+  /** A pilot is a job, with an id that the user can look up, and waits in a queue before it starts. */
+  hasQueue: boolean;
+  /**
+   * The site must be asked what has become of its pilots, and its answers may be late or wrong. A site that is not
+   * polled reports each pilot's end by itself, and is always right.
+   */
+  isPolled: boolean;
+  /** The site keeps its pilots when the coordinator dies, so they must be adopted or cancelled. */
+  outlivesCoordinator: boolean;
+  /** Pilots run inside the batch job that Drover runs in. They all end with that job, which cannot be renewed. */
+  endsWithEnclosingJob: boolean;
+  /** Each pilot asks for the resources that its tasks need. Otherwise a worker gets what its machine has. */
+  sizesPilots: boolean;
+  /** A pilot lands on any node that the site picks, on the host that Drover names for it, or always in one place. */
+  placement: 'anyNode' | 'namedHost' | 'fixed';
+  /** Workers run on the coordinator's host, where they see its files and its local socket. */
+  isLocal: boolean;
+  /** The worker's program runs from Drover's installation, from a copy in the pool's folder, or is sent on stdin. */
+  workerDelivery: 'installed' | 'copied' | 'streamed';
 }
 
 /** How a worker and its coordinator meet: on the pilot's own pipes, by the worker dialling, or through the site. */
@@ -72,7 +86,7 @@ export interface SiteOptions {
 
 /** A `[sites.NAME]` table. */
 export interface SiteDefinition extends SiteOptions {
-  type: SiteType;
+  type: string;
   /** The file that it is in. */
   source: string;
 }
@@ -96,7 +110,9 @@ export interface Timeouts {
 /** A site with its defaults filled in. What is left undefined is left to the site. */
 export interface SiteSpec extends Omit<SiteOptions, 'fallback' | 'walltimeMs'> {
   name: string;
-  type: SiteType;
+  /** The name of its type, which is only stored and shown. */
+  type: string;
+  capabilities: SiteCapabilities;
   link: LinkKind;
   workers: number;
   /** How many of them it keeps without any demand. */

@@ -3,7 +3,6 @@ import type { Verdict } from './attempt.ts';
 import type { MergeRecord } from './merge.ts';
 import type { Grant, PilotState } from './pilot.ts';
 import type { Ending } from './run.ts';
-import type { SiteType } from './site.ts';
 
 /** `interrupted` is any run that has more to do and nobody doing it. */
 export type RunState = 'running' | 'done' | 'failed' | 'cancelled' | 'interrupted';
@@ -43,7 +42,7 @@ export type RunRow = Pick<RunStatus, 'run' | 'state' | 'tasks' | 'inputComplete'
 
 export interface SiteView {
   name: string;
-  type: SiteType;
+  type: string;
   /** Null, as are the next two, unless its coordinator can be asked. */
   cap: number | null;
   wanted: number | null;

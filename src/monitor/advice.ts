@@ -4,9 +4,9 @@ import { printable } from '../model/bytes.ts';
 import type { Digest } from '../model/digest.ts';
 import { shellWord } from '../model/quote.ts';
 import type { RunSpec } from '../model/run.ts';
-import { isBatch } from '../model/site.ts';
 import { formatCount, formatDuration, formatSeconds, HOUR_MS, plural, SECOND_MS } from '../model/units.ts';
 import { type Hours, type Overview, USES } from '../model/views.ts';
+import { getCapabilities } from '../sites/types/index.ts';
 
 /** A change that saves less is not worth naming. */
 const LEAST_SHARE = 0.1;
@@ -82,7 +82,7 @@ function optionsOf(facts: Facts): Option[] {
     digest.verdicts[verdict]?.seconds ?? 0;
   const [worst] = (['interrupted', 'lost', 'superseded'] as const).toSorted((a, b) => secondsOf(b) - secondsOf(a));
   const cures = {
-    interrupted: `attempts that were stopped part of the way. ${status.state !== 'cancelled' && sites.some(({ type }) => isBatch(type)) ? 'Give a longer --walltime, or have tasks checkpoint' : 'A task that checkpoints keeps its progress'}`,
+    interrupted: `attempts that were stopped part of the way. ${status.state !== 'cancelled' && sites.some(({ type }) => getCapabilities(type).hasQueue) ? 'Give a longer --walltime, or have tasks checkpoint' : 'A task that checkpoints keeps its progress'}`,
     lost: 'workers that vanished. "drover logs --pilot ID" may say why; if it was memory, ask for it with --memory',
     superseded: 'attempts that another overtook. Without --speculate, the run would cost less and take longer',
   };

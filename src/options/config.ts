@@ -4,7 +4,8 @@ import { closest } from 'fastest-levenshtein';
 import { parse, TomlError } from 'smol-toml';
 import { printable } from '../model/bytes.ts';
 import { codeOf, DroverError, messageOf, usageError } from '../model/errors.ts';
-import { SITE_TYPES, type SiteDefinition, type WhereOptions } from '../model/site.ts';
+import type { SiteDefinition, WhereOptions } from '../model/site.ts';
+import { SITE_TYPE_NAMES } from '../sites/types/index.ts';
 import { moveHome } from '../store/layout.ts';
 import { readSettings } from '../system/files.ts';
 import { homeFolder } from '../system/home.ts';
@@ -49,11 +50,11 @@ export function loadSites(given: string | undefined, folder: string): Record<str
   const drafts = new Map<string, Draft>();
   for (const file of filesOf(given, folder)) file.readSites(drafts);
   const sites = [...drafts].map(([name, draft]): [string, SiteDefinition] => {
-    const type = draft.type ?? SITE_TYPES.find((candidate) => candidate === name);
+    const type = draft.type ?? SITE_TYPE_NAMES.find((candidate) => candidate === name);
     if (type) return [name, { ...draft, type }];
     throw usageError(
       `${draft.source}: the site ${name} has no type`,
-      `Add type = "slurm", or another of ${SITE_TYPES.join(', ')}.`,
+      `Add type = "slurm", or another of ${SITE_TYPE_NAMES.join(', ')}.`,
     );
   });
   return Object.fromEntries(sites);
@@ -156,7 +157,7 @@ class ConfigFile {
         for (const item of option?.repeats && Array.isArray(value) ? value : [value]) {
           const text = textOf(item);
           if (option) option.apply(site, text, dirname(this.#path));
-          else site.type = oneOf(...SITE_TYPES)(text);
+          else site.type = oneOf(...SITE_TYPE_NAMES)(text);
         }
       } catch (error) {
         if (!(error instanceof DroverError)) throw error;

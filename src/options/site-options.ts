@@ -5,6 +5,7 @@ import { printable, textFromBytes } from '../model/bytes.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { parseDuration } from '../model/units.ts';
+import { DEFAULT_SITE, formatUsage, SITE_TYPE_NAMES } from '../sites/types/index.ts';
 import { readSettings } from '../system/files.ts';
 import { argument, expandHome, oneOf, ports, positiveDuration, slotRule, wholeNumber } from './values.ts';
 
@@ -98,15 +99,10 @@ function connect(where: WhereOptions, text: string): void {
 const program = (text: string, folder: string): string =>
   text.includes('/') ? resolve(folder, expandHome(text)) : text;
 const count = wholeNumber(1, 100_000);
+const siteUsages = SITE_TYPE_NAMES.map((type) => (type === DEFAULT_SITE ? `${type} (default)` : formatUsage(type)));
 
 export const WHERE_OPTIONS: WhereOption[] = [
-  list(
-    'on',
-    'on',
-    siteNames,
-    '--on <SITE>',
-    'local (default), slurm, htcondor, pbs, torque, lsf, sge, ssh:HOST,HOST, docker:IMAGE, allocation, or a site in drover.toml',
-  ),
+  list('on', 'on', siteNames, '--on <SITE>', `${siteUsages.join(', ')}, or a site in drover.toml`),
   single(
     'workers',
     'workers',

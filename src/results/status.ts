@@ -2,9 +2,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DroverError } from '../model/errors.ts';
 import { openOf } from '../model/run.ts';
-import { isBatch } from '../model/site.ts';
 import type { RunState, RunStatus } from '../model/views.ts';
 import { describeWork } from '../server/spec.ts';
+import { getCapabilities } from '../sites/types/index.ts';
 import { folderOfRun, storedRuns } from '../store/layout.ts';
 import { liveOwner, type Owner } from '../store/owner.ts';
 import { findRun, type Pool, pilotsOf, type StoredRun } from '../store/queries.ts';
@@ -62,9 +62,9 @@ export function statusOf(pool: Pool, name: string, owner: Owner | undefined): Ru
     pilots: pilotsOf(pool, 'unended').map(({ id, site, siteType, state, job, reason }) => ({
       id,
       site,
-      batch: isBatch(siteType),
+      batch: getCapabilities(siteType).outlivesCoordinator,
       state,
-      job: isBatch(siteType) ? job : null,
+      job: getCapabilities(siteType).hasQueue ? job : null,
       reason,
     })),
   };

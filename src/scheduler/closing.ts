@@ -1,6 +1,5 @@
 /** Closing a pool: workers are told to stop, and then each site gets one call that cancels all its pilots. */
 import { RUNNER_EXIT_MS } from '../model/runner.ts';
-import { isBatch } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
 import { refOf } from './pilots.ts';
@@ -33,13 +32,13 @@ function patienceFor({ hasSignedOff, held }: Worker): number {
 }
 
 function closeSite(turn: Turn, site: Site, sinceMs: number): boolean {
-  const { name, type } = site.spec;
+  const { name, capabilities } = site.spec;
   const workers = [...site.pilots].flatMap((pilot) => pilot.workers);
   if (site.submitting.length > 0 || site.cancelling) return false;
   if (workers.some((worker) => worker.connected && turn.nowMs < sinceMs + patienceFor(worker))) return false;
   for (const worker of workers) loseWorker(turn, worker, REASON);
 
-  const nameless = isBatch(type) ? [...site.pilots].filter(({ record }) => record.job === null) : [];
+  const nameless = capabilities.isPolled ? [...site.pilots].filter(({ record }) => record.job === null) : [];
   // They are looked for until a listing names their jobs, or they are known to be gone.
   if (nameless.length > 0 && (site.listedAtMs < sinceMs || site.unreachable === null)) {
     if (!site.listing) turn.effects.calls.push({ kind: 'list', site: name, pilots: nameless.map(refOf) });

@@ -2,7 +2,6 @@
  * Pilots follow demand: enough to give every open task a slot, up to each site's cap. Sites in use at once each
  * ask for pilots for all the waiting tasks, since nobody knows which will deliver first.
  */
-import { isBatch } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { type PilotRange, queueWaitMs, rangesForDeadlines } from './deadline.ts';
 import { isPaused } from './doubt.ts';
@@ -29,7 +28,7 @@ export function reviewDemand(turn: Turn): void {
   const wants = wantsOf(turn, runs);
   const ranges = rangesForDeadlines(turn, runs, wants);
   for (const site of state.sites.values())
-    if (site.spec.type !== 'manual') reviewSite(turn, site, wants, ranges?.get(site));
+    if (site.spec.capabilities.startsPilots) reviewSite(turn, site, wants, ranges?.get(site));
   for (const run of runs) stopIfStuck(turn, run, wants);
 }
 
@@ -49,7 +48,7 @@ function capOf({ state }: Turn, site: Site, wants: Want[]): number {
 }
 
 function reviewSite(turn: Turn, site: Site, wants: Want[], range: PilotRange | undefined): void {
-  const { standing, type } = site.spec;
+  const { standing, capabilities } = site.spec;
   reviewHealth(turn, site);
   const active = [...site.pilots].filter(isActive);
   const { used, essential, short } = shortfallOf(turn, site, active, wants);
@@ -60,7 +59,7 @@ function reviewSite(turn: Turn, site: Site, wants: Want[], range: PilotRange | u
   const bound = (pilots = Infinity): number =>
     Math.min(cap, Math.max(standing, pilots, pilots && essential.size, isShortOfASize ? active.length + 1 : 0));
   // A machine that is too small for the waiting tasks would be no larger if its worker were started again.
-  if (!isBatch(type) && short.some(({ task }) => task.needsMs === 0 && !isBetterElsewhere(site, task)))
+  if (!capabilities.sizesPilots && short.some(({ task }) => task.needsMs === 0 && !isBetterElsewhere(site, task)))
     for (const pilot of active) used.add(pilot);
   site.wanted = Math.min(bound(range?.least), Math.max(standing, used.size + more));
   reviewStall(turn, site);
@@ -94,7 +93,7 @@ function makeRoom(turn: Turn, site: Site, unused: Pilot[], short: Shortfall[], w
   }
   const isNext = ({ task, isHomeless }: Shortfall): boolean =>
     isHomeless && task.needsMs === 0 && wants.every((other) => !precedes(other.task, task));
-  if (useless.length > 0 || !isBatch(site.spec.type) || !short.some(isNext)) return;
+  if (useless.length > 0 || !site.spec.capabilities.sizesPilots || !short.some(isNext)) return;
   const tenureMs = Math.max(TENURE_MS, TENURE_IN_WAITS * queueWaitMs(turn, site));
   const [pilot] = [...site.pilots]
     .filter((other) => isWorking(other) && turn.nowMs >= other.stateSinceMs + tenureMs)
@@ -109,7 +108,7 @@ function release(turn: Turn, pilot: Pilot, reason: string): void {
 
 function hasAlternative({ state }: Turn): boolean {
   return [...state.sites.values()].some(({ givenUp, spec, pilots }) =>
-    spec.type === 'manual' ? [...pilots].some(isWorking) : !givenUp && spec.workers > 0,
+    spec.capabilities.startsPilots ? !givenUp && spec.workers > 0 : [...pilots].some(isWorking),
   );
 }
 
@@ -117,7 +116,7 @@ function hasAlternative({ state }: Turn): boolean {
 export function forgiveSites(turn: Turn): void {
   if (hasAlternative(turn)) return;
   for (const site of turn.state.sites.values()) {
-    if (!site.givenUp || site.spec.type === 'allocation') continue;
+    if (!site.givenUp || site.spec.capabilities.endsWithEnclosingJob) continue;
     site.givenUp = false;
     for (const place of site.places) Object.assign(place, { failures: MAX_SITE_FAILURES - 1, submitAtMs: 0 });
   }

@@ -3,7 +3,6 @@
  * that keeps failing therefore pauses while others retry its tasks. If those fail there too, it goes on; if they
  * succeed, it is set aside, and with it its node if they succeeded on another. Without retries there is no such evidence, and none of this applies.
  */
-import { isBatch } from '../model/site.ts';
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
 import { canHold } from './resources.ts';
@@ -56,8 +55,9 @@ function setAside(turn: Turn, worker: Worker, withItsNode: boolean): void {
     state.shunned.set(host, { untilMs: nowMs + SHUN_MS, site: pilot.site });
     for (const other of state.workers.values()) if (other.host === host && takesTasks(other)) drainWorker(turn, other);
   }
-  // Only a batch system could put the next pilot on another node. An SSH host is a place of its own.
-  const isFixed = (withItsNode || pilot.record.siteType === 'ssh') && !isBatch(pilot.record.siteType);
+  // Only a site that picks the node could put the next pilot on another. A named host is a place of its own.
+  const { placement } = pilot.capabilities;
+  const isFixed = placement === 'namedHost' || (placement === 'fixed' && withItsNode);
   if (isFixed)
     Object.assign(pilot.place, { failures: MAX_SITE_FAILURES, trouble: { message }, submitAtMs: nowMs + SHUN_MS });
   else chargeSite(turn, pilot, { message });
@@ -66,7 +66,7 @@ function setAside(turn: Turn, worker: Worker, withItsNode: boolean): void {
 /** Not every batch system can be told to avoid a node. */
 export function turnAwayIfShunned(turn: Turn, worker: Worker): boolean {
   const { host, pilot } = worker;
-  if (turn.nowMs >= (turn.state.shunned.get(host)?.untilMs ?? 0) || pilot.record.siteType === 'manual') return false;
+  if (turn.nowMs >= (turn.state.shunned.get(host)?.untilMs ?? 0) || !pilot.capabilities.startsPilots) return false;
   if (!worker.draining && pilot.record.nodes === 1)
     chargeSite(turn, pilot, {
       message: `pilot ${pilot.record.id} started on ${host}, which is set aside for failing tasks`,

@@ -1,7 +1,7 @@
 /** All that goes into the scheduler, and all that comes out. */
 import type { Assignment, Outcome, Ticket } from '../model/attempt.ts';
 import type { Changes } from '../model/change.ts';
-import type { PilotListing, PilotOrder, PilotRecord, PilotRef, Submission, WorkerRecord } from '../model/pilot.ts';
+import type { PilotListing, PilotOrder, PilotRef, StoredPilot, Submission, WorkerRecord } from '../model/pilot.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
 import type { Share } from '../model/wants.ts';
@@ -16,7 +16,7 @@ interface AttemptNews {
 
 export type Event =
   | { kind: 'tick' }
-  | { kind: 'poolOpened'; sites: SiteSpec[]; pilots: PilotRecord[]; workers: WorkerRecord[] }
+  | { kind: 'poolOpened'; sites: SiteSpec[]; pilots: StoredPilot[]; workers: WorkerRecord[] }
   | { kind: 'poolClosing' }
   /** `held` are the assignments that an earlier coordinator left. */
   | { kind: 'runOpened'; run: RunId; policy: RunPolicy; held: (Assignment & OpenTask)[] }

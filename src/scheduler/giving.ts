@@ -1,4 +1,4 @@
-import { outlives } from '../model/pilot.ts';
+import { isAdoptable } from '../model/pilot.ts';
 import { MIB } from '../model/units.ts';
 import { settle, takeForLane } from './affinity.ts';
 import type { Order, Turn } from './events.ts';
@@ -48,7 +48,10 @@ export class Giver {
     const held = hold(turn, worker, task, ticket, attempt, isFirst, lane);
     held.overtook = worker.keptFor !== undefined;
     // Short tasks that nobody could adopt need no record, unless they turn out to last.
-    if ((outlives(worker.pilot.record) && !run.policy.isNeverAdopted) || (run.taskMs ?? Infinity) > SHORT_MS)
+    if (
+      (isAdoptable(worker.pilot.record.link, worker.pilot.capabilities) && !run.policy.isNeverAdopted) ||
+      (run.taskMs ?? Infinity) > SHORT_MS
+    )
       storeAssignment(turn, held);
     if (this.#order?.run !== run.id || this.chars > MAX_ORDER_CHARS) {
       this.#order = { kind: 'assign', run: run.id, tasks: [] };

@@ -1,5 +1,6 @@
 /** A task that no site can hold fails at once, instead of waiting for ever. */
 import { printable } from '../model/bytes.ts';
+import { MANUAL } from '../model/pilot.ts';
 import { describeNeeds, isWithin, largestOf, type Needs } from '../model/wants.ts';
 import type { Turn } from './events.ts';
 import { settleUnrun } from './holding.ts';
@@ -19,9 +20,9 @@ function holds(site: Site, needs: Needs): boolean {
 /** Whether the run could still get on with the task. A host that does not answer may be the only one large enough. */
 export function isReachable({ state }: Turn, { line, needs }: Task): boolean {
   return [...state.sites.values()].some((site) => {
-    const { name, type } = site.spec;
+    const { name, capabilities } = site.spec;
     if ((line.site ?? name) !== name || site.givenUp) return false;
-    if (type === 'manual') return line.site === name || holds(site, needs);
+    if (!capabilities.startsPilots) return line.site === name || holds(site, needs);
     const isUp =
       site.places.length === 1 ||
       site.places.some((place) => place.failures < MAX_SITE_FAILURES && placeHolds(place, needs));
@@ -35,7 +36,7 @@ export function failMisfits(turn: Turn): void {
   if (sites.every(({ spec }) => spec.workers === 0)) return;
   for (const run of turn.state.runs.values()) {
     for (const line of run.stopping ? [] : run.lines.values()) {
-      if (waitingIn(line) === 0 || line.site === 'manual') continue;
+      if (waitingIn(line) === 0 || line.site === MANUAL) continue;
       const allowed = sites.filter(({ spec }) => (line.site ?? spec.name) === spec.name);
       const isHeld = (needs: Needs): boolean => allowed.some((site) => holds(site, needs));
       if (isHeld(line.widest)) continue;

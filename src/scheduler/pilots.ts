@@ -2,8 +2,7 @@
  * What sites say of pilots. A batch system is slow and sometimes wrong, so a failed query means unknown, a pilot
  * must be missing twice to be gone, and a connected worker outranks any listing.
  */
-import { MANUAL, outlives, type PilotRecord, type PilotRef, type PilotStatus } from '../model/pilot.ts';
-import { isBatch } from '../model/site.ts';
+import { isAdoptable, MANUAL, type PilotRecord, type PilotRef, type PilotStatus } from '../model/pilot.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { EventOf, Turn } from './events.ts';
 import { chargeSite, dismissPilot, endPilot, loseWorker, MAX_SITE_FAILURES, updatePilot } from './retire.ts';
@@ -22,10 +21,17 @@ const CANCEL_RETRY_MS = 15 * SECOND_MS;
 /** Batch systems round a walltime up, to a minute at most. A limit further off than this was really changed. */
 const WALLTIME_ROUNDING_MS = 65 * SECOND_MS;
 
-export function addPilot({ state, nowMs }: Turn, site: Site, record: PilotRecord, adopted: boolean): Pilot {
+export function addPilot(
+  { state, nowMs }: Turn,
+  site: Site,
+  record: PilotRecord,
+  adopted: boolean,
+  capabilities = site.spec.capabilities,
+): Pilot {
   const place = site.places.find(({ host }) => host === record.host) ?? newPlace(record.host);
   const pilot: Pilot = {
     record,
+    capabilities,
     site,
     place,
     workers: [],
@@ -61,7 +67,7 @@ export function onGuestJoined(turn: Turn, id: string): void {
   addPilot(
     turn,
     site,
-    { id, site: MANUAL, siteType: MANUAL, state: 'starting', submittedAtMs: turn.nowMs, ...facts },
+    { id, site: MANUAL, siteType: site.spec.type, state: 'starting', submittedAtMs: turn.nowMs, ...facts },
     false,
   );
 }
@@ -69,9 +75,9 @@ export function onGuestJoined(turn: Turn, id: string): void {
 export function onPoolOpened(turn: Turn, { sites, pilots, workers }: EventOf<'poolOpened'>): void {
   const { state } = turn;
   for (const spec of sites) state.sites.set(spec.name, newSite(spec));
-  for (const record of pilots) {
+  for (const { record, capabilities } of pilots) {
     const site = state.sites.get(record.site);
-    if (site) addPilot(turn, site, record, true);
+    if (site) addPilot(turn, site, record, true, capabilities);
   }
   for (const record of workers) {
     const pilot = state.pilots.get(record.pilot);
@@ -81,9 +87,9 @@ export function onPoolOpened(turn: Turn, { sites, pilots, workers }: EventOf<'po
 }
 
 function adopt(turn: Turn, pilot: Pilot): void {
-  const { record, site, workers } = pilot;
-  // Only a batch system can be asked about a pilot that has no worker yet.
-  const wasChild = !outlives(record) || (!isBatch(record.siteType) && workers.length === 0);
+  const { record, capabilities, site, workers } = pilot;
+  // Only a site that is polled can be asked about a pilot that has no worker yet.
+  const wasChild = !isAdoptable(record.link, capabilities) || (!capabilities.isPolled && workers.length === 0);
   if (wasChild || record.state === 'ending') {
     for (const worker of workers) worker.leaving = record.reason ?? 'the coordinator had ended';
     if (workers.length > 0 || wasChild) turn.state.dismissed.add(pilot);
@@ -91,7 +97,7 @@ function adopt(turn: Turn, pilot: Pilot): void {
   } else if (record.state === 'submitting') {
     updatePilot(turn, pilot, { state: 'unconfirmed' });
   }
-  if ((site.spec.workers === 0 && record.siteType !== MANUAL) || record.state === 'draining')
+  if ((site.spec.workers === 0 && capabilities.startsPilots) || record.state === 'draining')
     for (const worker of workers) worker.draining = true;
 }
 
@@ -114,7 +120,7 @@ export function onPilotsSubmitted(turn: Turn, { site: name, submission }: EventO
     if (!pilot) continue;
     const awaited = pilot.record.state === 'submitting';
     if (submission.kind === 'accepted') {
-      const state = isBatch(site.spec.type) ? 'queued' : 'starting';
+      const state = site.spec.capabilities.hasQueue ? 'queued' : 'starting';
       updatePilot(turn, pilot, { job: submission.jobs[index] ?? null, state: awaited ? state : pilot.record.state });
     } else if (submission.kind === 'unclear') {
       if (awaited) updatePilot(turn, pilot, { state: 'unconfirmed' });
@@ -126,11 +132,11 @@ export function onPilotsSubmitted(turn: Turn, { site: name, submission }: EventO
 }
 
 function chargeRefusal(turn: Turn, pilot: Pilot, detail: string, kind: string): void {
-  const { name, type } = pilot.site.spec;
+  const { name, capabilities } = pilot.site.spec;
   // It may not know a node that was to be avoided by that name, or have no other.
   if (pilot.site.avoids && turn.state.shunned.size > 0) return void (pilot.site.avoids = false);
   if (noteRefusal(pilot, detail)) return;
-  const hint = isBatch(type)
+  const hint = capabilities.hasQueue
     ? `Check --queue, --account, --walltime, -j, --submit-arg and --submit-file.${turn.state.sites.size > 1 ? ' They go to every site of --on; drover.toml gives each its own.' : ''}`
     : undefined;
   chargeSite(
@@ -192,7 +198,7 @@ function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
       return pilotGone(turn, pilot, 'it left the queue', status.words, false);
     case 'ended':
       // A pipe can outlive its process by a moment, but a site that owns the process cannot be wrong.
-      if (isConnected(pilot) && isBatch(record.siteType)) return;
+      if (isConnected(pilot) && pilot.capabilities.isPolled) return;
       return pilotGone(turn, pilot, status.reason, status.words, status.expected);
   }
 }
@@ -209,9 +215,9 @@ function correctWalltime(turn: Turn, pilot: Pilot, leftMs: number, isRough: bool
   updatePilot(turn, pilot, { walltimeMs: pilot.record.walltimeMs + changeMs });
 }
 
-function describe({ record: { id, job, siteType, host } }: Pilot): string {
-  if (siteType === 'ssh') return `pilot ${id} on ${host}`;
-  return `pilot ${id}${job !== null && isBatch(siteType) ? ` (job ${job})` : ''}`;
+function describe({ record: { id, job, host }, capabilities }: Pilot): string {
+  if (capabilities.placement === 'namedHost') return `pilot ${id} on ${host}`;
+  return `pilot ${id}${job !== null && capabilities.hasQueue ? ` (job ${job})` : ''}`;
 }
 
 function pilotGone(turn: Turn, pilot: Pilot, reason: string, words: string, expected: boolean): void {
@@ -227,7 +233,7 @@ function pilotGone(turn: Turn, pilot: Pilot, reason: string, words: string, expe
   } else if (workers.length === 0 && record.state !== 'ending') {
     const hint = words
       ? undefined
-      : `It wrote nothing. Check ${isBatch(record.siteType) ? 'that its node can see DROVER_HOME and this Node' : '--node and --setup'}.`;
+      : `It wrote nothing. Check ${pilot.capabilities.workerDelivery === 'copied' ? 'that its node can see DROVER_HOME and this Node' : '--node and --setup'}.`;
     chargeSite(turn, pilot, {
       message: `${describe(pilot)} ended before its worker connected: ${reason}`,
       detail: words,
@@ -251,7 +257,7 @@ export function onPilotsCancelled(turn: Turn, { site: name, pilots, failure }: E
     // By now its worker has found its key gone, and has stopped its tasks.
     if (failedAgain) state.dismissed.delete(pilot);
     if (failure !== null) pilot.cancelAtMs = state.closing ? Infinity : nowMs + CANCEL_RETRY_MS;
-    else if (state.closing || !isBatch(site.spec.type) || pilot.workers.length === 0)
+    else if (state.closing || !site.spec.capabilities.isPolled || pilot.workers.length === 0)
       endPilot(turn, pilot, 'it was cancelled');
     else pilot.cancelledAtMs = nowMs;
   }
@@ -267,19 +273,17 @@ export function reviewPilots(turn: Turn): void {
   if (state.closing) return;
   for (const site of state.sites.values()) {
     for (const pilot of site.pilots) expire(turn, pilot);
+    const { isPolled } = site.spec.capabilities;
     const submitted = [...site.pilots].filter(({ record }) => !site.submitting.includes(record.id));
     const due = submitted.filter(
       ({ cancelAtMs, cancelledAtMs, record }) =>
-        (cancelAtMs ?? Infinity) <= nowMs &&
-        cancelledAtMs === null &&
-        (record.job !== null || !isBatch(site.spec.type)),
+        (cancelAtMs ?? Infinity) <= nowMs && cancelledAtMs === null && (record.job !== null || !isPolled),
     );
     if (due.length > 0 && !site.cancelling) {
       site.cancelling = true;
       effects.calls.push({ kind: 'cancel', site: site.spec.name, pilots: due.map(refOf) });
     }
-    if (!isBatch(site.spec.type) || site.listing || !submitted.some((pilot) => nowMs >= listingDueMs(turn, pilot)))
-      continue;
+    if (!isPolled || site.listing || !submitted.some((pilot) => nowMs >= listingDueMs(turn, pilot))) continue;
     site.listing = true;
     effects.calls.push({ kind: 'list', site: site.spec.name, pilots: submitted.map(refOf) });
   }

@@ -60,9 +60,9 @@ export function loseWorker(turn: Turn, worker: Worker, reason: string): void {
   const attempts = [...worker.held.values()];
   const suspect = worker.leaving === null;
   if (suspect && attempts.length > 0) {
-    turn.effects.notices.push(
-      `lost worker ${worker.id} on ${worker.pilot.site.spec.type === 'ssh' ? worker.pilot.place.host : worker.host} (${reason}); its tasks will run again`,
-    );
+    const { site, place } = worker.pilot;
+    const host = site.spec.capabilities.placement === 'namedHost' ? place.host : worker.host;
+    turn.effects.notices.push(`lost worker ${worker.id} on ${host} (${reason}); its tasks will run again`);
   }
   for (const attempt of attempts.toReversed()) giveUpAttempt(turn, attempt, worker.leaving ?? reason, suspect);
 }
@@ -100,7 +100,7 @@ export function chargeSite(turn: Turn, pilot: Pilot, trouble: Trouble, weight = 
 
 /** The job that Drover runs in cannot be replaced by a new one. */
 export function noteTimeIsUp({ site, place }: Pilot): void {
-  if (site.spec.type !== 'allocation') return;
+  if (!site.spec.capabilities.endsWithEnclosingJob) return;
   const trouble = { message: 'too little is left of the walltime of the job that Drover runs in' };
   Object.assign(place, { failures: MAX_SITE_FAILURES, trouble, submitAtMs: Infinity });
 }

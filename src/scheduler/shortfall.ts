@@ -1,6 +1,6 @@
 /** Which of a site's pilots the waiting tasks have a use for, and which more they need. */
 import type { Grant, PilotSize } from '../model/pilot.ts';
-import { isBatch, slotsFor } from '../model/site.ts';
+import { slotsFor } from '../model/site.ts';
 import { MINUTE_MS } from '../model/units.ts';
 import { isWithin, RESOURCES, SLACK } from '../model/wants.ts';
 import { CHOOSY_DEPTH } from './dispatch.ts';
@@ -70,20 +70,21 @@ export function wantsOf(turn: Turn, runs: Run[]): Want[] {
 }
 
 function usualWorkerOf({ pilots, spec }: Site): Worker | undefined {
-  for (const { record, workers } of pilots) if (workers[0] && !(record.size && isBatch(spec.type))) return workers[0];
+  for (const { record, workers } of pilots)
+    if (workers[0] && !(record.size && spec.capabilities.sizesPilots)) return workers[0];
   return undefined;
 }
 
 /** What each worker of a pilot that has yet to start is expected to have. */
 function expectedRoom(site: Site, size: PilotSize | null, place?: Place): Room {
   const { spec } = site;
-  const batch = isBatch(spec.type);
-  const like = batch && size ? undefined : usualWorkerOf(site);
+  const { sizesPilots } = spec.capabilities;
+  const like = sizesPilots && size ? undefined : usualWorkerOf(site);
   const asked = askedBy(spec, size);
   const base = size?.slots ?? slotsFor(spec.slots, asked.cpus);
   const slots = like?.slots ?? Math.floor(base * (size?.split ?? 1));
-  const free = batch ? { ...asked, cpus: Math.max(asked.cpus, base) } : { ...(like?.capacity ?? BOUNDLESS) };
-  const widest = batch ? { ...free } : (place?.widest ?? BOUNDLESS);
+  const free = sizesPilots ? { ...asked, cpus: Math.max(asked.cpus, base) } : { ...(like?.capacity ?? BOUNDLESS) };
+  const widest = sizesPilots ? { ...free } : (place?.widest ?? BOUNDLESS);
   return {
     pilot: undefined,
     worker: undefined,

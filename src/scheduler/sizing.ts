@@ -1,10 +1,10 @@
 /**
- * What a site can hold, and what its pilots ask for. A batch pilot asks for as many times a task's needs as it has
- * slots, and for half as many each time that the site says no node is that large. Any other site has the machines that
- * it has, which are known once a worker has started on each.
+ * What a site can hold, and what its pilots ask for. Where the site sizes pilots, each asks for as many times a task's
+ * needs as it has slots, and for half as many each time that the site says no node is that large. Any other site has
+ * the machines that it has, which are known once a worker has started on each.
  */
 import type { Grant, PilotSize } from '../model/pilot.ts';
-import { isBatch, type SiteSpec, slotsFor } from '../model/site.ts';
+import { type SiteSpec, slotsFor } from '../model/site.ts';
 import { describeNeeds, isWithin, largestOf, type Needs, RESOURCES, SLACK } from '../model/wants.ts';
 import type { Pilot, Place, Site, Task, Worker } from './state.ts';
 
@@ -25,7 +25,7 @@ export function countIn(room: Grant, { cpus, memoryBytes, gpus }: Needs): number
   return Math.floor(most + SLACK);
 }
 
-/** What a batch pilot is sure to have. */
+/** What a sized pilot is sure to have. */
 export function askedBy(spec: Pick<SiteSpec, keyof Grant>, size: Partial<Grant> | null): Grant {
   return {
     cpus: size?.cpus ?? spec.cpus ?? 1,
@@ -50,10 +50,11 @@ export function sizeOf(
 ): PilotSize | null | undefined {
   if (isPlain(each)) return null;
   const { fixed, slotsAreGiven } = spec;
-  const batch = isBatch(spec.type);
-  const followsCpus = !slotsAreGiven && (!batch || fixed.cpus !== undefined);
+  const { sizesPilots } = spec.capabilities;
+  const followsCpus = !slotsAreGiven && (!sizesPilots || fixed.cpus !== undefined);
   const split = followsCpus && each.cpus < 1 ? Math.min(MAX_SPLIT, 1 / each.cpus) : undefined;
-  if (!batch) return places.some((place) => placeHolds(place, each)) ? (split ? { each, split } : null) : undefined;
+  if (!sizesPilots)
+    return places.some((place) => placeHolds(place, each)) ? (split ? { each, split } : null) : undefined;
 
   const slots = slotsFor(spec.slots, spec.cpus ?? 1);
   const most = Math.min(Math.floor(slots * (split ?? 1) + SLACK), countIn(tableLimit(spec), each));
@@ -76,26 +77,26 @@ export function sizeFor(site: Site, { line, needs }: Task): PilotSize | null | u
 }
 
 /** Whether a pilot was turned down for a size that its tasks gave it. That is then no fault of the site. */
-export function noteRefusal({ site, record: { size, siteType } }: Pilot, words: string): boolean {
-  if (!size || !isBatch(siteType) || !ABOUT_SIZE.test(words) || ABOUT_ELSE.test(words)) return false;
+export function noteRefusal({ site, capabilities, record: { size } }: Pilot, words: string): boolean {
+  if (!size || !capabilities.sizesPilots || !ABOUT_SIZE.test(words) || ABOUT_ELSE.test(words)) return false;
   const asked = askedBy(site.spec, size);
   if (isWithin(asked, askedBy(site.spec, null))) return false;
   site.refused.push({ size: asked, words });
   return true;
 }
 
-export function noteGrant({ pilot: { site, place, record }, widest }: Worker): void {
+export function noteGrant({ pilot: { site, place, record, capabilities }, widest }: Worker): void {
   // Of the workers that share a machine, the first has the most.
-  if (!isBatch(record.siteType) && record.seat === 0) place.widest = widest;
-  if (!isBatch(record.siteType) || !record.size || isWithin(record.size.each, widest)) return;
+  if (!capabilities.sizesPilots && record.seat === 0) place.widest = widest;
+  if (!capabilities.sizesPilots || !record.size || isWithin(record.size.each, widest)) return;
   const words = `a pilot that asked for ${describeNeeds(askedBy(site.spec, record.size))} got ${describeNeeds(widest, true)}`;
   if (site.refused.at(-1)?.size !== record.size.each) site.refused.push({ size: record.size.each, words });
 }
 
 /** For a site that cannot hold such a task. */
 export function describeLimit({ spec, places, refused }: Site, needs: Needs): string {
-  const { name, type, sharing } = spec;
-  if (!isBatch(type)) {
+  const { name, capabilities, sharing } = spec;
+  if (!capabilities.sizesPilots) {
     const sizes = new Set(places.flatMap(({ widest }) => (widest ? describeNeeds(widest, true) : [])));
     return `a worker on ${name} has ${[...sizes].join(' or ')}${sharing > 1 ? `, since ${sharing} share a machine` : ''}`;
   }

@@ -2,7 +2,7 @@
 import type { Ticket } from '../model/attempt.ts';
 import type { Grant, PilotRecord } from '../model/pilot.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
-import type { SiteSpec, Timeouts } from '../model/site.ts';
+import type { SiteCapabilities, SiteSpec, Timeouts } from '../model/site.ts';
 import type { WorkerTotals } from '../model/views.ts';
 import { type Needs, needsOf, type Wants } from '../model/wants.ts';
 import { Deque } from './deque.ts';
@@ -202,6 +202,8 @@ export interface TrackRecord {
 
 export interface Pilot {
   record: PilotRecord;
+  /** These differ from the site's only for an adopted pilot whose site has since changed its type. */
+  capabilities: SiteCapabilities;
   site: Site;
   place: Place;
   /** One for each of its nodes that has connected. */

@@ -21,7 +21,7 @@ export function isFresh(turn: Turn, worker: Worker): boolean {
 
 function hasLongestWalltime({ state }: Turn, site: Site): boolean {
   // The next job that Drover is run in may be longer.
-  if (site.spec.type === 'allocation') return false;
+  if (site.spec.capabilities.endsWithEnclosingJob) return false;
   const own = site.spec.walltimeMs ?? Infinity;
   return [...state.sites.values()].every(
     ({ spec, givenUp, wanted }) =>

@@ -118,8 +118,8 @@ function learnWalltime(turn: Turn, pilot: Pilot, { ageMs, leftMs }: EventOf<'wor
   const { site } = pilot;
   if (pilot.endsAtMs !== Infinity) return;
   pilot.endsAtMs = turn.nowMs + Math.min(leftMs ?? Infinity, (pilot.record.walltimeMs ?? Infinity) - ageMs);
-  // All the pilots of an allocation end with it.
-  if (site.spec.type === 'allocation') pilot.endsAtMs = site.endsAtMs = Math.min(site.endsAtMs, pilot.endsAtMs);
+  if (site.spec.capabilities.endsWithEnclosingJob)
+    pilot.endsAtMs = site.endsAtMs = Math.min(site.endsAtMs, pilot.endsAtMs);
   if (leftMs !== null && pilot.record.walltimeMs === null) updatePilot(turn, pilot, { walltimeMs: ageMs + leftMs });
 }
 

@@ -1,24 +1,13 @@
 /** From what the user asked for to sites that are known to be usable, before anything is stored or submitted. */
 import { resolve } from 'node:path';
 import { usageError } from '../model/errors.ts';
-import { isBatch, type SiteSpec, type WhereOptions } from '../model/site.ts';
+import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { loadSites } from '../options/config.ts';
-import { checkCommands, checkOptions, warningFor } from '../sites/check.ts';
+import { checkCommands, checkOptions, describeUnusedOptions, warningFor } from '../sites/check.ts';
 import { sitesOf } from '../sites/specs.ts';
+import { getCapabilities } from '../sites/types/index.ts';
 import { pilotsOf } from '../store/queries.ts';
 import type { Store } from '../store/store.ts';
-
-/** What only a batch job has. */
-const FOR_JOBS = {
-  queue: '--queue',
-  account: '--account',
-  walltimeMs: '--walltime',
-  submitArgs: '--submit-arg',
-  submitBase: '--submit-file',
-  submitHost: '--submit-host',
-  nodes: '--nodes',
-  connect: '--connect',
-} as const;
 
 type Notify = (message: string) => void;
 
@@ -38,24 +27,8 @@ export function resolveSites(
     const warning = warningFor(site);
     if (warning) notify(warning);
   }
-  const asked = sites.filter(({ standby }) => !standby);
-  const unused = Object.entries(FOR_JOBS).filter(
-    ([field]) =>
-      Reflect.get(where, field) !== undefined &&
-      !(field === 'connect' && where.connect === 'tcp') &&
-      !asked.some(
-        ({ type }) =>
-          isBatch(type) ||
-          (type === 'allocation' && field === 'walltimeMs') ||
-          (type === 'docker' && field === 'submitArgs'),
-      ),
-  );
-  if (unused.length > 0) {
-    const names = asked.map(({ name }) => (name === 'local' ? 'this machine' : name)).join(' and ');
-    notify(
-      `running on ${names}: ${unused.map(([, flag]) => flag).join(', ')} would need a batch system, as with --on slurm`,
-    );
-  }
+  const unused = describeUnusedOptions(where, sites);
+  if (unused) notify(unused);
   return { where, sites };
 }
 
@@ -87,7 +60,8 @@ export function checkAdoptable(store: Store, where: WhereOptions): void {
   const sites = sitesOf(where);
   for (const { site, siteType, host } of pilotsOf(store, 'unended')) {
     const today = sites.find(({ name }) => name === site);
-    if (!isBatch(siteType) || !today || (today.type === siteType && (today.submitHost ?? null) === host)) continue;
+    if (!getCapabilities(siteType).outlivesCoordinator) continue;
+    if (!today || (today.type === siteType && (today.submitHost ?? null) === host)) continue;
     throw usageError(
       `the run still has pilots from when ${site} was ${siteType}${host ? ` on ${host}` : ' on this host'}`,
       'Remove them first, with "drover cancel".',

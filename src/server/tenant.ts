@@ -4,12 +4,13 @@ import { keyingFor, type Order } from '../client/order.ts';
 import type { Reading, RunHandle, Source } from '../client/pool/access.ts';
 import type { Coordinator } from '../coordinator/coordinator.ts';
 import { usageError } from '../model/errors.ts';
-import { outlives } from '../model/pilot.ts';
+import { isAdoptable } from '../model/pilot.ts';
 import type { Ending, RunId } from '../model/run.ts';
 import { MIB, SECOND_MS } from '../model/units.ts';
 import type { Value } from '../results/feed.ts';
 import type { Report } from '../results/reports.ts';
 import type { RunStatus } from '../results/status.ts';
+import { getCapabilities } from '../sites/types/index.ts';
 import { storeError } from '../store/database.ts';
 import { folderOfRun, removePool } from '../store/layout.ts';
 import { hasIds } from '../store/listing.ts';
@@ -51,7 +52,10 @@ export class Tenant implements RunHandle {
       name === undefined ? landlord.store : await Store.open(folderOfRun(name), { notify, signal: stopped.signal });
     try {
       stopped.signal.throwIfAborted();
-      if (name !== undefined && pilotsOf(store, 'unended').some(outlives)) {
+      if (
+        name !== undefined &&
+        pilotsOf(store, 'unended').some(({ link, siteType }) => isAdoptable(link, getCapabilities(siteType)))
+      ) {
         throw usageError(`run ${name} may still have pilots of its own`, 'Remove them first, with "drover cancel".');
       }
       const runName = name ?? landlord.invent();

@@ -8,10 +8,10 @@ import { RELAY_FILE } from '../model/pilot.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { signal } from '../system/processes.ts';
-import type { Desk } from './desk.ts';
 import { lastLines, nameOf, type SiteContext } from './driver.ts';
 import { RemoteShell } from './remote.ts';
 import { meetingPlace } from './script.ts';
+import type { SubmitHost } from './submit-host.ts';
 
 /** The shell was reached, but the worker is not there yet. It leaves, because it would keep a failed job alive. */
 const NOT_YET = 75;
@@ -29,7 +29,7 @@ export class Attachment {
   #words = '';
   #ended = false;
 
-  constructor(context: SiteContext, desk: Desk, pilot: string, argv: string[]) {
+  constructor(context: SiteContext, submitHost: SubmitHost, pilot: string, argv: string[]) {
     this.#start = () => {
       const shell = new RemoteShell();
       const script = [
@@ -40,7 +40,7 @@ export class Attachment {
         'exec /bin/sh "$relay"',
       ];
       let words = '';
-      return desk.reach(shell, argv, script, {
+      return submitHost.reach(shell, argv, script, {
         printed: (bytes) => {
           this.#words = words = lastLines(words + bytes.toString());
         },

@@ -12,18 +12,18 @@ import {
   UNREACHABLE_HINT,
   unreachableFile,
 } from '../model/pilot.ts';
-import type { BatchSystem } from '../model/site.ts';
 import { MINUTE_MS, plural, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { OWNER_ONLY_FOLDER, readIfThere } from '../system/files.ts';
 import { Attachment } from './attach.ts';
+import type { BatchSystem } from './batch-job.ts';
 import { outwaitCommand, wordsOfReply } from './command.ts';
-import { Desk } from './desk.ts';
 import type { Command, Dialect, JobRef, JobState, ListedJob } from './dialects/dialect.ts';
 import { DIALECTS } from './dialects/index.ts';
 import { fileOf, type Launch, lastWords, nameOf, type SiteContext, type SiteDriver, sizedLaunch } from './driver.ts';
-import { Kit } from './kit.ts';
+import { PilotFiles } from './pilot-files.ts';
 import { pilotScript } from './script.ts';
+import { SubmitHost } from './submit-host.ts';
 
 const SUBMIT_TIMEOUT_MS = MINUTE_MS;
 const QUERY_TIMEOUT_MS = 30 * SECOND_MS;
@@ -43,7 +43,7 @@ export function planSubmission(
     spec: launch.spec,
     name: nameOf(launch, id),
     arraySize: index === null ? null : pilots.length,
-    stem: join(launch.kit, id),
+    stem: join(launch.pilotsFolder, id),
     avoid: launch.avoid ?? [],
     sent: [launch.worker, launch.node ?? []].flat(),
   };
@@ -66,8 +66,8 @@ export class BatchDriver implements SiteDriver {
   readonly #system: BatchSystem;
   readonly #dialect: Dialect;
   readonly #context: SiteContext;
-  readonly #desk: Desk;
-  readonly #kit: Kit;
+  readonly #submitHost: SubmitHost;
+  readonly #files: PilotFiles;
   /** Jobs that are known to be this pool's. An id that is only in the store may since have been given to another. */
   readonly #ours = new Set<string>();
   readonly #attachments = new Map<string, Attachment[]>();
@@ -78,24 +78,24 @@ export class BatchDriver implements SiteDriver {
     this.#system = system;
     this.#dialect = DIALECTS[system];
     this.#context = context;
-    this.#desk = new Desk(context.spec, this.#dialect, context.folder);
-    this.#kit = new Kit(context, this.#desk);
+    this.#submitHost = new SubmitHost(context.spec, this.#dialect, context.folder);
+    this.#files = new PilotFiles(context, this.#submitHost);
   }
 
   async submit(order: PilotOrder): Promise<Submission> {
     const { pilots } = order;
     const context = this.#context;
-    const launch = await this.#kit.locate();
+    const launch = await this.#files.locate();
     if (typeof launch === 'string') return { kind: 'refused', words: launch };
     const { id, command, files } = planSubmission(sizedLaunch(launch, order), this.#system, pilots);
     for (const [kind, text] of files)
       writeFileSync(fileOf(context, id, kind), bytesFromText(text), { mode: OWNER_ONLY_FOLDER });
-    const trouble = await this.#kit.deliver([
+    const trouble = await this.#files.deliver([
       ...files.map(([kind]) => fileOf(context, id, kind)),
       ...(context.spec.link === 'tcp' ? pilots.map((pilot) => fileOf(context, pilot, 'access')) : []),
     ]);
     if (trouble !== undefined) return { kind: 'refused', words: trouble };
-    const reply = await this.#desk.run(command, SUBMIT_TIMEOUT_MS, fileOf(context, id, 'pid'));
+    const reply = await this.#submitHost.run(command, SUBMIT_TIMEOUT_MS, fileOf(context, id, 'pid'));
     if (reply.status === 'missing') return { kind: 'invalid', words: reply.stderr };
     if (reply.status === 'unfinished') return { kind: 'unclear', words: reply.stderr };
     const submission = command.parse(reply);
@@ -113,7 +113,7 @@ export class BatchDriver implements SiteDriver {
         size,
         found.flatMap((job, at) => (sizes[at] === size && job) || []),
       );
-    await this.#kit.fetchLogs(
+    await this.#files.fetchLogs(
       pilots.filter((_, at) => (found[at]?.state.kind ?? 'ended') === 'ended').map(({ id }) => id),
     );
     return { ok: true, pilots: pilots.map((pilot, at) => this.#statusOf(pilot, found[at])) };
@@ -127,7 +127,7 @@ export class BatchDriver implements SiteDriver {
     ];
     let trouble = typeof found === 'string' ? found : undefined;
     for (const command of this.#dialect.cancel(jobs.filter((job) => this.#ours.has(job)))) {
-      const reply = await this.#desk.run(command, QUERY_TIMEOUT_MS);
+      const reply = await this.#submitHost.run(command, QUERY_TIMEOUT_MS);
       if (!command.parse(reply)) trouble = wordsOfReply(reply);
     }
     if (trouble === undefined) return null;
@@ -135,7 +135,7 @@ export class BatchDriver implements SiteDriver {
       `could not cancel ${plural(pilots.length, 'pilot')} on ${this.#context.spec.name}`,
       trouble.replace(/^/gm, '  | '),
       `Run "drover cancel" to try again${jobs.length > 0 ? ', or:' : '.'}`,
-      ...this.#dialect.cancel(jobs).map((command) => `  ${this.#desk.describe(command)}`),
+      ...this.#dialect.cancel(jobs).map((command) => `  ${this.#submitHost.describe(command)}`),
     ].join('\n');
   }
 
@@ -146,7 +146,7 @@ export class BatchDriver implements SiteDriver {
 
   async close(isClear: boolean): Promise<void> {
     for (const pilot of this.#attachments.keys()) this.forget(pilot);
-    if (isClear) await this.#kit.remove();
+    if (isClear) await this.#files.remove();
   }
 
   /** Each pilot's job if it is listed, or else why nothing is known. */
@@ -160,7 +160,7 @@ export class BatchDriver implements SiteDriver {
     const byName = new Map<string, ListedJob>();
     const byJob = new Map<string, ListedJob>();
     for (const command of this.#dialect.list(asked, this.#context.spec)) {
-      const reply = await this.#desk.run(command, QUERY_TIMEOUT_MS);
+      const reply = await this.#submitHost.run(command, QUERY_TIMEOUT_MS);
       const jobs = command.parse(reply);
       if (!jobs) return wordsOfReply(reply);
       for (const job of jobs) {
@@ -198,7 +198,7 @@ export class BatchDriver implements SiteDriver {
     const inquiry = this.#inquiries.get(size);
     const subject = stuck ?? (nowMs() >= (inquiry?.atMs ?? Infinity) ? queued[0] : undefined);
     const command = subject && this.#dialect.inspect?.(subject);
-    const finding = command ? command.parse(await this.#desk.run(command, QUERY_TIMEOUT_MS)) : inquiry?.finding;
+    const finding = command ? command.parse(await this.#submitHost.run(command, QUERY_TIMEOUT_MS)) : inquiry?.finding;
     if (command && !stuck) this.#inquiries.set(size, { atMs: nowMs() + INSPECT_GAP_MS, finding });
     for (const job of jobs) if (finding && job.state.kind === (stuck ? 'hopeless' : 'queued')) job.state = finding;
   }
@@ -228,7 +228,7 @@ export class BatchDriver implements SiteDriver {
       this.#attachments.get(id) ??
       Array.from(
         { length: nodes },
-        (_, node) => new Attachment(this.#context, this.#desk, id, this.#dialect.attach?.(job, node) ?? []),
+        (_, node) => new Attachment(this.#context, this.#submitHost, id, this.#dialect.attach?.(job, node) ?? []),
       );
     this.#attachments.set(id, attachments);
     return attachments.find(({ trouble }) => trouble)?.trouble;

@@ -10,43 +10,65 @@ import { hostname } from 'node:os';
 import { bytesFromText } from '../model/bytes.ts';
 import { messageOf } from '../model/errors.ts';
 import { PILOT_MARK, type PilotListing, type PilotOrder, type PilotRef, type Submission } from '../model/pilot.ts';
+import type { Container } from '../model/run.ts';
+import type { SiteCapabilities } from '../model/site.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
-import { enclosingJob } from '../system/batch-job.ts';
 import { killFamily } from '../system/families.ts';
 import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, withFile } from '../system/files.ts';
 import { type Headroom, NODE_THREADS, processHeadroom, tooFewProcesses } from '../system/limits.ts';
-import { findRuntime } from '../system/runtimes.ts';
-import { runCommand } from './command.ts';
-import { DIALECTS } from './dialects/index.ts';
-import { Docker } from './docker.ts';
-import { fileOf, type Launch, lastWords, nameOf, type SiteContext, type SiteDriver, sizedLaunch } from './driver.ts';
-import { RemoteShell, sshTo } from './remote.ts';
+import type { BatchSystem } from './batch-job.ts';
+import { fileOf, lastWords, nameOf, type SiteContext, type SiteDriver, sizedLaunch } from './driver.ts';
+import { RemoteShell } from './remote.ts';
 import { LINK_FDS, pilotScript } from './script.ts';
 
-const QUERY_TIMEOUT_MS = 10 * SECOND_MS;
 const EXIT_PATIENCE_MS = 50;
 /** A worker, its reaper and the least that a task takes. */
 const LEAST_PROCESSES = NODE_THREADS + 4;
 /** The same with a task that runs in Node. */
 const PROCESSES_PER_WORKER = 2 * (NODE_THREADS + 2);
 
-export function childScript(launch: Launch, id: string): string {
-  const system = launch.spec.type === 'allocation' ? enclosingJob(process.env, hostname())?.system : undefined;
-  return pilotScript({ isRemote: launch.spec.type === 'ssh', ...launch }, { id, isArray: false, system });
+/** The capabilities from which each site of this driver starts out. */
+export const CHILD_PROCESSES: SiteCapabilities = {
+  startsPilots: true,
+  hasQueue: false,
+  isPolled: false,
+  outlivesCoordinator: false,
+  endsWithEnclosingJob: false,
+  sizesPilots: false,
+  placement: 'fixed',
+  isLocal: false,
+  workerDelivery: 'installed',
+};
+
+/** How one pilot starts. With nothing set, its script runs in a shell on this host. */
+export interface StartPlan {
+  /** The command at whose far end the script runs, such as `ssh HOST`. */
+  command?: string[];
+  /** The container in which the worker runs its commands. */
+  container?: Container;
+  /** The batch system under which the pilot runs. */
+  system?: BatchSystem;
+}
+
+/** What a type of site adds to the starting and ending of its pilots. */
+export interface ChildHooks {
+  /** Gives the plan, or else the reason why no pilot can ever start. */
+  prepare?(order: PilotOrder): Promise<StartPlan | string> | StartPlan;
+  /** Removes what outlasts the processes of cancelled pilots. */
+  cleanUp?(pilots: string[]): Promise<void>;
 }
 
 export class ChildDriver implements SiteDriver {
   readonly #context: SiteContext;
-  readonly #docker: Docker | undefined;
+  readonly #hooks: ChildHooks;
   readonly #children = new Map<string, ChildProcess>();
   /** As it was when no pilot was running. */
   #processes: Headroom | undefined;
   #hasToldOfLimit = false;
 
-  constructor(context: SiteContext) {
+  constructor(context: SiteContext, hooks: ChildHooks = {}) {
     this.#context = context;
-    if (context.spec.type === 'docker' && typeof findRuntime(undefined, process.env) !== 'string')
-      this.#docker = new Docker(context.spec);
+    this.#hooks = hooks;
   }
 
   async submit(order: PilotOrder): Promise<Submission> {
@@ -55,32 +77,15 @@ export class ChildDriver implements SiteDriver {
       pilots: [id = ''],
     } = order;
     const context = this.#context;
-    if (context.spec.type === 'allocation') await this.#reportTimeLeft(id);
-    const isInside = await this.#docker?.holdsWorker();
-    if (typeof isInside === 'string') return { kind: 'invalid', words: isInside };
-    if (isInside === false && context.spec.setup !== undefined) {
-      return {
-        kind: 'invalid',
-        words: '--setup needs bash and Node in the image. Without them it would run outside the container.',
-      };
-    }
-    const far = isInside
-      ? this.#docker?.start(nameOf(context, id), context.folder)
-      : host === null
-        ? undefined
-        : sshTo(host, context.spec);
-    const refusal = far ? undefined : this.#checkProcesses();
+    const plan = (await this.#hooks.prepare?.(order)) ?? {};
+    if (typeof plan === 'string') return { kind: 'invalid', words: plan };
+    const { command, container, system } = plan;
+    const refusal = command ? undefined : this.#checkProcesses();
     if (refusal) return refusal;
-    const script = childScript(
-      {
-        ...sizedLaunch(context, order),
-        isRemote: far !== undefined,
-        container: isInside ? undefined : this.#docker?.container,
-      },
-      id,
-    );
+    const launch = { ...sizedLaunch(context, order), isRemote: command !== undefined, container };
+    const script = pilotScript(launch, { id, isArray: false, system });
     writeFileSync(fileOf(context, id, 'sh'), bytesFromText(script), { mode: OWNER_ONLY_FOLDER });
-    const child = far ? this.#startBy(far, id, script) : this.#startHere(id);
+    const child = command ? this.#startBy(command, id, script) : this.#startHere(id);
     try {
       await once(child, 'spawn');
     } catch (error) {
@@ -121,7 +126,7 @@ export class ChildDriver implements SiteDriver {
   async cancel(pilots: PilotRef[]): Promise<null> {
     const isClean = await Promise.all(pilots.map(({ id }) => this.#exitsCleanly(id)));
     this.#kill(pilots.flatMap(({ id }, index) => (isClean[index] ? [] : id)));
-    await this.#docker?.remove(pilots.map(({ id }) => nameOf(this.#context, id)));
+    await this.#hooks.cleanUp?.(pilots.map(({ id }) => id));
     return null;
   }
 
@@ -192,28 +197,14 @@ export class ChildDriver implements SiteDriver {
     );
   }
 
-  /** Few batch systems tell a job when it ends, but most tell whoever asks. */
-  async #reportTimeLeft(id: string): Promise<void> {
-    const job = enclosingJob(process.env, hostname());
-    if (!job || job.endsAtMs !== undefined) return;
-    const dialect = DIALECTS[job.system];
-    const { SLURM_ARRAY_JOB_ID: array, SLURM_ARRAY_TASK_ID: index } = process.env;
-    const own = job.system === 'slurm' && array ? `${array}_${index}` : job.id;
-    for (const command of dialect.list([{ job: own, name: '', index: null }])) {
-      const options = { cwd: '/', env: dialect.environment(process.env), timeoutMs: QUERY_TIMEOUT_MS };
-      const state = command.parse(await runCommand(command.argv, options))?.find((listed) => listed.job === own)?.state;
-      if (state?.kind === 'running') this.#context.report({ id, job: null, ...state });
-    }
-  }
-
   /** An earlier coordinator's pilots are found by their mark alone, since their pids may have been reused. */
   #kill(ids: string[]): void {
-    const { type } = this.#context.spec;
-    if (ids.length === 0 || type === 'manual') return;
+    const { startsPilots, placement } = this.#context.spec.capabilities;
+    if (ids.length === 0 || !startsPilots) return;
     killFamily(
       ...ids.map((id) => ({
         leaders: [this.#children.get(id)?.pid ?? []].flat(),
-        marks: type === 'ssh' ? [] : [`${PILOT_MARK}=${nameOf(this.#context, id)}`],
+        marks: placement === 'namedHost' ? [] : [`${PILOT_MARK}=${nameOf(this.#context, id)}`],
       })),
     );
   }

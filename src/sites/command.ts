@@ -5,7 +5,7 @@ import { codeOf, messageOf } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import { formatDuration, MIB } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
-import { OWNER_ONLY_FILE, readIfThere } from '../system/files.ts';
+import { findProgram, OWNER_ONLY_FILE, readIfThere } from '../system/files.ts';
 import { birthOf, signal } from '../system/processes.ts';
 import { spawnApart } from '../system/spawn.ts';
 
@@ -93,4 +93,8 @@ export async function outwaitCommand(pidFile: string, timeoutMs: number, tell: (
     // If even that does not end it, it is not waited for again.
     return rmSync(pidFile, { force: true });
   }
+}
+
+export function isInstalled(program: string): boolean {
+  return findProgram(program, process.env.PATH, '.') !== undefined;
 }

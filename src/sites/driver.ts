@@ -12,14 +12,14 @@ export interface Launch {
   /** Where pilots start, and so where `--setup` runs. */
   folder: string;
   /** The folder of the pilots' scripts, logs and access files. */
-  kit: string;
+  pilotsFolder: string;
   /** It tells this pool's jobs and processes from all others. */
   token: string;
   /** The paths of the worker, and of the Node to send with it. */
   worker: string;
   node: string | undefined;
   orphanMs: number;
-  /** The kit is a copy on another host, which no later coordinator brings up to date. */
+  /** `pilotsFolder` is a copy on another host, which no later coordinator brings up to date. */
   isCopy?: boolean;
   /** The script and the worker go to a shell at the far end of a command, whose stdio is then the link. */
   isRemote?: boolean;
@@ -66,8 +66,8 @@ export function nameOf({ token }: Launch, id: string): string {
   return `drover-${token}-${id}`;
 }
 
-export function fileOf({ kit }: Launch, id: string, kind: 'sh' | 'sub' | 'log' | 'access' | 'pid'): string {
-  return join(kit, `${id}.${kind}`);
+export function fileOf({ pilotsFolder }: Launch, id: string, kind: 'sh' | 'sub' | 'log' | 'access' | 'pid'): string {
+  return join(pilotsFolder, `${id}.${kind}`);
 }
 
 const LAST_LINES = 15;

@@ -9,13 +9,20 @@ import { createReadStream, statSync } from 'node:fs';
 import { basename } from 'node:path';
 import { Duplex } from 'node:stream';
 import { bytesFromText } from '../model/bytes.ts';
+import { usageError } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import type { SiteSpec } from '../model/site.ts';
 import { KIB } from '../model/units.ts';
 import { spawnApart } from '../system/spawn.ts';
+import { isInstalled } from './command.ts';
 
 export const SHELL = ['bash', '-s'];
 const MAX_LINE_BYTES = 64 * KIB;
+
+export function requireSsh({ name }: SiteSpec): void {
+  if (!isInstalled('ssh'))
+    throw usageError(`${name} needs ssh, which is not on the PATH`, 'Install an OpenSSH client.');
+}
 
 /** The user's own options come first, since ssh keeps the first value that it is given. */
 export function sshTo(host: string, { sshArgs = [] }: Pick<SiteSpec, 'sshArgs'>): string[] {

@@ -2,9 +2,10 @@
 import { basename } from 'node:path';
 import { BATCH_THREADS, OPEN_FILES, PILOT_MARK, PUT_ASIDE, THREAD_COUNTS } from '../model/pilot.ts';
 import { wordOnOneLine as word } from '../model/quote.ts';
-import { type BatchSystem, isBatch, slotsFor } from '../model/site.ts';
+import { slotsFor } from '../model/site.ts';
+import type { BatchSystem } from './batch-job.ts';
 import type { Dialect } from './dialects/dialect.ts';
-import { DIALECTS } from './dialects/index.ts';
+import { DIALECTS, findDialect } from './dialects/index.ts';
 import { type Launch, nameOf } from './driver.ts';
 import { launchOnEachNode, NOTE_VARIABLES } from './launcher.ts';
 
@@ -40,9 +41,11 @@ export interface ScriptOptions {
 
 /** In a remote shell, `$drover_files` is already set to the folder that the worker was received in. */
 export function pilotScript(launch: Launch, { id, isArray, system }: ScriptOptions): string {
-  const { spec, kit } = launch;
+  const { spec, pilotsFolder } = launch;
   const dialect = system && DIALECTS[system];
-  const base = (spec.type === 'htcondor' ? '' : (spec.submitBase ?? '')).split(/\r?\n/);
+  const submitter = findDialect(spec);
+  // Where a description is submitted in place of the script, the user's submit file is part of that.
+  const base = (submitter?.description ? '' : (spec.submitBase ?? '')).split(/\r?\n/);
   const isDirective = (line: string): boolean => dialect?.directive?.test(line) ?? false;
   const commands = base.some((line) => /^\s*[^#\s]/.test(line)) ? base.join('\n') : undefined;
   const several = spec.nodes > 1 || spec.launcher !== undefined;
@@ -56,8 +59,8 @@ export function pilotScript(launch: Launch, { id, isArray, system }: ScriptOptio
     ...base.filter(isDirective).flatMap((line) => withoutArray(line, dialect)),
     `drover_pilot=${id}${isArray ? `_${dialect?.arrayIndex}` : ''}`,
     `export ${PILOT_MARK}=${nameOf(launch, '$drover_pilot')}`,
-    ...(isBatch(spec.type) && dialect ? arrival(launch, dialect) : []),
-    ...(isBatch(spec.type) || launch.isRemote ? [] : [RESTORE_OPEN_FILES]),
+    ...(submitter ? arrival(launch, submitter) : []),
+    ...(submitter || launch.isRemote ? [] : [RESTORE_OPEN_FILES]),
     ...(launch.isRemote ? [`cd ${word(launch.folder)} 2>/dev/null`] : []),
     ...(launch.isRemote ? [WATCH_CONNECTION] : []),
     ...(several ? [NOTE_VARIABLES] : []),
@@ -66,7 +69,7 @@ export function pilotScript(launch: Launch, { id, isArray, system }: ScriptOptio
     ...(launch.isRemote ? HAND_OVER : []),
     ...findNode(launch),
     ...(several
-      ? launchOnEachNode(`${word(kit)}/$drover_pilot.node`, start, spec.launcher, dialect?.nodes)
+      ? launchOnEachNode(`${word(pilotsFolder)}/$drover_pilot.node`, start, spec.launcher, dialect?.nodes)
       : ['# With exec, the worker itself gets the signals that are sent to the job.', ...start]),
     '',
   ].join('\n');
@@ -78,29 +81,31 @@ function withoutArray(directive: string, dialect: Dialect | undefined): string[]
 }
 
 /** What not every batch system does for a job. */
-function arrival({ spec, kit, folder }: Launch, dialect: Dialect): string[] {
+function arrival({ spec, pilotsFolder, folder }: Launch, dialect: Dialect): string[] {
   const isOneSlot = spec.slots.perCpu === 0 && spec.slots.plus === 1;
-  const setsThreads = spec.type === 'pbs' || spec.type === 'htcondor';
   const threads = Math.max(1, Math.floor((spec.cpus ?? 1) / slotsFor(spec.slots, spec.cpus ?? 1)));
   return [
-    ...(dialect.writesLog ? [] : [`exec >>${word(kit)}/$drover_pilot.log 2>&1`]),
-    ...(spec.type === 'htcondor'
+    ...(dialect.writesLog ? [] : [`exec >>${word(pilotsFolder)}/$drover_pilot.log 2>&1`]),
+    ...(dialect.transfersFiles
       ? ['exec 2>&1', 'drover_files=$PWD', 'export PATH HOME=${HOME:-~} USER=${USER:-$(id -un)}']
       : []),
-    ...(setsThreads && !isOneSlot
+    ...(dialect.setsThreadCounts && !isOneSlot
       ? [
           `for drover_name in ${THREAD_COUNTS.join(' ')}; do [ -z "\${!drover_name}" ] || export $drover_name=${threads}; done`,
         ]
       : []),
-    ...(setsThreads ? [`export ${BATCH_THREADS}=\${OMP_NUM_THREADS-}`] : []),
+    ...(dialect.setsThreadCounts ? [`export ${BATCH_THREADS}=\${OMP_NUM_THREADS-}`] : []),
     `cd ${word(folder)} 2>/dev/null`,
   ];
 }
 
-function userText(text: string | undefined, what: string, { spec: { type }, isRemote }: Launch): string[] {
+function userText(text: string | undefined, what: string, { spec, isRemote }: Launch): string[] {
   if (text === undefined) return [];
-  // Grid Engine takes 99 and 100 for requests to run the job again.
-  const exit = type === 'sge' ? '; exit 1' : isRemote ? '; kill -9 $drover_watch; rm -rf "$drover_files"' : '';
+  const exit = findDialect(spec)?.requeuesOnExitStatus
+    ? '; exit 1'
+    : isRemote
+      ? '; kill -9 $drover_watch; rm -rf "$drover_files"'
+      : '';
   return [
     `trap 'echo "drover: ${what} exited with status $?" >&2${exit}' EXIT`,
     'set -a',
@@ -113,7 +118,7 @@ function userText(text: string | undefined, what: string, { spec: { type }, isRe
 
 /** On HTCondor and SSH, files come with the pilot. Elsewhere they are where they were put. */
 function pathOf({ spec, isRemote }: Launch, file: string): string {
-  return spec.type === 'htcondor' || isRemote ? `"$drover_files"/${word(basename(file))}` : word(file);
+  return findDialect(spec)?.transfersFiles || isRemote ? `"$drover_files"/${word(basename(file))}` : word(file);
 }
 
 function findNode(launch: Launch): string[] {
@@ -128,10 +133,10 @@ function findNode(launch: Launch): string[] {
 }
 
 function workerArguments(launch: Launch, system: BatchSystem | undefined, several: boolean): string[] {
-  const { spec, kit, worker, orphanMs } = launch;
-  const access = `${word(kit)}/$drover_pilot.access`;
-  const copy = spec.type === 'htcondor' ? '"$drover_files"/$drover_pilot.access' : launch.isCopy && access;
-  const { cpus, memoryBytes: memory, gpus } = isBatch(spec.type) ? spec : spec.fixed;
+  const { spec, pilotsFolder, worker, orphanMs } = launch;
+  const access = `${word(pilotsFolder)}/$drover_pilot.access`;
+  const copy = findDialect(spec)?.transfersFiles ? '"$drover_files"/$drover_pilot.access' : launch.isCopy && access;
+  const { cpus, memoryBytes: memory, gpus } = spec.capabilities.sizesPilots ? spec : spec.fixed;
   const seat = spec.sharing > 1 ? `${launch.seat ?? 0}/${spec.sharing}` : undefined;
   const stated = { cpus, memory, gpus, seat, split: launch.split };
   const links = {
@@ -143,7 +148,7 @@ function workerArguments(launch: Launch, system: BatchSystem | undefined, severa
     pathOf(launch, worker),
     links[spec.link],
     ...(system ? [`--system=${system}`] : []),
-    ...(launch.isRemote || spec.type === 'htcondor' || launch.isCopy ? ['--away'] : []),
+    ...(launch.isRemote || findDialect(spec)?.transfersFiles || launch.isCopy ? ['--away'] : []),
     ...(launch.container ? [`--container ${word(JSON.stringify(launch.container))}`] : []),
     ...(several ? ['--one-of-several'] : []),
     ...Object.entries(stated).flatMap(([name, value]) => (value === undefined ? [] : `--${name}=${value}`)),

@@ -1,23 +1,11 @@
 /** From the Where options and the site tables to the sites of a pool, with their defaults and their fallbacks. */
-import { hostname } from 'node:os';
 import { closest } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
-import type { PilotRecord } from '../model/pilot.ts';
-import {
-  isBatch,
-  SITE_TYPES,
-  type SiteOptions,
-  type SiteSpec,
-  type SiteType,
-  type WhereOptions,
-} from '../model/site.ts';
-import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../model/units.ts';
-import { enclosingJob } from '../system/batch-job.ts';
-import { DIALECTS } from './dialects/index.ts';
-
-/** Well within every system's default limit. */
-const ARRAY_SIZE = 500;
+import { MANUAL, type PilotRecord } from '../model/pilot.ts';
+import type { SiteOptions, SiteSpec, WhereOptions } from '../model/site.ts';
+import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
+import { DEFAULT_SITE, formatUsage, getSiteType, SITE_TYPE_NAMES } from './types/index.ts';
 
 /** The flags that say how tasks run, and so hold on a fallback site too unless its table says otherwise. */
 const CARRIED = [
@@ -32,35 +20,45 @@ const CARRIED = [
   'sshArgs',
 ] as const;
 
+/** Flags go to every site of `--on`, so these settings hold whatever was given, unless the site's type sets them. */
+const DEFAULT_SETTINGS = {
+  link: 'pipe',
+  hosts: undefined,
+  nodes: 1,
+  launcher: undefined,
+  walltimeMs: null,
+  walltimeIsStated: false,
+  submitBase: undefined,
+  submitHost: undefined,
+  arraySize: 1,
+} as const;
+
 interface Named {
   name: string;
-  type: SiteType;
+  type: string;
   options: SiteOptions;
 }
 
 /** `place` is where the name was written. */
 function lookUp(reference: string, { sites = {} }: WhereOptions, place: string): Named {
-  const [, hosts] = /^ssh:(.*)$/is.exec(reference) ?? [];
-  if (hosts !== undefined) return { name: 'ssh', type: 'ssh', options: { ...sites.ssh, hosts: hosts.split(',') } };
-  const [, image] = /^docker:([^-].*)$/i.exec(reference) ?? [];
-  if (image !== undefined) return { name: 'docker', type: 'docker', options: { ...sites.docker, image } };
+  const [, prefix = '', text = ''] = /^([^:]*):(.*)$/s.exec(reference) ?? [];
+  const inline = prefix.toLowerCase();
+  const parsed = getSiteType(inline).argument?.parse(text);
+  if (parsed) return { name: inline, type: inline, options: { ...sites[inline], ...parsed } };
   const name = Object.hasOwn(sites, reference) ? reference : reference.toLowerCase();
   const table = Object.hasOwn(sites, name) ? sites[name] : undefined;
-  const type = table?.type ?? SITE_TYPES.find((candidate) => candidate === name);
-  if (type === 'ssh' && !table?.hosts) {
-    throw usageError(
-      `${table?.source ?? place}: the site ${name} has no hosts`,
-      table ? 'Add hosts = ["node1", "node2"].' : 'Write ssh:HOST,HOST.',
-    );
+  const type = table?.type ?? SITE_TYPE_NAMES.find((candidate) => candidate === name);
+  if (type) {
+    const { argument } = getSiteType(type);
+    if (argument && !table?.[argument.option]) {
+      throw usageError(
+        `${table?.source ?? place}: the site ${name} has no ${argument.option}`,
+        table ? `Add ${argument.option} = ${argument.example}.` : `Write ${formatUsage(type)}.`,
+      );
+    }
+    return { name, type, options: table ?? {} };
   }
-  if (type === 'docker' && !table?.image) {
-    throw usageError(
-      `${table?.source ?? place}: the site ${name} has no image`,
-      table ? 'Add image = "NAME".' : 'Write docker:IMAGE.',
-    );
-  }
-  if (type) return { name, type, options: table ?? {} };
-  const known = [...new Set([...Object.keys(sites), ...SITE_TYPES])];
+  const known = [...new Set([...Object.keys(sites), ...SITE_TYPE_NAMES])];
   const meant =
     { condor: 'htcondor', gridengine: 'sge', uge: 'sge', openpbs: 'pbs', pbspro: 'pbs' }[name] ?? closest(name, known);
   throw usageError(
@@ -71,7 +69,7 @@ function lookUp(reference: string, { sites = {} }: WhereOptions, place: string):
 
 /** In the order given, each followed by its fallbacks. */
 export function sitesOf(where: WhereOptions): SiteSpec[] {
-  const { on = ['local'], sites: _tables, config: _config, fallback: chain, warm, lasting, ...flags } = where;
+  const { on = [DEFAULT_SITE], sites: _tables, config: _config, fallback: chain, warm, lasting, ...flags } = where;
   const given = Object.fromEntries(Object.entries(flags).filter(([, value]) => value !== undefined));
   const specs = new Map<string, SiteSpec>();
   // A table that has hosts or an image of its own may be in use under its own name.
@@ -117,70 +115,37 @@ export function sitesOf(where: WhereOptions): SiteSpec[] {
 
 function specOf(
   { name, type, options }: Named,
-  { standby, warm, most, lasting }: { standby: boolean; warm: boolean; most?: number; lasting?: boolean },
+  { standby, warm, most, lasting = false }: { standby: boolean; warm: boolean; most?: number; lasting?: boolean },
 ): SiteSpec {
-  const batch = isBatch(type);
-  const hosts = type === 'ssh' && options.hosts ? [...new Set(options.hosts)] : undefined;
-  const job = type === 'allocation' ? enclosingJob(process.env, hostname()) : undefined;
-  const workers = Math.min(
-    most ?? Infinity,
-    type === 'allocation' ? 1 : (options.workers ?? hosts?.length ?? (batch ? 4 : 1)),
-  );
-  // Workers on one machine share its CPUs.
-  const sharing = batch ? 1 : Math.max(1, Math.ceil(workers / (hosts?.length ?? 1)));
-  const ownSlots = batch ? { perCpu: 0, plus: options.cpus ?? 1 } : { perCpu: options.cpus ? 1 : 1 / sharing, plus: 0 };
-  const stated = batch ? statedWalltime(type, options) : undefined;
-  const nodes = job?.nodes ?? (batch ? (options.nodes ?? 1) : 1);
-  const launcher = batch || type === 'allocation' ? options.launcher : undefined;
+  const siteType = getSiteType(type);
+  const { capabilities } = siteType;
+  const own = siteType.settings?.(options, { standby, lasting }) ?? {};
+  const workers = Math.min(most ?? Infinity, own.workers ?? options.workers ?? 1);
+  // Workers on one machine share its CPUs, unless each pilot asks for its own.
+  const sharing = capabilities.sizesPilots ? 1 : Math.max(1, Math.ceil(workers / (own.hosts?.length ?? 1)));
+  const defaultSlots = capabilities.sizesPilots
+    ? { perCpu: 0, plus: options.cpus ?? 1 }
+    : { perCpu: options.cpus ? 1 : 1 / sharing, plus: 0 };
   return {
     ...options,
+    ...DEFAULT_SETTINGS,
+    ...own,
     name,
     type,
-    hosts,
-    nodes,
-    launcher,
-    link: batch
-      ? (options.connect ?? 'tcp')
-      : nodes > 1 || launcher !== undefined || (type === 'local' && (lasting || options.redis !== undefined))
-        ? 'tcp'
-        : 'pipe',
+    capabilities,
     workers,
-    standing: warm && !batch ? workers : 0,
-    slots: options.slots ?? ownSlots,
+    standing: warm && !capabilities.hasQueue ? workers : 0,
+    slots: options.slots ?? defaultSlots,
     slotsAreGiven: options.slots !== undefined,
     fixed: { cpus: options.cpus, memoryBytes: options.memoryBytes, gpus: options.gpus },
     sharing,
     // What the user's own file asks for stands, unless they say otherwise.
     cpus: options.cpus ?? (options.slots?.perCpu === 0 ? options.slots.plus : undefined),
-    walltimeMs: batch
-      ? (stated ?? options.walltimeMs ?? HOUR_MS)
-      : type === 'allocation'
-        ? (options.walltimeMs ?? null)
-        : null,
-    walltimeIsStated: stated !== undefined,
-    submitBase: batch ? options.submitBase : undefined,
-    submitHost: batch ? options.submitHost : undefined,
-    // A path that was given for a cluster's nodes says nothing of this host.
-    node: type === 'local' && standby ? undefined : options.node,
-    sendNode: type !== 'local' && options.sendNode,
     idleTimeoutMs: options.idleTimeoutMs ?? (lasting ? 10 * MINUTE_MS : 30 * SECOND_MS),
     standby,
     fallback: null,
     fallbackAfterMs: options.fallbackAfterMs ?? 2 * MINUTE_MS,
-    arraySize: batch ? ARRAY_SIZE : 1,
   };
-}
-
-/** A submit argument outranks `--walltime`, which outranks the submit file. */
-function statedWalltime(
-  type: keyof typeof DIALECTS,
-  { submitArgs = [], submitBase = '', walltimeMs }: SiteOptions,
-): number | undefined {
-  const { directive, walltimeIn } = DIALECTS[type];
-  const directives = submitBase.split('\n').filter((line) => directive?.test(line) ?? true);
-  return (
-    walltimeIn(submitArgs.join('\n')) ?? (walltimeMs === undefined ? walltimeIn(directives.join('\n')) : undefined)
-  );
 }
 
 /** Enough of a site that is no longer asked for to see its pilots out. */
@@ -191,6 +156,11 @@ export function formerSite(
   const sshArgs = where.sshArgs ?? where.sites?.[site]?.sshArgs;
   const options = { workers: 0, sshArgs, submitHost: host ?? undefined };
   return specOf({ name: site, type: siteType, options }, { standby: false, warm: false });
+}
+
+/** Every pool has this site, for the workers that are started by hand. */
+export function manualSite(where: WhereOptions): SiteSpec {
+  return formerSite({ site: MANUAL, siteType: MANUAL, host: null }, where);
 }
 
 /** Addresses and timeouts are the same for a whole pool. Without a flag, the first site that has one sets it. */

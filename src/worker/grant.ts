@@ -5,7 +5,7 @@ import type { Grant, WorkerRecord } from '../model/pilot.ts';
 import { MAX_SLOTS, type SlotRule, slotsFor } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { SLACK } from '../model/wants.ts';
-import type { BatchJob } from '../system/batch-job.ts';
+import type { BatchJob } from '../sites/batch-job.ts';
 import { grantedCpus } from '../system/cpus.ts';
 import { findProgram } from '../system/files.ts';
 

@@ -5,9 +5,8 @@ import { Duplex } from 'node:stream';
 import { parseArgs } from 'node:util';
 import { DroverError, explainError } from '../model/errors.ts';
 import { PUT_ASIDE } from '../model/pilot.ts';
-import { BATCH_SYSTEMS } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { enclosingJob } from '../system/batch-job.ts';
+import { enclosingJob } from '../sites/batch-job.ts';
 import { nowMs } from '../system/clock.ts';
 import { startThreadPool } from '../system/limits.ts';
 import { budgetFor } from './budget.ts';
@@ -69,8 +68,7 @@ async function main(): Promise<void> {
   delete process.env[PUT_ASIDE];
   // It has what it needs in its access file, and a task may well print its environment.
   delete process.env.DROVER_REDIS_PASSWORD;
-  const system = BATCH_SYSTEMS.find((name) => name === values.system);
-  const job = system && enclosingJob(process.env, hostname(), system);
+  const job = values.system === undefined ? undefined : enclosingJob(process.env, hostname(), values.system);
   const several = values['one-of-several'];
   // These are set before there is anything to clear up, and cannot be called until there is a worker.
   for (const name of LEAVING_SIGNALS) {

@@ -147,6 +147,16 @@ test('an earlier pilot that cannot be cancelled is reported, and holds up the wo
   ]);
 });
 
+test('a stored pilot is judged by the type that its site had, and not by the type that it has today', () => {
+  const opening = (siteType) => {
+    const pilot = { id: ONE, site: 'slurm', siteType, link: 'tcp', state: 'starting', job: '1', reason: null };
+    const story = new Story({ stored: { pilots: [pilot] } });
+    return story.state.pilots.get(ONE).record.state;
+  };
+  // Only a site that is polled can say whether a pilot without a worker is still there.
+  expect([opening('slurm'), opening('local')]).toEqual(['starting', 'ending']);
+});
+
 test('an unclear submission is looked for at the end, though a listing from before it came late', () => {
   const story = new Story({});
   story.tell({ kind: 'poolClosing' });

@@ -7,6 +7,7 @@ import { askedBy } from '../../src/scheduler/sizing.ts';
 import { newState } from '../../src/scheduler/state.ts';
 import { step } from '../../src/scheduler/step.ts';
 import { sitesOf } from '../../src/sites/specs.ts';
+import { getCapabilities } from '../../src/sites/types/index.ts';
 
 export const GIB = 2 ** 30;
 
@@ -35,7 +36,10 @@ export class Story {
     };
     this.#usual.cpuLimit ??= this.#usual.cpus;
     const { held = [] } = stored;
-    const pilots = (stored.pilots ?? []).map((pilot) => ({ nodes: 1, size: null, seat: 0, ...pilot }));
+    const pilots = (stored.pilots ?? []).map((pilot) => ({
+      record: { nodes: 1, size: null, seat: 0, ...pilot },
+      capabilities: getCapabilities(pilot.siteType),
+    }));
     const workers = (stored.workers ?? []).map((worker) => ({ ...this.#usual, ...worker }));
     this.state = newState(timeoutsOf(options), 100, pilots.length + 1);
     for (const { worker, task, ticket } of held) this.#note(worker, task, ticket);

@@ -12,6 +12,7 @@ import type { OutputSpec } from '../../model/run.ts';
 import { taskFolderOf } from '../../model/task-folder.ts';
 import { render, type Template } from '../../model/template.ts';
 import type { EndedReport } from '../../results/reports.ts';
+import { DEFAULT_SITE } from '../../sites/types/index.ts';
 import { factsOf, jsonRecord } from './records.ts';
 
 const JOBLOG_HEADER = 'Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n';
@@ -97,7 +98,7 @@ export class ResultFiles {
     const times = [((startedAtMs ?? 0) / 1000).toFixed(3), (seconds ?? 0).toFixed(3).padStart(10)];
     const fields = [
       task,
-      site === 'local' ? ':' : host,
+      site === DEFAULT_SITE ? ':' : host,
       ...times,
       0,
       stdoutBytes,

@@ -16,7 +16,7 @@ export class PooledSession implements Session {
   readonly spec: RunSpec;
   readonly template: Template;
   readonly logFile: string;
-  readonly usesBatchSite = false;
+  readonly siteCapabilities = [];
   readonly #pool: RemotePool;
   readonly #run: RemoteRun;
 

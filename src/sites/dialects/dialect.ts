@@ -1,7 +1,8 @@
 /** What a batch system's dialect translates. It runs nothing itself. */
 import type { Submission } from '../../model/pilot.ts';
-import type { BatchSystem, SiteSpec } from '../../model/site.ts';
+import type { SiteSpec } from '../../model/site.ts';
 import { MIB, SECOND_MS } from '../../model/units.ts';
+import type { BatchSystem } from '../batch-job.ts';
 import type { Reply } from '../command.ts';
 
 export type JobState =
@@ -58,6 +59,12 @@ export interface Dialect {
   arrayIndex: string;
   /** It puts the script's output in the pilot's log. Otherwise the script does. */
   writesLog: boolean;
+  /** The system sends a job's files to a scratch folder on its node, and starts the job there with few variables. */
+  transfersFiles?: boolean;
+  /** The system sets OMP_NUM_THREADS and its like to all of a job's CPUs. */
+  setsThreadCounts?: boolean;
+  /** The system takes some exit statuses for requests to run the job again. */
+  requeuesOnExitStatus?: boolean;
   /** The file that is submitted in place of the script. */
   description?(request: JobRequest): string;
   submit(request: JobRequest): Command<Submission>;

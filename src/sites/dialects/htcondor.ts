@@ -49,6 +49,8 @@ export const htcondor: Dialect = {
   programs: ['condor_submit', 'condor_q', 'condor_rm'],
   arrayIndex: '$1',
   writesLog: true,
+  transfersFiles: true,
+  setsThreadCounts: true,
   environment: (inherited) => without(inherited, /^_CONDOR_(?:JOB_|MACHINE_AD|SCRATCH_DIR|SLOT)/),
 
   walltimeIn(text) {

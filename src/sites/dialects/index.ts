@@ -1,4 +1,5 @@
-import type { BatchSystem } from '../../model/site.ts';
+import type { SiteSpec } from '../../model/site.ts';
+import type { BatchSystem } from '../batch-job.ts';
 import type { Dialect } from './dialect.ts';
 import { htcondor } from './htcondor.ts';
 import { lsf } from './lsf.ts';
@@ -8,3 +9,12 @@ import { slurm } from './slurm.ts';
 import { torque } from './torque.ts';
 
 export const DIALECTS: Record<BatchSystem, Dialect> = { slurm, htcondor, pbs, torque, lsf, sge };
+
+const isBatchSystem = (name: string): name is BatchSystem => Object.hasOwn(DIALECTS, name);
+
+export const BATCH_SYSTEMS = Object.keys(DIALECTS).filter(isBatchSystem);
+
+/** The dialect in which a site submits its pilots, if its type is a batch system. */
+export function findDialect({ type }: SiteSpec): Dialect | undefined {
+  return isBatchSystem(type) ? DIALECTS[type] : undefined;
+}

@@ -1,7 +1,7 @@
 /** OpenPBS and PBS Pro, and what Torque has in common with them. A job is `31.server`, or `31[2].server` in an array. */
 import type { Submission } from '../../model/pilot.ts';
-import type { BatchSystem } from '../../model/site.ts';
 import { SECOND_MS } from '../../model/units.ts';
+import type { BatchSystem } from '../batch-job.ts';
 import { type Reply, wordsOfReply } from '../command.ts';
 import {
   accepted,
@@ -172,6 +172,7 @@ function stateOf(attributes: Record<string, string | undefined>): JobState {
 export const pbs: Dialect = {
   title: 'PBS',
   arrayIndex: '$PBS_ARRAY_INDEX',
+  setsThreadCounts: true,
   nodes: { hosts: 'cat "$PBS_NODEFILE"', launcher: 'pbs_tmrsh {host}' },
   ...pbsFamily({
     options({ spec, arraySize }) {

@@ -34,6 +34,8 @@ export const sge: Dialect = {
   arrayIndex: '$SGE_TASK_ID',
   // It would take a colon in the log's path for the end of a host's name.
   writesLog: false,
+  // The statuses are 99 and 100.
+  requeuesOnExitStatus: true,
   identify: identifyQstat,
   nodes: { hosts: `cut -d ' ' -f 1 "\${PE_HOSTFILE:-/dev/null}"`, launcher: 'qrsh -inherit -nostdin {host}' },
   environment: (inherited) => without(inherited, /^(?:JOB_ID|NSLOTS|NHOSTS|PE_HOSTFILE|SGE_TASK_\w+)$/),

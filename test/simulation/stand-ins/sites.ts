@@ -1,5 +1,4 @@
 // A batch system that is slow and sometimes wrong, and local pilots that are the coordinator's children.
-import { isBatch } from '../../../src/model/site.ts';
 import { sizedLaunch } from '../../../src/sites/driver.ts';
 import { startPilot } from '../pilot.ts';
 import { world } from '../world.ts';
@@ -148,4 +147,4 @@ class Children extends Batch {
   }
 }
 
-export const driverFor = (context) => (isBatch(context.spec.type) ? new Batch(context) : new Children(context));
+export const driverFor = (context) => (context.spec.capabilities.isPolled ? new Batch(context) : new Children(context));

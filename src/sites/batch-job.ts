@@ -1,7 +1,13 @@
-/** What the batch job around this process was granted. Each batch system has its own way of saying. */
-import type { BatchSystem } from '../model/site.ts';
+/**
+ * What the batch job around this process was granted. Each batch system has its own way of saying. The worker
+ * bundles this file, so it imports nothing else of sites/.
+ */
 import { MIB, SECOND_MS } from '../model/units.ts';
-import { readIfThere } from './files.ts';
+import { readIfThere } from '../system/files.ts';
+
+/** A job of one system may have another's variables too, so the first of these whose variables are set is taken. */
+const DETECTION_ORDER = ['htcondor', 'slurm', 'torque', 'pbs', 'lsf', 'sge'] as const;
+export type BatchSystem = (typeof DETECTION_ORDER)[number];
 
 type Environment = NodeJS.ProcessEnv;
 
@@ -129,8 +135,8 @@ const READERS: Record<BatchSystem, Reader> = {
 };
 
 /** With `only`, another system's variables are passed over: they may have come along from the submitter. */
-export function enclosingJob(env: Environment, host: string, only?: BatchSystem): BatchJob | undefined {
-  for (const system of only ? [only] : (['htcondor', 'slurm', 'torque', 'pbs', 'lsf', 'sge'] as const)) {
+export function enclosingJob(env: Environment, host: string, only?: string): BatchJob | undefined {
+  for (const system of DETECTION_ORDER.filter((name) => name === (only ?? name))) {
     const job = READERS[system](env, host);
     if (job) return { system, ...job };
   }

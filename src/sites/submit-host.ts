@@ -12,7 +12,7 @@ import { asOneCommand, RemoteShell, SHELL, sshTo } from './remote.ts';
 const BEGIN = 'drover-command-begins';
 const END = 'drover-command-ended';
 
-export class Desk {
+export class SubmitHost {
   readonly #spec: SiteSpec;
   readonly #dialect: Dialect;
   readonly #folder: string;

@@ -2,17 +2,55 @@
  * Pilots that are containers. If the image has bash and Node, the worker runs inside, as it would over SSH. With any
  * other image it stays outside, and keeps a container for its commands.
  */
-import { usageError } from '../model/errors.ts';
-import type { Container } from '../model/run.ts';
-import type { SiteSpec } from '../model/site.ts';
-import { MINUTE_MS } from '../model/units.ts';
-import { findRuntime, type Runtime, runWords, sharing } from '../system/runtimes.ts';
-import { runCommand, wordsOfReply } from './command.ts';
+import { usageError } from '../../model/errors.ts';
+import type { Container } from '../../model/run.ts';
+import type { SiteSpec } from '../../model/site.ts';
+import { MINUTE_MS } from '../../model/units.ts';
+import { findRuntime, type Runtime, runWords, sharing } from '../../system/runtimes.ts';
+import { CHILD_PROCESSES, ChildDriver, type ChildHooks } from '../children.ts';
+import { runCommand, wordsOfReply } from '../command.ts';
+import { nameOf, type SiteContext } from '../driver.ts';
+import type { SiteType } from '../site-type.ts';
 
 /** The image may have to be fetched. */
 const PROBE_TIMEOUT_MS = 30 * MINUTE_MS;
 
-export function runtimeFor({ name }: SiteSpec): Runtime {
+export const docker: SiteType = {
+  capabilities: { ...CHILD_PROCESSES, workerDelivery: 'streamed' },
+
+  argument: {
+    option: 'image',
+    placeholder: 'IMAGE',
+    example: '"NAME"',
+    parse: (image) => (/^[^-].*$/.test(image) ? { image } : undefined),
+  },
+
+  usesOption: (option) => option === 'submitArgs',
+  commands: () => ['docker'],
+  checkCommands: (spec) => void runtimeFor(spec),
+
+  createDriver(context) {
+    // A former site's pilots must be seen out even on a host that has no runtime.
+    const hasRuntime = typeof findRuntime(undefined, process.env) !== 'string';
+    return new ChildDriver(context, hasRuntime ? containerHooks(context) : {});
+  },
+};
+
+function containerHooks(context: SiteContext): ChildHooks {
+  const containers = new Docker(context.spec);
+  return {
+    async prepare({ pilots: [id = ''] }) {
+      const isInside = await containers.holdsWorker();
+      if (typeof isInside === 'string') return isInside;
+      if (isInside) return { command: containers.start(nameOf(context, id), context.folder) };
+      if (context.spec.setup === undefined) return { container: containers.container };
+      return '--setup needs bash and Node in the image. Without them it would run outside the container.';
+    },
+    cleanUp: (pilots) => containers.remove(pilots.map((id) => nameOf(context, id))),
+  };
+}
+
+function runtimeFor({ name }: SiteSpec): Runtime {
   const runtime = findRuntime(undefined, process.env);
   if (typeof runtime !== 'string' && runtime.kind !== 'apptainer') return runtime;
   throw usageError(
@@ -21,7 +59,7 @@ export function runtimeFor({ name }: SiteSpec): Runtime {
   );
 }
 
-export class Docker {
+class Docker {
   readonly #spec: SiteSpec;
   readonly #runtime: Runtime;
   #holdsWorker: boolean | undefined;

@@ -6,22 +6,22 @@ import { basename, join } from 'node:path';
 import { MINUTE_MS } from '../model/units.ts';
 import { replaceFile } from '../system/files.ts';
 import { wordsOfReply } from './command.ts';
-import type { Desk } from './desk.ts';
 import { fileOf, type Launch } from './driver.ts';
+import type { SubmitHost } from './submit-host.ts';
 
 const TIMEOUT_MS = MINUTE_MS;
 const SEND_TIMEOUT_MS = 30 * MINUTE_MS;
 const LOG_BYTES = 65_536;
 
-export class Kit {
+export class PilotFiles {
   readonly #own: Launch;
-  readonly #desk: Desk;
+  readonly #submitHost: SubmitHost;
   readonly #sent = new Set<string>();
   #there: Launch | undefined;
 
-  constructor(launch: Launch, desk: Desk) {
+  constructor(launch: Launch, submitHost: SubmitHost) {
     this.#own = launch;
-    this.#desk = desk;
+    this.#submitHost = submitHost;
     if (launch.spec.submitHost === undefined) this.#there = launch;
   }
 
@@ -29,13 +29,16 @@ export class Kit {
   async locate(): Promise<Launch | string> {
     if (this.#there) return this.#there;
     const own = this.#own;
-    const reply = await this.#desk.run({ argv: ['sh', '-c', '[ -e "$0" ] || echo "$HOME"', own.kit] }, TIMEOUT_MS);
+    const reply = await this.#submitHost.run(
+      { argv: ['sh', '-c', '[ -e "$0" ] || echo "$HOME"', own.pilotsFolder] },
+      TIMEOUT_MS,
+    );
     if (reply.status !== 0) return wordsOfReply(reply);
     const home = reply.stdout.trim();
-    const kit = join(home, '.cache/drover', own.token);
-    const moved = (file: string): string => join(kit, basename(file));
+    const pilotsFolder = join(home, '.cache/drover', own.token);
+    const moved = (file: string): string => join(pilotsFolder, basename(file));
     this.#there = home
-      ? { ...own, kit, worker: moved(own.worker), node: own.node && moved(own.node), isCopy: true }
+      ? { ...own, pilotsFolder, worker: moved(own.worker), node: own.node && moved(own.node), isCopy: true }
       : own;
     return this.#there;
   }
@@ -44,7 +47,7 @@ export class Kit {
   async deliver(files: string[]): Promise<string | undefined> {
     if (!this.#there?.isCopy) return undefined;
     const fresh = [this.#own.worker, this.#own.node ?? [], files].flat().filter((file) => !this.#sent.has(file));
-    const trouble = await this.#desk.send(fresh, this.#there.kit, SEND_TIMEOUT_MS);
+    const trouble = await this.#submitHost.send(fresh, this.#there.pilotsFolder, SEND_TIMEOUT_MS);
     if (trouble === undefined) for (const file of fresh) this.#sent.add(file);
     return trouble;
   }
@@ -54,7 +57,7 @@ export class Kit {
     if (typeof there === 'string' || !there.isCopy) return;
     const script = `for log; do tail -c ${LOG_BYTES} "$log" 2>/dev/null | tr -d '\\000'; printf '\\000'; done`;
     const logs = pilots.map((pilot) => fileOf(there, pilot, 'log'));
-    const { status, stdout } = await this.#desk.run({ argv: ['sh', '-c', script, 'sh', ...logs] }, TIMEOUT_MS);
+    const { status, stdout } = await this.#submitHost.run({ argv: ['sh', '-c', script, 'sh', ...logs] }, TIMEOUT_MS);
     const texts = status === 0 ? stdout.split('\0') : [];
     for (const [index, pilot] of pilots.entries())
       if (texts[index]) replaceFile(fileOf(this.#own, pilot, 'log'), texts[index]);
@@ -63,6 +66,7 @@ export class Kit {
   async remove(): Promise<void> {
     // An earlier coordinator may have made the copy.
     const there = await this.locate();
-    if (typeof there !== 'string' && there.isCopy) await this.#desk.run({ argv: ['rm', '-rf', there.kit] }, TIMEOUT_MS);
+    if (typeof there !== 'string' && there.isCopy)
+      await this.#submitHost.run({ argv: ['rm', '-rf', there.pilotsFolder] }, TIMEOUT_MS);
   }
 }

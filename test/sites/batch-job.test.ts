@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { enclosingJob } from '../../src/system/batch-job.ts';
+import { enclosingJob } from '../../src/sites/batch-job.ts';
 import { test } from '../support/box.ts';
 
 const MIB = 2 ** 20;

@@ -1,0 +1,60 @@
+/** One pilot that fills the batch job in which Drover itself runs, with a worker on each of that job's nodes. */
+import { hostname } from 'node:os';
+import { usageError } from '../../model/errors.ts';
+import { SECOND_MS } from '../../model/units.ts';
+import { type BatchJob, enclosingJob } from '../batch-job.ts';
+import { CHILD_PROCESSES, ChildDriver } from '../children.ts';
+import { commandLine, runCommand } from '../command.ts';
+import { DIALECTS } from '../dialects/index.ts';
+import { fileOf, type SiteContext } from '../driver.ts';
+import { pilotScript } from '../script.ts';
+import type { SiteType } from '../site-type.ts';
+
+const QUERY_TIMEOUT_MS = 10 * SECOND_MS;
+
+const findJob = (): BatchJob | undefined => enclosingJob(process.env, hostname());
+
+export const allocation: SiteType = {
+  capabilities: { ...CHILD_PROCESSES, endsWithEnclosingJob: true },
+  usesOption: (option) => option === 'walltimeMs',
+
+  settings({ launcher, walltimeMs = null }) {
+    const nodes = findJob()?.nodes ?? 1;
+    return { workers: 1, nodes, launcher, walltimeMs, link: nodes > 1 || launcher !== undefined ? 'tcp' : 'pipe' };
+  },
+
+  checkOptions() {
+    if (findJob()) return;
+    throw usageError(
+      '--on allocation fills the batch job that Drover runs in, and it is in none',
+      'Run it from a job script, or use --on local.',
+    );
+  },
+
+  createDriver: (context) =>
+    new ChildDriver(context, {
+      async prepare({ pilots: [id = ''] }) {
+        const job = findJob();
+        if (job && job.endsAtMs === undefined) await reportTimeLeft(context, job, id);
+        return { system: job?.system };
+      },
+    }),
+
+  preview(launch, [id = '']) {
+    const path = fileOf(launch, id, 'sh');
+    const text = pilotScript(launch, { id, isArray: false, system: findJob()?.system });
+    return { commands: [commandLine({ argv: ['bash', path] })], files: [{ path, text }] };
+  },
+};
+
+/** Few batch systems tell a job when it ends, but most tell whoever asks. */
+async function reportTimeLeft(context: SiteContext, job: BatchJob, id: string): Promise<void> {
+  const dialect = DIALECTS[job.system];
+  const { SLURM_ARRAY_JOB_ID: array, SLURM_ARRAY_TASK_ID: index } = process.env;
+  const own = job.system === 'slurm' && array ? `${array}_${index}` : job.id;
+  for (const command of dialect.list([{ job: own, name: '', index: null }])) {
+    const options = { cwd: '/', env: dialect.environment(process.env), timeoutMs: QUERY_TIMEOUT_MS };
+    const state = command.parse(await runCommand(command.argv, options))?.find((listed) => listed.job === own)?.state;
+    if (state?.kind === 'running') context.report({ id, job: null, ...state });
+  }
+}

@@ -1,0 +1,158 @@
+/** The site type of each batch system. All have the same capabilities, and differ only in their dialects. */
+import { DroverError, usageError } from '../../model/errors.ts';
+import type { SiteCapabilities, SiteOptions, SiteSpec } from '../../model/site.ts';
+import { HOUR_MS, SECOND_MS } from '../../model/units.ts';
+import { BatchDriver, planSubmission } from '../batch.ts';
+import type { BatchSystem } from '../batch-job.ts';
+import { isInstalled } from '../command.ts';
+import type { Dialect } from '../dialects/dialect.ts';
+import { DIALECTS } from '../dialects/index.ts';
+import { fileOf } from '../driver.ts';
+import { requireSsh } from '../remote.ts';
+import type { SiteType } from '../site-type.ts';
+import { SubmitHost } from '../submit-host.ts';
+
+/** This size is well within every system's default limit. */
+const ARRAY_SIZE = 500;
+const TIMEOUT_MS = 30 * SECOND_MS;
+
+const CAPABILITIES: SiteCapabilities = {
+  startsPilots: true,
+  hasQueue: true,
+  isPolled: true,
+  outlivesCoordinator: true,
+  endsWithEnclosingJob: false,
+  sizesPilots: true,
+  placement: 'anyNode',
+  isLocal: false,
+  workerDelivery: 'copied',
+};
+
+export function batchSystem(system: BatchSystem): SiteType {
+  const dialect = DIALECTS[system];
+  return {
+    capabilities: CAPABILITIES,
+    usesOption: () => true,
+
+    settings(options) {
+      const { workers = 4, nodes = 1, connect = 'tcp', launcher, submitBase, submitHost } = options;
+      const stated = statedWalltime(system, options);
+      return {
+        workers,
+        nodes,
+        launcher,
+        submitBase,
+        submitHost,
+        link: connect,
+        walltimeMs: stated ?? options.walltimeMs ?? HOUR_MS,
+        walltimeIsStated: stated !== undefined,
+        arraySize: ARRAY_SIZE,
+      };
+    },
+
+    checkOptions: (spec) => checkOptions(dialect, spec),
+
+    warning({ name, submitBase = '' }) {
+      const addressed = Object.values(DIALECTS).filter(({ directive }) =>
+        submitBase.split('\n').some((line) => directive?.test(line)),
+      );
+      if (!addressed[0] || addressed.includes(dialect)) return undefined;
+      return `the submit file's directives are for ${addressed[0].title}, and mean nothing on ${name}`;
+    },
+
+    commands: (spec) => listCommands(dialect, spec),
+    checkCommands: (spec, folder) => checkCommands(system, spec, folder),
+    createDriver: (context) => new BatchDriver(system, context),
+
+    preview(launch, pilots) {
+      const { id, command, files } = planSubmission(launch, system, pilots);
+      return {
+        commands: [new SubmitHost(launch.spec, dialect, launch.folder).describe(command)],
+        files: files.map(([kind, text]) => ({ path: fileOf(launch, id, kind), text })),
+      };
+    },
+  };
+}
+
+/** A submit argument outranks `--walltime`, which outranks the submit file. */
+function statedWalltime(
+  type: BatchSystem,
+  { submitArgs = [], submitBase = '', walltimeMs }: SiteOptions,
+): number | undefined {
+  const { directive, walltimeIn } = DIALECTS[type];
+  const directives = submitBase.split('\n').filter((line) => directive?.test(line) ?? true);
+  return (
+    walltimeIn(submitArgs.join('\n')) ?? (walltimeMs === undefined ? walltimeIn(directives.join('\n')) : undefined)
+  );
+}
+
+function checkOptions(dialect: Dialect, spec: SiteSpec): void {
+  const { name } = spec;
+  if (dialect.arrayOption?.test(spec.submitArgs?.join(' ') ?? '')) {
+    throw usageError(
+      '--submit-arg asks for a job array, which Drover makes by itself',
+      'Use --workers for the number of pilots.',
+    );
+  }
+  if (spec.link === 'attach' && !dialect.attach) {
+    throw usageError(
+      `--connect attach is for Slurm and HTCondor, and ${name} is ${dialect.title}`,
+      'Use --connect tcp.',
+    );
+  }
+  if (!dialect.nodes && (spec.nodes > 1 || spec.launcher !== undefined)) {
+    throw usageError(
+      `a pilot on ${dialect.title} has one node, so --nodes and --launcher do not apply`,
+      'Raise --workers.',
+    );
+  }
+}
+
+function listCommands({ programs, attachProgram }: Dialect, { link }: SiteSpec): string[] {
+  return link === 'attach' && attachProgram ? [...programs, attachProgram] : programs;
+}
+
+async function checkCommands(type: BatchSystem, spec: SiteSpec, folder: string): Promise<void> {
+  const { name, submitHost } = spec;
+  if (submitHost !== undefined) requireSsh(spec);
+  const dialect = DIALECTS[type];
+  const host = new SubmitHost(spec, dialect, folder);
+  const programs = listCommands(dialect, spec);
+  const [missing] =
+    submitHost === undefined
+      ? programs.filter((program) => !isInstalled(program))
+      : await missingOn(host, spec, programs);
+  if (missing !== undefined) {
+    throw usageError(
+      `${name} needs ${missing}, which is not on the PATH${submitHost ? ` on ${submitHost}` : ''}`,
+      adviceFor(type, submitHost),
+    );
+  }
+  const real = dialect.identify?.parse(await host.run(dialect.identify, TIMEOUT_MS));
+  if (real !== undefined && real !== type) {
+    throw usageError(
+      `${name} is to be ${dialect.title}, but the qstat here is ${DIALECTS[real].title}'s`,
+      `Use --on ${real}.`,
+    );
+  }
+}
+
+/** A submit host that does not answer is a site that fails, which its fallback is for. */
+async function missingOn(host: SubmitHost, { submitHost, fallback }: SiteSpec, programs: string[]): Promise<string[]> {
+  const script = 'for program; do command -v "$program" >/dev/null || echo "$program"; done';
+  const reply = await host.run({ argv: ['sh', '-c', script, 'sh', ...programs] }, TIMEOUT_MS);
+  if (reply.status === 0 || fallback !== null) return reply.stdout.split('\n').filter(Boolean);
+  throw new DroverError('SITE', `cannot reach the submit host ${submitHost}`, {
+    detail: reply.stderr,
+    hint: `Check that "ssh ${submitHost} true" works without asking for anything.`,
+  });
+}
+
+function adviceFor(type: BatchSystem, submitHost: string | undefined): string {
+  const others = Object.entries(DIALECTS).filter(
+    ([other, { programs, identify }]) => other !== type && !identify && programs.every(isInstalled),
+  );
+  const here =
+    submitHost === undefined && others[0] ? ` This host has ${others[0][1].title}: --on ${others[0][0]}.` : '';
+  return `Load ${DIALECTS[type].title}'s commands${submitHost ? " in that host's login profile" : ', or name a host that has them with --submit-host'}.${here}`;
+}

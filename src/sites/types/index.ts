@@ -1,0 +1,46 @@
+/** Every type of site, under the name that `--on`, drover.toml and the store's `site_type` column give it. */
+import { MANUAL } from '../../model/pilot.ts';
+import type { SiteCapabilities } from '../../model/site.ts';
+import { CHILD_PROCESSES, ChildDriver } from '../children.ts';
+import { BATCH_SYSTEMS } from '../dialects/index.ts';
+import type { SiteType } from '../site-type.ts';
+import { allocation } from './allocation.ts';
+import { batchSystem } from './batch-system.ts';
+import { docker } from './docker.ts';
+import { local } from './local.ts';
+import { ssh } from './ssh.ts';
+
+/** The types that a user can ask for, in the order in which the help lists them. */
+const SITE_TYPES = new Map<string, SiteType>([
+  ['local', local],
+  ...BATCH_SYSTEMS.map((system) => [system, batchSystem(system)] as const),
+  ['ssh', ssh],
+  ['docker', docker],
+  ['allocation', allocation],
+]);
+
+export const SITE_TYPE_NAMES = [...SITE_TYPES.keys()];
+
+/** The site that is used without `--on`. */
+export const DEFAULT_SITE = 'local';
+
+/** A store that a later release wrote may name a type that this one lacks. Its pilots count as child processes. */
+const unknown: SiteType = { capabilities: CHILD_PROCESSES, createDriver: (context) => new ChildDriver(context) };
+
+/** The site of workers that are started by hand, which nobody asks for. */
+const manual: SiteType = { ...unknown, capabilities: { ...CHILD_PROCESSES, startsPilots: false } };
+
+export function getSiteType(name: string): SiteType {
+  return SITE_TYPES.get(name) ?? (name === MANUAL ? manual : unknown);
+}
+
+/** Capabilities follow from the type's name alone, so a stored pilot has them even when its site is not in use. */
+export function getCapabilities(type: string): SiteCapabilities {
+  return getSiteType(type).capabilities;
+}
+
+/** The type as `--on` takes it, such as `slurm` or `docker:IMAGE`. */
+export function formatUsage(type: string): string {
+  const { argument } = getSiteType(type);
+  return argument ? `${type}:${argument.placeholder}` : type;
+}

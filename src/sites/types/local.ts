@@ -1,0 +1,24 @@
+/** Workers on the coordinator's own host. */
+import { hostname } from 'node:os';
+import { enclosingJob } from '../batch-job.ts';
+import { CHILD_PROCESSES, ChildDriver } from '../children.ts';
+import type { SiteType } from '../site-type.ts';
+
+export const local: SiteType = {
+  capabilities: { ...CHILD_PROCESSES, isLocal: true },
+
+  settings: ({ redis, node }, { standby, lasting }) => ({
+    link: lasting || redis !== undefined ? 'tcp' : 'pipe',
+    // A path that was given for a cluster's nodes says nothing of this host.
+    node: standby ? undefined : node,
+    sendNode: false,
+  }),
+
+  warning({ standby }) {
+    const job = standby ? undefined : enclosingJob(process.env, hostname());
+    if (!job || job.nodes === 1) return undefined;
+    return `this job has ${job.nodes} nodes, but local workers use only this one; --on allocation uses them all`;
+  },
+
+  createDriver: (context) => new ChildDriver(context),
+};
