@@ -4,7 +4,7 @@ import { STREAMS } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import { isEveryTask } from '../model/choice.ts';
 import { usageError } from '../model/errors.ts';
-import { type InputShape, wordsOf } from '../model/input.ts';
+import { type InputShape, inputToWords } from '../model/input.ts';
 import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
 import type { EndedReport, Report } from '../results/reports.ts';
 import { StoredResults } from '../results/stored.ts';
@@ -98,7 +98,7 @@ export function logsCommand({ face: { terminal, context } }: Invocation): Comman
 }
 
 function nameOf({ result: { task, input } }: Report, shape: InputShape): string {
-  return `task ${task} (${printable(wordsOf(input, shape).join(' '))})`;
+  return `task ${task} (${printable(inputToWords(input, shape).join(' '))})`;
 }
 
 function headingOf(report: Report, shape: InputShape): string {

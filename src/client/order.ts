@@ -1,8 +1,8 @@
 /** What a client asks a pool to run, as plain data, and how that becomes a run in a store. */
 import { inspect } from 'node:util';
-import { keyingOf } from '../inputs/keys.ts';
+import { buildTaskIdentity } from '../inputs/task-identity.ts';
 import type { Choice } from '../model/choice.ts';
-import type { Keying } from '../model/input.ts';
+import type { TaskIdentity } from '../model/input.ts';
 import type { OnChange } from '../model/prerequisites.ts';
 import type { Code, RunSpec } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
@@ -44,8 +44,8 @@ export function environmentOf({ env }: RunSpec): Order['environment'] {
 }
 
 /** V8 may serialize equal values differently, so a script's are compared by what they hold. */
-export function keyingFor({ face, spec, template, key }: Order): Keying {
-  const plain = keyingOf(template, key, spec.function !== null);
+export function keyingFor({ face, spec, template, key }: Order): TaskIdentity {
+  const plain = buildTaskIdentity(template, key, spec.function !== null);
   if (face === 'command') return plain;
   const whole = {
     depth: Infinity,
@@ -54,5 +54,5 @@ export function keyingFor({ face, spec, template, key }: Order): Keying {
     breakLength: Infinity,
     customInspect: false,
   };
-  return { keyOf: (input) => (isTagged(input) ? inspect(decodeValue(input), whole) : plain.keyOf(input)) };
+  return { computeKey: (input) => (isTagged(input) ? inspect(decodeValue(input), whole) : plain.computeKey(input)) };
 }

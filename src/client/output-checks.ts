@@ -2,7 +2,7 @@
 import { accessSync, constants, fstatSync, readlinkSync, realpathSync, type Stats, statSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
 import { DroverError, inputError, messageOf, usageError } from '../model/errors.ts';
-import { cellsOf, type Input, type InputShape, wordsOf } from '../model/input.ts';
+import { findCells, type Input, type InputShape, inputToWords } from '../model/input.ts';
 import type { RunSpec } from '../model/run.ts';
 import { folderOfRun, runsFolder } from '../store/layout.ts';
 import { liveOwner } from '../store/owner.ts';
@@ -55,7 +55,9 @@ export function inputsCheckFor(
   return (inputs, shape) => {
     for (const input of inputs) {
       if (shape.tasks || !spellings.some((name) => input.includes(name))) continue;
-      const words = shape.columns.flatMap((column) => cellsOf(input, shape, column)).concat(wordsOf(input, shape));
+      const words = shape.columns
+        .flatMap((column) => findCells(input, shape, column))
+        .concat(inputToWords(input, shape));
       if (words.some(isOutput))
         throw inputError(
           `-o ${file} is one of the run's input files`,

@@ -1,6 +1,6 @@
 /** Moves a run's tasks from its input into the store, and from the store into the scheduler's window. */
 import { setImmediate } from 'node:timers/promises';
-import { charsOf, type InputBatch } from '../model/input.ts';
+import { countInputChars, type InputBatch } from '../model/input.ts';
 import type { OpenTask, Totals } from '../model/run.ts';
 import { formatCount, MIB } from '../model/units.ts';
 import type { Event } from '../scheduler/events.ts';
@@ -55,7 +55,7 @@ export class Feeder {
       if (stopped.aborted) return;
       ledger.list(batch);
       read.tasks += batch.inputs.length;
-      read.chars += charsOf(batch);
+      read.chars += countInputChars(batch);
       ledger.meanInputChars = Math.round(read.chars / Math.max(1, read.tasks));
       this.#announce();
       if (ledger.isHeld) checkWhole(ledger.waiting, read);

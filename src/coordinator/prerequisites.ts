@@ -2,12 +2,12 @@
 import { isAbsolute, join, normalize, relative, resolve } from 'node:path';
 import { DroverError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
-import { type Mention, mentionsIn } from '../model/mentions.ts';
+import { findMentions, type Mention } from '../model/mentions.ts';
 import type { Declarations, Prerequisite, Role } from '../model/prerequisites.ts';
 import { lackingVariables, type Recipe, type RunSpec } from '../model/run.ts';
 import { fillPaths } from '../model/staging.ts';
-import { stepsOf, taskLineOf } from '../model/tasks.ts';
-import { type Filling, render, type Template } from '../model/template.ts';
+import { buildSteps, parseTaskLine } from '../model/tasks.ts';
+import { render, type Template, type TemplateValues } from '../model/template.ts';
 import { KIB, MIB, SECOND_MS } from '../model/units.ts';
 import type { Terms } from '../model/wants.ts';
 import { nowMs } from '../system/clock.ts';
@@ -51,7 +51,7 @@ const under = (folder: string, path: string): string =>
 
 /** A mention whose words may have placeholders. */
 interface Pattern {
-  as: Mention['as'];
+  as: Mention['role'];
   text: Template;
   after: Template[];
 }
@@ -126,7 +126,7 @@ export class Prerequisites {
       work.kind === 'function'
         ? (mayNamePaths ? (input.match(JSON_STRING) ?? []) : [])
             .filter((text) => LIKE_A_PATH.test(text))
-            .map((text): Mention => ({ as: 'argument', text: JSON.parse(text), after: [] }))
+            .map((text): Mention => ({ role: 'argument', text: JSON.parse(text), cdPath: [] }))
         : this.#patterns
           ? this.#fill(this.#patterns, filling)
           : this.#commandsOf(work.template, filling).flatMap((command) => this.#mentionsIn(command));
@@ -182,7 +182,7 @@ export class Prerequisites {
   }
 
   #mentionsIn(command: string): Mention[] {
-    return command.length > MAX_PARSED_LENGTH ? [] : mentionsIn(command, this.#env);
+    return command.length > MAX_PARSED_LENGTH ? [] : findMentions(command, this.#env);
   }
 
   /** A command is parsed once for all tasks, unless each input is shell text of its own. */
@@ -197,17 +197,17 @@ export class Prerequisites {
       shape,
       parts: text.split(MARKED).map((piece, at) => (at % 2 === 0 ? piece : (parts[Number(piece)] ?? ''))),
     });
-    return this.#mentionsIn(marked.join('')).map(({ as, text, after }) => ({
+    return this.#mentionsIn(marked.join('')).map(({ role: as, text, cdPath: after }) => ({
       as,
       text: templateOf(text),
       after: after.map(templateOf),
     }));
   }
 
-  #commandsOf(template: Template, filling: Filling): string[] {
+  #commandsOf(template: Template, filling: TemplateValues): string[] {
     try {
       return template.shape.tasks
-        ? stepsOf(taskLineOf(filling.input)).map(({ text }) => text)
+        ? buildSteps(parseTaskLine(filling.input)).map(({ text }) => text)
         : [render(template, filling)];
     } catch (error) {
       // The worker refuses such a command, and says why.
@@ -216,23 +216,23 @@ export class Prerequisites {
     }
   }
 
-  #fill(patterns: Pattern[], filling: Filling): Mention[] {
+  #fill(patterns: Pattern[], filling: TemplateValues): Mention[] {
     const mentions: Mention[] = [];
     for (const { as, text, after } of patterns) {
       const folders = after.map((folder) => fillPaths(folder, filling)[0] ?? '');
-      for (const filled of fillPaths(text, filling)) mentions.push({ as, text: filled, after: folders });
+      for (const filled of fillPaths(text, filling)) mentions.push({ role: as, text: filled, cdPath: folders });
     }
     return mentions;
   }
 
   /** The task's own working folder, from the run's. */
-  #folderOf(filling: Filling): string {
+  #folderOf(filling: TemplateValues): string {
     const { ownWorkdir } = this.#recipe;
     return (ownWorkdir && fillPaths(ownWorkdir, filling)[0]) ?? '';
   }
 
   /** An empty cell, as of a sample with no second file, declares nothing. */
-  #pathsOf(templates: Template[], own: string[], filling: Filling, folder: string): string[] {
+  #pathsOf(templates: Template[], own: string[], filling: TemplateValues, folder: string): string[] {
     return [...templates.flatMap((template) => fillPaths(template, filling)), ...own]
       .filter((path) => path !== '')
       .map((path) => under(folder, path));
@@ -242,7 +242,7 @@ export class Prerequisites {
   #sort(mentions: Mention[], folder: string, inputs: string[], outputs: string[]): OwnPrerequisites {
     const reads: Prerequisite[] = [];
     const roles = new Map<string, Role>();
-    for (const { as, text, after } of mentions) {
+    for (const { role: as, text, cdPath: after } of mentions) {
       if (text === '' || text.length > MAX_PATH_LENGTH) continue;
       if (as === 'variable') {
         if (!(text in this.#spec.env) && !CIRCUMSTANTIAL.test(text)) reads.push({ role: as, name: text });

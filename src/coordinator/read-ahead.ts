@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { deserialize, serialize } from 'node:v8';
 import { inputError } from '../model/errors.ts';
-import { charsOf, type InputBatch, MAX_WHOLE_TASKS } from '../model/input.ts';
+import { countInputChars, type InputBatch, MAX_WHOLE_INPUT_TASKS } from '../model/input.ts';
 import { formatBytes, formatCount, MIB } from '../model/units.ts';
 import type { Ledger } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
@@ -22,7 +22,7 @@ interface Amount {
 export const READ_AHEAD = {
   little: { tasks: 24_576, chars: 256 * MIB },
   endless: { tasks: 250_000, chars: 64 * MIB },
-  finite: { tasks: MAX_WHOLE_TASKS, chars: 4096 * MIB },
+  finite: { tasks: MAX_WHOLE_INPUT_TASKS, chars: 4096 * MIB },
 } satisfies Record<string, Amount>;
 
 /** Whether so many of the tasks that have been read, if they are of the usual size, are more than the limit. */
@@ -62,7 +62,7 @@ export async function* counted(
       if (stopped.aborted) return;
       const isAside = spool || (ledger.isHeld && exceeds(READ_AHEAD.endless, ledger.waiting, read));
       read.tasks += batch.inputs.length;
-      read.chars += charsOf(batch);
+      read.chars += countInputChars(batch);
       if (!isAside) {
         yield batch;
         continue;

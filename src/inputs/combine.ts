@@ -2,7 +2,7 @@
 import { inputError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
 import { formatCount, MIB, plural } from '../model/units.ts';
-import { BATCH_ITEMS, type Item, type Source } from './source.ts';
+import { type InputSource, type SourceValue, VALUES_PER_BATCH } from './source.ts';
 
 const MAX_HELD_VALUES = 5e6;
 const MAX_HELD_CHARS = 512 * MIB;
@@ -14,7 +14,7 @@ export interface Tuple {
   line: number;
 }
 
-async function valuesOf({ batches, label }: Source): Promise<Input[]> {
+async function readAllValues({ batches, label }: InputSource): Promise<Input[]> {
   const values: Input[] = [];
   let chars = 0;
   for await (const batch of batches) {
@@ -32,11 +32,11 @@ async function valuesOf({ batches, label }: Source): Promise<Input[]> {
 }
 
 /** Pairs sources value by value, and refuses them if they differ in length. With `repeatsLone`, a lone value goes with every other. */
-async function* linked([lead, ...others]: Source[], repeatsLone: boolean): AsyncGenerator<Tuple[]> {
+async function* zip([lead, ...others]: InputSource[], repeatsLone: boolean): AsyncGenerator<Tuple[]> {
   if (!lead) return;
   const lists: Input[][] = [];
-  for (const source of others) lists.push(await valuesOf(source));
-  const tupleOf = ({ value, line }: Item, index: number): Tuple => ({
+  for (const source of others) lists.push(await readAllValues(source));
+  const tupleOf = ({ value, line }: SourceValue, index: number): Tuple => ({
     values: [value].concat(lists.map((list) => list[index % list.length] ?? '""')),
     line,
   });
@@ -57,7 +57,7 @@ async function* linked([lead, ...others]: Source[], repeatsLone: boolean): Async
   const odd = sized.find(({ length }) => length !== model.length);
   if (odd) throw mismatch(odd.label, plural(odd.length, 'value'));
   // One missing value shifts every later pair, so no pair is given out until the lengths are known to agree.
-  const items: Item[] = [];
+  const items: SourceValue[] = [];
   for await (const batch of lead.batches) {
     for (const item of batch) items.push(item);
     if (items.length > Math.max(1, model.length))
@@ -68,8 +68,8 @@ async function* linked([lead, ...others]: Source[], repeatsLone: boolean): Async
   }
   if (items.length !== model.length && !(isRepeated(items.length) && model.length > 0))
     throw mismatch(lead.label, plural(items.length, 'value'));
-  for (let from = 0; from < model.length; from += BATCH_ITEMS) {
-    const length = Math.min(BATCH_ITEMS, model.length - from);
+  for (let from = 0; from < model.length; from += VALUES_PER_BATCH) {
+    const length = Math.min(VALUES_PER_BATCH, model.length - from);
     yield Array.from({ length }, (_, at) =>
       tupleOf(items[(from + at) % items.length] ?? { value: '""', line: 0 }, from + at),
     );
@@ -78,7 +78,7 @@ async function* linked([lead, ...others]: Source[], repeatsLone: boolean): Async
 
 /** Every combination of the groups, the last varying fastest. The sources within a group are linked. If they are known to make more than `most`, they are refused at once. */
 export async function* combine(
-  [first = [], ...rest]: Source[][],
+  [first = [], ...rest]: InputSource[][],
   repeatsLone: boolean,
   most: { tasks: number; when: string },
 ): AsyncGenerator<Tuple[]> {
@@ -88,30 +88,30 @@ export async function* combine(
     const held = await Promise.all(
       sources.map(async (source) => ({
         ...source,
-        batches: [(await valuesOf(source)).map((value) => ({ value, line: 0 }))],
+        batches: [(await readAllValues(source)).map((value) => ({ value, line: 0 }))],
       })),
     );
-    for await (const tuples of linked(held, repeatsLone)) for (const { values } of tuples) rows.push(values);
+    for await (const tuples of zip(held, repeatsLone)) for (const { values } of tuples) rows.push(values);
     tails.push(rows);
   }
   const perHead = tails.reduce((product, { length }) => product * length, 1);
   const known = first[0]?.count ?? 1;
   if (perHead * known > most.tasks)
     throw inputError(`the input makes more than the limit of ${formatCount(most.tasks)} tasks${most.when}`);
-  if (tails.length === 0) return yield* linked(first, repeatsLone);
+  if (tails.length === 0) return yield* zip(first, repeatsLone);
 
   function* extend(values: Input[], depth: number): Generator<Input[]> {
     const rows = tails[depth];
     if (!rows) return yield values;
     for (const row of rows) yield* extend([...values, ...row], depth + 1);
   }
-  for await (const heads of linked(first, repeatsLone)) {
+  for await (const heads of zip(first, repeatsLone)) {
     const batch: Tuple[] = [];
     let chars = 0;
     for (const { values: head, line } of heads) {
       for (const values of extend(head, 0)) {
         chars += values.reduce((sum, value) => sum + value.length, 0);
-        if (batch.push({ values, line }) < BATCH_ITEMS && chars < BATCH_CHARS) continue;
+        if (batch.push({ values, line }) < VALUES_PER_BATCH && chars < BATCH_CHARS) continue;
         yield batch.splice(0);
         chars = 0;
       }
@@ -121,7 +121,11 @@ export async function* combine(
 }
 
 /** `-N`: the values of `size` tuples together. The last may have fewer. */
-export async function* group(batches: AsyncIterable<Tuple[]>, size: number, maxChars: number): AsyncGenerator<Tuple[]> {
+export async function* groupTuples(
+  batches: AsyncIterable<Tuple[]>,
+  size: number,
+  maxChars: number,
+): AsyncGenerator<Tuple[]> {
   let open: Tuple = { values: [], line: 0 };
   let [count, chars] = [0, 0];
   for await (const tuples of batches) {

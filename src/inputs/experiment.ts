@@ -9,15 +9,15 @@ import type { Container } from '../model/run.ts';
 import type { TaskId, TaskLine } from '../model/tasks.ts';
 import { MIB, parseDuration, parseSize, SECOND_MS } from '../model/units.ts';
 import type { Wants } from '../model/wants.ts';
-import { checked, Id, positive, Text, unknownKey } from './checks.ts';
-import { BATCH_ITEMS, chunksOf, type Item, labelOf, type Source } from './source.ts';
+import { formatPath, type InputSource, readChunks, type SourceValue, VALUES_PER_BATCH } from './source.ts';
+import { Id, integerBetween, objectKeyMessage, Text, validate } from './validation.ts';
 
 const MAX_FILE_BYTES = 64 * MIB;
 const MAX_STEPS = 100_000;
 
 export interface Experiment {
   /** It can be read more than once. */
-  source(): Source;
+  source(): InputSource;
   container: Container | null;
   limits: { retries: number; retryDelayMs: number };
   workers: number | undefined;
@@ -29,14 +29,14 @@ export interface Experiment {
 
 const object = <Keys extends v.ObjectEntries>(
   keys: Keys,
-): v.StrictObjectSchema<Keys, (issue: v.BaseIssue<unknown>) => string> => v.strictObject(keys, unknownKey(keys));
+): v.StrictObjectSchema<Keys, (issue: v.BaseIssue<unknown>) => string> => v.strictObject(keys, objectKeyMessage(keys));
 
 /** The older form writes its numbers as strings. */
 const count = (least: number, most?: number): v.GenericSchema<unknown, number> =>
   v.pipe(
     v.unknown(),
     v.transform((given) => (typeof given === 'string' && /^\s*\d+\s*$/.test(given) ? Number(given) : given)),
-    positive(least, most),
+    integerBetween(least, most),
   );
 
 function amount(read: (text: string) => number, example: string): v.GenericSchema<unknown, number> {
@@ -63,7 +63,7 @@ const Arguments = v.optional(
 );
 
 /** A list, or one with a `count`. */
-function several<One>(one: v.GenericSchema<unknown, One>): v.GenericSchema<unknown, One[]> {
+function oneOrMany<One>(one: v.GenericSchema<unknown, One>): v.GenericSchema<unknown, One[]> {
   return v.lazy((given) =>
     Array.isArray(given)
       ? v.pipe(v.array(one), v.minLength(1, 'is empty'))
@@ -87,7 +87,7 @@ const Job = object({
   data: Arguments,
   params: Arguments,
   count: v.optional(count(1)),
-  tasks: several(Task),
+  tasks: oneOrMany(Task),
 });
 const File = object({
   container_name: v.optional(Text),
@@ -101,16 +101,16 @@ const File = object({
   replica_max: v.optional(count(1)),
   reserve_memory: v.optional(amount(parseSize, '"200mb"')),
   reserve_cpu: v.optional(amount(Number, '"0.2"')),
-  jobs: several(Job),
+  jobs: oneOrMany(Job),
 });
 
-function* numbered({ id, count: times }: { id: TaskId; count?: number }): Generator<TaskId> {
+function* expandIds({ id, count: times }: { id: TaskId; count?: number }): Generator<TaskId> {
   if (times === undefined) yield id;
   for (let index = 0; index < (times ?? 0); index++) yield `${id}_${index}`;
 }
 
 /** JQueuer reads a Python literal, which has other constants and comments, and keeps a backslash that escapes nothing. */
-function fromPython(text: string): string {
+function pythonLiteralToJson5(text: string): string {
   const constants: Record<string, string | undefined> = { None: 'null', True: 'true', False: 'false' };
   return text.replace(
     /"(?:[^"\\]|\\[^])*"|'(?:[^'\\]|\\[^])*'|\/\/.*|\/\*[^]*?\*\/|#.*|\b(?:None|True|False)\b/g,
@@ -125,10 +125,10 @@ function fromPython(text: string): string {
 async function parseFile(path: string, signal: AbortSignal): Promise<unknown> {
   async function* limited(): AsyncGenerator<Buffer> {
     let bytes = 0;
-    for await (const chunk of chunksOf(path, signal)) {
+    for await (const chunk of readChunks(path, signal)) {
       if ((bytes += chunk.length) > MAX_FILE_BYTES)
         throw inputError(
-          `${labelOf(path)} is over the limit of ${MAX_FILE_BYTES / MIB} MiB`,
+          `${formatPath(path)} is over the limit of ${MAX_FILE_BYTES / MIB} MiB`,
           'Use "count", or --tasks.',
         );
       yield chunk;
@@ -137,22 +137,22 @@ async function parseFile(path: string, signal: AbortSignal): Promise<unknown> {
   const bytes = await buffer(limited());
   try {
     return JSON5.parse(
-      fromPython(new TextDecoder('utf-8', { fatal: true }).decode(bytes)),
+      pythonLiteralToJson5(new TextDecoder('utf-8', { fatal: true }).decode(bytes)),
       (_key, value) => value ?? undefined,
     );
   } catch (error) {
-    if (error instanceof RangeError) throw inputError(`${labelOf(path)} is nested too deeply to be an experiment`);
+    if (error instanceof RangeError) throw inputError(`${formatPath(path)} is nested too deeply to be an experiment`);
     throw inputError(
-      `${labelOf(path)}: ${printable(messageOf(error).replace('JSON5: ', ''), 200)}`,
+      `${formatPath(path)}: ${printable(messageOf(error).replace('JSON5: ', ''), 200)}`,
       'An experiment is JSON or JSON5, saved as UTF-8.',
     );
   }
 }
 
 export async function readExperiment(path: string, signal: AbortSignal): Promise<Experiment> {
-  const label = labelOf(path);
+  const label = formatPath(path);
   const parsed = await parseFile(path, signal);
-  const file = checked(File, parsed, label);
+  const file = validate(File, parsed, label);
   const placeOf = (job: number): string =>
     `${label}: jobs${Array.isArray(Reflect.get(Object(parsed), 'jobs')) ? `[${job}]` : ''}`;
   const ids = new Set<string>();
@@ -175,13 +175,13 @@ export async function readExperiment(path: string, signal: AbortSignal): Promise
     });
     return { ...job, tasks };
   });
-  function* batches(): Generator<Item[]> {
-    let [batch, chars] = [new Array<Item>(), 0];
+  function* batches(): Generator<SourceValue[]> {
+    let [batch, chars] = [new Array<SourceValue>(), 0];
     for (const job of jobs) {
-      const steps = job.tasks.flatMap((task) => [...numbered(task)].map((id) => ({ id, command: task.command })));
-      for (const id of numbered(job)) {
+      const steps = job.tasks.flatMap((task) => [...expandIds(task)].map((id) => ({ id, command: task.command })));
+      for (const id of expandIds(job)) {
         const value = JSON.stringify({ id, steps } satisfies TaskLine);
-        if (batch.push({ value, line: 0 }) < BATCH_ITEMS && (chars += value.length) < MIB) continue;
+        if (batch.push({ value, line: 0 }) < VALUES_PER_BATCH && (chars += value.length) < MIB) continue;
         yield batch;
         [batch, chars] = [[], 0];
       }

@@ -1,7 +1,7 @@
 /** A task file that can be read only once is kept until it has been checked, so that a bad graph leaves the run as it was. */
 import { deserialize, serialize } from 'node:v8';
 import { inputError } from '../model/errors.ts';
-import { charsOf, type InputBatch } from '../model/input.ts';
+import { countInputChars, type InputBatch } from '../model/input.ts';
 import { withTimeout } from '../model/timers.ts';
 import { formatBytes, MIB, SECOND_MS } from '../model/units.ts';
 
@@ -19,7 +19,8 @@ export async function* gathered(batches: AsyncGenerator<InputBatch>): AsyncGener
   const kept: Buffer[] = [];
   let [chars, isGraph, isAnyHeld, isStream] = [0, false, false, false];
   function* passOn(isHeld: boolean): Generator<InputBatch> {
-    for (let bytes = kept.shift(); bytes; bytes = kept.shift()) yield { ...deserialize(bytes), isHeld };
+    for (let bytes = kept.shift(); bytes; bytes = kept.shift())
+      yield { ...deserialize(bytes), needsWholeInput: isHeld };
     [chars, isAnyHeld] = [0, false];
   }
   for (let coming = batches.next(); ; ) {
@@ -28,9 +29,9 @@ export async function* gathered(batches: AsyncGenerator<InputBatch>): AsyncGener
     if (next?.done) return yield* passOn(isAnyHeld);
     if (next) {
       kept.push(serialize(next.value));
-      chars += charsOf(next.value);
+      chars += countInputChars(next.value);
       isGraph ||= next.value.terms?.some((terms) => terms?.after) ?? false;
-      isAnyHeld ||= next.value.isHeld ?? false;
+      isAnyHeld ||= next.value.needsWholeInput ?? false;
     }
     if (isGraph && chars > MAX_CHARS)
       throw inputError(

@@ -1,11 +1,11 @@
 /** Whether a task file is too large, told in a small part of the time that checking its lines takes. */
 import { getHeapStatistics } from 'node:v8';
 import { inputError } from '../model/errors.ts';
-import { MAX_WHOLE_TASKS, membersOf } from '../model/input.ts';
+import { MAX_WHOLE_INPUT_TASKS, splitMembers } from '../model/input.ts';
 import { formatBytes, formatCount, MIB } from '../model/units.ts';
-import { linesOf } from './lines.ts';
+import { readNonBlankLines } from './lines.ts';
 import type { Warn } from './placeholders.ts';
-import { labelOf, statsOf } from './source.ts';
+import { formatPath, statInput } from './source.ts';
 import { WANTS } from './wants.ts';
 
 /** The most that a Map holds. */
@@ -35,7 +35,7 @@ export function warnOfWaiting(label: string, bytes: number, warn: Warn): void {
 /** Without parsing the line. Undefined if it is plainly not JSON. */
 function keysGivenIn(line: string): (string | undefined)[] | undefined {
   try {
-    return membersOf(line.trim())
+    return splitMembers(line.trim())
       .filter(({ name, value }) => name !== 'command' && !NOT_GIVEN.test(value))
       .map(({ name }) => name);
   } catch {
@@ -45,10 +45,10 @@ function keysGivenIn(line: string): (string | undefined)[] | undefined {
 
 /** `isFresh` says that all of its tasks would wait to be run. */
 export async function checkSize(path: string, isFresh: boolean, signal: AbortSignal): Promise<void> {
-  if (statsOf(path).size < MAX_NODES * MIN_LINE_BYTES) return;
-  const label = labelOf(path);
+  if (statInput(path).size < MAX_NODES * MIN_LINE_BYTES) return;
+  const label = formatPath(path);
   let [tasks, ids, dependants, isWhole] = [0, 0, 0, false];
-  for await (const lines of linesOf(path, signal)) {
+  for await (const lines of readNonBlankLines(path, signal)) {
     for (const { text, line } of lines) {
       const keys = keysGivenIn(text);
       // The full check says what is wrong with it.
@@ -59,9 +59,9 @@ export async function checkSize(path: string, isFresh: boolean, signal: AbortSig
       isWhole ||= dependants > 0 || WANTS.some((want) => keys.includes(want));
       if (Math.max(ids, dependants) > MAX_NODES) throw tooManyNodes(`${label}, line ${line}`);
     }
-    if (isFresh && isWhole && tasks > MAX_WHOLE_TASKS)
+    if (isFresh && isWhole && tasks > MAX_WHOLE_INPUT_TASKS)
       throw inputError(
-        `${label} must be read whole, for its priorities, needs or dependencies, and is over the limit of ${formatCount(MAX_WHOLE_TASKS)} tasks`,
+        `${label} must be read whole, for its priorities, needs or dependencies, and is over the limit of ${formatCount(MAX_WHOLE_INPUT_TASKS)} tasks`,
       );
   }
 }

@@ -5,26 +5,26 @@ import {
   type Input,
   type InputBatch,
   type InputShape,
-  type Keying,
+  inputToWords,
   MAX_INPUT_BYTES,
-  MAX_WHOLE_TASKS,
-  wordsOf,
+  MAX_WHOLE_INPUT_TASKS,
+  type TaskIdentity,
 } from '../model/input.ts';
-import { taskLineOf } from '../model/tasks.ts';
+import { parseTaskLine } from '../model/tasks.ts';
 import { type Field, fieldWords, MAX_COMMAND_CHARS, render, type Template } from '../model/template.ts';
 import { MIB } from '../model/units.ts';
 import type { Terms, Wants } from '../model/wants.ts';
-import { combine, group, type Tuple } from './combine.ts';
-import { commandSource } from './commands.ts';
+import { combine, groupTuples, type Tuple } from './combine.ts';
+import { commandSource } from './command-file.ts';
 import type { Experiment } from './experiment.ts';
 import { gathered } from './gather.ts';
 import { checkSize } from './graph-size.ts';
 import { jsonSource } from './json.ts';
-import { fieldsOf, keyingOf } from './keys.ts';
-import { lineSource, valueOf } from './lines.ts';
-import { columnsUsedBy, parseCommand, parseKey, type Warn } from './placeholders.ts';
+import { encodeLine, lineSource } from './lines.ts';
+import { findUsedColumns, parseCommand, parseKey, type Warn } from './placeholders.ts';
 import { rangeSource } from './range.ts';
-import { peek, type Source, STDIN, statsOf } from './source.ts';
+import { type InputSource, peek, STDIN, statInput } from './source.ts';
+import { buildTaskIdentity, listFields } from './task-identity.ts';
 import { needsWholeInput, readTerms } from './wants.ts';
 
 /** Files up to this size are read through once first, so that a bad line stops the run before anything has run. */
@@ -76,7 +76,7 @@ export interface Inputs {
   batches: AsyncGenerator<InputBatch>;
   /** It comes from a pipe or a terminal. */
   endless: boolean;
-  keying: Keying;
+  keying: TaskIdentity;
   key: Template | undefined;
 }
 
@@ -88,7 +88,7 @@ export async function openInputs(request: InputRequest, warn: Warn, signal: Abor
       '--comment and --section go with --table',
       "To leave out other lines, pipe them through grep -v '^#'.",
     );
-  const stats = paths.map(statsOf);
+  const stats = paths.map(statInput);
   const endless = stats.some((file) => !file.isFile());
   const checkable = paths.length > 0 && !endless && !paths.some((path) => path === STDIN || path.startsWith('/dev/'));
   const isTasks = request.sources.some(({ kind }) => kind === 'tasks');
@@ -113,12 +113,12 @@ async function check(request: InputRequest, signal: AbortSignal): Promise<boolea
   const { batches, keying } = await read(request, () => {}, signal, false);
   const keys = new Set<string>();
   let isAnyHeld = false;
-  for await (const { inputs, isHeld = false } of batches) {
+  for await (const { inputs, needsWholeInput: isHeld = false } of batches) {
     isAnyHeld ||= isHeld;
-    if (request.key === null || !keying.byKey) continue;
+    if (request.key === null || !keying.explicitKey) continue;
     for (const input of inputs)
-      if (keys.size === keys.add(keying.keyOf(input)).size && keying.byKey.isUnique(input))
-        throw keying.byKey.repeated(input);
+      if (keys.size === keys.add(keying.computeKey(input)).size && keying.explicitKey.isUnique(input))
+        throw keying.explicitKey.repeated(input);
   }
   return isAnyHeld;
 }
@@ -129,22 +129,22 @@ async function read(
   signal: AbortSignal,
   isHeld: boolean,
 ): Promise<Omit<Inputs, 'endless'>> {
-  const groups: Source[][] = [];
+  const groups: InputSource[][] = [];
   for (const wanted of request.sources) {
     const source = { count: wanted.count, ...(await openSource(wanted, request, warn, signal)) };
     if (!((wanted.linked || request.link) && groups.at(-1)?.push(source))) groups.push([source]);
   }
   const sources = groups.flat();
-  const shape = shapeOf(request, sources);
+  const shape = buildShape(request, sources);
   request.checkShape?.(shape);
   let tuples = combine(
     groups,
     request.link,
     request.isShuffled
-      ? { tasks: MAX_WHOLE_TASKS * (request.perTask || 1), when: ' with --shuffle' }
+      ? { tasks: MAX_WHOLE_INPUT_TASKS * (request.perTask || 1), when: ' with --shuffle' }
       : { tasks: MAX_TASKS, when: '' },
   );
-  if ((request.perTask ?? 1) > 1) tuples = group(tuples, request.perTask ?? 1, MAX_INPUT_BYTES);
+  if ((request.perTask ?? 1) > 1) tuples = groupTuples(tuples, request.perTask ?? 1, MAX_INPUT_BYTES);
   // With no line of JSON, nothing says which names are columns, and there is no task to need them.
   let { command, key, affinity, wants = {} } = request;
   if (shape.json && shape.columns.length === 0) {
@@ -160,10 +160,10 @@ async function read(
   const termsOf = (input: Input, { line }: Pick<Tuple, 'line'>): Terms | null => {
     const filled = wanted.map(([name, text]) => [name, render(text, { input, task: 0, slot: 0 })]);
     const place = (name: string): string => `${placeOf(line)}: --${name}`;
-    const own = shape.tasks ? taskLineOf(input) : {};
+    const own = shape.tasks ? parseTaskLine(input) : {};
     return readTerms(filled.length === 0 ? own : Object.assign(Object.fromEntries(filled), own), place);
   };
-  const fields = [template, keyTemplate, affinityTemplate].flatMap(fieldsOf);
+  const fields = [template, keyTemplate, affinityTemplate].flatMap(listFields);
   const needed = fields.filter((field) =>
     field.kind === 'column' ? shape.json : field.kind === 'position' && shape.width === null,
   );
@@ -187,10 +187,15 @@ async function read(
           ? inputs.map((input, at) => termsOf(input, batch[at] ?? { line: 0 }))
           : undefined;
       if (inputs.length > 0)
-        yield { inputs, affinities, terms, isHeld: isHeld || (shape.tasks && terms?.some(needsWholeInput)) };
+        yield { inputs, affinities, terms, needsWholeInput: isHeld || (shape.tasks && terms?.some(needsWholeInput)) };
     }
   }
-  return { template, batches: batches(), key: keyTemplate, keying: keyingOf(template, keyTemplate, request.isCall) };
+  return {
+    template,
+    batches: batches(),
+    key: keyTemplate,
+    keying: buildTaskIdentity(template, keyTemplate, request.isCall),
+  };
 }
 
 async function openSource(
@@ -198,11 +203,11 @@ async function openSource(
   request: InputRequest,
   warn: Warn,
   signal: AbortSignal,
-): Promise<Source> {
-  const colsep = colsepOf(request);
+): Promise<InputSource> {
+  const colsep = parseColsep(request);
   switch (source.kind) {
     case 'values': {
-      const items = source.values.map((text) => ({ value: valueOf(text, colsep), line: 0 }));
+      const items = source.values.map((text) => ({ value: encodeLine(text, colsep), line: 0 }));
       return { label: ':::', batches: [items], columns: [], count: items.length };
     }
     case 'range':
@@ -218,9 +223,9 @@ async function openSource(
     case 'experiment':
       return source.experiment.source();
     case 'table': {
-      const { tableSource } = await import('./table.ts');
+      const { tableSource } = await import('./table/source.ts');
       const { command, key, affinity, paths = [], wants = {}, comments = [], section, isCall } = request;
-      const used = columnsUsedBy(command ?? '', [key, affinity, paths, Object.values(wants)].flat().join(' '));
+      const used = findUsedColumns(command ?? '', [key, affinity, paths, Object.values(wants)].flat().join(' '));
       // Beside other sources, a position is a source's and not a cell's.
       const needsColumns = used.needsColumns && request.sources.length === 1 && (request.perTask ?? 1) <= 1;
       return tableSource(source.path, { names: used.names, needsColumns, isCall, comments, section }, warn, signal);
@@ -232,7 +237,7 @@ function isCommandFile({ command, isCall, nul, colsep, sources }: InputRequest):
   return command === null && !isCall && !nul && colsep === null && sources.length === 1;
 }
 
-function colsepOf({ colsep }: InputRequest): RegExp | null {
+function parseColsep({ colsep }: InputRequest): RegExp | null {
   if (colsep === null) return null;
   const [foreign] = /\[:[a-z]+:\]|(?<!\\)\\[hHRAzZKQp]/.exec(colsep) ?? [];
   if (foreign)
@@ -248,7 +253,10 @@ function colsepOf({ colsep }: InputRequest): RegExp | null {
   }
 }
 
-function shapeOf({ sources: wanted, colsep, perTask, command, isCall }: InputRequest, sources: Source[]): InputShape {
+function buildShape(
+  { sources: wanted, colsep, perTask, command, isCall }: InputRequest,
+  sources: InputSource[],
+): InputShape {
   const has = (kind: SourceRequest['kind']): boolean => wanted.some((source) => source.kind === kind);
   if (has('tasks') || has('experiment')) {
     if (wanted.length === 1 && command === null && !isCall && colsep === null && perTask === null) {
@@ -287,7 +295,7 @@ function shapeOf({ sources: wanted, colsep, perTask, command, isCall }: InputReq
 }
 
 function ownAffinity(input: Input): string | null {
-  const { affinity } = taskLineOf(input);
+  const { affinity } = parseTaskLine(input);
   return affinity === undefined ? null : JSON.stringify(String(affinity));
 }
 
@@ -308,7 +316,7 @@ function requireField(field: Field, input: Input, shape: InputShape, where: stri
   if (fieldWords(field, shape, { input, task: 0, slot: 0 }).length > 0) return;
   const name = field.kind === 'column' ? field.column : field.kind === 'position' && field.position;
   throw inputError(
-    `${where}: has no {${name}}: ${printable(shape.json ? input : wordsOf(input, shape).join(' | '))}`,
+    `${where}: has no {${name}}: ${printable(shape.json ? input : inputToWords(input, shape).join(' | '))}`,
     shape.json
       ? 'Every line needs each value that the command uses.'
       : 'Check --colsep, which is a regular expression.',

@@ -1,17 +1,17 @@
 /** `--jsonl` and `--tasks`: JSON values, one a line or indented, or the members of one array. */
 import { printable } from '../model/bytes.ts';
 import { inputError, messageOf } from '../model/errors.ts';
-import { MAX_INPUT_BYTES, membersOf } from '../model/input.ts';
+import { MAX_INPUT_BYTES, splitMembers } from '../model/input.ts';
 import { strictJson } from '../model/json.ts';
 import { MIB } from '../model/units.ts';
-import { type Line, linesOf } from './lines.ts';
-import { type Item, labelOf, peek, type Source } from './source.ts';
+import { type Line, readNonBlankLines } from './lines.ts';
+import { formatPath, type InputSource, peek, type SourceValue } from './source.ts';
 
 /** Python's runner could not hand back a value that is much deeper. */
 const MAX_DEPTH = 200;
 
 /** Cuts lines into values by their brackets. Each value is put on one line, and is otherwise as it was written. */
-class Splitter {
+class JsonSplitter {
   readonly #label: string;
   /** The value that is under way, and the line on which it began. */
   #open = { text: '', line: 0 };
@@ -26,7 +26,7 @@ class Splitter {
     this.#label = label;
   }
 
-  add({ text: whole, line }: Line, items: Item[]): void {
+  add({ text: whole, line }: Line, items: SourceValue[]): void {
     const text = whole.trim();
     if (!text.isWellFormed()) throw this.#error(line, 'is not UTF-8', 'Save the file as UTF-8.');
     if (this.#array === 'after') throw this.#textAfterArray(line);
@@ -68,7 +68,7 @@ class Splitter {
       throw this.#error(open.line, `starts a value that is over the limit of ${MAX_INPUT_BYTES / MIB} MiB`);
   }
 
-  #take(lastLine: number): Item {
+  #take(lastLine: number): SourceValue {
     const { text: value, line } = this.#open;
     this.#open = { text: '', line: 0 };
     try {
@@ -93,13 +93,13 @@ class Splitter {
   }
 }
 
-export async function jsonSource(path: string, signal: AbortSignal): Promise<Source> {
-  const label = labelOf(path);
-  async function* batches(): AsyncGenerator<Item[]> {
-    const splitter = new Splitter(label);
-    const items: Item[] = [];
+export async function jsonSource(path: string, signal: AbortSignal): Promise<InputSource> {
+  const label = formatPath(path);
+  async function* batches(): AsyncGenerator<SourceValue[]> {
+    const splitter = new JsonSplitter(label);
+    const items: SourceValue[] = [];
     let isFirst = true;
-    for await (const lines of linesOf(path, signal)) {
+    for await (const lines of readNonBlankLines(path, signal)) {
       for (const line of lines) splitter.add(line, items);
       // If the file ends here, these objects are its values.
       if (items.length === 0 || (isFirst && items.length === 1 && isArrayOfObjects(items[0]?.value ?? ''))) continue;
@@ -107,13 +107,13 @@ export async function jsonSource(path: string, signal: AbortSignal): Promise<Sou
       yield items.splice(0);
     }
     splitter.end();
-    for (const { value, line } of items) yield membersOf(value).map((member) => ({ value: member.value, line }));
+    for (const { value, line } of items) yield splitMembers(value).map((member) => ({ value: member.value, line }));
   }
   const [[first] = [], all] = await peek(batches(), (batch) => batch.length > 0);
-  const columns = first?.value.startsWith('{') ? membersOf(first.value).flatMap(({ name }) => name ?? []) : [];
+  const columns = first?.value.startsWith('{') ? splitMembers(first.value).flatMap(({ name }) => name ?? []) : [];
   return { label, batches: all, columns: [...new Set(columns)] };
 }
 
 function isArrayOfObjects(json: string): boolean {
-  return json.startsWith('[') && membersOf(json).every(({ value }) => value.startsWith('{'));
+  return json.startsWith('[') && splitMembers(json).every(({ value }) => value.startsWith('{'));
 }

@@ -4,7 +4,7 @@ import { inputError } from '../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
 import { withTimeout } from '../model/timers.ts';
 import { MIB } from '../model/units.ts';
-import { BATCH_ITEMS, chunksOf, END_OF_FILE, type Item, labelOf, type Source } from './source.ts';
+import { END_OF_FILE, formatPath, type InputSource, readChunks, type SourceValue, VALUES_PER_BATCH } from './source.ts';
 
 /** The line that opens or closes a Markdown code block. */
 export const FENCE = /^(?:```|~~~)\w*\s*$/;
@@ -21,7 +21,7 @@ export interface Line {
 }
 
 /** Every record, empty ones too, with its bytes exact. */
-async function* recordsOf(
+async function* splitLines(
   chunks: AsyncIterable<Buffer>,
   separator: '\n' | '\0',
   tooLong: (line: number) => Error,
@@ -33,7 +33,7 @@ async function* recordsOf(
     const lines = textFromBytes(bytes)
       .split(by)
       .map((text) => ({ text, line: ++line }));
-    for (let from = 0; from < lines.length; from += BATCH_ITEMS) yield lines.slice(from, from + BATCH_ITEMS);
+    for (let from = 0; from < lines.length; from += VALUES_PER_BATCH) yield lines.slice(from, from + VALUES_PER_BATCH);
   }
   for await (const chunk of chunks) {
     const end = chunk.lastIndexOf(separator);
@@ -49,17 +49,17 @@ async function* recordsOf(
   if (heldBytes > 0) yield* split(Buffer.concat(held), separator === '\n' && line === 0 ? '\r' : separator);
 }
 
-function fileRecordsOf(path: string, separator: '\n' | '\0', signal: AbortSignal): AsyncGenerator<Line[]> {
-  return recordsOf(chunksOf(path, signal), separator, (line) =>
+function readRawLines(path: string, separator: '\n' | '\0', signal: AbortSignal): AsyncGenerator<Line[]> {
+  return splitLines(readChunks(path, signal), separator, (line) =>
     inputError(
-      `${labelOf(path)}, line ${line}: longer than the limit of ${MAX_INPUT_BYTES / MIB} MiB`,
+      `${formatPath(path)}, line ${line}: longer than the limit of ${MAX_INPUT_BYTES / MIB} MiB`,
       'Put large data in files, and give their names as the input.',
     ),
   );
 }
 
 /** The lines of a table, which is text in UTF-8, or in UTF-16 as Excel saves it. */
-export async function* tableLinesOf(
+export async function* readTableLines(
   path: string,
   tooLong: (line: number) => Error,
   signal: AbortSignal,
@@ -67,10 +67,10 @@ export async function* tableLinesOf(
   async function* inUtf8(): AsyncGenerator<Buffer> {
     const utf16 = new TextDecoder('utf-16le');
     let start: string | undefined;
-    for await (const chunk of chunksOf(path, signal)) {
+    for await (const chunk of readChunks(path, signal)) {
       start ??= chunk.toString('hex', 0, 4);
       if (WORKBOOKS.includes(start))
-        throw inputError(`${labelOf(path)} is a workbook, not text`, 'Save the sheet as "CSV UTF-8".');
+        throw inputError(`${formatPath(path)} is a workbook, not text`, 'Save the sheet as "CSV UTF-8".');
       yield start.startsWith('fffe') ? Buffer.from(utf16.decode(chunk, { stream: true })) : chunk;
     }
   }
@@ -79,9 +79,9 @@ export async function* tableLinesOf(
     line++;
     if (text.isWellFormed() && !text.includes('\0')) return { text: text === END_OF_FILE ? '' : text, line };
     const what = text.isWellFormed() ? 'has a NUL byte' : 'is not UTF-8 text';
-    throw inputError(`${labelOf(path)}, line ${line}: ${what}`, 'Save the table as "CSV UTF-8".');
+    throw inputError(`${formatPath(path)}, line ${line}: ${what}`, 'Save the table as "CSV UTF-8".');
   }
-  for await (const records of recordsOf(inUtf8(), '\n', tooLong))
+  for await (const records of splitLines(inUtf8(), '\n', tooLong))
     yield records.flatMap(({ text }) => text.replace(/^\uFEFF|\r+$/g, '').split('\r')).map(checked);
 }
 
@@ -89,7 +89,7 @@ export async function* tableLinesOf(
  * Adds lines to `head` until `count` of them pass the test, and gives the batches that are left. A pipe that pauses
  * after two such lines is not waited for, unless all of it is wanted.
  */
-export async function readAhead(
+export async function readHead(
   head: Line[],
   batches: AsyncGenerator<Line[]>,
   label: string,
@@ -118,10 +118,10 @@ export async function readAhead(
 }
 
 /** Every line, empty ones too, except for a code fence around them all. `orElse` ends the hint for a NUL. */
-export async function* unfencedLinesOf(path: string, signal: AbortSignal, orElse = ''): AsyncGenerator<Line[]> {
+export async function* readUnfencedLines(path: string, signal: AbortSignal, orElse = ''): AsyncGenerator<Line[]> {
   let [count, isFenced, isClosed] = [0, false, false];
   const refusal = (line: number, what: string, hint: string): Error =>
-    inputError(`${labelOf(path)}, line ${line}: ${what}`, hint + orElse);
+    inputError(`${formatPath(path)}, line ${line}: ${what}`, hint + orElse);
   function isKept({ text, line }: Line): boolean {
     if (text.includes('\0')) {
       const hint = `If the file is UTF-16 ("Unicode" on Windows, or from PowerShell's >), save it as UTF-8.`;
@@ -135,7 +135,7 @@ export async function* unfencedLinesOf(path: string, signal: AbortSignal, orElse
     [isClosed, isFenced] = [isFenced, isFenced || count === 1];
     return !isFenced;
   }
-  for await (const records of fileRecordsOf(path, '\n', signal)) {
+  for await (const records of readRawLines(path, '\n', signal)) {
     for (const record of records)
       record.text = record.text === END_OF_FILE ? '' : record.text.replace(/^\uFEFF|\r+$/g, '');
     yield records.filter(isKept);
@@ -143,12 +143,13 @@ export async function* unfencedLinesOf(path: string, signal: AbortSignal, orElse
 }
 
 /** The lines that have anything. */
-export async function* linesOf(path: string, signal: AbortSignal, orElse = ''): AsyncGenerator<Line[]> {
-  for await (const lines of unfencedLinesOf(path, signal, orElse)) yield lines.filter(({ text }) => text.trim() !== '');
+export async function* readNonBlankLines(path: string, signal: AbortSignal, orElse = ''): AsyncGenerator<Line[]> {
+  for await (const lines of readUnfencedLines(path, signal, orElse))
+    yield lines.filter(({ text }) => text.trim() !== '');
 }
 
 /** The value of a line, or of an argument: a string, or with `--colsep` an array of them. */
-export function valueOf(text: string, colsep: RegExp | null): string {
+export function encodeLine(text: string, colsep: RegExp | null): string {
   if (!colsep) return JSON.stringify(text);
   const cells: string[] = [];
   let from = 0;
@@ -161,14 +162,14 @@ export function valueOf(text: string, colsep: RegExp | null): string {
   return JSON.stringify([...cells, text.slice(from)].map((cell) => cell.trim()));
 }
 
-export function lineSource(path: string, nul: boolean, colsep: RegExp | null, signal: AbortSignal): Source {
-  async function* batches(): AsyncGenerator<Item[]> {
+export function lineSource(path: string, nul: boolean, colsep: RegExp | null, signal: AbortSignal): InputSource {
+  async function* batches(): AsyncGenerator<SourceValue[]> {
     const all = nul
-      ? fileRecordsOf(path, '\0', signal)
-      : linesOf(path, signal, ' If NULs separate the values, add -0.');
+      ? readRawLines(path, '\0', signal)
+      : readNonBlankLines(path, signal, ' If NULs separate the values, add -0.');
     for await (const lines of all) {
-      yield lines.map(({ text, line }) => ({ value: valueOf(text, colsep), line }));
+      yield lines.map(({ text, line }) => ({ value: encodeLine(text, colsep), line }));
     }
   }
-  return { label: labelOf(path), batches: batches(), columns: [] };
+  return { label: formatPath(path), batches: batches(), columns: [] };
 }

@@ -2,10 +2,10 @@
 import { distance } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
-import { foldName, type InputShape } from '../model/input.ts';
+import { type InputShape, normalizeColumnName } from '../model/input.ts';
 import type { Field, PathEdit, Placeholder, Template } from '../model/template.ts';
 import { plural } from '../model/units.ts';
-import { type Place, walkShell } from './shell-places.ts';
+import { type BracePlace, walkShell } from './shell-places.ts';
 
 const BRACES = /\{([^{}\n]*)\}/y;
 const EDIT = /^(.*?)(\/\/|\/\.|\/|\.|)$/;
@@ -26,7 +26,7 @@ const LAST_WORD = /^(.*[\s;&|()<>`]|)(.*)$/s;
 export type Warn = (message: string) => void;
 
 /** The names in braces, before it is known which of them are columns. */
-export function namesIn(text: string): string[] {
+export function findBracedNames(text: string): string[] {
   return [...text.matchAll(/(?<!\$)\{([^{}\n]+)\}/g)]
     .flatMap(([, body = '']) => EDIT.exec(body)?.[1] || [])
     .filter((name) => !/^(?:-?\d+|[#%])$/.test(name));
@@ -36,7 +36,7 @@ export function namesIn(text: string): string[] {
  * What a command and the text of its options say about a table's columns. Quoted braces may be awk's or Python's, so
  * they count as names only if they are no word of awk and the command takes no cell by its position.
  */
-export function columnsUsedBy(command: string, options: string): { names: string[]; needsColumns: boolean } {
+export function findUsedColumns(command: string, options: string): { names: string[]; needsColumns: boolean } {
   const [bare, quoted] = [[options], new Array<string>()];
   walkShell(command, ({ at, quoting }) => {
     BRACES.lastIndex = at;
@@ -46,9 +46,9 @@ export function columnsUsedBy(command: string, options: string): { names: string
   const isPositional = /(?<!\$)\{(?:-?\d+)?[./]*\}/.test(command);
   const inQuotes = isPositional
     ? []
-    : namesIn(quoted.join()).filter((name) => name.length === 1 || !AWK_WORDS.test(name));
+    : findBracedNames(quoted.join()).filter((name) => name.length === 1 || !AWK_WORDS.test(name));
   return {
-    names: namesIn(bare.join()).concat(inQuotes).map(foldName),
+    names: findBracedNames(bare.join()).concat(inQuotes).map(normalizeColumnName),
     needsColumns: /(?<![$\]])\{(?:[2-9]|[1-9]\d+)[./]*\}/.test(`${command} ${options}`),
   };
 }
@@ -132,13 +132,14 @@ export function parsePlain(text: string, shape: InputShape): Template {
   return { shape, parts: [...parts, text.slice(copied)] };
 }
 
-function uses({ parts }: Template, ...kinds: Field['kind'][]): boolean {
+function usesField({ parts }: Template, ...kinds: Field['kind'][]): boolean {
   return parts.some((part) => typeof part !== 'string' && kinds.includes(part.field.kind));
 }
 
 export function parseKey(flag: string, key: string, shape: InputShape): Template {
   const template = parsePlain(key, shape);
-  if (uses(template, 'task', 'slot')) throw usageError(`${flag} cannot use {#} or {%}: it must come from the input`);
+  if (usesField(template, 'task', 'slot'))
+    throw usageError(`${flag} cannot use {#} or {%}: it must come from the input`);
   if (template.parts.length > 1) return template;
   throw usageError(
     `${flag} "${printable(key)}" has no placeholder`,
@@ -148,19 +149,19 @@ export function parseKey(flag: string, key: string, shape: InputShape): Template
 
 export function parsePath(flag: string, path: string, shape: InputShape): Template {
   const template = parsePlain(path, shape);
-  if (uses(template, 'slot'))
+  if (usesField(template, 'slot'))
     throw usageError(`${flag} cannot use {%}, which differs from one attempt to the next`, 'Use {#}.');
   return template;
 }
 
-type Found = Pick<Placeholder, 'field' | 'edit'> & { length: number };
+type FoundPlaceholder = Pick<Placeholder, 'field' | 'edit'> & { length: number };
 
 function placeholderAt(
   text: string,
-  { at, quoting }: Pick<Place, 'at' | 'quoting'>,
+  { at, quoting }: Pick<BracePlace, 'at' | 'quoting'>,
   shape: InputShape,
   warn: Warn,
-): Found | undefined {
+): FoundPlaceholder | undefined {
   const [foreign] = GNU_ONLY.exec(text.slice(at)) ?? [];
   if (foreign) {
     throw usageError(
@@ -196,7 +197,9 @@ function positionField(position: number, { width, columns }: InputShape, quotedB
 }
 
 function columnNamed(name: string, { columns }: InputShape): Field | undefined {
-  const matches = columns.includes(name) ? [name] : columns.filter((column) => foldName(column) === foldName(name));
+  const matches = columns.includes(name)
+    ? [name]
+    : columns.filter((column) => normalizeColumnName(column) === normalizeColumnName(name));
   if (matches.length > 1)
     throw usageError(
       `{${name}} could be any of the columns ${matches.join(', ')}`,
@@ -212,7 +215,8 @@ function namedField(name: string, shape: InputShape, quoted: boolean, warn: Warn
   const { columns } = shape;
   const isName = NAME.test(name);
   if (quoted && AWK_WORDS.test(name)) return undefined;
-  const near = /^[\p{L}_][\p{L}\p{N}_ .()-]*$/u.test(name) && !name.includes('..') ? nearest(name, columns) : undefined;
+  const near =
+    /^[\p{L}_][\p{L}\p{N}_ .()-]*$/u.test(name) && !name.includes('..') ? findNearestColumn(name, columns) : undefined;
   const listed = `The columns are: ${printable(columns.join(', '), 300)}.`;
   if (near) throw usageError(`there is no column {${name}}; did you mean {${near}}?`, listed);
   if (isName && !quoted && columns.length > 0) {
@@ -228,11 +232,11 @@ function namedField(name: string, shape: InputShape, quoted: boolean, warn: Warn
   return undefined;
 }
 
-function nearest(name: string, columns: string[]): string | undefined {
+function findNearestColumn(name: string, columns: string[]): string | undefined {
   const sorted = (text: string): string => text.split('').toSorted().join('');
-  const typed = foldName(name);
+  const typed = normalizeColumnName(name);
   const scored = columns.map((column) => {
-    const folded = foldName(column);
+    const folded = normalizeColumnName(column);
     // Two letters swapped are one slip, though two edits.
     return {
       column,

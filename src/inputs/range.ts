@@ -1,8 +1,8 @@
 import { usageError } from '../model/errors.ts';
-import { BATCH_ITEMS, type Item, type Source } from './source.ts';
+import { type InputSource, type SourceValue, VALUES_PER_BATCH } from './source.ts';
 
 /** `1-1000`, `0-100:5`, `10-1` or `-5-5`. As in bash, `001-100` pads with zeros, and then the values are strings. */
-export function rangeSource(text: string): Source {
+export function rangeSource(text: string): InputSource {
   const [, firstText = '', lastText, stepText = 1] =
     /^(-?\d{1,15})(?:-|\.\.)(-?\d{1,15})(?::-?(\d{1,15}))?$/.exec(text.trim()) ?? [];
   const [first, last, size] = [Number(firstText), Number(lastText), Number(stepText)];
@@ -20,9 +20,9 @@ export function rangeSource(text: string): Source {
     const digits = String(first + index * step);
     return padded ? `"${digits.padStart(width, '0')}"` : digits;
   };
-  function* batches(): Generator<Item[]> {
-    for (let from = 0; from < count; from += BATCH_ITEMS) {
-      yield Array.from({ length: Math.min(BATCH_ITEMS, count - from) }, (_, index) => ({
+  function* batches(): Generator<SourceValue[]> {
+    for (let from = 0; from < count; from += VALUES_PER_BATCH) {
+      yield Array.from({ length: Math.min(VALUES_PER_BATCH, count - from) }, (_, index) => ({
         value: valueAt(from + index),
         line: 0,
       }));

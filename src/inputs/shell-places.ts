@@ -2,7 +2,7 @@
 import { usageError } from '../model/errors.ts';
 import type { Quoting } from '../model/quote.ts';
 
-export interface Place {
+export interface BracePlace {
   at: number;
   quoting: Exclude<Quoting, 'none' | 'joined'> | 'comment';
   inBackquotes: boolean;
@@ -13,7 +13,7 @@ export interface Place {
 }
 
 /** Returns the length of the placeholder that starts at the place, or 0 if there is none. */
-export type Visit = (place: Place) => number;
+export type Visit = (place: BracePlace) => number;
 
 const NUMERIC_TEST = '-(?:eq|ne|lt|le|gt|ge)';
 const AFTER_NUMERIC_TEST = new RegExp(String.raw`\s${NUMERIC_TEST}\s+\S*$`);
@@ -98,7 +98,7 @@ class Walker {
     else this.#character(quoting);
   }
 
-  #character(quoting: Place['quoting'], afterBackslash = false): void {
+  #character(quoting: BracePlace['quoting'], afterBackslash = false): void {
     if (this.#text[this.#at] !== '{') {
       this.#at++;
       return;
@@ -114,11 +114,11 @@ class Walker {
   }
 
   /** Where bash expands nothing, `${1}` is still left alone: it is meant for some inner shell. */
-  #literal(quoting: Place['quoting']): void {
+  #literal(quoting: BracePlace['quoting']): void {
     if (this.#text.startsWith('${}', this.#at) || !this.#take('${')) this.#character(quoting);
   }
 
-  #strictest(quoting: Place['quoting']): Place['quoting'] {
+  #strictest(quoting: BracePlace['quoting']): BracePlace['quoting'] {
     if (quoting === 'comment') return quoting;
     const before = this.#text.slice(0, this.#at);
     const after = this.#text.slice(this.#at);
@@ -165,7 +165,7 @@ class Walker {
     this.#inBackquotes = false;
   }
 
-  #upTo(end: number, quoting: Place['quoting']): void {
+  #upTo(end: number, quoting: BracePlace['quoting']): void {
     while (this.#at < end) this.#literal(quoting);
   }
 

@@ -7,30 +7,30 @@ import { bytesFromText, printable } from '../model/bytes.ts';
 import { inputError, messageOf } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
 
-export interface Item {
+export interface SourceValue {
   value: Input;
   /** Where it is in its file; 0 if it is from none. */
   line: number;
 }
 
-export interface Source {
+export interface InputSource {
   label: string;
-  batches: AsyncIterable<Item[]> | Iterable<Item[]>;
+  batches: AsyncIterable<SourceValue[]> | Iterable<SourceValue[]>;
   columns: string[];
   /** How many values there are, where that is known without reading them. */
   count?: number;
 }
 
-export const BATCH_ITEMS = 2048;
+export const VALUES_PER_BATCH = 2048;
 export const STDIN = '-';
 /** The Ctrl-Z that DOS's tools put at the end of a file. */
 export const END_OF_FILE = '\x1a';
 
-export function labelOf(path: string): string {
+export function formatPath(path: string): string {
   return path === STDIN ? 'stdin' : printable(path, 200);
 }
 
-export function statsOf(path: string): Stats {
+export function statInput(path: string): Stats {
   try {
     const stats = path === STDIN ? fstatSync(0) : statSync(bytesFromText(path));
     if (stats.isDirectory()) throw new Error('it is a folder');
@@ -42,7 +42,7 @@ export function statsOf(path: string): Stats {
 
 function unreadable(path: string, error: unknown): Error {
   return inputError(
-    `cannot read ${labelOf(path)}: ${messageOf(error)}`,
+    `cannot read ${formatPath(path)}: ${messageOf(error)}`,
     `Check the path; a relative one starts from ${process.cwd()}.`,
   );
 }
@@ -54,8 +54,8 @@ function open(path: string, stats: Stats): Readable {
   return new Socket({ fd: openSync(bytesFromText(path), constants.O_RDONLY | constants.O_NONBLOCK), writable: false });
 }
 
-export async function* chunksOf(path: string, signal: AbortSignal): AsyncGenerator<Buffer> {
-  const stats = statsOf(path);
+export async function* readChunks(path: string, signal: AbortSignal): AsyncGenerator<Buffer> {
+  const stats = statInput(path);
   try {
     yield* addAbortSignal(signal, open(path, stats));
   } catch (error) {

@@ -1,15 +1,15 @@
 /** `--tasks`: JSON Lines, each of which says what its task runs. */
 import * as v from 'valibot';
 import { inputError, messageOf } from '../model/errors.ts';
-import { type Member, membersOf } from '../model/input.ts';
+import { type Member, splitMembers } from '../model/input.ts';
 import { strictJson } from '../model/json.ts';
 import { parseDuration } from '../model/units.ts';
-import { checked, Id, Name, positive, Text, unknownKey } from './checks.ts';
 import { Graph } from './graph.ts';
 import { waitingBytesOf, warnOfWaiting } from './graph-size.ts';
 import { jsonSource } from './json.ts';
 import type { Warn } from './placeholders.ts';
-import type { Item, Source } from './source.ts';
+import type { InputSource, SourceValue } from './source.ts';
+import { Id, integerBetween, Name, objectKeyMessage, Text, validate } from './validation.ts';
 import { readTerms } from './wants.ts';
 
 const Arguments = v.pipe(v.array(Text, 'must be a list of strings'), v.minLength(1, 'is empty'));
@@ -17,7 +17,7 @@ const ShellText = v.pipe(v.string('must be shell text, or a list of arguments'),
 // `lazy` is called for each value, and making a schema costs more than using it. So these only choose one.
 const Command = v.lazy((given) => (Array.isArray(given) ? Arguments : ShellText));
 const NAMED_STEP = { id: v.optional(Id), command: Command };
-const NamedStep = v.strictObject(NAMED_STEP, unknownKey(NAMED_STEP));
+const NamedStep = v.strictObject(NAMED_STEP, objectKeyMessage(NAMED_STEP));
 const Step = v.lazy((given) => (typeof given === 'object' && !Array.isArray(given) ? NamedStep : Command));
 const Ids = v.array(Id);
 const Paths = v.union([Text, v.array(Text)], 'must be a path, or a list of paths');
@@ -41,7 +41,7 @@ const KEYS = {
   steps: v.optional(v.pipe(v.array(Step, 'must be a list of commands'), v.minLength(1, 'is empty'))),
   env: v.optional(v.record(Name, v.union([Text, v.number(), v.boolean()], 'must be a string'), 'must be an object')),
   timeout: v.optional(Timeout),
-  retries: v.optional(positive(0)),
+  retries: v.optional(integerBetween(0)),
   affinity: v.optional(Id),
   after: v.nullish(v.lazy((given) => (Array.isArray(given) ? Ids : Id))),
   in: v.nullish(Paths),
@@ -54,7 +54,7 @@ const KEYS = {
 };
 
 const Line = v.pipe(
-  v.strictObject(KEYS, unknownKey(KEYS)),
+  v.strictObject(KEYS, objectKeyMessage(KEYS)),
   v.check(
     ({ command, steps }) => (command === undefined) !== (steps === undefined),
     'must have either "command" or "steps"',
@@ -63,21 +63,21 @@ const Line = v.pipe(
 
 /** Parsing would keep only the last of two keys, and make 3.1 of a variable's 3.10. Such a number is put in quotes. */
 function asWritten(line: string, place: string): string {
-  const members = membersOf(line);
+  const members = splitMembers(line);
   const repeated = members.find(({ name }, index) => members.findIndex((other) => other.name === name) < index);
   if (repeated) throw inputError(`${place}: has the key "${repeated.name}" twice`);
   const env = members.find(({ name }) => name === 'env')?.value;
   const changes = ({ value }: Member): boolean => /^[-\d]/.test(value) && String(Number(value)) !== value;
-  if (env === undefined || !membersOf(env).some(changes)) return line;
+  if (env === undefined || !splitMembers(env).some(changes)) return line;
   const objectOf = (all: Member[], valueOf: (member: Member) => string): string =>
     `{${all.map((member) => `${JSON.stringify(member.name)}:${valueOf(member)}`).join()}}`;
-  const quoted = objectOf(membersOf(env), (member) => (changes(member) ? `"${member.value}"` : member.value));
+  const quoted = objectOf(splitMembers(env), (member) => (changes(member) ? `"${member.value}"` : member.value));
   return objectOf(members, ({ name, value }) => (name === 'env' ? quoted : value));
 }
 
-export async function taskSource(path: string, warn: Warn, signal: AbortSignal): Promise<Source> {
+export async function taskSource(path: string, warn: Warn, signal: AbortSignal): Promise<InputSource> {
   const { label, batches: lines } = await jsonSource(path, signal);
-  async function* batches(): AsyncGenerator<Item[]> {
+  async function* batches(): AsyncGenerator<SourceValue[]> {
     const placeOf = (line: number): string => `${label}, line ${line}`;
     const graph = new Graph(placeOf);
     let waitingBytes = 0;
@@ -85,7 +85,7 @@ export async function taskSource(path: string, warn: Warn, signal: AbortSignal):
       for (const item of batch) {
         const place = placeOf(item.line);
         item.value = strictJson(item.value);
-        const terms = readTerms(checked(Line, JSON.parse(item.value), place), (key) => `${place}: ${key}`);
+        const terms = readTerms(validate(Line, JSON.parse(item.value), place), (key) => `${place}: ${key}`);
         if (terms) graph.add(terms, item.line);
         if (terms?.after) waitingBytes += waitingBytesOf(item.value, terms.after);
         item.value = asWritten(item.value, place);

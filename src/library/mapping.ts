@@ -2,7 +2,7 @@
 import type { PoolAccess, RunHandle } from '../client/pool/access.ts';
 import { parseCommand } from '../inputs/placeholders.ts';
 import { DroverError } from '../model/errors.ts';
-import { membersOf } from '../model/input.ts';
+import { splitMembers } from '../model/input.ts';
 import type { Ending } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import { SECOND_MS } from '../model/units.ts';
@@ -122,7 +122,7 @@ export class Mapping {
     const first =
       (command ?? staging ?? ownWorkdir ?? inputs ?? out) === undefined ? undefined : await this.reader.first();
     if (first === undefined) return parseCommand(null, shape, () => {});
-    const columns = first.startsWith('{') ? membersOf(first).flatMap(({ name }) => name ?? []) : [];
+    const columns = first.startsWith('{') ? splitMembers(first).flatMap(({ name }) => name ?? []) : [];
     const grouped = first.startsWith('[');
     return parseCommand(
       command,

@@ -93,7 +93,7 @@ export class InputReader {
     const terms = this.#options.termsOf?.(input, this.#count);
     if (terms) (this.#batch.terms ??= [])[this.#batch.inputs.length] = terms;
     if (terms && this.#options.isGraph) this.#graph.add(terms, this.#count);
-    if (this.#options.isGraph || (this.#array && this.#options.termsOf)) this.#batch.isHeld = true;
+    if (this.#options.isGraph || (this.#array && this.#options.termsOf)) this.#batch.needsWholeInput = true;
     if (this.#batch.inputs.push(text) === 1) this.#changed.ring();
     this.#batchChars += text.length;
     if (!this.#array) this.#originals.set(this.#count, input);

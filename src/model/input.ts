@@ -2,7 +2,7 @@
  * A task's input is the text of one JSON value: a string for a line, an object for a row, an array for several.
  * It is taken apart as text and never parsed whole, so `1.0`, a 20-digit seed and the order of columns survive.
  */
-import { labelOf, taskLineOf } from './tasks.ts';
+import { formatTaskLabel, parseTaskLine } from './tasks.ts';
 import { MIB } from './units.ts';
 import { isTagged, jsonOfValue } from './value.ts';
 import type { Terms } from './wants.ts';
@@ -11,7 +11,7 @@ export type Input = string;
 
 export const MAX_INPUT_BYTES = 16 * MIB;
 /** Of an input that has to be stored whole before any of it runs. */
-export const MAX_WHOLE_TASKS = 20_000_000;
+export const MAX_WHOLE_INPUT_TASKS = 20_000_000;
 
 /** Inputs as they are read, with the affinity key and the terms of each if the run has them. */
 export interface InputBatch {
@@ -19,12 +19,12 @@ export interface InputBatch {
   affinities?: (string | null)[];
   terms?: (Terms | null)[];
   /** No more tasks start until the input has ended, since its rest bears on their order. */
-  isHeld?: boolean;
+  needsWholeInput?: boolean;
   /** If the batch has been surveyed, this has the stored task for each input that has one, by the input's index. */
   matches?: Map<number, number>;
 }
 
-export function charsOf({ inputs }: InputBatch): number {
+export function countInputChars({ inputs }: InputBatch): number {
   return inputs.reduce((sum, { length }) => sum + length, 0);
 }
 
@@ -45,11 +45,11 @@ export interface InputShape {
 }
 
 /** How the inputs of a continued run are matched to its stored tasks. */
-export interface Keying {
+export interface TaskIdentity {
   /** The nth input with a key is the nth task that has it. */
-  keyOf(input: Input): string;
+  computeKey(input: Input): string;
   /** With `--key`, a key may not repeat, and inputs that match may still make different commands. */
-  byKey?: {
+  explicitKey?: {
     isUnique: (input: Input) => boolean;
     repeated: (input: Input) => Error;
     differs: (before: Input, now: Input) => boolean;
@@ -62,7 +62,7 @@ export interface Member {
 }
 
 /** The elements of an array or the entries of an object. Any other value is its own only member. */
-export function membersOf(input: Input): Member[] {
+export function splitMembers(input: Input): Member[] {
   if (!isCompound(input)) return [{ name: undefined, value: input }];
   const members: Member[] = [];
   let name: string | undefined;
@@ -79,7 +79,7 @@ export function membersOf(input: Input): Member[] {
     } else if (char === ':' || char === ',' || at === input.length - 1) {
       const value = input.slice(start, at).trim();
       start = at + 1;
-      if (char === ':') name = textOf(value);
+      if (char === ':') name = unquote(value);
       else if (value) members.push({ name, value });
     }
   }
@@ -91,34 +91,34 @@ function isCompound(input: Input): boolean {
 }
 
 /** A string's characters, or the JSON text of any other value. */
-export function textOf(value: Input): string {
+export function unquote(value: Input): string {
   if (value[0] !== '"') return value;
   return value.includes('\\') ? String(JSON.parse(value)) : value.slice(1, -1);
 }
 
 /** What a command gets for a value. JSON's null is an empty argument, as an empty cell of a table is. */
-export function argumentOf(value: Input): string {
-  return value === 'null' ? '' : textOf(value);
+export function toArgument(value: Input): string {
+  return value === 'null' ? '' : unquote(value);
 }
 
 /** The values that an input joins together. */
-export function valuesOf(input: Input, shape: InputShape): Input[] {
-  return shape.grouped ? membersOf(input).map((member) => member.value) : [input];
+export function splitValues(input: Input, shape: InputShape): Input[] {
+  return shape.grouped ? splitMembers(input).map((member) => member.value) : [input];
 }
 
 /** The arguments that one of an input's values stands for. */
-export function wordsOfValue(value: Input, shape: InputShape): string[] {
-  if (shape.tasks) return [labelOf(taskLineOf(value))];
+export function valueToWords(value: Input, shape: InputShape): string[] {
+  if (shape.tasks) return [formatTaskLabel(parseTaskLine(value))];
   if (shape.json && isTagged(value)) return [jsonOfValue(value)];
   return shape.json || !isCompound(value)
-    ? [argumentOf(value)]
-    : membersOf(value).map((cell) => argumentOf(cell.value));
+    ? [toArgument(value)]
+    : splitMembers(value).map((cell) => toArgument(cell.value));
 }
 
 /** The arguments that `{}` stands for. */
-export function wordsOf(input: Input, shape: InputShape): string[] {
-  if (!shape.grouped) return wordsOfValue(input, shape);
-  return valuesOf(input, shape).flatMap((value) => wordsOfValue(value, shape));
+export function inputToWords(input: Input, shape: InputShape): string[] {
+  if (!shape.grouped) return valueToWords(input, shape);
+  return splitValues(input, shape).flatMap((value) => valueToWords(value, shape));
 }
 
 /** Whether a spreadsheet, in one language or another, would take a cell for a number. */
@@ -127,7 +127,7 @@ export function isNumber(cell: string): boolean {
 }
 
 /** Column names match whatever their letter case and their spacing: `{learning_rate}` finds `Learning Rate`. */
-export function foldName(name: string): string {
+export function normalizeColumnName(name: string): string {
   return name
     .normalize('NFKC')
     .trim()
@@ -136,25 +136,26 @@ export function foldName(name: string): string {
 }
 
 /** The value of a column: one for each row or object in the input that has it. */
-export function cellsOf(input: Input, shape: InputShape, column: string): string[] {
-  return valuesOf(input, shape).flatMap((value) => {
-    const members = value[0] === '{' ? membersOf(value) : [];
+export function findCells(input: Input, shape: InputShape, column: string): string[] {
+  return splitValues(input, shape).flatMap((value) => {
+    const members = value[0] === '{' ? splitMembers(value) : [];
     const cell =
       members.findLast(({ name }) => name === column) ??
-      members.find(({ name = '' }) => foldName(name) === foldName(column));
-    return cell ? [argumentOf(cell.value)] : [];
+      members.find(({ name = '' }) => normalizeColumnName(name) === normalizeColumnName(column));
+    return cell ? [toArgument(cell.value)] : [];
   });
 }
 
 /** A form of the input that stays the same when its file is saved with other spacing or column order. */
 export function canonicalInput(input: Input, shape: InputShape, columnOrderMatters: boolean): string {
   const canonical = (value: Input): string => {
-    if (!isCompound(value)) return shape.json && value[0] === '"' ? JSON.stringify(textOf(value)) : value;
-    const all = membersOf(value);
+    if (!isCompound(value)) return shape.json && value[0] === '"' ? JSON.stringify(unquote(value)) : value;
+    const all = splitMembers(value);
     // Columns such as n and N are told apart by their exact names.
-    const folds = !shape.json && new Set(all.map(({ name = '' }) => foldName(name))).size === all.length;
+    const folds = !shape.json && new Set(all.map(({ name = '' }) => normalizeColumnName(name))).size === all.length;
     const members = all.map(
-      ({ name = '', value: member }) => `${JSON.stringify(folds ? foldName(name) : name)}:${canonical(member)}`,
+      ({ name = '', value: member }) =>
+        `${JSON.stringify(folds ? normalizeColumnName(name) : name)}:${canonical(member)}`,
     );
     if (value[0] === '{' && !columnOrderMatters) members.sort();
     return `${value[0]}${members.join()}`;

@@ -5,10 +5,10 @@ import { SHELL_WORDS } from './shell-words.ts';
 
 export interface Mention {
   /** A `command` is a program's name or path. An `output` is a path that the command says it will write. */
-  as: 'command' | 'script' | 'argument' | 'output' | 'variable';
+  role: 'command' | 'script' | 'argument' | 'output' | 'variable';
   text: string;
   /** The argument of each `cd` that comes before it. */
-  after: string[];
+  cdPath: string[];
 }
 
 /** The first argument of these that is no option is a script. */
@@ -25,13 +25,13 @@ const SUBSHELLS = new Set(['Subshell', 'CommandExpansion', 'ProcessSubstitution'
 
 type Variables = Record<string, string | undefined>;
 
-function variableOf(part: SyntaxNode): string | undefined {
+function variableName(part: SyntaxNode): string | undefined {
   if (part.type === 'SimpleExpansion') return part.text.slice(1);
   return part.type === 'ParameterExpansion' ? part.parameter : undefined;
 }
 
 /** Undefined if only the shell can tell, as for a pattern or a substitution. */
-function textOfParts(parts: readonly WordPart[], env: Variables): string | undefined {
+function expandParts(parts: readonly WordPart[], env: Variables): string | undefined {
   let text = '';
   for (const part of parts) {
     const isPlainVariable = part.type === 'SimpleExpansion' || (part.type === 'ParameterExpansion' && !part.operation);
@@ -39,9 +39,9 @@ function textOfParts(parts: readonly WordPart[], env: Variables): string | undef
     const piece = isLiteral
       ? part.value
       : part.type === 'DoubleQuoted'
-        ? textOfParts(part.parts, env)
+        ? expandParts(part.parts, env)
         : isPlainVariable
-          ? env[variableOf(part) ?? '']
+          ? env[variableName(part) ?? '']
           : undefined;
     if (piece === undefined) return undefined;
     text += piece;
@@ -49,81 +49,82 @@ function textOfParts(parts: readonly WordPart[], env: Variables): string | undef
   return text;
 }
 
-function textOf(word: Word, env: Variables): string | undefined {
-  const text = word.parts ? textOfParts(word.parts, env) : word.value;
+function expandWord(word: Word, env: Variables): string | undefined {
+  const text = word.parts ? expandParts(word.parts, env) : word.value;
   return word.text.startsWith('~/') ? text?.replace('~', () => env.HOME ?? '~') : text;
 }
 
 /** How each word of a simple command is used. Of `--input=a.txt` or `if=a.txt`, the path is what follows the sign. */
-function usesOf(words: (string | undefined)[]): Pick<Mention, 'as' | 'text'>[] {
-  const uses: Pick<Mention, 'as' | 'text'>[] = [];
-  let expected: Mention['as'] = 'command';
+function classifyWords(words: (string | undefined)[]): Pick<Mention, 'role' | 'text'>[] {
+  const uses: Pick<Mention, 'role' | 'text'>[] = [];
+  let expected: Mention['role'] = 'command';
   for (const word of words) {
     const value = word === undefined ? undefined : /^[\w-]+=(.*)$/s.exec(word)?.[1];
-    if (value) uses.push({ as: 'argument', text: value });
+    if (value) uses.push({ role: 'argument', text: value });
     if (word === '-c' || word === '-m' || word === '-e') expected = expected === 'script' ? 'argument' : expected;
     if (
       word?.startsWith('-') ||
       (expected === 'command' && (value !== undefined || /^[\d.]+[smhd]?$/.test(word ?? '')) && word !== '.')
     )
       continue;
-    const as: Mention['as'] = expected;
-    if (word && (as !== 'command' || !SHELL_WORDS.has(word))) uses.push({ as, text: word });
+    const role: Mention['role'] = expected;
+    if (word && (role !== 'command' || !SHELL_WORDS.has(word))) uses.push({ role, text: word });
     const program = basename(word ?? '');
-    if (as === 'output') continue;
-    if (INTERPRETER.test(program) && (as === 'command' || !['.', 'source'].includes(program))) expected = 'script';
-    else if (as === 'command') expected = WRAPPER.test(program) ? 'command' : program === 'tee' ? 'output' : 'argument';
+    if (role === 'output') continue;
+    if (INTERPRETER.test(program) && (role === 'command' || !['.', 'source'].includes(program))) expected = 'script';
+    else if (role === 'command')
+      expected = WRAPPER.test(program) ? 'command' : program === 'tee' ? 'output' : 'argument';
     else expected = 'argument';
   }
   return uses;
 }
 
 /** The word after an option of a program, wherever in the command the program is named. */
-function valueOf(words: (string | undefined)[], program: RegExp, option: RegExp): string | undefined {
+function findOptionValue(words: (string | undefined)[], program: RegExp, option: RegExp): string | undefined {
   const start = words.findIndex((word) => program.test(basename(word ?? '')));
   if (start < 0) return undefined;
   const end = words.findIndex((word, at) => at > start && !word?.startsWith('-'));
   return option.test(words[end - 1] ?? '') ? words[end] : undefined;
 }
 
-function wordsOf({ name, args }: Command, env: Variables): (string | undefined)[] {
-  return [...(name ? [name] : []), ...args].map((word) => (word.type === 'Word' ? textOf(word, env) : undefined));
+function expandCommand({ name, args }: Command, env: Variables): (string | undefined)[] {
+  return [...(name ? [name] : []), ...args].map((word) => (word.type === 'Word' ? expandWord(word, env) : undefined));
 }
 
 /** `env` has the values with which variables in paths are filled in. */
-export function mentionsIn(command: string, env: Variables): Mention[] {
+export function findMentions(command: string, env: Variables): Mention[] {
   const mentions: Mention[] = [];
-  let after: string[] = [];
+  let cdPath: string[] = [];
   /** The command has given these variables their values, so it does not depend on those that it inherits. */
   const assigned = new Set<string>();
-  const mention = (as: Mention['as'], word: Word | undefined): void => {
-    const text = word && textOf(word, env);
-    if (text) mentions.push({ as, text, after });
+  const mention = (role: Mention['role'], word: Word | undefined): void => {
+    const text = word && expandWord(word, env);
+    if (text) mentions.push({ role, text, cdPath });
   };
   const visit = (node: SyntaxNode): void => {
-    const outside = after;
-    const variable = variableOf(node);
+    const outside = cdPath;
+    const variable = variableName(node);
     if (variable && NAME.test(variable) && !assigned.has(variable))
-      mentions.push({ as: 'variable', text: variable, after });
+      mentions.push({ role: 'variable', text: variable, cdPath });
     if (node.type === 'Redirect' && node.operator === '<') mention('argument', node.target);
     if (node.type === 'Redirect' && WRITES.has(node.operator)) mention('output', node.target);
     if (node.type === 'Assignment' && node.value.type === 'Word') mention('argument', node.value);
     if (node.type === 'For') for (const word of node.wordlist ?? []) mention('argument', word);
     if (node.type === 'For') assigned.add(node.name.value);
-    const words = node.type === 'Command' ? wordsOf(node, env) : [];
-    for (const use of usesOf(words)) mentions.push({ ...use, after });
-    const module = valueOf(words, PYTHON, /^-m$/)?.replaceAll('.', '/');
+    const words = node.type === 'Command' ? expandCommand(node, env) : [];
+    for (const use of classifyWords(words)) mentions.push({ ...use, cdPath });
+    const module = findOptionValue(words, PYTHON, /^-m$/)?.replaceAll('.', '/');
     for (const text of module ? [`${module}.py`, `${module}/__main__.py`] : [])
-      mentions.push({ as: 'script', text, after });
-    const inner = valueOf(words, SHELL, /^-[a-z]*c$/);
-    for (const found of inner ? mentionsIn(inner, env) : [])
-      mentions.push({ ...found, after: [...after, ...found.after] });
+      mentions.push({ role: 'script', text, cdPath });
+    const inner = findOptionValue(words, SHELL, /^-[a-z]*c$/);
+    for (const found of inner ? findMentions(inner, env) : [])
+      mentions.push({ ...found, cdPath: [...cdPath, ...found.cdPath] });
     forEachChild(node, visit);
     if (node.type === 'Command' && !node.name)
       for (const part of node.prefix) if (part.type === 'Assignment') assigned.add(part.name);
     const folder = words[0] === 'cd' ? words.at(-1) : undefined;
-    if (folder !== undefined) after = isAbsolute(folder) ? [folder] : [...after, folder];
-    if (SUBSHELLS.has(node.type)) after = outside;
+    if (folder !== undefined) cdPath = isAbsolute(folder) ? [folder] : [...cdPath, folder];
+    if (SUBSHELLS.has(node.type)) cdPath = outside;
   };
   visit(parse(command));
   return mentions;

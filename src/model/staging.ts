@@ -2,7 +2,7 @@
 import picomatch from 'picomatch/posix.js';
 import { printable } from './bytes.ts';
 import { inputError } from './errors.ts';
-import { type Filling, placeholderWords, type Template } from './template.ts';
+import { placeholderWords, type Template, type TemplateValues } from './template.ts';
 import { KIB } from './units.ts';
 
 /** As the user gave them. */
@@ -48,7 +48,7 @@ export function tidyPath(path: string): string {
 /** A path for each value, since a task may have several inputs. `literal` is applied to the values. */
 export function fillPaths(
   { parts, shape }: Template,
-  filling: Filling,
+  filling: TemplateValues,
   literal = (word: string): string => word,
 ): string[] {
   let paths = [''];
@@ -70,7 +70,7 @@ export interface ReturnPattern {
   matches: (path: string) => boolean;
 }
 
-export function returnPatterns(templates: Template[], filling: Filling): ReturnPattern[] {
+export function returnPatterns(templates: Template[], filling: TemplateValues): ReturnPattern[] {
   return templates.flatMap((template) => {
     const isExact = template.parts.every((part) => typeof part !== 'string' || !picomatch.scan(part).isGlob);
     const globs = fillPaths(template, filling, (word) => word.replace(/[\\*?[\]{}()!+@|^$"]/g, '\\$&'));

@@ -3,7 +3,7 @@ import { join, resolve } from 'node:path';
 import { printable } from './bytes.ts';
 import { inputError } from './errors.ts';
 import { fillPaths, varies } from './staging.ts';
-import type { Filling, Template } from './template.ts';
+import type { Template, TemplateValues } from './template.ts';
 
 /** The rest of a path begins with this if the user wrote a folder before its first placeholder. */
 const UNDER = './';
@@ -16,7 +16,7 @@ export function splitFolder(typed: string): { shared: string; own: string | null
 }
 
 /** An input may choose a place under the folder that the user wrote, but not climb out of it. */
-export function taskFolderOf(flag: string, shared: string, own: Template, filling: Filling): string {
+export function taskFolderOf(flag: string, shared: string, own: Template, filling: TemplateValues): string {
   const [path = ''] = fillPaths(own, filling);
   if (path === '' || path.includes('\0')) throw inputError(`the input gives no folder for ${flag}`);
   const folder = resolve(shared, path);

@@ -40,16 +40,16 @@ export interface StepOutcome {
 }
 
 /** The input was checked when it was read. */
-export function taskLineOf(input: string): TaskLine {
+export function parseTaskLine(input: string): TaskLine {
   return JSON.parse(input);
 }
 
 /** The ids that it comes after. */
-export function parentsOf(input: string): string[] {
-  return [taskLineOf(input).after ?? []].flat().map(String);
+export function parseDependencyIds(input: string): string[] {
+  return [parseTaskLine(input).after ?? []].flat().map(String);
 }
 
-export function stepsOf({ command = '', steps = [command], env = {} }: TaskLine): Step[] {
+export function buildSteps({ command = '', steps = [command], env = {} }: TaskLine): Step[] {
   const exports = Object.entries(env).map(([name, value]) => `export ${name}=${shellWord(String(value))}; `);
   return steps.map((step) => {
     const { id = null, command: own } = typeof step === 'string' || Array.isArray(step) ? { command: step } : step;
@@ -58,11 +58,11 @@ export function stepsOf({ command = '', steps = [command], env = {} }: TaskLine)
   });
 }
 
-export function timeoutOf({ timeout }: TaskLine): number | undefined {
+export function parseTaskTimeout({ timeout }: TaskLine): number | undefined {
   return timeout === undefined ? undefined : parseDuration(String(timeout));
 }
 
-export function labelOf({ id, command, steps }: TaskLine): string {
+export function formatTaskLabel({ id, command, steps }: TaskLine): string {
   if (id !== undefined) return String(id);
   return typeof command === 'string' ? command : (command?.join(' ') ?? JSON.stringify(steps));
 }

@@ -1,9 +1,17 @@
 /** A command whose placeholders have been found, as plain data that a worker fills in for each task. */
 import { printable } from './bytes.ts';
 import { inputError } from './errors.ts';
-import { argumentOf, cellsOf, type Input, type InputShape, membersOf, wordsOf, wordsOfValue } from './input.ts';
+import {
+  findCells,
+  type Input,
+  type InputShape,
+  inputToWords,
+  splitMembers,
+  toArgument,
+  valueToWords,
+} from './input.ts';
 import { type Quoting, quoteWords } from './quote.ts';
-import { stepsOf, taskLineOf } from './tasks.ts';
+import { buildSteps, parseTaskLine } from './tasks.ts';
 import { MIB } from './units.ts';
 
 export const MAX_COMMAND_CHARS = 64 * MIB;
@@ -32,18 +40,18 @@ export interface Template {
   shape: InputShape;
 }
 
-export interface Filling {
+export interface TemplateValues {
   input: Input;
   task: number;
   slot: number;
   /** Columns are paths in this folder. */
-  under?: string;
+  columnFolder?: string;
 }
 
 /** The text of a task's command. Throws if a value cannot be made literal where it stands. */
-export function render({ parts, shape }: Template, filling: Filling): string {
+export function render({ parts, shape }: Template, filling: TemplateValues): string {
   if (shape.tasks && parts.length === 0)
-    return stepsOf(taskLineOf(filling.input))
+    return buildSteps(parseTaskLine(filling.input))
       .map((step) => step.text)
       .join('\n');
   let text = '';
@@ -73,25 +81,29 @@ export function render({ parts, shape }: Template, filling: Filling): string {
   return text;
 }
 
-export function placeholderWords({ field, edit }: Placeholder, shape: InputShape, filling: Filling): string[] {
+export function placeholderWords({ field, edit }: Placeholder, shape: InputShape, filling: TemplateValues): string[] {
   return fieldWords(field, shape, filling).map(PATH_EDITS[edit]);
 }
 
 /** The arguments that a field stands for; none if the input lacks it. */
-export function fieldWords(field: Field, shape: InputShape, { input, task, slot, under }: Filling): string[] {
+export function fieldWords(
+  field: Field,
+  shape: InputShape,
+  { input, task, slot, columnFolder: under }: TemplateValues,
+): string[] {
   switch (field.kind) {
     case 'all':
-      return wordsOf(input, shape);
+      return inputToWords(input, shape);
     case 'task':
       return [String(task)];
     case 'slot':
       return [String(slot)];
     case 'column':
-      return cellsOf(input, shape, field.column).map((cell) => (under ? `${under}/${cell}` : cell));
+      return findCells(input, shape, field.column).map((cell) => (under ? `${under}/${cell}` : cell));
     case 'position': {
-      const member = membersOf(input).at(field.position > 0 ? field.position - 1 : field.position);
+      const member = splitMembers(input).at(field.position > 0 ? field.position - 1 : field.position);
       if (!member) return [];
-      return shape.grouped ? wordsOfValue(member.value, shape) : [argumentOf(member.value)];
+      return shape.grouped ? valueToWords(member.value, shape) : [toArgument(member.value)];
     }
   }
 }

@@ -5,7 +5,7 @@
 import { type Digest, endPause } from '../model/digest.ts';
 import { abridged, startOf } from '../model/labels.ts';
 import { mergesOf } from '../model/merge.ts';
-import { taskLineOf } from '../model/tasks.ts';
+import { parseTaskLine } from '../model/tasks.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
 import { jsonOfValue } from '../model/value.ts';
 import type {
@@ -157,7 +157,7 @@ export class Sight {
       for (const task of tasks) {
         const result = taskOf(reader, id, task);
         if (!result) continue;
-        const variables = Object.entries((spec.shape.tasks && taskLineOf(result.input).env) || {});
+        const variables = Object.entries((spec.shape.tasks && parseTaskLine(result.input).env) || {});
         const own = Object.fromEntries(variables.map(([name, value]) => [name, String(value)]));
         secrets.addVariables(own);
         secrets.addData(JSON.parse(jsonOfValue(result.input)));

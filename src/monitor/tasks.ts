@@ -5,9 +5,9 @@ import { STREAMS } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import { OTHER_FAILURES } from '../model/digest.ts';
 import { DroverError } from '../model/errors.ts';
-import { type Input, type InputShape, membersOf, textOf, wordsOf } from '../model/input.ts';
+import { type Input, type InputShape, inputToWords, splitMembers, unquote } from '../model/input.ts';
 import { abridged, folded, startOf } from '../model/labels.ts';
-import { stepsOf, taskLineOf } from '../model/tasks.ts';
+import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { isTagged, jsonOfValue } from '../model/value.ts';
@@ -25,9 +25,9 @@ const MAX_TEXT_CHARS = 1000;
 
 /** A row of a table is shown with the names of its columns. */
 function textOfInput(input: Input, shape: InputShape): string {
-  const cells = shape.json || shape.tasks || shape.grouped ? [] : membersOf(input);
-  const named = cells.flatMap(({ name, value }) => (name === undefined ? [] : `${name}=${textOf(value)}`));
-  const text = (named.length > 1 ? named : wordsOf(input, shape)).join(' ');
+  const cells = shape.json || shape.tasks || shape.grouped ? [] : splitMembers(input);
+  const named = cells.flatMap(({ name, value }) => (name === undefined ? [] : `${name}=${unquote(value)}`));
+  const text = (named.length > 1 ? named : inputToWords(input, shape)).join(' ');
   // Python's JSON has an escape for each letter that is not ASCII.
   return shape.json
     ? text.replace(/\\(?:\\|u(?!00[0-7])([\da-f]{4}))/gi, (all, hex?: string) =>
@@ -161,7 +161,7 @@ export class TaskFinder {
       const text = spec.function
         ? `${describeWork(spec)}(${jsonOfValue(input)})`
         : spec.shape.tasks
-          ? stepsOf({ ...taskLineOf(input), env: {} })
+          ? buildSteps({ ...parseTaskLine(input), env: {} })
               .map((step) => step.text)
               .join('\n')
           : render(

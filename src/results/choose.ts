@@ -9,7 +9,7 @@ import { parsePlain } from '../inputs/placeholders.ts';
 import { printable } from '../model/bytes.ts';
 import type { Choice } from '../model/choice.ts';
 import { DroverError, usageError } from '../model/errors.ts';
-import { cellsOf, foldName, type Input, wordsOf } from '../model/input.ts';
+import { findCells, type Input, inputToWords, normalizeColumnName } from '../model/input.ts';
 import { shellWord } from '../model/quote.ts';
 import { fieldWords, render } from '../model/template.ts';
 import type { TaskState } from '../model/views.ts';
@@ -115,13 +115,13 @@ export class TaskChooser {
   /** Returns the function that gives an input's values for a column. */
   #readerOf(column: string): (input: Input) => string[] {
     const { shape } = this.#run.spec;
-    const cells = (input: Input): string[] => cellsOf(input, shape, column);
-    const folded = foldName(column);
+    const cells = (input: Input): string[] => findCells(input, shape, column);
+    const folded = normalizeColumnName(column);
     if (folded === 'input') {
       // The line of a row is not stored, so its cells may be typed with any of the usual separators.
-      return (input) => [...cells(input), ...[' ', ',', '\t'].map((gap) => wordsOf(input, shape).join(gap))];
+      return (input) => [...cells(input), ...[' ', ',', '\t'].map((gap) => inputToWords(input, shape).join(gap))];
     }
-    if (shape.columns.some((name) => foldName(name) === folded)) return cells;
+    if (shape.columns.some((name) => normalizeColumnName(name) === folded)) return cells;
     const position = Number(/^(?:input)?([1-9]\d*)$/.exec(folded)?.[1]);
     if (position <= (shape.width ?? Infinity))
       return (input) => fieldWords({ kind: 'position', position }, shape, { input, task: 0, slot: 0 });
@@ -184,7 +184,7 @@ export class TaskChooser {
     const message = `run ${name} has no task ${printable(word) || '""'}`;
     const count = `It has ${total}, and "drover results --format jsonl" shows the number of each.`;
     if (!namesOf && /^[\d-]*$/.test(word)) return usageError(message, count);
-    const nearest = this.#nearest(word, namesOf ?? (({ input }) => [wordsOf(input, spec.shape).join(' ')]));
+    const nearest = this.#nearest(word, namesOf ?? (({ input }) => [inputToWords(input, spec.shape).join(' ')]));
     if (nearest === undefined) return usageError(message, count);
     if (namesOf) return usageError(message, `The nearest id is ${printable(nearest)}.`);
     const example = printable(

@@ -3,7 +3,7 @@
  * its retries are spent. News of an attempt that is unknown, or another worker's, is dropped.
  */
 import { type Outcome, succeeded, type Ticket } from '../model/attempt.ts';
-import { taskLineOf } from '../model/tasks.ts';
+import { parseTaskLine } from '../model/tasks.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { noteWhereItRan } from './affinity.ts';
 import { noteFailure, noteSuccess } from './doubt.ts';
@@ -122,7 +122,7 @@ function fail(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   const { retryDelayMs, shape, retries: usual } = task.run.policy;
   // Each further size of memory is a retry, unless the retries are given.
   const sizes = (task.terms?.memory ?? task.run.wants.memory)?.length ?? 1;
-  const retries = (shape?.tasks && taskLineOf(task.input).retries) ?? (usual || sizes - 1);
+  const retries = (shape?.tasks && parseTaskLine(task.input).retries) ?? (usual || sizes - 1);
   if (task.failures >= retries) task.copiesLeft = 0;
   const final = task.failures >= retries && task.live.length === 0;
   measure(turn, task, outcome, final || task.live.length > 0 ? 'settled' : 'retried');

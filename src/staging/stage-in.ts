@@ -16,8 +16,8 @@ import {
   returnPatterns,
   varies,
 } from '../model/staging.ts';
-import { parentsOf } from '../model/tasks.ts';
-import type { Filling } from '../model/template.ts';
+import { parseDependencyIds } from '../model/tasks.ts';
+import type { TemplateValues } from '../model/template.ts';
 import type { Ledger } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
 import type { Travelled } from '../store/travelled.ts';
@@ -39,7 +39,7 @@ export interface Parcels {
 
 const OUT_OF_ROOM = new Set(['ENOSPC', 'EDQUOT', 'EROFS', 'EIO']);
 
-const fillingOf = ({ task, input }: Shipment): Filling => ({ task, input, slot: 0 });
+const fillingOf = ({ task, input }: Shipment): TemplateValues => ({ task, input, slot: 0 });
 
 export class Shipping {
   readonly arrivals: Arrivals;
@@ -140,7 +140,7 @@ export class Shipping {
   async #listOwn(shipment: Shipment): Promise<Listed[]> {
     if (this.#parcels) return this.#parcels.own(shipment.input);
     const paths = (this.#recipe.staging?.own ?? []).flatMap((template) => fillPaths(template, fillingOf(shipment)));
-    const inherited = this.#travelled.returnedByIds(this.#spec.shape.tasks ? parentsOf(shipment.input) : []);
+    const inherited = this.#travelled.returnedByIds(this.#spec.shape.tasks ? parseDependencyIds(shipment.input) : []);
     return listFiles(
       [...paths, ...inherited.map((path) => relative(this.#spec.folder, path))],
       this.#spec.folder,

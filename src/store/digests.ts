@@ -10,7 +10,7 @@ import {
   failureOf,
   newDigest,
 } from '../model/digest.ts';
-import { type InputShape, wordsOf } from '../model/input.ts';
+import { type InputShape, inputToWords } from '../model/input.ts';
 import { plainLinesOf } from '../model/terminal.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
@@ -38,7 +38,7 @@ function failureIn(
 ): Failure {
   const text = thrown === null ? endOf(pool, stderr, KIB).toString() : '';
   const line = plainLinesOf(text && stderr.bytes > KIB ? `…${text}` : text).at(-1) ?? '';
-  return failureOf(error ?? '', line.replace(/\p{Cc}/gu, ' ').trim(), wordsOf(input, shape));
+  return failureOf(error ?? '', line.replace(/\p{Cc}/gu, ' ').trim(), inputToWords(input, shape));
 }
 
 export function failureOfResult(

@@ -11,7 +11,7 @@
 import type { Assignment, EndedAttempt } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
-import type { Input, InputBatch, Keying } from '../model/input.ts';
+import type { Input, InputBatch, TaskIdentity } from '../model/input.ts';
 import type { MergeRecord } from '../model/merge.ts';
 import type { OnChange } from '../model/prerequisites.ts';
 import { type Activity, type Ending, type OpenTask, openOf, type RunId, type Totals } from '../model/run.ts';
@@ -56,7 +56,7 @@ export class Ledger {
   #inputComplete: boolean;
   #leftover = noTasks();
   #listedTo: number;
-  #listing: { matcher: Matcher; keying: Keying; onChange: OnChange; wasComplete: boolean } | undefined;
+  #listing: { matcher: Matcher; keying: TaskIdentity; onChange: OnChange; wasComplete: boolean } | undefined;
   #adopted = new Set<number>();
   #lastTask: number;
   #longestInput = 0;
@@ -104,7 +104,7 @@ export class Ledger {
   }
 
   /** `surveyed` is the matcher of a survey, which has matched the first batches. `onChange` holds for the others. */
-  async beginListing(keying: Keying, surveyed?: Matcher, onChange: OnChange = 'refuse'): Promise<void> {
+  async beginListing(keying: TaskIdentity, surveyed?: Matcher, onChange: OnChange = 'refuse'): Promise<void> {
     const matcher = surveyed ?? new Matcher(this.#database, this.id, keying);
     this.#listing = { matcher, keying, onChange, wasComplete: this.#inputComplete };
     this.#leftover = this.totals;
@@ -123,7 +123,7 @@ export class Ledger {
 
   /** Done tasks are kept as they are; failed, waiting and new ones will run. */
   list(batch: InputBatch): void {
-    const { inputs, affinities, terms, isHeld = false } = batch;
+    const { inputs, affinities, terms, needsWholeInput: isHeld = false } = batch;
     this.isHeld ||= isHeld;
     this.#write(() => {
       const done = new Set<number>();
@@ -330,7 +330,7 @@ export class Ledger {
   #match({ inputs, terms, matches: surveyed }: InputBatch, done: Set<number>): Map<number, number> {
     const matches = surveyed ?? this.#listing?.matcher.match(inputs) ?? new Map<number, number>();
     if (matches.size === 0) return matches;
-    const { byKey } = this.#listing?.keying ?? {};
+    const { explicitKey: byKey } = this.#listing?.keying ?? {};
     const indexes = new Map([...matches].map(([index, task]) => [task, index]));
     for (const stored of reviewedTasks(this.#database, this.id, [...indexes.keys()])) {
       const { task, position, state } = stored;

@@ -4,7 +4,7 @@
  */
 import { createHash } from 'node:crypto';
 import { setImmediate } from 'node:timers/promises';
-import type { Input, Keying } from '../model/input.ts';
+import type { Input, TaskIdentity } from '../model/input.ts';
 import type { RunId } from '../model/run.ts';
 import type { Database } from './database.ts';
 import { pageLength } from './queries.ts';
@@ -16,15 +16,15 @@ const DROPPED = 2 ** 40;
 
 export class Matcher {
   readonly #database: Database;
-  readonly #keying: Keying;
+  readonly #keying: TaskIdentity;
   readonly #run: RunId;
   #unmatchedCount = 0;
 
-  constructor(database: Database, run: RunId, keying: Keying) {
+  constructor(database: Database, run: RunId, keying: TaskIdentity) {
     this.#database = database;
     this.#keying = keying;
     this.#run = run;
-    if (keying.byKey) database.exec(`CREATE TEMP TABLE seen_${run} (key TEXT PRIMARY KEY) WITHOUT ROWID`);
+    if (keying.explicitKey) database.exec(`CREATE TEMP TABLE seen_${run} (key TEXT PRIMARY KEY) WITHOUT ROWID`);
   }
 
   async indexStoredTasks(listedTo: number): Promise<void> {
@@ -88,7 +88,7 @@ export class Matcher {
   }
 
   #refuseRepeats(inputs: Input[]): void {
-    const { byKey } = this.#keying;
+    const { explicitKey: byKey } = this.#keying;
     if (!byKey) return;
     const sql = `INSERT OR IGNORE INTO seen_${this.#run} VALUES (?)`;
     for (const input of inputs)
@@ -96,7 +96,7 @@ export class Matcher {
   }
 
   #storedKey(input: Input): string {
-    const key = JSON.stringify(this.#keying.keyOf(input));
+    const key = JSON.stringify(this.#keying.computeKey(input));
     return key.length > MAX_KEY_LENGTH ? createHash('sha256').update(key).digest('base64') : key;
   }
 }

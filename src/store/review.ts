@@ -1,6 +1,6 @@
 /** These are the reads and writes by which a stored run is reviewed before it is continued, and brought up to date. */
 import type { Ticket } from '../model/attempt.ts';
-import type { Input, Keying } from '../model/input.ts';
+import type { Input, TaskIdentity } from '../model/input.ts';
 import type { RunId, StoredTaskState } from '../model/run.ts';
 import type { Terms } from '../model/wants.ts';
 import type { Columns, Database } from './database.ts';
@@ -85,7 +85,7 @@ const sameItems = (a: string[] = [], b: string[] = []): boolean =>
 export function differenceOf(
   stored: Pick<ReviewedTask, 'input' | 'relisted' | 'terms'>,
   listed: { input: Input; terms: Terms | null | undefined },
-  { byKey }: Keying,
+  { explicitKey: byKey }: TaskIdentity,
 ): 'after' | 'in' | 'command' | undefined {
   const before: Terms = stored.terms === null ? {} : JSON.parse(stored.terms);
   if (!sameItems(before.after, listed.terms?.after)) return 'after';

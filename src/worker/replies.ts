@@ -3,7 +3,7 @@ import * as v from 'valibot';
 import { type Outcome, outcomeWithout } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import { DroverError, explainError } from '../model/errors.ts';
-import { membersOf } from '../model/input.ts';
+import { splitMembers } from '../model/input.ts';
 import { parseJson, strictJson } from '../model/json.ts';
 import type { Thrown } from '../model/runner.ts';
 import { MIB } from '../model/units.ts';
@@ -46,7 +46,7 @@ export function parseReply(line: string | null, task: number | undefined): Reply
     if (named !== task)
       return { kind: 'garbage', words: `its runner answered for task ${JSON.stringify(named)} instead` };
     const seconds = timed ? Number(timed[1]) / 1e6 : undefined;
-    for (const { name: kind, value } of membersOf(line.trim())) {
+    for (const { name: kind, value } of splitMembers(line.trim())) {
       if (kind === 'result' || kind === 'suspend' || kind === 'checkpoint') return { kind, value, seconds };
       if (kind === 'error') return { kind, thrown: thrownOf(value), seconds };
       if (kind === 'ready' || kind === 'stopped' || kind === 'stale') return { kind };

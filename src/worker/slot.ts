@@ -7,7 +7,7 @@ import { DroverError, inputError, messageOf } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import type { Recipe } from '../model/run.ts';
 import { isMadeForTask, taskFolderOf } from '../model/task-folder.ts';
-import { stepsOf, taskLineOf, timeoutOf } from '../model/tasks.ts';
+import { buildSteps, parseTaskLine, parseTaskTimeout } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
 import { nowMs } from '../system/clock.ts';
 import { clearTree } from '../system/files.ts';
@@ -242,21 +242,21 @@ export class Slot {
   #planOf(held: HeldTask, work: Work<'command'>, isContained: boolean): Plan {
     const { task, input, context } = held;
     const { template, pipefail = true, background = 'fail' } = work;
-    const line = template.shape.tasks ? taskLineOf(input) : undefined;
+    const line = template.shape.tasks ? parseTaskLine(input) : undefined;
     const workdir = this.#residents.workdirOf(context);
     const under = context.recipe.staging?.isAside ? workdir : undefined;
     const own = this.#ownFolderOf(held);
     const aside = under ? `cd ${shellWord(context.recipe.workdir)} 2>/dev/null; ` : '';
     const prefix = own === undefined ? aside : `cd ${shellWord(own)} || exit; `;
     const steps = line
-      ? stepsOf(line)
-      : [{ id: null, text: render(template, { input, task, slot: this.number, under }) }];
+      ? buildSteps(line)
+      : [{ id: null, text: render(template, { input, task, slot: this.number, columnFolder: under }) }];
     return {
       roads: steps.map(({ text }) =>
         isContained ? containedRoad(text, prefix) : context.roads.choose(text, workdir, prefix, steps.length > 1),
       ),
       stepIds: line?.steps && steps.map(({ id }) => id),
-      timeoutMs: (line && timeoutOf(line)) ?? context.recipe.timeoutMs,
+      timeoutMs: (line && parseTaskTimeout(line)) ?? context.recipe.timeoutMs,
       pipefail,
       background,
     };

@@ -11,7 +11,7 @@ import { type Outcome, succeeded } from '../model/attempt.ts';
 import { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
 import { codeOf, DroverError, inputError, messageOf } from '../model/errors.ts';
 import { CHECKPOINT_NAME, type Entry, MAX_ENTRIES, type Parcel, returnPatterns } from '../model/staging.ts';
-import { parentsOf } from '../model/tasks.ts';
+import { parseDependencyIds } from '../model/tasks.ts';
 import { formatCount } from '../model/units.ts';
 import { clearTree, OWNER_ONLY_FOLDER, setMode } from '../system/files.ts';
 import { chunksOf, type Found, listTree, stampOf } from '../system/trees.ts';
@@ -67,7 +67,7 @@ export class Stage {
       });
     }
     try {
-      const inherits = staging?.returns.length && staging.returnTo.shape.tasks && parentsOf(input).length > 0;
+      const inherits = staging?.returns.length && staging.returnTo.shape.tasks && parseDependencyIds(input).length > 0;
       if (staging?.own.length || inherits) await this.#layParcel('own', this.#list('own'), inFolder);
       for (const { text } of returnPatterns(staging?.returns ?? [], { task, input, slot: 0 })) {
         // So that `> out/{}` works, as it would in a working folder that has `out`.

@@ -13,7 +13,7 @@ async function shuffledRun(box) {
   const store = await Store.open(box.path('pool'), { notify() {} });
   onTestFinished(() => store.close());
   const ledger = store.openRun('run', { shuffle: true });
-  await ledger.beginListing({ keyOf: (input) => input });
+  await ledger.beginListing({ computeKey: (input) => input });
   const feeder = new Feeder({ ledger, store, notify() {} }, () => {});
   const read = (batches, stopped = new AbortController()) =>
     feeder.read({ batches, readAhead: 'endless' }, stopped.signal);

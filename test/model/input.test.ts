@@ -1,7 +1,7 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { bytesFromText, printable, textFromBytes } from '../../src/model/bytes.ts';
-import { canonicalInput, membersOf } from '../../src/model/input.ts';
+import { canonicalInput, splitMembers } from '../../src/model/input.ts';
 
 test('any bytes survive being text, and that text being JSON', () => {
   fc.assert(
@@ -18,7 +18,7 @@ test('JSON is taken apart as JSON.parse would, however it is spaced', () => {
   fc.assert(
     fc.property(fc.dictionary(fc.string(), fc.jsonValue()), fc.nat(2), (object, indent) => {
       const text = JSON.stringify(object, null, indent);
-      const members = membersOf(text).map(({ name, value }) => [name, JSON.parse(value)]);
+      const members = splitMembers(text).map(({ name, value }) => [name, JSON.parse(value)]);
       expect(members).toEqual(Object.entries(JSON.parse(text)));
     }),
     { numRuns: 500 },

@@ -19,7 +19,7 @@ function totalIn(folder) {
 
 async function listing(store) {
   const ledger = store.openRun('run', SPEC);
-  await ledger.beginListing({ keyOf: (input) => input });
+  await ledger.beginListing({ computeKey: (input) => input });
   return ledger;
 }
 

@@ -4,14 +4,14 @@ import { STREAMS, type Stream } from '../../model/attempt.ts';
 import { printable } from '../../model/bytes.ts';
 import { usageError } from '../../model/errors.ts';
 import {
-  cellsOf,
-  foldName,
+  findCells,
   type InputShape,
+  inputToWords,
   isNumber,
-  membersOf,
-  textOf,
-  valuesOf,
-  wordsOf,
+  normalizeColumnName,
+  splitMembers,
+  splitValues,
+  unquote,
 } from '../../model/input.ts';
 import type { OutputSpec } from '../../model/run.ts';
 import { MIB } from '../../model/units.ts';
@@ -35,7 +35,7 @@ function cell(value: string | number | null): string {
   return /[",;\t\r\n]|^ | $/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
-const cellOfJson = (value = 'null'): string => (value === 'null' ? '' : textOf(value));
+const cellOfJson = (value = 'null'): string => (value === 'null' ? '' : unquote(value));
 
 const MAX_HELD = 10_000;
 const MAX_HELD_BYTES = 16 * MIB;
@@ -73,11 +73,12 @@ function chosenColumns(
   keys: string[] | undefined,
 ): Column[] {
   const all = allColumns(shape, keys ?? []);
-  const whole: Column = { kind: 'input', name: 'input', read: (input) => wordsOf(input, shape).join(' ') };
+  const whole: Column = { kind: 'input', name: 'input', read: (input) => inputToWords(input, shape).join(' ') };
   const known = all.some(({ name }) => name === 'input') ? all : [whole, ...all];
   return names.map((name) => {
     const column =
-      known.find((other) => other.name === name) ?? known.find((other) => foldName(other.name) === foldName(name));
+      known.find((other) => other.name === name) ??
+      known.find((other) => normalizeColumnName(other.name) === normalizeColumnName(name));
     if (column) return column;
     if (isCall && (!keys || name.startsWith('result.')))
       return { kind: 'key', name, key: name.replace(/^result\./, '') };
@@ -135,7 +136,7 @@ export class CsvFormat {
 
   *end(firstResult?: string): Generator<Text> {
     if (!this.#layout) {
-      const members = firstResult?.startsWith('{') ? membersOf(firstResult) : [];
+      const members = firstResult?.startsWith('{') ? splitMembers(firstResult) : [];
       const keys = firstResult === undefined ? undefined : [...new Set(members.flatMap(({ name }) => name ?? []))];
       const columns = this.#names
         ? chosenColumns(this.#facts, this.#names, keys)
@@ -154,7 +155,7 @@ export class CsvFormat {
     const { result } = report;
     const value = result.steps === null ? (resultOf(result) ?? 'null') : JSON.stringify(lastStepOutput(report));
     const members = new Map(
-      value.startsWith('{') ? membersOf(value).map((member) => [member.name ?? '', member.value]) : [],
+      value.startsWith('{') ? splitMembers(value).map((member) => [member.name ?? '', member.value]) : [],
     );
     const isSpread = members.size > 0 && [...members.keys()].every((key) => keys.has(key));
     const fields: Record<string, string | number | null | undefined> = {
@@ -211,21 +212,24 @@ function* outputCell(pieces: Iterable<string>, onDoubt: () => void): Generator<s
 }
 
 function inputColumns(shape: InputShape): { name: string; read: (input: string) => string }[] {
-  const named = shape.columns.map((name) => ({ name, read: (input: string) => cellsOf(input, shape, name).join(' ') }));
-  const whole = { name: 'input', read: (input: string) => wordsOf(input, shape).join(' ') };
+  const named = shape.columns.map((name) => ({
+    name,
+    read: (input: string) => findCells(input, shape, name).join(' '),
+  }));
+  const whole = { name: 'input', read: (input: string) => inputToWords(input, shape).join(' ') };
   if (!shape.grouped) return named.length > 0 ? named : [whole];
   if (named.length === 0 && shape.width !== null) {
     // Every column of a row reads the same input, which is taken apart once.
     let last = { input: '', values: new Array<string>() };
     const valuesIn = (input: string): string[] =>
-      (last = input === last.input ? last : { input, values: valuesOf(input, shape) }).values;
+      (last = input === last.input ? last : { input, values: splitValues(input, shape) }).values;
     return Array.from({ length: shape.width }, (_, index) => ({
       name: `input${index + 1}`,
-      read: (input: string) => textOf(valuesIn(input)[index] ?? '""'),
+      read: (input: string) => unquote(valuesIn(input)[index] ?? '""'),
     }));
   }
   // Rows joined with other sources: those sources' values share one more column.
-  const others = (input: string): string[] => valuesOf(input, shape).filter((value) => !value.startsWith('{'));
+  const others = (input: string): string[] => splitValues(input, shape).filter((value) => !value.startsWith('{'));
   const name = shape.columns.includes('input') ? 'input.others' : 'input';
-  return [...named, { name, read: (input: string) => others(input).map(textOf).join(' ') }];
+  return [...named, { name, read: (input: string) => others(input).map(unquote).join(' ') }];
 }

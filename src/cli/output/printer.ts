@@ -3,7 +3,7 @@
 import type { OutputFile } from '../../client/output-file.ts';
 import { STREAMS, type Stream } from '../../model/attempt.ts';
 import { bytesFromText } from '../../model/bytes.ts';
-import { wordsOf } from '../../model/input.ts';
+import { inputToWords } from '../../model/input.ts';
 import type { OutputSpec } from '../../model/run.ts';
 import type { EndedReport, Report } from '../../results/reports.ts';
 import { CsvFormat } from './csv.ts';
@@ -115,7 +115,7 @@ export class Printer {
   }
 
   #tagOf({ result }: Report): string {
-    return `${wordsOf(result.input, this.#facts.shape).join(' ')}\t`;
+    return `${inputToWords(result.input, this.#facts.shape).join(' ')}\t`;
   }
 
   #shapersOf(report: Report): Record<Stream, LineShaper> {

@@ -3,7 +3,7 @@ import { StringDecoder } from 'node:string_decoder';
 import { STREAMS } from '../../model/attempt.ts';
 import { bytesFromText } from '../../model/bytes.ts';
 import { codeOf } from '../../model/errors.ts';
-import { type InputShape, wordsOf } from '../../model/input.ts';
+import { type InputShape, inputToWords } from '../../model/input.ts';
 import type { RunSpec } from '../../model/run.ts';
 import { jsonOfValue } from '../../model/value.ts';
 import type { EndedReport } from '../../results/reports.ts';
@@ -40,7 +40,7 @@ export function detailsOf(result: Result): Record<string, string | number | null
 /** The bytes of each of the input's values, if any is not UTF-8. */
 export function inputBase64({ input }: Result, shape: InputShape): string[] | undefined {
   if (shape.json || !input.includes('\\udc')) return undefined;
-  const words = wordsOf(input, shape);
+  const words = inputToWords(input, shape);
   return words.every((word) => word.isWellFormed())
     ? undefined
     : words.map((word) => bytesFromText(word).toString('base64'));
@@ -75,7 +75,7 @@ export function* jsonRecord(
   const members = (fields: object): string => JSON.stringify(fields).slice(1, -1);
   const bytes = inputBase64(result, shape);
   if (bytes) {
-    const words = wordsOf(result.input, shape).map((word) => word.toWellFormed());
+    const words = inputToWords(result.input, shape).map((word) => word.toWellFormed());
     yield `{${members({ run: name, task, input: shape.grouped ? words : words[0], inputBase64: shape.grouped ? bytes : bytes[0] })}`;
   } else {
     // The input goes in as it was written, so that no number is rounded.

@@ -1,7 +1,7 @@
 /** The closing words of a run: how it stands, its first failures, and the command that goes on from here. */
 import { relative } from 'node:path';
 import { printable } from '../../model/bytes.ts';
-import { type InputShape, wordsOf } from '../../model/input.ts';
+import { type InputShape, inputToWords } from '../../model/input.ts';
 import { abridged } from '../../model/labels.ts';
 import { shellWord } from '../../model/quote.ts';
 import { formatCount } from '../../model/units.ts';
@@ -99,7 +99,7 @@ export class FailureList {
     const { state, task, input, error, attempts } = report.result;
     if (state !== 'failed' || this.#shown.length >= SHOWN_FAILURES) return;
     const tries = attempts > 1 ? `, after ${attempts} attempts` : '';
-    const heading = `  task ${task} (${printable(abridged(wordsOf(input, this.#shape).join(' '), 120), 160)}): ${error}${tries}`;
+    const heading = `  task ${task} (${printable(abridged(inputToWords(input, this.#shape).join(' '), 120), 160)}): ${error}${tries}`;
     // A function's traceback has its error as a line, which the heading has already said.
     const said = (error ?? '').split('\n').map((line) => printable(line, 200));
     const lines = lastLinesOf(report).filter((line) => !said.includes(line));

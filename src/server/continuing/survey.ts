@@ -3,7 +3,7 @@ import { setImmediate } from 'node:timers/promises';
 import type { TaskStream } from '../../coordinator/feeder.ts';
 import type { Prerequisites, TaskFacts } from '../../coordinator/prerequisites.ts';
 import type { Ticket } from '../../model/attempt.ts';
-import type { InputBatch, Keying } from '../../model/input.ts';
+import type { InputBatch, TaskIdentity } from '../../model/input.ts';
 import { mayBeWritten, type OnChange } from '../../model/prerequisites.ts';
 import type { Database } from '../../store/database.ts';
 import { Matcher } from '../../store/matching.ts';
@@ -38,7 +38,7 @@ export interface SurveyOptions {
   /** This restart of the run is being given up. Its tasks may have overwritten files. */
   abandoned: StoredRun | undefined;
   prerequisites: Prerequisites;
-  keying: Keying;
+  keying: TaskIdentity;
   /** It says how the run's description differs from the stored one, if it does. */
   change: string | undefined;
   onChange: OnChange;

@@ -3,7 +3,7 @@
 import type { Order } from '../../client/order.ts';
 import { printable } from '../../model/bytes.ts';
 import { type DroverError, usageError } from '../../model/errors.ts';
-import { type Input, isNumber, wordsOf } from '../../model/input.ts';
+import { type Input, inputToWords, isNumber } from '../../model/input.ts';
 import { render } from '../../model/template.ts';
 import { formatCount, plural } from '../../model/units.ts';
 import { reviewedTasks } from '../../store/review.ts';
@@ -23,7 +23,7 @@ const REMEDIES = {
 
 /** A task is called by its key or id, by the first cell of its row if that is a name, and else by its whole input. */
 export function labelOf(input: Input, { key, spec: { shape } }: Order): string {
-  const words = key ? [render(key, { input, task: 0, slot: 0 })] : wordsOf(input, shape);
+  const words = key ? [render(key, { input, task: 0, slot: 0 })] : inputToWords(input, shape);
   const [first = ''] = words;
   return printable(
     shape.columns.length > 1 && !shape.grouped && first && !isNumber(first) ? first : words.join(' '),

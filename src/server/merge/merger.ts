@@ -70,7 +70,7 @@ export class Merger {
     tasks.saveMerge((this.record = { ...this.#earlier, state: 'pending', message: null }));
     // A worker knows a merge by a run that this coordinator may call otherwise.
     ledger.forgetHeld();
-    const indexed = ledger.beginListing({ keyOf: (input) => input });
+    const indexed = ledger.beginListing({ computeKey: (input) => input });
     const stopped = new AbortController();
     const merges = mergeRunOf(spec, recipe, reduce, this.#folder, ledger.checkpoints.prefix());
     this.#prerequisites = new Prerequisites(merges.spec, merges.recipe, {}, '');

@@ -1,8 +1,8 @@
 /** `--reduce`, from what was typed to the run that its merges are the tasks of. */
 import { accessSync, constants, statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
-import { fieldsOf } from '../../inputs/keys.ts';
-import { namesIn, parseCommand, parsePath } from '../../inputs/placeholders.ts';
+import { findBracedNames, parseCommand, parsePath } from '../../inputs/placeholders.ts';
+import { listFields } from '../../inputs/task-identity.ts';
 import { printable } from '../../model/bytes.ts';
 import { messageOf, usageError } from '../../model/errors.ts';
 import type { InputShape } from '../../model/input.ts';
@@ -16,12 +16,12 @@ export const MERGE_SHAPE: InputShape = { grouped: true, json: true, columns: ['i
 const EXAMPLE = "Write it like --reduce 'cat {inputs} > {output}' --reduce-to all.txt.";
 
 function templateOf(command: string): Template {
-  const missing = MERGE_SHAPE.columns.find((name) => !namesIn(command).includes(name));
+  const missing = MERGE_SHAPE.columns.find((name) => !findBracedNames(command).includes(name));
   if (missing) throw usageError(`--reduce needs {${missing}} in its command`, EXAMPLE);
   // In quotes by itself, it would be one word.
   const template = parseCommand(command.replace(/(["'])\{inputs\}\1/g, '{inputs}'), MERGE_SHAPE, () => {});
   const isPlain = template.parts.every((part) => typeof part === 'string' || part.edit === '');
-  if (isPlain && fieldsOf(template).every(({ kind }) => kind === 'column')) return template;
+  if (isPlain && listFields(template).every(({ kind }) => kind === 'column')) return template;
   throw usageError('--reduce has no placeholders but {inputs} and {output}', EXAMPLE);
 }
 

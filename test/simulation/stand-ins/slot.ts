@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { outcomeWithout } from '../../../src/model/attempt.ts';
 import { CHUNK_BYTES } from '../../../src/model/staging.ts';
-import { taskLineOf } from '../../../src/model/tasks.ts';
+import { parseTaskLine } from '../../../src/model/tasks.ts';
 import { nowMs } from '../../../src/system/clock.ts';
 import { world } from '../world.ts';
 
@@ -53,7 +53,7 @@ export class Slot {
 
   async #act(attempt) {
     const { input, ticket, resumed = '0', share, outcome } = attempt;
-    const part = world.scenario.parts.get(taskLineOf(input).id);
+    const part = world.scenario.parts.get(parseTaskLine(input).id);
     for (let step = Number(resumed) + 1; step <= part.steps; step++) {
       await sleep(part.stepMs * world.current.slowness);
       if (attempt.isStopped) return undefined;

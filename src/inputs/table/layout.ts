@@ -1,12 +1,12 @@
 /** Finds a table's section, separator and header, by the rules in docs/inputs.md. */
-import { printable } from '../model/bytes.ts';
-import { inputError } from '../model/errors.ts';
-import { foldName, isNumber } from '../model/input.ts';
-import type { Line } from './lines.ts';
-import { filled, fits, isFence, isNote, type Row, rowsOf, widthOf } from './table-rows.ts';
+import { printable } from '../../model/bytes.ts';
+import { inputError } from '../../model/errors.ts';
+import { isNumber, normalizeColumnName } from '../../model/input.ts';
+import type { Line } from '../lines.ts';
+import { fitsHeader, isFence, isPreambleComment, nonEmpty, parseRows, type Row, rowWidth } from './rows.ts';
 
 /** No line holds a NUL, so with this separator a table has one column. */
-const NONE = '\0';
+const NO_SEPARATOR = '\0';
 export const SECTION = /^\s*"?\[(\p{L}[^\],]*)\]"?[,;\s]*$/u;
 
 export interface TableRequest {
@@ -27,19 +27,19 @@ export interface Layout {
   above: Row[];
   below: Row[];
   /** How many of the command's names the header has. */
-  named: number;
+  matchedNames: number;
 }
 
 /** NumPy writes its header as a comment. */
-const namesOf = (cells: string[]): string[] => cells.map((cell, at) => (at ? cell : cell.replace(/^# +/, '')));
+const headerNames = (cells: string[]): string[] => cells.map((cell, at) => (at ? cell : cell.replace(/^# +/, '')));
 const countNames = (cells: string[], names: string[]): number =>
   new Set(
-    namesOf(cells)
-      .map(foldName)
+    headerNames(cells)
+      .map(normalizeColumnName)
       .filter((name) => names.includes(name)),
   ).size;
-const roughCellsOf = (text: string): string[] =>
-  filled(
+const splitRoughly = (text: string): string[] =>
+  nonEmpty(
     text
       .replaceAll('"', '')
       .trim()
@@ -47,8 +47,8 @@ const roughCellsOf = (text: string): string[] =>
   );
 
 /** True if a section starts before the first row of several cells. */
-export function isSheet(lines: Line[], comments: string[]): boolean {
-  const firstWide = lines.findIndex(({ text }) => !isNote(text, comments) && roughCellsOf(text).length > 1);
+export function hasSections(lines: Line[], comments: string[]): boolean {
+  const firstWide = lines.findIndex(({ text }) => !isPreambleComment(text, comments) && splitRoughly(text).length > 1);
   return lines.slice(0, Math.max(1, firstWide)).some(({ text }) => SECTION.test(text));
 }
 
@@ -57,12 +57,15 @@ export function chooseSection(lines: Line[], label: string, { section, names, co
   const starts = lines.filter(({ text }) => SECTION.test(text));
   const all = starts.map(({ text, line }, nth) => {
     const [name, body] = [SECTION.exec(text)?.[1] ?? '', lines.slice(line, (starts[nth + 1]?.line ?? Infinity) - 1)];
-    const header = body.find((row) => roughCellsOf(row.text).length > 0 && !isNote(row.text, comments))?.text ?? '';
-    return { name, body, named: countNames(roughCellsOf(header), names), place: `[${name}] on line ${line}` };
+    const header =
+      body.find((row) => splitRoughly(row.text).length > 0 && !isPreambleComment(row.text, comments))?.text ?? '';
+    return { name, body, named: countNames(splitRoughly(header), names), place: `[${name}] on line ${line}` };
   });
   const most = all.reduce((count, { named }) => Math.max(count, named), 0);
-  const wanted = section === undefined ? undefined : foldName(section.replace(SECTION, '$1'));
-  const found = all.filter(({ name, named }) => (wanted === undefined ? named === most : foldName(name) === wanted));
+  const wanted = section === undefined ? undefined : normalizeColumnName(section.replace(SECTION, '$1'));
+  const found = all.filter(({ name, named }) =>
+    wanted === undefined ? named === most : normalizeColumnName(name) === wanted,
+  );
   if (found.length === 1) return found[0]?.body ?? [];
   const listed = printable((found.length > 0 ? found : all).map(({ place }) => place).join(', '), 600) || 'none';
   const what = found.length > 0 ? 'the tasks could be in any of' : `there is no section "${section}"; it has`;
@@ -71,25 +74,27 @@ export function chooseSection(lines: Line[], label: string, { section, names, co
 
 /** The index of the header where no name of the command points to it. */
 function firstBelowTitles(rows: Row[], notes: boolean[]): number {
-  const widths = rows.map(({ cells }, at) => (notes[at] || filled(cells).every(isNumber) ? 0 : widthOf(cells)));
+  const widths = rows.map(({ cells }, at) => (notes[at] || nonEmpty(cells).every(isNumber) ? 0 : rowWidth(cells)));
   const first = Math.max(
     0,
     widths.findIndex((width) => width > 1),
     notes.indexOf(false),
   );
   const hasNumber = (at: number): boolean => rows[at]?.cells.some(isNumber) ?? true;
-  if (notes[first - 1] && hasNumber(first) && fits(rows[first]?.cells ?? [], rows[first - 1]?.cells ?? []))
+  if (notes[first - 1] && hasNumber(first) && fitsHeader(rows[first]?.cells ?? [], rows[first - 1]?.cells ?? []))
     return first - 1;
   const wider = widths.findIndex((width) => width > Math.max(1, widths[first] ?? 0));
   return !hasNumber(wider) && rows[wider]?.isAfterGap ? wider : first;
 }
 
-function candidate(lines: Line[], separator: string, request: TableRequest): Layout[] {
+function layoutWithSeparator(lines: Line[], separator: string, request: TableRequest): Layout[] {
   // A note is free text, in which a quote opens nothing.
-  const texts = lines.map(({ text }) => (isNote(text, request.comments) ? text.replaceAll('"', '') : text));
+  const texts = lines.map(({ text }) => (isPreambleComment(text, request.comments) ? text.replaceAll('"', '') : text));
   const from = lines[0]?.line ?? 1;
-  const rows = rowsOf(texts.join('\n'), from, separator).rows.filter((row) => widthOf(row.cells) > 0 && !isFence(row));
-  const notes = rows.map(({ cells }) => isNote(cells.join(separator), request.comments));
+  const rows = parseRows(texts.join('\n'), from, separator).rows.filter(
+    (row) => rowWidth(row.cells) > 0 && !isFence(row),
+  );
+  const notes = rows.map(({ cells }) => isPreambleComment(cells.join(separator), request.comments));
   const bodyOf = (at: number): Row[] => rows.filter((_, index) => index > at && !notes[index]);
   const isQuoted = (row?: Row): boolean => texts[(row?.line ?? 0) - from]?.startsWith('"') ?? false;
   const isNumbered = (at: number): boolean =>
@@ -107,22 +112,22 @@ function candidate(lines: Line[], separator: string, request: TableRequest): Lay
   const plain = isFromR ? top : firstBelowTitles(rows, notes);
   const at = counts[plain] === named ? plain : counts.indexOf(named);
   const [row, below] = [rows[at], bodyOf(at)];
-  const names = namesOf(row?.cells ?? []).slice(Number(separator === '  ' && row?.cells[0] === '#'));
+  const names = headerNames(row?.cells ?? []).slice(Number(separator === '  ' && row?.cells[0] === '#'));
   const cells = hasRowNames(at, names.length) ? ['', ...names] : names;
   // Spaces are as likely to be within the cells of one column, so they separate only where something else says so.
   const isMeant = named > 0 || request.needsColumns || isFromR || below[0]?.cells.every(isNumber);
-  if (separator === '  ' && !(isMeant && below.every((other) => fits(other.cells, cells)))) return [];
+  if (separator === '  ' && !(isMeant && below.every((other) => fitsHeader(other.cells, cells)))) return [];
   if (separator === ' ' && isQuoted(rows[top]) && !isQuoted(row)) return [];
-  if (!row || (separator !== NONE && cells.length < 2)) return [];
-  return [{ separator, header: { ...row, cells }, above: rows.slice(0, at), below, named }];
+  if (!row || (separator !== NO_SEPARATOR && cells.length < 2)) return [];
+  return [{ separator, header: { ...row, cells }, above: rows.slice(0, at), below, matchedNames: named }];
 }
 
 /** Merits are compared in order, and more is better. A tab is hardly ever part of a cell, and a space often is. */
-function compare(...pair: [Layout, Layout]): number {
-  const [a = [], b = []] = pair.map(({ named, separator, header, below }) => [
+function compareLayouts(...pair: [Layout, Layout]): number {
+  const [a = [], b = []] = pair.map(({ matchedNames: named, separator, header, below }) => [
     named,
-    Number(separator !== NONE),
-    below.filter(({ cells }) => fits(cells, header.cells)).length / Math.max(1, below.length),
+    Number(separator !== NO_SEPARATOR),
+    below.filter(({ cells }) => fitsHeader(cells, header.cells)).length / Math.max(1, below.length),
     Number(separator === '\t') - Number(separator.startsWith(' ')),
     -header.line,
   ]);
@@ -130,27 +135,29 @@ function compare(...pair: [Layout, Layout]): number {
 }
 
 /** A function would get `alpha method` over `0.1 a` as one column, and `Sample ID` over `Patient 1` looks the same. */
-function refuseSpaced({ separator, header, below, named }: Layout, label: string): void {
+function refuseAmbiguousSpaces({ separator, header, below, matchedNames: named }: Layout, label: string): void {
   const countWords = ({ cells }: Row): number => (cells[0] ?? '').split(/ +/).length;
   const width = countWords(header);
   const alike = below.filter((row) => countWords(row) >= width);
-  if (separator !== NONE || named > 0 || width < 2 || alike.length <= below.length / 2) return;
+  if (separator !== NO_SEPARATOR || named > 0 || width < 2 || alike.length <= below.length / 2) return;
   throw inputError(
     `${label}, line ${header.line}: cannot tell whether "${printable(header.cells.join())}" is one column, or ${width} that spaces separate`,
     "If it is several, save the table with commas or tabs, as R's write.csv does. If it is one, put its name in double quotes.",
   );
 }
 
-export function layoutOf(lines: Line[], label: string, request: TableRequest): Layout {
+export function detectLayout(lines: Line[], label: string, request: TableRequest): Layout {
   // Excel declares a separator in this way.
   const declared = /^"?sep=(.)"?\s*$/i.exec(lines[0]?.text ?? '')?.[1];
   const isQuoted = lines.find(({ text }) => /^[^#\s]/.test(text))?.text.startsWith('"') ?? false;
-  const [best, second] = (declared ? [declared, NONE] : [',', '\t', ';', '|', isQuoted ? ' ' : '  ', NONE])
-    .flatMap((separator) => candidate(lines.slice(declared ? 1 : 0), separator, request))
-    .toSorted(compare);
+  const [best, second] = (
+    declared ? [declared, NO_SEPARATOR] : [',', '\t', ';', '|', isQuoted ? ' ' : '  ', NO_SEPARATOR]
+  )
+    .flatMap((separator) => layoutWithSeparator(lines.slice(declared ? 1 : 0), separator, request))
+    .toSorted(compareLayouts);
   if (!best) throw inputError(`${label} has no header`, 'A table starts with a row that names its columns.');
-  if (request.isCall && !declared && !isQuoted) refuseSpaced(best, label);
-  if (!second || compare(best, second) !== 0) return best;
+  if (request.isCall && !declared && !isQuoted) refuseAmbiguousSpaces(best, label);
+  if (!second || compareLayouts(best, second) !== 0) return best;
   throw inputError(
     `${label}: cannot tell whether ${JSON.stringify(best.separator)} or ${JSON.stringify(second.separator)} separates its columns`,
     `Add a first line such as sep=${second.separator}`,

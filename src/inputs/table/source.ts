@@ -1,29 +1,34 @@
 /** A CSV or TSV file with a header, as people type it and as spreadsheets save it. Cells stay text. */
-import { printable } from '../model/bytes.ts';
-import { inputError } from '../model/errors.ts';
-import { plural } from '../model/units.ts';
-import { type Line, readAhead, tableLinesOf } from './lines.ts';
-import type { Warn } from './placeholders.ts';
-import { type Item, labelOf, type Source } from './source.ts';
-import { checkHeader, taskTest } from './table-checks.ts';
-import { chooseSection, isSheet, type Layout, layoutOf, type TableRequest } from './table-layout.ts';
-import { filled, fits, isNote, type Row, rowReader, tooLong, widthOf } from './table-rows.ts';
+import { printable } from '../../model/bytes.ts';
+import { inputError } from '../../model/errors.ts';
+import { plural } from '../../model/units.ts';
+import { type Line, readHead, readTableLines } from '../lines.ts';
+import type { Warn } from '../placeholders.ts';
+import { formatPath, type InputSource, type SourceValue } from '../source.ts';
+import { chooseSection, detectLayout, hasSections, type Layout, type TableRequest } from './layout.ts';
+import { fitsHeader, isPreambleComment, nonEmpty, type Row, rowReader, rowTooLongError, rowWidth } from './rows.ts';
+import { checkHeader, createRowFilter } from './suspect-rows.ts';
 
 const SAMPLE_LINES = 40;
 const ROW_NAME = 'rowname';
 const LOCAL_NUMBER = /^[+-]?(?:[\d.]+,\d+|\d{1,3}(?:[,\u00a0\u202f]\d{3})+(?:[.,]\d+)?)$/;
 
-export async function tableSource(path: string, wanted: TableRequest, warn: Warn, stop: AbortSignal): Promise<Source> {
-  const [label, { comments }] = [labelOf(path), wanted];
-  const isContent = ({ text }: Line): boolean => text.trim() !== '' && !isNote(text, comments);
-  const all = tableLinesOf(path, (line) => tooLong(label, line), stop);
-  let [head, rest] = await readAhead([], all, label, SAMPLE_LINES, isContent);
-  if (wanted.section !== undefined || isSheet(head, comments)) {
-    [head, rest] = await readAhead(head, rest, label, Infinity, isContent);
+export async function tableSource(
+  path: string,
+  wanted: TableRequest,
+  warn: Warn,
+  stop: AbortSignal,
+): Promise<InputSource> {
+  const [label, { comments }] = [formatPath(path), wanted];
+  const isContent = ({ text }: Line): boolean => text.trim() !== '' && !isPreambleComment(text, comments);
+  const all = readTableLines(path, (line) => rowTooLongError(label, line), stop);
+  let [head, rest] = await readHead([], all, label, SAMPLE_LINES, isContent);
+  if (wanted.section !== undefined || hasSections(head, comments)) {
+    [head, rest] = await readHead(head, rest, label, Infinity, isContent);
     head = chooseSection(head, label, wanted);
   }
   const last = head.filter(isContent)[SAMPLE_LINES];
-  const layout = layoutOf(head.slice(0, last && head.indexOf(last)), label, wanted);
+  const layout = detectLayout(head.slice(0, last && head.indexOf(last)), label, wanted);
   const { header, below, separator } = layout;
   const skipped = checkHeader(layout, label, comments).map(({ line }) => line);
   if (skipped.length > 0)
@@ -36,28 +41,28 @@ export async function tableSource(path: string, wanted: TableRequest, warn: Warn
   const repeated = names.find((name, index) => name && names.indexOf(name) !== index);
   if (repeated) throw inputError(`${label} has two columns named "${printable(repeated)}"`, 'Rename one of them.');
 
-  async function* batches(): AsyncGenerator<Item[]> {
-    const [read, isTask] = [rowReader(label, separator, comments), taskTest(layout, label, comments)];
+  async function* batches(): AsyncGenerator<SourceValue[]> {
+    const [read, isTask] = [rowReader(label, separator, comments), createRowFilter(layout, label, comments)];
     let local: string | undefined;
-    function itemsOf(rows: Row[]): Item[] {
+    function itemsOf(rows: Row[]): SourceValue[] {
       const tasks = rows.filter(isTask);
       if (!local && (local = tasks.flatMap(({ cells }) => cells).find((cell) => LOCAL_NUMBER.test(cell))))
         warn(`${label}: cells are text, so ${local} keeps its decimal comma or thousands mark`);
-      return tasks.map((row) => itemOf(row, names, layout, label));
+      return tasks.map((row) => encodeRow(row, names, layout, label));
     }
     yield itemsOf(read(head.filter(({ line }) => line >= header.line)));
     for await (const lines of rest) yield itemsOf(read(lines));
     read(null);
   }
-  return { label, batches: batches(), columns: filled(names) };
+  return { label, batches: batches(), columns: nonEmpty(names) };
 }
 
-function itemOf({ cells, line }: Row, names: string[], { separator, header }: Layout, label: string): Item {
+function encodeRow({ cells, line }: Row, names: string[], { separator, header }: Layout, label: string): SourceValue {
   // Spreadsheets add empty columns, and pandas and R unnamed row names in front. Nothing else may lack a name.
   const isStray = cells.some((cell, index) => index > 0 && cell !== '' && !names[index]);
-  if (isStray || !fits(cells, names)) {
-    const count = `has ${plural(isStray ? widthOf(cells) : cells.length, 'cell')}, but the header has ${widthOf(names)}`;
-    const what = fits(cells, names) ? 'has a value in a column with no name' : count;
+  if (isStray || !fitsHeader(cells, names)) {
+    const count = `has ${plural(isStray ? rowWidth(cells) : cells.length, 'cell')}, but the header has ${rowWidth(names)}`;
+    const what = fitsHeader(cells, names) ? 'has a value in a column with no name' : count;
     throw inputError(
       `${label}, line ${line}: ${what}: ${printable(cells.join(separator[0]))}`,
       `Name every column on line ${header.line}, row names too, and quote a cell that holds the separator. To skip a title or a note, give its start to --comment.`,

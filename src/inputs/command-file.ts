@@ -3,10 +3,10 @@ import { printable } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
 import { MIB } from '../model/units.ts';
-import { FENCE, type Line, unfencedLinesOf } from './lines.ts';
+import { FENCE, type Line, readUnfencedLines } from './lines.ts';
 import type { Warn } from './placeholders.ts';
-import { onlyChangesItsShell } from './script-lines.ts';
-import { type Item, labelOf, type Source, statsOf } from './source.ts';
+import { onlyChangesItsShell } from './shell-settings.ts';
+import { formatPath, type InputSource, type SourceValue, statInput } from './source.ts';
 
 /** What ends each construct. */
 const CLOSERS = new Map(
@@ -211,8 +211,8 @@ function matchAt(pattern: RegExp, text: string, at: number): RegExpExecArray | n
   return pattern.exec(text);
 }
 
-export function commandSource(path: string, warn: Warn, signal: AbortSignal): Source {
-  const label = labelOf(path);
+export function commandSource(path: string, warn: Warn, signal: AbortSignal): InputSource {
+  const label = formatPath(path);
   const splitter = new CommandSplitter();
   const refusal = (line: number, what: string, hint?: string): Error =>
     inputError(`${label}, line ${line}: ${what}`, hint);
@@ -222,11 +222,11 @@ export function commandSource(path: string, warn: Warn, signal: AbortSignal): So
     const what = `"${printable(text.trim())}" has no effect on the other commands, since each has a shell of its own`;
     const hint =
       'Join it with && to each command that needs it, or replace it with --workdir, --env or --setup. If the commands must run in order, run the file with bash.';
-    if (statsOf(path).isFile()) throw refusal(line, what, hint);
+    if (statInput(path).isFile()) throw refusal(line, what, hint);
     warn(`${label}, line ${line}: ${what}. ${hint}`);
     hasWarned = true;
   }
-  function itemsOf(line: Line): Item[] {
+  function itemsOf(line: Line): SourceValue[] {
     if (splitter.heldChars === 0 && FENCE.test(line.text))
       throw refusal(line.line, 'is a code fence, and no command', 'Keep only the commands in the file.');
     const command = splitter.add(line);
@@ -244,8 +244,8 @@ export function commandSource(path: string, warn: Warn, signal: AbortSignal): So
     if (command && !hasWarned && onlyChangesItsShell(command.text)) objectTo(command);
     return command ? [{ value: JSON.stringify(command.text), line: command.line }] : [];
   }
-  async function* batches(): AsyncGenerator<Item[]> {
-    for await (const lines of unfencedLinesOf(path, signal, ' If NULs separate the commands, add -0.'))
+  async function* batches(): AsyncGenerator<SourceValue[]> {
+    for await (const lines of readUnfencedLines(path, signal, ' If NULs separate the commands, add -0.'))
       yield lines.flatMap(itemsOf);
     const { unfinished } = splitter;
     if (unfinished) throw refusal(unfinished.line, `the command is not complete: ${unfinished.what}`);

@@ -1,22 +1,22 @@
 import { printable } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
-import { canonicalInput, type Input, type InputShape, type Keying } from '../model/input.ts';
-import { stepsOf, taskLineOf } from '../model/tasks.ts';
+import { canonicalInput, type Input, type InputShape, type TaskIdentity } from '../model/input.ts';
+import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { type Field, fieldWords, render, type Template } from '../model/template.ts';
 
-export function fieldsOf(template: Template | undefined): Field[] {
+export function listFields(template: Template | undefined): Field[] {
   return template?.parts.flatMap((part) => (typeof part === 'string' ? [] : [part.field])) ?? [];
 }
 
 /** Tasks are matched by `--key` if there is one, and else by their whole input. */
-export function keyingOf(command: Template, key: Template | undefined, isCall: boolean): Keying {
+export function buildTaskIdentity(command: Template, key: Template | undefined, isCall: boolean): TaskIdentity {
   const { shape } = command;
-  const fields = fieldsOf(command);
-  if (!key && shape.tasks) return byOwnId(shape);
+  const fields = listFields(command);
+  if (!key && shape.tasks) return identityByTaskId(shape);
   if (!key) {
     const columnOrderMatters =
       !isCall && !shape.json && fields.some(({ kind }) => kind === 'all' || kind === 'position');
-    return { keyOf: (input) => canonicalInput(input, shape, columnOrderMatters) };
+    return { computeKey: (input) => canonicalInput(input, shape, columnOrderMatters) };
   }
   const keyOf = (input: Input): string => render(key, { input, task: 0, slot: 0 });
   const usedOf = (input: Input): string =>
@@ -27,8 +27,8 @@ export function keyingOf(command: Template, key: Template | undefined, isCall: b
       '--key must tell every task apart. Add a column to it, or leave it out to match by the whole input.',
     );
   return {
-    keyOf,
-    byKey: {
+    computeKey: keyOf,
+    explicitKey: {
       isUnique: () => true,
       repeated,
       differs: (before, now) => before !== now && usedOf(before) !== usedOf(now),
@@ -37,12 +37,12 @@ export function keyingOf(command: Template, key: Template | undefined, isCall: b
 }
 
 /** A task without an id is matched by all that it says, and may repeat. */
-function byOwnId(shape: InputShape): Keying {
-  const idOf = (input: Input): string | undefined => taskLineOf(input).id?.toString();
-  const workOf = (input: Input): string => JSON.stringify(stepsOf(taskLineOf(input)));
+function identityByTaskId(shape: InputShape): TaskIdentity {
+  const idOf = (input: Input): string | undefined => parseTaskLine(input).id?.toString();
+  const workOf = (input: Input): string => JSON.stringify(buildSteps(parseTaskLine(input)));
   return {
-    keyOf: (input) => (idOf(input) === undefined ? canonicalInput(input, shape, false) : `#${idOf(input)}`),
-    byKey: {
+    computeKey: (input) => (idOf(input) === undefined ? canonicalInput(input, shape, false) : `#${idOf(input)}`),
+    explicitKey: {
       isUnique: (input) => idOf(input) !== undefined,
       repeated: (input) =>
         inputError(`two tasks have the id "${printable(idOf(input) ?? '')}"`, 'Give each its own, or none.'),

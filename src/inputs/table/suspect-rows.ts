@@ -1,17 +1,18 @@
 /** Refuses the rows of a table that could be either data or not, so that none is dropped or run on a guess. */
-import { printable } from '../model/bytes.ts';
-import { inputError } from '../model/errors.ts';
-import { isNumber } from '../model/input.ts';
-import { shellWord } from '../model/quote.ts';
-import { type Layout, SECTION } from './table-layout.ts';
-import { filled, fits, isComment, isFence, isNote, type Row, widthOf } from './table-rows.ts';
+import { printable } from '../../model/bytes.ts';
+import { inputError } from '../../model/errors.ts';
+import { isNumber } from '../../model/input.ts';
+import { shellWord } from '../../model/quote.ts';
+import { type Layout, SECTION } from './layout.ts';
+import { fitsHeader, isComment, isFence, isPreambleComment, nonEmpty, type Row, rowWidth } from './rows.ts';
 
 const UNIT = /^(?:-?|\(.*\)|\[[^,]*\])$/;
 const MISSING = /^(?:n\/?a|nan|null|none|inf|-|)$/i;
 const SUMMARY = /^(?:(?:grand |sub)?totals?|sum|mean|average|median):?$/i;
 
 /** Numbers are one kind of value, absolute paths another, and the files of each extension one more. */
-const kindOf = (cell = ''): string | undefined => (isNumber(cell) ? 'number' : /^\/|\.[a-z]\w{0,4}$/.exec(cell)?.[0]);
+const classifyCell = (cell = ''): string | undefined =>
+  isNumber(cell) ? 'number' : /^\/|\.[a-z]\w{0,4}$/.exec(cell)?.[0];
 
 /** How many words of a row stand above a column of numbers, as names and units do. A row with a number has none. */
 function countLabels({ cells }: Row, below: Row[]): number {
@@ -22,7 +23,7 @@ function countLabels({ cells }: Row, below: Row[]): number {
   return cells.some(isNumber) ? 0 : cells.filter(isLabel).length;
 }
 
-function refusal(
+function suspectRowError(
   label: string,
   { separator }: Layout,
   { cells, line }: Row,
@@ -37,15 +38,15 @@ function refusal(
 
 /** Checks the header and the rows around it. Returns the rows above it that the user should be told are skipped. */
 export function checkHeader(layout: Layout, label: string, comments: string[]): Row[] {
-  const { header, above, below, named, separator } = layout;
+  const { header, above, below, matchedNames: named, separator } = layout;
   const [first = header, ...rest] = below;
-  const isFull = ({ cells }: Row): boolean => filled(cells).length >= filled(header.cells).length;
-  const titles = above.filter(({ cells }) => !isNote(cells.join(separator), comments));
+  const isFull = ({ cells }: Row): boolean => nonEmpty(cells).length >= nonEmpty(header.cells).length;
+  const titles = above.filter(({ cells }) => !isPreambleComment(cells.join(separator), comments));
   const skipped = above.filter(
     (row) => titles.includes(row) || (isFull(row) && !isComment(row.cells.join(separator), comments)),
   );
   const isLikeData = ({ cells }: Row): boolean =>
-    cells.some((cell, at) => kindOf(cell) && kindOf(cell) === kindOf(first.cells[at]));
+    cells.some((cell, at) => classifyCell(cell) && classifyCell(cell) === classifyCell(first.cells[at]));
   if (!named && !comments.includes('') && isLikeData(header)) {
     throw inputError(
       `${label} has no header: line ${header.line}, "${printable(header.cells.join(separator[0]))}", looks like data`,
@@ -53,7 +54,7 @@ export function checkHeader(layout: Layout, label: string, comments: string[]): 
     );
   }
   // Without a name to go by, a lone cell above plain words may be the header of one column, such as "Smith, Ann".
-  const isPlain = !named && separator === ',' && !first.cells.some(kindOf);
+  const isPlain = !named && separator === ',' && !first.cells.some(classifyCell);
   const mayBeData = (row: Row): boolean =>
     named
       ? titles.includes(row) && isFull(row) && countLabels(row, below) === 0
@@ -62,25 +63,31 @@ export function checkHeader(layout: Layout, label: string, comments: string[]): 
   const doubtful = skipped.find((row) => mayBeData(row) && (!isSetApart || isLikeData(row)));
   if (doubtful) {
     const orElse = named ? 'If it is data, put the header first.' : 'If it is the header, use one of its names.';
-    throw refusal(label, layout, doubtful, `may be no title, but is above the header on line ${header.line}`, orElse);
+    throw suspectRowError(
+      label,
+      layout,
+      doubtful,
+      `may be no title, but is above the header on line ${header.line}`,
+      orElse,
+    );
   }
   if (first === header || comments.includes('')) return skipped;
   const labels = countLabels(first, rest);
   const isApart = header.cells.length === 1 && first.isAfterGap && rest[0]?.line === first.line + 1;
   const isWide = header.cells.length > 1;
   const isUnits = first.cells.every((cell) => UNIT.test(cell)) && (isWide || labels > 0);
-  if (isUnits || (named && isWide && labels >= Math.min(2, filled(first.cells).length)))
-    throw refusal(label, layout, first, 'looks like units or a second header');
+  if (isUnits || (named && isWide && labels >= Math.min(2, nonEmpty(first.cells).length)))
+    throw suspectRowError(label, layout, first, 'looks like units or a second header');
   if (!named && (labels > 0 || isApart))
-    throw refusal(label, layout, header, `may be a title, or line ${first.line} may be units`);
+    throw suspectRowError(label, layout, header, `may be a title, or line ${first.line} may be units`);
   return skipped;
 }
 
 /** Returns a function that says of each row below the header, in turn, whether it is a task. */
-export function taskTest(layout: Layout, label: string, comments: string[]): (row: Row) => boolean {
+export function createRowFilter(layout: Layout, label: string, comments: string[]): (row: Row) => boolean {
   const { header, separator, below } = layout;
-  const names = filled(header.cells);
-  const isLone = ({ cells }: Row): boolean => names.length > 1 && cells.length > 1 && widthOf(cells) === 1;
+  const names = nonEmpty(header.cells);
+  const isLone = ({ cells }: Row): boolean => names.length > 1 && cells.length > 1 && rowWidth(cells) === 1;
   // A column that starts with "mean" or "max" lists methods.
   const listsMethods = /^(?:total|sum|mean|average|median|min|max)$/i.test(below[0]?.cells.find(Boolean) ?? '');
   const headerText = names.join();
@@ -97,10 +104,10 @@ export function taskTest(layout: Layout, label: string, comments: string[]): (ro
   return (row) => {
     if (row.line <= header.line || isComment(row.cells.join(separator), comments)) return false;
     // Python's csv module writes a spacer as "", which is a value only in a table of one column.
-    if (widthOf(row.cells) === 0 && !fits(row.cells, header.cells)) return false;
-    const isRepeat = names.length > 1 && filled(row.cells).join() === headerText;
+    if (rowWidth(row.cells) === 0 && !fitsHeader(row.cells, header.cells)) return false;
+    const isRepeat = names.length > 1 && nonEmpty(row.cells).join() === headerText;
     const [suspect, doubt] = isRepeat ? [previous, isLone(previous) && 'looks like a title'] : [row, doubtOf(row)];
-    if (doubt && !comments.includes('')) throw refusal(label, layout, suspect, doubt);
+    if (doubt && !comments.includes('')) throw suspectRowError(label, layout, suspect, doubt);
     previous = row;
     return !isRepeat && !isFence(row);
   };

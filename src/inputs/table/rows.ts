@@ -1,9 +1,9 @@
 /** Cuts the lines of a table into rows of cells. */
 import { CsvError, parse } from 'csv-parse/sync';
-import { inputError } from '../model/errors.ts';
-import { MAX_INPUT_BYTES } from '../model/input.ts';
-import { MIB } from '../model/units.ts';
-import { FENCE, type Line } from './lines.ts';
+import { inputError } from '../../model/errors.ts';
+import { MAX_INPUT_BYTES } from '../../model/input.ts';
+import { MIB } from '../../model/units.ts';
+import { FENCE, type Line } from '../lines.ts';
 
 const DIALECT = { record_delimiter: '\n', trim: true, relax_quotes: true, relax_column_count: true };
 /** A quoted cell as R's write.table makes it, with a backslash before each quote inside. */
@@ -19,15 +19,15 @@ export interface Row {
 
 type Parsed = { rows: Row[]; next: number; fault?: string };
 
-export const filled = (cells: string[]): string[] => cells.filter((cell) => cell !== '');
-export const widthOf = (cells: string[]): number => cells.findLastIndex((cell) => cell !== '') + 1;
-export const fits = (cells: string[], header: string[]): boolean =>
-  cells.length >= widthOf(header) && widthOf(cells) <= widthOf(header);
+export const nonEmpty = (cells: string[]): string[] => cells.filter((cell) => cell !== '');
+export const rowWidth = (cells: string[]): number => cells.findLastIndex((cell) => cell !== '') + 1;
+export const fitsHeader = (cells: string[], header: string[]): boolean =>
+  cells.length >= rowWidth(header) && rowWidth(cells) <= rowWidth(header);
 export const isFence = ({ cells }: Row): boolean => FENCE.test(cells.join());
 export const isComment = (text: string, comments: string[]): boolean =>
   comments.some((start) => start !== '' && text.startsWith(start));
 /** Above the header, a row that begins with `#` is a comment unless the user says that none is. */
-export const isNote = (text: string, comments: string[]): boolean =>
+export const isPreambleComment = (text: string, comments: string[]): boolean =>
   isComment(text, comments.includes('') ? comments : ['#', ...comments]);
 
 /**
@@ -35,13 +35,13 @@ export const isNote = (text: string, comments: string[]): boolean =>
  * out, but a row with a quoted cell is not empty. `next` is the first line that was not read. A separator of two spaces
  * stands for any run of them.
  */
-export function rowsOf(text: string, from: number, separator: string, comment?: string): Parsed {
+export function parseRows(text: string, from: number, separator: string, comment?: string): Parsed {
   const rows: Row[] = [];
   let [next, isAfterGap] = [from, false];
   let texts: string[] | undefined;
   const hasQuote = (line: number): boolean => (texts ??= text.split('\n'))[line - 1]?.includes('"') ?? false;
   const on_record = (record: string[], { lines }: { lines: number }): null => {
-    const [cells, joined] = [separator === '  ' ? filled(record) : record, record.join('')];
+    const [cells, joined] = [separator === '  ' ? nonEmpty(record) : record, record.join('')];
     const isRule = separator === '|' && /^[:-]+$/.test(joined) && record.some((cell) => cell.length > 1);
     next = from + lines;
     const isEmpty = joined === '' && !hasQuote(lines);
@@ -70,11 +70,11 @@ export function rowReader(label: string, separator: string, comments: string[]):
     );
   return (lines) => {
     if (!lines && held) throw badQuote(from, 'a quote is never closed');
-    if (held.length > MAX_INPUT_BYTES) throw tooLong(label, from);
+    if (held.length > MAX_INPUT_BYTES) throw rowTooLongError(label, from);
     const [text, isOpen] = [lines?.map((line) => `${line.text}\n`).join('') ?? '', held !== ''];
     [held, from] = [held + text, isOpen ? from : (lines?.[0]?.line ?? 0)];
     if (isOpen && !text.includes('"')) return [];
-    const { rows, next, fault } = rowsOf(held, from, separator, comments.find(Boolean));
+    const { rows, next, fault } = parseRows(held, from, separator, comments.find(Boolean));
     if (fault && fault !== 'CSV_QUOTE_NOT_CLOSED') throw badQuote(next, 'text follows a closing quote');
     const unread = fault ? held.split('\n').slice(next - from) : [];
     [held, from] = [unread.join('\n'), next];
@@ -82,7 +82,7 @@ export function rowReader(label: string, separator: string, comments: string[]):
   };
 }
 
-export function tooLong(label: string, line: number): Error {
+export function rowTooLongError(label: string, line: number): Error {
   const message = `${label}, line ${line}: the row is over the limit of ${MAX_INPUT_BYTES / MIB} MiB`;
   return inputError(message, 'Look for a quote that is never closed.');
 }

@@ -14,13 +14,13 @@ export const Id = v.union(
   'must be a string or a small whole number',
 );
 
-export function positive(least: number, most = 1e9): v.GenericSchema<number> {
+export function integerBetween(least: number, most = 1e9): v.GenericSchema<number> {
   const message = `must be a whole number from ${least} to ${most}`;
   return v.pipe(v.number(message), v.integer(message), v.minValue(least, message), v.maxValue(most, message));
 }
 
 /** The message for an object that is none, lacks a key, or has one too many. */
-export function unknownKey(known: object): (issue: v.BaseIssue<unknown>) => string {
+export function objectKeyMessage(known: object): (issue: v.BaseIssue<unknown>) => string {
   const keys = Object.keys(known);
   return ({ expected, input }) => {
     if (expected !== 'never') return expected === 'Object' ? 'must be an object' : 'is missing';
@@ -29,7 +29,7 @@ export function unknownKey(known: object): (issue: v.BaseIssue<unknown>) => stri
   };
 }
 
-export function checked<Output>(schema: v.GenericSchema<unknown, Output>, given: unknown, place: string): Output {
+export function validate<Output>(schema: v.GenericSchema<unknown, Output>, given: unknown, place: string): Output {
   const { success, output, issues } = v.safeParse(schema, given);
   if (success) return output;
   // A key that is misspelt is also missing, and the first says more.
