@@ -7,10 +7,11 @@ import { DroverError } from '../model/errors.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { resolveName } from '../results/names.ts';
 import { type RunStatus, runStatus, watchRun } from '../results/status.ts';
-import { storeError } from '../store/database.ts';
-import { cancelRequestFile, currentDatabase, folderOfPool, folderOfRun, removePool } from '../store/layout.ts';
-import { liveOwner } from '../store/owner.ts';
-import { findRun, pilotsOf } from '../store/queries.ts';
+import { toStoreError } from '../store/engine/database.ts';
+import { findLiveOwner } from '../store/engine/lease.ts';
+import { cancelRequestFile, findDatabase, folderOfPool, folderOfRun, removeStore } from '../store/layout.ts';
+import { readPilots } from '../store/read/pilots.ts';
+import { findRun } from '../store/read/runs.ts';
 import { Store } from '../store/store.ts';
 import { nowMs } from '../system/clock.ts';
 import { ifThere } from '../system/files.ts';
@@ -46,7 +47,7 @@ function endPilots(store: Store, { notify }: Context): Promise<void> {
 /** Ends the pilots of a standing pool that has crashed. False if there is no such pool. */
 export async function stopDeadPool(name: string, context: Context): Promise<boolean> {
   const folder = folderOfPool(name);
-  if (name.includes('/') || !currentDatabase(folder) || liveOwner(folder)) return false;
+  if (name.includes('/') || !findDatabase(folder) || findLiveOwner(folder)) return false;
   const store = await Store.open(folder, { ...context, forgetful: true });
   try {
     store.dismissPilots('the pool was stopped');
@@ -63,11 +64,11 @@ export const ABANDONED_FLAG = '--abandoned-pool';
 /** Ends the pilots of a pool whose script has ended and, if they are all gone, removes it. */
 export async function removeAbandonedPool(folder: string, context: Context): Promise<boolean> {
   // The script's pipes close a moment before it is gone.
-  for (const sinceMs = nowMs(); liveOwner(folder) && nowMs() < sinceMs + TELL_AFTER_MS; ) await sleep(20);
-  if (!currentDatabase(folder)) {
+  for (const sinceMs = nowMs(); findLiveOwner(folder) && nowMs() < sinceMs + TELL_AFTER_MS; ) await sleep(20);
+  if (!findDatabase(folder)) {
     // The script died as it made the pool. Without a database, only its name shows that a folder is one.
     const isPool = /\/pools\/[\da-f-]{36}$/.test(folder);
-    if (isPool) ifThere(() => removePool(folder));
+    if (isPool) ifThere(() => removeStore(folder));
     return isPool;
   }
   const store = await Store.open(folder, context);
@@ -75,23 +76,23 @@ export async function removeAbandonedPool(folder: string, context: Context): Pro
   try {
     store.dismissPilots('its script had ended');
     await endPilots(store, context);
-    isClear = pilotsOf(store, 'unended').length === 0;
+    isClear = readPilots(store, 'unended').length === 0;
   } finally {
     await store.close();
   }
-  if (isClear) removePool(folder);
+  if (isClear) removeStore(folder);
   return isClear;
 }
 
 /** A file carries the request, so that it works from any host that sees the store. */
 async function askCoordinator(name: string, { notify, signal }: Context): Promise<RunStatus | undefined> {
   const folder = folderOfRun(name);
-  const owner = liveOwner(folder);
+  const owner = findLiveOwner(folder);
   if (!owner) return undefined;
   try {
     writeFileSync(cancelRequestFile(folder, owner.epoch), '');
   } catch (error) {
-    throw storeError(folder, error);
+    throw toStoreError(folder, error);
   }
   const coordinator = `the coordinator (pid ${owner.pid} on ${owner.host})`;
   const sinceMs = nowMs();

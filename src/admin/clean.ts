@@ -3,18 +3,18 @@ import type { Context } from '../client/start.ts';
 import { codeOf, DroverError } from '../model/errors.ts';
 import { resolveName } from '../results/names.ts';
 import { runStatus } from '../results/status.ts';
-import { storeError } from '../store/database.ts';
+import { toStoreError } from '../store/engine/database.ts';
+import { findLiveOwner, Lease } from '../store/engine/lease.ts';
 import {
-  bytesIn,
-  currentDatabase,
+  findDatabase,
   folderOfRun,
-  poolsFolder,
-  removePool,
+  listStoredRuns,
+  measureFolderBytes,
+  removeStore,
   runsFolder,
-  storedRuns,
+  scriptPoolsFolder,
 } from '../store/layout.ts';
-import { Edition } from '../store/output-index.ts';
-import { Lease, liveOwner } from '../store/owner.ts';
+import { OutputFileVersion } from '../store/output-index.ts';
 import { namesIn } from '../system/files.ts';
 import { removeAbandonedPool } from './cancel.ts';
 import { noteStoreCleaned } from './store-size.ts';
@@ -40,7 +40,7 @@ export interface Cleaning {
  * jobs may be, always stays.
  */
 export async function cleanRuns(request: CleanRequest, context: Context): Promise<Cleaning> {
-  const stored = request.names.length > 0 ? [] : storedRuns();
+  const stored = request.names.length > 0 ? [] : listStoredRuns();
   const reachesAll = request.all || request.olderThanMs !== undefined;
   const reached = stored.filter(({ folder }) => reachesAll || folder === process.cwd());
   const cleaning: Cleaning = { removed: [], kept: [], elsewhere: stored.length - reached.length };
@@ -52,20 +52,20 @@ export async function cleanRuns(request: CleanRequest, context: Context): Promis
       continue;
     }
     const folder = folderOfRun(run);
-    const bytes = bytesIn(folder);
+    const bytes = measureFolderBytes(folder);
     if (!request.dryRun) await removeRun(folder, context);
     cleaning.removed.push({ run, bytes });
   }
   // A run that could not make its database, as on a full disk, leaves a folder that nothing lists.
   for (const name of request.all && !request.dryRun ? namesIn(runsFolder()) : []) {
-    if (!currentDatabase(folderOfRun(name)) && !liveOwner(folderOfRun(name)))
+    if (!findDatabase(folderOfRun(name)) && !findLiveOwner(folderOfRun(name)))
       await removeRun(folderOfRun(name), context);
   }
   // A script's pool is left only if its guard was killed too, as by a reboot.
-  for (const name of request.names.length > 0 || request.dryRun ? [] : namesIn(poolsFolder())) {
-    const folder = join(poolsFolder(), name);
-    const bytes = bytesIn(folder);
-    if (currentDatabase(folder) && !liveOwner(folder) && (await removeAbandonedPool(folder, context)))
+  for (const name of request.names.length > 0 || request.dryRun ? [] : namesIn(scriptPoolsFolder())) {
+    const folder = join(scriptPoolsFolder(), name);
+    const bytes = measureFolderBytes(folder);
+    if (findDatabase(folder) && !findLiveOwner(folder) && (await removeAbandonedPool(folder, context)))
       cleaning.removed.push({ run: `pool ${name}`, bytes });
   }
   if (!request.dryRun && cleaning.removed.length > 0) noteStoreCleaned();
@@ -78,10 +78,10 @@ async function removeRun(folder: string, context: Context): Promise<void> {
       // Where there is no room for a claim, nobody else can make one either.
       if (!['ENOSPC', 'EDQUOT'].includes(codeOf(error) ?? '')) throw error;
     });
-    for (const edition of Edition.allIn(folder)) edition.remove();
-    removePool(folder);
+    for (const edition of OutputFileVersion.list(folder)) edition.remove();
+    removeStore(folder);
   } catch (error) {
-    throw storeError(folder, error);
+    throw toStoreError(folder, error);
   }
 }
 

@@ -15,8 +15,8 @@ import { resolveSites } from '../server/sites.ts';
 import { checkCommands, listCommands } from '../sites/check.ts';
 import { poolOptionsOf } from '../sites/specs.ts';
 import { getCapabilities } from '../sites/types/index.ts';
-import { pilotFile, poolsFolder, removePool } from '../store/layout.ts';
-import { pilotsOf } from '../store/queries.ts';
+import { pilotFile, removeStore, scriptPoolsFolder } from '../store/layout.ts';
+import { readPilots } from '../store/read/pilots.ts';
 import { Store } from '../store/store.ts';
 import { nowMs } from '../system/clock.ts';
 import { readIfThere } from '../system/files.ts';
@@ -114,7 +114,7 @@ class Examination {
       return this.#fail('scheduler commands', error);
     }
     this.#pass('scheduler commands', listCommands(this.#spec).join(', ') || 'none are needed');
-    const store = await Store.open(join(poolsFolder(), randomUUID()), { ...this.#context, disposable: true });
+    const store = await Store.open(join(scriptPoolsFolder(), randomUUID()), { ...this.#context, disposable: true });
     const notify = (notice: string): void => void this.#notices.push(notice);
     const coordinator = new Coordinator({
       store,
@@ -132,10 +132,10 @@ class Examination {
       ]);
       if (worker) await this.#tryTask(coordinator, worker);
     } finally {
-      const jobs = pilotsOf(store, 'unended').filter(({ job }) => job !== null);
+      const jobs = readPilots(store, 'unended').filter(({ job }) => job !== null);
       coordinator.close();
       await served.catch(() => {});
-      const isClear = pilotsOf(store, 'unended').length === 0;
+      const isClear = readPilots(store, 'unended').length === 0;
       const [message = '', ...remedy] =
         this.#notices.findLast((notice) => notice.startsWith('could not cancel'))?.split('\n') ?? [];
       if (!isClear)
@@ -147,7 +147,7 @@ class Examination {
         });
       else if (jobs.length > 0) this.#tell({ step: 'cancel', ok: true, message: 'the pilot is gone' });
       await store.close();
-      if (isClear) removePool(store.folder);
+      if (isClear) removeStore(store.folder);
     }
   }
 
@@ -157,7 +157,7 @@ class Examination {
     while (!this.#context.signal.aborted) {
       await coordinator.turned.next();
       const { workers, troubles } = coordinator.view;
-      const [pilot] = pilotsOf(store, 'all');
+      const [pilot] = readPilots(store, 'all');
       const [worker] = workers;
       const [trouble] = troubles;
       const waitedMs = nowMs() - sinceMs;
@@ -217,7 +217,7 @@ class Examination {
   }
 
   async #tryTask(coordinator: Coordinator, worker: WorkerView): Promise<void> {
-    const [outcome] = await coordinator.ask(
+    const [outcome] = await coordinator.broadcast(
       broadcastOf(TASK, TASK_TIMEOUT_MS).work,
       [{ worker: worker.id, slot: 1 }],
       TASK_TIMEOUT_MS,

@@ -5,7 +5,7 @@ import type { Source } from '../client/pool/access.ts';
 import { type ResumeRequest, type RunRequest, resumeOrder, runOrder, stoppedBy } from '../client/requests.ts';
 import type { Context } from '../client/start.ts';
 import { launchOf } from '../coordinator/launch.ts';
-import type { TaskFacts } from '../coordinator/prerequisites.ts';
+import type { TaskDescription } from '../coordinator/prerequisites.ts';
 import { printable } from '../model/bytes.ts';
 import { DroverError, explainError } from '../model/errors.ts';
 import { type SiteSpec, timeoutsOf, type WhereOptions } from '../model/site.ts';
@@ -16,20 +16,21 @@ import { noSuchRun, resolveName } from '../results/names.ts';
 import { sizeOf } from '../scheduler/sizing.ts';
 import { newSite } from '../scheduler/state.ts';
 import { MIN_ARRAY_SIZE, pilotIds } from '../scheduler/submit.ts';
-import { objectionTo, surveyRun } from '../server/continuing/admit.ts';
+import { objectionTo, planContinuation } from '../server/continuing/admit.ts';
 import { type Cause, NEW } from '../server/continuing/causes.ts';
-import type { Survey } from '../server/continuing/survey.ts';
-import { labelOf, summaryOf } from '../server/continuing/words.ts';
+import { formatTaskLabel, summarizePlan } from '../server/continuing/messages.ts';
+import type { ContinuationPlan } from '../server/continuing/plan.ts';
 import { resolveSites, resumedWhere } from '../server/sites.ts';
 import { describeWork } from '../server/spec.ts';
 import { sizedLaunch } from '../sites/driver.ts';
 import { previewPilots } from '../sites/sites.ts';
 import { poolOptionsOf } from '../sites/specs.ts';
-import { currentDatabase, folderOfRun } from '../store/layout.ts';
-import { liveOwner } from '../store/owner.ts';
-import { findRun, whereJsonOf } from '../store/queries.ts';
-import { Reader } from '../store/reader.ts';
-import { reviewedTasks, taskNumbers } from '../store/review.ts';
+import { findLiveOwner } from '../store/engine/lease.ts';
+import { findDatabase, folderOfRun } from '../store/layout.ts';
+import { pageTaskNumbers, readStoredTasks } from '../store/read/continuation.ts';
+import { readWhereJson } from '../store/read/pilots.ts';
+import { ReadOnlyStore } from '../store/read/read-only-store.ts';
+import { findRun } from '../store/read/runs.ts';
 
 type Lines = AsyncGenerator<string[]>;
 
@@ -42,8 +43,8 @@ export async function* previewRun(request: RunRequest, context: Context): Lines 
 
 export async function* previewResume(request: ResumeRequest, { notify, signal }: Context): Lines {
   const name = resolveName(request.name);
-  const reader = new Reader(folderOfRun(name));
-  const [old, stored] = [findRun(reader, name), whereJsonOf(reader)];
+  const reader = new ReadOnlyStore(folderOfRun(name));
+  const [old, stored] = [findRun(reader, name), readWhereJson(reader)];
   reader.refresh();
   if (!old) throw noSuchRun(name);
   const { where, sites } = resolveSites(resumedWhere(JSON.parse(stored), request.where), old.spec.folder, notify);
@@ -76,20 +77,20 @@ const commented = (text: string): string[] => text.split('\n').map((line) => `# 
 
 async function* preview(name: string, order: Order, source: Source, pilots: string[]): Lines {
   const { spec, template, start } = order;
-  const reader = new Reader(folderOfRun(name));
+  const reader = new ReadOnlyStore(folderOfRun(name));
   try {
-    const survey = start.onChange === 'restart' ? undefined : await surveyIfStored(reader, name, order, source);
-    const objection = survey && objectionTo(survey, order);
+    const plan = start.onChange === 'restart' ? undefined : await surveyIfStored(reader, name, order, source);
+    const objection = plan && objectionTo(plan, order);
     // A line that would be refused is shown as it would run with --update.
-    if (objection) survey.assumeUpdate();
-    if (survey) yield commented(summaryOf(survey, order));
+    if (objection) plan.assumeUpdate();
+    if (plan) yield commented(summarizePlan(plan, order));
     if (objection)
       yield commented(`That is with --update. As it is, the line would be refused: ${explainError(objection)}`);
-    if (pilots.length > 0 && (!survey || survey.hasWork || spec.reduce)) yield pilots;
+    if (pilots.length > 0 && (!plan || plan.hasWork || spec.reduce)) yield pilots;
     const call = spec.function && describeWork(spec);
-    for await (const page of source.input || !survey ? listedTasks(source, survey) : storedTasks(survey)) {
+    for await (const page of source.input || !plan ? listedTasks(source, plan) : storedTasks(plan)) {
       const lines = page.flatMap(({ task, input, cause }) => [
-        ...(cause ? [`# ${labelOf(input, order)}: ${cause.words}`] : []),
+        ...(cause ? [`# ${formatTaskLabel(input, order)}: ${cause.detail}`] : []),
         call ? `${call}(${input})` : render(template, { input, task, slot: 1 }),
       ]);
       if (lines.length > 0) yield lines;
@@ -100,37 +101,42 @@ async function* preview(name: string, order: Order, source: Source, pilots: stri
   if (spec.reduce) yield [`# Merged into ${printable(spec.reduce.to, 300)} by:`, spec.reduce.command];
 }
 
-async function surveyIfStored(reader: Reader, name: string, order: Order, source: Source): Promise<Survey | undefined> {
-  if (!currentDatabase(reader.folder)) return undefined;
-  if (liveOwner(reader.folder))
+async function surveyIfStored(
+  reader: ReadOnlyStore,
+  name: string,
+  order: Order,
+  source: Source,
+): Promise<ContinuationPlan | undefined> {
+  if (!findDatabase(reader.folder)) return undefined;
+  if (findLiveOwner(reader.folder))
     throw new DroverError('LIVE', `run ${name} is live, so it cannot be told what would be left to run`, {
       hint: `"drover status ${name}" shows how it stands.`,
     });
-  return surveyRun(reader, name, order, source);
+  return planContinuation(reader, name, order, source);
 }
 
-type Planned = TaskFacts & { cause: Cause | undefined };
+type Planned = TaskDescription & { cause: Cause | undefined };
 
-async function* listedTasks({ input }: Source, survey: Survey | undefined): AsyncGenerator<Planned[]> {
-  let lastTask = survey ? survey.standing.length - 1 : 0;
-  for await (const batch of survey?.lookahead?.batches ?? input?.batches ?? []) {
-    const matches = batch.matches ?? survey?.matcher?.match(batch.inputs);
+async function* listedTasks({ input }: Source, plan: ContinuationPlan | undefined): AsyncGenerator<Planned[]> {
+  let lastTask = plan ? plan.statuses.length - 1 : 0;
+  for await (const batch of plan?.lookahead?.batches ?? input?.batches ?? []) {
+    const matches = batch.matches ?? plan?.matcher?.match(batch.inputs);
     yield batch.inputs.flatMap((text, index): Planned[] => {
       const task = matches?.get(index);
-      if (task === undefined) return [{ task: ++lastTask, input: text, cause: survey && NEW }];
-      return survey?.makesRun(survey.causes[task]) ? [{ task, input: text, cause: survey.causes[task] }] : [];
+      if (task === undefined) return [{ task: ++lastTask, input: text, cause: plan && NEW }];
+      return plan?.makesRun(plan.causes[task]) ? [{ task, input: text, cause: plan.causes[task] }] : [];
     });
   }
 }
 
-function* storedTasks(survey: Survey): Generator<Planned[]> {
-  const { database, run } = survey.options;
-  for (const tasks of taskNumbers(database, run.id)) {
-    const running = tasks.filter((task) => survey.standing[task] && survey.makesRun(survey.causes[task]));
-    yield reviewedTasks(database, run.id, running).map(({ task, input, relisted }) => ({
+function* storedTasks(plan: ContinuationPlan): Generator<Planned[]> {
+  const { database, run } = plan.options;
+  for (const tasks of pageTaskNumbers(database, run.id)) {
+    const running = tasks.filter((task) => plan.statuses[task] && plan.makesRun(plan.causes[task]));
+    yield readStoredTasks(database, run.id, running).map(({ task, input, latestInput: relisted }) => ({
       task,
       input: relisted ?? input,
-      cause: survey.causes[task],
+      cause: plan.causes[task],
     }));
   }
 }

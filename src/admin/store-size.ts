@@ -10,7 +10,7 @@ import { codeOf } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import { formatBytes, HOUR_MS, MIB, plural } from '../model/units.ts';
 import { listRuns } from '../results/status.ts';
-import { bytesIn, folderOfRun, runsFolder, storedRuns } from '../store/layout.ts';
+import { folderOfRun, listStoredRuns, measureFolderBytes, runsFolder } from '../store/layout.ts';
 import { readIfThere, replaceFile } from '../system/files.ts';
 
 const LARGE_BYTES = 1024 * MIB;
@@ -41,14 +41,14 @@ function updateTally(update: (tally: Tally) => Tally): void {
 }
 
 function measured({ limitBytes }: Tally): Tally {
-  const bytes = storedRuns().reduce((sum, { name }) => sum + bytesIn(folderOfRun(name)), 0);
+  const bytes = listStoredRuns().reduce((sum, { name }) => sum + measureFolderBytes(folderOfRun(name)), 0);
   return { bytes, limitBytes: bytes < LARGE_BYTES ? LARGE_BYTES : limitBytes, measuredAtMs: Date.now() };
 }
 
 /** Counts `run`, which has ended. Without `notify`, as when nobody is watching, the notice is left to a later command. */
 export function noteStoreGrowth(run: string | undefined, notify: ((message: string) => void) | undefined): void {
   updateTally((earlier) => {
-    const added = { ...earlier, bytes: earlier.bytes + (run === undefined ? 0 : bytesIn(folderOfRun(run))) };
+    const added = { ...earlier, bytes: earlier.bytes + (run === undefined ? 0 : measureFolderBytes(folderOfRun(run))) };
     if (!notify || (added.bytes < added.limitBytes && Date.now() - added.measuredAtMs < REMEASURE_MS)) return added;
     const tally = measured(added);
     const advice = tally.bytes >= tally.limitBytes && adviceOn(tally.bytes);
@@ -66,7 +66,7 @@ export function noteStoreCleaned(): void {
 function adviceOn(totalBytes: number): string | undefined {
   const removable = listRuns(() => {})
     .filter(({ coordinator, pilots }) => !coordinator && !pilots.some(({ batch }) => batch))
-    .map(({ run, state }) => ({ run, isDone: state === 'done', bytes: bytesIn(folderOfRun(run)) }))
+    .map(({ run, state }) => ({ run, isDone: state === 'done', bytes: measureFolderBytes(folderOfRun(run)) }))
     .toSorted((a, b) => b.bytes - a.bytes);
   const done = removable.filter(({ isDone }) => isDone);
   const named = (runs: typeof removable) =>

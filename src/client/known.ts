@@ -1,10 +1,10 @@
 /** The names that a user could type. */
 import { loadSites } from '../options/config.ts';
 import { getSiteType, SITE_TYPE_NAMES } from '../sites/types/index.ts';
-import { folderOfPool, storedRuns } from '../store/layout.ts';
+import { folderOfPool, listStoredRuns } from '../store/layout.ts';
 import { namesIn } from '../system/files.ts';
 
-export const runNames = (): string[] => storedRuns().map(({ name }) => name);
+export const runNames = (): string[] => listStoredRuns().map(({ name }) => name);
 
 export const poolNames = (): string[] => namesIn(folderOfPool(''));
 

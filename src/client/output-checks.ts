@@ -4,15 +4,15 @@ import { basename, dirname, join, resolve } from 'node:path';
 import { DroverError, inputError, messageOf, usageError } from '../model/errors.ts';
 import { findCells, type Input, type InputShape, inputToWords } from '../model/input.ts';
 import type { RunSpec } from '../model/run.ts';
+import { findLiveOwner } from '../store/engine/lease.ts';
 import { folderOfRun, runsFolder } from '../store/layout.ts';
-import { liveOwner } from '../store/owner.ts';
-import { findRun } from '../store/queries.ts';
-import { Reader } from '../store/reader.ts';
+import { ReadOnlyStore } from '../store/read/read-only-store.ts';
+import { findRun } from '../store/read/runs.ts';
 import { namesIn } from '../system/files.ts';
 
 /** Undefined if there is no such run, or if its store needs mending first. */
 export function storedSpecOf(name: string): RunSpec | undefined {
-  const reader = new Reader(folderOfRun(name));
+  const reader = new ReadOnlyStore(folderOfRun(name));
   try {
     return findRun(reader, name)?.spec;
   } catch (error) {
@@ -98,7 +98,7 @@ export function checkOutputFile(typed: string, { run, inputs, readsStdin, output
   for (const [flag, other] of Object.entries(outputs))
     if (other && realPathOf(resolve(other)) === path) throw usageError(`-o and ${flag} both name ${typed}`);
   for (const name of namesIn(runsFolder())) {
-    const file = name !== run && liveOwner(folderOfRun(name)) && storedSpecOf(name)?.output.file;
+    const file = name !== run && findLiveOwner(folderOfRun(name)) && storedSpecOf(name)?.output.file;
     if (!file || realPathOf(file) !== path) continue;
     throw new DroverError('LIVE', `run ${name} is live, and is writing ${typed}`, {
       hint: 'Wait for it or cancel it, or give another -o.',

@@ -13,9 +13,17 @@ import { DroverError, messageOf, usageError } from '../model/errors.ts';
 import { KIB } from '../model/units.ts';
 import type { EndedReport } from '../results/reports.ts';
 import { folderOfRun, outputsFolder } from '../store/layout.ts';
-import { checksumIn, draftFor, Edition, type Entry, newHash, OutputIndex } from '../store/output-index.ts';
-import { findRun, resultOfTask } from '../store/queries.ts';
-import { Reader } from '../store/reader.ts';
+import {
+  finishChecksum,
+  type IndexEntry,
+  newHash,
+  OutputFileVersion,
+  OutputIndex,
+  tempPathFor,
+} from '../store/output-index.ts';
+import { ReadOnlyStore } from '../store/read/read-only-store.ts';
+import { readLastResult } from '../store/read/results.ts';
+import { findRun } from '../store/read/runs.ts';
 import { ifThere, readIfThere, replaceFile, setMode, syncFolder } from '../system/files.ts';
 import { realPathOf } from './output-checks.ts';
 import type { Session } from './session.ts';
@@ -35,12 +43,12 @@ export class OutputFile {
   /** Undefined for a device or a pipe, which is written as it is. */
   readonly #draft: string | undefined;
   /** These two are undefined too if the run's folder is on another machine. */
-  readonly #edition: Edition | undefined;
+  readonly #edition: OutputFileVersion | undefined;
   readonly #index: OutputIndex | undefined;
   /** The tasks whose output only an earlier edition has. */
   readonly #uncopied = new Set<number>();
   #pending: Buffer[] = [];
-  #entries: Entry[] = [];
+  #entries: IndexEntry[] = [];
   #length = 0;
   #flushedLength = 0;
   #style = { text: '', checksum: 0 };
@@ -57,8 +65,8 @@ export class OutputFile {
       if (stats && !stats.isFile()) return new OutputFile(session, path, await open(path, 'a'));
       const folder = folderOfRun(session.name);
       const index = existsSync(folder) ? new OutputIndex(folder) : undefined;
-      const edition = index && Edition.create(folder, path);
-      const draft = edition?.draft ?? draftFor(path);
+      const edition = index && OutputFileVersion.create(folder, path);
+      const draft = edition?.draft ?? tempPathFor(path);
       const handle = await open(draft, 'ax', stats?.mode);
       if (stats) await setMode(draft, stats.mode);
       return new OutputFile(session, path, handle, draft, edition, index);
@@ -70,7 +78,7 @@ export class OutputFile {
     path: string,
     handle: FileHandle,
     draft?: string,
-    edition?: Edition,
+    edition?: OutputFileVersion,
     index?: OutputIndex,
   ) {
     this.path = path;
@@ -81,7 +89,7 @@ export class OutputFile {
     this.#edition = edition;
     this.#index = index;
     this.#isPublished = draft === undefined;
-    for (const earlier of index?.editions ?? []) for (const { task } of earlier.entries()) this.#uncopied.add(task);
+    for (const earlier of index?.versions ?? []) for (const { task } of earlier.entries()) this.#uncopied.add(task);
   }
 
   /** What goes to a pipe or a device is gone, as it is from stdout. */
@@ -133,7 +141,14 @@ export class OutputFile {
     if (state !== 'waiting') this.#uncopied.delete(task);
     if (!hash) return;
     const length = this.#length - offset;
-    this.#entries.push({ ticket, task, offset, length, checksum: checksumIn(hash), style: this.#checksumOf(style) });
+    this.#entries.push({
+      ticket,
+      task,
+      offset,
+      length,
+      checksum: finishChecksum(hash),
+      style: this.#checksumOf(style),
+    });
     this.#holdsOnlyCopy ||= outputKept === 1;
   }
 
@@ -178,7 +193,7 @@ export class OutputFile {
       if (own.size !== this.#length || named?.size !== own.size)
         throw new Error('something else has changed or removed it during the run');
       if (!this.#lacksOutput)
-        for (const earlier of this.#index?.editions ?? []) if (!this.#isNeeded(earlier)) earlier.remove();
+        for (const earlier of this.#index?.versions ?? []) if (!this.#isNeeded(earlier)) earlier.remove();
       return true;
     });
   }
@@ -186,14 +201,14 @@ export class OutputFile {
   /** A hidden file stays only while it has output that is nowhere else. */
   async close(): Promise<void> {
     await this.#handle.close();
-    for (const edition of [this.#edition, ...(this.#index?.editions ?? [])]) edition?.close();
+    for (const edition of [this.#edition, ...(this.#index?.versions ?? [])]) edition?.close();
     if (this.#isPublished || this.#holdsOnlyCopy || this.#draft === undefined) return;
     this.#edition?.remove();
     await rm(this.#draft, { force: true });
   }
 
   #checksumOf(style: string): number {
-    if (style !== this.#style.text) this.#style = { text: style, checksum: checksumIn(newHash().update(style)) };
+    if (style !== this.#style.text) this.#style = { text: style, checksum: finishChecksum(newHash().update(style)) };
     return this.#style.checksum;
   }
 
@@ -217,13 +232,13 @@ export class OutputFile {
   }
 
   /** An edition is needed for a task that has dropped out of the input, since that may be listed again. */
-  #isNeeded(edition: Edition): boolean {
+  #isNeeded(edition: OutputFileVersion): boolean {
     if (this.#uncopied.size === 0) return false;
-    const reader = new Reader(folderOfRun(this.#session.name));
+    const reader = new ReadOnlyStore(folderOfRun(this.#session.name));
     try {
       const run = findRun(reader, this.#session.name);
       for (const { task, ticket } of edition.entries())
-        if (run && this.#uncopied.has(task) && resultOfTask(reader, run.id, task)?.ticket === ticket) return true;
+        if (run && this.#uncopied.has(task) && readLastResult(reader, run.id, task)?.ticket === ticket) return true;
       return false;
     } finally {
       reader.refresh();
@@ -233,7 +248,7 @@ export class OutputFile {
   async #publish(): Promise<void> {
     if (this.#draft === undefined) return;
     await this.#handle.datasync();
-    const present = this.#index?.editions.find((edition) => edition.file === this.path && !edition.isHidden);
+    const present = this.#index?.versions.find((edition) => edition.file === this.path && !edition.isHidden);
     if (present && this.#isNeeded(present)) ifThere(() => renameSync(this.path, present.draft));
     renameSync(this.#draft, this.path);
     syncFolder(dirname(this.path));

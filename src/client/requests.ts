@@ -13,14 +13,14 @@ import type { WhereOptions } from '../model/site.ts';
 import type { Template } from '../model/template.ts';
 import type { Wants } from '../model/wants.ts';
 import { checkName, inventName } from '../results/names.ts';
-import { lackOfVariables } from '../server/continuing/words.ts';
+import { missingVariablesError } from '../server/continuing/messages.ts';
 import { reduceOf } from '../server/merge/reduce.ts';
 import { checkWork, DEFAULT_LIMITS, DEFAULT_OUTPUT, deadlineOf, type Limits } from '../server/spec.ts';
 import { sitesOf } from '../sites/specs.ts';
-import { prepareStaging, type StagingRequest } from '../staging/patterns.ts';
+import { prepareStaging, type StagingRequest } from '../staging/spec.ts';
+import { findLiveOwner } from '../store/engine/lease.ts';
 import { folderOfRun } from '../store/layout.ts';
-import { liveOwner } from '../store/owner.ts';
-import type { StoredRun } from '../store/queries.ts';
+import type { StoredRun } from '../store/read/runs.ts';
 import { ifThere } from '../system/files.ts';
 import { environmentOf, type Order } from './order.ts';
 import type { Source } from './pool/access.ts';
@@ -137,7 +137,7 @@ function unsetIn(env: RunSpec['env']): string[] {
 
 /** False if resuming only prints the stored results, or follows a run that its pool is working on. */
 function startsWork(run: StoredRun, { failed, verify, pool, redo }: ResumeRequest): boolean {
-  if (pool !== undefined && liveOwner(folderOfRun(run.name))) return false;
+  if (pool !== undefined && findLiveOwner(folderOfRun(run.name))) return false;
   const isMerged = !run.spec.reduce || run.merge?.state === 'done';
   return verify || redo !== undefined || !isMerged || openOf(run) > 0 || (failed && run.failed + run.skipped > 0);
 }
@@ -162,7 +162,7 @@ export async function resumeOrder(
   const lacking = unsetIn(env).filter(
     (variable) => old.spec.env[variable] !== undefined && !old.spec.unsetEnv?.includes(variable),
   );
-  if (lacking.length > 0 && startsWork(old, request)) throw lackOfVariables(name, lacking);
+  if (lacking.length > 0 && startsWork(old, request)) throw missingVariablesError(name, lacking);
   const { spec: call = null, code = null } = old.spec.function
     ? await prepareFunction(old.spec.function, { ...old.spec, env: { ...old.spec.env, ...request.env } })
     : {};

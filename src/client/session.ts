@@ -10,8 +10,8 @@ import { Job, type JobOptions, type Progress } from '../server/job.ts';
 import { PoolService } from '../server/service.ts';
 import { receiveClients } from '../server/visit.ts';
 import { sitesOf } from '../sites/specs.ts';
-import { coordinatorLog, removePool } from '../store/layout.ts';
-import { pilotsOf } from '../store/queries.ts';
+import { coordinatorLog, removeStore } from '../store/layout.ts';
+import { readPilots } from '../store/read/pilots.ts';
 
 /** A run as the command line follows it. */
 export interface Session {
@@ -66,8 +66,8 @@ export class PrivateSession implements Session {
   }
 
   get isUnderWay(): boolean {
-    const { ledger, store } = this.#job.options;
-    return !ledger.inputOpen && pilotsOf(store, 'unended').some(({ job }) => job !== null);
+    const { writer, store } = this.#job.options;
+    return !writer.inputOpen && readPilots(store, 'unended').some(({ job }) => job !== null);
   }
 
   interrupt(message: string): void {
@@ -79,7 +79,7 @@ export class PrivateSession implements Session {
   }
 
   async close(): Promise<RunStatus> {
-    const { store, ledger } = this.#job.options;
+    const { store, writer } = this.#job.options;
     let status: RunStatus | undefined;
     try {
       await this.#served.finally(() => this.#job.over());
@@ -89,7 +89,7 @@ export class PrivateSession implements Session {
     }
     if (store.failure) throw store.failure;
     // Input that was bad from its first line leaves nothing worth keeping.
-    if (status.ending?.kind === 'badInput' && !ledger.hasEverHadTasks && !status.restart) removePool(store.folder);
+    if (status.ending?.kind === 'badInput' && !writer.hasEverHadTasks && !status.restart) removeStore(store.folder);
     return status;
   }
 }

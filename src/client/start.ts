@@ -4,10 +4,10 @@ import type { WhereOptions } from '../model/site.ts';
 import { noSuchRun, resolveName } from '../results/names.ts';
 import { admit } from '../server/continuing/admit.ts';
 import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from '../server/sites.ts';
-import { storeError } from '../store/database.ts';
+import { toStoreError } from '../store/engine/database.ts';
 import { folderOfRun } from '../store/layout.ts';
-import { findRun, type StoredRun } from '../store/queries.ts';
-import { Reader } from '../store/reader.ts';
+import { ReadOnlyStore } from '../store/read/read-only-store.ts';
+import { findRun, type StoredRun } from '../store/read/runs.ts';
 import { type OpenOptions, Store } from '../store/store.ts';
 import type { Order } from './order.ts';
 import type { Source } from './pool/access.ts';
@@ -53,7 +53,7 @@ export async function resumeRun(request: ResumeRequest, { notify, signal }: Cont
 
 /** Undefined if its store needs mending first. */
 function peekAtRun(name: string): StoredRun | undefined {
-  const reader = new Reader(folderOfRun(name));
+  const reader = new ReadOnlyStore(folderOfRun(name));
   try {
     return findRun(reader, name);
   } catch (error) {
@@ -80,9 +80,9 @@ async function openPrivately(
   where: WhereOptions,
 ): Promise<Session> {
   checkAdoptable(store, where);
-  const { ledger, input } = await admit(store, name, order, source);
+  const { writer, input } = await admit(store, name, order, source);
   adoptSites(store, where);
-  return new PrivateSession({ ...order, ...source, input, name, store, ledger, isKept: true }, where);
+  return new PrivateSession({ ...order, ...source, input, name, store, writer, isKept: true }, where);
 }
 
 async function withStore(
@@ -95,6 +95,6 @@ async function withStore(
     return await use(store);
   } catch (error) {
     await store.close();
-    throw storeError(store.folder, error);
+    throw toStoreError(store.folder, error);
   }
 }

@@ -18,19 +18,19 @@ import { newState, type Run, type State } from '../scheduler/state.ts';
 import { step, TICK_MS, turnGapMs } from '../scheduler/step.ts';
 import { formerSite, manualSite, poolOptionsOf, sitesOf } from '../sites/specs.ts';
 import { getCapabilities } from '../sites/types/index.ts';
-import type { RunChanges } from '../store/changes.ts';
-import type { Ledger } from '../store/ledger.ts';
-import { pilotsOf, workersOf } from '../store/queries.ts';
+import { readPilots, readWorkers } from '../store/read/pilots.ts';
 import type { Store } from '../store/store.ts';
+import type { RunChanges } from '../store/write/changes.ts';
+import type { RunWriter } from '../store/write/run-writer.ts';
 import { Bell, nowMs } from '../system/clock.ts';
-import { Asks, type Measure } from './asks.ts';
-import { Doors } from './doors.ts';
-import { RunnerExits } from './exits.ts';
-import { Inbox, type Mail } from './inbox.ts';
-import { Intake } from './intake.ts';
-import { Links } from './links.ts';
+import { AttemptIo } from './attempt-io.ts';
+import { type EventBatch, Inbox } from './inbox.ts';
+import { Listeners } from './listeners.ts';
 import { changesByRun, LiveRun, type RunOptions, shiftTickets, type Work } from './live-run.ts';
 import { Pilots } from './pilots.ts';
+import { RunnerExits } from './runner-exits.ts';
+import { WorkerLinks } from './worker-links.ts';
+import { WorkerRequests, type WorkerUsage } from './worker-requests.ts';
 
 /** How often a run's activity is stored for `drover status`, when it has changed. */
 const ACTIVITY_MS = SECOND_MS / 4;
@@ -53,8 +53,8 @@ export class Coordinator {
   /** Rings after each turn. */
   readonly turned = new Bell();
   hasEnded = false;
-  readonly doors: Doors;
-  readonly exits = new RunnerExits();
+  readonly listeners: Listeners;
+  readonly runnerExits = new RunnerExits();
   /** Takes the link of each client that has shown its key. */
   onClient: (link: Duplex, isHere: boolean) => void = (link) => link.destroy();
   /** The last chance to tell clients anything. */
@@ -65,10 +65,10 @@ export class Coordinator {
   readonly #notify: (message: string) => void;
   readonly #state: State;
   readonly #inbox = new Inbox();
-  readonly #links: Links;
+  readonly #links: WorkerLinks;
   readonly #pilots: Pilots;
-  readonly #asks: Asks;
-  readonly #intake: Intake;
+  readonly #asks: WorkerRequests;
+  readonly #attemptIo: AttemptIo;
   readonly #runs = new Map<RunId, LiveRun>();
   readonly #works = new Map<RunId, Work>();
   readonly #standing: boolean;
@@ -78,7 +78,7 @@ export class Coordinator {
   #lastRun = 0;
 
   constructor({ store, where, sites = sitesOf(where), folder, notify, standing = false }: CoordinatorOptions) {
-    const pilots = pilotsOf(store, 'unended');
+    const pilots = readPilots(store, 'unended');
     for (const pilot of pilots)
       if (!sites.some(({ name }) => name === pilot.site)) sites.push(formerSite(pilot, where));
     if (sites.every(({ capabilities }) => capabilities.startsPilots)) sites.push(manualSite(where));
@@ -93,7 +93,7 @@ export class Coordinator {
     // Adopted workers may still speak of the last coordinator's runs.
     if (standing) this.#lastRun = (store.epoch - 1) * RUNS_PER_EPOCH;
     const stop = (run: LiveRun, message: string): void => this.stop(run, { kind: 'stuck', message }, 'soon');
-    this.#intake = new Intake({
+    this.#attemptIo = new AttemptIo({
       store,
       state,
       inbox,
@@ -101,18 +101,18 @@ export class Coordinator {
       stop,
       acknowledge: (worker) => this.#links.acknowledge(worker),
     });
-    this.#links = new Links({
+    this.#links = new WorkerLinks({
       inbox,
-      isPlacing: (worker) => this.#intake.isPlacing(worker),
-      supply: (worker, need) => this.#intake.supply(worker, need),
+      isPlacing: (worker) => this.#attemptIo.isPlacing(worker),
+      supply: (worker, need) => this.#attemptIo.supply(worker, need),
       heartbeatMs: timeouts.heartbeatMs,
       siteOf: (pilot) => state.pilots.get(pilot)?.record.site ?? MANUAL,
       workOf: (run) => this.#works.get(run),
-      checkpointsOf: (run) => this.#runs.get(run)?.options.ledger.checkpoints,
+      checkpointsOf: (run) => this.#runs.get(run)?.options.writer.checkpoints,
       onMeasured: (worker, measure) => this.#asks.measured(worker, measure),
       onReleased: (id) => this.#asks.released(id),
       onRunnerEnded: (words, runs) => {
-        this.exits.hear(words, runs);
+        this.runnerExits.hear(words, runs);
         notify(words);
         for (const heard of this.#releases) heard.add(words);
       },
@@ -121,8 +121,8 @@ export class Coordinator {
         this.#remarks.add(message);
       },
     });
-    this.#asks = new Asks(this.#links);
-    this.doors = new Doors({
+    this.#asks = new WorkerRequests(this.#links);
+    this.listeners = new Listeners({
       store,
       notify,
       where: shared,
@@ -135,12 +135,12 @@ export class Coordinator {
       sites,
       where: shared,
       folder,
-      doors: this.doors,
+      listeners: this.listeners,
       notify,
       accept: (pilot, link) => this.#links.accept(pilot, link),
     });
     const stored = pilots.map((record) => ({ record, capabilities: getCapabilities(record.siteType) }));
-    inbox.post({ kind: 'poolOpened', sites, pilots: stored, workers: workersOf(store, 'unended') });
+    inbox.post({ kind: 'poolOpened', sites, pilots: stored, workers: readWorkers(store, 'unended') });
   }
 
   get view(): PoolView {
@@ -149,27 +149,27 @@ export class Coordinator {
 
   /** The scheduler's state, to be looked at and not changed, with each live run as it has it. `shift`
    * turns its tickets into those of the run's store. */
-  look(): { turn: Turn; runs: { live: LiveRun; run: Run; shift: number }[] } {
+  inspect(): { turn: Turn; runs: { live: LiveRun; run: Run; shift: number }[] } {
     const runs = [...this.#runs.values()].flatMap((live) => {
       const run = this.#state.runs.get(live.id);
-      return run ? { live, run, shift: this.#intake.shiftIn(live.options.store) } : [];
+      return run ? { live, run, shift: this.#attemptIo.shiftIn(live.options.store) } : [];
     });
     return { turn: glance(this.#state, nowMs()), runs };
   }
 
   /** Stored runs must be started before `serve`, so that their adopted workers' news is not taken for stale. */
   start(options: RunOptions): LiveRun {
-    const { store, ledger, spec, input, stopped } = options;
-    const run = new LiveRun(options.id ?? this.#lastRun + 1, options, () => this.#inbox.open());
+    const { store, writer, spec, input, stopped } = options;
+    const run = new LiveRun(options.id ?? this.#lastRun + 1, options, () => this.#inbox.nextBatch());
     this.#lastRun = Math.max(this.#lastRun, run.id);
     if (this.#state.closing) run.end({ kind: 'interrupted' });
-    if (run.over) return run;
+    if (run.isOver) return run;
     this.#runs.set(run.id, run);
     this.#works.set(run.id, options);
     // A script's map that has no name leaves no ending to correct.
-    if (!this.#standing || store !== this.#store) this.exits.watch(run);
-    const shift = this.#intake.shiftIn(store);
-    const held = ledger.held().map((attempt) => ({ ...attempt, ticket: attempt.ticket - shift }));
+    if (!this.#standing || store !== this.#store) this.runnerExits.watch(run);
+    const shift = this.#attemptIo.shiftIn(store);
+    const held = writer.adoptAssignments().map((attempt) => ({ ...attempt, ticket: attempt.ticket - shift }));
     this.#inbox.post({
       kind: 'runOpened',
       run: run.id,
@@ -177,7 +177,7 @@ export class Coordinator {
       held,
     });
     if (!input) return run;
-    run.feeder.read(input, stopped.signal).catch((error: unknown) => {
+    run.feeder.storeInput(input, stopped.signal).catch((error: unknown) => {
       if (stopped.signal.aborted || store.failure) return;
       if (!(error instanceof DroverError)) throw error;
       if (this.activity(run)?.running) this.#notify(`${error.message}; letting the running tasks finish`);
@@ -200,7 +200,7 @@ export class Coordinator {
     this.#inbox.post({ kind: 'workerDraining', worker });
   }
 
-  measure(worker: string, timeoutMs: number): Promise<Measure> {
+  measure(worker: string, timeoutMs: number): Promise<WorkerUsage> {
     return this.#asks.measure(worker, timeoutMs);
   }
 
@@ -217,11 +217,11 @@ export class Coordinator {
   }
 
   /** Has the work done once in each of these slots, and gives the outcomes in the same order. */
-  async ask(work: Work, slots: { worker: string; slot: number }[], timeoutMs: number): Promise<Outcome[]> {
+  async broadcast(work: Work, slots: { worker: string; slot: number }[], timeoutMs: number): Promise<Outcome[]> {
     const id = ++this.#lastRun;
     this.#works.set(id, work);
     const outcomes = await Promise.all(
-      slots.map(({ worker, slot }) => this.#asks.ask(worker, slot, id, this.#state.nextTicket++, timeoutMs)),
+      slots.map(({ worker, slot }) => this.#asks.broadcast(worker, slot, id, this.#state.nextTicket++, timeoutMs)),
     );
     this.#forget(id);
     return outcomes;
@@ -238,14 +238,14 @@ export class Coordinator {
     const ticking = setInterval(() => this.#tick(), TICK_MS);
     if (this.#standing) ticking.unref();
     try {
-      await this.doors.openHere();
-      await this.#pilots.listen(pilotsOf(store, 'unended'));
+      await this.listeners.listenLocally();
+      await this.#pilots.listen(readPilots(store, 'unended'));
       while (!this.#state.closing?.closed) {
         if (!this.#state.closing && (store.failure || (this.#runs.size === 0 && !this.#standing))) this.close();
-        const mail = await this.#inbox.take();
+        const batch = await this.#inbox.take();
         if (store.superseded) break;
         const beganAtMs = nowMs();
-        await this.#turn(mail);
+        await this.#turn(batch);
         this.turned.ring();
         const restMs = beganAtMs + turnGapMs(this.#state) - nowMs();
         if (restMs > 1) await sleep(restMs);
@@ -257,43 +257,43 @@ export class Coordinator {
       this.#asks.close();
       this.#links.close();
       await this.beforeClosing?.();
-      await this.doors.close();
+      await this.listeners.close();
       await this.#pilots.close((site) => Boolean(this.#state.sites.get(site)?.pilots.size));
       this.turned.ring();
     }
     if (store.failure) throw store.failure;
   }
 
-  async #turn(mail: Mail): Promise<void> {
-    this.#asks.hear(mail);
-    await this.#intake.take(mail);
-    const { events, receipts } = mail;
+  async #turn(batch: EventBatch): Promise<void> {
+    this.#asks.takeReplies(batch);
+    await this.#attemptIo.take(batch);
+    const { events, afterCommit: receipts } = batch;
     // Loads come first: they tell of the store as it was before this turn's outcomes.
-    const loads = [...this.#runs.values()].flatMap((run) => run.guarded(() => this.#load(run)) ?? []);
+    const loads = [...this.#runs.values()].flatMap((run) => run.withStore(() => this.#load(run)) ?? []);
     const effects = step(this.#state, loads.length > 0 ? [...loads, ...events] : events, nowMs());
-    this.exits.amend(effects.changes);
+    this.runnerExits.amend(effects.changes);
     this.#commit(effects.changes);
     this.onAttempts?.(effects.changes.attempts);
     for (const receipt of receipts) receipt(!this.#store.failure);
-    for (const run of this.#runs.values()) this.#intake.sweep(run);
-    await this.#intake.trackAssigned(effects.orders);
+    for (const run of this.#runs.values()) this.#attemptIo.sweep(run);
+    await this.#attemptIo.trackAssigned(effects.orders);
     this.#act(effects);
   }
 
   #load({ id, feeder }: LiveRun): Event | undefined {
     const run = this.#state.runs.get(id);
-    if (!run) this.#inbox.open();
-    return run && !run.stopping ? feeder.load(run) : undefined;
+    if (!run) this.#inbox.nextBatch();
+    return run && !run.stopping ? feeder.refill(run) : undefined;
   }
 
   #commit(changes: Changes): void {
-    const byStore = new Map<Store, [Ledger, RunChanges][]>([[this.#store, []]]);
+    const byStore = new Map<Store, [RunWriter, RunChanges][]>([[this.#store, []]]);
     const parts = changesByRun(changes);
     for (const { id, options, changed } of this.#runs.values()) {
       const part = parts.get(id);
       const runs = byStore.get(options.store) ?? [];
       byStore.set(options.store, runs);
-      if (part) runs.push([options.ledger, shiftTickets(part, this.#intake.shiftIn(options.store))]);
+      if (part) runs.push([options.writer, shiftTickets(part, this.#attemptIo.shiftIn(options.store))]);
       // Whoever it wakes runs after this commit.
       if (part?.attempts.length || options.recipe.eagerOutput) changed.ring();
     }
@@ -326,7 +326,7 @@ export class Coordinator {
     for (const { run, message } of runNotices) this.#tell(message, [this.#runs.get(run) ?? []].flat());
     for (const { run: id, ending } of changes.endings) {
       const run = this.#runs.get(id);
-      run?.guarded(() => run.options.ledger.checkpoints.sweep());
+      run?.withStore(() => run.options.writer.checkpoints.sweep());
       run?.end(isStored(id) ? ending : undefined);
       this.#runs.delete(id);
       this.#forget(id);
@@ -351,21 +351,21 @@ export class Coordinator {
     for (const run of this.#runs.values()) {
       if (nowMs() < run.savedAtMs + ACTIVITY_MS) continue;
       run.savedAtMs = nowMs();
-      run.guarded(() => this.#lookAfter(run));
+      run.withStore(() => this.#lookAfter(run));
     }
   }
 
   #lookAfter(run: LiveRun): void {
-    const { store, ledger } = run.options;
+    const { store, writer } = run.options;
     if (store.cancelRequested) this.stop(run, { kind: 'cancelled' });
     if (nowMs() > run.sweptAtMs + SWEEP_MS) {
       run.sweptAtMs = nowMs();
-      ledger.checkpoints.sweep();
+      writer.checkpoints.sweep();
     }
-    ledger.saveDigest();
+    writer.saveDigest();
     const activity = this.activity(run);
     if (!activity || JSON.stringify(activity) === run.savedActivity) return;
     run.savedActivity = JSON.stringify(activity);
-    ledger.saveActivity(activity);
+    writer.saveActivity(activity);
   }
 }

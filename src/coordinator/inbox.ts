@@ -1,45 +1,51 @@
-import type { Entry } from '../model/staging.ts';
+import type { FileEntry } from '../model/staging.ts';
 import type { Event } from '../scheduler/events.ts';
-import type { Piece } from '../staging/stage-out.ts';
-import type { Chunk } from '../store/output.ts';
+import type { FileChunk } from '../staging/received-files.ts';
+import type { OutputChunk } from '../store/write/output-writer.ts';
 import { Bell } from '../system/clock.ts';
 
-export interface Mail {
+export interface EventBatch {
   events: Event[];
-  chunks: (Omit<Chunk, 'run' | 'task'> & { worker: string })[];
-  pieces: (Piece & { worker: string })[];
+  outputChunks: (Omit<OutputChunk, 'run' | 'task'> & { worker: string })[];
+  fileChunks: (FileChunk & { worker: string })[];
   /** The files that came with the end of an attempt. */
-  listings: Map<Event, Entry[]>;
+  manifests: Map<Event, FileEntry[]>;
   /** To be called once all of this is stored, or has failed to be. */
-  receipts: ((stored: boolean) => void)[];
+  afterCommit: ((stored: boolean) => void)[];
 }
 
-const noMail = (): Mail => ({ events: [], chunks: [], pieces: [], listings: new Map(), receipts: [] });
+const emptyBatch = (): EventBatch => ({
+  events: [],
+  outputChunks: [],
+  fileChunks: [],
+  manifests: new Map(),
+  afterCommit: [],
+});
 
 /** What has arrived for the next turn. Workers wait for their receipts, which is what bounds it. */
 export class Inbox {
   readonly #bell = new Bell();
-  #mail = noMail();
+  #batch = emptyBatch();
   #due = false;
 
-  /** The mail to add to. Asking for it brings on a turn. */
-  open(): Mail {
+  /** The batch to add to. Asking for it brings on a turn. */
+  nextBatch(): EventBatch {
     this.#due = true;
     this.#bell.ring();
-    return this.#mail;
+    return this.#batch;
   }
 
   post(event: Event): void {
-    this.open().events.push(event);
+    this.nextBatch().events.push(event);
   }
 
-  /** Waits for mail, and then for the rest of the same burst. */
-  async take(): Promise<Mail> {
+  /** Waits for batch, and then for the rest of the same burst. */
+  async take(): Promise<EventBatch> {
     await this.#bell.until(() => this.#due);
     await new Promise((resolve) => setImmediate(resolve));
-    const mail = this.#mail;
-    this.#mail = noMail();
+    const batch = this.#batch;
+    this.#batch = emptyBatch();
     this.#due = false;
-    return mail;
+    return batch;
   }
 }

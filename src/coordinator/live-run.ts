@@ -1,12 +1,12 @@
 import type { Changes } from '../model/change.ts';
 import type { Code, Ending, Recipe, RunId, RunSpec } from '../model/run.ts';
-import { type Parcels, Shipping } from '../staging/stage-in.ts';
-import type { RunChanges } from '../store/changes.ts';
-import type { Ledger } from '../store/ledger.ts';
+import { type FileSetProvider, Shipping } from '../staging/stage-in.ts';
 import type { Store } from '../store/store.ts';
+import type { RunChanges } from '../store/write/changes.ts';
+import type { RunWriter } from '../store/write/run-writer.ts';
 import { Bell } from '../system/clock.ts';
-import { Feeder, type TaskStream } from './feeder.ts';
-import type { Tracker } from './tracker.ts';
+import type { PrerequisiteTracker } from './prerequisite-tracker.ts';
+import { QueueFeeder, type TaskStream } from './queue-feeder.ts';
 
 /** What a worker must be sent before a run's first task. */
 export interface Work {
@@ -20,15 +20,15 @@ export interface RunOptions extends Work {
   /** For a run that adopted workers already know by this id. */
   id?: RunId;
   isNeverAdopted?: boolean;
-  ledger: Ledger;
+  writer: RunWriter;
   spec: RunSpec;
   /** Undefined if the run has only the tasks that are stored. */
   input: TaskStream | undefined;
   /** Aborted when the input should be read no further. */
   stopped: AbortController;
-  parcels?: Parcels;
+  fileSets?: FileSetProvider;
   /** Undefined if nothing of its tasks' files needs a look. */
-  tracker?: Tracker;
+  tracker?: PrerequisiteTracker;
   /** Takes remarks about the input. */
   notify: (message: string) => void;
 }
@@ -37,14 +37,14 @@ export class LiveRun {
   /** What the scheduler and the workers call it. Its store has an id of its own for it. */
   readonly id: RunId;
   readonly options: RunOptions;
-  readonly feeder: Feeder;
+  readonly feeder: QueueFeeder;
   readonly shipping: Shipping;
   /** Rings when there may be something new to show. */
   readonly changed = new Bell();
   /** Set once it is stored. */
   ending: Ending | undefined;
   /** Nothing more will happen to it. Without an `ending`, a store has failed. */
-  over = false;
+  isOver = false;
   savedActivity = '';
   savedAtMs = 0;
   sweptAtMs = 0;
@@ -56,12 +56,12 @@ export class LiveRun {
       wake();
       this.changed.ring();
     };
-    this.feeder = new Feeder(options, announce);
+    this.feeder = new QueueFeeder(options, announce);
     this.shipping = new Shipping(options);
   }
 
   /** Undefined if its store has failed, now or before. */
-  guarded<T>(use: () => T): T | undefined {
+  withStore<T>(use: () => T): T | undefined {
     const { store } = this.options;
     try {
       return store.failure ? undefined : use();
@@ -74,7 +74,7 @@ export class LiveRun {
   end(ending: Ending | undefined): void {
     this.options.stopped.abort();
     this.ending = ending;
-    this.over = true;
+    this.isOver = true;
     this.changed.ring();
   }
 }

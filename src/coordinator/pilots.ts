@@ -8,9 +8,9 @@ import type { SiteDriver } from '../sites/driver.ts';
 import { driverFor } from '../sites/sites.ts';
 import { getCapabilities } from '../sites/types/index.ts';
 import type { Store } from '../store/store.ts';
-import type { Doors } from './doors.ts';
 import type { Inbox } from './inbox.ts';
 import { grantAccess, launchOf, revokeAccess } from './launch.ts';
+import type { Listeners } from './listeners.ts';
 
 export interface PilotsOptions {
   store: Store;
@@ -18,7 +18,7 @@ export interface PilotsOptions {
   sites: SiteSpec[];
   where: SiteOptions;
   folder: string;
-  doors: Doors;
+  listeners: Listeners;
   notify: (message: string) => void;
   accept(pilot: string, link: Duplex): void;
 }
@@ -48,7 +48,7 @@ export class Pilots {
 
   /** Opens the port, if any worker will dial from another host, and tells adopted pilots where to dial. */
   async listen(adopted: PilotRecord[]): Promise<void> {
-    const { sites, where, doors } = this.#options;
+    const { sites, where, listeners } = this.#options;
     // Their workers then stop by themselves, even if the batch system cannot be reached to cancel them.
     for (const { id, state } of adopted) if (state === 'ending') this.ended(id);
     const expected = adopted.filter(({ link, state }) => state !== 'ending' && link === 'tcp');
@@ -56,7 +56,7 @@ export class Pilots {
       ...expected.map(({ siteType }) => getCapabilities(siteType)),
       ...sites.flatMap(({ link, workers, capabilities }) => (link === 'tcp' && workers > 0 ? capabilities : [])),
     ];
-    if (dialling.some(({ isLocal }) => !isLocal || where.redis !== undefined)) await doors.openOutward();
+    if (dialling.some(({ isLocal }) => !isLocal || where.redis !== undefined)) await listeners.listenRemotely();
     for (const { id, siteType } of expected) {
       const capabilities = getCapabilities(siteType);
       if (capabilities.startsPilots) this.#grant(id, capabilities);
@@ -109,7 +109,7 @@ export class Pilots {
   }
 
   #grant(pilot: string, { isLocal }: SiteCapabilities): void {
-    const { store, where, doors } = this.#options;
-    grantAccess(store.folder, doors.accessFor(pilot, isLocal && where.redis === undefined));
+    const { store, where, listeners } = this.#options;
+    grantAccess(store.folder, listeners.accessFor(pilot, isLocal && where.redis === undefined));
   }
 }

@@ -3,7 +3,7 @@ import { isAbsolute, join, normalize, relative, resolve } from 'node:path';
 import { DroverError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
 import { findMentions, type Mention } from '../model/mentions.ts';
-import type { Declarations, Prerequisite, Role } from '../model/prerequisites.ts';
+import type { Declarations, Prerequisite, PrerequisiteRole } from '../model/prerequisites.ts';
 import { lackingVariables, type Recipe, type RunSpec } from '../model/run.ts';
 import { fillPaths } from '../model/staging.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
@@ -12,9 +12,9 @@ import { KIB, MIB, SECOND_MS } from '../model/units.ts';
 import type { Terms } from '../model/wants.ts';
 import { nowMs } from '../system/clock.ts';
 import { findProgram } from '../system/files.ts';
-import { stampOfPath, stampOfText } from '../system/stamps.ts';
+import { stampPath, stampText } from '../system/stamps.ts';
 
-export interface TaskFacts {
+export interface TaskDescription {
   task: number;
   input: Input;
   terms?: Terms | null;
@@ -98,7 +98,7 @@ export class Prerequisites {
   }
 
   /** The paths that `--in` or `--out`, or the task itself, declare for a task. */
-  declared(kind: keyof Declarations, { task, input, terms }: TaskFacts): string[] {
+  listDeclared(kind: keyof Declarations, { task, input, terms }: TaskDescription): string[] {
     const [templates, own] = [this.#declarations[kind], terms?.[kind]];
     if (templates.length === 0 && !own) return [];
     const filling = { task, input, slot: 0 };
@@ -106,16 +106,16 @@ export class Prerequisites {
   }
 
   /** A declared input that is also a declared output is changed by the task itself, and so is left out. */
-  ownInputsOf(facts: TaskFacts): string[] {
-    const inputs = this.declared('in', facts);
+  listOwnInputs(facts: TaskDescription): string[] {
+    const inputs = this.listDeclared('in', facts);
     if (inputs.length === 0) return inputs;
-    const outputs = new Set(this.declared('out', facts));
+    const outputs = new Set(this.listDeclared('out', facts));
     return inputs.filter(
       (name) => !outputs.has(name) && !this.shared.some((other) => other.role === 'input' && other.name === name),
     );
   }
 
-  ownOf(facts: TaskFacts): OwnPrerequisites {
+  findOwn(facts: TaskDescription): OwnPrerequisites {
     const { work, staging, workdir } = this.#recipe;
     const { task, input, terms } = facts;
     const isPlainCall = work.kind === 'function' && !staging && !terms?.in && this.#declarations.in.length === 0;
@@ -130,7 +130,12 @@ export class Prerequisites {
         : this.#patterns
           ? this.#fill(this.#patterns, filling)
           : this.#commandsOf(work.template, filling).flatMap((command) => this.#mentionsIn(command));
-    const own = this.#sort(mentions, this.#folderOf(filling), this.ownInputsOf(facts), this.declared('out', facts));
+    const own = this.#sort(
+      mentions,
+      this.#folderOf(filling),
+      this.listOwnInputs(facts),
+      this.listDeclared('out', facts),
+    );
     for (const path of staging?.own.flatMap((template) => fillPaths(template, filling)) ?? [])
       own.reads.push({ role: 'sent', name: relative(workdir, resolve(this.#spec.folder, path)) || '.' });
     if (staging?.returns.length) own.reads.push({ role: 'returned', name: '' });
@@ -138,29 +143,25 @@ export class Prerequisites {
     return own;
   }
 
-  pathOf(name: string): string {
+  resolvePath(name: string): string {
     return isAbsolute(name) ? name : `${this.#recipe.workdir}/${name}`;
   }
 
   /** Undefined if it is not there. `earlier` is a stamp that it may still have. */
-  async stampOf(
-    { role, name, except }: Prerequisite,
-    isShared: boolean,
-    earlier?: string,
-  ): Promise<string | undefined> {
+  async stamp({ role, name, except }: Prerequisite, isShared: boolean, earlier?: string): Promise<string | undefined> {
     if (role === 'returned') return '';
     // No task runs while a variable is lacking, so the stored results may still be read from such a shell.
     if (role === 'variable' && lackingVariables(this.#spec, this.#recipe.env).includes(name)) return undefined;
     // Any other variable that is not set has a stamp too, since to set it is a change.
     if (role === 'variable')
-      return stampOfText(JSON.stringify([(name in this.#spec.env ? this.#recipe.env : this.#env)[name]]), this.#salt);
+      return stampText(JSON.stringify([(name in this.#spec.env ? this.#recipe.env : this.#env)[name]]), this.#salt);
     const body = role === 'program' ? this.#env[`BASH_FUNC_${name}%%`] : undefined;
-    if (body !== undefined) return stampOfText(body, this.#salt);
-    const path = role === 'program' ? this.#find(name) : this.pathOf(name);
+    if (body !== undefined) return stampText(body, this.#salt);
+    const path = role === 'program' ? this.#find(name) : this.resolvePath(name);
     if (path === undefined) return undefined;
     const hashedBytes = HASHED_BYTES[isShared || role === 'script' || role === 'program' ? 'shared' : 'own'];
     const mayBeFolder = role === 'input' || role === 'sent';
-    const stamp = await stampOfPath(path, {
+    const stamp = await stampPath(path, {
       hashedBytes,
       mayBeFolder,
       except,
@@ -241,7 +242,7 @@ export class Prerequisites {
   /** Gives each name one role. A declaration outranks the command, and what the task writes is no prerequisite of it. */
   #sort(mentions: Mention[], folder: string, inputs: string[], outputs: string[]): OwnPrerequisites {
     const reads: Prerequisite[] = [];
-    const roles = new Map<string, Role>();
+    const roles = new Map<string, PrerequisiteRole>();
     for (const { role: as, text, cdPath: after } of mentions) {
       if (text === '' || text.length > MAX_PATH_LENGTH) continue;
       if (as === 'variable') {
@@ -267,7 +268,7 @@ export class Prerequisites {
 
   /** Those of `names` that lie in a folder, as paths from there. Undefined if none does. */
   #within(folder: string, names: string[]): string[] | undefined {
-    const paths = names.map((name) => relative(this.pathOf(folder), this.pathOf(name)));
+    const paths = names.map((name) => relative(this.resolvePath(folder), this.resolvePath(name)));
     const inside = paths.filter((path) => !path.startsWith('../'));
     return inside.length > 0 ? inside : undefined;
   }

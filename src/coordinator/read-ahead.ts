@@ -6,8 +6,8 @@ import { deserialize, serialize } from 'node:v8';
 import { inputError } from '../model/errors.ts';
 import { countInputChars, type InputBatch, MAX_WHOLE_INPUT_TASKS } from '../model/input.ts';
 import { formatBytes, formatCount, MIB } from '../model/units.ts';
-import type { Ledger } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
+import type { RunWriter } from '../store/write/run-writer.ts';
 import { Spool } from '../system/spool.ts';
 
 interface Amount {
@@ -30,7 +30,7 @@ export function exceeds(limit: Amount, waiting: number, read: Amount): boolean {
   return waiting > limit.tasks || (read.chars * waiting) / read.tasks > limit.chars;
 }
 
-export function checkWhole(waiting: number, read: Amount): void {
+export function checkWholeInputLimit(waiting: number, read: Amount): void {
   const limit = READ_AHEAD.finite;
   if (!exceeds(limit, waiting, read)) return;
   throw inputError(
@@ -42,9 +42,9 @@ export function checkWhole(waiting: number, read: Amount): void {
  * Storing tasks up to that limit takes minutes, and counting them seconds. So once an input that must be whole has
  * proved long, its rest waits in a file until the end has been seen.
  */
-export async function* counted(
+export async function* spoolLongInput(
   batches: AsyncIterable<InputBatch>,
-  { ledger, store }: { ledger: Ledger; store: Store },
+  { writer, store }: { writer: RunWriter; store: Store },
   stopped: AbortSignal,
 ): AsyncGenerator<InputBatch> {
   const read = { tasks: 0, chars: 0 };
@@ -60,14 +60,14 @@ export async function* counted(
   try {
     for await (const batch of batches) {
       if (stopped.aborted) return;
-      const isAside = spool || (ledger.isHeld && exceeds(READ_AHEAD.endless, ledger.waiting, read));
+      const isAside = spool || (writer.awaitsWholeInput && exceeds(READ_AHEAD.endless, writer.waiting, read));
       read.tasks += batch.inputs.length;
       read.chars += countInputChars(batch);
       if (!isAside) {
         yield batch;
         continue;
       }
-      checkWhole(ledger.fewestWaitingOf(read.tasks), read);
+      checkWholeInputLimit(writer.minWaitingAtTotal(read.tasks), read);
       const bytes = serialize(batch);
       places.push([onDisk((file) => file.add(bytes)), bytes.length]);
       await setImmediate();

@@ -10,8 +10,8 @@ import { useConfig } from '../options/config.ts';
 import { checkName } from '../results/names.ts';
 import { PoolService } from '../server/service.ts';
 import { prepareSites } from '../server/sites.ts';
-import { poolsFolder, removePool } from '../store/layout.ts';
-import { pilotsOf } from '../store/queries.ts';
+import { removeStore, scriptPoolsFolder } from '../store/layout.ts';
+import { readPilots } from '../store/read/pilots.ts';
 import { Store } from '../store/store.ts';
 import { startThreadPool } from '../system/limits.ts';
 import { guardPool } from './guard.ts';
@@ -40,7 +40,7 @@ export async function ownPool(options: PoolOptions): Promise<Backing> {
   startThreadPool();
   useConfig(given.config);
   const where = await prepareSites(given, '.', notify);
-  const folder = join(poolsFolder(), randomUUID());
+  const folder = join(scriptPoolsFolder(), randomUUID());
   const callOffGuard = guardPool(folder);
   const store = await Store.open(folder, { notify, disposable: true }).catch((error: unknown) => {
     callOffGuard();
@@ -69,13 +69,13 @@ export async function ownPool(options: PoolOptions): Promise<Backing> {
       await served;
       await settled();
       // Pilots that could not be cancelled stay on record, for the guard and `drover clean` to try again.
-      const isClear = !store.failure && pilotsOf(store, 'unended').length === 0;
+      const isClear = !store.failure && readPilots(store, 'unended').length === 0;
       await store.close();
       if (isClear) {
-        removePool(folder);
+        removeStore(folder);
         callOffGuard();
       }
-      checkExit(coordinator.exits.firstFailure);
+      checkExit(coordinator.runnerExits.firstFailure);
     },
   };
 }

@@ -15,7 +15,7 @@ import * as values from '../options/values.ts';
 import { checkName } from '../results/names.ts';
 import { reduceOf } from '../server/merge/reduce.ts';
 import { deadlineOf, type Limits } from '../server/spec.ts';
-import type { StagingRequest } from '../staging/patterns.ts';
+import type { StagingRequest } from '../staging/spec.ts';
 import type { BroadcastOptions, MapOptions, PoolOptions } from './types.ts';
 
 export type AnyOptions = MapOptions<unknown> & BroadcastOptions & { setupArgs?: unknown };

@@ -9,7 +9,7 @@ import { messageOf, usageError } from '../model/errors.ts';
 import type { Code, FunctionSpec, RunSpec } from '../model/run.ts';
 import { jsonForProgram, unsendable } from '../model/value.ts';
 import { DEFAULT_LIMITS, DEFAULT_OUTPUT } from '../server/spec.ts';
-import { prepareStaging } from '../staging/patterns.ts';
+import { prepareStaging } from '../staging/spec.ts';
 import { readIfThere } from '../system/files.ts';
 import type { Settings } from './options.ts';
 

@@ -13,10 +13,10 @@ import type { Template } from './template.ts';
  * | `variable` | a variable that the run passes on or the command expands   | impossible                      |
  * | `returned` | empty, and stands for all the files that the task returned | not looked at                   |
  */
-export type Role = 'program' | 'script' | 'input' | 'file' | 'sent' | 'output' | 'variable' | 'returned';
+export type PrerequisiteRole = 'program' | 'script' | 'input' | 'file' | 'sent' | 'output' | 'variable' | 'returned';
 
 export interface Prerequisite {
-  role: Role;
+  role: PrerequisiteRole;
   /** A path is relative to the run's working folder, unless it is absolute. */
   name: string;
   /** The task's outputs that lie in this folder are no part of it. Their paths start from the folder. */
@@ -24,7 +24,7 @@ export interface Prerequisite {
 }
 
 /** A stamp is text by which a later state of the prerequisite can be told from this one. */
-export interface Stamped extends Prerequisite {
+export interface StampedPrerequisite extends Prerequisite {
   stamp: string;
 }
 
@@ -39,13 +39,13 @@ export function isSamePrerequisite(a: Prerequisite, b: Prerequisite): boolean {
 }
 
 /** One state of a prerequisite that all of a run's tasks share, and the attempts that it covers. */
-export interface Version extends Omit<Stamped, 'except'> {
+export interface StampVersion extends Omit<StampedPrerequisite, 'except'> {
   id: number;
   /** It covers the tickets from this one, up to but not including `toTicket`, which is null while it is the present one. */
   fromTicket: number;
   toTicket: number | null;
   /** Attempts with higher ids were running when it changed, and may have changed it themselves. */
-  lastAttempt: number | null;
+  lastAttemptRow: number | null;
 }
 
 /** These are the paths that `--in` and `--out` declare. Those of a run have placeholders, and those of one task do not. */

@@ -15,7 +15,7 @@ export interface StagingSpec {
 }
 
 /** A file, or without a hash a folder. `path` is inside a task's folder. */
-export interface Entry {
+export interface FileEntry {
   path: string;
   mode: number;
   size: number;
@@ -23,8 +23,8 @@ export interface Entry {
 }
 
 /** The files that every task of a run gets, those of one task, or the checkpoint that it left. */
-export const PARCELS = ['common', 'own', 'checkpoint'] as const;
-export type Parcel = (typeof PARCELS)[number];
+export const FILE_SETS = ['common', 'own', 'checkpoint'] as const;
+export type FileSet = (typeof FILE_SETS)[number];
 
 /** A checkpoint travels under this name. */
 export const CHECKPOINT_NAME = 'checkpoint';
@@ -32,15 +32,15 @@ export const CHUNK_BYTES = 256 * KIB;
 export const MAX_ENTRIES = 100_000;
 
 /** Whether a `--file` may be another for each task. */
-export function varies(file: string): boolean {
+export function hasPlaceholder(file: string): boolean {
   return /\{[^{}]*\}/.test(file);
 }
 
-export function isInside(path: string): boolean {
+export function isInsideFolder(path: string): boolean {
   return !path.includes('\0') && path.split('/').every((part) => !['', '.', '..'].includes(part));
 }
 
-export function tidyPath(path: string): string {
+export function normalizePath(path: string): string {
   const parts = path.split('/').filter((part) => part !== '' && part !== '.');
   return `${path.startsWith('/') ? '/' : ''}${parts.join('/')}`;
 }
@@ -75,8 +75,8 @@ export function returnPatterns(templates: Template[], filling: TemplateValues): 
     const isExact = template.parts.every((part) => typeof part !== 'string' || !picomatch.scan(part).isGlob);
     const globs = fillPaths(template, filling, (word) => word.replace(/[\\*?[\]{}()!+@|^$"]/g, '\\$&'));
     return fillPaths(template, filling).map((typed, index): ReturnPattern => {
-      const text = tidyPath(typed);
-      if (text !== '' && !isInside(text)) {
+      const text = normalizePath(typed);
+      if (text !== '' && !isInsideFolder(text)) {
         throw inputError(
           `--return ${printable(typed, 200)} is outside the task's folder`,
           "Give a path inside it, as with {/} for an input's name alone.",
@@ -84,7 +84,7 @@ export function returnPatterns(templates: Template[], filling: TemplateValues): 
       }
       const isMatch = isExact
         ? (path: string): boolean => path === text
-        : picomatch(tidyPath(globs[index] ?? ''), { nonegate: true });
+        : picomatch(normalizePath(globs[index] ?? ''), { nonegate: true });
       const matches = (path: string): boolean =>
         text === '' || path.split('/').some((_, last, parts) => isMatch(parts.slice(0, last + 1).join('/')));
       return { text, isExact, matches };

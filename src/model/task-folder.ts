@@ -2,7 +2,7 @@
 import { join, resolve } from 'node:path';
 import { printable } from './bytes.ts';
 import { inputError } from './errors.ts';
-import { fillPaths, varies } from './staging.ts';
+import { fillPaths, hasPlaceholder } from './staging.ts';
 import type { Template, TemplateValues } from './template.ts';
 
 /** The rest of a path begins with this if the user wrote a folder before its first placeholder. */
@@ -10,7 +10,7 @@ const UNDER = './';
 
 /** Splits a path into the absolute folder that all tasks share, and the rest, which has placeholders. */
 export function splitFolder(typed: string): { shared: string; own: string | null } {
-  if (!varies(typed)) return { shared: resolve(typed), own: null };
+  if (!hasPlaceholder(typed)) return { shared: resolve(typed), own: null };
   const cut = typed.lastIndexOf('/', typed.indexOf('{')) + 1;
   return { shared: resolve(typed.slice(0, cut)), own: (cut > 0 ? UNDER : '') + typed.slice(cut) };
 }

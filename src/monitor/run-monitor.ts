@@ -24,11 +24,14 @@ import { checkRecognizable } from '../secrets/fingerprints.ts';
 import { Secrets } from '../secrets/secrets.ts';
 import type { Answer, Question } from '../server/service.ts';
 import { readDigest } from '../store/digests.ts';
+import { findLiveOwner, lastSeenMs } from '../store/engine/lease.ts';
 import { folderOfRun } from '../store/layout.ts';
-import { lastSeenMs, liveOwner } from '../store/owner.ts';
-import { findRun, pilotsOf, type Result, type StoredRun, whereJsonOf, workersOf } from '../store/queries.ts';
-import { Reader } from '../store/reader.ts';
-import { heldAttempts, inputOf, orphanings, taskOf, taskWithId } from '../store/scans.ts';
+import { readAssignments } from '../store/read/attempts.ts';
+import { readOrphanedTimes, readPilots, readWhereJson, readWorkers } from '../store/read/pilots.ts';
+import { ReadOnlyStore } from '../store/read/read-only-store.ts';
+import { readTask, type StoredResult } from '../store/read/results.ts';
+import { findRun, type StoredRun } from '../store/read/runs.ts';
+import { findTaskById, readTaskInput } from '../store/read/tasks.ts';
 import { accountOf, adviceFor } from './advice.ts';
 import { paceOf, seriesOf, spreadOf } from './charts.ts';
 import { explainRun, explainTask } from './explanation.ts';
@@ -47,7 +50,7 @@ const OUTPUT_BYTES = 48 * KIB;
 
 /** The store as it is at one moment, and what the coordinator has just said. */
 interface Look {
-  reader: Reader;
+  reader: ReadOnlyStore;
   run: StoredRun;
   status: RunStatus;
   answer: Answer | undefined;
@@ -67,7 +70,7 @@ export class Sight {
 
   /** Workers' CPU and memory come with a later one, unless `waitsForUsage`. */
   async overview(waitsForUsage = false): Promise<Overview> {
-    if (waitsForUsage && liveOwner(folderOfRun(this.name))) await this.#link.measure();
+    if (waitsForUsage && findLiveOwner(folderOfRun(this.name))) await this.#link.measure();
     return this.#looking({}, (look) => {
       if (look.answer) void this.#link.measure();
       return this.#overviewOf(look);
@@ -98,7 +101,7 @@ export class Sight {
   /** What is not a number is an id. */
   numberOf(typed: string): Promise<number> {
     return this.#looking(undefined, ({ reader, run }) => {
-      const number = /^\d{1,15}$/.test(typed) ? Number(typed) : taskWithId(reader, run.id, typed);
+      const number = /^\d{1,15}$/.test(typed) ? Number(typed) : findTaskById(reader, run.id, typed);
       if (number === undefined) throw noSuchTask(this.name, typed);
       return number;
     });
@@ -130,7 +133,7 @@ export class Sight {
     take: (detail: TaskDetail, outputs: [number, AttemptOutput][]) => boolean,
   ): Promise<void> {
     return this.#looking(undefined, async (look) => {
-      const results = numbers.flatMap((number) => taskOf(look.reader, look.run.id, number) ?? []);
+      const results = numbers.flatMap((number) => readTask(look.reader, look.run.id, number) ?? []);
       const histories = await look.finder.historiesOf(results);
       for (const result of results) {
         const history = (histories.get(result.task) ?? []).slice(-SHOWN.attemptsInReport);
@@ -153,9 +156,9 @@ export class Sight {
     return this.#looking(undefined, ({ reader, run: { id, spec }, finder }) => {
       checkRecognizable(reader.folder, spec);
       const secrets = new Secrets(spec, process.env);
-      secrets.addData(JSON.parse(whereJsonOf(reader)));
+      secrets.addData(JSON.parse(readWhereJson(reader)));
       for (const task of tasks) {
-        const result = taskOf(reader, id, task);
+        const result = readTask(reader, id, task);
         if (!result) continue;
         const variables = Object.entries((spec.shape.tasks && parseTaskLine(result.input).env) || {});
         const own = Object.fromEntries(variables.map(([name, value]) => [name, String(value)]));
@@ -172,13 +175,13 @@ export class Sight {
   }
 
   async #looking<T>(question: Omit<Question, 'run'> | undefined, use: (look: Look) => T | Promise<T>): Promise<T> {
-    const reader = new Reader(folderOfRun(this.name));
-    const answer = question && liveOwner(reader.folder) ? await this.#link.ask(question) : undefined;
+    const reader = new ReadOnlyStore(folderOfRun(this.name));
+    const answer = question && findLiveOwner(reader.folder) ? await this.#link.ask(question) : undefined;
     try {
-      const status = statusOf(reader, this.name, liveOwner(reader.folder));
+      const status = statusOf(reader, this.name, findLiveOwner(reader.folder));
       const run = findRun(reader, this.name);
       if (!run) throw noSuchRun(this.name);
-      const running = status.state === 'running' ? (answer?.running ?? heldAttempts(reader, run.id)) : [];
+      const running = status.state === 'running' ? (answer?.running ?? readAssignments(reader, run.id)) : [];
       return await use({
         reader,
         run,
@@ -191,13 +194,13 @@ export class Sight {
     }
   }
 
-  #resultOf({ reader, run }: Look, number: number): NonNullable<ReturnType<typeof taskOf>> {
-    const result = taskOf(reader, run.id, number);
+  #resultOf({ reader, run }: Look, number: number): NonNullable<ReturnType<typeof readTask>> {
+    const result = readTask(reader, run.id, number);
     if (result) return result;
     throw noSuchTask(this.name, number);
   }
 
-  #detailOf({ finder, status, answer }: Look, result: Result, attempts: Result[]): TaskDetail {
+  #detailOf({ finder, status, answer }: Look, result: StoredResult, attempts: StoredResult[]): TaskDetail {
     const row = finder.rowOf(result);
     const running = (row.state === 'running' ? (answer?.running ?? []) : []).map((attempt) => ({
       ...attempt,
@@ -224,15 +227,18 @@ export class Sight {
     if (isRunning) endPause(digest);
     const merges = findRun(reader, mergesOf(this.name));
     // Any earlier ones are from before --restart.
-    const pilots = pilotsOf(reader, 'all').filter(
+    const pilots = readPilots(reader, 'all').filter(
       ({ id, state, submittedAtMs }) =>
         submittedAtMs >= run.startedAtMs - CLOCK_SLACK_MS || state !== 'ended' || digest.workers[id],
     );
     const ids = new Set(pilots.map(({ id }) => id));
-    const [orphaned, diedAtMs] = [orphanings(reader), status.coordinator ? undefined : lastSeenMs(reader.folder)];
+    const [orphaned, diedAtMs] = [
+      readOrphanedTimes(reader),
+      status.coordinator ? undefined : lastSeenMs(reader.folder),
+    ];
     return {
       pilots,
-      workers: workersOf(reader, 'all').filter(({ pilot }) => ids.has(pilot)),
+      workers: readWorkers(reader, 'all').filter(({ pilot }) => ids.has(pilot)),
       digest,
       merges: merges && readDigest(reader, merges, isRunning),
       orphanedAtMs: (worker) => orphaned.get(worker) ?? diedAtMs,
@@ -256,7 +262,7 @@ export class Sight {
     const label = (task: number): string => {
       const text =
         this.#labels.get(`${run.startedAtMs} ${task}`) ??
-        abridged(labelOf(inputOf(reader, run.id, task), run.spec.shape), 100);
+        abridged(labelOf(readTaskInput(reader, run.id, task), run.spec.shape), 100);
       if (this.#labels.size > MAX_LABELS) this.#labels.clear();
       this.#labels.set(`${run.startedAtMs} ${task}`, text);
       return text;

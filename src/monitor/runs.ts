@@ -3,9 +3,9 @@ import { statSync } from 'node:fs';
 import { DroverError } from '../model/errors.ts';
 import type { RunRow } from '../model/views.ts';
 import { statusOf } from '../results/status.ts';
-import { folderOfRun, storedRuns } from '../store/layout.ts';
-import { liveOwner } from '../store/owner.ts';
-import { Reader } from '../store/reader.ts';
+import { findLiveOwner } from '../store/engine/lease.ts';
+import { folderOfRun, listStoredRuns } from '../store/layout.ts';
+import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 
 const MAX_RUNS = 100;
 
@@ -16,14 +16,14 @@ export class RunList {
   rows(): RunRow[] {
     const earlier = this.#known;
     this.#known = new Map();
-    return storedRuns()
+    return listStoredRuns()
       .slice(0, MAX_RUNS)
       .flatMap(({ name }) => {
         // Each owner adds a file to the folder, and so may a reader for a moment.
         const stampOf = (): number => statSync(folderOfRun(name), { throwIfNoEntry: false })?.mtimeMs ?? 0;
         const known = earlier.get(name);
         const row = known?.stamp === stampOf() && known.row.state !== 'running' ? known.row : rowOf(name);
-        if (row && !liveOwner(folderOfRun(name))) this.#known.set(name, { stamp: stampOf(), row });
+        if (row && !findLiveOwner(folderOfRun(name))) this.#known.set(name, { stamp: stampOf(), row });
         return row ?? [];
       })
       .toSorted((a, b) => Number(b.state === 'running') - Number(a.state === 'running'));
@@ -31,9 +31,9 @@ export class RunList {
 }
 
 function rowOf(name: string): RunRow | undefined {
-  const reader = new Reader(folderOfRun(name));
+  const reader = new ReadOnlyStore(folderOfRun(name));
   try {
-    const status = statusOf(reader, name, liveOwner(reader.folder));
+    const status = statusOf(reader, name, findLiveOwner(reader.folder));
     const { run, state, tasks, inputComplete, command, updatedAt, leftMs } = status;
     return { run, state, tasks, inputComplete, command: command && command.slice(0, 200), updatedAt, leftMs };
   } catch (error) {

@@ -15,9 +15,13 @@ import type { AttemptOutput, AttemptView, TaskPage, TaskQuery, TaskRow } from '.
 import { wasStopped } from '../results/status.ts';
 import { describeWork } from '../server/spec.ts';
 import { failureOfResult, readDigest } from '../store/digests.ts';
-import { endOf } from '../store/output.ts';
-import { firstPosition, type Pool, type Result, type StoredRun } from '../store/queries.ts';
-import { attemptsOfTasks, lastAttemptOf, ROWS_PER_STEP, searchTasks, storedSizesOf, taskOf } from '../store/scans.ts';
+import { readLastAttemptRow } from '../store/read/attempts.ts';
+import { readOutputEnd, readStoredSizes } from '../store/read/output.ts';
+import { readAttemptsOfTasks, readTask, type StoredResult } from '../store/read/results.ts';
+import type { StoredRun } from '../store/read/runs.ts';
+import { searchTasks } from '../store/read/search.ts';
+import { ROWS_PER_STEP, type StoreReader } from '../store/read/store-reader.ts';
+import { findFirstPosition } from '../store/read/tasks.ts';
 import { asPrinted } from './screen.ts';
 
 const MAX_LABEL_CHARS = 200;
@@ -43,17 +47,17 @@ export function labelOf(input: Input, shape: InputShape): string {
 type UnderWay = { task: number; worker: string; startedAtMs?: number | null };
 
 export class TaskFinder {
-  readonly #pool: Pool;
+  readonly #pool: StoreReader;
   readonly #run: StoredRun;
   readonly #running: Map<number, UnderWay>;
 
-  constructor(pool: Pool, run: StoredRun, running: UnderWay[]) {
+  constructor(pool: StoreReader, run: StoredRun, running: UnderWay[]) {
     this.#pool = pool;
     this.#run = run;
     this.#running = new Map(running.map((attempt) => [attempt.task, attempt]));
   }
 
-  rowOf(result: Result): TaskRow {
+  rowOf(result: StoredResult): TaskRow {
     const { task, input, attempts, error, state: stored } = result;
     const { shape } = this.#run.spec;
     const isOpen = stored === 'waiting';
@@ -82,8 +86,8 @@ export class TaskFinder {
   /** In input order. */
   async find({ state, text = '', failure, from = 0 }: TaskQuery, most: number): Promise<TaskPage> {
     const pool = this.#pool;
-    const { id, listedTo, total } = this.#run;
-    const first = firstPosition(pool, id) ?? listedTo;
+    const { id, endPosition: listedTo, total } = this.#run;
+    const first = findFirstPosition(pool, id) ?? listedTo;
     const wanted = failure === undefined ? state : 'failed';
     const sought = folded(text.trim());
     const stored = wanted === 'running' || wanted === 'cancelled' ? 'waiting' : wanted;
@@ -122,8 +126,8 @@ export class TaskFinder {
   }
 
   /** Of a task that has ended, or of one that is running. */
-  async outputOf(result: Result | undefined, ticket: number, mostBytes: number): Promise<AttemptOutput> {
-    const sizes = result?.verdict === 'lost' || !result ? storedSizesOf(this.#pool, ticket) : result;
+  async outputOf(result: StoredResult | undefined, ticket: number, mostBytes: number): Promise<AttemptOutput> {
+    const sizes = result?.verdict === 'lost' || !result ? readStoredSizes(this.#pool, ticket) : result;
     const output: AttemptOutput = {
       isKept: result?.outputKept !== 0,
       result: result?.verdict === 'done' && result.result !== null ? previewOf(result.result, mostBytes) : null,
@@ -132,22 +136,22 @@ export class TaskFinder {
     };
     for (const stream of output.isKept ? STREAMS : []) {
       const [bytes, tail] = [sizes[`${stream}Bytes`], Buffer.from(result?.[`${stream}TailHex`] ?? '', 'hex')];
-      const end = endOf(this.#pool, { ticket, stream, bytes, tail }, mostBytes);
+      const end = readOutputEnd(this.#pool, { ticket, stream, bytes, tail }, mostBytes);
       output[stream] = { ...(await asPrinted(end.toString())), omitted: Math.max(0, bytes - end.length) };
     }
     return output;
   }
 
   /** Tasks that have made only one attempt need no search for it. */
-  async historiesOf(results: Result[]): Promise<Map<number, Result[]>> {
-    const isSingle = ({ id, attempt, attempts }: Result): boolean =>
+  async historiesOf(results: StoredResult[]): Promise<Map<number, StoredResult[]>> {
+    const isSingle = ({ id, attempt, attempts }: StoredResult): boolean =>
       attempts === 0 || (id > 0 && attempt === 1 && attempts === 1);
     const histories = new Map(
       results.map((result) => [result.task, isSingle(result) && result.id > 0 ? [result] : []]),
     );
     const others = results.flatMap((result) => (isSingle(result) ? [] : result.task));
-    for (let id = 0, last = others.length > 0 ? lastAttemptOf(this.#pool) : 0; id < last; id += ROWS_PER_STEP) {
-      for (const attempt of attemptsOfTasks(this.#pool, this.#run.id, id, others))
+    for (let id = 0, last = others.length > 0 ? readLastAttemptRow(this.#pool) : 0; id < last; id += ROWS_PER_STEP) {
+      for (const attempt of readAttemptsOfTasks(this.#pool, this.#run.id, id, others))
         histories.get(attempt.task)?.push(attempt);
       await setImmediate();
     }
@@ -155,7 +159,7 @@ export class TaskFinder {
   }
 
   /** A task's own variables are left out, since they may be secret. */
-  commandOf({ input, task, slot }: Result): string | null {
+  commandOf({ input, task, slot }: StoredResult): string | null {
     const { spec } = this.#run;
     try {
       const text = spec.function
@@ -178,7 +182,7 @@ export class TaskFinder {
   #findRunning(matches: (row: TaskRow, input: Input) => boolean, from: number, most: number): TaskPage {
     const tasks: TaskRow[] = [];
     for (const number of [...this.#running.keys()].toSorted((a, b) => a - b)) {
-      const result = taskOf(this.#pool, this.#run.id, number);
+      const result = readTask(this.#pool, this.#run.id, number);
       if (result && matches(this.rowOf(result), result.input)) tasks.push(this.rowOf(result));
       if (tasks.length > from + most) return { tasks: tasks.slice(from, -1), next: from + most };
     }
@@ -208,7 +212,7 @@ export function attemptViewOf({
   seconds,
   cpuSeconds,
   error,
-}: Result): AttemptView {
+}: StoredResult): AttemptView {
   return {
     ticket,
     attempt,

@@ -3,8 +3,8 @@ import { setImmediate } from 'node:timers/promises';
 import type { RunId } from '../model/run.ts';
 import type { Span, Timeline, WorkerRow } from '../model/views.ts';
 import type { Running } from '../scheduler/scene.ts';
-import type { Pool } from '../store/queries.ts';
-import { cellsAfter, lastAttemptOf, ROWS_PER_STEP } from '../store/scans.ts';
+import { readLastAttemptRow, readTimelineCells } from '../store/read/attempts.ts';
+import { ROWS_PER_STEP, type StoreReader } from '../store/read/store-reader.ts';
 
 const LANES_PER_PAGE = 128;
 const COLUMNS = 1000;
@@ -34,7 +34,7 @@ function coarsen(spans: Span[], columnMs: number): Span[] {
 }
 
 export async function lanesOf(
-  pool: Pool,
+  pool: StoreReader,
   run: RunId,
   workers: string[],
   running: Running[],
@@ -47,8 +47,8 @@ export async function lanesOf(
   };
   let columnMs = Math.max(1, toMs - fromMs) / COLUMNS;
   const offsetOf = (ms: number): number => Math.round(10 * (ms - fromMs)) / 10;
-  for (let id = 0, last = lastAttemptOf(pool); id < last; id += ROWS_PER_STEP) {
-    for (const cell of cellsAfter(pool, run, id, workers, [fromMs, toMs, columnMs]))
+  for (let id = 0, last = readLastAttemptRow(pool); id < last; id += ROWS_PER_STEP) {
+    for (const cell of readTimelineCells(pool, run, id, workers, [fromMs, toMs, columnMs]))
       add(cell.worker, cell.slot, [
         offsetOf(cell.fromMs),
         offsetOf(cell.toMs),

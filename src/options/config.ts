@@ -6,7 +6,7 @@ import { printable } from '../model/bytes.ts';
 import { codeOf, DroverError, messageOf, usageError } from '../model/errors.ts';
 import type { SiteDefinition, WhereOptions } from '../model/site.ts';
 import { SITE_TYPE_NAMES } from '../sites/types/index.ts';
-import { moveHome } from '../store/layout.ts';
+import { setConfiguredHome } from '../store/layout.ts';
 import { readSettings } from '../system/files.ts';
 import { homeFolder } from '../system/home.ts';
 import { WHERE_OPTIONS } from './site-options.ts';
@@ -62,7 +62,7 @@ export function loadSites(given: string | undefined, folder: string): Record<str
 
 /** From here on, runs are kept in its `home`. A mistake in a site must not keep anyone from cancelling a run. */
 export function useConfig(given: string | undefined): void {
-  moveHome(
+  setConfiguredHome(
     filesOf(given, '.')
       .map((file) => file.readHome())
       .findLast(Boolean),

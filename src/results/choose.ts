@@ -13,29 +13,30 @@ import { findCells, type Input, inputToWords, normalizeColumnName } from '../mod
 import { shellWord } from '../model/quote.ts';
 import { fieldWords, render } from '../model/template.ts';
 import type { TaskState } from '../model/views.ts';
-import { hasIds, isListed, type ListedTask, listedBetween } from '../store/listing.ts';
-import { liveOwner } from '../store/owner.ts';
-import { firstPosition, type Pool, type StoredRun } from '../store/queries.ts';
-import { heldAttempts } from '../store/scans.ts';
+import { findLiveOwner } from '../store/engine/lease.ts';
+import { readAssignments } from '../store/read/attempts.ts';
+import type { StoredRun } from '../store/read/runs.ts';
+import type { StoreReader } from '../store/read/store-reader.ts';
+import { findFirstPosition, hasTaskIds, isInInput, readTasksBetween, type TaskSummary } from '../store/read/tasks.ts';
 import { wasStopped } from './status.ts';
 
 type Notify = (message: string) => void;
-type Candidate = Pick<ListedTask, 'task' | 'input' | 'state'>;
+type Candidate = Pick<TaskSummary, 'task' | 'input' | 'state'>;
 type Range = [first: number, last: number];
 
 /**
  * Yields pages of the chosen tasks' numbers, in input order. A page may be empty, so that the caller can let others
  * have a turn. A choice that names an unknown task or column throws before any number is yielded.
  */
-export function* chosenTasks(pool: Pool, run: StoredRun, choice: Choice, notify?: Notify): Generator<number[]> {
+export function* chosenTasks(pool: StoreReader, run: StoredRun, choice: Choice, notify?: Notify): Generator<number[]> {
   yield* new TaskChooser(pool, run, choice, notify).pages();
 }
 
 /** Returns a check that throws once the run has been given its input anew, which moves its tasks. */
-export function watchListing(pool: Pool, { id, name }: StoredRun): () => void {
-  const first = firstPosition(pool, id);
+export function watchListing(pool: StoreReader, { id, name }: StoredRun): () => void {
+  const first = findFirstPosition(pool, id);
   return () => {
-    if (firstPosition(pool, id) === first) return;
+    if (findFirstPosition(pool, id) === first) return;
     throw new DroverError('STORE', `run ${name} was given its input anew while its tasks were being read`, {
       hint: 'Whatever has been printed is incomplete. Repeat the command.',
     });
@@ -43,7 +44,7 @@ export function watchListing(pool: Pool, { id, name }: StoredRun): () => void {
 }
 
 export class TaskChooser {
-  readonly #pool: Pool;
+  readonly #pool: StoreReader;
   readonly #run: StoredRun;
   readonly #choice: Choice;
   readonly #notify: Notify;
@@ -52,7 +53,7 @@ export class TaskChooser {
   readonly #conditions: { column: string; value: string; valuesOf: (input: Input) => string[] }[];
   #running = new Set<number>();
 
-  constructor(pool: Pool, run: StoredRun, choice: Choice, notify: Notify = () => {}) {
+  constructor(pool: StoreReader, run: StoredRun, choice: Choice, notify: Notify = () => {}) {
     this.#pool = pool;
     this.#run = run;
     this.#choice = choice;
@@ -70,7 +71,7 @@ export class TaskChooser {
   /** Looks again at which tasks are running. */
   refresh(): void {
     const matters = this.#choice.states.some((state) => ['running', 'waiting', 'cancelled'].includes(state));
-    const held = matters && liveOwner(this.#pool.folder) ? heldAttempts(this.#pool, this.#run.id) : [];
+    const held = matters && findLiveOwner(this.#pool.folder) ? readAssignments(this.#pool, this.#run.id) : [];
     this.#running = new Set(held.map(({ task }) => task));
   }
 
@@ -101,11 +102,11 @@ export class TaskChooser {
     return this.#running.has(task) ? 'running' : wasStopped(this.#run) ? 'cancelled' : 'waiting';
   }
 
-  *#listing(): Generator<ListedTask[]> {
-    const { id, listedTo } = this.#run;
+  *#listing(): Generator<TaskSummary[]> {
+    const { id, endPosition: listedTo } = this.#run;
     const checkListing = watchListing(this.#pool, this.#run);
-    for (let from = firstPosition(this.#pool, id) ?? listedTo; from < listedTo; ) {
-      const page = listedBetween(this.#pool, id, from, listedTo);
+    for (let from = findFirstPosition(this.#pool, id) ?? listedTo; from < listedTo; ) {
+      const page = readTasksBetween(this.#pool, id, from, listedTo);
       checkListing();
       yield page;
       from = (page.at(-1)?.position ?? listedTo) + 1;
@@ -136,9 +137,9 @@ export class TaskChooser {
   }
 
   /** Returns the function that gives a task's id and key, or undefined if the run has neither. */
-  #namer(): ((task: ListedTask) => string[]) | undefined {
+  #namer(): ((task: TaskSummary) => string[]) | undefined {
     const { key, shape } = this.#run.spec;
-    if (!key && !hasIds(this.#pool, this.#run.id)) return undefined;
+    if (!key && !hasTaskIds(this.#pool, this.#run.id)) return undefined;
     const template = key ? parsePlain(key, shape) : undefined;
     return ({ id, input }) => [
       ...(id === null ? [] : [id]),
@@ -149,8 +150,8 @@ export class TaskChooser {
   #rangeOf(word: string): Range | undefined {
     const [, first, last = first] = /^([1-9]\d{0,14})(?:-([1-9]\d{0,14}))?$/.exec(word) ?? [];
     const range: Range = [Number(first), Number(last)];
-    const { id, listedTo } = this.#run;
-    return range[0] <= range[1] && range.every((task) => isListed(this.#pool, id, task, listedTo)) ? range : undefined;
+    const { id, endPosition: listedTo } = this.#run;
+    return range[0] <= range[1] && range.every((task) => isInInput(this.#pool, id, task, listedTo)) ? range : undefined;
   }
 
   #resolveTasks(): void {
@@ -205,7 +206,7 @@ export class TaskChooser {
     }
   }
 
-  #nearest(word: string, namesOf: (task: ListedTask) => string[]): string | undefined {
+  #nearest(word: string, namesOf: (task: TaskSummary) => string[]): string | undefined {
     let best: { name?: string; edits: number } = { edits: Infinity };
     for (const page of this.#listing()) {
       for (const name of page.flatMap(namesOf)) {

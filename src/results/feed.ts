@@ -4,9 +4,10 @@
  */
 import type { EndedAttempt } from '../model/attempt.ts';
 import type { OutputSpec } from '../model/run.ts';
-import type { Ledger } from '../store/ledger.ts';
-import { attemptsAfter, firstWaitingPosition, type Result, resultsBetween, type Selection } from '../store/queries.ts';
+import { readAttemptsAfter, readResultsBetween, type StateFilter, type StoredResult } from '../store/read/results.ts';
+import { findFirstWaitingPosition } from '../store/read/tasks.ts';
 import type { Store } from '../store/store.ts';
+import type { RunWriter } from '../store/write/run-writer.ts';
 import { type Report, Reporter } from './reports.ts';
 
 /** A call that succeeded and printed nothing, in brief. */
@@ -20,7 +21,7 @@ export interface Value {
 
 export class Feed {
   readonly #store: Store;
-  readonly #ledger: Ledger;
+  readonly #writer: RunWriter;
   readonly #output: OutputSpec;
   readonly #reporter: Reporter;
   /** Attempts up to this one are from earlier coordinators. */
@@ -28,19 +29,19 @@ export class Feed {
   readonly #continued: boolean;
   #attempt: number;
   #position: number;
-  /** No stored attempt lies between those that have been passed and the ledger's `recent` ones. */
+  /** No stored attempt lies between those that have been passed and the writer's `recent` ones. */
   #passed = false;
   /** In input order, every task before this position is known to have its outcome. */
   #settledTo = -Infinity;
 
-  constructor(store: Store, ledger: Ledger, output: OutputSpec) {
+  constructor(store: Store, writer: RunWriter, output: OutputSpec) {
     this.#store = store;
-    this.#ledger = ledger;
+    this.#writer = writer;
     this.#output = output;
     this.#reporter = new Reporter(store);
-    this.#attempt = this.#earlier = store.lastAttempt;
-    this.#position = ledger.from;
-    this.#continued = ledger.hasEverHadTasks;
+    this.#attempt = this.#earlier = store.lastAttemptRow;
+    this.#position = writer.firstPosition;
+    this.#continued = writer.hasEverHadTasks;
   }
 
   /** Attempts up to this id have been passed. */
@@ -50,9 +51,9 @@ export class Feed {
 
   /** As `next`, for a new run in the order of ending. What has just been stored, if all values, is not read back. */
   nextInBrief(): (Report | Value)[] | undefined {
-    const { from } = this.#ledger;
+    const { firstPosition: from } = this.#writer;
     if (this.#continued || this.#store.failure) return this.next();
-    const recent = (this.#ledger.recent ??= []);
+    const recent = (this.#writer.recentAttempts ??= []);
     while (recent[0] && recent[0].after < this.#attempt) recent.shift();
     const [oldest] = recent;
     const isValue = ({ verdict, outcome }: EndedAttempt): boolean =>
@@ -68,7 +69,7 @@ export class Feed {
       kind: 'value',
       position: from + task - 1,
       result: outcome.result ?? 'null',
-      chars: (outcome.result?.length ?? 0) + this.#ledger.meanInputChars,
+      chars: (outcome.result?.length ?? 0) + this.#writer.meanInputChars,
     }));
   }
 
@@ -78,8 +79,8 @@ export class Feed {
     const results = keepOrder ? this.#inOrder() : (this.#stored() ?? this.#asTheyEnd());
     if (results) return results.map((result) => this.#reportOf(result));
     if (!lineBuffer) return undefined;
-    const running = this.#reporter.running(this.#ledger.id, ({ position }) =>
-      keepOrder ? position === this.#settledTo : position < this.#ledger.end,
+    const running = this.#reporter.running(this.#writer.id, ({ position }) =>
+      keepOrder ? position === this.#settledTo : position < this.#writer.endPosition,
     );
     return running.length > 0 ? running : undefined;
   }
@@ -87,42 +88,42 @@ export class Feed {
   /** After a halt or a cancellation: the tasks that will not run, and in input order the results behind them. */
   *rest(): Generator<Report[]> {
     const { keepOrder } = this.#output;
-    if (!keepOrder) this.#position = this.#ledger.from;
-    for (let page; (page = this.#advance(this.#ledger.end, keepOrder ? 'all' : 'waiting')); ) {
+    if (!keepOrder) this.#position = this.#writer.firstPosition;
+    for (let page; (page = this.#advance(this.#writer.endPosition, keepOrder ? 'all' : 'waiting')); ) {
       yield page.map((result) => this.#reportOf(result));
     }
   }
 
-  #reportOf(result: Result): Report {
+  #reportOf(result: StoredResult): Report {
     return this.#reporter.ended(result, result.id > 0 && result.id <= this.#earlier);
   }
 
-  #advance(to: number, selection: Selection): Result[] | undefined {
+  #advance(to: number, selection: StateFilter): StoredResult[] | undefined {
     if (this.#position >= to) return undefined;
-    const results = resultsBetween(this.#store, this.#ledger.id, this.#position, to, selection);
+    const results = readResultsBetween(this.#store, this.#writer.id, this.#position, to, selection);
     this.#position = (results.at(-1)?.position ?? to - 1) + 1;
     return results;
   }
 
-  #inOrder(): Result[] | undefined {
+  #inOrder(): StoredResult[] | undefined {
     if (this.#position >= this.#settledTo) {
-      const { id, end } = this.#ledger;
-      this.#settledTo = firstWaitingPosition(this.#store, id, this.#position, end) ?? end;
+      const { id, endPosition: end } = this.#writer;
+      this.#settledTo = findFirstWaitingPosition(this.#store, id, this.#position, end) ?? end;
     }
     return this.#advance(this.#settledTo, 'settled');
   }
 
-  #stored(): Result[] | undefined {
-    const { endedEarly, end } = this.#ledger;
+  #stored(): StoredResult[] | undefined {
+    const { endedBeforeRead: endedEarly, endPosition: end } = this.#writer;
     if (!this.#continued) return undefined;
     return this.#advance(end, 'settled')?.filter(({ id, task }) => id <= this.#earlier || endedEarly.has(task));
   }
 
-  #asTheyEnd(): Result[] | undefined {
-    if (this.#attempt >= this.#store.lastAttempt) return undefined;
-    const { id, end, endedEarly } = this.#ledger;
-    const results = attemptsAfter(this.#store, id, this.#attempt);
-    this.#attempt = results.at(-1)?.id ?? this.#store.lastAttempt;
+  #asTheyEnd(): StoredResult[] | undefined {
+    if (this.#attempt >= this.#store.lastAttemptRow) return undefined;
+    const { id, endPosition: end, endedBeforeRead: endedEarly } = this.#writer;
+    const results = readAttemptsAfter(this.#store, id, this.#attempt);
+    this.#attempt = results.at(-1)?.id ?? this.#store.lastAttemptRow;
     return results.filter(({ task, position }) => position < end && !endedEarly.has(task));
   }
 }

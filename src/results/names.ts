@@ -4,7 +4,7 @@ import { existsSync } from 'node:fs';
 import { closest } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { type DroverError, usageError } from '../model/errors.ts';
-import { currentDatabase, folderOfRun, runsFolder, storedRuns } from '../store/layout.ts';
+import { findDatabase, folderOfRun, listStoredRuns, runsFolder } from '../store/layout.ts';
 
 const NAME = /^[\p{L}\p{N}_][^/\p{C}]*$/u;
 const MAX_NAME_BYTES = 200;
@@ -27,13 +27,13 @@ export function inventName(command: string | null): string {
 }
 
 export function latestName(): string | undefined {
-  return storedRuns().find(({ folder }) => folder === process.cwd())?.name;
+  return listStoredRuns().find(({ folder }) => folder === process.cwd())?.name;
 }
 
 /** The stored run of that name or, with none given, the latest that was started from this folder. */
 export function resolveName(name: string | undefined): string {
   if (name !== undefined) {
-    if (isName(name) && currentDatabase(folderOfRun(name))) return name;
+    if (isName(name) && findDatabase(folderOfRun(name))) return name;
     throw noSuchRun(name);
   }
   const latest = latestName();
@@ -42,7 +42,7 @@ export function resolveName(name: string | undefined): string {
 }
 
 export function noSuchRun(name: string): DroverError {
-  const others = storedRuns().flatMap((run) => (run.name === name ? [] : [run.name]));
+  const others = listStoredRuns().flatMap((run) => (run.name === name ? [] : [run.name]));
   const hint = others.length > 0 ? `The nearest is ${closest(name, others)}; "drover runs" lists them all.` : undefined;
   return usageError(`there is no run named "${printable(name)}" in ${runsFolder()}`, hint);
 }

@@ -4,8 +4,9 @@ import { printable } from '../model/bytes.ts';
 import type { RunId } from '../model/run.ts';
 import { plainLinesOf } from '../model/terminal.ts';
 import { KIB } from '../model/units.ts';
-import { chunksOf, outputOf } from '../store/output.ts';
-import { type Pool, type Result, type Talker, talkers } from '../store/queries.ts';
+import { type RunningOutput, readChunks, readOutput, readRunningOutput } from '../store/read/output.ts';
+import type { StoredResult } from '../store/read/results.ts';
+import type { StoreReader } from '../store/read/store-reader.ts';
 
 interface Readable {
   /** What has not been given in an earlier `running` report. */
@@ -15,7 +16,7 @@ interface Readable {
 export interface EndedReport extends Readable {
   /** `outcome` is a task's last word, even one of a task that was cancelled. `attempt` is any other attempt. */
   kind: 'outcome' | 'attempt';
-  result: Result;
+  result: StoredResult;
   /** True if the attempt had ended before this reader began to follow the run. */
   isKept: boolean;
   output(stream: Stream): Iterable<Buffer>;
@@ -23,7 +24,7 @@ export interface EndedReport extends Readable {
 
 export interface RunningReport extends Readable {
   kind: 'running';
-  result: Talker;
+  result: RunningOutput;
 }
 
 export type Report = EndedReport | RunningReport;
@@ -40,35 +41,35 @@ export function lastLinesOf(report: EndedReport): string[] {
 }
 
 export class Reporter {
-  readonly #pool: Pool;
+  readonly #pool: StoreReader;
   readonly #seen = new Map<Ticket, Record<Stream, number>>();
 
-  constructor(pool: Pool) {
+  constructor(pool: StoreReader) {
     this.#pool = pool;
   }
 
-  ended(result: Result, isKept = false): EndedReport {
+  ended(result: StoredResult, isKept = false): EndedReport {
     const seen = this.#seen.get(result.ticket);
     this.#seen.delete(result.ticket);
     return {
       kind: result.final || result.id === 0 ? 'outcome' : 'attempt',
       result,
       isKept,
-      output: (stream) => outputOf(this.#pool, result, stream),
-      unseen: (stream) => outputOf(this.#pool, result, stream, seen?.[stream]),
+      output: (stream) => readOutput(this.#pool, result, stream),
+      unseen: (stream) => readOutput(this.#pool, result, stream, seen?.[stream]),
     };
   }
 
   /** The attempts under way that have written something new. */
-  running(run: RunId, wanted: (talker: Talker) => boolean): RunningReport[] {
+  running(run: RunId, wanted: (talker: RunningOutput) => boolean): RunningReport[] {
     const pool = this.#pool;
-    return talkers(pool, run)
+    return readRunningOutput(pool, run)
       .filter(wanted)
       .flatMap((result) => {
         const seen = this.#seen.get(result.ticket) ?? { stdout: 0, stderr: 0 };
         this.#seen.set(result.ticket, seen);
         function* unseen(stream: Stream): Generator<Buffer> {
-          for (const bytes of chunksOf(pool, result.ticket, stream, seen[stream])) {
+          for (const bytes of readChunks(pool, result.ticket, stream, seen[stream])) {
             seen[stream] += bytes.length;
             yield bytes;
           }

@@ -5,10 +5,12 @@ import { openOf } from '../model/run.ts';
 import type { RunState, RunStatus } from '../model/views.ts';
 import { describeWork } from '../server/spec.ts';
 import { getCapabilities } from '../sites/types/index.ts';
-import { folderOfRun, storedRuns } from '../store/layout.ts';
-import { liveOwner, type Owner } from '../store/owner.ts';
-import { findRun, type Pool, pilotsOf, type StoredRun } from '../store/queries.ts';
-import { Reader } from '../store/reader.ts';
+import { findLiveOwner, type Owner } from '../store/engine/lease.ts';
+import { folderOfRun, listStoredRuns } from '../store/layout.ts';
+import { readPilots } from '../store/read/pilots.ts';
+import { ReadOnlyStore } from '../store/read/read-only-store.ts';
+import { findRun, type StoredRun } from '../store/read/runs.ts';
+import type { StoreReader } from '../store/read/store-reader.ts';
 import { noSuchRun, resolveName } from './names.ts';
 
 const POLL_MS = 200;
@@ -35,7 +37,7 @@ function stateOf(run: StoredRun, live: boolean): RunState {
   return ending?.kind === 'cancelled' ? 'cancelled' : 'interrupted';
 }
 
-export function statusOf(pool: Pool, name: string, owner: Owner | undefined): RunStatus {
+export function statusOf(pool: StoreReader, name: string, owner: Owner | undefined): RunStatus {
   const run = findRun(pool, name);
   if (!run) throw noSuchRun(name);
   const { total, done, failed, skipped, spec } = run;
@@ -59,7 +61,7 @@ export function statusOf(pool: Pool, name: string, owner: Owner | undefined): Ru
     updatedAt: new Date(run.updatedAtMs).toISOString(),
     coordinator: owner ? { host: owner.host, pid: owner.pid } : null,
     pool: spec.pool ?? null,
-    pilots: pilotsOf(pool, 'unended').map(({ id, site, siteType, state, job, reason }) => ({
+    pilots: readPilots(pool, 'unended').map(({ id, site, siteType, state, job, reason }) => ({
       id,
       site,
       batch: getCapabilities(siteType).outlivesCoordinator,
@@ -72,10 +74,10 @@ export function statusOf(pool: Pool, name: string, owner: Owner | undefined): Ru
 
 export function runStatus(typed: string | undefined): RunStatus {
   const name = resolveName(typed);
-  const reader = new Reader(folderOfRun(name));
+  const reader = new ReadOnlyStore(folderOfRun(name));
   try {
     // The owner is looked for first. If there is none by then, what is read next is final.
-    return statusOf(reader, name, liveOwner(reader.folder));
+    return statusOf(reader, name, findLiveOwner(reader.folder));
   } finally {
     reader.refresh();
   }
@@ -83,7 +85,7 @@ export function runStatus(typed: string | undefined): RunStatus {
 
 /** Every stored run, the latest first. One that cannot be read is passed to `unreadable`. */
 export function listRuns(unreadable: (error: DroverError) => void): RunStatus[] {
-  return storedRuns().flatMap(({ name }) => {
+  return listStoredRuns().flatMap(({ name }) => {
     try {
       return [runStatus(name)];
     } catch (error) {

@@ -5,19 +5,13 @@ import type { Choice } from '../model/choice.ts';
 import { usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
 import { KIB } from '../model/units.ts';
+import { findLiveOwner } from '../store/engine/lease.ts';
 import { folderOfRun, pilotFile } from '../store/layout.ts';
-import { replacedResults, resultsOfTasks } from '../store/listing.ts';
-import { liveOwner } from '../store/owner.ts';
-import {
-  attemptsAfter,
-  earlierOf,
-  findRun,
-  pilotsOf,
-  type Result,
-  type StoredRun,
-  stateOfTask,
-} from '../store/queries.ts';
-import { Reader } from '../store/reader.ts';
+import { readPilots } from '../store/read/pilots.ts';
+import { ReadOnlyStore } from '../store/read/read-only-store.ts';
+import { readAttemptsAfter, readReplacedResults, readTaskResults, type StoredResult } from '../store/read/results.ts';
+import { findRun, nameBeforeRestart, type StoredRun } from '../store/read/runs.ts';
+import { readTaskState } from '../store/read/tasks.ts';
 import { ifThere, readPart } from '../system/files.ts';
 import { chosenTasks, TaskChooser, watchListing } from './choose.ts';
 import { noSuchRun, resolveName } from './names.ts';
@@ -32,7 +26,7 @@ export class StoredResults {
   readonly name: string;
   readonly spec: RunSpec;
   readonly status: RunStatus;
-  readonly #reader: Reader;
+  readonly #reader: ReadOnlyStore;
   readonly #reporter: Reporter;
   readonly #run: StoredRun;
 
@@ -42,10 +36,10 @@ export class StoredResults {
   /** With `mayBeEarlier`, it gives the results that a fruitless restart has not yet replaced. */
   constructor(typed: string | undefined, mayBeEarlier = false) {
     this.name = resolveName(typed);
-    this.#reader = new Reader(folderOfRun(this.name));
+    this.#reader = new ReadOnlyStore(folderOfRun(this.name));
     this.#reporter = new Reporter(this.#reader);
-    this.status = statusOf(this.#reader, this.name, liveOwner(this.#reader.folder));
-    this.#earlier = mayBeEarlier ? findRun(this.#reader, earlierOf(this.name)) : undefined;
+    this.status = statusOf(this.#reader, this.name, findLiveOwner(this.#reader.folder));
+    this.#earlier = mayBeEarlier ? findRun(this.#reader, nameBeforeRestart(this.name)) : undefined;
     const run = this.#earlier ?? findRun(this.#reader, this.name);
     if (!run) throw noSuchRun(this.name);
     this.#run = run;
@@ -54,16 +48,16 @@ export class StoredResults {
 
   /** Pages of the chosen tasks' outcomes in input order. A task that is still to run has none. */
   *outcomes(choice: Choice, notify?: Notify): Generator<EndedReport[]> {
-    const hasOutcome = ({ state }: Result): boolean => state !== 'waiting' || wasStopped(this.#run);
+    const hasOutcome = ({ state }: StoredResult): boolean => state !== 'waiting' || wasStopped(this.#run);
     if (this.#earlier) notify?.('these results are from before the last --restart, of which no task has succeeded');
     let hasReplaced = false;
     const checkListing = watchListing(this.#reader, this.#run);
     for (const tasks of chosenTasks(this.#reader, this.#run, choice, notify)) {
-      for (const results of resultsOfTasks(this.#reader, this.#run.id, tasks)) {
+      for (const results of readTaskResults(this.#reader, this.#run.id, tasks)) {
         const waiting = results.flatMap(({ task, state }) =>
           state === 'waiting' && choice.states.length === 0 ? task : [],
         );
-        const replaced = replacedResults(this.#reader, this.#run.id, waiting);
+        const replaced = readReplacedResults(this.#reader, this.#run.id, waiting);
         checkListing();
         if (replaced.size > 0 && !hasReplaced)
           notify?.('some of these results are out of date, and wait to be replaced');
@@ -87,8 +81,8 @@ export class StoredResults {
     let after = 0;
     for await (const _look of this.#looks(follow)) {
       chooser.refresh();
-      const settled = named?.every((task) => stateOfTask(reader, id, task) !== 'waiting');
-      for (let page; (page = attemptsAfter(reader, id, after, only)).length > 0; after = page.at(-1)?.id ?? after) {
+      const settled = named?.every((task) => readTaskState(reader, id, task) !== 'waiting');
+      for (let page; (page = readAttemptsAfter(reader, id, after, only)).length > 0; after = page.at(-1)?.id ?? after) {
         yield page.filter((result) => chooser.has(result)).map((result) => this.#reporter.ended(result));
       }
       if (settled) return;
@@ -98,7 +92,7 @@ export class StoredResults {
 
   /** `wanted` is a pilot's id, or its job's. */
   async *pilotLog(wanted: string, follow: boolean): AsyncGenerator<Buffer> {
-    const pilots = pilotsOf(this.#reader, 'all');
+    const pilots = readPilots(this.#reader, 'all');
     const pilot = pilots.find(({ id }) => id === wanted) ?? pilots.findLast(({ job }) => job?.split(';')[0] === wanted);
     if (!pilot) {
       const ids = printable(pilots.map(({ id }) => id).join(', '), 300);
@@ -110,7 +104,7 @@ export class StoredResults {
     const log = pilotFile(this.#reader.folder, pilot.id, 'log');
     let offset = 0;
     for await (const _look of this.#looks(follow)) {
-      const ended = !pilotsOf(this.#reader, 'unended').some(({ id }) => id === pilot.id);
+      const ended = !readPilots(this.#reader, 'unended').some(({ id }) => id === pilot.id);
       for (let bytes; (bytes = ifThere(() => readPart(log, offset, 256 * KIB)))?.length; offset += bytes.length)
         yield bytes;
       if (ended) return;
@@ -124,7 +118,7 @@ export class StoredResults {
   /** Once; or if `follow`, again and again, with a last look after the coordinator has gone. */
   async *#looks(follow: boolean): AsyncGenerator<void> {
     for (;;) {
-      const last = !follow || !liveOwner(this.#reader.folder);
+      const last = !follow || !findLiveOwner(this.#reader.folder);
       this.#reader.refresh();
       yield;
       if (last) return;

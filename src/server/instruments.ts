@@ -23,12 +23,12 @@ export interface Instruments {
 
 export function instrumentsOf(coordinator: Coordinator): Instruments {
   const gauges = (): Gauges => {
-    const { turn, runs: all } = coordinator.look();
+    const { turn, runs: all } = coordinator.inspect();
     const runs = all.filter(({ run }) => !run.policy.isAuxiliary);
     const tasks = { done: 0, failed: 0, skipped: 0, running: 0, waiting: 0 };
     let leftMs = 0;
     for (const { live, run } of runs) {
-      const { totals } = live.options.ledger;
+      const { totals } = live.options.writer;
       const activity = activityOf(turn.state, run, turn.nowMs);
       const { running } = activity;
       leftMs = Math.max(leftMs, activity.leftMs ?? Number.NaN);

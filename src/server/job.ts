@@ -1,8 +1,8 @@
 /** One run on a coordinator, as the command line and the library both follow it. */
 import type { Coordinator } from '../coordinator/coordinator.ts';
 import type { LiveRun, RunOptions, Work } from '../coordinator/live-run.ts';
+import { PrerequisiteTracker } from '../coordinator/prerequisite-tracker.ts';
 import { Prerequisites } from '../coordinator/prerequisites.ts';
-import { Tracker } from '../coordinator/tracker.ts';
 import { parsePlain } from '../inputs/placeholders.ts';
 import { invariant } from '../model/errors.ts';
 import type { Activity, Ending, OutputSpec, Recipe, RunId, Totals } from '../model/run.ts';
@@ -10,9 +10,10 @@ import type { Template } from '../model/template.ts';
 import { Feed, type Value } from '../results/feed.ts';
 import type { Report } from '../results/reports.ts';
 import { type RunStatus, statusOf } from '../results/status.ts';
-import { stagingRecipe } from '../staging/patterns.ts';
-import type { Ledger } from '../store/ledger.ts';
-import { attemptsAfter, earlierOf, findRun } from '../store/queries.ts';
+import { parseStagingTemplates } from '../staging/spec.ts';
+import { readAttemptsAfter } from '../store/read/results.ts';
+import { findRun, nameBeforeRestart } from '../store/read/runs.ts';
+import type { RunWriter } from '../store/write/run-writer.ts';
 import { Merger } from './merge/merger.ts';
 import { declarationsOf } from './spec.ts';
 
@@ -65,7 +66,7 @@ export function workOf(
       container: spec.container,
       mounted: spec.ownWorkdir && workdir.startsWith(`${spec.folder}/`) ? spec.folder : workdir,
       workdirIsDefault: workdir === spec.folder && !spec.ownWorkdir,
-      staging: stagingRecipe(spec, template.shape),
+      staging: parseStagingTemplates(spec, template.shape),
       timeoutMs,
       env: Object.fromEntries(env),
       eagerOutput: output.lineBuffer,
@@ -73,10 +74,18 @@ export function workOf(
   };
 }
 
-function trackerOf({ store, ledger, spec, notify, isKept }: JobOptions, recipe: Recipe): Tracker | undefined {
+function trackerOf(
+  { store, writer, spec, notify, isKept }: JobOptions,
+  recipe: Recipe,
+): PrerequisiteTracker | undefined {
   if (!isKept && !spec.out) return undefined;
   const prerequisites = new Prerequisites(spec, recipe, declarationsOf(spec), store.settings.secret);
-  return new Tracker({ store, stamps: isKept ? store.stampsOf(ledger.id) : undefined, prerequisites, notify });
+  return new PrerequisiteTracker({
+    store,
+    stamps: isKept ? store.stampTables(writer.id) : undefined,
+    prerequisites,
+    notify,
+  });
 }
 
 export class Job {
@@ -90,19 +99,19 @@ export class Job {
   #keepOutput: OutputSpec['keepOutput'] = 'all';
 
   constructor(coordinator: Coordinator, options: JobOptions) {
-    const { store, ledger, spec, notify } = options;
+    const { store, writer, spec, notify } = options;
     this.options = options;
-    this.feed = new Feed(store, ledger, spec.output);
+    this.feed = new Feed(store, writer, spec.output);
     this.#coordinator = coordinator;
-    this.earlierAttempts = store.lastAttempt;
-    const work = workOf(options, () => ledger.checkpoints.prefix(), notify);
+    this.earlierAttempts = store.lastAttemptRow;
+    const work = workOf(options, () => writer.checkpoints.prefix(), notify);
     this.#run = coordinator.start({ ...options, ...work, tracker: trackerOf(options, work.recipe) });
     this.#merger = spec.reduce && new Merger(coordinator, this.#run, spec.reduce);
   }
 
   /** Its own and, if it has one, that of its merges. */
-  get ledgers(): Ledger[] {
-    return [this.options.ledger, this.#merger?.run.options.ledger ?? []].flat();
+  get ledgers(): RunWriter[] {
+    return [this.options.writer, this.#merger?.run.options.writer ?? []].flat();
   }
 
   get id(): RunId {
@@ -110,7 +119,7 @@ export class Job {
   }
 
   get isOver(): boolean {
-    return this.#run.over && (this.#merger?.isOver ?? true);
+    return this.#run.isOver && (this.#merger?.isOver ?? true);
   }
 
   /** Undefined while it is live, and if a store has failed. */
@@ -122,25 +131,25 @@ export class Job {
   }
 
   get progress(): Progress {
-    const { store, ledger } = this.options;
-    const ended = store.lastAttempt - this.earlierAttempts;
-    const merges = this.#run.over && !this.isOver ? this.#merger?.run : undefined;
+    const { store, writer } = this.options;
+    const ended = store.lastAttemptRow - this.earlierAttempts;
+    const merges = this.#run.isOver && !this.isOver ? this.#merger?.run : undefined;
     const activity = this.#coordinator.activity(merges ?? this.#run);
-    return { ...ledger.totals, inputOpen: ledger.inputOpen, ended, isMerging: merges !== undefined, activity };
+    return { ...writer.totals, inputOpen: writer.inputOpen, ended, isMerging: merges !== undefined, activity };
   }
 
   /** Running tasks are killed, and cost nothing. */
   stop(ending: Ending): void {
-    for (const run of [this.#run, this.#merger?.run]) if (run && !run.over) this.#coordinator.stop(run, ending);
+    for (const run of [this.#run, this.#merger?.run]) if (run && !run.isOver) this.#coordinator.stop(run, ending);
   }
 
   /** For another reader, who is to get every result from the first. */
   rewind(output: OutputSpec): void {
-    this.feed = new Feed(this.options.store, this.options.ledger, output);
+    this.feed = new Feed(this.options.store, this.options.writer, output);
   }
 
   async over(): Promise<void> {
-    await this.#run.changed.until(() => this.#run.over);
+    await this.#run.changed.until(() => this.#run.isOver);
     await this.#merger?.ended;
   }
 
@@ -163,13 +172,13 @@ export class Job {
    * before each task's last, and undoes a restart that has ended without an attempt.
    */
   conclude(): RunStatus {
-    const { store, ledger, name } = this.options;
+    const { store, writer, name } = this.options;
     if (this.#keepOutput !== 'all')
-      store.dropEarlierOutput(ledger.id, this.#keepOutput === 'none' ? ['done', 'failed'] : ['done']);
+      store.dropEarlierOutput(writer.id, this.#keepOutput === 'none' ? ['done', 'failed'] : ['done']);
     const status = statusOf(store, name, undefined);
-    if (!findRun(store, earlierOf(name))) return status;
-    const isGivenUp = status.ending?.kind !== 'interrupted' && attemptsAfter(store, ledger.id, 0).length === 0;
-    if (isGivenUp) store.takeBack(name);
+    if (!findRun(store, nameBeforeRestart(name))) return status;
+    const isGivenUp = status.ending?.kind !== 'interrupted' && readAttemptsAfter(store, writer.id, 0).length === 0;
+    if (isGivenUp) store.undoRestart(name);
     return { ...status, restart: isGivenUp ? 'undone' : 'fruitless' };
   }
 
@@ -186,10 +195,10 @@ export class Job {
         yield page;
         // A long backlog of results must not hold up heartbeats.
         await new Promise((resolve) => setImmediate(resolve));
-      } else if (run.over) break;
+      } else if (run.isOver) break;
       else await run.changed.next();
     }
-    const { total } = this.options.ledger.totals;
+    const { total } = this.options.writer.totals;
     invariant(
       run.ending?.kind !== 'finished' || outcomes === total,
       () => `${outcomes} of ${total} outcomes were shown`,

@@ -103,7 +103,7 @@ export class PoolService implements PoolAccess, Landlord {
 
   /** Once a run's tasks are done, it is its merges that are explained. */
   answer({ run: name, task, workers }: Question): Answer {
-    const { turn, runs } = this.coordinator.look();
+    const { turn, runs } = this.coordinator.inspect();
     const { run, shift = 0 } = runs.find(({ live }) => live.options.recipe.name === name) ?? {};
     const explanation = !run ? [] : task ? explainTask(turn, run, task.number, task.terms) : explainRun(turn, run);
     const all = (run && !run.policy.isAuxiliary ? runningOf(turn.state, run) : []).filter(
@@ -131,7 +131,7 @@ export class PoolService implements PoolAccess, Landlord {
         ? [{ worker, slot: 0 }]
         : Array.from({ length: slots }, (_, index) => ({ worker, slot: index + 1 })),
     );
-    const outcomes = await this.coordinator.ask(work, targets, timeoutMs);
+    const outcomes = await this.coordinator.broadcast(work, targets, timeoutMs);
     return outcomes.map((outcome, index) => ({ worker: '', slot: 0, ...targets[index], outcome }));
   }
 }

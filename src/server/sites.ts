@@ -6,7 +6,7 @@ import { loadSites } from '../options/config.ts';
 import { checkCommands, checkOptions, describeUnusedOptions, warningFor } from '../sites/check.ts';
 import { sitesOf } from '../sites/specs.ts';
 import { getCapabilities } from '../sites/types/index.ts';
-import { pilotsOf } from '../store/queries.ts';
+import { readPilots } from '../store/read/pilots.ts';
 import type { Store } from '../store/store.ts';
 
 type Notify = (message: string) => void;
@@ -58,7 +58,7 @@ export function resumedWhere(earlier: WhereOptions, given: WhereOptions): WhereO
 /** Jobs can be found and cancelled only by the way that they were submitted. */
 export function checkAdoptable(store: Store, where: WhereOptions): void {
   const sites = sitesOf(where);
-  for (const { site, siteType, host } of pilotsOf(store, 'unended')) {
+  for (const { site, siteType, host } of readPilots(store, 'unended')) {
     const today = sites.find(({ name }) => name === site);
     if (!getCapabilities(siteType).outlivesCoordinator) continue;
     if (!today || (today.type === siteType && (today.submitHost ?? null) === host)) continue;
@@ -94,7 +94,7 @@ export function adoptSites(store: Store, where: WhereOptions): void {
     return JSON.stringify(OF_A_PILOT.map((key) => spec?.[key]));
   };
   const stored = store.settings.where;
-  for (const site of new Set(pilotsOf(store, 'unended').map((pilot) => pilot.site))) {
+  for (const site of new Set(readPilots(store, 'unended').map((pilot) => pilot.site))) {
     if (jobOf(stored, site) !== jobOf(where, site))
       store.retirePilots(site, 'the pilots were asked for in another way');
   }

@@ -7,10 +7,10 @@ import type { Declarations } from '../model/prerequisites.ts';
 import type { Deadline, OutputSpec, RunSpec, ShellRules } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import { expandHome } from '../options/values.ts';
-import { changeOfFiles, stagingRecipe } from '../staging/patterns.ts';
-import type { Database } from '../store/database.ts';
-import type { StoredRun } from '../store/queries.ts';
-import { Travelled } from '../store/travelled.ts';
+import { describeFileChange, parseStagingTemplates } from '../staging/spec.ts';
+import { TransferLog } from '../staging/transfer-log.ts';
+import type { Database } from '../store/engine/database.ts';
+import type { StoredRun } from '../store/read/runs.ts';
 
 export const DEFAULT_OUTPUT: OutputSpec = {
   format: 'text',
@@ -50,7 +50,7 @@ export function describeWork({ command, function: call }: Pick<RunSpec, 'command
 
 /** Options that cannot go together. */
 export function checkWork(spec: RunSpec): void {
-  stagingRecipe(spec, spec.shape);
+  parseStagingTemplates(spec, spec.shape);
   declarationsOf(spec);
   if (spec.reduce && !spec.function && !spec.staging?.returns.length && spec.output.keepOutput !== 'all') {
     throw usageError(
@@ -104,8 +104,10 @@ function changeOfVariables({ env: before }: RunSpec, { env: now }: RunSpec): str
 
 /** How a stored run differs from `spec` in a way that could change the results of all its tasks. */
 export async function changeOf(database: Database, old: StoredRun, spec: RunSpec): Promise<string | undefined> {
-  const travelled = new Travelled(database, () => {}, old.id);
-  return changeOfWork(old.spec, spec) ?? changeOfVariables(old.spec, spec) ?? changeOfFiles(travelled, old.spec, spec);
+  const travelled = new TransferLog(database, () => {}, old.id);
+  return (
+    changeOfWork(old.spec, spec) ?? changeOfVariables(old.spec, spec) ?? describeFileChange(travelled, old.spec, spec)
+  );
 }
 
 /** Undefined where the run declares no such paths. */

@@ -10,9 +10,9 @@ import { hasOutputFiles } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { checkName } from '../results/names.ts';
 import { runStatus } from '../results/status.ts';
-import { storeError } from '../store/database.ts';
-import { coordinatorLog, currentDatabase, folderOfPool, folderOfRun, tenantsFolder } from '../store/layout.ts';
-import { liveOwner } from '../store/owner.ts';
+import { toStoreError } from '../store/engine/database.ts';
+import { findLiveOwner } from '../store/engine/lease.ts';
+import { coordinatorLog, findDatabase, folderOfPool, folderOfRun, tenantsFolder } from '../store/layout.ts';
 import { Store } from '../store/store.ts';
 import { namesIn, OWNER_ONLY_FOLDER, replaceFile } from '../system/files.ts';
 import { type Instruments, instrumentsOf } from './instruments.ts';
@@ -59,9 +59,9 @@ export class StandingPool implements Standing {
     const { notify } = context;
     const folder = folderOfPool(checkName(name, 'pool'));
     // A mistake in the options leaves no pool behind.
-    if (!currentDatabase(folder)) await prepareSites(given, '.', () => {});
+    if (!findDatabase(folder)) await prepareSites(given, '.', () => {});
     const store = await Store.open(folder, { ...context, forgetful: true }).catch((error: unknown) => {
-      const owner = error instanceof DroverError && error.code === 'LIVE' ? liveOwner(folder) : undefined;
+      const owner = error instanceof DroverError && error.code === 'LIVE' ? findLiveOwner(folder) : undefined;
       if (!owner) throw error;
       throw new DroverError('LIVE', `pool ${name} is running already, as pid ${owner.pid} on ${owner.host}`, {
         hint: `"drover stop --pool ${name}" ends it.`,
@@ -83,7 +83,7 @@ export class StandingPool implements Standing {
       return pool;
     } catch (error) {
       if (!store.closed) await store.close();
-      throw storeError(folder, error);
+      throw toStoreError(folder, error);
     }
   }
 
@@ -144,8 +144,8 @@ export class StandingPool implements Standing {
 
   async #start(where: WhereOptions): Promise<void> {
     const { coordinator, store } = this.#service;
-    if (where.redis !== undefined || where.ports !== undefined || coordinator.doors.formerPort !== undefined)
-      await coordinator.doors.openOutward();
+    if (where.redis !== undefined || where.ports !== undefined || coordinator.listeners.previousPort !== undefined)
+      await coordinator.listeners.listenRemotely();
     mkdirSync(tenantsFolder(store.folder), { recursive: true, mode: OWNER_ONLY_FOLDER });
     for (const name of namesIn(tenantsFolder(store.folder)))
       await this.#restore(name).catch((error: unknown) => this.#tell(error));
@@ -167,7 +167,7 @@ export class StandingPool implements Standing {
   /** Unless it has been finished, cancelled or removed meanwhile. */
   async #restore(name: string): Promise<void> {
     const file = this.#fileOf(name);
-    if (!currentDatabase(folderOfRun(name)) || runStatus(name).state !== 'interrupted')
+    if (!findDatabase(folderOfRun(name)) || runStatus(name).state !== 'interrupted')
       return rmSync(file, { force: true });
     const { order, tenancy }: { order: Order; tenancy: Tenancy } = JSON.parse(readFileSync(file, 'utf8'));
     const source = { input: undefined, stopped: new AbortController(), notify: this.#notify };

@@ -11,10 +11,10 @@ import type { Value } from '../results/feed.ts';
 import type { Report } from '../results/reports.ts';
 import type { RunStatus } from '../results/status.ts';
 import { getCapabilities } from '../sites/types/index.ts';
-import { storeError } from '../store/database.ts';
-import { folderOfRun, removePool } from '../store/layout.ts';
-import { hasIds } from '../store/listing.ts';
-import { pilotsOf } from '../store/queries.ts';
+import { toStoreError } from '../store/engine/database.ts';
+import { folderOfRun, removeStore } from '../store/layout.ts';
+import { readPilots } from '../store/read/pilots.ts';
+import { hasTaskIds } from '../store/read/tasks.ts';
 import { Store } from '../store/store.ts';
 import { admit } from './continuing/admit.ts';
 import { Job, type Progress } from './job.ts';
@@ -54,20 +54,20 @@ export class Tenant implements RunHandle {
       stopped.signal.throwIfAborted();
       if (
         name !== undefined &&
-        pilotsOf(store, 'unended').some(({ link, siteType }) => isAdoptable(link, getCapabilities(siteType)))
+        readPilots(store, 'unended').some(({ link, siteType }) => isAdoptable(link, getCapabilities(siteType)))
       ) {
         throw usageError(`run ${name} may still have pilots of its own`, 'Remove them first, with "drover cancel".');
       }
       const runName = name ?? landlord.invent();
-      const { ledger, input } =
+      const { writer, input } =
         name === undefined
-          ? { ...source, ledger: store.openRun(runName, spec) }
+          ? { ...source, writer: store.openRun(runName, spec) }
           : await admit(store, name, order, source);
       const ticketShift = store.ticketBase - landlord.store.ticketBase;
       // Otherwise, what it had handed out was with the workers of another pool.
       const isAdopted = earlier?.ticketShift === ticketShift;
       if (name !== undefined && !isAdopted) store.dismissPilots('a pool took the run over');
-      if (name === undefined && input) await ledger.beginListing(keyingFor(order));
+      if (name === undefined && input) await writer.beginInput(keyingFor(order));
       const job = new Job(landlord.coordinator, {
         ...order,
         ...source,
@@ -75,14 +75,14 @@ export class Tenant implements RunHandle {
         name: runName,
         isKept: name !== undefined,
         store,
-        ledger,
+        writer,
         id: earlier?.id,
         isNeverAdopted: order.face === 'script',
       });
       return new Tenant(order, job, { id: job.id, ticketShift }, landlord);
     } catch (error) {
       if (name !== undefined) await store.close();
-      throw stopped.signal.aborted ? error : storeError(store.folder, error);
+      throw stopped.signal.aborted ? error : toStoreError(store.folder, error);
     }
   }
 
@@ -101,7 +101,7 @@ export class Tenant implements RunHandle {
   }
 
   get from(): number {
-    return this.job.options.ledger.from;
+    return this.job.options.writer.firstPosition;
   }
 
   get progress(): Progress {
@@ -110,7 +110,7 @@ export class Tenant implements RunHandle {
 
   async *pages(reading: Reading): AsyncGenerator<(Report | Value)[], Ending | undefined> {
     const { job } = this;
-    const { store, ledger } = job.options;
+    const { store, writer } = job.options;
     let kept = { after: job.feed.lastAttempt, tasks: 0, chars: 0 };
     for await (const page of reading === 'values' ? job.values() : job.reports(reading === 'delivered')) {
       yield page;
@@ -119,7 +119,7 @@ export class Tenant implements RunHandle {
       for (const item of page) kept.chars += item.kind === 'value' ? item.chars : sizeOf(item);
       if (kept.tasks < DISCARD_AFTER.tasks && kept.chars < DISCARD_AFTER.chars) continue;
       // A task that others come after must stay, since they look it up only when their own turn comes.
-      if (!hasIds(store, ledger.id)) store.discard(ledger.id, kept.after, job.feed.lastAttempt);
+      if (!hasTaskIds(store, writer.id)) store.discardEndedTasks(writer.id, kept.after, job.feed.lastAttempt);
       kept = { after: job.feed.lastAttempt, tasks: 0, chars: 0 };
     }
     const failure = job.ending ? undefined : (store.failure ?? this.#landlord.store.failure);
@@ -137,7 +137,7 @@ export class Tenant implements RunHandle {
   }
 
   async #release(): Promise<RunStatus | undefined> {
-    const { store, ledger } = this.job.options;
+    const { store, writer } = this.job.options;
     let status: RunStatus | undefined;
     try {
       await this.job.over();
@@ -149,7 +149,7 @@ export class Tenant implements RunHandle {
       await store.close();
       this.#onClosed();
     }
-    if (status?.ending?.kind === 'badInput' && !ledger.hasEverHadTasks && !status.restart) removePool(store.folder);
+    if (status?.ending?.kind === 'badInput' && !writer.hasEverHadTasks && !status.restart) removeStore(store.folder);
     return status;
   }
 
@@ -158,7 +158,7 @@ export class Tenant implements RunHandle {
     const { store } = this.job.options;
     await Promise.all([this.job.over(), sleep(SECOND_MS, undefined, { ref: false })]);
     try {
-      for (const ledger of store.closed ? [] : this.job.ledgers) store.discardRun(ledger, this.job.earlierAttempts);
+      for (const writer of store.closed ? [] : this.job.ledgers) store.discardRun(writer, this.job.earlierAttempts);
     } catch (error) {
       store.fail(error);
     }

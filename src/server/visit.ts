@@ -3,7 +3,7 @@ import type { Duplex } from 'node:stream';
 import type { Order } from '../client/order.ts';
 import type { Broadcast, Reading, Source } from '../client/pool/access.ts';
 import { itemsOf, type Part, partsOf } from '../client/pool/pages.ts';
-import type { TaskStream } from '../coordinator/feeder.ts';
+import type { TaskStream } from '../coordinator/queue-feeder.ts';
 import { NO_BYTES } from '../model/attempt.ts';
 import { DroverError, inputError, usageError } from '../model/errors.ts';
 import type { InputBatch } from '../model/input.ts';
@@ -102,8 +102,8 @@ function methodsOf(
     stop: () => pool().stop(),
 
     async access(isClient: boolean): Promise<Access> {
-      await service.coordinator.doors.openOutward();
-      return service.coordinator.doors.accessFor(isClient ? CLIENT : GUEST, false);
+      await service.coordinator.listeners.listenRemotely();
+      return service.coordinator.listeners.accessFor(isClient ? CLIENT : GUEST, false);
     },
 
     async broadcast(broadcast: Broadcast) {

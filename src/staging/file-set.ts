@@ -5,11 +5,11 @@ import { basename, resolve } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { DroverError, inputError, messageOf } from '../model/errors.ts';
-import { CHUNK_BYTES, type Entry, isInside, tidyPath } from '../model/staging.ts';
-import type { Travelled } from '../store/travelled.ts';
+import { CHUNK_BYTES, type FileEntry, isInsideFolder, normalizePath } from '../model/staging.ts';
 import { hashFile, listTree, stampOf } from '../system/trees.ts';
+import type { TransferLog } from './transfer-log.ts';
 
-export interface Listed extends Entry {
+export interface SourceFile extends FileEntry {
   source: string;
   stamp: string;
 }
@@ -29,12 +29,12 @@ function hashOnce(source: string, key: string): Promise<string> {
 
 /** A path inside the working folder keeps its folders, and any other only its last name. */
 function nameInTaskFolder(typed: string, source: string): string {
-  const path = tidyPath(typed);
-  return path === '' || isInside(path) ? path : basename(source);
+  const path = normalizePath(typed);
+  return path === '' || isInsideFolder(path) ? path : basename(source);
 }
 
-export async function listSource(source: string, path: string): Promise<Listed[]> {
-  const listed: Listed[] = [];
+export async function listSource(source: string, path: string): Promise<SourceFile[]> {
+  const listed: SourceFile[] = [];
   for (const found of await listTree(source, path, 'follow')) {
     const { stats } = found;
     if (!stats.isFile() && !stats.isDirectory())
@@ -57,9 +57,9 @@ export async function listSource(source: string, path: string): Promise<Listed[]
 }
 
 /** `others` are those that the same tasks get anyway. */
-export async function listFiles(paths: string[], folder: string, others: Listed[] = []): Promise<Listed[]> {
+export async function listFiles(paths: string[], folder: string, others: SourceFile[] = []): Promise<SourceFile[]> {
   const taken = new Map(others.map((entry) => [entry.path, entry]));
-  const listed: Listed[] = [];
+  const listed: SourceFile[] = [];
   for (const typed of paths) {
     if (typed === '') throw inputError('--file has an empty path');
     const source = resolve(folder, typed);
@@ -88,17 +88,17 @@ export async function listFiles(paths: string[], folder: string, others: Listed[
 }
 
 /** What a run has returned into a folder that it sends is no input of its own. */
-export function withoutReturned(listed: Listed[], travelled: Travelled): Listed[] {
-  return listed.filter(({ source }) => travelled.returnerOf(source) === undefined);
+export function withoutReturned(listed: SourceFile[], transferLog: TransferLog): SourceFile[] {
+  return listed.filter(({ source }) => transferLog.findReturningTask(source) === undefined);
 }
 
-export function hashOfListing(entries: Entry[]): string {
+export function hashManifest(entries: FileEntry[]): string {
   const hash = createHash('sha256');
   for (const entry of entries) if (entry.hash !== null) hash.update(JSON.stringify([entry.path, entry.hash]));
   return hash.digest('hex');
 }
 
-export async function readChunk({ source, size }: Listed, offset: number): Promise<Buffer> {
+export async function readChunk({ source, size }: SourceFile, offset: number): Promise<Buffer> {
   const file = await open(bytesFromText(source)).catch((error: unknown) => {
     throw inputError(`cannot send ${printable(source, 200)}: ${messageOf(error)}`);
   });

@@ -9,67 +9,67 @@ import type { Input } from '../model/input.ts';
 import type { Recipe, RunSpec } from '../model/run.ts';
 import {
   CHECKPOINT_NAME,
-  type Entry,
+  type FileEntry,
+  type FileSet,
   fillPaths,
-  isInside,
-  type Parcel,
+  hasPlaceholder,
+  isInsideFolder,
   returnPatterns,
-  varies,
 } from '../model/staging.ts';
 import { parseDependencyIds } from '../model/tasks.ts';
 import type { TemplateValues } from '../model/template.ts';
-import type { Ledger } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
-import type { Travelled } from '../store/travelled.ts';
-import { hashOfListing, type Listed, listFiles, listSource, readChunk, withoutReturned } from './file-set.ts';
-import { Arrivals } from './stage-out.ts';
+import type { RunWriter } from '../store/write/run-writer.ts';
+import { hashManifest, listFiles, listSource, readChunk, type SourceFile, withoutReturned } from './file-set.ts';
+import { ReceivedFiles } from './received-files.ts';
+import { openTransferLog, type TransferLog } from './transfer-log.ts';
 
 /** An attempt, under the ticket that its run's store knows it by. */
-export interface Shipment {
+export interface StagedAttempt {
   ticket: Ticket;
   task: number;
   input: Input;
 }
 
 /** For a run whose files are not the ones that its `--file` names. */
-export interface Parcels {
-  common(): Promise<Listed[]>;
-  own(input: Input): Promise<Listed[]>;
+export interface FileSetProvider {
+  common(): Promise<SourceFile[]>;
+  own(input: Input): Promise<SourceFile[]>;
 }
 
 const OUT_OF_ROOM = new Set(['ENOSPC', 'EDQUOT', 'EROFS', 'EIO']);
 
-const fillingOf = ({ task, input }: Shipment): TemplateValues => ({ task, input, slot: 0 });
+const fillingOf = ({ task, input }: StagedAttempt): TemplateValues => ({ task, input, slot: 0 });
 
 export class Shipping {
-  readonly arrivals: Arrivals;
+  readonly arrivals: ReceivedFiles;
   readonly #spec: RunSpec;
   readonly #recipe: Recipe;
-  readonly #ledger: Ledger;
-  readonly #travelled: Travelled;
-  readonly #parcels: Parcels | undefined;
-  readonly #listings = new Map<Ticket, Partial<Record<Parcel, Promise<Listed[]>>>>();
+  readonly #writer: RunWriter;
+  readonly #transferLog: TransferLog;
+  readonly #parcels: FileSetProvider | undefined;
+  readonly #listings = new Map<Ticket, Partial<Record<FileSet, Promise<SourceFile[]>>>>();
   /** The task that is returning each path, until the store has it. */
   readonly #claimed = new Map<string, number>();
-  #common: Promise<Listed[]> | undefined;
+  #common: Promise<SourceFile[]> | undefined;
 
   constructor({
     spec,
     recipe,
     store,
-    ledger,
+    writer,
     parcels,
-  }: { spec: RunSpec; recipe: Recipe; store: Store; ledger: Ledger; parcels?: Parcels }) {
+  }: { spec: RunSpec; recipe: Recipe; store: Store; writer: RunWriter; parcels?: FileSetProvider }) {
     this.#parcels = parcels;
     this.#spec = spec;
     this.#recipe = recipe;
-    this.#ledger = ledger;
-    this.arrivals = new Arrivals(store.folder, ledger.id);
-    this.#travelled = store.travelledOf(ledger.id);
+    this.#writer = writer;
+    this.arrivals = new ReceivedFiles(store.folder, writer.id);
+    this.#transferLog = openTransferLog(store, writer.id);
   }
 
   /** Every part of a transfer sees the same listing. */
-  list(parcel: Parcel, shipment: Shipment | undefined): Promise<Listed[]> {
+  list(parcel: FileSet, shipment: StagedAttempt | undefined): Promise<SourceFile[]> {
     if (parcel === 'common') return (this.#common ??= this.#parcels?.common() ?? this.#listCommon());
     if (!shipment) return Promise.reject(inputError('its task is no longer wanted'));
     const listings = this.#listings.get(shipment.ticket) ?? {};
@@ -77,7 +77,7 @@ export class Shipping {
     return (listings[parcel] ??= parcel === 'own' ? this.#listOwn(shipment) : this.#listCheckpoint(shipment));
   }
 
-  async read(parcel: Parcel, shipment: Shipment | undefined, index: number, offset: number): Promise<Buffer> {
+  async read(parcel: FileSet, shipment: StagedAttempt | undefined, index: number, offset: number): Promise<Buffer> {
     const entry = (await this.list(parcel, shipment))[index];
     if (!entry) throw inputError('its files have changed');
     return readChunk(entry, offset);
@@ -87,13 +87,13 @@ export class Shipping {
    * Puts the files of the first attempt to succeed in their places, and gives its outcome as that leaves it. Throws
    * if the destination can take no more, which is no fault of the task.
    */
-  finish(shipment: Shipment, outcome: Outcome, entries: Entry[]): Promise<Outcome> {
+  finish(shipment: StagedAttempt, outcome: Outcome, entries: FileEntry[]): Promise<Outcome> {
     return this.#finish(shipment, outcome, entries).finally(() => {
       for (const [path, task] of this.#claimed) if (task === shipment.task) this.#claimed.delete(path);
     });
   }
 
-  async #finish(shipment: Shipment, outcome: Outcome, entries: Entry[]): Promise<Outcome> {
+  async #finish(shipment: StagedAttempt, outcome: Outcome, entries: FileEntry[]): Promise<Outcome> {
     const { ticket, task } = shipment;
     if (!(await this.arrivals.isWhole(ticket, entries)))
       return outcomeWithout('part of the files that it returned was lost', true);
@@ -105,15 +105,15 @@ export class Shipping {
         return { ...outcome, result: null, error: `cannot return its files: ${messageOf(error)}` };
       throw new DroverError('OUTPUT', `cannot write the files that task ${task} returned: ${messageOf(error)}`);
     }
-    this.#travelled.noteReturned(task, paths);
+    this.#transferLog.noteReturned(task, paths);
     return outcome;
   }
 
   /** The earlier checkpoint stays until the new one is whole. */
-  async keepCheckpoint({ ticket, task }: Shipment, entries: Entry[]): Promise<void> {
-    const stored = this.#ledger.checkpoints.prefix() + task;
+  async keepCheckpoint({ ticket, task }: StagedAttempt, entries: FileEntry[]): Promise<void> {
+    const stored = this.#writer.checkpoints.prefix() + task;
     const draft = `${stored}.arriving`;
-    if (!entries.every(({ path }) => isInside(path)) || !(await this.arrivals.isWhole(ticket, entries))) return;
+    if (!entries.every(({ path }) => isInsideFolder(path)) || !(await this.arrivals.isWhole(ticket, entries))) return;
     await rm(draft, { recursive: true, force: true });
     await this.arrivals.place(ticket, entries, draft);
     if (!existsSync(join(draft, CHECKPOINT_NAME))) return;
@@ -127,20 +127,20 @@ export class Shipping {
     for (const ticket of this.#listings.keys()) if (!isLive(ticket)) this.#listings.delete(ticket);
   }
 
-  async #listCommon(): Promise<Listed[]> {
+  async #listCommon(): Promise<SourceFile[]> {
     const { staging, folder } = this.#spec;
-    const listed = await listFiles(staging?.files.filter((file) => !varies(file)) ?? [], folder);
-    const own = withoutReturned(listed, this.#travelled);
-    if (hashOfListing(own) === staging?.hash) return own;
-    if (hashOfListing(listed) !== staging?.hash)
+    const listed = await listFiles(staging?.files.filter((file) => !hasPlaceholder(file)) ?? [], folder);
+    const own = withoutReturned(listed, this.#transferLog);
+    if (hashManifest(own) === staging?.hash) return own;
+    if (hashManifest(listed) !== staging?.hash)
       throw inputError('a file given with --file has changed since the run began');
     return listed;
   }
 
-  async #listOwn(shipment: Shipment): Promise<Listed[]> {
+  async #listOwn(shipment: StagedAttempt): Promise<SourceFile[]> {
     if (this.#parcels) return this.#parcels.own(shipment.input);
     const paths = (this.#recipe.staging?.own ?? []).flatMap((template) => fillPaths(template, fillingOf(shipment)));
-    const inherited = this.#travelled.returnedByIds(this.#spec.shape.tasks ? parseDependencyIds(shipment.input) : []);
+    const inherited = this.#transferLog.returnedByIds(this.#spec.shape.tasks ? parseDependencyIds(shipment.input) : []);
     return listFiles(
       [...paths, ...inherited.map((path) => relative(this.#spec.folder, path))],
       this.#spec.folder,
@@ -148,20 +148,22 @@ export class Shipping {
     );
   }
 
-  async #listCheckpoint({ task }: Shipment): Promise<Listed[]> {
-    const stored = this.#ledger.checkpoints.prefix() + task;
+  async #listCheckpoint({ task }: StagedAttempt): Promise<SourceFile[]> {
+    const stored = this.#writer.checkpoints.prefix() + task;
     return existsSync(stored) ? listSource(stored, CHECKPOINT_NAME) : [];
   }
 
   /** Gives the paths of the files. */
-  async #bringBack(shipment: Shipment, entries: Entry[]): Promise<string[]> {
+  async #bringBack(shipment: StagedAttempt, entries: FileEntry[]): Promise<string[]> {
     const patterns = returnPatterns(this.#recipe.staging?.returns ?? [], fillingOf(shipment));
-    const stray = entries.find(({ path }) => !isInside(path) || !patterns.some((pattern) => pattern.matches(path)));
+    const stray = entries.find(
+      ({ path }) => !isInsideFolder(path) || !patterns.some((pattern) => pattern.matches(path)),
+    );
     if (stray) throw inputError(`${printable(stray.path, 200)} was not asked for`);
     const destination = this.#destinationOf(shipment);
     const paths = entries.flatMap(({ path, hash }) => (hash === null ? [] : join(destination, path)));
     for (const path of paths) {
-      const other = this.#claimed.get(path) ?? this.#travelled.returnerOf(path);
+      const other = this.#claimed.get(path) ?? this.#transferLog.findReturningTask(path);
       if (other === undefined || other === shipment.task) continue;
       throw inputError(
         `task ${other} has already returned ${printable(path, 200)}; give each task a place of its own, as with --return-to 'out/{#}'`,
@@ -173,7 +175,7 @@ export class Shipping {
   }
 
   /** An input may choose a place under the folder that the user wrote, but not climb out of it. */
-  #destinationOf(shipment: Shipment): string {
+  #destinationOf(shipment: StagedAttempt): string {
     const { folder } = this.#spec;
     const template = this.#recipe.staging?.returnTo;
     const [start] = template?.parts ?? [];

@@ -14,9 +14,12 @@ import { type InputShape, inputToWords } from '../model/input.ts';
 import { plainLinesOf } from '../model/terminal.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
-import { endOf, type Written } from './output.ts';
-import { type Pool, type Result, resultOfTask, type StoredRun } from './queries.ts';
-import { endedAfter, inputOf, lastAttemptOf } from './scans.ts';
+import { readEndedAfter, readLastAttemptRow } from './read/attempts.ts';
+import { readOutputEnd, type StoredStream } from './read/output.ts';
+import { readLastResult, type StoredResult } from './read/results.ts';
+import type { StoredRun } from './read/runs.ts';
+import type { StoreReader } from './read/store-reader.ts';
+import { readTaskInput } from './read/tasks.ts';
 
 /** A large one is saved less often. */
 const SAVED_CHARS_PER_MS = 100;
@@ -29,22 +32,22 @@ type Run = Pick<StoredRun, 'id' | 'startedAtMs' | 'spec'>;
 
 /** What is said of a failure: why, and unless a function has thrown, the last line of its stderr. */
 function failureIn(
-  pool: Pool,
+  pool: StoreReader,
   shape: InputShape,
   input: string,
   error: string | null,
   thrown: string | null,
-  stderr: Written,
+  stderr: StoredStream,
 ): Failure {
-  const text = thrown === null ? endOf(pool, stderr, KIB).toString() : '';
+  const text = thrown === null ? readOutputEnd(pool, stderr, KIB).toString() : '';
   const line = plainLinesOf(text && stderr.bytes > KIB ? `…${text}` : text).at(-1) ?? '';
   return failureOf(error ?? '', line.replace(/\p{Cc}/gu, ' ').trim(), inputToWords(input, shape));
 }
 
 export function failureOfResult(
-  pool: Pool,
+  pool: StoreReader,
   shape: InputShape,
-  { input, error, result, ticket, stderrBytes, stderrTailHex }: Result,
+  { input, error, result, ticket, stderrBytes, stderrTailHex }: StoredResult,
 ): Failure {
   return failureIn(pool, shape, input, error, result, {
     ticket,
@@ -55,9 +58,9 @@ export function failureOfResult(
 }
 
 /** If `mayLag`, one that is far behind is left so: its owner is fast, and will soon save it again. */
-export function readDigest(pool: Pool, run: Run, mayLag = false): Digest {
+export function readDigest(pool: StoreReader, run: Run, mayLag = false): Digest {
   const json = pool.read((database) => database.value('SELECT json FROM digests WHERE run = ?', run.id));
-  const last = lastAttemptOf(pool);
+  const last = readLastAttemptRow(pool);
   const stored: Digest | undefined = typeof json === 'string' ? JSON.parse(json) : undefined;
   if (stored && stored.upTo <= last && stored.version !== DIGEST_VERSION) return remake(pool, run, stored);
   const digest = stored && stored.upTo <= last ? stored : newDigest(run.startedAtMs);
@@ -65,19 +68,19 @@ export function readDigest(pool: Pool, run: Run, mayLag = false): Digest {
 }
 
 /** The attempts do not tell of the run's pauses, or which stopped attempts had checkpoints, so those are taken over. */
-function remake(pool: Pool, run: Run, { series, pausedMs, upTo, workers }: Digest): Digest {
+function remake(pool: StoreReader, run: Run, { series, pausedMs, upTo, workers }: Digest): Digest {
   const key = JSON.stringify([pool.folder, run.id, run.startedAtMs, series.fromMs, pausedMs]);
   const digest = catchUp(pool, run, remade.get(key) ?? { ...newDigest(series.fromMs), pausedMs });
   remade.set(key, digest);
   return structuredClone(digest.upTo === upTo ? { ...digest, workers } : digest);
 }
 
-function catchUp(pool: Pool, run: Run, digest: Digest): Digest {
-  for (let page; (page = endedAfter(pool, run.id, digest.upTo)).length > 0; ) {
+function catchUp(pool: StoreReader, run: Run, digest: Digest): Digest {
+  for (let page; (page = readEndedAfter(pool, run.id, digest.upTo)).length > 0; ) {
     for (const ended of page) {
       digest.upTo = ended.id;
       addAttempt(digest, ended);
-      const result = ended.hasFailed ? resultOfTask(pool, run.id, ended.task) : undefined;
+      const result = ended.hasFailed ? readLastResult(pool, run.id, ended.task) : undefined;
       const endMs = (ended.startedAtMs ?? digest.lastEndMs) + ended.seconds * SECOND_MS;
       if (result) addFailure(digest, ended.task, failureOfResult(pool, run.spec.shape, result), endMs);
     }
@@ -87,13 +90,13 @@ function catchUp(pool: Pool, run: Run, digest: Digest): Digest {
 
 /** Its methods are parts of the owner's transactions. */
 export class Digester {
-  readonly #pool: Pool;
+  readonly #pool: StoreReader;
   readonly #run: Run;
   readonly #digest: Digest;
   #dueAtMs = 0;
   #isSaved = true;
 
-  constructor(pool: Pool, run: Run) {
+  constructor(pool: StoreReader, run: Run) {
     this.#pool = pool;
     this.#run = run;
     this.#digest = readDigest(pool, run);
@@ -125,7 +128,7 @@ export class Digester {
         writeBytes,
       });
       if (leaves?.state !== 'failed') continue;
-      const input = inputOf(this.#pool, this.#run.id, task);
+      const input = readTaskInput(this.#pool, this.#run.id, task);
       const stderr = { ticket, stream: 'stderr' as const, bytes: outcome.stderrBytes, tail: outcome.stderrTail };
       addFailure(
         digest,

@@ -5,12 +5,12 @@ import * as v from 'valibot';
 import { DroverError } from '../model/errors.ts';
 import { ifThere, namesIn, readIfThere, replaceFile } from '../system/files.ts';
 import { homeFolder } from '../system/home.ts';
-import { sweepDrafts } from './drafts.ts';
+import { removeAbandonedTempFiles } from './atomic-files.ts';
 
 let configuredHome: string | undefined;
 
 /** To drover.toml's `home`, which DROVER_HOME outranks. */
-export function moveHome(home: string | undefined): void {
+export function setConfiguredHome(home: string | undefined): void {
   configuredHome = home;
 }
 
@@ -28,7 +28,7 @@ export function runsFolder(): string {
 }
 
 /** The pools that scripts have open. Each is removed when it closes. */
-export function poolsFolder(): string {
+export function scriptPoolsFolder(): string {
   return resolve(runsFolder(), '../pools');
 }
 
@@ -42,7 +42,7 @@ export function folderOfRun(name: string): string {
 }
 
 /** The numbers that `pattern` captures from the names in a folder, highest first. */
-export function numbersIn(folder: string, pattern: RegExp): number[] {
+export function listFileNumbers(folder: string, pattern: RegExp): number[] {
   return namesIn(folder)
     .flatMap((name) => pattern.exec(name)?.[1] ?? [])
     .map(Number)
@@ -54,16 +54,16 @@ export function databaseFile(folder: string, epoch: number): string {
   return join(folder, `pool.${epoch}.db`);
 }
 
-export function currentDatabase(folder: string): string | undefined {
-  const [epoch] = numbersIn(folder, /^pool\.(\d+)\.db$/);
+export function findDatabase(folder: string): string | undefined {
+  const [epoch] = listFileNumbers(folder, /^pool\.(\d+)\.db$/);
   return epoch === undefined ? undefined : databaseFile(folder, epoch);
 }
 
-export const walOf = (database: string): string => `${database}-wal`;
-export const headOf = (database: string): string => `${database}-head`;
+export const walFile = (database: string): string => `${database}-wal`;
+export const seqlockFile = (database: string): string => `${database}-head`;
 export const packsFolder = (folder: string): string => join(folder, 'packs');
 export const checkpointsFolder = (folder: string): string => join(folder, 'checkpoints');
-export const arrivalsFolder = (folder: string, run: number): string => join(folder, 'arrivals', String(run));
+export const stageOutFolder = (folder: string, run: number): string => join(folder, 'arrivals', String(run));
 export const mergesFolder = (folder: string, run: number): string => join(folder, 'merges', String(run));
 export const outputsFolder = (folder: string): string => join(folder, 'outputs');
 export const clientAccessFile = (folder: string): string => join(folder, 'client.access');
@@ -77,34 +77,34 @@ export function pilotFile(folder: string, pilot: string, kind: 'log' | 'access' 
   return join(pilotsFolder(folder), `${pilot}.${kind}`);
 }
 
-const About = v.pipe(v.string(), v.parseJson(), v.object({ folder: v.string(), startedAtMs: v.number() }));
+const RunOrigin = v.pipe(v.string(), v.parseJson(), v.object({ folder: v.string(), startedAtMs: v.number() }));
 
 /** Lets the latest run of a working folder be found without opening every database. */
-export function writeAbout(folder: string, about: v.InferOutput<typeof About>): void {
+export function writeRunOrigin(folder: string, about: v.InferOutput<typeof RunOrigin>): void {
   replaceFile(join(folder, 'about.json'), JSON.stringify(about));
 }
 
 /** Every stored run, the most recently started first. */
-export function storedRuns(): { name: string; folder: string | undefined }[] {
+export function listStoredRuns(): { name: string; folder: string | undefined }[] {
   return namesIn(runsFolder())
-    .filter((name) => !name.startsWith('.') && currentDatabase(folderOfRun(name)))
+    .filter((name) => !name.startsWith('.') && findDatabase(folderOfRun(name)))
     .map((name) => {
-      const about = v.safeParse(About, readIfThere(join(folderOfRun(name), 'about.json')));
+      const about = v.safeParse(RunOrigin, readIfThere(join(folderOfRun(name), 'about.json')));
       return { name, ...(about.success ? about.output : { folder: undefined, startedAtMs: 0 }) };
     })
     .toSorted((a, b) => b.startedAtMs - a.startedAtMs);
 }
 
-export function bytesIn(folder: string): number {
+export function measureFolderBytes(folder: string): number {
   return namesIn(folder).reduce((sum, name) => {
     const stats = ifThere(() => statSync(join(folder, name)));
-    return sum + (stats?.isDirectory() ? bytesIn(join(folder, name)) : (stats?.size ?? 0));
+    return sum + (stats?.isDirectory() ? measureFolderBytes(join(folder, name)) : (stats?.size ?? 0));
   }, 0);
 }
 
 /** The name is free at once, and nobody ever opens half a pool. */
-export function removePool(folder: string): void {
-  sweepDrafts(folder);
+export function removeStore(folder: string): void {
+  removeAbandonedTempFiles(folder);
   const doomed = join(dirname(folder), `.removed-${process.pid}-${Date.now()}`);
   renameSync(folder, doomed);
   rmSync(doomed, { recursive: true, force: true });

@@ -13,7 +13,7 @@ import * as v from 'valibot';
 import type { Ticket } from '../model/attempt.ts';
 import { KIB } from '../model/units.ts';
 import { ifThere, makeFolder, OWNER_ONLY_FILE, readIfThere, replaceFile, syncFolder } from '../system/files.ts';
-import { numbersIn, outputsFolder } from './layout.ts';
+import { listFileNumbers, outputsFolder } from './layout.ts';
 
 const READ_BYTES = 256 * KIB;
 const FIELDS = ['ticket', 'task', 'offset', 'length', 'checksum', 'style'] as const;
@@ -21,15 +21,15 @@ const FIELD_BYTES = 8;
 const ENTRY_BYTES = FIELDS.length * FIELD_BYTES;
 
 /** `style` is a checksum of the options that shaped the bytes, such as the format. */
-export type Entry = Record<(typeof FIELDS)[number], number>;
+export type IndexEntry = Record<(typeof FIELDS)[number], number>;
 
 const Paths = v.pipe(v.string(), v.parseJson(), v.object({ file: v.string(), draft: v.string() }));
 
 export const newHash = (): Hash => createHash('sha1');
-export const checksumIn = (hash: Hash): number => hash.digest().readUIntBE(0, 6);
-export const draftFor = (file: string): string => join(dirname(file), `.drover-${randomBytes(8).toString('hex')}`);
+export const finishChecksum = (hash: Hash): number => hash.digest().readUIntBE(0, 6);
+export const tempPathFor = (file: string): string => join(dirname(file), `.drover-${randomBytes(8).toString('hex')}`);
 
-export class Edition {
+export class OutputFileVersion {
   readonly file: string;
   /** The edition has this name until it replaces `file`, and again if it is replaced while it is still needed. */
   readonly draft: string;
@@ -39,23 +39,23 @@ export class Edition {
   #contentFd: number | undefined;
 
   /** Gives a run's editions, the oldest first. */
-  static allIn(runFolder: string): Edition[] {
+  static list(runFolder: string): OutputFileVersion[] {
     const folder = outputsFolder(runFolder);
-    return numbersIn(folder, /^(\d+)\.json$/)
+    return listFileNumbers(folder, /^(\d+)\.json$/)
       .toReversed()
       .flatMap((number) => {
         const paths = v.safeParse(Paths, readIfThere(join(folder, `${number}.json`)));
-        return paths.success ? [new Edition(join(folder, String(number)), paths.output)] : [];
+        return paths.success ? [new OutputFileVersion(join(folder, String(number)), paths.output)] : [];
       });
   }
 
-  static create(runFolder: string, file: string): Edition {
+  static create(runFolder: string, file: string): OutputFileVersion {
     const folder = outputsFolder(runFolder);
     makeFolder(folder);
-    const stem = join(folder, String((numbersIn(folder, /^(\d+)\./)[0] ?? 0) + 1));
-    const paths = { file, draft: draftFor(file) };
+    const stem = join(folder, String((listFileNumbers(folder, /^(\d+)\./)[0] ?? 0) + 1));
+    const paths = { file, draft: tempPathFor(file) };
     replaceFile(`${stem}.json`, JSON.stringify(paths));
-    return new Edition(stem, paths);
+    return new OutputFileVersion(stem, paths);
   }
 
   private constructor(stem: string, { file, draft }: v.InferOutput<typeof Paths>) {
@@ -74,19 +74,19 @@ export class Edition {
     return Math.floor(this.#index.length / ENTRY_BYTES);
   }
 
-  entryAt(at: number): Entry {
+  entryAt(at: number): IndexEntry {
     const [ticket = 0, task = 0, offset = 0, length = 0, checksum = 0, style = 0] = FIELDS.map((_, field) =>
       this.#index?.readDoubleLE(at * ENTRY_BYTES + field * FIELD_BYTES),
     );
     return { ticket, task, offset, length, checksum, style };
   }
 
-  *entries(): Generator<Entry> {
+  *entries(): Generator<IndexEntry> {
     for (let at = 0; at < this.entryCount; at++) yield this.entryAt(at);
   }
 
   /** Resolves once the entries would outlast a power cut. */
-  async append(entries: Entry[]): Promise<void> {
+  async append(entries: IndexEntry[]): Promise<void> {
     const bytes = Buffer.alloc(entries.length * ENTRY_BYTES);
     let at = 0;
     for (const entry of entries) for (const field of FIELDS) at = bytes.writeDoubleLE(entry[field], at);
@@ -99,13 +99,13 @@ export class Edition {
   }
 
   /** Gives the bytes of an entry, or undefined if they are no longer what was written. */
-  read(entry: Entry): Iterable<Buffer> | undefined {
+  read(entry: IndexEntry): Iterable<Buffer> | undefined {
     const fd = (this.#contentFd ??= ifThere(() => openSync(this.isHidden ? this.draft : this.file, 'r')));
     if (fd === undefined) return undefined;
-    const small = entry.length <= READ_BYTES ? [...piecesOf(fd, entry)] : undefined;
+    const small = entry.length <= READ_BYTES ? [...readPieces(fd, entry)] : undefined;
     const hash = newHash();
-    for (const piece of small ?? piecesOf(fd, entry)) hash.update(piece);
-    return checksumIn(hash) === entry.checksum ? (small ?? piecesOf(fd, entry)) : undefined;
+    for (const piece of small ?? readPieces(fd, entry)) hash.update(piece);
+    return finishChecksum(hash) === entry.checksum ? (small ?? readPieces(fd, entry)) : undefined;
   }
 
   close(): void {
@@ -121,7 +121,7 @@ export class Edition {
   }
 }
 
-function* piecesOf(fd: number, { offset, length }: Entry): Generator<Buffer> {
+function* readPieces(fd: number, { offset, length }: IndexEntry): Generator<Buffer> {
   for (let at = 0; at < length; at += READ_BYTES) {
     const bytes = Buffer.allocUnsafe(Math.min(READ_BYTES, length - at));
     yield bytes.subarray(0, readSync(fd, bytes, 0, bytes.length, offset + at));
@@ -130,12 +130,12 @@ function* piecesOf(fd: number, { offset, length }: Entry): Generator<Buffer> {
 
 /** Finds attempts in a run's editions. An attempt that is in several is taken from the newest. */
 export class OutputIndex {
-  readonly editions: Edition[];
-  readonly #places = new Map<Edition, Map<Ticket, number>>();
+  readonly versions: OutputFileVersion[];
+  readonly #places = new Map<OutputFileVersion, Map<Ticket, number>>();
 
   /** Editions that hold nothing of their own, as crashes leave them, are removed. */
   constructor(runFolder: string) {
-    for (const edition of Edition.allIn(runFolder).toReversed()) {
+    for (const edition of OutputFileVersion.list(runFolder).toReversed()) {
       const newer = [...this.#places.values()];
       const places = new Map<Ticket, number>();
       for (let at = 0; at < edition.entryCount; at++) {
@@ -145,10 +145,10 @@ export class OutputIndex {
       if (places.size > 0) this.#places.set(edition, places);
       else edition.remove();
     }
-    this.editions = [...this.#places.keys()];
+    this.versions = [...this.#places.keys()];
   }
 
-  *find(ticket: Ticket): Generator<[Edition, Entry]> {
+  *find(ticket: Ticket): Generator<[OutputFileVersion, IndexEntry]> {
     for (const [edition, places] of this.#places) {
       const at = places.get(ticket);
       if (at !== undefined) yield [edition, edition.entryAt(at)];

@@ -13,20 +13,20 @@ import type { RunId, RunSpec } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { MIB } from '../model/units.ts';
 import { makeFolder, OWNER_ONLY_FILE, syncFolder } from '../system/files.ts';
-import { type PoolChanges, type RunChanges, writePoolChanges } from './changes.ts';
-import { Checkpoints } from './checkpoints.ts';
-import { type Database, storeError } from './database.ts';
-import { sweepDrafts } from './drafts.ts';
-import type { Head } from './head.ts';
-import { cancelRequestFile, mergesFolder, numbersIn, pilotsFolder, walOf } from './layout.ts';
-import { Ledger } from './ledger.ts';
-import { openForWriting } from './opening.ts';
-import { OutputWriter } from './output.ts';
-import { type ClaimOptions, Lease, RENEW_MS } from './owner.ts';
-import { earlierOf, findRun, type Pool } from './queries.ts';
-import { RUN_TABLES } from './schema.ts';
-import { Stamps } from './stamps.ts';
-import { Travelled } from './travelled.ts';
+import { removeAbandonedTempFiles } from './atomic-files.ts';
+import { type Database, toStoreError } from './engine/database.ts';
+import { type ClaimOptions, Lease, RENEW_MS } from './engine/lease.ts';
+import { openForWriting } from './engine/open.ts';
+import { RUN_TABLES } from './engine/schema.ts';
+import type { Seqlock } from './engine/seqlock.ts';
+import { cancelRequestFile, listFileNumbers, mergesFolder, pilotsFolder, walFile } from './layout.ts';
+import { findRun, nameBeforeRestart } from './read/runs.ts';
+import type { StoreReader } from './read/store-reader.ts';
+import { type PoolChanges, type RunChanges, writePoolChanges } from './write/changes.ts';
+import { Checkpoints } from './write/checkpoints.ts';
+import { OutputWriter } from './write/output-writer.ts';
+import { RunWriter } from './write/run-writer.ts';
+import { StampTables } from './write/stamp-tables.ts';
 
 /** Readers go through the whole log when they open the pool, so it is kept short. */
 const MAX_LOG_BYTES = 16 * MIB;
@@ -47,7 +47,7 @@ export interface OpenOptions extends ClaimOptions {
   forgetful?: boolean;
 }
 
-export class Store implements Pool {
+export class Store implements StoreReader {
   readonly folder: string;
   readonly epoch: number;
   readonly output: OutputWriter;
@@ -58,7 +58,7 @@ export class Store implements Pool {
   closed = false;
   readonly #lease: Lease;
   readonly #database: Database;
-  readonly #head: Head;
+  readonly #head: Seqlock;
   readonly #log: number;
   readonly #disposable: boolean;
   readonly #forgetful: boolean;
@@ -78,7 +78,7 @@ export class Store implements Pool {
       return new Store(lease, options);
     } catch (error) {
       lease?.release();
-      throw options.signal?.aborted ? error : storeError(folder, error);
+      throw options.signal?.aborted ? error : toStoreError(folder, error);
     }
   }
 
@@ -91,7 +91,7 @@ export class Store implements Pool {
     this.#forgetful = options.forgetful ?? this.#disposable;
     this.#database = database;
     this.#head = head;
-    this.#log = openSync(walOf(file), 'a', OWNER_ONLY_FILE);
+    this.#log = openSync(walFile(file), 'a', OWNER_ONLY_FILE);
     this.output = new OutputWriter(database, this.folder, this.epoch);
     this.#write(() => {
       const [token, secret] = [randomBytes(4), randomBytes(32)].map((bytes) => bytes.toString('hex'));
@@ -105,7 +105,7 @@ export class Store implements Pool {
         database.run(`UPDATE workers SET orphaned_at = ? WHERE ${orphans}`, Math.round(lease.orphanedAtMs));
       this.#findLastAttempt();
     });
-    sweepDrafts(this.folder);
+    removeAbandonedTempFiles(this.folder);
     for (const folder of [this.folder, dirname(this.folder)]) syncFolder(folder);
     this.#timer = setInterval(() => this.#upkeep(), RENEW_MS).unref();
   }
@@ -124,7 +124,7 @@ export class Store implements Pool {
     return { ...row, where: JSON.parse(row.where) };
   }
 
-  get lastAttempt(): number {
+  get lastAttemptRow(): number {
     return this.#lastAttempt;
   }
 
@@ -136,7 +136,7 @@ export class Store implements Pool {
   /** Taken from the pilots' files too, which may outlast the last rows of a damaged store. */
   get nextPilot(): number {
     const stored = Number(this.#database.value('SELECT count(*) FROM pilots'));
-    return Math.max(stored, numbersIn(pilotsFolder(this.folder), /-(\d+)\.sh$/)[0] ?? 0) + 1;
+    return Math.max(stored, listFileNumbers(pilotsFolder(this.folder), /-(\d+)\.sh$/)[0] ?? 0) + 1;
   }
 
   get cancelRequested(): boolean {
@@ -168,7 +168,7 @@ export class Store implements Pool {
   }
 
   /** Creates the run, or makes a stored one live again under `spec`. */
-  openRun(name: string, spec: RunSpec): Ledger {
+  openRun(name: string, spec: RunSpec): RunWriter {
     const database = this.#database;
     this.#write(() =>
       database.run(
@@ -181,21 +181,21 @@ export class Store implements Pool {
     );
     const run = findRun(this, name);
     invariant(run, () => `run ${name} was not stored`);
-    const ledger = new Ledger(
+    const writer = new RunWriter(
       database,
       (work) => this.#write(work),
       run,
       new Checkpoints(database, this.folder, run.id),
     );
-    ledger.onFirstSuccess = () => {
+    writer.onFirstSuccess = () => {
       database.run('DELETE FROM replaced WHERE run = ?', run.id);
-      this.#removeRun(earlierOf(name));
+      this.#removeRun(nameBeforeRestart(name));
     };
-    return ledger;
+    return writer;
   }
 
   /** Frees a run's name for a restart. If it has any results or checkpoints, they stay until a task of the new run succeeds. */
-  setAside(name: string): void {
+  setAsideForRestart(name: string): void {
     const run = findRun(this, name);
     if (!run) return;
     const sql = "SELECT 1 FROM attempts WHERE run = ? AND verdict = 'done'";
@@ -204,45 +204,41 @@ export class Store implements Pool {
       const hasWork =
         this.#database.value(sql, run.id) !== undefined ||
         new Checkpoints(this.#database, this.folder, run.id).isAnyStored();
-      if (!hasWork || findRun(this, earlierOf(name))) this.#removeRun(name);
-      else this.#database.run('UPDATE runs SET name = ? WHERE id = ?', earlierOf(name), run.id);
+      if (!hasWork || findRun(this, nameBeforeRestart(name))) this.#removeRun(name);
+      else this.#database.run('UPDATE runs SET name = ? WHERE id = ?', nameBeforeRestart(name), run.id);
     });
   }
 
   /** Undoes a restart of which no task has succeeded. */
-  takeBack(name: string): void {
+  undoRestart(name: string): void {
     this.#write(() => {
       this.dismissPilots('the restart was given up');
       this.#removeRun(name);
-      this.#database.run('UPDATE runs SET name = ? WHERE name = ?', name, earlierOf(name));
+      this.#database.run('UPDATE runs SET name = ? WHERE name = ?', name, nameBeforeRestart(name));
     });
   }
 
-  travelledOf(run: RunId): Travelled {
-    return new Travelled(this.#database, (work) => this.#write(work), run);
-  }
-
-  stampsOf(run: RunId): Stamps {
-    return new Stamps(this.#database, (work) => this.#write(work), run);
+  stampTables(run: RunId): StampTables {
+    return new StampTables(this.#database, (work) => this.#write(work), run);
   }
 
   /** One transaction, for the pool's own changes and for those of its runs. */
-  commit(pool: PoolChanges | undefined, runs: [Ledger, RunChanges][]): void {
+  commit(pool: PoolChanges | undefined, runs: [RunWriter, RunChanges][]): void {
     if (!this.output.hasRows && runs.length === 0 && !pool?.pilots.length && !pool?.workers.length) return;
     this.#write(() => {
       this.output.writeRows();
       if (pool) writePoolChanges(this.#database, pool);
-      for (const [ledger, changes] of runs) {
-        ledger.apply(changes, this.#lastAttempt);
+      for (const [writer, changes] of runs) {
+        writer.apply(changes, this.#lastAttempt);
         this.output.forget(changes.attempts);
         this.#lastAttempt += changes.attempts.length;
       }
-      for (const [ledger, { attempts }] of runs) ledger.noteSuccess(attempts);
+      for (const [writer, { attempts }] of runs) writer.noteSuccess(attempts);
     });
   }
 
   /** Removes a run's tasks that ended with attempts in a range of ids, for a run that nobody can come back to. */
-  discard(run: RunId, after: number, upTo: number): void {
+  discardEndedTasks(run: RunId, after: number, upTo: number): void {
     const attempts = 'FROM attempts WHERE id > ?2 AND id <= ?3 AND run = ?1';
     const remove = (sql: string): number => this.#database.run(sql, run, after, upTo);
     this.#write(() => {
@@ -258,7 +254,7 @@ export class Store implements Pool {
   }
 
   /** Removes all that is left of such a run, once it is over. Its attempts have ids after `after`. */
-  discardRun({ id, checkpoints }: Ledger, after: number): void {
+  discardRun({ id, checkpoints }: RunWriter, after: number): void {
     this.#write(() => {
       checkpoints.dropAll();
       rmSync(mergesFolder(this.folder, id), { recursive: true, force: true });
@@ -295,7 +291,7 @@ export class Store implements Pool {
 
   /** Records why the store can be used no more, and returns that. */
   fail(cause: unknown): DroverError {
-    return (this.failure ??= storeError(this.folder, cause));
+    return (this.failure ??= toStoreError(this.folder, cause));
   }
 
   /** Safe after any failure: if the log cannot be folded into the database, it stays beside it. */
@@ -307,7 +303,7 @@ export class Store implements Pool {
     try {
       this.#chunksDropped ||= this.#packSpared;
       if (this.#lease.held) this.#freePacks();
-      this.#head.rewriting(() => this.#database.close());
+      this.#head.whileRewriting(() => this.#database.close());
     } catch (error) {
       this.fail(error);
     }
@@ -337,9 +333,9 @@ export class Store implements Pool {
     try {
       const result = this.#database.transaction(work);
       this.#unsynced = true;
-      if (!this.#forgetful) this.#head.advance(this.#lastAttempt);
+      if (!this.#forgetful) this.#head.recordLastAttemptRow(this.#lastAttempt);
       if (fstatSync(this.#log).size >= MAX_LOG_BYTES)
-        this.#head.rewriting(() => this.#database.value('PRAGMA pool.wal_checkpoint(TRUNCATE)'));
+        this.#head.whileRewriting(() => this.#database.value('PRAGMA pool.wal_checkpoint(TRUNCATE)'));
       return result;
     } catch (error) {
       throw error instanceof DroverError && error.code === 'INPUT' ? error : this.fail(error);

@@ -52,7 +52,7 @@ const bytesOf = (path: string): PathLike => (path.isWellFormed() ? path : bytesF
 const hashOf = (content: string | Buffer): string => createHash('sha1').update(content).digest('base64').slice(0, 16);
 
 /** Works on many items at once, so that a file server's delays overlap. */
-export async function eachAtOnce<Item>(items: Item[], work: (item: Item) => Promise<void>): Promise<void> {
+export async function forEachConcurrently<Item>(items: Item[], work: (item: Item) => Promise<void>): Promise<void> {
   const rest = items.values();
   const lane = async (): Promise<void> => {
     for (const item of rest) await work(item);
@@ -65,7 +65,7 @@ export function isPlainlyMissing(path: string): boolean {
   return calls() === BLOCKING && !timed(() => existsSync(bytesOf(path)));
 }
 
-export async function refresh(path: string): Promise<void> {
+export async function refreshAttributes(path: string): Promise<void> {
   try {
     await calls().refresh(bytesOf(path));
   } catch {
@@ -74,7 +74,7 @@ export async function refresh(path: string): Promise<void> {
 }
 
 /** Any word of a command may come here, so every way in which it can fail to be a path means that there is no file. */
-export async function statsOf(path: string): Promise<Stats | undefined> {
+export async function statIfExists(path: string): Promise<Stats | undefined> {
   try {
     return await calls().stat(bytesOf(path));
   } catch {
@@ -94,8 +94,8 @@ export interface StampOptions {
 }
 
 /** Undefined if there is no such file. */
-export async function stampOfPath(path: string, options: StampOptions): Promise<string | undefined> {
-  const stats = await statsOf(path);
+export async function stampPath(path: string, options: StampOptions): Promise<string | undefined> {
+  const stats = await statIfExists(path);
   if (!stats?.isFile() && !(stats?.isDirectory() && options.mayBeFolder)) return undefined;
   const times = `${stats.size} ${stats.mtimeMs} ${stats.ctimeMs} `;
   if (options.earlier?.startsWith(times)) return options.earlier;
@@ -113,7 +113,7 @@ export async function stampOfPath(path: string, options: StampOptions): Promise<
 }
 
 /** When the file was last modified, by the clock of its server. It is 0 for a stamp of anything but a file. */
-export function modifiedAtMsOf(stamp: string): number {
+export function parseModifiedAtMs(stamp: string): number {
   return Number(stamp.split(' ')[1] ?? 0);
 }
 
@@ -122,12 +122,12 @@ export function isFolderStamp(stamp: string): boolean {
 }
 
 /** `salt` keeps a secret value from being looked up by its hash. */
-export function stampOfText(text: string, salt: string): string {
+export function stampText(text: string, salt: string): string {
   return `text 0 0 ${hashOf(salt + text)}`;
 }
 
 /** This part of a stamp stays the same for as long as the file does. */
-export function essenceOf(stamp: string): string {
+export function stampIdentity(stamp: string): string {
   const [size, time, , hash] = stamp.split(' ');
   return hash || `${size} ${time}`;
 }

@@ -1,7 +1,7 @@
 /** The protocol between a coordinator and a worker. Times in it are on the sender's own monotonic clock. */
 import * as v from 'valibot';
 import type { Outcome } from '../model/attempt.ts';
-import { PARCELS } from '../model/staging.ts';
+import { FILE_SETS } from '../model/staging.ts';
 import { VERSION } from '../model/version.ts';
 
 /** Raised with any change to the messages. A worker and its coordinator must match exactly. */
@@ -48,7 +48,7 @@ const entries = v.array(
 const need = v.object({
   run: count,
   ticket: count,
-  parcel: v.picklist(PARCELS),
+  parcel: v.picklist(FILE_SETS),
   part: v.nullable(v.object({ index: count, offset: count })),
 });
 export type Need = v.InferOutput<typeof need>;

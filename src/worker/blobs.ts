@@ -4,7 +4,7 @@ import { constants, rmSync, statSync } from 'node:fs';
 import { copyFile, link, open, rm, stat } from 'node:fs/promises';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { DroverError, invariant } from '../model/errors.ts';
-import { CHUNK_BYTES, type Entry } from '../model/staging.ts';
+import { CHUNK_BYTES, type FileEntry } from '../model/staging.ts';
 import { MIB } from '../model/units.ts';
 import { Bell } from '../system/clock.ts';
 import { ifThere, setMode, spaceOf } from '../system/files.ts';
@@ -44,7 +44,7 @@ export class Blobs {
   }
 
   /** It stays until it is released. */
-  async hold(entry: Entry & { hash: string }, read: (offset: number) => Promise<Uint8Array>): Promise<Blob> {
+  async hold(entry: FileEntry & { hash: string }, read: (offset: number) => Promise<Uint8Array>): Promise<Blob> {
     const known = this.#blobs.get(entry.hash);
     const blob = known ?? this.#add(entry, read);
     blob.users++;
@@ -93,14 +93,14 @@ export class Blobs {
     if (this.#blobs.get(blob.hash) === blob) this.#blobs.delete(blob.hash);
   }
 
-  #add(entry: Entry & { hash: string }, read: (offset: number) => Promise<Uint8Array>): Blob {
+  #add(entry: FileEntry & { hash: string }, read: (offset: number) => Promise<Uint8Array>): Blob {
     const path = this.#host.file(`sent-${++this.#made}`);
     const blob = { hash: entry.hash, path, size: entry.size, users: 0, fetched: this.#fetch(path, entry, read) };
     this.#blobs.set(entry.hash, blob);
     return blob;
   }
 
-  async #fetch(path: string, entry: Entry, read: (offset: number) => Promise<Uint8Array>): Promise<string> {
+  async #fetch(path: string, entry: FileEntry, read: (offset: number) => Promise<Uint8Array>): Promise<string> {
     while (this.#fetching >= FETCHES_AT_ONCE) await this.#fetchEnded.next();
     this.#fetching++;
     try {
@@ -131,7 +131,7 @@ const succeeds = (work: Promise<void>): Promise<boolean> =>
     () => false,
   );
 
-async function fetchTo(path: string, entry: Entry, read: (offset: number) => Promise<Uint8Array>): Promise<string> {
+async function fetchTo(path: string, entry: FileEntry, read: (offset: number) => Promise<Uint8Array>): Promise<string> {
   const file = await open(path, 'wx');
   try {
     const hash = createHash('sha256');

@@ -3,7 +3,7 @@ import { existsSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type { Ticket } from '../model/attempt.ts';
 import type { Recipe, RunId } from '../model/run.ts';
-import type { Entry } from '../model/staging.ts';
+import type { FileEntry } from '../model/staging.ts';
 import type { Share } from '../model/wants.ts';
 import { ifThere } from '../system/files.ts';
 import type { Berth } from './containers.ts';
@@ -53,7 +53,7 @@ export class RunContext {
   isOver = false;
   berth: Berth | undefined;
   readonly #host: Host;
-  commonFiles: Promise<Entry[]> | undefined;
+  commonFiles: Promise<FileEntry[]> | undefined;
 
   constructor(id: RunId, recipe: Recipe, identity: NodeJS.ProcessEnv, host: Host) {
     const { work, staging } = recipe;

@@ -10,7 +10,7 @@ import { dirname, join } from 'node:path';
 import { type Outcome, succeeded } from '../model/attempt.ts';
 import { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
 import { codeOf, DroverError, inputError, messageOf } from '../model/errors.ts';
-import { CHECKPOINT_NAME, type Entry, MAX_ENTRIES, type Parcel, returnPatterns } from '../model/staging.ts';
+import { CHECKPOINT_NAME, type FileEntry, type FileSet, MAX_ENTRIES, returnPatterns } from '../model/staging.ts';
 import { parseDependencyIds } from '../model/tasks.ts';
 import { formatCount } from '../model/units.ts';
 import { clearTree, OWNER_ONLY_FOLDER, setMode } from '../system/files.ts';
@@ -87,7 +87,7 @@ export class Stage {
   }
 
   /** Sends what goes back, and gives the outcome as that leaves it, with the list of what was sent. */
-  async gather(outcome: Outcome): Promise<{ outcome: Outcome; files: Entry[] }> {
+  async gather(outcome: Outcome): Promise<{ outcome: Outcome; files: FileEntry[] }> {
     const { folder, checkpoint } = this.#places;
     try {
       for (const [blob, path] of this.#shared) {
@@ -122,14 +122,14 @@ export class Stage {
     if (checkpoint !== undefined) await clearTree(checkpoint);
   }
 
-  async #list(parcel: Parcel): Promise<Entry[]> {
+  async #list(parcel: FileSet): Promise<FileEntry[]> {
     const { context, ticket } = this.#held;
     return JSON.parse(
       Buffer.from(await this.#depot.supply.ask({ run: context.id, ticket, parcel, part: null })).toString(),
     );
   }
 
-  async #layParcel(parcel: Parcel, listing: Promise<Entry[]>, placeOf: (path: string) => string): Promise<void> {
+  async #layParcel(parcel: FileSet, listing: Promise<FileEntry[]>, placeOf: (path: string) => string): Promise<void> {
     const { supply, blobs } = this.#depot;
     const { context, ticket } = this.#held;
     const entries = (await listing).entries();
@@ -149,7 +149,7 @@ export class Stage {
   }
 
   async #place(
-    { path, mode }: Omit<Entry, 'hash'>,
+    { path, mode }: Omit<FileEntry, 'hash'>,
     blob: Blob | undefined,
     target: string,
     mayShare: boolean,
@@ -189,10 +189,10 @@ export class Stage {
     return found;
   }
 
-  async #send(found: Found[]): Promise<Entry[]> {
+  async #send(found: Found[]): Promise<FileEntry[]> {
     const { outbox } = this.#depot;
     const { ticket } = this.#held;
-    const entries: Entry[] = [];
+    const entries: FileEntry[] = [];
     for (const [index, { source, path, stats }] of found.entries()) {
       const hash = createHash('sha256');
       let size = 0;

@@ -1,9 +1,9 @@
 import { readFileSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, vi } from 'vitest';
-import { findRun } from '../../src/store/queries.ts';
-import { Reader } from '../../src/store/reader.ts';
-import { heldAttempts } from '../../src/store/scans.ts';
+import { readAssignments } from '../../src/store/read/attempts.ts';
+import { ReadOnlyStore } from '../../src/store/read/read-only-store.ts';
+import { findRun } from '../../src/store/read/runs.ts';
 import { Store } from '../../src/store/store.ts';
 import { test, until } from '../support/box.ts';
 
@@ -11,16 +11,16 @@ const open = (box, more) => Store.open(box.path('pool'), { notify() {}, ...more 
 const SPEC = { shuffle: false };
 
 function totalIn(folder) {
-  const reader = new Reader(folder);
+  const reader = new ReadOnlyStore(folder);
   const { total } = findRun(reader, 'run');
   reader.refresh();
   return total;
 }
 
 async function listing(store) {
-  const ledger = store.openRun('run', SPEC);
-  await ledger.beginListing({ computeKey: (input) => input });
-  return ledger;
+  const writer = store.openRun('run', SPEC);
+  await writer.beginListing({ computeKey: (input) => input });
+  return writer;
 }
 
 function moveOwnerTo(host, { folder, epoch }) {
@@ -40,10 +40,10 @@ test('reopening in one process loses nothing', async ({ box }) => {
 
 test('readers that come and go cost the writer nothing, through several checkpoints', async ({ box }) => {
   const store = await open(box);
-  const ledger = await listing(store);
-  const early = new Reader(store.folder);
+  const writer = await listing(store);
+  const early = new ReadOnlyStore(store.folder);
   for (let count = 1; count <= 26; count++) {
-    ledger.list({ inputs: [JSON.stringify('x'.repeat(2 ** 21))] });
+    writer.list({ inputs: [JSON.stringify('x'.repeat(2 ** 21))] });
     expect(totalIn(store.folder)).toBe(count);
     const { rows, total } = early.read((database) => ({
       rows: database.value("SELECT count(*) FROM tasks WHERE input LIKE '%x\"'"),
@@ -90,14 +90,14 @@ test("an owner that wakes after a takeover cannot touch the new one's files, eve
 test('an attempt that another had overtaken is not adopted', async ({ box }) => {
   const store = await open(box);
   onTestFinished(() => store.close());
-  const ledger = await listing(store);
-  ledger.list({ inputs: ['1', '2'] });
+  const writer = await listing(store);
+  writer.list({ inputs: ['1', '2'] });
   store.read((database) =>
     database.exec(`INSERT INTO assignments VALUES (1, 1, 1, 2, 'w'), (2, 1, 2, 1, 'w');
       UPDATE tasks SET state = 'done' WHERE task = 1`),
   );
-  expect(ledger.held()).toMatchObject([{ ticket: 2 }]);
-  expect(heldAttempts(store, ledger.id)).toMatchObject([{ ticket: 2 }]);
+  expect(writer.held()).toMatchObject([{ ticket: 2 }]);
+  expect(readAssignments(store, writer.id)).toMatchObject([{ ticket: 2 }]);
 });
 
 test('a new owner does not wait for the checkpoint that the last one died in', async ({ box }) => {

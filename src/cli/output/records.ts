@@ -8,7 +8,7 @@ import type { RunSpec } from '../../model/run.ts';
 import { jsonOfValue } from '../../model/value.ts';
 import type { EndedReport } from '../../results/reports.ts';
 import { lastStepOutput, stepRecordsOf } from '../../results/steps.ts';
-import type { Result } from '../../store/queries.ts';
+import type { StoredResult } from '../../store/read/results.ts';
 
 export interface RunFacts {
   name: string;
@@ -22,23 +22,23 @@ export function factsOf({ name, spec }: { name: string; spec: RunSpec }): RunFac
 }
 
 /** What a function returned, as JSON. Undefined for a command, and for a task that is not done. */
-export function resultOf({ verdict, result }: Result): string | undefined {
+export function resultOf({ verdict, result }: StoredResult): string | undefined {
   return verdict === 'done' && result !== null ? jsonOfValue(result) : undefined;
 }
 
-export function stateOf({ state }: Result): string {
+export function stateOf({ state }: StoredResult): string {
   return state === 'waiting' ? 'cancelled' : state;
 }
 
 /** The fields that come after the output. */
-export function detailsOf(result: Result): Record<string, string | number | null> {
+export function detailsOf(result: StoredResult): Record<string, string | number | null> {
   const { error, attempts, worker, site, startedAtMs, seconds, cpuSeconds, readBytes, writeBytes } = result;
   const startedAt = startedAtMs === null ? null : new Date(startedAtMs).toISOString();
   return { error, attempts, worker, site, startedAt, seconds, cpuSeconds, readBytes, writeBytes };
 }
 
 /** The bytes of each of the input's values, if any is not UTF-8. */
-export function inputBase64({ input }: Result, shape: InputShape): string[] | undefined {
+export function inputBase64({ input }: StoredResult, shape: InputShape): string[] | undefined {
   if (shape.json || !input.includes('\\udc')) return undefined;
   const words = inputToWords(input, shape);
   return words.every((word) => word.isWellFormed())

@@ -1,7 +1,8 @@
 /** What a client can do with a pool, whether that is in its own process or at the far end of a link. */
-import type { Measure } from '../../coordinator/asks.ts';
-import type { TaskStream } from '../../coordinator/feeder.ts';
+
 import type { Work } from '../../coordinator/live-run.ts';
+import type { TaskStream } from '../../coordinator/queue-feeder.ts';
+import type { WorkerUsage } from '../../coordinator/worker-requests.ts';
 import type { Outcome } from '../../model/attempt.ts';
 import type { Ending } from '../../model/run.ts';
 import type { Value } from '../../results/feed.ts';
@@ -36,7 +37,7 @@ export interface RunHandle {
   close(): Promise<RunStatus | undefined>;
 }
 
-export type WorkerFacts = WorkerView & Measure;
+export type WorkerFacts = WorkerView & WorkerUsage;
 
 export interface Broadcast {
   work: Work;

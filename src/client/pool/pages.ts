@@ -7,15 +7,16 @@ import { DroverError, messageOf } from '../../model/errors.ts';
 import { KIB, MIB } from '../../model/units.ts';
 import type { Value } from '../../results/feed.ts';
 import type { Report } from '../../results/reports.ts';
-import type { Result, Talker } from '../../store/queries.ts';
+import type { RunningOutput } from '../../store/read/output.ts';
+import type { StoredResult } from '../../store/read/results.ts';
 import { Spool } from '../../system/spool.ts';
 
 const PART_BYTES = MIB;
 const READ_BYTES = 256 * KIB;
 
 type Item =
-  | { kind: 'running'; result: Talker }
-  | { kind: 'outcome' | 'attempt'; result: Result; isKept: boolean }
+  | { kind: 'running'; result: RunningOutput }
+  | { kind: 'outcome' | 'attempt'; result: StoredResult; isKept: boolean }
   | [position: number, value: string];
 
 interface Spooled {

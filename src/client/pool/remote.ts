@@ -16,8 +16,8 @@ import { type RunStatus, runStatus } from '../../results/status.ts';
 import type { Progress } from '../../server/job.ts';
 import type { Answer, Question } from '../../server/service.ts';
 import type { PoolMethods } from '../../server/visit.ts';
-import { clientAccessFile, currentDatabase, folderOfPool, folderOfRun } from '../../store/layout.ts';
-import { liveOwner } from '../../store/owner.ts';
+import { findLiveOwner } from '../../store/engine/lease.ts';
+import { clientAccessFile, findDatabase, folderOfPool, folderOfRun } from '../../store/layout.ts';
 import { nowMs } from '../../system/clock.ts';
 import { readSettings } from '../../system/files.ts';
 import { Caller } from '../../wire/calls.ts';
@@ -69,7 +69,7 @@ function accessOf(target: Target): Access {
   const pool = isPool ? undefined : runStatus(name).pool;
   if (pool) return accessOf({ pool });
   const folder = isPool ? folderOfPool(name) : folderOfRun(name);
-  if (isPool && (name.includes('/') || !currentDatabase(folder))) {
+  if (isPool && (name.includes('/') || !findDatabase(folder))) {
     if (name.includes('/') || existsSync(name)) return readAccess(name, CLIENT);
     const others = poolNames().join(', ');
     throw usageError(
@@ -77,7 +77,7 @@ function accessOf(target: Target): Access {
       `${others ? `The pools are ${others}. ` : ''}Start one with "drover serve --pool NAME".`,
     );
   }
-  if (liveOwner(folder)) return readAccess(clientAccessFile(folder), CLIENT);
+  if (findLiveOwner(folder)) return readAccess(clientAccessFile(folder), CLIENT);
   throw new DroverError('LINK', `${isPool ? 'pool' : 'run'} ${name} is not running`, {
     hint: isPool ? `Start it with "drover serve --pool ${name}".` : undefined,
   });
@@ -154,7 +154,7 @@ export class RemotePool implements PoolAccess {
     const caller = await this.caller();
     await caller.call('stop', undefined).catch((error: unknown) => caller.lost ?? Promise.reject(error));
     const folder = 'pool' in this.#target ? folderOfPool(this.#target.pool) : '';
-    while (!caller.lost || (currentDatabase(folder) && liveOwner(folder))) await sleep(20);
+    while (!caller.lost || (findDatabase(folder) && findLiveOwner(folder))) await sleep(20);
   }
 
   async close(): Promise<void> {

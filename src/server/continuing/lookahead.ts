@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { deserialize, serialize } from 'node:v8';
-import type { TaskStream } from '../../coordinator/feeder.ts';
+import type { TaskStream } from '../../coordinator/queue-feeder.ts';
 import { READ_AHEAD } from '../../coordinator/read-ahead.ts';
 import type { InputBatch } from '../../model/input.ts';
 import { withTimeout } from '../../model/timers.ts';

@@ -20,12 +20,14 @@ import { jsonOfValue } from '../../model/value.ts';
 import { Feed } from '../../results/feed.ts';
 import { lastLinesOf, Reporter } from '../../results/reports.ts';
 import { MergeTree } from '../../scheduler/merging.ts';
-import { type Listed, listSource } from '../../staging/file-set.ts';
+import { listSource, type SourceFile } from '../../staging/file-set.ts';
+import { openTransferLog } from '../../staging/transfer-log.ts';
 import { mergesFolder } from '../../store/layout.ts';
-import { outputOf } from '../../store/output.ts';
-import { findRun, type Result, resultOfTask, resultsBetween } from '../../store/queries.ts';
+import { readOutput } from '../../store/read/output.ts';
+import { readLastResult, readResultsBetween, type StoredResult } from '../../store/read/results.ts';
+import { findRun } from '../../store/read/runs.ts';
 import { OWNER_ONLY_FOLDER, readIfThere, replaceFile } from '../../system/files.ts';
-import { essenceOf } from '../../system/stamps.ts';
+import { stampIdentity } from '../../system/stamps.ts';
 import { areIntact, pathsOf, placeParts, strayParts } from './parts.ts';
 import { MERGE_SHAPE, type MergeMember, mergeRunOf } from './reduce.ts';
 
@@ -59,31 +61,31 @@ export class Merger {
   #plan: { hash: string; parts: Node[]; isSplit: boolean } | 'unchanged' | undefined;
 
   constructor(coordinator: Coordinator, main: LiveRun, reduce: ReduceSpec) {
-    const { store, ledger: tasks, spec, recipe } = main.options;
-    const ledger = store.openRun(mergesOf(recipe.name), { ...spec, shape: MERGE_SHAPE });
-    ledger.keepDigest(store);
+    const { store, writer: tasks, spec, recipe } = main.options;
+    const writer = store.openRun(mergesOf(recipe.name), { ...spec, shape: MERGE_SHAPE });
+    writer.keepDigest(store);
     this.#coordinator = coordinator;
     this.#main = main;
     this.#reduce = reduce;
-    this.#folder = mergesFolder(store.folder, ledger.id);
+    this.#folder = mergesFolder(store.folder, writer.id);
     this.#earlier = findRun(store, recipe.name)?.merge ?? UNMERGED;
     tasks.saveMerge((this.record = { ...this.#earlier, state: 'pending', message: null }));
     // A worker knows a merge by a run that this coordinator may call otherwise.
-    ledger.forgetHeld();
-    const indexed = ledger.beginListing({ computeKey: (input) => input });
+    writer.dropAssignments();
+    const indexed = writer.beginInput({ computeKey: (input) => input });
     const stopped = new AbortController();
-    const merges = mergeRunOf(spec, recipe, reduce, this.#folder, ledger.checkpoints.prefix());
+    const merges = mergeRunOf(spec, recipe, reduce, this.#folder, writer.checkpoints.prefix());
     this.#prerequisites = new Prerequisites(merges.spec, merges.recipe, {}, '');
     this.run = coordinator.start({
       ...merges,
       store,
-      ledger,
+      writer,
       stopped,
       code: null,
       isNeverAdopted: true,
       notify: () => {},
       input: { batches: this.#merges(indexed, stopped.signal), readAhead: 'finite' },
-      parcels: { common: () => main.shipping.list('common', undefined), own: (input) => this.#listInputs(input) },
+      fileSets: { common: () => main.shipping.list('common', undefined), own: (input) => this.#listInputs(input) },
     });
     this.ended = this.#follow()
       .catch((error: unknown) => void store.fail(error))
@@ -127,8 +129,8 @@ export class Merger {
 
   async #stampCode(): Promise<string> {
     const code = this.#prerequisites.shared.filter(({ role }) => role === 'program' || role === 'script');
-    const stamps = await Promise.all(code.map((one) => this.#prerequisites.stampOf(one, true)));
-    return stamps.map((stamp) => stamp && essenceOf(stamp)).join();
+    const stamps = await Promise.all(code.map((one) => this.#prerequisites.stamp(one, true)));
+    return stamps.map((stamp) => stamp && stampIdentity(stamp)).join();
   }
 
   /** The merges' files are removed once they have served. Their names then change, so that they are made again. */
@@ -142,11 +144,11 @@ export class Merger {
   /** Whether no task has had to run, the command's code is the same, and what was merged last time is still there. */
   async #isUnchanged(stopped: AbortSignal): Promise<boolean> {
     const main = this.#main;
-    const { ledger } = main.options;
+    const { writer } = main.options;
     const { state, code = this.#code } = this.#earlier;
     if (state !== 'done' || code !== this.#code || !areIntact(this.#earlier)) return false;
-    await main.changed.until(() => main.over || ledger.waiting > 0);
-    if (!main.over || ledger.totals.done < ledger.totals.total) return false;
+    await main.changed.until(() => main.isOver || writer.waiting > 0);
+    if (!main.isOver || writer.totals.done < writer.totals.total) return false;
     const hash = createHash('sha256').update(JSON.stringify(this.#reduce));
     for await (const results of this.#results(stopped)) for (const { node } of results) hash.update(node.id);
     return hash.digest('hex') === this.#earlier.hash;
@@ -155,28 +157,27 @@ export class Merger {
   /** In input order, until the run has ended. Unless it has finished, the merges are stopped with it. */
   async *#results(stopped: AbortSignal): AsyncGenerator<{ node: Node; bytes: number }[]> {
     const main = this.#main;
-    const { store, ledger, spec } = main.options;
-    const feed = new Feed(store, ledger, { ...spec.output, keepOrder: true, lineBuffer: false });
+    const { store, writer, spec } = main.options;
+    const feed = new Feed(store, writer, { ...spec.output, keepOrder: true, lineBuffer: false });
     while (!stopped.aborted && !store.failure) {
-      if (main.over && main.ending?.kind !== 'finished') break;
+      if (main.isOver && main.ending?.kind !== 'finished') break;
       const page = feed.next();
-      if (!page && main.over) return;
+      if (!page && main.isOver) return;
       if (page) yield page.flatMap((report) => (report.kind === 'outcome' ? this.#resultsOf(report.result) : []));
       await (page ? setImmediate() : main.changed.next());
     }
     if (!stopped.aborted) this.#coordinator.stop(this.run, { kind: 'interrupted' });
   }
 
-  #resultsOf(result: Result): { node: Node; bytes: number }[] {
-    const { store, ledger, spec } = this.#main.options;
+  #resultsOf(result: StoredResult): { node: Node; bytes: number }[] {
+    const { store, writer, spec } = this.#main.options;
     const { task, ticket, state, stdoutBytes } = result;
     if (state !== 'done') return [];
     if (!spec.staging?.returns.length) {
       const bytes = spec.function ? Buffer.byteLength(lineOf(result)) : stdoutBytes;
       return [{ node: { id: `${task} ${ticket} ${result.startedAtMs}\n`, name: `${task}.out`, task }, bytes }];
     }
-    return store
-      .travelledOf(ledger.id)
+    return openTransferLog(store, writer.id)
       .returnedBy(task)
       .map((path) => {
         const stats = statSync(bytesFromText(path), { throwIfNoEntry: false });
@@ -190,9 +191,9 @@ export class Merger {
     return join(this.#folder, `${first && 'output' in first ? first.output.split('/')[0] : ''}.in`);
   }
 
-  async #listInputs(input: string): Promise<Listed[]> {
+  async #listInputs(input: string): Promise<SourceFile[]> {
     const members: MergeMember[] = JSON.parse(input);
-    const listed: Listed[] = [];
+    const listed: SourceFile[] = [];
     for (const { inputs, path, task = 0 } of members.filter((member) => 'inputs' in member)) {
       const source = path ?? (await this.#writePrinted(task, this.#printedFolder(input)));
       if (!existsSync(bytesFromText(source)))
@@ -205,44 +206,44 @@ export class Merger {
   }
 
   async #writePrinted(task: number, folder: string): Promise<string> {
-    const { store, ledger, spec } = this.#main.options;
+    const { store, writer, spec } = this.#main.options;
     const file = join(folder, String(task));
     if (existsSync(file)) return file;
-    const result = resultOfTask(store, ledger.id, task);
+    const result = readLastResult(store, writer.id, task);
     if (!result || (!spec.function && !result.outputKept)) throw inputError(`the output of task ${task} was not kept`);
     const draft = `${file}.${randomBytes(4).toString('hex')}`;
     await mkdir(folder, { recursive: true });
-    await writeFile(draft, spec.function ? lineOf(result) : outputOf(store, result, 'stdout'));
+    await writeFile(draft, spec.function ? lineOf(result) : readOutput(store, result, 'stdout'));
     await rename(draft, file);
     return file;
   }
 
   async #follow(): Promise<void> {
     const { run } = this;
-    const { store, ledger, spec } = run.options;
-    const feed = new Feed(store, ledger, { ...spec.output, keepOrder: false, lineBuffer: false });
+    const { store, writer, spec } = run.options;
+    const feed = new Feed(store, writer, { ...spec.output, keepOrder: false, lineBuffer: false });
     for (;;) {
       const page = store.failure ? undefined : feed.next();
       for (const { kind, result } of page ?? [])
         if (kind === 'outcome') await rm(this.#printedFolder(result.input), { recursive: true, force: true });
-      if (!page && run.over) break;
+      if (!page && run.isOver) break;
       if (!page) await run.changed.next();
     }
     if (store.failure || !run.ending) return;
     this.record = { ...this.record, ...(await this.#conclude()) };
-    this.#main.options.ledger.saveMerge(this.record);
+    this.#main.options.writer.saveMerge(this.record);
     if (this.record.state === 'done') await rm(this.#folder, { recursive: true, force: true });
   }
 
   async #conclude(): Promise<Partial<MergeRecord>> {
     const plan = this.#plan;
     const { ending, options } = this.run;
-    const { totals } = this.#main.options.ledger;
+    const { totals } = this.#main.options.writer;
     if (ending?.kind !== 'finished' || !plan) return { message: ending?.message ?? null, files: [], hash: null };
     if (plan !== 'unchanged' && this.#hasOnlyOutputs(totals.done))
       return { state: 'failed', message: ONLY_OUTPUTS, files: [], hash: null };
     if (plan === 'unchanged') return { state: 'done', code: this.#code };
-    if (options.ledger.totals.failed > 0)
+    if (options.writer.totals.failed > 0)
       return { state: 'failed', message: this.#firstFailure(), files: [], hash: null };
     const lacking = totals.total - totals.done;
     const parts = {
@@ -251,11 +252,11 @@ export class Merger {
       to: this.#reduce.to,
       isComplete: lacking === 0,
     };
-    const travelled = options.store.travelledOf(this.#main.options.ledger.id);
-    const isReturned = (path: string): boolean => travelled.returnerOf(path) !== undefined;
+    const travelled = openTransferLog(options.store, this.#main.options.writer.id);
+    const isReturned = (path: string): boolean => travelled.findReturningTask(path) !== undefined;
     const taken = pathsOf(parts).find(isReturned);
     if (taken) {
-      const message = `task ${travelled.returnerOf(taken)} returned ${printable(taken, 300)}, which it would replace; give another --reduce-to`;
+      const message = `task ${travelled.findReturningTask(taken)} returned ${printable(taken, 300)}, which it would replace; give another --reduce-to`;
       return { state: 'failed', message, files: [], hash: null };
     }
     try {
@@ -285,8 +286,8 @@ export class Merger {
   }
 
   #firstFailure(): string {
-    const { store, ledger } = this.run.options;
-    const [result] = resultsBetween(store, ledger.id, ledger.from, ledger.end, 'failed');
+    const { store, writer } = this.run.options;
+    const [result] = readResultsBetween(store, writer.id, writer.firstPosition, writer.endPosition, 'failed');
     const lines = result ? lastLinesOf(new Reporter(store).ended(result)) : [];
     // Where its files pass through is no concern of the user's.
     const error = result?.error
@@ -297,6 +298,6 @@ export class Merger {
 }
 
 /** As it is printed. */
-function lineOf({ result }: Result): string {
+function lineOf({ result }: StoredResult): string {
   return `${jsonOfValue(result ?? 'null')}\n`;
 }

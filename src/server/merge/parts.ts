@@ -3,7 +3,7 @@ import { existsSync, statSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { type MergeRecord, partName } from '../../model/merge.ts';
-import { Drafts } from '../../store/drafts.ts';
+import { AtomicFiles } from '../../store/atomic-files.ts';
 import { syncFolder } from '../../system/files.ts';
 
 function stampOf(path: string): string | undefined {
@@ -35,15 +35,15 @@ export async function placeParts(
   earlier: MergeRecord['written'],
 ): Promise<Pick<MergeRecord, 'files' | 'written'>> {
   const { sources, to, isSplit, isComplete } = parts;
-  const drafts = new Drafts(poolFolder);
+  const drafts = new AtomicFiles(poolFolder);
   try {
     for (const [index, source] of sources.entries()) {
       if (!statSync(source).isFile()) throw new Error('the command made a folder at {output}, and not a file');
       await drafts.add(source, partName(to, isSplit ? index : null, isComplete));
     }
-    await drafts.publish();
+    await drafts.commit();
   } finally {
-    await drafts.clear();
+    await drafts.cleanUp();
   }
   const files = new Set(pathsOf(parts));
   const written = [...files].map((path) => ({ path, stamp: stampOf(path) ?? '', to, isComplete }));

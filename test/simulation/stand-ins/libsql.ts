@@ -1,6 +1,6 @@
 // Real SQLite in memory, on one connection that every coordinator gets. One may crash on either side of a commit.
 import Libsql from 'libsql';
-import { SCHEMA } from '../../../src/store/schema.ts';
+import { SCHEMA } from '../../../src/store/engine/schema.ts';
 import { world } from '../world.ts';
 
 const connection = new Libsql(':memory:');

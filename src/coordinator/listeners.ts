@@ -1,0 +1,143 @@
+/** The ways in to a coordinator: a socket for this host, and a TCP port or a place at Redis. Each needs a key. */
+import { createHmac } from 'node:crypto';
+import { hostname } from 'node:os';
+import type { Duplex } from 'node:stream';
+import { type Access, CLIENT, GUEST, type RedisAccess } from '../model/pilot.ts';
+import { type SiteOptions, timeoutsOf } from '../model/site.ts';
+import { clientAccessFile } from '../store/layout.ts';
+import type { Store } from '../store/store.ts';
+import { readIfThere, replaceFile } from '../system/files.ts';
+import { excuseSilence } from '../wire/link.ts';
+import { type Listener, listen, listenHere } from '../wire/tcp.ts';
+
+export interface ListenersOptions {
+  store: Store;
+  where: SiteOptions;
+  isLive(pilot: string): boolean;
+  accept(name: string, link: Duplex, isHere: boolean): void;
+  notify: (message: string) => void;
+}
+
+export class Listeners {
+  readonly #options: ListenersOptions;
+  readonly #secret: string;
+  /** The port that the last coordinator had open, which somebody may still be dialling. */
+  readonly previousPort: number | undefined;
+  readonly #closers: (() => unknown)[] = [];
+  #here: Access['here'];
+  #listener: Listener | undefined;
+  #redis: RedisAccess | undefined;
+  #opening: Promise<void> | undefined;
+
+  constructor(options: ListenersOptions) {
+    this.#options = options;
+    this.#secret = options.store.settings.secret;
+    this.previousPort =
+      Number(/"port":(\d+)/.exec(readIfThere(clientAccessFile(options.store.folder)) ?? '')?.[1]) || undefined;
+  }
+
+  async listenLocally(): Promise<void> {
+    const { path, close } = await listenHere(this.#gate(true));
+    this.#here = { host: hostname(), path };
+    this.#closers.push(close);
+    this.#publish();
+  }
+
+  /** For other hosts: at Redis if one was given, and else on a port. */
+  listenRemotely(): Promise<void> {
+    return (this.#opening ??= this.#openOutward().catch((error: unknown) => {
+      this.#opening = undefined;
+      throw error;
+    }));
+  }
+
+  /** `isNear` if it is for this host, and for no longer than this coordinator lasts. */
+  accessFor(name: string, isNear: boolean): Access {
+    const { store, where } = this.#options;
+    return {
+      epoch: store.epoch,
+      name,
+      key: this.#keyOf(name).toString('hex'),
+      addresses: this.#listener?.addresses ?? [],
+      port: this.#listener?.port ?? 0,
+      here: isNear ? this.#here : undefined,
+      redis: this.#redis,
+      orphanMs: timeoutsOf(where).orphanMs,
+    };
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(this.#closers.map((close) => close()));
+  }
+
+  #keyOf(name: string): Buffer {
+    return createHmac('sha256', this.#secret).update(name).digest();
+  }
+
+  /** TLS is slow to load, and most local runs are never called on. */
+  #gate(isHere: boolean, isCut?: () => boolean): (stream: Duplex) => void {
+    const options = this.#options;
+    const open = async (): Promise<(stream: Duplex) => void> => {
+      const gate = new (await import('../wire/secure.ts')).Gate({
+        keyFor: (name) => (name === CLIENT || name === GUEST || options.isLive(name) ? this.#keyOf(name) : undefined),
+        accept(name, socket) {
+          if (isCut) excuseSilence(socket, isCut);
+          options.accept(name, socket, isHere);
+        },
+      });
+      this.#closers.push(() => gate.close());
+      return (stream) => gate.admit(stream);
+    };
+    let opened: ReturnType<typeof open> | undefined;
+    return (stream) => void (opened ??= open()).then((admit) => admit(stream));
+  }
+
+  async #openOutward(): Promise<void> {
+    const { where, notify } = this.#options;
+    if (where.redis === undefined) {
+      const options = { advertise: where.advertise, ports: where.ports, formerPort: this.previousPort };
+      const listener = await listen(
+        { ...options, bind: where.bind ?? (process.env.DROVER_BIND || undefined) },
+        this.#gate(false),
+      );
+      this.#listener = listener;
+      this.#closers.push(() => listener.close());
+    } else {
+      const access = parseRedisAccess(where.redis, `drover:${this.#keyOf('redis prefix').toString('hex', 0, 8)}`);
+      const tell = (trouble: string | undefined): void =>
+        notify(trouble === undefined ? 'Redis is back' : `waiting for Redis at ${access.url} (${trouble})`);
+      const { listenAtRedis } = await import('../wire/redis.ts');
+      const mailbox = await listenAtRedis(
+        { access, patienceMs: timeoutsOf(where).orphanMs, notify: tell },
+        this.#gate(false, () => mailbox.isCut()),
+      );
+      this.#redis = access;
+      this.#closers.push(mailbox.close);
+    }
+    this.#publish();
+  }
+
+  #publish(): void {
+    const { store } = this.#options;
+    try {
+      replaceFile(clientAccessFile(store.folder), JSON.stringify(this.accessFor(CLIENT, true)));
+    } catch (error) {
+      store.fail(error);
+    }
+  }
+}
+
+function parseRedisAccess(given: string, prefix: string): RedisAccess {
+  const { DROVER_REDIS_PASSWORD, REDISCLI_AUTH, NODE_EXTRA_CA_CERTS } = process.env;
+  const { protocol, host, pathname, username, password } = new URL(given);
+  const login = [
+    decodeURIComponent(username),
+    decodeURIComponent(password) || DROVER_REDIS_PASSWORD || REDISCLI_AUTH || '',
+  ];
+  return {
+    url: `${protocol}//${host}${pathname}`,
+    login: Buffer.from(JSON.stringify(login)).toString('base64'),
+    prefix,
+    ca: protocol === 'rediss:' && NODE_EXTRA_CA_CERTS ? readIfThere(NODE_EXTRA_CA_CERTS) : undefined,
+  };
+}

@@ -1,0 +1,47 @@
+/**
+ * A runner whose exit fails may have left files short that finished tasks wrote to, so its runs must not end as a success.
+ * Runners mostly exit after their run's ending is stored, and that ending is then replaced.
+ */
+import type { Changes } from '../model/change.ts';
+import type { Ending, RunId } from '../model/run.ts';
+import { isFailedExit } from '../model/runner.ts';
+import type { LiveRun } from './live-run.ts';
+
+const FAILED_EXIT: Ending = {
+  kind: 'halted',
+  message: 'a runner did not exit well, so files that its tasks wrote may be incomplete; run them again with --update',
+  hasFailedExit: true,
+};
+
+export class RunnerExits {
+  /** The words about the first exit that has failed. */
+  firstFailure: string | undefined;
+  /** The runs whose stores may still be open, and whether an exit has failed in each. */
+  readonly #runs = new Map<RunId, { run: LiveRun; hasFailed: boolean }>();
+
+  watch(run: LiveRun): void {
+    for (const [id, watched] of this.#runs) if (watched.run.options.store.closed) this.#runs.delete(id);
+    this.#runs.set(run.id, { run, hasFailed: false });
+  }
+
+  hear(words: string, runs: RunId[]): void {
+    if (!isFailedExit(words)) return;
+    this.firstFailure ??= words;
+    for (const watched of runs.flatMap((id) => this.#runs.get(id) ?? [])) {
+      const { run } = watched;
+      const { store, writer } = run.options;
+      const isNews = !watched.hasFailed;
+      watched.hasFailed = true;
+      if (!isNews || run.ending?.kind !== 'finished' || store.closed) continue;
+      const endings = [{ run: run.id, ending: FAILED_EXIT }];
+      const changes = { assigned: [], unassigned: [], attempts: [], checkpoints: [], endings };
+      run.withStore(() => store.commit(undefined, [[writer, changes]]));
+    }
+  }
+
+  /** Changes the ending of each run in which an exit failed while it was live. */
+  amend({ endings }: Changes): void {
+    for (const change of endings)
+      if (change.ending.kind === 'finished' && this.#runs.get(change.run)?.hasFailed) change.ending = FAILED_EXIT;
+  }
+}

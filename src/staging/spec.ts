@@ -1,0 +1,82 @@
+/** `--file`, `--return` and `--return-to`, from what was typed to what a run stores and what its workers get. */
+import { statSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { parsePath } from '../inputs/placeholders.ts';
+import { printable } from '../model/bytes.ts';
+import { usageError } from '../model/errors.ts';
+import type { InputShape } from '../model/input.ts';
+import type { Recipe, RunSpec } from '../model/run.ts';
+import { hasPlaceholder, type StagingSpec } from '../model/staging.ts';
+import { expandHome } from '../options/values.ts';
+import { hashManifest, listFiles, withoutReturned } from './file-set.ts';
+import type { TransferLog } from './transfer-log.ts';
+
+export interface StagingRequest {
+  files: string[];
+  returns: string[];
+  returnTo: string | undefined;
+}
+
+/** It reads every file that all tasks get. Paths are relative to `folder`. */
+export async function prepareStaging(
+  request: StagingRequest,
+  folder: string,
+  workdir: string,
+): Promise<StagingSpec | null> {
+  const [files, returns, returnTo] = [
+    request.files.map(expandHome),
+    request.returns,
+    request.returnTo && expandHome(request.returnTo),
+  ];
+  if (returnTo && statSync(resolve(folder, returnTo), { throwIfNoEntry: false })?.isFile()) {
+    throw usageError(`--return-to ${printable(returnTo, 200)} is a file, and not a folder`);
+  }
+  if (returnTo !== undefined && returnTo !== workdir && returns.length === 0)
+    throw usageError('--return-to needs --return, to say which files come back');
+  const outside = returns.find((glob) => /^$|^\/|(?:^|\/)\.\.(?:\/|$)/.test(glob));
+  if (outside !== undefined) {
+    throw usageError(
+      `--return "${printable(outside, 200)}" is not inside the task's folder`,
+      'Give a relative path without "..". --return-to says where the files go.',
+    );
+  }
+  if (files.length + returns.length === 0) return null;
+  const hash = hashManifest(
+    await listFiles(
+      files.filter((file) => !hasPlaceholder(file)),
+      folder,
+    ),
+  );
+  return { files, returns, returnTo: returnTo ?? workdir, hash };
+}
+
+export function parseStagingTemplates({ staging, workdir }: RunSpec, shape: InputShape): Recipe['staging'] {
+  if (!staging) return null;
+  return {
+    hash: staging.hash,
+    hasCommon: !staging.files.every(hasPlaceholder),
+    own: staging.files.filter(hasPlaceholder).map((file) => parsePath('--file', file, shape)),
+    returns: staging.returns.map((glob) => parsePath('--return', glob, shape)),
+    returnTo:
+      staging.returnTo === workdir ? { shape, parts: [workdir] } : parsePath('--return-to', staging.returnTo, shape),
+  };
+}
+
+/**
+ * How the files that all tasks get differ from those of a stored run. If they differ only by files that the run has
+ * returned, `spec` is given the stored hash.
+ */
+export async function describeFileChange(
+  transferLog: TransferLog,
+  old: RunSpec,
+  { staging, folder }: RunSpec,
+): Promise<string | undefined> {
+  const optionsOf = (spec: StagingSpec | null): string => JSON.stringify([spec?.files, spec?.returns, spec?.returnTo]);
+  if (optionsOf(old.staging) !== optionsOf(staging)) return '--file, --return or --return-to';
+  if (!staging || old.staging?.hash === staging.hash) return undefined;
+  const common = staging.files.filter((file) => !hasPlaceholder(file));
+  const hash = hashManifest(withoutReturned(await listFiles(common, folder), transferLog));
+  if (hash !== old.staging?.hash) return `version of a sent file (${printable(common.join(', '), 200)})`;
+  staging.hash = hash;
+  return undefined;
+}

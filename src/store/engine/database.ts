@@ -1,0 +1,186 @@
+/**
+ * One SQLite file, opened with no file locks and no shared memory, since home folders are often NFS or Lustre.
+ *
+ * This is the only module that knows libsql, and it keeps to the paths that are safe there. The file is attached to
+ * a memory database because `DETACH` closes it at once, while `close()` waits for statements to be collected. Rows
+ * come back as one JSON text, which is several times faster than `all()`. Booleans cannot be bound.
+ */
+import { hostname } from 'node:os';
+import { dirname } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import type Libsql from 'libsql';
+import { codeOf, DroverError, messageOf } from '../../model/errors.ts';
+import { spaceOf } from '../../system/files.ts';
+
+export type SqlValue = string | number | Uint8Array | null;
+
+/** The SQL expression for each field of a row. */
+export type Columns<Row> = { [Field in keyof Row]-?: string };
+
+const MAX_ROWS_PER_STATEMENT = 128;
+
+export function toStoreError(folder: string, cause: unknown): DroverError {
+  if (cause instanceof DroverError) return cause;
+  // SQLite keeps the indexes by which it matches and sorts many tasks in this folder.
+  const temporary = process.env.SQLITE_TMPDIR || process.env.TMPDIR || '/var/tmp';
+  if (codeOf(cause) === 'SQLITE_FULL' && spaceOf(temporary).freeBytes < spaceOf(folder).freeBytes / 2) {
+    const hint = 'Set TMPDIR to another folder.';
+    return new DroverError('STORE', `the temporary folder ${temporary} on ${hostname()} is full`, { hint, cause });
+  }
+  const message = `cannot use the store in ${folder}: ${messageOf(cause)}`;
+  return new DroverError('STORE', message, { hint: suggestRemedy(cause), cause });
+}
+
+function suggestRemedy(cause: unknown): string {
+  const code = codeOf(cause) ?? '';
+  if (isCorruption(cause)) return 'drover resume keeps what is valid in it, and runs the rest again.';
+  if (/too many open files/i.test(messageOf(cause))) return 'Raise the limit on open files (ulimit -n).';
+  if (['EROFS', 'EACCES', 'EPERM', 'ENOENT', 'ENOTDIR'].includes(code))
+    return 'Set DROVER_HOME to a folder that you can write to.';
+  return 'If the disk or your quota is full, free some space (drover clean removes old runs). DROVER_HOME moves the store.';
+}
+
+/** libsql is native code, which not every machine can load. It is loaded here so that the failure can be explained. */
+function connect(): Libsql.Database {
+  let Connection: typeof Libsql;
+  try {
+    Connection = require('libsql');
+  } catch (cause) {
+    const [why] = messageOf(cause).split('\n');
+    const machine = `${process.platform}-${process.arch}`;
+    throw new DroverError('STORE', `libsql, which keeps the store, cannot be loaded on this ${machine} host: ${why}`, {
+      cause,
+    });
+  }
+  // libsql would start a thread for each CPU, use none, and panic if they were more than `ulimit -u` allows.
+  const { TOKIO_WORKER_THREADS: threads } = process.env;
+  process.env.TOKIO_WORKER_THREADS = '1';
+  try {
+    const connection = new Connection(':memory:');
+    connection.exec('SELECT 1');
+    return connection;
+  } finally {
+    if (threads === undefined) delete process.env.TOKIO_WORKER_THREADS;
+    else process.env.TOKIO_WORKER_THREADS = threads;
+  }
+}
+
+export function isCorruption(error: unknown): boolean {
+  const cause = error instanceof DroverError ? error.cause : error;
+  return /^SQLITE_(?:CORRUPT|NOTADB)/.test(codeOf(cause) ?? '');
+}
+
+const queries = new WeakMap<object, { start: string; fields: string[]; blank: object }>();
+
+/** Rows come as arrays, which SQLite writes and V8 reads much faster than objects. */
+function buildRowQuery(columns: Record<string, string>): { start: string; fields: string[]; blank: object } {
+  const fields = Object.keys(columns);
+  const selected = fields.map((field) => `${columns[field]} AS "${field}"`).join();
+  const start = `SELECT json_group_array(json_array("${fields.join('","')}")) FROM (SELECT ${selected}`;
+  return { start, fields, blank: Object.fromEntries(fields.map((field) => [field, null])) };
+}
+
+export class Database {
+  readonly #folder: string;
+  readonly #connection = connect();
+  readonly #statements = new Map<string, Libsql.Statement>();
+  #inTransaction = false;
+
+  /** `immutable` is for reading a file that has no log beside it. `damaged` opens one that has been cut short. */
+  constructor(path: string, mode: 'write' | 'read' | 'immutable' | 'damaged') {
+    this.#folder = dirname(path);
+    const options = { write: '', read: '&mode=ro', immutable: '&mode=ro&immutable=1', damaged: '&mode=ro' }[mode];
+    this.exec(`PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ${mode === 'damaged'}`);
+    this.run('ATTACH ? AS pool', `${pathToFileURL(path).href}?vfs=unix-none${options}`);
+  }
+
+  get isInTransaction(): boolean {
+    return this.#inTransaction;
+  }
+
+  exec(sql: string): void {
+    this.#guard(() => this.#connection.exec(sql));
+  }
+
+  /** Returns the number of rows changed. */
+  run(sql: string, ...values: SqlValue[]): number {
+    return this.#guard(() => this.#prepare(sql, false).run(values).changes);
+  }
+
+  /** The first column of the first row. */
+  value(sql: string, ...values: SqlValue[]): unknown {
+    const row = this.#guard(() => this.#prepare(sql, true).get(values));
+    return Array.isArray(row) ? row[0] : undefined;
+  }
+
+  /** `rest` is the query from `FROM` on. A blob must be selected as `hex()`. */
+  rows<Row>(columns: Columns<Row>, rest: string, ...values: SqlValue[]): Row[] {
+    const query = queries.get(columns) ?? buildRowQuery(columns);
+    queries.set(columns, query);
+    const { start, fields, blank } = query;
+    const rows: unknown[][] = JSON.parse(String(this.value(`${start} ${rest})`, ...values)));
+    return rows.map((cells) => {
+      const row: Record<string, unknown> = { ...blank };
+      for (let at = 0; at < fields.length; at++) row[fields[at] ?? ''] = cells[at];
+      // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- `columns` has a column for each field.
+      return row as Row;
+    });
+  }
+
+  /** Runs a statement whose `VALUES ?` stands for all of `rows`, in a few large steps. */
+  runForRows(sql: string, rows: SqlValue[][]): number {
+    let changed = 0;
+    for (let from = 0, count = MAX_ROWS_PER_STATEMENT; from < rows.length; from += count) {
+      while (from + count > rows.length) count /= 2;
+      const values: SqlValue[] = [];
+      for (const row of rows.slice(from, from + count)) values.push(...row);
+      const expand = (): string => {
+        const row = `(${Array.from({ length: values.length / count }, () => '?').join()})`;
+        return sql.replace('VALUES ?', `VALUES ${Array.from({ length: count }, () => row).join()}`);
+      };
+      changed += this.#guard(() => this.#prepare(`${count} ${sql}`, false, expand).run(values).changes);
+    }
+    return changed;
+  }
+
+  /** Inside another transaction, it is simply a part of that one. */
+  transaction<T>(work: () => T): T {
+    if (this.#inTransaction) return work();
+    this.run('BEGIN');
+    this.#inTransaction = true;
+    try {
+      const result = work();
+      this.run('COMMIT');
+      return result;
+    } catch (error) {
+      // After a full disk, SQLite has rolled back by itself.
+      if (this.#connection.inTransaction) this.exec('ROLLBACK');
+      throw error;
+    } finally {
+      this.#inTransaction = false;
+    }
+  }
+
+  close(): void {
+    this.exec('DETACH pool');
+    this.#connection.close();
+  }
+
+  #prepare(key: string, raw: boolean, sql = (): string => key): Libsql.Statement {
+    let statement = this.#statements.get(key);
+    if (!statement) {
+      statement = this.#connection.prepare(sql());
+      if (raw) statement.raw(true);
+      this.#statements.set(key, statement);
+    }
+    return statement;
+  }
+
+  #guard<T>(use: () => T): T {
+    try {
+      return use();
+    } catch (error) {
+      throw toStoreError(this.#folder, error);
+    }
+  }
+}

@@ -1,0 +1,215 @@
+/**
+ * Ownership is all that keeps a second writer out of a pool. An owner creates `owner.<epoch>` with `O_EXCL`, which
+ * is atomic on NFS too and needs no hard links. It renews the file's time each second, and empties it when it is done.
+ *
+ * The file is also empty for a moment after it is created. So a claimant first writes who it is to a file of its own,
+ * `owner.<epoch>.<random>`, which speaks for it until `owner.<epoch>` does.
+ */
+import { randomUUID } from 'node:crypto';
+import {
+  existsSync,
+  fstatSync,
+  readFileSync,
+  readlinkSync,
+  rmSync,
+  statSync,
+  truncateSync,
+  utimesSync,
+  writeFileSync,
+} from 'node:fs';
+import { hostname, uptime } from 'node:os';
+import { basename, join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import * as v from 'valibot';
+import { codeOf, DroverError } from '../../model/errors.ts';
+import { shellWord } from '../../model/quote.ts';
+import { formatDuration, MINUTE_MS, SECOND_MS } from '../../model/units.ts';
+import { nowMs } from '../../system/clock.ts';
+import { ifThere, namesIn, OWNER_ONLY_FILE, readIfThere, withFile } from '../../system/files.ts';
+import { birthOf } from '../../system/processes.ts';
+import { listFileNumbers } from '../layout.ts';
+
+export const RENEW_MS = SECOND_MS;
+const LEASE_MS = MINUTE_MS;
+const WATCH_MS = 100;
+
+const Identity = v.object({
+  host: v.string(),
+  boot: v.string(),
+  pidSpace: v.string(),
+  pid: v.number(),
+  birth: v.string(),
+});
+type Identity = v.InferOutput<typeof Identity>;
+const IdentityText = v.pipe(v.string(), v.parseJson(), Identity);
+
+export interface Owner extends Identity {
+  epoch: number;
+  renewedAtMs: number;
+}
+
+const ownerFile = (folder: string, epoch: number): string => join(folder, `owner.${epoch}`);
+const contestedFile = (folder: string): string => join(folder, 'contested');
+const listEpochs = (folder: string): number[] => listFileNumbers(folder, /^owner\.(\d+)$/);
+
+function ownIdentity(): Identity {
+  return {
+    host: hostname(),
+    boot: readIfThere('/proc/sys/kernel/random/boot_id')?.trim() ?? '',
+    pidSpace: ifThere(() => readlinkSync('/proc/self/ns/pid')) ?? '',
+    pid: process.pid,
+    birth: birthOf(process.pid) ?? '',
+  };
+}
+
+/** Opening the file makes NFS fetch its content and its time afresh. */
+function readIdentity(file: string, epoch: number): Owner | undefined {
+  return ifThere(() =>
+    withFile(file, 'r', (fd) => {
+      const identity = v.safeParse(IdentityText, readFileSync(fd, 'utf8'));
+      return identity.success ? { ...identity.output, epoch, renewedAtMs: fstatSync(fd).mtimeMs } : undefined;
+    }),
+  );
+}
+
+/** Undefined once the owner has let go. Claimants are read first, since a winner removes its own file last. */
+function readOwner(folder: string, epoch: number): Owner | undefined {
+  if (epoch === 0) return undefined;
+  const claimants = namesIn(folder)
+    .filter((name) => name.startsWith(`owner.${epoch}.`))
+    .flatMap((name) => readIdentity(join(folder, name), epoch) ?? []);
+  return (
+    readIdentity(ownerFile(folder, epoch), epoch) ??
+    claimants.find((claimant) => ['alive', 'unknown'].includes(checkLiveness(claimant)))
+  );
+}
+
+/** A pid means something only on the machine, and in the boot and container, that it came from. */
+function checkLiveness(owner: Owner): 'alive' | 'dead' | 'rebooted' | 'unknown' {
+  const { host, boot, pidSpace } = ownIdentity();
+  if (owner.host !== host) return 'unknown';
+  if (owner.boot !== boot) return owner.renewedAtMs < Date.now() - uptime() * SECOND_MS ? 'rebooted' : 'unknown';
+  if (owner.pidSpace !== pidSpace) return 'unknown';
+  return birthOf(owner.pid) === owner.birth ? 'alive' : 'dead';
+}
+
+/** The pool's owner, if it seems to be at work. This is good enough for a report, but not for taking over. */
+export function findLiveOwner(folder: string): Owner | undefined {
+  const owner = readOwner(folder, listEpochs(folder)[0] ?? 0);
+  const fate = owner && checkLiveness(owner);
+  return fate === 'alive' || (fate === 'unknown' && Date.now() - (owner?.renewedAtMs ?? 0) < LEASE_MS)
+    ? owner
+    : undefined;
+}
+
+/** When the last owner last renewed its lease, unless it has let go. */
+export function lastSeenMs(folder: string): number | undefined {
+  return readOwner(folder, listEpochs(folder)[0] ?? 0)?.renewedAtMs;
+}
+
+export interface ClaimOptions {
+  notify: (message: string) => void;
+  signal?: AbortSignal;
+  leaseMs?: number;
+}
+
+export class Lease {
+  readonly folder: string;
+  readonly epoch: number;
+  /** When the owner before was last seen, if that never let go. */
+  readonly orphanedAtMs: number | undefined;
+
+  static async claim(folder: string, options: ClaimOptions): Promise<Lease> {
+    for (;;) {
+      const [last = 0] = listEpochs(folder);
+      const owner = readOwner(folder, last);
+      const fate = owner ? checkLiveness(owner) : 'dead';
+      if (owner && fate === 'alive') throw stillLiveError(folder, owner);
+      if (owner && fate === 'unknown' && !(await awaitLeaseExpiry(folder, owner, options))) continue;
+      if (fate !== 'dead') writeFileSync(contestedFile(folder), '', { mode: OWNER_ONLY_FILE });
+      const lease = new Lease(folder, last + 1, owner?.renewedAtMs);
+      // A slow claimant can create a name that has been used and removed, so it looks again afterwards.
+      if (!createOwnerFile(folder, lease.epoch) || !lease.held) continue;
+      for (const name of namesIn(folder))
+        if (Number(/^owner\.(\d+)/.exec(name)?.[1]) <= last) rmSync(join(folder, name), { force: true });
+      return lease;
+    }
+  }
+
+  private constructor(folder: string, epoch: number, orphanedAtMs: number | undefined) {
+    this.orphanedAtMs = orphanedAtMs;
+    this.folder = folder;
+    this.epoch = epoch;
+  }
+
+  get held(): boolean {
+    const [newest] = listEpochs(this.folder);
+    if (newest !== undefined) return newest === this.epoch;
+    // A file server may fail for a moment. Only a folder that is known to be gone ends the lease.
+    try {
+      return statSync(this.folder, { throwIfNoEntry: false }) !== undefined;
+    } catch {
+      return true;
+    }
+  }
+
+  /** An earlier owner was not seen to die, so it may yet wake and write to the database. */
+  get contested(): boolean {
+    return existsSync(contestedFile(this.folder));
+  }
+
+  /** The database is now one that no earlier owner knows of. */
+  clearContested(): void {
+    rmSync(contestedFile(this.folder), { force: true });
+  }
+
+  renew(): void {
+    ifThere(() => utimesSync(ownerFile(this.folder, this.epoch), new Date(), new Date()));
+  }
+
+  release(): void {
+    ifThere(() => truncateSync(ownerFile(this.folder, this.epoch)));
+  }
+}
+
+/** False if another claimant was first. */
+function createOwnerFile(folder: string, epoch: number): boolean {
+  const identity = JSON.stringify(ownIdentity());
+  const claimant = `${ownerFile(folder, epoch)}.${randomUUID()}`;
+  try {
+    writeFileSync(claimant, identity, { mode: OWNER_ONLY_FILE });
+    writeFileSync(ownerFile(folder, epoch), identity, { flag: 'wx', mode: OWNER_ONLY_FILE });
+    return true;
+  } catch (error) {
+    if (codeOf(error) === 'EEXIST') return false;
+    throw error;
+  } finally {
+    rmSync(claimant, { force: true });
+  }
+}
+
+/** True if the lease stood still for its whole term, and false if its owner let go meanwhile. */
+async function awaitLeaseExpiry(
+  folder: string,
+  owner: Owner,
+  { notify, signal, leaseMs = LEASE_MS }: ClaimOptions,
+): Promise<boolean> {
+  let told = false;
+  for (const sinceMs = nowMs(); nowMs() - sinceMs < leaseMs; ) {
+    await sleep(WATCH_MS, undefined, { signal });
+    const now = readOwner(folder, owner.epoch);
+    if (!now) return false;
+    if (now.renewedAtMs !== owner.renewedAtMs) throw stillLiveError(folder, now);
+    if (told || nowMs() - sinceMs < 3 * RENEW_MS) continue;
+    notify(`this run was last live on ${owner.host}; taking over if that stays silent for ${formatDuration(leaseMs)}`);
+    told = true;
+  }
+  return true;
+}
+
+function stillLiveError(folder: string, { host, pid }: Owner): DroverError {
+  const name = basename(folder);
+  return new DroverError('LIVE', `run ${name} is still live on ${host} (pid ${pid})`, {
+    hint: `Follow it with "drover wait ${shellWord(name)}", or stop it with "drover cancel ${shellWord(name)}".`,
+  });
+}

@@ -1,0 +1,152 @@
+/** Finds damage in a pool, and keeps what is valid. A task counts as finished only while its whole outcome is there. */
+import { copyFileSync, rmSync, statSync, truncateSync } from 'node:fs';
+import type { Ticket } from '../../model/attempt.ts';
+import { messageOf } from '../../model/errors.ts';
+import type { RunId } from '../../model/run.ts';
+import { MIB } from '../../model/units.ts';
+import { ifThere, readPart } from '../../system/files.ts';
+import { walFile } from '../layout.ts';
+import { PACKED } from '../read/output.ts';
+import { type Columns, Database, isCorruption, type SqlValue } from './database.ts';
+import { type PackLocation, readPacked } from './packs.ts';
+import { PAGE_BYTES } from './seqlock.ts';
+
+/** Checking every page of a larger database would delay each resume by seconds. */
+const MAX_CHECKED_BYTES = 64 * MIB;
+const ROWS_PER_STEP = 256;
+
+export function passesIntegrityCheck(database: Database, thorough: boolean): boolean {
+  const bytes = Number(database.value('PRAGMA pool.page_count')) * Number(database.value('PRAGMA pool.page_size'));
+  return (bytes > MAX_CHECKED_BYTES && !thorough) || database.value('PRAGMA pool.quick_check(1)') === 'ok';
+}
+
+/** The attempts whose packed output is damaged. Unless `thorough`, each pack is read from its end until it is sound. */
+export function findDamagedOutput(database: Database, folder: string, thorough: boolean): Ticket[] {
+  const damaged = new Set<Ticket>();
+  const packs = database.rows<{ pack: string }>({ pack: 'pack' }, 'FROM chunks WHERE pack IS NOT NULL GROUP BY pack');
+  const columns: Columns<PackLocation & { ticket: Ticket }> = { ...PACKED, ticket: 'ticket' };
+  for (const { pack } of packs) {
+    const before = (offset: number): (PackLocation & { ticket: Ticket }) | undefined =>
+      database.rows(
+        columns,
+        'FROM chunks WHERE pack = ? AND pack_offset < ? ORDER BY pack_offset DESC LIMIT 1',
+        pack,
+        offset,
+      )[0];
+    for (let chunk = before(Number.MAX_SAFE_INTEGER); chunk; chunk = before(chunk.packOffset)) {
+      if (!readPacked(folder, chunk)) damaged.add(chunk.ticket);
+      else if (!thorough) break;
+    }
+  }
+  return [...damaged];
+}
+
+const COUNT = (condition: string): string =>
+  `(SELECT count(*) FROM tasks WHERE run = runs.id AND position < runs.listed_to AND ${condition})`;
+
+/** Reopens the tasks whose outcome is not whole, and returns how many they are. */
+export function reopenDamagedTasks(database: Database, damaged: Ticket[]): number {
+  database.runForRows(
+    'DELETE FROM chunks WHERE ticket IN (VALUES ?)',
+    damaged.map((ticket) => [ticket]),
+  );
+  const reopened = database.run(`
+    UPDATE tasks SET state = 'waiting', failures = 0, losses = 0 WHERE state != 'waiting' AND NOT EXISTS (
+      SELECT 1 FROM attempts a WHERE a.id = tasks.last_attempt AND a.task = tasks.task AND (
+        NOT a.output_kept OR a.stdout_bytes + a.stderr_bytes <=
+          ifnull(length(a.stdout_tail), 0) + ifnull(length(a.stderr_tail), 0) +
+          (SELECT total(length) FROM chunks WHERE ticket = a.ticket)))`);
+  database.run('DELETE FROM digests');
+  // If tasks themselves are gone, only the input can say what they were.
+  database.run(`UPDATE runs SET input_complete = input_complete AND total = ${COUNT('1')}`);
+  for (const { id } of database.rows<{ id: RunId }>({ id: 'id' }, 'FROM runs')) recountTotals(database, id);
+  return reopened;
+}
+
+/** Sets a run's totals from its tasks. */
+export function recountTotals(database: Database, run: RunId): void {
+  database.run(
+    `UPDATE runs SET total = ${COUNT('1')}, done = ${COUNT("state = 'done'")}, failed = ${COUNT("state = 'failed'")},
+      skipped = ${COUNT("state = 'skipped'")} WHERE id = ?`,
+    run,
+  );
+}
+
+/** Each table, with the key by which it is read. */
+const TABLES = {
+  settings: 'rowid',
+  runs: 'id',
+  pilots: 'id',
+  workers: 'id',
+  tasks: 'run, task',
+  attempts: 'id',
+  chunks: 'id',
+  checkpoints: 'run, task',
+  returned_files: 'run, path',
+  shared_stamps: 'id',
+  own_stamps: 'ticket',
+  written_files: 'run, name',
+  outdated: 'attempt',
+  replaced: 'run, task',
+  relisted: 'run, task',
+};
+
+const TREE_PAGE_TYPES = [2, 5, 10, 13];
+
+/** The page in which damage begins looks sound, yet may hold wrong bytes. So the last page that looks sound goes too. */
+function trustedBytes(file: string): number {
+  let page = Math.ceil(statSync(file).size / PAGE_BYTES) - 1;
+  while (page > 1 && !TREE_PAGE_TYPES.includes(readPart(file, page * PAGE_BYTES, 1)[0] ?? 0)) page--;
+  return Math.max(0, page) * PAGE_BYTES;
+}
+
+/** Copies the rows that can still be read into an empty database. Returns how many finished tasks were lost, if known. */
+export function salvage(damagedFile: string, scratchFile: string, target: Database): number | undefined {
+  copyFileSync(damagedFile, scratchFile);
+  ifThere(() => copyFileSync(walFile(damagedFile), walFile(scratchFile)));
+  truncateSync(scratchFile, trustedBytes(scratchFile));
+  const source = unlessDamaged(() => new Database(scratchFile, 'damaged'));
+  for (const name of [scratchFile, walFile(scratchFile)]) rmSync(name, { force: true });
+  if (!source) return undefined;
+  for (const [table, key] of Object.entries(TABLES)) copyTable(source, target, table, key);
+  source.close();
+  if (target.value('SELECT count(*) FROM runs') === 0) return undefined;
+  return Number(
+    target.value(`SELECT total(max(0, done + failed + skipped - ${COUNT("state != 'waiting'")})) FROM runs`),
+  );
+}
+
+/** Reads forward until damage, in smaller steps near it. What lies beyond is lost: it is the end that gets damaged. */
+function copyTable(source: Database, target: Database, table: string, key: string): void {
+  type Column = { name: string; type: string };
+  const columns = target.rows<Column>({ name: 'name', type: 'type' }, 'FROM pragma_table_info(?)', table);
+  const selected = Object.fromEntries(columns.map(({ name, type }) => [name, type === 'BLOB' ? `hex(${name})` : name]));
+  const keys = key.split(', ');
+  for (const name of keys) selected[name] = name;
+  const rest = `FROM ${table} WHERE (${key}) > (${keys.map(() => '?').join()}) ORDER BY ${key} LIMIT ?`;
+  let after: SqlValue[] = keys.map(() => 0);
+  for (let step = ROWS_PER_STEP; step >= 1; ) {
+    const rows = unlessDamaged(() =>
+      source.rows<Record<string, string | number | null>>(selected, rest, ...after, step),
+    );
+    if (!rows) step /= 2;
+    if (!rows) continue;
+    const last = rows.at(-1);
+    if (!last) return;
+    const values = rows.map((row) =>
+      columns.map(({ name, type }) => (type === 'BLOB' ? Buffer.from(String(row[name]), 'hex') : (row[name] ?? null))),
+    );
+    target.runForRows(`INSERT OR IGNORE INTO ${table} VALUES ?`, values);
+    after = keys.map((name) => last[name] ?? null);
+  }
+}
+
+function unlessDamaged<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    // The list of tables may itself be cut short.
+    if (isCorruption(error) || messageOf(error).includes('no such table')) return undefined;
+    throw error;
+  }
+}

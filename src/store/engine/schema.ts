@@ -1,0 +1,156 @@
+/** The tables of a pool. A change here needs a new `SCHEMA_VERSION` and a migration from every released one. */
+import { DroverError } from '../../model/errors.ts';
+import type { Database } from './database.ts';
+
+const SCHEMA_VERSION = 2;
+
+/** Format 2 adds these tables. `place` is the database that they are made in. */
+const tablesOfFormat2 = (place: string): string => `
+-- The states of the prerequisites that all tasks of a run share, as Version in src/model/prerequisites.ts. A name is JSON.
+CREATE TABLE ${place}.shared_stamps (
+  id INTEGER PRIMARY KEY, run INTEGER NOT NULL, role TEXT NOT NULL, name TEXT NOT NULL, stamp TEXT NOT NULL,
+  from_ticket INTEGER NOT NULL, to_ticket INTEGER, last_attempt INTEGER
+);
+
+-- The prerequisites that an attempt had of its own when it was handed out, as a JSON list of [role, name, stamp, except?].
+CREATE TABLE ${place}.own_stamps (ticket INTEGER PRIMARY KEY, run INTEGER NOT NULL, stamps TEXT NOT NULL);
+
+-- The files that the run's tasks have been seen to change. A name is JSON.
+CREATE TABLE ${place}.written_files (run INTEGER, name TEXT, PRIMARY KEY (run, name)) WITHOUT ROWID;
+
+-- What has changed since an attempt succeeded, for a result that was kept all the same or that is being replaced.
+CREATE TABLE ${place}.outdated (attempt INTEGER PRIMARY KEY, run INTEGER NOT NULL, reason TEXT NOT NULL);
+
+-- The last success of each task that was reopened. The rows go when any task of the run succeeds.
+CREATE TABLE ${place}.replaced (run INTEGER, task INTEGER, attempt INTEGER NOT NULL, PRIMARY KEY (run, task)) WITHOUT ROWID;
+
+-- The input that a done task was last listed with, if that is not the one that it ran with.
+CREATE TABLE ${place}.relisted (run INTEGER, task INTEGER, input TEXT NOT NULL, PRIMARY KEY (run, task)) WITHOUT ROWID;
+`;
+
+/** These tables have a column `run`. */
+export const RUN_TABLES =
+  'tasks assignments attempts digests checkpoints chunks returned_files shared_stamps own_stamps written_files outdated replaced relisted'.split(
+    ' ',
+  );
+
+export const SCHEMA = `
+-- One row. The token makes the names of batch jobs unique, and pilots' keys derive from the secret.
+CREATE TABLE pool.settings (token TEXT NOT NULL, secret TEXT NOT NULL, where_options TEXT NOT NULL);
+
+-- A run's tasks are those at positions before listed_to. The rest have dropped out of its input.
+-- The merges of a run NAME are the tasks of a run NAME/merge, and merge says how they stand, as JSON.
+-- A run that has been restarted stays as NAME/earlier until a task of the new one succeeds.
+CREATE TABLE pool.runs (
+  id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, spec TEXT NOT NULL,
+  started_at INTEGER NOT NULL, updated_at INTEGER NOT NULL, ending TEXT, activity TEXT,
+  input_complete INTEGER NOT NULL DEFAULT 0, listed_to INTEGER NOT NULL DEFAULT 0,
+  longest_input INTEGER NOT NULL DEFAULT 0, longest_result INTEGER NOT NULL DEFAULT 0,
+  total INTEGER NOT NULL DEFAULT 0, done INTEGER NOT NULL DEFAULT 0, failed INTEGER NOT NULL DEFAULT 0,
+  skipped INTEGER NOT NULL DEFAULT 0, merge TEXT
+);
+
+-- position is the order of the input: it is negative, and each reading of the input starts below the last.
+-- The order of execution is by lateness, which is the negative of priority, and then by rank. last_attempt is an id in
+-- attempts. terms are what the task has of its own, as JSON; kind, lateness and id are taken from them.
+CREATE TABLE pool.tasks (
+  run INTEGER, task INTEGER, position INTEGER NOT NULL, rank INTEGER NOT NULL,
+  state TEXT NOT NULL DEFAULT 'waiting', attempts INTEGER NOT NULL DEFAULT 0, failures INTEGER NOT NULL DEFAULT 0,
+  losses INTEGER NOT NULL DEFAULT 0, last_attempt INTEGER, affinity TEXT,
+  kind TEXT NOT NULL DEFAULT '', lateness NUMERIC NOT NULL DEFAULT 0, id TEXT, terms TEXT, input TEXT NOT NULL,
+  PRIMARY KEY (run, task)
+) WITHOUT ROWID;
+CREATE INDEX pool.tasks_by_position ON tasks (run, position);
+CREATE INDEX pool.waiting_tasks ON tasks (run, kind, lateness, rank) WHERE state = 'waiting';
+CREATE INDEX pool.tasks_by_id ON tasks (run, id) WHERE id IS NOT NULL;
+
+-- Attempts that are under way.
+CREATE TABLE pool.assignments (
+  ticket INTEGER PRIMARY KEY, run INTEGER NOT NULL, task INTEGER NOT NULL, attempt INTEGER NOT NULL,
+  worker TEXT NOT NULL
+);
+
+-- Attempts that have ended. result is what a function returned or threw, and steps those that ran, as JSON.
+-- weight is how many slots' worth of its worker it took, if not one.
+-- A task that ended without being handed out has one with an empty worker. A row changes only when --keep-output drops its output.
+CREATE TABLE pool.attempts (
+  id INTEGER PRIMARY KEY, ticket INTEGER NOT NULL, run INTEGER NOT NULL, task INTEGER NOT NULL,
+  attempt INTEGER NOT NULL, worker TEXT NOT NULL, site TEXT NOT NULL, slot INTEGER, started_at INTEGER,
+  verdict TEXT NOT NULL,
+  exit_code INTEGER, signal TEXT, error TEXT, seconds REAL NOT NULL, cpu_seconds REAL, read_bytes INTEGER,
+  write_bytes INTEGER, stdout_bytes INTEGER NOT NULL, stderr_bytes INTEGER NOT NULL,
+  output_kept INTEGER NOT NULL DEFAULT 1, stdout_tail BLOB, stderr_tail BLOB, result TEXT, steps TEXT, weight REAL
+);
+
+-- Each run's attempts summed up, as in src/model/digest.ts. One that is missing or of another version is made again.
+CREATE TABLE pool.digests (run INTEGER PRIMARY KEY, json TEXT NOT NULL);
+
+-- The latest checkpoint of each function's task that is not done. A command's is a file in the pool's folder.
+CREATE TABLE pool.checkpoints (run INTEGER, task INTEGER, value TEXT NOT NULL, PRIMARY KEY (run, task));
+
+-- Output that came ahead of its attempt's end. The bytes are in the row if they are few, and else in a pack.
+CREATE TABLE pool.chunks (
+  id INTEGER PRIMARY KEY, ticket INTEGER NOT NULL, run INTEGER NOT NULL, task INTEGER NOT NULL, stream TEXT NOT NULL,
+  start INTEGER NOT NULL, length INTEGER NOT NULL, pack TEXT, pack_offset INTEGER, checksum INTEGER, bytes BLOB
+);
+CREATE INDEX pool.chunks_by_ticket ON chunks (ticket, stream, start);
+CREATE INDEX pool.chunks_by_pack ON chunks (pack, pack_offset) WHERE pack IS NOT NULL;
+
+-- The files that finished tasks have returned. A path is JSON.
+CREATE TABLE pool.returned_files (run INTEGER, path TEXT, task INTEGER NOT NULL, PRIMARY KEY (run, path)) WITHOUT ROWID;
+CREATE INDEX pool.returned_by_task ON returned_files (run, task);
+
+CREATE TABLE pool.pilots (
+  id TEXT PRIMARY KEY, site TEXT NOT NULL, site_type TEXT NOT NULL, host TEXT, link TEXT NOT NULL,
+  nodes INTEGER NOT NULL, size TEXT, seat INTEGER NOT NULL, state TEXT NOT NULL, job TEXT, reason TEXT, walltime INTEGER,
+  submitted_at INTEGER NOT NULL, started_at INTEGER, ended_at INTEGER
+) WITHOUT ROWID;
+
+-- orphaned_at is when its coordinator was last seen, if that died and the worker has not joined another.
+CREATE TABLE pool.workers (
+  id TEXT PRIMARY KEY, pilot TEXT NOT NULL, host TEXT NOT NULL, pid INTEGER NOT NULL, slots INTEGER NOT NULL,
+  cpu_limit INTEGER, cpus INTEGER NOT NULL, memory_bytes INTEGER NOT NULL, gpus INTEGER NOT NULL, joined_at INTEGER NOT NULL,
+  orphaned_at INTEGER
+) WITHOUT ROWID;
+${tablesOfFormat2('pool')}
+PRAGMA pool.user_version = ${SCHEMA_VERSION};
+`;
+
+export function createSchema(database: Database): void {
+  database.exec(SCHEMA);
+}
+
+const readFormat = (database: Database): number => Number(database.value('PRAGMA pool.user_version'));
+
+/** These are the stamps of an attempt of format 1. It counts as up to date, and gets real ones when it is first reviewed. */
+export const UNSTAMPED = '';
+
+/** Brings a database of format 1 up to date. */
+export function migrate(database: Database): void {
+  if (readFormat(database) !== 1) return;
+  database.transaction(() =>
+    database.exec(
+      `DROP TABLE pool.sent_files; ${tablesOfFormat2('pool')}
+       INSERT OR IGNORE INTO own_stamps SELECT ticket, run, '${UNSTAMPED}' FROM attempts WHERE verdict = 'done';
+       PRAGMA pool.user_version = ${SCHEMA_VERSION};`,
+    ),
+  );
+}
+
+/** A reader must not change a database of format 1, so it gets the tables that are missing as empty ones of its own. */
+export function readAsCurrent(database: Database): void {
+  if (readFormat(database) === 1) database.exec(tablesOfFormat2('main'));
+}
+
+/** False for a database that is still empty. Throws for one that a later Drover wrote. */
+export function hasSchema(database: Database, folder: string): boolean {
+  const version = readFormat(database);
+  if (version <= SCHEMA_VERSION) return version > 0;
+  throw new DroverError(
+    'STORE',
+    `the store in ${folder} has format ${version}; this Drover reads up to ${SCHEMA_VERSION}`,
+    {
+      hint: 'Upgrade Drover. The store has not been changed.',
+    },
+  );
+}

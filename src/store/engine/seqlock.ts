@@ -1,0 +1,76 @@
+/**
+ * Three numbers beside a database. With no locks, readers learn from the generation whether the writer has rewritten
+ * the file under them: it is odd while that goes on. The last attempt's id shows when the log has lost its end,
+ * and a checksum of the last page when the database has: SQLite would not notice damage inside a row.
+ */
+import { closeSync, constants, openSync, statSync, writeSync } from 'node:fs';
+import { ifThere, OWNER_ONLY_FILE, readIfThere, readPart } from '../../system/files.ts';
+import { seqlockFile, walFile } from '../layout.ts';
+import { computeChecksum } from './packs.ts';
+
+const DIGITS = 15;
+
+export const PAGE_BYTES = 4096;
+
+export function readSeqlock(database: string): { generation: number; lastAttempt: number; tail: number } {
+  const [, generation = 0, lastAttempt = 0, tail = 0] =
+    /^(\d+) (\d+) (\d+)\n/.exec(readIfThere(seqlockFile(database)) ?? '') ?? [];
+  return { generation: Number(generation), lastAttempt: Number(lastAttempt), tail: Number(tail) };
+}
+
+const checksumLastPage = (database: string): number =>
+  computeChecksum(ifThere(() => readPart(database, -PAGE_BYTES, PAGE_BYTES)) ?? Buffer.alloc(0));
+
+/** Only a database with no log to replay is known to be as its owner left it. */
+export function hasDamagedTail(database: string): boolean {
+  const { generation, tail } = readSeqlock(database);
+  const isAtRest =
+    generation > 0 && generation % 2 === 0 && !statSync(walFile(database), { throwIfNoEntry: false })?.size;
+  return statSync(database).size % PAGE_BYTES > 0 || (isAtRest && tail !== checksumLastPage(database));
+}
+
+export class Seqlock {
+  readonly #database: string;
+  readonly #fd: number;
+  #tail = 0;
+  #generation: number;
+  #lastAttempt: number;
+
+  constructor(database: string) {
+    const { generation, lastAttempt } = readSeqlock(database);
+    this.#generation = generation + (generation % 2);
+    this.#database = database;
+    this.#lastAttempt = lastAttempt;
+    this.#fd = openSync(seqlockFile(database), constants.O_WRONLY | constants.O_CREAT, OWNER_ONLY_FILE);
+  }
+
+  recordLastAttemptRow(lastAttempt: number): void {
+    if (lastAttempt === this.#lastAttempt) return;
+    this.#lastAttempt = lastAttempt;
+    this.#write();
+  }
+
+  /** Wraps anything that changes the database file itself, or shortens its log. */
+  whileRewriting<T>(work: () => T): T {
+    this.#generation++;
+    this.#write();
+    try {
+      return work();
+    } finally {
+      this.#generation++;
+      this.#tail = checksumLastPage(this.#database);
+      this.#write();
+    }
+  }
+
+  close(): void {
+    closeSync(this.#fd);
+  }
+
+  #write(): void {
+    const numbers = [this.#generation, this.#lastAttempt, this.#tail].map((number) =>
+      String(number).padStart(DIGITS, '0'),
+    );
+    writeSync(this.#fd, `${numbers.join(' ')}\n`, 0);
+  }
+}

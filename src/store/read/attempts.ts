@@ -1,0 +1,90 @@
+/** Queries that go through many rows. Each takes one bounded step, so that its caller can let others have a turn. */
+import type { Ticket, Verdict } from '../../model/attempt.ts';
+import type { Ended } from '../../model/digest.ts';
+import type { RunId } from '../../model/run.ts';
+import type { Columns } from '../engine/database.ts';
+import { ROWS_PER_STEP, type StoreReader } from './store-reader.ts';
+
+export function readLastAttemptRow(pool: StoreReader): number {
+  return Number(pool.read((database) => database.value('SELECT max(id) FROM attempts')));
+}
+
+type EndedRow = Ended & { id: number };
+
+const ENDED: Columns<EndedRow> = {
+  id: 'a.id',
+  task: 'a.task',
+  worker: 'a.worker',
+  site: 'a.site',
+  verdict: 'a.verdict',
+  startedAtMs: 'a.started_at',
+  seconds: 'a.seconds',
+  weight: 'ifnull(a.weight, 1)',
+  checkpointed: '0',
+  cpuSeconds: 'a.cpu_seconds',
+  readBytes: 'a.read_bytes',
+  writeBytes: 'a.write_bytes',
+  hasFailed: `a.verdict = 'failed' AND EXISTS (SELECT 1 FROM tasks t
+    WHERE t.run = a.run AND t.task = a.task AND t.state = 'failed' AND t.last_attempt = a.id)`,
+};
+
+/** The next attempts, with only what a digest takes. Whether one that was stopped had a checkpoint is not stored. */
+export function readEndedAfter(pool: StoreReader, run: RunId, id: number): EndedRow[] {
+  const rest = 'FROM attempts a WHERE a.id > ? AND a.run = ? ORDER BY a.id LIMIT 4096';
+  return pool.read((database) => database.rows(ENDED, rest, id, run));
+}
+
+/** The attempts that started in one slot within one column of a timeline. `task`, `attempt` and `verdict` are of one of them. */
+export interface TimelineCell {
+  worker: string;
+  slot: number;
+  fromMs: number;
+  toMs: number;
+  count: number;
+  bad: number;
+  task: number;
+  attempt: number;
+  verdict: Verdict;
+}
+
+const CELL: Columns<TimelineCell> = {
+  worker: 'worker',
+  slot: 'ifnull(slot, 1)',
+  fromMs: 'min(started_at)',
+  toMs: 'max(started_at + 1000 * seconds)',
+  count: 'count(*)',
+  bad: "total(verdict NOT IN ('done', 'suspended'))",
+  task: 'task',
+  attempt: 'attempt',
+  verdict: 'verdict',
+};
+
+export function readTimelineCells(
+  pool: StoreReader,
+  run: RunId,
+  id: number,
+  workers: string[],
+  [fromMs, toMs, columnMs]: number[],
+): TimelineCell[] {
+  const rest = `FROM attempts WHERE id > ?1 AND id <= ?1 + ${ROWS_PER_STEP} AND run = ?2 AND started_at <= ?4
+    AND started_at + 1000 * seconds >= ?3 AND worker IN (SELECT value FROM json_each(?6))
+    GROUP BY CAST((started_at - ?3) / ?5 AS INTEGER), slot, worker`;
+  return pool.read((database) =>
+    database.rows(CELL, rest, id, run, fromMs ?? 0, toMs ?? 0, columnMs ?? 1, JSON.stringify(workers)),
+  );
+}
+
+export interface StoredAssignment {
+  ticket: Ticket;
+  task: number;
+  attempt: number;
+  worker: string;
+}
+
+/** As the store has them: a short one may be missing, and one may be waiting for a slot on its worker. */
+export function readAssignments(pool: StoreReader, run: RunId): StoredAssignment[] {
+  const columns = { ticket: 'ticket', task: 'task', attempt: 'attempt', worker: 'worker' };
+  return pool.read((database) =>
+    database.rows<StoredAssignment>(columns, 'FROM assignments WHERE run = ? ORDER BY ticket', run),
+  );
+}

@@ -1,0 +1,95 @@
+/** These are the reads and writes by which a stored run is reviewed before it is continued, and brought up to date. */
+import type { Ticket } from '../../model/attempt.ts';
+import type { Input, TaskIdentity } from '../../model/input.ts';
+import type { RunId, StoredTaskState } from '../../model/run.ts';
+import type { Terms } from '../../model/wants.ts';
+import type { Columns, Database } from '../engine/database.ts';
+import { pageLength } from './store-reader.ts';
+
+/** A stored task, with its last attempt. */
+export interface StoredTask {
+  task: number;
+  position: number;
+  state: StoredTaskState;
+  /** A done task has the input that it ran with, and `relisted` is another that it has been listed with since. */
+  input: Input;
+  latestInput: Input | null;
+  /** These two are JSON. */
+  terms: string | null;
+  stamps: string | null;
+  attemptId: number;
+  ticket: Ticket;
+  startedAtMs: number | null;
+}
+
+const STORED_TASK: Columns<StoredTask> = {
+  task: 't.task',
+  position: 't.position',
+  state: 't.state',
+  input: 't.input',
+  latestInput: '(SELECT input FROM relisted r WHERE r.run = t.run AND r.task = t.task)',
+  terms: 't.terms',
+  stamps: '(SELECT stamps FROM own_stamps s WHERE s.ticket = a.ticket)',
+  attemptId: 'ifnull(a.id, 0)',
+  ticket: 'ifnull(a.ticket, 0)',
+  startedAtMs: 'a.started_at',
+};
+const LAST_ATTEMPT = 'LEFT JOIN attempts a ON a.id = t.last_attempt';
+const TASKS_PER_PAGE = 2048;
+
+export function readStoredTasks(database: Database, run: RunId, tasks: number[]): StoredTask[] {
+  const rest = `FROM json_each(?) j CROSS JOIN tasks t ON t.run = ? AND t.task = j.value ${LAST_ATTEMPT}`;
+  return database.rows(STORED_TASK, rest, JSON.stringify(tasks), run);
+}
+
+/** Pages of the numbers of all the run's tasks, those that have dropped out of its input included. */
+export function* pageTaskNumbers(database: Database, run: RunId): Generator<number[]> {
+  const last = Number(database.value('SELECT max(task) FROM tasks WHERE run = ?', run));
+  const length = pageLength(database, run, TASKS_PER_PAGE);
+  for (let first = 1; first <= last; first += length)
+    yield Array.from({ length: Math.min(length, last - first + 1) }, (_, at) => first + at);
+}
+
+export interface GraphNode {
+  task: number;
+  id: string | null;
+  /** This is a JSON list of ids. */
+  after: string | null;
+}
+
+export function* readGraphNodes(database: Database, run: RunId): Generator<GraphNode> {
+  const columns = { task: 'task', id: 'id', after: "terms ->> '$.after'" };
+  const rest = `FROM tasks WHERE run = ? AND task > ? AND (id IS NOT NULL OR terms IS NOT NULL) ORDER BY task LIMIT ${TASKS_PER_PAGE}`;
+  for (
+    let page, last = 0;
+    (page = database.rows<GraphNode>(columns, rest, run, last)).length > 0;
+    last = page.at(-1)?.task ?? 0
+  )
+    yield* page;
+}
+
+export function hasDependencies(database: Database, run: RunId): boolean {
+  return database.value("SELECT 1 FROM tasks WHERE run = ? AND terms ->> '$.after' IS NOT NULL", run) !== undefined;
+}
+
+export function ticketsUnderWay(database: Database, run: RunId): Map<number, Ticket> {
+  const columns = { task: 'task', ticket: 'ticket' };
+  const rows = database.rows<{ task: number; ticket: Ticket }>(columns, 'FROM assignments WHERE run = ?', run);
+  return new Map(rows.map(({ task, ticket }) => [task, ticket]));
+}
+
+const sameItems = (a: string[] = [], b: string[] = []): boolean =>
+  a.length === b.length && new Set([...a, ...b]).size === new Set(a).size;
+
+/** How a stored task differs from the input that has been matched to it, if that matters to its result. */
+export function compareWithInput(
+  stored: Pick<StoredTask, 'input' | 'latestInput' | 'terms'>,
+  listed: { input: Input; terms: Terms | null | undefined },
+  { explicitKey: byKey }: TaskIdentity,
+): 'after' | 'in' | 'command' | undefined {
+  const before: Terms = stored.terms === null ? {} : JSON.parse(stored.terms);
+  if (!sameItems(before.after, listed.terms?.after)) return 'after';
+  if (before.in && listed.terms?.in && !sameItems(before.in, listed.terms.in)) return 'in';
+  const isAccepted = (input: Input | null): boolean => input !== null && !byKey?.differs(input, listed.input);
+  return isAccepted(stored.input) || isAccepted(stored.latestInput) ? undefined : 'command';
+}

@@ -1,0 +1,75 @@
+/**
+ * The checkpoints of one run. A function's is a row. A command's is a file or folder that the task itself writes in
+ * the pool's folder, so it has no limit on size and outlasts every process. Each goes when its task is done.
+ */
+import { mkdirSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import type { RunId } from '../../model/run.ts';
+import { namesIn, OWNER_ONLY_FOLDER } from '../../system/files.ts';
+import type { Database } from '../engine/database.ts';
+import { checkpointsFolder } from '../layout.ts';
+
+export class Checkpoints {
+  readonly #database: Database;
+  readonly #run: RunId;
+  readonly #folder: string;
+  /** The tasks that have a row, so that the others cost no query. */
+  readonly #stored: Set<number>;
+
+  constructor(database: Database, poolFolder: string, run: RunId) {
+    this.#database = database;
+    this.#run = run;
+    this.#folder = checkpointsFolder(poolFolder);
+    this.#stored = new Set(
+      database.rows<{ task: number }>({ task: 'task' }, 'FROM checkpoints WHERE run = ?', run).map(({ task }) => task),
+    );
+  }
+
+  /** Followed by a task's number, it is where a command keeps its checkpoint. */
+  prefix(): string {
+    mkdirSync(this.#folder, { recursive: true, mode: OWNER_ONLY_FOLDER });
+    return join(this.#folder, `${this.#run}-`);
+  }
+
+  isAnyStored(): boolean {
+    return this.#stored.size > 0 || namesIn(this.#folder).some((name) => name.startsWith(`${this.#run}-`));
+  }
+
+  noteStored(task: number): void {
+    this.#stored.add(task);
+  }
+
+  valueFor(task: number): string | undefined {
+    if (!this.#stored.has(task)) return undefined;
+    return String(this.#database.value('SELECT value FROM checkpoints WHERE run = ? AND task = ?', this.#run, task));
+  }
+
+  dropValue(task: number): void {
+    if (this.#stored.delete(task))
+      this.#database.run('DELETE FROM checkpoints WHERE run = ? AND task = ?', this.#run, task);
+  }
+
+  /** For a task whose input has changed. */
+  drop(task: number): void {
+    this.dropValue(task);
+    rmSync(join(this.#folder, `${this.#run}-${task}`), { recursive: true, force: true });
+  }
+
+  dropAll(): void {
+    for (const task of this.#stored) this.dropValue(task);
+    this.sweep(() => true);
+  }
+
+  /** Removes the files of tasks that are done, with any drafts beside them. One look serves all tasks. */
+  sweep(isOver = (task: number): boolean => this.#isDone(task)): void {
+    for (const name of namesIn(this.#folder)) {
+      const [, run, task] = /^(\d+)-(\d+)/.exec(name) ?? [];
+      if (Number(run) === this.#run && isOver(Number(task)))
+        rmSync(join(this.#folder, name), { recursive: true, force: true });
+    }
+  }
+
+  #isDone(task: number): boolean {
+    return this.#database.value('SELECT state FROM tasks WHERE run = ? AND task = ?', this.#run, task) === 'done';
+  }
+}

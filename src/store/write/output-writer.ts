@@ -1,0 +1,93 @@
+/** The output writer stores the chunks that attempts send while they run. */
+import type { Outcome, Stream, Ticket } from '../../model/attempt.ts';
+import type { RunId } from '../../model/run.ts';
+import { KIB } from '../../model/units.ts';
+import type { Database, SqlValue } from '../engine/database.ts';
+import { PackWriter } from '../engine/packs.ts';
+
+const MAX_INLINE_BYTES = 32 * KIB;
+
+export interface OutputChunk {
+  ticket: Ticket;
+  run: RunId;
+  task: number;
+  stream: Stream;
+  offset: number;
+  bytes: Uint8Array;
+}
+
+export class OutputWriter {
+  readonly #database: Database;
+  readonly #packs: PackWriter;
+  /** For each stream of the attempts under way, how much has been taken. */
+  readonly #lengths = new Map<Ticket, Record<Stream, number>>();
+  #rows: SqlValue[][] = [];
+
+  constructor(database: Database, folder: string, epoch: number) {
+    this.#database = database;
+    this.#packs = new PackWriter(folder, epoch);
+  }
+
+  /** Takes the chunks that continue their streams; any other is a repeat. The next commit stores them. */
+  async add(chunks: OutputChunk[]): Promise<void> {
+    for (const { ticket, run, task, stream, offset, bytes } of chunks) {
+      const lengths = this.#lengthsOf(ticket);
+      if (offset !== lengths[stream] || bytes.length === 0) continue;
+      lengths[stream] += bytes.length;
+      const packed = bytes.length > MAX_INLINE_BYTES ? this.#packs.append(bytes) : undefined;
+      const place = packed ? [packed.pack, packed.packOffset, packed.checksum, null] : [null, null, null, bytes];
+      this.#rows.push([ticket, run, task, stream, offset, bytes.length, ...place]);
+    }
+    await this.#packs.sync();
+  }
+
+  /** Whether all that came before the outcome's tails is here. A power cut can lose chunks that were acknowledged. */
+  isWhole(ticket: Ticket, { stdoutBytes, stdoutTail, stderrBytes, stderrTail }: Outcome): boolean {
+    const { stdout, stderr } = this.#lengthsOf(ticket);
+    return stdout + stdoutTail.length === stdoutBytes && stderr + stderrTail.length === stderrBytes;
+  }
+
+  get hasRows(): boolean {
+    return this.#rows.length > 0;
+  }
+
+  writeRows(): void {
+    this.#database.runForRows(
+      'INSERT INTO chunks (ticket, run, task, stream, start, length, pack, pack_offset, checksum, bytes) VALUES ?',
+      this.#rows,
+    );
+    this.#rows = [];
+  }
+
+  forget(ended: { ticket: Ticket }[]): void {
+    if (this.#lengths.size > 0) for (const { ticket } of ended) this.#lengths.delete(ticket);
+  }
+
+  /** Returns whether any chunk went, and so whether a pack may have become unused. */
+  drop(attempts: { id: number; ticket: Ticket }[]): boolean {
+    this.#database.runForRows(
+      'UPDATE attempts SET output_kept = 0, stdout_tail = NULL, stderr_tail = NULL WHERE id IN (VALUES ?)',
+      attempts.map(({ id }) => [id]),
+    );
+    const tickets = attempts.map(({ ticket }) => [ticket]);
+    return this.#database.runForRows('DELETE FROM chunks WHERE ticket IN (VALUES ?)', tickets) > 0;
+  }
+
+  /** Must follow a sync of the rows' removal, or a power cut would bring back rows without their packs. */
+  removeUnusedPacks(): void {
+    if (this.hasRows) return;
+    this.#packs.removeUnless((pack) => this.#database.value('SELECT 1 FROM chunks WHERE pack = ?', pack) === 1);
+  }
+
+  close(): void {
+    this.#packs.close();
+  }
+
+  #lengthsOf(ticket: Ticket): Record<Stream, number> {
+    const sql = 'SELECT ifnull(max(start + length), 0) FROM chunks WHERE ticket = ? AND stream = ?';
+    const stored = (stream: Stream): number => Number(this.#database.value(sql, ticket, stream));
+    const lengths = this.#lengths.get(ticket) ?? { stdout: stored('stdout'), stderr: stored('stderr') };
+    this.#lengths.set(ticket, lengths);
+    return lengths;
+  }
+}

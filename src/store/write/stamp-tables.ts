@@ -1,0 +1,101 @@
+/** The stamps that a run's prerequisites had when its attempts began, and the files that its tasks have written. */
+import type { Ticket } from '../../model/attempt.ts';
+import type { PrerequisiteRole, StampedPrerequisite, StampVersion } from '../../model/prerequisites.ts';
+import type { RunId } from '../../model/run.ts';
+import type { Columns, Database } from '../engine/database.ts';
+import { UNSTAMPED } from '../engine/schema.ts';
+import type { InTransaction } from './run-writer.ts';
+
+const VERSION: Columns<StampVersion> = {
+  id: 'id',
+  role: 'role',
+  name: 'name',
+  stamp: 'stamp',
+  fromTicket: 'from_ticket',
+  toTicket: 'to_ticket',
+  lastAttemptRow: 'last_attempt',
+};
+
+export function parseStamps(json: unknown): StampedPrerequisite[] {
+  const entries: [PrerequisiteRole, string, string, string[]?][] =
+    typeof json === 'string' && json !== UNSTAMPED ? JSON.parse(json) : [];
+  return entries.map(([role, name, stamp, except]) => ({ role, name, stamp, except }));
+}
+
+/** Names are kept as JSON, which holds any bytes. */
+export class StampTables {
+  readonly #database: Database;
+  readonly #write: InTransaction;
+  readonly #run: RunId;
+
+  constructor(database: Database, write: InTransaction, run: RunId) {
+    this.#database = database;
+    this.#write = write;
+    this.#run = run;
+  }
+
+  readVersions(): StampVersion[] {
+    const rows = this.#database.rows(VERSION, 'FROM shared_stamps WHERE run = ? ORDER BY id', this.#run);
+    return rows.map((row) => ({ ...row, name: JSON.parse(row.name) }));
+  }
+
+  openVersion({ role, name, stamp }: StampedPrerequisite, fromTicket: Ticket): StampVersion {
+    const sql = 'INSERT INTO shared_stamps (run, role, name, stamp, from_ticket) VALUES (?, ?, ?, ?, ?)';
+    this.#write(() => this.#database.run(sql, this.#run, role, JSON.stringify(name), stamp, fromTicket));
+    const id = Number(this.#database.value('SELECT max(id) FROM shared_stamps'));
+    return { id, role, name, stamp, fromTicket, toTicket: null, lastAttemptRow: null };
+  }
+
+  saveVersion({ id, stamp, toTicket, lastAttemptRow: lastAttempt }: StampVersion): void {
+    const sql = 'UPDATE shared_stamps SET stamp = ?, to_ticket = ?, last_attempt = ? WHERE id = ?';
+    this.#write(() => this.#database.run(sql, stamp, toTicket, lastAttempt, id));
+  }
+
+  dropVersion({ id }: StampVersion): void {
+    this.#write(() => this.#database.run('DELETE FROM shared_stamps WHERE id = ?', id));
+  }
+
+  /** Whether a task has succeeded with this version from its start to its end. */
+  hasSuccessWith({ fromTicket, toTicket, lastAttemptRow: lastAttempt }: StampVersion): boolean {
+    const sql = `SELECT 1 FROM attempts WHERE id <= ? AND run = ? AND verdict = 'done' AND ticket >= ? AND ticket < ? LIMIT 1`;
+    const most = Number.MAX_SAFE_INTEGER;
+    return this.#database.value(sql, lastAttempt ?? most, this.#run, fromTicket, toTicket ?? most) !== undefined;
+  }
+
+  /** Pages of what all the run's attempts had of their own. */
+  *readAllOwn(): Generator<StampedPrerequisite[]> {
+    type Row = { ticket: Ticket; json: string };
+    const columns = { ticket: 'ticket', json: 'stamps' };
+    const rest = 'FROM own_stamps WHERE ticket > ? AND run = ? ORDER BY ticket LIMIT 1024';
+    for (let after: number | undefined = 0; after !== undefined; ) {
+      const page: Row[] = this.#database.rows<Row>(columns, rest, after, this.#run);
+      yield page.flatMap(({ json }) => parseStamps(json));
+      after = page.at(-1)?.ticket;
+    }
+  }
+
+  readOwn(ticket: Ticket): StampedPrerequisite[] {
+    return parseStamps(this.#database.value('SELECT stamps FROM own_stamps WHERE ticket = ?', ticket));
+  }
+
+  saveOwn(attempts: { ticket: Ticket; stamps: StampedPrerequisite[] }[]): void {
+    if (attempts.length === 0) return;
+    const rows = attempts.map(({ ticket, stamps }) => [
+      ticket,
+      this.#run,
+      JSON.stringify(stamps.map(({ role, name, stamp, except }) => [role, name, stamp, ...(except ? [except] : [])])),
+    ]);
+    this.#write(() => this.#database.runForRows('INSERT OR REPLACE INTO own_stamps VALUES ?', rows));
+  }
+
+  isWritten(name: string): boolean {
+    const sql = 'SELECT 1 FROM written_files WHERE run = ? AND name = ?';
+    return this.#database.value(sql, this.#run, JSON.stringify(name)) !== undefined;
+  }
+
+  noteWritten(names: string[]): void {
+    if (names.length === 0) return;
+    const rows = names.map((name) => [this.#run, JSON.stringify(name)]);
+    this.#write(() => this.#database.runForRows('INSERT OR IGNORE INTO written_files VALUES ?', rows));
+  }
+}

@@ -1,0 +1,41 @@
+/* oxlint-disable typescript/no-unsafe-class-instance-assignment -- Only what the placing of files uses is here. */
+import { expect, test } from 'vitest';
+import { AttemptIo } from '../../src/coordinator/attempt-io.ts';
+import { Inbox } from '../../src/coordinator/inbox.ts';
+import { outcomeWithout } from '../../src/model/attempt.ts';
+
+test.for([
+  ['is dropped with its pilot', false, [1, 2]],
+  ['wins', true, [1]],
+])("after an attempt whose files are in place %s, the next one's are placed or not", async ([, wins, expected]) => {
+  const [inbox, placed] = [new Inbox(), []];
+  const store = { ticketBase: 0 };
+  const task = { run: { id: 1 }, settled: false };
+  const finish = ({ ticket }, outcome) => Promise.resolve(placed.push(ticket) && outcome);
+  const intake = new AttemptIo({
+    store,
+    inbox,
+    state: { attempts: new Map([1, 2].map((ticket) => [ticket, { task, worker: { id: `w${ticket}` } }])) },
+    runs: new Map([[1, { options: { store }, shipping: { finish } }]]),
+    acknowledge() {},
+  });
+  const events = [1, 2].map((ticket) => ({
+    kind: 'attemptEnded',
+    worker: `w${ticket}`,
+    ticket,
+    outcome: outcomeWithout(null, false),
+  }));
+  await intake.take({
+    events,
+    outputChunks: [],
+    fileChunks: [],
+    manifests: new Map(events.map((event) => [event, []])),
+  });
+
+  const first = await inbox.take();
+  expect(first.events).toEqual([events[0]]);
+  task.settled = wins;
+  for (const receipt of first.afterCommit) receipt(true);
+  expect((await inbox.take()).events).toEqual([events[1]]);
+  expect(placed).toEqual(expected);
+});
