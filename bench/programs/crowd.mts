@@ -6,8 +6,8 @@ import { nowMs } from '../../src/system/clock.ts';
 import { dial } from '../../src/wire/dial.ts';
 import { Link } from '../../src/wire/link.ts';
 import { WIRE_VERSION } from '../../src/wire/messages.ts';
-import { Outbox } from '../../src/worker/outbox.ts';
-import { SHORT_TASK_MS } from '../../src/worker/streams.ts';
+import { SHORT_TASK_MS } from '../../src/worker/exec/attempt-output.ts';
+import { Outbox } from '../../src/worker/link/outbox.ts';
 import { randomOf } from '../../test/support/random.ts';
 
 const access = JSON.parse(readFileSync(process.argv[2], 'utf8'));
@@ -45,7 +45,7 @@ async function play(pid) {
       if (message.kind === 'kill') process.exit();
       if (message.kind === 'ack') outbox.acknowledge(message.sequence);
       if (message.kind !== 'welcome') return;
-      link.beat(message.heartbeatMs, true);
+      link.startHeartbeats(message.heartbeatMs, true);
       outbox.connect((frame) => link.sendFrame(frame));
     },
     closed: () => process.exit(),
@@ -57,7 +57,7 @@ async function play(pid) {
     version: WIRE_VERSION,
     host: `node${pid}`,
     pid,
-    several: false,
+    isMultiNode: false,
     ...size,
     ...times,
     tickets: [],

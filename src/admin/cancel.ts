@@ -14,7 +14,7 @@ import { readPilots } from '../store/read/pilots.ts';
 import { findRun } from '../store/read/runs.ts';
 import { Store } from '../store/store.ts';
 import { nowMs } from '../system/clock.ts';
-import { ifThere } from '../system/files.ts';
+import { unlessMissing } from '../system/files.ts';
 
 const TELL_AFTER_MS = 10 * SECOND_MS;
 const GIVE_UP_AFTER_MS = 2 * MINUTE_MS;
@@ -68,7 +68,7 @@ export async function removeAbandonedPool(folder: string, context: Context): Pro
   if (!findDatabase(folder)) {
     // The script died as it made the pool. Without a database, only its name shows that a folder is one.
     const isPool = /\/pools\/[\da-f-]{36}$/.test(folder);
-    if (isPool) ifThere(() => removeStore(folder));
+    if (isPool) unlessMissing(() => removeStore(folder));
     return isPool;
   }
   const store = await Store.open(folder, context);

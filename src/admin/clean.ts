@@ -15,7 +15,7 @@ import {
   scriptPoolsFolder,
 } from '../store/layout.ts';
 import { OutputFileVersion } from '../store/output-index.ts';
-import { namesIn } from '../system/files.ts';
+import { listFolder } from '../system/files.ts';
 import { removeAbandonedPool } from './cancel.ts';
 import { noteStoreCleaned } from './store-size.ts';
 
@@ -57,12 +57,12 @@ export async function cleanRuns(request: CleanRequest, context: Context): Promis
     cleaning.removed.push({ run, bytes });
   }
   // A run that could not make its database, as on a full disk, leaves a folder that nothing lists.
-  for (const name of request.all && !request.dryRun ? namesIn(runsFolder()) : []) {
+  for (const name of request.all && !request.dryRun ? listFolder(runsFolder()) : []) {
     if (!findDatabase(folderOfRun(name)) && !findLiveOwner(folderOfRun(name)))
       await removeRun(folderOfRun(name), context);
   }
   // A script's pool is left only if its guard was killed too, as by a reboot.
-  for (const name of request.names.length > 0 || request.dryRun ? [] : namesIn(scriptPoolsFolder())) {
+  for (const name of request.names.length > 0 || request.dryRun ? [] : listFolder(scriptPoolsFolder())) {
     const folder = join(scriptPoolsFolder(), name);
     const bytes = measureFolderBytes(folder);
     if (findDatabase(folder) && !findLiveOwner(folder) && (await removeAbandonedPool(folder, context)))

@@ -19,7 +19,7 @@ import { pilotFile, removeStore, scriptPoolsFolder } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';
 import { Store } from '../store/store.ts';
 import { nowMs } from '../system/clock.ts';
-import { readIfThere } from '../system/files.ts';
+import { readIfExists } from '../system/files.ts';
 
 const STEPS = ['scheduler commands', 'submission', 'start', 'Node', 'connection', 'task', 'cancel'] as const;
 type Step = (typeof STEPS)[number];
@@ -155,7 +155,7 @@ class Examination {
     const sinceMs = nowMs();
     let hasToldOfWait = false;
     while (!this.#context.signal.aborted) {
-      await coordinator.turned.next();
+      await coordinator.turned.wait();
       const { workers, troubles } = coordinator.view;
       const [pilot] = readPilots(store, 'all');
       const [worker] = workers;
@@ -168,7 +168,7 @@ class Examination {
         return worker;
       }
       if (trouble || waitedMs > timeoutMs) {
-        const log = pilot && readIfThere(pilotFile(store.folder, pilot.id, 'log'));
+        const log = pilot && readIfExists(pilotFile(store.folder, pilot.id, 'log'));
         if (trouble) this.#diagnose(trouble);
         else this.#timeOut(pilot, workers.length, timeoutMs, log);
         break;

@@ -11,7 +11,7 @@ import { shellWord } from '../model/quote.ts';
 import { formatBytes, HOUR_MS, MIB, plural } from '../model/units.ts';
 import { listRuns } from '../results/status.ts';
 import { folderOfRun, listStoredRuns, measureFolderBytes, runsFolder } from '../store/layout.ts';
-import { readIfThere, replaceFile } from '../system/files.ts';
+import { readIfExists, replaceFile } from '../system/files.ts';
 
 const LARGE_BYTES = 1024 * MIB;
 /** After it has been mentioned, the store must grow this many times over to be mentioned again. */
@@ -32,7 +32,7 @@ const sumOf = (runs: { bytes: number }[]): number => runs.reduce((sum, { bytes }
 /** The tally is only a convenience, so a full or read-only disk does not fail the command that updates it. */
 function updateTally(update: (tally: Tally) => Tally): void {
   try {
-    const stored = v.safeParse(Tally, readIfThere(tallyFile()));
+    const stored = v.safeParse(Tally, readIfExists(tallyFile()));
     const tally = stored.success ? stored.output : { bytes: 0, limitBytes: LARGE_BYTES, measuredAtMs: 0 };
     replaceFile(tallyFile(), JSON.stringify(update(tally)));
   } catch (error) {

@@ -7,7 +7,7 @@ import type { Dashboard } from '../dashboard/server.ts';
 import { DroverError, messageOf } from '../model/errors.ts';
 import * as values from '../options/values.ts';
 import type { Instruments } from '../server/instruments.ts';
-import { userName } from '../system/home.ts';
+import { userName } from '../system/user.ts';
 import type { Face } from './face.ts';
 
 export const port = (flag: string): ((text: string) => number) => values.valueOf(flag, values.wholeNumber(0, 65_535));

@@ -2,11 +2,11 @@
 import { loadSites } from '../options/config.ts';
 import { getSiteType, SITE_TYPE_NAMES } from '../sites/types/index.ts';
 import { folderOfPool, listStoredRuns } from '../store/layout.ts';
-import { namesIn } from '../system/files.ts';
+import { listFolder } from '../system/files.ts';
 
 export const runNames = (): string[] => listStoredRuns().map(({ name }) => name);
 
-export const poolNames = (): string[] => namesIn(folderOfPool(''));
+export const poolNames = (): string[] => listFolder(folderOfPool(''));
 
 /** A type that takes an argument, such as a host or an image, names no site by itself. */
 export function siteNames(config: string | undefined): string[] {

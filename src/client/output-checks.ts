@@ -8,7 +8,7 @@ import { findLiveOwner } from '../store/engine/lease.ts';
 import { folderOfRun, runsFolder } from '../store/layout.ts';
 import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import { findRun } from '../store/read/runs.ts';
-import { namesIn } from '../system/files.ts';
+import { listFolder } from '../system/files.ts';
 
 /** Undefined if there is no such run, or if its store needs mending first. */
 export function storedSpecOf(name: string): RunSpec | undefined {
@@ -97,7 +97,7 @@ export function checkOutputFile(typed: string, { run, inputs, readsStdin, output
     throw usageError(`-o ${typed} is one of the run's input files`, 'Give the output another name.');
   for (const [flag, other] of Object.entries(outputs))
     if (other && realPathOf(resolve(other)) === path) throw usageError(`-o and ${flag} both name ${typed}`);
-  for (const name of namesIn(runsFolder())) {
+  for (const name of listFolder(runsFolder())) {
     const file = name !== run && findLiveOwner(folderOfRun(name)) && storedSpecOf(name)?.output.file;
     if (!file || realPathOf(file) !== path) continue;
     throw new DroverError('LIVE', `run ${name} is live, and is writing ${typed}`, {

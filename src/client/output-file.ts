@@ -24,7 +24,7 @@ import {
 import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import { readLastResult } from '../store/read/results.ts';
 import { findRun } from '../store/read/runs.ts';
-import { ifThere, readIfThere, replaceFile, setMode, syncFolder } from '../system/files.ts';
+import { readIfExists, replaceFile, setMode, syncFolder, unlessMissing } from '../system/files.ts';
 import { realPathOf } from './output-checks.ts';
 import type { Session } from './session.ts';
 
@@ -61,7 +61,7 @@ export class OutputFile {
   static async open(session: Session, typed: string): Promise<OutputFile> {
     return guarded(typed, async () => {
       const path = realPathOf(typed);
-      const stats = ifThere(() => statSync(path));
+      const stats = unlessMissing(() => statSync(path));
       if (stats && !stats.isFile()) return new OutputFile(session, path, await open(path, 'a'));
       const folder = folderOfRun(session.name);
       const index = existsSync(folder) ? new OutputIndex(folder) : undefined;
@@ -189,7 +189,7 @@ export class OutputFile {
       if (!this.#isPublished) return this.#isVacant();
       if (this.#draft === undefined) return true;
       await this.#handle.datasync();
-      const [own, named] = [await this.#handle.stat(), ifThere(() => statSync(this.path))];
+      const [own, named] = [await this.#handle.stat(), unlessMissing(() => statSync(this.path))];
       if (own.size !== this.#length || named?.size !== own.size)
         throw new Error('something else has changed or removed it during the run');
       if (!this.#lacksOutput)
@@ -213,7 +213,7 @@ export class OutputFile {
   }
 
   #isVacant(): boolean {
-    return !ifThere(() => statSync(this.path))?.size;
+    return !unlessMissing(() => statSync(this.path))?.size;
   }
 
   /** This file in the run's folder names the output file once that has held a done task. */
@@ -222,7 +222,7 @@ export class OutputFile {
   }
 
   #hasResults(): boolean {
-    return readIfThere(this.#marker) === this.path;
+    return readIfExists(this.#marker) === this.path;
   }
 
   #noteResults(): void {
@@ -249,7 +249,7 @@ export class OutputFile {
     if (this.#draft === undefined) return;
     await this.#handle.datasync();
     const present = this.#index?.versions.find((edition) => edition.file === this.path && !edition.isHidden);
-    if (present && this.#isNeeded(present)) ifThere(() => renameSync(this.path, present.draft));
+    if (present && this.#isNeeded(present)) unlessMissing(() => renameSync(this.path, present.draft));
     renameSync(this.#draft, this.path);
     syncFolder(dirname(this.path));
     this.#isPublished = true;

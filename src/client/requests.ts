@@ -21,7 +21,7 @@ import { prepareStaging, type StagingRequest } from '../staging/spec.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { folderOfRun } from '../store/layout.ts';
 import type { StoredRun } from '../store/read/runs.ts';
-import { ifThere } from '../system/files.ts';
+import { unlessMissing } from '../system/files.ts';
 import { environmentOf, type Order } from './order.ts';
 import type { Source } from './pool/access.ts';
 import type { Context } from './start.ts';
@@ -202,7 +202,7 @@ function checkSpec(spec: RunSpec, where: WhereOptions, notify: Context['notify']
   // Compute nodes may have a working folder that this host lacks.
   const isHere = sitesOf(where).some(({ capabilities }) => capabilities.isLocal) && spec.container?.kind !== 'existing';
   for (const needed of isHere && !spec.ownWorkdir ? [folder, workdir] : [folder]) {
-    if (ifThere(() => statSync(needed))?.isDirectory()) continue;
+    if (unlessMissing(() => statSync(needed))?.isDirectory()) continue;
     throw usageError(`the folder ${printable(needed, 300)} does not exist`, 'Create it, or check --workdir.');
   }
   const { site, gpus } = spec.wants ?? {};

@@ -8,7 +8,7 @@ import type { BuildOptions, Loader, Plugin } from 'esbuild';
 import { DroverError, messageOf } from '../model/errors.ts';
 import type { Code } from '../model/run.ts';
 import { DEFINITIONS } from '../model/runner.ts';
-import { ifThere, readIfThere } from '../system/files.ts';
+import { readIfExists, unlessMissing } from '../system/files.ts';
 import { descriptorHeadroom } from '../system/limits.ts';
 
 export interface Bundle {
@@ -57,9 +57,9 @@ const PLATFORM_PACKAGE = /(?:linux|darwin)-(?:x64|arm64)/;
 function isNative(file: string): boolean {
   const [root] = /^.*\/node_modules\/(?:@[^/]+\/)?[^/]+/.exec(file) ?? [];
   if (file.endsWith('.node') || root === undefined) return file.endsWith('.node');
-  const manifest = JSON.parse(readIfThere(join(root, 'package.json')) ?? '{}');
+  const manifest = JSON.parse(readIfExists(join(root, 'package.json')) ?? '{}');
   const hasAddon = (folder: string): boolean =>
-    ifThere(() => readdirSync(join(root, folder)))?.some((name) => name.endsWith('.node')) ?? false;
+    unlessMissing(() => readdirSync(join(root, folder)))?.some((name) => name.endsWith('.node')) ?? false;
   return (
     ['gypfile', 'napi', 'neon', 'binary'].some((key) => key in manifest) ||
     Object.keys(manifest.optionalDependencies ?? {}).some((name) => PLATFORM_PACKAGE.test(name)) ||
@@ -103,7 +103,7 @@ const plugin: Plugin = {
 const ESBUILD_DESCRIPTORS = 8;
 
 export async function bundle(entry: Pick<BuildOptions, 'entryPoints' | 'stdin'>, what: string): Promise<Bundle> {
-  const { left, limit } = descriptorHeadroom();
+  const { left, limitName: limit } = descriptorHeadroom();
   if (left < ESBUILD_DESCRIPTORS) throw new DroverError('SETUP', `${limit} leaves too few to build ${what}`);
   const { build, formatMessages } = await import('esbuild');
   const banner =

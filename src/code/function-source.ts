@@ -8,7 +8,7 @@ import type { Code, FunctionSpec } from '../model/run.ts';
 import { MIB } from '../model/units.ts';
 import { MAX_VALUE_BYTES } from '../model/value.ts';
 import { nowMs } from '../system/clock.ts';
-import { ifThere } from '../system/files.ts';
+import { unlessMissing } from '../system/files.ts';
 import { type Bundle, bundle } from './bundle.ts';
 import { gatherPython, type Place, pythonSearchOf } from './python.ts';
 
@@ -72,7 +72,7 @@ const SOURCE_FILE = /\.(?:py|[cm]?[jt]sx?)$/;
 
 /** `study.near` is the name of a Python module, unless a file has that name. */
 function moduleNamedBy(path: string, folder: string): string | undefined {
-  if (SOURCE_FILE.test(path) || ifThere(() => statSync(path))?.isFile()) return undefined;
+  if (SOURCE_FILE.test(path) || unlessMissing(() => statSync(path))?.isFile()) return undefined;
   const name = relative(folder, path);
   return name.split('.').every((part) => /^[\p{L}_][\p{L}\p{N}_]*$/u.test(part)) ? name : undefined;
 }

@@ -5,7 +5,7 @@ import { type Node, parse } from 'acorn';
 import { analyze } from 'eslint-scope';
 import { LRUCache } from 'lru-cache';
 import { usageError } from '../model/errors.ts';
-import { readIfThere } from '../system/files.ts';
+import { readIfExists } from '../system/files.ts';
 import { bundle } from './bundle.ts';
 import { digest, type Source, sourceOf } from './function-source.ts';
 import { shadowedGlobals } from './scopes.ts';
@@ -99,7 +99,7 @@ function globalsOf(text: string): string[] {
 }
 
 function moduleOf(text: string, file: string | undefined, line: number): string {
-  const around = (file && readIfThere(file)) || '';
+  const around = (file && readIfExists(file)) || '';
   const { before, after } = parseFunction(text);
   // The text is put where it stands in its file, so that stack traces name the user's own lines.
   const [above] = around.split(text, 2).slice(0, -1);

@@ -6,7 +6,7 @@ import { printable, textFromBytes } from '../model/bytes.ts';
 import { DroverError, isShortage, messageOf, usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
 import { findProgram } from '../system/files.ts';
-import { spawnApart } from '../system/spawn.ts';
+import { spawnDetached } from '../system/spawn.ts';
 import type { Bundle } from './bundle.ts';
 
 export type Place = Pick<RunSpec, 'folder' | 'workdir' | 'env'>;
@@ -51,7 +51,7 @@ function localPython(program: string): string {
 async function findImports(program: string, search: Search): Promise<Found> {
   const python = localPython(program);
   // A module on the user's path must not take the place of one that the finder itself imports.
-  const child = spawnApart([python, '-B', join(import.meta.dirname, 'python', 'find_imports.py')], {
+  const child = spawnDetached([python, '-B', join(import.meta.dirname, 'python', 'find_imports.py')], {
     env: { ...process.env, PYTHONPATH: undefined, PYTHONSAFEPATH: undefined },
   });
   child.stdin.end(JSON.stringify(search));

@@ -8,8 +8,8 @@ import type { Effects, Event, EventOf } from '../scheduler/events.ts';
 import type { State, Task } from '../scheduler/state.ts';
 import type { StagedAttempt } from '../staging/stage-in.ts';
 import type { Store } from '../store/store.ts';
-import { Bell } from '../system/clock.ts';
-import type { Need } from '../wire/messages.ts';
+import { Condition } from '../system/clock.ts';
+import type { FileRequest } from '../wire/messages.ts';
 import type { EventBatch, Inbox } from './inbox.ts';
 import type { LiveRun } from './live-run.ts';
 import type { TrackedAttempt } from './prerequisite-tracker.ts';
@@ -102,7 +102,7 @@ export class AttemptIo {
   }
 
   /** Answers a worker that needs the list of some files, or a part of one. */
-  async supply(worker: string, { run: id, ticket, parcel, part }: Need): Promise<Buffer> {
+  async supply(worker: string, { run: id, ticket, parcel, part }: FileRequest): Promise<Buffer> {
     const run = this.#options.runs.get(id);
     const owner = this.#ownerOf(worker, ticket);
     if (!run) throw new DroverError('CLOSED', 'its run has ended');
@@ -164,14 +164,14 @@ export class AttemptIo {
     if (tickets.has(ticket)) return;
     this.#placing.set(worker, tickets.add(ticket));
     const earlier = task && this.#judged.get(task);
-    const judged = new Bell();
-    if (task) this.#judged.set(task, judged.next());
+    const judged = new Condition();
+    if (task) this.#judged.set(task, judged.wait());
     await earlier;
     await this.#takeFiles(event, entries);
     const { events, afterCommit: receipts } = this.#options.inbox.nextBatch();
     events.push(event);
     receipts.push((stored) => {
-      judged.ring();
+      judged.notify();
       if (!stored) return;
       if (tickets.delete(ticket) && tickets.size === 0) this.#placing.delete(worker);
       this.#options.acknowledge(worker);

@@ -22,7 +22,7 @@ import { readPilots, readWorkers } from '../store/read/pilots.ts';
 import type { Store } from '../store/store.ts';
 import type { RunChanges } from '../store/write/changes.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
-import { Bell, nowMs } from '../system/clock.ts';
+import { Condition, nowMs } from '../system/clock.ts';
 import { AttemptIo } from './attempt-io.ts';
 import { type EventBatch, Inbox } from './inbox.ts';
 import { Listeners } from './listeners.ts';
@@ -51,7 +51,7 @@ export interface CoordinatorOptions {
 
 export class Coordinator {
   /** Rings after each turn. */
-  readonly turned = new Bell();
+  readonly turned = new Condition();
   hasEnded = false;
   readonly listeners: Listeners;
   readonly runnerExits = new RunnerExits();
@@ -246,7 +246,7 @@ export class Coordinator {
         if (store.superseded) break;
         const beganAtMs = nowMs();
         await this.#turn(batch);
-        this.turned.ring();
+        this.turned.notify();
         const restMs = beganAtMs + turnGapMs(this.#state) - nowMs();
         if (restMs > 1) await sleep(restMs);
       }
@@ -259,7 +259,7 @@ export class Coordinator {
       await this.beforeClosing?.();
       await this.listeners.close();
       await this.#pilots.close((site) => Boolean(this.#state.sites.get(site)?.pilots.size));
-      this.turned.ring();
+      this.turned.notify();
     }
     if (store.failure) throw store.failure;
   }
@@ -295,7 +295,7 @@ export class Coordinator {
       byStore.set(options.store, runs);
       if (part) runs.push([options.writer, shiftTickets(part, this.#attemptIo.shiftIn(options.store))]);
       // Whoever it wakes runs after this commit.
-      if (part?.attempts.length || options.recipe.eagerOutput) changed.ring();
+      if (part?.attempts.length || options.execution.eagerOutput) changed.notify();
     }
     for (const [store, runs] of byStore) {
       try {

@@ -2,7 +2,7 @@ import type { FileEntry } from '../model/staging.ts';
 import type { Event } from '../scheduler/events.ts';
 import type { FileChunk } from '../staging/received-files.ts';
 import type { OutputChunk } from '../store/write/output-writer.ts';
-import { Bell } from '../system/clock.ts';
+import { Condition } from '../system/clock.ts';
 
 export interface EventBatch {
   events: Event[];
@@ -24,14 +24,14 @@ const emptyBatch = (): EventBatch => ({
 
 /** What has arrived for the next turn. Workers wait for their receipts, which is what bounds it. */
 export class Inbox {
-  readonly #bell = new Bell();
+  readonly #bell = new Condition();
   #batch = emptyBatch();
   #due = false;
 
   /** The batch to add to. Asking for it brings on a turn. */
   nextBatch(): EventBatch {
     this.#due = true;
-    this.#bell.ring();
+    this.#bell.notify();
     return this.#batch;
   }
 
@@ -41,7 +41,7 @@ export class Inbox {
 
   /** Waits for batch, and then for the rest of the same burst. */
   async take(): Promise<EventBatch> {
-    await this.#bell.until(() => this.#due);
+    await this.#bell.waitUntil(() => this.#due);
     await new Promise((resolve) => setImmediate(resolve));
     const batch = this.#batch;
     this.#batch = emptyBatch();

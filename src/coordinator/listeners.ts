@@ -6,9 +6,9 @@ import { type Access, CLIENT, GUEST, type RedisAccess } from '../model/pilot.ts'
 import { type SiteOptions, timeoutsOf } from '../model/site.ts';
 import { clientAccessFile } from '../store/layout.ts';
 import type { Store } from '../store/store.ts';
-import { readIfThere, replaceFile } from '../system/files.ts';
-import { excuseSilence } from '../wire/link.ts';
-import { type Listener, listen, listenHere } from '../wire/tcp.ts';
+import { readIfExists, replaceFile } from '../system/files.ts';
+import { setOutageCheck } from '../wire/link.ts';
+import { type Listener, listen, listenLocally } from '../wire/tcp.ts';
 
 export interface ListenersOptions {
   store: Store;
@@ -33,11 +33,11 @@ export class Listeners {
     this.#options = options;
     this.#secret = options.store.settings.secret;
     this.previousPort =
-      Number(/"port":(\d+)/.exec(readIfThere(clientAccessFile(options.store.folder)) ?? '')?.[1]) || undefined;
+      Number(/"port":(\d+)/.exec(readIfExists(clientAccessFile(options.store.folder)) ?? '')?.[1]) || undefined;
   }
 
   async listenLocally(): Promise<void> {
-    const { path, close } = await listenHere(this.#gate(true));
+    const { path, close } = await listenLocally(this.#gate(true));
     this.#here = { host: hostname(), path };
     this.#closers.push(close);
     this.#publish();
@@ -78,15 +78,15 @@ export class Listeners {
   #gate(isHere: boolean, isCut?: () => boolean): (stream: Duplex) => void {
     const options = this.#options;
     const open = async (): Promise<(stream: Duplex) => void> => {
-      const gate = new (await import('../wire/secure.ts')).Gate({
-        keyFor: (name) => (name === CLIENT || name === GUEST || options.isLive(name) ? this.#keyOf(name) : undefined),
-        accept(name, socket) {
-          if (isCut) excuseSilence(socket, isCut);
+      const gate = new (await import('../wire/tls.ts')).TlsAcceptor({
+        findKey: (name) => (name === CLIENT || name === GUEST || options.isLive(name) ? this.#keyOf(name) : undefined),
+        onAuthenticated(name, socket) {
+          if (isCut) setOutageCheck(socket, isCut);
           options.accept(name, socket, isHere);
         },
       });
       this.#closers.push(() => gate.close());
-      return (stream) => gate.admit(stream);
+      return (stream) => gate.accept(stream);
     };
     let opened: ReturnType<typeof open> | undefined;
     return (stream) => void (opened ??= open()).then((admit) => admit(stream));
@@ -106,10 +106,10 @@ export class Listeners {
       const access = parseRedisAccess(where.redis, `drover:${this.#keyOf('redis prefix').toString('hex', 0, 8)}`);
       const tell = (trouble: string | undefined): void =>
         notify(trouble === undefined ? 'Redis is back' : `waiting for Redis at ${access.url} (${trouble})`);
-      const { listenAtRedis } = await import('../wire/redis.ts');
+      const { listenOnRedis: listenAtRedis } = await import('../wire/redis.ts');
       const mailbox = await listenAtRedis(
         { access, patienceMs: timeoutsOf(where).orphanMs, notify: tell },
-        this.#gate(false, () => mailbox.isCut()),
+        this.#gate(false, () => mailbox.isDown()),
       );
       this.#redis = access;
       this.#closers.push(mailbox.close);
@@ -138,6 +138,6 @@ function parseRedisAccess(given: string, prefix: string): RedisAccess {
     url: `${protocol}//${host}${pathname}`,
     login: Buffer.from(JSON.stringify(login)).toString('base64'),
     prefix,
-    ca: protocol === 'rediss:' && NODE_EXTRA_CA_CERTS ? readIfThere(NODE_EXTRA_CA_CERTS) : undefined,
+    ca: protocol === 'rediss:' && NODE_EXTRA_CA_CERTS ? readIfExists(NODE_EXTRA_CA_CERTS) : undefined,
   };
 }

@@ -1,16 +1,16 @@
 import type { Changes } from '../model/change.ts';
-import type { Code, Ending, Recipe, RunId, RunSpec } from '../model/run.ts';
+import type { Code, Ending, ExecutionSpec, RunId, RunSpec } from '../model/run.ts';
 import { type FileSetProvider, Shipping } from '../staging/stage-in.ts';
 import type { Store } from '../store/store.ts';
 import type { RunChanges } from '../store/write/changes.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
-import { Bell } from '../system/clock.ts';
+import { Condition } from '../system/clock.ts';
 import type { PrerequisiteTracker } from './prerequisite-tracker.ts';
 import { QueueFeeder, type TaskStream } from './queue-feeder.ts';
 
 /** What a worker must be sent before a run's first task. */
 export interface Work {
-  recipe: Recipe;
+  execution: ExecutionSpec;
   code: Code | null;
 }
 
@@ -40,7 +40,7 @@ export class LiveRun {
   readonly feeder: QueueFeeder;
   readonly shipping: Shipping;
   /** Rings when there may be something new to show. */
-  readonly changed = new Bell();
+  readonly changed = new Condition();
   /** Set once it is stored. */
   ending: Ending | undefined;
   /** Nothing more will happen to it. Without an `ending`, a store has failed. */
@@ -54,7 +54,7 @@ export class LiveRun {
     this.options = options;
     const announce = (): void => {
       wake();
-      this.changed.ring();
+      this.changed.notify();
     };
     this.feeder = new QueueFeeder(options, announce);
     this.shipping = new Shipping(options);
@@ -75,7 +75,7 @@ export class LiveRun {
     this.options.stopped.abort();
     this.ending = ending;
     this.isOver = true;
-    this.changed.ring();
+    this.changed.notify();
   }
 }
 

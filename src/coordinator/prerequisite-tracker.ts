@@ -19,7 +19,7 @@ import { nowMs } from '../system/clock.ts';
 import {
   forEachConcurrently,
   isFolderStamp,
-  isPlainlyMissing,
+  isMissingOnLocalDisk,
   isSameStamp,
   parseModifiedAtMs,
   refreshAttributes,
@@ -94,7 +94,7 @@ export class PrerequisiteTracker {
     for (const { ticket } of attempts) this.#nextTicket = Math.max(this.#nextTicket, ticket + 1);
     const looks: { ticket: Ticket; prerequisite: Prerequisite }[] = [];
     // Most words are no paths, and most outputs are not there yet.
-    const mayBeThere = (name: string): boolean => !isPlainlyMissing(this.#prerequisites.resolvePath(name));
+    const mayBeThere = (name: string): boolean => !isMissingOnLocalDisk(this.#prerequisites.resolvePath(name));
     for (const attempt of attempts) {
       const { ticket } = attempt;
       const { reads, writes } = this.#prerequisites.findOwn(attempt);

@@ -4,7 +4,7 @@ import { DroverError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
 import { findMentions, type Mention } from '../model/mentions.ts';
 import type { Declarations, Prerequisite, PrerequisiteRole } from '../model/prerequisites.ts';
-import { lackingVariables, type Recipe, type RunSpec } from '../model/run.ts';
+import { type ExecutionSpec, lackingVariables, type RunSpec } from '../model/run.ts';
 import { fillPaths } from '../model/staging.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render, type Template, type TemplateValues } from '../model/template.ts';
@@ -60,7 +60,7 @@ export class Prerequisites {
   /** These are the same for every task. */
   readonly shared: Prerequisite[];
   readonly #spec: RunSpec;
-  readonly #recipe: Recipe;
+  readonly #execution: ExecutionSpec;
   readonly #declarations: Required<Declarations<Template>>;
   readonly #env: NodeJS.ProcessEnv;
   readonly #salt: string;
@@ -71,12 +71,12 @@ export class Prerequisites {
   readonly #recent = new Map<string, string>();
   #programs = { paths: new Map<string, string | undefined>(), foundAtMs: 0 };
 
-  constructor(spec: RunSpec, recipe: Recipe, declarations: Declarations<Template>, salt: string) {
-    const { work, ownWorkdir } = recipe;
+  constructor(spec: RunSpec, execution: ExecutionSpec, declarations: Declarations<Template>, salt: string) {
+    const { work, ownWorkdir } = execution;
     this.#spec = spec;
-    this.#recipe = recipe;
+    this.#execution = execution;
     this.#declarations = { in: declarations.in ?? [], out: declarations.out ?? [] };
-    this.#env = { ...process.env, ...recipe.env };
+    this.#env = { ...process.env, ...execution.env };
     this.#salt = salt;
     const runner = work.kind === 'function' && work.runner === 'other' ? (work.program ?? '') : '';
     const patterns = this.#patternsOf(work.kind === 'command' ? work.template : { shape: spec.shape, parts: [runner] });
@@ -116,7 +116,7 @@ export class Prerequisites {
   }
 
   findOwn(facts: TaskDescription): OwnPrerequisites {
-    const { work, staging, workdir } = this.#recipe;
+    const { work, staging, workdir } = this.#execution;
     const { task, input, terms } = facts;
     const isPlainCall = work.kind === 'function' && !staging && !terms?.in && this.#declarations.in.length === 0;
     const mayNamePaths = input.length <= MAX_SEARCHED_INPUT_LENGTH && LIKE_A_PATH.test(input);
@@ -144,17 +144,17 @@ export class Prerequisites {
   }
 
   resolvePath(name: string): string {
-    return isAbsolute(name) ? name : `${this.#recipe.workdir}/${name}`;
+    return isAbsolute(name) ? name : `${this.#execution.workdir}/${name}`;
   }
 
   /** Undefined if it is not there. `earlier` is a stamp that it may still have. */
   async stamp({ role, name, except }: Prerequisite, isShared: boolean, earlier?: string): Promise<string | undefined> {
     if (role === 'returned') return '';
     // No task runs while a variable is lacking, so the stored results may still be read from such a shell.
-    if (role === 'variable' && lackingVariables(this.#spec, this.#recipe.env).includes(name)) return undefined;
+    if (role === 'variable' && lackingVariables(this.#spec, this.#execution.env).includes(name)) return undefined;
     // Any other variable that is not set has a stamp too, since to set it is a change.
     if (role === 'variable')
-      return stampText(JSON.stringify([(name in this.#spec.env ? this.#recipe.env : this.#env)[name]]), this.#salt);
+      return stampText(JSON.stringify([(name in this.#spec.env ? this.#execution.env : this.#env)[name]]), this.#salt);
     const body = role === 'program' ? this.#env[`BASH_FUNC_${name}%%`] : undefined;
     if (body !== undefined) return stampText(body, this.#salt);
     const path = role === 'program' ? this.#find(name) : this.resolvePath(name);
@@ -174,11 +174,11 @@ export class Prerequisites {
 
   /** A container has programs of its own, which this host cannot see. */
   #find(name: string): string | undefined {
-    if (this.#recipe.container) return undefined;
+    if (this.#execution.container) return undefined;
     if (nowMs() > this.#programs.foundAtMs + PROGRAM_MEMORY_MS)
       this.#programs = { paths: new Map(), foundAtMs: nowMs() };
     const { paths } = this.#programs;
-    if (!paths.has(name)) paths.set(name, findProgram(name, this.#env.PATH, this.#recipe.workdir));
+    if (!paths.has(name)) paths.set(name, findProgram(name, this.#env.PATH, this.#execution.workdir));
     return paths.get(name);
   }
 
@@ -228,7 +228,7 @@ export class Prerequisites {
 
   /** The task's own working folder, from the run's. */
   #folderOf(filling: TemplateValues): string {
-    const { ownWorkdir } = this.#recipe;
+    const { ownWorkdir } = this.#execution;
     return (ownWorkdir && fillPaths(ownWorkdir, filling)[0]) ?? '';
   }
 

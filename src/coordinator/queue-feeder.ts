@@ -8,7 +8,7 @@ import { waitingIn } from '../scheduler/lines.ts';
 import type { Run } from '../scheduler/state.ts';
 import type { Store } from '../store/store.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
-import { Bell } from '../system/clock.ts';
+import { Condition } from '../system/clock.ts';
 import { checkWholeInputLimit, exceeds, READ_AHEAD, spoolLongInput } from './read-ahead.ts';
 
 const WINDOW_TASKS = 8192;
@@ -35,7 +35,7 @@ export class QueueFeeder {
   readonly #store: Store;
   readonly #wake: () => void;
   readonly #notify: (message: string) => void;
-  readonly #progressed = new Bell();
+  readonly #progressed = new Condition();
   #changed = true;
   #longestInput = 1;
 
@@ -59,7 +59,7 @@ export class QueueFeeder {
       writer.meanInputChars = Math.round(read.chars / Math.max(1, read.tasks));
       this.#announce();
       if (writer.awaitsWholeInput) checkWholeInputLimit(writer.waiting, read);
-      await this.#progressed.until(() => !isAhead());
+      await this.#progressed.waitUntil(() => !isAhead());
       await setImmediate();
     }
     if (stopped.aborted) return;
@@ -71,7 +71,7 @@ export class QueueFeeder {
   /** What the scheduler should hear at the start of a turn, if anything. */
   refill(run: Run): Event | undefined {
     const writer = this.#writer;
-    this.#progressed.ring();
+    this.#progressed.notify();
     const kinds = [...writer.backlog.keys()];
     const share = Math.min(WINDOW_TASKS / 2, WINDOW_CHARS / this.#longestInput);
     const room = Math.min(share, Math.max(MIN_TASKS_OF_A_KIND, share / kinds.length));

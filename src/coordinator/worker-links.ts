@@ -12,12 +12,12 @@ import { nowMs } from '../system/clock.ts';
 import { Link } from '../wire/link.ts';
 import {
   AnyHello,
+  type FileRequest,
   FromWorker,
   type Hello,
-  type Need,
-  type News,
   type ToWorker,
   WIRE_VERSION,
+  type WorkerEvent,
 } from '../wire/messages.ts';
 import type { Inbox } from './inbox.ts';
 import type { Work } from './live-run.ts';
@@ -26,7 +26,7 @@ import type { WorkerUsage } from './worker-requests.ts';
 export interface WorkerLinksOptions {
   inbox: Inbox;
   heartbeatMs: number;
-  supply(worker: string, need: Need): Promise<Buffer>;
+  supply(worker: string, need: FileRequest): Promise<Buffer>;
   isPlacing(worker: string): boolean;
   siteOf(pilot: string): string;
   workOf(run: RunId): Work | undefined;
@@ -41,7 +41,7 @@ export interface WorkerLinksOptions {
 const REMARKS = {
   unmatched: 'a task succeeded without making any file that a --return pattern matches',
   discarded: 'a task wrote files in its scratch folder, which are removed with it; --return brings them back',
-  homeless:
+  missingWorkdir:
     'a worker lacks the working folder, so its tasks run in a scratch folder; ' +
     '--file sends files there, and --return brings them back',
   cutOff:
@@ -66,7 +66,7 @@ interface Peer {
   process?: string;
   /** The last of its reports that has been taken in, and not yet acknowledged. */
   unacknowledged?: number;
-  recipes: Set<RunId>;
+  sentRuns: Set<RunId>;
   /** The code that its worker has, with what was used longest ago first. */
   codes: Set<string>;
 }
@@ -100,7 +100,7 @@ export class WorkerLinks {
       offsetMs: 0,
       joined: false,
       refused: false,
-      recipes: new Set(),
+      sentRuns: new Set(),
       codes: new Set(),
     };
     this.#all.add(peer);
@@ -110,7 +110,7 @@ export class WorkerLinks {
   send(worker: string, message: ToWorker): boolean {
     const peer = this.#peers.get(worker);
     if (!peer?.joined) return false;
-    if (message.kind === 'assign' || message.kind === 'ask') this.#introduce(peer, message.run);
+    if (message.kind === 'assign' || message.kind === 'broadcast') this.#introduce(peer, message.run);
     peer.link.send(message);
     return true;
   }
@@ -129,7 +129,7 @@ export class WorkerLinks {
       attempts: tasks.map(({ attempt }) => attempt),
       slots: tasks.map(({ slot }) => slot ?? 0),
       inputs: tasks.map(({ input }) => input),
-      shares: tasks.some(({ share }) => share) ? tasks.map(({ share }) => share) : [],
+      resources: tasks.some(({ share }) => share) ? tasks.map(({ share }) => share) : [],
     });
   }
 
@@ -142,9 +142,9 @@ export class WorkerLinks {
   }
 
   forget(run: RunId): void {
-    for (const { recipes, codes, link } of this.#peers.values()) {
-      if (!recipes.delete(run)) continue;
-      const live = new Set([...recipes].map((other) => this.#options.workOf(other)?.code?.id));
+    for (const { sentRuns, codes, link } of this.#peers.values()) {
+      if (!sentRuns.delete(run)) continue;
+      const live = new Set([...sentRuns].map((other) => this.#options.workOf(other)?.code?.id));
       const spare = [...codes].filter((id) => !live.has(id));
       for (const id of spare.slice(0, -MAX_SPARE_CODES)) codes.delete(id);
       link.send({ kind: 'forget', run, codes: [...codes] });
@@ -159,13 +159,13 @@ export class WorkerLinks {
     for (const { link } of this.#all) link.close('the pool closed');
   }
 
-  #introduce({ link, recipes, codes }: Peer, run: RunId): void {
-    const work = recipes.has(run) ? undefined : this.#options.workOf(run);
+  #introduce({ link, sentRuns, codes }: Peer, run: RunId): void {
+    const work = sentRuns.has(run) ? undefined : this.#options.workOf(run);
     if (!work) return;
     if (work.code && !codes.delete(work.code.id)) link.send({ kind: 'code', ...work.code });
     if (work.code) codes.add(work.code.id);
-    recipes.add(run);
-    link.send({ kind: 'recipe', run, recipe: JSON.stringify(work.recipe) });
+    sentRuns.add(run);
+    link.send({ kind: 'executionSpec', run, json: JSON.stringify(work.execution) });
   }
 
   #receive(peer: Peer, raw: unknown): void {
@@ -181,21 +181,21 @@ export class WorkerLinks {
     const message = v.parse(FromWorker, raw);
     if (worker === undefined && message.kind === 'hello') return this.#welcome(peer, message);
     if (worker === undefined || message.kind === 'hello') throw new DroverError('LINK', 'a hello out of turn');
-    if (message.kind === 'need') return void this.#supply(worker, peer, message.id, message);
-    for (const news of message.news) this.#hear(worker, peer.offsetMs, news);
+    if (message.kind === 'fileRequest') return void this.#supply(worker, peer, message.id, message);
+    for (const news of message.events) this.#hear(worker, peer.offsetMs, news);
     // Nothing waits on such a report, and the next acknowledgement covers it.
-    if (message.news.every(({ kind }) => kind === 'started')) return;
+    if (message.events.every(({ kind }) => kind === 'started')) return;
     this.#options.inbox.nextBatch().afterCommit.push((stored) => {
       if (stored) peer.unacknowledged = message.sequence;
       this.acknowledge(worker);
     });
   }
 
-  async #supply(worker: string, { link }: Peer, id: number, need: Need): Promise<void> {
+  async #supply(worker: string, { link }: Peer, id: number, need: FileRequest): Promise<void> {
     try {
-      link.send({ kind: 'supply', id, bytes: await this.#options.supply(worker, need), error: null });
+      link.send({ kind: 'fileReply', id, bytes: await this.#options.supply(worker, need), error: null });
     } catch (error) {
-      link.send({ kind: 'supply', id, bytes: NO_BYTES, error: messageOf(error) });
+      link.send({ kind: 'fileReply', id, bytes: NO_BYTES, error: messageOf(error) });
     }
   }
 
@@ -205,7 +205,7 @@ export class WorkerLinks {
     if (peer.pilot === GUEST) peer.pilot = `${MANUAL}-${host.split('.')[0]}.${pid}`;
     const { pilot } = peer;
     // The same worker gets the same id from any coordinator.
-    const id = hello.several ? `${pilot}.${host.split('.')[0]}.${pid}` : pilot;
+    const id = hello.isMultiNode ? `${pilot}.${host.split('.')[0]}.${pid}` : pilot;
     const earlier = this.#peers.get(id);
     peer.process = `${host} ${pid}`;
     if (earlier && earlier.process !== peer.process) {
@@ -217,7 +217,7 @@ export class WorkerLinks {
     peer.worker = id;
     peer.offsetMs = nowMs() - hello.clockMs;
     peer.link.send({ kind: 'welcome', worker: id, site: this.#options.siteOf(pilot), heartbeatMs });
-    peer.link.beat(heartbeatMs, true);
+    peer.link.startHeartbeats(heartbeatMs, true);
     const worker = { id, pilot, host, pid, slots, cpuLimit, cpus, memoryBytes, gpus };
     inbox.post({ kind: 'workerJoined', worker, ageMs, leftMs, tickets });
     inbox.nextBatch().afterCommit.push(() => {
@@ -232,7 +232,7 @@ export class WorkerLinks {
     this.#options.remark(`worker ${worker} uses only ${plural(slots, 'slot')}, because of ${cause}`);
   }
 
-  #hear(worker: string, offsetMs: number, news: News): void {
+  #hear(worker: string, offsetMs: number, news: WorkerEvent): void {
     const { events, outputChunks: chunks, fileChunks: pieces, manifests: listings } = this.#options.inbox.nextBatch();
     switch (news.kind) {
       case 'ended': {
@@ -252,7 +252,7 @@ export class WorkerLinks {
           );
         return void events.push(event);
       }
-      case 'piece':
+      case 'fileChunk':
         return void pieces.push({ ...news, worker });
       case 'results': {
         let startedAtMs = news.startedAtMs + offsetMs;

@@ -5,7 +5,7 @@ import { RUNNER_EXIT_MS } from '../model/runner.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { MAX_VALUE_BYTES } from '../model/value.ts';
 import type { Event } from '../scheduler/events.ts';
-import { after } from '../system/clock.ts';
+import { setLongTimeout } from '../system/clock.ts';
 import type { EventBatch } from './inbox.ts';
 import type { WorkerLinks } from './worker-links.ts';
 
@@ -37,7 +37,7 @@ export class WorkerRequests {
   /** The outcome's tails hold all of its output. */
   broadcast(worker: string, slot: number, run: RunId, ticket: Ticket, timeoutMs: number): Promise<Outcome> {
     return new Promise((resolve) => {
-      const cancel = after(timeoutMs, () => {
+      const cancel = setLongTimeout(timeoutMs, () => {
         this.#links.send(worker, { kind: 'kill', tickets: [ticket], reason: 'it took too long' });
         this.#fail(ticket, `it did not answer in ${formatDuration(timeoutMs)}`);
       });
@@ -56,7 +56,7 @@ export class WorkerRequests {
           resolve({ ...outcome, stdoutTail, stderrTail });
         },
       });
-      if (!this.#links.send(worker, { kind: 'ask', run, ticket, slot, input: 'null' }))
+      if (!this.#links.send(worker, { kind: 'broadcast', run, ticket, slot, input: 'null' }))
         this.#fail(ticket, 'it did not answer: it is not connected');
     });
   }
@@ -70,7 +70,7 @@ export class WorkerRequests {
         resolve(measure);
       };
       const asked = this.#links.send(worker, { kind: 'measure' });
-      const cancel = after(asked ? timeoutMs : 0, () => answer({ cpuSeconds: null, memoryBytes: null }));
+      const cancel = setLongTimeout(asked ? timeoutMs : 0, () => answer({ cpuSeconds: null, memoryBytes: null }));
       this.#measuring.set(worker, waiters.add(answer));
     });
   }
@@ -83,7 +83,7 @@ export class WorkerRequests {
   release(worker: string): Promise<void> {
     const id = ++this.#lastRelease;
     if (!this.#links.send(worker, { kind: 'release', id })) return Promise.resolve();
-    const cancel = after(RELEASE_TIMEOUT_MS, () => this.released(id));
+    const cancel = setLongTimeout(RELEASE_TIMEOUT_MS, () => this.released(id));
     return new Promise<void>((resolve) => this.#releases.set(id, { worker, resolve })).finally(cancel);
   }
 

@@ -58,8 +58,8 @@ export async function ownPool(options: PoolOptions): Promise<Backing> {
     },
     async started() {
       // Also lets the port be opened, or fail to.
-      await coordinator.turned.next();
-      await coordinator.turned.until(() => coordinator.hasEnded || !coordinator.view.starting);
+      await coordinator.turned.wait();
+      await coordinator.turned.waitUntil(() => coordinator.hasEnded || !coordinator.view.starting);
       if (coordinator.hasEnded) await served;
       const { trouble } = coordinator.view;
       if (failure !== undefined || trouble !== null) throw failure ?? new DroverError('SITE', trouble ?? '');

@@ -7,8 +7,8 @@ import { spawn } from 'node:child_process';
 import { Socket } from 'node:net';
 import { join } from 'node:path';
 import { ABANDONED_FLAG } from '../admin/cancel.ts';
-import { SPARED } from '../system/families.ts';
 import { dropDeadTerminals } from '../system/hang-up.ts';
+import { REAPER_VARIABLE } from '../system/process-tree.ts';
 
 /** Returns the function that calls it off. */
 export function guardPool(folder: string): () => void {
@@ -17,7 +17,7 @@ export function guardPool(folder: string): () => void {
   const guard = spawn('/bin/sh', ['-c', 'read -r closed || exec "$@"', 'drover-guard', ...command], {
     cwd: '/',
     // A loader such as tsx's would not be found from there.
-    env: { ...process.env, NODE_OPTIONS: undefined, [SPARED]: '1' },
+    env: { ...process.env, NODE_OPTIONS: undefined, [REAPER_VARIABLE]: '1' },
     detached: true,
     stdio: ['pipe', 'ignore', 'ignore'],
   });

@@ -8,7 +8,7 @@ import { messageOf, usageError } from '../model/errors.ts';
 import type { InputBatch } from '../model/input.ts';
 import { MIB, SECOND_MS } from '../model/units.ts';
 import { encodeValue, unsendable } from '../model/value.ts';
-import { Bell, nowMs } from '../system/clock.ts';
+import { Condition, nowMs } from '../system/clock.ts';
 import type { Settings } from './options.ts';
 
 const MAX_BATCH = 4096;
@@ -49,7 +49,7 @@ export class InputReader {
   readonly #options: InputReaderOptions;
   readonly #array: readonly unknown[] | undefined;
   readonly #originals = new Map<number, unknown>();
-  readonly #changed = new Bell();
+  readonly #changed = new Condition();
   readonly #graph = new Graph((index) => `input ${index}`);
   #batch: InputBatch = { inputs: [] };
   #batchChars = 0;
@@ -63,7 +63,7 @@ export class InputReader {
     this.#options = options;
     this.#gathers = inputs !== undefined;
     this.#array = Array.isArray(inputs) ? inputs : undefined;
-    options.stopped.addEventListener('abort', () => this.#changed.ring());
+    options.stopped.addEventListener('abort', () => this.#changed.notify());
     if (inputs !== undefined) this.#pump(this.#array ?? inputs).catch(options.onError);
   }
 
@@ -94,7 +94,7 @@ export class InputReader {
     if (terms) (this.#batch.terms ??= [])[this.#batch.inputs.length] = terms;
     if (terms && this.#options.isGraph) this.#graph.add(terms, this.#count);
     if (this.#options.isGraph || (this.#array && this.#options.termsOf)) this.#batch.needsWholeInput = true;
-    if (this.#batch.inputs.push(text) === 1) this.#changed.ring();
+    if (this.#batch.inputs.push(text) === 1) this.#changed.notify();
     this.#batchChars += text.length;
     if (!this.#array) this.#originals.set(this.#count, input);
     return this.#count++;
@@ -103,7 +103,7 @@ export class InputReader {
   end(): void {
     this.#graph.check();
     this.#ended = true;
-    this.#changed.ring();
+    this.#changed.notify();
   }
 
   /** The original of an input whose result the script is taking, which makes room for another. */
@@ -112,27 +112,27 @@ export class InputReader {
     const input = this.#originals.get(index);
     this.#originals.delete(index);
     this.#taken.now++;
-    this.#changed.ring();
+    this.#changed.notify();
     return input;
   }
 
   /** The first input, once it has been read; undefined if there is none. */
   async first(): Promise<string | undefined> {
-    await this.#changed.until(() => this.#count > 0 || this.#ended || this.#options.stopped.aborted);
+    await this.#changed.waitUntil(() => this.#count > 0 || this.#ended || this.#options.stopped.aborted);
     return this.#batch.inputs[0];
   }
 
   async *batches(): AsyncGenerator<InputBatch> {
     const { stopped } = this.#options;
     for (;;) {
-      await this.#changed.until(() => this.#batch.inputs.length > 0 || this.#ended || stopped.aborted);
+      await this.#changed.waitUntil(() => this.#batch.inputs.length > 0 || this.#ended || stopped.aborted);
       // Inputs that come one promise at a time are gathered first.
       if (!this.#ended && this.#gathers) await setImmediate();
       const batch = this.#batch;
       if (batch.inputs.length === 0 || stopped.aborted) return;
       this.#batch = { inputs: [] };
       this.#batchChars = 0;
-      this.#changed.ring();
+      this.#changed.notify();
       yield batch;
     }
   }
@@ -149,7 +149,7 @@ export class InputReader {
     const { now, sinceMs } = this.#taken;
     const elapsedMs = nowMs() - sinceMs;
     if (elapsedMs > SECOND_MS) this.#taken = { now: 0, before: (now * SECOND_MS) / elapsedMs, sinceMs: nowMs() };
-    await this.#changed.until(() => this.#hasRoom() || this.#options.stopped.aborted);
+    await this.#changed.waitUntil(() => this.#hasRoom() || this.#options.stopped.aborted);
   }
 
   /** Leaving either loop lets a generator run its `finally`. */

@@ -10,7 +10,7 @@ import type { Code, FunctionSpec, RunSpec } from '../model/run.ts';
 import { jsonForProgram, unsendable } from '../model/value.ts';
 import { DEFAULT_LIMITS, DEFAULT_OUTPUT } from '../server/spec.ts';
 import { prepareStaging } from '../staging/spec.ts';
-import { readIfThere } from '../system/files.ts';
+import { readIfExists } from '../system/files.ts';
 import type { Settings } from './options.ts';
 
 /** Which of its module's definitions a task is. A runner finds it by that, so it need not be exported. */
@@ -47,7 +47,7 @@ export function registerTask(module: string | URL, definition: { run: unknown })
       'defineTask needs a module and a definition with a run function',
       'Write defineTask(import.meta.url, { run(input) { … } }).',
     );
-  const own = imported.get(String(module)) ?? { source: readIfThere(pathOf(module)), count: 0 };
+  const own = imported.get(String(module)) ?? { source: readIfExists(pathOf(module)), count: 0 };
   imported.set(String(module), own);
   return { ...definition, module: pathOf(module), [ORDINAL]: own.count++, [IMPORTED]: own };
 }
@@ -64,7 +64,7 @@ async function prepareDefined(
   const code = prepared.code?.id;
   const latest = own.latest && own.latest.code === code ? own.latest : (own.latest = { code, ordinals: new Map() });
   if (!latest.ordinals.has(ordinal)) {
-    const [then = '', now = ''] = [own.source, readIfThere(file)];
+    const [then = '', now = ''] = [own.source, readIfExists(file)];
     // The source that is compared must be the one that was bundled.
     if ((await prepareFunction(request, spec)).code?.id !== code) return prepareDefined(request, spec, own, ordinal);
     const moved = then === now ? ordinal : await newOrdinal(file, [then, now], ordinal, own.count);

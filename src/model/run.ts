@@ -147,7 +147,7 @@ export const NO_CHECKPOINTS = '/drover-no-checkpoints/-';
 export const BROADCAST_TIMEOUT_MS = 30_000;
 
 /** What a worker needs to execute the tasks of a run. */
-export interface Recipe {
+export interface ExecutionSpec {
   name: string;
   work:
     | ({

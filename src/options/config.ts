@@ -7,8 +7,8 @@ import { codeOf, DroverError, messageOf, usageError } from '../model/errors.ts';
 import type { SiteDefinition, WhereOptions } from '../model/site.ts';
 import { SITE_TYPE_NAMES } from '../sites/types/index.ts';
 import { setConfiguredHome } from '../store/layout.ts';
-import { readSettings } from '../system/files.ts';
-import { homeFolder } from '../system/home.ts';
+import { readConfigFile } from '../system/files.ts';
+import { homeFolder } from '../system/user.ts';
 import { WHERE_OPTIONS } from './site-options.ts';
 import { expandHome, oneOf } from './values.ts';
 
@@ -75,7 +75,7 @@ class ConfigFile {
 
   static open(path: string, isRequired: boolean): ConfigFile | undefined {
     try {
-      return new ConfigFile(path, new TextDecoder().decode(readSettings(path)));
+      return new ConfigFile(path, new TextDecoder().decode(readConfigFile(path)));
     } catch (error) {
       if (!isRequired && ['ENOENT', 'ENOTDIR', 'EACCES'].includes(codeOf(error) ?? '')) return undefined;
       throw usageError(`cannot read ${printable(path, 300)}: ${messageOf(error)}`);

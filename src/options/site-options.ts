@@ -6,7 +6,7 @@ import { messageOf, usageError } from '../model/errors.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { parseDuration } from '../model/units.ts';
 import { DEFAULT_SITE, formatUsage, SITE_TYPE_NAMES } from '../sites/types/index.ts';
-import { readSettings } from '../system/files.ts';
+import { readConfigFile } from '../system/files.ts';
 import { argument, expandHome, oneOf, ports, positiveDuration, slotRule, wholeNumber } from './values.ts';
 
 export interface WhereOption {
@@ -76,7 +76,7 @@ function siteNames(text: string): string[] {
 
 function submitFile(path: string, folder: string): string {
   try {
-    const text = textFromBytes(readSettings(resolve(folder, expandHome(path))));
+    const text = textFromBytes(readConfigFile(resolve(folder, expandHome(path))));
     if (text.includes('\0')) throw new Error('it has NUL bytes, as UTF-16 does; save it as UTF-8');
     return text.replace(/^\uFEFF/, '').replace(/\r\n?/g, '\n');
   } catch (error) {

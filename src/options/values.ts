@@ -7,7 +7,7 @@ import type { OnChange } from '../model/prerequisites.ts';
 import { BACKGROUND_POLICIES, type Container, type Halt } from '../model/run.ts';
 import { MAX_SLOTS, type SlotRule } from '../model/site.ts';
 import { formatCount, parseDuration, parseSize } from '../model/units.ts';
-import { homeFolder } from '../system/home.ts';
+import { homeFolder } from '../system/user.ts';
 
 /** What `-j0`, as many as possible, comes to. */
 const MANY_SLOTS = 128;

@@ -12,7 +12,7 @@ import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import { readAttemptsAfter, readReplacedResults, readTaskResults, type StoredResult } from '../store/read/results.ts';
 import { findRun, nameBeforeRestart, type StoredRun } from '../store/read/runs.ts';
 import { readTaskState } from '../store/read/tasks.ts';
-import { ifThere, readPart } from '../system/files.ts';
+import { readRange, unlessMissing } from '../system/files.ts';
 import { chosenTasks, TaskChooser, watchListing } from './choose.ts';
 import { noSuchRun, resolveName } from './names.ts';
 import { type EndedReport, type Report, Reporter } from './reports.ts';
@@ -105,7 +105,7 @@ export class StoredResults {
     let offset = 0;
     for await (const _look of this.#looks(follow)) {
       const ended = !readPilots(this.#reader, 'unended').some(({ id }) => id === pilot.id);
-      for (let bytes; (bytes = ifThere(() => readPart(log, offset, 256 * KIB)))?.length; offset += bytes.length)
+      for (let bytes; (bytes = unlessMissing(() => readRange(log, offset, 256 * KIB)))?.length; offset += bytes.length)
         yield bytes;
       if (ended) return;
     }

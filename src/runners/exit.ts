@@ -3,7 +3,7 @@ import { constants, lstatSync, readdirSync } from 'node:fs';
 import { syncBuiltinESMExports } from 'node:module';
 import timers from 'node:timers';
 import { SECOND_MS } from '../model/units.ts';
-import { statOf } from './output.ts';
+import { fstatBigInt } from './output.ts';
 
 /** How long intervals, servers and connections keep a runner alive once its requests have ended. */
 const LINGER_MS = 2 * SECOND_MS;
@@ -19,7 +19,7 @@ const ownHandlers = countHandlers();
 function isBeingWritten(fd: number): boolean {
   // The entry's own mode is that with which the file was opened. The descriptor that listed the entries has gone.
   const mode = lstatSync(`/dev/fd/${fd}`, { throwIfNoEntry: false, bigint: true })?.mode ?? 0;
-  return (Number(mode) & constants.S_IWUSR) !== 0 && statOf(fd).isFile();
+  return (Number(mode) & constants.S_IWUSR) !== 0 && fstatBigInt(fd).isFile();
 }
 
 const writtenFds = (): number[] => readdirSync('/dev/fd').map(Number).filter(isBeingWritten);

@@ -4,11 +4,11 @@ import { createRequire } from 'node:module';
 import { pathToFileURL } from 'node:url';
 import { DEFINITIONS, type LoadRequest } from '../model/runner.ts';
 
-export interface Loaded {
+export interface LoadedFunction {
   run: (input: unknown, context: object) => unknown;
   state: unknown;
   /** It may write to descriptors 1 and 2 directly. Looking for that costs as much as a short call. */
-  canPrintUnseen: boolean;
+  canWriteNatively: boolean;
 }
 
 /** The modules of Node's that can reach a descriptor, and the way in which a bundle loads a native package. */
@@ -34,7 +34,7 @@ export function isStale(): boolean {
 const isClass = (value: unknown): value is new (args: unknown) => object =>
   typeof value === 'function' && /^class\b/.test(Function.prototype.toString.call(value));
 
-export async function load({ path, file, member }: LoadRequest, args: unknown): Promise<Loaded> {
+export async function load({ path, file, member }: LoadRequest, args: unknown): Promise<LoadedFunction> {
   const defined: unknown[] = [];
   Reflect.set(globalThis, Symbol.for(DEFINITIONS), defined);
   const tries = failedImports.get(path) ?? 0;
@@ -75,5 +75,5 @@ export async function load({ path, file, member }: LoadRequest, args: unknown): 
   if (args !== null && args !== undefined && !hasSetup && !isClass(named))
     throw new Error(`setup arguments were given, but ${file ?? 'an inline function'} has no setup to take them`);
   const state: unknown = hasSetup ? await setup.call(found, args) : undefined;
-  return { run: run.bind(found), state, canPrintUnseen: REACHES_DESCRIPTORS.test(readFileSync(path, 'latin1')) };
+  return { run: run.bind(found), state, canWriteNatively: REACHES_DESCRIPTORS.test(readFileSync(path, 'latin1')) };
 }

@@ -10,7 +10,7 @@ import { type LoadRequest, REPLY_FD, REQUEST_FD, type Thrown } from '../model/ru
 import { encodeValue, reviveValue } from '../model/value.ts';
 import { Cache } from './cache.ts';
 import { exitWhenDone, hasWorkAtExit, noteStrayError, watchIntervals } from './exit.ts';
-import { isStale, type Loaded, load } from './load.ts';
+import { isStale, type LoadedFunction, load } from './load.ts';
 import { hasWritten, watchOutput } from './output.ts';
 
 interface Call {
@@ -40,7 +40,7 @@ const MAX_ERROR_CHARS = 16_384;
 /** The last frame of a stack ends with the brace that opens the error's fields, which stays. */
 const OWN_FRAME = /\n +at .*(?:drover-runner\.cjs|node:internal|node:events|node:v8).*?(?=(?: \{)?$)/gm;
 const cache = new Cache();
-const functions = new Map<string, Loaded>();
+const functions = new Map<string, LoadedFunction>();
 const saving: (() => void)[] = [];
 let printed = false;
 let current: Context | undefined;
@@ -186,7 +186,7 @@ function perform(call: Call, folder: string): string | Promise<string> {
 
 /** Each reply is written before the next call starts, so the worker can tell which call a crash belongs to. */
 async function performAll(calls: Call[], untilMs: number, folder: string): Promise<void> {
-  const isWatched = calls.length > 1 && functions.get(calls[0]?.function ?? '')?.canPrintUnseen && watchOutput();
+  const isWatched = calls.length > 1 && functions.get(calls[0]?.function ?? '')?.canWriteNatively && watchOutput();
   for (const [index, call] of calls.entries()) {
     if (index > 0 && Date.now() >= untilMs) return writeAll(REPLY_FD, '{"stopped":true}\n');
     printed = false;

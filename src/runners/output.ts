@@ -7,7 +7,7 @@ const OUTPUT_FDS = [1, 2];
  * Node's `require` stops following symbolic links if the last plain `stat` in the process was of a FIFO. A `stat` in
  * BigInts does not count.
  */
-export function statOf(fd: number): BigIntStats {
+export function fstatBigInt(fd: number): BigIntStats {
   return fstatSync(fd, { bigint: true });
 }
 
@@ -18,5 +18,5 @@ export function watchOutput(): true {
 
 /** Whether anything has been printed since `watchOutput`. */
 export function hasWritten(): boolean {
-  return OUTPUT_FDS.some((fd) => statOf(fd).mtimeNs !== 0n);
+  return OUTPUT_FDS.some((fd) => fstatBigInt(fd).mtimeNs !== 0n);
 }

@@ -7,7 +7,7 @@ import * as v from 'valibot';
 import { usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
 import { fingerprintsFile } from '../store/layout.ts';
-import { readIfThere, replaceFile } from '../system/files.ts';
+import { readIfExists, replaceFile } from '../system/files.ts';
 import { secrecyOf } from './names.ts';
 import { Secrets } from './secrets.ts';
 
@@ -35,7 +35,7 @@ function sumsOf(text: string): Uint16Array {
 }
 
 export function readFingerprints(folder: string): Fingerprints {
-  const stored = v.safeParse(v.pipe(v.string(), v.parseJson(), Fingerprints), readIfThere(fingerprintsFile(folder)));
+  const stored = v.safeParse(v.pipe(v.string(), v.parseJson(), Fingerprints), readIfExists(fingerprintsFile(folder)));
   return stored.success ? stored.output : { salt: randomBytes(16).toString('base64'), variables: [], prints: [] };
 }
 

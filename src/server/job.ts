@@ -5,7 +5,7 @@ import { PrerequisiteTracker } from '../coordinator/prerequisite-tracker.ts';
 import { Prerequisites } from '../coordinator/prerequisites.ts';
 import { parsePlain } from '../inputs/placeholders.ts';
 import { invariant } from '../model/errors.ts';
-import type { Activity, Ending, OutputSpec, Recipe, RunId, Totals } from '../model/run.ts';
+import type { Activity, Ending, ExecutionSpec, OutputSpec, RunId, Totals } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import { Feed, type Value } from '../results/feed.ts';
 import type { Report } from '../results/reports.ts';
@@ -17,7 +17,7 @@ import type { RunWriter } from '../store/write/run-writer.ts';
 import { Merger } from './merge/merger.ts';
 import { declarationsOf } from './spec.ts';
 
-export interface JobOptions extends Omit<RunOptions, 'recipe'> {
+export interface JobOptions extends Omit<RunOptions, 'execution'> {
   name: string;
   /** For a function, it only shows an input. */
   template: Template;
@@ -58,7 +58,7 @@ export function workOf(
     : { kind: 'command' as const, template, checkpoints: checkpoints(), pipefail, background };
   return {
     code,
-    recipe: {
+    execution: {
       name,
       work,
       workdir,
@@ -76,10 +76,10 @@ export function workOf(
 
 function trackerOf(
   { store, writer, spec, notify, isKept }: JobOptions,
-  recipe: Recipe,
+  execution: ExecutionSpec,
 ): PrerequisiteTracker | undefined {
   if (!isKept && !spec.out) return undefined;
-  const prerequisites = new Prerequisites(spec, recipe, declarationsOf(spec), store.settings.secret);
+  const prerequisites = new Prerequisites(spec, execution, declarationsOf(spec), store.settings.secret);
   return new PrerequisiteTracker({
     store,
     stamps: isKept ? store.stampTables(writer.id) : undefined,
@@ -105,7 +105,7 @@ export class Job {
     this.#coordinator = coordinator;
     this.earlierAttempts = store.lastAttemptRow;
     const work = workOf(options, () => writer.checkpoints.prefix(), notify);
-    this.#run = coordinator.start({ ...options, ...work, tracker: trackerOf(options, work.recipe) });
+    this.#run = coordinator.start({ ...options, ...work, tracker: trackerOf(options, work.execution) });
     this.#merger = spec.reduce && new Merger(coordinator, this.#run, spec.reduce);
   }
 
@@ -149,7 +149,7 @@ export class Job {
   }
 
   async over(): Promise<void> {
-    await this.#run.changed.until(() => this.#run.isOver);
+    await this.#run.changed.waitUntil(() => this.#run.isOver);
     await this.#merger?.ended;
   }
 
@@ -196,7 +196,7 @@ export class Job {
         // A long backlog of results must not hold up heartbeats.
         await new Promise((resolve) => setImmediate(resolve));
       } else if (run.isOver) break;
-      else await run.changed.next();
+      else await run.changed.wait();
     }
     const { total } = this.options.writer.totals;
     invariant(

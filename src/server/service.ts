@@ -4,7 +4,7 @@ import type { Order } from '../client/order.ts';
 import type { Broadcast, PoolAccess, Reply, Source, WorkerFacts } from '../client/pool/access.ts';
 import type { Coordinator } from '../coordinator/coordinator.ts';
 import { usageError } from '../model/errors.ts';
-import { NO_CHECKPOINTS, type Recipe } from '../model/run.ts';
+import { type ExecutionSpec, NO_CHECKPOINTS } from '../model/run.ts';
 import { slotsFor, type WhereOptions } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { Terms } from '../model/wants.ts';
@@ -12,7 +12,7 @@ import { explainRun, explainTask } from '../scheduler/reasons.ts';
 import { type Running, runningOf, type Scene, sceneOf } from '../scheduler/scene.ts';
 import { sitesOf } from '../sites/specs.ts';
 import type { Store } from '../store/store.ts';
-import { grantedCpus } from '../system/cpus.ts';
+import { availableCpus } from '../system/cpus.ts';
 import { type Landlord, type Tenancy, Tenant } from './tenant.ts';
 
 const MEASURE_TIMEOUT_MS = 2 * SECOND_MS;
@@ -45,7 +45,7 @@ function checkWorker(id: string, workers: { id: string }[]): void {
 /** A shell command, for every worker to run in this folder. */
 export function broadcastOf(command: string, timeoutMs: number): Broadcast {
   const template = { parts: [command], shape: { grouped: false, json: false, columns: [], width: null } };
-  const recipe: Recipe = {
+  const execution: ExecutionSpec = {
     name: 'broadcast',
     work: { kind: 'command', template, checkpoints: NO_CHECKPOINTS },
     workdir: process.cwd(),
@@ -56,7 +56,7 @@ export function broadcastOf(command: string, timeoutMs: number): Broadcast {
     timeoutMs: null,
     eagerOutput: false,
   };
-  return { work: { recipe, code: null }, scope: 'worker', timeoutMs };
+  return { work: { execution, code: null }, scope: 'worker', timeoutMs };
 }
 
 export class PoolService implements PoolAccess, Landlord {
@@ -69,7 +69,7 @@ export class PoolService implements PoolAccess, Landlord {
     this.coordinator = coordinator;
     this.store = store;
     this.#mostSlots = sitesOf(where).reduce(
-      (sum, site) => sum + site.workers * site.nodes * slotsFor(site.slots, grantedCpus()),
+      (sum, site) => sum + site.workers * site.nodes * slotsFor(site.slots, availableCpus()),
       0,
     );
   }
@@ -104,7 +104,7 @@ export class PoolService implements PoolAccess, Landlord {
   /** Once a run's tasks are done, it is its merges that are explained. */
   answer({ run: name, task, workers }: Question): Answer {
     const { turn, runs } = this.coordinator.inspect();
-    const { run, shift = 0 } = runs.find(({ live }) => live.options.recipe.name === name) ?? {};
+    const { run, shift = 0 } = runs.find(({ live }) => live.options.execution.name === name) ?? {};
     const explanation = !run ? [] : task ? explainTask(turn, run, task.number, task.terms) : explainRun(turn, run);
     const all = (run && !run.policy.isAuxiliary ? runningOf(turn.state, run) : []).filter(
       (attempt) => (workers?.includes(attempt.worker) ?? true) && (!task || attempt.task === task.number),
@@ -120,7 +120,7 @@ export class PoolService implements PoolAccess, Landlord {
     const { coordinator } = this;
     checkWorker(worker, coordinator.view.workers);
     coordinator.drain(worker);
-    await coordinator.turned.until(
+    await coordinator.turned.waitUntil(
       () => coordinator.hasEnded || !coordinator.view.workers.some(({ id }) => id === worker),
     );
   }

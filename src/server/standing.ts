@@ -14,7 +14,7 @@ import { toStoreError } from '../store/engine/database.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { coordinatorLog, findDatabase, folderOfPool, folderOfRun, tenantsFolder } from '../store/layout.ts';
 import { Store } from '../store/store.ts';
-import { namesIn, OWNER_ONLY_FOLDER, replaceFile } from '../system/files.ts';
+import { listFolder, OWNER_ONLY_FOLDER, replaceFile } from '../system/files.ts';
 import { type Instruments, instrumentsOf } from './instruments.ts';
 import { PoolService } from './service.ts';
 import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from './sites.ts';
@@ -147,7 +147,7 @@ export class StandingPool implements Standing {
     if (where.redis !== undefined || where.ports !== undefined || coordinator.listeners.previousPort !== undefined)
       await coordinator.listeners.listenRemotely();
     mkdirSync(tenantsFolder(store.folder), { recursive: true, mode: OWNER_ONLY_FOLDER });
-    for (const name of namesIn(tenantsFolder(store.folder)))
+    for (const name of listFolder(tenantsFolder(store.folder)))
       await this.#restore(name).catch((error: unknown) => this.#tell(error));
     receiveClients(this.#service, this);
     this.served = coordinator.serve().finally(async () => {
@@ -156,7 +156,7 @@ export class StandingPool implements Standing {
     });
     await Promise.race([
       this.served,
-      coordinator.turned.next().then(() => coordinator.turned.until(() => !coordinator.view.starting)),
+      coordinator.turned.wait().then(() => coordinator.turned.waitUntil(() => !coordinator.view.starting)),
     ]);
   }
 

@@ -10,7 +10,7 @@ import type { InputBatch } from '../model/input.ts';
 import { type Access, CLIENT, GUEST } from '../model/pilot.ts';
 import type { Ending } from '../model/run.ts';
 import { withTimeout } from '../model/timers.ts';
-import { Bell } from '../system/clock.ts';
+import { Condition } from '../system/clock.ts';
 import { answerCalls, WithBytes } from '../wire/calls.ts';
 import type { PoolService, Question } from './service.ts';
 import type { Tenant } from './tenant.ts';
@@ -30,27 +30,27 @@ export interface Standing {
 
 /** A client's input, a batch at a time. Each call returns when its batch has been taken, and the last when all are stored. */
 class Chute {
-  readonly #changed = new Bell();
+  readonly #changed = new Condition();
   /** It is aborted when no more input is wanted. */
   readonly stopped = new AbortController();
   readonly #stopped = this.stopped.signal;
   #next: InputBatch | DroverError | null | undefined;
 
   constructor() {
-    this.#stopped.addEventListener('abort', () => this.#changed.ring());
+    this.#stopped.addEventListener('abort', () => this.#changed.notify());
   }
 
   /** Null ends the input. False if no more is wanted. */
   async put(next: InputBatch | DroverError | null): Promise<boolean> {
     this.#next = next;
-    this.#changed.ring();
-    await this.#changed.until(() => this.#next === undefined || this.#stopped.aborted);
+    this.#changed.notify();
+    await this.#changed.waitUntil(() => this.#next === undefined || this.#stopped.aborted);
     return !this.#stopped.aborted;
   }
 
   async *batches(): AsyncGenerator<InputBatch> {
     for (;;) {
-      await this.#changed.until(() => this.#next !== undefined || this.#stopped.aborted);
+      await this.#changed.waitUntil(() => this.#next !== undefined || this.#stopped.aborted);
       const next = this.#next;
       if (next instanceof DroverError) throw next;
       if (!next) return;
@@ -61,7 +61,7 @@ class Chute {
 
   answer(): void {
     this.#next = undefined;
-    this.#changed.ring();
+    this.#changed.notify();
   }
 }
 
@@ -189,7 +189,7 @@ export type PoolMethods = ReturnType<typeof methodsOf>;
 /** Answers the pool's clients for as long as its coordinator lasts. */
 export function receiveClients(service: PoolService, standing?: Standing): void {
   const visits = new Map<() => void, Map<number, Stay>>();
-  const left = new Bell();
+  const left = new Condition();
   service.coordinator.onClient = (link: Duplex, isHere: boolean) => {
     const [stays, chutes] = [new Map<number, Stay>(), new Map<number, Chute>()];
     const hangUp: () => void = answerCalls(
@@ -200,7 +200,7 @@ export function receiveClients(service: PoolService, standing?: Standing): void 
         visits.delete(hangUp);
         for (const { tenant } of stays.values()) standing?.release(tenant);
         for (const [run, chute] of chutes) if (!stays.has(run)) chute.stopped.abort();
-        left.ring();
+        left.notify();
       },
     );
     visits.set(hangUp, stays);
@@ -208,7 +208,7 @@ export function receiveClients(service: PoolService, standing?: Standing): void 
   service.coordinator.beforeClosing = async () => {
     if (visits.size === 0) return;
     // Those who are following a run get a moment to hear how it ended.
-    const heard = left.until(() => [...visits.values()].every((stays) => stays.size === 0));
+    const heard = left.waitUntil(() => [...visits.values()].every((stays) => stays.size === 0));
     await withTimeout(heard, 10 * PROGRESS_MS);
     await new Promise((resolve) => setImmediate(resolve));
     for (const hangUp of visits.keys()) hangUp();

@@ -7,7 +7,7 @@ import { Socket } from 'node:net';
 import { RELAY_FILE } from '../model/pilot.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
-import { signal } from '../system/processes.ts';
+import { trySignal } from '../system/processes.ts';
 import { lastLines, nameOf, type SiteContext } from './driver.ts';
 import { RemoteShell } from './remote.ts';
 import { meetingPlace } from './script.ts';
@@ -87,5 +87,5 @@ export class Attachment {
 }
 
 function kill(child: ChildProcess | undefined): void {
-  if (child?.pid && child.exitCode === null && child.signalCode === null) signal(-child.pid, 'SIGTERM');
+  if (child?.pid && child.exitCode === null && child.signalCode === null) trySignal(-child.pid, 'SIGTERM');
 }

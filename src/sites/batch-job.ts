@@ -3,7 +3,7 @@
  * bundles this file, so it imports nothing else of sites/.
  */
 import { MIB, SECOND_MS } from '../model/units.ts';
-import { readIfThere } from '../system/files.ts';
+import { readIfExists } from '../system/files.ts';
 
 /** A job of one system may have another's variables too, so the first of these whose variables are set is taken. */
 const DETECTION_ORDER = ['htcondor', 'slurm', 'torque', 'pbs', 'lsf', 'sge'] as const;
@@ -37,7 +37,7 @@ function amount(text: string | undefined, unit = 1): number | undefined {
 const listOf = (text: string | undefined): string[] | undefined => text?.match(/[\w/-]+/g) ?? undefined;
 
 function rowsOf(file: string | undefined): string[][] {
-  const lines = (file === undefined ? '' : (readIfThere(file) ?? '')).split('\n');
+  const lines = (file === undefined ? '' : (readIfExists(file) ?? '')).split('\n');
   return lines.filter((line) => line.trim()).map((line) => line.trim().split(/\s+/));
 }
 

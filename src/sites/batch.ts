@@ -14,7 +14,7 @@ import {
 } from '../model/pilot.ts';
 import { MINUTE_MS, plural, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
-import { OWNER_ONLY_FOLDER, readIfThere } from '../system/files.ts';
+import { OWNER_ONLY_FOLDER, readIfExists } from '../system/files.ts';
 import { Attachment } from './attach.ts';
 import type { BatchSystem } from './batch-job.ts';
 import { outwaitCommand, wordsOfReply } from './command.ts';
@@ -217,7 +217,7 @@ export class BatchDriver implements SiteDriver {
         ? { ...ref, ...state }
         : { ...ref, kind: 'hopeless', reason: 'cannot be attached to', words, hint };
     }
-    const words = readIfThere(unreachableFile(fileOf(context, pilot.id, 'access'), context.epoch));
+    const words = readIfExists(unreachableFile(fileOf(context, pilot.id, 'access'), context.epoch));
     if (words === undefined) return { ...ref, ...state };
     return { ...ref, kind: 'hopeless', reason: 'cannot reach the coordinator', words, hint: UNREACHABLE_HINT };
   }

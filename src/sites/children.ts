@@ -13,9 +13,9 @@ import { PILOT_MARK, type PilotListing, type PilotOrder, type PilotRef, type Sub
 import type { Container } from '../model/run.ts';
 import type { SiteCapabilities } from '../model/site.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
-import { killFamily } from '../system/families.ts';
 import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, withFile } from '../system/files.ts';
-import { type Headroom, NODE_THREADS, processHeadroom, tooFewProcesses } from '../system/limits.ts';
+import { formatProcessShortage, type Headroom, NODE_THREADS, processHeadroom } from '../system/limits.ts';
+import { killTrees } from '../system/process-tree.ts';
 import type { BatchSystem } from './batch-job.ts';
 import { fileOf, lastWords, nameOf, type SiteContext, type SiteDriver, sizedLaunch } from './driver.ts';
 import { RemoteShell } from './remote.ts';
@@ -139,8 +139,9 @@ export class ChildDriver implements SiteDriver {
     const running = this.#children.size;
     if (running === 0 || !this.#processes)
       this.#processes = processHeadroom(this.#context.spec.workers * PROCESSES_PER_WORKER);
-    const { left, limit } = this.#processes;
-    if (left < LEAST_PROCESSES) return { kind: 'invalid', words: tooFewProcesses(this.#processes, 'start a worker') };
+    const { left, limitName: limit } = this.#processes;
+    if (left < LEAST_PROCESSES)
+      return { kind: 'invalid', words: formatProcessShortage(this.#processes, 'start a worker') };
     if (running === 0 || (running + 1) * PROCESSES_PER_WORKER <= left) return undefined;
     const words = `only ${plural(running, 'worker')} can run on ${hostname()}, because of ${limit}`;
     if (!this.#hasToldOfLimit) this.#context.notify(words);
@@ -201,10 +202,10 @@ export class ChildDriver implements SiteDriver {
   #kill(ids: string[]): void {
     const { startsPilots, placement } = this.#context.spec.capabilities;
     if (ids.length === 0 || !startsPilots) return;
-    killFamily(
+    killTrees(
       ...ids.map((id) => ({
         leaders: [this.#children.get(id)?.pid ?? []].flat(),
-        marks: placement === 'namedHost' ? [] : [`${PILOT_MARK}=${nameOf(this.#context, id)}`],
+        envMarks: placement === 'namedHost' ? [] : [`${PILOT_MARK}=${nameOf(this.#context, id)}`],
       })),
     );
   }

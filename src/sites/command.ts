@@ -5,9 +5,9 @@ import { codeOf, messageOf } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import { formatDuration, MIB } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
-import { findProgram, OWNER_ONLY_FILE, readIfThere } from '../system/files.ts';
-import { birthOf, signal } from '../system/processes.ts';
-import { spawnApart } from '../system/spawn.ts';
+import { findProgram, OWNER_ONLY_FILE, readIfExists } from '../system/files.ts';
+import { readStartTime, trySignal } from '../system/processes.ts';
+import { spawnDetached } from '../system/spawn.ts';
 
 const MAX_REPLY_BYTES = 64 * MIB;
 const WATCH_MS = 100;
@@ -37,7 +37,7 @@ export function runCommand(
 ): Promise<Reply> {
   const [program] = argv;
   // In its own session, a Ctrl-C cannot interrupt it between submitting a job and printing the id.
-  const child = spawnApart(argv, { cwd: options.cwd, env: options.env });
+  const child = spawnDetached(argv, { cwd: options.cwd, env: options.env });
   if (options.pidFile !== undefined && child.pid) writePidFile(options.pidFile, child.pid);
   child.stdin.end(options.input);
   const printed = { stdout: '', stderr: '' };
@@ -49,7 +49,7 @@ export function runCommand(
       resolve({ status, stdout: printed.stdout, stderr });
     };
     const abandon = (why: string): void => {
-      if (child.pid) signal(-child.pid, 'SIGKILL');
+      if (child.pid) trySignal(-child.pid, 'SIGKILL');
       finish('unfinished', `${program} ${why}`);
     };
     const timer = setTimeout(abandon, options.timeoutMs, `did not answer in ${formatDuration(options.timeoutMs)}`);
@@ -75,7 +75,7 @@ export function runCommand(
 
 function writePidFile(file: string, pid: number): void {
   try {
-    writeFileSync(file, `${pid} ${birthOf(pid)}`, { mode: OWNER_ONLY_FILE });
+    writeFileSync(file, `${pid} ${readStartTime(pid)}`, { mode: OWNER_ONLY_FILE });
   } catch {
     // The command has started all the same. A full disk is reported by the store.
   }
@@ -83,13 +83,13 @@ function writePidFile(file: string, pid: number): void {
 
 /** A command goes on when its coordinator dies. This waits for it, and ends it if it takes too long. */
 export async function outwaitCommand(pidFile: string, timeoutMs: number, tell: (pid: number) => void): Promise<void> {
-  const [, digits, birth] = /^(\d+) (.+)$/.exec(readIfThere(pidFile) ?? '') ?? [];
+  const [, digits, birth] = /^(\d+) (.+)$/.exec(readIfExists(pidFile) ?? '') ?? [];
   const pid = Number(digits);
-  if (birth === undefined || birthOf(pid) !== birth) return;
+  if (birth === undefined || readStartTime(pid) !== birth) return;
   tell(pid);
-  for (const giveUpAtMs = nowMs() + timeoutMs; birthOf(pid) === birth; await sleep(WATCH_MS)) {
+  for (const giveUpAtMs = nowMs() + timeoutMs; readStartTime(pid) === birth; await sleep(WATCH_MS)) {
     if (nowMs() < giveUpAtMs) continue;
-    signal(-pid, 'SIGKILL');
+    trySignal(-pid, 'SIGKILL');
     // If even that does not end it, it is not waited for again.
     return rmSync(pidFile, { force: true });
   }

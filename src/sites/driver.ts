@@ -5,7 +5,7 @@ import type { PilotListing, PilotOrder, PilotRef, PilotStatus, Submission } from
 import type { Container } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
 import { KIB } from '../model/units.ts';
-import { ifThere, readPart } from '../system/files.ts';
+import { readRange, unlessMissing } from '../system/files.ts';
 
 export interface Launch {
   spec: SiteSpec;
@@ -78,5 +78,5 @@ export function lastLines(text: string): string {
 
 /** The end of a pilot's log, for when it has failed. */
 export function lastWords(launch: Launch, pilot: string): string {
-  return lastLines(ifThere(() => readPart(fileOf(launch, pilot, 'log'), -2 * KIB, 2 * KIB).toString()) ?? '');
+  return lastLines(unlessMissing(() => readRange(fileOf(launch, pilot, 'log'), -2 * KIB, 2 * KIB).toString()) ?? '');
 }

@@ -13,7 +13,7 @@ import { usageError } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import type { SiteSpec } from '../model/site.ts';
 import { KIB } from '../model/units.ts';
-import { spawnApart } from '../system/spawn.ts';
+import { spawnDetached } from '../system/spawn.ts';
 import { isInstalled } from './command.ts';
 
 export const SHELL = ['bash', '-s'];
@@ -66,7 +66,7 @@ export class RemoteShell {
     { first, ...options }: { cwd: string; env?: NodeJS.ProcessEnv; first?: string[] },
     events: ShellEvents,
   ): ChildProcessWithoutNullStreams {
-    const child = spawnApart([...argv, ...SHELL], options);
+    const child = spawnDetached([...argv, ...SHELL], options);
     const { stdin, stdout, stderr } = child;
     stdin.write(Buffer.concat([...(first ? [first] : []), script].map(asOneCommand)));
     stderr.on('data', events.printed);

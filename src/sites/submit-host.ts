@@ -4,7 +4,7 @@ import { readFileSync } from 'node:fs';
 import { OPEN_FILES } from '../model/pilot.ts';
 import { shellWord } from '../model/quote.ts';
 import type { SiteSpec } from '../model/site.ts';
-import { withOpenFiles } from '../system/spawn.ts';
+import { withOpenFileLimit } from '../system/spawn.ts';
 import { commandLine, type Reply, runCommand } from './command.ts';
 import type { Dialect } from './dialects/dialect.ts';
 import { asOneCommand, RemoteShell, SHELL, sshTo } from './remote.ts';
@@ -35,7 +35,7 @@ export class SubmitHost {
     const options = { ...this.#options, timeoutMs, pidFile };
     if (submitHost === undefined) {
       // Slurm and LSF give a job the limits of the command that submits it.
-      const limited = withOpenFiles(process.env[OPEN_FILES], { argv, env: options.env }, options.cwd);
+      const limited = withOpenFileLimit(process.env[OPEN_FILES], { argv, env: options.env }, options.cwd);
       const text = input === undefined ? undefined : readFileSync(input);
       return runCommand(limited.argv, { ...options, env: limited.env, input: text });
     }

@@ -6,7 +6,7 @@ import { LRUCache } from 'lru-cache';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { DroverError, inputError, messageOf } from '../model/errors.ts';
 import { CHUNK_BYTES, type FileEntry, isInsideFolder, normalizePath } from '../model/staging.ts';
-import { hashFile, listTree, stampOf } from '../system/trees.ts';
+import { fileVersion, hashFile, listTree } from '../system/file-tree.ts';
 import type { TransferLog } from './transfer-log.ts';
 
 export interface SourceFile extends FileEntry {
@@ -39,7 +39,7 @@ export async function listSource(source: string, path: string): Promise<SourceFi
     const { stats } = found;
     if (!stats.isFile() && !stats.isDirectory())
       throw inputError(`${printable(found.source, 200)} is neither a file nor a folder`);
-    const stamp = stampOf(stats);
+    const stamp = fileVersion(stats);
     const isSettled = Math.abs(Date.now() - stats.mtimeMs) > SETTLED_MS;
     const hash = stats.isFile()
       ? await (isSettled ? hashOnce(found.source, `${found.source} ${stamp}`) : hashFile(found.source))

@@ -12,8 +12,8 @@ import type { RunId } from '../model/run.ts';
 import type { FileEntry } from '../model/staging.ts';
 import { AtomicFiles } from '../store/atomic-files.ts';
 import { stageOutFolder } from '../store/layout.ts';
-import { namesIn, OWNER_ONLY_FOLDER, setMode, syncFolder, withFile } from '../system/files.ts';
-import { hashFile } from '../system/trees.ts';
+import { hashFile } from '../system/file-tree.ts';
+import { listFolder, OWNER_ONLY_FOLDER, setMode, syncFolder, withFile } from '../system/files.ts';
 
 export interface FileChunk {
   ticket: Ticket;
@@ -33,7 +33,7 @@ export class ReceivedFiles {
   constructor(poolFolder: string, run: RunId) {
     this.#poolFolder = poolFolder;
     this.#folder = stageOutFolder(poolFolder, run);
-    this.#tickets = new Set(namesIn(this.#folder).map(Number));
+    this.#tickets = new Set(listFolder(this.#folder).map(Number));
   }
 
   /** The same piece may come twice. */

@@ -5,7 +5,7 @@ import { parsePath } from '../inputs/placeholders.ts';
 import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
 import type { InputShape } from '../model/input.ts';
-import type { Recipe, RunSpec } from '../model/run.ts';
+import type { ExecutionSpec, RunSpec } from '../model/run.ts';
 import { hasPlaceholder, type StagingSpec } from '../model/staging.ts';
 import { expandHome } from '../options/values.ts';
 import { hashManifest, listFiles, withoutReturned } from './file-set.ts';
@@ -50,7 +50,7 @@ export async function prepareStaging(
   return { files, returns, returnTo: returnTo ?? workdir, hash };
 }
 
-export function parseStagingTemplates({ staging, workdir }: RunSpec, shape: InputShape): Recipe['staging'] {
+export function parseStagingTemplates({ staging, workdir }: RunSpec, shape: InputShape): ExecutionSpec['staging'] {
   if (!staging) return null;
   return {
     hash: staging.hash,

@@ -6,7 +6,7 @@ import { type Outcome, outcomeWithout, type Ticket } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import { codeOf, DroverError, inputError, messageOf } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
-import type { Recipe, RunSpec } from '../model/run.ts';
+import type { ExecutionSpec, RunSpec } from '../model/run.ts';
 import {
   CHECKPOINT_NAME,
   type FileEntry,
@@ -44,7 +44,7 @@ const fillingOf = ({ task, input }: StagedAttempt): TemplateValues => ({ task, i
 export class Shipping {
   readonly arrivals: ReceivedFiles;
   readonly #spec: RunSpec;
-  readonly #recipe: Recipe;
+  readonly #execution: ExecutionSpec;
   readonly #writer: RunWriter;
   readonly #transferLog: TransferLog;
   readonly #parcels: FileSetProvider | undefined;
@@ -55,14 +55,14 @@ export class Shipping {
 
   constructor({
     spec,
-    recipe,
+    execution,
     store,
     writer,
     parcels,
-  }: { spec: RunSpec; recipe: Recipe; store: Store; writer: RunWriter; parcels?: FileSetProvider }) {
+  }: { spec: RunSpec; execution: ExecutionSpec; store: Store; writer: RunWriter; parcels?: FileSetProvider }) {
     this.#parcels = parcels;
     this.#spec = spec;
-    this.#recipe = recipe;
+    this.#execution = execution;
     this.#writer = writer;
     this.arrivals = new ReceivedFiles(store.folder, writer.id);
     this.#transferLog = openTransferLog(store, writer.id);
@@ -139,7 +139,7 @@ export class Shipping {
 
   async #listOwn(shipment: StagedAttempt): Promise<SourceFile[]> {
     if (this.#parcels) return this.#parcels.own(shipment.input);
-    const paths = (this.#recipe.staging?.own ?? []).flatMap((template) => fillPaths(template, fillingOf(shipment)));
+    const paths = (this.#execution.staging?.own ?? []).flatMap((template) => fillPaths(template, fillingOf(shipment)));
     const inherited = this.#transferLog.returnedByIds(this.#spec.shape.tasks ? parseDependencyIds(shipment.input) : []);
     return listFiles(
       [...paths, ...inherited.map((path) => relative(this.#spec.folder, path))],
@@ -155,7 +155,7 @@ export class Shipping {
 
   /** Gives the paths of the files. */
   async #bringBack(shipment: StagedAttempt, entries: FileEntry[]): Promise<string[]> {
-    const patterns = returnPatterns(this.#recipe.staging?.returns ?? [], fillingOf(shipment));
+    const patterns = returnPatterns(this.#execution.staging?.returns ?? [], fillingOf(shipment));
     const stray = entries.find(
       ({ path }) => !isInsideFolder(path) || !patterns.some((pattern) => pattern.matches(path)),
     );
@@ -177,7 +177,7 @@ export class Shipping {
   /** An input may choose a place under the folder that the user wrote, but not climb out of it. */
   #destinationOf(shipment: StagedAttempt): string {
     const { folder } = this.#spec;
-    const template = this.#recipe.staging?.returnTo;
+    const template = this.#execution.staging?.returnTo;
     const [start] = template?.parts ?? [];
     const destination = resolve(folder, (template && fillPaths(template, fillingOf(shipment))[0]) ?? '');
     const written = typeof start === 'string' && template?.parts.length !== 1 ? start.replace(/[^/]*$/, '') : '';

@@ -7,7 +7,7 @@ import { accessSync, constants, readFileSync, renameSync, rmSync, writeFileSync 
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { Script } from 'node:vm';
-import { ifThere } from '../system/files.ts';
+import { unlessMissing } from '../system/files.ts';
 
 const HASH_BYTES = 20;
 
@@ -30,7 +30,7 @@ export function runCompiled(name: string, isTypical: boolean): void {
   const filename = join(import.meta.dirname, name);
   const cache = `${filename}.${process.version}-${process.arch}.v8`;
   const source = readFileSync(filename);
-  const kept = ifThere(() => readFileSync(cache));
+  const kept = unlessMissing(() => readFileSync(cache));
   const code = kept?.subarray(HASH_BYTES);
   const cachedData = code && kept?.subarray(0, HASH_BYTES).equals(hashOf(source, code)) ? code : undefined;
   const script = new Script(`(function (require, __dirname) {${source.toString()}\n})`, { filename, cachedData });

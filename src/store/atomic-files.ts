@@ -7,7 +7,7 @@ import { lstatSync, mkdirSync, readFileSync, readlinkSync, unlinkSync, writeFile
 import { copyFile, link, open, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { bytesFromText } from '../model/bytes.ts';
-import { ifThere, namesIn, OWNER_ONLY_FILE, OWNER_ONLY_FOLDER } from '../system/files.ts';
+import { listFolder, OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, unlessMissing } from '../system/files.ts';
 
 const SYNCS_AT_ONCE = 4;
 
@@ -50,18 +50,20 @@ export class AtomicFiles {
   async cleanUp(): Promise<void> {
     for (const { note, draft } of this.#drafts.splice(0)) {
       await rm(draft, { force: true });
-      ifThere(() => unlinkSync(note));
+      unlessMissing(() => unlinkSync(note));
     }
   }
 }
 
 /** Removes what earlier owners of the pool have left. */
 export function removeAbandonedTempFiles(poolFolder: string): void {
-  for (const name of namesIn(notesFolder(poolFolder))) {
+  for (const name of listFolder(notesFolder(poolFolder))) {
     const note = join(notesFolder(poolFolder), name);
     // A note may be a symbolic link to its draft. One that a crash has cut short names some other file.
-    const draft = ifThere(() => (lstatSync(note).isSymbolicLink() ? readlinkSync(note, 'buffer') : readFileSync(note)));
-    if (draft?.toString().endsWith(`.drover-${name}`)) ifThere(() => unlinkSync(draft));
-    ifThere(() => unlinkSync(note));
+    const draft = unlessMissing(() =>
+      lstatSync(note).isSymbolicLink() ? readlinkSync(note, 'buffer') : readFileSync(note),
+    );
+    if (draft?.toString().endsWith(`.drover-${name}`)) unlessMissing(() => unlinkSync(draft));
+    unlessMissing(() => unlinkSync(note));
   }
 }

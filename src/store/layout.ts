@@ -3,8 +3,8 @@ import { renameSync, rmSync, statSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import * as v from 'valibot';
 import { DroverError } from '../model/errors.ts';
-import { ifThere, namesIn, readIfThere, replaceFile } from '../system/files.ts';
-import { homeFolder } from '../system/home.ts';
+import { listFolder, readIfExists, replaceFile, unlessMissing } from '../system/files.ts';
+import { homeFolder } from '../system/user.ts';
 import { removeAbandonedTempFiles } from './atomic-files.ts';
 
 let configuredHome: string | undefined;
@@ -43,7 +43,7 @@ export function folderOfRun(name: string): string {
 
 /** The numbers that `pattern` captures from the names in a folder, highest first. */
 export function listFileNumbers(folder: string, pattern: RegExp): number[] {
-  return namesIn(folder)
+  return listFolder(folder)
     .flatMap((name) => pattern.exec(name)?.[1] ?? [])
     .map(Number)
     .toSorted((a, b) => b - a);
@@ -86,18 +86,18 @@ export function writeRunOrigin(folder: string, about: v.InferOutput<typeof RunOr
 
 /** Every stored run, the most recently started first. */
 export function listStoredRuns(): { name: string; folder: string | undefined }[] {
-  return namesIn(runsFolder())
+  return listFolder(runsFolder())
     .filter((name) => !name.startsWith('.') && findDatabase(folderOfRun(name)))
     .map((name) => {
-      const about = v.safeParse(RunOrigin, readIfThere(join(folderOfRun(name), 'about.json')));
+      const about = v.safeParse(RunOrigin, readIfExists(join(folderOfRun(name), 'about.json')));
       return { name, ...(about.success ? about.output : { folder: undefined, startedAtMs: 0 }) };
     })
     .toSorted((a, b) => b.startedAtMs - a.startedAtMs);
 }
 
 export function measureFolderBytes(folder: string): number {
-  return namesIn(folder).reduce((sum, name) => {
-    const stats = ifThere(() => statSync(join(folder, name)));
+  return listFolder(folder).reduce((sum, name) => {
+    const stats = unlessMissing(() => statSync(join(folder, name)));
     return sum + (stats?.isDirectory() ? measureFolderBytes(join(folder, name)) : (stats?.size ?? 0));
   }, 0);
 }

@@ -12,7 +12,7 @@ import { promisify } from 'node:util';
 import * as v from 'valibot';
 import type { Ticket } from '../model/attempt.ts';
 import { KIB } from '../model/units.ts';
-import { ifThere, makeFolder, OWNER_ONLY_FILE, readIfThere, replaceFile, syncFolder } from '../system/files.ts';
+import { makeFolder, OWNER_ONLY_FILE, readIfExists, replaceFile, syncFolder, unlessMissing } from '../system/files.ts';
 import { listFileNumbers, outputsFolder } from './layout.ts';
 
 const READ_BYTES = 256 * KIB;
@@ -44,7 +44,7 @@ export class OutputFileVersion {
     return listFileNumbers(folder, /^(\d+)\.json$/)
       .toReversed()
       .flatMap((number) => {
-        const paths = v.safeParse(Paths, readIfThere(join(folder, `${number}.json`)));
+        const paths = v.safeParse(Paths, readIfExists(join(folder, `${number}.json`)));
         return paths.success ? [new OutputFileVersion(join(folder, String(number)), paths.output)] : [];
       });
   }
@@ -70,7 +70,7 @@ export class OutputFileVersion {
 
   /** A last entry that a crash has cut short is not counted. */
   get entryCount(): number {
-    this.#index ??= ifThere(() => readFileSync(`${this.#stem}.index`)) ?? Buffer.alloc(0);
+    this.#index ??= unlessMissing(() => readFileSync(`${this.#stem}.index`)) ?? Buffer.alloc(0);
     return Math.floor(this.#index.length / ENTRY_BYTES);
   }
 
@@ -100,7 +100,7 @@ export class OutputFileVersion {
 
   /** Gives the bytes of an entry, or undefined if they are no longer what was written. */
   read(entry: IndexEntry): Iterable<Buffer> | undefined {
-    const fd = (this.#contentFd ??= ifThere(() => openSync(this.isHidden ? this.draft : this.file, 'r')));
+    const fd = (this.#contentFd ??= unlessMissing(() => openSync(this.isHidden ? this.draft : this.file, 'r')));
     if (fd === undefined) return undefined;
     const small = entry.length <= READ_BYTES ? [...readPieces(fd, entry)] : undefined;
     const hash = newHash();
@@ -117,7 +117,7 @@ export class OutputFileVersion {
   remove(): void {
     this.close();
     for (const path of [this.draft, `${this.#stem}.index`, `${this.#stem}.json`])
-      ifThere(() => rmSync(path, { force: true }));
+      unlessMissing(() => rmSync(path, { force: true }));
   }
 }
 

@@ -1,10 +1,10 @@
 import { dirname, join } from 'node:path';
-import { readIfThere } from './files.ts';
+import { readIfExists } from './files.ts';
 
 /** The folders of this process's cgroup and of those above it, in version 1 or 2. A limit in any of them holds. */
 export function cgroupFolders(controller: string, root = '/'): string[] {
   const folders: string[] = [];
-  for (const line of readIfThere(join(root, 'proc/self/cgroup'))?.split('\n') ?? []) {
+  for (const line of readIfExists(join(root, 'proc/self/cgroup'))?.split('\n') ?? []) {
     const [, controllers, path] = /^\d+:([^:]*):(\/.*)$/.exec(line) ?? [];
     if (path === undefined || (controllers && !controllers.split(',').includes(controller))) continue;
     for (let group = path; ; group = dirname(group)) {

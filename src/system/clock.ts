@@ -6,7 +6,7 @@ export function nowMs(): number {
 }
 
 /** Like `setTimeout`, which fires at once when asked for more than 24 days. Returns a function that cancels. */
-export function after(ms: number, action: () => void): () => void {
+export function setLongTimeout(ms: number, action: () => void): () => void {
   let timer: NodeJS.Timeout;
   const arm = (leftMs: number): void => {
     timer = leftMs > MAX_TIMER_MS ? setTimeout(arm, MAX_TIMER_MS, leftMs - MAX_TIMER_MS) : setTimeout(action, leftMs);
@@ -16,24 +16,24 @@ export function after(ms: number, action: () => void): () => void {
 }
 
 /** Holds up the whole thread, for code that cannot await. */
-export function block(ms: number): void {
+export function sleepSync(ms: number): void {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
 }
 
 /** Lets code await a condition that others change. */
-export class Bell {
-  #listeners: (() => void)[] = [];
+export class Condition {
+  #waiters: (() => void)[] = [];
 
-  ring(): void {
-    if (this.#listeners.length === 0) return;
-    for (const listener of this.#listeners.splice(0)) listener();
+  notify(): void {
+    if (this.#waiters.length === 0) return;
+    for (const listener of this.#waiters.splice(0)) listener();
   }
 
-  next(): Promise<void> {
-    return new Promise((resolve) => this.#listeners.push(resolve));
+  wait(): Promise<void> {
+    return new Promise((resolve) => this.#waiters.push(resolve));
   }
 
-  async until(holds: () => boolean): Promise<void> {
-    while (!holds()) await this.next();
+  async waitUntil(holds: () => boolean): Promise<void> {
+    while (!holds()) await this.wait();
   }
 }

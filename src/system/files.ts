@@ -31,7 +31,7 @@ export const OWNER_ONLY_FOLDER = 0o700;
 const GONE = new Set(['ENOENT', 'ENOTDIR', 'ESRCH', 'ESTALE', 'EACCES', 'EPERM']);
 
 /** The result of `read`, or undefined if what it reads is not there for this user. */
-export function ifThere<T>(read: () => T): T | undefined {
+export function unlessMissing<T>(read: () => T): T | undefined {
   try {
     return read();
   } catch (error) {
@@ -40,12 +40,12 @@ export function ifThere<T>(read: () => T): T | undefined {
   }
 }
 
-export function readIfThere(path: string): string | undefined {
-  return ifThere(() => readFileSync(path, 'utf8'));
+export function readIfExists(path: string): string | undefined {
+  return unlessMissing(() => readFileSync(path, 'utf8'));
 }
 
-export function namesIn(folder: string): string[] {
-  return ifThere(() => readdirSync(folder)) ?? [];
+export function listFolder(folder: string): string[] {
+  return unlessMissing(() => readdirSync(folder)) ?? [];
 }
 
 export function withFile<T>(path: PathLike, flags: string | number, use: (fd: number) => T): T {
@@ -58,7 +58,7 @@ export function withFile<T>(path: PathLike, flags: string | number, use: (fd: nu
 }
 
 /** Up to `length` bytes of a file from `position`, which counts from the end if it is negative. */
-export function readPart(path: string, position: number, length: number): Buffer {
+export function readRange(path: string, position: number, length: number): Buffer {
   return withFile(path, 'r', (fd) => {
     const bytes = Buffer.allocUnsafe(length);
     const from = position < 0 ? Math.max(0, fstatSync(fd).size + position) : position;
@@ -67,7 +67,7 @@ export function readPart(path: string, position: number, length: number): Buffer
 }
 
 /** For a file of settings, which may be a pipe. One that is far too large for that is refused unread. */
-export function readSettings(path: string): Buffer {
+export function readConfigFile(path: string): Buffer {
   return withFile(path, 'r', (fd) => {
     const bytes = Buffer.allocUnsafe(MAX_SETTINGS_BYTES + 1);
     for (let length = 0; length < bytes.length; ) {
@@ -97,7 +97,7 @@ export function replaceFile(path: string, content: string | Uint8Array): void {
 }
 
 /** Removes what it can of a file or folder, though folders in it be read-only or still being written to. */
-export function removeTree(path: string): void {
+export function removeTreeSync(path: string): void {
   try {
     rmSync(path, { recursive: true, force: true });
   } catch {
@@ -106,8 +106,8 @@ export function removeTree(path: string): void {
 }
 
 /** The same, without holding up the event loop in the usual case. */
-export async function clearTree(path: string): Promise<void> {
-  await rm(bytesFromText(path), { recursive: true, force: true }).catch(() => removeTree(path));
+export async function removeTree(path: string): Promise<void> {
+  await rm(bytesFromText(path), { recursive: true, force: true }).catch(() => removeTreeSync(path));
 }
 
 /** Some file systems, such as FAT and CIFS, give every file one mode, and refuse to change it. */
@@ -118,8 +118,8 @@ export async function setMode(path: PathLike, mode: number): Promise<void> {
 }
 
 /** The size of the file system that a folder is on, and the room in it. Unknown if the file system does not say. */
-export function spaceOf(folder: string): { totalBytes: number; freeBytes: number } {
-  const stats = ifThere(() => statfsSync(folder));
+export function readDiskSpace(folder: string): { totalBytes: number; freeBytes: number } {
+  const stats = unlessMissing(() => statfsSync(folder));
   if (!stats?.blocks) return { totalBytes: Infinity, freeBytes: Infinity };
   return { totalBytes: stats.blocks * stats.bsize, freeBytes: stats.bavail * stats.bsize };
 }

@@ -4,16 +4,16 @@ import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { DroverError } from '../model/errors.ts';
 import { cgroupFolders } from './cgroups.ts';
-import { ifThere, namesIn, readIfThere } from './files.ts';
+import { listFolder, readIfExists, unlessMissing } from './files.ts';
 
 /** What is left under a limit. */
 export interface Headroom {
   left: number;
   /** The limit in words, such as "the limit of 100 processes (ulimit -u)". */
-  limit: string;
+  limitName: string;
 }
 
-export const UNLIMITED: Headroom = { left: Infinity, limit: 'no limit' };
+export const UNLIMITED: Headroom = { left: Infinity, limitName: 'no limit' };
 
 /** Linux counts threads as processes. Node has seven from the start, and four more once it uses its thread pool. */
 export const NODE_THREADS = 11;
@@ -24,20 +24,20 @@ const AMPLE_ROOM = 32;
 const PROCESS_HINT = 'Raise the limit, or end other processes of yours. Each thread counts as a process.';
 
 export function softLimit(name: 'open files' | 'processes'): number {
-  const digits = new RegExp(`^Max ${name} +(\\d+)`, 'm').exec(readIfThere('/proc/self/limits') ?? '')?.[1];
+  const digits = new RegExp(`^Max ${name} +(\\d+)`, 'm').exec(readIfExists('/proc/self/limits') ?? '')?.[1];
   return digits === undefined ? Infinity : Number(digits);
 }
 
 export function descriptorHeadroom(): Headroom {
   const most = softLimit('open files');
-  return { left: most - namesIn('/proc/self/fd').length, limit: `the limit of ${most} open files (ulimit -n)` };
+  return { left: most - listFolder('/proc/self/fd').length, limitName: `the limit of ${most} open files (ulimit -n)` };
 }
 
 /** The folder of a process's threads has a link for each of them, besides its own two. */
 function threadsOf(uid: number | undefined): number {
   let threads = 0;
-  for (const pid of namesIn('/proc').filter(Number)) {
-    const stats = ifThere(() => statSync(`/proc/${pid}/task`));
+  for (const pid of listFolder('/proc').filter(Number)) {
+    const stats = unlessMissing(() => statSync(`/proc/${pid}/task`));
     if (stats && stats.uid === uid) threads += stats.nlink - 2;
   }
   return threads;
@@ -47,10 +47,10 @@ function threadsOf(uid: number | undefined): number {
 function userHeadroom(enough: number): Headroom {
   const [uid, most] = [process.getuid?.(), softLimit('processes')];
   if (uid === 0 || most === Infinity) return UNLIMITED;
-  const leastLeft = most - Number(/\/(\d+)/.exec(readIfThere('/proc/loadavg') ?? '')?.[1]);
+  const leastLeft = most - Number(/\/(\d+)/.exec(readIfExists('/proc/loadavg') ?? '')?.[1]);
   return {
     left: leastLeft >= enough ? leastLeft : most - threadsOf(uid),
-    limit: `the limit of ${most} processes (ulimit -u)`,
+    limitName: `the limit of ${most} processes (ulimit -u)`,
   };
 }
 
@@ -58,14 +58,14 @@ function userHeadroom(enough: number): Headroom {
 export function processHeadroom(enough: number): Headroom {
   let tightest = userHeadroom(enough);
   for (const group of cgroupFolders('pids')) {
-    const most = Number(readIfThere(join(group, 'pids.max')));
-    const left = most >= 0 ? most - Number(readIfThere(join(group, 'pids.current'))) : Infinity;
-    if (left < tightest.left) tightest = { left, limit: `the limit of ${most} processes (pids.max of ${group})` };
+    const most = Number(readIfExists(join(group, 'pids.max')));
+    const left = most >= 0 ? most - Number(readIfExists(join(group, 'pids.current'))) : Infinity;
+    if (left < tightest.left) tightest = { left, limitName: `the limit of ${most} processes (pids.max of ${group})` };
   }
   return tightest;
 }
 
-export function tooFewProcesses({ limit }: Headroom, purpose: string): string {
+export function formatProcessShortage({ limitName: limit }: Headroom, purpose: string): string {
   return `${limit} leaves too few on ${hostname()} to ${purpose}\n${PROCESS_HINT}`;
 }
 
@@ -76,7 +76,7 @@ export function tooFewProcesses({ limit }: Headroom, purpose: string): string {
 export function startThreadPool(threads?: number): void {
   const ample = AMPLE_ROOM * (threads ?? 0);
   const headroom = processHeadroom(Math.max(LATE_THREADS, ample));
-  if (headroom.left < LATE_THREADS) throw new DroverError('SITE', tooFewProcesses(headroom, 'run Drover'));
+  if (headroom.left < LATE_THREADS) throw new DroverError('SITE', formatProcessShortage(headroom, 'run Drover'));
   const isWidened = threads !== undefined && headroom.left >= ample && !process.env.UV_THREADPOOL_SIZE;
   if (isWidened) process.env.UV_THREADPOOL_SIZE = String(threads);
   access('/', () => {});

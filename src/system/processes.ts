@@ -2,8 +2,8 @@
 import { execFileSync, spawnSync } from 'node:child_process';
 import { constants, lstatSync, readdirSync, readFileSync, statSync } from 'node:fs';
 import { SECOND_MS } from '../model/units.ts';
-import { block, nowMs } from './clock.ts';
-import { ifThere, namesIn, readIfThere } from './files.ts';
+import { nowMs, sleepSync } from './clock.ts';
+import { listFolder, readIfExists, unlessMissing } from './files.ts';
 
 export const HAS_PROC = process.platform === 'linux';
 
@@ -17,7 +17,7 @@ const EXEC_PATIENCE_MS = SECOND_MS;
 const CUTS_BEFORE_UNREADABLE = 4;
 const MAX_PASSES = 10;
 
-export interface Process {
+export interface ProcessInfo {
   pid: number;
   parent: number;
   session: number;
@@ -26,19 +26,19 @@ export interface Process {
 }
 
 /** The fields of a `/proc/PID/stat` line, from the third, which is the state. */
-export function statFields(stat: string, most?: number): string[] {
+export function parseStat(stat: string, most?: number): string[] {
   return stat.slice(stat.lastIndexOf(')') + 2).split(' ', most);
 }
 
-export function liveStat(pid: number): string[] | undefined {
-  const stat = readIfThere(`/proc/${pid}/stat`);
-  const fields = stat ? statFields(stat) : undefined;
+export function readLiveStat(pid: number): string[] | undefined {
+  const stat = readIfExists(`/proc/${pid}/stat`);
+  const fields = stat ? parseStat(stat) : undefined;
   return fields?.[0] === 'Z' ? undefined : fields;
 }
 
-export function commandLineOf(pid: number): string {
+export function readCommandLine(pid: number): string {
   if (!HAS_PROC) return spawnSync('ps', ['-o', 'args=', '-p', String(pid)], { encoding: 'utf8' }).stdout.trim();
-  return (readIfThere(`/proc/${pid}/cmdline`) ?? '').replaceAll('\0', ' ').trim();
+  return (readIfExists(`/proc/${pid}/cmdline`) ?? '').replaceAll('\0', ' ').trim();
 }
 
 /** Whether a process has a regular file open for writing. Without /proc, that is not known. */
@@ -46,50 +46,50 @@ export function isWritingFile(pid: number): boolean {
   // An entry's own mode is that with which the file was opened.
   const isWritten = (entry: string): boolean =>
     (lstatSync(entry).mode & constants.S_IWUSR) !== 0 && statSync(entry).isFile();
-  return namesIn(`/proc/${pid}/fd`).some((fd) => ifThere(() => isWritten(`/proc/${pid}/fd/${fd}`)));
+  return listFolder(`/proc/${pid}/fd`).some((fd) => unlessMissing(() => isWritten(`/proc/${pid}/fd/${fd}`)));
 }
 
 /** What tells a live process from a later one with the same pid; undefined if there is none. */
-export function birthOf(pid: number): string | undefined {
-  if (HAS_PROC) return liveStat(pid)?.[19];
+export function readStartTime(pid: number): string | undefined {
+  if (HAS_PROC) return readLiveStat(pid)?.[19];
   const env = { ...process.env, LC_ALL: 'C', TZ: 'UTC' };
   const { stdout } = spawnSync('ps', ['-o', 'state=,lstart=', '-p', String(pid)], { encoding: 'utf8', env });
   return /^\s*[^Z\s]\S*\s+(.*\S)/.exec(stdout)?.[1];
 }
 
 function runningThread(thread: number): { thread: number; fields: string[] } | undefined {
-  const fields = liveStat(thread);
+  const fields = readLiveStat(thread);
   return fields && !(Number(fields[6]) & EXITING) ? { thread, fields } : undefined;
 }
 
 /** The first thread may end before the others, and gets a successor of the same id if one of them calls `exec`. */
 function anyThread(pid: number): ReturnType<typeof runningThread> {
-  return runningThread(pid) ?? [...namesIn(`/proc/${pid}/task`).map(Number), pid].map(runningThread).find(Boolean);
+  return runningThread(pid) ?? [...listFolder(`/proc/${pid}/task`).map(Number), pid].map(runningThread).find(Boolean);
 }
 
 /**
  * Linux shows no environment, or part of one, for a process that is in the middle of an `exec`. That is waited out.
  * It is known by the new program's code having no address yet, or by the environment being shorter than `stat` said.
  */
-export function readProcess(pid: number, patienceMs = EXEC_PATIENCE_MS): Process | 'ended' | 'kernel' {
+export function readProcess(pid: number, patienceMs = EXEC_PATIENCE_MS): ProcessInfo | 'ended' | 'kernel' {
   const giveUpAtMs = nowMs() + patienceMs;
-  for (let cuts = 0; ; block(1)) {
+  for (let cuts = 0; ; sleepSync(1)) {
     const running = anyThread(pid);
     if (!running) return 'ended';
     const { thread, fields } = running;
     if (Number(fields[6]) & KERNEL_THREAD) return 'kernel';
-    const text = ifThere(() => readFileSync(`/proc/${thread}/environ`, 'latin1')) ?? '';
+    const text = unlessMissing(() => readFileSync(`/proc/${thread}/environ`, 'latin1')) ?? '';
     const [state, codeStart, start, end] = [fields[0], fields[23], fields[47], fields[48]];
     const isLoading = text === '' && codeStart === '0' && (state === 'R' || state === 'D');
     const isCut = text.length < Number(end) - Number(start);
-    const wasReplaced = isCut && (liveStat(thread)?.[47] !== start || ++cuts < CUTS_BEFORE_UNREADABLE);
+    const wasReplaced = isCut && (readLiveStat(thread)?.[47] !== start || ++cuts < CUTS_BEFORE_UNREADABLE);
     if ((isLoading || wasReplaced) && nowMs() < giveUpAtMs) continue;
     return { pid, parent: Number(fields[1]), session: Number(fields[3]), environment: `\0${text}` };
   }
 }
 
 /** The live processes that are not in `seen`, which they then join. */
-export function listProcesses(seen = new Set<number>(), patienceMs = EXEC_PATIENCE_MS): Process[] {
+export function listProcesses(seen = new Set<number>(), patienceMs = EXEC_PATIENCE_MS): ProcessInfo[] {
   const isNew = (pid: number): boolean => pid > 0 && seen.size < seen.add(pid).size;
   if (!HAS_PROC) {
     const lines = execFileSync('ps', ['-axo', 'pid=,ppid=,pgid='], { encoding: 'utf8' }).trim().split('\n');
@@ -98,7 +98,7 @@ export function listProcesses(seen = new Set<number>(), patienceMs = EXEC_PATIEN
       return isNew(pid) ? { pid, parent, session, environment: '' } : [];
     });
   }
-  const processes: Process[] = [];
+  const processes: ProcessInfo[] = [];
   for (let pass = 0; pass < MAX_PASSES; pass++) {
     const read = readdirSync('/proc')
       .map(Number)
@@ -112,7 +112,7 @@ export function listProcesses(seen = new Set<number>(), patienceMs = EXEC_PATIEN
 }
 
 /** Whether the process, or for a negative pid the group, was there to be signalled. */
-export function signal(pid: number, name: NodeJS.Signals | 0): boolean {
+export function trySignal(pid: number, name: NodeJS.Signals | 0): boolean {
   try {
     return process.kill(pid, name);
   } catch {

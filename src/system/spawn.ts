@@ -17,7 +17,7 @@ export interface Invocation {
  * The same program under a soft limit on open files, which only a shell can set for it. That shell is kept from
  * reading BASH_ENV. A program that is not there is left as it is, so that it fails in the usual way.
  */
-export function withOpenFiles(limit: string | undefined, { argv, env }: Invocation, folder: string): Invocation {
+export function withOpenFileLimit(limit: string | undefined, { argv, env }: Invocation, folder: string): Invocation {
   if (!(Number(limit) < softLimit('open files')) || !findProgram(argv[0] ?? '', env.PATH, folder)) return { argv, env };
   const script = `ulimit -Sn ${Number(limit)}; [ -z "$0" ] || export BASH_ENV=$0; exec "$@"`;
   return {
@@ -30,7 +30,7 @@ export function withOpenFiles(limit: string | undefined, { argv, env }: Invocati
  * Starts a program in a session of its own, with pipes. It has one way to fail: an `error` event, on a child that has
  * all its streams. Node itself throws for some causes, such as E2BIG, and leaves the streams out for others, such as EMFILE.
  */
-export function spawnApart(
+export function spawnDetached(
   [program = '', ...args]: string[],
   options: SpawnOptionsWithoutStdio,
 ): ChildProcessWithoutNullStreams {

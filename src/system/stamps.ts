@@ -8,7 +8,7 @@ import { open, readFile, stat } from 'node:fs/promises';
 import { bytesFromText } from '../model/bytes.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from './clock.ts';
-import { type Found, listTree } from './trees.ts';
+import { listTree, type TreeEntry } from './file-tree.ts';
 
 const FOLDER = 'folder';
 const OPENING = constants.O_RDONLY | constants.O_NONBLOCK;
@@ -21,7 +21,7 @@ interface Calls {
   stat(path: PathLike): Stats | undefined | Promise<Stats>;
   read(path: PathLike): Buffer | Promise<Buffer>;
   /** Opening a file makes an NFS client ask the server, in place of trusting what it has cached. */
-  refresh(path: PathLike): void | Promise<void>;
+  refreshAttributes(path: PathLike): void | Promise<void>;
 }
 
 let [meanCallMs, slowUntilMs] = [0, 0];
@@ -38,13 +38,13 @@ function timed<T>(call: () => T): T {
 const BLOCKING: Calls = {
   stat: (path) => timed(() => statSync(path, { throwIfNoEntry: false })),
   read: (path) => readFileSync(path),
-  refresh: (path) => closeSync(openSync(path, OPENING)),
+  refreshAttributes: (path) => closeSync(openSync(path, OPENING)),
 };
 
 const CONCURRENT: Calls = {
   stat: (path) => stat(path),
   read: (path) => readFile(path),
-  refresh: async (path) => (await open(path, OPENING)).close(),
+  refreshAttributes: async (path) => (await open(path, OPENING)).close(),
 };
 
 const calls = (): Calls => (slowUntilMs > 0 && nowMs() < slowUntilMs ? CONCURRENT : BLOCKING);
@@ -61,13 +61,13 @@ export async function forEachConcurrently<Item>(items: Item[], work: (item: Item
 }
 
 /** Whether it can be told at once, and cheaply, that nothing is at this path. */
-export function isPlainlyMissing(path: string): boolean {
+export function isMissingOnLocalDisk(path: string): boolean {
   return calls() === BLOCKING && !timed(() => existsSync(bytesOf(path)));
 }
 
 export async function refreshAttributes(path: string): Promise<void> {
   try {
-    await calls().refresh(bytesOf(path));
+    await calls().refreshAttributes(bytesOf(path));
   } catch {
     // A file that cannot be opened has no cached state to be wrong about.
   }
@@ -102,7 +102,7 @@ export async function stampPath(path: string, options: StampOptions): Promise<st
   try {
     if (stats.isFile())
       return times + (stats.size <= options.hashedBytes ? hashOf(await calls().read(bytesOf(path))) : '');
-    const counts = (found: Found): boolean =>
+    const counts = (found: TreeEntry): boolean =>
       found.stats.isFile() && !options.except?.some((other) => `${found.path}/`.startsWith(`${other}/`));
     const files = (await listTree(path, '', 'follow', Infinity, { skipsBroken: true })).filter(counts);
     return `${FOLDER} 0 0 ${hashOf(files.map((file) => `${file.path} ${file.stats.size} ${file.stats.mtimeMs}`).join())}`;

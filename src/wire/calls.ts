@@ -69,7 +69,7 @@ export function answerCalls(
   };
   const link = new Link<object>(stream, { message: (raw) => void answer(v.parse(Call, raw)), closed });
   // A socket on this host says for itself when its other end has gone.
-  link.beat(CLIENT_PATIENCE_MS, !isHere);
+  link.startHeartbeats(CLIENT_PATIENCE_MS, !isHere);
   return () => link.close('the pool closed');
 }
 
@@ -95,7 +95,7 @@ export class Caller<Methods extends Record<keyof Methods, Method>> {
         for (const { reject } of this.#waiting.values()) reject(this.lost);
       },
     });
-    this.#link.beat(HEARTBEAT_MS, true);
+    this.#link.startHeartbeats(HEARTBEAT_MS, true);
   }
 
   /** With `isIdle`, waiting for it is no reason for the process to stay. */

@@ -21,7 +21,7 @@ export interface Packet {
   kind: number;
   sequence: number;
   /** How many of the other side's packets have arrived. */
-  heard: number;
+  ack: number;
   payload: Buffer;
 }
 
@@ -31,12 +31,12 @@ export function parsePacket(bytes: Buffer): Packet | undefined {
     id: bytes.toString('hex', 0, ID_BYTES),
     kind: bytes.readUInt8(ID_BYTES),
     sequence: bytes.readUIntBE(ID_BYTES + 1, COUNT_BYTES),
-    heard: bytes.readUIntBE(ID_BYTES + 1 + COUNT_BYTES, COUNT_BYTES),
+    ack: bytes.readUIntBE(ID_BYTES + 1 + COUNT_BYTES, COUNT_BYTES),
     payload: bytes.subarray(HEADER_BYTES),
   };
 }
 
-function encodePacket({ id, kind, sequence, heard, payload }: Packet): Buffer {
+function encodePacket({ id, kind, sequence, ack: heard, payload }: Packet): Buffer {
   const header = Buffer.alloc(HEADER_BYTES);
   header.write(id, 'hex');
   header.writeUInt8(kind, ID_BYTES);
@@ -45,11 +45,12 @@ function encodePacket({ id, kind, sequence, heard, payload }: Packet): Buffer {
   return Buffer.concat([header, payload]);
 }
 
-export const opensChannel = ({ kind, sequence, heard }: Packet): boolean => kind === DATA && sequence + heard === 0;
+export const opensChannel = ({ kind, sequence, ack: heard }: Packet): boolean =>
+  kind === DATA && sequence + heard === 0;
 
 /** The answer to a packet of a channel that is not known. Undefined if it needs none. */
-export function refusalOf({ id, kind }: Packet): Buffer | undefined {
-  return kind === END ? undefined : encodePacket({ id, kind: END, sequence: 0, heard: 0, payload: Buffer.alloc(0) });
+export function buildReset({ id, kind }: Packet): Buffer | undefined {
+  return kind === END ? undefined : encodePacket({ id, kind: END, sequence: 0, ack: 0, payload: Buffer.alloc(0) });
 }
 
 export class Channel extends Duplex {
@@ -73,7 +74,7 @@ export class Channel extends Duplex {
     this.#send = send;
   }
 
-  hear({ kind, sequence, heard, payload }: Packet): void {
+  receive({ kind, sequence, ack: heard, payload }: Packet): void {
     if (kind === END) return void this.push(null);
     this.#acknowledge(heard);
     if (kind !== DATA) return;
@@ -149,6 +150,6 @@ export class Channel extends Duplex {
     clearTimeout(this.#acking);
     this.#acking = undefined;
     this.#unacknowledgedBytes = 0;
-    this.#send(encodePacket({ id: this.#id, kind, sequence, heard: this.#heard, payload }));
+    this.#send(encodePacket({ id: this.#id, kind, sequence, ack: this.#heard, payload }));
   }
 }

@@ -4,8 +4,8 @@ import { hostname } from 'node:os';
 import type { Duplex } from 'node:stream';
 import { DroverError } from '../model/errors.ts';
 import type { Access } from '../model/pilot.ts';
-import { excuseSilence } from './link.ts';
-import { shakeHands, type Way } from './secure.ts';
+import { setOutageCheck } from './link.ts';
+import { connectFirst, type Route } from './tls.ts';
 
 /** All addresses are tried at once. The error has a line for each. */
 export async function dial(
@@ -13,8 +13,8 @@ export async function dial(
   timeoutMs: number,
 ): Promise<Duplex> {
   const errors: string[] = [];
-  const attempt = async (ways: Way[]): Promise<Duplex | undefined> => {
-    const socket = ways.length > 0 ? await shakeHands(ways, name, Buffer.from(key, 'hex'), timeoutMs) : undefined;
+  const attempt = async (ways: Route[]): Promise<Duplex | undefined> => {
+    const socket = ways.length > 0 ? await connectFirst(ways, name, Buffer.from(key, 'hex'), timeoutMs) : undefined;
     if (typeof socket !== 'string') return socket;
     errors.push(socket);
     return undefined;
@@ -26,9 +26,9 @@ export async function dial(
     ));
   if (direct) return direct;
   if (redis) {
-    const { stream, isCut } = await (await import('./redis.ts')).dialAtRedis(redis, orphanMs);
+    const { stream, isDown: isCut } = await (await import('./redis.ts')).dialThroughRedis(redis, orphanMs);
     const socket = await attempt([{ label: `the coordinator, through ${redis.url}`, stream }]);
-    if (socket) excuseSilence(socket, isCut);
+    if (socket) setOutageCheck(socket, isCut);
     if (socket) return socket;
     stream.destroy();
   }

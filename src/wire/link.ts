@@ -10,7 +10,7 @@ const BEATS_PER_TIMEOUT = 5;
 const cuts = new WeakMap<Duplex, () => boolean>();
 
 /** While the carrier under a stream is known to be down, silence on it is no fault of the other side. */
-export function excuseSilence(stream: Duplex, isCut: () => boolean): void {
+export function setOutageCheck(stream: Duplex, isCut: () => boolean): void {
   cuts.set(stream, isCut);
 }
 
@@ -58,7 +58,7 @@ export class Link<Outgoing extends object> {
    * Starts sending heartbeats and, if `expected`, requiring them. Silence is counted in beats and not by the
    * clock, so a process that was itself suspended does not blame the other side when it wakes.
    */
-  beat(timeoutMs: number, expected: boolean): void {
+  startHeartbeats(timeoutMs: number, expected: boolean): void {
     const intervalMs = Math.min(MAX_BEAT_INTERVAL_MS, timeoutMs / BEATS_PER_TIMEOUT);
     clearInterval(this.#beating);
     if (this.#closed) return;

@@ -51,7 +51,7 @@ const need = v.object({
   parcel: v.picklist(FILE_SETS),
   part: v.nullable(v.object({ index: count, offset: count })),
 });
-export type Need = v.InferOutput<typeof need>;
+export type FileRequest = v.InferOutput<typeof need>;
 
 const share = v.partial(v.object({ cpus: amount, memoryBytes: amount, gpus: count, isCopy: v.boolean() }));
 
@@ -61,7 +61,7 @@ const news = v.variant('kind', [
   v.object({ kind: v.literal('ended'), ...start, outcome, files: v.optional(entries) }),
   v.object({ kind: v.literal('started'), ...start }),
   /** A part of one of the files that the end of its attempt will list. */
-  v.object({ kind: v.literal('piece'), ticket: count, index: count, offset: count, bytes }),
+  v.object({ kind: v.literal('fileChunk'), ticket: count, index: count, offset: count, bytes }),
   /** Calls that followed each other in a slot, succeeded and printed nothing. The arrays run in step. */
   v.object({
     kind: v.literal('results'),
@@ -91,23 +91,23 @@ const news = v.variant('kind', [
   }),
   v.object({ kind: v.literal('returned'), tickets }),
   v.object({ kind: v.literal('leaving'), reason: shortText }),
-  v.object({ kind: v.literal('remark'), about: v.picklist(['unmatched', 'discarded', 'homeless', 'cutOff']) }),
+  v.object({ kind: v.literal('remark'), about: v.picklist(['unmatched', 'discarded', 'missingWorkdir', 'cutOff']) }),
 ]);
-export type News = v.InferOutput<typeof news>;
+export type WorkerEvent = v.InferOutput<typeof news>;
 
 /** The part of the first message that every version has, and that is checked before the rest. */
 export const AnyHello = v.object({ kind: v.literal('hello'), version: shortText });
 
 export const FromWorker = v.variant('kind', [
   /** A worker keeps each report until it is acknowledged, and sends it again on a new link. */
-  v.object({ kind: v.literal('report'), sequence: count, news: v.array(news) }),
-  v.object({ kind: v.literal('need'), id: count, ...need.entries }),
+  v.object({ kind: v.literal('report'), sequence: count, events: v.array(news) }),
+  v.object({ kind: v.literal('fileRequest'), id: count, ...need.entries }),
   v.object({
     ...AnyHello.entries,
     host: shortText,
     pid: count,
     /** Its pilot has a worker on each of several nodes. */
-    several: v.boolean(),
+    isMultiNode: v.boolean(),
     slots: v.pipe(count, v.minValue(1)),
     cpuLimit: v.nullable(amount),
     cpus: amount,
@@ -136,10 +136,10 @@ export const ToWorker = v.variant('kind', [
     slots: column(Number.isSafeInteger),
     inputs: column<string>((input) => typeof input === 'string'),
     /** Empty if none of the tasks has one. */
-    shares: v.array(v.nullable(share)),
+    resources: v.array(v.nullable(share)),
   }),
   /** One call, ahead of the queue, in that slot and no other. Slot 0 is one beside the others, which tasks never use. */
-  v.object({ kind: v.literal('ask'), run: count, ticket: count, slot: count, input: v.string() }),
+  v.object({ kind: v.literal('broadcast'), run: count, ticket: count, slot: count, input: v.string() }),
   /** The checkpoint of a task in the next `assign`. */
   v.object({ kind: v.literal('resume'), ticket: count, value: v.string() }),
   v.object({
@@ -148,7 +148,7 @@ export const ToWorker = v.variant('kind', [
     text: v.string(),
     beside: v.optional(v.record(v.string(), v.string())),
   }),
-  v.object({ kind: v.literal('supply'), id: count, bytes, error: v.nullable(v.string()) }),
+  v.object({ kind: v.literal('fileReply'), id: count, bytes, error: v.nullable(v.string()) }),
   /** `codes` are those that the worker must keep, since they will not be sent again. */
   v.object({ kind: v.literal('forget'), run: count, codes: v.array(v.string()) }),
   /** End the runners that have served a run which is over, and have work left for their exit. Answer `released`. */
@@ -158,8 +158,8 @@ export const ToWorker = v.variant('kind', [
   v.object({ kind: v.literal('ack'), sequence: count }),
   v.object({ kind: v.literal('welcome'), worker: shortText, site: shortText, heartbeatMs: amount }),
   v.object({ kind: v.literal('refused'), reason: shortText }),
-  /** A `Recipe` as JSON, which keeps bytes that are not UTF-8. It comes before the run's first task. */
-  v.object({ kind: v.literal('recipe'), run: count, recipe: v.string() }),
+  /** A `ExecutionSpec` as JSON, which keeps bytes that are not UTF-8. It comes before the run's first task. */
+  v.object({ kind: v.literal('executionSpec'), run: count, json: v.string() }),
   /** Hand back up to this many tasks that have not started. */
   v.object({ kind: v.literal('recall'), count }),
   v.object({ kind: v.literal('kill'), tickets, reason: shortText }),

@@ -12,7 +12,7 @@ import { DroverError, messageOf } from '../model/errors.ts';
 import type { RedisAccess } from '../model/pilot.ts';
 import { withTimeout } from '../model/timers.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { Channel, ID_BYTES, opensChannel, type Packet, parsePacket, refusalOf } from './channel.ts';
+import { buildReset, Channel, ID_BYTES, opensChannel, type Packet, parsePacket } from './channel.ts';
 
 const COORDINATOR = 'coordinator';
 const MAX_LIST_LENGTH = 2048;
@@ -28,9 +28,9 @@ const HINTS: [sign: RegExp, hint: string][] = [
   [/ECONN|ETIMEDOUT|ENOTFOUND|EAI_|closed/, 'Check the host and the port, and whether it is redis:// or rediss://.'],
 ];
 
-export interface Mailbox {
+export interface RedisEndpoint {
   /** Redis cannot be reached at the moment. */
-  isCut: () => boolean;
+  isDown: () => boolean;
   close: () => Promise<void>;
 }
 
@@ -45,7 +45,7 @@ interface PostOptions {
   notify?: (trouble: string | undefined) => void;
 }
 
-class Post implements Mailbox {
+class Post implements RedisEndpoint {
   readonly channels = new Map<string, Channel>();
   readonly #options: PostOptions;
   /** A connection that waits on a list can do nothing else. */
@@ -86,7 +86,8 @@ class Post implements Mailbox {
     });
   }
 
-  readonly isCut = (): boolean => this.#isRefused || this.#reader.status !== 'ready' || this.#writer.status !== 'ready';
+  readonly isDown = (): boolean =>
+    this.#isRefused || this.#reader.status !== 'ready' || this.#writer.status !== 'ready';
 
   readonly close = async (): Promise<void> => {
     if (this.#closed) return;
@@ -222,28 +223,31 @@ class Post implements Mailbox {
   }
 }
 
-export async function listenAtRedis(
+export async function listenOnRedis(
   options: Pick<PostOptions, 'access' | 'patienceMs' | 'notify'>,
   admit: (stream: Duplex) => void,
-): Promise<Mailbox> {
+): Promise<RedisEndpoint> {
   let post: Post | undefined;
   const hear = (packet: Packet): void => {
     if (!post) return;
     const known = post.channels.get(packet.id);
     const channel = known ?? (opensChannel(packet) ? post.openChannel(packet.id, packet.id) : undefined);
     if (channel && !known) admit(channel);
-    channel?.hear(packet);
-    const refusal = channel ? undefined : refusalOf(packet);
+    channel?.receive(packet);
+    const refusal = channel ? undefined : buildReset(packet);
     if (refusal) post.send(packet.id, refusal);
   };
   return (post = await Post.open({ ...options, own: COORDINATOR, hear }));
 }
 
 /** The connections to Redis end with the stream. */
-export async function dialAtRedis(access: RedisAccess, patienceMs: number): Promise<{ stream: Duplex } & Mailbox> {
+export async function dialThroughRedis(
+  access: RedisAccess,
+  patienceMs: number,
+): Promise<{ stream: Duplex } & RedisEndpoint> {
   const id = randomBytes(ID_BYTES).toString('hex');
   let stream: Channel | undefined;
-  const post = await Post.open({ access, patienceMs, own: id, hear: (packet) => stream?.hear(packet) });
+  const post = await Post.open({ access, patienceMs, own: id, hear: (packet) => stream?.receive(packet) });
   stream = post.openChannel(id, COORDINATOR).on('close', () => void post.close());
-  return { stream, isCut: post.isCut, close: post.close };
+  return { stream, isDown: post.isDown, close: post.close };
 }

@@ -41,7 +41,7 @@ export async function listen(options: ListenOptions, admit: (socket: Socket) => 
 }
 
 /** On Linux the socket has a name and no file, so nothing is left of it after a crash. */
-export async function listenHere(admit: (socket: Socket) => void): Promise<{ path: string; close: () => void }> {
+export async function listenLocally(admit: (socket: Socket) => void): Promise<{ path: string; close: () => void }> {
   const name = `drover-${randomUUID().slice(0, 13)}`;
   const path = process.platform === 'linux' ? `\0${name}` : join(tmpdir(), name);
   const server = serverFor(admit);

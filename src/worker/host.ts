@@ -13,10 +13,10 @@ import { DroverError } from '../model/errors.ts';
 import { OPEN_FILES, PILOT_MARK } from '../model/pilot.ts';
 import { shellWord } from '../model/quote.ts';
 import type { Container } from '../model/run.ts';
-import { killFamily, measureFamily, SPARED } from '../system/families.ts';
-import { findShell, ifThere, readIfThere, removeTree, replaceFile } from '../system/files.ts';
-import type { ShellKind } from './roads.ts';
-import { makeScratch, removeFifos, scratchError } from './scratch.ts';
+import { findShell, readIfExists, removeTreeSync, replaceFile, unlessMissing } from '../system/files.ts';
+import { killTrees, measureTree, REAPER_VARIABLE } from '../system/process-tree.ts';
+import type { ShellKind } from './commands/launch-strategy.ts';
+import { makeScratch, removeFifos, scratchError } from './files/scratch.ts';
 
 const REAPER = `
 trap '' HUP INT TERM USR1 USR2
@@ -30,14 +30,14 @@ const CHORE_TIMEOUT_MS = 30_000;
 
 /** The first of the folders is the scratch folder. */
 export function reap(mark: string, folders: string[], leaders: number[]): void {
-  const chores = readIfThere(join(folders[0] ?? '', CHORES));
+  const chores = readIfExists(join(folders[0] ?? '', CHORES));
   const env = { ...process.env, [PILOT_MARK]: undefined };
   const remove = (): void => {
-    for (const folder of folders) removeTree(folder);
+    for (const folder of folders) removeTreeSync(folder);
   };
   // The reaper itself may be killed soon, and a task may write until it is.
   remove();
-  killFamily({ leaders, marks: [`${PILOT_MARK}=${mark}`] });
+  killTrees({ leaders, envMarks: [`${PILOT_MARK}=${mark}`] });
   remove();
   removeFifos(folders[0] ?? '');
   if (chores) spawnSync('/bin/sh', ['-c', chores], { env, stdio: 'ignore', timeout: CHORE_TIMEOUT_MS });
@@ -45,19 +45,19 @@ export function reap(mark: string, folders: string[], leaders: number[]): void {
 
 export interface HostOptions {
   /** The scratch folder that the batch system provides. */
-  scratchIn: string | undefined;
+  scratchParent: string | undefined;
   alsoRemove: string[];
   /** Another worker of its pilot may be on the same machine. */
-  several: boolean;
+  isMultiNode: boolean;
   /** Its site need not share a file system with the coordinator. */
-  isAway: boolean;
+  mayLackSharedFiles: boolean;
   /** Where commands run, unless their run names another. */
   container: Container | undefined;
 }
 
 export class Host {
   readonly mark: string;
-  readonly isAway: boolean;
+  readonly mayLackSharedFiles: boolean;
   readonly container: Container | undefined;
   readonly shells: Record<ShellKind, string | undefined>;
   readonly scratch: string;
@@ -68,9 +68,15 @@ export class Host {
   readonly #leaders = new Set<number>();
   readonly #reaper: ChildProcess;
 
-  constructor({ scratchIn, alsoRemove, several, isAway, container }: HostOptions) {
+  constructor({
+    scratchParent: scratchIn,
+    alsoRemove,
+    isMultiNode: several,
+    mayLackSharedFiles: isAway,
+    container,
+  }: HostOptions) {
     this.container = container;
-    this.isAway = isAway;
+    this.mayLackSharedFiles = isAway;
     delete process.env[OPEN_FILES];
     this.mark = process.env[PILOT_MARK] =
       `${process.env[PILOT_MARK] ?? randomUUID()}${several ? `.${process.pid}` : ''}`;
@@ -82,7 +88,7 @@ export class Host {
     const hunt = [process.execPath, process.argv[1] ?? '', '--reap', this.mark, ...removals];
     this.#reaper = spawn('/bin/sh', ['-c', REAPER, 'drover-reaper', ...hunt], {
       cwd: '/',
-      env: { ...process.env, [SPARED]: '1', NODE_OPTIONS: undefined },
+      env: { ...process.env, [REAPER_VARIABLE]: '1', NODE_OPTIONS: undefined },
       detached: true,
       stdio: ['pipe', 'ignore', 'ignore'],
     });
@@ -116,38 +122,38 @@ export class Host {
     return path;
   }
 
-  measure(): ReturnType<typeof measureFamily> {
-    return measureFamily({ leaders: [...this.#leaders], marks: [`${PILOT_MARK}=${this.mark}`] });
+  measure(): ReturnType<typeof measureTree> {
+    return measureTree({ leaders: [...this.#leaders], envMarks: [`${PILOT_MARK}=${this.mark}`] });
   }
 
   /** A command to be run when the worker ends, however it does. */
-  addChore(key: string, argv: string[]): void {
+  addCleanup(key: string, argv: string[]): void {
     this.#chores.set(key, argv.map(shellWord).join(' '));
     this.#writeChores();
   }
 
-  dropChore(key: string): void {
+  removeCleanup(key: string): void {
     if (this.#chores.delete(key)) this.#writeChores();
   }
 
-  watch(leader: number): void {
+  trackSession(leader: number): void {
     this.#leaders.add(leader);
     this.#tellReaper();
   }
 
-  unwatch(leader: number): void {
+  untrackSession(leader: number): void {
     this.#leaders.delete(leader);
     this.#tellReaper();
   }
 
   /** Kills every process of the pilot but the worker. */
-  clear(): void {
+  cleanUp(): void {
     this.#reaper.kill('SIGKILL');
     reap(this.mark, this.#folders, [...this.#leaders]);
   }
 
   #writeChores(): void {
-    ifThere(() => replaceFile(this.file(CHORES), [...this.#chores.values()].join('\n')));
+    unlessMissing(() => replaceFile(this.file(CHORES), [...this.#chores.values()].join('\n')));
   }
 
   #tellReaper(): void {

@@ -9,13 +9,13 @@ import { SECOND_MS } from '../model/units.ts';
 import { enclosingJob } from '../sites/batch-job.ts';
 import { nowMs } from '../system/clock.ts';
 import { startThreadPool } from '../system/limits.ts';
-import { budgetFor } from './budget.ts';
-import { Connection, log } from './connection.ts';
-import { allot } from './grant.ts';
 import { Host, reap } from './host.ts';
-import { watchProcesses } from './pressure.ts';
-import { relayTo } from './waiting.ts';
-import { PATIENT_GRACE_MS, Worker } from './worker.ts';
+import { Connection, log } from './link/connection.ts';
+import { relayTo } from './link/relay.ts';
+import { detectCapacity } from './resources/capacity.ts';
+import { watchProcessPressure } from './resources/process-pressure.ts';
+import { computeSlotLimits } from './resources/slot-limits.ts';
+import { WALLTIME_GRACE_MS, Worker } from './worker.ts';
 
 const LEAST_NODE = 20;
 /** What batch systems send at walltime, on pre-emption and on cancellation. */
@@ -49,7 +49,8 @@ const { values, positionals } = parseArgs({
 
 function serve(connection: Connection): Promise<void> {
   const [input, output] = values.pipes?.split(',').map(Number) ?? [];
-  if (values['wait-in'] !== undefined) return connection.serveByWaiting(values['wait-in'], Number(values['orphan-ms']));
+  if (values['wait-in'] !== undefined)
+    return connection.serveByAttachment(values['wait-in'], Number(values['orphan-ms']));
   if (input === undefined) return connection.serveByDialling(values.access, values['access-copy']);
   if (output === undefined) return connection.serveOnPipe(new Socket({ fd: input }), false);
   const [readable, writable] = [
@@ -74,18 +75,18 @@ async function main(): Promise<void> {
   for (const name of LEAVING_SIGNALS) {
     process.on(name, () => {
       log(`stopping on ${name}`);
-      worker.leave(`its pilot was sent ${name}`, PATIENT_GRACE_MS, name);
+      worker.leave(`its pilot was sent ${name}`, WALLTIME_GRACE_MS, name);
     });
   }
   startThreadPool();
   const host = new Host({
-    scratchIn: job?.scratch,
+    scratchParent: job?.scratch,
     alsoRemove: [values.remove, values['wait-in'] ?? []].flat(),
-    several,
-    isAway: values.away,
+    isMultiNode: several,
+    mayLackSharedFiles: values.away,
     container: values.container === undefined ? undefined : JSON.parse(values.container),
   });
-  process.on('exit', () => host.clear());
+  process.on('exit', () => host.cleanUp());
   if (Number.parseInt(process.versions.node, 10) < LEAST_NODE) {
     throw new DroverError(
       'SITE',
@@ -100,26 +101,26 @@ async function main(): Promise<void> {
   );
   const [seat = 0, sharing = 1] = values.seat.split('/').map(Number);
   const rule = { perCpu: Number(values['slots-per-cpu']), plus: Number(values['slots-plus']) };
-  const { allotment, devices } = allot({
+  const { allotment, devices } = detectCapacity({
     job,
-    stated: { cpus, memoryBytes, gpus },
+    configured: { cpus, memoryBytes, gpus },
     rule,
     split: Number(values.split),
-    seat,
-    sharing,
+    workerIndex: seat,
+    workersOnHost: sharing,
   });
-  const budget = budgetFor(allotment.slots, sharing);
-  allotment.slots = budget.usual.slots;
-  watchProcesses(allotment.slots);
+  const budget = computeSlotLimits(allotment.slots, sharing);
+  allotment.slots = budget.default.slots;
+  watchProcessPressure(allotment.slots);
   const worker = new Worker(host, budget, devices);
   const startMs = performance.timeOrigin - Number(values['pilot-seconds']) * SECOND_MS;
   const endMs = job?.endsAtMs === undefined ? undefined : nowMs() + job.endsAtMs - Date.now();
   try {
-    await serve(new Connection(worker, { allotment, several, startMs, endMs }));
+    await serve(new Connection(worker, { capacity: allotment, isMultiNode: several, startMs, endMs }));
   } finally {
     worker.outbox.close();
     worker.leave('the coordinator is gone');
-    await worker.changed.until(() => worker.stopped);
+    await worker.changed.waitUntil(() => worker.stopped);
   }
 }
 

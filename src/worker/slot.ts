@@ -5,42 +5,42 @@ import { type Outcome, outcomeWithout, type Ticket } from '../model/attempt.ts';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { DroverError, inputError, messageOf } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
-import type { Recipe } from '../model/run.ts';
+import type { ExecutionSpec } from '../model/run.ts';
 import { isMadeForTask, taskFolderOf } from '../model/task-folder.ts';
 import { buildSteps, parseTaskLine, parseTaskTimeout } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
 import { nowMs } from '../system/clock.ts';
-import { clearTree } from '../system/files.ts';
-import type { News } from '../wire/messages.ts';
-import { Calls } from './calls.ts';
-import { codeFile } from './codes.ts';
-import type { Berth, Containers } from './containers.ts';
-import type { HeldTask, RunContext } from './context.ts';
-import { Execution, type Plan } from './execution.ts';
-import {
-  type Fault,
-  faultOfAttempt,
-  faultOfError,
-  faultOfLeftovers,
-  faultOfPressure,
-  isSuspect,
-  outwaitShortage,
-} from './faults.ts';
+import { removeTree } from '../system/files.ts';
+import type { WorkerEvent } from '../wire/messages.ts';
+import { CommandAttempt, type CommandPlan } from './commands/command-attempt.ts';
+import { planContainerLaunch } from './commands/launch-strategy.ts';
+import type { CommandShell, ShellStatus } from './commands/shell.ts';
+import type { ContainerSupervisor, ContainerSupervisors } from './containers/supervisor.ts';
+import { SIGNAL_LAG_MS, type WarmProcess } from './exec/warm-process.ts';
+import { AttemptFiles, type StagingServices } from './files/attempt-files.ts';
+import { CallBatch } from './functions/call-batch.ts';
+import { codeFileName } from './functions/code-cache.ts';
 import type { Host } from './host.ts';
-import type { Outbox } from './outbox.ts';
-import { type Resident, SIGNAL_LAG_MS } from './resident.ts';
-import { Residents } from './residents.ts';
-import { containedRoad } from './roads.ts';
-import type { Variables } from './shares.ts';
-import type { CommandShell, ShellStatus } from './shell.ts';
-import { type Depot, Stage } from './stage.ts';
-import type { Throttle } from './throttle.ts';
+import type { Outbox } from './link/outbox.ts';
+import {
+  clearSubstituteWorkdir,
+  diagnoseAttempt,
+  diagnoseError,
+  diagnosePressure,
+  type MachineFault,
+  needsDiagnosis,
+  waitOutShortage,
+} from './machine-faults.ts';
+import type { ResourceEnv } from './resources/assigned-resources.ts';
+import type { Throttle } from './resources/throttle.ts';
+import type { Assignment, RunContext } from './run-context.ts';
+import { WarmProcesses } from './warm-processes.ts';
 
-type Ending = Extract<News, { kind: 'ended' }>;
-type Work<Kind> = Extract<Recipe['work'], { kind: Kind }>;
+type Ending = Extract<WorkerEvent, { kind: 'ended' }>;
+type Work<Kind> = Extract<ExecutionSpec['work'], { kind: Kind }>;
 
-interface SlotDepot extends Depot {
-  containers: Containers;
+interface SlotDepot extends StagingServices {
+  containers: ContainerSupervisors;
   throttle: Throttle;
   residentsPerSlot: number;
 }
@@ -59,12 +59,12 @@ export class Slot {
   readonly #host: Host;
   readonly #outbox: Outbox;
   readonly #depot: SlotDepot;
-  readonly #residents: Residents;
-  readonly #putBack: (tasks: HeldTask[]) => void;
-  #tasks: HeldTask[] = [];
-  #variables: Variables | undefined;
-  #resident: Resident | undefined;
-  #activity: Execution | Calls | undefined;
+  readonly #residents: WarmProcesses;
+  readonly #putBack: (tasks: Assignment[]) => void;
+  #tasks: Assignment[] = [];
+  #variables: ResourceEnv | undefined;
+  #resident: WarmProcess | undefined;
+  #activity: CommandAttempt | CallBatch | undefined;
   #withdrawn = false;
   /** The attempt whose files it is seeing to. */
   #staged: { ticket: Ticket; ending?: Ending } | undefined;
@@ -76,13 +76,13 @@ export class Slot {
   #isShort = false;
 
   /** `putBack` takes tasks that the slot was given and has not started. */
-  constructor(number: number, host: Host, depot: SlotDepot, putBack: (tasks: HeldTask[]) => void) {
+  constructor(number: number, host: Host, depot: SlotDepot, putBack: (tasks: Assignment[]) => void) {
     const { outbox } = depot;
     this.#depot = depot;
     this.number = number;
     this.#host = host;
     this.#outbox = outbox;
-    this.#residents = new Residents(host, number, depot.residentsPerSlot, (news) => outbox.add(news));
+    this.#residents = new WarmProcesses(host, number, depot.residentsPerSlot, (news) => outbox.add(news));
     this.#putBack = (tasks) => {
       if (tasks.length === 0) return;
       if (this.#withdrawn) outbox.add({ kind: 'returned', tickets: tasks.map(({ ticket }) => ticket) });
@@ -99,24 +99,24 @@ export class Slot {
    * Executes one command, or calls of one function, once `ready` has resolved, and reports. True if the machine ran
    * short of something.
    */
-  async run(tasks: HeldTask[], variables: Variables | undefined, ready?: Promise<unknown>): Promise<boolean> {
+  async run(tasks: Assignment[], variables: ResourceEnv | undefined, ready?: Promise<unknown>): Promise<boolean> {
     const [first] = tasks;
     if (!first) return false;
-    const { recipe, shipsCheckpoints } = first.context;
+    const { spec, stagesCheckpoints: shipsCheckpoints } = first.context;
     this.#tasks = tasks;
     this.#variables = variables;
     this.#withdrawn = this.#isShort = false;
     this.#widthAtStart = this.#depot.throttle.width;
     try {
       if (ready) await ready;
-      await (recipe.staging || shipsCheckpoints ? this.#withFiles(first) : this.#perform(first));
+      await (spec.staging || shipsCheckpoints ? this.#withFiles(first) : this.#perform(first));
       if (this.#suspect) this.#outbox.add(await this.#judge(first.context, this.#suspect));
     } catch (error) {
       if (error instanceof DroverError && error.code === 'INPUT') {
         const outcome = outcomeWithout(error.message, false);
         this.#outbox.add({ kind: 'ended', ticket: first.ticket, slot: this.number, startedAtMs: nowMs(), outcome });
       } else {
-        const fault = faultOfError(error, this.#host.scratch);
+        const fault = diagnoseError(error, this.#host.scratch);
         if (!fault) throw error;
         this.#blameMachine(first.context, fault);
         this.#putBack(tasks);
@@ -125,12 +125,12 @@ export class Slot {
       this.#activity = this.#suspect = undefined;
       this.#tasks = [];
     }
-    if (this.#isShort) await outwaitShortage(() => this.#withdrawn);
+    if (this.#isShort) await waitOutShortage(() => this.#withdrawn);
     return this.#isShort;
   }
 
   /** Ends its shells and runners, whose processes and descriptors other slots need. */
-  vacate(): void {
+  closeWarmProcesses(): void {
     this.#residents.trim(0);
   }
 
@@ -140,8 +140,8 @@ export class Slot {
     this.#activity?.stop(reason, true, graceMs, ask);
   }
 
-  letGoOf(device: string): Promise<void> {
-    return this.#residents.letGoOf(device);
+  releaseGpu(device: string): Promise<void> {
+    return this.#residents.releaseGpu(device);
   }
 
   endRunners(): Promise<void> {
@@ -153,34 +153,34 @@ export class Slot {
   }
 
   /** Reads on, after the outbox was full. */
-  resume(): void {
+  resumeOutput(): void {
     this.#resident?.stdout.resume();
     this.#resident?.stderr.resume();
   }
 
-  #perform(held: HeldTask): Promise<void> {
-    const { work } = held.context.recipe;
+  #perform(held: Assignment): Promise<void> {
+    const { work } = held.context.spec;
     return work.kind === 'command' ? this.#execute(held, work) : this.#call(held, work);
   }
 
-  async #withFiles(held: HeldTask): Promise<void> {
+  async #withFiles(held: Assignment): Promise<void> {
     const { context, ticket, task } = held;
-    const stage = new Stage(this.#depot, held, {
-      folder: context.recipe.staging ? this.#residents.renewFolder() : undefined,
-      checkpoint: context.shipsCheckpoints && !held.share?.isCopy ? context.checkpoints + task : undefined,
+    const stage = new AttemptFiles(this.#depot, held, {
+      folder: context.spec.staging ? this.#residents.renewFolder() : undefined,
+      checkpoint: context.stagesCheckpoints && !held.resources?.isCopy ? context.checkpointPrefix + task : undefined,
     });
     try {
       await new Promise<void>((resolve, reject) => {
         this.#staged = { ticket };
         this.#giveUpWaiting = resolve;
-        stage.lay().then(resolve, reject);
+        stage.stageIn().then(resolve, reject);
       });
       if (this.#withdrawn) return this.#putBack([held]);
       await this.#perform(held);
       if (!this.#staged?.ending) return;
       const ending = await this.#judge(context, this.#staged.ending);
-      const { outcome, files } = await stage.gather(ending.outcome);
-      if (!context.recipe.staging && files.length === 0) return this.#outbox.add({ ...ending, outcome });
+      const { outcome, files } = await stage.stageOut(ending.outcome);
+      if (!context.spec.staging && files.length === 0) return this.#outbox.add({ ...ending, outcome });
       this.#outbox.add({
         ...ending,
         outcome,
@@ -195,24 +195,24 @@ export class Slot {
 
   #report(context: RunContext, ending: Ending): void {
     if (this.#staged) this.#staged.ending = ending;
-    else if (context.isHomeless || isSuspect(ending.outcome, () => this.#lastWords(ending.outcome)))
+    else if (context.lacksWorkdir || needsDiagnosis(ending.outcome, () => this.#lastWords(ending.outcome)))
       this.#suspect = ending;
     else this.#outbox.add(ending);
   }
 
   #lastWords({ stderrTail }: Outcome): string {
-    return this.#activity instanceof Execution ? this.#activity.lastWords : Buffer.from(stderrTail).toString();
+    return this.#activity instanceof CommandAttempt ? this.#activity.recentStderr : Buffer.from(stderrTail).toString();
   }
 
   /** An attempt that the machine has spoilt counts as interrupted, which costs the task nothing. */
   async #judge(context: RunContext, ending: Ending): Promise<Ending> {
     const { outcome } = ending;
-    const workdir = this.#residents.workdirOf(context);
-    let fault = context.isHomeless ? await faultOfLeftovers(outcome, workdir, context.recipe.workdir) : undefined;
-    if (isSuspect(outcome, () => this.#lastWords(outcome))) {
-      const folder = context.recipe.staging ? workdir : undefined;
-      fault ??= await faultOfAttempt(outcome, this.#lastWords(outcome), this.#host.scratch, folder);
-      if (outcome.error !== null) fault ??= faultOfPressure(outcome, ending.startedAtMs);
+    const workdir = this.#residents.workdirFor(context);
+    let fault = context.lacksWorkdir ? await clearSubstituteWorkdir(outcome, workdir, context.spec.workdir) : undefined;
+    if (needsDiagnosis(outcome, () => this.#lastWords(outcome))) {
+      const folder = context.spec.staging ? workdir : undefined;
+      fault ??= await diagnoseAttempt(outcome, this.#lastWords(outcome), this.#host.scratch, folder);
+      if (outcome.error !== null) fault ??= diagnosePressure(outcome, ending.startedAtMs);
     }
     if (!fault || !this.#blameMachine(context, fault)) return ending;
     const [error = ''] = fault.message.split('\n');
@@ -220,18 +220,21 @@ export class Slot {
   }
 
   /** The worker runs fewer tasks at once if that may help, and otherwise gives up the run. False if it does neither. */
-  #blameMachine(context: RunContext, { message, shortage, mayPass = false, isUnproven }: Fault): boolean {
-    this.#isShort = shortage !== undefined && this.#depot.throttle.narrow(this.#widthAtStart, shortage, mayPass);
-    if (this.#isShort) this.vacate();
+  #blameMachine(
+    context: RunContext,
+    { message, shortage, isTransient: mayPass = false, isUnproven }: MachineFault,
+  ): boolean {
+    this.#isShort = shortage !== undefined && this.#depot.throttle.onShortage(this.#widthAtStart, shortage, mayPass);
+    if (this.#isShort) this.closeWarmProcesses();
     if (this.#isShort || isUnproven) return this.#isShort;
-    context.broken = true;
+    context.hasFailedSetup = true;
     this.#outbox.add({ kind: 'setupFailed', run: context.id, message, thrown: null });
     return true;
   }
 
   /** The folder that `--workdir` gives this task alone, if it has placeholders. */
-  #ownFolderOf({ task, input, context: { recipe } }: HeldTask): string | undefined {
-    const { workdir, ownWorkdir, container } = recipe;
+  #ownFolderOf({ task, input, context: { spec } }: Assignment): string | undefined {
+    const { workdir, ownWorkdir, container } = spec;
     if (!ownWorkdir) return undefined;
     const folder = taskFolderOf('--workdir', workdir, ownWorkdir, { input, task, slot: this.number });
     // A container that was already running has folders of its own, which the worker cannot see.
@@ -239,37 +242,39 @@ export class Slot {
     return folder;
   }
 
-  #planOf(held: HeldTask, work: Work<'command'>, isContained: boolean): Plan {
+  #planOf(held: Assignment, work: Work<'command'>, isContained: boolean): CommandPlan {
     const { task, input, context } = held;
     const { template, pipefail = true, background = 'fail' } = work;
     const line = template.shape.tasks ? parseTaskLine(input) : undefined;
-    const workdir = this.#residents.workdirOf(context);
-    const under = context.recipe.staging?.isAside ? workdir : undefined;
+    const workdir = this.#residents.workdirFor(context);
+    const under = context.spec.staging?.isAside ? workdir : undefined;
     const own = this.#ownFolderOf(held);
-    const aside = under ? `cd ${shellWord(context.recipe.workdir)} 2>/dev/null; ` : '';
+    const aside = under ? `cd ${shellWord(context.spec.workdir)} 2>/dev/null; ` : '';
     const prefix = own === undefined ? aside : `cd ${shellWord(own)} || exit; `;
     const steps = line
       ? buildSteps(line)
       : [{ id: null, text: render(template, { input, task, slot: this.number, columnFolder: under }) }];
     return {
-      roads: steps.map(({ text }) =>
-        isContained ? containedRoad(text, prefix) : context.roads.choose(text, workdir, prefix, steps.length > 1),
+      launches: steps.map(({ text }) =>
+        isContained
+          ? planContainerLaunch(text, prefix)
+          : context.launchPlanner.plan(text, workdir, prefix, steps.length > 1),
       ),
       stepIds: line?.steps && steps.map(({ id }) => id),
-      timeoutMs: (line && parseTaskTimeout(line)) ?? context.recipe.timeoutMs,
+      timeoutMs: (line && parseTaskTimeout(line)) ?? context.spec.timeoutMs,
       pipefail,
       background,
     };
   }
 
-  async #execute(held: HeldTask, work: Work<'command'>): Promise<void> {
+  async #execute(held: Assignment, work: Work<'command'>): Promise<void> {
     const { ticket, context } = held;
-    const wanted = context.recipe.container ?? this.#host.container;
-    const berth = wanted && (context.berth ??= this.#depot.containers.berthOf(context, wanted));
+    const wanted = context.spec.container ?? this.#host.container;
+    const berth = wanted && (context.supervisor ??= this.#depot.containers.acquire(context, wanted));
     const plan = this.#planOf(held, work, berth !== undefined);
     const ready = berth
       ? this.#shellIn(berth, held, plan.pipefail)
-      : this.#residents.shell(held, this.#variables, plan.roads[0]?.shell ?? 'bash', plan.pipefail);
+      : this.#residents.shell(held, this.#variables, plan.launches[0]?.shell ?? 'bash', plan.pipefail);
     const shell = ready instanceof Promise ? await ready : ready;
     this.#withdrawn ||= !shell;
     if (!shell || this.#withdrawn) return this.#putBack([held]);
@@ -283,37 +288,37 @@ export class Slot {
         (status === null ? await sleep(SIGNAL_LAG_MS).then(() => berth?.check()) : undefined);
       if (trouble !== undefined) stop(trouble);
     };
-    const execution = (this.#activity = new Execution(shell, this.#outbox, held, berth && lookFirst));
+    const execution = (this.#activity = new CommandAttempt(shell, this.#outbox, held, berth && lookFirst));
     const running = execution.run(plan, this.number);
-    const outcome = await (berth ? berth.during(running, stop) : running);
+    const outcome = await (berth ? berth.supervise(running, stop) : running);
     if (!outcome.interrupted) berth?.noteEnded();
-    if (held.share?.isCopy) {
+    if (held.resources?.isCopy) {
       outcome.checkpointed = false;
-      await clearTree(shell.checkpoints + held.task);
+      await removeTree(shell.checkpointPrefix + held.task);
     }
     this.#report(context, { kind: 'ended', ticket, slot: this.number, startedAtMs: execution.startedAtMs, outcome });
   }
 
   /** Undefined while the container is unfit. */
-  async #shellIn(berth: Berth, held: HeldTask, pipefail: boolean): Promise<CommandShell | undefined> {
-    if (berth.trouble !== undefined) return undefined;
+  async #shellIn(berth: ContainerSupervisor, held: Assignment, pipefail: boolean): Promise<CommandShell | undefined> {
+    if (berth.outage !== undefined) return undefined;
     try {
-      const starting = this.#residents.shellIn(berth.container, held, this.#variables, pipefail);
+      const starting = this.#residents.containerShell(berth.container, held, this.#variables, pipefail);
       // Fetching an image may take long, and the worker must be able to leave meanwhile.
       const shell = await new Promise<CommandShell | undefined>((resolve, reject) => {
         this.#giveUpWaiting = () => resolve(undefined);
         Promise.resolve(starting).then(resolve, reject);
       });
-      berth.hasWorked ||= shell !== undefined;
+      berth.hasRunShell ||= shell !== undefined;
       return shell;
     } catch (error) {
-      const isOutage = berth.hasWorked || (await berth.container.look()) === 'paused';
+      const isOutage = berth.hasRunShell || (await berth.container.inspect()) === 'paused';
       if (isOutage && (await berth.check(true)) !== undefined) return undefined;
       throw error;
     }
   }
 
-  async #call(held: HeldTask, work: Work<'function'>): Promise<void> {
+  async #call(held: Assignment, work: Work<'function'>): Promise<void> {
     const { context } = held;
     const ownFolder = this.#ownFolderOf(held);
     const image = this.#host.container?.name;
@@ -327,13 +332,13 @@ export class Slot {
       slot: this.number,
       context,
       work,
-      codePath: work.code === null ? undefined : this.#host.file(codeFile(work.code)),
-      folder: this.#residents.workdirOf(context),
+      codePath: work.code === null ? undefined : this.#host.file(codeFileName(work.code)),
+      folder: this.#residents.workdirFor(context),
       ownFolder,
       report: (ending: Ending) => this.#report(context, ending),
       putBack: this.#putBack,
     };
     this.#resident = runner;
-    await (this.#activity = new Calls(options, this.#tasks)).run();
+    await (this.#activity = new CallBatch(options, this.#tasks)).run();
   }
 }

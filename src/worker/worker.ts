@@ -2,36 +2,36 @@
 import { outcomeWithout, type Ticket } from '../model/attempt.ts';
 import { invariant } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
-import type { Recipe } from '../model/run.ts';
+import type { ExecutionSpec } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { whyUnsendable } from '../model/value.ts';
-import { Bell, nowMs } from '../system/clock.ts';
+import { Condition, nowMs } from '../system/clock.ts';
 import type { ToWorker } from '../wire/messages.ts';
-import { Blobs } from './blobs.ts';
-import type { Budget } from './budget.ts';
-import { Codes } from './codes.ts';
-import { Containers } from './containers.ts';
-import { type HeldTask, RunContext } from './context.ts';
-import { faultOfError } from './faults.ts';
+import { ContainerSupervisors } from './containers/supervisor.ts';
+import { KILL_GRACE_MS } from './exec/warm-process.ts';
+import { FileCache } from './files/file-cache.ts';
+import { CodeCache } from './functions/code-cache.ts';
 import type { Host } from './host.ts';
-import { Outbox } from './outbox.ts';
-import { Queue } from './queue.ts';
-import { KILL_GRACE_MS } from './resident.ts';
-import { Devices, variablesOf } from './shares.ts';
+import { FileRequests } from './link/file-requests.ts';
+import { Outbox } from './link/outbox.ts';
+import { diagnoseError } from './machine-faults.ts';
+import { buildResourceEnv, GpuAllocator } from './resources/assigned-resources.ts';
+import type { SlotLimits } from './resources/slot-limits.ts';
+import { Throttle } from './resources/throttle.ts';
+import { type Assignment, RunContext } from './run-context.ts';
 import { Slot } from './slot.ts';
-import { Supply } from './supply.ts';
-import { Throttle } from './throttle.ts';
+import { TaskQueue } from './task-queue.ts';
 
 /** The least that tasks get to clean up in when a pilot's time is over: just inside Slurm's default `KillWait`. */
-export const PATIENT_GRACE_MS = 25 * SECOND_MS;
+export const WALLTIME_GRACE_MS = 25 * SECOND_MS;
 /** How long a task waits for the slot that it has an affinity for, while another is free. */
 const SLOT_PATIENCE_MS = SECOND_MS;
 
 export class Worker {
   readonly outbox: Outbox;
-  readonly supply = new Supply();
+  readonly fileRequests = new FileRequests();
   /** Rings when the worker may have become finished. */
-  readonly changed = new Bell();
+  readonly changed = new Condition();
   readonly #host: Host;
   /** The first, number 0, takes only what is asked of the worker as a whole. */
   readonly #slots: Slot[];
@@ -39,12 +39,12 @@ export class Worker {
   readonly #runs = new Map<number, RunContext>();
   /** The runs that could not be prepared here, and why. */
   readonly #refused = new Map<number, string>();
-  readonly #budget: Budget;
+  readonly #budget: SlotLimits;
   readonly #throttle: Throttle;
-  readonly #codes: Codes;
-  readonly #containers: Containers;
-  readonly #devices: Devices;
-  readonly #queue = new Queue();
+  readonly #codes: CodeCache;
+  readonly #containers: ContainerSupervisors;
+  readonly #devices: GpuAllocator;
+  readonly #queue = new TaskQueue();
   readonly #checkpoints = new Map<Ticket, string>();
   /** Each resolves when some runners have exited. */
   readonly #exits = new Set<Promise<void>>();
@@ -52,29 +52,29 @@ export class Worker {
   #refilling: NodeJS.Timeout | undefined;
   #leaving = false;
 
-  constructor(host: Host, budget: Budget, devices: string[]) {
-    const { slots } = budget.usual;
-    this.#devices = new Devices(devices, (slot, device) => this.#awaitExit(this.#slots[slot]?.letGoOf(device)));
-    this.#codes = new Codes(host);
+  constructor(host: Host, budget: SlotLimits, devices: string[]) {
+    const { slots } = budget.default;
+    this.#devices = new GpuAllocator(devices, (slot, device) => this.#awaitExit(this.#slots[slot]?.releaseGpu(device)));
+    this.#codes = new CodeCache(host);
     this.#budget = budget;
     this.#throttle = new Throttle(slots, (cause) => this.#resized(cause));
     this.#host = host;
     this.outbox = new Outbox(host.file('spool'), () => {
-      for (const slot of this.#slots) slot.resume();
+      for (const slot of this.#slots) slot.resumeOutput();
       this.#fill();
     });
-    const putBack = (tasks: HeldTask[]): void => {
+    const putBack = (tasks: Assignment[]): void => {
       this.#queue.putBack(tasks);
       queueMicrotask(() => this.#fill());
     };
-    this.#containers = new Containers(host, this.outbox);
+    this.#containers = new ContainerSupervisors(host, this.outbox);
     const depot = {
       containers: this.#containers,
-      supply: this.supply,
-      blobs: new Blobs(host),
+      fileRequests: this.fileRequests,
+      fileCache: new FileCache(host),
       outbox: this.outbox,
       throttle: this.#throttle,
-      residentsPerSlot: budget.residentsPerSlot,
+      residentsPerSlot: budget.warmProcessesPerSlot,
     };
     this.#slots = Array.from({ length: slots + 1 }, (_, number) => new Slot(number, host, depot, putBack));
     this.#idle = new Set(this.#slots);
@@ -105,10 +105,10 @@ export class Worker {
         return;
       case 'code':
         return this.#codes.add(message);
-      case 'recipe':
-        return this.#prepare(message.run, JSON.parse(message.recipe));
-      case 'supply':
-        return this.supply.hear(message);
+      case 'executionSpec':
+        return this.#prepare(message.run, JSON.parse(message.json));
+      case 'fileReply':
+        return this.fileRequests.onReply(message);
       case 'forget':
         this.#forget(message.run);
         this.#keepCodes(message.codes);
@@ -120,7 +120,7 @@ export class Worker {
       case 'assign':
         if (this.#refuses(message.run, message.tickets)) return;
         return this.#assign(message);
-      case 'ask': {
+      case 'broadcast': {
         const { run, ticket, slot, input } = message;
         if (this.#refuses(run, [ticket])) return;
         this.#queue.putBack([
@@ -130,30 +130,30 @@ export class Worker {
             task: 1,
             attempt: 1,
             input,
-            share: null,
-            resumed: undefined,
-            slot,
-            waitsUntilMs: Infinity,
+            resources: null,
+            checkpoint: undefined,
+            preferredSlot: slot,
+            preferredUntilMs: Infinity,
           },
         ]);
         return this.#fill();
       }
       case 'ack':
         this.outbox.acknowledge(message.sequence);
-        return this.changed.ring();
+        return this.changed.notify();
       case 'measure':
         this.outbox.add({ kind: 'measured', ...this.#host.measure() });
         return this.outbox.flush();
       case 'recall': {
         const kept = this.#queue.tasks.length - message.count;
-        return this.#giveBack(this.#queue.remove((task, index) => index >= kept && task.waitsUntilMs < Infinity));
+        return this.#giveBack(this.#queue.remove((task, index) => index >= kept && task.preferredUntilMs < Infinity));
       }
       case 'kill':
         return this.#kill(new Set(message.tickets), message.reason);
       case 'stop':
         return this.leave(
           message.reason,
-          message.graceMs === null ? KILL_GRACE_MS : Math.max(PATIENT_GRACE_MS, message.graceMs - KILL_GRACE_MS),
+          message.graceMs === null ? KILL_GRACE_MS : Math.max(WALLTIME_GRACE_MS, message.graceMs - KILL_GRACE_MS),
         );
     }
   }
@@ -167,18 +167,18 @@ export class Worker {
     for (const slot of this.#idle) this.#awaitExit(slot.endRunners());
     // Files that are being returned get no longer than tasks do, if there is nobody to take them.
     setTimeout(() => this.outbox.isConnected || this.outbox.close(), graceMs).unref();
-    this.changed.ring();
+    this.changed.notify();
   }
 
-  #prepare(run: number, recipe: Recipe): void {
+  #prepare(run: number, spec: ExecutionSpec): void {
     this.#forget(run);
     try {
-      if (recipe.work.kind === 'function' && recipe.work.code !== null) this.#codes.write(recipe.work.code);
-      const context = new RunContext(run, recipe, this.#identity, this.#host);
-      if (context.isHomeless) this.outbox.add({ kind: 'remark', about: 'homeless' });
+      if (spec.work.kind === 'function' && spec.work.code !== null) this.#codes.write(spec.work.code);
+      const context = new RunContext(run, spec, this.#identity, this.#host);
+      if (context.lacksWorkdir) this.outbox.add({ kind: 'remark', about: 'missingWorkdir' });
       this.#runs.set(run, context);
     } catch (error) {
-      const fault = faultOfError(error, this.#host.scratch);
+      const fault = diagnoseError(error, this.#host.scratch);
       if (!fault) throw error;
       this.#refused.set(run, fault.message);
     }
@@ -196,15 +196,15 @@ export class Worker {
 
   #capSlots(): void {
     const usesNode = [...this.#runs.values()].some(
-      ({ recipe: { work } }) => work.kind === 'function' && work.runner === 'node',
+      ({ spec: { work } }) => work.kind === 'function' && work.runner === 'node',
     );
-    this.#throttle.cap(usesNode ? this.#budget.node : this.#budget.usual);
+    this.#throttle.cap(usesNode ? this.#budget.node : this.#budget.default);
   }
 
   #resized(cause: string | null): void {
     const { width } = this.#throttle;
     this.outbox.add({ kind: 'resized', slots: width, cause });
-    for (const slot of this.#idle) if (slot.number > width) slot.vacate();
+    for (const slot of this.#idle) if (slot.number > width) slot.closeWarmProcesses();
     this.#refillLater();
   }
 
@@ -218,7 +218,7 @@ export class Worker {
   }
 
   #keepCodes(ids: string[]): void {
-    const works = [...this.#runs.values()].map(({ recipe }) => recipe.work);
+    const works = [...this.#runs.values()].map(({ spec }) => spec.work);
     const inUse = works.flatMap((work) => (work.kind === 'function' && work.code) || []);
     this.#codes.keepOnly(new Set([...ids, ...inUse]));
   }
@@ -235,20 +235,28 @@ export class Worker {
     void exit.finally(() => {
       this.#exits.delete(exit);
       this.outbox.flush();
-      this.changed.ring();
+      this.changed.notify();
     });
   }
 
   #contextOf(run: number): RunContext {
     const context = this.#runs.get(run);
-    invariant(context, () => `tasks of run ${run} came before its recipe`);
+    invariant(context, () => `tasks of run ${run} came before its spec`);
     return context;
   }
 
-  #assign({ run, tickets, tasks, attempts, slots, inputs, shares }: Extract<ToWorker, { kind: 'assign' }>): void {
+  #assign({
+    run,
+    tickets,
+    tasks,
+    attempts,
+    slots,
+    inputs,
+    resources: shares,
+  }: Extract<ToWorker, { kind: 'assign' }>): void {
     const context = this.#contextOf(run);
     const waitsUntilMs = nowMs() + SLOT_PATIENCE_MS;
-    const continuations: HeldTask[] = [];
+    const continuations: Assignment[] = [];
     for (const [index, ticket] of tickets.entries()) {
       const resumed = this.#checkpoints.get(ticket);
       const [task = 0, attempt = 0, input = ''] = [tasks[index], attempts[index], inputs[index]];
@@ -258,10 +266,10 @@ export class Worker {
         task,
         attempt,
         input,
-        share: shares[index] ?? null,
-        resumed,
-        slot: slots[index] || undefined,
-        waitsUntilMs,
+        resources: shares[index] ?? null,
+        checkpoint: resumed,
+        preferredSlot: slots[index] || undefined,
+        preferredUntilMs: waitsUntilMs,
       };
       const flaw = whyUnsendable(input);
       if (flaw)
@@ -280,23 +288,23 @@ export class Worker {
     for (const slot of this.#slots) if (slot.tickets.some((ticket) => tickets.has(ticket))) slot.interrupt(reason);
   }
 
-  #giveBack(tasks: HeldTask[]): void {
+  #giveBack(tasks: Assignment[]): void {
     this.outbox.add({ kind: 'returned', tickets: tasks.map(({ ticket }) => ticket) });
     this.outbox.flush();
   }
 
-  #next(slot: Slot): HeldTask[] {
+  #next(slot: Slot): Assignment[] {
     for (;;) {
       const mayStart = this.outbox.hasRoom && (slot.number === 0 || this.#throttle.hasRoom);
       const tasks = mayStart ? this.#queue.take(slot.number, this.#throttle.width, this.#devices.free) : [];
       const context = tasks[0]?.context;
-      if (!context || !(context.broken || this.#leaving)) return tasks;
+      if (!context || !(context.hasFailedSetup || this.#leaving)) return tasks;
       this.#giveBack([...tasks, ...this.#queue.remove((task) => task.context === context)]);
     }
   }
 
   #fill(): void {
-    for (const slot of this.#queue.tasks[0]?.share ? this.#warmestFirst() : this.#idle) {
+    for (const slot of this.#queue.tasks[0]?.resources ? this.#warmestFirst() : this.#idle) {
       if (this.#queue.tasks.length === 0) return;
       const tasks = this.#next(slot);
       if (tasks.length > 0) void this.#work(slot, tasks);
@@ -306,8 +314,8 @@ export class Worker {
 
   /** Large tasks use few of the slots. If those were always others, each would keep a runner with all that it has loaded. */
   #warmestFirst(): Slot[] {
-    const wantsGpus = Boolean(this.#queue.tasks[0]?.share?.gpus);
-    const coldness = ({ number }: Slot): number => Number(this.#devices.awaits(number) !== wantsGpus);
+    const wantsGpus = Boolean(this.#queue.tasks[0]?.resources?.gpus);
+    const coldness = ({ number }: Slot): number => Number(this.#devices.hasWarmGpu(number) !== wantsGpus);
     return [...this.#idle].toSorted((a, b) => coldness(a) - coldness(b) || a.number - b.number);
   }
 
@@ -320,24 +328,24 @@ export class Worker {
     }, SLOT_PATIENCE_MS / 4);
   }
 
-  async #work(slot: Slot, first: HeldTask[]): Promise<void> {
+  async #work(slot: Slot, first: Assignment[]): Promise<void> {
     this.#idle.delete(slot);
     for (let tasks = first; tasks[0]; tasks = this.#next(slot)) {
-      const gpus = tasks[0].share?.gpus;
+      const gpus = tasks[0].resources?.gpus;
       const devices = gpus ? this.#devices.take(slot.number, gpus) : [];
       if (slot.number > 0) this.#throttle.enter();
       // A runner that had one of these GPUs holds its memory until it has exited.
       const ready = gpus && this.#exits.size > 0 ? Promise.all(this.#exits) : undefined;
-      const metShortage = await slot.run(tasks, variablesOf(tasks[0], devices), ready);
+      const metShortage = await slot.run(tasks, buildResourceEnv(tasks[0], devices), ready);
       if (slot.number > 0) this.#throttle.leave(metShortage);
-      this.#devices.giveBack(devices);
+      this.#devices.release(devices);
     }
-    if (slot.number > this.#throttle.width) slot.vacate();
+    if (slot.number > this.#throttle.width) slot.closeWarmProcesses();
     this.#idle.add(slot);
     if (this.#leaving) this.#awaitExit(slot.endRunners());
     if (this.#queue.tasks.length > 0) this.#refillLater();
     // A slot is waiting on this report, so it must not be held back to gather more.
     this.outbox.flush();
-    this.changed.ring();
+    this.changed.notify();
   }
 }

@@ -4,7 +4,7 @@ import { expect, onTestFinished } from 'vitest';
 import { QueueFeeder } from '../../src/coordinator/queue-feeder.ts';
 import { checkWholeInputLimit } from '../../src/coordinator/read-ahead.ts';
 import { Store } from '../../src/store/store.ts';
-import { ifThere } from '../../src/system/files.ts';
+import { unlessMissing } from '../../src/system/files.ts';
 import { test } from '../support/box.ts';
 
 const LONG = JSON.stringify('y'.repeat(2 ** 20));
@@ -28,7 +28,8 @@ function* thenMany(rest) {
 
 test('an endless one is refused without being stored', async ({ box }) => {
   const { store, writer, read } = await shuffledRun(box);
-  const isSpool = (fd) => ifThere(() => readlinkSync(`/proc/self/fd/${fd}`))?.startsWith(`${store.folder}/.input-`);
+  const isSpool = (fd) =>
+    unlessMissing(() => readlinkSync(`/proc/self/fd/${fd}`))?.startsWith(`${store.folder}/.input-`);
   const spools = () => readdirSync('/proc/self/fd').filter(isSpool).length;
   let mostSpools = 0;
   function* endless() {

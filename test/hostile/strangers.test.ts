@@ -67,17 +67,25 @@ test('a worker can neither write nor read outside what its task returns and is s
   const hash = createHash('sha256').update(bytes).digest('hex');
   const supplied = [];
   const hear = ({ kind, run: id, tickets, tasks, bytes: given }) => {
-    if (kind === 'supply') supplied.push(Buffer.from(given).toString());
+    if (kind === 'fileReply') supplied.push(Buffer.from(given).toString());
     for (const [at, ticket] of kind === 'assign' ? tickets.entries() : []) {
       // Each path is tried as a result, and as the checkpoint of a failure.
       const outcome = outcomeWithout(tasks[at] > paths.length ? 'failed' : null, false);
       const files = [{ path: JSON.stringify(paths[(tasks[at] - 1) % paths.length]), mode: 0o644, size: 4, hash }];
-      const piece = { kind: 'piece', ticket, index: 0, offset: 0, bytes };
-      link.send({ kind: 'need', id: 1, run: id, ticket, parcel: 'own', part: { index: 0, offset: 0 }, path: 'secret' });
+      const piece = { kind: 'fileChunk', ticket, index: 0, offset: 0, bytes };
+      link.send({
+        kind: 'fileRequest',
+        id: 1,
+        run: id,
+        ticket,
+        parcel: 'own',
+        part: { index: 0, offset: 0 },
+        path: 'secret',
+      });
       link.send({
         kind: 'report',
         sequence: ticket,
-        news: [piece, { kind: 'ended', ticket, slot: 1, startedAtMs: 0, outcome, files }],
+        events: [piece, { kind: 'ended', ticket, slot: 1, startedAtMs: 0, outcome, files }],
       });
     }
   };
@@ -90,12 +98,12 @@ test('a worker can neither write nor read outside what its task returns and is s
     version: WIRE_VERSION,
     host: 'h/../../../x',
     pid: 1,
-    several: false,
+    isMultiNode: false,
     tickets: [],
     ...grant,
     ...times,
   });
-  link.beat(5000, false);
+  link.startHeartbeats(5000, false);
   await run.ended;
   expect((await box.status('n')).tasks).toMatchObject({ done: 1, failed: 2 * paths.length - 1 });
   expect(await box.out('grep -rlx harm --exclude-dir=runs . ; ls -A outside')).toBe('./out/fine\n');

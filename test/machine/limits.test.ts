@@ -1,6 +1,6 @@
 // Limits on open files and on processes cost slots, or stop the run, and never fail a task.
 import { expect, onTestFinished, vi } from 'vitest';
-import { Throttle } from '../../src/worker/throttle.ts';
+import { Throttle } from '../../src/worker/resources/throttle.ts';
 import { byNumber, gate, lines, numbers, ROOT, test, until } from '../support/box.ts';
 
 const FUNCTIONS = {
@@ -173,12 +173,12 @@ test('a throttle halves once for the attempts that were under way together, and 
   onTestFinished(() => void vi.useRealTimers());
   const throttle = new Throttle(8, () => {});
   while (throttle.hasRoom) throttle.enter();
-  for (let attempt = 0; attempt < 8; attempt++) expect(throttle.narrow(8, 'a limit', false)).toBe(true);
+  for (let attempt = 0; attempt < 8; attempt++) expect(throttle.onShortage(8, 'a limit', false)).toBe(true);
   expect(throttle.width).toBe(4);
   vi.advanceTimersByTime(15_000);
   expect(throttle.width).toBe(8);
-  for (const width of [8, 4, 2]) throttle.narrow(width, 'a limit', false);
-  expect(throttle.narrow(1, 'a limit', false)).toBe(false);
+  for (const width of [8, 4, 2]) throttle.onShortage(width, 'a limit', false);
+  expect(throttle.onShortage(1, 'a limit', false)).toBe(false);
   vi.advanceTimersByTime(59_000);
   expect(throttle.width).toBe(1);
   vi.advanceTimersByTime(1000);

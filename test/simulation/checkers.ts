@@ -40,12 +40,12 @@ export class Checkers {
 
   sent(end, message) {
     const { line } = end;
-    const { kind, tickets = [], news = [] } = message;
-    const gist = news.map((item) => `${item.kind} ${item.ticket ?? item.tickets ?? ''} ${item.outcome?.error ?? ''}`);
+    const { kind, tickets = [], events = [] } = message;
+    const gist = events.map((item) => `${item.kind} ${item.ticket ?? item.tickets ?? ''} ${item.outcome?.error ?? ''}`);
     const about = message.inputs?.map((input, at) => `${idIn(input) ?? 'merge'}=${tickets[at]}`) ?? tickets;
     world.note(`${end.process.name} > ${end.other.process.name}: ${kind} ${about}${gist} ${message.reason ?? ''}`);
     if (kind === 'report') (line.reports ??= []).push(message);
-    if (news.some((item) => item.kind === 'leaving')) end.process.hasSignedOff = true;
+    if (events.some((item) => item.kind === 'leaving')) end.process.hasSignedOff = true;
     if (kind === 'hello') line.missing = ticketsOf(line.worker).filter((ticket) => !tickets.includes(ticket));
     if (kind === 'ack') this.#acknowledges(line, message.sequence);
     if (kind === 'assign') this.#assigns(line, message);
@@ -56,7 +56,7 @@ export class Checkers {
     const awaited = missing.splice(0).filter((ticket) => ticketsOf(worker).includes(ticket));
     world.check(awaited.length === 0, NO_SILENCE, () => `${worker.name} never got ${awaited}, and is still waited for`);
     while (reports[0]?.sequence <= sequence) {
-      for (const { kind, ticket } of reports.shift().news) {
+      for (const { kind, ticket } of reports.shift().events) {
         const isUnderWay = kind === 'ended' && select('SELECT 1 FROM assignments WHERE ticket = ?', ticket).length > 0;
         world.check(!isUnderWay, NOTHING_LOST, () => `the end of ${ticket} was acknowledged before it was stored`);
       }
@@ -80,9 +80,9 @@ export class Checkers {
     for (const what of ['cpus', 'gpus']) {
       // Those beyond its slots are queued.
       const sizes = held.map(({ terms }) => JSON.parse(terms)[what] ?? 0).toSorted((a, b) => b - a);
-      const booked = sum(sizes.slice(0, worker.allotment.slots));
+      const booked = sum(sizes.slice(0, worker.capacity.slots));
       world.check(
-        booked <= worker.allotment[what],
+        booked <= worker.capacity[what],
         NOT_OVERBOOKED,
         () => `${worker.name} holds tasks of ${booked} ${what}`,
       );
@@ -97,7 +97,7 @@ export class Checkers {
     const others = [...this.#running].filter((other) => other.worker === worker);
     const isShared = others.some((other) => other.devices.some((device) => devices.includes(device)));
     world.check(
-      others.length < worker.allotment.slots && !isShared && devices.length === (part?.line.gpus ?? 0),
+      others.length < worker.capacity.slots && !isShared && devices.length === (part?.line.gpus ?? 0),
       NOT_OVERBOOKED,
       () => `${ticket} runs on ${worker.name} beside ${others.length}, on GPUs ${devices}`,
     );

@@ -2,12 +2,12 @@
 import { DroverError } from '../../src/model/errors.ts';
 import { slotsFor } from '../../src/model/site.ts';
 import { fileOf } from '../../src/sites/driver.ts';
-import { Connection } from '../../src/worker/connection.ts';
 import { Host } from '../../src/worker/host.ts';
-import { PATIENT_GRACE_MS, Worker } from '../../src/worker/worker.ts';
+import { Connection } from '../../src/worker/link/connection.ts';
+import { WALLTIME_GRACE_MS, Worker } from '../../src/worker/worker.ts';
 import { Process, world } from './world.ts';
 
-function allotmentOf({ type, slots: rule, ...asked }) {
+function buildCapacity({ type, slots: rule, ...asked }) {
   const own = type === 'local' ? world.scenario.machine : { cpus: rule.plus || 1, gpus: 0 };
   const { cpus = own.cpus, gpus = own.gpus, memoryBytes = 2 ** 34 } = asked;
   return { slots: slotsFor(rule, cpus), cpus, cpuLimit: cpus, gpus, memoryBytes };
@@ -21,16 +21,16 @@ export function startPilot(launch, id, pipeTo) {
     rate: random.between(0.99, 1.01),
   };
   const process = new Process(id, skew || {});
-  const allotment = allotmentOf(launch.spec);
+  const capacity = buildCapacity(launch.spec);
   const pipe = pipeTo?.(process);
-  Object.assign(process, { allotment, slowness: random.chance(scenario.slowShare) ? 6 : 1 });
+  Object.assign(process, { capacity, slowness: random.chance(scenario.slowShare) ? 6 : 1 });
   process.signal = () => process.end('is signalled before its worker is up');
   const main = async () => {
-    const devices = Array.from({ length: allotment.gpus }, (_, device) => String(device));
-    const ceiling = { slots: allotment.slots, cause: null };
-    const worker = new Worker(new Host({}), { usual: ceiling, node: ceiling, residentsPerSlot: 1 }, devices);
-    process.signal = () => process.after(0, () => worker.leave('its pilot was sent SIGTERM', PATIENT_GRACE_MS));
-    const connection = new Connection(worker, { allotment, several: false, startMs: performance.timeOrigin });
+    const devices = Array.from({ length: capacity.gpus }, (_, device) => String(device));
+    const ceiling = { slots: capacity.slots, cause: null };
+    const worker = new Worker(new Host({}), { default: ceiling, node: ceiling, warmProcessesPerSlot: 1 }, devices);
+    process.signal = () => process.after(0, () => worker.leave('its pilot was sent SIGTERM', WALLTIME_GRACE_MS));
+    const connection = new Connection(worker, { capacity, isMultiNode: false, startMs: performance.timeOrigin });
     try {
       await (pipe ? connection.serveOnPipe(pipe, false) : connection.serveByDialling(fileOf(launch, id, 'access')));
     } catch (error) {
@@ -39,7 +39,7 @@ export function startPilot(launch, id, pipeTo) {
     }
     worker.outbox.close();
     worker.leave('the coordinator is gone');
-    await worker.changed.until(() => worker.stopped);
+    await worker.changed.waitUntil(() => worker.stopped);
     process.end('exits');
   };
   process.after(random.between(20, 1500), () => void main());

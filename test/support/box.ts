@@ -6,8 +6,8 @@ import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { test as base } from 'vitest';
-import { readIfThere } from '../../src/system/files.ts';
-import { listProcesses, signal } from '../../src/system/processes.ts';
+import { readIfExists } from '../../src/system/files.ts';
+import { listProcesses, trySignal } from '../../src/system/processes.ts';
 
 export const ROOT = join(import.meta.dirname, '../..');
 const PATIENCE_MS = 120_000;
@@ -218,7 +218,7 @@ export class Box {
   processes() {
     return listProcesses(new Set(), PATIENCE_MS)
       .filter(({ environment }) => environment.includes(`\0TEST_BOX=${this.folder}\0`))
-      .map(({ pid }) => ({ pid, command: readIfThere(`/proc/${pid}/cmdline`)?.replaceAll('\0', ' ') ?? '' }));
+      .map(({ pid }) => ({ pid, command: readIfExists(`/proc/${pid}/cmdline`)?.replaceAll('\0', ' ') ?? '' }));
   }
 
   untilNoProcesses() {
@@ -233,7 +233,7 @@ export class Box {
 
   async remove() {
     // Those that are killed last may start others first, or leave some frozen.
-    await until(() => this.processes().filter(({ pid }) => signal(pid, 'SIGKILL')).length === 0);
+    await until(() => this.processes().filter(({ pid }) => trySignal(pid, 'SIGKILL')).length === 0);
     if (found.get('slurm')) spawnSync('scancel', await this.jobs());
     if (found.get('htcondor')) spawnSync('condor_rm', ['-constraint', `regexp("^${this.home}/", Cmd)`]);
     fs.rmSync(this.folder, { recursive: true, force: true, maxRetries: 5 });

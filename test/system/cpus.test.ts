@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { grantedCpus } from '../../src/system/cpus.ts';
+import { availableCpus } from '../../src/system/cpus.ts';
 import { test } from '../support/box.ts';
 
 test.for([
@@ -8,5 +8,5 @@ test.for([
 ])('a cgroup %s quota limits the slots', ([, membership, files], { box }) => {
   box.write('proc/self/cgroup', membership);
   for (const [name, content] of Object.entries(files)) box.write(`sys/fs/cgroup/${name}`, content);
-  expect(grantedCpus(box.folder)).toBe(1);
+  expect(availableCpus(box.folder)).toBe(1);
 });

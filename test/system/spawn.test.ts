@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { expect } from 'vitest';
 import { runCommand } from '../../src/sites/command.ts';
-import { spawnApart } from '../../src/system/spawn.ts';
+import { spawnDetached } from '../../src/system/spawn.ts';
 import { ROOT, test } from '../support/box.ts';
 
 test.for([
@@ -9,7 +9,7 @@ test.for([
   ['E2BIG', ['true', 'x'.repeat(2 ** 18)], '/'],
   ['ENOTDIR', ['true'], '/etc/passwd'],
 ])('%s is an event, on a child that has its streams', async ([code, argv, cwd]) => {
-  const child = spawnApart(argv, { cwd });
+  const child = spawnDetached(argv, { cwd });
   child.stdin.end('unread');
   expect((await once(child, 'error'))[0].code).toBe(code);
 });

@@ -8,9 +8,9 @@ import { describe, expect, onTestFinished } from 'vitest';
 import { Channel, parsePacket } from '../../src/wire/channel.ts';
 import { dial } from '../../src/wire/dial.ts';
 import { Link } from '../../src/wire/link.ts';
-import { listenAtRedis } from '../../src/wire/redis.ts';
-import { Gate } from '../../src/wire/secure.ts';
-import { listen, listenHere } from '../../src/wire/tcp.ts';
+import { listenOnRedis } from '../../src/wire/redis.ts';
+import { listen, listenLocally } from '../../src/wire/tcp.ts';
+import { TlsAcceptor } from '../../src/wire/tls.ts';
 import { test } from '../support/box.ts';
 import { startRedis } from '../support/pools.ts';
 
@@ -19,22 +19,22 @@ const KEY = Buffer.alloc(32, 1);
 const CARRIERS = {
   tcp: (_box, admit) => listen({ bind: '127.0.0.1' }, admit),
   async here(_box, admit) {
-    const { path, close } = await listenHere(admit);
+    const { path, close } = await listenLocally(admit);
     return { here: { host: hostname(), path }, close };
   },
   async redis(box, admit) {
     const redis = { url: (await startRedis(box)).url, login: btoa('[]'), prefix: 'drover:test' };
-    return { redis, close: (await listenAtRedis({ access: redis, patienceMs: 60_000 }, admit)).close };
+    return { redis, close: (await listenOnRedis({ access: redis, patienceMs: 60_000 }, admit)).close };
   },
 };
 
 describe.for(Object.keys(CARRIERS))('%s', (kind) => {
   async function open(box, accept) {
-    const gate = new Gate({
-      keyFor: (name) => (name === 'pilot' ? KEY : undefined),
-      accept: (_name, socket) => accept(socket.on('error', () => {})),
+    const gate = new TlsAcceptor({
+      findKey: (name) => (name === 'pilot' ? KEY : undefined),
+      onAuthenticated: (_name, socket) => accept(socket.on('error', () => {})),
     });
-    const { close, ...ways } = await CARRIERS[kind](box, (stream) => gate.admit(stream));
+    const { close, ...ways } = await CARRIERS[kind](box, (stream) => gate.accept(stream));
     onTestFinished(close);
     return async (more) => {
       const socket = await dial(
@@ -87,7 +87,7 @@ describe.for(Object.keys(CARRIERS))('%s', (kind) => {
   test('a link whose other side stops beating is closed as silent', async ({ box }) => {
     const socket = await (await open(box, (far) => far.resume()))();
     const closed = await new Promise((resolve) =>
-      new Link(socket, { message() {}, closed: (...why) => resolve(why) }).beat(50, true),
+      new Link(socket, { message() {}, closed: (...why) => resolve(why) }).startHeartbeats(50, true),
     );
     expect(closed).toEqual(['no heartbeat for 50ms', true]);
   });

@@ -4,19 +4,19 @@ import * as fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
 import { dial } from '../../src/wire/dial.ts';
 import { encodeFrame, FrameDecoder, HEARTBEAT_FRAME } from '../../src/wire/frames.ts';
-import { Gate } from '../../src/wire/secure.ts';
 import { listen } from '../../src/wire/tcp.ts';
+import { TlsAcceptor } from '../../src/wire/tls.ts';
 
 const KEY = Buffer.alloc(32, 1);
 
 async function coordinator(options = {}) {
   const accepted = [];
-  const gate = new Gate({
-    keyFor: (name) => (name === 'pilot' ? KEY : undefined),
-    accept: (name, socket) => accepted.push(name) && socket.on('error', () => {}).pipe(socket),
+  const gate = new TlsAcceptor({
+    findKey: (name) => (name === 'pilot' ? KEY : undefined),
+    onAuthenticated: (name, socket) => accepted.push(name) && socket.on('error', () => {}).pipe(socket),
     ...options,
   });
-  const listener = await listen({ bind: '127.0.0.1', ...options }, (socket) => gate.admit(socket));
+  const listener = await listen({ bind: '127.0.0.1', ...options }, (socket) => gate.accept(socket));
   onTestFinished(() => listener.close());
   const call = async (more) => {
     const socket = await dial({ ...listener, name: 'pilot', key: KEY.toString('hex'), ...more }, 60_000);

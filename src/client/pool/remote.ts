@@ -19,7 +19,7 @@ import type { PoolMethods } from '../../server/visit.ts';
 import { findLiveOwner } from '../../store/engine/lease.ts';
 import { clientAccessFile, findDatabase, folderOfPool, folderOfRun } from '../../store/layout.ts';
 import { nowMs } from '../../system/clock.ts';
-import { readSettings } from '../../system/files.ts';
+import { readConfigFile } from '../../system/files.ts';
 import { Caller } from '../../wire/calls.ts';
 import { poolNames } from '../known.ts';
 import { type Order, RETURN } from '../order.ts';
@@ -46,7 +46,7 @@ const AccessFile = v.pipe(
 export function readAccess(file: string, wanted: typeof CLIENT | typeof GUEST): Access {
   let text: string;
   try {
-    text = readSettings(file).toString();
+    text = readConfigFile(file).toString();
   } catch (error) {
     throw usageError(`cannot read ${printable(file, 300)}: ${messageOf(error)}`);
   }

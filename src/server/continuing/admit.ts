@@ -46,7 +46,7 @@ export async function planContinuation(
   const run = earlier ? { ...earlier, name } : present;
   if (!run || findFirstPosition(pool, run.id) === undefined) return undefined;
   const database = pool.read((opened) => opened);
-  const { recipe } = workOf(
+  const { execution } = workOf(
     { ...order, name: run.name },
     () => '',
     () => {},
@@ -58,7 +58,7 @@ export async function planContinuation(
     folder: pool.folder,
     run,
     abandoned: earlier && present,
-    prerequisites: new Prerequisites(spec, recipe, declarationsOf(spec), salt),
+    prerequisites: new Prerequisites(spec, execution, declarationsOf(spec), salt),
     keying: keyingFor(order),
     change,
     // Nothing would be left to tell that the results of another description are out of date.

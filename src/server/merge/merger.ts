@@ -26,7 +26,7 @@ import { mergesFolder } from '../../store/layout.ts';
 import { readOutput } from '../../store/read/output.ts';
 import { readLastResult, readResultsBetween, type StoredResult } from '../../store/read/results.ts';
 import { findRun } from '../../store/read/runs.ts';
-import { OWNER_ONLY_FOLDER, readIfThere, replaceFile } from '../../system/files.ts';
+import { OWNER_ONLY_FOLDER, readIfExists, replaceFile } from '../../system/files.ts';
 import { stampIdentity } from '../../system/stamps.ts';
 import { areIntact, pathsOf, placeParts, strayParts } from './parts.ts';
 import { MERGE_SHAPE, type MergeMember, mergeRunOf } from './reduce.ts';
@@ -61,21 +61,21 @@ export class Merger {
   #plan: { hash: string; parts: Node[]; isSplit: boolean } | 'unchanged' | undefined;
 
   constructor(coordinator: Coordinator, main: LiveRun, reduce: ReduceSpec) {
-    const { store, writer: tasks, spec, recipe } = main.options;
-    const writer = store.openRun(mergesOf(recipe.name), { ...spec, shape: MERGE_SHAPE });
+    const { store, writer: tasks, spec, execution } = main.options;
+    const writer = store.openRun(mergesOf(execution.name), { ...spec, shape: MERGE_SHAPE });
     writer.keepDigest(store);
     this.#coordinator = coordinator;
     this.#main = main;
     this.#reduce = reduce;
     this.#folder = mergesFolder(store.folder, writer.id);
-    this.#earlier = findRun(store, recipe.name)?.merge ?? UNMERGED;
+    this.#earlier = findRun(store, execution.name)?.merge ?? UNMERGED;
     tasks.saveMerge((this.record = { ...this.#earlier, state: 'pending', message: null }));
     // A worker knows a merge by a run that this coordinator may call otherwise.
     writer.dropAssignments();
     const indexed = writer.beginInput({ computeKey: (input) => input });
     const stopped = new AbortController();
-    const merges = mergeRunOf(spec, recipe, reduce, this.#folder, writer.checkpoints.prefix());
-    this.#prerequisites = new Prerequisites(merges.spec, merges.recipe, {}, '');
+    const merges = mergeRunOf(spec, execution, reduce, this.#folder, writer.checkpoints.prefix());
+    this.#prerequisites = new Prerequisites(merges.spec, merges.execution, {}, '');
     this.run = coordinator.start({
       ...merges,
       store,
@@ -138,7 +138,7 @@ export class Merger {
     const file = join(this.#folder, 'salt');
     mkdirSync(this.#folder, { recursive: true, mode: OWNER_ONLY_FOLDER });
     if (!existsSync(file)) replaceFile(file, randomBytes(8).toString('hex'));
-    return readIfThere(file) ?? '';
+    return readIfExists(file) ?? '';
   }
 
   /** Whether no task has had to run, the command's code is the same, and what was merged last time is still there. */
@@ -147,7 +147,7 @@ export class Merger {
     const { writer } = main.options;
     const { state, code = this.#code } = this.#earlier;
     if (state !== 'done' || code !== this.#code || !areIntact(this.#earlier)) return false;
-    await main.changed.until(() => main.isOver || writer.waiting > 0);
+    await main.changed.waitUntil(() => main.isOver || writer.waiting > 0);
     if (!main.isOver || writer.totals.done < writer.totals.total) return false;
     const hash = createHash('sha256').update(JSON.stringify(this.#reduce));
     for await (const results of this.#results(stopped)) for (const { node } of results) hash.update(node.id);
@@ -164,7 +164,7 @@ export class Merger {
       const page = feed.next();
       if (!page && main.isOver) return;
       if (page) yield page.flatMap((report) => (report.kind === 'outcome' ? this.#resultsOf(report.result) : []));
-      await (page ? setImmediate() : main.changed.next());
+      await (page ? setImmediate() : main.changed.wait());
     }
     if (!stopped.aborted) this.#coordinator.stop(this.run, { kind: 'interrupted' });
   }
@@ -227,7 +227,7 @@ export class Merger {
       for (const { kind, result } of page ?? [])
         if (kind === 'outcome') await rm(this.#printedFolder(result.input), { recursive: true, force: true });
       if (!page && run.isOver) break;
-      if (!page) await run.changed.next();
+      if (!page) await run.changed.wait();
     }
     if (store.failure || !run.ending) return;
     this.record = { ...this.record, ...(await this.#conclude()) };

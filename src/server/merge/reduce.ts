@@ -6,7 +6,7 @@ import { listFields } from '../../inputs/task-identity.ts';
 import { printable } from '../../model/bytes.ts';
 import { messageOf, usageError } from '../../model/errors.ts';
 import type { InputShape } from '../../model/input.ts';
-import type { Recipe, ReduceSpec, RunSpec } from '../../model/run.ts';
+import type { ExecutionSpec, ReduceSpec, RunSpec } from '../../model/run.ts';
 import type { Template } from '../../model/template.ts';
 import { expandHome, valueOf, wholeRunFile } from '../../options/values.ts';
 
@@ -52,13 +52,13 @@ export function reduceOf({ command, to, maxBytes }: Partial<ReduceSpec>, earlier
 /** Merges take one slot wherever the tasks may run. Their files travel as any task's do, and come back to `folder`. */
 export function mergeRunOf(
   spec: RunSpec,
-  recipe: Recipe,
+  execution: ExecutionSpec,
   { command }: ReduceSpec,
   folder: string,
   checkpoints: string,
-): { spec: RunSpec; recipe: Recipe } {
+): { spec: RunSpec; execution: ExecutionSpec } {
   const { retries, retryDelayMs, pipefail, background, wants: { site, priority } = {} } = spec;
-  const { hash = '', hasCommon = false } = recipe.staging ?? {};
+  const { hash = '', hasCommon = false } = execution.staging ?? {};
   const container = spec.container?.kind === 'image' ? spec.container : null;
   const policy = { retries, retryDelayMs, halt: null, wants: { site, priority }, isAuxiliary: true, speculate: false };
   const staging = {
@@ -81,6 +81,6 @@ export function mergeRunOf(
       deadline: undefined,
       reduce: undefined,
     },
-    recipe: { ...recipe, work, ownWorkdir: undefined, staging, container, timeoutMs: null, eagerOutput: false },
+    execution: { ...execution, work, ownWorkdir: undefined, staging, container, timeoutMs: null, eagerOutput: false },
   };
 }

@@ -6,7 +6,12 @@ import { usageError } from '../../model/errors.ts';
 import type { Container } from '../../model/run.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import { MINUTE_MS } from '../../model/units.ts';
-import { findRuntime, type Runtime, runWords, sharing } from '../../system/runtimes.ts';
+import {
+  buildMountArgs,
+  buildRunArgv,
+  type ContainerRuntime,
+  findContainerRuntime,
+} from '../../system/container-runtime.ts';
 import { CHILD_PROCESSES, ChildDriver, type ChildHooks } from '../children.ts';
 import { runCommand, wordsOfReply } from '../command.ts';
 import { nameOf, type SiteContext } from '../driver.ts';
@@ -31,7 +36,7 @@ export const docker: SiteType = {
 
   createDriver(context) {
     // A former site's pilots must be seen out even on a host that has no runtime.
-    const hasRuntime = typeof findRuntime(undefined, process.env) !== 'string';
+    const hasRuntime = typeof findContainerRuntime(undefined, process.env) !== 'string';
     return new ChildDriver(context, hasRuntime ? containerHooks(context) : {});
   },
 };
@@ -50,8 +55,8 @@ function containerHooks(context: SiteContext): ChildHooks {
   };
 }
 
-function runtimeFor({ name }: SiteSpec): Runtime {
-  const runtime = findRuntime(undefined, process.env);
+function runtimeFor({ name }: SiteSpec): ContainerRuntime {
+  const runtime = findContainerRuntime(undefined, process.env);
   if (typeof runtime !== 'string' && runtime.kind !== 'apptainer') return runtime;
   throw usageError(
     `${name} needs docker or podman, which is not on the PATH`,
@@ -61,7 +66,7 @@ function runtimeFor({ name }: SiteSpec): Runtime {
 
 class Docker {
   readonly #spec: SiteSpec;
-  readonly #runtime: Runtime;
+  readonly #runtime: ContainerRuntime;
   #holdsWorker: boolean | undefined;
 
   constructor(spec: SiteSpec) {
@@ -85,7 +90,7 @@ class Docker {
 
   /** The words after it are run under a shell, which reaps what tasks leave. */
   start(name: string, folder: string): string[] {
-    return [...this.#run(['-i', `--name=${name}`, ...sharing(this.#runtime, [folder])]), '"$@"; exit', 'sh'];
+    return [...this.#run(['-i', `--name=${name}`, ...buildMountArgs(this.#runtime, [folder])]), '"$@"; exit', 'sh'];
   }
 
   async remove(names: string[]): Promise<void> {
@@ -98,6 +103,6 @@ class Docker {
 
   #run(options: string[]): string[] {
     const { image = '', submitArgs = [] } = this.#spec;
-    return [...runWords(this.#runtime), ...options, ...submitArgs, '--entrypoint=sh', image, '-c'];
+    return [...buildRunArgv(this.#runtime), ...options, ...submitArgs, '--entrypoint=sh', image, '-c'];
   }
 }

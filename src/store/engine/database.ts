@@ -10,7 +10,7 @@ import { dirname } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type Libsql from 'libsql';
 import { codeOf, DroverError, messageOf } from '../../model/errors.ts';
-import { spaceOf } from '../../system/files.ts';
+import { readDiskSpace } from '../../system/files.ts';
 
 export type SqlValue = string | number | Uint8Array | null;
 
@@ -23,7 +23,7 @@ export function toStoreError(folder: string, cause: unknown): DroverError {
   if (cause instanceof DroverError) return cause;
   // SQLite keeps the indexes by which it matches and sorts many tasks in this folder.
   const temporary = process.env.SQLITE_TMPDIR || process.env.TMPDIR || '/var/tmp';
-  if (codeOf(cause) === 'SQLITE_FULL' && spaceOf(temporary).freeBytes < spaceOf(folder).freeBytes / 2) {
+  if (codeOf(cause) === 'SQLITE_FULL' && readDiskSpace(temporary).freeBytes < readDiskSpace(folder).freeBytes / 2) {
     const hint = 'Set TMPDIR to another folder.';
     return new DroverError('STORE', `the temporary folder ${temporary} on ${hostname()} is full`, { hint, cause });
   }

@@ -25,8 +25,8 @@ import { codeOf, DroverError } from '../../model/errors.ts';
 import { shellWord } from '../../model/quote.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../../model/units.ts';
 import { nowMs } from '../../system/clock.ts';
-import { ifThere, namesIn, OWNER_ONLY_FILE, readIfThere, withFile } from '../../system/files.ts';
-import { birthOf } from '../../system/processes.ts';
+import { listFolder, OWNER_ONLY_FILE, readIfExists, unlessMissing, withFile } from '../../system/files.ts';
+import { readStartTime } from '../../system/processes.ts';
 import { listFileNumbers } from '../layout.ts';
 
 export const RENEW_MS = SECOND_MS;
@@ -55,16 +55,16 @@ const listEpochs = (folder: string): number[] => listFileNumbers(folder, /^owner
 function ownIdentity(): Identity {
   return {
     host: hostname(),
-    boot: readIfThere('/proc/sys/kernel/random/boot_id')?.trim() ?? '',
-    pidSpace: ifThere(() => readlinkSync('/proc/self/ns/pid')) ?? '',
+    boot: readIfExists('/proc/sys/kernel/random/boot_id')?.trim() ?? '',
+    pidSpace: unlessMissing(() => readlinkSync('/proc/self/ns/pid')) ?? '',
     pid: process.pid,
-    birth: birthOf(process.pid) ?? '',
+    birth: readStartTime(process.pid) ?? '',
   };
 }
 
 /** Opening the file makes NFS fetch its content and its time afresh. */
 function readIdentity(file: string, epoch: number): Owner | undefined {
-  return ifThere(() =>
+  return unlessMissing(() =>
     withFile(file, 'r', (fd) => {
       const identity = v.safeParse(IdentityText, readFileSync(fd, 'utf8'));
       return identity.success ? { ...identity.output, epoch, renewedAtMs: fstatSync(fd).mtimeMs } : undefined;
@@ -75,7 +75,7 @@ function readIdentity(file: string, epoch: number): Owner | undefined {
 /** Undefined once the owner has let go. Claimants are read first, since a winner removes its own file last. */
 function readOwner(folder: string, epoch: number): Owner | undefined {
   if (epoch === 0) return undefined;
-  const claimants = namesIn(folder)
+  const claimants = listFolder(folder)
     .filter((name) => name.startsWith(`owner.${epoch}.`))
     .flatMap((name) => readIdentity(join(folder, name), epoch) ?? []);
   return (
@@ -90,7 +90,7 @@ function checkLiveness(owner: Owner): 'alive' | 'dead' | 'rebooted' | 'unknown' 
   if (owner.host !== host) return 'unknown';
   if (owner.boot !== boot) return owner.renewedAtMs < Date.now() - uptime() * SECOND_MS ? 'rebooted' : 'unknown';
   if (owner.pidSpace !== pidSpace) return 'unknown';
-  return birthOf(owner.pid) === owner.birth ? 'alive' : 'dead';
+  return readStartTime(owner.pid) === owner.birth ? 'alive' : 'dead';
 }
 
 /** The pool's owner, if it seems to be at work. This is good enough for a report, but not for taking over. */
@@ -130,7 +130,7 @@ export class Lease {
       const lease = new Lease(folder, last + 1, owner?.renewedAtMs);
       // A slow claimant can create a name that has been used and removed, so it looks again afterwards.
       if (!createOwnerFile(folder, lease.epoch) || !lease.held) continue;
-      for (const name of namesIn(folder))
+      for (const name of listFolder(folder))
         if (Number(/^owner\.(\d+)/.exec(name)?.[1]) <= last) rmSync(join(folder, name), { force: true });
       return lease;
     }
@@ -164,11 +164,11 @@ export class Lease {
   }
 
   renew(): void {
-    ifThere(() => utimesSync(ownerFile(this.folder, this.epoch), new Date(), new Date()));
+    unlessMissing(() => utimesSync(ownerFile(this.folder, this.epoch), new Date(), new Date()));
   }
 
   release(): void {
-    ifThere(() => truncateSync(ownerFile(this.folder, this.epoch)));
+    unlessMissing(() => truncateSync(ownerFile(this.folder, this.epoch)));
   }
 }
 

@@ -2,7 +2,7 @@
 import { copyFileSync, fsyncSync, mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { plural } from '../../model/units.ts';
-import { ifThere, OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, syncFolder, withFile } from '../../system/files.ts';
+import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, syncFolder, unlessMissing, withFile } from '../../system/files.ts';
 import { databaseFile, findDatabase, seqlockFile, walFile } from '../layout.ts';
 import { ReadOnlyStore } from '../read/read-only-store.ts';
 import { Database, isCorruption } from './database.ts';
@@ -29,7 +29,7 @@ export function openForWriting(
   const keptIn = join(folder, `damaged.${epoch}`);
   if (old && finding) {
     mkdirSync(keptIn, { mode: OWNER_ONLY_FOLDER });
-    for (const name of databaseFiles(old)) ifThere(() => copyFileSync(name, join(keptIn, basename(name))));
+    for (const name of databaseFiles(old)) unlessMissing(() => copyFileSync(name, join(keptIn, basename(name))));
   }
 
   const file = old && !lease.contested && !finding?.unsound ? old : databaseFile(folder, epoch);
@@ -39,7 +39,7 @@ export function openForWriting(
     const draft = `${file}.draft`;
     writeFileSync(draft, '', { mode: OWNER_ONLY_FILE });
     if (old && !finding?.unsound) {
-      ifThere(() => copyFileSync(walFile(old), walFile(draft)));
+      unlessMissing(() => copyFileSync(walFile(old), walFile(draft)));
       copyFileSync(old, draft);
     }
     const database = connect(draft, 'OFF');

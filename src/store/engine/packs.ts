@@ -4,7 +4,14 @@ import { closeSync, fdatasync, mkdirSync, openSync, rmSync, writeFileSync } from
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { MIB } from '../../model/units.ts';
-import { ifThere, namesIn, OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, readPart, syncFolder } from '../../system/files.ts';
+import {
+  listFolder,
+  OWNER_ONLY_FILE,
+  OWNER_ONLY_FOLDER,
+  readRange,
+  syncFolder,
+  unlessMissing,
+} from '../../system/files.ts';
 import { packsFolder } from '../layout.ts';
 
 /** Small enough for dropped output to free its space soon. Packs grow with what is kept, so that they stay few. */
@@ -23,7 +30,7 @@ export function computeChecksum(bytes: Uint8Array): number {
 
 /** Undefined if the bytes are missing or are not what was written. */
 export function readPacked(folder: string, { pack, packOffset, length, checksum }: PackLocation): Buffer | undefined {
-  const bytes = ifThere(() => readPart(join(packsFolder(folder), pack), packOffset, length));
+  const bytes = unlessMissing(() => readRange(join(packsFolder(folder), pack), packOffset, length));
   return bytes && computeChecksum(bytes) === checksum ? bytes : undefined;
 }
 
@@ -62,7 +69,7 @@ export class PackWriter {
   }
 
   removeUnless(isUsed: (pack: string) => boolean): void {
-    for (const name of namesIn(this.#folder)) {
+    for (const name of listFolder(this.#folder)) {
       if (name === this.#open?.name || isUsed(name)) continue;
       rmSync(join(this.#folder, name), { force: true });
       this.#sizes.delete(name);

@@ -4,7 +4,7 @@ import type { Ticket } from '../../model/attempt.ts';
 import { messageOf } from '../../model/errors.ts';
 import type { RunId } from '../../model/run.ts';
 import { MIB } from '../../model/units.ts';
-import { ifThere, readPart } from '../../system/files.ts';
+import { readRange, unlessMissing } from '../../system/files.ts';
 import { walFile } from '../layout.ts';
 import { PACKED } from '../read/output.ts';
 import { type Columns, Database, isCorruption, type SqlValue } from './database.ts';
@@ -96,14 +96,14 @@ const TREE_PAGE_TYPES = [2, 5, 10, 13];
 /** The page in which damage begins looks sound, yet may hold wrong bytes. So the last page that looks sound goes too. */
 function trustedBytes(file: string): number {
   let page = Math.ceil(statSync(file).size / PAGE_BYTES) - 1;
-  while (page > 1 && !TREE_PAGE_TYPES.includes(readPart(file, page * PAGE_BYTES, 1)[0] ?? 0)) page--;
+  while (page > 1 && !TREE_PAGE_TYPES.includes(readRange(file, page * PAGE_BYTES, 1)[0] ?? 0)) page--;
   return Math.max(0, page) * PAGE_BYTES;
 }
 
 /** Copies the rows that can still be read into an empty database. Returns how many finished tasks were lost, if known. */
 export function salvage(damagedFile: string, scratchFile: string, target: Database): number | undefined {
   copyFileSync(damagedFile, scratchFile);
-  ifThere(() => copyFileSync(walFile(damagedFile), walFile(scratchFile)));
+  unlessMissing(() => copyFileSync(walFile(damagedFile), walFile(scratchFile)));
   truncateSync(scratchFile, trustedBytes(scratchFile));
   const source = unlessDamaged(() => new Database(scratchFile, 'damaged'));
   for (const name of [scratchFile, walFile(scratchFile)]) rmSync(name, { force: true });

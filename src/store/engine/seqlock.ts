@@ -4,7 +4,7 @@
  * and a checksum of the last page when the database has: SQLite would not notice damage inside a row.
  */
 import { closeSync, constants, openSync, statSync, writeSync } from 'node:fs';
-import { ifThere, OWNER_ONLY_FILE, readIfThere, readPart } from '../../system/files.ts';
+import { OWNER_ONLY_FILE, readIfExists, readRange, unlessMissing } from '../../system/files.ts';
 import { seqlockFile, walFile } from '../layout.ts';
 import { computeChecksum } from './packs.ts';
 
@@ -14,12 +14,12 @@ export const PAGE_BYTES = 4096;
 
 export function readSeqlock(database: string): { generation: number; lastAttempt: number; tail: number } {
   const [, generation = 0, lastAttempt = 0, tail = 0] =
-    /^(\d+) (\d+) (\d+)\n/.exec(readIfThere(seqlockFile(database)) ?? '') ?? [];
+    /^(\d+) (\d+) (\d+)\n/.exec(readIfExists(seqlockFile(database)) ?? '') ?? [];
   return { generation: Number(generation), lastAttempt: Number(lastAttempt), tail: Number(tail) };
 }
 
 const checksumLastPage = (database: string): number =>
-  computeChecksum(ifThere(() => readPart(database, -PAGE_BYTES, PAGE_BYTES)) ?? Buffer.alloc(0));
+  computeChecksum(unlessMissing(() => readRange(database, -PAGE_BYTES, PAGE_BYTES)) ?? Buffer.alloc(0));
 
 /** Only a database with no log to replay is known to be as its owner left it. */
 export function hasDamagedTail(database: string): boolean {

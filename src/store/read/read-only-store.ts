@@ -8,7 +8,7 @@ import { randomUUID } from 'node:crypto';
 import { constants, copyFileSync, linkSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { DroverError } from '../../model/errors.ts';
-import { block } from '../../system/clock.ts';
+import { sleepSync } from '../../system/clock.ts';
 import { Database, toStoreError } from '../engine/database.ts';
 import { findLiveOwner } from '../engine/lease.ts';
 import { hasSchema, readAsCurrent } from '../engine/schema.ts';
@@ -74,7 +74,7 @@ export class ReadOnlyStore implements StoreReader {
       const { generation } = readSeqlock(file);
       if (generation % 2 === 0 || pauses >= MAX_PAUSES || this.#isOwner || !findLiveOwner(this.folder))
         return { file, generation };
-      block(PAUSE_MS);
+      sleepSync(PAUSE_MS);
     }
   }
 

@@ -5,7 +5,7 @@
 import { mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import type { RunId } from '../../model/run.ts';
-import { namesIn, OWNER_ONLY_FOLDER } from '../../system/files.ts';
+import { listFolder, OWNER_ONLY_FOLDER } from '../../system/files.ts';
 import type { Database } from '../engine/database.ts';
 import { checkpointsFolder } from '../layout.ts';
 
@@ -32,7 +32,7 @@ export class Checkpoints {
   }
 
   isAnyStored(): boolean {
-    return this.#stored.size > 0 || namesIn(this.#folder).some((name) => name.startsWith(`${this.#run}-`));
+    return this.#stored.size > 0 || listFolder(this.#folder).some((name) => name.startsWith(`${this.#run}-`));
   }
 
   noteStored(task: number): void {
@@ -62,7 +62,7 @@ export class Checkpoints {
 
   /** Removes the files of tasks that are done, with any drafts beside them. One look serves all tasks. */
   sweep(isOver = (task: number): boolean => this.#isDone(task)): void {
-    for (const name of namesIn(this.#folder)) {
+    for (const name of listFolder(this.#folder)) {
       const [, run, task] = /^(\d+)-(\d+)/.exec(name) ?? [];
       if (Number(run) === this.#run && isOver(Number(task)))
         rmSync(join(this.#folder, name), { recursive: true, force: true });

@@ -4,10 +4,10 @@ import { world } from '../world.ts';
 export * from '../../../src/sites/check.ts';
 export * from '../../../src/system/processes.ts';
 
-export const birthOf = (pid) => (world.processes[pid - 1]?.isAlive ? String(pid) : undefined);
+export const readStartTime = (pid) => (world.processes[pid - 1]?.isAlive ? String(pid) : undefined);
 export async function checkCommands() {}
 
-export class Containers {
+export class ContainerSupervisors {
   forget() {}
 }
 
@@ -17,13 +17,13 @@ export class Host {
   }
 }
 
-export function Blobs() {}
+export function FileCache() {}
 
 export class RunContext {
   batchSize = 1;
-  broken = false;
+  hasFailedSetup = false;
 
-  constructor(id, recipe) {
-    Object.assign(this, { id, recipe, workdir: recipe.workdir });
+  constructor(id, spec) {
+    Object.assign(this, { id, spec, workdir: spec.workdir });
   }
 }

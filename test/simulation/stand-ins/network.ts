@@ -80,7 +80,7 @@ export function connect(coordinator, worker, isRemote) {
   return ends;
 }
 
-export const listenHere = () => Promise.resolve({ path: 'here', close() {} });
+export const listenLocally = () => Promise.resolve({ path: 'here', close() {} });
 
 export function listen(_options, admit) {
   const { current: process, ports } = world;
@@ -89,18 +89,18 @@ export function listen(_options, admit) {
 }
 
 /** In place of TLS, the key itself is shown. */
-export class Gate {
+export class TlsAcceptor {
   constructor(keys) {
     this.keys = keys;
   }
 
-  admit(stream) {
+  accept(stream) {
     const { name, key, answer } = stream.claim;
-    const isKnown = this.keys.keyFor(name)?.toString('hex') === key;
+    const isKnown = this.keys.findKey(name)?.toString('hex') === key;
     if (isKnown) {
       world.keys.set(name, key);
       world.checkers.admitted(name, stream.line.worker);
-      this.keys.accept(name, stream);
+      this.keys.onAuthenticated(name, stream);
     }
     answer(isKnown);
   }

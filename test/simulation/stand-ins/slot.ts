@@ -13,14 +13,14 @@ export class Slot {
   tickets = [];
   #stop;
 
-  constructor(number, _host, { outbox, supply }) {
-    Object.assign(this, { number, outbox, supply });
+  constructor(number, _host, { outbox, fileRequests }) {
+    Object.assign(this, { number, outbox, fileRequests });
   }
 
-  async run([held], variables) {
-    const { ticket, input } = held;
+  async run([assignment], variables) {
+    const { ticket, input } = assignment;
     const start = { ticket, slot: this.number, startedAtMs: nowMs() };
-    const attempt = { ...held, start, outcome: outcomeWithout(null, false), isStopped: false };
+    const attempt = { ...assignment, start, outcome: outcomeWithout(null, false), isStopped: false };
     const stopped = new Promise((resolve) => {
       this.#stop = (reason) => {
         attempt.isStopped = true;
@@ -45,19 +45,19 @@ export class Slot {
     this.#stop?.(reason);
   }
 
-  resume() {}
-  vacate() {}
-  async letGoOf() {}
+  resumeOutput() {}
+  closeWarmProcesses() {}
+  async releaseGpu() {}
   async endRunners() {}
   async releaseRunners() {}
 
   async #act(attempt) {
-    const { input, ticket, resumed = '0', share, outcome } = attempt;
+    const { input, ticket, checkpoint = '0', resources, outcome } = attempt;
     const part = world.scenario.parts.get(parseTaskLine(input).id);
-    for (let step = Number(resumed) + 1; step <= part.steps; step++) {
+    for (let step = Number(checkpoint) + 1; step <= part.steps; step++) {
       await sleep(part.stepMs * world.current.slowness);
       if (attempt.isStopped) return undefined;
-      if (step === part.steps || share?.isCopy) continue;
+      if (step === part.steps || resources?.isCopy) continue;
       this.outbox.add({ kind: 'checkpoint', ticket, value: String(step) });
       outcome.checkpointed = true;
       if (step === part.suspendsAt) return { outcome: { ...outcome, suspended: true, error: 'suspended' } };
@@ -82,18 +82,18 @@ export class Slot {
   }
 
   #send(ticket, path, bytes) {
-    this.outbox.add({ kind: 'piece', ticket, index: 0, offset: 0, bytes });
+    this.outbox.add({ kind: 'fileChunk', ticket, index: 0, offset: 0, bytes });
     const hash = createHash('sha256').update(bytes).digest('hex');
     return [{ path: JSON.stringify(path), mode: 0o644, size: bytes.length, hash }];
   }
 
   async #merge(attempt) {
     const { context, ticket, input, outcome } = attempt;
-    const ask = (part) => this.supply.ask({ run: context.id, ticket, parcel: 'own', part });
+    const request = (part) => this.fileRequests.request({ run: context.id, ticket, parcel: 'own', part });
     try {
-      const listed = JSON.parse(Buffer.from(await ask(null)).toString());
+      const listed = JSON.parse(Buffer.from(await request(null)).toString());
       const parts = listed.flatMap(({ size }, index) =>
-        Array.from({ length: Math.ceil(size / CHUNK_BYTES) }, (_, at) => ask({ index, offset: at * CHUNK_BYTES })),
+        Array.from({ length: Math.ceil(size / CHUNK_BYTES) }, (_, at) => request({ index, offset: at * CHUNK_BYTES })),
       );
       const bytes = Buffer.concat(await Promise.all(parts));
       await sleep(world.random.between(1, 3000));

@@ -1,0 +1,138 @@
+/**
+ * This module finds the processes that a command has left running. It is asked after every command, so it must be cheap.
+ *
+ * Linux gives out process ids in order, and says which was the last. Only those given out since the command began need a
+ * look, unless the command ran for so long that the ids may have come full circle.
+ */
+import { existsSync, openSync, readdirSync, readSync } from 'node:fs';
+import { setImmediate } from 'node:timers/promises';
+import { nowMs } from './clock.ts';
+import { readIfExists, unlessMissing, withFile } from './files.ts';
+import { findTreeMembers, type ProcessTree } from './process-tree.ts';
+import { HAS_PROC, listProcesses, type ProcessInfo, parseStat, readProcess } from './processes.ts';
+
+/** No machine is taken to fork faster than this. */
+const MAX_FORKS_PER_MS = 100;
+/** For more ids than this, listing /proc is cheaper than trying each. */
+const MAX_TRIED_IDS = 200;
+/** For no more ids than this, a search is too cheap to be worth sharing. */
+const MAX_IDS_ALONE = 16;
+/** A process may fork and end between two looks, as a daemon's parent does. Its child is found in the next round. */
+const ROUNDS = 3;
+
+/** A point in the machine's order of forks. */
+export interface PidCounter {
+  lastPid: number;
+  atMs: number;
+}
+
+let loadavg: { fd: number | undefined; fullCircleMs: number } | undefined;
+const scratch = Buffer.allocUnsafe(128);
+
+let latest: PidCounter = { lastPid: 0, atMs: -Infinity };
+
+function countForks(): PidCounter {
+  loadavg ??= {
+    fd: unlessMissing(() => openSync('/proc/loadavg', 'r')),
+    fullCircleMs: Number(readIfExists('/proc/sys/kernel/pid_max') ?? 0) / MAX_FORKS_PER_MS,
+  };
+  const line = loadavg.fd === undefined ? '' : lineOf(loadavg.fd);
+  return (latest = { lastPid: Number(line.slice(line.lastIndexOf(' '))), atMs: nowMs() });
+}
+
+/** A count from before anything that is started after this call. One that was just taken will do. */
+export function recentPidCounter(): PidCounter {
+  return nowMs() - latest.atMs < 1 ? latest : countForks();
+}
+
+function lineOf(fd: number): string {
+  return scratch.toString('latin1', 0, readSync(fd, scratch, 0, scratch.length, 0));
+}
+
+/** This reads only the start of a process's `stat`. Undefined if the process has gone. */
+function kinOf(pid: number): { parent: number; session: number } | undefined {
+  const stat = unlessMissing(() => withFile(`/proc/${pid}/stat`, 'r', lineOf));
+  const fields = stat ? parseStat(stat, 4) : undefined;
+  return fields && { parent: Number(fields[1]), session: Number(fields[3]) };
+}
+
+let ancestors: Set<number> | undefined;
+
+/** An orphan of one of this process's descendants is adopted by one of its ancestors, or by the first process. */
+function mayAdopt(pid: number): boolean {
+  if (!ancestors) {
+    ancestors = new Set([1]);
+    for (let above = process.ppid; above > 1; above = kinOf(above)?.parent ?? 0) ancestors.add(above);
+  }
+  return ancestors.has(pid);
+}
+
+function livePids(after: number, upTo: number): number[] {
+  if (upTo - after > MAX_TRIED_IDS) {
+    return readdirSync('/proc')
+      .map(Number)
+      .filter((pid) => pid > after && pid <= upTo);
+  }
+  const pids: number[] = [];
+  for (let pid = after + 1; pid <= upTo; pid++) if (existsSync(`/proc/${pid}`)) pids.push(pid);
+  return pids;
+}
+
+/** The processes that were born since then, and perhaps others. */
+function processesSince(since: PidCounter, leaders: number[], counted: PidCounter): ProcessInfo[] {
+  let now = counted;
+  // Every command forks, so a count that has not risen has either come full circle or is not kept.
+  const isCounted = now.lastPid > since.lastPid && now.atMs - since.atMs < (loadavg?.fullCircleMs ?? 0);
+  if (!HAS_PROC || !isCounted) return listProcesses();
+  const processes: ProcessInfo[] = [];
+  const strangers = new Set<number>();
+  const isNew = (pid: number): boolean => pid > since.lastPid && pid <= now.lastPid;
+  const isStranger = (pid: number): boolean =>
+    isNew(pid) ? strangers.has(pid) : !leaders.includes(pid) && !mayAdopt(pid);
+  for (let round = 0, seen = since.lastPid; round < ROUNDS && seen !== now.lastPid; round++) {
+    if (now.lastPid < seen) return listProcesses();
+    for (const pid of livePids(seen, now.lastPid)) {
+      const kin = kinOf(pid);
+      if (!kin) continue;
+      // No process can join a session that is already there, so a member of a family is in the leader's or in a new one.
+      const mayBeMember = leaders.includes(kin.session) || (isNew(kin.session) && !isStranger(kin.parent));
+      const found = mayBeMember ? readProcess(pid) : undefined;
+      if (typeof found === 'object') processes.push(found);
+      if (!mayBeMember) strangers.add(pid);
+    }
+    [seen, now] = [now.lastPid, countForks()];
+  }
+  return processes;
+}
+
+interface Search {
+  since: PidCounter;
+  leaders: number[];
+  found: Promise<ProcessInfo[]>;
+}
+
+let search: Search | undefined;
+
+/** Commands that end in the same turn of the event loop share one search. */
+function searchTogether(since: PidCounter, leaders: number[]): Promise<ProcessInfo[]> {
+  const own: Search = (search ??= {
+    since,
+    leaders: [],
+    found: setImmediate().then(() => {
+      search = undefined;
+      return processesSince(own.since, own.leaders, countForks());
+    }),
+  });
+  if (since.atMs < own.since.atMs) own.since = since;
+  own.leaders.push(...leaders);
+  return own.found;
+}
+
+/** The members of a family that are alive, apart from its leaders. None but those was alive at `since`. */
+export async function findBackgroundProcesses(family: ProcessTree, since: PidCounter): Promise<number[]> {
+  const now = countForks();
+  const isSmall = now.lastPid > since.lastPid && now.lastPid - since.lastPid <= MAX_IDS_ALONE;
+  const processes = isSmall ? processesSince(since, family.leaders, now) : await searchTogether(since, family.leaders);
+  if (processes.length === 0) return [];
+  return findTreeMembers([family], processes).filter((pid) => !family.leaders.includes(pid));
+}

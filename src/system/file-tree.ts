@@ -1,0 +1,70 @@
+/** Listing and hashing the files under a path. Paths are text that stands for any bytes. */
+import { createHash } from 'node:crypto';
+import type { Stats } from 'node:fs';
+import { lstat, open, readdir, stat } from 'node:fs/promises';
+import { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
+import { inputError } from '../model/errors.ts';
+import { CHUNK_BYTES, MAX_ENTRIES } from '../model/staging.ts';
+import { formatCount } from '../model/units.ts';
+
+export interface TreeEntry {
+  /** Where it is, and what it is called. */
+  source: string;
+  path: string;
+  stats: Stats;
+}
+
+/** It changes whenever the file does. Unlike `ctime`, it does not change with each new link to the file. */
+export function fileVersion({ size, mtimeMs, ino, mode }: Stats): string {
+  return `${size} ${mtimeMs} ${ino} ${mode}`;
+}
+
+/**
+ * `source` under the name `path` and, if it is a folder, all in it, parents first. `skipsBroken` leaves out the members
+ * that cannot be listed, such as a link to nothing.
+ */
+export async function listTree(
+  source: string,
+  path: string,
+  links: 'follow' | 'keep',
+  most = MAX_ENTRIES,
+  { skipsBroken = false } = {},
+): Promise<TreeEntry[]> {
+  const found: TreeEntry[] = [];
+  const visit = async (at: string, name: string, above: string[]): Promise<void> => {
+    const stats = await (links === 'follow' ? stat : lstat)(bytesFromText(at));
+    const identity = `${stats.dev} ${stats.ino}`;
+    if (above.includes(identity)) throw inputError(`${printable(at, 200)} is a link to a folder that it is in`);
+    if (name !== '') found.push({ source: at, path: name, stats });
+    if (found.length > most)
+      throw inputError(`${printable(source, 200)} has more than the limit of ${formatCount(most)} files`);
+    if (!stats.isDirectory()) return;
+    const members = (await readdir(bytesFromText(at), { encoding: 'buffer' })).map(textFromBytes).toSorted();
+    for (const member of members)
+      await visit(`${at}/${member}`, name === '' ? member : `${name}/${member}`, [...above, identity]).catch(
+        (error: unknown) => {
+          if (!skipsBroken) throw error;
+        },
+      );
+  };
+  await visit(source, path, []);
+  return found;
+}
+
+/** Each chunk is valid only until the next is asked for. */
+export async function* readChunks(path: string): AsyncGenerator<Buffer> {
+  const file = await open(bytesFromText(path));
+  try {
+    const buffer = Buffer.allocUnsafe(CHUNK_BYTES);
+    for (let read = await file.read(buffer); read.bytesRead > 0; read = await file.read(buffer))
+      yield buffer.subarray(0, read.bytesRead);
+  } finally {
+    await file.close();
+  }
+}
+
+export async function hashFile(path: string): Promise<string> {
+  const hash = createHash('sha256');
+  for await (const chunk of readChunks(path)) hash.update(chunk);
+  return hash.digest('hex');
+}

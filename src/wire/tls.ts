@@ -1,0 +1,105 @@
+/**
+ * TLS 1.3 with a pre-shared key and no certificates, over any stream. Each side proves that it has the key, and no byte
+ * from a peer reaches Drover's own parsers before that.
+ */
+import { constants } from 'node:crypto';
+import { once } from 'node:events';
+import type { Duplex } from 'node:stream';
+import { connect, createServer, type TLSSocket } from 'node:tls';
+import { codeOf, messageOf } from '../model/errors.ts';
+
+const TLS_OPTIONS = { minVersion: 'TLSv1.3', ciphers: 'TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256' } as const;
+const HANDSHAKE_TIMEOUT_MS = 10_000;
+/** Past this many connections that have shown no key, the oldest is dropped. */
+const MAX_STRANGERS = 512;
+
+const WRONG_KEY = 'the key was not accepted';
+
+export interface TlsAcceptorOptions {
+  findKey(name: string): Buffer | undefined;
+  onAuthenticated(name: string, socket: TLSSocket): void;
+}
+
+/** Lets in those who have a key. */
+export class TlsAcceptor {
+  readonly #keys: TlsAcceptorOptions;
+  readonly #strangers = new Set<Duplex>();
+
+  constructor(keys: TlsAcceptorOptions) {
+    this.#keys = keys;
+  }
+
+  accept(stream: Duplex): void {
+    this.#strangers.add(stream.on('error', () => {}).on('close', () => this.#strangers.delete(stream)));
+    for (const oldest of this.#strangers) {
+      if (this.#strangers.size <= MAX_STRANGERS) break;
+      this.#strangers.delete(oldest);
+      oldest.destroy();
+    }
+    let name: string | undefined;
+    // A server for each stream, since a shared one does not say which stream a TLS socket is on.
+    const server = createServer({
+      ...TLS_OPTIONS,
+      // A resumed session would skip the key, which may since have become void.
+      secureOptions: constants.SSL_OP_NO_TICKET,
+      handshakeTimeout: HANDSHAKE_TIMEOUT_MS,
+      ca: [],
+      pskCallback: (_socket, claimed) => {
+        const key = this.#keys.findKey(claimed);
+        name = key && claimed;
+        return key ?? null;
+      },
+    });
+    server.on('tlsClientError', (_error, socket) => socket.destroy());
+    server.on('secureConnection', (socket) => {
+      this.#strangers.delete(stream);
+      if (name === undefined) socket.destroy();
+      else this.#keys.onAuthenticated(name, socket.unref());
+    });
+    server.emit('connection', stream);
+  }
+
+  close(): void {
+    for (const stream of this.#strangers) stream.destroy();
+  }
+}
+
+export interface Route {
+  /** How an error names it. */
+  label: string;
+  stream: Duplex;
+}
+
+/** Keeps the first of the ways on which the key is proved. If none is, it gives a line for each. */
+export async function connectFirst(
+  ways: Route[],
+  name: string,
+  key: Buffer,
+  timeoutMs: number,
+): Promise<TLSSocket | string> {
+  // With no authorities, no certificate can stand in for the key.
+  const sockets = ways.map(({ stream }) =>
+    connect({ ...TLS_OPTIONS, socket: stream, ca: [], pskCallback: () => ({ psk: key, identity: name }) }),
+  );
+  const errors: string[] = [];
+  const timer = setTimeout(() => {
+    for (const socket of sockets) socket.destroy(new Error('no answer'));
+  }, timeoutMs);
+  let winner: TLSSocket | undefined;
+  try {
+    const handshakes = sockets.map(async (socket, index) => {
+      socket.on('error', (error) => {
+        errors[index] ??=
+          `${ways[index]?.label}: ${/^ERR_SSL|^EPROTO$/.test(codeOf(error) ?? '') ? WRONG_KEY : messageOf(error)}`;
+      });
+      await once(socket, 'secureConnect');
+      return socket;
+    });
+    return (winner = await Promise.any(handshakes));
+  } catch {
+    return errors.join('\n');
+  } finally {
+    clearTimeout(timer);
+    for (const socket of sockets) if (socket !== winner) socket.destroy();
+  }
+}

@@ -1,0 +1,148 @@
+/** A command means what it means in `bash -o pipefail -c`. This picks the cheapest way to run it that gives the same. */
+import { randomUUID } from 'node:crypto';
+import { shellWord } from '../../model/quote.ts';
+import { SHELL_WORDS } from '../../model/shell-words.ts';
+import { KIB, SECOND_MS } from '../../model/units.ts';
+import { nowMs } from '../../system/clock.ts';
+import { findProgram, readRange, unlessMissing } from '../../system/files.ts';
+import { analyzeCommand, type CommandSyntax } from './syntax.ts';
+
+export type ShellKind = 'dash' | 'bash';
+
+export interface Launch {
+  shell: ShellKind;
+  /**
+   * A `program` takes the place of the shell's child. A `pipeline` cannot change the resident shell, so it needs no
+   * `subshell`. Any command that could tell a subshell from a shell of its `own` gets the latter.
+   */
+  strategy: 'program' | 'pipeline' | 'subshell' | 'own';
+  command: string;
+  /** This shell text goes before the command, on the same line. */
+  prefix: string;
+  /** A plain command is not parsed. */
+  syntax?: CommandSyntax;
+  /** It calls an exported function that has a pipeline. */
+  callsPipeline?: boolean;
+}
+
+/** A program and literal words: nothing that any shell would expand. */
+const PLAIN_COMMAND =
+  /^[ \t]*([\w./][\w./+-]*)(?:[ \t]+(?:[\w./@%+=:,\u0080-\uffff-]|'[^']*'|\\'|"[^"$`\\]*")+)*[ \t]*$/;
+/** Linux takes no argument over 128 KiB, and a character may need three bytes. */
+const MAX_ARGUMENT_LENGTH = 32 * KIB;
+
+/** These builtins show nothing of the shell that runs them. */
+const BLIND_BUILTINS = new Set(': [ cd echo exit false printf pwd test true'.split(' '));
+/** Bash's own variables have no lower-case letter, and those of the resident shell begin with `_`. */
+const USERS_VARIABLE = /^(?:\?$|DROVER_|(?!_)\w*[a-z])/;
+/** Bash gives these a value of its own, whatever the environment says. */
+const RESET_VARIABLE = /^(?:_|BASH\w*|PPID|SECONDS|SHLVL|RANDOM|LINENO|PIPESTATUS|FUNCNAME)$/;
+
+const EXPORTED_FUNCTION = /^BASH_FUNC_(.+?)(?:%%|\(\))$/;
+/** Dash would drop or change these variables. */
+const BASH_ONLY_VARIABLE = /\W|^\d|^(?:IFS|OPTIND)$/;
+const PROGRAM_MEMORY_MS = SECOND_MS;
+
+/** Whether a variable makes bash run code or change its rules as it starts. A resident shell must not get it. */
+export function affectsBashStartup(variable: string): boolean {
+  const name = EXPORTED_FUNCTION.exec(variable)?.[1] ?? '';
+  return (
+    SHELL_WORDS.has(name) ||
+    name === 'command_not_found_handle' ||
+    /^(?:BASH_ENV|BASHOPTS|SHELLOPTS|POSIXLY_CORRECT)$/.test(variable)
+  );
+}
+
+function plainNameOf(command: string): string | undefined {
+  const name = command.length <= MAX_ARGUMENT_LENGTH ? PLAIN_COMMAND.exec(command)?.[1] : undefined;
+  return name === undefined || SHELL_WORDS.has(name) ? undefined : name;
+}
+
+/** Shell text that gives `command` to a shell of its own. `words` are that shell's program and options. */
+export function wrapInOwnShell(words: string, name: string, command: string): string {
+  if (command.length <= MAX_ARGUMENT_LENGTH) return `exec ${words} -c -- ${shellWord(command)} ${name}`;
+  const delimiter = randomUUID();
+  return `exec ${words} -c 'eval "$(cat)" </dev/null' ${name} <<'${delimiter}'\n${command}\n${delimiter}`;
+}
+
+/** The worker cannot see a container's programs or its shell, so only a plain command goes without a shell of its own. */
+export function planContainerLaunch(command: string, prefix: string): Launch {
+  if (plainNameOf(command) !== undefined) return { shell: 'bash', strategy: 'program', command, prefix };
+  return { shell: 'bash', strategy: 'own', command, prefix, syntax: analyzeCommand(command) };
+}
+
+export class LaunchPlanner {
+  readonly #env: NodeJS.ProcessEnv;
+  /** There is a dash, and it would pass on the same environment as bash. */
+  readonly #canUseDash: boolean;
+  readonly #needsOwnBash: boolean;
+  /** The text of each exported function, by its name. */
+  readonly #functions = new Map<string, string>();
+  readonly #programs = new Map<string, string | undefined>();
+  #forgetAtMs = 0;
+
+  constructor(env: NodeJS.ProcessEnv, hasDash: boolean) {
+    const variables = Object.keys(env);
+    this.#env = env;
+    this.#canUseDash = hasDash && !variables.some((name) => BASH_ONLY_VARIABLE.test(name));
+    this.#needsOwnBash = variables.some(affectsBashStartup);
+    for (const variable of variables) {
+      const name = EXPORTED_FUNCTION.exec(variable)?.[1];
+      if (name !== undefined) this.#functions.set(name, env[variable] ?? '');
+    }
+  }
+
+  /**
+   * `prefix` changes folder, if it is not empty. The steps of a task share their output, and so a shell: `inBash` keeps
+   * them all to the one.
+   */
+  plan(command: string, workdir: string, prefix: string, inBash: boolean): Launch {
+    const isProgram = (name: string | undefined): name is string =>
+      name !== undefined && prefix === '' && !this.#needsOwnBash && this.#program(name, workdir) !== undefined;
+    const plainName = plainNameOf(command);
+    if (isProgram(plainName)) {
+      return this.#canUseDash && !inBash
+        ? {
+            shell: 'dash',
+            strategy: 'program',
+            command,
+            prefix: `_=${shellWord(this.#programs.get(plainName) ?? '')} `,
+          }
+        : { shell: 'bash', strategy: 'program', command, prefix };
+    }
+    const syntax = analyzeCommand(command);
+    const road = { shell: 'bash' as const, command, prefix, syntax };
+    if (!this.#suitsSubshell(syntax)) {
+      const callsPipeline = [...syntax.names].some((name) => / \|&? /.test(this.#functions.get(name) ?? ''));
+      return { ...road, strategy: 'own', callsPipeline };
+    }
+    const [name] = syntax.names;
+    if (syntax.form === 'command' && !command.includes('\n') && isProgram(name))
+      return { ...road, strategy: 'program' };
+    return { ...road, strategy: syntax.form === 'pipeline' && prefix === '' ? 'pipeline' : 'subshell' };
+  }
+
+  #suitsSubshell({ isSimple, names, variables }: CommandSyntax): boolean {
+    const isBlind = (name: string): boolean =>
+      !this.#functions.has(name) && (!SHELL_WORDS.has(name) || BLIND_BUILTINS.has(name));
+    const isSame = (name: string): boolean =>
+      USERS_VARIABLE.test(name) || (name in this.#env && !RESET_VARIABLE.test(name));
+    return isSimple && !this.#needsOwnBash && [...names].every(isBlind) && [...variables].every(isSame);
+  }
+
+  /** The file for a name, if the kernel can execute it unaided. Anything else is left to bash to run or explain. */
+  #program(name: string, workdir: string): string | undefined {
+    if (SHELL_WORDS.has(name) || this.#functions.has(name)) return undefined;
+    if (nowMs() > this.#forgetAtMs) {
+      this.#programs.clear();
+      this.#forgetAtMs = nowMs() + PROGRAM_MEMORY_MS;
+    }
+    if (!this.#programs.has(name)) {
+      const path = findProgram(name, this.#env.PATH, workdir);
+      const magic = path && unlessMissing(() => readRange(path, 0, 4).toString('latin1'));
+      const runnable = magic === '\x7fELF' || magic?.startsWith('#!');
+      this.#programs.set(name, runnable ? (name.includes('/') ? name : path) : undefined);
+    }
+    return this.#programs.get(name);
+  }
+}

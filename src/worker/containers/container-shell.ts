@@ -1,0 +1,238 @@
+/**
+ * A resident shell inside a container. It needs only a POSIX `sh` there, and uses bash if there is one.
+ *
+ * The worker can reach it only through its stdio, so a task's output is followed by a mark on each stream. A second
+ * shell stands before it and passes its lines on. That one is free to signal the tasks when asked, and to kill them
+ * when its input ends, which is how they die with the worker.
+ */
+import type { ChildProcessWithoutNullStreams } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
+import { hostname } from 'node:os';
+import { bytesFromText } from '../../model/bytes.ts';
+import { DroverError } from '../../model/errors.ts';
+import { shellWord } from '../../model/quote.ts';
+import { type Launch, wrapInOwnShell } from '../commands/launch-strategy.ts';
+import { addBashStatusReport, addPosixStatusReport, parseStatusReport } from '../commands/pipelines.ts';
+import type { CommandShell, ShellStatus } from '../commands/shell.ts';
+import type { OutputSource } from '../exec/warm-process.ts';
+import { UNKNOWN_USAGE } from '../resources/usage.ts';
+import type { Container } from './container.ts';
+import { DelimitedOutput } from './delimited-output.ts';
+
+const SIGNALS = 'HUP INT TERM USR1 USR2 XCPU';
+const MARK_VARIABLE = 'DROVER_RESIDENT';
+/**
+ * Processes that have left the group, as under `timeout`, are known by their environment. A search misses those that
+ * are being forked or are in the middle of an `exec`, so the killing goes on until two in a row have found none.
+ * Before that, programs are frozen and the group's shells ended, or a command would go on to its next step. SIGPROF
+ * ends those at once but for the guard's own, and bash runs no EXIT trap for it.
+ */
+const GUARD = `
+strays() { for file in $(grep -l "${MARK_VARIABLE}=$1" /proc/[0-9]*/environ); do quiet=0; file=\${file%/*}; kill -$2 \${file##*/}; done; }
+finish() {
+  trap '' PROF; strays $1 STOP; kill -PROF 0
+  quiet=0 rounds=0; until [ $quiet = 2 ] || [ $((rounds += 1)) = 20 ]; do quiet=$((quiet + 1)); strays $1 KILL; done
+  kill -9 0
+}
+trap : ${SIGNALS} PROF
+{
+  trap '' ${SIGNALS}
+  while IFS= read -r line; do
+    case $line in
+      '!KILL') break;;
+      '!'*) kill -\${line#?} 0; strays $1 \${line#?};;
+      *) printf '%s\\n' "\${line#?}";;
+    esac
+  done
+  finish $1
+} 2>/dev/null | { trap : ${SIGNALS}; "$(command -v bash || echo sh)" -s; finish $1 2>/dev/null; }`;
+/** Its signals to its own group must reach nothing else. */
+const ENTRY = `read -r _ _ _ _ group _ </proc/$$/stat; [ "$group" = $$ ] || exec setsid sh -c "$0" sh "$1"; exec sh -c "$0" sh "$1"`;
+/** A command's parent is the substitution in `drover_reporting`, whose stdout takes the statuses of its stages. */
+const REPORT_PATH = '/proc/$PPID/fd/1';
+/**
+ * These functions are sent once, since the guard reads a byte at a time.
+ *
+ * `drover_find` lists the processes that are in the shell's session, have its mark or hold its output, less those that
+ * were there at the start. It searches again if the table has changed meanwhile, as when a daemon's parent forks and ends.
+ * `drover_end` marks both streams, with the status, the stages and the command lines of the first few of those.
+ */
+const FUNCTIONS = `
+drover_run() { (export DROVER_TASK=$1 DROVER_ATTEMPT=$2 DROVER_CHECKPOINT="$drover_checkpoints$1"; eval "set --; $3") </dev/null >&6 2>&4 4>&- 6>&-; }
+drover_reporting() { drover_stages=$(trap : ${SIGNALS}; drover_run "$@"; exit $?); }
+drover_find() {
+  drover_left=
+  for drover_round in 1 2 3; do
+    set -- /proc/[0-9]*/stat /proc/[0-9]*/environ; drover_table=$*
+    drover_found=$(grep -lE "$drover_member" "$@")
+    for drover_fd in /proc/[0-9]*/fd/[12]; do
+      if [ $drover_fd -ef /proc/$$/fd/6 ] || [ $drover_fd -ef /proc/$$/fd/4 ]; then drover_found="$drover_found $drover_fd"; fi
+    done
+    for drover_pid in $drover_found; do
+      drover_pid=\${drover_pid#/proc/}; drover_pid=\${drover_pid%%/*}
+      case " $drover_own $drover_left " in *" $drover_pid "*) ;; *) drover_left="$drover_left $drover_pid";; esac
+    done
+    set -- /proc/[0-9]*/stat /proc/[0-9]*/environ
+    if [ -n "$drover_left" ] || [ "$*" = "$drover_table" ]; then break; fi
+  done
+}
+drover_end() {
+  drover_find
+  set -- $1 $drover_stages; drover_line=$*; drover_stages=
+  set -- $drover_left
+  for drover_pid in $1 $2 $3 $4 $5 $6; do drover_line="$drover_line\t$(tr '\\0\\n\\t' '   ' </proc/$drover_pid/cmdline)"; done
+  printf '\\001%s%s\\n' $drover_token "$drover_line"; printf '\\001%s\\n' $drover_token >&4
+}
+read -r _ _ _ _ _ drover_session _ </proc/$$/stat
+drover_member="${MARK_VARIABLE}=$drover_token|^[0-9]+ \\(.*\\) [^Z] [0-9]+ [0-9]+ $drover_session "
+drover_own=; drover_find; drover_own=$drover_left`;
+
+export interface ContainerShellOptions {
+  /** Undefined leaves it in the container's own. */
+  workdir: string | undefined;
+  env: Record<string, string | undefined>;
+  checkpointPrefix: string;
+  pipefail: boolean;
+}
+
+export class ContainerShell implements CommandShell {
+  readonly kind = 'contained';
+  readonly pid = 0;
+  readonly checkpointPrefix: string;
+  readonly stdout: OutputSource;
+  readonly stderr: OutputSource;
+  alive = true;
+  hasLargeOutput = false;
+  readonly #child: ChildProcessWithoutNullStreams;
+  readonly #pipefail: boolean;
+  #name: 'bash' | 'sh' = 'sh';
+  #hasPipefail = false;
+  /** A command, or a process that it left running, may be writing. */
+  #isBusy = false;
+  /** What the last answer found running, until `background` has passed that on. */
+  #found: string[] | undefined;
+  #marks: string[] = [];
+  #answer: ((status: ShellStatus) => void) | undefined;
+
+  static async start(container: Container, options: ContainerShellOptions): Promise<ContainerShell> {
+    const token = randomBytes(12).toString('hex');
+    const shell = new ContainerShell(await container.exec(['sh', '-c', ENTRY, GUARD, token]), token, options);
+    const enter = options.workdir === undefined ? ':' : `cd ${shellWord(options.workdir)}`;
+    const survey = `${enter} && { echo \${BASH_VERSION:+bash}; (set -o pipefail) 2>/dev/null && echo pipefail || :; }`;
+    const { status } = await shell.#ask(`drover_run 0 0 ${shellWord(survey)}; drover_end $?`);
+    const pieces: Buffer[] = [];
+    for (const outlet of [shell.stdout, shell.stderr]) outlet.drain((bytes) => pieces.push(bytes) > 0);
+    const words = Buffer.concat(pieces).toString().trim();
+    shell.#name = /^bash$/m.test(words) ? 'bash' : 'sh';
+    shell.#hasPipefail = /^pipefail$/m.test(words);
+    if (status === 0) return shell;
+    shell.close();
+    throw new DroverError('SETUP', `cannot start a shell in ${container.label} on ${hostname()}: ${words}`);
+  }
+
+  private constructor(
+    child: ChildProcessWithoutNullStreams,
+    token: string,
+    { workdir, env, checkpointPrefix: checkpoints, pipefail }: ContainerShellOptions,
+  ) {
+    const mark = Buffer.from(`\x01${token}`);
+    this.#child = child;
+    this.#pipefail = pipefail;
+    this.checkpointPrefix = checkpoints;
+    // Bytes that come between tasks are from a process that has escaped, and would pass for the next task's.
+    const isWanted = (): boolean => {
+      if (!this.#isBusy) this.close();
+      return this.alive;
+    };
+    this.stdout = new DelimitedOutput(child.stdout, mark, isWanted, (line) => this.#marked(line));
+    this.stderr = new DelimitedOutput(child.stderr, mark, isWanted, (line) => this.#marked(line));
+    child.on('error', () => this.#died()).on('close', () => this.#died());
+    const variables = Object.entries({ ...env, [MARK_VARIABLE]: token }).map(
+      ([name, value]) => `${name}=${shellWord(value ?? '')}`,
+    );
+    this.#send(
+      [
+        `trap : ${SIGNALS}; exec 6>&1 4>&2 2>/dev/null; drover_token=${token} drover_checkpoints=${shellWord(checkpoints)}`,
+        `drover_shell=$(command -v bash || command -v sh)${FUNCTIONS}`,
+        `export ${variables.join(' ')}`,
+        ...(workdir === undefined ? [] : [`cd ${shellWord(workdir)}`]),
+      ].join('\n'),
+    );
+  }
+
+  run({ command, prefix, syntax }: Launch, task: number, attempt: number): Promise<ShellStatus> {
+    const reporting = this.#name === 'bash' ? addBashStatusReport : addPosixStatusReport;
+    const reported = syntax && this.#pipefail ? reporting(command, syntax, REPORT_PATH) : command;
+    // A shell that lacks pipefail refuses the option, which is better than a pipeline whose failure goes unseen.
+    const options = this.#pipefail && (this.#hasPipefail || syntax?.hasPipeline) ? ' -o pipefail' : '';
+    const words = `"$drover_shell"${this.#name === 'bash' ? ' --norc' : ''}${options}`;
+    const text = prefix + (syntax ? wrapInOwnShell(words, this.#name, reported) : `exec ${command}`);
+    const runner = reported === command ? 'drover_run' : 'drover_reporting';
+    return this.#ask(`${runner} ${task} ${attempt} ${shellWord(text)}; drover_end $?`);
+  }
+
+  async findBackground(): Promise<string[]> {
+    if (!this.#found) await this.#ask('drover_end 0');
+    const found = this.#found ?? [];
+    this.#found = found.length === 0 ? found : undefined;
+    return found;
+  }
+
+  killBackground(): void {
+    this.#send('kill -STOP $drover_left; kill -KILL $drover_left');
+  }
+
+  /** A container that is paused hears of it later, so a shell that is killed counts as dead at once. */
+  signal(name: NodeJS.Signals): Promise<void> {
+    if (name === 'SIGKILL') this.close();
+    else this.#child.stdin.write(`!${name.slice(3)}\n`);
+    return Promise.resolve();
+  }
+
+  close(): void {
+    this.#child.stdin.end('!KILL\n');
+    for (const stream of [this.#child.stdout, this.#child.stderr]) stream.removeAllListeners('data').resume();
+    this.#died();
+  }
+
+  /** `text` must end with `drover_end`. */
+  #ask(text: string): Promise<ShellStatus> {
+    return new Promise((resolve) => {
+      this.#answer = resolve;
+      this.#marks = [];
+      this.#isBusy = true;
+      if (this.alive) this.#send(text);
+      else this.#died();
+    });
+  }
+
+  #send(text: string): void {
+    if (this.alive) this.#child.stdin.write(bytesFromText(`+${text.replaceAll('\n', '\n+')}\n`));
+  }
+
+  #marked(line: string): void {
+    if (this.#marks.push(line) < 2) return;
+    const [statuses = '', ...commandLines] = this.#marks.join('').split('\t');
+    const [status, ...stages] = statuses.split(' ');
+    this.#found = commandLines.map((commandLine) => commandLine.trim());
+    this.#isBusy = commandLines.length > 0;
+    this.#reply(Number(status), parseStatusReport(stages.join(' ')));
+  }
+
+  #died(): void {
+    this.alive = false;
+    this.#reply(null);
+  }
+
+  #reply(status: number | null, stages?: number[]): void {
+    this.#answer?.({
+      status,
+      stages,
+      signal: null,
+      groupSignalled: false,
+      reportedSignal: false,
+      usage: UNKNOWN_USAGE,
+    });
+    this.#answer = undefined;
+  }
+}

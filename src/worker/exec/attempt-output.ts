@@ -1,0 +1,79 @@
+import type { Outcome, Ticket } from '../../model/attempt.ts';
+import { KIB, SECOND_MS } from '../../model/units.ts';
+import { nowMs } from '../../system/clock.ts';
+import type { Outbox } from '../link/outbox.ts';
+import { StreamCapture } from './stream-capture.ts';
+import type { WarmProcess } from './warm-process.ts';
+
+/** A task that lasts longer is reported as started, and has its output read as it comes. */
+export const SHORT_TASK_MS = 20;
+const TALKATIVE_BYTES = 32 * KIB;
+
+/** The output of the attempt that a shell or a runner is on. */
+export class AttemptOutput {
+  readonly stdout: StreamCapture;
+  readonly stderr: StreamCapture;
+  readonly #resident: WarmProcess;
+  readonly #outbox: Outbox;
+  readonly #ticket: Ticket;
+  #flushing: NodeJS.Timeout | undefined;
+
+  constructor(resident: WarmProcess, outbox: Outbox, ticket: Ticket) {
+    this.#resident = resident;
+    this.#outbox = outbox;
+    this.#ticket = ticket;
+    this.stdout = new StreamCapture(outbox, ticket, 'stdout');
+    this.stderr = new StreamCapture(outbox, ticket, 'stderr');
+  }
+
+  /** Reads what is there now. True if no writer is left. */
+  drain(): boolean {
+    const stdoutReleased = this.#resident.stdout.drain(this.stdout.sink);
+    return this.#resident.stderr.drain(this.stderr.sink) && stdoutReleased;
+  }
+
+  follow(): void {
+    this.#resident.stdout.follow(this.stdout.sink);
+    this.#resident.stderr.follow(this.stderr.sink);
+  }
+
+  /** A pipe that has come to its end must be followed anew for the next writer. */
+  unfollow(): void {
+    this.#resident.stdout.unfollow();
+    this.#resident.stderr.unfollow();
+  }
+
+  /** The attempt has turned out not to be short. */
+  reportStarted(slot: number, startedAtMs: number, eager: boolean): void {
+    this.#outbox.add({ kind: 'started', ticket: this.#ticket, slot, startedAtMs });
+    this.follow();
+    // Ever less often, so that a week of chatter is thousands of stored chunks and not millions.
+    const flushLater = (): void => {
+      const delayMs = eager ? 20 : Math.min(Math.max(250, (nowMs() - startedAtMs) / 100), 60 * SECOND_MS);
+      this.#flushing = setTimeout(() => {
+        this.stdout.flush();
+        this.stderr.flush();
+        flushLater();
+      }, delayMs);
+    };
+    flushLater();
+  }
+
+  /** What is not yet sent stays, where it can still be changed. */
+  stopFlushing(): void {
+    clearTimeout(this.#flushing);
+  }
+
+  end(): Pick<Outcome, 'stdoutTail' | 'stderrTail' | 'stdoutBytes' | 'stderrBytes'> {
+    const { stdout, stderr } = this;
+    this.stopFlushing();
+    this.unfollow();
+    this.#resident.hasLargeOutput = stdout.totalBytes + stderr.totalBytes > TALKATIVE_BYTES;
+    return {
+      stdoutTail: stdout.takeTail(),
+      stderrTail: stderr.takeTail(),
+      stdoutBytes: stdout.totalBytes,
+      stderrBytes: stderr.totalBytes,
+    };
+  }
+}

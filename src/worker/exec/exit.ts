@@ -1,0 +1,57 @@
+/** Turns a shell's status into an exit code or a signal, and words for it. */
+import { constants } from 'node:os';
+import type { Outcome } from '../../model/attempt.ts';
+import { claimMemoryKill } from '../resources/usage.ts';
+
+export type Exit = Pick<Outcome, 'exitCode' | 'signal' | 'error'>;
+
+export const SIGNAL_BASE = 128;
+
+/** What dash writes to a command's own stderr when the command dies of a signal. */
+const DASH_ANNOUNCEMENTS: Record<string, string> = {
+  SIGHUP: 'Hangup',
+  SIGQUIT: 'Quit',
+  SIGILL: 'Illegal instruction',
+  SIGTRAP: 'Trace/breakpoint trap',
+  SIGABRT: 'Aborted',
+  SIGBUS: 'Bus error',
+  SIGFPE: 'Floating point exception',
+  SIGKILL: 'Killed',
+  SIGUSR1: 'User defined signal 1',
+  SIGSEGV: 'Segmentation fault',
+  SIGUSR2: 'User defined signal 2',
+  SIGALRM: 'Alarm clock',
+  SIGTERM: 'Terminated',
+  SIGXCPU: 'CPU time limit exceeded',
+  SIGXFSZ: 'File size limit exceeded',
+  SIGSYS: 'Bad system call',
+};
+
+/** The signal that a status would stand for. */
+export function statusToSignal(status: number): string | undefined {
+  if (status <= SIGNAL_BASE) return undefined;
+  return Object.entries(constants.signals).find(([, number]) => number === status - SIGNAL_BASE)?.[0];
+}
+
+export function dashSignalMessages(signal: string): string[] {
+  const words = DASH_ANNOUNCEMENTS[signal];
+  return words === undefined ? [] : [`${words}\n`, `${words} (core dumped)\n`];
+}
+
+function killedBy(signal: string): string {
+  if (signal !== 'SIGKILL') return `killed by ${signal}`;
+  return claimMemoryKill() ? 'killed by SIGKILL: out of memory' : 'killed by SIGKILL, which often means out of memory';
+}
+
+export function exitBySignal(signal: string): Exit {
+  return { exitCode: null, signal, error: killedBy(signal) };
+}
+
+export function exitByCode(exitCode: number): Exit {
+  if (exitCode === 0) return { exitCode, signal: null, error: null };
+  const signal = statusToSignal(exitCode);
+  const meaning = signal
+    ? `as when ${killedBy(signal)}`
+    : { 126: 'not executable', 127: 'command not found' }[exitCode];
+  return { exitCode, signal: null, error: `exit code ${exitCode}${meaning ? ` (${meaning})` : ''}` };
+}

@@ -1,0 +1,70 @@
+/** A worker's private folder under the machine's temporary folder, and what may be wrong with it. */
+import { randomUUID } from 'node:crypto';
+import { accessSync, constants, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { hostname } from 'node:os';
+import { basename, dirname, join, resolve } from 'node:path';
+import { codeOf, DroverError, messageOf } from '../../model/errors.ts';
+import { KIB } from '../../model/units.ts';
+import { listFolder } from '../../system/files.ts';
+import { HAS_PROC } from '../../system/processes.ts';
+
+const FALLBACK = '/tmp';
+const SHARED_MEMORY = '/dev/shm';
+const PROBE_BYTES = 256 * KIB;
+
+export const isOutOfSpace = (error: unknown): boolean => ['ENOSPC', 'EDQUOT'].includes(codeOf(error) ?? '');
+
+export const describeTempFolder = (scratch: string): string =>
+  `the temporary folder ${dirname(scratch)} on ${hostname()}`;
+
+export const SCRATCH_HINT = 'Set TMPDIR to another folder. For pilots, do that in --setup.';
+
+export function scratchError(scratch: string, cause: unknown): DroverError {
+  const message = `cannot write in ${describeTempFolder(scratch)}: ${messageOf(cause)}`;
+  return new DroverError('SITE', message, { hint: SCRATCH_HINT, cause });
+}
+
+/**
+ * A TMPDIR that came along from the login node may be missing or read-only here. Then /tmp takes its place, for the
+ * tasks too. A full one is not replaced, since it may have been chosen to keep large files out of /tmp.
+ */
+export function makeScratch(parent: string): string {
+  const stem = resolve(parent, '.drover-');
+  try {
+    return mkdtempSync(stem);
+  } catch (error) {
+    if (isOutOfSpace(error) || parent === FALLBACK) throw scratchError(stem, error);
+    const scratch = makeScratch(FALLBACK);
+    if (resolve(process.env.TMPDIR ?? FALLBACK) === resolve(parent)) process.env.TMPDIR = FALLBACK;
+    return scratch;
+  }
+}
+
+/**
+ * What the paths of some new FIFOs may begin with, the best first. On Linux a FIFO loses its name at once, so it can be
+ * made in memory. The temporary folder may have no FIFOs, as on CIFS, or lose those without a name, as on FUSE.
+ */
+export function fifoPrefixes(scratch: string): string[] {
+  const name = `${basename(scratch)}.${randomUUID()}.`;
+  return (HAS_PROC ? [SHARED_MEMORY, scratch] : [scratch]).map((folder) => join(folder, name));
+}
+
+/** Removes the FIFOs that a worker was making when it ended. */
+export function removeFifos(scratch: string): void {
+  for (const name of listFolder(SHARED_MEMORY))
+    if (name.startsWith(`${basename(scratch)}.`)) rmSync(join(SHARED_MEMORY, name), { force: true });
+}
+
+/** Writes a program there and looks at it, which also shows a quota. Gives the error, if there is one. */
+export function probeScratch(scratch: string): unknown {
+  const file = join(scratch, 'probe');
+  try {
+    writeFileSync(file, Buffer.alloc(PROBE_BYTES), { mode: 0o700 });
+    accessSync(file, constants.X_OK);
+    return undefined;
+  } catch (error) {
+    return error;
+  } finally {
+    rmSync(file, { force: true });
+  }
+}

@@ -1,0 +1,311 @@
+/**
+ * Calls of one function in one runner: a single call, or a batch of short ones.
+ *
+ * A runner answers each call before it starts the next, so the first one without an answer is the one that crashed or
+ * hangs. It starts no call of a batch after a stated time. Once that has passed, the worker knows that all calls after
+ * the current one will never start, and takes them back, without needing a word from the runner.
+ */
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Outcome } from '../../model/attempt.ts';
+import { strictJson } from '../../model/json.ts';
+import type { ExecutionSpec } from '../../model/run.ts';
+import type { LoadRequest } from '../../model/runner.ts';
+import { formatDuration, SECOND_MS } from '../../model/units.ts';
+import { nowMs, setLongTimeout } from '../../system/clock.ts';
+import { signalTree } from '../../system/process-tree.ts';
+import type { WorkerEvent } from '../../wire/messages.ts';
+import { AttemptOutput, SHORT_TASK_MS } from '../exec/attempt-output.ts';
+import { exitBySignal } from '../exec/exit.ts';
+import { KILL_GRACE_MS, SIGNAL_LAG_MS, StopRequest } from '../exec/warm-process.ts';
+import type { Outbox } from '../link/outbox.ts';
+import type { Assignment, RunContext } from '../run-context.ts';
+import { buildOutcome, buildSetupFailure, type CallResult, parseReply } from './replies.ts';
+import type { Runner, RunnerListener } from './runner.ts';
+
+/** A batch's time ends this much before the worker relies on it. */
+const CLOCK_MARGIN_MS = 5;
+const MANY = 8;
+const SLOW_SETUP_MS = 15 * SECOND_MS;
+
+export interface CallBatchOptions {
+  runner: Runner;
+  outbox: Outbox;
+  slot: number;
+  context: RunContext;
+  /** Undefined for a runner that is not Drover's own, which gets no batches and no requests to abort. */
+  codePath: string | undefined;
+  work: Extract<ExecutionSpec['work'], { kind: 'function' }>;
+  /** Where `setup` runs, and where each call starts unless the one call has `ownFolder`. */
+  folder: string;
+  ownFolder: string | undefined;
+  /** Takes the end of a call that ran alone, or last. */
+  report: (ending: Extract<WorkerEvent, { kind: 'ended' }>) => void;
+  /** Takes the calls that were not started. */
+  putBack: (tasks: Assignment[]) => void;
+}
+
+export class CallBatch implements RunnerListener {
+  /** Those that have been neither reported nor put back. */
+  readonly tasks: Assignment[];
+  readonly #options: CallBatchOptions;
+  readonly #stop = new StopRequest();
+  /** An answer for each of the first tasks. */
+  readonly #answers: CallResult[] = [];
+  #streams: AttemptOutput | undefined;
+  #settingUp = false;
+  #focused = false;
+  #startedAtMs = nowMs();
+  #measuring = false;
+  #cutShort = false;
+  #timer: NodeJS.Timeout | undefined;
+  #cancelTimeout: (() => void) | undefined;
+  #lateStop: (() => void) | undefined;
+  #over = false;
+  #resolve: (() => void) | undefined;
+
+  constructor(options: CallBatchOptions, tasks: Assignment[]) {
+    this.#options = options;
+    this.tasks = tasks;
+  }
+
+  get expectsMany(): boolean {
+    return this.tasks.length - this.#answers.length > MANY;
+  }
+
+  run(): Promise<void> {
+    const { runner, context, codePath, putBack } = this.#options;
+    runner.listener = this;
+    runner.noteServed(context);
+    this.#settingUp = !runner.touchFunction(context.functionKey);
+    if (this.#settingUp || !codePath) putBack(this.tasks.splice(1));
+    if (this.#settingUp) {
+      this.#setUp();
+      this.#focus();
+      this.#timer = setTimeout(() => this.#options.outbox.add({ kind: 'slowSetup', run: context.id }), SLOW_SETUP_MS);
+    } else {
+      this.#send();
+    }
+    return new Promise((resolve) => {
+      this.#resolve = resolve;
+    });
+  }
+
+  /** Asks the current call to stop, and kills the runner unless it answers within `graceMs`. */
+  stop(reason: string, interrupted: boolean, graceMs = KILL_GRACE_MS, ask: NodeJS.Signals = 'SIGTERM'): void {
+    const { runner, codePath } = this.#options;
+    if (this.tasks.length > 1) {
+      // In a moment the batch is over, or it is known which call is the current one.
+      this.#lateStop = () => this.stop(reason, interrupted, graceMs, ask);
+      return;
+    }
+    const kill = (): void => void signalTree(runner.tree, 'SIGKILL');
+    if (this.#over || !this.#stop.request(reason, interrupted, this.#settingUp ? 0 : graceMs, kill)) return;
+    if (codePath) runner.send(JSON.stringify({ abort: reason }));
+    else void signalTree(runner.tree, ask);
+  }
+
+  onLine(text: string | null): void {
+    const { runner, outbox, context } = this.#options;
+    if (this.#over || text === '') return;
+    const current = this.tasks[this.#answers.length];
+    const reply = parseReply(text, current?.task);
+    if (reply.kind === 'ready' && this.#settingUp) {
+      this.#settingUp = false;
+      clearTimeout(this.#timer);
+      runner.noteLoaded(context.functionKey);
+      if (this.#stop.reason === undefined) this.#send();
+    } else if (reply.kind === 'stale' && this.#options.codePath) {
+      // The runner holds a module that has since changed on disk, so a new runner gets the calls.
+      runner.alive = false;
+      this.#finish();
+    } else if (reply.kind === 'stopped') {
+      this.#finish();
+    } else if (
+      reply.kind === 'garbage' ||
+      !('value' in reply || 'thrown' in reply) ||
+      (this.#settingUp && reply.kind !== 'error')
+    ) {
+      const words =
+        reply.kind === 'garbage' ? reply.words : `its runner broke the protocol with an untimely "${reply.kind}"`;
+      void this.#crash({ exitCode: null, signal: null }, words);
+    } else if (reply.kind === 'checkpoint' && current) {
+      outbox.add({ kind: 'checkpoint', ticket: current.ticket, value: reply.value }, () =>
+        runner.send('{"saved":true}'),
+      );
+      outbox.flush();
+    } else if (current) {
+      if (reply.kind === 'suspend') outbox.add({ kind: 'checkpoint', ticket: current.ticket, value: reply.value });
+      this.#answers.push(reply);
+      // After the worker has taken calls back, the runner still says that it has stopped short of them.
+      if (this.#answers.length >= this.tasks.length && !this.#cutShort) this.#finish();
+    }
+  }
+
+  onExit(exitCode: number | null, signal: NodeJS.Signals | null): void {
+    if (this.#over) return;
+    const words = signal ? exitBySignal(signal).error : `it ended its runner's process, with exit code ${exitCode}`;
+    const mayBeTheSite = signal !== null && /TERM|INT|USR|HUP|XCPU/.test(signal) && this.#stop.reason === undefined;
+    this.#narrow();
+    if (mayBeTheSite) void sleep(SIGNAL_LAG_MS).then(() => this.#crash({ exitCode, signal }, words ?? ''));
+    else void this.#crash({ exitCode, signal }, words ?? '');
+  }
+
+  /** The members that say where the runner is to work. By `serial`, Drover's own runners notice a new run. */
+  #place(folder = this.#options.folder): string {
+    const { context, codePath } = this.#options;
+    return `"folder":${JSON.stringify(folder)}${codePath ? `,"serial":${context.serial}` : ''}`;
+  }
+
+  #setUp(): void {
+    const { runner, context, codePath: path, work } = this.#options;
+    const { file, member, cacheBytes, isTable, setupArgs } = work;
+    const load: LoadRequest | undefined =
+      path === undefined
+        ? path
+        : { id: context.functionKey, path, file, member, cacheBytes, isTable, unload: runner.evict() };
+    runner.send(`{"setup":${setupArgs},${this.#place()}${load ? `,"load":${JSON.stringify(load)}` : ''}}`);
+  }
+
+  #send(): void {
+    const { runner, context, codePath } = this.#options;
+    const { tasks } = this;
+    const start = `{${codePath ? `"function":"${context.functionKey}",` : ''}"run":${JSON.stringify(context.spec.name)},${this.#place(this.#options.ownFolder)}`;
+    this.#startedAtMs = nowMs();
+    if (tasks.length === 1 && context.measuresUsage) this.#measure();
+    const untilMs = Date.now() + SHORT_TASK_MS - CLOCK_MARGIN_MS;
+    const [first] = tasks;
+    if (first && tasks.length === 1) {
+      const resumed = first.checkpoint === undefined ? '' : `,"resumed":${first.checkpoint}`;
+      const input = codePath ? first.input : strictJson(first.input);
+      runner.send(`${start},"task":${first.task},"attempt":${first.attempt},"input":${input}${resumed}}`);
+      if (runner.hasLargeOutput) this.#streamsOf(first).follow();
+      this.#armTimeout();
+    } else {
+      const batch = tasks.map(({ task, attempt, input }) => `[${task},${attempt},${input}]`);
+      runner.send(`${start},"until":${untilMs},"batch":[${batch.join()}]}`);
+    }
+    if (!this.#focused) this.#timer = setTimeout(() => this.#lasts(untilMs), SHORT_TASK_MS);
+  }
+
+  #lasts(untilMs: number): void {
+    // A timer counts from the start of the event loop's turn, which may have been long.
+    if (Date.now() <= untilMs) {
+      this.#timer = setTimeout(() => this.#lasts(untilMs), CLOCK_MARGIN_MS);
+      return;
+    }
+    this.#options.runner.readReplies();
+    if (this.#over) return;
+    this.#narrow();
+    this.#measure();
+    this.#focus();
+    this.#armTimeout();
+    this.#lateStop?.();
+  }
+
+  #measure(): void {
+    if (!this.#measuring) this.#options.runner.takeUsage();
+    this.#measuring = true;
+  }
+
+  /** Leaves only the current call. */
+  #narrow(): void {
+    this.#report(Math.min(this.#answers.length, this.tasks.length - 1));
+    this.#cutShort ||= this.tasks.length > 1;
+    this.#options.putBack(this.tasks.splice(1));
+  }
+
+  #focus(): void {
+    const { slot, context } = this.#options;
+    const [current] = this.tasks;
+    this.#focused = true;
+    if (current) this.#streamsOf(current).reportStarted(slot, this.#startedAtMs, context.spec.eagerOutput);
+  }
+
+  #armTimeout(): void {
+    const { timeoutMs } = this.#options.context.spec;
+    if (!timeoutMs) return;
+    const leftMs = this.#startedAtMs + timeoutMs - nowMs();
+    this.#cancelTimeout ??= setLongTimeout(leftMs, () =>
+      this.stop(`timed out after ${formatDuration(timeoutMs)}`, false),
+    );
+  }
+
+  #streamsOf({ ticket }: Assignment): AttemptOutput {
+    return (this.#streams ??= new AttemptOutput(this.#options.runner, this.#options.outbox, ticket));
+  }
+
+  async #crash(exit: Pick<Outcome, 'exitCode' | 'signal'>, words: string): Promise<void> {
+    const { runner } = this.#options;
+    if (this.#over) return;
+    this.#over = true;
+    clearTimeout(this.#timer);
+    this.#narrow();
+    runner.alive = false;
+    runner.hasCrashed = true;
+    await signalTree(runner.tree, 'SIGKILL');
+    if (this.#answers.length === 0) this.#answers.push({ kind: 'crash', exit, words });
+    this.#finish();
+  }
+
+  /** Whatever has been printed belongs to the last call that was answered: a runner ends a batch at one that prints. */
+  #finish(): void {
+    const { runner, outbox, context, slot, putBack } = this.#options;
+    this.#over = true;
+    runner.listener = undefined;
+    clearTimeout(this.#timer);
+    this.#cancelTimeout?.();
+    this.#stop.cancelKill();
+    const calls = this.#answers.length;
+    const elapsedMs = nowMs() - this.#startedAtMs;
+    const usage = this.#measuring ? runner.takeUsage() : undefined;
+    const ranAll = calls === this.tasks.length;
+    putBack(this.tasks.splice(calls));
+    this.#report(calls - 1);
+    const [[task], [answer]] = [this.tasks.splice(0), this.#answers];
+    const streams = task ? this.#streamsOf(task) : this.#streams;
+    streams?.drain();
+    if (!task || !answer || !streams) streams?.end();
+    else if (this.#settingUp && this.#stop.reason === undefined) {
+      outbox.add(buildSetupFailure(context, answer, streams));
+      context.hasFailedSetup = true;
+      putBack([task]);
+    } else {
+      const printed = streams.stdout.totalBytes + streams.stderr.totalBytes > 0;
+      context.hasNativeOutput ||= printed && calls > 1 && ranAll;
+      context.adaptBatchSize(calls, elapsedMs, printed);
+      const outcome = {
+        ...buildOutcome(answer, streams, (nowMs() - this.#startedAtMs) / SECOND_MS),
+        ...usage,
+      };
+      const { reason, interrupted } = this.#stop;
+      // A call that was asked to stop may have returned half its work.
+      if (reason !== undefined) Object.assign(outcome, { error: reason, interrupted, suspended: false, result: null });
+      this.#options.report({ kind: 'ended', ticket: task.ticket, slot, startedAtMs: this.#startedAtMs, outcome });
+    }
+    this.#resolve?.();
+  }
+
+  /** Reports the first `count` calls, which printed nothing. */
+  #report(count: number): void {
+    if (count <= 0) return;
+    const { outbox, slot, runner } = this.#options;
+    const answers = this.#answers.splice(0, count);
+    const results = { tickets: new Array<number>(), seconds: new Array<number>(), results: new Array<string>() };
+    const startedAtMs = this.#startedAtMs;
+    for (const [index, { ticket }] of this.tasks.splice(0, count).entries()) {
+      const answer = answers[index];
+      if (!answer) break;
+      const seconds = ('seconds' in answer ? answer.seconds : undefined) ?? 0;
+      if (answer.kind === 'result') {
+        results.tickets.push(ticket);
+        results.seconds.push(seconds);
+        results.results.push(answer.value);
+      } else {
+        const outcome = buildOutcome(answer, new AttemptOutput(runner, outbox, ticket), seconds);
+        outbox.add({ kind: 'ended', ticket, slot, startedAtMs: this.#startedAtMs, outcome });
+      }
+      this.#startedAtMs += seconds * SECOND_MS;
+    }
+    outbox.add({ kind: 'results', slot, startedAtMs, ...results });
+  }
+}

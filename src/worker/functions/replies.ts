@@ -1,0 +1,90 @@
+/** Reads a runner's lines. Values are cut out as text and not parsed, so that a 20-digit integer survives. */
+import * as v from 'valibot';
+import { type Outcome, outcomeWithout } from '../../model/attempt.ts';
+import { printable } from '../../model/bytes.ts';
+import { DroverError, explainError } from '../../model/errors.ts';
+import { splitMembers } from '../../model/input.ts';
+import { parseJson, strictJson } from '../../model/json.ts';
+import type { Thrown } from '../../model/runner.ts';
+import { MIB } from '../../model/units.ts';
+import { MAX_VALUE_BYTES } from '../../model/value.ts';
+import type { WorkerEvent } from '../../wire/messages.ts';
+import type { AttemptOutput } from '../exec/attempt-output.ts';
+import type { RunContext } from '../run-context.ts';
+
+export type Reply =
+  | { kind: 'result' | 'suspend' | 'checkpoint'; value: string; seconds?: number }
+  | { kind: 'error'; thrown: Thrown; seconds?: number }
+  | { kind: 'ready' | 'stopped' | 'stale' }
+  | { kind: 'garbage'; words: string };
+
+/** How Drover's own runners begin the answer to a call: with its time in microseconds. */
+const TIMED = /^\{"us":(\d+),"(result|suspend|error)":/;
+
+const text = (fallback: string): v.GenericSchema<unknown, string> => v.fallback(v.string(), fallback);
+const ThrownValue = v.object({
+  name: text('Error'),
+  message: text(''),
+  stack: text(''),
+  fields: v.fallback(v.optional(v.record(v.string(), v.unknown())), undefined),
+});
+
+function thrownOf(value: string): Thrown {
+  const parsed: unknown = JSON.parse(strictJson(value));
+  return v.is(v.object({}), parsed)
+    ? v.parse(ThrownValue, parsed)
+    : { name: 'Error', message: String(parsed), stack: '' };
+}
+
+export function parseReply(line: string | null, task: number | undefined): Reply {
+  if (line === null) return { kind: 'garbage', words: `its reply is over the limit of ${MAX_VALUE_BYTES / MIB} MiB` };
+  const timed = TIMED.exec(line);
+  if (timed?.[2] === 'result')
+    return { kind: 'result', value: line.slice(timed[0].length, -1), seconds: Number(timed[1]) / 1e6 };
+  try {
+    const named: unknown = parseJson(line).task ?? task;
+    if (named !== task)
+      return { kind: 'garbage', words: `its runner answered for task ${JSON.stringify(named)} instead` };
+    const seconds = timed ? Number(timed[1]) / 1e6 : undefined;
+    for (const { name: kind, value } of splitMembers(line.trim())) {
+      if (kind === 'result' || kind === 'suspend' || kind === 'checkpoint') return { kind, value, seconds };
+      if (kind === 'error') return { kind, thrown: thrownOf(value), seconds };
+      if (kind === 'ready' || kind === 'stopped' || kind === 'stale') return { kind };
+    }
+  } catch {
+    // It is not JSON.
+  }
+  return { kind: 'garbage', words: `its runner broke the protocol with the line "${printable(line)}"` };
+}
+
+function wordsOfThrown({ name, message }: Thrown): string {
+  return printable(message ? `${name}: ${message}` : name, 1000);
+}
+
+export type CallResult =
+  | Extract<Reply, { kind: 'result' | 'suspend' | 'checkpoint' | 'error' }>
+  | { kind: 'crash'; exit: Pick<Outcome, 'exitCode' | 'signal'>; words: string };
+
+/** `seconds` is for a runner that does not time its calls. A stack goes to the task's stderr, as it would in a script. */
+export function buildOutcome(answer: CallResult, streams: AttemptOutput, seconds: number): Outcome {
+  const outcome = outcomeWithout(null, false);
+  outcome.seconds = ('seconds' in answer ? answer.seconds : undefined) ?? Math.round(seconds * 1e6) / 1e6;
+  if (answer.kind === 'crash') {
+    const outOfMemory = streams.stderr.recentText().includes('heap out of memory');
+    Object.assign(outcome, answer.exit, { error: outOfMemory ? 'its runner ran out of memory' : answer.words });
+  } else if (answer.kind === 'error') {
+    const { thrown } = answer;
+    if (thrown.stack) streams.stderr.sink(Buffer.from(`${thrown.stack}\n`));
+    Object.assign(outcome, { error: wordsOfThrown(thrown), result: JSON.stringify(thrown) });
+  } else {
+    Object.assign(outcome, answer.kind === 'result' ? { result: answer.value } : { suspended: true });
+  }
+  return Object.assign(outcome, streams.end());
+}
+
+export function buildSetupFailure({ id }: RunContext, answer: CallResult, streams: AttemptOutput): WorkerEvent {
+  const { error, result } = buildOutcome(answer, streams, 0);
+  const said = streams.stderr.recentText().trim().split('\n').slice(-20).join('\n');
+  const message = explainError(new DroverError('SITE', `the function could not be set up: ${error}`, { detail: said }));
+  return { kind: 'setupFailed', run: id, message, thrown: result };
+}

@@ -1,0 +1,191 @@
+/** A worker's side of its link: the handshake, and what it does when the coordinator is gone. */
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { hostname } from 'node:os';
+import { dirname } from 'node:path';
+import type { Duplex } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
+import * as v from 'valibot';
+import { codeOf, DroverError, explainError, messageOf } from '../../model/errors.ts';
+import { type Access, GUEST, UNREACHABLE_HINT, unreachableFile } from '../../model/pilot.ts';
+import { formatDuration, SECOND_MS } from '../../model/units.ts';
+import { nowMs } from '../../system/clock.ts';
+import { Link } from '../../wire/link.ts';
+import { type FromWorker, ToWorker, WIRE_VERSION } from '../../wire/messages.ts';
+import type { WorkerCapacity } from '../resources/capacity.ts';
+import type { Worker } from '../worker.ts';
+import { listenForRelays } from './relay.ts';
+
+const DIAL_TIMEOUT_MS = 5 * SECOND_MS;
+const MAX_REDIAL_MS = SECOND_MS;
+const WELCOME_TIMEOUT_MS = 60 * SECOND_MS;
+/** A coordinator that is merely starting or busy is not reported as unreachable. */
+const FAILURES_BEFORE_REPORT = 3;
+
+const GUEST_HINT = 'Check that the pool is running, and that the file is what "drover access" prints for it now.';
+
+export function log(message: string): void {
+  console.error(`drover worker: ${message}`);
+}
+
+/** What a worker says of its pilot. The times are on its own clock. */
+export interface PilotInfo {
+  capacity: WorkerCapacity;
+  isMultiNode: boolean;
+  startMs: number;
+  endMs: number | undefined;
+}
+
+export class Connection {
+  readonly #worker: Worker;
+  readonly #pilot: PilotInfo;
+
+  constructor(worker: Worker, pilot: PilotInfo) {
+    this.#worker = worker;
+    this.#pilot = pilot;
+  }
+
+  /** A local pipe says for itself when its other end has gone. One that crosses a network may just fall silent. */
+  async serveOnPipe(pipe: Duplex, isRemote: boolean): Promise<void> {
+    const lost = await this.#serve(pipe, isRemote);
+    if (lost !== null && !this.#worker.stopped) log(`stopping, because the coordinator is gone: ${lost}`);
+  }
+
+  /**
+   * Dials until the worker has stopped, or has been without a coordinator for the orphan timeout. `original` is in the
+   * pool's folder, and is kept up to date. A node that cannot see it has only a `copy`.
+   */
+  async serveByDialling(original: string | undefined, copy: string | undefined): Promise<void> {
+    const { dial } = await import('../../wire/dial.ts');
+    const isCut = copy !== undefined && (original === undefined || !existsSync(dirname(original)));
+    const file = (isCut ? copy : original) ?? '';
+    let access = rereadAccess(file, undefined);
+    let aloneSinceMs = nowMs();
+    let failures = 0;
+    let hasConnected = false;
+    while (access) {
+      try {
+        const socket = await dial(access, DIAL_TIMEOUT_MS);
+        const lost = await this.#serve(socket, true);
+        if (lost === null) return;
+        log(`lost the coordinator (${lost}); waiting ${formatDuration(access.orphanMs)} for it`);
+        [aloneSinceMs, failures, hasConnected] = [nowMs(), 0, true];
+      } catch (error) {
+        if (!(error instanceof DroverError) || error.detail === undefined) throw error;
+        if (access.name === GUEST) {
+          if (!hasConnected)
+            throw new DroverError('LINK', error.message, { detail: error.detail, hint: error.hint ?? GUEST_HINT });
+        } else if (++failures === FAILURES_BEFORE_REPORT) {
+          // Its log is then the only way to tell, and that is sent back when it ends.
+          if (isCut && !hasConnected)
+            throw new DroverError('LINK', error.message, { detail: error.detail, hint: UNREACHABLE_HINT });
+          reportUnreachable(unreachableFile(file, access.epoch), error);
+        }
+      }
+      if (this.#worker.stopped) return;
+      if (nowMs() - aloneSinceMs >= access.orphanMs) throw orphaned(access.orphanMs);
+      await sleep(Math.min(MAX_REDIAL_MS, 100 * 2 ** failures + (access.name === GUEST ? 400 : 0)));
+      // A coordinator that resumes the run, perhaps on another host, writes its addresses here.
+      const { epoch } = access;
+      access = rereadAccess(file, access);
+      if (access?.epoch !== epoch) failures = 0;
+    }
+    throw new DroverError('LINK', `stopping: ${file} is gone, so this pilot is no longer wanted`);
+  }
+
+  /** Serves whoever attached last. */
+  async serveByAttachment(folder: string, orphanMs: number): Promise<void> {
+    const worker = this.#worker;
+    const sockets: Duplex[] = [];
+    await listenForRelays(folder, (socket) => {
+      for (const earlier of sockets.splice(
+        0,
+        Infinity,
+        socket.on('error', () => {}),
+      ))
+        earlier.destroy();
+      worker.changed.notify();
+    });
+    for (;;) {
+      const untilMs = nowMs() + orphanMs;
+      const alarm = setInterval(() => worker.changed.notify(), SECOND_MS);
+      await worker.changed.waitUntil(() => sockets[0]?.destroyed === false || worker.stopped || nowMs() >= untilMs);
+      clearInterval(alarm);
+      const [socket] = sockets;
+      if (!socket || socket.destroyed) {
+        if (worker.stopped) return;
+        throw orphaned(orphanMs);
+      }
+      const lost = await this.#serve(socket, true);
+      if (lost === null) return;
+      log(`lost the coordinator (${lost}); waiting ${formatDuration(orphanMs)} for it`);
+    }
+  }
+
+  /** Serves one link until it closes, or until the worker has stopped and all it reported is stored. */
+  async #serve(stream: Duplex, expectsBeats: boolean): Promise<string | null> {
+    const worker = this.#worker;
+    const { capacity: allotment, isMultiNode: several, startMs, endMs } = this.#pilot;
+    let lost: string | undefined;
+    let refusal: string | undefined;
+    const link: Link<FromWorker> = new Link(stream, {
+      message(raw) {
+        const message = v.parse(ToWorker, raw);
+        if (message.kind === 'refused') {
+          refusal = message.reason;
+          return link.close('refused');
+        }
+        worker.handle(message);
+        if (message.kind !== 'welcome') return;
+        link.startHeartbeats(message.heartbeatMs, expectsBeats);
+        worker.outbox.connect((frame) => link.sendFrame(frame));
+        worker.fileRequests.connect((need) => link.send(need));
+      },
+      closed(reason) {
+        lost = reason;
+        worker.outbox.connect(undefined);
+        worker.fileRequests.connect(undefined);
+        worker.changed.notify();
+      },
+    });
+    link.send({
+      kind: 'hello',
+      version: WIRE_VERSION,
+      host: hostname(),
+      pid: process.pid,
+      isMultiNode: several,
+      ...allotment,
+      clockMs: nowMs(),
+      ageMs: nowMs() - startMs,
+      leftMs: endMs === undefined ? null : endMs - nowMs(),
+      tickets: worker.tickets(),
+    });
+    link.startHeartbeats(WELCOME_TIMEOUT_MS, expectsBeats);
+    await worker.changed.waitUntil(() => lost !== undefined || (worker.stopped && worker.outbox.isEmpty));
+    if (refusal !== undefined) throw new DroverError('LINK', `refused by the coordinator: ${refusal}`);
+    return lost ?? null;
+  }
+}
+
+function orphaned(orphanMs: number): DroverError {
+  return new DroverError('LINK', `giving up after ${formatDuration(orphanMs)} without a coordinator`);
+}
+
+/** Undefined only if the file is known to be gone: on NFS, one that has just been replaced may fail to be read. */
+function rereadAccess(file: string, last: Access | undefined): Access | undefined {
+  try {
+    return JSON.parse(readFileSync(file, 'utf8'));
+  } catch (error) {
+    if (codeOf(error) === 'ENOENT') return undefined;
+    if (last) return last;
+    throw new DroverError('LINK', `cannot read ${file}: ${messageOf(error)}`);
+  }
+}
+
+function reportUnreachable(file: string, error: DroverError): void {
+  log(explainError(error));
+  try {
+    writeFileSync(file, error.detail ?? '');
+  } catch {
+    // The log has it too.
+  }
+}

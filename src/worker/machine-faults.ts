@@ -1,0 +1,149 @@
+/**
+ * Tells the machine's faults from a task's own. A fault of the machine is never charged to the task.
+ *
+ * An error in the worker says for itself what it is. An attempt is put down to the machine if its last words name
+ * the trouble and a look at the machine bears them out. On less evidence it is only tried again among fewer tasks.
+ */
+import { readdirSync } from 'node:fs';
+import { hostname } from 'node:os';
+import { dirname, join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Outcome, succeeded } from '../model/attempt.ts';
+import { printable, textFromBytes } from '../model/bytes.ts';
+import { codeOf, DroverError, explainError, messageOf } from '../model/errors.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { nowMs } from '../system/clock.ts';
+import { listTree } from '../system/file-tree.ts';
+import { readDiskSpace, removeTree, unlessMissing } from '../system/files.ts';
+import { formatProcessShortage, NODE_THREADS, processHeadroom } from '../system/limits.ts';
+import { describeTempFolder, isOutOfSpace, probeScratch, SCRATCH_HINT } from './files/scratch.ts';
+import { pressureSince } from './resources/process-pressure.ts';
+
+export interface MachineFault {
+  /** What went wrong, and on a line of its own what to do about it. */
+  message: string;
+  /** What has run short, if running fewer tasks at once may help. */
+  shortage?: string;
+  /** Other programs may be holding what is short, and may soon let go of it. */
+  isTransient?: boolean;
+  /** The evidence is weak, so a task that meets this when it runs alone has only itself to blame. */
+  isUnproven?: boolean;
+}
+
+/** How shells, Python, Node, Java, Go, R and OpenMP say that they could not start a process or a thread. */
+const NO_PROCESS =
+  /\bv?fork\b.*(?:unavailable|fail)|can(?:not|'t) fork|unable to fork|(?:can(?:not|'t)|could(?: not|n't)|unable to|failed to|error) (?:creat|start|spawn)[\w ]* thread|thread[_ ]creat.*(?:fail|error|unavailable)|(?:fail|error|unavailable).*thread[_ ]creat|uv_thread_create|BlockingIOError|spawn.* EAGAIN|failed to create process/i;
+const NO_SPACE = /No space left on device|quota exceeded|ENOSPC|EDQUOT/i;
+const NOT_EXECUTABLE = /Permission denied|EACCES|failed to map segment/;
+/** A shell goes on after most errors, so these make even an exit status of 0 doubtful. */
+const PASSED_OVER =
+  /fork: Resource temporarily|Cannot fork|No space left on device|quota exceeded|: \.\/\S+: Permission denied/;
+/** The processes of the attempts that failed are gone by the time that they are counted, so this is far from zero. */
+const NEAR_PROCESS_LIMIT = 1024;
+const SHORTAGE_PAUSE_MS = SECOND_MS / 4;
+const SHORTAGE_PATIENCE_MS = 5 * SECOND_MS;
+
+function outOfProcesses(): MachineFault | undefined {
+  const headroom = processHeadroom(NEAR_PROCESS_LIMIT);
+  if (headroom.left >= NEAR_PROCESS_LIMIT) return undefined;
+  return {
+    message: formatProcessShortage(headroom, 'run even one task'),
+    shortage: headroom.limitName,
+    isTransient: headroom.left < NODE_THREADS,
+  };
+}
+
+function outOfSpace(scratch: string, why: string): MachineFault {
+  return {
+    message: `${describeTempFolder(scratch)} is full: ${why}\n${SCRATCH_HINT}`,
+    shortage: `a lack of room in the temporary folder ${dirname(scratch)}`,
+  };
+}
+
+/** The fault behind an error that kept an attempt from starting. Undefined if it is a bug. */
+export function diagnoseError(error: unknown, scratch: string): MachineFault | undefined {
+  let cause = error;
+  while (cause instanceof Error && cause.cause !== undefined) cause = cause.cause;
+  const isSystemError = cause instanceof Error && 'syscall' in cause;
+  if (!(error instanceof DroverError) && !isSystemError) return undefined;
+  if (isOutOfSpace(cause)) return outOfSpace(scratch, messageOf(cause));
+  const message =
+    error instanceof DroverError ? explainError(error) : `cannot start a task on ${hostname()}: ${String(error)}`;
+  const code = codeOf(cause);
+  if (code === 'EMFILE') return { message: `${message}\nRaise ulimit -n.`, shortage: 'a lack of open files' };
+  if (code === 'ENFILE' || code === 'ENOMEM') return { message, shortage: `the host's limits (${code})` };
+  return ((code === 'EAGAIN' || NO_PROCESS.test(message)) && outOfProcesses()) || { message };
+}
+
+/** A task that by itself takes more than half of a file system is what has filled it. */
+async function isHog(folder: string): Promise<boolean> {
+  const files = await listTree(folder, '', 'keep', Infinity).catch(() => []);
+  return files.reduce((sum, { stats }) => sum + stats.size, 0) > readDiskSpace(folder).totalBytes / 2;
+}
+
+/** Whether `faultOfAttempt` has anything to look into. */
+export function needsDiagnosis({ error, interrupted, stderrBytes }: Outcome, stderr: () => string): boolean {
+  return !interrupted && (error !== null || (stderrBytes > 0 && PASSED_OVER.test(stderr())));
+}
+
+/** The machine's fault that has spoilt an attempt, if any. `folder` is the task's own, if it has one in `scratch`. */
+export async function diagnoseAttempt(
+  { error, exitCode }: Outcome,
+  stderr: string,
+  scratch: string,
+  folder: string | undefined,
+): Promise<MachineFault | undefined> {
+  const words = `${stderr}\n${error}`;
+  const crowded = NO_PROCESS.test(words) ? outOfProcesses() : undefined;
+  if (crowded) return crowded;
+  const complaints = words.split('\n').filter((line) => NO_SPACE.test(line));
+  if (complaints.length > 0) {
+    const trouble = probeScratch(scratch);
+    if (folder !== undefined && (await isHog(folder))) return undefined;
+    if (isOutOfSpace(trouble)) return outOfSpace(scratch, messageOf(trouble));
+    // Another task may have filled it and gone, or this one may have cleared up, as sort does.
+    const isThere = folder !== undefined || complaints.some((line) => line.includes(`${dirname(scratch)}/`));
+    return isThere && error !== null ? { ...outOfSpace(scratch, complaints[0] ?? ''), isUnproven: true } : undefined;
+  }
+  if (folder === undefined || (exitCode !== 126 && !NOT_EXECUTABLE.test(words))) return undefined;
+  const trouble = probeScratch(scratch);
+  if (!(trouble instanceof Error && 'syscall' in trouble && trouble.syscall === 'access')) return undefined;
+  return {
+    message: `programs cannot run from ${describeTempFolder(scratch)}, which is mounted noexec\n${SCRATCH_HINT}`,
+  };
+}
+
+/** A process that failed while the machine was nearly out of processes gets another try among fewer tasks. */
+export function diagnosePressure({ exitCode, signal }: Outcome, startedAtMs: number): MachineFault | undefined {
+  const headroom = exitCode || signal ? pressureSince(startedAtMs) : undefined;
+  return (
+    headroom && {
+      message: `${hostname()} was near ${headroom.limitName}`,
+      shortage: headroom.limitName,
+      isUnproven: true,
+    }
+  );
+}
+
+/** A file that a task leaves in a stand-in for the working folder would be lost with it. This empties that folder. */
+export async function clearSubstituteWorkdir(
+  outcome: Outcome,
+  standIn: string,
+  workdir: string,
+): Promise<MachineFault | undefined> {
+  const names = unlessMissing(() => readdirSync(standIn, 'buffer'))?.map(textFromBytes) ?? [];
+  for (const name of names) await removeTree(join(standIn, name));
+  if (names[0] === undefined || !succeeded(outcome)) return undefined;
+  return {
+    message:
+      `a task wrote ${printable(names[0], 200)} on ${hostname()}, where it would be lost, since that host lacks ${workdir}\n` +
+      'Bring files back with --return, or give --workdir a folder that the host has.',
+  };
+}
+
+/** Waits for what the failed attempts held to be free again, and for a while if other programs have every process. */
+export async function waitOutShortage(isCalledOff: () => boolean): Promise<void> {
+  const untilMs = nowMs() + SHORTAGE_PATIENCE_MS;
+  do await sleep(SHORTAGE_PAUSE_MS);
+  while (!isCalledOff() && nowMs() < untilMs && processHeadroom(NODE_THREADS).left < NODE_THREADS);
+}

@@ -1,0 +1,69 @@
+/** An attempt's share of its worker: which GPUs are its own, and the variables that tell it so. */
+import { BATCH_THREADS, THREAD_COUNTS } from '../../model/pilot.ts';
+import { MIB } from '../../model/units.ts';
+import type { Assignment } from '../run-context.ts';
+
+export type ResourceEnv = Record<string, string>;
+
+/**
+ * A warm runner keeps what it has loaded on its GPUs. So a slot gets the same ones again where it can, and one that
+ * loses a GPU to another slot is told to end the runners that had it.
+ */
+export class GpuAllocator {
+  readonly #free: Set<string>;
+  readonly #lastSlots = new Map<string, number>();
+  readonly #evict: (slot: number, device: string) => void;
+
+  constructor(names: string[], evict: (slot: number, device: string) => void) {
+    this.#free = new Set(names);
+    this.#evict = evict;
+  }
+
+  get free(): number {
+    return this.#free.size;
+  }
+
+  /** Whether that slot has had a GPU which is now free. */
+  hasWarmGpu(slot: number): boolean {
+    return [...this.#free].some((device) => this.#lastSlots.get(device) === slot);
+  }
+
+  take(slot: number, count: number): string[] {
+    const costOf = (device: string): number =>
+      this.#lastSlots.has(device) ? (this.#lastSlots.get(device) === slot ? 0 : 2) : 1;
+    const taken = [...this.#free].toSorted((a, b) => costOf(a) - costOf(b)).slice(0, count);
+    for (const device of taken) {
+      const last = this.#lastSlots.get(device) ?? slot;
+      if (last !== slot) this.#evict(last, device);
+      this.#free.delete(device);
+      this.#lastSlots.set(device, slot);
+    }
+    return taken.toSorted((a, b) => a.localeCompare(b, 'en', { numeric: true }));
+  }
+
+  release(devices: string[]): void {
+    for (const device of devices) this.#free.add(device);
+  }
+}
+
+/** Undefined if it has none. A function is not told its memory, since each other amount would need another runner. */
+export function buildResourceEnv(
+  { resources: share, context }: Assignment,
+  devices: string[],
+): ResourceEnv | undefined {
+  if (!share) return undefined;
+  const { cpus, memoryBytes, gpus } = share;
+  const { env, work } = context.spec;
+  const variables: ResourceEnv = {};
+  if (gpus !== undefined) variables.CUDA_VISIBLE_DEVICES = devices.join();
+  if (memoryBytes !== undefined && work.kind === 'command')
+    variables.DROVER_MEMORY_MB = String(Math.ceil(memoryBytes / MIB));
+  if (cpus === undefined) return Object.keys(variables).length > 0 ? variables : undefined;
+  variables.DROVER_CPUS = String(cpus);
+  for (const name of THREAD_COUNTS) {
+    const inherited = process.env[name];
+    const isOurs = inherited ? inherited === process.env[BATCH_THREADS] : name === 'OMP_NUM_THREADS';
+    if (isOurs && !(name in env)) variables[name] = String(Math.max(1, Math.floor(cpus)));
+  }
+  return variables;
+}

@@ -1,0 +1,68 @@
+/** What a worker may use: what its batch job was granted, or else what its machine lets it have. */
+import { spawnSync } from 'node:child_process';
+import { totalmem } from 'node:os';
+import type { Grant, WorkerRecord } from '../../model/pilot.ts';
+import { MAX_SLOTS, type SlotRule, slotsFor } from '../../model/site.ts';
+import { SECOND_MS } from '../../model/units.ts';
+import { SLACK } from '../../model/wants.ts';
+import type { BatchJob } from '../../sites/batch-job.ts';
+import { availableCpus } from '../../system/cpus.ts';
+import { findProgram } from '../../system/files.ts';
+
+const QUERY_TIMEOUT_MS = 20 * SECOND_MS;
+
+export interface WorkerCapacity extends Grant, Pick<WorkerRecord, 'slots' | 'cpuLimit'> {}
+
+export interface CapacityInputs {
+  job: BatchJob | undefined;
+  /** What its pilot asked for, or its site's table says. */
+  configured: Partial<Grant>;
+  rule: SlotRule;
+  split: number;
+  /** It is the worker of that number, from 0, of so many that share the machine. */
+  workerIndex: number;
+  workersOnHost: number;
+}
+
+function installedDevices(): string[] {
+  const program = findProgram('nvidia-smi', process.env.PATH, '.');
+  const listing = program && spawnSync(program, ['-L'], { encoding: 'utf8', timeout: QUERY_TIMEOUT_MS }).stdout;
+  return (listing ?? '').match(/(?<=^GPU )\d+/gm) ?? [];
+}
+
+/** CUDA itself stops at the first name that is no device's. */
+function visibleDevices(list: string): string[] {
+  const names = list.split(',').map((name) => name.trim());
+  const end = names.findIndex((name) => !/^(?:\d+$|GPU-|MIG-)/.test(name));
+  return [...new Set(end < 0 ? names : names.slice(0, end))];
+}
+
+/** In a batch job that has no GPUs, those of its node are other people's. */
+function devicesOf({ job, configured: stated, workerIndex: seat, workersOnHost: sharing }: CapacityInputs): string[] {
+  const { CUDA_VISIBLE_DEVICES: visible } = process.env;
+  const count = job ? (job.gpus ?? stated.gpus ?? 0) : stated.gpus;
+  const known = visible === undefined ? job?.devices : visibleDevices(visible);
+  if (job && known) return known;
+  const found = known ?? (count === 0 ? [] : installedDevices());
+  const all =
+    found.length > 0 || known ? found : Array.from({ length: (count ?? 0) * sharing }, (_, index) => String(index));
+  return all.filter((_, index) => index % sharing === seat).slice(0, count);
+}
+
+export function detectCapacity(premises: CapacityInputs): { allotment: WorkerCapacity; devices: string[] } {
+  const { job, configured: stated, rule, split, workersOnHost: sharing } = premises;
+  const cpus = job?.cpus ?? stated.cpus ?? availableCpus();
+  const machineBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  const devices = devicesOf(premises);
+  const whole = slotsFor(rule, cpus);
+  const isBounded = job !== undefined || stated.cpus !== undefined;
+  const allotment = {
+    cpus,
+    memoryBytes: job?.memoryBytes ?? stated.memoryBytes ?? Math.floor(machineBytes / sharing),
+    gpus: devices.length,
+    slots: Math.min(Math.max(MAX_SLOTS, whole), Math.floor(whole * split + SLACK)),
+    // On a machine of one's own, -j N means N at once, even past its CPUs.
+    cpuLimit: isBounded ? Math.max(cpus, whole) : rule.perCpu > 0 ? whole : null,
+  };
+  return { allotment, devices };
+}

@@ -1,0 +1,41 @@
+/**
+ * Notes when the machine was nearly out of processes. Many programs crash without a word when they cannot start a
+ * thread, and by the time that they have, the room is back.
+ */
+import { nowMs } from '../../system/clock.ts';
+import { type Headroom, processHeadroom } from '../../system/limits.ts';
+
+/** Where each slot can have this many processes, nothing is watched. */
+const PLENTY_PER_SLOT = 128;
+/** Fewer than this, or than a quarter of what the worker began with, is nearly none. */
+const FEW = 64;
+const LOOK_GAP_MS = 50;
+/** A look is slow on a host with many processes, and is followed by a rest this many times as long. */
+const REST_FACTOR = 20;
+
+let few = 0;
+let last: { atMs: number; headroom: Headroom } | undefined;
+
+function look(): void {
+  const headroom = processHeadroom(few);
+  if (headroom.left < few) last = { atMs: nowMs(), headroom };
+}
+
+function lookOften(): void {
+  const beganAtMs = nowMs();
+  look();
+  setTimeout(lookOften, Math.max(LOOK_GAP_MS, REST_FACTOR * (nowMs() - beganAtMs))).unref();
+}
+
+export function watchProcessPressure(slots: number): void {
+  const { left } = processHeadroom(slots * PLENTY_PER_SLOT);
+  if (left >= slots * PLENTY_PER_SLOT) return;
+  few = Math.min(FEW, left / 4);
+  lookOften();
+}
+
+/** The limit that has been nearly reached since that time, if there is one. */
+export function pressureSince(sinceMs: number): Headroom | undefined {
+  if (few > 0) look();
+  return last && last.atMs >= sinceMs ? last.headroom : undefined;
+}

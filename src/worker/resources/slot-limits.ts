@@ -1,0 +1,64 @@
+/** How many slots fit in the machine's limits on open files and on processes. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { SECOND_MS } from '../../model/units.ts';
+import { descriptorHeadroom, type Headroom, NODE_THREADS, processHeadroom } from '../../system/limits.ts';
+import { MAX_CONCURRENT_FETCHES } from '../files/file-cache.ts';
+import type { SlotLimit } from './throttle.ts';
+
+/** A shell or a runner takes up to 10 descriptors, and its slot's folder and a file on its way take one each. */
+const FILES_PER_RESIDENT = 14;
+/** For the link, the spool, the files that are being fetched, and a process that is being started. */
+const FILES_OF_WORKER = MAX_CONCURRENT_FETCHES + 16;
+/** A shell, its subshell and a pipeline of four stages. Tasks that take more are met by the throttle. */
+const PROCESSES_PER_SLOT = 6;
+const PROCESSES_PER_NODE_SLOT = NODE_THREADS + 2;
+/** The most shells and runners that a slot keeps, so that runs which take turns need not start them anew. */
+const MAX_RESIDENTS = 8;
+
+export interface SlotLimits {
+  /** For commands, and functions in any language but JavaScript. */
+  default: SlotLimit;
+  /** For functions that run in Node, with its many threads. */
+  node: SlotLimit;
+  warmProcessesPerSlot: number;
+}
+
+function within({ left, limitName: limit }: Headroom, each: number): SlotLimit {
+  return { slots: Math.max(1, Math.floor(left / each)), cause: limit };
+}
+
+const lowest = (...ceilings: SlotLimit[]): SlotLimit => ceilings.reduce((a, b) => (b.slots < a.slots ? b : a));
+
+/** `sharing` workers divide the user's processes on this machine, and the others may be yet to start. */
+export function computeSlotLimits(slots: number, sharing: number): SlotLimits {
+  const files = descriptorHeadroom();
+  files.left -= FILES_OF_WORKER;
+  const processes = processHeadroom(sharing * (slots * MAX_RESIDENTS + 1) * PROCESSES_PER_NODE_SLOT);
+  processes.left = (processes.left - (sharing - 1) * PROCESSES_PER_NODE_SLOT) / sharing;
+  const usual = lowest(
+    { slots, cause: null },
+    within(files, FILES_PER_RESIDENT),
+    within(processes, PROCESSES_PER_SLOT),
+  );
+  const residents = Math.min(files.left / FILES_PER_RESIDENT, processes.left / PROCESSES_PER_NODE_SLOT);
+  return {
+    default: usual,
+    node: lowest(usual, within(processes, PROCESSES_PER_NODE_SLOT)),
+    warmProcessesPerSlot: Math.max(1, Math.min(MAX_RESIDENTS, Math.floor(residents / usual.slots))),
+  };
+}
+
+/** The runners that were started so lately that they may not have all their threads yet. */
+let nodesStarting = 0;
+
+/** A Node that cannot start its threads may hang for good, so none is started where others have taken the room. */
+export async function reserveNodeThreads(): Promise<void> {
+  for (;;) {
+    const needed = (nodesStarting + 1) * NODE_THREADS;
+    if (processHeadroom(needed).left >= needed) break;
+    if (nodesStarting === 0) throw Object.assign(new Error('too few processes are left'), { code: 'EAGAIN' });
+    await sleep(SECOND_MS / 10);
+  }
+  nodesStarting++;
+  setTimeout(() => nodesStarting--, SECOND_MS / 2).unref();
+}

@@ -1,0 +1,85 @@
+/**
+ * How many of a worker's slots may be busy at once. That is all of them, unless the machine runs short of something.
+ *
+ * Each shortage halves the number, once for all the attempts that were under way together. The number doubles again after
+ * a calm spell. That spell grows each time that doubling brings the shortage back, since this costs attempts their work.
+ */
+import { HOUR_MS, SECOND_MS } from '../../model/units.ts';
+
+const FIRST_CALM_MS = 15 * SECOND_MS;
+const LONGEST_CALM_MS = 12 * HOUR_MS;
+/** How often in a row a task that runs alone is tried again, if other programs may be the cause of its shortage. */
+const RETRIES_ALONE = 2;
+
+/** The most slots that the limits allow. The cause is the limit in words, or null if all that were asked for fit. */
+export interface SlotLimit {
+  slots: number;
+  cause: string | null;
+}
+
+export class Throttle {
+  width: number;
+  #ceiling: number;
+  #busy = 0;
+  #mostBusy = 0;
+  #calmMs = FIRST_CALM_MS;
+  #hasWidened = false;
+  #retriesAlone = 0;
+  #widening: NodeJS.Timeout | undefined;
+  readonly #onChange: (cause: string | null) => void;
+
+  /** `onChange` is given the cause when the width is held down. */
+  constructor(slots: number, onChange: (cause: string | null) => void) {
+    this.width = this.#ceiling = slots;
+    this.#onChange = onChange;
+  }
+
+  get hasRoom(): boolean {
+    return this.#busy < this.width;
+  }
+
+  enter(): void {
+    this.#mostBusy = Math.max(this.#mostBusy, ++this.#busy);
+  }
+
+  leave(metShortage: boolean): void {
+    this.#busy--;
+    if (!metShortage) this.#retriesAlone = 0;
+  }
+
+  /** Sets the limit that is known beforehand. */
+  cap({ slots, cause }: SlotLimit): void {
+    const isAtCeiling = this.width === this.#ceiling;
+    this.#ceiling = slots;
+    if (slots < this.width || (isAtCeiling && (slots > this.width || cause !== null))) this.#resize(slots, cause);
+  }
+
+  /** An attempt that began at `widthThen` has met a shortage. False if running fewer at once cannot help. */
+  onShortage(widthThen: number, cause: string, mayPass: boolean): boolean {
+    const crowd = Math.min(Math.max(widthThen, this.width), this.#mostBusy);
+    if (crowd <= 1) return mayPass && this.#retriesAlone++ < RETRIES_ALONE;
+    const width = Math.floor(crowd / 2);
+    if (width < this.width) {
+      this.#resize(width, cause);
+      if (this.#hasWidened) this.#calmMs = Math.min(4 * this.#calmMs, LONGEST_CALM_MS);
+      this.#hasWidened = false;
+      this.#widenLater();
+    }
+    return true;
+  }
+
+  #widenLater(): void {
+    clearTimeout(this.#widening);
+    this.#widening = setTimeout(() => {
+      if (this.width >= this.#ceiling) return;
+      this.#resize(Math.min(this.#ceiling, 2 * this.width), null);
+      this.#hasWidened = true;
+      this.#widenLater();
+    }, this.#calmMs).unref();
+  }
+
+  #resize(width: number, cause: string | null): void {
+    this.width = width;
+    this.#onChange(cause);
+  }
+}

@@ -1,0 +1,74 @@
+/** What tasks used, from the kernel's totals for a resident shell or runner, which include the children it has reaped. */
+import { closeSync, openSync, readSync } from 'node:fs';
+import { readIfExists, unlessMissing } from '../../system/files.ts';
+import { parseStat, TICKS_PER_SECOND } from '../../system/processes.ts';
+
+export interface Usage {
+  cpuSeconds: number | null;
+  readBytes: number | null;
+  writeBytes: number | null;
+}
+
+export const UNKNOWN_USAGE: Usage = { cpuSeconds: null, readBytes: null, writeBytes: null };
+
+const scratch = Buffer.allocUnsafe(1024);
+
+function reread(fd: number | undefined): string | undefined {
+  if (fd === undefined) return undefined;
+  return unlessMissing(() => scratch.toString('latin1', 0, readSync(fd, scratch, 0, scratch.length, 0)));
+}
+
+export class UsageMeter {
+  readonly #stat: number | undefined;
+  readonly #io: number | undefined;
+  readonly #own: boolean;
+  #ticks = 0;
+  #read = 0;
+  #written = 0;
+
+  /** `own` counts the process's own CPU time too, and not only that of its children. */
+  constructor(pid: number, own: boolean) {
+    this.#own = own;
+    this.#stat = unlessMissing(() => openSync(`/proc/${pid}/stat`, 'r'));
+    this.#io = unlessMissing(() => openSync(`/proc/${pid}/io`, 'r'));
+    this.take(0, 0);
+  }
+
+  /** The usage since the last call, less the bytes that the shell itself is known to have read and written. */
+  take(shellRead: number, shellWritten: number): Usage {
+    const usage = { ...UNKNOWN_USAGE };
+    const stat = reread(this.#stat);
+    if (stat) {
+      const fields = parseStat(stat, 15);
+      const ticks = Number(fields[13]) + Number(fields[14]) + (this.#own ? Number(fields[11]) + Number(fields[12]) : 0);
+      usage.cpuSeconds = (ticks - this.#ticks) / TICKS_PER_SECOND;
+      this.#ticks = ticks;
+    }
+    const io = /^rchar: (\d+)\nwchar: (\d+)/.exec(reread(this.#io) ?? '');
+    if (io) {
+      usage.readBytes = Math.max(0, Number(io[1]) - this.#read - shellRead);
+      // The shell's last write can be seen here before the kernel has counted it, so it is carried over.
+      usage.writeBytes = Math.max(0, Number(io[2]) - this.#written - shellWritten);
+      this.#read = Number(io[1]);
+      this.#written += usage.writeBytes + shellWritten;
+    }
+    return usage;
+  }
+
+  close(): void {
+    for (const fd of [this.#stat, this.#io]) if (fd !== undefined) closeSync(fd);
+  }
+}
+
+function memoryKills(): number {
+  return Number(/^oom_kill (\d+)$/m.exec(readIfExists('/proc/vmstat') ?? '')?.[1] ?? 0);
+}
+
+let memoryKillsSeen = memoryKills();
+
+/** Whether the kernel has killed a process for memory that no task has been blamed for yet. */
+export function claimMemoryKill(): boolean {
+  if (memoryKills() <= memoryKillsSeen) return false;
+  memoryKillsSeen++;
+  return true;
+}

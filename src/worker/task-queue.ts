@@ -1,0 +1,66 @@
+import { MIB } from '../model/units.ts';
+import { nowMs } from '../system/clock.ts';
+import type { Assignment } from './run-context.ts';
+
+const MAX_BATCH_CHARS = MIB;
+
+/** The tasks that a worker holds and has not started, in order. */
+export class TaskQueue {
+  #tasks: Assignment[] = [];
+
+  get tasks(): readonly Assignment[] {
+    return this.#tasks;
+  }
+
+  push(task: Assignment): void {
+    this.#tasks.push(task);
+  }
+
+  putBack(tasks: Assignment[]): void {
+    this.#tasks = [...tasks, ...this.#tasks];
+  }
+
+  remove(isRemoved: (task: Assignment, index: number) => boolean): Assignment[] {
+    const removed: Assignment[] = [];
+    this.#tasks = this.#tasks.filter((task, index) => !(isRemoved(task, index) && removed.push(task)));
+    return removed;
+  }
+
+  /**
+   * The next task for a slot, and with it as many more of the same function as make a batch and leave enough over.
+   * Slot 0, and a slot beyond `slots`, take only what is meant for them.
+   */
+  take(slot: number, slots: number, freeGpus: number): Assignment[] {
+    const atMs = nowMs();
+    const takesAny = slot > 0 && slot <= slots;
+    const suits = (task: Assignment): boolean =>
+      (task.preferredSlot === undefined
+        ? takesAny
+        : task.preferredSlot === slot || (takesAny && atMs >= task.preferredUntilMs)) &&
+      // An attempt that the coordinator has given up may still be dying on them.
+      (task.resources?.gpus ?? 0) <= freeGpus;
+    const from = this.#tasks.findIndex(suits);
+    const first = this.#tasks[from];
+    if (!first) return [];
+    const most =
+      first.checkpoint === undefined && !first.resources?.gpus
+        ? Math.min(first.context.batchSize, Math.ceil(this.#tasks.length / slots))
+        : 1;
+    if (most === 1) return this.#tasks.splice(from, 1);
+    let [count, chars] = [0, 0];
+    const joins = (task: Assignment): boolean =>
+      count < most &&
+      chars < MAX_BATCH_CHARS &&
+      task.context === first.context &&
+      task.checkpoint === undefined &&
+      task.resources?.cpus === first.resources?.cpus &&
+      task.resources?.gpus === first.resources?.gpus &&
+      suits(task);
+    return this.remove((task) => {
+      if (!joins(task)) return false;
+      count++;
+      chars += task.input.length;
+      return true;
+    });
+  }
+}
