@@ -76,7 +76,10 @@ export function endPilot(turn: Turn, pilot: Pilot, reason: string): void {
     for (const ticket of worker.late) state.attempts.delete(ticket);
     state.workers.delete(worker.id);
     state.stocked.delete(worker);
-    for (const run of state.runs.values()) run.workedOn.delete(worker);
+    for (const run of state.runs.values()) {
+      run.workedOn.delete(worker);
+      run.blocked.delete(worker);
+    }
   }
   state.pilots.delete(record.id);
   state.dismissed.delete(pilot);

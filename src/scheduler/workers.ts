@@ -7,7 +7,7 @@ import type { EventOf, Turn } from './events.ts';
 import { noteDelivery } from './fallback.ts';
 import { giveUpAttempt } from './holding.ts';
 import { queuedCount, waitingIn } from './lines.ts';
-import { keep, limitsOf, nothing } from './resources.ts';
+import { isLight, keep, limitsOf, nothing } from './resources.ts';
 import {
   chargeSite,
   dismissIfDeserted,
@@ -162,7 +162,7 @@ export function onWorkerBlocked(
   { worker: id, run: runId, reason }: EventOf<'workerBlocked'>,
 ): void {
   const [worker, run] = [state.workers.get(id), state.runs.get(runId)];
-  if (!worker || !run) return;
+  if (!worker || worker.lost || !run) return;
   if (reason !== null && run.blocked.size === 0) effects.notices.push(`worker ${id} takes no tasks for now: ${reason}`);
   if (reason === null) run.blocked.delete(worker);
   else run.blocked.set(worker, reason);
@@ -173,6 +173,8 @@ export function onWorkerResized({ state }: Turn, { worker: id, slots }: EventOf<
   const worker = state.workers.get(id);
   if (!worker || worker.lost) return;
   worker.slots = slots;
+  // A slot's share of the worker has changed with their number.
+  worker.heavy = [...worker.held.values()].filter(({ needs }) => !isLight(worker, needs)).length;
   state.roomy.add(worker);
   // What it holds beyond its slots may be recalled for another worker.
   if (worker.held.size > slots) state.stocked.add(worker);

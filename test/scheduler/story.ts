@@ -8,6 +8,7 @@ import { newState } from '../../src/scheduler/state.ts';
 import { step } from '../../src/scheduler/step.ts';
 import { sitesOf } from '../../src/sites/specs.ts';
 import { getCapabilities } from '../../src/sites/types/index.ts';
+import { validateState } from './validate-state.ts';
 
 export const GIB = 2 ** 30;
 
@@ -89,6 +90,7 @@ export class Story {
 
   tell(...events) {
     const { changes, orders, calls, notices, runNotices } = step(this.state, events, this.nowMs);
+    validateState(this.state);
     for (const { task, outcome } of changes.attempts) if (outcome.error) this.errors[task] = outcome.error;
     for (const { worker, order } of orders)
       for (const { task, ticket } of order.tasks ?? []) this.#note(worker, task, ticket);

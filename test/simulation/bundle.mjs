@@ -13,6 +13,7 @@ const STAND_INS = {
   'node:crypto': 'crypto.ts',
   'node:timers/promises': 'timers.ts',
   libsql: 'libsql.cjs',
+  'scheduler/step.ts': 'scheduler.ts',
   'wire/tcp.ts': 'network.ts',
   'wire/tls.ts': 'network.ts',
   'wire/dial.ts': 'network.ts',
