@@ -23,8 +23,8 @@ function changeBusy(by) {
 async function play(pid) {
   const outbox = new Outbox('', () => {});
   const free = Array.from({ length: slots }, (_, index) => index + 1);
-  const execute = (ticket) => {
-    const start = { ticket, slot: free.pop(), startedAtMs: nowMs() };
+  const execute = (attemptId) => {
+    const start = { attemptId, slot: free.pop(), startedAtMs: nowMs() };
     if (start.slot === undefined) throw new Error('a worker was given more tasks than it has slots');
     changeBusy(1);
     setTimeout(() => outbox.add({ kind: 'started', ...start }), SHORT_TASK_MS);
@@ -41,7 +41,7 @@ async function play(pid) {
   };
   const link = new Link(await dial(access, 60_000), {
     message(message) {
-      if (message.kind === 'assign') message.tickets.forEach(execute);
+      if (message.kind === 'assign') message.attemptIds.forEach(execute);
       if (message.kind === 'kill') process.exit();
       if (message.kind === 'ack') outbox.acknowledge(message.sequence);
       if (message.kind !== 'welcome') return;
@@ -60,7 +60,7 @@ async function play(pid) {
     isMultiNode: false,
     ...size,
     ...times,
-    tickets: [],
+    attemptIds: [],
   });
 }
 

@@ -110,8 +110,12 @@ export class OutputFile {
   }
 
   /** Gives what an earlier file has for an attempt whose output the store has dropped. */
-  recover({ result: { ticket, task } }: EndedReport, style: string, isNeeded: boolean): Iterable<Buffer> | undefined {
-    const places = [...(this.#index?.find(ticket) ?? [])];
+  recover(
+    { result: { attemptId, task } }: EndedReport,
+    style: string,
+    isNeeded: boolean,
+  ): Iterable<Buffer> | undefined {
+    const places = [...(this.#index?.find(attemptId) ?? [])];
     const alike = places.filter(([, entry]) => entry.style === this.#checksumOf(style));
     for (const [edition, entry] of alike) {
       const bytes = edition.read(entry);
@@ -129,7 +133,7 @@ export class OutputFile {
 
   /** Passes on the pieces of one task's outcome, and notes where they are. The caller must `write` each as it comes. */
   *track({ result }: EndedReport, style: string, pieces: Iterable<Piece>): Generator<Piece> {
-    const { ticket, task, state, outputKept, stdoutBytes, stderrBytes } = result;
+    const { attemptId, task, state, outputKept, stdoutBytes, stderrBytes } = result;
     const willBeDropped = this.isIndexed && (state === 'done' || this.#session.spec.output.keepOutput === 'none');
     const hash = stdoutBytes + stderrBytes > 0 && (willBeDropped || !outputKept) ? newHash() : undefined;
     const offset = this.#length;
@@ -142,7 +146,7 @@ export class OutputFile {
     if (!hash) return;
     const length = this.#length - offset;
     this.#entries.push({
-      ticket,
+      attemptId,
       task,
       offset,
       length,
@@ -237,8 +241,9 @@ export class OutputFile {
     const reader = new ReadOnlyStore(folderOfRun(this.#session.name));
     try {
       const run = findRun(reader, this.#session.name);
-      for (const { task, ticket } of edition.entries())
-        if (run && this.#uncopied.has(task) && readLastResult(reader, run.id, task)?.ticket === ticket) return true;
+      for (const { task, attemptId } of edition.entries())
+        if (run && this.#uncopied.has(task) && readLastResult(reader, run.id, task)?.attemptId === attemptId)
+          return true;
       return false;
     } finally {
       reader.refresh();

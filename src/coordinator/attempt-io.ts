@@ -1,5 +1,5 @@
 /** What attempts send besides news: their output and their files. It is stored before the scheduler hears of them. */
-import { type Outcome, outcomeWithout, succeeded, type Ticket } from '../model/attempt.ts';
+import { type Outcome, outcomeWithout, succeeded, type AttemptId } from '../model/attempt.ts';
 import { DroverError, explainError } from '../model/errors.ts';
 import type { RunId } from '../model/run.ts';
 import type { FileEntry } from '../model/staging.ts';
@@ -31,7 +31,7 @@ interface Owner extends StagedAttempt {
 export class AttemptIo {
   readonly #options: AttemptIoOptions;
   /** By worker, the attempts whose files are being put in their places. */
-  readonly #placing = new Map<string, Set<Ticket>>();
+  readonly #placing = new Map<string, Set<AttemptId>>();
   /** A task's attempts place their files in turn. Each waits until the scheduler has judged the one before it. */
   readonly #judged = new WeakMap<Task, Promise<void>>();
 
@@ -39,9 +39,9 @@ export class AttemptIo {
     this.#options = options;
   }
 
-  /** Another store has seen other pools, so this one's tickets are moved into the range of its present owner. */
+  /** Another store has seen other pools, so this one's attempt ids are moved into the range of its present owner. */
   shiftIn(store: Store): number {
-    return store.ticketBase - this.#options.store.ticketBase;
+    return store.attemptIdBase - this.#options.store.attemptIdBase;
   }
 
   isPlacing(worker: string): boolean {
@@ -56,8 +56,8 @@ export class AttemptIo {
     const { events, outputChunks: chunks, fileChunks: pieces, manifests: listings } = batch;
     if (chunks.length > 0) await this.#takeOutput(chunks);
     for (const { worker, ...piece } of pieces) {
-      const owner = this.#ownerOf(worker, piece.ticket);
-      owner?.run.withStore(() => owner.run.shipping.arrivals.add({ ...piece, ticket: owner.ticket }));
+      const owner = this.#ownerOf(worker, piece.attemptId);
+      owner?.run.withStore(() => owner.run.shipping.arrivals.add({ ...piece, attemptId: owner.attemptId }));
     }
     for (const event of events) if (event.kind === 'attemptEnded' && !this.#checkOutput(event)) listings.delete(event);
     if (listings.size > 0) this.#placeAll(batch);
@@ -77,16 +77,22 @@ export class AttemptIo {
   }
 
   /** The attempts that the news is of, for each run that has a tracker. */
-  #tracked(news: { ticket: Ticket; outcome?: Outcome }[]): Map<LiveRun, TrackedAttempt[]> {
+  #tracked(news: { attemptId: AttemptId; outcome?: Outcome }[]): Map<LiveRun, TrackedAttempt[]> {
     const { state, runs } = this.#options;
     const byRun = new Map<LiveRun, TrackedAttempt[]>();
     if (![...runs.values()].some(({ options }) => options.tracker)) return byRun;
-    for (const { ticket, outcome } of news) {
-      const task = state.attempts.get(ticket)?.task;
+    for (const { attemptId, outcome } of news) {
+      const task = state.attempts.get(attemptId)?.task;
       const run = task && runs.get(task.run.id);
       if (!task || !run?.options.tracker || run.options.store.failure) continue;
       const { input, terms } = task;
-      const attempt = { ticket: ticket + this.shiftIn(run.options.store), task: task.task, input, terms, outcome };
+      const attempt = {
+        attemptId: attemptId + this.shiftIn(run.options.store),
+        task: task.task,
+        input,
+        terms,
+        outcome,
+      };
       if (!byRun.get(run)?.push(attempt)) byRun.set(run, [attempt]);
     }
     return byRun;
@@ -102,9 +108,9 @@ export class AttemptIo {
   }
 
   /** Answers a worker that needs the list of some files, or a part of one. */
-  async supply(worker: string, { run: id, ticket, parcel, part }: FileRequest): Promise<Buffer> {
+  async supply(worker: string, { run: id, attemptId, parcel, part }: FileRequest): Promise<Buffer> {
     const run = this.#options.runs.get(id);
-    const owner = this.#ownerOf(worker, ticket);
+    const owner = this.#ownerOf(worker, attemptId);
     if (!run) throw new DroverError('CLOSED', 'its run has ended');
     const shipment = owner?.run === run ? owner : undefined;
     if (part) return run.shipping.read(parcel, shipment, part.index, part.offset);
@@ -116,18 +122,18 @@ export class AttemptIo {
   sweep(run: LiveRun): void {
     const { attempts } = this.#options.state;
     const shift = this.shiftIn(run.options.store);
-    const isLive = (ticket: Ticket): boolean => attempts.get(ticket - shift)?.task.run.id === run.id;
+    const isLive = (attemptId: AttemptId): boolean => attempts.get(attemptId - shift)?.task.run.id === run.id;
     run.withStore(() => run.shipping.sweep(isLive));
     run.options.tracker?.sweep(isLive);
   }
 
-  #ownerOf(worker: string, ticket: Ticket): Owner | undefined {
-    const attempt = this.#options.state.attempts.get(ticket);
+  #ownerOf(worker: string, attemptId: AttemptId): Owner | undefined {
+    const attempt = this.#options.state.attempts.get(attemptId);
     const run = attempt?.worker.id === worker ? this.#options.runs.get(attempt.task.run.id) : undefined;
     if (!attempt || !run) return undefined;
     return {
       run,
-      ticket: ticket + this.shiftIn(run.options.store),
+      attemptId: attemptId + this.shiftIn(run.options.store),
       task: attempt.task.task,
       input: attempt.task.input,
     };
@@ -135,10 +141,10 @@ export class AttemptIo {
 
   async #takeOutput(chunks: EventBatch['outputChunks']): Promise<void> {
     const owned = chunks.flatMap((chunk) => {
-      const owner = this.#ownerOf(chunk.worker, chunk.ticket);
+      const owner = this.#ownerOf(chunk.worker, chunk.attemptId);
       if (!owner) return [];
       const { store, writer } = owner.run.options;
-      return [{ ...chunk, store, ticket: owner.ticket, run: writer.id, task: owner.task }];
+      return [{ ...chunk, store, attemptId: owner.attemptId, run: writer.id, task: owner.task }];
     });
     for (const store of new Set(owned.map((chunk) => chunk.store))) {
       const own = owned.filter((chunk) => chunk.store === store);
@@ -147,22 +153,22 @@ export class AttemptIo {
   }
 
   #checkOutput(event: EventOf<'attemptEnded'>): boolean {
-    const { worker, ticket, outcome } = event;
+    const { worker, attemptId, outcome } = event;
     if (outcome.stdoutBytes === outcome.stdoutTail.length && outcome.stderrBytes === outcome.stderrTail.length)
       return true;
-    const owner = this.#ownerOf(worker, ticket);
-    if (owner?.run.withStore(() => owner.run.options.store.output.isWhole(owner.ticket, outcome))) return true;
+    const owner = this.#ownerOf(worker, attemptId);
+    if (owner?.run.withStore(() => owner.run.options.store.output.isWhole(owner.attemptId, outcome))) return true;
     event.outcome = outcomeWithout('part of its output was lost', true);
     return false;
   }
 
   async #place(event: EventOf<'attemptEnded'>, entries: FileEntry[]): Promise<void> {
-    const { worker, ticket } = event;
-    const tickets = this.#placing.get(worker) ?? new Set();
-    const task = this.#options.state.attempts.get(ticket)?.task;
+    const { worker, attemptId } = event;
+    const attemptIds = this.#placing.get(worker) ?? new Set();
+    const task = this.#options.state.attempts.get(attemptId)?.task;
     // It is sent again after a reconnection.
-    if (tickets.has(ticket)) return;
-    this.#placing.set(worker, tickets.add(ticket));
+    if (attemptIds.has(attemptId)) return;
+    this.#placing.set(worker, attemptIds.add(attemptId));
     const earlier = task && this.#judged.get(task);
     const judged = new Condition();
     if (task) this.#judged.set(task, judged.wait());
@@ -173,14 +179,14 @@ export class AttemptIo {
     receipts.push((stored) => {
       judged.notify();
       if (!stored) return;
-      if (tickets.delete(ticket) && tickets.size === 0) this.#placing.delete(worker);
+      if (attemptIds.delete(attemptId) && attemptIds.size === 0) this.#placing.delete(worker);
       this.#options.acknowledge(worker);
     });
   }
 
   async #takeFiles(event: EventOf<'attemptEnded'>, entries: FileEntry[]): Promise<void> {
-    const owner = this.#ownerOf(event.worker, event.ticket);
-    const attempt = this.#options.state.attempts.get(event.ticket);
+    const owner = this.#ownerOf(event.worker, event.attemptId);
+    const attempt = this.#options.state.attempts.get(event.attemptId);
     if (!owner || !attempt || !canWin(this.#options.state, attempt)) return;
     const { run } = owner;
     try {
@@ -189,7 +195,7 @@ export class AttemptIo {
     } catch (error) {
       event.outcome = outcomeWithout('its files could not be written', true);
       // If its pilot or its run has ended meanwhile, its files have been swept away.
-      if (run.isOver || !this.#ownerOf(event.worker, event.ticket)) return;
+      if (run.isOver || !this.#ownerOf(event.worker, event.attemptId)) return;
       if (error instanceof DroverError && error.code === 'OUTPUT') this.#options.stop(run, explainError(error));
       else run.options.store.fail(error);
     }

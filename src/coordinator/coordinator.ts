@@ -26,7 +26,7 @@ import { Condition, nowMs } from '../system/clock.ts';
 import { AttemptIo } from './attempt-io.ts';
 import { type EventBatch, Inbox } from './inbox.ts';
 import { Listeners } from './listeners.ts';
-import { changesByRun, LiveRun, type RunOptions, shiftTickets, type Work } from './live-run.ts';
+import { changesByRun, LiveRun, type RunOptions, shiftAttemptIds, type Work } from './live-run.ts';
 import { Pilots } from './pilots.ts';
 import { RunnerExits } from './runner-exits.ts';
 import { WorkerLinks } from './worker-links.ts';
@@ -85,7 +85,7 @@ export class Coordinator {
     const shared = poolOptionsOf(where, sites);
     const timeouts = timeoutsOf(shared);
     const inbox = this.#inbox;
-    const state = newState(timeouts, store.ticketBase + 1, store.nextPilot);
+    const state = newState(timeouts, store.attemptIdBase + 1, store.nextPilot);
     this.#store = store;
     this.#notify = notify;
     this.#state = state;
@@ -148,7 +148,7 @@ export class Coordinator {
   }
 
   /** The scheduler's state, to be looked at and not changed, with each live run as it has it. `shift`
-   * turns its tickets into those of the run's store. */
+   * turns its attempt ids into those of the run's store. */
   inspect(): { turn: Turn; runs: { live: LiveRun; run: Run; shift: number }[] } {
     const runs = [...this.#runs.values()].flatMap((live) => {
       const run = this.#state.runs.get(live.id);
@@ -169,7 +169,7 @@ export class Coordinator {
     // A script's map that has no name leaves no ending to correct.
     if (!this.#standing || store !== this.#store) this.runnerExits.watch(run);
     const shift = this.#attemptIo.shiftIn(store);
-    const held = writer.adoptAssignments().map((attempt) => ({ ...attempt, ticket: attempt.ticket - shift }));
+    const held = writer.adoptAssignments().map((attempt) => ({ ...attempt, attemptId: attempt.attemptId - shift }));
     this.#inbox.post({
       kind: 'runOpened',
       run: run.id,
@@ -221,7 +221,7 @@ export class Coordinator {
     const id = ++this.#lastRun;
     this.#works.set(id, work);
     const outcomes = await Promise.all(
-      slots.map(({ worker, slot }) => this.#asks.broadcast(worker, slot, id, this.#state.nextTicket++, timeoutMs)),
+      slots.map(({ worker, slot }) => this.#asks.broadcast(worker, slot, id, this.#state.nextAttemptId++, timeoutMs)),
     );
     this.#forget(id);
     return outcomes;
@@ -293,7 +293,7 @@ export class Coordinator {
       const part = parts.get(id);
       const runs = byStore.get(options.store) ?? [];
       byStore.set(options.store, runs);
-      if (part) runs.push([options.writer, shiftTickets(part, this.#attemptIo.shiftIn(options.store))]);
+      if (part) runs.push([options.writer, shiftAttemptIds(part, this.#attemptIo.shiftIn(options.store))]);
       // Whoever it wakes runs after this commit.
       if (part?.attempts.length || options.execution.eagerOutput) changed.notify();
     }
@@ -311,7 +311,12 @@ export class Coordinator {
     for (const { worker, order } of orders) {
       if (order.kind !== 'assign') this.#links.send(worker, order);
       else if (isStored(order.run)) this.#links.assign(worker, order);
-      else this.#inbox.post({ kind: 'attemptsReturned', worker, tickets: order.tasks.map(({ ticket }) => ticket) });
+      else
+        this.#inbox.post({
+          kind: 'attemptsReturned',
+          worker,
+          attemptIds: order.tasks.map(({ attemptId }) => attemptId),
+        });
     }
     for (const call of calls) {
       if (!this.#store.failure || call.kind !== 'submit') void this.#pilots.perform(call);

@@ -100,10 +100,10 @@ export function changesByRun({
   return parts;
 }
 
-export function shiftTickets(changes: RunChanges, by: number): RunChanges {
+export function shiftAttemptIds(changes: RunChanges, by: number): RunChanges {
   if (by === 0) return changes;
-  const shifted = <Change extends { ticket: number }>(list: Change[]): Change[] =>
-    list.map((change) => ({ ...change, ticket: change.ticket + by }));
+  const shifted = <Change extends { attemptId: number }>(list: Change[]): Change[] =>
+    list.map((change) => ({ ...change, attemptId: change.attemptId + by }));
   return {
     ...changes,
     assigned: shifted(changes.assigned),

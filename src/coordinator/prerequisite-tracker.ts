@@ -3,7 +3,7 @@
  * attempt ends, it looks again at the files that the task may have written, and checks that its outputs are there.
  */
 import { dirname } from 'node:path';
-import { type Outcome, succeeded, type Ticket } from '../model/attempt.ts';
+import { type Outcome, succeeded, type AttemptId } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import {
   isSamePrerequisite,
@@ -37,8 +37,8 @@ const PAUSE_MS = { file: SECOND_MS / 10, folder: 10 * SECOND_MS };
 const MIN_SWEPT = 1024;
 
 export interface TrackedAttempt extends TaskDescription {
-  /** This is its ticket in the run's store. */
-  ticket: Ticket;
+  /** This is its attempt id in the run's store. */
+  attemptId: AttemptId;
   /** Undefined until it has ended. */
   outcome: Outcome | undefined;
 }
@@ -67,17 +67,17 @@ export class PrerequisiteTracker {
   readonly #prerequisites: Prerequisites;
   #shared: Shared[];
   /** For each attempt under way, these are the files that were there at its start and that it may write. */
-  readonly #watched = new Map<Ticket, StampedPrerequisite[]>();
+  readonly #watched = new Map<AttemptId, StampedPrerequisite[]>();
   #watchedAfterSweep = 0;
-  #nextTicket: Ticket;
+  #nextAttemptId: AttemptId;
   #hasMissedInput = false;
 
   constructor(options: TrackerOptions) {
     const { store, stamps, prerequisites } = options;
-    const present = stamps?.readVersions().filter(({ toTicket }) => toTicket === null) ?? [];
+    const present = stamps?.readVersions().filter(({ toAttemptId }) => toAttemptId === null) ?? [];
     this.#options = options;
     this.#prerequisites = prerequisites;
-    this.#nextTicket = store.ticketBase + 1;
+    this.#nextAttemptId = store.attemptIdBase + 1;
     this.#shared = (stamps ? prerequisites.shared : [])
       .filter((shared) => !mayBeWritten(shared) || !stamps?.isWritten(shared.name))
       .map((shared) => {
@@ -91,27 +91,29 @@ export class PrerequisiteTracker {
     if (!stamps) return;
     const due = this.#shared.filter(isDue);
     if (due.length > 0) await this.#lookAtShared(due);
-    for (const { ticket } of attempts) this.#nextTicket = Math.max(this.#nextTicket, ticket + 1);
-    const looks: { ticket: Ticket; prerequisite: Prerequisite }[] = [];
+    for (const { attemptId } of attempts) this.#nextAttemptId = Math.max(this.#nextAttemptId, attemptId + 1);
+    const looks: { attemptId: AttemptId; prerequisite: Prerequisite }[] = [];
     // Most words are no paths, and most outputs are not there yet.
     const mayBeThere = (name: string): boolean => !isMissingOnLocalDisk(this.#prerequisites.resolvePath(name));
     for (const attempt of attempts) {
-      const { ticket } = attempt;
+      const { attemptId } = attempt;
       const { reads, writes } = this.#prerequisites.findOwn(attempt);
       for (const prerequisite of reads)
-        if (prerequisite.role !== 'file' || mayBeThere(prerequisite.name)) looks.push({ ticket, prerequisite });
-      for (const name of writes) if (mayBeThere(name)) looks.push({ ticket, prerequisite: { role: 'output', name } });
+        if (prerequisite.role !== 'file' || mayBeThere(prerequisite.name)) looks.push({ attemptId, prerequisite });
+      for (const name of writes)
+        if (mayBeThere(name)) looks.push({ attemptId, prerequisite: { role: 'output', name } });
     }
     if (looks.length === 0) return;
-    const own = new Map<Ticket, StampedPrerequisite[]>();
-    await forEachConcurrently(looks, async ({ ticket, prerequisite }) => {
+    const own = new Map<AttemptId, StampedPrerequisite[]>();
+    await forEachConcurrently(looks, async ({ attemptId, prerequisite }) => {
       const stamp = await this.#stampOf(prerequisite, false);
       if (stamp === undefined) return;
       const stamped = { ...prerequisite, stamp };
-      if (!own.get(ticket)?.push(stamped)) own.set(ticket, [stamped]);
-      if (mayBeWritten(stamped) && !this.#watched.get(ticket)?.push(stamped)) this.#watched.set(ticket, [stamped]);
+      if (!own.get(attemptId)?.push(stamped)) own.set(attemptId, [stamped]);
+      if (mayBeWritten(stamped) && !this.#watched.get(attemptId)?.push(stamped))
+        this.#watched.set(attemptId, [stamped]);
     });
-    stamps.saveOwn([...own].map(([ticket, stamped]) => ({ ticket, stamps: stamped })));
+    stamps.saveOwn([...own].map(([attemptId, stamped]) => ({ attemptId, stamps: stamped })));
   }
 
   /** It gives an error to the outcome of each attempt that has succeeded without making its outputs. */
@@ -120,16 +122,16 @@ export class PrerequisiteTracker {
     const writable = this.#shared.filter((shared) => shared.version && mayBeWritten(shared));
     if (writable.length > 0) await this.#lookAtShared(writable);
     const watched: StampedPrerequisite[] = [];
-    const outputs: { ticket: Ticket; outcome: Outcome; name: string; before: string | undefined }[] = [];
+    const outputs: { attemptId: AttemptId; outcome: Outcome; name: string; before: string | undefined }[] = [];
     for (const attempt of attempts) {
-      const { ticket, outcome } = attempt;
-      const isAdopted = ticket <= store.ticketBase;
-      const own = (isAdopted ? stamps?.readOwn(ticket).filter(mayBeWritten) : this.#watched.get(ticket)) ?? [];
+      const { attemptId, outcome } = attempt;
+      const isAdopted = attemptId <= store.attemptIdBase;
+      const own = (isAdopted ? stamps?.readOwn(attemptId).filter(mayBeWritten) : this.#watched.get(attemptId)) ?? [];
       for (const file of own) watched.push(file);
-      this.#watched.delete(ticket);
+      this.#watched.delete(attemptId);
       if (!outcome || !succeeded(outcome)) continue;
       for (const name of this.#prerequisites.listDeclared('out', attempt))
-        outputs.push({ ticket, outcome, name, before: own.find((file) => file.name === name)?.stamp });
+        outputs.push({ attemptId, outcome, name, before: own.find((file) => file.name === name)?.stamp });
     }
     if (watched.length + outputs.length === 0) return;
     const written: string[] = [];
@@ -140,8 +142,8 @@ export class PrerequisiteTracker {
       if (stamp !== undefined && !isSameStamp(stamp, file.stamp)) written.push(file.name);
     });
     stamps?.noteWritten(written);
-    await forEachConcurrently(outputs, async ({ ticket, outcome, name, before }) => {
-      const flaw = await this.#flawOfOutput(ticket, name, before);
+    await forEachConcurrently(outputs, async ({ attemptId, outcome, name, before }) => {
+      const flaw = await this.#flawOfOutput(attemptId, name, before);
       if (flaw === undefined) return;
       outcome.error ??= `it did not make its output ${printable(name, 200)}${flaw}`;
       outcome.result = null;
@@ -149,12 +151,12 @@ export class PrerequisiteTracker {
   }
 
   /** An output that was there `before` and has not been touched will do, unless it is older than what it is made from. */
-  async #flawOfOutput(ticket: Ticket, name: string, before: string | undefined): Promise<string | undefined> {
+  async #flawOfOutput(attemptId: AttemptId, name: string, before: string | undefined): Promise<string | undefined> {
     if (!(await this.#isThere(this.#prerequisites.resolvePath(name)))) return '';
     if (before === undefined || before !== (await this.#prerequisites.stamp({ role: 'output', name }, false, before)))
       return undefined;
     const sources = [
-      ...(this.#options.stamps?.readOwn(ticket) ?? []),
+      ...(this.#options.stamps?.readOwn(attemptId) ?? []),
       ...this.#shared.flatMap(({ version }) => version ?? []),
     ];
     const newer = sources.find(
@@ -165,9 +167,9 @@ export class PrerequisiteTracker {
   }
 
   /** Forgets the attempts that were lost or given back. */
-  sweep(isLive: (ticket: Ticket) => boolean): void {
+  sweep(isLive: (attemptId: AttemptId) => boolean): void {
     if (this.#watched.size < 2 * this.#watchedAfterSweep + MIN_SWEPT) return;
-    for (const ticket of this.#watched.keys()) if (!isLive(ticket)) this.#watched.delete(ticket);
+    for (const attemptId of this.#watched.keys()) if (!isLive(attemptId)) this.#watched.delete(attemptId);
     this.#watchedAfterSweep = this.#watched.size;
   }
 
@@ -207,7 +209,7 @@ export class PrerequisiteTracker {
     const isDuringRun = version !== undefined && shared.lookedAtMs > -Infinity;
     const closed = version && {
       ...version,
-      toTicket: this.#nextTicket,
+      toAttemptId: this.#nextAttemptId,
       lastAttempt: mayBeWritten(shared) ? store.lastAttemptRow : null,
     };
     if (closed) stamps?.saveVersion(closed);
@@ -215,7 +217,7 @@ export class PrerequisiteTracker {
     if (closed && isDuringRun && shared.changes === 1 && (!mayBeWritten(shared) || stamps?.hasSuccessWith(closed)))
       notify(`${printable(name, 200)} has changed during the run, so the tasks that began earlier are out of date`);
     if (shared.changes < CHANGES_OF_A_LOG || !mayBeWritten(shared)) {
-      shared.version = stamp === undefined ? stamp : stamps?.openVersion({ role, name, stamp }, this.#nextTicket);
+      shared.version = stamp === undefined ? stamp : stamps?.openVersion({ role, name, stamp }, this.#nextAttemptId);
       return;
     }
     stamps?.noteWritten([name]);

@@ -117,14 +117,14 @@ export class WorkerLinks {
 
   assign(worker: string, { run, tasks }: Extract<Order, { kind: 'assign' }>): void {
     const checkpoints = this.#options.checkpointsOf(run);
-    for (const { ticket, task } of tasks) {
+    for (const { attemptId, task } of tasks) {
       const value = checkpoints?.valueFor(task);
-      if (value !== undefined) this.send(worker, { kind: 'resume', ticket, value });
+      if (value !== undefined) this.send(worker, { kind: 'resume', attemptId, value });
     }
     this.send(worker, {
       kind: 'assign',
       run,
-      tickets: tasks.map(({ ticket }) => ticket),
+      attemptIds: tasks.map(({ attemptId }) => attemptId),
       tasks: tasks.map(({ task }) => task),
       attempts: tasks.map(({ attempt }) => attempt),
       slots: tasks.map(({ slot }) => slot ?? 0),
@@ -200,7 +200,7 @@ export class WorkerLinks {
   }
 
   #welcome(peer: Peer, hello: Hello): void {
-    const { host, pid, slots, cpuLimit, cpus, memoryBytes, gpus, ageMs, leftMs, tickets } = hello;
+    const { host, pid, slots, cpuLimit, cpus, memoryBytes, gpus, ageMs, leftMs, attemptIds } = hello;
     const { inbox, heartbeatMs } = this.#options;
     if (peer.pilot === GUEST) peer.pilot = `${MANUAL}-${host.split('.')[0]}.${pid}`;
     const { pilot } = peer;
@@ -219,7 +219,7 @@ export class WorkerLinks {
     peer.link.send({ kind: 'welcome', worker: id, site: this.#options.siteOf(pilot), heartbeatMs });
     peer.link.startHeartbeats(heartbeatMs, true);
     const worker = { id, pilot, host, pid, slots, cpuLimit, cpus, memoryBytes, gpus };
-    inbox.post({ kind: 'workerJoined', worker, ageMs, leftMs, tickets });
+    inbox.post({ kind: 'workerJoined', worker, ageMs, leftMs, attemptIds });
     inbox.nextBatch().afterCommit.push(() => {
       peer.joined = true;
     });
@@ -236,11 +236,11 @@ export class WorkerLinks {
     const { events, outputChunks: chunks, fileChunks: pieces, manifests: listings } = this.#options.inbox.nextBatch();
     switch (news.kind) {
       case 'ended': {
-        const { ticket, slot, startedAtMs, outcome } = news;
+        const { attemptId, slot, startedAtMs, outcome } = news;
         const event: Event = {
           kind: 'attemptEnded',
           worker,
-          ticket,
+          attemptId,
           slot,
           startedAtMs: startedAtMs + offsetMs,
           outcome,
@@ -256,11 +256,11 @@ export class WorkerLinks {
         return void pieces.push({ ...news, worker });
       case 'results': {
         let startedAtMs = news.startedAtMs + offsetMs;
-        for (const [index, ticket] of news.tickets.entries()) {
+        for (const [index, attemptId] of news.attemptIds.entries()) {
           const outcome = outcomeWithout(null, false);
           outcome.result = news.results[index] ?? 'null';
           outcome.seconds = news.seconds[index] ?? 0;
-          events.push({ kind: 'attemptEnded', worker, ticket, slot: news.slot, startedAtMs, outcome });
+          events.push({ kind: 'attemptEnded', worker, attemptId, slot: news.slot, startedAtMs, outcome });
           startedAtMs += outcome.seconds * SECOND_MS;
         }
         return;
@@ -281,13 +281,19 @@ export class WorkerLinks {
       case 'runnerEnded':
         return this.#options.onRunnerEnded(news.words, news.runs);
       case 'started': {
-        const { ticket, slot, startedAtMs } = news;
-        return void events.push({ kind: 'attemptStarted', worker, ticket, slot, startedAtMs: startedAtMs + offsetMs });
+        const { attemptId, slot, startedAtMs } = news;
+        return void events.push({
+          kind: 'attemptStarted',
+          worker,
+          attemptId,
+          slot,
+          startedAtMs: startedAtMs + offsetMs,
+        });
       }
       case 'output':
         return void chunks.push({ ...news, worker });
       case 'returned':
-        return void events.push({ kind: 'attemptsReturned', worker, tickets: news.tickets });
+        return void events.push({ kind: 'attemptsReturned', worker, attemptIds: news.attemptIds });
       case 'leaving':
         return void events.push({ kind: 'workerLeaving', worker, reason: news.reason });
       case 'remark':

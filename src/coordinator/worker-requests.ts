@@ -1,5 +1,5 @@
 /** Questions put straight to a worker, past its queue. They are not tasks: nothing is stored, and nothing is retried. */
-import { type Outcome, outcomeWithout, type Stream, type Ticket } from '../model/attempt.ts';
+import { type Outcome, outcomeWithout, type Stream, type AttemptId } from '../model/attempt.ts';
 import type { RunId } from '../model/run.ts';
 import { RUNNER_EXIT_MS } from '../model/runner.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
@@ -25,7 +25,7 @@ interface Ask {
 
 export class WorkerRequests {
   readonly #links: WorkerLinks;
-  readonly #asks = new Map<Ticket, Ask>();
+  readonly #asks = new Map<AttemptId, Ask>();
   readonly #measuring = new Map<string, Set<(measure: WorkerUsage) => void>>();
   readonly #releases = new Map<number, { worker: string; resolve(): void }>();
   #lastRelease = 0;
@@ -35,20 +35,20 @@ export class WorkerRequests {
   }
 
   /** The outcome's tails hold all of its output. */
-  broadcast(worker: string, slot: number, run: RunId, ticket: Ticket, timeoutMs: number): Promise<Outcome> {
+  broadcast(worker: string, slot: number, run: RunId, attemptId: AttemptId, timeoutMs: number): Promise<Outcome> {
     return new Promise((resolve) => {
       const cancel = setLongTimeout(timeoutMs, () => {
-        this.#links.send(worker, { kind: 'kill', tickets: [ticket], reason: 'it took too long' });
-        this.#fail(ticket, `it did not answer in ${formatDuration(timeoutMs)}`);
+        this.#links.send(worker, { kind: 'kill', attemptIds: [attemptId], reason: 'it took too long' });
+        this.#fail(attemptId, `it did not answer in ${formatDuration(timeoutMs)}`);
       });
       const output = { stdout: [], stderr: [] };
-      this.#asks.set(ticket, {
+      this.#asks.set(attemptId, {
         worker,
         run,
         output,
         resolve: (outcome) => {
           cancel();
-          this.#asks.delete(ticket);
+          this.#asks.delete(attemptId);
           const [stdoutTail, stderrTail] = [
             Buffer.concat([...output.stdout, outcome.stdoutTail]),
             Buffer.concat([...output.stderr, outcome.stderrTail]),
@@ -56,8 +56,8 @@ export class WorkerRequests {
           resolve({ ...outcome, stdoutTail, stderrTail });
         },
       });
-      if (!this.#links.send(worker, { kind: 'broadcast', run, ticket, slot, input: 'null' }))
-        this.#fail(ticket, 'it did not answer: it is not connected');
+      if (!this.#links.send(worker, { kind: 'broadcast', run, attemptId, slot, input: 'null' }))
+        this.#fail(attemptId, 'it did not answer: it is not connected');
     });
   }
 
@@ -95,32 +95,32 @@ export class WorkerRequests {
   /** Picks out the answers. The scheduler gets the same batch, and drops what it never handed out. */
   takeReplies({ events, outputChunks: chunks }: EventBatch): void {
     if (this.#asks.size === 0 && this.#releases.size === 0) return;
-    for (const { ticket, stream, offset, bytes } of chunks) {
-      if (offset < MAX_VALUE_BYTES) this.#asks.get(ticket)?.output[stream].push(bytes);
+    for (const { attemptId, stream, offset, bytes } of chunks) {
+      if (offset < MAX_VALUE_BYTES) this.#asks.get(attemptId)?.output[stream].push(bytes);
     }
     for (const event of events) this.#hearEvent(event);
   }
 
   close(): void {
-    for (const ticket of this.#asks.keys()) this.#fail(ticket, 'the pool was closed');
+    for (const attemptId of this.#asks.keys()) this.#fail(attemptId, 'the pool was closed');
     for (const id of this.#releases.keys()) this.released(id);
   }
 
   #hearEvent(event: Event): void {
-    if (event.kind === 'attemptEnded') this.#asks.get(event.ticket)?.resolve(event.outcome);
+    if (event.kind === 'attemptEnded') this.#asks.get(event.attemptId)?.resolve(event.outcome);
     if (event.kind === 'attemptsReturned')
-      for (const ticket of event.tickets) this.#fail(ticket, 'it did not answer: it is leaving');
+      for (const attemptId of event.attemptIds) this.#fail(attemptId, 'it did not answer: it is leaving');
     if (event.kind === 'workerDisconnected')
       for (const [id, { worker }] of this.#releases) if (worker === event.worker) this.released(id);
     if (event.kind !== 'workerDisconnected' && event.kind !== 'setupFailed') return;
-    for (const [ticket, { worker, run }] of this.#asks) {
+    for (const [attemptId, { worker, run }] of this.#asks) {
       if (worker !== event.worker) continue;
-      if (event.kind === 'workerDisconnected') this.#fail(ticket, `it did not answer: ${event.reason}`);
-      else if (run === event.run) this.#fail(ticket, event.message);
+      if (event.kind === 'workerDisconnected') this.#fail(attemptId, `it did not answer: ${event.reason}`);
+      else if (run === event.run) this.#fail(attemptId, event.message);
     }
   }
 
-  #fail(ticket: Ticket, why: string): void {
-    this.#asks.get(ticket)?.resolve(outcomeWithout(why, false));
+  #fail(attemptId: AttemptId, why: string): void {
+    this.#asks.get(attemptId)?.resolve(outcomeWithout(why, false));
   }
 }

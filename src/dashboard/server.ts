@@ -84,9 +84,9 @@ function appOf(token: string): Hono {
     .get('/api/runs/:run/tasks/:task', async (context) =>
       context.json(await sights.memo(runOf(context)).task(taskOf(context))),
     )
-    .get('/api/runs/:run/tasks/:task/:ticket', async (context) =>
+    .get('/api/runs/:run/tasks/:task/:attemptId', async (context) =>
       context.json(
-        await sights.memo(runOf(context)).output(taskOf(context), numberOf(context.req.param('ticket')) ?? 0),
+        await sights.memo(runOf(context)).output(taskOf(context), numberOf(context.req.param('attemptId')) ?? 0),
       ),
     )
     .post('/api/runs/:run/cancel', (context) => told(context, actions.cancel(runOf(context))))

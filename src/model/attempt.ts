@@ -1,7 +1,7 @@
 import type { RunId, StoredTaskState } from './run.ts';
 
-/** Names one handing-out of a task. Never used twice in a pool, even after a power cut. */
-export type Ticket = number;
+/** Identifies one attempt. No id is used twice in a store, even after a power cut. Its columns there are named `ticket`. */
+export type AttemptId = number;
 
 export const STREAMS = ['stdout', 'stderr'] as const;
 export type Stream = (typeof STREAMS)[number];
@@ -64,7 +64,7 @@ export function outcomeWithout(error: string | null, interrupted: boolean): Outc
 export type Verdict = 'done' | 'failed' | 'suspended' | 'interrupted' | 'lost' | 'superseded' | 'skipped';
 
 export interface Assignment {
-  ticket: Ticket;
+  attemptId: AttemptId;
   run: RunId;
   task: number;
   attempt: number;

@@ -1,4 +1,4 @@
-import type { Assignment, EndedAttempt, Ticket } from './attempt.ts';
+import type { Assignment, EndedAttempt, AttemptId } from './attempt.ts';
 import type { PilotRecord, WorkerRecord } from './pilot.ts';
 import type { Ending, RunId } from './run.ts';
 
@@ -6,7 +6,7 @@ import type { Ending, RunId } from './run.ts';
 export interface Changes {
   assigned: Assignment[];
   /** Handed back without having started. */
-  unassigned: { run: RunId; ticket: Ticket }[];
+  unassigned: { run: RunId; attemptId: AttemptId }[];
   attempts: EndedAttempt[];
   checkpoints: { run: RunId; task: number; value: string }[];
   pilots: PilotRecord[];

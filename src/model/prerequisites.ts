@@ -41,9 +41,9 @@ export function isSamePrerequisite(a: Prerequisite, b: Prerequisite): boolean {
 /** One state of a prerequisite that all of a run's tasks share, and the attempts that it covers. */
 export interface StampVersion extends Omit<StampedPrerequisite, 'except'> {
   id: number;
-  /** It covers the tickets from this one, up to but not including `toTicket`, which is null while it is the present one. */
-  fromTicket: number;
-  toTicket: number | null;
+  /** It covers the attempt ids from this one, up to but not including `toAttemptId`, which is null while it is the present one. */
+  fromAttemptId: number;
+  toAttemptId: number | null;
   /** Attempts with higher ids were running when it changed, and may have changed it themselves. */
   lastAttemptRow: number | null;
 }

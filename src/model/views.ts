@@ -197,7 +197,7 @@ export interface TaskPage {
 
 export interface AttemptView {
   /** It names the attempt's output. */
-  ticket: number;
+  attemptId: number;
   attempt: number;
   verdict: Verdict | 'running';
   worker: string | null;

@@ -115,12 +115,12 @@ export class Sight {
     });
   }
 
-  output(number: number, ticket: number): Promise<AttemptOutput> {
+  output(number: number, attemptId: number): Promise<AttemptOutput> {
     return this.#looking(undefined, async (look) => {
       const history = (await look.finder.historiesOf([this.#resultOf(look, number)])).get(number);
       return look.finder.outputOf(
-        history?.find((attempt) => attempt.ticket === ticket),
-        ticket,
+        history?.find((attempt) => attempt.attemptId === attemptId),
+        attemptId,
         OUTPUT_BYTES,
       );
     });
@@ -139,7 +139,7 @@ export class Sight {
         const history = (histories.get(result.task) ?? []).slice(-SHOWN.attemptsInReport);
         const outputs: [number, AttemptOutput][] = [];
         for (const attempt of history)
-          outputs.push([attempt.ticket, await look.finder.outputOf(attempt, attempt.ticket, outputBytes)]);
+          outputs.push([attempt.attemptId, await look.finder.outputOf(attempt, attempt.attemptId, outputBytes)]);
         if (
           !take(
             { ...this.#detailOf(look, result, history), ...(result.state === 'waiting' && { explanation: [] }) },
@@ -210,7 +210,7 @@ export class Sight {
       error: null,
     }));
     const ended = attempts.filter(
-      ({ attempt, ticket }) => attempt > 0 && !running.some((live) => live.ticket === ticket),
+      ({ attempt, attemptId }) => attempt > 0 && !running.some((live) => live.attemptId === attemptId),
     );
     const command = finder.commandOf(result);
     return {

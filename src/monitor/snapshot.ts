@@ -99,8 +99,8 @@ function withoutSecrets({ outputs, ...rest }: Snapshot, secrets: Secrets): Snaps
   );
   const hide = (key: string, text: string): string =>
     key === 'key' || key === 'failure' ? (keys.get(text) ?? OTHER_FAILURES) : secrets.hide(text);
-  const shown = Object.entries(outputs).map(([ticket, output]) => [
-    ticket,
+  const shown = Object.entries(outputs).map(([attemptId, output]) => [
+    attemptId,
     output && shortened(output, (text) => secrets.hide(text)),
   ]);
   return {

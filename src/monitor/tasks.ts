@@ -126,8 +126,8 @@ export class TaskFinder {
   }
 
   /** Of a task that has ended, or of one that is running. */
-  async outputOf(result: StoredResult | undefined, ticket: number, mostBytes: number): Promise<AttemptOutput> {
-    const sizes = result?.verdict === 'lost' || !result ? readStoredSizes(this.#pool, ticket) : result;
+  async outputOf(result: StoredResult | undefined, attemptId: number, mostBytes: number): Promise<AttemptOutput> {
+    const sizes = result?.verdict === 'lost' || !result ? readStoredSizes(this.#pool, attemptId) : result;
     const output: AttemptOutput = {
       isKept: result?.outputKept !== 0,
       result: result?.verdict === 'done' && result.result !== null ? previewOf(result.result, mostBytes) : null,
@@ -136,7 +136,7 @@ export class TaskFinder {
     };
     for (const stream of output.isKept ? STREAMS : []) {
       const [bytes, tail] = [sizes[`${stream}Bytes`], Buffer.from(result?.[`${stream}TailHex`] ?? '', 'hex')];
-      const end = readOutputEnd(this.#pool, { ticket, stream, bytes, tail }, mostBytes);
+      const end = readOutputEnd(this.#pool, { attemptId, stream, bytes, tail }, mostBytes);
       output[stream] = { ...(await asPrinted(end.toString())), omitted: Math.max(0, bytes - end.length) };
     }
     return output;
@@ -203,7 +203,7 @@ function previewOf(value: string, mostChars: number): string {
 }
 
 export function attemptViewOf({
-  ticket,
+  attemptId,
   attempt,
   verdict,
   worker,
@@ -214,7 +214,7 @@ export function attemptViewOf({
   error,
 }: StoredResult): AttemptView {
   return {
-    ticket,
+    attemptId,
     attempt,
     verdict: verdict ?? 'lost',
     worker,

@@ -1,5 +1,5 @@
 /** Attempts as the faces see them. Output is read from the store only when it is asked for, a piece at a time. */
-import type { Stream, Ticket } from '../model/attempt.ts';
+import type { Stream, AttemptId } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import type { RunId } from '../model/run.ts';
 import { plainLinesOf } from '../model/terminal.ts';
@@ -42,15 +42,15 @@ export function lastLinesOf(report: EndedReport): string[] {
 
 export class Reporter {
   readonly #pool: StoreReader;
-  readonly #seen = new Map<Ticket, Record<Stream, number>>();
+  readonly #seen = new Map<AttemptId, Record<Stream, number>>();
 
   constructor(pool: StoreReader) {
     this.#pool = pool;
   }
 
   ended(result: StoredResult, isKept = false): EndedReport {
-    const seen = this.#seen.get(result.ticket);
-    this.#seen.delete(result.ticket);
+    const seen = this.#seen.get(result.attemptId);
+    this.#seen.delete(result.attemptId);
     return {
       kind: result.final || result.id === 0 ? 'outcome' : 'attempt',
       result,
@@ -66,10 +66,10 @@ export class Reporter {
     return readRunningOutput(pool, run)
       .filter(wanted)
       .flatMap((result) => {
-        const seen = this.#seen.get(result.ticket) ?? { stdout: 0, stderr: 0 };
-        this.#seen.set(result.ticket, seen);
+        const seen = this.#seen.get(result.attemptId) ?? { stdout: 0, stderr: 0 };
+        this.#seen.set(result.attemptId, seen);
         function* unseen(stream: Stream): Generator<Buffer> {
-          for (const bytes of readChunks(pool, result.ticket, stream, seen[stream])) {
+          for (const bytes of readChunks(pool, result.attemptId, stream, seen[stream])) {
             seen[stream] += bytes.length;
             yield bytes;
           }

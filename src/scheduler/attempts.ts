@@ -2,7 +2,7 @@
  * One outcome per task. The first success from any attempt ends it; a failure is final once no attempt is live and
  * its retries are spent. News of an attempt that is unknown, or another worker's, is dropped.
  */
-import { type Outcome, succeeded, type Ticket } from '../model/attempt.ts';
+import { type Outcome, succeeded, type AttemptId } from '../model/attempt.ts';
 import { parseTaskLine } from '../model/tasks.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { noteWhereItRan } from './affinity.ts';
@@ -22,13 +22,16 @@ const KEPT_TIMES = 128;
 /** A program may use exit status 85 for an error of its own, and would then be started for ever without a word. */
 const ATTEMPTS_BEFORE_REMARK = 100;
 
-function heldBy({ state }: Turn, worker: string, ticket: Ticket): Attempt | undefined {
-  const attempt = state.attempts.get(ticket);
+function heldBy({ state }: Turn, worker: string, attemptId: AttemptId): Attempt | undefined {
+  const attempt = state.attempts.get(attemptId);
   return attempt?.worker.id === worker ? attempt : undefined;
 }
 
-export function onAttemptStarted(turn: Turn, { worker, ticket, slot, startedAtMs }: EventOf<'attemptStarted'>): void {
-  const attempt = heldBy(turn, worker, ticket);
+export function onAttemptStarted(
+  turn: Turn,
+  { worker, attemptId, slot, startedAtMs }: EventOf<'attemptStarted'>,
+): void {
+  const attempt = heldBy(turn, worker, attemptId);
   if (!attempt) return;
   attempt.slot = slot;
   attempt.startedAtMs = startedAtMs;
@@ -36,16 +39,16 @@ export function onAttemptStarted(turn: Turn, { worker, ticket, slot, startedAtMs
 }
 
 /** The checkpoint of an attempt that was given up may be behind its successor's, and is dropped. */
-export function onAttemptCheckpointed(turn: Turn, { worker, ticket, value }: EventOf<'attemptCheckpointed'>): void {
-  const attempt = heldBy(turn, worker, ticket);
+export function onAttemptCheckpointed(turn: Turn, { worker, attemptId, value }: EventOf<'attemptCheckpointed'>): void {
+  const attempt = heldBy(turn, worker, attemptId);
   if (!attempt || attempt.givenUp || attempt.task.settled) return;
   attempt.checkpointed = true;
   turn.effects.changes.checkpoints.push({ run: attempt.task.run.id, task: attempt.task.task, value });
 }
 
-export function onAttemptsReturned(turn: Turn, { worker: id, tickets }: EventOf<'attemptsReturned'>): void {
-  for (const ticket of tickets.toReversed()) {
-    const attempt = heldBy(turn, id, ticket);
+export function onAttemptsReturned(turn: Turn, { worker: id, attemptIds }: EventOf<'attemptsReturned'>): void {
+  for (const attemptId of attemptIds.toReversed()) {
+    const attempt = heldBy(turn, id, attemptId);
     if (attempt) takeBack(turn, attempt);
   }
   const worker = turn.state.workers.get(id);
@@ -59,7 +62,7 @@ export function canWin(state: State, { task, givenUp }: Attempt): boolean {
 }
 
 export function onAttemptEnded(turn: Turn, event: EventOf<'attemptEnded'>): void {
-  const attempt = heldBy(turn, event.worker, event.ticket);
+  const attempt = heldBy(turn, event.worker, event.attemptId);
   if (!attempt) return;
   const { outcome } = event;
   const { task } = attempt;

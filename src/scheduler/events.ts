@@ -1,5 +1,5 @@
 /** All that goes into the scheduler, and all that comes out. */
-import type { Assignment, Outcome, Ticket } from '../model/attempt.ts';
+import type { Assignment, Outcome, AttemptId } from '../model/attempt.ts';
 import type { Changes } from '../model/change.ts';
 import type { PilotListing, PilotOrder, PilotRef, StoredPilot, Submission, WorkerRecord } from '../model/pilot.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
@@ -9,7 +9,7 @@ import type { State } from './state.ts';
 
 interface AttemptNews {
   worker: string;
-  ticket: Ticket;
+  attemptId: AttemptId;
   slot: number;
   startedAtMs: number;
 }
@@ -39,21 +39,21 @@ export type Event =
       worker: Omit<WorkerRecord, 'joinedAtMs'>;
       ageMs: number;
       leftMs: number | null;
-      tickets: Ticket[];
+      attemptIds: AttemptId[];
     }
   | { kind: 'workerRefused'; pilot: string; reason: string }
   | { kind: 'workerLeaving'; worker: string; reason: string }
   | { kind: 'workerDisconnected'; worker: string; reason: string; silent: boolean }
   | ({ kind: 'attemptStarted' } & AttemptNews)
   | ({ kind: 'attemptEnded'; outcome: Outcome } & AttemptNews)
-  | { kind: 'attemptCheckpointed'; worker: string; ticket: Ticket; value: string }
+  | { kind: 'attemptCheckpointed'; worker: string; attemptId: AttemptId; value: string }
   /** `thrown` is as in a failed function's outcome. The attempts come back separately. */
   | { kind: 'setupFailed'; worker: string; run: RunId; message: string; thrown: string | null }
   | { kind: 'workerBlocked'; worker: string; run: RunId; reason: string | null }
   /** Its machine's limits let it run only this many tasks at once for now. */
   | { kind: 'workerResized'; worker: string; slots: number }
   | { kind: 'workerDraining'; worker: string }
-  | { kind: 'attemptsReturned'; worker: string; tickets: Ticket[] }
+  | { kind: 'attemptsReturned'; worker: string; attemptIds: AttemptId[] }
   | { kind: 'pilotsSubmitted'; site: string; submission: Submission }
   | { kind: 'pilotsListed'; site: string; listing: PilotListing }
   /** `failure` has the site's words and the command that would remove the pilots. */
@@ -66,7 +66,7 @@ export type Order =
       kind: 'assign';
       run: RunId;
       tasks: {
-        ticket: Ticket;
+        attemptId: AttemptId;
         task: number;
         attempt: number;
         input: string;
@@ -75,7 +75,7 @@ export type Order =
       }[];
     }
   | { kind: 'recall'; count: number }
-  | { kind: 'kill'; tickets: Ticket[]; reason: string }
+  | { kind: 'kill'; attemptIds: AttemptId[]; reason: string }
   | { kind: 'stop'; reason: string; graceMs: number | null };
 
 export type SiteCall = { site: string } & (

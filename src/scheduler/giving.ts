@@ -41,11 +41,11 @@ export class Giver {
     const turn = this.#turn;
     const worker = this.#worker;
     const { run } = task;
-    const ticket = (run.lastTicket = turn.state.nextTicket++);
+    const attemptId = (run.lastAttemptId = turn.state.nextAttemptId++);
     const attempt = ++task.attempts;
     const share = shareOf(task, task.live.length > 0);
     const isFirst = worker.held.size < worker.slots && isFresh(turn, worker);
-    const held = hold(turn, worker, task, ticket, attempt, isFirst, lane);
+    const held = hold(turn, worker, task, attemptId, attempt, isFirst, lane);
     held.overtook = worker.keptFor !== undefined;
     // Short tasks that nobody could adopt need no record, unless they turn out to last.
     if (
@@ -58,7 +58,7 @@ export class Giver {
       this.chars = 0;
       turn.effects.orders.push({ worker: worker.id, order: this.#order });
     }
-    this.#order.tasks.push({ ticket, task: task.task, attempt, input: task.input, slot: lane?.slot ?? null, share });
+    this.#order.tasks.push({ attemptId, task: task.task, attempt, input: task.input, slot: lane?.slot ?? null, share });
     this.chars += task.input.length;
   }
 }

@@ -1,5 +1,5 @@
 /** The bookkeeping of attempts. Every way in which one begins or ends passes through here. */
-import { type Outcome, outcomeWithout, type Ticket, type Verdict } from '../model/attempt.ts';
+import { type Outcome, outcomeWithout, type AttemptId, type Verdict } from '../model/attempt.ts';
 import { invariant } from '../model/errors.ts';
 import type { StoredTaskState } from '../model/run.ts';
 import type { Turn } from './events.ts';
@@ -14,14 +14,14 @@ export function hold(
   turn: Turn,
   worker: Worker,
   task: Task,
-  ticket: Ticket,
+  attemptId: AttemptId,
   number: number,
   fresh: boolean,
   lane: Lane | null = null,
 ): Attempt {
   invariant(!task.settled, () => `task ${task.task} has an outcome, yet was given to ${worker.id}`);
   const attempt: Attempt = {
-    ticket,
+    attemptId,
     task,
     number,
     worker,
@@ -35,8 +35,8 @@ export function hold(
     onFreshWorker: fresh,
     givenUp: false,
   };
-  turn.state.attempts.set(ticket, attempt);
-  worker.held.set(ticket, attempt);
+  turn.state.attempts.set(attemptId, attempt);
+  worker.held.set(attemptId, attempt);
   worker.heldOf.set(task.run, (worker.heldOf.get(task.run) ?? 0) + 1);
   worker.quota--;
   worker.lastLine = task.line;
@@ -50,16 +50,16 @@ export function hold(
 }
 
 export function storeAssignment({ effects }: Turn, attempt: Attempt): void {
-  const { ticket, task, number, worker } = attempt;
+  const { attemptId, task, number, worker } = attempt;
   if (attempt.stored || attempt.givenUp) return;
   attempt.stored = true;
-  effects.changes.assigned.push({ ticket, run: task.run.id, task: task.task, attempt: number, worker: worker.id });
+  effects.changes.assigned.push({ attemptId, run: task.run.id, task: task.task, attempt: number, worker: worker.id });
 }
 
 export function release({ state, nowMs }: Turn, attempt: Attempt): void {
-  const { worker, task, ticket } = attempt;
-  state.attempts.delete(ticket);
-  if (!worker.held.delete(ticket)) return;
+  const { worker, task, attemptId } = attempt;
+  state.attempts.delete(attemptId);
+  if (!worker.held.delete(attemptId)) return;
   charge(attempt, -1);
   const others = (worker.heldOf.get(task.run) ?? 0) - 1;
   if (others > 0) worker.heldOf.set(task.run, others);
@@ -78,7 +78,7 @@ export function record(turn: Turn, attempt: Attempt, verdict: Verdict, outcome: 
   const { task } = attempt;
   const { run, attempts, failures, losses } = task;
   turn.effects.changes.attempts.push({
-    ticket: attempt.ticket,
+    attemptId: attempt.attemptId,
     run: run.id,
     task: task.task,
     attempt: attempt.number,
@@ -109,7 +109,7 @@ function settle(task: Task, state: StoredTaskState, blame: string | undefined): 
 export function settleUnrun(turn: Turn, task: Task, state: 'failed' | 'skipped', error: string, blame?: string): void {
   const { run, attempts, failures, losses } = task;
   turn.effects.changes.attempts.push({
-    ticket: turn.state.nextTicket++,
+    attemptId: turn.state.nextAttemptId++,
     run: run.id,
     task: task.task,
     attempt: 0,
@@ -146,8 +146,8 @@ export function giveUpAttempt(turn: Turn, attempt: Attempt, reason: string, susp
   const guilty = suspect && !task.settled && task.losses >= LOSSES_BEFORE_ALONE;
   release(turn, attempt);
   attempt.givenUp = true;
-  turn.state.attempts.set(attempt.ticket, attempt);
-  worker.late.push(attempt.ticket);
+  turn.state.attempts.set(attempt.attemptId, attempt);
+  worker.late.push(attempt.attemptId);
   if (suspect) task.losses++;
   const error = guilty
     ? `its worker vanished ${task.losses} times, the last with this task alone on it (${reason})`
@@ -163,7 +163,7 @@ export function takeBack(turn: Turn, attempt: Attempt): void {
   release(turn, attempt);
   if (attempt.givenUp) return;
   attempt.worker.quota++;
-  if (attempt.stored) turn.effects.changes.unassigned.push({ run: attempt.task.run.id, ticket: attempt.ticket });
+  if (attempt.stored) turn.effects.changes.unassigned.push({ run: attempt.task.run.id, attemptId: attempt.attemptId });
   if (attempt.task.attempts === attempt.number) attempt.task.attempts--;
   requeue(attempt.task);
 }

@@ -134,7 +134,7 @@ export function precedes(a: Task, b: Task): boolean {
   const order =
     (theirs.wants.priority ?? 0) - (ours.wants.priority ?? 0) ||
     ours.liveAttempts - theirs.liveAttempts ||
-    ours.lastTicket - theirs.lastTicket ||
+    ours.lastAttemptId - theirs.lastAttemptId ||
     ours.id - theirs.id;
   return order < 0;
 }

@@ -65,7 +65,7 @@ function fillQueue(turn: Turn, worker: Worker, all: Line[]): boolean {
   const top = Math.max(...open.map(({ run }) => run.wants.priority ?? 0));
   const takers = [...new Set(open.map(({ run }) => run))]
     .filter((run) => (run.wants.priority ?? 0) === top)
-    .toSorted((a, b) => a.lastTicket - b.lastTicket);
+    .toSorted((a, b) => a.lastAttemptId - b.lastAttemptId);
   const heavy = open.filter(({ needs }) => !isLight(worker, needs));
   const fits = (task: Task): boolean => isLight(worker, task.needs) && heavy.every((other) => precedes(task, other));
   const giver = new Giver(turn, worker);

@@ -73,7 +73,7 @@ export function endPilot(turn: Turn, pilot: Pilot, reason: string): void {
   const { workers, record } = pilot;
   for (const worker of workers) {
     loseWorker(turn, worker, reason);
-    for (const ticket of worker.late) state.attempts.delete(ticket);
+    for (const attemptId of worker.late) state.attempts.delete(attemptId);
     state.workers.delete(worker.id);
     state.stocked.delete(worker);
     for (const run of state.runs.values()) {

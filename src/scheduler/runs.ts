@@ -1,5 +1,5 @@
 /** A run's life: opened, fed, perhaps stopped, ended. */
-import type { Ticket } from '../model/attempt.ts';
+import type { AttemptId } from '../model/attempt.ts';
 import type { Ending } from '../model/run.ts';
 import { formatCount, plural, SECOND_MS } from '../model/units.ts';
 import { awaitParents } from './dependencies.ts';
@@ -22,13 +22,13 @@ export function onRunOpened(turn: Turn, { run: id, policy, held }: EventOf<'runO
   for (const assignment of held) {
     const worker = state.workers.get(assignment.worker);
     if (!worker) {
-      effects.changes.unassigned.push({ run: id, ticket: assignment.ticket });
+      effects.changes.unassigned.push({ run: id, attemptId: assignment.attemptId });
       continue;
     }
     const task = run.tasks.get(assignment.task) ?? newTask(run, assignment, false);
     run.tasks.set(task.task, task);
     task.attempts = Math.max(task.attempts, assignment.attempt);
-    hold(turn, worker, task, assignment.ticket, assignment.attempt, false).stored = true;
+    hold(turn, worker, task, assignment.attemptId, assignment.attempt, false).stored = true;
   }
 }
 
@@ -83,14 +83,14 @@ export function releaseDelayed({ state, nowMs }: Turn): void {
 }
 
 export function killAttempts({ effects }: Turn, attempts: readonly Attempt[], reason: string): void {
-  const byWorker = new Map<Worker, Ticket[]>();
-  for (const { worker, ticket } of attempts) {
-    const tickets = byWorker.get(worker) ?? [];
-    byWorker.set(worker, tickets);
-    tickets.push(ticket);
+  const byWorker = new Map<Worker, AttemptId[]>();
+  for (const { worker, attemptId } of attempts) {
+    const attemptIds = byWorker.get(worker) ?? [];
+    byWorker.set(worker, attemptIds);
+    attemptIds.push(attemptId);
   }
-  for (const [worker, tickets] of byWorker) {
-    if (worker.connected) effects.orders.push({ worker: worker.id, order: { kind: 'kill', tickets, reason } });
+  for (const [worker, attemptIds] of byWorker) {
+    if (worker.connected) effects.orders.push({ worker: worker.id, order: { kind: 'kill', attemptIds, reason } });
   }
 }
 

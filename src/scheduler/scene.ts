@@ -1,5 +1,5 @@
 /** The pool at this moment, as plain data for those who watch it. Nothing here changes the state. */
-import type { Ticket } from '../model/attempt.ts';
+import type { AttemptId } from '../model/attempt.ts';
 import { noChanges } from '../model/change.ts';
 import type { PilotRecord } from '../model/pilot.ts';
 import type { SiteView } from '../model/views.ts';
@@ -16,7 +16,7 @@ export interface Scene {
 }
 
 export interface Running {
-  ticket: Ticket;
+  attemptId: AttemptId;
   task: number;
   attempt: number;
   worker: string;
@@ -54,9 +54,9 @@ export function sceneOf(turn: Turn): Scene {
 export function runningOf({ workers }: State, run: Run): Running[] {
   return [...workers.values()].flatMap((worker) =>
     inSlotsOf(worker, run).map((attempt) => {
-      const { ticket, task, number, slot, startedAtMs } = attempt;
+      const { attemptId, task, number, slot, startedAtMs } = attempt;
       return {
-        ticket,
+        attemptId,
         task: task.task,
         attempt: number,
         worker: worker.id,

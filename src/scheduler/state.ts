@@ -1,5 +1,5 @@
 /** The scheduler's state. It holds a bounded window of each run's tasks; the rest wait in the store. */
-import type { Ticket } from '../model/attempt.ts';
+import type { AttemptId } from '../model/attempt.ts';
 import type { Grant, PilotRecord } from '../model/pilot.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
 import type { SiteCapabilities, SiteSpec, Timeouts } from '../model/site.ts';
@@ -33,7 +33,7 @@ export interface Task extends Omit<OpenTask, 'parents'> {
 }
 
 export interface Attempt {
-  ticket: Ticket;
+  attemptId: AttemptId;
   task: Task;
   number: number;
   worker: Worker;
@@ -113,8 +113,8 @@ export interface Run {
   newlySettled: { task: number; isDone: boolean; blame?: string }[];
   hasAffinity: boolean;
   openedAtMs: number;
-  /** The ticket of its latest attempt, by which runs take turns. */
-  lastTicket: Ticket;
+  /** The attempt id of its latest attempt, by which runs take turns. */
+  lastAttemptId: AttemptId;
   /** The workers on which a task of it has ended. */
   workedOn: Set<Worker>;
   /** The workers that cannot take its tasks for now, and why. */
@@ -174,11 +174,11 @@ export interface Worker {
   hasSignedOff: boolean;
   /** The tasks that it cut short, if it is going because of a signal. */
   signalled: Task[] | null;
-  held: Map<Ticket, Attempt>;
+  held: Map<AttemptId, Attempt>;
   heldOf: Map<Run, number>;
   lanes: Lane[];
   totals: WorkerTotals;
-  late: Ticket[];
+  late: AttemptId[];
   /** When it may next be asked for tasks back: never while it has yet to answer. */
   recallAtMs: number;
   /** It runs a twice-lost task, and nothing beside it. */
@@ -274,10 +274,10 @@ export interface Site {
 
 export interface State {
   timeouts: Timeouts;
-  nextTicket: Ticket;
+  nextAttemptId: AttemptId;
   nextPilot: number;
   runs: Map<RunId, Run>;
-  attempts: Map<Ticket, Attempt>;
+  attempts: Map<AttemptId, Attempt>;
   workers: Map<string, Worker>;
   /** Workers that may have room, so that dispatch need not look at the others. */
   roomy: Set<Worker>;
@@ -293,10 +293,10 @@ export interface State {
   closing: { sinceMs: number; closed: boolean } | null;
 }
 
-export function newState(timeouts: Timeouts, firstTicket: Ticket, nextPilot: number): State {
+export function newState(timeouts: Timeouts, firstAttemptId: AttemptId, nextPilot: number): State {
   return {
     timeouts,
-    nextTicket: firstTicket,
+    nextAttemptId: firstAttemptId,
     nextPilot,
     runs: new Map(),
     attempts: new Map(),
@@ -360,7 +360,7 @@ export function newRun(id: RunId, policy: RunPolicy, openedAtMs: number): Run {
     newlySettled: [],
     hasAffinity: false,
     openedAtMs,
-    lastTicket: 0,
+    lastAttemptId: 0,
     workedOn: new Set(),
     blocked: new Map(),
     delayed: new Deque(),

@@ -86,7 +86,7 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
   worker.connected = true;
   worker.recallAtMs = 0;
   learnWalltime(turn, pilot, event);
-  reconcile(turn, worker, new Set(event.tickets));
+  reconcile(turn, worker, new Set(event.attemptIds));
 
   if (pilot.record.state === 'ending' || state.closing || worker.lost || worker.leaving !== null) {
     return releaseWorker(turn, worker, pilot.record.reason ?? 'it is no longer needed');
@@ -123,19 +123,19 @@ function learnWalltime(turn: Turn, pilot: Pilot, { ageMs, leftMs }: EventOf<'wor
   if (leftMs !== null && pilot.record.walltimeMs === null) updatePilot(turn, pilot, { walltimeMs: ageMs + leftMs });
 }
 
-/** Messages may have been lost in both directions. The worker's list of tickets settles what it really holds. */
-function reconcile(turn: Turn, worker: Worker, tickets: Set<number>): void {
+/** Messages may have been lost in both directions. The worker's list of attempt ids settles what it really holds. */
+function reconcile(turn: Turn, worker: Worker, attemptIds: Set<number>): void {
   const attempts = [...worker.held.values()];
   for (const attempt of attempts.toReversed()) {
-    if (!tickets.delete(attempt.ticket))
+    if (!attemptIds.delete(attempt.attemptId))
       giveUpAttempt(turn, attempt, 'it did not arrive, or its outcome did not', false);
   }
   const unwanted = [...worker.held.values()].filter(
     ({ task }) => task.settled || (task.run.exhausted && !task.confirmed),
   );
   killAttempts(turn, unwanted, 'it is no longer needed');
-  if (tickets.size === 0) return;
-  const order = { kind: 'kill' as const, tickets: [...tickets], reason: 'it was given up' };
+  if (attemptIds.size === 0) return;
+  const order = { kind: 'kill' as const, attemptIds: [...attemptIds], reason: 'it was given up' };
   turn.effects.orders.push({ worker: worker.id, order });
 }
 

@@ -111,7 +111,7 @@ export class PoolService implements PoolAccess, Landlord {
     );
     const step = Math.ceil(all.length / MAX_RUNNING);
     const running = all.flatMap((attempt, index) =>
-      index % step ? [] : { ...attempt, ticket: attempt.ticket + shift, weight: attempt.weight * step },
+      index % step ? [] : { ...attempt, attemptId: attempt.attemptId + shift, weight: attempt.weight * step },
     );
     return { scene: sceneOf(turn), explanation, running };
   }

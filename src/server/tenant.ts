@@ -63,7 +63,7 @@ export class Tenant implements RunHandle {
         name === undefined
           ? { ...source, writer: store.openRun(runName, spec) }
           : await admit(store, name, order, source);
-      const ticketShift = store.ticketBase - landlord.store.ticketBase;
+      const ticketShift = store.attemptIdBase - landlord.store.attemptIdBase;
       // Otherwise, what it had handed out was with the workers of another pool.
       const isAdopted = earlier?.ticketShift === ticketShift;
       if (name !== undefined && !isAdopted) store.dismissPilots('a pool took the run over');

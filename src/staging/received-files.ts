@@ -5,7 +5,7 @@
 import { constants, existsSync, mkdirSync, rmSync, writeSync } from 'node:fs';
 import { lstat, mkdir, realpath } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import type { Ticket } from '../model/attempt.ts';
+import type { AttemptId } from '../model/attempt.ts';
 import { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
 import { codeOf, inputError } from '../model/errors.ts';
 import type { RunId } from '../model/run.ts';
@@ -16,7 +16,7 @@ import { hashFile } from '../system/file-tree.ts';
 import { listFolder, OWNER_ONLY_FOLDER, setMode, syncFolder, withFile } from '../system/files.ts';
 
 export interface FileChunk {
-  ticket: Ticket;
+  attemptId: AttemptId;
   /** Which of the attempt's files. */
   index: number;
   offset: number;
@@ -28,34 +28,34 @@ const raw = bytesFromText;
 export class ReceivedFiles {
   readonly #poolFolder: string;
   readonly #folder: string;
-  readonly #tickets: Set<Ticket>;
+  readonly #attemptIds: Set<AttemptId>;
 
   constructor(poolFolder: string, run: RunId) {
     this.#poolFolder = poolFolder;
     this.#folder = stageOutFolder(poolFolder, run);
-    this.#tickets = new Set(listFolder(this.#folder).map(Number));
+    this.#attemptIds = new Set(listFolder(this.#folder).map(Number));
   }
 
   /** The same piece may come twice. */
-  add({ ticket, index, offset, bytes }: FileChunk): void {
-    if (!this.#tickets.has(ticket))
-      mkdirSync(join(this.#folder, String(ticket)), { recursive: true, mode: OWNER_ONLY_FOLDER });
-    this.#tickets.add(ticket);
-    withFile(this.#partOf(ticket, index), constants.O_WRONLY | constants.O_CREAT, (fd) => {
+  add({ attemptId, index, offset, bytes }: FileChunk): void {
+    if (!this.#attemptIds.has(attemptId))
+      mkdirSync(join(this.#folder, String(attemptId)), { recursive: true, mode: OWNER_ONLY_FOLDER });
+    this.#attemptIds.add(attemptId);
+    withFile(this.#partOf(attemptId, index), constants.O_WRONLY | constants.O_CREAT, (fd) => {
       for (let done = 0; done < bytes.length; ) done += writeSync(fd, bytes, done, bytes.length - done, offset + done);
     });
   }
 
-  async isWhole(ticket: Ticket, entries: FileEntry[]): Promise<boolean> {
+  async isWhole(attemptId: AttemptId, entries: FileEntry[]): Promise<boolean> {
     for (const [index, { hash }] of entries.entries()) {
-      const part = this.#partOf(ticket, index);
+      const part = this.#partOf(attemptId, index);
       if (hash !== null && (!existsSync(part) || (await hashFile(part)) !== hash)) return false;
     }
     return true;
   }
 
   /** No file gets its name until all are beside their places. They are on disk for good when it resolves. */
-  async place(ticket: Ticket, entries: FileEntry[], destination: string): Promise<void> {
+  async place(attemptId: AttemptId, entries: FileEntry[], destination: string): Promise<void> {
     await mkdir(raw(destination), { recursive: true }).catch((error: unknown) => {
       throw ['EEXIST', 'ENOTDIR'].includes(codeOf(error) ?? '')
         ? inputError(`${printable(destination, 200)} is not a folder`)
@@ -73,7 +73,7 @@ export class ReceivedFiles {
         if (hash === null) continue;
         if ((await lstat(raw(target)).catch(() => undefined))?.isDirectory())
           throw inputError(`${printable(target, 200)} is a folder`);
-        await setMode(await drafts.add(this.#partOf(ticket, index), target), mode | 0o400);
+        await setMode(await drafts.add(this.#partOf(attemptId, index), target), mode | 0o400);
       }
       await drafts.commit();
       for (const folder of folders) syncFolder(raw(folder));
@@ -82,16 +82,16 @@ export class ReceivedFiles {
     }
   }
 
-  sweep(isLive: (ticket: Ticket) => boolean): void {
-    for (const ticket of this.#tickets) {
-      if (isLive(ticket)) continue;
-      rmSync(join(this.#folder, String(ticket)), { recursive: true, force: true });
-      this.#tickets.delete(ticket);
+  sweep(isLive: (attemptId: AttemptId) => boolean): void {
+    for (const attemptId of this.#attemptIds) {
+      if (isLive(attemptId)) continue;
+      rmSync(join(this.#folder, String(attemptId)), { recursive: true, force: true });
+      this.#attemptIds.delete(attemptId);
     }
   }
 
-  #partOf(ticket: Ticket, index: number): string {
-    return join(this.#folder, String(ticket), String(index));
+  #partOf(attemptId: AttemptId, index: number): string {
+    return join(this.#folder, String(attemptId), String(index));
   }
 }
 

@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import { rename, rm } from 'node:fs/promises';
 import { join, relative, resolve } from 'node:path';
-import { type Outcome, outcomeWithout, type Ticket } from '../model/attempt.ts';
+import { type Outcome, outcomeWithout, type AttemptId } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import { codeOf, DroverError, inputError, messageOf } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
@@ -24,9 +24,9 @@ import { hashManifest, listFiles, listSource, readChunk, type SourceFile, withou
 import { ReceivedFiles } from './received-files.ts';
 import { openTransferLog, type TransferLog } from './transfer-log.ts';
 
-/** An attempt, under the ticket that its run's store knows it by. */
+/** An attempt, under the attempt id that its run's store knows it by. */
 export interface StagedAttempt {
-  ticket: Ticket;
+  attemptId: AttemptId;
   task: number;
   input: Input;
 }
@@ -48,7 +48,7 @@ export class Shipping {
   readonly #writer: RunWriter;
   readonly #transferLog: TransferLog;
   readonly #parcels: FileSetProvider | undefined;
-  readonly #listings = new Map<Ticket, Partial<Record<FileSet, Promise<SourceFile[]>>>>();
+  readonly #listings = new Map<AttemptId, Partial<Record<FileSet, Promise<SourceFile[]>>>>();
   /** The task that is returning each path, until the store has it. */
   readonly #claimed = new Map<string, number>();
   #common: Promise<SourceFile[]> | undefined;
@@ -72,8 +72,8 @@ export class Shipping {
   list(parcel: FileSet, shipment: StagedAttempt | undefined): Promise<SourceFile[]> {
     if (parcel === 'common') return (this.#common ??= this.#parcels?.common() ?? this.#listCommon());
     if (!shipment) return Promise.reject(inputError('its task is no longer wanted'));
-    const listings = this.#listings.get(shipment.ticket) ?? {};
-    this.#listings.set(shipment.ticket, listings);
+    const listings = this.#listings.get(shipment.attemptId) ?? {};
+    this.#listings.set(shipment.attemptId, listings);
     return (listings[parcel] ??= parcel === 'own' ? this.#listOwn(shipment) : this.#listCheckpoint(shipment));
   }
 
@@ -94,8 +94,8 @@ export class Shipping {
   }
 
   async #finish(shipment: StagedAttempt, outcome: Outcome, entries: FileEntry[]): Promise<Outcome> {
-    const { ticket, task } = shipment;
-    if (!(await this.arrivals.isWhole(ticket, entries)))
+    const { attemptId, task } = shipment;
+    if (!(await this.arrivals.isWhole(attemptId, entries)))
       return outcomeWithout('part of the files that it returned was lost', true);
     let paths: string[] = [];
     try {
@@ -110,21 +110,22 @@ export class Shipping {
   }
 
   /** The earlier checkpoint stays until the new one is whole. */
-  async keepCheckpoint({ ticket, task }: StagedAttempt, entries: FileEntry[]): Promise<void> {
+  async keepCheckpoint({ attemptId, task }: StagedAttempt, entries: FileEntry[]): Promise<void> {
     const stored = this.#writer.checkpoints.prefix() + task;
     const draft = `${stored}.arriving`;
-    if (!entries.every(({ path }) => isInsideFolder(path)) || !(await this.arrivals.isWhole(ticket, entries))) return;
+    if (!entries.every(({ path }) => isInsideFolder(path)) || !(await this.arrivals.isWhole(attemptId, entries)))
+      return;
     await rm(draft, { recursive: true, force: true });
-    await this.arrivals.place(ticket, entries, draft);
+    await this.arrivals.place(attemptId, entries, draft);
     if (!existsSync(join(draft, CHECKPOINT_NAME))) return;
     if (existsSync(stored)) await rename(stored, join(draft, 'earlier'));
     await rename(join(draft, CHECKPOINT_NAME), stored);
     await rm(draft, { recursive: true, force: true });
   }
 
-  sweep(isLive: (ticket: Ticket) => boolean): void {
+  sweep(isLive: (attemptId: AttemptId) => boolean): void {
     this.arrivals.sweep(isLive);
-    for (const ticket of this.#listings.keys()) if (!isLive(ticket)) this.#listings.delete(ticket);
+    for (const attemptId of this.#listings.keys()) if (!isLive(attemptId)) this.#listings.delete(attemptId);
   }
 
   async #listCommon(): Promise<SourceFile[]> {
@@ -170,7 +171,7 @@ export class Shipping {
       );
     }
     for (const path of paths) this.#claimed.set(path, shipment.task);
-    await this.arrivals.place(shipment.ticket, entries, destination);
+    await this.arrivals.place(shipment.attemptId, entries, destination);
     return paths;
   }
 

@@ -47,10 +47,10 @@ function failureIn(
 export function failureOfResult(
   pool: StoreReader,
   shape: InputShape,
-  { input, error, result, ticket, stderrBytes, stderrTailHex }: StoredResult,
+  { input, error, result, attemptId, stderrBytes, stderrTailHex }: StoredResult,
 ): Failure {
   return failureIn(pool, shape, input, error, result, {
-    ticket,
+    attemptId,
     stream: 'stderr',
     bytes: stderrBytes,
     tail: Buffer.from(stderrTailHex, 'hex'),
@@ -111,7 +111,7 @@ export class Digester {
   /** They are numbered on from `lastAttempt`. */
   add(attempts: EndedAttempt[], lastAttempt: number, isLast: boolean): void {
     const digest = this.#digest;
-    for (const { task, worker, site, verdict, startedAtMs, weight, outcome, leaves, ticket } of attempts) {
+    for (const { task, worker, site, verdict, startedAtMs, weight, outcome, leaves, attemptId } of attempts) {
       const { seconds, checkpointed, cpuSeconds, readBytes, writeBytes } = outcome;
       addAttempt(digest, {
         task,
@@ -129,7 +129,7 @@ export class Digester {
       });
       if (leaves?.state !== 'failed') continue;
       const input = readTaskInput(this.#pool, this.#run.id, task);
-      const stderr = { ticket, stream: 'stderr' as const, bytes: outcome.stderrBytes, tail: outcome.stderrTail };
+      const stderr = { attemptId, stream: 'stderr' as const, bytes: outcome.stderrBytes, tail: outcome.stderrTail };
       addFailure(
         digest,
         task,

@@ -10,13 +10,13 @@ import { closeSync, existsSync, fdatasync, openSync, readFileSync, readSync, rmS
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import * as v from 'valibot';
-import type { Ticket } from '../model/attempt.ts';
+import type { AttemptId } from '../model/attempt.ts';
 import { KIB } from '../model/units.ts';
 import { makeFolder, OWNER_ONLY_FILE, readIfExists, replaceFile, syncFolder, unlessMissing } from '../system/files.ts';
 import { listFileNumbers, outputsFolder } from './layout.ts';
 
 const READ_BYTES = 256 * KIB;
-const FIELDS = ['ticket', 'task', 'offset', 'length', 'checksum', 'style'] as const;
+const FIELDS = ['attemptId', 'task', 'offset', 'length', 'checksum', 'style'] as const;
 const FIELD_BYTES = 8;
 const ENTRY_BYTES = FIELDS.length * FIELD_BYTES;
 
@@ -75,10 +75,10 @@ export class OutputFileVersion {
   }
 
   entryAt(at: number): IndexEntry {
-    const [ticket = 0, task = 0, offset = 0, length = 0, checksum = 0, style = 0] = FIELDS.map((_, field) =>
+    const [attemptId = 0, task = 0, offset = 0, length = 0, checksum = 0, style = 0] = FIELDS.map((_, field) =>
       this.#index?.readDoubleLE(at * ENTRY_BYTES + field * FIELD_BYTES),
     );
-    return { ticket, task, offset, length, checksum, style };
+    return { attemptId, task, offset, length, checksum, style };
   }
 
   *entries(): Generator<IndexEntry> {
@@ -131,16 +131,16 @@ function* readPieces(fd: number, { offset, length }: IndexEntry): Generator<Buff
 /** Finds attempts in a run's editions. An attempt that is in several is taken from the newest. */
 export class OutputIndex {
   readonly versions: OutputFileVersion[];
-  readonly #places = new Map<OutputFileVersion, Map<Ticket, number>>();
+  readonly #places = new Map<OutputFileVersion, Map<AttemptId, number>>();
 
   /** Editions that hold nothing of their own, as crashes leave them, are removed. */
   constructor(runFolder: string) {
     for (const edition of OutputFileVersion.list(runFolder).toReversed()) {
       const newer = [...this.#places.values()];
-      const places = new Map<Ticket, number>();
+      const places = new Map<AttemptId, number>();
       for (let at = 0; at < edition.entryCount; at++) {
-        const { ticket } = edition.entryAt(at);
-        if (!edition.isHidden || !newer.some((other) => other.has(ticket))) places.set(ticket, at);
+        const { attemptId } = edition.entryAt(at);
+        if (!edition.isHidden || !newer.some((other) => other.has(attemptId))) places.set(attemptId, at);
       }
       if (places.size > 0) this.#places.set(edition, places);
       else edition.remove();
@@ -148,9 +148,9 @@ export class OutputIndex {
     this.versions = [...this.#places.keys()];
   }
 
-  *find(ticket: Ticket): Generator<[OutputFileVersion, IndexEntry]> {
+  *find(attemptId: AttemptId): Generator<[OutputFileVersion, IndexEntry]> {
     for (const [edition, places] of this.#places) {
-      const at = places.get(ticket);
+      const at = places.get(attemptId);
       if (at !== undefined) yield [edition, edition.entryAt(at)];
     }
   }

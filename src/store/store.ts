@@ -7,7 +7,7 @@
 import { randomBytes } from 'node:crypto';
 import { closeSync, existsSync, fdatasync, fdatasyncSync, fstatSync, openSync, rmSync } from 'node:fs';
 import { dirname } from 'node:path';
-import type { Ticket } from '../model/attempt.ts';
+import type { AttemptId } from '../model/attempt.ts';
 import { DroverError, invariant } from '../model/errors.ts';
 import type { RunId, RunSpec } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
@@ -30,7 +30,7 @@ import { StampTables } from './write/stamp-tables.ts';
 
 /** Readers go through the whole log when they open the pool, so it is kept short. */
 const MAX_LOG_BYTES = 16 * MIB;
-const TICKETS_PER_EPOCH = 2 ** 36;
+const ATTEMPT_IDS_PER_EPOCH = 2 ** 36;
 
 export interface Settings {
   token: string;
@@ -128,9 +128,9 @@ export class Store implements StoreReader {
     return this.#lastAttempt;
   }
 
-  /** Each owner has a range of tickets to itself. The first owner's are small integers, which are faster. */
-  get ticketBase(): Ticket {
-    return (this.epoch - 1) * TICKETS_PER_EPOCH;
+  /** Each owner has a range of attempt ids to itself. The first owner's are small integers, which are faster. */
+  get attemptIdBase(): AttemptId {
+    return (this.epoch - 1) * ATTEMPT_IDS_PER_EPOCH;
   }
 
   /** Taken from the pilots' files too, which may outlast the last rows of a damaged store. */
@@ -274,7 +274,7 @@ export class Store implements StoreReader {
     });
   }
 
-  dropOutput(attempts: { id: number; ticket: Ticket }[]): void {
+  dropOutput(attempts: { id: number; attemptId: AttemptId }[]): void {
     if (attempts.length === 0) return;
     this.#write(() => {
       if (this.output.drop(attempts)) this.#chunksDropped = true;
@@ -285,8 +285,8 @@ export class Store implements StoreReader {
   dropEarlierOutput(run: RunId, states: string[]): void {
     const rest = `FROM attempts a CROSS JOIN tasks t ON t.run = a.run AND t.task = a.task
       WHERE a.run = ? AND a.output_kept AND a.id != t.last_attempt AND t.state IN (SELECT value FROM json_each(?))`;
-    type Row = { id: number; ticket: Ticket };
-    this.dropOutput(this.#database.rows<Row>({ id: 'a.id', ticket: 'a.ticket' }, rest, run, JSON.stringify(states)));
+    type Row = { id: number; attemptId: AttemptId };
+    this.dropOutput(this.#database.rows<Row>({ id: 'a.id', attemptId: 'a.ticket' }, rest, run, JSON.stringify(states)));
   }
 
   /** Records why the store can be used no more, and returns that. */

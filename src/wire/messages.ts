@@ -12,7 +12,7 @@ export const WIRE_VERSION = `${VERSION} (protocol ${PROTOCOL})`;
 const count = v.custom<number>((value) => Number.isSafeInteger(value) && Number(value) >= 0);
 const amount = v.custom<number>(Number.isFinite);
 const bytes: v.GenericSchema<Uint8Array> = v.instance(Uint8Array);
-const tickets = v.array(count);
+const attemptIds = v.array(count);
 const shortText = v.pipe(v.string(), v.maxLength(4096));
 
 /** For arrays of thousands, which a schema for each element would slow down. */
@@ -47,7 +47,7 @@ const entries = v.array(
 /** Without `part`, it asks for the list of the parcel's files, as JSON. */
 const need = v.object({
   run: count,
-  ticket: count,
+  attemptId: count,
   parcel: v.picklist(FILE_SETS),
   part: v.nullable(v.object({ index: count, offset: count })),
 });
@@ -55,23 +55,23 @@ export type FileRequest = v.InferOutput<typeof need>;
 
 const share = v.partial(v.object({ cpus: amount, memoryBytes: amount, gpus: count, isCopy: v.boolean() }));
 
-const start = { ticket: count, slot: count, startedAtMs: amount };
+const start = { attemptId: count, slot: count, startedAtMs: amount };
 
 const news = v.variant('kind', [
   v.object({ kind: v.literal('ended'), ...start, outcome, files: v.optional(entries) }),
   v.object({ kind: v.literal('started'), ...start }),
   /** A part of one of the files that the end of its attempt will list. */
-  v.object({ kind: v.literal('fileChunk'), ticket: count, index: count, offset: count, bytes }),
+  v.object({ kind: v.literal('fileChunk'), attemptId: count, index: count, offset: count, bytes }),
   /** Calls that followed each other in a slot, succeeded and printed nothing. The arrays run in step. */
   v.object({
     kind: v.literal('results'),
     slot: count,
     startedAtMs: amount,
-    tickets: column(Number.isSafeInteger),
+    attemptIds: column(Number.isSafeInteger),
     seconds: column(Number.isFinite),
     results: column<string>((result) => typeof result === 'string'),
   }),
-  v.object({ kind: v.literal('checkpoint'), ticket: count, value: v.string() }),
+  v.object({ kind: v.literal('checkpoint'), attemptId: count, value: v.string() }),
   v.object({ kind: v.literal('setupFailed'), run: count, message: v.string(), thrown: v.nullable(v.string()) }),
   /** It can take no tasks of this run for now or, without a reason, can again. */
   v.object({ kind: v.literal('blocked'), run: count, reason: v.nullable(shortText) }),
@@ -84,12 +84,12 @@ const news = v.variant('kind', [
   v.object({ kind: v.literal('measured'), cpuSeconds: v.nullable(amount), memoryBytes: v.nullable(amount) }),
   v.object({
     kind: v.literal('output'),
-    ticket: count,
+    attemptId: count,
     stream: v.picklist(['stdout', 'stderr']),
     offset: count,
     bytes,
   }),
-  v.object({ kind: v.literal('returned'), tickets }),
+  v.object({ kind: v.literal('returned'), attemptIds }),
   v.object({ kind: v.literal('leaving'), reason: shortText }),
   v.object({ kind: v.literal('remark'), about: v.picklist(['unmatched', 'discarded', 'missingWorkdir', 'cutOff']) }),
 ]);
@@ -119,7 +119,7 @@ export const FromWorker = v.variant('kind', [
     /** What is left of its walltime, if its batch system tells it. */
     leftMs: v.nullable(amount),
     /** Every attempt that it holds or has yet to report. */
-    tickets,
+    attemptIds,
   }),
 ]);
 export type FromWorker = v.InferOutput<typeof FromWorker>;
@@ -130,7 +130,7 @@ export const ToWorker = v.variant('kind', [
   v.object({
     kind: v.literal('assign'),
     run: count,
-    tickets: column(Number.isSafeInteger),
+    attemptIds: column(Number.isSafeInteger),
     tasks: column(Number.isSafeInteger),
     attempts: column(Number.isSafeInteger),
     slots: column(Number.isSafeInteger),
@@ -139,9 +139,9 @@ export const ToWorker = v.variant('kind', [
     resources: v.array(v.nullable(share)),
   }),
   /** One call, ahead of the queue, in that slot and no other. Slot 0 is one beside the others, which tasks never use. */
-  v.object({ kind: v.literal('broadcast'), run: count, ticket: count, slot: count, input: v.string() }),
+  v.object({ kind: v.literal('broadcast'), run: count, attemptId: count, slot: count, input: v.string() }),
   /** The checkpoint of a task in the next `assign`. */
-  v.object({ kind: v.literal('resume'), ticket: count, value: v.string() }),
+  v.object({ kind: v.literal('resume'), attemptId: count, value: v.string() }),
   v.object({
     kind: v.literal('code'),
     id: v.pipe(v.string(), v.hexadecimal()),
@@ -162,7 +162,7 @@ export const ToWorker = v.variant('kind', [
   v.object({ kind: v.literal('executionSpec'), run: count, json: v.string() }),
   /** Hand back up to this many tasks that have not started. */
   v.object({ kind: v.literal('recall'), count }),
-  v.object({ kind: v.literal('kill'), tickets, reason: shortText }),
+  v.object({ kind: v.literal('kill'), attemptIds, reason: shortText }),
   /** Stop every task, report, and exit. With `graceMs`, tasks get that long to checkpoint. */
   v.object({ kind: v.literal('stop'), reason: shortText, graceMs: v.nullable(amount) }),
 ]);

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { existsSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
-import type { Ticket } from '../model/attempt.ts';
+import type { AttemptId } from '../model/attempt.ts';
 import type { ExecutionSpec, RunId } from '../model/run.ts';
 import type { FileEntry } from '../model/staging.ts';
 import type { Share } from '../model/wants.ts';
@@ -117,7 +117,7 @@ export class RunContext {
 
 export interface Assignment {
   context: RunContext;
-  ticket: Ticket;
+  attemptId: AttemptId;
   task: number;
   attempt: number;
   input: string;

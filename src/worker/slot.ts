@@ -1,7 +1,7 @@
 /** A place for one task at a time. */
 import { mkdirSync, opendirSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Outcome, outcomeWithout, type Ticket } from '../model/attempt.ts';
+import { type Outcome, outcomeWithout, type AttemptId } from '../model/attempt.ts';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { DroverError, inputError, messageOf } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
@@ -67,7 +67,7 @@ export class Slot {
   #activity: CommandAttempt | CallBatch | undefined;
   #withdrawn = false;
   /** The attempt whose files it is seeing to. */
-  #staged: { ticket: Ticket; ending?: Ending } | undefined;
+  #staged: { attemptId: AttemptId; ending?: Ending } | undefined;
   #giveUpWaiting: (() => void) | undefined;
   /** The end of an attempt, until it is known whether the machine has spoilt it. */
   #suspect: Ending | undefined;
@@ -85,14 +85,14 @@ export class Slot {
     this.#residents = new WarmProcesses(host, number, depot.residentsPerSlot, (news) => outbox.add(news));
     this.#putBack = (tasks) => {
       if (tasks.length === 0) return;
-      if (this.#withdrawn) outbox.add({ kind: 'returned', tickets: tasks.map(({ ticket }) => ticket) });
+      if (this.#withdrawn) outbox.add({ kind: 'returned', attemptIds: tasks.map(({ attemptId }) => attemptId) });
       else putBack(tasks);
     };
   }
 
-  get tickets(): Ticket[] {
+  get attemptIds(): AttemptId[] {
     const attempt = this.#staged ?? this.#suspect;
-    return attempt ? [attempt.ticket] : this.#tasks.map(({ ticket }) => ticket);
+    return attempt ? [attempt.attemptId] : this.#tasks.map(({ attemptId }) => attemptId);
   }
 
   /**
@@ -114,7 +114,13 @@ export class Slot {
     } catch (error) {
       if (error instanceof DroverError && error.code === 'INPUT') {
         const outcome = outcomeWithout(error.message, false);
-        this.#outbox.add({ kind: 'ended', ticket: first.ticket, slot: this.number, startedAtMs: nowMs(), outcome });
+        this.#outbox.add({
+          kind: 'ended',
+          attemptId: first.attemptId,
+          slot: this.number,
+          startedAtMs: nowMs(),
+          outcome,
+        });
       } else {
         const fault = diagnoseError(error, this.#host.scratch);
         if (!fault) throw error;
@@ -164,14 +170,14 @@ export class Slot {
   }
 
   async #withFiles(held: Assignment): Promise<void> {
-    const { context, ticket, task } = held;
+    const { context, attemptId, task } = held;
     const stage = new AttemptFiles(this.#depot, held, {
       folder: context.spec.staging ? this.#residents.renewFolder() : undefined,
       checkpoint: context.stagesCheckpoints && !held.resources?.isCopy ? context.checkpointPrefix + task : undefined,
     });
     try {
       await new Promise<void>((resolve, reject) => {
-        this.#staged = { ticket };
+        this.#staged = { attemptId };
         this.#giveUpWaiting = resolve;
         stage.stageIn().then(resolve, reject);
       });
@@ -268,7 +274,7 @@ export class Slot {
   }
 
   async #execute(held: Assignment, work: Work<'command'>): Promise<void> {
-    const { ticket, context } = held;
+    const { attemptId, context } = held;
     const wanted = context.spec.container ?? this.#host.container;
     const berth = wanted && (context.supervisor ??= this.#depot.containers.acquire(context, wanted));
     const plan = this.#planOf(held, work, berth !== undefined);
@@ -296,7 +302,7 @@ export class Slot {
       outcome.checkpointed = false;
       await removeTree(shell.checkpointPrefix + held.task);
     }
-    this.#report(context, { kind: 'ended', ticket, slot: this.number, startedAtMs: execution.startedAtMs, outcome });
+    this.#report(context, { kind: 'ended', attemptId, slot: this.number, startedAtMs: execution.startedAtMs, outcome });
   }
 
   /** Undefined while the container is unfit. */

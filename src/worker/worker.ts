@@ -1,5 +1,5 @@
 /** Executes what it is assigned in its slots, whether or not a coordinator is listening at the moment. */
-import { outcomeWithout, type Ticket } from '../model/attempt.ts';
+import { outcomeWithout, type AttemptId } from '../model/attempt.ts';
 import { invariant } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
 import type { ExecutionSpec } from '../model/run.ts';
@@ -45,7 +45,7 @@ export class Worker {
   readonly #containers: ContainerSupervisors;
   readonly #devices: GpuAllocator;
   readonly #queue = new TaskQueue();
-  readonly #checkpoints = new Map<Ticket, string>();
+  readonly #checkpoints = new Map<AttemptId, string>();
   /** Each resolves when some runners have exited. */
   readonly #exits = new Set<Promise<void>>();
   #identity: NodeJS.ProcessEnv = {};
@@ -85,11 +85,11 @@ export class Worker {
     return this.#leaving && this.#idle.size === this.#slots.length && this.#exits.size === 0;
   }
 
-  tickets(): Ticket[] {
+  attemptIds(): AttemptId[] {
     return [
-      ...this.outbox.tickets(),
-      ...this.#slots.flatMap((slot) => slot.tickets),
-      ...this.#queue.tasks.map(({ ticket }) => ticket),
+      ...this.outbox.attemptIds(),
+      ...this.#slots.flatMap((slot) => slot.attemptIds),
+      ...this.#queue.tasks.map(({ attemptId }) => attemptId),
     ];
   }
 
@@ -116,17 +116,17 @@ export class Worker {
       case 'release':
         return void this.#releaseRunners(message.id);
       case 'resume':
-        return void this.#checkpoints.set(message.ticket, message.value);
+        return void this.#checkpoints.set(message.attemptId, message.value);
       case 'assign':
-        if (this.#refuses(message.run, message.tickets)) return;
+        if (this.#refuses(message.run, message.attemptIds)) return;
         return this.#assign(message);
       case 'broadcast': {
-        const { run, ticket, slot, input } = message;
-        if (this.#refuses(run, [ticket])) return;
+        const { run, attemptId, slot, input } = message;
+        if (this.#refuses(run, [attemptId])) return;
         this.#queue.putBack([
           {
             context: this.#contextOf(run),
-            ticket,
+            attemptId,
             task: 1,
             attempt: 1,
             input,
@@ -149,7 +149,7 @@ export class Worker {
         return this.#giveBack(this.#queue.remove((task, index) => index >= kept && task.preferredUntilMs < Infinity));
       }
       case 'kill':
-        return this.#kill(new Set(message.tickets), message.reason);
+        return this.#kill(new Set(message.attemptIds), message.reason);
       case 'stop':
         return this.leave(
           message.reason,
@@ -186,11 +186,11 @@ export class Worker {
   }
 
   /** Hands the attempts back if their run could not be prepared. */
-  #refuses(run: number, tickets: Ticket[]): boolean {
+  #refuses(run: number, attemptIds: AttemptId[]): boolean {
     const message = this.#refused.get(run);
     if (message === undefined) return false;
     this.outbox.add({ kind: 'setupFailed', run, message, thrown: null });
-    this.outbox.add({ kind: 'returned', tickets });
+    this.outbox.add({ kind: 'returned', attemptIds });
     return true;
   }
 
@@ -247,7 +247,7 @@ export class Worker {
 
   #assign({
     run,
-    tickets,
+    attemptIds,
     tasks,
     attempts,
     slots,
@@ -257,12 +257,12 @@ export class Worker {
     const context = this.#contextOf(run);
     const waitsUntilMs = nowMs() + SLOT_PATIENCE_MS;
     const continuations: Assignment[] = [];
-    for (const [index, ticket] of tickets.entries()) {
-      const resumed = this.#checkpoints.get(ticket);
+    for (const [index, attemptId] of attemptIds.entries()) {
+      const resumed = this.#checkpoints.get(attemptId);
       const [task = 0, attempt = 0, input = ''] = [tasks[index], attempts[index], inputs[index]];
       const held = {
         context,
-        ticket,
+        attemptId,
         task,
         attempt,
         input,
@@ -273,7 +273,13 @@ export class Worker {
       };
       const flaw = whyUnsendable(input);
       if (flaw)
-        this.outbox.add({ kind: 'ended', ticket, slot: 1, startedAtMs: nowMs(), outcome: outcomeWithout(flaw, false) });
+        this.outbox.add({
+          kind: 'ended',
+          attemptId,
+          slot: 1,
+          startedAtMs: nowMs(),
+          outcome: outcomeWithout(flaw, false),
+        });
       // A task that has been started before goes ahead of fresh ones here too.
       else if (attempt > 1) continuations.push(held);
       else this.#queue.push(held);
@@ -283,13 +289,14 @@ export class Worker {
     this.#fill();
   }
 
-  #kill(tickets: Set<Ticket>, reason: string): void {
-    this.#giveBack(this.#queue.remove(({ ticket }) => tickets.has(ticket)));
-    for (const slot of this.#slots) if (slot.tickets.some((ticket) => tickets.has(ticket))) slot.interrupt(reason);
+  #kill(attemptIds: Set<AttemptId>, reason: string): void {
+    this.#giveBack(this.#queue.remove(({ attemptId }) => attemptIds.has(attemptId)));
+    for (const slot of this.#slots)
+      if (slot.attemptIds.some((attemptId) => attemptIds.has(attemptId))) slot.interrupt(reason);
   }
 
   #giveBack(tasks: Assignment[]): void {
-    this.outbox.add({ kind: 'returned', tickets: tasks.map(({ ticket }) => ticket) });
+    this.outbox.add({ kind: 'returned', attemptIds: tasks.map(({ attemptId }) => attemptId) });
     this.outbox.flush();
   }
 

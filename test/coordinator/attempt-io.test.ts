@@ -9,20 +9,20 @@ test.for([
   ['wins', true, [1]],
 ])("after an attempt whose files are in place %s, the next one's are placed or not", async ([, wins, expected]) => {
   const [inbox, placed] = [new Inbox(), []];
-  const store = { ticketBase: 0 };
+  const store = { attemptIdBase: 0 };
   const task = { run: { id: 1 }, settled: false };
-  const finish = ({ ticket }, outcome) => Promise.resolve(placed.push(ticket) && outcome);
+  const finish = ({ attemptId }, outcome) => Promise.resolve(placed.push(attemptId) && outcome);
   const intake = new AttemptIo({
     store,
     inbox,
-    state: { attempts: new Map([1, 2].map((ticket) => [ticket, { task, worker: { id: `w${ticket}` } }])) },
+    state: { attempts: new Map([1, 2].map((attemptId) => [attemptId, { task, worker: { id: `w${attemptId}` } }])) },
     runs: new Map([[1, { options: { store }, shipping: { finish } }]]),
     acknowledge() {},
   });
-  const events = [1, 2].map((ticket) => ({
+  const events = [1, 2].map((attemptId) => ({
     kind: 'attemptEnded',
-    worker: `w${ticket}`,
-    ticket,
+    worker: `w${attemptId}`,
+    attemptId,
     outcome: outcomeWithout(null, false),
   }));
   await intake.take({

@@ -45,7 +45,7 @@ function isValid(frame) {
 }
 
 test('a damaged frame closes its link once, and nothing after it is heard', () => {
-  const sound = { kind: 'report', sequence: 1, events: [{ kind: 'returned', tickets: [1, 2 ** 40] }] };
+  const sound = { kind: 'report', sequence: 1, events: [{ kind: 'returned', attemptIds: [1, 2 ** 40] }] };
   const damage = fc.array(fc.tuple(fc.nat(60), fc.nat(255)), { minLength: 1, maxLength: 4 });
   fc.assert(
     fc.property(damage, (changes) => {

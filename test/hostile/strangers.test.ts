@@ -66,26 +66,26 @@ test('a worker can neither write nor read outside what its task returns and is s
   const bytes = Buffer.from('harm');
   const hash = createHash('sha256').update(bytes).digest('hex');
   const supplied = [];
-  const hear = ({ kind, run: id, tickets, tasks, bytes: given }) => {
+  const hear = ({ kind, run: id, attemptIds, tasks, bytes: given }) => {
     if (kind === 'fileReply') supplied.push(Buffer.from(given).toString());
-    for (const [at, ticket] of kind === 'assign' ? tickets.entries() : []) {
+    for (const [at, attemptId] of kind === 'assign' ? attemptIds.entries() : []) {
       // Each path is tried as a result, and as the checkpoint of a failure.
       const outcome = outcomeWithout(tasks[at] > paths.length ? 'failed' : null, false);
       const files = [{ path: JSON.stringify(paths[(tasks[at] - 1) % paths.length]), mode: 0o644, size: 4, hash }];
-      const piece = { kind: 'fileChunk', ticket, index: 0, offset: 0, bytes };
+      const piece = { kind: 'fileChunk', attemptId, index: 0, offset: 0, bytes };
       link.send({
         kind: 'fileRequest',
         id: 1,
         run: id,
-        ticket,
+        attemptId,
         parcel: 'own',
         part: { index: 0, offset: 0 },
         path: 'secret',
       });
       link.send({
         kind: 'report',
-        sequence: ticket,
-        events: [piece, { kind: 'ended', ticket, slot: 1, startedAtMs: 0, outcome, files }],
+        sequence: attemptId,
+        events: [piece, { kind: 'ended', attemptId, slot: 1, startedAtMs: 0, outcome, files }],
       });
     }
   };
@@ -99,7 +99,7 @@ test('a worker can neither write nor read outside what its task returns and is s
     host: 'h/../../../x',
     pid: 1,
     isMultiNode: false,
-    tickets: [],
+    attemptIds: [],
     ...grant,
     ...times,
   });

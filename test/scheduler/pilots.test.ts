@@ -100,7 +100,7 @@ function resumed() {
     workers: [{ id: ONE, pilot: ONE, host: 'node', slots: 1, joinedAtMs: 0 }],
     held: [
       {
-        ticket: 1,
+        attemptId: 1,
         run: 1,
         task: 1,
         attempt: 1,

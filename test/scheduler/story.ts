@@ -16,8 +16,8 @@ const siteOf = (id) => id.replace(/-\d.*/, '');
 
 export class Story {
   nowMs = 0;
-  /** The latest ticket of each task on each worker. */
-  #tickets = new Map();
+  /** The latest attempt id of each task on each worker. */
+  #attemptIds = new Map();
   #tasks = new Map();
   #usual;
   /** Why each task that failed or was skipped did. */
@@ -43,7 +43,7 @@ export class Story {
     }));
     const workers = (stored.workers ?? []).map((worker) => ({ ...this.#usual, ...worker }));
     this.state = newState(timeoutsOf(options), 100, pilots.length + 1);
-    for (const { worker, task, ticket } of held) this.#note(worker, task, ticket);
+    for (const { worker, task, attemptId } of held) this.#note(worker, task, attemptId);
     const open = (Array.isArray(tasks) ? tasks : Array.from({ length: tasks })).map((terms, index) => ({
       task: index + 1,
       input: '""',
@@ -93,7 +93,7 @@ export class Story {
     validateState(this.state);
     for (const { task, outcome } of changes.attempts) if (outcome.error) this.errors[task] = outcome.error;
     for (const { worker, order } of orders)
-      for (const { task, ticket } of order.tasks ?? []) this.#note(worker, task, ticket);
+      for (const { task, attemptId } of order.tasks ?? []) this.#note(worker, task, attemptId);
     return [
       ...changes.attempts.map(
         ({ task, verdict, leaves }) => `t${task} ${verdict}${leaves?.state === 'waiting' ? ', will run again' : ''}`,
@@ -156,9 +156,9 @@ export class Story {
 
   /** A worker of a pilot of several nodes is `slurm-1.a`. */
   join(worker, holding = [], leftMs = null, own = {}) {
-    const tickets = holding.map((task) => this.#ticket(worker, task));
+    const attemptIds = holding.map((task) => this.#attemptId(worker, task));
     const record = { ...this.#usual, id: worker, pilot: worker.split('.')[0], ...own };
-    return this.tell({ kind: 'workerJoined', worker: record, ageMs: 0, leftMs, tickets });
+    return this.tell({ kind: 'workerJoined', worker: record, ageMs: 0, leftMs, attemptIds });
   }
 
   /** A pilot is accepted, and its worker joins with what it had asked for. */
@@ -173,7 +173,7 @@ export class Story {
     const started = (task) => ({
       kind: 'attemptStarted',
       worker,
-      ticket: this.#ticket(worker, task),
+      attemptId: this.#attemptId(worker, task),
       slot: 1,
       startedAtMs: this.nowMs,
     });
@@ -200,7 +200,7 @@ export class Story {
     return this.tell({
       kind: 'attemptEnded',
       worker,
-      ticket: this.#ticket(worker, task),
+      attemptId: this.#attemptId(worker, task),
       slot: 1,
       startedAtMs: 0,
       outcome,
@@ -208,21 +208,26 @@ export class Story {
   }
 
   giveBack(worker, tasks) {
-    return this.tell({ kind: 'attemptsReturned', worker, tickets: tasks.map((task) => this.#ticket(worker, task)) });
+    return this.tell({
+      kind: 'attemptsReturned',
+      worker,
+      attemptIds: tasks.map((task) => this.#attemptId(worker, task)),
+    });
   }
 
-  #note(worker, task, ticket) {
-    this.#tickets.set(`${worker} ${task}`, ticket);
-    this.#tasks.set(ticket, task);
+  #note(worker, task, attemptId) {
+    this.#attemptIds.set(`${worker} ${task}`, attemptId);
+    this.#tasks.set(attemptId, task);
   }
 
-  #ticket(worker, task) {
-    return this.#tickets.get(`${worker} ${task}`);
+  #attemptId(worker, task) {
+    return this.#attemptIds.get(`${worker} ${task}`);
   }
 
   #describe(order) {
     if (order.kind === 'assign') return `run ${order.tasks.map(({ task }) => `t${task}`).join(' ')}`;
-    if (order.kind === 'kill') return `kill ${order.tickets.map((ticket) => `t${this.#tasks.get(ticket)}`).join(' ')}`;
+    if (order.kind === 'kill')
+      return `kill ${order.attemptIds.map((attemptId) => `t${this.#tasks.get(attemptId)}`).join(' ')}`;
     return order.kind === 'recall' ? `give back ${order.count}` : `stop, ${order.reason}`;
   }
 }

@@ -13,7 +13,7 @@ export function validateState(state) {
 }
 
 function nameOf(subject) {
-  if (subject.ticket !== undefined) return `attempt ${subject.ticket}`;
+  if (subject.attemptId !== undefined) return `attempt ${subject.attemptId}`;
   if (subject.task !== undefined) return `task ${subject.task} of run ${subject.run.id}`;
   if (subject.ready) return `a line of run ${subject.run.id}`;
   if (subject.policy) return `run ${subject.id}`;
@@ -71,8 +71,8 @@ function validateWorker(state, id, worker) {
 
   const used = { cpus: 0, memoryBytes: 0, gpus: 0 };
   const byRun = new Map();
-  for (const [ticket, attempt] of held) {
-    validateHeldAttempt(state, worker, ticket, attempt);
+  for (const [attemptId, attempt] of held) {
+    validateHeldAttempt(state, worker, attemptId, attempt);
     for (const what of RESOURCES) used[what] += attempt.needs[what];
     increment(byRun, attempt.task.run);
   }
@@ -91,10 +91,10 @@ function validateWorker(state, id, worker) {
   }
 }
 
-function validateHeldAttempt(state, worker, ticket, attempt) {
+function validateHeldAttempt(state, worker, attemptId, attempt) {
   const { task, lane } = attempt;
-  check(attempt.ticket === ticket && attempt.worker === worker, attempt, 'worker.held has it wrongly');
-  check(state.attempts.get(ticket) === attempt, attempt, 'it is held, but state.attempts lacks it');
+  check(attempt.attemptId === attemptId && attempt.worker === worker, attempt, 'worker.held has it wrongly');
+  check(state.attempts.get(attemptId) === attempt, attempt, 'it is held, but state.attempts lacks it');
   check(!attempt.givenUp, attempt, 'it was given up, but is still held');
   check(!lane || worker.lanes.includes(lane), attempt, "its lane is another worker's");
   check(attempt.number <= task.attempts, attempt, 'its task has not counted it');
@@ -107,18 +107,18 @@ function validateHeldAttempt(state, worker, ticket, attempt) {
 
 function validateLiveAttempts(state, task) {
   for (const attempt of task.live) {
-    const isHeld = hasWorker(state, attempt.worker) && attempt.worker.held.get(attempt.ticket) === attempt;
+    const isHeld = hasWorker(state, attempt.worker) && attempt.worker.held.get(attempt.attemptId) === attempt;
     check(attempt.task === task && isHeld, attempt, 'task.live has it, but no worker holds it for that task');
   }
 }
 
 function validateIndexes(state) {
-  for (const [ticket, attempt] of state.attempts) {
+  for (const [attemptId, attempt] of state.attempts) {
     const { worker, givenUp } = attempt;
-    check(attempt.ticket === ticket, attempt, 'state.attempts has it under another ticket');
-    check(ticket < state.nextTicket, attempt, 'its ticket will be given out again');
+    check(attempt.attemptId === attemptId, attempt, 'state.attempts has it under another id');
+    check(attemptId < state.nextAttemptId, attempt, 'its id will be given out again');
     check(hasWorker(state, worker), attempt, 'its worker is gone, but state.attempts has it');
-    const isListed = givenUp ? worker.late.includes(ticket) : worker.held.get(ticket) === attempt;
+    const isListed = givenUp ? worker.late.includes(attemptId) : worker.held.get(attemptId) === attempt;
     check(isListed, attempt, 'state.attempts has it, but its worker does not');
   }
   for (const worker of state.roomy)
@@ -132,7 +132,7 @@ function validateIndexes(state) {
 
 function validateRun(state, id, run) {
   check(run.id === id, run, 'state.runs has it under another id');
-  check(run.lastTicket < state.nextTicket, run, 'lastTicket has not been given out');
+  check(run.lastAttemptId < state.nextAttemptId, run, 'lastAttemptId has not been given out');
   check(!run.exhausted || !run.inputOpen, run, 'it is exhausted, but its input is open');
   const live = count(state.attempts.values(), ({ task, givenUp }) => task.run === run && !givenUp);
   checkCount(run, 'liveAttempts', run.liveAttempts, live);

@@ -21,18 +21,18 @@ const BAD_LUCK = /its worker vanished|was signalled to stop|does not fit the wal
 
 const taskOf = (id) =>
   select(
-    `SELECT t.state, a.ticket, a.error FROM tasks t LEFT JOIN attempts a ON a.id = t.last_attempt
+    `SELECT t.state, a.ticket AS attemptId, a.error FROM tasks t LEFT JOIN attempts a ON a.id = t.last_attempt
      WHERE t.run = 1 AND t.id = ?`,
     id,
   )[0];
-const ticketsOf = ({ name }) =>
-  select('SELECT ticket FROM assignments WHERE worker = ?', name).map(({ ticket }) => ticket);
-const ticketOf = (id) => taskOf(id).ticket;
+const attemptIdsOf = ({ name }) =>
+  select('SELECT ticket AS attemptId FROM assignments WHERE worker = ?', name).map(({ attemptId }) => attemptId);
+const attemptIdOf = (id) => taskOf(id).attemptId;
 const idIn = (input) => JSON.parse(input).id;
 const sum = (amounts) => amounts.reduce((total, amount) => total + amount, 0);
 
 export class Checkers {
-  /** The ticket of each task that the user has been shown as done. */
+  /** The attempt id of each task that the user has been shown as done. */
   #printed = new Map();
   #running = new Set();
   #submitted = [];
@@ -40,25 +40,29 @@ export class Checkers {
 
   sent(end, message) {
     const { line } = end;
-    const { kind, tickets = [], events = [] } = message;
-    const gist = events.map((item) => `${item.kind} ${item.ticket ?? item.tickets ?? ''} ${item.outcome?.error ?? ''}`);
-    const about = message.inputs?.map((input, at) => `${idIn(input) ?? 'merge'}=${tickets[at]}`) ?? tickets;
+    const { kind, attemptIds = [], events = [] } = message;
+    const gist = events.map(
+      (item) => `${item.kind} ${item.attemptId ?? item.attemptIds ?? ''} ${item.outcome?.error ?? ''}`,
+    );
+    const about = message.inputs?.map((input, at) => `${idIn(input) ?? 'merge'}=${attemptIds[at]}`) ?? attemptIds;
     world.note(`${end.process.name} > ${end.other.process.name}: ${kind} ${about}${gist} ${message.reason ?? ''}`);
     if (kind === 'report') (line.reports ??= []).push(message);
     if (events.some((item) => item.kind === 'leaving')) end.process.hasSignedOff = true;
-    if (kind === 'hello') line.missing = ticketsOf(line.worker).filter((ticket) => !tickets.includes(ticket));
+    if (kind === 'hello')
+      line.missing = attemptIdsOf(line.worker).filter((attemptId) => !attemptIds.includes(attemptId));
     if (kind === 'ack') this.#acknowledges(line, message.sequence);
     if (kind === 'assign') this.#assigns(line, message);
   }
 
-  /** `missing` has the tickets that were stored for the worker, and that it lacked, when it joined. */
+  /** `missing` has the attempt ids that were stored for the worker, and that it lacked, when it joined. */
   #acknowledges({ reports, missing, worker }, sequence) {
-    const awaited = missing.splice(0).filter((ticket) => ticketsOf(worker).includes(ticket));
+    const awaited = missing.splice(0).filter((attemptId) => attemptIdsOf(worker).includes(attemptId));
     world.check(awaited.length === 0, NO_SILENCE, () => `${worker.name} never got ${awaited}, and is still waited for`);
     while (reports[0]?.sequence <= sequence) {
-      for (const { kind, ticket } of reports.shift().events) {
-        const isUnderWay = kind === 'ended' && select('SELECT 1 FROM assignments WHERE ticket = ?', ticket).length > 0;
-        world.check(!isUnderWay, NOTHING_LOST, () => `the end of ${ticket} was acknowledged before it was stored`);
+      for (const { kind, attemptId } of reports.shift().events) {
+        const isUnderWay =
+          kind === 'ended' && select('SELECT 1 FROM assignments WHERE ticket = ?', attemptId).length > 0;
+        world.check(!isUnderWay, NOTHING_LOST, () => `the end of ${attemptId} was acknowledged before it was stored`);
       }
     }
   }
@@ -90,7 +94,7 @@ export class Checkers {
   }
 
   /** Gives what to call when the attempt is over. */
-  executes({ input, ticket, resumed }, variables) {
+  executes({ input, attemptId, resumed }, variables) {
     const { current: worker, scenario } = world;
     const part = scenario.parts.get(idIn(input));
     const devices = variables?.CUDA_VISIBLE_DEVICES?.split(',').filter(Boolean) ?? [];
@@ -99,10 +103,10 @@ export class Checkers {
     world.check(
       others.length < worker.capacity.slots && !isShared && devices.length === (part?.line.gpus ?? 0),
       NOT_OVERBOOKED,
-      () => `${ticket} runs on ${worker.name} beside ${others.length}, on GPUs ${devices}`,
+      () => `${attemptId} runs on ${worker.name} beside ${others.length}, on GPUs ${devices}`,
     );
     if (part) world.check(world.edits.wasEverListed(JSON.parse(input)), DATA, () => `a task came as ${input}`);
-    if (part) world.edits.noteAttempt(ticket, JSON.parse(input), ticketOf);
+    if (part) world.edits.noteAttempt(attemptId, JSON.parse(input), attemptIdOf);
     if (resumed) world.check(resumed < part?.steps, DATA, () => `${input} got another's checkpoint, ${resumed}`);
     if (resumed) world.count('checkpointResumed');
     if (!part) world.count('merge');
@@ -138,7 +142,7 @@ export class Checkers {
   }
 
   /** `seen` has the tasks that this command has printed. */
-  prints({ result: { input, state, ticket, error }, output }, seen) {
+  prints({ result: { input, state, attemptId, error }, output }, seen) {
     const id = idIn(input);
     const part = world.scenario.parts.get(id);
     world.check(!seen.has(id), ONE_OUTCOME, () => `${id} is printed twice`);
@@ -147,15 +151,15 @@ export class Checkers {
       world.check(part.failuresLeft === Infinity || BAD_LUCK.test(error), NO_SILENCE, () => `${id} failed: ${error}`);
     const earlier = this.#printed.get(id);
     world.check(
-      !earlier || (state === 'done' && earlier === ticket),
+      !earlier || (state === 'done' && earlier === attemptId),
       ONE_OUTCOME,
       () => `${id} has another outcome now`,
     );
     if (state !== 'done') return;
-    this.#printed.set(id, ticket);
-    world.check(taskOf(id).ticket === ticket, NOTHING_LOST, () => `${id} is printed before it is stored`);
-    const isIntact = Buffer.concat([...output('stdout')]).equals(world.scenario.outputOf(part, ticket));
-    world.check(isIntact, DATA, () => `the output of ${id} is not what attempt ${ticket} printed`);
+    this.#printed.set(id, attemptId);
+    world.check(taskOf(id).attemptId === attemptId, NOTHING_LOST, () => `${id} is printed before it is stored`);
+    const isIntact = Buffer.concat([...output('stdout')]).equals(world.scenario.outputOf(part, attemptId));
+    world.check(isIntact, DATA, () => `the output of ${id} is not what attempt ${attemptId} printed`);
   }
 
   /** A coordinator's progress, now and then. */
@@ -190,17 +194,21 @@ export class Checkers {
       () => `it is ${status.state} with ${done.length} done`,
     );
     for (const id of done)
-      world.check(world.edits.isUpToDate(ticketOf(id), id, ticketOf), UP_TO_DATE, () => `${id} is stale, and done`);
+      world.check(
+        world.edits.isUpToDate(attemptIdOf(id), id, attemptIdOf),
+        UP_TO_DATE,
+        () => `${id} is stale, and done`,
+      );
     for (const id of world.scenario.returns.length > 0 ? done : []) {
       const file = fs.existsSync(`/work/out/${id}`) ? fs.readFileSync(`/work/out/${id}`) : Buffer.of();
-      const isWinners = file.equals(world.scenario.outputOf(parts.get(id), taskOf(id).ticket));
-      world.check(isWinners, ONE_OUTCOME, () => `out/${id} is not what attempt ${taskOf(id).ticket} returned`);
+      const isWinners = file.equals(world.scenario.outputOf(parts.get(id), taskOf(id).attemptId));
+      world.check(isWinners, ONE_OUTCOME, () => `out/${id} is not what attempt ${taskOf(id).attemptId} returned`);
       world.count('returnedFile');
     }
     world.check(seen.size === parts.size, ONE_OUTCOME, () => `${seen.size} of ${parts.size} were printed`);
     if (!reduce.to || done.length === 0) return;
     const file = done.length === parts.size ? reduce.to : `${reduce.to}.incomplete`;
-    const whole = Buffer.concat(done.map((id) => world.scenario.outputOf(parts.get(id), taskOf(id).ticket)));
+    const whole = Buffer.concat(done.map((id) => world.scenario.outputOf(parts.get(id), taskOf(id).attemptId)));
     const merged = fs.existsSync(file) ? fs.readFileSync(file) : Buffer.of();
     world.check(whole.equals(merged), ONE_OUTCOME, () => `${file} has ${merged.toString().match(/t\d+ \d+/g)}`);
   }
@@ -212,8 +220,12 @@ export class Checkers {
 
   /** After each coordinator. */
   stored() {
-    for (const [id, ticket] of this.#printed)
-      world.check(taskOf(id)?.state === 'done' && taskOf(id).ticket === ticket, NOTHING_LOST, () => `${id} was done`);
+    for (const [id, attemptId] of this.#printed)
+      world.check(
+        taskOf(id)?.state === 'done' && taskOf(id).attemptId === attemptId,
+        NOTHING_LOST,
+        () => `${id} was done`,
+      );
     const twice = select(`SELECT t.id, count(*) AS count FROM attempts a JOIN tasks t USING (run, task)
       WHERE verdict = 'done' GROUP BY run, task HAVING count > 1`);
     for (const { id, count } of twice)

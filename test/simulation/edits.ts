@@ -67,18 +67,18 @@ export class Edits {
     );
   }
 
-  /** `ticketOf` gives the attempt by which a task is done. */
-  noteAttempt(ticket, line, ticketOf) {
-    this.#seen.set(ticket, this.#viewOf(line, ticketOf));
+  /** `attemptIdOf` gives the attempt by which a task is done. */
+  noteAttempt(attemptId, line, attemptIdOf) {
+    this.#seen.set(attemptId, this.#viewOf(line, attemptIdOf));
   }
 
   /** Whether an attempt saw its data, its command and the results of the tasks before it as they now are. */
-  isUpToDate(ticket, id, ticketOf) {
-    return isDeepStrictEqual(this.#seen.get(ticket), this.#viewOf(world.scenario.parts.get(id).line, ticketOf));
+  isUpToDate(attemptId, id, attemptIdOf) {
+    return isDeepStrictEqual(this.#seen.get(attemptId), this.#viewOf(world.scenario.parts.get(id).line, attemptIdOf));
   }
 
-  #viewOf(line, ticketOf) {
-    return { line, data: fs.readFileSync(dataOf(line.id), 'utf8'), parents: line.after?.map(ticketOf) };
+  #viewOf(line, attemptIdOf) {
+    return { line, data: fs.readFileSync(dataOf(line.id), 'utf8'), parents: line.after?.map(attemptIdOf) };
   }
 
   #writeTasks() {

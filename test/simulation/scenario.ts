@@ -101,9 +101,9 @@ export function newScenario() {
     calmAtMs: random.between(15_000, 150_000),
     queueWaitMs: () => waitMs * random.logNormal(1),
     /** Each attempt prints something of its own, with bytes that are no text. */
-    outputOf: ({ line, padding }, ticket) =>
+    outputOf: ({ line, padding }, attemptId) =>
       Buffer.concat([
-        Buffer.from(`${line.id} ${ticket} ${line.command[1]}`),
+        Buffer.from(`${line.id} ${attemptId} ${line.command[1]}`),
         Buffer.alloc(padding + 2, 'ff00c3', 'hex'),
       ]),
   };

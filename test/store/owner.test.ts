@@ -96,8 +96,8 @@ test('an attempt that another had overtaken is not adopted', async ({ box }) => 
     database.exec(`INSERT INTO assignments VALUES (1, 1, 1, 2, 'w'), (2, 1, 2, 1, 'w');
       UPDATE tasks SET state = 'done' WHERE task = 1`),
   );
-  expect(writer.held()).toMatchObject([{ ticket: 2 }]);
-  expect(readAssignments(store, writer.id)).toMatchObject([{ ticket: 2 }]);
+  expect(writer.held()).toMatchObject([{ attemptId: 2 }]);
+  expect(readAssignments(store, writer.id)).toMatchObject([{ attemptId: 2 }]);
 });
 
 test('a new owner does not wait for the checkpoint that the last one died in', async ({ box }) => {

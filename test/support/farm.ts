@@ -137,7 +137,7 @@ export class Farm {
         gpus: 0,
         ...grant,
       };
-      this.#tell({ kind: 'workerJoined', worker, ageMs: 0, leftMs: null, tickets: [] });
+      this.#tell({ kind: 'workerJoined', worker, ageMs: 0, leftMs: null, attemptIds: [] });
     });
   }
 
@@ -147,15 +147,16 @@ export class Farm {
   }
 
   #obey(pilot, order) {
-    const isHit = (ticket) => order.kind === 'stop' || (order.kind === 'kill' && order.tickets.includes(ticket));
+    const isHit = (attemptId) =>
+      order.kind === 'stop' || (order.kind === 'kill' && order.attemptIds.includes(attemptId));
     const kept = order.kind === 'recall' ? pilot.queue.length - order.count : Infinity;
-    const tickets = pilot.queue
-      .filter(({ ticket }, index) => index >= kept || isHit(ticket))
-      .map(({ ticket }) => ticket);
+    const attemptIds = pilot.queue
+      .filter(({ attemptId }, index) => index >= kept || isHit(attemptId))
+      .map(({ attemptId }) => attemptId);
     if (order.kind === 'assign') pilot.queue.push(...order.tasks);
-    else this.#report({ kind: 'attemptsReturned', worker: pilot.id, tickets });
-    if (tickets.length > 0) pilot.queue = pilot.queue.filter(({ ticket }) => !tickets.includes(ticket));
-    for (const ticket of pilot.running.keys()) if (isHit(ticket)) this.#finish(pilot, ticket, true);
+    else this.#report({ kind: 'attemptsReturned', worker: pilot.id, attemptIds });
+    if (attemptIds.length > 0) pilot.queue = pilot.queue.filter(({ attemptId }) => !attemptIds.includes(attemptId));
+    for (const attemptId of pilot.running.keys()) if (isHit(attemptId)) this.#finish(pilot, attemptId, true);
     if (order.kind !== 'stop') return this.#fill(pilot);
     this.#end(pilot);
     return this.#report({ kind: 'workerDisconnected', worker: pilot.id, reason: 'it exited', silent: false });
@@ -163,22 +164,22 @@ export class Farm {
 
   #fill(pilot) {
     while (pilot.running.size < this.#options.slots && pilot.queue.length > 0) {
-      const { ticket, task } = pilot.queue.shift();
+      const { attemptId, task } = pilot.queue.shift();
       const ms = this.#options.tasks[task - 1].ms * pilot.slowness;
-      const start = { worker: pilot.id, ticket, slot: 1, startedAtMs: this.nowMs };
+      const start = { worker: pilot.id, attemptId, slot: 1, startedAtMs: this.nowMs };
       this.attempts++;
-      pilot.running.set(ticket, start);
+      pilot.running.set(attemptId, start);
       if (ms > LASTING_MS) this.#after(LASTING_MS, () => this.#tell({ kind: 'attemptStarted', ...start }));
       this.#after(ms, () => {
-        this.#finish(pilot, ticket, false, task);
+        this.#finish(pilot, attemptId, false, task);
         this.#fill(pilot);
       });
     }
   }
 
-  #finish(pilot, ticket, interrupted, task) {
-    const start = pilot.running.get(ticket);
-    if (!pilot.running.delete(ticket)) return;
+  #finish(pilot, attemptId, interrupted, task) {
+    const start = pilot.running.get(attemptId);
+    if (!pilot.running.delete(attemptId)) return;
     const failures = this.#failures.get(task) ?? 0;
     const fails = failures < (this.#options.tasks[task - 1]?.failures ?? 0);
     if (fails) this.#failures.set(task, failures + 1);

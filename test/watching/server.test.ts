@@ -81,7 +81,7 @@ test("a run on a pool shows the pool's workers while it is live", async ({ box }
 test('only the ends of large output are sent', async ({ box }) => {
   await box.out("drover run --name n 'head -c 3M /dev/zero | tee /dev/stderr; echo {}' ::: end >/dev/null 2>&1");
   const { api } = await startDashboard(box);
-  const output = await api(`runs/n/tasks/1/${(await api('runs/n/tasks/1')).history[0].ticket}`);
+  const output = await api(`runs/n/tasks/1/${(await api('runs/n/tasks/1')).history[0].attemptId}`);
   expect(JSON.stringify(output).length).toBeLessThan(1e6);
   expect([output.stdout.text.slice(-5), output.stdout.omitted + output.stdout.text.length]).toEqual([
     '\0end\n',
@@ -151,7 +151,7 @@ test('an attempt has its output while it runs on a restarted pool, and after it 
   await box.out(`drover run --pool p --name n --detach --dashboard 'echo {}; ${gate()}' ::: hello`);
   const { api } = await startDashboard(box);
   const first = async () => (await api('runs/n/tasks/1')).history[0];
-  const printed = async () => (await api(`runs/n/tasks/1/${(await until(first)).ticket}`)).stdout.text;
+  const printed = async () => (await api(`runs/n/tasks/1/${(await until(first)).attemptId}`)).stdout.text;
   await until(printed);
   process.kill(box.processes().find(({ command }) => /^\S*node .*worker/.test(command)).pid, 'SIGKILL');
   await until(async () => (await first())?.verdict === 'lost');

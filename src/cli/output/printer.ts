@@ -27,7 +27,7 @@ export class Printer {
   readonly #spec: PrintSpec;
   readonly #csv: CsvFormat | undefined;
   /** For each task that is being printed as it runs. */
-  readonly #shapers = new Map<number, { ticket: number } & Record<Stream, LineShaper>>();
+  readonly #shapers = new Map<number, { attemptId: number } & Record<Stream, LineShaper>>();
 
   constructor(terminal: Terminal | undefined, facts: RunFacts, spec: PrintSpec, file?: OutputFile) {
     this.#terminal = terminal;
@@ -119,11 +119,11 @@ export class Printer {
   }
 
   #shapersOf(report: Report): Record<Stream, LineShaper> {
-    const { task, ticket } = report.result;
+    const { task, attemptId } = report.result;
     const tag = this.#spec.tag ? bytesFromText(this.#tagOf(report)) : undefined;
     const known = this.#shapers.get(task);
     const shapers =
-      known?.ticket === ticket ? known : { ticket, stdout: new LineShaper(tag), stderr: new LineShaper(tag) };
+      known?.attemptId === attemptId ? known : { attemptId, stdout: new LineShaper(tag), stderr: new LineShaper(tag) };
     if (report.kind === 'running') this.#shapers.set(task, shapers);
     else this.#shapers.delete(task);
     return shapers;

@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { STREAMS, type Stream, type Ticket } from '../../model/attempt.ts';
+import { STREAMS, type Stream, type AttemptId } from '../../model/attempt.ts';
 import { DroverError, messageOf } from '../../model/errors.ts';
 import { KIB, MIB } from '../../model/units.ts';
 import type { Value } from '../../results/feed.ts';
@@ -63,7 +63,7 @@ export function* partsOf(page: (Report | Value)[]): Generator<[Part, Buffer[]]> 
 /** Puts pages together again. Their output can be read until the next one begins, unless it is small. */
 export class PageBuilder {
   /** How much of each attempt's output has come in reports of it running. */
-  readonly #seen = new Map<Ticket, Record<Stream, number>>();
+  readonly #seen = new Map<AttemptId, Record<Stream, number>>();
   #pieces = new Map<string, Piece[]>();
   #spool: Spool | undefined;
 
@@ -85,16 +85,16 @@ export class PageBuilder {
     const all = this.#pieces;
     return items.map((item, index) => {
       if (Array.isArray(item)) return { kind: 'value', position: item[0], result: item[1], chars: 0 };
-      const { ticket } = item.result;
-      const seen = this.#seen.get(ticket) ?? { stdout: 0, stderr: 0 };
+      const { attemptId } = item.result;
+      const seen = this.#seen.get(attemptId) ?? { stdout: 0, stderr: 0 };
       const piecesOf = (stream: Stream): Piece[] => all.get(`${index} ${stream}`) ?? [];
       const output = (stream: Stream): Iterable<Buffer> => read(piecesOf(stream), 0);
       if (item.kind !== 'running') {
-        this.#seen.delete(ticket);
+        this.#seen.delete(attemptId);
         return { ...item, output, unseen: (stream) => read(piecesOf(stream), seen[stream]) };
       }
       for (const stream of STREAMS) for (const piece of piecesOf(stream)) seen[stream] += piece.length;
-      this.#seen.set(ticket, seen);
+      this.#seen.set(attemptId, seen);
       return { ...item, unseen: output };
     });
   }

@@ -29,7 +29,7 @@ export interface Source {
   timeline(run: string, page: number, window: [number, number] | undefined, signal: AbortSignal): Promise<Timeline>;
   tasks(run: string, query: TaskQuery, signal: AbortSignal): Promise<TaskPage>;
   task(run: string, task: number, signal: AbortSignal): Promise<TaskDetail>;
-  output(run: string, task: number, ticket: number, signal: AbortSignal): Promise<AttemptOutput>;
+  output(run: string, task: number, attemptId: number, signal: AbortSignal): Promise<AttemptOutput>;
   act(run: string, ...action: string[]): Promise<string>;
 }
 
@@ -117,7 +117,7 @@ function liveSource(): Source {
       ask([run, 'timeline'], Number.isNaN(from) ? { page } : { page, from, to }, { signal }),
     tasks: (run, query, signal) => ask([run, 'tasks'], query, { signal }),
     task: (run, task, signal) => ask([run, 'tasks', task], {}, { signal }),
-    output: (run, task, ticket, signal) => ask([run, 'tasks', task, ticket], {}, { signal }),
+    output: (run, task, attemptId, signal) => ask([run, 'tasks', task, attemptId], {}, { signal }),
     act: async (run, ...action) => (await ask<{ message: string }>([run, ...action], {}, { method: 'POST' })).message,
   };
 }
@@ -152,7 +152,7 @@ function reportSource(snapshot: Snapshot): Source {
       });
     },
     task: (_run, number) => found(snapshot.tasks.find(({ task }) => task === number)),
-    output: (_run, _task, ticket) => found(snapshot.outputs[ticket]),
+    output: (_run, _task, attemptId) => found(snapshot.outputs[attemptId]),
     act: () => found<string>(undefined),
   };
 }

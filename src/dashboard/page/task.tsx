@@ -21,9 +21,9 @@ function Output({
   version: number;
   onShown: () => void;
 }): JSX.Element {
-  const { ticket, verdict } = attempt;
-  const { value, error } = useFetched(`${run} ${ticket} ${verdict}`, verdict === 'running' && version, (signal) =>
-    source.output(run, task, ticket, signal),
+  const { attemptId, verdict } = attempt;
+  const { value, error } = useFetched(`${run} ${attemptId} ${verdict}`, verdict === 'running' && version, (signal) =>
+    source.output(run, task, attemptId, signal),
   );
   useEffect(() => value && onShown(), [value !== undefined]);
   if (!value) return <p class="note">{error ?? 'Reading…'}</p>;
@@ -121,7 +121,7 @@ export function TaskPanel({
       )}
       {history.toReversed().map((attempt) => (
         <Attempt
-          key={attempt.ticket}
+          key={attempt.attemptId}
           run={run}
           task={task}
           attempt={attempt}

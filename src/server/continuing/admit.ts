@@ -73,7 +73,7 @@ export async function planContinuation(
 /** What has changed, of all that the unfinished tasks were begun with. */
 function sharedChangesOf({ options, checker }: ContinuationPlan): { code: boolean; input: boolean } {
   const kinds = checker.stale
-    .filter(({ version }) => version.toTicket === null && !mayBeWritten(version))
+    .filter(({ version }) => version.toAttemptId === null && !mayBeWritten(version))
     .map(({ cause }) => cause.kind);
   return { code: options.change !== undefined || kinds.includes('code'), input: kinds.includes('due') };
 }
@@ -165,8 +165,8 @@ function bringUpToDate(store: Store, database: Database, plan: ContinuationPlan)
   if (isAnyReopened) recountTotals(database, run.id);
 
   stamps.saveOwn(
-    [...plan.restamped].map(([task, { ticket, accepted, declared }]) => ({
-      ticket,
+    [...plan.restamped].map(([task, { attemptId, accepted, declared }]) => ({
+      attemptId,
       stamps: accepts(causes[task]?.kind) ? accepted : declared,
     })),
   );

@@ -2,7 +2,7 @@
 import { setImmediate } from 'node:timers/promises';
 import type { Prerequisites, TaskDescription } from '../../coordinator/prerequisites.ts';
 import type { TaskStream } from '../../coordinator/queue-feeder.ts';
-import type { Ticket } from '../../model/attempt.ts';
+import type { AttemptId } from '../../model/attempt.ts';
 import type { InputBatch, TaskIdentity } from '../../model/input.ts';
 import { mayBeWritten, type OnChange } from '../../model/prerequisites.ts';
 import { TransferLog } from '../../staging/transfer-log.ts';
@@ -14,7 +14,7 @@ import {
   readGraphNodes,
   readStoredTasks,
   type StoredTask,
-  ticketsUnderWay,
+  attemptIdsUnderWay,
 } from '../../store/read/continuation.ts';
 import type { StoredRun } from '../../store/read/runs.ts';
 import { InputMatcher } from '../../store/write/input-matcher.ts';
@@ -65,7 +65,7 @@ export class ContinuationPlan {
   lookahead: Lookahead | undefined;
   readonly #stamps: StampTables;
   readonly #runCause: Cause | undefined;
-  readonly #underWay: Map<number, Ticket>;
+  readonly #underWay: Map<number, AttemptId>;
   /** These tasks are not done, and have had an attempt. */
   readonly #begun = new Set<number>();
   #unlisted: number;
@@ -91,7 +91,7 @@ export class ContinuationPlan {
     this.#unlisted = lastTask;
     this.#stamps = new StampTables(database, readOnly, run.id);
     this.#runCause = change === undefined ? run.ending?.hasFailedExit && FAILED_EXIT : runChanged(change);
-    this.#underWay = ticketsUnderWay(database, run.id);
+    this.#underWay = attemptIdsUnderWay(database, run.id);
     this.checker = new StampChecker(prerequisites, this.#stamps, new TransferLog(database, readOnly, run.id));
   }
 
@@ -174,14 +174,14 @@ export class ContinuationPlan {
   }
 
   async #seeUnfinished(
-    { task, state, ticket: lastTicket, stamps: json }: StoredTask,
+    { task, state, attemptId: lastAttemptId, stamps: json }: StoredTask,
     isAltered: boolean,
   ): Promise<void> {
-    const ticket = this.#underWay.get(task);
+    const attemptId = this.#underWay.get(task);
     if (this.statuses[task] === OPEN) this.causes[task] = state === 'failed' ? FAILED : UNFINISHED;
-    if (this.statuses[task] !== OPEN || (ticket === undefined && lastTicket === 0)) return;
+    if (this.statuses[task] !== OPEN || (attemptId === undefined && lastAttemptId === 0)) return;
     this.#begun.add(task);
-    const stamps = ticket === undefined ? parseStamps(json) : this.#stamps.readOwn(ticket);
+    const stamps = attemptId === undefined ? parseStamps(json) : this.#stamps.readOwn(attemptId);
     const fixed = stamps.filter((stamped) => (this.keepsProgress ? stamped.role === 'input' : !mayBeWritten(stamped)));
     if (isAltered || (await this.checker.hasAnyChanged(fixed))) this.losingProgress.push(task);
   }

@@ -1,7 +1,7 @@
 /** The checker compares the stamps that a stored task ran with to the files and variables as they are now. */
 import { relative } from 'node:path';
 import type { Prerequisites, TaskDescription } from '../../coordinator/prerequisites.ts';
-import type { Ticket } from '../../model/attempt.ts';
+import type { AttemptId } from '../../model/attempt.ts';
 import {
   isSamePrerequisite,
   mayBeWritten,
@@ -29,7 +29,7 @@ export interface CheckResult {
   /** A cause that makes the task due comes first, and otherwise one of its data. */
   cause: Cause | undefined;
   /** If its stamps should change, these are they: with the change accepted, and with only new declarations added. */
-  restamped?: { ticket: Ticket; accepted: StampedPrerequisite[]; declared: StampedPrerequisite[] };
+  restamped?: { attemptId: AttemptId; accepted: StampedPrerequisite[]; declared: StampedPrerequisite[] };
 }
 
 /** An attempt's start is known to a few milliseconds. */
@@ -106,18 +106,18 @@ export class StampChecker {
   }
 
   findSharedCause(stored: StoredTask): Cause | undefined {
-    const { ticket, attemptId } = stored;
+    const { attemptId, attemptRow } = stored;
     if (this.stale.length + this.unstamped.length === 0) return undefined;
     const covering = this.stale.filter(
-      ({ version: { fromTicket, toTicket }, lastAttemptRow: lastAttempt }) =>
-        ticket >= fromTicket && ticket < (toTicket ?? Infinity) && attemptId <= lastAttempt,
+      ({ version: { fromAttemptId, toAttemptId }, lastAttemptRow: lastAttempt }) =>
+        attemptId >= fromAttemptId && attemptId < (toAttemptId ?? Infinity) && attemptRow <= lastAttempt,
     );
     return newerInput(this.unstamped, stored) ?? mostPressing(covering.map(({ cause }) => cause));
   }
 
   /** `facts` are the task's as it is listed now. A file that is gone has not changed, since nothing could be run with it. */
   async checkTask(stored: StoredTask, facts: TaskDescription): Promise<CheckResult> {
-    const { ticket, stamps: json } = stored;
+    const { attemptId, stamps: json } = stored;
     const stamps = parseStamps(json);
     const inputs = this.#prerequisites.listOwnInputs(facts);
     const causes: Cause[] = [];
@@ -155,7 +155,7 @@ export class StampChecker {
     if (causes.length + added.length === 0 && !isUnstamped) return { cause: undefined };
     return {
       cause: mostPressing(causes),
-      restamped: { ticket, accepted: [...accepted, ...added], declared: [...stamps, ...added] },
+      restamped: { attemptId, accepted: [...accepted, ...added], declared: [...stamps, ...added] },
     };
   }
 

@@ -171,11 +171,11 @@ export class Merger {
 
   #resultsOf(result: StoredResult): { node: Node; bytes: number }[] {
     const { store, writer, spec } = this.#main.options;
-    const { task, ticket, state, stdoutBytes } = result;
+    const { task, attemptId, state, stdoutBytes } = result;
     if (state !== 'done') return [];
     if (!spec.staging?.returns.length) {
       const bytes = spec.function ? Buffer.byteLength(lineOf(result)) : stdoutBytes;
-      return [{ node: { id: `${task} ${ticket} ${result.startedAtMs}\n`, name: `${task}.out`, task }, bytes }];
+      return [{ node: { id: `${task} ${attemptId} ${result.startedAtMs}\n`, name: `${task}.out`, task }, bytes }];
     }
     return openTransferLog(store, writer.id)
       .returnedBy(task)

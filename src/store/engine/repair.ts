@@ -1,6 +1,6 @@
 /** Finds damage in a pool, and keeps what is valid. A task counts as finished only while its whole outcome is there. */
 import { copyFileSync, rmSync, statSync, truncateSync } from 'node:fs';
-import type { Ticket } from '../../model/attempt.ts';
+import type { AttemptId } from '../../model/attempt.ts';
 import { messageOf } from '../../model/errors.ts';
 import type { RunId } from '../../model/run.ts';
 import { MIB } from '../../model/units.ts';
@@ -21,12 +21,12 @@ export function passesIntegrityCheck(database: Database, thorough: boolean): boo
 }
 
 /** The attempts whose packed output is damaged. Unless `thorough`, each pack is read from its end until it is sound. */
-export function findDamagedOutput(database: Database, folder: string, thorough: boolean): Ticket[] {
-  const damaged = new Set<Ticket>();
+export function findDamagedOutput(database: Database, folder: string, thorough: boolean): AttemptId[] {
+  const damaged = new Set<AttemptId>();
   const packs = database.rows<{ pack: string }>({ pack: 'pack' }, 'FROM chunks WHERE pack IS NOT NULL GROUP BY pack');
-  const columns: Columns<PackLocation & { ticket: Ticket }> = { ...PACKED, ticket: 'ticket' };
+  const columns: Columns<PackLocation & { attemptId: AttemptId }> = { ...PACKED, attemptId: 'ticket' };
   for (const { pack } of packs) {
-    const before = (offset: number): (PackLocation & { ticket: Ticket }) | undefined =>
+    const before = (offset: number): (PackLocation & { attemptId: AttemptId }) | undefined =>
       database.rows(
         columns,
         'FROM chunks WHERE pack = ? AND pack_offset < ? ORDER BY pack_offset DESC LIMIT 1',
@@ -34,7 +34,7 @@ export function findDamagedOutput(database: Database, folder: string, thorough: 
         offset,
       )[0];
     for (let chunk = before(Number.MAX_SAFE_INTEGER); chunk; chunk = before(chunk.packOffset)) {
-      if (!readPacked(folder, chunk)) damaged.add(chunk.ticket);
+      if (!readPacked(folder, chunk)) damaged.add(chunk.attemptId);
       else if (!thorough) break;
     }
   }
@@ -45,10 +45,10 @@ const COUNT = (condition: string): string =>
   `(SELECT count(*) FROM tasks WHERE run = runs.id AND position < runs.listed_to AND ${condition})`;
 
 /** Reopens the tasks whose outcome is not whole, and returns how many they are. */
-export function reopenDamagedTasks(database: Database, damaged: Ticket[]): number {
+export function reopenDamagedTasks(database: Database, damaged: AttemptId[]): number {
   database.runForRows(
     'DELETE FROM chunks WHERE ticket IN (VALUES ?)',
-    damaged.map((ticket) => [ticket]),
+    damaged.map((attemptId) => [attemptId]),
   );
   const reopened = database.run(`
     UPDATE tasks SET state = 'waiting', failures = 0, losses = 0 WHERE state != 'waiting' AND NOT EXISTS (

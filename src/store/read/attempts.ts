@@ -1,5 +1,5 @@
 /** Queries that go through many rows. Each takes one bounded step, so that its caller can let others have a turn. */
-import type { Ticket, Verdict } from '../../model/attempt.ts';
+import type { AttemptId, Verdict } from '../../model/attempt.ts';
 import type { Ended } from '../../model/digest.ts';
 import type { RunId } from '../../model/run.ts';
 import type { Columns } from '../engine/database.ts';
@@ -75,7 +75,7 @@ export function readTimelineCells(
 }
 
 export interface StoredAssignment {
-  ticket: Ticket;
+  attemptId: AttemptId;
   task: number;
   attempt: number;
   worker: string;
@@ -83,7 +83,7 @@ export interface StoredAssignment {
 
 /** As the store has them: a short one may be missing, and one may be waiting for a slot on its worker. */
 export function readAssignments(pool: StoreReader, run: RunId): StoredAssignment[] {
-  const columns = { ticket: 'ticket', task: 'task', attempt: 'attempt', worker: 'worker' };
+  const columns = { attemptId: 'ticket', task: 'task', attempt: 'attempt', worker: 'worker' };
   return pool.read((database) =>
     database.rows<StoredAssignment>(columns, 'FROM assignments WHERE run = ? ORDER BY ticket', run),
   );

@@ -1,5 +1,5 @@
 /** These are the reads and writes by which a stored run is reviewed before it is continued, and brought up to date. */
-import type { Ticket } from '../../model/attempt.ts';
+import type { AttemptId } from '../../model/attempt.ts';
 import type { Input, TaskIdentity } from '../../model/input.ts';
 import type { RunId, StoredTaskState } from '../../model/run.ts';
 import type { Terms } from '../../model/wants.ts';
@@ -17,8 +17,8 @@ export interface StoredTask {
   /** These two are JSON. */
   terms: string | null;
   stamps: string | null;
-  attemptId: number;
-  ticket: Ticket;
+  attemptRow: number;
+  attemptId: AttemptId;
   startedAtMs: number | null;
 }
 
@@ -30,8 +30,8 @@ const STORED_TASK: Columns<StoredTask> = {
   latestInput: '(SELECT input FROM relisted r WHERE r.run = t.run AND r.task = t.task)',
   terms: 't.terms',
   stamps: '(SELECT stamps FROM own_stamps s WHERE s.ticket = a.ticket)',
-  attemptId: 'ifnull(a.id, 0)',
-  ticket: 'ifnull(a.ticket, 0)',
+  attemptRow: 'ifnull(a.id, 0)',
+  attemptId: 'ifnull(a.ticket, 0)',
   startedAtMs: 'a.started_at',
 };
 const LAST_ATTEMPT = 'LEFT JOIN attempts a ON a.id = t.last_attempt';
@@ -72,10 +72,10 @@ export function hasDependencies(database: Database, run: RunId): boolean {
   return database.value("SELECT 1 FROM tasks WHERE run = ? AND terms ->> '$.after' IS NOT NULL", run) !== undefined;
 }
 
-export function ticketsUnderWay(database: Database, run: RunId): Map<number, Ticket> {
-  const columns = { task: 'task', ticket: 'ticket' };
-  const rows = database.rows<{ task: number; ticket: Ticket }>(columns, 'FROM assignments WHERE run = ?', run);
-  return new Map(rows.map(({ task, ticket }) => [task, ticket]));
+export function attemptIdsUnderWay(database: Database, run: RunId): Map<number, AttemptId> {
+  const columns = { task: 'task', attemptId: 'ticket' };
+  const rows = database.rows<{ task: number; attemptId: AttemptId }>(columns, 'FROM assignments WHERE run = ?', run);
+  return new Map(rows.map(({ task, attemptId }) => [task, attemptId]));
 }
 
 const sameItems = (a: string[] = [], b: string[] = []): boolean =>

@@ -1,5 +1,5 @@
 /** Tasks' output in the store: chunks that came while an attempt ran, and then the tail that came with its end. */
-import type { Stream, Ticket } from '../../model/attempt.ts';
+import type { Stream, AttemptId } from '../../model/attempt.ts';
 import { DroverError } from '../../model/errors.ts';
 import type { Input } from '../../model/input.ts';
 import type { RunId } from '../../model/run.ts';
@@ -21,10 +21,15 @@ type ChunkRow = PackLocation & { task: number; start: number; hex: string };
 const CHUNK: Columns<ChunkRow> = { ...PACKED, task: 'task', start: 'start', hex: 'hex(bytes)' };
 
 /** The stored chunks of a stream from `offset`, which is the start of one. */
-export function* readChunks(pool: StoreReader, ticket: Ticket, stream: Stream, offset: number): Generator<Buffer> {
+export function* readChunks(
+  pool: StoreReader,
+  attemptId: AttemptId,
+  stream: Stream,
+  offset: number,
+): Generator<Buffer> {
   const rest = `FROM chunks WHERE ticket = ? AND stream = ? AND start >= ? ORDER BY start LIMIT ${CHUNKS_PER_PAGE}`;
   for (let from = offset, more = true; more; ) {
-    const page = pool.read((database) => database.rows(CHUNK, rest, ticket, stream, from));
+    const page = pool.read((database) => database.rows(CHUNK, rest, attemptId, stream, from));
     more = page.length === CHUNKS_PER_PAGE;
     for (const chunk of page) {
       const bytes = chunk.hex ? Buffer.from(chunk.hex, 'hex') : readPacked(pool.folder, chunk);
@@ -45,29 +50,33 @@ export function* readOutput(pool: StoreReader, result: StoredResult, stream: Str
   if (!result.outputKept || (bytes === 0 && result.verdict !== 'lost')) return;
   const tail = Buffer.from(stream === 'stdout' ? result.stdoutTailHex : result.stderrTailHex, 'hex');
   // Nobody knows how much a lost attempt wrote.
-  if (result.verdict === 'lost' || tail.length < bytes) yield* readChunks(pool, result.ticket, stream, offset);
+  if (result.verdict === 'lost' || tail.length < bytes) yield* readChunks(pool, result.attemptId, stream, offset);
   if (tail.length > 0) yield tail;
 }
 
 /** A stream of an attempt. `bytes` counts its tail too, and may be too few for one that was lost or is running. */
 export interface StoredStream {
-  ticket: Ticket;
+  attemptId: AttemptId;
   stream: Stream;
   bytes: number;
   tail: Uint8Array;
 }
 
 /** Its last `most` bytes. */
-export function readOutputEnd(pool: StoreReader, { ticket, stream, bytes, tail }: StoredStream, most: number): Buffer {
+export function readOutputEnd(
+  pool: StoreReader,
+  { attemptId, stream, bytes, tail }: StoredStream,
+  most: number,
+): Buffer {
   if (tail.length >= Math.min(most, bytes)) return Buffer.from(tail.subarray(-most));
   const sql = 'SELECT ifnull(max(start), 0) FROM chunks WHERE ticket = ? AND stream = ? AND start <= ?';
-  const from = Number(pool.read((database) => database.value(sql, ticket, stream, bytes - most)));
-  return Buffer.concat([...readChunks(pool, ticket, stream, from), tail]).subarray(-most);
+  const from = Number(pool.read((database) => database.value(sql, attemptId, stream, bytes - most)));
+  return Buffer.concat([...readChunks(pool, attemptId, stream, from), tail]).subarray(-most);
 }
 
 /** An attempt that is under way and has written something. */
 export interface RunningOutput extends Record<`${Stream}Bytes`, number> {
-  ticket: Ticket;
+  attemptId: AttemptId;
   task: number;
   position: number;
   input: Input;
@@ -79,7 +88,7 @@ export const storedBytesSql = (stream: Stream): string =>
   `ifnull((SELECT start + length FROM chunks WHERE ticket = s.ticket AND stream = '${stream}' ORDER BY start DESC), 0)`;
 
 const RUNNING_OUTPUT: Columns<RunningOutput> = {
-  ticket: 's.ticket',
+  attemptId: 's.ticket',
   task: 't.task',
   position: 't.position',
   input: 't.input',
@@ -96,9 +105,12 @@ export function readRunningOutput(pool: StoreReader, run: RunId): RunningOutput[
 }
 
 /** How much is stored of an attempt that has not ended, or was lost. */
-export function readStoredSizes(pool: StoreReader, ticket: Ticket): Record<'stdoutBytes' | 'stderrBytes', number> {
+export function readStoredSizes(
+  pool: StoreReader,
+  attemptId: AttemptId,
+): Record<'stdoutBytes' | 'stderrBytes', number> {
   const columns = { stdoutBytes: storedBytesSql('stdout'), stderrBytes: storedBytesSql('stderr') };
   type Sizes = Record<keyof typeof columns, number>;
-  const [sizes] = pool.read((database) => database.rows<Sizes>(columns, 'FROM (SELECT ? AS ticket) s', ticket));
+  const [sizes] = pool.read((database) => database.rows<Sizes>(columns, 'FROM (SELECT ? AS ticket) s', attemptId));
   return sizes ?? { stdoutBytes: 0, stderrBytes: 0 };
 }

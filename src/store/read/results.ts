@@ -1,5 +1,5 @@
 /** What can be asked of a pool, by its owner or by a reader. Every answer is a page of bounded size. */
-import type { Ticket, Verdict } from '../../model/attempt.ts';
+import type { AttemptId, Verdict } from '../../model/attempt.ts';
 import type { Input } from '../../model/input.ts';
 import type { RunId, StoredTaskState } from '../../model/run.ts';
 import type { Terms } from '../../model/wants.ts';
@@ -16,7 +16,7 @@ export interface StoredResult {
   /** This attempt is the task's outcome. */
   final: 0 | 1;
   id: number;
-  ticket: Ticket;
+  attemptId: AttemptId;
   attempt: number;
   verdict: Verdict | null;
   worker: string | null;
@@ -52,7 +52,7 @@ export const RESULT: Columns<StoredResult> = {
   attempts: 't.attempts',
   final: "t.state != 'waiting' AND t.last_attempt IS a.id",
   id: 'ifnull(a.id, 0)',
-  ticket: 'ifnull(a.ticket, 0)',
+  attemptId: 'ifnull(a.ticket, 0)',
   attempt: 'ifnull(a.attempt, 0)',
   verdict: 'a.verdict',
   worker: "nullif(a.worker, '')",

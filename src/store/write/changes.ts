@@ -66,11 +66,11 @@ export function writePoolChanges(database: Database, changes: PoolChanges): void
 export function writeRunChanges(database: Database, run: RunId, changes: RunChanges, lastAttempt: number): void {
   database.runForRows(
     'INSERT INTO assignments VALUES ?',
-    changes.assigned.map(({ ticket, task, attempt, worker }) => [ticket, run, task, attempt, worker]),
+    changes.assigned.map(({ attemptId, task, attempt, worker }) => [attemptId, run, task, attempt, worker]),
   );
-  const over = [...changes.unassigned, ...changes.attempts.filter(({ wasStored }) => wasStored)].map(({ ticket }) => [
-    ticket,
-  ]);
+  const over = [...changes.unassigned, ...changes.attempts.filter(({ wasStored }) => wasStored)].map(
+    ({ attemptId }) => [attemptId],
+  );
   database.runForRows('DELETE FROM assignments WHERE ticket IN (VALUES ?)', over);
   for (const { task, value } of changes.checkpoints)
     database.run('INSERT OR REPLACE INTO checkpoints VALUES (?, ?, ?)', run, task, value);
@@ -95,7 +95,7 @@ function isPlain({ verdict, outcome, leaves, weight }: EndedAttempt): boolean {
 function follows(first: EndedAttempt, next: EndedAttempt | undefined, distance: number): boolean {
   return (
     next?.task === first.task + distance &&
-    next.ticket === first.ticket + distance &&
+    next.attemptId === first.attemptId + distance &&
     next.worker === first.worker &&
     next.slot === first.slot &&
     whole(next.startedAtMs) === whole(first.startedAtMs) &&
@@ -114,7 +114,7 @@ function writeAttempts(database: Database, run: RunId, attempts: EndedAttempt[],
     if (length < MIN_STRETCH) continue;
     writeEach(database, run, attempts.slice(written, from), lastAttempt + written);
     written = from + length;
-    const { ticket, task, worker, site, slot, startedAtMs } = first;
+    const { attemptId, task, worker, site, slot, startedAtMs } = first;
     const id = lastAttempt + from + 1;
     const calls = attempts
       .slice(from, written)
@@ -125,7 +125,7 @@ function writeAttempts(database: Database, run: RunId, attempts: EndedAttempt[],
        SELECT ? + key, ? + key, ?, ? + key, 1, ?, ?, ?, ?, 'done', CAST(value AS INTEGER) / 1e6, 0, 0,
          substr(value, instr(value, ' ') + 1) FROM json_each(?)`,
       id,
-      ticket,
+      attemptId,
       run,
       task,
       worker,
@@ -148,13 +148,25 @@ function writeAttempts(database: Database, run: RunId, attempts: EndedAttempt[],
 function writeEach(database: Database, run: RunId, attempts: EndedAttempt[], lastAttempt: number): void {
   const rows: SqlValue[][] = [];
   const tasks = new Map<number, SqlValue[]>();
-  for (const { ticket, task, attempt, worker, site, slot, startedAtMs, weight, verdict, outcome, leaves } of attempts) {
+  for (const {
+    attemptId,
+    task,
+    attempt,
+    worker,
+    site,
+    slot,
+    startedAtMs,
+    weight,
+    verdict,
+    outcome,
+    leaves,
+  } of attempts) {
     const id = lastAttempt + rows.length + 1;
     const { exitCode, signal, error, seconds, cpuSeconds, readBytes, writeBytes, stdoutBytes, stderrBytes, result } =
       outcome;
     rows.push([
       id,
-      ticket,
+      attemptId,
       run,
       task,
       attempt,

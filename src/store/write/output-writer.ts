@@ -1,5 +1,5 @@
 /** The output writer stores the chunks that attempts send while they run. */
-import type { Outcome, Stream, Ticket } from '../../model/attempt.ts';
+import type { Outcome, Stream, AttemptId } from '../../model/attempt.ts';
 import type { RunId } from '../../model/run.ts';
 import { KIB } from '../../model/units.ts';
 import type { Database, SqlValue } from '../engine/database.ts';
@@ -8,7 +8,7 @@ import { PackWriter } from '../engine/packs.ts';
 const MAX_INLINE_BYTES = 32 * KIB;
 
 export interface OutputChunk {
-  ticket: Ticket;
+  attemptId: AttemptId;
   run: RunId;
   task: number;
   stream: Stream;
@@ -20,7 +20,7 @@ export class OutputWriter {
   readonly #database: Database;
   readonly #packs: PackWriter;
   /** For each stream of the attempts under way, how much has been taken. */
-  readonly #lengths = new Map<Ticket, Record<Stream, number>>();
+  readonly #lengths = new Map<AttemptId, Record<Stream, number>>();
   #rows: SqlValue[][] = [];
 
   constructor(database: Database, folder: string, epoch: number) {
@@ -30,20 +30,20 @@ export class OutputWriter {
 
   /** Takes the chunks that continue their streams; any other is a repeat. The next commit stores them. */
   async add(chunks: OutputChunk[]): Promise<void> {
-    for (const { ticket, run, task, stream, offset, bytes } of chunks) {
-      const lengths = this.#lengthsOf(ticket);
+    for (const { attemptId, run, task, stream, offset, bytes } of chunks) {
+      const lengths = this.#lengthsOf(attemptId);
       if (offset !== lengths[stream] || bytes.length === 0) continue;
       lengths[stream] += bytes.length;
       const packed = bytes.length > MAX_INLINE_BYTES ? this.#packs.append(bytes) : undefined;
       const place = packed ? [packed.pack, packed.packOffset, packed.checksum, null] : [null, null, null, bytes];
-      this.#rows.push([ticket, run, task, stream, offset, bytes.length, ...place]);
+      this.#rows.push([attemptId, run, task, stream, offset, bytes.length, ...place]);
     }
     await this.#packs.sync();
   }
 
   /** Whether all that came before the outcome's tails is here. A power cut can lose chunks that were acknowledged. */
-  isWhole(ticket: Ticket, { stdoutBytes, stdoutTail, stderrBytes, stderrTail }: Outcome): boolean {
-    const { stdout, stderr } = this.#lengthsOf(ticket);
+  isWhole(attemptId: AttemptId, { stdoutBytes, stdoutTail, stderrBytes, stderrTail }: Outcome): boolean {
+    const { stdout, stderr } = this.#lengthsOf(attemptId);
     return stdout + stdoutTail.length === stdoutBytes && stderr + stderrTail.length === stderrBytes;
   }
 
@@ -59,18 +59,18 @@ export class OutputWriter {
     this.#rows = [];
   }
 
-  forget(ended: { ticket: Ticket }[]): void {
-    if (this.#lengths.size > 0) for (const { ticket } of ended) this.#lengths.delete(ticket);
+  forget(ended: { attemptId: AttemptId }[]): void {
+    if (this.#lengths.size > 0) for (const { attemptId } of ended) this.#lengths.delete(attemptId);
   }
 
   /** Returns whether any chunk went, and so whether a pack may have become unused. */
-  drop(attempts: { id: number; ticket: Ticket }[]): boolean {
+  drop(attempts: { id: number; attemptId: AttemptId }[]): boolean {
     this.#database.runForRows(
       'UPDATE attempts SET output_kept = 0, stdout_tail = NULL, stderr_tail = NULL WHERE id IN (VALUES ?)',
       attempts.map(({ id }) => [id]),
     );
-    const tickets = attempts.map(({ ticket }) => [ticket]);
-    return this.#database.runForRows('DELETE FROM chunks WHERE ticket IN (VALUES ?)', tickets) > 0;
+    const attemptIds = attempts.map(({ attemptId }) => [attemptId]);
+    return this.#database.runForRows('DELETE FROM chunks WHERE ticket IN (VALUES ?)', attemptIds) > 0;
   }
 
   /** Must follow a sync of the rows' removal, or a power cut would bring back rows without their packs. */
@@ -83,11 +83,11 @@ export class OutputWriter {
     this.#packs.close();
   }
 
-  #lengthsOf(ticket: Ticket): Record<Stream, number> {
+  #lengthsOf(attemptId: AttemptId): Record<Stream, number> {
     const sql = 'SELECT ifnull(max(start + length), 0) FROM chunks WHERE ticket = ? AND stream = ?';
-    const stored = (stream: Stream): number => Number(this.#database.value(sql, ticket, stream));
-    const lengths = this.#lengths.get(ticket) ?? { stdout: stored('stdout'), stderr: stored('stderr') };
-    this.#lengths.set(ticket, lengths);
+    const stored = (stream: Stream): number => Number(this.#database.value(sql, attemptId, stream));
+    const lengths = this.#lengths.get(attemptId) ?? { stdout: stored('stdout'), stderr: stored('stderr') };
+    this.#lengths.set(attemptId, lengths);
     return lengths;
   }
 }

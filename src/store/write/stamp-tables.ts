@@ -1,5 +1,5 @@
 /** The stamps that a run's prerequisites had when its attempts began, and the files that its tasks have written. */
-import type { Ticket } from '../../model/attempt.ts';
+import type { AttemptId } from '../../model/attempt.ts';
 import type { PrerequisiteRole, StampedPrerequisite, StampVersion } from '../../model/prerequisites.ts';
 import type { RunId } from '../../model/run.ts';
 import type { Columns, Database } from '../engine/database.ts';
@@ -11,8 +11,8 @@ const VERSION: Columns<StampVersion> = {
   role: 'role',
   name: 'name',
   stamp: 'stamp',
-  fromTicket: 'from_ticket',
-  toTicket: 'to_ticket',
+  fromAttemptId: 'from_ticket',
+  toAttemptId: 'to_ticket',
   lastAttemptRow: 'last_attempt',
 };
 
@@ -39,16 +39,16 @@ export class StampTables {
     return rows.map((row) => ({ ...row, name: JSON.parse(row.name) }));
   }
 
-  openVersion({ role, name, stamp }: StampedPrerequisite, fromTicket: Ticket): StampVersion {
+  openVersion({ role, name, stamp }: StampedPrerequisite, fromAttemptId: AttemptId): StampVersion {
     const sql = 'INSERT INTO shared_stamps (run, role, name, stamp, from_ticket) VALUES (?, ?, ?, ?, ?)';
-    this.#write(() => this.#database.run(sql, this.#run, role, JSON.stringify(name), stamp, fromTicket));
+    this.#write(() => this.#database.run(sql, this.#run, role, JSON.stringify(name), stamp, fromAttemptId));
     const id = Number(this.#database.value('SELECT max(id) FROM shared_stamps'));
-    return { id, role, name, stamp, fromTicket, toTicket: null, lastAttemptRow: null };
+    return { id, role, name, stamp, fromAttemptId, toAttemptId: null, lastAttemptRow: null };
   }
 
-  saveVersion({ id, stamp, toTicket, lastAttemptRow: lastAttempt }: StampVersion): void {
+  saveVersion({ id, stamp, toAttemptId, lastAttemptRow: lastAttempt }: StampVersion): void {
     const sql = 'UPDATE shared_stamps SET stamp = ?, to_ticket = ?, last_attempt = ? WHERE id = ?';
-    this.#write(() => this.#database.run(sql, stamp, toTicket, lastAttempt, id));
+    this.#write(() => this.#database.run(sql, stamp, toAttemptId, lastAttempt, id));
   }
 
   dropVersion({ id }: StampVersion): void {
@@ -56,32 +56,32 @@ export class StampTables {
   }
 
   /** Whether a task has succeeded with this version from its start to its end. */
-  hasSuccessWith({ fromTicket, toTicket, lastAttemptRow: lastAttempt }: StampVersion): boolean {
+  hasSuccessWith({ fromAttemptId, toAttemptId, lastAttemptRow: lastAttempt }: StampVersion): boolean {
     const sql = `SELECT 1 FROM attempts WHERE id <= ? AND run = ? AND verdict = 'done' AND ticket >= ? AND ticket < ? LIMIT 1`;
     const most = Number.MAX_SAFE_INTEGER;
-    return this.#database.value(sql, lastAttempt ?? most, this.#run, fromTicket, toTicket ?? most) !== undefined;
+    return this.#database.value(sql, lastAttempt ?? most, this.#run, fromAttemptId, toAttemptId ?? most) !== undefined;
   }
 
   /** Pages of what all the run's attempts had of their own. */
   *readAllOwn(): Generator<StampedPrerequisite[]> {
-    type Row = { ticket: Ticket; json: string };
-    const columns = { ticket: 'ticket', json: 'stamps' };
+    type Row = { attemptId: AttemptId; json: string };
+    const columns = { attemptId: 'ticket', json: 'stamps' };
     const rest = 'FROM own_stamps WHERE ticket > ? AND run = ? ORDER BY ticket LIMIT 1024';
     for (let after: number | undefined = 0; after !== undefined; ) {
       const page: Row[] = this.#database.rows<Row>(columns, rest, after, this.#run);
       yield page.flatMap(({ json }) => parseStamps(json));
-      after = page.at(-1)?.ticket;
+      after = page.at(-1)?.attemptId;
     }
   }
 
-  readOwn(ticket: Ticket): StampedPrerequisite[] {
-    return parseStamps(this.#database.value('SELECT stamps FROM own_stamps WHERE ticket = ?', ticket));
+  readOwn(attemptId: AttemptId): StampedPrerequisite[] {
+    return parseStamps(this.#database.value('SELECT stamps FROM own_stamps WHERE ticket = ?', attemptId));
   }
 
-  saveOwn(attempts: { ticket: Ticket; stamps: StampedPrerequisite[] }[]): void {
+  saveOwn(attempts: { attemptId: AttemptId; stamps: StampedPrerequisite[] }[]): void {
     if (attempts.length === 0) return;
-    const rows = attempts.map(({ ticket, stamps }) => [
-      ticket,
+    const rows = attempts.map(({ attemptId, stamps }) => [
+      attemptId,
       this.#run,
       JSON.stringify(stamps.map(({ role, name, stamp, except }) => [role, name, stamp, ...(except ? [except] : [])])),
     ]);

@@ -109,7 +109,7 @@ export class CommandAttempt {
     this.#shell = shell;
     this.#outbox = outbox;
     this.#held = held;
-    this.#streams = new AttemptOutput(shell, outbox, held.ticket);
+    this.#streams = new AttemptOutput(shell, outbox, held.attemptId);
   }
 
   async run(plan: CommandPlan, slot: number): Promise<Outcome> {

@@ -1,4 +1,4 @@
-import type { Outcome, Ticket } from '../../model/attempt.ts';
+import type { Outcome, AttemptId } from '../../model/attempt.ts';
 import { KIB, SECOND_MS } from '../../model/units.ts';
 import { nowMs } from '../../system/clock.ts';
 import type { Outbox } from '../link/outbox.ts';
@@ -15,15 +15,15 @@ export class AttemptOutput {
   readonly stderr: StreamCapture;
   readonly #resident: WarmProcess;
   readonly #outbox: Outbox;
-  readonly #ticket: Ticket;
+  readonly #attemptId: AttemptId;
   #flushing: NodeJS.Timeout | undefined;
 
-  constructor(resident: WarmProcess, outbox: Outbox, ticket: Ticket) {
+  constructor(resident: WarmProcess, outbox: Outbox, attemptId: AttemptId) {
     this.#resident = resident;
     this.#outbox = outbox;
-    this.#ticket = ticket;
-    this.stdout = new StreamCapture(outbox, ticket, 'stdout');
-    this.stderr = new StreamCapture(outbox, ticket, 'stderr');
+    this.#attemptId = attemptId;
+    this.stdout = new StreamCapture(outbox, attemptId, 'stdout');
+    this.stderr = new StreamCapture(outbox, attemptId, 'stderr');
   }
 
   /** Reads what is there now. True if no writer is left. */
@@ -45,7 +45,7 @@ export class AttemptOutput {
 
   /** The attempt has turned out not to be short. */
   reportStarted(slot: number, startedAtMs: number, eager: boolean): void {
-    this.#outbox.add({ kind: 'started', ticket: this.#ticket, slot, startedAtMs });
+    this.#outbox.add({ kind: 'started', attemptId: this.#attemptId, slot, startedAtMs });
     this.follow();
     // Ever less often, so that a week of chatter is thousands of stored chunks and not millions.
     const flushLater = (): void => {

@@ -1,4 +1,4 @@
-import { NO_BYTES, type Stream, type Ticket } from '../../model/attempt.ts';
+import { NO_BYTES, type Stream, type AttemptId } from '../../model/attempt.ts';
 import { KIB } from '../../model/units.ts';
 import type { Outbox } from '../link/outbox.ts';
 
@@ -9,16 +9,16 @@ const MAX_TAIL_BYTES = 16 * KIB;
 /** One stream of one attempt, on its way to the coordinator. */
 export class StreamCapture {
   readonly #outbox: Outbox;
-  readonly #ticket: Ticket;
+  readonly #attemptId: AttemptId;
   readonly #stream: Stream;
   #pieces: Buffer[] = [];
   #heldBytes = 0;
   #sentBytes = 0;
   #lastSent = NO_BYTES;
 
-  constructor(outbox: Outbox, ticket: Ticket, stream: Stream) {
+  constructor(outbox: Outbox, attemptId: AttemptId, stream: Stream) {
     this.#outbox = outbox;
-    this.#ticket = ticket;
+    this.#attemptId = attemptId;
     this.#stream = stream;
   }
 
@@ -36,7 +36,13 @@ export class StreamCapture {
   flush(): void {
     if (this.#heldBytes === 0) return;
     const bytes = Buffer.concat(this.#pieces);
-    this.#outbox.add({ kind: 'output', ticket: this.#ticket, stream: this.#stream, offset: this.#sentBytes, bytes });
+    this.#outbox.add({
+      kind: 'output',
+      attemptId: this.#attemptId,
+      stream: this.#stream,
+      offset: this.#sentBytes,
+      bytes,
+    });
     this.#sentBytes += bytes.length;
     this.#lastSent = Buffer.concat([this.#lastSent, bytes.subarray(-MAX_TAIL_BYTES)]).subarray(-MAX_TAIL_BYTES);
     this.#pieces = [];

@@ -124,20 +124,22 @@ export class AttemptFiles {
   }
 
   async #list(parcel: FileSet): Promise<FileEntry[]> {
-    const { context, ticket } = this.#held;
+    const { context, attemptId } = this.#held;
     return JSON.parse(
-      Buffer.from(await this.#depot.fileRequests.request({ run: context.id, ticket, parcel, part: null })).toString(),
+      Buffer.from(
+        await this.#depot.fileRequests.request({ run: context.id, attemptId, parcel, part: null }),
+      ).toString(),
     );
   }
 
   async #layParcel(parcel: FileSet, listing: Promise<FileEntry[]>, placeOf: (path: string) => string): Promise<void> {
     const { fileRequests: supply, fileCache: blobs } = this.#depot;
-    const { context, ticket } = this.#held;
+    const { context, attemptId } = this.#held;
     const entries = (await listing).entries();
     const layEach = async (): Promise<void> => {
       for (const [index, { hash, ...entry }] of entries) {
         const read = (offset: number): Promise<Uint8Array> =>
-          supply.request({ run: context.id, ticket, parcel, part: { index, offset } });
+          supply.request({ run: context.id, attemptId, parcel, part: { index, offset } });
         const blob = hash === null ? undefined : await blobs.acquire({ ...entry, hash }, read);
         if (this.#isAbandoned) return blob && blobs.release(blob);
         if (blob) this.#blobs.push(blob);
@@ -192,19 +194,19 @@ export class AttemptFiles {
 
   async #send(found: TreeEntry[]): Promise<FileEntry[]> {
     const { outbox } = this.#depot;
-    const { ticket } = this.#held;
+    const { attemptId } = this.#held;
     const entries: FileEntry[] = [];
     for (const [index, { source, path, stats }] of found.entries()) {
       const hash = createHash('sha256');
       let size = 0;
       for await (const chunk of stats.isFile() ? readChunks(source) : []) {
         hash.update(chunk);
-        outbox.add({ kind: 'fileChunk', ticket, index, offset: size, bytes: Buffer.from(chunk) });
+        outbox.add({ kind: 'fileChunk', attemptId, index, offset: size, bytes: Buffer.from(chunk) });
         size += chunk.length;
         await outbox.waitForRoom();
       }
       if (stats.isFile() && size === 0)
-        outbox.add({ kind: 'fileChunk', ticket, index, offset: 0, bytes: new Uint8Array() });
+        outbox.add({ kind: 'fileChunk', attemptId, index, offset: 0, bytes: new Uint8Array() });
       entries.push({ path, mode: stats.mode & 0o777, size, hash: stats.isFile() ? hash.digest('hex') : null });
     }
     return entries;

@@ -129,12 +129,13 @@ export class CallBatch implements RunnerListener {
         reply.kind === 'garbage' ? reply.words : `its runner broke the protocol with an untimely "${reply.kind}"`;
       void this.#crash({ exitCode: null, signal: null }, words);
     } else if (reply.kind === 'checkpoint' && current) {
-      outbox.add({ kind: 'checkpoint', ticket: current.ticket, value: reply.value }, () =>
+      outbox.add({ kind: 'checkpoint', attemptId: current.attemptId, value: reply.value }, () =>
         runner.send('{"saved":true}'),
       );
       outbox.flush();
     } else if (current) {
-      if (reply.kind === 'suspend') outbox.add({ kind: 'checkpoint', ticket: current.ticket, value: reply.value });
+      if (reply.kind === 'suspend')
+        outbox.add({ kind: 'checkpoint', attemptId: current.attemptId, value: reply.value });
       this.#answers.push(reply);
       // After the worker has taken calls back, the runner still says that it has stopped short of them.
       if (this.#answers.length >= this.tasks.length && !this.#cutShort) this.#finish();
@@ -230,8 +231,8 @@ export class CallBatch implements RunnerListener {
     );
   }
 
-  #streamsOf({ ticket }: Assignment): AttemptOutput {
-    return (this.#streams ??= new AttemptOutput(this.#options.runner, this.#options.outbox, ticket));
+  #streamsOf({ attemptId }: Assignment): AttemptOutput {
+    return (this.#streams ??= new AttemptOutput(this.#options.runner, this.#options.outbox, attemptId));
   }
 
   async #crash(exit: Pick<Outcome, 'exitCode' | 'signal'>, words: string): Promise<void> {
@@ -280,7 +281,7 @@ export class CallBatch implements RunnerListener {
       const { reason, interrupted } = this.#stop;
       // A call that was asked to stop may have returned half its work.
       if (reason !== undefined) Object.assign(outcome, { error: reason, interrupted, suspended: false, result: null });
-      this.#options.report({ kind: 'ended', ticket: task.ticket, slot, startedAtMs: this.#startedAtMs, outcome });
+      this.#options.report({ kind: 'ended', attemptId: task.attemptId, slot, startedAtMs: this.#startedAtMs, outcome });
     }
     this.#resolve?.();
   }
@@ -290,19 +291,19 @@ export class CallBatch implements RunnerListener {
     if (count <= 0) return;
     const { outbox, slot, runner } = this.#options;
     const answers = this.#answers.splice(0, count);
-    const results = { tickets: new Array<number>(), seconds: new Array<number>(), results: new Array<string>() };
+    const results = { attemptIds: new Array<number>(), seconds: new Array<number>(), results: new Array<string>() };
     const startedAtMs = this.#startedAtMs;
-    for (const [index, { ticket }] of this.tasks.splice(0, count).entries()) {
+    for (const [index, { attemptId }] of this.tasks.splice(0, count).entries()) {
       const answer = answers[index];
       if (!answer) break;
       const seconds = ('seconds' in answer ? answer.seconds : undefined) ?? 0;
       if (answer.kind === 'result') {
-        results.tickets.push(ticket);
+        results.attemptIds.push(attemptId);
         results.seconds.push(seconds);
         results.results.push(answer.value);
       } else {
-        const outcome = buildOutcome(answer, new AttemptOutput(runner, outbox, ticket), seconds);
-        outbox.add({ kind: 'ended', ticket, slot, startedAtMs: this.#startedAtMs, outcome });
+        const outcome = buildOutcome(answer, new AttemptOutput(runner, outbox, attemptId), seconds);
+        outbox.add({ kind: 'ended', attemptId, slot, startedAtMs: this.#startedAtMs, outcome });
       }
       this.#startedAtMs += seconds * SECOND_MS;
     }

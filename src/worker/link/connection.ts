@@ -157,7 +157,7 @@ export class Connection {
       clockMs: nowMs(),
       ageMs: nowMs() - startMs,
       leftMs: endMs === undefined ? null : endMs - nowMs(),
-      tickets: worker.tickets(),
+      attemptIds: worker.attemptIds(),
     });
     link.startHeartbeats(WELCOME_TIMEOUT_MS, expectsBeats);
     await worker.changed.waitUntil(() => lost !== undefined || (worker.stopped && worker.outbox.isEmpty));

@@ -4,7 +4,7 @@
  * News is gathered for a few milliseconds into one report. Memory is bounded: past the window, tasks wait for the
  * coordinator, unless there is none, in which case reports go to a spool on disk so that the tasks can finish.
  */
-import type { Ticket } from '../../model/attempt.ts';
+import type { AttemptId } from '../../model/attempt.ts';
 import { DroverError, invariant } from '../../model/errors.ts';
 import { KIB, MIB } from '../../model/units.ts';
 import { Condition } from '../../system/clock.ts';
@@ -21,7 +21,7 @@ const GATHER_MS = 80;
 interface Report {
   sequence: number;
   /** The attempts that it ends or returns. */
-  tickets: Ticket[];
+  attemptIds: AttemptId[];
   length: number;
   /** The frame, or where it is in the spool. */
   frame: Buffer | number;
@@ -77,9 +77,9 @@ export class Outbox {
   }
 
   /** The attempts whose last word has not been acknowledged. */
-  tickets(): Ticket[] {
+  attemptIds(): AttemptId[] {
     this.flush();
-    return this.#reports.flatMap((report) => report.tickets);
+    return this.#reports.flatMap((report) => report.attemptIds);
   }
 
   /** `onSafe` is called once it is stored or, with no coordinator, as safe as it can be. */
@@ -104,7 +104,7 @@ export class Outbox {
     const spooled = !this.#send && this.#keptBytes >= WINDOW_BYTES ? this.#toSpool(frame) : undefined;
     this.#reports.push({
       sequence,
-      tickets: news.flatMap(ticketsClosedBy),
+      attemptIds: news.flatMap(attemptIdsClosedBy),
       length: frame.length,
       frame: spooled ?? frame,
     });
@@ -171,9 +171,9 @@ export class Outbox {
   }
 }
 
-function ticketsClosedBy(news: WorkerEvent): Ticket[] {
-  if (news.kind === 'ended') return [news.ticket];
-  return news.kind === 'returned' || news.kind === 'results' ? news.tickets : [];
+function attemptIdsClosedBy(news: WorkerEvent): AttemptId[] {
+  if (news.kind === 'ended') return [news.attemptId];
+  return news.kind === 'returned' || news.kind === 'results' ? news.attemptIds : [];
 }
 
 function sizeOf(news: WorkerEvent): number {

@@ -10,7 +10,7 @@ import { world } from '../world.ts';
 const LASTING_MS = 100;
 
 export class Slot {
-  tickets = [];
+  attemptIds = [];
   #stop;
 
   constructor(number, _host, { outbox, fileRequests }) {
@@ -18,8 +18,8 @@ export class Slot {
   }
 
   async run([assignment], variables) {
-    const { ticket, input } = assignment;
-    const start = { ticket, slot: this.number, startedAtMs: nowMs() };
+    const { attemptId, input } = assignment;
+    const start = { attemptId, slot: this.number, startedAtMs: nowMs() };
     const attempt = { ...assignment, start, outcome: outcomeWithout(null, false), isStopped: false };
     const stopped = new Promise((resolve) => {
       this.#stop = (reason) => {
@@ -29,7 +29,7 @@ export class Slot {
         setTimeout(() => resolve({ outcome }), world.random.between(1, 2000));
       };
     });
-    this.tickets = [ticket];
+    this.attemptIds = [attemptId];
     const done = world.checkers.executes(attempt, variables);
     const lasting = setTimeout(() => this.outbox.add({ kind: 'started', ...start }), LASTING_MS);
     const work = input.startsWith('[') ? this.#merge(attempt) : this.#act(attempt);
@@ -38,7 +38,7 @@ export class Slot {
     done();
     ending.outcome.seconds = (nowMs() - start.startedAtMs) / 1000;
     this.outbox.add({ kind: 'ended', ...start, ...ending });
-    [this.tickets, this.#stop] = [[], undefined];
+    [this.attemptIds, this.#stop] = [[], undefined];
   }
 
   interrupt(reason) {
@@ -52,18 +52,18 @@ export class Slot {
   async releaseRunners() {}
 
   async #act(attempt) {
-    const { input, ticket, checkpoint = '0', resources, outcome } = attempt;
+    const { input, attemptId, checkpoint = '0', resources, outcome } = attempt;
     const part = world.scenario.parts.get(parseTaskLine(input).id);
     for (let step = Number(checkpoint) + 1; step <= part.steps; step++) {
       await sleep(part.stepMs * world.current.slowness);
       if (attempt.isStopped) return undefined;
       if (step === part.steps || resources?.isCopy) continue;
-      this.outbox.add({ kind: 'checkpoint', ticket, value: String(step) });
+      this.outbox.add({ kind: 'checkpoint', attemptId, value: String(step) });
       outcome.checkpointed = true;
       if (step === part.suspendsAt) return { outcome: { ...outcome, suspended: true, error: 'suspended' } };
     }
     if (part.failuresLeft-- > 0) return { outcome: { ...outcome, exitCode: 1, error: 'exit code 1' } };
-    const printed = world.scenario.outputOf(part, ticket);
+    const printed = world.scenario.outputOf(part, attemptId);
     const ahead = printed.length > 100 ? printed.length - 10 : 0;
     for (const [offset, end] of ahead
       ? [
@@ -71,25 +71,25 @@ export class Slot {
           [50, ahead],
         ]
       : []) {
-      this.outbox.add({ kind: 'output', ticket, stream: 'stdout', offset, bytes: printed.subarray(offset, end) });
+      this.outbox.add({ kind: 'output', attemptId, stream: 'stdout', offset, bytes: printed.subarray(offset, end) });
       await sleep(world.random.between(1, 200));
     }
     if (attempt.isStopped) return undefined;
     return {
       outcome: { ...outcome, exitCode: 0, stdoutBytes: printed.length, stdoutTail: printed.subarray(ahead) },
-      files: world.scenario.returns.length > 0 ? this.#send(ticket, `out/${part.line.id}`, printed) : undefined,
+      files: world.scenario.returns.length > 0 ? this.#send(attemptId, `out/${part.line.id}`, printed) : undefined,
     };
   }
 
-  #send(ticket, path, bytes) {
-    this.outbox.add({ kind: 'fileChunk', ticket, index: 0, offset: 0, bytes });
+  #send(attemptId, path, bytes) {
+    this.outbox.add({ kind: 'fileChunk', attemptId, index: 0, offset: 0, bytes });
     const hash = createHash('sha256').update(bytes).digest('hex');
     return [{ path: JSON.stringify(path), mode: 0o644, size: bytes.length, hash }];
   }
 
   async #merge(attempt) {
-    const { context, ticket, input, outcome } = attempt;
-    const request = (part) => this.fileRequests.request({ run: context.id, ticket, parcel: 'own', part });
+    const { context, attemptId, input, outcome } = attempt;
+    const request = (part) => this.fileRequests.request({ run: context.id, attemptId, parcel: 'own', part });
     try {
       const listed = JSON.parse(Buffer.from(await request(null)).toString());
       const parts = listed.flatMap(({ size }, index) =>
@@ -98,7 +98,7 @@ export class Slot {
       const bytes = Buffer.concat(await Promise.all(parts));
       await sleep(world.random.between(1, 3000));
       if (attempt.isStopped) return undefined;
-      return { outcome: { ...outcome, exitCode: 0 }, files: this.#send(ticket, JSON.parse(input)[0].output, bytes) };
+      return { outcome: { ...outcome, exitCode: 0 }, files: this.#send(attemptId, JSON.parse(input)[0].output, bytes) };
     } catch (error) {
       return { outcome: outcomeWithout(error.message, false) };
     }
