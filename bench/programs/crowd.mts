@@ -1,7 +1,7 @@
 // crowd.mts ACCESS-FILE FIRST COUNT SLOTS TASK-MS. Plays that many workers, each on its own TLS link and with the real
 // outbox. Their tasks only wait. Each second it prints the time, and the milliseconds that its slots have been busy.
 import { readFileSync } from 'node:fs';
-import { outcomeWithout } from '../../src/model/attempt.ts';
+import { emptyOutcome } from '../../src/model/attempt.ts';
 import { nowMs } from '../../src/system/clock.ts';
 import { dial } from '../../src/wire/dial.ts';
 import { Link } from '../../src/wire/link.ts';
@@ -33,7 +33,7 @@ async function play(pid) {
       const usage = { exitCode: 0, seconds, cpuSeconds: seconds, readBytes: 1000, writeBytes: 1000 };
       changeBusy(-1);
       free.push(start.slot);
-      outbox.add({ kind: 'ended', ...start, outcome: { ...outcomeWithout(null, false), ...usage } });
+      outbox.add({ kind: 'ended', ...start, outcome: { ...emptyOutcome(null, false), ...usage } });
       outbox.flush();
     };
     // Whole tenths of a second, since Node keeps a list of timers for each length.

@@ -5,8 +5,8 @@ import { Coordinator } from '../coordinator/coordinator.ts';
 import { noChanges } from '../model/change.ts';
 import { DroverError } from '../model/errors.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
-import { resolveName } from '../results/names.ts';
-import { type RunStatus, runStatus, watchRun } from '../results/status.ts';
+import { resolveRunName } from '../results/run-names.ts';
+import { type RunStatus, readRunStatus, watchRun } from '../results/status.ts';
 import { toStoreError } from '../store/engine/database.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { cancelRequestFile, findDatabase, folderOfPool, folderOfRun, removeStore } from '../store/layout.ts';
@@ -21,8 +21,8 @@ const GIVE_UP_AFTER_MS = 2 * MINUTE_MS;
 
 /** Ends a run and its pilots, whether its coordinator is live or dead. Its results stay, and it can be resumed. */
 export async function cancelRun(typed: string | undefined, context: Context): Promise<RunStatus> {
-  const name = resolveName(typed);
-  const status = (await askCoordinator(name, context)) ?? runStatus(name);
+  const name = resolveRunName(typed);
+  const status = (await askCoordinator(name, context)) ?? readRunStatus(name);
   if (status.coordinator || (status.state !== 'interrupted' && status.pilots.length === 0)) return status;
 
   const store = await Store.open(folderOfRun(name), context);
@@ -37,7 +37,7 @@ export async function cancelRun(typed: string | undefined, context: Context): Pr
   } finally {
     await store.close();
   }
-  return runStatus(name);
+  return readRunStatus(name);
 }
 
 function endPilots(store: Store, { notify }: Context): Promise<void> {

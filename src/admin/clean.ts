@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import type { Context } from '../client/start.ts';
 import { codeOf, DroverError } from '../model/errors.ts';
-import { resolveName } from '../results/names.ts';
-import { runStatus } from '../results/status.ts';
+import { resolveRunName } from '../results/run-names.ts';
+import { readRunStatus } from '../results/status.ts';
 import { toStoreError } from '../store/engine/database.ts';
 import { findLiveOwner, Lease } from '../store/engine/lease.ts';
 import {
@@ -44,7 +44,7 @@ export async function cleanRuns(request: CleanRequest, context: Context): Promis
   const reachesAll = request.all || request.olderThanMs !== undefined;
   const reached = stored.filter(({ folder }) => reachesAll || folder === process.cwd());
   const cleaning: Cleaning = { removed: [], kept: [], elsewhere: stored.length - reached.length };
-  for (const run of new Set([...request.names.map(resolveName), ...reached.map(({ name }) => name)])) {
+  for (const run of new Set([...request.names.map(resolveRunName), ...reached.map(({ name }) => name)])) {
     const reason = reasonToKeep(run, request);
     if (reason === 'recent') continue;
     if (reason !== undefined) {
@@ -88,7 +88,7 @@ async function removeRun(folder: string, context: Context): Promise<void> {
 function reasonToKeep(name: string, { names, all, olderThanMs = 0 }: CleanRequest): string | undefined {
   const forced = all || names.length > 0;
   try {
-    const { coordinator, pilots, state, tasks, merge, updatedAt } = runStatus(name);
+    const { coordinator, pilots, state, tasks, merge, updatedAt } = readRunStatus(name);
     if (olderThanMs > 0 && Date.now() - Date.parse(updatedAt) < olderThanMs) return 'recent';
     if (coordinator) return 'it is live';
     if (pilots.some(({ batch }) => batch)) return 'it may still have pilots, which "drover cancel" removes';

@@ -12,7 +12,7 @@ import { type SiteSpec, timeoutsOf, type WhereOptions } from '../model/site.ts';
 import { render } from '../model/template.ts';
 import { plural } from '../model/units.ts';
 import { needsOf } from '../model/wants.ts';
-import { noSuchRun, resolveName } from '../results/names.ts';
+import { noSuchRun, resolveRunName } from '../results/run-names.ts';
 import { sizeOf } from '../scheduler/sizing.ts';
 import { newSite } from '../scheduler/state.ts';
 import { MIN_ARRAY_SIZE, pilotIds } from '../scheduler/submit.ts';
@@ -42,7 +42,7 @@ export async function* previewRun(request: RunRequest, context: Context): Lines 
 }
 
 export async function* previewResume(request: ResumeRequest, { notify, signal }: Context): Lines {
-  const name = resolveName(request.name);
+  const name = resolveRunName(request.name);
   const reader = new ReadOnlyStore(folderOfRun(name));
   const [old, stored] = [findRun(reader, name), readWhereJson(reader)];
   reader.refresh();

@@ -7,11 +7,19 @@ import { shellWord } from '../model/quote.ts';
 import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
 import { type Face, statusOfSignal } from './face.ts';
-import { ResultFiles } from './output/files.ts';
 import { Printer, skipOutput } from './output/printer.ts';
 import { ProgressMeter } from './output/progress.ts';
 import { factsOf } from './output/records.ts';
-import { causeOf, countsOf, EXIT, exitStatusOf, FailureList, mergeWords, nextSteps } from './output/summary.ts';
+import { ResultFiles } from './output/result-files.ts';
+import {
+  chooseExitStatus,
+  describeMerge,
+  EXIT,
+  FailureList,
+  findStopCause,
+  formatTaskCounts,
+  nextSteps,
+} from './output/summary.ts';
 
 const REDRAW_MS = 200;
 /** After a signal, how long results that are already stored go on being printed. */
@@ -70,7 +78,7 @@ export async function attend(session: Session, face: Face, printing: boolean): P
   }
   if (face.stoppedBy && cutShort) return statusOfSignal(face.stoppedBy);
   noteStoreGrowth(status.run, printing ? face.context.notify : undefined);
-  return exitStatusOf(status) || (isIncomplete ? EXIT.failed : EXIT.done);
+  return chooseExitStatus(status) || (isIncomplete ? EXIT.failed : EXIT.done);
 }
 
 /** Resolves to false if the output lacks that of tasks whose output the store has dropped. */
@@ -97,7 +105,7 @@ async function deliver(
       );
     }
     for await (const page of session.reports(delivered)) {
-      const outcomes = page.filter((report) => report.kind !== 'running').filter(({ kind }) => kind === 'outcome');
+      const outcomes = page.filter((report) => report.kind !== 'running').filter(({ kind }) => kind === 'taskEnded');
       for (const outcome of outcomes) failures.add(outcome);
       await files.add(outcomes);
       if (printer) await printer.print(page, enough);
@@ -107,15 +115,15 @@ async function deliver(
     }
     await printer?.finish();
     if (file && !(await file.finish())) face.say(`${file.path} has been left as it was`);
-    if (!printer?.unkept.count) return true;
-    face.say(unkeptWords(name, printer.unkept, file?.path));
+    if (!printer?.droppedTasks.count) return true;
+    face.say(unkeptWords(name, printer.droppedTasks, file?.path));
     return false;
   } finally {
     await file?.close();
   }
 }
 
-function unkeptWords(run: string, { count, first }: Printer['unkept'], file: string | undefined): string {
+function unkeptWords(run: string, { count, first }: Printer['droppedTasks'], file: string | undefined): string {
   const name = shellWord(run);
   const tasks = plural(count, 'task');
   return [
@@ -129,11 +137,13 @@ function unkeptWords(run: string, { count, first }: Printer['unkept'], file: str
 }
 
 function summarize(face: Face, status: RunStatus, failures: FailureList, elapsedMs: number, more: string[]): void {
-  const cause = causeOf(status);
+  const cause = findStopCause(status);
   if (cause) face.say(cause);
   if (status.ending?.kind === 'badInput' && status.tasks.total === 0 && !status.restart) return;
-  const heading = `run ${status.run}${status.state === 'cancelled' ? ' was cancelled' : ''}: ${countsOf(status)} (${formatDuration(elapsedMs)})`;
+  const heading = `run ${status.run}${status.state === 'cancelled' ? ' was cancelled' : ''}: ${formatTaskCounts(status)} (${formatDuration(elapsedMs)})`;
   face.say(
-    [heading, ...failures.lines(status.tasks.failed), ...mergeWords(status), ...nextSteps(status), ...more].join('\n'),
+    [heading, ...failures.lines(status.tasks.failed), ...describeMerge(status), ...nextSteps(status), ...more].join(
+      '\n',
+    ),
   );
 }

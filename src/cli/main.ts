@@ -77,7 +77,7 @@ const face = new Face();
 const background = process.argv[2] === BACKGROUND_FLAG && process.send ? new Background(face) : undefined;
 
 async function finish(status: number): Promise<never> {
-  await Promise.all([face.terminal.said(), background?.flushed()]);
+  await Promise.all([face.terminal.flushMessages(), background?.flushed()]);
   process.exit(status);
 }
 

@@ -11,7 +11,7 @@ export function manCommand({ face: { terminal } }: Invocation): Command {
     .description('show the man page or, into a file or a pipe, print its source')
     .action(async () => {
       const page = join(import.meta.dirname, 'drover.1');
-      if (!terminal.hasScreen) await terminal.print(readFileSync(page, 'utf8').trimEnd());
+      if (!terminal.isStdoutInteractive) await terminal.print(readFileSync(page, 'utf8').trimEnd());
       else if (spawnSync('man', [page], { stdio: 'inherit' }).error)
         throw usageError('man is not installed', '"drover COMMAND --help" says the same.');
     });

@@ -7,16 +7,16 @@ import { noteStoreGrowth } from '../admin/store-size.ts';
 import { explainError } from '../model/errors.ts';
 import { formatBytes, parseDuration, plural } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
-import { restAfter, Sight } from '../monitor/run-monitor.ts';
+import { pollDelayMs, RunMonitor } from '../monitor/run-monitor.ts';
 import * as values from '../options/values.ts';
-import { listRuns, runStatus, watchRun } from '../results/status.ts';
+import { listRuns, readRunStatus, watchRun } from '../results/status.ts';
 import type { Face } from './face.ts';
 import { JSON_OPTION, RUN_ARGUMENT } from './help.ts';
 import type { Invocation } from './invocation.ts';
-import { screenOf } from './output/screen.ts';
-import { ago, commandOf, describe, oneLine } from './output/status.ts';
-import { countsOf, EXIT, exitStatusOf } from './output/summary.ts';
-import { table } from './output/table.ts';
+import { formatAgo, formatCommand, formatStatus, formatStatusLine } from './output/status.ts';
+import { chooseExitStatus, EXIT, formatTaskCounts } from './output/summary.ts';
+import { formatTable } from './output/table.ts';
+import { formatWatchView } from './output/watch-view.ts';
 
 const PIPED_ROWS = 40;
 
@@ -27,12 +27,12 @@ async function follow(
   onChange?: (status: RunStatus) => Promise<void>,
 ): Promise<RunStatus> {
   face.catchSignals();
-  let last = runStatus(name);
+  let last = readRunStatus(name);
   let shown = '';
   try {
     for await (last of watchRun(last.run, face.context.signal)) {
-      if (oneLine(last) === shown || !last.coordinator) continue;
-      shown = oneLine(last);
+      if (formatStatusLine(last) === shown || !last.coordinator) continue;
+      shown = formatStatusLine(last);
       if (onChange) await onChange(last);
       else face.terminal.showStatus(shown);
     }
@@ -45,20 +45,21 @@ async function follow(
 /** On a terminal it redraws one screen. Elsewhere it prints another whenever the counts or the wait have changed. */
 async function watchScreen(face: Face, name: string | undefined): Promise<RunStatus> {
   const { terminal } = face;
-  const sight = new Sight(name);
+  const sight = new RunMonitor(name);
   face.catchSignals();
   for (let [shown, restMs] = ['', 0]; ; await sleep(restMs, undefined, face.context)) {
     const before = process.cpuUsage();
     const overview = await sight.overview();
-    restMs = restAfter(before);
+    restMs = pollDelayMs(before);
     if (!overview.status.coordinator) break;
-    const gist = oneLine(overview.status);
-    if (terminal.hasScreen) await terminal.showScreen(screenOf(overview, process.stdout.rows || PIPED_ROWS));
-    else if (gist !== shown) await terminal.print(`${screenOf(overview, PIPED_ROWS).join('\n')}\n`);
+    const gist = formatStatusLine(overview.status);
+    if (terminal.isStdoutInteractive)
+      await terminal.redraw(formatWatchView(overview, process.stdout.rows || PIPED_ROWS));
+    else if (gist !== shown) await terminal.print(`${formatWatchView(overview, PIPED_ROWS).join('\n')}\n`);
     shown = gist;
   }
-  await terminal.showScreen([]);
-  return runStatus(sight.name);
+  await terminal.redraw([]);
+  return readRunStatus(sight.name);
 }
 
 export function manageCommands({
@@ -76,8 +77,8 @@ export function manageCommands({
     .option(...JSON_OPTION)
     .action(async (name, { watch, json }) => {
       const watching = (): Promise<RunStatus> =>
-        json ? follow(face, name, (now) => report(now, json, oneLine)) : watchScreen(face, name);
-      await report(watch ? await watching() : runStatus(name), json, describe);
+        json ? follow(face, name, (now) => report(now, json, formatStatusLine)) : watchScreen(face, name);
+      await report(watch ? await watching() : readRunStatus(name), json, formatStatus);
     });
 
   const runs = new Command('runs')
@@ -87,8 +88,14 @@ export function manageCommands({
       const all = listRuns((error) => face.say(explainError(error)));
       if (json) return terminal.print(JSON.stringify(all));
       if (all.length === 0) return face.say('there are no runs');
-      const rows = all.map((run) => [run.run, run.state, countsOf(run), ago(run.startedAt), commandOf(run, 40)]);
-      return terminal.print(table([['RUN', 'STATE', 'TASKS', 'STARTED', 'COMMAND'], ...rows]));
+      const rows = all.map((run) => [
+        run.run,
+        run.state,
+        formatTaskCounts(run),
+        formatAgo(run.startedAt),
+        formatCommand(run, 40),
+      ]);
+      return terminal.print(formatTable([['RUN', 'STATE', 'TASKS', 'STARTED', 'COMMAND'], ...rows]));
     });
 
   const wait = new Command('wait')
@@ -97,9 +104,9 @@ export function manageCommands({
     .option(...JSON_OPTION)
     .action(async (name, { json }) => {
       const last = await follow(face, name);
-      await report(last, json, last.state === 'done' ? oneLine : describe);
+      await report(last, json, last.state === 'done' ? formatStatusLine : formatStatus);
       noteStoreGrowth(undefined, face.context.notify);
-      exit(exitStatusOf(last));
+      exit(chooseExitStatus(last));
     });
 
   const cancel = new Command('cancel')
@@ -108,7 +115,7 @@ export function manageCommands({
     .option(...JSON_OPTION)
     .action(async (name, { json }) => {
       const last = await cancelRun(name, face.context);
-      await report(last, json, oneLine);
+      await report(last, json, formatStatusLine);
       if (last.pilots.length > 0) exit(EXIT.resumable);
     });
 

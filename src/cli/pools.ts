@@ -16,8 +16,8 @@ import { detach } from './detach.ts';
 import { statusOfSignal } from './face.ts';
 import { JSON_OPTION } from './help.ts';
 import type { Invocation } from './invocation.ts';
-import { LineShaper } from './output/lines.ts';
-import { table } from './output/table.ts';
+import { LineBuffer } from './output/line-buffer.ts';
+import { formatTable } from './output/table.ts';
 import { addWatchOptions } from './watchers.ts';
 import { addWhereOptions } from './where.ts';
 
@@ -55,7 +55,7 @@ function serveCommand({ face, args, background, exit }: Invocation): Command {
       const pool = await StandingPool.open(options.pool, where(), face.context);
       if (face.context.signal.aborted) pool.stop();
       face.context.signal.addEventListener('abort', () => pool.stop());
-      await watchers.start(undefined, pool.instruments);
+      await watchers.start(undefined, pool.metricsSource);
       const config = where().config === undefined ? [] : [`--config=${where().config}`];
       await pool.attendRestored((run) =>
         detach(['resume', '--detach', ...config, '--', run], false, face, () => Promise.resolve()),
@@ -123,7 +123,9 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
         cpuSeconds === null ? '' : formatDuration(cpuSeconds * 1000),
         memoryBytes === null ? '' : formatBytes(memoryBytes),
       ]);
-      return terminal.print(table([['WORKER', 'HOST', 'STATE', 'SLOTS', 'DONE', 'FAILED', 'CPU', 'MEMORY'], ...rows]));
+      return terminal.print(
+        formatTable([['WORKER', 'HOST', 'STATE', 'SLOTS', 'DONE', 'FAILED', 'CPU', 'MEMORY'], ...rows]),
+      );
     });
 
   const drain = aimed('drain', 'have a worker finish its tasks and go, and wait for that')
@@ -154,7 +156,7 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
       if (options.json) await terminal.print(JSON.stringify(records));
       for (const { worker: id, outcome } of options.json ? [] : replies) {
         for (const stream of ['stdout', 'stderr'] as const) {
-          const shaper = new LineShaper(Buffer.from(`${id}\t`));
+          const shaper = new LineBuffer(Buffer.from(`${id}\t`));
           for (const piece of [...shaper.push(Buffer.from(outcome[`${stream}Tail`])), ...shaper.end()])
             terminal.write(stream, piece);
           terminal.endLine(stream);

@@ -6,15 +6,15 @@ import { isEveryTask } from '../model/choice.ts';
 import { usageError } from '../model/errors.ts';
 import { type InputShape, inputToWords } from '../model/input.ts';
 import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
-import type { EndedReport, Report } from '../results/reports.ts';
-import { StoredResults } from '../results/stored.ts';
+import { ResultReader } from '../results/result-reader.ts';
+import type { EndedUpdate, TaskUpdate } from '../results/updates.ts';
 import { addChoiceOptions } from './choice.ts';
 import { RUN_ARGUMENT } from './help.ts';
 import type { Invocation } from './invocation.ts';
 import { COLUMNS_OPTION, format, formatOf } from './options.ts';
 import { Printer } from './output/printer.ts';
 import { factsOf, jsonRecord, stateOf } from './output/records.ts';
-import { countsOf } from './output/summary.ts';
+import { formatTaskCounts } from './output/summary.ts';
 import type { Terminal } from './output/terminal.ts';
 
 export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
@@ -30,7 +30,7 @@ export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
     .action(async (name, { tag = false, ...options }) => {
       const { terminal } = face;
       const choice = choiceOf();
-      const stored = new StoredResults(
+      const stored = new ResultReader(
         name,
         choice.states.every((state) => state === 'done'),
       );
@@ -48,19 +48,19 @@ export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
         else for (const report of page) await printWithCause(report);
       }
       await printer.finish();
-      if (printer.unkept.count > 0) {
+      if (printer.droppedTasks.count > 0) {
         const where = stored.spec.output.file ? `was written to ${stored.spec.output.file}` : 'was printed earlier';
         face.say(
-          `this output is incomplete: that of ${plural(printer.unkept.count, 'task')} ${where} and not kept (see --keep-output)`,
+          `this output is incomplete: that of ${plural(printer.droppedTasks.count, 'task')} ${where} and not kept (see --keep-output)`,
         );
       }
       const { state } = stored.status;
       if (state === 'running' || state === 'interrupted')
-        face.say(`run ${stored.name} is not finished: ${countsOf(stored.status)}`);
+        face.say(`run ${stored.name} is not finished: ${formatTaskCounts(stored.status)}`);
       stored.close();
 
-      async function printWithCause(report: EndedReport): Promise<void> {
-        const cause = printable(report.result.error ?? stateOf(report.result), Infinity);
+      async function printWithCause(report: EndedUpdate): Promise<void> {
+        const cause = printable(report.row.error ?? stateOf(report.row), Infinity);
         terminal.endLine('stdout');
         terminal.write('stdout', `${nameOf(report, stored.spec.shape)}: ${cause}\n`);
         await printer.print([report]);
@@ -80,7 +80,7 @@ export function logsCommand({ face: { terminal, context } }: Invocation): Comman
     .action(async (name, { pilot, follow = false, json = false }) => {
       const choice = choiceOf();
       if (!isEveryTask(choice) && pilot !== undefined) throw usageError('choose tasks or give --pilot, not both');
-      const stored = new StoredResults(name);
+      const stored = new ResultReader(name);
       if (pilot === undefined) {
         const pages = stored.attempts(choice, { follow, running: !json, notify: context.notify });
         await printAttempts(terminal, stored, pages, json);
@@ -97,39 +97,39 @@ export function logsCommand({ face: { terminal, context } }: Invocation): Comman
     });
 }
 
-function nameOf({ result: { task, input } }: Report, shape: InputShape): string {
+function nameOf({ row: { task, input } }: TaskUpdate, shape: InputShape): string {
   return `task ${task} (${printable(inputToWords(input, shape).join(' '))})`;
 }
 
-function headingOf(report: Report, shape: InputShape): string {
-  const { attempt, worker } = report.result;
+function headingOf(report: TaskUpdate, shape: InputShape): string {
+  const { attempt, worker } = report.row;
   if (worker === null && report.kind !== 'running')
-    return `==> ${nameOf(report, shape)}: ${report.result.verdict}: ${report.result.error} <==\n`;
+    return `==> ${nameOf(report, shape)}: ${report.row.verdict}: ${report.row.error} <==\n`;
   const start = `${nameOf(report, shape)}, attempt ${attempt} on ${worker}`;
   if (report.kind === 'running') return `==> ${start}: running <==\n`;
-  const { verdict, seconds, error, outputKept } = report.result;
+  const { verdict, seconds, error, outputKept } = report.row;
   const notes = `${error ? `: ${error}` : ''}${outputKept ? '' : '; output not kept'}`;
   return `==> ${start}: ${verdict} after ${formatDuration((seconds ?? 0) * SECOND_MS)}${notes} <==\n`;
 }
 
 async function printAttempts(
   terminal: Terminal,
-  stored: StoredResults,
-  pages: AsyncIterable<Report[]>,
+  stored: ResultReader,
+  pages: AsyncIterable<TaskUpdate[]>,
   json: boolean,
 ): Promise<void> {
   const { shape } = stored.spec;
   let lastHeading = '';
-  function* pieces(report: Report): Generator<Buffer | string> {
+  function* pieces(report: TaskUpdate): Generator<Buffer | string> {
     if (json && report.kind !== 'running') {
-      const { attempt, verdict } = report.result;
+      const { attempt, verdict } = report.row;
       return yield* jsonRecord(report, factsOf(stored), { withOutput: true, lead: { attempt, state: verdict } });
     }
     const heading = headingOf(report, shape);
     if (heading !== lastHeading) terminal.endLine('stdout');
     if (heading !== lastHeading) yield heading;
     lastHeading = heading;
-    for (const stream of STREAMS) yield* report.unseen(stream);
+    for (const stream of STREAMS) yield* report.newOutput(stream);
   }
   for await (const page of pages) {
     for (const report of page) {

@@ -9,13 +9,13 @@ import { Command, type CommandUnknownOpts, Option } from '@commander-js/extra-ty
 import { messageOf, usageError } from '../model/errors.ts';
 import { keepAlive } from '../model/timers.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { Sight } from '../monitor/run-monitor.ts';
-import { snapshotOf } from '../monitor/snapshot.ts';
-import { latestName, resolveName } from '../results/names.ts';
+import { buildReport } from '../monitor/report.ts';
+import { RunMonitor } from '../monitor/run-monitor.ts';
+import { findLatestRunName, resolveRunName } from '../results/run-names.ts';
 import { statusOfSignal } from './face.ts';
 import { JSON_OPTION, RUN_ARGUMENT } from './help.ts';
 import type { Invocation } from './invocation.ts';
-import { oneLine } from './output/status.ts';
+import { formatStatusLine } from './output/status.ts';
 import { port, tunnelTo } from './watchers.ts';
 
 const REWRITE_MS = 3 * SECOND_MS;
@@ -29,24 +29,24 @@ function explainCommand({ face }: Invocation): CommandUnknownOpts {
     .option('--task <N>', 'only the task of this number, or of this id')
     .option(...JSON_OPTION)
     .action(async (name, { task: typed, json }) => {
-      const sight = new Sight(name);
+      const sight = new RunMonitor(name);
       if (typed !== undefined) {
-        const task = await sight.numberOf(typed);
+        const task = await sight.resolveTask(typed);
         const { state, label, explanation } = await sight.task(task);
         const record = { run: sight.name, task, state, explanation };
         return face.terminal.print(
           json ? JSON.stringify(record) : [`task ${task} (${label}): ${state}`, ...explanation].join('\n'),
         );
       }
-      const { status, explanation, advice, hours } = await sight.overview();
+      const { status, explanation, advice, pilotHours } = await sight.overview();
       const lines = [
-        oneLine({ ...status, waitingFor: null }),
+        formatStatusLine({ ...status, waitingFor: null }),
         ...explanation,
         ...(advice ? [`What would help most: ${advice}`] : []),
       ];
       return face.terminal.print(
         json
-          ? JSON.stringify({ run: status.run, state: status.state, explanation, advice, pilotHours: hours })
+          ? JSON.stringify({ run: status.run, state: status.state, explanation, advice, pilotHours })
           : lines.join('\n'),
       );
     });
@@ -61,7 +61,7 @@ function dashboardCommand({ face, exit }: Invocation): CommandUnknownOpts {
     .addOption(new Option('--while-stdin').hideHelp())
     .action(async (name, options) => {
       face.catchSignals();
-      const run = name !== undefined ? resolveName(name) : options.whileStdin ? undefined : latestName();
+      const run = name !== undefined ? resolveRunName(name) : options.whileStdin ? undefined : findLatestRunName();
       const dashboard = await (await import('../dashboard/server.ts')).serveDashboard(run, options.port ?? 0);
       await face.terminal.print(
         options.json ? JSON.stringify({ url: dashboard.url, port: dashboard.port }) : dashboard.url,
@@ -96,15 +96,15 @@ function reportCommand({ face }: Invocation): CommandUnknownOpts {
     .option('--watch', 'write it anew until the run ends')
     .option(...JSON_OPTION)
     .action(async (name, { output, watch, json }) => {
-      const sight = new Sight(name);
+      const sight = new RunMonitor(name);
       const file = output ?? `${sight.name}.html`;
       const isStream = /^(?:-|\/dev\/stdout)$/.test(file);
       if (watch && isStream) throw usageError('--watch needs a file to rewrite');
-      const { htmlOf } = await import('../dashboard/html.ts');
+      const { buildHtml: htmlOf } = await import('../dashboard/html.ts');
       face.catchSignals();
       for (let isLive = true; isLive; ) {
         const sinceMs = performance.now();
-        const snapshot = await snapshotOf(sight, watch ? 2 * REWRITE_MS : null);
+        const snapshot = await buildReport(sight, watch ? 2 * REWRITE_MS : null);
         if (isStream) return face.terminal.print(htmlOf(snapshot).trimEnd());
         await replace(file, htmlOf(snapshot));
         isLive = Boolean(watch && snapshot.overview.status.coordinator);

@@ -6,7 +6,7 @@ import type { Command } from '@commander-js/extra-typings';
 import type { Dashboard } from '../dashboard/server.ts';
 import { DroverError, messageOf } from '../model/errors.ts';
 import * as values from '../options/values.ts';
-import type { Instruments } from '../server/instruments.ts';
+import type { MetricsSource } from '../server/metrics-source.ts';
 import { userName } from '../system/user.ts';
 import type { Face } from './face.ts';
 
@@ -41,7 +41,7 @@ export interface Watchers {
   hasDashboard(): boolean;
   /** Before the run or the pool is opened. */
   prepare(face: Face, where: { bind?: string; config?: string }): Promise<void>;
-  start(run: string | undefined, instruments: Instruments | undefined): Promise<void>;
+  start(run: string | undefined, metricsSource: MetricsSource | undefined): Promise<void>;
 }
 
 /** Adds `--dashboard` and `--metrics` to a command. */
@@ -57,16 +57,16 @@ export function addWatchOptions(command: Command): Watchers {
   let start: Watchers['start'] = () => Promise.resolve();
   return {
     hasDashboard: () => typed.opts().dashboard ?? false,
-    start: (run, instruments) => start(run, instruments),
+    start: (run, metricsSource) => start(run, metricsSource),
     async prepare(face, { bind, config }) {
       const { dashboard, metrics } = typed.opts();
       const server =
         metrics === undefined ? undefined : await (await import('../dashboard/metrics.ts')).serveMetrics(metrics, bind);
-      start = async (run, instruments) => {
-        if (server && instruments) server.measure(instruments);
+      start = async (run, metricsSource) => {
+        if (server && metricsSource) server.measure(metricsSource);
         if (server)
           face.say(
-            instruments ? server.words : 'this run\'s metrics are its pool\'s: give --metrics to "drover serve"',
+            metricsSource ? server.scrapeHint : 'this run\'s metrics are its pool\'s: give --metrics to "drover serve"',
           );
         if (dashboard) await startDashboard(run, config, face).catch((error: unknown) => face.say(messageOf(error)));
       };

@@ -5,7 +5,7 @@ import { hasOutputFiles } from '../model/run.ts';
 import { attend } from './attend.ts';
 import { detach } from './detach.ts';
 import type { Invocation } from './invocation.ts';
-import { checkFiles } from './output/files.ts';
+import { checkFiles } from './output/result-files.ts';
 import type { Watchers } from './watchers.ts';
 
 export async function work(
@@ -22,7 +22,7 @@ export async function work(
   checkFiles(output);
   await watchers.prepare(face, where);
   const session = await open();
-  await watchers.start(session.name, session.instruments);
+  await watchers.start(session.name, session.metricsSource);
   if (handsOver && (await session.handOver?.())) return face.terminal.print(session.name);
   const attending = attend(session, face, !isDetached);
   exit(await (background?.attend(session, attending) ?? attending));

@@ -11,7 +11,7 @@ import { dirname, join } from 'node:path';
 import { bytesFromText } from '../model/bytes.ts';
 import { DroverError, messageOf, usageError } from '../model/errors.ts';
 import { KIB } from '../model/units.ts';
-import type { EndedReport } from '../results/reports.ts';
+import type { EndedUpdate } from '../results/updates.ts';
 import { folderOfRun, outputsFolder } from '../store/layout.ts';
 import {
   finishChecksum,
@@ -110,11 +110,7 @@ export class OutputFile {
   }
 
   /** Gives what an earlier file has for an attempt whose output the store has dropped. */
-  recover(
-    { result: { attemptId, task } }: EndedReport,
-    style: string,
-    isNeeded: boolean,
-  ): Iterable<Buffer> | undefined {
+  recover({ row: { attemptId, task } }: EndedUpdate, style: string, isNeeded: boolean): Iterable<Buffer> | undefined {
     const places = [...(this.#index?.find(attemptId) ?? [])];
     const alike = places.filter(([, entry]) => entry.style === this.#checksumOf(style));
     for (const [edition, entry] of alike) {
@@ -132,7 +128,7 @@ export class OutputFile {
   }
 
   /** Passes on the pieces of one task's outcome, and notes where they are. The caller must `write` each as it comes. */
-  *track({ result }: EndedReport, style: string, pieces: Iterable<Piece>): Generator<Piece> {
+  *track({ row: result }: EndedUpdate, style: string, pieces: Iterable<Piece>): Generator<Piece> {
     const { attemptId, task, state, outputKept, stdoutBytes, stderrBytes } = result;
     const willBeDropped = this.isIndexed && (state === 'done' || this.#session.spec.output.keepOutput === 'none');
     const hash = stdoutBytes + stderrBytes > 0 && (willBeDropped || !outputKept) ? newHash() : undefined;
@@ -163,9 +159,9 @@ export class OutputFile {
   }
 
   /** Follows each page of outcomes. Once it has resolved, the store may drop their output. */
-  async commit(outcomes: EndedReport[]): Promise<void> {
+  async commit(outcomes: EndedUpdate[]): Promise<void> {
     const counts = this.#counts;
-    for (const { result, isKept } of outcomes) {
+    for (const { row: result, isReplayed: isKept } of outcomes) {
       if (result.state === 'waiting') continue;
       counts.settled++;
       if (result.state === 'done') counts.done++;

@@ -12,7 +12,7 @@ import { type Code, type OutputSpec, openOf, type ReduceSpec, type RunSpec } fro
 import type { WhereOptions } from '../model/site.ts';
 import type { Template } from '../model/template.ts';
 import type { Wants } from '../model/wants.ts';
-import { checkName, inventName } from '../results/names.ts';
+import { checkName, generateRunName } from '../results/run-names.ts';
 import { missingVariablesError } from '../server/continuing/messages.ts';
 import { reduceOf } from '../server/merge/reduce.ts';
 import { checkWork, DEFAULT_LIMITS, DEFAULT_OUTPUT, deadlineOf, type Limits } from '../server/spec.ts';
@@ -81,7 +81,7 @@ export async function runOrder(
 ): Promise<{ name: string; order: Order; source: Source }> {
   const { inputs, workdir, onChange, pool } = request;
   const [deadline, reduce] = [deadlineOf(request.deadline), reduceOf(request.reduce)];
-  const name = request.name === undefined ? inventName(describeRequest(request)) : checkName(request.name);
+  const name = request.name === undefined ? generateRunName(describeRequest(request)) : checkName(request.name);
   const { spec: call = null, code = null } = request.function
     ? await prepareFunction(request.function, { ...request, folder: process.cwd() })
     : {};

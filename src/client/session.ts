@@ -3,10 +3,10 @@ import { Coordinator } from '../coordinator/coordinator.ts';
 import type { RunSpec } from '../model/run.ts';
 import type { SiteCapabilities, WhereOptions } from '../model/site.ts';
 import type { Template } from '../model/template.ts';
-import type { Report } from '../results/reports.ts';
 import type { RunStatus } from '../results/status.ts';
-import { type Instruments, instrumentsOf } from '../server/instruments.ts';
+import type { TaskUpdate } from '../results/updates.ts';
 import { Job, type JobOptions, type Progress } from '../server/job.ts';
+import { createMetricsSource, type MetricsSource } from '../server/metrics-source.ts';
 import { PoolService } from '../server/service.ts';
 import { receiveClients } from '../server/visit.ts';
 import { sitesOf } from '../sites/specs.ts';
@@ -24,14 +24,14 @@ export interface Session {
   readonly siteCapabilities: SiteCapabilities[];
   readonly progress: Progress;
   /** Undefined if its coordinator is a standing pool's. */
-  readonly instruments?: Instruments;
+  readonly metricsSource?: MetricsSource;
   /** Its input is stored whole, and it has somewhere to run. */
   readonly isUnderWay: boolean;
   /** Leaves it to its standing pool, once that has the whole input. False if it has to be followed after all. */
   handOver?(): Promise<boolean>;
   /** Stops the run so that it can be resumed. */
   interrupt(message: string): void;
-  reports(delivered: boolean): AsyncGenerator<Report[]>;
+  reports(delivered: boolean): AsyncGenerator<TaskUpdate[]>;
   /** Waits until the run has ended and its own pilots are gone, and lets go of its store. */
   close(): Promise<RunStatus>;
 }
@@ -42,7 +42,7 @@ export class PrivateSession implements Session {
   readonly template: Template;
   readonly logFile: string;
   readonly siteCapabilities: SiteCapabilities[];
-  readonly instruments: Instruments;
+  readonly metricsSource: MetricsSource;
   readonly #job: Job;
   readonly #served: Promise<void>;
 
@@ -54,7 +54,7 @@ export class PrivateSession implements Session {
     this.template = options.template;
     this.logFile = coordinatorLog(store.folder);
     this.siteCapabilities = sitesOf(where).map(({ capabilities }) => capabilities);
-    this.instruments = instrumentsOf(coordinator);
+    this.metricsSource = createMetricsSource(coordinator);
     this.#job = new Job(coordinator, options);
     receiveClients(new PoolService(coordinator, store, where));
     this.#served = coordinator.serve();
@@ -74,7 +74,7 @@ export class PrivateSession implements Session {
     this.#job.stop({ kind: 'interrupted', message });
   }
 
-  reports(delivered: boolean): AsyncGenerator<Report[]> {
+  reports(delivered: boolean): AsyncGenerator<TaskUpdate[]> {
     return this.#job.reports(delivered);
   }
 

@@ -1,7 +1,7 @@
 /** Starting a run, continuing one by its name, and resuming one from its store. */
 import { DroverError, usageError } from '../model/errors.ts';
 import type { WhereOptions } from '../model/site.ts';
-import { noSuchRun, resolveName } from '../results/names.ts';
+import { noSuchRun, resolveRunName } from '../results/run-names.ts';
 import { admit } from '../server/continuing/admit.ts';
 import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from '../server/sites.ts';
 import { toStoreError } from '../store/engine/database.ts';
@@ -30,7 +30,7 @@ export async function startRun(request: RunRequest, { notify, signal }: Context)
 }
 
 export async function resumeRun(request: ResumeRequest, { notify, signal }: Context): Promise<Session> {
-  const name = resolveName(request.name);
+  const name = resolveRunName(request.name);
   const source = { input: undefined, stopped: stoppedBy(signal), notify };
   const stored = request.verify ? undefined : peekAtRun(name);
   const pool = request.pool ?? (request.where.on ? undefined : stored?.spec.pool);

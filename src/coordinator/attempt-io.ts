@@ -1,5 +1,5 @@
 /** What attempts send besides news: their output and their files. It is stored before the scheduler hears of them. */
-import { type Outcome, outcomeWithout, succeeded, type AttemptId } from '../model/attempt.ts';
+import { type AttemptId, emptyOutcome, type Outcome, succeeded } from '../model/attempt.ts';
 import { DroverError, explainError } from '../model/errors.ts';
 import type { RunId } from '../model/run.ts';
 import type { FileEntry } from '../model/staging.ts';
@@ -158,7 +158,7 @@ export class AttemptIo {
       return true;
     const owner = this.#ownerOf(worker, attemptId);
     if (owner?.run.withStore(() => owner.run.options.store.output.isWhole(owner.attemptId, outcome))) return true;
-    event.outcome = outcomeWithout('part of its output was lost', true);
+    event.outcome = emptyOutcome('part of its output was lost', true);
     return false;
   }
 
@@ -193,7 +193,7 @@ export class AttemptIo {
       if (succeeded(event.outcome)) event.outcome = await run.shipping.finish(owner, event.outcome, entries);
       else if (!attempt.givenUp && entries.length > 0) await run.shipping.keepCheckpoint(owner, entries);
     } catch (error) {
-      event.outcome = outcomeWithout('its files could not be written', true);
+      event.outcome = emptyOutcome('its files could not be written', true);
       // If its pilot or its run has ended meanwhile, its files have been swept away.
       if (run.isOver || !this.#ownerOf(event.worker, event.attemptId)) return;
       if (error instanceof DroverError && error.code === 'OUTPUT') this.#options.stop(run, explainError(error));

@@ -3,7 +3,7 @@
  * attempt ends, it looks again at the files that the task may have written, and checks that its outputs are there.
  */
 import { dirname } from 'node:path';
-import { type Outcome, succeeded, type AttemptId } from '../model/attempt.ts';
+import { type AttemptId, type Outcome, succeeded } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import {
   isSamePrerequisite,

@@ -1,7 +1,7 @@
 /** The coordinator's side of its workers' links: their messages become batch, and the scheduler's orders messages. */
 import type { Duplex } from 'node:stream';
 import * as v from 'valibot';
-import { NO_BYTES, outcomeWithout } from '../model/attempt.ts';
+import { emptyOutcome, NO_BYTES } from '../model/attempt.ts';
 import { DroverError, messageOf } from '../model/errors.ts';
 import { GUEST, MANUAL } from '../model/pilot.ts';
 import type { RunId } from '../model/run.ts';
@@ -257,7 +257,7 @@ export class WorkerLinks {
       case 'results': {
         let startedAtMs = news.startedAtMs + offsetMs;
         for (const [index, attemptId] of news.attemptIds.entries()) {
-          const outcome = outcomeWithout(null, false);
+          const outcome = emptyOutcome(null, false);
           outcome.result = news.results[index] ?? 'null';
           outcome.seconds = news.seconds[index] ?? 0;
           events.push({ kind: 'attemptEnded', worker, attemptId, slot: news.slot, startedAtMs, outcome });

@@ -1,5 +1,5 @@
 /** Questions put straight to a worker, past its queue. They are not tasks: nothing is stored, and nothing is retried. */
-import { type Outcome, outcomeWithout, type Stream, type AttemptId } from '../model/attempt.ts';
+import { type AttemptId, emptyOutcome, type Outcome, type Stream } from '../model/attempt.ts';
 import type { RunId } from '../model/run.ts';
 import { RUNNER_EXIT_MS } from '../model/runner.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
@@ -121,6 +121,6 @@ export class WorkerRequests {
   }
 
   #fail(attemptId: AttemptId, why: string): void {
-    this.#asks.get(attemptId)?.resolve(outcomeWithout(why, false));
+    this.#asks.get(attemptId)?.resolve(emptyOutcome(why, false));
   }
 }

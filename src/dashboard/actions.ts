@@ -5,10 +5,10 @@ import { RemotePool } from '../client/pool/remote.ts';
 import { usageError } from '../model/errors.ts';
 import { withTimeout } from '../model/timers.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
-import { runStatus } from '../results/status.ts';
+import { readRunStatus } from '../results/status.ts';
 
 export async function cancel(run: string): Promise<string> {
-  const hadPilots = runStatus(run).pilots.length > 0;
+  const hadPilots = readRunStatus(run).pilots.length > 0;
   const { state, pilots } = await cancelRun(run, { notify: () => {}, signal: new AbortController().signal });
   if (pilots.length > 0) return `It is stopped, but ${plural(pilots.length, 'pilot')} could not be removed.`;
   if (state === 'cancelled') return 'The run is cancelled. Its results are kept.';
@@ -17,7 +17,7 @@ export async function cancel(run: string): Promise<string> {
 
 /** In a process of its own, so that it outlasts the dashboard. */
 export function resume(run: string, failedToo: boolean): Promise<string> {
-  if (runStatus(run).coordinator)
+  if (readRunStatus(run).coordinator)
     throw usageError(`run ${run} is still live`, 'Wait for it to end, or cancel it first.');
   const args = [process.argv[1] ?? '', 'resume', '--detach', ...(failedToo ? ['--failed'] : []), '--', run];
   return new Promise((resolve, reject) => {

@@ -2,14 +2,14 @@
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Snapshot } from '../model/views.ts';
+import type { ReportData } from '../model/views.ts';
 
 const ICON =
   "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 24 24'%3E%3Crect width='24' height='24' rx='6' fill='%230f766e'/%3E%3Cpath d='M6 7h7M6 12h12M6 17h9' stroke='white' stroke-width='2.5' stroke-linecap='round'/%3E%3C/svg%3E";
 
 const allowed = (text: string): string => `'sha256-${createHash('sha256').update(text).digest('base64')}'`;
 
-export function htmlOf(snapshot?: Snapshot): string {
+export function buildHtml(snapshot?: ReportData): string {
   const [script = '', style = ''] = ['page.js', 'page.css'].map((name) =>
     readFileSync(join(import.meta.dirname, name), 'utf8'),
   );

@@ -3,8 +3,8 @@ import { Hono } from 'hono';
 import { Counter, exponentialBuckets, Gauge, Histogram, Registry } from 'prom-client';
 import type { StepOutcome } from '../model/tasks.ts';
 import { SECOND_MS } from '../model/units.ts';
-import type { Gauges, Instruments } from '../server/instruments.ts';
-import { hasToken, LOOPBACK, listen, newToken } from './listening.ts';
+import type { GaugeValues, MetricsSource } from '../server/metrics-source.ts';
+import { hasToken, LOOPBACK, listen, newToken } from './http-listener.ts';
 
 const OUTCOMES = ['done', 'failed', 'suspended', 'interrupted', 'lost', 'superseded'];
 const WORKER_STATES = ['idle', 'busy', 'draining', 'disconnected'];
@@ -14,7 +14,7 @@ type Samples = [labels: Record<string, string>, value: number][];
 
 const sum = (amounts: number[]): number => amounts.reduce((total, amount) => total + amount, 0);
 
-const GAUGES: [name: string, help: string, labels: string[], read: (now: Gauges) => Samples][] = [
+const GAUGES: [name: string, help: string, labels: string[], read: (now: GaugeValues) => Samples][] = [
   ['runs', 'Runs that are live.', [], ({ runs }) => [[{}, runs]]],
   [
     'tasks',
@@ -73,7 +73,7 @@ const GAUGES: [name: string, help: string, labels: string[], read: (now: Gauges)
   ],
 ];
 
-function countAttempts(instruments: Instruments, registry: Registry): void {
+function countAttempts(metricsSource: MetricsSource, registry: Registry): void {
   const registers = [registry];
   const counter = (
     name: string,
@@ -98,7 +98,7 @@ function countAttempts(instruments: Instruments, registry: Registry): void {
   const add = (to: Counter.Internal | undefined, amount: number | null): void => {
     if (amount && amount > 0) to?.inc(amount);
   };
-  instruments.onAttempts((ended) => {
+  metricsSource.onAttempts((ended) => {
     const counts = new Map<string, number>();
     for (const { verdict, outcome, attempt } of ended) {
       if (attempt === 0) continue;
@@ -117,8 +117,8 @@ function countAttempts(instruments: Instruments, registry: Registry): void {
 
 export interface MetricsServer {
   /** What the user needs in order to scrape it. */
-  words: string;
-  measure(instruments: Instruments): void;
+  scrapeHint: string;
+  measure(metricsSource: MetricsSource): void;
 }
 
 /** It listens before there is anything to measure, so that a port in use stops the run before that is stored. */
@@ -132,7 +132,7 @@ export async function serveMetrics(port: number, bind: string | undefined): Prom
     read,
     gauge: new Gauge({ name: `drover_${name}`, help, labelNames, registers: [registry] }),
   }));
-  let measured: Instruments | undefined;
+  let measured: MetricsSource | undefined;
   const app = new Hono();
   app
     .use(async (context, next) =>
@@ -141,7 +141,7 @@ export async function serveMetrics(port: number, bind: string | undefined): Prom
         : context.text('It needs its token as a bearer.\n', 401, { 'WWW-Authenticate': 'Bearer' }),
     )
     .get('/metrics', async (context) => {
-      const now = measured?.gauges();
+      const now = measured?.readGauges();
       for (const { gauge, read } of gauges) {
         gauge.reset();
         for (const [labels, value] of now ? read(now) : []) gauge.set(labels, value);
@@ -152,10 +152,10 @@ export async function serveMetrics(port: number, bind: string | undefined): Prom
   const listening = await listen(app, host, port);
   const url = `http://${host.includes(':') ? `[${host}]` : host}:${listening.port}/metrics`;
   return {
-    words: `metrics are at ${url}, with ${given ? '$DROVER_METRICS_TOKEN as the bearer token' : `the bearer token ${token}`}`,
-    measure(instruments) {
-      measured = instruments;
-      countAttempts(instruments, registry);
+    scrapeHint: `metrics are at ${url}, with ${given ? '$DROVER_METRICS_TOKEN as the bearer token' : `the bearer token ${token}`}`,
+    measure(metricsSource) {
+      measured = metricsSource;
+      countAttempts(metricsSource, registry);
     },
   };
 }

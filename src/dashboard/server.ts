@@ -6,11 +6,11 @@ import { LRUCache } from 'lru-cache';
 import { DroverError, explainError, usageError } from '../model/errors.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { TASK_STATES } from '../model/views.ts';
-import { restAfter, Sight } from '../monitor/run-monitor.ts';
-import { RunList } from '../monitor/runs.ts';
+import { RunList } from '../monitor/run-list.ts';
+import { pollDelayMs, RunMonitor } from '../monitor/run-monitor.ts';
 import * as actions from './actions.ts';
-import { htmlOf } from './html.ts';
-import { hasToken, LOOPBACK, listen, newToken } from './listening.ts';
+import { buildHtml } from './html.ts';
+import { hasToken, LOOPBACK, listen, newToken } from './http-listener.ts';
 
 const MAX_SIGHTS = 16;
 
@@ -45,11 +45,11 @@ function numberOf(text: string | undefined): number | undefined {
 }
 
 function appOf(token: string): Hono {
-  const html = htmlOf();
+  const html = buildHtml();
   const list = new RunList();
-  const sights = new LRUCache<string, Sight>({
+  const sights = new LRUCache<string, RunMonitor>({
     max: MAX_SIGHTS,
-    memoMethod: (name) => new Sight(name),
+    memoMethod: (name) => new RunMonitor(name),
     dispose: (sight) => void sight.close(),
   });
   const runOf = ({ req }: Context): string => req.param('run') ?? '';
@@ -99,7 +99,7 @@ function appOf(token: string): Hono {
 }
 
 /** One run's overview and the list of all, each whenever it has changed. */
-function eventsOf(context: Context, list: RunList, sightOf: (name: string) => Sight): Response {
+function eventsOf(context: Context, list: RunList, sightOf: (name: string) => RunMonitor): Response {
   const run = context.req.query('run');
   return streamSSE(context, async (stream) => {
     const sent = new Map<string, string>();
@@ -122,7 +122,7 @@ function eventsOf(context: Context, list: RunList, sightOf: (name: string) => Si
       await send('runs', list.rows());
       // By this, the page knows a link that has gone silent from a run that has not changed.
       await stream.writeSSE({ event: 'beat', data: '0' });
-      await sleep(restAfter(before), undefined, { ref: false });
+      await sleep(pollDelayMs(before), undefined, { ref: false });
     }
   });
 }

@@ -7,7 +7,7 @@ import { Coordinator } from '../coordinator/coordinator.ts';
 import { DroverError } from '../model/errors.ts';
 import { isFailedExit } from '../model/runner.ts';
 import { useConfig } from '../options/config.ts';
-import { checkName } from '../results/names.ts';
+import { checkName } from '../results/run-names.ts';
 import { PoolService } from '../server/service.ts';
 import { prepareSites } from '../server/sites.ts';
 import { removeStore, scriptPoolsFolder } from '../store/layout.ts';

@@ -7,13 +7,13 @@ import type { Ending } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { decodeValue } from '../model/value.ts';
-import type { Value } from '../results/feed.ts';
-import type { Report } from '../results/reports.ts';
+import type { ReturnValue } from '../results/result-stream.ts';
+import type { TaskUpdate } from '../results/updates.ts';
 import { checkWork } from '../server/spec.ts';
 import type { TaskError } from './errors.ts';
 import type { Settings } from './options.ts';
 import { InputReader } from './reading.ts';
-import { causeOf, errorOf, recordOf } from './records.ts';
+import { buildTaskError, recordOf, reviveError } from './records.ts';
 import { converterFor, type Plan } from './tasks.ts';
 import type { TaskRecord } from './types.ts';
 
@@ -131,12 +131,12 @@ export class Mapping {
     );
   }
 
-  *#outcomes({ from, name }: RunHandle, page: (Report | Value)[]): Generator<Ended> {
+  *#outcomes({ from, name }: RunHandle, page: (TaskUpdate | ReturnValue)[]): Generator<Ended> {
     const isCall = this.#plan.spec.function !== null;
     for (const item of page) {
-      if (item.kind !== 'value' && item.kind !== 'outcome') continue;
+      if (item.kind !== 'value' && item.kind !== 'taskEnded') continue;
       this.#throwIfFailed();
-      const index = (item.kind === 'value' ? item.position : item.result.position) - from;
+      const index = (item.kind === 'value' ? item.position : item.row.position) - from;
       const input = this.reader.take(index);
       if (item.kind === 'value') {
         yield { index, value: decodeValue(item.result) };
@@ -144,7 +144,9 @@ export class Mapping {
       }
       const record = recordOf(item, name, input, isCall);
       const error =
-        record.state === 'failed' || record.state === 'skipped' ? () => errorOf(record, item.result.result) : undefined;
+        record.state === 'failed' || record.state === 'skipped'
+          ? () => buildTaskError(record, item.row.result)
+          : undefined;
       yield { index, value: isCall ? record.result : record, record, error };
     }
   }
@@ -203,7 +205,7 @@ function checkEnding(name: string, ending: Ending | undefined): void {
   const { kind, message, thrown } = ending;
   if (kind === 'finished' || kind === 'halted') return;
   if (kind === 'setupFailed')
-    throw new DroverError('SETUP', `on ${thrown?.worker}, ${message}`, { cause: causeOf(thrown?.error) });
+    throw new DroverError('SETUP', `on ${thrown?.worker}, ${message}`, { cause: reviveError(thrown?.error) });
   if (kind === 'mergeFailed') throw new DroverError('OUTPUT', `the merge failed: ${message}`);
   if (kind === 'stuck') throw new DroverError('SITE', message ?? 'no site works');
   throw new DroverError(

@@ -12,7 +12,7 @@ import { encodeValue } from '../model/value.ts';
 import type { Terms } from '../model/wants.ts';
 import { WHERE_OPTIONS } from '../options/site-options.ts';
 import * as values from '../options/values.ts';
-import { checkName } from '../results/names.ts';
+import { checkName } from '../results/run-names.ts';
 import { reduceOf } from '../server/merge/reduce.ts';
 import { deadlineOf, type Limits } from '../server/spec.ts';
 import type { StagingRequest } from '../staging/spec.ts';

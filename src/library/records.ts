@@ -5,15 +5,15 @@ import { STREAMS } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import type { Thrown } from '../model/runner.ts';
 import { decodeValue } from '../model/value.ts';
-import type { EndedReport } from '../results/reports.ts';
+import type { EndedUpdate } from '../results/updates.ts';
 import { TaskError } from './errors.ts';
 import type { TaskRecord } from './types.ts';
 
 const SHOWN_STDERR_LINES = 5;
 
 /** A function's prints are shown on stderr. What it threw is in the record and in the error, and is not shown twice. */
-export function recordOf(report: EndedReport, run: string, input: unknown, isCall: boolean): TaskRecord {
-  const { result } = report;
+export function recordOf(report: EndedUpdate, run: string, input: unknown, isCall: boolean): TaskRecord {
+  const { row: result } = report;
   const { task, exitCode, signal, attempts, worker, site, startedAtMs, seconds, cpuSeconds, readBytes, writeBytes } =
     result;
   const startedAt = startedAtMs === null ? null : new Date(startedAtMs).toISOString();
@@ -53,7 +53,7 @@ export function recordOf(report: EndedReport, run: string, input: unknown, isCal
     if (!isUtf8(bytes)) record[`${stream}Base64`] = bytes.toString('base64');
   }
   if (isCall && (record.stdout || record.stderr)) {
-    const stack = result.state === 'failed' ? causeOf(result.result)?.stack : undefined;
+    const stack = result.state === 'failed' ? reviveError(result.result)?.stack : undefined;
     process.stderr.write(record.stdout + (stack ? record.stderr.replace(`${stack}\n`, '') : record.stderr));
   }
   return record;
@@ -68,7 +68,7 @@ function* limited(pieces: Iterable<Buffer>, maxBytes: number): Generator<Buffer>
 }
 
 /** The error that was thrown on a worker, from its stored form. */
-export function causeOf(thrown: string | null | undefined): Error | undefined {
+export function reviveError(thrown: string | null | undefined): Error | undefined {
   if (!thrown) return undefined;
   const { name, message, stack, fields }: Thrown = JSON.parse(thrown);
   return Object.defineProperties(Object.assign(new Error(message), fields), {
@@ -77,13 +77,13 @@ export function causeOf(thrown: string | null | undefined): Error | undefined {
   });
 }
 
-export function errorOf(record: TaskRecord, thrown: string | null): TaskError {
+export function buildTaskError(record: TaskRecord, thrown: string | null): TaskError {
   const { task, input, worker, error, stderr } = record;
   const shown = printable(
     inspect(input, { breakLength: Infinity, depth: 1, maxArrayLength: 8, maxStringLength: 60 }),
     120,
   );
-  const cause = causeOf(thrown);
+  const cause = reviveError(thrown);
   const said = cause ? [] : stderr.trim().split('\n').slice(-SHOWN_STDERR_LINES).filter(Boolean);
   const lines = [
     `task ${task} (${shown}) ${record.state === 'skipped' ? 'was skipped' : 'failed'}${worker ? ` on ${worker}` : ''}: ${error}`,

@@ -40,7 +40,7 @@ export function succeeded({ interrupted, suspended, error }: Outcome): boolean {
 export const NO_BYTES: Uint8Array = new Uint8Array(0);
 
 /** The outcome of an attempt that gave no status of its own. */
-export function outcomeWithout(error: string | null, interrupted: boolean): Outcome {
+export function emptyOutcome(error: string | null, interrupted: boolean): Outcome {
   return {
     interrupted,
     exitCode: null,

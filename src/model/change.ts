@@ -1,4 +1,4 @@
-import type { Assignment, EndedAttempt, AttemptId } from './attempt.ts';
+import type { Assignment, AttemptId, EndedAttempt } from './attempt.ts';
 import type { PilotRecord, WorkerRecord } from './pilot.ts';
 import type { Ending, RunId } from './run.ts';
 

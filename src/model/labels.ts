@@ -4,7 +4,7 @@ const SHORTEST_PATH = 24;
 const LOOKED_AT = 2000;
 
 /** Inputs of one run tend to differ at the ends of their paths, so a text that is too long keeps those. */
-export function abridged(whole: string, width: number): string {
+export function abbreviate(whole: string, width: number): string {
   if (whole.length <= width) return whole;
   // An input may be megabytes long.
   const text = whole.length > 2 * LOOKED_AT ? `${whole.slice(0, LOOKED_AT)}…${whole.slice(-LOOKED_AT)}` : whole;
@@ -22,11 +22,11 @@ export function abridged(whole: string, width: number): string {
 }
 
 /** The form in which a search compares texts: in lower case, with each accent joined to its letter. */
-export function folded(text: string): string {
+export function foldForSearch(text: string): string {
   return text.toLowerCase().normalize().replaceAll('ς', 'σ');
 }
 
 /** The start of a text. The mark of the cut tells a reader, and the hiding of secrets, that more followed. */
-export function startOf(text: string, width: number): string {
+export function truncate(text: string, width: number): string {
   return text.length > width ? `${text.slice(0, width - 1).toWellFormed()}…` : text;
 }

@@ -104,7 +104,7 @@ export interface FailureGroup {
 }
 
 /** Bins of equal width. */
-export interface Series {
+export interface TimeSeries {
   fromMs: number;
   widthMs: number;
   /** The tasks that got their outcome, for each second. */
@@ -115,16 +115,16 @@ export interface Series {
   slots: number[];
 }
 
-export interface Spread {
+export interface DurationHistogram {
   bins: { fromSeconds: number; toSeconds: number; count: number }[];
   medianSeconds: number;
   p95Seconds: number;
   slowest: (TaskRef & { seconds: number })[];
 }
 
-export const USES = ['working', 'idle', 'starting', 'lost'] as const;
+export const PILOT_USES = ['working', 'idle', 'starting', 'lost'] as const;
 /** Where its pilots' time went. A task on one of four slots takes a quarter of its pilot. */
-export type Hours = Record<(typeof USES)[number], number>;
+export type PilotHours = Record<(typeof PILOT_USES)[number], number>;
 
 export interface Overview {
   status: RunStatus;
@@ -137,10 +137,10 @@ export interface Overview {
   slots: number;
   explanation: string[];
   advice: string | null;
-  series: Series;
-  spread: Spread | null;
+  series: TimeSeries;
+  durations: DurationHistogram | null;
   /** Null for a run whose pilots were a pool's. */
-  hours: Hours | null;
+  pilotHours: PilotHours | null;
   failures: FailureGroup[];
   recentFailures: (TaskRef & { message: string; atMs: number })[];
   sites: SiteView[];
@@ -217,7 +217,7 @@ export interface TaskDetail extends TaskRow {
 }
 
 /** A stretch of output that is not plain. A colour is CSS, or the number of one of a terminal's eight. */
-export interface Style {
+export interface TextStyle {
   from: number;
   to: number;
   colour?: number | string;
@@ -226,21 +226,21 @@ export interface Style {
   isUnderlined?: true;
 }
 
-export interface Printed {
+export interface StyledText {
   text: string;
-  styles?: Style[];
+  styles?: TextStyle[];
 }
 
 /** The ends of an attempt's streams. `omitted` bytes come before each. */
 export interface AttemptOutput {
   isKept: boolean;
   result: string | null;
-  stdout: Printed & { omitted: number };
-  stderr: Printed & { omitted: number };
+  stdout: StyledText & { omitted: number };
+  stderr: StyledText & { omitted: number };
 }
 
 /** All that a report has. */
-export interface Snapshot {
+export interface ReportData {
   overview: Overview;
   timelines: Timeline[];
   tasks: TaskDetail[];

@@ -1,20 +1,20 @@
 /** Where the time of a run that is over went, and the one change that would have saved the largest share of it. */
 
 import { printable } from '../model/bytes.ts';
-import type { Digest } from '../model/digest.ts';
 import { shellWord } from '../model/quote.ts';
 import type { RunSpec } from '../model/run.ts';
+import type { RunStatistics } from '../model/statistics.ts';
 import { formatCount, formatDuration, formatSeconds, HOUR_MS, plural, SECOND_MS } from '../model/units.ts';
-import { type Hours, type Overview, USES } from '../model/views.ts';
+import { type Overview, PILOT_USES, type PilotHours } from '../model/views.ts';
 import { getCapabilities } from '../sites/types/index.ts';
 
 /** A change that saves less is not worth naming. */
 const LEAST_SHARE = 0.1;
 const LEAST_MS = 3 * SECOND_MS;
 
-export interface Facts
-  extends Pick<Overview, 'status' | 'hours' | 'spread' | 'failures' | 'sites' | 'pilotCount' | 'elapsedMs'> {
-  digest: Digest;
+export interface RunAnalysis
+  extends Pick<Overview, 'status' | 'pilotHours' | 'durations' | 'failures' | 'sites' | 'pilotCount' | 'elapsedMs'> {
+  digest: RunStatistics;
   spec: RunSpec;
   /** A coordinator died, and some of its workers were not heard from again. */
   wasOrphaned: boolean;
@@ -23,24 +23,27 @@ export interface Facts
 type Option = [share: number, advice: string];
 
 const percent = (share: number): string => `${Math.round(100 * share)}%`;
-const totalOf = (hours: Hours): number => USES.reduce((sum, use) => sum + hours[use], 0);
+const totalOf = (pilotHours: PilotHours): number => PILOT_USES.reduce((sum, use) => sum + pilotHours[use], 0);
 
-export function accountOf({ hours, pilotCount, digest, status, wasOrphaned }: Facts): string {
+export function describePilotTime({ pilotHours, pilotCount, digest, status, wasOrphaned }: RunAnalysis): string {
   const seconds = Object.values(digest.verdicts).reduce((sum, verdict) => sum + verdict.seconds, 0);
-  if (!hours)
+  if (!pilotHours)
     return `Its tasks took ${formatSeconds(seconds)} in all. The pilots were those of ${status.pool ? `pool ${status.pool}` : 'a script'}, so their time is not the run's.`;
-  const total = totalOf(hours);
+  const total = totalOf(pilotHours);
   if (total === 0) return 'No pilot started, so it used no pilot-hours.';
   const amount =
     total >= 0.1
       ? `${formatCount(Number(total.toFixed(total < 10 ? 1 : 0)))} pilot-hours`
       : `${formatDuration(total * HOUR_MS)} of pilot time`;
-  return `Its ${plural(pilotCount, 'pilot')} used ${amount}: ${USES.map((use) => `${percent(hours[use] / total)} ${use}`).join(', ')}.${wasOrphaned ? ' What they used after their coordinator died is not known.' : ''}`;
+  return `Its ${plural(pilotCount, 'pilot')} used ${amount}: ${PILOT_USES.map((use) => `${percent(pilotHours[use] / total)} ${use}`).join(', ')}.${wasOrphaned ? ' What they used after their coordinator died is not known.' : ''}`;
 }
 
-function forIdleness({ digest, spread, elapsedMs, spec, status, hours, pilotCount }: Facts, idle: number): Option {
+function forIdleness(
+  { digest, durations, elapsedMs, spec, status, pilotHours, pilotCount }: RunAnalysis,
+  idle: number,
+): Option {
   const [slowest] = digest.slowest;
-  const median = spread?.medianSeconds ?? 0;
+  const median = durations?.medianSeconds ?? 0;
   const tailMs = digest.lastEndMs - digest.lastStartMs;
   const last = digest.slowest.find(({ endMs }) => endMs >= digest.lastEndMs - SECOND_MS / 10);
   if (last && last.seconds > 3 * median && tailMs > LEAST_SHARE * elapsedMs) {
@@ -52,7 +55,7 @@ function forIdleness({ digest, spread, elapsedMs, spec, status, hours, pilotCoun
       `The run waited ${formatDuration(tailMs)} for its last tasks: task ${last.task} took ${formatSeconds(last.seconds)}, against a median of ${formatSeconds(median)}. ${cure}, or start it first with --priority.`,
     ];
   }
-  if (spread && median < 0.005)
+  if (durations && median < 0.005)
     return [
       idle,
       `Half the tasks take under ${formatSeconds(Math.max(median, 0.001))}, which is about what it costs to hand one out. Give each more to do, as with -N.`,
@@ -65,7 +68,7 @@ function forIdleness({ digest, spread, elapsedMs, spec, status, hours, pilotCoun
     ];
   const useful = Math.max(1, Math.ceil(100 * (1 - idle)));
   const few =
-    slowest && hours && status.tasks.total > 0
+    slowest && pilotHours && status.tasks.total > 0
       ? `${useful}% as many would have done the work`
       : 'they had nothing to do';
   return [
@@ -74,10 +77,10 @@ function forIdleness({ digest, spread, elapsedMs, spec, status, hours, pilotCoun
   ];
 }
 
-function optionsOf(facts: Facts): Option[] {
-  const { hours, digest, sites, elapsedMs, spec, status, wasOrphaned } = facts;
-  const total = hours ? totalOf(hours) : 0;
-  const share = (use: keyof Hours): number => (hours && total > 0 ? hours[use] / total : 0);
+function optionsOf(facts: RunAnalysis): Option[] {
+  const { pilotHours, digest, sites, elapsedMs, spec, status, wasOrphaned } = facts;
+  const total = pilotHours ? totalOf(pilotHours) : 0;
+  const share = (use: keyof PilotHours): number => (pilotHours && total > 0 ? pilotHours[use] / total : 0);
   const secondsOf = (verdict: 'lost' | 'interrupted' | 'superseded' | 'failed' | 'done'): number =>
     digest.verdicts[verdict]?.seconds ?? 0;
   const [worst] = (['interrupted', 'lost', 'superseded'] as const).toSorted((a, b) => secondsOf(b) - secondsOf(a));
@@ -91,7 +94,7 @@ function optionsOf(facts: Facts): Option[] {
   const { cpuSeconds, seconds } = digest.measured;
   const isWaiting = seconds > 10 && cpuSeconds < 0.3 * seconds && !spec.wants?.gpus && !spec.wants?.memory;
   const options: (Option | false | undefined)[] = [
-    hours !== null && forIdleness(facts, share('idle')),
+    pilotHours !== null && forIdleness(facts, share('idle')),
     [
       share('starting'),
       `Starting took ${percent(share('starting'))} of the pilots' time. Make --setup faster, or have fewer pilots each do more, with a lower --workers or a longer --walltime.`,
@@ -119,8 +122,8 @@ function optionsOf(facts: Facts): Option[] {
 }
 
 /** Failures come before anything that is only slow. */
-export function adviceFor(facts: Facts): string {
-  const { failures, status, elapsedMs, hours } = facts;
+export function chooseAdvice(facts: RunAnalysis): string {
+  const { failures, status, elapsedMs, pilotHours } = facts;
   const [common] = failures;
   if (common) {
     const count =
@@ -132,11 +135,11 @@ export function adviceFor(facts: Facts): string {
   if (status.merge?.state === 'failed')
     return `Mend the merge (${printable(status.merge.message ?? '', 160)}), and then use "drover resume ${shellWord(status.run)}".`;
   if (elapsedMs < LEAST_MS) return 'None: it was over in moments.';
-  if (hours && totalOf(hours) === 0)
+  if (pilotHours && totalOf(pilotHours) === 0)
     return `No pilot left the queue in ${formatDuration(elapsedMs)}. Try another --queue or a shorter --walltime, or let --fallback work elsewhere meanwhile.`;
   const [[share, advice] = [0, '']] = optionsOf(facts).toSorted(([a], [b]) => b - a);
   if (share >= LEAST_SHARE) return advice;
-  return hours
+  return pilotHours
     ? 'Nothing was wasted that is worth a change. Only more pilots, by --workers, or faster tasks would end it sooner.'
     : 'None that shows in its tasks.';
 }

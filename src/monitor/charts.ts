@@ -1,7 +1,13 @@
 /** A digest as series and a spread that can be drawn, and the pace that it shows. */
-import { addStretch, BINS_PER_DOUBLING, binAt, type Digest, SHORTEST_POWER } from '../model/digest.ts';
+import {
+  addInterval,
+  BINS_PER_DOUBLING,
+  type RunStatistics,
+  SHORTEST_POWER,
+  widenSeriesTo,
+} from '../model/statistics.ts';
 import { SECOND_MS } from '../model/units.ts';
-import type { Series, Spread } from '../model/views.ts';
+import type { DurationHistogram, TimeSeries } from '../model/views.ts';
 import type { Running } from '../scheduler/scene.ts';
 
 const PACE_MS = 30 * SECOND_MS;
@@ -11,7 +17,7 @@ const MAX_BARS = 48;
 /** A bar of the histogram is at least a quarter of a doubling wide. */
 const BINS_PER_BAR = BINS_PER_DOUBLING / 4;
 
-export interface Presence {
+export interface WorkerLifetime {
   fromMs: number;
   toMs: number;
   slots: number;
@@ -20,15 +26,20 @@ export interface Presence {
 const rounded = (amount: number): number => Number(amount.toPrecision(4));
 
 /** It adds the running attempts to the digest. A last bin that has only just begun is left out, as it would mislead. */
-export function seriesOf(digest: Digest, toMs: number, running: Running[], workers: Presence[]): Series {
-  const last = binAt(digest, toMs);
+export function buildTimeSeries(
+  digest: RunStatistics,
+  toMs: number,
+  running: Running[],
+  workers: WorkerLifetime[],
+): TimeSeries {
+  const last = widenSeriesTo(digest, toMs);
   const { series } = digest;
   const { fromMs, widthMs } = series;
   const slotsMs: number[] = [];
   for (const { startedAtMs, weight } of running)
-    addStretch(digest, () => series.busyMs, startedAtMs ?? toMs, toMs, weight);
+    addInterval(digest, () => series.busyMs, startedAtMs ?? toMs, toMs, weight);
   for (const worker of workers)
-    addStretch(digest, () => slotsMs, worker.fromMs, Math.min(toMs, worker.toMs), worker.slots);
+    addInterval(digest, () => slotsMs, worker.fromMs, Math.min(toMs, worker.toMs), worker.slots);
   const lastMs = toMs - fromMs - last * widthMs;
   const length = last + Number(last === 0 || lastMs > widthMs / 2);
   const per = (amounts: number[], unitMs: number): number[] =>
@@ -48,10 +59,10 @@ export function seriesOf(digest: Digest, toMs: number, running: Running[], worke
 }
 
 /** Tasks that end in a second, of late. The time before any had started under this coordinator does not count. */
-export function paceOf(digest: Digest, nowMs: number): number {
-  const last = binAt(digest, Math.max(nowMs, digest.resumedAtMs));
+export function computeThroughput(digest: RunStatistics, nowMs: number): number {
+  const last = widenSeriesTo(digest, Math.max(nowMs, digest.resumedAtMs));
   const { fromMs, widthMs, done, failed, busyMs } = digest.series;
-  const resumed = binAt(digest, digest.resumedAtMs);
+  const resumed = widenSeriesTo(digest, digest.resumedAtMs);
   const first = Math.max(
     resumed,
     busyMs.findIndex((ms, bin) => bin >= resumed && ms > 0),
@@ -64,7 +75,10 @@ export function paceOf(digest: Digest, nowMs: number): number {
   return ends && (ends * SECOND_MS) / Math.max(1, spanMs);
 }
 
-export function spreadOf({ spread, slowest }: Digest, labelOf: (task: number) => string): Spread | null {
+export function buildHistogram(
+  { spread, slowest }: RunStatistics,
+  labelOf: (task: number) => string,
+): DurationHistogram | null {
   const filled = Object.entries(spread).map(([bin, [count, seconds]]) => ({ bin: Number(bin), count, seconds }));
   const total = filled.reduce((sum, { count }) => sum + count, 0);
   if (total === 0) return null;
@@ -77,7 +91,7 @@ export function spreadOf({ spread, slowest }: Digest, labelOf: (task: number) =>
   const edgeOf = (bin: number): number => 2 ** (bin / BINS_PER_DOUBLING + SHORTEST_POWER);
   const [first, last] = [(filled[0]?.bin ?? 0) - 1, filled.at(-1)?.bin ?? 0];
   const step = BINS_PER_BAR * Math.ceil((last - first) / (BINS_PER_BAR * MAX_BARS));
-  const bins: Spread['bins'] = [];
+  const bins: DurationHistogram['bins'] = [];
   for (let from = step * (Math.floor(first / step) - 1); from < last + step; from += step) {
     const count = filled.reduce((sum, { bin, count: more }) => sum + (bin > from && bin <= from + step ? more : 0), 0);
     bins.push({ fromSeconds: edgeOf(from), toSeconds: edgeOf(from + step), count });

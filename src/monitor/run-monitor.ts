@@ -2,9 +2,10 @@
  * One run, for those who watch it. The past is read from its store, and the moment is asked of its coordinator, so a
  * watcher costs the coordinator one small answer and can never hold it up.
  */
-import { type Digest, endPause } from '../model/digest.ts';
-import { abridged, startOf } from '../model/labels.ts';
+
+import { abbreviate, truncate } from '../model/labels.ts';
 import { mergesOf } from '../model/merge.ts';
+import { endPause, type RunStatistics } from '../model/statistics.ts';
 import { parseTaskLine } from '../model/tasks.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
 import { jsonOfValue } from '../model/value.ts';
@@ -18,12 +19,11 @@ import type {
   Timeline,
   WorkerRow,
 } from '../model/views.ts';
-import { noSuchRun, noSuchTask, resolveName } from '../results/names.ts';
-import { statusOf } from '../results/status.ts';
+import { noSuchRun, noSuchTask, resolveRunName } from '../results/run-names.ts';
+import { buildRunStatus } from '../results/status.ts';
 import { checkRecognizable } from '../secrets/fingerprints.ts';
-import { Secrets } from '../secrets/secrets.ts';
+import { Redactor } from '../secrets/redactor.ts';
 import type { Answer, Question } from '../server/service.ts';
-import { readDigest } from '../store/digests.ts';
 import { findLiveOwner, lastSeenMs } from '../store/engine/lease.ts';
 import { folderOfRun } from '../store/layout.ts';
 import { readAssignments } from '../store/read/attempts.ts';
@@ -32,13 +32,21 @@ import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import { readTask, type StoredResult } from '../store/read/results.ts';
 import { findRun, type StoredRun } from '../store/read/runs.ts';
 import { findTaskById, readTaskInput } from '../store/read/tasks.ts';
-import { accountOf, adviceFor } from './advice.ts';
-import { paceOf, seriesOf, spreadOf } from './charts.ts';
+import { readStatistics } from '../store/statistics.ts';
+import { chooseAdvice, describePilotTime } from './advice.ts';
+import { buildHistogram, buildTimeSeries, computeThroughput } from './charts.ts';
 import { explainRun, explainTask } from './explanation.ts';
 import { CoordinatorLink } from './link.ts';
-import { hoursOf, type Machines, pilotViewsOf, presencesOf, siteViewsOf, workerRowsOf } from './machines.ts';
-import { attemptViewOf, labelOf, TaskFinder } from './tasks.ts';
-import { lanesOf, pagesOf } from './timeline.ts';
+import {
+  buildPilotViews,
+  buildSiteViews,
+  buildWorkerRows,
+  computePilotHours,
+  computeWorkerLifetimes,
+  type PoolData,
+} from './pool-views.ts';
+import { buildAttemptView, formatInputLabel, TaskFinder } from './task-finder.ts';
+import { paginateWorkers, readLanes } from './timeline.ts';
 
 /** The scheduler's clock may be a little behind the store's. */
 const CLOCK_SLACK_MS = 20;
@@ -57,14 +65,14 @@ interface Look {
   finder: TaskFinder;
 }
 
-export class Sight {
+export class RunMonitor {
   readonly name: string;
   readonly #link: CoordinatorLink;
   /** An input may be megabytes long. */
   readonly #labels = new Map<string, string>();
 
   constructor(typed: string | undefined) {
-    this.name = resolveName(typed);
+    this.name = resolveRunName(typed);
     this.#link = new CoordinatorLink(this.name);
   }
 
@@ -84,12 +92,12 @@ export class Sight {
       const used = this.#workersOf(machines).filter(
         ({ id, running }) => running > 0 || machines.digest.workers[id] || machines.digest.workers[''],
       );
-      return { pages: pagesOf(used), whole: [machines.digest.series.fromMs, endOf(machines)] };
+      return { pages: paginateWorkers(used), whole: [machines.digest.series.fromMs, endOf(machines)] };
     });
     const [fromMs = 0, toMs = 0] = window ?? whole;
     const workers = pages[page] ?? [];
     const lanes = await this.#looking({ workers }, ({ reader, run, answer }) =>
-      lanesOf(reader, run.id, workers, answer?.running ?? [], { fromMs, toMs, nowMs: Date.now() }),
+      readLanes(reader, run.id, workers, answer?.running ?? [], { fromMs, toMs, nowMs: Date.now() }),
     );
     return { fromMs, toMs, lanes, page, pages: pages.length };
   }
@@ -99,7 +107,7 @@ export class Sight {
   }
 
   /** What is not a number is an id. */
-  numberOf(typed: string): Promise<number> {
+  resolveTask(typed: string): Promise<number> {
     return this.#looking(undefined, ({ reader, run }) => {
       const number = /^\d{1,15}$/.test(typed) ? Number(typed) : findTaskById(reader, run.id, typed);
       if (number === undefined) throw noSuchTask(this.name, typed);
@@ -152,10 +160,10 @@ export class Sight {
   }
 
   /** The secrets in the run's description, its sites' options, this environment, and these tasks' inputs and commands. */
-  secretsOf(tasks: number[]): Promise<Secrets> {
+  secretsOf(tasks: number[]): Promise<Redactor> {
     return this.#looking(undefined, ({ reader, run: { id, spec }, finder }) => {
       checkRecognizable(reader.folder, spec);
-      const secrets = new Secrets(spec, process.env);
+      const secrets = new Redactor(spec, process.env);
       secrets.addData(JSON.parse(readWhereJson(reader)));
       for (const task of tasks) {
         const result = readTask(reader, id, task);
@@ -178,7 +186,7 @@ export class Sight {
     const reader = new ReadOnlyStore(folderOfRun(this.name));
     const answer = question && findLiveOwner(reader.folder) ? await this.#link.ask(question) : undefined;
     try {
-      const status = statusOf(reader, this.name, findLiveOwner(reader.folder));
+      const status = buildRunStatus(reader, this.name, findLiveOwner(reader.folder));
       const run = findRun(reader, this.name);
       if (!run) throw noSuchRun(this.name);
       const running = status.state === 'running' ? (answer?.running ?? readAssignments(reader, run.id)) : [];
@@ -215,15 +223,15 @@ export class Sight {
     const command = finder.commandOf(result);
     return {
       ...row,
-      command: command && startOf(command, MAX_COMMAND_CHARS),
+      command: command && truncate(command, MAX_COMMAND_CHARS),
       explanation: explainTask(status, row, { explanation: answer?.explanation, trouble: this.#link.trouble }),
-      history: [...ended.map(attemptViewOf), ...running].slice(-SHOWN.attempts),
+      history: [...ended.map(buildAttemptView), ...running].slice(-SHOWN.attempts),
     };
   }
 
-  #machinesOf({ reader, run, status, answer }: Look): Machines {
+  #machinesOf({ reader, run, status, answer }: Look): PoolData {
     const isRunning = status.state === 'running';
-    const digest = readDigest(reader, run, isRunning);
+    const digest = readStatistics(reader, run, isRunning);
     if (isRunning) endPause(digest);
     const merges = findRun(reader, mergesOf(this.name));
     // Any earlier ones are from before --restart.
@@ -240,7 +248,7 @@ export class Sight {
       pilots,
       workers: readWorkers(reader, 'all').filter(({ pilot }) => ids.has(pilot)),
       digest,
-      merges: merges && readDigest(reader, merges, isRunning),
+      merges: merges && readStatistics(reader, merges, isRunning),
       orphanedAtMs: (worker) => orphaned.get(worker) ?? diedAtMs,
       scene: answer?.scene,
       running: answer?.running ?? [],
@@ -248,8 +256,8 @@ export class Sight {
     };
   }
 
-  #workersOf(machines: Machines): WorkerRow[] {
-    return workerRowsOf(machines, this.#link.usage);
+  #workersOf(machines: PoolData): WorkerRow[] {
+    return buildWorkerRows(machines, this.#link.usage);
   }
 
   #overviewOf(look: Look): Overview {
@@ -262,36 +270,36 @@ export class Sight {
     const label = (task: number): string => {
       const text =
         this.#labels.get(`${run.startedAtMs} ${task}`) ??
-        abridged(labelOf(readTaskInput(reader, run.id, task), run.spec.shape), 100);
+        abbreviate(formatInputLabel(readTaskInput(reader, run.id, task), run.spec.shape), 100);
       if (this.#labels.size > MAX_LABELS) this.#labels.clear();
       this.#labels.set(`${run.startedAtMs} ${task}`, text);
       return text;
     };
-    const pilots = pilotViewsOf(machines);
+    const pilots = buildPilotViews(machines);
     const workers = this.#workersOf(machines).toSorted(
       (a, b) => Number(a.state === 'ended') - Number(b.state === 'ended'),
     );
     const elapsedMs = Math.max(0, endOf(machines) - digest.series.fromMs - digest.pausedMs);
     const ends = [...digest.series.done, ...digest.series.failed].reduce((sum, count) => sum + count, 0);
-    const perSecond = isRunning ? paceOf(digest, untilMs) : (ends * SECOND_MS) / Math.max(1, elapsedMs);
+    const perSecond = isRunning ? computeThroughput(digest, untilMs) : (ends * SECOND_MS) / Math.max(1, elapsedMs);
     const facts = {
       status: {
         ...status,
         pilots: status.pilots.slice(0, SHOWN.pilots),
-        command: status.command && startOf(status.command, MAX_COMMAND_CHARS),
+        command: status.command && truncate(status.command, MAX_COMMAND_CHARS),
         merge: status.merge && { ...status.merge, files: status.merge.files.slice(0, 100) },
       },
       elapsedMs,
-      hours: hoursOf(machines),
-      spread: spreadOf(digest, label),
+      pilotHours: computePilotHours(machines),
+      durations: buildHistogram(digest, label),
       failures: digest.failures
         .toSorted((a, b) => b.count - a.count)
         .map(({ tasks, ...group }) => ({ ...group, examples: tasks.map((task) => ({ task, label: label(task) })) })),
-      sites: siteViewsOf(machines, pilots),
+      sites: buildSiteViews(machines, pilots),
       pilotCount: pilots.length,
     };
     const standing = explainRun(status, { explanation: answer?.explanation, trouble: this.#link.trouble });
-    const wasOrphaned = presencesOf(machines).some(({ lostMs }) => lostMs > 0);
+    const wasOrphaned = computeWorkerLifetimes(machines).some(({ lostMs }) => lostMs > 0);
     const whole = { ...facts, digest, spec: run.spec, wasOrphaned };
     return {
       ...facts,
@@ -300,9 +308,9 @@ export class Sight {
       perSecond,
       leftMs: status.leftMs,
       slots: isRunning ? (run.activity?.slots ?? 0) : 0,
-      explanation: isRunning ? standing : [...standing, accountOf(whole)],
-      advice: isRunning ? null : adviceFor(whole),
-      series: seriesOf(digest, untilMs, running, presencesOf(machines)),
+      explanation: isRunning ? standing : [...standing, describePilotTime(whole)],
+      advice: isRunning ? null : chooseAdvice(whole),
+      series: buildTimeSeries(digest, untilMs, running, computeWorkerLifetimes(machines)),
       recentFailures: digest.recentFailures.map((failure) => ({ ...failure, label: label(failure.task) })),
       pilots: pilots.slice(0, SHOWN.pilots),
       workers: workers.slice(0, SHOWN.workers),
@@ -311,12 +319,12 @@ export class Sight {
   }
 }
 
-const settledIn = ({ verdicts }: Digest): number => verdicts.done?.count ?? 0;
+const settledIn = ({ verdicts }: RunStatistics): number => verdicts.done?.count ?? 0;
 
-function endOf(machines: Machines): number {
+function endOf(machines: PoolData): number {
   const { nowMs, digest, pilots, merges } = machines;
   const ends = [
-    ...presencesOf(machines).map(({ toMs, lostMs }) => lostMs && toMs),
+    ...computeWorkerLifetimes(machines).map(({ toMs, lostMs }) => lostMs && toMs),
     ...(digest.series.busyMs.length > 0 ? [] : pilots.map(({ endedAtMs }) => endedAtMs ?? 0)),
     merges?.upTo ? merges.lastEndMs : 0,
   ];
@@ -324,7 +332,7 @@ function endOf(machines: Machines): number {
 }
 
 /** A watcher rests many times as long as its last look took, so that it never takes much of a CPU from the run. */
-export function restAfter(before: NodeJS.CpuUsage): number {
+export function pollDelayMs(before: NodeJS.CpuUsage): number {
   const { user, system } = process.cpuUsage(before);
   return Math.min(5 * SECOND_MS, Math.max(SECOND_MS, (40 * (user + system)) / 1000));
 }

@@ -11,7 +11,7 @@ const COLUMNS = 1000;
 const MAX_SPANS = 14_000;
 
 /** The workers on each page. */
-export function pagesOf(workers: WorkerRow[]): string[][] {
+export function paginateWorkers(workers: WorkerRow[]): string[][] {
   const pages: string[][] = [];
   let lanes = Infinity;
   for (const { id, slots } of workers) {
@@ -33,7 +33,7 @@ function coarsen(spans: Span[], columnMs: number): Span[] {
   return joined;
 }
 
-export async function lanesOf(
+export async function readLanes(
   pool: StoreReader,
   run: RunId,
   workers: string[],

@@ -11,7 +11,7 @@ import { readPilots } from '../store/read/pilots.ts';
 import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import { findRun, type StoredRun } from '../store/read/runs.ts';
 import type { StoreReader } from '../store/read/store-reader.ts';
-import { noSuchRun, resolveName } from './names.ts';
+import { noSuchRun, resolveRunName } from './run-names.ts';
 
 const POLL_MS = 200;
 
@@ -37,7 +37,7 @@ function stateOf(run: StoredRun, live: boolean): RunState {
   return ending?.kind === 'cancelled' ? 'cancelled' : 'interrupted';
 }
 
-export function statusOf(pool: StoreReader, name: string, owner: Owner | undefined): RunStatus {
+export function buildRunStatus(pool: StoreReader, name: string, owner: Owner | undefined): RunStatus {
   const run = findRun(pool, name);
   if (!run) throw noSuchRun(name);
   const { total, done, failed, skipped, spec } = run;
@@ -72,12 +72,12 @@ export function statusOf(pool: StoreReader, name: string, owner: Owner | undefin
   };
 }
 
-export function runStatus(typed: string | undefined): RunStatus {
-  const name = resolveName(typed);
+export function readRunStatus(typed: string | undefined): RunStatus {
+  const name = resolveRunName(typed);
   const reader = new ReadOnlyStore(folderOfRun(name));
   try {
     // The owner is looked for first. If there is none by then, what is read next is final.
-    return statusOf(reader, name, findLiveOwner(reader.folder));
+    return buildRunStatus(reader, name, findLiveOwner(reader.folder));
   } finally {
     reader.refresh();
   }
@@ -87,7 +87,7 @@ export function runStatus(typed: string | undefined): RunStatus {
 export function listRuns(unreadable: (error: DroverError) => void): RunStatus[] {
   return listStoredRuns().flatMap(({ name }) => {
     try {
-      return [runStatus(name)];
+      return [readRunStatus(name)];
     } catch (error) {
       if (!(error instanceof DroverError)) throw error;
       if (error.code === 'STORE') unreadable(error);
@@ -98,10 +98,10 @@ export function listRuns(unreadable: (error: DroverError) => void): RunStatus[] 
 
 /** The status now and then, until no coordinator is at work. */
 export async function* watchRun(typed: string | undefined, signal?: AbortSignal): AsyncGenerator<RunStatus> {
-  const name = resolveName(typed);
+  const name = resolveRunName(typed);
   for (;;) {
     const sinceMs = performance.now();
-    const status = runStatus(name);
+    const status = readRunStatus(name);
     const tookMs = performance.now() - sinceMs;
     yield status;
     if (!status.coordinator) return;

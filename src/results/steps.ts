@@ -3,7 +3,7 @@ import { isUtf8 } from 'node:buffer';
 import { STREAMS, type Stream } from '../model/attempt.ts';
 import type { StepOutcome } from '../model/tasks.ts';
 import { MIB } from '../model/units.ts';
-import type { EndedReport } from './reports.ts';
+import type { EndedUpdate } from './updates.ts';
 
 /** A longer stream is null in a step's record, since a part would pass for the whole. The task's own record has it all. */
 const MAX_STEP_BYTES = 16 * MIB;
@@ -34,8 +34,8 @@ function cutterOf(pieces: Iterable<Buffer>): (length: number) => Buffer {
   };
 }
 
-export function* stepRecordsOf(report: EndedReport, withOutput = true): Generator<StepRecord> {
-  const { steps, outputKept, error } = report.result;
+export function* readStepRecords(report: EndedUpdate, withOutput = true): Generator<StepRecord> {
+  const { steps, outputKept, error } = report.row;
   const outcomes: StepOutcome[] = JSON.parse(steps ?? '[]');
   const cutters: Record<Stream, (length: number) => Buffer> = {
     stdout: cutterOf(report.output('stdout')),
@@ -56,8 +56,8 @@ export function* stepRecordsOf(report: EndedReport, withOutput = true): Generato
 }
 
 /** The result of a task that has steps is what the last one printed. */
-export function lastStepOutput(report: EndedReport): string | null {
+export function readLastStepOutput(report: EndedUpdate): string | null {
   let last: StepRecord | undefined;
-  for (last of report.result.verdict === 'done' ? stepRecordsOf(report) : []);
+  for (last of report.row.verdict === 'done' ? readStepRecords(report) : []);
   return last?.stdout ?? null;
 }

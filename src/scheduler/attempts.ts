@@ -2,7 +2,7 @@
  * One outcome per task. The first success from any attempt ends it; a failure is final once no attempt is live and
  * its retries are spent. News of an attempt that is unknown, or another worker's, is dropped.
  */
-import { type Outcome, succeeded, type AttemptId } from '../model/attempt.ts';
+import { type AttemptId, type Outcome, succeeded } from '../model/attempt.ts';
 import { parseTaskLine } from '../model/tasks.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { noteWhereItRan } from './affinity.ts';

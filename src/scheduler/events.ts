@@ -1,5 +1,5 @@
 /** All that goes into the scheduler, and all that comes out. */
-import type { Assignment, Outcome, AttemptId } from '../model/attempt.ts';
+import type { Assignment, AttemptId, Outcome } from '../model/attempt.ts';
 import type { Changes } from '../model/change.ts';
 import type { PilotListing, PilotOrder, PilotRef, StoredPilot, Submission, WorkerRecord } from '../model/pilot.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';

@@ -1,5 +1,5 @@
 /** The bookkeeping of attempts. Every way in which one begins or ends passes through here. */
-import { type Outcome, outcomeWithout, type AttemptId, type Verdict } from '../model/attempt.ts';
+import { type AttemptId, emptyOutcome, type Outcome, type Verdict } from '../model/attempt.ts';
 import { invariant } from '../model/errors.ts';
 import type { StoredTaskState } from '../model/run.ts';
 import type { Turn } from './events.ts';
@@ -120,7 +120,7 @@ export function settleUnrun(turn: Turn, task: Task, state: 'failed' | 'skipped',
     startedAtMs: null,
     weight: 1,
     verdict: state,
-    outcome: outcomeWithout(error, false),
+    outcome: emptyOutcome(error, false),
     leaves: { state, attempts, failures, losses },
     unconfirmed: false,
   });
@@ -152,7 +152,7 @@ export function giveUpAttempt(turn: Turn, attempt: Attempt, reason: string, susp
   const error = guilty
     ? `its worker vanished ${task.losses} times, the last with this task alone on it (${reason})`
     : `lost with worker ${worker.id}: ${reason}`;
-  const outcome = outcomeWithout(error, !guilty);
+  const outcome = emptyOutcome(error, !guilty);
   outcome.seconds = (turn.nowMs - (attempt.startedAtMs ?? turn.nowMs)) / 1000;
   record(turn, attempt, guilty ? 'failed' : 'lost', outcome, guilty && task.live.length === 0 ? 'failed' : 'waiting');
   requeue(task);

@@ -8,8 +8,8 @@ import { usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
 import { fingerprintsFile } from '../store/layout.ts';
 import { readIfExists, replaceFile } from '../system/files.ts';
-import { secrecyOf } from './names.ts';
-import { Secrets } from './secrets.ts';
+import { classifyName } from './names.ts';
+import { Redactor } from './redactor.ts';
 
 const MAX_FINGERPRINTS = 1000;
 /** A line of a longer secret has a fingerprint of its own, since a task may print only that line. */
@@ -41,7 +41,7 @@ export function readFingerprints(folder: string): Fingerprints {
 
 /** Those of earlier coordinators stay, as does the output of their tasks. */
 export function saveFingerprints(folder: string, spec: RunSpec, inherited: NodeJS.ProcessEnv): void {
-  const values = [...new Secrets(spec, inherited).values];
+  const values = [...new Redactor(spec, inherited).values];
   const passed = Object.keys(spec.env).filter((name) => spec.env[name] === null && inherited[name] !== undefined);
   if (values.length + passed.length === 0) return;
   const { salt, variables, prints } = readFingerprints(folder);
@@ -62,7 +62,7 @@ export function checkRecognizable(folder: string, { env, unsetEnv = [] }: RunSpe
   const known = [...readFingerprints(folder).variables, ...unsetEnv, ...Object.keys(process.env)];
   const name = Object.keys(env).find(
     (variable) =>
-      env[variable] === null && !known.includes(variable) && ['always', 'usually'].includes(secrecyOf(variable)),
+      env[variable] === null && !known.includes(variable) && ['always', 'usually'].includes(classifyName(variable)),
   );
   if (name === undefined) return;
   throw usageError(

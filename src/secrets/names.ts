@@ -31,7 +31,7 @@ export function looksRandom(value: string): boolean {
  */
 export type Secrecy = 'always' | 'usually' | 'perhaps' | 'never';
 
-export function secrecyOf(name: string): Secrecy {
+export function classifyName(name: string): Secrecy {
   const words = name.match(/[A-Z]+(?![a-z])|[A-Z]?[a-z]+/g)?.map((word) => word.toLowerCase()) ?? [];
   const last = words.at(-1) ?? '';
   const has = (pattern: RegExp): boolean => words.some((word) => pattern.test(word));

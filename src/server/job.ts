@@ -7,9 +7,9 @@ import { parsePlain } from '../inputs/placeholders.ts';
 import { invariant } from '../model/errors.ts';
 import type { Activity, Ending, ExecutionSpec, OutputSpec, RunId, Totals } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
-import { Feed, type Value } from '../results/feed.ts';
-import type { Report } from '../results/reports.ts';
-import { type RunStatus, statusOf } from '../results/status.ts';
+import { ResultStream, type ReturnValue } from '../results/result-stream.ts';
+import { buildRunStatus, type RunStatus } from '../results/status.ts';
+import type { TaskUpdate } from '../results/updates.ts';
 import { parseStagingTemplates } from '../staging/spec.ts';
 import { readAttemptsAfter } from '../store/read/results.ts';
 import { findRun, nameBeforeRestart } from '../store/read/runs.ts';
@@ -90,7 +90,7 @@ function trackerOf(
 
 export class Job {
   readonly options: JobOptions;
-  feed: Feed;
+  feed: ResultStream;
   /** Its own attempts have higher ids. */
   readonly earlierAttempts: number;
   readonly #coordinator: Coordinator;
@@ -101,7 +101,7 @@ export class Job {
   constructor(coordinator: Coordinator, options: JobOptions) {
     const { store, writer, spec, notify } = options;
     this.options = options;
-    this.feed = new Feed(store, writer, spec.output);
+    this.feed = new ResultStream(store, writer, spec.output);
     this.#coordinator = coordinator;
     this.earlierAttempts = store.lastAttemptRow;
     const work = workOf(options, () => writer.checkpoints.prefix(), notify);
@@ -145,7 +145,7 @@ export class Job {
 
   /** For another reader, who is to get every result from the first. */
   rewind(output: OutputSpec): void {
-    this.feed = new Feed(this.options.store, this.options.writer, output);
+    this.feed = new ResultStream(this.options.store, this.options.writer, output);
   }
 
   async over(): Promise<void> {
@@ -154,7 +154,7 @@ export class Job {
   }
 
   /** Pages of reports. If `delivered`, asking for the next page lets `--keep-output` drop the last one's output. */
-  async *reports(delivered: boolean): AsyncGenerator<Report[]> {
+  async *reports(delivered: boolean): AsyncGenerator<TaskUpdate[]> {
     this.#keepOutput = delivered ? this.options.spec.output.keepOutput : 'all';
     for await (const page of this.#pages((feed) => feed.next())) {
       yield page;
@@ -163,8 +163,8 @@ export class Job {
   }
 
   /** The same, but a call that succeeded and printed nothing may come as just its value. */
-  values(): AsyncGenerator<(Report | Value)[]> {
-    return this.#pages((feed) => feed.nextInBrief());
+  values(): AsyncGenerator<(TaskUpdate | ReturnValue)[]> {
+    return this.#pages((feed) => feed.nextCompact());
   }
 
   /**
@@ -175,23 +175,23 @@ export class Job {
     const { store, writer, name } = this.options;
     if (this.#keepOutput !== 'all')
       store.dropEarlierOutput(writer.id, this.#keepOutput === 'none' ? ['done', 'failed'] : ['done']);
-    const status = statusOf(store, name, undefined);
+    const status = buildRunStatus(store, name, undefined);
     if (!findRun(store, nameBeforeRestart(name))) return status;
     const isGivenUp = status.ending?.kind !== 'interrupted' && readAttemptsAfter(store, writer.id, 0).length === 0;
     if (isGivenUp) store.undoRestart(name);
     return { ...status, restart: isGivenUp ? 'undone' : 'fruitless' };
   }
 
-  async *#pages<Item extends Report | Value>(
-    next: (feed: Feed) => Item[] | undefined,
-  ): AsyncGenerator<(Item | Report)[]> {
+  async *#pages<Item extends TaskUpdate | ReturnValue>(
+    next: (feed: ResultStream) => Item[] | undefined,
+  ): AsyncGenerator<(Item | TaskUpdate)[]> {
     const run = this.#run;
     const { feed } = this;
     let outcomes = 0;
     for (;;) {
       const page = next(feed);
       if (page) {
-        for (const { kind } of page) if (kind === 'outcome' || kind === 'value') outcomes++;
+        for (const { kind } of page) if (kind === 'taskEnded' || kind === 'value') outcomes++;
         yield page;
         // A long backlog of results must not hold up heartbeats.
         await new Promise((resolve) => setImmediate(resolve));
@@ -203,14 +203,14 @@ export class Job {
       run.ending?.kind !== 'finished' || outcomes === total,
       () => `${outcomes} of ${total} outcomes were shown`,
     );
-    if (run.ending?.kind === 'halted' || run.ending?.kind === 'cancelled') yield* feed.rest();
+    if (run.ending?.kind === 'halted' || run.ending?.kind === 'cancelled') yield* feed.remaining();
     await this.#merger?.ended;
   }
 
-  #dropOutput(page: Report[]): void {
+  #dropOutput(page: TaskUpdate[]): void {
     const { store } = this.options;
     if (this.#keepOutput === 'all' || store.failure) return;
-    const printed = page.flatMap((report) => (report.kind === 'outcome' ? [report.result] : []));
+    const printed = page.flatMap((report) => (report.kind === 'taskEnded' ? [report.row] : []));
     store.dropOutput(
       printed.filter(
         ({ id, state, outputKept }) => id > 0 && outputKept && (state === 'done' || this.#keepOutput === 'none'),

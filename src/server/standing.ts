@@ -8,14 +8,14 @@ import { Coordinator } from '../coordinator/coordinator.ts';
 import { DroverError, explainError, usageError } from '../model/errors.ts';
 import { hasOutputFiles } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
-import { checkName } from '../results/names.ts';
-import { runStatus } from '../results/status.ts';
+import { checkName } from '../results/run-names.ts';
+import { readRunStatus } from '../results/status.ts';
 import { toStoreError } from '../store/engine/database.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { coordinatorLog, findDatabase, folderOfPool, folderOfRun, tenantsFolder } from '../store/layout.ts';
 import { Store } from '../store/store.ts';
 import { listFolder, OWNER_ONLY_FOLDER, replaceFile } from '../system/files.ts';
-import { type Instruments, instrumentsOf } from './instruments.ts';
+import { createMetricsSource, type MetricsSource } from './metrics-source.ts';
 import { PoolService } from './service.ts';
 import { adoptSites, checkAdoptable, prepareSites, resumedWhere } from './sites.ts';
 import type { Tenancy, Tenant } from './tenant.ts';
@@ -94,8 +94,8 @@ export class StandingPool implements Standing {
     this.#notify = notify;
   }
 
-  get instruments(): Instruments {
-    return instrumentsOf(this.#service.coordinator);
+  get metricsSource(): MetricsSource {
+    return createMetricsSource(this.#service.coordinator);
   }
 
   async open(order: Order, source: Source, earlier?: Tenancy): Promise<Tenant> {
@@ -167,7 +167,7 @@ export class StandingPool implements Standing {
   /** Unless it has been finished, cancelled or removed meanwhile. */
   async #restore(name: string): Promise<void> {
     const file = this.#fileOf(name);
-    if (!findDatabase(folderOfRun(name)) || runStatus(name).state !== 'interrupted')
+    if (!findDatabase(folderOfRun(name)) || readRunStatus(name).state !== 'interrupted')
       return rmSync(file, { force: true });
     const { order, tenancy }: { order: Order; tenancy: Tenancy } = JSON.parse(readFileSync(file, 'utf8'));
     const source = { input: undefined, stopped: new AbortController(), notify: this.#notify };

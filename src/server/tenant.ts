@@ -7,9 +7,9 @@ import { usageError } from '../model/errors.ts';
 import { isAdoptable } from '../model/pilot.ts';
 import type { Ending, RunId } from '../model/run.ts';
 import { MIB, SECOND_MS } from '../model/units.ts';
-import type { Value } from '../results/feed.ts';
-import type { Report } from '../results/reports.ts';
+import type { ReturnValue } from '../results/result-stream.ts';
 import type { RunStatus } from '../results/status.ts';
+import type { TaskUpdate } from '../results/updates.ts';
 import { getCapabilities } from '../sites/types/index.ts';
 import { toStoreError } from '../store/engine/database.ts';
 import { folderOfRun, removeStore } from '../store/layout.ts';
@@ -108,7 +108,7 @@ export class Tenant implements RunHandle {
     return this.job.progress;
   }
 
-  async *pages(reading: Reading): AsyncGenerator<(Report | Value)[], Ending | undefined> {
+  async *pages(reading: Reading): AsyncGenerator<(TaskUpdate | ReturnValue)[], Ending | undefined> {
     const { job } = this;
     const { store, writer } = job.options;
     let kept = { after: job.feed.lastAttempt, tasks: 0, chars: 0 };
@@ -165,7 +165,7 @@ export class Tenant implements RunHandle {
   }
 }
 
-function sizeOf({ kind, result }: Report): number {
+function sizeOf({ kind, row: result }: TaskUpdate): number {
   return kind === 'running'
     ? 0
     : result.input.length + (result.result?.length ?? 0) + result.stdoutBytes + result.stderrBytes;

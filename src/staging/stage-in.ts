@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import { rename, rm } from 'node:fs/promises';
 import { join, relative, resolve } from 'node:path';
-import { type Outcome, outcomeWithout, type AttemptId } from '../model/attempt.ts';
+import { type AttemptId, emptyOutcome, type Outcome } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import { codeOf, DroverError, inputError, messageOf } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
@@ -96,7 +96,7 @@ export class Shipping {
   async #finish(shipment: StagedAttempt, outcome: Outcome, entries: FileEntry[]): Promise<Outcome> {
     const { attemptId, task } = shipment;
     if (!(await this.arrivals.isWhole(attemptId, entries)))
-      return outcomeWithout('part of the files that it returned was lost', true);
+      return emptyOutcome('part of the files that it returned was lost', true);
     let paths: string[] = [];
     try {
       if (entries.length > 0) paths = await this.#bringBack(shipment, entries);

@@ -1,7 +1,7 @@
 /** A place for one task at a time. */
 import { mkdirSync, opendirSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Outcome, outcomeWithout, type AttemptId } from '../model/attempt.ts';
+import { type AttemptId, emptyOutcome, type Outcome } from '../model/attempt.ts';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { DroverError, inputError, messageOf } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
@@ -113,7 +113,7 @@ export class Slot {
       if (this.#suspect) this.#outbox.add(await this.#judge(first.context, this.#suspect));
     } catch (error) {
       if (error instanceof DroverError && error.code === 'INPUT') {
-        const outcome = outcomeWithout(error.message, false);
+        const outcome = emptyOutcome(error.message, false);
         this.#outbox.add({
           kind: 'ended',
           attemptId: first.attemptId,

@@ -1,5 +1,5 @@
 /** Executes what it is assigned in its slots, whether or not a coordinator is listening at the moment. */
-import { outcomeWithout, type AttemptId } from '../model/attempt.ts';
+import { type AttemptId, emptyOutcome } from '../model/attempt.ts';
 import { invariant } from '../model/errors.ts';
 import { PILOT_MARK } from '../model/pilot.ts';
 import type { ExecutionSpec } from '../model/run.ts';
@@ -278,7 +278,7 @@ export class Worker {
           attemptId,
           slot: 1,
           startedAtMs: nowMs(),
-          outcome: outcomeWithout(flaw, false),
+          outcome: emptyOutcome(flaw, false),
         });
       // A task that has been started before goes ahead of fresh ones here too.
       else if (attempt > 1) continuations.push(held);

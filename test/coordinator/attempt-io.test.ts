@@ -2,7 +2,7 @@
 import { expect, test } from 'vitest';
 import { AttemptIo } from '../../src/coordinator/attempt-io.ts';
 import { Inbox } from '../../src/coordinator/inbox.ts';
-import { outcomeWithout } from '../../src/model/attempt.ts';
+import { emptyOutcome } from '../../src/model/attempt.ts';
 
 test.for([
   ['is dropped with its pilot', false, [1, 2]],
@@ -23,7 +23,7 @@ test.for([
     kind: 'attemptEnded',
     worker: `w${attemptId}`,
     attemptId,
-    outcome: outcomeWithout(null, false),
+    outcome: emptyOutcome(null, false),
   }));
   await intake.take({
     events,

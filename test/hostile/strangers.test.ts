@@ -5,7 +5,7 @@ import { readFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import Libsql from 'libsql';
 import { expect, onTestFinished } from 'vitest';
-import { outcomeWithout } from '../../src/model/attempt.ts';
+import { emptyOutcome } from '../../src/model/attempt.ts';
 import { dial } from '../../src/wire/dial.ts';
 import { Link } from '../../src/wire/link.ts';
 import { WIRE_VERSION } from '../../src/wire/messages.ts';
@@ -70,7 +70,7 @@ test('a worker can neither write nor read outside what its task returns and is s
     if (kind === 'fileReply') supplied.push(Buffer.from(given).toString());
     for (const [at, attemptId] of kind === 'assign' ? attemptIds.entries() : []) {
       // Each path is tried as a result, and as the checkpoint of a failure.
-      const outcome = outcomeWithout(tasks[at] > paths.length ? 'failed' : null, false);
+      const outcome = emptyOutcome(tasks[at] > paths.length ? 'failed' : null, false);
       const files = [{ path: JSON.stringify(paths[(tasks[at] - 1) % paths.length]), mode: 0o644, size: 4, hash }];
       const piece = { kind: 'fileChunk', attemptId, index: 0, offset: 0, bytes };
       link.send({

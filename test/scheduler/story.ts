@@ -1,5 +1,5 @@
 // Drives the scheduler on a virtual clock. Each step returns what the scheduler did about it, as lines of text.
-import { outcomeWithout } from '../../src/model/attempt.ts';
+import { emptyOutcome } from '../../src/model/attempt.ts';
 import { timeoutsOf } from '../../src/model/site.ts';
 import { describeNeeds } from '../../src/model/wants.ts';
 import { activityOf } from '../../src/scheduler/activity.ts';
@@ -191,7 +191,7 @@ export class Story {
 
   finish(worker, task, { exit = 0, seconds = 10, interrupted = false, ...more } = {}) {
     const outcome = {
-      ...outcomeWithout('', interrupted),
+      ...emptyOutcome('', interrupted),
       exitCode: exit,
       error: exit || interrupted ? 'failed' : null,
       seconds,

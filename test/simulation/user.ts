@@ -38,7 +38,7 @@ async function attend(process, context, wish) {
     world.checkers.shows(session.progress.activity);
   }, 1000);
   for await (const page of session.reports(true))
-    for (const report of page) if (report.kind === 'outcome' && process.mayAct()) world.checkers.prints(report, seen);
+    for (const report of page) if (report.kind === 'taskEnded' && process.mayAct()) world.checkers.prints(report, seen);
   const status = await session.close();
   if (process.isAlive) world.checkers.exits(status, seen);
   return status;

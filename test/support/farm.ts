@@ -1,5 +1,5 @@
 // The real scheduler on a virtual clock, with workers and a batch queue that never fail.
-import { outcomeWithout } from '../../src/model/attempt.ts';
+import { emptyOutcome } from '../../src/model/attempt.ts';
 import { timeoutsOf } from '../../src/model/site.ts';
 import { Heap } from '../../src/scheduler/heap.ts';
 import { newState } from '../../src/scheduler/state.ts';
@@ -184,7 +184,7 @@ export class Farm {
     const fails = failures < (this.#options.tasks[task - 1]?.failures ?? 0);
     if (fails) this.#failures.set(task, failures + 1);
     const outcome = {
-      ...outcomeWithout(interrupted ? 'stopped' : fails ? 'failed' : null, interrupted),
+      ...emptyOutcome(interrupted ? 'stopped' : fails ? 'failed' : null, interrupted),
       seconds: (this.nowMs - start.startedAtMs) / 1000,
     };
     this.#report({ kind: 'attemptEnded', ...start, outcome });

@@ -1,12 +1,12 @@
 // Runs of hours, as digests.
 import { expect, test } from 'vitest';
-import { addAttempt, failureOf, newDigest } from '../../src/model/digest.ts';
-import { adviceFor } from '../../src/monitor/advice.ts';
-import { paceOf, seriesOf, spreadOf } from '../../src/monitor/charts.ts';
+import { addAttempt, classifyFailure, emptyStatistics } from '../../src/model/statistics.ts';
+import { chooseAdvice } from '../../src/monitor/advice.ts';
+import { buildHistogram, buildTimeSeries, computeThroughput } from '../../src/monitor/charts.ts';
 
 /** Each attempt is its start and its length in seconds, and whatever else is not usual. */
 function digestOf(attempts) {
-  const digest = newDigest(0);
+  const digest = emptyStatistics(0);
   for (const [index, [start, seconds, own]] of attempts.entries()) {
     const usual = { worker: 'w', site: 'slurm', verdict: 'done', weight: 1, cpuSeconds: seconds };
     addAttempt(digest, { ...usual, task: index + 1, startedAtMs: 1000 * start, seconds, ...own });
@@ -18,10 +18,10 @@ const inTurn = (count, seconds, own) => Array.from({ length: count }, (_, at) =>
 
 function adviceOn(attempts, hours, waitMs = 0) {
   const digest = digestOf(attempts);
-  return adviceFor({
+  return chooseAdvice({
     digest,
-    hours: { working: 1, idle: 0, starting: 0, lost: 0, ...hours },
-    spread: spreadOf(digest, String),
+    pilotHours: { working: 1, idle: 0, starting: 0, lost: 0, ...hours },
+    durations: buildHistogram(digest, String),
     elapsedMs: digest.lastEndMs,
     sites: [{ name: 'slurm', type: 'slurm', waitMs }],
     status: { tasks: { total: attempts.length } },
@@ -48,8 +48,8 @@ test.for([
 test('a week of tasks keeps its pace and its slots in a digest of a few kilobytes', () => {
   const digest = digestOf(inTurn(302_400, 2));
   expect(JSON.stringify(digest).length).toBeLessThan(10_000);
-  expect(paceOf(digest, digest.lastEndMs)).toBeCloseTo(0.5, 2);
-  const { done, busy } = seriesOf(digest, digest.lastEndMs, [], []);
+  expect(computeThroughput(digest, digest.lastEndMs)).toBeCloseTo(0.5, 2);
+  const { done, busy } = buildTimeSeries(digest, digest.lastEndMs, [], []);
   expect([new Set(done.map((rate) => rate.toFixed(2))), new Set(busy)]).toEqual([new Set(['0.50']), new Set([1])]);
 });
 
@@ -59,12 +59,12 @@ test.for([
   [[1, 1, 9, 9], 5],
   [Array.from({ length: 1001 }, (_, at) => 100 + at / 10), 150],
 ])('the median is the median', ([times, median]) => {
-  const { medianSeconds } = spreadOf(digestOf(times.map((seconds) => [0, seconds])), String);
+  const { medianSeconds } = buildHistogram(digestOf(times.map((seconds) => [0, seconds])), String);
   expect(Math.abs(medianSeconds / median - 1)).toBeLessThan(0.006);
 });
 
 test('failures are alike if they differ only in numbers, paths and their inputs', () => {
-  const keyOf = (line, input, error = 'exit code 1') => failureOf(error, line, [input]).key;
+  const keyOf = (line, input, error = 'exit code 1') => classifyFailure(error, line, [input]).key;
   expect(keyOf('no /data/a.h5 for alice at step 12', 'alice')).toBe(keyOf('no /x/b.h5 for bob at step 7', 'bob'));
   expect(keyOf('no file', 'a')).not.toBe(keyOf('no memory', 'a'));
   expect(keyOf('no file', 'a')).not.toBe(keyOf('no file', 'a', 'exit code 2'));
@@ -88,5 +88,5 @@ test.for([
       seconds: 1,
     });
   expect({ fromMs: digest.series.fromMs, pausedMs: digest.pausedMs }).toEqual(expected);
-  expect(paceOf(digest, digest.lastEndMs)).toBeCloseTo(1, 0);
+  expect(computeThroughput(digest, digest.lastEndMs)).toBeCloseTo(1, 0);
 });

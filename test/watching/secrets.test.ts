@@ -1,13 +1,13 @@
 // A report publishes no secret, and keeps ordinary inputs.
 import { expect, test as unit } from 'vitest';
-import { Secrets } from '../../src/secrets/secrets.ts';
+import { Redactor } from '../../src/secrets/redactor.ts';
 import { gate, numbers, test } from '../support/box.ts';
 
 const snapshotIn = (html) => JSON.parse(/id="snapshot">(.*?)<\/script>/s.exec(html)[1]);
 
 function hidden(text) {
-  const secrets = new Secrets({ env: {}, workdir: '/', command: text }, {});
-  return secrets.hide(text);
+  const secrets = new Redactor({ env: {}, workdir: '/', command: text }, {});
+  return secrets.redact(text);
 }
 
 // What stands between « and » is the secret.

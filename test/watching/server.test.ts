@@ -57,8 +57,8 @@ test('the charts, the timeline and the list each have every task, through a cras
   await box.untilNoProcesses();
   await box.sh('touch go; drover resume');
   const { api } = await startDashboard(box);
-  const { spread, failures, workers } = await api('runs/n');
-  expect(sum(spread.bins.map(({ count }) => count))).toBe(1485);
+  const { durations, failures, workers } = await api('runs/n');
+  expect(sum(durations.bins.map(({ count }) => count))).toBe(1485);
   expect(failures).toMatchObject([{ message: 'exit code 1', count: 15 }]);
   expect([sum(workers.map(({ done }) => done)), sum(workers.map(({ failed }) => failed))]).toEqual([1485, 15]);
   const spans = (await api('runs/n/timeline')).lanes.flatMap((lane) => lane.spans);
@@ -130,8 +130,11 @@ test('a digest of another version is made again, and its pace counts tasks and n
   database.exec("UPDATE digests SET json = json_set(json, '$.version', 1, '$.spread', json('[0, 20]'))");
   database.close();
   const after = await api('runs/n');
-  expect([after.spread, after.perSecond]).toEqual([
-    expect.objectContaining({ bins: before.spread.bins, medianSeconds: expect.closeTo(before.spread.medianSeconds) }),
+  expect([after.durations, after.perSecond]).toEqual([
+    expect.objectContaining({
+      bins: before.durations.bins,
+      medianSeconds: expect.closeTo(before.durations.medianSeconds),
+    }),
     expect.closeTo(before.perSecond, 0),
   ]);
 });

@@ -3,7 +3,7 @@
 import { checkOutputFile, storedSpecOf } from '../../client/output-checks.ts';
 import type { Adjustments, RunRequest } from '../../client/requests.ts';
 import type { OutputSpec } from '../../model/run.ts';
-import { resolveName } from '../../results/names.ts';
+import { resolveRunName } from '../../results/run-names.ts';
 import { checkColumns } from './csv.ts';
 
 /** A program and its script are the first words of a command. */
@@ -39,7 +39,7 @@ export function checkResumedOutput(
   typed: string | undefined,
   { output: given, reduce }: Adjustments,
 ): Partial<OutputSpec> {
-  const run = resolveName(typed);
+  const run = resolveRunName(typed);
   const spec = storedSpecOf(run);
   const output = { ...spec?.output, ...given };
   if (spec) checkColumns({ shape: spec.shape, isCall: spec.function !== null }, given.columns);

@@ -15,8 +15,8 @@ import {
 } from '../../model/input.ts';
 import type { OutputSpec } from '../../model/run.ts';
 import { MIB } from '../../model/units.ts';
-import type { EndedReport } from '../../results/reports.ts';
-import { lastStepOutput } from '../../results/steps.ts';
+import { readLastStepOutput } from '../../results/steps.ts';
+import type { EndedUpdate } from '../../results/updates.ts';
 import { decoded, detailsOf, inputBase64, isText, type RunFacts, resultOf, stateOf } from './records.ts';
 
 const RESULT_COLUMNS = (
@@ -43,7 +43,7 @@ const OUTPUT_COLUMNS = STREAMS.flatMap((stream) => [stream, `${stream}Base64`]);
 
 type Text = Buffer | string;
 /** Gives what to print for a row. It may be a copy of the row from an earlier file with the same header. */
-type RowFilter = (report: EndedReport, header: string, row: Iterable<string>) => Iterable<Text>;
+type RowFilter = (report: EndedUpdate, header: string, row: Iterable<string>) => Iterable<Text>;
 
 /** A column is one of the input's, a key of a function's result, or a field of the record. */
 type Column = { name: string } & (
@@ -96,7 +96,7 @@ export function checkColumns(facts: Omit<RunFacts, 'name'>, names: OutputSpec['c
 }
 
 /** The store, or a pool's next page, may take away the output of a report that is being held back. */
-function withOwnOutput(report: EndedReport): EndedReport {
+function withOwnOutput(report: EndedUpdate): EndedUpdate {
   const copyOf = (stream: Stream): Buffer[] => Array.from(report.output(stream), (bytes) => Buffer.from(bytes));
   const copies = { stdout: copyOf('stdout'), stderr: copyOf('stderr') };
   return { ...report, output: (stream) => copies[stream] };
@@ -106,7 +106,7 @@ export class CsvFormat {
   readonly #facts: RunFacts;
   readonly #names: OutputSpec['columns'];
   readonly #filter: RowFilter;
-  readonly #held: EndedReport[] = [];
+  readonly #held: EndedUpdate[] = [];
   #heldBytes = 0;
   #layout: { columns: Column[]; header: string; keys: Set<string> } | undefined;
 
@@ -125,9 +125,9 @@ export class CsvFormat {
   }
 
   /** The header waits for a function's first result, whose keys become columns. */
-  *add(report: EndedReport): Generator<Text> {
-    const value = resultOf(report.result);
-    this.#heldBytes += report.result.stdoutBytes + report.result.stderrBytes;
+  *add(report: EndedUpdate): Generator<Text> {
+    const value = resultOf(report.row);
+    this.#heldBytes += report.row.stdoutBytes + report.row.stderrBytes;
     const hasRoom = this.#held.length < MAX_HELD && this.#heldBytes < MAX_HELD_BYTES;
     const waits = !this.#layout && this.#facts.isCall && value === undefined && hasRoom;
     this.#held.push(waits ? withOwnOutput(report) : report);
@@ -151,9 +151,9 @@ export class CsvFormat {
   }
 
   /** The `result` cell is empty if the columns of `keys` show all of it. */
-  *#row(report: EndedReport, columns: Column[], keys: Set<string>): Generator<string> {
-    const { result } = report;
-    const value = result.steps === null ? (resultOf(result) ?? 'null') : JSON.stringify(lastStepOutput(report));
+  *#row(report: EndedUpdate, columns: Column[], keys: Set<string>): Generator<string> {
+    const { row: result } = report;
+    const value = result.steps === null ? (resultOf(result) ?? 'null') : JSON.stringify(readLastStepOutput(report));
     const members = new Map(
       value.startsWith('{') ? splitMembers(value).map((member) => [member.name ?? '', member.value]) : [],
     );

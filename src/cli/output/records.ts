@@ -6,8 +6,8 @@ import { codeOf } from '../../model/errors.ts';
 import { type InputShape, inputToWords } from '../../model/input.ts';
 import type { RunSpec } from '../../model/run.ts';
 import { jsonOfValue } from '../../model/value.ts';
-import type { EndedReport } from '../../results/reports.ts';
-import { lastStepOutput, stepRecordsOf } from '../../results/steps.ts';
+import { readLastStepOutput, readStepRecords } from '../../results/steps.ts';
+import type { EndedUpdate } from '../../results/updates.ts';
 import type { StoredResult } from '../../store/read/results.ts';
 
 export interface RunFacts {
@@ -66,11 +66,11 @@ export function isText(pieces: Iterable<Buffer>): boolean {
 
 /** One line of JSON. `lead` replaces the task's state, for a record of one attempt. */
 export function* jsonRecord(
-  report: EndedReport,
+  report: EndedUpdate,
   { name, shape }: RunFacts,
   options: { withOutput: boolean; lead?: object } = { withOutput: true },
 ): Generator<string> {
-  const { result } = report;
+  const { row: result } = report;
   const { task, exitCode, signal } = result;
   const members = (fields: object): string => JSON.stringify(fields).slice(1, -1);
   const bytes = inputBase64(result, shape);
@@ -99,16 +99,17 @@ export function* jsonRecord(
     }
     yield '"';
   }
-  const value = result.steps !== null && options.withOutput ? JSON.stringify(lastStepOutput(report)) : resultOf(result);
+  const value =
+    result.steps !== null && options.withOutput ? JSON.stringify(readLastStepOutput(report)) : resultOf(result);
   yield `,"result":${value ?? null},${members(detailsOf(result))}`;
   if (result.outdated !== null) yield `,${members({ outdated: result.outdated })}`;
   if (result.steps !== null) yield* stepsJson(report, options.withOutput);
   yield '}\n';
 }
 
-function* stepsJson(report: EndedReport, withOutput: boolean): Generator<string> {
+function* stepsJson(report: EndedUpdate, withOutput: boolean): Generator<string> {
   yield ',"steps":[';
-  for (const record of stepRecordsOf(report, withOutput))
+  for (const record of readStepRecords(report, withOutput))
     yield `${record.step > 1 ? ',' : ''}${JSON.stringify(record)}`;
   yield ']';
 }

@@ -3,12 +3,13 @@
 import { printable } from '../../model/bytes.ts';
 import { formatCount, formatDuration } from '../../model/units.ts';
 import type { RunStatus } from '../../model/views.ts';
-import { causeOf, countsOf, mergeWords, nextSteps } from './summary.ts';
+import { describeMerge, findStopCause, formatTaskCounts, nextSteps } from './summary.ts';
 
 const SHOWN_PILOTS = 12;
 
-export const ago = (time: string): string => `${formatDuration(Math.max(1000, Date.now() - Date.parse(time)))} ago`;
-export const commandOf = ({ command }: RunStatus, width: number): string =>
+export const formatAgo = (time: string): string =>
+  `${formatDuration(Math.max(1000, Date.now() - Date.parse(time)))} ago`;
+export const formatCommand = ({ command }: RunStatus, width: number): string =>
   printable(command ?? '(each line is a command)', width);
 
 function deadlineOf({ deadline, state, updatedAt }: RunStatus): string | undefined {
@@ -20,11 +21,11 @@ function deadlineOf({ deadline, state, updatedAt }: RunStatus): string | undefin
   return spareMs >= 0 ? `in ${time}` : `passed ${time} ago`;
 }
 
-export function oneLine(status: RunStatus): string {
-  return `run ${status.run}: ${status.state}, ${countsOf(status)}${status.waitingFor ? `; waiting for ${status.waitingFor}` : ''}`;
+export function formatStatusLine(status: RunStatus): string {
+  return `run ${status.run}: ${status.state}, ${formatTaskCounts(status)}${status.waitingFor ? `; waiting for ${status.waitingFor}` : ''}`;
 }
 
-export function describe(status: RunStatus): string {
+export function formatStatus(status: RunStatus): string {
   const { coordinator, pilots } = status;
   const pilotLines = pilots.slice(0, SHOWN_PILOTS).map(({ id, state, job, reason }) => {
     const known = coordinator ? state : `last seen ${state}`;
@@ -32,20 +33,20 @@ export function describe(status: RunStatus): string {
   });
   if (pilots.length > SHOWN_PILOTS) pilotLines.push(`and ${formatCount(pilots.length - SHOWN_PILOTS)} more`);
   const facts: [string, string | undefined][] = [
-    ['command', commandOf(status, 200)],
+    ['command', formatCommand(status, 200)],
     ['folder', printable(status.folder, 200)],
     [
       'started',
-      `${ago(status.startedAt)}${coordinator ? `; live on ${coordinator.host}, pid ${coordinator.pid}` : ''}`,
+      `${formatAgo(status.startedAt)}${coordinator ? `; live on ${coordinator.host}, pid ${coordinator.pid}` : ''}`,
     ],
     ['pool', status.pool ?? undefined],
     ['left', status.leftMs === null ? undefined : `about ${formatDuration(status.leftMs)}`],
     ['deadline', deadlineOf(status)],
-    ['stopped', causeOf(status)],
+    ['stopped', findStopCause(status)],
     ['pilots', pilotLines.join('\n')],
   ];
   const lines = facts.flatMap(([label, text]) =>
     text ? [`  ${label.padEnd(9)}${text.replaceAll('\n', `\n${' '.repeat(11)}`)}`] : [],
   );
-  return [oneLine(status), ...lines, ...mergeWords(status), ...nextSteps(status)].join('\n');
+  return [formatStatusLine(status), ...lines, ...describeMerge(status), ...nextSteps(status)].join('\n');
 }

@@ -2,23 +2,23 @@
 import { relative } from 'node:path';
 import { printable } from '../../model/bytes.ts';
 import { type InputShape, inputToWords } from '../../model/input.ts';
-import { abridged } from '../../model/labels.ts';
+import { abbreviate } from '../../model/labels.ts';
 import { shellWord } from '../../model/quote.ts';
 import { formatCount } from '../../model/units.ts';
 import type { RunStatus } from '../../model/views.ts';
-import { type EndedReport, lastLinesOf } from '../../results/reports.ts';
+import { type EndedUpdate, readLastStderrLines } from '../../results/updates.ts';
 
 const SHOWN_FAILURES = 3;
 
 export const EXIT = { done: 0, failed: 1, usage: 2, resumable: 3 } as const;
 
-export function exitStatusOf({ state, ending }: RunStatus): number {
+export function chooseExitStatus({ state, ending }: RunStatus): number {
   if (state === 'done') return EXIT.done;
   if (state === 'failed' || state === 'cancelled') return EXIT.failed;
   return ending?.kind === 'badInput' ? EXIT.usage : EXIT.resumable;
 }
 
-export function countsOf({ tasks, inputComplete }: RunStatus): string {
+export function formatTaskCounts({ tasks, inputComplete }: RunStatus): string {
   const others = (['failed', 'skipped', 'running', 'waiting', 'cancelled'] as const).filter(
     (state) => tasks[state] > 0,
   );
@@ -30,13 +30,13 @@ export function countsOf({ tasks, inputComplete }: RunStatus): string {
 }
 
 /** Why a run that is not live stopped short, if it did. */
-export function causeOf({ state, ending }: RunStatus): string | undefined {
+export function findStopCause({ state, ending }: RunStatus): string | undefined {
   if (state === 'running' || state === 'done') return undefined;
   if (ending === null && state === 'interrupted') return 'its coordinator was killed or could not go on';
   return ending?.message;
 }
 
-export function mergeWords({ merge, state }: RunStatus): string[] {
+export function describeMerge({ merge, state }: RunStatus): string[] {
   if (!merge) return [];
   const [first = '', last] = [merge.files[0], merge.files[1] && merge.files.at(-1)].map(
     (file) => file && printable(relative('.', file), 300),
@@ -95,14 +95,14 @@ export class FailureList {
     this.#shape = shape;
   }
 
-  add(report: EndedReport): void {
-    const { state, task, input, error, attempts } = report.result;
+  add(report: EndedUpdate): void {
+    const { state, task, input, error, attempts } = report.row;
     if (state !== 'failed' || this.#shown.length >= SHOWN_FAILURES) return;
     const tries = attempts > 1 ? `, after ${attempts} attempts` : '';
-    const heading = `  task ${task} (${printable(abridged(inputToWords(input, this.#shape).join(' '), 120), 160)}): ${error}${tries}`;
+    const heading = `  task ${task} (${printable(abbreviate(inputToWords(input, this.#shape).join(' '), 120), 160)}): ${error}${tries}`;
     // A function's traceback has its error as a line, which the heading has already said.
     const said = (error ?? '').split('\n').map((line) => printable(line, 200));
-    const lines = lastLinesOf(report).filter((line) => !said.includes(line));
+    const lines = readLastStderrLines(report).filter((line) => !said.includes(line));
     this.#shown.push([heading, ...lines.map((line) => `    | ${line}`)].join('\n'));
   }
 

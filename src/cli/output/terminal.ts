@@ -61,7 +61,7 @@ export class Terminal {
   /** A person is watching stderr. */
   readonly interactive = isatty(2) && process.env.TERM !== 'dumb';
   /** A person is watching stdout. */
-  readonly hasScreen = isatty(1) && process.env.TERM !== 'dumb';
+  readonly isStdoutInteractive = isatty(1) && process.env.TERM !== 'dumb';
   readonly #channels: Record<Stream, Channel>;
   readonly #piped: boolean;
   #line = '';
@@ -121,13 +121,13 @@ export class Terminal {
   }
 
   /** Resolves when all messages are out. */
-  said(): Promise<void> {
+  flushMessages(): Promise<void> {
     return this.#channels.stderr.flush();
   }
 
   /** Replaces the lines that it showed last. Wrapping is off, since some characters are two columns wide. */
-  async showScreen(lines: string[]): Promise<void> {
-    if (!this.hasScreen) return;
+  async redraw(lines: string[]): Promise<void> {
+    if (!this.isStdoutInteractive) return;
     const fitting = lines
       .slice(0, (process.stdout.rows || Infinity) - 1)
       .map((line) => line.slice(0, process.stdout.columns || undefined));

@@ -5,9 +5,9 @@ import type { TaskStream } from '../../coordinator/queue-feeder.ts';
 import type { WorkerUsage } from '../../coordinator/worker-requests.ts';
 import type { Outcome } from '../../model/attempt.ts';
 import type { Ending } from '../../model/run.ts';
-import type { Value } from '../../results/feed.ts';
-import type { Report } from '../../results/reports.ts';
+import type { ReturnValue } from '../../results/result-stream.ts';
 import type { RunStatus } from '../../results/status.ts';
+import type { TaskUpdate } from '../../results/updates.ts';
 import type { WorkerView } from '../../scheduler/activity.ts';
 import type { Progress } from '../../server/job.ts';
 import type { Order } from '../order.ts';
@@ -30,7 +30,7 @@ export interface RunHandle {
   readonly from: number;
   readonly progress: Progress;
   /** They end with the run, and reject if a store has failed. */
-  pages(reading: Reading): AsyncGenerator<(Report | Value)[], Ending | undefined>;
+  pages(reading: Reading): AsyncGenerator<(TaskUpdate | ReturnValue)[], Ending | undefined>;
   /** Running tasks are killed, and cost nothing. */
   stop(ending: Ending): void;
   /** Waits until a named run has ended and its name is free, and gives how it stands. */

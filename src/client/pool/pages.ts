@@ -2,11 +2,11 @@
 import { randomUUID } from 'node:crypto';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { STREAMS, type Stream, type AttemptId } from '../../model/attempt.ts';
+import { type AttemptId, STREAMS, type Stream } from '../../model/attempt.ts';
 import { DroverError, messageOf } from '../../model/errors.ts';
 import { KIB, MIB } from '../../model/units.ts';
-import type { Value } from '../../results/feed.ts';
-import type { Report } from '../../results/reports.ts';
+import type { ReturnValue } from '../../results/result-stream.ts';
+import type { TaskUpdate } from '../../results/updates.ts';
 import type { RunningOutput } from '../../store/read/output.ts';
 import type { StoredResult } from '../../store/read/results.ts';
 import { Spool } from '../../system/spool.ts';
@@ -15,8 +15,8 @@ const PART_BYTES = MIB;
 const READ_BYTES = 256 * KIB;
 
 type Item =
-  | { kind: 'running'; result: RunningOutput }
-  | { kind: 'outcome' | 'attempt'; result: StoredResult; isKept: boolean }
+  | { kind: 'running'; row: RunningOutput }
+  | { kind: 'taskEnded' | 'attemptEnded'; row: StoredResult; isReplayed: boolean }
   | [position: number, value: string];
 
 interface Spooled {
@@ -33,22 +33,22 @@ export interface Part {
   isLast: boolean;
 }
 
-export function itemsOf(page: (Report | Value)[]): Item[] {
+export function itemsOf(page: (TaskUpdate | ReturnValue)[]): Item[] {
   return page.map((item) =>
     item.kind === 'value'
       ? [item.position, item.result]
       : item.kind === 'running'
-        ? { kind: item.kind, result: item.result }
-        : { kind: item.kind, result: item.result, isKept: item.isKept },
+        ? { kind: item.kind, row: item.row }
+        : { kind: item.kind, row: item.row, isReplayed: item.isReplayed },
   );
 }
 
-export function* partsOf(page: (Report | Value)[]): Generator<[Part, Buffer[]]> {
+export function* partsOf(page: (TaskUpdate | ReturnValue)[]): Generator<[Part, Buffer[]]> {
   let [pieces, bytes, size] = [new Array<Part['pieces'][number]>(), new Array<Buffer>(), 0];
   for (const [index, item] of page.entries()) {
     if (item.kind === 'value') continue;
     for (const stream of STREAMS) {
-      for (const piece of item.kind === 'running' ? item.unseen(stream) : item.output(stream)) {
+      for (const piece of item.kind === 'running' ? item.newOutput(stream) : item.output(stream)) {
         pieces.push([index, stream, piece.length]);
         bytes.push(Buffer.from(piece));
         if ((size += piece.length) < PART_BYTES) continue;
@@ -81,21 +81,21 @@ export class PageBuilder {
     }
   }
 
-  end(items: Item[]): (Report | Value)[] {
+  end(items: Item[]): (TaskUpdate | ReturnValue)[] {
     const all = this.#pieces;
     return items.map((item, index) => {
       if (Array.isArray(item)) return { kind: 'value', position: item[0], result: item[1], chars: 0 };
-      const { attemptId } = item.result;
+      const { attemptId } = item.row;
       const seen = this.#seen.get(attemptId) ?? { stdout: 0, stderr: 0 };
       const piecesOf = (stream: Stream): Piece[] => all.get(`${index} ${stream}`) ?? [];
       const output = (stream: Stream): Iterable<Buffer> => read(piecesOf(stream), 0);
       if (item.kind !== 'running') {
         this.#seen.delete(attemptId);
-        return { ...item, output, unseen: (stream) => read(piecesOf(stream), seen[stream]) };
+        return { ...item, output, newOutput: (stream) => read(piecesOf(stream), seen[stream]) };
       }
       for (const stream of STREAMS) for (const piece of piecesOf(stream)) seen[stream] += piece.length;
       this.#seen.set(attemptId, seen);
-      return { ...item, unseen: output };
+      return { ...item, newOutput: output };
     });
   }
 

@@ -2,8 +2,8 @@
 import { DroverError } from '../../model/errors.ts';
 import type { RunSpec } from '../../model/run.ts';
 import type { Template } from '../../model/template.ts';
-import type { Report } from '../../results/reports.ts';
 import type { RunStatus } from '../../results/status.ts';
+import type { TaskUpdate } from '../../results/updates.ts';
 import type { Progress } from '../../server/job.ts';
 import { coordinatorLog, folderOfRun } from '../../store/layout.ts';
 import type { Order } from '../order.ts';
@@ -52,7 +52,7 @@ export class PooledSession implements Session {
     this.#run.stop({ kind: 'interrupted', message });
   }
 
-  async *reports(delivered: boolean): AsyncGenerator<Report[]> {
+  async *reports(delivered: boolean): AsyncGenerator<TaskUpdate[]> {
     for await (const page of this.#run.pages(delivered ? 'delivered' : 'reports'))
       yield page.filter((item) => item.kind !== 'value');
   }

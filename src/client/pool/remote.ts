@@ -9,10 +9,10 @@ import { type Access, CLIENT, GUEST } from '../../model/pilot.ts';
 import type { Ending } from '../../model/run.ts';
 import { keepAlive } from '../../model/timers.ts';
 import { SECOND_MS } from '../../model/units.ts';
-import type { Value } from '../../results/feed.ts';
-import { resolveName } from '../../results/names.ts';
-import type { Report } from '../../results/reports.ts';
-import { type RunStatus, runStatus } from '../../results/status.ts';
+import type { ReturnValue } from '../../results/result-stream.ts';
+import { resolveRunName } from '../../results/run-names.ts';
+import { type RunStatus, readRunStatus } from '../../results/status.ts';
+import type { TaskUpdate } from '../../results/updates.ts';
 import type { Progress } from '../../server/job.ts';
 import type { Answer, Question } from '../../server/service.ts';
 import type { PoolMethods } from '../../server/visit.ts';
@@ -65,8 +65,8 @@ export type Target = { pool: string } | { run: string | undefined };
 
 function accessOf(target: Target): Access {
   const isPool = 'pool' in target;
-  const name = isPool ? target.pool : resolveName(target.run);
-  const pool = isPool ? undefined : runStatus(name).pool;
+  const name = isPool ? target.pool : resolveRunName(target.run);
+  const pool = isPool ? undefined : readRunStatus(name).pool;
   if (pool) return accessOf({ pool });
   const folder = isPool ? folderOfPool(name) : folderOfRun(name);
   if (isPool && (name.includes('/') || !findDatabase(folder))) {
@@ -229,7 +229,7 @@ export class RemoteRun implements RunHandle {
       .finally(() => stopped.signal.removeEventListener('abort', giveUp));
   }
 
-  async *pages(reading: Reading): AsyncGenerator<(Report | Value)[], Ending | undefined> {
+  async *pages(reading: Reading): AsyncGenerator<(TaskUpdate | ReturnValue)[], Ending | undefined> {
     const builder = new PageBuilder();
     const shown = this.#order.face === 'command' ? new Shown() : undefined;
     try {
@@ -252,7 +252,7 @@ export class RemoteRun implements RunHandle {
         if (next.end) return next.end.ending;
         const page = builder
           .end(next.items)
-          .filter((item) => item.kind !== 'outcome' || (shown?.add(item.result.task) ?? true));
+          .filter((item) => item.kind !== 'taskEnded' || (shown?.add(item.row.task) ?? true));
         if (page.length > 0) yield page;
       }
       return undefined;

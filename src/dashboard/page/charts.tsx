@@ -3,7 +3,7 @@ import type { JSX } from 'preact';
 import { useContext, useEffect, useRef, useState } from 'preact/hooks';
 import uPlot from 'uplot';
 import { formatCount, formatSeconds } from '../../model/units.ts';
-import type { Series, Spread } from '../../model/views.ts';
+import type { DurationHistogram, TimeSeries } from '../../model/views.ts';
 import { useWidth } from './hooks.ts';
 import { Card, clockOf, Empty } from './parts.tsx';
 import { CANVAS_FONT, colourOf, ThemeContext } from './theme.ts';
@@ -70,7 +70,7 @@ function TimeChart({
   step,
 }: {
   title: string;
-  series: Series;
+  series: TimeSeries;
   traces: Trace[];
   step: number;
 }): JSX.Element {
@@ -112,7 +112,7 @@ function TimeChart({
   );
 }
 
-export function Throughput({ series }: { series: Series }): JSX.Element {
+export function Throughput({ series }: { series: TimeSeries }): JSX.Element {
   const { done, failed, widthMs } = series;
   const perBin =
     (done.reduce((sum, rate) => sum + rate, 0) * widthMs) /
@@ -131,7 +131,7 @@ export function Throughput({ series }: { series: Series }): JSX.Element {
   return <TimeChart title={`Tasks per ${most > 0 ? unit : 'second'}`} series={series} traces={traces} step={step} />;
 }
 
-export function BusySlots({ series }: { series: Series }): JSX.Element {
+export function BusySlots({ series }: { series: TimeSeries }): JSX.Element {
   const traces: Trace[] = [{ label: 'busy', colour: 'running', values: series.busy }];
   if (series.slots.length > 0)
     traces.push({ label: 'available', colour: 'muted', values: series.slots, isDashed: true });
@@ -144,7 +144,7 @@ const ROUND_SECONDS = [
   ...[1, 2, 5, 12, 24, 48, 168].map((hours) => 3600 * hours),
 ];
 
-export function Histogram({ spread: { bins, medianSeconds } }: { spread: Spread }): JSX.Element {
+export function Histogram({ durations: { bins, medianSeconds } }: { durations: DurationHistogram }): JSX.Element {
   const most = Math.max(...bins.map(({ count }) => count));
   const [from, to] = [bins[0]?.fromSeconds ?? 1, bins.at(-1)?.toSeconds ?? 2];
   const round = ROUND_SECONDS.filter((seconds) => seconds > from && seconds < to);

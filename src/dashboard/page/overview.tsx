@@ -1,14 +1,14 @@
 /** The answers at a glance: how far a run is, why it waits, what failed, and where its time went. */
 import type { JSX } from 'preact';
 import { formatCount, formatDuration, formatRate, formatSeconds, HOUR_MS } from '../../model/units.ts';
-import { type Hours, type Overview, TASK_STATES, USES } from '../../model/views.ts';
+import { type Overview, PILOT_USES, type PilotHours, TASK_STATES } from '../../model/views.ts';
 import { BusySlots, Histogram, Throughput } from './charts.tsx';
 import { linkTo } from './hooks.ts';
 import { Sites } from './machines.tsx';
 import { Bar, Card, clockOf, Empty, Progress, roughly, Sentence, TaskLink } from './parts.tsx';
 import { FailureGroups } from './tasks.tsx';
 
-const totalOf = (hours: Hours): number => USES.reduce((sum, use) => sum + hours[use], 0);
+const totalOf = (pilotHours: PilotHours): number => PILOT_USES.reduce((sum, use) => sum + pilotHours[use], 0);
 
 function Figure({ label, value, note }: Record<'label' | 'value' | 'note', string>): JSX.Element {
   return (
@@ -40,7 +40,7 @@ function timeFigure({ status, leftMs, atMs, elapsedMs }: Overview): JSX.Element 
 }
 
 export function Summary({ overview }: { overview: Overview }): JSX.Element {
-  const { status, perSecond, slots, hours, spread, explanation, advice, sites } = overview;
+  const { status, perSecond, slots, pilotHours, durations, explanation, advice, sites } = overview;
   const { tasks, inputComplete } = status;
   const isRunning = status.state === 'running';
   const queued = sites.reduce((sum, site) => sum + site.queued, 0);
@@ -57,7 +57,7 @@ export function Summary({ overview }: { overview: Overview }): JSX.Element {
         <Figure
           label="Pace"
           value={perSecond > 0 ? formatRate(perSecond) : '–'}
-          note={spread ? `a task takes ${formatSeconds(spread.medianSeconds)}` : 'no task is done'}
+          note={durations ? `a task takes ${formatSeconds(durations.medianSeconds)}` : 'no task is done'}
         />
         {isRunning ? (
           <Figure
@@ -68,8 +68,12 @@ export function Summary({ overview }: { overview: Overview }): JSX.Element {
         ) : (
           <Figure
             label="Pilots working"
-            value={hours && totalOf(hours) > 0 ? `${Math.round((100 * hours.working) / totalOf(hours))}%` : '–'}
-            note={hours ? `of ${formatDuration(totalOf(hours) * HOUR_MS)}` : 'the pilots were shared'}
+            value={
+              pilotHours && totalOf(pilotHours) > 0
+                ? `${Math.round((100 * pilotHours.working) / totalOf(pilotHours))}%`
+                : '–'
+            }
+            note={pilotHours ? `of ${formatDuration(totalOf(pilotHours) * HOUR_MS)}` : 'the pilots were shared'}
           />
         )}
       </dl>
@@ -102,9 +106,9 @@ export function Summary({ overview }: { overview: Overview }): JSX.Element {
   );
 }
 
-function PilotTime({ hours }: Pick<Overview, 'hours'>): JSX.Element {
-  const total = hours ? totalOf(hours) : 0;
-  if (!hours) return <Empty title="This run has no pilots of its own" />;
+function PilotTime({ pilotHours }: Pick<Overview, 'pilotHours'>): JSX.Element {
+  const total = pilotHours ? totalOf(pilotHours) : 0;
+  if (!pilotHours) return <Empty title="This run has no pilots of its own" />;
   if (total === 0) return <Empty title="No pilot has started" />;
   const meanings = {
     working: 'running tasks',
@@ -114,17 +118,17 @@ function PilotTime({ hours }: Pick<Overview, 'hours'>): JSX.Element {
   };
   return (
     <>
-      <Bar parts={USES.map((use) => [use, hours[use]])} label="Pilot time by its use" />
+      <Bar parts={PILOT_USES.map((use) => [use, pilotHours[use]])} label="Pilot time by its use" />
       <ul class="rows">
-        {USES.map((use) => (
+        {PILOT_USES.map((use) => (
           <li key={use}>
             <span class="key">
               <i class={`swatch fill-${use}`} />
               <b>{use}</b>
             </span>
             <span class="faint grow">{meanings[use]}</span>
-            <span class="number">{hours[use] > 0 ? formatDuration(hours[use] * HOUR_MS) : '–'}</span>
-            <b class="number share">{Math.round((100 * hours[use]) / total)}%</b>
+            <span class="number">{pilotHours[use] > 0 ? formatDuration(pilotHours[use] * HOUR_MS) : '–'}</span>
+            <b class="number share">{Math.round((100 * pilotHours[use]) / total)}%</b>
           </li>
         ))}
       </ul>
@@ -133,7 +137,7 @@ function PilotTime({ hours }: Pick<Overview, 'hours'>): JSX.Element {
 }
 
 export function OverviewTab({ overview }: { overview: Overview }): JSX.Element {
-  const { series, spread, hours, failures, sites } = overview;
+  const { series, durations, pilotHours, failures, sites } = overview;
   return (
     <>
       <div class="pair">
@@ -152,22 +156,23 @@ export function OverviewTab({ overview }: { overview: Overview }): JSX.Element {
         <Card
           title="Task times"
           aside={
-            spread && `median ${formatSeconds(spread.medianSeconds)}, 95% under ${formatSeconds(spread.p95Seconds)}`
+            durations &&
+            `median ${formatSeconds(durations.medianSeconds)}, 95% under ${formatSeconds(durations.p95Seconds)}`
           }
         >
-          {spread ? <Histogram spread={spread} /> : <Empty title="No task is done" />}
+          {durations ? <Histogram durations={durations} /> : <Empty title="No task is done" />}
           <div class="examples">
-            {spread && <span class="faint">Slowest</span>}
-            {spread?.slowest.slice(0, 3).map(({ task, seconds }) => (
+            {durations && <span class="faint">Slowest</span>}
+            {durations?.slowest.slice(0, 3).map(({ task, seconds }) => (
               <TaskLink key={task} task={task} label={formatSeconds(seconds)} />
             ))}
           </div>
         </Card>
         <Card
           title="Pilot time"
-          aside={hours && totalOf(hours) > 0 && `${formatDuration(totalOf(hours) * HOUR_MS)} in all`}
+          aside={pilotHours && totalOf(pilotHours) > 0 && `${formatDuration(totalOf(pilotHours) * HOUR_MS)} in all`}
         >
-          <PilotTime hours={hours} />
+          <PilotTime pilotHours={pilotHours} />
         </Card>
       </div>
       {sites.length > 0 && <Sites sites={sites} />}

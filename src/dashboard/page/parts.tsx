@@ -1,7 +1,7 @@
 /** The small parts that every view is made of. A state always has a word and a shape, and never only a colour. */
 import type { ComponentChildren, JSX } from 'preact';
 import { useLayoutEffect, useRef } from 'preact/hooks';
-import { abridged } from '../../model/labels.ts';
+import { abbreviate } from '../../model/labels.ts';
 import { formatCount, formatDuration } from '../../model/units.ts';
 import { type RunStatus, TASK_STATES, type TaskRef } from '../../model/views.ts';
 import { linkTo } from './hooks.ts';
@@ -132,7 +132,7 @@ export function Amount({ of, as = formatCount }: { of: number | null; as?: (amou
 export function TaskLink({ task, label, width = 80 }: TaskRef & { width?: number }): JSX.Element {
   return (
     <a class="task" href={linkTo({ task: String(task) })} title={label}>
-      <span class="faint">#{task}</span> {abridged(label, width)}
+      <span class="faint">#{task}</span> {abbreviate(label, width)}
     </a>
   );
 }

@@ -1,10 +1,10 @@
 /** Where the page's data comes from: its server or, in a report, the page itself. */
-import { folded } from '../../model/labels.ts';
+import { foldForSearch } from '../../model/labels.ts';
 import type {
   AttemptOutput,
   Overview,
+  ReportData,
   RunRow,
-  Snapshot,
   TaskDetail,
   TaskPage,
   TaskQuery,
@@ -23,7 +23,7 @@ export interface News {
 
 export interface Source {
   /** Set for a report, in which nothing changes and nothing can be done. */
-  snapshot?: Snapshot;
+  snapshot?: ReportData;
   /** Returns a function that stops it. */
   watch(run: string | undefined, hear: (news: News) => void): () => void;
   timeline(run: string, page: number, window: [number, number] | undefined, signal: AbortSignal): Promise<Timeline>;
@@ -122,7 +122,7 @@ function liveSource(): Source {
   };
 }
 
-function reportSource(snapshot: Snapshot): Source {
+function reportSource(snapshot: ReportData): Source {
   const found = <T>(value: T | undefined): Promise<T> =>
     value === undefined
       ? Promise.reject(new Error('This report has no room for that. "drover dashboard" shows it.'))
@@ -136,7 +136,7 @@ function reportSource(snapshot: Snapshot): Source {
     timeline: (_run, page) => found(snapshot.timelines[page]),
     tasks(_run, { state, text = '', failure, from = 0 }) {
       const listed = new Set(snapshot.overview.failures.map(({ key }) => key));
-      const wanted = folded(text.trim());
+      const wanted = foldForSearch(text.trim());
       const all = snapshot.tasks.filter(
         (task) =>
           (state ?? task.state) === task.state &&
@@ -144,7 +144,7 @@ function reportSource(snapshot: Snapshot): Source {
             failure === task.failure ||
             (failure === 'other' && task.failure !== null && !listed.has(task.failure))) &&
           (String(task.task) === wanted.replace('#', '') ||
-            folded(`${task.label} ${task.error ?? ''}`).includes(wanted)),
+            foldForSearch(`${task.label} ${task.error ?? ''}`).includes(wanted)),
       );
       return found({
         tasks: all.slice(from, from + PAGE_TASKS),

@@ -1,15 +1,15 @@
 /** One stream of an attempt, in its colours. It opens at its end, and follows that unless the reader has scrolled up. */
 import type { JSX } from 'preact';
 import { useLayoutEffect, useRef } from 'preact/hooks';
-import type { Printed, Style } from '../../model/views.ts';
+import type { StyledText, TextStyle } from '../../model/views.ts';
 
 const NEAR_END = 24;
 
-const cssOf = (colour: Style['colour']): string | undefined =>
+const cssOf = (colour: TextStyle['colour']): string | undefined =>
   typeof colour === 'number' ? `var(--terminal-${colour})` : colour;
 
 /** Colours were chosen for the task's terminal, so they are mixed with the theme's to stay legible in both themes. */
-function lookOf({ colour, background, isBold, isUnderlined }: Style): JSX.CSSProperties {
+function lookOf({ colour, background, isBold, isUnderlined }: TextStyle): JSX.CSSProperties {
   return {
     color: typeof colour === 'string' ? `color-mix(in srgb, ${colour} 65%, var(--text))` : cssOf(colour),
     background: cssOf(background) && `color-mix(in srgb, ${cssOf(background)} 25%, transparent)`,
@@ -18,7 +18,7 @@ function lookOf({ colour, background, isBold, isUnderlined }: Style): JSX.CSSPro
   };
 }
 
-export function Stream({ text, styles = [] }: Printed): JSX.Element {
+export function Stream({ text, styles = [] }: StyledText): JSX.Element {
   const ref = useRef<HTMLPreElement>(null);
   const isFollowing = useRef(true);
   useLayoutEffect(() => {

@@ -7,7 +7,7 @@ import type { TaskStream } from '../../coordinator/queue-feeder.ts';
 import type { DroverError } from '../../model/errors.ts';
 import { mayBeWritten } from '../../model/prerequisites.ts';
 import { lackingVariables } from '../../model/run.ts';
-import { chosenTasks } from '../../results/choose.ts';
+import { selectTasks } from '../../results/select-tasks.ts';
 import { saveFingerprints } from '../../secrets/fingerprints.ts';
 import type { Database } from '../../store/engine/database.ts';
 import { recountTotals } from '../../store/engine/repair.ts';
@@ -64,7 +64,7 @@ export async function planContinuation(
     // Nothing would be left to tell that the results of another description are out of date.
     onChange: onChange === 'leave' && change !== undefined ? 'refuse' : onChange,
     retriesFailed: start.kind === 'input' || start.failed,
-    chosen: start.kind === 'resume' && start.redo ? chosenTasks(pool, run, start.redo, notify) : [],
+    chosen: start.kind === 'resume' && start.redo ? selectTasks(pool, run, start.redo, notify) : [],
     input,
     stopped: stopped.signal,
   });

@@ -8,13 +8,13 @@ import { mayBeWritten, type OnChange } from '../../model/prerequisites.ts';
 import { TransferLog } from '../../staging/transfer-log.ts';
 import type { Database } from '../../store/engine/database.ts';
 import {
+  attemptIdsUnderWay,
   compareWithInput,
   hasDependencies,
   pageTaskNumbers,
   readGraphNodes,
   readStoredTasks,
   type StoredTask,
-  attemptIdsUnderWay,
 } from '../../store/read/continuation.ts';
 import type { StoredRun } from '../../store/read/runs.ts';
 import { InputMatcher } from '../../store/write/input-matcher.ts';

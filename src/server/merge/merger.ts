@@ -17,8 +17,8 @@ import { type MergeRecord, mergesOf } from '../../model/merge.ts';
 import type { ReduceSpec } from '../../model/run.ts';
 import { formatCount, plural } from '../../model/units.ts';
 import { jsonOfValue } from '../../model/value.ts';
-import { Feed } from '../../results/feed.ts';
-import { lastLinesOf, Reporter } from '../../results/reports.ts';
+import { ResultStream } from '../../results/result-stream.ts';
+import { readLastStderrLines, UpdateReader } from '../../results/updates.ts';
 import { MergeTree } from '../../scheduler/merging.ts';
 import { listSource, type SourceFile } from '../../staging/file-set.ts';
 import { openTransferLog } from '../../staging/transfer-log.ts';
@@ -158,12 +158,12 @@ export class Merger {
   async *#results(stopped: AbortSignal): AsyncGenerator<{ node: Node; bytes: number }[]> {
     const main = this.#main;
     const { store, writer, spec } = main.options;
-    const feed = new Feed(store, writer, { ...spec.output, keepOrder: true, lineBuffer: false });
+    const feed = new ResultStream(store, writer, { ...spec.output, keepOrder: true, lineBuffer: false });
     while (!stopped.aborted && !store.failure) {
       if (main.isOver && main.ending?.kind !== 'finished') break;
       const page = feed.next();
       if (!page && main.isOver) return;
-      if (page) yield page.flatMap((report) => (report.kind === 'outcome' ? this.#resultsOf(report.result) : []));
+      if (page) yield page.flatMap((report) => (report.kind === 'taskEnded' ? this.#resultsOf(report.row) : []));
       await (page ? setImmediate() : main.changed.wait());
     }
     if (!stopped.aborted) this.#coordinator.stop(this.run, { kind: 'interrupted' });
@@ -221,11 +221,11 @@ export class Merger {
   async #follow(): Promise<void> {
     const { run } = this;
     const { store, writer, spec } = run.options;
-    const feed = new Feed(store, writer, { ...spec.output, keepOrder: false, lineBuffer: false });
+    const feed = new ResultStream(store, writer, { ...spec.output, keepOrder: false, lineBuffer: false });
     for (;;) {
       const page = store.failure ? undefined : feed.next();
-      for (const { kind, result } of page ?? [])
-        if (kind === 'outcome') await rm(this.#printedFolder(result.input), { recursive: true, force: true });
+      for (const { kind, row: result } of page ?? [])
+        if (kind === 'taskEnded') await rm(this.#printedFolder(result.input), { recursive: true, force: true });
       if (!page && run.isOver) break;
       if (!page) await run.changed.wait();
     }
@@ -288,7 +288,7 @@ export class Merger {
   #firstFailure(): string {
     const { store, writer } = this.run.options;
     const [result] = readResultsBetween(store, writer.id, writer.firstPosition, writer.endPosition, 'failed');
-    const lines = result ? lastLinesOf(new Reporter(store).ended(result)) : [];
+    const lines = result ? readLastStderrLines(new UpdateReader(store).ended(result)) : [];
     // Where its files pass through is no concern of the user's.
     const error = result?.error
       ?.replace(/^it made no .* to return$/, 'the command did not write {output}')

@@ -82,7 +82,7 @@ CREATE TABLE pool.attempts (
   output_kept INTEGER NOT NULL DEFAULT 1, stdout_tail BLOB, stderr_tail BLOB, result TEXT, steps TEXT, weight REAL
 );
 
--- Each run's attempts summed up, as in src/model/digest.ts. One that is missing or of another version is made again.
+-- Each run's attempts summed up, as in src/model/statistics.ts. One that is missing or of another version is made again.
 CREATE TABLE pool.digests (run INTEGER PRIMARY KEY, json TEXT NOT NULL);
 
 -- The latest checkpoint of each function's task that is not done. A command's is a file in the pool's folder.

@@ -1,7 +1,7 @@
 /** Queries that go through many rows. Each takes one bounded step, so that its caller can let others have a turn. */
 import type { AttemptId, Verdict } from '../../model/attempt.ts';
-import type { Ended } from '../../model/digest.ts';
 import type { RunId } from '../../model/run.ts';
+import type { CountedAttempt } from '../../model/statistics.ts';
 import type { Columns } from '../engine/database.ts';
 import { ROWS_PER_STEP, type StoreReader } from './store-reader.ts';
 
@@ -9,7 +9,7 @@ export function readLastAttemptRow(pool: StoreReader): number {
   return Number(pool.read((database) => database.value('SELECT max(id) FROM attempts')));
 }
 
-type EndedRow = Ended & { id: number };
+type EndedRow = CountedAttempt & { id: number };
 
 const ENDED: Columns<EndedRow> = {
   id: 'a.id',

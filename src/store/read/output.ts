@@ -1,5 +1,5 @@
 /** Tasks' output in the store: chunks that came while an attempt ran, and then the tail that came with its end. */
-import type { Stream, AttemptId } from '../../model/attempt.ts';
+import type { AttemptId, Stream } from '../../model/attempt.ts';
 import { DroverError } from '../../model/errors.ts';
 import type { Input } from '../../model/input.ts';
 import type { RunId } from '../../model/run.ts';

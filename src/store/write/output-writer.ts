@@ -1,5 +1,5 @@
 /** The output writer stores the chunks that attempts send while they run. */
-import type { Outcome, Stream, AttemptId } from '../../model/attempt.ts';
+import type { AttemptId, Outcome, Stream } from '../../model/attempt.ts';
 import type { RunId } from '../../model/run.ts';
 import { KIB } from '../../model/units.ts';
 import type { Database, SqlValue } from '../engine/database.ts';

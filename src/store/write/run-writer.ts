@@ -16,11 +16,11 @@ import type { MergeRecord } from '../../model/merge.ts';
 import type { OnChange } from '../../model/prerequisites.ts';
 import { type Activity, type Ending, type OpenTask, openOf, type RunId, type Totals } from '../../model/run.ts';
 import { kindOf, type Terms } from '../../model/wants.ts';
-import { Digester } from '../digests.ts';
 import type { Database, SqlValue } from '../engine/database.ts';
 import { compareWithInput, readStoredTasks, type StoredTask } from '../read/continuation.ts';
 import type { StoredRun } from '../read/runs.ts';
 import type { StoreReader } from '../read/store-reader.ts';
+import { StatisticsWriter } from '../statistics.ts';
 import { type RunChanges, writeRunChanges } from './changes.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import { InputMatcher } from './input-matcher.ts';
@@ -63,7 +63,7 @@ export class RunWriter {
   #lastTask: number;
   #longestInput = 0;
   #longestResult = 0;
-  #digester: Digester | undefined;
+  #digester: StatisticsWriter | undefined;
   readonly #run: StoredRun;
   #loader: TaskLoader | undefined;
 
@@ -98,7 +98,7 @@ export class RunWriter {
 
   /** For a run that anyone could look at. */
   keepDigest(pool: StoreReader): void {
-    this.#write(() => (this.#digester = new Digester(pool, this.#run)));
+    this.#write(() => (this.#digester = new StatisticsWriter(pool, this.#run)));
   }
 
   saveDigest(): void {

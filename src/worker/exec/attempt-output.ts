@@ -1,4 +1,4 @@
-import type { Outcome, AttemptId } from '../../model/attempt.ts';
+import type { AttemptId, Outcome } from '../../model/attempt.ts';
 import { KIB, SECOND_MS } from '../../model/units.ts';
 import { nowMs } from '../../system/clock.ts';
 import type { Outbox } from '../link/outbox.ts';

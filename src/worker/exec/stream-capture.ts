@@ -1,4 +1,4 @@
-import { NO_BYTES, type Stream, type AttemptId } from '../../model/attempt.ts';
+import { type AttemptId, NO_BYTES, type Stream } from '../../model/attempt.ts';
 import { KIB } from '../../model/units.ts';
 import type { Outbox } from '../link/outbox.ts';
 

@@ -1,6 +1,6 @@
 /** Reads a runner's lines. Values are cut out as text and not parsed, so that a 20-digit integer survives. */
 import * as v from 'valibot';
-import { type Outcome, outcomeWithout } from '../../model/attempt.ts';
+import { emptyOutcome, type Outcome } from '../../model/attempt.ts';
 import { printable } from '../../model/bytes.ts';
 import { DroverError, explainError } from '../../model/errors.ts';
 import { splitMembers } from '../../model/input.ts';
@@ -67,7 +67,7 @@ export type CallResult =
 
 /** `seconds` is for a runner that does not time its calls. A stack goes to the task's stderr, as it would in a script. */
 export function buildOutcome(answer: CallResult, streams: AttemptOutput, seconds: number): Outcome {
-  const outcome = outcomeWithout(null, false);
+  const outcome = emptyOutcome(null, false);
   outcome.seconds = ('seconds' in answer ? answer.seconds : undefined) ?? Math.round(seconds * 1e6) / 1e6;
   if (answer.kind === 'crash') {
     const outOfMemory = streams.stderr.recentText().includes('heap out of memory');

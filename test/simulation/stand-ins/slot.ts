@@ -1,7 +1,7 @@
 // A slot whose tasks act out their part of the scenario, and whose merges join their inputs.
 import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { outcomeWithout } from '../../../src/model/attempt.ts';
+import { emptyOutcome } from '../../../src/model/attempt.ts';
 import { CHUNK_BYTES } from '../../../src/model/staging.ts';
 import { parseTaskLine } from '../../../src/model/tasks.ts';
 import { nowMs } from '../../../src/system/clock.ts';
@@ -20,12 +20,12 @@ export class Slot {
   async run([assignment], variables) {
     const { attemptId, input } = assignment;
     const start = { attemptId, slot: this.number, startedAtMs: nowMs() };
-    const attempt = { ...assignment, start, outcome: outcomeWithout(null, false), isStopped: false };
+    const attempt = { ...assignment, start, outcome: emptyOutcome(null, false), isStopped: false };
     const stopped = new Promise((resolve) => {
       this.#stop = (reason) => {
         attempt.isStopped = true;
         this.#stop = undefined;
-        const outcome = { ...outcomeWithout(reason, true), checkpointed: attempt.outcome.checkpointed };
+        const outcome = { ...emptyOutcome(reason, true), checkpointed: attempt.outcome.checkpointed };
         setTimeout(() => resolve({ outcome }), world.random.between(1, 2000));
       };
     });
@@ -100,7 +100,7 @@ export class Slot {
       if (attempt.isStopped) return undefined;
       return { outcome: { ...outcome, exitCode: 0 }, files: this.#send(attemptId, JSON.parse(input)[0].output, bytes) };
     } catch (error) {
-      return { outcome: outcomeWithout(error.message, false) };
+      return { outcome: emptyOutcome(error.message, false) };
     }
   }
 }

@@ -5,7 +5,7 @@ const NEWLINE = 0x0a;
 const MAX_HELD_BYTES = MIB;
 
 /** One stream of one attempt: puts a tag before each line and, while the attempt runs, holds back unfinished lines. */
-export class LineShaper {
+export class LineBuffer {
   readonly #tag: Buffer | undefined;
   #held: Buffer[] = [];
   #heldBytes = 0;

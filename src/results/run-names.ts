@@ -20,23 +20,23 @@ export function checkName(name: string, what = 'run'): string {
 }
 
 /** The command's program and a few random characters, such as `gzip-k3x9q2`. */
-export function inventName(command: string | null): string {
+export function generateRunName(command: string | null): string {
   const program = /^\s*(?:\S*\/)?(\w[\w-]{0,19})/.exec(command ?? '')?.[1] ?? 'run';
   const name = `${program}-${randomInt(36 ** 5, 36 ** 6).toString(36)}`;
-  return existsSync(folderOfRun(name)) ? inventName(command) : name;
+  return existsSync(folderOfRun(name)) ? generateRunName(command) : name;
 }
 
-export function latestName(): string | undefined {
+export function findLatestRunName(): string | undefined {
   return listStoredRuns().find(({ folder }) => folder === process.cwd())?.name;
 }
 
 /** The stored run of that name or, with none given, the latest that was started from this folder. */
-export function resolveName(name: string | undefined): string {
+export function resolveRunName(name: string | undefined): string {
   if (name !== undefined) {
     if (isName(name) && findDatabase(folderOfRun(name))) return name;
     throw noSuchRun(name);
   }
-  const latest = latestName();
+  const latest = findLatestRunName();
   if (latest !== undefined) return latest;
   throw usageError('no run has been started from this folder', 'Name one; "drover runs" lists them all.');
 }

@@ -3,10 +3,10 @@ import { setImmediate } from 'node:timers/promises';
 import { parseCommand } from '../inputs/placeholders.ts';
 import { STREAMS } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
-import { OTHER_FAILURES } from '../model/digest.ts';
 import { DroverError } from '../model/errors.ts';
 import { type Input, type InputShape, inputToWords, splitMembers, unquote } from '../model/input.ts';
-import { abridged, folded, startOf } from '../model/labels.ts';
+import { abbreviate, foldForSearch, truncate } from '../model/labels.ts';
+import { OTHER_FAILURES } from '../model/statistics.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
 import { SECOND_MS } from '../model/units.ts';
@@ -14,7 +14,6 @@ import { isTagged, jsonOfValue } from '../model/value.ts';
 import type { AttemptOutput, AttemptView, TaskPage, TaskQuery, TaskRow } from '../model/views.ts';
 import { wasStopped } from '../results/status.ts';
 import { describeWork } from '../server/spec.ts';
-import { failureOfResult, readDigest } from '../store/digests.ts';
 import { readLastAttemptRow } from '../store/read/attempts.ts';
 import { readOutputEnd, readStoredSizes } from '../store/read/output.ts';
 import { readAttemptsOfTasks, readTask, type StoredResult } from '../store/read/results.ts';
@@ -22,7 +21,8 @@ import type { StoredRun } from '../store/read/runs.ts';
 import { searchTasks } from '../store/read/search.ts';
 import { ROWS_PER_STEP, type StoreReader } from '../store/read/store-reader.ts';
 import { findFirstPosition } from '../store/read/tasks.ts';
-import { asPrinted } from './screen.ts';
+import { classifyStoredFailure, readStatistics } from '../store/statistics.ts';
+import { emulateTerminal } from './terminal-emulator.ts';
 
 const MAX_LABEL_CHARS = 200;
 const MAX_TEXT_CHARS = 1000;
@@ -40,8 +40,8 @@ function textOfInput(input: Input, shape: InputShape): string {
     : text;
 }
 
-export function labelOf(input: Input, shape: InputShape): string {
-  return abridged(printable(abridged(textOfInput(input, shape), MAX_LABEL_CHARS), Infinity), MAX_LABEL_CHARS);
+export function formatInputLabel(input: Input, shape: InputShape): string {
+  return abbreviate(printable(abbreviate(textOfInput(input, shape), MAX_LABEL_CHARS), Infinity), MAX_LABEL_CHARS);
 }
 
 type UnderWay = { task: number; worker: string; startedAtMs?: number | null };
@@ -70,15 +70,15 @@ export class TaskFinder {
           : 'waiting';
     const { worker = null, startedAtMs = null } = this.#running.get(task) ?? {};
     const hasFailed = stored === 'failed' || (state === 'waiting' && result.verdict === 'failed');
-    const failure = hasFailed ? failureOfResult(this.#pool, shape, result) : undefined;
+    const failure = hasFailed ? classifyStoredFailure(this.#pool, shape, result) : undefined;
     return {
       task,
-      label: labelOf(input, shape),
+      label: formatInputLabel(input, shape),
       state,
       attempts: attempts + Number(state === 'running'),
       worker: isOpen ? worker : result.worker,
       seconds: isOpen ? startedAtMs && Math.max(0, Date.now() - startedAtMs) / SECOND_MS : result.seconds,
-      error: failure?.message ?? (stored === 'skipped' ? error && startOf(error, MAX_TEXT_CHARS) : null),
+      error: failure?.message ?? (stored === 'skipped' ? error && truncate(error, MAX_TEXT_CHARS) : null),
       failure: isOpen ? null : (failure?.key ?? null),
     };
   }
@@ -89,7 +89,7 @@ export class TaskFinder {
     const { id, endPosition: listedTo, total } = this.#run;
     const first = findFirstPosition(pool, id) ?? listedTo;
     const wanted = failure === undefined ? state : 'failed';
-    const sought = folded(text.trim());
+    const sought = foldForSearch(text.trim());
     const stored = wanted === 'running' || wanted === 'cancelled' ? 'waiting' : wanted;
     const search = {
       state: stored,
@@ -97,9 +97,9 @@ export class TaskFinder {
       task: /^#?\d+$/.test(sought) ? Number(sought.replace('#', '')) : 0,
     };
     const listed = new Set(
-      failure === OTHER_FAILURES ? readDigest(pool, this.#run).failures.map(({ key }) => key) : [],
+      failure === OTHER_FAILURES ? readStatistics(pool, this.#run).failures.map(({ key }) => key) : [],
     );
-    const has = (shown: string | null): boolean => shown !== null && folded(shown).includes(sought);
+    const has = (shown: string | null): boolean => shown !== null && foldForSearch(shown).includes(sought);
     const matches = (row: TaskRow, input: Input): boolean =>
       (row.task === search.task || has(row.error) || has(textOfInput(input, this.#run.spec.shape))) &&
       (wanted ?? row.state) === row.state &&
@@ -137,7 +137,7 @@ export class TaskFinder {
     for (const stream of output.isKept ? STREAMS : []) {
       const [bytes, tail] = [sizes[`${stream}Bytes`], Buffer.from(result?.[`${stream}TailHex`] ?? '', 'hex')];
       const end = readOutputEnd(this.#pool, { attemptId, stream, bytes, tail }, mostBytes);
-      output[stream] = { ...(await asPrinted(end.toString())), omitted: Math.max(0, bytes - end.length) };
+      output[stream] = { ...(await emulateTerminal(end.toString())), omitted: Math.max(0, bytes - end.length) };
     }
     return output;
   }
@@ -199,10 +199,10 @@ export class TaskFinder {
 /** A JavaScript value cannot be decoded if it was cut off where it was read. */
 function previewOf(value: string, mostChars: number): string {
   if (isTagged(value) && !value.endsWith('}')) return '(a value too large to show here; "drover results" prints it)';
-  return startOf(jsonOfValue(value), mostChars);
+  return truncate(jsonOfValue(value), mostChars);
 }
 
-export function attemptViewOf({
+export function buildAttemptView({
   attemptId,
   attempt,
   verdict,
@@ -222,6 +222,6 @@ export function attemptViewOf({
     startedAtMs,
     seconds,
     cpuSeconds,
-    error: error && startOf(error, MAX_TEXT_CHARS),
+    error: error && truncate(error, MAX_TEXT_CHARS),
   };
 }

@@ -6,7 +6,7 @@ import type { TaskState } from '../model/views.ts';
 import { activityOf } from '../scheduler/activity.ts';
 import { type Scene, sceneOf } from '../scheduler/scene.ts';
 
-export interface Gauges extends Scene {
+export interface GaugeValues extends Scene {
   /** Of the live runs. Merges are left out. */
   tasks: Record<Exclude<TaskState, 'cancelled'>, number>;
   runs: number;
@@ -16,13 +16,13 @@ export interface Gauges extends Scene {
   leftMs: number;
 }
 
-export interface Instruments {
-  gauges(): Gauges;
+export interface MetricsSource {
+  readGauges(): GaugeValues;
   onAttempts(hear: (attempts: EndedAttempt[]) => void): void;
 }
 
-export function instrumentsOf(coordinator: Coordinator): Instruments {
-  const gauges = (): Gauges => {
+export function createMetricsSource(coordinator: Coordinator): MetricsSource {
+  const gauges = (): GaugeValues => {
     const { turn, runs: all } = coordinator.inspect();
     const runs = all.filter(({ run }) => !run.policy.isAuxiliary);
     const tasks = { done: 0, failed: 0, skipped: 0, running: 0, waiting: 0 };
@@ -39,5 +39,5 @@ export function instrumentsOf(coordinator: Coordinator): Instruments {
     const [dueAtMs] = runs.flatMap(({ run }) => run.policy.deadline?.dueAtMs ?? []).toSorted((a, b) => a - b);
     return { ...sceneOf(turn), tasks, runs: runs.length, dueAtMs, leftMs };
   };
-  return { gauges, onAttempts: (hear) => void (coordinator.onAttempts = hear) };
+  return { readGauges: gauges, onAttempts: (hear) => void (coordinator.onAttempts = hear) };
 }

@@ -7,8 +7,8 @@ import { resolve } from 'node:path';
 import { unescape } from 'node:querystring';
 import { shellWord } from '../model/quote.ts';
 import type { RunSpec } from '../model/run.ts';
-import { isSecret, looksRandom, secrecyOf } from './names.ts';
-import { type Place, secretPlacesIn } from './places.ts';
+import { classifyName, isSecret, looksRandom } from './names.ts';
+import { findSecrets, type SecretMatch } from './patterns.ts';
 
 type Environment = Record<string, string | undefined>;
 
@@ -24,7 +24,7 @@ const HIDDEN = '[hidden]';
 
 const isWordChar = (char = ''): boolean => /[A-Za-z\d]/.test(char);
 
-export class Secrets {
+export class Redactor {
   readonly values = new Set<string>();
   readonly #folder: string;
   readonly #environment: Environment;
@@ -74,7 +74,7 @@ export class Secrets {
     if (typeof data === 'string') this.addCommand(data);
     if (typeof data !== 'object' || data === null || depth > MAX_DEPTH || ArrayBuffer.isView(data)) return;
     const isList = Array.isArray(data);
-    if (isList && secrecyOf(name) === 'never' && data.every((member) => typeof member === 'number')) return;
+    if (isList && classifyName(name) === 'never' && data.every((member) => typeof member === 'number')) return;
     if (isList && data.every((word) => typeof word === 'string')) this.addCommand(data.map(shellWord).join(' '));
     for (const [key, member] of Object.entries(data)) this.addData(member, isList ? name : key, depth + 1);
   }
@@ -95,7 +95,7 @@ export class Secrets {
     }
   }
 
-  hide(text: string): string {
+  redact(text: string): string {
     const places = this.#placesIn(text).flatMap(({ from, to, variable }) =>
       variable === undefined ? [[from, to]] : [],
     );
@@ -123,11 +123,11 @@ export class Secrets {
   }
 
   #addNamed(name: string, value: string): void {
-    if (isSecret(secrecyOf(name), value) && !this.#isFile(value)) this.add(value);
+    if (isSecret(classifyName(name), value) && !this.#isFile(value)) this.add(value);
   }
 
-  #placesIn(text: string): Place[] {
-    return [...secretPlacesIn(text)].filter(({ value }) => !this.#isFile(value));
+  #placesIn(text: string): SecretMatch[] {
+    return [...findSecrets(text)].filter(({ value }) => !this.#isFile(value));
   }
 
   /** The path of a file that holds a secret is not one itself. */

@@ -2,7 +2,7 @@
 import { statSync } from 'node:fs';
 import { DroverError } from '../model/errors.ts';
 import type { RunRow } from '../model/views.ts';
-import { statusOf } from '../results/status.ts';
+import { buildRunStatus } from '../results/status.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { folderOfRun, listStoredRuns } from '../store/layout.ts';
 import { ReadOnlyStore } from '../store/read/read-only-store.ts';
@@ -33,7 +33,7 @@ export class RunList {
 function rowOf(name: string): RunRow | undefined {
   const reader = new ReadOnlyStore(folderOfRun(name));
   try {
-    const status = statusOf(reader, name, findLiveOwner(reader.folder));
+    const status = buildRunStatus(reader, name, findLiveOwner(reader.folder));
     const { run, state, tasks, inputComplete, command, updatedAt, leftMs } = status;
     return { run, state, tasks, inputComplete, command: command && command.slice(0, 200), updatedAt, leftMs };
   } catch (error) {

@@ -3,11 +3,11 @@
  * bounded, and it is plain JSON. It can be made again from the attempts.
  */
 import type { Verdict } from './attempt.ts';
-import { startOf } from './labels.ts';
+import { truncate } from './labels.ts';
 import { MINUTE_MS, SECOND_MS } from './units.ts';
 import type { WorkerTotals } from './views.ts';
 
-export const DIGEST_VERSION = 2;
+export const STATISTICS_VERSION = 2;
 /** The times in one bin of the spread differ by about one percent at most. */
 export const BINS_PER_DOUBLING = 64;
 /** The first bin of the spread ends at 2 to this power, in seconds. */
@@ -21,7 +21,7 @@ const MAX_GROUPS = 60;
 const KEPT = 8;
 export const OTHER_FAILURES = 'other';
 
-export interface Ended {
+export interface CountedAttempt {
   task: number;
   worker: string;
   site: string;
@@ -39,7 +39,7 @@ export interface Ended {
   writeBytes: number | null;
 }
 
-export interface WorkerSums extends WorkerTotals {
+export interface WorkerStatistics extends WorkerTotals {
   site: string;
   cpuSeconds: number;
   /** In slots' time. */
@@ -48,7 +48,7 @@ export interface WorkerSums extends WorkerTotals {
   lastMs: number;
 }
 
-export interface Digest {
+export interface RunStatistics {
   version: number;
   /** The id of the last attempt in it. */
   upTo: number;
@@ -66,16 +66,16 @@ export interface Digest {
   verdicts: Partial<Record<Verdict, { count: number; seconds: number }>>;
   /** Of the attempts whose use of CPUs is known: that, and their time. */
   measured: { cpuSeconds: number; seconds: number };
-  workers: Record<string, WorkerSums | undefined>;
+  workers: Record<string, WorkerStatistics | undefined>;
   workerCount: number;
   /** Of the tasks that are failed now. */
   failures: { key: string; message: string; count: number; tasks: number[] }[];
   recentFailures: { task: number; message: string; atMs: number }[];
 }
 
-export function newDigest(fromMs: number): Digest {
+export function emptyStatistics(fromMs: number): RunStatistics {
   return {
-    version: DIGEST_VERSION,
+    version: STATISTICS_VERSION,
     upTo: 0,
     series: { fromMs, widthMs: FIRST_WIDTH_MS, done: [], failed: [], busyMs: [] },
     resumedAtMs: fromMs,
@@ -100,7 +100,7 @@ function add(bins: number[], index: number, amount: number): void {
 }
 
 /** Makes the bins wide enough to reach that time, and gives the one that has it. */
-export function binAt({ series }: Digest, atMs: number): number {
+export function widenSeriesTo({ series }: RunStatistics, atMs: number): number {
   while (atMs - series.fromMs >= MAX_TIME_BINS * series.widthMs) {
     series.widthMs *= 2;
     for (const name of ['done', 'failed', 'busyMs'] as const)
@@ -110,28 +110,34 @@ export function binAt({ series }: Digest, atMs: number): number {
 }
 
 /** Spreads a stretch of time over the bins that it covers. */
-export function addStretch(digest: Digest, binsOf: () => number[], fromMs: number, toMs: number, weight: number): void {
-  const last = binAt(digest, toMs);
+export function addInterval(
+  digest: RunStatistics,
+  binsOf: () => number[],
+  fromMs: number,
+  toMs: number,
+  weight: number,
+): void {
+  const last = widenSeriesTo(digest, toMs);
   const { series } = digest;
-  for (let bin = binAt(digest, fromMs); bin <= last; bin++) {
+  for (let bin = widenSeriesTo(digest, fromMs); bin <= last; bin++) {
     const startMs = series.fromMs + bin * series.widthMs;
     add(binsOf(), bin, weight * Math.max(0, Math.min(toMs, startMs + series.widthMs) - Math.max(fromMs, startMs)));
   }
 }
 
 /** Only once there is work, so that a run that is continued with nothing to do keeps its charts. */
-export function endPause(digest: Digest): void {
+export function endPause(digest: RunStatistics): void {
   const { lastEndMs, series, resumedAtMs, isPaused } = digest;
   if (!isPaused) return;
   const pauseMs = Math.max(0, resumedAtMs - lastEndMs);
   const isLong = pauseMs > Math.max(PAUSE_MS, lastEndMs - series.fromMs);
-  if (isLong) digest.series = newDigest(resumedAtMs).series;
+  if (isLong) digest.series = emptyStatistics(resumedAtMs).series;
   digest.pausedMs = isLong ? 0 : digest.pausedMs + pauseMs;
   digest.lastEndMs += pauseMs;
   digest.isPaused = false;
 }
 
-export function addAttempt(digest: Digest, ended: Ended): void {
+export function addAttempt(digest: RunStatistics, ended: CountedAttempt): void {
   const { task, verdict, seconds, weight, cpuSeconds } = ended;
   const sums = (digest.verdicts[verdict] ??= { count: 0, seconds: 0 });
   sums.count++;
@@ -157,13 +163,18 @@ export function addAttempt(digest: Digest, ended: Ended): void {
       .slice(0, KEPT);
 }
 
-function addToSeries(digest: Digest, { verdict, hasFailed, weight }: Ended, startMs: number, endMs: number): void {
+function addToSeries(
+  digest: RunStatistics,
+  { verdict, hasFailed, weight }: CountedAttempt,
+  startMs: number,
+  endMs: number,
+): void {
   // An attempt from before the series began anew would count in their first bin.
   if (endMs < digest.series.fromMs - SECOND_MS) return;
-  const bin = binAt(digest, endMs);
+  const bin = widenSeriesTo(digest, endMs);
   const { series } = digest;
   if (startMs >= series.fromMs + bin * series.widthMs) add(series.busyMs, bin, weight * (endMs - startMs));
-  else addStretch(digest, () => series.busyMs, startMs, endMs, weight);
+  else addInterval(digest, () => series.busyMs, startMs, endMs, weight);
   if (verdict === 'done') add(series.done, bin, 1);
   else if (hasFailed) add(series.failed, bin, 1);
   if (startMs > digest.lastStartMs) digest.lastStartMs = startMs;
@@ -171,9 +182,9 @@ function addToSeries(digest: Digest, { verdict, hasFailed, weight }: Ended, star
 }
 
 /** Past the limit, further workers share one entry, whose name is empty. */
-function addToWorker(digest: Digest, ended: Ended, endMs: number): void {
+function addToWorker(digest: RunStatistics, ended: CountedAttempt, endMs: number): void {
   const { worker, site, verdict, seconds, weight } = ended;
-  const none = (): WorkerSums => {
+  const none = (): WorkerStatistics => {
     digest.workerCount++;
     return {
       site,
@@ -201,9 +212,9 @@ function addToWorker(digest: Digest, ended: Ended, endMs: number): void {
   if (endMs > sums.lastMs) sums.lastMs = endMs;
 }
 
-export function addFailure(digest: Digest, task: number, { key, message }: Failure, atMs: number): void {
+export function addFailure(digest: RunStatistics, task: number, { key, message }: FailureKind, atMs: number): void {
   const { failures } = digest;
-  const has = (wanted: string): Digest['failures'][number] | undefined =>
+  const has = (wanted: string): RunStatistics['failures'][number] | undefined =>
     failures.find((group) => group.key === wanted);
   const isOverflow = !has(key) && failures.length >= MAX_GROUPS;
   let group = has(isOverflow ? OTHER_FAILURES : key);
@@ -219,7 +230,7 @@ export function addFailure(digest: Digest, task: number, { key, message }: Failu
   if (digest.recentFailures.unshift({ task, message, atMs }) > KEPT) digest.recentFailures.pop();
 }
 
-export interface Failure {
+export interface FailureKind {
   /** The same for messages that differ only in their numbers, paths and inputs. */
   key: string;
   message: string;
@@ -228,12 +239,12 @@ export interface Failure {
 const MAX_MESSAGE_CHARS = 300;
 
 /** `words` are those of the task's input. */
-export function failureOf(error: string, lastLine: string, words: string[]): Failure {
+export function classifyFailure(error: string, lastLine: string, words: string[]): FailureKind {
   const [head = '', rest] = /^((?:step .*?: )?(?:exit code \d+|killed by SIG\w+))(.*)$/s.exec(error)?.slice(1) ?? [
     '',
     error,
   ];
-  const said = startOf(`${rest}${lastLine && !error.includes(lastLine) ? `: ${lastLine}` : ''}`, MAX_MESSAGE_CHARS);
+  const said = truncate(`${rest}${lastLine && !error.includes(lastLine) ? `: ${lastLine}` : ''}`, MAX_MESSAGE_CHARS);
   const own = new Set(words.flatMap((word) => word.slice(0, MAX_MESSAGE_CHARS).match(/[\p{L}\p{N}_]+/gu) ?? []));
   const general = said
     .replace(/[^\s:]+/g, (word) => (word.includes('/') ? '…' : word))

@@ -1,21 +1,22 @@
 /** A run's sites, pilots and workers, from what is stored and what its coordinator says, and where their time went. */
-import type { Digest } from '../model/digest.ts';
-import { startOf } from '../model/labels.ts';
+
+import { truncate } from '../model/labels.ts';
 import type { PilotRecord, WorkerRecord } from '../model/pilot.ts';
+import type { RunStatistics } from '../model/statistics.ts';
 import { HOUR_MS, SECOND_MS } from '../model/units.ts';
-import type { Hours, PilotView, SiteView, WorkerRow } from '../model/views.ts';
+import type { PilotHours, PilotView, SiteView, WorkerRow } from '../model/views.ts';
 import type { Running, Scene } from '../scheduler/scene.ts';
-import type { Presence } from './charts.ts';
+import type { WorkerLifetime } from './charts.ts';
 import type { Usage } from './link.ts';
 
-export interface Machines {
+export interface PoolData {
   /** The run's own, as they are stored. */
   pilots: PilotRecord[];
   workers: WorkerRecord[];
-  digest: Digest;
+  digest: RunStatistics;
   scene: Scene | undefined;
   running: Running[];
-  merges: Digest | undefined;
+  merges: RunStatistics | undefined;
   /** For a worker whose coordinator has died, when that was. */
   orphanedAtMs: (worker: string) => number | undefined;
   /** Null unless its coordinator has answered. */
@@ -30,11 +31,11 @@ function waitOf({ submittedAtMs, startedAtMs, endedAtMs }: PilotRecord, nowMs: n
 }
 
 /** The live ones first, and of each sort the latest first. */
-export function pilotViewsOf({
+export function buildPilotViews({
   pilots,
   scene,
   nowMs,
-}: Machines): (PilotView & { hasStarted: boolean; type: SiteView['type'] })[] {
+}: PoolData): (PilotView & { hasStarted: boolean; type: SiteView['type'] })[] {
   const all = new Map(
     [...pilots.map((pilot) => ({ ...pilot, leftMs: null })), ...(scene?.pilots ?? [])].map((pilot) => [
       pilot.id,
@@ -51,7 +52,7 @@ export function pilotViewsOf({
         type: siteType,
         job,
         state,
-        reason: reason && startOf(reason, 300),
+        reason: reason && truncate(reason, 300),
         leftMs,
         waitMs: waitOf(pilot, nowMs),
         hasStarted: startedAtMs !== null,
@@ -59,7 +60,7 @@ export function pilotViewsOf({
     });
 }
 
-export function siteViewsOf({ scene }: Machines, pilots: ReturnType<typeof pilotViewsOf>): SiteView[] {
+export function buildSiteViews({ scene }: PoolData, pilots: ReturnType<typeof buildPilotViews>): SiteView[] {
   const stored = pilots.map(({ site, type }) => ({ name: site, type, cap: null, wanted: null, reason: null }));
   const sites = new Map([...stored.toReversed(), ...(scene?.sites ?? [])].map((site) => [site.name, site]));
   return [...sites.values()].map((site) => {
@@ -75,7 +76,7 @@ export function siteViewsOf({ scene }: Machines, pilots: ReturnType<typeof pilot
 }
 
 /** By site, and then in the order in which their pilots were submitted. */
-export function workerRowsOf({ pilots, workers, digest, scene }: Machines, usage: Map<string, Usage>): WorkerRow[] {
+export function buildWorkerRows({ pilots, workers, digest, scene }: PoolData, usage: Map<string, Usage>): WorkerRow[] {
   const pilotsById = new Map(pilots.map((pilot) => [pilot.id, pilot]));
   const stored = new Map(workers.map((worker) => [worker.id, worker]));
   const live = new Map(scene?.workers.map((worker) => [worker.id, worker]));
@@ -110,13 +111,13 @@ export function workerRowsOf({ pilots, workers, digest, scene }: Machines, usage
 }
 
 /** A worker whose end nobody saw is counted for as long as its coordinator lived. Since its last attempt, it was `lostMs`. */
-export function presencesOf({
+export function computeWorkerLifetimes({
   pilots,
   workers,
   digest,
   orphanedAtMs,
   nowMs,
-}: Machines): (Presence & { id: string; pilot: PilotRecord; lostMs: number })[] {
+}: PoolData): (WorkerLifetime & { id: string; pilot: PilotRecord; lostMs: number })[] {
   const pilotsById = new Map(pilots.map((pilot) => [pilot.id, pilot]));
   return workers.flatMap(({ id, pilot: pilotId, joinedAtMs, slots }) => {
     const pilot = pilotsById.get(pilotId);
@@ -127,11 +128,11 @@ export function presencesOf({
   });
 }
 
-export function hoursOf(machines: Machines): Hours | null {
+export function computePilotHours(machines: PoolData): PilotHours | null {
   const { pilots, digest, merges, running, nowMs } = machines;
-  const presences = presencesOf(machines);
+  const presences = computeWorkerLifetimes(machines);
   if (pilots.length === 0) return null;
-  const ms: Hours = { working: 0, idle: 0, starting: 0, lost: 0 };
+  const ms: PilotHours = { working: 0, idle: 0, starting: 0, lost: 0 };
   const underWayMs = new Map<string, number>();
   for (const { worker, startedAtMs, weight } of running)
     underWayMs.set(worker, (underWayMs.get(worker) ?? 0) + (startedAtMs && nowMs ? weight * (nowMs - startedAtMs) : 0));

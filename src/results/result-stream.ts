@@ -8,10 +8,10 @@ import { readAttemptsAfter, readResultsBetween, type StateFilter, type StoredRes
 import { findFirstWaitingPosition } from '../store/read/tasks.ts';
 import type { Store } from '../store/store.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
-import { type Report, Reporter } from './reports.ts';
+import { type TaskUpdate, UpdateReader } from './updates.ts';
 
 /** A call that succeeded and printed nothing, in brief. */
-export interface Value {
+export interface ReturnValue {
   kind: 'value';
   position: number;
   result: string;
@@ -19,11 +19,11 @@ export interface Value {
   chars: number;
 }
 
-export class Feed {
+export class ResultStream {
   readonly #store: Store;
   readonly #writer: RunWriter;
   readonly #output: OutputSpec;
-  readonly #reporter: Reporter;
+  readonly #reporter: UpdateReader;
   /** Attempts up to this one are from earlier coordinators. */
   readonly #earlier: number;
   readonly #continued: boolean;
@@ -38,7 +38,7 @@ export class Feed {
     this.#store = store;
     this.#writer = writer;
     this.#output = output;
-    this.#reporter = new Reporter(store);
+    this.#reporter = new UpdateReader(store);
     this.#attempt = this.#earlier = store.lastAttemptRow;
     this.#position = writer.firstPosition;
     this.#continued = writer.hasEverHadTasks;
@@ -50,7 +50,7 @@ export class Feed {
   }
 
   /** As `next`, for a new run in the order of ending. What has just been stored, if all values, is not read back. */
-  nextInBrief(): (Report | Value)[] | undefined {
+  nextCompact(): (TaskUpdate | ReturnValue)[] | undefined {
     const { firstPosition: from } = this.#writer;
     if (this.#continued || this.#store.failure) return this.next();
     const recent = (this.#writer.recentAttempts ??= []);
@@ -74,7 +74,7 @@ export class Feed {
   }
 
   /** The next page, which may be empty; undefined if there is nothing new. */
-  next(): Report[] | undefined {
+  next(): TaskUpdate[] | undefined {
     const { keepOrder, lineBuffer } = this.#output;
     const results = keepOrder ? this.#inOrder() : (this.#stored() ?? this.#asTheyEnd());
     if (results) return results.map((result) => this.#reportOf(result));
@@ -86,7 +86,7 @@ export class Feed {
   }
 
   /** After a halt or a cancellation: the tasks that will not run, and in input order the results behind them. */
-  *rest(): Generator<Report[]> {
+  *remaining(): Generator<TaskUpdate[]> {
     const { keepOrder } = this.#output;
     if (!keepOrder) this.#position = this.#writer.firstPosition;
     for (let page; (page = this.#advance(this.#writer.endPosition, keepOrder ? 'all' : 'waiting')); ) {
@@ -94,7 +94,7 @@ export class Feed {
     }
   }
 
-  #reportOf(result: StoredResult): Report {
+  #reportOf(result: StoredResult): TaskUpdate {
     return this.#reporter.ended(result, result.id > 0 && result.id <= this.#earlier);
   }
 

@@ -1,12 +1,12 @@
 /** All that a report shows, within its size, and without secrets. */
 import { STREAMS } from '../model/attempt.ts';
-import { OTHER_FAILURES } from '../model/digest.ts';
+import { OTHER_FAILURES } from '../model/statistics.ts';
 import { KIB, MIB } from '../model/units.ts';
-import type { AttemptOutput, Snapshot, TaskQuery } from '../model/views.ts';
+import type { AttemptOutput, ReportData, TaskQuery } from '../model/views.ts';
 import { readFingerprints, recognize } from '../secrets/fingerprints.ts';
-import type { Secrets } from '../secrets/secrets.ts';
+import type { Redactor } from '../secrets/redactor.ts';
 import { folderOfRun } from '../store/layout.ts';
-import type { Sight } from './run-monitor.ts';
+import type { RunMonitor } from './run-monitor.ts';
 
 const MAX_TIMELINES = 4;
 const MAX_TASKS = { failed: 1000, skipped: 200, running: 200, any: 3000 };
@@ -20,9 +20,9 @@ const OURS = new Set(['state', 'verdict', 'kind', '5', 'startedAt', 'updatedAt',
 
 const bytesOf = (value: unknown): number => Buffer.byteLength(JSON.stringify(value).replaceAll('<', '\\u003c'));
 
-export async function snapshotOf(sight: Sight, refreshMs: number | null): Promise<Snapshot> {
+export async function buildReport(sight: RunMonitor, refreshMs: number | null): Promise<ReportData> {
   const overview = await sight.overview(true);
-  const snapshot: Snapshot = {
+  const snapshot: ReportData = {
     overview,
     timelines: [],
     tasks: [],
@@ -36,7 +36,7 @@ export async function snapshotOf(sight: Sight, refreshMs: number | null): Promis
     [
       ...overview.failures.flatMap(({ examples }) => examples),
       ...overview.recentFailures,
-      ...(overview.spread?.slowest ?? []),
+      ...(overview.durations?.slowest ?? []),
     ].map(({ task }) => task),
   );
   for (const state of ['failed', 'skipped', 'running', undefined] satisfies TaskQuery['state'][]) {
@@ -60,7 +60,7 @@ export async function snapshotOf(sight: Sight, refreshMs: number | null): Promis
   return withoutSecrets(snapshot, secrets);
 }
 
-function textsIn(snapshot: Snapshot): Set<string> {
+function textsIn(snapshot: ReportData): Set<string> {
   const texts = new Set<string>();
   JSON.stringify(snapshot, (_key, value: unknown) => {
     if (typeof value === 'string') texts.add(value);
@@ -92,16 +92,16 @@ function shortened(output: AttemptOutput, hide = (text: string): string => text)
   return short;
 }
 
-function withoutSecrets({ outputs, ...rest }: Snapshot, secrets: Secrets): Snapshot {
+function withoutSecrets({ outputs, ...rest }: ReportData, secrets: Redactor): ReportData {
   // A key has what is left of a message without its numbers, which would no longer be recognised.
   const keys = new Map(
     rest.overview.failures.map(({ key }, index) => [key, key === OTHER_FAILURES ? key : String(index)]),
   );
   const hide = (key: string, text: string): string =>
-    key === 'key' || key === 'failure' ? (keys.get(text) ?? OTHER_FAILURES) : secrets.hide(text);
+    key === 'key' || key === 'failure' ? (keys.get(text) ?? OTHER_FAILURES) : secrets.redact(text);
   const shown = Object.entries(outputs).map(([attemptId, output]) => [
     attemptId,
-    output && shortened(output, (text) => secrets.hide(text)),
+    output && shortened(output, (text) => secrets.redact(text)),
   ]);
   return {
     ...JSON.parse(

@@ -1,11 +1,11 @@
 /** What `status --watch` shows: the dashboard's overview, as lines of text. */
 
 import { printable } from '../../model/bytes.ts';
-import { abridged } from '../../model/labels.ts';
+import { abbreviate } from '../../model/labels.ts';
 import { formatBytes, formatCount, formatDuration, formatRate } from '../../model/units.ts';
 import type { Overview } from '../../model/views.ts';
-import { oneLine } from './status.ts';
-import { table } from './table.ts';
+import { formatStatusLine } from './status.ts';
+import { formatTable } from './table.ts';
 
 const BAR_WIDTH = 40;
 const SPARK_WIDTH = 40;
@@ -33,7 +33,7 @@ const orBlank = (amount: number | null, format: (amount: number) => string): str
   amount === null ? '' : format(amount);
 
 /** Workers get the rows that the rest leaves. */
-export function screenOf(overview: Overview, rows: number): string[] {
+export function formatWatchView(overview: Overview, rows: number): string[] {
   const { status, perSecond, leftMs, sites, workers, workerCount, recentFailures } = overview;
   const pace = [
     barOf(status.tasks),
@@ -42,9 +42,9 @@ export function screenOf(overview: Overview, rows: number): string[] {
     sparkOf(overview.series.done),
   ];
   const section = (heading: string[], body: string[][]): string[] =>
-    body.length > 0 ? ['', ...table([heading, ...body]).split('\n')] : [];
+    body.length > 0 ? ['', ...formatTable([heading, ...body]).split('\n')] : [];
   const top = [
-    oneLine(status),
+    formatStatusLine(status),
     pace.filter(Boolean).join('  '),
     ...overview.explanation
       .slice(overview.isLive ? 1 : 0, 4)
@@ -66,7 +66,7 @@ export function screenOf(overview: Overview, rows: number): string[] {
     ['FAILED', 'INPUT', ''],
     recentFailures
       .slice(0, FAILURES)
-      .map(({ task, label, message }) => [`task ${task}`, abridged(label, 30), printable(message, 200)]),
+      .map(({ task, label, message }) => [`task ${task}`, abbreviate(label, 30), printable(message, 200)]),
   );
   const present = workers.filter(({ state }) => state !== 'ended');
   const shown = present.slice(0, Math.max(1, rows - top.length - bottom.length - 4));

@@ -1,5 +1,5 @@
 /** Attempts as the faces see them. Output is read from the store only when it is asked for, a piece at a time. */
-import type { Stream, AttemptId } from '../model/attempt.ts';
+import type { AttemptId, Stream } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import type { RunId } from '../model/run.ts';
 import { plainLinesOf } from '../model/terminal.ts';
@@ -10,37 +10,37 @@ import type { StoreReader } from '../store/read/store-reader.ts';
 
 interface Readable {
   /** What has not been given in an earlier `running` report. */
-  unseen(stream: Stream): Iterable<Buffer>;
+  newOutput(stream: Stream): Iterable<Buffer>;
 }
 
-export interface EndedReport extends Readable {
+export interface EndedUpdate extends Readable {
   /** `outcome` is a task's last word, even one of a task that was cancelled. `attempt` is any other attempt. */
-  kind: 'outcome' | 'attempt';
-  result: StoredResult;
+  kind: 'taskEnded' | 'attemptEnded';
+  row: StoredResult;
   /** True if the attempt had ended before this reader began to follow the run. */
-  isKept: boolean;
+  isReplayed: boolean;
   output(stream: Stream): Iterable<Buffer>;
 }
 
-export interface RunningReport extends Readable {
+export interface OutputUpdate extends Readable {
   kind: 'running';
-  result: RunningOutput;
+  row: RunningOutput;
 }
 
-export type Report = EndedReport | RunningReport;
+export type TaskUpdate = EndedUpdate | OutputUpdate;
 
 const SHOWN_LINES = 4;
 const TAIL_BYTES = 4 * KIB;
 
 /** The end of an attempt's stderr, fit to be shown. */
-export function lastLinesOf(report: EndedReport): string[] {
+export function readLastStderrLines(report: EndedUpdate): string[] {
   let tail = Buffer.alloc(0);
   for (const bytes of report.output('stderr')) tail = Buffer.concat([tail, bytes]).subarray(-TAIL_BYTES);
   const lines = plainLinesOf(tail.toString());
   return lines.slice(-SHOWN_LINES).map((line) => printable(line, 200));
 }
 
-export class Reporter {
+export class UpdateReader {
   readonly #pool: StoreReader;
   readonly #seen = new Map<AttemptId, Record<Stream, number>>();
 
@@ -48,34 +48,34 @@ export class Reporter {
     this.#pool = pool;
   }
 
-  ended(result: StoredResult, isKept = false): EndedReport {
+  ended(result: StoredResult, isKept = false): EndedUpdate {
     const seen = this.#seen.get(result.attemptId);
     this.#seen.delete(result.attemptId);
     return {
-      kind: result.final || result.id === 0 ? 'outcome' : 'attempt',
-      result,
-      isKept,
+      kind: result.final || result.id === 0 ? 'taskEnded' : 'attemptEnded',
+      row: result,
+      isReplayed: isKept,
       output: (stream) => readOutput(this.#pool, result, stream),
-      unseen: (stream) => readOutput(this.#pool, result, stream, seen?.[stream]),
+      newOutput: (stream) => readOutput(this.#pool, result, stream, seen?.[stream]),
     };
   }
 
   /** The attempts under way that have written something new. */
-  running(run: RunId, wanted: (talker: RunningOutput) => boolean): RunningReport[] {
+  running(run: RunId, wanted: (talker: RunningOutput) => boolean): OutputUpdate[] {
     const pool = this.#pool;
     return readRunningOutput(pool, run)
       .filter(wanted)
       .flatMap((result) => {
         const seen = this.#seen.get(result.attemptId) ?? { stdout: 0, stderr: 0 };
         this.#seen.set(result.attemptId, seen);
-        function* unseen(stream: Stream): Generator<Buffer> {
+        function* newOutput(stream: Stream): Generator<Buffer> {
           for (const bytes of readChunks(pool, result.attemptId, stream, seen[stream])) {
             seen[stream] += bytes.length;
             yield bytes;
           }
         }
         return seen.stdout < result.stdoutBytes || seen.stderr < result.stderrBytes
-          ? [{ kind: 'running', result, unseen }]
+          ? [{ kind: 'running', row: result, newOutput }]
           : [];
       });
   }

@@ -1,6 +1,6 @@
 /** Output as a terminal shows it. xterm.js plays the codes for colours, links, carriage returns and the cursor. */
 import type { IBufferCell } from '@xterm/headless';
-import type { Printed, Style } from '../model/views.ts';
+import type { StyledText, TextStyle } from '../model/views.ts';
 
 const COLUMNS = { least: 100, most: 400 };
 const MAX_STYLES = 2000;
@@ -10,7 +10,7 @@ const CODES = ['\x1b', '\r', '\b'];
 const ALTERNATE_SCREENS = new Set<unknown>([47, 1047, 1049]);
 
 /** The first 16 colours are left to the page's theme. */
-function colourOf(colour: number, isRgb: boolean, isPalette: boolean): Style['colour'] {
+function colourOf(colour: number, isRgb: boolean, isPalette: boolean): TextStyle['colour'] {
   if (isRgb) return `#${colour.toString(16).padStart(6, '0')}`;
   if (!isPalette) return undefined;
   if (colour < 16) return colour % 8;
@@ -21,7 +21,7 @@ function colourOf(colour: number, isRgb: boolean, isPalette: boolean): Style['co
   return `rgb(${levels.join(' ')})`;
 }
 
-function styleOf(cell: IBufferCell): Omit<Style, 'from' | 'to'> | undefined {
+function styleOf(cell: IBufferCell): Omit<TextStyle, 'from' | 'to'> | undefined {
   if (cell.isAttributeDefault()) return undefined;
   return {
     colour: colourOf(cell.getFgColor(), cell.isFgRGB(), cell.isFgPalette()),
@@ -31,7 +31,7 @@ function styleOf(cell: IBufferCell): Omit<Style, 'from' | 'to'> | undefined {
   };
 }
 
-export async function asPrinted(output: string): Promise<Printed> {
+export async function emulateTerminal(output: string): Promise<StyledText> {
   const written = output.replaceAll('\r\n', '\n');
   if (!CODES.some((code) => written.includes(code))) return { text: written };
   const { Terminal } = await import('@xterm/headless');
@@ -65,7 +65,7 @@ export async function asPrinted(output: string): Promise<Printed> {
 
   const buffer = terminal.buffer.active;
   const cell = buffer.getNullCell();
-  const styles: Style[] = [];
+  const styles: TextStyle[] = [];
   let [text, kept, lastStyle] = ['', 0, ''];
   for (let row = 0; row < buffer.length; row++) {
     const line = buffer.getLine(row);

@@ -1,6 +1,6 @@
 // Output as a terminal would show it.
 import { expect, test } from 'vitest';
-import { asPrinted } from '../../src/monitor/screen.ts';
+import { emulateTerminal } from '../../src/monitor/terminal-emulator.ts';
 
 test.for(
   [
@@ -15,11 +15,11 @@ test.for(
     [`\x1b[m${'line\n'.repeat(9000)}`, 'line\n'.repeat(9000)],
   ].map(([written, text]) => ({ written, text })),
 )('output %#', async ({ written, text }) => {
-  expect((await asPrinted(written)).text).toBe(text);
+  expect((await emulateTerminal(written)).text).toBe(text);
 });
 
 test('colours become styles', async () => {
-  expect((await asPrinted('日 \x1b[1;91mred\x1b[m \x1b[38;5;208mor\x1b[48;2;1;2;3mange')).styles).toEqual([
+  expect((await emulateTerminal('日 \x1b[1;91mred\x1b[m \x1b[38;5;208mor\x1b[48;2;1;2;3mange')).styles).toEqual([
     { from: 2, to: 5, colour: 1, isBold: true },
     { from: 6, to: 8, colour: 'rgb(255 135 0)' },
     { from: 8, to: 12, colour: 'rgb(255 135 0)', background: '#010203' },

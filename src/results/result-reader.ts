@@ -13,21 +13,21 @@ import { readAttemptsAfter, readReplacedResults, readTaskResults, type StoredRes
 import { findRun, nameBeforeRestart, type StoredRun } from '../store/read/runs.ts';
 import { readTaskState } from '../store/read/tasks.ts';
 import { readRange, unlessMissing } from '../system/files.ts';
-import { chosenTasks, TaskChooser, watchListing } from './choose.ts';
-import { noSuchRun, resolveName } from './names.ts';
-import { type EndedReport, type Report, Reporter } from './reports.ts';
-import { type RunStatus, statusOf, wasStopped } from './status.ts';
+import { noSuchRun, resolveRunName } from './run-names.ts';
+import { guardInputOrder, selectTasks, TaskSelector } from './select-tasks.ts';
+import { buildRunStatus, type RunStatus, wasStopped } from './status.ts';
+import { type EndedUpdate, type TaskUpdate, UpdateReader } from './updates.ts';
 
 const FOLLOW_MS = 250;
 
 type Notify = (message: string) => void;
 
-export class StoredResults {
+export class ResultReader {
   readonly name: string;
   readonly spec: RunSpec;
   readonly status: RunStatus;
   readonly #reader: ReadOnlyStore;
-  readonly #reporter: Reporter;
+  readonly #reporter: UpdateReader;
   readonly #run: StoredRun;
 
   /** This is the run from before a restart of which no task has succeeded, if there is one. */
@@ -35,10 +35,10 @@ export class StoredResults {
 
   /** With `mayBeEarlier`, it gives the results that a fruitless restart has not yet replaced. */
   constructor(typed: string | undefined, mayBeEarlier = false) {
-    this.name = resolveName(typed);
+    this.name = resolveRunName(typed);
     this.#reader = new ReadOnlyStore(folderOfRun(this.name));
-    this.#reporter = new Reporter(this.#reader);
-    this.status = statusOf(this.#reader, this.name, findLiveOwner(this.#reader.folder));
+    this.#reporter = new UpdateReader(this.#reader);
+    this.status = buildRunStatus(this.#reader, this.name, findLiveOwner(this.#reader.folder));
     this.#earlier = mayBeEarlier ? findRun(this.#reader, nameBeforeRestart(this.name)) : undefined;
     const run = this.#earlier ?? findRun(this.#reader, this.name);
     if (!run) throw noSuchRun(this.name);
@@ -47,12 +47,12 @@ export class StoredResults {
   }
 
   /** Pages of the chosen tasks' outcomes in input order. A task that is still to run has none. */
-  *outcomes(choice: Choice, notify?: Notify): Generator<EndedReport[]> {
+  *outcomes(choice: Choice, notify?: Notify): Generator<EndedUpdate[]> {
     const hasOutcome = ({ state }: StoredResult): boolean => state !== 'waiting' || wasStopped(this.#run);
     if (this.#earlier) notify?.('these results are from before the last --restart, of which no task has succeeded');
     let hasReplaced = false;
-    const checkListing = watchListing(this.#reader, this.#run);
-    for (const tasks of chosenTasks(this.#reader, this.#run, choice, notify)) {
+    const checkListing = guardInputOrder(this.#reader, this.#run);
+    for (const tasks of selectTasks(this.#reader, this.#run, choice, notify)) {
       for (const results of readTaskResults(this.#reader, this.#run.id, tasks)) {
         const waiting = results.flatMap(({ task, state }) =>
           state === 'waiting' && choice.states.length === 0 ? task : [],
@@ -72,10 +72,10 @@ export class StoredResults {
   async *attempts(
     choice: Choice,
     { follow, running, notify }: { follow: boolean; running: boolean; notify?: Notify },
-  ): AsyncGenerator<Report[]> {
+  ): AsyncGenerator<TaskUpdate[]> {
     const reader = this.#reader;
     const { id } = this.#run;
-    const chooser = new TaskChooser(reader, this.#run, choice, notify);
+    const chooser = new TaskSelector(reader, this.#run, choice, notify);
     const { named } = chooser;
     const only = named?.length === 1 ? named[0] : null;
     let after = 0;

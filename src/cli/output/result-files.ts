@@ -11,7 +11,7 @@ import { DroverError, messageOf, usageError } from '../../model/errors.ts';
 import type { OutputSpec } from '../../model/run.ts';
 import { taskFolderOf } from '../../model/task-folder.ts';
 import { render, type Template } from '../../model/template.ts';
-import type { EndedReport } from '../../results/reports.ts';
+import type { EndedUpdate } from '../../results/updates.ts';
 import { DEFAULT_SITE } from '../../sites/types/index.ts';
 import { factsOf, jsonRecord } from './records.ts';
 
@@ -74,9 +74,9 @@ export class ResultFiles {
     if (joblog) await guarded(joblog, () => writeFile(joblog, JOBLOG_HEADER));
   }
 
-  async add(outcomes: EndedReport[]): Promise<void> {
+  async add(outcomes: EndedUpdate[]): Promise<void> {
     const { joblog, resultsDir } = this.#session.spec.output;
-    const ran = outcomes.filter(({ result }) => result.attempt > 0 || result.state === 'failed');
+    const ran = outcomes.filter(({ row: result }) => result.attempt > 0 || result.state === 'failed');
     if (joblog && ran.length > 0) {
       await guarded(joblog, () =>
         appendFile(joblog, bytesFromText(ran.map((report) => this.#joblogLine(report)).join(''))),
@@ -85,7 +85,7 @@ export class ResultFiles {
     if (resultsDir) for (const report of ran) await guarded(resultsDir, () => this.#writeFolder(resultsDir, report));
   }
 
-  #joblogLine({ result }: EndedReport): string {
+  #joblogLine({ row: result }: EndedUpdate): string {
     const { task, input, slot, site, host, startedAtMs, seconds, stdoutBytes, exitCode, signal, state } = result;
     let command: string;
     try {
@@ -108,7 +108,7 @@ export class ResultFiles {
     return `${fields.join('\t')}\t${command.replaceAll('\n', '\0')}\n`;
   }
 
-  #folderOf(resultsDir: string, { result: { task, input, slot } }: EndedReport): string {
+  #folderOf(resultsDir: string, { row: { task, input, slot } }: EndedUpdate): string {
     if (!this.#ownFolder) return join(resultsDir, String(task));
     const folder = taskFolderOf('--results', resultsDir, this.#ownFolder, { task, input, slot: slot ?? 0 });
     const other = this.#taskOfFolder.get(folder) ?? task;
@@ -117,11 +117,11 @@ export class ResultFiles {
     return folder;
   }
 
-  async #writeFolder(resultsDir: string, report: EndedReport): Promise<void> {
+  async #writeFolder(resultsDir: string, report: EndedUpdate): Promise<void> {
     const folder = this.#folderOf(resultsDir, report);
     await mkdir(folder, { recursive: true });
     // Where the store has dropped the output, these files may be its only copy.
-    if (report.result.outputKept)
+    if (report.row.outputKept)
       await Promise.all(STREAMS.map((stream) => writeFile(join(folder, stream), report.output(stream))));
     await writeFile(
       join(folder, 'record.json'),

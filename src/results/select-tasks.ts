@@ -28,12 +28,12 @@ type Range = [first: number, last: number];
  * Yields pages of the chosen tasks' numbers, in input order. A page may be empty, so that the caller can let others
  * have a turn. A choice that names an unknown task or column throws before any number is yielded.
  */
-export function* chosenTasks(pool: StoreReader, run: StoredRun, choice: Choice, notify?: Notify): Generator<number[]> {
-  yield* new TaskChooser(pool, run, choice, notify).pages();
+export function* selectTasks(pool: StoreReader, run: StoredRun, choice: Choice, notify?: Notify): Generator<number[]> {
+  yield* new TaskSelector(pool, run, choice, notify).pages();
 }
 
 /** Returns a check that throws once the run has been given its input anew, which moves its tasks. */
-export function watchListing(pool: StoreReader, { id, name }: StoredRun): () => void {
+export function guardInputOrder(pool: StoreReader, { id, name }: StoredRun): () => void {
   const first = findFirstPosition(pool, id);
   return () => {
     if (findFirstPosition(pool, id) === first) return;
@@ -43,7 +43,7 @@ export function watchListing(pool: StoreReader, { id, name }: StoredRun): () => 
   };
 }
 
-export class TaskChooser {
+export class TaskSelector {
   readonly #pool: StoreReader;
   readonly #run: StoredRun;
   readonly #choice: Choice;
@@ -104,7 +104,7 @@ export class TaskChooser {
 
   *#listing(): Generator<TaskSummary[]> {
     const { id, endPosition: listedTo } = this.#run;
-    const checkListing = watchListing(this.#pool, this.#run);
+    const checkListing = guardInputOrder(this.#pool, this.#run);
     for (let from = findFirstPosition(this.#pool, id) ?? listedTo; from < listedTo; ) {
       const page = readTasksBetween(this.#pool, id, from, listedTo);
       checkListing();

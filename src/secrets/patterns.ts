@@ -1,7 +1,7 @@
 /** Finds the places where a command or an output gives a secret: after its name, in a URL, or by its well-known form. */
-import { isSecret, type Secrecy, secrecyOf } from './names.ts';
+import { classifyName, isSecret, type Secrecy } from './names.ts';
 
-export interface Place {
+export interface SecretMatch {
   from: number;
   to: number;
   /** The text at that place, without its quoting. */
@@ -56,7 +56,7 @@ const FORMS = [
 const PLACEHOLDER = /^\{[^{}:"']*\}$/;
 const EXPANSION = /^(?:\$\{?([A-Za-z_]\w*)|\$\(|`)/;
 
-function valueAt(text: string, at: number, pattern = VALUE): Place | undefined {
+function valueAt(text: string, at: number, pattern = VALUE): SecretMatch | undefined {
   pattern.lastIndex = at;
   const match = pattern.exec(text);
   const { single, double, bare } = match?.indices?.groups ?? {};
@@ -70,10 +70,10 @@ function valueAt(text: string, at: number, pattern = VALUE): Place | undefined {
   return { from, to: from + raw.length, value, ...(expansion && { variable: expansion[1] ?? '' }) };
 }
 
-function* namedPlaces(text: string): Generator<Place> {
+function* namedPlaces(text: string): Generator<SecretMatch> {
   for (const { 0: whole, index, groups: { name = '', quote, colon, spaced } = {} } of text.matchAll(NAMED)) {
     if (spaced && SWITCH.test(name)) continue;
-    let secrecy: Secrecy = secrecyOf(name);
+    let secrecy: Secrecy = classifyName(name);
     if (secrecy === 'never') continue;
     if (spaced && !name.startsWith('-')) {
       // A word that is no option counts only before a random value, as in "using token 9f8e7d6c".
@@ -89,7 +89,7 @@ function* namedPlaces(text: string): Generator<Place> {
   }
 }
 
-export function* secretPlacesIn(text: string): Generator<Place> {
+export function* findSecrets(text: string): Generator<SecretMatch> {
   yield* namedPlaces(text);
   for (const pattern of LEAD_INS) {
     for (const { 0: whole, index } of text.matchAll(pattern)) {

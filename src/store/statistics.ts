@@ -1,16 +1,16 @@
 /** A run's digest in the store. It is saved only now and then, and whoever reads it adds the attempts since. */
 import { LRUCache } from 'lru-cache';
 import type { EndedAttempt } from '../model/attempt.ts';
+import { type InputShape, inputToWords } from '../model/input.ts';
 import {
   addAttempt,
   addFailure,
-  DIGEST_VERSION,
-  type Digest,
-  type Failure,
-  failureOf,
-  newDigest,
-} from '../model/digest.ts';
-import { type InputShape, inputToWords } from '../model/input.ts';
+  classifyFailure,
+  emptyStatistics,
+  type FailureKind,
+  type RunStatistics,
+  STATISTICS_VERSION,
+} from '../model/statistics.ts';
 import { plainLinesOf } from '../model/terminal.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
@@ -26,7 +26,7 @@ const SAVED_CHARS_PER_MS = 100;
 const MAX_LAG_ATTEMPTS = 2000;
 
 /** A digest that had to be made again is kept for the next look, since a reader cannot store it. */
-const remade = new LRUCache<string, Digest>({ max: 32 });
+const remade = new LRUCache<string, RunStatistics>({ max: 32 });
 
 type Run = Pick<StoredRun, 'id' | 'startedAtMs' | 'spec'>;
 
@@ -38,17 +38,17 @@ function failureIn(
   error: string | null,
   thrown: string | null,
   stderr: StoredStream,
-): Failure {
+): FailureKind {
   const text = thrown === null ? readOutputEnd(pool, stderr, KIB).toString() : '';
   const line = plainLinesOf(text && stderr.bytes > KIB ? `…${text}` : text).at(-1) ?? '';
-  return failureOf(error ?? '', line.replace(/\p{Cc}/gu, ' ').trim(), inputToWords(input, shape));
+  return classifyFailure(error ?? '', line.replace(/\p{Cc}/gu, ' ').trim(), inputToWords(input, shape));
 }
 
-export function failureOfResult(
+export function classifyStoredFailure(
   pool: StoreReader,
   shape: InputShape,
   { input, error, result, attemptId, stderrBytes, stderrTailHex }: StoredResult,
-): Failure {
+): FailureKind {
   return failureIn(pool, shape, input, error, result, {
     attemptId,
     stream: 'stderr',
@@ -58,48 +58,48 @@ export function failureOfResult(
 }
 
 /** If `mayLag`, one that is far behind is left so: its owner is fast, and will soon save it again. */
-export function readDigest(pool: StoreReader, run: Run, mayLag = false): Digest {
+export function readStatistics(pool: StoreReader, run: Run, mayLag = false): RunStatistics {
   const json = pool.read((database) => database.value('SELECT json FROM digests WHERE run = ?', run.id));
   const last = readLastAttemptRow(pool);
-  const stored: Digest | undefined = typeof json === 'string' ? JSON.parse(json) : undefined;
-  if (stored && stored.upTo <= last && stored.version !== DIGEST_VERSION) return remake(pool, run, stored);
-  const digest = stored && stored.upTo <= last ? stored : newDigest(run.startedAtMs);
+  const stored: RunStatistics | undefined = typeof json === 'string' ? JSON.parse(json) : undefined;
+  if (stored && stored.upTo <= last && stored.version !== STATISTICS_VERSION) return remake(pool, run, stored);
+  const digest = stored && stored.upTo <= last ? stored : emptyStatistics(run.startedAtMs);
   return mayLag && last > digest.upTo + MAX_LAG_ATTEMPTS ? digest : catchUp(pool, run, digest);
 }
 
 /** The attempts do not tell of the run's pauses, or which stopped attempts had checkpoints, so those are taken over. */
-function remake(pool: StoreReader, run: Run, { series, pausedMs, upTo, workers }: Digest): Digest {
+function remake(pool: StoreReader, run: Run, { series, pausedMs, upTo, workers }: RunStatistics): RunStatistics {
   const key = JSON.stringify([pool.folder, run.id, run.startedAtMs, series.fromMs, pausedMs]);
-  const digest = catchUp(pool, run, remade.get(key) ?? { ...newDigest(series.fromMs), pausedMs });
+  const digest = catchUp(pool, run, remade.get(key) ?? { ...emptyStatistics(series.fromMs), pausedMs });
   remade.set(key, digest);
   return structuredClone(digest.upTo === upTo ? { ...digest, workers } : digest);
 }
 
-function catchUp(pool: StoreReader, run: Run, digest: Digest): Digest {
+function catchUp(pool: StoreReader, run: Run, digest: RunStatistics): RunStatistics {
   for (let page; (page = readEndedAfter(pool, run.id, digest.upTo)).length > 0; ) {
     for (const ended of page) {
       digest.upTo = ended.id;
       addAttempt(digest, ended);
       const result = ended.hasFailed ? readLastResult(pool, run.id, ended.task) : undefined;
       const endMs = (ended.startedAtMs ?? digest.lastEndMs) + ended.seconds * SECOND_MS;
-      if (result) addFailure(digest, ended.task, failureOfResult(pool, run.spec.shape, result), endMs);
+      if (result) addFailure(digest, ended.task, classifyStoredFailure(pool, run.spec.shape, result), endMs);
     }
   }
   return digest;
 }
 
 /** Its methods are parts of the owner's transactions. */
-export class Digester {
+export class StatisticsWriter {
   readonly #pool: StoreReader;
   readonly #run: Run;
-  readonly #digest: Digest;
+  readonly #digest: RunStatistics;
   #dueAtMs = 0;
   #isSaved = true;
 
   constructor(pool: StoreReader, run: Run) {
     this.#pool = pool;
     this.#run = run;
-    this.#digest = readDigest(pool, run);
+    this.#digest = readStatistics(pool, run);
     Object.assign(this.#digest, { resumedAtMs: Date.now(), isPaused: true });
     this.save();
   }
