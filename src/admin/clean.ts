@@ -28,7 +28,7 @@ export interface CleanRequest {
   dryRun: boolean;
 }
 
-export interface Cleaning {
+export interface CleanResult {
   removed: { run: string; bytes: number }[];
   kept: { run: string; reason: string }[];
   /** How many runs were passed over because they were started from other folders. */
@@ -39,11 +39,11 @@ export interface Cleaning {
  * Removes stored runs: by default only those of this folder that are wholly done. A run that is live, or whose batch
  * jobs may be, always stays.
  */
-export async function cleanRuns(request: CleanRequest, context: Context): Promise<Cleaning> {
+export async function cleanRuns(request: CleanRequest, context: Context): Promise<CleanResult> {
   const stored = request.names.length > 0 ? [] : listStoredRuns();
   const reachesAll = request.all || request.olderThanMs !== undefined;
   const reached = stored.filter(({ folder }) => reachesAll || folder === process.cwd());
-  const cleaning: Cleaning = { removed: [], kept: [], elsewhere: stored.length - reached.length };
+  const cleaning: CleanResult = { removed: [], kept: [], elsewhere: stored.length - reached.length };
   for (const run of new Set([...request.names.map(resolveRunName), ...reached.map(({ name }) => name)])) {
     const reason = reasonToKeep(run, request);
     if (reason === 'recent') continue;

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import type { Context } from '../client/start.ts';
 import { Coordinator } from '../coordinator/coordinator.ts';
 import { DroverError } from '../model/errors.ts';
-import type { PilotRecord } from '../model/pilot.ts';
+import type { PilotInfo } from '../model/pilot.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { keepAlive } from '../model/timers.ts';
 import { formatBytes, formatDuration, plural, SECOND_MS } from '../model/units.ts';
@@ -13,8 +13,8 @@ import type { Trouble } from '../scheduler/state.ts';
 import { broadcastOf } from '../server/service.ts';
 import { resolveSites } from '../server/sites.ts';
 import { checkCommands, listCommands } from '../sites/check.ts';
-import { poolOptionsOf } from '../sites/specs.ts';
-import { getCapabilities } from '../sites/types/index.ts';
+import { getCapabilities } from '../sites/registry.ts';
+import { resolvePoolOptions } from '../sites/specs.ts';
 import { pilotFile, removeStore, scriptPoolsFolder } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';
 import { Store } from '../store/store.ts';
@@ -67,7 +67,7 @@ export interface DoctorRequest {
 }
 
 /** Fallback sites are tried too, and each SSH host on its own. */
-export async function examine(
+export async function diagnoseSites(
   { where: given, timeoutMs }: DoctorRequest,
   context: Context,
   tell: (finding: Finding) => void,
@@ -79,13 +79,13 @@ export async function examine(
         ...site,
         hosts: host === undefined ? undefined : [host],
         workers: 1,
-        standing: 1,
-        standby: false,
+        minWorkers: 1,
+        isFallbackOnly: false,
         fallback: null,
       };
       const label = host === undefined ? site.name : `${site.name} on ${host}`;
       await new Examination(spec, (finding) => tell({ site: label, ...finding }), context).run(
-        poolOptionsOf(where, sites),
+        resolvePoolOptions(where, sites),
         timeoutMs,
       );
       context.signal.throwIfAborted();
@@ -189,7 +189,7 @@ class Examination {
     this.#fail(step, { ...trouble, hint: trouble.hint ?? remedy });
   }
 
-  #timeOut(pilot: PilotRecord | undefined, workers: number, timeoutMs: number, detail: string | undefined): void {
+  #timeOut(pilot: PilotInfo | undefined, workers: number, timeoutMs: number, detail: string | undefined): void {
     const after = `after ${formatDuration(timeoutMs)}`;
     if (workers > 0)
       return this.#fail('start', {

@@ -8,7 +8,7 @@ import { launchOf } from '../coordinator/launch.ts';
 import type { TaskDescription } from '../coordinator/prerequisites.ts';
 import { printable } from '../model/bytes.ts';
 import { DroverError, explainError } from '../model/errors.ts';
-import { type SiteSpec, timeoutsOf, type WhereOptions } from '../model/site.ts';
+import { resolveTimeouts, type SiteSpec, type WhereOptions } from '../model/site.ts';
 import { render } from '../model/template.ts';
 import { plural } from '../model/units.ts';
 import { needsOf } from '../model/wants.ts';
@@ -22,9 +22,9 @@ import { formatTaskLabel, summarizePlan } from '../server/continuing/messages.ts
 import type { ContinuationPlan } from '../server/continuing/plan.ts';
 import { resolveSites, resumedWhere } from '../server/sites.ts';
 import { describeWork } from '../server/spec.ts';
-import { sizedLaunch } from '../sites/driver.ts';
+import { applyPilotRequest } from '../sites/driver.ts';
 import { previewPilots } from '../sites/sites.ts';
-import { poolOptionsOf } from '../sites/specs.ts';
+import { resolvePoolOptions } from '../sites/specs.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { findDatabase, folderOfRun } from '../store/layout.ts';
 import { pageTaskNumbers, readStoredTasks } from '../store/read/continuation.ts';
@@ -55,17 +55,17 @@ export async function* previewResume(request: ResumeRequest, { notify, signal }:
 }
 
 function pilotLines(name: string, { spec: run }: Order, where: WhereOptions, sites: SiteSpec[]): string[] {
-  const { orphanMs } = timeoutsOf(poolOptionsOf(where, sites));
+  const { orphanMs } = resolveTimeouts(resolvePoolOptions(where, sites));
   const lines = sites.flatMap((spec) => {
     const size = sizeOf(newSite(spec), needsOf(run.wants ?? {}, 0)) ?? null;
     const usual = launchOf(spec, folderOfRun(name), { folder: run.folder, token: 'xxxxxxxx', orphanMs });
-    const launch = sizedLaunch(usual, { size, seat: 0, avoid: [] });
-    const pilots = pilotIds(`${spec.name}-1`, Math.min(spec.workers, spec.arraySize));
+    const launch = applyPilotRequest(usual, { size, seat: 0, excludedNodes: [] });
+    const pilots = pilotIds(`${spec.name}-1`, Math.min(spec.workers, spec.maxArraySize));
     const shown = previewPilots(launch, pilots);
     if (!shown) return [];
     const how = pilots.length > 1 ? `submitted as an array while ${MIN_ARRAY_SIZE} or more are needed` : 'each started';
     return [
-      `# Up to ${plural(spec.workers, 'pilot')} on ${spec.name}${spec.standby ? ', as a fallback' : ''}, ${how} like this:`,
+      `# Up to ${plural(spec.workers, 'pilot')} on ${spec.name}${spec.isFallbackOnly ? ', as a fallback' : ''}, ${how} like this:`,
       ...shown.commands,
       ...shown.files.flatMap(({ path, text }) => [`# with ${path}:`, text]),
     ];

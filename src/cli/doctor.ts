@@ -1,6 +1,6 @@
 /** `drover doctor`. */
 import { Command } from '@commander-js/extra-typings';
-import { examine, type Finding } from '../admin/doctor.ts';
+import { diagnoseSites, type Finding } from '../admin/doctor.ts';
 import * as values from '../options/values.ts';
 import type { Invocation } from './invocation.ts';
 import { EXIT } from './output/summary.ts';
@@ -29,7 +29,7 @@ export function doctorCommand({ face, exit }: Invocation): Command {
   typed.action(async ({ timeout = DEFAULT_TIMEOUT_MS, json }) => {
     const steps: Finding[] = [];
     face.catchSignals();
-    await examine({ where: where(), timeoutMs: timeout }, face.context, (finding) => {
+    await diagnoseSites({ where: where(), timeoutMs: timeout }, face.context, (finding) => {
       const heading = steps.at(-1)?.site === finding.site ? '' : `${finding.site}\n`;
       if (!json) face.terminal.write('stdout', `${heading}${linesOf(finding)}\n`);
       steps.push(finding);

@@ -4,8 +4,8 @@ import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { stopDeadPool } from '../admin/cancel.ts';
 import { type Target as PoolTarget, RemotePool, readAccess } from '../client/pool/remote.ts';
 import { WORKER_FILE } from '../coordinator/launch.ts';
+import { MANUAL_IDENTITY } from '../model/access.ts';
 import { usageError } from '../model/errors.ts';
-import { GUEST } from '../model/pilot.ts';
 import { BROADCAST_TIMEOUT_MS } from '../model/run.ts';
 import { keepAlive } from '../model/timers.ts';
 import { formatBytes, formatDuration } from '../model/units.ts';
@@ -97,7 +97,7 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
     .requiredOption('--access <FILE>', 'what "drover access" printed')
     .option('-j, --jobs <N>', 'tasks at once (default: all CPUs)', values.valueOf('-j', values.slotRule))
     .action(({ access: file, jobs: { perCpu, plus } = { perCpu: 1, plus: 0 } }) => {
-      readAccess(file, GUEST);
+      readAccess(file, MANUAL_IDENTITY);
       // This process becomes the worker, which ends it.
       process.argv.splice(
         1,

@@ -1,6 +1,6 @@
 /** The names that a user could type. */
 import { loadSites } from '../options/config.ts';
-import { getSiteType, SITE_TYPE_NAMES } from '../sites/types/index.ts';
+import { getSiteType, SITE_TYPE_NAMES } from '../sites/registry.ts';
 import { folderOfPool, listStoredRuns } from '../store/layout.ts';
 import { listFolder } from '../system/files.ts';
 

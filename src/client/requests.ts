@@ -6,7 +6,7 @@ import { parseCommand, parsePlain } from '../inputs/placeholders.ts';
 import { printable } from '../model/bytes.ts';
 import type { Choice } from '../model/choice.ts';
 import { usageError } from '../model/errors.ts';
-import { MANUAL } from '../model/pilot.ts';
+import { MANUAL_SITE } from '../model/pilot.ts';
 import type { Declarations, OnChange } from '../model/prerequisites.ts';
 import { type Code, type OutputSpec, openOf, type ReduceSpec, type RunSpec } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
@@ -16,7 +16,7 @@ import { checkName, generateRunName } from '../results/run-names.ts';
 import { missingVariablesError } from '../server/continuing/messages.ts';
 import { reduceOf } from '../server/merge/reduce.ts';
 import { checkWork, DEFAULT_LIMITS, DEFAULT_OUTPUT, deadlineOf, type Limits } from '../server/spec.ts';
-import { sitesOf } from '../sites/specs.ts';
+import { buildSiteSpecs } from '../sites/specs.ts';
 import { prepareStaging, type StagingRequest } from '../staging/spec.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { folderOfRun } from '../store/layout.ts';
@@ -200,14 +200,15 @@ function checkSpec(spec: RunSpec, where: WhereOptions, notify: Context['notify']
   checkWork(spec);
   if (output.ownResultsDir) parsePlain(output.ownResultsDir, spec.shape);
   // Compute nodes may have a working folder that this host lacks.
-  const isHere = sitesOf(where).some(({ capabilities }) => capabilities.isLocal) && spec.container?.kind !== 'existing';
+  const isHere =
+    buildSiteSpecs(where).some(({ capabilities }) => capabilities.isLocal) && spec.container?.kind !== 'existing';
   for (const needed of isHere && !spec.ownWorkdir ? [folder, workdir] : [folder]) {
     if (unlessMissing(() => statSync(needed))?.isDirectory()) continue;
     throw usageError(`the folder ${printable(needed, 300)} does not exist`, 'Create it, or check --workdir.');
   }
   const { site, gpus } = spec.wants ?? {};
-  const names = sitesOf(where).map(({ name }) => name);
-  if (site !== undefined && names.length > 0 && ![...names, MANUAL].includes(site))
+  const names = buildSiteSpecs(where).map(({ name }) => name);
+  if (site !== undefined && names.length > 0 && ![...names, MANUAL_SITE].includes(site))
     throw usageError(
       `--site ${printable(site)} is not among the sites in use: ${names.join(', ')}`,
       '--on says which are used.',

@@ -9,7 +9,7 @@ import { Job, type JobOptions, type Progress } from '../server/job.ts';
 import { createMetricsSource, type MetricsSource } from '../server/metrics-source.ts';
 import { PoolService } from '../server/service.ts';
 import { receiveClients } from '../server/visit.ts';
-import { sitesOf } from '../sites/specs.ts';
+import { buildSiteSpecs } from '../sites/specs.ts';
 import { coordinatorLog, removeStore } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';
 
@@ -53,7 +53,7 @@ export class PrivateSession implements Session {
     this.spec = spec;
     this.template = options.template;
     this.logFile = coordinatorLog(store.folder);
-    this.siteCapabilities = sitesOf(where).map(({ capabilities }) => capabilities);
+    this.siteCapabilities = buildSiteSpecs(where).map(({ capabilities }) => capabilities);
     this.metricsSource = createMetricsSource(coordinator);
     this.#job = new Job(coordinator, options);
     receiveClients(new PoolService(coordinator, store, where));

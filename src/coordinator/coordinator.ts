@@ -4,20 +4,21 @@
  */
 import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { CLIENT_IDENTITY } from '../model/access.ts';
 import type { EndedAttempt, Outcome } from '../model/attempt.ts';
 import type { Changes } from '../model/change.ts';
 import { DroverError, explainError } from '../model/errors.ts';
-import { CLIENT, MANUAL } from '../model/pilot.ts';
+import { MANUAL_SITE } from '../model/pilot.ts';
 import type { Activity, Ending, RunId } from '../model/run.ts';
-import { type SiteSpec, timeoutsOf, type WhereOptions } from '../model/site.ts';
+import { resolveTimeouts, type SiteSpec, type WhereOptions } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { activityOf, type PoolView, viewOf } from '../scheduler/activity.ts';
 import type { Effects, Event, Turn } from '../scheduler/events.ts';
 import { glance } from '../scheduler/scene.ts';
 import { newState, type Run, type State } from '../scheduler/state.ts';
 import { step, TICK_MS, turnGapMs } from '../scheduler/step.ts';
-import { formerSite, manualSite, poolOptionsOf, sitesOf } from '../sites/specs.ts';
-import { getCapabilities } from '../sites/types/index.ts';
+import { getCapabilities } from '../sites/registry.ts';
+import { buildFormerSite, buildManualSite, buildSiteSpecs, resolvePoolOptions } from '../sites/specs.ts';
 import { readPilots, readWorkers } from '../store/read/pilots.ts';
 import type { Store } from '../store/store.ts';
 import type { RunChanges } from '../store/write/changes.ts';
@@ -77,13 +78,13 @@ export class Coordinator {
   readonly #releases = new Set<Set<string>>();
   #lastRun = 0;
 
-  constructor({ store, where, sites = sitesOf(where), folder, notify, standing = false }: CoordinatorOptions) {
+  constructor({ store, where, sites = buildSiteSpecs(where), folder, notify, standing = false }: CoordinatorOptions) {
     const pilots = readPilots(store, 'unended');
     for (const pilot of pilots)
-      if (!sites.some(({ name }) => name === pilot.site)) sites.push(formerSite(pilot, where));
-    if (sites.every(({ capabilities }) => capabilities.startsPilots)) sites.push(manualSite(where));
-    const shared = poolOptionsOf(where, sites);
-    const timeouts = timeoutsOf(shared);
+      if (!sites.some(({ name }) => name === pilot.site)) sites.push(buildFormerSite(pilot, where));
+    if (sites.every(({ capabilities }) => capabilities.startsPilots)) sites.push(buildManualSite(where));
+    const shared = resolvePoolOptions(where, sites);
+    const timeouts = resolveTimeouts(shared);
     const inbox = this.#inbox;
     const state = newState(timeouts, store.attemptIdBase + 1, store.nextPilot);
     this.#store = store;
@@ -106,7 +107,7 @@ export class Coordinator {
       isPlacing: (worker) => this.#attemptIo.isPlacing(worker),
       supply: (worker, need) => this.#attemptIo.supply(worker, need),
       heartbeatMs: timeouts.heartbeatMs,
-      siteOf: (pilot) => state.pilots.get(pilot)?.record.site ?? MANUAL,
+      siteOf: (pilot) => state.pilots.get(pilot)?.record.site ?? MANUAL_SITE,
       workOf: (run) => this.#works.get(run),
       checkpointsOf: (run) => this.#runs.get(run)?.options.writer.checkpoints,
       onMeasured: (worker, measure) => this.#asks.measured(worker, measure),
@@ -127,7 +128,8 @@ export class Coordinator {
       notify,
       where: shared,
       isLive: (pilot) => state.pilots.has(pilot),
-      accept: (name, link, isHere) => (name === CLIENT ? this.onClient(link, isHere) : this.#links.accept(name, link)),
+      accept: (name, link, isHere) =>
+        name === CLIENT_IDENTITY ? this.onClient(link, isHere) : this.#links.accept(name, link),
     });
     this.#pilots = new Pilots({
       store,
@@ -320,7 +322,7 @@ export class Coordinator {
     }
     for (const call of calls) {
       if (!this.#store.failure || call.kind !== 'submit') void this.#pilots.perform(call);
-      else this.#inbox.post({ kind: 'pilotsSubmitted', site: call.site, submission: { kind: 'refused', words: '' } });
+      else this.#inbox.post({ kind: 'pilotsSubmitted', site: call.site, submission: { kind: 'refused', detail: '' } });
     }
     for (const { id, state } of changes.pilots) {
       if (state !== 'ended') continue;

@@ -2,9 +2,9 @@
 import { createHash } from 'node:crypto';
 import { copyFileSync, existsSync, readFileSync, realpathSync, renameSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Access } from '../model/pilot.ts';
+import type { Access } from '../model/access.ts';
 import type { SiteSpec } from '../model/site.ts';
-import type { Launch } from '../sites/driver.ts';
+import type { LaunchConfig } from '../sites/driver.ts';
 import { pilotFile, pilotsFolder } from '../store/layout.ts';
 import { findProgram, replaceFile } from '../system/files.ts';
 
@@ -31,8 +31,8 @@ export function revokeAccess(folder: string, pilot: string): void {
 export function launchOf(
   spec: SiteSpec,
   poolFolder: string,
-  rest: Pick<Launch, 'folder' | 'token' | 'orphanMs'>,
-): Launch & { prepare(): void } {
+  rest: Pick<LaunchConfig, 'folder' | 'token' | 'orphanMs'>,
+): LaunchConfig & { prepare(): void } {
   const destination = pilotsFolder(poolFolder);
   const copies = new Map<string, string>();
   // A worker that dials may outlast its coordinator, and so an upgrade.

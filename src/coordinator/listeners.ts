@@ -2,8 +2,8 @@
 import { createHmac } from 'node:crypto';
 import { hostname } from 'node:os';
 import type { Duplex } from 'node:stream';
-import { type Access, CLIENT, GUEST, type RedisAccess } from '../model/pilot.ts';
-import { type SiteOptions, timeoutsOf } from '../model/site.ts';
+import { type Access, CLIENT_IDENTITY, MANUAL_IDENTITY, type RedisAccess } from '../model/access.ts';
+import { resolveTimeouts, type SiteOptions } from '../model/site.ts';
 import { clientAccessFile } from '../store/layout.ts';
 import type { Store } from '../store/store.ts';
 import { readIfExists, replaceFile } from '../system/files.ts';
@@ -62,7 +62,7 @@ export class Listeners {
       port: this.#listener?.port ?? 0,
       here: isNear ? this.#here : undefined,
       redis: this.#redis,
-      orphanMs: timeoutsOf(where).orphanMs,
+      orphanMs: resolveTimeouts(where).orphanMs,
     };
   }
 
@@ -79,7 +79,8 @@ export class Listeners {
     const options = this.#options;
     const open = async (): Promise<(stream: Duplex) => void> => {
       const gate = new (await import('../wire/tls.ts')).TlsAcceptor({
-        findKey: (name) => (name === CLIENT || name === GUEST || options.isLive(name) ? this.#keyOf(name) : undefined),
+        findKey: (name) =>
+          name === CLIENT_IDENTITY || name === MANUAL_IDENTITY || options.isLive(name) ? this.#keyOf(name) : undefined,
         onAuthenticated(name, socket) {
           if (isCut) setOutageCheck(socket, isCut);
           options.accept(name, socket, isHere);
@@ -108,7 +109,7 @@ export class Listeners {
         notify(trouble === undefined ? 'Redis is back' : `waiting for Redis at ${access.url} (${trouble})`);
       const { listenOnRedis: listenAtRedis } = await import('../wire/redis.ts');
       const mailbox = await listenAtRedis(
-        { access, patienceMs: timeoutsOf(where).orphanMs, notify: tell },
+        { access, patienceMs: resolveTimeouts(where).orphanMs, notify: tell },
         this.#gate(false, () => mailbox.isDown()),
       );
       this.#redis = access;
@@ -120,7 +121,7 @@ export class Listeners {
   #publish(): void {
     const { store } = this.#options;
     try {
-      replaceFile(clientAccessFile(store.folder), JSON.stringify(this.accessFor(CLIENT, true)));
+      replaceFile(clientAccessFile(store.folder), JSON.stringify(this.accessFor(CLIENT_IDENTITY, true)));
     } catch (error) {
       store.fail(error);
     }

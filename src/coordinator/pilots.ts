@@ -1,12 +1,12 @@
 /** Carries out the scheduler's calls on sites, and lets their workers in. */
 import type { Duplex } from 'node:stream';
 import { messageOf } from '../model/errors.ts';
-import type { PilotRecord, Submission } from '../model/pilot.ts';
-import { type SiteCapabilities, type SiteOptions, type SiteSpec, timeoutsOf } from '../model/site.ts';
+import type { PilotInfo, SubmitResult } from '../model/pilot.ts';
+import { resolveTimeouts, type SiteCapabilities, type SiteOptions, type SiteSpec } from '../model/site.ts';
 import type { Event, SiteCall } from '../scheduler/events.ts';
 import type { SiteDriver } from '../sites/driver.ts';
-import { driverFor } from '../sites/sites.ts';
-import { getCapabilities } from '../sites/types/index.ts';
+import { getCapabilities } from '../sites/registry.ts';
+import { createDriver } from '../sites/sites.ts';
 import type { Store } from '../store/store.ts';
 import type { Inbox } from './inbox.ts';
 import { grantAccess, launchOf, revokeAccess } from './launch.ts';
@@ -32,9 +32,9 @@ export class Pilots {
     const { token } = store.settings;
     this.#options = options;
     for (const spec of sites) {
-      const launch = launchOf(spec, store.folder, { folder, token, orphanMs: timeoutsOf(where).orphanMs });
+      const launch = launchOf(spec, store.folder, { folder, token, orphanMs: resolveTimeouts(where).orphanMs });
       launch.prepare();
-      const driver = driverFor({
+      const driver = createDriver({
         ...launch,
         epoch: store.epoch,
         notify,
@@ -47,7 +47,7 @@ export class Pilots {
   }
 
   /** Opens the port, if any worker will dial from another host, and tells adopted pilots where to dial. */
-  async listen(adopted: PilotRecord[]): Promise<void> {
+  async listen(adopted: PilotInfo[]): Promise<void> {
     const { sites, where, listeners } = this.#options;
     // Their workers then stop by themselves, even if the batch system cannot be reached to cancel them.
     for (const { id, state } of adopted) if (state === 'ending') this.ended(id);
@@ -78,7 +78,7 @@ export class Pilots {
     await Promise.all([...this.#drivers].map(([site, driver]) => driver.close(!hasPilots(site))));
   }
 
-  async #submit(driver: SiteDriver, order: Extract<SiteCall, { kind: 'submit' }>): Promise<Submission> {
+  async #submit(driver: SiteDriver, order: Extract<SiteCall, { kind: 'submit' }>): Promise<SubmitResult> {
     const { site, pilots } = order;
     try {
       const spec = this.#options.sites.find(({ name }) => name === site);
@@ -87,7 +87,7 @@ export class Pilots {
     } catch (error) {
       // Its files could not be written.
       this.#options.store.fail(error);
-      return { kind: 'refused', words: messageOf(error) };
+      return { kind: 'refused', detail: messageOf(error) };
     }
   }
 

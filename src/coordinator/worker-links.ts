@@ -1,9 +1,10 @@
 /** The coordinator's side of its workers' links: their messages become batch, and the scheduler's orders messages. */
 import type { Duplex } from 'node:stream';
 import * as v from 'valibot';
+import { MANUAL_IDENTITY } from '../model/access.ts';
 import { emptyOutcome, NO_BYTES } from '../model/attempt.ts';
 import { DroverError, messageOf } from '../model/errors.ts';
-import { GUEST, MANUAL } from '../model/pilot.ts';
+import { MANUAL_SITE } from '../model/pilot.ts';
 import type { RunId } from '../model/run.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
 import type { Event, Order } from '../scheduler/events.ts';
@@ -202,7 +203,7 @@ export class WorkerLinks {
   #welcome(peer: Peer, hello: Hello): void {
     const { host, pid, slots, cpuLimit, cpus, memoryBytes, gpus, ageMs, leftMs, attemptIds } = hello;
     const { inbox, heartbeatMs } = this.#options;
-    if (peer.pilot === GUEST) peer.pilot = `${MANUAL}-${host.split('.')[0]}.${pid}`;
+    if (peer.pilot === MANUAL_IDENTITY) peer.pilot = `${MANUAL_SITE}-${host.split('.')[0]}.${pid}`;
     const { pilot } = peer;
     // The same worker gets the same id from any coordinator.
     const id = hello.isMultiNode ? `${pilot}.${host.split('.')[0]}.${pid}` : pilot;

@@ -1,5 +1,5 @@
 import type { Assignment, AttemptId, EndedAttempt } from './attempt.ts';
-import type { PilotRecord, WorkerRecord } from './pilot.ts';
+import type { PilotInfo, WorkerRegistration } from './pilot.ts';
 import type { Ending, RunId } from './run.ts';
 
 /** The facts that one turn of the scheduler makes. They are stored together, before anyone hears of them. */
@@ -9,8 +9,8 @@ export interface Changes {
   unassigned: { run: RunId; attemptId: AttemptId }[];
   attempts: EndedAttempt[];
   checkpoints: { run: RunId; task: number; value: string }[];
-  pilots: PilotRecord[];
-  workers: WorkerRecord[];
+  pilots: PilotInfo[];
+  workers: WorkerRegistration[];
   endings: { run: RunId; ending: Ending }[];
 }
 

@@ -1,4 +1,4 @@
-import type { Grant } from './pilot.ts';
+import type { Capacity } from './pilot.ts';
 import { MINUTE_MS, SECOND_MS } from './units.ts';
 
 /** What a site can do. Each type of site declares this in sites/types/, and other code asks it instead of the type. */
@@ -37,7 +37,7 @@ export interface SlotRule {
   plus: number;
 }
 
-export function slotsFor({ perCpu, plus }: SlotRule, cpus: number): number {
+export function countSlots({ perCpu, plus }: SlotRule, cpus: number): number {
   return Math.max(1, Math.floor(perCpu * cpus + 1e-9) + plus);
 }
 
@@ -116,13 +116,13 @@ export interface SiteSpec extends Omit<SiteOptions, 'fallback' | 'walltimeMs'> {
   link: LinkKind;
   workers: number;
   /** How many of them it keeps without any demand. */
-  standing: number;
+  minWorkers: number;
   slots: SlotRule;
   slotsAreGiven: boolean;
   /** What its table says of a whole pilot, and tasks cannot change. */
-  fixed: Partial<Grant>;
+  fixedCapacity: Partial<Capacity>;
   /** How many of its workers share one machine. */
-  sharing: number;
+  workersPerHost: number;
   /** Workers for each pilot. */
   nodes: number;
   walltimeMs: number | null;
@@ -130,14 +130,14 @@ export interface SiteSpec extends Omit<SiteOptions, 'fallback' | 'walltimeMs'> {
   walltimeIsStated: boolean;
   idleTimeoutMs: number;
   /** It is used only when a site that falls back on it does not deliver. */
-  standby: boolean;
+  isFallbackOnly: boolean;
   fallback: string | null;
   fallbackAfterMs: number;
   /** The most pilots that one submission can start. */
-  arraySize: number;
+  maxArraySize: number;
 }
 
-export function timeoutsOf(where: SiteOptions): Timeouts {
+export function resolveTimeouts(where: SiteOptions): Timeouts {
   return {
     orphanMs: where.orphanTimeoutMs ?? 10 * MINUTE_MS,
     heartbeatMs: where.heartbeatTimeoutMs ?? 60 * SECOND_MS,

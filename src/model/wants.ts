@@ -1,5 +1,5 @@
 /** What tasks ask for: resources, a place in the order, a site, and other tasks to come first. */
-import type { Grant } from './pilot.ts';
+import type { Capacity } from './pilot.ts';
 import type { Declarations } from './prerequisites.ts';
 import { formatBytes, plural } from './units.ts';
 
@@ -21,7 +21,7 @@ export interface Terms extends Wants, Declarations {
 }
 
 /** What one attempt takes of a worker. */
-export type Needs = Grant;
+export type Needs = Capacity;
 
 /** What a worker is told of an attempt. It leaves alone the variables of whatever is not stated. */
 export interface Share extends Partial<Needs> {
@@ -37,7 +37,7 @@ export function needsOf({ cpus = 1, memory = [], gpus = 0 }: Wants, level: numbe
   return { cpus, memoryBytes: memory[Math.min(level, memory.length - 1)] ?? 0, gpus };
 }
 
-export function isWithin(needs: Needs, most: Grant): boolean {
+export function isWithin(needs: Needs, most: Capacity): boolean {
   return needs.cpus <= most.cpus + SLACK && needs.memoryBytes <= most.memoryBytes && needs.gpus <= most.gpus;
 }
 

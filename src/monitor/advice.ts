@@ -6,7 +6,7 @@ import type { RunSpec } from '../model/run.ts';
 import type { RunStatistics } from '../model/statistics.ts';
 import { formatCount, formatDuration, formatSeconds, HOUR_MS, plural, SECOND_MS } from '../model/units.ts';
 import { type Overview, PILOT_USES, type PilotHours } from '../model/views.ts';
-import { getCapabilities } from '../sites/types/index.ts';
+import { getCapabilities } from '../sites/registry.ts';
 
 /** A change that saves less is not worth naming. */
 const LEAST_SHARE = 0.1;

@@ -1,7 +1,7 @@
 /** A run's sites, pilots and workers, from what is stored and what its coordinator says, and where their time went. */
 
 import { truncate } from '../model/labels.ts';
-import type { PilotRecord, WorkerRecord } from '../model/pilot.ts';
+import type { PilotInfo, WorkerRegistration } from '../model/pilot.ts';
 import type { RunStatistics } from '../model/statistics.ts';
 import { HOUR_MS, SECOND_MS } from '../model/units.ts';
 import type { PilotHours, PilotView, SiteView, WorkerRow } from '../model/views.ts';
@@ -11,8 +11,8 @@ import type { Usage } from './link.ts';
 
 export interface PoolData {
   /** The run's own, as they are stored. */
-  pilots: PilotRecord[];
-  workers: WorkerRecord[];
+  pilots: PilotInfo[];
+  workers: WorkerRegistration[];
   digest: RunStatistics;
   scene: Scene | undefined;
   running: Running[];
@@ -25,7 +25,7 @@ export interface PoolData {
 
 const QUEUED = new Set(['submitting', 'unconfirmed', 'queued']);
 
-function waitOf({ submittedAtMs, startedAtMs, endedAtMs }: PilotRecord, nowMs: number | null): number | null {
+function waitOf({ submittedAtMs, startedAtMs, endedAtMs }: PilotInfo, nowMs: number | null): number | null {
   const untilMs = startedAtMs ?? endedAtMs ?? nowMs;
   return untilMs === null ? null : Math.max(0, untilMs - submittedAtMs);
 }
@@ -117,7 +117,7 @@ export function computeWorkerLifetimes({
   digest,
   orphanedAtMs,
   nowMs,
-}: PoolData): (WorkerLifetime & { id: string; pilot: PilotRecord; lostMs: number })[] {
+}: PoolData): (WorkerLifetime & { id: string; pilot: PilotInfo; lostMs: number })[] {
   const pilotsById = new Map(pilots.map((pilot) => [pilot.id, pilot]));
   return workers.flatMap(({ id, pilot: pilotId, joinedAtMs, slots }) => {
     const pilot = pilotsById.get(pilotId);

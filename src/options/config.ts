@@ -5,7 +5,7 @@ import { parse, TomlError } from 'smol-toml';
 import { printable } from '../model/bytes.ts';
 import { codeOf, DroverError, messageOf, usageError } from '../model/errors.ts';
 import type { SiteDefinition, WhereOptions } from '../model/site.ts';
-import { SITE_TYPE_NAMES } from '../sites/types/index.ts';
+import { SITE_TYPE_NAMES } from '../sites/registry.ts';
 import { setConfiguredHome } from '../store/layout.ts';
 import { readConfigFile } from '../system/files.ts';
 import { homeFolder } from '../system/user.ts';

@@ -5,7 +5,7 @@ import { printable, textFromBytes } from '../model/bytes.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { parseDuration } from '../model/units.ts';
-import { DEFAULT_SITE, formatUsage, SITE_TYPE_NAMES } from '../sites/types/index.ts';
+import { DEFAULT_SITE, formatUsage, SITE_TYPE_NAMES } from '../sites/registry.ts';
 import { readConfigFile } from '../system/files.ts';
 import { argument, expandHome, oneOf, ports, positiveDuration, slotRule, wholeNumber } from './values.ts';
 

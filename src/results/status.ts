@@ -4,7 +4,7 @@ import { DroverError } from '../model/errors.ts';
 import { openOf } from '../model/run.ts';
 import type { RunState, RunStatus } from '../model/views.ts';
 import { describeWork } from '../server/spec.ts';
-import { getCapabilities } from '../sites/types/index.ts';
+import { getCapabilities } from '../sites/registry.ts';
 import { findLiveOwner, type Owner } from '../store/engine/lease.ts';
 import { folderOfRun, listStoredRuns } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';

@@ -1,6 +1,6 @@
 /** What a run is doing, and why it waits when it does. */
 import { printable } from '../model/bytes.ts';
-import type { Grant } from '../model/pilot.ts';
+import type { Capacity } from '../model/pilot.ts';
 import type { Activity } from '../model/run.ts';
 import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
 import type { WorkerState, WorkerTotals } from '../model/views.ts';
@@ -136,7 +136,7 @@ export interface WorkerView {
   job: string | null;
   state: WorkerState;
   slots: number;
-  granted: Grant;
+  granted: Capacity;
   running: number;
   totals: WorkerTotals;
 }
@@ -175,7 +175,7 @@ export function viewOf(state: State): PoolView {
     },
   );
   const short = [...state.sites.values()].filter(
-    ({ spec }) => workers.filter(({ site }) => site === spec.name).length < spec.standing,
+    ({ spec }) => workers.filter(({ site }) => site === spec.name).length < spec.minWorkers,
   );
   const troubled = short.find(({ places }) => places.every(({ trouble }) => trouble));
   // A host that has failed is not waited for.
@@ -183,7 +183,7 @@ export function viewOf(state: State): PoolView {
     ({ spec, places }) =>
       workers.filter(({ site }) => site === spec.name).length <
       Math.min(
-        spec.standing,
+        spec.minWorkers,
         places.filter(({ trouble }) => !trouble).length * Math.ceil(spec.workers / places.length),
       ),
   );

@@ -34,9 +34,9 @@ export function reviewDemand(turn: Turn): void {
 
 /** A standby site makes up for others, and also runs what no other can. */
 function capOf({ state }: Turn, site: Site, wants: Want[]): number {
-  const { standby, workers } = site.spec;
+  const { isFallbackOnly: standby, workers } = site.spec;
   if (!standby) return workers;
-  const first = [...state.sites.values()].filter(({ spec }) => !spec.standby);
+  const first = [...state.sites.values()].filter(({ spec }) => !spec.isFallbackOnly);
   const own = wants.filter(({ task }) => sizeFor(site, task) !== undefined);
   if (own.some(({ task }) => first.every((other) => sizeFor(other, task) === undefined))) return workers;
   const allowance = allowanceOf(state, site);
@@ -48,7 +48,7 @@ function capOf({ state }: Turn, site: Site, wants: Want[]): number {
 }
 
 function reviewSite(turn: Turn, site: Site, wants: Want[], range: PilotRange | undefined): void {
-  const { standing, capabilities } = site.spec;
+  const { minWorkers: standing, capabilities } = site.spec;
   reviewHealth(turn, site);
   const active = [...site.pilots].filter(isActive);
   const { used, essential, short } = shortfallOf(turn, site, active, wants);
@@ -136,7 +136,7 @@ function reviewHealth(turn: Turn, site: Site): void {
  */
 function shrink(turn: Turn, site: Site, unused: Pilot[], essential: Set<Pilot>, most: number): void {
   const { nowMs } = turn;
-  const { idleTimeoutMs, standing } = site.spec;
+  const { idleTimeoutMs, minWorkers: standing } = site.spec;
   const active = [...site.pilots].filter(isActive);
   const isUnborn = ({ workers }: Pilot): boolean => workers.length === 0;
   const inOrder = active

@@ -87,7 +87,8 @@ function fillWorker(turn: Turn, worker: Worker, lines: Line[], lonersOnly: boole
 function orderOn({ pilot }: Worker): (a: Task, b: Task) => number {
   const { size } = pilot.record;
   const each =
-    RESOURCES.some((what) => size?.[what] !== undefined && pilot.site.spec.fixed[what] === undefined) && size?.each;
+    RESOURCES.some((what) => size?.[what] !== undefined && pilot.site.spec.fixedCapacity[what] === undefined) &&
+    size?.each;
   return (a, b) => {
     const isAlike = each && a.run === b.run && (a.terms?.priority ?? 0) === (b.terms?.priority ?? 0);
     return (

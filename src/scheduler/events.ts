@@ -1,7 +1,14 @@
 /** All that goes into the scheduler, and all that comes out. */
 import type { Assignment, AttemptId, Outcome } from '../model/attempt.ts';
 import type { Changes } from '../model/change.ts';
-import type { PilotListing, PilotOrder, PilotRef, StoredPilot, Submission, WorkerRecord } from '../model/pilot.ts';
+import type {
+  PilotListing,
+  PilotRef,
+  PilotRequest,
+  StoredPilot,
+  SubmitResult,
+  WorkerRegistration,
+} from '../model/pilot.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
 import type { Share } from '../model/wants.ts';
@@ -16,7 +23,7 @@ interface AttemptNews {
 
 export type Event =
   | { kind: 'tick' }
-  | { kind: 'poolOpened'; sites: SiteSpec[]; pilots: StoredPilot[]; workers: WorkerRecord[] }
+  | { kind: 'poolOpened'; sites: SiteSpec[]; pilots: StoredPilot[]; workers: WorkerRegistration[] }
   | { kind: 'poolClosing' }
   /** `held` are the assignments that an earlier coordinator left. */
   | { kind: 'runOpened'; run: RunId; policy: RunPolicy; held: (Assignment & OpenTask)[] }
@@ -36,7 +43,7 @@ export type Event =
   /** `leftMs` is what its batch system says is left of its walltime. */
   | {
       kind: 'workerJoined';
-      worker: Omit<WorkerRecord, 'joinedAtMs'>;
+      worker: Omit<WorkerRegistration, 'joinedAtMs'>;
       ageMs: number;
       leftMs: number | null;
       attemptIds: AttemptId[];
@@ -54,7 +61,7 @@ export type Event =
   | { kind: 'workerResized'; worker: string; slots: number }
   | { kind: 'workerDraining'; worker: string }
   | { kind: 'attemptsReturned'; worker: string; attemptIds: AttemptId[] }
-  | { kind: 'pilotsSubmitted'; site: string; submission: Submission }
+  | { kind: 'pilotsSubmitted'; site: string; submission: SubmitResult }
   | { kind: 'pilotsListed'; site: string; listing: PilotListing }
   /** `failure` has the site's words and the command that would remove the pilots. */
   | { kind: 'pilotsCancelled'; site: string; pilots: string[]; failure: string | null };
@@ -79,7 +86,7 @@ export type Order =
   | { kind: 'stop'; reason: string; graceMs: number | null };
 
 export type SiteCall = { site: string } & (
-  | ({ kind: 'submit' } & PilotOrder)
+  | ({ kind: 'submit' } & PilotRequest)
   | { kind: 'list' | 'cancel'; pilots: PilotRef[] }
 );
 

@@ -34,7 +34,7 @@ export function noteDelivery(turn: Turn, site: Site): void {
 
 /** The most slots that a site may provide. A standby site has those that the sites before it fail to. */
 export function allowanceOf(state: State, site: Site): number {
-  if (!site.spec.standby) return Infinity;
+  if (!site.spec.isFallbackOnly) return Infinity;
   let allowance = 0;
   for (const other of state.sites.values()) {
     if (other.spec.fallback !== site.spec.name || !other.stalled) continue;

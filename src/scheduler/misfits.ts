@@ -1,6 +1,6 @@
 /** A task that no site can hold fails at once, instead of waiting for ever. */
 import { printable } from '../model/bytes.ts';
-import { MANUAL } from '../model/pilot.ts';
+import { MANUAL_SITE } from '../model/pilot.ts';
 import { describeNeeds, isWithin, largestOf, type Needs } from '../model/wants.ts';
 import type { Turn } from './events.ts';
 import { settleUnrun } from './holding.ts';
@@ -36,7 +36,7 @@ export function failMisfits(turn: Turn): void {
   if (sites.every(({ spec }) => spec.workers === 0)) return;
   for (const run of turn.state.runs.values()) {
     for (const line of run.stopping ? [] : run.lines.values()) {
-      if (waitingIn(line) === 0 || line.site === MANUAL) continue;
+      if (waitingIn(line) === 0 || line.site === MANUAL_SITE) continue;
       const allowed = sites.filter(({ spec }) => (line.site ?? spec.name) === spec.name);
       const isHeld = (needs: Needs): boolean => allowed.some((site) => holds(site, needs));
       if (isHeld(line.widest)) continue;

@@ -2,7 +2,7 @@
  * What sites say of pilots. A batch system is slow and sometimes wrong, so a failed query means unknown, a pilot
  * must be missing twice to be gone, and a connected worker outranks any listing.
  */
-import { isAdoptable, MANUAL, type PilotRecord, type PilotRef, type PilotStatus } from '../model/pilot.ts';
+import { isAdoptable, MANUAL_SITE, type PilotInfo, type PilotRef, type PilotStatus } from '../model/pilot.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { EventOf, Turn } from './events.ts';
 import { chargeSite, dismissPilot, endPilot, loseWorker, MAX_SITE_FAILURES, updatePilot } from './retire.ts';
@@ -24,7 +24,7 @@ const WALLTIME_ROUNDING_MS = 65 * SECOND_MS;
 export function addPilot(
   { state, nowMs }: Turn,
   site: Site,
-  record: PilotRecord,
+  record: PilotInfo,
   adopted: boolean,
   capabilities = site.spec.capabilities,
 ): Pilot {
@@ -50,8 +50,8 @@ export function addPilot(
 
 /** A worker that was started by hand is its own pilot, which is first heard of when it joins. */
 export function onGuestJoined(turn: Turn, id: string): void {
-  const site = turn.state.sites.get(MANUAL);
-  if (!site || !id.startsWith(`${MANUAL}-`) || turn.state.pilots.has(id)) return;
+  const site = turn.state.sites.get(MANUAL_SITE);
+  if (!site || !id.startsWith(`${MANUAL_SITE}-`) || turn.state.pilots.has(id)) return;
   const facts = {
     host: null,
     link: 'tcp',
@@ -67,7 +67,7 @@ export function onGuestJoined(turn: Turn, id: string): void {
   addPilot(
     turn,
     site,
-    { id, site: MANUAL, siteType: site.spec.type, state: 'starting', submittedAtMs: turn.nowMs, ...facts },
+    { id, site: MANUAL_SITE, siteType: site.spec.type, state: 'starting', submittedAtMs: turn.nowMs, ...facts },
     false,
   );
 }
@@ -111,7 +111,7 @@ export function onPilotsSubmitted(turn: Turn, { site: name, submission }: EventO
   const triesFewer = ids.length > 1 && submission.kind !== 'accepted' && submission.kind !== 'unclear';
   if (triesFewer) site.arraySize = submission.kind === 'limit' ? Math.floor(ids.length / 2) : 1;
   else if (submission.kind === 'limit' || submission.kind === 'unclear') {
-    site.deferredBy = submission.words;
+    site.deferredBy = submission.detail;
     site.deferredUntilMs = turn.nowMs + Math.min(MAX_DEFERRAL_MS, MIN_LISTING_GAP_MS * 2 ** site.deferrals++);
   }
   for (const [index, id] of ids.entries()) {
@@ -125,8 +125,8 @@ export function onPilotsSubmitted(turn: Turn, { site: name, submission }: EventO
     } else if (submission.kind === 'unclear') {
       if (awaited) updatePilot(turn, pilot, { state: 'unconfirmed' });
     } else {
-      if (!triesFewer && submission.kind !== 'limit') chargeRefusal(turn, pilot, submission.words, submission.kind);
-      endPilot(turn, pilot, submission.words);
+      if (!triesFewer && submission.kind !== 'limit') chargeRefusal(turn, pilot, submission.detail, submission.kind);
+      endPilot(turn, pilot, submission.detail);
     }
   }
 }
@@ -161,7 +161,7 @@ export function onPilotsListed(turn: Turn, { site: name, listing }: EventOf<'pil
   if (!site) return;
   site.listing = false;
   site.listedAtMs = turn.nowMs;
-  site.unreachable = listing.ok ? null : listing.words;
+  site.unreachable = listing.ok ? null : listing.detail;
   for (const status of listing.ok ? listing.pilots : []) {
     const pilot = turn.state.pilots.get(status.id);
     if (pilot) applyStatus(turn, pilot, status);
@@ -183,23 +183,23 @@ function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
       if (unborn && record.state !== 'starting') updatePilot(turn, pilot, { state: 'starting', reason: null });
       if (status.leftMs !== null) correctWalltime(turn, pilot, status.leftMs, status.isRough ?? false);
       return;
-    case 'hopeless': {
+    case 'stuck': {
       if (record.state === 'ending' || isConnected(pilot)) return;
       const message = `${describe(pilot)} ${status.reason}`;
       if (unborn && noteRefusal(pilot, `a pilot ${status.reason}`)) return dismissPilot(turn, pilot, status.reason);
-      if (unborn) chargeSite(turn, pilot, { message, detail: status.words, hint: status.hint }, MAX_SITE_FAILURES / 2);
+      if (unborn) chargeSite(turn, pilot, { message, detail: status.detail, hint: status.hint }, MAX_SITE_FAILURES / 2);
       // A job that is held after it has started, as for its memory, has no processes left.
-      else if (status.words === '') for (const worker of workers) loseWorker(turn, worker, `its job ${status.reason}`);
+      else if (status.detail === '') for (const worker of workers) loseWorker(turn, worker, `its job ${status.reason}`);
       else return;
       return dismissPilot(turn, pilot, status.reason);
     }
     case 'unlisted':
       if (pilot.missedListings < (pilot.cancelledAtMs !== null || hasSignedOff(pilot) ? 1 : MISSES_BEFORE_GONE)) return;
-      return pilotGone(turn, pilot, 'it left the queue', status.words, false);
+      return pilotGone(turn, pilot, 'it left the queue', status.detail, false);
     case 'ended':
       // A pipe can outlive its process by a moment, but a site that owns the process cannot be wrong.
       if (isConnected(pilot) && pilot.capabilities.isPolled) return;
-      return pilotGone(turn, pilot, status.reason, status.words, status.expected);
+      return pilotGone(turn, pilot, status.reason, status.detail, status.expected);
   }
 }
 

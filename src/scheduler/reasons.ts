@@ -68,7 +68,7 @@ function obstaclesFor(turn: Turn, task: Task): string {
 
 /** What the site is waiting for, or why it asks for no more. */
 export function outlookOf({ nowMs }: Turn, site: Site): string | null {
-  const { name, workers, standby } = site.spec;
+  const { name, workers, isFallbackOnly: standby } = site.spec;
   const trouble = site.places.find((place) => place.trouble)?.trouble?.message;
   const waiting = siteReason(site, nowMs);
   if (site.givenUp) return `${name} has been given up for now: ${trouble}`;

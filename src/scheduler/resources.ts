@@ -5,7 +5,7 @@
  * there only into what it will not need, so it starts at the latest when the tasks now running have ended. No more
  * workers are kept than there are such tasks.
  */
-import type { Grant, WorkerRecord } from '../model/pilot.ts';
+import type { Capacity, WorkerRegistration } from '../model/pilot.ts';
 import { isWithin, type Needs, RESOURCES, type Share, SLACK } from '../model/wants.ts';
 import { precedes, taskAt } from './lines.ts';
 import type { Attempt, Line, Task, Worker } from './state.ts';
@@ -18,7 +18,7 @@ export function limitsOf({
   gpus,
   cpuLimit,
   slots,
-}: WorkerRecord): Record<'capacity' | 'widest', Grant> {
+}: WorkerRegistration): Record<'capacity' | 'widest', Capacity> {
   return {
     capacity: { cpus: cpuLimit ?? Infinity, memoryBytes, gpus },
     widest: { cpus: Math.max(cpus, cpuLimit ?? slots), memoryBytes, gpus },

@@ -1,6 +1,6 @@
 /** The ways in which workers and pilots leave the pool, and what that costs their site. */
 import { DroverError, explainError } from '../model/errors.ts';
-import type { PilotRecord } from '../model/pilot.ts';
+import type { PilotInfo } from '../model/pilot.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
 import { giveUpAttempt } from './holding.ts';
@@ -13,7 +13,7 @@ const MAX_BACKOFF_MS = 15 * MINUTE_MS;
 /** How long a worker that was told to stop has to exit by itself before its pilot is cancelled. */
 const EXIT_PATIENCE_MS = 30 * SECOND_MS;
 
-export function updatePilot({ effects, nowMs }: Turn, pilot: Pilot, change: Partial<PilotRecord>): void {
+export function updatePilot({ effects, nowMs }: Turn, pilot: Pilot, change: Partial<PilotInfo>): void {
   if (change.state !== undefined && change.state !== pilot.record.state) pilot.stateSinceMs = nowMs;
   pilot.record = { ...pilot.record, ...change };
   if (change.state === 'starting') pilot.record.startedAtMs ??= nowMs;

@@ -1,7 +1,7 @@
 /** The pool at this moment, as plain data for those who watch it. Nothing here changes the state. */
 import type { AttemptId } from '../model/attempt.ts';
 import { noChanges } from '../model/change.ts';
-import type { PilotRecord } from '../model/pilot.ts';
+import type { PilotInfo } from '../model/pilot.ts';
 import type { SiteView } from '../model/views.ts';
 import { viewOf, type WorkerView } from './activity.ts';
 import type { Turn } from './events.ts';
@@ -11,7 +11,7 @@ import { inSlotsOf, type Run, type State } from './state.ts';
 
 export interface Scene {
   sites: Pick<SiteView, 'name' | 'type' | 'cap' | 'wanted' | 'reason'>[];
-  pilots: (PilotRecord & { leftMs: number | null })[];
+  pilots: (PilotInfo & { leftMs: number | null })[];
   workers: WorkerView[];
 }
 

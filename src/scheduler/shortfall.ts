@@ -1,6 +1,6 @@
 /** Which of a site's pilots the waiting tasks have a use for, and which more they need. */
-import type { Grant, PilotSize } from '../model/pilot.ts';
-import { slotsFor } from '../model/site.ts';
+import type { Capacity, PilotSize } from '../model/pilot.ts';
+import { countSlots } from '../model/site.ts';
 import { MINUTE_MS } from '../model/units.ts';
 import { isWithin, RESOURCES, SLACK } from '../model/wants.ts';
 import { CHOOSY_DEPTH } from './dispatch.ts';
@@ -15,7 +15,7 @@ import { fitsTask, suitsSite } from './walltime.ts';
 const RETRY_HORIZON_MS = 10 * MINUTE_MS;
 /** For this many tasks that may fall behind, one idle slot is kept. */
 const TASKS_PER_SPARE = 10;
-const BOUNDLESS: Grant = { cpus: Infinity, memoryBytes: Infinity, gpus: Infinity };
+const BOUNDLESS: Capacity = { cpus: Infinity, memoryBytes: Infinity, gpus: Infinity };
 
 /** So many tasks like this one. A spare keeps a running pilot, but asks for no new one. */
 export interface Want {
@@ -36,8 +36,8 @@ interface Room {
   pilot: Pilot | undefined;
   worker: Worker | undefined;
   slots: number;
-  free: Grant;
-  widest: Grant;
+  free: Capacity;
+  widest: Capacity;
   isEmpty: boolean;
 }
 
@@ -81,7 +81,7 @@ function expectedRoom(site: Site, size: PilotSize | null, place?: Place): Room {
   const { sizesPilots } = spec.capabilities;
   const like = sizesPilots && size ? undefined : usualWorkerOf(site);
   const asked = askedBy(spec, size);
-  const base = size?.slots ?? slotsFor(spec.slots, asked.cpus);
+  const base = size?.slots ?? countSlots(spec.slots, asked.cpus);
   const slots = like?.slots ?? Math.floor(base * (size?.split ?? 1));
   const free = sizesPilots ? { ...asked, cpus: Math.max(asked.cpus, base) } : { ...(like?.capacity ?? BOUNDLESS) };
   const widest = sizesPilots ? { ...free } : (place?.widest ?? BOUNDLESS);

@@ -3,8 +3,8 @@
  * needs as it has slots, and for half as many each time that the site says no node is that large. Any other site has
  * the machines that it has, which are known once a worker has started on each.
  */
-import type { Grant, PilotSize } from '../model/pilot.ts';
-import { type SiteSpec, slotsFor } from '../model/site.ts';
+import type { Capacity, PilotSize } from '../model/pilot.ts';
+import { countSlots, type SiteSpec } from '../model/site.ts';
 import { describeNeeds, isWithin, largestOf, type Needs, RESOURCES, SLACK } from '../model/wants.ts';
 import type { Pilot, Place, Site, Task, Worker } from './state.ts';
 
@@ -16,7 +16,7 @@ const ABOUT_ELSE = /time|h_rt|account|invalid partition|unknown queue/i;
 export const isPlain = ({ cpus, memoryBytes, gpus }: Needs): boolean => cpus === 1 && memoryBytes + gpus === 0;
 
 /** How many such tasks fit at once. */
-export function countIn(room: Grant, { cpus, memoryBytes, gpus }: Needs): number {
+export function countIn(room: Capacity, { cpus, memoryBytes, gpus }: Needs): number {
   const most = Math.min(
     room.cpus / cpus,
     memoryBytes ? room.memoryBytes / memoryBytes : Infinity,
@@ -26,7 +26,7 @@ export function countIn(room: Grant, { cpus, memoryBytes, gpus }: Needs): number
 }
 
 /** What a sized pilot is sure to have. */
-export function askedBy(spec: Pick<SiteSpec, keyof Grant>, size: Partial<Grant> | null): Grant {
+export function askedBy(spec: Pick<SiteSpec, keyof Capacity>, size: Partial<Capacity> | null): Capacity {
   return {
     cpus: size?.cpus ?? spec.cpus ?? 1,
     memoryBytes: size?.memoryBytes ?? spec.memoryBytes ?? 0,
@@ -38,8 +38,8 @@ export function placeHolds({ widest }: Place, needs: Needs): boolean {
   return !widest || isWithin(needs, widest);
 }
 
-function tableLimit({ fixed, slots }: SiteSpec): Grant {
-  const cpus = fixed.cpus === undefined ? Infinity : Math.max(fixed.cpus, slotsFor(slots, fixed.cpus));
+function tableLimit({ fixedCapacity: fixed, slots }: SiteSpec): Capacity {
+  const cpus = fixed.cpus === undefined ? Infinity : Math.max(fixed.cpus, countSlots(slots, fixed.cpus));
   return { cpus, memoryBytes: fixed.memoryBytes ?? Infinity, gpus: fixed.gpus ?? Infinity };
 }
 
@@ -49,14 +49,14 @@ export function sizeOf(
   each: Needs,
 ): PilotSize | null | undefined {
   if (isPlain(each)) return null;
-  const { fixed, slotsAreGiven } = spec;
+  const { fixedCapacity: fixed, slotsAreGiven } = spec;
   const { sizesPilots } = spec.capabilities;
   const followsCpus = !slotsAreGiven && (!sizesPilots || fixed.cpus !== undefined);
   const split = followsCpus && each.cpus < 1 ? Math.min(MAX_SPLIT, 1 / each.cpus) : undefined;
   if (!sizesPilots)
     return places.some((place) => placeHolds(place, each)) ? (split ? { each, split } : null) : undefined;
 
-  const slots = slotsFor(spec.slots, spec.cpus ?? 1);
+  const slots = countSlots(spec.slots, spec.cpus ?? 1);
   const most = Math.min(Math.floor(slots * (split ?? 1) + SLACK), countIn(tableLimit(spec), each));
   for (let count = most; count >= 1; count = Math.floor(count / 2)) {
     const size: PilotSize = { each, split };
@@ -95,7 +95,7 @@ export function noteGrant({ pilot: { site, place, record, capabilities }, widest
 
 /** For a site that cannot hold such a task. */
 export function describeLimit({ spec, places, refused }: Site, needs: Needs): string {
-  const { name, capabilities, sharing } = spec;
+  const { name, capabilities, workersPerHost: sharing } = spec;
   if (!capabilities.sizesPilots) {
     const sizes = new Set(places.flatMap(({ widest }) => (widest ? describeNeeds(widest, true) : [])));
     return `a worker on ${name} has ${[...sizes].join(' or ')}${sharing > 1 ? `, since ${sharing} share a machine` : ''}`;

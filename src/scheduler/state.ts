@@ -1,6 +1,6 @@
 /** The scheduler's state. It holds a bounded window of each run's tasks; the rest wait in the store. */
 import type { AttemptId } from '../model/attempt.ts';
-import type { Grant, PilotRecord } from '../model/pilot.ts';
+import type { Capacity, PilotInfo } from '../model/pilot.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
 import type { SiteCapabilities, SiteSpec, Timeouts } from '../model/site.ts';
 import type { WorkerTotals } from '../model/views.ts';
@@ -146,10 +146,10 @@ export interface Worker {
   host: string;
   pid: number;
   slots: number;
-  grant: Grant;
+  grant: Capacity;
   /** The most that its tasks may take together, and that one may take. */
-  capacity: Grant;
-  widest: Grant;
+  capacity: Capacity;
+  widest: Capacity;
   used: Needs;
   /** How many of its attempts take more than a slot's share. */
   heavy: number;
@@ -201,7 +201,7 @@ export interface TrackRecord {
 }
 
 export interface Pilot {
-  record: PilotRecord;
+  record: PilotInfo;
   /** These differ from the site's only for an adopted pilot whose site has since changed its type. */
   capabilities: SiteCapabilities;
   site: Site;
@@ -233,7 +233,7 @@ export interface Place {
   trouble: Trouble | null;
   submitAtMs: number;
   /** The most that one task can get there, once a worker has told. A batch system's nodes are not alike. */
-  widest: Grant | undefined;
+  widest: Capacity | undefined;
 }
 
 export interface Site {
@@ -244,7 +244,7 @@ export interface Site {
   /** Why it has fewer pilots than the waiting tasks could use. */
   heldBackBy: 'cap' | 'deadline' | 'standby' | null;
   /** The sizes that it has said it can never grant. */
-  refused: { size: Grant; words: string }[];
+  refused: { size: Capacity; words: string }[];
   /** How long its latest pilots took to become workers. */
   waitsMs: number[];
   /** Its submissions name the nodes that are set aside. */
@@ -332,7 +332,7 @@ export function newSite(spec: SiteSpec): Site {
     stalled: false,
     givenUp: false,
     submitting: NONE,
-    arraySize: spec.arraySize,
+    arraySize: spec.maxArraySize,
     deferredUntilMs: 0,
     deferrals: 0,
     deferredBy: null,

@@ -1,5 +1,5 @@
 /** Which pilots to submit next, and where. */
-import type { PilotRecord } from '../model/pilot.ts';
+import type { PilotInfo } from '../model/pilot.ts';
 import { isWithin } from '../model/wants.ts';
 import type { Turn } from './events.ts';
 import { addPilot } from './pilots.ts';
@@ -43,15 +43,15 @@ export function submitPilots(turn: Turn, site: Site, active: Pilot[], short: Sho
   const places = choosePlaces(site, active, nowMs);
   const place =
     places.find((candidate) => !next || placeHolds(candidate, next.task.needs)) ??
-    (short.length > 1 || spec.standing > active.length ? places[0] : undefined);
+    (short.length > 1 || spec.minWorkers > active.length ? places[0] : undefined);
   if (!place) return;
   const taken = new Set([...site.pilots].flatMap((pilot) => (pilot.place === place ? pilot.record.seat : [])));
   let seat = 0;
-  while (seat < spec.sharing - 1 && taken.has(seat)) seat++;
+  while (seat < spec.workersPerHost - 1 && taken.has(seat)) seat++;
   const inDoubt = place.failures > 0 || site.deferredBy !== null;
   const ids = pilotIds(`${spec.name}-${state.nextPilot++}`, inDoubt ? 1 : Math.min(count, site.arraySize));
   for (const id of ids) {
-    const record: PilotRecord = {
+    const record: PilotInfo = {
       id,
       site: spec.name,
       siteType: spec.type,
@@ -75,7 +75,15 @@ export function submitPilots(turn: Turn, site: Site, active: Pilot[], short: Sho
   const avoid = [...state.shunned].flatMap(([host, shun]) =>
     site.avoids && shun.site === site && nowMs < shun.untilMs ? host : [],
   );
-  effects.calls.push({ kind: 'submit', site: spec.name, pilots: ids, host: place.host, size, seat, avoid });
+  effects.calls.push({
+    kind: 'submit',
+    site: spec.name,
+    pilots: ids,
+    host: place.host,
+    size,
+    seat,
+    excludedNodes: avoid,
+  });
 }
 
 /** The soundest and then the emptiest first, of those that have less than their share. */

@@ -25,7 +25,7 @@ function hasLongestWalltime({ state }: Turn, site: Site): boolean {
   const own = site.spec.walltimeMs ?? Infinity;
   return [...state.sites.values()].every(
     ({ spec, givenUp, wanted }) =>
-      givenUp || spec.workers === 0 || (spec.standby && wanted === 0) || (spec.walltimeMs ?? Infinity) <= own,
+      givenUp || spec.workers === 0 || (spec.isFallbackOnly && wanted === 0) || (spec.walltimeMs ?? Infinity) <= own,
   );
 }
 

@@ -1,5 +1,5 @@
 /** Workers joining, going away and coming back. */
-import type { WorkerRecord } from '../model/pilot.ts';
+import type { WorkerRegistration } from '../model/pilot.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { noteWait } from './deadline.ts';
 import { cleanRecord, turnAwayIfShunned } from './doubt.ts';
@@ -27,7 +27,7 @@ import { fitsRun, marginMs, usableMs } from './walltime.ts';
 /** However short the heartbeat timeout, a worker gets this long to dial again. */
 const MIN_RETURN_MS = 5 * SECOND_MS;
 
-export function addWorker({ state, nowMs }: Turn, pilot: Pilot, record: WorkerRecord): Worker {
+export function addWorker({ state, nowMs }: Turn, pilot: Pilot, record: WorkerRegistration): Worker {
   const { id, host, pid, slots, cpus, memoryBytes, gpus, joinedAtMs } = record;
   const worker: Worker = {
     id,

@@ -5,12 +5,12 @@ import type { Broadcast, PoolAccess, Reply, Source, WorkerFacts } from '../clien
 import type { Coordinator } from '../coordinator/coordinator.ts';
 import { usageError } from '../model/errors.ts';
 import { type ExecutionSpec, NO_CHECKPOINTS } from '../model/run.ts';
-import { slotsFor, type WhereOptions } from '../model/site.ts';
+import { countSlots, type WhereOptions } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { Terms } from '../model/wants.ts';
 import { explainRun, explainTask } from '../scheduler/reasons.ts';
 import { type Running, runningOf, type Scene, sceneOf } from '../scheduler/scene.ts';
-import { sitesOf } from '../sites/specs.ts';
+import { buildSiteSpecs } from '../sites/specs.ts';
 import type { Store } from '../store/store.ts';
 import { availableCpus } from '../system/cpus.ts';
 import { type Landlord, type Tenancy, Tenant } from './tenant.ts';
@@ -68,8 +68,8 @@ export class PoolService implements PoolAccess, Landlord {
   constructor(coordinator: Coordinator, store: Store, where: WhereOptions) {
     this.coordinator = coordinator;
     this.store = store;
-    this.#mostSlots = sitesOf(where).reduce(
-      (sum, site) => sum + site.workers * site.nodes * slotsFor(site.slots, availableCpus()),
+    this.#mostSlots = buildSiteSpecs(where).reduce(
+      (sum, site) => sum + site.workers * site.nodes * countSlots(site.slots, availableCpus()),
       0,
     );
   }

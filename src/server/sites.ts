@@ -3,9 +3,9 @@ import { resolve } from 'node:path';
 import { usageError } from '../model/errors.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { loadSites } from '../options/config.ts';
-import { checkCommands, checkOptions, describeUnusedOptions, warningFor } from '../sites/check.ts';
-import { sitesOf } from '../sites/specs.ts';
-import { getCapabilities } from '../sites/types/index.ts';
+import { checkCommands, checkOptions, describeUnusedOptions, findWarning } from '../sites/check.ts';
+import { getCapabilities } from '../sites/registry.ts';
+import { buildSiteSpecs } from '../sites/specs.ts';
 import { readPilots } from '../store/read/pilots.ts';
 import type { Store } from '../store/store.ts';
 
@@ -20,11 +20,11 @@ export function resolveSites(
   const where = { ...given, sites: { ...given.sites, ...loadSites(given.config, folder) } };
   // A mistake in a table that is not in use today would otherwise wait for the day that it is.
   for (const name of Object.keys(where.sites))
-    if (where.sites[name]?.fallback) sitesOf({ sites: where.sites, on: [name] });
-  const sites = sitesOf(where);
+    if (where.sites[name]?.fallback) buildSiteSpecs({ sites: where.sites, on: [name] });
+  const sites = buildSiteSpecs(where);
   for (const site of sites) {
     checkOptions(site);
-    const warning = warningFor(site);
+    const warning = findWarning(site);
     if (warning) notify(warning);
   }
   const unused = describeUnusedOptions(where, sites);
@@ -57,7 +57,7 @@ export function resumedWhere(earlier: WhereOptions, given: WhereOptions): WhereO
 
 /** Jobs can be found and cancelled only by the way that they were submitted. */
 export function checkAdoptable(store: Store, where: WhereOptions): void {
-  const sites = sitesOf(where);
+  const sites = buildSiteSpecs(where);
   for (const { site, siteType, host } of readPilots(store, 'unended')) {
     const today = sites.find(({ name }) => name === site);
     if (!getCapabilities(siteType).outlivesCoordinator) continue;
@@ -90,7 +90,7 @@ const OF_A_PILOT = [
 /** Adopted pilots would go on with an old `--setup`, or wait in a queue that is no longer wanted. */
 export function adoptSites(store: Store, where: WhereOptions): void {
   const jobOf = (options: WhereOptions, site: string): string => {
-    const spec = sitesOf(options).find(({ name }) => name === site);
+    const spec = buildSiteSpecs(options).find(({ name }) => name === site);
     return JSON.stringify(OF_A_PILOT.map((key) => spec?.[key]));
   };
   const stored = store.settings.where;

@@ -10,7 +10,7 @@ import { MIB, SECOND_MS } from '../model/units.ts';
 import type { ReturnValue } from '../results/result-stream.ts';
 import type { RunStatus } from '../results/status.ts';
 import type { TaskUpdate } from '../results/updates.ts';
-import { getCapabilities } from '../sites/types/index.ts';
+import { getCapabilities } from '../sites/registry.ts';
 import { toStoreError } from '../store/engine/database.ts';
 import { folderOfRun, removeStore } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';

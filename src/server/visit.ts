@@ -4,10 +4,10 @@ import type { Order } from '../client/order.ts';
 import type { Broadcast, Reading, Source } from '../client/pool/access.ts';
 import { itemsOf, type Part, partsOf } from '../client/pool/pages.ts';
 import type { TaskStream } from '../coordinator/queue-feeder.ts';
+import { type Access, CLIENT_IDENTITY, MANUAL_IDENTITY } from '../model/access.ts';
 import { NO_BYTES } from '../model/attempt.ts';
 import { DroverError, inputError, usageError } from '../model/errors.ts';
 import type { InputBatch } from '../model/input.ts';
-import { type Access, CLIENT, GUEST } from '../model/pilot.ts';
 import type { Ending } from '../model/run.ts';
 import { withTimeout } from '../model/timers.ts';
 import { Condition } from '../system/clock.ts';
@@ -103,7 +103,7 @@ function methodsOf(
 
     async access(isClient: boolean): Promise<Access> {
       await service.coordinator.listeners.listenRemotely();
-      return service.coordinator.listeners.accessFor(isClient ? CLIENT : GUEST, false);
+      return service.coordinator.listeners.accessFor(isClient ? CLIENT_IDENTITY : MANUAL_IDENTITY, false);
     },
 
     async broadcast(broadcast: Broadcast) {

@@ -4,13 +4,13 @@
  */
 import type { ChildProcess } from 'node:child_process';
 import { Socket } from 'node:net';
-import { RELAY_FILE } from '../model/pilot.ts';
+import { RELAY_FILE } from '../model/access.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { trySignal } from '../system/processes.ts';
-import { lastLines, nameOf, type SiteContext } from './driver.ts';
-import { RemoteShell } from './remote.ts';
-import { meetingPlace } from './script.ts';
+import { lastLines, type SiteContext, uniqueName } from './driver.ts';
+import { meetingPlace } from './pilot-script.ts';
+import { RemoteShell } from './remote-shell.ts';
 import type { SubmitHost } from './submit-host.ts';
 
 /** The shell was reached, but the worker is not there yet. It leaves, because it would keep a failed job alive. */
@@ -33,7 +33,7 @@ export class Attachment {
     this.#start = () => {
       const shell = new RemoteShell();
       const script = [
-        `relay=${meetingPlace(nameOf(context, pilot))}/${RELAY_FILE}`,
+        `relay=${meetingPlace(uniqueName(context, pilot))}/${RELAY_FILE}`,
         'for _ in {1..50}; do [ -O "$relay" ] && break; sleep 0.1; done',
         `[ -O "$relay" ] || exit ${NOT_YET}`,
         shell.beginLink,

@@ -3,8 +3,8 @@ import { usageError } from '../model/errors.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { formatDuration } from '../model/units.ts';
 import { isInstalled } from './command.ts';
+import { DEFAULT_SITE, getSiteType } from './registry.ts';
 import { JOB_OPTIONS } from './site-type.ts';
-import { DEFAULT_SITE, getSiteType } from './types/index.ts';
 
 /** Options that cannot go together. It needs nothing of the machine, so it serves a dry run too. */
 export function checkOptions(spec: SiteSpec): void {
@@ -34,13 +34,13 @@ export async function checkCommands(spec: SiteSpec, folder: string): Promise<voi
 }
 
 /** What the user should hear of a site, though it may be meant. */
-export function warningFor(spec: SiteSpec): string | undefined {
+export function findWarning(spec: SiteSpec): string | undefined {
   return getSiteType(spec.type).warning?.(spec);
 }
 
 /** The warning for options that were given, and that none of the sites of `--on` has a use for. */
 export function describeUnusedOptions(where: WhereOptions, sites: SiteSpec[]): string | undefined {
-  const asked = sites.filter(({ standby }) => !standby);
+  const asked = sites.filter(({ isFallbackOnly: standby }) => !standby);
   const unused = Object.entries(JOB_OPTIONS).filter(
     ([option]) =>
       Reflect.get(where, option) !== undefined &&

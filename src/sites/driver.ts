@@ -1,13 +1,13 @@
 /** What every kind of site can do, and what it is told in order to do it. */
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
-import type { PilotListing, PilotOrder, PilotRef, PilotStatus, Submission } from '../model/pilot.ts';
+import type { PilotListing, PilotRef, PilotRequest, PilotStatus, SubmitResult } from '../model/pilot.ts';
 import type { Container } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
 import { KIB } from '../model/units.ts';
 import { readRange, unlessMissing } from '../system/files.ts';
 
-export interface Launch {
+export interface LaunchConfig {
   spec: SiteSpec;
   /** Where pilots start, and so where `--setup` runs. */
   folder: string;
@@ -28,20 +28,20 @@ export interface Launch {
   /** As in its pilots' order. */
   split?: number;
   seat?: number;
-  avoid?: string[];
+  excludedNodes?: string[];
 }
 
-export function sizedLaunch(
-  launch: Launch,
-  { size, seat, avoid }: Pick<PilotOrder, 'size' | 'seat' | 'avoid'>,
-): Launch {
+export function applyPilotRequest(
+  launch: LaunchConfig,
+  { size, seat, excludedNodes: avoid }: Pick<PilotRequest, 'size' | 'seat' | 'excludedNodes'>,
+): LaunchConfig {
   const { spec } = launch;
   const { cpus = spec.cpus, memoryBytes = spec.memoryBytes, gpus = spec.gpus, slots, split } = size ?? {};
   const rule = slots === undefined ? spec.slots : { perCpu: 0, plus: slots };
-  return { ...launch, split, seat, avoid, spec: { ...spec, cpus, memoryBytes, gpus, slots: rule } };
+  return { ...launch, split, seat, excludedNodes: avoid, spec: { ...spec, cpus, memoryBytes, gpus, slots: rule } };
 }
 
-export interface SiteContext extends Launch {
+export interface SiteContext extends LaunchConfig {
   epoch: number;
   notify(message: string): void;
   /** A site that holds its pilots' links hands them over here. */
@@ -51,7 +51,7 @@ export interface SiteContext extends Launch {
 }
 
 export interface SiteDriver {
-  submit(order: PilotOrder): Promise<Submission>;
+  submit(order: PilotRequest): Promise<SubmitResult>;
   list(pilots: PilotRef[]): Promise<PilotListing>;
   /** Null on success. Otherwise what went wrong, and how to remove the pilots by hand. */
   cancel(pilots: PilotRef[]): Promise<string | null>;
@@ -62,11 +62,15 @@ export interface SiteDriver {
 }
 
 /** Of a pilot, the mark on its processes; of a submission, the name of its job. Unique among all pools. */
-export function nameOf({ token }: Launch, id: string): string {
+export function uniqueName({ token }: LaunchConfig, id: string): string {
   return `drover-${token}-${id}`;
 }
 
-export function fileOf({ pilotsFolder }: Launch, id: string, kind: 'sh' | 'sub' | 'log' | 'access' | 'pid'): string {
+export function pilotPath(
+  { pilotsFolder }: LaunchConfig,
+  id: string,
+  kind: 'sh' | 'sub' | 'log' | 'access' | 'pid',
+): string {
   return join(pilotsFolder, `${id}.${kind}`);
 }
 
@@ -77,6 +81,6 @@ export function lastLines(text: string): string {
 }
 
 /** The end of a pilot's log, for when it has failed. */
-export function lastWords(launch: Launch, pilot: string): string {
-  return lastLines(unlessMissing(() => readRange(fileOf(launch, pilot, 'log'), -2 * KIB, 2 * KIB).toString()) ?? '');
+export function readLogTail(launch: LaunchConfig, pilot: string): string {
+  return lastLines(unlessMissing(() => readRange(pilotPath(launch, pilot, 'log'), -2 * KIB, 2 * KIB).toString()) ?? '');
 }

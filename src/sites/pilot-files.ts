@@ -6,7 +6,7 @@ import { basename, join } from 'node:path';
 import { MINUTE_MS } from '../model/units.ts';
 import { replaceFile } from '../system/files.ts';
 import { wordsOfReply } from './command.ts';
-import { fileOf, type Launch } from './driver.ts';
+import { type LaunchConfig, pilotPath } from './driver.ts';
 import type { SubmitHost } from './submit-host.ts';
 
 const TIMEOUT_MS = MINUTE_MS;
@@ -14,19 +14,19 @@ const SEND_TIMEOUT_MS = 30 * MINUTE_MS;
 const LOG_BYTES = 65_536;
 
 export class PilotFiles {
-  readonly #own: Launch;
+  readonly #own: LaunchConfig;
   readonly #submitHost: SubmitHost;
   readonly #sent = new Set<string>();
-  #there: Launch | undefined;
+  #there: LaunchConfig | undefined;
 
-  constructor(launch: Launch, submitHost: SubmitHost) {
+  constructor(launch: LaunchConfig, submitHost: SubmitHost) {
     this.#own = launch;
     this.#submitHost = submitHost;
     if (launch.spec.submitHost === undefined) this.#there = launch;
   }
 
   /** The launch with the paths that the submit host has, or else why that host cannot be asked. */
-  async locate(): Promise<Launch | string> {
+  async locate(): Promise<LaunchConfig | string> {
     if (this.#there) return this.#there;
     const own = this.#own;
     const reply = await this.#submitHost.run(
@@ -56,11 +56,11 @@ export class PilotFiles {
     const there = pilots.length > 0 ? await this.locate() : '';
     if (typeof there === 'string' || !there.isCopy) return;
     const script = `for log; do tail -c ${LOG_BYTES} "$log" 2>/dev/null | tr -d '\\000'; printf '\\000'; done`;
-    const logs = pilots.map((pilot) => fileOf(there, pilot, 'log'));
+    const logs = pilots.map((pilot) => pilotPath(there, pilot, 'log'));
     const { status, stdout } = await this.#submitHost.run({ argv: ['sh', '-c', script, 'sh', ...logs] }, TIMEOUT_MS);
     const texts = status === 0 ? stdout.split('\0') : [];
     for (const [index, pilot] of pilots.entries())
-      if (texts[index]) replaceFile(fileOf(this.#own, pilot, 'log'), texts[index]);
+      if (texts[index]) replaceFile(pilotPath(this.#own, pilot, 'log'), texts[index]);
   }
 
   async remove(): Promise<void> {

@@ -1,6 +1,6 @@
 /** What a type of site declares. The rest of Drover sees only its capabilities, and never tests its name. */
 import type { SiteCapabilities, SiteOptions, SiteSpec } from '../model/site.ts';
-import type { Launch, SiteContext, SiteDriver } from './driver.ts';
+import type { LaunchConfig, SiteContext, SiteDriver } from './driver.ts';
 
 /** The options that mean something only on some sites, with their flags. */
 export const JOB_OPTIONS = {
@@ -48,5 +48,5 @@ export interface SiteType {
   checkCommands?(spec: SiteSpec, folder: string): Promise<void> | void;
   createDriver(context: SiteContext): SiteDriver;
   /** What `--dry-run` shows of how these pilots would start. */
-  preview?(launch: Launch, pilots: string[]): PilotPreview;
+  preview?(launch: LaunchConfig, pilots: string[]): PilotPreview;
 }

@@ -2,10 +2,10 @@
 import { closest } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
-import { MANUAL, type PilotRecord } from '../model/pilot.ts';
+import { MANUAL_SITE, type PilotInfo } from '../model/pilot.ts';
 import type { SiteOptions, SiteSpec, WhereOptions } from '../model/site.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
-import { DEFAULT_SITE, formatUsage, getSiteType, SITE_TYPE_NAMES } from './types/index.ts';
+import { DEFAULT_SITE, formatUsage, getSiteType, SITE_TYPE_NAMES } from './registry.ts';
 
 /** The flags that say how tasks run, and so hold on a fallback site too unless its table says otherwise. */
 const CARRIED = [
@@ -30,7 +30,7 @@ const DEFAULT_SETTINGS = {
   walltimeIsStated: false,
   submitBase: undefined,
   submitHost: undefined,
-  arraySize: 1,
+  maxArraySize: 1,
 } as const;
 
 interface Named {
@@ -68,7 +68,7 @@ function lookUp(reference: string, { sites = {} }: WhereOptions, place: string):
 }
 
 /** In the order given, each followed by its fallbacks. */
-export function sitesOf(where: WhereOptions): SiteSpec[] {
+export function buildSiteSpecs(where: WhereOptions): SiteSpec[] {
   const { on = [DEFAULT_SITE], sites: _tables, config: _config, fallback: chain, warm, lasting, ...flags } = where;
   const given = Object.fromEntries(Object.entries(flags).filter(([, value]) => value !== undefined));
   const specs = new Map<string, SiteSpec>();
@@ -134,23 +134,23 @@ function specOf(
     type,
     capabilities,
     workers,
-    standing: warm && !capabilities.hasQueue ? workers : 0,
+    minWorkers: warm && !capabilities.hasQueue ? workers : 0,
     slots: options.slots ?? defaultSlots,
     slotsAreGiven: options.slots !== undefined,
-    fixed: { cpus: options.cpus, memoryBytes: options.memoryBytes, gpus: options.gpus },
-    sharing,
+    fixedCapacity: { cpus: options.cpus, memoryBytes: options.memoryBytes, gpus: options.gpus },
+    workersPerHost: sharing,
     // What the user's own file asks for stands, unless they say otherwise.
     cpus: options.cpus ?? (options.slots?.perCpu === 0 ? options.slots.plus : undefined),
     idleTimeoutMs: options.idleTimeoutMs ?? (lasting ? 10 * MINUTE_MS : 30 * SECOND_MS),
-    standby,
+    isFallbackOnly: standby,
     fallback: null,
     fallbackAfterMs: options.fallbackAfterMs ?? 2 * MINUTE_MS,
   };
 }
 
 /** Enough of a site that is no longer asked for to see its pilots out. */
-export function formerSite(
-  { site, siteType, host }: Pick<PilotRecord, 'site' | 'siteType' | 'host'>,
+export function buildFormerSite(
+  { site, siteType, host }: Pick<PilotInfo, 'site' | 'siteType' | 'host'>,
   where: WhereOptions,
 ): SiteSpec {
   const sshArgs = where.sshArgs ?? where.sites?.[site]?.sshArgs;
@@ -159,12 +159,12 @@ export function formerSite(
 }
 
 /** Every pool has this site, for the workers that are started by hand. */
-export function manualSite(where: WhereOptions): SiteSpec {
-  return formerSite({ site: MANUAL, siteType: MANUAL, host: null }, where);
+export function buildManualSite(where: WhereOptions): SiteSpec {
+  return buildFormerSite({ site: MANUAL_SITE, siteType: MANUAL_SITE, host: null }, where);
 }
 
 /** Addresses and timeouts are the same for a whole pool. Without a flag, the first site that has one sets it. */
-export function poolOptionsOf(where: WhereOptions, sites: SiteSpec[]): SiteOptions {
+export function resolvePoolOptions(where: WhereOptions, sites: SiteSpec[]): SiteOptions {
   const first = <Key extends keyof SiteOptions & keyof SiteSpec>(
     key: Key,
   ): SiteSpec[Key] | WhereOptions[Key] | undefined =>

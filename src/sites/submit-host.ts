@@ -1,13 +1,13 @@
 /** Where a batch system's commands run: on this host, or over SSH on its submit host. */
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import { OPEN_FILES } from '../model/pilot.ts';
+import { OPEN_FILES_VARIABLE } from '../model/pilot-variables.ts';
 import { shellWord } from '../model/quote.ts';
 import type { SiteSpec } from '../model/site.ts';
 import { withOpenFileLimit } from '../system/spawn.ts';
 import { commandLine, type Reply, runCommand } from './command.ts';
 import type { Dialect } from './dialects/dialect.ts';
-import { asOneCommand, RemoteShell, SHELL, sshTo } from './remote.ts';
+import { asOneCommand, RemoteShell, SHELL, sshTo } from './remote-shell.ts';
 
 const BEGIN = 'drover-command-begins';
 const END = 'drover-command-ended';
@@ -35,7 +35,7 @@ export class SubmitHost {
     const options = { ...this.#options, timeoutMs, pidFile };
     if (submitHost === undefined) {
       // Slurm and LSF give a job the limits of the command that submits it.
-      const limited = withOpenFileLimit(process.env[OPEN_FILES], { argv, env: options.env }, options.cwd);
+      const limited = withOpenFileLimit(process.env[OPEN_FILES_VARIABLE], { argv, env: options.env }, options.cwd);
       const text = input === undefined ? undefined : readFileSync(input);
       return runCommand(limited.argv, { ...options, env: limited.env, input: text });
     }

@@ -2,8 +2,8 @@
 import { connect } from 'node:net';
 import { hostname } from 'node:os';
 import type { Duplex } from 'node:stream';
+import type { Access } from '../model/access.ts';
 import { DroverError } from '../model/errors.ts';
-import type { Access } from '../model/pilot.ts';
 import { setOutageCheck } from './link.ts';
 import { connectFirst, type Route } from './tls.ts';
 

@@ -10,7 +10,7 @@ import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { hostname, tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { DroverError } from '../model/errors.ts';
-import { OPEN_FILES, PILOT_MARK } from '../model/pilot.ts';
+import { OPEN_FILES_VARIABLE, PILOT_VARIABLE } from '../model/pilot-variables.ts';
 import { shellWord } from '../model/quote.ts';
 import type { Container } from '../model/run.ts';
 import { findShell, readIfExists, removeTreeSync, replaceFile, unlessMissing } from '../system/files.ts';
@@ -31,13 +31,13 @@ const CHORE_TIMEOUT_MS = 30_000;
 /** The first of the folders is the scratch folder. */
 export function reap(mark: string, folders: string[], leaders: number[]): void {
   const chores = readIfExists(join(folders[0] ?? '', CHORES));
-  const env = { ...process.env, [PILOT_MARK]: undefined };
+  const env = { ...process.env, [PILOT_VARIABLE]: undefined };
   const remove = (): void => {
     for (const folder of folders) removeTreeSync(folder);
   };
   // The reaper itself may be killed soon, and a task may write until it is.
   remove();
-  killTrees({ leaders, envMarks: [`${PILOT_MARK}=${mark}`] });
+  killTrees({ leaders, envMarks: [`${PILOT_VARIABLE}=${mark}`] });
   remove();
   removeFifos(folders[0] ?? '');
   if (chores) spawnSync('/bin/sh', ['-c', chores], { env, stdio: 'ignore', timeout: CHORE_TIMEOUT_MS });
@@ -62,7 +62,7 @@ export class Host {
   readonly shells: Record<ShellKind, string | undefined>;
   readonly scratch: string;
   /** The soft limit on open files that tasks get, which is the pilot's. */
-  readonly openFiles = process.env[OPEN_FILES];
+  readonly openFiles = process.env[OPEN_FILES_VARIABLE];
   readonly #chores = new Map<string, string>();
   readonly #folders: string[];
   readonly #leaders = new Set<number>();
@@ -77,9 +77,9 @@ export class Host {
   }: HostOptions) {
     this.container = container;
     this.mayLackSharedFiles = isAway;
-    delete process.env[OPEN_FILES];
-    this.mark = process.env[PILOT_MARK] =
-      `${process.env[PILOT_MARK] ?? randomUUID()}${several ? `.${process.pid}` : ''}`;
+    delete process.env[OPEN_FILES_VARIABLE];
+    this.mark = process.env[PILOT_VARIABLE] =
+      `${process.env[PILOT_VARIABLE] ?? randomUUID()}${several ? `.${process.pid}` : ''}`;
     this.shells = { bash: findShell('bash'), dash: findShell('dash') };
     if (!this.shells.bash) throw new DroverError('SITE', `there is no bash on ${hostname()}`);
     this.scratch = makeScratch(scratchIn ?? tmpdir());
@@ -123,7 +123,7 @@ export class Host {
   }
 
   measure(): ReturnType<typeof measureTree> {
-    return measureTree({ leaders: [...this.#leaders], envMarks: [`${PILOT_MARK}=${this.mark}`] });
+    return measureTree({ leaders: [...this.#leaders], envMarks: [`${PILOT_VARIABLE}=${this.mark}`] });
   }
 
   /** A command to be run when the worker ends, however it does. */

@@ -4,9 +4,9 @@ import { hostname } from 'node:os';
 import { Duplex } from 'node:stream';
 import { parseArgs } from 'node:util';
 import { DroverError, explainError } from '../model/errors.ts';
-import { PUT_ASIDE } from '../model/pilot.ts';
+import { CA_CERTS_VARIABLE } from '../model/pilot-variables.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { enclosingJob } from '../sites/batch-job.ts';
+import { detectEnclosingJob } from '../sites/enclosing-job.ts';
 import { nowMs } from '../system/clock.ts';
 import { startThreadPool } from '../system/limits.ts';
 import { Host, reap } from './host.ts';
@@ -64,12 +64,12 @@ async function main(): Promise<void> {
   if (values.reap !== undefined) return reap(values.reap, values.remove, positionals.map(Number));
   if (values.relay !== undefined) return relayTo(values.relay);
 
-  const { [PUT_ASIDE]: certificates } = process.env;
+  const { [CA_CERTS_VARIABLE]: certificates } = process.env;
   if (certificates) process.env.NODE_EXTRA_CA_CERTS = certificates;
-  delete process.env[PUT_ASIDE];
+  delete process.env[CA_CERTS_VARIABLE];
   // It has what it needs in its access file, and a task may well print its environment.
   delete process.env.DROVER_REDIS_PASSWORD;
-  const job = values.system === undefined ? undefined : enclosingJob(process.env, hostname(), values.system);
+  const job = values.system === undefined ? undefined : detectEnclosingJob(process.env, hostname(), values.system);
   const several = values['one-of-several'];
   // These are set before there is anything to clear up, and cannot be called until there is a worker.
   for (const name of LEAVING_SIGNALS) {

@@ -3,7 +3,7 @@ import { closeSync, existsSync, fstatSync, openSync, statSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { codeOf, DroverError, messageOf } from '../model/errors.ts';
-import { PILOT_MARK } from '../model/pilot.ts';
+import { PILOT_VARIABLE } from '../model/pilot-variables.ts';
 import type { FunctionSpec } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
@@ -215,7 +215,7 @@ export class WarmProcesses {
     if (!existsSync(workdir)) throw new DroverError('SITE', `the folder ${workdir} does not exist on ${hostname()}`);
     const number = String(++started);
     try {
-      const marks = [`${PILOT_MARK}=${mark}`, `${RESIDENT_MARK}=${number}`];
+      const marks = [`${PILOT_VARIABLE}=${mark}`, `${RESIDENT_MARK}=${number}`];
       const resident = await start({
         workdir,
         scratch,

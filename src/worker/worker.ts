@@ -1,7 +1,7 @@
 /** Executes what it is assigned in its slots, whether or not a coordinator is listening at the moment. */
 import { type AttemptId, emptyOutcome } from '../model/attempt.ts';
 import { invariant } from '../model/errors.ts';
-import { PILOT_MARK } from '../model/pilot.ts';
+import { PILOT_VARIABLE } from '../model/pilot-variables.ts';
 import type { ExecutionSpec } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { whyUnsendable } from '../model/value.ts';
@@ -100,7 +100,7 @@ export class Worker {
           DROVER_WORKER: message.worker,
           DROVER_WORKER_PID: String(process.pid),
           DROVER_SITE: message.site,
-          [PILOT_MARK]: this.#host.mark,
+          [PILOT_VARIABLE]: this.#host.mark,
         };
         return;
       case 'code':

@@ -8,8 +8,8 @@ import { parseCommand } from '../../src/inputs/placeholders.ts';
 import { DroverError } from '../../src/model/errors.ts';
 import { render } from '../../src/model/template.ts';
 import { formatDuration, parseDuration } from '../../src/model/units.ts';
-import { DIALECTS } from '../../src/sites/dialects/index.ts';
-import { sitesOf } from '../../src/sites/specs.ts';
+import { DIALECTS } from '../../src/sites/dialects/registry.ts';
+import { buildSiteSpecs } from '../../src/sites/specs.ts';
 import { encodeFrame, FrameDecoder, HEARTBEAT_FRAME } from '../../src/wire/frames.ts';
 import { Link } from '../../src/wire/link.ts';
 import { FromWorker } from '../../src/wire/messages.ts';
@@ -159,7 +159,7 @@ const replies = fc.record({
 });
 
 test.for(Object.entries(DIALECTS))('whatever %s replies, no job id could be taken for an option', ([type, dialect]) => {
-  const request = { spec: sitesOf({ on: [type] })[0], name: 'drover-x', stem: '/p/1', sent: [] };
+  const request = { spec: buildSiteSpecs({ on: [type] })[0], name: 'drover-x', stem: '/p/1', sent: [] };
   const asked = [null, '12'].map((job) => ({ job, name: 'drover-x', index: null }));
   const queued = { ...asked[1], state: { kind: 'queued', reason: '' } };
   fc.assert(

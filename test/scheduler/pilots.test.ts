@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { Story } from './story.ts';
 
 const [ONE, TWO] = ['slurm-1', 'slurm-2'];
-const FAILED = { kind: 'ended', reason: 'FAILED', words: 'no-such-module', expected: false };
+const FAILED = { kind: 'ended', reason: 'FAILED', detail: 'no-such-module', expected: false };
 
 test('pilots follow demand, up to the cap', () => {
   const few = new Story({ tasks: 3, slots: 2, workers: 4 });
@@ -69,7 +69,7 @@ test('while the batch system is down, nothing is lost or submitted again', () =>
     const effects = story.tell({
       kind: 'pilotsListed',
       site: 'slurm',
-      listing: { ok: false, words: 'Unable to contact' },
+      listing: { ok: false, detail: 'Unable to contact' },
     });
     expect([...effects, ...story.wait(10)]).toEqual([]);
   }
@@ -168,7 +168,7 @@ test('an unclear submission is looked for at the end, though a listing from befo
 test('a pilot that could not be cancelled keeps its place until it has twice been missing', () => {
   const story = new Story({ workers: 1 });
   story.accept(ONE);
-  story.list(ONE, { kind: 'hopeless', reason: 'is held', words: '', hint: '' });
+  story.list(ONE, { kind: 'stuck', reason: 'is held', detail: '', hint: '' });
   story.tell({ kind: 'pilotsCancelled', site: 'slurm', pilots: [ONE], failure: 'scancel timed out' });
   expect([...story.list(ONE, { kind: 'unlisted' }), ...story.wait(5)]).toEqual([]);
   expect([...story.list(ONE, { kind: 'unlisted' }), ...story.wait(5)]).toEqual(['submit slurm-2']);

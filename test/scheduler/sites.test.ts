@@ -2,7 +2,7 @@
 import { expect, test } from 'vitest';
 import { Story } from './story.ts';
 
-const DEAD = { kind: 'ended', reason: 'ssh exited', words: 'refused', expected: false };
+const DEAD = { kind: 'ended', reason: 'ssh exited', detail: 'refused', expected: false };
 const FALLING = 'say: falling back on local: slurm has started no pilot in 2m';
 
 test('sites in use at once each get pilots, up to their own caps', () => {

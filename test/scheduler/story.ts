@@ -1,13 +1,13 @@
 // Drives the scheduler on a virtual clock. Each step returns what the scheduler did about it, as lines of text.
 import { emptyOutcome } from '../../src/model/attempt.ts';
-import { timeoutsOf } from '../../src/model/site.ts';
+import { resolveTimeouts } from '../../src/model/site.ts';
 import { describeNeeds } from '../../src/model/wants.ts';
 import { activityOf } from '../../src/scheduler/activity.ts';
 import { askedBy } from '../../src/scheduler/sizing.ts';
 import { newState } from '../../src/scheduler/state.ts';
 import { step } from '../../src/scheduler/step.ts';
-import { sitesOf } from '../../src/sites/specs.ts';
-import { getCapabilities } from '../../src/sites/types/index.ts';
+import { getCapabilities } from '../../src/sites/registry.ts';
+import { buildSiteSpecs } from '../../src/sites/specs.ts';
 import { validateState } from './validate-state.ts';
 
 export const GIB = 2 ** 30;
@@ -42,7 +42,7 @@ export class Story {
       capabilities: getCapabilities(pilot.siteType),
     }));
     const workers = (stored.workers ?? []).map((worker) => ({ ...this.#usual, ...worker }));
-    this.state = newState(timeoutsOf(options), 100, pilots.length + 1);
+    this.state = newState(resolveTimeouts(options), 100, pilots.length + 1);
     for (const { worker, task, attemptId } of held) this.#note(worker, task, attemptId);
     const open = (Array.isArray(tasks) ? tasks : Array.from({ length: tasks })).map((terms, index) => ({
       task: index + 1,
@@ -56,7 +56,7 @@ export class Story {
       losses: 0,
     }));
     this.opening = this.tell(
-      { kind: 'poolOpened', sites: sitesOf(options), pilots, workers },
+      { kind: 'poolOpened', sites: buildSiteSpecs(options), pilots, workers },
       { kind: 'runOpened', run: 1, policy: { retries: 0, retryDelayMs: 0, halt: null, ...policy }, held },
       {
         kind: 'tasksLoaded',
@@ -100,10 +100,10 @@ export class Story {
       ),
       ...orders.map(({ worker, order }) => `${worker}: ${this.#describe(order)}`),
       // Listings come and go with the clock, and would drown the rest.
-      ...calls.flatMap(({ kind, pilots, host, size, avoid }) =>
+      ...calls.flatMap(({ kind, pilots, host, size, excludedNodes }) =>
         kind === 'list'
           ? []
-          : `${kind} ${pilots.map((pilot) => pilot.id ?? pilot).join(' ')}${host ? ` on ${host}` : ''}${size ? ` of ${describeNeeds(askedBy({}, size))}` : ''}${avoid?.length ? ` but not on ${avoid}` : ''}`,
+          : `${kind} ${pilots.map((pilot) => pilot.id ?? pilot).join(' ')}${host ? ` on ${host}` : ''}${size ? ` of ${describeNeeds(askedBy({}, size))}` : ''}${excludedNodes?.length ? ` but not on ${excludedNodes}` : ''}`,
       ),
       ...notices.map((notice) => `say: ${notice}`),
       ...runNotices.map(({ message }) => `say: ${message}`),
@@ -136,10 +136,10 @@ export class Story {
     });
   }
 
-  answer(pilot, kind, words) {
+  answer(pilot, kind, detail) {
     const site = siteOf(pilot);
     const jobs = this.state.sites.get(site).submitting;
-    return this.tell({ kind: 'pilotsSubmitted', site, submission: { kind, words, jobs } });
+    return this.tell({ kind: 'pilotsSubmitted', site, submission: { kind, detail, jobs } });
   }
 
   accept(pilot) {
@@ -150,7 +150,7 @@ export class Story {
     return this.tell({
       kind: 'pilotsListed',
       site: siteOf(id),
-      listing: { ok: true, pilots: [{ id, job: id, words: '', ...status }] },
+      listing: { ok: true, pilots: [{ id, job: id, detail: '', ...status }] },
     });
   }
 

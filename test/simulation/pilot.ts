@@ -1,7 +1,7 @@
 // A pilot's process: the real worker and its real connection, as src/worker/main.ts starts them.
 import { DroverError } from '../../src/model/errors.ts';
-import { slotsFor } from '../../src/model/site.ts';
-import { fileOf } from '../../src/sites/driver.ts';
+import { countSlots } from '../../src/model/site.ts';
+import { pilotPath } from '../../src/sites/driver.ts';
 import { Host } from '../../src/worker/host.ts';
 import { Connection } from '../../src/worker/link/connection.ts';
 import { WALLTIME_GRACE_MS, Worker } from '../../src/worker/worker.ts';
@@ -10,7 +10,7 @@ import { Process, world } from './world.ts';
 function buildCapacity({ type, slots: rule, ...asked }) {
   const own = type === 'local' ? world.scenario.machine : { cpus: rule.plus || 1, gpus: 0 };
   const { cpus = own.cpus, gpus = own.gpus, memoryBytes = 2 ** 34 } = asked;
-  return { slots: slotsFor(rule, cpus), cpus, cpuLimit: cpus, gpus, memoryBytes };
+  return { slots: countSlots(rule, cpus), cpus, cpuLimit: cpus, gpus, memoryBytes };
 }
 
 /** `pipeTo` gives the process its end of a pipe. Without it, the worker dials. */
@@ -32,7 +32,7 @@ export function startPilot(launch, id, pipeTo) {
     process.signal = () => process.after(0, () => worker.leave('its pilot was sent SIGTERM', WALLTIME_GRACE_MS));
     const connection = new Connection(worker, { capacity, isMultiNode: false, startMs: performance.timeOrigin });
     try {
-      await (pipe ? connection.serveOnPipe(pipe, false) : connection.serveByDialling(fileOf(launch, id, 'access')));
+      await (pipe ? connection.serveOnPipe(pipe, false) : connection.serveByDialling(pilotPath(launch, id, 'access')));
     } catch (error) {
       if (!(error instanceof DroverError)) throw error;
       world.note(`${id}: ${error.message}`);

@@ -1,8 +1,8 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { formerSite, sitesOf } from '../../src/sites/specs.ts';
-import { formatUsage, SITE_TYPE_NAMES } from '../../src/sites/types/index.ts';
+import { formatUsage, SITE_TYPE_NAMES } from '../../src/sites/registry.ts';
+import { buildFormerSite, buildSiteSpecs } from '../../src/sites/specs.ts';
 
 const SOURCE = join(import.meta.dirname, '../../src');
 // The options are read in options/ and cli/where.ts, and declared for scripts in library/types.ts.
@@ -26,13 +26,13 @@ test('no code outside sites/ and the options names a site type', () => {
 });
 
 test.for(SITE_TYPE_NAMES)('a former site of type %s has its capabilities from the stored pilot alone', (type) => {
-  const [site] = sitesOf({ on: [formatUsage(type)] });
+  const [site] = buildSiteSpecs({ on: [formatUsage(type)] });
   expect(site.type).toBe(type);
-  expect(formerSite({ site: 'old', siteType: type, host: null }, {}).capabilities).toEqual(site.capabilities);
+  expect(buildFormerSite({ site: 'old', siteType: type, host: null }, {}).capabilities).toEqual(site.capabilities);
 });
 
 test('a stored pilot of a type that this release lacks is neither polled nor replaced', () => {
-  expect(formerSite({ site: 'old', siteType: 'future', host: null }, {})).toMatchObject({
+  expect(buildFormerSite({ site: 'old', siteType: 'future', host: null }, {})).toMatchObject({
     workers: 0,
     capabilities: { isPolled: false },
   });

@@ -2,11 +2,11 @@
 // of Grid Engine 8.1 print.
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { DIALECTS } from '../../src/sites/dialects/index.ts';
-import { sitesOf } from '../../src/sites/specs.ts';
+import { DIALECTS } from '../../src/sites/dialects/registry.ts';
+import { buildSiteSpecs } from '../../src/sites/specs.ts';
 
 const requestOf = (type, where = {}, arraySize = null) => ({
-  spec: sitesOf({ on: [type], ...where })[0],
+  spec: buildSiteSpecs({ on: [type], ...where })[0],
   name: 'drover-x',
   arraySize,
   stem: '/p/100%/1',
@@ -171,9 +171,9 @@ test("Slurm's listing", () => {
   expect(statesOf(list('slurm', '4;blue', { stdout }))).toEqual({
     '1;blue': { kind: 'ended', reason: 'its job is COMPLETED', expected: false },
     '7;blue': { kind: 'ended', reason: 'its job is FAILED (NonZeroExitCode)', expected: false },
-    '8;blue': expect.objectContaining({ kind: 'hopeless' }),
-    '10;blue': expect.objectContaining({ kind: 'hopeless', hint: expect.stringContaining('--walltime') }),
-    '6;blue': expect.objectContaining({ kind: 'hopeless', reason: 'cannot start: JobHeldUser' }),
+    '8;blue': expect.objectContaining({ kind: 'stuck' }),
+    '10;blue': expect.objectContaining({ kind: 'stuck', hint: expect.stringContaining('--walltime') }),
+    '6;blue': expect.objectContaining({ kind: 'stuck', reason: 'cannot start: JobHeldUser' }),
     '4;blue': { kind: 'running', leftMs: 597_000 },
     '5;blue': { kind: 'queued', reason: 'PartitionDown' },
     '12;blue': { kind: 'running', leftMs: null },
@@ -189,13 +189,13 @@ const pending = (reason, where = {}, state = 'PENDING') =>
     .parse({ status: 0, stdout: `1|${state}|10:00|${reason}|drover-x\n`, stderr: '' })[0].state.kind;
 
 test.for([
-  ['QOSMinGRES', 'hopeless'],
-  ['QOSMinCpuNotSatisfied', 'hopeless'],
-  ['MaxMemPerLimit', 'hopeless'],
-  ["Job's QOS not permitted to use this partition (gpu allows high not normal)", 'hopeless'],
-  ["Job's account not permitted to use this partition (gpu allows a not b)", 'hopeless'],
-  ['uid 1000 not in group permitted to use this partition (gpu). groups allowed: a', 'hopeless'],
-  ['launch failed requeued held', 'hopeless'],
+  ['QOSMinGRES', 'stuck'],
+  ['QOSMinCpuNotSatisfied', 'stuck'],
+  ['MaxMemPerLimit', 'stuck'],
+  ["Job's QOS not permitted to use this partition (gpu allows high not normal)", 'stuck'],
+  ["Job's account not permitted to use this partition (gpu allows a not b)", 'stuck'],
+  ['uid 1000 not in group permitted to use this partition (gpu). groups allowed: a', 'stuck'],
+  ['launch failed requeued held', 'stuck'],
   ['MaxCpuPerAccount', 'queued'],
   ['ReqNodeNotAvail, Reserved for maintenance', 'queued'],
 ])('on Slurm, a job that is pending with %j is %s', ([reason, kind]) => {
@@ -209,13 +209,13 @@ test('on Slurm, a job that is being expedited does not run yet', () => {
 test.for([{ queue: 'a,b' }, { submitArgs: ['-p', 'a,b'] }, { submitBase: '#SBATCH --partition=a,b\n' }])(
   'on Slurm with %j, a job that one partition rules out waits for the other',
   (where) => {
-    expect([pending('PartitionTimeLimit', where), pending('JobHeldUser', where)]).toEqual(['queued', 'hopeless']);
+    expect([pending('PartitionTimeLimit', where), pending('JobHeldUser', where)]).toEqual(['queued', 'stuck']);
   },
 );
 
 test.for([
   [16, 'queued'],
-  [15, 'hopeless'],
+  [15, 'stuck'],
 ])('on HTCondor, a job that is held with code %d is %s', ([HoldReasonCode, kind]) => {
   const stdout = JSON.stringify([{ ClusterId: 5, ProcId: 0, JobStatus: 5, HoldReasonCode }]);
   expect(list('htcondor', '5.0', { stdout })[0].state.kind).toBe(kind);

@@ -1,10 +1,10 @@
 // The real scheduler on a virtual clock, with workers and a batch queue that never fail.
 import { emptyOutcome } from '../../src/model/attempt.ts';
-import { timeoutsOf } from '../../src/model/site.ts';
+import { resolveTimeouts } from '../../src/model/site.ts';
 import { Heap } from '../../src/scheduler/heap.ts';
 import { newState } from '../../src/scheduler/state.ts';
 import { step } from '../../src/scheduler/step.ts';
-import { sitesOf } from '../../src/sites/specs.ts';
+import { buildSiteSpecs } from '../../src/sites/specs.ts';
 
 /** Each way between coordinator and worker. */
 const LATENCY_MS = 1;
@@ -36,7 +36,7 @@ export class Farm {
     this.#options = { slots: 1, policy: {}, waitMs: () => 0, slowness: () => 1, tickMs: 100, grant: {}, ...options };
     const { workers, slots, walltimeMs = 1e10, tasks, policy } = this.#options;
     const where = { on: ['slurm'], workers, slots: { perCpu: 0, plus: slots }, walltimeMs, ...this.#options.grant };
-    this.state = newState(timeoutsOf(where), 1, 1);
+    this.state = newState(resolveTimeouts(where), 1, 1);
     const open = tasks.map(({ terms, after }, index) => ({
       task: index + 1,
       input: '',
@@ -50,7 +50,7 @@ export class Farm {
     }));
     const { length } = tasks;
     this.#tell(
-      { kind: 'poolOpened', sites: sitesOf(where), pilots: [], workers: [] },
+      { kind: 'poolOpened', sites: buildSiteSpecs(where), pilots: [], workers: [] },
       { kind: 'runOpened', run: 1, policy: { retries: 0, retryDelayMs: 0, halt: null, ...policy }, held: [] },
       { kind: 'tasksLoaded', run: 1, tasks: open, open: length, total: length, inputOpen: false, more: false },
     );
@@ -110,7 +110,7 @@ export class Farm {
       job: id,
       kind: this.#pilots.get(id).kind,
       reason: '',
-      words: '',
+      detail: '',
       leftMs: null,
       expected: true,
     }));

@@ -12,7 +12,7 @@ import type { OutputSpec } from '../../model/run.ts';
 import { taskFolderOf } from '../../model/task-folder.ts';
 import { render, type Template } from '../../model/template.ts';
 import type { EndedUpdate } from '../../results/updates.ts';
-import { DEFAULT_SITE } from '../../sites/types/index.ts';
+import { DEFAULT_SITE } from '../../sites/registry.ts';
 import { factsOf, jsonRecord } from './records.ts';
 
 const JOBLOG_HEADER = 'Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n';

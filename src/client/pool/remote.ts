@@ -2,10 +2,10 @@
 import { existsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
+import { type Access, CLIENT_IDENTITY, MANUAL_IDENTITY } from '../../model/access.ts';
 import { NO_BYTES } from '../../model/attempt.ts';
 import { printable } from '../../model/bytes.ts';
 import { DroverError, explainError, messageOf, usageError } from '../../model/errors.ts';
-import { type Access, CLIENT, GUEST } from '../../model/pilot.ts';
 import type { Ending } from '../../model/run.ts';
 import { keepAlive } from '../../model/timers.ts';
 import { SECOND_MS } from '../../model/units.ts';
@@ -43,7 +43,7 @@ const AccessFile = v.pipe(
   }),
 );
 
-export function readAccess(file: string, wanted: typeof CLIENT | typeof GUEST): Access {
+export function readAccess(file: string, wanted: typeof CLIENT_IDENTITY | typeof MANUAL_IDENTITY): Access {
   let text: string;
   try {
     text = readConfigFile(file).toString();
@@ -51,11 +51,11 @@ export function readAccess(file: string, wanted: typeof CLIENT | typeof GUEST): 
     throw usageError(`cannot read ${printable(file, 300)}: ${messageOf(error)}`);
   }
   const { success, output } = v.safeParse(AccessFile, text);
-  const hint = `"drover access --pool NAME${wanted === CLIENT ? ' --client' : ''}" prints the right file.`;
+  const hint = `"drover access --pool NAME${wanted === CLIENT_IDENTITY ? ' --client' : ''}" prints the right file.`;
   if (!success) throw usageError(`${printable(file, 300)} is not an access file`, hint);
   if (output.name === wanted) return output;
   throw usageError(
-    `${printable(file, 300)} has a ${output.name === CLIENT ? "client's key, which is not for workers" : "worker's key, which cannot submit tasks or read results"}`,
+    `${printable(file, 300)} has a ${output.name === CLIENT_IDENTITY ? "client's key, which is not for workers" : "worker's key, which cannot submit tasks or read results"}`,
     hint,
   );
 }
@@ -70,14 +70,14 @@ function accessOf(target: Target): Access {
   if (pool) return accessOf({ pool });
   const folder = isPool ? folderOfPool(name) : folderOfRun(name);
   if (isPool && (name.includes('/') || !findDatabase(folder))) {
-    if (name.includes('/') || existsSync(name)) return readAccess(name, CLIENT);
+    if (name.includes('/') || existsSync(name)) return readAccess(name, CLIENT_IDENTITY);
     const others = poolNames().join(', ');
     throw usageError(
       `there is no pool named "${printable(name)}"`,
       `${others ? `The pools are ${others}. ` : ''}Start one with "drover serve --pool NAME".`,
     );
   }
-  if (findLiveOwner(folder)) return readAccess(clientAccessFile(folder), CLIENT);
+  if (findLiveOwner(folder)) return readAccess(clientAccessFile(folder), CLIENT_IDENTITY);
   throw new DroverError('LINK', `${isPool ? 'pool' : 'run'} ${name} is not running`, {
     hint: isPool ? `Start it with "drover serve --pool ${name}".` : undefined,
   });

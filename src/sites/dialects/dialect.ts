@@ -1,14 +1,14 @@
 /** What a batch system's dialect translates. It runs nothing itself. */
-import type { Submission } from '../../model/pilot.ts';
+import type { SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import { MIB, SECOND_MS } from '../../model/units.ts';
-import type { BatchSystem } from '../batch-job.ts';
 import type { Reply } from '../command.ts';
+import type { BatchSystem } from '../enclosing-job.ts';
 
 export type JobState =
   | { kind: 'queued'; reason: string }
   | { kind: 'running'; leftMs: number | null; isRough?: true }
-  | { kind: 'hopeless'; reason: string; hint: string }
+  | { kind: 'stuck'; reason: string; hint: string }
   | { kind: 'ended'; reason: string; expected: boolean };
 
 /** A job as a listing has it, or as it is asked for. `index` is its place in an array, from 1. */
@@ -67,7 +67,7 @@ export interface Dialect {
   requeuesOnExitStatus?: boolean;
   /** The file that is submitted in place of the script. */
   description?(request: JobRequest): string;
-  submit(request: JobRequest): Command<Submission>;
+  submit(request: JobRequest): Command<SubmitResult>;
   /** Each gives the jobs that it found, or null if it failed. A job of which only the name is known may not exist. */
   list(jobs: JobRef<string | null>[], spec?: SiteSpec): Command<ListedJob[] | null>[];
   /** Says more about a job that does not start than a listing can. */
@@ -99,7 +99,7 @@ export function without(inherited: NodeJS.ProcessEnv, names: RegExp): NodeJS.Pro
 }
 
 /** The jobs of a submission that was accepted. */
-export function accepted({ arraySize }: JobRequest, jobOf: (index: number | null) => string): Submission {
+export function accepted({ arraySize }: JobRequest, jobOf: (index: number | null) => string): SubmitResult {
   const indexes = arraySize === null ? [null] : Array.from({ length: arraySize }, (_, index) => index + 1);
   return { kind: 'accepted', jobs: indexes.map(jobOf) };
 }

@@ -1,6 +1,6 @@
 /** HTCondor. A job is `3.0`, or `3.0;SCHEDD;POOL` when it went to another schedd than the local one. */
 import * as v from 'valibot';
-import type { Submission } from '../../model/pilot.ts';
+import type { SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { type Reply, wordsOfReply } from '../command.ts';
@@ -139,7 +139,7 @@ export const htcondor: Dialect = {
         if (lacking === undefined || /Of 0 (?:machines|slots)/.test(stdout))
           return { kind: 'queued', reason: 'no machine in the pool matches its requirements' };
         return {
-          kind: 'hopeless',
+          kind: 'stuck',
           reason: `cannot start: no machine in the pool has the ${lacking} that it requests`,
           hint: UNFIT_HINT,
         };
@@ -170,16 +170,16 @@ function serverOptions(server: string): string[] {
   return [...(schedd ? ['-name', schedd] : []), ...(pool ? ['-pool', pool] : [])];
 }
 
-function parseSubmission(reply: Reply, request: JobRequest): Submission {
-  const words = wordsOfReply(reply);
+function parseSubmission(reply: Reply, request: JobRequest): SubmitResult {
+  const detail = wordsOfReply(reply);
   const cluster = lastMatch(reply.stdout, /(?:^\s*|submitted to cluster )(\d+)\.(?:0 - \d+\.\d+)?\s*$/gm);
   if (reply.status === 0) {
-    if (cluster === undefined) return { kind: 'unclear', words };
+    if (cluster === undefined) return { kind: 'unclear', detail };
     return accepted(request, (index) => onServer(`${cluster}.${(index ?? 1) - 1}`, serverOf(request.spec)));
   }
-  if (JOB_LIMIT.test(words)) return { kind: 'limit', words };
-  if (NO_ANSWER.test(words)) return { kind: 'unclear', words };
-  return { kind: NEVER_VALID.test(words) ? 'invalid' : 'refused', words };
+  if (JOB_LIMIT.test(detail)) return { kind: 'limit', detail };
+  if (NO_ANSWER.test(detail)) return { kind: 'unclear', detail };
+  return { kind: NEVER_VALID.test(detail) ? 'invalid' : 'refused', detail };
 }
 
 function stateOf({ JobStatus, HoldReason, HoldReasonCode }: v.InferOutput<typeof Ad>): JobState {
@@ -192,7 +192,7 @@ function stateOf({ JobStatus, HoldReason, HoldReasonCode }: v.InferOutput<typeof
       return { kind: 'ended', reason: 'its job completed', expected: false };
     case 5:
       if (HoldReasonCode === SPOOLING_INPUT) return { kind: 'queued', reason: HoldReason };
-      return { kind: 'hopeless', reason: `is held: ${HoldReason}`, hint: HELD_HINT };
+      return { kind: 'stuck', reason: `is held: ${HoldReason}`, hint: HELD_HINT };
     default:
       return { kind: 'running', leftMs: null };
   }

@@ -2,7 +2,7 @@
  * IBM LSF and OpenLava. A job is `113`, or `113[2]` in an array. Every failure exits with 255, and so does "no jobs":
  * only the words tell them apart.
  */
-import type { Submission } from '../../model/pilot.ts';
+import type { SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import { KIB, MINUTE_MS } from '../../model/units.ts';
 import { type Reply, wordsOfReply } from '../command.ts';
@@ -139,17 +139,17 @@ function resourcesOf({ cpus, nodes, memoryBytes, memoryUnit, gpus }: SiteSpec): 
   ];
 }
 
-function parseSubmission(reply: Reply, request: JobRequest): Submission {
+function parseSubmission(reply: Reply, request: JobRequest): SubmitResult {
   const all = `${reply.stdout}\n${reply.stderr}`;
   const job = lastMatch(all, /Job <(\d+)> is submitted/g);
   if (job !== undefined) return accepted(request, (index) => (index === null ? job : `${job}[${index}]`));
-  const words = wordsOfReply(reply);
-  if (JOB_LIMIT.test(all)) return { kind: 'limit', words };
+  const detail = wordsOfReply(reply);
+  if (JOB_LIMIT.test(all)) return { kind: 'limit', detail };
   if (request.spec.scriptBy !== 'path' && /stdin|standard input/i.test(all)) {
-    return { kind: 'invalid', words: `${words}\nTo give bsub the script's path, add --script-by path.` };
+    return { kind: 'invalid', detail: `${detail}\nTo give bsub the script's path, add --script-by path.` };
   }
-  if (NO_ANSWER.test(all) || (reply.status === 0 && !/not submitted/i.test(all))) return { kind: 'unclear', words };
-  return { kind: NEVER_VALID.test(all) ? 'invalid' : 'refused', words };
+  if (NO_ANSWER.test(all) || (reply.status === 0 && !/not submitted/i.test(all))) return { kind: 'unclear', detail };
+  return { kind: NEVER_VALID.test(all) ? 'invalid' : 'refused', detail };
 }
 
 function parseJob(line: string): ListedJob[] {
@@ -162,7 +162,7 @@ function parseJob(line: string): ListedJob[] {
 
 function stateOf(state: string): JobState {
   if (['PEND', 'PROV', 'WAIT'].includes(state)) return { kind: 'queued', reason: 'pending' };
-  if (state === 'PSUSP') return { kind: 'hopeless', reason: 'is held (PSUSP)', hint: HELD_HINT };
+  if (state === 'PSUSP') return { kind: 'stuck', reason: 'is held (PSUSP)', hint: HELD_HINT };
   if (['DONE', 'PDONE', 'EXIT', 'PERR', 'ZOMBI'].includes(state))
     return { kind: 'ended', reason: `its job is ${state}`, expected: false };
   return { kind: 'running', leftMs: null };

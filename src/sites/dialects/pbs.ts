@@ -1,8 +1,8 @@
 /** OpenPBS and PBS Pro, and what Torque has in common with them. A job is `31.server`, or `31[2].server` in an array. */
-import type { Submission } from '../../model/pilot.ts';
+import type { SubmitResult } from '../../model/pilot.ts';
 import { SECOND_MS } from '../../model/units.ts';
-import type { BatchSystem } from '../batch-job.ts';
 import { type Reply, wordsOfReply } from '../command.ts';
+import type { BatchSystem } from '../enclosing-job.ts';
 import {
   accepted,
   allGone,
@@ -110,15 +110,15 @@ export function pbsFamily(flavour: Flavour): Omit<Dialect, 'title' | 'arrayIndex
 const elementOf = (job: string, index: number | null): string =>
   index === null ? job : job.replace('[]', `[${index}]`);
 
-function parseSubmission(reply: Reply, request: JobRequest): Submission {
-  const words = wordsOfReply(reply);
+function parseSubmission(reply: Reply, request: JobRequest): SubmitResult {
+  const detail = wordsOfReply(reply);
   if (reply.status === 0) {
     const job = lastMatch(reply.stdout, request.arraySize === null ? JOB_ID : ARRAY_ID);
-    return job === undefined ? { kind: 'unclear', words } : accepted(request, (index) => elementOf(job, index));
+    return job === undefined ? { kind: 'unclear', detail } : accepted(request, (index) => elementOf(job, index));
   }
-  if (JOB_LIMIT.test(words)) return { kind: 'limit', words };
-  if (NO_ANSWER.test(words)) return { kind: 'unclear', words };
-  return { kind: NEVER_VALID.test(words) ? 'invalid' : 'refused', words };
+  if (JOB_LIMIT.test(detail)) return { kind: 'limit', detail };
+  if (NO_ANSWER.test(detail)) return { kind: 'unclear', detail };
+  return { kind: NEVER_VALID.test(detail) ? 'invalid' : 'refused', detail };
 }
 
 function search(name: string, asked: JobRef<string | null>[], firstElement: string): Command<ListedJob[] | null> {
@@ -155,10 +155,10 @@ function stateOf(attributes: Record<string, string | undefined>): JobState {
     const reason = `its job ended${exit === undefined ? '' : ` with status ${exit}`}`;
     return { kind: 'ended', reason, expected: exit === undefined ? state !== 'X' : ENDED_ON_PURPOSE.has(exit) };
   }
-  if (state === 'H') return { kind: 'hopeless', reason: `is held${comment ? `: ${comment}` : ''}`, hint: HELD_HINT };
+  if (state === 'H') return { kind: 'stuck', reason: `is held${comment ? `: ${comment}` : ''}`, hint: HELD_HINT };
   if ('QWTM'.includes(state)) {
     if (comment?.startsWith('Can Never Run'))
-      return { kind: 'hopeless', reason: `cannot start: ${comment}`, hint: UNFIT_HINT };
+      return { kind: 'stuck', reason: `cannot start: ${comment}`, hint: UNFIT_HINT };
     return { kind: 'queued', reason: comment ?? 'not yet considered' };
   }
   const limit = parseClock(attributes['Resource_List.walltime']);

@@ -1,5 +1,5 @@
 /** Grid Engine and its descendants. A job is `6`, or `6.2` in an array. */
-import type { Submission } from '../../model/pilot.ts';
+import type { SubmitResult } from '../../model/pilot.ts';
 import { type Reply, wordsOfReply } from '../command.ts';
 import {
   accepted,
@@ -89,11 +89,11 @@ export const sge: Dialect = {
             .filter((line) => !line.startsWith('verification'))
             .slice(-2)
             .join('; ');
-          return { kind: 'hopeless', reason: `cannot start: ${reason}`, hint: UNFIT_HINT };
+          return { kind: 'stuck', reason: `cannot start: ${reason}`, hint: UNFIT_HINT };
         },
       };
     }
-    if (state.kind !== 'hopeless' || state.hint !== ERROR_HINT) return undefined;
+    if (state.kind !== 'stuck' || state.hint !== ERROR_HINT) return undefined;
     return {
       argv: ['qstat', '-j', id],
       parse({ stdout }) {
@@ -115,19 +115,19 @@ export const sge: Dialect = {
         ],
 };
 
-function parseSubmission(reply: Reply, request: JobRequest): Submission {
-  const words = wordsOfReply(reply).replace(/\nExiting\.$/, '');
+function parseSubmission(reply: Reply, request: JobRequest): SubmitResult {
+  const detail = wordsOfReply(reply).replace(/\nExiting\.$/, '');
   if (reply.status === 0) {
     const job = lastMatch(reply.stdout, /^\s*(?:Your job(?:-array)? )?(\d+)(?:\.\d+-\d+:\d+)?(?: \(".*|\s*)$/gm);
-    if (job === undefined) return { kind: 'unclear', words };
+    if (job === undefined) return { kind: 'unclear', detail };
     return accepted(request, (index) => (index === null ? job : `${job}.${index}`));
   }
-  if (JOB_LIMIT.test(words)) return { kind: 'limit', words };
-  if (NO_ANSWER.test(words)) return { kind: 'unclear', words };
-  if (/parallel environment/.test(words)) {
-    return { kind: 'invalid', words: `${words}\nName one that "qconf -spl" lists with --parallel-environment.` };
+  if (JOB_LIMIT.test(detail)) return { kind: 'limit', detail };
+  if (NO_ANSWER.test(detail)) return { kind: 'unclear', detail };
+  if (/parallel environment/.test(detail)) {
+    return { kind: 'invalid', detail: `${detail}\nName one that "qconf -spl" lists with --parallel-environment.` };
   }
-  return { kind: NEVER_VALID.test(words) ? 'invalid' : 'refused', words };
+  return { kind: NEVER_VALID.test(detail) ? 'invalid' : 'refused', detail };
 }
 
 function parseJob(xml: string): ListedJob[] {
@@ -139,8 +139,8 @@ function parseJob(xml: string): ListedJob[] {
 }
 
 function stateOf(state: string): JobState {
-  if (state.includes('E')) return { kind: 'hopeless', reason: `is in the error state ${state}`, hint: ERROR_HINT };
+  if (state.includes('E')) return { kind: 'stuck', reason: `is in the error state ${state}`, hint: ERROR_HINT };
   if (!state.includes('q')) return { kind: 'running', leftMs: null };
-  if (state.includes('h')) return { kind: 'hopeless', reason: `is held (${state})`, hint: HELD_HINT };
+  if (state.includes('h')) return { kind: 'stuck', reason: `is held (${state})`, hint: HELD_HINT };
   return { kind: 'queued', reason: 'waiting' };
 }

@@ -1,5 +1,5 @@
 /** Slurm. A job is `812`, or `812;blue` when sbatch names a cluster, which later calls must name too. */
-import type { Submission } from '../../model/pilot.ts';
+import type { SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import { MINUTE_MS, SECOND_MS } from '../../model/units.ts';
 import { type Reply, wordsOfReply } from '../command.ts';
@@ -165,21 +165,21 @@ function clusterOption(cluster: string): string[] {
   return cluster ? [`--clusters=${cluster}`] : [];
 }
 
-function parseSubmission(reply: Reply, request: JobRequest): Submission {
-  const words = wordsOfReply(reply);
+function parseSubmission(reply: Reply, request: JobRequest): SubmitResult {
+  const detail = wordsOfReply(reply);
   if (reply.status === 0) {
     // Sites wrap sbatch, and some wrappers print banners or drop --parsable.
     const ids = [...reply.stdout.matchAll(/^\s*(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )([\w.-]+))?\s*$/gm)];
     const [, id, cluster] = ids.at(-1) ?? [];
-    if (!id) return { kind: 'unclear', words };
+    if (!id) return { kind: 'unclear', detail };
     return accepted(request, (index) => onServer(index === null ? id : `${id}_${index}`, cluster));
   }
-  if (NO_ANSWER.test(words)) return { kind: 'unclear', words };
+  if (NO_ANSWER.test(detail)) return { kind: 'unclear', detail };
   // The general policy message mentions the submit limit too, so a named reason on an earlier line outranks it.
-  const namesAnotherLimit = /^sbatch: error: (?:QOS|Assoc|Max)(?!\w*(?:Submit|Jobs))\w+$/m.test(words);
-  if (namesAnotherLimit) return { kind: 'invalid', words };
-  if (JOB_LIMIT.test(words)) return { kind: 'limit', words };
-  return { kind: NEVER_VALID.test(words) && !NOT_NOW.test(words) ? 'invalid' : 'refused', words };
+  const namesAnotherLimit = /^sbatch: error: (?:QOS|Assoc|Max)(?!\w*(?:Submit|Jobs))\w+$/m.test(detail);
+  if (namesAnotherLimit) return { kind: 'invalid', detail };
+  if (JOB_LIMIT.test(detail)) return { kind: 'limit', detail };
+  return { kind: NEVER_VALID.test(detail) && !NOT_NOW.test(detail) ? 'invalid' : 'refused', detail };
 }
 
 function parseJob(line: string, cluster: string, hopeless: typeof HOPELESS): ListedJob[] {
@@ -204,7 +204,7 @@ function stateOf(state: string, reason: string, left: string, hopeless: typeof H
   if (!WAITING.has(state) && !HELD.has(state))
     return { kind: 'running', leftMs: state === 'RUNNING' ? parseTimeLeft(left) : null };
   const hint = hopeless.find(([pattern]) => pattern.test(HELD.has(state) ? 'held' : reason))?.[1];
-  if (hint) return { kind: 'hopeless', reason: `cannot start: ${reason}`, hint };
+  if (hint) return { kind: 'stuck', reason: `cannot start: ${reason}`, hint };
   return { kind: 'queued', reason: reason === 'None' ? 'not yet considered' : reason };
 }
 

@@ -2,17 +2,17 @@
 import { hostname } from 'node:os';
 import { usageError } from '../../model/errors.ts';
 import { SECOND_MS } from '../../model/units.ts';
-import { type BatchJob, enclosingJob } from '../batch-job.ts';
-import { CHILD_PROCESSES, ChildDriver } from '../children.ts';
+import { CHILD_PROCESSES, ChildDriver } from '../child-driver.ts';
 import { commandLine, runCommand } from '../command.ts';
-import { DIALECTS } from '../dialects/index.ts';
-import { fileOf, type SiteContext } from '../driver.ts';
-import { pilotScript } from '../script.ts';
+import { DIALECTS } from '../dialects/registry.ts';
+import { pilotPath, type SiteContext } from '../driver.ts';
+import { detectEnclosingJob, type EnclosingJob } from '../enclosing-job.ts';
+import { pilotScript } from '../pilot-script.ts';
 import type { SiteType } from '../site-type.ts';
 
 const QUERY_TIMEOUT_MS = 10 * SECOND_MS;
 
-const findJob = (): BatchJob | undefined => enclosingJob(process.env, hostname());
+const findJob = (): EnclosingJob | undefined => detectEnclosingJob(process.env, hostname());
 
 export const allocation: SiteType = {
   capabilities: { ...CHILD_PROCESSES, endsWithEnclosingJob: true },
@@ -41,14 +41,14 @@ export const allocation: SiteType = {
     }),
 
   preview(launch, [id = '']) {
-    const path = fileOf(launch, id, 'sh');
+    const path = pilotPath(launch, id, 'sh');
     const text = pilotScript(launch, { id, isArray: false, system: findJob()?.system });
     return { commands: [commandLine({ argv: ['bash', path] })], files: [{ path, text }] };
   },
 };
 
 /** Few batch systems tell a job when it ends, but most tell whoever asks. */
-async function reportTimeLeft(context: SiteContext, job: BatchJob, id: string): Promise<void> {
+async function reportTimeLeft(context: SiteContext, job: EnclosingJob, id: string): Promise<void> {
   const dialect = DIALECTS[job.system];
   const { SLURM_ARRAY_JOB_ID: array, SLURM_ARRAY_TASK_ID: index } = process.env;
   const own = job.system === 'slurm' && array ? `${array}_${index}` : job.id;

@@ -2,13 +2,13 @@
 import { DroverError, usageError } from '../../model/errors.ts';
 import type { SiteCapabilities, SiteOptions, SiteSpec } from '../../model/site.ts';
 import { HOUR_MS, SECOND_MS } from '../../model/units.ts';
-import { BatchDriver, planSubmission } from '../batch.ts';
-import type { BatchSystem } from '../batch-job.ts';
+import { BatchDriver, planSubmission } from '../batch-driver.ts';
 import { isInstalled } from '../command.ts';
 import type { Dialect } from '../dialects/dialect.ts';
-import { DIALECTS } from '../dialects/index.ts';
-import { fileOf } from '../driver.ts';
-import { requireSsh } from '../remote.ts';
+import { DIALECTS } from '../dialects/registry.ts';
+import { pilotPath } from '../driver.ts';
+import type { BatchSystem } from '../enclosing-job.ts';
+import { requireSsh } from '../remote-shell.ts';
 import type { SiteType } from '../site-type.ts';
 import { SubmitHost } from '../submit-host.ts';
 
@@ -46,7 +46,7 @@ export function batchSystem(system: BatchSystem): SiteType {
         link: connect,
         walltimeMs: stated ?? options.walltimeMs ?? HOUR_MS,
         walltimeIsStated: stated !== undefined,
-        arraySize: ARRAY_SIZE,
+        maxArraySize: ARRAY_SIZE,
       };
     },
 
@@ -68,7 +68,7 @@ export function batchSystem(system: BatchSystem): SiteType {
       const { id, command, files } = planSubmission(launch, system, pilots);
       return {
         commands: [new SubmitHost(launch.spec, dialect, launch.folder).describe(command)],
-        files: files.map(([kind, text]) => ({ path: fileOf(launch, id, kind), text })),
+        files: files.map(([kind, text]) => ({ path: pilotPath(launch, id, kind), text })),
       };
     },
   };

@@ -12,9 +12,9 @@ import {
   type ContainerRuntime,
   findContainerRuntime,
 } from '../../system/container-runtime.ts';
-import { CHILD_PROCESSES, ChildDriver, type ChildHooks } from '../children.ts';
+import { CHILD_PROCESSES, ChildDriver, type ChildHooks } from '../child-driver.ts';
 import { runCommand, wordsOfReply } from '../command.ts';
-import { nameOf, type SiteContext } from '../driver.ts';
+import { type SiteContext, uniqueName } from '../driver.ts';
 import type { SiteType } from '../site-type.ts';
 
 /** The image may have to be fetched. */
@@ -47,11 +47,11 @@ function containerHooks(context: SiteContext): ChildHooks {
     async prepare({ pilots: [id = ''] }) {
       const isInside = await containers.holdsWorker();
       if (typeof isInside === 'string') return isInside;
-      if (isInside) return { command: containers.start(nameOf(context, id), context.folder) };
+      if (isInside) return { command: containers.start(uniqueName(context, id), context.folder) };
       if (context.spec.setup === undefined) return { container: containers.container };
       return '--setup needs bash and Node in the image. Without them it would run outside the container.';
     },
-    cleanUp: (pilots) => containers.remove(pilots.map((id) => nameOf(context, id))),
+    cleanUp: (pilots) => containers.remove(pilots.map((id) => uniqueName(context, id))),
   };
 }
 

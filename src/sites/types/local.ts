@@ -1,7 +1,7 @@
 /** Workers on the coordinator's own host. */
 import { hostname } from 'node:os';
-import { enclosingJob } from '../batch-job.ts';
-import { CHILD_PROCESSES, ChildDriver } from '../children.ts';
+import { CHILD_PROCESSES, ChildDriver } from '../child-driver.ts';
+import { detectEnclosingJob } from '../enclosing-job.ts';
 import type { SiteType } from '../site-type.ts';
 
 export const local: SiteType = {
@@ -14,8 +14,8 @@ export const local: SiteType = {
     sendNode: false,
   }),
 
-  warning({ standby }) {
-    const job = standby ? undefined : enclosingJob(process.env, hostname());
+  warning({ isFallbackOnly: standby }) {
+    const job = standby ? undefined : detectEnclosingJob(process.env, hostname());
     if (!job || job.nodes === 1) return undefined;
     return `this job has ${job.nodes} nodes, but local workers use only this one; --on allocation uses them all`;
   },

@@ -1,9 +1,9 @@
 /** Pilots that are SSH connections. The worker travels on the connection's stdin, which then carries the link. */
-import { CHILD_PROCESSES, ChildDriver } from '../children.ts';
+import { CHILD_PROCESSES, ChildDriver } from '../child-driver.ts';
 import { commandLine } from '../command.ts';
-import { fileOf } from '../driver.ts';
-import { requireSsh, SHELL, sshTo } from '../remote.ts';
-import { pilotScript } from '../script.ts';
+import { pilotPath } from '../driver.ts';
+import { pilotScript } from '../pilot-script.ts';
+import { requireSsh, SHELL, sshTo } from '../remote-shell.ts';
 import type { SiteType } from '../site-type.ts';
 
 export const ssh: SiteType = {
@@ -34,7 +34,7 @@ export const ssh: SiteType = {
     const text = pilotScript({ ...launch, isRemote: true }, { id, isArray: false, system: undefined });
     return {
       commands: (spec.hosts ?? []).map((host) => commandLine({ argv: [...sshTo(host, spec), ...SHELL] })),
-      files: [{ path: fileOf(launch, id, 'sh'), text }],
+      files: [{ path: pilotPath(launch, id, 'sh'), text }],
     };
   },
 };

@@ -1,6 +1,6 @@
 /** These queries read a pool's sites, pilots and workers. */
 
-import type { PilotRecord, WorkerRecord } from '../../model/pilot.ts';
+import type { PilotInfo, WorkerRegistration } from '../../model/pilot.ts';
 import type { Columns } from '../engine/database.ts';
 import type { StoreReader } from './store-reader.ts';
 
@@ -8,7 +8,7 @@ export function readWhereJson(pool: StoreReader): string {
   return String(pool.read((database) => database.value('SELECT where_options FROM settings')));
 }
 
-const PILOT: Columns<PilotRecord> = {
+const PILOT: Columns<PilotInfo> = {
   id: 'id',
   site: 'site',
   siteType: 'site_type',
@@ -26,13 +26,13 @@ const PILOT: Columns<PilotRecord> = {
   endedAtMs: 'ended_at',
 };
 
-export function readPilots(pool: StoreReader, which: 'all' | 'unended'): PilotRecord[] {
+export function readPilots(pool: StoreReader, which: 'all' | 'unended'): PilotInfo[] {
   const rest = `FROM pilots WHERE ${which === 'all' ? '1' : "state != 'ended'"} ORDER BY submitted_at`;
-  const rows = pool.read((database) => database.rows<Omit<PilotRecord, 'size'> & { size: string }>(PILOT, rest));
+  const rows = pool.read((database) => database.rows<Omit<PilotInfo, 'size'> & { size: string }>(PILOT, rest));
   return rows.map((row) => ({ ...row, size: JSON.parse(row.size) }));
 }
 
-const WORKER: Columns<WorkerRecord> = {
+const WORKER: Columns<WorkerRegistration> = {
   id: 'w.id',
   pilot: 'w.pilot',
   host: 'w.host',
@@ -45,7 +45,7 @@ const WORKER: Columns<WorkerRecord> = {
   joinedAtMs: 'w.joined_at',
 };
 
-export function readWorkers(pool: StoreReader, which: 'all' | 'unended'): WorkerRecord[] {
+export function readWorkers(pool: StoreReader, which: 'all' | 'unended'): WorkerRegistration[] {
   const rest = `FROM workers w JOIN pilots p ON p.id = w.pilot WHERE ${which === 'all' ? '1' : "p.state != 'ended'"} ORDER BY w.joined_at`;
   return pool.read((database) => database.rows(WORKER, rest));
 }

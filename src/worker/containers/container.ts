@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { hostname } from 'node:os';
 import { promisify } from 'node:util';
 import { DroverError, messageOf } from '../../model/errors.ts';
-import { PILOT_MARK } from '../../model/pilot.ts';
+import { PILOT_VARIABLE } from '../../model/pilot-variables.ts';
 import type { Container as Wanted } from '../../model/run.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import {
@@ -33,7 +33,7 @@ export class Container {
   readonly #runtime: ContainerRuntime;
   readonly #folders: string[];
   /** Its runtime's commands have no mark: they must outlive a worker that is killed, to tell the container so. */
-  readonly #env = { ...process.env, [PILOT_MARK]: undefined };
+  readonly #env = { ...process.env, [PILOT_VARIABLE]: undefined };
   #own: { name: string; keeper: ChildProcess; ready: Promise<void> } | undefined;
   #looking: Promise<ContainerState> | undefined;
 

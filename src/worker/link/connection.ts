@@ -5,8 +5,8 @@ import { dirname } from 'node:path';
 import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
+import { type Access, MANUAL_IDENTITY, UNREACHABLE_HINT, unreachableFile } from '../../model/access.ts';
 import { codeOf, DroverError, explainError, messageOf } from '../../model/errors.ts';
-import { type Access, GUEST, UNREACHABLE_HINT, unreachableFile } from '../../model/pilot.ts';
 import { formatDuration, SECOND_MS } from '../../model/units.ts';
 import { nowMs } from '../../system/clock.ts';
 import { Link } from '../../wire/link.ts';
@@ -71,7 +71,7 @@ export class Connection {
         [aloneSinceMs, failures, hasConnected] = [nowMs(), 0, true];
       } catch (error) {
         if (!(error instanceof DroverError) || error.detail === undefined) throw error;
-        if (access.name === GUEST) {
+        if (access.name === MANUAL_IDENTITY) {
           if (!hasConnected)
             throw new DroverError('LINK', error.message, { detail: error.detail, hint: error.hint ?? GUEST_HINT });
         } else if (++failures === FAILURES_BEFORE_REPORT) {
@@ -83,7 +83,7 @@ export class Connection {
       }
       if (this.#worker.stopped) return;
       if (nowMs() - aloneSinceMs >= access.orphanMs) throw orphaned(access.orphanMs);
-      await sleep(Math.min(MAX_REDIAL_MS, 100 * 2 ** failures + (access.name === GUEST ? 400 : 0)));
+      await sleep(Math.min(MAX_REDIAL_MS, 100 * 2 ** failures + (access.name === MANUAL_IDENTITY ? 400 : 0)));
       // A coordinator that resumes the run, perhaps on another host, writes its addresses here.
       const { epoch } = access;
       access = rereadAccess(file, access);

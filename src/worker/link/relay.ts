@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { mkdirSync, openSync, writeFileSync } from 'node:fs';
 import { connect, createServer, type Socket } from 'node:net';
 import { join } from 'node:path';
-import { RELAY_FILE } from '../../model/pilot.ts';
+import { RELAY_FILE } from '../../model/access.ts';
 import { shellWord } from '../../model/quote.ts';
 import { OWNER_ONLY_FOLDER } from '../../system/files.ts';
 import { HAS_PROC } from '../../system/processes.ts';

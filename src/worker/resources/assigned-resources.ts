@@ -1,5 +1,5 @@
 /** An attempt's share of its worker: which GPUs are its own, and the variables that tell it so. */
-import { BATCH_THREADS, THREAD_COUNTS } from '../../model/pilot.ts';
+import { BATCH_THREADS_VARIABLE, THREAD_COUNT_VARIABLES } from '../../model/pilot-variables.ts';
 import { MIB } from '../../model/units.ts';
 import type { Assignment } from '../run-context.ts';
 
@@ -60,9 +60,9 @@ export function buildResourceEnv(
     variables.DROVER_MEMORY_MB = String(Math.ceil(memoryBytes / MIB));
   if (cpus === undefined) return Object.keys(variables).length > 0 ? variables : undefined;
   variables.DROVER_CPUS = String(cpus);
-  for (const name of THREAD_COUNTS) {
+  for (const name of THREAD_COUNT_VARIABLES) {
     const inherited = process.env[name];
-    const isOurs = inherited ? inherited === process.env[BATCH_THREADS] : name === 'OMP_NUM_THREADS';
+    const isOurs = inherited ? inherited === process.env[BATCH_THREADS_VARIABLE] : name === 'OMP_NUM_THREADS';
     if (isOurs && !(name in env)) variables[name] = String(Math.max(1, Math.floor(cpus)));
   }
   return variables;

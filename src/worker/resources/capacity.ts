@@ -1,22 +1,22 @@
 /** What a worker may use: what its batch job was granted, or else what its machine lets it have. */
 import { spawnSync } from 'node:child_process';
 import { totalmem } from 'node:os';
-import type { Grant, WorkerRecord } from '../../model/pilot.ts';
-import { MAX_SLOTS, type SlotRule, slotsFor } from '../../model/site.ts';
+import type { Capacity, WorkerRegistration } from '../../model/pilot.ts';
+import { countSlots, MAX_SLOTS, type SlotRule } from '../../model/site.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { SLACK } from '../../model/wants.ts';
-import type { BatchJob } from '../../sites/batch-job.ts';
+import type { EnclosingJob } from '../../sites/enclosing-job.ts';
 import { availableCpus } from '../../system/cpus.ts';
 import { findProgram } from '../../system/files.ts';
 
 const QUERY_TIMEOUT_MS = 20 * SECOND_MS;
 
-export interface WorkerCapacity extends Grant, Pick<WorkerRecord, 'slots' | 'cpuLimit'> {}
+export interface WorkerCapacity extends Capacity, Pick<WorkerRegistration, 'slots' | 'cpuLimit'> {}
 
 export interface CapacityInputs {
-  job: BatchJob | undefined;
+  job: EnclosingJob | undefined;
   /** What its pilot asked for, or its site's table says. */
-  configured: Partial<Grant>;
+  configured: Partial<Capacity>;
   rule: SlotRule;
   split: number;
   /** It is the worker of that number, from 0, of so many that share the machine. */
@@ -54,7 +54,7 @@ export function detectCapacity(premises: CapacityInputs): { allotment: WorkerCap
   const cpus = job?.cpus ?? stated.cpus ?? availableCpus();
   const machineBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
   const devices = devicesOf(premises);
-  const whole = slotsFor(rule, cpus);
+  const whole = countSlots(rule, cpus);
   const isBounded = job !== undefined || stated.cpus !== undefined;
   const allotment = {
     cpus,

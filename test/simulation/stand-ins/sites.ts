@@ -1,5 +1,5 @@
 // A batch system that is slow and sometimes wrong, and local pilots that are the coordinator's children.
-import { sizedLaunch } from '../../../src/sites/driver.ts';
+import { applyPilotRequest } from '../../../src/sites/driver.ts';
 import { startPilot } from '../pilot.ts';
 import { world } from '../world.ts';
 import { connect } from './network.ts';
@@ -68,7 +68,7 @@ class Batch {
     const { random, scenario } = world;
     const enqueue = () =>
       order.pilots.map((pilot) => {
-        const job = new Job(sizedLaunch(this.context, order), pilot);
+        const job = new Job(applyPilotRequest(this.context, order), pilot);
         const waitMs = world.strikes('longQueue') ? random.between(10_000, 200_000) : scenario.queueWaitMs();
         if (world.strikes('vanishedJob')) Object.assign(job, { state: 'ended', endedAtMs: -Infinity });
         world.outside.after(waitMs, () => job.start());
@@ -76,12 +76,12 @@ class Batch {
       });
     const act = () => {
       world.note(`submit ${order.pilots}`);
-      if (world.strikes('refusedSubmission')) return { kind: random.pick(['refused', 'limit']), words: 'no' };
+      if (world.strikes('refusedSubmission')) return { kind: random.pick(['refused', 'limit']), detail: 'no' };
       if (!world.strikes('unclearSubmission')) return { kind: 'accepted', jobs: enqueue().map(({ id }) => id) };
       // It went through, it did not, or it will when nobody looks for it any more.
       const fate = random.pick([enqueue, () => {}, () => world.outside.after(random.between(100, 30_000), enqueue)]);
       fate();
-      return { kind: 'unclear', words: 'it timed out' };
+      return { kind: 'unclear', detail: 'it timed out' };
     };
     world.checkers.submits(this.context.spec, order.pilots);
     return command(act, world.strikes('slowSubmission') ? random.between(1000, 40_000) : undefined);
@@ -89,7 +89,7 @@ class Batch {
 
   list(pilots) {
     return command(() => {
-      if (world.strikes('failedListing')) return { ok: false, words: 'the controller is down' };
+      if (world.strikes('failedListing')) return { ok: false, detail: 'the controller is down' };
       return { ok: true, pilots: pilots.map((pilot) => this.#statusOf(pilot)) };
     });
   }
@@ -114,13 +114,13 @@ class Batch {
     const job = jobOf(pilot.id);
     if (!job || world.nowMs > job.endedAtMs + REMEMBERED_MS || world.strikes('wrongListing')) {
       world.denials.set(pilot.id, (world.denials.get(pilot.id) ?? 0) + 1);
-      return { ...pilot, kind: 'unlisted', words: '' };
+      return { ...pilot, kind: 'unlisted', detail: '' };
     }
     world.denials.delete(pilot.id);
     const ref = { id: pilot.id, job: job.id, kind: job.state };
     if (job.state === 'queued') return { ...ref, reason: 'Priority' };
     if (job.state === 'running') return { ...ref, leftMs: null };
-    return { ...ref, reason: job.isExpected ? 'CANCELLED' : 'FAILED', words: '', expected: job.isExpected };
+    return { ...ref, reason: job.isExpected ? 'CANCELLED' : 'FAILED', detail: '', expected: job.isExpected };
   }
 }
 
@@ -130,8 +130,8 @@ class Children extends Batch {
     const [parent, [pilot]] = [world.current, order.pilots];
     if (!parent.mayAct()) return new Promise(() => {});
     world.checkers.submits(context.spec, order.pilots);
-    const job = new Job(sizedLaunch(context, order), pilot);
-    const status = { id: pilot, job: job.id, kind: 'ended', reason: 'it exited', words: '', expected: false };
+    const job = new Job(applyPilotRequest(context, order), pilot);
+    const status = { id: pilot, job: job.id, kind: 'ended', reason: 'it exited', detail: '', expected: false };
     job.onEnd = () => parent.after(world.random.between(0.1, 50), () => context.report(status));
     job.start((child) => {
       const [near, far] = connect(parent, child, false);
@@ -147,4 +147,5 @@ class Children extends Batch {
   }
 }
 
-export const driverFor = (context) => (context.spec.capabilities.isPolled ? new Batch(context) : new Children(context));
+export const createDriver = (context) =>
+  context.spec.capabilities.isPolled ? new Batch(context) : new Children(context);

@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { enclosingJob } from '../../src/sites/batch-job.ts';
+import { detectEnclosingJob } from '../../src/sites/enclosing-job.ts';
 import { test } from '../support/box.ts';
 
 const MIB = 2 ** 20;
@@ -32,10 +32,10 @@ test.for([
   const given = Object.fromEntries(
     Object.entries(env).map(([name, value]) => [name, value === 'FILE' ? box.path('file') : value]),
   );
-  expect(enclosingJob(given, 'b.example')).toMatchObject(expected);
+  expect(detectEnclosingJob(given, 'b.example')).toMatchObject(expected);
 });
 
 test("another system's variables, come along from the submitter, are passed over", () => {
-  expect(enclosingJob({ SLURM_JOB_ID: '1', LSB_JOBID: '2' }, 'b', 'lsf')).toMatchObject({ id: '2' });
-  expect(enclosingJob({ JOB_ID: 'a build' }, 'b')).toBeUndefined();
+  expect(detectEnclosingJob({ SLURM_JOB_ID: '1', LSB_JOBID: '2' }, 'b', 'lsf')).toMatchObject({ id: '2' });
+  expect(detectEnclosingJob({ JOB_ID: 'a build' }, 'b')).toBeUndefined();
 });

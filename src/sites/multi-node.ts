@@ -2,7 +2,7 @@
  * The part of a pilot's script that starts a worker on each of its nodes. Not every launcher passes variables on, so
  * those that the setup changed go into a second script, which is all that the launcher runs.
  */
-import { PILOT_MARK } from '../model/pilot.ts';
+import { PILOT_VARIABLE } from '../model/pilot-variables.ts';
 import { wordOnOneLine as word } from '../model/quote.ts';
 import type { Dialect } from './dialects/dialect.ts';
 
@@ -27,7 +27,7 @@ export function launchOnEachNode(
     '    drover_line=$(declare -p "$drover_name")',
     `    [[ $drover_before$'\\n' == *"$drover_line"$'\\n'* ]] || echo "$drover_line"`,
     '  done',
-    `  declare -p PATH ${PILOT_MARK} drover_pilot drover_node; echo "SECONDS=$SECONDS"; printf 'cd %q\\n' "$PWD"`,
+    `  declare -p PATH ${PILOT_VARIABLE} drover_pilot drover_node; echo "SECONDS=$SECONDS"; printf 'cd %q\\n' "$PWD"`,
     ...start.map((line) => `  echo ${word(line)}`),
     '} >"$drover_script") || exit',
     `drover_hosts=$(printf '%s\\n' $(${nodes?.hosts ?? 'hostname'}) | sort -u)`,

@@ -1,28 +1,35 @@
 /** The one driver for batch systems. A dialect only translates; running, timing out and explaining are done here. */
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { UNREACHABLE_HINT, unreachableFile } from '../model/access.ts';
 import { bytesFromText } from '../model/bytes.ts';
 import {
-  arrayPlaceOf,
   type PilotListing,
-  type PilotOrder,
   type PilotRef,
+  type PilotRequest,
   type PilotStatus,
-  type Submission,
-  UNREACHABLE_HINT,
-  unreachableFile,
+  parsePilotId,
+  type SubmitResult,
 } from '../model/pilot.ts';
 import { MINUTE_MS, plural, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { OWNER_ONLY_FOLDER, readIfExists } from '../system/files.ts';
 import { Attachment } from './attach.ts';
-import type { BatchSystem } from './batch-job.ts';
 import { outwaitCommand, wordsOfReply } from './command.ts';
 import type { Command, Dialect, JobRef, JobState, ListedJob } from './dialects/dialect.ts';
-import { DIALECTS } from './dialects/index.ts';
-import { fileOf, type Launch, lastWords, nameOf, type SiteContext, type SiteDriver, sizedLaunch } from './driver.ts';
+import { DIALECTS } from './dialects/registry.ts';
+import {
+  applyPilotRequest,
+  type LaunchConfig,
+  pilotPath,
+  readLogTail,
+  type SiteContext,
+  type SiteDriver,
+  uniqueName,
+} from './driver.ts';
+import type { BatchSystem } from './enclosing-job.ts';
 import { PilotFiles } from './pilot-files.ts';
-import { pilotScript } from './script.ts';
+import { pilotScript } from './pilot-script.ts';
 import { SubmitHost } from './submit-host.ts';
 
 const SUBMIT_TIMEOUT_MS = MINUTE_MS;
@@ -33,18 +40,18 @@ const INSPECT_GAP_MS = 10 * MINUTE_MS;
 
 /** The command that submits these pilots, and the files that it needs, by their endings. */
 export function planSubmission(
-  launch: Launch,
+  launch: LaunchConfig,
   system: BatchSystem,
   pilots: string[],
-): { id: string; command: Command<Submission>; files: [kind: 'sh' | 'sub', text: string][] } {
+): { id: string; command: Command<SubmitResult>; files: [kind: 'sh' | 'sub', text: string][] } {
   const dialect = DIALECTS[system];
-  const { submission: id, index } = arrayPlaceOf(pilots[0] ?? '');
+  const { submission: id, index } = parsePilotId(pilots[0] ?? '');
   const request = {
     spec: launch.spec,
-    name: nameOf(launch, id),
+    name: uniqueName(launch, id),
     arraySize: index === null ? null : pilots.length,
     stem: join(launch.pilotsFolder, id),
-    avoid: launch.avoid ?? [],
+    avoid: launch.excludedNodes ?? [],
     sent: [launch.worker, launch.node ?? []].flat(),
   };
   const script = pilotScript(launch, { id, isArray: index !== null, system });
@@ -82,22 +89,22 @@ export class BatchDriver implements SiteDriver {
     this.#files = new PilotFiles(context, this.#submitHost);
   }
 
-  async submit(order: PilotOrder): Promise<Submission> {
+  async submit(order: PilotRequest): Promise<SubmitResult> {
     const { pilots } = order;
     const context = this.#context;
     const launch = await this.#files.locate();
-    if (typeof launch === 'string') return { kind: 'refused', words: launch };
-    const { id, command, files } = planSubmission(sizedLaunch(launch, order), this.#system, pilots);
+    if (typeof launch === 'string') return { kind: 'refused', detail: launch };
+    const { id, command, files } = planSubmission(applyPilotRequest(launch, order), this.#system, pilots);
     for (const [kind, text] of files)
-      writeFileSync(fileOf(context, id, kind), bytesFromText(text), { mode: OWNER_ONLY_FOLDER });
+      writeFileSync(pilotPath(context, id, kind), bytesFromText(text), { mode: OWNER_ONLY_FOLDER });
     const trouble = await this.#files.deliver([
-      ...files.map(([kind]) => fileOf(context, id, kind)),
-      ...(context.spec.link === 'tcp' ? pilots.map((pilot) => fileOf(context, pilot, 'access')) : []),
+      ...files.map(([kind]) => pilotPath(context, id, kind)),
+      ...(context.spec.link === 'tcp' ? pilots.map((pilot) => pilotPath(context, pilot, 'access')) : []),
     ]);
-    if (trouble !== undefined) return { kind: 'refused', words: trouble };
-    const reply = await this.#submitHost.run(command, SUBMIT_TIMEOUT_MS, fileOf(context, id, 'pid'));
-    if (reply.status === 'missing') return { kind: 'invalid', words: reply.stderr };
-    if (reply.status === 'unfinished') return { kind: 'unclear', words: reply.stderr };
+    if (trouble !== undefined) return { kind: 'refused', detail: trouble };
+    const reply = await this.#submitHost.run(command, SUBMIT_TIMEOUT_MS, pilotPath(context, id, 'pid'));
+    if (reply.status === 'missing') return { kind: 'invalid', detail: reply.stderr };
+    if (reply.status === 'unfinished') return { kind: 'unclear', detail: reply.stderr };
     const submission = command.parse(reply);
     if (submission.kind === 'accepted') for (const job of submission.jobs) this.#ours.add(job);
     return submission;
@@ -105,7 +112,7 @@ export class BatchDriver implements SiteDriver {
 
   async list(pilots: PilotRef[]): Promise<PilotListing> {
     const found = await this.#find(pilots);
-    if (typeof found === 'string') return { ok: false, words: found };
+    if (typeof found === 'string') return { ok: false, detail: found };
     const sizes = pilots.map(({ size }) => JSON.stringify(size));
     for (const size of this.#inquiries.keys()) if (!sizes.includes(size)) this.#inquiries.delete(size);
     for (const size of new Set(sizes))
@@ -153,8 +160,8 @@ export class BatchDriver implements SiteDriver {
   async #find(pilots: PilotRef[]): Promise<(ListedJob | undefined)[] | string> {
     for (const { id, job } of pilots) if (job === null) await this.#outwaitSubmission(id);
     const asked = pilots.map(({ id, job }): JobRef<string | null> => {
-      const { submission, index } = arrayPlaceOf(id);
-      return { job, name: nameOf(this.#context, submission), index };
+      const { submission, index } = parsePilotId(id);
+      return { job, name: uniqueName(this.#context, submission), index };
     });
     const keyOf = ({ name, index }: JobRef<unknown>): string => `${name} ${index ?? 1}`;
     const byName = new Map<string, ListedJob>();
@@ -184,14 +191,14 @@ export class BatchDriver implements SiteDriver {
   /** That of an earlier coordinator may still be on its way, and its job would be taken for gone. */
   #outwaitSubmission(pilot: string): Promise<void> {
     const context = this.#context;
-    return outwaitCommand(fileOf(context, arrayPlaceOf(pilot).submission, 'pid'), SUBMIT_TIMEOUT_MS, (pid) =>
+    return outwaitCommand(pilotPath(context, parsePilotId(pilot).submission, 'pid'), SUBMIT_TIMEOUT_MS, (pid) =>
       context.notify(`waiting for an earlier submission to ${context.spec.name} (pid ${pid}) to end`),
     );
   }
 
   /** Pilots of one size all ask for the same, so what is found out about one is said of all in its state. */
   async #inspect(size: string, jobs: ListedJob[]): Promise<void> {
-    const stuck = jobs.find(({ state }) => state.kind === 'hopeless');
+    const stuck = jobs.find(({ state }) => state.kind === 'stuck');
     const queued = jobs.filter(({ state }) => state.kind === 'queued');
     if (queued.length < jobs.length || jobs.length === 0) this.#inquiries.delete(size);
     else if (!this.#inquiries.has(size)) this.#inquiries.set(size, { atMs: nowMs() + INSPECT_AFTER_MS });
@@ -200,26 +207,26 @@ export class BatchDriver implements SiteDriver {
     const command = subject && this.#dialect.inspect?.(subject);
     const finding = command ? command.parse(await this.#submitHost.run(command, QUERY_TIMEOUT_MS)) : inquiry?.finding;
     if (command && !stuck) this.#inquiries.set(size, { atMs: nowMs() + INSPECT_GAP_MS, finding });
-    for (const job of jobs) if (finding && job.state.kind === (stuck ? 'hopeless' : 'queued')) job.state = finding;
+    for (const job of jobs) if (finding && job.state.kind === (stuck ? 'stuck' : 'queued')) job.state = finding;
   }
 
   #statusOf(pilot: PilotRef, listed: ListedJob | undefined): PilotStatus {
     const context = this.#context;
-    if (!listed) return { ...pilot, kind: 'unlisted', words: lastWords(context, pilot.id) };
+    if (!listed) return { ...pilot, kind: 'unlisted', detail: readLogTail(context, pilot.id) };
     const { state, job } = listed;
     const ref = { id: pilot.id, job };
-    if (state.kind === 'ended') return { ...ref, ...state, words: lastWords(context, pilot.id) };
-    if (state.kind === 'hopeless') return { ...ref, ...state, words: '' };
+    if (state.kind === 'ended') return { ...ref, ...state, detail: readLogTail(context, pilot.id) };
+    if (state.kind === 'stuck') return { ...ref, ...state, detail: '' };
     if (pilot.link === 'attach') {
-      const words = state.kind === 'running' ? this.#attach(pilot, job) : undefined;
+      const detail = state.kind === 'running' ? this.#attach(pilot, job) : undefined;
       const hint = 'The cluster may not allow it. Try --connect tcp.';
-      return words === undefined
+      return detail === undefined
         ? { ...ref, ...state }
-        : { ...ref, kind: 'hopeless', reason: 'cannot be attached to', words, hint };
+        : { ...ref, kind: 'stuck', reason: 'cannot be attached to', detail, hint };
     }
-    const words = readIfExists(unreachableFile(fileOf(context, pilot.id, 'access'), context.epoch));
-    if (words === undefined) return { ...ref, ...state };
-    return { ...ref, kind: 'hopeless', reason: 'cannot reach the coordinator', words, hint: UNREACHABLE_HINT };
+    const detail = readIfExists(unreachableFile(pilotPath(context, pilot.id, 'access'), context.epoch));
+    if (detail === undefined) return { ...ref, ...state };
+    return { ...ref, kind: 'stuck', reason: 'cannot reach the coordinator', detail, hint: UNREACHABLE_HINT };
   }
 
   /** Gives what is wrong, if it has been trying in vain. */

@@ -1,13 +1,19 @@
 /** The script that turns a pilot into a worker. It holds no key, and stays in the pool's folder to be read. */
 import { basename } from 'node:path';
-import { BATCH_THREADS, OPEN_FILES, PILOT_MARK, PUT_ASIDE, THREAD_COUNTS } from '../model/pilot.ts';
+import {
+  BATCH_THREADS_VARIABLE,
+  CA_CERTS_VARIABLE,
+  OPEN_FILES_VARIABLE,
+  PILOT_VARIABLE,
+  THREAD_COUNT_VARIABLES,
+} from '../model/pilot-variables.ts';
 import { wordOnOneLine as word } from '../model/quote.ts';
-import { slotsFor } from '../model/site.ts';
-import type { BatchSystem } from './batch-job.ts';
+import { countSlots } from '../model/site.ts';
 import type { Dialect } from './dialects/dialect.ts';
-import { DIALECTS, findDialect } from './dialects/index.ts';
-import { type Launch, nameOf } from './driver.ts';
-import { launchOnEachNode, NOTE_VARIABLES } from './launcher.ts';
+import { DIALECTS, findDialect } from './dialects/registry.ts';
+import { type LaunchConfig, uniqueName } from './driver.ts';
+import type { BatchSystem } from './enclosing-job.ts';
+import { launchOnEachNode, NOTE_VARIABLES } from './multi-node.ts';
 
 /** The descriptors from which a piped worker reads its link, and to which it writes. A local one has one for both. */
 export const LINK_FDS = [3, 4] as const;
@@ -21,7 +27,7 @@ const HAND_OVER = [
 ];
 
 /** A pilot that is the coordinator's own child has inherited the limit that Node raised. */
-const RESTORE_OPEN_FILES = `[ -z "\${${OPEN_FILES}-}" ] || ulimit -Sn "$${OPEN_FILES}"`;
+const RESTORE_OPEN_FILES = `[ -z "\${${OPEN_FILES_VARIABLE}-}" ] || ulimit -Sn "$${OPEN_FILES_VARIABLE}"`;
 
 const EXPLAIN_NOEXEC =
   '[ -x "$drover_node" ] || [ ! -e "$drover_node" ] || echo "drover: ${drover_node%/*} is mounted noexec" >&2';
@@ -40,7 +46,7 @@ export interface ScriptOptions {
 }
 
 /** In a remote shell, `$drover_files` is already set to the folder that the worker was received in. */
-export function pilotScript(launch: Launch, { id, isArray, system }: ScriptOptions): string {
+export function pilotScript(launch: LaunchConfig, { id, isArray, system }: ScriptOptions): string {
   const { spec, pilotsFolder } = launch;
   const dialect = system && DIALECTS[system];
   const submitter = findDialect(spec);
@@ -50,15 +56,15 @@ export function pilotScript(launch: Launch, { id, isArray, system }: ScriptOptio
   const commands = base.some((line) => /^\s*[^#\s]/.test(line)) ? base.join('\n') : undefined;
   const several = spec.nodes > 1 || spec.launcher !== undefined;
   const start = [
-    `export ${PUT_ASIDE}=\${NODE_EXTRA_CA_CERTS-}; unset NODE_EXTRA_CA_CERTS`,
-    `export ${OPEN_FILES}=$(ulimit -Sn)`,
+    `export ${CA_CERTS_VARIABLE}=\${NODE_EXTRA_CA_CERTS-}; unset NODE_EXTRA_CA_CERTS`,
+    `export ${OPEN_FILES_VARIABLE}=$(ulimit -Sn)`,
     `exec "$drover_node" ${workerArguments(launch, system, several).join(' ')}`,
   ];
   return [
     '#!/usr/bin/env bash',
     ...base.filter(isDirective).flatMap((line) => withoutArray(line, dialect)),
     `drover_pilot=${id}${isArray ? `_${dialect?.arrayIndex}` : ''}`,
-    `export ${PILOT_MARK}=${nameOf(launch, '$drover_pilot')}`,
+    `export ${PILOT_VARIABLE}=${uniqueName(launch, '$drover_pilot')}`,
     ...(submitter ? arrival(launch, submitter) : []),
     ...(submitter || launch.isRemote ? [] : [RESTORE_OPEN_FILES]),
     ...(launch.isRemote ? [`cd ${word(launch.folder)} 2>/dev/null`] : []),
@@ -81,9 +87,9 @@ function withoutArray(directive: string, dialect: Dialect | undefined): string[]
 }
 
 /** What not every batch system does for a job. */
-function arrival({ spec, pilotsFolder, folder }: Launch, dialect: Dialect): string[] {
+function arrival({ spec, pilotsFolder, folder }: LaunchConfig, dialect: Dialect): string[] {
   const isOneSlot = spec.slots.perCpu === 0 && spec.slots.plus === 1;
-  const threads = Math.max(1, Math.floor((spec.cpus ?? 1) / slotsFor(spec.slots, spec.cpus ?? 1)));
+  const threads = Math.max(1, Math.floor((spec.cpus ?? 1) / countSlots(spec.slots, spec.cpus ?? 1)));
   return [
     ...(dialect.writesLog ? [] : [`exec >>${word(pilotsFolder)}/$drover_pilot.log 2>&1`]),
     ...(dialect.transfersFiles
@@ -91,15 +97,15 @@ function arrival({ spec, pilotsFolder, folder }: Launch, dialect: Dialect): stri
       : []),
     ...(dialect.setsThreadCounts && !isOneSlot
       ? [
-          `for drover_name in ${THREAD_COUNTS.join(' ')}; do [ -z "\${!drover_name}" ] || export $drover_name=${threads}; done`,
+          `for drover_name in ${THREAD_COUNT_VARIABLES.join(' ')}; do [ -z "\${!drover_name}" ] || export $drover_name=${threads}; done`,
         ]
       : []),
-    ...(dialect.setsThreadCounts ? [`export ${BATCH_THREADS}=\${OMP_NUM_THREADS-}`] : []),
+    ...(dialect.setsThreadCounts ? [`export ${BATCH_THREADS_VARIABLE}=\${OMP_NUM_THREADS-}`] : []),
     `cd ${word(folder)} 2>/dev/null`,
   ];
 }
 
-function userText(text: string | undefined, what: string, { spec, isRemote }: Launch): string[] {
+function userText(text: string | undefined, what: string, { spec, isRemote }: LaunchConfig): string[] {
   if (text === undefined) return [];
   const exit = findDialect(spec)?.requeuesOnExitStatus
     ? '; exit 1'
@@ -117,11 +123,11 @@ function userText(text: string | undefined, what: string, { spec, isRemote }: La
 }
 
 /** On HTCondor and SSH, files come with the pilot. Elsewhere they are where they were put. */
-function pathOf({ spec, isRemote }: Launch, file: string): string {
+function pathOf({ spec, isRemote }: LaunchConfig, file: string): string {
   return findDialect(spec)?.transfersFiles || isRemote ? `"$drover_files"/${word(basename(file))}` : word(file);
 }
 
-function findNode(launch: Launch): string[] {
+function findNode(launch: LaunchConfig): string[] {
   const { node, spec } = launch;
   const complaint = `drover: there is no Node at \\"$drover_node\\" on $HOSTNAME. Give --node PATH or --send-node, or load one in --setup.`;
   const chosen = node === undefined ? spec.node && word(spec.node) : pathOf(launch, node);
@@ -132,17 +138,17 @@ function findNode(launch: Launch): string[] {
   ];
 }
 
-function workerArguments(launch: Launch, system: BatchSystem | undefined, several: boolean): string[] {
+function workerArguments(launch: LaunchConfig, system: BatchSystem | undefined, several: boolean): string[] {
   const { spec, pilotsFolder, worker, orphanMs } = launch;
   const access = `${word(pilotsFolder)}/$drover_pilot.access`;
   const copy = findDialect(spec)?.transfersFiles ? '"$drover_files"/$drover_pilot.access' : launch.isCopy && access;
-  const { cpus, memoryBytes: memory, gpus } = spec.capabilities.sizesPilots ? spec : spec.fixed;
-  const seat = spec.sharing > 1 ? `${launch.seat ?? 0}/${spec.sharing}` : undefined;
+  const { cpus, memoryBytes: memory, gpus } = spec.capabilities.sizesPilots ? spec : spec.fixedCapacity;
+  const seat = spec.workersPerHost > 1 ? `${launch.seat ?? 0}/${spec.workersPerHost}` : undefined;
   const stated = { cpus, memory, gpus, seat, split: launch.split };
   const links = {
     pipe: launch.isRemote ? `--pipes ${LINK_FDS.join(',')} --remove "$drover_files"` : `--pipes ${LINK_FDS[0]}`,
     tcp: [...(launch.isCopy ? [] : [`--access ${access}`]), ...(copy ? [`--access-copy ${copy}`] : [])].join(' '),
-    attach: `--wait-in ${meetingPlace(`$${PILOT_MARK}`)} --orphan-ms=${orphanMs}`,
+    attach: `--wait-in ${meetingPlace(`$${PILOT_VARIABLE}`)} --orphan-ms=${orphanMs}`,
   };
   return [
     pathOf(launch, worker),

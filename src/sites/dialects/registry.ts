@@ -1,5 +1,5 @@
 import type { SiteSpec } from '../../model/site.ts';
-import type { BatchSystem } from '../batch-job.ts';
+import type { BatchSystem } from '../enclosing-job.ts';
 import type { Dialect } from './dialect.ts';
 import { htcondor } from './htcondor.ts';
 import { lsf } from './lsf.ts';

@@ -12,7 +12,7 @@ export type BatchSystem = (typeof DETECTION_ORDER)[number];
 type Environment = NodeJS.ProcessEnv;
 
 /** Amounts are for this node. What the system does not say is undefined. */
-export interface BatchJob {
+export interface EnclosingJob {
   system: BatchSystem;
   id: string;
   nodes: number;
@@ -26,7 +26,7 @@ export interface BatchJob {
   endsAtMs?: number;
 }
 
-type Reader = (env: Environment, host: string) => Omit<BatchJob, 'system'> | undefined;
+type Reader = (env: Environment, host: string) => Omit<EnclosingJob, 'system'> | undefined;
 
 function amount(text: string | undefined, unit = 1): number | undefined {
   // A job ad keeps `12 * 3600` as it was written.
@@ -135,7 +135,7 @@ const READERS: Record<BatchSystem, Reader> = {
 };
 
 /** With `only`, another system's variables are passed over: they may have come along from the submitter. */
-export function enclosingJob(env: Environment, host: string, only?: string): BatchJob | undefined {
+export function detectEnclosingJob(env: Environment, host: string, only?: string): EnclosingJob | undefined {
   for (const system of DETECTION_ORDER.filter((name) => name === (only ?? name))) {
     const job = READERS[system](env, host);
     if (job) return { system, ...job };

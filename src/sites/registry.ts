@@ -1,14 +1,14 @@
 /** Every type of site, under the name that `--on`, drover.toml and the store's `site_type` column give it. */
-import { MANUAL } from '../../model/pilot.ts';
-import type { SiteCapabilities } from '../../model/site.ts';
-import { CHILD_PROCESSES, ChildDriver } from '../children.ts';
-import { BATCH_SYSTEMS } from '../dialects/index.ts';
-import type { SiteType } from '../site-type.ts';
-import { allocation } from './allocation.ts';
-import { batchSystem } from './batch-system.ts';
-import { docker } from './docker.ts';
-import { local } from './local.ts';
-import { ssh } from './ssh.ts';
+import { MANUAL_SITE } from '../model/pilot.ts';
+import type { SiteCapabilities } from '../model/site.ts';
+import { CHILD_PROCESSES, ChildDriver } from './child-driver.ts';
+import { BATCH_SYSTEMS } from './dialects/registry.ts';
+import type { SiteType } from './site-type.ts';
+import { allocation } from './types/allocation.ts';
+import { batchSystem } from './types/batch-system.ts';
+import { docker } from './types/docker.ts';
+import { local } from './types/local.ts';
+import { ssh } from './types/ssh.ts';
 
 /** The types that a user can ask for, in the order in which the help lists them. */
 const SITE_TYPES = new Map<string, SiteType>([
@@ -31,7 +31,7 @@ const unknown: SiteType = { capabilities: CHILD_PROCESSES, createDriver: (contex
 const manual: SiteType = { ...unknown, capabilities: { ...CHILD_PROCESSES, startsPilots: false } };
 
 export function getSiteType(name: string): SiteType {
-  return SITE_TYPES.get(name) ?? (name === MANUAL ? manual : unknown);
+  return SITE_TYPES.get(name) ?? (name === MANUAL_SITE ? manual : unknown);
 }
 
 /** Capabilities follow from the type's name alone, so a stored pilot has them even when its site is not in use. */

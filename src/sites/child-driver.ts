@@ -9,17 +9,18 @@ import { Socket } from 'node:net';
 import { hostname } from 'node:os';
 import { bytesFromText } from '../model/bytes.ts';
 import { messageOf } from '../model/errors.ts';
-import { PILOT_MARK, type PilotListing, type PilotOrder, type PilotRef, type Submission } from '../model/pilot.ts';
+import type { PilotListing, PilotRef, PilotRequest, SubmitResult } from '../model/pilot.ts';
+import { PILOT_VARIABLE } from '../model/pilot-variables.ts';
 import type { Container } from '../model/run.ts';
 import type { SiteCapabilities } from '../model/site.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
 import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, withFile } from '../system/files.ts';
 import { formatProcessShortage, type Headroom, NODE_THREADS, processHeadroom } from '../system/limits.ts';
 import { killTrees } from '../system/process-tree.ts';
-import type { BatchSystem } from './batch-job.ts';
-import { fileOf, lastWords, nameOf, type SiteContext, type SiteDriver, sizedLaunch } from './driver.ts';
-import { RemoteShell } from './remote.ts';
-import { LINK_FDS, pilotScript } from './script.ts';
+import { applyPilotRequest, pilotPath, readLogTail, type SiteContext, type SiteDriver, uniqueName } from './driver.ts';
+import type { BatchSystem } from './enclosing-job.ts';
+import { LINK_FDS, pilotScript } from './pilot-script.ts';
+import { RemoteShell } from './remote-shell.ts';
 
 const EXIT_PATIENCE_MS = 50;
 /** A worker, its reaper and the least that a task takes. */
@@ -53,7 +54,7 @@ export interface StartPlan {
 /** What a type of site adds to the starting and ending of its pilots. */
 export interface ChildHooks {
   /** Gives the plan, or else the reason why no pilot can ever start. */
-  prepare?(order: PilotOrder): Promise<StartPlan | string> | StartPlan;
+  prepare?(order: PilotRequest): Promise<StartPlan | string> | StartPlan;
   /** Removes what outlasts the processes of cancelled pilots. */
   cleanUp?(pilots: string[]): Promise<void>;
 }
@@ -71,25 +72,25 @@ export class ChildDriver implements SiteDriver {
     this.#hooks = hooks;
   }
 
-  async submit(order: PilotOrder): Promise<Submission> {
+  async submit(order: PilotRequest): Promise<SubmitResult> {
     const {
       host,
       pilots: [id = ''],
     } = order;
     const context = this.#context;
     const plan = (await this.#hooks.prepare?.(order)) ?? {};
-    if (typeof plan === 'string') return { kind: 'invalid', words: plan };
+    if (typeof plan === 'string') return { kind: 'invalid', detail: plan };
     const { command, container, system } = plan;
     const refusal = command ? undefined : this.#checkProcesses();
     if (refusal) return refusal;
-    const launch = { ...sizedLaunch(context, order), isRemote: command !== undefined, container };
+    const launch = { ...applyPilotRequest(context, order), isRemote: command !== undefined, container };
     const script = pilotScript(launch, { id, isArray: false, system });
-    writeFileSync(fileOf(context, id, 'sh'), bytesFromText(script), { mode: OWNER_ONLY_FOLDER });
+    writeFileSync(pilotPath(context, id, 'sh'), bytesFromText(script), { mode: OWNER_ONLY_FOLDER });
     const child = command ? this.#startBy(command, id, script) : this.#startHere(id);
     try {
       await once(child, 'spawn');
     } catch (error) {
-      return { kind: 'refused', words: `cannot start ${child.spawnfile} in ${context.folder}: ${messageOf(error)}` };
+      return { kind: 'refused', detail: `cannot start ${child.spawnfile} in ${context.folder}: ${messageOf(error)}` };
     }
     const job = String(child.pid);
     this.#children.set(id, child);
@@ -101,7 +102,7 @@ export class ChildDriver implements SiteDriver {
         ? `it was killed by ${signal}`
         : `${host === null ? 'it' : 'ssh'} exited with status ${code}`;
       void lastOutputOf(child).then(() =>
-        context.report({ id, job, kind: 'ended', reason, words: lastWords(context, id), expected: false }),
+        context.report({ id, job, kind: 'ended', reason, detail: readLogTail(context, id), expected: false }),
       );
     });
     // An idle pool must not keep a script from ending.
@@ -118,7 +119,7 @@ export class ChildDriver implements SiteDriver {
       pilots: pilots.map((pilot) =>
         this.#children.has(pilot.id)
           ? { ...pilot, kind: 'running', leftMs: null }
-          : { ...pilot, kind: 'unlisted', words: '' },
+          : { ...pilot, kind: 'unlisted', detail: '' },
       ),
     });
   }
@@ -135,18 +136,18 @@ export class ChildDriver implements SiteDriver {
   async close(): Promise<void> {}
 
   /** A Node that cannot start its threads aborts, or hangs for good. So only as many workers are started as fit. */
-  #checkProcesses(): Submission | undefined {
+  #checkProcesses(): SubmitResult | undefined {
     const running = this.#children.size;
     if (running === 0 || !this.#processes)
       this.#processes = processHeadroom(this.#context.spec.workers * PROCESSES_PER_WORKER);
     const { left, limitName: limit } = this.#processes;
     if (left < LEAST_PROCESSES)
-      return { kind: 'invalid', words: formatProcessShortage(this.#processes, 'start a worker') };
+      return { kind: 'invalid', detail: formatProcessShortage(this.#processes, 'start a worker') };
     if (running === 0 || (running + 1) * PROCESSES_PER_WORKER <= left) return undefined;
-    const words = `only ${plural(running, 'worker')} can run on ${hostname()}, because of ${limit}`;
-    if (!this.#hasToldOfLimit) this.#context.notify(words);
+    const detail = `only ${plural(running, 'worker')} can run on ${hostname()}, because of ${limit}`;
+    if (!this.#hasToldOfLimit) this.#context.notify(detail);
     this.#hasToldOfLimit = true;
-    return { kind: 'limit', words };
+    return { kind: 'limit', detail };
   }
 
   /** A worker that has hung up is about to exit. A moment's wait may spare a search of every process on the machine. */
@@ -166,8 +167,8 @@ export class ChildDriver implements SiteDriver {
   #startHere(id: string): ChildProcess {
     const context = this.#context;
     const link = context.spec.link === 'pipe' ? 'pipe' : 'ignore';
-    return withFile(fileOf(context, id, 'log'), 'a', (output) =>
-      spawn('bash', [fileOf(context, id, 'sh')], {
+    return withFile(pilotPath(context, id, 'log'), 'a', (output) =>
+      spawn('bash', [pilotPath(context, id, 'sh')], {
         cwd: context.folder,
         detached: true,
         stdio: ['ignore', output, output, link],
@@ -192,7 +193,7 @@ export class ChildDriver implements SiteDriver {
       lines,
       { cwd: context.folder },
       {
-        printed: (bytes) => log(fileOf(context, id, 'log'), bytes),
+        printed: (bytes) => log(pilotPath(context, id, 'log'), bytes),
         linked: (link) => context.linked(id, link),
       },
     );
@@ -205,7 +206,7 @@ export class ChildDriver implements SiteDriver {
     killTrees(
       ...ids.map((id) => ({
         leaders: [this.#children.get(id)?.pid ?? []].flat(),
-        envMarks: placement === 'namedHost' ? [] : [`${PILOT_MARK}=${nameOf(this.#context, id)}`],
+        envMarks: placement === 'namedHost' ? [] : [`${PILOT_VARIABLE}=${uniqueName(this.#context, id)}`],
       })),
     );
   }
