@@ -210,7 +210,7 @@ export class PrerequisiteTracker {
     const closed = version && {
       ...version,
       toAttemptId: this.#nextAttemptId,
-      lastAttempt: mayBeWritten(shared) ? store.lastAttemptRow : null,
+      lastAttemptRow: mayBeWritten(shared) ? store.lastAttemptRow : null,
     };
     if (closed) stamps?.saveVersion(closed);
     if (isDuringRun) shared.changes++;

@@ -47,7 +47,7 @@ export class Shipping {
   readonly #execution: ExecutionSpec;
   readonly #writer: RunWriter;
   readonly #transferLog: TransferLog;
-  readonly #parcels: FileSetProvider | undefined;
+  readonly #fileSets: FileSetProvider | undefined;
   readonly #listings = new Map<AttemptId, Partial<Record<FileSet, Promise<SourceFile[]>>>>();
   /** The task that is returning each path, until the store has it. */
   readonly #claimed = new Map<string, number>();
@@ -58,9 +58,9 @@ export class Shipping {
     execution,
     store,
     writer,
-    parcels,
-  }: { spec: RunSpec; execution: ExecutionSpec; store: Store; writer: RunWriter; parcels?: FileSetProvider }) {
-    this.#parcels = parcels;
+    fileSets,
+  }: { spec: RunSpec; execution: ExecutionSpec; store: Store; writer: RunWriter; fileSets?: FileSetProvider }) {
+    this.#fileSets = fileSets;
     this.#spec = spec;
     this.#execution = execution;
     this.#writer = writer;
@@ -70,7 +70,7 @@ export class Shipping {
 
   /** Every part of a transfer sees the same listing. */
   list(parcel: FileSet, shipment: StagedAttempt | undefined): Promise<SourceFile[]> {
-    if (parcel === 'common') return (this.#common ??= this.#parcels?.common() ?? this.#listCommon());
+    if (parcel === 'common') return (this.#common ??= this.#fileSets?.common() ?? this.#listCommon());
     if (!shipment) return Promise.reject(inputError('its task is no longer wanted'));
     const listings = this.#listings.get(shipment.attemptId) ?? {};
     this.#listings.set(shipment.attemptId, listings);
@@ -139,7 +139,7 @@ export class Shipping {
   }
 
   async #listOwn(shipment: StagedAttempt): Promise<SourceFile[]> {
-    if (this.#parcels) return this.#parcels.own(shipment.input);
+    if (this.#fileSets) return this.#fileSets.own(shipment.input);
     const paths = (this.#execution.staging?.own ?? []).flatMap((template) => fillPaths(template, fillingOf(shipment)));
     const inherited = this.#transferLog.returnedByIds(this.#spec.shape.tasks ? parseDependencyIds(shipment.input) : []);
     return listFiles(
