@@ -8,8 +8,8 @@ import type { PilotInfo } from '../model/pilot.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { keepAlive } from '../model/timers.ts';
 import { formatBytes, formatDuration, plural, SECOND_MS } from '../model/units.ts';
-import type { WorkerView } from '../scheduler/activity.ts';
-import type { Trouble } from '../scheduler/state.ts';
+import type { WorkerView } from '../scheduler/explain/activity.ts';
+import type { SiteFailure } from '../scheduler/state.ts';
 import { broadcastOf } from '../server/service.ts';
 import { resolveSites } from '../server/sites.ts';
 import { checkCommands, listCommands } from '../sites/check.ts';
@@ -182,7 +182,7 @@ class Examination {
     return undefined;
   }
 
-  #diagnose(trouble: Trouble): void {
+  #diagnose(trouble: SiteFailure): void {
     const words = `${trouble.message}\n${trouble.detail}`;
     const [, step = 'start', remedy = 'Look at the job script with "drover run --dry-run".'] =
       SIGNS.find(([sign]) => sign.test(words)) ?? [];
@@ -258,7 +258,7 @@ class Examination {
     this.#tell({ step, ok: true, message });
   }
 
-  #fail(step: Step, { message, detail, hint }: Trouble): void {
+  #fail(step: Step, { message, detail, hint }: SiteFailure): void {
     this.#catchUp(STEPS.indexOf(step));
     this.#tell({ step, ok: false, message, detail: detail || undefined, remedy: hint });
   }

@@ -8,14 +8,14 @@ import { launchOf } from '../coordinator/launch.ts';
 import type { TaskDescription } from '../coordinator/prerequisites.ts';
 import { printable } from '../model/bytes.ts';
 import { DroverError, explainError } from '../model/errors.ts';
+import { resolveRequest } from '../model/resources.ts';
 import { resolveTimeouts, type SiteSpec, type WhereOptions } from '../model/site.ts';
 import { render } from '../model/template.ts';
 import { plural } from '../model/units.ts';
-import { needsOf } from '../model/wants.ts';
 import { noSuchRun, resolveRunName } from '../results/run-names.ts';
-import { sizeOf } from '../scheduler/sizing.ts';
-import { newSite } from '../scheduler/state.ts';
-import { MIN_ARRAY_SIZE, pilotIds } from '../scheduler/submit.ts';
+import { choosePilotSize } from '../scheduler/autoscale/pilot-size.ts';
+import { buildPilotIds, MIN_ARRAY_SIZE } from '../scheduler/autoscale/submit.ts';
+import { createSite } from '../scheduler/state.ts';
 import { objectionTo, planContinuation } from '../server/continuing/admit.ts';
 import { type Cause, NEW } from '../server/continuing/causes.ts';
 import { formatTaskLabel, summarizePlan } from '../server/continuing/messages.ts';
@@ -57,10 +57,10 @@ export async function* previewResume(request: ResumeRequest, { notify, signal }:
 function pilotLines(name: string, { spec: run }: Order, where: WhereOptions, sites: SiteSpec[]): string[] {
   const { orphanMs } = resolveTimeouts(resolvePoolOptions(where, sites));
   const lines = sites.flatMap((spec) => {
-    const size = sizeOf(newSite(spec), needsOf(run.wants ?? {}, 0)) ?? null;
+    const size = choosePilotSize(createSite(spec), resolveRequest(run.wants ?? {}, 0)) ?? null;
     const usual = launchOf(spec, folderOfRun(name), { folder: run.folder, token: 'xxxxxxxx', orphanMs });
     const launch = applyPilotRequest(usual, { size, seat: 0, excludedNodes: [] });
-    const pilots = pilotIds(`${spec.name}-1`, Math.min(spec.workers, spec.maxArraySize));
+    const pilots = buildPilotIds(`${spec.name}-1`, Math.min(spec.workers, spec.maxArraySize));
     const shown = previewPilots(launch, pilots);
     if (!shown) return [];
     const how = pilots.length > 1 ? `submitted as an array while ${MIN_ARRAY_SIZE} or more are needed` : 'each started';

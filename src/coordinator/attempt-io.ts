@@ -85,12 +85,12 @@ export class AttemptIo {
       const task = state.attempts.get(attemptId)?.task;
       const run = task && runs.get(task.run.id);
       if (!task || !run?.options.tracker || run.options.store.failure) continue;
-      const { input, terms } = task;
+      const { input, taskOptions } = task;
       const attempt = {
         attemptId: attemptId + this.shiftIn(run.options.store),
         task: task.task,
         input,
-        terms,
+        taskOptions,
         outcome,
       };
       if (!byRun.get(run)?.push(attempt)) byRun.set(run, [attempt]);

@@ -12,10 +12,10 @@ import { MANUAL_SITE } from '../model/pilot.ts';
 import type { Activity, Ending, RunId } from '../model/run.ts';
 import { resolveTimeouts, type SiteSpec, type WhereOptions } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { activityOf, type PoolView, viewOf } from '../scheduler/activity.ts';
 import type { Effects, Event, Turn } from '../scheduler/events.ts';
-import { glance } from '../scheduler/scene.ts';
-import { newState, type Run, type State } from '../scheduler/state.ts';
+import { buildActivity, buildPoolView, type PoolView } from '../scheduler/explain/activity.ts';
+import { createReadOnlyTurn } from '../scheduler/explain/snapshot.ts';
+import { createState, type Run, type State } from '../scheduler/state.ts';
 import { step, TICK_MS, turnGapMs } from '../scheduler/step.ts';
 import { getCapabilities } from '../sites/registry.ts';
 import { buildFormerSite, buildManualSite, buildSiteSpecs, resolvePoolOptions } from '../sites/specs.ts';
@@ -86,7 +86,7 @@ export class Coordinator {
     const shared = resolvePoolOptions(where, sites);
     const timeouts = resolveTimeouts(shared);
     const inbox = this.#inbox;
-    const state = newState(timeouts, store.attemptIdBase + 1, store.nextPilot);
+    const state = createState(timeouts, store.attemptIdBase + 1, store.nextPilot);
     this.#store = store;
     this.#notify = notify;
     this.#state = state;
@@ -146,7 +146,7 @@ export class Coordinator {
   }
 
   get view(): PoolView {
-    return viewOf(this.#state);
+    return buildPoolView(this.#state);
   }
 
   /** The scheduler's state, to be looked at and not changed, with each live run as it has it. `shift`
@@ -156,7 +156,7 @@ export class Coordinator {
       const run = this.#state.runs.get(live.id);
       return run ? { live, run, shift: this.#attemptIo.shiftIn(live.options.store) } : [];
     });
-    return { turn: glance(this.#state, nowMs()), runs };
+    return { turn: createReadOnlyTurn(this.#state, nowMs()), runs };
   }
 
   /** Stored runs must be started before `serve`, so that their adopted workers' news is not taken for stale. */
@@ -195,7 +195,7 @@ export class Coordinator {
 
   activity({ id }: LiveRun): Activity | undefined {
     const run = this.#state.runs.get(id);
-    return run && activityOf(this.#state, run, nowMs());
+    return run && buildActivity(this.#state, run, nowMs());
   }
 
   drain(worker: string): void {

@@ -4,12 +4,12 @@ import { DroverError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
 import { findMentions, type Mention } from '../model/mentions.ts';
 import type { Declarations, Prerequisite, PrerequisiteRole } from '../model/prerequisites.ts';
+import type { TaskOptions } from '../model/resources.ts';
 import { type ExecutionSpec, lackingVariables, type RunSpec } from '../model/run.ts';
 import { fillPaths } from '../model/staging.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render, type Template, type TemplateValues } from '../model/template.ts';
 import { KIB, MIB, SECOND_MS } from '../model/units.ts';
-import type { Terms } from '../model/wants.ts';
 import { nowMs } from '../system/clock.ts';
 import { findProgram } from '../system/files.ts';
 import { stampPath, stampText } from '../system/stamps.ts';
@@ -17,7 +17,7 @@ import { stampPath, stampText } from '../system/stamps.ts';
 export interface TaskDescription {
   task: number;
   input: Input;
-  terms?: Terms | null;
+  taskOptions?: TaskOptions | null;
 }
 
 export interface OwnPrerequisites {
@@ -98,8 +98,8 @@ export class Prerequisites {
   }
 
   /** The paths that `--in` or `--out`, or the task itself, declare for a task. */
-  listDeclared(kind: keyof Declarations, { task, input, terms }: TaskDescription): string[] {
-    const [templates, own] = [this.#declarations[kind], terms?.[kind]];
+  listDeclared(kind: keyof Declarations, { task, input, taskOptions }: TaskDescription): string[] {
+    const [templates, own] = [this.#declarations[kind], taskOptions?.[kind]];
     if (templates.length === 0 && !own) return [];
     const filling = { task, input, slot: 0 };
     return this.#pathsOf(templates, own ?? [], filling, this.#folderOf(filling));
@@ -117,8 +117,8 @@ export class Prerequisites {
 
   findOwn(facts: TaskDescription): OwnPrerequisites {
     const { work, staging, workdir } = this.#execution;
-    const { task, input, terms } = facts;
-    const isPlainCall = work.kind === 'function' && !staging && !terms?.in && this.#declarations.in.length === 0;
+    const { task, input, taskOptions } = facts;
+    const isPlainCall = work.kind === 'function' && !staging && !taskOptions?.in && this.#declarations.in.length === 0;
     const mayNamePaths = input.length <= MAX_SEARCHED_INPUT_LENGTH && LIKE_A_PATH.test(input);
     if (isPlainCall && !mayNamePaths) return NOTHING;
     const filling = { task, input, slot: 0 };

@@ -3,8 +3,8 @@ import { setImmediate } from 'node:timers/promises';
 import { countInputChars, type InputBatch } from '../model/input.ts';
 import type { OpenTask, Totals } from '../model/run.ts';
 import { formatCount, MIB } from '../model/units.ts';
+import { countQueued } from '../scheduler/dispatch/task-queue.ts';
 import type { Event } from '../scheduler/events.ts';
-import { waitingIn } from '../scheduler/lines.ts';
 import type { Run } from '../scheduler/state.ts';
 import type { Store } from '../store/store.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
@@ -76,8 +76,8 @@ export class QueueFeeder {
     const share = Math.min(WINDOW_TASKS / 2, WINDOW_CHARS / this.#longestInput);
     const room = Math.min(share, Math.max(MIN_TASKS_OF_A_KIND, share / kinds.length));
     const isHungry = (kind: string): boolean => {
-      const line = run.lines.get(kind);
-      return !writer.awaitsWholeInput && (!line || (waitingIn(line) < room && line.delayed < DELAYED_WINDOWS * room));
+      const line = run.queues.get(kind);
+      return !writer.awaitsWholeInput && (!line || (countQueued(line) < room && line.delayed < DELAYED_WINDOWS * room));
     };
     const hungry = kinds.filter(isHungry);
     if (hungry.length === 0 && !this.#changed) return undefined;

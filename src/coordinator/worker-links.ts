@@ -7,7 +7,7 @@ import { DroverError, messageOf } from '../model/errors.ts';
 import { MANUAL_SITE } from '../model/pilot.ts';
 import type { RunId } from '../model/run.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
-import type { Event, Order } from '../scheduler/events.ts';
+import type { Event, WorkerOrder } from '../scheduler/events.ts';
 import type { Checkpoints } from '../store/write/checkpoints.ts';
 import { nowMs } from '../system/clock.ts';
 import { Link } from '../wire/link.ts';
@@ -116,7 +116,7 @@ export class WorkerLinks {
     return true;
   }
 
-  assign(worker: string, { run, tasks }: Extract<Order, { kind: 'assign' }>): void {
+  assign(worker: string, { run, tasks }: Extract<WorkerOrder, { kind: 'assign' }>): void {
     const checkpoints = this.#options.checkpointsOf(run);
     for (const { attemptId, task } of tasks) {
       const value = checkpoints?.valueFor(task);

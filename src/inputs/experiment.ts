@@ -5,10 +5,10 @@ import * as v from 'valibot';
 import { printable } from '../model/bytes.ts';
 import { inputError, messageOf } from '../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
+import type { ResourceRequest } from '../model/resources.ts';
 import type { Container } from '../model/run.ts';
 import type { TaskId, TaskLine } from '../model/tasks.ts';
 import { MIB, parseDuration, parseSize, SECOND_MS } from '../model/units.ts';
-import type { Wants } from '../model/wants.ts';
 import { formatPath, type InputSource, readChunks, type SourceValue, VALUES_PER_BATCH } from './source.ts';
 import { Id, integerBetween, objectKeyMessage, Text, validate } from './validation.ts';
 
@@ -21,7 +21,7 @@ export interface Experiment {
   container: Container | null;
   limits: { retries: number; retryDelayMs: number };
   workers: number | undefined;
-  wants: Wants;
+  wants: ResourceRequest;
   deadlineMs: number | undefined;
   estimateMs: number;
   leastPilots: number | undefined;

@@ -30,7 +30,7 @@ export async function* gathered(batches: AsyncGenerator<InputBatch>): AsyncGener
     if (next) {
       kept.push(serialize(next.value));
       chars += countInputChars(next.value);
-      isGraph ||= next.value.terms?.some((terms) => terms?.after) ?? false;
+      isGraph ||= next.value.taskOptions?.some((taskOptions) => taskOptions?.after) ?? false;
       isAnyHeld ||= next.value.needsWholeInput ?? false;
     }
     if (isGraph && chars > MAX_CHARS)

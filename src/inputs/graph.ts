@@ -3,8 +3,8 @@ import { getHeapStatistics } from 'node:v8';
 import { closest, distance } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
+import type { TaskOptions } from '../model/resources.ts';
 import { formatBytes } from '../model/units.ts';
-import type { Terms } from '../model/wants.ts';
 import { MAX_NODES, tooManyNodes } from './graph-size.ts';
 
 const SHOWN_IDS = 8;
@@ -64,7 +64,7 @@ export class Graph {
     this.#placeOf = placeOf;
   }
 
-  add({ id, after = [] }: Terms, at: number): void {
+  add({ id, after = [] }: TaskOptions, at: number): void {
     if (id !== undefined) {
       const number = this.#numberOf(id, at);
       if (this.#owners.get(number) !== NOBODY)

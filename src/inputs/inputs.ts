@@ -10,10 +10,10 @@ import {
   MAX_WHOLE_INPUT_TASKS,
   type TaskIdentity,
 } from '../model/input.ts';
+import type { ResourceRequest, TaskOptions } from '../model/resources.ts';
 import { parseTaskLine } from '../model/tasks.ts';
 import { type Field, fieldWords, MAX_COMMAND_CHARS, render, type Template } from '../model/template.ts';
 import { MIB } from '../model/units.ts';
-import type { Terms, Wants } from '../model/wants.ts';
 import { combine, groupTuples, type Tuple } from './combine.ts';
 import { commandSource } from './command-file.ts';
 import type { Experiment } from './experiment.ts';
@@ -25,7 +25,7 @@ import { findUsedColumns, parseCommand, parseKey, type Warn } from './placeholde
 import { rangeSource } from './range.ts';
 import { type InputSource, peek, STDIN, statInput } from './source.ts';
 import { buildTaskIdentity, listFields } from './task-identity.ts';
-import { needsWholeInput, readTerms } from './wants.ts';
+import { needsWholeInput, parseTaskOptions } from './wants.ts';
 
 /** Files up to this size are read through once first, so that a bad line stops the run before anything has run. */
 const MAX_CHECKED_BYTES = 64 * MIB;
@@ -49,7 +49,7 @@ export interface InputRequest {
   key: string | null;
   affinity: string | null;
   /** Those that differ from task to task, with placeholders. */
-  wants?: Partial<Record<keyof Wants, string>>;
+  wants?: Partial<Record<keyof ResourceRequest, string>>;
   /** Other text that may name columns. */
   paths?: string[];
   /** It is called once the columns are known and before any input is taken, and may refuse them. */
@@ -157,11 +157,11 @@ async function read(
   const affinityTemplate = affinity === null ? undefined : parseKey('--affinity', affinity, shape);
   const wanted = Object.entries(wants).map(([name, text]) => [name, parseKey(`--${name}`, text, shape)] as const);
   const placeOf = (line: number): string => (line ? `${sources[0]?.label}, line ${line}` : 'an input');
-  const termsOf = (input: Input, { line }: Pick<Tuple, 'line'>): Terms | null => {
+  const readTaskOptions = (input: Input, { line }: Pick<Tuple, 'line'>): TaskOptions | null => {
     const filled = wanted.map(([name, text]) => [name, render(text, { input, task: 0, slot: 0 })]);
     const place = (name: string): string => `${placeOf(line)}: --${name}`;
     const own = shape.tasks ? parseTaskLine(input) : {};
-    return readTerms(filled.length === 0 ? own : Object.assign(Object.fromEntries(filled), own), place);
+    return parseTaskOptions(filled.length === 0 ? own : Object.assign(Object.fromEntries(filled), own), place);
   };
   const fields = [template, keyTemplate, affinityTemplate].flatMap(listFields);
   const needed = fields.filter((field) =>
@@ -182,12 +182,17 @@ async function read(
       const affinities = affinityTemplate
         ? inputs.map((input) => JSON.stringify(render(affinityTemplate, { input, task: 0, slot: 0 })))
         : shape.tasks && inputs.map(ownAffinity);
-      const terms =
+      const taskOptions =
         shape.tasks || wanted.length > 0
-          ? inputs.map((input, at) => termsOf(input, batch[at] ?? { line: 0 }))
+          ? inputs.map((input, at) => readTaskOptions(input, batch[at] ?? { line: 0 }))
           : undefined;
       if (inputs.length > 0)
-        yield { inputs, affinities, terms, needsWholeInput: isHeld || (shape.tasks && terms?.some(needsWholeInput)) };
+        yield {
+          inputs,
+          affinities,
+          taskOptions,
+          needsWholeInput: isHeld || (shape.tasks && taskOptions?.some(needsWholeInput)),
+        };
     }
   }
   return {

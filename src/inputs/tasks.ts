@@ -10,7 +10,7 @@ import { jsonSource } from './json.ts';
 import type { Warn } from './placeholders.ts';
 import type { InputSource, SourceValue } from './source.ts';
 import { Id, integerBetween, Name, objectKeyMessage, Text, validate } from './validation.ts';
-import { readTerms } from './wants.ts';
+import { parseTaskOptions } from './wants.ts';
 
 const Arguments = v.pipe(v.array(Text, 'must be a list of strings'), v.minLength(1, 'is empty'));
 const ShellText = v.pipe(v.string('must be shell text, or a list of arguments'), Text, v.regex(/\S/, 'is empty'));
@@ -85,9 +85,12 @@ export async function taskSource(path: string, warn: Warn, signal: AbortSignal):
       for (const item of batch) {
         const place = placeOf(item.line);
         item.value = strictJson(item.value);
-        const terms = readTerms(validate(Line, JSON.parse(item.value), place), (key) => `${place}: ${key}`);
-        if (terms) graph.add(terms, item.line);
-        if (terms?.after) waitingBytes += waitingBytesOf(item.value, terms.after);
+        const taskOptions = parseTaskOptions(
+          validate(Line, JSON.parse(item.value), place),
+          (key) => `${place}: ${key}`,
+        );
+        if (taskOptions) graph.add(taskOptions, item.line);
+        if (taskOptions?.after) waitingBytes += waitingBytesOf(item.value, taskOptions.after);
         item.value = asWritten(item.value, place);
       }
       yield batch;

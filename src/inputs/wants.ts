@@ -1,8 +1,8 @@
 /** Readers for what tasks want, shared by flags, task files and the library. */
 import { printable } from '../model/bytes.ts';
 import { DroverError, usageError } from '../model/errors.ts';
+import type { ResourceRequest, TaskOptions } from '../model/resources.ts';
 import { parseSize } from '../model/units.ts';
-import type { Terms, Wants } from '../model/wants.ts';
 
 const MAX_SIZES = 16;
 const NUMBER = /^[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?$/i;
@@ -30,7 +30,7 @@ function sizes(text: string): number[] {
   );
 }
 
-const READERS: { [Key in keyof Wants]-?: (text: string) => Wants[Key] } = {
+const READERS: { [Key in keyof ResourceRequest]-?: (text: string) => ResourceRequest[Key] } = {
   cpus: (text) => number(text, 'a number of CPUs from 0.01 to 100,000', (cpus) => cpus >= 0.01 && cpus <= 1e5),
   memory: sizes,
   gpus: (text) =>
@@ -40,11 +40,11 @@ const READERS: { [Key in keyof Wants]-?: (text: string) => Wants[Key] } = {
 };
 export const WANTS = ['cpus', 'memory', 'gpus', 'priority', 'site'] as const;
 type Given = string | number | readonly (string | number)[] | null | undefined;
-type WantTexts = Partial<Record<keyof Wants, Given>>;
+type WantTexts = Partial<Record<keyof ResourceRequest, Given>>;
 
 /** What is null or blank is not given. `nameOf` gives what an error calls each. */
-export function readWants(given: WantTexts, nameOf: (key: string) => string): Wants {
-  const wants: Wants = {};
+export function readWants(given: WantTexts, nameOf: (key: string) => string): ResourceRequest {
+  const wants: ResourceRequest = {};
   for (const key of WANTS) {
     const value = given[key];
     const text = value === undefined || value === null ? '' : [value].flat().join();
@@ -65,22 +65,22 @@ function idsOf(ids: Given): string[] {
 }
 
 /** Null if the task has nothing of its own. */
-export function readTerms(
+export function parseTaskOptions(
   given: WantTexts & { id?: Given; after?: Given; in?: Given; out?: Given },
   nameOf: (key: string) => string,
-): Terms | null {
-  const terms: Terms = readWants(given, nameOf);
+): TaskOptions | null {
+  const taskOptions: TaskOptions = readWants(given, nameOf);
   const [[id], after] = [idsOf(given.id), idsOf(given.after)];
-  if (id !== undefined) terms.id = id;
-  if (after.length > 0) terms.after = after;
+  if (id !== undefined) taskOptions.id = id;
+  if (after.length > 0) taskOptions.after = after;
   for (const kind of ['in', 'out'] as const) {
     const paths = [given[kind] ?? []].flat().map(String);
-    if (paths.length > 0) terms[kind] = [...new Set(paths)];
+    if (paths.length > 0) taskOptions[kind] = [...new Set(paths)];
   }
-  return Object.keys(terms).length > 0 ? terms : null;
+  return Object.keys(taskOptions).length > 0 ? taskOptions : null;
 }
 
 /** Whether the rest of the input may change when this task should start, or what it is counted against. */
-export function needsWholeInput(terms: Terms | null): boolean {
-  return terms !== null && Object.keys(terms).some((key) => !['id', 'in', 'out'].includes(key));
+export function needsWholeInput(taskOptions: TaskOptions | null): boolean {
+  return taskOptions !== null && Object.keys(taskOptions).some((key) => !['id', 'in', 'out'].includes(key));
 }

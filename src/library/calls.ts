@@ -29,11 +29,11 @@ export class SharedCalls {
   }
 
   /** Options that belong to one call alone need a run of their own, as does a command, whose input has a shape. */
-  static suits({ spec }: Plan, { name, signal, onProgress, termsOf }: Settings): boolean {
+  static suits({ spec }: Plan, { name, signal, onProgress, readTaskOptions }: Settings): boolean {
     const { staging, halt, deadline, reduce, ownWorkdir, out } = spec;
     return (
       spec.function !== null &&
-      ![name, signal, onProgress, termsOf, staging, halt, deadline, reduce, ownWorkdir, out].some(Boolean)
+      ![name, signal, onProgress, readTaskOptions, staging, halt, deadline, reduce, ownWorkdir, out].some(Boolean)
     );
   }
 

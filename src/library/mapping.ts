@@ -51,7 +51,7 @@ export class Mapping {
     this.#settings = settings;
     const options = {
       affinity: settings.affinity,
-      termsOf: settings.termsOf,
+      readTaskOptions: settings.readTaskOptions,
       isGraph: settings.isGraph,
       isEager: settings.isGraph || plan.spec.deadline !== undefined,
       convert: converterFor(plan.spec),

@@ -1,15 +1,15 @@
 /** Checks a script's options with the same readers as the command line's. */
 import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
-import { readTerms, readWants, WANTS } from '../inputs/wants.ts';
+import { parseTaskOptions, readWants, WANTS } from '../inputs/wants.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { Declarations, OnChange } from '../model/prerequisites.ts';
+import type { TaskOptions } from '../model/resources.ts';
 import type { RunSpec } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { splitFolder } from '../model/task-folder.ts';
 import { parseDuration, parseSize } from '../model/units.ts';
 import { encodeValue } from '../model/value.ts';
-import type { Terms } from '../model/wants.ts';
 import { WHERE_OPTIONS } from '../options/site-options.ts';
 import * as values from '../options/values.ts';
 import { checkName } from '../results/run-names.ts';
@@ -27,7 +27,7 @@ export interface Settings extends Pick<AnyOptions, 'signal' | 'onProgress' | 'af
   onChange: OnChange;
   limits: Limits & Declarations & Pick<RunSpec, 'wants' | 'deadline' | 'reduce'>;
   /** What each task has of its own, if any option says. */
-  termsOf: ((input: unknown, index: number) => Terms | null) | undefined;
+  readTaskOptions: ((input: unknown, index: number) => TaskOptions | null) | undefined;
   isGraph: boolean;
   env: RunSpec['env'];
   workdir: string;
@@ -98,7 +98,7 @@ function encodeArgs(args: unknown): string {
   }
 }
 
-function termsFrom(options: AnyOptions): Settings['termsOf'] {
+function termsFrom(options: AnyOptions): Settings['readTaskOptions'] {
   const readers = ([...WANTS, 'after', 'in', 'out'] as const).flatMap((key) => {
     const option = options[key];
     return typeof option === 'function' ? [{ key, option }] : [];
@@ -107,7 +107,7 @@ function termsFrom(options: AnyOptions): Settings['termsOf'] {
   const { after, id = (_input: unknown, index: number) => index } = options;
   return (input, index) => {
     const given = Object.fromEntries(readers.map(({ key, option }) => [key, option(input, index)]));
-    return readTerms({ ...given, id: after && id(input, index) }, (key) => `${key} of input ${index}`);
+    return parseTaskOptions({ ...given, id: after && id(input, index) }, (key) => `${key} of input ${index}`);
   };
 }
 
@@ -169,7 +169,7 @@ export function settingsOf(options: AnyOptions, known: string[]): Settings {
     name: name === undefined ? undefined : checkName(name),
     onChange: values.onChangeOf(options, 'update, keepDone and restart') ?? 'refuse',
     limits,
-    termsOf: termsFrom(options),
+    readTaskOptions: termsFrom(options),
     isGraph: options.after !== undefined,
     env: readEach('env', env, values.variable) ?? {},
     workdir: workdir.shared,

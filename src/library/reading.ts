@@ -15,7 +15,7 @@ const MAX_BATCH = 4096;
 const MAX_BATCH_CHARS = 4 * MIB;
 const MAX_AHEAD = 32_768;
 
-export interface InputReaderOptions extends Pick<Settings, 'affinity' | 'termsOf' | 'isGraph'> {
+export interface InputReaderOptions extends Pick<Settings, 'affinity' | 'readTaskOptions' | 'isGraph'> {
   /** All inputs are read at once, since their number or their order matters. */
   isEager: boolean;
   convert: (encoded: string) => string;
@@ -90,10 +90,10 @@ export class InputReader {
     const text = this.#options.convert(given instanceof Snapshot ? given.text : encodeInput(input));
     if (key !== undefined && key !== null)
       (this.#batch.affinities ??= [])[this.#batch.inputs.length] = JSON.stringify(String(key));
-    const terms = this.#options.termsOf?.(input, this.#count);
-    if (terms) (this.#batch.terms ??= [])[this.#batch.inputs.length] = terms;
-    if (terms && this.#options.isGraph) this.#graph.add(terms, this.#count);
-    if (this.#options.isGraph || (this.#array && this.#options.termsOf)) this.#batch.needsWholeInput = true;
+    const taskOptions = this.#options.readTaskOptions?.(input, this.#count);
+    if (taskOptions) (this.#batch.taskOptions ??= [])[this.#batch.inputs.length] = taskOptions;
+    if (taskOptions && this.#options.isGraph) this.#graph.add(taskOptions, this.#count);
+    if (this.#options.isGraph || (this.#array && this.#options.readTaskOptions)) this.#batch.needsWholeInput = true;
     if (this.#batch.inputs.push(text) === 1) this.#changed.notify();
     this.#batchChars += text.length;
     if (!this.#array) this.#originals.set(this.#count, input);

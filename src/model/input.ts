@@ -2,10 +2,11 @@
  * A task's input is the text of one JSON value: a string for a line, an object for a row, an array for several.
  * It is taken apart as text and never parsed whole, so `1.0`, a 20-digit seed and the order of columns survive.
  */
+
+import type { TaskOptions } from './resources.ts';
 import { formatTaskLabel, parseTaskLine } from './tasks.ts';
 import { MIB } from './units.ts';
 import { isTagged, jsonOfValue } from './value.ts';
-import type { Terms } from './wants.ts';
 
 export type Input = string;
 
@@ -17,7 +18,7 @@ export const MAX_WHOLE_INPUT_TASKS = 20_000_000;
 export interface InputBatch {
   inputs: Input[];
   affinities?: (string | null)[];
-  terms?: (Terms | null)[];
+  taskOptions?: (TaskOptions | null)[];
   /** No more tasks start until the input has ended, since its rest bears on their order. */
   needsWholeInput?: boolean;
   /** If the batch has been surveyed, this has the stored task for each input that has one, by the input's index. */

@@ -1,3 +1,4 @@
+import type { Resources } from './resources.ts';
 import type { LinkKind, SiteCapabilities } from './site.ts';
 
 export type PilotState =
@@ -16,12 +17,12 @@ export type PilotState =
   | 'ended';
 
 /** How a pilot that was asked for with some tasks in mind differs from its site's usual one. */
-export interface PilotSize extends Partial<Capacity> {
+export interface PilotSize extends Partial<Resources> {
   slots?: number;
   /** Each slot becomes this many, for tasks that need a part of a CPU. */
   split?: number;
   /** What one of those tasks needs. */
-  each: Capacity;
+  each: Resources;
 }
 
 /** One submission. More pilots than one go as a job array. */
@@ -61,14 +62,7 @@ export interface StoredPilot {
   capabilities: SiteCapabilities;
 }
 
-/** What a worker's site lets it use. */
-export interface Capacity {
-  cpus: number;
-  memoryBytes: number;
-  gpus: number;
-}
-
-export interface WorkerRegistration extends Capacity {
+export interface WorkerRegistration extends Resources {
   id: string;
   pilot: string;
   host: string;

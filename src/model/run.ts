@@ -1,8 +1,8 @@
 import type { Input, InputShape } from './input.ts';
 import type { Declarations } from './prerequisites.ts';
+import type { ResourceRequest, TaskOptions } from './resources.ts';
 import type { StagingSpec } from './staging.ts';
 import type { Template } from './template.ts';
-import type { Terms, Wants } from './wants.ts';
 
 export type RunId = number;
 
@@ -32,7 +32,7 @@ export interface RunPolicy {
   isNeverAdopted?: boolean;
   /** The only worker that may run its tasks. */
   worker?: string;
-  wants?: Wants;
+  wants?: ResourceRequest;
   speculate?: boolean;
   deadline?: Deadline;
   /** Its tasks serve another run, whose deadline says how many pilots there are. */
@@ -198,7 +198,7 @@ export interface OpenTask {
   affinity: string | null;
   /** Its place in the run's order of execution. */
   rank: number;
-  terms?: Terms;
+  taskOptions?: TaskOptions;
   /** The tasks that it comes after, and that are not done. `task` is null for one that is not stored. */
   parents?: { id: string; task: number | null; state: StoredTaskState }[];
   attempts: number;

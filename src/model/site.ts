@@ -1,4 +1,4 @@
-import type { Capacity } from './pilot.ts';
+import type { Resources } from './resources.ts';
 import { MINUTE_MS, SECOND_MS } from './units.ts';
 
 /** What a site can do. Each type of site declares this in sites/types/, and other code asks it instead of the type. */
@@ -120,7 +120,7 @@ export interface SiteSpec extends Omit<SiteOptions, 'fallback' | 'walltimeMs'> {
   slots: SlotRule;
   slotsAreGiven: boolean;
   /** What its table says of a whole pilot, and tasks cannot change. */
-  fixedCapacity: Partial<Capacity>;
+  fixedCapacity: Partial<Resources>;
   /** How many of its workers share one machine. */
   workersPerHost: number;
   /** Workers for each pilot. */

@@ -1,7 +1,8 @@
 /** What is shown of a run: by `status`, `explain`, the dashboard and the report. All of it is JSON of bounded size. */
 import type { Verdict } from './attempt.ts';
 import type { MergeRecord } from './merge.ts';
-import type { Capacity, PilotState } from './pilot.ts';
+import type { PilotState } from './pilot.ts';
+import type { Resources } from './resources.ts';
 import type { Ending } from './run.ts';
 
 /** `interrupted` is any run that has more to do and nobody doing it. */
@@ -83,7 +84,7 @@ export interface WorkerRow extends WorkerTotals {
   state: WorkerState | 'ended' | 'unknown';
   slots: number;
   running: number;
-  granted: Capacity | null;
+  granted: Resources | null;
   cpuSeconds: number;
   /** How many CPUs it is using at the moment, and how much memory. */
   load: number | null;

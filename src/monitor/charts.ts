@@ -8,7 +8,7 @@ import {
 } from '../model/statistics.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { DurationHistogram, TimeSeries } from '../model/views.ts';
-import type { Running } from '../scheduler/scene.ts';
+import type { RunningAttempt } from '../scheduler/explain/snapshot.ts';
 
 const PACE_MS = 30 * SECOND_MS;
 /** Slow tasks need a longer look back, to have this many ends in it. */
@@ -29,7 +29,7 @@ const rounded = (amount: number): number => Number(amount.toPrecision(4));
 export function buildTimeSeries(
   digest: RunStatistics,
   toMs: number,
-  running: Running[],
+  running: RunningAttempt[],
   workers: WorkerLifetime[],
 ): TimeSeries {
   const last = widenSeriesTo(digest, toMs);

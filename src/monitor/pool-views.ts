@@ -5,7 +5,7 @@ import type { PilotInfo, WorkerRegistration } from '../model/pilot.ts';
 import type { RunStatistics } from '../model/statistics.ts';
 import { HOUR_MS, SECOND_MS } from '../model/units.ts';
 import type { PilotHours, PilotView, SiteView, WorkerRow } from '../model/views.ts';
-import type { Running, Scene } from '../scheduler/scene.ts';
+import type { PoolSnapshot, RunningAttempt } from '../scheduler/explain/snapshot.ts';
 import type { WorkerLifetime } from './charts.ts';
 import type { Usage } from './link.ts';
 
@@ -14,8 +14,8 @@ export interface PoolData {
   pilots: PilotInfo[];
   workers: WorkerRegistration[];
   digest: RunStatistics;
-  scene: Scene | undefined;
-  running: Running[];
+  scene: PoolSnapshot | undefined;
+  running: RunningAttempt[];
   merges: RunStatistics | undefined;
   /** For a worker whose coordinator has died, when that was. */
   orphanedAtMs: (worker: string) => number | undefined;

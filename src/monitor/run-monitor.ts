@@ -116,8 +116,8 @@ export class RunMonitor {
   }
 
   async task(number: number): Promise<TaskDetail> {
-    const { terms } = await this.#looking(undefined, (look) => this.#resultOf(look, number));
-    return this.#looking({ task: { number, terms } }, async (look) => {
+    const { taskOptions } = await this.#looking(undefined, (look) => this.#resultOf(look, number));
+    return this.#looking({ task: { number, taskOptions } }, async (look) => {
       const result = this.#resultOf(look, number);
       return this.#detailOf(look, result, (await look.finder.historiesOf([result])).get(number) ?? []);
     });

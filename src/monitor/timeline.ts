@@ -2,7 +2,7 @@
 import { setImmediate } from 'node:timers/promises';
 import type { RunId } from '../model/run.ts';
 import type { Span, Timeline, WorkerRow } from '../model/views.ts';
-import type { Running } from '../scheduler/scene.ts';
+import type { RunningAttempt } from '../scheduler/explain/snapshot.ts';
 import { readLastAttemptRow, readTimelineCells } from '../store/read/attempts.ts';
 import { ROWS_PER_STEP, type StoreReader } from '../store/read/store-reader.ts';
 
@@ -37,7 +37,7 @@ export async function readLanes(
   pool: StoreReader,
   run: RunId,
   workers: string[],
-  running: Running[],
+  running: RunningAttempt[],
   { fromMs, toMs, nowMs }: Record<'fromMs' | 'toMs' | 'nowMs', number>,
 ): Promise<Timeline['lanes']> {
   const lanes = new Map<string, Timeline['lanes'][number]>();

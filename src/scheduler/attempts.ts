@@ -5,15 +5,22 @@
 import { type AttemptId, type Outcome, succeeded } from '../model/attempt.ts';
 import { parseTaskLine } from '../model/tasks.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { noteWhereItRan } from './affinity.ts';
-import { noteFailure, noteSuccess } from './doubt.ts';
+import {
+  LOSSES_BEFORE_EXCLUSIVE,
+  recordAttempt,
+  releaseAttempt,
+  requeue,
+  storeAssignment,
+  withdrawAttempt,
+} from './attempt-lifecycle.ts';
+import { noteSlotUsed } from './dispatch/affinity.ts';
+import { extract } from './dispatch/task-queue.ts';
 import type { EventOf, Turn } from './events.ts';
-import type { Fate } from './forecast.ts';
-import { LOSSES_BEFORE_ALONE, record, release, requeue, storeAssignment, takeBack } from './holding.ts';
-import { extract } from './lines.ts';
+import type { Fate } from './explain/forecast.ts';
 import { haltIfDue, killAttempts } from './runs.ts';
 import type { Attempt, State, Task } from './state.ts';
-import { hitWalltime, outgrownMessage } from './walltime.ts';
+import { describeWalltimeFailure, hitWalltime } from './walltime.ts';
+import { noteFailure, noteSuccess } from './worker-health.ts';
 
 /** A task may be what sends the signal. Past this many that no site explains, each counts as a vanished worker. */
 const FREE_SIGNALS = 3;
@@ -22,7 +29,7 @@ const KEPT_TIMES = 128;
 /** A program may use exit status 85 for an error of its own, and would then be started for ever without a word. */
 const ATTEMPTS_BEFORE_REMARK = 100;
 
-function heldBy({ state }: Turn, worker: string, attemptId: AttemptId): Attempt | undefined {
+function findAttempt({ state }: Turn, worker: string, attemptId: AttemptId): Attempt | undefined {
   const attempt = state.attempts.get(attemptId);
   return attempt?.worker.id === worker ? attempt : undefined;
 }
@@ -31,7 +38,7 @@ export function onAttemptStarted(
   turn: Turn,
   { worker, attemptId, slot, startedAtMs }: EventOf<'attemptStarted'>,
 ): void {
-  const attempt = heldBy(turn, worker, attemptId);
+  const attempt = findAttempt(turn, worker, attemptId);
   if (!attempt) return;
   attempt.slot = slot;
   attempt.startedAtMs = startedAtMs;
@@ -40,7 +47,7 @@ export function onAttemptStarted(
 
 /** The checkpoint of an attempt that was given up may be behind its successor's, and is dropped. */
 export function onAttemptCheckpointed(turn: Turn, { worker, attemptId, value }: EventOf<'attemptCheckpointed'>): void {
-  const attempt = heldBy(turn, worker, attemptId);
+  const attempt = findAttempt(turn, worker, attemptId);
   if (!attempt || attempt.givenUp || attempt.task.settled) return;
   attempt.checkpointed = true;
   turn.effects.changes.checkpoints.push({ run: attempt.task.run.id, task: attempt.task.task, value });
@@ -48,8 +55,8 @@ export function onAttemptCheckpointed(turn: Turn, { worker, attemptId, value }: 
 
 export function onAttemptsReturned(turn: Turn, { worker: id, attemptIds }: EventOf<'attemptsReturned'>): void {
   for (const attemptId of attemptIds.toReversed()) {
-    const attempt = heldBy(turn, id, attemptId);
-    if (attempt) takeBack(turn, attempt);
+    const attempt = findAttempt(turn, id, attemptId);
+    if (attempt) withdrawAttempt(turn, attempt);
   }
   const worker = turn.state.workers.get(id);
   // What it holds may be on its way to a runner, or may come straight back to it for its affinity.
@@ -62,7 +69,7 @@ export function canWin(state: State, { task, givenUp }: Attempt): boolean {
 }
 
 export function onAttemptEnded(turn: Turn, event: EventOf<'attemptEnded'>): void {
-  const attempt = heldBy(turn, event.worker, event.attemptId);
+  const attempt = findAttempt(turn, event.worker, event.attemptId);
   if (!attempt) return;
   const { outcome } = event;
   const { task } = attempt;
@@ -70,11 +77,11 @@ export function onAttemptEnded(turn: Turn, event: EventOf<'attemptEnded'>): void
   attempt.checkpointed ||= outcome.checkpointed;
   attempt.slot = event.slot;
   attempt.startedAtMs = event.startedAtMs;
-  release(turn, attempt);
+  releaseAttempt(turn, attempt);
   if (attempt.givenUp && !(isSuccess && canWin(turn.state, attempt))) return;
 
-  tally(turn, attempt, outcome, isSuccess);
-  if (task.settled) record(turn, attempt, 'superseded', outcome, 'done');
+  addToWorkerTotals(turn, attempt, outcome, isSuccess);
+  if (task.settled) recordAttempt(turn, attempt, 'superseded', outcome, 'done');
   else if (isSuccess) succeed(turn, attempt, outcome);
   else if (outcome.interrupted) interrupt(turn, attempt, outcome);
   else if (outcome.suspended) suspend(turn, attempt, outcome);
@@ -82,7 +89,7 @@ export function onAttemptEnded(turn: Turn, event: EventOf<'attemptEnded'>): void
   if (task.settled) haltIfDue(turn, task.run);
 }
 
-function tally(turn: Turn, { worker, task, slot }: Attempt, outcome: Outcome, isSuccess: boolean): void {
+function addToWorkerTotals(turn: Turn, { worker, task, slot }: Attempt, outcome: Outcome, isSuccess: boolean): void {
   const { totals } = worker;
   if (isSuccess) totals.done++;
   else if (!outcome.interrupted && !outcome.suspended) totals.failed++;
@@ -90,14 +97,14 @@ function tally(turn: Turn, { worker, task, slot }: Attempt, outcome: Outcome, is
   totals.readBytes += outcome.readBytes ?? 0;
   totals.writeBytes += outcome.writeBytes ?? 0;
   if (outcome.interrupted) return;
-  task.run.workedOn.add(worker);
-  noteWhereItRan(turn, task, worker, slot ?? 0);
+  task.run.provenWorkers.add(worker);
+  noteSlotUsed(turn, task, worker, slot ?? 0);
 }
 
 function suspend(turn: Turn, attempt: Attempt, outcome: Outcome): void {
-  record(turn, attempt, 'suspended', outcome, 'waiting');
+  recordAttempt(turn, attempt, 'suspended', outcome, 'waiting');
   const { task, number, checkpointed } = attempt;
-  measure(turn, task, outcome, 'suspended');
+  noteDuration(turn, task, outcome, 'suspended');
   if (number === ATTEMPTS_BEFORE_REMARK && !checkpointed && outcome.exitCode !== null) {
     const message = `task ${task.task} has been started ${number} times: it exits with ${outcome.exitCode}, which asks for that, but has saved nothing new at $DROVER_CHECKPOINT`;
     turn.effects.runNotices.push({ run: task.run.id, message });
@@ -109,8 +116,8 @@ function suspend(turn: Turn, attempt: Attempt, outcome: Outcome): void {
 
 function succeed(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   const { task } = attempt;
-  record(turn, attempt, 'done', outcome, 'done');
-  measure(turn, task, outcome, 'settled');
+  recordAttempt(turn, attempt, 'done', outcome, 'done');
+  noteDuration(turn, task, outcome, 'settled');
   const { times, policy } = task.run;
   if (policy.speculate)
     times.recentMs[times.recentMs.length < KEPT_TIMES ? times.recentMs.length : times.count % KEPT_TIMES] =
@@ -124,14 +131,14 @@ function fail(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   const { task } = attempt;
   const { retryDelayMs, shape, retries: usual } = task.run.policy;
   // Each further size of memory is a retry, unless the retries are given.
-  const sizes = (task.terms?.memory ?? task.run.wants.memory)?.length ?? 1;
+  const sizes = (task.taskOptions?.memory ?? task.run.request.memory)?.length ?? 1;
   const retries = (shape?.tasks && parseTaskLine(task.input).retries) ?? (usual || sizes - 1);
   if (task.failures >= retries) task.copiesLeft = 0;
   const final = task.failures >= retries && task.live.length === 0;
-  measure(turn, task, outcome, final || task.live.length > 0 ? 'settled' : 'retried');
+  noteDuration(turn, task, outcome, final || task.live.length > 0 ? 'settled' : 'retried');
   // Attempts that run side by side cost one retry between them.
   if (task.live.length === 0) task.failures++;
-  record(turn, attempt, 'failed', outcome, final ? 'failed' : 'waiting');
+  recordAttempt(turn, attempt, 'failed', outcome, final ? 'failed' : 'waiting');
   // A success with more memory would say nothing against this worker, unless the command could not even be started.
   const mayHaveOutgrown = task.failures < sizes && outcome.exitCode !== 126 && outcome.exitCode !== 127;
   if (retries > 0 && !mayHaveOutgrown) noteFailure(turn, attempt);
@@ -142,37 +149,37 @@ function interrupt(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   const { task, worker } = attempt;
   if (attempt.checkpointed) {
     // It is getting on, so any pilot will do, and no limit on tries applies.
-    task.needsMs = 0;
+    task.minWalltimeMs = 0;
     task.copiesLeft = 0;
   } else if (hitWalltime(turn, attempt)) {
-    const error = outgrownMessage(turn, attempt, outcome);
+    const error = describeWalltimeFailure(turn, attempt, outcome);
     if (error !== null && task.live.length === 0) {
-      return record(turn, attempt, 'failed', { ...outcome, error }, 'failed');
+      return recordAttempt(turn, attempt, 'failed', { ...outcome, error }, 'failed');
     }
-    task.needsMs = Math.max(task.needsMs, 2 * outcome.seconds * SECOND_MS);
-  } else if (worker.signalled && !task.run.stopping) {
-    worker.signalled.push(task);
-    if (++task.signals > FREE_SIGNALS && task.losses++ >= LOSSES_BEFORE_ALONE && task.live.length === 0) {
+    task.minWalltimeMs = Math.max(task.minWalltimeMs, 2 * outcome.seconds * SECOND_MS);
+  } else if (worker.signalledTasks && !task.run.stopping) {
+    worker.signalledTasks.push(task);
+    if (++task.signals > FREE_SIGNALS && task.losses++ >= LOSSES_BEFORE_EXCLUSIVE && task.live.length === 0) {
       const error = `its worker was signalled to stop ${task.signals} times, the last with this task alone on it (${outcome.error})`;
-      return record(turn, attempt, 'failed', { ...outcome, error }, 'failed');
+      return recordAttempt(turn, attempt, 'failed', { ...outcome, error }, 'failed');
     }
   }
-  record(turn, attempt, 'interrupted', outcome, 'waiting');
+  recordAttempt(turn, attempt, 'interrupted', outcome, 'waiting');
   requeue(task);
 }
 
-function measure({ nowMs }: Turn, { run, failures }: Task, { seconds }: Outcome, fate: Fate): void {
+function noteDuration({ nowMs }: Turn, { run, failures }: Task, { seconds }: Outcome, fate: Fate): void {
   const ms = seconds * SECOND_MS;
   run.forecast.noteEnd(nowMs, ms, failures, fate);
-  const mean = run.taskMs ?? ms;
-  run.taskMs = mean + (ms - mean) * (ms > mean ? 0.25 : 0.1);
+  const mean = run.meanTaskMs ?? ms;
+  run.meanTaskMs = mean + (ms - mean) * (ms > mean ? 0.25 : 0.1);
   run.times.count++;
   run.times.sumMs += ms;
   run.times.sumOfSquares += ms * ms;
 }
 
 function dequeue(task: Task): void {
-  const { line, run } = task;
-  if (run.delayed.take((queued) => queued.task === task)) line.delayed--;
-  else if (!line.choosy.take((queued) => queued === task)) extract(line, (queued) => queued === task);
+  const { queue, run } = task;
+  if (run.delayed.take((queued) => queued.task === task)) queue.delayed--;
+  else if (!queue.constrained.take((queued) => queued === task)) extract(queue, (queued) => queued === task);
 }

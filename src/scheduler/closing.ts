@@ -2,7 +2,7 @@
 import { RUNNER_EXIT_MS } from '../model/runner.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
-import { refOf } from './pilots.ts';
+import { toPilotRef } from './pilots.ts';
 import { dismissPilot, loseWorker, releaseWorker } from './retire.ts';
 import { stopRun } from './runs.ts';
 import type { Site, Worker } from './state.ts';
@@ -27,8 +27,8 @@ export function reviewClosing(turn: Turn): void {
 }
 
 /** A worker that has answered, and holds no task, is waiting only for its runners to exit. */
-function patienceFor({ hasSignedOff, held }: Worker): number {
-  return CLOSING_PATIENCE_MS + (hasSignedOff && held.size === 0 ? RUNNER_EXIT_MS : 0);
+function patienceFor({ hasSignedOff, assigned }: Worker): number {
+  return CLOSING_PATIENCE_MS + (hasSignedOff && assigned.size === 0 ? RUNNER_EXIT_MS : 0);
 }
 
 function closeSite(turn: Turn, site: Site, sinceMs: number): boolean {
@@ -41,7 +41,7 @@ function closeSite(turn: Turn, site: Site, sinceMs: number): boolean {
   const nameless = capabilities.isPolled ? [...site.pilots].filter(({ record }) => record.job === null) : [];
   // They are looked for until a listing names their jobs, or they are known to be gone.
   if (nameless.length > 0 && (site.listedAtMs < sinceMs || site.unreachable === null)) {
-    if (!site.listing) turn.effects.calls.push({ kind: 'list', site: name, pilots: nameless.map(refOf) });
+    if (!site.listing) turn.effects.calls.push({ kind: 'list', site: name, pilots: nameless.map(toPilotRef) });
     site.listing = true;
     return false;
   }
@@ -50,6 +50,6 @@ function closeSite(turn: Turn, site: Site, sinceMs: number): boolean {
   const due = [...site.pilots].filter(({ cancelAtMs }) => cancelAtMs !== Infinity);
   if (due.length === 0) return true;
   site.cancelling = true;
-  turn.effects.calls.push({ kind: 'cancel', site: name, pilots: due.map(refOf) });
+  turn.effects.calls.push({ kind: 'cancel', site: name, pilots: due.map(toPilotRef) });
   return false;
 }

@@ -1,15 +1,15 @@
 /** A task waits until all that it comes after are done, and is skipped if one of them fails. Each edge is looked at once. */
 import { printable } from '../model/bytes.ts';
 import type { OpenTask } from '../model/run.ts';
+import { settleWithoutAttempt } from './attempt-lifecycle.ts';
+import { countQueuedInRun, enqueue } from './dispatch/task-queue.ts';
 import type { Turn } from './events.ts';
-import { settleUnrun } from './holding.ts';
-import { enqueue, queuedCount } from './lines.ts';
 import type { Run, Task } from './state.ts';
 
 const quoted = (id: string): string => `"${printable(id)}"`;
 
 function skip(turn: Turn, task: Task, id: string, why: string, blame = id): void {
-  if (!task.settled) settleUnrun(turn, task, 'skipped', `it comes after ${quoted(id)}, which ${why}`, blame);
+  if (!task.settled) settleWithoutAttempt(turn, task, 'skipped', `it comes after ${quoted(id)}, which ${why}`, blame);
 }
 
 export function awaitParents(turn: Turn, task: Task, parents: NonNullable<OpenTask['parents']>): void {
@@ -45,8 +45,13 @@ export function releaseDependants(turn: Turn): void {
 }
 
 function isDeadlocked(run: Run): boolean {
-  const { exhausted, dependants, liveAttempts, delayed, stopping } = run;
-  return exhausted && !stopping && Boolean(dependants?.size) && liveAttempts + delayed.length + queuedCount(run) === 0;
+  const { isFullyLoaded, dependants, liveCount: liveAttempts, delayed, stopping } = run;
+  return (
+    isFullyLoaded &&
+    !stopping &&
+    Boolean(dependants?.size) &&
+    liveAttempts + delayed.length + countQueuedInRun(run) === 0
+  );
 }
 
 /** An input that was cut off leaves some tasks as they were listed before, and the two graphs may not agree. */

@@ -9,12 +9,12 @@ import type {
   SubmitResult,
   WorkerRegistration,
 } from '../model/pilot.ts';
+import type { AssignedResources } from '../model/resources.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
-import type { Share } from '../model/wants.ts';
 import type { State } from './state.ts';
 
-interface AttemptNews {
+interface AttemptStart {
   worker: string;
   attemptId: AttemptId;
   slot: number;
@@ -51,8 +51,8 @@ export type Event =
   | { kind: 'workerRefused'; pilot: string; reason: string }
   | { kind: 'workerLeaving'; worker: string; reason: string }
   | { kind: 'workerDisconnected'; worker: string; reason: string; silent: boolean }
-  | ({ kind: 'attemptStarted' } & AttemptNews)
-  | ({ kind: 'attemptEnded'; outcome: Outcome } & AttemptNews)
+  | ({ kind: 'attemptStarted' } & AttemptStart)
+  | ({ kind: 'attemptEnded'; outcome: Outcome } & AttemptStart)
   | { kind: 'attemptCheckpointed'; worker: string; attemptId: AttemptId; value: string }
   /** `thrown` is as in a failed function's outcome. The attempts come back separately. */
   | { kind: 'setupFailed'; worker: string; run: RunId; message: string; thrown: string | null }
@@ -68,7 +68,7 @@ export type Event =
 
 export type EventOf<Kind extends Event['kind']> = Extract<Event, { kind: Kind }>;
 
-export type Order =
+export type WorkerOrder =
   | {
       kind: 'assign';
       run: RunId;
@@ -78,7 +78,7 @@ export type Order =
         attempt: number;
         input: string;
         slot: number | null;
-        share: Share | null;
+        share: AssignedResources | null;
       }[];
     }
   | { kind: 'recall'; count: number }
@@ -93,7 +93,7 @@ export type SiteCall = { site: string } & (
 export interface Effects {
   /** To be stored before any of the others is acted on. */
   changes: Changes;
-  orders: { worker: string; order: Order }[];
+  orders: { worker: string; order: WorkerOrder }[];
   calls: SiteCall[];
   /** What the user should hear of. */
   notices: string[];

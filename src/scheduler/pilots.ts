@@ -4,10 +4,10 @@
  */
 import { isAdoptable, MANUAL_SITE, type PilotInfo, type PilotRef, type PilotStatus } from '../model/pilot.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
+import { noteRefusedSize } from './autoscale/pilot-size.ts';
 import type { EventOf, Turn } from './events.ts';
-import { chargeSite, dismissPilot, endPilot, loseWorker, MAX_SITE_FAILURES, updatePilot } from './retire.ts';
-import { noteRefusal } from './sizing.ts';
-import { NONE, newPlace, newSite, type Pilot, type Site } from './state.ts';
+import { dismissPilot, endPilot, loseWorker, MAX_SITE_FAILURES, noteSiteFailure, updatePilot } from './retire.ts';
+import { createSite, createTarget, NONE, type Pilot, type Site } from './state.ts';
 import { addWorker } from './workers.ts';
 
 const MIN_LISTING_GAP_MS = 2 * SECOND_MS;
@@ -28,15 +28,15 @@ export function addPilot(
   adopted: boolean,
   capabilities = site.spec.capabilities,
 ): Pilot {
-  const place = site.places.find(({ host }) => host === record.host) ?? newPlace(record.host);
+  const target = site.targets.find(({ host }) => host === record.host) ?? createTarget(record.host);
   const pilot: Pilot = {
     record,
     capabilities,
     site,
-    place,
+    target,
     workers: [],
     adopted,
-    wave: place.failures,
+    failuresAtSubmit: target.failures,
     stateSinceMs: nowMs,
     endsAtMs: Infinity,
     missedListings: 0,
@@ -49,7 +49,7 @@ export function addPilot(
 }
 
 /** A worker that was started by hand is its own pilot, which is first heard of when it joins. */
-export function onGuestJoined(turn: Turn, id: string): void {
+export function addManualPilot(turn: Turn, id: string): void {
   const site = turn.state.sites.get(MANUAL_SITE);
   if (!site || !id.startsWith(`${MANUAL_SITE}-`) || turn.state.pilots.has(id)) return;
   const facts = {
@@ -74,7 +74,7 @@ export function onGuestJoined(turn: Turn, id: string): void {
 
 export function onPoolOpened(turn: Turn, { sites, pilots, workers }: EventOf<'poolOpened'>): void {
   const { state } = turn;
-  for (const spec of sites) state.sites.set(spec.name, newSite(spec));
+  for (const spec of sites) state.sites.set(spec.name, createSite(spec));
   for (const { record, capabilities } of pilots) {
     const site = state.sites.get(record.site);
     if (site) addPilot(turn, site, record, true, capabilities);
@@ -92,7 +92,7 @@ function adopt(turn: Turn, pilot: Pilot): void {
   const wasChild = !isAdoptable(record.link, capabilities) || (!capabilities.isPolled && workers.length === 0);
   if (wasChild || record.state === 'ending') {
     for (const worker of workers) worker.leaving = record.reason ?? 'the coordinator had ended';
-    if (workers.length > 0 || wasChild) turn.state.dismissed.add(pilot);
+    if (workers.length > 0 || wasChild) turn.state.stalePilots.add(pilot);
     dismissPilot(turn, pilot, 'the coordinator had ended');
   } else if (record.state === 'submitting') {
     updatePilot(turn, pilot, { state: 'unconfirmed' });
@@ -125,21 +125,21 @@ export function onPilotsSubmitted(turn: Turn, { site: name, submission }: EventO
     } else if (submission.kind === 'unclear') {
       if (awaited) updatePilot(turn, pilot, { state: 'unconfirmed' });
     } else {
-      if (!triesFewer && submission.kind !== 'limit') chargeRefusal(turn, pilot, submission.detail, submission.kind);
+      if (!triesFewer && submission.kind !== 'limit') noteRefusal(turn, pilot, submission.detail, submission.kind);
       endPilot(turn, pilot, submission.detail);
     }
   }
 }
 
-function chargeRefusal(turn: Turn, pilot: Pilot, detail: string, kind: string): void {
+function noteRefusal(turn: Turn, pilot: Pilot, detail: string, kind: string): void {
   const { name, capabilities } = pilot.site.spec;
   // It may not know a node that was to be avoided by that name, or have no other.
-  if (pilot.site.avoids && turn.state.shunned.size > 0) return void (pilot.site.avoids = false);
-  if (noteRefusal(pilot, detail)) return;
+  if (pilot.site.excludesNodes && turn.state.excludedNodes.size > 0) return void (pilot.site.excludesNodes = false);
+  if (noteRefusedSize(pilot, detail)) return;
   const hint = capabilities.hasQueue
     ? `Check --queue, --account, --walltime, -j, --submit-arg and --submit-file.${turn.state.sites.size > 1 ? ' They go to every site of --on; drover.toml gives each its own.' : ''}`
     : undefined;
-  chargeSite(
+  noteSiteFailure(
     turn,
     pilot,
     { message: `${name} refused a pilot`, detail, hint },
@@ -170,24 +170,26 @@ export function onPilotsListed(turn: Turn, { site: name, listing }: EventOf<'pil
 
 function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
   const { record, workers } = pilot;
-  const unborn = workers.length === 0 && record.state !== 'ending';
+  const isPending = workers.length === 0 && record.state !== 'ending';
   if (record.job === null && status.job !== null) updatePilot(turn, pilot, { job: status.job });
   pilot.missedListings = status.kind === 'unlisted' && !isConnected(pilot) ? pilot.missedListings + 1 : 0;
   switch (status.kind) {
     case 'queued':
-      if (unborn && (record.state !== 'queued' || record.reason !== status.reason)) {
+      if (isPending && (record.state !== 'queued' || record.reason !== status.reason)) {
         updatePilot(turn, pilot, { state: 'queued', reason: status.reason });
       }
       return;
     case 'running':
-      if (unborn && record.state !== 'starting') updatePilot(turn, pilot, { state: 'starting', reason: null });
+      if (isPending && record.state !== 'starting') updatePilot(turn, pilot, { state: 'starting', reason: null });
       if (status.leftMs !== null) correctWalltime(turn, pilot, status.leftMs, status.isRough ?? false);
       return;
     case 'stuck': {
       if (record.state === 'ending' || isConnected(pilot)) return;
       const message = `${describe(pilot)} ${status.reason}`;
-      if (unborn && noteRefusal(pilot, `a pilot ${status.reason}`)) return dismissPilot(turn, pilot, status.reason);
-      if (unborn) chargeSite(turn, pilot, { message, detail: status.detail, hint: status.hint }, MAX_SITE_FAILURES / 2);
+      if (isPending && noteRefusedSize(pilot, `a pilot ${status.reason}`))
+        return dismissPilot(turn, pilot, status.reason);
+      if (isPending)
+        noteSiteFailure(turn, pilot, { message, detail: status.detail, hint: status.hint }, MAX_SITE_FAILURES / 2);
       // A job that is held after it has started, as for its memory, has no processes left.
       else if (status.detail === '') for (const worker of workers) loseWorker(turn, worker, `its job ${status.reason}`);
       else return;
@@ -225,16 +227,19 @@ function pilotGone(turn: Turn, pilot: Pilot, reason: string, words: string, expe
   for (const worker of workers) {
     // An adopted worker may simply have tired of waiting for a coordinator.
     if (expected || pilot.adopted) worker.leaving ??= reason;
-    if (expected) for (const task of worker.signalled ?? []) task.signals--;
+    if (expected) for (const task of worker.signalledTasks ?? []) task.signals--;
   }
   if (record.state === 'unconfirmed' && record.job === null) {
     // The batch system answers now, and still did not take it.
-    chargeSite(turn, pilot, { message: `${site.spec.name} did not take a pilot`, detail: site.deferredBy ?? words });
+    noteSiteFailure(turn, pilot, {
+      message: `${site.spec.name} did not take a pilot`,
+      detail: site.deferredBy ?? words,
+    });
   } else if (workers.length === 0 && record.state !== 'ending') {
     const hint = words
       ? undefined
       : `It wrote nothing. Check ${pilot.capabilities.workerDelivery === 'copied' ? 'that its node can see DROVER_HOME and this Node' : '--node and --setup'}.`;
-    chargeSite(turn, pilot, {
+    noteSiteFailure(turn, pilot, {
       message: `${describe(pilot)} ended before its worker connected: ${reason}`,
       detail: words,
       hint,
@@ -255,7 +260,7 @@ export function onPilotsCancelled(turn: Turn, { site: name, pilots, failure }: E
     const pilot = state.pilots.get(id);
     if (!pilot) continue;
     // By now its worker has found its key gone, and has stopped its tasks.
-    if (failedAgain) state.dismissed.delete(pilot);
+    if (failedAgain) state.stalePilots.delete(pilot);
     if (failure !== null) pilot.cancelAtMs = state.closing ? Infinity : nowMs + CANCEL_RETRY_MS;
     else if (state.closing || !site.spec.capabilities.isPolled || pilot.workers.length === 0)
       endPilot(turn, pilot, 'it was cancelled');
@@ -263,7 +268,7 @@ export function onPilotsCancelled(turn: Turn, { site: name, pilots, failure }: E
   }
 }
 
-export function refOf({ record }: Pilot): PilotRef {
+export function toPilotRef({ record }: Pilot): PilotRef {
   return { id: record.id, job: record.job, link: record.link, nodes: record.nodes, size: record.size };
 }
 
@@ -281,11 +286,11 @@ export function reviewPilots(turn: Turn): void {
     );
     if (due.length > 0 && !site.cancelling) {
       site.cancelling = true;
-      effects.calls.push({ kind: 'cancel', site: site.spec.name, pilots: due.map(refOf) });
+      effects.calls.push({ kind: 'cancel', site: site.spec.name, pilots: due.map(toPilotRef) });
     }
     if (!isPolled || site.listing || !submitted.some((pilot) => nowMs >= listingDueMs(turn, pilot))) continue;
     site.listing = true;
-    effects.calls.push({ kind: 'list', site: site.spec.name, pilots: submitted.map(refOf) });
+    effects.calls.push({ kind: 'list', site: site.spec.name, pilots: submitted.map(toPilotRef) });
   }
 }
 
@@ -294,7 +299,7 @@ function expire(turn: Turn, pilot: Pilot): void {
     endPilot(turn, pilot, 'it was cancelled');
   } else if (pilot.record.state === 'starting' && turn.nowMs > pilot.stateSinceMs + STARTUP_TIMEOUT_MS) {
     const reason = `ran for ${formatDuration(STARTUP_TIMEOUT_MS)} without its worker connecting`;
-    chargeSite(turn, pilot, { message: `${describe(pilot)} ${reason}`, hint: 'Check --setup.' });
+    noteSiteFailure(turn, pilot, { message: `${describe(pilot)} ${reason}`, hint: 'Check --setup.' });
     dismissPilot(turn, pilot, reason);
   }
 }

@@ -2,10 +2,10 @@
 import { DroverError, explainError } from '../model/errors.ts';
 import type { PilotInfo } from '../model/pilot.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
+import { giveUpAttempt } from './attempt-lifecycle.ts';
+import { reserve } from './dispatch/packing.ts';
 import type { Turn } from './events.ts';
-import { giveUpAttempt } from './holding.ts';
-import { keep } from './resources.ts';
-import type { Pilot, Site, Trouble, Worker } from './state.ts';
+import type { Pilot, Site, SiteFailure, Worker } from './state.ts';
 
 /** After this many failures with no worker joining in between, a site or SSH host is only tried now and then. */
 export const MAX_SITE_FAILURES = 4;
@@ -29,18 +29,19 @@ export function dismissPilot(turn: Turn, pilot: Pilot, reason: string, patienceM
 /** It finishes the tasks that it has started, and hands back the rest. */
 export function drainWorker({ effects }: Turn, worker: Worker): void {
   worker.draining = true;
-  if (worker.connected) effects.orders.push({ worker: worker.id, order: { kind: 'recall', count: worker.held.size } });
+  if (worker.connected)
+    effects.orders.push({ worker: worker.id, order: { kind: 'recall', count: worker.assigned.size } });
 }
 
 /** Notes that a worker is going for a known reason. Whatever it still holds goes back at no cost. */
 export function markLeaving(turn: Turn, worker: Worker, reason: string, graceMs = 0): void {
   worker.draining = true;
   worker.leaving ??= reason;
-  dismissIfDeserted(turn, worker.pilot, reason, graceMs + EXIT_PATIENCE_MS);
+  dismissIfNoWorkers(turn, worker.pilot, reason, graceMs + EXIT_PATIENCE_MS);
 }
 
 /** A pilot of several nodes goes on for as long as any of its workers does. */
-export function dismissIfDeserted(turn: Turn, pilot: Pilot, reason: string, patienceMs = 0): void {
+export function dismissIfNoWorkers(turn: Turn, pilot: Pilot, reason: string, patienceMs = 0): void {
   if (pilot.workers.every(({ leaving, lost }) => leaving !== null || lost))
     dismissPilot(turn, pilot, reason, patienceMs);
 }
@@ -55,13 +56,13 @@ export function releaseWorker(turn: Turn, worker: Worker, reason: string, graceM
 export function loseWorker(turn: Turn, worker: Worker, reason: string): void {
   if (worker.lost) return;
   worker.lost = true;
-  turn.state.roomy.delete(worker);
-  keep(worker, undefined);
-  const attempts = [...worker.held.values()];
+  turn.state.withFreeSlots.delete(worker);
+  reserve(worker, undefined);
+  const attempts = [...worker.assigned.values()];
   const suspect = worker.leaving === null;
   if (suspect && attempts.length > 0) {
-    const { site, place } = worker.pilot;
-    const host = site.spec.capabilities.placement === 'namedHost' ? place.host : worker.host;
+    const { site, target } = worker.pilot;
+    const host = site.spec.capabilities.placement === 'namedHost' ? target.host : worker.host;
     turn.effects.notices.push(`lost worker ${worker.id} on ${host} (${reason}); its tasks will run again`);
   }
   for (const attempt of attempts.toReversed()) giveUpAttempt(turn, attempt, worker.leaving ?? reason, suspect);
@@ -73,45 +74,45 @@ export function endPilot(turn: Turn, pilot: Pilot, reason: string): void {
   const { workers, record } = pilot;
   for (const worker of workers) {
     loseWorker(turn, worker, reason);
-    for (const attemptId of worker.late) state.attempts.delete(attemptId);
+    for (const attemptId of worker.lostAttemptIds) state.attempts.delete(attemptId);
     state.workers.delete(worker.id);
-    state.stocked.delete(worker);
+    state.withPrefetched.delete(worker);
     for (const run of state.runs.values()) {
-      run.workedOn.delete(worker);
-      run.blocked.delete(worker);
+      run.provenWorkers.delete(worker);
+      run.blockedWorkers.delete(worker);
     }
   }
   state.pilots.delete(record.id);
-  state.dismissed.delete(pilot);
+  state.stalePilots.delete(pilot);
   pilot.site.pilots.delete(pilot);
   const why = record.state === 'ending' ? record.reason : reason;
   updatePilot(turn, pilot, { state: 'ended', reason: why, endedAtMs: pilot.adopted ? null : turn.nowMs });
 }
 
 /** A pilot never became a worker, or its submission was refused: back off, and in the end stop using the site. */
-export function chargeSite(turn: Turn, pilot: Pilot, trouble: Trouble, weight = 1): void {
-  const { site, place } = pilot;
+export function noteSiteFailure(turn: Turn, pilot: Pilot, trouble: SiteFailure, weight = 1): void {
+  const { site, target } = pilot;
   // What an earlier coordinator's pilots died of says nothing about today's.
-  if (pilot.adopted || pilot.wave < place.failures) return;
-  if (site.places.length > 1 && place.failures === 0) {
-    turn.effects.notices.push(`going on without ${place.host} for now: ${troubleText(trouble)}`);
+  if (pilot.adopted || pilot.failuresAtSubmit < target.failures) return;
+  if (site.targets.length > 1 && target.failures === 0) {
+    turn.effects.notices.push(`going on without ${target.host} for now: ${formatFailure(trouble)}`);
   }
-  place.failures += weight;
-  place.trouble = trouble;
-  place.submitAtMs = turn.nowMs + Math.min(MAX_BACKOFF_MS, SECOND_MS * 2 ** (place.failures - 1));
+  target.failures += weight;
+  target.trouble = trouble;
+  target.submitAtMs = turn.nowMs + Math.min(MAX_BACKOFF_MS, SECOND_MS * 2 ** (target.failures - 1));
 }
 
 /** The job that Drover runs in cannot be replaced by a new one. */
-export function noteTimeIsUp({ site, place }: Pilot): void {
+export function noteEnclosingJobEnding({ site, target }: Pilot): void {
   if (!site.spec.capabilities.endsWithEnclosingJob) return;
   const trouble = { message: 'too little is left of the walltime of the job that Drover runs in' };
-  Object.assign(place, { failures: MAX_SITE_FAILURES, trouble, submitAtMs: Infinity });
+  Object.assign(target, { failures: MAX_SITE_FAILURES, trouble, submitAtMs: Infinity });
 }
 
-function troubleText(trouble: Trouble): string {
+function formatFailure(trouble: SiteFailure): string {
   return explainError(new DroverError('SITE', trouble.message, trouble));
 }
 
-export function troublesOf({ places }: Site): string {
-  return places.flatMap(({ trouble }) => (trouble ? troubleText(trouble) : [])).join('\n');
+export function formatSiteFailures({ targets }: Site): string {
+  return targets.flatMap(({ trouble }) => (trouble ? formatFailure(trouble) : [])).join('\n');
 }

@@ -2,12 +2,12 @@
 import type { AttemptId } from '../model/attempt.ts';
 import type { Ending } from '../model/run.ts';
 import { formatCount, plural, SECOND_MS } from '../model/units.ts';
+import { beginAttempt, giveUpAttempt } from './attempt-lifecycle.ts';
 import { awaitParents } from './dependencies.ts';
+import { createTask, enqueue } from './dispatch/task-queue.ts';
 import type { EventOf, Turn } from './events.ts';
-import { giveUpAttempt, hold } from './holding.ts';
-import { enqueue, newTask } from './lines.ts';
-import { chargeSite } from './retire.ts';
-import { type Attempt, newRun, type Run, takesTasks, type Worker } from './state.ts';
+import { noteSiteFailure } from './retire.ts';
+import { type Attempt, createRun, type Run, takesTasks, type Worker } from './state.ts';
 
 /** While input is still coming, a percentage of fewer tasks than this means too little to halt on. */
 const MIN_TASKS_FOR_PERCENT = 100;
@@ -16,7 +16,7 @@ const LOSERS_PATIENCE_MS = 3 * SECOND_MS;
 
 export function onRunOpened(turn: Turn, { run: id, policy, held }: EventOf<'runOpened'>): void {
   const { state, effects } = turn;
-  const run = newRun(id, policy, turn.nowMs);
+  const run = createRun(id, policy, turn.nowMs);
   state.runs.set(id, run);
   if (state.closing) run.stopping = { kind: 'interrupted' };
   for (const assignment of held) {
@@ -25,10 +25,10 @@ export function onRunOpened(turn: Turn, { run: id, policy, held }: EventOf<'runO
       effects.changes.unassigned.push({ run: id, attemptId: assignment.attemptId });
       continue;
     }
-    const task = run.tasks.get(assignment.task) ?? newTask(run, assignment, false);
+    const task = run.tasks.get(assignment.task) ?? createTask(run, assignment, false);
     run.tasks.set(task.task, task);
     task.attempts = Math.max(task.attempts, assignment.attempt);
-    hold(turn, worker, task, assignment.attemptId, assignment.attempt, false).stored = true;
+    beginAttempt(turn, worker, task, assignment.attemptId, assignment.attempt, false).stored = true;
   }
 }
 
@@ -39,9 +39,9 @@ export function onTasksLoaded(turn: Turn, event: EventOf<'tasksLoaded'>): void {
   for (const open of event.tasks) {
     const adopted = run.tasks.get(open.task);
     if (adopted) {
-      Object.assign(adopted, { confirmed: true, input: open.input, rank: open.rank, terms: open.terms });
+      Object.assign(adopted, { confirmed: true, input: open.input, rank: open.rank, taskOptions: open.taskOptions });
     } else {
-      const task = newTask(run, open, true);
+      const task = createTask(run, open, true);
       run.tasks.set(task.task, task);
       inMemory++;
       run.hasAffinity ||= task.affinity !== null;
@@ -54,14 +54,14 @@ export function onTasksLoaded(turn: Turn, event: EventOf<'tasksLoaded'>): void {
   run.backlog = Math.max(0, event.open - inMemory);
   let plain = run.backlog;
   for (const [kind, count] of event.backlog ?? []) {
-    const line = run.lines.get(kind);
-    if (line) line.backlog = count;
+    const queue = run.queues.get(kind);
+    if (queue) queue.backlog = count;
     plain -= count;
   }
-  const line = run.lines.get('');
-  if (line) line.backlog = event.more ? Math.max(0, plain) : 0;
-  if (!event.inputOpen && !event.more && !run.exhausted) {
-    run.exhausted = true;
+  const queue = run.queues.get('');
+  if (queue) queue.backlog = event.more ? Math.max(0, plain) : 0;
+  if (!event.inputOpen && !event.more && !run.isFullyLoaded) {
+    run.isFullyLoaded = true;
     const dropped = [...run.tasks.values()].filter((task) => !task.confirmed);
     killAttempts(
       turn,
@@ -76,7 +76,7 @@ export function releaseDelayed({ state, nowMs }: Turn): void {
   for (const { delayed } of state.runs.values()) {
     for (let next = delayed.at(0); next && next.dueAtMs <= nowMs; next = delayed.at(0)) {
       delayed.shift();
-      next.task.line.delayed--;
+      next.task.queue.delayed--;
       enqueue(next.task, 'back');
     }
   }
@@ -94,7 +94,7 @@ export function killAttempts({ effects }: Turn, attempts: readonly Attempt[], re
   }
 }
 
-function attemptsOf({ state }: Turn, run: Run): Attempt[] {
+function listLiveAttempts({ state }: Turn, run: Run): Attempt[] {
   return [...state.attempts.values()].filter(({ task, givenUp }) => task.run === run && !givenUp);
 }
 
@@ -103,7 +103,7 @@ export function stopRun(turn: Turn, run: Run, ending: Ending, when: 'now' | 'soo
   run.stopping ??= ending;
   if (when === 'soon') return;
   const reason = `the run was ${ending.kind === 'halted' || ending.kind === 'cancelled' ? ending.kind : 'interrupted'}`;
-  const attempts = attemptsOf(turn, run);
+  const attempts = listLiveAttempts(turn, run);
   killAttempts(turn, attempts, reason);
   for (const attempt of attempts) if (!attempt.worker.connected) giveUpAttempt(turn, attempt, reason, false);
 }
@@ -116,12 +116,12 @@ export function onSetupFailed(turn: Turn, { worker: id, run: runId, message, thr
   const run = turn.state.runs.get(runId);
   const worker = turn.state.workers.get(id);
   if (!run || !worker || worker.draining) return;
-  const worksElsewhere = [...run.workedOn].some((other) => other !== worker && takesTasks(other));
-  if (!worksElsewhere || (thrown !== null && run.workedOn.has(worker))) {
+  const worksElsewhere = [...run.provenWorkers].some((other) => other !== worker && takesTasks(other));
+  if (!worksElsewhere || (thrown !== null && run.provenWorkers.has(worker))) {
     return stopRun(turn, run, { kind: 'setupFailed', message, thrown: { worker: id, error: thrown } }, 'now');
   }
   worker.draining = true;
-  chargeSite(turn, worker.pilot, { message });
+  noteSiteFailure(turn, worker.pilot, { message });
   turn.effects.notices.push(`worker ${id} on ${worker.host} is set aside: ${message}`);
 }
 
@@ -137,10 +137,11 @@ export function haltIfDue(turn: Turn, run: Run): void {
 export function endFinishedRuns(turn: Turn): void {
   const { state, effects, nowMs } = turn;
   for (const run of state.runs.values()) {
-    const finished = run.exhausted && run.tasks.size === 0;
+    const finished = run.isFullyLoaded && run.tasks.size === 0;
     if (finished && nowMs >= (run.finishedAtMs ??= nowMs) + LOSERS_PATIENCE_MS)
-      for (const attempt of attemptsOf(turn, run)) giveUpAttempt(turn, attempt, 'another attempt succeeded', false);
-    if (run.liveAttempts > 0 || !(finished || run.stopping)) continue;
+      for (const attempt of listLiveAttempts(turn, run))
+        giveUpAttempt(turn, attempt, 'another attempt succeeded', false);
+    if (run.liveCount > 0 || !(finished || run.stopping)) continue;
     state.runs.delete(run.id);
     effects.changes.endings.push({ run: run.id, ending: run.stopping ?? { kind: 'finished' } });
   }

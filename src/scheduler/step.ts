@@ -5,14 +5,15 @@
  */
 import { noChanges } from '../model/change.ts';
 import { onAttemptCheckpointed, onAttemptEnded, onAttemptStarted, onAttemptsReturned } from './attempts.ts';
+import { autoscale, retryFailedSites } from './autoscale/autoscale.ts';
+import { failUnschedulable } from './autoscale/unschedulable.ts';
 import { closePool, reviewClosing } from './closing.ts';
-import { forgiveSites, reviewDemand } from './demand.ts';
 import { releaseDependants } from './dependencies.ts';
-import { dispatch } from './dispatch.ts';
+import { dispatch } from './dispatch/dispatch.ts';
+import { speculate } from './dispatch/speculation.ts';
 import type { Effects, Event, Turn } from './events.ts';
-import { failMisfits } from './misfits.ts';
 import {
-  onGuestJoined,
+  addManualPilot,
   onPilotsCancelled,
   onPilotsListed,
   onPilotsSubmitted,
@@ -20,7 +21,6 @@ import {
   reviewPilots,
 } from './pilots.ts';
 import { endFinishedRuns, onRunOpened, onSetupFailed, onTasksLoaded, releaseDelayed, stopRun } from './runs.ts';
-import { speculate } from './speculation.ts';
 import type { State } from './state.ts';
 import {
   onWorkerBlocked,
@@ -60,14 +60,14 @@ export function step(state: State, events: readonly Event[], nowMs: number): Eff
   releaseDelayed(turn);
   if (review) {
     reviewWorkers(turn);
-    failMisfits(turn);
+    failUnschedulable(turn);
   }
   releaseDependants(turn);
   dispatch(turn);
   if (review) {
     speculate(turn);
     if (state.closing) reviewClosing(turn);
-    else reviewDemand(turn);
+    else autoscale(turn);
     reviewPilots(turn);
   }
   endFinishedRuns(turn);
@@ -77,7 +77,7 @@ export function step(state: State, events: readonly Event[], nowMs: number): Eff
 /** How far apart turns may be. With many slow tasks, fewer and larger turns cost far less, and hardly any slot time. */
 export function turnGapMs({ attempts, runs }: State): number {
   if (attempts.size < MANY_ATTEMPTS) return 0;
-  return Math.min(MAX_TURN_GAP_MS, ...[...runs.values()].map(({ taskMs }) => TURN_GAP_SHARE * (taskMs ?? 0)));
+  return Math.min(MAX_TURN_GAP_MS, ...[...runs.values()].map(({ meanTaskMs }) => TURN_GAP_SHARE * (meanTaskMs ?? 0)));
 }
 
 function apply(turn: Turn, event: Event): void {
@@ -105,7 +105,7 @@ function apply(turn: Turn, event: Event): void {
     case 'poolClosing':
       return closePool(turn);
     case 'runOpened':
-      forgiveSites(turn);
+      retryFailedSites(turn);
       return onRunOpened(turn, event);
     case 'tasksLoaded':
       return onTasksLoaded(turn, event);
@@ -114,7 +114,7 @@ function apply(turn: Turn, event: Event): void {
       return run && stopRun(turn, run, event.ending, event.when);
     }
     case 'workerJoined':
-      onGuestJoined(turn, event.worker.pilot);
+      addManualPilot(turn, event.worker.pilot);
       return onWorkerJoined(turn, event);
     case 'workerRefused':
       return onWorkerRefused(turn, event);

@@ -5,17 +5,17 @@ import type { Turn } from './events.ts';
 import type { Attempt, Pilot, Run, Site, Task, Worker } from './state.ts';
 
 /** How long before its walltime a pilot's tasks are stopped, so that they can clean up and be reported. */
-export function marginMs({ record, site }: Pilot): number {
+export function walltimeMarginMs({ record, site }: Pilot): number {
   return site.spec.graceMs ?? Math.min(30 * SECOND_MS, Math.max(SECOND_MS, (record.walltimeMs ?? 0) / 10));
 }
 
-export function usableMs({ nowMs }: Turn, pilot: Pilot): number {
-  return pilot.endsAtMs - marginMs(pilot) - nowMs;
+export function usableWalltimeMs({ nowMs }: Turn, pilot: Pilot): number {
+  return pilot.endsAtMs - walltimeMarginMs(pilot) - nowMs;
 }
 
 /** Whether the worker has as much time ahead of it as any of its site ever will. */
-export function isFresh(turn: Turn, worker: Worker): boolean {
-  const leftMs = usableMs(turn, worker.pilot);
+export function hasFullWalltime(turn: Turn, worker: Worker): boolean {
+  const leftMs = usableWalltimeMs(turn, worker.pilot);
   return leftMs === Infinity || turn.nowMs - worker.joinedAtMs <= Math.max(250, leftMs / 50);
 }
 
@@ -30,36 +30,46 @@ function hasLongestWalltime({ state }: Turn, site: Site): boolean {
 }
 
 /** A fresh worker takes anything: if it did not, no worker ever would. */
-export function fitsRun(turn: Turn, worker: Worker, run: Run): boolean {
-  return usableMs(turn, worker.pilot) >= (run.taskMs ?? 0) || isFresh(turn, worker);
+export function hasTimeForRun(turn: Turn, worker: Worker, run: Run): boolean {
+  return usableWalltimeMs(turn, worker.pilot) >= (run.meanTaskMs ?? 0) || hasFullWalltime(turn, worker);
 }
 
 export function mayRun(turn: Turn, worker: Worker, run: Run): boolean {
-  return (run.policy.worker ?? worker.id) === worker.id && !run.blocked.has(worker) && fitsRun(turn, worker, run);
+  return (
+    (run.policy.worker ?? worker.id) === worker.id &&
+    !run.blockedWorkers.has(worker) &&
+    hasTimeForRun(turn, worker, run)
+  );
 }
 
-export function fitsTask(turn: Turn, worker: Worker, task: Task): boolean {
+export function hasTimeForTask(turn: Turn, worker: Worker, task: Task): boolean {
   return (
-    task.needsMs === 0 ||
-    usableMs(turn, worker.pilot) >= task.needsMs ||
-    (isFresh(turn, worker) && hasLongestWalltime(turn, worker.pilot.site))
+    task.minWalltimeMs === 0 ||
+    usableWalltimeMs(turn, worker.pilot) >= task.minWalltimeMs ||
+    (hasFullWalltime(turn, worker) && hasLongestWalltime(turn, worker.pilot.site))
   );
 }
 
 /** Whether a new pilot there would take the task. */
-export function suitsSite(turn: Turn, site: Site, task: Task): boolean {
+export function siteHasTimeFor(turn: Turn, site: Site, task: Task): boolean {
   const { walltimeMs, graceMs } = site.spec;
-  if (task.needsMs === 0) return true;
-  return (walltimeMs ?? Infinity) * 0.9 - (graceMs ?? 0) > task.needsMs + SECOND_MS || hasLongestWalltime(turn, site);
+  if (task.minWalltimeMs === 0) return true;
+  return (
+    (walltimeMs ?? Infinity) * 0.9 - (graceMs ?? 0) > task.minWalltimeMs + SECOND_MS || hasLongestWalltime(turn, site)
+  );
 }
 
 export function hitWalltime(turn: Turn, { worker, task }: Attempt): boolean {
-  return !task.run.stopping && usableMs(turn, worker.pilot) <= SECOND_MS;
+  return !task.run.stopping && usableWalltimeMs(turn, worker.pilot) <= SECOND_MS;
 }
 
 /** Why a task that walltime cut short can never finish, if it cannot. */
-export function outgrownMessage(turn: Turn, { worker, onFreshWorker }: Attempt, { seconds }: Outcome): string | null {
-  if (!onFreshWorker || !hasLongestWalltime(turn, worker.pilot.site)) return null;
+export function describeWalltimeFailure(
+  turn: Turn,
+  { worker, hadFullWalltime }: Attempt,
+  { seconds }: Outcome,
+): string | null {
+  if (!hadFullWalltime || !hasLongestWalltime(turn, worker.pilot.site)) return null;
   const walltime = formatDuration(worker.pilot.record.walltimeMs ?? 0);
   return (
     `it does not fit the walltime of ${walltime}: it had a new pilot's whole time, and had not ended when that was up; it ran for ` +

@@ -1,28 +1,28 @@
 /** Workers joining, going away and coming back. */
 import type { WorkerRegistration } from '../model/pilot.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
-import { noteWait } from './deadline.ts';
-import { cleanRecord, turnAwayIfShunned } from './doubt.ts';
+import { giveUpAttempt } from './attempt-lifecycle.ts';
+import { noteQueueWait } from './autoscale/deadline.ts';
+import { noteDelivery } from './autoscale/fallback.ts';
+import { noteGrantedSize } from './autoscale/pilot-size.ts';
+import { computeLimits, fitsSlotShare, noResources, reserve } from './dispatch/packing.ts';
+import { countQueued, countQueuedInRun } from './dispatch/task-queue.ts';
 import type { EventOf, Turn } from './events.ts';
-import { noteDelivery } from './fallback.ts';
-import { giveUpAttempt } from './holding.ts';
-import { queuedCount, waitingIn } from './lines.ts';
-import { isLight, keep, limitsOf, nothing } from './resources.ts';
 import {
-  chargeSite,
-  dismissIfDeserted,
+  dismissIfNoWorkers,
   dismissPilot,
   drainWorker,
   loseWorker,
   markLeaving,
-  noteTimeIsUp,
+  noteEnclosingJobEnding,
+  noteSiteFailure,
   releaseWorker,
   updatePilot,
 } from './retire.ts';
 import { haltIfDue, killAttempts, stopRun } from './runs.ts';
-import { noteGrant } from './sizing.ts';
 import { type Pilot, type Run, takesTasks, type Worker } from './state.ts';
-import { fitsRun, marginMs, usableMs } from './walltime.ts';
+import { hasTimeForRun, usableWalltimeMs, walltimeMarginMs } from './walltime.ts';
+import { createHealth, drainIfExcluded } from './worker-health.ts';
 
 /** However short the heartbeat timeout, a worker gets this long to dial again. */
 const MIN_RETURN_MS = 5 * SECOND_MS;
@@ -35,15 +35,15 @@ export function addWorker({ state, nowMs }: Turn, pilot: Pilot, record: WorkerRe
     host,
     pid,
     slots,
-    grant: { cpus, memoryBytes, gpus },
-    ...limitsOf(record),
-    used: nothing(),
-    heavy: 0,
-    isPacked: false,
-    keptFor: undefined,
-    lastLine: undefined,
+    granted: { cpus, memoryBytes, gpus },
+    ...computeLimits(record),
+    used: noResources(),
+    oversized: 0,
+    isOutOfResources: false,
+    reservedFor: undefined,
+    lastQueue: undefined,
     // What an adopted worker has already run is not known.
-    quota:
+    taskQuota:
       pilot.site.spec.tasksPerWorker === undefined
         ? Infinity
         : pilot.adopted && joinedAtMs < nowMs
@@ -56,16 +56,16 @@ export function addWorker({ state, nowMs }: Turn, pilot: Pilot, record: WorkerRe
     draining: false,
     leaving: null,
     hasSignedOff: false,
-    signalled: null,
-    held: new Map(),
-    heldOf: new Map(),
-    lanes: [],
+    signalledTasks: null,
+    assigned: new Map(),
+    assignedByRun: new Map(),
+    affinitySlots: [],
     totals: { done: 0, failed: 0, seconds: 0, readBytes: 0, writeBytes: 0 },
-    late: [],
+    lostAttemptIds: [],
     recallAtMs: 0,
-    alone: false,
+    isExclusive: false,
     idleSinceMs: nowMs,
-    record: cleanRecord(false),
+    health: createHealth(false),
   };
   pilot.workers.push(worker);
   state.workers.set(id, worker);
@@ -92,13 +92,14 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
     return releaseWorker(turn, worker, pilot.record.reason ?? 'it is no longer needed');
   }
   worker.draining ||= pilot.record.state === 'draining';
-  if (turnAwayIfShunned(turn, worker)) return;
-  if (!worker.draining) noteGrant(worker);
-  if (pilot.record.state === 'running' || pilot.record.state === 'draining') return void state.roomy.add(worker);
-  if (usableMs(turn, pilot) <= 0) {
+  if (drainIfExcluded(turn, worker)) return;
+  if (!worker.draining) noteGrantedSize(worker);
+  if (pilot.record.state === 'running' || pilot.record.state === 'draining')
+    return void state.withFreeSlots.add(worker);
+  if (usableWalltimeMs(turn, pilot) <= 0) {
     const message = `pilot ${record.pilot} took ${formatDuration(event.ageMs)} to start, which left none of its walltime`;
-    chargeSite(turn, pilot, { message, hint: 'Give a longer --walltime.' });
-    noteTimeIsUp(pilot);
+    noteSiteFailure(turn, pilot, { message, hint: 'Give a longer --walltime.' });
+    noteEnclosingJobEnding(pilot);
     return releaseWorker(turn, worker, 'no walltime was left');
   }
   updatePilot(turn, pilot, {
@@ -106,11 +107,11 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
     reason: null,
     startedAtMs: Math.max(pilot.record.submittedAtMs, Math.min(pilot.record.startedAtMs ?? nowMs, nowMs - event.ageMs)),
   });
-  state.roomy.add(worker);
-  Object.assign(pilot.place, { failures: 0, trouble: null, submitAtMs: 0 });
-  noteWait(turn, pilot);
+  state.withFreeSlots.add(worker);
+  Object.assign(pilot.target, { failures: 0, trouble: null, submitAtMs: 0 });
+  noteQueueWait(turn, pilot);
   pilot.site.givenUp = false;
-  pilot.wave = 0;
+  pilot.failuresAtSubmit = 0;
   noteDelivery(turn, pilot.site);
 }
 
@@ -125,13 +126,13 @@ function learnWalltime(turn: Turn, pilot: Pilot, { ageMs, leftMs }: EventOf<'wor
 
 /** Messages may have been lost in both directions. The worker's list of attempt ids settles what it really holds. */
 function reconcile(turn: Turn, worker: Worker, attemptIds: Set<number>): void {
-  const attempts = [...worker.held.values()];
+  const attempts = [...worker.assigned.values()];
   for (const attempt of attempts.toReversed()) {
     if (!attemptIds.delete(attempt.attemptId))
       giveUpAttempt(turn, attempt, 'it did not arrive, or its outcome did not', false);
   }
-  const unwanted = [...worker.held.values()].filter(
-    ({ task }) => task.settled || (task.run.exhausted && !task.confirmed),
+  const unwanted = [...worker.assigned.values()].filter(
+    ({ task }) => task.settled || (task.run.isFullyLoaded && !task.confirmed),
   );
   killAttempts(turn, unwanted, 'it is no longer needed');
   if (attemptIds.size === 0) return;
@@ -144,7 +145,7 @@ export function onWorkerRefused(turn: Turn, { pilot: id, reason }: EventOf<'work
   if (!pilot || pilot.record.state === 'ending') return;
   const message = `refused the worker of pilot ${id}: ${reason}`;
   turn.effects.notices.push(message);
-  chargeSite(turn, pilot, { message });
+  noteSiteFailure(turn, pilot, { message });
   for (const worker of pilot.workers) worker.leaving = reason;
   dismissPilot(turn, pilot, reason);
 }
@@ -152,7 +153,7 @@ export function onWorkerRefused(turn: Turn, { pilot: id, reason }: EventOf<'work
 export function onWorkerLeaving(turn: Turn, { worker: id, reason }: EventOf<'workerLeaving'>): void {
   const worker = turn.state.workers.get(id);
   if (!worker) return;
-  if (worker.leaving === null) worker.signalled = [];
+  if (worker.leaving === null) worker.signalledTasks = [];
   worker.hasSignedOff = true;
   markLeaving(turn, worker, reason);
 }
@@ -163,10 +164,11 @@ export function onWorkerBlocked(
 ): void {
   const [worker, run] = [state.workers.get(id), state.runs.get(runId)];
   if (!worker || worker.lost || !run) return;
-  if (reason !== null && run.blocked.size === 0) effects.notices.push(`worker ${id} takes no tasks for now: ${reason}`);
-  if (reason === null) run.blocked.delete(worker);
-  else run.blocked.set(worker, reason);
-  state.roomy.add(worker);
+  if (reason !== null && run.blockedWorkers.size === 0)
+    effects.notices.push(`worker ${id} takes no tasks for now: ${reason}`);
+  if (reason === null) run.blockedWorkers.delete(worker);
+  else run.blockedWorkers.set(worker, reason);
+  state.withFreeSlots.add(worker);
 }
 
 export function onWorkerResized({ state }: Turn, { worker: id, slots }: EventOf<'workerResized'>): void {
@@ -174,10 +176,10 @@ export function onWorkerResized({ state }: Turn, { worker: id, slots }: EventOf<
   if (!worker || worker.lost) return;
   worker.slots = slots;
   // A slot's share of the worker has changed with their number.
-  worker.heavy = [...worker.held.values()].filter(({ needs }) => !isLight(worker, needs)).length;
-  state.roomy.add(worker);
+  worker.oversized = [...worker.assigned.values()].filter(({ resources }) => !fitsSlotShare(worker, resources)).length;
+  state.withFreeSlots.add(worker);
   // What it holds beyond its slots may be recalled for another worker.
-  if (worker.held.size > slots) state.stocked.add(worker);
+  if (worker.assigned.size > slots) state.withPrefetched.add(worker);
 }
 
 export function onWorkerDraining(turn: Turn, { worker: id }: EventOf<'workerDraining'>): void {
@@ -198,7 +200,7 @@ export function onWorkerDisconnected(turn: Turn, { worker: id, reason, silent }:
 
 function giveUp(turn: Turn, worker: Worker, reason: string): void {
   loseWorker(turn, worker, reason);
-  dismissIfDeserted(turn, worker.pilot, reason);
+  dismissIfNoWorkers(turn, worker.pilot, reason);
 }
 
 export function reviewWorkers(turn: Turn): void {
@@ -208,12 +210,12 @@ export function reviewWorkers(turn: Turn): void {
   for (const worker of state.workers.values()) {
     if (
       !takesTasks(worker) ||
-      !state.roomy.has(worker) ||
-      worker.keptFor?.run.stopping ||
-      (worker.keptFor && waitingIn(worker.keptFor) === 0)
+      !state.withFreeSlots.has(worker) ||
+      worker.reservedFor?.run.stopping ||
+      (worker.reservedFor && countQueued(worker.reservedFor) === 0)
     )
-      keep(worker, undefined);
-    worker.isPacked = false;
+      reserve(worker, undefined);
+    worker.isOutOfResources = false;
     if (worker.lost) continue;
     if (!worker.connected) {
       // If the batch system does not answer either, it is probably this host that is cut off.
@@ -221,13 +223,13 @@ export function reviewWorkers(turn: Turn): void {
       if (nowMs >= worker.giveUpAtMs + patienceMs) giveUp(turn, worker, 'it did not come back');
       else releaseStopped(turn, worker);
     } else if (worker.leaving === null) {
-      reviewStay(turn, worker, busy);
+      drainIfSpent(turn, worker, busy);
     }
   }
   for (const run of runs) {
     haltIfDue(turn, run);
     const pinned = run.policy.worker === undefined ? undefined : (state.workers.get(run.policy.worker) ?? null);
-    if (queuedCount(run) === 0 || (pinned !== null && !pinned?.lost && !pinned?.draining)) continue;
+    if (countQueuedInRun(run) === 0 || (pinned !== null && !pinned?.lost && !pinned?.draining)) continue;
     stopRun(
       turn,
       run,
@@ -237,21 +239,21 @@ export function reviewWorkers(turn: Turn): void {
   }
 }
 
-function reviewStay(turn: Turn, worker: Worker, busy: Run[]): void {
+function drainIfSpent(turn: Turn, worker: Worker, busy: Run[]): void {
   const { pilot } = worker;
-  const timeIsOver = usableMs(turn, pilot) <= 0;
-  const timeIsShort = busy.length > 0 && !busy.some((run) => fitsRun(turn, worker, run));
-  if (timeIsOver || timeIsShort) noteTimeIsUp(pilot);
-  worker.draining ||= timeIsShort || worker.quota <= 0;
-  if (timeIsOver) releaseWorker(turn, worker, 'its pilot reached its walltime', marginMs(pilot));
-  else if (worker.draining && worker.held.size === 0) {
-    releaseWorker(turn, worker, worker.quota <= 0 ? 'it had run its share of tasks' : 'it was drained');
+  const timeIsOver = usableWalltimeMs(turn, pilot) <= 0;
+  const timeIsShort = busy.length > 0 && !busy.some((run) => hasTimeForRun(turn, worker, run));
+  if (timeIsOver || timeIsShort) noteEnclosingJobEnding(pilot);
+  worker.draining ||= timeIsShort || worker.taskQuota <= 0;
+  if (timeIsOver) releaseWorker(turn, worker, 'its pilot reached its walltime', walltimeMarginMs(pilot));
+  else if (worker.draining && worker.assigned.size === 0) {
+    releaseWorker(turn, worker, worker.taskQuota <= 0 ? 'it had run its share of tasks' : 'it was drained');
   }
 }
 
 /** A run that is being stopped does not wait for a worker to come back. */
 function releaseStopped(turn: Turn, worker: Worker): void {
-  for (const attempt of worker.held.values()) {
+  for (const attempt of worker.assigned.values()) {
     if (attempt.task.run.stopping) giveUpAttempt(turn, attempt, 'the run was stopped', false);
   }
 }

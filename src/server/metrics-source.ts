@@ -3,10 +3,10 @@ import type { Coordinator } from '../coordinator/coordinator.ts';
 import type { EndedAttempt } from '../model/attempt.ts';
 import { openOf } from '../model/run.ts';
 import type { TaskState } from '../model/views.ts';
-import { activityOf } from '../scheduler/activity.ts';
-import { type Scene, sceneOf } from '../scheduler/scene.ts';
+import { buildActivity } from '../scheduler/explain/activity.ts';
+import { buildSnapshot, type PoolSnapshot } from '../scheduler/explain/snapshot.ts';
 
-export interface GaugeValues extends Scene {
+export interface GaugeValues extends PoolSnapshot {
   /** Of the live runs. Merges are left out. */
   tasks: Record<Exclude<TaskState, 'cancelled'>, number>;
   runs: number;
@@ -29,7 +29,7 @@ export function createMetricsSource(coordinator: Coordinator): MetricsSource {
     let leftMs = 0;
     for (const { live, run } of runs) {
       const { totals } = live.options.writer;
-      const activity = activityOf(turn.state, run, turn.nowMs);
+      const activity = buildActivity(turn.state, run, turn.nowMs);
       const { running } = activity;
       leftMs = Math.max(leftMs, activity.leftMs ?? Number.NaN);
       for (const state of ['done', 'failed', 'skipped'] as const) tasks[state] += totals[state];
@@ -37,7 +37,7 @@ export function createMetricsSource(coordinator: Coordinator): MetricsSource {
       tasks.waiting += Math.max(0, openOf(totals) - running);
     }
     const [dueAtMs] = runs.flatMap(({ run }) => run.policy.deadline?.dueAtMs ?? []).toSorted((a, b) => a - b);
-    return { ...sceneOf(turn), tasks, runs: runs.length, dueAtMs, leftMs };
+    return { ...buildSnapshot(turn), tasks, runs: runs.length, dueAtMs, leftMs };
   };
   return { readGauges: gauges, onAttempts: (hear) => void (coordinator.onAttempts = hear) };
 }

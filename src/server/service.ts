@@ -4,12 +4,17 @@ import type { Order } from '../client/order.ts';
 import type { Broadcast, PoolAccess, Reply, Source, WorkerFacts } from '../client/pool/access.ts';
 import type { Coordinator } from '../coordinator/coordinator.ts';
 import { usageError } from '../model/errors.ts';
+import type { TaskOptions } from '../model/resources.ts';
 import { type ExecutionSpec, NO_CHECKPOINTS } from '../model/run.ts';
 import { countSlots, type WhereOptions } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
-import type { Terms } from '../model/wants.ts';
-import { explainRun, explainTask } from '../scheduler/reasons.ts';
-import { type Running, runningOf, type Scene, sceneOf } from '../scheduler/scene.ts';
+import {
+  buildSnapshot,
+  type PoolSnapshot,
+  type RunningAttempt,
+  snapshotRunningAttempts,
+} from '../scheduler/explain/snapshot.ts';
+import { explainRun, explainTask } from '../scheduler/explain/wait-reasons.ts';
 import { buildSiteSpecs } from '../sites/specs.ts';
 import type { Store } from '../store/store.ts';
 import { availableCpus } from '../system/cpus.ts';
@@ -22,16 +27,16 @@ const MAX_RUNNING = 5000;
 export interface Question {
   run: string;
   /** Asks why this task waits, in place of the whole run. */
-  task?: { number: number; terms: Terms | undefined };
+  task?: { number: number; taskOptions: TaskOptions | undefined };
   /** Asks for the running attempts of these workers alone. */
   workers?: string[];
 }
 
 export interface Answer {
-  scene: Scene;
+  scene: PoolSnapshot;
   explanation: string[];
   /** Where there are very many, some stand for others by their weight. */
-  running: Running[];
+  running: RunningAttempt[];
 }
 
 function checkWorker(id: string, workers: { id: string }[]): void {
@@ -105,15 +110,19 @@ export class PoolService implements PoolAccess, Landlord {
   answer({ run: name, task, workers }: Question): Answer {
     const { turn, runs } = this.coordinator.inspect();
     const { run, shift = 0 } = runs.find(({ live }) => live.options.execution.name === name) ?? {};
-    const explanation = !run ? [] : task ? explainTask(turn, run, task.number, task.terms) : explainRun(turn, run);
-    const all = (run && !run.policy.isAuxiliary ? runningOf(turn.state, run) : []).filter(
+    const explanation = !run
+      ? []
+      : task
+        ? explainTask(turn, run, task.number, task.taskOptions)
+        : explainRun(turn, run);
+    const all = (run && !run.policy.isAuxiliary ? snapshotRunningAttempts(turn.state, run) : []).filter(
       (attempt) => (workers?.includes(attempt.worker) ?? true) && (!task || attempt.task === task.number),
     );
     const step = Math.ceil(all.length / MAX_RUNNING);
     const running = all.flatMap((attempt, index) =>
       index % step ? [] : { ...attempt, attemptId: attempt.attemptId + shift, weight: attempt.weight * step },
     );
-    return { scene: sceneOf(turn), explanation, running };
+    return { scene: buildSnapshot(turn), explanation, running };
   }
 
   async drain(worker: string): Promise<void> {

@@ -2,9 +2,9 @@ import { createHash } from 'node:crypto';
 import { existsSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type { AttemptId } from '../model/attempt.ts';
+import type { AssignedResources } from '../model/resources.ts';
 import type { ExecutionSpec, RunId } from '../model/run.ts';
 import type { FileEntry } from '../model/staging.ts';
-import type { Share } from '../model/wants.ts';
 import { unlessMissing } from '../system/files.ts';
 import { LaunchPlanner } from './commands/launch-strategy.ts';
 import type { ContainerSupervisor } from './containers/supervisor.ts';
@@ -121,7 +121,7 @@ export interface Assignment {
   task: number;
   attempt: number;
   input: string;
-  resources: Share | null;
+  resources: AssignedResources | null;
   /** A function's checkpoint. */
   checkpoint: string | undefined;
   /** The slot that it is meant for, until it has waited long enough. */

@@ -44,15 +44,15 @@ test('what was put aside is stored whole and in order', async ({ box }) => {
   const { store, writer, read } = await shuffledRun(box);
   function* rest() {
     yield { inputs: ['"é"', '2'], affinities: ['"k"', null] };
-    yield { inputs: ['3'], terms: [{ priority: 7 }] };
+    yield { inputs: ['3'], taskOptions: [{ priority: 7 }] };
     expect(writer.totals.total).toBe(65);
   }
   await read(thenMany(rest()));
-  const columns = { input: 'input', affinity: 'affinity', terms: 'terms' };
+  const columns = { input: 'input', affinity: 'affinity', taskOptions: 'terms' };
   expect(store.read((database) => database.rows(columns, 'FROM tasks WHERE task > 65 ORDER BY task'))).toEqual([
-    { input: '"é"', affinity: '"k"', terms: null },
-    { input: '2', affinity: null, terms: null },
-    { input: '3', affinity: null, terms: '{"priority":7}' },
+    { input: '"é"', affinity: '"k"', taskOptions: null },
+    { input: '2', affinity: null, taskOptions: null },
+    { input: '3', affinity: null, taskOptions: '{"priority":7}' },
   ]);
   expect(writer.inputOpen).toBe(false);
 });

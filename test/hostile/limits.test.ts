@@ -47,8 +47,8 @@ test.for([
 test.for([
   '"id":"sample-align-&","after":["sample-trim-&","sample-index-&","sample-check-&"]',
   `"after":${JSON.stringify(numbers(50).map((n) => `&.${n}`))}`,
-])('endless graph %# is refused before it fills the heap', async (terms, { box }) => {
-  const graph = `seq inf | sed 's/.*/{"command":"true",${terms}}/'`;
+])('endless graph %# is refused before it fills the heap', async (taskOptions, { box }) => {
+  const graph = `seq inf | sed 's/.*/{"command":"true",${taskOptions}}/'`;
   expect(await box.sh(`${graph} | ${SMALL_HEAP} --tasks -`)).toMatchObject({
     status: 2,
     stderr: expect.stringMatching(/the ids are too many to check in Node's heap.*\n.*NODE_OPTIONS/),

@@ -99,11 +99,14 @@ test('each size of task keeps a pilot, however far off the deadline is', () => {
   ]);
 });
 
-test.for([{ gpus: 1 }, { site: 'slurm' }])('a task with %j gets a pilot on the only site that can run it', (terms) => {
-  const story = new Story({
-    on: ['local', 'slurm'],
-    tasks: [undefined, undefined, terms],
-    policy: due(480, MINUTE_MS),
-  });
-  expect([...story.opening, ...story.deliver('local-1'), ...story.wait(1)].join()).toContain('submit slurm-2');
-});
+test.for([{ gpus: 1 }, { site: 'slurm' }])(
+  'a task with %j gets a pilot on the only site that can run it',
+  (taskOptions) => {
+    const story = new Story({
+      on: ['local', 'slurm'],
+      tasks: [undefined, undefined, taskOptions],
+      policy: due(480, MINUTE_MS),
+    });
+    expect([...story.opening, ...story.deliver('local-1'), ...story.wait(1)].join()).toContain('submit slurm-2');
+  },
+);

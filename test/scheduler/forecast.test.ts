@@ -1,6 +1,6 @@
 // The time left, against the time that the run then really took, on a virtual clock.
 import { expect, test } from 'vitest';
-import { timeLeftMs } from '../../src/scheduler/activity.ts';
+import { estimateTimeLeftMs } from '../../src/scheduler/explain/activity.ts';
 import { Farm } from '../support/farm.ts';
 import { randomOf } from '../support/random.ts';
 
@@ -11,7 +11,8 @@ const many = (length, task) => Array.from({ length }, (_, index) => ({ ms: MINUT
 /** Each forecast of a run on four slots, with the time that was truly left. */
 function forecastsOf(tasks, options) {
   const forecasts = [];
-  const onTick = ({ state, nowMs }) => forecasts.push({ nowMs, leftMs: timeLeftMs(state, state.runs.get(1), nowMs) });
+  const onTick = ({ state, nowMs }) =>
+    forecasts.push({ nowMs, leftMs: estimateTimeLeftMs(state, state.runs.get(1), nowMs) });
   const { nowMs: endMs } = new Farm({ tasks, workers: 1, slots: 4, tickMs: 1000, onTick, ...options }).run();
   return forecasts.map(({ nowMs, leftMs }) => ({ leftMs, trueMs: endMs - nowMs, share: nowMs / endMs }));
 }
@@ -27,7 +28,7 @@ test.for([
   ['tasks of many lengths', many(400, () => ({ ms: MINUTE_MS * random.logNormal(0.7) })), {}, 0.3],
   ['short tasks', many(20_000, () => ({ ms: 20 })), {}, 0.1],
   ['a chain', many(20, (at) => ({ after: at ? [at - 1] : [] })), {}, 0.05],
-  ['tasks that take two slots', many(20, () => ({ terms: { cpus: 2 } })), {}, 0.05],
+  ['tasks that take two slots', many(20, () => ({ taskOptions: { cpus: 2 } })), {}, 0.05],
   ['thousands of slots', many(9000, () => ({})), { workers: 30, slots: 100 }, 0.05],
 ])('it is near the truth for %s', ([, tasks, options, tolerance]) => {
   const forecasts = forecastsOf(tasks, options);

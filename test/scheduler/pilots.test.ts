@@ -206,5 +206,5 @@ test('a run keeps no memory of workers that are gone', () => {
   story.finish(ONE, 1);
   story.finish(TWO, 2);
   story.vanish(ONE);
-  expect([...story.state.runs.get(1).workedOn].map(({ id }) => id)).toEqual([TWO]);
+  expect([...story.state.runs.get(1).provenWorkers].map(({ id }) => id)).toEqual([TWO]);
 });

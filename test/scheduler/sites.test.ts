@@ -84,7 +84,7 @@ test('with one worker allowed, every host is tried before the run is given up', 
 
 test('an array that is over a limit is halved, and one that is refused gives way to single jobs', () => {
   const story = new Story({ tasks: 99, workers: 12 });
-  const sizeOf = ([line]) => line.split(' ').length - 1;
+  const sizeOf = ([queue]) => queue.split(' ').length - 1;
   expect(
     [story.opening, story.answer('slurm-1', 'limit', ''), story.answer('slurm-2', 'invalid', '')].map(sizeOf),
   ).toEqual([12, 6, 1]);
@@ -136,7 +136,7 @@ test('a site whose pilots are all finishing their last tasks has not stalled', (
 test('a host that is listed twice is one host, and sites never share a name', () => {
   const sites = { ssh: { type: 'ssh', hosts: ['b', 'b'] } };
   const { state } = new Story({ on: ['ssh:a'], fallback: ['ssh'], sites });
-  expect([...state.sites].map(([name, { places }]) => [name, places.length])).toEqual([
+  expect([...state.sites].map(([name, { targets }]) => [name, targets.length])).toEqual([
     ['ssh2', 1],
     ['ssh', 1],
   ]);

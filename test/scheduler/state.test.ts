@@ -7,18 +7,18 @@ const [ONE, TWO] = ['slurm-1', 'slurm-2'];
 
 test.for([
   ['worker slurm-1: used.cpus is 2, but should be 1', ({ worker }) => worker.used.cpus++],
-  ['worker slurm-1: heavy is 1, but should be 0', ({ worker }) => worker.heavy++],
-  ['run 1: liveAttempts is 0, but should be 1', ({ run }) => run.liveAttempts--],
+  ['worker slurm-1: heavy is 1, but should be 0', ({ worker }) => worker.oversized++],
+  ['run 1: liveAttempts is 0, but should be 1', ({ run }) => run.liveCount--],
   ['run 1: blockedCount is 0, but should be 1', ({ run }) => run.blockedCount--],
   ['task 3 of run 1: unmet is 1, but should be 0', ({ run }) => run.dependants.clear()],
-  ['task 2 of run 1: it is not blocked, waiting or handed out', ({ line }) => line.ready.shift()],
-  ['task 1 of run 1: it is more than one of', ({ run, line }) => line.ready.push(run.tasks.get(1))],
+  ['task 2 of run 1: it is not blocked, waiting or handed out', ({ queue }) => queue.ready.shift()],
+  ['task 1 of run 1: it is more than one of', ({ run, queue }) => queue.ready.push(run.tasks.get(1))],
   ['attempt 100: it is held, but state.attempts lacks it', ({ state }) => state.attempts.clear()],
   ['pilot slurm-1: its site does not list it', ({ worker }) => worker.pilot.site.pilots.clear()],
 ])('the check says "%s"', ([fault, damage]) => {
   const { state } = Story.running({ tasks: [undefined, undefined, { after: [1] }] });
   const run = state.runs.get(1);
-  damage({ state, run, line: run.lines.get(''), worker: state.workers.get(ONE) });
+  damage({ state, run, queue: run.queues.get(''), worker: state.workers.get(ONE) });
   expect(() => validateState(state)).toThrow(fault);
 });
 
@@ -43,5 +43,5 @@ test('a worker that was given up is not offered tasks when it says that it is no
   story.finish(ONE, 1);
   story.disconnect(ONE, true);
   story.tell({ kind: 'workerBlocked', worker: ONE, run: 1, reason: null });
-  expect([...story.state.roomy].map(({ id }) => id)).not.toContain(ONE);
+  expect([...story.state.withFreeSlots].map(({ id }) => id)).not.toContain(ONE);
 });

@@ -1,10 +1,10 @@
 // Drives the scheduler on a virtual clock. Each step returns what the scheduler did about it, as lines of text.
 import { emptyOutcome } from '../../src/model/attempt.ts';
+import { formatResources } from '../../src/model/resources.ts';
 import { resolveTimeouts } from '../../src/model/site.ts';
-import { describeNeeds } from '../../src/model/wants.ts';
-import { activityOf } from '../../src/scheduler/activity.ts';
-import { askedBy } from '../../src/scheduler/sizing.ts';
-import { newState } from '../../src/scheduler/state.ts';
+import { requestedResources } from '../../src/scheduler/autoscale/pilot-size.ts';
+import { buildActivity } from '../../src/scheduler/explain/activity.ts';
+import { createState } from '../../src/scheduler/state.ts';
 import { step } from '../../src/scheduler/step.ts';
 import { getCapabilities } from '../../src/sites/registry.ts';
 import { buildSiteSpecs } from '../../src/sites/specs.ts';
@@ -42,15 +42,15 @@ export class Story {
       capabilities: getCapabilities(pilot.siteType),
     }));
     const workers = (stored.workers ?? []).map((worker) => ({ ...this.#usual, ...worker }));
-    this.state = newState(resolveTimeouts(options), 100, pilots.length + 1);
+    this.state = createState(resolveTimeouts(options), 100, pilots.length + 1);
     for (const { worker, task, attemptId } of held) this.#note(worker, task, attemptId);
-    const open = (Array.isArray(tasks) ? tasks : Array.from({ length: tasks })).map((terms, index) => ({
+    const open = (Array.isArray(tasks) ? tasks : Array.from({ length: tasks })).map((taskOptions, index) => ({
       task: index + 1,
       input: '""',
       affinity: null,
       rank: index,
-      terms,
-      parents: terms?.after?.map((task) => ({ id: `t${task}`, task, state: 'waiting' })),
+      taskOptions,
+      parents: taskOptions?.after?.map((task) => ({ id: `t${task}`, task, state: 'waiting' })),
       attempts: 0,
       failures: 0,
       losses: 0,
@@ -80,12 +80,12 @@ export class Story {
   }
 
   get waitingFor() {
-    return activityOf(this.state, this.state.runs.get(1), this.nowMs).waitingFor;
+    return buildActivity(this.state, this.state.runs.get(1), this.nowMs).waitingFor;
   }
 
   /** The tasks that a worker holds, in order. */
   held(worker) {
-    return [...this.state.workers.get(worker).held.values()].map(({ task }) => task.task);
+    return [...this.state.workers.get(worker).assigned.values()].map(({ task }) => task.task);
   }
 
   tell(...events) {
@@ -103,7 +103,7 @@ export class Story {
       ...calls.flatMap(({ kind, pilots, host, size, excludedNodes }) =>
         kind === 'list'
           ? []
-          : `${kind} ${pilots.map((pilot) => pilot.id ?? pilot).join(' ')}${host ? ` on ${host}` : ''}${size ? ` of ${describeNeeds(askedBy({}, size))}` : ''}${excludedNodes?.length ? ` but not on ${excludedNodes}` : ''}`,
+          : `${kind} ${pilots.map((pilot) => pilot.id ?? pilot).join(' ')}${host ? ` on ${host}` : ''}${size ? ` of ${formatResources(requestedResources({}, size))}` : ''}${excludedNodes?.length ? ` but not on ${excludedNodes}` : ''}`,
       ),
       ...notices.map((notice) => `say: ${notice}`),
       ...runNotices.map(({ message }) => `say: ${message}`),
@@ -164,7 +164,7 @@ export class Story {
   /** A pilot is accepted, and its worker joins with what it had asked for. */
   deliver(pilot, own = {}) {
     const { size } = this.state.pilots.get(pilot).record;
-    const asked = size && { ...askedBy(this.#usual, size), cpuLimit: size.cpus ?? this.#usual.cpuLimit };
+    const asked = size && { ...requestedResources(this.#usual, size), cpuLimit: size.cpus ?? this.#usual.cpuLimit };
     return [...this.accept(pilot), ...this.join(pilot, [], null, { ...asked, ...own })];
   }
 

@@ -78,12 +78,12 @@ export class Checkers {
         );
     }
     const held = select(
-      'SELECT t.terms FROM assignments s JOIN tasks t USING (run, task) WHERE s.worker = ? AND t.terms IS NOT NULL',
+      'SELECT t.terms AS taskOptions FROM assignments s JOIN tasks t USING (run, task) WHERE s.worker = ? AND t.terms IS NOT NULL',
       worker.name,
     );
     for (const what of ['cpus', 'gpus']) {
       // Those beyond its slots are queued.
-      const sizes = held.map(({ terms }) => JSON.parse(terms)[what] ?? 0).toSorted((a, b) => b - a);
+      const sizes = held.map(({ taskOptions }) => JSON.parse(taskOptions)[what] ?? 0).toSorted((a, b) => b - a);
       const booked = sum(sizes.slice(0, worker.capacity.slots));
       world.check(
         booked <= worker.capacity[what],

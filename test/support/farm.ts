@@ -2,7 +2,7 @@
 import { emptyOutcome } from '../../src/model/attempt.ts';
 import { resolveTimeouts } from '../../src/model/site.ts';
 import { Heap } from '../../src/scheduler/heap.ts';
-import { newState } from '../../src/scheduler/state.ts';
+import { createState } from '../../src/scheduler/state.ts';
 import { step } from '../../src/scheduler/step.ts';
 import { buildSiteSpecs } from '../../src/sites/specs.ts';
 
@@ -36,13 +36,13 @@ export class Farm {
     this.#options = { slots: 1, policy: {}, waitMs: () => 0, slowness: () => 1, tickMs: 100, grant: {}, ...options };
     const { workers, slots, walltimeMs = 1e10, tasks, policy } = this.#options;
     const where = { on: ['slurm'], workers, slots: { perCpu: 0, plus: slots }, walltimeMs, ...this.#options.grant };
-    this.state = newState(resolveTimeouts(where), 1, 1);
-    const open = tasks.map(({ terms, after }, index) => ({
+    this.state = createState(resolveTimeouts(where), 1, 1);
+    const open = tasks.map(({ taskOptions, after }, index) => ({
       task: index + 1,
       input: '',
       affinity: null,
       rank: index,
-      terms,
+      taskOptions,
       parents: after?.map((parent) => ({ id: '', task: parent + 1, state: 'waiting' })),
       attempts: 0,
       failures: 0,

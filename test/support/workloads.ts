@@ -83,7 +83,13 @@ export function crowd(count, isGraph) {
     ms: 10_000 * random.logNormal(0.5),
     ...(isGraph
       ? { after: index < 1000 ? [] : [...new Set(times(3, () => index - 1 - pick(1000)))] }
-      : { terms: { cpus: 2 ** pick(4), memory: [Math.round(random.between(1, 32) * GIB)], priority: pick(1000) + 1 } }),
+      : {
+          taskOptions: {
+            cpus: 2 ** pick(4),
+            memory: [Math.round(random.between(1, 32) * GIB)],
+            priority: pick(1000) + 1,
+          },
+        }),
   }));
   return new Farm({ tasks, workers: 10, slots: 16, grant: { cpus: 16, memoryBytes: 64 * GIB }, tickMs: 1000 });
 }

@@ -1,8 +1,8 @@
 /** Sites, pilots and workers. */
 import type { JSX } from 'preact';
+import { formatResources } from '../../model/resources.ts';
 import { formatBytes, formatCount, formatDuration, formatSeconds } from '../../model/units.ts';
 import type { Overview } from '../../model/views.ts';
-import { describeNeeds } from '../../model/wants.ts';
 import { Amount, Card, Empty, roughly, State, Table } from './parts.tsx';
 
 const shownOf = (shown: number, all: number): string =>
@@ -80,7 +80,7 @@ export function MachinesTab({
                 writeBytes,
               }) => (
                 <tr key={id}>
-                  <td title={granted ? describeNeeds(granted) : undefined}>
+                  <td title={granted ? formatResources(granted) : undefined}>
                     <b>{id}</b>
                   </td>
                   <td>

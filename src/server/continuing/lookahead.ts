@@ -56,7 +56,7 @@ export async function lookAhead({ batches, readAhead }: TaskStream, options: Loo
       const bytes = serialize(batch);
       places.push([spool.add(bytes), bytes.length]);
       count += batch.inputs.length;
-      isGraph ||= batch.terms?.some((terms) => terms?.after) ?? false;
+      isGraph ||= batch.taskOptions?.some((taskOptions) => taskOptions?.after) ?? false;
       next = rest.next();
       next.catch(() => {}); // Whoever takes the next batch gets the error.
       const mayMatter = isGraph || (isAnyUnlisted && readAhead === 'finite');

@@ -125,7 +125,7 @@ export class ContinuationPlan {
       const listed = new Map<number, TaskDescription>();
       for (const [index, text] of batch.inputs.entries()) {
         const task = matches.get(index);
-        const facts = { task: task ?? 0, input: text, terms: batch.terms?.[index] };
+        const facts = { task: task ?? 0, input: text, taskOptions: batch.taskOptions?.[index] };
         if (task !== undefined) listed.set(task, facts);
         else if (this.added.count++ < SHOWN_NEW_TASKS) this.added.first.push(facts);
       }
@@ -144,9 +144,9 @@ export class ContinuationPlan {
       position,
       input,
       latestInput: relisted,
-      terms,
+      taskOptions,
     }: StoredTask): TaskDescription | undefined =>
-      position < end ? { task, input: relisted ?? input, terms: JSON.parse(terms ?? 'null') } : undefined;
+      position < end ? { task, input: relisted ?? input, taskOptions: JSON.parse(taskOptions ?? 'null') } : undefined;
     for (const tasks of this.#unlisted > 0 ? pageTaskNumbers(database, run.id) : []) {
       await this.#see(
         tasks.filter((task) => !this.statuses[task]),
@@ -164,7 +164,8 @@ export class ContinuationPlan {
       const { task, state } = stored;
       const facts = factsOf(stored);
       if (facts) this.statuses[task] = state === 'done' ? DONE : state === 'waiting' || retriesFailed ? OPEN : ENDED;
-      const difference = facts && compareWithInput(stored, { input: facts.input, terms: facts.terms }, keying);
+      const difference =
+        facts && compareWithInput(stored, { input: facts.input, taskOptions: facts.taskOptions }, keying);
       if (state !== 'done') return this.#seeUnfinished(stored, difference !== undefined);
       const shared = mostPressing([this.#runCause, this.checker.findSharedCause(stored)]);
       const own = facts && (await this.checker.checkTask(stored, facts));

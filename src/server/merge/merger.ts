@@ -19,7 +19,6 @@ import { formatCount, plural } from '../../model/units.ts';
 import { jsonOfValue } from '../../model/value.ts';
 import { ResultStream } from '../../results/result-stream.ts';
 import { readLastStderrLines, UpdateReader } from '../../results/updates.ts';
-import { MergeTree } from '../../scheduler/merging.ts';
 import { listSource, type SourceFile } from '../../staging/file-set.ts';
 import { openTransferLog } from '../../staging/transfer-log.ts';
 import { mergesFolder } from '../../store/layout.ts';
@@ -28,6 +27,7 @@ import { readLastResult, readResultsBetween, type StoredResult } from '../../sto
 import { findRun } from '../../store/read/runs.ts';
 import { OWNER_ONLY_FOLDER, readIfExists, replaceFile } from '../../system/files.ts';
 import { stampIdentity } from '../../system/stamps.ts';
+import { MergeTree } from './merge-tree.ts';
 import { areIntact, pathsOf, placeParts, strayParts } from './parts.ts';
 import { MERGE_SHAPE, type MergeMember, mergeRunOf } from './reduce.ts';
 
@@ -100,7 +100,7 @@ export class Merger {
     if (await this.#isUnchanged(stopped)) return void (this.#plan = 'unchanged');
     const { command, to, maxBytes = Infinity } = this.#reduce;
     const salt = this.#salt();
-    const batch: Required<Pick<InputBatch, 'inputs' | 'terms'>> = { inputs: [], terms: [] };
+    const batch: Required<Pick<InputBatch, 'inputs' | 'taskOptions'>> = { inputs: [], taskOptions: [] };
     const tree = new MergeTree<Node>(maxBytes, (children) => {
       const id = createHash('sha256')
         .update(JSON.stringify([salt, command, this.#code, basename(to), children]))
@@ -109,10 +109,10 @@ export class Merger {
       const output = `${id}/${basename(to)}`;
       const members = children.map(({ name, path, task }, at) => ({ inputs: `in/${at + 1}/${name}`, path, task }));
       batch.inputs.push(JSON.stringify([{ output }, ...members] satisfies MergeMember[]));
-      batch.terms.push({ id, after: children.flatMap((child) => (child.isMerge ? child.id : [])) });
+      batch.taskOptions.push({ id, after: children.flatMap((child) => (child.isMerge ? child.id : [])) });
       return { id, name: basename(to), path: join(this.#folder, output), isMerge: true };
     });
-    const take = (): InputBatch => ({ inputs: batch.inputs.splice(0), terms: batch.terms.splice(0) });
+    const take = (): InputBatch => ({ inputs: batch.inputs.splice(0), taskOptions: batch.taskOptions.splice(0) });
     const hash = createHash('sha256').update(JSON.stringify(this.#reduce));
     for await (const results of this.#results(stopped)) {
       for (const { node, bytes } of results) {

@@ -1,8 +1,8 @@
 /** These are the reads and writes by which a stored run is reviewed before it is continued, and brought up to date. */
 import type { AttemptId } from '../../model/attempt.ts';
 import type { Input, TaskIdentity } from '../../model/input.ts';
+import type { TaskOptions } from '../../model/resources.ts';
 import type { RunId, StoredTaskState } from '../../model/run.ts';
-import type { Terms } from '../../model/wants.ts';
 import type { Columns, Database } from '../engine/database.ts';
 import { pageLength } from './store-reader.ts';
 
@@ -15,7 +15,7 @@ export interface StoredTask {
   input: Input;
   latestInput: Input | null;
   /** These two are JSON. */
-  terms: string | null;
+  taskOptions: string | null;
   stamps: string | null;
   attemptRow: number;
   attemptId: AttemptId;
@@ -28,7 +28,7 @@ const STORED_TASK: Columns<StoredTask> = {
   state: 't.state',
   input: 't.input',
   latestInput: '(SELECT input FROM relisted r WHERE r.run = t.run AND r.task = t.task)',
-  terms: 't.terms',
+  taskOptions: 't.terms',
   stamps: '(SELECT stamps FROM own_stamps s WHERE s.ticket = a.ticket)',
   attemptRow: 'ifnull(a.id, 0)',
   attemptId: 'ifnull(a.ticket, 0)',
@@ -83,13 +83,13 @@ const sameItems = (a: string[] = [], b: string[] = []): boolean =>
 
 /** How a stored task differs from the input that has been matched to it, if that matters to its result. */
 export function compareWithInput(
-  stored: Pick<StoredTask, 'input' | 'latestInput' | 'terms'>,
-  listed: { input: Input; terms: Terms | null | undefined },
+  stored: Pick<StoredTask, 'input' | 'latestInput' | 'taskOptions'>,
+  listed: { input: Input; taskOptions: TaskOptions | null | undefined },
   { explicitKey: byKey }: TaskIdentity,
 ): 'after' | 'in' | 'command' | undefined {
-  const before: Terms = stored.terms === null ? {} : JSON.parse(stored.terms);
-  if (!sameItems(before.after, listed.terms?.after)) return 'after';
-  if (before.in && listed.terms?.in && !sameItems(before.in, listed.terms.in)) return 'in';
+  const before: TaskOptions = stored.taskOptions === null ? {} : JSON.parse(stored.taskOptions);
+  if (!sameItems(before.after, listed.taskOptions?.after)) return 'after';
+  if (before.in && listed.taskOptions?.in && !sameItems(before.in, listed.taskOptions.in)) return 'in';
   const isAccepted = (input: Input | null): boolean => input !== null && !byKey?.differs(input, listed.input);
   return isAccepted(stored.input) || isAccepted(stored.latestInput) ? undefined : 'command';
 }

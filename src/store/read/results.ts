@@ -1,8 +1,8 @@
 /** What can be asked of a pool, by its owner or by a reader. Every answer is a page of bounded size. */
 import type { AttemptId, Verdict } from '../../model/attempt.ts';
 import type { Input } from '../../model/input.ts';
+import type { TaskOptions } from '../../model/resources.ts';
 import type { RunId, StoredTaskState } from '../../model/run.ts';
-import type { Terms } from '../../model/wants.ts';
 import type { Columns } from '../engine/database.ts';
 import { pageLength, ROWS_PER_STEP, type StoreReader } from './store-reader.ts';
 
@@ -129,13 +129,13 @@ export function readTask(
   pool: StoreReader,
   run: RunId,
   task: number,
-): (StoredResult & { terms: Terms | undefined }) | undefined {
+): (StoredResult & { taskOptions: TaskOptions | undefined }) | undefined {
   const rest = `FROM tasks t LEFT JOIN attempts a ON a.id = t.last_attempt ${JOIN_WORKER}
     WHERE t.run = ?1 AND t.task = ?2 AND t.position < (SELECT listed_to FROM runs WHERE id = ?1)`;
   const [row] = pool.read((database) =>
-    database.rows<StoredResult & { terms: string }>({ ...RESULT, terms: 't.terms' }, rest, run, task),
+    database.rows<StoredResult & { taskOptions: string }>({ ...RESULT, taskOptions: 't.terms' }, rest, run, task),
   );
-  return row && { ...row, terms: JSON.parse(row.terms) ?? undefined };
+  return row && { ...row, taskOptions: JSON.parse(row.taskOptions) ?? undefined };
 }
 
 /** All the attempts of some tasks, in the order in which they ended. */

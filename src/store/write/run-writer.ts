@@ -14,8 +14,8 @@ import { inputError } from '../../model/errors.ts';
 import type { Input, InputBatch, TaskIdentity } from '../../model/input.ts';
 import type { MergeRecord } from '../../model/merge.ts';
 import type { OnChange } from '../../model/prerequisites.ts';
+import { classifyRequest, type TaskOptions } from '../../model/resources.ts';
 import { type Activity, type Ending, type OpenTask, openOf, type RunId, type Totals } from '../../model/run.ts';
-import { kindOf, type Terms } from '../../model/wants.ts';
 import type { Database, SqlValue } from '../engine/database.ts';
 import { compareWithInput, readStoredTasks, type StoredTask } from '../read/continuation.ts';
 import type { StoredRun } from '../read/runs.ts';
@@ -126,14 +126,14 @@ export class RunWriter {
 
   /** Done tasks are kept as they are; failed, waiting and new ones will run. */
   addInputs(batch: InputBatch): void {
-    const { inputs, affinities, terms, needsWholeInput: isHeld = false } = batch;
+    const { inputs, affinities, taskOptions, needsWholeInput: isHeld = false } = batch;
     this.awaitsWholeInput ||= isHeld;
     this.#write(() => {
       const done = new Set<number>();
       const matches = this.#match(batch, done);
       for (const { length } of inputs) this.#longestInput = Math.max(this.#longestInput, length);
       this.totals.total += inputs.length;
-      if (matches.size === 0 && !affinities && !terms && !this.#shuffle) this.#append(inputs);
+      if (matches.size === 0 && !affinities && !taskOptions && !this.#shuffle) this.#append(inputs);
       else this.#merge(batch, matches, done);
       this.#save();
     });
@@ -168,11 +168,13 @@ export class RunWriter {
   dropTaskOptions(names: string[]): void {
     const rest = "FROM tasks WHERE run = ? AND task > ? AND state != 'done' AND kind != '' ORDER BY task LIMIT 4096";
     for (let after: number | undefined = 0; after !== undefined; ) {
-      type Row = { task: number; terms: string };
-      const page: Row[] = this.#database.rows<Row>({ task: 'task', terms: 'terms' }, rest, this.id, after);
-      const rows = page.map(({ task, terms }) => {
-        const left = Object.fromEntries(Object.entries(JSON.parse(terms)).filter(([name]) => !names.includes(name)));
-        return [this.id, task, kindOf(left), JSON.stringify(left)];
+      type Row = { task: number; taskOptions: string };
+      const page: Row[] = this.#database.rows<Row>({ task: 'task', taskOptions: 'terms' }, rest, this.id, after);
+      const rows = page.map(({ task, taskOptions }) => {
+        const left = Object.fromEntries(
+          Object.entries(JSON.parse(taskOptions)).filter(([name]) => !names.includes(name)),
+        );
+        return [this.id, task, classifyRequest(left), JSON.stringify(left)];
       });
       const sql =
         'UPDATE tasks SET kind = column3, terms = column4 FROM (VALUES ?) WHERE run = column1 AND task = column2';
@@ -289,16 +291,20 @@ export class RunWriter {
     this.#loader?.noteAppended(position, task, inputs);
   }
 
-  #merge({ inputs, affinities, terms: allTerms }: InputBatch, matches: Map<number, number>, done: Set<number>): void {
+  #merge(
+    { inputs, affinities, taskOptions: allOptions }: InputBatch,
+    matches: Map<number, number>,
+    done: Set<number>,
+  ): void {
     const fresh: SqlValue[][] = [];
     const known: SqlValue[][] = [];
     for (const [index, input] of inputs.entries()) {
       const position = this.endPosition++;
       const rank = this.#shuffle ? position + Math.floor(Math.random() * SHUFFLE_RANKS) : position;
       const task = matches.get(index) ?? ++this.#lastTask;
-      const { id = null, ...terms } = allTerms?.[index] ?? {};
-      const kind = kindOf(terms);
-      const json = Object.keys(terms).length > 0 ? JSON.stringify(terms) : null;
+      const { id = null, ...taskOptions } = allOptions?.[index] ?? {};
+      const kind = classifyRequest(taskOptions);
+      const json = Object.keys(taskOptions).length > 0 ? JSON.stringify(taskOptions) : null;
       const row = [
         this.id,
         task,
@@ -307,12 +313,12 @@ export class RunWriter {
         input,
         affinities?.[index] ?? null,
         kind,
-        0 - (terms.priority ?? 0),
+        0 - (taskOptions.priority ?? 0),
         id,
         json,
       ];
       (matches.has(index) ? known : fresh).push(row);
-      if (!done.has(task)) this.#loader?.noteListed(kind, task, terms.priority);
+      if (!done.has(task)) this.#loader?.noteListed(kind, task, taskOptions.priority);
     }
     this.#database.runForRows(
       'INSERT INTO tasks (run, task, position, rank, input, affinity, kind, lateness, id, terms) VALUES ?',
@@ -330,7 +336,7 @@ export class RunWriter {
   }
 
   /** The stored task for each input that has one, by the input's index. They leave the previous listing's totals, and those that are done join `done`. */
-  #match({ inputs, terms, matches: surveyed }: InputBatch, done: Set<number>): Map<number, number> {
+  #match({ inputs, taskOptions, matches: surveyed }: InputBatch, done: Set<number>): Map<number, number> {
     const matches = surveyed ?? this.#listing?.matcher.match(inputs) ?? new Map<number, number>();
     if (matches.size === 0) return matches;
     const { explicitKey: byKey } = this.#listing?.keying ?? {};
@@ -345,7 +351,7 @@ export class RunWriter {
         matches.delete(index);
         continue;
       }
-      if (state === 'done' && (surveyed || this.#staysDone(stored, input, terms?.[index]))) {
+      if (state === 'done' && (surveyed || this.#staysDone(stored, input, taskOptions?.[index]))) {
         done.add(task);
         this.totals.done++;
         this.matchedDoneCount++;
@@ -363,9 +369,9 @@ export class RunWriter {
   }
 
   /** Deals with a done task whose input came too late for the survey, as from a slow pipe. */
-  #staysDone(stored: StoredTask, input: Input, terms: Terms | null | undefined): boolean {
+  #staysDone(stored: StoredTask, input: Input, taskOptions: TaskOptions | null | undefined): boolean {
     const { keying, onChange } = this.#listing ?? {};
-    const difference = keying && compareWithInput(stored, { input, terms }, keying);
+    const difference = keying && compareWithInput(stored, { input, taskOptions }, keying);
     if (difference === undefined) return true;
     if (difference === 'command' && onChange === 'refuse') {
       throw inputError(

@@ -3,8 +3,8 @@
  * which are waiting for one kind of worker do not hide those that another could run.
  */
 import type { Input } from '../../model/input.ts';
+import { hasPriorities } from '../../model/resources.ts';
 import type { OpenTask, RunId, StoredTaskState } from '../../model/run.ts';
-import { hasPriorities } from '../../model/wants.ts';
 import type { Columns, Database } from '../engine/database.ts';
 import { pageLength } from '../read/store-reader.ts';
 
@@ -13,7 +13,7 @@ export const OPEN_TASK: Columns<Omit<OpenTask, 'parents'>> = {
   input: 't.input',
   affinity: 't.affinity',
   rank: 't.rank',
-  terms: 't.terms',
+  taskOptions: 't.terms',
   attempts: 't.attempts',
   failures: 't.failures',
   losses: 't.losses',
@@ -22,7 +22,8 @@ const MAX_UNLOADED_BATCHES = 8;
 
 /** The terms come out of a row as JSON text. */
 export function withTerms<Row extends OpenTask>(rows: Row[]): Row[] {
-  for (const row of rows) row.terms = typeof row.terms === 'string' ? JSON.parse(row.terms) : undefined;
+  for (const row of rows)
+    row.taskOptions = typeof row.taskOptions === 'string' ? JSON.parse(row.taskOptions) : undefined;
   return rows;
 }
 
@@ -100,7 +101,7 @@ export class TaskLoader {
           input,
           affinity: null,
           rank: batch.position + index,
-          terms: undefined,
+          taskOptions: undefined,
           attempts: 0,
           failures: 0,
           losses: 0,
@@ -147,14 +148,14 @@ export class TaskLoader {
       limit,
     );
     const last = tasks.at(-1);
-    if (last) Object.assign(cursor, { lateness: -(last.terms?.priority ?? 0), rank: last.rank, task: last.task });
+    if (last) Object.assign(cursor, { lateness: -(last.taskOptions?.priority ?? 0), rank: last.rank, task: last.task });
     cursor.more = tasks.length === limit;
     if (!cursor.more && kind === '') this.#caughtUpTo = end;
     return tasks;
   }
 
   #withParents(tasks: OpenTask[], end: number): OpenTask[] {
-    const ids = new Set(tasks.flatMap(({ terms }) => terms?.after ?? []));
+    const ids = new Set(tasks.flatMap(({ taskOptions }) => taskOptions?.after ?? []));
     if (ids.size === 0) return tasks;
     type Parent = { id: string; task: number; state: StoredTaskState };
     // After an input that was cut off, an id may be there twice. The later listing has the lower positions.
@@ -167,7 +168,7 @@ export class TaskLoader {
     );
     const byId = new Map(found.map((parent) => [parent.id, parent]));
     for (const task of tasks) {
-      task.parents = task.terms?.after
+      task.parents = task.taskOptions?.after
         ?.map((id) => byId.get(id) ?? { id, task: null, state: 'waiting' as const })
         .filter(({ state }) => state !== 'done');
     }

@@ -1,22 +1,23 @@
 /** What a worker may use: what its batch job was granted, or else what its machine lets it have. */
 import { spawnSync } from 'node:child_process';
 import { totalmem } from 'node:os';
-import type { Capacity, WorkerRegistration } from '../../model/pilot.ts';
+import type { WorkerRegistration } from '../../model/pilot.ts';
+import type { Resources } from '../../model/resources.ts';
+import { CPU_TOLERANCE } from '../../model/resources.ts';
 import { countSlots, MAX_SLOTS, type SlotRule } from '../../model/site.ts';
 import { SECOND_MS } from '../../model/units.ts';
-import { SLACK } from '../../model/wants.ts';
 import type { EnclosingJob } from '../../sites/enclosing-job.ts';
 import { availableCpus } from '../../system/cpus.ts';
 import { findProgram } from '../../system/files.ts';
 
 const QUERY_TIMEOUT_MS = 20 * SECOND_MS;
 
-export interface WorkerCapacity extends Capacity, Pick<WorkerRegistration, 'slots' | 'cpuLimit'> {}
+export interface WorkerCapacity extends Resources, Pick<WorkerRegistration, 'slots' | 'cpuLimit'> {}
 
 export interface CapacityInputs {
   job: EnclosingJob | undefined;
   /** What its pilot asked for, or its site's table says. */
-  configured: Partial<Capacity>;
+  configured: Partial<Resources>;
   rule: SlotRule;
   split: number;
   /** It is the worker of that number, from 0, of so many that share the machine. */
@@ -60,7 +61,7 @@ export function detectCapacity(premises: CapacityInputs): { allotment: WorkerCap
     cpus,
     memoryBytes: job?.memoryBytes ?? stated.memoryBytes ?? Math.floor(machineBytes / sharing),
     gpus: devices.length,
-    slots: Math.min(Math.max(MAX_SLOTS, whole), Math.floor(whole * split + SLACK)),
+    slots: Math.min(Math.max(MAX_SLOTS, whole), Math.floor(whole * split + CPU_TOLERANCE)),
     // On a machine of one's own, -j N means N at once, even past its CPUs.
     cpuLimit: isBounded ? Math.max(cpus, whole) : rule.perCpu > 0 ? whole : null,
   };

@@ -2,34 +2,34 @@
  * Slots that would idle repeat the tasks that are furthest behind. A task is behind when its newest attempt has taken
  * half as long again as the run's median, so tasks that are merely last cost nothing.
  */
-import { SECOND_MS } from '../model/units.ts';
-import { isPaused } from './doubt.ts';
-import type { Turn } from './events.ts';
-import { Giver } from './giving.ts';
-import { LOSSES_BEFORE_ALONE } from './holding.ts';
-import { canHold, hasRoomFor } from './resources.ts';
-import { type Run, type Task, takesTasks, type Worker } from './state.ts';
-import { fitsTask, mayRun } from './walltime.ts';
+import { SECOND_MS } from '../../model/units.ts';
+import { LOSSES_BEFORE_EXCLUSIVE } from '../attempt-lifecycle.ts';
+import type { Turn } from '../events.ts';
+import { type Run, type Task, takesTasks, type Worker } from '../state.ts';
+import { hasTimeForTask, mayRun } from '../walltime.ts';
+import { isPaused } from '../worker-health.ts';
+import { Assigner } from './assigner.ts';
+import { canHold, hasRoomFor } from './packing.ts';
 
-const BEHIND = 1.5;
+const STRAGGLER_FACTOR = 1.5;
 const LEAST_LAG_MS = SECOND_MS / 2;
 /** With no success to compare them with, any of the tasks may be one that hangs. */
 const BLIND_LAG_MS = 5 * SECOND_MS;
 
-function lagOf({ times }: Run): number {
+function stragglerThresholdMs({ times }: Run): number {
   const median = times.recentMs.toSorted((a, b) => a - b)[times.recentMs.length >> 1];
-  return median === undefined ? BLIND_LAG_MS : Math.max(LEAST_LAG_MS, BEHIND * median);
+  return median === undefined ? BLIND_LAG_MS : Math.max(LEAST_LAG_MS, STRAGGLER_FACTOR * median);
 }
 
 /** The running tasks that may yet be repeated. */
-export function repeatable({ state }: Turn): Task[] {
+export function listRepeatableTasks({ state }: Turn): Task[] {
   const tasks: Task[] = [];
   if (![...state.runs.values()].some(({ policy }) => policy.speculate)) return tasks;
   for (const attempt of state.attempts.values()) {
     const { task } = attempt;
     const { policy, stopping } = task.run;
     const isOpen = policy.speculate && !stopping && task.confirmed && !task.settled;
-    if (isOpen && task.live[0] === attempt && task.copiesLeft > 0 && task.losses < LOSSES_BEFORE_ALONE)
+    if (isOpen && task.live[0] === attempt && task.copiesLeft > 0 && task.losses < LOSSES_BEFORE_EXCLUSIVE)
       tasks.push(task);
   }
   return tasks;
@@ -37,18 +37,20 @@ export function repeatable({ state }: Turn): Task[] {
 
 export function speculate(turn: Turn): void {
   const { state, nowMs } = turn;
-  const lags = new Map([...state.runs.values()].flatMap((run) => (run.policy.speculate ? [[run, lagOf(run)]] : [])));
-  if (lags.size === 0 || state.dismissed.size > 0) return;
+  const lags = new Map(
+    [...state.runs.values()].flatMap((run) => (run.policy.speculate ? [[run, stragglerThresholdMs(run)]] : [])),
+  );
+  if (lags.size === 0 || state.stalePilots.size > 0) return;
   const isIdle = (worker: Worker): boolean =>
-    takesTasks(worker) && worker.held.size < worker.slots && !worker.alone && !worker.keptFor;
+    takesTasks(worker) && worker.assigned.size < worker.slots && !worker.isExclusive && !worker.reservedFor;
   let idle = [...state.workers.values()].filter((worker) => isIdle(worker) && !isPaused(turn, worker));
   if (idle.length === 0) return;
-  idle = idle.toSorted((a, b) => paceOf(a) - paceOf(b));
-  const behind = repeatable(turn)
+  idle = idle.toSorted((a, b) => meanTaskSeconds(a) - meanTaskSeconds(b));
+  const behind = listRepeatableTasks(turn)
     .filter(({ run, live }) => nowMs >= (live.at(-1)?.startedAtMs ?? Infinity) + (lags.get(run) ?? Infinity))
     .toSorted((a, b) => a.live.length - b.live.length || (a.live[0]?.startedAtMs ?? 0) - (b.live[0]?.startedAtMs ?? 0));
   for (const task of behind) {
-    const able = idle.filter((worker) => couldRun(turn, worker, task) && hasRoomFor(worker, task.needs));
+    const able = idle.filter((worker) => couldRun(turn, worker, task) && hasRoomFor(worker, task.resources));
     const isNew = (worker: Worker): boolean => task.live.every((attempt) => attempt.worker !== worker);
     const isNewHost = ({ host }: Worker): boolean => task.live.every(({ worker }) => worker.host !== host);
     // The last copy is saved for another worker, if there is one that may come free.
@@ -57,7 +59,7 @@ export function speculate(turn: Turn): void {
     const worker = able.find(isNewHost) ?? able.find(isNew) ?? (staysHere ? able[0] : undefined);
     if (!worker) continue;
     task.copiesLeft--;
-    new Giver(turn, worker).give(task, null);
+    new Assigner(turn, worker).assign(task, null);
     idle = idle.filter(isIdle);
     if (idle.length === 0) return;
   }
@@ -67,12 +69,12 @@ function couldRun(turn: Turn, worker: Worker, task: Task): boolean {
   return (
     canHold(worker, task) &&
     mayRun(turn, worker, task.run) &&
-    fitsTask(turn, worker, task) &&
+    hasTimeForTask(turn, worker, task) &&
     !task.failedOn.includes(worker)
   );
 }
 
 /** A worker that has finished nothing comes last. */
-function paceOf({ totals }: Worker): number {
+function meanTaskSeconds({ totals }: Worker): number {
   return totals.done > 0 ? totals.seconds / totals.done : Number.MAX_VALUE;
 }

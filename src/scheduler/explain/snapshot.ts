@@ -1,21 +1,21 @@
 /** The pool at this moment, as plain data for those who watch it. Nothing here changes the state. */
-import type { AttemptId } from '../model/attempt.ts';
-import { noChanges } from '../model/change.ts';
-import type { PilotInfo } from '../model/pilot.ts';
-import type { SiteView } from '../model/views.ts';
-import { viewOf, type WorkerView } from './activity.ts';
-import type { Turn } from './events.ts';
-import { outlookOf } from './reasons.ts';
-import { weightOf } from './resources.ts';
-import { inSlotsOf, type Run, type State } from './state.ts';
+import type { AttemptId } from '../../model/attempt.ts';
+import { noChanges } from '../../model/change.ts';
+import type { PilotInfo } from '../../model/pilot.ts';
+import type { SiteView } from '../../model/views.ts';
+import { countSlotsUsed } from '../dispatch/packing.ts';
+import type { Turn } from '../events.ts';
+import { listRunningAttempts, type Run, type State } from '../state.ts';
+import { buildPoolView, type WorkerView } from './activity.ts';
+import { explainSite } from './wait-reasons.ts';
 
-export interface Scene {
+export interface PoolSnapshot {
   sites: Pick<SiteView, 'name' | 'type' | 'cap' | 'wanted' | 'reason'>[];
   pilots: (PilotInfo & { leftMs: number | null })[];
   workers: WorkerView[];
 }
 
-export interface Running {
+export interface RunningAttempt {
   attemptId: AttemptId;
   task: number;
   attempt: number;
@@ -27,11 +27,11 @@ export interface Running {
 }
 
 /** For rules that take a turn, and are only asked. */
-export function glance(state: State, nowMs: number): Turn {
+export function createReadOnlyTurn(state: State, nowMs: number): Turn {
   return { state, nowMs, effects: { changes: noChanges(), orders: [], calls: [], notices: [], runNotices: [] } };
 }
 
-export function sceneOf(turn: Turn): Scene {
+export function buildSnapshot(turn: Turn): PoolSnapshot {
   const { state, nowMs } = turn;
   return {
     sites: [...state.sites.values()]
@@ -41,19 +41,19 @@ export function sceneOf(turn: Turn): Scene {
         type: site.spec.type,
         cap: site.spec.workers,
         wanted: site.wanted,
-        reason: outlookOf(turn, site),
+        reason: explainSite(turn, site),
       })),
     pilots: [...state.pilots.values()].map(({ record, endsAtMs }) => ({
       ...record,
       leftMs: Number.isFinite(endsAtMs) ? Math.max(0, endsAtMs - nowMs) : null,
     })),
-    workers: viewOf(state).workers,
+    workers: buildPoolView(state).workers,
   };
 }
 
-export function runningOf({ workers }: State, run: Run): Running[] {
+export function snapshotRunningAttempts({ workers }: State, run: Run): RunningAttempt[] {
   return [...workers.values()].flatMap((worker) =>
-    inSlotsOf(worker, run).map((attempt) => {
+    listRunningAttempts(worker, run).map((attempt) => {
       const { attemptId, task, number, slot, startedAtMs } = attempt;
       return {
         attemptId,
@@ -62,7 +62,7 @@ export function runningOf({ workers }: State, run: Run): Running[] {
         worker: worker.id,
         slot,
         startedAtMs,
-        weight: weightOf(attempt),
+        weight: countSlotsUsed(attempt),
       };
     }),
   );

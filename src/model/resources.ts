@@ -1,10 +1,9 @@
 /** What tasks ask for: resources, a place in the order, a site, and other tasks to come first. */
-import type { Capacity } from './pilot.ts';
 import type { Declarations } from './prerequisites.ts';
 import { formatBytes, plural } from './units.ts';
 
 /** Those of a run hold for each of its tasks that does not have its own. */
-export interface Wants {
+export interface ResourceRequest {
   cpus?: number;
   /** In bytes: for the first attempt, and for each retry. The last holds from then on. */
   memory?: number[];
@@ -15,33 +14,37 @@ export interface Wants {
 }
 
 /** What one task has of its own. */
-export interface Terms extends Wants, Declarations {
+export interface TaskOptions extends ResourceRequest, Declarations {
   id?: string;
   after?: string[];
 }
 
-/** What one attempt takes of a worker. */
-export type Needs = Capacity;
+/** An amount of each resource: what an attempt takes, what a worker has, or what a pilot asks for. */
+export interface Resources {
+  cpus: number;
+  memoryBytes: number;
+  gpus: number;
+}
 
 /** What a worker is told of an attempt. It leaves alone the variables of whatever is not stated. */
-export interface Share extends Partial<Needs> {
+export interface AssignedResources extends Partial<Resources> {
   /** Another attempt of its task is running. */
   isCopy?: boolean;
 }
 
 export const RESOURCES = ['cpus', 'memoryBytes', 'gpus'] as const;
 /** Fractions of CPUs must add up. */
-export const SLACK = 1e-6;
+export const CPU_TOLERANCE = 1e-6;
 
-export function needsOf({ cpus = 1, memory = [], gpus = 0 }: Wants, level: number): Needs {
+export function resolveRequest({ cpus = 1, memory = [], gpus = 0 }: ResourceRequest, level: number): Resources {
   return { cpus, memoryBytes: memory[Math.min(level, memory.length - 1)] ?? 0, gpus };
 }
 
-export function isWithin(needs: Needs, most: Capacity): boolean {
-  return needs.cpus <= most.cpus + SLACK && needs.memoryBytes <= most.memoryBytes && needs.gpus <= most.gpus;
+export function isWithin(needs: Resources, most: Resources): boolean {
+  return needs.cpus <= most.cpus + CPU_TOLERANCE && needs.memoryBytes <= most.memoryBytes && needs.gpus <= most.gpus;
 }
 
-export function largestOf(a: Needs, b: Needs): Needs {
+export function maxOfEach(a: Resources, b: Resources): Resources {
   if (isWithin(b, a)) return a;
   return {
     cpus: Math.max(a.cpus, b.cpus),
@@ -50,7 +53,7 @@ export function largestOf(a: Needs, b: Needs): Needs {
   };
 }
 
-export function smallestOf(a: Needs, b: Needs): Needs {
+export function minOfEach(a: Resources, b: Resources): Resources {
   if (isWithin(a, b)) return a;
   return {
     cpus: Math.min(a.cpus, b.cpus),
@@ -60,22 +63,22 @@ export function smallestOf(a: Needs, b: Needs): Needs {
 }
 
 /** Four steps to each doubling. */
-const stepOf = (amount: number | undefined): number | '' => (amount ? Math.ceil(4 * Math.log2(amount)) : '');
+const sizeStep = (amount: number | undefined): number | '' => (amount ? Math.ceil(4 * Math.log2(amount)) : '');
 
 /**
  * Tasks of a kind have about the same size and the same site, and wait in one line. Amounts are rounded for this alone,
  * so that there are few kinds however many tasks there are. It is empty for a task that has no wants of its own.
  */
-export function kindOf({ cpus, memory, gpus, site, priority }: Wants): string {
+export function classifyRequest({ cpus, memory, gpus, site, priority }: ResourceRequest): string {
   if (!priority && (cpus ?? memory ?? gpus ?? site) === undefined) return '';
-  return `${priority ? '!' : ''}${stepOf(cpus)} ${stepOf(memory?.[0])} ${gpus ?? ''} ${site ?? ''}`;
+  return `${priority ? '!' : ''}${sizeStep(cpus)} ${sizeStep(memory?.[0])} ${gpus ?? ''} ${site ?? ''}`;
 }
 
 export function hasPriorities(kind: string): boolean {
   return kind.startsWith('!');
 }
 
-export function describeNeeds({ cpus, memoryBytes, gpus }: Needs, evenIfNone = false): string {
+export function formatResources({ cpus, memoryBytes, gpus }: Resources, evenIfNone = false): string {
   return [
     plural(cpus, 'CPU'),
     ...(memoryBytes > 0 ? [formatBytes(memoryBytes)] : []),

@@ -2,7 +2,7 @@
  * How long a run has left. The forecast counts the attempts that are still to come, retries included, and lays them
  * out on the slots that the run is using, behind what is left of the attempts that are running.
  */
-import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../model/units.ts';
+import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../../model/units.ts';
 
 const KEPT_TIMES = 512;
 const FRESH_MS = SECOND_MS / 2;
@@ -15,13 +15,13 @@ const OVERDUE = { factor: 1.25, plusMs: SECOND_MS };
 const MAX_LEVELS = 100;
 
 /** What became of the attempts that began after a certain number of failures of their task. */
-interface Level {
+interface FateCounts {
   settled: number;
   retried: number;
   suspended: number;
 }
 
-export type Fate = keyof Level;
+export type Fate = keyof FateCounts;
 
 /** The work that a run has left. */
 export interface Workload {
@@ -97,7 +97,7 @@ function rounded(ms: number): number {
 /** It learns only from the attempts that end under this coordinator, since a continued run may have other workers. */
 export class Forecast {
   readonly #recentMs: number[] = [];
-  readonly #levels: Level[] = [];
+  readonly #levels: FateCounts[] = [];
   /** How many attempts had ended, at each whole second of the pace's window in which any did. */
   readonly #marks: { atMs: number; ended: number }[] = [];
   #ended = 0;
@@ -119,10 +119,10 @@ export class Forecast {
   }
 
   /** Null while no attempt has ended, and when the end of the run depends on attempts that are overdue. */
-  leftMs(nowMs: number, workloadOf: () => Workload): number | null {
+  leftMs(nowMs: number, getWorkload: () => Workload): number | null {
     if (this.#ended === 0) return null;
     if (!this.#latest || nowMs >= this.#latest.atMs + FRESH_MS) {
-      const ms = this.#estimate(nowMs, workloadOf());
+      const ms = this.#estimate(nowMs, getWorkload());
       this.#latest = { atMs: nowMs, leftMs: Number.isFinite(ms) ? rounded(ms) : null };
     }
     return this.#latest.leftMs;
@@ -142,7 +142,7 @@ export class Forecast {
     const underWayMs = this.#ended < KEPT_TIMES ? agesMs.map((ageMs, index) => ageMs + (restsMs[index] ?? 0)) : [];
     const timesMs = [...this.#recentMs, ...underWayMs];
     const meanMs = sum(timesMs) / timesMs.length;
-    const spreadMs = Math.sqrt(sum(timesMs.map((ms) => (ms - meanMs) ** 2)) / timesMs.length);
+    const deviationMs = Math.sqrt(sum(timesMs.map((ms) => (ms - meanMs) ** 2)) / timesMs.length);
     const cycleMs = Math.max(0.001, this.#pacedCycleMs(nowMs, width) ?? meanMs);
 
     const expected = this.#expectedAttempts(workload.retries);
@@ -160,7 +160,7 @@ export class Forecast {
           Math.round(attempts),
       );
       // The run ends with the slowest attempt of its last wave.
-      return lastStartMs + cycleMs + (spreadMs * Math.log(Math.max(1, Math.min(width, attempts)))) / 2;
+      return lastStartMs + cycleMs + (deviationMs * Math.log(Math.max(1, Math.min(width, attempts)))) / 2;
     };
     const allStartedMs = untilEndMs(toStart - running.length);
 
@@ -188,7 +188,7 @@ export class Forecast {
   /** For each number of failures, how many more attempts a task will make on average, the next one included. */
   #expectedAttempts(retries: number): number[] {
     const count = Math.max(this.#levels.length, Math.min(retries, MAX_LEVELS) + 1);
-    const chances: Omit<Level, 'settled'>[] = [];
+    const chances: Omit<FateCounts, 'settled'>[] = [];
     for (let failures = 0; failures < count; failures++) {
       const level = this.#levels[failures];
       const all = level ? level.settled + level.retried + level.suspended : 0;

@@ -1,7 +1,7 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { partName } from '../../src/model/merge.ts';
-import { FAN_IN, MergeTree } from '../../src/scheduler/merging.ts';
+import { FAN_IN, MergeTree } from '../../src/server/merge/merge-tree.ts';
 
 function plan(sizes, maxBytes = Infinity) {
   const merges = [];

@@ -6,12 +6,12 @@
  * A late pilot cannot make up for a low guess, so little evidence is answered with more pilots. They are let go as
  * the evidence comes in.
  */
-import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
-import type { Turn } from './events.ts';
-import { allowanceOf } from './fallback.ts';
-import { tasksPerPilot, type Want } from './shortfall.ts';
-import { sizeFor } from './sizing.ts';
-import { inSlotsOf, isActive, type Pilot, type Run, type Site } from './state.ts';
+import { formatDuration, plural, SECOND_MS } from '../../model/units.ts';
+import type { Turn } from '../events.ts';
+import { isActive, listRunningAttempts, type Pilot, type Run, type Site } from '../state.ts';
+import { type Demand, tasksPerPilot } from './demand.ts';
+import { computeSlotAllowance } from './fallback.ts';
+import { pilotSizeFor } from './pilot-size.ts';
 
 /** The share of a run's whole time that is kept in hand. Near the end it may be spent, rather than start more pilots. */
 const RESERVE = 0.08;
@@ -24,21 +24,21 @@ const KEPT_WAITS = 16;
 /** Pilots are submitted up to `least`, and let go beyond `most`. */
 export type PilotRange = Record<'least' | 'most', number>;
 
-interface Load {
+interface RemainingWork {
   run: Run;
   tasks: number;
   meanMs: number;
   /** In one slot's time. */
   workMs: number;
   /** What the work is multiplied by, for what is not known of it. */
-  doubt: number;
+  safetyFactor: number;
   leftMs: number;
   /** By then the work must be as good as done: the last tasks run on alone. */
   windowMs: number;
   reserveMs: number;
 }
 
-interface Offer {
+interface Candidate {
   site: Site;
   slots: number;
   startsInMs: number;
@@ -47,7 +47,7 @@ interface Offer {
   waitMs: number;
 }
 
-export function noteWait({ nowMs }: Turn, { site, record }: Pilot): void {
+export function noteQueueWait({ nowMs }: Turn, { site, record }: Pilot): void {
   site.waitsMs = [...site.waitsMs.slice(1 - KEPT_WAITS), nowMs - record.submittedAtMs];
 }
 
@@ -61,12 +61,12 @@ export function queueWaitMs({ nowMs }: Turn, { waitsMs, pilots }: Site): number 
   return all.reduce((sum, ms) => sum + ms, 0) / Math.max(1, all.length);
 }
 
-function loadOf(turn: Turn, run: Run, dueAtMs: number, waitMs: number): Load {
+function estimateWork(turn: Turn, run: Run, dueAtMs: number, waitMs: number): RemainingWork {
   const { state, nowMs } = turn;
   const { count, sumMs, sumOfSquares } = run.times;
   const { estimateMs } = run.policy.deadline ?? {};
   const running = [...state.workers.values()].flatMap((worker) =>
-    inSlotsOf(worker, run).map(({ startedAtMs }) => ({
+    listRunningAttempts(worker, run).map(({ startedAtMs }) => ({
       ms: nowMs - (startedAtMs ?? nowMs),
       draining: worker.draining,
     })),
@@ -76,21 +76,22 @@ function loadOf(turn: Turn, run: Run, dueAtMs: number, waitMs: number): Load {
   const expected = (ms: number): number => Math.max(soFarMs, 1.3 * ms);
   const samples = count + running.length;
   const meanMs = samples > 0 ? running.reduce((sum, { ms }) => sum + expected(ms), sumMs) / samples : soFarMs;
-  const spreadMs = count > 1 ? Math.sqrt(Math.max(0, sumOfSquares / count - soFarMs ** 2)) : meanMs / 4;
+  const deviationMs = count > 1 ? Math.sqrt(Math.max(0, sumOfSquares / count - soFarMs ** 2)) : meanMs / 4;
   const waiting = Math.max(0, run.tasks.size + run.backlog - running.length);
   const underWayMs = running.reduce((sum, { ms, draining }) => sum + (draining ? 0 : expected(ms) - ms), 0);
   const leftMs = dueAtMs - nowMs;
   // The more of the time a correction would take, the less a wrong guess can be put right later.
   const risk = Math.min(1, (4 * (waitMs + meanMs)) / Math.max(1, leftMs));
-  const doubt = 1 + (count === 0 ? 2 * risk : (risk * (0.5 + spreadMs / Math.max(1, meanMs))) / Math.sqrt(count));
-  const windowMs = leftMs - meanMs / 2 - 5 * spreadMs;
+  const safetyFactor =
+    1 + (count === 0 ? 2 * risk : (risk * (0.5 + deviationMs / Math.max(1, meanMs))) / Math.sqrt(count));
+  const windowMs = leftMs - meanMs / 2 - 5 * deviationMs;
   const reserveMs = RESERVE * (dueAtMs - run.openedAtMs);
   return {
     run,
     tasks: waiting + running.length,
     meanMs,
     workMs: waiting * meanMs + underWayMs,
-    doubt,
+    safetyFactor,
     leftMs,
     windowMs,
     reserveMs,
@@ -98,10 +99,10 @@ function loadOf(turn: Turn, run: Run, dueAtMs: number, waitMs: number): Load {
 }
 
 /** The mean number of the waiting tasks that one of its pilots runs at once; 0 if it can run none. */
-function slotsAt(site: Site, wants: Want[]): number {
+function meanTasksPerPilot(site: Site, demands: Demand[]): number {
   let [tasks, pilots] = [0, 0];
-  for (const { task, count } of wants) {
-    const size = sizeFor(site, task);
+  for (const { task, count } of demands) {
+    const size = pilotSizeFor(site, task);
     if (size === undefined) continue;
     tasks += count;
     pilots += count / tasksPerPilot(site, size, task);
@@ -110,12 +111,12 @@ function slotsAt(site: Site, wants: Want[]): number {
 }
 
 /** Every pilot that there is or could be, in the order in which they are counted in. */
-function offersOf(turn: Turn, wants: Want[], mostUseful: number): Offer[] {
+function listCandidates(turn: Turn, demands: Demand[], mostUseful: number): Candidate[] {
   const { state, nowMs } = turn;
-  const offers = [...state.sites.values()].flatMap((site) => {
+  const candidates = [...state.sites.values()].flatMap((site) => {
     const { workers: cap, walltimeMs } = site.spec;
-    const [slots, waitMs] = [slotsAt(site, wants), queueWaitMs(turn, site)];
-    const offer = (startsInMs: number): Offer => ({
+    const [slots, waitMs] = [meanTasksPerPilot(site, demands), queueWaitMs(turn, site)];
+    const candidate = (startsInMs: number): Candidate => ({
       site,
       slots,
       startsInMs,
@@ -124,120 +125,134 @@ function offersOf(turn: Turn, wants: Want[], mostUseful: number): Offer[] {
     });
     const present = [...site.pilots].filter(isActive).map(({ workers, record, endsAtMs }) => {
       const ageMs = nowMs - record.submittedAtMs;
-      if (workers.length === 0) return offer(Math.max(waitMs - ageMs, Math.min(waitMs, ageMs / 2)));
+      if (workers.length === 0) return candidate(Math.max(waitMs - ageMs, Math.min(waitMs, ageMs / 2)));
       const own = workers.reduce((sum, worker) => sum + worker.slots, 0);
-      const isPacked = workers.some(({ heavy }) => heavy > 0);
-      return { ...offer(0), slots: isPacked ? Math.min(own, slots || own) : own, endsInMs: endsAtMs - nowMs };
+      const isOutOfResources = workers.some(({ oversized }) => oversized > 0);
+      return {
+        ...candidate(0),
+        slots: isOutOfResources ? Math.min(own, slots || own) : own,
+        endsInMs: endsAtMs - nowMs,
+      };
     });
     const allowed =
-      site.givenUp || slots === 0 ? 0 : Math.min(cap, mostUseful, Math.ceil(allowanceOf(state, site) / slots));
-    return [...present, ...Array.from({ length: allowed - present.length }, () => offer(waitMs + 1))];
+      site.givenUp || slots === 0 ? 0 : Math.min(cap, mostUseful, Math.ceil(computeSlotAllowance(state, site) / slots));
+    return [...present, ...Array.from({ length: allowed - present.length }, () => candidate(waitMs + 1))];
   });
-  return offers.toSorted((a, b) => a.startsInMs - b.startsInMs);
+  return candidates.toSorted((a, b) => a.startsInMs - b.startsInMs);
 }
 
-function timeOf({ site, slots, startsInMs, endsInMs, waitMs }: Offer, { meanMs }: Load, windowMs: number): number {
+function usableSlotTimeMs(
+  { site, slots, startsInMs, endsInMs, waitMs }: Candidate,
+  { meanMs }: RemainingWork,
+  windowMs: number,
+): number {
   const renewals =
     windowMs > endsInMs ? Math.ceil((windowMs - endsInMs) / ((site.spec.walltimeMs ?? Infinity) + waitMs)) : 0;
   return slots * Math.max(0, windowMs - startsInMs - renewals * (waitMs + meanMs));
 }
 
 /** How many of the offers it takes, or undefined if all are too few. Runs share the pilots by their work. */
-function countFor(
-  offers: Offer[],
-  loads: Load[],
-  workOf: (load: Load) => number,
-  windowOf: (load: Load) => number,
+function countNeeded(
+  candidates: Candidate[],
+  loads: RemainingWork[],
+  workOf: (load: RemainingWork) => number,
+  windowOf: (load: RemainingWork) => number,
 ): number | undefined {
   const times = loads.map(() => 0);
-  for (const [index, offer] of offers.entries()) {
+  for (const [index, candidate] of candidates.entries()) {
     let used = 0;
     for (const [at, load] of loads.entries())
-      used += workOf(load) / (times[at] = (times[at] ?? 0) + timeOf(offer, load, windowOf(load)));
+      used += workOf(load) / (times[at] = (times[at] ?? 0) + usableSlotTimeMs(candidate, load, windowOf(load)));
     if (used <= 1) return index + 1;
   }
   return undefined;
 }
 
-function warnIfLate({ effects }: Turn, offers: Offer[], load: Load): void {
+function warnIfLate({ effects }: Turn, candidates: Candidate[], load: RemainingWork): void {
   const { run, tasks, meanMs, workMs, leftMs } = load;
-  const slots = offers.reduce((sum, offer) => sum + offer.slots, 0);
+  const slots = candidates.reduce((sum, candidate) => sum + candidate.slots, 0);
   const isInReach =
     meanMs <= leftMs &&
-    countFor(
-      offers,
+    countNeeded(
+      candidates,
       [load],
       () => workMs,
       () => leftMs,
     ) !== undefined;
   // More pilots could not help the tasks that are running.
-  if (run.isLate || slots === 0 || (leftMs > 0 && (isInReach || tasks <= run.liveAttempts))) return;
+  if (run.isLate || slots === 0 || (leftMs > 0 && (isInReach || tasks <= run.liveCount))) return;
   run.isLate = true;
-  const startMs = offers.reduce((sum, offer) => sum + offer.slots * offer.startsInMs, 0) / slots;
+  const startMs = candidates.reduce((sum, candidate) => sum + candidate.slots * candidate.startsInMs, 0) / slots;
   const guess = run.times.count === 0 && meanMs === run.policy.deadline?.estimateMs ? ' by the estimate' : '';
-  const needs = `${plural(tasks, 'task')} of about ${formatDuration(meanMs)}${guess} would take ${formatDuration(startMs + Math.max(meanMs, workMs / slots))}`;
+  const estimate = `${plural(tasks, 'task')} of about ${formatDuration(meanMs)}${guess} would take ${formatDuration(startMs + Math.max(meanMs, workMs / slots))}`;
   const message =
     leftMs <= 0
       ? `the deadline has passed, with ${plural(tasks, 'task')} to go`
-      : `the deadline cannot be met: ${needs} on ${plural(offers.length, 'pilot')}, and ${formatDuration(leftMs)} is left; going on with as many as --workers allows`;
+      : `the deadline cannot be met: ${estimate} on ${plural(candidates.length, 'pilot')}, and ${formatDuration(leftMs)} is left; going on with as many as --workers allows`;
   effects.runNotices.push({ run: run.id, message });
 }
 
 /** Undefined if some run has no deadline, and so a use for every pilot. */
-export function rangesForDeadlines(turn: Turn, runs: Run[], wants: Want[]): Map<Site, PilotRange> | undefined {
+export function rangesForDeadlines(turn: Turn, runs: Run[], demands: Demand[]): Map<Site, PilotRange> | undefined {
   const { state, nowMs } = turn;
   const busy = runs.filter((run) => run.tasks.size + run.backlog > 0 && !run.policy.isAuxiliary);
   if (!busy.some(({ policy }) => policy.deadline)) return undefined;
   const waitMs = Math.max(...[...state.sites.values()].map((site) => queueWaitMs(turn, site)));
   const loads = busy.flatMap((run) =>
-    run.policy.deadline ? loadOf(turn, run, run.policy.deadline.dueAtMs, waitMs) : [],
+    run.policy.deadline ? estimateWork(turn, run, run.policy.deadline.dueAtMs, waitMs) : [],
   );
-  const offers = offersOf(
+  const candidates = listCandidates(
     turn,
-    wants,
+    demands,
     loads.reduce((sum, { tasks }) => sum + tasks, 0),
   );
-  for (const load of loads) warnIfLate(turn, offers, load);
+  for (const load of loads) warnIfLate(turn, candidates, load);
   if (
     busy.some(({ policy, inputOpen, openedAtMs }) => !policy.deadline || (inputOpen && nowMs > openedAtMs + READING_MS))
   )
     return undefined;
   const floor = Math.max(...busy.map(({ policy }) => policy.deadline?.leastPilots ?? 1));
   const ranges = new Map([...state.sites.values()].map((site) => [site, { least: 0, most: 0 }]));
-  widen(ranges, offers, loads, 1, floor);
+  widen(ranges, candidates, loads, 1, floor);
   // Tasks that only some sites can run must also be done in time by those alone.
-  const waiting = wants.filter(({ isSpare }) => !isSpare);
-  const sitesFor = ({ task }: Want): Site[] =>
-    [...state.sites.values()].filter((site) => sizeFor(site, task) !== undefined);
-  const groups = new Map<string, Want[]>();
-  for (const want of waiting) {
-    const key = sitesFor(want)
+  const waiting = demands.filter(({ isSpare }) => !isSpare);
+  const sitesFor = ({ task }: Demand): Site[] =>
+    [...state.sites.values()].filter((site) => pilotSizeFor(site, task) !== undefined);
+  const groups = new Map<string, Demand[]>();
+  for (const demand of waiting) {
+    const key = sitesFor(demand)
       .map(({ spec }) => spec.name)
       .join();
-    groups.set(key, [...(groups.get(key) ?? []), want]);
+    groups.set(key, [...(groups.get(key) ?? []), demand]);
   }
-  const countOf = (some: Want[]): number => some.reduce((sum, { count }) => sum + count, 0);
+  const countTasks = (some: Demand[]): number => some.reduce((sum, { count }) => sum + count, 0);
   for (const group of groups.values()) {
     const sites = group.slice(0, 1).flatMap(sitesFor);
-    if (offers.every(({ site }) => sites.includes(site))) continue;
-    const own = offersOf(turn, group, countOf(group)).filter(({ site }) => sites.includes(site));
-    widen(ranges, own, loads, countOf(group) / countOf(waiting), 1);
+    if (candidates.every(({ site }) => sites.includes(site))) continue;
+    const own = listCandidates(turn, group, countTasks(group)).filter(({ site }) => sites.includes(site));
+    widen(ranges, own, loads, countTasks(group) / countTasks(waiting), 1);
   }
   return ranges;
 }
 
 /** Raises each site's range to what that share of the work needs of the offers: all of them, if they are too few. */
-function widen(ranges: Map<Site, PilotRange>, offers: Offer[], loads: Load[], share: number, floor: number): void {
+function widen(
+  ranges: Map<Site, PilotRange>,
+  candidates: Candidate[],
+  loads: RemainingWork[],
+  share: number,
+  floor: number,
+): void {
   for (const end of ['least', 'most'] as const) {
     const factor = share * (end === 'most' ? HYSTERESIS : 1);
-    const count = countFor(
-      offers,
+    const count = countNeeded(
+      candidates,
       loads,
-      ({ workMs, doubt }) => workMs * doubt * factor,
+      ({ workMs, safetyFactor }) => workMs * safetyFactor * factor,
       ({ windowMs, reserveMs }) => windowMs - (end === 'most' ? reserveMs : Math.min(reserveMs, windowMs / 5)),
     );
-    const taken = offers.slice(0, Math.max(floor, count ?? Infinity));
+    const taken = candidates.slice(0, Math.max(floor, count ?? Infinity));
     for (const [site, range] of ranges)
-      range[end] = Math.max(range[end], taken.filter((offer) => offer.site === site).length);
+      range[end] = Math.max(range[end], taken.filter((candidate) => candidate.site === site).length);
   }
 }

@@ -4,71 +4,83 @@
  * succeed, it is set aside, and with it its node if they succeeded on another. Without retries there is no such evidence, and none of this applies.
  */
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../model/units.ts';
+import { canHold } from './dispatch/packing.ts';
 import type { Turn } from './events.ts';
-import { canHold } from './resources.ts';
-import { chargeSite, drainWorker, MAX_SITE_FAILURES } from './retire.ts';
-import { type Attempt, type TrackRecord, takesTasks, type Worker } from './state.ts';
+import { drainWorker, MAX_SITE_FAILURES, noteSiteFailure } from './retire.ts';
+import { type Attempt, takesTasks, type Worker, type WorkerHealth } from './state.ts';
 import { mayRun } from './walltime.ts';
 
-const STREAK_TO_PAUSE = 3;
+const FAILURES_TO_PAUSE = 3;
 /** The pause doubles with each failure, so a sound worker is never held up for long by bad tasks. */
 const FIRST_PAUSE_MS = 5 * SECOND_MS;
 const MAX_PAUSE_MS = 10 * MINUTE_MS;
 /** After this a node gets another chance, since it may have been mended. */
-const SHUN_MS = HOUR_MS;
+const EXCLUSION_MS = HOUR_MS;
 
-export function cleanRecord(trusted: boolean): TrackRecord {
-  return { trusted, streak: 0, disproved: 0, firstFailureAtMs: 0, lastFailureAtMs: 0, lastFailed: undefined };
+export function createHealth(trusted: boolean): WorkerHealth {
+  return {
+    trusted,
+    failuresInRow: 0,
+    succeededElsewhere: 0,
+    firstFailureAtMs: 0,
+    lastFailureAtMs: 0,
+    lastFailed: undefined,
+  };
 }
 
-function acquit(worker: Worker): void {
-  if (worker.record.streak > 0 || !worker.record.trusted) worker.record = cleanRecord(true);
+function markHealthy(worker: Worker): void {
+  if (worker.health.failuresInRow > 0 || !worker.health.trusted) worker.health = createHealth(true);
 }
 
 export function noteFailure({ nowMs }: Turn, { task, worker }: Attempt): void {
   const others = task.failedOn.filter((other) => other !== worker);
   task.failedOn = [...others, worker];
-  if (others.length > 0) return task.failedOn.forEach(acquit);
-  const { record } = worker;
-  if (record.streak++ === 0) record.firstFailureAtMs = nowMs;
+  if (others.length > 0) return task.failedOn.forEach(markHealthy);
+  const { health: record } = worker;
+  if (record.failuresInRow++ === 0) record.firstFailureAtMs = nowMs;
   record.lastFailureAtMs = nowMs;
   record.lastFailed = task;
 }
 
 export function noteSuccess(turn: Turn, { task, worker }: Attempt): void {
-  acquit(worker);
+  markHealthy(worker);
   for (const other of task.failedOn) {
-    const { record } = other;
-    if (other === worker || !takesTasks(other) || record.disproved >= record.streak) continue;
-    if (++record.disproved >= STREAK_TO_PAUSE) setAside(turn, other, worker.host !== other.host);
+    const { health: record } = other;
+    if (other === worker || !takesTasks(other) || record.succeededElsewhere >= record.failuresInRow) continue;
+    if (++record.succeededElsewhere >= FAILURES_TO_PAUSE) excludeWorker(turn, other, worker.host !== other.host);
   }
 }
 
-function setAside(turn: Turn, worker: Worker, withItsNode: boolean): void {
+function excludeWorker(turn: Turn, worker: Worker, withItsNode: boolean): void {
   const { state, effects, nowMs } = turn;
-  const { id, host, pilot, record } = worker;
+  const { id, host, pilot, health: record } = worker;
   const who = withItsNode ? `node ${host} is set aside: its worker ${id}` : `worker ${id} on ${host} is set aside: it`;
-  const message = `${who} failed ${record.disproved} tasks that succeeded elsewhere`;
+  const message = `${who} failed ${record.succeededElsewhere} tasks that succeeded elsewhere`;
   effects.notices.push(message);
   worker.draining = true;
   if (withItsNode) {
-    state.shunned.set(host, { untilMs: nowMs + SHUN_MS, site: pilot.site });
+    state.excludedNodes.set(host, { untilMs: nowMs + EXCLUSION_MS, site: pilot.site });
     for (const other of state.workers.values()) if (other.host === host && takesTasks(other)) drainWorker(turn, other);
   }
   // Only a site that picks the node could put the next pilot on another. A named host is a place of its own.
   const { placement } = pilot.capabilities;
   const isFixed = placement === 'namedHost' || (placement === 'fixed' && withItsNode);
   if (isFixed)
-    Object.assign(pilot.place, { failures: MAX_SITE_FAILURES, trouble: { message }, submitAtMs: nowMs + SHUN_MS });
-  else chargeSite(turn, pilot, { message });
+    Object.assign(pilot.target, {
+      failures: MAX_SITE_FAILURES,
+      trouble: { message },
+      submitAtMs: nowMs + EXCLUSION_MS,
+    });
+  else noteSiteFailure(turn, pilot, { message });
 }
 
 /** Not every batch system can be told to avoid a node. */
-export function turnAwayIfShunned(turn: Turn, worker: Worker): boolean {
+export function drainIfExcluded(turn: Turn, worker: Worker): boolean {
   const { host, pilot } = worker;
-  if (turn.nowMs >= (turn.state.shunned.get(host)?.untilMs ?? 0) || !pilot.capabilities.startsPilots) return false;
+  if (turn.nowMs >= (turn.state.excludedNodes.get(host)?.untilMs ?? 0) || !pilot.capabilities.startsPilots)
+    return false;
   if (!worker.draining && pilot.record.nodes === 1)
-    chargeSite(turn, pilot, {
+    noteSiteFailure(turn, pilot, {
       message: `pilot ${pilot.record.id} started on ${host}, which is set aside for failing tasks`,
     });
   worker.draining = true;
@@ -76,11 +88,11 @@ export function turnAwayIfShunned(turn: Turn, worker: Worker): boolean {
 }
 
 /** Whether the worker should leave the tasks that it failed to others, for now. */
-export function isDoubted(turn: Turn, worker: Worker): boolean {
+export function isSuspect(turn: Turn, worker: Worker): boolean {
   const { state, nowMs } = turn;
-  const { streak, firstFailureAtMs, lastFailureAtMs, lastFailed } = worker.record;
+  const { failuresInRow, firstFailureAtMs, lastFailureAtMs, lastFailed } = worker.health;
   if (!lastFailed || !state.runs.has(lastFailed.run.id)) return false;
-  const pauseMs = Math.min(MAX_PAUSE_MS, FIRST_PAUSE_MS * 2 ** (streak - 1));
+  const pauseMs = Math.min(MAX_PAUSE_MS, FIRST_PAUSE_MS * 2 ** (failuresInRow - 1));
   for (const { record, workers } of state.pilots.values()) {
     if (record.state === 'ending') continue;
     // A pilot that has not started may stay queued for hours, so it is waited for only briefly.
@@ -88,7 +100,7 @@ export function isDoubted(turn: Turn, worker: Worker): boolean {
     // Workers that all fail must not wait for each other.
     const canRetry = (other: Worker): boolean =>
       other !== worker &&
-      other.record.streak < STREAK_TO_PAUSE &&
+      other.health.failuresInRow < FAILURES_TO_PAUSE &&
       takesTasks(other) &&
       canHold(other, lastFailed) &&
       mayRun(turn, other, lastFailed.run);
@@ -99,5 +111,5 @@ export function isDoubted(turn: Turn, worker: Worker): boolean {
 
 /** Whether it should take no fresh tasks either. */
 export function isPaused(turn: Turn, worker: Worker): boolean {
-  return worker.record.streak >= STREAK_TO_PAUSE && isDoubted(turn, worker);
+  return worker.health.failuresInRow >= FAILURES_TO_PAUSE && isSuspect(turn, worker);
 }

@@ -1,24 +1,24 @@
 /** What a run is doing, and why it waits when it does. */
-import { printable } from '../model/bytes.ts';
-import type { Capacity } from '../model/pilot.ts';
-import type { Activity } from '../model/run.ts';
-import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
-import type { WorkerState, WorkerTotals } from '../model/views.ts';
-import { describeNeeds } from '../model/wants.ts';
-import { queuedCount, taskAt } from './lines.ts';
-import { troublesOf } from './retire.ts';
+import { printable } from '../../model/bytes.ts';
+import type { Resources } from '../../model/resources.ts';
+import { formatResources } from '../../model/resources.ts';
+import type { Activity } from '../../model/run.ts';
+import { formatDuration, plural, SECOND_MS } from '../../model/units.ts';
+import type { WorkerState, WorkerTotals } from '../../model/views.ts';
+import { countQueuedInRun, taskAt } from '../dispatch/task-queue.ts';
+import { formatSiteFailures } from '../retire.ts';
 import {
-  inSlotsOf,
+  listRunningAttempts,
   type Pilot,
   type Run,
   type Site,
+  type SiteFailure,
   type State,
   type Task,
-  type Trouble,
   takesTasks,
-} from './state.ts';
+} from '../state.ts';
 
-export function activityOf(state: State, run: Run, nowMs: number): Activity {
+export function buildActivity(state: State, run: Run, nowMs: number): Activity {
   const activity: Activity = { running: 0, slots: 0, pilotsQueued: 0, pilotsRunning: 0, waitingFor: null };
   let reachable = 0;
   const repeated = new Set<Task>();
@@ -27,9 +27,9 @@ export function activityOf(state: State, run: Run, nowMs: number): Activity {
     if (record.state !== 'ending') activity[started ? 'pilotsRunning' : 'pilotsQueued']++;
   }
   for (const worker of state.workers.values()) {
-    const isAllOurs = !run.policy.speculate && worker.heldOf.get(run) === worker.held.size;
-    const own = isAllOurs ? [] : inSlotsOf(worker, run);
-    const count = isAllOurs ? Math.min(worker.slots, worker.held.size) : own.length;
+    const isAllOurs = !run.policy.speculate && worker.assignedByRun.get(run) === worker.assigned.size;
+    const own = isAllOurs ? [] : listRunningAttempts(worker, run);
+    const count = isAllOurs ? Math.min(worker.slots, worker.assigned.size) : own.length;
     activity.running += count;
     if (worker.connected) reachable += count;
     for (const { task } of own)
@@ -37,16 +37,16 @@ export function activityOf(state: State, run: Run, nowMs: number): Activity {
     if (takesTasks(worker)) activity.slots += worker.slots;
   }
   if (reachable === 0) activity.waitingFor = reasonToWait(state, run, nowMs);
-  activity.leftMs = timeLeftMs(state, run, nowMs);
+  activity.leftMs = estimateTimeLeftMs(state, run, nowMs);
   return activity;
 }
 
 /** Null unless the whole input is known, and some of the run's tasks can be worked on. */
-export function timeLeftMs({ workers }: State, run: Run, nowMs: number): number | null {
+export function estimateTimeLeftMs({ workers }: State, run: Run, nowMs: number): number | null {
   const open = run.tasks.size + run.backlog;
-  if (run.inputOpen || run.stopping || open === 0 || run.liveAttempts + run.delayed.length === 0) return null;
+  if (run.inputOpen || run.stopping || open === 0 || run.liveCount + run.delayed.length === 0) return null;
   return run.forecast.leftMs(nowMs, () => {
-    const running = [...workers.values()].flatMap((worker) => inSlotsOf(worker, run));
+    const running = [...workers.values()].flatMap((worker) => listRunningAttempts(worker, run));
     const delayed = run.delayed.at(run.delayed.length - 1);
     return {
       open,
@@ -64,43 +64,45 @@ export function timeLeftMs({ workers }: State, run: Run, nowMs: number): number 
 }
 
 function reasonToWait(state: State, run: Run, nowMs: number): string | null {
-  const isEnding = run.stopping || (run.exhausted && run.tasks.size === 0);
-  if (isEnding) return run.liveAttempts > 0 ? `${plural(run.liveAttempts, 'attempt')} to stop` : null;
-  if (state.dismissed.size > 0) return `${plural(state.dismissed.size, 'earlier pilot')} to end`;
-  const away = [...state.workers.values()].filter(({ connected, held }) => !connected && held.size > 0);
+  const isEnding = run.stopping || (run.isFullyLoaded && run.tasks.size === 0);
+  if (isEnding) return run.liveCount > 0 ? `${plural(run.liveCount, 'attempt')} to stop` : null;
+  if (state.stalePilots.size > 0) return `${plural(state.stalePilots.size, 'earlier pilot')} to end`;
+  const away = [...state.workers.values()].filter(({ connected, assigned }) => !connected && assigned.size > 0);
   if (away.length > 0) {
-    const until = inSeconds(Math.max(...away.map(({ giveUpAtMs }) => giveUpAtMs)) - nowMs);
+    const until = formatSeconds(Math.max(...away.map(({ giveUpAtMs }) => giveUpAtMs)) - nowMs);
     const trouble = away[0]?.pilot.site.unreachable;
-    return `${plural(away.length, 'worker')} to reconnect (${trouble ? lastLine(trouble) : `up to ${until}`})`;
+    return `${plural(away.length, 'worker')} to reconnect (${trouble ? lastLineOfText(trouble) : `up to ${until}`})`;
   }
   const retry = run.delayed.at(0);
-  if (retry && queuedCount(run) === 0) return `the retry delay (${inSeconds(retry.dueAtMs - nowMs)})`;
-  if (queuedCount(run) + run.backlog === 0)
-    return run.inputOpen ? 'input' : run.liveAttempts > 0 ? 'a slot on the worker that holds its tasks' : null;
-  if (queuedCount(run) === 0 && run.inputOpen) return 'the rest of the input, which decides the order';
+  if (retry && countQueuedInRun(run) === 0) return `the retry delay (${formatSeconds(retry.dueAtMs - nowMs)})`;
+  if (countQueuedInRun(run) + run.backlog === 0)
+    return run.inputOpen ? 'input' : run.liveCount > 0 ? 'a slot on the worker that holds its tasks' : null;
+  if (countQueuedInRun(run) === 0 && run.inputOpen) return 'the rest of the input, which decides the order';
   if (run.policy.worker !== undefined) return `a slot on worker ${run.policy.worker}`;
-  for (const [worker, reason] of run.blocked) if (takesTasks(worker)) return `worker ${worker.id} (${reason})`;
-  const reasons = [...state.sites.values()].flatMap((site) => siteReason(site, nowMs) ?? []);
+  for (const [worker, reason] of run.blockedWorkers) if (takesTasks(worker)) return `worker ${worker.id} (${reason})`;
+  const reasons = [...state.sites.values()].flatMap((site) => findSiteWait(site, nowMs) ?? []);
   if (state.workers.size === 0 && [...state.sites.values()].every(({ spec }) => spec.workers === 0))
     return 'a worker to be started by hand';
   if (reasons.length > 0) return reasons.join('; ');
-  if ([...state.workers.values()].some(({ heldOf }) => heldOf.size > 0)) return 'a slot that other runs are using';
-  if ([...state.workers.values()].some(({ record }) => record.streak > 0))
+  if ([...state.workers.values()].some(({ assignedByRun }) => assignedByRun.size > 0))
+    return 'a slot that other runs are using';
+  if ([...state.workers.values()].some(({ health: record }) => record.failuresInRow > 0))
     return 'another worker to retry what one has failed';
-  const [head] = [...run.lines.values()].flatMap((line) => taskAt(line, 0) ?? []);
+  const [head] = [...run.queues.values()].flatMap((queue) => taskAt(queue, 0) ?? []);
   if (state.workers.size === 0 || !head) return 'a worker';
-  const { needs, line } = head;
-  return head.terms || run.policy.wants
-    ? `a worker${line.site === undefined ? '' : ` on ${line.site}`} with ${describeNeeds(needs)}`
+  const { resources, queue } = head;
+  return head.taskOptions || run.policy.wants
+    ? `a worker${queue.site === undefined ? '' : ` on ${queue.site}`} with ${formatResources(resources)}`
     : 'a worker that suits the waiting tasks';
 }
 
-export function siteReason(site: Site, nowMs: number): string | null {
+export function findSiteWait(site: Site, nowMs: number): string | null {
   const { name } = site.spec;
   const inState = (...states: string[]): Pilot[] =>
     [...site.pilots].filter(({ record }) => states.includes(record.state));
   if (site.givenUp) return null;
-  if (site.unreachable !== null && site.pilots.size > 0) return `${name} to answer (${lastLine(site.unreachable)})`;
+  if (site.unreachable !== null && site.pilots.size > 0)
+    return `${name} to answer (${lastLineOfText(site.unreachable)})`;
   const starting = inState('starting');
   if (starting.length > 0)
     return `${plural(starting.length, 'pilot')} to start${site.spec.setup ? ' and run --setup' : ''}`;
@@ -109,21 +111,21 @@ export function siteReason(site: Site, nowMs: number): string | null {
     const reasons = [...new Set(queued.flatMap(({ record }) => record.reason ?? []))].join(', ');
     return `${plural(queued.length, 'pilot')} queued on ${name}${reasons ? ` (${reasons})` : ''}`;
   }
-  if (site.deferredBy !== null) return `${name} to take more jobs (${lastLine(site.deferredBy)})`;
-  const [next] = site.places.toSorted((a, b) => a.submitAtMs - b.submitAtMs);
+  if (site.deferredBy !== null) return `${name} to take more jobs (${lastLineOfText(site.deferredBy)})`;
+  const [next] = site.targets.toSorted((a, b) => a.submitAtMs - b.submitAtMs);
   if (next?.trouble && nowMs < next.submitAtMs) {
-    return `another try at ${name} in ${inSeconds(next.submitAtMs - nowMs)} (${next.trouble.message})`;
+    return `another try at ${name} in ${formatSeconds(next.submitAtMs - nowMs)} (${next.trouble.message})`;
   }
   if (inState('submitting', 'unconfirmed').length > 0) return `${name} to take a pilot`;
   const ending = inState('ending');
   return ending.length > 0 ? `${plural(ending.length, 'pilot')} to end and be replaced` : null;
 }
 
-export function inSeconds(ms: number): string {
+export function formatSeconds(ms: number): string {
   return formatDuration(Math.max(1, Math.ceil(ms / SECOND_MS)) * SECOND_MS);
 }
 
-function lastLine(words: string): string {
+function lastLineOfText(words: string): string {
   return printable(words.trim().split('\n').at(-1) ?? '', 200);
 }
 
@@ -136,7 +138,7 @@ export interface WorkerView {
   job: string | null;
   state: WorkerState;
   slots: number;
-  granted: Capacity;
+  granted: Resources;
   running: number;
   totals: WorkerTotals;
 }
@@ -148,16 +150,16 @@ export interface PoolView {
   /** Why they cannot. */
   trouble: string | null;
   /** The latest failure of each site or host that has not recovered. */
-  troubles: Trouble[];
+  troubles: SiteFailure[];
 }
 
-export function viewOf(state: State): PoolView {
+export function buildPoolView(state: State): PoolView {
   const present = [...state.workers.values()].filter(
     ({ lost, connected, leaving }) => !lost && (connected || leaving === null),
   );
   const workers = present.map(
-    ({ id, host, pid, slots, grant, held, totals, connected, draining, pilot: { record } }): WorkerView => {
-      const doing = !connected ? 'disconnected' : draining ? 'draining' : held.size > 0 ? 'busy' : 'idle';
+    ({ id, host, pid, slots, granted, assigned, totals, connected, draining, pilot: { record } }): WorkerView => {
+      const doing = !connected ? 'disconnected' : draining ? 'draining' : assigned.size > 0 ? 'busy' : 'idle';
       const { site, job } = record;
       return {
         id,
@@ -168,25 +170,25 @@ export function viewOf(state: State): PoolView {
         job,
         state: doing,
         slots,
-        granted: { ...grant },
-        running: Math.min(slots, held.size),
+        granted: { ...granted },
+        running: Math.min(slots, assigned.size),
         totals: { ...totals },
       };
     },
   );
-  const short = [...state.sites.values()].filter(
+  const shortfalls = [...state.sites.values()].filter(
     ({ spec }) => workers.filter(({ site }) => site === spec.name).length < spec.minWorkers,
   );
-  const troubled = short.find(({ places }) => places.every(({ trouble }) => trouble));
+  const troubled = shortfalls.find(({ targets }) => targets.every(({ trouble }) => trouble));
   // A host that has failed is not waited for.
-  const starting = short.some(
-    ({ spec, places }) =>
+  const starting = shortfalls.some(
+    ({ spec, targets }) =>
       workers.filter(({ site }) => site === spec.name).length <
       Math.min(
         spec.minWorkers,
-        places.filter(({ trouble }) => !trouble).length * Math.ceil(spec.workers / places.length),
+        targets.filter(({ trouble }) => !trouble).length * Math.ceil(spec.workers / targets.length),
       ),
   );
-  const troubles = [...state.sites.values()].flatMap(({ places }) => places.flatMap(({ trouble }) => trouble ?? []));
-  return { workers, starting, troubles, trouble: troubled ? troublesOf(troubled) : null };
+  const troubles = [...state.sites.values()].flatMap(({ targets }) => targets.flatMap(({ trouble }) => trouble ?? []));
+  return { workers, starting, troubles, trouble: troubled ? formatSiteFailures(troubled) : null };
 }

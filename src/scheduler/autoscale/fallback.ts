@@ -2,13 +2,13 @@
  * A site that does not deliver is stood in for by its fallback. Its own pilots stay in the queue meanwhile, and the
  * first of them to start brings the work back.
  */
-import { formatDuration } from '../model/units.ts';
-import type { Turn } from './events.ts';
-import { isWorking, type Pilot, type Site, type State } from './state.ts';
+import { formatDuration } from '../../model/units.ts';
+import type { Turn } from '../events.ts';
+import { isWorking, type Pilot, type Site, type State } from '../state.ts';
 
 /** One that takes no more tasks still has its place under the site's cap while it finishes them. */
 function isDelivered(pilot: Pilot): boolean {
-  return isWorking(pilot) || pilot.workers.some(({ held }) => held.size > 0);
+  return isWorking(pilot) || pilot.workers.some(({ assigned }) => assigned.size > 0);
 }
 
 export function reviewStall(turn: Turn, site: Site): void {
@@ -17,7 +17,7 @@ export function reviewStall(turn: Turn, site: Site): void {
   const working = [...site.pilots].filter(isDelivered).length;
   site.shortSinceMs = site.wanted > working ? (site.shortSinceMs ?? turn.nowMs) : null;
   if (site.shortSinceMs === null) return;
-  const failure = site.places.every(({ trouble }) => trouble) ? site.places[0]?.trouble?.message : undefined;
+  const failure = site.targets.every(({ trouble }) => trouble) ? site.targets[0]?.trouble?.message : undefined;
   const failed = working === 0 && failure !== undefined;
   if (!failed && turn.nowMs < site.shortSinceMs + fallbackAfterMs) return;
   site.stalled = true;
@@ -33,7 +33,7 @@ export function noteDelivery(turn: Turn, site: Site): void {
 }
 
 /** The most slots that a site may provide. A standby site has those that the sites before it fail to. */
-export function allowanceOf(state: State, site: Site): number {
+export function computeSlotAllowance(state: State, site: Site): number {
   if (!site.spec.isFallbackOnly) return Infinity;
   let allowance = 0;
   for (const other of state.sites.values()) {
@@ -41,7 +41,7 @@ export function allowanceOf(state: State, site: Site): number {
     const working = [...other.pilots].filter(isDelivered);
     const slotsEach = working[0]?.workers.reduce((sum, { slots }) => sum + slots, 0);
     const missing = slotsEach === undefined ? Infinity : Math.max(0, other.wanted - working.length) * slotsEach;
-    allowance += Math.min(missing, allowanceOf(state, other));
+    allowance += Math.min(missing, computeSlotAllowance(state, other));
   }
   return allowance;
 }

@@ -2,22 +2,22 @@
 import { type AttemptId, emptyOutcome, type Outcome, type Verdict } from '../model/attempt.ts';
 import { invariant } from '../model/errors.ts';
 import type { StoredTaskState } from '../model/run.ts';
+import { chargeResources, countSlotsUsed } from './dispatch/packing.ts';
+import { enqueue, reclassify } from './dispatch/task-queue.ts';
 import type { Turn } from './events.ts';
-import { enqueue, relocate } from './lines.ts';
-import { charge, weightOf } from './resources.ts';
-import { type Attempt, type Lane, NONE, type Task, type Worker } from './state.ts';
+import { type AffinitySlot, type Attempt, NONE, type Task, type Worker } from './state.ts';
 
 /** A task lost this often runs alone on a worker, and fails if that one vanishes too. */
-export const LOSSES_BEFORE_ALONE = 2;
+export const LOSSES_BEFORE_EXCLUSIVE = 2;
 
-export function hold(
+export function beginAttempt(
   turn: Turn,
   worker: Worker,
   task: Task,
   attemptId: AttemptId,
   number: number,
   fresh: boolean,
-  lane: Lane | null = null,
+  affinitySlot: AffinitySlot | null = null,
 ): Attempt {
   invariant(!task.settled, () => `task ${task.task} has an outcome, yet was given to ${worker.id}`);
   const attempt: Attempt = {
@@ -25,27 +25,27 @@ export function hold(
     task,
     number,
     worker,
-    needs: task.needs,
-    overtook: false,
-    lane,
+    resources: task.resources,
+    isBackfill: false,
+    affinitySlot,
     stored: false,
     checkpointed: false,
     slot: null,
     startedAtMs: null,
-    onFreshWorker: fresh,
+    hadFullWalltime: fresh,
     givenUp: false,
   };
   turn.state.attempts.set(attemptId, attempt);
-  worker.held.set(attemptId, attempt);
-  worker.heldOf.set(task.run, (worker.heldOf.get(task.run) ?? 0) + 1);
-  worker.quota--;
-  worker.lastLine = task.line;
-  charge(attempt, 1);
-  if (lane) lane.held++;
-  if (worker.held.size > worker.slots) turn.state.stocked.add(worker);
-  worker.alone ||= task.losses >= LOSSES_BEFORE_ALONE;
+  worker.assigned.set(attemptId, attempt);
+  worker.assignedByRun.set(task.run, (worker.assignedByRun.get(task.run) ?? 0) + 1);
+  worker.taskQuota--;
+  worker.lastQueue = task.queue;
+  chargeResources(attempt, 1);
+  if (affinitySlot) affinitySlot.assignedCount++;
+  if (worker.assigned.size > worker.slots) turn.state.withPrefetched.add(worker);
+  worker.isExclusive ||= task.losses >= LOSSES_BEFORE_EXCLUSIVE;
   task.live = task.live.length === 0 ? [attempt] : [...task.live, attempt];
-  task.run.liveAttempts++;
+  task.run.liveCount++;
   return attempt;
 }
 
@@ -56,25 +56,31 @@ export function storeAssignment({ effects }: Turn, attempt: Attempt): void {
   effects.changes.assigned.push({ attemptId, run: task.run.id, task: task.task, attempt: number, worker: worker.id });
 }
 
-export function release({ state, nowMs }: Turn, attempt: Attempt): void {
+export function releaseAttempt({ state, nowMs }: Turn, attempt: Attempt): void {
   const { worker, task, attemptId } = attempt;
   state.attempts.delete(attemptId);
-  if (!worker.held.delete(attemptId)) return;
-  charge(attempt, -1);
-  const others = (worker.heldOf.get(task.run) ?? 0) - 1;
-  if (others > 0) worker.heldOf.set(task.run, others);
-  else worker.heldOf.delete(task.run);
-  if (attempt.lane) attempt.lane.held--;
+  if (!worker.assigned.delete(attemptId)) return;
+  chargeResources(attempt, -1);
+  const others = (worker.assignedByRun.get(task.run) ?? 0) - 1;
+  if (others > 0) worker.assignedByRun.set(task.run, others);
+  else worker.assignedByRun.delete(task.run);
+  if (attempt.affinitySlot) attempt.affinitySlot.assignedCount--;
   task.live = task.live.length === 1 ? NONE : task.live.filter((other) => other !== attempt);
-  task.run.liveAttempts--;
-  if (!worker.lost) state.roomy.add(worker);
-  if (worker.held.size > 0) return;
+  task.run.liveCount--;
+  if (!worker.lost) state.withFreeSlots.add(worker);
+  if (worker.assigned.size > 0) return;
   worker.idleSinceMs = nowMs;
-  worker.alone = false;
+  worker.isExclusive = false;
 }
 
 /** Records an attempt, with the state in which it leaves its task. */
-export function record(turn: Turn, attempt: Attempt, verdict: Verdict, outcome: Outcome, state: StoredTaskState): void {
+export function recordAttempt(
+  turn: Turn,
+  attempt: Attempt,
+  verdict: Verdict,
+  outcome: Outcome,
+  state: StoredTaskState,
+): void {
   const { task } = attempt;
   const { run, attempts, failures, losses } = task;
   turn.effects.changes.attempts.push({
@@ -87,16 +93,16 @@ export function record(turn: Turn, attempt: Attempt, verdict: Verdict, outcome: 
     site: attempt.worker.pilot.record.site,
     slot: attempt.slot,
     startedAtMs: attempt.startedAtMs,
-    weight: weightOf(attempt),
+    weight: countSlotsUsed(attempt),
     verdict,
     outcome,
     leaves: task.settled ? null : { state, attempts, failures, losses },
     unconfirmed: !task.confirmed,
   });
-  if (!task.settled && state !== 'waiting') settle(task, state, undefined);
+  if (!task.settled && state !== 'waiting') settleTask(task, state, undefined);
 }
 
-function settle(task: Task, state: StoredTaskState, blame: string | undefined): void {
+function settleTask(task: Task, state: StoredTaskState, blame: string | undefined): void {
   const { run } = task;
   task.settled = true;
   run.tasks.delete(task.task);
@@ -106,7 +112,13 @@ function settle(task: Task, state: StoredTaskState, blame: string | undefined): 
 }
 
 /** Ends a task that is in no queue and on no worker. */
-export function settleUnrun(turn: Turn, task: Task, state: 'failed' | 'skipped', error: string, blame?: string): void {
+export function settleWithoutAttempt(
+  turn: Turn,
+  task: Task,
+  state: 'failed' | 'skipped',
+  error: string,
+  blame?: string,
+): void {
   const { run, attempts, failures, losses } = task;
   turn.effects.changes.attempts.push({
     attemptId: turn.state.nextAttemptId++,
@@ -124,7 +136,7 @@ export function settleUnrun(turn: Turn, task: Task, state: 'failed' | 'skipped',
     leaves: { state, attempts, failures, losses },
     unconfirmed: false,
   });
-  settle(task, state, blame);
+  settleTask(task, state, blame);
 }
 
 /** Puts a task that has no outcome and no live attempt back at the front, or to wait until `dueAtMs`. */
@@ -133,36 +145,42 @@ export function requeue(task: Task, dueAtMs?: number): void {
   if (task.settled || task.live.length > 0) return;
   // If it is in today's input at all, it is still to be loaded from the store.
   if (!task.confirmed) return void run.tasks.delete(task.task);
-  relocate(task);
+  reclassify(task);
   if (dueAtMs === undefined) return enqueue(task, 'front');
   run.delayed.push({ task, dueAtMs });
-  task.line.delayed++;
-  task.line.latest = task;
+  task.queue.delayed++;
+  task.queue.latest = task;
 }
 
 /** Ends an attempt whose worker cannot be asked. If `suspect`, the task may be what made the worker vanish. */
 export function giveUpAttempt(turn: Turn, attempt: Attempt, reason: string, suspect: boolean): void {
   const { task, worker } = attempt;
-  const guilty = suspect && !task.settled && task.losses >= LOSSES_BEFORE_ALONE;
-  release(turn, attempt);
+  const isAtFault = suspect && !task.settled && task.losses >= LOSSES_BEFORE_EXCLUSIVE;
+  releaseAttempt(turn, attempt);
   attempt.givenUp = true;
   turn.state.attempts.set(attempt.attemptId, attempt);
-  worker.late.push(attempt.attemptId);
+  worker.lostAttemptIds.push(attempt.attemptId);
   if (suspect) task.losses++;
-  const error = guilty
+  const error = isAtFault
     ? `its worker vanished ${task.losses} times, the last with this task alone on it (${reason})`
     : `lost with worker ${worker.id}: ${reason}`;
-  const outcome = emptyOutcome(error, !guilty);
+  const outcome = emptyOutcome(error, !isAtFault);
   outcome.seconds = (turn.nowMs - (attempt.startedAtMs ?? turn.nowMs)) / 1000;
-  record(turn, attempt, guilty ? 'failed' : 'lost', outcome, guilty && task.live.length === 0 ? 'failed' : 'waiting');
+  recordAttempt(
+    turn,
+    attempt,
+    isAtFault ? 'failed' : 'lost',
+    outcome,
+    isAtFault && task.live.length === 0 ? 'failed' : 'waiting',
+  );
   requeue(task);
 }
 
 /** Forgets an attempt that never started, so that it does not count as one. */
-export function takeBack(turn: Turn, attempt: Attempt): void {
-  release(turn, attempt);
+export function withdrawAttempt(turn: Turn, attempt: Attempt): void {
+  releaseAttempt(turn, attempt);
   if (attempt.givenUp) return;
-  attempt.worker.quota++;
+  attempt.worker.taskQuota++;
   if (attempt.stored) turn.effects.changes.unassigned.push({ run: attempt.task.run.id, attemptId: attempt.attemptId });
   if (attempt.task.attempts === attempt.number) attempt.task.attempts--;
   requeue(attempt.task);

@@ -1,0 +1,197 @@
+/**
+ * Pilots follow demand: enough to give every open task a slot, up to each site's cap. Sites in use at once each
+ * ask for pilots for all the waiting tasks, since nobody knows which will deliver first.
+ */
+import { SECOND_MS } from '../../model/units.ts';
+import { precedes } from '../dispatch/task-queue.ts';
+import type { Turn } from '../events.ts';
+import {
+  dismissPilot,
+  drainWorker,
+  formatSiteFailures,
+  MAX_SITE_FAILURES,
+  noteEnclosingJobEnding,
+  releaseWorker,
+} from '../retire.ts';
+import { stopRun } from '../runs.ts';
+import { isActive, isWorking, type Pilot, type Run, type Site, type Task } from '../state.ts';
+import { isPaused } from '../worker-health.ts';
+import { type PilotRange, queueWaitMs, rangesForDeadlines } from './deadline.ts';
+import { computeDemand, computeShortfall, type Demand, type Shortfall, tasksPerPilot } from './demand.ts';
+import { computeSlotAllowance, reviewStall } from './fallback.ts';
+import { pilotSizeFor, targetCanHold } from './pilot-size.ts';
+import { submitPilots } from './submit.ts';
+import { isSchedulable } from './unschedulable.ts';
+
+/** A pilot gives way to one of another size only when it has worked this long, and this many times its queue wait. */
+const MIN_SERVICE_MS = 30 * SECOND_MS;
+const MIN_SERVICE_IN_WAITS = 5;
+
+const countAssigned = ({ workers }: Pilot): number => workers.reduce((sum, { assigned }) => sum + assigned.size, 0);
+
+export function autoscale(turn: Turn): void {
+  const { state } = turn;
+  const runs = [...state.runs.values()].filter((run) => !run.stopping);
+  const demands = computeDemand(turn, runs);
+  const ranges = rangesForDeadlines(turn, runs, demands);
+  for (const site of state.sites.values())
+    if (site.spec.capabilities.startsPilots) reviewSite(turn, site, demands, ranges?.get(site));
+  for (const run of runs) stopIfStuck(turn, run, demands);
+}
+
+/** A standby site makes up for others, and also runs what no other can. */
+function computeCap({ state }: Turn, site: Site, demands: Demand[]): number {
+  const { isFallbackOnly: standby, workers } = site.spec;
+  if (!standby) return workers;
+  const first = [...state.sites.values()].filter(({ spec }) => !spec.isFallbackOnly);
+  const own = demands.filter(({ task }) => pilotSizeFor(site, task) !== undefined);
+  if (own.some(({ task }) => first.every((other) => pilotSizeFor(other, task) === undefined))) return workers;
+  const allowance = computeSlotAllowance(state, site);
+  const [like] = own;
+  return Math.min(
+    workers,
+    Math.ceil(allowance / (like ? tasksPerPilot(site, pilotSizeFor(site, like.task) ?? null, like.task) : 1)),
+  );
+}
+
+function reviewSite(turn: Turn, site: Site, demands: Demand[], range: PilotRange | undefined): void {
+  const { minWorkers: standing, capabilities } = site.spec;
+  giveUpIfFailing(turn, site);
+  const active = [...site.pilots].filter(isActive);
+  const { used, essential, shortfalls } = computeShortfall(turn, site, active, demands);
+  const more = shortfalls.reduce((sum, { pilots }) => sum + pilots, 0);
+  const cap = computeCap(turn, site, demands);
+  // A deadline holds back no pilot without which some task could not run at all.
+  const isShortOfASize = (range?.most ?? 0) > 0 && shortfalls.some(({ fitsNoPilot }) => fitsNoPilot);
+  const bound = (pilots = Infinity): number =>
+    Math.min(cap, Math.max(standing, pilots, pilots && essential.size, isShortOfASize ? active.length + 1 : 0));
+  // A machine that is too small for the waiting tasks would be no larger if its worker were started again.
+  if (
+    !capabilities.sizesPilots &&
+    shortfalls.some(({ task }) => task.minWalltimeMs === 0 && !isBetterElsewhere(site, task))
+  )
+    for (const pilot of active) used.add(pilot);
+  site.wanted = Math.min(bound(range?.least), Math.max(standing, used.size + more));
+  reviewStall(turn, site);
+  const room = Math.min(bound(range?.least), Math.max(standing, active.length + more)) - active.length;
+  const limit = active.length >= site.spec.workers ? 'cap' : active.length >= cap ? 'standby' : 'deadline';
+  site.limitedBy = room <= 0 && more > 0 ? limit : null;
+  // A site that was given up is still tried now and then, for as long as others keep the run going.
+  if (room > 0 && (!site.givenUp || hasAlternative(turn))) submitPilots(turn, site, active, shortfalls, room);
+  const unused = active.filter((pilot) => !used.has(pilot));
+  if (room <= 0 && shortfalls.length > 0 && site.pilots.size === active.length)
+    replaceUnsuitablePilots(turn, site, unused, shortfalls, demands);
+  scaleDown(turn, site, unused, essential, bound(range?.most));
+}
+
+/** Whether the site is at its cap, and has a host without a pilot that may hold the task. */
+function isBetterElsewhere({ targets, pilots, spec }: Site, { resources }: Task): boolean {
+  const taken = new Set([...pilots].map(({ target }) => target));
+  return (
+    pilots.size >= spec.workers &&
+    targets.some(
+      (target) => !taken.has(target) && target.failures < MAX_SITE_FAILURES && targetCanHold(target, resources),
+    )
+  );
+}
+
+/** At the cap, pilots that suit none of the waiting tasks give way to ones that do. */
+function replaceUnsuitablePilots(
+  turn: Turn,
+  site: Site,
+  unused: Pilot[],
+  shortfalls: Shortfall[],
+  demands: Demand[],
+): void {
+  const wanted = shortfalls.reduce((sum, { pilots }) => sum + pilots, 0);
+  const useless = unused.filter(({ record }) => record.state === 'queued' || record.state === 'running');
+  const isLong = shortfalls.some(({ task }) => task.minWalltimeMs > 0);
+  for (const pilot of useless.slice(0, wanted)) {
+    noteEnclosingJobEnding(pilot);
+    releasePilot(
+      turn,
+      pilot,
+      isLong ? 'too little of its walltime was left' : 'it was too small for the waiting tasks',
+    );
+  }
+  const isNext = ({ task, fitsNoPilot }: Shortfall): boolean =>
+    fitsNoPilot && task.minWalltimeMs === 0 && demands.every((other) => !precedes(other.task, task));
+  if (useless.length > 0 || !site.spec.capabilities.sizesPilots || !shortfalls.some(isNext)) return;
+  const minServiceMs = Math.max(MIN_SERVICE_MS, MIN_SERVICE_IN_WAITS * queueWaitMs(turn, site));
+  const [pilot] = [...site.pilots]
+    .filter((other) => isWorking(other) && turn.nowMs >= other.stateSinceMs + minServiceMs)
+    .toSorted((a, b) => countAssigned(a) - countAssigned(b));
+  for (const worker of pilot?.workers ?? []) drainWorker(turn, worker);
+}
+
+function releasePilot(turn: Turn, pilot: Pilot, reason: string): void {
+  if (pilot.workers.length === 0) dismissPilot(turn, pilot, reason);
+  for (const worker of pilot.workers) releaseWorker(turn, worker, reason);
+}
+
+function hasAlternative({ state }: Turn): boolean {
+  return [...state.sites.values()].some(({ givenUp, spec, pilots }) =>
+    spec.capabilities.startsPilots ? !givenUp && spec.workers > 0 : [...pilots].some(isWorking),
+  );
+}
+
+/** In a pool that lasts, a site that failed yesterday's run gets one more try for today's. */
+export function retryFailedSites(turn: Turn): void {
+  if (hasAlternative(turn)) return;
+  for (const site of turn.state.sites.values()) {
+    if (!site.givenUp || site.spec.capabilities.endsWithEnclosingJob) continue;
+    site.givenUp = false;
+    for (const target of site.targets) Object.assign(target, { failures: MAX_SITE_FAILURES - 1, submitAtMs: 0 });
+  }
+}
+
+function giveUpIfFailing(turn: Turn, site: Site): void {
+  if (site.givenUp || site.targets.some(({ failures }) => failures < MAX_SITE_FAILURES)) return;
+  // One bad node can fail many pilots while others work. Such a site is only tried less and less often.
+  if ([...site.pilots].some(isWorking)) return;
+  site.givenUp = true;
+  if (hasAlternative(turn))
+    turn.effects.notices.push(`going on without ${site.spec.name}: ${formatSiteFailures(site)}`);
+}
+
+/**
+ * Lets go of what has had no use for the idle timeout: queued pilots, newest first, and then idle ones. Those beyond
+ * `most` go at once, in the same order, and then the least busy are drained.
+ */
+function scaleDown(turn: Turn, site: Site, unused: Pilot[], essential: Set<Pilot>, most: number): void {
+  const { nowMs } = turn;
+  const { idleTimeoutMs, minWorkers: standing } = site.spec;
+  const active = [...site.pilots].filter(isActive);
+  const isPending = ({ workers }: Pilot): boolean => workers.length === 0;
+  const inOrder = active
+    .toReversed()
+    .toSorted((a, b) => Number(isPending(b)) - Number(isPending(a)) || countAssigned(a) - countAssigned(b));
+  const excess = inOrder.toSorted((a, b) => Number(essential.has(a)) - Number(essential.has(b)));
+  for (const pilot of excess.slice(0, Math.max(0, active.length - most))) {
+    if (pilot.record.state === 'submitting' || pilot.record.state === 'unconfirmed') continue;
+    if (countAssigned(pilot) === 0) releasePilot(turn, pilot, 'it was no longer needed');
+    else for (const worker of pilot.workers) drainWorker(turn, worker);
+  }
+
+  let surplus = Math.min(unused.length, active.filter(isActive).length - standing);
+  site.surplusSinceMs = surplus > 0 ? (site.surplusSinceMs ?? nowMs) : null;
+  if (nowMs < (site.surplusSinceMs ?? Infinity) + idleTimeoutMs) return;
+  const hasIdledOut = ({ workers }: Pilot): boolean =>
+    workers.some(({ connected }) => connected) &&
+    workers.every((worker) => nowMs >= worker.idleSinceMs + idleTimeoutMs && !isPaused(turn, worker));
+  for (const pilot of inOrder.filter((other) => isActive(other) && unused.includes(other))) {
+    const isQueued = pilot.record.state === 'queued';
+    if ((isQueued || hasIdledOut(pilot)) && surplus-- > 0)
+      releasePilot(turn, pilot, isQueued ? 'it was no longer needed' : 'it was idle');
+  }
+}
+
+function stopIfStuck(turn: Turn, run: Run, demands: Demand[]): void {
+  const sites = [...turn.state.sites.values()].filter(({ spec }) => spec.workers > 0);
+  const own = demands.filter(({ task }) => task.run === run);
+  if (run.liveCount > 0 || own.length === 0 || sites.length === 0) return;
+  if (own.some(({ task }) => isSchedulable(turn, task))) return;
+  const message = sites.map(formatSiteFailures).filter(Boolean).join('\n');
+  // Without trouble at any site, they are about to fail for their size.
+  if (message) stopRun(turn, run, { kind: 'stuck', message }, 'now');
+}

@@ -1,0 +1,116 @@
+/**
+ * What a site can hold, and what its pilots ask for. Where the site sizes pilots, each asks for as many times a task's
+ * needs as it has slots, and for half as many each time that the site says no node is that large. Any other site has
+ * the machines that it has, which are known once a worker has started on each.
+ */
+import type { PilotSize } from '../../model/pilot.ts';
+import {
+  CPU_TOLERANCE,
+  formatResources,
+  isWithin,
+  maxOfEach,
+  RESOURCES,
+  type Resources,
+} from '../../model/resources.ts';
+import { countSlots, type SiteSpec } from '../../model/site.ts';
+import type { Pilot, Site, SubmitTarget, Task, Worker } from '../state.ts';
+
+const MAX_SPLIT = 16;
+const ABOUT_SIZE =
+  /node configuration|memory|\bmem|cpu|gres|gpu|resource|processor|slot|can never run|PartitionConfig/i;
+const ABOUT_ELSE = /time|h_rt|account|invalid partition|unknown queue/i;
+
+export const isDefaultSize = ({ cpus, memoryBytes, gpus }: Resources): boolean =>
+  cpus === 1 && memoryBytes + gpus === 0;
+
+/** How many such tasks fit at once. */
+export function countFitting(room: Resources, { cpus, memoryBytes, gpus }: Resources): number {
+  const most = Math.min(
+    room.cpus / cpus,
+    memoryBytes ? room.memoryBytes / memoryBytes : Infinity,
+    gpus ? room.gpus / gpus : Infinity,
+  );
+  return Math.floor(most + CPU_TOLERANCE);
+}
+
+/** What a sized pilot is sure to have. */
+export function requestedResources(spec: Pick<SiteSpec, keyof Resources>, size: Partial<Resources> | null): Resources {
+  return {
+    cpus: size?.cpus ?? spec.cpus ?? 1,
+    memoryBytes: size?.memoryBytes ?? spec.memoryBytes ?? 0,
+    gpus: size?.gpus ?? spec.gpus ?? 0,
+  };
+}
+
+export function targetCanHold({ taskLimit }: SubmitTarget, resources: Resources): boolean {
+  return !taskLimit || isWithin(resources, taskLimit);
+}
+
+function configuredLimit({ fixedCapacity: fixed, slots }: SiteSpec): Resources {
+  const cpus = fixed.cpus === undefined ? Infinity : Math.max(fixed.cpus, countSlots(slots, fixed.cpus));
+  return { cpus, memoryBytes: fixed.memoryBytes ?? Infinity, gpus: fixed.gpus ?? Infinity };
+}
+
+/** Null for the site's usual pilot, and undefined if none there could hold such a task. */
+export function choosePilotSize(
+  { spec, targets, refused }: Pick<Site, 'spec' | 'targets' | 'refused'>,
+  each: Resources,
+): PilotSize | null | undefined {
+  if (isDefaultSize(each)) return null;
+  const { fixedCapacity: fixed, slotsAreGiven } = spec;
+  const { sizesPilots } = spec.capabilities;
+  const followsCpus = !slotsAreGiven && (!sizesPilots || fixed.cpus !== undefined);
+  const split = followsCpus && each.cpus < 1 ? Math.min(MAX_SPLIT, 1 / each.cpus) : undefined;
+  if (!sizesPilots)
+    return targets.some((target) => targetCanHold(target, each)) ? (split ? { each, split } : null) : undefined;
+
+  const slots = countSlots(spec.slots, spec.cpus ?? 1);
+  const most = Math.min(Math.floor(slots * (split ?? 1) + CPU_TOLERANCE), countFitting(configuredLimit(spec), each));
+  for (let count = most; count >= 1; count = Math.floor(count / 2)) {
+    const size: PilotSize = { each, split };
+    const keepsCpus = fixed.cpus !== undefined || (each.cpus === 1 && count === slots);
+    if (!keepsCpus) Object.assign(size, { cpus: Math.ceil(count * each.cpus - CPU_TOLERANCE), slots: count });
+    for (const what of ['memoryBytes', 'gpus'] as const) size[what] = fixed[what] ?? (count * each[what] || undefined);
+    if (!refused.some((earlier) => isWithin(earlier.size, requestedResources(spec, size)))) return size;
+  }
+  return undefined;
+}
+
+/** Large enough for any task of its line, if that can be had. */
+export function pilotSizeFor(site: Site, { queue, resources }: Task): PilotSize | null | undefined {
+  const { name, workers } = site.spec;
+  if (workers === 0 || (queue.site ?? name) !== name) return undefined;
+  const size = choosePilotSize(site, maxOfEach(queue.maxResources, resources));
+  return size === undefined ? choosePilotSize(site, resources) : size;
+}
+
+/** Whether a pilot was turned down for a size that its tasks gave it. That is then no fault of the site. */
+export function noteRefusedSize({ site, capabilities, record: { size } }: Pilot, words: string): boolean {
+  if (!size || !capabilities.sizesPilots || !ABOUT_SIZE.test(words) || ABOUT_ELSE.test(words)) return false;
+  const asked = requestedResources(site.spec, size);
+  if (isWithin(asked, requestedResources(site.spec, null))) return false;
+  site.refused.push({ size: asked, words });
+  return true;
+}
+
+export function noteGrantedSize({ pilot: { site, target, record, capabilities }, taskLimit }: Worker): void {
+  // Of the workers that share a machine, the first has the most.
+  if (!capabilities.sizesPilots && record.seat === 0) target.taskLimit = taskLimit;
+  if (!capabilities.sizesPilots || !record.size || isWithin(record.size.each, taskLimit)) return;
+  const words = `a pilot that asked for ${formatResources(requestedResources(site.spec, record.size))} got ${formatResources(taskLimit, true)}`;
+  if (site.refused.at(-1)?.size !== record.size.each) site.refused.push({ size: record.size.each, words });
+}
+
+/** For a site that cannot hold such a task. */
+export function describeLimit({ spec, targets, refused }: Site, resources: Resources): string {
+  const { name, capabilities, workersPerHost: sharing } = spec;
+  if (!capabilities.sizesPilots) {
+    const sizes = new Set(targets.flatMap(({ taskLimit }) => (taskLimit ? formatResources(taskLimit, true) : [])));
+    return `a worker on ${name} has ${[...sizes].join(' or ')}${sharing > 1 ? `, since ${sharing} share a machine` : ''}`;
+  }
+  const limit = configuredLimit(spec);
+  const shortfalls = RESOURCES.find((what) => resources[what] > limit[what]);
+  if (shortfalls)
+    return `the ${shortfalls === 'memoryBytes' ? 'memory' : shortfalls} of ${name} in drover.toml is less`;
+  return `${name} said: ${refused.at(-1)?.words.trim().split('\n').join('; ')}`;
+}

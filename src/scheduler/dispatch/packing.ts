@@ -1,0 +1,106 @@
+/**
+ * Packing tasks onto what a worker was granted.
+ *
+ * When the next task in order finds no room, a worker that could hold it is kept for it. Later tasks may overtake
+ * there only into what it will not need, so it starts at the latest when the tasks now running have ended. No more
+ * workers are kept than there are such tasks.
+ */
+import type { WorkerRegistration } from '../../model/pilot.ts';
+import { type AssignedResources, CPU_TOLERANCE, isWithin, RESOURCES, type Resources } from '../../model/resources.ts';
+import type { Attempt, Task, TaskQueue, Worker } from '../state.ts';
+import { precedes, taskAt } from './task-queue.ts';
+
+export const noResources = (): Resources => ({ cpus: 0, memoryBytes: 0, gpus: 0 });
+
+export function computeLimits({
+  cpus,
+  memoryBytes,
+  gpus,
+  cpuLimit,
+  slots,
+}: WorkerRegistration): Record<'capacity' | 'taskLimit', Resources> {
+  return {
+    capacity: { cpus: cpuLimit ?? Infinity, memoryBytes, gpus },
+    taskLimit: { cpus: Math.max(cpus, cpuLimit ?? slots), memoryBytes, gpus },
+  };
+}
+
+/** Whether it could run the task if it had nothing else. */
+export function canHold({ pilot, taskLimit }: Worker, { queue, resources }: Task): boolean {
+  return (queue.site ?? pilot.record.site) === pilot.record.site && isWithin(resources, taskLimit);
+}
+
+/** Every slot could run such a task at once, so they can be queued without counting. */
+export function fitsSlotShare({ slots, capacity }: Worker, { cpus, memoryBytes, gpus }: Resources): boolean {
+  return gpus === 0 && cpus * slots <= capacity.cpus + CPU_TOLERANCE && memoryBytes * slots <= capacity.memoryBytes;
+}
+
+/** For a worker that has a free slot, and so no queue. */
+export function hasRoomFor({ used, capacity, assigned }: Worker, resources: Resources): boolean {
+  return (
+    assigned.size === 0 ||
+    (used.cpus + resources.cpus <= capacity.cpus + CPU_TOLERANCE &&
+      used.memoryBytes + resources.memoryBytes <= capacity.memoryBytes &&
+      used.gpus + resources.gpus <= capacity.gpus)
+  );
+}
+
+export function chargeResources({ worker, resources }: Attempt, sign: 1 | -1): void {
+  const { used } = worker;
+  used.cpus += sign * resources.cpus;
+  used.memoryBytes += sign * resources.memoryBytes;
+  used.gpus += sign * resources.gpus;
+  if (!fitsSlotShare(worker, resources)) worker.oversized += sign;
+  if (worker.assigned.size === 0) used.cpus = 0;
+  worker.isOutOfResources = false;
+}
+
+/** How many slots' worth of its worker it takes. */
+export function countSlotsUsed({ worker, resources }: Attempt): number {
+  if (fitsSlotShare(worker, resources)) return 1;
+  const shares = RESOURCES.map((what) => resources[what] / worker.capacity[what] || 0);
+  return Math.max(1, worker.slots * Math.min(1, Math.max(...shares)));
+}
+
+export function reserve(worker: Worker, queue: TaskQueue | undefined): void {
+  worker.reservedFor?.reservedWorkers.delete(worker);
+  worker.reservedFor = queue;
+  queue?.reservedWorkers.add(worker);
+}
+
+/** The task that this one would overtake on the worker, of the lines that have found no room there. */
+export function reserveForEarlierTask(worker: Worker, unfitting: TaskQueue[], task: Task): Task | undefined {
+  if (worker.reservedFor) return taskAt(worker.reservedFor, 0);
+  for (const queue of unfitting) {
+    const unserved = taskAt(queue, queue.reservedWorkers.size);
+    if (!unserved || !precedes(unserved, task)) continue;
+    reserve(worker, queue);
+    return taskAt(queue, 0);
+  }
+  return undefined;
+}
+
+export function mayBackfill(worker: Worker, task: Task, earlier: Task): boolean {
+  const together = { ...earlier.resources };
+  let count = 1;
+  for (const { resources, isBackfill } of [
+    { resources: task.resources, isBackfill: true },
+    ...worker.assigned.values(),
+  ]) {
+    if (!isBackfill) continue;
+    count++;
+    for (const what of RESOURCES) together[what] += resources[what];
+  }
+  return count <= worker.slots && isWithin(together, worker.capacity);
+}
+
+/** Once some tasks of a run say how many CPUs or GPUs they need, the others are held to what they are counted as. */
+export function buildAssignedResources({ run, resources }: Task, isCopy: boolean): AssignedResources | null {
+  if (!run.declaresCpus && !run.declaresGpus && resources.memoryBytes === 0 && !isCopy) return null;
+  return {
+    cpus: run.declaresCpus ? resources.cpus : undefined,
+    memoryBytes: resources.memoryBytes || undefined,
+    gpus: run.declaresGpus ? resources.gpus : undefined,
+    isCopy: isCopy || undefined,
+  };
+}

@@ -1,0 +1,151 @@
+/**
+ * If a run's tasks are fast, each worker gets a queue of them, so that its slots never wait for the coordinator. When
+ * a slot idles and nothing is left for it, queued tasks are taken back.
+ */
+
+import type { Turn } from '../events.ts';
+import { type Run, type Task, type TaskQueue, takesTasks, type Worker } from '../state.ts';
+import { mayRun } from '../walltime.ts';
+import { isPaused } from '../worker-health.ts';
+import { AFFINITY_WAIT_MS } from './affinity.ts';
+import { Assigner, MAX_ORDER_CHARS } from './assigner.ts';
+import { canHold, fitsSlotShare } from './packing.ts';
+import { precedes, taskAt } from './task-queue.ts';
+
+/** A worker's queue holds about this much work for each slot. */
+const PREFETCH_MS = 300;
+const MAX_PREFETCH_PER_SLOT = 2048;
+const MAX_PREFETCH_PER_WORKER = 8192;
+const OVERFULL_FACTOR = 8;
+
+function prefetchDepth(run: Run, worker: Worker): number {
+  // A halt must stop the very next task.
+  if (run.meanTaskMs === null || run.policy.halt) return 0;
+  if (worker.isExclusive || worker.health.failuresInRow > 0 || (!worker.health.trusted && run.policy.retries > 0))
+    return 0;
+  return depthForTaskTime(run, worker);
+}
+
+function depthForTaskTime({ meanTaskMs }: Run, { slots }: Worker): number {
+  return Math.floor(
+    Math.min(
+      MAX_PREFETCH_PER_SLOT,
+      MAX_PREFETCH_PER_WORKER / slots,
+      PREFETCH_MS / Math.max(meanTaskMs ?? Infinity, 0.001),
+    ),
+  );
+}
+
+/** Tasks that were queued as fast ones may turn out slow, and would then keep other runs waiting for long. */
+export function recallExcess({ state, effects, nowMs }: Turn): void {
+  for (const worker of state.withFreeSlots) {
+    if (!state.withPrefetched.has(worker)) continue;
+    let fitting = 0;
+    for (const run of worker.assignedByRun.keys()) fitting += worker.slots * (1 + depthForTaskTime(run, worker));
+    if (worker.assigned.size <= OVERFULL_FACTOR * fitting || !worker.connected || nowMs < worker.recallAtMs) continue;
+    worker.recallAtMs = Infinity;
+    effects.orders.push({ worker: worker.id, order: { kind: 'recall', count: worker.assigned.size - fitting } });
+  }
+}
+
+export function prefetch(turn: Turn, queues: TaskQueue[]): void {
+  const { withFreeSlots } = turn.state;
+  for (const worker of withFreeSlots) {
+    if (queues.every((queue) => queue.ready.length + queue.affinityCount === 0)) return;
+    if (
+      worker.isOutOfResources ||
+      !takesTasks(worker) ||
+      worker.isExclusive ||
+      worker.taskQuota < Infinity ||
+      isPaused(turn, worker)
+    )
+      continue;
+    const hasAffinity = worker.oversized === 0 && !worker.reservedFor && prefetchTo(turn, worker, queues);
+    // A slot that waits for its own keys must be looked at again when its patience ends.
+    if (worker.assigned.size >= worker.slots && !hasAffinity) withFreeSlots.delete(worker);
+  }
+}
+
+/**
+ * A queue of one run's fast tasks leaves no slot free for another run. So the runs of the highest priority share a
+ * worker's queue, and one with slow tasks may put its share of the slots' worth in it. Nothing is queued behind slots
+ * full of slow tasks, nor ahead of a task that needs a slot to come free. Gives whether any of the runs has affinities.
+ */
+function prefetchTo(turn: Turn, worker: Worker, all: TaskQueue[]): boolean {
+  const heads = all.flatMap((queue) => taskAt(queue, 0) ?? []);
+  const open = heads.filter((head) => canHold(worker, head) && mayRun(turn, worker, head.run));
+  const top = Math.max(...open.map(({ run }) => run.request.priority ?? 0));
+  const takers = [...new Set(open.map(({ run }) => run))]
+    .filter((run) => (run.request.priority ?? 0) === top)
+    .toSorted((a, b) => a.lastAttemptId - b.lastAttemptId);
+  const oversized = open.filter(({ resources }) => !fitsSlotShare(worker, resources));
+  const fits = (task: Task): boolean =>
+    fitsSlotShare(worker, task.resources) && oversized.every((other) => precedes(task, other));
+  const assigner = new Assigner(turn, worker);
+  let slowHeld = 0;
+  for (const [run, count] of worker.assignedByRun) if (prefetchDepth(run, worker) === 0) slowHeld += count;
+  for (const run of takers) {
+    const queues = open.flatMap((head) => (head.run === run ? head.queue : []));
+    if (
+      queues.some(({ constrained }) => constrained.length > 0) ||
+      (worker.assigned.size < worker.slots && !run.hasAffinity)
+    )
+      continue;
+    const perSlot = prefetchDepth(run, worker);
+    const share = Math.ceil((worker.slots * (1 + perSlot)) / takers.length);
+    while (
+      (worker.assignedByRun.get(run) ?? 0) < share &&
+      slowHeld < worker.slots &&
+      assigner.chars < MAX_ORDER_CHARS
+    ) {
+      const queue = queues.length === 1 ? queues[0] : findEarliestQueue(queues);
+      if (!queue || !assigner.assignNext(queue, 1 + perSlot, fits)) break;
+      if (perSlot === 0) slowHeld++;
+    }
+  }
+  return takers.some((run) => run.hasAffinity);
+}
+
+function findEarliestQueue(queues: TaskQueue[]): TaskQueue | undefined {
+  let first: Task | undefined;
+  for (const queue of queues) {
+    const task = taskAt(queue, 0);
+    if (task && (!first || precedes(task, first))) first = task;
+  }
+  return first?.queue;
+}
+
+export function recallForIdleSlots(turn: Turn, runs: Run[]): void {
+  const { state, effects, nowMs } = turn;
+  if (state.withPrefetched.size === 0) return;
+  const couldTake = (worker: Worker, { run, ready, backlog, latest }: TaskQueue): boolean =>
+    ready.length + backlog === 0 &&
+    latest !== undefined &&
+    canHold(worker, latest) &&
+    mayRun(turn, worker, run) &&
+    (!run.hasAffinity || nowMs >= Math.max(worker.idleSinceMs, run.openedAtMs) + AFFINITY_WAIT_MS);
+  const wantsWork = (worker: Worker): boolean =>
+    worker.assigned.size < worker.slots &&
+    takesTasks(worker) &&
+    !worker.isExclusive &&
+    !worker.reservedFor &&
+    worker.oversized === 0 &&
+    !isPaused(turn, worker);
+  const idle = [...state.withFreeSlots].filter(wantsWork);
+  if (idle.length === 0) return;
+  const queues = runs.flatMap((run) => (run.liveCount > 0 ? [...run.queues.values()] : []));
+  const freeSlots = new Map<Run, number>();
+  for (const worker of idle) {
+    for (const run of new Set(queues.flatMap((queue) => (couldTake(worker, queue) ? queue.run : []))))
+      freeSlots.set(run, (freeSlots.get(run) ?? 0) + worker.slots - worker.assigned.size);
+  }
+  for (const worker of freeSlots.size > 0 ? state.withPrefetched : []) {
+    const queued = worker.assigned.size - worker.slots;
+    const wanted = Math.max(0, ...[...worker.assignedByRun.keys()].map((run) => freeSlots.get(run) ?? 0));
+    if (queued <= 0) state.withPrefetched.delete(worker);
+    if (queued <= 0 || wanted === 0 || !worker.connected || nowMs < worker.recallAtMs) continue;
+    worker.recallAtMs = Infinity;
+    const count = Math.min(queued, Math.max(wanted, Math.ceil(queued / 2)));
+    effects.orders.push({ worker: worker.id, order: { kind: 'recall', count } });
+  }
+}
