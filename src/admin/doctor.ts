@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import type { Context } from '../client/start.ts';
 import { Coordinator } from '../coordinator/coordinator.ts';
 import { DroverError } from '../model/errors.ts';
-import type { PilotInfo } from '../model/pilot.ts';
+import type { PilotFault, PilotInfo } from '../model/pilot.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { keepAlive } from '../model/timers.ts';
 import { formatBytes, formatDuration, plural, SECOND_MS } from '../model/units.ts';
@@ -38,26 +38,27 @@ const TASK_TIMEOUT_MS = 60 * SECOND_MS;
 const TELL_AFTER_MS = 15 * SECOND_MS;
 const TASK = '"/proc/$DROVER_WORKER_PID/exe" --version 2>/dev/null || echo; pwd';
 
-/** Which step a pilot's last words point at, and what to do about it if they do not say. */
-const SIGNS: [sign: RegExp, step: Step, remedy: string][] = [
-  [
-    /ssh exited with status 255/,
-    'submission',
-    'Check that ssh reaches the host without asking for anything. --ssh-arg passes options to it.',
-  ],
-  [/refused a pilot|did not take/, 'submission', 'Check --queue, --account, --walltime, -j and --submit-arg.'],
-  [/(?:--setup|submit file) exited/, 'start', 'Mend --setup, which must end with status 0 on the node.'],
-  [
-    /cannot reach the coordinator|cannot be attached|refused the worker/,
-    'connection',
-    'Check --advertise and --port, or use --connect attach.',
-  ],
-  [/Cannot find module|No such file or directory/, 'start', 'Set DROVER_HOME to a folder that compute nodes can see.'],
-  [
-    /no Node at|workers need \d|SyntaxError|shared libraries|GLIBC|Exec format|cannot execute/,
-    'Node',
-    'Give --node PATH or --send-node, or load Node 20 or later in --setup.',
-  ],
+/** The first of these that fits a failed pilot names the step. Only other programs' output is searched for patterns. */
+const DIAGNOSES: { fault?: PilotFault; output?: RegExp; step: Step; remedy: string }[] = [
+  {
+    fault: 'login',
+    step: 'submission',
+    remedy: 'Check that ssh reaches the host without asking for anything. --ssh-arg passes options to it.',
+  },
+  { fault: 'submission', step: 'submission', remedy: 'Check --queue, --account, --walltime, -j and --submit-arg.' },
+  { fault: 'setup', step: 'start', remedy: 'Mend --setup, which must end with status 0 on the node.' },
+  { fault: 'connection', step: 'connection', remedy: 'Check --advertise and --port, or use --connect attach.' },
+  {
+    output: /Cannot find module|No such file or directory/,
+    step: 'start',
+    remedy: 'Set DROVER_HOME to a folder that compute nodes can see.',
+  },
+  {
+    fault: 'node',
+    output: /SyntaxError|shared libraries|GLIBC|Exec format|cannot execute/,
+    step: 'Node',
+    remedy: 'Give --node PATH or --send-node, or load Node 20 or later in --setup.',
+  },
 ];
 
 export interface DoctorRequest {
@@ -97,7 +98,6 @@ class Examination {
   readonly #spec: SiteSpec;
   readonly #tell: (finding: Omit<Finding, 'site'>) => void;
   readonly #context: Context;
-  readonly #notices: string[] = [];
   #told = 0;
 
   constructor(spec: SiteSpec, tell: (finding: Omit<Finding, 'site'>) => void, context: Context) {
@@ -115,13 +115,12 @@ class Examination {
     }
     this.#pass('scheduler commands', listCommands(this.#spec).join(', ') || 'none are needed');
     const store = await Store.open(join(scriptPoolsFolder(), randomUUID()), { ...this.#context, disposable: true });
-    const notify = (notice: string): void => void this.#notices.push(notice);
     const coordinator = new Coordinator({
       store,
       where,
       sites: [this.#spec],
       folder: process.cwd(),
-      notify,
+      notify: () => {},
       standing: true,
     });
     const served = keepAlive(coordinator.serve());
@@ -136,15 +135,9 @@ class Examination {
       coordinator.close();
       await served.catch(() => {});
       const isClear = readPilots(store, 'unended').length === 0;
-      const [message = '', ...remedy] =
-        this.#notices.findLast((notice) => notice.startsWith('could not cancel'))?.split('\n') ?? [];
-      if (!isClear)
-        this.#tell({
-          step: 'cancel',
-          ok: false,
-          message,
-          remedy: remedy.join('\n').replace(/Run "drover cancel".*/, 'To remove it:'),
-        });
+      const { message = '', detail, commands = [] } = coordinator.view.cancelFailures[0] ?? {};
+      const remedy = commands.length > 0 ? ['To remove it:', ...commands].join('\n  ') : undefined;
+      if (!isClear) this.#tell({ step: 'cancel', ok: false, message, detail, remedy });
       else if (jobs.length > 0) this.#tell({ step: 'cancel', ok: true, message: 'the pilot is gone' });
       await store.close();
       if (isClear) removeStore(store.folder);
@@ -183,9 +176,9 @@ class Examination {
   }
 
   #diagnose(trouble: SiteFailure): void {
-    const words = `${trouble.message}\n${trouble.detail}`;
-    const [, step = 'start', remedy = 'Look at the job script with "drover run --dry-run".'] =
-      SIGNS.find(([sign]) => sign.test(words)) ?? [];
+    const { step = 'start', remedy = 'Look at the job script with "drover run --dry-run".' } =
+      DIAGNOSES.find(({ fault, output }) => (fault && fault === trouble.fault) || output?.test(trouble.detail ?? '')) ??
+      {};
     this.#fail(step, { ...trouble, hint: trouble.hint ?? remedy });
   }
 

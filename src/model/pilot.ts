@@ -90,16 +90,37 @@ export type SubmitResult =
       detail: string;
     };
 
+/** What kept a pilot from becoming a worker. `login` is the connection to the host that it was to run on. */
+export type PilotFault = 'login' | 'submission' | 'setup' | 'node' | 'connection';
+
+/** A pilot that fails logs a line of this prefix and a `PilotFault`, since not every site reports exit statuses. */
+export const FAULT_PREFIX = 'drover-fault=';
+
+/** What is known of why a pilot has failed. */
+export interface PilotFailure {
+  /** The end of the pilot's log, or the output of the command that failed. */
+  detail: string;
+  fault?: PilotFault;
+}
+
 export type PilotStatus = { id: string; job: string | null } & (
   | { kind: 'queued'; reason: string }
-  /** If `isRough`, less time may be left than it says. */
+  /** If `isRough` is set, less time may be left than `leftMs` says. */
   | { kind: 'running'; leftMs: number | null; isRough?: true }
-  /** Held, unable ever to run, or running but unable to reach the coordinator. */
-  | { kind: 'stuck'; reason: string; detail: string; hint: string }
-  /** `expected` if the site ended it on purpose: walltime, pre-emption or cancellation. */
-  | { kind: 'ended'; reason: string; detail: string; expected: boolean }
-  | { kind: 'unlisted'; detail: string }
+  /** The pilot is held, can never be scheduled, or runs but cannot reach the coordinator. */
+  | ({ kind: 'stuck'; reason: string; hint: string } & PilotFailure)
+  /** `expected` is true if the site ended the pilot on purpose: at its walltime, by pre-emption or by cancellation. */
+  | ({ kind: 'ended'; reason: string; expected: boolean } & PilotFailure)
+  | ({ kind: 'unlisted' } & PilotFailure)
 );
+
+export interface CancelFailure {
+  message: string;
+  /** The output of the site's command. */
+  detail: string;
+  /** The commands by which the user can remove the pilots. */
+  commands: string[];
+}
 
 /** A failed query means unknown, never gone. */
 export type PilotListing = { ok: true; pilots: PilotStatus[] } | { ok: false; detail: string };

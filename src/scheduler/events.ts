@@ -2,6 +2,7 @@
 import type { Assignment, AttemptId, Outcome } from '../model/attempt.ts';
 import type { Changes } from '../model/change.ts';
 import type {
+  CancelFailure,
   PilotListing,
   PilotRef,
   PilotRequest,
@@ -63,8 +64,7 @@ export type Event =
   | { kind: 'attemptsReturned'; worker: string; attemptIds: AttemptId[] }
   | { kind: 'pilotsSubmitted'; site: string; submission: SubmitResult }
   | { kind: 'pilotsListed'; site: string; listing: PilotListing }
-  /** `failure` has the site's words and the command that would remove the pilots. */
-  | { kind: 'pilotsCancelled'; site: string; pilots: string[]; failure: string | null };
+  | { kind: 'pilotsCancelled'; site: string; pilots: string[]; failure: CancelFailure | null };
 
 export type EventOf<Kind extends Event['kind']> = Extract<Event, { kind: Kind }>;
 

@@ -2,7 +2,15 @@
  * What sites say of pilots. A batch system is slow and sometimes wrong, so a failed query means unknown, a pilot
  * must be missing twice to be gone, and a connected worker outranks any listing.
  */
-import { isAdoptable, MANUAL_SITE, type PilotInfo, type PilotRef, type PilotStatus } from '../model/pilot.ts';
+import {
+  type CancelFailure,
+  isAdoptable,
+  MANUAL_SITE,
+  type PilotFailure,
+  type PilotInfo,
+  type PilotRef,
+  type PilotStatus,
+} from '../model/pilot.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { noteRefusedSize } from './autoscale/pilot-size.ts';
 import type { EventOf, Turn } from './events.ts';
@@ -142,7 +150,7 @@ function noteRefusal(turn: Turn, pilot: Pilot, detail: string, kind: string): vo
   noteSiteFailure(
     turn,
     pilot,
-    { message: `${name} refused a pilot`, detail, hint },
+    { message: `${name} refused a pilot`, detail, hint, fault: 'submission' },
     kind === 'invalid' ? MAX_SITE_FAILURES : 1,
   );
 }
@@ -188,8 +196,7 @@ function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
       const message = `${describe(pilot)} ${status.reason}`;
       if (isPending && noteRefusedSize(pilot, `a pilot ${status.reason}`))
         return dismissPilot(turn, pilot, status.reason);
-      if (isPending)
-        noteSiteFailure(turn, pilot, { message, detail: status.detail, hint: status.hint }, MAX_SITE_FAILURES / 2);
+      if (isPending) noteSiteFailure(turn, pilot, { ...status, message }, MAX_SITE_FAILURES / 2);
       // A job that is held after it has started, as for its memory, has no processes left.
       else if (status.detail === '') for (const worker of workers) loseWorker(turn, worker, `its job ${status.reason}`);
       else return;
@@ -197,11 +204,11 @@ function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
     }
     case 'unlisted':
       if (pilot.missedListings < (pilot.cancelledAtMs !== null || hasSignedOff(pilot) ? 1 : MISSES_BEFORE_GONE)) return;
-      return pilotGone(turn, pilot, 'it left the queue', status.detail, false);
+      return pilotGone(turn, pilot, 'it left the queue', status, false);
     case 'ended':
       // A pipe can outlive its process by a moment, but a site that owns the process cannot be wrong.
       if (isConnected(pilot) && pilot.capabilities.isPolled) return;
-      return pilotGone(turn, pilot, status.reason, status.detail, status.expected);
+      return pilotGone(turn, pilot, status.reason, status, status.expected);
   }
 }
 
@@ -222,7 +229,7 @@ function describe({ record: { id, job, host }, capabilities }: Pilot): string {
   return `pilot ${id}${job !== null && capabilities.hasQueue ? ` (job ${job})` : ''}`;
 }
 
-function pilotGone(turn: Turn, pilot: Pilot, reason: string, words: string, expected: boolean): void {
+function pilotGone(turn: Turn, pilot: Pilot, reason: string, { detail, fault }: PilotFailure, expected: boolean): void {
   const { workers, record, site } = pilot;
   for (const worker of workers) {
     // An adopted worker may simply have tired of waiting for a coordinator.
@@ -233,19 +240,26 @@ function pilotGone(turn: Turn, pilot: Pilot, reason: string, words: string, expe
     // The batch system answers now, and still did not take it.
     noteSiteFailure(turn, pilot, {
       message: `${site.spec.name} did not take a pilot`,
-      detail: site.deferredBy ?? words,
+      detail: site.deferredBy ?? detail,
+      fault: 'submission',
     });
   } else if (workers.length === 0 && record.state !== 'ending') {
-    const hint = words
+    const hint = detail
       ? undefined
       : `It wrote nothing. Check ${pilot.capabilities.workerDelivery === 'copied' ? 'that its node can see DROVER_HOME and this Node' : '--node and --setup'}.`;
     noteSiteFailure(turn, pilot, {
       message: `${describe(pilot)} ended before its worker connected: ${reason}`,
-      detail: words,
+      detail,
       hint,
+      fault,
     });
   }
   endPilot(turn, pilot, reason);
+}
+
+function formatCancelFailure({ message, detail, commands }: CancelFailure): string {
+  const advice = `Run "drover cancel" to try again${commands.length > 0 ? ', or:' : '.'}`;
+  return [message, detail.replace(/^/gm, '  | '), advice, ...commands.map((command) => `  ${command}`)].join('\n');
 }
 
 export function onPilotsCancelled(turn: Turn, { site: name, pilots, failure }: EventOf<'pilotsCancelled'>): void {
@@ -253,9 +267,9 @@ export function onPilotsCancelled(turn: Turn, { site: name, pilots, failure }: E
   const site = state.sites.get(name);
   if (!site) return;
   site.cancelling = false;
-  const failedAgain = failure !== null && site.cancelFailed;
-  if (failure !== null && (state.closing || !failedAgain)) turn.effects.notices.push(failure);
-  site.cancelFailed = failure !== null;
+  const failedAgain = failure !== null && site.cancelFailure !== null;
+  if (failure !== null && (state.closing || !failedAgain)) turn.effects.notices.push(formatCancelFailure(failure));
+  site.cancelFailure = failure;
   for (const id of pilots) {
     const pilot = state.pilots.get(id);
     if (!pilot) continue;

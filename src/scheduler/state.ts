@@ -1,6 +1,6 @@
 /** The scheduler's state. It holds a bounded window of each run's tasks; the rest wait in the store. */
 import type { AttemptId } from '../model/attempt.ts';
-import type { PilotInfo } from '../model/pilot.ts';
+import type { CancelFailure, PilotFault, PilotInfo } from '../model/pilot.ts';
 import { type ResourceRequest, type Resources, resolveRequest } from '../model/resources.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
 import type { SiteCapabilities, SiteSpec, Timeouts } from '../model/site.ts';
@@ -224,6 +224,7 @@ export interface SiteFailure {
   message: string;
   detail?: string;
   hint?: string;
+  fault?: PilotFault;
 }
 
 /** Where a site's pilots go: one of its SSH hosts, or else the whole site. Each fails and recovers on its own. */
@@ -269,7 +270,7 @@ export interface Site {
   /** Why the last listing failed. */
   unreachable: string | null;
   cancelling: boolean;
-  cancelFailed: boolean;
+  cancelFailure: CancelFailure | null;
 }
 
 export interface State {
@@ -340,7 +341,7 @@ export function createSite(spec: SiteSpec): Site {
     listedAtMs: -Infinity,
     unreachable: null,
     cancelling: false,
-    cancelFailed: false,
+    cancelFailure: null,
   };
 }
 

@@ -145,7 +145,7 @@ export function onWorkerRefused(turn: Turn, { pilot: id, reason }: EventOf<'work
   if (!pilot || pilot.record.state === 'ending') return;
   const message = `refused the worker of pilot ${id}: ${reason}`;
   turn.effects.notices.push(message);
-  noteSiteFailure(turn, pilot, { message });
+  noteSiteFailure(turn, pilot, { message, fault: 'connection' });
   for (const worker of pilot.workers) worker.leaving = reason;
   dismissPilot(turn, pilot, reason);
 }

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { UNREACHABLE_HINT, unreachableFile } from '../model/access.ts';
 import { bytesFromText } from '../model/bytes.ts';
 import {
+  type CancelFailure,
   type PilotListing,
   type PilotRef,
   type PilotRequest,
@@ -22,7 +23,7 @@ import {
   applyPilotRequest,
   type LaunchConfig,
   pilotPath,
-  readLogTail,
+  readFailure,
   type SiteContext,
   type SiteDriver,
   uniqueName,
@@ -126,7 +127,7 @@ export class BatchDriver implements SiteDriver {
     return { ok: true, pilots: pilots.map((pilot, at) => this.#statusOf(pilot, found[at])) };
   }
 
-  async cancel(pilots: PilotRef[]): Promise<string | null> {
+  async cancel(pilots: PilotRef[]): Promise<CancelFailure | null> {
     const unsure = pilots.filter(({ job }) => job === null || !this.#ours.has(job));
     const found = unsure.length > 0 ? await this.#findSurely(unsure) : [];
     const jobs = [
@@ -138,12 +139,11 @@ export class BatchDriver implements SiteDriver {
       if (!command.parse(reply)) trouble = wordsOfReply(reply);
     }
     if (trouble === undefined) return null;
-    return [
-      `could not cancel ${plural(pilots.length, 'pilot')} on ${this.#context.spec.name}`,
-      trouble.replace(/^/gm, '  | '),
-      `Run "drover cancel" to try again${jobs.length > 0 ? ', or:' : '.'}`,
-      ...this.#dialect.cancel(jobs).map((command) => `  ${this.#submitHost.describe(command)}`),
-    ].join('\n');
+    return {
+      message: `could not cancel ${plural(pilots.length, 'pilot')} on ${this.#context.spec.name}`,
+      detail: trouble,
+      commands: this.#dialect.cancel(jobs).map((command) => this.#submitHost.describe(command)),
+    };
   }
 
   forget(pilot: string): void {
@@ -212,21 +212,28 @@ export class BatchDriver implements SiteDriver {
 
   #statusOf(pilot: PilotRef, listed: ListedJob | undefined): PilotStatus {
     const context = this.#context;
-    if (!listed) return { ...pilot, kind: 'unlisted', detail: readLogTail(context, pilot.id) };
+    if (!listed) return { ...pilot, kind: 'unlisted', ...readFailure(context, pilot.id) };
     const { state, job } = listed;
     const ref = { id: pilot.id, job };
-    if (state.kind === 'ended') return { ...ref, ...state, detail: readLogTail(context, pilot.id) };
+    if (state.kind === 'ended') return { ...ref, ...state, ...readFailure(context, pilot.id) };
     if (state.kind === 'stuck') return { ...ref, ...state, detail: '' };
     if (pilot.link === 'attach') {
       const detail = state.kind === 'running' ? this.#attach(pilot, job) : undefined;
       const hint = 'The cluster may not allow it. Try --connect tcp.';
       return detail === undefined
         ? { ...ref, ...state }
-        : { ...ref, kind: 'stuck', reason: 'cannot be attached to', detail, hint };
+        : { ...ref, kind: 'stuck', reason: 'cannot be attached to', detail, hint, fault: 'connection' };
     }
     const detail = readIfExists(unreachableFile(pilotPath(context, pilot.id, 'access'), context.epoch));
     if (detail === undefined) return { ...ref, ...state };
-    return { ...ref, kind: 'stuck', reason: 'cannot reach the coordinator', detail, hint: UNREACHABLE_HINT };
+    return {
+      ...ref,
+      kind: 'stuck',
+      reason: 'cannot reach the coordinator',
+      detail,
+      hint: UNREACHABLE_HINT,
+      fault: 'connection',
+    };
   }
 
   /** Gives what is wrong, if it has been trying in vain. */

@@ -17,11 +17,13 @@ import { plural, SECOND_MS } from '../model/units.ts';
 import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, withFile } from '../system/files.ts';
 import { formatProcessShortage, type Headroom, NODE_THREADS, processHeadroom } from '../system/limits.ts';
 import { killTrees } from '../system/process-tree.ts';
-import { applyPilotRequest, pilotPath, readLogTail, type SiteContext, type SiteDriver, uniqueName } from './driver.ts';
+import { applyPilotRequest, pilotPath, readFailure, type SiteContext, type SiteDriver, uniqueName } from './driver.ts';
 import type { BatchSystem } from './enclosing-job.ts';
 import { LINK_FDS, pilotScript } from './pilot-script.ts';
 import { RemoteShell } from './remote-shell.ts';
 
+/** With this status ssh reports its own failures, and with any other those of its command. */
+const SSH_FAILED = 255;
 const EXIT_PATIENCE_MS = 50;
 /** A worker, its reaper and the least that a task takes. */
 const LEAST_PROCESSES = NODE_THREADS + 4;
@@ -101,9 +103,11 @@ export class ChildDriver implements SiteDriver {
       const reason = signal
         ? `it was killed by ${signal}`
         : `${host === null ? 'it' : 'ssh'} exited with status ${code}`;
-      void lastOutputOf(child).then(() =>
-        context.report({ id, job, kind: 'ended', reason, detail: readLogTail(context, id), expected: false }),
-      );
+      void lastOutputOf(child).then(() => {
+        const failure = readFailure(context, id);
+        if (host !== null && code === SSH_FAILED) failure.fault = 'login';
+        context.report({ id, job, kind: 'ended', reason, expected: false, ...failure });
+      });
     });
     // An idle pool must not keep a script from ending.
     child.unref();

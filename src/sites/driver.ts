@@ -1,7 +1,16 @@
 /** What every kind of site can do, and what it is told in order to do it. */
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
-import type { PilotListing, PilotRef, PilotRequest, PilotStatus, SubmitResult } from '../model/pilot.ts';
+import {
+  type CancelFailure,
+  FAULT_PREFIX,
+  type PilotFailure,
+  type PilotListing,
+  type PilotRef,
+  type PilotRequest,
+  type PilotStatus,
+  type SubmitResult,
+} from '../model/pilot.ts';
 import type { Container } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
 import { KIB } from '../model/units.ts';
@@ -53,8 +62,7 @@ export interface SiteContext extends LaunchConfig {
 export interface SiteDriver {
   submit(order: PilotRequest): Promise<SubmitResult>;
   list(pilots: PilotRef[]): Promise<PilotListing>;
-  /** Null on success. Otherwise what went wrong, and how to remove the pilots by hand. */
-  cancel(pilots: PilotRef[]): Promise<string | null>;
+  cancel(pilots: PilotRef[]): Promise<CancelFailure | null>;
   /** The pilot has ended. */
   forget(pilot: string): void;
   /** `isClear` if none of its pilots is left. */
@@ -80,7 +88,13 @@ export function lastLines(text: string): string {
   return text.trim().split('\n').slice(-LAST_LINES).join('\n');
 }
 
-/** The end of a pilot's log, for when it has failed. */
-export function readLogTail(launch: LaunchConfig, pilot: string): string {
-  return lastLines(unlessMissing(() => readRange(pilotPath(launch, pilot, 'log'), -2 * KIB, 2 * KIB).toString()) ?? '');
+const FAULTS_IN_LOG = ['setup', 'node'] as const;
+
+/** Reads the end of a pilot's log, and takes out of it the line that names the fault. */
+export function readFailure(launch: LaunchConfig, pilot: string): PilotFailure {
+  const tail = unlessMissing(() => readRange(pilotPath(launch, pilot, 'log'), -2 * KIB, 2 * KIB).toString()) ?? '';
+  return {
+    detail: lastLines(tail.replace(new RegExp(`${FAULT_PREFIX}\\w+\\n`, 'g'), '')),
+    fault: FAULTS_IN_LOG.find((fault) => tail.includes(FAULT_PREFIX + fault)),
+  };
 }

@@ -1,5 +1,6 @@
 /** The script that turns a pilot into a worker. It holds no key, and stays in the pool's folder to be read. */
 import { basename } from 'node:path';
+import { FAULT_PREFIX, type PilotFault } from '../model/pilot.ts';
 import {
   BATCH_THREADS_VARIABLE,
   CA_CERTS_VARIABLE,
@@ -36,6 +37,8 @@ const EXPLAIN_NOEXEC =
 export function meetingPlace(mark: string): string {
   return `"\${_CONDOR_SCRATCH_DIR:-/tmp}"/.${mark}`;
 }
+
+const reportFault = (fault: PilotFault): string => `echo ${FAULT_PREFIX}${fault} >&2`;
 
 export interface ScriptOptions {
   /** The pilot's id or, for an array, what its pilots' ids begin with. */
@@ -113,7 +116,7 @@ function userText(text: string | undefined, what: string, { spec, isRemote }: La
       ? '; kill -9 $drover_watch; rm -rf "$drover_files"'
       : '';
   return [
-    `trap 'echo "drover: ${what} exited with status $?" >&2${exit}' EXIT`,
+    `trap 'echo "drover: ${what} exited with status $?" >&2; ${reportFault('setup')}${exit}' EXIT`,
     'set -a',
     // Behind || or in an if, bash would ignore a `set -e` in the text.
     `eval ${word(text)} </dev/null ${LINK_FDS.map((fd) => `${fd}>&-`).join(' ')}`,
@@ -134,7 +137,7 @@ function findNode(launch: LaunchConfig): string[] {
   return [
     `drover_node=${chosen ?? `${word(process.execPath)}; [ -x "$drover_node" ] || drover_node=node`}`,
     ...(node === undefined ? [] : ['[ -x "$drover_node" ] || chmod +x "$drover_node"', EXPLAIN_NOEXEC]),
-    `command -v "$drover_node" >/dev/null || { echo "${complaint}" >&2${launch.isRemote ? '; rm -rf "$drover_files"' : ''}; exit 1; }`,
+    `command -v "$drover_node" >/dev/null || { echo "${complaint}" >&2; ${reportFault('node')}${launch.isRemote ? '; rm -rf "$drover_files"' : ''}; exit 1; }`,
   ];
 }
 

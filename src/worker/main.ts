@@ -4,6 +4,7 @@ import { hostname } from 'node:os';
 import { Duplex } from 'node:stream';
 import { parseArgs } from 'node:util';
 import { DroverError, explainError } from '../model/errors.ts';
+import { FAULT_PREFIX } from '../model/pilot.ts';
 import { CA_CERTS_VARIABLE } from '../model/pilot-variables.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { detectEnclosingJob } from '../sites/enclosing-job.ts';
@@ -88,6 +89,7 @@ async function main(): Promise<void> {
   });
   process.on('exit', () => host.cleanUp());
   if (Number.parseInt(process.versions.node, 10) < LEAST_NODE) {
+    console.error(`${FAULT_PREFIX}node`);
     throw new DroverError(
       'SITE',
       `the Node at ${process.execPath} on ${hostname()} is ${process.version}; workers need ${LEAST_NODE} or later`,

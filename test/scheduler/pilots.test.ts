@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import { Story } from './story.ts';
 
 const [ONE, TWO] = ['slurm-1', 'slurm-2'];
+const cancelFailure = (detail) => ({ message: 'could not cancel', detail, commands: [] });
 const FAILED = { kind: 'ended', reason: 'FAILED', detail: 'no-such-module', expected: false };
 
 test('pilots follow demand, up to the cap', () => {
@@ -137,7 +138,8 @@ test('an earlier pilot that cannot be cancelled is reported, and holds up the wo
     workers: [{ id: ONE, pilot: ONE, host: 'node', slots: 1, joinedAtMs: 0 }],
   };
   const story = new Story({ workers: 2, stored });
-  const fail = () => story.tell({ kind: 'pilotsCancelled', site: 'slurm', pilots: [ONE], failure: 'no answer' });
+  const fail = () =>
+    story.tell({ kind: 'pilotsCancelled', site: 'slurm', pilots: [ONE], failure: cancelFailure('no answer') });
   story.accept(TWO);
   expect([story.join(TWO), fail(), story.wait(15), fail()]).toEqual([
     [],
@@ -169,7 +171,7 @@ test('a pilot that could not be cancelled keeps its place until it has twice bee
   const story = new Story({ workers: 1 });
   story.accept(ONE);
   story.list(ONE, { kind: 'stuck', reason: 'is held', detail: '', hint: '' });
-  story.tell({ kind: 'pilotsCancelled', site: 'slurm', pilots: [ONE], failure: 'scancel timed out' });
+  story.tell({ kind: 'pilotsCancelled', site: 'slurm', pilots: [ONE], failure: cancelFailure('scancel timed out') });
   expect([...story.list(ONE, { kind: 'unlisted' }), ...story.wait(5)]).toEqual([]);
   expect([...story.list(ONE, { kind: 'unlisted' }), ...story.wait(5)]).toEqual(['submit slurm-2']);
 });

@@ -1,5 +1,6 @@
 /** What a run is doing, and why it waits when it does. */
 import { printable } from '../../model/bytes.ts';
+import type { CancelFailure } from '../../model/pilot.ts';
 import type { Resources } from '../../model/resources.ts';
 import { formatResources } from '../../model/resources.ts';
 import type { Activity } from '../../model/run.ts';
@@ -151,6 +152,7 @@ export interface PoolView {
   trouble: string | null;
   /** The latest failure of each site or host that has not recovered. */
   troubles: SiteFailure[];
+  cancelFailures: CancelFailure[];
 }
 
 export function buildPoolView(state: State): PoolView {
@@ -190,5 +192,6 @@ export function buildPoolView(state: State): PoolView {
       ),
   );
   const troubles = [...state.sites.values()].flatMap(({ targets }) => targets.flatMap(({ trouble }) => trouble ?? []));
-  return { workers, starting, troubles, trouble: troubled ? formatSiteFailures(troubled) : null };
+  const cancelFailures = [...state.sites.values()].flatMap(({ cancelFailure }) => cancelFailure ?? []);
+  return { workers, starting, troubles, cancelFailures, trouble: troubled ? formatSiteFailures(troubled) : null };
 }

@@ -96,7 +96,7 @@ class Batch {
 
   cancel(pilots) {
     return command(() => {
-      if (world.strikes('failedCancel')) return 'could not cancel';
+      if (world.strikes('failedCancel')) return { message: 'could not cancel', detail: '', commands: [] };
       for (const { id } of pilots) {
         world.note(`cancel ${id}`);
         // The real driver asks twice for a job that it cannot find.
