@@ -143,7 +143,7 @@ test('an earlier pilot that cannot be cancelled is reported, and holds up the wo
   story.accept(TWO);
   expect([story.join(TWO), fail(), story.wait(15), fail()]).toEqual([
     [],
-    ['say: no answer'],
+    [expect.stringMatching(/^say: could not cancel[^]*no answer[^]*drover cancel/)],
     ['cancel slurm-1'],
     ['slurm-2: run t1'],
   ]);
