@@ -3,7 +3,7 @@ import { MIB } from '../model/units.ts';
 const OVERHEAD_BYTES = 64;
 
 /** A rough count of the memory that a value holds. */
-function sizeOf(value: unknown): number {
+function estimateBytes(value: unknown): number {
   const seen = new Set<object>();
   const pending = [value];
   let bytes = 0;
@@ -42,8 +42,8 @@ export class Cache {
     return entry?.value;
   }
 
-  set(key: unknown, value: unknown, bytes = sizeOf(value)): this {
-    const entry = { value, bytes: bytes + sizeOf(key) + OVERHEAD_BYTES };
+  set(key: unknown, value: unknown, bytes = estimateBytes(value)): this {
+    const entry = { value, bytes: bytes + estimateBytes(key) + OVERHEAD_BYTES };
     this.delete(key);
     if (entry.bytes > this.maxBytes) return this;
     this.#entries.set(key, entry);

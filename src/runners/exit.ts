@@ -8,7 +8,7 @@ import { fstatBigInt } from './output.ts';
 /** How long intervals, servers and connections keep a runner alive once its requests have ended. */
 const LINGER_MS = 2 * SECOND_MS;
 /** How long a timer that fires once does. A client's heartbeat may renew such a timer for ever. */
-const TIMEOUT_PATIENCE_MS = 10 * SECOND_MS;
+const MAX_TIMEOUT_WAIT_MS = 10 * SECOND_MS;
 /** Node has these names for a request on a file, and for a write to a connection or a child. Neither is ever cut off. */
 const WRITING = /^FSReq|WriteWrap$/;
 const POLL_MS = 50;
@@ -66,13 +66,13 @@ export function hasWorkAtExit(): boolean {
 export function exitWhenDone(onCutOff: () => void): void {
   // A call may have set the exit code, as a command-line library does. That says nothing of the exit.
   process.exitCode = Number(hasLostWrite);
-  const patientUntilMs = performance.now() + TIMEOUT_PATIENCE_MS;
+  const waitUntilMs = performance.now() + MAX_TIMEOUT_WAIT_MS;
   const exitUnlessBusy = (): void => {
     const repeating = [...intervals].flatMap((interval) => interval.deref() ?? []).filter((one) => one.hasRef());
     for (const interval of repeating) interval.unref();
     const active = process.getActiveResourcesInfo();
     for (const interval of repeating) interval.ref();
-    const awaitsTimer = active.includes('Timeout') && performance.now() < patientUntilMs;
+    const awaitsTimer = active.includes('Timeout') && performance.now() < waitUntilMs;
     if (awaitsTimer || active.some((name) => WRITING.test(name))) {
       timer = setTimeout(exitUnlessBusy, POLL_MS).unref();
       return;

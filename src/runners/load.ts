@@ -17,7 +17,7 @@ const REACHES_DESCRIPTORS = /["'](?:node:)?(?:fs|child_process|wasi|worker_threa
 const failedImports = new Map<string, number>();
 const definitionsByPath = new Map<string, unknown[]>();
 
-function memberOf(holder: unknown, name: string): unknown {
+function getMember(holder: unknown, name: string): unknown {
   return (typeof holder === 'object' && holder !== null) || typeof holder === 'function'
     ? Reflect.get(holder, name)
     : undefined;
@@ -43,15 +43,15 @@ export async function load({ path, file, member }: LoadRequest, args: unknown): 
   const namespace: object = await import(`${pathToFileURL(path).href}?${tries}`);
   failedImports.set(path, tries);
   const definitions =
-    definitionsByPath.get(path) ?? defined.filter((definition) => memberOf(definition, 'module') === file);
+    definitionsByPath.get(path) ?? defined.filter((definition) => getMember(definition, 'module') === file);
   definitionsByPath.set(path, definitions);
 
   // What a CommonJS module exports is its default.
   const exported = (name: string): unknown =>
-    memberOf(memberOf(namespace, 'default'), name) ?? memberOf(namespace, name);
+    getMember(getMember(namespace, 'default'), name) ?? getMember(namespace, name);
   const isTask = (value: unknown): boolean =>
-    typeof value === 'function' || typeof memberOf(value, 'run') === 'function';
-  const names = [...Object.keys(namespace), ...Object.keys(memberOf(namespace, 'default') ?? {})].filter(
+    typeof value === 'function' || typeof getMember(value, 'run') === 'function';
+  const names = [...Object.keys(namespace), ...Object.keys(getMember(namespace, 'default') ?? {})].filter(
     (name) =>
       !['setup', 'default'].includes(name) &&
       !(name === 'run' && isTask(exported('default'))) &&
@@ -60,7 +60,7 @@ export async function load({ path, file, member }: LoadRequest, args: unknown): 
   const fallback = isTask(exported('default')) || names.length !== 1 ? 'default' : (names[0] ?? '');
   const named = typeof member === 'number' ? definitions[member] : exported(member ?? fallback);
   const found = isClass(named) ? new named(args ?? undefined) : named;
-  const run = typeof found === 'function' ? found : memberOf(found, 'run');
+  const run = typeof found === 'function' ? found : getMember(found, 'run');
   if (typeof run !== 'function') {
     const what =
       typeof member === 'number'
@@ -70,7 +70,7 @@ export async function load({ path, file, member }: LoadRequest, args: unknown): 
           : `exports no function named ${member ?? 'default'}`;
     throw new Error(`${file} ${what}${names.length > 0 ? `; it exports ${names.join(', ')}` : ''}`);
   }
-  const setup = typeof found === 'function' ? exported('setup') : memberOf(found, 'setup');
+  const setup = typeof found === 'function' ? exported('setup') : getMember(found, 'setup');
   const hasSetup = typeof setup === 'function' && setup !== found;
   if (args !== null && args !== undefined && !hasSetup && !isClass(named))
     throw new Error(`setup arguments were given, but ${file ?? 'an inline function'} has no setup to take them`);

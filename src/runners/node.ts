@@ -22,16 +22,21 @@ interface Call {
   resumed?: unknown;
 }
 
-interface Place {
+interface RunFolder {
   folder: string;
   /** It is higher for each new run. */
   serial: number;
 }
 
 type Request =
-  | (Place & Call)
-  | (Place & { function: string; run: string; until: number; batch: [task: number, attempt: number, input: unknown][] })
-  | (Place & { setup: unknown; load: LoadRequest })
+  | (RunFolder & Call)
+  | (RunFolder & {
+      function: string;
+      run: string;
+      until: number;
+      batch: [task: number, attempt: number, input: unknown][];
+    })
+  | (RunFolder & { setup: unknown; load: LoadRequest })
   | { saved: true }
   | { idle: true }
   | { abort: string };
@@ -41,7 +46,7 @@ const MAX_ERROR_CHARS = 16_384;
 const OWN_FRAME = /\n +at .*(?:drover-runner\.cjs|node:internal|node:events|node:v8).*?(?=(?: \{)?$)/gm;
 const cache = new Cache();
 const functions = new Map<string, LoadedFunction>();
-const saving: (() => void)[] = [];
+const checkpointWaiters: (() => void)[] = [];
 let printed = false;
 let current: Context | undefined;
 /** The call that started whatever is running, which may have ended since. */
@@ -65,7 +70,7 @@ function writeAll(fd: number, data: string | Buffer): void {
 }
 
 /** What a task prints is in its pipe before the task's reply is, and is known to have been printed. */
-function takeOver(name: 'stdout' | 'stderr', fd: number): void {
+function replaceStream(name: 'stdout' | 'stderr', fd: number): void {
   const stream = new Writable({
     write(bytes: Buffer, _encoding, done) {
       printed = true;
@@ -128,7 +133,7 @@ class Context {
   readonly checkpoint = (value: unknown): Promise<void> => {
     if (current !== this) throw new Error('checkpoint was called after its task had ended');
     writeAll(REPLY_FD, `{"checkpoint":${encodeAs('checkpoint', value)}}\n`);
-    return new Promise((resolve) => saving.push(resolve));
+    return new Promise((resolve) => checkpointWaiters.push(resolve));
   };
 
   readonly suspend = suspend;
@@ -146,7 +151,7 @@ const suspend = (value: unknown): Suspension => new Suspension(value);
 const isSmall = (value: unknown): boolean =>
   typeof value === 'string' ? value.length < MAX_ERROR_CHARS : typeof value === 'number' || typeof value === 'boolean';
 
-function describe(error: unknown): string {
+function encodeError(error: unknown): string {
   const isError = error instanceof Error;
   const message = isError ? error.message : `it threw ${inspect(error)}, which is not an Error`;
   const stack = isError ? inspect(error, { depth: 1 }).replace(OWN_FRAME, '') : '';
@@ -171,7 +176,7 @@ function perform(call: Call, folder: string): string | Promise<string> {
     value instanceof Suspension
       ? `"suspend":${encodeAs('checkpoint', value.value)}`
       : `"result":${encodeAs('result', value)}`;
-  const fail = (error: unknown): string => `"error":${describe(error)}`;
+  const fail = (error: unknown): string => `"error":${encodeError(error)}`;
   try {
     const loaded = functions.get(call.function);
     current = new Context(call, loaded?.state);
@@ -209,7 +214,7 @@ async function setUp(request: LoadRequest, args: unknown, folder: string): Promi
     functions.set(request.id, await load(request, reviveValue(args)));
     writeAll(REPLY_FD, '{"ready":true}\n');
   } catch (error) {
-    writeAll(REPLY_FD, `{"error":${describe(error)}}\n`);
+    writeAll(REPLY_FD, `{"error":${encodeError(error)}}\n`);
   }
 }
 
@@ -241,13 +246,13 @@ function handle(request: Request): void {
     );
   } else if ('task' in request) void performAll([request], Infinity, request.folder);
   else if ('load' in request) void setUp(request.load, request.setup, request.folder);
-  else if ('saved' in request) saving.shift()?.();
+  else if ('saved' in request) checkpointWaiters.shift()?.();
   else if ('idle' in request) writeAll(REPLY_FD, `{"stays":${!hasWorkAtExit()}}\n`);
   else if (current) Context.abort(current, request.abort);
 }
 
-takeOver('stdout', 1);
-takeOver('stderr', 2);
+replaceStream('stdout', 1);
+replaceStream('stderr', 2);
 watchIntervals();
 process.setSourceMapsEnabled(true);
 // It comes to light only after its own call, so dying of it would fail another.

@@ -16,7 +16,7 @@ const MAX_FORKS_PER_MS = 100;
 /** For more ids than this, listing /proc is cheaper than trying each. */
 const MAX_TRIED_IDS = 200;
 /** For no more ids than this, a search is too cheap to be worth sharing. */
-const MAX_IDS_ALONE = 16;
+const MAX_IDS_UNSHARED = 16;
 /** A process may fork and end between two looks, as a daemon's parent does. Its child is found in the next round. */
 const ROUNDS = 3;
 
@@ -27,31 +27,31 @@ export interface PidCounter {
 }
 
 let loadavg: { fd: number | undefined; fullCircleMs: number } | undefined;
-const scratch = Buffer.allocUnsafe(128);
+const buffer = Buffer.allocUnsafe(128);
 
 let latest: PidCounter = { lastPid: 0, atMs: -Infinity };
 
-function countForks(): PidCounter {
+function readPidCounter(): PidCounter {
   loadavg ??= {
     fd: unlessMissing(() => openSync('/proc/loadavg', 'r')),
     fullCircleMs: Number(readIfExists('/proc/sys/kernel/pid_max') ?? 0) / MAX_FORKS_PER_MS,
   };
-  const line = loadavg.fd === undefined ? '' : lineOf(loadavg.fd);
+  const line = loadavg.fd === undefined ? '' : readLine(loadavg.fd);
   return (latest = { lastPid: Number(line.slice(line.lastIndexOf(' '))), atMs: nowMs() });
 }
 
 /** A count from before anything that is started after this call. One that was just taken will do. */
 export function recentPidCounter(): PidCounter {
-  return nowMs() - latest.atMs < 1 ? latest : countForks();
+  return nowMs() - latest.atMs < 1 ? latest : readPidCounter();
 }
 
-function lineOf(fd: number): string {
-  return scratch.toString('latin1', 0, readSync(fd, scratch, 0, scratch.length, 0));
+function readLine(fd: number): string {
+  return buffer.toString('latin1', 0, readSync(fd, buffer, 0, buffer.length, 0));
 }
 
 /** This reads only the start of a process's `stat`. Undefined if the process has gone. */
-function kinOf(pid: number): { parent: number; session: number } | undefined {
-  const stat = unlessMissing(() => withFile(`/proc/${pid}/stat`, 'r', lineOf));
+function readParentAndSession(pid: number): { parent: number; session: number } | undefined {
+  const stat = unlessMissing(() => withFile(`/proc/${pid}/stat`, 'r', readLine));
   const fields = stat ? parseStat(stat, 4) : undefined;
   return fields && { parent: Number(fields[1]), session: Number(fields[3]) };
 }
@@ -62,7 +62,7 @@ let ancestors: Set<number> | undefined;
 function mayAdopt(pid: number): boolean {
   if (!ancestors) {
     ancestors = new Set([1]);
-    for (let above = process.ppid; above > 1; above = kinOf(above)?.parent ?? 0) ancestors.add(above);
+    for (let above = process.ppid; above > 1; above = readParentAndSession(above)?.parent ?? 0) ancestors.add(above);
   }
   return ancestors.has(pid);
 }
@@ -85,22 +85,22 @@ function processesSince(since: PidCounter, leaders: number[], counted: PidCounte
   const isCounted = now.lastPid > since.lastPid && now.atMs - since.atMs < (loadavg?.fullCircleMs ?? 0);
   if (!HAS_PROC || !isCounted) return listProcesses();
   const processes: ProcessInfo[] = [];
-  const strangers = new Set<number>();
+  const unrelated = new Set<number>();
   const isNew = (pid: number): boolean => pid > since.lastPid && pid <= now.lastPid;
-  const isStranger = (pid: number): boolean =>
-    isNew(pid) ? strangers.has(pid) : !leaders.includes(pid) && !mayAdopt(pid);
+  const isUnrelated = (pid: number): boolean =>
+    isNew(pid) ? unrelated.has(pid) : !leaders.includes(pid) && !mayAdopt(pid);
   for (let round = 0, seen = since.lastPid; round < ROUNDS && seen !== now.lastPid; round++) {
     if (now.lastPid < seen) return listProcesses();
     for (const pid of livePids(seen, now.lastPid)) {
-      const kin = kinOf(pid);
+      const kin = readParentAndSession(pid);
       if (!kin) continue;
       // No process can join a session that is already there, so a member of a family is in the leader's or in a new one.
-      const mayBeMember = leaders.includes(kin.session) || (isNew(kin.session) && !isStranger(kin.parent));
+      const mayBeMember = leaders.includes(kin.session) || (isNew(kin.session) && !isUnrelated(kin.parent));
       const found = mayBeMember ? readProcess(pid) : undefined;
       if (typeof found === 'object') processes.push(found);
-      if (!mayBeMember) strangers.add(pid);
+      if (!mayBeMember) unrelated.add(pid);
     }
-    [seen, now] = [now.lastPid, countForks()];
+    [seen, now] = [now.lastPid, readPidCounter()];
   }
   return processes;
 }
@@ -120,7 +120,7 @@ function searchTogether(since: PidCounter, leaders: number[]): Promise<ProcessIn
     leaders: [],
     found: setImmediate().then(() => {
       search = undefined;
-      return processesSince(own.since, own.leaders, countForks());
+      return processesSince(own.since, own.leaders, readPidCounter());
     }),
   });
   if (since.atMs < own.since.atMs) own.since = since;
@@ -129,10 +129,10 @@ function searchTogether(since: PidCounter, leaders: number[]): Promise<ProcessIn
 }
 
 /** The members of a family that are alive, apart from its leaders. None but those was alive at `since`. */
-export async function findBackgroundProcesses(family: ProcessTree, since: PidCounter): Promise<number[]> {
-  const now = countForks();
-  const isSmall = now.lastPid > since.lastPid && now.lastPid - since.lastPid <= MAX_IDS_ALONE;
-  const processes = isSmall ? processesSince(since, family.leaders, now) : await searchTogether(since, family.leaders);
+export async function findBackgroundProcesses(tree: ProcessTree, since: PidCounter): Promise<number[]> {
+  const now = readPidCounter();
+  const isSmall = now.lastPid > since.lastPid && now.lastPid - since.lastPid <= MAX_IDS_UNSHARED;
+  const processes = isSmall ? processesSince(since, tree.leaders, now) : await searchTogether(since, tree.leaders);
   if (processes.length === 0) return [];
-  return findTreeMembers([family], processes).filter((pid) => !family.leaders.includes(pid));
+  return findTreeMembers([tree], processes).filter((pid) => !tree.leaders.includes(pid));
 }

@@ -28,8 +28,8 @@ export function findContainerRuntime(named: string | undefined, env: NodeJS.Proc
  * before it starts it, so if nobody were left to read them, SIGPIPE would leave the container there for good.
  */
 export function buildRunArgv({ program }: ContainerRuntime): string[] {
-  const heardOut = 'exec "$@" 2> >(exec >&2; command -p cat || command -p cat >/dev/null)';
-  return [findShell('bash') ?? 'bash', '--norc', '-p', '-c', heardOut, 'drover', program, 'run', '--rm'];
+  const keepReadingStderr = 'exec "$@" 2> >(exec >&2; command -p cat || command -p cat >/dev/null)';
+  return [findShell('bash') ?? 'bash', '--norc', '-p', '-c', keepReadingStderr, 'drover', program, 'run', '--rm'];
 }
 
 /** The arguments by which a container sees these folders where they are, and writes to them as the user. */

@@ -24,7 +24,7 @@ import { bytesFromText } from '../model/bytes.ts';
 import { codeOf } from '../model/errors.ts';
 import { formatBytes, MIB } from '../model/units.ts';
 
-const MAX_SETTINGS_BYTES = 4 * MIB;
+const MAX_CONFIG_BYTES = 4 * MIB;
 export const OWNER_ONLY_FILE = 0o600;
 export const OWNER_ONLY_FOLDER = 0o700;
 
@@ -69,13 +69,13 @@ export function readRange(path: string, position: number, length: number): Buffe
 /** For a file of settings, which may be a pipe. One that is far too large for that is refused unread. */
 export function readConfigFile(path: string): Buffer {
   return withFile(path, 'r', (fd) => {
-    const bytes = Buffer.allocUnsafe(MAX_SETTINGS_BYTES + 1);
+    const bytes = Buffer.allocUnsafe(MAX_CONFIG_BYTES + 1);
     for (let length = 0; length < bytes.length; ) {
       const more = readSync(fd, bytes, length, bytes.length - length, null);
       if (more === 0) return bytes.subarray(0, length);
       length += more;
     }
-    throw new Error(`it is over the limit of ${formatBytes(MAX_SETTINGS_BYTES)}`);
+    throw new Error(`it is over the limit of ${formatBytes(MAX_CONFIG_BYTES)}`);
   });
 }
 

@@ -29,12 +29,12 @@ export function softLimit(name: 'open files' | 'processes'): number {
 }
 
 export function descriptorHeadroom(): Headroom {
-  const most = softLimit('open files');
-  return { left: most - listFolder('/proc/self/fd').length, limitName: `the limit of ${most} open files (ulimit -n)` };
+  const max = softLimit('open files');
+  return { left: max - listFolder('/proc/self/fd').length, limitName: `the limit of ${max} open files (ulimit -n)` };
 }
 
 /** The folder of a process's threads has a link for each of them, besides its own two. */
-function threadsOf(uid: number | undefined): number {
+function countThreads(uid: number | undefined): number {
   let threads = 0;
   for (const pid of listFolder('/proc').filter(Number)) {
     const stats = unlessMissing(() => statSync(`/proc/${pid}/task`));
@@ -45,12 +45,12 @@ function threadsOf(uid: number | undefined): number {
 
 /** Counting a user's processes is slow on a busy host, so it is left out if the whole host's would leave `enough`. */
 function userHeadroom(enough: number): Headroom {
-  const [uid, most] = [process.getuid?.(), softLimit('processes')];
-  if (uid === 0 || most === Infinity) return UNLIMITED;
-  const leastLeft = most - Number(/\/(\d+)/.exec(readIfExists('/proc/loadavg') ?? '')?.[1]);
+  const [uid, max] = [process.getuid?.(), softLimit('processes')];
+  if (uid === 0 || max === Infinity) return UNLIMITED;
+  const leastLeft = max - Number(/\/(\d+)/.exec(readIfExists('/proc/loadavg') ?? '')?.[1]);
   return {
-    left: leastLeft >= enough ? leastLeft : most - threadsOf(uid),
-    limitName: `the limit of ${most} processes (ulimit -u)`,
+    left: leastLeft >= enough ? leastLeft : max - countThreads(uid),
+    limitName: `the limit of ${max} processes (ulimit -u)`,
   };
 }
 
@@ -58,9 +58,9 @@ function userHeadroom(enough: number): Headroom {
 export function processHeadroom(enough: number): Headroom {
   let tightest = userHeadroom(enough);
   for (const group of cgroupFolders('pids')) {
-    const most = Number(readIfExists(join(group, 'pids.max')));
-    const left = most >= 0 ? most - Number(readIfExists(join(group, 'pids.current'))) : Infinity;
-    if (left < tightest.left) tightest = { left, limitName: `the limit of ${most} processes (pids.max of ${group})` };
+    const max = Number(readIfExists(join(group, 'pids.max')));
+    const left = max >= 0 ? max - Number(readIfExists(join(group, 'pids.current'))) : Infinity;
+    if (left < tightest.left) tightest = { left, limitName: `the limit of ${max} processes (pids.max of ${group})` };
   }
   return tightest;
 }

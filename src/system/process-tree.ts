@@ -17,25 +17,25 @@ export interface ProcessTree {
 /** In the environment of a process that clears up after its parent and then ends. It is no member of any family. */
 export const REAPER_VARIABLE = 'DROVER_CLEARS_UP';
 
-function isMarked({ environment }: ProcessInfo, families: ProcessTree[]): boolean {
-  return families.some(
-    ({ envMarks: marks }) => marks.length > 0 && marks.every((mark) => environment.includes(`\0${mark}\0`)),
+function isMarked({ environment }: ProcessInfo, trees: ProcessTree[]): boolean {
+  return trees.some(
+    ({ envMarks }) => envMarks.length > 0 && envMarks.every((mark) => environment.includes(`\0${mark}\0`)),
   );
 }
 
 /** The members of families among these processes, never the caller itself. */
-export function findTreeMembers(families: ProcessTree[], processes: ProcessInfo[]): number[] {
-  let strangers = processes.filter(
+export function findTreeMembers(trees: ProcessTree[], processes: ProcessInfo[]): number[] {
+  let others = processes.filter(
     ({ pid, environment }) => pid !== process.pid && !environment.includes(`\0${REAPER_VARIABLE}=`),
   );
-  const marked = strangers.filter((stranger) => isMarked(stranger, families)).map(({ pid }) => pid);
-  const heads = new Set([...families.flatMap(({ leaders }) => leaders), ...marked]);
+  const marked = others.filter((other) => isMarked(other, trees)).map(({ pid }) => pid);
+  const roots = new Set([...trees.flatMap(({ leaders }) => leaders), ...marked]);
   const members: number[] = [];
   for (let known = -1; known < members.length; ) {
     known = members.length;
-    strangers = strangers.filter(({ pid, parent, session }) => {
-      if (!heads.has(pid) && !heads.has(parent) && !heads.has(session)) return true;
-      heads.add(pid);
+    others = others.filter(({ pid, parent, session }) => {
+      if (!roots.has(pid) && !roots.has(parent) && !roots.has(session)) return true;
+      roots.add(pid);
       members.push(pid);
       return false;
     });
@@ -44,10 +44,10 @@ export function findTreeMembers(families: ProcessTree[], processes: ProcessInfo[
 }
 
 /** The CPU time and the resident memory of a family and the caller together. Unknown without /proc. */
-export function measureTree(family: ProcessTree): { cpuSeconds: number | null; memoryBytes: number | null } {
+export function measureTree(tree: ProcessTree): { cpuSeconds: number | null; memoryBytes: number | null } {
   if (!HAS_PROC) return { cpuSeconds: null, memoryBytes: null };
   let [ticks, kib] = [0, 0];
-  for (const pid of [process.pid, ...findTreeMembers([family], listProcesses(new Set(), 0))]) {
+  for (const pid of [process.pid, ...findTreeMembers([tree], listProcesses(new Set(), 0))]) {
     for (const field of readLiveStat(pid)?.slice(11, 15) ?? []) ticks += Number(field);
     kib += Number(/^VmRSS:\s+(\d+)/m.exec(readIfExists(`/proc/${pid}/status`) ?? '')?.[1] ?? 0);
   }
@@ -60,7 +60,7 @@ const MAX_ROUNDS = 20;
  * Freezes the family until it has stopped growing, so that no child slips away, and then kills it. A `fork` that has
  * begun gets past SIGSTOP, though not past SIGKILL, so the last search comes after the killing.
  */
-export function killTrees(...families: ProcessTree[]): void {
+export function killTrees(...trees: ProcessTree[]): void {
   const seen = new Set<number>();
   const members: number[] = [];
   const frozen: number[] = [];
@@ -68,7 +68,7 @@ export function killTrees(...families: ProcessTree[]): void {
     for (const pid of frozen.splice(0)) trySignal(pid, 'SIGKILL');
   };
   for (let round = 0; round < MAX_ROUNDS; round++) {
-    const fresh = findTreeMembers([...families, { leaders: members, envMarks: [] }], listProcesses(seen));
+    const fresh = findTreeMembers([...trees, { leaders: members, envMarks: [] }], listProcesses(seen));
     if (fresh.length === 0 && frozen.length === 0) return;
     if (fresh.length === 0) killFrozen();
     for (const pid of fresh) {
@@ -80,18 +80,18 @@ export function killTrees(...families: ProcessTree[]): void {
   killFrozen();
 }
 
-const batches = new Map<NodeJS.Signals, { families: ProcessTree[]; done: Promise<void> }>();
+const batches = new Map<NodeJS.Signals, { trees: ProcessTree[]; done: Promise<void> }>();
 
 /** Signals a family at the end of this turn of the event loop, so that many slots that stop together share a search. */
-export function signalTree(family: ProcessTree, name: NodeJS.Signals): Promise<void> {
-  const families: ProcessTree[] = [];
+export function signalTree(tree: ProcessTree, name: NodeJS.Signals): Promise<void> {
+  const trees: ProcessTree[] = [];
   const send = (): void => {
     batches.delete(name);
-    if (name === 'SIGKILL') killTrees(...families);
-    else for (const pid of findTreeMembers(families, listProcesses())) trySignal(pid, name);
+    if (name === 'SIGKILL') killTrees(...trees);
+    else for (const pid of findTreeMembers(trees, listProcesses())) trySignal(pid, name);
   };
-  const batch = batches.get(name) ?? { families, done: setImmediate().then(send) };
+  const batch = batches.get(name) ?? { trees, done: setImmediate().then(send) };
   batches.set(name, batch);
-  batch.families.push(family);
+  batch.trees.push(tree);
   return batch.done;
 }

@@ -12,7 +12,7 @@ export const TICKS_PER_SECOND = 100;
 
 /** Among the flags in a process's `stat`. */
 const [EXITING, KERNEL_THREAD] = [0x4, 0x200000];
-const EXEC_PATIENCE_MS = SECOND_MS;
+const MAX_EXEC_WAIT_MS = SECOND_MS;
 /** Where addresses are not randomized, a new program's environment may be just where the old one was. */
 const CUTS_BEFORE_UNREADABLE = 4;
 const MAX_PASSES = 10;
@@ -71,8 +71,8 @@ function anyThread(pid: number): ReturnType<typeof runningThread> {
  * Linux shows no environment, or part of one, for a process that is in the middle of an `exec`. That is waited out.
  * It is known by the new program's code having no address yet, or by the environment being shorter than `stat` said.
  */
-export function readProcess(pid: number, patienceMs = EXEC_PATIENCE_MS): ProcessInfo | 'ended' | 'kernel' {
-  const giveUpAtMs = nowMs() + patienceMs;
+export function readProcess(pid: number, maxWaitMs = MAX_EXEC_WAIT_MS): ProcessInfo | 'ended' | 'kernel' {
+  const giveUpAtMs = nowMs() + maxWaitMs;
   for (let cuts = 0; ; sleepSync(1)) {
     const running = anyThread(pid);
     if (!running) return 'ended';
@@ -89,7 +89,7 @@ export function readProcess(pid: number, patienceMs = EXEC_PATIENCE_MS): Process
 }
 
 /** The live processes that are not in `seen`, which they then join. */
-export function listProcesses(seen = new Set<number>(), patienceMs = EXEC_PATIENCE_MS): ProcessInfo[] {
+export function listProcesses(seen = new Set<number>(), maxWaitMs = MAX_EXEC_WAIT_MS): ProcessInfo[] {
   const isNew = (pid: number): boolean => pid > 0 && seen.size < seen.add(pid).size;
   if (!HAS_PROC) {
     const lines = execFileSync('ps', ['-axo', 'pid=,ppid=,pgid='], { encoding: 'utf8' }).trim().split('\n');
@@ -103,7 +103,7 @@ export function listProcesses(seen = new Set<number>(), patienceMs = EXEC_PATIEN
     const read = readdirSync('/proc')
       .map(Number)
       .filter(isNew)
-      .map((pid) => readProcess(pid, patienceMs));
+      .map((pid) => readProcess(pid, maxWaitMs));
     processes.push(...read.filter((found) => typeof found === 'object'));
     // One that ended before it was read may have left a child too young to be listed, as a daemon's parent does.
     if (!read.includes('ended')) break;

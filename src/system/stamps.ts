@@ -17,7 +17,7 @@ const SLOW_CALL_MS = 0.15;
 const SLOW_FOR_MS = 10 * SECOND_MS;
 const MOST_AT_ONCE = 64;
 
-interface Calls {
+interface FileCalls {
   stat(path: PathLike): Stats | undefined | Promise<Stats>;
   read(path: PathLike): Buffer | Promise<Buffer>;
   /** Opening a file makes an NFS client ask the server, in place of trusting what it has cached. */
@@ -35,21 +35,22 @@ function timed<T>(call: () => T): T {
 }
 
 /** On a local disk, a call that blocks costs a fraction of one that goes through the thread pool. */
-const BLOCKING: Calls = {
+const BLOCKING: FileCalls = {
   stat: (path) => timed(() => statSync(path, { throwIfNoEntry: false })),
   read: (path) => readFileSync(path),
   refreshAttributes: (path) => closeSync(openSync(path, OPENING)),
 };
 
-const CONCURRENT: Calls = {
+const CONCURRENT: FileCalls = {
   stat: (path) => stat(path),
   read: (path) => readFile(path),
   refreshAttributes: async (path) => (await open(path, OPENING)).close(),
 };
 
-const calls = (): Calls => (slowUntilMs > 0 && nowMs() < slowUntilMs ? CONCURRENT : BLOCKING);
-const bytesOf = (path: string): PathLike => (path.isWellFormed() ? path : bytesFromText(path));
-const hashOf = (content: string | Buffer): string => createHash('sha1').update(content).digest('base64').slice(0, 16);
+const calls = (): FileCalls => (slowUntilMs > 0 && nowMs() < slowUntilMs ? CONCURRENT : BLOCKING);
+const toPathLike = (path: string): PathLike => (path.isWellFormed() ? path : bytesFromText(path));
+const shortHash = (content: string | Buffer): string =>
+  createHash('sha1').update(content).digest('base64').slice(0, 16);
 
 /** Works on many items at once, so that a file server's delays overlap. */
 export async function forEachConcurrently<Item>(items: Item[], work: (item: Item) => Promise<void>): Promise<void> {
@@ -62,12 +63,12 @@ export async function forEachConcurrently<Item>(items: Item[], work: (item: Item
 
 /** Whether it can be told at once, and cheaply, that nothing is at this path. */
 export function isMissingOnLocalDisk(path: string): boolean {
-  return calls() === BLOCKING && !timed(() => existsSync(bytesOf(path)));
+  return calls() === BLOCKING && !timed(() => existsSync(toPathLike(path)));
 }
 
 export async function refreshAttributes(path: string): Promise<void> {
   try {
-    await calls().refreshAttributes(bytesOf(path));
+    await calls().refreshAttributes(toPathLike(path));
   } catch {
     // A file that cannot be opened has no cached state to be wrong about.
   }
@@ -76,7 +77,7 @@ export async function refreshAttributes(path: string): Promise<void> {
 /** Any word of a command may come here, so every way in which it can fail to be a path means that there is no file. */
 export async function statIfExists(path: string): Promise<Stats | undefined> {
   try {
-    return await calls().stat(bytesOf(path));
+    return await calls().stat(toPathLike(path));
   } catch {
     return undefined;
   }
@@ -101,11 +102,11 @@ export async function stampPath(path: string, options: StampOptions): Promise<st
   if (options.earlier?.startsWith(times)) return options.earlier;
   try {
     if (stats.isFile())
-      return times + (stats.size <= options.hashedBytes ? hashOf(await calls().read(bytesOf(path))) : '');
+      return times + (stats.size <= options.hashedBytes ? shortHash(await calls().read(toPathLike(path))) : '');
     const counts = (found: TreeEntry): boolean =>
       found.stats.isFile() && !options.except?.some((other) => `${found.path}/`.startsWith(`${other}/`));
     const files = (await listTree(path, '', 'follow', Infinity, { skipsBroken: true })).filter(counts);
-    return `${FOLDER} 0 0 ${hashOf(files.map((file) => `${file.path} ${file.stats.size} ${file.stats.mtimeMs}`).join())}`;
+    return `${FOLDER} 0 0 ${shortHash(files.map((file) => `${file.path} ${file.stats.size} ${file.stats.mtimeMs}`).join())}`;
   } catch {
     // What cannot be read is known by its size and times alone.
     return times;
@@ -123,7 +124,7 @@ export function isFolderStamp(stamp: string): boolean {
 
 /** `salt` keeps a secret value from being looked up by its hash. */
 export function stampText(text: string, salt: string): string {
-  return `text 0 0 ${hashOf(salt + text)}`;
+  return `text 0 0 ${shortHash(salt + text)}`;
 }
 
 /** This part of a stamp stays the same for as long as the file does. */

@@ -36,17 +36,16 @@ export function parsePacket(bytes: Buffer): Packet | undefined {
   };
 }
 
-function encodePacket({ id, kind, sequence, ack: heard, payload }: Packet): Buffer {
+function encodePacket({ id, kind, sequence, ack, payload }: Packet): Buffer {
   const header = Buffer.alloc(HEADER_BYTES);
   header.write(id, 'hex');
   header.writeUInt8(kind, ID_BYTES);
   header.writeUIntBE(sequence, ID_BYTES + 1, COUNT_BYTES);
-  header.writeUIntBE(heard, ID_BYTES + 1 + COUNT_BYTES, COUNT_BYTES);
+  header.writeUIntBE(ack, ID_BYTES + 1 + COUNT_BYTES, COUNT_BYTES);
   return Buffer.concat([header, payload]);
 }
 
-export const opensChannel = ({ kind, sequence, ack: heard }: Packet): boolean =>
-  kind === DATA && sequence + heard === 0;
+export const opensChannel = ({ kind, sequence, ack }: Packet): boolean => kind === DATA && sequence + ack === 0;
 
 /** The answer to a packet of a channel that is not known. Undefined if it needs none. */
 export function buildReset({ id, kind }: Packet): Buffer | undefined {
@@ -61,11 +60,11 @@ export class Channel extends Duplex {
   #acknowledged = 0;
   #inFlight = 0;
   #bytesInFlight = 0;
-  #written: (() => void) | undefined;
-  #heard = 0;
+  #onWritten: (() => void) | undefined;
+  #receivedCount = 0;
   #unacknowledgedBytes = 0;
-  #acking: NodeJS.Timeout | undefined;
-  #resending: NodeJS.Timeout | undefined;
+  #ackTimer: NodeJS.Timeout | undefined;
+  #resendTimer: NodeJS.Timeout | undefined;
   #timeouts = 0;
 
   constructor(id: string, send: (packet: Buffer) => void) {
@@ -74,17 +73,17 @@ export class Channel extends Duplex {
     this.#send = send;
   }
 
-  receive({ kind, sequence, ack: heard, payload }: Packet): void {
+  receive({ kind, sequence, ack, payload }: Packet): void {
     if (kind === END) return void this.push(null);
-    this.#acknowledge(heard);
+    this.#acknowledge(ack);
     if (kind !== DATA) return;
-    if (sequence === this.#heard) {
-      this.#heard++;
+    if (sequence === this.#receivedCount) {
+      this.#receivedCount++;
       this.#unacknowledgedBytes += payload.length;
       if (!this.readableEnded) this.push(payload);
     }
     if (this.#unacknowledgedBytes >= WINDOW.bytes / 4) this.#transmit(ACK);
-    else this.#acking ??= setTimeout(() => this.#transmit(ACK), ACK_DELAY_MS).unref();
+    else this.#ackTimer ??= setTimeout(() => this.#transmit(ACK), ACK_DELAY_MS).unref();
   }
 
   /** Sends all again that may have been lost. */
@@ -98,25 +97,25 @@ export class Channel extends Duplex {
   override _writev(chunks: { chunk: Buffer }[], done: () => void): void {
     const bytes = Buffer.concat(chunks.map(({ chunk }) => chunk));
     for (let at = 0; at < bytes.length; at += PACKET_BYTES) this.#payloads.push(bytes.subarray(at, at + PACKET_BYTES));
-    this.#written = done;
+    this.#onWritten = done;
     this.#pump();
   }
 
   override _destroy(error: Error | null, done: (error: Error | null) => void): void {
-    clearTimeout(this.#resending);
+    clearTimeout(this.#resendTimer);
     this.#transmit(END);
     done(error);
   }
 
-  #acknowledge(heard: number): void {
-    const count = Math.min(heard - this.#acknowledged, this.#payloads.length);
+  #acknowledge(ack: number): void {
+    const count = Math.min(ack - this.#acknowledged, this.#payloads.length);
     if (count <= 0) return;
     const sent = this.#payloads.splice(0, count).slice(0, this.#inFlight);
     this.#acknowledged += count;
     this.#inFlight -= sent.length;
     for (const { length } of sent) this.#bytesInFlight -= length;
-    clearTimeout(this.#resending);
-    this.#resending = undefined;
+    clearTimeout(this.#resendTimer);
+    this.#resendTimer = undefined;
     const wasProbing = this.#timeouts > 0;
     this.#timeouts = 0;
     if (wasProbing) this.resend();
@@ -131,25 +130,25 @@ export class Channel extends Duplex {
       this.#bytesInFlight += payload.length;
     }
     if (this.#inFlight > 0 && !this.destroyed)
-      this.#resending ??= setTimeout(() => this.#probe(), FIRST_RESEND_MS).unref();
-    const written = this.#inFlight === this.#payloads.length ? this.#written : undefined;
-    if (written) this.#written = undefined;
+      this.#resendTimer ??= setTimeout(() => this.#probe(), FIRST_RESEND_MS).unref();
+    const written = this.#inFlight === this.#payloads.length ? this.#onWritten : undefined;
+    if (written) this.#onWritten = undefined;
     written?.();
   }
 
   /** One packet only, since the other side may be slow and not deaf. */
   #probe(): void {
     this.#transmit(DATA, this.#acknowledged, this.#payloads[0]);
-    this.#resending = setTimeout(
+    this.#resendTimer = setTimeout(
       () => this.#probe(),
       Math.min(MAX_RESEND_MS, FIRST_RESEND_MS * ++this.#timeouts),
     ).unref();
   }
 
   #transmit(kind: number, sequence = 0, payload: Buffer = Buffer.alloc(0)): void {
-    clearTimeout(this.#acking);
-    this.#acking = undefined;
+    clearTimeout(this.#ackTimer);
+    this.#ackTimer = undefined;
     this.#unacknowledgedBytes = 0;
-    this.#send(encodePacket({ id: this.#id, kind, sequence, ack: this.#heard, payload }));
+    this.#send(encodePacket({ id: this.#id, kind, sequence, ack: this.#receivedCount, payload }));
   }
 }

@@ -13,8 +13,8 @@ export async function dial(
   timeoutMs: number,
 ): Promise<Duplex> {
   const errors: string[] = [];
-  const attempt = async (ways: Route[]): Promise<Duplex | undefined> => {
-    const socket = ways.length > 0 ? await connectFirst(ways, name, Buffer.from(key, 'hex'), timeoutMs) : undefined;
+  const attempt = async (routes: Route[]): Promise<Duplex | undefined> => {
+    const socket = routes.length > 0 ? await connectFirst(routes, name, Buffer.from(key, 'hex'), timeoutMs) : undefined;
     if (typeof socket !== 'string') return socket;
     errors.push(socket);
     return undefined;
@@ -26,9 +26,9 @@ export async function dial(
     ));
   if (direct) return direct;
   if (redis) {
-    const { stream, isDown: isCut } = await (await import('./redis.ts')).dialThroughRedis(redis, orphanMs);
+    const { stream, isDown } = await (await import('./redis.ts')).dialThroughRedis(redis, orphanMs);
     const socket = await attempt([{ label: `the coordinator, through ${redis.url}`, stream }]);
-    if (socket) setOutageCheck(socket, isCut);
+    if (socket) setOutageCheck(socket, isDown);
     if (socket) return socket;
     stream.destroy();
   }

@@ -7,11 +7,11 @@ import { encodeFrame, FrameDecoder, HEARTBEAT_FRAME } from './frames.ts';
 const MAX_BEAT_INTERVAL_MS = 5000;
 const BEATS_PER_TIMEOUT = 5;
 
-const cuts = new WeakMap<Duplex, () => boolean>();
+const outageChecks = new WeakMap<Duplex, () => boolean>();
 
 /** While the carrier under a stream is known to be down, silence on it is no fault of the other side. */
-export function setOutageCheck(stream: Duplex, isCut: () => boolean): void {
-  cuts.set(stream, isCut);
+export function setOutageCheck(stream: Duplex, isDown: () => boolean): void {
+  outageChecks.set(stream, isDown);
 }
 
 export interface LinkListener {
@@ -24,7 +24,7 @@ export interface LinkListener {
 export class Link<Outgoing extends object> {
   readonly #stream: Duplex;
   readonly #listener: LinkListener;
-  #beating: NodeJS.Timeout | undefined;
+  #heartbeatTimer: NodeJS.Timeout | undefined;
   readonly #unsent: Buffer[] = [];
   #silentBeats = 0;
   #closed = false;
@@ -60,10 +60,10 @@ export class Link<Outgoing extends object> {
    */
   startHeartbeats(timeoutMs: number, expected: boolean): void {
     const intervalMs = Math.min(MAX_BEAT_INTERVAL_MS, timeoutMs / BEATS_PER_TIMEOUT);
-    clearInterval(this.#beating);
+    clearInterval(this.#heartbeatTimer);
     if (this.#closed) return;
-    this.#beating = setInterval(() => {
-      if (expected && !cuts.get(this.#stream)?.() && this.#silentBeats++ * intervalMs >= timeoutMs) {
+    this.#heartbeatTimer = setInterval(() => {
+      if (expected && !outageChecks.get(this.#stream)?.() && this.#silentBeats++ * intervalMs >= timeoutMs) {
         this.close(`no heartbeat for ${formatDuration(timeoutMs)}`, true);
       } else if (this.#stream.writableLength === 0) {
         this.sendFrame(HEARTBEAT_FRAME);
@@ -80,7 +80,7 @@ export class Link<Outgoing extends object> {
   close(reason: string, silent = false): void {
     if (this.#closed) return;
     this.#closed = true;
-    clearInterval(this.#beating);
+    clearInterval(this.#heartbeatTimer);
     this.#flush();
     this.#stream.destroy();
     this.#listener.closed(reason, silent);

@@ -45,19 +45,19 @@ const entries = v.array(
 );
 
 /** Without `part`, it asks for the list of the parcel's files, as JSON. */
-const need = v.object({
+const fileRequest = v.object({
   run: count,
   attemptId: count,
   parcel: v.picklist(FILE_SETS),
   part: v.nullable(v.object({ index: count, offset: count })),
 });
-export type FileRequest = v.InferOutput<typeof need>;
+export type FileRequest = v.InferOutput<typeof fileRequest>;
 
-const share = v.partial(v.object({ cpus: amount, memoryBytes: amount, gpus: count, isCopy: v.boolean() }));
+const assignedResources = v.partial(v.object({ cpus: amount, memoryBytes: amount, gpus: count, isCopy: v.boolean() }));
 
 const start = { attemptId: count, slot: count, startedAtMs: amount };
 
-const news = v.variant('kind', [
+const workerEvent = v.variant('kind', [
   v.object({ kind: v.literal('ended'), ...start, outcome, files: v.optional(entries) }),
   v.object({ kind: v.literal('started'), ...start }),
   /** A part of one of the files that the end of its attempt will list. */
@@ -93,15 +93,15 @@ const news = v.variant('kind', [
   v.object({ kind: v.literal('leaving'), reason: shortText }),
   v.object({ kind: v.literal('remark'), about: v.picklist(['unmatched', 'discarded', 'missingWorkdir', 'cutOff']) }),
 ]);
-export type WorkerEvent = v.InferOutput<typeof news>;
+export type WorkerEvent = v.InferOutput<typeof workerEvent>;
 
 /** The part of the first message that every version has, and that is checked before the rest. */
 export const AnyHello = v.object({ kind: v.literal('hello'), version: shortText });
 
 export const FromWorker = v.variant('kind', [
   /** A worker keeps each report until it is acknowledged, and sends it again on a new link. */
-  v.object({ kind: v.literal('report'), sequence: count, events: v.array(news) }),
-  v.object({ kind: v.literal('fileRequest'), id: count, ...need.entries }),
+  v.object({ kind: v.literal('report'), sequence: count, events: v.array(workerEvent) }),
+  v.object({ kind: v.literal('fileRequest'), id: count, ...fileRequest.entries }),
   v.object({
     ...AnyHello.entries,
     host: shortText,
@@ -136,7 +136,7 @@ export const ToWorker = v.variant('kind', [
     slots: column(Number.isSafeInteger),
     inputs: column<string>((input) => typeof input === 'string'),
     /** Empty if none of the tasks has one. */
-    resources: v.array(v.nullable(share)),
+    resources: v.array(v.nullable(assignedResources)),
   }),
   /** One call, ahead of the queue, in that slot and no other. Slot 0 is one beside the others, which tasks never use. */
   v.object({ kind: v.literal('broadcast'), run: count, attemptId: count, slot: count, input: v.string() }),

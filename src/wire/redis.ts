@@ -34,51 +34,51 @@ export interface RedisEndpoint {
   close: () => Promise<void>;
 }
 
-interface PostOptions {
+interface EndpointOptions {
   access: RedisAccess;
   /** The list to wait on. */
-  own: string;
+  ownList: string;
   /** After this long without Redis, every channel is given up. */
   patienceMs: number;
-  hear(packet: Packet): void;
+  onPacket(packet: Packet): void;
   /** Takes Redis's words when it has been down for some seconds, and undefined when it is back. */
-  notify?: (trouble: string | undefined) => void;
+  notify?: (error: string | undefined) => void;
 }
 
-class Post implements RedisEndpoint {
+class Endpoint implements RedisEndpoint {
   readonly channels = new Map<string, Channel>();
-  readonly #options: PostOptions;
+  readonly #options: EndpointOptions;
   /** A connection that waits on a list can do nothing else. */
   readonly #reader: Redis;
   readonly #writer: Redis;
   #outgoing = new Map<string, Buffer[]>();
   #flushed: Promise<unknown> = Promise.resolve();
-  #trouble = '';
+  #lastError = '';
   /** Its last push was refused, as by a server that is full or read-only. */
   #isRefused = false;
   #closed = false;
 
-  static async open(options: PostOptions): Promise<Post> {
-    const post = new Post(options);
+  static async open(options: EndpointOptions): Promise<Endpoint> {
+    const endpoint = new Endpoint(options);
     try {
-      await Promise.all([post.#reader.connect(), post.#writer.connect()]);
+      await Promise.all([endpoint.#reader.connect(), endpoint.#writer.connect()]);
       // The client goes on with database 0 if it may not have another.
       const database = Number(new URL(options.access.url).pathname.slice(1));
-      if (database > 0) await post.#writer.select(database);
+      if (database > 0) await endpoint.#writer.select(database);
       // This finds a missing password, a user who may not write, and a server that is too old.
-      await post.#push(new Map([[options.own, [Buffer.alloc(0)]]]));
-      post.#deliver(await post.#take());
+      await endpoint.#push(new Map([[options.ownList, [Buffer.alloc(0)]]]));
+      endpoint.#deliver(await endpoint.#take());
     } catch (error) {
-      await post.close();
-      const detail = post.#trouble || messageOf(error);
+      await endpoint.close();
+      const detail = endpoint.#lastError || messageOf(error);
       const hint = HINTS.find(([sign]) => sign.test(detail))?.[1];
       throw new DroverError('LINK', `cannot use Redis at ${options.access.url}`, { detail, hint });
     }
-    void post.#listen();
-    return post;
+    void endpoint.#listen();
+    return endpoint;
   }
 
-  private constructor(options: PostOptions) {
+  private constructor(options: EndpointOptions) {
     this.#options = options;
     this.#reader = this.#connect();
     this.#writer = this.#connect().on('ready', () => {
@@ -144,7 +144,7 @@ class Post implements RedisEndpoint {
       maxRetriesPerRequest: 0,
     });
     client.on('error', (error) => {
-      this.#trouble = messageOf(error);
+      this.#lastError = messageOf(error);
     });
     return client.on('ready', () => {
       readyAtMs = performance.now();
@@ -157,7 +157,7 @@ class Post implements RedisEndpoint {
     this.#outgoing = new Map();
     if (outgoing.size === 0 || this.#writer.status !== 'ready') return;
     this.#flushed = this.#push(outgoing).catch((error: unknown) => {
-      this.#trouble = messageOf(error);
+      this.#lastError = messageOf(error);
     });
   }
 
@@ -182,12 +182,12 @@ class Post implements RedisEndpoint {
   }
 
   async #take(): Promise<unknown[]> {
-    const { access, own } = this.#options;
+    const { access, ownList } = this.#options;
     const reply = await this.#reader.callBuffer(
       'BLMPOP',
       WAIT_SECONDS,
       1,
-      `${access.prefix}:${own}`,
+      `${access.prefix}:${ownList}`,
       'LEFT',
       'COUNT',
       256,
@@ -198,46 +198,46 @@ class Post implements RedisEndpoint {
   #deliver(items: unknown[]): void {
     for (const item of items) {
       const packet = Buffer.isBuffer(item) ? parsePacket(item) : undefined;
-      if (packet && !this.#closed) this.#options.hear(packet);
+      if (packet && !this.#closed) this.#options.onPacket(packet);
     }
   }
 
   async #listen(): Promise<void> {
     const { patienceMs, notify } = this.#options;
-    let cutAtMs: number | undefined;
-    let hasTold = false;
+    let downSinceMs: number | undefined;
+    let hasNotified = false;
     while (!this.#closed) {
       const items = await this.#take().catch(() => undefined);
       if (items) this.#deliver(items);
       if (items && !this.#isRefused) {
-        if (hasTold) notify?.(undefined);
-        [cutAtMs, hasTold] = [undefined, false];
+        if (hasNotified) notify?.(undefined);
+        [downSinceMs, hasNotified] = [undefined, false];
         continue;
       }
-      const cutMs = performance.now() - (cutAtMs ??= performance.now());
-      if (!hasTold && cutMs > WAIT_SECONDS * SECOND_MS) notify?.(this.#trouble);
-      hasTold = cutMs > WAIT_SECONDS * SECOND_MS;
-      if (cutMs > patienceMs) for (const channel of this.channels.values()) channel.destroy();
+      const downMs = performance.now() - (downSinceMs ??= performance.now());
+      if (!hasNotified && downMs > WAIT_SECONDS * SECOND_MS) notify?.(this.#lastError);
+      hasNotified = downMs > WAIT_SECONDS * SECOND_MS;
+      if (downMs > patienceMs) for (const channel of this.channels.values()) channel.destroy();
       await sleep(25, undefined, { ref: false });
     }
   }
 }
 
 export async function listenOnRedis(
-  options: Pick<PostOptions, 'access' | 'patienceMs' | 'notify'>,
-  admit: (stream: Duplex) => void,
+  options: Pick<EndpointOptions, 'access' | 'patienceMs' | 'notify'>,
+  accept: (stream: Duplex) => void,
 ): Promise<RedisEndpoint> {
-  let post: Post | undefined;
-  const hear = (packet: Packet): void => {
-    if (!post) return;
-    const known = post.channels.get(packet.id);
-    const channel = known ?? (opensChannel(packet) ? post.openChannel(packet.id, packet.id) : undefined);
-    if (channel && !known) admit(channel);
+  let endpoint: Endpoint | undefined;
+  const onPacket = (packet: Packet): void => {
+    if (!endpoint) return;
+    const known = endpoint.channels.get(packet.id);
+    const channel = known ?? (opensChannel(packet) ? endpoint.openChannel(packet.id, packet.id) : undefined);
+    if (channel && !known) accept(channel);
     channel?.receive(packet);
-    const refusal = channel ? undefined : buildReset(packet);
-    if (refusal) post.send(packet.id, refusal);
+    const reset = channel ? undefined : buildReset(packet);
+    if (reset) endpoint.send(packet.id, reset);
   };
-  return (post = await Post.open({ ...options, own: COORDINATOR, hear }));
+  return (endpoint = await Endpoint.open({ ...options, ownList: COORDINATOR, onPacket }));
 }
 
 /** The connections to Redis end with the stream. */
@@ -247,7 +247,12 @@ export async function dialThroughRedis(
 ): Promise<{ stream: Duplex } & RedisEndpoint> {
   const id = randomBytes(ID_BYTES).toString('hex');
   let stream: Channel | undefined;
-  const post = await Post.open({ access, patienceMs, own: id, hear: (packet) => stream?.receive(packet) });
-  stream = post.openChannel(id, COORDINATOR).on('close', () => void post.close());
-  return { stream, isDown: post.isDown, close: post.close };
+  const endpoint = await Endpoint.open({
+    access,
+    patienceMs,
+    ownList: id,
+    onPacket: (packet) => stream?.receive(packet),
+  });
+  stream = endpoint.openChannel(id, COORDINATOR).on('close', () => void endpoint.close());
+  return { stream, isDown: endpoint.isDown, close: endpoint.close };
 }

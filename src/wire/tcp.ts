@@ -21,8 +21,8 @@ export interface Listener {
   close(): void;
 }
 
-function serverFor(admit: (socket: Socket) => void): Server {
-  return createServer({ noDelay: true }, (socket) => admit(socket.on('error', () => {}).unref()));
+function createUnrefServer(accept: (socket: Socket) => void): Server {
+  return createServer({ noDelay: true }, (socket) => accept(socket.on('error', () => {}).unref()));
 }
 
 function keep(server: Server): () => void {
@@ -30,21 +30,21 @@ function keep(server: Server): () => void {
   return () => server.close();
 }
 
-export async function listen(options: ListenOptions, admit: (socket: Socket) => void): Promise<Listener> {
-  const server = serverFor(admit);
+export async function listen(options: ListenOptions, accept: (socket: Socket) => void): Promise<Listener> {
+  const server = createUnrefServer(accept);
   const { formerPort: former, ports: [first, last] = [0, Infinity] } = options;
   const again = former !== undefined && former >= first && former <= last;
   const port =
     (again && (await bindFirstFree(server, { ...options, ports: [former, former] }).catch(() => 0))) ||
     (await bindFirstFree(server, options));
-  return { addresses: options.advertise ?? addressesOf(options.bind), port, close: keep(server) };
+  return { addresses: options.advertise ?? listAddresses(options.bind), port, close: keep(server) };
 }
 
 /** On Linux the socket has a name and no file, so nothing is left of it after a crash. */
-export async function listenLocally(admit: (socket: Socket) => void): Promise<{ path: string; close: () => void }> {
+export async function listenLocally(accept: (socket: Socket) => void): Promise<{ path: string; close: () => void }> {
   const name = `drover-${randomUUID().slice(0, 13)}`;
   const path = process.platform === 'linux' ? `\0${name}` : join(tmpdir(), name);
-  const server = serverFor(admit);
+  const server = createUnrefServer(accept);
   await once(server.listen(path), 'listening');
   return { path, close: keep(server) };
 }
@@ -66,7 +66,7 @@ async function bindFirstFree(server: Server, { bind, ports }: ListenOptions): Pr
   }
 }
 
-function addressesOf(bind: string | undefined): string[] {
+function listAddresses(bind: string | undefined): string[] {
   if (bind !== undefined && bind !== '0.0.0.0' && bind !== '::') return [bind];
   const usable = Object.values(networkInterfaces())
     .flatMap((addresses) => addresses ?? [])

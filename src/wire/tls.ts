@@ -11,7 +11,7 @@ import { codeOf, messageOf } from '../model/errors.ts';
 const TLS_OPTIONS = { minVersion: 'TLSv1.3', ciphers: 'TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256' } as const;
 const HANDSHAKE_TIMEOUT_MS = 10_000;
 /** Past this many connections that have shown no key, the oldest is dropped. */
-const MAX_STRANGERS = 512;
+const MAX_UNAUTHENTICATED = 512;
 
 const WRONG_KEY = 'the key was not accepted';
 
@@ -22,18 +22,18 @@ export interface TlsAcceptorOptions {
 
 /** Lets in those who have a key. */
 export class TlsAcceptor {
-  readonly #keys: TlsAcceptorOptions;
-  readonly #strangers = new Set<Duplex>();
+  readonly #options: TlsAcceptorOptions;
+  readonly #unauthenticated = new Set<Duplex>();
 
-  constructor(keys: TlsAcceptorOptions) {
-    this.#keys = keys;
+  constructor(options: TlsAcceptorOptions) {
+    this.#options = options;
   }
 
   accept(stream: Duplex): void {
-    this.#strangers.add(stream.on('error', () => {}).on('close', () => this.#strangers.delete(stream)));
-    for (const oldest of this.#strangers) {
-      if (this.#strangers.size <= MAX_STRANGERS) break;
-      this.#strangers.delete(oldest);
+    this.#unauthenticated.add(stream.on('error', () => {}).on('close', () => this.#unauthenticated.delete(stream)));
+    for (const oldest of this.#unauthenticated) {
+      if (this.#unauthenticated.size <= MAX_UNAUTHENTICATED) break;
+      this.#unauthenticated.delete(oldest);
       oldest.destroy();
     }
     let name: string | undefined;
@@ -45,22 +45,22 @@ export class TlsAcceptor {
       handshakeTimeout: HANDSHAKE_TIMEOUT_MS,
       ca: [],
       pskCallback: (_socket, claimed) => {
-        const key = this.#keys.findKey(claimed);
+        const key = this.#options.findKey(claimed);
         name = key && claimed;
         return key ?? null;
       },
     });
     server.on('tlsClientError', (_error, socket) => socket.destroy());
     server.on('secureConnection', (socket) => {
-      this.#strangers.delete(stream);
+      this.#unauthenticated.delete(stream);
       if (name === undefined) socket.destroy();
-      else this.#keys.onAuthenticated(name, socket.unref());
+      else this.#options.onAuthenticated(name, socket.unref());
     });
     server.emit('connection', stream);
   }
 
   close(): void {
-    for (const stream of this.#strangers) stream.destroy();
+    for (const stream of this.#unauthenticated) stream.destroy();
   }
 }
 
@@ -72,13 +72,13 @@ export interface Route {
 
 /** Keeps the first of the ways on which the key is proved. If none is, it gives a line for each. */
 export async function connectFirst(
-  ways: Route[],
+  routes: Route[],
   name: string,
   key: Buffer,
   timeoutMs: number,
 ): Promise<TLSSocket | string> {
   // With no authorities, no certificate can stand in for the key.
-  const sockets = ways.map(({ stream }) =>
+  const sockets = routes.map(({ stream }) =>
     connect({ ...TLS_OPTIONS, socket: stream, ca: [], pskCallback: () => ({ psk: key, identity: name }) }),
   );
   const errors: string[] = [];
@@ -90,7 +90,7 @@ export async function connectFirst(
     const handshakes = sockets.map(async (socket, index) => {
       socket.on('error', (error) => {
         errors[index] ??=
-          `${ways[index]?.label}: ${/^ERR_SSL|^EPROTO$/.test(codeOf(error) ?? '') ? WRONG_KEY : messageOf(error)}`;
+          `${routes[index]?.label}: ${/^ERR_SSL|^EPROTO$/.test(codeOf(error) ?? '') ? WRONG_KEY : messageOf(error)}`;
       });
       await once(socket, 'secureConnect');
       return socket;

@@ -25,12 +25,12 @@ for group in $groups; do kill -STOP "-$group"; done
 "$@" $groups
 for group in $groups; do kill -KILL "-$group"; done`;
 
-const CHORES = 'chores';
-const CHORE_TIMEOUT_MS = 30_000;
+const CLEANUP_FILE = 'chores';
+const CLEANUP_TIMEOUT_MS = 30_000;
 
 /** The first of the folders is the scratch folder. */
 export function reap(mark: string, folders: string[], leaders: number[]): void {
-  const chores = readIfExists(join(folders[0] ?? '', CHORES));
+  const cleanups = readIfExists(join(folders[0] ?? '', CLEANUP_FILE));
   const env = { ...process.env, [PILOT_VARIABLE]: undefined };
   const remove = (): void => {
     for (const folder of folders) removeTreeSync(folder);
@@ -40,7 +40,7 @@ export function reap(mark: string, folders: string[], leaders: number[]): void {
   killTrees({ leaders, envMarks: [`${PILOT_VARIABLE}=${mark}`] });
   remove();
   removeFifos(folders[0] ?? '');
-  if (chores) spawnSync('/bin/sh', ['-c', chores], { env, stdio: 'ignore', timeout: CHORE_TIMEOUT_MS });
+  if (cleanups) spawnSync('/bin/sh', ['-c', cleanups], { env, stdio: 'ignore', timeout: CLEANUP_TIMEOUT_MS });
 }
 
 export interface HostOptions {
@@ -63,30 +63,24 @@ export class Host {
   readonly scratch: string;
   /** The soft limit on open files that tasks get, which is the pilot's. */
   readonly openFiles = process.env[OPEN_FILES_VARIABLE];
-  readonly #chores = new Map<string, string>();
+  readonly #cleanups = new Map<string, string>();
   readonly #folders: string[];
   readonly #leaders = new Set<number>();
   readonly #reaper: ChildProcess;
 
-  constructor({
-    scratchParent: scratchIn,
-    alsoRemove,
-    isMultiNode: several,
-    mayLackSharedFiles: isAway,
-    container,
-  }: HostOptions) {
+  constructor({ scratchParent, alsoRemove, isMultiNode, mayLackSharedFiles, container }: HostOptions) {
     this.container = container;
-    this.mayLackSharedFiles = isAway;
+    this.mayLackSharedFiles = mayLackSharedFiles;
     delete process.env[OPEN_FILES_VARIABLE];
     this.mark = process.env[PILOT_VARIABLE] =
-      `${process.env[PILOT_VARIABLE] ?? randomUUID()}${several ? `.${process.pid}` : ''}`;
+      `${process.env[PILOT_VARIABLE] ?? randomUUID()}${isMultiNode ? `.${process.pid}` : ''}`;
     this.shells = { bash: findShell('bash'), dash: findShell('dash') };
     if (!this.shells.bash) throw new DroverError('SITE', `there is no bash on ${hostname()}`);
-    this.scratch = makeScratch(scratchIn ?? tmpdir());
+    this.scratch = makeScratch(scratchParent ?? tmpdir());
     this.#folders = [this.scratch, ...alsoRemove];
     const removals = this.#folders.map((folder) => `--remove=${folder}`);
-    const hunt = [process.execPath, process.argv[1] ?? '', '--reap', this.mark, ...removals];
-    this.#reaper = spawn('/bin/sh', ['-c', REAPER, 'drover-reaper', ...hunt], {
+    const reapArgv = [process.execPath, process.argv[1] ?? '', '--reap', this.mark, ...removals];
+    this.#reaper = spawn('/bin/sh', ['-c', REAPER, 'drover-reaper', ...reapArgv], {
       cwd: '/',
       env: { ...process.env, [REAPER_VARIABLE]: '1', NODE_OPTIONS: undefined },
       detached: true,
@@ -128,12 +122,12 @@ export class Host {
 
   /** A command to be run when the worker ends, however it does. */
   addCleanup(key: string, argv: string[]): void {
-    this.#chores.set(key, argv.map(shellWord).join(' '));
-    this.#writeChores();
+    this.#cleanups.set(key, argv.map(shellWord).join(' '));
+    this.#writeCleanups();
   }
 
   removeCleanup(key: string): void {
-    if (this.#chores.delete(key)) this.#writeChores();
+    if (this.#cleanups.delete(key)) this.#writeCleanups();
   }
 
   trackSession(leader: number): void {
@@ -152,8 +146,8 @@ export class Host {
     reap(this.mark, this.#folders, [...this.#leaders]);
   }
 
-  #writeChores(): void {
-    unlessMissing(() => replaceFile(this.file(CHORES), [...this.#chores.values()].join('\n')));
+  #writeCleanups(): void {
+    unlessMissing(() => replaceFile(this.file(CLEANUP_FILE), [...this.#cleanups.values()].join('\n')));
   }
 
   #tellReaper(): void {

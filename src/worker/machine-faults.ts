@@ -31,17 +31,17 @@ export interface MachineFault {
 }
 
 /** How shells, Python, Node, Java, Go, R and OpenMP say that they could not start a process or a thread. */
-const NO_PROCESS =
+const CANNOT_FORK =
   /\bv?fork\b.*(?:unavailable|fail)|can(?:not|'t) fork|unable to fork|(?:can(?:not|'t)|could(?: not|n't)|unable to|failed to|error) (?:creat|start|spawn)[\w ]* thread|thread[_ ]creat.*(?:fail|error|unavailable)|(?:fail|error|unavailable).*thread[_ ]creat|uv_thread_create|BlockingIOError|spawn.* EAGAIN|failed to create process/i;
 const NO_SPACE = /No space left on device|quota exceeded|ENOSPC|EDQUOT/i;
 const NOT_EXECUTABLE = /Permission denied|EACCES|failed to map segment/;
 /** A shell goes on after most errors, so these make even an exit status of 0 doubtful. */
-const PASSED_OVER =
+const IGNORED_BY_SHELL =
   /fork: Resource temporarily|Cannot fork|No space left on device|quota exceeded|: \.\/\S+: Permission denied/;
 /** The processes of the attempts that failed are gone by the time that they are counted, so this is far from zero. */
 const NEAR_PROCESS_LIMIT = 1024;
 const SHORTAGE_PAUSE_MS = SECOND_MS / 4;
-const SHORTAGE_PATIENCE_MS = 5 * SECOND_MS;
+const MAX_SHORTAGE_WAIT_MS = 5 * SECOND_MS;
 
 function outOfProcesses(): MachineFault | undefined {
   const headroom = processHeadroom(NEAR_PROCESS_LIMIT);
@@ -72,18 +72,18 @@ export function diagnoseError(error: unknown, scratch: string): MachineFault | u
   const code = codeOf(cause);
   if (code === 'EMFILE') return { message: `${message}\nRaise ulimit -n.`, shortage: 'a lack of open files' };
   if (code === 'ENFILE' || code === 'ENOMEM') return { message, shortage: `the host's limits (${code})` };
-  return ((code === 'EAGAIN' || NO_PROCESS.test(message)) && outOfProcesses()) || { message };
+  return ((code === 'EAGAIN' || CANNOT_FORK.test(message)) && outOfProcesses()) || { message };
 }
 
 /** A task that by itself takes more than half of a file system is what has filled it. */
-async function isHog(folder: string): Promise<boolean> {
+async function fillsFileSystem(folder: string): Promise<boolean> {
   const files = await listTree(folder, '', 'keep', Infinity).catch(() => []);
   return files.reduce((sum, { stats }) => sum + stats.size, 0) > readDiskSpace(folder).totalBytes / 2;
 }
 
 /** Whether `faultOfAttempt` has anything to look into. */
 export function needsDiagnosis({ error, interrupted, stderrBytes }: Outcome, stderr: () => string): boolean {
-  return !interrupted && (error !== null || (stderrBytes > 0 && PASSED_OVER.test(stderr())));
+  return !interrupted && (error !== null || (stderrBytes > 0 && IGNORED_BY_SHELL.test(stderr())));
 }
 
 /** The machine's fault that has spoilt an attempt, if any. `folder` is the task's own, if it has one in `scratch`. */
@@ -93,21 +93,21 @@ export async function diagnoseAttempt(
   scratch: string,
   folder: string | undefined,
 ): Promise<MachineFault | undefined> {
-  const words = `${stderr}\n${error}`;
-  const crowded = NO_PROCESS.test(words) ? outOfProcesses() : undefined;
-  if (crowded) return crowded;
-  const complaints = words.split('\n').filter((line) => NO_SPACE.test(line));
+  const text = `${stderr}\n${error}`;
+  const processFault = CANNOT_FORK.test(text) ? outOfProcesses() : undefined;
+  if (processFault) return processFault;
+  const complaints = text.split('\n').filter((line) => NO_SPACE.test(line));
   if (complaints.length > 0) {
-    const trouble = probeScratch(scratch);
-    if (folder !== undefined && (await isHog(folder))) return undefined;
-    if (isOutOfSpace(trouble)) return outOfSpace(scratch, messageOf(trouble));
+    const probeError = probeScratch(scratch);
+    if (folder !== undefined && (await fillsFileSystem(folder))) return undefined;
+    if (isOutOfSpace(probeError)) return outOfSpace(scratch, messageOf(probeError));
     // Another task may have filled it and gone, or this one may have cleared up, as sort does.
     const isThere = folder !== undefined || complaints.some((line) => line.includes(`${dirname(scratch)}/`));
     return isThere && error !== null ? { ...outOfSpace(scratch, complaints[0] ?? ''), isUnproven: true } : undefined;
   }
-  if (folder === undefined || (exitCode !== 126 && !NOT_EXECUTABLE.test(words))) return undefined;
-  const trouble = probeScratch(scratch);
-  if (!(trouble instanceof Error && 'syscall' in trouble && trouble.syscall === 'access')) return undefined;
+  if (folder === undefined || (exitCode !== 126 && !NOT_EXECUTABLE.test(text))) return undefined;
+  const probeError = probeScratch(scratch);
+  if (!(probeError instanceof Error && 'syscall' in probeError && probeError.syscall === 'access')) return undefined;
   return {
     message: `programs cannot run from ${describeTempFolder(scratch)}, which is mounted noexec\n${SCRATCH_HINT}`,
   };
@@ -128,11 +128,11 @@ export function diagnosePressure({ exitCode, signal }: Outcome, startedAtMs: num
 /** A file that a task leaves in a stand-in for the working folder would be lost with it. This empties that folder. */
 export async function clearSubstituteWorkdir(
   outcome: Outcome,
-  standIn: string,
+  substitute: string,
   workdir: string,
 ): Promise<MachineFault | undefined> {
-  const names = unlessMissing(() => readdirSync(standIn, 'buffer'))?.map(textFromBytes) ?? [];
-  for (const name of names) await removeTree(join(standIn, name));
+  const names = unlessMissing(() => readdirSync(substitute, 'buffer'))?.map(textFromBytes) ?? [];
+  for (const name of names) await removeTree(join(substitute, name));
   if (names[0] === undefined || !succeeded(outcome)) return undefined;
   return {
     message:
@@ -142,8 +142,8 @@ export async function clearSubstituteWorkdir(
 }
 
 /** Waits for what the failed attempts held to be free again, and for a while if other programs have every process. */
-export async function waitOutShortage(isCalledOff: () => boolean): Promise<void> {
-  const untilMs = nowMs() + SHORTAGE_PATIENCE_MS;
+export async function waitOutShortage(isCancelled: () => boolean): Promise<void> {
+  const untilMs = nowMs() + MAX_SHORTAGE_WAIT_MS;
   do await sleep(SHORTAGE_PAUSE_MS);
-  while (!isCalledOff() && nowMs() < untilMs && processHeadroom(NODE_THREADS).left < NODE_THREADS);
+  while (!isCancelled() && nowMs() < untilMs && processHeadroom(NODE_THREADS).left < NODE_THREADS);
 }

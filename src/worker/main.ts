@@ -18,7 +18,7 @@ import { watchProcessPressure } from './resources/process-pressure.ts';
 import { computeSlotLimits } from './resources/slot-limits.ts';
 import { WALLTIME_GRACE_MS, Worker } from './worker.ts';
 
-const LEAST_NODE = 20;
+const MIN_NODE_VERSION = 20;
 /** What batch systems send at walltime, on pre-emption and on cancellation. */
 const LEAVING_SIGNALS = ['SIGTERM', 'SIGINT', 'SIGHUP', 'SIGUSR1', 'SIGUSR2', 'SIGXCPU'] as const;
 
@@ -71,7 +71,7 @@ async function main(): Promise<void> {
   // It has what it needs in its access file, and a task may well print its environment.
   delete process.env.DROVER_REDIS_PASSWORD;
   const job = values.system === undefined ? undefined : detectEnclosingJob(process.env, hostname(), values.system);
-  const several = values['one-of-several'];
+  const isMultiNode = values['one-of-several'];
   // These are set before there is anything to clear up, and cannot be called until there is a worker.
   for (const name of LEAVING_SIGNALS) {
     process.on(name, () => {
@@ -83,16 +83,16 @@ async function main(): Promise<void> {
   const host = new Host({
     scratchParent: job?.scratch,
     alsoRemove: [values.remove, values['wait-in'] ?? []].flat(),
-    isMultiNode: several,
+    isMultiNode,
     mayLackSharedFiles: values.away,
     container: values.container === undefined ? undefined : JSON.parse(values.container),
   });
   process.on('exit', () => host.cleanUp());
-  if (Number.parseInt(process.versions.node, 10) < LEAST_NODE) {
+  if (Number.parseInt(process.versions.node, 10) < MIN_NODE_VERSION) {
     console.error(`${FAULT_PREFIX}node`);
     throw new DroverError(
       'SITE',
-      `the Node at ${process.execPath} on ${hostname()} is ${process.version}; workers need ${LEAST_NODE} or later`,
+      `the Node at ${process.execPath} on ${hostname()} is ${process.version}; workers need ${MIN_NODE_VERSION} or later`,
       {
         hint: 'Give --node PATH or --send-node, or load a newer one in --setup.',
       },
@@ -101,24 +101,24 @@ async function main(): Promise<void> {
   const [cpus, memoryBytes, gpus] = [values.cpus, values.memory, values.gpus].map((text) =>
     text ? Number(text) : undefined,
   );
-  const [seat = 0, sharing = 1] = values.seat.split('/').map(Number);
+  const [workerIndex = 0, workersOnHost = 1] = values.seat.split('/').map(Number);
   const rule = { perCpu: Number(values['slots-per-cpu']), plus: Number(values['slots-plus']) };
-  const { allotment, devices } = detectCapacity({
+  const { capacity, devices } = detectCapacity({
     job,
     configured: { cpus, memoryBytes, gpus },
     rule,
     split: Number(values.split),
-    workerIndex: seat,
-    workersOnHost: sharing,
+    workerIndex,
+    workersOnHost,
   });
-  const budget = computeSlotLimits(allotment.slots, sharing);
-  allotment.slots = budget.default.slots;
-  watchProcessPressure(allotment.slots);
-  const worker = new Worker(host, budget, devices);
+  const limits = computeSlotLimits(capacity.slots, workersOnHost);
+  capacity.slots = limits.default.slots;
+  watchProcessPressure(capacity.slots);
+  const worker = new Worker(host, limits, devices);
   const startMs = performance.timeOrigin - Number(values['pilot-seconds']) * SECOND_MS;
   const endMs = job?.endsAtMs === undefined ? undefined : nowMs() + job.endsAtMs - Date.now();
   try {
-    await serve(new Connection(worker, { capacity: allotment, isMultiNode: several, startMs, endMs }));
+    await serve(new Connection(worker, { capacity, isMultiNode, startMs, endMs }));
   } finally {
     worker.outbox.close();
     worker.leave('the coordinator is gone');

@@ -14,16 +14,16 @@ import type { Host } from './host.ts';
 const BATCH_MS = 5;
 const MAX_BATCH_CALLS = 1024;
 
-const digest = (value: unknown): string =>
+const shortHash = (value: unknown): string =>
   createHash('sha256').update(JSON.stringify(value)).digest('hex').slice(0, 16);
 
-let contexts = 0;
+let lastSerial = 0;
 
 /** What a worker knows of one run. */
 export class RunContext {
   readonly id: RunId;
   /** Unlike the id, which another coordinator may give to another run, this is its own. */
-  readonly serial = ++contexts;
+  readonly serial = ++lastSerial;
   readonly spec: ExecutionSpec;
   /** Where its tasks run, unless they have files. */
   readonly workdir: string;
@@ -62,8 +62,8 @@ export class RunContext {
     const stored = work.kind === 'command' ? work.checkpoints : '';
     this.workdir = workdir;
     // A container is shared by runs, and so cannot be given each one's folder in the store.
-    const isContained = (spec.container ?? host.container)?.kind === 'image';
-    this.stagesCheckpoints = stored !== '' && (isContained || !existsSync(dirname(stored)));
+    const usesImage = (spec.container ?? host.container)?.kind === 'image';
+    this.stagesCheckpoints = stored !== '' && (usesImage || !existsSync(dirname(stored)));
     this.checkpointPrefix = this.stagesCheckpoints ? host.file(`checkpoint-${this.serial}-`) : stored;
     this.id = id;
     this.spec = spec;
@@ -72,7 +72,7 @@ export class RunContext {
     this.env = { ...process.env, ...this.addedEnv };
     this.launchPlanner = new LaunchPlanner(this.env, host.shells.dash !== undefined);
     const call = work.kind === 'function' ? work : undefined;
-    this.functionKey = digest([
+    this.functionKey = shortHash([
       call?.code,
       call?.hash,
       call?.member,
@@ -81,7 +81,7 @@ export class RunContext {
       call?.isTable,
       staging?.hash,
     ]);
-    this.runnerKey = digest([
+    this.runnerKey = shortHash([
       call?.runner,
       call?.program,
       spec.env,
@@ -92,8 +92,8 @@ export class RunContext {
   }
 
   /** Two attempts must not write one checkpoint, so a copy has its own, which goes no further. */
-  checkpointPrefixFor({ resources: share }: Assignment): string {
-    return share?.isCopy ? this.#host.file(`copy-${this.serial}-`) : this.checkpointPrefix;
+  checkpointPrefixFor({ resources }: Assignment): string {
+    return resources?.isCopy ? this.#host.file(`copy-${this.serial}-`) : this.checkpointPrefix;
   }
 
   /** What a container of Drover's own must see. */

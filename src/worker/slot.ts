@@ -36,16 +36,16 @@ import type { Throttle } from './resources/throttle.ts';
 import type { Assignment, RunContext } from './run-context.ts';
 import { WarmProcesses } from './warm-processes.ts';
 
-type Ending = Extract<WorkerEvent, { kind: 'ended' }>;
+type EndedEvent = Extract<WorkerEvent, { kind: 'ended' }>;
 type Work<Kind> = Extract<ExecutionSpec['work'], { kind: Kind }>;
 
-interface SlotDepot extends StagingServices {
+interface SlotServices extends StagingServices {
   containers: ContainerSupervisors;
   throttle: Throttle;
-  residentsPerSlot: number;
+  warmProcessesPerSlot: number;
 }
 
-function provideFolder(folder: string, mayMake: boolean): void {
+function ensureFolder(folder: string, mayMake: boolean): void {
   try {
     if (mayMake) mkdirSync(bytesFromText(folder), { recursive: true });
     else opendirSync(bytesFromText(folder)).closeSync();
@@ -58,31 +58,31 @@ export class Slot {
   readonly number: number;
   readonly #host: Host;
   readonly #outbox: Outbox;
-  readonly #depot: SlotDepot;
-  readonly #residents: WarmProcesses;
+  readonly #services: SlotServices;
+  readonly #processes: WarmProcesses;
   readonly #putBack: (tasks: Assignment[]) => void;
   #tasks: Assignment[] = [];
   #variables: ResourceEnv | undefined;
-  #resident: WarmProcess | undefined;
+  #currentProcess: WarmProcess | undefined;
   #activity: CommandAttempt | CallBatch | undefined;
   #withdrawn = false;
   /** The attempt whose files it is seeing to. */
-  #staged: { attemptId: AttemptId; ending?: Ending } | undefined;
+  #staged: { attemptId: AttemptId; ended?: EndedEvent } | undefined;
   #giveUpWaiting: (() => void) | undefined;
   /** The end of an attempt, until it is known whether the machine has spoilt it. */
-  #suspect: Ending | undefined;
+  #undiagnosed: EndedEvent | undefined;
   #widthAtStart = 0;
   /** Its last attempt met a shortage. */
-  #isShort = false;
+  #metShortage = false;
 
   /** `putBack` takes tasks that the slot was given and has not started. */
-  constructor(number: number, host: Host, depot: SlotDepot, putBack: (tasks: Assignment[]) => void) {
-    const { outbox } = depot;
-    this.#depot = depot;
+  constructor(number: number, host: Host, services: SlotServices, putBack: (tasks: Assignment[]) => void) {
+    const { outbox } = services;
+    this.#services = services;
     this.number = number;
     this.#host = host;
     this.#outbox = outbox;
-    this.#residents = new WarmProcesses(host, number, depot.residentsPerSlot, (news) => outbox.add(news));
+    this.#processes = new WarmProcesses(host, number, services.warmProcessesPerSlot, (event) => outbox.add(event));
     this.#putBack = (tasks) => {
       if (tasks.length === 0) return;
       if (this.#withdrawn) outbox.add({ kind: 'returned', attemptIds: tasks.map(({ attemptId }) => attemptId) });
@@ -91,7 +91,7 @@ export class Slot {
   }
 
   get attemptIds(): AttemptId[] {
-    const attempt = this.#staged ?? this.#suspect;
+    const attempt = this.#staged ?? this.#undiagnosed;
     return attempt ? [attempt.attemptId] : this.#tasks.map(({ attemptId }) => attemptId);
   }
 
@@ -102,15 +102,15 @@ export class Slot {
   async run(tasks: Assignment[], variables: ResourceEnv | undefined, ready?: Promise<unknown>): Promise<boolean> {
     const [first] = tasks;
     if (!first) return false;
-    const { spec, stagesCheckpoints: shipsCheckpoints } = first.context;
+    const { spec, stagesCheckpoints } = first.context;
     this.#tasks = tasks;
     this.#variables = variables;
-    this.#withdrawn = this.#isShort = false;
-    this.#widthAtStart = this.#depot.throttle.width;
+    this.#withdrawn = this.#metShortage = false;
+    this.#widthAtStart = this.#services.throttle.width;
     try {
       if (ready) await ready;
-      await (spec.staging || shipsCheckpoints ? this.#withFiles(first) : this.#perform(first));
-      if (this.#suspect) this.#outbox.add(await this.#judge(first.context, this.#suspect));
+      await (spec.staging || stagesCheckpoints ? this.#performWithFiles(first) : this.#perform(first));
+      if (this.#undiagnosed) this.#outbox.add(await this.#diagnose(first.context, this.#undiagnosed));
     } catch (error) {
       if (error instanceof DroverError && error.code === 'INPUT') {
         const outcome = emptyOutcome(error.message, false);
@@ -128,133 +128,132 @@ export class Slot {
         this.#putBack(tasks);
       }
     } finally {
-      this.#activity = this.#suspect = undefined;
+      this.#activity = this.#undiagnosed = undefined;
       this.#tasks = [];
     }
-    if (this.#isShort) await waitOutShortage(() => this.#withdrawn);
-    return this.#isShort;
+    if (this.#metShortage) await waitOutShortage(() => this.#withdrawn);
+    return this.#metShortage;
   }
 
   /** Ends its shells and runners, whose processes and descriptors other slots need. */
   closeWarmProcesses(): void {
-    this.#residents.trim(0);
+    this.#processes.trim(0);
   }
 
-  interrupt(reason: string, graceMs?: number, ask?: NodeJS.Signals): void {
+  interrupt(reason: string, graceMs?: number, stopSignal?: NodeJS.Signals): void {
     this.#withdrawn = true;
     this.#giveUpWaiting?.();
-    this.#activity?.stop(reason, true, graceMs, ask);
+    this.#activity?.stop(reason, true, graceMs, stopSignal);
   }
 
   releaseGpu(device: string): Promise<void> {
-    return this.#residents.releaseGpu(device);
+    return this.#processes.releaseGpu(device);
   }
 
   endRunners(): Promise<void> {
-    return this.#residents.endRunners();
+    return this.#processes.endRunners();
   }
 
   releaseRunners(): Promise<void> {
-    return this.#residents.releaseRunners();
+    return this.#processes.releaseRunners();
   }
 
   /** Reads on, after the outbox was full. */
   resumeOutput(): void {
-    this.#resident?.stdout.resume();
-    this.#resident?.stderr.resume();
+    this.#currentProcess?.stdout.resume();
+    this.#currentProcess?.stderr.resume();
   }
 
-  #perform(held: Assignment): Promise<void> {
-    const { work } = held.context.spec;
-    return work.kind === 'command' ? this.#execute(held, work) : this.#call(held, work);
+  #perform(assignment: Assignment): Promise<void> {
+    const { work } = assignment.context.spec;
+    return work.kind === 'command' ? this.#runCommand(assignment, work) : this.#runCalls(assignment, work);
   }
 
-  async #withFiles(held: Assignment): Promise<void> {
-    const { context, attemptId, task } = held;
-    const stage = new AttemptFiles(this.#depot, held, {
-      folder: context.spec.staging ? this.#residents.renewFolder() : undefined,
-      checkpoint: context.stagesCheckpoints && !held.resources?.isCopy ? context.checkpointPrefix + task : undefined,
+  async #performWithFiles(assignment: Assignment): Promise<void> {
+    const { context, attemptId, task } = assignment;
+    const attemptFiles = new AttemptFiles(this.#services, assignment, {
+      folder: context.spec.staging ? this.#processes.renewFolder() : undefined,
+      checkpoint:
+        context.stagesCheckpoints && !assignment.resources?.isCopy ? context.checkpointPrefix + task : undefined,
     });
     try {
       await new Promise<void>((resolve, reject) => {
         this.#staged = { attemptId };
         this.#giveUpWaiting = resolve;
-        stage.stageIn().then(resolve, reject);
+        attemptFiles.stageIn().then(resolve, reject);
       });
-      if (this.#withdrawn) return this.#putBack([held]);
-      await this.#perform(held);
-      if (!this.#staged?.ending) return;
-      const ending = await this.#judge(context, this.#staged.ending);
-      const { outcome, files } = await stage.stageOut(ending.outcome);
-      if (!context.spec.staging && files.length === 0) return this.#outbox.add({ ...ending, outcome });
+      if (this.#withdrawn) return this.#putBack([assignment]);
+      await this.#perform(assignment);
+      if (!this.#staged?.ended) return;
+      const ended = await this.#diagnose(context, this.#staged.ended);
+      const { outcome, files } = await attemptFiles.stageOut(ended.outcome);
+      if (!context.spec.staging && files.length === 0) return this.#outbox.add({ ...ended, outcome });
       this.#outbox.add({
-        ...ending,
+        ...ended,
         outcome,
         files: files.map((entry) => ({ ...entry, path: JSON.stringify(entry.path) })),
       });
     } finally {
       this.#staged = undefined;
       this.#tasks = [];
-      await stage.clear();
+      await attemptFiles.clear();
     }
   }
 
-  #report(context: RunContext, ending: Ending): void {
-    if (this.#staged) this.#staged.ending = ending;
-    else if (context.lacksWorkdir || needsDiagnosis(ending.outcome, () => this.#lastWords(ending.outcome)))
-      this.#suspect = ending;
-    else this.#outbox.add(ending);
+  #report(context: RunContext, ended: EndedEvent): void {
+    if (this.#staged) this.#staged.ended = ended;
+    else if (context.lacksWorkdir || needsDiagnosis(ended.outcome, () => this.#recentStderr(ended.outcome)))
+      this.#undiagnosed = ended;
+    else this.#outbox.add(ended);
   }
 
-  #lastWords({ stderrTail }: Outcome): string {
+  #recentStderr({ stderrTail }: Outcome): string {
     return this.#activity instanceof CommandAttempt ? this.#activity.recentStderr : Buffer.from(stderrTail).toString();
   }
 
   /** An attempt that the machine has spoilt counts as interrupted, which costs the task nothing. */
-  async #judge(context: RunContext, ending: Ending): Promise<Ending> {
-    const { outcome } = ending;
-    const workdir = this.#residents.workdirFor(context);
+  async #diagnose(context: RunContext, ended: EndedEvent): Promise<EndedEvent> {
+    const { outcome } = ended;
+    const workdir = this.#processes.workdirFor(context);
     let fault = context.lacksWorkdir ? await clearSubstituteWorkdir(outcome, workdir, context.spec.workdir) : undefined;
-    if (needsDiagnosis(outcome, () => this.#lastWords(outcome))) {
+    if (needsDiagnosis(outcome, () => this.#recentStderr(outcome))) {
       const folder = context.spec.staging ? workdir : undefined;
-      fault ??= await diagnoseAttempt(outcome, this.#lastWords(outcome), this.#host.scratch, folder);
-      if (outcome.error !== null) fault ??= diagnosePressure(outcome, ending.startedAtMs);
+      fault ??= await diagnoseAttempt(outcome, this.#recentStderr(outcome), this.#host.scratch, folder);
+      if (outcome.error !== null) fault ??= diagnosePressure(outcome, ended.startedAtMs);
     }
-    if (!fault || !this.#blameMachine(context, fault)) return ending;
+    if (!fault || !this.#blameMachine(context, fault)) return ended;
     const [error = ''] = fault.message.split('\n');
-    return { ...ending, outcome: { ...outcome, interrupted: true, suspended: false, error, result: null } };
+    return { ...ended, outcome: { ...outcome, interrupted: true, suspended: false, error, result: null } };
   }
 
   /** The worker runs fewer tasks at once if that may help, and otherwise gives up the run. False if it does neither. */
-  #blameMachine(
-    context: RunContext,
-    { message, shortage, isTransient: mayPass = false, isUnproven }: MachineFault,
-  ): boolean {
-    this.#isShort = shortage !== undefined && this.#depot.throttle.onShortage(this.#widthAtStart, shortage, mayPass);
-    if (this.#isShort) this.closeWarmProcesses();
-    if (this.#isShort || isUnproven) return this.#isShort;
+  #blameMachine(context: RunContext, { message, shortage, isTransient = false, isUnproven }: MachineFault): boolean {
+    this.#metShortage =
+      shortage !== undefined && this.#services.throttle.onShortage(this.#widthAtStart, shortage, isTransient);
+    if (this.#metShortage) this.closeWarmProcesses();
+    if (this.#metShortage || isUnproven) return this.#metShortage;
     context.hasFailedSetup = true;
     this.#outbox.add({ kind: 'setupFailed', run: context.id, message, thrown: null });
     return true;
   }
 
   /** The folder that `--workdir` gives this task alone, if it has placeholders. */
-  #ownFolderOf({ task, input, context: { spec } }: Assignment): string | undefined {
+  #prepareTaskFolder({ task, input, context: { spec } }: Assignment): string | undefined {
     const { workdir, ownWorkdir, container } = spec;
     if (!ownWorkdir) return undefined;
     const folder = taskFolderOf('--workdir', workdir, ownWorkdir, { input, task, slot: this.number });
     // A container that was already running has folders of its own, which the worker cannot see.
-    if (container?.kind !== 'existing') provideFolder(folder, isMadeForTask(ownWorkdir));
+    if (container?.kind !== 'existing') ensureFolder(folder, isMadeForTask(ownWorkdir));
     return folder;
   }
 
-  #planOf(held: Assignment, work: Work<'command'>, isContained: boolean): CommandPlan {
-    const { task, input, context } = held;
+  #buildPlan(assignment: Assignment, work: Work<'command'>, isContained: boolean): CommandPlan {
+    const { task, input, context } = assignment;
     const { template, pipefail = true, background = 'fail' } = work;
     const line = template.shape.tasks ? parseTaskLine(input) : undefined;
-    const workdir = this.#residents.workdirFor(context);
+    const workdir = this.#processes.workdirFor(context);
     const under = context.spec.staging?.isAside ? workdir : undefined;
-    const own = this.#ownFolderOf(held);
+    const own = this.#prepareTaskFolder(assignment);
     const aside = under ? `cd ${shellWord(context.spec.workdir)} 2>/dev/null; ` : '';
     const prefix = own === undefined ? aside : `cd ${shellWord(own)} || exit; `;
     const steps = line
@@ -273,64 +272,73 @@ export class Slot {
     };
   }
 
-  async #execute(held: Assignment, work: Work<'command'>): Promise<void> {
-    const { attemptId, context } = held;
-    const wanted = context.spec.container ?? this.#host.container;
-    const berth = wanted && (context.supervisor ??= this.#depot.containers.acquire(context, wanted));
-    const plan = this.#planOf(held, work, berth !== undefined);
-    const ready = berth
-      ? this.#shellIn(berth, held, plan.pipefail)
-      : this.#residents.shell(held, this.#variables, plan.launches[0]?.shell ?? 'bash', plan.pipefail);
+  async #runCommand(assignment: Assignment, work: Work<'command'>): Promise<void> {
+    const { attemptId, context } = assignment;
+    const container = context.spec.container ?? this.#host.container;
+    const supervisor = container && (context.supervisor ??= this.#services.containers.acquire(context, container));
+    const plan = this.#buildPlan(assignment, work, supervisor !== undefined);
+    const ready = supervisor
+      ? this.#containerShell(supervisor, assignment, plan.pipefail)
+      : this.#processes.shell(assignment, this.#variables, plan.launches[0]?.shell ?? 'bash', plan.pipefail);
     const shell = ready instanceof Promise ? await ready : ready;
     this.#withdrawn ||= !shell;
-    if (!shell || this.#withdrawn) return this.#putBack([held]);
-    this.#resident = shell;
-    const stop = (reason: string): void => execution.stop(reason, true, 0);
+    if (!shell || this.#withdrawn) return this.#putBack([assignment]);
+    this.#currentProcess = shell;
+    const stop = (reason: string): void => attempt.stop(reason, true, 0);
     // A container that is stopping kills its tasks, and a moment later their shells.
-    const lookFirst = async ({ status }: ShellStatus): Promise<void> => {
+    const checkContainer = async ({ status }: ShellStatus): Promise<void> => {
       if (status !== null && status <= 128) return;
-      const trouble =
-        (await berth?.check(status === null)) ??
-        (status === null ? await sleep(SIGNAL_LAG_MS).then(() => berth?.check()) : undefined);
-      if (trouble !== undefined) stop(trouble);
+      const outage =
+        (await supervisor?.check(status === null)) ??
+        (status === null ? await sleep(SIGNAL_LAG_MS).then(() => supervisor?.check()) : undefined);
+      if (outage !== undefined) stop(outage);
     };
-    const execution = (this.#activity = new CommandAttempt(shell, this.#outbox, held, berth && lookFirst));
-    const running = execution.run(plan, this.number);
-    const outcome = await (berth ? berth.supervise(running, stop) : running);
-    if (!outcome.interrupted) berth?.noteEnded();
-    if (held.resources?.isCopy) {
+    const attempt = (this.#activity = new CommandAttempt(
+      shell,
+      this.#outbox,
+      assignment,
+      supervisor && checkContainer,
+    ));
+    const running = attempt.run(plan, this.number);
+    const outcome = await (supervisor ? supervisor.supervise(running, stop) : running);
+    if (!outcome.interrupted) supervisor?.noteEnded();
+    if (assignment.resources?.isCopy) {
       outcome.checkpointed = false;
-      await removeTree(shell.checkpointPrefix + held.task);
+      await removeTree(shell.checkpointPrefix + assignment.task);
     }
-    this.#report(context, { kind: 'ended', attemptId, slot: this.number, startedAtMs: execution.startedAtMs, outcome });
+    this.#report(context, { kind: 'ended', attemptId, slot: this.number, startedAtMs: attempt.startedAtMs, outcome });
   }
 
   /** Undefined while the container is unfit. */
-  async #shellIn(berth: ContainerSupervisor, held: Assignment, pipefail: boolean): Promise<CommandShell | undefined> {
-    if (berth.outage !== undefined) return undefined;
+  async #containerShell(
+    supervisor: ContainerSupervisor,
+    assignment: Assignment,
+    pipefail: boolean,
+  ): Promise<CommandShell | undefined> {
+    if (supervisor.outage !== undefined) return undefined;
     try {
-      const starting = this.#residents.containerShell(berth.container, held, this.#variables, pipefail);
+      const starting = this.#processes.containerShell(supervisor.container, assignment, this.#variables, pipefail);
       // Fetching an image may take long, and the worker must be able to leave meanwhile.
       const shell = await new Promise<CommandShell | undefined>((resolve, reject) => {
         this.#giveUpWaiting = () => resolve(undefined);
         Promise.resolve(starting).then(resolve, reject);
       });
-      berth.hasRunShell ||= shell !== undefined;
+      supervisor.hasRunShell ||= shell !== undefined;
       return shell;
     } catch (error) {
-      const isOutage = berth.hasRunShell || (await berth.container.inspect()) === 'paused';
-      if (isOutage && (await berth.check(true)) !== undefined) return undefined;
+      const isOutage = supervisor.hasRunShell || (await supervisor.container.inspect()) === 'paused';
+      if (isOutage && (await supervisor.check(true)) !== undefined) return undefined;
       throw error;
     }
   }
 
-  async #call(held: Assignment, work: Work<'function'>): Promise<void> {
-    const { context } = held;
-    const ownFolder = this.#ownFolderOf(held);
+  async #runCalls(assignment: Assignment, work: Work<'function'>): Promise<void> {
+    const { context } = assignment;
+    const ownFolder = this.#prepareTaskFolder(assignment);
     const image = this.#host.container?.name;
     if (image !== undefined)
       throw new DroverError('SETUP', `functions need bash and Node in the image, which ${image} lacks`);
-    const runner = await this.#residents.runner(context, this.#variables, work);
+    const runner = await this.#processes.runner(context, this.#variables, work);
     if (this.#withdrawn) return this.#putBack(this.#tasks);
     const options = {
       runner,
@@ -339,12 +347,12 @@ export class Slot {
       context,
       work,
       codePath: work.code === null ? undefined : this.#host.file(codeFileName(work.code)),
-      folder: this.#residents.workdirFor(context),
+      folder: this.#processes.workdirFor(context),
       ownFolder,
-      report: (ending: Ending) => this.#report(context, ending),
+      report: (ended: EndedEvent) => this.#report(context, ended),
       putBack: this.#putBack,
     };
-    this.#resident = runner;
+    this.#currentProcess = runner;
     await (this.#activity = new CallBatch(options, this.#tasks)).run();
   }
 }

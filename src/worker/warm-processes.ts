@@ -24,36 +24,36 @@ import type { Assignment, RunContext } from './run-context.ts';
 declare const RUNNER_SOURCES: Record<'node' | 'python', Record<string, string>>;
 
 /** How long a release waits for a runner that is in a call of another run. */
-const BUSY_PATIENCE_MS = SECOND_MS;
-const RESIDENT_MARK = 'DROVER_RESIDENT';
+const MAX_BUSY_WAIT_MS = SECOND_MS;
+const WARM_PROCESS_MARK = 'DROVER_RESIDENT';
 let started = 0;
 
-const keyOf = (variables: ResourceEnv | undefined): string => (variables ? JSON.stringify(variables) : '');
+const envKey = (variables: ResourceEnv | undefined): string => (variables ? JSON.stringify(variables) : '');
 
 export class WarmProcesses {
   readonly #host: Host;
   readonly #slot: number;
-  readonly #most: number;
+  readonly #capacity: number;
   readonly #shells = new Map<string, CommandShell>();
   readonly #runners = new Map<string, Runner>();
   readonly #devices = new WeakMap<WarmProcess, string[]>();
   /** A descriptor of the slot's folder. */
-  #folder: number | undefined;
-  readonly #tell: (news: WorkerEvent) => void;
+  #folderFd: number | undefined;
+  readonly #report: (event: WorkerEvent) => void;
   /** Set while runners are being ended. No runner is handed out meanwhile, since it may want the same files. */
   #ending: Promise<void> | undefined;
 
   /** `most` is how many shells and runners it may keep together. `tell` takes what the user should hear of an exit. */
-  constructor(host: Host, slot: number, most: number, tell: (news: WorkerEvent) => void) {
-    this.#tell = tell;
-    this.#most = most;
+  constructor(host: Host, slot: number, capacity: number, report: (event: WorkerEvent) => void) {
+    this.#report = report;
+    this.#capacity = capacity;
     this.#host = host;
     this.#slot = slot;
   }
 
   /** Tasks with files run in the slot's own folder, whose content is changed between them. */
-  workdirFor({ spec, workdir, lacksWorkdir: isHomeless }: RunContext): string {
-    if (isHomeless) return this.#host.folder(`work/${this.#slot}`);
+  workdirFor({ spec, workdir, lacksWorkdir }: RunContext): string {
+    if (lacksWorkdir) return this.#host.folder(`work/${this.#slot}`);
     return spec.staging ? this.#host.file(`slot-${this.#slot}`) : workdir;
   }
 
@@ -61,16 +61,16 @@ export class WarmProcesses {
   renewFolder(): string {
     const folder = this.#host.folder(`slot-${this.#slot}`);
     const { ino } = statSync(folder);
-    const isNew = this.#folder !== undefined && fstatSync(this.#folder).ino !== ino;
-    if (isNew) for (const resident of [...this.#shells.values(), ...this.#runners.values()]) resident.alive = false;
-    if (isNew && this.#folder !== undefined) closeSync(this.#folder);
-    if (isNew || this.#folder === undefined) this.#folder = openSync(folder, 'r');
+    const isNew = this.#folderFd !== undefined && fstatSync(this.#folderFd).ino !== ino;
+    if (isNew) for (const warm of [...this.#shells.values(), ...this.#runners.values()]) warm.alive = false;
+    if (isNew && this.#folderFd !== undefined) closeSync(this.#folderFd);
+    if (isNew || this.#folderFd === undefined) this.#folderFd = openSync(folder, 'r');
     return folder;
   }
 
   /** Closes the dead, and then all but `count` of the rest. Shells go first, since they are cheap to start again. */
   trim(count: number): void {
-    const alive = [...this.#shells.values(), ...this.#runners.values()].filter((resident) => resident.alive);
+    const alive = [...this.#shells.values(), ...this.#runners.values()].filter((warm) => warm.alive);
     const spared = new Set<WarmProcess>(alive.toReversed().slice(0, count));
     for (const [key, shell] of this.#shells) {
       if (spared.has(shell)) continue;
@@ -96,8 +96,8 @@ export class WarmProcesses {
     return this.#endRunners(async (runner) => {
       const ended = [...runner.servedRuns].filter(({ isOver }) => isOver);
       if (ended.length === 0) return false;
-      const untilMs = nowMs() + BUSY_PATIENCE_MS;
-      while (runner.listener && nowMs() < untilMs) await sleep(BUSY_PATIENCE_MS / 100);
+      const untilMs = nowMs() + MAX_BUSY_WAIT_MS;
+      while (runner.listener && nowMs() < untilMs) await sleep(MAX_BUSY_WAIT_MS / 100);
       if (runner.listener) return false;
       for (const context of ended) runner.servedRuns.delete(context);
       const isOurs = ended.every(({ spec: { work } }) => work.kind === 'function' && work.runner !== 'other');
@@ -107,56 +107,62 @@ export class WarmProcesses {
 
   /** A promise only if it has to be started. */
   shell(
-    held: Assignment,
+    assignment: Assignment,
     variables: ResourceEnv | undefined,
     kind: ShellKind,
     pipefail: boolean,
   ): CommandShell | Promise<CommandShell> {
-    const { context } = held;
-    const checkpoints = context.checkpointPrefixFor(held);
+    const { context } = assignment;
+    const checkpointPrefix = context.checkpointPrefixFor(assignment);
     const program = this.#host.shells[kind] ?? kind;
-    return this.#get(this.#shells, `${context.serial} ${kind} ${held.resources?.isCopy}${keyOf(variables)}`, () =>
-      this.#start(context, variables, program, (options) =>
-        LocalShell.start({ ...options, kind, program, checkpointPrefix: checkpoints, pipefail }),
-      ),
+    return this.#reuseOrStart(
+      this.#shells,
+      `${context.serial} ${kind} ${assignment.resources?.isCopy}${envKey(variables)}`,
+      () =>
+        this.#start(context, variables, program, (options) =>
+          LocalShell.start({ ...options, kind, program, checkpointPrefix, pipefail }),
+        ),
     );
   }
 
   containerShell(
     container: Container,
-    held: Assignment,
+    assignment: Assignment,
     variables: ResourceEnv | undefined,
     pipefail: boolean,
   ): CommandShell | Promise<CommandShell> {
-    const { context } = held;
-    const { spec, addedEnv: ownEnv } = context;
+    const { context } = assignment;
+    const { spec, addedEnv } = context;
     const keepsItsFolder = container.spec.kind === 'existing' && spec.workdirIsDefault;
-    return this.#get(this.#shells, `${context.serial} contained ${held.resources?.isCopy}${keyOf(variables)}`, () =>
-      ContainerShell.start(container, {
-        workdir: keepsItsFolder ? undefined : this.workdirFor(context),
-        env: { ...ownEnv, ...variables, DROVER_SLOT: String(this.#slot) },
-        checkpointPrefix: context.checkpointPrefixFor(held),
-        pipefail,
-      }),
+    return this.#reuseOrStart(
+      this.#shells,
+      `${context.serial} contained ${assignment.resources?.isCopy}${envKey(variables)}`,
+      () =>
+        ContainerShell.start(container, {
+          workdir: keepsItsFolder ? undefined : this.workdirFor(context),
+          env: { ...addedEnv, ...variables, DROVER_SLOT: String(this.#slot) },
+          checkpointPrefix: context.checkpointPrefixFor(assignment),
+          pipefail,
+        }),
     );
   }
 
   runner(context: RunContext, variables: ResourceEnv | undefined, spec: FunctionSpec): Runner | Promise<Runner> {
     if (this.#ending) return this.#ending.then(() => this.runner(context, variables, spec));
-    const key = context.runnerKey + keyOf(variables);
+    const key = context.runnerKey + envKey(variables);
     const known = this.#runners.get(key);
     if (known?.needsReplacingFor(context.functionKey)) known.alive = false;
     const start = async (options: WarmProcessOptions): Promise<Runner> => {
       if (spec.runner === 'node') await reserveNodeThreads();
       // It serves many runs, so the name of each comes with its calls.
       if (spec.runner !== 'other') delete options.env.DROVER_RUN;
-      const plain = { argv: this.#argvOf(spec), env: options.env };
+      const plain = { argv: this.#buildArgv(spec), env: options.env };
       // Node would only raise the limit again.
       const { argv, env } =
         spec.runner === 'node' ? plain : withOpenFileLimit(options.openFiles, plain, options.workdir);
       return Runner.start(argv, { ...options, env });
     };
-    return this.#get(this.#runners, key, () => this.#start(context, variables, spec.program ?? 'Node', start));
+    return this.#reuseOrStart(this.#runners, key, () => this.#start(context, variables, spec.program ?? 'Node', start));
   }
 
   /** Lets the chosen runners exit by themselves, after any that are already doing so. */
@@ -165,10 +171,10 @@ export class WarmProcesses {
       const runs = [...runner.servedRuns].map(({ id }) => id);
       if (!(await isChosen(runner))) return;
       this.#runners.delete(key);
-      const { words, hasCutOff } = await runner.end();
+      const { words, wasForced } = await runner.end();
       this.#host.untrackSession(runner.pid);
-      if (hasCutOff) this.#tell({ kind: 'remark', about: 'cutOff' });
-      if (words !== undefined) this.#tell({ kind: 'runnerEnded', words, runs });
+      if (wasForced) this.#report({ kind: 'remark', about: 'cutOff' });
+      if (words !== undefined) this.#report({ kind: 'runnerEnded', words, runs });
     };
     const endAll = async (): Promise<void> => {
       await this.#ending;
@@ -179,25 +185,25 @@ export class WarmProcesses {
     return (this.#ending = ending);
   }
 
-  #argvOf({ runner, program }: FunctionSpec): string[] {
+  #buildArgv({ runner, program }: FunctionSpec): string[] {
     if (runner === 'other') return [this.#host.shells.bash ?? 'bash', '--norc', '-c', program ?? ''];
     const [script = ''] = Object.entries(RUNNER_SOURCES[runner]).map(([name, text]) => this.#host.file(name, text));
     // With -u, what native code prints does not wait in C's buffer for a later call.
     return runner === 'node' ? [process.execPath, script] : [program ?? 'python3', '-u', '-B', script];
   }
 
-  #get<Kind extends WarmProcess>(
+  #reuseOrStart<Kind extends WarmProcess>(
     kept: Map<string, Kind>,
     key: string,
     start: () => Promise<Kind>,
   ): Kind | Promise<Kind> {
-    const resident = kept.get(key);
-    if (resident?.alive && kept.size === 1) return resident;
-    if (resident?.alive && kept.delete(key)) {
-      kept.set(key, resident);
-      return resident;
+    const warm = kept.get(key);
+    if (warm?.alive && kept.size === 1) return warm;
+    if (warm?.alive && kept.delete(key)) {
+      kept.set(key, warm);
+      return warm;
     }
-    this.trim(this.#most - 1);
+    this.trim(this.#capacity - 1);
     return (this.#ending?.then(start) ?? start()).then((fresh) => {
       kept.set(key, fresh);
       return fresh;
@@ -215,17 +221,23 @@ export class WarmProcesses {
     if (!existsSync(workdir)) throw new DroverError('SITE', `the folder ${workdir} does not exist on ${hostname()}`);
     const number = String(++started);
     try {
-      const marks = [`${PILOT_VARIABLE}=${mark}`, `${RESIDENT_MARK}=${number}`];
-      const resident = await start({
+      const marks = [`${PILOT_VARIABLE}=${mark}`, `${WARM_PROCESS_MARK}=${number}`];
+      const warm = await start({
         workdir,
         scratch,
         openFiles,
         envMarks: marks,
-        env: { ...context.env, ...variables, PWD: workdir, DROVER_SLOT: String(this.#slot), [RESIDENT_MARK]: number },
+        env: {
+          ...context.env,
+          ...variables,
+          PWD: workdir,
+          DROVER_SLOT: String(this.#slot),
+          [WARM_PROCESS_MARK]: number,
+        },
       });
-      this.#host.trackSession(resident.pid);
-      this.#devices.set(resident, variables?.CUDA_VISIBLE_DEVICES?.split(',') ?? []);
-      return resident;
+      this.#host.trackSession(warm.pid);
+      this.#devices.set(warm, variables?.CUDA_VISIBLE_DEVICES?.split(',') ?? []);
+      return warm;
     } catch (error) {
       if (error instanceof DroverError) throw error;
       const why = codeOf(error) === 'ENOENT' ? 'there is no such program' : messageOf(error);

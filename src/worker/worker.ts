@@ -25,7 +25,7 @@ import { TaskQueue } from './task-queue.ts';
 /** The least that tasks get to clean up in when a pilot's time is over: just inside Slurm's default `KillWait`. */
 export const WALLTIME_GRACE_MS = 25 * SECOND_MS;
 /** How long a task waits for the slot that it has an affinity for, while another is free. */
-const SLOT_PATIENCE_MS = SECOND_MS;
+const SLOT_AFFINITY_MS = SECOND_MS;
 
 export class Worker {
   readonly outbox: Outbox;
@@ -39,44 +39,44 @@ export class Worker {
   readonly #runs = new Map<number, RunContext>();
   /** The runs that could not be prepared here, and why. */
   readonly #refused = new Map<number, string>();
-  readonly #budget: SlotLimits;
+  readonly #limits: SlotLimits;
   readonly #throttle: Throttle;
   readonly #codes: CodeCache;
   readonly #containers: ContainerSupervisors;
-  readonly #devices: GpuAllocator;
+  readonly #gpus: GpuAllocator;
   readonly #queue = new TaskQueue();
   readonly #checkpoints = new Map<AttemptId, string>();
   /** Each resolves when some runners have exited. */
   readonly #exits = new Set<Promise<void>>();
   #identity: NodeJS.ProcessEnv = {};
-  #refilling: NodeJS.Timeout | undefined;
+  #refillTimer: NodeJS.Timeout | undefined;
   #leaving = false;
 
-  constructor(host: Host, budget: SlotLimits, devices: string[]) {
-    const { slots } = budget.default;
-    this.#devices = new GpuAllocator(devices, (slot, device) => this.#awaitExit(this.#slots[slot]?.releaseGpu(device)));
+  constructor(host: Host, limits: SlotLimits, devices: string[]) {
+    const { slots } = limits.default;
+    this.#gpus = new GpuAllocator(devices, (slot, device) => this.#awaitExit(this.#slots[slot]?.releaseGpu(device)));
     this.#codes = new CodeCache(host);
-    this.#budget = budget;
+    this.#limits = limits;
     this.#throttle = new Throttle(slots, (cause) => this.#resized(cause));
     this.#host = host;
     this.outbox = new Outbox(host.file('spool'), () => {
       for (const slot of this.#slots) slot.resumeOutput();
-      this.#fill();
+      this.#fillSlots();
     });
     const putBack = (tasks: Assignment[]): void => {
       this.#queue.putBack(tasks);
-      queueMicrotask(() => this.#fill());
+      queueMicrotask(() => this.#fillSlots());
     };
     this.#containers = new ContainerSupervisors(host, this.outbox);
-    const depot = {
+    const services = {
       containers: this.#containers,
       fileRequests: this.fileRequests,
       fileCache: new FileCache(host),
       outbox: this.outbox,
       throttle: this.#throttle,
-      residentsPerSlot: budget.warmProcessesPerSlot,
+      warmProcessesPerSlot: limits.warmProcessesPerSlot,
     };
-    this.#slots = Array.from({ length: slots + 1 }, (_, number) => new Slot(number, host, depot, putBack));
+    this.#slots = Array.from({ length: slots + 1 }, (_, number) => new Slot(number, host, services, putBack));
     this.#idle = new Set(this.#slots);
   }
 
@@ -118,14 +118,14 @@ export class Worker {
       case 'resume':
         return void this.#checkpoints.set(message.attemptId, message.value);
       case 'assign':
-        if (this.#refuses(message.run, message.attemptIds)) return;
+        if (this.#handBackIfRefused(message.run, message.attemptIds)) return;
         return this.#assign(message);
       case 'broadcast': {
         const { run, attemptId, slot, input } = message;
-        if (this.#refuses(run, [attemptId])) return;
+        if (this.#handBackIfRefused(run, [attemptId])) return;
         this.#queue.putBack([
           {
-            context: this.#contextOf(run),
+            context: this.#getContext(run),
             attemptId,
             task: 1,
             attempt: 1,
@@ -136,7 +136,7 @@ export class Worker {
             preferredUntilMs: Infinity,
           },
         ]);
-        return this.#fill();
+        return this.#fillSlots();
       }
       case 'ack':
         this.outbox.acknowledge(message.sequence);
@@ -146,7 +146,7 @@ export class Worker {
         return this.outbox.flush();
       case 'recall': {
         const kept = this.#queue.tasks.length - message.count;
-        return this.#giveBack(this.#queue.remove((task, index) => index >= kept && task.preferredUntilMs < Infinity));
+        return this.#handBack(this.#queue.remove((task, index) => index >= kept && task.preferredUntilMs < Infinity));
       }
       case 'kill':
         return this.#kill(new Set(message.attemptIds), message.reason);
@@ -159,11 +159,11 @@ export class Worker {
   }
 
   /** Takes no more tasks and stops those that run. It says so first, in case it is killed before they end. */
-  leave(reason: string, graceMs = KILL_GRACE_MS, ask?: NodeJS.Signals): void {
+  leave(reason: string, graceMs = KILL_GRACE_MS, stopSignal?: NodeJS.Signals): void {
     if (!this.#leaving) this.outbox.add({ kind: 'leaving', reason });
     this.#leaving = true;
-    this.#giveBack(this.#queue.remove(() => true));
-    for (const slot of this.#slots) slot.interrupt(reason, graceMs, ask);
+    this.#handBack(this.#queue.remove(() => true));
+    for (const slot of this.#slots) slot.interrupt(reason, graceMs, stopSignal);
     for (const slot of this.#idle) this.#awaitExit(slot.endRunners());
     // Files that are being returned get no longer than tasks do, if there is nobody to take them.
     setTimeout(() => this.outbox.isConnected || this.outbox.close(), graceMs).unref();
@@ -186,7 +186,7 @@ export class Worker {
   }
 
   /** Hands the attempts back if their run could not be prepared. */
-  #refuses(run: number, attemptIds: AttemptId[]): boolean {
+  #handBackIfRefused(run: number, attemptIds: AttemptId[]): boolean {
     const message = this.#refused.get(run);
     if (message === undefined) return false;
     this.outbox.add({ kind: 'setupFailed', run, message, thrown: null });
@@ -198,7 +198,7 @@ export class Worker {
     const usesNode = [...this.#runs.values()].some(
       ({ spec: { work } }) => work.kind === 'function' && work.runner === 'node',
     );
-    this.#throttle.cap(usesNode ? this.#budget.node : this.#budget.default);
+    this.#throttle.cap(usesNode ? this.#limits.node : this.#limits.default);
   }
 
   #resized(cause: string | null): void {
@@ -239,37 +239,29 @@ export class Worker {
     });
   }
 
-  #contextOf(run: number): RunContext {
+  #getContext(run: number): RunContext {
     const context = this.#runs.get(run);
     invariant(context, () => `tasks of run ${run} came before its spec`);
     return context;
   }
 
-  #assign({
-    run,
-    attemptIds,
-    tasks,
-    attempts,
-    slots,
-    inputs,
-    resources: shares,
-  }: Extract<ToWorker, { kind: 'assign' }>): void {
-    const context = this.#contextOf(run);
-    const waitsUntilMs = nowMs() + SLOT_PATIENCE_MS;
+  #assign({ run, attemptIds, tasks, attempts, slots, inputs, resources }: Extract<ToWorker, { kind: 'assign' }>): void {
+    const context = this.#getContext(run);
+    const preferredUntilMs = nowMs() + SLOT_AFFINITY_MS;
     const continuations: Assignment[] = [];
     for (const [index, attemptId] of attemptIds.entries()) {
-      const resumed = this.#checkpoints.get(attemptId);
+      const checkpoint = this.#checkpoints.get(attemptId);
       const [task = 0, attempt = 0, input = ''] = [tasks[index], attempts[index], inputs[index]];
-      const held = {
+      const assignment = {
         context,
         attemptId,
         task,
         attempt,
         input,
-        resources: shares[index] ?? null,
-        checkpoint: resumed,
+        resources: resources[index] ?? null,
+        checkpoint,
         preferredSlot: slots[index] || undefined,
-        preferredUntilMs: waitsUntilMs,
+        preferredUntilMs,
       };
       const flaw = whyUnsendable(input);
       if (flaw)
@@ -281,40 +273,40 @@ export class Worker {
           outcome: emptyOutcome(flaw, false),
         });
       // A task that has been started before goes ahead of fresh ones here too.
-      else if (attempt > 1) continuations.push(held);
-      else this.#queue.push(held);
+      else if (attempt > 1) continuations.push(assignment);
+      else this.#queue.push(assignment);
     }
     this.#checkpoints.clear();
     if (continuations.length > 0) this.#queue.putBack(continuations);
-    this.#fill();
+    this.#fillSlots();
   }
 
   #kill(attemptIds: Set<AttemptId>, reason: string): void {
-    this.#giveBack(this.#queue.remove(({ attemptId }) => attemptIds.has(attemptId)));
+    this.#handBack(this.#queue.remove(({ attemptId }) => attemptIds.has(attemptId)));
     for (const slot of this.#slots)
       if (slot.attemptIds.some((attemptId) => attemptIds.has(attemptId))) slot.interrupt(reason);
   }
 
-  #giveBack(tasks: Assignment[]): void {
+  #handBack(tasks: Assignment[]): void {
     this.outbox.add({ kind: 'returned', attemptIds: tasks.map(({ attemptId }) => attemptId) });
     this.outbox.flush();
   }
 
-  #next(slot: Slot): Assignment[] {
+  #takeTasks(slot: Slot): Assignment[] {
     for (;;) {
       const mayStart = this.outbox.hasRoom && (slot.number === 0 || this.#throttle.hasRoom);
-      const tasks = mayStart ? this.#queue.take(slot.number, this.#throttle.width, this.#devices.free) : [];
+      const tasks = mayStart ? this.#queue.take(slot.number, this.#throttle.width, this.#gpus.free) : [];
       const context = tasks[0]?.context;
       if (!context || !(context.hasFailedSetup || this.#leaving)) return tasks;
-      this.#giveBack([...tasks, ...this.#queue.remove((task) => task.context === context)]);
+      this.#handBack([...tasks, ...this.#queue.remove((task) => task.context === context)]);
     }
   }
 
-  #fill(): void {
+  #fillSlots(): void {
     for (const slot of this.#queue.tasks[0]?.resources ? this.#warmestFirst() : this.#idle) {
       if (this.#queue.tasks.length === 0) return;
-      const tasks = this.#next(slot);
-      if (tasks.length > 0) void this.#work(slot, tasks);
+      const tasks = this.#takeTasks(slot);
+      if (tasks.length > 0) void this.#runSlot(slot, tasks);
     }
     if (this.#idle.size > 1 && this.#queue.tasks.length > 0) this.#refillLater();
   }
@@ -322,30 +314,30 @@ export class Worker {
   /** Large tasks use few of the slots. If those were always others, each would keep a runner with all that it has loaded. */
   #warmestFirst(): Slot[] {
     const wantsGpus = Boolean(this.#queue.tasks[0]?.resources?.gpus);
-    const coldness = ({ number }: Slot): number => Number(this.#devices.hasWarmGpu(number) !== wantsGpus);
+    const coldness = ({ number }: Slot): number => Number(this.#gpus.hasWarmGpu(number) !== wantsGpus);
     return [...this.#idle].toSorted((a, b) => coldness(a) - coldness(b) || a.number - b.number);
   }
 
   /** What is left waits for a busy slot, and may lose patience. */
   #refillLater(): void {
-    if (this.#refilling) return;
-    this.#refilling = setTimeout(() => {
-      this.#refilling = undefined;
-      this.#fill();
-    }, SLOT_PATIENCE_MS / 4);
+    if (this.#refillTimer) return;
+    this.#refillTimer = setTimeout(() => {
+      this.#refillTimer = undefined;
+      this.#fillSlots();
+    }, SLOT_AFFINITY_MS / 4);
   }
 
-  async #work(slot: Slot, first: Assignment[]): Promise<void> {
+  async #runSlot(slot: Slot, first: Assignment[]): Promise<void> {
     this.#idle.delete(slot);
-    for (let tasks = first; tasks[0]; tasks = this.#next(slot)) {
+    for (let tasks = first; tasks[0]; tasks = this.#takeTasks(slot)) {
       const gpus = tasks[0].resources?.gpus;
-      const devices = gpus ? this.#devices.take(slot.number, gpus) : [];
+      const devices = gpus ? this.#gpus.take(slot.number, gpus) : [];
       if (slot.number > 0) this.#throttle.enter();
       // A runner that had one of these GPUs holds its memory until it has exited.
       const ready = gpus && this.#exits.size > 0 ? Promise.all(this.#exits) : undefined;
       const metShortage = await slot.run(tasks, buildResourceEnv(tasks[0], devices), ready);
       if (slot.number > 0) this.#throttle.leave(metShortage);
-      this.#devices.release(devices);
+      this.#gpus.release(devices);
     }
     if (slot.number > this.#throttle.width) slot.closeWarmProcesses();
     this.#idle.add(slot);

@@ -20,7 +20,7 @@ import { exitUnderPipefail } from './pipelines.ts';
 import type { CommandShell, ShellStatus } from './shell.ts';
 
 /** When a checkpoint, or anything in it, was last written; 0 if there is none. */
-function writtenAtMs(checkpoint: string): number {
+function readLastWriteMs(checkpoint: string): number {
   const stats = unlessMissing(() => statSync(checkpoint));
   const names = stats?.isDirectory()
     ? (unlessMissing(() => readdirSync(checkpoint, { recursive: true, encoding: 'utf8' })) ?? [])
@@ -54,19 +54,19 @@ function addUsage(status: ShellStatus, earlier: ShellStatus): ShellStatus {
 }
 
 /** Each step has the time and the output since the one before it. */
-class Steps {
+class StepRecorder {
   readonly outcomes: StepOutcome[] = [];
-  readonly #streams: AttemptOutput;
+  readonly #output: AttemptOutput;
   #last: { atMs: number; stdout: number; stderr: number };
 
-  constructor(streams: AttemptOutput, atMs: number) {
-    this.#streams = streams;
+  constructor(output: AttemptOutput, atMs: number) {
+    this.#output = output;
     this.#last = { atMs, stdout: 0, stderr: 0 };
   }
 
   add(id: TaskId | null | undefined, { exitCode, signal }: Exit): void {
     const last = this.#last;
-    const now = { atMs: nowMs(), stdout: this.#streams.stdout.totalBytes, stderr: this.#streams.stderr.totalBytes };
+    const now = { atMs: nowMs(), stdout: this.#output.stdout.totalBytes, stderr: this.#output.stderr.totalBytes };
     this.outcomes.push({
       id: id ?? null,
       exitCode,
@@ -92,8 +92,8 @@ export class CommandAttempt {
   readonly startedAtMs = nowMs();
   readonly #shell: CommandShell;
   readonly #outbox: Outbox;
-  readonly #held: Assignment;
-  readonly #streams: AttemptOutput;
+  readonly #assignment: Assignment;
+  readonly #output: AttemptOutput;
   readonly #stop = new StopRequest();
   readonly #beforeVerdict: ((status: ShellStatus) => Promise<void>) | undefined;
   #ended = false;
@@ -102,51 +102,51 @@ export class CommandAttempt {
   constructor(
     shell: CommandShell,
     outbox: Outbox,
-    held: Assignment,
+    assignment: Assignment,
     beforeVerdict?: (status: ShellStatus) => Promise<void>,
   ) {
     this.#beforeVerdict = beforeVerdict;
     this.#shell = shell;
     this.#outbox = outbox;
-    this.#held = held;
-    this.#streams = new AttemptOutput(shell, outbox, held.attemptId);
+    this.#assignment = assignment;
+    this.#output = new AttemptOutput(shell, outbox, assignment.attemptId);
   }
 
   async run(plan: CommandPlan, slot: number): Promise<Outcome> {
-    const { launches: roads, stepIds, timeoutMs } = plan;
-    const [shell, streams, stop] = [this.#shell, this.#streams, this.#stop];
-    const { task, attempt, context } = this.#held;
+    const { launches, stepIds, timeoutMs } = plan;
+    const [shell, output, stop] = [this.#shell, this.#output, this.#stop];
+    const { task, attempt, context } = this.#assignment;
     const checkpoint = shell.checkpointPrefix + task;
     // A look at the file server is worth it only where there may be something to find.
-    const checkpointAtMs = attempt > 1 ? writtenAtMs(checkpoint) : 0;
+    const checkpointAtMs = attempt > 1 ? readLastWriteMs(checkpoint) : 0;
     const cancelTimeout =
       timeoutMs && setLongTimeout(timeoutMs, () => this.stop(`timed out after ${formatDuration(timeoutMs)}`, false));
-    const lasting = setTimeout(
-      () => streams.reportStarted(slot, this.startedAtMs, context.spec.eagerOutput),
+    const startedTimer = setTimeout(
+      () => output.reportStarted(slot, this.startedAtMs, context.spec.eagerOutput),
       SHORT_TASK_MS,
     );
-    const steps = new Steps(streams, this.startedAtMs);
+    const steps = new StepRecorder(output, this.startedAtMs);
     let [status, exit] = [NOT_RUN, exitByCode(0)];
-    for (const [index, road] of roads.entries()) {
+    for (const [index, launch] of launches.entries()) {
       if (index > 0) {
         steps.add(stepIds?.[index - 1], exit);
-        streams.unfollow();
+        output.unfollow();
       }
       // An attempt that was stopped between two steps ends as if the next had been killed.
       if (stop.reason !== undefined || !shell.alive) {
         exit = exitBySignal('SIGKILL');
         break;
       }
-      const reply = shell.run(road, task, attempt);
-      if (shell.hasLargeOutput || index > 0) streams.follow();
+      const reply = shell.run(launch, task, attempt);
+      if (shell.hasLargeOutput || index > 0) output.follow();
       status = addUsage(await reply, status);
-      exit = await this.#finish(road, status, plan);
+      exit = await this.#finish(launch, status, plan);
       if (exit.error !== null || stop.reason !== undefined) break;
     }
     const seconds = secondsSince(this.startedAtMs);
     if (cancelTimeout) cancelTimeout();
-    clearTimeout(lasting);
-    streams.stopFlushing();
+    clearTimeout(startedTimer);
+    output.stopFlushing();
 
     if (status.groupSignalled && stop.reason === undefined) await sleep(SIGNAL_LAG_MS);
     if (this.#beforeVerdict && exit.error !== null && stop.reason === undefined)
@@ -159,14 +159,14 @@ export class CommandAttempt {
     if (stepIds) steps.add(stepIds[steps.outcomes.length], exit);
     const error = stop.reason ?? exit.error;
     const suspended = exit.exitCode === EXIT_TO_CONTINUE && stop.reason === undefined;
-    const { stdoutTail, stderrTail, stdoutBytes, stderrBytes } = streams.end();
+    const { stdoutTail, stderrTail, stdoutBytes, stderrBytes } = output.end();
     return {
       interrupted: stop.interrupted,
       exitCode: exit.exitCode,
       signal: exit.signal,
       error: suspended || error === null ? null : (failedStep ?? '') + error,
       suspended,
-      checkpointed: (stop.interrupted || suspended) && writtenAtMs(checkpoint) > checkpointAtMs,
+      checkpointed: (stop.interrupted || suspended) && readLastWriteMs(checkpoint) > checkpointAtMs,
       result: null,
       steps: stepIds && JSON.stringify(steps.outcomes),
       seconds,
@@ -181,25 +181,25 @@ export class CommandAttempt {
   }
 
   get recentStderr(): string {
-    return this.#streams.stderr.recentText() + (this.#shell.ownOutput ?? '');
+    return this.#output.stderr.recentText() + (this.#shell.ownOutput ?? '');
   }
 
   /** Asks the task to stop, and kills it after `graceMs`. From here on, its exit status is no success. */
-  stop(reason: string, interrupted: boolean, graceMs = KILL_GRACE_MS, ask: NodeJS.Signals = 'SIGTERM'): void {
+  stop(reason: string, interrupted: boolean, graceMs = KILL_GRACE_MS, stopSignal: NodeJS.Signals = 'SIGTERM'): void {
     if (this.#ended || !this.#stop.request(reason, interrupted, graceMs, () => void this.#kill())) return;
-    void this.#shell.signal(ask);
+    void this.#shell.signal(stopSignal);
   }
 
   async #kill(): Promise<void> {
     this.#shell.alive = false;
     await this.#shell.signal('SIGKILL');
-    this.#streams.drain();
+    this.#output.drain();
   }
 
   /** Deals with what the command has left running, and then gives its exit. */
-  async #finish(road: Launch, status: ShellStatus, { pipefail, background }: CommandPlan): Promise<Exit> {
-    const isReleased = this.#streams.drain();
-    const exit = this.#exit(road, status, pipefail);
+  async #finish(launch: Launch, status: ShellStatus, { pipefail, background }: CommandPlan): Promise<Exit> {
+    const isReleased = this.#output.drain();
+    const exit = this.#interpretStatus(launch, status, pipefail);
     if (status.status === null) return exit;
     const running = await this.#shell.findBackground();
     if (running.length === 0 && isReleased) return exit;
@@ -210,38 +210,38 @@ export class CommandAttempt {
 
   /** Waits until what the command left running has ended, or been killed as `policy` says. False if the shell dies first. */
   async #awaitBackground(policy: BackgroundPolicy, { error }: Exit): Promise<boolean> {
-    this.#streams.follow();
+    this.#output.follow();
     for (let waitedMs = 0; this.#shell.alive; ) {
-      const lookedAtMs = nowMs();
+      const polledAtMs = nowMs();
       const running = await this.#shell.findBackground();
-      if (this.#streams.drain() && running.length === 0) return this.#shell.alive;
+      if (this.#output.drain() && running.length === 0) return this.#shell.alive;
       if (policy === 'kill' && waitedMs >= KILL_GRACE_MS) return this.#kill().then(() => true);
       if (policy === 'kill') this.#shell.killBackground();
       if (policy === 'fail' && waitedMs >= BACKGROUND_TIMEOUT_MS)
         this.stop((error === null ? '' : `${error}, and `) + describeBackground(running), false);
       await sleep(Math.min(MAX_PAUSE_MS, 1 + waitedMs));
       // Time in which they could not write, because the coordinator was behind, does not count.
-      if (this.#outbox.hasRoom) waitedMs += nowMs() - lookedAtMs;
+      if (this.#outbox.hasRoom) waitedMs += nowMs() - polledAtMs;
     }
     return false;
   }
 
-  #exit(
-    road: Launch,
-    { status, signal: shellSignal, reportedSignal: announced, stages }: ShellStatus,
+  #interpretStatus(
+    launch: Launch,
+    { status, signal: shellSignal, reportedSignal, stages }: ShellStatus,
     pipefail: boolean,
   ): Exit {
     if (status === null) return exitBySignal(shellSignal ?? 'SIGKILL');
     const suspected = statusToSignal(status);
-    const { stderr } = this.#streams;
+    const { stderr } = this.#output;
     if (suspected !== undefined) {
       const isConfirmed =
         this.#shell.kind === 'dash'
           ? dashSignalMessages(suspected).some((words) => stderr.removeSuffix(words))
-          : announced;
+          : reportedSignal;
       if (isConfirmed) return exitBySignal(suspected);
     }
-    const { syntax, callsPipeline = false } = road;
+    const { syntax, callsPipeline = false } = launch;
     if (status === 0 || !pipefail || !syntax) return exitByCode(status);
     return exitUnderPipefail(status, { syntax, stages, callsPipeline, stderr: stderr.recentText() });
   }

@@ -32,7 +32,7 @@ const PLAIN_COMMAND =
 const MAX_ARGUMENT_LENGTH = 32 * KIB;
 
 /** These builtins show nothing of the shell that runs them. */
-const BLIND_BUILTINS = new Set(': [ cd echo exit false printf pwd test true'.split(' '));
+const NEUTRAL_BUILTINS = new Set(': [ cd echo exit false printf pwd test true'.split(' '));
 /** Bash's own variables have no lower-case letter, and those of the resident shell begin with `_`. */
 const USERS_VARIABLE = /^(?:\?$|DROVER_|(?!_)\w*[a-z])/;
 /** Bash gives these a value of its own, whatever the environment says. */
@@ -41,7 +41,7 @@ const RESET_VARIABLE = /^(?:_|BASH\w*|PPID|SECONDS|SHLVL|RANDOM|LINENO|PIPESTATU
 const EXPORTED_FUNCTION = /^BASH_FUNC_(.+?)(?:%%|\(\))$/;
 /** Dash would drop or change these variables. */
 const BASH_ONLY_VARIABLE = /\W|^\d|^(?:IFS|OPTIND)$/;
-const PROGRAM_MEMORY_MS = SECOND_MS;
+const PROGRAM_CACHE_MS = SECOND_MS;
 
 /** Whether a variable makes bash run code or change its rules as it starts. A resident shell must not get it. */
 export function affectsBashStartup(variable: string): boolean {
@@ -53,21 +53,21 @@ export function affectsBashStartup(variable: string): boolean {
   );
 }
 
-function plainNameOf(command: string): string | undefined {
+function parsePlainProgram(command: string): string | undefined {
   const name = command.length <= MAX_ARGUMENT_LENGTH ? PLAIN_COMMAND.exec(command)?.[1] : undefined;
   return name === undefined || SHELL_WORDS.has(name) ? undefined : name;
 }
 
 /** Shell text that gives `command` to a shell of its own. `words` are that shell's program and options. */
-export function wrapInOwnShell(words: string, name: string, command: string): string {
-  if (command.length <= MAX_ARGUMENT_LENGTH) return `exec ${words} -c -- ${shellWord(command)} ${name}`;
+export function wrapInOwnShell(shellArgv: string, name: string, command: string): string {
+  if (command.length <= MAX_ARGUMENT_LENGTH) return `exec ${shellArgv} -c -- ${shellWord(command)} ${name}`;
   const delimiter = randomUUID();
-  return `exec ${words} -c 'eval "$(cat)" </dev/null' ${name} <<'${delimiter}'\n${command}\n${delimiter}`;
+  return `exec ${shellArgv} -c 'eval "$(cat)" </dev/null' ${name} <<'${delimiter}'\n${command}\n${delimiter}`;
 }
 
 /** The worker cannot see a container's programs or its shell, so only a plain command goes without a shell of its own. */
 export function planContainerLaunch(command: string, prefix: string): Launch {
-  if (plainNameOf(command) !== undefined) return { shell: 'bash', strategy: 'program', command, prefix };
+  if (parsePlainProgram(command) !== undefined) return { shell: 'bash', strategy: 'program', command, prefix };
   return { shell: 'bash', strategy: 'own', command, prefix, syntax: analyzeCommand(command) };
 }
 
@@ -98,8 +98,8 @@ export class LaunchPlanner {
    */
   plan(command: string, workdir: string, prefix: string, inBash: boolean): Launch {
     const isProgram = (name: string | undefined): name is string =>
-      name !== undefined && prefix === '' && !this.#needsOwnBash && this.#program(name, workdir) !== undefined;
-    const plainName = plainNameOf(command);
+      name !== undefined && prefix === '' && !this.#needsOwnBash && this.#findExecutable(name, workdir) !== undefined;
+    const plainName = parsePlainProgram(command);
     if (isProgram(plainName)) {
       return this.#canUseDash && !inBash
         ? {
@@ -111,31 +111,31 @@ export class LaunchPlanner {
         : { shell: 'bash', strategy: 'program', command, prefix };
     }
     const syntax = analyzeCommand(command);
-    const road = { shell: 'bash' as const, command, prefix, syntax };
+    const launch = { shell: 'bash' as const, command, prefix, syntax };
     if (!this.#suitsSubshell(syntax)) {
       const callsPipeline = [...syntax.names].some((name) => / \|&? /.test(this.#functions.get(name) ?? ''));
-      return { ...road, strategy: 'own', callsPipeline };
+      return { ...launch, strategy: 'own', callsPipeline };
     }
     const [name] = syntax.names;
     if (syntax.form === 'command' && !command.includes('\n') && isProgram(name))
-      return { ...road, strategy: 'program' };
-    return { ...road, strategy: syntax.form === 'pipeline' && prefix === '' ? 'pipeline' : 'subshell' };
+      return { ...launch, strategy: 'program' };
+    return { ...launch, strategy: syntax.form === 'pipeline' && prefix === '' ? 'pipeline' : 'subshell' };
   }
 
   #suitsSubshell({ isSimple, names, variables }: CommandSyntax): boolean {
-    const isBlind = (name: string): boolean =>
-      !this.#functions.has(name) && (!SHELL_WORDS.has(name) || BLIND_BUILTINS.has(name));
+    const isNeutral = (name: string): boolean =>
+      !this.#functions.has(name) && (!SHELL_WORDS.has(name) || NEUTRAL_BUILTINS.has(name));
     const isSame = (name: string): boolean =>
       USERS_VARIABLE.test(name) || (name in this.#env && !RESET_VARIABLE.test(name));
-    return isSimple && !this.#needsOwnBash && [...names].every(isBlind) && [...variables].every(isSame);
+    return isSimple && !this.#needsOwnBash && [...names].every(isNeutral) && [...variables].every(isSame);
   }
 
   /** The file for a name, if the kernel can execute it unaided. Anything else is left to bash to run or explain. */
-  #program(name: string, workdir: string): string | undefined {
+  #findExecutable(name: string, workdir: string): string | undefined {
     if (SHELL_WORDS.has(name) || this.#functions.has(name)) return undefined;
     if (nowMs() > this.#forgetAtMs) {
       this.#programs.clear();
-      this.#forgetAtMs = nowMs() + PROGRAM_MEMORY_MS;
+      this.#forgetAtMs = nowMs() + PROGRAM_CACHE_MS;
     }
     if (!this.#programs.has(name)) {
       const path = findProgram(name, this.#env.PATH, workdir);

@@ -15,7 +15,7 @@ const INTERPRETER = /^(?:python[\d.]*|Rscript|node)$|\.(?:py|R|[cm]?js)$/;
 const SHELL_COMPLAINT = /^(?:ba)?sh: /m;
 
 /** Python, R and Node ignore SIGPIPE, and fail with these words in its place. */
-const BROKEN_PIPE_WORDS = /^BrokenPipeError|ignoring SIGPIPE signal|^Error: (?:write )?EPIPE/m;
+const BROKEN_PIPE_MESSAGE = /^BrokenPipeError|ignoring SIGPIPE signal|^Error: (?:write )?EPIPE/m;
 
 /**
  * Adds a last command, which writes `$PIPESTATUS` to `path` if the command has failed. It keeps the status, and
@@ -73,7 +73,7 @@ export interface PipelineEvidence {
 }
 
 /** Why a stage's status may be no real failure. */
-function excuseOf(status: number, stage: PipelineStage | undefined, stderr: string): string | undefined {
+function findExcuse(status: number, stage: PipelineStage | undefined, stderr: string): string | undefined {
   if (status === BROKEN_PIPE) return stage?.hasSideOutput ? undefined : 'was cut short by the next stage';
   const isGrep = stage !== undefined && GREP.test(basename(stage.name ?? ''));
   const hasRun = !stage?.hasRedirections || !SHELL_COMPLAINT.test(stderr);
@@ -81,8 +81,8 @@ function excuseOf(status: number, stage: PipelineStage | undefined, stderr: stri
 }
 
 /** The index of a stage that has failed with words about a broken pipe, because the `head` after it had read enough. */
-function cutShortByHead(stages: number[], pipeline: PipelineStage[], stderr: string): number | undefined {
-  if (!BROKEN_PIPE_WORDS.test(stderr)) return undefined;
+function findStageCutByHead(stages: number[], pipeline: PipelineStage[], stderr: string): number | undefined {
+  if (!BROKEN_PIPE_MESSAGE.test(stderr)) return undefined;
   let index = pipeline.findLastIndex(({ name }, at) => name === 'head' && stages[at] === 0) - 1;
   while (stages[index] === BROKEN_PIPE) index--;
   return INTERPRETER.test(basename(pipeline[index]?.name ?? '')) ? index : undefined;
@@ -100,12 +100,12 @@ export function exitUnderPipefail(status: number, { syntax, stages, callsPipelin
     return { ...exit, error: `${exit.error}, perhaps because a stage of a pipeline failed` };
   }
   const [pipeline, ...others] = syntax.lastPipelines.filter(({ length }) => length === stages.length);
-  const cutShort = pipeline && others.length === 0 ? cutShortByHead(stages, pipeline, stderr) : undefined;
+  const cutShort = pipeline && others.length === 0 ? findStageCutByHead(stages, pipeline, stderr) : undefined;
   const failures = stages
     .map((code, index) => {
       const stage = others.length === 0 ? pipeline?.[index] : undefined;
       const excuse =
-        index < stages.length - 1 ? excuseOf(index === cutShort ? BROKEN_PIPE : code, stage, stderr) : undefined;
+        index < stages.length - 1 ? findExcuse(index === cutShort ? BROKEN_PIPE : code, stage, stderr) : undefined;
       const name = stage?.name === undefined ? '' : `, ${printable(stage.name, 60)}`;
       return { code, excuse, label: `stage ${index + 1}${name}${excuse ? `, which ${excuse}` : ''}` };
     })

@@ -45,7 +45,7 @@ export interface CommandShell extends WarmProcess {
   readonly checkpointPrefix: string;
   /** What the shell itself has said without answering, such as that it cannot fork. */
   readonly ownOutput?: string;
-  run(road: Launch, task: number, attempt: number): Promise<ShellStatus>;
+  run(launch: Launch, task: number, attempt: number): Promise<ShellStatus>;
   /** The command lines of the processes that the last command started, and that are still running. */
   findBackground(): Promise<string[]>;
   /** Kills the processes that `background` last found, and spares the shell. */
@@ -59,17 +59,17 @@ const REPLY = 'echo "=$?$__drover_s"';
 const REPLY_LINE = /=(\d+)(s?)\n$/;
 
 /** Undoes Node's raising of the soft limit on open files. */
-const limitOf = ({ openFiles }: ShellOptions): string => (openFiles ? `ulimit -Sn ${shellWord(openFiles)};` : '');
+const ulimitCommand = ({ openFiles }: ShellOptions): string => (openFiles ? `ulimit -Sn ${shellWord(openFiles)};` : '');
 
 /** Reads a line about each task and then its text. All is on one line, so that bash numbers a task's lines from 1. */
 function bashLoop(redirections: string, options: ShellOptions): string {
-  const { checkpointPrefix: checkpoints, pipefail } = options;
+  const { checkpointPrefix, pipefail } = options;
   return [
-    `exec 2>&1;${limitOf(options)}${TRAPS};export DROVER_TASK DROVER_ATTEMPT DROVER_CHECKPOINT;set ${pipefail ? '-' : '+'}o pipefail`,
+    `exec 2>&1;${ulimitCommand(options)}${TRAPS};export DROVER_TASK DROVER_ATTEMPT DROVER_CHECKPOINT;set ${pipefail ? '-' : '+'}o pipefail`,
     // -N reads in blocks, but the bash of macOS lacks it.
     '((BASH_VERSINFO>4))&&__drover_N=-N||__drover_N=-n',
     `while TMOUT= IFS=' ' read -r DROVER_TASK DROVER_ATTEMPT __drover_n __drover_m;do __drover_s=`,
-    `DROVER_CHECKPOINT=${shellWord(checkpoints)}$DROVER_TASK`,
+    `DROVER_CHECKPOINT=${shellWord(checkpointPrefix)}$DROVER_TASK`,
     `LC_ALL=C IFS= read -rd '' $__drover_N $__drover_n __drover_c||break`,
     `case $__drover_m in pipeline) eval "$__drover_c" ${redirections};;*) (eval "$__drover_c") ${redirections};;esac`,
     `${REPLY};done;kill -9 0`,
@@ -77,7 +77,7 @@ function bashLoop(redirections: string, options: ShellOptions): string {
 }
 
 /** The words that start a bash as if from the worker's environment, with the variables that the resident one lacks. */
-function ownBashWords({ program, env, pipefail }: ShellOptions): string {
+function ownBashArgv({ program, env, pipefail }: ShellOptions): string {
   const variables = Object.entries(env).flatMap(([name, value]) =>
     affectsBashStartup(name) ? `${name}=${value}` : [],
   );
@@ -100,13 +100,13 @@ export class LocalShell implements CommandShell {
   readonly #redirections: string;
   readonly #ownBash: string;
   /** A child of bash would be one level deeper than a child of the worker. This assignment undoes that. */
-  readonly #level: string;
+  readonly #shellLevel: string;
   #meter: UsageMeter | undefined;
-  #heard = '';
+  #received = '';
   #sentBytes = 0;
-  #forksAtStart = recentPidCounter();
-  #survivors: number[] = [];
-  #answer: ((status: ShellStatus) => void) | undefined;
+  #pidsAtStart = recentPidCounter();
+  #backgroundPids: number[] = [];
+  #resolve: ((status: ShellStatus) => void) | undefined;
 
   static async start(options: ShellOptions): Promise<LocalShell> {
     const reports = options.kind === 'bash' && options.pipefail;
@@ -114,8 +114,9 @@ export class LocalShell implements CommandShell {
     const shell = new LocalShell(options, pipe('out'), pipe('err'), reports ? pipe('report') : undefined);
     try {
       await once(shell.#child, 'spawn');
-      const { status } = await shell.#ask(':', 'subshell', 0, 0);
-      if (status !== 0) throw new Error(`${options.kind} did not start: ${shell.#heard.trim() || `status ${status}`}`);
+      const { status } = await shell.#request(':', 'subshell', 0, 0);
+      if (status !== 0)
+        throw new Error(`${options.kind} did not start: ${shell.#received.trim() || `status ${status}`}`);
     } catch (error) {
       shell.close();
       throw error;
@@ -125,14 +126,14 @@ export class LocalShell implements CommandShell {
   }
 
   private constructor(options: ShellOptions, stdout: TaskPipe, stderr: TaskPipe, report: TaskPipe | undefined) {
-    const { kind, program, workdir, env, envMarks: marks, checkpointPrefix: checkpoints } = options;
+    const { kind, program, workdir, env, envMarks, checkpointPrefix } = options;
     this.kind = kind;
-    this.checkpointPrefix = checkpoints;
+    this.checkpointPrefix = checkpointPrefix;
     this.stdout = stdout;
     this.stderr = stderr;
     this.#report = report;
-    this.#ownBash = ownBashWords(options);
-    this.#level = `SHLVL=${Number(env.SHLVL) || 0}`;
+    this.#ownBash = ownBashArgv(options);
+    this.#shellLevel = `SHLVL=${Number(env.SHLVL) || 0}`;
     this.#redirections = HAS_PROC
       ? '</dev/null >/proc/self/fd/3 2>/proc/self/fd/4 3<&- 4<&-'
       : `</dev/null >${shellWord(stdout.path)} 2>${shellWord(stderr.path)}`;
@@ -144,36 +145,38 @@ export class LocalShell implements CommandShell {
       stdio: ['pipe', 'pipe', 'ignore', ...(HAS_PROC ? [stdout.fd, stderr.fd] : [])],
     });
     this.pid = this.#child.pid ?? 0;
-    this.tree = { leaders: [this.pid], envMarks: marks };
+    this.tree = { leaders: [this.pid], envMarks };
     this.#child.stdin?.on('error', () => {}); // Its exit says the rest.
-    this.#child.stdout?.on('data', (bytes: Buffer) => this.#hear(bytes.toString('latin1')));
+    this.#child.stdout?.on('data', (bytes: Buffer) => this.#receive(bytes.toString('latin1')));
     this.#child.on('exit', (_code, signal) => {
       this.alive = false;
-      this.#answer?.({ status: null, signal, groupSignalled: false, reportedSignal: false, usage: UNKNOWN_USAGE });
+      this.#resolve?.({ status: null, signal, groupSignalled: false, reportedSignal: false, usage: UNKNOWN_USAGE });
     });
     if (kind === 'dash')
-      this.#send(`exec 2>&1;${limitOf(options)}${TRAPS};trap 'kill -9 0' EXIT;__drover_k=${shellWord(checkpoints)}\n`);
+      this.#send(
+        `exec 2>&1;${ulimitCommand(options)}${TRAPS};trap 'kill -9 0' EXIT;__drover_k=${shellWord(checkpointPrefix)}\n`,
+      );
   }
 
   get ownOutput(): string {
-    return this.#heard;
+    return this.#received;
   }
 
-  run(road: Launch, task: number, attempt: number): Promise<ShellStatus> {
-    this.#forksAtStart = recentPidCounter();
-    this.#survivors = [];
-    return this.#ask(road.prefix + this.#textOf(road), road.strategy, task, attempt);
+  run(launch: Launch, task: number, attempt: number): Promise<ShellStatus> {
+    this.#pidsAtStart = recentPidCounter();
+    this.#backgroundPids = [];
+    return this.#request(launch.prefix + this.#buildText(launch), launch.strategy, task, attempt);
   }
 
   async findBackground(): Promise<string[]> {
     // While some that are known live on, there is no need to search for more.
-    const known = this.#survivors.filter((pid) => readLiveStat(pid));
-    this.#survivors = known.length > 0 ? known : await findBackgroundProcesses(this.tree, this.#forksAtStart);
-    return this.#survivors.map(readCommandLine);
+    const known = this.#backgroundPids.filter((pid) => readLiveStat(pid));
+    this.#backgroundPids = known.length > 0 ? known : await findBackgroundProcesses(this.tree, this.#pidsAtStart);
+    return this.#backgroundPids.map(readCommandLine);
   }
 
   killBackground(): void {
-    killTrees({ leaders: this.#survivors, envMarks: [] });
+    killTrees({ leaders: this.#backgroundPids, envMarks: [] });
   }
 
   signal(name: NodeJS.Signals): Promise<void> {
@@ -189,26 +192,26 @@ export class LocalShell implements CommandShell {
     this.#meter?.close();
   }
 
-  #textOf({ strategy: manner, command, syntax }: Launch): string {
+  #buildText({ strategy, command, syntax }: Launch): string {
     if (this.kind === 'dash') return command;
-    if (manner === 'program') return `${syntax ? '' : this.#level} exec ${command}`;
+    if (strategy === 'program') return `${syntax ? '' : this.#shellLevel} exec ${command}`;
     const path = this.#report?.path.replace(/^\/proc\/self/, `/proc/${process.pid}`);
     const text = syntax && path ? addBashStatusReport(command, syntax, shellWord(path)) : command;
-    return manner === 'own' ? `${this.#level} ${wrapInOwnShell(this.#ownBash, 'bash', text)}` : text || ':';
+    return strategy === 'own' ? `${this.#shellLevel} ${wrapInOwnShell(this.#ownBash, 'bash', text)}` : text || ':';
   }
 
   /** For dash, `text` must be one simple command. */
-  #ask(text: string, manner: Launch['strategy'], task: number, attempt: number): Promise<ShellStatus> {
+  #request(text: string, strategy: Launch['strategy'], task: number, attempt: number): Promise<ShellStatus> {
     if (this.kind === 'bash') {
       const length = text.isWellFormed() ? Buffer.byteLength(text) : bytesFromText(text).length;
-      this.#send(`${task} ${attempt} ${length} ${manner}\n${text}`);
+      this.#send(`${task} ${attempt} ${length} ${strategy}\n${text}`);
     } else {
       this.#send(
         `__drover_s=;DROVER_TASK=${task} DROVER_ATTEMPT=${attempt} DROVER_CHECKPOINT=\${__drover_k}${task} ${text} ${this.#redirections};${REPLY}\n`,
       );
     }
     return new Promise((resolve) => {
-      this.#answer = resolve;
+      this.#resolve = resolve;
     });
   }
 
@@ -224,14 +227,14 @@ export class LocalShell implements CommandShell {
     this.#child.stdin?.write(data);
   }
 
-  #hear(text: string): void {
-    this.#heard += text;
-    const reply = REPLY_LINE.exec(this.#heard);
+  #receive(text: string): void {
+    this.#received += text;
+    const reply = REPLY_LINE.exec(this.#received);
     if (!reply) return;
-    const usage = this.#meter?.take(this.#sentBytes, this.#heard.length) ?? UNKNOWN_USAGE;
-    if (this.#meter || reply[1] === '0') this.#heard = '';
+    const usage = this.#meter?.take(this.#sentBytes, this.#received.length) ?? UNKNOWN_USAGE;
+    if (this.#meter || reply[1] === '0') this.#received = '';
     this.#sentBytes = 0;
-    this.#answer?.({
+    this.#resolve?.({
       status: Number(reply[1]),
       signal: null,
       groupSignalled: reply[2] === 's',

@@ -43,10 +43,10 @@ const SIMPLE_NODES = new Set<SyntaxNode['type']>([
   'SingleQuoted',
   'Word',
 ]);
-const WRITTEN_OUT = /^(?:[\w./+:-]+|\[)$/;
+const LITERAL_NAME = /^(?:[\w./+:-]+|\[)$/;
 const ENDS_IN_ESCAPE = /(?<!\\)(?:\\\\)*\\$/;
 
-function stageOf(node: CommandNode): PipelineStage {
+function describeStage(node: CommandNode): PipelineStage {
   const command = node.type === 'Command' ? node : undefined;
   return {
     name: command?.name?.value,
@@ -65,7 +65,7 @@ const hasStages = (node: SyntaxNode): node is Pipeline => node.type === 'Pipelin
 function isSimpleNode(node: SyntaxNode): boolean {
   if (node.type === 'Script') return !node.errors;
   if (node.type === 'Statement') return !node.background;
-  if (node.type === 'Command') return !node.name || WRITTEN_OUT.test(node.name.text);
+  if (node.type === 'Command') return !node.name || LITERAL_NAME.test(node.name.text);
   if (node.type === 'Assignment') return !node.index;
   if (node.type === 'ParameterExpansion') return !node.prefix && !node.index && !node.operation;
   return SIMPLE_NODES.has(node.type);
@@ -85,7 +85,7 @@ export function analyzeCommand(command: string): CommandSyntax {
     hasPipeline: false,
     lastPipelines: (list?.type === 'AndOr' ? list.commands : list ? [list] : [])
       .filter(hasStages)
-      .map(({ commands }) => commands.map(stageOf)),
+      .map(({ commands }) => commands.map(describeStage)),
     end: list && !ENDS_IN_ESCAPE.test(command.slice(Math.max(0, list.end - 64), list.end)) ? list.end : undefined,
   };
   const nodes: SyntaxNode[] = [script];

@@ -111,17 +111,17 @@ export class ContainerShell implements CommandShell {
   #isBusy = false;
   /** What the last answer found running, until `background` has passed that on. */
   #found: string[] | undefined;
-  #marks: string[] = [];
-  #answer: ((status: ShellStatus) => void) | undefined;
+  #delimiterLines: string[] = [];
+  #resolve: ((status: ShellStatus) => void) | undefined;
 
   static async start(container: Container, options: ContainerShellOptions): Promise<ContainerShell> {
     const token = randomBytes(12).toString('hex');
     const shell = new ContainerShell(await container.exec(['sh', '-c', ENTRY, GUARD, token]), token, options);
     const enter = options.workdir === undefined ? ':' : `cd ${shellWord(options.workdir)}`;
-    const survey = `${enter} && { echo \${BASH_VERSION:+bash}; (set -o pipefail) 2>/dev/null && echo pipefail || :; }`;
-    const { status } = await shell.#ask(`drover_run 0 0 ${shellWord(survey)}; drover_end $?`);
+    const probe = `${enter} && { echo \${BASH_VERSION:+bash}; (set -o pipefail) 2>/dev/null && echo pipefail || :; }`;
+    const { status } = await shell.#request(`drover_run 0 0 ${shellWord(probe)}; drover_end $?`);
     const pieces: Buffer[] = [];
-    for (const outlet of [shell.stdout, shell.stderr]) outlet.drain((bytes) => pieces.push(bytes) > 0);
+    for (const output of [shell.stdout, shell.stderr]) output.drain((bytes) => pieces.push(bytes) > 0);
     const words = Buffer.concat(pieces).toString().trim();
     shell.#name = /^bash$/m.test(words) ? 'bash' : 'sh';
     shell.#hasPipefail = /^pipefail$/m.test(words);
@@ -133,26 +133,26 @@ export class ContainerShell implements CommandShell {
   private constructor(
     child: ChildProcessWithoutNullStreams,
     token: string,
-    { workdir, env, checkpointPrefix: checkpoints, pipefail }: ContainerShellOptions,
+    { workdir, env, checkpointPrefix, pipefail }: ContainerShellOptions,
   ) {
-    const mark = Buffer.from(`\x01${token}`);
+    const delimiter = Buffer.from(`\x01${token}`);
     this.#child = child;
     this.#pipefail = pipefail;
-    this.checkpointPrefix = checkpoints;
+    this.checkpointPrefix = checkpointPrefix;
     // Bytes that come between tasks are from a process that has escaped, and would pass for the next task's.
     const isWanted = (): boolean => {
       if (!this.#isBusy) this.close();
       return this.alive;
     };
-    this.stdout = new DelimitedOutput(child.stdout, mark, isWanted, (line) => this.#marked(line));
-    this.stderr = new DelimitedOutput(child.stderr, mark, isWanted, (line) => this.#marked(line));
-    child.on('error', () => this.#died()).on('close', () => this.#died());
+    this.stdout = new DelimitedOutput(child.stdout, delimiter, isWanted, (line) => this.#onDelimiter(line));
+    this.stderr = new DelimitedOutput(child.stderr, delimiter, isWanted, (line) => this.#onDelimiter(line));
+    child.on('error', () => this.#onDeath()).on('close', () => this.#onDeath());
     const variables = Object.entries({ ...env, [MARK_VARIABLE]: token }).map(
       ([name, value]) => `${name}=${shellWord(value ?? '')}`,
     );
     this.#send(
       [
-        `trap : ${SIGNALS}; exec 6>&1 4>&2 2>/dev/null; drover_token=${token} drover_checkpoints=${shellWord(checkpoints)}`,
+        `trap : ${SIGNALS}; exec 6>&1 4>&2 2>/dev/null; drover_token=${token} drover_checkpoints=${shellWord(checkpointPrefix)}`,
         `drover_shell=$(command -v bash || command -v sh)${FUNCTIONS}`,
         `export ${variables.join(' ')}`,
         ...(workdir === undefined ? [] : [`cd ${shellWord(workdir)}`]),
@@ -168,11 +168,11 @@ export class ContainerShell implements CommandShell {
     const words = `"$drover_shell"${this.#name === 'bash' ? ' --norc' : ''}${options}`;
     const text = prefix + (syntax ? wrapInOwnShell(words, this.#name, reported) : `exec ${command}`);
     const runner = reported === command ? 'drover_run' : 'drover_reporting';
-    return this.#ask(`${runner} ${task} ${attempt} ${shellWord(text)}; drover_end $?`);
+    return this.#request(`${runner} ${task} ${attempt} ${shellWord(text)}; drover_end $?`);
   }
 
   async findBackground(): Promise<string[]> {
-    if (!this.#found) await this.#ask('drover_end 0');
+    if (!this.#found) await this.#request('drover_end 0');
     const found = this.#found ?? [];
     this.#found = found.length === 0 ? found : undefined;
     return found;
@@ -192,17 +192,17 @@ export class ContainerShell implements CommandShell {
   close(): void {
     this.#child.stdin.end('!KILL\n');
     for (const stream of [this.#child.stdout, this.#child.stderr]) stream.removeAllListeners('data').resume();
-    this.#died();
+    this.#onDeath();
   }
 
   /** `text` must end with `drover_end`. */
-  #ask(text: string): Promise<ShellStatus> {
+  #request(text: string): Promise<ShellStatus> {
     return new Promise((resolve) => {
-      this.#answer = resolve;
-      this.#marks = [];
+      this.#resolve = resolve;
+      this.#delimiterLines = [];
       this.#isBusy = true;
       if (this.alive) this.#send(text);
-      else this.#died();
+      else this.#onDeath();
     });
   }
 
@@ -210,22 +210,22 @@ export class ContainerShell implements CommandShell {
     if (this.alive) this.#child.stdin.write(bytesFromText(`+${text.replaceAll('\n', '\n+')}\n`));
   }
 
-  #marked(line: string): void {
-    if (this.#marks.push(line) < 2) return;
-    const [statuses = '', ...commandLines] = this.#marks.join('').split('\t');
+  #onDelimiter(line: string): void {
+    if (this.#delimiterLines.push(line) < 2) return;
+    const [statuses = '', ...commandLines] = this.#delimiterLines.join('').split('\t');
     const [status, ...stages] = statuses.split(' ');
     this.#found = commandLines.map((commandLine) => commandLine.trim());
     this.#isBusy = commandLines.length > 0;
-    this.#reply(Number(status), parseStatusReport(stages.join(' ')));
+    this.#settle(Number(status), parseStatusReport(stages.join(' ')));
   }
 
-  #died(): void {
+  #onDeath(): void {
     this.alive = false;
-    this.#reply(null);
+    this.#settle(null);
   }
 
-  #reply(status: number | null, stages?: number[]): void {
-    this.#answer?.({
+  #settle(status: number | null, stages?: number[]): void {
+    this.#resolve?.({
       status,
       stages,
       signal: null,
@@ -233,6 +233,6 @@ export class ContainerShell implements CommandShell {
       reportedSignal: false,
       usage: UNKNOWN_USAGE,
     });
-    this.#answer = undefined;
+    this.#resolve = undefined;
   }
 }

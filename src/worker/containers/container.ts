@@ -5,7 +5,7 @@ import { hostname } from 'node:os';
 import { promisify } from 'node:util';
 import { DroverError, messageOf } from '../../model/errors.ts';
 import { PILOT_VARIABLE } from '../../model/pilot-variables.ts';
-import type { Container as Wanted } from '../../model/run.ts';
+import type { Container as ContainerSpec } from '../../model/run.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import {
   buildMountArgs,
@@ -16,9 +16,9 @@ import {
 import { spawnDetached } from '../../system/spawn.ts';
 import type { Host } from '../host.ts';
 
-const ASK_TIMEOUT_MS = 30 * SECOND_MS;
+const RUNTIME_TIMEOUT_MS = 30 * SECOND_MS;
 /** The container's first process ends with the worker's pipe. It waits as a shell, and so reaps what tasks leave. */
-const KEEPER = 'echo ready; exec 3<&0; cat <&3 >/dev/null & wait $!';
+const INIT_SCRIPT = 'echo ready; exec 3<&0; cat <&3 >/dev/null & wait $!';
 /** A URL, a file, or a source that is written without slashes. `docker:27` is an image on Docker Hub. */
 const APPTAINER_IMAGE = /^\w+:\/\/|^[./]|\.sif$|^(?:docker-daemon|docker-archive|oci|oci-archive):/;
 
@@ -28,20 +28,20 @@ export type ContainerState = 'running' | 'paused' | 'stopped' | 'unknown';
 let started = 0;
 
 export class Container {
-  readonly spec: Wanted;
+  readonly spec: ContainerSpec;
   readonly #host: Host;
   readonly #runtime: ContainerRuntime;
   readonly #folders: string[];
   /** Its runtime's commands have no mark: they must outlive a worker that is killed, to tell the container so. */
   readonly #env = { ...process.env, [PILOT_VARIABLE]: undefined };
-  #own: { name: string; keeper: ChildProcess; ready: Promise<void> } | undefined;
-  #looking: Promise<ContainerState> | undefined;
+  #own: { name: string; init: ChildProcess; ready: Promise<void> } | undefined;
+  #inspection: Promise<ContainerState> | undefined;
 
-  constructor(host: Host, wanted: Wanted, folders: string[]) {
-    const runtime = findContainerRuntime(wanted.runtime, process.env);
+  constructor(host: Host, spec: ContainerSpec, folders: string[]) {
+    const runtime = findContainerRuntime(spec.runtime, process.env);
     if (typeof runtime === 'string')
       throw new DroverError('SETUP', `cannot run containers on ${hostname()}: ${runtime}`);
-    this.spec = wanted;
+    this.spec = spec;
     this.#host = host;
     this.#runtime = runtime;
     this.#folders = folders;
@@ -61,18 +61,18 @@ export class Container {
       const target = isImage
         ? [...buildMountArgs(this.#runtime, this.#folders), ...args, image]
         : [...args, `instance://${name}`];
-      return this.#open([program, '--silent', 'exec', ...target, ...words]);
+      return this.#spawn([program, '--silent', 'exec', ...target, ...words]);
     }
-    if (!isImage) return this.#open([program, 'exec', '-i', ...args, name, ...words]);
+    if (!isImage) return this.#spawn([program, 'exec', '-i', ...args, name, ...words]);
     const own = (this.#own ??= this.#start());
     await own.ready;
-    return this.#open([program, 'exec', '-i', own.name, ...words]);
+    return this.#spawn([program, 'exec', '-i', own.name, ...words]);
   }
 
   /** Those who ask at the same time share one look. */
   inspect(): Promise<ContainerState> {
-    return (this.#looking ??= this.#inspect().finally(() => {
-      this.#looking = undefined;
+    return (this.#inspection ??= this.#inspect().finally(() => {
+      this.#inspection = undefined;
     }));
   }
 
@@ -80,14 +80,14 @@ export class Container {
   close(): void {
     const own = this.#own;
     this.#own = undefined;
-    own?.keeper.stdin?.destroy();
+    own?.init.stdin?.destroy();
     if (own)
-      void this.#ask('rm', '--force', own.name)
+      void this.#runRuntime('rm', '--force', own.name)
         .catch(() => {})
         .then(() => this.#host.removeCleanup(own.name));
   }
 
-  async #open(argv: string[]): Promise<ChildProcessWithoutNullStreams> {
+  async #spawn(argv: string[]): Promise<ChildProcessWithoutNullStreams> {
     const child = spawnDetached(argv, { env: this.#env, cwd: '/' });
     await once(child, 'spawn').catch((error: unknown) => {
       throw new DroverError('SETUP', `cannot start a shell in ${this.label} on ${hostname()}: ${messageOf(error)}`);
@@ -101,27 +101,27 @@ export class Container {
     if (this.#runtime.kind === 'apptainer') {
       return isImage
         ? 'running'
-        : this.#ask('exec', `instance://${name}`, 'true').then(
+        : this.#runRuntime('exec', `instance://${name}`, 'true').then(
             () => 'running',
             () => 'stopped',
           );
     }
     if (name === undefined) return 'stopped';
-    const status = await this.#ask('container', 'inspect', '--format={{.State.Status}}', name).catch(
+    const status = await this.#runRuntime('container', 'inspect', '--format={{.State.Status}}', name).catch(
       (error: unknown) => (/no such (?:container|object)/i.test(messageOf(error)) ? 'stopped' : 'unknown'),
     );
     return status === 'running' || status === 'paused' || status === 'unknown' ? status : 'stopped';
   }
 
-  async #ask(...args: string[]): Promise<string> {
+  async #runRuntime(...args: string[]): Promise<string> {
     const { stdout } = await promisify(execFile)(this.#runtime.program, args, {
       env: this.#env,
-      timeout: ASK_TIMEOUT_MS,
+      timeout: RUNTIME_TIMEOUT_MS,
     });
     return stdout.trim();
   }
 
-  #start(): { name: string; keeper: ChildProcess; ready: Promise<void> } {
+  #start(): { name: string; init: ChildProcess; ready: Promise<void> } {
     const { program } = this.#runtime;
     const name = `${this.#host.mark.replace(/^(?!drover-)/, 'drover-')}-${++started}`;
     const options = [
@@ -132,24 +132,24 @@ export class Container {
     ];
     // One that is paused would not notice the end of its pipe.
     this.#host.addCleanup(name, [program, 'rm', '--force', name]);
-    const keeper = spawnDetached(
-      [...buildRunArgv(this.#runtime), ...options, '--entrypoint=sh', this.spec.name, '-c', KEEPER],
+    const init = spawnDetached(
+      [...buildRunArgv(this.#runtime), ...options, '--entrypoint=sh', this.spec.name, '-c', INIT_SCRIPT],
       {
         env: this.#env,
         cwd: '/',
       },
     );
     let words = '';
-    keeper.stderr.on('data', (bytes: Buffer) => {
+    init.stderr.on('data', (bytes: Buffer) => {
       words = (words + bytes.toString()).slice(-1000);
     });
-    const failed = once(keeper, 'close')
+    const failed = once(init, 'close')
       .catch((error: unknown) => (words = messageOf(error)))
       .then(() => {
         throw new DroverError('SETUP', `cannot start ${this.label} on ${hostname()}: ${words.trim()}`);
       });
-    const ready = Promise.race([once(keeper.stdout, 'data'), failed]).then(() => {});
-    failed.catch(() => this.#own?.keeper === keeper && this.close());
-    return { name, keeper, ready };
+    const ready = Promise.race([once(init.stdout, 'data'), failed]).then(() => {});
+    failed.catch(() => this.#own?.init === init && this.close());
+    return { name, init, ready };
   }
 }

@@ -5,23 +5,23 @@ import type { OutputSource } from '../exec/warm-process.ts';
 
 export class DelimitedOutput implements OutputSource {
   /** What has come while nobody was listening. */
-  readonly #held: Buffer[] = [];
+  readonly #buffered: Buffer[] = [];
   readonly #stream: Readable;
   #rest: Buffer = Buffer.alloc(0);
   #sink: Sink | undefined;
 
   /** A mark is followed by a line of text, which goes to `onMark`. */
-  constructor(stream: Readable, mark: Buffer, isWanted: () => boolean, onMark: (line: string) => void) {
+  constructor(stream: Readable, delimiter: Buffer, isWanted: () => boolean, onDelimiter: (line: string) => void) {
     this.#stream = stream;
     stream.on('data', (chunk: Buffer) => {
       let bytes = this.#rest.length > 0 ? Buffer.concat([this.#rest, chunk]) : chunk;
       for (let isWhole = true; isWhole; ) {
-        const at = bytes.indexOf(mark);
-        const end = at < 0 ? startOfPartialMark(bytes, mark) : at;
+        const at = bytes.indexOf(delimiter);
+        const end = at < 0 ? findPartialDelimiter(bytes, delimiter) : at;
         const lineEnd = at < 0 ? -1 : bytes.indexOf('\n', at);
         isWhole = lineEnd >= 0;
         if (end > 0 && isWanted()) this.#pass(bytes.subarray(0, end));
-        if (isWhole) onMark(bytes.toString('utf8', at + mark.length, lineEnd));
+        if (isWhole) onDelimiter(bytes.toString('utf8', at + delimiter.length, lineEnd));
         bytes = bytes.subarray(isWhole ? lineEnd + 1 : end);
       }
       this.#rest = bytes;
@@ -29,7 +29,7 @@ export class DelimitedOutput implements OutputSource {
   }
 
   drain(sink: Sink): boolean {
-    for (const bytes of this.#held.splice(0)) sink(bytes);
+    for (const bytes of this.#buffered.splice(0)) sink(bytes);
     return true;
   }
 
@@ -48,12 +48,12 @@ export class DelimitedOutput implements OutputSource {
   }
 
   #pass(bytes: Buffer): void {
-    if (!this.#sink) this.#held.push(bytes);
+    if (!this.#sink) this.#buffered.push(bytes);
     else if (!this.#sink(bytes)) this.#stream.pause();
   }
 }
 
-function startOfPartialMark(bytes: Buffer, mark: Buffer): number {
-  const at = bytes.lastIndexOf(mark.subarray(0, 1));
-  return at >= 0 && mark.subarray(0, bytes.length - at).equals(bytes.subarray(at)) ? at : bytes.length;
+function findPartialDelimiter(bytes: Buffer, delimiter: Buffer): number {
+  const at = bytes.lastIndexOf(delimiter.subarray(0, 1));
+  return at >= 0 && delimiter.subarray(0, bytes.length - at).equals(bytes.subarray(at)) ? at : bytes.length;
 }

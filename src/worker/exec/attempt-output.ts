@@ -7,19 +7,19 @@ import type { WarmProcess } from './warm-process.ts';
 
 /** A task that lasts longer is reported as started, and has its output read as it comes. */
 export const SHORT_TASK_MS = 20;
-const TALKATIVE_BYTES = 32 * KIB;
+const LARGE_OUTPUT_BYTES = 32 * KIB;
 
 /** The output of the attempt that a shell or a runner is on. */
 export class AttemptOutput {
   readonly stdout: StreamCapture;
   readonly stderr: StreamCapture;
-  readonly #resident: WarmProcess;
+  readonly #process: WarmProcess;
   readonly #outbox: Outbox;
   readonly #attemptId: AttemptId;
-  #flushing: NodeJS.Timeout | undefined;
+  #flushTimer: NodeJS.Timeout | undefined;
 
-  constructor(resident: WarmProcess, outbox: Outbox, attemptId: AttemptId) {
-    this.#resident = resident;
+  constructor(warmProcess: WarmProcess, outbox: Outbox, attemptId: AttemptId) {
+    this.#process = warmProcess;
     this.#outbox = outbox;
     this.#attemptId = attemptId;
     this.stdout = new StreamCapture(outbox, attemptId, 'stdout');
@@ -28,19 +28,19 @@ export class AttemptOutput {
 
   /** Reads what is there now. True if no writer is left. */
   drain(): boolean {
-    const stdoutReleased = this.#resident.stdout.drain(this.stdout.sink);
-    return this.#resident.stderr.drain(this.stderr.sink) && stdoutReleased;
+    const stdoutReleased = this.#process.stdout.drain(this.stdout.sink);
+    return this.#process.stderr.drain(this.stderr.sink) && stdoutReleased;
   }
 
   follow(): void {
-    this.#resident.stdout.follow(this.stdout.sink);
-    this.#resident.stderr.follow(this.stderr.sink);
+    this.#process.stdout.follow(this.stdout.sink);
+    this.#process.stderr.follow(this.stderr.sink);
   }
 
   /** A pipe that has come to its end must be followed anew for the next writer. */
   unfollow(): void {
-    this.#resident.stdout.unfollow();
-    this.#resident.stderr.unfollow();
+    this.#process.stdout.unfollow();
+    this.#process.stderr.unfollow();
   }
 
   /** The attempt has turned out not to be short. */
@@ -50,7 +50,7 @@ export class AttemptOutput {
     // Ever less often, so that a week of chatter is thousands of stored chunks and not millions.
     const flushLater = (): void => {
       const delayMs = eager ? 20 : Math.min(Math.max(250, (nowMs() - startedAtMs) / 100), 60 * SECOND_MS);
-      this.#flushing = setTimeout(() => {
+      this.#flushTimer = setTimeout(() => {
         this.stdout.flush();
         this.stderr.flush();
         flushLater();
@@ -61,14 +61,14 @@ export class AttemptOutput {
 
   /** What is not yet sent stays, where it can still be changed. */
   stopFlushing(): void {
-    clearTimeout(this.#flushing);
+    clearTimeout(this.#flushTimer);
   }
 
   end(): Pick<Outcome, 'stdoutTail' | 'stderrTail' | 'stdoutBytes' | 'stderrBytes'> {
     const { stdout, stderr } = this;
     this.stopFlushing();
     this.unfollow();
-    this.#resident.hasLargeOutput = stdout.totalBytes + stderr.totalBytes > TALKATIVE_BYTES;
+    this.#process.hasLargeOutput = stdout.totalBytes + stderr.totalBytes > LARGE_OUTPUT_BYTES;
     return {
       stdoutTail: stdout.takeTail(),
       stderrTail: stderr.takeTail(),

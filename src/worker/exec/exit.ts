@@ -8,7 +8,7 @@ export type Exit = Pick<Outcome, 'exitCode' | 'signal' | 'error'>;
 export const SIGNAL_BASE = 128;
 
 /** What dash writes to a command's own stderr when the command dies of a signal. */
-const DASH_ANNOUNCEMENTS: Record<string, string> = {
+const DASH_SIGNAL_MESSAGES: Record<string, string> = {
   SIGHUP: 'Hangup',
   SIGQUIT: 'Quit',
   SIGILL: 'Illegal instruction',
@@ -34,24 +34,24 @@ export function statusToSignal(status: number): string | undefined {
 }
 
 export function dashSignalMessages(signal: string): string[] {
-  const words = DASH_ANNOUNCEMENTS[signal];
+  const words = DASH_SIGNAL_MESSAGES[signal];
   return words === undefined ? [] : [`${words}\n`, `${words} (core dumped)\n`];
 }
 
-function killedBy(signal: string): string {
+function describeKill(signal: string): string {
   if (signal !== 'SIGKILL') return `killed by ${signal}`;
   return claimMemoryKill() ? 'killed by SIGKILL: out of memory' : 'killed by SIGKILL, which often means out of memory';
 }
 
 export function exitBySignal(signal: string): Exit {
-  return { exitCode: null, signal, error: killedBy(signal) };
+  return { exitCode: null, signal, error: describeKill(signal) };
 }
 
 export function exitByCode(exitCode: number): Exit {
   if (exitCode === 0) return { exitCode, signal: null, error: null };
   const signal = statusToSignal(exitCode);
   const meaning = signal
-    ? `as when ${killedBy(signal)}`
+    ? `as when ${describeKill(signal)}`
     : { 126: 'not executable', 127: 'command not found' }[exitCode];
   return { exitCode, signal: null, error: `exit code ${exitCode}${meaning ? ` (${meaning})` : ''}` };
 }

@@ -14,7 +14,7 @@ import { HAS_PROC } from '../../system/processes.ts';
 const READING = constants.O_RDONLY | constants.O_NONBLOCK;
 /** Enough to empty the largest pipe, yet bounded against a writer that never stops. */
 const MAX_READS_PER_DRAIN = 17;
-const scratch = Buffer.allocUnsafe(64 * KIB);
+const readBuffer = Buffer.allocUnsafe(64 * KIB);
 
 /** Takes bytes that are valid only during the call. Returns false to pause the pipe. */
 export type Sink = (bytes: Buffer) => boolean;
@@ -46,9 +46,9 @@ export class TaskPipe {
   #readAll(sink: Sink): boolean {
     for (let reads = 0; reads < MAX_READS_PER_DRAIN; reads++) {
       try {
-        const length = readSync(this.fd, scratch, 0, scratch.length, null);
+        const length = readSync(this.fd, readBuffer, 0, readBuffer.length, null);
         if (length === 0) return true;
-        sink(scratch.subarray(0, length));
+        sink(readBuffer.subarray(0, length));
       } catch (error) {
         if (codeOf(error) === 'EAGAIN') return false;
         throw error;
@@ -60,7 +60,7 @@ export class TaskPipe {
   /** Reads as bytes come, until `unfollow`. */
   follow(sink: Sink): void {
     if (this.#follower) return;
-    const onread = { buffer: scratch, callback: (length: number) => sink(scratch.subarray(0, length)) };
+    const onread = { buffer: readBuffer, callback: (length: number) => sink(readBuffer.subarray(0, length)) };
     const options: SocketConstructorOpts & { onread: object } = {
       fd: openSync(this.path, READING),
       readable: true,

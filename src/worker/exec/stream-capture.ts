@@ -11,8 +11,8 @@ export class StreamCapture {
   readonly #outbox: Outbox;
   readonly #attemptId: AttemptId;
   readonly #stream: Stream;
-  #pieces: Buffer[] = [];
-  #heldBytes = 0;
+  #unsent: Buffer[] = [];
+  #unsentBytes = 0;
   #sentBytes = 0;
   #lastSent = NO_BYTES;
 
@@ -23,19 +23,19 @@ export class StreamCapture {
   }
 
   get totalBytes(): number {
-    return this.#sentBytes + this.#heldBytes;
+    return this.#sentBytes + this.#unsentBytes;
   }
 
   readonly sink = (bytes: Buffer): boolean => {
-    if (this.#heldBytes >= CHUNK_BYTES) this.flush();
-    this.#pieces.push(Buffer.from(bytes));
-    this.#heldBytes += bytes.length;
+    if (this.#unsentBytes >= CHUNK_BYTES) this.flush();
+    this.#unsent.push(Buffer.from(bytes));
+    this.#unsentBytes += bytes.length;
     return this.#outbox.hasRoom;
   };
 
   flush(): void {
-    if (this.#heldBytes === 0) return;
-    const bytes = Buffer.concat(this.#pieces);
+    if (this.#unsentBytes === 0) return;
+    const bytes = Buffer.concat(this.#unsent);
     this.#outbox.add({
       kind: 'output',
       attemptId: this.#attemptId,
@@ -45,28 +45,28 @@ export class StreamCapture {
     });
     this.#sentBytes += bytes.length;
     this.#lastSent = Buffer.concat([this.#lastSent, bytes.subarray(-MAX_TAIL_BYTES)]).subarray(-MAX_TAIL_BYTES);
-    this.#pieces = [];
-    this.#heldBytes = 0;
+    this.#unsent = [];
+    this.#unsentBytes = 0;
   }
 
   /** How the output ends, whether or not that has been sent. */
   recentText(): string {
-    return Buffer.concat([this.#lastSent, ...this.#pieces])
+    return Buffer.concat([this.#lastSent, ...this.#unsent])
       .subarray(-MAX_TAIL_BYTES)
       .toString();
   }
 
   /** Takes `ending` off the unsent output, if that is how it ends. */
   removeSuffix(ending: string): boolean {
-    const held = Buffer.concat(this.#pieces);
-    if (held.toString('latin1', Math.max(0, held.length - ending.length)) !== ending) return false;
-    this.#heldBytes -= ending.length;
-    this.#pieces = [held.subarray(0, this.#heldBytes)];
+    const unsent = Buffer.concat(this.#unsent);
+    if (unsent.toString('latin1', Math.max(0, unsent.length - ending.length)) !== ending) return false;
+    this.#unsentBytes -= ending.length;
+    this.#unsent = [unsent.subarray(0, this.#unsentBytes)];
     return true;
   }
 
   takeTail(): Uint8Array {
-    if (this.#heldBytes > MAX_TAIL_BYTES) this.flush();
-    return this.#heldBytes === 0 ? NO_BYTES : Buffer.concat(this.#pieces);
+    if (this.#unsentBytes > MAX_TAIL_BYTES) this.flush();
+    return this.#unsentBytes === 0 ? NO_BYTES : Buffer.concat(this.#unsent);
   }
 }

@@ -20,9 +20,9 @@ import type { Outbox } from '../link/outbox.ts';
 import type { Assignment } from '../run-context.ts';
 import type { CachedFile, FileCache } from './file-cache.ts';
 
-const FILES_AT_ONCE = 16;
+const CONCURRENT_FILES = 16;
 /** The errors that no name or content of a task's files can cause. */
-const MACHINE_CODES = new Set(['ENOSPC', 'EDQUOT', 'EROFS', 'EIO', 'ESTALE', 'EMFILE', 'ENFILE', 'ENOMEM']);
+const MACHINE_ERROR_CODES = new Set(['ENOSPC', 'EDQUOT', 'EROFS', 'EIO', 'ESTALE', 'EMFILE', 'ENFILE', 'ENOMEM']);
 
 export interface StagingServices {
   fileRequests: FileRequests;
@@ -37,72 +37,74 @@ export interface StagingPaths {
 }
 
 export class AttemptFiles {
-  readonly #depot: StagingServices;
-  readonly #held: Assignment;
-  readonly #places: StagingPaths;
-  readonly #blobs: CachedFile[] = [];
-  readonly #shared = new Map<CachedFile, string>();
+  readonly #services: StagingServices;
+  readonly #assignment: Assignment;
+  readonly #paths: StagingPaths;
+  readonly #acquired: CachedFile[] = [];
+  readonly #hardLinks = new Map<CachedFile, string>();
   /** The stamp of each file as it was laid out. */
-  readonly #laid = new Map<string, string>();
+  readonly #stagedVersions = new Map<string, string>();
   /** Files are fetched side by side, and placed one after another. */
   #placing = Promise.resolve();
   #isAbandoned = false;
 
-  constructor(depot: StagingServices, held: Assignment, places: StagingPaths) {
-    this.#depot = depot;
-    this.#held = held;
-    this.#places = places;
+  constructor(services: StagingServices, assignment: Assignment, paths: StagingPaths) {
+    this.#services = services;
+    this.#assignment = assignment;
+    this.#paths = paths;
   }
 
   /** A fault of this task's own files has the code `INPUT`. Any other would be met by every task here. */
   async stageIn(): Promise<void> {
-    const { context, attempt, task, input } = this.#held;
-    const { folder, checkpoint } = this.#places;
+    const { context, attempt, task, input } = this.#assignment;
+    const { folder, checkpoint } = this.#paths;
     const { staging } = context.spec;
     const inFolder = (path: string): string => join(folder ?? '', path);
     if (staging?.hasCommon) {
       const listing = (context.commonFiles ??= this.#list('common'));
-      await this.#layParcel('common', listing, inFolder).catch((cause: unknown) => {
-        throw new DroverError('SETUP', troubleOf(cause), { cause });
+      await this.#stageFileSet('common', listing, inFolder).catch((cause: unknown) => {
+        throw new DroverError('SETUP', describeFailure(cause), { cause });
       });
     }
     try {
       const inherits = staging?.returns.length && staging.returnTo.shape.tasks && parseDependencyIds(input).length > 0;
-      if (staging?.own.length || inherits) await this.#layParcel('own', this.#list('own'), inFolder);
+      if (staging?.own.length || inherits) await this.#stageFileSet('own', this.#list('own'), inFolder);
       for (const { text } of returnPatterns(staging?.returns ?? [], { task, input, slot: 0 })) {
         // So that `> out/{}` works, as it would in a working folder that has `out`.
         const parent = inFolder(dirname(text));
         if (/[*?[{]/.test(dirname(text)) || !(await mkdir(bytesFromText(parent), { recursive: true }))) continue;
-        this.#laid.set(parent, '');
+        this.#stagedVersions.set(parent, '');
       }
       if (checkpoint === undefined || attempt === 1) return;
-      await this.#layParcel(
+      await this.#stageFileSet(
         'checkpoint',
         this.#list('checkpoint'),
         (path) => checkpoint + path.slice(CHECKPOINT_NAME.length),
       );
     } catch (cause) {
-      throw new DroverError(MACHINE_CODES.has(codeOf(cause) ?? '') ? 'SETUP' : 'INPUT', troubleOf(cause), { cause });
+      throw new DroverError(MACHINE_ERROR_CODES.has(codeOf(cause) ?? '') ? 'SETUP' : 'INPUT', describeFailure(cause), {
+        cause,
+      });
     }
   }
 
   /** Sends what goes back, and gives the outcome as that leaves it, with the list of what was sent. */
   async stageOut(outcome: Outcome): Promise<{ outcome: Outcome; files: FileEntry[] }> {
-    const { folder, checkpoint } = this.#places;
+    const { folder, checkpoint } = this.#paths;
     try {
-      for (const [blob, path] of this.#shared) {
-        if ((await this.#depot.fileCache.isIntact(blob)) || !succeeded(outcome)) continue;
+      for (const [cached, path] of this.#hardLinks) {
+        if ((await this.#services.fileCache.isIntact(cached)) || !succeeded(outcome)) continue;
         throw inputError(
           `${printable(path, 200)} was written to, and tasks share a file of that size; have each copy it first`,
         );
       }
       if (succeeded(outcome))
-        return { outcome, files: folder === undefined ? [] : await this.#send(await this.#toReturn(folder)) };
+        return { outcome, files: folder === undefined ? [] : await this.#send(await this.#findReturns(folder)) };
       if (folder !== undefined && outcome.exitCode === 127)
         outcome.error += '; its scratch folder has only what --file sends';
       if (checkpoint === undefined || !existsSync(checkpoint)) return { outcome, files: [] };
       const found = await listTree(checkpoint, CHECKPOINT_NAME, 'follow');
-      if (found.every(({ source, stats }) => this.#laid.get(source) === fileVersion(stats)))
+      if (found.every(({ source, stats }) => this.#stagedVersions.get(source) === fileVersion(stats)))
         return { outcome, files: [] };
       return { outcome, files: await this.#send(found.filter(({ stats }) => stats.isFile() || stats.isDirectory())) };
     } catch (error) {
@@ -114,78 +116,87 @@ export class AttemptFiles {
 
   /** No more is laid out. The folder itself stays, since the slot's shells and runners are in it. */
   async clear(): Promise<void> {
-    const { folder, checkpoint } = this.#places;
+    const { folder, checkpoint } = this.#paths;
     this.#isAbandoned = true;
     await this.#placing.catch(() => {});
-    for (const blob of this.#blobs.splice(0)) this.#depot.fileCache.release(blob);
+    for (const cached of this.#acquired.splice(0)) this.#services.fileCache.release(cached);
     const names = folder === undefined ? [] : await readdir(folder, { encoding: 'buffer' }).catch(() => []);
     for (const name of names) await removeTree(join(folder ?? '', textFromBytes(name)));
     if (checkpoint !== undefined) await removeTree(checkpoint);
   }
 
   async #list(parcel: FileSet): Promise<FileEntry[]> {
-    const { context, attemptId } = this.#held;
+    const { context, attemptId } = this.#assignment;
     return JSON.parse(
       Buffer.from(
-        await this.#depot.fileRequests.request({ run: context.id, attemptId, parcel, part: null }),
+        await this.#services.fileRequests.request({ run: context.id, attemptId, parcel, part: null }),
       ).toString(),
     );
   }
 
-  async #layParcel(parcel: FileSet, listing: Promise<FileEntry[]>, placeOf: (path: string) => string): Promise<void> {
-    const { fileRequests: supply, fileCache: blobs } = this.#depot;
-    const { context, attemptId } = this.#held;
+  async #stageFileSet(
+    parcel: FileSet,
+    listing: Promise<FileEntry[]>,
+    resolveTarget: (path: string) => string,
+  ): Promise<void> {
+    const { fileRequests, fileCache } = this.#services;
+    const { context, attemptId } = this.#assignment;
     const entries = (await listing).entries();
-    const layEach = async (): Promise<void> => {
+    const stageEach = async (): Promise<void> => {
       for (const [index, { hash, ...entry }] of entries) {
         const read = (offset: number): Promise<Uint8Array> =>
-          supply.request({ run: context.id, attemptId, parcel, part: { index, offset } });
-        const blob = hash === null ? undefined : await blobs.acquire({ ...entry, hash }, read);
-        if (this.#isAbandoned) return blob && blobs.release(blob);
-        if (blob) this.#blobs.push(blob);
+          fileRequests.request({ run: context.id, attemptId, parcel, part: { index, offset } });
+        const cached = hash === null ? undefined : await fileCache.acquire({ ...entry, hash }, read);
+        if (this.#isAbandoned) return cached && fileCache.release(cached);
+        if (cached) this.#acquired.push(cached);
         await (this.#placing = this.#placing.then(() =>
-          this.#place(entry, blob, placeOf(entry.path), parcel === 'common'),
+          this.#place(entry, cached, resolveTarget(entry.path), parcel === 'common'),
         ));
       }
     };
-    await Promise.all(Array.from({ length: FILES_AT_ONCE }, layEach));
+    await Promise.all(Array.from({ length: CONCURRENT_FILES }, stageEach));
   }
 
   async #place(
     { path, mode }: Omit<FileEntry, 'hash'>,
-    blob: CachedFile | undefined,
+    cached: CachedFile | undefined,
     target: string,
     mayShare: boolean,
   ): Promise<void> {
     if (this.#isAbandoned) return;
-    await mkdir(bytesFromText(blob ? dirname(target) : target), { recursive: true });
-    if (blob && (await this.#depot.fileCache.place(blob, target, mode, mayShare))) this.#shared.set(blob, path);
-    if (!blob) await setMode(bytesFromText(target), mode | OWNER_ONLY_FOLDER);
-    this.#laid.set(target, fileVersion(await stat(bytesFromText(target))));
+    await mkdir(bytesFromText(cached ? dirname(target) : target), { recursive: true });
+    if (cached && (await this.#services.fileCache.place(cached, target, mode, mayShare)))
+      this.#hardLinks.set(cached, path);
+    if (!cached) await setMode(bytesFromText(target), mode | OWNER_ONLY_FOLDER);
+    this.#stagedVersions.set(target, fileVersion(await stat(bytesFromText(target))));
   }
 
   /** What was sent here, and is as it was, goes back only if it is named exactly. */
-  async #toReturn(folder: string): Promise<TreeEntry[]> {
-    const { context, task, input } = this.#held;
+  async #findReturns(folder: string): Promise<TreeEntry[]> {
+    const { context, task, input } = this.#assignment;
     const patterns = returnPatterns(context.spec.staging?.returns ?? [], { task, input, slot: 0 });
     if (patterns.length === 0) {
-      const laid = new Set([...this.#laid.keys()].map((path) => path.slice(folder.length + 1).split('/')[0]));
-      if ((await readdir(folder).catch(() => [])).some((name) => !laid.has(name)))
-        this.#depot.outbox.add({ kind: 'remark', about: 'discarded' });
+      const staged = new Set(
+        [...this.#stagedVersions.keys()].map((path) => path.slice(folder.length + 1).split('/')[0]),
+      );
+      if ((await readdir(folder).catch(() => [])).some((name) => !staged.has(name)))
+        this.#services.outbox.add({ kind: 'remark', about: 'discarded' });
       return [];
     }
     const all = await listTree(folder, '', 'keep', Infinity);
     for (const { text, isExact, matches } of patterns) {
       if (all.some(({ path }) => matches(path))) continue;
       if (isExact) throw inputError(`it made no ${printable(text, 200)} to return`);
-      this.#depot.outbox.add({ kind: 'remark', about: 'unmatched' });
+      this.#services.outbox.add({ kind: 'remark', about: 'unmatched' });
     }
     const found: TreeEntry[] = [];
     for (const { source, path, stats } of all.filter((file) => patterns.some(({ matches }) => matches(file.path)))) {
-      const wasLaid = stats.isDirectory() ? this.#laid.has(source) : this.#laid.get(source) === fileVersion(stats);
-      if (wasLaid && !patterns.some(({ text }) => text === path)) continue;
+      const wasStaged = stats.isDirectory()
+        ? this.#stagedVersions.has(source)
+        : this.#stagedVersions.get(source) === fileVersion(stats);
+      if (wasStaged && !patterns.some(({ text }) => text === path)) continue;
       if (stats.isFile() || stats.isDirectory()) found.push({ source, path, stats });
-      else if (stats.isSymbolicLink()) found.push(await followInside(folder, source, path));
+      else if (stats.isSymbolicLink()) found.push(await resolveLink(folder, source, path));
     }
     if (found.length > MAX_ENTRIES)
       throw inputError(`it would return more than the limit of ${formatCount(MAX_ENTRIES)} files`);
@@ -193,8 +204,8 @@ export class AttemptFiles {
   }
 
   async #send(found: TreeEntry[]): Promise<FileEntry[]> {
-    const { outbox } = this.#depot;
-    const { attemptId } = this.#held;
+    const { outbox } = this.#services;
+    const { attemptId } = this.#assignment;
     const entries: FileEntry[] = [];
     for (const [index, { source, path, stats }] of found.entries()) {
       const hash = createHash('sha256');
@@ -213,11 +224,11 @@ export class AttemptFiles {
   }
 }
 
-function troubleOf(error: unknown): string {
+function describeFailure(error: unknown): string {
   return error instanceof DroverError ? error.message : `cannot put its files on ${hostname()}: ${messageOf(error)}`;
 }
 
-async function followInside(folder: string, link: string, path: string): Promise<TreeEntry> {
+async function resolveLink(folder: string, link: string, path: string): Promise<TreeEntry> {
   const source = textFromBytes(await realpath(bytesFromText(link), 'buffer').catch(() => Buffer.alloc(0)));
   const stats = source.startsWith(`${await realpath(folder)}/`) ? await stat(bytesFromText(source)) : undefined;
   if (stats?.isFile()) return { source, path, stats };

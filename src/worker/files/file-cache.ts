@@ -12,11 +12,11 @@ import { readDiskSpace, setMode, unlessMissing } from '../../system/files.ts';
 import type { Host } from '../host.ts';
 
 /** A file this large that all tasks get is a link to the worker's, unless it can be cloned or has no links. */
-const SHARED_BYTES = 16 * MIB;
+const MIN_HARD_LINK_BYTES = 16 * MIB;
 /** Past this, or past the room that is left beside them, the idle files that were used longest ago go. */
 const MAX_IDLE_BYTES = 4096 * MIB;
 const MAX_IDLE_FILES = 200_000;
-const LEAST_KEPT = 4;
+const MIN_IDLE_FILES = 4;
 const CHUNKS_AHEAD = 8;
 export const MAX_CONCURRENT_FETCHES = 24;
 
@@ -25,18 +25,18 @@ export interface CachedFile {
   path: string;
   size: number;
   /** Resolves with its stamp. */
-  fetched: Promise<string>;
+  version: Promise<string>;
   users: number;
 }
 
 export class FileCache {
   readonly #host: Host;
-  readonly #blobs = new Map<string, CachedFile>();
+  readonly #files = new Map<string, CachedFile>();
   /** Oldest first. */
   readonly #idle = new Set<CachedFile>();
   #idleBytes = 0;
-  #made = 0;
-  #fetching = 0;
+  #lastFileNumber = 0;
+  #activeFetches = 0;
   readonly #fetchEnded = new Condition();
 
   constructor(host: Host) {
@@ -48,71 +48,72 @@ export class FileCache {
     entry: FileEntry & { hash: string },
     read: (offset: number) => Promise<Uint8Array>,
   ): Promise<CachedFile> {
-    const known = this.#blobs.get(entry.hash);
-    const blob = known ?? this.#add(entry, read);
-    blob.users++;
-    if (this.#idle.delete(blob)) this.#idleBytes -= blob.size;
+    const known = this.#files.get(entry.hash);
+    const cached = known ?? this.#add(entry, read);
+    cached.users++;
+    if (this.#idle.delete(cached)) this.#idleBytes -= cached.size;
     try {
-      await blob.fetched;
-      return blob;
+      await cached.version;
+      return cached;
     } catch (error) {
-      this.#discard(blob);
-      this.release(blob);
+      this.#discard(cached);
+      this.release(cached);
       // Another task asked for it, and may have been withdrawn.
       if (known) return this.acquire(entry, read);
       throw error;
     }
   }
 
-  release(blob: CachedFile): void {
-    if (--blob.users > 0) return;
-    if (this.#blobs.get(blob.hash) !== blob) return void rm(blob.path, { force: true }).catch(() => {});
-    this.#idle.add(blob);
-    this.#idleBytes += blob.size;
-    while (this.#idle.size > LEAST_KEPT && (this.#idleBytes > MAX_IDLE_BYTES || this.#idle.size > MAX_IDLE_FILES))
+  release(cached: CachedFile): void {
+    if (--cached.users > 0) return;
+    if (this.#files.get(cached.hash) !== cached) return void rm(cached.path, { force: true }).catch(() => {});
+    this.#idle.add(cached);
+    this.#idleBytes += cached.size;
+    while (this.#idle.size > MIN_IDLE_FILES && (this.#idleBytes > MAX_IDLE_BYTES || this.#idle.size > MAX_IDLE_FILES))
       void rm(this.#evictOldest(), { force: true }).catch(() => {});
   }
 
   /** Whether the file at `target` is then shared with other tasks. */
-  async place(blob: CachedFile, target: string, mode: number, mayShare: boolean): Promise<boolean> {
+  async place(cached: CachedFile, target: string, mode: number, mayShare: boolean): Promise<boolean> {
     const path = bytesFromText(target);
-    const isLarge = mayShare && blob.size >= SHARED_BYTES && ((await stat(blob.path)).mode & 0o777) === (mode | 0o400);
-    const isCloned = isLarge && (await succeeds(copyFile(blob.path, path, constants.COPYFILE_FICLONE_FORCE)));
-    if (isLarge && !isCloned && (await succeeds(link(blob.path, path)))) return true;
-    if (!isCloned) await copyFile(blob.path, path);
+    const isLarge =
+      mayShare && cached.size >= MIN_HARD_LINK_BYTES && ((await stat(cached.path)).mode & 0o777) === (mode | 0o400);
+    const isCloned = isLarge && (await succeeds(copyFile(cached.path, path, constants.COPYFILE_FICLONE_FORCE)));
+    if (isLarge && !isCloned && (await succeeds(link(cached.path, path)))) return true;
+    if (!isCloned) await copyFile(cached.path, path);
     await setMode(path, mode);
     return false;
   }
 
   /** One that a task has written to is not used again. */
-  async isIntact(blob: CachedFile): Promise<boolean> {
-    const stats = unlessMissing(() => statSync(blob.path));
-    if (stats && fileVersion(stats) === (await blob.fetched)) return true;
-    this.#discard(blob);
+  async isIntact(cached: CachedFile): Promise<boolean> {
+    const stats = unlessMissing(() => statSync(cached.path));
+    if (stats && fileVersion(stats) === (await cached.version)) return true;
+    this.#discard(cached);
     return false;
   }
 
-  #discard(blob: CachedFile): void {
-    if (this.#blobs.get(blob.hash) === blob) this.#blobs.delete(blob.hash);
+  #discard(cached: CachedFile): void {
+    if (this.#files.get(cached.hash) === cached) this.#files.delete(cached.hash);
   }
 
   #add(entry: FileEntry & { hash: string }, read: (offset: number) => Promise<Uint8Array>): CachedFile {
-    const path = this.#host.file(`sent-${++this.#made}`);
-    const blob = { hash: entry.hash, path, size: entry.size, users: 0, fetched: this.#fetch(path, entry, read) };
-    this.#blobs.set(entry.hash, blob);
-    return blob;
+    const path = this.#host.file(`sent-${++this.#lastFileNumber}`);
+    const cached = { hash: entry.hash, path, size: entry.size, users: 0, version: this.#fetch(path, entry, read) };
+    this.#files.set(entry.hash, cached);
+    return cached;
   }
 
   async #fetch(path: string, entry: FileEntry, read: (offset: number) => Promise<Uint8Array>): Promise<string> {
-    while (this.#fetching >= MAX_CONCURRENT_FETCHES) await this.#fetchEnded.wait();
-    this.#fetching++;
+    while (this.#activeFetches >= MAX_CONCURRENT_FETCHES) await this.#fetchEnded.wait();
+    this.#activeFetches++;
     try {
       // Idle files must leave room for this one, for its task's copy, and for what tasks write.
       while (this.#idleBytes > 0 && readDiskSpace(this.#host.scratch).freeBytes < 2 * entry.size + this.#idleBytes)
         rmSync(this.#evictOldest(), { force: true });
       return await fetchTo(path, entry, read);
     } finally {
-      this.#fetching--;
+      this.#activeFetches--;
       this.#fetchEnded.notify();
     }
   }

@@ -24,7 +24,7 @@ import type { Runner, RunnerListener } from './runner.ts';
 
 /** A batch's time ends this much before the worker relies on it. */
 const CLOCK_MARGIN_MS = 5;
-const MANY = 8;
+const MIN_CALLS_TO_POLL = 8;
 const SLOW_SETUP_MS = 15 * SECOND_MS;
 
 export interface CallBatchOptions {
@@ -50,17 +50,17 @@ export class CallBatch implements RunnerListener {
   readonly #options: CallBatchOptions;
   readonly #stop = new StopRequest();
   /** An answer for each of the first tasks. */
-  readonly #answers: CallResult[] = [];
-  #streams: AttemptOutput | undefined;
+  readonly #results: CallResult[] = [];
+  #output: AttemptOutput | undefined;
   #settingUp = false;
-  #focused = false;
+  #hasReportedStart = false;
   #startedAtMs = nowMs();
   #measuring = false;
-  #cutShort = false;
+  #hasTakenBack = false;
   #timer: NodeJS.Timeout | undefined;
   #cancelTimeout: (() => void) | undefined;
-  #lateStop: (() => void) | undefined;
-  #over = false;
+  #deferredStop: (() => void) | undefined;
+  #isOver = false;
   #resolve: (() => void) | undefined;
 
   constructor(options: CallBatchOptions, tasks: Assignment[]) {
@@ -69,7 +69,7 @@ export class CallBatch implements RunnerListener {
   }
 
   get expectsMany(): boolean {
-    return this.tasks.length - this.#answers.length > MANY;
+    return this.tasks.length - this.#results.length > MIN_CALLS_TO_POLL;
   }
 
   run(): Promise<void> {
@@ -80,7 +80,7 @@ export class CallBatch implements RunnerListener {
     if (this.#settingUp || !codePath) putBack(this.tasks.splice(1));
     if (this.#settingUp) {
       this.#setUp();
-      this.#focus();
+      this.#reportStarted();
       this.#timer = setTimeout(() => this.#options.outbox.add({ kind: 'slowSetup', run: context.id }), SLOW_SETUP_MS);
     } else {
       this.#send();
@@ -91,23 +91,23 @@ export class CallBatch implements RunnerListener {
   }
 
   /** Asks the current call to stop, and kills the runner unless it answers within `graceMs`. */
-  stop(reason: string, interrupted: boolean, graceMs = KILL_GRACE_MS, ask: NodeJS.Signals = 'SIGTERM'): void {
+  stop(reason: string, interrupted: boolean, graceMs = KILL_GRACE_MS, stopSignal: NodeJS.Signals = 'SIGTERM'): void {
     const { runner, codePath } = this.#options;
     if (this.tasks.length > 1) {
       // In a moment the batch is over, or it is known which call is the current one.
-      this.#lateStop = () => this.stop(reason, interrupted, graceMs, ask);
+      this.#deferredStop = () => this.stop(reason, interrupted, graceMs, stopSignal);
       return;
     }
     const kill = (): void => void signalTree(runner.tree, 'SIGKILL');
-    if (this.#over || !this.#stop.request(reason, interrupted, this.#settingUp ? 0 : graceMs, kill)) return;
+    if (this.#isOver || !this.#stop.request(reason, interrupted, this.#settingUp ? 0 : graceMs, kill)) return;
     if (codePath) runner.send(JSON.stringify({ abort: reason }));
-    else void signalTree(runner.tree, ask);
+    else void signalTree(runner.tree, stopSignal);
   }
 
   onLine(text: string | null): void {
     const { runner, outbox, context } = this.#options;
-    if (this.#over || text === '') return;
-    const current = this.tasks[this.#answers.length];
+    if (this.#isOver || text === '') return;
+    const current = this.tasks[this.#results.length];
     const reply = parseReply(text, current?.task);
     if (reply.kind === 'ready' && this.#settingUp) {
       this.#settingUp = false;
@@ -136,23 +136,23 @@ export class CallBatch implements RunnerListener {
     } else if (current) {
       if (reply.kind === 'suspend')
         outbox.add({ kind: 'checkpoint', attemptId: current.attemptId, value: reply.value });
-      this.#answers.push(reply);
+      this.#results.push(reply);
       // After the worker has taken calls back, the runner still says that it has stopped short of them.
-      if (this.#answers.length >= this.tasks.length && !this.#cutShort) this.#finish();
+      if (this.#results.length >= this.tasks.length && !this.#hasTakenBack) this.#finish();
     }
   }
 
   onExit(exitCode: number | null, signal: NodeJS.Signals | null): void {
-    if (this.#over) return;
+    if (this.#isOver) return;
     const words = signal ? exitBySignal(signal).error : `it ended its runner's process, with exit code ${exitCode}`;
-    const mayBeTheSite = signal !== null && /TERM|INT|USR|HUP|XCPU/.test(signal) && this.#stop.reason === undefined;
-    this.#narrow();
-    if (mayBeTheSite) void sleep(SIGNAL_LAG_MS).then(() => this.#crash({ exitCode, signal }, words ?? ''));
+    const mayBeBatchSystem = signal !== null && /TERM|INT|USR|HUP|XCPU/.test(signal) && this.#stop.reason === undefined;
+    this.#keepOnlyCurrent();
+    if (mayBeBatchSystem) void sleep(SIGNAL_LAG_MS).then(() => this.#crash({ exitCode, signal }, words ?? ''));
     else void this.#crash({ exitCode, signal }, words ?? '');
   }
 
   /** The members that say where the runner is to work. By `serial`, Drover's own runners notice a new run. */
-  #place(folder = this.#options.folder): string {
+  #folderFields(folder = this.#options.folder): string {
     const { context, codePath } = this.#options;
     return `"folder":${JSON.stringify(folder)}${codePath ? `,"serial":${context.serial}` : ''}`;
   }
@@ -164,13 +164,13 @@ export class CallBatch implements RunnerListener {
       path === undefined
         ? path
         : { id: context.functionKey, path, file, member, cacheBytes, isTable, unload: runner.evict() };
-    runner.send(`{"setup":${setupArgs},${this.#place()}${load ? `,"load":${JSON.stringify(load)}` : ''}}`);
+    runner.send(`{"setup":${setupArgs},${this.#folderFields()}${load ? `,"load":${JSON.stringify(load)}` : ''}}`);
   }
 
   #send(): void {
     const { runner, context, codePath } = this.#options;
     const { tasks } = this;
-    const start = `{${codePath ? `"function":"${context.functionKey}",` : ''}"run":${JSON.stringify(context.spec.name)},${this.#place(this.#options.ownFolder)}`;
+    const start = `{${codePath ? `"function":"${context.functionKey}",` : ''}"run":${JSON.stringify(context.spec.name)},${this.#folderFields(this.#options.ownFolder)}`;
     this.#startedAtMs = nowMs();
     if (tasks.length === 1 && context.measuresUsage) this.#measure();
     const untilMs = Date.now() + SHORT_TASK_MS - CLOCK_MARGIN_MS;
@@ -179,28 +179,28 @@ export class CallBatch implements RunnerListener {
       const resumed = first.checkpoint === undefined ? '' : `,"resumed":${first.checkpoint}`;
       const input = codePath ? first.input : strictJson(first.input);
       runner.send(`${start},"task":${first.task},"attempt":${first.attempt},"input":${input}${resumed}}`);
-      if (runner.hasLargeOutput) this.#streamsOf(first).follow();
+      if (runner.hasLargeOutput) this.#outputFor(first).follow();
       this.#armTimeout();
     } else {
       const batch = tasks.map(({ task, attempt, input }) => `[${task},${attempt},${input}]`);
       runner.send(`${start},"until":${untilMs},"batch":[${batch.join()}]}`);
     }
-    if (!this.#focused) this.#timer = setTimeout(() => this.#lasts(untilMs), SHORT_TASK_MS);
+    if (!this.#hasReportedStart) this.#timer = setTimeout(() => this.#onBatchDeadline(untilMs), SHORT_TASK_MS);
   }
 
-  #lasts(untilMs: number): void {
+  #onBatchDeadline(untilMs: number): void {
     // A timer counts from the start of the event loop's turn, which may have been long.
     if (Date.now() <= untilMs) {
-      this.#timer = setTimeout(() => this.#lasts(untilMs), CLOCK_MARGIN_MS);
+      this.#timer = setTimeout(() => this.#onBatchDeadline(untilMs), CLOCK_MARGIN_MS);
       return;
     }
     this.#options.runner.readReplies();
-    if (this.#over) return;
-    this.#narrow();
+    if (this.#isOver) return;
+    this.#keepOnlyCurrent();
     this.#measure();
-    this.#focus();
+    this.#reportStarted();
     this.#armTimeout();
-    this.#lateStop?.();
+    this.#deferredStop?.();
   }
 
   #measure(): void {
@@ -209,17 +209,17 @@ export class CallBatch implements RunnerListener {
   }
 
   /** Leaves only the current call. */
-  #narrow(): void {
-    this.#report(Math.min(this.#answers.length, this.tasks.length - 1));
-    this.#cutShort ||= this.tasks.length > 1;
+  #keepOnlyCurrent(): void {
+    this.#reportSilentCalls(Math.min(this.#results.length, this.tasks.length - 1));
+    this.#hasTakenBack ||= this.tasks.length > 1;
     this.#options.putBack(this.tasks.splice(1));
   }
 
-  #focus(): void {
+  #reportStarted(): void {
     const { slot, context } = this.#options;
     const [current] = this.tasks;
-    this.#focused = true;
-    if (current) this.#streamsOf(current).reportStarted(slot, this.#startedAtMs, context.spec.eagerOutput);
+    this.#hasReportedStart = true;
+    if (current) this.#outputFor(current).reportStarted(slot, this.#startedAtMs, context.spec.eagerOutput);
   }
 
   #armTimeout(): void {
@@ -231,51 +231,51 @@ export class CallBatch implements RunnerListener {
     );
   }
 
-  #streamsOf({ attemptId }: Assignment): AttemptOutput {
-    return (this.#streams ??= new AttemptOutput(this.#options.runner, this.#options.outbox, attemptId));
+  #outputFor({ attemptId }: Assignment): AttemptOutput {
+    return (this.#output ??= new AttemptOutput(this.#options.runner, this.#options.outbox, attemptId));
   }
 
   async #crash(exit: Pick<Outcome, 'exitCode' | 'signal'>, words: string): Promise<void> {
     const { runner } = this.#options;
-    if (this.#over) return;
-    this.#over = true;
+    if (this.#isOver) return;
+    this.#isOver = true;
     clearTimeout(this.#timer);
-    this.#narrow();
+    this.#keepOnlyCurrent();
     runner.alive = false;
     runner.hasCrashed = true;
     await signalTree(runner.tree, 'SIGKILL');
-    if (this.#answers.length === 0) this.#answers.push({ kind: 'crash', exit, words });
+    if (this.#results.length === 0) this.#results.push({ kind: 'crash', exit, words });
     this.#finish();
   }
 
   /** Whatever has been printed belongs to the last call that was answered: a runner ends a batch at one that prints. */
   #finish(): void {
     const { runner, outbox, context, slot, putBack } = this.#options;
-    this.#over = true;
+    this.#isOver = true;
     runner.listener = undefined;
     clearTimeout(this.#timer);
     this.#cancelTimeout?.();
     this.#stop.cancelKill();
-    const calls = this.#answers.length;
+    const calls = this.#results.length;
     const elapsedMs = nowMs() - this.#startedAtMs;
     const usage = this.#measuring ? runner.takeUsage() : undefined;
     const ranAll = calls === this.tasks.length;
     putBack(this.tasks.splice(calls));
-    this.#report(calls - 1);
-    const [[task], [answer]] = [this.tasks.splice(0), this.#answers];
-    const streams = task ? this.#streamsOf(task) : this.#streams;
-    streams?.drain();
-    if (!task || !answer || !streams) streams?.end();
+    this.#reportSilentCalls(calls - 1);
+    const [[task], [result]] = [this.tasks.splice(0), this.#results];
+    const output = task ? this.#outputFor(task) : this.#output;
+    output?.drain();
+    if (!task || !result || !output) output?.end();
     else if (this.#settingUp && this.#stop.reason === undefined) {
-      outbox.add(buildSetupFailure(context, answer, streams));
+      outbox.add(buildSetupFailure(context, result, output));
       context.hasFailedSetup = true;
       putBack([task]);
     } else {
-      const printed = streams.stdout.totalBytes + streams.stderr.totalBytes > 0;
+      const printed = output.stdout.totalBytes + output.stderr.totalBytes > 0;
       context.hasNativeOutput ||= printed && calls > 1 && ranAll;
       context.adaptBatchSize(calls, elapsedMs, printed);
       const outcome = {
-        ...buildOutcome(answer, streams, (nowMs() - this.#startedAtMs) / SECOND_MS),
+        ...buildOutcome(result, output, (nowMs() - this.#startedAtMs) / SECOND_MS),
         ...usage,
       };
       const { reason, interrupted } = this.#stop;
@@ -287,26 +287,26 @@ export class CallBatch implements RunnerListener {
   }
 
   /** Reports the first `count` calls, which printed nothing. */
-  #report(count: number): void {
+  #reportSilentCalls(count: number): void {
     if (count <= 0) return;
     const { outbox, slot, runner } = this.#options;
-    const answers = this.#answers.splice(0, count);
-    const results = { attemptIds: new Array<number>(), seconds: new Array<number>(), results: new Array<string>() };
+    const finished = this.#results.splice(0, count);
+    const succeeded = { attemptIds: new Array<number>(), seconds: new Array<number>(), results: new Array<string>() };
     const startedAtMs = this.#startedAtMs;
     for (const [index, { attemptId }] of this.tasks.splice(0, count).entries()) {
-      const answer = answers[index];
-      if (!answer) break;
-      const seconds = ('seconds' in answer ? answer.seconds : undefined) ?? 0;
-      if (answer.kind === 'result') {
-        results.attemptIds.push(attemptId);
-        results.seconds.push(seconds);
-        results.results.push(answer.value);
+      const result = finished[index];
+      if (!result) break;
+      const seconds = ('seconds' in result ? result.seconds : undefined) ?? 0;
+      if (result.kind === 'result') {
+        succeeded.attemptIds.push(attemptId);
+        succeeded.seconds.push(seconds);
+        succeeded.results.push(result.value);
       } else {
-        const outcome = buildOutcome(answer, new AttemptOutput(runner, outbox, attemptId), seconds);
+        const outcome = buildOutcome(result, new AttemptOutput(runner, outbox, attemptId), seconds);
         outbox.add({ kind: 'ended', attemptId, slot, startedAtMs: this.#startedAtMs, outcome });
       }
       this.#startedAtMs += seconds * SECOND_MS;
     }
-    outbox.add({ kind: 'results', slot, startedAtMs, ...results });
+    outbox.add({ kind: 'results', slot, startedAtMs, ...succeeded });
   }
 }

@@ -19,7 +19,7 @@ export type Reply =
   | { kind: 'garbage'; words: string };
 
 /** How Drover's own runners begin the answer to a call: with its time in microseconds. */
-const TIMED = /^\{"us":(\d+),"(result|suspend|error)":/;
+const TIMED_REPLY = /^\{"us":(\d+),"(result|suspend|error)":/;
 
 const text = (fallback: string): v.GenericSchema<unknown, string> => v.fallback(v.string(), fallback);
 const ThrownValue = v.object({
@@ -29,7 +29,7 @@ const ThrownValue = v.object({
   fields: v.fallback(v.optional(v.record(v.string(), v.unknown())), undefined),
 });
 
-function thrownOf(value: string): Thrown {
+function parseThrown(value: string): Thrown {
   const parsed: unknown = JSON.parse(strictJson(value));
   return v.is(v.object({}), parsed)
     ? v.parse(ThrownValue, parsed)
@@ -38,7 +38,7 @@ function thrownOf(value: string): Thrown {
 
 export function parseReply(line: string | null, task: number | undefined): Reply {
   if (line === null) return { kind: 'garbage', words: `its reply is over the limit of ${MAX_VALUE_BYTES / MIB} MiB` };
-  const timed = TIMED.exec(line);
+  const timed = TIMED_REPLY.exec(line);
   if (timed?.[2] === 'result')
     return { kind: 'result', value: line.slice(timed[0].length, -1), seconds: Number(timed[1]) / 1e6 };
   try {
@@ -48,7 +48,7 @@ export function parseReply(line: string | null, task: number | undefined): Reply
     const seconds = timed ? Number(timed[1]) / 1e6 : undefined;
     for (const { name: kind, value } of splitMembers(line.trim())) {
       if (kind === 'result' || kind === 'suspend' || kind === 'checkpoint') return { kind, value, seconds };
-      if (kind === 'error') return { kind, thrown: thrownOf(value), seconds };
+      if (kind === 'error') return { kind, thrown: parseThrown(value), seconds };
       if (kind === 'ready' || kind === 'stopped' || kind === 'stale') return { kind };
     }
   } catch {
@@ -57,7 +57,7 @@ export function parseReply(line: string | null, task: number | undefined): Reply
   return { kind: 'garbage', words: `its runner broke the protocol with the line "${printable(line)}"` };
 }
 
-function wordsOfThrown({ name, message }: Thrown): string {
+function formatThrown({ name, message }: Thrown): string {
   return printable(message ? `${name}: ${message}` : name, 1000);
 }
 
@@ -66,25 +66,25 @@ export type CallResult =
   | { kind: 'crash'; exit: Pick<Outcome, 'exitCode' | 'signal'>; words: string };
 
 /** `seconds` is for a runner that does not time its calls. A stack goes to the task's stderr, as it would in a script. */
-export function buildOutcome(answer: CallResult, streams: AttemptOutput, seconds: number): Outcome {
+export function buildOutcome(call: CallResult, output: AttemptOutput, seconds: number): Outcome {
   const outcome = emptyOutcome(null, false);
-  outcome.seconds = ('seconds' in answer ? answer.seconds : undefined) ?? Math.round(seconds * 1e6) / 1e6;
-  if (answer.kind === 'crash') {
-    const outOfMemory = streams.stderr.recentText().includes('heap out of memory');
-    Object.assign(outcome, answer.exit, { error: outOfMemory ? 'its runner ran out of memory' : answer.words });
-  } else if (answer.kind === 'error') {
-    const { thrown } = answer;
-    if (thrown.stack) streams.stderr.sink(Buffer.from(`${thrown.stack}\n`));
-    Object.assign(outcome, { error: wordsOfThrown(thrown), result: JSON.stringify(thrown) });
+  outcome.seconds = ('seconds' in call ? call.seconds : undefined) ?? Math.round(seconds * 1e6) / 1e6;
+  if (call.kind === 'crash') {
+    const outOfMemory = output.stderr.recentText().includes('heap out of memory');
+    Object.assign(outcome, call.exit, { error: outOfMemory ? 'its runner ran out of memory' : call.words });
+  } else if (call.kind === 'error') {
+    const { thrown } = call;
+    if (thrown.stack) output.stderr.sink(Buffer.from(`${thrown.stack}\n`));
+    Object.assign(outcome, { error: formatThrown(thrown), result: JSON.stringify(thrown) });
   } else {
-    Object.assign(outcome, answer.kind === 'result' ? { result: answer.value } : { suspended: true });
+    Object.assign(outcome, call.kind === 'result' ? { result: call.value } : { suspended: true });
   }
-  return Object.assign(outcome, streams.end());
+  return Object.assign(outcome, output.end());
 }
 
-export function buildSetupFailure({ id }: RunContext, answer: CallResult, streams: AttemptOutput): WorkerEvent {
-  const { error, result } = buildOutcome(answer, streams, 0);
-  const said = streams.stderr.recentText().trim().split('\n').slice(-20).join('\n');
-  const message = explainError(new DroverError('SITE', `the function could not be set up: ${error}`, { detail: said }));
+export function buildSetupFailure({ id }: RunContext, call: CallResult, output: AttemptOutput): WorkerEvent {
+  const { error, result } = buildOutcome(call, output, 0);
+  const detail = output.stderr.recentText().trim().split('\n').slice(-20).join('\n');
+  const message = explainError(new DroverError('SITE', `the function could not be set up: ${error}`, { detail }));
   return { kind: 'setupFailed', run: id, message, thrown: result };
 }

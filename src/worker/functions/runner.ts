@@ -30,7 +30,7 @@ const MAX_LINE_BYTES = MAX_VALUE_BYTES + MIB;
 const MAX_LOADED = 8;
 /** Node cannot unload a module, so a runner that has loaded this many functions is replaced. */
 const MAX_LOADS = 256;
-const MAX_LAST_WORDS_BYTES = 2 * KIB;
+const MAX_EXIT_OUTPUT_BYTES = 2 * KIB;
 const POLL_MS = 10;
 /** A batch system sends these to every process of a job whose time is over. */
 const SITE_SIGNAL = /TERM|INT|USR|HUP|XCPU/;
@@ -39,7 +39,7 @@ export interface RunnerExit {
   /** What the user should hear of it. */
   words?: string;
   /** The Node runner gave up waiting for timers or connections. */
-  hasCutOff?: boolean;
+  wasForced?: boolean;
 }
 
 export interface RunnerListener {
@@ -66,13 +66,13 @@ export class Runner implements WarmProcess {
   readonly #replies: TaskPipe;
   readonly #child: ChildProcess;
   readonly #loaded = new Set<string>();
-  readonly #forksAtStart = recentPidCounter();
+  readonly #pidsAtStart = recentPidCounter();
   #loads = 0;
   #meter: UsageMeter | undefined;
   #partial: Buffer[] = [];
   #partialBytes = 0;
   #sentBytes = 0;
-  #heardBytes = 0;
+  #receivedBytes = 0;
 
   static async start(argv: string[], options: WarmProcessOptions): Promise<Runner> {
     const pipe = await makePipes(options.scratch, 'out', 'err', 'requests', 'replies');
@@ -89,7 +89,7 @@ export class Runner implements WarmProcess {
 
   private constructor(
     [program = '', ...args]: string[],
-    { workdir, env, envMarks: marks }: WarmProcessOptions,
+    { workdir, env, envMarks }: WarmProcessOptions,
     pipes: [TaskPipe, TaskPipe, TaskPipe, TaskPipe],
   ) {
     const requests = pipes[2];
@@ -107,9 +107,9 @@ export class Runner implements WarmProcess {
     });
     ends.forEach((end) => closeSync(end));
     this.pid = this.#child.pid ?? 0;
-    this.tree = { leaders: [this.pid], envMarks: marks };
+    this.tree = { leaders: [this.pid], envMarks };
     this.#replies.follow((bytes) => {
-      this.#hear(bytes);
+      this.#receive(bytes);
       if (!this.listener?.expectsMany) return true;
       setTimeout(() => this.#replies.resume(), 1);
       return false;
@@ -156,13 +156,13 @@ export class Runner implements WarmProcess {
 
   /** Hears all that has been written so far. */
   readReplies(): void {
-    this.#replies.drain((bytes) => this.#hear(bytes) ?? true);
+    this.#replies.drain((bytes) => this.#receive(bytes) ?? true);
   }
 
   /** What it has used since this was last asked. */
   takeUsage(): Usage | undefined {
-    const usage = this.#meter?.take(this.#sentBytes, this.#heardBytes);
-    this.#sentBytes = this.#heardBytes = 0;
+    const usage = this.#meter?.take(this.#sentBytes, this.#receivedBytes);
+    this.#sentBytes = this.#receivedBytes = 0;
     return usage;
   }
 
@@ -179,26 +179,26 @@ export class Runner implements WarmProcess {
       this.close();
       return {};
     }
-    let said = Buffer.alloc(0);
+    let printed = Buffer.alloc(0);
     const keep = (bytes: Buffer): boolean => {
-      said = Buffer.concat([said, bytes]).subarray(-MAX_LAST_WORDS_BYTES);
+      printed = Buffer.concat([printed, bytes]).subarray(-MAX_EXIT_OUTPUT_BYTES);
       return true;
     };
     for (const pipe of [this.stdout, this.stderr]) pipe.follow(keep);
     this.#requests.destroy();
     const killAtMs = nowMs() + RUNNER_EXIT_MS;
-    let hasCutOff = false;
+    let wasForced = false;
     await this.#nextLine((line) => {
-      hasCutOff ||= line === '{"cutOff":true}';
+      wasForced ||= line === '{"cutOff":true}';
       return false;
     });
     const leftRunning = this.#hasExited ? await this.#awaitChildren(killAtMs) : undefined;
     for (const pipe of [this.stdout, this.stderr]) pipe.drain(keep);
-    const trouble = this.#troubleAtExit() ?? leftRunning;
+    const failure = this.#describeBadExit() ?? leftRunning;
     this.close();
-    const lines = said.toString().trimEnd().replace(/^/gm, '  | ');
-    const words = said.length > 0 ? `${trouble ?? 'a runner printed this as it ended'}:\n${lines}` : trouble;
-    return { words, hasCutOff };
+    const lines = printed.toString().trimEnd().replace(/^/gm, '  | ');
+    const words = printed.length > 0 ? `${failure ?? 'a runner printed this as it ended'}:\n${lines}` : failure;
+    return { words, wasForced };
   }
 
   close(): void {
@@ -222,7 +222,7 @@ export class Runner implements WarmProcess {
     const untilMs = Math.min(killAtMs, nowMs() + BACKGROUND_TIMEOUT_MS);
     let children: number[];
     do {
-      children = await findBackgroundProcesses(this.tree, this.#forksAtStart);
+      children = await findBackgroundProcesses(this.tree, this.#pidsAtStart);
       if (children.length === 0) return undefined;
       while (children.some((pid) => trySignal(pid, 0) && (!HAS_PROC || readLiveStat(pid))) && nowMs() < untilMs)
         await sleep(POLL_MS);
@@ -234,7 +234,7 @@ export class Runner implements WarmProcess {
     return writer === undefined ? words : `${words}; ${MAY_BE_INCOMPLETE}`;
   }
 
-  #troubleAtExit(): string | undefined {
+  #describeBadExit(): string | undefined {
     const { exitCode, signalCode } = this.#child;
     if (exitCode === 0) return undefined;
     if (SITE_SIGNAL.test(signalCode ?? '')) return `a runner was ended by ${signalCode}`;
@@ -257,8 +257,8 @@ export class Runner implements WarmProcess {
     });
   }
 
-  #hear(bytes: Buffer): undefined {
-    this.#heardBytes += bytes.length;
+  #receive(bytes: Buffer): undefined {
+    this.#receivedBytes += bytes.length;
     const end = bytes.lastIndexOf(NEWLINE);
     // The bytes are copied out first, since a listener may read other pipes into the same buffer.
     const lines =

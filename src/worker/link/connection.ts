@@ -46,8 +46,8 @@ export class Connection {
 
   /** A local pipe says for itself when its other end has gone. One that crosses a network may just fall silent. */
   async serveOnPipe(pipe: Duplex, isRemote: boolean): Promise<void> {
-    const lost = await this.#serve(pipe, isRemote);
-    if (lost !== null && !this.#worker.stopped) log(`stopping, because the coordinator is gone: ${lost}`);
+    const lossReason = await this.#serve(pipe, isRemote);
+    if (lossReason !== null && !this.#worker.stopped) log(`stopping, because the coordinator is gone: ${lossReason}`);
   }
 
   /**
@@ -56,8 +56,8 @@ export class Connection {
    */
   async serveByDialling(original: string | undefined, copy: string | undefined): Promise<void> {
     const { dial } = await import('../../wire/dial.ts');
-    const isCut = copy !== undefined && (original === undefined || !existsSync(dirname(original)));
-    const file = (isCut ? copy : original) ?? '';
+    const usesCopy = copy !== undefined && (original === undefined || !existsSync(dirname(original)));
+    const file = (usesCopy ? copy : original) ?? '';
     let access = rereadAccess(file, undefined);
     let aloneSinceMs = nowMs();
     let failures = 0;
@@ -65,9 +65,9 @@ export class Connection {
     while (access) {
       try {
         const socket = await dial(access, DIAL_TIMEOUT_MS);
-        const lost = await this.#serve(socket, true);
-        if (lost === null) return;
-        log(`lost the coordinator (${lost}); waiting ${formatDuration(access.orphanMs)} for it`);
+        const lossReason = await this.#serve(socket, true);
+        if (lossReason === null) return;
+        log(`lost the coordinator (${lossReason}); waiting ${formatDuration(access.orphanMs)} for it`);
         [aloneSinceMs, failures, hasConnected] = [nowMs(), 0, true];
       } catch (error) {
         if (!(error instanceof DroverError) || error.detail === undefined) throw error;
@@ -76,13 +76,13 @@ export class Connection {
             throw new DroverError('LINK', error.message, { detail: error.detail, hint: error.hint ?? GUEST_HINT });
         } else if (++failures === FAILURES_BEFORE_REPORT) {
           // Its log is then the only way to tell, and that is sent back when it ends.
-          if (isCut && !hasConnected)
+          if (usesCopy && !hasConnected)
             throw new DroverError('LINK', error.message, { detail: error.detail, hint: UNREACHABLE_HINT });
           reportUnreachable(unreachableFile(file, access.epoch), error);
         }
       }
       if (this.#worker.stopped) return;
-      if (nowMs() - aloneSinceMs >= access.orphanMs) throw orphaned(access.orphanMs);
+      if (nowMs() - aloneSinceMs >= access.orphanMs) throw orphanedError(access.orphanMs);
       await sleep(Math.min(MAX_REDIAL_MS, 100 * 2 ** failures + (access.name === MANUAL_IDENTITY ? 400 : 0)));
       // A coordinator that resumes the run, perhaps on another host, writes its addresses here.
       const { epoch } = access;
@@ -113,19 +113,19 @@ export class Connection {
       const [socket] = sockets;
       if (!socket || socket.destroyed) {
         if (worker.stopped) return;
-        throw orphaned(orphanMs);
+        throw orphanedError(orphanMs);
       }
-      const lost = await this.#serve(socket, true);
-      if (lost === null) return;
-      log(`lost the coordinator (${lost}); waiting ${formatDuration(orphanMs)} for it`);
+      const lossReason = await this.#serve(socket, true);
+      if (lossReason === null) return;
+      log(`lost the coordinator (${lossReason}); waiting ${formatDuration(orphanMs)} for it`);
     }
   }
 
   /** Serves one link until it closes, or until the worker has stopped and all it reported is stored. */
-  async #serve(stream: Duplex, expectsBeats: boolean): Promise<string | null> {
+  async #serve(stream: Duplex, expectsHeartbeats: boolean): Promise<string | null> {
     const worker = this.#worker;
-    const { capacity: allotment, isMultiNode: several, startMs, endMs } = this.#pilot;
-    let lost: string | undefined;
+    const { capacity, isMultiNode, startMs, endMs } = this.#pilot;
+    let lossReason: string | undefined;
     let refusal: string | undefined;
     const link: Link<FromWorker> = new Link(stream, {
       message(raw) {
@@ -136,12 +136,12 @@ export class Connection {
         }
         worker.handle(message);
         if (message.kind !== 'welcome') return;
-        link.startHeartbeats(message.heartbeatMs, expectsBeats);
+        link.startHeartbeats(message.heartbeatMs, expectsHeartbeats);
         worker.outbox.connect((frame) => link.sendFrame(frame));
         worker.fileRequests.connect((need) => link.send(need));
       },
       closed(reason) {
-        lost = reason;
+        lossReason = reason;
         worker.outbox.connect(undefined);
         worker.fileRequests.connect(undefined);
         worker.changed.notify();
@@ -152,21 +152,21 @@ export class Connection {
       version: WIRE_VERSION,
       host: hostname(),
       pid: process.pid,
-      isMultiNode: several,
-      ...allotment,
+      isMultiNode,
+      ...capacity,
       clockMs: nowMs(),
       ageMs: nowMs() - startMs,
       leftMs: endMs === undefined ? null : endMs - nowMs(),
       attemptIds: worker.attemptIds(),
     });
-    link.startHeartbeats(WELCOME_TIMEOUT_MS, expectsBeats);
-    await worker.changed.waitUntil(() => lost !== undefined || (worker.stopped && worker.outbox.isEmpty));
+    link.startHeartbeats(WELCOME_TIMEOUT_MS, expectsHeartbeats);
+    await worker.changed.waitUntil(() => lossReason !== undefined || (worker.stopped && worker.outbox.isEmpty));
     if (refusal !== undefined) throw new DroverError('LINK', `refused by the coordinator: ${refusal}`);
-    return lost ?? null;
+    return lossReason ?? null;
   }
 }
 
-function orphaned(orphanMs: number): DroverError {
+function orphanedError(orphanMs: number): DroverError {
   return new DroverError('LINK', `giving up after ${formatDuration(orphanMs)} without a coordinator`);
 }
 

@@ -15,7 +15,7 @@ import type { FromWorker, WorkerEvent } from '../../wire/messages.ts';
 const WINDOW_BYTES = 4 * MIB;
 const MAX_SPOOL_BYTES = 4096 * MIB;
 const REPORT_BYTES = 256 * KIB;
-const NEWS_BYTES = 200;
+const EVENT_BYTES = 200;
 const GATHER_MS = 80;
 
 interface Report {
@@ -32,14 +32,14 @@ export class Outbox {
   readonly #onRoom: () => void;
   readonly #roomMade = new Condition();
   #send: ((frame: Buffer) => void) | undefined;
-  #news: WorkerEvent[] = [];
-  #newsBytes = 0;
-  #gathering: NodeJS.Timeout | undefined;
+  #events: WorkerEvent[] = [];
+  #eventBytes = 0;
+  #flushTimer: NodeJS.Timeout | undefined;
   #sequence = 0;
-  readonly #awaited: { sequence: number; onSafe(): void }[] = [];
+  readonly #safeCallbacks: { sequence: number; onSafe(): void }[] = [];
   readonly #reports: Report[] = [];
-  #keptBytes = 0;
-  #sent = 0;
+  #unackedBytes = 0;
+  #sentCount = 0;
   #sentBytes = 0;
   #spool: Spool | undefined;
   #spoolFull = false;
@@ -54,7 +54,7 @@ export class Outbox {
   }
 
   get hasRoom(): boolean {
-    return this.#keptBytes < WINDOW_BYTES || !(this.#send || this.#spoolFull);
+    return this.#unackedBytes < WINDOW_BYTES || !(this.#send || this.#spoolFull);
   }
 
   /** Rejects if nobody will ever take more. */
@@ -73,7 +73,7 @@ export class Outbox {
   }
 
   get isEmpty(): boolean {
-    return this.#news.length === 0 && this.#reports.length === 0;
+    return this.#events.length === 0 && this.#reports.length === 0;
   }
 
   /** The attempts whose last word has not been acknowledged. */
@@ -83,47 +83,47 @@ export class Outbox {
   }
 
   /** `onSafe` is called once it is stored or, with no coordinator, as safe as it can be. */
-  add(news: WorkerEvent, onSafe?: () => void): void {
-    if (onSafe && this.#send) this.#awaited.push({ sequence: this.#sequence + 1, onSafe });
+  add(event: WorkerEvent, onSafe?: () => void): void {
+    if (onSafe && this.#send) this.#safeCallbacks.push({ sequence: this.#sequence + 1, onSafe });
     else onSafe?.();
-    this.#news.push(news);
-    this.#newsBytes += sizeOf(news);
-    if (this.#newsBytes >= REPORT_BYTES) this.flush();
-    else this.#gathering ??= setTimeout(() => this.flush(), GATHER_MS);
+    this.#events.push(event);
+    this.#eventBytes += estimateBytes(event);
+    if (this.#eventBytes >= REPORT_BYTES) this.flush();
+    else this.#flushTimer ??= setTimeout(() => this.flush(), GATHER_MS);
   }
 
   flush(): void {
-    clearTimeout(this.#gathering);
-    this.#gathering = undefined;
-    if (this.#news.length === 0) return;
-    const news = this.#news;
-    this.#news = [];
-    this.#newsBytes = 0;
+    clearTimeout(this.#flushTimer);
+    this.#flushTimer = undefined;
+    if (this.#events.length === 0) return;
+    const event = this.#events;
+    this.#events = [];
+    this.#eventBytes = 0;
     const sequence = ++this.#sequence;
-    const frame = encodeFrame({ kind: 'report', sequence, events: news } satisfies FromWorker);
-    const spooled = !this.#send && this.#keptBytes >= WINDOW_BYTES ? this.#toSpool(frame) : undefined;
+    const frame = encodeFrame({ kind: 'report', sequence, events: event } satisfies FromWorker);
+    const spooled = !this.#send && this.#unackedBytes >= WINDOW_BYTES ? this.#toSpool(frame) : undefined;
     this.#reports.push({
       sequence,
-      attemptIds: news.flatMap(attemptIdsClosedBy),
+      attemptIds: event.flatMap(attemptIdsClosedBy),
       length: frame.length,
       frame: spooled ?? frame,
     });
-    this.#keptBytes += frame.length;
+    this.#unackedBytes += frame.length;
     this.#pump();
   }
 
   acknowledge(sequence: number): void {
     for (
       let first = this.#reports[0];
-      first && first.sequence <= sequence && this.#sent > 0;
+      first && first.sequence <= sequence && this.#sentCount > 0;
       first = this.#reports[0]
     ) {
       this.#reports.shift();
-      this.#keptBytes -= first.length;
+      this.#unackedBytes -= first.length;
       this.#sentBytes -= first.length;
-      this.#sent--;
+      this.#sentCount--;
     }
-    while (this.#awaited[0] && this.#awaited[0].sequence <= sequence) this.#awaited.shift()?.onSafe();
+    while (this.#safeCallbacks[0] && this.#safeCallbacks[0].sequence <= sequence) this.#safeCallbacks.shift()?.onSafe();
     if (this.#reports.length === 0 && this.#spool) {
       this.#spool.close();
       this.#spool = undefined;
@@ -136,8 +136,8 @@ export class Outbox {
   /** Starts again from the first unacknowledged report on a new link, or stops sending if there is none. */
   connect(send: ((frame: Buffer) => void) | undefined): void {
     this.#send = send;
-    if (!send) for (const awaited of this.#awaited.splice(0)) awaited.onSafe();
-    this.#sent = 0;
+    if (!send) for (const awaited of this.#safeCallbacks.splice(0)) awaited.onSafe();
+    this.#sentCount = 0;
     this.#sentBytes = 0;
     this.#pump();
     if (this.hasRoom) this.#onRoom();
@@ -145,11 +145,11 @@ export class Outbox {
 
   #pump(): void {
     while (this.#send && this.#sentBytes < WINDOW_BYTES) {
-      const report = this.#reports[this.#sent];
+      const report = this.#reports[this.#sentCount];
       if (!report) return;
-      this.#sent++;
+      this.#sentCount++;
       this.#sentBytes += report.length;
-      this.#send(this.#frameOf(report));
+      this.#send(this.#readFrame(report));
     }
   }
 
@@ -164,23 +164,23 @@ export class Outbox {
     return undefined;
   }
 
-  #frameOf({ frame, length }: Report): Buffer {
+  #readFrame({ frame, length }: Report): Buffer {
     if (typeof frame !== 'number') return frame;
     invariant(this.#spool, () => 'a report has outlived its spool');
     return this.#spool.read(frame, length);
   }
 }
 
-function attemptIdsClosedBy(news: WorkerEvent): AttemptId[] {
-  if (news.kind === 'ended') return [news.attemptId];
-  return news.kind === 'returned' || news.kind === 'results' ? news.attemptIds : [];
+function attemptIdsClosedBy(event: WorkerEvent): AttemptId[] {
+  if (event.kind === 'ended') return [event.attemptId];
+  return event.kind === 'returned' || event.kind === 'results' ? event.attemptIds : [];
 }
 
-function sizeOf(news: WorkerEvent): number {
-  if (news.kind === 'results') return news.results.reduce((sum, result) => sum + NEWS_BYTES + result.length, 0);
-  if (news.kind === 'ended') {
-    const { stdoutTail, stderrTail, result } = news.outcome;
-    return NEWS_BYTES + stdoutTail.length + stderrTail.length + (result?.length ?? 0);
+function estimateBytes(event: WorkerEvent): number {
+  if (event.kind === 'results') return event.results.reduce((sum, result) => sum + EVENT_BYTES + result.length, 0);
+  if (event.kind === 'ended') {
+    const { stdoutTail, stderrTail, result } = event.outcome;
+    return EVENT_BYTES + stdoutTail.length + stderrTail.length + (result?.length ?? 0);
   }
-  return NEWS_BYTES + ('bytes' in news ? news.bytes.length : news.kind === 'checkpoint' ? news.value.length : 0);
+  return EVENT_BYTES + ('bytes' in event ? event.bytes.length : event.kind === 'checkpoint' ? event.value.length : 0);
 }

@@ -29,9 +29,9 @@ export class GpuAllocator {
   }
 
   take(slot: number, count: number): string[] {
-    const costOf = (device: string): number =>
+    const evictionCost = (device: string): number =>
       this.#lastSlots.has(device) ? (this.#lastSlots.get(device) === slot ? 0 : 2) : 1;
-    const taken = [...this.#free].toSorted((a, b) => costOf(a) - costOf(b)).slice(0, count);
+    const taken = [...this.#free].toSorted((a, b) => evictionCost(a) - evictionCost(b)).slice(0, count);
     for (const device of taken) {
       const last = this.#lastSlots.get(device) ?? slot;
       if (last !== slot) this.#evict(last, device);
@@ -47,12 +47,9 @@ export class GpuAllocator {
 }
 
 /** Undefined if it has none. A function is not told its memory, since each other amount would need another runner. */
-export function buildResourceEnv(
-  { resources: share, context }: Assignment,
-  devices: string[],
-): ResourceEnv | undefined {
-  if (!share) return undefined;
-  const { cpus, memoryBytes, gpus } = share;
+export function buildResourceEnv({ resources, context }: Assignment, devices: string[]): ResourceEnv | undefined {
+  if (!resources) return undefined;
+  const { cpus, memoryBytes, gpus } = resources;
   const { env, work } = context.spec;
   const variables: ResourceEnv = {};
   if (gpus !== undefined) variables.CUDA_VISIBLE_DEVICES = devices.join();
@@ -62,8 +59,8 @@ export function buildResourceEnv(
   variables.DROVER_CPUS = String(cpus);
   for (const name of THREAD_COUNT_VARIABLES) {
     const inherited = process.env[name];
-    const isOurs = inherited ? inherited === process.env[BATCH_THREADS_VARIABLE] : name === 'OMP_NUM_THREADS';
-    if (isOurs && !(name in env)) variables[name] = String(Math.max(1, Math.floor(cpus)));
+    const isDroversToSet = inherited ? inherited === process.env[BATCH_THREADS_VARIABLE] : name === 'OMP_NUM_THREADS';
+    if (isDroversToSet && !(name in env)) variables[name] = String(Math.max(1, Math.floor(cpus)));
   }
   return variables;
 }

@@ -25,45 +25,47 @@ export interface CapacityInputs {
   workersOnHost: number;
 }
 
-function installedDevices(): string[] {
+function listInstalledGpus(): string[] {
   const program = findProgram('nvidia-smi', process.env.PATH, '.');
   const listing = program && spawnSync(program, ['-L'], { encoding: 'utf8', timeout: QUERY_TIMEOUT_MS }).stdout;
   return (listing ?? '').match(/(?<=^GPU )\d+/gm) ?? [];
 }
 
 /** CUDA itself stops at the first name that is no device's. */
-function visibleDevices(list: string): string[] {
+function parseVisibleGpus(list: string): string[] {
   const names = list.split(',').map((name) => name.trim());
   const end = names.findIndex((name) => !/^(?:\d+$|GPU-|MIG-)/.test(name));
   return [...new Set(end < 0 ? names : names.slice(0, end))];
 }
 
 /** In a batch job that has no GPUs, those of its node are other people's. */
-function devicesOf({ job, configured: stated, workerIndex: seat, workersOnHost: sharing }: CapacityInputs): string[] {
+function findGpus({ job, configured, workerIndex, workersOnHost }: CapacityInputs): string[] {
   const { CUDA_VISIBLE_DEVICES: visible } = process.env;
-  const count = job ? (job.gpus ?? stated.gpus ?? 0) : stated.gpus;
-  const known = visible === undefined ? job?.devices : visibleDevices(visible);
+  const count = job ? (job.gpus ?? configured.gpus ?? 0) : configured.gpus;
+  const known = visible === undefined ? job?.devices : parseVisibleGpus(visible);
   if (job && known) return known;
-  const found = known ?? (count === 0 ? [] : installedDevices());
+  const found = known ?? (count === 0 ? [] : listInstalledGpus());
   const all =
-    found.length > 0 || known ? found : Array.from({ length: (count ?? 0) * sharing }, (_, index) => String(index));
-  return all.filter((_, index) => index % sharing === seat).slice(0, count);
+    found.length > 0 || known
+      ? found
+      : Array.from({ length: (count ?? 0) * workersOnHost }, (_, index) => String(index));
+  return all.filter((_, index) => index % workersOnHost === workerIndex).slice(0, count);
 }
 
-export function detectCapacity(premises: CapacityInputs): { allotment: WorkerCapacity; devices: string[] } {
-  const { job, configured: stated, rule, split, workersOnHost: sharing } = premises;
-  const cpus = job?.cpus ?? stated.cpus ?? availableCpus();
+export function detectCapacity(inputs: CapacityInputs): { capacity: WorkerCapacity; devices: string[] } {
+  const { job, configured, rule, split, workersOnHost } = inputs;
+  const cpus = job?.cpus ?? configured.cpus ?? availableCpus();
   const machineBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
-  const devices = devicesOf(premises);
-  const whole = countSlots(rule, cpus);
-  const isBounded = job !== undefined || stated.cpus !== undefined;
-  const allotment = {
+  const devices = findGpus(inputs);
+  const wholeCpuSlots = countSlots(rule, cpus);
+  const isBounded = job !== undefined || configured.cpus !== undefined;
+  const capacity = {
     cpus,
-    memoryBytes: job?.memoryBytes ?? stated.memoryBytes ?? Math.floor(machineBytes / sharing),
+    memoryBytes: job?.memoryBytes ?? configured.memoryBytes ?? Math.floor(machineBytes / workersOnHost),
     gpus: devices.length,
-    slots: Math.min(Math.max(MAX_SLOTS, whole), Math.floor(whole * split + CPU_TOLERANCE)),
+    slots: Math.min(Math.max(MAX_SLOTS, wholeCpuSlots), Math.floor(wholeCpuSlots * split + CPU_TOLERANCE)),
     // On a machine of one's own, -j N means N at once, even past its CPUs.
-    cpuLimit: isBounded ? Math.max(cpus, whole) : rule.perCpu > 0 ? whole : null,
+    cpuLimit: isBounded ? Math.max(cpus, wholeCpuSlots) : rule.perCpu > 0 ? wholeCpuSlots : null,
   };
-  return { allotment, devices };
+  return { capacity, devices };
 }

@@ -8,34 +8,34 @@ import { type Headroom, processHeadroom } from '../../system/limits.ts';
 /** Where each slot can have this many processes, nothing is watched. */
 const PLENTY_PER_SLOT = 128;
 /** Fewer than this, or than a quarter of what the worker began with, is nearly none. */
-const FEW = 64;
-const LOOK_GAP_MS = 50;
+const MAX_THRESHOLD = 64;
+const MIN_SAMPLE_GAP_MS = 50;
 /** A look is slow on a host with many processes, and is followed by a rest this many times as long. */
 const REST_FACTOR = 20;
 
-let few = 0;
-let last: { atMs: number; headroom: Headroom } | undefined;
+let threshold = 0;
+let lastPressure: { atMs: number; headroom: Headroom } | undefined;
 
-function look(): void {
-  const headroom = processHeadroom(few);
-  if (headroom.left < few) last = { atMs: nowMs(), headroom };
+function sample(): void {
+  const headroom = processHeadroom(threshold);
+  if (headroom.left < threshold) lastPressure = { atMs: nowMs(), headroom };
 }
 
-function lookOften(): void {
+function sampleForever(): void {
   const beganAtMs = nowMs();
-  look();
-  setTimeout(lookOften, Math.max(LOOK_GAP_MS, REST_FACTOR * (nowMs() - beganAtMs))).unref();
+  sample();
+  setTimeout(sampleForever, Math.max(MIN_SAMPLE_GAP_MS, REST_FACTOR * (nowMs() - beganAtMs))).unref();
 }
 
 export function watchProcessPressure(slots: number): void {
   const { left } = processHeadroom(slots * PLENTY_PER_SLOT);
   if (left >= slots * PLENTY_PER_SLOT) return;
-  few = Math.min(FEW, left / 4);
-  lookOften();
+  threshold = Math.min(MAX_THRESHOLD, left / 4);
+  sampleForever();
 }
 
 /** The limit that has been nearly reached since that time, if there is one. */
 export function pressureSince(sinceMs: number): Headroom | undefined {
-  if (few > 0) look();
-  return last && last.atMs >= sinceMs ? last.headroom : undefined;
+  if (threshold > 0) sample();
+  return lastPressure && lastPressure.atMs >= sinceMs ? lastPressure.headroom : undefined;
 }

@@ -6,14 +6,14 @@ import { MAX_CONCURRENT_FETCHES } from '../files/file-cache.ts';
 import type { SlotLimit } from './throttle.ts';
 
 /** A shell or a runner takes up to 10 descriptors, and its slot's folder and a file on its way take one each. */
-const FILES_PER_RESIDENT = 14;
+const FILES_PER_WARM_PROCESS = 14;
 /** For the link, the spool, the files that are being fetched, and a process that is being started. */
 const FILES_OF_WORKER = MAX_CONCURRENT_FETCHES + 16;
 /** A shell, its subshell and a pipeline of four stages. Tasks that take more are met by the throttle. */
 const PROCESSES_PER_SLOT = 6;
 const PROCESSES_PER_NODE_SLOT = NODE_THREADS + 2;
 /** The most shells and runners that a slot keeps, so that runs which take turns need not start them anew. */
-const MAX_RESIDENTS = 8;
+const MAX_WARM_PROCESSES = 8;
 
 export interface SlotLimits {
   /** For commands, and functions in any language but JavaScript. */
@@ -23,28 +23,28 @@ export interface SlotLimits {
   warmProcessesPerSlot: number;
 }
 
-function within({ left, limitName: limit }: Headroom, each: number): SlotLimit {
-  return { slots: Math.max(1, Math.floor(left / each)), cause: limit };
+function fitSlots({ left, limitName }: Headroom, each: number): SlotLimit {
+  return { slots: Math.max(1, Math.floor(left / each)), cause: limitName };
 }
 
 const lowest = (...ceilings: SlotLimit[]): SlotLimit => ceilings.reduce((a, b) => (b.slots < a.slots ? b : a));
 
 /** `sharing` workers divide the user's processes on this machine, and the others may be yet to start. */
-export function computeSlotLimits(slots: number, sharing: number): SlotLimits {
+export function computeSlotLimits(slots: number, workersOnHost: number): SlotLimits {
   const files = descriptorHeadroom();
   files.left -= FILES_OF_WORKER;
-  const processes = processHeadroom(sharing * (slots * MAX_RESIDENTS + 1) * PROCESSES_PER_NODE_SLOT);
-  processes.left = (processes.left - (sharing - 1) * PROCESSES_PER_NODE_SLOT) / sharing;
-  const usual = lowest(
+  const processes = processHeadroom(workersOnHost * (slots * MAX_WARM_PROCESSES + 1) * PROCESSES_PER_NODE_SLOT);
+  processes.left = (processes.left - (workersOnHost - 1) * PROCESSES_PER_NODE_SLOT) / workersOnHost;
+  const base = lowest(
     { slots, cause: null },
-    within(files, FILES_PER_RESIDENT),
-    within(processes, PROCESSES_PER_SLOT),
+    fitSlots(files, FILES_PER_WARM_PROCESS),
+    fitSlots(processes, PROCESSES_PER_SLOT),
   );
-  const residents = Math.min(files.left / FILES_PER_RESIDENT, processes.left / PROCESSES_PER_NODE_SLOT);
+  const warmProcesses = Math.min(files.left / FILES_PER_WARM_PROCESS, processes.left / PROCESSES_PER_NODE_SLOT);
   return {
-    default: usual,
-    node: lowest(usual, within(processes, PROCESSES_PER_NODE_SLOT)),
-    warmProcessesPerSlot: Math.max(1, Math.min(MAX_RESIDENTS, Math.floor(residents / usual.slots))),
+    default: base,
+    node: lowest(base, fitSlots(processes, PROCESSES_PER_NODE_SLOT)),
+    warmProcessesPerSlot: Math.max(1, Math.min(MAX_WARM_PROCESSES, Math.floor(warmProcesses / base.slots))),
   };
 }
 

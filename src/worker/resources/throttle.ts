@@ -21,7 +21,7 @@ export class Throttle {
   width: number;
   #ceiling: number;
   #busy = 0;
-  #mostBusy = 0;
+  #peakBusy = 0;
   #calmMs = FIRST_CALM_MS;
   #hasWidened = false;
   #retriesAlone = 0;
@@ -39,7 +39,7 @@ export class Throttle {
   }
 
   enter(): void {
-    this.#mostBusy = Math.max(this.#mostBusy, ++this.#busy);
+    this.#peakBusy = Math.max(this.#peakBusy, ++this.#busy);
   }
 
   leave(metShortage: boolean): void {
@@ -55,10 +55,10 @@ export class Throttle {
   }
 
   /** An attempt that began at `widthThen` has met a shortage. False if running fewer at once cannot help. */
-  onShortage(widthThen: number, cause: string, mayPass: boolean): boolean {
-    const crowd = Math.min(Math.max(widthThen, this.width), this.#mostBusy);
-    if (crowd <= 1) return mayPass && this.#retriesAlone++ < RETRIES_ALONE;
-    const width = Math.floor(crowd / 2);
+  onShortage(widthAtStart: number, cause: string, isTransient: boolean): boolean {
+    const concurrency = Math.min(Math.max(widthAtStart, this.width), this.#peakBusy);
+    if (concurrency <= 1) return isTransient && this.#retriesAlone++ < RETRIES_ALONE;
+    const width = Math.floor(concurrency / 2);
     if (width < this.width) {
       this.#resize(width, cause);
       if (this.#hasWidened) this.#calmMs = Math.min(4 * this.#calmMs, LONGEST_CALM_MS);

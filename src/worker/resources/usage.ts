@@ -11,46 +11,47 @@ export interface Usage {
 
 export const UNKNOWN_USAGE: Usage = { cpuSeconds: null, readBytes: null, writeBytes: null };
 
-const scratch = Buffer.allocUnsafe(1024);
+const buffer = Buffer.allocUnsafe(1024);
 
 function reread(fd: number | undefined): string | undefined {
   if (fd === undefined) return undefined;
-  return unlessMissing(() => scratch.toString('latin1', 0, readSync(fd, scratch, 0, scratch.length, 0)));
+  return unlessMissing(() => buffer.toString('latin1', 0, readSync(fd, buffer, 0, buffer.length, 0)));
 }
 
 export class UsageMeter {
   readonly #stat: number | undefined;
   readonly #io: number | undefined;
-  readonly #own: boolean;
+  readonly #countsOwnCpu: boolean;
   #ticks = 0;
   #read = 0;
   #written = 0;
 
   /** `own` counts the process's own CPU time too, and not only that of its children. */
-  constructor(pid: number, own: boolean) {
-    this.#own = own;
+  constructor(pid: number, countsOwnCpu: boolean) {
+    this.#countsOwnCpu = countsOwnCpu;
     this.#stat = unlessMissing(() => openSync(`/proc/${pid}/stat`, 'r'));
     this.#io = unlessMissing(() => openSync(`/proc/${pid}/io`, 'r'));
     this.take(0, 0);
   }
 
   /** The usage since the last call, less the bytes that the shell itself is known to have read and written. */
-  take(shellRead: number, shellWritten: number): Usage {
+  take(ownReadBytes: number, ownWriteBytes: number): Usage {
     const usage = { ...UNKNOWN_USAGE };
     const stat = reread(this.#stat);
     if (stat) {
       const fields = parseStat(stat, 15);
-      const ticks = Number(fields[13]) + Number(fields[14]) + (this.#own ? Number(fields[11]) + Number(fields[12]) : 0);
+      const ticks =
+        Number(fields[13]) + Number(fields[14]) + (this.#countsOwnCpu ? Number(fields[11]) + Number(fields[12]) : 0);
       usage.cpuSeconds = (ticks - this.#ticks) / TICKS_PER_SECOND;
       this.#ticks = ticks;
     }
     const io = /^rchar: (\d+)\nwchar: (\d+)/.exec(reread(this.#io) ?? '');
     if (io) {
-      usage.readBytes = Math.max(0, Number(io[1]) - this.#read - shellRead);
+      usage.readBytes = Math.max(0, Number(io[1]) - this.#read - ownReadBytes);
       // The shell's last write can be seen here before the kernel has counted it, so it is carried over.
-      usage.writeBytes = Math.max(0, Number(io[2]) - this.#written - shellWritten);
+      usage.writeBytes = Math.max(0, Number(io[2]) - this.#written - ownWriteBytes);
       this.#read = Number(io[1]);
-      this.#written += usage.writeBytes + shellWritten;
+      this.#written += usage.writeBytes + ownWriteBytes;
     }
     return usage;
   }
@@ -60,15 +61,15 @@ export class UsageMeter {
   }
 }
 
-function memoryKills(): number {
+function countOomKills(): number {
   return Number(/^oom_kill (\d+)$/m.exec(readIfExists('/proc/vmstat') ?? '')?.[1] ?? 0);
 }
 
-let memoryKillsSeen = memoryKills();
+let oomKillsClaimed = countOomKills();
 
 /** Whether the kernel has killed a process for memory that no task has been blamed for yet. */
 export function claimMemoryKill(): boolean {
-  if (memoryKills() <= memoryKillsSeen) return false;
-  memoryKillsSeen++;
+  if (countOomKills() <= oomKillsClaimed) return false;
+  oomKillsClaimed++;
   return true;
 }
