@@ -7,9 +7,9 @@ import { shellWord } from '../model/quote.ts';
 import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
 import { type Face, statusOfSignal } from './face.ts';
+import { buildRunInfo } from './output/jsonl.ts';
 import { Printer, skipOutput } from './output/printer.ts';
 import { ProgressMeter } from './output/progress.ts';
-import { factsOf } from './output/records.ts';
 import { ResultFiles } from './output/result-files.ts';
 import {
   chooseExitStatus,
@@ -95,7 +95,7 @@ async function deliver(
   const file = spec.output.file ? await OutputFile.open(session, spec.output.file) : undefined;
   try {
     const terminal = printing ? face.terminal : undefined;
-    const printer = (terminal ?? file) && new Printer(terminal, factsOf(session), spec.output, file);
+    const printer = (terminal ?? file) && new Printer(terminal, buildRunInfo(session), spec.output, file);
     const delivered = file ? file.mayDropOutput : printing || spec.output.resultsDir !== null;
     if (!delivered && spec.output.keepOutput !== 'all') {
       face.say(

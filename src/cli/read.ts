@@ -6,14 +6,15 @@ import { isEveryTask } from '../model/choice.ts';
 import { usageError } from '../model/errors.ts';
 import { type InputShape, inputToWords } from '../model/input.ts';
 import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
+import { buildRecord } from '../results/records.ts';
 import { ResultReader } from '../results/result-reader.ts';
 import type { EndedUpdate, TaskUpdate } from '../results/updates.ts';
 import { addChoiceOptions } from './choice.ts';
 import { RUN_ARGUMENT } from './help.ts';
 import type { Invocation } from './invocation.ts';
 import { COLUMNS_OPTION, format, formatOf } from './options.ts';
+import { buildRunInfo, formatJsonLine } from './output/jsonl.ts';
 import { Printer } from './output/printer.ts';
-import { factsOf, jsonRecord, stateOf } from './output/records.ts';
 import { formatTaskCounts } from './output/summary.ts';
 import type { Terminal } from './output/terminal.ts';
 
@@ -35,7 +36,7 @@ export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
         choice.states.every((state) => state === 'done'),
       );
       const chosen = formatOf(options) ?? 'text';
-      const printer = new Printer(terminal, factsOf(stored), {
+      const printer = new Printer(terminal, buildRunInfo(stored), {
         format: chosen,
         columns: options.columns,
         tag,
@@ -60,7 +61,7 @@ export function resultsCommand({ face }: Invocation): CommandUnknownOpts {
       stored.close();
 
       async function printWithCause(report: EndedUpdate): Promise<void> {
-        const cause = printable(report.row.error ?? stateOf(report.row), Infinity);
+        const cause = printable(report.row.error ?? buildRecord(stored.name, report.row).state, Infinity);
         terminal.endLine('stdout');
         terminal.write('stdout', `${nameOf(report, stored.spec.shape)}: ${cause}\n`);
         await printer.print([report]);
@@ -122,8 +123,7 @@ async function printAttempts(
   let lastHeading = '';
   function* pieces(report: TaskUpdate): Generator<Buffer | string> {
     if (json && report.kind !== 'running') {
-      const { attempt, verdict } = report.row;
-      return yield* jsonRecord(report, factsOf(stored), { withOutput: true, lead: { attempt, state: verdict } });
+      return yield* formatJsonLine(report, buildRunInfo(stored), { perAttempt: true });
     }
     const heading = headingOf(report, shape);
     if (heading !== lastHeading) terminal.endLine('stdout');

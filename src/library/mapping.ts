@@ -7,13 +7,14 @@ import type { Ending } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { decodeValue } from '../model/value.ts';
+import { readRecord } from '../results/records.ts';
 import type { ReturnValue } from '../results/result-stream.ts';
 import type { TaskUpdate } from '../results/updates.ts';
 import { checkWork } from '../server/spec.ts';
 import type { TaskError } from './errors.ts';
 import type { Settings } from './options.ts';
 import { InputReader } from './reading.ts';
-import { buildTaskError, recordOf, reviveError } from './records.ts';
+import { buildTaskError, decodeRecord, echoOutput, reviveError } from './records.ts';
 import { converterFor, type Plan } from './tasks.ts';
 import type { TaskRecord } from './types.ts';
 
@@ -142,10 +143,12 @@ export class Mapping {
         yield { index, value: decodeValue(item.result) };
         continue;
       }
-      const record = recordOf(item, name, input, isCall);
+      const plain = readRecord(name, item);
+      const record = decodeRecord(plain, input);
+      if (isCall) echoOutput(plain);
       const error =
         record.state === 'failed' || record.state === 'skipped'
-          ? () => buildTaskError(record, item.row.result)
+          ? () => buildTaskError(record, plain.thrown)
           : undefined;
       yield { index, value: isCall ? record.result : record, record, error };
     }

@@ -8,18 +8,22 @@ import type { EndedUpdate } from './updates.ts';
 /** A longer stream is null in a step's record, since a part would pass for the whole. The task's own record has it all. */
 const MAX_STEP_BYTES = 16 * MIB;
 
-export interface StepRecord extends Omit<StepOutcome, 'stdoutBytes' | 'stderrBytes'> {
-  /** From 1. */
+/** A stream is null if it was not kept. One that is not UTF-8 has a sibling with its exact bytes. */
+export type OutputFields = Record<Stream, string | null> & Partial<Record<`${Stream}Base64`, string>>;
+
+export interface StepRecord extends Omit<StepOutcome, 'stdoutBytes' | 'stderrBytes'>, OutputFields {
+  /** Steps are numbered from 1. */
   step: number;
   state: 'done' | 'failed';
-  stdout: string | null;
-  stderr: string | null;
-  stdoutBase64?: string;
-  stderrBase64?: string;
 }
 
-/** Gives the next `length` bytes each time that it is called, cut off at the limit. */
-function cutterOf(pieces: Iterable<Buffer>): (length: number) => Buffer {
+export function setOutput(record: OutputFields, stream: Stream, bytes: Buffer): void {
+  record[stream] = bytes.toString();
+  if (!isUtf8(bytes)) record[`${stream}Base64`] = bytes.toString('base64');
+}
+
+/** Returns a function that reads the next `length` bytes each time, and cuts them off at the limit. */
+function createByteReader(pieces: Iterable<Buffer>): (length: number) => Buffer {
   const iterator = pieces[Symbol.iterator]();
   let rest: Buffer | undefined = Buffer.alloc(0);
   return (length) => {
@@ -34,30 +38,21 @@ function cutterOf(pieces: Iterable<Buffer>): (length: number) => Buffer {
   };
 }
 
-export function* readStepRecords(report: EndedUpdate, withOutput = true): Generator<StepRecord> {
-  const { steps, outputKept, error } = report.row;
+export function* readStepRecords(update: EndedUpdate, withOutput = true): Generator<StepRecord> {
+  const { steps, outputKept, error } = update.row;
   const outcomes: StepOutcome[] = JSON.parse(steps ?? '[]');
-  const cutters: Record<Stream, (length: number) => Buffer> = {
-    stdout: cutterOf(report.output('stdout')),
-    stderr: cutterOf(report.output('stderr')),
+  const readNext = {
+    stdout: createByteReader(update.output('stdout')),
+    stderr: createByteReader(update.output('stderr')),
   };
   for (const [index, outcome] of outcomes.entries()) {
     const { id, exitCode, signal, seconds } = outcome;
     const state = index === outcomes.length - 1 && error !== null ? 'failed' : 'done';
     const record: StepRecord = { step: index + 1, id, state, exitCode, signal, seconds, stdout: null, stderr: null };
     for (const stream of outputKept && withOutput ? STREAMS : []) {
-      const bytes = cutters[stream](outcome[`${stream}Bytes`]);
-      if (outcome[`${stream}Bytes`] > MAX_STEP_BYTES) continue;
-      record[stream] = bytes.toString();
-      if (!isUtf8(bytes)) record[`${stream}Base64`] = bytes.toString('base64');
+      const bytes = readNext[stream](outcome[`${stream}Bytes`]);
+      if (outcome[`${stream}Bytes`] <= MAX_STEP_BYTES) setOutput(record, stream, bytes);
     }
     yield record;
   }
-}
-
-/** The result of a task that has steps is what the last one printed. */
-export function readLastStepOutput(report: EndedUpdate): string | null {
-  let last: StepRecord | undefined;
-  for (last of report.row.verdict === 'done' ? readStepRecords(report) : []);
-  return last?.stdout ?? null;
 }

@@ -1,4 +1,4 @@
-/** Attempts as the faces see them. Output is read from the store only when it is asked for, a piece at a time. */
+/** What a follower of a run is told of its tasks. Output is read from the store only on demand, a piece at a time. */
 import type { AttemptId, Stream } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import type { RunId } from '../model/run.ts';
@@ -8,13 +8,13 @@ import { type RunningOutput, readChunks, readOutput, readRunningOutput } from '.
 import type { StoredResult } from '../store/read/results.ts';
 import type { StoreReader } from '../store/read/store-reader.ts';
 
-interface Readable {
-  /** What has not been given in an earlier `running` report. */
+interface HasNewOutput {
+  /** Reads the output that no earlier `running` update has given. */
   newOutput(stream: Stream): Iterable<Buffer>;
 }
 
-export interface EndedUpdate extends Readable {
-  /** `outcome` is a task's last word, even one of a task that was cancelled. `attempt` is any other attempt. */
+export interface EndedUpdate extends HasNewOutput {
+  /** Each task has one `taskEnded`, even if it was cancelled. Its other attempts are `attemptEnded`. */
   kind: 'taskEnded' | 'attemptEnded';
   row: StoredResult;
   /** True if the attempt had ended before this reader began to follow the run. */
@@ -22,7 +22,7 @@ export interface EndedUpdate extends Readable {
   output(stream: Stream): Iterable<Buffer>;
 }
 
-export interface OutputUpdate extends Readable {
+export interface OutputUpdate extends HasNewOutput {
   kind: 'running';
   row: RunningOutput;
 }
@@ -32,50 +32,50 @@ export type TaskUpdate = EndedUpdate | OutputUpdate;
 const SHOWN_LINES = 4;
 const TAIL_BYTES = 4 * KIB;
 
-/** The end of an attempt's stderr, fit to be shown. */
-export function readLastStderrLines(report: EndedUpdate): string[] {
+/** Returns the end of an attempt's stderr, without terminal codes. */
+export function readLastStderrLines(update: EndedUpdate): string[] {
   let tail = Buffer.alloc(0);
-  for (const bytes of report.output('stderr')) tail = Buffer.concat([tail, bytes]).subarray(-TAIL_BYTES);
+  for (const bytes of update.output('stderr')) tail = Buffer.concat([tail, bytes]).subarray(-TAIL_BYTES);
   const lines = plainLinesOf(tail.toString());
   return lines.slice(-SHOWN_LINES).map((line) => printable(line, 200));
 }
 
 export class UpdateReader {
-  readonly #pool: StoreReader;
+  readonly #store: StoreReader;
   readonly #seen = new Map<AttemptId, Record<Stream, number>>();
 
-  constructor(pool: StoreReader) {
-    this.#pool = pool;
+  constructor(store: StoreReader) {
+    this.#store = store;
   }
 
-  ended(result: StoredResult, isKept = false): EndedUpdate {
-    const seen = this.#seen.get(result.attemptId);
-    this.#seen.delete(result.attemptId);
+  ended(row: StoredResult, isReplayed = false): EndedUpdate {
+    const seen = this.#seen.get(row.attemptId);
+    this.#seen.delete(row.attemptId);
     return {
-      kind: result.final || result.id === 0 ? 'taskEnded' : 'attemptEnded',
-      row: result,
-      isReplayed: isKept,
-      output: (stream) => readOutput(this.#pool, result, stream),
-      newOutput: (stream) => readOutput(this.#pool, result, stream, seen?.[stream]),
+      kind: row.final || row.id === 0 ? 'taskEnded' : 'attemptEnded',
+      row,
+      isReplayed,
+      output: (stream) => readOutput(this.#store, row, stream),
+      newOutput: (stream) => readOutput(this.#store, row, stream, seen?.[stream]),
     };
   }
 
-  /** The attempts under way that have written something new. */
-  running(run: RunId, wanted: (talker: RunningOutput) => boolean): OutputUpdate[] {
-    const pool = this.#pool;
-    return readRunningOutput(pool, run)
-      .filter(wanted)
-      .flatMap((result) => {
-        const seen = this.#seen.get(result.attemptId) ?? { stdout: 0, stderr: 0 };
-        this.#seen.set(result.attemptId, seen);
+  /** Returns an update for each running attempt that has written something new. */
+  running(run: RunId, isWanted: (row: RunningOutput) => boolean): OutputUpdate[] {
+    const store = this.#store;
+    return readRunningOutput(store, run)
+      .filter(isWanted)
+      .flatMap((row) => {
+        const seen = this.#seen.get(row.attemptId) ?? { stdout: 0, stderr: 0 };
+        this.#seen.set(row.attemptId, seen);
         function* newOutput(stream: Stream): Generator<Buffer> {
-          for (const bytes of readChunks(pool, result.attemptId, stream, seen[stream])) {
+          for (const bytes of readChunks(store, row.attemptId, stream, seen[stream])) {
             seen[stream] += bytes.length;
             yield bytes;
           }
         }
-        return seen.stdout < result.stdoutBytes || seen.stderr < result.stderrBytes
-          ? [{ kind: 'running', row: result, newOutput }]
+        return seen.stdout < row.stdoutBytes || seen.stderr < row.stderrBytes
+          ? [{ kind: 'running', row, newOutput }]
           : [];
       });
   }

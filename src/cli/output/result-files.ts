@@ -13,7 +13,7 @@ import { taskFolderOf } from '../../model/task-folder.ts';
 import { render, type Template } from '../../model/template.ts';
 import type { EndedUpdate } from '../../results/updates.ts';
 import { DEFAULT_SITE } from '../../sites/registry.ts';
-import { factsOf, jsonRecord } from './records.ts';
+import { buildRunInfo, formatJsonLine } from './jsonl.ts';
 
 const JOBLOG_HEADER = 'Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n';
 const SIGNAL_NUMBERS = new Map<string | null, number>(Object.entries(system.signals));
@@ -125,7 +125,7 @@ export class ResultFiles {
       await Promise.all(STREAMS.map((stream) => writeFile(join(folder, stream), report.output(stream))));
     await writeFile(
       join(folder, 'record.json'),
-      [...jsonRecord(report, factsOf(this.#session), { withOutput: false })].join(''),
+      [...formatJsonLine(report, buildRunInfo(this.#session), { withOutput: false })].join(''),
     );
   }
 }
