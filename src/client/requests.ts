@@ -25,6 +25,7 @@ import { unlessMissing } from '../system/files.ts';
 import { environmentOf, type Order } from './order.ts';
 import type { Source } from './pool/access.ts';
 import type { Context } from './start.ts';
+import { checkTaskFile } from './task-file.ts';
 
 /** What may be given anew each time a run is worked on. */
 export interface Adjustments {
@@ -87,8 +88,9 @@ export async function runOrder(
     : {};
   const staging = await prepareStaging(request.staging, process.cwd(), workdir);
   const stopped = stoppedBy(signal);
-  const isFresh = request.name === undefined || (pool === undefined && !existsSync(folderOfRun(name)));
-  const { template, key, endless, batches } = await openInputs({ ...inputs, isFresh }, notify, stopped.signal);
+  const isNewRun = request.name === undefined || (pool === undefined && !existsSync(folderOfRun(name)));
+  const { template, key, endless, taskFile, batches: unchecked } = await openInputs(inputs, notify, stopped.signal);
+  const batches = taskFile ? await checkTaskFile(unchecked, taskFile, isNewRun, stopped.signal) : unchecked;
   const spec: RunSpec = {
     ...DEFAULT_LIMITS,
     ...request.limits,

@@ -8,10 +8,9 @@ const MAX_HELD_VALUES = 5e6;
 const MAX_HELD_CHARS = 512 * MIB;
 const BATCH_CHARS = 4 * MIB;
 
-export interface Tuple {
+/** The values of one task. `line` and `taskLine` are those of its first value. */
+export interface Tuple extends Pick<SourceValue, 'line' | 'taskLine'> {
   values: Input[];
-  /** Of its first value. */
-  line: number;
 }
 
 async function readAllValues({ batches, label }: InputSource): Promise<Input[]> {
@@ -36,9 +35,10 @@ async function* zip([lead, ...others]: InputSource[], repeatsLone: boolean): Asy
   if (!lead) return;
   const lists: Input[][] = [];
   for (const source of others) lists.push(await readAllValues(source));
-  const tupleOf = ({ value, line }: SourceValue, index: number): Tuple => ({
+  const buildTuple = ({ value, line, taskLine }: SourceValue, index: number): Tuple => ({
     values: [value].concat(lists.map((list) => list[index % list.length] ?? '""')),
     line,
+    taskLine,
   });
   const isRepeated = (length: number): boolean => repeatsLone && length === 1;
   const sized = others
@@ -46,7 +46,7 @@ async function* zip([lead, ...others]: InputSource[], repeatsLone: boolean): Asy
     .filter(({ length }) => !isRepeated(length));
   const [model] = sized;
   if (!model) {
-    for await (const batch of lead.batches) yield batch.map(tupleOf);
+    for await (const batch of lead.batches) yield batch.map(buildTuple);
     return;
   }
   const mismatch = (label: string, count: string): Error =>
@@ -71,7 +71,7 @@ async function* zip([lead, ...others]: InputSource[], repeatsLone: boolean): Asy
   for (let from = 0; from < model.length; from += VALUES_PER_BATCH) {
     const length = Math.min(VALUES_PER_BATCH, model.length - from);
     yield Array.from({ length }, (_, at) =>
-      tupleOf(items[(from + at) % items.length] ?? { value: '""', line: 0 }, from + at),
+      buildTuple(items[(from + at) % items.length] ?? { value: '""', line: 0 }, from + at),
     );
   }
 }

@@ -7,7 +7,7 @@ import { inputError, messageOf } from '../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
 import type { ResourceRequest } from '../model/resources.ts';
 import type { Container } from '../model/run.ts';
-import type { TaskId, TaskLine } from '../model/tasks.ts';
+import type { TaskId } from '../model/tasks.ts';
 import { MIB, parseDuration, parseSize, SECOND_MS } from '../model/units.ts';
 import { formatPath, type InputSource, readChunks, type SourceValue, VALUES_PER_BATCH } from './source.ts';
 import { Id, integerBetween, objectKeyMessage, Text, validate } from './validation.ts';
@@ -180,8 +180,11 @@ export async function readExperiment(path: string, signal: AbortSignal): Promise
     for (const job of jobs) {
       const steps = job.tasks.flatMap((task) => [...expandIds(task)].map((id) => ({ id, command: task.command })));
       for (const id of expandIds(job)) {
-        const value = JSON.stringify({ id, steps } satisfies TaskLine);
-        if (batch.push({ value, line: 0 }) < VALUES_PER_BATCH && (chars += value.length) < MIB) continue;
+        const taskLine = { id, steps };
+        const value = JSON.stringify(taskLine);
+        batch.push({ value, line: 0, taskLine });
+        chars += value.length;
+        if (batch.length < VALUES_PER_BATCH && chars < MIB) continue;
         yield batch;
         [batch, chars] = [[], 0];
       }

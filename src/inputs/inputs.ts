@@ -11,14 +11,11 @@ import {
   type TaskIdentity,
 } from '../model/input.ts';
 import type { ResourceRequest, TaskOptions } from '../model/resources.ts';
-import { parseTaskLine } from '../model/tasks.ts';
 import { type Field, fieldWords, MAX_COMMAND_CHARS, render, type Template } from '../model/template.ts';
 import { MIB } from '../model/units.ts';
 import { combine, groupTuples, type Tuple } from './combine.ts';
 import { commandSource } from './command-file.ts';
 import type { Experiment } from './experiment.ts';
-import { gathered } from './gather.ts';
-import { checkSize } from './graph-size.ts';
 import { jsonSource } from './json.ts';
 import { encodeLine, lineSource } from './lines.ts';
 import { findUsedColumns, parseCommand, parseKey, type Warn } from './placeholders.ts';
@@ -33,7 +30,7 @@ const MAX_TASKS = 1e9;
 
 export type SourceRequest = {
   linked?: boolean;
-  /** How many values it has, once it has been checked. */
+  /** How many values the source has, once it has been checked. */
   count?: number;
 } & (
   | { kind: 'values'; values: string[] }
@@ -52,16 +49,14 @@ export interface InputRequest {
   wants?: Partial<Record<keyof ResourceRequest, string>>;
   /** Other text that may name columns. */
   paths?: string[];
-  /** It is called once the columns are known and before any input is taken, and may refuse them. */
+  /** Sees the columns before any input is taken, and may refuse them. */
   checkShape?: (shape: InputShape) => void;
-  /** It is called for each batch as that is read, and may refuse it. */
+  /** Sees each batch as it is read, and may refuse it. */
   checkBatch?: (inputs: Input[], shape: InputShape) => void;
   sources: SourceRequest[];
   nul: boolean;
   link: boolean;
   isShuffled?: boolean;
-  /** They are for a run that has no task done yet. */
-  isFresh?: boolean;
   colsep: string | null;
   /** The texts that begin a table's comment rows. An empty one says that every other row is a task. */
   comments?: string[];
@@ -71,11 +66,19 @@ export interface InputRequest {
   perTask: number | null;
 }
 
+export interface TaskFile {
+  path: string;
+  /** Whether it can be read only once, as stdin can. */
+  isPipe: boolean;
+}
+
 export interface Inputs {
   template: Template;
   batches: AsyncGenerator<InputBatch>;
-  /** It comes from a pipe or a terminal. */
+  /** Whether the input comes from a pipe or a terminal. */
   endless: boolean;
+  /** The batches of a task file have not been read yet, and its graph is for the caller to check. */
+  taskFile?: TaskFile;
   keying: TaskIdentity;
   key: Template | undefined;
 }
@@ -90,49 +93,53 @@ export async function openInputs(request: InputRequest, warn: Warn, signal: Abor
     );
   const stats = paths.map(statInput);
   const endless = stats.some((file) => !file.isFile());
-  const checkable = paths.length > 0 && !endless && !paths.some((path) => path === STDIN || path.startsWith('/dev/'));
-  const isTasks = request.sources.some(({ kind }) => kind === 'tasks');
-  const isChecked = checkable && (isTasks || stats.every(({ size }) => size <= MAX_CHECKED_BYTES));
+  const isPipe = endless || paths.some((path) => path === STDIN || path.startsWith('/dev/'));
   const [lead] = request.sources;
-  if (lead?.kind === 'tasks' && isChecked) await checkSize(lead.path, request.isFresh ?? false, signal);
-  const isHeld = (isChecked && (await check(request, signal))) || (!endless && request.wants?.priority !== undefined);
-  const opened = await read(request, warn, signal, isHeld);
-  return { ...opened, batches: isTasks && !isChecked ? gathered(opened.batches) : opened.batches, endless };
+  const taskFile = lead?.kind === 'tasks' ? { path: lead.path, isPipe } : undefined;
+  const isSmall = paths.length > 0 && stats.every(({ size }) => size <= MAX_CHECKED_BYTES);
+  if (isSmall && !isPipe && !taskFile) await checkFiles(request, signal);
+  const opened = await read(request, warn, signal, !endless && request.wants?.priority !== undefined);
+  const batches = taskFile && !isPipe ? refuseRepeatedKeys(opened) : opened.batches;
+  return { ...opened, batches, endless, taskFile };
 }
 
-/** Several sources are checked one by one, since their combinations may be far too many. Gives whether any task is held. */
-async function check(request: InputRequest, signal: AbortSignal): Promise<boolean> {
-  if (request.sources.length > 1) {
-    for (const source of request.sources.filter((wanted) => 'path' in wanted)) {
-      source.count = 0;
-      for await (const { length } of (await openSource(source, request, () => {}, signal)).batches)
-        source.count += length;
-    }
-    return false;
+/** Reads the files through. Several sources are checked one by one, since their combinations may be far too many. */
+async function checkFiles(request: InputRequest, signal: AbortSignal): Promise<void> {
+  if (request.sources.length === 1) {
+    for await (const _batch of refuseRepeatedKeys(await read(request, () => {}, signal, false)));
+    return;
   }
-  const { batches, keying } = await read(request, () => {}, signal, false);
+  for (const source of request.sources.filter((wanted) => 'path' in wanted)) {
+    source.count = 0;
+    for await (const { length } of (await openSource(source, request, () => {}, signal)).batches)
+      source.count += length;
+  }
+}
+
+async function* refuseRepeatedKeys({ batches, key, keying }: Omit<Inputs, 'endless'>): AsyncGenerator<InputBatch> {
   const keys = new Set<string>();
-  let isAnyHeld = false;
-  for await (const { inputs, needsWholeInput: isHeld = false } of batches) {
-    isAnyHeld ||= isHeld;
-    if (request.key === null || !keying.explicitKey) continue;
-    for (const input of inputs)
-      if (keys.size === keys.add(keying.computeKey(input)).size && keying.explicitKey.isUnique(input))
-        throw keying.explicitKey.repeated(input);
+  for await (const batch of batches) {
+    for (const input of key ? batch.inputs : []) {
+      const own = keying.computeKey(input);
+      if (keys.has(own)) throw keying.explicitKey?.repeated(input);
+      keys.add(own);
+    }
+    yield batch;
   }
-  return isAnyHeld;
 }
 
 async function read(
   request: InputRequest,
   warn: Warn,
   signal: AbortSignal,
-  isHeld: boolean,
+  hasPriorities: boolean,
 ): Promise<Omit<Inputs, 'endless'>> {
   const groups: InputSource[][] = [];
   for (const wanted of request.sources) {
     const source = { count: wanted.count, ...(await openSource(wanted, request, warn, signal)) };
-    if (!((wanted.linked || request.link) && groups.at(-1)?.push(source))) groups.push([source]);
+    const linkedTo = wanted.linked || request.link ? groups.at(-1) : undefined;
+    if (linkedTo) linkedTo.push(source);
+    else groups.push([source]);
   }
   const sources = groups.flat();
   const shape = buildShape(request, sources);
@@ -156,11 +163,10 @@ async function read(
   const keyTemplate = key === null ? undefined : parseKey('--key', key, shape);
   const affinityTemplate = affinity === null ? undefined : parseKey('--affinity', affinity, shape);
   const wanted = Object.entries(wants).map(([name, text]) => [name, parseKey(`--${name}`, text, shape)] as const);
-  const placeOf = (line: number): string => (line ? `${sources[0]?.label}, line ${line}` : 'an input');
-  const readTaskOptions = (input: Input, { line }: Pick<Tuple, 'line'>): TaskOptions | null => {
+  const formatPlace = (line: number): string => (line ? `${sources[0]?.label}, line ${line}` : 'an input');
+  const readTaskOptions = (input: Input, { line, taskLine: own = {} }: Omit<Tuple, 'values'>): TaskOptions | null => {
     const filled = wanted.map(([name, text]) => [name, render(text, { input, task: 0, slot: 0 })]);
-    const place = (name: string): string => `${placeOf(line)}: --${name}`;
-    const own = shape.tasks ? parseTaskLine(input) : {};
+    const place = (name: string): string => `${formatPlace(line)}: ${name in own ? '' : '--'}${name}`;
     return parseTaskOptions(filled.length === 0 ? own : Object.assign(Object.fromEntries(filled), own), place);
   };
   const fields = [template, keyTemplate, affinityTemplate].flatMap(listFields);
@@ -169,30 +175,26 @@ async function read(
   );
 
   async function* batches(): AsyncGenerator<InputBatch> {
-    const inputOf = ({ values, line }: Tuple): Input => {
+    const buildInput = ({ values, line }: Tuple): Input => {
       const input = shape.grouped ? `[${flatten(values, request).join()}]` : (values[0] ?? '');
-      for (const field of needed) requireField(field, input, shape, placeOf(line));
+      for (const field of needed) requireField(field, input, shape, formatPlace(line));
       // Quoting makes a value a few times longer at most.
-      if (8 * input.length * fields.length > MAX_COMMAND_CHARS) requireCommand(template, input, placeOf(line));
+      if (8 * input.length * fields.length > MAX_COMMAND_CHARS) requireCommand(template, input, formatPlace(line));
       return input;
     };
     for await (const batch of tuples) {
-      const inputs = batch.map(inputOf);
+      const inputs = batch.map(buildInput);
       request.checkBatch?.(inputs, shape);
       const affinities = affinityTemplate
         ? inputs.map((input) => JSON.stringify(render(affinityTemplate, { input, task: 0, slot: 0 })))
-        : shape.tasks && inputs.map(ownAffinity);
+        : shape.tasks && batch.map(encodeOwnAffinity);
       const taskOptions =
         shape.tasks || wanted.length > 0
           ? inputs.map((input, at) => readTaskOptions(input, batch[at] ?? { line: 0 }))
           : undefined;
-      if (inputs.length > 0)
-        yield {
-          inputs,
-          affinities,
-          taskOptions,
-          needsWholeInput: isHeld || (shape.tasks && taskOptions?.some(needsWholeInput)),
-        };
+      const lines = request.sources[0]?.kind === 'tasks' ? batch.map(({ line }) => line) : undefined;
+      const needsWhole = hasPriorities || (shape.tasks && taskOptions?.some(needsWholeInput));
+      if (inputs.length > 0) yield { inputs, affinities, taskOptions, lines, needsWholeInput: needsWhole };
     }
   }
   return {
@@ -224,7 +226,7 @@ async function openSource(
     case 'jsonl':
       return jsonSource(source.path, signal);
     case 'tasks':
-      return (await import('./tasks.ts')).taskSource(source.path, warn, signal);
+      return (await import('./tasks.ts')).taskSource(source.path, signal);
     case 'experiment':
       return source.experiment.source();
     case 'table': {
@@ -299,9 +301,8 @@ function buildShape(
   };
 }
 
-function ownAffinity(input: Input): string | null {
-  const { affinity } = parseTaskLine(input);
-  return affinity === undefined ? null : JSON.stringify(String(affinity));
+function encodeOwnAffinity({ taskLine }: Tuple): string | null {
+  return taskLine?.affinity === undefined ? null : JSON.stringify(String(taskLine.affinity));
 }
 
 /** The cells of split lines count as positions of their own. */

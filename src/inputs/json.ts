@@ -5,10 +5,11 @@ import { MAX_INPUT_BYTES, splitMembers } from '../model/input.ts';
 import { strictJson } from '../model/json.ts';
 import { MIB } from '../model/units.ts';
 import { type Line, readNonBlankLines } from './lines.ts';
-import { formatPath, type InputSource, peek, type SourceValue } from './source.ts';
+import { formatPath, type InputSource, peek, readChunks, type SourceValue } from './source.ts';
 
 /** Python's runner could not hand back a value that is much deeper. */
 const MAX_DEPTH = 200;
+const [NEWLINE, OPENING_BRACE] = Buffer.from('\n{');
 
 /** Cuts lines into values by their brackets. Each value is put on one line, and is otherwise as it was written. */
 class JsonSplitter {
@@ -72,8 +73,7 @@ class JsonSplitter {
     const { text: value, line } = this.#open;
     this.#open = { text: '', line: 0 };
     try {
-      JSON.parse(strictJson(value));
-      return { value, line };
+      return { value, line, parsed: JSON.parse(strictJson(value)) };
     } catch (error) {
       const where = lastLine > line ? ` by line ${lastLine}` : '';
       throw this.#error(line, `is not JSON${where} (${printable(messageOf(error), 120)})`);
@@ -112,6 +112,18 @@ export async function jsonSource(path: string, signal: AbortSignal): Promise<Inp
   const [[first] = [], all] = await peek(batches(), (batch) => batch.length > 0);
   const columns = first?.value.startsWith('{') ? splitMembers(first.value).flatMap(({ name }) => name ?? []) : [];
   return { label, batches: all, columns: [...new Set(columns)] };
+}
+
+/** How many lines begin with `{`. In JSON Lines, each of them starts an object. */
+export async function countObjectLines(path: string, signal: AbortSignal): Promise<number> {
+  let [count, endedLine] = [0, true];
+  for await (const chunk of readChunks(path, signal)) {
+    for (let at = 0; at < chunk.length; at++) {
+      if (endedLine && chunk[at] === OPENING_BRACE) count++;
+      endedLine = chunk[at] === NEWLINE;
+    }
+  }
+  return count;
 }
 
 function isArrayOfObjects(json: string): boolean {

@@ -6,11 +6,16 @@ import { setImmediate } from 'node:timers/promises';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { inputError, messageOf } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
+import type { TaskLine } from '../model/tasks.ts';
 
 export interface SourceValue {
   value: Input;
-  /** Where it is in its file; 0 if it is from none. */
+  /** The value's line in its file, or 0 if it comes from no file. */
   line: number;
+  /** The value as `JSON.parse` gave it, if its source had to parse it. */
+  parsed?: unknown;
+  /** The checked value of a task file or an experiment. */
+  taskLine?: TaskLine;
 }
 
 export interface InputSource {

@@ -1,4 +1,4 @@
-import { printable } from '../model/bytes.ts';
+import { printable, quoteId } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
 import { canonicalInput, type Input, type InputShape, type TaskIdentity } from '../model/input.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
@@ -18,35 +18,38 @@ export function buildTaskIdentity(command: Template, key: Template | undefined, 
       !isCall && !shape.json && fields.some(({ kind }) => kind === 'all' || kind === 'position');
     return { computeKey: (input) => canonicalInput(input, shape, columnOrderMatters) };
   }
-  const keyOf = (input: Input): string => render(key, { input, task: 0, slot: 0 });
-  const usedOf = (input: Input): string =>
+  const computeKey = (input: Input): string => render(key, { input, task: 0, slot: 0 });
+  const formatUsedValues = (input: Input): string =>
     JSON.stringify(fields.map((field) => fieldWords(field, shape, { input, task: 0, slot: 0 })));
   const repeated = (input: Input): Error =>
     inputError(
-      `two inputs have the key "${printable(keyOf(input))}"; the second is ${printable(input)}`,
+      `two inputs have the key "${printable(computeKey(input))}"; the second is ${printable(input)}`,
       '--key must tell every task apart. Add a column to it, or leave it out to match by the whole input.',
     );
   return {
-    computeKey: keyOf,
+    computeKey,
     explicitKey: {
       isUnique: () => true,
       repeated,
-      differs: (before, now) => before !== now && usedOf(before) !== usedOf(now),
+      differs: (before, now) => before !== now && formatUsedValues(before) !== formatUsedValues(now),
     },
   };
 }
 
-/** A task without an id is matched by all that it says, and may repeat. */
+/** A task without an id is matched by its whole line, and may repeat. */
 function identityByTaskId(shape: InputShape): TaskIdentity {
-  const idOf = (input: Input): string | undefined => parseTaskLine(input).id?.toString();
-  const workOf = (input: Input): string => JSON.stringify(buildSteps(parseTaskLine(input)));
+  const parseId = (input: Input): string | undefined => parseTaskLine(input).id?.toString();
+  const formatSteps = (input: Input): string => JSON.stringify(buildSteps(parseTaskLine(input)));
   return {
-    computeKey: (input) => (idOf(input) === undefined ? canonicalInput(input, shape, false) : `#${idOf(input)}`),
+    computeKey(input) {
+      const id = parseId(input);
+      return id === undefined ? canonicalInput(input, shape, false) : `#${id}`;
+    },
     explicitKey: {
-      isUnique: (input) => idOf(input) !== undefined,
+      isUnique: (input) => parseId(input) !== undefined,
       repeated: (input) =>
-        inputError(`two tasks have the id "${printable(idOf(input) ?? '')}"`, 'Give each its own, or none.'),
-      differs: (before, now) => before !== now && workOf(before) !== workOf(now),
+        inputError(`two tasks have the id ${quoteId(parseId(input) ?? '')}`, 'Give each its own, or none.'),
+      differs: (before, now) => before !== now && formatSteps(before) !== formatSteps(now),
     },
   };
 }

@@ -4,13 +4,9 @@ import { inputError, messageOf } from '../model/errors.ts';
 import { type Member, splitMembers } from '../model/input.ts';
 import { strictJson } from '../model/json.ts';
 import { parseDuration } from '../model/units.ts';
-import { Graph } from './graph.ts';
-import { waitingBytesOf, warnOfWaiting } from './graph-size.ts';
 import { jsonSource } from './json.ts';
-import type { Warn } from './placeholders.ts';
 import type { InputSource, SourceValue } from './source.ts';
 import { Id, integerBetween, Name, objectKeyMessage, Text, validate } from './validation.ts';
-import { parseTaskOptions } from './wants.ts';
 
 const Arguments = v.pipe(v.array(Text, 'must be a list of strings'), v.minLength(1, 'is empty'));
 const ShellText = v.pipe(v.string('must be shell text, or a list of arguments'), Text, v.regex(/\S/, 'is empty'));
@@ -61,42 +57,32 @@ const Line = v.pipe(
   ),
 );
 
-/** Parsing would keep only the last of two keys, and make 3.1 of a variable's 3.10. Such a number is put in quotes. */
-function asWritten(line: string, place: string): string {
+/** Parsing would make 3.1 of a variable's 3.10, so such a number is put in quotes. A repeated key, which parsing hides, is refused. */
+function keepNumbersAsWritten(line: string, place: string): string {
   const members = splitMembers(line);
   const repeated = members.find(({ name }, index) => members.findIndex((other) => other.name === name) < index);
   if (repeated) throw inputError(`${place}: has the key "${repeated.name}" twice`);
   const env = members.find(({ name }) => name === 'env')?.value;
-  const changes = ({ value }: Member): boolean => /^[-\d]/.test(value) && String(Number(value)) !== value;
-  if (env === undefined || !splitMembers(env).some(changes)) return line;
-  const objectOf = (all: Member[], valueOf: (member: Member) => string): string =>
-    `{${all.map((member) => `${JSON.stringify(member.name)}:${valueOf(member)}`).join()}}`;
-  const quoted = objectOf(splitMembers(env), (member) => (changes(member) ? `"${member.value}"` : member.value));
-  return objectOf(members, ({ name, value }) => (name === 'env' ? quoted : value));
+  const isAlteredByParsing = ({ value }: Member): boolean => /^[-\d]/.test(value) && String(Number(value)) !== value;
+  if (env === undefined || !splitMembers(env).some(isAlteredByParsing)) return line;
+  const buildObject = (all: Member[], formatValue: (member: Member) => string): string =>
+    `{${all.map((member) => `${JSON.stringify(member.name)}:${formatValue(member)}`).join()}}`;
+  const quoted = buildObject(splitMembers(env), (member) =>
+    isAlteredByParsing(member) ? `"${member.value}"` : member.value,
+  );
+  return buildObject(members, ({ name, value }) => (name === 'env' ? quoted : value));
 }
 
-export async function taskSource(path: string, warn: Warn, signal: AbortSignal): Promise<InputSource> {
+export async function taskSource(path: string, signal: AbortSignal): Promise<InputSource> {
   const { label, batches: lines } = await jsonSource(path, signal);
   async function* batches(): AsyncGenerator<SourceValue[]> {
-    const placeOf = (line: number): string => `${label}, line ${line}`;
-    const graph = new Graph(placeOf);
-    let waitingBytes = 0;
     for await (const batch of lines) {
-      for (const item of batch) {
-        const place = placeOf(item.line);
-        item.value = strictJson(item.value);
-        const taskOptions = parseTaskOptions(
-          validate(Line, JSON.parse(item.value), place),
-          (key) => `${place}: ${key}`,
-        );
-        if (taskOptions) graph.add(taskOptions, item.line);
-        if (taskOptions?.after) waitingBytes += waitingBytesOf(item.value, taskOptions.after);
-        item.value = asWritten(item.value, place);
-      }
-      yield batch;
+      yield batch.map(({ value, line, parsed }) => {
+        const [text, place] = [strictJson(value), `${label}, line ${line}`];
+        const taskLine = validate(Line, parsed ?? JSON.parse(text), place);
+        return { value: keepNumbersAsWritten(text, place), line, taskLine };
+      });
     }
-    graph.check();
-    warnOfWaiting(label, waitingBytes, warn);
   }
   return { label, batches: batches(), columns: ['id'] };
 }

@@ -3,11 +3,11 @@
  * about a second of work at the pace so far. The originals are kept until then, to be handed back with their results.
  */
 import { setImmediate } from 'node:timers/promises';
-import { Graph } from '../inputs/graph.ts';
 import { messageOf, usageError } from '../model/errors.ts';
 import type { InputBatch } from '../model/input.ts';
 import { MIB, SECOND_MS } from '../model/units.ts';
 import { encodeValue, unsendable } from '../model/value.ts';
+import { GraphChecker } from '../store/graph-checker.ts';
 import { Condition, nowMs } from '../system/clock.ts';
 import type { Settings } from './options.ts';
 
@@ -50,7 +50,7 @@ export class InputReader {
   readonly #array: readonly unknown[] | undefined;
   readonly #originals = new Map<number, unknown>();
   readonly #changed = new Condition();
-  readonly #graph = new Graph((index) => `input ${index}`);
+  readonly #graph = new GraphChecker((index) => `input ${index}`);
   #batch: InputBatch = { inputs: [] };
   #batchChars = 0;
   #count = 0;
@@ -63,6 +63,7 @@ export class InputReader {
     this.#options = options;
     this.#gathers = inputs !== undefined;
     this.#array = Array.isArray(inputs) ? inputs : undefined;
+    options.stopped.addEventListener('abort', () => this.#graph.close());
     options.stopped.addEventListener('abort', () => this.#changed.notify());
     if (inputs !== undefined) this.#pump(this.#array ?? inputs).catch(options.onError);
   }
@@ -101,7 +102,11 @@ export class InputReader {
   }
 
   end(): void {
-    this.#graph.check();
+    try {
+      this.#graph.checkEdges();
+    } finally {
+      this.#graph.close();
+    }
     this.#ended = true;
     this.#changed.notify();
   }

@@ -42,3 +42,8 @@ export function printable(text: string, width = 80): string {
     .replace(/\p{Cc}/gu, (control) => escapes[control] ?? `\\x${control.charCodeAt(0).toString(16).padStart(2, '0')}`);
   return shown.length > width ? `${shown.slice(0, width - 1).toWellFormed()}…` : shown;
 }
+
+/** A task's id as messages show it. */
+export function quoteId(id: string): string {
+  return `"${printable(id)}"`;
+}

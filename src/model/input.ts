@@ -14,11 +14,13 @@ export const MAX_INPUT_BYTES = 16 * MIB;
 /** Of an input that has to be stored whole before any of it runs. */
 export const MAX_WHOLE_INPUT_TASKS = 20_000_000;
 
-/** Inputs as they are read, with the affinity key and the terms of each if the run has them. */
+/** Inputs as they are read, with the affinity key and the options of each if the run has them. */
 export interface InputBatch {
   inputs: Input[];
   affinities?: (string | null)[];
   taskOptions?: (TaskOptions | null)[];
+  /** The line on which each task of a task file begins, until the file has been checked. */
+  lines?: number[];
   /** No more tasks start until the input has ended, since its rest bears on their order. */
   needsWholeInput?: boolean;
   /** If the batch has been surveyed, this has the stored task for each input that has one, by the input's index. */

@@ -14,14 +14,14 @@ export interface TaskLine {
   timeout?: string | number;
   retries?: number;
   affinity?: string | number;
-  after?: TaskId | TaskId[];
-  in?: string | string[];
-  out?: string | string[];
-  cpus?: number | string;
-  memory?: string | number | (string | number)[];
-  gpus?: number | string;
-  priority?: number | string;
-  site?: string;
+  after?: TaskId | TaskId[] | null;
+  in?: string | string[] | null;
+  out?: string | string[] | null;
+  cpus?: number | string | null;
+  memory?: string | number | (string | number)[] | null;
+  gpus?: number | string | null;
+  priority?: number | string | null;
+  site?: string | null;
 }
 
 export interface Step {
@@ -29,7 +29,7 @@ export interface Step {
   text: string;
 }
 
-/** What is stored of a step that was run. Its output is that much of its attempt's, after the earlier steps'. */
+/** The stored result of one step. Its output is the next `stdoutBytes` and `stderrBytes` of its attempt's output. */
 export interface StepOutcome {
   id: TaskId | null;
   exitCode: number | null;
@@ -39,12 +39,12 @@ export interface StepOutcome {
   stderrBytes: number;
 }
 
-/** The input was checked when it was read. */
+/** The text needs no check, since it had one when it was first read. */
 export function parseTaskLine(input: string): TaskLine {
   return JSON.parse(input);
 }
 
-/** The ids that it comes after. */
+/** The ids that a task comes after. */
 export function parseDependencyIds(input: string): string[] {
   return [parseTaskLine(input).after ?? []].flat().map(String);
 }

@@ -1,7 +1,6 @@
 // The limits in docs/limits.md, with little memory and time.
 import { statSync } from 'node:fs';
 import { expect } from 'vitest';
-import { checkSize } from '../../src/inputs/graph-size.ts';
 import { gate, lines, numbers, test, until } from '../support/box.ts';
 
 // Each process gets 1 GiB, which also counts buffers and SQLite's memory. The heap is told to stay within that.
@@ -44,17 +43,6 @@ test.for([
   });
 });
 
-test.for([
-  '"id":"sample-align-&","after":["sample-trim-&","sample-index-&","sample-check-&"]',
-  `"after":${JSON.stringify(numbers(50).map((n) => `&.${n}`))}`,
-])('endless graph %# is refused before it fills the heap', async (taskOptions, { box }) => {
-  const graph = `seq inf | sed 's/.*/{"command":"true",${taskOptions}}/'`;
-  expect(await box.sh(`${graph} | ${SMALL_HEAP} --tasks -`)).toMatchObject({
-    status: 2,
-    stderr: expect.stringMatching(/the ids are too many to check in Node's heap.*\n.*NODE_OPTIONS/),
-  });
-});
-
 test('a dense graph from a pipe fits in a small heap', async ({ box }) => {
   const parents = numbers(100).map((n) => `parent-${n}`);
   box.write('parents', parents.map((id) => `${JSON.stringify({ id, command: 'x' })}\n`).join(''));
@@ -63,29 +51,13 @@ test('a dense graph from a pipe fits in a small heap', async ({ box }) => {
   expect(ran).toMatchObject({ stdout: '26100\n', stderr: '' });
 });
 
-test('a graph whose waiting tasks may not fit in the heap is warned of', async ({ box }) => {
-  const chain = `seq 150000 -1 1 | awk '{ print "{\\"id\\":" $1 ",\\"command\\":\\"x\\",\\"after\\":" $1 - 1 "}" }'`;
-  const ran = await box.sh(`(${chain}; echo '{"id":0,"command":"x"}') | ${SMALL_HEAP} --tasks - --dry-run | wc -l`);
-  expect(ran).toMatchObject({
-    stdout: '150001\n',
-    stderr: expect.stringMatching(/^drover: the graph of stdin may not fit in Node's heap.*NODE_OPTIONS.*\n$/),
-  });
-});
-
-test('too many tasks to read whole are refused by counting, unless some of them may be done', async ({ box }) => {
-  await box.out(`(echo '{"priority":1}'; yes '{"command":"x"}' | head -n 20000000) > t`);
+test.for(['"priority":1', '"after":"a"'])('too many tasks with %s are refused by counting', async (key, { box }) => {
+  // One early line is no task, so checking the lines in turn would give another error.
+  const start = `yes '{"command":"x",${key}}' | head -n 5000; echo '{}'`;
+  await box.out(`(${start}; yes '{"command":"x"}' | head -n 20000000) > t`);
   expect(await box.sh(`${CAPPED} --name new --tasks t`)).toMatchObject({
     status: 2,
-    stderr: expect.stringContaining('t must be read whole'),
-  });
-  await expect(checkSize(box.path('t'), false, new AbortController().signal)).resolves.toBeUndefined();
-});
-
-test('a task file with too many ids is refused by counting, before its lines are checked', async ({ box }) => {
-  const ids = `yes '{"id":"the same"}' | head -n ${2 ** 24 + 1} > t`;
-  expect(await box.sh(`${ids}; ${CAPPED} --tasks t`)).toMatchObject({
-    status: 2,
-    stderr: expect.stringContaining('line 16777217: over the limit of 16,777,216 tasks with an id'),
+    stderr: expect.stringContaining('over the limit of 20,000,000 tasks'),
   });
 });
 

@@ -5,7 +5,7 @@
  * a memory database because `DETACH` closes it at once, while `close()` waits for statements to be collected. Rows
  * come back as one JSON text, which is several times faster than `all()`. Booleans cannot be bound.
  */
-import { hostname } from 'node:os';
+import { hostname, tmpdir } from 'node:os';
 import { dirname } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type Libsql from 'libsql';
@@ -18,6 +18,7 @@ export type SqlValue = string | number | Uint8Array | null;
 export type Columns<Row> = { [Field in keyof Row]-?: string };
 
 const MAX_ROWS_PER_STATEMENT = 128;
+const URI_OPTIONS = { write: '', read: '&mode=ro', immutable: '&mode=ro&immutable=1', damaged: '&mode=ro' };
 
 export function toStoreError(folder: string, cause: unknown): DroverError {
   if (cause instanceof DroverError) return cause;
@@ -86,12 +87,20 @@ export class Database {
   readonly #statements = new Map<string, Libsql.Statement>();
   #inTransaction = false;
 
-  /** `immutable` is for reading a file that has no log beside it. `damaged` opens one that has been cut short. */
-  constructor(path: string, mode: 'write' | 'read' | 'immutable' | 'damaged') {
-    this.#folder = dirname(path);
-    const options = { write: '', read: '&mode=ro', immutable: '&mode=ro&immutable=1', damaged: '&mode=ro' }[mode];
-    this.exec(`PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ${mode === 'damaged'}`);
-    this.run('ATTACH ? AS pool', `${pathToFileURL(path).href}?vfs=unix-none${options}`);
+  /**
+   * `immutable` is for reading a file that has no log beside it. `damaged` opens one that has been cut short. `scratch`
+   * takes no path: its tables are in a temporary file once they outgrow the cache, and go when it is closed.
+   */
+  constructor(path: string, mode: 'write' | 'read' | 'immutable' | 'damaged' | 'scratch') {
+    this.#folder = mode === 'scratch' ? tmpdir() : dirname(path);
+    this.exec(
+      `PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ${mode === 'damaged'}; PRAGMA temp_store = FILE`,
+    );
+    this.run(
+      'ATTACH ? AS pool',
+      mode === 'scratch' ? '' : `${pathToFileURL(path).href}?vfs=unix-none${URI_OPTIONS[mode]}`,
+    );
+    if (mode === 'scratch') this.exec('PRAGMA pool.journal_mode = OFF; PRAGMA pool.cache_size = -16000');
   }
 
   get isInTransaction(): boolean {

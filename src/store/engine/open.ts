@@ -78,7 +78,6 @@ function connect(file: string, synchronous: 'OFF' | 'NORMAL'): Database {
     PRAGMA pool.synchronous = ${synchronous};
     PRAGMA pool.journal_mode = WAL;
     PRAGMA wal_autocheckpoint = 0;
-    PRAGMA temp_store = FILE;
     PRAGMA pool.cache_size = -16000;`);
   return database;
 }

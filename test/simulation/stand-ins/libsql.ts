@@ -37,7 +37,8 @@ export default class {
   }
 
   exec(sql) {
-    const [, table] = /^CREATE TEMP TABLE (\w+)/.exec(sql) ?? [];
+    if (sql.startsWith('CREATE TEMP TABLE IF NOT EXISTS')) return void connection.exec(sql);
+    const [, table] = /^CREATE (?:TEMP TABLE |TABLE pool\.)(\w+)/.exec(sql) ?? [];
     if (sql === 'ROLLBACK') connection.exec(sql);
     if (!table) return;
     // Dropping it would make SQLite prepare every statement again.

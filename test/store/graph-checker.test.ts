@@ -1,15 +1,17 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Graph } from '../../src/inputs/graph.ts';
+import { GraphChecker } from '../../src/store/graph-checker.ts';
 
-function faultOf(tasks) {
+function findFault(tasks) {
+  const graph = new GraphChecker((at) => `at ${at}`);
   try {
-    const graph = new Graph((at) => `at ${at}`);
     for (const [at, task] of tasks.entries()) graph.add(task, at);
-    graph.check();
+    graph.checkEdges();
     return undefined;
   } catch (error) {
     return error.message;
+  } finally {
+    graph.close();
   }
 }
 
@@ -30,21 +32,21 @@ test('a graph is refused just when some task could never run, and what is said o
   const seen = new Set();
   fc.assert(
     fc.property(graphs, (tasks) => {
-      const fault = faultOf(tasks);
+      const fault = findFault(tasks);
       expect(fault === undefined).toBe(canAllRun(tasks));
       const isCycle = fault?.includes('cycle');
       seen.add(isCycle);
       if (!fault) return;
       const blamed = tasks[Number(/^at (\d+)/.exec(fault)[1])];
       const named = fault.match(/(?<=")\w(?=")/g);
-      const afterOf = (wanted) => tasks.find(({ id }) => id === wanted)?.after;
+      const findAfter = (wanted) => tasks.find(({ id }) => id === wanted)?.after;
       const truths = isCycle
         ? [
             named[0] === blamed.id,
             named.at(-1) === blamed.id,
-            ...named.slice(1).map((id, at) => afterOf(named[at]).includes(id)),
+            ...named.slice(1).map((id, at) => findAfter(named[at]).includes(id)),
           ]
-        : [blamed.after.includes(named[0]), afterOf(named[0]) === undefined];
+        : [blamed.after.includes(named[0]), findAfter(named[0]) === undefined];
       expect(truths).not.toContain(false);
     }),
     { numRuns: 3000 },
@@ -54,7 +56,7 @@ test('a graph is refused just when some task could never run, and what is said o
 
 test('a long cycle is named by its start', () => {
   const ring = Array.from({ length: 100_000 }, (_, n) => ({ id: `${n}`, after: [`${(n + 1) % 100_000}`] }));
-  expect(faultOf(ring).replaceAll('"', '').replaceAll(' after', '')).toBe(
+  expect(findFault(ring).replaceAll('"', '').replaceAll(' after', '')).toBe(
     'at 0: the tasks wait for each other in a cycle: 0 1 2 3 4 5 6 7 … 0',
   );
 });
