@@ -14,18 +14,20 @@ import {
 } from '../model/prerequisites.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { Store } from '../store/store.ts';
-import type { StampTables } from '../store/write/stamp-tables.ts';
+import type { AttemptStamps, StampTables } from '../store/write/stamp-tables.ts';
 import { nowMs } from '../system/clock.ts';
 import {
+  andThen,
   forEachConcurrently,
   isFolderStamp,
-  isMissingOnLocalDisk,
   isSameStamp,
+  type MaybePromise,
   parseModifiedAtMs,
   refreshAttributes,
   statIfExists,
+  statUncached,
 } from '../system/stamps.ts';
-import type { Prerequisites, TaskDescription } from './prerequisites.ts';
+import type { Prerequisites, StampRequest, TaskDescription } from './prerequisites.ts';
 
 /** A shared file that changes this often while tasks run is taken to be their log, and not the user's edits. */
 const CHANGES_OF_A_LOG = 3;
@@ -33,30 +35,29 @@ const CHANGES_OF_A_LOG = 3;
  * A shared prerequisite is looked at no more often than this, and a folder, which has to be listed, less often still.
  * A task that is handed out meanwhile counts as having had the older version, which errs on the safe side.
  */
-const PAUSE_MS = { file: SECOND_MS / 10, folder: 10 * SECOND_MS };
-const MIN_SWEPT = 1024;
+const CHECK_INTERVAL_MS = { file: SECOND_MS / 10, folder: 10 * SECOND_MS };
+const MIN_SIZE_TO_SWEEP = 1024;
 
 export interface TrackedAttempt extends TaskDescription {
-  /** This is its attempt id in the run's store. */
+  /** This is the id that the run's store knows the attempt by. */
   attemptId: AttemptId;
-  /** Undefined until it has ended. */
   outcome: Outcome | undefined;
 }
 
-interface Shared extends Prerequisite {
+interface SharedPrerequisite extends Prerequisite {
   version: StampVersion | undefined;
   changes: number;
-  lookedAtMs: number;
+  checkedAtMs: number;
 }
 
-function isDue({ role, version, lookedAtMs }: Shared): boolean {
-  if (role === 'variable') return lookedAtMs === -Infinity;
-  return nowMs() > lookedAtMs + PAUSE_MS[isFolderStamp(version?.stamp ?? '') ? 'folder' : 'file'];
+function isDue({ role, version, checkedAtMs }: SharedPrerequisite): boolean {
+  if (role === 'variable') return checkedAtMs === -Infinity;
+  return nowMs() > checkedAtMs + CHECK_INTERVAL_MS[isFolderStamp(version?.stamp ?? '') ? 'folder' : 'file'];
 }
 
 export interface TrackerOptions {
   store: Store;
-  /** Undefined for a run that nobody can continue, of which only the outputs are checked. */
+  /** The tables are undefined for a run that nobody can continue, of which only the outputs are checked. */
   stamps: StampTables | undefined;
   prerequisites: Prerequisites;
   notify: (message: string) => void;
@@ -65,12 +66,12 @@ export interface TrackerOptions {
 export class PrerequisiteTracker {
   readonly #options: TrackerOptions;
   readonly #prerequisites: Prerequisites;
-  #shared: Shared[];
-  /** For each attempt under way, these are the files that were there at its start and that it may write. */
+  #shared: SharedPrerequisite[];
+  /** These are the stamps of each attempt under way that may write some file which was there at its start. */
   readonly #watched = new Map<AttemptId, StampedPrerequisite[]>();
   #watchedAfterSweep = 0;
   #nextAttemptId: AttemptId;
-  #hasMissedInput = false;
+  #hasWarnedOfMissingInput = false;
 
   constructor(options: TrackerOptions) {
     const { store, stamps, prerequisites } = options;
@@ -82,7 +83,7 @@ export class PrerequisiteTracker {
       .filter((shared) => !mayBeWritten(shared) || !stamps?.isWritten(shared.name))
       .map((shared) => {
         const version = present.find((candidate) => isSamePrerequisite(candidate, shared));
-        return { ...shared, version, changes: 0, lookedAtMs: -Infinity };
+        return { ...shared, version, changes: 0, checkedAtMs: -Infinity };
       });
   }
 
@@ -90,43 +91,39 @@ export class PrerequisiteTracker {
     const { stamps } = this.#options;
     if (!stamps) return;
     const due = this.#shared.filter(isDue);
-    if (due.length > 0) await this.#lookAtShared(due);
-    for (const { attemptId } of attempts) this.#nextAttemptId = Math.max(this.#nextAttemptId, attemptId + 1);
-    const looks: { attemptId: AttemptId; prerequisite: Prerequisite }[] = [];
-    // Most words are no paths, and most outputs are not there yet.
-    const mayBeThere = (name: string): boolean => !isMissingOnLocalDisk(this.#prerequisites.resolvePath(name));
-    for (const attempt of attempts) {
-      const { attemptId } = attempt;
-      const { reads, writes } = this.#prerequisites.findOwn(attempt);
-      for (const prerequisite of reads)
-        if (prerequisite.role !== 'file' || mayBeThere(prerequisite.name)) looks.push({ attemptId, prerequisite });
-      for (const name of writes)
-        if (mayBeThere(name)) looks.push({ attemptId, prerequisite: { role: 'output', name } });
+    if (due.length > 0) await this.#checkShared(due);
+    const stamped: AttemptStamps[] = [];
+    const unstamped: { attempt: AttemptStamps; prerequisite: Prerequisite }[] = [];
+    for (const tracked of attempts) {
+      const attempt = { attemptId: tracked.attemptId, stamps: [] };
+      const { reads, writes } = this.#prerequisites.findOwn(tracked);
+      for (const prerequisite of reads) unstamped.push({ attempt, prerequisite });
+      for (const name of writes) unstamped.push({ attempt, prerequisite: { role: 'output', name } });
+      this.#nextAttemptId = Math.max(this.#nextAttemptId, attempt.attemptId + 1);
     }
-    if (looks.length === 0) return;
-    const own = new Map<AttemptId, StampedPrerequisite[]>();
-    await forEachConcurrently(looks, async ({ attemptId, prerequisite }) => {
-      const stamp = await this.#stampOf(prerequisite, false);
-      if (stamp === undefined) return;
-      const stamped = { ...prerequisite, stamp };
-      if (!own.get(attemptId)?.push(stamped)) own.set(attemptId, [stamped]);
-      if (mayBeWritten(stamped) && !this.#watched.get(attemptId)?.push(stamped))
-        this.#watched.set(attemptId, [stamped]);
-    });
-    stamps.saveOwn([...own].map(([attemptId, stamped]) => ({ attemptId, stamps: stamped })));
+    await forEachConcurrently(unstamped, ({ attempt, prerequisite }) =>
+      andThen(this.#stamp(prerequisite), (stamp) => {
+        if (stamp === undefined) return;
+        const { role, name, except } = prerequisite;
+        if (attempt.stamps.length === 0) stamped.push(attempt);
+        attempt.stamps.push({ role, name, except, stamp });
+        if (mayBeWritten(prerequisite)) this.#watched.set(attempt.attemptId, attempt.stamps);
+      }),
+    );
+    stamps.saveOwn(stamped);
   }
 
-  /** It gives an error to the outcome of each attempt that has succeeded without making its outputs. */
+  /** Notes the files that attempts have written, and fails those that succeeded without making their outputs. */
   async afterAttempts(attempts: TrackedAttempt[]): Promise<void> {
     const { store, stamps } = this.#options;
     const writable = this.#shared.filter((shared) => shared.version && mayBeWritten(shared));
-    if (writable.length > 0) await this.#lookAtShared(writable);
+    if (writable.length > 0) await this.#checkShared(writable);
     const watched: StampedPrerequisite[] = [];
     const outputs: { attemptId: AttemptId; outcome: Outcome; name: string; before: string | undefined }[] = [];
     for (const attempt of attempts) {
       const { attemptId, outcome } = attempt;
       const isAdopted = attemptId <= store.attemptIdBase;
-      const own = (isAdopted ? stamps?.readOwn(attemptId).filter(mayBeWritten) : this.#watched.get(attemptId)) ?? [];
+      const own = (isAdopted ? stamps?.readOwn(attemptId) : this.#watched.get(attemptId))?.filter(mayBeWritten) ?? [];
       for (const file of own) watched.push(file);
       this.#watched.delete(attemptId);
       if (!outcome || !succeeded(outcome)) continue;
@@ -135,25 +132,31 @@ export class PrerequisiteTracker {
     }
     if (watched.length + outputs.length === 0) return;
     const written: string[] = [];
-    await forEachConcurrently(watched, async (file) => {
-      await refreshAttributes(this.#prerequisites.resolvePath(file.name));
-      const stamp = await this.#prerequisites.stamp(file, false, file.stamp);
-      // A file that the task has used up, as gzip does, is a new input if it comes back.
-      if (stamp !== undefined && !isSameStamp(stamp, file.stamp)) written.push(file.name);
-    });
+    await forEachConcurrently(watched, (file) =>
+      andThen(this.#prerequisites.stamp(file, { earlier: file.stamp, bypassesCache: true }), (stamp) => {
+        // A file that the task has used up, as gzip does, is a new input if it comes back.
+        if (stamp !== undefined && !isSameStamp(stamp, file.stamp)) written.push(file.name);
+      }),
+    );
     stamps?.noteWritten(written);
     await forEachConcurrently(outputs, async ({ attemptId, outcome, name, before }) => {
-      const flaw = await this.#flawOfOutput(attemptId, name, before);
-      if (flaw === undefined) return;
-      outcome.error ??= `it did not make its output ${printable(name, 200)}${flaw}`;
+      const problem = await this.#checkOutput(attemptId, name, before);
+      if (problem === undefined) return;
+      outcome.error ??= `it did not make its output ${printable(name, 200)}${problem}`;
       outcome.result = null;
     });
   }
 
-  /** An output that was there `before` and has not been touched will do, unless it is older than what it is made from. */
-  async #flawOfOutput(attemptId: AttemptId, name: string, before: string | undefined): Promise<string | undefined> {
-    if (!(await this.#isThere(this.#prerequisites.resolvePath(name)))) return '';
-    if (before === undefined || before !== (await this.#prerequisites.stamp({ role: 'output', name }, false, before)))
+  /**
+   * Gives the end of the error message, or undefined for a good output. One that was there `before` and has not been
+   * touched will do, unless it is older than what it is made from.
+   */
+  async #checkOutput(attemptId: AttemptId, name: string, before: string | undefined): Promise<string | undefined> {
+    if (!(await this.#exists(this.#prerequisites.resolvePath(name)))) return '';
+    if (
+      before === undefined ||
+      before !== (await this.#prerequisites.stamp({ role: 'output', name }, { earlier: before }))
+    )
       return undefined;
     const sources = [
       ...(this.#options.stamps?.readOwn(attemptId) ?? []),
@@ -168,45 +171,45 @@ export class PrerequisiteTracker {
 
   /** Forgets the attempts that were lost or given back. */
   sweep(isLive: (attemptId: AttemptId) => boolean): void {
-    if (this.#watched.size < 2 * this.#watchedAfterSweep + MIN_SWEPT) return;
+    if (this.#watched.size < 2 * this.#watchedAfterSweep + MIN_SIZE_TO_SWEEP) return;
     for (const attemptId of this.#watched.keys()) if (!isLive(attemptId)) this.#watched.delete(attemptId);
     this.#watchedAfterSweep = this.#watched.size;
   }
 
   /** An NFS client remembers that a name was missing until it looks at the folder again. */
-  async #isThere(path: string): Promise<boolean> {
-    await refreshAttributes(path);
-    if (await statIfExists(path)) return true;
+  async #exists(path: string): Promise<boolean> {
+    if (await statUncached(path)) return true;
     await refreshAttributes(dirname(path));
     return (await statIfExists(path)) !== undefined;
   }
 
   /** A declared input that is missing gets an empty stamp, so that its coming is a change. */
-  async #stampOf(prerequisite: Prerequisite, isShared: boolean, earlier?: string): Promise<string | undefined> {
-    const stamp = await this.#prerequisites.stamp(prerequisite, isShared, earlier);
-    if (stamp !== undefined || prerequisite.role !== 'input') return stamp;
-    const hint = /[*?]/.test(prerequisite.name) ? '; an input is a path, and no pattern' : '';
-    if (!this.#hasMissedInput)
-      this.#options.notify(`the input ${printable(prerequisite.name, 200)} does not exist here${hint}`);
-    this.#hasMissedInput = true;
-    return '';
-  }
-
-  #lookAtShared(due: Shared[]): Promise<void> {
-    return forEachConcurrently(due, async (shared) => {
-      if (shared.version && mayBeWritten(shared)) await refreshAttributes(this.#prerequisites.resolvePath(shared.name));
-      const stamp = await this.#stampOf(shared, true, shared.version?.stamp);
-      const { version } = shared;
-      if (version && stamp !== undefined && isSameStamp(stamp, version.stamp)) version.stamp = stamp;
-      else if (version || stamp !== undefined) this.#noteChange(shared, stamp);
-      shared.lookedAtMs = nowMs();
+  #stamp(prerequisite: Prerequisite, request?: StampRequest): MaybePromise<string | undefined> {
+    return andThen(this.#prerequisites.stamp(prerequisite, request), (stamp) => {
+      if (stamp !== undefined || prerequisite.role !== 'input') return stamp;
+      const hint = /[*?]/.test(prerequisite.name) ? '; an input is a path, and no pattern' : '';
+      if (!this.#hasWarnedOfMissingInput)
+        this.#options.notify(`the input ${printable(prerequisite.name, 200)} does not exist here${hint}`);
+      this.#hasWarnedOfMissingInput = true;
+      return '';
     });
   }
 
-  #noteChange(shared: Shared, stamp: string | undefined): void {
+  #checkShared(due: SharedPrerequisite[]): Promise<void> {
+    return forEachConcurrently(due, async (shared) => {
+      const { version } = shared;
+      const bypassesCache = version !== undefined && mayBeWritten(shared);
+      const stamp = await this.#stamp(shared, { isShared: true, earlier: version?.stamp, bypassesCache });
+      if (version && stamp !== undefined && isSameStamp(stamp, version.stamp)) version.stamp = stamp;
+      else if (version || stamp !== undefined) this.#noteChange(shared, stamp);
+      shared.checkedAtMs = nowMs();
+    });
+  }
+
+  #noteChange(shared: SharedPrerequisite, stamp: string | undefined): void {
     const { store, stamps, notify } = this.#options;
     const { role, name, version } = shared;
-    const isDuringRun = version !== undefined && shared.lookedAtMs > -Infinity;
+    const isDuringRun = version !== undefined && shared.checkedAtMs > -Infinity;
     const closed = version && {
       ...version,
       toAttemptId: this.#nextAttemptId,

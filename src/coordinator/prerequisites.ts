@@ -1,4 +1,4 @@
-/** The prerequisites of one run's tasks: which they are, and how each stands at present. */
+/** This module finds the prerequisites of one run's tasks, and stamps them as they are at present. */
 import { isAbsolute, join, normalize, relative, resolve } from 'node:path';
 import { DroverError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
@@ -12,7 +12,7 @@ import { render, type Template, type TemplateValues } from '../model/template.ts
 import { KIB, MIB, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { findProgram } from '../system/files.ts';
-import { stampPath, stampText } from '../system/stamps.ts';
+import { andThen, type MaybePromise, type StampOptions, stampPath, stampText } from '../system/stamps.ts';
 
 export interface TaskDescription {
   task: number;
@@ -26,49 +26,58 @@ export interface OwnPrerequisites {
   writes: string[];
 }
 
+export interface StampRequest extends Partial<Pick<StampOptions, 'earlier' | 'bypassesCache'>> {
+  isShared?: boolean;
+}
+
 const MAX_PATH_LENGTH = 4 * KIB;
 /** A longer command is mostly data, and a longer input of a function is no list of paths. */
 const MAX_PARSED_LENGTH = 1024 * KIB;
 const MAX_SEARCHED_INPUT_LENGTH = 8 * KIB;
 /** Code and shared files are read once for each change, but a task's own files cost every task. */
 const HASHED_BYTES = { shared: MIB, own: 32 * KIB };
-const PROGRAM_MEMORY_MS = SECOND_MS;
-const MAX_RECENT = 4096;
+const PROGRAM_CACHE_MS = SECOND_MS;
+const MAX_RECENT_STAMPS = 4096;
 
 /** While a command is parsed, these private characters stand around the number of each placeholder. */
-const MARKED = /\uE000(\d+)\uE001/;
+const PLACEHOLDER_MARK = /\uE000(\d+)\uE001/;
 /** A function's input is taken for a path if it has a slash or an extension. */
 const LIKE_A_PATH = /\/|\w\.[A-Za-z]/;
+/** Testing a path costs far less than normalizing it. */
+const NOT_NORMALIZED = /(?:^|\/)\.\.?(?:\/|$)|\/\//;
 const JSON_STRING = /"(?:[^"\\]|\\.)*"/g;
 /** These variables say where and when a command runs, and not what it does. */
-const CIRCUMSTANTIAL =
+const IGNORED_VARIABLES =
   /^(?:(?:DROVER|SLURM|PBS|LSB|SGE|_CONDOR|SSH|XDG|BASH|CUDA_VISIBLE)\w*|\w*PATH|\w*TE?MP\w*|(?:OLD)?PWD|HOME|HOSTNAME|NSLOTS|JOB_ID|USER|SHLVL|DISPLAY|TERM|_)$/;
 
 const NOTHING: OwnPrerequisites = { reads: [], writes: [] };
 const isFixed = ({ parts }: Template): boolean => parts.every((part) => typeof part === 'string');
-const under = (folder: string, path: string): string =>
-  isAbsolute(path) || !folder ? normalize(path) : join(folder, path);
 
-/** A mention whose words may have placeholders. */
-interface Pattern {
-  as: Mention['role'];
+function joinPath(folder: string, path: string): string {
+  if (folder && !isAbsolute(path)) return join(folder, path);
+  return NOT_NORMALIZED.test(path) ? normalize(path) : path;
+}
+
+/** This is a mention whose words may have placeholders. */
+interface MentionTemplate {
+  role: Mention['role'];
   text: Template;
-  after: Template[];
+  cdPath: Template[];
 }
 
 export class Prerequisites {
-  /** These are the same for every task. */
+  /** These prerequisites are the same for every task. */
   readonly shared: Prerequisite[];
   readonly #spec: RunSpec;
   readonly #execution: ExecutionSpec;
   readonly #declarations: Required<Declarations<Template>>;
   readonly #env: NodeJS.ProcessEnv;
   readonly #salt: string;
-  /** Undefined if each task's command has to be parsed. */
-  readonly #patterns: Pattern[] | undefined;
+  /** These mentions differ from task to task. They are undefined if each task's command has to be parsed. */
+  readonly #ownMentions: MentionTemplate[] | undefined;
   readonly #sharedWrites: string[];
   /** Many tasks may have the same file as their own, and it need not be read for each. */
-  readonly #recent = new Map<string, string>();
+  readonly #recentStamps = new Map<string, string>();
   #programs = { paths: new Map<string, string | undefined>(), foundAtMs: 0 };
 
   constructor(spec: RunSpec, execution: ExecutionSpec, declarations: Declarations<Template>, salt: string) {
@@ -79,67 +88,69 @@ export class Prerequisites {
     this.#env = { ...process.env, ...execution.env };
     this.#salt = salt;
     const runner = work.kind === 'function' && work.runner === 'other' ? (work.program ?? '') : '';
-    const patterns = this.#patternsOf(work.kind === 'command' ? work.template : { shape: spec.shape, parts: [runner] });
-    const isShared = ({ as, text, after }: Pattern): boolean =>
-      isFixed(text) && (as === 'variable' || (!ownWorkdir && after.every(isFixed)));
+    const templates = this.#parseTemplate(
+      work.kind === 'command' ? work.template : { shape: spec.shape, parts: [runner] },
+    );
+    const isShared = ({ role, text, cdPath }: MentionTemplate): boolean =>
+      isFixed(text) && (role === 'variable' || (!ownWorkdir && cdPath.every(isFixed)));
     const anyTask = { task: 0, input: '""', slot: 0 };
     const fixedInputs = ownWorkdir ? [] : this.#declarations.in.filter(isFixed);
     const fixedOutputs = ownWorkdir ? [] : this.#declarations.out.filter(isFixed);
-    const { reads, writes } = this.#sort(
-      this.#fill(patterns?.filter(isShared) ?? [], anyTask),
+    const { reads, writes } = this.#assignRoles(
+      this.#fillMentions(templates?.filter(isShared) ?? [], anyTask),
       '',
-      this.#pathsOf(fixedInputs, [], anyTask, ''),
-      this.#pathsOf(fixedOutputs, [], anyTask, ''),
+      this.#fillDeclared(fixedInputs, [], anyTask, ''),
+      this.#fillDeclared(fixedOutputs, [], anyTask, ''),
     );
     const passedOn = Object.keys(spec.env).filter((name) => spec.env[name] === null);
     this.shared = [...reads, ...passedOn.map((name) => ({ role: 'variable' as const, name }))];
     this.#sharedWrites = writes;
-    this.#patterns = patterns?.filter((pattern) => !isShared(pattern));
+    this.#ownMentions = templates?.filter((template) => !isShared(template));
   }
 
-  /** The paths that `--in` or `--out`, or the task itself, declare for a task. */
+  /** Lists the paths that the run, or the task itself, declares as a task's inputs or outputs. */
   listDeclared(kind: keyof Declarations, { task, input, taskOptions }: TaskDescription): string[] {
     const [templates, own] = [this.#declarations[kind], taskOptions?.[kind]];
     if (templates.length === 0 && !own) return [];
-    const filling = { task, input, slot: 0 };
-    return this.#pathsOf(templates, own ?? [], filling, this.#folderOf(filling));
+    const values = { task, input, slot: 0 };
+    return this.#fillDeclared(templates, own ?? [], values, this.#taskWorkdir(values));
   }
 
   /** A declared input that is also a declared output is changed by the task itself, and so is left out. */
-  listOwnInputs(facts: TaskDescription): string[] {
-    const inputs = this.listDeclared('in', facts);
+  listOwnInputs(description: TaskDescription): string[] {
+    const inputs = this.listDeclared('in', description);
     if (inputs.length === 0) return inputs;
-    const outputs = new Set(this.listDeclared('out', facts));
+    const outputs = new Set(this.listDeclared('out', description));
     return inputs.filter(
       (name) => !outputs.has(name) && !this.shared.some((other) => other.role === 'input' && other.name === name),
     );
   }
 
-  findOwn(facts: TaskDescription): OwnPrerequisites {
+  findOwn(description: TaskDescription): OwnPrerequisites {
     const { work, staging, workdir } = this.#execution;
-    const { task, input, taskOptions } = facts;
+    const { task, input, taskOptions } = description;
     const isPlainCall = work.kind === 'function' && !staging && !taskOptions?.in && this.#declarations.in.length === 0;
     const mayNamePaths = input.length <= MAX_SEARCHED_INPUT_LENGTH && LIKE_A_PATH.test(input);
     if (isPlainCall && !mayNamePaths) return NOTHING;
-    const filling = { task, input, slot: 0 };
+    const values = { task, input, slot: 0 };
     const mentions =
       work.kind === 'function'
         ? (mayNamePaths ? (input.match(JSON_STRING) ?? []) : [])
             .filter((text) => LIKE_A_PATH.test(text))
             .map((text): Mention => ({ role: 'argument', text: JSON.parse(text), cdPath: [] }))
-        : this.#patterns
-          ? this.#fill(this.#patterns, filling)
-          : this.#commandsOf(work.template, filling).flatMap((command) => this.#mentionsIn(command));
-    const own = this.#sort(
+        : this.#ownMentions
+          ? this.#fillMentions(this.#ownMentions, values)
+          : this.#renderCommands(work.template, values).flatMap((command) => this.#parseCommand(command));
+    const own = this.#assignRoles(
       mentions,
-      this.#folderOf(filling),
-      this.listOwnInputs(facts),
-      this.listDeclared('out', facts),
+      this.#taskWorkdir(values),
+      this.listOwnInputs(description),
+      this.listDeclared('out', description),
     );
-    for (const path of staging?.own.flatMap((template) => fillPaths(template, filling)) ?? [])
+    for (const path of staging?.own.flatMap((template) => fillPaths(template, values)) ?? [])
       own.reads.push({ role: 'sent', name: relative(workdir, resolve(this.#spec.folder, path)) || '.' });
     if (staging?.returns.length) own.reads.push({ role: 'returned', name: '' });
-    own.reads = own.reads.filter(({ name }) => !this.#sharedWrites.includes(name));
+    if (this.#sharedWrites.length > 0) own.reads = own.reads.filter(({ name }) => !this.#sharedWrites.includes(name));
     return own;
   }
 
@@ -147,8 +158,11 @@ export class Prerequisites {
     return isAbsolute(name) ? name : `${this.#execution.workdir}/${name}`;
   }
 
-  /** Undefined if it is not there. `earlier` is a stamp that it may still have. */
-  async stamp({ role, name, except }: Prerequisite, isShared: boolean, earlier?: string): Promise<string | undefined> {
+  /** Gives undefined if the prerequisite is not there. */
+  stamp(
+    { role, name, except }: Prerequisite,
+    { isShared = false, earlier, bypassesCache = false }: StampRequest = {},
+  ): MaybePromise<string | undefined> {
     if (role === 'returned') return '';
     // No task runs while a variable is lacking, so the stored results may still be read from such a shell.
     if (role === 'variable' && lackingVariables(this.#spec, this.#execution.env).includes(name)) return undefined;
@@ -157,59 +171,63 @@ export class Prerequisites {
       return stampText(JSON.stringify([(name in this.#spec.env ? this.#execution.env : this.#env)[name]]), this.#salt);
     const body = role === 'program' ? this.#env[`BASH_FUNC_${name}%%`] : undefined;
     if (body !== undefined) return stampText(body, this.#salt);
-    const path = role === 'program' ? this.#find(name) : this.resolvePath(name);
+    const path = role === 'program' ? this.#findProgram(name) : this.resolvePath(name);
     if (path === undefined) return undefined;
     const hashedBytes = HASHED_BYTES[isShared || role === 'script' || role === 'program' ? 'shared' : 'own'];
     const mayBeFolder = role === 'input' || role === 'sent';
-    const stamp = await stampPath(path, {
+    const options = {
       hashedBytes,
       mayBeFolder,
       except,
-      earlier: earlier ?? this.#recent.get(path),
+      bypassesCache,
+      earlier: earlier ?? this.#recentStamps.get(path),
+    };
+    if (earlier !== undefined) return stampPath(path, options);
+    return andThen(stampPath(path, options), (stamp) => {
+      if (this.#recentStamps.size >= MAX_RECENT_STAMPS) this.#recentStamps.clear();
+      if (stamp !== undefined) this.#recentStamps.set(path, stamp);
+      return stamp;
     });
-    if (this.#recent.size >= MAX_RECENT) this.#recent.clear();
-    if (stamp !== undefined && earlier === undefined) this.#recent.set(path, stamp);
-    return stamp;
   }
 
   /** A container has programs of its own, which this host cannot see. */
-  #find(name: string): string | undefined {
+  #findProgram(name: string): string | undefined {
     if (this.#execution.container) return undefined;
-    if (nowMs() > this.#programs.foundAtMs + PROGRAM_MEMORY_MS)
+    if (nowMs() > this.#programs.foundAtMs + PROGRAM_CACHE_MS)
       this.#programs = { paths: new Map(), foundAtMs: nowMs() };
     const { paths } = this.#programs;
     if (!paths.has(name)) paths.set(name, findProgram(name, this.#env.PATH, this.#execution.workdir));
     return paths.get(name);
   }
 
-  #mentionsIn(command: string): Mention[] {
+  #parseCommand(command: string): Mention[] {
     return command.length > MAX_PARSED_LENGTH ? [] : findMentions(command, this.#env);
   }
 
   /** A command is parsed once for all tasks, unless each input is shell text of its own. */
-  #patternsOf({ parts, shape }: Template): Pattern[] | undefined {
+  #parseTemplate({ parts, shape }: Template): MentionTemplate[] | undefined {
     const isShellText = (part: Template['parts'][number]): boolean =>
       typeof part !== 'string' && part.quoting === 'none' && part.field.kind === 'all';
     if (shape.tasks || parts.some(isShellText)) return undefined;
     const marked = parts.map((part, at) =>
       typeof part === 'string' ? part : (part.around ?? ['', '']).join(`\uE000${at}\uE001`),
     );
-    const templateOf = (text: string): Template => ({
+    const toTemplate = (text: string): Template => ({
       shape,
-      parts: text.split(MARKED).map((piece, at) => (at % 2 === 0 ? piece : (parts[Number(piece)] ?? ''))),
+      parts: text.split(PLACEHOLDER_MARK).map((piece, at) => (at % 2 === 0 ? piece : (parts[Number(piece)] ?? ''))),
     });
-    return this.#mentionsIn(marked.join('')).map(({ role: as, text, cdPath: after }) => ({
-      as,
-      text: templateOf(text),
-      after: after.map(templateOf),
+    return this.#parseCommand(marked.join('')).map(({ role, text, cdPath }) => ({
+      role,
+      text: toTemplate(text),
+      cdPath: cdPath.map(toTemplate),
     }));
   }
 
-  #commandsOf(template: Template, filling: TemplateValues): string[] {
+  #renderCommands(template: Template, values: TemplateValues): string[] {
     try {
       return template.shape.tasks
-        ? buildSteps(parseTaskLine(filling.input)).map(({ text }) => text)
-        : [render(template, filling)];
+        ? buildSteps(parseTaskLine(values.input)).map(({ text }) => text)
+        : [render(template, values)];
     } catch (error) {
       // The worker refuses such a command, and says why.
       if (error instanceof DroverError) return [];
@@ -217,57 +235,58 @@ export class Prerequisites {
     }
   }
 
-  #fill(patterns: Pattern[], filling: TemplateValues): Mention[] {
+  #fillMentions(templates: MentionTemplate[], values: TemplateValues): Mention[] {
     const mentions: Mention[] = [];
-    for (const { as, text, after } of patterns) {
-      const folders = after.map((folder) => fillPaths(folder, filling)[0] ?? '');
-      for (const filled of fillPaths(text, filling)) mentions.push({ role: as, text: filled, cdPath: folders });
+    for (const { role, text, cdPath } of templates) {
+      const folders = cdPath.map((folder) => fillPaths(folder, values)[0] ?? '');
+      for (const filled of fillPaths(text, values)) mentions.push({ role, text: filled, cdPath: folders });
     }
     return mentions;
   }
 
-  /** The task's own working folder, from the run's. */
-  #folderOf(filling: TemplateValues): string {
+  /** Gives the task's own working folder, relative to the run's. */
+  #taskWorkdir(values: TemplateValues): string {
     const { ownWorkdir } = this.#execution;
-    return (ownWorkdir && fillPaths(ownWorkdir, filling)[0]) ?? '';
+    return (ownWorkdir && fillPaths(ownWorkdir, values)[0]) ?? '';
   }
 
   /** An empty cell, as of a sample with no second file, declares nothing. */
-  #pathsOf(templates: Template[], own: string[], filling: TemplateValues, folder: string): string[] {
-    return [...templates.flatMap((template) => fillPaths(template, filling)), ...own]
+  #fillDeclared(templates: Template[], own: string[], values: TemplateValues, folder: string): string[] {
+    return [...templates.flatMap((template) => fillPaths(template, values)), ...own]
       .filter((path) => path !== '')
-      .map((path) => under(folder, path));
+      .map((path) => joinPath(folder, path));
   }
 
   /** Gives each name one role. A declaration outranks the command, and what the task writes is no prerequisite of it. */
-  #sort(mentions: Mention[], folder: string, inputs: string[], outputs: string[]): OwnPrerequisites {
+  #assignRoles(mentions: Mention[], folder: string, inputs: string[], outputs: string[]): OwnPrerequisites {
     const reads: Prerequisite[] = [];
     const roles = new Map<string, PrerequisiteRole>();
-    for (const { role: as, text, cdPath: after } of mentions) {
+    for (const { role, text, cdPath } of mentions) {
       if (text === '' || text.length > MAX_PATH_LENGTH) continue;
-      if (as === 'variable') {
-        if (!(text in this.#spec.env) && !CIRCUMSTANTIAL.test(text)) reads.push({ role: as, name: text });
-      } else if (as === 'command' && !text.includes('/')) {
+      if (role === 'variable') {
+        if (!(text in this.#spec.env) && !IGNORED_VARIABLES.test(text)) reads.push({ role, name: text });
+      } else if (role === 'command' && !text.includes('/')) {
         reads.push({ role: 'program', name: text });
       } else {
-        const name = under(after.reduce(under, folder), text);
+        const name = joinPath(cdPath.reduce(joinPath, folder), text);
         const known = roles.get(name);
         // A script that is also an argument may be what the command builds.
-        if (as === 'output' || known === 'output') roles.set(name, 'output');
-        else roles.set(name, as === 'argument' || known === 'file' ? 'file' : 'script');
+        if (role === 'output' || known === 'output') roles.set(name, 'output');
+        else roles.set(name, role === 'argument' || known === 'file' ? 'file' : 'script');
       }
     }
     for (const name of inputs) roles.set(name, 'input');
     for (const name of outputs) roles.set(name, 'output');
-    const writes = [...roles.keys()].filter((name) => roles.get(name) === 'output');
+    const writes: string[] = [];
+    for (const [name, role] of roles) if (role === 'output') writes.push(name);
     for (const [name, role] of roles)
       if (role !== 'output')
-        reads.push({ role, name, except: role === 'input' ? this.#within(name, writes) : undefined });
+        reads.push({ role, name, except: role === 'input' ? this.#listInside(name, writes) : undefined });
     return { reads, writes };
   }
 
-  /** Those of `names` that lie in a folder, as paths from there. Undefined if none does. */
-  #within(folder: string, names: string[]): string[] | undefined {
+  /** Gives those of `names` that lie in `folder`, relative to it, or undefined if none does. */
+  #listInside(folder: string, names: string[]): string[] | undefined {
     const paths = names.map((name) => relative(this.resolvePath(folder), this.resolvePath(name)));
     const inside = paths.filter((path) => !path.startsWith('../'));
     return inside.length > 0 ? inside : undefined;

@@ -2,85 +2,136 @@
  * A file's stamp is its size, its times and, if it is small, a hash of its content. Stamps are only ever compared with
  * each other, so the clock of a file server may differ from this host's by any amount.
  */
-import { createHash } from 'node:crypto';
-import { closeSync, constants, existsSync, openSync, type PathLike, readFileSync, type Stats, statSync } from 'node:fs';
+import * as crypto from 'node:crypto';
+import {
+  closeSync,
+  constants,
+  openSync,
+  type PathLike,
+  readFileSync,
+  readSync,
+  type Stats,
+  statfsSync,
+  statSync,
+} from 'node:fs';
 import { open, readFile, stat } from 'node:fs/promises';
 import { bytesFromText } from '../model/bytes.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from './clock.ts';
 import { listTree, type TreeEntry } from './file-tree.ts';
+import { withFile } from './files.ts';
 
 const FOLDER = 'folder';
-const OPENING = constants.O_RDONLY | constants.O_NONBLOCK;
+const OPEN_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK;
 /** A file system whose calls take longer than this on average is taken to be across a network. */
 const SLOW_CALL_MS = 0.15;
 const SLOW_FOR_MS = 10 * SECOND_MS;
-const MOST_AT_ONCE = 64;
+const MAX_CONCURRENT = 64;
+/** These are the magic numbers of ext4, XFS, Btrfs, ZFS, tmpfs and OverlayFS, which no other host can write behind a cache. */
+const LOCAL_FILE_SYSTEMS = [0xef53, 0x58465342, 0x9123683e, 0x2fc12fc1, 0x01021994, 0x794c7630];
 
-interface FileCalls {
-  stat(path: PathLike): Stats | undefined | Promise<Stats>;
-  read(path: PathLike): Buffer | Promise<Buffer>;
-  /** Opening a file makes an NFS client ask the server, in place of trusting what it has cached. */
-  refreshAttributes(path: PathLike): void | Promise<void>;
+/** On a local disk, a blocking call costs a fraction of the thread pool and its promises, which only a slow one gets. */
+export type MaybePromise<T> = T | Promise<T>;
+
+export function andThen<T, U>(value: MaybePromise<T>, next: (value: T) => MaybePromise<U>): MaybePromise<U> {
+  return value instanceof Promise ? value.then(next) : next(value);
 }
 
 let [meanCallMs, slowUntilMs] = [0, 0];
+const localDevices = new Set<number>();
+let hasSeenRemoteFile = false;
 
-function timed<T>(call: () => T): T {
-  const beganAtMs = nowMs();
-  const result = call();
-  meanCallMs += (Math.min(1, nowMs() - beganAtMs) - meanCallMs) / 16;
-  if (meanCallMs > SLOW_CALL_MS) [meanCallMs, slowUntilMs] = [0, nowMs() + SLOW_FOR_MS];
-  return result;
-}
-
-/** On a local disk, a call that blocks costs a fraction of one that goes through the thread pool. */
-const BLOCKING: FileCalls = {
-  stat: (path) => timed(() => statSync(path, { throwIfNoEntry: false })),
-  read: (path) => readFileSync(path),
-  refreshAttributes: (path) => closeSync(openSync(path, OPENING)),
-};
-
-const CONCURRENT: FileCalls = {
-  stat: (path) => stat(path),
-  read: (path) => readFile(path),
-  refreshAttributes: async (path) => (await open(path, OPENING)).close(),
-};
-
-const calls = (): FileCalls => (slowUntilMs > 0 && nowMs() < slowUntilMs ? CONCURRENT : BLOCKING);
+const isSlow = (): boolean => slowUntilMs > 0 && nowMs() < slowUntilMs;
+const ignoreError = (): undefined => undefined;
 const toPathLike = (path: string): PathLike => (path.isWellFormed() ? path : bytesFromText(path));
+
+/** `crypto.hash` takes half the time of `createHash`, and came with Node 20.12. */
 const shortHash = (content: string | Buffer): string =>
-  createHash('sha1').update(content).digest('base64').slice(0, 16);
+  (crypto.hash?.('sha1', content, 'base64') ?? crypto.createHash('sha1').update(content).digest('base64')).slice(0, 16);
 
 /** Works on many items at once, so that a file server's delays overlap. */
-export async function forEachConcurrently<Item>(items: Item[], work: (item: Item) => Promise<void>): Promise<void> {
+export async function forEachConcurrently<Item>(
+  items: Item[],
+  work: (item: Item) => MaybePromise<void>,
+): Promise<void> {
   const rest = items.values();
-  const lane = async (): Promise<void> => {
-    for (const item of rest) await work(item);
+  const workThroughRest = async (): Promise<void> => {
+    for (const item of rest) {
+      const pending = work(item);
+      if (pending) await pending;
+    }
   };
-  await Promise.all(Array.from({ length: Math.min(MOST_AT_ONCE, items.length) }, lane));
+  await Promise.all(items.slice(0, MAX_CONCURRENT).map(workThroughRest));
 }
 
-/** Whether it can be told at once, and cheaply, that nothing is at this path. */
-export function isMissingOnLocalDisk(path: string): boolean {
-  return calls() === BLOCKING && !timed(() => existsSync(toPathLike(path)));
-}
-
-export async function refreshAttributes(path: string): Promise<void> {
+/** Any word of a command may come here, so every way in which it can fail to be a path means that there is no file. */
+export function statIfExists(path: string): MaybePromise<Stats | undefined> {
+  if (isSlow()) return stat(toPathLike(path)).catch(ignoreError);
+  const beganAtMs = nowMs();
   try {
-    await calls().refreshAttributes(toPathLike(path));
+    return statSync(toPathLike(path), { throwIfNoEntry: false });
+  } catch {
+    return undefined;
+  } finally {
+    meanCallMs += (Math.min(1, nowMs() - beganAtMs) - meanCallMs) / 16;
+    if (meanCallMs > SLOW_CALL_MS) [meanCallMs, slowUntilMs] = [0, nowMs() + SLOW_FOR_MS];
+  }
+}
+
+/** Opening a file makes an NFS client ask the server, in place of trusting what it has cached. */
+export function refreshAttributes(path: string): MaybePromise<void> {
+  if (isSlow())
+    return open(toPathLike(path), OPEN_FLAGS)
+      .then((file) => file.close())
+      .catch(ignoreError);
+  try {
+    closeSync(openSync(toPathLike(path), OPEN_FLAGS));
   } catch {
     // A file that cannot be opened has no cached state to be wrong about.
   }
 }
 
-/** Any word of a command may come here, so every way in which it can fail to be a path means that there is no file. */
-export async function statIfExists(path: string): Promise<Stats | undefined> {
+/** Stats a file that another host may just have written. */
+export function statUncached(path: string): MaybePromise<Stats | undefined> {
+  const refreshAndStat = (): MaybePromise<Stats | undefined> =>
+    andThen(refreshAttributes(path), () => statIfExists(path));
+  if (hasSeenRemoteFile) return refreshAndStat();
+  return andThen(statIfExists(path), (stats) => {
+    if (stats && !localDevices.has(stats.dev)) classifyDevice(path, stats.dev);
+    return stats && !hasSeenRemoteFile ? stats : refreshAndStat();
+  });
+}
+
+function classifyDevice(path: string, device: number): void {
   try {
-    return await calls().stat(toPathLike(path));
+    if (LOCAL_FILE_SYSTEMS.includes(statfsSync(toPathLike(path)).type)) localDevices.add(device);
   } catch {
-    return undefined;
+    // A file system that does not tell its type counts as remote.
   }
+  hasSeenRemoteFile ||= !localDevices.has(device);
+}
+
+/** The hash is empty for a file that cannot be read, which is then known by its size and times alone. */
+function hashContent(path: string, size: number): MaybePromise<string> {
+  if (isSlow()) return readFile(toPathLike(path)).then(shortHash, () => '');
+  try {
+    return shortHash(
+      withFile(toPathLike(path), OPEN_FLAGS, (fd) => {
+        // `readFileSync` would ask for the size again. It is still needed where the size is wrong, as in /proc.
+        const bytes = Buffer.allocUnsafe(size + 1);
+        return readSync(fd, bytes, 0, size + 1, 0) === size ? bytes.subarray(0, size) : readFileSync(fd);
+      }),
+    );
+  } catch {
+    return '';
+  }
+}
+
+async function stampFolder(path: string, except: string[] = []): Promise<string> {
+  const isIncluded = (entry: TreeEntry): boolean =>
+    entry.stats.isFile() && !except.some((other) => `${entry.path}/`.startsWith(`${other}/`));
+  const files = (await listTree(path, '', 'follow', Infinity, { skipsBroken: true })).filter(isIncluded);
+  return `${FOLDER} 0 0 ${shortHash(files.map((file) => `${file.path} ${file.stats.size} ${file.stats.mtimeMs}`).join())}`;
 }
 
 export interface StampOptions {
@@ -90,30 +141,25 @@ export interface StampOptions {
   mayBeFolder: boolean;
   /** These paths in a folder are left out, with all that is under them. */
   except?: string[];
-  /** An earlier stamp, which saves reading a file that has not been touched since. */
+  /** A file that has not been touched since this earlier stamp is not read again. */
   earlier?: string;
+  /** True if a task on another host may just have written the file. */
+  bypassesCache: boolean;
 }
 
-/** Undefined if there is no such file. */
-export async function stampPath(path: string, options: StampOptions): Promise<string | undefined> {
-  const stats = await statIfExists(path);
-  if (!stats?.isFile() && !(stats?.isDirectory() && options.mayBeFolder)) return undefined;
-  const times = `${stats.size} ${stats.mtimeMs} ${stats.ctimeMs} `;
-  if (options.earlier?.startsWith(times)) return options.earlier;
-  try {
-    if (stats.isFile())
-      return times + (stats.size <= options.hashedBytes ? shortHash(await calls().read(toPathLike(path))) : '');
-    const counts = (found: TreeEntry): boolean =>
-      found.stats.isFile() && !options.except?.some((other) => `${found.path}/`.startsWith(`${other}/`));
-    const files = (await listTree(path, '', 'follow', Infinity, { skipsBroken: true })).filter(counts);
-    return `${FOLDER} 0 0 ${shortHash(files.map((file) => `${file.path} ${file.stats.size} ${file.stats.mtimeMs}`).join())}`;
-  } catch {
-    // What cannot be read is known by its size and times alone.
-    return times;
-  }
+/** Gives undefined if there is no such file. */
+export function stampPath(path: string, options: StampOptions): MaybePromise<string | undefined> {
+  return andThen(options.bypassesCache ? statUncached(path) : statIfExists(path), (stats) => {
+    if (!stats?.isFile() && !(stats?.isDirectory() && options.mayBeFolder)) return undefined;
+    const sizeAndTimes = `${stats.size} ${stats.mtimeMs} ${stats.ctimeMs} `;
+    if (options.earlier?.startsWith(sizeAndTimes)) return options.earlier;
+    if (!stats.isFile()) return stampFolder(path, options.except).catch(() => sizeAndTimes);
+    if (stats.size > options.hashedBytes) return sizeAndTimes;
+    return andThen(hashContent(path, stats.size), (digest) => sizeAndTimes + digest);
+  });
 }
 
-/** When the file was last modified, by the clock of its server. It is 0 for a stamp of anything but a file. */
+/** The time is by the clock of the file's server. It is 0 for a stamp of anything but a file. */
 export function parseModifiedAtMs(stamp: string): number {
   return Number(stamp.split(' ')[1] ?? 0);
 }

@@ -76,7 +76,7 @@ export class StampChecker {
     this.unused.push(...versions.filter((version) => !shared.some((other) => isSamePrerequisite(version, other))));
     await forEachConcurrently(shared, async (prerequisite) => {
       const own = versions.filter((version) => isSamePrerequisite(version, prerequisite));
-      const stamp = await this.#prerequisites.stamp(prerequisite, true, own.at(-1)?.stamp);
+      const stamp = await this.#prerequisites.stamp(prerequisite, { isShared: true, earlier: own.at(-1)?.stamp });
       if (stamp === undefined || (mayBeWritten(prerequisite) && this.#stamps.isWritten(prerequisite.name))) return;
       if (own.length === 0 && !mayBeWritten(prerequisite)) this.unstamped.push({ ...prerequisite, stamp });
       const cause =
@@ -136,7 +136,7 @@ export class StampChecker {
         else causes.push(returnedGone(gone));
         continue;
       }
-      const stamp = (await this.#prerequisites.stamp(earlier, false, earlier.stamp)) ?? earlier.stamp;
+      const stamp = (await this.#prerequisites.stamp(earlier, { earlier: earlier.stamp })) ?? earlier.stamp;
       accepted.push({ ...earlier, stamp });
       if (isSameStamp(stamp, earlier.stamp)) continue;
       if (earlier.role !== 'program' && inputs.includes(earlier.name)) return { cause: inputChanged(earlier.name) };
@@ -161,7 +161,7 @@ export class StampChecker {
 
   async hasAnyChanged(stamps: StampedPrerequisite[]): Promise<boolean> {
     for (const earlier of stamps) {
-      const stamp = await this.#prerequisites.stamp(earlier, false, earlier.stamp);
+      const stamp = await this.#prerequisites.stamp(earlier, { earlier: earlier.stamp });
       if (stamp !== undefined && !isSameStamp(stamp, earlier.stamp)) return true;
     }
     return false;
@@ -172,7 +172,7 @@ export class StampChecker {
     const stamps: StampedPrerequisite[] = [];
     for (const read of reads) {
       if (read.role === 'returned' && (await this.#firstGone(task)) !== undefined) continue;
-      const stamp = await this.#prerequisites.stamp(read, false);
+      const stamp = await this.#prerequisites.stamp(read);
       if (stamp !== undefined || read.role === 'input') stamps.push({ ...read, stamp: stamp ?? '' });
     }
     return stamps;

@@ -129,7 +129,7 @@ export class Merger {
 
   async #stampCode(): Promise<string> {
     const code = this.#prerequisites.shared.filter(({ role }) => role === 'program' || role === 'script');
-    const stamps = await Promise.all(code.map((one) => this.#prerequisites.stamp(one, true)));
+    const stamps = await Promise.all(code.map(async (one) => this.#prerequisites.stamp(one, { isShared: true })));
     return stamps.map((stamp) => stamp && stampIdentity(stamp)).join();
   }
 

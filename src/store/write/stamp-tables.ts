@@ -16,6 +16,11 @@ const VERSION: Columns<StampVersion> = {
   lastAttemptRow: 'last_attempt',
 };
 
+export interface AttemptStamps {
+  attemptId: AttemptId;
+  stamps: StampedPrerequisite[];
+}
+
 export function parseStamps(json: unknown): StampedPrerequisite[] {
   const entries: [PrerequisiteRole, string, string, string[]?][] =
     typeof json === 'string' && json !== UNSTAMPED ? JSON.parse(json) : [];
@@ -78,14 +83,15 @@ export class StampTables {
     return parseStamps(this.#database.value('SELECT stamps FROM own_stamps WHERE ticket = ?', attemptId));
   }
 
-  saveOwn(attempts: { attemptId: AttemptId; stamps: StampedPrerequisite[] }[]): void {
+  /** Binding a value costs more than storing it, so all rows are bound as one text. */
+  saveOwn(attempts: AttemptStamps[]): void {
     if (attempts.length === 0) return;
     const rows = attempts.map(({ attemptId, stamps }) => [
       attemptId,
-      this.#run,
-      JSON.stringify(stamps.map(({ role, name, stamp, except }) => [role, name, stamp, ...(except ? [except] : [])])),
+      stamps.map(({ role, name, stamp, except }) => (except ? [role, name, stamp, except] : [role, name, stamp])),
     ]);
-    this.#write(() => this.#database.runForRows('INSERT OR REPLACE INTO own_stamps VALUES ?', rows));
+    const sql = 'INSERT OR REPLACE INTO own_stamps SELECT value ->> 0, ?, value -> 1 FROM json_each(?)';
+    this.#write(() => this.#database.run(sql, this.#run, JSON.stringify(rows)));
   }
 
   isWritten(name: string): boolean {
