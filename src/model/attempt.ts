@@ -6,29 +6,37 @@ export type AttemptId = number;
 export const STREAMS = ['stdout', 'stderr'] as const;
 export type Stream = (typeof STREAMS)[number];
 
+/**
+ * Tells programs the kind of a failure, which its `error` tells people. `exitStatus` is a process that ended by itself,
+ * with its exit code or by a signal that Drover did not send. `missingReturn` is a file to return that was not made.
+ */
+export const FAILURE_CODES = ['exitStatus', 'missingReturn'] as const;
+export type FailureCode = (typeof FAILURE_CODES)[number];
+
 /** What a worker saw of an attempt. */
 export interface Outcome {
-  /** Drover or the batch system stopped it, so its exit status says nothing of the task. */
+  /** True if Drover or the batch system stopped the attempt, whose exit status then says nothing of the task. */
   interrupted: boolean;
   exitCode: number | null;
   signal: string | null;
-  /** Why it failed or stopped. Null only for a success. */
+  /** The error says why the attempt failed or stopped. It is null only for a success. */
   error: string | null;
-  /** It asked to go on in another attempt. */
+  failureCode?: FailureCode | null;
+  /** True if the task asked to go on in another attempt. */
   suspended: boolean;
-  /** It left a checkpoint that is newer than its start. */
+  /** True if the attempt left a checkpoint that is newer than its start. */
   checkpointed: boolean;
-  /** What a function returned, or else the name, message and stack of what it threw. */
+  /** The result is what a function returned, or else the name, message and stack of what it threw. */
   result: string | null;
-  /** `StepOutcome[]` as JSON, if the task has steps. */
+  /** A task that has steps has their `StepOutcome[]` here, as JSON. */
   steps?: string;
   seconds: number;
   cpuSeconds: number | null;
   readBytes: number | null;
   writeBytes: number | null;
-  /** The size of each stream, and its end: the part that was not sent ahead in chunks. */
   stdoutBytes: number;
   stderrBytes: number;
+  /** A tail is the part of a stream that was not sent ahead in chunks. */
   stdoutTail: Uint8Array;
   stderrTail: Uint8Array;
 }
@@ -39,7 +47,7 @@ export function succeeded({ interrupted, suspended, error }: Outcome): boolean {
 
 export const NO_BYTES: Uint8Array = new Uint8Array(0);
 
-/** The outcome of an attempt that gave no status of its own. */
+/** Builds the outcome of an attempt that gave no status of its own. */
 export function emptyOutcome(error: string | null, interrupted: boolean): Outcome {
   return {
     interrupted,
@@ -71,20 +79,20 @@ export interface Assignment {
   worker: string;
 }
 
-/** A task that ends without being handed out has one with the number 0, and with an empty worker and site. */
+/** A task that ends without being assigned gets an attempt with the number 0, and an empty worker and site. */
 export interface EndedAttempt extends Assignment {
   site: string;
-  /** Its assignment was. */
+  /** True if the attempt has a row in `assignments`, which must now be deleted. */
   wasStored: boolean;
   slot: number | null;
   startedAtMs: number | null;
-  /** How many slots' worth of its worker it took. */
+  /** The weight is how many of its worker's slots the attempt was worth. */
   weight: number;
   verdict: Verdict;
   outcome: Outcome;
-  /** The task as this attempt leaves it; null if another attempt has already ended it. */
+  /** This is the task's state after the attempt. It is null if another attempt has already ended it. */
   leaves: { state: StoredTaskState; attempts: number; failures: number; losses: number } | null;
-  /** Adopted from an earlier coordinator, and perhaps not in today's input. */
+  /** True if the attempt was adopted from an earlier coordinator, and its task may not be in the current input. */
   unconfirmed: boolean;
 }
 

@@ -1,24 +1,25 @@
 /**
- * A run's attempts, summed up as they end, so that showing a million costs no more than showing ten. Its size is
- * bounded, and it is plain JSON. It can be made again from the attempts.
+ * A run's attempts, summed up as they end, so that showing a million costs no more than showing ten. The statistics
+ * are plain JSON of bounded size, and can be rebuilt from the attempts.
  */
-import type { Verdict } from './attempt.ts';
+import type { Outcome, Verdict } from './attempt.ts';
 import { truncate } from './labels.ts';
+import type { StepOutcome } from './tasks.ts';
 import { MINUTE_MS, SECOND_MS } from './units.ts';
 import type { WorkerTotals } from './views.ts';
 
-export const STATISTICS_VERSION = 2;
-/** The times in one bin of the spread differ by about one percent at most. */
+export const STATISTICS_VERSION = 3;
+/** The times in one bin of the histogram differ by about one percent at most. */
 export const BINS_PER_DOUBLING = 64;
-/** The first bin of the spread ends at 2 to this power, in seconds. */
+/** The first bin of the histogram ends at 2 to this power, in seconds. */
 export const SHORTEST_POWER = -20;
 const MAX_TIME_BINS = 360;
 const FIRST_WIDTH_MS = 125;
-/** After a pause this long, and longer than the run so far, its series begin anew. */
+/** The series begin anew after a pause that is longer than both this and the run so far. */
 const PAUSE_MS = MINUTE_MS;
 const MAX_WORKERS = 4000;
 const MAX_GROUPS = 60;
-const KEPT = 8;
+const MAX_EXAMPLES = 8;
 export const OTHER_FAILURES = 'other';
 
 export interface CountedAttempt {
@@ -30,9 +31,9 @@ export interface CountedAttempt {
   hasFailed: boolean | 0 | 1;
   startedAtMs: number | null;
   seconds: number;
-  /** How many slots' worth of its worker it took. */
+  /** The weight is how many of its worker's slots the attempt was worth. */
   weight: number;
-  /** It was stopped, and had saved its progress. */
+  /** True if the attempt was stopped, and had saved its progress. */
   checkpointed: boolean;
   cpuSeconds: number | null;
   readBytes: number | null;
@@ -42,7 +43,7 @@ export interface CountedAttempt {
 export interface WorkerStatistics extends WorkerTotals {
   site: string;
   cpuSeconds: number;
-  /** In slots' time. */
+  /** These two are weighted: an attempt on two slots counts double. */
   workingSeconds: number;
   lostSeconds: number;
   lastMs: number;
@@ -50,25 +51,26 @@ export interface WorkerStatistics extends WorkerTotals {
 
 export interface RunStatistics {
   version: number;
-  /** The id of the last attempt in it. */
+  /** The statistics include the rows of `attempts` up to this id. */
   upTo: number;
   series: { fromMs: number; widthMs: number; done: number[]; failed: number[]; busyMs: number[] };
-  /** When its latest coordinator began, and whether that has yet to end the pause before it. */
+  /** The latest coordinator began at this time. */
   resumedAtMs: number;
+  /** True until the latest coordinator has done any work. */
   isPaused: boolean;
-  /** The pauses within the series. */
+  /** This is the sum of the pauses within the series. */
   pausedMs: number;
   lastStartMs: number;
   lastEndMs: number;
-  /** The times of the successes, by bin. Only the bins that have any are there. */
-  spread: Record<number, [count: number, seconds: number]>;
+  /** The histogram holds the durations of the successes. Empty bins are left out. */
+  histogram: Record<number, [count: number, seconds: number]>;
   slowest: { task: number; seconds: number; endMs: number }[];
   verdicts: Partial<Record<Verdict, { count: number; seconds: number }>>;
-  /** Of the attempts whose use of CPUs is known: that, and their time. */
+  /** These sums cover only the attempts whose CPU time is known. */
   measured: { cpuSeconds: number; seconds: number };
   workers: Record<string, WorkerStatistics | undefined>;
   workerCount: number;
-  /** Of the tasks that are failed now. */
+  /** The groups cover the tasks that are failed now, and not those that have since been reopened. */
   failures: { key: string; message: string; count: number; tasks: number[] }[];
   recentFailures: { task: number; message: string; atMs: number }[];
 }
@@ -83,7 +85,7 @@ export function emptyStatistics(fromMs: number): RunStatistics {
     pausedMs: 0,
     lastStartMs: fromMs,
     lastEndMs: fromMs,
-    spread: {},
+    histogram: {},
     slowest: [],
     verdicts: {},
     measured: { cpuSeconds: 0, seconds: 0 },
@@ -99,7 +101,7 @@ function add(bins: number[], index: number, amount: number): void {
   bins[index] = (bins[index] ?? 0) + amount;
 }
 
-/** Makes the bins wide enough to reach that time, and gives the one that has it. */
+/** Makes the bins wide enough to reach that time, and returns the index of its bin. */
 export function widenSeriesTo({ series }: RunStatistics, atMs: number): number {
   while (atMs - series.fromMs >= MAX_TIME_BINS * series.widthMs) {
     series.widthMs *= 2;
@@ -109,97 +111,92 @@ export function widenSeriesTo({ series }: RunStatistics, atMs: number): number {
   return Math.max(0, Math.floor((atMs - series.fromMs) / series.widthMs));
 }
 
-/** Spreads a stretch of time over the bins that it covers. */
+/** Shares an interval among the bins that it covers. `getBins` is called late, since widening replaces the arrays. */
 export function addInterval(
-  digest: RunStatistics,
-  binsOf: () => number[],
+  statistics: RunStatistics,
+  getBins: () => number[],
   fromMs: number,
   toMs: number,
   weight: number,
 ): void {
-  const last = widenSeriesTo(digest, toMs);
-  const { series } = digest;
-  for (let bin = widenSeriesTo(digest, fromMs); bin <= last; bin++) {
+  const last = widenSeriesTo(statistics, toMs);
+  const { series } = statistics;
+  for (let bin = widenSeriesTo(statistics, fromMs); bin <= last; bin++) {
     const startMs = series.fromMs + bin * series.widthMs;
-    add(binsOf(), bin, weight * Math.max(0, Math.min(toMs, startMs + series.widthMs) - Math.max(fromMs, startMs)));
+    add(getBins(), bin, weight * Math.max(0, Math.min(toMs, startMs + series.widthMs) - Math.max(fromMs, startMs)));
   }
 }
 
-/** Only once there is work, so that a run that is continued with nothing to do keeps its charts. */
-export function endPause(digest: RunStatistics): void {
-  const { lastEndMs, series, resumedAtMs, isPaused } = digest;
+/** A pause ends only once there is work, so that a run that is continued with nothing to do keeps its charts. */
+export function endPause(statistics: RunStatistics): void {
+  const { lastEndMs, series, resumedAtMs, isPaused } = statistics;
   if (!isPaused) return;
   const pauseMs = Math.max(0, resumedAtMs - lastEndMs);
   const isLong = pauseMs > Math.max(PAUSE_MS, lastEndMs - series.fromMs);
-  if (isLong) digest.series = emptyStatistics(resumedAtMs).series;
-  digest.pausedMs = isLong ? 0 : digest.pausedMs + pauseMs;
-  digest.lastEndMs += pauseMs;
-  digest.isPaused = false;
+  if (isLong) statistics.series = emptyStatistics(resumedAtMs).series;
+  statistics.pausedMs = isLong ? 0 : statistics.pausedMs + pauseMs;
+  statistics.lastEndMs += pauseMs;
+  statistics.isPaused = false;
 }
 
-export function addAttempt(digest: RunStatistics, ended: CountedAttempt): void {
+export function addAttempt(statistics: RunStatistics, ended: CountedAttempt): void {
   const { task, verdict, seconds, weight, cpuSeconds } = ended;
-  const sums = (digest.verdicts[verdict] ??= { count: 0, seconds: 0 });
+  const sums = (statistics.verdicts[verdict] ??= { count: 0, seconds: 0 });
   sums.count++;
   sums.seconds += seconds;
   if (ended.startedAtMs === null) return;
-  endPause(digest);
+  endPause(statistics);
   const endMs = ended.startedAtMs + seconds * SECOND_MS;
-  addToSeries(digest, ended, ended.startedAtMs, endMs);
-  addToWorker(digest, ended, endMs);
+  addToSeries(statistics, ended, ended.startedAtMs, endMs);
+  addToWorker(statistics, ended, endMs);
   if (cpuSeconds !== null) {
-    digest.measured.cpuSeconds += cpuSeconds;
-    digest.measured.seconds += seconds * weight;
+    statistics.measured.cpuSeconds += cpuSeconds;
+    statistics.measured.seconds += seconds * weight;
   }
   if (verdict !== 'done') return;
-  const bin = (digest.spread[Math.max(0, Math.ceil(BINS_PER_DOUBLING * (Math.log2(seconds) - SHORTEST_POWER)))] ??= [
-    0, 0,
-  ]);
+  const index = Math.max(0, Math.ceil(BINS_PER_DOUBLING * (Math.log2(seconds) - SHORTEST_POWER)));
+  const bin = (statistics.histogram[index] ??= [0, 0]);
   bin[0]++;
   bin[1] += seconds;
-  if (seconds > (digest.slowest[KEPT - 1]?.seconds ?? -1))
-    digest.slowest = [...digest.slowest, { task, seconds, endMs }]
+  if (seconds > (statistics.slowest[MAX_EXAMPLES - 1]?.seconds ?? -1))
+    statistics.slowest = [...statistics.slowest, { task, seconds, endMs }]
       .toSorted((a, b) => b.seconds - a.seconds)
-      .slice(0, KEPT);
+      .slice(0, MAX_EXAMPLES);
 }
 
 function addToSeries(
-  digest: RunStatistics,
+  statistics: RunStatistics,
   { verdict, hasFailed, weight }: CountedAttempt,
   startMs: number,
   endMs: number,
 ): void {
   // An attempt from before the series began anew would count in their first bin.
-  if (endMs < digest.series.fromMs - SECOND_MS) return;
-  const bin = widenSeriesTo(digest, endMs);
-  const { series } = digest;
+  if (endMs < statistics.series.fromMs - SECOND_MS) return;
+  const bin = widenSeriesTo(statistics, endMs);
+  const { series } = statistics;
   if (startMs >= series.fromMs + bin * series.widthMs) add(series.busyMs, bin, weight * (endMs - startMs));
-  else addInterval(digest, () => series.busyMs, startMs, endMs, weight);
+  else addInterval(statistics, () => series.busyMs, startMs, endMs, weight);
   if (verdict === 'done') add(series.done, bin, 1);
   else if (hasFailed) add(series.failed, bin, 1);
-  if (startMs > digest.lastStartMs) digest.lastStartMs = startMs;
-  if (endMs > digest.lastEndMs) digest.lastEndMs = endMs;
+  if (startMs > statistics.lastStartMs) statistics.lastStartMs = startMs;
+  if (endMs > statistics.lastEndMs) statistics.lastEndMs = endMs;
 }
 
 /** Past the limit, further workers share one entry, whose name is empty. */
-function addToWorker(digest: RunStatistics, ended: CountedAttempt, endMs: number): void {
-  const { worker, site, verdict, seconds, weight } = ended;
-  const none = (): WorkerStatistics => {
-    digest.workerCount++;
-    return {
-      site,
-      done: 0,
-      failed: 0,
-      seconds: 0,
-      cpuSeconds: 0,
-      readBytes: 0,
-      writeBytes: 0,
-      workingSeconds: 0,
-      lostSeconds: 0,
-      lastMs: 0,
-    };
-  };
-  const sums = digest.workers[worker] ?? (digest.workers[digest.workerCount < MAX_WORKERS ? worker : ''] ??= none());
+function ensureWorker(statistics: RunStatistics, { worker, site }: CountedAttempt): WorkerStatistics {
+  const name = statistics.workers[worker] || statistics.workerCount < MAX_WORKERS ? worker : '';
+  const known = statistics.workers[name];
+  if (known) return known;
+  const totals = { done: 0, failed: 0, seconds: 0, cpuSeconds: 0, readBytes: 0, writeBytes: 0 };
+  const added = { site, ...totals, workingSeconds: 0, lostSeconds: 0, lastMs: 0 };
+  statistics.workers[name] = added;
+  statistics.workerCount++;
+  return added;
+}
+
+function addToWorker(statistics: RunStatistics, ended: CountedAttempt, endMs: number): void {
+  const { verdict, seconds, weight } = ended;
+  const sums = ensureWorker(statistics, ended);
   const isLost = verdict === 'lost' || verdict === 'superseded' || (verdict === 'interrupted' && !ended.checkpointed);
   if (verdict === 'done') sums.done++;
   else if (verdict === 'failed') sums.failed++;
@@ -212,43 +209,47 @@ function addToWorker(digest: RunStatistics, ended: CountedAttempt, endMs: number
   if (endMs > sums.lastMs) sums.lastMs = endMs;
 }
 
-export function addFailure(digest: RunStatistics, task: number, { key, message }: FailureKind, atMs: number): void {
-  const { failures } = digest;
-  const has = (wanted: string): RunStatistics['failures'][number] | undefined =>
-    failures.find((group) => group.key === wanted);
-  const isOverflow = !has(key) && failures.length >= MAX_GROUPS;
-  let group = has(isOverflow ? OTHER_FAILURES : key);
+export function addFailure(statistics: RunStatistics, task: number, kind: FailureKind, atMs: number): void {
+  const { failures, recentFailures } = statistics;
+  const hasRoom = failures.length < MAX_GROUPS || failures.some(({ key }) => key === kind.key);
+  const { key, message } = hasRoom ? kind : { key: OTHER_FAILURES, message: 'other messages' };
+  let group = failures.find((other) => other.key === key);
   if (!group) {
-    group = {
-      ...(isOverflow ? { key: OTHER_FAILURES, message: 'other messages' } : { key, message }),
-      count: 0,
-      tasks: [],
-    };
+    group = { key, message, count: 0, tasks: [] };
     failures.push(group);
   }
-  if (group.count++ < KEPT) group.tasks.push(task);
-  if (digest.recentFailures.unshift({ task, message, atMs }) > KEPT) digest.recentFailures.pop();
+  group.count++;
+  if (group.count <= MAX_EXAMPLES) group.tasks.push(task);
+  statistics.recentFailures = [{ task, message: kind.message, atMs }, ...recentFailures].slice(0, MAX_EXAMPLES);
 }
 
 export interface FailureKind {
-  /** The same for messages that differ only in their numbers, paths and inputs. */
+  /** The key is the same for messages that differ only in their numbers, paths and inputs. */
   key: string;
   message: string;
 }
 
 const MAX_MESSAGE_CHARS = 300;
+const WORD = /[\p{L}\p{N}_]+/gu;
 
-/** `words` are those of the task's input. */
-export function classifyFailure(error: string, lastLine: string, words: string[]): FailureKind {
-  const [head = '', rest] = /^((?:step .*?: )?(?:exit code \d+|killed by SIG\w+))(.*)$/s.exec(error)?.slice(1) ?? [
-    '',
-    error,
-  ];
-  const said = truncate(`${rest}${lastLine && !error.includes(lastLine) ? `: ${lastLine}` : ''}`, MAX_MESSAGE_CHARS);
-  const own = new Set(words.flatMap((word) => word.slice(0, MAX_MESSAGE_CHARS).match(/[\p{L}\p{N}_]+/gu) ?? []));
-  const general = said
+export type FailedAttempt = Pick<Outcome, 'error' | 'failureCode' | 'exitCode' | 'signal'> & { steps?: string | null };
+
+/** Failures with different exit statuses, or in different steps, are never of one kind. */
+function formatExitStatus({ failureCode, exitCode, signal, steps }: FailedAttempt): string {
+  if (failureCode !== 'exitStatus') return '';
+  const ran: StepOutcome[] = JSON.parse(steps ?? '[]');
+  return `${ran.at(-1)?.id ?? ran.length} ${signal ?? exitCode} `;
+}
+
+export function classifyFailure(attempt: FailedAttempt, lastLine: string, inputWords: string[]): FailureKind {
+  const error = attempt.error ?? '';
+  const message = truncate(lastLine && !error.includes(lastLine) ? `${error}: ${lastLine}` : error, MAX_MESSAGE_CHARS);
+  const fromInput = new Set(inputWords.flatMap((word) => word.slice(0, MAX_MESSAGE_CHARS).match(WORD) ?? []));
+  // The words for an exit status are Drover's, and stay even if a task's input happens to have one of them.
+  if (attempt.failureCode === 'exitStatus') for (const word of error.match(WORD) ?? []) fromInput.delete(word);
+  const general = message
     .replace(/[^\s:]+/g, (word) => (word.includes('/') ? '…' : word))
-    .replace(/[\p{L}\p{N}_]+/gu, (word) => (own.has(word) || /\d/.test(word) ? '…' : word))
+    .replace(WORD, (word) => (fromInput.has(word) || /\d/.test(word) ? '…' : word))
     .replace(/\u2026(?:[ .,_+-]?\u2026)+/g, '…');
-  return { key: head + general, message: head + said };
+  return { key: formatExitStatus(attempt) + general, message };
 }

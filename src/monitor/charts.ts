@@ -76,10 +76,10 @@ export function computeThroughput(digest: RunStatistics, nowMs: number): number 
 }
 
 export function buildHistogram(
-  { spread, slowest }: RunStatistics,
+  { histogram, slowest }: RunStatistics,
   labelOf: (task: number) => string,
 ): DurationHistogram | null {
-  const filled = Object.entries(spread).map(([bin, [count, seconds]]) => ({ bin: Number(bin), count, seconds }));
+  const filled = Object.entries(histogram).map(([bin, [count, seconds]]) => ({ bin: Number(bin), count, seconds }));
   const total = filled.reduce((sum, { count }) => sum + count, 0);
   if (total === 0) return null;
   /** The time of the task at this rank, from 1, is taken to be the mean of its bin. */

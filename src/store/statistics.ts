@@ -1,4 +1,4 @@
-/** A run's digest in the store. It is saved only now and then, and whoever reads it adds the attempts since. */
+/** A run's statistics in the store. They are saved only now and then, and whoever reads them adds the attempts since. */
 import { LRUCache } from 'lru-cache';
 import type { EndedAttempt } from '../model/attempt.ts';
 import { type InputShape, inputToWords } from '../model/input.ts';
@@ -7,6 +7,7 @@ import {
   addFailure,
   classifyFailure,
   emptyStatistics,
+  type FailedAttempt,
   type FailureKind,
   type RunStatistics,
   STATISTICS_VERSION,
@@ -21,86 +22,79 @@ import type { StoredRun } from './read/runs.ts';
 import type { StoreReader } from './read/store-reader.ts';
 import { readTaskInput } from './read/tasks.ts';
 
-/** A large one is saved less often. */
+/** Large statistics are saved less often. */
 const SAVED_CHARS_PER_MS = 100;
 const MAX_LAG_ATTEMPTS = 2000;
 
-/** A digest that had to be made again is kept for the next look, since a reader cannot store it. */
-const remade = new LRUCache<string, RunStatistics>({ max: 32 });
+/** Statistics that had to be rebuilt are cached, since a reader cannot store them. */
+const rebuilt = new LRUCache<string, RunStatistics>({ max: 32 });
 
 type Run = Pick<StoredRun, 'id' | 'startedAtMs' | 'spec'>;
 
-/** What is said of a failure: why, and unless a function has thrown, the last line of its stderr. */
-function failureIn(
-  pool: StoreReader,
+/** A failure's message is its error and, unless a function has thrown, the last line of its stderr. */
+function classify(
+  store: StoreReader,
   shape: InputShape,
   input: string,
-  error: string | null,
-  thrown: string | null,
+  attempt: FailedAttempt & { result: string | null },
   stderr: StoredStream,
 ): FailureKind {
-  const text = thrown === null ? readOutputEnd(pool, stderr, KIB).toString() : '';
+  const text = attempt.result === null ? readOutputEnd(store, stderr, KIB).toString() : '';
   const line = plainLinesOf(text && stderr.bytes > KIB ? `…${text}` : text).at(-1) ?? '';
-  return classifyFailure(error ?? '', line.replace(/\p{Cc}/gu, ' ').trim(), inputToWords(input, shape));
+  return classifyFailure(attempt, line.replace(/\p{Cc}/gu, ' ').trim(), inputToWords(input, shape));
 }
 
-export function classifyStoredFailure(
-  pool: StoreReader,
-  shape: InputShape,
-  { input, error, result, attemptId, stderrBytes, stderrTailHex }: StoredResult,
-): FailureKind {
-  return failureIn(pool, shape, input, error, result, {
-    attemptId,
-    stream: 'stderr',
-    bytes: stderrBytes,
-    tail: Buffer.from(stderrTailHex, 'hex'),
-  });
+export function classifyStoredFailure(store: StoreReader, shape: InputShape, row: StoredResult): FailureKind {
+  const { attemptId, stderrBytes: bytes } = row;
+  const tail = Buffer.from(row.stderrTailHex, 'hex');
+  return classify(store, shape, row.input, row, { attemptId, stream: 'stderr', bytes, tail });
 }
 
-/** If `mayLag`, one that is far behind is left so: its owner is fast, and will soon save it again. */
-export function readStatistics(pool: StoreReader, run: Run, mayLag = false): RunStatistics {
-  const json = pool.read((database) => database.value('SELECT json FROM digests WHERE run = ?', run.id));
-  const last = readLastAttemptRow(pool);
+/** With `mayLag`, statistics that are far behind stay so: the coordinator is fast, and will soon save them again. */
+export function readStatistics(store: StoreReader, run: Run, mayLag = false): RunStatistics {
+  const json = store.read((database) => database.value('SELECT json FROM digests WHERE run = ?', run.id));
+  const last = readLastAttemptRow(store);
   const stored: RunStatistics | undefined = typeof json === 'string' ? JSON.parse(json) : undefined;
-  if (stored && stored.upTo <= last && stored.version !== STATISTICS_VERSION) return remake(pool, run, stored);
-  const digest = stored && stored.upTo <= last ? stored : emptyStatistics(run.startedAtMs);
-  return mayLag && last > digest.upTo + MAX_LAG_ATTEMPTS ? digest : catchUp(pool, run, digest);
+  if (stored && stored.upTo <= last && stored.version !== STATISTICS_VERSION) return rebuild(store, run, stored);
+  const statistics = stored && stored.upTo <= last ? stored : emptyStatistics(run.startedAtMs);
+  return mayLag && last > statistics.upTo + MAX_LAG_ATTEMPTS ? statistics : catchUp(store, run, statistics);
 }
 
 /** The attempts do not tell of the run's pauses, or which stopped attempts had checkpoints, so those are taken over. */
-function remake(pool: StoreReader, run: Run, { series, pausedMs, upTo, workers }: RunStatistics): RunStatistics {
-  const key = JSON.stringify([pool.folder, run.id, run.startedAtMs, series.fromMs, pausedMs]);
-  const digest = catchUp(pool, run, remade.get(key) ?? { ...emptyStatistics(series.fromMs), pausedMs });
-  remade.set(key, digest);
-  return structuredClone(digest.upTo === upTo ? { ...digest, workers } : digest);
+function rebuild(store: StoreReader, run: Run, { series, pausedMs, upTo, workers }: RunStatistics): RunStatistics {
+  const key = JSON.stringify([store.folder, run.id, run.startedAtMs, series.fromMs, pausedMs]);
+  const statistics = catchUp(store, run, rebuilt.get(key) ?? { ...emptyStatistics(series.fromMs), pausedMs });
+  rebuilt.set(key, statistics);
+  return structuredClone(statistics.upTo === upTo ? { ...statistics, workers } : statistics);
 }
 
-function catchUp(pool: StoreReader, run: Run, digest: RunStatistics): RunStatistics {
-  for (let page; (page = readEndedAfter(pool, run.id, digest.upTo)).length > 0; ) {
+function catchUp(store: StoreReader, run: Run, statistics: RunStatistics): RunStatistics {
+  for (;;) {
+    const page = readEndedAfter(store, run.id, statistics.upTo);
+    if (page.length === 0) return statistics;
     for (const ended of page) {
-      digest.upTo = ended.id;
-      addAttempt(digest, ended);
-      const result = ended.hasFailed ? readLastResult(pool, run.id, ended.task) : undefined;
-      const endMs = (ended.startedAtMs ?? digest.lastEndMs) + ended.seconds * SECOND_MS;
-      if (result) addFailure(digest, ended.task, classifyStoredFailure(pool, run.spec.shape, result), endMs);
+      statistics.upTo = ended.id;
+      addAttempt(statistics, ended);
+      const result = ended.hasFailed ? readLastResult(store, run.id, ended.task) : undefined;
+      const endMs = (ended.startedAtMs ?? statistics.lastEndMs) + ended.seconds * SECOND_MS;
+      if (result) addFailure(statistics, ended.task, classifyStoredFailure(store, run.spec.shape, result), endMs);
     }
   }
-  return digest;
 }
 
-/** Its methods are parts of the owner's transactions. */
+/** The writer's methods run as parts of the owner's transactions. */
 export class StatisticsWriter {
-  readonly #pool: StoreReader;
+  readonly #store: StoreReader;
   readonly #run: Run;
-  readonly #digest: RunStatistics;
+  readonly #statistics: RunStatistics;
   #dueAtMs = 0;
   #isSaved = true;
 
-  constructor(pool: StoreReader, run: Run) {
-    this.#pool = pool;
+  constructor(store: StoreReader, run: Run) {
+    this.#store = store;
     this.#run = run;
-    this.#digest = readStatistics(pool, run);
-    Object.assign(this.#digest, { resumedAtMs: Date.now(), isPaused: true });
+    this.#statistics = readStatistics(store, run);
+    Object.assign(this.#statistics, { resumedAtMs: Date.now(), isPaused: true });
     this.save();
   }
 
@@ -108,12 +102,12 @@ export class StatisticsWriter {
     return !this.#isSaved && nowMs() >= this.#dueAtMs;
   }
 
-  /** They are numbered on from `lastAttempt`. */
+  /** The attempts' rows are numbered on from `lastAttempt`. */
   add(attempts: EndedAttempt[], lastAttempt: number, isLast: boolean): void {
-    const digest = this.#digest;
+    const statistics = this.#statistics;
     for (const { task, worker, site, verdict, startedAtMs, weight, outcome, leaves, attemptId } of attempts) {
       const { seconds, checkpointed, cpuSeconds, readBytes, writeBytes } = outcome;
-      addAttempt(digest, {
+      addAttempt(statistics, {
         task,
         worker,
         site,
@@ -128,29 +122,24 @@ export class StatisticsWriter {
         writeBytes,
       });
       if (leaves?.state !== 'failed') continue;
-      const input = readTaskInput(this.#pool, this.#run.id, task);
+      const input = readTaskInput(this.#store, this.#run.id, task);
       const stderr = { attemptId, stream: 'stderr' as const, bytes: outcome.stderrBytes, tail: outcome.stderrTail };
-      addFailure(
-        digest,
-        task,
-        failureIn(this.#pool, this.#run.spec.shape, input, outcome.error, outcome.result, stderr),
-        Date.now(),
-      );
+      addFailure(statistics, task, classify(this.#store, this.#run.spec.shape, input, outcome, stderr), Date.now());
     }
-    if (attempts.length > 0) digest.upTo = lastAttempt + attempts.length;
+    if (attempts.length > 0) statistics.upTo = lastAttempt + attempts.length;
     this.#isSaved &&= attempts.length === 0;
     if (isLast) this.save();
   }
 
-  /** The failed tasks are to run again. */
+  /** Call this when the failed tasks are about to run again. */
   forgetFailures(): void {
-    Object.assign(this.#digest, { failures: [], recentFailures: [] });
+    Object.assign(this.#statistics, { failures: [], recentFailures: [] });
     this.save();
   }
 
   save(): void {
-    const json = JSON.stringify(this.#digest);
-    this.#pool.read((database) => database.run('INSERT OR REPLACE INTO digests VALUES (?, ?)', this.#run.id, json));
+    const json = JSON.stringify(this.#statistics);
+    this.#store.read((database) => database.run('INSERT OR REPLACE INTO digests VALUES (?, ?)', this.#run.id, json));
     this.#isSaved = true;
     this.#dueAtMs = nowMs() + Math.max(SECOND_MS, json.length / SAVED_CHARS_PER_MS);
   }

@@ -1,6 +1,6 @@
 /** The protocol between a coordinator and a worker. Times in it are on the sender's own monotonic clock. */
 import * as v from 'valibot';
-import type { Outcome } from '../model/attempt.ts';
+import { FAILURE_CODES, type Outcome } from '../model/attempt.ts';
 import { FILE_SETS } from '../model/staging.ts';
 import { VERSION } from '../model/version.ts';
 
@@ -25,6 +25,7 @@ const outcome: v.GenericSchema<Outcome> = v.object({
   exitCode: v.nullable(count),
   signal: v.nullable(shortText),
   error: v.nullable(shortText),
+  failureCode: v.nullish(v.picklist(FAILURE_CODES)),
   suspended: v.boolean(),
   checkpointed: v.boolean(),
   result: v.nullable(v.string()),

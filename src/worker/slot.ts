@@ -223,7 +223,10 @@ export class Slot {
     }
     if (!fault || !this.#blameMachine(context, fault)) return ended;
     const [error = ''] = fault.message.split('\n');
-    return { ...ended, outcome: { ...outcome, interrupted: true, suspended: false, error, result: null } };
+    return {
+      ...ended,
+      outcome: { ...outcome, interrupted: true, suspended: false, error, failureCode: null, result: null },
+    };
   }
 
   /** The worker runs fewer tasks at once if that may help, and otherwise gives up the run. False if it does neither. */

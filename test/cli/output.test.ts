@@ -159,3 +159,14 @@ test("--results warns of another run's folders", async ({ box }) => {
     expect.stringContaining('another run'),
   ]);
 });
+
+test('the job log tells a task that died of a signal from one that was stopped, in any step', async ({ box }) => {
+  const tasks = [
+    { command: 'kill -TERM $$' },
+    { steps: ['kill -TERM $$'] },
+    { command: 'sleep 900', timeout: '100ms' },
+  ];
+  box.write('tasks', tasks.map((task) => JSON.stringify(task)).join('\n'));
+  await box.sh('drover run -k --joblog log --tasks tasks');
+  expect(await box.out('tail -n +2 log | cut -f 7,8')).toBe('0\t15\n0\t15\n-1\t15\n');
+});

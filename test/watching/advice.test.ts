@@ -1,28 +1,28 @@
-// Runs of hours, as digests.
+// Runs of hours, as statistics.
 import { expect, test } from 'vitest';
 import { addAttempt, classifyFailure, emptyStatistics } from '../../src/model/statistics.ts';
 import { chooseAdvice } from '../../src/monitor/advice.ts';
 import { buildHistogram, buildTimeSeries, computeThroughput } from '../../src/monitor/charts.ts';
 
 /** Each attempt is its start and its length in seconds, and whatever else is not usual. */
-function digestOf(attempts) {
-  const digest = emptyStatistics(0);
+function buildStatistics(attempts) {
+  const statistics = emptyStatistics(0);
   for (const [index, [start, seconds, own]] of attempts.entries()) {
     const usual = { worker: 'w', site: 'slurm', verdict: 'done', weight: 1, cpuSeconds: seconds };
-    addAttempt(digest, { ...usual, task: index + 1, startedAtMs: 1000 * start, seconds, ...own });
+    addAttempt(statistics, { ...usual, task: index + 1, startedAtMs: 1000 * start, seconds, ...own });
   }
-  return digest;
+  return statistics;
 }
 
 const inTurn = (count, seconds, own) => Array.from({ length: count }, (_, at) => [at * seconds, seconds, own]);
 
 function adviceOn(attempts, hours, waitMs = 0) {
-  const digest = digestOf(attempts);
+  const statistics = buildStatistics(attempts);
   return chooseAdvice({
-    digest,
+    digest: statistics,
     pilotHours: { working: 1, idle: 0, starting: 0, lost: 0, ...hours },
-    durations: buildHistogram(digest, String),
-    elapsedMs: digest.lastEndMs,
+    durations: buildHistogram(statistics, String),
+    elapsedMs: statistics.lastEndMs,
     sites: [{ name: 'slurm', type: 'slurm', waitMs }],
     status: { tasks: { total: attempts.length } },
     failures: [],
@@ -45,11 +45,11 @@ test.for([
   expect(adviceOn(attempts, hours, waitMs)).toContain(words);
 });
 
-test('a week of tasks keeps its pace and its slots in a digest of a few kilobytes', () => {
-  const digest = digestOf(inTurn(302_400, 2));
-  expect(JSON.stringify(digest).length).toBeLessThan(10_000);
-  expect(computeThroughput(digest, digest.lastEndMs)).toBeCloseTo(0.5, 2);
-  const { done, busy } = buildTimeSeries(digest, digest.lastEndMs, [], []);
+test('a week of tasks keeps its pace and its slots in statistics of a few kilobytes', () => {
+  const statistics = buildStatistics(inTurn(302_400, 2));
+  expect(JSON.stringify(statistics).length).toBeLessThan(10_000);
+  expect(computeThroughput(statistics, statistics.lastEndMs)).toBeCloseTo(0.5, 2);
+  const { done, busy } = buildTimeSeries(statistics, statistics.lastEndMs, [], []);
   expect([new Set(done.map((rate) => rate.toFixed(2))), new Set(busy)]).toEqual([new Set(['0.50']), new Set([1])]);
 });
 
@@ -59,27 +59,30 @@ test.for([
   [[1, 1, 9, 9], 5],
   [Array.from({ length: 1001 }, (_, at) => 100 + at / 10), 150],
 ])('the median is the median', ([times, median]) => {
-  const { medianSeconds } = buildHistogram(digestOf(times.map((seconds) => [0, seconds])), String);
+  const { medianSeconds } = buildHistogram(buildStatistics(times.map((seconds) => [0, seconds])), String);
   expect(Math.abs(medianSeconds / median - 1)).toBeLessThan(0.006);
 });
 
 test('failures are alike if they differ only in numbers, paths and their inputs', () => {
-  const keyOf = (line, input, error = 'exit code 1') => classifyFailure(error, line, [input]).key;
-  expect(keyOf('no /data/a.h5 for alice at step 12', 'alice')).toBe(keyOf('no /x/b.h5 for bob at step 7', 'bob'));
-  expect(keyOf('no file', 'a')).not.toBe(keyOf('no memory', 'a'));
-  expect(keyOf('no file', 'a')).not.toBe(keyOf('no file', 'a', 'exit code 2'));
+  const groupKey = (line, input, exitCode = 1) =>
+    classifyFailure({ error: `exit code ${exitCode}`, failureCode: 'exitStatus', exitCode, signal: null }, line, [
+      input,
+    ]).key;
+  expect(groupKey('no /data/a.h5 for alice at step 12', 'alice')).toBe(groupKey('no /x/b.h5 for bob at step 7', 'bob'));
+  expect(groupKey('no file', 'a')).not.toBe(groupKey('no memory', 'a'));
+  expect(groupKey('no file', 'a')).not.toBe(groupKey('no file', 'a', 2));
 });
 
 test.for([
   [30, { fromMs: 0, pausedMs: 30_000 }],
   [3600, { fromMs: 3_700_000, pausedMs: 0 }],
 ])('a pause of %i s counts for nothing, and changes nothing until there is work', ([seconds, expected]) => {
-  const digest = digestOf(inTurn(100, 1));
+  const statistics = buildStatistics(inTurn(100, 1));
   const resumedAtMs = 1000 * (100 + seconds);
-  Object.assign(digest, { resumedAtMs, isPaused: true });
-  expect(digest.series.fromMs).toBe(0);
+  Object.assign(statistics, { resumedAtMs, isPaused: true });
+  expect(statistics.series.fromMs).toBe(0);
   for (let at = 0; at < 10; at++)
-    addAttempt(digest, {
+    addAttempt(statistics, {
       task: 1,
       worker: 'w',
       verdict: 'done',
@@ -87,6 +90,6 @@ test.for([
       startedAtMs: resumedAtMs + 1000 * at,
       seconds: 1,
     });
-  expect({ fromMs: digest.series.fromMs, pausedMs: digest.pausedMs }).toEqual(expected);
-  expect(computeThroughput(digest, digest.lastEndMs)).toBeCloseTo(1, 0);
+  expect({ fromMs: statistics.series.fromMs, pausedMs: statistics.pausedMs }).toEqual(expected);
+  expect(computeThroughput(statistics, statistics.lastEndMs)).toBeCloseTo(1, 0);
 });

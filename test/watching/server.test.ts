@@ -121,13 +121,15 @@ test('the search ignores case and the way that a letter is written, in any scrip
   ]);
 });
 
-test('a digest of another version is made again, and its pace counts tasks and not attempts', async ({ box }) => {
+test('statistics of another version are rebuilt, and their throughput counts tasks and not attempts', async ({
+  box,
+}) => {
   await box.out("drover run --name n -j2 --retries 2 --range 1-20 '[ $DROVER_ATTEMPT = 3 ] # {}'");
   const { api } = await startDashboard(box);
   const before = await api('runs/n');
   expect((before.perSecond * before.elapsedMs) / 1000).toBeCloseTo(20);
   const database = new Database(box.path('home/runs/n/pool.1.db'));
-  database.exec("UPDATE digests SET json = json_set(json, '$.version', 1, '$.spread', json('[0, 20]'))");
+  database.exec("UPDATE digests SET json = json_set(json, '$.version', 1, '$.histogram', json('[0, 20]'))");
   database.close();
   const after = await api('runs/n');
   expect([after.durations, after.perSecond]).toEqual([

@@ -1,4 +1,4 @@
-/** `--joblog` and `--results`. Like stdout, they get the whole of a continued run. */
+/** The files of `--joblog` and `--results`. Like stdout, they get the whole of a continued run. */
 import { accessSync, closeSync, constants, mkdirSync, openSync, readSync, statSync } from 'node:fs';
 import { appendFile, mkdir, readFile, writeFile } from 'node:fs/promises';
 import { constants as system } from 'node:os';
@@ -18,7 +18,7 @@ import { buildRunInfo, formatJsonLine } from './jsonl.ts';
 const JOBLOG_HEADER = 'Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n';
 const SIGNAL_NUMBERS = new Map<string | null, number>(Object.entries(system.signals));
 
-/** Finds out, before anything runs, whether they can be written. */
+/** Throws, before anything runs, if the files cannot be written. */
 export function checkFiles({ joblog, resultsDir }: Partial<OutputSpec>): void {
   const check = (flag: string, path: string, attempt: () => void): void => {
     try {
@@ -54,13 +54,13 @@ function isReplaceable(joblog: string): boolean {
 
 export class ResultFiles {
   readonly #session: Session;
-  readonly #ownFolder: Template | undefined;
-  readonly #taskOfFolder = new Map<string, number>();
+  readonly #folderTemplate: Template | undefined;
+  readonly #taskByFolder = new Map<string, number>();
 
   constructor(session: Session) {
     const { output, shape } = session.spec;
     this.#session = session;
-    this.#ownFolder = output.ownResultsDir ? parsePlain(output.ownResultsDir, shape) : undefined;
+    this.#folderTemplate = output.ownResultsDir ? parsePlain(output.ownResultsDir, shape) : undefined;
   }
 
   async begin(warn: (message: string) => void): Promise<void> {
@@ -71,30 +71,31 @@ export class ResultFiles {
         `${resultsDir} holds results of another run; those with this run's task numbers are replaced, and the rest stay`,
       );
     }
-    if (joblog) await guarded(joblog, () => writeFile(joblog, JOBLOG_HEADER));
+    if (joblog) await withOutputError(joblog, () => writeFile(joblog, JOBLOG_HEADER));
   }
 
-  async add(outcomes: EndedUpdate[]): Promise<void> {
+  async add(updates: EndedUpdate[]): Promise<void> {
     const { joblog, resultsDir } = this.#session.spec.output;
-    const ran = outcomes.filter(({ row: result }) => result.attempt > 0 || result.state === 'failed');
+    const ran = updates.filter(({ row }) => row.attempt > 0 || row.state === 'failed');
     if (joblog && ran.length > 0) {
-      await guarded(joblog, () =>
-        appendFile(joblog, bytesFromText(ran.map((report) => this.#joblogLine(report)).join(''))),
+      await withOutputError(joblog, () =>
+        appendFile(joblog, bytesFromText(ran.map((update) => this.#formatJoblogLine(update)).join(''))),
       );
     }
-    if (resultsDir) for (const report of ran) await guarded(resultsDir, () => this.#writeFolder(resultsDir, report));
+    if (resultsDir)
+      for (const update of ran) await withOutputError(resultsDir, () => this.#writeFolder(resultsDir, update));
   }
 
-  #joblogLine({ row: result }: EndedUpdate): string {
-    const { task, input, slot, site, host, startedAtMs, seconds, stdoutBytes, exitCode, signal, state } = result;
+  #formatJoblogLine({ row }: EndedUpdate): string {
+    const { task, input, slot, site, host, startedAtMs, seconds, stdoutBytes, exitCode, signal, state } = row;
     let command: string;
     try {
       command = render(this.#session.template, { input, task, slot: slot ?? 1 });
     } catch (error) {
       command = `# ${messageOf(error)}`;
     }
-    // GNU parallel's marks: ":" is this host, -1 a task that was stopped, and NUL a newline.
-    const exitValue = state === 'failed' && !exitCode && !result.error?.startsWith('killed by') ? -1 : (exitCode ?? 0);
+    // GNU parallel writes ":" for this host, -1 for a task that was stopped, and NUL for a newline.
+    const exitValue = state === 'failed' && !exitCode && row.failureCode !== 'exitStatus' ? -1 : (exitCode ?? 0);
     const times = [((startedAtMs ?? 0) / 1000).toFixed(3), (seconds ?? 0).toFixed(3).padStart(10)];
     const fields = [
       task,
@@ -108,29 +109,29 @@ export class ResultFiles {
     return `${fields.join('\t')}\t${command.replaceAll('\n', '\0')}\n`;
   }
 
-  #folderOf(resultsDir: string, { row: { task, input, slot } }: EndedUpdate): string {
-    if (!this.#ownFolder) return join(resultsDir, String(task));
-    const folder = taskFolderOf('--results', resultsDir, this.#ownFolder, { task, input, slot: slot ?? 0 });
-    const other = this.#taskOfFolder.get(folder) ?? task;
+  #claimFolder(resultsDir: string, { row: { task, input, slot } }: EndedUpdate): string {
+    if (!this.#folderTemplate) return join(resultsDir, String(task));
+    const folder = taskFolderOf('--results', resultsDir, this.#folderTemplate, { task, input, slot: slot ?? 0 });
+    const other = this.#taskByFolder.get(folder) ?? task;
     if (other !== task) throw new Error(`tasks ${other} and ${task} would share ${folder}; add {#} to the path`);
-    this.#taskOfFolder.set(folder, task);
+    this.#taskByFolder.set(folder, task);
     return folder;
   }
 
-  async #writeFolder(resultsDir: string, report: EndedUpdate): Promise<void> {
-    const folder = this.#folderOf(resultsDir, report);
+  async #writeFolder(resultsDir: string, update: EndedUpdate): Promise<void> {
+    const folder = this.#claimFolder(resultsDir, update);
     await mkdir(folder, { recursive: true });
     // Where the store has dropped the output, these files may be its only copy.
-    if (report.row.outputKept)
-      await Promise.all(STREAMS.map((stream) => writeFile(join(folder, stream), report.output(stream))));
+    if (update.row.outputKept)
+      await Promise.all(STREAMS.map((stream) => writeFile(join(folder, stream), update.output(stream))));
     await writeFile(
       join(folder, 'record.json'),
-      [...formatJsonLine(report, buildRunInfo(this.#session), { withOutput: false })].join(''),
+      [...formatJsonLine(update, buildRunInfo(this.#session), { withOutput: false })].join(''),
     );
   }
 }
 
-async function guarded(path: string, write: () => Promise<void>): Promise<void> {
+async function withOutputError(path: string, write: () => Promise<void>): Promise<void> {
   try {
     await write();
   } catch (error) {

@@ -289,10 +289,11 @@ export class Merger {
     const { store, writer } = this.run.options;
     const [result] = readResultsBetween(store, writer.id, writer.firstPosition, writer.endPosition, 'failed');
     const lines = result ? readLastStderrLines(new UpdateReader(store).ended(result)) : [];
-    // Where its files pass through is no concern of the user's.
-    const error = result?.error
-      ?.replace(/^it made no .* to return$/, 'the command did not write {output}')
-      .replace(/; its scratch folder .*/, '');
+    // The worker's messages speak of --return and --file, which the user did not give.
+    let error = result?.error;
+    if (result?.failureCode === 'missingReturn') error = 'the command did not write {output}';
+    else if (result?.failureCode === 'exitStatus' && result.exitCode === 127)
+      error = 'exit code 127 (command not found)';
     return [error, ...lines.map((line) => `  | ${line}`)].join('\n');
   }
 }

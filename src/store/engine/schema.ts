@@ -79,7 +79,8 @@ CREATE TABLE pool.attempts (
   verdict TEXT NOT NULL,
   exit_code INTEGER, signal TEXT, error TEXT, seconds REAL NOT NULL, cpu_seconds REAL, read_bytes INTEGER,
   write_bytes INTEGER, stdout_bytes INTEGER NOT NULL, stderr_bytes INTEGER NOT NULL,
-  output_kept INTEGER NOT NULL DEFAULT 1, stdout_tail BLOB, stderr_tail BLOB, result TEXT, steps TEXT, weight REAL
+  output_kept INTEGER NOT NULL DEFAULT 1, stdout_tail BLOB, stderr_tail BLOB, result TEXT, steps TEXT, weight REAL,
+  failure_code TEXT
 );
 
 -- Each run's attempts summed up, as in src/model/statistics.ts. One that is missing or of another version is made again.
@@ -125,21 +126,31 @@ const readFormat = (database: Database): number => Number(database.value('PRAGMA
 /** These are the stamps of an attempt of format 1. It counts as up to date, and gets real ones when it is first reviewed. */
 export const UNSTAMPED = '';
 
+/** Format 1 has no failure codes, so they are recovered from the messages that it was written with. */
+const FAILURE_CODE_OF_FORMAT_1 = `CASE
+  WHEN error GLOB 'exit code *' OR error GLOB 'killed by SIG*' OR error GLOB 'step *: exit code *'
+    OR error GLOB 'step *: killed by SIG*' THEN 'exitStatus'
+  WHEN error GLOB 'it made no * to return' THEN 'missingReturn' END`;
+
 /** Brings a database of format 1 up to date. */
 export function migrate(database: Database): void {
   if (readFormat(database) !== 1) return;
   database.transaction(() =>
     database.exec(
       `DROP TABLE pool.sent_files; ${tablesOfFormat2('pool')}
+       ALTER TABLE pool.attempts ADD COLUMN failure_code TEXT;
+       UPDATE attempts SET failure_code = ${FAILURE_CODE_OF_FORMAT_1} WHERE error IS NOT NULL;
        INSERT OR IGNORE INTO own_stamps SELECT ticket, run, '${UNSTAMPED}' FROM attempts WHERE verdict = 'done';
        PRAGMA pool.user_version = ${SCHEMA_VERSION};`,
     ),
   );
 }
 
-/** A reader must not change a database of format 1, so it gets the tables that are missing as empty ones of its own. */
+/** A reader must not change a database of format 1, so it gets empty tables of its own, and a view for the new column. */
 export function readAsCurrent(database: Database): void {
-  if (readFormat(database) === 1) database.exec(tablesOfFormat2('main'));
+  if (readFormat(database) !== 1) return;
+  database.exec(`${tablesOfFormat2('main')}
+    CREATE TEMP VIEW attempts AS SELECT *, ${FAILURE_CODE_OF_FORMAT_1} AS failure_code FROM pool.attempts;`);
 }
 
 /** False for a database that is still empty. Throws for one that a later Drover wrote. */

@@ -1,5 +1,5 @@
 /** What can be asked of a pool, by its owner or by a reader. Every answer is a page of bounded size. */
-import type { AttemptId, Verdict } from '../../model/attempt.ts';
+import type { AttemptId, FailureCode, Verdict } from '../../model/attempt.ts';
 import type { Input } from '../../model/input.ts';
 import type { TaskOptions } from '../../model/resources.ts';
 import type { RunId, StoredTaskState } from '../../model/run.ts';
@@ -27,6 +27,7 @@ export interface StoredResult {
   exitCode: number | null;
   signal: string | null;
   error: string | null;
+  failureCode: FailureCode | null;
   /** What a function returned or threw. */
   result: string | null;
   steps: string | null;
@@ -63,6 +64,7 @@ export const RESULT: Columns<StoredResult> = {
   exitCode: 'a.exit_code',
   signal: 'a.signal',
   error: 'a.error',
+  failureCode: 'a.failure_code',
   result: 'a.result',
   steps: 'a.steps',
   seconds: 'iif(a.attempt, a.seconds, NULL)',

@@ -190,6 +190,7 @@ function writeEach(database: Database, run: RunId, attempts: EndedAttempt[], las
       result,
       outcome.steps ?? null,
       weight === 1 ? null : weight,
+      outcome.failureCode ?? null,
     ]);
     if (leaves) tasks.set(task, [run, task, leaves.state, leaves.attempts, leaves.failures, leaves.losses, id]);
   }

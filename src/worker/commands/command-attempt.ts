@@ -160,7 +160,7 @@ export class CommandAttempt {
     const error = stop.reason ?? exit.error;
     const suspended = exit.exitCode === EXIT_TO_CONTINUE && stop.reason === undefined;
     const { stdoutTail, stderrTail, stdoutBytes, stderrBytes } = output.end();
-    return {
+    const outcome: Outcome = {
       interrupted: stop.interrupted,
       exitCode: exit.exitCode,
       signal: exit.signal,
@@ -178,6 +178,8 @@ export class CommandAttempt {
       stdoutBytes,
       stderrBytes,
     };
+    if (outcome.error !== null && stop.reason === undefined) outcome.failureCode = 'exitStatus';
+    return outcome;
   }
 
   get recentStderr(): string {

@@ -20,6 +20,8 @@ import type { Outbox } from '../link/outbox.ts';
 import type { Assignment } from '../run-context.ts';
 import type { CachedFile, FileCache } from './file-cache.ts';
 
+class MissingReturnError extends DroverError {}
+
 const CONCURRENT_FILES = 16;
 /** The errors that no name or content of a task's files can cause. */
 const MACHINE_ERROR_CODES = new Set(['ENOSPC', 'EDQUOT', 'EROFS', 'EIO', 'ESTALE', 'EMFILE', 'ENFILE', 'ENOMEM']);
@@ -110,6 +112,7 @@ export class AttemptFiles {
     } catch (error) {
       const why = error instanceof DroverError ? error.message : `cannot send its files back: ${messageOf(error)}`;
       const failed = { ...outcome, result: null, suspended: false, checkpointed: false, error: outcome.error ?? why };
+      if (error instanceof MissingReturnError) failed.failureCode = 'missingReturn';
       return { outcome: failed, files: [] };
     }
   }
@@ -186,7 +189,7 @@ export class AttemptFiles {
     const all = await listTree(folder, '', 'keep', Infinity);
     for (const { text, isExact, matches } of patterns) {
       if (all.some(({ path }) => matches(path))) continue;
-      if (isExact) throw inputError(`it made no ${printable(text, 200)} to return`);
+      if (isExact) throw new MissingReturnError('INPUT', `it made no ${printable(text, 200)} to return`);
       this.#services.outbox.add({ kind: 'remark', about: 'unmatched' });
     }
     const found: TreeEntry[] = [];

@@ -280,7 +280,8 @@ export class CallBatch implements RunnerListener {
       };
       const { reason, interrupted } = this.#stop;
       // A call that was asked to stop may have returned half its work.
-      if (reason !== undefined) Object.assign(outcome, { error: reason, interrupted, suspended: false, result: null });
+      if (reason !== undefined)
+        Object.assign(outcome, { error: reason, failureCode: null, interrupted, suspended: false, result: null });
       this.#options.report({ kind: 'ended', attemptId: task.attemptId, slot, startedAtMs: this.#startedAtMs, outcome });
     }
     this.#resolve?.();

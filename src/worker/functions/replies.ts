@@ -72,6 +72,7 @@ export function buildOutcome(call: CallResult, output: AttemptOutput, seconds: n
   if (call.kind === 'crash') {
     const outOfMemory = output.stderr.recentText().includes('heap out of memory');
     Object.assign(outcome, call.exit, { error: outOfMemory ? 'its runner ran out of memory' : call.words });
+    if (call.exit.signal !== null && !outOfMemory) outcome.failureCode = 'exitStatus';
   } else if (call.kind === 'error') {
     const { thrown } = call;
     if (thrown.stack) output.stderr.sink(Buffer.from(`${thrown.stack}\n`));
