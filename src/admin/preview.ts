@@ -4,7 +4,7 @@ import type { Order } from '../client/order.ts';
 import type { Source } from '../client/pool/access.ts';
 import { type ResumeRequest, type RunRequest, resumeOrder, runOrder, stoppedBy } from '../client/requests.ts';
 import type { Context } from '../client/start.ts';
-import { launchOf } from '../coordinator/launch.ts';
+import { buildLaunchConfig } from '../coordinator/launch.ts';
 import type { TaskDescription } from '../coordinator/prerequisites.ts';
 import { printable } from '../model/bytes.ts';
 import { DroverError, explainError } from '../model/errors.ts';
@@ -58,7 +58,7 @@ function pilotLines(name: string, { spec: run }: Order, where: WhereOptions, sit
   const { orphanMs } = resolveTimeouts(resolvePoolOptions(where, sites));
   const lines = sites.flatMap((spec) => {
     const size = choosePilotSize(createSite(spec), resolveRequest(run.wants ?? {}, 0)) ?? null;
-    const usual = launchOf(spec, folderOfRun(name), { folder: run.folder, token: 'xxxxxxxx', orphanMs });
+    const usual = buildLaunchConfig(spec, folderOfRun(name), { folder: run.folder, token: 'xxxxxxxx', orphanMs });
     const launch = applyPilotRequest(usual, { size, seat: 0, excludedNodes: [] });
     const pilots = buildPilotIds(`${spec.name}-1`, Math.min(spec.workers, spec.maxArraySize));
     const shown = previewPilots(launch, pilots);

@@ -1,17 +1,15 @@
 /**
- * The loop that joins scheduler, store, links and sites. Each turn takes all that has arrived, steps the scheduler,
- * commits in one transaction for each store, and only then tells anyone.
+ * The coordinator is the loop that joins scheduler, store, links and sites. Each turn takes all that has arrived, steps
+ * the scheduler, commits in one transaction for each store, and only then tells anyone.
  */
 import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { CLIENT_IDENTITY } from '../model/access.ts';
 import type { EndedAttempt, Outcome } from '../model/attempt.ts';
-import type { Changes } from '../model/change.ts';
 import { DroverError, explainError } from '../model/errors.ts';
 import { MANUAL_SITE } from '../model/pilot.ts';
 import type { Activity, Ending, RunId } from '../model/run.ts';
 import { resolveTimeouts, type SiteSpec, type WhereOptions } from '../model/site.ts';
-import { SECOND_MS } from '../model/units.ts';
 import type { Effects, Event, Turn } from '../scheduler/events.ts';
 import { buildActivity, buildPoolView, type PoolView } from '../scheduler/explain/activity.ts';
 import { createReadOnlyTurn } from '../scheduler/explain/snapshot.ts';
@@ -21,44 +19,41 @@ import { getCapabilities } from '../sites/registry.ts';
 import { buildFormerSite, buildManualSite, buildSiteSpecs, resolvePoolOptions } from '../sites/specs.ts';
 import { readPilots, readWorkers } from '../store/read/pilots.ts';
 import type { Store } from '../store/store.ts';
-import type { RunChanges } from '../store/write/changes.ts';
-import type { RunWriter } from '../store/write/run-writer.ts';
 import { Condition, nowMs } from '../system/clock.ts';
 import { AttemptIo } from './attempt-io.ts';
+import { commitChanges } from './commit.ts';
 import { type EventBatch, Inbox } from './inbox.ts';
 import { Listeners } from './listeners.ts';
-import { changesByRun, LiveRun, type RunOptions, shiftAttemptIds, type Work } from './live-run.ts';
+import { LiveRun, type RunOptions, type Work } from './live-run.ts';
 import { Pilots } from './pilots.ts';
 import { RunnerExits } from './runner-exits.ts';
+import { WorkerEvents } from './worker-events.ts';
 import { WorkerLinks } from './worker-links.ts';
 import { WorkerRequests, type WorkerUsage } from './worker-requests.ts';
 
-/** How often a run's activity is stored for `drover status`, when it has changed. */
-const ACTIVITY_MS = SECOND_MS / 4;
 const RUNS_PER_EPOCH = 2 ** 32;
-const SWEEP_MS = 5 * SECOND_MS;
 
 export interface CoordinatorOptions {
   store: Store;
   where: WhereOptions;
-  /** In place of those that `where` names. */
+  /** These sites replace those that `where` names. */
   sites?: SiteSpec[];
-  /** Where pilots start. */
+  /** Pilots start in this folder. */
   folder: string;
   notify: (message: string) => void;
-  /** It stays open without runs, until `close`, and does not by itself keep the process alive. */
+  /** A standing pool stays open without runs, until `close`, and does not by itself keep the process alive. */
   standing?: boolean;
 }
 
 export class Coordinator {
-  /** Rings after each turn. */
+  /** This is notified after each turn. */
   readonly turned = new Condition();
   hasEnded = false;
   readonly listeners: Listeners;
   readonly runnerExits = new RunnerExits();
   /** Takes the link of each client that has shown its key. */
   onClient: (link: Duplex, isHere: boolean) => void = (link) => link.destroy();
-  /** The last chance to tell clients anything. */
+  /** This hook is the last chance to tell clients anything. */
   beforeClosing: (() => Promise<void>) | undefined;
   /** Hears of attempts once they are stored. */
   onAttempts: ((attempts: EndedAttempt[]) => void) | undefined;
@@ -68,14 +63,13 @@ export class Coordinator {
   readonly #inbox = new Inbox();
   readonly #links: WorkerLinks;
   readonly #pilots: Pilots;
-  readonly #asks: WorkerRequests;
+  readonly #requests: WorkerRequests;
   readonly #attemptIo: AttemptIo;
   readonly #runs = new Map<RunId, LiveRun>();
   readonly #works = new Map<RunId, Work>();
   readonly #standing: boolean;
-  readonly #remarks = new Set<string>();
-  /** For each `releaseRunners` under way, what runners have said as they ended. */
-  readonly #releases = new Set<Set<string>>();
+  /** Each `releaseRunners` under way has a set here, which collects the messages about runners' exits. */
+  readonly #exitMessageCollectors = new Set<Set<string>>();
   #lastRun = 0;
 
   constructor({ store, where, sites = buildSiteSpecs(where), folder, notify, standing = false }: CoordinatorOptions) {
@@ -93,36 +87,34 @@ export class Coordinator {
     this.#standing = standing;
     // Adopted workers may still speak of the last coordinator's runs.
     if (standing) this.#lastRun = (store.epoch - 1) * RUNS_PER_EPOCH;
-    const stop = (run: LiveRun, message: string): void => this.stop(run, { kind: 'stuck', message }, 'soon');
     this.#attemptIo = new AttemptIo({
-      store,
       state,
       inbox,
       runs: this.#runs,
-      stop,
+      stop: (run, message) => this.stop(run, { kind: 'stuck', message }, 'soon'),
       acknowledge: (worker) => this.#links.acknowledge(worker),
     });
     this.#links = new WorkerLinks({
       inbox,
-      isPlacing: (worker) => this.#attemptIo.isPlacing(worker),
-      supply: (worker, need) => this.#attemptIo.supply(worker, need),
+      attemptIo: this.#attemptIo,
+      works: this.#works,
       heartbeatMs: timeouts.heartbeatMs,
-      siteOf: (pilot) => state.pilots.get(pilot)?.record.site ?? MANUAL_SITE,
-      workOf: (run) => this.#works.get(run),
-      checkpointsOf: (run) => this.#runs.get(run)?.options.writer.checkpoints,
-      onMeasured: (worker, measure) => this.#asks.measured(worker, measure),
-      onReleased: (id) => this.#asks.released(id),
-      onRunnerEnded: (words, runs) => {
+      findSite: (pilot) => state.pilots.get(pilot)?.record.site ?? MANUAL_SITE,
+      findCheckpoints: (run) => this.#runs.get(run)?.options.writer.checkpoints,
+      onEvent: (worker, offsetMs, event) => workerEvents.handle(worker, offsetMs, event),
+    });
+    this.#requests = new WorkerRequests(this.#links);
+    const workerEvents = new WorkerEvents({
+      inbox,
+      requests: this.#requests,
+      works: this.#works,
+      notify,
+      onRunnerEnded: ({ words, runs }) => {
         this.runnerExits.hear(words, runs);
         notify(words);
-        for (const heard of this.#releases) heard.add(words);
-      },
-      remark: (message) => {
-        if (!this.#remarks.has(message)) notify(message);
-        this.#remarks.add(message);
+        for (const messages of this.#exitMessageCollectors) messages.add(words);
       },
     });
-    this.#asks = new WorkerRequests(this.#links);
     this.listeners = new Listeners({
       store,
       notify,
@@ -149,20 +141,19 @@ export class Coordinator {
     return buildPoolView(this.#state);
   }
 
-  /** The scheduler's state, to be looked at and not changed, with each live run as it has it. `shift`
-   * turns its attempt ids into those of the run's store. */
+  /** Gives the scheduler's state, which must not be changed, with each live run as the scheduler has it. */
   inspect(): { turn: Turn; runs: { live: LiveRun; run: Run; shift: number }[] } {
     const runs = [...this.#runs.values()].flatMap((live) => {
       const run = this.#state.runs.get(live.id);
-      return run ? { live, run, shift: this.#attemptIo.shiftIn(live.options.store) } : [];
+      return run ? { live, run, shift: live.attemptIdOffset } : [];
     });
     return { turn: createReadOnlyTurn(this.#state, nowMs()), runs };
   }
 
-  /** Stored runs must be started before `serve`, so that their adopted workers' news is not taken for stale. */
+  /** Stored runs must be started before `serve`, so that their adopted workers' reports are not taken for stale. */
   start(options: RunOptions): LiveRun {
     const { store, writer, spec, input, stopped } = options;
-    const run = new LiveRun(options.id ?? this.#lastRun + 1, options, () => this.#inbox.nextBatch());
+    const run = new LiveRun(options.id ?? this.#lastRun + 1, options, this.#store, () => this.#inbox.nextBatch());
     this.#lastRun = Math.max(this.#lastRun, run.id);
     if (this.#state.closing) run.end({ kind: 'interrupted' });
     if (run.isOver) return run;
@@ -170,8 +161,9 @@ export class Coordinator {
     this.#works.set(run.id, options);
     // A script's map that has no name leaves no ending to correct.
     if (!this.#standing || store !== this.#store) this.runnerExits.watch(run);
-    const shift = this.#attemptIo.shiftIn(store);
-    const held = writer.adoptAssignments().map((attempt) => ({ ...attempt, attemptId: attempt.attemptId - shift }));
+    const held = writer
+      .adoptAssignments()
+      .map((attempt) => ({ ...attempt, attemptId: attempt.attemptId - run.attemptIdOffset }));
     this.#inbox.post({
       kind: 'runOpened',
       run: run.id,
@@ -203,7 +195,7 @@ export class Coordinator {
   }
 
   measure(worker: string, timeoutMs: number): Promise<WorkerUsage> {
-    return this.#asks.measure(worker, timeoutMs);
+    return this.#requests.measure(worker, timeoutMs);
   }
 
   /**
@@ -211,11 +203,11 @@ export class Coordinator {
    * have a file to flush or an exit handler to run. It resolves to what the user should hear of their exits.
    */
   async releaseRunners(): Promise<string[]> {
-    const heard = new Set<string>();
-    this.#releases.add(heard);
-    await Promise.all([...this.#state.workers.keys()].map((worker) => this.#asks.release(worker)));
-    this.#releases.delete(heard);
-    return [...heard];
+    const messages = new Set<string>();
+    this.#exitMessageCollectors.add(messages);
+    await Promise.all([...this.#state.workers.keys()].map((worker) => this.#requests.release(worker)));
+    this.#exitMessageCollectors.delete(messages);
+    return [...messages];
   }
 
   /** Has the work done once in each of these slots, and gives the outcomes in the same order. */
@@ -223,7 +215,9 @@ export class Coordinator {
     const id = ++this.#lastRun;
     this.#works.set(id, work);
     const outcomes = await Promise.all(
-      slots.map(({ worker, slot }) => this.#asks.broadcast(worker, slot, id, this.#state.nextAttemptId++, timeoutMs)),
+      slots.map(({ worker, slot }) =>
+        this.#requests.broadcast(worker, slot, id, this.#state.nextAttemptId++, timeoutMs),
+      ),
     );
     this.#forget(id);
     return outcomes;
@@ -256,7 +250,7 @@ export class Coordinator {
       clearInterval(ticking);
       this.hasEnded = true;
       for (const run of this.#runs.values()) run.end(undefined);
-      this.#asks.close();
+      this.#requests.close();
       this.#links.close();
       await this.beforeClosing?.();
       await this.listeners.close();
@@ -267,45 +261,25 @@ export class Coordinator {
   }
 
   async #turn(batch: EventBatch): Promise<void> {
-    this.#asks.takeReplies(batch);
-    await this.#attemptIo.take(batch);
-    const { events, afterCommit: receipts } = batch;
-    // Loads come first: they tell of the store as it was before this turn's outcomes.
-    const loads = [...this.#runs.values()].flatMap((run) => run.withStore(() => this.#load(run)) ?? []);
-    const effects = step(this.#state, loads.length > 0 ? [...loads, ...events] : events, nowMs());
+    this.#requests.takeReplies(batch);
+    await this.#attemptIo.receive(batch);
+    const { events, afterCommit } = batch;
+    // Refills come first, since they tell of the store as it was before this turn's outcomes.
+    const refills = [...this.#runs.values()].flatMap((run) => run.withStore(() => this.#refill(run)) ?? []);
+    const effects = step(this.#state, refills.length > 0 ? [...refills, ...events] : events, nowMs());
     this.runnerExits.amend(effects.changes);
-    this.#commit(effects.changes);
+    commitChanges(this.#store, this.#runs.values(), effects.changes);
     this.onAttempts?.(effects.changes.attempts);
-    for (const receipt of receipts) receipt(!this.#store.failure);
+    for (const callback of afterCommit) callback(!this.#store.failure);
     for (const run of this.#runs.values()) this.#attemptIo.sweep(run);
     await this.#attemptIo.trackAssigned(effects.orders);
     this.#act(effects);
   }
 
-  #load({ id, feeder }: LiveRun): Event | undefined {
+  #refill({ id, feeder }: LiveRun): Event | undefined {
     const run = this.#state.runs.get(id);
     if (!run) this.#inbox.nextBatch();
     return run && !run.stopping ? feeder.refill(run) : undefined;
-  }
-
-  #commit(changes: Changes): void {
-    const byStore = new Map<Store, [RunWriter, RunChanges][]>([[this.#store, []]]);
-    const parts = changesByRun(changes);
-    for (const { id, options, changed } of this.#runs.values()) {
-      const part = parts.get(id);
-      const runs = byStore.get(options.store) ?? [];
-      byStore.set(options.store, runs);
-      if (part) runs.push([options.writer, shiftAttemptIds(part, this.#attemptIo.shiftIn(options.store))]);
-      // Whoever it wakes runs after this commit.
-      if (part?.attempts.length || options.execution.eagerOutput) changed.notify();
-    }
-    for (const [store, runs] of byStore) {
-      try {
-        store.commit(store === this.#store ? changes : undefined, runs);
-      } catch (error) {
-        store.fail(error);
-      }
-    }
   }
 
   #act({ changes, orders, calls, notices, runNotices }: Effects): void {
@@ -313,12 +287,7 @@ export class Coordinator {
     for (const { worker, order } of orders) {
       if (order.kind !== 'assign') this.#links.send(worker, order);
       else if (isStored(order.run)) this.#links.assign(worker, order);
-      else
-        this.#inbox.post({
-          kind: 'attemptsReturned',
-          worker,
-          attemptIds: order.tasks.map(({ attemptId }) => attemptId),
-        });
+      else this.#inbox.post({ kind: 'attemptsReturned', worker, attemptIds: order.tasks.map((t) => t.attemptId) });
     }
     for (const call of calls) {
       if (!this.#store.failure || call.kind !== 'submit') void this.#pilots.perform(call);
@@ -329,8 +298,8 @@ export class Coordinator {
       this.#links.drop(id, 'its pilot has ended');
       this.#pilots.ended(id);
     }
-    for (const notice of notices) this.#tell(notice, [...this.#runs.values()]);
-    for (const { run, message } of runNotices) this.#tell(message, [this.#runs.get(run) ?? []].flat());
+    for (const notice of notices) this.#notifyAll(notice, [...this.#runs.values()]);
+    for (const { run, message } of runNotices) this.#notifyAll(message, [this.#runs.get(run) ?? []].flat());
     for (const { run: id, ending } of changes.endings) {
       const run = this.#runs.get(id);
       run?.withStore(() => run.options.writer.checkpoints.sweep());
@@ -343,8 +312,8 @@ export class Coordinator {
     }
   }
 
-  /** The clients of a standing pool do not see what it says itself. */
-  #tell(message: string, runs: LiveRun[]): void {
+  /** Each run is told too, since the clients of a standing pool do not see the pool's own notices. */
+  #notifyAll(message: string, runs: LiveRun[]): void {
     for (const notify of new Set([this.#notify, ...runs.map(({ options }) => options.notify)])) notify(message);
   }
 
@@ -356,23 +325,8 @@ export class Coordinator {
   #tick(): void {
     this.#inbox.post({ kind: 'tick' });
     for (const run of this.#runs.values()) {
-      if (nowMs() < run.savedAtMs + ACTIVITY_MS) continue;
-      run.savedAtMs = nowMs();
-      run.withStore(() => this.#lookAfter(run));
+      const cancel = (): void => this.stop(run, { kind: 'cancelled' });
+      run.withStore(() => run.upkeep(() => this.activity(run), cancel));
     }
-  }
-
-  #lookAfter(run: LiveRun): void {
-    const { store, writer } = run.options;
-    if (store.cancelRequested) this.stop(run, { kind: 'cancelled' });
-    if (nowMs() > run.sweptAtMs + SWEEP_MS) {
-      run.sweptAtMs = nowMs();
-      writer.checkpoints.sweep();
-    }
-    writer.saveDigest();
-    const activity = this.activity(run);
-    if (!activity || JSON.stringify(activity) === run.savedActivity) return;
-    run.savedActivity = JSON.stringify(activity);
-    writer.saveActivity(activity);
   }
 }

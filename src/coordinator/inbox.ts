@@ -8,9 +8,9 @@ export interface EventBatch {
   events: Event[];
   outputChunks: (Omit<OutputChunk, 'run' | 'task'> & { worker: string })[];
   fileChunks: (FileChunk & { worker: string })[];
-  /** The files that came with the end of an attempt. */
+  /** These are the files that came with the end of each attempt. */
   manifests: Map<Event, FileEntry[]>;
-  /** To be called once all of this is stored, or has failed to be. */
+  /** These callbacks are called once the batch is stored, or has failed to be. */
   afterCommit: ((stored: boolean) => void)[];
 }
 
@@ -22,16 +22,16 @@ const emptyBatch = (): EventBatch => ({
   afterCommit: [],
 });
 
-/** What has arrived for the next turn. Workers wait for their receipts, which is what bounds it. */
+/** The inbox gathers the next turn's batch. Workers wait for acknowledgements, which is what bounds it. */
 export class Inbox {
-  readonly #bell = new Condition();
+  readonly #arrived = new Condition();
   #batch = emptyBatch();
-  #due = false;
+  #isDue = false;
 
-  /** The batch to add to. Asking for it brings on a turn. */
+  /** Gives the batch to add to, and brings on a turn. */
   nextBatch(): EventBatch {
-    this.#due = true;
-    this.#bell.notify();
+    this.#isDue = true;
+    this.#arrived.notify();
     return this.#batch;
   }
 
@@ -39,13 +39,13 @@ export class Inbox {
     this.nextBatch().events.push(event);
   }
 
-  /** Waits for batch, and then for the rest of the same burst. */
+  /** Waits until a turn is due, and then for the rest of the same burst. */
   async take(): Promise<EventBatch> {
-    await this.#bell.waitUntil(() => this.#due);
+    await this.#arrived.waitUntil(() => this.#isDue);
     await new Promise((resolve) => setImmediate(resolve));
     const batch = this.#batch;
     this.#batch = emptyBatch();
-    this.#due = false;
+    this.#isDue = false;
     return batch;
   }
 }

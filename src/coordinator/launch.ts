@@ -1,4 +1,4 @@
-/** What a pilot needs from the pool's folder: its access file, and copies of the worker and of Node. */
+/** A pilot needs these files from the pool's folder: its access file, and copies of the worker and of Node. */
 import { createHash } from 'node:crypto';
 import { copyFileSync, existsSync, readFileSync, realpathSync, renameSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
@@ -8,7 +8,7 @@ import type { LaunchConfig } from '../sites/driver.ts';
 import { pilotFile, pilotsFolder } from '../store/layout.ts';
 import { findProgram, replaceFile } from '../system/files.ts';
 
-/** The bundled worker, which is built beside the bundled command. */
+/** The worker is bundled beside the command. */
 export const WORKER_FILE = join(import.meta.dirname, 'worker.cjs');
 const LOCAL_WORKER_FILE = join(import.meta.dirname, 'local-worker.cjs');
 
@@ -28,7 +28,7 @@ export function revokeAccess(folder: string, pilot: string): void {
  * Other nodes run copies in the pool's folder: they may not see Drover's own files, and an upgrade may replace those.
  * `prepare` writes the copies.
  */
-export function launchOf(
+export function buildLaunchConfig(
   spec: SiteSpec,
   poolFolder: string,
   rest: Pick<LaunchConfig, 'folder' | 'token' | 'orphanMs'>,
@@ -37,7 +37,7 @@ export function launchOf(
   const copies = new Map<string, string>();
   // A worker that dials may outlast its coordinator, and so an upgrade.
   const needsCopies = spec.capabilities.workerDelivery === 'copied' || spec.link === 'tcp';
-  const placed = (file: string, name: () => string): string => {
+  const planCopy = (file: string, name: () => string): string => {
     if (spec.workers === 0 || !needsCopies) return file;
     const copy = join(destination, name());
     copies.set(copy, file);
@@ -46,11 +46,11 @@ export function launchOf(
   const isLocalChild = spec.capabilities.isLocal && spec.link === 'pipe';
   const worker = isLocalChild
     ? LOCAL_WORKER_FILE
-    : placed(WORKER_FILE, () => `worker-${digest(readFileSync(WORKER_FILE))}.cjs`);
-  const own = spec.sendNode
+    : planCopy(WORKER_FILE, () => `worker-${digest(readFileSync(WORKER_FILE))}.cjs`);
+  const ownNode = spec.sendNode
     ? realpathSync(findProgram(spec.node ?? '', process.env.PATH, '.') ?? process.execPath)
     : undefined;
-  const node = own && placed(own, () => `node-${digest(`${own} ${statSync(own).mtimeMs}`)}`);
+  const node = ownNode && planCopy(ownNode, () => `node-${digest(`${ownNode} ${statSync(ownNode).mtimeMs}`)}`);
   const prepare = (): void => {
     for (const [copy, file] of copies) {
       if (existsSync(copy)) continue;

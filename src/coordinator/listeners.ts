@@ -1,4 +1,6 @@
-/** The ways in to a coordinator: a socket for this host, and a TCP port or a place at Redis. Each needs a key. */
+/**
+ * A coordinator listens on a socket for its own host, and on a TCP port or at Redis for others. Each peer needs a key.
+ */
 import { createHmac } from 'node:crypto';
 import { hostname } from 'node:os';
 import type { Duplex } from 'node:stream';
@@ -14,17 +16,17 @@ export interface ListenersOptions {
   store: Store;
   where: SiteOptions;
   isLive(pilot: string): boolean;
-  accept(name: string, link: Duplex, isHere: boolean): void;
+  accept(name: string, link: Duplex, isLocal: boolean): void;
   notify: (message: string) => void;
 }
 
 export class Listeners {
   readonly #options: ListenersOptions;
   readonly #secret: string;
-  /** The port that the last coordinator had open, which somebody may still be dialling. */
+  /** Somebody may still be dialling this port, which the last coordinator had open. */
   readonly previousPort: number | undefined;
   readonly #closers: (() => unknown)[] = [];
-  #here: Access['here'];
+  #localSocket: Access['here'];
   #listener: Listener | undefined;
   #redis: RedisAccess | undefined;
   #opening: Promise<void> | undefined;
@@ -37,30 +39,30 @@ export class Listeners {
   }
 
   async listenLocally(): Promise<void> {
-    const { path, close } = await listenLocally(this.#gate(true));
-    this.#here = { host: hostname(), path };
+    const { path, close } = await listenLocally(this.#createAcceptor(true));
+    this.#localSocket = { host: hostname(), path };
     this.#closers.push(close);
-    this.#publish();
+    this.#writeClientAccess();
   }
 
-  /** For other hosts: at Redis if one was given, and else on a port. */
+  /** Listens at Redis if one was given, and else on a port. */
   listenRemotely(): Promise<void> {
-    return (this.#opening ??= this.#openOutward().catch((error: unknown) => {
+    return (this.#opening ??= this.#openRemote().catch((error: unknown) => {
       this.#opening = undefined;
       throw error;
     }));
   }
 
-  /** `isNear` if it is for this host, and for no longer than this coordinator lasts. */
-  accessFor(name: string, isNear: boolean): Access {
+  /** The local socket serves only this host, and only for as long as this coordinator lasts. */
+  accessFor(name: string, usesLocalSocket: boolean): Access {
     const { store, where } = this.#options;
     return {
       epoch: store.epoch,
       name,
-      key: this.#keyOf(name).toString('hex'),
+      key: this.#deriveKey(name).toString('hex'),
       addresses: this.#listener?.addresses ?? [],
       port: this.#listener?.port ?? 0,
-      here: isNear ? this.#here : undefined,
+      here: usesLocalSocket ? this.#localSocket : undefined,
       redis: this.#redis,
       orphanMs: resolveTimeouts(where).orphanMs,
     };
@@ -70,55 +72,57 @@ export class Listeners {
     await Promise.all(this.#closers.map((close) => close()));
   }
 
-  #keyOf(name: string): Buffer {
+  #deriveKey(name: string): Buffer {
     return createHmac('sha256', this.#secret).update(name).digest();
   }
 
   /** TLS is slow to load, and most local runs are never called on. */
-  #gate(isHere: boolean, isCut?: () => boolean): (stream: Duplex) => void {
+  #createAcceptor(isLocal: boolean, isCarrierDown?: () => boolean): (stream: Duplex) => void {
     const options = this.#options;
     const open = async (): Promise<(stream: Duplex) => void> => {
-      const gate = new (await import('../wire/tls.ts')).TlsAcceptor({
+      const acceptor = new (await import('../wire/tls.ts')).TlsAcceptor({
         findKey: (name) =>
-          name === CLIENT_IDENTITY || name === MANUAL_IDENTITY || options.isLive(name) ? this.#keyOf(name) : undefined,
+          name === CLIENT_IDENTITY || name === MANUAL_IDENTITY || options.isLive(name)
+            ? this.#deriveKey(name)
+            : undefined,
         onAuthenticated(name, socket) {
-          if (isCut) setOutageCheck(socket, isCut);
-          options.accept(name, socket, isHere);
+          if (isCarrierDown) setOutageCheck(socket, isCarrierDown);
+          options.accept(name, socket, isLocal);
         },
       });
-      this.#closers.push(() => gate.close());
-      return (stream) => gate.accept(stream);
+      this.#closers.push(() => acceptor.close());
+      return (stream) => acceptor.accept(stream);
     };
     let opened: ReturnType<typeof open> | undefined;
-    return (stream) => void (opened ??= open()).then((admit) => admit(stream));
+    return (stream) => void (opened ??= open()).then((accept) => accept(stream));
   }
 
-  async #openOutward(): Promise<void> {
+  async #openRemote(): Promise<void> {
     const { where, notify } = this.#options;
     if (where.redis === undefined) {
       const options = { advertise: where.advertise, ports: where.ports, formerPort: this.previousPort };
       const listener = await listen(
         { ...options, bind: where.bind ?? (process.env.DROVER_BIND || undefined) },
-        this.#gate(false),
+        this.#createAcceptor(false),
       );
       this.#listener = listener;
       this.#closers.push(() => listener.close());
     } else {
-      const access = parseRedisAccess(where.redis, `drover:${this.#keyOf('redis prefix').toString('hex', 0, 8)}`);
+      const access = parseRedisAccess(where.redis, `drover:${this.#deriveKey('redis prefix').toString('hex', 0, 8)}`);
       const tell = (trouble: string | undefined): void =>
         notify(trouble === undefined ? 'Redis is back' : `waiting for Redis at ${access.url} (${trouble})`);
-      const { listenOnRedis: listenAtRedis } = await import('../wire/redis.ts');
-      const mailbox = await listenAtRedis(
+      const { listenOnRedis } = await import('../wire/redis.ts');
+      const listener = await listenOnRedis(
         { access, patienceMs: resolveTimeouts(where).orphanMs, notify: tell },
-        this.#gate(false, () => mailbox.isDown()),
+        this.#createAcceptor(false, () => listener.isDown()),
       );
       this.#redis = access;
-      this.#closers.push(mailbox.close);
+      this.#closers.push(listener.close);
     }
-    this.#publish();
+    this.#writeClientAccess();
   }
 
-  #publish(): void {
+  #writeClientAccess(): void {
     const { store } = this.#options;
     try {
       replaceFile(clientAccessFile(store.folder), JSON.stringify(this.accessFor(CLIENT_IDENTITY, true)));

@@ -1,66 +1,80 @@
-import type { Changes } from '../model/change.ts';
-import type { Code, Ending, ExecutionSpec, RunId, RunSpec } from '../model/run.ts';
-import { type FileSetProvider, Shipping } from '../staging/stage-in.ts';
+import type { Activity, Code, Ending, ExecutionSpec, RunId, RunSpec } from '../model/run.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { type FileSetProvider, StageIn } from '../staging/stage-in.ts';
+import { StageOut } from '../staging/stage-out.ts';
 import type { Store } from '../store/store.ts';
-import type { RunChanges } from '../store/write/changes.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
-import { Condition } from '../system/clock.ts';
+import { Condition, nowMs } from '../system/clock.ts';
 import type { PrerequisiteTracker } from './prerequisite-tracker.ts';
 import { QueueFeeder, type TaskStream } from './queue-feeder.ts';
 
-/** What a worker must be sent before a run's first task. */
+/** A run's activity is stored this often for `drover status`, when it has changed. */
+const SAVE_ACTIVITY_MS = SECOND_MS / 4;
+const SWEEP_CHECKPOINTS_MS = 5 * SECOND_MS;
+
+/** A worker must be sent this before a run's first task. */
 export interface Work {
   execution: ExecutionSpec;
   code: Code | null;
 }
 
 export interface RunOptions extends Work {
-  /** The pool's own store or, for a run that must outlast the pool, one of its own. */
+  /** This is the pool's own store or, for a run that must outlast the pool, one of the run's own. */
   store: Store;
-  /** For a run that adopted workers already know by this id. */
+  /** The id is given if adopted workers already know the run by it. */
   id?: RunId;
   isNeverAdopted?: boolean;
   writer: RunWriter;
   spec: RunSpec;
-  /** Undefined if the run has only the tasks that are stored. */
+  /** The input is undefined if the run has only the tasks that are stored. */
   input: TaskStream | undefined;
-  /** Aborted when the input should be read no further. */
+  /** This is aborted when the input should be read no further. */
   stopped: AbortController;
   fileSets?: FileSetProvider;
-  /** Undefined if nothing of its tasks' files needs a look. */
+  /** A run needs no tracker if it has no stamps to store and no outputs to check. */
   tracker?: PrerequisiteTracker;
-  /** Takes remarks about the input. */
   notify: (message: string) => void;
 }
 
 export class LiveRun {
-  /** What the scheduler and the workers call it. Its store has an id of its own for it. */
+  /** The scheduler and the workers know the run by this id. Its store has another, which is `writer.id`. */
   readonly id: RunId;
   readonly options: RunOptions;
+  /**
+   * Adding this to the scheduler's id of an attempt gives its id in the run's store. A store that is not the pool's has
+   * had other owners, and each owner has its own range of ids.
+   */
+  readonly attemptIdOffset: number;
   readonly feeder: QueueFeeder;
-  readonly shipping: Shipping;
-  /** Rings when there may be something new to show. */
+  readonly stageIn: StageIn;
+  readonly stageOut: StageOut;
+  /** This is notified when there may be something new to show. */
   readonly changed = new Condition();
-  /** Set once it is stored. */
+  /** The ending is set once it is stored. */
   ending: Ending | undefined;
-  /** Nothing more will happen to it. Without an `ending`, a store has failed. */
+  /** True if nothing more will happen to the run. Without an `ending`, a store has failed. */
   isOver = false;
-  savedActivity = '';
-  savedAtMs = 0;
-  sweptAtMs = 0;
+  #savedActivity = '';
+  #savedAtMs = 0;
+  #sweptAtMs = 0;
 
-  constructor(id: RunId, options: RunOptions, wake: () => void) {
+  constructor(id: RunId, options: RunOptions, poolStore: Store, wake: () => void) {
     this.id = id;
     this.options = options;
+    this.attemptIdOffset = options.store.attemptIdBase - poolStore.attemptIdBase;
     const announce = (): void => {
       wake();
       this.changed.notify();
     };
     this.feeder = new QueueFeeder(options, announce);
-    this.shipping = new Shipping(options);
+    this.stageIn = new StageIn(options);
+    this.stageOut = new StageOut(options);
   }
 
-  /** Undefined if its store has failed, now or before. */
+  /**
+   * Calls `use`, and takes an error for a failure of the run's store. Gives undefined if that has failed, now or
+   * before.
+   */
   withStore<T>(use: () => T): T | undefined {
     const { store } = this.options;
     try {
@@ -71,43 +85,27 @@ export class LiveRun {
     }
   }
 
+  /** Does the periodic work on the run's store, if that is due. */
+  upkeep(buildActivity: () => Activity | undefined, cancel: () => void): void {
+    if (nowMs() < this.#savedAtMs + SAVE_ACTIVITY_MS) return;
+    this.#savedAtMs = nowMs();
+    const { store, writer } = this.options;
+    if (store.cancelRequested) cancel();
+    if (nowMs() > this.#sweptAtMs + SWEEP_CHECKPOINTS_MS) {
+      this.#sweptAtMs = nowMs();
+      writer.checkpoints.sweep();
+    }
+    writer.saveDigest();
+    const activity = buildActivity();
+    if (!activity || JSON.stringify(activity) === this.#savedActivity) return;
+    this.#savedActivity = JSON.stringify(activity);
+    writer.saveActivity(activity);
+  }
+
   end(ending: Ending | undefined): void {
     this.options.stopped.abort();
     this.ending = ending;
     this.isOver = true;
     this.changed.notify();
   }
-}
-
-export function changesByRun({
-  assigned,
-  unassigned,
-  attempts,
-  checkpoints,
-  endings,
-}: Changes): Map<RunId, RunChanges> {
-  const parts = new Map<RunId, RunChanges>();
-  const partOf = ({ run }: { run: RunId }): RunChanges => {
-    let part = parts.get(run);
-    if (!part) parts.set(run, (part = { assigned: [], unassigned: [], attempts: [], checkpoints: [], endings: [] }));
-    return part;
-  };
-  for (const change of assigned) partOf(change).assigned.push(change);
-  for (const change of unassigned) partOf(change).unassigned.push(change);
-  for (const change of attempts) partOf(change).attempts.push(change);
-  for (const change of checkpoints) partOf(change).checkpoints.push(change);
-  for (const change of endings) partOf(change).endings.push(change);
-  return parts;
-}
-
-export function shiftAttemptIds(changes: RunChanges, by: number): RunChanges {
-  if (by === 0) return changes;
-  const shifted = <Change extends { attemptId: number }>(list: Change[]): Change[] =>
-    list.map((change) => ({ ...change, attemptId: change.attemptId + by }));
-  return {
-    ...changes,
-    assigned: shifted(changes.assigned),
-    unassigned: shifted(changes.unassigned),
-    attempts: shifted(changes.attempts),
-  };
 }

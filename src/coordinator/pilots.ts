@@ -1,4 +1,4 @@
-/** Carries out the scheduler's calls on sites, and lets their workers in. */
+/** This module carries out the scheduler's calls on sites, and gives their workers access. */
 import type { Duplex } from 'node:stream';
 import { messageOf } from '../model/errors.ts';
 import type { PilotInfo, SubmitResult } from '../model/pilot.ts';
@@ -9,7 +9,7 @@ import { getCapabilities } from '../sites/registry.ts';
 import { createDriver } from '../sites/sites.ts';
 import type { Store } from '../store/store.ts';
 import type { Inbox } from './inbox.ts';
-import { grantAccess, launchOf, revokeAccess } from './launch.ts';
+import { buildLaunchConfig, grantAccess, revokeAccess } from './launch.ts';
 import type { Listeners } from './listeners.ts';
 
 export interface PilotsOptions {
@@ -32,7 +32,11 @@ export class Pilots {
     const { token } = store.settings;
     this.#options = options;
     for (const spec of sites) {
-      const launch = launchOf(spec, store.folder, { folder, token, orphanMs: resolveTimeouts(where).orphanMs });
+      const launch = buildLaunchConfig(spec, store.folder, {
+        folder,
+        token,
+        orphanMs: resolveTimeouts(where).orphanMs,
+      });
       launch.prepare();
       const driver = createDriver({
         ...launch,
@@ -73,7 +77,7 @@ export class Pilots {
     for (const driver of this.#drivers.values()) driver.forget(pilot);
   }
 
-  /** `hasPilots` says which sites some are left on. */
+  /** `hasPilots` says whether a site still has pilots. */
   async close(hasPilots: (site: string) => boolean): Promise<void> {
     await Promise.all([...this.#drivers].map(([site, driver]) => driver.close(!hasPilots(site))));
   }
@@ -85,7 +89,7 @@ export class Pilots {
       if (spec?.link === 'tcp') for (const pilot of pilots) this.#grant(pilot, spec.capabilities);
       return await driver.submit(order);
     } catch (error) {
-      // Its files could not be written.
+      // The pilot's files could not be written.
       this.#options.store.fail(error);
       return { kind: 'refused', detail: messageOf(error) };
     }

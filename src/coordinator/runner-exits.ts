@@ -5,6 +5,7 @@
 import type { Changes } from '../model/change.ts';
 import type { Ending, RunId } from '../model/run.ts';
 import { isFailedExit } from '../model/runner.ts';
+import { noRunChanges } from './commit.ts';
 import type { LiveRun } from './live-run.ts';
 
 const FAILED_EXIT: Ending = {
@@ -14,9 +15,9 @@ const FAILED_EXIT: Ending = {
 };
 
 export class RunnerExits {
-  /** The words about the first exit that has failed. */
+  /** This is the message about the first exit that has failed. */
   firstFailure: string | undefined;
-  /** The runs whose stores may still be open, and whether an exit has failed in each. */
+  /** These are the runs whose stores may still be open. */
   readonly #runs = new Map<RunId, { run: LiveRun; hasFailed: boolean }>();
 
   watch(run: LiveRun): void {
@@ -30,11 +31,11 @@ export class RunnerExits {
     for (const watched of runs.flatMap((id) => this.#runs.get(id) ?? [])) {
       const { run } = watched;
       const { store, writer } = run.options;
-      const isNews = !watched.hasFailed;
+      const isFirstFailure = !watched.hasFailed;
       watched.hasFailed = true;
-      if (!isNews || run.ending?.kind !== 'finished' || store.closed) continue;
+      if (!isFirstFailure || run.ending?.kind !== 'finished' || store.closed) continue;
       const endings = [{ run: run.id, ending: FAILED_EXIT }];
-      const changes = { assigned: [], unassigned: [], attempts: [], checkpoints: [], endings };
+      const changes = { ...noRunChanges(), endings };
       run.withStore(() => store.commit(undefined, [[writer, changes]]));
     }
   }

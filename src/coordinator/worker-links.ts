@@ -1,13 +1,15 @@
-/** The coordinator's side of its workers' links: their messages become batch, and the scheduler's orders messages. */
+/**
+ * This is the coordinator's side of its workers' links. It greets workers, sends them orders and acknowledges their
+ * reports.
+ */
 import type { Duplex } from 'node:stream';
 import * as v from 'valibot';
 import { MANUAL_IDENTITY } from '../model/access.ts';
-import { emptyOutcome, NO_BYTES } from '../model/attempt.ts';
+import { NO_BYTES } from '../model/attempt.ts';
 import { DroverError, messageOf } from '../model/errors.ts';
 import { MANUAL_SITE } from '../model/pilot.ts';
 import type { RunId } from '../model/run.ts';
-import { plural, SECOND_MS } from '../model/units.ts';
-import type { Event, WorkerOrder } from '../scheduler/events.ts';
+import type { WorkerOrder } from '../scheduler/events.ts';
 import type { Checkpoints } from '../store/write/checkpoints.ts';
 import { nowMs } from '../system/clock.ts';
 import { Link } from '../wire/link.ts';
@@ -20,64 +22,46 @@ import {
   WIRE_VERSION,
   type WorkerEvent,
 } from '../wire/messages.ts';
+import { AttemptIo } from './attempt-io.ts';
 import type { Inbox } from './inbox.ts';
 import type { Work } from './live-run.ts';
-import type { WorkerUsage } from './worker-requests.ts';
 
 export interface WorkerLinksOptions {
   inbox: Inbox;
   heartbeatMs: number;
-  supply(worker: string, need: FileRequest): Promise<Buffer>;
-  isPlacing(worker: string): boolean;
-  siteOf(pilot: string): string;
-  workOf(run: RunId): Work | undefined;
-  checkpointsOf(run: RunId): Checkpoints | undefined;
-  onMeasured(worker: string, measure: WorkerUsage): void;
-  onReleased(id: number): void;
-  onRunnerEnded(words: string, runs: RunId[]): void;
-  /** Takes something that the user should hear once. */
-  remark(message: string): void;
+  attemptIo: AttemptIo;
+  works: Map<RunId, Work>;
+  findSite(pilot: string): string;
+  findCheckpoints(run: RunId): Checkpoints | undefined;
+  onEvent(worker: string, offsetMs: number, event: WorkerEvent): void;
 }
 
-const REMARKS = {
-  unmatched: 'a task succeeded without making any file that a --return pattern matches',
-  discarded: 'a task wrote files in its scratch folder, which are removed with it; --return brings them back',
-  missingWorkdir:
-    'a worker lacks the working folder, so its tasks run in a scratch folder; ' +
-    '--file sends files there, and --return brings them back',
-  cutOff:
-    'a runner exited with timers or connections still open; ' +
-    'await any work that must finish, and close or unref() the rest',
-};
-
-/** How many versions of code a worker keeps beside those of its live runs. */
+/** A worker keeps this many versions of code beside those of its live runs. */
 const MAX_SPARE_CODES = 8;
 
 interface Peer {
   pilot: string;
-  /** Undefined until it has said hello. */
+  /** The worker's id is undefined until it has said hello. */
   worker: string | undefined;
   link: Link<ToWorker>;
-  /** Added to a time on the worker's clock, it gives the time here. */
+  /** Adding this to a time on the worker's clock gives the time here. */
   offsetMs: number;
-  /** The scheduler has heard of this link. Until then, its orders are meant for an earlier one. */
+  /** True once the scheduler has heard of this link. Until then, its orders are meant for an earlier one. */
   joined: boolean;
   refused: boolean;
-  /** Its host and pid. */
+  /** This is the worker's host and pid. */
   process?: string;
-  /** The last of its reports that has been taken in, and not yet acknowledged. */
+  /** This is the sequence number of the last report that is stored and not yet acknowledged. */
   unacknowledged?: number;
   sentRuns: Set<RunId>;
-  /** The code that its worker has, with what was used longest ago first. */
+  /** These are the ids of the code that the worker has, the least recently used first. */
   codes: Set<string>;
 }
 
 export class WorkerLinks {
   readonly #options: WorkerLinksOptions;
-  readonly #all = new Set<Peer>();
-  /** By worker. */
-  readonly #peers = new Map<string, Peer>();
-  readonly #limitsTold = new Set<string>();
+  readonly #peers = new Set<Peer>();
+  readonly #byWorker = new Map<string, Peer>();
 
   constructor(options: WorkerLinksOptions) {
     this.#options = options;
@@ -88,9 +72,9 @@ export class WorkerLinks {
       message: (message) => this.#receive(peer, message),
       closed: (reason, silent) => {
         const { worker } = peer;
-        this.#all.delete(peer);
+        this.#peers.delete(peer);
         if (worker === undefined) return;
-        this.#peers.delete(worker);
+        this.#byWorker.delete(worker);
         this.#options.inbox.post({ kind: 'workerDisconnected', worker, reason, silent });
       },
     });
@@ -104,20 +88,20 @@ export class WorkerLinks {
       sentRuns: new Set(),
       codes: new Set(),
     };
-    this.#all.add(peer);
+    this.#peers.add(peer);
   }
 
   /** An order for a worker that is away is dropped: what it holds is settled when it says hello again. */
   send(worker: string, message: ToWorker): boolean {
-    const peer = this.#peers.get(worker);
+    const peer = this.#byWorker.get(worker);
     if (!peer?.joined) return false;
-    if (message.kind === 'assign' || message.kind === 'broadcast') this.#introduce(peer, message.run);
+    if (message.kind === 'assign' || message.kind === 'broadcast') this.#sendWorkOnce(peer, message.run);
     peer.link.send(message);
     return true;
   }
 
   assign(worker: string, { run, tasks }: Extract<WorkerOrder, { kind: 'assign' }>): void {
-    const checkpoints = this.#options.checkpointsOf(run);
+    const checkpoints = this.#options.findCheckpoints(run);
     for (const { attemptId, task } of tasks) {
       const value = checkpoints?.valueFor(task);
       if (value !== undefined) this.send(worker, { kind: 'resume', attemptId, value });
@@ -134,18 +118,22 @@ export class WorkerLinks {
     });
   }
 
-  /** Not while files that it has returned are being put in their places, since their attempts' ends are not stored. */
+  /**
+   * The acknowledgement waits while the worker's files are being put in their places, since their attempts' ends are
+   * not yet stored.
+   */
   acknowledge(worker: string): void {
-    const peer = this.#peers.get(worker);
-    if (peer?.unacknowledged === undefined || this.#options.isPlacing(worker)) return;
+    const peer = this.#byWorker.get(worker);
+    if (peer?.unacknowledged === undefined || this.#options.attemptIo.isPlacing(worker)) return;
     peer.link.send({ kind: 'ack', sequence: peer.unacknowledged });
     peer.unacknowledged = undefined;
   }
 
   forget(run: RunId): void {
-    for (const { sentRuns, codes, link } of this.#peers.values()) {
-      if (!sentRuns.delete(run)) continue;
-      const live = new Set([...sentRuns].map((other) => this.#options.workOf(other)?.code?.id));
+    for (const { sentRuns, codes, link } of this.#byWorker.values()) {
+      if (!sentRuns.has(run)) continue;
+      sentRuns.delete(run);
+      const live = new Set([...sentRuns].map((other) => this.#options.works.get(other)?.code?.id));
       const spare = [...codes].filter((id) => !live.has(id));
       for (const id of spare.slice(0, -MAX_SPARE_CODES)) codes.delete(id);
       link.send({ kind: 'forget', run, codes: [...codes] });
@@ -153,18 +141,21 @@ export class WorkerLinks {
   }
 
   drop(pilot: string, reason: string): void {
-    for (const peer of this.#all) if (peer.pilot === pilot) peer.link.close(reason);
+    for (const peer of this.#peers) if (peer.pilot === pilot) peer.link.close(reason);
   }
 
   close(): void {
-    for (const { link } of this.#all) link.close('the pool closed');
+    for (const { link } of this.#peers) link.close('the pool closed');
   }
 
-  #introduce({ link, sentRuns, codes }: Peer, run: RunId): void {
-    const work = sentRuns.has(run) ? undefined : this.#options.workOf(run);
+  #sendWorkOnce({ link, sentRuns, codes }: Peer, run: RunId): void {
+    const work = sentRuns.has(run) ? undefined : this.#options.works.get(run);
     if (!work) return;
-    if (work.code && !codes.delete(work.code.id)) link.send({ kind: 'code', ...work.code });
-    if (work.code) codes.add(work.code.id);
+    if (work.code) {
+      if (!codes.has(work.code.id)) link.send({ kind: 'code', ...work.code });
+      codes.delete(work.code.id);
+      codes.add(work.code.id);
+    }
     sentRuns.add(run);
     link.send({ kind: 'executionSpec', run, json: JSON.stringify(work.execution) });
   }
@@ -182,8 +173,8 @@ export class WorkerLinks {
     const message = v.parse(FromWorker, raw);
     if (worker === undefined && message.kind === 'hello') return this.#welcome(peer, message);
     if (worker === undefined || message.kind === 'hello') throw new DroverError('LINK', 'a hello out of turn');
-    if (message.kind === 'fileRequest') return void this.#supply(worker, peer, message.id, message);
-    for (const news of message.events) this.#hear(worker, peer.offsetMs, news);
+    if (message.kind === 'fileRequest') return void this.#answerFileRequest(worker, peer, message);
+    for (const event of message.events) this.#options.onEvent(worker, peer.offsetMs, event);
     // Nothing waits on such a report, and the next acknowledgement covers it.
     if (message.events.every(({ kind }) => kind === 'started')) return;
     this.#options.inbox.nextBatch().afterCommit.push((stored) => {
@@ -192,9 +183,15 @@ export class WorkerLinks {
     });
   }
 
-  async #supply(worker: string, { link }: Peer, id: number, need: FileRequest): Promise<void> {
+  async #answerFileRequest(worker: string, { link }: Peer, request: FileRequest & { id: number }): Promise<void> {
+    const { id } = request;
     try {
-      link.send({ kind: 'fileReply', id, bytes: await this.#options.supply(worker, need), error: null });
+      link.send({
+        kind: 'fileReply',
+        id,
+        bytes: await this.#options.attemptIo.answerFileRequest(worker, request),
+        error: null,
+      });
     } catch (error) {
       link.send({ kind: 'fileReply', id, bytes: NO_BYTES, error: messageOf(error) });
     }
@@ -207,103 +204,22 @@ export class WorkerLinks {
     const { pilot } = peer;
     // The same worker gets the same id from any coordinator.
     const id = hello.isMultiNode ? `${pilot}.${host.split('.')[0]}.${pid}` : pilot;
-    const earlier = this.#peers.get(id);
+    const earlier = this.#byWorker.get(id);
     peer.process = `${host} ${pid}`;
     if (earlier && earlier.process !== peer.process) {
       peer.refused = true;
       return peer.link.end({ kind: 'refused', reason: `pilot ${pilot} has a worker already` });
     }
     earlier?.link.close('it connected again');
-    this.#peers.set(id, peer);
+    this.#byWorker.set(id, peer);
     peer.worker = id;
     peer.offsetMs = nowMs() - hello.clockMs;
-    peer.link.send({ kind: 'welcome', worker: id, site: this.#options.siteOf(pilot), heartbeatMs });
+    peer.link.send({ kind: 'welcome', worker: id, site: this.#options.findSite(pilot), heartbeatMs });
     peer.link.startHeartbeats(heartbeatMs, true);
     const worker = { id, pilot, host, pid, slots, cpuLimit, cpus, memoryBytes, gpus };
     inbox.post({ kind: 'workerJoined', worker, ageMs, leftMs, attemptIds });
     inbox.nextBatch().afterCommit.push(() => {
       peer.joined = true;
     });
-  }
-
-  /** Each limit is mentioned once, however many workers meet it and however often. */
-  #tellOfLimit(worker: string, slots: number, cause: string): void {
-    if (this.#limitsTold.has(cause)) return;
-    this.#limitsTold.add(cause);
-    this.#options.remark(`worker ${worker} uses only ${plural(slots, 'slot')}, because of ${cause}`);
-  }
-
-  #hear(worker: string, offsetMs: number, news: WorkerEvent): void {
-    const { events, outputChunks: chunks, fileChunks: pieces, manifests: listings } = this.#options.inbox.nextBatch();
-    switch (news.kind) {
-      case 'ended': {
-        const { attemptId, slot, startedAtMs, outcome } = news;
-        const event: Event = {
-          kind: 'attemptEnded',
-          worker,
-          attemptId,
-          slot,
-          startedAtMs: startedAtMs + offsetMs,
-          outcome,
-        };
-        if (news.files)
-          listings.set(
-            event,
-            news.files.map((entry) => ({ ...entry, path: String(JSON.parse(entry.path)) })),
-          );
-        return void events.push(event);
-      }
-      case 'fileChunk':
-        return void pieces.push({ ...news, worker });
-      case 'results': {
-        let startedAtMs = news.startedAtMs + offsetMs;
-        for (const [index, attemptId] of news.attemptIds.entries()) {
-          const outcome = emptyOutcome(null, false);
-          outcome.result = news.results[index] ?? 'null';
-          outcome.seconds = news.seconds[index] ?? 0;
-          events.push({ kind: 'attemptEnded', worker, attemptId, slot: news.slot, startedAtMs, outcome });
-          startedAtMs += outcome.seconds * SECOND_MS;
-        }
-        return;
-      }
-      case 'checkpoint':
-        return void events.push({ ...news, kind: 'attemptCheckpointed', worker });
-      case 'setupFailed':
-        return void events.push({ ...news, worker });
-      case 'blocked':
-        return void events.push({ ...news, kind: 'workerBlocked', worker });
-      case 'resized':
-        if (news.cause !== null) this.#tellOfLimit(worker, news.slots, news.cause);
-        return void events.push({ kind: 'workerResized', worker, slots: news.slots });
-      case 'measured':
-        return this.#options.onMeasured(worker, { cpuSeconds: news.cpuSeconds, memoryBytes: news.memoryBytes });
-      case 'released':
-        return this.#options.onReleased(news.id);
-      case 'runnerEnded':
-        return this.#options.onRunnerEnded(news.words, news.runs);
-      case 'started': {
-        const { attemptId, slot, startedAtMs } = news;
-        return void events.push({
-          kind: 'attemptStarted',
-          worker,
-          attemptId,
-          slot,
-          startedAtMs: startedAtMs + offsetMs,
-        });
-      }
-      case 'output':
-        return void chunks.push({ ...news, worker });
-      case 'returned':
-        return void events.push({ kind: 'attemptsReturned', worker, attemptIds: news.attemptIds });
-      case 'leaving':
-        return void events.push({ kind: 'workerLeaving', worker, reason: news.reason });
-      case 'remark':
-        return this.#options.remark(REMARKS[news.about]);
-      case 'slowSetup': {
-        const isOurs = this.#options.workOf(news.run)?.code !== null;
-        const what = isOurs ? "the function's setup" : 'the runner to write {"ready": true} to descriptor 4';
-        return this.#options.remark(`still waiting for ${what}`);
-      }
-    }
   }
 }

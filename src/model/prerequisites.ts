@@ -34,17 +34,20 @@ export function mayBeWritten({ role }: Prerequisite): boolean {
 
 /** A path stays the same prerequisite when it is declared, or no longer declared. */
 export function isSamePrerequisite(a: Prerequisite, b: Prerequisite): boolean {
-  const spaceOf = ({ role }: Prerequisite): string => (role === 'program' || role === 'variable' ? role : 'path');
-  return a.name === b.name && spaceOf(a) === spaceOf(b);
+  const namespace = ({ role }: Prerequisite): string => (role === 'program' || role === 'variable' ? role : 'path');
+  return a.name === b.name && namespace(a) === namespace(b);
 }
 
-/** One state of a prerequisite that all of a run's tasks share, and the attempts that it covers. */
+/** A version is one state of a prerequisite that all of a run's tasks share, with the attempts that it covers. */
 export interface StampVersion extends Omit<StampedPrerequisite, 'except'> {
   id: number;
-  /** It covers the attempt ids from this one, up to but not including `toAttemptId`, which is null while it is the present one. */
+  /**
+   * The version covers the attempt ids from this one up to but not including `toAttemptId`, which is null while it is
+   * the present one.
+   */
   fromAttemptId: number;
   toAttemptId: number | null;
-  /** Attempts with higher ids were running when it changed, and may have changed it themselves. */
+  /** Attempts in later rows were running when the file changed, and may have changed it themselves. */
   lastAttemptRow: number | null;
 }
 
@@ -54,7 +57,7 @@ export interface Declarations<Path extends string | Template = string> {
   out?: Path[];
 }
 
-/** What to do with finished tasks that are out of date for a reason that was not declared. */
+/** This policy says what becomes of finished tasks that are out of date for a reason that was not declared. */
 export type OnChange =
   /** The run is not opened. */
   | 'refuse'
@@ -62,7 +65,7 @@ export type OnChange =
   | 'update'
   /** Their results stay, marked, and count as up to date from now on. */
   | 'keepDone'
-  /** The same for a change to code, or to what all tasks share. Results of other changes stay out of date. */
+  /** This is `keepDone` for a change to code, or to what all tasks share. Results of other changes stay out of date. */
   | 'acceptMended'
   /** Their results stay, marked and out of date. */
   | 'leave'

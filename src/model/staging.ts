@@ -1,20 +1,20 @@
-/** Files that travel with tasks: which ones, and under what names. Both ends of a link apply the same rules. */
+/** These rules say which files travel with tasks, and under what names. Both ends of a link apply them. */
 import picomatch from 'picomatch/posix.js';
 import { printable } from './bytes.ts';
 import { inputError } from './errors.ts';
 import { placeholderWords, type Template, type TemplateValues } from './template.ts';
 import { KIB } from './units.ts';
 
-/** As the user gave them. */
+/** The paths and patterns are as the user gave them. */
 export interface StagingSpec {
   files: string[];
   returns: string[];
   returnTo: string;
-  /** Of the files that every task gets. */
+  /** This is the hash of the files that every task gets. */
   hash: string;
 }
 
-/** A file, or without a hash a folder. `path` is inside a task's folder. */
+/** An entry is a file, or without a hash a folder. `path` is inside a task's folder. */
 export interface FileEntry {
   path: string;
   mode: number;
@@ -22,7 +22,7 @@ export interface FileEntry {
   hash: string | null;
 }
 
-/** The files that every task of a run gets, those of one task, or the checkpoint that it left. */
+/** A file set is the files that every task of a run gets, those of one task, or the checkpoint that it left. */
 export const FILE_SETS = ['common', 'own', 'checkpoint'] as const;
 export type FileSet = (typeof FILE_SETS)[number];
 
@@ -31,7 +31,6 @@ export const CHECKPOINT_NAME = 'checkpoint';
 export const CHUNK_BYTES = 256 * KIB;
 export const MAX_ENTRIES = 100_000;
 
-/** Whether a `--file` may be another for each task. */
 export function hasPlaceholder(file: string): boolean {
   return /\{[^{}]*\}/.test(file);
 }
@@ -45,15 +44,15 @@ export function normalizePath(path: string): string {
   return `${path.startsWith('/') ? '/' : ''}${parts.join('/')}`;
 }
 
-/** A path for each value, since a task may have several inputs. `literal` is applied to the values. */
+/** Gives a path for each value, since a task may have several inputs. `literal` is applied to the values. */
 export function fillPaths(
   { parts, shape }: Template,
-  filling: TemplateValues,
+  values: TemplateValues,
   literal = (word: string): string => word,
 ): string[] {
   let paths = [''];
   for (const part of parts) {
-    const words = typeof part === 'string' ? [part] : placeholderWords(part, shape, filling).map(literal);
+    const words = typeof part === 'string' ? [part] : placeholderWords(part, shape, values).map(literal);
     const starts = paths;
     paths = [];
     for (let at = 0; at < Math.max(starts.length, words.length); at++)
@@ -64,17 +63,17 @@ export function fillPaths(
 
 export interface ReturnPattern {
   text: string;
-  /** It names one file or folder, which must then be there. */
+  /** An exact pattern names one file or folder, which must then be there. */
   isExact: boolean;
-  /** The file itself, or a folder that it is in. */
+  /** A path matches if it, or a folder that it is in, fits the pattern. */
   matches: (path: string) => boolean;
 }
 
-export function returnPatterns(templates: Template[], filling: TemplateValues): ReturnPattern[] {
+export function returnPatterns(templates: Template[], values: TemplateValues): ReturnPattern[] {
   return templates.flatMap((template) => {
     const isExact = template.parts.every((part) => typeof part !== 'string' || !picomatch.scan(part).isGlob);
-    const globs = fillPaths(template, filling, (word) => word.replace(/[\\*?[\]{}()!+@|^$"]/g, '\\$&'));
-    return fillPaths(template, filling).map((typed, index): ReturnPattern => {
+    const globs = fillPaths(template, values, (word) => word.replace(/[\\*?[\]{}()!+@|^$"]/g, '\\$&'));
+    return fillPaths(template, values).map((typed, index): ReturnPattern => {
       const text = normalizePath(typed);
       if (text !== '' && !isInsideFolder(text)) {
         throw inputError(

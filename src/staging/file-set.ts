@@ -1,4 +1,4 @@
-/** The files that a run's tasks are sent. A worker says which task it needs them for, and never names a path. */
+/** These functions list, hash and read files on the coordinator's host that are to be sent. */
 import { createHash } from 'node:crypto';
 import { open } from 'node:fs/promises';
 import { basename, resolve } from 'node:path';
@@ -34,7 +34,7 @@ function nameInTaskFolder(typed: string, source: string): string {
 }
 
 export async function listSource(source: string, path: string): Promise<SourceFile[]> {
-  const listed: SourceFile[] = [];
+  const files: SourceFile[] = [];
   for (const found of await listTree(source, path, 'follow')) {
     const { stats } = found;
     if (!stats.isFile() && !stats.isDirectory())
@@ -44,7 +44,7 @@ export async function listSource(source: string, path: string): Promise<SourceFi
     const hash = stats.isFile()
       ? await (isSettled ? hashOnce(found.source, `${found.source} ${stamp}`) : hashFile(found.source))
       : null;
-    listed.push({
+    files.push({
       source: found.source,
       path: found.path,
       stamp,
@@ -53,13 +53,13 @@ export async function listSource(source: string, path: string): Promise<SourceFi
       size: hash ? stats.size : 0,
     });
   }
-  return listed;
+  return files;
 }
 
-/** `others` are those that the same tasks get anyway. */
+/** `others` are files that the same tasks get anyway. They are left out, and must not clash with these. */
 export async function listFiles(paths: string[], folder: string, others: SourceFile[] = []): Promise<SourceFile[]> {
   const taken = new Map(others.map((entry) => [entry.path, entry]));
-  const listed: SourceFile[] = [];
+  const files: SourceFile[] = [];
   for (const typed of paths) {
     if (typed === '') throw inputError('--file has an empty path');
     const source = resolve(folder, typed);
@@ -74,22 +74,22 @@ export async function listFiles(paths: string[], folder: string, others: SourceF
       );
     });
     for (const entry of entries) {
-      const rival = taken.get(entry.path);
-      if (!rival) listed.push(entry);
-      else if (rival.hash !== entry.hash) {
+      const clash = taken.get(entry.path);
+      if (!clash) files.push(entry);
+      else if (clash.hash !== entry.hash) {
         throw inputError(
-          `${printable(rival.source, 200)} and ${printable(entry.source, 200)} would both be ${printable(entry.path, 200)} in the task's folder`,
+          `${printable(clash.source, 200)} and ${printable(entry.source, 200)} would both be ${printable(entry.path, 200)} in the task's folder`,
         );
       }
       taken.set(entry.path, entry);
     }
   }
-  return listed;
+  return files;
 }
 
 /** What a run has returned into a folder that it sends is no input of its own. */
-export function withoutReturned(listed: SourceFile[], transferLog: TransferLog): SourceFile[] {
-  return listed.filter(({ source }) => transferLog.findReturningTask(source) === undefined);
+export function withoutReturned(files: SourceFile[], transferLog: TransferLog): SourceFile[] {
+  return files.filter(({ source }) => transferLog.findReturningTask(source) === undefined);
 }
 
 export function hashManifest(entries: FileEntry[]): string {

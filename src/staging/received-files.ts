@@ -1,6 +1,6 @@
 /**
- * Files on their way from workers. They gather in the pool's folder, where they outlast a crash, and each is put in
- * its place in one step once it is known to be whole.
+ * Files that come from workers gather in the store's folder, where they outlast a crash. Each is put in its place in
+ * one step once it is known to be whole.
  */
 import { constants, existsSync, mkdirSync, rmSync, writeSync } from 'node:fs';
 import { lstat, mkdir, realpath } from 'node:fs/promises';
@@ -17,38 +17,36 @@ import { listFolder, OWNER_ONLY_FOLDER, setMode, syncFolder, withFile } from '..
 
 export interface FileChunk {
   attemptId: AttemptId;
-  /** Which of the attempt's files. */
+  /** This is the file's index in the attempt's manifest. */
   index: number;
   offset: number;
   bytes: Uint8Array;
 }
 
-const raw = bytesFromText;
-
 export class ReceivedFiles {
-  readonly #poolFolder: string;
+  readonly #storeFolder: string;
   readonly #folder: string;
   readonly #attemptIds: Set<AttemptId>;
 
-  constructor(poolFolder: string, run: RunId) {
-    this.#poolFolder = poolFolder;
-    this.#folder = stageOutFolder(poolFolder, run);
+  constructor(storeFolder: string, run: RunId) {
+    this.#storeFolder = storeFolder;
+    this.#folder = stageOutFolder(storeFolder, run);
     this.#attemptIds = new Set(listFolder(this.#folder).map(Number));
   }
 
-  /** The same piece may come twice. */
+  /** The same chunk may come twice. */
   add({ attemptId, index, offset, bytes }: FileChunk): void {
     if (!this.#attemptIds.has(attemptId))
       mkdirSync(join(this.#folder, String(attemptId)), { recursive: true, mode: OWNER_ONLY_FOLDER });
     this.#attemptIds.add(attemptId);
-    withFile(this.#partOf(attemptId, index), constants.O_WRONLY | constants.O_CREAT, (fd) => {
+    withFile(this.#partPath(attemptId, index), constants.O_WRONLY | constants.O_CREAT, (fd) => {
       for (let done = 0; done < bytes.length; ) done += writeSync(fd, bytes, done, bytes.length - done, offset + done);
     });
   }
 
   async isWhole(attemptId: AttemptId, entries: FileEntry[]): Promise<boolean> {
     for (const [index, { hash }] of entries.entries()) {
-      const part = this.#partOf(attemptId, index);
+      const part = this.#partPath(attemptId, index);
       if (hash !== null && (!existsSync(part) || (await hashFile(part)) !== hash)) return false;
     }
     return true;
@@ -56,29 +54,29 @@ export class ReceivedFiles {
 
   /** No file gets its name until all are beside their places. They are on disk for good when it resolves. */
   async place(attemptId: AttemptId, entries: FileEntry[], destination: string): Promise<void> {
-    await mkdir(raw(destination), { recursive: true }).catch((error: unknown) => {
+    await mkdir(bytesFromText(destination), { recursive: true }).catch((error: unknown) => {
       throw ['EEXIST', 'ENOTDIR'].includes(codeOf(error) ?? '')
         ? inputError(`${printable(destination, 200)} is not a folder`)
         : error;
     });
-    const root = textFromBytes(await realpath(raw(destination), 'buffer'));
-    const drafts = new AtomicFiles(this.#poolFolder);
+    const root = textFromBytes(await realpath(bytesFromText(destination), 'buffer'));
+    const files = new AtomicFiles(this.#storeFolder);
     const folders = new Set([root]);
     try {
       for (const [index, { path, hash, mode }] of entries.entries()) {
         const target = join(root, path);
-        const isNewFolder = hash === null && !existsSync(raw(target));
+        const isNewFolder = hash === null && !existsSync(bytesFromText(target));
         await makeFoldersInside(root, hash === null ? path : dirname(path), folders);
-        if (isNewFolder) await setMode(raw(target), mode | OWNER_ONLY_FOLDER);
+        if (isNewFolder) await setMode(bytesFromText(target), mode | OWNER_ONLY_FOLDER);
         if (hash === null) continue;
-        if ((await lstat(raw(target)).catch(() => undefined))?.isDirectory())
+        if ((await lstat(bytesFromText(target)).catch(() => undefined))?.isDirectory())
           throw inputError(`${printable(target, 200)} is a folder`);
-        await setMode(await drafts.add(this.#partOf(attemptId, index), target), mode | 0o400);
+        await setMode(await files.add(this.#partPath(attemptId, index), target), mode | 0o400);
       }
-      await drafts.commit();
-      for (const folder of folders) syncFolder(raw(folder));
+      await files.commit();
+      for (const folder of folders) syncFolder(bytesFromText(folder));
     } finally {
-      await drafts.cleanUp();
+      await files.cleanUp();
     }
   }
 
@@ -90,7 +88,7 @@ export class ReceivedFiles {
     }
   }
 
-  #partOf(attemptId: AttemptId, index: number): string {
+  #partPath(attemptId: AttemptId, index: number): string {
     return join(this.#folder, String(attemptId), String(index));
   }
 }
@@ -99,8 +97,8 @@ async function makeFoldersInside(root: string, path: string, made: Set<string>):
   const folder = join(root, path);
   if (made.has(folder)) return;
   await makeFoldersInside(root, dirname(path), made);
-  await mkdir(raw(folder), { recursive: true });
-  const real = textFromBytes(await realpath(raw(folder), 'buffer'));
+  await mkdir(bytesFromText(folder), { recursive: true });
+  const real = textFromBytes(await realpath(bytesFromText(folder), 'buffer'));
   if (!`${real}/`.startsWith(join(root, '/'))) {
     throw inputError(
       `${printable(basename(folder))} is a link that leads out of ${printable(root, 200)}; name its target with --return-to`,

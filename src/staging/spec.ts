@@ -1,4 +1,4 @@
-/** `--file`, `--return` and `--return-to`, from what was typed to what a run stores and what its workers get. */
+/** This module turns `--file`, `--return` and `--return-to` into what a run stores and what its workers get. */
 import { statSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { parsePath } from '../inputs/placeholders.ts';
@@ -17,7 +17,7 @@ export interface StagingRequest {
   returnTo: string | undefined;
 }
 
-/** It reads every file that all tasks get. Paths are relative to `folder`. */
+/** Checks the request, and hashes every file that all tasks get. Paths are relative to `folder`. */
 export async function prepareStaging(
   request: StagingRequest,
   folder: string,
@@ -63,16 +63,17 @@ export function parseStagingTemplates({ staging, workdir }: RunSpec, shape: Inpu
 }
 
 /**
- * How the files that all tasks get differ from those of a stored run. If they differ only by files that the run has
- * returned, `spec` is given the stored hash.
+ * Says how the files that all tasks get differ from those of a stored run. If they differ only by files that the run
+ * has returned, the new spec is given the stored hash.
  */
 export async function describeFileChange(
   transferLog: TransferLog,
   old: RunSpec,
   { staging, folder }: RunSpec,
 ): Promise<string | undefined> {
-  const optionsOf = (spec: StagingSpec | null): string => JSON.stringify([spec?.files, spec?.returns, spec?.returnTo]);
-  if (optionsOf(old.staging) !== optionsOf(staging)) return '--file, --return or --return-to';
+  const serializeOptions = (spec: StagingSpec | null): string =>
+    JSON.stringify([spec?.files, spec?.returns, spec?.returnTo]);
+  if (serializeOptions(old.staging) !== serializeOptions(staging)) return '--file, --return or --return-to';
   if (!staging || old.staging?.hash === staging.hash) return undefined;
   const common = staging.files.filter((file) => !hasPlaceholder(file));
   const hash = hashManifest(withoutReturned(await listFiles(common, folder), transferLog));

@@ -1,4 +1,4 @@
-/** These are the files that a run's finished tasks have returned. */
+/** The transfer log records which files each finished task of a run has returned. */
 import type { RunId } from '../model/run.ts';
 import type { Database } from '../store/engine/database.ts';
 import { Store } from '../store/store.ts';
@@ -25,7 +25,7 @@ export class TransferLog {
     return typeof task === 'number' ? task : undefined;
   }
 
-  /** In the order of their bytes. */
+  /** The paths come in the order of their bytes. */
   returnedBy(task: number): string[] {
     const rest = 'FROM returned_files INDEXED BY returned_by_task WHERE run = ? AND task = ? ORDER BY path';
     return this.#database

@@ -9,14 +9,12 @@ test.for([
   ['wins', true, [1]],
 ])("after an attempt whose files are in place %s, the next one's are placed or not", async ([, wins, expected]) => {
   const [inbox, placed] = [new Inbox(), []];
-  const store = { attemptIdBase: 0 };
   const task = { run: { id: 1 }, settled: false };
-  const finish = ({ attemptId }, outcome) => Promise.resolve(placed.push(attemptId) && outcome);
-  const intake = new AttemptIo({
-    store,
+  const placeReturned = ({ attemptId }, outcome) => Promise.resolve(placed.push(attemptId) && outcome);
+  const attemptIo = new AttemptIo({
     inbox,
     state: { attempts: new Map([1, 2].map((attemptId) => [attemptId, { task, worker: { id: `w${attemptId}` } }])) },
-    runs: new Map([[1, { options: { store }, shipping: { finish } }]]),
+    runs: new Map([[1, { options: {}, attemptIdOffset: 0, stageOut: { placeReturned } }]]),
     acknowledge() {},
   });
   const events = [1, 2].map((attemptId) => ({
@@ -25,7 +23,7 @@ test.for([
     attemptId,
     outcome: emptyOutcome(null, false),
   }));
-  await intake.take({
+  await attemptIo.receive({
     events,
     outputChunks: [],
     fileChunks: [],
@@ -35,7 +33,7 @@ test.for([
   const first = await inbox.take();
   expect(first.events).toEqual([events[0]]);
   task.settled = wins;
-  for (const receipt of first.afterCommit) receipt(true);
+  for (const callback of first.afterCommit) callback(true);
   expect((await inbox.take()).events).toEqual([events[1]]);
   expect(placed).toEqual(expected);
 });

@@ -85,7 +85,7 @@ export class Merger {
       isNeverAdopted: true,
       notify: () => {},
       input: { batches: this.#merges(indexed, stopped.signal), readAhead: 'finite' },
-      fileSets: { common: () => main.shipping.list('common', undefined), own: (input) => this.#listInputs(input) },
+      fileSets: { common: () => main.stageIn.list('common', undefined), own: (input) => this.#listInputs(input) },
     });
     this.ended = this.#follow()
       .catch((error: unknown) => void store.fail(error))

@@ -1,0 +1,109 @@
+/** The events in a worker's reports become events of the scheduler, replies to requests, or notices to the user. */
+
+import { emptyOutcome } from '../model/attempt.ts';
+import type { RunId } from '../model/run.ts';
+import { plural, SECOND_MS } from '../model/units.ts';
+import type { Event } from '../scheduler/events.ts';
+import type { WorkerEvent } from '../wire/messages.ts';
+import { Inbox } from './inbox.ts';
+import type { Work } from './live-run.ts';
+import { WorkerRequests } from './worker-requests.ts';
+
+export interface WorkerEventsOptions {
+  inbox: Inbox;
+  requests: WorkerRequests;
+  works: Map<RunId, Work>;
+  onRunnerEnded(event: Extract<WorkerEvent, { kind: 'runnerEnded' }>): void;
+  notify(message: string): void;
+}
+
+const REMARKS = {
+  unmatched: 'a task succeeded without making any file that a --return pattern matches',
+  discarded: 'a task wrote files in its scratch folder, which are removed with it; --return brings them back',
+  missingWorkdir:
+    'a worker lacks the working folder, so its tasks run in a scratch folder; ' +
+    '--file sends files there, and --return brings them back',
+  cutOff:
+    'a runner exited with timers or connections still open; ' +
+    'await any work that must finish, and close or unref() the rest',
+};
+
+export class WorkerEvents {
+  readonly #options: WorkerEventsOptions;
+  readonly #notified = new Set<string>();
+
+  constructor(options: WorkerEventsOptions) {
+    this.#options = options;
+  }
+
+  /** Adding `offsetMs` to a time on the worker's clock gives the time here. */
+  handle(worker: string, offsetMs: number, event: WorkerEvent): void {
+    const { inbox, requests, works } = this.#options;
+    switch (event.kind) {
+      case 'started': {
+        const { attemptId, slot } = event;
+        const startedAtMs = event.startedAtMs + offsetMs;
+        return inbox.post({ kind: 'attemptStarted', worker, attemptId, slot, startedAtMs });
+      }
+      case 'ended': {
+        const { attemptId, slot, outcome } = event;
+        const startedAtMs = event.startedAtMs + offsetMs;
+        const ended: Event = { kind: 'attemptEnded', worker, attemptId, slot, startedAtMs, outcome };
+        const manifest = event.files?.map((entry) => ({ ...entry, path: String(JSON.parse(entry.path)) }));
+        if (manifest) inbox.nextBatch().manifests.set(ended, manifest);
+        return inbox.post(ended);
+      }
+      case 'results': {
+        const { events } = inbox.nextBatch();
+        let startedAtMs = event.startedAtMs + offsetMs;
+        for (const [index, attemptId] of event.attemptIds.entries()) {
+          const outcome = emptyOutcome(null, false);
+          outcome.result = event.results[index] ?? 'null';
+          outcome.seconds = event.seconds[index] ?? 0;
+          events.push({ kind: 'attemptEnded', worker, attemptId, slot: event.slot, startedAtMs, outcome });
+          startedAtMs += outcome.seconds * SECOND_MS;
+        }
+        return;
+      }
+      case 'output':
+        return void inbox.nextBatch().outputChunks.push({ ...event, worker });
+      case 'fileChunk':
+        return void inbox.nextBatch().fileChunks.push({ ...event, worker });
+      case 'checkpoint':
+        return inbox.post({ ...event, kind: 'attemptCheckpointed', worker });
+      case 'setupFailed':
+        return inbox.post({ ...event, worker });
+      case 'blocked':
+        return inbox.post({ ...event, kind: 'workerBlocked', worker });
+      case 'returned':
+        return inbox.post({ ...event, kind: 'attemptsReturned', worker });
+      case 'leaving':
+        return inbox.post({ ...event, kind: 'workerLeaving', worker });
+      case 'resized': {
+        const { slots, cause } = event;
+        // Each limit is mentioned once, however many workers meet it.
+        if (cause !== null)
+          this.#notifyOnce(`worker ${worker} uses only ${plural(slots, 'slot')}, because of ${cause}`, cause);
+        return inbox.post({ kind: 'workerResized', worker, slots });
+      }
+      case 'measured':
+        return requests.onMeasured(worker, { cpuSeconds: event.cpuSeconds, memoryBytes: event.memoryBytes });
+      case 'released':
+        return requests.onReleased(event.id);
+      case 'runnerEnded':
+        return this.#options.onRunnerEnded(event);
+      case 'remark':
+        return this.#notifyOnce(REMARKS[event.about]);
+      case 'slowSetup': {
+        const isBuiltInRunner = works.get(event.run)?.code !== null;
+        const what = isBuiltInRunner ? "the function's setup" : 'the runner to write {"ready": true} to descriptor 4';
+        return this.#notifyOnce(`still waiting for ${what}`);
+      }
+    }
+  }
+
+  #notifyOnce(message: string, key = message): void {
+    if (!this.#notified.has(key)) this.#options.notify(message);
+    this.#notified.add(key);
+  }
+}
