@@ -266,7 +266,15 @@ export class Coordinator {
     const { events, afterCommit } = batch;
     // Refills come first, since they tell of the store as it was before this turn's outcomes.
     const refills = [...this.#runs.values()].flatMap((run) => run.withStore(() => this.#refill(run)) ?? []);
-    const effects = step(this.#state, refills.length > 0 ? [...refills, ...events] : events, nowMs());
+    const effects = step(
+      this.#state,
+      refills.length > 0 ? [...refills, ...events] : events,
+      nowMs(),
+      (run, settled) => {
+        const live = this.#runs.get(run.id);
+        return live?.withStore(() => live.feeder.release(run, settled));
+      },
+    );
     this.runnerExits.amend(effects.changes);
     commitChanges(this.#store, this.#runs.values(), effects.changes);
     this.onAttempts?.(effects.changes.attempts);
@@ -303,6 +311,7 @@ export class Coordinator {
     for (const { run: id, ending } of changes.endings) {
       const run = this.#runs.get(id);
       run?.withStore(() => run.options.writer.checkpoints.sweep());
+      if (this.#standing && run?.options.store === this.#store) run.withStore(() => run.feeder.clearBlocked());
       run?.end(isStored(id) ? ending : undefined);
       this.#runs.delete(id);
       this.#forget(id);

@@ -1,12 +1,14 @@
 /** Moves a run's tasks from its input into the store, and from the store into the scheduler's window. */
 import { setImmediate } from 'node:timers/promises';
 import { countInputChars, type InputBatch } from '../model/input.ts';
-import type { OpenTask, Totals } from '../model/run.ts';
+import type { TaskOptions } from '../model/resources.ts';
+import type { OpenTask, ReleasedTasks, SettledTask, Totals } from '../model/run.ts';
 import { formatCount, MIB } from '../model/units.ts';
 import { countQueued } from '../scheduler/dispatch/task-queue.ts';
 import type { Event } from '../scheduler/events.ts';
 import type { Run } from '../scheduler/state.ts';
 import type { Store } from '../store/store.ts';
+import { BlockedTasks } from '../store/write/blocked-tasks.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
 import { Condition } from '../system/clock.ts';
 import { checkWholeInputLimit, exceeds, READ_AHEAD, spoolLongInput } from './read-ahead.ts';
@@ -16,6 +18,8 @@ const MIN_TASKS_OF_A_KIND = 64;
 const WINDOW_CHARS = 16 * MIB;
 /** Retries wait out their delay in memory. With this many windows of them, fresh tasks wait too. */
 const DELAYED_WINDOWS = 32;
+/** A released task may outrank all that are queued, so it is let into a queue that is this many times too long to refill. */
+const RELEASED_WINDOWS = 4;
 
 export interface TaskStream {
   batches: AsyncIterable<InputBatch>;
@@ -33,6 +37,7 @@ interface FeederOptions {
 export class QueueFeeder {
   readonly #writer: RunWriter;
   readonly #store: Store;
+  readonly #blocked: BlockedTasks;
   readonly #wake: () => void;
   readonly #notify: (message: string) => void;
   readonly #progressed = new Condition();
@@ -43,6 +48,7 @@ export class QueueFeeder {
     this.#store = store;
     this.#notify = notify;
     this.#writer = writer;
+    this.#blocked = store.read((database) => new BlockedTasks(database, writer.id));
     this.#wake = wake;
   }
 
@@ -73,23 +79,65 @@ export class QueueFeeder {
     const writer = this.#writer;
     this.#progressed.notify();
     const kinds = [...writer.backlog.keys()];
-    const share = Math.min(WINDOW_TASKS / 2, WINDOW_CHARS / this.#longestInput);
-    const room = Math.min(share, Math.max(MIN_TASKS_OF_A_KIND, share / kinds.length));
-    const isHungry = (kind: string): boolean => {
-      const line = run.queues.get(kind);
-      return !writer.awaitsWholeInput && (!line || (countQueued(line) < room && line.delayed < DELAYED_WINDOWS * room));
-    };
-    const hungry = kinds.filter(isHungry);
+    const hungry = writer.awaitsWholeInput
+      ? []
+      : kinds.filter((kind) => this.#countRoom(run, kind, kinds.length, 1) > 0);
     if (hungry.length === 0 && !this.#changed) return undefined;
     const most = Math.ceil(Math.max(2 * MIN_TASKS_OF_A_KIND, WINDOW_TASKS / kinds.length));
-    const tasks = new Array<OpenTask>().concat(...hungry.map((kind) => writer.load(kind, most)));
-    for (const { input } of tasks) this.#longestInput = Math.max(this.#longestInput, input.length);
+    const loaded = new Array<OpenTask>().concat(...hungry.map((kind) => writer.load(kind, most)));
+    for (const { input } of loaded) this.#longestInput = Math.max(this.#longestInput, input.length);
+    // A task that the scheduler has adopted is running already, whatever it comes after.
+    const tasks = this.#blocked.block(loaded, writer.endPosition, (task) => run.tasks.has(task));
     this.#changed = false;
-    const { waiting, totals, inputOpen, backlog } = writer;
-    const more = backlog.size > 0;
-    if (more && hungry.length > 0) this.#wake();
-    for (const kind of hungry) if (!backlog.has(kind)) backlog.set(kind, 0);
-    return { kind: 'tasksLoaded', run: run.id, tasks, open: waiting, total: totals.total, inputOpen, more, backlog };
+    const { waiting: open, totals, inputOpen, backlog } = writer;
+    if (backlog.size > 0 && hungry.length > 0) this.#wake();
+    const more = backlog.size + this.#blocked.unblocked.size > 0;
+    for (const [kind, count] of this.#blocked.unblocked)
+      if (kind !== '') backlog.set(kind, (backlog.get(kind) ?? 0) + count);
+    for (const kind of run.queues.keys()) if (!backlog.has(kind)) backlog.set(kind, 0);
+    const blockedCount = this.#blocked.count;
+    return {
+      kind: 'tasksLoaded',
+      run: run.id,
+      tasks,
+      open,
+      total: totals.total,
+      inputOpen,
+      more,
+      blockedCount,
+      backlog,
+    };
+  }
+
+  /** Answers the scheduler's `ReleaseQuery`. */
+  release(run: Run, settled: SettledTask[]): ReleasedTasks | undefined {
+    const blocked = this.#blocked;
+    if (blocked.count + blocked.unblocked.size === 0) return undefined;
+    const isIdle = run.isFullyLoaded && run.tasks.size === 0 && !run.stopping;
+    const released = blocked.release(settled, isIdle, (kind) =>
+      this.#countRoom(run, kind, Math.max(blocked.unblocked.size, this.#writer.backlog.size), RELEASED_WINDOWS),
+    );
+    this.#changed ||= settled.length + released.ready.length + released.skipped.length > 0;
+    if (blocked.isBehind) this.#announce();
+    return released;
+  }
+
+  /** The ids that a task comes after, and whose tasks are not done. */
+  findUnmet(taskOptions: TaskOptions | undefined): string[] {
+    return this.#blocked.findUnmet(taskOptions?.after ?? [], this.#writer.endPosition);
+  }
+
+  clearBlocked(): void {
+    this.#blocked.clear();
+  }
+
+  /** How many more tasks the queue of a kind may take, if it may hold `windows` times its part of the window. */
+  #countRoom(run: Run, kind: string, kindCount: number, windows: number): number {
+    const whole = Math.min(WINDOW_TASKS / 2, WINDOW_CHARS / this.#longestInput);
+    const part = Math.min(whole, Math.max(MIN_TASKS_OF_A_KIND, whole / kindCount));
+    const queue = run.queues.get(kind);
+    if (queue && queue.delayed >= DELAYED_WINDOWS * part) return 0;
+    return Math.ceil(windows * part) - (queue ? countQueued(queue) : 0);
   }
 
   /** Says what the user may not have meant by this input. */

@@ -199,12 +199,23 @@ export interface OpenTask {
   /** Its place in the run's order of execution. */
   rank: number;
   taskOptions?: TaskOptions;
-  /** The tasks that it comes after, and that are not done. `task` is null for one that is not stored. */
-  parents?: { id: string; task: number | null; state: StoredTaskState }[];
   attempts: number;
   failures: number;
   /** How often its worker vanished without a known cause. */
   losses: number;
+}
+
+/** A task that has just got its outcome. */
+export interface SettledTask {
+  task: number;
+  isDone: boolean;
+}
+
+/** The tasks that no longer wait for others, and how many still do. */
+export interface ReleasedTasks {
+  ready: OpenTask[];
+  skipped: (OpenTask & { error: string })[];
+  blockedCount: number;
 }
 
 export type StoredTaskState = 'waiting' | 'done' | 'failed' | 'skipped';

@@ -99,26 +99,19 @@ export function recordAttempt(
     leaves: task.settled ? null : { state, attempts, failures, losses },
     unconfirmed: !task.confirmed,
   });
-  if (!task.settled && state !== 'waiting') settleTask(task, state, undefined);
+  if (!task.settled && state !== 'waiting') settleTask(task, state);
 }
 
-function settleTask(task: Task, state: StoredTaskState, blame: string | undefined): void {
+function settleTask(task: Task, state: StoredTaskState): void {
   const { run } = task;
   task.settled = true;
   run.tasks.delete(task.task);
-  if (task.unmet > 0) run.blockedCount--;
   if (state === 'failed') run.newFailures++;
-  if (run.dependants) run.newlySettled.push({ task: task.task, isDone: state === 'done', blame });
+  if (run.blockedCount > 0) run.newlySettled.push({ task: task.task, isDone: state === 'done' });
 }
 
 /** Ends a task that is in no queue and on no worker. */
-export function settleWithoutAttempt(
-  turn: Turn,
-  task: Task,
-  state: 'failed' | 'skipped',
-  error: string,
-  blame?: string,
-): void {
+export function settleWithoutAttempt(turn: Turn, task: Task, state: 'failed' | 'skipped', error: string): void {
   const { run, attempts, failures, losses } = task;
   turn.effects.changes.attempts.push({
     attemptId: turn.state.nextAttemptId++,
@@ -136,7 +129,7 @@ export function settleWithoutAttempt(
     leaves: { state, attempts, failures, losses },
     unconfirmed: false,
   });
-  settleTask(task, state, blame);
+  settleTask(task, state);
 }
 
 /** Puts a task that has no outcome and no live attempt back at the front, or to wait until `dueAtMs`. */

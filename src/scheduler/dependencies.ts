@@ -1,62 +1,26 @@
-/** A task waits until all that it comes after are done, and is skipped if one of them fails. Each edge is looked at once. */
-import { printable } from '../model/bytes.ts';
-import type { OpenTask } from '../model/run.ts';
+/** A task that comes after unfinished ones waits in the store. The scheduler counts such tasks, and takes them in once they are free. */
+import type { ReleasedTasks, SettledTask } from '../model/run.ts';
 import { settleWithoutAttempt } from './attempt-lifecycle.ts';
-import { countQueuedInRun, enqueue } from './dispatch/task-queue.ts';
+import { createTask } from './dispatch/task-queue.ts';
 import type { Turn } from './events.ts';
-import type { Run, Task } from './state.ts';
+import { queueNewTask } from './runs.ts';
+import type { Run } from './state.ts';
 
-const quoted = (id: string): string => `"${printable(id)}"`;
+/**
+ * Says what follows from the outcomes of these tasks, or gives undefined if the run has no blocked task. It is asked in
+ * the middle of a step, so that a task competes for the very slot that its last dependency has freed.
+ */
+export type ReleaseQuery = (run: Run, settled: SettledTask[]) => ReleasedTasks | undefined;
 
-function skip(turn: Turn, task: Task, id: string, why: string, blame = id): void {
-  if (!task.settled) settleWithoutAttempt(turn, task, 'skipped', `it comes after ${quoted(id)}, which ${why}`, blame);
-}
-
-export function awaitParents(turn: Turn, task: Task, parents: NonNullable<OpenTask['parents']>): void {
-  const dependants = (task.run.dependants ??= new Map());
-  for (const { id, task: parent, state } of parents) {
-    if (parent === null) return skip(turn, task, id, 'is missing: the input was cut off');
-    if (state !== 'waiting') return skip(turn, task, id, state === 'failed' ? 'failed' : 'was skipped');
-    if (task.unmet++ === 0) task.run.blockedCount++;
-    if (!dependants.get(parent)?.tasks.push(task)) dependants.set(parent, { id, tasks: [task] });
-  }
-}
-
-function unblock(task: Task): void {
-  task.run.blockedCount--;
-  enqueue(task, 'back');
-}
-
-export function releaseDependants(turn: Turn): void {
+export function releaseBlockedTasks(turn: Turn, query: ReleaseQuery): void {
   for (const run of turn.state.runs.values()) {
-    // Skipping adds to the list while it is gone through.
-    for (const { task: parent, isDone, blame } of run.newlySettled) {
-      const { id = '', tasks = [] } = run.dependants?.get(parent) ?? {};
-      run.dependants?.delete(parent);
-      for (const task of tasks) {
-        if (blame !== undefined) skip(turn, task, id, `was skipped because of ${quoted(blame)}`, blame);
-        else if (!isDone) skip(turn, task, id, 'failed');
-        else if (--task.unmet === 0 && !task.settled) unblock(task);
-      }
-    }
-    run.newlySettled.length = 0;
-    if (isDeadlocked(run)) breakDeadlock(turn, run);
+    const released = query(run, run.newlySettled);
+    if (!released) continue;
+    for (const open of released.ready) queueNewTask(run, open);
+    for (const open of released.skipped) settleWithoutAttempt(turn, createTask(run, open, true), 'skipped', open.error);
+    run.backlog = Math.max(0, run.backlog - released.ready.length - released.skipped.length);
+    run.blockedCount = released.blockedCount;
+    // The store has itself followed the edges of the tasks that it skipped.
+    run.newlySettled = [];
   }
-}
-
-function isDeadlocked(run: Run): boolean {
-  const { isFullyLoaded, dependants, liveCount: liveAttempts, delayed, stopping } = run;
-  return (
-    isFullyLoaded &&
-    !stopping &&
-    Boolean(dependants?.size) &&
-    liveAttempts + delayed.length + countQueuedInRun(run) === 0
-  );
-}
-
-/** An input that was cut off leaves some tasks as they were listed before, and the two graphs may not agree. */
-function breakDeadlock(turn: Turn, { dependants }: Run): void {
-  for (const { id, tasks } of dependants?.values() ?? [])
-    for (const task of tasks) skip(turn, task, id, 'can never start');
-  dependants?.clear();
 }

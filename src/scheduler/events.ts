@@ -38,6 +38,8 @@ export type Event =
       total: number;
       inputOpen: boolean;
       more: boolean;
+      /** How many of the open tasks wait in the store for others. */
+      blockedCount?: number;
       backlog?: Map<string, number>;
     }
   | { kind: 'runStopped'; run: RunId; ending: Ending; when: 'now' | 'soon' }

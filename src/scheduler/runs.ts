@@ -1,13 +1,12 @@
 /** A run's life: opened, fed, perhaps stopped, ended. */
 import type { AttemptId } from '../model/attempt.ts';
-import type { Ending } from '../model/run.ts';
+import type { Ending, OpenTask } from '../model/run.ts';
 import { formatCount, plural, SECOND_MS } from '../model/units.ts';
 import { beginAttempt, giveUpAttempt } from './attempt-lifecycle.ts';
-import { awaitParents } from './dependencies.ts';
 import { createTask, enqueue } from './dispatch/task-queue.ts';
 import type { EventOf, Turn } from './events.ts';
 import { noteSiteFailure } from './retire.ts';
-import { type Attempt, createRun, type Run, takesTasks, type Worker } from './state.ts';
+import { type Attempt, createRun, hasSettledAllTasks, type Run, takesTasks, type Worker } from './state.ts';
 
 /** While input is still coming, a percentage of fewer tasks than this means too little to halt on. */
 const MIN_TASKS_FOR_PERCENT = 100;
@@ -32,27 +31,29 @@ export function onRunOpened(turn: Turn, { run: id, policy, held }: EventOf<'runO
   }
 }
 
+export function queueNewTask(run: Run, open: OpenTask): void {
+  const task = createTask(run, open, true);
+  run.tasks.set(task.task, task);
+  run.hasAffinity ||= task.affinity !== null;
+  enqueue(task, 'back');
+}
+
 export function onTasksLoaded(turn: Turn, event: EventOf<'tasksLoaded'>): void {
   const run = turn.state.runs.get(event.run);
   if (!run) return;
-  let inMemory = run.tasks.size;
   for (const open of event.tasks) {
     const adopted = run.tasks.get(open.task);
     if (adopted) {
       Object.assign(adopted, { confirmed: true, input: open.input, rank: open.rank, taskOptions: open.taskOptions });
     } else {
-      const task = createTask(run, open, true);
-      run.tasks.set(task.task, task);
-      inMemory++;
-      run.hasAffinity ||= task.affinity !== null;
-      if (open.parents?.length) awaitParents(turn, task, open.parents);
-      else enqueue(task, 'back');
+      queueNewTask(run, open);
     }
   }
   run.total = event.total;
   run.inputOpen = event.inputOpen;
-  run.backlog = Math.max(0, event.open - inMemory);
-  let plain = run.backlog;
+  run.backlog = Math.max(0, event.open - run.tasks.size);
+  run.blockedCount = event.blockedCount ?? 0;
+  let plain = run.backlog - run.blockedCount;
   for (const [kind, count] of event.backlog ?? []) {
     const queue = run.queues.get(kind);
     if (queue) queue.backlog = count;
@@ -137,7 +138,7 @@ export function haltIfDue(turn: Turn, run: Run): void {
 export function endFinishedRuns(turn: Turn): void {
   const { state, effects, nowMs } = turn;
   for (const run of state.runs.values()) {
-    const finished = run.isFullyLoaded && run.tasks.size === 0;
+    const finished = hasSettledAllTasks(run);
     if (finished && nowMs >= (run.finishedAtMs ??= nowMs) + LOSERS_PATIENCE_MS)
       for (const attempt of listLiveAttempts(turn, run))
         giveUpAttempt(turn, attempt, 'another attempt succeeded', false);

@@ -2,7 +2,7 @@
 import type { AttemptId } from '../model/attempt.ts';
 import type { CancelFailure, PilotFault, PilotInfo } from '../model/pilot.ts';
 import { type ResourceRequest, type Resources, resolveRequest } from '../model/resources.ts';
-import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
+import type { Ending, OpenTask, RunId, RunPolicy, SettledTask } from '../model/run.ts';
 import type { SiteCapabilities, SiteSpec, Timeouts } from '../model/site.ts';
 import type { WorkerTotals } from '../model/views.ts';
 import { Deque } from './deque.ts';
@@ -12,13 +12,11 @@ import type { Heap } from './heap.ts';
 /** Shared, since most tasks have no use for lists of their own. */
 export const NONE: readonly never[] = [];
 
-export interface Task extends Omit<OpenTask, 'parents'> {
+export interface Task extends OpenTask {
   run: Run;
   /** Where it waits, and what its next attempt needs. */
   queue: TaskQueue;
   resources: Resources;
-  /** How many of the tasks that it comes after are not done. */
-  unmet: number;
   /** How many more speculative attempts it may get. */
   copiesLeft: number;
   live: readonly Attempt[];
@@ -103,14 +101,13 @@ export interface Run {
   /** Whether any of its tasks has said how many it needs. */
   declaresCpus: boolean;
   declaresGpus: boolean;
-  /** Every task in memory: blocked, queued, delayed or handed out. */
+  /** Every task in memory: queued, delayed or handed out. */
   tasks: Map<number, Task>;
   queues: Map<string, TaskQueue>;
-  /** By task, those that come after it. Undefined until it has any such task. */
-  dependants: Map<number, { id: string; tasks: Task[] }> | undefined;
+  /** How many of the tasks in `backlog` wait for others. */
   blockedCount: number;
-  /** Tasks whose dependants have yet to hear of their end. For one that was skipped, `blame` is what had failed. */
-  newlySettled: { task: number; isDone: boolean; blame?: string }[];
+  /** The tasks whose outcomes have yet to be passed on to the blocked ones. */
+  newlySettled: SettledTask[];
   hasAffinity: boolean;
   openedAtMs: number;
   /** The attempt id of its latest attempt, by which runs take turns. */
@@ -126,7 +123,7 @@ export interface Run {
   backlog: number;
   total: number;
   inputOpen: boolean;
-  /** Every open task is in memory, and no more will come. */
+  /** Whether the input has ended, and every open task that was not blocked has been loaded. */
   isFullyLoaded: boolean;
   newFailures: number;
   /** A moving mean of task time that rises at once and falls slowly. */
@@ -356,7 +353,6 @@ export function createRun(id: RunId, policy: RunPolicy, openedAtMs: number): Run
     declaresGpus: wants.gpus !== undefined,
     tasks: new Map(),
     queues: new Map(),
-    dependants: undefined,
     blockedCount: 0,
     newlySettled: [],
     hasAffinity: false,
@@ -404,4 +400,8 @@ export function listRunningAttempts({ assigned, slots }: Worker, run: Run): Atte
     if (attempt.task.run === run && !attempt.task.settled) attempts.push(attempt);
   }
   return attempts;
+}
+
+export function hasSettledAllTasks(run: Run): boolean {
+  return run.isFullyLoaded && run.tasks.size + run.blockedCount === 0;
 }

@@ -8,7 +8,7 @@ import { onAttemptCheckpointed, onAttemptEnded, onAttemptStarted, onAttemptsRetu
 import { autoscale, retryFailedSites } from './autoscale/autoscale.ts';
 import { failUnschedulable } from './autoscale/unschedulable.ts';
 import { closePool, reviewClosing } from './closing.ts';
-import { releaseDependants } from './dependencies.ts';
+import { type ReleaseQuery, releaseBlockedTasks } from './dependencies.ts';
 import { dispatch } from './dispatch/dispatch.ts';
 import { speculate } from './dispatch/speculation.ts';
 import type { Effects, Event, Turn } from './events.ts';
@@ -49,7 +49,7 @@ const ABOUT_TASKS = new Set<Event['kind']>([
   'tasksLoaded',
 ]);
 
-export function step(state: State, events: readonly Event[], nowMs: number): Effects {
+export function step(state: State, events: readonly Event[], nowMs: number, query?: ReleaseQuery): Effects {
   const effects: Effects = { changes: noChanges(), orders: [], calls: [], notices: [], runNotices: [] };
   const turn: Turn = { state, nowMs, effects };
   let review = state.pilots.size === 0 || state.closing !== null;
@@ -62,7 +62,7 @@ export function step(state: State, events: readonly Event[], nowMs: number): Eff
     reviewWorkers(turn);
     failUnschedulable(turn);
   }
-  releaseDependants(turn);
+  if (query) releaseBlockedTasks(turn, query);
   dispatch(turn);
   if (review) {
     speculate(turn);

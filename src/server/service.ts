@@ -109,11 +109,11 @@ export class PoolService implements PoolAccess, Landlord {
   /** Once a run's tasks are done, it is its merges that are explained. */
   answer({ run: name, task, workers }: Question): Answer {
     const { turn, runs } = this.coordinator.inspect();
-    const { run, shift = 0 } = runs.find(({ live }) => live.options.execution.name === name) ?? {};
+    const { live, run, shift = 0 } = runs.find((found) => found.live.options.execution.name === name) ?? {};
     const explanation = !run
       ? []
       : task
-        ? explainTask(turn, run, task.number, task.taskOptions)
+        ? explainTask(turn, run, task.number, task.taskOptions, live?.feeder.findUnmet(task.taskOptions))
         : explainRun(turn, run);
     const all = (run && !run.policy.isAuxiliary ? snapshotRunningAttempts(turn.state, run) : []).filter(
       (attempt) => (workers?.includes(attempt.worker) ?? true) && (!task || attempt.task === task.number),

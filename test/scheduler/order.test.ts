@@ -28,6 +28,10 @@ test('a task waits for all that it comes after, wherever they are in the input',
   expect(story.finish(ONE, 2)).toEqual(['t2 done', `${ONE}: run t1`]);
 });
 
+test('a task of a higher priority takes the very slot that its last dependency frees', () => {
+  expect(orderOf(Story.running({ tasks: [undefined, undefined, { after: [1], priority: 1 }] }))).toEqual([1, 3, 2]);
+});
+
 test('tasks that are blocked ask for no pilots', () => {
   const story = new Story({ workers: 4, tasks: [undefined, { after: [1] }, { after: [1] }] });
   expect(story.deliver(ONE)).toEqual([`${ONE}: run t1`]);
@@ -47,11 +51,15 @@ test("a failed task's dependants are skipped once its retries are spent, with th
   ]);
 });
 
-test('a chain of 100,000 is skipped without overflowing the stack', () => {
+test('a chain of 100,000 is skipped over many turns', () => {
   const story = Story.running({
     tasks: Array.from({ length: 100_000 }, (_, index) => (index ? { after: [index] } : undefined)),
   });
-  expect(story.finish(ONE, 1, { exit: 1 }).slice(-2)).toEqual(['t100000 skipped', 'run finished']);
+  let told = story.finish(ONE, 1, { exit: 1 });
+  // A turn skips only so many, so that it stays short.
+  expect(told.length).toBeLessThan(10_000);
+  while (story.state.runs.size > 0) told = story.tell();
+  expect(told.slice(-2)).toEqual(['t100000 skipped', 'run finished']);
 });
 
 test('a cycle that is left by an input that was cut off does not hang the run', () => {

@@ -9,10 +9,9 @@ test.for([
   ['worker slurm-1: used.cpus is 2, but should be 1', ({ worker }) => worker.used.cpus++],
   ['worker slurm-1: heavy is 1, but should be 0', ({ worker }) => worker.oversized++],
   ['run 1: liveAttempts is 0, but should be 1', ({ run }) => run.liveCount--],
-  ['run 1: blockedCount is 0, but should be 1', ({ run }) => run.blockedCount--],
-  ['task 3 of run 1: unmet is 1, but should be 0', ({ run }) => run.dependants.clear()],
-  ['task 2 of run 1: it is not blocked, waiting or handed out', ({ queue }) => queue.ready.shift()],
-  ['task 1 of run 1: it is more than one of', ({ run, queue }) => queue.ready.push(run.tasks.get(1))],
+  ['run 1: more tasks are blocked than are in the store', ({ run }) => run.blockedCount++],
+  ['task 2 of run 1: it is neither waiting nor handed out', ({ queue }) => queue.ready.shift()],
+  ['task 1 of run 1: it is both waiting and', ({ run, queue }) => queue.ready.push(run.tasks.get(1))],
   ['attempt 100: it is held, but state.attempts lacks it', ({ state }) => state.attempts.clear()],
   ['pilot slurm-1: its site does not list it', ({ worker }) => worker.pilot.site.pilots.clear()],
 ])('the check says "%s"', ([fault, damage]) => {

@@ -8,6 +8,7 @@ import { createState } from '../../src/scheduler/state.ts';
 import { step } from '../../src/scheduler/step.ts';
 import { getCapabilities } from '../../src/sites/registry.ts';
 import { buildSiteSpecs } from '../../src/sites/specs.ts';
+import { loadTasks } from '../support/blocked-tasks.ts';
 import { validateState } from './validate-state.ts';
 
 export const GIB = 2 ** 30;
@@ -20,6 +21,7 @@ export class Story {
   #attemptIds = new Map();
   #tasks = new Map();
   #usual;
+  #query;
   /** Why each task that failed or was skipped did. */
   errors = {};
 
@@ -49,24 +51,19 @@ export class Story {
       input: '""',
       affinity: null,
       rank: index,
-      taskOptions,
-      parents: taskOptions?.after?.map((task) => ({ id: `t${task}`, task, state: 'waiting' })),
+      taskOptions: taskOptions?.after
+        ? { ...taskOptions, after: taskOptions.after.map((task) => `t${task}`) }
+        : taskOptions,
       attempts: 0,
       failures: 0,
       losses: 0,
     }));
+    const { event, query } = loadTasks(open);
+    this.#query = query;
     this.opening = this.tell(
       { kind: 'poolOpened', sites: buildSiteSpecs(options), pilots, workers },
       { kind: 'runOpened', run: 1, policy: { retries: 0, retryDelayMs: 0, halt: null, ...policy }, held },
-      {
-        kind: 'tasksLoaded',
-        run: 1,
-        tasks: open,
-        open: open.length,
-        total: open.length,
-        inputOpen: false,
-        more: false,
-      },
+      event,
     );
   }
 
@@ -89,7 +86,7 @@ export class Story {
   }
 
   tell(...events) {
-    const { changes, orders, calls, notices, runNotices } = step(this.state, events, this.nowMs);
+    const { changes, orders, calls, notices, runNotices } = step(this.state, events, this.nowMs, this.#query);
     validateState(this.state);
     for (const { task, outcome } of changes.attempts) if (outcome.error) this.errors[task] = outcome.error;
     for (const { worker, order } of orders)

@@ -179,28 +179,17 @@ function validateRun(state, id, run) {
     validateLine(state, queue, noteWaiting);
   }
 
-  // A task that was skipped stays among the dependants of its other parents.
-  const parents = new Map();
-  for (const { tasks } of run.dependants?.values() ?? []) {
-    for (const task of tasks) {
-      check(task.settled || run.tasks.get(task.task) === task, task, 'it is blocked, but run.tasks lacks it');
-      increment(parents, task);
-    }
-  }
-  let blocked = 0;
   for (const [number, task] of run.tasks) {
     check(task.task === number && task.run === run, task, 'run.tasks has it wrongly');
     check(!task.settled, task, 'it has its outcome, but run.tasks has it');
     check(queues.has(task.queue), task, "its line is not one of its run's");
     check(task.confirmed || task.live.length > 0, task, 'it is unconfirmed, but no worker holds it');
-    checkCount(task, 'unmet', task.unmet, parents.get(task) ?? 0);
     validateLiveAttempts(state, task);
-    const targets = Number(task.unmet > 0) + Number(waiting.has(task)) + Number(task.live.length > 0);
-    check(targets > 0, task, 'it is not blocked, waiting or handed out, and so will never run');
-    check(targets < 2, task, 'it is more than one of blocked, waiting and handed out');
-    if (task.unmet > 0) blocked++;
+    const targets = Number(waiting.has(task)) + Number(task.live.length > 0);
+    check(targets > 0, task, 'it is neither waiting nor handed out, and so will never run');
+    check(targets < 2, task, 'it is both waiting and handed out');
   }
-  checkCount(run, 'blockedCount', run.blockedCount, blocked);
+  check(run.blockedCount <= run.backlog, run, 'more tasks are blocked than are in the store');
 }
 
 function validateLine(state, queue, noteWaiting) {

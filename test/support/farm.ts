@@ -5,6 +5,7 @@ import { Heap } from '../../src/scheduler/heap.ts';
 import { createState } from '../../src/scheduler/state.ts';
 import { step } from '../../src/scheduler/step.ts';
 import { buildSiteSpecs } from '../../src/sites/specs.ts';
+import { loadTasks } from './blocked-tasks.ts';
 
 /** Each way between coordinator and worker. */
 const LATENCY_MS = 1;
@@ -21,6 +22,7 @@ export class Farm {
   /** The times of the attempts that succeeded. */
   doneMs = [];
   #options;
+  #query;
   #agenda = new Heap((a, b) => (a.atMs - b.atMs || a.order - b.order) < 0);
   #order = 0;
   #pilots = new Map();
@@ -42,17 +44,17 @@ export class Farm {
       input: '',
       affinity: null,
       rank: index,
-      taskOptions,
-      parents: after?.map((parent) => ({ id: '', task: parent + 1, state: 'waiting' })),
+      taskOptions: after ? { ...taskOptions, after: after.map((parent) => `t${parent + 1}`) } : taskOptions,
       attempts: 0,
       failures: 0,
       losses: 0,
     }));
-    const { length } = tasks;
+    const { event, query } = loadTasks(open);
+    this.#query = query;
     this.#tell(
       { kind: 'poolOpened', sites: buildSiteSpecs(where), pilots: [], workers: [] },
       { kind: 'runOpened', run: 1, policy: { retries: 0, retryDelayMs: 0, halt: null, ...policy }, held: [] },
-      { kind: 'tasksLoaded', run: 1, tasks: open, open: length, total: length, inputOpen: false, more: false },
+      event,
     );
     [this.events, this.stepMs] = [0, 0];
     this.#tick();
@@ -85,7 +87,7 @@ export class Farm {
 
   #tell(...events) {
     const sinceMs = performance.now();
-    const { changes, orders, calls, runNotices } = step(this.state, events, this.nowMs);
+    const { changes, orders, calls, runNotices } = step(this.state, events, this.nowMs, this.#query);
     this.stepMs += performance.now() - sinceMs;
     this.events += events.length;
     for (const { verdict, outcome } of changes.attempts)

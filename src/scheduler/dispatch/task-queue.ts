@@ -33,7 +33,6 @@ export function createTask(run: Run, open: OpenTask, confirmed: boolean): Task {
     run,
     queue,
     resources,
-    unmet: 0,
     copiesLeft: MAX_COPIES,
     live: NONE,
     settled: false,
@@ -45,10 +44,7 @@ export function createTask(run: Run, open: OpenTask, confirmed: boolean): Task {
 }
 
 /** Memory grows with each failure, and for the attempt that a suspect makes alone: it may be what killed its workers. */
-function classify(
-  run: Run,
-  { taskOptions, failures, losses }: Omit<OpenTask, 'parents'>,
-): { queue: TaskQueue; resources: Resources } {
+function classify(run: Run, { taskOptions, failures, losses }: OpenTask): { queue: TaskQueue; resources: Resources } {
   const wants = taskOptions ? { ...run.request, ...taskOptions } : run.request;
   const level = Math.min(failures + Math.max(0, losses - 1), (wants.memory?.length ?? 1) - 1);
   const resources = taskOptions || level > 0 ? resolveRequest(wants, level) : run.resources;

@@ -9,6 +9,7 @@ import type { WorkerState, WorkerTotals } from '../../model/views.ts';
 import { countQueuedInRun, taskAt } from '../dispatch/task-queue.ts';
 import { formatSiteFailures } from '../retire.ts';
 import {
+  hasSettledAllTasks,
   listRunningAttempts,
   type Pilot,
   type Run,
@@ -65,7 +66,7 @@ export function estimateTimeLeftMs({ workers }: State, run: Run, nowMs: number):
 }
 
 function reasonToWait(state: State, run: Run, nowMs: number): string | null {
-  const isEnding = run.stopping || (run.isFullyLoaded && run.tasks.size === 0);
+  const isEnding = run.stopping || hasSettledAllTasks(run);
   if (isEnding) return run.liveCount > 0 ? `${plural(run.liveCount, 'attempt')} to stop` : null;
   if (state.stalePilots.size > 0) return `${plural(state.stalePilots.size, 'earlier pilot')} to end`;
   const away = [...state.workers.values()].filter(({ connected, assigned }) => !connected && assigned.size > 0);
@@ -76,7 +77,7 @@ function reasonToWait(state: State, run: Run, nowMs: number): string | null {
   }
   const retry = run.delayed.at(0);
   if (retry && countQueuedInRun(run) === 0) return `the retry delay (${formatSeconds(retry.dueAtMs - nowMs)})`;
-  if (countQueuedInRun(run) + run.backlog === 0)
+  if (countQueuedInRun(run) + run.backlog <= run.blockedCount)
     return run.inputOpen ? 'input' : run.liveCount > 0 ? 'a slot on the worker that holds its tasks' : null;
   if (countQueuedInRun(run) === 0 && run.inputOpen) return 'the rest of the input, which decides the order';
   if (run.policy.worker !== undefined) return `a slot on worker ${run.policy.worker}`;

@@ -1,5 +1,5 @@
 /** Why tasks wait, in sentences. It asks the rules that dispatch goes by, and has none of its own. */
-import { printable } from '../../model/bytes.ts';
+import { quoteId } from '../../model/bytes.ts';
 import { classifyRequest, formatResources, type TaskOptions } from '../../model/resources.ts';
 import { formatCount, plural } from '../../model/units.ts';
 import { LOSSES_BEFORE_EXCLUSIVE } from '../attempt-lifecycle.ts';
@@ -137,10 +137,21 @@ export function explainRun(turn: Turn, run: Run): string[] {
   return sentences;
 }
 
-/** `terms` say which line a task is in that is not in memory yet. */
-export function explainTask(turn: Turn, run: Run, number: number, taskOptions: TaskOptions | undefined): string[] {
+/** A task that is not in memory is explained by its options, and by `unmet`: the ids that it comes after and that are not done. */
+export function explainTask(
+  turn: Turn,
+  run: Run,
+  number: number,
+  taskOptions: TaskOptions | undefined,
+  unmet: string[] = [],
+): string[] {
   const { nowMs } = turn;
   const task = run.tasks.get(number);
+  if (!task && unmet.length > 0) {
+    const more = unmet.length > SHOWN ? ` and ${formatCount(unmet.length - SHOWN)} more` : '';
+    const ids = unmet.slice(0, SHOWN).map(quoteId).join(', ');
+    return [`It comes after ${ids}${more}, which ${unmet.length === 1 ? 'is' : 'are'} not done.`];
+  }
   if (!task) {
     const queue = run.queues.get(taskOptions ? classifyRequest(taskOptions) : '');
     const head = queue && taskAt(queue, 0);
@@ -157,15 +168,6 @@ export function explainTask(turn: Turn, run: Run, number: number, taskOptions: T
         ? `Attempt ${attempt} has been handed to ${where}.`
         : `Attempt ${attempt} has been running for ${formatSeconds(nowMs - startedAtMs)} on ${where}.`;
     });
-  }
-  if (task.unmet > 0) {
-    const ids = [...(run.dependants?.values() ?? [])].flatMap(({ id, tasks }) =>
-      tasks.includes(task) ? `"${printable(id)}"` : [],
-    );
-    const more = ids.length > SHOWN ? ` and ${formatCount(ids.length - SHOWN)} more` : '';
-    return [
-      `It comes after ${ids.slice(0, SHOWN).join(', ')}${more}, which ${ids.length === 1 ? 'is' : 'are'} not done.`,
-    ];
   }
   const [retry] = run.delayed.peek(Infinity, (entry) => entry.task === task);
   if (retry)

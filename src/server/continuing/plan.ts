@@ -11,9 +11,9 @@ import type { Database } from '../../store/engine/database.ts';
 import {
   attemptIdsUnderWay,
   compareWithInput,
+  findDownstreamTasks,
   hasDependencies,
   pageTaskNumbers,
-  readGraphNodes,
   readStoredTasks,
   type StoredTask,
 } from '../../store/read/continuation.ts';
@@ -193,21 +193,10 @@ export class ContinuationPlan {
     const { database, run } = this.options;
     const isToRun = (task: number): boolean => this.statuses[task] !== 0 && this.makesRun(this.causes[task]);
     if (!this.causes.some((_, task) => isToRun(task)) || !hasDependencies(database, run.id)) return;
-    const ids = new Map<number, string>();
-    const dependants = new Map<string, number[]>();
-    for (const { task, id, after } of readGraphNodes(database, run.id)) {
-      if (id !== null) ids.set(task, id);
-      const parents: string[] = JSON.parse(after ?? '[]');
-      for (const parent of parents) if (!dependants.get(parent)?.push(task)) dependants.set(parent, [task]);
-    }
-    // The set grows while it is gone through.
-    const running = new Set([...ids.keys()].filter(isToRun));
-    for (const parent of running) {
-      for (const task of dependants.get(ids.get(parent) ?? '') ?? []) {
-        if (this.#begun.delete(task)) this.losingProgress.push(task);
-        if (!this.makesRun(this.causes[task])) this.causes[task] = DOWNSTREAM;
-        if (ids.has(task)) running.add(task);
-      }
+    for (const task of findDownstreamTasks(database, run.id, isToRun)) {
+      if (this.#begun.has(task)) this.losingProgress.push(task);
+      this.#begun.delete(task);
+      if (!this.makesRun(this.causes[task])) this.causes[task] = DOWNSTREAM;
     }
   }
 }

@@ -50,22 +50,40 @@ export function* pageTaskNumbers(database: Database, run: RunId): Generator<numb
     yield Array.from({ length: Math.min(length, last - first + 1) }, (_, at) => first + at);
 }
 
-export interface GraphNode {
-  task: number;
-  id: string | null;
-  /** This is a JSON list of ids. */
-  after: string | null;
-}
-
-export function* readGraphNodes(database: Database, run: RunId): Generator<GraphNode> {
-  const columns = { task: 'task', id: 'id', after: "terms ->> '$.after'" };
-  const rest = `FROM tasks WHERE run = ? AND task > ? AND (id IS NOT NULL OR terms IS NOT NULL) ORDER BY task LIMIT ${TASKS_PER_PAGE}`;
-  for (
-    let page, last = 0;
-    (page = database.rows<GraphNode>(columns, rest, run, last)).length > 0;
-    last = page.at(-1)?.task ?? 0
-  )
-    yield* page;
+/**
+ * The tasks that come after a chosen one, directly or through others. The edges are indexed in temporary tables, so
+ * memory does not grow with the graph.
+ */
+export function* findDownstreamTasks(
+  database: Database,
+  run: RunId,
+  isChosen: (task: number) => boolean,
+): Generator<number> {
+  for (const table of [
+    'downstream_edges (parent INTEGER, child INTEGER, PRIMARY KEY (parent, child)) WITHOUT ROWID',
+    'chosen_tasks (task INTEGER PRIMARY KEY)',
+    'downstream_tasks (task INTEGER PRIMARY KEY)',
+  ])
+    database.exec(`CREATE TEMP TABLE IF NOT EXISTS ${table}; DELETE FROM ${table.split(' ')[0]}`);
+  for (const tasks of pageTaskNumbers(database, run)) {
+    database.run('INSERT INTO chosen_tasks SELECT value FROM json_each(?)', JSON.stringify(tasks.filter(isChosen)));
+    database.run(
+      `INSERT OR IGNORE INTO downstream_edges SELECT p.task, t.task FROM tasks t CROSS JOIN json_each(t.terms, '$.after') a
+       CROSS JOIN tasks p INDEXED BY tasks_by_id ON p.run = ?1 AND p.id = a.value WHERE t.run = ?1 AND t.task BETWEEN ?2 AND ?3`,
+      run,
+      tasks[0] ?? 0,
+      tasks.at(-1) ?? 0,
+    );
+  }
+  database.run(`INSERT INTO downstream_tasks WITH RECURSIVE reached (task) AS (
+      SELECT child FROM chosen_tasks CROSS JOIN downstream_edges ON parent = task
+      UNION SELECT child FROM reached CROSS JOIN downstream_edges ON parent = task
+    ) SELECT task FROM reached`);
+  for (const tasks of pageTaskNumbers(database, run)) {
+    const rest = 'FROM downstream_tasks WHERE task BETWEEN ? AND ?';
+    for (const { task } of database.rows<{ task: number }>({ task: 'task' }, rest, tasks[0] ?? 0, tasks.at(-1) ?? 0))
+      yield task;
+  }
 }
 
 export function hasDependencies(database: Database, run: RunId): boolean {

@@ -198,7 +198,7 @@ export class RunWriter {
   adoptAssignments(): (Assignment & OpenTask)[] {
     const overtaken = "(SELECT state FROM tasks t WHERE t.run = s.run AND t.task = s.task) != 'waiting'";
     this.#write(() => this.#database.run(`DELETE FROM assignments AS s WHERE run = ? AND ${overtaken}`, this.id));
-    const held = this.#database.rows<Assignment & Omit<OpenTask, 'parents'>>(
+    const held = this.#database.rows<Assignment & OpenTask>(
       { ...OPEN_TASK, attemptId: 's.ticket', run: 's.run', attempt: 's.attempt', worker: 's.worker' },
       `FROM assignments s CROSS JOIN tasks t ON t.run = s.run AND t.task = s.task
        WHERE s.run = ? AND t.state = 'waiting' ORDER BY s.ticket`,

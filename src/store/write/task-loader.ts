@@ -4,11 +4,11 @@
  */
 import type { Input } from '../../model/input.ts';
 import { hasPriorities } from '../../model/resources.ts';
-import type { OpenTask, RunId, StoredTaskState } from '../../model/run.ts';
+import type { OpenTask, RunId } from '../../model/run.ts';
 import type { Columns, Database } from '../engine/database.ts';
 import { pageLength } from '../read/store-reader.ts';
 
-export const OPEN_TASK: Columns<Omit<OpenTask, 'parents'>> = {
+export const OPEN_TASK: Columns<OpenTask> = {
   task: 't.task',
   input: 't.input',
   affinity: 't.affinity',
@@ -124,7 +124,7 @@ export class TaskLoader {
 
   #read(kind: string, cursor: Cursor, limit: number, { end, ranksArePositions }: Bounds): OpenTask[] {
     const rows = (rest: string, ...values: (string | number)[]): OpenTask[] =>
-      this.#withParents(withTerms(this.#database.rows<Omit<OpenTask, 'parents'>>(OPEN_TASK, rest, ...values)), end);
+      withTerms(this.#database.rows<OpenTask>(OPEN_TASK, rest, ...values));
     if (cursor.missed.length > 0) {
       const rest = "FROM json_each(?) j CROSS JOIN tasks t ON t.run = ? AND t.task = j.value WHERE t.state = 'waiting'";
       return rows(rest, JSON.stringify(cursor.missed.splice(0, limit)), this.#run);
@@ -151,27 +151,6 @@ export class TaskLoader {
     if (last) Object.assign(cursor, { lateness: -(last.taskOptions?.priority ?? 0), rank: last.rank, task: last.task });
     cursor.more = tasks.length === limit;
     if (!cursor.more && kind === '') this.#caughtUpTo = end;
-    return tasks;
-  }
-
-  #withParents(tasks: OpenTask[], end: number): OpenTask[] {
-    const ids = new Set(tasks.flatMap(({ taskOptions }) => taskOptions?.after ?? []));
-    if (ids.size === 0) return tasks;
-    type Parent = { id: string; task: number; state: StoredTaskState };
-    // After an input that was cut off, an id may be there twice. The later listing has the lower positions.
-    const found = this.#database.rows<Parent>(
-      { id: 'j.value', task: 't.task', state: 't.state' },
-      'FROM json_each(?) j CROSS JOIN tasks t INDEXED BY tasks_by_id ON t.run = ? AND t.id = j.value WHERE t.position < ? ORDER BY t.position DESC',
-      JSON.stringify([...ids]),
-      this.#run,
-      end,
-    );
-    const byId = new Map(found.map((parent) => [parent.id, parent]));
-    for (const task of tasks) {
-      task.parents = task.taskOptions?.after
-        ?.map((id) => byId.get(id) ?? { id, task: null, state: 'waiting' as const })
-        .filter(({ state }) => state !== 'done');
-    }
     return tasks;
   }
 }

@@ -5,8 +5,8 @@ import { world } from '../world.ts';
 
 export * from '../../../src/scheduler/step.ts';
 
-export function step(state, events, nowMs) {
-  const effects = realStep(state, events, nowMs);
+export function step(state, events, nowMs, query) {
+  const effects = realStep(state, events, nowMs, query);
   try {
     validateState(state);
   } catch (error) {

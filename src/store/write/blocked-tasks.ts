@@ -1,0 +1,253 @@
+/**
+ * Holds the tasks that come after unfinished ones, each with its edges and a count of its unmet dependencies, so that
+ * the coordinator's memory does not grow with them. A task stays until the scheduler has room for it.
+ *
+ * The tables are temporary. They follow from `tasks`, and each coordinator fills them as it loads that table, so no
+ * crash or repair can leave them out of step with it.
+ */
+import { quoteId } from '../../model/bytes.ts';
+import { classifyRequest } from '../../model/resources.ts';
+import type { OpenTask, ReleasedTasks, RunId, SettledTask, StoredTaskState } from '../../model/run.ts';
+import type { Database, SqlValue } from '../engine/database.ts';
+import { pageLength } from '../read/store-reader.ts';
+import { OPEN_TASK, withTerms } from './task-loader.ts';
+
+/** A task that is to be skipped has the kind `SKIP`, its `error`, and in `cause` the id of the task at fault. */
+const TABLES = `CREATE TEMP TABLE IF NOT EXISTS blocked_tasks (
+    run INTEGER, task INTEGER, unmet INTEGER, kind TEXT, lateness NUMERIC, rank INTEGER, error TEXT, cause TEXT,
+    PRIMARY KEY (run, task)
+  ) WITHOUT ROWID;
+  CREATE INDEX IF NOT EXISTS temp.unblocked_tasks ON blocked_tasks (run, kind, lateness, rank) WHERE unmet = 0;
+  CREATE TEMP TABLE IF NOT EXISTS edges (run INTEGER, parent INTEGER, child INTEGER, PRIMARY KEY (run, parent, child)) WITHOUT ROWID;
+  PRAGMA temp.cache_size = -16000`;
+const SKIP = 'skip';
+
+/** A release follows about this many edges, and leaves the rest to the next, so that no turn takes long. */
+const ROWS_PER_RELEASE = 16_384;
+/** A round of statements takes about as long as this many rows. */
+const ROWS_PER_ROUND = 16;
+
+interface Parent {
+  id: string;
+  task: number;
+  state: StoredTaskState;
+}
+
+/** Why the tasks that come after a task are skipped. The `cause` is that task itself, unless it is given. */
+interface Failure {
+  why: string;
+  cause?: string;
+}
+
+interface Edge {
+  parent: number;
+  child: number;
+  /** These two are the child's, and null if it has been skipped. */
+  unmet: number | null;
+  kind: string | null;
+}
+
+const EDGE = { parent: 'e.parent', child: 'e.child', unmet: 'b.unmet', kind: 'b.kind' };
+const PARENT = { id: 'j.value', task: 't.task', state: 't.state' };
+const UNBLOCKED_TASK = { ...OPEN_TASK, state: 't.state', error: 'b.error', cause: 'b.cause' };
+type UnblockedTask = OpenTask & { state: StoredTaskState; error: string; cause: string };
+
+const formatSkipError = (parent: string, why: string): string => `it comes after ${quoteId(parent)}, which ${why}`;
+
+export class BlockedTasks {
+  /** How many tasks have unmet dependencies or are yet to be skipped. */
+  count = 0;
+  /** By kind, how many tasks are free to run and have not been released. */
+  readonly unblocked = new Map<string, number>();
+  readonly #database: Database;
+  readonly #run: RunId;
+  #hasTables = false;
+  #skipCount = 0;
+  /** The tasks that have an outcome and may still have edges, with null for one that is done. */
+  readonly #settled = new Map<number, Failure | null>();
+
+  constructor(database: Database, run: RunId) {
+    this.#database = database;
+    this.#run = run;
+  }
+
+  /** Whether `release` has work left over from its last call. */
+  get isBehind(): boolean {
+    return this.#settled.size + this.#skipCount > 0;
+  }
+
+  /** Keeps the tasks that cannot run yet, and returns the others. The run's tasks are those at positions before `end`. */
+  block(tasks: OpenTask[], end: number, isExempt: (task: number) => boolean): OpenTask[] {
+    if (!tasks.some(({ taskOptions }) => taskOptions?.after)) return tasks;
+    const parents = this.#findParents(
+      tasks.flatMap(({ taskOptions }) => taskOptions?.after ?? []),
+      end,
+    );
+    const free: OpenTask[] = [];
+    const [rows, edges]: [SqlValue[][], SqlValue[][]] = [[], []];
+    for (const open of tasks) {
+      const { task, rank, taskOptions = {} } = open;
+      const unmet = taskOptions.after?.filter((id) => parents.get(id)?.state !== 'done') ?? [];
+      const failed = unmet.find((id) => parents.get(id)?.state !== 'waiting');
+      if (unmet.length === 0 || isExempt(task)) {
+        free.push(open);
+      } else if (failed === undefined) {
+        rows.push([task, unmet.length, classifyRequest(taskOptions), 0 - (taskOptions.priority ?? 0), rank]);
+        for (const id of unmet) edges.push([parents.get(id)?.task ?? 0, task]);
+      } else {
+        const state = parents.get(failed)?.state;
+        const why = state === 'failed' ? 'failed' : state ? 'was skipped' : 'is missing: the input was cut off';
+        rows.push([task, 0, SKIP, 0, rank, formatSkipError(failed, why), failed]);
+        this.#skipCount++;
+      }
+    }
+    if (rows.length === 0) return free;
+    if (!this.#hasTables) {
+      this.#database.exec(TABLES);
+      this.#hasTables = true;
+      this.clear();
+    }
+    this.#insert('blocked_tasks', 7, rows);
+    this.#insert('edges', 2, edges);
+    this.count += rows.length;
+    return free;
+  }
+
+  /**
+   * Follows the edges of tasks that have just got an outcome. It gives the tasks that are skipped because of them, and
+   * for each kind as many that are free to run as `roomFor` allows, in order of execution.
+   *
+   * `isIdle` says that the run has no other open task, so that only a cycle could keep the blocked ones waiting.
+   */
+  release(settled: SettledTask[], isIdle: boolean, roomFor: (kind: string) => number): ReleasedTasks {
+    for (const { task, isDone } of settled) this.#settled.set(task, isDone ? null : { why: 'failed' });
+    if (isIdle && !this.isBehind && this.unblocked.size === 0) this.#breakCycles();
+    const skipped: UnblockedTask[] = [];
+    for (let budget = ROWS_PER_RELEASE; budget > 0 && this.isBehind; budget -= ROWS_PER_ROUND) {
+      if (this.#settled.size > 0) {
+        budget -= this.#followEdges(budget);
+        continue;
+      }
+      const page = this.#take(SKIP, budget);
+      this.#skipCount -= page.length;
+      this.count -= page.length;
+      for (const task of page) {
+        this.#settled.set(task.task, { why: `was skipped because of ${quoteId(task.cause)}`, cause: task.cause });
+        skipped.push(task);
+        // A long input counts for more, since all of these tasks are in memory at once.
+        budget -= 1 + Math.floor(task.input.length / 1024);
+      }
+    }
+    const ready = [...this.unblocked].flatMap(([kind, count]) => {
+      const room = roomFor(kind);
+      const page = room > 0 ? this.#take(kind, room) : [];
+      if (page.length === count) this.unblocked.delete(kind);
+      else this.unblocked.set(kind, count - page.length);
+      return page;
+    });
+    // A lost attempt of an adopted task may have reported its success while the task was blocked.
+    const isOpen = ({ state }: UnblockedTask): boolean => state === 'waiting';
+    return { ready: ready.filter(isOpen), skipped: skipped.filter(isOpen), blockedCount: this.count };
+  }
+
+  /** Those of the ids whose tasks are not done. */
+  findUnmet(ids: string[], end: number): string[] {
+    const parents = this.#findParents(ids, end);
+    return ids.filter((id) => parents.get(id)?.state !== 'done');
+  }
+
+  /** Frees the run's rows, for a store that outlives the run. */
+  clear(): void {
+    if (!this.#hasTables) return;
+    for (const table of ['blocked_tasks', 'edges']) this.#database.run(`DELETE FROM ${table} WHERE run = ?`, this.#run);
+  }
+
+  #findParents(ids: string[], end: number): Map<string, Parent> {
+    if (ids.length === 0) return new Map();
+    // After an input that was cut off, an id may be there twice. The later listing has the lower positions.
+    const rest = `FROM json_each(?) j CROSS JOIN tasks t INDEXED BY tasks_by_id ON t.run = ? AND t.id = j.value
+      WHERE t.position < ? ORDER BY t.position DESC`;
+    const found = this.#database.rows<Parent>(PARENT, rest, JSON.stringify([...new Set(ids)]), this.#run, end);
+    return new Map(found.map((parent) => [parent.id, parent]));
+  }
+
+  #insert(table: string, width: number, rows: SqlValue[][]): void {
+    const cells = Array.from({ length: width }, (_, index) => `value ->> ${index}`).join();
+    this.#database.run(`INSERT INTO ${table} SELECT ?, ${cells} FROM json_each(?)`, this.#run, JSON.stringify(rows));
+  }
+
+  /** Removes up to `most` edges of the settled tasks, and returns how many. */
+  #followEdges(most: number): number {
+    const rest = `FROM json_each(?1) j CROSS JOIN edges e ON e.run = ?2 AND e.parent = j.value
+      LEFT JOIN blocked_tasks b ON b.run = ?2 AND b.task = e.child LIMIT ?3`;
+    const edges = this.#database.rows<Edge>(EDGE, rest, JSON.stringify([...this.#settled.keys()]), this.#run, most);
+    const children = new Map<number, { unmet: number; kind: string; error?: string; cause?: string }>();
+    const parentIds = new Map<number, string>();
+    for (const { parent, child, unmet, kind } of edges) {
+      const task = children.get(child) ?? { unmet: unmet ?? 0, kind: kind ?? SKIP };
+      if (task.unmet === 0) continue;
+      children.set(child, task);
+      const failure = this.#settled.get(parent);
+      if (failure) {
+        const id = parentIds.get(parent) ?? this.#readId(parent);
+        parentIds.set(parent, id);
+        Object.assign(task, {
+          unmet: 0,
+          kind: SKIP,
+          error: formatSkipError(id, failure.why),
+          cause: failure.cause ?? id,
+        });
+        this.#skipCount++;
+        continue;
+      }
+      task.unmet--;
+      if (task.unmet > 0) continue;
+      this.count--;
+      this.unblocked.set(task.kind, (this.unblocked.get(task.kind) ?? 0) + 1);
+    }
+    this.#database.runForRows(
+      'DELETE FROM edges WHERE (run, parent, child) IN (SELECT * FROM (VALUES ?))',
+      edges.map(({ parent, child }) => [this.#run, parent, child]),
+    );
+    this.#database.runForRows(
+      `UPDATE blocked_tasks SET unmet = column3, kind = column4, error = column5, cause = column6
+       FROM (VALUES ?) WHERE run = column1 AND task = column2`,
+      [...children].map(([child, { unmet, kind, error, cause }]) => [
+        this.#run,
+        child,
+        unmet,
+        kind,
+        error ?? null,
+        cause ?? null,
+      ]),
+    );
+    const unfinished = edges.length === most ? edges.at(-1)?.parent : undefined;
+    for (const parent of this.#settled.keys()) {
+      if (parent === unfinished) break;
+      this.#settled.delete(parent);
+    }
+    return edges.length;
+  }
+
+  #readId(task: number): string {
+    return String(this.#database.value('SELECT id FROM tasks WHERE run = ? AND task = ?', this.#run, task));
+  }
+
+  /** Removes the first tasks of a kind that have no unmet dependency. */
+  #take(kind: string, most: number): UnblockedTask[] {
+    const rest = `FROM blocked_tasks b INDEXED BY unblocked_tasks CROSS JOIN tasks t ON t.run = b.run AND t.task = b.task
+      WHERE b.run = ? AND b.kind = ? AND b.unmet = 0 ORDER BY b.lateness, b.rank LIMIT ?`;
+    const limit = pageLength(this.#database, this.#run, most);
+    const tasks = withTerms(this.#database.rows<UnblockedTask>(UNBLOCKED_TASK, rest, this.#run, kind, limit));
+    const sql = 'DELETE FROM blocked_tasks WHERE run = ? AND task IN (SELECT value FROM json_each(?))';
+    this.#database.run(sql, this.#run, JSON.stringify(tasks.map(({ task }) => task)));
+    return tasks;
+  }
+
+  /** An input that was cut off leaves some tasks as they were listed before, and the two graphs together may have a cycle. */
+  #breakCycles(): void {
+    const rest = `FROM edges WHERE run = ? GROUP BY parent LIMIT ${ROWS_PER_RELEASE}`;
+    for (const { parent } of this.#database.rows<{ parent: number }>({ parent: 'parent' }, rest, this.#run))
+      this.#settled.set(parent, { why: 'can never start' });
+  }
+}
