@@ -12,8 +12,8 @@ import type { WorkerView } from '../scheduler/explain/activity.ts';
 import type { SiteFailure } from '../scheduler/state.ts';
 import { broadcastOf } from '../server/service.ts';
 import { resolveSites } from '../server/sites.ts';
-import { checkCommands, listCommands } from '../sites/check.ts';
-import { getCapabilities } from '../sites/registry.ts';
+import { checkCommands } from '../sites/check.ts';
+import { getCapabilities, getSiteType } from '../sites/registry.ts';
 import { resolvePoolOptions } from '../sites/specs.ts';
 import { pilotFile, removeStore, scriptPoolsFolder } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';
@@ -113,7 +113,8 @@ class Examination {
       if (!(error instanceof DroverError)) throw error;
       return this.#fail('scheduler commands', error);
     }
-    this.#pass('scheduler commands', listCommands(this.#spec).join(', ') || 'none are needed');
+    const programs = getSiteType(this.#spec.type).commands?.(this.#spec) ?? [];
+    this.#pass('scheduler commands', programs.join(', ') || 'none are needed');
     const store = await Store.open(join(scriptPoolsFolder(), randomUUID()), { ...this.#context, disposable: true });
     const coordinator = new Coordinator({
       store,

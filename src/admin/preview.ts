@@ -22,8 +22,8 @@ import { formatTaskLabel, summarizePlan } from '../server/continuing/messages.ts
 import type { ContinuationPlan } from '../server/continuing/plan.ts';
 import { resolveSites, resumedWhere } from '../server/sites.ts';
 import { describeWork } from '../server/spec.ts';
-import { applyPilotRequest } from '../sites/driver.ts';
-import { previewPilots } from '../sites/sites.ts';
+import { applyPilotRequest } from '../sites/launch-config.ts';
+import { getSiteType } from '../sites/registry.ts';
 import { resolvePoolOptions } from '../sites/specs.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { findDatabase, folderOfRun } from '../store/layout.ts';
@@ -61,7 +61,7 @@ function pilotLines(name: string, { spec: run }: Order, where: WhereOptions, sit
     const usual = buildLaunchConfig(spec, folderOfRun(name), { folder: run.folder, token: 'xxxxxxxx', orphanMs });
     const launch = applyPilotRequest(usual, { size, seat: 0, excludedNodes: [] });
     const pilots = buildPilotIds(`${spec.name}-1`, Math.min(spec.workers, spec.maxArraySize));
-    const shown = previewPilots(launch, pilots);
+    const shown = getSiteType(spec.type).preview?.(launch, pilots);
     if (!shown) return [];
     const how = pilots.length > 1 ? `submitted as an array while ${MIN_ARRAY_SIZE} or more are needed` : 'each started';
     return [

@@ -4,7 +4,7 @@ import { copyFileSync, existsSync, readFileSync, realpathSync, renameSync, rmSyn
 import { join } from 'node:path';
 import type { Access } from '../model/access.ts';
 import type { SiteSpec } from '../model/site.ts';
-import type { LaunchConfig } from '../sites/driver.ts';
+import type { LaunchConfig } from '../sites/launch-config.ts';
 import { pilotFile, pilotsFolder } from '../store/layout.ts';
 import { findProgram, replaceFile } from '../system/files.ts';
 

@@ -4,9 +4,9 @@ import { messageOf } from '../model/errors.ts';
 import type { PilotInfo, SubmitResult } from '../model/pilot.ts';
 import { resolveTimeouts, type SiteCapabilities, type SiteOptions, type SiteSpec } from '../model/site.ts';
 import type { Event, SiteCall } from '../scheduler/events.ts';
-import type { SiteDriver } from '../sites/driver.ts';
+import { createDriver } from '../sites/create-driver.ts';
 import { getCapabilities } from '../sites/registry.ts';
-import { createDriver } from '../sites/sites.ts';
+import type { SiteDriver } from '../sites/site-type.ts';
 import type { Store } from '../store/store.ts';
 import type { Inbox } from './inbox.ts';
 import { buildLaunchConfig, grantAccess, revokeAccess } from './launch.ts';
@@ -42,7 +42,7 @@ export class Pilots {
         ...launch,
         epoch: store.epoch,
         notify,
-        linked: (pilot, link) => options.accept(pilot, link),
+        acceptLink: (pilot, link) => options.accept(pilot, link),
         report: (status) =>
           inbox.post({ kind: 'pilotsListed', site: spec.name, listing: { ok: true, pilots: [status] } }),
       });
@@ -74,12 +74,12 @@ export class Pilots {
 
   ended(pilot: string): void {
     revokeAccess(this.#options.store.folder, pilot);
-    for (const driver of this.#drivers.values()) driver.forget(pilot);
+    for (const driver of this.#drivers.values()) driver.forget?.(pilot);
   }
 
   /** `hasPilots` says whether a site still has pilots. */
   async close(hasPilots: (site: string) => boolean): Promise<void> {
-    await Promise.all([...this.#drivers].map(([site, driver]) => driver.close(!hasPilots(site))));
+    await Promise.all([...this.#drivers].map(async ([site, driver]) => driver.close?.(!hasPilots(site))));
   }
 
   async #submit(driver: SiteDriver, order: Extract<SiteCall, { kind: 'submit' }>): Promise<SubmitResult> {
@@ -101,7 +101,7 @@ export class Pilots {
       case 'submit':
         return { kind: 'pilotsSubmitted', site, submission: await this.#submit(driver, call) };
       case 'list':
-        return { kind: 'pilotsListed', site, listing: await driver.list(call.pilots) };
+        return { kind: 'pilotsListed', site, listing: (await driver.list?.(call.pilots)) ?? { ok: true, pilots: [] } };
       case 'cancel':
         return {
           kind: 'pilotsCancelled',

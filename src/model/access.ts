@@ -1,22 +1,21 @@
-/** A Redis server, and a pool's place on it. */
 export interface RedisAccess {
-  /** It has no user or password in it, and may be shown. */
+  /** The URL has no user or password in it, and may be shown. */
   url: string;
-  /** `[user, password]` as JSON, in base64. */
+  /** The login is `[user, password]` as JSON, in base64. */
   login: string;
-  /** What its keys begin with. */
+  /** The pool's keys on the server begin with this prefix. */
   prefix: string;
-  /** The authorities that NODE_EXTRA_CA_CERTS named. */
+  /** These are the certificates that NODE_EXTRA_CA_CERTS named. */
   ca?: string;
 }
 
-/** The names that go with the keys of clients, and of workers that were started by hand. */
+/** These names go with the key of clients, and with the key of workers that are started by hand. */
 export const CLIENT_IDENTITY = 'client';
 export const MANUAL_IDENTITY = 'guest';
 
-/** What a pilot or a client needs in order to reach the coordinator. It holds a key, so it comes in an owner-only file. */
+/** A pilot or a client needs this to reach the coordinator. It holds a key, so only its owner may read its file. */
 export interface Access {
-  /** Tells apart the coordinators that have owned the pool. */
+  /** The epoch tells apart the coordinators that have owned the pool. */
   epoch: number;
   name: string;
   key: string;
@@ -27,7 +26,7 @@ export interface Access {
   orphanMs: number;
 }
 
-/** In the folder where an attached worker waits, the script that joins its stdio to that worker. */
+/** This script, in the folder where an attached worker waits, joins its own stdio to that worker. */
 export const RELAY_FILE = 'relay';
 
 /** A worker leaves this file beside its access file when it can reach none of that coordinator's addresses. */

@@ -2,61 +2,60 @@ import type { Resources } from './resources.ts';
 import type { LinkKind, SiteCapabilities } from './site.ts';
 
 export type PilotState =
-  /** Recorded, and its submission under way. */
+  /** The pilot is stored, and its submission is under way. */
   | 'submitting'
-  /** Its submission had no clear answer, so only a listing can tell whether it exists. */
+  /** The submission had no clear answer, so only a listing can tell whether the pilot exists. */
   | 'unconfirmed'
   | 'queued'
-  /** The site runs it, but its worker has not connected. */
+  /** The site runs the pilot, but its worker has not connected. */
   | 'starting'
   | 'running'
-  /** Left by an earlier coordinator with other options. It finishes what it holds. */
+  /** An earlier coordinator with other options left the pilot, which finishes the tasks that it holds. */
   | 'draining'
-  /** Told to stop, or about to be cancelled. */
+  /** The pilot has been told to stop, or is about to be cancelled. */
   | 'ending'
   | 'ended';
 
-/** How a pilot that was asked for with some tasks in mind differs from its site's usual one. */
+/** A pilot that is sized for some tasks differs from its site's usual pilot in these fields. */
 export interface PilotSize extends Partial<Resources> {
   slots?: number;
   /** Each slot becomes this many, for tasks that need a part of a CPU. */
   split?: number;
-  /** What one of those tasks needs. */
+  /** Each of those tasks needs these resources. */
   each: Resources;
 }
 
-/** One submission. More pilots than one go as a job array. */
+/** A request is for one submission. Several pilots go as a job array. */
 export interface PilotRequest extends Pick<PilotInfo, 'host' | 'size' | 'seat'> {
   pilots: string[];
-  /** Nodes that have been set aside. */
   excludedNodes: string[];
 }
 
 export interface PilotInfo {
   id: string;
   site: string;
-  /** The type that its site had when it was submitted. A site of that name may have another today. */
+  /** The site had this type when the pilot was submitted. A site of that name may have another today. */
   siteType: string;
-  /** The SSH host that it runs on, or that it was submitted through. */
+  /** The pilot runs on this SSH host, or was submitted through it. */
   host: string | null;
   link: LinkKind;
   nodes: number;
   size: PilotSize | null;
-  /** Which of the workers on its machine it is, from 0, where the site itself puts several on one. */
+  /** Where a site puts several workers on one machine, this is the worker's index there, from 0. */
   seat: number;
   state: PilotState;
-  /** The site's own id for it. */
+  /** This is the site's own id for the pilot. */
   job: string | null;
-  /** Why it waits, or why it ended. */
+  /** The reason says why the pilot waits, or why it ended. */
   reason: string | null;
   walltimeMs: number | null;
   submittedAtMs: number;
   startedAtMs: number | null;
-  /** Null for one that ended while no coordinator was watching. */
+  /** The time is null if the pilot ended while no coordinator was watching. */
   endedAtMs: number | null;
 }
 
-/** A pilot that an earlier coordinator left, with the capabilities of the site type in its record. */
+/** An earlier coordinator left this pilot. Its capabilities are those of its stored site type. */
 export interface StoredPilot {
   record: PilotInfo;
   capabilities: SiteCapabilities;
@@ -68,7 +67,7 @@ export interface WorkerRegistration extends Resources {
   host: string;
   pid: number;
   slots: number;
-  /** What the CPUs of its running tasks may add up to. Null if its slots alone decide. */
+  /** The CPUs of the worker's running tasks may add up to this. If it is null, the slots alone decide. */
   cpuLimit: number | null;
   joinedAtMs: number;
 }
@@ -82,7 +81,7 @@ export function parsePilotId(pilot: string): { submission: string; index: number
 }
 
 export type SubmitResult =
-  /** A job for each pilot, in order. */
+  /** There is a job for each pilot, in the order of the request. */
   | { kind: 'accepted'; jobs: string[] }
   | {
       /** `invalid` can never succeed, `limit` is the user's quota of jobs, and `unclear` may have gone through. */
@@ -90,15 +89,14 @@ export type SubmitResult =
       detail: string;
     };
 
-/** What kept a pilot from becoming a worker. `login` is the connection to the host that it was to run on. */
+/** A fault is the step at which a pilot failed to become a worker. `login` is the connection to its host. */
 export type PilotFault = 'login' | 'submission' | 'setup' | 'node' | 'connection';
 
 /** A pilot that fails logs a line of this prefix and a `PilotFault`, since not every site reports exit statuses. */
 export const FAULT_PREFIX = 'drover-fault=';
 
-/** What is known of why a pilot has failed. */
 export interface PilotFailure {
-  /** The end of the pilot's log, or the output of the command that failed. */
+  /** The detail is the end of the pilot's log, or the output of the command that failed. */
   detail: string;
   fault?: PilotFault;
 }
@@ -116,19 +114,19 @@ export type PilotStatus = { id: string; job: string | null } & (
 
 export interface CancelFailure {
   message: string;
-  /** The output of the site's command. */
+  /** The detail is the output of the site's command. */
   detail: string;
-  /** The commands by which the user can remove the pilots. */
+  /** The user can remove the pilots with these commands. */
   commands: string[];
 }
 
 /** A failed query means unknown, never gone. */
 export type PilotListing = { ok: true; pilots: PilotStatus[] } | { ok: false; detail: string };
 
-/** The site of those workers. Each is its own pilot. */
+/** Workers that are started by hand belong to this site. Each is its own pilot. */
 export const MANUAL_SITE = 'manual';
 
-/** Whether a pilot's worker can wait for, and be adopted by, another coordinator. */
+/** A pilot can be adopted if its worker is able to wait for another coordinator. */
 export function isAdoptable(link: LinkKind, capabilities: SiteCapabilities): boolean {
   return link !== 'pipe' && !capabilities.endsWithEnclosingJob;
 }

@@ -1,9 +1,9 @@
 import type { Resources } from './resources.ts';
 import { MINUTE_MS, SECOND_MS } from './units.ts';
 
-/** What a site can do. Each type of site declares this in sites/types/, and other code asks it instead of the type. */
+/** Each type of site declares its capabilities in sites/types/, and other code tests them in place of the type. */
 export interface SiteCapabilities {
-  /** False if Drover neither starts nor kills the workers, as with those that a user starts by hand. */
+  /** Drover starts and kills the site's workers. This is false of workers that a user starts by hand. */
   startsPilots: boolean;
   /** A pilot is a job, with an id that the user can look up, and waits in a queue before it starts. */
   hasQueue: boolean;
@@ -26,7 +26,7 @@ export interface SiteCapabilities {
   workerDelivery: 'installed' | 'copied' | 'streamed';
 }
 
-/** How a worker and its coordinator meet: on the pilot's own pipes, by the worker dialling, or through the site. */
+/** A worker meets its coordinator on the pilot's own pipes, by dialling it, or through a command of the site. */
 export type LinkKind = 'pipe' | 'tcp' | 'attach';
 
 export const MAX_SLOTS = 4096;
@@ -41,7 +41,7 @@ export function countSlots({ perCpu, plus }: SlotRule, cpus: number): number {
   return Math.max(1, Math.floor(perCpu * cpus + 1e-9) + plus);
 }
 
-/** The Where options as the user gave them, by flags or in a site's table. This is how they are stored. */
+/** These are the Where options as the user gave them, by flags or in a site's table. They are stored in this form. */
 export interface SiteOptions {
   workers?: number;
   slots?: SlotRule;
@@ -56,9 +56,9 @@ export interface SiteOptions {
   setup?: string;
   nodes?: number;
   launcher?: string;
-  /** The text of the user's submit file. */
+  /** This is the text of the user's submit file. */
   submitBase?: string;
-  /** What is wrong with its table, which matters only if the site is used. */
+  /** This mistake in the site's table matters only if the site is used. */
   problem?: string;
   submitHost?: string;
   hosts?: string[];
@@ -66,12 +66,12 @@ export interface SiteOptions {
   sshArgs?: string[];
   node?: string;
   sendNode?: boolean;
-  /** A chain: each stands in for the one before it. */
+  /** Each site of this chain stands in for the one before it. */
   fallback?: string[];
   fallbackAfterMs?: number;
   tasksPerWorker?: number;
   connect?: 'tcp' | 'attach';
-  /** The URL of the server at which workers that dial meet the coordinator. */
+  /** Workers that dial meet the coordinator at the Redis server of this URL. */
   redis?: string;
   scriptBy?: 'stdin' | 'path';
   memoryUnit?: 'kb' | 'mb' | 'gb';
@@ -84,19 +84,19 @@ export interface SiteOptions {
   ports?: [first: number, last: number];
 }
 
-/** A `[sites.NAME]` table. */
+/** A definition is a `[sites.NAME]` table of drover.toml. */
 export interface SiteDefinition extends SiteOptions {
   type: string;
-  /** The file that it is in. */
+  /** The table is in this file. */
   source: string;
 }
 
 export interface WhereOptions extends SiteOptions {
   on?: string[];
-  /** The file given with `--config`. */
+  /** This file was given with `--config`. */
   config?: string;
   sites?: Record<string, SiteDefinition>;
-  /** Local and SSH workers start at once and stay, with their caches, while the pool is open. */
+  /** Workers on sites without a queue start at once and stay, with their caches, while the pool is open. */
   warm?: boolean;
   /** Local workers dial too, so that they can wait for the next coordinator. */
   lasting?: boolean;
@@ -107,33 +107,32 @@ export interface Timeouts {
   heartbeatMs: number;
 }
 
-/** A site with its defaults filled in. What is left undefined is left to the site. */
+/** A spec is a site with its defaults filled in. What is still undefined is left to the site. */
 export interface SiteSpec extends Omit<SiteOptions, 'fallback' | 'walltimeMs'> {
   name: string;
-  /** The name of its type, which is only stored and shown. */
+  /** Outside sites/, the name of the type is only stored and shown. */
   type: string;
   capabilities: SiteCapabilities;
   link: LinkKind;
   workers: number;
-  /** How many of them it keeps without any demand. */
+  /** The site keeps this many pilots even without demand. */
   minWorkers: number;
   slots: SlotRule;
   slotsAreGiven: boolean;
-  /** What its table says of a whole pilot, and tasks cannot change. */
+  /** The site's table gives a whole pilot these resources, and tasks cannot change them. */
   fixedCapacity: Partial<Resources>;
-  /** How many of its workers share one machine. */
   workersPerHost: number;
-  /** Workers for each pilot. */
+  /** Each pilot has this many nodes, with a worker on each. */
   nodes: number;
   walltimeMs: number | null;
   /** The submit file or a submit argument states the walltime, so Drover does not. */
   walltimeIsStated: boolean;
   idleTimeoutMs: number;
-  /** It is used only when a site that falls back on it does not deliver. */
+  /** The site is used only when a site that falls back on it does not deliver. */
   isFallbackOnly: boolean;
   fallback: string | null;
   fallbackAfterMs: number;
-  /** The most pilots that one submission can start. */
+  /** One submission can start at most this many pilots. */
   maxArraySize: number;
 }
 

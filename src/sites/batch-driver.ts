@@ -1,4 +1,4 @@
-/** The one driver for batch systems. A dialect only translates; running, timing out and explaining are done here. */
+/** The driver of all batch systems. A dialect only translates, and this driver runs, times out and explains. */
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { UNREACHABLE_HINT, unreachableFile } from '../model/access.ts';
@@ -16,35 +16,37 @@ import { MINUTE_MS, plural, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { OWNER_ONLY_FOLDER, readIfExists } from '../system/files.ts';
 import { Attachment } from './attach.ts';
-import { outwaitCommand, wordsOfReply } from './command.ts';
+import { describeResult, waitForOrphanedCommand } from './command.ts';
 import type { Command, Dialect, JobRef, JobState, ListedJob } from './dialects/dialect.ts';
 import { DIALECTS } from './dialects/registry.ts';
+import type { BatchSystem } from './enclosing-job.ts';
 import {
   applyPilotRequest,
   type LaunchConfig,
+  type PilotFileKind,
   pilotPath,
   readFailure,
-  type SiteContext,
-  type SiteDriver,
   uniqueName,
-} from './driver.ts';
-import type { BatchSystem } from './enclosing-job.ts';
+} from './launch-config.ts';
 import { PilotFiles } from './pilot-files.ts';
-import { pilotScript } from './pilot-script.ts';
+import { buildPilotScript } from './pilot-script.ts';
+import type { SiteContext, SiteDriver } from './site-type.ts';
 import { SubmitHost } from './submit-host.ts';
 
 const SUBMIT_TIMEOUT_MS = MINUTE_MS;
 const QUERY_TIMEOUT_MS = 30 * SECOND_MS;
-/** A pilot that has been queued this long is asked about, and then not again for much longer. */
+/** A pilot that has been queued this long is inspected, and then not again for much longer. */
 const INSPECT_AFTER_MS = 10 * SECOND_MS;
 const INSPECT_GAP_MS = 10 * MINUTE_MS;
 
-/** The command that submits these pilots, and the files that it needs, by their endings. */
-export function planSubmission(
-  launch: LaunchConfig,
-  system: BatchSystem,
-  pilots: string[],
-): { id: string; command: Command<SubmitResult>; files: [kind: 'sh' | 'sub', text: string][] } {
+interface SubmissionPlan {
+  /** A single pilot's id is that of its submission, and the ids of an array's pilots begin with it. */
+  id: string;
+  command: Command<SubmitResult>;
+  files: { kind: PilotFileKind; text: string }[];
+}
+
+export function planSubmission(launch: LaunchConfig, system: BatchSystem, pilots: string[]): SubmissionPlan {
   const dialect = DIALECTS[system];
   const { submission: id, index } = parsePilotId(pilots[0] ?? '');
   const request = {
@@ -52,22 +54,13 @@ export function planSubmission(
     name: uniqueName(launch, id),
     arraySize: index === null ? null : pilots.length,
     stem: join(launch.pilotsFolder, id),
-    avoid: launch.excludedNodes ?? [],
-    sent: [launch.worker, launch.node ?? []].flat(),
+    excludedNodes: launch.excludedNodes,
+    inputFiles: [launch.worker, launch.node ?? []].flat(),
   };
-  const script = pilotScript(launch, { id, isArray: index !== null, system });
-  const description = dialect.description?.(request);
-  return {
-    id,
-    command: dialect.submit(request),
-    files:
-      description === undefined
-        ? [['sh', script]]
-        : [
-            ['sub', description],
-            ['sh', script],
-          ],
-  };
+  const files: SubmissionPlan['files'] = [];
+  if (dialect.buildDescription) files.push({ kind: 'sub', text: dialect.buildDescription(request) });
+  files.push({ kind: 'sh', text: buildPilotScript(launch, { id, isArray: index !== null, system }) });
+  return { id, command: dialect.submit(request), files };
 }
 
 export class BatchDriver implements SiteDriver {
@@ -76,11 +69,11 @@ export class BatchDriver implements SiteDriver {
   readonly #context: SiteContext;
   readonly #submitHost: SubmitHost;
   readonly #files: PilotFiles;
-  /** Jobs that are known to be this pool's. An id that is only in the store may since have been given to another. */
-  readonly #ours = new Set<string>();
+  /** These jobs are known to be this pool's. An id that is only in the store may since have gone to another job. */
+  readonly #ownJobs = new Set<string>();
   readonly #attachments = new Map<string, Attachment[]>();
-  /** By the size of pilot: when those that are queued are next asked about, and what was found out last time. */
-  readonly #inquiries = new Map<string, { atMs: number; finding?: JobState }>();
+  /** For each size of pilot, this holds when the queued ones are next inspected and what was found last time. */
+  readonly #inspections = new Map<string, { atMs: number; finding?: JobState }>();
 
   constructor(system: BatchSystem, context: SiteContext) {
     this.#system = system;
@@ -90,58 +83,56 @@ export class BatchDriver implements SiteDriver {
     this.#files = new PilotFiles(context, this.#submitHost);
   }
 
-  async submit(order: PilotRequest): Promise<SubmitResult> {
-    const { pilots } = order;
+  async submit(request: PilotRequest): Promise<SubmitResult> {
+    const { pilots } = request;
     const context = this.#context;
     const launch = await this.#files.locate();
     if (typeof launch === 'string') return { kind: 'refused', detail: launch };
-    const { id, command, files } = planSubmission(applyPilotRequest(launch, order), this.#system, pilots);
-    for (const [kind, text] of files)
+    const { id, command, files } = planSubmission(applyPilotRequest(launch, request), this.#system, pilots);
+    for (const { kind, text } of files)
       writeFileSync(pilotPath(context, id, kind), bytesFromText(text), { mode: OWNER_ONLY_FOLDER });
-    const trouble = await this.#files.deliver([
-      ...files.map(([kind]) => pilotPath(context, id, kind)),
+    const failure = await this.#files.upload([
+      ...files.map(({ kind }) => pilotPath(context, id, kind)),
       ...(context.spec.link === 'tcp' ? pilots.map((pilot) => pilotPath(context, pilot, 'access')) : []),
     ]);
-    if (trouble !== undefined) return { kind: 'refused', detail: trouble };
-    const reply = await this.#submitHost.run(command, SUBMIT_TIMEOUT_MS, pilotPath(context, id, 'pid'));
-    if (reply.status === 'missing') return { kind: 'invalid', detail: reply.stderr };
-    if (reply.status === 'unfinished') return { kind: 'unclear', detail: reply.stderr };
-    const submission = command.parse(reply);
-    if (submission.kind === 'accepted') for (const job of submission.jobs) this.#ours.add(job);
+    if (failure !== undefined) return { kind: 'refused', detail: failure };
+    const result = await this.#submitHost.run(command, SUBMIT_TIMEOUT_MS, pilotPath(context, id, 'pid'));
+    if (result.status === 'missing') return { kind: 'invalid', detail: result.stderr };
+    if (result.status === 'unfinished') return { kind: 'unclear', detail: result.stderr };
+    const submission = command.parse(result);
+    if (submission.kind === 'accepted') for (const job of submission.jobs) this.#ownJobs.add(job);
     return submission;
   }
 
   async list(pilots: PilotRef[]): Promise<PilotListing> {
-    const found = await this.#find(pilots);
+    const found = await this.#findJobs(pilots);
     if (typeof found === 'string') return { ok: false, detail: found };
     const sizes = pilots.map(({ size }) => JSON.stringify(size));
-    for (const size of this.#inquiries.keys()) if (!sizes.includes(size)) this.#inquiries.delete(size);
-    for (const size of new Set(sizes))
-      await this.#inspect(
-        size,
-        found.flatMap((job, at) => (sizes[at] === size && job) || []),
-      );
-    await this.#files.fetchLogs(
-      pilots.filter((_, at) => (found[at]?.state.kind ?? 'ended') === 'ended').map(({ id }) => id),
-    );
-    return { ok: true, pilots: pilots.map((pilot, at) => this.#statusOf(pilot, found[at])) };
+    for (const size of this.#inspections.keys()) if (!sizes.includes(size)) this.#inspections.delete(size);
+    for (const size of new Set(sizes)) {
+      const jobs = found.flatMap((job, at) => (job && sizes[at] === size ? job : []));
+      await this.#inspect(size, jobs);
+    }
+    const ended = pilots.filter((_, at) => (found[at]?.state.kind ?? 'ended') === 'ended');
+    await this.#files.fetchLogs(ended.map(({ id }) => id));
+    return { ok: true, pilots: pilots.map((pilot, at) => this.#buildStatus(pilot, found[at])) };
   }
 
   async cancel(pilots: PilotRef[]): Promise<CancelFailure | null> {
-    const unsure = pilots.filter(({ job }) => job === null || !this.#ours.has(job));
-    const found = unsure.length > 0 ? await this.#findSurely(unsure) : [];
+    const unsure = pilots.filter(({ job }) => job === null || !this.#ownJobs.has(job));
+    const found = unsure.length > 0 ? await this.#findJobsTwice(unsure) : [];
     const jobs = [
       ...new Set([...pilots, ...(typeof found === 'string' ? [] : found)].flatMap((ref) => ref?.job ?? [])),
     ];
-    let trouble = typeof found === 'string' ? found : undefined;
-    for (const command of this.#dialect.cancel(jobs.filter((job) => this.#ours.has(job)))) {
-      const reply = await this.#submitHost.run(command, QUERY_TIMEOUT_MS);
-      if (!command.parse(reply)) trouble = wordsOfReply(reply);
+    let failure = typeof found === 'string' ? found : undefined;
+    for (const command of this.#dialect.cancel(jobs.filter((job) => this.#ownJobs.has(job)))) {
+      const result = await this.#submitHost.run(command, QUERY_TIMEOUT_MS);
+      if (!command.parse(result)) failure = describeResult(result);
     }
-    if (trouble === undefined) return null;
+    if (failure === undefined) return null;
     return {
       message: `could not cancel ${plural(pilots.length, 'pilot')} on ${this.#context.spec.name}`,
-      detail: trouble,
+      detail: failure,
       commands: this.#dialect.cancel(jobs).map((command) => this.#submitHost.describe(command)),
     };
   }
@@ -151,47 +142,47 @@ export class BatchDriver implements SiteDriver {
     this.#attachments.delete(pilot);
   }
 
-  async close(isClear: boolean): Promise<void> {
+  async close(allPilotsEnded: boolean): Promise<void> {
     for (const pilot of this.#attachments.keys()) this.forget(pilot);
-    if (isClear) await this.#files.remove();
+    if (allPilotsEnded) await this.#files.remove();
   }
 
-  /** Each pilot's job if it is listed, or else why nothing is known. */
-  async #find(pilots: PilotRef[]): Promise<(ListedJob | undefined)[] | string> {
-    for (const { id, job } of pilots) if (job === null) await this.#outwaitSubmission(id);
+  /** Gives each pilot's job if it is listed, or else the reason why nothing is known. */
+  async #findJobs(pilots: PilotRef[]): Promise<(ListedJob | undefined)[] | string> {
+    for (const { id, job } of pilots) if (job === null) await this.#waitForEarlierSubmission(id);
     const asked = pilots.map(({ id, job }): JobRef<string | null> => {
       const { submission, index } = parsePilotId(id);
       return { job, name: uniqueName(this.#context, submission), index };
     });
-    const keyOf = ({ name, index }: JobRef<unknown>): string => `${name} ${index ?? 1}`;
+    const nameKey = ({ name, index }: JobRef<unknown>): string => `${name} ${index ?? 1}`;
     const byName = new Map<string, ListedJob>();
     const byJob = new Map<string, ListedJob>();
     for (const command of this.#dialect.list(asked, this.#context.spec)) {
-      const reply = await this.#submitHost.run(command, QUERY_TIMEOUT_MS);
-      const jobs = command.parse(reply);
-      if (!jobs) return wordsOfReply(reply);
+      const result = await this.#submitHost.run(command, QUERY_TIMEOUT_MS);
+      const jobs = command.parse(result);
+      if (!jobs) return describeResult(result);
       for (const job of jobs) {
-        byName.set(keyOf(job), job);
-        if (this.#ours.has(job.job)) byJob.set(job.job, job);
+        byName.set(nameKey(job), job);
+        if (this.#ownJobs.has(job.job)) byJob.set(job.job, job);
       }
     }
-    const found = asked.map((ref) => byJob.get(ref.job ?? '') ?? byName.get(keyOf(ref)));
-    for (const listed of found) if (listed) this.#ours.add(listed.job);
+    const found = asked.map((ref) => byJob.get(ref.job ?? '') ?? byName.get(nameKey(ref)));
+    for (const listed of found) if (listed) this.#ownJobs.add(listed.job);
     return found;
   }
 
   /** A job must be missing twice to be gone. */
-  async #findSurely(pilots: PilotRef[]): Promise<(ListedJob | undefined)[] | string> {
-    const first = await this.#find(pilots);
+  async #findJobsTwice(pilots: PilotRef[]): Promise<(ListedJob | undefined)[] | string> {
+    const first = await this.#findJobs(pilots);
     if (typeof first === 'string' || !first.includes(undefined)) return first;
-    const second = await this.#find(pilots);
+    const second = await this.#findJobs(pilots);
     return typeof second === 'string' ? second : first.map((job, at) => job ?? second[at]);
   }
 
-  /** That of an earlier coordinator may still be on its way, and its job would be taken for gone. */
-  #outwaitSubmission(pilot: string): Promise<void> {
+  /** An earlier coordinator's submission may still be on its way, and its job would be taken for gone. */
+  #waitForEarlierSubmission(pilot: string): Promise<void> {
     const context = this.#context;
-    return outwaitCommand(pilotPath(context, parsePilotId(pilot).submission, 'pid'), SUBMIT_TIMEOUT_MS, (pid) =>
+    return waitForOrphanedCommand(pilotPath(context, parsePilotId(pilot).submission, 'pid'), SUBMIT_TIMEOUT_MS, (pid) =>
       context.notify(`waiting for an earlier submission to ${context.spec.name} (pid ${pid}) to end`),
     );
   }
@@ -200,51 +191,45 @@ export class BatchDriver implements SiteDriver {
   async #inspect(size: string, jobs: ListedJob[]): Promise<void> {
     const stuck = jobs.find(({ state }) => state.kind === 'stuck');
     const queued = jobs.filter(({ state }) => state.kind === 'queued');
-    if (queued.length < jobs.length || jobs.length === 0) this.#inquiries.delete(size);
-    else if (!this.#inquiries.has(size)) this.#inquiries.set(size, { atMs: nowMs() + INSPECT_AFTER_MS });
-    const inquiry = this.#inquiries.get(size);
-    const subject = stuck ?? (nowMs() >= (inquiry?.atMs ?? Infinity) ? queued[0] : undefined);
+    if (queued.length < jobs.length || jobs.length === 0) this.#inspections.delete(size);
+    else if (!this.#inspections.has(size)) this.#inspections.set(size, { atMs: nowMs() + INSPECT_AFTER_MS });
+    const inspection = this.#inspections.get(size);
+    const subject = stuck ?? (nowMs() >= (inspection?.atMs ?? Infinity) ? queued[0] : undefined);
     const command = subject && this.#dialect.inspect?.(subject);
-    const finding = command ? command.parse(await this.#submitHost.run(command, QUERY_TIMEOUT_MS)) : inquiry?.finding;
-    if (command && !stuck) this.#inquiries.set(size, { atMs: nowMs() + INSPECT_GAP_MS, finding });
+    const finding = command
+      ? command.parse(await this.#submitHost.run(command, QUERY_TIMEOUT_MS))
+      : inspection?.finding;
+    if (command && !stuck) this.#inspections.set(size, { atMs: nowMs() + INSPECT_GAP_MS, finding });
     for (const job of jobs) if (finding && job.state.kind === (stuck ? 'stuck' : 'queued')) job.state = finding;
   }
 
-  #statusOf(pilot: PilotRef, listed: ListedJob | undefined): PilotStatus {
+  #buildStatus(pilot: PilotRef, listed: ListedJob | undefined): PilotStatus {
     const context = this.#context;
     if (!listed) return { ...pilot, kind: 'unlisted', ...readFailure(context, pilot.id) };
     const { state, job } = listed;
     const ref = { id: pilot.id, job };
     if (state.kind === 'ended') return { ...ref, ...state, ...readFailure(context, pilot.id) };
     if (state.kind === 'stuck') return { ...ref, ...state, detail: '' };
+    const unconnected = (detail: string | undefined, reason: string, hint: string): PilotStatus =>
+      detail === undefined
+        ? { ...ref, ...state }
+        : { ...ref, kind: 'stuck', reason, detail, hint, fault: 'connection' };
     if (pilot.link === 'attach') {
       const detail = state.kind === 'running' ? this.#attach(pilot, job) : undefined;
-      const hint = 'The cluster may not allow it. Try --connect tcp.';
-      return detail === undefined
-        ? { ...ref, ...state }
-        : { ...ref, kind: 'stuck', reason: 'cannot be attached to', detail, hint, fault: 'connection' };
+      return unconnected(detail, 'cannot be attached to', 'The cluster may not allow it. Try --connect tcp.');
     }
     const detail = readIfExists(unreachableFile(pilotPath(context, pilot.id, 'access'), context.epoch));
-    if (detail === undefined) return { ...ref, ...state };
-    return {
-      ...ref,
-      kind: 'stuck',
-      reason: 'cannot reach the coordinator',
-      detail,
-      hint: UNREACHABLE_HINT,
-      fault: 'connection',
-    };
+    return unconnected(detail, 'cannot reach the coordinator', UNREACHABLE_HINT);
   }
 
-  /** Gives what is wrong, if it has been trying in vain. */
+  /** Keeps a link to each of the pilot's nodes, and gives the output of one that has long failed to connect. */
   #attach({ id, nodes }: PilotRef, job: string): string | undefined {
-    const attachments =
-      this.#attachments.get(id) ??
-      Array.from(
-        { length: nodes },
-        (_, node) => new Attachment(this.#context, this.#submitHost, id, this.#dialect.attach?.(job, node) ?? []),
-      );
+    const attachTo = (node: number): Attachment => {
+      const argv = this.#dialect.attach?.(job, node) ?? [];
+      return new Attachment(this.#context, id, (...args) => this.#submitHost.startShell(argv, ...args));
+    };
+    const attachments = this.#attachments.get(id) ?? Array.from({ length: nodes }, (_, node) => attachTo(node));
     this.#attachments.set(id, attachments);
-    return attachments.find(({ trouble }) => trouble)?.trouble;
+    return attachments.find(({ failure }) => failure)?.failure;
   }
 }

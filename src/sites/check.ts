@@ -1,12 +1,23 @@
-/** What can be known to be wrong with a site before anything is submitted. */
+/** The checks of a site that come before anything is submitted. */
 import { usageError } from '../model/errors.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { formatDuration } from '../model/units.ts';
 import { isInstalled } from './command.ts';
 import { DEFAULT_SITE, getSiteType } from './registry.ts';
-import { JOB_OPTIONS } from './site-type.ts';
 
-/** Options that cannot go together. It needs nothing of the machine, so it serves a dry run too. */
+/** These options mean something only on some sites. */
+const JOB_OPTIONS = {
+  queue: '--queue',
+  account: '--account',
+  walltimeMs: '--walltime',
+  submitArgs: '--submit-arg',
+  submitBase: '--submit-file',
+  submitHost: '--submit-host',
+  nodes: '--nodes',
+  connect: '--connect',
+};
+
+/** Throws if options cannot go together. It runs no command, so it serves a dry run too. */
 export function checkOptions(spec: SiteSpec): void {
   const { name, type, graceMs = 0, walltimeMs } = spec;
   if (walltimeMs !== null && graceMs >= walltimeMs) {
@@ -25,20 +36,15 @@ export function checkOptions(spec: SiteSpec): void {
   }
 }
 
-export function listCommands(spec: SiteSpec): string[] {
-  return getSiteType(spec.type).commands?.(spec) ?? [];
-}
-
 export async function checkCommands(spec: SiteSpec, folder: string): Promise<void> {
   await getSiteType(spec.type).checkCommands?.(spec, folder);
 }
 
-/** What the user should hear of a site, though it may be meant. */
 export function findWarning(spec: SiteSpec): string | undefined {
   return getSiteType(spec.type).warning?.(spec);
 }
 
-/** The warning for options that were given, and that none of the sites of `--on` has a use for. */
+/** Warns of options that were given, and that none of the sites of `--on` has a use for. */
 export function describeUnusedOptions(where: WhereOptions, sites: SiteSpec[]): string | undefined {
   const asked = sites.filter(({ isFallbackOnly: standby }) => !standby);
   const unused = Object.entries(JOB_OPTIONS).filter(

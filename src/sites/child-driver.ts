@@ -1,6 +1,6 @@
 /**
- * Sites whose pilots are the coordinator's own child processes: a local shell, an ssh, a container, or the launcher of the job
- * that Drover runs in. Each has its own session, so Ctrl-C reaches only Drover.
+ * The driver of sites whose pilots are the coordinator's child processes: a local shell, an ssh, a container, or the
+ * launcher of the job that Drover runs in. Each pilot has its own session, so Ctrl-C reaches only Drover.
  */
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
@@ -9,28 +9,29 @@ import { Socket } from 'node:net';
 import { hostname } from 'node:os';
 import { bytesFromText } from '../model/bytes.ts';
 import { messageOf } from '../model/errors.ts';
-import type { PilotListing, PilotRef, PilotRequest, SubmitResult } from '../model/pilot.ts';
+import type { PilotRef, PilotRequest, SubmitResult } from '../model/pilot.ts';
 import { PILOT_VARIABLE } from '../model/pilot-variables.ts';
 import type { Container } from '../model/run.ts';
 import type { SiteCapabilities } from '../model/site.ts';
+import { withTimeout } from '../model/timers.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
 import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, withFile } from '../system/files.ts';
 import { formatProcessShortage, type Headroom, NODE_THREADS, processHeadroom } from '../system/limits.ts';
 import { killTrees } from '../system/process-tree.ts';
-import { applyPilotRequest, pilotPath, readFailure, type SiteContext, type SiteDriver, uniqueName } from './driver.ts';
+import { unrefChild } from './command.ts';
 import type { BatchSystem } from './enclosing-job.ts';
-import { LINK_FDS, pilotScript } from './pilot-script.ts';
-import { RemoteShell } from './remote-shell.ts';
+import { applyPilotRequest, pilotPath, readFailure, uniqueName } from './launch-config.ts';
+import { buildPilotScript, LINK_FDS } from './pilot-script.ts';
+import { RemoteShell, type ShellEvents } from './remote-shell.ts';
+import type { SiteContext, SiteDriver } from './site-type.ts';
 
-/** With this status ssh reports its own failures, and with any other those of its command. */
-const SSH_FAILED = 255;
-const EXIT_PATIENCE_MS = 50;
-/** A worker, its reaper and the least that a task takes. */
-const LEAST_PROCESSES = NODE_THREADS + 4;
-/** The same with a task that runs in Node. */
+const EXIT_WAIT_MS = 50;
+/** This count covers a worker, its reaper and the smallest task. */
+const MIN_PROCESSES = NODE_THREADS + 4;
+/** This count covers a worker, its reaper and a task that runs in Node. */
 const PROCESSES_PER_WORKER = 2 * (NODE_THREADS + 2);
 
-/** The capabilities from which each site of this driver starts out. */
+/** Each site of this driver starts out from these capabilities. */
 export const CHILD_PROCESSES: SiteCapabilities = {
   startsPilots: true,
   hasQueue: false,
@@ -43,20 +44,22 @@ export const CHILD_PROCESSES: SiteCapabilities = {
   workerDelivery: 'installed',
 };
 
-/** How one pilot starts. With nothing set, its script runs in a shell on this host. */
-export interface StartPlan {
-  /** The command at whose far end the script runs, such as `ssh HOST`. */
+/** With an empty plan, a pilot's script runs in a shell on this host. */
+interface StartPlan {
+  /** The script runs at the far end of this command, such as `ssh HOST`. */
   command?: string[];
-  /** The container in which the worker runs its commands. */
+  /** If the command logs in to another host, this status means that the login failed, and not the script. */
+  login?: { program: string; failureStatus: number };
+  /** The worker runs its commands in this container. */
   container?: Container;
-  /** The batch system under which the pilot runs. */
+  /** The pilot runs under this batch system. */
   system?: BatchSystem;
 }
 
-/** What a type of site adds to the starting and ending of its pilots. */
+/** A type of site adds these steps to the starting and ending of its pilots. */
 export interface ChildHooks {
   /** Gives the plan, or else the reason why no pilot can ever start. */
-  prepare?(order: PilotRequest): Promise<StartPlan | string> | StartPlan;
+  prepare?(request: PilotRequest): Promise<StartPlan | string> | StartPlan;
   /** Removes what outlasts the processes of cancelled pilots. */
   cleanUp?(pilots: string[]): Promise<void>;
 }
@@ -65,8 +68,8 @@ export class ChildDriver implements SiteDriver {
   readonly #context: SiteContext;
   readonly #hooks: ChildHooks;
   readonly #children = new Map<string, ChildProcess>();
-  /** As it was when no pilot was running. */
-  #processes: Headroom | undefined;
+  /** The headroom is measured while no pilot runs. */
+  #headroom: Headroom | undefined;
   #hasToldOfLimit = false;
 
   constructor(context: SiteContext, hooks: ChildHooks = {}) {
@@ -74,21 +77,18 @@ export class ChildDriver implements SiteDriver {
     this.#hooks = hooks;
   }
 
-  async submit(order: PilotRequest): Promise<SubmitResult> {
-    const {
-      host,
-      pilots: [id = ''],
-    } = order;
+  async submit(request: PilotRequest): Promise<SubmitResult> {
+    const [id = ''] = request.pilots;
     const context = this.#context;
-    const plan = (await this.#hooks.prepare?.(order)) ?? {};
+    const plan = (await this.#hooks.prepare?.(request)) ?? {};
     if (typeof plan === 'string') return { kind: 'invalid', detail: plan };
-    const { command, container, system } = plan;
+    const { command, login, container, system } = plan;
     const refusal = command ? undefined : this.#checkProcesses();
     if (refusal) return refusal;
-    const launch = { ...applyPilotRequest(context, order), isRemote: command !== undefined, container };
-    const script = pilotScript(launch, { id, isArray: false, system });
+    const launch = { ...applyPilotRequest(context, request), isStreamed: command !== undefined, container };
+    const script = buildPilotScript(launch, { id, isArray: false, system });
     writeFileSync(pilotPath(context, id, 'sh'), bytesFromText(script), { mode: OWNER_ONLY_FOLDER });
-    const child = command ? this.#startBy(command, id, script) : this.#startHere(id);
+    const child = command ? this.#startStreamed(command, id, script) : this.#startHere(id);
     try {
       await once(child, 'spawn');
     } catch (error) {
@@ -100,32 +100,17 @@ export class ChildDriver implements SiteDriver {
       // A worker that exits cleanly has ended its own tasks.
       if (code !== 0) this.#kill([id]);
       this.#children.delete(id);
-      const reason = signal
-        ? `it was killed by ${signal}`
-        : `${host === null ? 'it' : 'ssh'} exited with status ${code}`;
-      void lastOutputOf(child).then(() => {
+      const reason = signal ? `it was killed by ${signal}` : `${login?.program ?? 'it'} exited with status ${code}`;
+      void drainStderr(child).then(() => {
         const failure = readFailure(context, id);
-        if (host !== null && code === SSH_FAILED) failure.fault = 'login';
+        if (code === login?.failureStatus) failure.fault = 'login';
         context.report({ id, job, kind: 'ended', reason, expected: false, ...failure });
       });
     });
-    // An idle pool must not keep a script from ending.
-    child.unref();
-    for (const stream of child.stdio) if (stream instanceof Socket) stream.unref();
+    unrefChild(child);
     const link = child.stdio[LINK_FDS[0]];
-    if (link instanceof Socket) context.linked(id, link);
+    if (link instanceof Socket) context.acceptLink(id, link);
     return { kind: 'accepted', jobs: [job] };
-  }
-
-  list(pilots: PilotRef[]): Promise<PilotListing> {
-    return Promise.resolve({
-      ok: true,
-      pilots: pilots.map((pilot) =>
-        this.#children.has(pilot.id)
-          ? { ...pilot, kind: 'running', leftMs: null }
-          : { ...pilot, kind: 'unlisted', detail: '' },
-      ),
-    });
   }
 
   async cancel(pilots: PilotRef[]): Promise<null> {
@@ -135,37 +120,27 @@ export class ChildDriver implements SiteDriver {
     return null;
   }
 
-  forget(): void {}
-
-  async close(): Promise<void> {}
-
   /** A Node that cannot start its threads aborts, or hangs for good. So only as many workers are started as fit. */
   #checkProcesses(): SubmitResult | undefined {
     const running = this.#children.size;
-    if (running === 0 || !this.#processes)
-      this.#processes = processHeadroom(this.#context.spec.workers * PROCESSES_PER_WORKER);
-    const { left, limitName: limit } = this.#processes;
-    if (left < LEAST_PROCESSES)
-      return { kind: 'invalid', detail: formatProcessShortage(this.#processes, 'start a worker') };
+    if (running === 0 || !this.#headroom)
+      this.#headroom = processHeadroom(this.#context.spec.workers * PROCESSES_PER_WORKER);
+    const { left, limitName } = this.#headroom;
+    if (left < MIN_PROCESSES)
+      return { kind: 'invalid', detail: formatProcessShortage(this.#headroom, 'start a worker') };
     if (running === 0 || (running + 1) * PROCESSES_PER_WORKER <= left) return undefined;
-    const detail = `only ${plural(running, 'worker')} can run on ${hostname()}, because of ${limit}`;
+    const detail = `only ${plural(running, 'worker')} can run on ${hostname()}, because of ${limitName}`;
     if (!this.#hasToldOfLimit) this.#context.notify(detail);
     this.#hasToldOfLimit = true;
     return { kind: 'limit', detail };
   }
 
   /** A worker that has hung up is about to exit. A moment's wait may spare a search of every process on the machine. */
-  #exitsCleanly(id: string): Promise<boolean> {
+  async #exitsCleanly(id: string): Promise<boolean> {
     const child = this.#children.get(id);
-    const link = child?.stdio[LINK_FDS[0]];
-    if (!child || !link?.destroyed) return Promise.resolve(false);
-    return new Promise((resolve) => {
-      const timer = setTimeout(resolve, EXIT_PATIENCE_MS, false);
-      child.once('exit', (code) => {
-        clearTimeout(timer);
-        resolve(code === 0);
-      });
-    });
+    if (!child?.stdio[LINK_FDS[0]]?.destroyed) return false;
+    const exit = await withTimeout(once(child, 'exit'), EXIT_WAIT_MS);
+    return exit?.[0] === 0;
   }
 
   #startHere(id: string): ChildProcess {
@@ -180,7 +155,7 @@ export class ChildDriver implements SiteDriver {
     );
   }
 
-  #startBy(argv: string[], id: string, script: string): ChildProcess {
+  #startStreamed(argv: string[], id: string, script: string): ChildProcess {
     const context = this.#context;
     const shell = new RemoteShell();
     const [input, output] = LINK_FDS;
@@ -192,18 +167,14 @@ export class ChildDriver implements SiteDriver {
       `exec ${input}<&0 ${output}>&1 </dev/null >&2`,
       script,
     ];
-    return shell.start(
-      argv,
-      lines,
-      { cwd: context.folder },
-      {
-        printed: (bytes) => log(pilotPath(context, id, 'log'), bytes),
-        linked: (link) => context.linked(id, link),
-      },
-    );
+    const events: ShellEvents = {
+      onOutput: (bytes) => appendToLog(pilotPath(context, id, 'log'), bytes),
+      onLink: (link) => context.acceptLink(id, link),
+    };
+    return shell.start(argv, lines, { cwd: context.folder }, events);
   }
 
-  /** An earlier coordinator's pilots are found by their mark alone, since their pids may have been reused. */
+  /** An earlier coordinator's pilots are found by their variable alone, since their pids may have been reused. */
   #kill(ids: string[]): void {
     const { startsPilots, placement } = this.#context.spec.capabilities;
     if (ids.length === 0 || !startsPilots) return;
@@ -216,7 +187,7 @@ export class ChildDriver implements SiteDriver {
   }
 }
 
-function log(file: string, bytes: Buffer): void {
+function appendToLog(file: string, bytes: Buffer): void {
   try {
     appendFileSync(file, bytes, { mode: OWNER_ONLY_FILE });
   } catch {
@@ -225,7 +196,7 @@ function log(file: string, bytes: Buffer): void {
 }
 
 /** A process that ssh left behind, such as a shared connection, may keep its stderr open for good. */
-async function lastOutputOf({ stderr }: ChildProcess): Promise<void> {
+async function drainStderr({ stderr }: ChildProcess): Promise<void> {
   if (stderr && !stderr.closed)
     await once(stderr, 'close', { signal: AbortSignal.timeout(SECOND_MS / 4) }).catch(() => {});
 }

@@ -1,5 +1,7 @@
-/** Runs one of a batch system's commands. */
+/** Runs a site's command, such as sbatch or docker, with a time limit. */
+import type { ChildProcess } from 'node:child_process';
 import { existsSync, rmSync, writeFileSync } from 'node:fs';
+import { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { codeOf, messageOf } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
@@ -9,40 +11,41 @@ import { findProgram, OWNER_ONLY_FILE, readIfExists } from '../system/files.ts';
 import { readStartTime, trySignal } from '../system/processes.ts';
 import { spawnDetached } from '../system/spawn.ts';
 
-const MAX_REPLY_BYTES = 64 * MIB;
-const WATCH_MS = 100;
+const MAX_OUTPUT_BYTES = 64 * MIB;
+const POLL_MS = 100;
 /** A busy login node runs short of processes, descriptors or memory for a while. */
-const PASSING = new Set(['EAGAIN', 'EMFILE', 'ENFILE', 'ENOMEM']);
+const TRANSIENT_ERRORS = new Set(['EAGAIN', 'EMFILE', 'ENFILE', 'ENOMEM']);
 
-export interface Reply {
-  /** `missing` if it cannot be started, and `unfinished` if it was cut short and so may or may not have acted. */
+export interface CommandResult {
+  /** A `missing` command could not be started. An `unfinished` one was cut short, and may or may not have acted. */
   status: number | 'missing' | 'unfinished';
   stdout: string;
   stderr: string;
 }
 
-export function wordsOfReply({ status, stdout, stderr }: Reply): string {
+export function describeResult({ status, stdout, stderr }: CommandResult): string {
   return stderr.trim() || stdout.trim() || `it exited with status ${status}, and printed nothing`;
 }
 
-export function commandLine({ argv, input }: { argv: string[]; input?: string }): string {
-  const flagOf = (word: string): string => /^--[\w-]+=/.exec(word)?.[0] ?? '';
-  const words = argv.map((word) => flagOf(word) + shellWord(word.slice(flagOf(word).length)));
+export function formatCommand({ argv, input }: { argv: string[]; input?: string }): string {
+  const findFlag = (word: string): string => /^--[\w-]+=/.exec(word)?.[0] ?? '';
+  const words = argv.map((word) => findFlag(word) + shellWord(word.slice(findFlag(word).length)));
   return [...words, ...(input === undefined ? [] : ['<', shellWord(input)])].join(' ');
 }
 
 export function runCommand(
   argv: string[],
-  options: { cwd: string; env: NodeJS.ProcessEnv; timeoutMs: number; input?: Uint8Array; pidFile?: string },
-): Promise<Reply> {
+  options: { cwd?: string; env?: NodeJS.ProcessEnv; timeoutMs: number; input?: Uint8Array; pidFile?: string },
+): Promise<CommandResult> {
   const [program] = argv;
-  // In its own session, a Ctrl-C cannot interrupt it between submitting a job and printing the id.
-  const child = spawnDetached(argv, { cwd: options.cwd, env: options.env });
+  const { cwd = '/', env = process.env } = options;
+  // The command has its own session, so that Ctrl-C cannot stop it between submitting a job and printing the id.
+  const child = spawnDetached(argv, { cwd, env });
   if (options.pidFile !== undefined && child.pid) writePidFile(options.pidFile, child.pid);
   child.stdin.end(options.input);
   const printed = { stdout: '', stderr: '' };
   return new Promise((resolve) => {
-    const finish = (status: Reply['status'], stderr = printed.stderr): void => {
+    const finish = (status: CommandResult['status'], stderr = printed.stderr): void => {
       clearTimeout(timer);
       child.stdout.destroy();
       child.stderr.destroy();
@@ -56,14 +59,14 @@ export function runCommand(
     for (const stream of ['stdout', 'stderr'] as const) {
       child[stream].setEncoding('utf8').on('data', (text: string) => {
         printed[stream] += text;
-        if (printed[stream].length > MAX_REPLY_BYTES) abandon('printed too much');
+        if (printed[stream].length > MAX_OUTPUT_BYTES) abandon('printed too much');
       });
     }
     child.on('error', (error) => {
       const code = codeOf(error) ?? '';
-      const lacking = existsSync(options.cwd) ? `${program} is not on the PATH` : `the folder ${options.cwd} is gone`;
+      const lacking = existsSync(cwd) ? `${program} is not on the PATH` : `the folder ${cwd} is gone`;
       finish(
-        PASSING.has(code) ? 'unfinished' : 'missing',
+        TRANSIENT_ERRORS.has(code) ? 'unfinished' : 'missing',
         code === 'ENOENT' ? lacking : `${program}: ${messageOf(error)}`,
       );
     });
@@ -81,18 +84,28 @@ function writePidFile(file: string, pid: number): void {
   }
 }
 
-/** A command goes on when its coordinator dies. This waits for it, and ends it if it takes too long. */
-export async function outwaitCommand(pidFile: string, timeoutMs: number, tell: (pid: number) => void): Promise<void> {
-  const [, digits, birth] = /^(\d+) (.+)$/.exec(readIfExists(pidFile) ?? '') ?? [];
+/** A command goes on when its coordinator dies. The next coordinator waits for it, and kills it after the timeout. */
+export async function waitForOrphanedCommand(
+  pidFile: string,
+  timeoutMs: number,
+  onWait: (pid: number) => void,
+): Promise<void> {
+  const [, digits, startTime] = /^(\d+) (.+)$/.exec(readIfExists(pidFile) ?? '') ?? [];
   const pid = Number(digits);
-  if (birth === undefined || readStartTime(pid) !== birth) return;
-  tell(pid);
-  for (const giveUpAtMs = nowMs() + timeoutMs; readStartTime(pid) === birth; await sleep(WATCH_MS)) {
+  if (startTime === undefined || readStartTime(pid) !== startTime) return;
+  onWait(pid);
+  for (const giveUpAtMs = nowMs() + timeoutMs; readStartTime(pid) === startTime; await sleep(POLL_MS)) {
     if (nowMs() < giveUpAtMs) continue;
     trySignal(-pid, 'SIGKILL');
-    // If even that does not end it, it is not waited for again.
+    // If even SIGKILL does not end the command, it is not waited for again.
     return rmSync(pidFile, { force: true });
   }
+}
+
+/** An idle pool must not keep a script from ending. */
+export function unrefChild(child: ChildProcess): void {
+  child.unref();
+  for (const stream of child.stdio) if (stream instanceof Socket) stream.unref();
 }
 
 export function isInstalled(program: string): boolean {

@@ -6,8 +6,8 @@ import { PILOT_VARIABLE } from '../model/pilot-variables.ts';
 import { wordOnOneLine as word } from '../model/quote.ts';
 import type { Dialect } from './dialects/dialect.ts';
 
-/** It comes before the setup. The variables of the first node, such as its GPUs, must not reach the others. */
-export const NOTE_VARIABLES = 'drover_before=$(export -p)';
+/** This line comes before the setup, so that the first node's own variables, such as its GPUs, stay on that node. */
+export const SAVE_VARIABLES = 'drover_before=$(export -p)';
 
 const HOST = '{host}';
 

@@ -1,4 +1,4 @@
-/** The script that turns a pilot into a worker. It holds no key, and stays in the pool's folder to be read. */
+/** Builds the script that turns a pilot into a worker. The script holds no key, and stays in the pool's folder. */
 import { basename } from 'node:path';
 import { FAULT_PREFIX, type PilotFault } from '../model/pilot.ts';
 import {
@@ -12,17 +12,20 @@ import { wordOnOneLine as word } from '../model/quote.ts';
 import { countSlots } from '../model/site.ts';
 import type { Dialect } from './dialects/dialect.ts';
 import { DIALECTS, findDialect } from './dialects/registry.ts';
-import { type LaunchConfig, uniqueName } from './driver.ts';
 import type { BatchSystem } from './enclosing-job.ts';
-import { launchOnEachNode, NOTE_VARIABLES } from './multi-node.ts';
+import { type LaunchConfig, uniqueName } from './launch-config.ts';
+import { launchOnEachNode, SAVE_VARIABLES } from './multi-node.ts';
 
-/** The descriptors from which a piped worker reads its link, and to which it writes. A local one has one for both. */
+/**
+ * A piped worker reads its link from the first descriptor and writes to the second. A local one uses the first for
+ * both.
+ */
 export const LINK_FDS = [3, 4] as const;
 
 /** Nothing comes over the link before the worker has spoken, so a read ends only if the connection does. */
 const WATCH_CONNECTION = `{ read -r <&${LINK_FDS[0]}; rm -rf "$drover_files"; kill -9 0; } >/dev/null 2>&1 ${LINK_FDS[1]}>&- & drover_watch=$!`;
 /** The worker removes its files when it ends, but a Node that cannot run it does not. */
-const HAND_OVER = [
+const STOP_WATCHING = [
   '{ kill -9 $drover_watch; wait $drover_watch; } 2>/dev/null',
   `{ sleep 5; kill -0 $$ || rm -rf "$drover_files"; } >/dev/null 2>&1 ${LINK_FDS.map((fd) => `${fd}>&-`).join(' ')} &`,
 ];
@@ -33,51 +36,50 @@ const RESTORE_OPEN_FILES = `[ -z "\${${OPEN_FILES_VARIABLE}-}" ] || ulimit -Sn "
 const EXPLAIN_NOEXEC =
   '[ -x "$drover_node" ] || [ ! -e "$drover_node" ] || echo "drover: ${drover_node%/*} is mounted noexec" >&2';
 
-/** Shell text for the folder in which an attached worker waits, as both it and a later login to its node see it. */
-export function meetingPlace(mark: string): string {
-  return `"\${_CONDOR_SCRATCH_DIR:-/tmp}"/.${mark}`;
+/** Gives shell text for the folder in which an attached worker waits, which a later login to its node sees too. */
+export function attachFolder(pilotName: string): string {
+  return `"\${_CONDOR_SCRATCH_DIR:-/tmp}"/.${pilotName}`;
 }
 
 const reportFault = (fault: PilotFault): string => `echo ${FAULT_PREFIX}${fault} >&2`;
 
-export interface ScriptOptions {
-  /** The pilot's id or, for an array, what its pilots' ids begin with. */
+interface ScriptOptions {
+  /** This is the pilot's id or, for an array, what its pilots' ids begin with. */
   id: string;
   isArray: boolean;
-  /** The batch system that it runs under. */
+  /** The pilot runs under this batch system. */
   system: BatchSystem | undefined;
 }
 
 /** In a remote shell, `$drover_files` is already set to the folder that the worker was received in. */
-export function pilotScript(launch: LaunchConfig, { id, isArray, system }: ScriptOptions): string {
+export function buildPilotScript(launch: LaunchConfig, { id, isArray, system }: ScriptOptions): string {
   const { spec, pilotsFolder } = launch;
   const dialect = system && DIALECTS[system];
   const submitter = findDialect(spec);
   // Where a description is submitted in place of the script, the user's submit file is part of that.
-  const base = (submitter?.description ? '' : (spec.submitBase ?? '')).split(/\r?\n/);
+  const base = (submitter && !submitter.buildDescription ? (spec.submitBase ?? '') : '').split(/\r?\n/);
   const isDirective = (line: string): boolean => dialect?.directive?.test(line) ?? false;
   const commands = base.some((line) => /^\s*[^#\s]/.test(line)) ? base.join('\n') : undefined;
-  const several = spec.nodes > 1 || spec.launcher !== undefined;
+  const isMultiNode = spec.nodes > 1 || spec.launcher !== undefined;
   const start = [
     `export ${CA_CERTS_VARIABLE}=\${NODE_EXTRA_CA_CERTS-}; unset NODE_EXTRA_CA_CERTS`,
     `export ${OPEN_FILES_VARIABLE}=$(ulimit -Sn)`,
-    `exec "$drover_node" ${workerArguments(launch, system, several).join(' ')}`,
+    `exec "$drover_node" ${workerArguments(launch, system, isMultiNode).join(' ')}`,
   ];
   return [
     '#!/usr/bin/env bash',
     ...base.filter(isDirective).flatMap((line) => withoutArray(line, dialect)),
     `drover_pilot=${id}${isArray ? `_${dialect?.arrayIndex}` : ''}`,
     `export ${PILOT_VARIABLE}=${uniqueName(launch, '$drover_pilot')}`,
-    ...(submitter ? arrival(launch, submitter) : []),
-    ...(submitter || launch.isRemote ? [] : [RESTORE_OPEN_FILES]),
-    ...(launch.isRemote ? [`cd ${word(launch.folder)} 2>/dev/null`] : []),
-    ...(launch.isRemote ? [WATCH_CONNECTION] : []),
-    ...(several ? [NOTE_VARIABLES] : []),
-    ...userText(commands, 'the submit file', launch),
-    ...userText(spec.setup, '--setup', launch),
-    ...(launch.isRemote ? HAND_OVER : []),
+    ...(submitter ? prepareJob(launch, submitter) : []),
+    ...(submitter || launch.isStreamed ? [] : [RESTORE_OPEN_FILES]),
+    ...(launch.isStreamed ? [`cd ${word(launch.folder)} 2>/dev/null`, WATCH_CONNECTION] : []),
+    ...(isMultiNode ? [SAVE_VARIABLES] : []),
+    ...runUserText(commands, 'the submit file', launch),
+    ...runUserText(spec.setup, '--setup', launch),
+    ...(launch.isStreamed ? STOP_WATCHING : []),
     ...findNode(launch),
-    ...(several
+    ...(isMultiNode
       ? launchOnEachNode(`${word(pilotsFolder)}/$drover_pilot.node`, start, spec.launcher, dialect?.nodes)
       : ['# With exec, the worker itself gets the signals that are sent to the job.', ...start]),
     '',
@@ -89,8 +91,8 @@ function withoutArray(directive: string, dialect: Dialect | undefined): string[]
   return /\s-/.test(rest) ? [rest] : [];
 }
 
-/** What not every batch system does for a job. */
-function arrival({ spec, pilotsFolder, folder }: LaunchConfig, dialect: Dialect): string[] {
+/** Does for a job what not every batch system does by itself. */
+function prepareJob({ spec, pilotsFolder, folder }: LaunchConfig, dialect: Dialect): string[] {
   const isOneSlot = spec.slots.perCpu === 0 && spec.slots.plus === 1;
   const threads = Math.max(1, Math.floor((spec.cpus ?? 1) / countSlots(spec.slots, spec.cpus ?? 1)));
   return [
@@ -108,11 +110,11 @@ function arrival({ spec, pilotsFolder, folder }: LaunchConfig, dialect: Dialect)
   ];
 }
 
-function userText(text: string | undefined, what: string, { spec, isRemote }: LaunchConfig): string[] {
+function runUserText(text: string | undefined, what: string, { spec, isStreamed }: LaunchConfig): string[] {
   if (text === undefined) return [];
   const exit = findDialect(spec)?.requeuesOnExitStatus
     ? '; exit 1'
-    : isRemote
+    : isStreamed
       ? '; kill -9 $drover_watch; rm -rf "$drover_files"'
       : '';
   return [
@@ -126,40 +128,44 @@ function userText(text: string | undefined, what: string, { spec, isRemote }: La
 }
 
 /** On HTCondor and SSH, files come with the pilot. Elsewhere they are where they were put. */
-function pathOf({ spec, isRemote }: LaunchConfig, file: string): string {
-  return findDialect(spec)?.transfersFiles || isRemote ? `"$drover_files"/${word(basename(file))}` : word(file);
+function pathOnNode({ spec, isStreamed }: LaunchConfig, file: string): string {
+  return findDialect(spec)?.transfersFiles || isStreamed ? `"$drover_files"/${word(basename(file))}` : word(file);
 }
 
 function findNode(launch: LaunchConfig): string[] {
   const { node, spec } = launch;
   const complaint = `drover: there is no Node at \\"$drover_node\\" on $HOSTNAME. Give --node PATH or --send-node, or load one in --setup.`;
-  const chosen = node === undefined ? spec.node && word(spec.node) : pathOf(launch, node);
+  const chosen = node === undefined ? spec.node && word(spec.node) : pathOnNode(launch, node);
   return [
     `drover_node=${chosen ?? `${word(process.execPath)}; [ -x "$drover_node" ] || drover_node=node`}`,
     ...(node === undefined ? [] : ['[ -x "$drover_node" ] || chmod +x "$drover_node"', EXPLAIN_NOEXEC]),
-    `command -v "$drover_node" >/dev/null || { echo "${complaint}" >&2; ${reportFault('node')}${launch.isRemote ? '; rm -rf "$drover_files"' : ''}; exit 1; }`,
+    `command -v "$drover_node" >/dev/null || { echo "${complaint}" >&2; ${reportFault('node')}${launch.isStreamed ? '; rm -rf "$drover_files"' : ''}; exit 1; }`,
   ];
 }
 
-function workerArguments(launch: LaunchConfig, system: BatchSystem | undefined, several: boolean): string[] {
+function workerArguments(launch: LaunchConfig, system: BatchSystem | undefined, isMultiNode: boolean): string[] {
   const { spec, pilotsFolder, worker, orphanMs } = launch;
   const access = `${word(pilotsFolder)}/$drover_pilot.access`;
-  const copy = findDialect(spec)?.transfersFiles ? '"$drover_files"/$drover_pilot.access' : launch.isCopy && access;
+  const copy = findDialect(spec)?.transfersFiles
+    ? '"$drover_files"/$drover_pilot.access'
+    : launch.usesRemoteCopy && access;
   const { cpus, memoryBytes: memory, gpus } = spec.capabilities.sizesPilots ? spec : spec.fixedCapacity;
   const seat = spec.workersPerHost > 1 ? `${launch.seat ?? 0}/${spec.workersPerHost}` : undefined;
   const stated = { cpus, memory, gpus, seat, split: launch.split };
   const links = {
-    pipe: launch.isRemote ? `--pipes ${LINK_FDS.join(',')} --remove "$drover_files"` : `--pipes ${LINK_FDS[0]}`,
-    tcp: [...(launch.isCopy ? [] : [`--access ${access}`]), ...(copy ? [`--access-copy ${copy}`] : [])].join(' '),
-    attach: `--wait-in ${meetingPlace(`$${PILOT_VARIABLE}`)} --orphan-ms=${orphanMs}`,
+    pipe: launch.isStreamed ? `--pipes ${LINK_FDS.join(',')} --remove "$drover_files"` : `--pipes ${LINK_FDS[0]}`,
+    tcp: [...(launch.usesRemoteCopy ? [] : [`--access ${access}`]), ...(copy ? [`--access-copy ${copy}`] : [])].join(
+      ' ',
+    ),
+    attach: `--wait-in ${attachFolder(`$${PILOT_VARIABLE}`)} --orphan-ms=${orphanMs}`,
   };
   return [
-    pathOf(launch, worker),
+    pathOnNode(launch, worker),
     links[spec.link],
     ...(system ? [`--system=${system}`] : []),
-    ...(launch.isRemote || findDialect(spec)?.transfersFiles || launch.isCopy ? ['--away'] : []),
+    ...(launch.isStreamed || findDialect(spec)?.transfersFiles || launch.usesRemoteCopy ? ['--away'] : []),
     ...(launch.container ? [`--container ${word(JSON.stringify(launch.container))}`] : []),
-    ...(several ? ['--one-of-several'] : []),
+    ...(isMultiNode ? ['--one-of-several'] : []),
     ...Object.entries(stated).flatMap(([name, value]) => (value === undefined ? [] : `--${name}=${value}`)),
     `--slots-per-cpu=${spec.slots.perCpu} --slots-plus=${spec.slots.plus} --pilot-seconds="$SECONDS"`,
   ];

@@ -10,7 +10,7 @@ import { docker } from './types/docker.ts';
 import { local } from './types/local.ts';
 import { ssh } from './types/ssh.ts';
 
-/** The types that a user can ask for, in the order in which the help lists them. */
+/** A user can ask for these types, which the help lists in this order. */
 const SITE_TYPES = new Map<string, SiteType>([
   ['local', local],
   ...BATCH_SYSTEMS.map((system) => [system, batchSystem(system)] as const),
@@ -21,13 +21,13 @@ const SITE_TYPES = new Map<string, SiteType>([
 
 export const SITE_TYPE_NAMES = [...SITE_TYPES.keys()];
 
-/** The site that is used without `--on`. */
+/** This site is used when `--on` names none. */
 export const DEFAULT_SITE = 'local';
 
 /** A store that a later release wrote may name a type that this one lacks. Its pilots count as child processes. */
 const unknown: SiteType = { capabilities: CHILD_PROCESSES, createDriver: (context) => new ChildDriver(context) };
 
-/** The site of workers that are started by hand, which nobody asks for. */
+/** Workers that are started by hand have this type, which a user cannot ask for. */
 const manual: SiteType = { ...unknown, capabilities: { ...CHILD_PROCESSES, startsPilots: false } };
 
 export function getSiteType(name: string): SiteType {
@@ -39,7 +39,7 @@ export function getCapabilities(type: string): SiteCapabilities {
   return getSiteType(type).capabilities;
 }
 
-/** The type as `--on` takes it, such as `slurm` or `docker:IMAGE`. */
+/** Writes the type as `--on` takes it, such as `slurm` or `docker:IMAGE`. */
 export function formatUsage(type: string): string {
   const { argument } = getSiteType(type);
   return argument ? `${type}:${argument.placeholder}` : type;

@@ -1,7 +1,7 @@
 /**
- * Running a script in a shell at the far end of a command such as ssh. The command is given only the words `bash -s`,
+ * Runs a script in a shell at the far end of a command such as ssh. The command is given only `bash -s`,
  * which every login shell and wrapper passes on unharmed, and the script goes on its stdin. A login may print
- * anything, so the script says what it wants in lines that begin with a mark.
+ * anything, so the script says what it wants in lines that begin with a marker.
  */
 import type { ChildProcessWithoutNullStreams } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
@@ -16,7 +16,7 @@ import { KIB } from '../model/units.ts';
 import { spawnDetached } from '../system/spawn.ts';
 import { isInstalled } from './command.ts';
 
-export const SHELL = ['bash', '-s'];
+export const SHELL_ARGV = ['bash', '-s'];
 const MAX_LINE_BYTES = 64 * KIB;
 
 export function requireSsh({ name }: SiteSpec): void {
@@ -25,67 +25,70 @@ export function requireSsh({ name }: SiteSpec): void {
 }
 
 /** The user's own options come first, since ssh keeps the first value that it is given. */
-export function sshTo(host: string, { sshArgs = [] }: Pick<SiteSpec, 'sshArgs'>): string[] {
+export function buildSshArgv(host: string, { sshArgs = [] }: Pick<SiteSpec, 'sshArgs'>): string[] {
   const options = ['BatchMode=yes', 'ConnectTimeout=20', 'ServerAliveInterval=15', 'RemoteCommand=none'];
   return ['ssh', ...sshArgs, '-T', ...options.flatMap((option) => ['-o', option]), host];
 }
 
-/** Bash reads it whole before it runs any of it, which leaves the rest of its stdin to the script. */
+/** Bash reads a block whole before it runs any of it, which leaves the rest of its stdin to the script. */
 export function asOneCommand(lines: string[]): Buffer {
   return bytesFromText(['{', ...lines, 'exit', '}', ''].join('\n'));
 }
 
 export interface ShellEvents {
-  /** What it printed that was not meant for Drover. */
-  printed: (bytes: Buffer) => void;
-  /** From here on, its stdin and stdout are a link. */
-  linked?(link: Duplex): void;
+  /** The shell has printed something that was not meant for Drover. */
+  onOutput: (bytes: Buffer) => void;
+  /** From here on, the shell's stdin and stdout are a link. */
+  onLink?(link: Duplex): void;
 }
 
 export class RemoteShell {
-  readonly #mark = `drover-${randomUUID()}`;
+  readonly #marker = `drover-${randomUUID()}`;
   readonly #files: string[] = [];
 
-  /** Shell text that receives a file of this host's, into the folder that the shell text `folder` names. */
+  /** Gives shell text that receives a file from this host, into the folder that the shell text `folder` names. */
   receive(file: string, folder: string): string {
     const target = `${folder}/${shellWord(basename(file))}`;
-    const ask = this.#say(`send ${this.#files.push(file) - 1}`);
+    const ask = this.#request(`send ${this.#files.length}`);
+    this.#files.push(file);
     const write = `umask 077; head -c ${statSync(file).size} >${target}.$$ && chmod u+x ${target}.$$ && mv ${target}.$$ ${target}`;
     return `${ask}; (${write}) || { echo drover: cannot write in ${folder} on "$HOSTNAME" >&2; exit 1; }`;
   }
 
-  /** Shell text after which the link begins. */
+  /** The link begins after this shell text. */
   get beginLink(): string {
-    return this.#say('link');
+    return this.#request('link');
   }
 
-  /** It has its own session, so Ctrl-C reaches only Drover. `first` is a script that leads on to a further shell. */
+  /**
+   * The shell has its own session, so Ctrl-C reaches only Drover. `first` is a script that leads to a further shell.
+   */
   start(
     argv: string[],
     script: string[],
     { first, ...options }: { cwd: string; env?: NodeJS.ProcessEnv; first?: string[] },
     events: ShellEvents,
   ): ChildProcessWithoutNullStreams {
-    const child = spawnDetached([...argv, ...SHELL], options);
+    const child = spawnDetached([...argv, ...SHELL_ARGV], options);
     const { stdin, stdout, stderr } = child;
     stdin.write(Buffer.concat([...(first ? [first] : []), script].map(asOneCommand)));
-    stderr.on('data', events.printed);
+    stderr.on('data', events.onOutput);
     let rest: Buffer = Buffer.alloc(0);
     const listen = (chunk: Buffer): void => {
       rest = Buffer.concat([rest, chunk]);
       for (let end = rest.indexOf('\n'); end >= 0; end = rest.indexOf('\n')) {
         const line = rest.subarray(0, end + 1);
-        const [mark, wish, file] = line.toString().trim().split(' ');
+        const [marker, request, file] = line.toString().trim().split(' ');
         rest = rest.subarray(end + 1);
-        if (mark === this.#mark && wish === 'link') {
+        if (marker === this.#marker && request === 'link') {
           stdout.off('data', listen).pause().unshift(rest);
-          return events.linked?.(Duplex.from({ readable: stdout, writable: stdin }));
+          return events.onLink?.(Duplex.from({ readable: stdout, writable: stdin }));
         }
-        if (mark === this.#mark) {
+        if (marker === this.#marker) {
           createReadStream(this.#files[Number(file)] ?? '')
             .on('error', () => stdin.destroy())
             .pipe(stdin, { end: false });
-        } else if (line.length > 1) events.printed(line);
+        } else if (line.length > 1) events.onOutput(line);
       }
       rest = rest.subarray(-MAX_LINE_BYTES);
     };
@@ -93,8 +96,8 @@ export class RemoteShell {
     return child;
   }
 
-  /** What came before may have lacked its newline. */
-  #say(wish: string): string {
-    return `printf '\\n%s\\n' '${this.#mark} ${wish}'`;
+  /** The request begins with a newline, since the output before it may lack one. */
+  #request(request: string): string {
+    return `printf '\\n%s\\n' '${this.#marker} ${request}'`;
   }
 }

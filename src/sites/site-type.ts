@@ -1,52 +1,56 @@
-/** What a type of site declares. The rest of Drover sees only its capabilities, and never tests its name. */
+/** What a type of site declares and implements. The rest of Drover sees its capabilities, and never tests its name. */
+import type { Duplex } from 'node:stream';
+import type { CancelFailure, PilotListing, PilotRef, PilotRequest, PilotStatus, SubmitResult } from '../model/pilot.ts';
 import type { SiteCapabilities, SiteOptions, SiteSpec } from '../model/site.ts';
-import type { LaunchConfig, SiteContext, SiteDriver } from './driver.ts';
+import type { LaunchConfig } from './launch-config.ts';
 
-/** The options that mean something only on some sites, with their flags. */
-export const JOB_OPTIONS = {
-  queue: '--queue',
-  account: '--account',
-  walltimeMs: '--walltime',
-  submitArgs: '--submit-arg',
-  submitBase: '--submit-file',
-  submitHost: '--submit-host',
-  nodes: '--nodes',
-  connect: '--connect',
-} as const;
-
-export interface PilotPreview {
-  commands: string[];
-  files: { path: string; text: string }[];
+export interface SiteType {
+  capabilities: SiteCapabilities;
+  argument?: SiteArgument;
+  /** Says whether the site uses an option that is meant for batch jobs. The user is told of any that no site uses. */
+  usesOption?(option: string): boolean;
+  /** Gives the settings in which the site differs from the default, which is one worker on a pipe with no walltime. */
+  settings?(options: SiteOptions, role: { isFallbackOnly?: boolean; lasting?: boolean }): Partial<SiteSpec>;
+  /** Throws if the options cannot work. It runs no command, so it serves a dry run too. */
+  checkOptions?(spec: SiteSpec): void;
+  /** Gives a warning about options that work, but may not be what the user meant. */
+  warning?(spec: SiteSpec): string | undefined;
+  /** Lists the programs that the site runs, for `drover doctor`. */
+  commands?(spec: SiteSpec): string[];
+  /** Throws if a program that the site needs is missing. */
+  checkCommands?(spec: SiteSpec, folder: string): Promise<void> | void;
+  createDriver(context: SiteContext): SiteDriver;
+  /** Gives the commands and files that would start these pilots, for `--dry-run`. */
+  preview?(launch: LaunchConfig, pilots: string[]): { commands: string[]; files: { path: string; text: string }[] };
 }
 
-/** The text after the colon in `--on TYPE:ARGUMENT`. A site of such a type cannot do without it. */
-export interface SiteArgument {
-  /** The option that holds the argument, and under which a table in drover.toml gives it. */
+/** The argument is the text after the colon in `--on TYPE:ARGUMENT`. A type that has one cannot do without it. */
+interface SiteArgument {
+  /** This option holds the argument, and is its key in drover.toml. */
   option: keyof SiteOptions;
-  /** The argument as the help shows it. */
+  /** The help shows the argument as this word. */
   placeholder: string;
-  /** A value for the option, in TOML. */
+  /** An error's hint shows this value of the option, in TOML. */
   example: string;
   /** Gives undefined if the text is no such argument. */
   parse(text: string): SiteOptions | undefined;
 }
 
-export interface SiteType {
-  capabilities: SiteCapabilities;
-  argument?: SiteArgument;
-  /** Whether the site makes use of this one of `JOB_OPTIONS`. The user is told of any that no site uses. */
-  usesOption?(option: string): boolean;
-  /** The settings in which the site differs from the default, which is one worker on a pipe, with no walltime. */
-  settings?(options: SiteOptions, pool: { standby: boolean; lasting: boolean }): Partial<SiteSpec>;
-  /** Throws if the options cannot work. It runs no command, so it serves a dry run too. */
-  checkOptions?(spec: SiteSpec): void;
-  /** What the user should hear of the site, though it may be meant. */
-  warning?(spec: SiteSpec): string | undefined;
-  /** The commands that the site runs, as `drover doctor` lists them. */
-  commands?(spec: SiteSpec): string[];
-  /** Throws if a command that the site needs is missing. */
-  checkCommands?(spec: SiteSpec, folder: string): Promise<void> | void;
-  createDriver(context: SiteContext): SiteDriver;
-  /** What `--dry-run` shows of how these pilots would start. */
-  preview?(launch: LaunchConfig, pilots: string[]): PilotPreview;
+export interface SiteContext extends LaunchConfig {
+  epoch: number;
+  notify(message: string): void;
+  /** A site that holds its pilots' links hands them over here. */
+  acceptLink(pilot: string, link: Duplex): void;
+  /** A site that is not polled says here what becomes of its pilots. */
+  report(status: PilotStatus): void;
+}
+
+export interface SiteDriver {
+  submit(request: PilotRequest): Promise<SubmitResult>;
+  /** Only a site that is polled needs this method. */
+  list?(pilots: PilotRef[]): Promise<PilotListing>;
+  cancel(pilots: PilotRef[]): Promise<CancelFailure | null>;
+  /** Lets go of what the driver holds for a pilot that has ended. */
+  forget?(pilot: string): void;
+  close?(allPilotsEnded: boolean): Promise<void>;
 }

@@ -1,4 +1,4 @@
-/** From the Where options and the site tables to the sites of a pool, with their defaults and their fallbacks. */
+/** Builds the sites of a pool, with their defaults and fallbacks, from the Where options and the site tables. */
 import { closest } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
@@ -7,8 +7,8 @@ import type { SiteOptions, SiteSpec, WhereOptions } from '../model/site.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { DEFAULT_SITE, formatUsage, getSiteType, SITE_TYPE_NAMES } from './registry.ts';
 
-/** The flags that say how tasks run, and so hold on a fallback site too unless its table says otherwise. */
-const CARRIED = [
+/** These options say how tasks run, so they hold on a fallback site too, unless its table says otherwise. */
+const INHERITED_BY_FALLBACKS = new Set([
   'slots',
   'setup',
   'graceMs',
@@ -18,7 +18,7 @@ const CARRIED = [
   'node',
   'sendNode',
   'sshArgs',
-] as const;
+]);
 
 /** Flags go to every site of `--on`, so these settings hold whatever was given, unless the site's type sets them. */
 const DEFAULT_SETTINGS = {
@@ -33,14 +33,16 @@ const DEFAULT_SETTINGS = {
   maxArraySize: 1,
 } as const;
 
-interface Named {
+interface NamedSite {
   name: string;
   type: string;
   options: SiteOptions;
 }
 
-/** `place` is where the name was written. */
-function lookUp(reference: string, { sites = {} }: WhereOptions, place: string): Named {
+type SiteRole = Pick<WhereOptions, 'warm' | 'lasting'> & { isFallbackOnly?: boolean; maxWorkers?: number };
+
+/** `place` says where the name was written, for error messages. */
+function lookUp(reference: string, { sites = {} }: WhereOptions, place: string): NamedSite {
   const [, prefix = '', text = ''] = /^([^:]*):(.*)$/s.exec(reference) ?? [];
   const inline = prefix.toLowerCase();
   const parsed = getSiteType(inline).argument?.parse(text);
@@ -67,45 +69,42 @@ function lookUp(reference: string, { sites = {} }: WhereOptions, place: string):
   );
 }
 
-/** In the order given, each followed by its fallbacks. */
+/** The sites come in the order given, each followed by its fallbacks. */
 export function buildSiteSpecs(where: WhereOptions): SiteSpec[] {
-  const { on = [DEFAULT_SITE], sites: _tables, config: _config, fallback: chain, warm, lasting, ...flags } = where;
+  const { on = [DEFAULT_SITE], sites: tables = {}, config: _config, fallback: chain, warm, lasting, ...flags } = where;
   const given = Object.fromEntries(Object.entries(flags).filter(([, value]) => value !== undefined));
+  const inherited = Object.fromEntries(Object.entries(given).filter(([option]) => INHERITED_BY_FALLBACKS.has(option)));
   const specs = new Map<string, SiteSpec>();
-  // A table that has hosts or an image of its own may be in use under its own name.
-  const freeName = (type: string): string => {
+  const findFreeName = (type: string): string => {
+    const { argument } = getSiteType(type);
+    // A table that gives the type's argument itself may be in use under its own name.
     const isTaken = (name: string): boolean =>
       [...specs.values()].some((spec) => spec.name === name) ||
-      (name === type ? Boolean(where.sites?.[name]?.hosts ?? where.sites?.[name]?.image) : name in (where.sites ?? {}));
+      (name === type ? Boolean(argument && tables[name]?.[argument.option]) : name in tables);
     let name = type;
     for (let count = 2; isTaken(name); count++) name = `${type}${count}`;
     return name;
   };
-  const add = (reference: string, place: string, before: string[], rest: string[] | undefined): string => {
+  const add = (reference: string, place: string, visited: string[], rest: string[] | undefined): string => {
     const { name, type, options } = lookUp(reference, where, place);
     const key = reference.includes(':') ? reference : name;
-    if (before.includes(key)) {
+    if (visited.includes(key)) {
       throw usageError(
-        `${place}: the fallbacks go round in a loop: ${[...before, key].join(' → ')}`,
+        `${place}: the fallbacks go round in a loop: ${[...visited, key].join(' → ')}`,
         'End the chain at a site without a fallback.',
       );
     }
-    const standby = !on.some((other) => other === reference || other.toLowerCase() === key);
-    const carried = Object.fromEntries(CARRIED.flatMap((option) => (option in given ? [[option, given[option]]] : [])));
-    const spec =
-      specs.get(key) ??
-      specOf(
-        {
-          name: key === name ? name : freeName(name),
-          type,
-          options: standby ? { ...carried, ...options } : { ...options, ...given },
-        },
-        { standby, warm: warm === true && !standby, most: flags.workers, lasting },
-      );
+    const isFallbackOnly = !on.some((other) => other === reference || other.toLowerCase() === key);
+    const site = {
+      name: key === name ? name : findFreeName(name),
+      type,
+      options: isFallbackOnly ? { ...inherited, ...options } : { ...options, ...given },
+    };
+    const spec = specs.get(key) ?? buildSpec(site, { isFallbackOnly, warm, lasting, maxWorkers: flags.workers });
     specs.set(key, spec);
     const [next, ...later] = rest?.length ? rest : (options.fallback ?? []);
-    const source = rest?.length ? '--fallback' : `${where.sites?.[name]?.source}: the fallback of ${name}`;
-    if (next !== undefined) spec.fallback = add(next, source, [...before, key], later);
+    const source = rest?.length ? '--fallback' : `${tables[name]?.source}: the fallback of ${name}`;
+    if (next !== undefined) spec.fallback = add(next, source, [...visited, key], later);
     return spec.name;
   };
   for (const reference of on)
@@ -113,19 +112,17 @@ export function buildSiteSpecs(where: WhereOptions): SiteSpec[] {
   return [...specs.values()];
 }
 
-function specOf(
-  { name, type, options }: Named,
-  { standby, warm, most, lasting = false }: { standby: boolean; warm: boolean; most?: number; lasting?: boolean },
-): SiteSpec {
+function buildSpec({ name, type, options }: NamedSite, role: SiteRole = {}): SiteSpec {
+  const { isFallbackOnly = false, warm, lasting, maxWorkers = Infinity } = role;
   const siteType = getSiteType(type);
   const { capabilities } = siteType;
-  const own = siteType.settings?.(options, { standby, lasting }) ?? {};
-  const workers = Math.min(most ?? Infinity, own.workers ?? options.workers ?? 1);
+  const own = siteType.settings?.(options, role) ?? {};
+  const workers = Math.min(maxWorkers, own.workers ?? options.workers ?? 1);
   // Workers on one machine share its CPUs, unless each pilot asks for its own.
-  const sharing = capabilities.sizesPilots ? 1 : Math.max(1, Math.ceil(workers / (own.hosts?.length ?? 1)));
+  const workersPerHost = capabilities.sizesPilots ? 1 : Math.max(1, Math.ceil(workers / (own.hosts?.length ?? 1)));
   const defaultSlots = capabilities.sizesPilots
     ? { perCpu: 0, plus: options.cpus ?? 1 }
-    : { perCpu: options.cpus ? 1 : 1 / sharing, plus: 0 };
+    : { perCpu: options.cpus ? 1 : 1 / workersPerHost, plus: 0 };
   return {
     ...options,
     ...DEFAULT_SETTINGS,
@@ -134,28 +131,28 @@ function specOf(
     type,
     capabilities,
     workers,
-    minWorkers: warm && !capabilities.hasQueue ? workers : 0,
+    minWorkers: warm && !isFallbackOnly && !capabilities.hasQueue ? workers : 0,
     slots: options.slots ?? defaultSlots,
     slotsAreGiven: options.slots !== undefined,
     fixedCapacity: { cpus: options.cpus, memoryBytes: options.memoryBytes, gpus: options.gpus },
-    workersPerHost: sharing,
-    // What the user's own file asks for stands, unless they say otherwise.
+    workersPerHost,
+    // Without a count from the user, the CPUs are left to their submit file.
     cpus: options.cpus ?? (options.slots?.perCpu === 0 ? options.slots.plus : undefined),
     idleTimeoutMs: options.idleTimeoutMs ?? (lasting ? 10 * MINUTE_MS : 30 * SECOND_MS),
-    isFallbackOnly: standby,
+    isFallbackOnly,
     fallback: null,
     fallbackAfterMs: options.fallbackAfterMs ?? 2 * MINUTE_MS,
   };
 }
 
-/** Enough of a site that is no longer asked for to see its pilots out. */
+/** Builds enough of a site that is no longer asked for to see its pilots to their end. */
 export function buildFormerSite(
   { site, siteType, host }: Pick<PilotInfo, 'site' | 'siteType' | 'host'>,
   where: WhereOptions,
 ): SiteSpec {
   const sshArgs = where.sshArgs ?? where.sites?.[site]?.sshArgs;
   const options = { workers: 0, sshArgs, submitHost: host ?? undefined };
-  return specOf({ name: site, type: siteType, options }, { standby: false, warm: false });
+  return buildSpec({ name: site, type: siteType, options });
 }
 
 /** Every pool has this site, for the workers that are started by hand. */
@@ -165,16 +162,7 @@ export function buildManualSite(where: WhereOptions): SiteSpec {
 
 /** Addresses and timeouts are the same for a whole pool. Without a flag, the first site that has one sets it. */
 export function resolvePoolOptions(where: WhereOptions, sites: SiteSpec[]): SiteOptions {
-  const first = <Key extends keyof SiteOptions & keyof SiteSpec>(
-    key: Key,
-  ): SiteSpec[Key] | WhereOptions[Key] | undefined =>
-    where[key] ?? sites.find((site) => site[key] !== undefined)?.[key];
-  return {
-    redis: first('redis'),
-    bind: first('bind'),
-    advertise: first('advertise'),
-    ports: first('ports'),
-    orphanTimeoutMs: first('orphanTimeoutMs'),
-    heartbeatTimeoutMs: first('heartbeatTimeoutMs'),
-  };
+  const keys = ['redis', 'bind', 'advertise', 'ports', 'orphanTimeoutMs', 'heartbeatTimeoutMs'] as const;
+  const sources = [where, ...sites];
+  return Object.fromEntries(keys.map((key) => [key, sources.find((source) => source[key] !== undefined)?.[key]]));
 }

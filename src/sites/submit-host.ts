@@ -1,13 +1,14 @@
-/** Where a batch system's commands run: on this host, or over SSH on its submit host. */
+/** Runs a batch system's commands, on this host or over SSH on the submit host. */
+import type { ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { OPEN_FILES_VARIABLE } from '../model/pilot-variables.ts';
 import { shellWord } from '../model/quote.ts';
 import type { SiteSpec } from '../model/site.ts';
 import { withOpenFileLimit } from '../system/spawn.ts';
-import { commandLine, type Reply, runCommand } from './command.ts';
+import { type CommandResult, formatCommand, runCommand } from './command.ts';
 import type { Dialect } from './dialects/dialect.ts';
-import { asOneCommand, RemoteShell, SHELL, sshTo } from './remote-shell.ts';
+import { asOneCommand, buildSshArgv, RemoteShell, SHELL_ARGV, type ShellEvents } from './remote-shell.ts';
 
 const BEGIN = 'drover-command-begins';
 const END = 'drover-command-ended';
@@ -23,14 +24,18 @@ export class SubmitHost {
     this.#folder = folder;
   }
 
-  /** A command as the user would type it on this host. */
+  /** Writes a command as the user would type it on this host. */
   describe(command: { argv: string[]; input?: string }): string {
     const { submitHost, sshArgs = [] } = this.#spec;
-    const line = commandLine(command);
-    return submitHost === undefined ? line : commandLine({ argv: ['ssh', ...sshArgs, submitHost, line] });
+    const line = formatCommand(command);
+    return submitHost === undefined ? line : formatCommand({ argv: ['ssh', ...sshArgs, submitHost, line] });
   }
 
-  async run({ argv, input }: { argv: string[]; input?: string }, timeoutMs: number, pidFile?: string): Promise<Reply> {
+  async run(
+    { argv, input }: { argv: string[]; input?: string },
+    timeoutMs: number,
+    pidFile?: string,
+  ): Promise<CommandResult> {
     const { submitHost } = this.#spec;
     const options = { ...this.#options, timeoutMs, pidFile };
     if (submitHost === undefined) {
@@ -42,54 +47,48 @@ export class SubmitHost {
     const script = [
       ...this.#login(),
       `printf '\\n%s\\n' ${BEGIN} >&2; printf '\\n%s\\n' ${BEGIN}`,
-      commandLine({ argv, input: input ?? '/dev/null' }),
+      formatCommand({ argv, input: input ?? '/dev/null' }),
       `printf '\\n%s %s\\n' ${END} $?`,
     ];
-    const reply = await runCommand([...sshTo(submitHost, this.#spec), ...SHELL], {
+    const result = await runCommand([...buildSshArgv(submitHost, this.#spec), ...SHELL_ARGV], {
       ...options,
       input: asOneCommand(script),
     });
-    const [stdout = '', stderr = ''] = [reply.stdout, reply.stderr].map((text) => text.split(`\n${BEGIN}\n`).at(-1));
+    const [stdout = '', stderr = ''] = [result.stdout, result.stderr].map((text) => text.split(`\n${BEGIN}\n`).at(-1));
     const [, printed, status] = new RegExp(`^([^]*)\\n${END} (\\d+)\\n`).exec(stdout) ?? [];
     if (printed !== undefined)
       return { status: status === '127' ? 'missing' : Number(status), stdout: printed, stderr };
     // The connection failed, before the command or during it.
     return {
-      status: reply.status === 'missing' ? 'missing' : 'unfinished',
+      status: result.status === 'missing' ? 'missing' : 'unfinished',
       stdout: '',
       stderr: stderr.trim() || `ssh to ${submitHost} failed`,
     };
   }
 
   /** Copies files into a folder on the submit host. Gives what went wrong, if anything. */
-  async send(files: string[], folder: string, timeoutMs: number): Promise<string | undefined> {
+  async upload(files: string[], folder: string, timeoutMs: number): Promise<string | undefined> {
     const shell = new RemoteShell();
     const script = [
       `(umask 077; mkdir -p ${shellWord(folder)}) || exit`,
       ...files.map((file) => shell.receive(file, shellWord(folder))),
     ];
-    let words = '';
-    const child = shell.start(sshTo(this.#spec.submitHost ?? '', this.#spec), script, this.#options, {
-      printed(bytes) {
-        words += bytes.toString();
-      },
-    });
-    const [status] = await once(child, 'exit', { signal: AbortSignal.timeout(timeoutMs) }).catch(() => [child.kill()]);
+    const output: Buffer[] = [];
+    const argv = buildSshArgv(this.#spec.submitHost ?? '', this.#spec);
+    const child = shell.start(argv, script, this.#options, { onOutput: (bytes) => output.push(bytes) });
+    const [status] = await once(child, 'exit', { signal: AbortSignal.timeout(timeoutMs) }).catch(() => []);
+    child.kill();
     child.stdin.destroy();
-    return status === 0 ? undefined : words.trim() || `could not copy files to ${this.#spec.submitHost}`;
+    if (status === 0) return undefined;
+    return Buffer.concat(output).toString().trim() || `could not copy files to ${this.#spec.submitHost}`;
   }
 
   /** Starts a script in the shell at the far end of a batch system's command. */
-  reach(
-    shell: RemoteShell,
-    argv: string[],
-    script: string[],
-    events: Parameters<RemoteShell['start']>[3],
-  ): ReturnType<RemoteShell['start']> {
+  startShell(argv: string[], shell: RemoteShell, script: string[], events: ShellEvents): ChildProcess {
     const { submitHost } = this.#spec;
     if (submitHost === undefined) return shell.start(argv, script, this.#options, events);
-    const hop = [...this.#login(), `exec ${commandLine({ argv: [...argv, ...SHELL] })}`];
-    return shell.start(sshTo(submitHost, this.#spec), script, { ...this.#options, first: hop }, events);
+    const hop = [...this.#login(), `exec ${formatCommand({ argv: [...argv, ...SHELL_ARGV] })}`];
+    return shell.start(buildSshArgv(submitHost, this.#spec), script, { ...this.#options, first: hop }, events);
   }
 
   get #options(): { cwd: string; env: NodeJS.ProcessEnv } {

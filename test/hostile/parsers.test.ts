@@ -159,7 +159,7 @@ const replies = fc.record({
 });
 
 test.for(Object.entries(DIALECTS))('whatever %s replies, no job id could be taken for an option', ([type, dialect]) => {
-  const request = { spec: buildSiteSpecs({ on: [type] })[0], name: 'drover-x', stem: '/p/1', sent: [] };
+  const request = { spec: buildSiteSpecs({ on: [type] })[0], name: 'drover-x', stem: '/p/1', inputFiles: [] };
   const asked = [null, '12'].map((job) => ({ job, name: 'drover-x', index: null }));
   const queued = { ...asked[1], state: { kind: 'queued', reason: '' } };
   fc.assert(

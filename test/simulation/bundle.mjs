@@ -17,7 +17,7 @@ const STAND_INS = {
   'wire/tcp.ts': 'network.ts',
   'wire/tls.ts': 'network.ts',
   'wire/dial.ts': 'network.ts',
-  'sites/sites.ts': 'sites.ts',
+  'sites/create-driver.ts': 'sites.ts',
   'sites/check.ts': 'machine.ts',
   'system/processes.ts': 'machine.ts',
   'worker/containers/supervisor.ts': 'machine.ts',

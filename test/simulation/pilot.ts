@@ -1,7 +1,7 @@
 // A pilot's process: the real worker and its real connection, as src/worker/main.ts starts them.
 import { DroverError } from '../../src/model/errors.ts';
 import { countSlots } from '../../src/model/site.ts';
-import { pilotPath } from '../../src/sites/driver.ts';
+import { pilotPath } from '../../src/sites/launch-config.ts';
 import { Host } from '../../src/worker/host.ts';
 import { Connection } from '../../src/worker/link/connection.ts';
 import { WALLTIME_GRACE_MS, Worker } from '../../src/worker/worker.ts';

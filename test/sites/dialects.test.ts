@@ -5,19 +5,19 @@ import { expect, test } from 'vitest';
 import { DIALECTS } from '../../src/sites/dialects/registry.ts';
 import { buildSiteSpecs } from '../../src/sites/specs.ts';
 
-const requestOf = (type, where = {}, arraySize = null) => ({
+const buildRequest = (type, where = {}, arraySize = null) => ({
   spec: buildSiteSpecs({ on: [type], ...where })[0],
   name: 'drover-x',
   arraySize,
   stem: '/p/100%/1',
-  sent: ['/p/w.cjs'],
+  inputFiles: ['/p/w.cjs'],
 });
-const submit = (type, where, arraySize) => DIALECTS[type].submit(requestOf(type, where, arraySize));
+const submit = (type, where, arraySize) => DIALECTS[type].submit(buildRequest(type, where, arraySize));
 const list = (type, job, reply) =>
   DIALECTS[type]
     .list([{ job, name: 'drover-x', index: null }])[0]
     .parse({ status: 0, stdout: '', stderr: '', ...reply });
-const statesOf = (jobs) => Object.fromEntries(jobs.map(({ job, state }) => [job, state]));
+const statesByJob = (jobs) => Object.fromEntries(jobs.map(({ job, state }) => [job, state]));
 
 const WHERE = {
   cpus: 8,
@@ -61,8 +61,8 @@ test('LSF before version 10 takes memory as a bare number', () => {
 
 test("HTCondor's description extends the user's, and drops its queue statement", () => {
   const submitBase = 'transfer_input_files = a, b\nperiodic_remove = X\nqueue n in (\n1\n2\n)\n';
-  const text = DIALECTS.htcondor.description(
-    requestOf('htcondor', { ...WHERE, submitBase, submitArgs: ['+Flavour="x"'] }),
+  const text = DIALECTS.htcondor.buildDescription(
+    buildRequest('htcondor', { ...WHERE, submitBase, submitArgs: ['+Flavour="x"'] }),
   );
   expect(text.match(/^queue.*/gm)).toEqual(['queue']);
   expect(text.split('\n')).toEqual(
@@ -87,7 +87,7 @@ test.for([
   ['sge', '#$ -l h_rt=1:0:0,h_vmem=1G', 3600],
   ['htcondor', 'allowed_job_duration = 8', 8],
 ])('on %s, %j states a walltime', ([type, text, seconds]) => {
-  expect(DIALECTS[type].walltimeIn(text)).toBe(seconds * 1000);
+  expect(DIALECTS[type].parseWalltime(text)).toBe(seconds * 1000);
 });
 
 test.for([
@@ -168,7 +168,7 @@ test.for([
 
 test("Slurm's listing", () => {
   const stdout = readFileSync(new URL('../fixtures/squeue.txt', import.meta.url), 'utf8');
-  expect(statesOf(list('slurm', '4;blue', { stdout }))).toEqual({
+  expect(statesByJob(list('slurm', '4;blue', { stdout }))).toEqual({
     '1;blue': { kind: 'ended', reason: 'its job is COMPLETED', expected: false },
     '7;blue': { kind: 'ended', reason: 'its job is FAILED (NonZeroExitCode)', expected: false },
     '8;blue': expect.objectContaining({ kind: 'stuck' }),
@@ -185,7 +185,7 @@ test("Slurm's listing", () => {
 
 const pending = (reason, where = {}, state = 'PENDING') =>
   DIALECTS.slurm
-    .list([{ job: '1', name: 'drover-x', index: null }], requestOf('slurm', where).spec)[0]
+    .list([{ job: '1', name: 'drover-x', index: null }], buildRequest('slurm', where).spec)[0]
     .parse({ status: 0, stdout: `1|${state}|10:00|${reason}|drover-x\n`, stderr: '' })[0].state.kind;
 
 test.for([
@@ -227,7 +227,7 @@ test("PBS's listing has the live jobs although one has finished, and an array's 
     'Job Id: 3[].p\n    job_state = Q\n    comment = Not Running: User has reached queue run1 runn\n\ting job limit.\n\n' +
     'Job Id: 3[1].p\n    job_state = Q\n\nJob Id: 3[2].p\n    job_state = X\n    Exit_status = -29\n';
   const stderr = 'qstat: 54.p Job has finished, use -x or -H to obtain historical job information\n';
-  expect(statesOf(list('pbs', '2.p', { status: 35, stdout, stderr }))).toMatchObject({
+  expect(statesByJob(list('pbs', '2.p', { status: 35, stdout, stderr }))).toMatchObject({
     '2.p': { kind: 'running', leftMs: 540_000 },
     '3[1].p': { kind: 'queued', reason: 'Not Running: User has reached queue run1 running job limit.' },
     '3[2].p': { kind: 'ended', expected: true },

@@ -1,8 +1,8 @@
-/** What a batch system's dialect translates. It runs nothing itself. */
+/** A dialect builds a batch system's commands and parses their output. It runs nothing itself. */
 import type { SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import { MIB, SECOND_MS } from '../../model/units.ts';
-import type { Reply } from '../command.ts';
+import type { CommandResult } from '../command.ts';
 import type { BatchSystem } from '../enclosing-job.ts';
 
 export type JobState =
@@ -11,7 +11,7 @@ export type JobState =
   | { kind: 'stuck'; reason: string; hint: string }
   | { kind: 'ended'; reason: string; expected: boolean };
 
-/** A job as a listing has it, or as it is asked for. `index` is its place in an array, from 1. */
+/** `index` is the job's place in its array, counted from 1. */
 export interface JobRef<Id = string> {
   job: Id;
   name: string;
@@ -22,42 +22,41 @@ export type ListedJob = JobRef & { state: JobState };
 
 export interface Command<T> {
   argv: string[];
-  /** The file to give it as stdin. */
+  /** The command reads this file as its stdin. */
   input?: string;
-  parse(reply: Reply): T;
+  parse(result: CommandResult): T;
 }
 
-/** One submission. Paths are as the submitting host sees them. */
+/** The paths of a request are those that the submit host sees. */
 export interface JobRequest {
   spec: SiteSpec;
   name: string;
-  /** Null for a single job. */
+  /** A single job has a size of null. */
   arraySize: number | null;
-  /** With `.sh` the script, with `.sub` the description, and with `.log` or `_INDEX.log` a pilot's log. */
+  /** This path leads to the script with `.sh`, the description with `.sub`, and a log with `.log` or `_INDEX.log`. */
   stem: string;
-  /** What the script needs beside it, for a system that sends files to its nodes. */
-  sent: string[];
-  /** Hosts that it should not start on. */
-  avoid?: string[];
+  /** The script needs these files beside it, on a system that transfers files to its nodes. */
+  inputFiles: string[];
+  excludedNodes?: string[];
 }
 
 export interface Dialect {
   title: string;
-  /** Those that submit, list and cancel. */
+  /** These programs submit, list and cancel jobs. */
   programs: string[];
-  /** What its commands, and through them its pilots, may inherit. */
+  /** Picks the variables that the system's commands, and through them its pilots, may inherit. */
   environment(inherited: NodeJS.ProcessEnv): NodeJS.ProcessEnv;
-  /** For systems whose commands have the same names: gives the type of site that they really belong to. */
+  /** Where several systems have commands of the same names, this one tells which is installed. */
   identify?: Command<BatchSystem | undefined>;
-  /** The time limit that directives or arguments state, if they do. */
-  walltimeIn: (text: string) => number | undefined;
-  /** Matches the lines of a job script that are addressed to it. */
+  /** Finds the time limit that directives or arguments state. */
+  parseWalltime: (text: string) => number | undefined;
+  /** Matches the lines of a job script that are addressed to the system. */
   directive?: RegExp;
-  /** Its option that asks for an array, with the value. Each element would take itself for the same pilot. */
+  /** Matches the option that asks for an array, whose elements would all take themselves for one pilot. */
   arrayOption?: RegExp;
-  /** Shell text for a job's place in its array. */
+  /** This shell text expands to a job's place in its array. */
   arrayIndex: string;
-  /** It puts the script's output in the pilot's log. Otherwise the script does. */
+  /** The system puts the script's output in the pilot's log. Otherwise the script does that itself. */
   writesLog: boolean;
   /** The system sends a job's files to a scratch folder on its node, and starts the job there with few variables. */
   transfersFiles?: boolean;
@@ -65,28 +64,27 @@ export interface Dialect {
   setsThreadCounts?: boolean;
   /** The system takes some exit statuses for requests to run the job again. */
   requeuesOnExitStatus?: boolean;
-  /** The file that is submitted in place of the script. */
-  description?(request: JobRequest): string;
+  /** Builds the file that is submitted in place of the script. */
+  buildDescription?(request: JobRequest): string;
   submit(request: JobRequest): Command<SubmitResult>;
-  /** Each gives the jobs that it found, or null if it failed. A job of which only the name is known may not exist. */
+  /** Each command gives the jobs that it found, or null if it failed. A job that has only a name may not exist. */
   list(jobs: JobRef<string | null>[], spec?: SiteSpec): Command<ListedJob[] | null>[];
-  /** Says more about a job that does not start than a listing can. */
+  /** Asks why a job does not start, where a listing cannot say. */
   inspect?(job: ListedJob): Command<JobState | undefined> | undefined;
-  /** Each gives whether the jobs are gone or going. */
+  /** Each command gives whether its jobs are gone or going. */
   cancel(jobs: string[]): Command<boolean>[];
-  /** Shell text that prints a job's hosts, and the default for `--launcher`. */
+  /** `hosts` is shell text that prints a job's hosts, and `launcher` is the default for `--launcher`. */
   nodes?: { hosts: string; launcher: string };
-  /** What runs the words after it on a node of a running job, with stdin and stdout connected. */
+  /** Builds a command that runs its further arguments on a job's node, with stdin and stdout connected. */
   attach?(job: string, node: number): string[];
   attachProgram?: string;
 }
 
 export const HELD_HINT = 'A held pilot never starts. Check --submit-arg, or ask the administrators why jobs are held.';
-export const UNFIT_HINT =
+export const UNSCHEDULABLE_HINT =
   'No node or limit there fits the pilot. Check -j, --nodes, --walltime, --queue and --submit-arg.';
 
-/** The arguments for a value, if there is one. */
-export function when<Value>(value: Value | undefined | null, args: (value: Value) => string[]): string[] {
+export function ifSet<Value>(value: Value | undefined | null, args: (value: Value) => string[]): string[] {
   return value === undefined || value === null ? [] : args(value);
 }
 
@@ -94,25 +92,32 @@ export function megabytes(bytes: number): number {
   return Math.ceil(bytes / MIB);
 }
 
-export function without(inherited: NodeJS.ProcessEnv, names: RegExp): NodeJS.ProcessEnv {
+export function omitVariables(inherited: NodeJS.ProcessEnv, names: RegExp): NodeJS.ProcessEnv {
   return Object.fromEntries(Object.entries(inherited).filter(([name]) => !names.test(name)));
 }
 
-/** The jobs of a submission that was accepted. */
-export function accepted({ arraySize }: JobRequest, jobOf: (index: number | null) => string): SubmitResult {
-  const indexes = arraySize === null ? [null] : Array.from({ length: arraySize }, (_, index) => index + 1);
-  return { kind: 'accepted', jobs: indexes.map(jobOf) };
+/** The patterns by which a batch system's refusals are told apart. They are tried in this order. */
+export type RefusalPatterns = Record<'limit' | 'unclear' | 'invalid', RegExp>;
+
+export function classifyRefusal(detail: string, patterns: RefusalPatterns, searched = detail): SubmitResult {
+  const kind = (['limit', 'unclear', 'invalid'] as const).find((candidate) => patterns[candidate].test(searched));
+  return { kind: kind ?? 'refused', detail };
 }
 
-/** Whether a command that cancels succeeded, or else said nothing but `harmless` things. */
-export function allGone({ status, stdout, stderr }: Reply, harmless: RegExp): boolean {
+export function accepted({ arraySize }: JobRequest, formatJob: (index: number | null) => string): SubmitResult {
+  const indexes = arraySize === null ? [null] : Array.from({ length: arraySize }, (_, index) => index + 1);
+  return { kind: 'accepted', jobs: indexes.map(formatJob) };
+}
+
+/** A command counts as a success if all that it complained of is `harmless`. */
+export function countsAsSuccess({ status, stdout, stderr }: CommandResult, harmless: RegExp): boolean {
   if (typeof status !== 'number') return false;
   const lines = (stderr.trim() || stdout.trim()).split('\n');
   return status === 0 || lines.every((line) => harmless.test(line));
 }
 
-/** Jobs are `ID`, or `ID;SERVER` when later calls must name the server too. This groups them by it. */
-export function byServer(jobs: string[]): Map<string, string[]> {
+/** A job is written `ID`, or `ID;SERVER` when later commands must name its server too. */
+export function groupByServer(jobs: string[]): Map<string, string[]> {
   const servers = new Map<string, string[]>();
   for (const job of jobs) {
     const [, id = '', server = ''] = /^([^;]*);?(.*)$/.exec(job) ?? [];
@@ -121,30 +126,30 @@ export function byServer(jobs: string[]): Map<string, string[]> {
   return servers;
 }
 
-export function onServer(id: string, server: string | undefined): string {
+export function withServer(id: string, server: string | undefined): string {
   return server ? `${id};${server}` : id;
 }
 
-/** `HH:MM:SS`, with as many hours as it takes. */
-export function clockOf(ms: number): string {
+/** Writes `HH:MM:SS`, with as many hours as it takes. */
+export function formatClock(ms: number): string {
   const seconds = Math.ceil(ms / SECOND_MS);
   const parts = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60, seconds % 60];
   return parts.map((part) => String(part).padStart(2, '0')).join(':');
 }
 
-/** Reads `[[[days:]hours:]minutes:]seconds`. Only Torque takes days. */
+/** Reads `[[[days:]hours:]minutes:]seconds`. */
 export function parseClock(text: string | undefined): number | undefined {
   if (!text || !/^[\d:]+$/.test(text)) return undefined;
   const [seconds = 0, minutes = 0, hours = 0, days = 0] = text.split(':').map(Number).toReversed();
   return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) * SECOND_MS;
 }
 
-/** What the last match captures first. */
+/** Gives the first group of the last match. */
 export function lastMatch(text: string, pattern: RegExp): string | undefined {
   return [...text.matchAll(pattern)].at(-1)?.[1];
 }
 
-/** The text of the first element of that name. The listings in XML are flat, and may come among other text. */
-export function elementOf(xml: string, name: string): string | undefined {
+/** A pattern is enough here, since the listings in XML are flat. They may also come among other text. */
+export function findXmlElement(xml: string, name: string): string | undefined {
   return new RegExp(`<${name}>([^<]*)</${name}>`).exec(xml)?.[1];
 }

@@ -1,34 +1,36 @@
-/** HTCondor. A job is `3.0`, or `3.0;SCHEDD;POOL` when it went to another schedd than the local one. */
+/** An HTCondor job is `3.0`, or `3.0;SCHEDD;POOL` when it went to another schedd than the local one. */
 import * as v from 'valibot';
 import type { SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import { SECOND_MS } from '../../model/units.ts';
-import { type Reply, wordsOfReply } from '../command.ts';
+import { type CommandResult, describeResult } from '../command.ts';
 import {
   accepted,
-  allGone,
-  byServer,
+  classifyRefusal,
+  countsAsSuccess,
   type Dialect,
+  groupByServer,
   HELD_HINT,
+  ifSet,
   type JobRequest,
   type JobState,
   lastMatch,
   megabytes,
-  onServer,
-  UNFIT_HINT,
-  when,
-  without,
+  omitVariables,
+  UNSCHEDULABLE_HINT,
+  withServer,
 } from './dialect.ts';
 
-const JOB_LIMIT = /MAX_JOBS_(?:PER_OWNER|SUBMITTED|PER_SUBMISSION)|Number of submitted jobs would exceed/i;
-const NO_ANSWER = /Can't find address of local|Failed to connect|timed out|Failed to commit job submission.*errno/i;
-const NEVER_VALID =
-  /Parse error|does not exist|Can't find address of schedd|on Line \d+|Usage:|invalid|not (?:a )?valid/i;
+const REFUSALS = {
+  limit: /MAX_JOBS_(?:PER_OWNER|SUBMITTED|PER_SUBMISSION)|Number of submitted jobs would exceed/i,
+  unclear: /Can't find address of local|Failed to connect|timed out|Failed to commit job submission.*errno/i,
+  invalid: /Parse error|does not exist|Can't find address of schedd|on Line \d+|Usage:|invalid|not (?:a )?valid/i,
+};
 
 /** With `-spool` or `-remote`, every job is held for this reason until its files have arrived. */
 const SPOOLING_INPUT = 16;
 
-const Ad = v.object({
+const ClassAd = v.object({
   ClusterId: v.number(),
   ProcId: v.number(),
   JobStatus: v.number(),
@@ -36,13 +38,13 @@ const Ad = v.object({
   HoldReason: v.optional(v.string(), 'no reason is given'),
   HoldReasonCode: v.optional(v.number()),
 });
-const Ads = v.pipe(v.string(), v.parseJson(), v.array(Ad));
+const ClassAds = v.pipe(v.string(), v.parseJson(), v.array(ClassAd));
 
 /** `key = value` belongs in the description, unless it is the value of `-append`. */
 const isCommand = (arg: string, at: number, args: string[]): boolean =>
   /^\+?[\w.]+\s*=/.test(arg) && !args[at - 1]?.startsWith('-a');
 /** `$(…)` is a macro anywhere in a description. */
-const literal = (text: string): string => text.replaceAll('$', '$(DOLLAR)');
+const escapeMacros = (text: string): string => text.replaceAll('$', '$(DOLLAR)');
 
 export const htcondor: Dialect = {
   title: 'HTCondor',
@@ -51,9 +53,9 @@ export const htcondor: Dialect = {
   writesLog: true,
   transfersFiles: true,
   setsThreadCounts: true,
-  environment: (inherited) => without(inherited, /^_CONDOR_(?:JOB_|MACHINE_AD|SCRATCH_DIR|SLOT)/),
+  environment: (inherited) => omitVariables(inherited, /^_CONDOR_(?:JOB_|MACHINE_AD|SCRATCH_DIR|SLOT)/),
 
-  walltimeIn(text) {
+  parseWalltime(text) {
     const seconds = lastMatch(
       text,
       /^\s*(?:\+MaxRuntime|MY\.MaxRuntime|allowed_(?:job|execute)_duration)\s*=\s*\(?(\d+(?: *\* *\d+)*)\)?\s*$/gim,
@@ -61,38 +63,38 @@ export const htcondor: Dialect = {
     return seconds?.split('*').reduce((product, factor) => product * Number(factor), SECOND_MS);
   },
 
-  description({ spec, name, arraySize, stem, sent }) {
-    const own = `${literal(stem)}${arraySize === null ? '' : '_$(drover_index)'}`;
+  buildDescription({ spec, name, arraySize, stem, inputFiles }) {
+    const pilotStem = `${escapeMacros(stem)}${arraySize === null ? '' : '_$(drover_index)'}`;
     const base = (spec.submitBase ?? '').replace(/^\s*queue\b(?!\s*=)(?:[^\n(]*\([^)]*\))?.*$/gim, '').trim();
     const added = (spec.submitArgs ?? []).filter(isCommand);
     const extended = (key: string, value: string, join: (earlier: string) => string): string =>
       `${key} = ${new RegExp(`^\\s*${key}\\s*=[ \\t]*\\S`, 'im').test([base, ...added].join('\n')) ? join(`$(${key})`) : ''}${value}`;
     const seconds = spec.walltimeMs === null ? null : Math.ceil(spec.walltimeMs / SECOND_MS);
     // A job that is evicted would start again with a void key. Drover submits its own replacement.
-    const over = [
+    const removeWhen = [
       '(JobStatus == 1 && NumJobStarts > 0)',
-      ...when(seconds, (limit) => [`(JobStatus == 2 && time() - EnteredCurrentStatus > ${limit})`]),
+      ...ifSet(seconds, (limit) => [`(JobStatus == 2 && time() - EnteredCurrentStatus > ${limit})`]),
     ];
-    const files = [...sent.map(literal), ...(spec.link === 'tcp' ? [`${own}.access`] : [])];
+    const files = [...inputFiles.map(escapeMacros), ...(spec.link === 'tcp' ? [`${pilotStem}.access`] : [])];
     return [
       ...(base ? [base, ''] : []),
-      ...when(spec.cpus, (cpus) => [`request_cpus = ${cpus}`]),
-      ...when(spec.memoryBytes, (bytes) => [`request_memory = ${megabytes(bytes)}`]),
-      ...when(spec.gpus, (gpus) => [`request_gpus = ${gpus}`]),
-      ...when(spec.account, (account) => [`accounting_group = ${literal(account)}`]),
-      ...when(spec.walltimeIsStated ? null : seconds, (limit) => [`+MaxRuntime = ${limit}`]),
+      ...ifSet(spec.cpus, (cpus) => [`request_cpus = ${cpus}`]),
+      ...ifSet(spec.memoryBytes, (bytes) => [`request_memory = ${megabytes(bytes)}`]),
+      ...ifSet(spec.gpus, (gpus) => [`request_gpus = ${gpus}`]),
+      ...ifSet(spec.account, (account) => [`accounting_group = ${escapeMacros(account)}`]),
+      ...ifSet(spec.walltimeIsStated ? null : seconds, (limit) => [`+MaxRuntime = ${limit}`]),
       ...added,
       `batch_name = ${name}`,
-      `executable = ${literal(stem)}.sh`,
+      `executable = ${escapeMacros(stem)}.sh`,
       'transfer_executable = true',
       `arguments = ${arraySize === null ? '1' : '$(drover_index)'}`,
-      `output = ${own}.log`,
+      `output = ${pilotStem}.log`,
       'error = /dev/null',
       'should_transfer_files = YES',
       'when_to_transfer_output = ON_EXIT',
       extended('transfer_input_files', files.join(', '), (earlier) => `${earlier}, `),
       'transfer_output_files = ""',
-      extended('periodic_remove', over.join(' || '), (earlier) => `(${earlier}) || `),
+      extended('periodic_remove', removeWhen.join(' || '), (earlier) => `(${earlier}) || `),
       arraySize === null
         ? 'queue'
         : `queue drover_index in (${Array.from({ length: arraySize }, (_, at) => at + 1).join(' ')})`,
@@ -104,24 +106,24 @@ export const htcondor: Dialect = {
     const { spec, stem } = request;
     const flags = (spec.submitArgs ?? []).filter((arg, at, args) => !isCommand(arg, at, args));
     return {
-      argv: ['condor_submit', '-terse', ...when(spec.queue, (schedd) => ['-name', schedd]), ...flags, `${stem}.sub`],
-      parse: (reply) => parseSubmission(reply, request),
+      argv: ['condor_submit', '-terse', ...ifSet(spec.queue, (schedd) => ['-name', schedd]), ...flags, `${stem}.sub`],
+      parse: (result) => parseSubmission(result, request),
     };
   },
 
   list(jobs, spec) {
-    const servers = byServer(jobs.map(({ job }) => job ?? onServer('', spec && serverOf(spec))));
+    const servers = groupByServer(jobs.map(({ job }) => job ?? withServer('', spec && findServer(spec))));
     return [...servers.keys()].map((server) => ({
-      argv: ['condor_q', ...serverOptions(server), '-json', '-attributes', Object.keys(Ad.entries).join(',')],
+      argv: ['condor_q', ...serverOptions(server), '-json', '-attributes', Object.keys(ClassAd.entries).join(',')],
       parse({ status, stdout }) {
-        // With no jobs it prints nothing at all.
-        const ads = v.safeParse(Ads, /^\[[^]*\]/m.exec(stdout)?.[0] ?? '[]');
+        // With no jobs, condor_q prints nothing at all.
+        const ads = v.safeParse(ClassAds, /^\[[^]*\]/m.exec(stdout)?.[0] ?? '[]');
         if (status !== 0 || !ads.success) return null;
         return ads.output.map((ad) => ({
-          job: onServer(`${ad.ClusterId}.${ad.ProcId}`, server),
+          job: withServer(`${ad.ClusterId}.${ad.ProcId}`, server),
           name: ad.JobBatchName,
           index: ad.ProcId + 1,
-          state: stateOf(ad),
+          state: parseState(ad),
         }));
       },
     }));
@@ -129,7 +131,7 @@ export const htcondor: Dialect = {
 
   // A pool may yet get slots that meet the user's own requirements, but hardly larger ones.
   inspect({ job, state }) {
-    const [[server = '', ids = []] = []] = byServer([job]);
+    const [[server = '', ids = []] = []] = groupByServer([job]);
     if (state.kind !== 'queued') return undefined;
     return {
       argv: ['condor_q', ...serverOptions(server), '-better-analyze', ...ids],
@@ -141,26 +143,26 @@ export const htcondor: Dialect = {
         return {
           kind: 'stuck',
           reason: `cannot start: no machine in the pool has the ${lacking} that it requests`,
-          hint: UNFIT_HINT,
+          hint: UNSCHEDULABLE_HINT,
         };
       },
     };
   },
 
   cancel: (jobs) =>
-    [...byServer(jobs)].map(([server, ids]) => ({
+    [...groupByServer(jobs)].map(([server, ids]) => ({
       argv: ['condor_rm', ...serverOptions(server), ...ids],
-      parse: (reply) => allGone(reply, /not found|already marked|^\s*$/),
+      parse: (result) => countsAsSuccess(result, /not found|already marked|^\s*$/),
     })),
 
   attachProgram: 'condor_ssh_to_job',
   attach(job) {
-    const [[server = '', ids = []] = []] = byServer([job]);
+    const [[server = '', ids = []] = []] = groupByServer([job]);
     return ['condor_ssh_to_job', ...serverOptions(server), ...ids];
   },
 };
 
-function serverOf({ queue, submitArgs = [] }: SiteSpec): string {
+function findServer({ queue, submitArgs = [] }: SiteSpec): string {
   const after = (flag: RegExp): string | undefined => submitArgs.find((_, at) => flag.test(submitArgs[at - 1] ?? ''));
   return [after(/^-(?:n|name|r|remote)$/) ?? queue, after(/^-pool$/)].join(';').replace(/;$/, '');
 }
@@ -170,19 +172,17 @@ function serverOptions(server: string): string[] {
   return [...(schedd ? ['-name', schedd] : []), ...(pool ? ['-pool', pool] : [])];
 }
 
-function parseSubmission(reply: Reply, request: JobRequest): SubmitResult {
-  const detail = wordsOfReply(reply);
-  const cluster = lastMatch(reply.stdout, /(?:^\s*|submitted to cluster )(\d+)\.(?:0 - \d+\.\d+)?\s*$/gm);
-  if (reply.status === 0) {
+function parseSubmission(result: CommandResult, request: JobRequest): SubmitResult {
+  const detail = describeResult(result);
+  const cluster = lastMatch(result.stdout, /(?:^\s*|submitted to cluster )(\d+)\.(?:0 - \d+\.\d+)?\s*$/gm);
+  if (result.status === 0) {
     if (cluster === undefined) return { kind: 'unclear', detail };
-    return accepted(request, (index) => onServer(`${cluster}.${(index ?? 1) - 1}`, serverOf(request.spec)));
+    return accepted(request, (index) => withServer(`${cluster}.${(index ?? 1) - 1}`, findServer(request.spec)));
   }
-  if (JOB_LIMIT.test(detail)) return { kind: 'limit', detail };
-  if (NO_ANSWER.test(detail)) return { kind: 'unclear', detail };
-  return { kind: NEVER_VALID.test(detail) ? 'invalid' : 'refused', detail };
+  return classifyRefusal(detail, REFUSALS);
 }
 
-function stateOf({ JobStatus, HoldReason, HoldReasonCode }: v.InferOutput<typeof Ad>): JobState {
+function parseState({ JobStatus, HoldReason, HoldReasonCode }: v.InferOutput<typeof ClassAd>): JobState {
   switch (JobStatus) {
     case 1:
       return { kind: 'queued', reason: 'idle' };

@@ -1,32 +1,35 @@
 /**
- * IBM LSF and OpenLava. A job is `113`, or `113[2]` in an array. Every failure exits with 255, and so does "no jobs":
- * only the words tell them apart.
+ * The dialect of IBM LSF and OpenLava. A job is `113`, or `113[2]` in an array. Every failure exits with 255, and so
+ * does "no jobs", so only the output tells them apart.
  */
 import type { SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import { KIB, MINUTE_MS } from '../../model/units.ts';
-import { type Reply, wordsOfReply } from '../command.ts';
+import { type CommandResult, describeResult } from '../command.ts';
 import {
   accepted,
-  allGone,
+  classifyRefusal,
+  countsAsSuccess,
   type Dialect,
   HELD_HINT,
+  ifSet,
   type JobRequest,
   type JobState,
   type ListedJob,
   lastMatch,
   megabytes,
+  omitVariables,
   parseClock,
-  when,
-  without,
 } from './dialect.ts';
 
-/** An enclosing job's variables, and those that change what bsub and bjobs print. */
+/** These variables belong to an enclosing job, or change what bsub and bjobs print. */
 const NOT_INHERITED =
   /^(?:BSUB_(?:QUIET|STDERR|BLOCK)|LSB_(?:JOB(?:ID|INDEX|NAME)|M?CPU_HOSTS|HOSTS|DJOB_|BJOBS_FORMAT))/;
-const JOB_LIMIT = /Pending job threshold|job (?:slot )?limit.*reached/i;
-const NO_ANSWER = /Connection refused|not responding|LIM is down|Cannot connect|timed? ?out|Communication/i;
-const NEVER_VALID = /No such|Cannot exceed|Too many|Bad |Error (?:in|near)|should be|Illegal|Usage:|permission denied/i;
+const REFUSALS = {
+  limit: /Pending job threshold|job (?:slot )?limit.*reached/i,
+  unclear: /Connection refused|not responding|LIM is down|Cannot connect|timed? ?out|Communication/i,
+  invalid: /No such|Cannot exceed|Too many|Bad |Error (?:in|near)|should be|Illegal|Usage:|permission denied/i,
+};
 const NO_JOBS = /No (?:\w+ )?job found|Job <[^>]+> is not found/;
 
 export const lsf: Dialect = {
@@ -34,13 +37,13 @@ export const lsf: Dialect = {
   programs: ['bsub', 'bjobs', 'bkill'],
   directive: /^#\s*BSUB\b/,
   arrayIndex: '$LSB_JOBINDEX',
-  // Its own output file comes at the end, with a report that quotes the whole script.
+  // LSF's own output file comes at the end, with a report that quotes the whole script.
   writesLog: false,
   nodes: { hosts: `printf '%s %.0s' $LSB_MCPU_HOSTS`, launcher: 'blaunch {host}' },
-  // Without LSB_NTRIES, its commands wait for ever for a server that is down.
-  environment: (inherited) => ({ ...without(inherited, NOT_INHERITED), LSB_NTRIES: '1' }),
+  // Without LSB_NTRIES, LSF's commands wait for ever for a server that is down.
+  environment: (inherited) => ({ ...omitVariables(inherited, NOT_INHERITED), LSB_NTRIES: '1' }),
 
-  walltimeIn(text) {
+  parseWalltime(text) {
     const limit = lastMatch(text, /(?:^|\s)-W\s*["']?([\d:]+)/g);
     return limit === undefined ? undefined : parseClock(`${limit}:00`);
   },
@@ -49,10 +52,10 @@ export const lsf: Dialect = {
     const { spec, name, arraySize, stem } = request;
     const byPath = spec.scriptBy === 'path';
     const options = [
-      ...resourcesOf(spec),
-      ...when(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-W', String(Math.ceil(ms / MINUTE_MS))]),
-      ...when(spec.queue, (queue) => ['-q', queue]),
-      ...when(spec.account, (project) => ['-P', project]),
+      ...buildResourceOptions(spec),
+      ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-W', String(Math.ceil(ms / MINUTE_MS))]),
+      ...ifSet(spec.queue, (queue) => ['-q', queue]),
+      ...ifSet(spec.account, (project) => ['-P', project]),
       '-o',
       '/dev/null',
       ...(spec.submitArgs ?? []),
@@ -60,12 +63,12 @@ export const lsf: Dialect = {
       arraySize === null ? name : `${name}[1-${arraySize}]`,
     ];
     return {
-      // It reads no directives from a script that is given by its path.
+      // bsub reads no directives from a script that is given by its path.
       argv: byPath
-        ? ['bsub', ...directivesOf(spec.submitBase ?? '', options), ...options, `${stem}.sh`]
+        ? ['bsub', ...parseDirectives(spec.submitBase ?? '', options), ...options, `${stem}.sh`]
         : ['bsub', ...options],
       input: byPath ? undefined : `${stem}.sh`,
-      parse: (reply) => parseSubmission(reply, request),
+      parse: (result) => parseSubmission(result, request),
     };
   },
 
@@ -78,7 +81,7 @@ export const lsf: Dialect = {
         parse({ status, stdout, stderr }) {
           const found = stdout.split('\n').flatMap(parseJob);
           const said = stderr + stdout;
-          // It has been known to leave a live job out, so one is gone only if it says so.
+          // bjobs has been known to leave a live job out, so a job is gone only if bjobs says so.
           const isOmitted = (id: string | undefined): boolean =>
             id !== undefined &&
             found.length > 0 &&
@@ -107,49 +110,57 @@ export const lsf: Dialect = {
     const ids = jobs.filter((job) => Number.parseInt(job, 10) > 0);
     if (ids.length === 0) return [];
     return [
-      { argv: ['bkill', ...ids], parse: (reply) => allGone(reply, /already finished|No matching job|in progress/) },
+      {
+        argv: ['bkill', ...ids],
+        parse: (result) => countsAsSuccess(result, /already finished|No matching job|in progress/),
+      },
     ];
   },
 };
 
-/** The options in a script, less those that `overruling` has: bsub does not always keep the later of two. */
-function directivesOf(script: string, overruling: string[]): string[] {
+/** Options that `overruling` has are left out, since bsub does not always keep the later of two. */
+function parseDirectives(script: string, overruling: string[]): string[] {
   const words = [...script.matchAll(/^#\s*BSUB\s(.*)/gm)].flatMap(([, line = '']) =>
     [...line.matchAll(/"([^"]*)"|'([^']*)'|#.*|(\S+)/g)].flatMap(
       ([, double, single, bare]) => double ?? single ?? bare ?? [],
     ),
   );
-  let isKept = true;
-  return words.filter((word) => (isKept = word.startsWith('-') ? word === '-R' || !overruling.includes(word) : isKept));
+  return words.filter((_, at) => {
+    const option = words.slice(0, at + 1).findLast((word) => word.startsWith('-'));
+    return option === undefined || option === '-R' || !overruling.includes(option);
+  });
 }
 
-function resourcesOf({ cpus, nodes, memoryBytes, memoryUnit, gpus }: SiteSpec): string[] {
+function buildResourceOptions({ cpus, nodes, memoryBytes, memoryUnit, gpus }: SiteSpec): string[] {
   const span = nodes > 1 ? `span[ptile=${cpus ?? 1}]` : 'span[hosts=1]';
   // A bare number is in a unit that each site chooses, and versions before 10 take nothing else.
-  const amountOf = (bytes: number): string =>
+  const formatMemory = (bytes: number): string =>
     memoryUnit === undefined
       ? `${megabytes(bytes)}MB`
       : String(Math.ceil(bytes / KIB ** (1 + ['kb', 'mb', 'gb'].indexOf(memoryUnit))));
   const slots = nodes * (cpus ?? 1);
-  const needs = [...(slots > 1 ? [span] : []), ...when(memoryBytes, (bytes) => [`rusage[mem=${amountOf(bytes)}]`])];
+  const needs = [
+    ...(slots > 1 ? [span] : []),
+    ...ifSet(memoryBytes, (bytes) => [`rusage[mem=${formatMemory(bytes)}]`]),
+  ];
   return [
     ...(cpus !== undefined || nodes > 1 ? ['-n', String(slots)] : []),
     ...(needs.length > 0 ? ['-R', needs.join(' ')] : []),
-    ...when(gpus, (count) => ['-gpu', `num=${count}`]),
+    ...ifSet(gpus, (count) => ['-gpu', `num=${count}`]),
   ];
 }
 
-function parseSubmission(reply: Reply, request: JobRequest): SubmitResult {
-  const all = `${reply.stdout}\n${reply.stderr}`;
+function parseSubmission(result: CommandResult, request: JobRequest): SubmitResult {
+  const all = `${result.stdout}\n${result.stderr}`;
   const job = lastMatch(all, /Job <(\d+)> is submitted/g);
   if (job !== undefined) return accepted(request, (index) => (index === null ? job : `${job}[${index}]`));
-  const detail = wordsOfReply(reply);
-  if (JOB_LIMIT.test(all)) return { kind: 'limit', detail };
+  const detail = describeResult(result);
+  const refusal = classifyRefusal(detail, REFUSALS, all);
+  if (refusal.kind === 'limit') return refusal;
   if (request.spec.scriptBy !== 'path' && /stdin|standard input/i.test(all)) {
     return { kind: 'invalid', detail: `${detail}\nTo give bsub the script's path, add --script-by path.` };
   }
-  if (NO_ANSWER.test(all) || (reply.status === 0 && !/not submitted/i.test(all))) return { kind: 'unclear', detail };
-  return { kind: NEVER_VALID.test(all) ? 'invalid' : 'refused', detail };
+  return result.status === 0 && !/not submitted/i.test(all) ? { kind: 'unclear', detail } : refusal;
 }
 
 function parseJob(line: string): ListedJob[] {
@@ -157,10 +168,10 @@ function parseJob(line: string): ListedJob[] {
   if (!id || !state) return [];
   const name = /(?:^|\s)(drover-[\w-]+)/.exec(rest)?.[1] ?? '';
   const index = /\[(\d+)\]\s/.exec(rest)?.[1];
-  return [{ job: index ? `${id}[${index}]` : id, name, index: index ? Number(index) : null, state: stateOf(state) }];
+  return [{ job: index ? `${id}[${index}]` : id, name, index: index ? Number(index) : null, state: parseState(state) }];
 }
 
-function stateOf(state: string): JobState {
+function parseState(state: string): JobState {
   if (['PEND', 'PROV', 'WAIT'].includes(state)) return { kind: 'queued', reason: 'pending' };
   if (state === 'PSUSP') return { kind: 'stuck', reason: 'is held (PSUSP)', hint: HELD_HINT };
   if (['DONE', 'PDONE', 'EXIT', 'PERR', 'ZOMBI'].includes(state))

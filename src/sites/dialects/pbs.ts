@@ -1,34 +1,38 @@
-/** OpenPBS and PBS Pro, and what Torque has in common with them. A job is `31.server`, or `31[2].server` in an array. */
+/**
+ * The dialect of OpenPBS and PBS Pro, which Torque partly shares. A job is `31.server`, or `31[2].server` in an array.
+ */
 import type { SubmitResult } from '../../model/pilot.ts';
 import { SECOND_MS } from '../../model/units.ts';
-import { type Reply, wordsOfReply } from '../command.ts';
+import { type CommandResult, describeResult } from '../command.ts';
 import type { BatchSystem } from '../enclosing-job.ts';
 import {
   accepted,
-  allGone,
   type Command,
-  clockOf,
+  classifyRefusal,
+  countsAsSuccess,
   type Dialect,
+  formatClock,
   HELD_HINT,
+  ifSet,
   type JobRef,
   type JobRequest,
   type JobState,
   type ListedJob,
   lastMatch,
   megabytes,
+  omitVariables,
   parseClock,
-  UNFIT_HINT,
-  when,
-  without,
+  UNSCHEDULABLE_HINT,
 } from './dialect.ts';
 
 const JOB_ID = /^\s*(\d+(?:\[\])?(?:\.\S+)?)\s*$/gm;
 const ARRAY_ID = /^\s*(\d+\[\](?:\.\S+)?)\s*$/gm;
-const JOB_LIMIT = /would exceed .*limit|Maximum number of jobs/i;
-const NO_ANSWER = /cannot connect|Connection refused|Premature end|End of File|Invalid credential|timed out/i;
-const NEVER_VALID =
-  /Unknown (?:queue|resource)|Illegal|violates|exceeds|cannot be used|too long|usage:|Unauthorized|Bad UID/i;
-/** The exit statuses of a job that was deleted, or killed at its walltime on PBS and on Torque. */
+const REFUSALS = {
+  limit: /would exceed .*limit|Maximum number of jobs/i,
+  unclear: /cannot connect|Connection refused|Premature end|End of File|Invalid credential|timed out/i,
+  invalid: /Unknown (?:queue|resource)|Illegal|violates|exceeds|cannot be used|too long|usage:|Unauthorized|Bad UID/i,
+};
+/** A job has these exit statuses if it was deleted, or was killed at its walltime on PBS or on Torque. */
 const ENDED_ON_PURPOSE = new Set(['271', '-29', '-11']);
 
 /** Grid Engine, PBS and Torque all have a `qsub` and a `qstat`, and take some of each other's options in silence. */
@@ -40,43 +44,43 @@ export const identifyQstat: Command<BatchSystem | undefined> = {
   },
 };
 
-export interface Flavour {
-  /** The options that differ: resources and arrays. */
+export interface PbsVariant {
+  /** Builds the options in which the variants differ, which are those for resources and arrays. */
   options(request: JobRequest): string[];
   listOption: string;
-  /** What the name of an array's first element has added to the array's. */
+  /** An array's first element has the array's name, followed by this suffix. */
   firstElement: string;
-  /** Each job's attributes, under the names that PBS has for them. */
+  /** Parses each job's attributes, under the names that PBS has for them. */
   attributes(listing: string): Record<string, string | undefined>[];
 }
 
-export function pbsFamily(flavour: Flavour): Omit<Dialect, 'title' | 'arrayIndex'> {
+export function pbsFamily(variant: PbsVariant): Omit<Dialect, 'title' | 'arrayIndex'> {
   return {
     programs: ['qsub', 'qstat', 'qdel'],
     directive: /^#PBS\b/,
     arrayOption: /(?:^|\s)-[Jt]\s*\d\S*/,
-    // Their own output files appear only when the job has ended.
+    // The system's own output files appear only when the job has ended.
     writesLog: false,
     identify: identifyQstat,
-    environment: (inherited) => without(inherited, /^PBS_(?:O_|JOB|ARRAY|NODE|NUM_|NP$|WALLTIME|DPREFIX)/),
-    walltimeIn: (text) => parseClock(lastMatch(text, /\bwalltime=["']?([\d:]+)/g)),
+    environment: (inherited) => omitVariables(inherited, /^PBS_(?:O_|JOB|ARRAY|NODE|NUM_|NP$|WALLTIME|DPREFIX)/),
+    parseWalltime: (text) => parseClock(lastMatch(text, /\bwalltime=["']?([\d:]+)/g)),
 
     submit(request) {
       const { spec, name, stem } = request;
       return {
         argv: [
           'qsub',
-          ...flavour.options(request),
-          ...when(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-l', `walltime=${clockOf(ms)}`]),
-          ...when(spec.queue, (queue) => ['-q', queue]),
-          ...when(spec.account, (account) => ['-A', account]),
+          ...variant.options(request),
+          ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-l', `walltime=${formatClock(ms)}`]),
+          ...ifSet(spec.queue, (queue) => ['-q', queue]),
+          ...ifSet(spec.account, (account) => ['-A', account]),
           ...'-S /bin/bash -j oe -o /dev/null -m n'.split(' '),
           ...(spec.submitArgs ?? []),
           '-N',
           name,
           `${stem}.sh`,
         ],
-        parse: (reply) => parseSubmission(reply, request),
+        parse: (result) => parseSubmission(result, request),
       };
     },
 
@@ -84,44 +88,39 @@ export function pbsFamily(flavour: Flavour): Omit<Dialect, 'title' | 'arrayIndex
       const ids = new Set(jobs.flatMap(({ job }) => job?.replace(/\[\d+\]/, '[]') ?? []));
       const names = new Set(jobs.flatMap(({ job, name }) => (job === null ? name : [])));
       const status: Command<ListedJob[] | null> = {
-        argv: ['qstat', flavour.listOption, '-t', ...ids],
-        // Its status is that of the last id that it did not know, and its stdout the same with the server down.
-        parse: (reply) =>
-          reply.status === 0 || allGone(reply, /Unknown Job Id|Job has finished/i)
-            ? jobsOf(flavour.attributes(reply.stdout))
+        argv: ['qstat', variant.listOption, '-t', ...ids],
+        // qstat exits with the status of the last id that it did not know, and prints the same with the server down.
+        parse: (result) =>
+          result.status === 0 || countsAsSuccess(result, /Unknown Job Id|Job has finished/i)
+            ? parseJobs(variant.attributes(result.stdout))
             : null,
       };
-      return [...(ids.size > 0 ? [status] : []), ...[...names].map((name) => search(name, jobs, flavour.firstElement))];
+      return [
+        ...(ids.size > 0 ? [status] : []),
+        ...[...names].map((name) => findByName(name, jobs, variant.firstElement)),
+      ];
     },
 
-    cancel: (jobs) =>
-      jobs.length === 0
-        ? []
-        : [
-            {
-              argv: ['qdel', ...jobs],
-              parse: (reply) =>
-                allGone(reply, /Job has finished|Unknown Job Id|nonexistent job id|invalid for state of job/i),
-            },
-          ],
+    cancel(jobs) {
+      const harmless = /Job has finished|Unknown Job Id|nonexistent job id|invalid for state of job/i;
+      return jobs.length > 0 ? [{ argv: ['qdel', ...jobs], parse: (result) => countsAsSuccess(result, harmless) }] : [];
+    },
   };
 }
 
-const elementOf = (job: string, index: number | null): string =>
+const arrayElement = (job: string, index: number | null): string =>
   index === null ? job : job.replace('[]', `[${index}]`);
 
-function parseSubmission(reply: Reply, request: JobRequest): SubmitResult {
-  const detail = wordsOfReply(reply);
-  if (reply.status === 0) {
-    const job = lastMatch(reply.stdout, request.arraySize === null ? JOB_ID : ARRAY_ID);
-    return job === undefined ? { kind: 'unclear', detail } : accepted(request, (index) => elementOf(job, index));
+function parseSubmission(result: CommandResult, request: JobRequest): SubmitResult {
+  const detail = describeResult(result);
+  if (result.status === 0) {
+    const job = lastMatch(result.stdout, request.arraySize === null ? JOB_ID : ARRAY_ID);
+    return job === undefined ? { kind: 'unclear', detail } : accepted(request, (index) => arrayElement(job, index));
   }
-  if (JOB_LIMIT.test(detail)) return { kind: 'limit', detail };
-  if (NO_ANSWER.test(detail)) return { kind: 'unclear', detail };
-  return { kind: NEVER_VALID.test(detail) ? 'invalid' : 'refused', detail };
+  return classifyRefusal(detail, REFUSALS);
 }
 
-function search(name: string, asked: JobRef<string | null>[], firstElement: string): Command<ListedJob[] | null> {
+function findByName(name: string, asked: JobRef<string | null>[], firstElement: string): Command<ListedJob[] | null> {
   const isArray = asked.some((ref) => ref.name === name && ref.index !== null);
   return {
     argv: ['qselect', '-N', isArray ? name + firstElement : name],
@@ -132,24 +131,24 @@ function search(name: string, asked: JobRef<string | null>[], firstElement: stri
       const state = { kind: 'queued', reason: 'not yet considered' } as const;
       return asked
         .filter((ref) => ref.name === name)
-        .map(({ index }) => ({ job: elementOf(job, index), name, index, state }));
+        .map(({ index }) => ({ job: arrayElement(job, index), name, index, state }));
     },
   };
 }
 
-function jobsOf(all: Record<string, string | undefined>[]): ListedJob[] {
+function parseJobs(all: Record<string, string | undefined>[]): ListedJob[] {
   const byId = new Map(all.map((attributes) => [attributes.id, attributes]));
   return all.flatMap((attributes) => {
     const { id = '', Job_Name: name = '' } = attributes;
     if (id.includes('[]')) return [];
     const index = /\[(\d+)\]/.exec(id)?.[1];
-    // Why an array's elements wait is said of the array.
+    // PBS says why an array's elements wait only in the comment of the array.
     const comment = attributes.comment ?? byId.get(id.replace(/\[\d+\]/, '[]'))?.comment;
-    return { job: id, name, index: index ? Number(index) : null, state: stateOf({ ...attributes, comment }) };
+    return { job: id, name, index: index ? Number(index) : null, state: parseState({ ...attributes, comment }) };
   });
 }
 
-function stateOf(attributes: Record<string, string | undefined>): JobState {
+function parseState(attributes: Record<string, string | undefined>): JobState {
   const { job_state: state = '', comment, Exit_status: exit } = attributes;
   if ('FCX'.includes(state)) {
     const reason = `its job ended${exit === undefined ? '' : ` with status ${exit}`}`;
@@ -158,7 +157,7 @@ function stateOf(attributes: Record<string, string | undefined>): JobState {
   if (state === 'H') return { kind: 'stuck', reason: `is held${comment ? `: ${comment}` : ''}`, hint: HELD_HINT };
   if ('QWTM'.includes(state)) {
     if (comment?.startsWith('Can Never Run'))
-      return { kind: 'stuck', reason: `cannot start: ${comment}`, hint: UNFIT_HINT };
+      return { kind: 'stuck', reason: `cannot start: ${comment}`, hint: UNSCHEDULABLE_HINT };
     return { kind: 'queued', reason: comment ?? 'not yet considered' };
   }
   const limit = parseClock(attributes['Resource_List.walltime']);
@@ -177,9 +176,9 @@ export const pbs: Dialect = {
   ...pbsFamily({
     options({ spec, arraySize }) {
       const chunk = [
-        ...when(spec.cpus, (cpus) => [`ncpus=${cpus}`]),
-        ...when(spec.memoryBytes, (bytes) => [`mem=${megabytes(bytes)}mb`]),
-        ...when(spec.gpus, (gpus) => [`ngpus=${gpus}`]),
+        ...ifSet(spec.cpus, (cpus) => [`ncpus=${cpus}`]),
+        ...ifSet(spec.memoryBytes, (bytes) => [`mem=${megabytes(bytes)}mb`]),
+        ...ifSet(spec.gpus, (gpus) => [`ngpus=${gpus}`]),
       ];
       // A second request for resources is refused.
       const isStated = /\b(?:select|nodes|ncpus|mem)=/.test(spec.submitArgs?.join(' ') ?? '');
@@ -193,7 +192,7 @@ export const pbs: Dialect = {
         ...(isAsked && spec.nodes > 1 ? ['-l', 'place=scatter'] : []),
       ];
     },
-    // Its JSON is invalid for some names and variables, and one such job spoils the whole listing.
+    // The JSON of qstat is invalid for some names and variables, and one such job spoils the whole listing.
     listOption: '-f',
     firstElement: '',
     attributes: (listing) =>

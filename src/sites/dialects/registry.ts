@@ -14,7 +14,7 @@ const isBatchSystem = (name: string): name is BatchSystem => Object.hasOwn(DIALE
 
 export const BATCH_SYSTEMS = Object.keys(DIALECTS).filter(isBatchSystem);
 
-/** The dialect in which a site submits its pilots, if its type is a batch system. */
+/** Gives the dialect in which a site submits its pilots, if its type is a batch system. */
 export function findDialect({ type }: SiteSpec): Dialect | undefined {
   return isBatchSystem(type) ? DIALECTS[type] : undefined;
 }

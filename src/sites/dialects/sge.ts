@@ -1,29 +1,31 @@
-/** Grid Engine and its descendants. A job is `6`, or `6.2` in an array. */
+/** The dialect of Grid Engine and its descendants. A job is `6`, or `6.2` in an array. */
 import type { SubmitResult } from '../../model/pilot.ts';
-import { type Reply, wordsOfReply } from '../command.ts';
+import { type CommandResult, describeResult } from '../command.ts';
 import {
   accepted,
-  allGone,
-  clockOf,
+  classifyRefusal,
+  countsAsSuccess,
   type Dialect,
-  elementOf,
+  findXmlElement,
+  formatClock,
   HELD_HINT,
+  ifSet,
   type JobRequest,
   type JobState,
   type ListedJob,
   lastMatch,
   megabytes,
+  omitVariables,
   parseClock,
-  UNFIT_HINT,
-  when,
-  without,
+  UNSCHEDULABLE_HINT,
 } from './dialect.ts';
 import { identifyQstat } from './pbs.ts';
 
-const JOB_LIMIT = /only \d+ jobs are allowed|max_u?_?jobs/i;
-const NO_ANSWER = /commlib error|unable to (?:send message|contact qmaster)|failed receiving gdi/i;
-const NEVER_VALID =
-  /rejected|unknown|not a time value|no suitable queues|invalid|does not exist|no access|no permission/i;
+const REFUSALS = {
+  limit: /only \d+ jobs are allowed|max_u?_?jobs/i,
+  unclear: /commlib error|unable to (?:send message|contact qmaster)|failed receiving gdi/i,
+  invalid: /rejected|unknown|not a time value|no suitable queues|invalid|does not exist|no access|no permission/i,
+};
 const ERROR_HINT = 'Grid Engine could not start the job. Check --submit-arg and --submit-file.';
 
 export const sge: Dialect = {
@@ -32,14 +34,14 @@ export const sge: Dialect = {
   directive: /^#\$\s/,
   arrayOption: /(?:^|\s)-tc?\s+\d\S*/,
   arrayIndex: '$SGE_TASK_ID',
-  // It would take a colon in the log's path for the end of a host's name.
+  // Grid Engine would take a colon in the log's path for the end of a host's name.
   writesLog: false,
-  // The statuses are 99 and 100.
+  // Those statuses are 99 and 100.
   requeuesOnExitStatus: true,
   identify: identifyQstat,
   nodes: { hosts: `cut -d ' ' -f 1 "\${PE_HOSTFILE:-/dev/null}"`, launcher: 'qrsh -inherit -nostdin {host}' },
-  environment: (inherited) => without(inherited, /^(?:JOB_ID|NSLOTS|NHOSTS|PE_HOSTFILE|SGE_TASK_\w+)$/),
-  walltimeIn: (text) => parseClock(lastMatch(text, /\bh_rt=["']?([\d:]+)/g)),
+  environment: (inherited) => omitVariables(inherited, /^(?:JOB_ID|NSLOTS|NHOSTS|PE_HOSTFILE|SGE_TASK_\w+)$/),
+  parseWalltime: (text) => parseClock(lastMatch(text, /\bh_rt=["']?([\d:]+)/g)),
 
   submit(request) {
     const { spec, name, arraySize, stem } = request;
@@ -50,20 +52,21 @@ export const sge: Dialect = {
       argv: [
         // With -notify, a warning comes before the SIGKILL that is otherwise the only signal.
         ...'qsub -terse -notify -r n -b n -S /bin/bash -j y -o /dev/null'.split(' '),
-        ...when(arraySize, (size) => ['-t', `1-${size}`]),
-        ...when(spec.submitArgs?.includes('-pe') ? null : environment, (pe) => ['-pe', pe, String(slots)]),
-        // It is for each slot. The usual h_vmem limits address space, of which Node reserves far more than it uses.
-        ...when(spec.memoryBytes, (bytes) => ['-l', `mem_free=${megabytes(bytes / cpus)}M`]),
-        ...when(spec.gpus, (gpus) => ['-l', `gpu=${gpus}`]),
-        ...when(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-l', `h_rt=${clockOf(ms)}`]),
-        ...when(spec.queue, (queue) => ['-q', queue]),
-        ...when(spec.account, (account) => ['-A', account]),
+        ...ifSet(arraySize, (size) => ['-t', `1-${size}`]),
+        ...ifSet(spec.submitArgs?.includes('-pe') ? null : environment, (pe) => ['-pe', pe, String(slots)]),
+        // Memory is asked for by slot. The usual h_vmem limits address space, of which Node reserves far more than it
+        // uses.
+        ...ifSet(spec.memoryBytes, (bytes) => ['-l', `mem_free=${megabytes(bytes / cpus)}M`]),
+        ...ifSet(spec.gpus, (gpus) => ['-l', `gpu=${gpus}`]),
+        ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-l', `h_rt=${formatClock(ms)}`]),
+        ...ifSet(spec.queue, (queue) => ['-q', queue]),
+        ...ifSet(spec.account, (account) => ['-A', account]),
         ...(spec.submitArgs ?? []),
         '-N',
         name,
         `${stem}.sh`,
       ],
-      parse: (reply) => parseSubmission(reply, request),
+      parse: (result) => parseSubmission(result, request),
     };
   },
 
@@ -79,7 +82,7 @@ export const sge: Dialect = {
   inspect({ job, state }) {
     const id = job.replace(/\..*/, '');
     if (state.kind === 'queued') {
-      // It asks whether the job could run if the cluster were empty.
+      // This command asks whether the job could run if the cluster were empty.
       return {
         argv: ['qalter', '-w', 'v', id],
         parse({ stdout, stderr }) {
@@ -89,7 +92,7 @@ export const sge: Dialect = {
             .filter((line) => !line.startsWith('verification'))
             .slice(-2)
             .join('; ');
-          return { kind: 'stuck', reason: `cannot start: ${reason}`, hint: UNFIT_HINT };
+          return { kind: 'stuck', reason: `cannot start: ${reason}`, hint: UNSCHEDULABLE_HINT };
         },
       };
     }
@@ -103,42 +106,34 @@ export const sge: Dialect = {
     };
   },
 
-  // Its refusals go to stdout.
-  cancel: (jobs) =>
-    jobs.length === 0
-      ? []
-      : [
-          {
-            argv: ['qdel', ...jobs],
-            parse: (reply) => allGone(reply, /does not exist|has deleted|for deletion|already in deletion/),
-          },
-        ],
+  // qdel prints its refusals on stdout.
+  cancel(jobs) {
+    const harmless = /does not exist|has deleted|for deletion|already in deletion/;
+    return jobs.length > 0 ? [{ argv: ['qdel', ...jobs], parse: (result) => countsAsSuccess(result, harmless) }] : [];
+  },
 };
 
-function parseSubmission(reply: Reply, request: JobRequest): SubmitResult {
-  const detail = wordsOfReply(reply).replace(/\nExiting\.$/, '');
-  if (reply.status === 0) {
-    const job = lastMatch(reply.stdout, /^\s*(?:Your job(?:-array)? )?(\d+)(?:\.\d+-\d+:\d+)?(?: \(".*|\s*)$/gm);
+function parseSubmission(result: CommandResult, request: JobRequest): SubmitResult {
+  const detail = describeResult(result).replace(/\nExiting\.$/, '');
+  if (result.status === 0) {
+    const job = lastMatch(result.stdout, /^\s*(?:Your job(?:-array)? )?(\d+)(?:\.\d+-\d+:\d+)?(?: \(".*|\s*)$/gm);
     if (job === undefined) return { kind: 'unclear', detail };
     return accepted(request, (index) => (index === null ? job : `${job}.${index}`));
   }
-  if (JOB_LIMIT.test(detail)) return { kind: 'limit', detail };
-  if (NO_ANSWER.test(detail)) return { kind: 'unclear', detail };
-  if (/parallel environment/.test(detail)) {
-    return { kind: 'invalid', detail: `${detail}\nName one that "qconf -spl" lists with --parallel-environment.` };
-  }
-  return { kind: NEVER_VALID.test(detail) ? 'invalid' : 'refused', detail };
+  const refusal = classifyRefusal(detail, REFUSALS);
+  if (refusal.kind === 'limit' || refusal.kind === 'unclear' || !/parallel environment/.test(detail)) return refusal;
+  return { kind: 'invalid', detail: `${detail}\nName one that "qconf -spl" lists with --parallel-environment.` };
 }
 
 function parseJob(xml: string): ListedJob[] {
   const [id, name = '', state, task] = ['JB_job_number', 'JB_name', 'state', 'tasks'].map((element) =>
-    elementOf(xml, element),
+    findXmlElement(xml, element),
   );
   if (!id || !state) return [];
-  return [{ job: task ? `${id}.${task}` : id, name, index: task ? Number(task) : null, state: stateOf(state) }];
+  return [{ job: task ? `${id}.${task}` : id, name, index: task ? Number(task) : null, state: parseState(state) }];
 }
 
-function stateOf(state: string): JobState {
+function parseState(state: string): JobState {
   if (state.includes('E')) return { kind: 'stuck', reason: `is in the error state ${state}`, hint: ERROR_HINT };
   if (!state.includes('q')) return { kind: 'running', leftMs: null };
   if (state.includes('h')) return { kind: 'stuck', reason: `is held (${state})`, hint: HELD_HINT };

@@ -1,46 +1,54 @@
-/** Slurm. A job is `812`, or `812;blue` when sbatch names a cluster, which later calls must name too. */
+/** A Slurm job is `812`, or `812;blue` when sbatch names a cluster, which later commands must name too. */
 import type { SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
-import { MINUTE_MS, SECOND_MS } from '../../model/units.ts';
-import { type Reply, wordsOfReply } from '../command.ts';
+import { MINUTE_MS } from '../../model/units.ts';
+import { type CommandResult, describeResult } from '../command.ts';
 import {
   accepted,
-  allGone,
-  byServer,
+  classifyRefusal,
+  countsAsSuccess,
   type Dialect,
+  groupByServer,
   HELD_HINT,
+  ifSet,
   type JobRequest,
   type JobState,
   type ListedJob,
   lastMatch,
   megabytes,
-  onServer,
-  UNFIT_HINT,
-  when,
+  omitVariables,
+  parseClock,
+  UNSCHEDULABLE_HINT,
+  withServer,
 } from './dialect.ts';
 
-/** An enclosing job's variables, which new jobs would take as options, and those that filter squeue and scancel. */
-const NOT_INHERITED = /^(?:SLURMD?_|SRUN_|PMIX?_|SQUEUE_|SCANCEL_|SBATCH_(?:ARRAY_INX|WAIT|ERROR|INPUT)$)/;
-const STILL_INHERITED = /^SLURM_(?:CONF|CONF_SERVER|CLUSTERS|JWT)$/;
+/** New jobs would take an enclosing job's variables as options, and others filter squeue and scancel. */
+const NOT_INHERITED =
+  /^(?!SLURM_(?:CONF|CONF_SERVER|CLUSTERS|JWT)$)(?:SLURMD?_|SRUN_|PMIX?_|SQUEUE_|SCANCEL_|SBATCH_(?:ARRAY_INX|WAIT|ERROR|INPUT)$)/;
 
-const JOB_LIMIT = /MaxSubmit|Max\w*Jobs|job submit limit|Resource temporarily unavailable/i;
-const NO_ANSWER = /Socket timed out|Unable to contact|Zero Bytes|Connection (?:refused|reset|timed out)|Communication/i;
-const NOT_NOW = /Required (?:partition|node) not available/;
-const NEVER_VALID = /invalid|unrecognized option|not available|can not be satisfied|requires an argument|denied/i;
+const REFUSALS = {
+  limit: /MaxSubmit|Max\w*Jobs|job submit limit|Resource temporarily unavailable/i,
+  unclear: /Socket timed out|Unable to contact|Zero Bytes|Connection (?:refused|reset|timed out)|Communication/i,
+  invalid: /invalid|unrecognized option|not available|can not be satisfied|requires an argument|denied/i,
+};
+const UNAVAILABLE_FOR_NOW = /Required (?:partition|node) not available/;
 
 /**
- * Reasons for which a pending job will not start in a partition unless someone changes it or the cluster. For some,
- * squeue prints a sentence in place of the code.
+ * With these reasons a pending job will not start in its partition, unless someone changes the job or the cluster. For
+ * some, squeue prints a sentence in place of the code.
  */
-const HOPELESS: [reason: RegExp, hint: string][] = [
+const STUCK_IN_PARTITION: [reason: RegExp, hint: string][] = [
   [/^PartitionTimeLimit$|MaxWallDurationPerJob/, 'Give a shorter --walltime, or another --queue.'],
-  [/^(?:PartitionConfig|PartitionNodeLimit|BadConstraints|MaxMemPerLimit)$|^QOSMin|Max\w+Per(?:Job|Node)/, UNFIT_HINT],
+  [
+    /^(?:PartitionConfig|PartitionNodeLimit|BadConstraints|MaxMemPerLimit)$|^QOSMin|Max\w+Per(?:Job|Node)/,
+    UNSCHEDULABLE_HINT,
+  ],
   [
     /^(?:InvalidAccount|InvalidQOS|AccountNotAllowed|QOSNotAllowed)$|permitted to use this partition/,
     'Check --queue, --account and --submit-arg.',
   ],
 ];
-const HOPELESS_ANYWHERE: typeof HOPELESS = [
+const STUCK_ANYWHERE: typeof STUCK_IN_PARTITION = [
   [/held/i, HELD_HINT],
   [/^DependencyNeverSatisfied$/, 'Check --submit-arg.'],
 ];
@@ -57,12 +65,9 @@ export const slurm: Dialect = {
   arrayOption: /(?:^|\s)(?:--array[=\s]|-a)\s*\S+/,
   arrayIndex: '$SLURM_ARRAY_TASK_ID',
   writesLog: true,
-  environment: (inherited) =>
-    Object.fromEntries(
-      Object.entries(inherited).filter(([name]) => !NOT_INHERITED.test(name) || STILL_INHERITED.test(name)),
-    ),
+  environment: (inherited) => omitVariables(inherited, NOT_INHERITED),
 
-  walltimeIn: (text) => parseLimit(lastMatch(text, /(?:^|\s)(?:--time[=\s]|-t)\s*["']?([\d:-]+)/g) ?? ''),
+  parseWalltime: (text) => parseLimit(lastMatch(text, /(?:^|\s)(?:--time[=\s]|-t)\s*["']?([\d:-]+)/g) ?? ''),
 
   submit(request) {
     const { spec, name, arraySize, stem } = request;
@@ -80,28 +85,28 @@ export const slurm: Dialect = {
         ...['output', ...(spec.submitBase === undefined ? [] : ['error'])].map(
           (stream) => `--${stream}=${log}${arraySize === null ? '' : '_%a'}.log`,
         ),
-        ...when(arraySize, (size) => [`--array=1-${size}`]),
-        ...when(spec.cpus, (cpus) => [`--cpus-per-task=${cpus}`]),
-        ...when(spec.memoryBytes, (bytes) => [`--mem=${megabytes(bytes)}M`]),
-        ...when(spec.gpus, (gpus) => [`--gres=gpu:${gpus}`]),
-        ...when(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => [`--time=${Math.ceil(ms / MINUTE_MS)}`]),
-        ...when(spec.queue, (queue) => [`--partition=${queue}`]),
-        ...when(spec.account, (account) => [`--account=${account}`]),
-        ...when(avoided(request), (hosts) => [`--exclude=${hosts}`]),
+        ...ifSet(arraySize, (size) => [`--array=1-${size}`]),
+        ...ifSet(spec.cpus, (cpus) => [`--cpus-per-task=${cpus}`]),
+        ...ifSet(spec.memoryBytes, (bytes) => [`--mem=${megabytes(bytes)}M`]),
+        ...ifSet(spec.gpus, (gpus) => [`--gres=gpu:${gpus}`]),
+        ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => [`--time=${Math.ceil(ms / MINUTE_MS)}`]),
+        ...ifSet(spec.queue, (queue) => [`--partition=${queue}`]),
+        ...ifSet(spec.account, (account) => [`--account=${account}`]),
+        ...ifSet(formatExcludedNodes(request), (hosts) => [`--exclude=${hosts}`]),
         ...(spec.submitArgs ?? []),
-        // Last, so that it holds: a job is found again by its name.
+        // The name comes last so that nothing overrides it, since a job is found again by its name.
         `--job-name=${name}`,
         `${stem}.sh`,
       ],
-      parse: (reply) => parseSubmission(reply, request),
+      parse: (result) => parseSubmission(result, request),
     };
   },
 
   // All the user's jobs are asked for, because squeue fails on a single unknown id.
   list(jobs, spec) {
     // A job that may run in several partitions shows the reason of any one of them.
-    const hopeless = [...HOPELESS_ANYWHERE, ...(spec && hasSeveralPartitions(spec) ? [] : HOPELESS)];
-    const clusters = [...byServer(jobs.flatMap(({ job }) => job ?? [])).keys()];
+    const stuckReasons = [...STUCK_ANYWHERE, ...(spec && hasSeveralPartitions(spec) ? [] : STUCK_IN_PARTITION)];
+    const clusters = [...groupByServer(jobs.flatMap(({ job }) => job ?? [])).keys()];
     return (clusters.length > 0 ? clusters : ['']).map((cluster) => ({
       argv: [
         'squeue',
@@ -114,14 +119,14 @@ export const slurm: Dialect = {
         '--format=%i|%T|%L|%r|%j',
       ],
       parse: ({ status, stdout }) =>
-        status === 0 ? stdout.split('\n').flatMap((line) => parseJob(line, cluster, hopeless)) : null,
+        status === 0 ? stdout.split('\n').flatMap((line) => parseJob(line, cluster, stuckReasons)) : null,
     }));
   },
 
   cancel: (jobs) =>
-    [...byServer(jobs)].map(([cluster, ids]) => ({
+    [...groupByServer(jobs)].map(([cluster, ids]) => ({
       argv: ['scancel', ...clusterOption(cluster), ...ids],
-      parse: (reply) => allGone(reply, /already completing or completed|Invalid job id specified/),
+      parse: (result) => countsAsSuccess(result, /already completing or completed|Invalid job id specified/),
     })),
 
   nodes: {
@@ -144,15 +149,15 @@ export const slurm: Dialect = {
       ...clusterOption(cluster),
       `--jobid=${number} --overlap --nodes=1 --ntasks=1 --relative=${node}`,
     ];
-    // Without --unbuffered, it holds output back until a newline.
+    // Without --unbuffered, srun holds output back until a newline.
     return ['bash', '-c', `${srun.join(' ')} --unbuffered --quiet --chdir=/ "$@"`, 'attach'];
   },
 };
 
 /** The user's own list of nodes stands. Slurm knows a node by its short name, if by its host name at all. */
-function avoided({ avoid = [], spec }: JobRequest): string | undefined {
+function formatExcludedNodes({ excludedNodes = [], spec }: JobRequest): string | undefined {
   const own = `${spec.submitArgs?.join(' ')} ${spec.submitBase}`;
-  const names = avoid.flatMap((host) => /^\w[\w-]*/.exec(host)?.[0] ?? []);
+  const names = excludedNodes.flatMap((host) => /^\w[\w-]*/.exec(host)?.[0] ?? []);
   return names.length === 0 || /--exclude|--nodelist|(?:^|\s)-[xw]/.test(own) ? undefined : names.join();
 }
 
@@ -165,60 +170,49 @@ function clusterOption(cluster: string): string[] {
   return cluster ? [`--clusters=${cluster}`] : [];
 }
 
-function parseSubmission(reply: Reply, request: JobRequest): SubmitResult {
-  const detail = wordsOfReply(reply);
-  if (reply.status === 0) {
+function parseSubmission(result: CommandResult, request: JobRequest): SubmitResult {
+  const detail = describeResult(result);
+  if (result.status === 0) {
     // Sites wrap sbatch, and some wrappers print banners or drop --parsable.
-    const ids = [...reply.stdout.matchAll(/^\s*(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )([\w.-]+))?\s*$/gm)];
+    const ids = [...result.stdout.matchAll(/^\s*(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )([\w.-]+))?\s*$/gm)];
     const [, id, cluster] = ids.at(-1) ?? [];
     if (!id) return { kind: 'unclear', detail };
-    return accepted(request, (index) => onServer(index === null ? id : `${id}_${index}`, cluster));
+    return accepted(request, (index) => withServer(index === null ? id : `${id}_${index}`, cluster));
   }
-  if (NO_ANSWER.test(detail)) return { kind: 'unclear', detail };
+  if (REFUSALS.unclear.test(detail)) return { kind: 'unclear', detail };
   // The general policy message mentions the submit limit too, so a named reason on an earlier line outranks it.
   const namesAnotherLimit = /^sbatch: error: (?:QOS|Assoc|Max)(?!\w*(?:Submit|Jobs))\w+$/m.test(detail);
   if (namesAnotherLimit) return { kind: 'invalid', detail };
-  if (JOB_LIMIT.test(detail)) return { kind: 'limit', detail };
-  return { kind: NEVER_VALID.test(detail) && !NOT_NOW.test(detail) ? 'invalid' : 'refused', detail };
+  const refusal = classifyRefusal(detail, REFUSALS);
+  return refusal.kind === 'invalid' && UNAVAILABLE_FOR_NOW.test(detail) ? { kind: 'refused', detail } : refusal;
 }
 
-function parseJob(line: string, cluster: string, hopeless: typeof HOPELESS): ListedJob[] {
+function parseJob(line: string, cluster: string, stuckReasons: typeof STUCK_IN_PARTITION): ListedJob[] {
   const [, id, index, state, left = '', reason = '', name = ''] =
     /^\s*(\d+(?:_(\d+))?)\|([A-Z_]+)\|([^|]*)\|([^|]*)\|(.*?)\s*$/.exec(line) ?? [];
   if (!id || !state) return [];
-  return [
-    {
-      job: onServer(id, cluster),
-      name,
-      index: index ? Number(index) : null,
-      state: stateOf(state, reason, left, hopeless),
-    },
-  ];
+  const job = withServer(id, cluster);
+  return [{ job, name, index: index ? Number(index) : null, state: parseState(state, reason, left, stuckReasons) }];
 }
 
-function stateOf(state: string, reason: string, left: string, hopeless: typeof HOPELESS): JobState {
+function parseState(state: string, reason: string, left: string, stuckReasons: typeof STUCK_IN_PARTITION): JobState {
   if (ENDED_ON_PURPOSE.has(state) || ENDED_OTHERWISE.has(state)) {
     const why = reason === 'None' ? '' : ` (${reason})`;
     return { kind: 'ended', reason: `its job is ${state}${why}`, expected: ENDED_ON_PURPOSE.has(state) };
   }
-  if (!WAITING.has(state) && !HELD.has(state))
-    return { kind: 'running', leftMs: state === 'RUNNING' ? parseTimeLeft(left) : null };
-  const hint = hopeless.find(([pattern]) => pattern.test(HELD.has(state) ? 'held' : reason))?.[1];
+  if (!WAITING.has(state) && !HELD.has(state)) {
+    // The time left is `9:57`, `23:59:57` or `1-00:00:00`, or else a word such as `UNLIMITED`.
+    return { kind: 'running', leftMs: state === 'RUNNING' ? (parseClock(left.replace('-', ':')) ?? null) : null };
+  }
+  const hint = stuckReasons.find(([pattern]) => pattern.test(HELD.has(state) ? 'held' : reason))?.[1];
   if (hint) return { kind: 'stuck', reason: `cannot start: ${reason}`, hint };
   return { kind: 'queued', reason: reason === 'None' ? 'not yet considered' : reason };
 }
 
-/** `9:57`, `23:59:57` or `1-00:00:00`; null for `UNLIMITED` and the like. */
-function parseTimeLeft(text: string): number | null {
-  const [, days = 0, hours = 0, minutes, seconds] = /^(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)$/.exec(text) ?? [];
-  if (minutes === undefined) return null;
-  return (((Number(days) * 24 + Number(hours)) * 60 + Number(minutes)) * 60 + Number(seconds)) * SECOND_MS;
-}
-
-/** As sbatch reads it: minutes, `minutes:seconds` or `hours:minutes:seconds`; after `days-`, hours come first. */
+/** sbatch reads minutes, `minutes:seconds` or `hours:minutes:seconds`. After `days-`, hours come first. */
 function parseLimit(text: string): number | undefined {
   const [, days, clock] = /^(?:(\d+)-)?([\d:]+)$/.exec(text) ?? [];
   const parts = clock?.split(':').map(Number) ?? [];
   const [hours = 0, minutes = 0, seconds = 0] = days !== undefined || parts.length === 3 ? parts : [0, ...parts];
-  return (((Number(days ?? 0) * 24 + hours) * 60 + minutes) * 60 + seconds) * SECOND_MS || undefined;
+  return parseClock([days ?? 0, hours, minutes, seconds].join(':')) || undefined;
 }

@@ -3,12 +3,12 @@ import { hostname } from 'node:os';
 import { usageError } from '../../model/errors.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { CHILD_PROCESSES, ChildDriver } from '../child-driver.ts';
-import { commandLine, runCommand } from '../command.ts';
+import { formatCommand, runCommand } from '../command.ts';
 import { DIALECTS } from '../dialects/registry.ts';
-import { pilotPath, type SiteContext } from '../driver.ts';
 import { detectEnclosingJob, type EnclosingJob } from '../enclosing-job.ts';
-import { pilotScript } from '../pilot-script.ts';
-import type { SiteType } from '../site-type.ts';
+import { pilotPath } from '../launch-config.ts';
+import { buildPilotScript } from '../pilot-script.ts';
+import type { SiteContext, SiteType } from '../site-type.ts';
 
 const QUERY_TIMEOUT_MS = 10 * SECOND_MS;
 
@@ -42,18 +42,18 @@ export const allocation: SiteType = {
 
   preview(launch, [id = '']) {
     const path = pilotPath(launch, id, 'sh');
-    const text = pilotScript(launch, { id, isArray: false, system: findJob()?.system });
-    return { commands: [commandLine({ argv: ['bash', path] })], files: [{ path, text }] };
+    const text = buildPilotScript(launch, { id, isArray: false, system: findJob()?.system });
+    return { commands: [formatCommand({ argv: ['bash', path] })], files: [{ path, text }] };
   },
 };
 
-/** Few batch systems tell a job when it ends, but most tell whoever asks. */
+/** Few batch systems tell a job when it ends, but most will answer a query. */
 async function reportTimeLeft(context: SiteContext, job: EnclosingJob, id: string): Promise<void> {
   const dialect = DIALECTS[job.system];
   const { SLURM_ARRAY_JOB_ID: array, SLURM_ARRAY_TASK_ID: index } = process.env;
   const own = job.system === 'slurm' && array ? `${array}_${index}` : job.id;
   for (const command of dialect.list([{ job: own, name: '', index: null }])) {
-    const options = { cwd: '/', env: dialect.environment(process.env), timeoutMs: QUERY_TIMEOUT_MS };
+    const options = { env: dialect.environment(process.env), timeoutMs: QUERY_TIMEOUT_MS };
     const state = command.parse(await runCommand(command.argv, options))?.find((listed) => listed.job === own)?.state;
     if (state?.kind === 'running') context.report({ id, job: null, ...state });
   }

@@ -6,14 +6,14 @@ import { BatchDriver, planSubmission } from '../batch-driver.ts';
 import { isInstalled } from '../command.ts';
 import type { Dialect } from '../dialects/dialect.ts';
 import { DIALECTS } from '../dialects/registry.ts';
-import { pilotPath } from '../driver.ts';
 import type { BatchSystem } from '../enclosing-job.ts';
+import { pilotPath } from '../launch-config.ts';
 import { requireSsh } from '../remote-shell.ts';
 import type { SiteType } from '../site-type.ts';
 import { SubmitHost } from '../submit-host.ts';
 
 /** This size is well within every system's default limit. */
-const ARRAY_SIZE = 500;
+const MAX_ARRAY_SIZE = 500;
 const TIMEOUT_MS = 30 * SECOND_MS;
 
 const CAPABILITIES: SiteCapabilities = {
@@ -35,19 +35,10 @@ export function batchSystem(system: BatchSystem): SiteType {
     usesOption: () => true,
 
     settings(options) {
-      const { workers = 4, nodes = 1, connect = 'tcp', launcher, submitBase, submitHost } = options;
-      const stated = statedWalltime(system, options);
-      return {
-        workers,
-        nodes,
-        launcher,
-        submitBase,
-        submitHost,
-        link: connect,
-        walltimeMs: stated ?? options.walltimeMs ?? HOUR_MS,
-        walltimeIsStated: stated !== undefined,
-        maxArraySize: ARRAY_SIZE,
-      };
+      const { workers = 4, nodes = 1, connect: link = 'tcp', launcher, submitBase, submitHost } = options;
+      const stated = findStatedWalltime(dialect, options);
+      const walltime = { walltimeMs: stated ?? options.walltimeMs ?? HOUR_MS, walltimeIsStated: stated !== undefined };
+      return { workers, nodes, link, launcher, submitBase, submitHost, ...walltime, maxArraySize: MAX_ARRAY_SIZE };
     },
 
     checkOptions: (spec) => checkOptions(dialect, spec),
@@ -68,22 +59,18 @@ export function batchSystem(system: BatchSystem): SiteType {
       const { id, command, files } = planSubmission(launch, system, pilots);
       return {
         commands: [new SubmitHost(launch.spec, dialect, launch.folder).describe(command)],
-        files: files.map(([kind, text]) => ({ path: pilotPath(launch, id, kind), text })),
+        files: files.map(({ kind, text }) => ({ path: pilotPath(launch, id, kind), text })),
       };
     },
   };
 }
 
 /** A submit argument outranks `--walltime`, which outranks the submit file. */
-function statedWalltime(
-  type: BatchSystem,
-  { submitArgs = [], submitBase = '', walltimeMs }: SiteOptions,
-): number | undefined {
-  const { directive, walltimeIn } = DIALECTS[type];
+function findStatedWalltime({ directive, parseWalltime }: Dialect, options: SiteOptions): number | undefined {
+  const { submitArgs = [], submitBase = '', walltimeMs } = options;
   const directives = submitBase.split('\n').filter((line) => directive?.test(line) ?? true);
-  return (
-    walltimeIn(submitArgs.join('\n')) ?? (walltimeMs === undefined ? walltimeIn(directives.join('\n')) : undefined)
-  );
+  const inFile = walltimeMs === undefined ? parseWalltime(directives.join('\n')) : undefined;
+  return parseWalltime(submitArgs.join('\n')) ?? inFile;
 }
 
 function checkOptions(dialect: Dialect, spec: SiteSpec): void {
@@ -121,11 +108,11 @@ async function checkCommands(type: BatchSystem, spec: SiteSpec, folder: string):
   const [missing] =
     submitHost === undefined
       ? programs.filter((program) => !isInstalled(program))
-      : await missingOn(host, spec, programs);
+      : await findMissingPrograms(host, spec, programs);
   if (missing !== undefined) {
     throw usageError(
       `${name} needs ${missing}, which is not on the PATH${submitHost ? ` on ${submitHost}` : ''}`,
-      adviceFor(type, submitHost),
+      adviseOnMissingCommands(type, submitHost),
     );
   }
   const real = dialect.identify?.parse(await host.run(dialect.identify, TIMEOUT_MS));
@@ -137,18 +124,22 @@ async function checkCommands(type: BatchSystem, spec: SiteSpec, folder: string):
   }
 }
 
-/** A submit host that does not answer is a site that fails, which its fallback is for. */
-async function missingOn(host: SubmitHost, { submitHost, fallback }: SiteSpec, programs: string[]): Promise<string[]> {
+/** A submit host that does not answer is no error if the site has a fallback, which is there for that case. */
+async function findMissingPrograms(
+  host: SubmitHost,
+  { submitHost, fallback }: SiteSpec,
+  programs: string[],
+): Promise<string[]> {
   const script = 'for program; do command -v "$program" >/dev/null || echo "$program"; done';
-  const reply = await host.run({ argv: ['sh', '-c', script, 'sh', ...programs] }, TIMEOUT_MS);
-  if (reply.status === 0 || fallback !== null) return reply.stdout.split('\n').filter(Boolean);
+  const result = await host.run({ argv: ['sh', '-c', script, 'sh', ...programs] }, TIMEOUT_MS);
+  if (result.status === 0 || fallback !== null) return result.stdout.split('\n').filter(Boolean);
   throw new DroverError('SITE', `cannot reach the submit host ${submitHost}`, {
-    detail: reply.stderr,
+    detail: result.stderr,
     hint: `Check that "ssh ${submitHost} true" works without asking for anything.`,
   });
 }
 
-function adviceFor(type: BatchSystem, submitHost: string | undefined): string {
+function adviseOnMissingCommands(type: BatchSystem, submitHost: string | undefined): string {
   const others = Object.entries(DIALECTS).filter(
     ([other, { programs, identify }]) => other !== type && !identify && programs.every(isInstalled),
   );

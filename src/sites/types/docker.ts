@@ -3,7 +3,6 @@
  * other image it stays outside, and keeps a container for its commands.
  */
 import { usageError } from '../../model/errors.ts';
-import type { Container } from '../../model/run.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import { MINUTE_MS } from '../../model/units.ts';
 import {
@@ -13,9 +12,9 @@ import {
   findContainerRuntime,
 } from '../../system/container-runtime.ts';
 import { CHILD_PROCESSES, ChildDriver, type ChildHooks } from '../child-driver.ts';
-import { runCommand, wordsOfReply } from '../command.ts';
-import { type SiteContext, uniqueName } from '../driver.ts';
-import type { SiteType } from '../site-type.ts';
+import { describeResult, runCommand } from '../command.ts';
+import { uniqueName } from '../launch-config.ts';
+import type { SiteContext, SiteType } from '../site-type.ts';
 
 /** The image may have to be fetched. */
 const PROBE_TIMEOUT_MS = 30 * MINUTE_MS;
@@ -32,7 +31,7 @@ export const docker: SiteType = {
 
   usesOption: (option) => option === 'submitArgs',
   commands: () => ['docker'],
-  checkCommands: (spec) => void runtimeFor(spec),
+  checkCommands: (spec) => void requireRuntime(spec),
 
   createDriver(context) {
     // A former site's pilots must be seen out even on a host that has no runtime.
@@ -42,67 +41,42 @@ export const docker: SiteType = {
 };
 
 function containerHooks(context: SiteContext): ChildHooks {
-  const containers = new Docker(context.spec);
+  const { image = '', submitArgs, node = 'node', sendNode, setup } = context.spec;
+  const runtime = requireRuntime(context.spec);
+  const run = buildRunArgv(runtime);
+  const shell = [...(submitArgs ?? []), '--entrypoint=sh', image, '-c'];
+  let canHoldWorker: boolean | undefined;
   return {
     async prepare({ pilots: [id = ''] }) {
-      const isInside = await containers.holdsWorker();
-      if (typeof isInside === 'string') return isInside;
-      if (isInside) return { command: containers.start(uniqueName(context, id), context.folder) };
-      if (context.spec.setup === undefined) return { container: containers.container };
-      return '--setup needs bash and Node in the image. Without them it would run outside the container.';
+      if (canHoldWorker === undefined) {
+        const hasNode = sendNode || setup !== undefined ? ':' : 'command -v "$0"';
+        const probe = [...run, ...shell, `if command -v bash && ${hasNode}; then echo inside; fi`, node];
+        const result = await runCommand(probe, { timeoutMs: PROBE_TIMEOUT_MS });
+        if (result.status !== 0) return describeResult(result);
+        canHoldWorker = result.stdout.endsWith('inside\n');
+      }
+      if (canHoldWorker) {
+        const options = ['-i', `--name=${uniqueName(context, id)}`, ...buildMountArgs(runtime, [context.folder])];
+        // The worker runs under a shell, which reaps the processes that tasks leave.
+        return { command: [...run, ...options, ...shell, '"$@"; exit', 'sh'] };
+      }
+      if (setup !== undefined)
+        return '--setup needs bash and Node in the image. Without them it would run outside the container.';
+      return { container: { kind: 'image', name: image, runtime: runtime.program, args: submitArgs } };
     },
-    cleanUp: (pilots) => containers.remove(pilots.map((id) => uniqueName(context, id))),
+
+    async cleanUp(pilots) {
+      const names = pilots.map((id) => uniqueName(context, id));
+      await runCommand([runtime.program, 'rm', '--force', ...names], { timeoutMs: MINUTE_MS });
+    },
   };
 }
 
-function runtimeFor({ name }: SiteSpec): ContainerRuntime {
+function requireRuntime({ name }: SiteSpec): ContainerRuntime {
   const runtime = findContainerRuntime(undefined, process.env);
   if (typeof runtime !== 'string' && runtime.kind !== 'apptainer') return runtime;
   throw usageError(
     `${name} needs docker or podman, which is not on the PATH`,
     'With Apptainer, use --container IMAGE.',
   );
-}
-
-class Docker {
-  readonly #spec: SiteSpec;
-  readonly #runtime: ContainerRuntime;
-  #holdsWorker: boolean | undefined;
-
-  constructor(spec: SiteSpec) {
-    this.#spec = spec;
-    this.#runtime = runtimeFor(spec);
-  }
-
-  get container(): Container {
-    return { kind: 'image', name: this.#spec.image ?? '', runtime: this.#runtime.program, args: this.#spec.submitArgs };
-  }
-
-  /** Whether the worker can run inside, or else why no container starts. */
-  async holdsWorker(): Promise<boolean | string> {
-    if (this.#holdsWorker !== undefined) return this.#holdsWorker;
-    const { node = 'node', sendNode, setup } = this.#spec;
-    const hasNode = sendNode || setup !== undefined ? ':' : 'command -v "$0"';
-    const argv = [...this.#run([]), `if command -v bash && ${hasNode}; then echo inside; fi`, node];
-    const reply = await runCommand(argv, { cwd: '/', env: process.env, timeoutMs: PROBE_TIMEOUT_MS });
-    return reply.status === 0 ? (this.#holdsWorker = reply.stdout.endsWith('inside\n')) : wordsOfReply(reply);
-  }
-
-  /** The words after it are run under a shell, which reaps what tasks leave. */
-  start(name: string, folder: string): string[] {
-    return [...this.#run(['-i', `--name=${name}`, ...buildMountArgs(this.#runtime, [folder])]), '"$@"; exit', 'sh'];
-  }
-
-  async remove(names: string[]): Promise<void> {
-    await runCommand([this.#runtime.program, 'rm', '--force', ...names], {
-      cwd: '/',
-      env: process.env,
-      timeoutMs: MINUTE_MS,
-    });
-  }
-
-  #run(options: string[]): string[] {
-    const { image = '', submitArgs = [] } = this.#spec;
-    return [...buildRunArgv(this.#runtime), ...options, ...submitArgs, '--entrypoint=sh', image, '-c'];
-  }
 }

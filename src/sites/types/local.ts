@@ -7,15 +7,15 @@ import type { SiteType } from '../site-type.ts';
 export const local: SiteType = {
   capabilities: { ...CHILD_PROCESSES, isLocal: true },
 
-  settings: ({ redis, node }, { standby, lasting }) => ({
+  settings: ({ redis, node }, { isFallbackOnly, lasting }) => ({
     link: lasting || redis !== undefined ? 'tcp' : 'pipe',
     // A path that was given for a cluster's nodes says nothing of this host.
-    node: standby ? undefined : node,
+    node: isFallbackOnly ? undefined : node,
     sendNode: false,
   }),
 
-  warning({ isFallbackOnly: standby }) {
-    const job = standby ? undefined : detectEnclosingJob(process.env, hostname());
+  warning({ isFallbackOnly }) {
+    const job = isFallbackOnly ? undefined : detectEnclosingJob(process.env, hostname());
     if (!job || job.nodes === 1) return undefined;
     return `this job has ${job.nodes} nodes, but local workers use only this one; --on allocation uses them all`;
   },

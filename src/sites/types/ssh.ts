@@ -1,9 +1,9 @@
 /** Pilots that are SSH connections. The worker travels on the connection's stdin, which then carries the link. */
 import { CHILD_PROCESSES, ChildDriver } from '../child-driver.ts';
-import { commandLine } from '../command.ts';
-import { pilotPath } from '../driver.ts';
-import { pilotScript } from '../pilot-script.ts';
-import { requireSsh, SHELL, sshTo } from '../remote-shell.ts';
+import { formatCommand } from '../command.ts';
+import { pilotPath } from '../launch-config.ts';
+import { buildPilotScript } from '../pilot-script.ts';
+import { buildSshArgv, requireSsh, SHELL_ARGV } from '../remote-shell.ts';
 import type { SiteType } from '../site-type.ts';
 
 export const ssh: SiteType = {
@@ -26,14 +26,17 @@ export const ssh: SiteType = {
 
   createDriver: (context) =>
     new ChildDriver(context, {
-      prepare: ({ host }) => ({ command: host === null ? undefined : sshTo(host, context.spec) }),
+      prepare: ({ host }) =>
+        host === null
+          ? {}
+          : { command: buildSshArgv(host, context.spec), login: { program: 'ssh', failureStatus: 255 } },
     }),
 
   preview(launch, [id = '']) {
     const { spec } = launch;
-    const text = pilotScript({ ...launch, isRemote: true }, { id, isArray: false, system: undefined });
+    const text = buildPilotScript({ ...launch, isStreamed: true }, { id, isArray: false, system: undefined });
     return {
-      commands: (spec.hosts ?? []).map((host) => commandLine({ argv: [...sshTo(host, spec), ...SHELL] })),
+      commands: (spec.hosts ?? []).map((host) => formatCommand({ argv: [...buildSshArgv(host, spec), ...SHELL_ARGV] })),
       files: [{ path: pilotPath(launch, id, 'sh'), text }],
     };
   },

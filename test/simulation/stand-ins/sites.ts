@@ -1,10 +1,8 @@
 // A batch system that is slow and sometimes wrong, and local pilots that are the coordinator's children.
-import { applyPilotRequest } from '../../../src/sites/driver.ts';
+import { applyPilotRequest } from '../../../src/sites/launch-config.ts';
 import { startPilot } from '../pilot.ts';
 import { world } from '../world.ts';
 import { connect } from './network.ts';
-
-export { previewPilots } from '../../../src/sites/sites.ts';
 
 const KILL_WAIT_MS = 8000;
 /** An ended job is listed for this long. */
@@ -135,7 +133,7 @@ class Children extends Batch {
     job.onEnd = () => parent.after(world.random.between(0.1, 50), () => context.report(status));
     job.start((child) => {
       const [near, far] = connect(parent, child, false);
-      context.linked(pilot, near);
+      context.acceptLink(pilot, near);
       return far;
     });
     return Promise.resolve({ kind: 'accepted', jobs: [job.id] });
