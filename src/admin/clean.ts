@@ -21,7 +21,7 @@ import { noteStoreCleaned } from './store-size.ts';
 
 export interface CleanRequest {
   names: string[];
-  /** If it is given, only runs that have been untouched for this long are removed, from any folder. */
+  /** With this age, only runs that have been untouched for so long are removed, from any folder. */
   olderThanMs: number | undefined;
   /** Runs from any folder are removed, even those that have work left or cannot be read. */
   all: boolean;
@@ -31,7 +31,7 @@ export interface CleanRequest {
 export interface CleanResult {
   removed: { run: string; bytes: number }[];
   kept: { run: string; reason: string }[];
-  /** How many runs were passed over because they were started from other folders. */
+  /** This many runs were passed over because they were started from other folders. */
   elsewhere: number;
 }
 

@@ -13,7 +13,7 @@ import type { SiteFailure } from '../scheduler/state.ts';
 import { broadcastOf } from '../server/service.ts';
 import { resolveSites } from '../server/sites.ts';
 import { checkCommands } from '../sites/check.ts';
-import { getCapabilities, getSiteType } from '../sites/registry.ts';
+import { getSiteType } from '../sites/registry.ts';
 import { resolvePoolOptions } from '../sites/specs.ts';
 import { pilotFile, removeStore, scriptPoolsFolder } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';
@@ -29,14 +29,19 @@ export interface Finding {
   step: Step;
   ok: boolean;
   message: string;
-  /** Another tool's own words. */
+  /** The detail is another program's output. */
   detail?: string;
   remedy?: string;
 }
 
 const TASK_TIMEOUT_MS = 60 * SECOND_MS;
-const TELL_AFTER_MS = 15 * SECOND_MS;
-const TASK = '"/proc/$DROVER_WORKER_PID/exe" --version 2>/dev/null || echo; pwd';
+const NOTIFY_AFTER_MS = 15 * SECOND_MS;
+const TEST_COMMAND = '"/proc/$DROVER_WORKER_PID/exe" --version 2>/dev/null || echo; pwd';
+const LINK_DESCRIPTIONS = {
+  pipe: "on the pilot's own pipes",
+  tcp: 'the worker dialled in',
+  attach: 'attached through the batch system',
+};
 
 /** The first of these that fits a failed pilot names the step. Only other programs' output is searched for patterns. */
 const DIAGNOSES: { fault?: PilotFault; output?: RegExp; step: Step; remedy: string }[] = [
@@ -63,7 +68,7 @@ const DIAGNOSES: { fault?: PilotFault; output?: RegExp; step: Step; remedy: stri
 
 export interface DoctorRequest {
   where: WhereOptions;
-  /** How long a pilot may take to connect. */
+  /** A pilot may take this long to connect. */
   timeoutMs: number;
 }
 
@@ -75,30 +80,22 @@ export async function diagnoseSites(
 ): Promise<void> {
   const { where, sites } = resolveSites(given, '.', context.notify);
   for (const site of sites) {
+    const onePilot = { ...site, workers: 1, minWorkers: 1, isFallbackOnly: false, fallback: null };
     for (const host of site.hosts ?? [undefined]) {
-      const spec = {
-        ...site,
-        hosts: host === undefined ? undefined : [host],
-        workers: 1,
-        minWorkers: 1,
-        isFallbackOnly: false,
-        fallback: null,
-      };
+      const spec = host === undefined ? onePilot : { ...onePilot, hosts: [host] };
       const label = host === undefined ? site.name : `${site.name} on ${host}`;
-      await new Examination(spec, (finding) => tell({ site: label, ...finding }), context).run(
-        resolvePoolOptions(where, sites),
-        timeoutMs,
-      );
+      const trial = new SiteTrial(spec, (finding) => tell({ site: label, ...finding }), context);
+      await trial.run(resolvePoolOptions(where, sites), timeoutMs);
       context.signal.throwIfAborted();
     }
   }
 }
 
-class Examination {
+class SiteTrial {
   readonly #spec: SiteSpec;
   readonly #tell: (finding: Omit<Finding, 'site'>) => void;
   readonly #context: Context;
-  #told = 0;
+  #reportedSteps = 0;
 
   constructor(spec: SiteSpec, tell: (finding: Omit<Finding, 'site'>) => void, context: Context) {
     this.#spec = spec;
@@ -155,7 +152,7 @@ class Examination {
       const [worker] = workers;
       const [trouble] = troubles;
       const waitedMs = nowMs() - sinceMs;
-      if (pilot?.job && getCapabilities(pilot.siteType).hasQueue) this.#pass('submission', `job ${pilot.job}`);
+      if (pilot?.job && this.#spec.capabilities.hasQueue) this.#pass('submission', `job ${pilot.job}`);
       if (worker && workers.length >= this.#spec.nodes) {
         this.#pass('submission', 'started');
         this.#pass('start', `on ${workers.map(({ host }) => host).join(', ')}, after ${formatDuration(waitedMs)}`);
@@ -164,10 +161,10 @@ class Examination {
       if (trouble || waitedMs > timeoutMs) {
         const log = pilot && readIfExists(pilotFile(store.folder, pilot.id, 'log'));
         if (trouble) this.#diagnose(trouble);
-        else this.#timeOut(pilot, workers.length, timeoutMs, log);
+        else this.#explainTimeout(pilot, workers.length, timeoutMs, log);
         break;
       }
-      if (hasToldOfWait || waitedMs < TELL_AFTER_MS) continue;
+      if (hasToldOfWait || waitedMs < NOTIFY_AFTER_MS) continue;
       hasToldOfWait = true;
       this.#context.notify(
         `the pilot is ${pilot?.state}${pilot?.reason ? ` (${pilot.reason})` : ''}; waiting up to ${formatDuration(timeoutMs)}`,
@@ -176,43 +173,32 @@ class Examination {
     return undefined;
   }
 
-  #diagnose(trouble: SiteFailure): void {
-    const { step = 'start', remedy = 'Look at the job script with "drover run --dry-run".' } =
-      DIAGNOSES.find(({ fault, output }) => (fault && fault === trouble.fault) || output?.test(trouble.detail ?? '')) ??
-      {};
-    this.#fail(step, { ...trouble, hint: trouble.hint ?? remedy });
+  #diagnose(failure: SiteFailure): void {
+    const { fault, detail = '' } = failure;
+    const found = DIAGNOSES.find((entry) => (fault && entry.fault === fault) || entry.output?.test(detail));
+    const hint = failure.hint ?? found?.remedy ?? 'Look at the job script with "drover run --dry-run".';
+    this.#fail(found?.step ?? 'start', { ...failure, hint });
   }
 
-  #timeOut(pilot: PilotInfo | undefined, workers: number, timeoutMs: number, detail: string | undefined): void {
+  #explainTimeout(pilot: PilotInfo | undefined, workers: number, timeoutMs: number, detail: string | undefined): void {
     const after = `after ${formatDuration(timeoutMs)}`;
-    if (workers > 0)
-      return this.#fail('start', {
-        message: `only ${workers} of ${this.#spec.nodes} workers had come ${after}`,
-        detail,
-        hint: 'Check --launcher.',
-      });
-    if (pilot?.state === 'queued') {
-      const message = `the pilot was still queued ${after}${pilot.reason ? ` (${pilot.reason})` : ''}`;
-      return this.#fail('start', {
-        message,
+    if (workers > 0) {
+      const message = `only ${workers} of ${this.#spec.nodes} workers had come ${after}`;
+      this.#fail('start', { message, detail, hint: 'Check --launcher.' });
+    } else if (pilot?.state === 'queued') {
+      this.#fail('start', {
+        message: `the pilot was still queued ${after}${pilot.reason ? ` (${pilot.reason})` : ''}`,
         hint: 'Try another --queue, a shorter --walltime or a longer --timeout. In a run, --fallback uses another site meanwhile.',
       });
-    }
-    if (pilot?.state !== 'starting')
-      return this.#fail('submission', {
-        message: `no pilot had been taken ${after}`,
-        detail: pilot?.reason ?? undefined,
-      });
-    this.#fail('start', {
-      message: `the pilot runs, but its worker had not connected ${after}`,
-      detail,
-      hint: 'Check that --setup ends, or give a longer --timeout.',
-    });
+    } else if (pilot?.state === 'starting') {
+      const message = `the pilot runs, but its worker had not connected ${after}`;
+      this.#fail('start', { message, detail, hint: 'Check that --setup ends, or give a longer --timeout.' });
+    } else this.#fail('submission', { message: `no pilot had been taken ${after}`, detail: pilot?.reason ?? '' });
   }
 
   async #tryTask(coordinator: Coordinator, worker: WorkerView): Promise<void> {
     const [outcome] = await coordinator.broadcast(
-      broadcastOf(TASK, TASK_TIMEOUT_MS).work,
+      broadcastOf(TEST_COMMAND, TASK_TIMEOUT_MS).work,
       [{ worker: worker.id, slot: 1 }],
       TASK_TIMEOUT_MS,
     );
@@ -220,45 +206,32 @@ class Examination {
       .toString()
       .split('\n');
     const { cpus, memoryBytes, gpus } = worker.granted;
-    const ways = {
-      pipe: "on the pilot's own pipes",
-      tcp: 'the worker dialled in',
-      attach: 'attached through the batch system',
-    };
+    const capacity = [plural(worker.slots, 'slot'), plural(cpus, 'CPU'), formatBytes(memoryBytes), plural(gpus, 'GPU')];
     this.#pass('Node', version || 'it runs the worker');
-    this.#pass(
-      'connection',
-      `${ways[this.#spec.link]}; ${plural(worker.slots, 'slot')}, ${plural(cpus, 'CPU')}, ${formatBytes(memoryBytes)}, ${plural(gpus, 'GPU')}`,
-    );
+    this.#pass('connection', `${LINK_DESCRIPTIONS[this.#spec.link]}; ${capacity.join(', ')}`);
     if (outcome?.error !== null) {
       return this.#fail('task', {
         message: outcome?.error ?? 'it did not run',
         hint: 'Work in a folder that the node can see, or send files with --file.',
       });
     }
-    this.#pass(
-      'task',
-      folder === process.cwd()
-        ? `ran in ${folder}`
-        : 'ran in a scratch folder, since the node lacks this one: use --file and --return',
-    );
+    const inScratch = 'ran in a scratch folder, since the node lacks this one: use --file and --return';
+    this.#pass('task', folder === process.cwd() ? `ran in ${folder}` : inScratch);
   }
 
-  /** Steps that went by unseen are told of first. */
   #pass(step: Step, message: string): void {
-    const place = STEPS.indexOf(step);
-    if (place < this.#told) return;
-    this.#catchUp(place);
-    this.#tell({ step, ok: true, message });
+    if (STEPS.indexOf(step) >= this.#reportedSteps) this.#report({ step, ok: true, message });
   }
 
   #fail(step: Step, { message, detail, hint }: SiteFailure): void {
-    this.#catchUp(STEPS.indexOf(step));
-    this.#tell({ step, ok: false, message, detail: detail || undefined, remedy: hint });
+    this.#report({ step, ok: false, message, detail: detail || undefined, remedy: hint });
   }
 
-  #catchUp(place: number): void {
-    for (const step of STEPS.slice(this.#told, place)) this.#tell({ step, ok: true, message: '' });
-    this.#told = place + 1;
+  /** Earlier steps that went by unseen are reported first, as passed. */
+  #report(finding: Omit<Finding, 'site'>): void {
+    const index = STEPS.indexOf(finding.step);
+    for (const step of STEPS.slice(this.#reportedSteps, index)) this.#tell({ step, ok: true, message: '' });
+    this.#reportedSteps = index + 1;
+    this.#tell(finding);
   }
 }

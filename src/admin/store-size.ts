@@ -27,7 +27,7 @@ const Tally = v.pipe(
 type Tally = v.InferOutput<typeof Tally>;
 
 const tallyFile = (): string => join(runsFolder(), '../size.json');
-const sumOf = (runs: { bytes: number }[]): number => runs.reduce((sum, { bytes }) => sum + bytes, 0);
+const sumBytes = (runs: { bytes: number }[]): number => runs.reduce((sum, { bytes }) => sum + bytes, 0);
 
 /** The tally is only a convenience, so a full or read-only disk does not fail the command that updates it. */
 function updateTally(update: (tally: Tally) => Tally): void {
@@ -40,7 +40,7 @@ function updateTally(update: (tally: Tally) => Tally): void {
   }
 }
 
-function measured({ limitBytes }: Tally): Tally {
+function remeasure({ limitBytes }: Tally): Tally {
   const bytes = listStoredRuns().reduce((sum, { name }) => sum + measureFolderBytes(folderOfRun(name)), 0);
   return { bytes, limitBytes: bytes < LARGE_BYTES ? LARGE_BYTES : limitBytes, measuredAtMs: Date.now() };
 }
@@ -50,8 +50,8 @@ export function noteStoreGrowth(run: string | undefined, notify: ((message: stri
   updateTally((earlier) => {
     const added = { ...earlier, bytes: earlier.bytes + (run === undefined ? 0 : measureFolderBytes(folderOfRun(run))) };
     if (!notify || (added.bytes < added.limitBytes && Date.now() - added.measuredAtMs < REMEASURE_MS)) return added;
-    const tally = measured(added);
-    const advice = tally.bytes >= tally.limitBytes && adviceOn(tally.bytes);
+    const tally = remeasure(added);
+    const advice = tally.bytes >= tally.limitBytes && suggestCleaning(tally.bytes);
     if (!advice) return tally;
     notify(`the stored runs in ${runsFolder()} have grown to ${formatBytes(tally.bytes)}. ${advice}`);
     return { ...tally, limitBytes: GROWTH_FACTOR * tally.bytes };
@@ -59,11 +59,11 @@ export function noteStoreGrowth(run: string | undefined, notify: ((message: stri
 }
 
 export function noteStoreCleaned(): void {
-  updateTally(measured);
+  updateTally(remeasure);
 }
 
 /** Gives the narrowest command that frees at least half of the store. There is none if most of it is in use. */
-function adviceOn(totalBytes: number): string | undefined {
+function suggestCleaning(totalBytes: number): string | undefined {
   const removable = listRuns(() => {})
     .filter(({ coordinator, pilots }) => !coordinator && !pilots.some(({ batch }) => batch))
     .map(({ run, state }) => ({ run, isDone: state === 'done', bytes: measureFolderBytes(folderOfRun(run)) }))
@@ -79,10 +79,10 @@ function adviceOn(totalBytes: number): string | undefined {
     { runs: done, words: '--older-than 0s' },
     ...named(removable),
     { runs: removable, words: '--all' },
-  ].find(({ runs }) => 2 * sumOf(runs) >= totalBytes);
+  ].find(({ runs }) => 2 * sumBytes(runs) >= totalBytes);
   if (!chosen) return undefined;
   const { runs, words } = chosen;
   const unfinished = runs.filter(({ isDone }) => !isDone).length;
   const removed = `${plural(runs.length, 'run')}${unfinished > 0 ? ` (${unfinished} with work left)` : ''}`;
-  return `To free ${formatBytes(sumOf(runs))} by removing the results of ${removed}: drover clean ${words}`;
+  return `To free ${formatBytes(sumBytes(runs))} by removing the results of ${removed}: drover clean ${words}`;
 }

@@ -1,4 +1,4 @@
-/** The Where options. Flags, the library's options and the keys of drover.toml are all read through this one table. */
+/** Flags, the library's options and the keys of drover.toml read the Where options through this one table. */
 import { resolve } from 'node:path';
 import { sizeWithUnit } from '../inputs/wants.ts';
 import { printable, textFromBytes } from '../model/bytes.ts';
@@ -10,9 +10,9 @@ import { readConfigFile } from '../system/files.ts';
 import { argument, expandHome, oneOf, ports, positiveDuration, slotRule, wholeNumber } from './values.ts';
 
 export interface WhereOption {
-  /** Its name in the library. In drover.toml it is in snake case. */
+  /** The key is the option's name in the library. In drover.toml it is in snake case. */
   key: string;
-  /** Undefined if only a site's table has it. */
+  /** The flag is undefined if only a site's table has the option. */
   flag: string | undefined;
   help: string;
   repeats: boolean;
@@ -50,31 +50,31 @@ function oneLine(text: string): string {
   return text;
 }
 
-function host(typed: string): string {
+function parseHost(typed: string): string {
   const text = typed.trim();
   if (/^[^\s-]\S*$/.test(text)) return text;
   throw usageError(`"${printable(typed)}" is not a host`, 'Write it as you would for ssh: node1, or me@node1.');
 }
 
-function hosts(text: string): string[] {
+function parseHosts(text: string): string[] {
   return [
     ...new Set(
       text
         .split(',')
         .filter((part, index) => index === 0 || part.trim())
-        .map(host),
+        .map(parseHost),
     ),
   ];
 }
 
 /** `local,slurm` is two sites, but all that follows `ssh:` is hosts. */
-function siteNames(text: string): string[] {
+function parseSiteNames(text: string): string[] {
   const [, names = text, listed] = /^(?:(.*?),\s*)??ssh:(.*)$/is.exec(text) ?? [];
   const before = listed !== undefined && names === text ? [] : names.split(',').map((name) => name.trim());
-  return [...before, ...(listed === undefined ? [] : [`ssh:${hosts(listed).join(',')}`])];
+  return [...before, ...(listed === undefined ? [] : [`ssh:${parseHosts(listed).join(',')}`])];
 }
 
-function submitFile(path: string, folder: string): string {
+function readSubmitFile(path: string, folder: string): string {
   try {
     const text = textFromBytes(readConfigFile(resolve(folder, expandHome(path))));
     if (text.includes('\0')) throw new Error('it has NUL bytes, as UTF-16 does; save it as UTF-8');
@@ -85,7 +85,7 @@ function submitFile(path: string, folder: string): string {
 }
 
 /** No message shows the text, which may have a password in it. */
-function connect(where: WhereOptions, text: string): void {
+function applyConnect(where: WhereOptions, text: string): void {
   const isUrl = /[:@/]/.test(text);
   if (isUrl && !(URL.canParse(text) && /^rediss?:\/\/(?:(?:[^/%]|%[\da-f]{2})*@)?[^/@?#]+(?:\/\d*)?$/i.test(text))) {
     throw usageError(
@@ -96,13 +96,13 @@ function connect(where: WhereOptions, text: string): void {
   Object.assign(where, isUrl ? { connect: 'tcp', redis: text } : { connect: oneOf('tcp', 'attach')(text) });
 }
 
-const program = (text: string, folder: string): string =>
+const resolveProgram = (text: string, folder: string): string =>
   text.includes('/') ? resolve(folder, expandHome(text)) : text;
 const count = wholeNumber(1, 100_000);
 const siteUsages = SITE_TYPE_NAMES.map((type) => (type === DEFAULT_SITE ? `${type} (default)` : formatUsage(type)));
 
 export const WHERE_OPTIONS: WhereOption[] = [
-  list('on', 'on', siteNames, '--on <SITE>', `${siteUsages.join(', ')}, or a site in drover.toml`),
+  list('on', 'on', parseSiteNames, '--on <SITE>', `${siteUsages.join(', ')}, or a site in drover.toml`),
   single(
     'workers',
     'workers',
@@ -137,11 +137,17 @@ export const WHERE_OPTIONS: WhereOption[] = [
   single(
     'submitFile',
     'submitBase',
-    submitFile,
+    readSubmitFile,
     '--submit-file <FILE>',
     'your own job script or submit description, as the base',
   ),
-  single('submitHost', 'submitHost', host, '--submit-host <HOST>', "run the batch system's commands there, over SSH"),
+  single(
+    'submitHost',
+    'submitHost',
+    parseHost,
+    '--submit-host <HOST>',
+    "run the batch system's commands there, over SSH",
+  ),
   single('setup', 'setup', asItIs, '--setup <SHELL_TEXT>', 'runs once per pilot; its variables reach tasks'),
   single('nodes', 'nodes', count, '--nodes <N>', 'nodes per pilot, with a worker on each'),
   single(
@@ -151,7 +157,7 @@ export const WHERE_OPTIONS: WhereOption[] = [
     '--launcher <COMMAND>',
     'what starts a program on every node, or on the node {host}',
   ),
-  single('node', 'node', program, '--node <PATH>', 'the Node that workers use'),
+  single('node', 'node', resolveProgram, '--node <PATH>', 'the Node that workers use'),
   single(
     'sendNode',
     'sendNode',
@@ -163,7 +169,7 @@ export const WHERE_OPTIONS: WhereOption[] = [
   list(
     'fallback',
     'fallback',
-    siteNames,
+    parseSiteNames,
     '--fallback <SITE>',
     'use this site when pilots stay queued or the site fails',
   ),
@@ -207,7 +213,7 @@ export const WHERE_OPTIONS: WhereOption[] = [
     flag: '--connect <HOW>',
     help: 'tcp (default): workers dial in; attach: through srun or condor_ssh_to_job; redis://HOST: both meet there',
     repeats: false,
-    apply: connect,
+    apply: applyConnect,
   },
   single('bind', 'bind', asItIs, '--bind <ADDRESS>', 'listen for workers only here (also DROVER_BIND)'),
   list('advertise', 'advertise', (text) => text.split(','), '--advertise <ADDRESS>', 'where workers should dial'),
@@ -231,5 +237,5 @@ export const WHERE_OPTIONS: WhereOption[] = [
   single('gpus', 'gpus', (text) => wholeNumber(0, 1024)(text) || undefined),
   single('memoryUnit', 'memoryUnit', oneOf('kb', 'mb', 'gb')),
   single('image', 'image', oneLine),
-  list('hosts', 'hosts', hosts),
+  list('hosts', 'hosts', parseHosts),
 ];

@@ -12,7 +12,7 @@ import type { OutputSpec } from '../../model/run.ts';
 import { taskFolderOf } from '../../model/task-folder.ts';
 import { render, type Template } from '../../model/template.ts';
 import type { EndedUpdate } from '../../results/updates.ts';
-import { DEFAULT_SITE } from '../../sites/registry.ts';
+import { getCapabilities } from '../../sites/registry.ts';
 import { buildRunInfo, formatJsonLine } from './jsonl.ts';
 
 const JOBLOG_HEADER = 'Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n';
@@ -99,7 +99,7 @@ export class ResultFiles {
     const times = [((startedAtMs ?? 0) / 1000).toFixed(3), (seconds ?? 0).toFixed(3).padStart(10)];
     const fields = [
       task,
-      site === DEFAULT_SITE ? ':' : host,
+      site !== null && getCapabilities(site).isLocal ? ':' : host,
       ...times,
       0,
       stdoutBytes,
