@@ -56,7 +56,7 @@ test("a stream of another run's fast tasks does not starve it either", () => {
   expect(queued.length).toBeGreaterThan(4);
   story.open(2, 200_001, [null], { wants: { cpus: 4 } });
   const told = queued.flatMap((task) => story.finish(LOCAL, task, { seconds: 0.1 }));
-  expect(told.filter((queue) => queue.includes('run'))).toEqual([`${LOCAL}: run t200001`]);
+  expect(told.filter((line) => line.includes('run'))).toEqual([`${LOCAL}: run t200001`]);
 });
 
 test('a task that no site can hold fails at once, and the others run', () => {
@@ -165,5 +165,5 @@ test('a node is not set aside for tasks that then succeed with more memory', () 
   for (const task of [1, 2, 3, 4, 5]) story.finish('ssh-1', task, { exit: 137 });
   story.deliver('ssh-2', { host: 'b', memoryBytes: 64 * GIB });
   const told = [1, 2, 3, 4, 5].flatMap(() => story.finish('ssh-2', story.held('ssh-2')[0]));
-  expect([told.filter((queue) => queue.startsWith('say')), told.at(-1)]).toEqual([[], 'run finished']);
+  expect([told.filter((line) => line.startsWith('say')), told.at(-1)]).toEqual([[], 'run finished']);
 });

@@ -87,7 +87,7 @@ function broken(hosts, options = {}) {
   story.deliver(good, { host: hosts[1] });
   for (let count = 0; count < 3; count++) story.finish(bad, story.held(bad)[0], { exit: 1 });
   const told = [1, 2, 3, 4].flatMap(() => story.finish(good, story.held(good)[0]));
-  return { story, told: told.filter((queue) => queue.startsWith('say')) };
+  return { story, told: told.filter((line) => line.startsWith('say')) };
 }
 
 test('a node that fails what others do is set aside, and later pilots keep off it', () => {
@@ -123,5 +123,5 @@ test('a worker that breaks after a success does not get its own retries, and is 
   story.finish(ONE, 1);
   const told = [1, 2, 3].flatMap(() => story.finish(ONE, story.held(ONE)[0], { exit: 1 }));
   told.push(...[1, 2, 3, 4].flatMap(() => story.finish(TWO, story.held(TWO)[0])));
-  expect(told.filter((queue) => /failed$|say/.test(queue))).toEqual([expect.stringContaining('is set aside')]);
+  expect(told.filter((line) => /failed$|say/.test(line))).toEqual([expect.stringContaining('is set aside')]);
 });

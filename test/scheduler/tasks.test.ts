@@ -94,7 +94,7 @@ test('a worker is not blamed for tasks that fail everywhere', () => {
       for (const task of story.held(worker)) effects.push(...story.finish(worker, task, { exit: 1 }));
     effects.push('turn');
   }
-  expect(effects.filter((queue) => queue.endsWith(' failed'))).toHaveLength(12);
+  expect(effects.filter((line) => line.endsWith(' failed'))).toHaveLength(12);
   expect(effects).not.toContainEqual(saying('set aside'));
 });
 
