@@ -147,7 +147,7 @@ class SiteTrial {
     let hasToldOfWait = false;
     while (!this.#context.signal.aborted) {
       await coordinator.turned.wait();
-      const { workers, troubles } = coordinator.view;
+      const { workers, siteFailures: troubles } = coordinator.view;
       const [pilot] = readPilots(store, 'all');
       const [worker] = workers;
       const [trouble] = troubles;

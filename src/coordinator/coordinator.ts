@@ -99,7 +99,7 @@ export class Coordinator {
       attemptIo: this.#attemptIo,
       works: this.#works,
       heartbeatMs: timeouts.heartbeatMs,
-      findSite: (pilot) => state.pilots.get(pilot)?.record.site ?? MANUAL_SITE,
+      findSite: (pilot) => state.pilots.get(pilot)?.info.site ?? MANUAL_SITE,
       findCheckpoints: (run) => this.#runs.get(run)?.options.writer.checkpoints,
       onEvent: (worker, offsetMs, event) => workerEvents.handle(worker, offsetMs, event),
     });

@@ -61,7 +61,7 @@ export async function ownPool(options: PoolOptions): Promise<Backing> {
       await coordinator.turned.wait();
       await coordinator.turned.waitUntil(() => coordinator.hasEnded || !coordinator.view.starting);
       if (coordinator.hasEnded) await served;
-      const { trouble } = coordinator.view;
+      const { startFailure: trouble } = coordinator.view;
       if (failure !== undefined || trouble !== null) throw failure ?? new DroverError('SITE', trouble ?? '');
     },
     async close(settled) {

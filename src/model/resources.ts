@@ -40,8 +40,8 @@ export function resolveRequest({ cpus = 1, memory = [], gpus = 0 }: ResourceRequ
   return { cpus, memoryBytes: memory[Math.min(level, memory.length - 1)] ?? 0, gpus };
 }
 
-export function isWithin(needs: Resources, most: Resources): boolean {
-  return needs.cpus <= most.cpus + CPU_TOLERANCE && needs.memoryBytes <= most.memoryBytes && needs.gpus <= most.gpus;
+export function isWithin(amount: Resources, most: Resources): boolean {
+  return amount.cpus <= most.cpus + CPU_TOLERANCE && amount.memoryBytes <= most.memoryBytes && amount.gpus <= most.gpus;
 }
 
 export function maxOfEach(a: Resources, b: Resources): Resources {
@@ -74,8 +74,8 @@ export function classifyRequest({ cpus, memory, gpus, site, priority }: Resource
   return `${priority ? '!' : ''}${sizeStep(cpus)} ${sizeStep(memory?.[0])} ${gpus ?? ''} ${site ?? ''}`;
 }
 
-export function hasPriorities(kind: string): boolean {
-  return kind.startsWith('!');
+export function hasPriorities(resourceClass: string): boolean {
+  return resourceClass.startsWith('!');
 }
 
 export function formatResources({ cpus, memoryBytes, gpus }: Resources, evenIfNone = false): string {

@@ -90,7 +90,7 @@ export function recordAttempt(
     attempt: attempt.number,
     worker: attempt.worker.id,
     wasStored: attempt.stored,
-    site: attempt.worker.pilot.record.site,
+    site: attempt.worker.pilot.info.site,
     slot: attempt.slot,
     startedAtMs: attempt.startedAtMs,
     weight: countSlotsUsed(attempt),

@@ -38,9 +38,9 @@ function closeSite(turn: Turn, site: Site, sinceMs: number): boolean {
   if (workers.some((worker) => worker.connected && turn.nowMs < sinceMs + patienceFor(worker))) return false;
   for (const worker of workers) loseWorker(turn, worker, REASON);
 
-  const nameless = capabilities.isPolled ? [...site.pilots].filter(({ record }) => record.job === null) : [];
+  const nameless = capabilities.isPolled ? [...site.pilots].filter(({ info }) => info.job === null) : [];
   // They are looked for until a listing names their jobs, or they are known to be gone.
-  if (nameless.length > 0 && (site.listedAtMs < sinceMs || site.unreachable === null)) {
+  if (nameless.length > 0 && (site.listedAtMs < sinceMs || site.listingError === null)) {
     if (!site.listing) turn.effects.calls.push({ kind: 'list', site: name, pilots: nameless.map(toPilotRef) });
     site.listing = true;
     return false;

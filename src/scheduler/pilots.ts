@@ -32,13 +32,13 @@ const WALLTIME_ROUNDING_MS = 65 * SECOND_MS;
 export function addPilot(
   { state, nowMs }: Turn,
   site: Site,
-  record: PilotInfo,
+  info: PilotInfo,
   adopted: boolean,
   capabilities = site.spec.capabilities,
 ): Pilot {
-  const target = site.targets.find(({ host }) => host === record.host) ?? createTarget(record.host);
+  const target = site.targets.find(({ host }) => host === info.host) ?? createTarget(info.host);
   const pilot: Pilot = {
-    record,
+    info,
     capabilities,
     site,
     target,
@@ -51,7 +51,7 @@ export function addPilot(
     cancelAtMs: null,
     cancelledAtMs: null,
   };
-  state.pilots.set(record.id, pilot);
+  state.pilots.set(info.id, pilot);
   site.pilots.add(pilot);
   return pilot;
 }
@@ -83,29 +83,29 @@ export function addManualPilot(turn: Turn, id: string): void {
 export function onPoolOpened(turn: Turn, { sites, pilots, workers }: EventOf<'poolOpened'>): void {
   const { state } = turn;
   for (const spec of sites) state.sites.set(spec.name, createSite(spec));
-  for (const { record, capabilities } of pilots) {
-    const site = state.sites.get(record.site);
-    if (site) addPilot(turn, site, record, true, capabilities);
+  for (const { record: info, capabilities } of pilots) {
+    const site = state.sites.get(info.site);
+    if (site) addPilot(turn, site, info, true, capabilities);
   }
-  for (const record of workers) {
-    const pilot = state.pilots.get(record.pilot);
-    if (pilot) addWorker(turn, pilot, record);
+  for (const info of workers) {
+    const pilot = state.pilots.get(info.pilot);
+    if (pilot) addWorker(turn, pilot, info);
   }
   for (const pilot of state.pilots.values()) adopt(turn, pilot);
 }
 
 function adopt(turn: Turn, pilot: Pilot): void {
-  const { record, capabilities, site, workers } = pilot;
+  const { info, capabilities, site, workers } = pilot;
   // Only a site that is polled can be asked about a pilot that has no worker yet.
-  const wasChild = !isAdoptable(record.link, capabilities) || (!capabilities.isPolled && workers.length === 0);
-  if (wasChild || record.state === 'ending') {
-    for (const worker of workers) worker.leaving = record.reason ?? 'the coordinator had ended';
+  const wasChild = !isAdoptable(info.link, capabilities) || (!capabilities.isPolled && workers.length === 0);
+  if (wasChild || info.state === 'ending') {
+    for (const worker of workers) worker.leaving = info.reason ?? 'the coordinator had ended';
     if (workers.length > 0 || wasChild) turn.state.stalePilots.add(pilot);
     dismissPilot(turn, pilot, 'the coordinator had ended');
-  } else if (record.state === 'submitting') {
+  } else if (info.state === 'submitting') {
     updatePilot(turn, pilot, { state: 'unconfirmed' });
   }
-  if ((site.spec.workers === 0 && capabilities.startsPilots) || record.state === 'draining')
+  if ((site.spec.workers === 0 && capabilities.startsPilots) || info.state === 'draining')
     for (const worker of workers) worker.draining = true;
 }
 
@@ -126,10 +126,10 @@ export function onPilotsSubmitted(turn: Turn, { site: name, submission }: EventO
     // A child process can be seen to end before its start is reported.
     const pilot = turn.state.pilots.get(id);
     if (!pilot) continue;
-    const awaited = pilot.record.state === 'submitting';
+    const awaited = pilot.info.state === 'submitting';
     if (submission.kind === 'accepted') {
       const state = site.spec.capabilities.hasQueue ? 'queued' : 'starting';
-      updatePilot(turn, pilot, { job: submission.jobs[index] ?? null, state: awaited ? state : pilot.record.state });
+      updatePilot(turn, pilot, { job: submission.jobs[index] ?? null, state: awaited ? state : pilot.info.state });
     } else if (submission.kind === 'unclear') {
       if (awaited) updatePilot(turn, pilot, { state: 'unconfirmed' });
     } else {
@@ -169,7 +169,7 @@ export function onPilotsListed(turn: Turn, { site: name, listing }: EventOf<'pil
   if (!site) return;
   site.listing = false;
   site.listedAtMs = turn.nowMs;
-  site.unreachable = listing.ok ? null : listing.detail;
+  site.listingError = listing.ok ? null : listing.detail;
   for (const status of listing.ok ? listing.pilots : []) {
     const pilot = turn.state.pilots.get(status.id);
     if (pilot) applyStatus(turn, pilot, status);
@@ -177,22 +177,22 @@ export function onPilotsListed(turn: Turn, { site: name, listing }: EventOf<'pil
 }
 
 function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
-  const { record, workers } = pilot;
-  const isPending = workers.length === 0 && record.state !== 'ending';
-  if (record.job === null && status.job !== null) updatePilot(turn, pilot, { job: status.job });
+  const { info, workers } = pilot;
+  const isPending = workers.length === 0 && info.state !== 'ending';
+  if (info.job === null && status.job !== null) updatePilot(turn, pilot, { job: status.job });
   pilot.missedListings = status.kind === 'unlisted' && !isConnected(pilot) ? pilot.missedListings + 1 : 0;
   switch (status.kind) {
     case 'queued':
-      if (isPending && (record.state !== 'queued' || record.reason !== status.reason)) {
+      if (isPending && (info.state !== 'queued' || info.reason !== status.reason)) {
         updatePilot(turn, pilot, { state: 'queued', reason: status.reason });
       }
       return;
     case 'running':
-      if (isPending && record.state !== 'starting') updatePilot(turn, pilot, { state: 'starting', reason: null });
+      if (isPending && info.state !== 'starting') updatePilot(turn, pilot, { state: 'starting', reason: null });
       if (status.leftMs !== null) correctWalltime(turn, pilot, status.leftMs, status.isRough ?? false);
       return;
     case 'stuck': {
-      if (record.state === 'ending' || isConnected(pilot)) return;
+      if (info.state === 'ending' || isConnected(pilot)) return;
       const message = `${describe(pilot)} ${status.reason}`;
       if (isPending && noteRefusedSize(pilot, `a pilot ${status.reason}`))
         return dismissPilot(turn, pilot, status.reason);
@@ -213,7 +213,7 @@ function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
 }
 
 function correctWalltime(turn: Turn, pilot: Pilot, leftMs: number, isRough: boolean): void {
-  if (pilot.record.walltimeMs === null) {
+  if (pilot.info.walltimeMs === null) {
     pilot.endsAtMs = turn.nowMs + leftMs;
     return updatePilot(turn, pilot, { walltimeMs: leftMs });
   }
@@ -221,29 +221,29 @@ function correctWalltime(turn: Turn, pilot: Pilot, leftMs: number, isRough: bool
   if (!Number.isFinite(changeMs) || (changeMs > -MIN_LISTING_GAP_MS && (isRough || changeMs < WALLTIME_ROUNDING_MS)))
     return;
   pilot.endsAtMs += changeMs;
-  updatePilot(turn, pilot, { walltimeMs: pilot.record.walltimeMs + changeMs });
+  updatePilot(turn, pilot, { walltimeMs: pilot.info.walltimeMs + changeMs });
 }
 
-function describe({ record: { id, job, host }, capabilities }: Pilot): string {
+function describe({ info: { id, job, host }, capabilities }: Pilot): string {
   if (capabilities.placement === 'namedHost') return `pilot ${id} on ${host}`;
   return `pilot ${id}${job !== null && capabilities.hasQueue ? ` (job ${job})` : ''}`;
 }
 
 function pilotGone(turn: Turn, pilot: Pilot, reason: string, { detail, fault }: PilotFailure, expected: boolean): void {
-  const { workers, record, site } = pilot;
+  const { workers, info, site } = pilot;
   for (const worker of workers) {
     // An adopted worker may simply have tired of waiting for a coordinator.
     if (expected || pilot.adopted) worker.leaving ??= reason;
     if (expected) for (const task of worker.signalledTasks ?? []) task.signals--;
   }
-  if (record.state === 'unconfirmed' && record.job === null) {
+  if (info.state === 'unconfirmed' && info.job === null) {
     // The batch system answers now, and still did not take it.
     noteSiteFailure(turn, pilot, {
       message: `${site.spec.name} did not take a pilot`,
       detail: site.deferredBy ?? detail,
       fault: 'submission',
     });
-  } else if (workers.length === 0 && record.state !== 'ending') {
+  } else if (workers.length === 0 && info.state !== 'ending') {
     const hint = detail
       ? undefined
       : `It wrote nothing. Check ${pilot.capabilities.workerDelivery === 'copied' ? 'that its node can see DROVER_HOME and this Node' : '--node and --setup'}.`;
@@ -282,8 +282,8 @@ export function onPilotsCancelled(turn: Turn, { site: name, pilots, failure }: E
   }
 }
 
-export function toPilotRef({ record }: Pilot): PilotRef {
-  return { id: record.id, job: record.job, link: record.link, nodes: record.nodes, size: record.size };
+export function toPilotRef({ info }: Pilot): PilotRef {
+  return { id: info.id, job: info.job, link: info.link, nodes: info.nodes, size: info.size };
 }
 
 /** One cancel call for all pilots that are due, and one status call per interval, for each site. */
@@ -293,10 +293,10 @@ export function reviewPilots(turn: Turn): void {
   for (const site of state.sites.values()) {
     for (const pilot of site.pilots) expire(turn, pilot);
     const { isPolled } = site.spec.capabilities;
-    const submitted = [...site.pilots].filter(({ record }) => !site.submitting.includes(record.id));
+    const submitted = [...site.pilots].filter(({ info }) => !site.submitting.includes(info.id));
     const due = submitted.filter(
-      ({ cancelAtMs, cancelledAtMs, record }) =>
-        (cancelAtMs ?? Infinity) <= nowMs && cancelledAtMs === null && (record.job !== null || !isPolled),
+      ({ cancelAtMs, cancelledAtMs, info }) =>
+        (cancelAtMs ?? Infinity) <= nowMs && cancelledAtMs === null && (info.job !== null || !isPolled),
     );
     if (due.length > 0 && !site.cancelling) {
       site.cancelling = true;
@@ -311,7 +311,7 @@ export function reviewPilots(turn: Turn): void {
 function expire(turn: Turn, pilot: Pilot): void {
   if (turn.nowMs > (pilot.cancelledAtMs ?? Infinity) + CANCELLED_PATIENCE_MS) {
     endPilot(turn, pilot, 'it was cancelled');
-  } else if (pilot.record.state === 'starting' && turn.nowMs > pilot.stateSinceMs + STARTUP_TIMEOUT_MS) {
+  } else if (pilot.info.state === 'starting' && turn.nowMs > pilot.stateSinceMs + STARTUP_TIMEOUT_MS) {
     const reason = `ran for ${formatDuration(STARTUP_TIMEOUT_MS)} without its worker connecting`;
     noteSiteFailure(turn, pilot, { message: `${describe(pilot)} ${reason}`, hint: 'Check --setup.' });
     dismissPilot(turn, pilot, reason);

@@ -14,16 +14,16 @@ const MAX_BACKOFF_MS = 15 * MINUTE_MS;
 const EXIT_PATIENCE_MS = 30 * SECOND_MS;
 
 export function updatePilot({ effects, nowMs }: Turn, pilot: Pilot, change: Partial<PilotInfo>): void {
-  if (change.state !== undefined && change.state !== pilot.record.state) pilot.stateSinceMs = nowMs;
-  pilot.record = { ...pilot.record, ...change };
-  if (change.state === 'starting') pilot.record.startedAtMs ??= nowMs;
-  effects.changes.pilots.push(pilot.record);
+  if (change.state !== undefined && change.state !== pilot.info.state) pilot.stateSinceMs = nowMs;
+  pilot.info = { ...pilot.info, ...change };
+  if (change.state === 'starting') pilot.info.startedAtMs ??= nowMs;
+  effects.changes.pilots.push(pilot.info);
 }
 
 /** Has the pilot cancelled, unless it ends by itself within `patienceMs`. */
 export function dismissPilot(turn: Turn, pilot: Pilot, reason: string, patienceMs = 0): void {
   pilot.cancelAtMs = Math.min(pilot.cancelAtMs ?? Infinity, turn.nowMs + patienceMs);
-  if (pilot.record.state !== 'ending') updatePilot(turn, pilot, { state: 'ending', reason });
+  if (pilot.info.state !== 'ending') updatePilot(turn, pilot, { state: 'ending', reason });
 }
 
 /** It finishes the tasks that it has started, and hands back the rest. */
@@ -71,7 +71,7 @@ export function loseWorker(turn: Turn, worker: Worker, reason: string): void {
 /** The pilot is known to be gone. Its key is void from here on. */
 export function endPilot(turn: Turn, pilot: Pilot, reason: string): void {
   const { state } = turn;
-  const { workers, record } = pilot;
+  const { workers, info } = pilot;
   for (const worker of workers) {
     loseWorker(turn, worker, reason);
     for (const attemptId of worker.lostAttemptIds) state.attempts.delete(attemptId);
@@ -82,37 +82,37 @@ export function endPilot(turn: Turn, pilot: Pilot, reason: string): void {
       run.blockedWorkers.delete(worker);
     }
   }
-  state.pilots.delete(record.id);
+  state.pilots.delete(info.id);
   state.stalePilots.delete(pilot);
   pilot.site.pilots.delete(pilot);
-  const why = record.state === 'ending' ? record.reason : reason;
+  const why = info.state === 'ending' ? info.reason : reason;
   updatePilot(turn, pilot, { state: 'ended', reason: why, endedAtMs: pilot.adopted ? null : turn.nowMs });
 }
 
 /** A pilot never became a worker, or its submission was refused: back off, and in the end stop using the site. */
-export function noteSiteFailure(turn: Turn, pilot: Pilot, trouble: SiteFailure, weight = 1): void {
+export function noteSiteFailure(turn: Turn, pilot: Pilot, lastFailure: SiteFailure, weight = 1): void {
   const { site, target } = pilot;
   // What an earlier coordinator's pilots died of says nothing about today's.
   if (pilot.adopted || pilot.failuresAtSubmit < target.failures) return;
   if (site.targets.length > 1 && target.failures === 0) {
-    turn.effects.notices.push(`going on without ${target.host} for now: ${formatFailure(trouble)}`);
+    turn.effects.notices.push(`going on without ${target.host} for now: ${formatFailure(lastFailure)}`);
   }
   target.failures += weight;
-  target.trouble = trouble;
+  target.lastFailure = lastFailure;
   target.submitAtMs = turn.nowMs + Math.min(MAX_BACKOFF_MS, SECOND_MS * 2 ** (target.failures - 1));
 }
 
 /** The job that Drover runs in cannot be replaced by a new one. */
 export function noteEnclosingJobEnding({ site, target }: Pilot): void {
   if (!site.spec.capabilities.endsWithEnclosingJob) return;
-  const trouble = { message: 'too little is left of the walltime of the job that Drover runs in' };
-  Object.assign(target, { failures: MAX_SITE_FAILURES, trouble, submitAtMs: Infinity });
+  const lastFailure = { message: 'too little is left of the walltime of the job that Drover runs in' };
+  Object.assign(target, { failures: MAX_SITE_FAILURES, lastFailure, submitAtMs: Infinity });
 }
 
-function formatFailure(trouble: SiteFailure): string {
-  return explainError(new DroverError('SITE', trouble.message, trouble));
+function formatFailure(lastFailure: SiteFailure): string {
+  return explainError(new DroverError('SITE', lastFailure.message, lastFailure));
 }
 
 export function formatSiteFailures({ targets }: Site): string {
-  return targets.flatMap(({ trouble }) => (trouble ? formatFailure(trouble) : [])).join('\n');
+  return targets.flatMap(({ lastFailure }) => (lastFailure ? formatFailure(lastFailure) : [])).join('\n');
 }

@@ -198,7 +198,7 @@ export interface WorkerHealth {
 }
 
 export interface Pilot {
-  record: PilotInfo;
+  info: PilotInfo;
   /** These differ from the site's only for an adopted pilot whose site has since changed its type. */
   capabilities: SiteCapabilities;
   site: Site;
@@ -228,7 +228,7 @@ export interface SiteFailure {
 export interface SubmitTarget {
   host: string | null;
   failures: number;
-  trouble: SiteFailure | null;
+  lastFailure: SiteFailure | null;
   submitAtMs: number;
   /** The most that one task can get there, once a worker has told. A batch system's nodes are not alike. */
   taskLimit: Resources | undefined;
@@ -242,7 +242,7 @@ export interface Site {
   /** Why it has fewer pilots than the waiting tasks could use. */
   limitedBy: 'cap' | 'deadline' | 'standby' | null;
   /** The sizes that it has said it can never grant. */
-  refused: { size: Resources; words: string }[];
+  refused: { size: Resources; detail: string }[];
   /** How long its latest pilots took to become workers. */
   waitsMs: number[];
   /** Its submissions name the nodes that are set aside. */
@@ -265,7 +265,7 @@ export interface Site {
   listing: boolean;
   listedAtMs: number;
   /** Why the last listing failed. */
-  unreachable: string | null;
+  listingError: string | null;
   cancelling: boolean;
   cancelFailure: CancelFailure | null;
 }
@@ -311,7 +311,7 @@ export function createState(timeouts: Timeouts, firstAttemptId: AttemptId, nextP
 }
 
 export function createTarget(host: string | null): SubmitTarget {
-  return { host, failures: 0, trouble: null, submitAtMs: 0, taskLimit: undefined };
+  return { host, failures: 0, lastFailure: null, submitAtMs: 0, taskLimit: undefined };
 }
 
 export function createSite(spec: SiteSpec): Site {
@@ -336,7 +336,7 @@ export function createSite(spec: SiteSpec): Site {
     deferredBy: null,
     listing: false,
     listedAtMs: -Infinity,
-    unreachable: null,
+    listingError: null,
     cancelling: false,
     cancelFailure: null,
   };
@@ -381,9 +381,9 @@ export function takesTasks(worker: Worker): boolean {
 }
 
 /** It has a worker that takes tasks, or may yet get one. */
-export function isActive({ record, workers }: Pilot): boolean {
+export function isActive({ info, workers }: Pilot): boolean {
   return (
-    record.state !== 'ending' && (workers.length === 0 || workers.some((worker) => !worker.draining && !worker.lost))
+    info.state !== 'ending' && (workers.length === 0 || workers.some((worker) => !worker.draining && !worker.lost))
   );
 }
 

@@ -5,8 +5,8 @@ import type { Turn } from './events.ts';
 import type { Attempt, Pilot, Run, Site, Task, Worker } from './state.ts';
 
 /** How long before its walltime a pilot's tasks are stopped, so that they can clean up and be reported. */
-export function walltimeMarginMs({ record, site }: Pilot): number {
-  return site.spec.graceMs ?? Math.min(30 * SECOND_MS, Math.max(SECOND_MS, (record.walltimeMs ?? 0) / 10));
+export function walltimeMarginMs({ info, site }: Pilot): number {
+  return site.spec.graceMs ?? Math.min(30 * SECOND_MS, Math.max(SECOND_MS, (info.walltimeMs ?? 0) / 10));
 }
 
 export function usableWalltimeMs({ nowMs }: Turn, pilot: Pilot): number {
@@ -70,7 +70,7 @@ export function describeWalltimeFailure(
   { seconds }: Outcome,
 ): string | null {
   if (!hadFullWalltime || !hasLongestWalltime(turn, worker.pilot.site)) return null;
-  const walltime = formatDuration(worker.pilot.record.walltimeMs ?? 0);
+  const walltime = formatDuration(worker.pilot.info.walltimeMs ?? 0);
   return (
     `it does not fit the walltime of ${walltime}: it had a new pilot's whole time, and had not ended when that was up; it ran for ` +
     `${formatDuration(seconds * SECOND_MS)}; give a longer --walltime`

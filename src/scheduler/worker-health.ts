@@ -36,26 +36,26 @@ export function noteFailure({ nowMs }: Turn, { task, worker }: Attempt): void {
   const others = task.failedOn.filter((other) => other !== worker);
   task.failedOn = [...others, worker];
   if (others.length > 0) return task.failedOn.forEach(markHealthy);
-  const { health: record } = worker;
-  if (record.failuresInRow++ === 0) record.firstFailureAtMs = nowMs;
-  record.lastFailureAtMs = nowMs;
-  record.lastFailed = task;
+  const { health } = worker;
+  if (health.failuresInRow++ === 0) health.firstFailureAtMs = nowMs;
+  health.lastFailureAtMs = nowMs;
+  health.lastFailed = task;
 }
 
 export function noteSuccess(turn: Turn, { task, worker }: Attempt): void {
   markHealthy(worker);
   for (const other of task.failedOn) {
-    const { health: record } = other;
-    if (other === worker || !takesTasks(other) || record.succeededElsewhere >= record.failuresInRow) continue;
-    if (++record.succeededElsewhere >= FAILURES_TO_PAUSE) excludeWorker(turn, other, worker.host !== other.host);
+    const { health } = other;
+    if (other === worker || !takesTasks(other) || health.succeededElsewhere >= health.failuresInRow) continue;
+    if (++health.succeededElsewhere >= FAILURES_TO_PAUSE) excludeWorker(turn, other, worker.host !== other.host);
   }
 }
 
 function excludeWorker(turn: Turn, worker: Worker, withItsNode: boolean): void {
   const { state, effects, nowMs } = turn;
-  const { id, host, pilot, health: record } = worker;
+  const { id, host, pilot, health } = worker;
   const who = withItsNode ? `node ${host} is set aside: its worker ${id}` : `worker ${id} on ${host} is set aside: it`;
-  const message = `${who} failed ${record.succeededElsewhere} tasks that succeeded elsewhere`;
+  const message = `${who} failed ${health.succeededElsewhere} tasks that succeeded elsewhere`;
   effects.notices.push(message);
   worker.draining = true;
   if (withItsNode) {
@@ -68,7 +68,7 @@ function excludeWorker(turn: Turn, worker: Worker, withItsNode: boolean): void {
   if (isFixed)
     Object.assign(pilot.target, {
       failures: MAX_SITE_FAILURES,
-      trouble: { message },
+      lastFailure: { message },
       submitAtMs: nowMs + EXCLUSION_MS,
     });
   else noteSiteFailure(turn, pilot, { message });
@@ -79,9 +79,9 @@ export function drainIfExcluded(turn: Turn, worker: Worker): boolean {
   const { host, pilot } = worker;
   if (turn.nowMs >= (turn.state.excludedNodes.get(host)?.untilMs ?? 0) || !pilot.capabilities.startsPilots)
     return false;
-  if (!worker.draining && pilot.record.nodes === 1)
+  if (!worker.draining && pilot.info.nodes === 1)
     noteSiteFailure(turn, pilot, {
-      message: `pilot ${pilot.record.id} started on ${host}, which is set aside for failing tasks`,
+      message: `pilot ${pilot.info.id} started on ${host}, which is set aside for failing tasks`,
     });
   worker.draining = true;
   return true;
@@ -93,8 +93,8 @@ export function isSuspect(turn: Turn, worker: Worker): boolean {
   const { failuresInRow, firstFailureAtMs, lastFailureAtMs, lastFailed } = worker.health;
   if (!lastFailed || !state.runs.has(lastFailed.run.id)) return false;
   const pauseMs = Math.min(MAX_PAUSE_MS, FIRST_PAUSE_MS * 2 ** (failuresInRow - 1));
-  for (const { record, workers } of state.pilots.values()) {
-    if (record.state === 'ending') continue;
+  for (const { info, workers } of state.pilots.values()) {
+    if (info.state === 'ending') continue;
     // A pilot that has not started may stay queued for hours, so it is waited for only briefly.
     if (workers.length === 0 && nowMs < firstFailureAtMs + FIRST_PAUSE_MS) return true;
     // Workers that all fail must not wait for each other.

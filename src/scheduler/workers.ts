@@ -27,8 +27,8 @@ import { createHealth, drainIfExcluded } from './worker-health.ts';
 /** However short the heartbeat timeout, a worker gets this long to dial again. */
 const MIN_RETURN_MS = 5 * SECOND_MS;
 
-export function addWorker({ state, nowMs }: Turn, pilot: Pilot, record: WorkerRegistration): Worker {
-  const { id, host, pid, slots, cpus, memoryBytes, gpus, joinedAtMs } = record;
+export function addWorker({ state, nowMs }: Turn, pilot: Pilot, info: WorkerRegistration): Worker {
+  const { id, host, pid, slots, cpus, memoryBytes, gpus, joinedAtMs } = info;
   const worker: Worker = {
     id,
     pilot,
@@ -36,7 +36,7 @@ export function addWorker({ state, nowMs }: Turn, pilot: Pilot, record: WorkerRe
     pid,
     slots,
     granted: { cpus, memoryBytes, gpus },
-    ...computeLimits(record),
+    ...computeLimits(info),
     used: noResources(),
     oversized: 0,
     isOutOfResources: false,
@@ -74,30 +74,29 @@ export function addWorker({ state, nowMs }: Turn, pilot: Pilot, record: WorkerRe
 
 export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void {
   const { state, effects, nowMs } = turn;
-  const record = { ...event.worker, joinedAtMs: nowMs };
-  const pilot = state.pilots.get(record.pilot);
+  const info = { ...event.worker, joinedAtMs: nowMs };
+  const pilot = state.pilots.get(info.pilot);
   if (!pilot) {
-    effects.orders.push({ worker: record.id, order: { kind: 'stop', reason: 'its pilot has ended', graceMs: null } });
+    effects.orders.push({ worker: info.id, order: { kind: 'stop', reason: 'its pilot has ended', graceMs: null } });
     return;
   }
-  if (!state.workers.has(record.id)) effects.changes.workers.push(record);
-  const worker = state.workers.get(record.id) ?? addWorker(turn, pilot, record);
+  if (!state.workers.has(info.id)) effects.changes.workers.push(info);
+  const worker = state.workers.get(info.id) ?? addWorker(turn, pilot, info);
   pilot.adopted = false;
   worker.connected = true;
   worker.recallAtMs = 0;
   learnWalltime(turn, pilot, event);
   reconcile(turn, worker, new Set(event.attemptIds));
 
-  if (pilot.record.state === 'ending' || state.closing || worker.lost || worker.leaving !== null) {
-    return releaseWorker(turn, worker, pilot.record.reason ?? 'it is no longer needed');
+  if (pilot.info.state === 'ending' || state.closing || worker.lost || worker.leaving !== null) {
+    return releaseWorker(turn, worker, pilot.info.reason ?? 'it is no longer needed');
   }
-  worker.draining ||= pilot.record.state === 'draining';
+  worker.draining ||= pilot.info.state === 'draining';
   if (drainIfExcluded(turn, worker)) return;
   if (!worker.draining) noteGrantedSize(worker);
-  if (pilot.record.state === 'running' || pilot.record.state === 'draining')
-    return void state.withFreeSlots.add(worker);
+  if (pilot.info.state === 'running' || pilot.info.state === 'draining') return void state.withFreeSlots.add(worker);
   if (usableWalltimeMs(turn, pilot) <= 0) {
-    const message = `pilot ${record.pilot} took ${formatDuration(event.ageMs)} to start, which left none of its walltime`;
+    const message = `pilot ${info.pilot} took ${formatDuration(event.ageMs)} to start, which left none of its walltime`;
     noteSiteFailure(turn, pilot, { message, hint: 'Give a longer --walltime.' });
     noteEnclosingJobEnding(pilot);
     return releaseWorker(turn, worker, 'no walltime was left');
@@ -105,10 +104,10 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
   updatePilot(turn, pilot, {
     state: 'running',
     reason: null,
-    startedAtMs: Math.max(pilot.record.submittedAtMs, Math.min(pilot.record.startedAtMs ?? nowMs, nowMs - event.ageMs)),
+    startedAtMs: Math.max(pilot.info.submittedAtMs, Math.min(pilot.info.startedAtMs ?? nowMs, nowMs - event.ageMs)),
   });
   state.withFreeSlots.add(worker);
-  Object.assign(pilot.target, { failures: 0, trouble: null, submitAtMs: 0 });
+  Object.assign(pilot.target, { failures: 0, lastFailure: null, submitAtMs: 0 });
   noteQueueWait(turn, pilot);
   pilot.site.givenUp = false;
   pilot.failuresAtSubmit = 0;
@@ -118,10 +117,10 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
 function learnWalltime(turn: Turn, pilot: Pilot, { ageMs, leftMs }: EventOf<'workerJoined'>): void {
   const { site } = pilot;
   if (pilot.endsAtMs !== Infinity) return;
-  pilot.endsAtMs = turn.nowMs + Math.min(leftMs ?? Infinity, (pilot.record.walltimeMs ?? Infinity) - ageMs);
+  pilot.endsAtMs = turn.nowMs + Math.min(leftMs ?? Infinity, (pilot.info.walltimeMs ?? Infinity) - ageMs);
   if (site.spec.capabilities.endsWithEnclosingJob)
     pilot.endsAtMs = site.endsAtMs = Math.min(site.endsAtMs, pilot.endsAtMs);
-  if (leftMs !== null && pilot.record.walltimeMs === null) updatePilot(turn, pilot, { walltimeMs: ageMs + leftMs });
+  if (leftMs !== null && pilot.info.walltimeMs === null) updatePilot(turn, pilot, { walltimeMs: ageMs + leftMs });
 }
 
 /** Messages may have been lost in both directions. The worker's list of attempt ids settles what it really holds. */
@@ -142,7 +141,7 @@ function reconcile(turn: Turn, worker: Worker, attemptIds: Set<number>): void {
 
 export function onWorkerRefused(turn: Turn, { pilot: id, reason }: EventOf<'workerRefused'>): void {
   const pilot = turn.state.pilots.get(id);
-  if (!pilot || pilot.record.state === 'ending') return;
+  if (!pilot || pilot.info.state === 'ending') return;
   const message = `refused the worker of pilot ${id}: ${reason}`;
   turn.effects.notices.push(message);
   noteSiteFailure(turn, pilot, { message, fault: 'connection' });
@@ -193,7 +192,7 @@ export function onWorkerDisconnected(turn: Turn, { worker: id, reason, silent }:
   worker.connected = false;
   const { site } = worker.pilot;
   worker.giveUpAtMs = turn.nowMs + Math.max(MIN_RETURN_MS, turn.state.timeouts.heartbeatMs);
-  if (silent && site.unreachable === null) giveUp(turn, worker, reason);
+  if (silent && site.listingError === null) giveUp(turn, worker, reason);
   // It cannot come back, but its tasks are held until its site has seen its processes end.
   else if (site.spec.link === 'pipe') dismissPilot(turn, worker.pilot, reason, SECOND_MS);
 }
@@ -219,7 +218,7 @@ export function reviewWorkers(turn: Turn): void {
     if (worker.lost) continue;
     if (!worker.connected) {
       // If the batch system does not answer either, it is probably this host that is cut off.
-      const patienceMs = worker.pilot.site.unreachable === null ? 0 : state.timeouts.orphanMs;
+      const patienceMs = worker.pilot.site.listingError === null ? 0 : state.timeouts.orphanMs;
       if (nowMs >= worker.giveUpAtMs + patienceMs) giveUp(turn, worker, 'it did not come back');
       else releaseStopped(turn, worker);
     } else if (worker.leaving === null) {

@@ -153,7 +153,7 @@ test('a stored pilot is judged by the type that its site had, and not by the typ
   const opening = (siteType) => {
     const pilot = { id: ONE, site: 'slurm', siteType, link: 'tcp', state: 'starting', job: '1', reason: null };
     const story = new Story({ stored: { pilots: [pilot] } });
-    return story.state.pilots.get(ONE).record.state;
+    return story.state.pilots.get(ONE).info.state;
   };
   // Only a site that is polled can say whether a pilot without a worker is still there.
   expect([opening('slurm'), opening('local')]).toEqual(['starting', 'ending']);

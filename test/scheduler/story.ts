@@ -160,7 +160,7 @@ export class Story {
 
   /** A pilot is accepted, and its worker joins with what it had asked for. */
   deliver(pilot, own = {}) {
-    const { size } = this.state.pilots.get(pilot).record;
+    const { size } = this.state.pilots.get(pilot).info;
     const asked = size && { ...requestedResources(this.#usual, size), cpuLimit: size.cpus ?? this.#usual.cpuLimit };
     return [...this.accept(pilot), ...this.join(pilot, [], null, { ...asked, ...own })];
   }

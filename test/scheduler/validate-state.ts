@@ -17,7 +17,7 @@ function nameOf(subject) {
   if (subject.task !== undefined) return `task ${subject.task} of run ${subject.run.id}`;
   if (subject.ready) return `a line of run ${subject.run.id}`;
   if (subject.policy) return `run ${subject.id}`;
-  return subject.pilot ? `worker ${subject.id}` : `pilot ${subject.record.id}`;
+  return subject.pilot ? `worker ${subject.id}` : `pilot ${subject.info.id}`;
 }
 
 function check(holds, subject, fault) {
@@ -36,17 +36,17 @@ function count(items, matches) {
 
 const increment = (counts, key) => counts.set(key, (counts.get(key) ?? 0) + 1);
 const hasWorker = (state, worker) => state.workers.get(worker.id) === worker;
-const hasPilot = (state, pilot) => state.pilots.get(pilot.record.id) === pilot;
+const hasPilot = (state, pilot) => state.pilots.get(pilot.info.id) === pilot;
 
 function validatePilots(state) {
   for (const [id, pilot] of state.pilots) {
-    const { record, site } = pilot;
-    check(record.id === id, pilot, 'state.pilots has it under another id');
-    check(record.state !== 'ended', pilot, 'it has ended, but is in state.pilots');
-    check(state.sites.get(record.site) === site && site.pilots.has(pilot), pilot, 'its site does not list it');
-    check(pilot.target.host === record.host, pilot, 'its place is another host');
-    check(record.state !== 'submitting' || site.submitting.includes(id), pilot, 'site.submitting lacks it');
-    check(record.state !== 'ending' || pilot.cancelAtMs !== null, pilot, 'it is ending, but will never be cancelled');
+    const { info, site } = pilot;
+    check(info.id === id, pilot, 'state.pilots has it under another id');
+    check(info.state !== 'ended', pilot, 'it has ended, but is in state.pilots');
+    check(state.sites.get(info.site) === site && site.pilots.has(pilot), pilot, 'its site does not list it');
+    check(pilot.target.host === info.host, pilot, 'its place is another host');
+    check(info.state !== 'submitting' || site.submitting.includes(id), pilot, 'site.submitting lacks it');
+    check(info.state !== 'ending' || pilot.cancelAtMs !== null, pilot, 'it is ending, but will never be cancelled');
     for (const worker of pilot.workers)
       check(worker.pilot === pilot && hasWorker(state, worker), worker, 'pilot.workers has it wrongly');
   }
@@ -54,7 +54,7 @@ function validatePilots(state) {
     for (const pilot of site.pilots)
       check(pilot.site === site && hasPilot(state, pilot), pilot, 'site.pilots has it wrongly');
   for (const pilot of state.stalePilots)
-    check(hasPilot(state, pilot) && pilot.record.state === 'ending', pilot, 'state.dismissed has it wrongly');
+    check(hasPilot(state, pilot) && pilot.info.state === 'ending', pilot, 'state.dismissed has it wrongly');
 }
 
 function validateWorker(state, id, worker) {

@@ -41,8 +41,8 @@ export function autoscale(turn: Turn): void {
 
 /** A standby site makes up for others, and also runs what no other can. */
 function computeCap({ state }: Turn, site: Site, demands: Demand[]): number {
-  const { isFallbackOnly: standby, workers } = site.spec;
-  if (!standby) return workers;
+  const { isFallbackOnly, workers } = site.spec;
+  if (!isFallbackOnly) return workers;
   const first = [...state.sites.values()].filter(({ spec }) => !spec.isFallbackOnly);
   const own = demands.filter(({ task }) => pilotSizeFor(site, task) !== undefined);
   if (own.some(({ task }) => first.every((other) => pilotSizeFor(other, task) === undefined))) return workers;
@@ -55,7 +55,7 @@ function computeCap({ state }: Turn, site: Site, demands: Demand[]): number {
 }
 
 function reviewSite(turn: Turn, site: Site, demands: Demand[], range: PilotRange | undefined): void {
-  const { minWorkers: standing, capabilities } = site.spec;
+  const { minWorkers, capabilities } = site.spec;
   giveUpIfFailing(turn, site);
   const active = [...site.pilots].filter(isActive);
   const { used, essential, shortfalls } = computeShortfall(turn, site, active, demands);
@@ -64,16 +64,16 @@ function reviewSite(turn: Turn, site: Site, demands: Demand[], range: PilotRange
   // A deadline holds back no pilot without which some task could not run at all.
   const isShortOfASize = (range?.most ?? 0) > 0 && shortfalls.some(({ fitsNoPilot }) => fitsNoPilot);
   const bound = (pilots = Infinity): number =>
-    Math.min(cap, Math.max(standing, pilots, pilots && essential.size, isShortOfASize ? active.length + 1 : 0));
+    Math.min(cap, Math.max(minWorkers, pilots, pilots && essential.size, isShortOfASize ? active.length + 1 : 0));
   // A machine that is too small for the waiting tasks would be no larger if its worker were started again.
   if (
     !capabilities.sizesPilots &&
     shortfalls.some(({ task }) => task.minWalltimeMs === 0 && !isBetterElsewhere(site, task))
   )
     for (const pilot of active) used.add(pilot);
-  site.wanted = Math.min(bound(range?.least), Math.max(standing, used.size + more));
+  site.wanted = Math.min(bound(range?.least), Math.max(minWorkers, used.size + more));
   reviewStall(turn, site);
-  const room = Math.min(bound(range?.least), Math.max(standing, active.length + more)) - active.length;
+  const room = Math.min(bound(range?.least), Math.max(minWorkers, active.length + more)) - active.length;
   const limit = active.length >= site.spec.workers ? 'cap' : active.length >= cap ? 'standby' : 'deadline';
   site.limitedBy = room <= 0 && more > 0 ? limit : null;
   // A site that was given up is still tried now and then, for as long as others keep the run going.
@@ -104,7 +104,7 @@ function replaceUnsuitablePilots(
   demands: Demand[],
 ): void {
   const wanted = shortfalls.reduce((sum, { pilots }) => sum + pilots, 0);
-  const useless = unused.filter(({ record }) => record.state === 'queued' || record.state === 'running');
+  const useless = unused.filter(({ info }) => info.state === 'queued' || info.state === 'running');
   const isLong = shortfalls.some(({ task }) => task.minWalltimeMs > 0);
   for (const pilot of useless.slice(0, wanted)) {
     noteEnclosingJobEnding(pilot);
@@ -160,7 +160,7 @@ function giveUpIfFailing(turn: Turn, site: Site): void {
  */
 function scaleDown(turn: Turn, site: Site, unused: Pilot[], essential: Set<Pilot>, most: number): void {
   const { nowMs } = turn;
-  const { idleTimeoutMs, minWorkers: standing } = site.spec;
+  const { idleTimeoutMs, minWorkers } = site.spec;
   const active = [...site.pilots].filter(isActive);
   const isPending = ({ workers }: Pilot): boolean => workers.length === 0;
   const inOrder = active
@@ -168,19 +168,19 @@ function scaleDown(turn: Turn, site: Site, unused: Pilot[], essential: Set<Pilot
     .toSorted((a, b) => Number(isPending(b)) - Number(isPending(a)) || countAssigned(a) - countAssigned(b));
   const excess = inOrder.toSorted((a, b) => Number(essential.has(a)) - Number(essential.has(b)));
   for (const pilot of excess.slice(0, Math.max(0, active.length - most))) {
-    if (pilot.record.state === 'submitting' || pilot.record.state === 'unconfirmed') continue;
+    if (pilot.info.state === 'submitting' || pilot.info.state === 'unconfirmed') continue;
     if (countAssigned(pilot) === 0) releasePilot(turn, pilot, 'it was no longer needed');
     else for (const worker of pilot.workers) drainWorker(turn, worker);
   }
 
-  let surplus = Math.min(unused.length, active.filter(isActive).length - standing);
+  let surplus = Math.min(unused.length, active.filter(isActive).length - minWorkers);
   site.surplusSinceMs = surplus > 0 ? (site.surplusSinceMs ?? nowMs) : null;
   if (nowMs < (site.surplusSinceMs ?? Infinity) + idleTimeoutMs) return;
   const hasIdledOut = ({ workers }: Pilot): boolean =>
     workers.some(({ connected }) => connected) &&
     workers.every((worker) => nowMs >= worker.idleSinceMs + idleTimeoutMs && !isPaused(turn, worker));
   for (const pilot of inOrder.filter((other) => isActive(other) && unused.includes(other))) {
-    const isQueued = pilot.record.state === 'queued';
+    const isQueued = pilot.info.state === 'queued';
     if ((isQueued || hasIdledOut(pilot)) && surplus-- > 0)
       releasePilot(turn, pilot, isQueued ? 'it was no longer needed' : 'it was idle');
   }

@@ -47,14 +47,14 @@ interface Candidate {
   waitMs: number;
 }
 
-export function noteQueueWait({ nowMs }: Turn, { site, record }: Pilot): void {
-  site.waitsMs = [...site.waitsMs.slice(1 - KEPT_WAITS), nowMs - record.submittedAtMs];
+export function noteQueueWait({ nowMs }: Turn, { site, info }: Pilot): void {
+  site.waitsMs = [...site.waitsMs.slice(1 - KEPT_WAITS), nowMs - info.submittedAtMs];
 }
 
 /** Pilots that are still queued are evidence too: they will have waited longer than they have so far. */
 export function queueWaitMs({ nowMs }: Turn, { waitsMs, pilots }: Site): number {
   const ages = [...pilots].flatMap((pilot) =>
-    pilot.workers.length === 0 && isActive(pilot) ? nowMs - pilot.record.submittedAtMs : [],
+    pilot.workers.length === 0 && isActive(pilot) ? nowMs - pilot.info.submittedAtMs : [],
   );
   const mean = waitsMs.reduce((sum, ms) => sum + ms, 0) / Math.max(1, waitsMs.length);
   const all = [...waitsMs, ...ages.map((ms) => Math.max(mean, 1.5 * ms))];
@@ -123,8 +123,8 @@ function listCandidates(turn: Turn, demands: Demand[], mostUseful: number): Cand
       endsInMs: startsInMs + (walltimeMs ?? Infinity),
       waitMs,
     });
-    const present = [...site.pilots].filter(isActive).map(({ workers, record, endsAtMs }) => {
-      const ageMs = nowMs - record.submittedAtMs;
+    const present = [...site.pilots].filter(isActive).map(({ workers, info, endsAtMs }) => {
+      const ageMs = nowMs - info.submittedAtMs;
       if (workers.length === 0) return candidate(Math.max(waitMs - ageMs, Math.min(waitMs, ageMs / 2)));
       const own = workers.reduce((sum, worker) => sum + worker.slots, 0);
       const isOutOfResources = workers.some(({ oversized }) => oversized > 0);

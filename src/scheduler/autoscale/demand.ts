@@ -72,8 +72,8 @@ export function computeDemand(turn: Turn, runs: Run[]): Demand[] {
 }
 
 function findDefaultWorker({ pilots, spec }: Site): Worker | undefined {
-  for (const { record, workers } of pilots)
-    if (workers[0] && !(record.size && spec.capabilities.sizesPilots)) return workers[0];
+  for (const { info, workers } of pilots)
+    if (workers[0] && !(info.size && spec.capabilities.sizesPilots)) return workers[0];
   return undefined;
 }
 
@@ -109,11 +109,11 @@ function listFreeCapacity(site: Site, active: Pilot[]): FreeCapacity[] {
   return active
     .toSorted((a, b) => load(b) - load(a))
     .flatMap((pilot) => {
-      const { record, workers, target } = pilot;
+      const { info, workers, target } = pilot;
       const rooms = workers.flatMap((worker) => (worker.draining || worker.lost ? [] : freeCapacity(worker)));
-      for (let node = workers.length; node < record.nodes; node++) {
-        const room = expected.get(record.size ?? target) ?? expectedCapacity(site, record.size, target);
-        expected.set(record.size ?? target, room);
+      for (let node = workers.length; node < info.nodes; node++) {
+        const room = expected.get(info.size ?? target) ?? expectedCapacity(site, info.size, target);
+        expected.set(info.size ?? target, room);
         rooms.push({ ...room, free: { ...room.free }, pilot });
       }
       return rooms;

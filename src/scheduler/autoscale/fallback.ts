@@ -17,7 +17,9 @@ export function reviewStall(turn: Turn, site: Site): void {
   const working = [...site.pilots].filter(isDelivered).length;
   site.shortSinceMs = site.wanted > working ? (site.shortSinceMs ?? turn.nowMs) : null;
   if (site.shortSinceMs === null) return;
-  const failure = site.targets.every(({ trouble }) => trouble) ? site.targets[0]?.trouble?.message : undefined;
+  const failure = site.targets.every(({ lastFailure }) => lastFailure)
+    ? site.targets[0]?.lastFailure?.message
+    : undefined;
   const failed = working === 0 && failure !== undefined;
   if (!failed && turn.nowMs < site.shortSinceMs + fallbackAfterMs) return;
   site.stalled = true;

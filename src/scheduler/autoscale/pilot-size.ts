@@ -46,9 +46,10 @@ export function targetCanHold({ taskLimit }: SubmitTarget, resources: Resources)
   return !taskLimit || isWithin(resources, taskLimit);
 }
 
-function configuredLimit({ fixedCapacity: fixed, slots }: SiteSpec): Resources {
-  const cpus = fixed.cpus === undefined ? Infinity : Math.max(fixed.cpus, countSlots(slots, fixed.cpus));
-  return { cpus, memoryBytes: fixed.memoryBytes ?? Infinity, gpus: fixed.gpus ?? Infinity };
+function configuredLimit({ fixedCapacity, slots }: SiteSpec): Resources {
+  const cpus =
+    fixedCapacity.cpus === undefined ? Infinity : Math.max(fixedCapacity.cpus, countSlots(slots, fixedCapacity.cpus));
+  return { cpus, memoryBytes: fixedCapacity.memoryBytes ?? Infinity, gpus: fixedCapacity.gpus ?? Infinity };
 }
 
 /** Null for the site's usual pilot, and undefined if none there could hold such a task. */
@@ -57,9 +58,9 @@ export function choosePilotSize(
   each: Resources,
 ): PilotSize | null | undefined {
   if (isDefaultSize(each)) return null;
-  const { fixedCapacity: fixed, slotsAreGiven } = spec;
+  const { fixedCapacity, slotsAreGiven } = spec;
   const { sizesPilots } = spec.capabilities;
-  const followsCpus = !slotsAreGiven && (!sizesPilots || fixed.cpus !== undefined);
+  const followsCpus = !slotsAreGiven && (!sizesPilots || fixedCapacity.cpus !== undefined);
   const split = followsCpus && each.cpus < 1 ? Math.min(MAX_SPLIT, 1 / each.cpus) : undefined;
   if (!sizesPilots)
     return targets.some((target) => targetCanHold(target, each)) ? (split ? { each, split } : null) : undefined;
@@ -68,9 +69,10 @@ export function choosePilotSize(
   const most = Math.min(Math.floor(slots * (split ?? 1) + CPU_TOLERANCE), countFitting(configuredLimit(spec), each));
   for (let count = most; count >= 1; count = Math.floor(count / 2)) {
     const size: PilotSize = { each, split };
-    const keepsCpus = fixed.cpus !== undefined || (each.cpus === 1 && count === slots);
+    const keepsCpus = fixedCapacity.cpus !== undefined || (each.cpus === 1 && count === slots);
     if (!keepsCpus) Object.assign(size, { cpus: Math.ceil(count * each.cpus - CPU_TOLERANCE), slots: count });
-    for (const what of ['memoryBytes', 'gpus'] as const) size[what] = fixed[what] ?? (count * each[what] || undefined);
+    for (const what of ['memoryBytes', 'gpus'] as const)
+      size[what] = fixedCapacity[what] ?? (count * each[what] || undefined);
     if (!refused.some((earlier) => isWithin(earlier.size, requestedResources(spec, size)))) return size;
   }
   return undefined;
@@ -85,32 +87,32 @@ export function pilotSizeFor(site: Site, { queue, resources }: Task): PilotSize 
 }
 
 /** Whether a pilot was turned down for a size that its tasks gave it. That is then no fault of the site. */
-export function noteRefusedSize({ site, capabilities, record: { size } }: Pilot, words: string): boolean {
-  if (!size || !capabilities.sizesPilots || !ABOUT_SIZE.test(words) || ABOUT_ELSE.test(words)) return false;
+export function noteRefusedSize({ site, capabilities, info: { size } }: Pilot, detail: string): boolean {
+  if (!size || !capabilities.sizesPilots || !ABOUT_SIZE.test(detail) || ABOUT_ELSE.test(detail)) return false;
   const asked = requestedResources(site.spec, size);
   if (isWithin(asked, requestedResources(site.spec, null))) return false;
-  site.refused.push({ size: asked, words });
+  site.refused.push({ size: asked, detail });
   return true;
 }
 
-export function noteGrantedSize({ pilot: { site, target, record, capabilities }, taskLimit }: Worker): void {
+export function noteGrantedSize({ pilot: { site, target, info, capabilities }, taskLimit }: Worker): void {
   // Of the workers that share a machine, the first has the most.
-  if (!capabilities.sizesPilots && record.seat === 0) target.taskLimit = taskLimit;
-  if (!capabilities.sizesPilots || !record.size || isWithin(record.size.each, taskLimit)) return;
-  const words = `a pilot that asked for ${formatResources(requestedResources(site.spec, record.size))} got ${formatResources(taskLimit, true)}`;
-  if (site.refused.at(-1)?.size !== record.size.each) site.refused.push({ size: record.size.each, words });
+  if (!capabilities.sizesPilots && info.seat === 0) target.taskLimit = taskLimit;
+  if (!capabilities.sizesPilots || !info.size || isWithin(info.size.each, taskLimit)) return;
+  const detail = `a pilot that asked for ${formatResources(requestedResources(site.spec, info.size))} got ${formatResources(taskLimit, true)}`;
+  if (site.refused.at(-1)?.size !== info.size.each) site.refused.push({ size: info.size.each, detail });
 }
 
 /** For a site that cannot hold such a task. */
 export function describeLimit({ spec, targets, refused }: Site, resources: Resources): string {
-  const { name, capabilities, workersPerHost: sharing } = spec;
+  const { name, capabilities, workersPerHost } = spec;
   if (!capabilities.sizesPilots) {
     const sizes = new Set(targets.flatMap(({ taskLimit }) => (taskLimit ? formatResources(taskLimit, true) : [])));
-    return `a worker on ${name} has ${[...sizes].join(' or ')}${sharing > 1 ? `, since ${sharing} share a machine` : ''}`;
+    return `a worker on ${name} has ${[...sizes].join(' or ')}${workersPerHost > 1 ? `, since ${workersPerHost} share a machine` : ''}`;
   }
   const limit = configuredLimit(spec);
   const shortfalls = RESOURCES.find((what) => resources[what] > limit[what]);
   if (shortfalls)
     return `the ${shortfalls === 'memoryBytes' ? 'memory' : shortfalls} of ${name} in drover.toml is less`;
-  return `${name} said: ${refused.at(-1)?.words.trim().split('\n').join('; ')}`;
+  return `${name} said: ${refused.at(-1)?.detail.trim().split('\n').join('; ')}`;
 }

@@ -29,8 +29,7 @@ function chooseSize(
   const relativeShortfall = ({ pilots, size }: Shortfall): number =>
     pilots /
     (1 +
-      active.filter(({ record: { size: own } }) => (own && size ? isWithin(size.each, own.each) : own === size))
-        .length);
+      active.filter(({ info: { size: own } }) => (own && size ? isWithin(size.each, own.each) : own === size)).length);
   const [next] = shortfalls.toSorted((a, b) => relativeShortfall(b) - relativeShortfall(a));
   const all = shortfalls.reduce((sum, { pilots }) => sum + pilots, 0);
   return { next, count: Math.ceil((room * (next?.pilots ?? 0)) / all) };
@@ -41,7 +40,7 @@ export function submitPilots(turn: Turn, site: Site, active: Pilot[], shortfalls
   const { spec } = site;
   const room = Math.min(wanted, spec.workers - site.pilots.size);
   if (room <= 0 || site.submitting.length > 0 || nowMs < site.deferredUntilMs) return;
-  if (active.some(({ record }) => record.state === 'unconfirmed')) return;
+  if (active.some(({ info }) => info.state === 'unconfirmed')) return;
   const { next, count } = chooseSize(shortfalls, active, room);
   const size = next?.size ?? null;
   const targets = chooseTargets(site, active, nowMs);
@@ -49,13 +48,13 @@ export function submitPilots(turn: Turn, site: Site, active: Pilot[], shortfalls
     targets.find((candidate) => !next || targetCanHold(candidate, next.task.resources)) ??
     (shortfalls.length > 1 || spec.minWorkers > active.length ? targets[0] : undefined);
   if (!target) return;
-  const taken = new Set([...site.pilots].flatMap((pilot) => (pilot.target === target ? pilot.record.seat : [])));
+  const taken = new Set([...site.pilots].flatMap((pilot) => (pilot.target === target ? pilot.info.seat : [])));
   let seat = 0;
   while (seat < spec.workersPerHost - 1 && taken.has(seat)) seat++;
   const isProbing = target.failures > 0 || site.deferredBy !== null;
   const ids = buildPilotIds(`${spec.name}-${state.nextPilot++}`, isProbing ? 1 : Math.min(count, site.arraySize));
   for (const id of ids) {
-    const record: PilotInfo = {
+    const info: PilotInfo = {
       id,
       site: spec.name,
       siteType: spec.type,
@@ -72,11 +71,11 @@ export function submitPilots(turn: Turn, site: Site, active: Pilot[], shortfalls
       startedAtMs: null,
       endedAtMs: null,
     };
-    addPilot(turn, site, record, false);
-    effects.changes.pilots.push(record);
+    addPilot(turn, site, info, false);
+    effects.changes.pilots.push(info);
   }
   site.submitting = ids;
-  const avoid = [...state.excludedNodes].flatMap(([host, exclusion]) =>
+  const excludedNodes = [...state.excludedNodes].flatMap(([host, exclusion]) =>
     site.excludesNodes && exclusion.site === site && nowMs < exclusion.untilMs ? host : [],
   );
   effects.calls.push({
@@ -86,7 +85,7 @@ export function submitPilots(turn: Turn, site: Site, active: Pilot[], shortfalls
     host: target.host,
     size,
     seat,
-    excludedNodes: avoid,
+    excludedNodes,
   });
 }
 

@@ -49,7 +49,7 @@ export class Assigner {
     assigned.isBackfill = worker.reservedFor !== undefined;
     // Short tasks that nobody could adopt need no record, unless they turn out to last.
     if (
-      (isAdoptable(worker.pilot.record.link, worker.pilot.capabilities) && !run.policy.isNeverAdopted) ||
+      (isAdoptable(worker.pilot.info.link, worker.pilot.capabilities) && !run.policy.isNeverAdopted) ||
       (run.meanTaskMs ?? Infinity) > SHORT_MS
     )
       storeAssignment(turn, assigned);

@@ -91,7 +91,7 @@ function fillWorker(turn: Turn, worker: Worker, queues: TaskQueue[], exclusiveOn
 
 /** A pilot that was sized for some tasks does not spend its time on smaller ones while those wait. */
 function orderForWorker({ pilot }: Worker): (a: Task, b: Task) => number {
-  const { size } = pilot.record;
+  const { size } = pilot.info;
   const each =
     RESOURCES.some((what) => size?.[what] !== undefined && pilot.site.spec.fixedCapacity[what] === undefined) &&
     size?.each;

@@ -27,7 +27,7 @@ export function computeLimits({
 
 /** Whether it could run the task if it had nothing else. */
 export function canHold({ pilot, taskLimit }: Worker, { queue, resources }: Task): boolean {
-  return (queue.site ?? pilot.record.site) === pilot.record.site && isWithin(resources, taskLimit);
+  return (queue.site ?? pilot.info.site) === pilot.info.site && isWithin(resources, taskLimit);
 }
 
 /** Every slot could run such a task at once, so they can be queued without counting. */

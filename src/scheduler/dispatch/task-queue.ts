@@ -45,23 +45,23 @@ export function createTask(run: Run, open: OpenTask, confirmed: boolean): Task {
 
 /** Memory grows with each failure, and for the attempt that a suspect makes alone: it may be what killed its workers. */
 function classify(run: Run, { taskOptions, failures, losses }: OpenTask): { queue: TaskQueue; resources: Resources } {
-  const wants = taskOptions ? { ...run.request, ...taskOptions } : run.request;
-  const level = Math.min(failures + Math.max(0, losses - 1), (wants.memory?.length ?? 1) - 1);
-  const resources = taskOptions || level > 0 ? resolveRequest(wants, level) : run.resources;
+  const request = taskOptions ? { ...run.request, ...taskOptions } : run.request;
+  const level = Math.min(failures + Math.max(0, losses - 1), (request.memory?.length ?? 1) - 1);
+  const resources = taskOptions || level > 0 ? resolveRequest(request, level) : run.resources;
   const own = level > 0 ? { ...taskOptions, memory: [resources.memoryBytes] } : taskOptions;
-  const kind = own ? classifyRequest(own) : '';
+  const resourceClass = own ? classifyRequest(own) : '';
   run.declaresCpus ||= taskOptions?.cpus !== undefined;
   run.declaresGpus ||= taskOptions?.gpus !== undefined;
-  let queue = run.queues.get(kind);
-  if (!queue) run.queues.set(kind, (queue = createQueue(run, kind, wants.site, resources)));
+  let queue = run.queues.get(resourceClass);
+  if (!queue) run.queues.set(resourceClass, (queue = createQueue(run, resourceClass, request.site, resources)));
   return { queue, resources };
 }
 
-function createQueue(run: Run, kind: string, site: string | undefined, taskLimit: Resources): TaskQueue {
+function createQueue(run: Run, resourceClass: string, site: string | undefined, taskLimit: Resources): TaskQueue {
   return {
     run,
     site,
-    ready: hasPriorities(kind) ? new Heap(isEarlier) : new Deque(),
+    ready: hasPriorities(resourceClass) ? new Heap(isEarlier) : new Deque(),
     constrained: new Deque(),
     byAffinity: new Map(),
     affinityCount: 0,

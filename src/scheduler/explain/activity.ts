@@ -24,9 +24,9 @@ export function buildActivity(state: State, run: Run, nowMs: number): Activity {
   const activity: Activity = { running: 0, slots: 0, pilotsQueued: 0, pilotsRunning: 0, waitingFor: null };
   let reachable = 0;
   const repeated = new Set<Task>();
-  for (const { record, workers } of state.pilots.values()) {
-    const started = workers.length > 0 || record.state === 'starting';
-    if (record.state !== 'ending') activity[started ? 'pilotsRunning' : 'pilotsQueued']++;
+  for (const { info, workers } of state.pilots.values()) {
+    const started = workers.length > 0 || info.state === 'starting';
+    if (info.state !== 'ending') activity[started ? 'pilotsRunning' : 'pilotsQueued']++;
   }
   for (const worker of state.workers.values()) {
     const isAllOurs = !run.policy.speculate && worker.assignedByRun.get(run) === worker.assigned.size;
@@ -72,8 +72,8 @@ function reasonToWait(state: State, run: Run, nowMs: number): string | null {
   const away = [...state.workers.values()].filter(({ connected, assigned }) => !connected && assigned.size > 0);
   if (away.length > 0) {
     const until = formatSeconds(Math.max(...away.map(({ giveUpAtMs }) => giveUpAtMs)) - nowMs);
-    const trouble = away[0]?.pilot.site.unreachable;
-    return `${plural(away.length, 'worker')} to reconnect (${trouble ? lastLineOfText(trouble) : `up to ${until}`})`;
+    const lastFailure = away[0]?.pilot.site.listingError;
+    return `${plural(away.length, 'worker')} to reconnect (${lastFailure ? lastLineOfText(lastFailure) : `up to ${until}`})`;
   }
   const retry = run.delayed.at(0);
   if (retry && countQueuedInRun(run) === 0) return `the retry delay (${formatSeconds(retry.dueAtMs - nowMs)})`;
@@ -88,7 +88,7 @@ function reasonToWait(state: State, run: Run, nowMs: number): string | null {
   if (reasons.length > 0) return reasons.join('; ');
   if ([...state.workers.values()].some(({ assignedByRun }) => assignedByRun.size > 0))
     return 'a slot that other runs are using';
-  if ([...state.workers.values()].some(({ health: record }) => record.failuresInRow > 0))
+  if ([...state.workers.values()].some(({ health }) => health.failuresInRow > 0))
     return 'another worker to retry what one has failed';
   const [head] = [...run.queues.values()].flatMap((queue) => taskAt(queue, 0) ?? []);
   if (state.workers.size === 0 || !head) return 'a worker';
@@ -100,23 +100,22 @@ function reasonToWait(state: State, run: Run, nowMs: number): string | null {
 
 export function findSiteWait(site: Site, nowMs: number): string | null {
   const { name } = site.spec;
-  const inState = (...states: string[]): Pilot[] =>
-    [...site.pilots].filter(({ record }) => states.includes(record.state));
+  const inState = (...states: string[]): Pilot[] => [...site.pilots].filter(({ info }) => states.includes(info.state));
   if (site.givenUp) return null;
-  if (site.unreachable !== null && site.pilots.size > 0)
-    return `${name} to answer (${lastLineOfText(site.unreachable)})`;
+  if (site.listingError !== null && site.pilots.size > 0)
+    return `${name} to answer (${lastLineOfText(site.listingError)})`;
   const starting = inState('starting');
   if (starting.length > 0)
     return `${plural(starting.length, 'pilot')} to start${site.spec.setup ? ' and run --setup' : ''}`;
   const queued = inState('queued');
   if (queued.length > 0) {
-    const reasons = [...new Set(queued.flatMap(({ record }) => record.reason ?? []))].join(', ');
+    const reasons = [...new Set(queued.flatMap(({ info }) => info.reason ?? []))].join(', ');
     return `${plural(queued.length, 'pilot')} queued on ${name}${reasons ? ` (${reasons})` : ''}`;
   }
   if (site.deferredBy !== null) return `${name} to take more jobs (${lastLineOfText(site.deferredBy)})`;
   const [next] = site.targets.toSorted((a, b) => a.submitAtMs - b.submitAtMs);
-  if (next?.trouble && nowMs < next.submitAtMs) {
-    return `another try at ${name} in ${formatSeconds(next.submitAtMs - nowMs)} (${next.trouble.message})`;
+  if (next?.lastFailure && nowMs < next.submitAtMs) {
+    return `another try at ${name} in ${formatSeconds(next.submitAtMs - nowMs)} (${next.lastFailure.message})`;
   }
   if (inState('submitting', 'unconfirmed').length > 0) return `${name} to take a pilot`;
   const ending = inState('ending');
@@ -127,8 +126,8 @@ export function formatSeconds(ms: number): string {
   return formatDuration(Math.max(1, Math.ceil(ms / SECOND_MS)) * SECOND_MS);
 }
 
-function lastLineOfText(words: string): string {
-  return printable(words.trim().split('\n').at(-1) ?? '', 200);
+function lastLineOfText(detail: string): string {
+  return printable(detail.trim().split('\n').at(-1) ?? '', 200);
 }
 
 export interface WorkerView {
@@ -150,9 +149,9 @@ export interface PoolView {
   /** The workers that it keeps without any demand have yet to join. */
   starting: boolean;
   /** Why they cannot. */
-  trouble: string | null;
+  startFailure: string | null;
   /** The latest failure of each site or host that has not recovered. */
-  troubles: SiteFailure[];
+  siteFailures: SiteFailure[];
   cancelFailures: CancelFailure[];
 }
 
@@ -161,15 +160,15 @@ export function buildPoolView(state: State): PoolView {
     ({ lost, connected, leaving }) => !lost && (connected || leaving === null),
   );
   const workers = present.map(
-    ({ id, host, pid, slots, granted, assigned, totals, connected, draining, pilot: { record } }): WorkerView => {
+    ({ id, host, pid, slots, granted, assigned, totals, connected, draining, pilot: { info } }): WorkerView => {
       const doing = !connected ? 'disconnected' : draining ? 'draining' : assigned.size > 0 ? 'busy' : 'idle';
-      const { site, job } = record;
+      const { site, job } = info;
       return {
         id,
         host,
         pid,
         site,
-        pilot: record.id,
+        pilot: info.id,
         job,
         state: doing,
         slots,
@@ -182,17 +181,25 @@ export function buildPoolView(state: State): PoolView {
   const shortfalls = [...state.sites.values()].filter(
     ({ spec }) => workers.filter(({ site }) => site === spec.name).length < spec.minWorkers,
   );
-  const troubled = shortfalls.find(({ targets }) => targets.every(({ trouble }) => trouble));
+  const troubled = shortfalls.find(({ targets }) => targets.every(({ lastFailure }) => lastFailure));
   // A host that has failed is not waited for.
   const starting = shortfalls.some(
     ({ spec, targets }) =>
       workers.filter(({ site }) => site === spec.name).length <
       Math.min(
         spec.minWorkers,
-        targets.filter(({ trouble }) => !trouble).length * Math.ceil(spec.workers / targets.length),
+        targets.filter(({ lastFailure }) => !lastFailure).length * Math.ceil(spec.workers / targets.length),
       ),
   );
-  const troubles = [...state.sites.values()].flatMap(({ targets }) => targets.flatMap(({ trouble }) => trouble ?? []));
+  const troubles = [...state.sites.values()].flatMap(({ targets }) =>
+    targets.flatMap(({ lastFailure }) => lastFailure ?? []),
+  );
   const cancelFailures = [...state.sites.values()].flatMap(({ cancelFailure }) => cancelFailure ?? []);
-  return { workers, starting, troubles, cancelFailures, trouble: troubled ? formatSiteFailures(troubled) : null };
+  return {
+    workers,
+    starting,
+    siteFailures: troubles,
+    cancelFailures,
+    startFailure: troubled ? formatSiteFailures(troubled) : null,
+  };
 }

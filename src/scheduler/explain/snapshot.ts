@@ -43,8 +43,8 @@ export function buildSnapshot(turn: Turn): PoolSnapshot {
         wanted: site.wanted,
         reason: explainSite(turn, site),
       })),
-    pilots: [...state.pilots.values()].map(({ record, endsAtMs }) => ({
-      ...record,
+    pilots: [...state.pilots.values()].map(({ info, endsAtMs }) => ({
+      ...info,
       leftMs: Number.isFinite(endsAtMs) ? Math.max(0, endsAtMs - nowMs) : null,
     })),
     workers: buildPoolView(state).workers,

@@ -25,7 +25,7 @@ function findObstacle(turn: Turn, worker: Worker, task: Task, isReserved: boolea
   const { run, queue } = task;
   const has = (what: string): string => `[has|have] ${what}`;
   if (worker.lost || (run.policy.worker ?? worker.id) !== worker.id) return undefined;
-  if ((queue.site ?? worker.pilot.record.site) !== worker.pilot.record.site) return '[is|are] on another site';
+  if ((queue.site ?? worker.pilot.info.site) !== worker.pilot.info.site) return '[is|are] on another site';
   if (!worker.connected) return '[is|are] not connected';
   if (!takesTasks(worker)) return '[is|are] draining';
   if (!canHold(worker, task)) return `[is|are] too small (${formatResources(worker.taskLimit, true)})`;
@@ -73,17 +73,17 @@ function describeObstacles(turn: Turn, task: Task): string {
 
 /** What the site is waiting for, or why it asks for no more. */
 export function explainSite({ nowMs }: Turn, site: Site): string | null {
-  const { name, workers, isFallbackOnly: standby } = site.spec;
-  const trouble = site.targets.find((target) => target.trouble)?.trouble?.message;
+  const { name, workers, isFallbackOnly } = site.spec;
+  const lastFailure = site.targets.find((target) => target.lastFailure)?.lastFailure?.message;
   const waiting = findSiteWait(site, nowMs);
-  if (site.givenUp) return `${name} has been given up for now: ${trouble}`;
+  if (site.givenUp) return `${name} has been given up for now: ${lastFailure}`;
   if (waiting !== null) return `waiting for ${waiting}`;
   if (workers === 0) return null;
   const active = [...site.pilots].filter(isActive).length;
   if (site.limitedBy === 'cap') return `${name} has the ${plural(active, 'pilot')} that --workers allows`;
   if (site.limitedBy === 'deadline')
     return `${name} keeps to ${plural(active, 'pilot')}, which is enough for the deadline`;
-  return standby && site.limitedBy === 'standby' ? `${name} is a fallback, and is not called on yet` : null;
+  return isFallbackOnly && site.limitedBy === 'standby' ? `${name} is a fallback, and is not called on yet` : null;
 }
 
 const sentence = (text: string): string => `${text.replace(/^waiting/, 'Drover is waiting')}.`;
