@@ -8,7 +8,7 @@ import type { PilotFault, PilotInfo } from '../model/pilot.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { keepAlive } from '../model/timers.ts';
 import { formatBytes, formatDuration, plural, SECOND_MS } from '../model/units.ts';
-import type { WorkerView } from '../scheduler/explain/activity.ts';
+import type { WorkerView } from '../scheduler/explain/snapshot.ts';
 import type { SiteFailure } from '../scheduler/state.ts';
 import { broadcastOf } from '../server/service.ts';
 import { resolveSites } from '../server/sites.ts';

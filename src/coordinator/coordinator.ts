@@ -11,10 +11,12 @@ import { MANUAL_SITE } from '../model/pilot.ts';
 import type { Activity, Ending, RunId } from '../model/run.ts';
 import { resolveTimeouts, type SiteSpec, type WhereOptions } from '../model/site.ts';
 import type { Effects, Event, Turn } from '../scheduler/events.ts';
-import { buildActivity, buildPoolView, type PoolView } from '../scheduler/explain/activity.ts';
-import { createReadOnlyTurn } from '../scheduler/explain/snapshot.ts';
-import { createState, type Run, type State } from '../scheduler/state.ts';
-import { step, TICK_MS, turnGapMs } from '../scheduler/step.ts';
+import { createTurn } from '../scheduler/events.ts';
+import { buildActivity } from '../scheduler/explain/activity.ts';
+import type { PoolView } from '../scheduler/explain/snapshot.ts';
+import { buildPoolView } from '../scheduler/explain/snapshot.ts';
+import { type Run, type State } from '../scheduler/state.ts';
+import { createState, step, TICK_MS, turnGapMs } from '../scheduler/step.ts';
 import { getCapabilities } from '../sites/registry.ts';
 import { buildFormerSite, buildManualSite, buildSiteSpecs, resolvePoolOptions } from '../sites/specs.ts';
 import { readPilots, readWorkers } from '../store/read/pilots.ts';
@@ -147,7 +149,7 @@ export class Coordinator {
       const run = this.#state.runs.get(live.id);
       return run ? { live, run, shift: live.attemptIdOffset } : [];
     });
-    return { turn: createReadOnlyTurn(this.#state, nowMs()), runs };
+    return { turn: createTurn(this.#state, nowMs()), runs };
   }
 
   /** Stored runs must be started before `serve`, so that their adopted workers' reports are not taken for stale. */

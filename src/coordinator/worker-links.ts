@@ -114,7 +114,7 @@ export class WorkerLinks {
       attempts: tasks.map(({ attempt }) => attempt),
       slots: tasks.map(({ slot }) => slot ?? 0),
       inputs: tasks.map(({ input }) => input),
-      resources: tasks.some(({ share }) => share) ? tasks.map(({ share }) => share) : [],
+      resources: tasks.some(({ resources }) => resources) ? tasks.map(({ resources }) => resources) : [],
     });
   }
 

@@ -1,39 +1,39 @@
-/** What tasks ask for: resources, a place in the order, a site, and other tasks to come first. */
+/** A run or a task makes a resource request. An attempt is assigned resources, out of its worker's capacity. */
 import type { Declarations } from './prerequisites.ts';
 import { formatBytes, plural } from './units.ts';
 
-/** Those of a run hold for each of its tasks that does not have its own. */
+/** A run's request holds for each of its tasks, except in the fields that the task sets itself. */
 export interface ResourceRequest {
   cpus?: number;
-  /** In bytes: for the first attempt, and for each retry. The last holds from then on. */
+  /** These are the bytes for the first attempt and for each retry. The last size holds from then on. */
   memory?: number[];
   gpus?: number;
   site?: string;
-  /** Higher goes first. A run's ranks it among the runs of a pool, and a task's within its run. */
+  /** A higher priority goes first. A run's ranks it among the runs of a pool, and a task's within its run. */
   priority?: number;
 }
 
-/** What one task has of its own. */
+/** These are the options that one task has of its own. */
 export interface TaskOptions extends ResourceRequest, Declarations {
   id?: string;
   after?: string[];
 }
 
-/** An amount of each resource: what an attempt takes, what a worker has, or what a pilot asks for. */
+/** These amounts may be what an attempt takes, what a worker has, or what a pilot asks for. */
 export interface Resources {
   cpus: number;
   memoryBytes: number;
   gpus: number;
 }
 
-/** What a worker is told of an attempt. It leaves alone the variables of whatever is not stated. */
+/** A worker is told these with an attempt. It leaves alone the variables of any resource that is not stated. */
 export interface AssignedResources extends Partial<Resources> {
-  /** Another attempt of its task is running. */
+  /** Another attempt of the same task is running. */
   isCopy?: boolean;
 }
 
 export const RESOURCES = ['cpus', 'memoryBytes', 'gpus'] as const;
-/** Fractions of CPUs must add up. */
+/** Fractions of CPUs add up with rounding errors, which comparisons allow for. */
 export const CPU_TOLERANCE = 1e-6;
 
 export function resolveRequest({ cpus = 1, memory = [], gpus = 0 }: ResourceRequest, level: number): Resources {
@@ -62,12 +62,13 @@ export function minOfEach(a: Resources, b: Resources): Resources {
   };
 }
 
-/** Four steps to each doubling. */
+/** There are four steps to each doubling. */
 const sizeStep = (amount: number | undefined): number | '' => (amount ? Math.ceil(4 * Math.log2(amount)) : '');
 
 /**
- * Tasks of a kind have about the same size and the same site, and wait in one line. Amounts are rounded for this alone,
- * so that there are few kinds however many tasks there are. It is empty for a task that has no wants of its own.
+ * Tasks of one resource class have about the same size and the same site, and wait in one queue. Amounts are rounded
+ * for this alone, so that there are few classes however many tasks there are. A task with no request of its own has the
+ * default class, which is the empty string.
  */
 export function classifyRequest({ cpus, memory, gpus, site, priority }: ResourceRequest): string {
   if (!priority && (cpus ?? memory ?? gpus ?? site) === undefined) return '';

@@ -1,4 +1,4 @@
-/** The bookkeeping of attempts. Every way in which one begins or ends passes through here. */
+/** Every attempt begins and ends through these functions, which keep the counters and indexes in step. */
 import { type AttemptId, emptyOutcome, type Outcome, type Verdict } from '../model/attempt.ts';
 import { invariant } from '../model/errors.ts';
 import type { StoredTaskState } from '../model/run.ts';
@@ -16,7 +16,7 @@ export function beginAttempt(
   task: Task,
   attemptId: AttemptId,
   number: number,
-  fresh: boolean,
+  hadFullWalltime: boolean,
   affinitySlot: AffinitySlot | null = null,
 ): Attempt {
   invariant(!task.settled, () => `task ${task.task} has an outcome, yet was given to ${worker.id}`);
@@ -32,7 +32,7 @@ export function beginAttempt(
     checkpointed: false,
     slot: null,
     startedAtMs: null,
-    hadFullWalltime: fresh,
+    hadFullWalltime,
     givenUp: false,
   };
   turn.state.attempts.set(attemptId, attempt);
@@ -59,7 +59,8 @@ export function storeAssignment({ effects }: Turn, attempt: Attempt): void {
 export function releaseAttempt({ state, nowMs }: Turn, attempt: Attempt): void {
   const { worker, task, attemptId } = attempt;
   state.attempts.delete(attemptId);
-  if (!worker.assigned.delete(attemptId)) return;
+  if (!worker.assigned.has(attemptId)) return;
+  worker.assigned.delete(attemptId);
   chargeResources(attempt, -1);
   const others = (worker.assignedByRun.get(task.run) ?? 0) - 1;
   if (others > 0) worker.assignedByRun.set(task.run, others);
@@ -73,7 +74,7 @@ export function releaseAttempt({ state, nowMs }: Turn, attempt: Attempt): void {
   worker.isExclusive = false;
 }
 
-/** Records an attempt, with the state in which it leaves its task. */
+/** `state` is the state in which the attempt leaves its task. */
 export function recordAttempt(
   turn: Turn,
   attempt: Attempt,
@@ -110,7 +111,7 @@ function settleTask(task: Task, state: StoredTaskState): void {
   if (run.blockedCount > 0) run.newlySettled.push({ task: task.task, isDone: state === 'done' });
 }
 
-/** Ends a task that is in no queue and on no worker. */
+/** The task must be in no queue and on no worker. */
 export function settleWithoutAttempt(turn: Turn, task: Task, state: 'failed' | 'skipped', error: string): void {
   const { run, attempts, failures, losses } = task;
   turn.effects.changes.attempts.push({
@@ -132,12 +133,15 @@ export function settleWithoutAttempt(turn: Turn, task: Task, state: 'failed' | '
   settleTask(task, state);
 }
 
-/** Puts a task that has no outcome and no live attempt back at the front, or to wait until `dueAtMs`. */
+/** A task with no outcome and no live attempt goes to the front of its queue, or waits until `dueAtMs`. */
 export function requeue(task: Task, dueAtMs?: number): void {
   const { run } = task;
   if (task.settled || task.live.length > 0) return;
-  // If it is in today's input at all, it is still to be loaded from the store.
-  if (!task.confirmed) return void run.tasks.delete(task.task);
+  // If the task is in the present input at all, it is still to be loaded from the store.
+  if (!task.confirmed) {
+    run.tasks.delete(task.task);
+    return;
+  }
   reclassify(task);
   if (dueAtMs === undefined) return enqueue(task, 'front');
   run.delayed.push({ task, dueAtMs });
@@ -145,7 +149,7 @@ export function requeue(task: Task, dueAtMs?: number): void {
   task.queue.latest = task;
 }
 
-/** Ends an attempt whose worker cannot be asked. If `suspect`, the task may be what made the worker vanish. */
+/** This ends an attempt whose worker cannot be asked. If `suspect`, the task may have made the worker vanish. */
 export function giveUpAttempt(turn: Turn, attempt: Attempt, reason: string, suspect: boolean): void {
   const { task, worker } = attempt;
   const isAtFault = suspect && !task.settled && task.losses >= LOSSES_BEFORE_EXCLUSIVE;
@@ -169,7 +173,7 @@ export function giveUpAttempt(turn: Turn, attempt: Attempt, reason: string, susp
   requeue(task);
 }
 
-/** Forgets an attempt that never started, so that it does not count as one. */
+/** An attempt that never started is forgotten, so that it does not count as one. */
 export function withdrawAttempt(turn: Turn, attempt: Attempt): void {
   releaseAttempt(turn, attempt);
   if (attempt.givenUp) return;

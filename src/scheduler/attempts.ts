@@ -1,7 +1,8 @@
 /**
- * One outcome per task. The first success from any attempt ends it; a failure is final once no attempt is live and
- * its retries are spent. News of an attempt that is unknown, or another worker's, is dropped.
+ * A task has one outcome. The first success from any attempt ends it, and a failure is final once no attempt is live
+ * and the retries are spent. An event about an attempt that is unknown, or is another worker's, is dropped.
  */
+
 import { type AttemptId, type Outcome, succeeded } from '../model/attempt.ts';
 import { parseTaskLine } from '../model/tasks.ts';
 import { SECOND_MS } from '../model/units.ts';
@@ -14,11 +15,11 @@ import {
   withdrawAttempt,
 } from './attempt-lifecycle.ts';
 import { noteSlotUsed } from './dispatch/affinity.ts';
-import { extract } from './dispatch/task-queue.ts';
-import type { EventOf, Turn } from './events.ts';
-import type { Fate } from './explain/forecast.ts';
+import { extract, takeFirst } from './dispatch/task-queue.ts';
+import { type EventOf, type Turn } from './events.ts';
+import { type Fate } from './explain/forecast.ts';
 import { haltIfDue, killAttempts } from './runs.ts';
-import type { Attempt, State, Task } from './state.ts';
+import { type Attempt, type State, type Task } from './state.ts';
 import { describeWalltimeFailure, hitWalltime } from './walltime.ts';
 import { noteFailure, noteSuccess } from './worker-health.ts';
 
@@ -59,11 +60,12 @@ export function onAttemptsReturned(turn: Turn, { worker: id, attemptIds }: Event
     if (attempt) withdrawAttempt(turn, attempt);
   }
   const worker = turn.state.workers.get(id);
-  // What it holds may be on its way to a runner, or may come straight back to it for its affinity.
+  // The worker's other tasks may be on their way to a runner, and the returned ones may come straight back for their
+  // affinity.
   if (worker) worker.recallAtMs = turn.nowMs + RECALL_GAP_MS;
 }
 
-/** Whether its success would be its task's outcome. After it was given up, the task may have left memory. */
+/** An attempt can win if its success would be its task's outcome. The task of a lost one may have left memory. */
 export function canWin(state: State, { task, givenUp }: Attempt): boolean {
   return !task.settled && (!givenUp || state.runs.get(task.run.id)?.tasks.get(task.task) === task);
 }
@@ -109,7 +111,7 @@ function suspend(turn: Turn, attempt: Attempt, outcome: Outcome): void {
     const message = `task ${task.task} has been started ${number} times: it exits with ${outcome.exitCode}, which asks for that, but has saved nothing new at $DROVER_CHECKPOINT`;
     turn.effects.runNotices.push({ run: task.run.id, message });
   }
-  // A copy would start from nothing.
+  // A speculative copy would start from nothing.
   task.copiesLeft = 0;
   requeue(task);
 }
@@ -148,7 +150,7 @@ function fail(turn: Turn, attempt: Attempt, outcome: Outcome): void {
 function interrupt(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   const { task, worker } = attempt;
   if (attempt.checkpointed) {
-    // It is getting on, so any pilot will do, and no limit on tries applies.
+    // The task is making progress, so any pilot will do, and no limit on tries applies.
     task.minWalltimeMs = 0;
     task.copiesLeft = 0;
   } else if (hitWalltime(turn, attempt)) {
@@ -159,7 +161,10 @@ function interrupt(turn: Turn, attempt: Attempt, outcome: Outcome): void {
     task.minWalltimeMs = Math.max(task.minWalltimeMs, 2 * outcome.seconds * SECOND_MS);
   } else if (worker.signalledTasks && !task.run.stopping) {
     worker.signalledTasks.push(task);
-    if (++task.signals > FREE_SIGNALS && task.losses++ >= LOSSES_BEFORE_EXCLUSIVE && task.live.length === 0) {
+    task.signals++;
+    const countsAsLoss = task.signals > FREE_SIGNALS;
+    if (countsAsLoss) task.losses++;
+    if (countsAsLoss && task.losses > LOSSES_BEFORE_EXCLUSIVE && task.live.length === 0) {
       const error = `its worker was signalled to stop ${task.signals} times, the last with this task alone on it (${outcome.error})`;
       return recordAttempt(turn, attempt, 'failed', { ...outcome, error }, 'failed');
     }
@@ -180,6 +185,10 @@ function noteDuration({ nowMs }: Turn, { run, failures }: Task, { seconds }: Out
 
 function dequeue(task: Task): void {
   const { queue, run } = task;
-  if (run.delayed.take((queued) => queued.task === task)) queue.delayed--;
-  else if (!queue.constrained.take((queued) => queued === task)) extract(queue, (queued) => queued === task);
+  const retry = takeFirst(run.delayed, (delayed) => delayed.task === task);
+  if (retry) queue.delayed--;
+  else {
+    const constrained = takeFirst(queue.constrained, (queued) => queued === task);
+    if (!constrained) extract(queue, (queued) => queued === task);
+  }
 }

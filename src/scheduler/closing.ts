@@ -1,4 +1,4 @@
-/** Closing a pool: workers are told to stop, and then each site gets one call that cancels all its pilots. */
+/** When a pool closes, its workers are told to stop, and then each site gets one call that cancels all its pilots. */
 import { RUNNER_EXIT_MS } from '../model/runner.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
@@ -7,7 +7,7 @@ import { dismissPilot, loseWorker, releaseWorker } from './retire.ts';
 import { stopRun } from './runs.ts';
 import type { Site, Worker } from './state.ts';
 
-/** How long workers get to stop their tasks, report and exit before they are cancelled. */
+/** Workers get this long to stop their tasks, report and exit before they are cancelled. */
 const CLOSING_PATIENCE_MS = 4 * SECOND_MS;
 const REASON = 'the run ended';
 
@@ -23,7 +23,8 @@ export function closePool(turn: Turn): void {
 export function reviewClosing(turn: Turn): void {
   const { closing, sites } = turn.state;
   if (!closing) return;
-  closing.closed = [...sites.values()].map((site) => closeSite(turn, site, closing.sinceMs)).every(Boolean);
+  const areClosed = [...sites.values()].map((site) => closeSite(turn, site, closing.sinceMs));
+  closing.closed = areClosed.every(Boolean);
 }
 
 /** A worker that has answered, and holds no task, is waiting only for its runners to exit. */
@@ -38,10 +39,10 @@ function closeSite(turn: Turn, site: Site, sinceMs: number): boolean {
   if (workers.some((worker) => worker.connected && turn.nowMs < sinceMs + patienceFor(worker))) return false;
   for (const worker of workers) loseWorker(turn, worker, REASON);
 
-  const nameless = capabilities.isPolled ? [...site.pilots].filter(({ info }) => info.job === null) : [];
-  // They are looked for until a listing names their jobs, or they are known to be gone.
-  if (nameless.length > 0 && (site.listedAtMs < sinceMs || site.listingError === null)) {
-    if (!site.listing) turn.effects.calls.push({ kind: 'list', site: name, pilots: nameless.map(toPilotRef) });
+  const withoutJobId = capabilities.isPolled ? [...site.pilots].filter(({ info }) => info.job === null) : [];
+  // These pilots are looked for until a listing names their jobs, or they are known to be gone.
+  if (withoutJobId.length > 0 && (site.listedAtMs < sinceMs || site.listingError === null)) {
+    if (!site.listing) turn.effects.calls.push({ kind: 'list', site: name, pilots: withoutJobId.map(toPilotRef) });
     site.listing = true;
     return false;
   }

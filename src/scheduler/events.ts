@@ -1,19 +1,20 @@
-/** All that goes into the scheduler, and all that comes out. */
-import type { Assignment, AttemptId, Outcome } from '../model/attempt.ts';
-import type { Changes } from '../model/change.ts';
-import type {
-  CancelFailure,
-  PilotListing,
-  PilotRef,
-  PilotRequest,
-  StoredPilot,
-  SubmitResult,
-  WorkerRegistration,
+/** Events are all that goes into the scheduler, and effects are all that comes out. */
+
+import { type Assignment, type AttemptId, type Outcome } from '../model/attempt.ts';
+import { type Changes, noChanges } from '../model/change.ts';
+import {
+  type CancelFailure,
+  type PilotListing,
+  type PilotRef,
+  type PilotRequest,
+  type StoredPilot,
+  type SubmitResult,
+  type WorkerRegistration,
 } from '../model/pilot.ts';
-import type { AssignedResources } from '../model/resources.ts';
-import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
-import type { SiteSpec } from '../model/site.ts';
-import type { State } from './state.ts';
+import { type AssignedResources } from '../model/resources.ts';
+import { type Ending, type OpenTask, type RunId, type RunPolicy } from '../model/run.ts';
+import { type SiteSpec } from '../model/site.ts';
+import { type State } from './state.ts';
 
 interface AttemptStart {
   worker: string;
@@ -26,10 +27,12 @@ export type Event =
   | { kind: 'tick' }
   | { kind: 'poolOpened'; sites: SiteSpec[]; pilots: StoredPilot[]; workers: WorkerRegistration[] }
   | { kind: 'poolClosing' }
-  /** `held` are the assignments that an earlier coordinator left. */
+  /** `held` has the assignments that an earlier coordinator left. */
   | { kind: 'runOpened'; run: RunId; policy: RunPolicy; held: (Assignment & OpenTask)[] }
-  /** `open` counts all tasks without an outcome, and `more` says that the store has some beyond these.
-   * `backlog` counts those for each kind but the plain one. */
+  /**
+   * `open` counts all tasks without an outcome, and `more` says that the store has some beyond these. `backlog` counts
+   * those for each resource class but the default one.
+   */
   | {
       kind: 'tasksLoaded';
       run: RunId;
@@ -43,7 +46,7 @@ export type Event =
       backlog?: Map<string, number>;
     }
   | { kind: 'runStopped'; run: RunId; ending: Ending; when: 'now' | 'soon' }
-  /** `leftMs` is what its batch system says is left of its walltime. */
+  /** `leftMs` is the walltime that the worker's batch system says is left. */
   | {
       kind: 'workerJoined';
       worker: Omit<WorkerRegistration, 'joinedAtMs'>;
@@ -60,7 +63,7 @@ export type Event =
   /** `thrown` is as in a failed function's outcome. The attempts come back separately. */
   | { kind: 'setupFailed'; worker: string; run: RunId; message: string; thrown: string | null }
   | { kind: 'workerBlocked'; worker: string; run: RunId; reason: string | null }
-  /** Its machine's limits let it run only this many tasks at once for now. */
+  /** The limits of the worker's machine let it run only this many tasks at once for now. */
   | { kind: 'workerResized'; worker: string; slots: number }
   | { kind: 'workerDraining'; worker: string }
   | { kind: 'attemptsReturned'; worker: string; attemptIds: AttemptId[] }
@@ -80,7 +83,7 @@ export type WorkerOrder =
         attempt: number;
         input: string;
         slot: number | null;
-        share: AssignedResources | null;
+        resources: AssignedResources | null;
       }[];
     }
   | { kind: 'recall'; count: number }
@@ -93,19 +96,22 @@ export type SiteCall = { site: string } & (
 );
 
 export interface Effects {
-  /** To be stored before any of the others is acted on. */
+  /** The changes must be stored before any other effect is acted on. */
   changes: Changes;
   orders: { worker: string; order: WorkerOrder }[];
   calls: SiteCall[];
-  /** What the user should hear of. */
+  /** Notices are for the user to read. Those about one run alone are in `runNotices`. */
   notices: string[];
-  /** The same, where it is about one run alone. */
   runNotices: { run: RunId; message: string }[];
 }
 
-/** What every rule works on. */
+/** Every rule works on a turn. Code that only asks about the state makes one too, and ignores its effects. */
 export interface Turn {
   state: State;
   nowMs: number;
   effects: Effects;
+}
+
+export function createTurn(state: State, nowMs: number): Turn {
+  return { state, nowMs, effects: { changes: noChanges(), orders: [], calls: [], notices: [], runNotices: [] } };
 }

@@ -1,7 +1,8 @@
 /**
- * What sites say of pilots. A batch system is slow and sometimes wrong, so a failed query means unknown, a pilot
- * must be missing twice to be gone, and a connected worker outranks any listing.
+ * These handlers take in what sites say of pilots. A batch system is slow and sometimes wrong, so a failed query means
+ * unknown, a pilot must be missing twice to be gone, and a connected worker outranks any listing.
  */
+
 import {
   type CancelFailure,
   isAdoptable,
@@ -12,10 +13,11 @@ import {
   type PilotStatus,
 } from '../model/pilot.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
-import { noteRefusedSize } from './autoscale/pilot-size.ts';
-import type { EventOf, Turn } from './events.ts';
-import { dismissPilot, endPilot, loseWorker, MAX_SITE_FAILURES, noteSiteFailure, updatePilot } from './retire.ts';
-import { createSite, createTarget, NONE, type Pilot, type Site } from './state.ts';
+import { isRefusalOfSize, noteRefusedSize } from './autoscale/pilot-size.ts';
+import { type EventOf, type Turn } from './events.ts';
+import { dismissPilot, endPilot, loseWorker, updatePilot } from './retire.ts';
+import { createSite, createTarget, MAX_SITE_FAILURES, noteSiteFailure } from './sites.ts';
+import { NONE, type Pilot, type Site } from './state.ts';
 import { addWorker } from './workers.ts';
 
 const MIN_LISTING_GAP_MS = 2 * SECOND_MS;
@@ -56,28 +58,38 @@ export function addPilot(
   return pilot;
 }
 
+export function createPilotInfo({ nowMs }: Turn, { spec }: Site, id: string): PilotInfo {
+  return {
+    id,
+    site: spec.name,
+    siteType: spec.type,
+    host: null,
+    link: spec.link,
+    nodes: spec.nodes,
+    size: null,
+    seat: 0,
+    state: 'submitting',
+    job: null,
+    reason: null,
+    walltimeMs: spec.walltimeMs,
+    submittedAtMs: nowMs,
+    startedAtMs: null,
+    endedAtMs: null,
+  };
+}
+
 /** A worker that was started by hand is its own pilot, which is first heard of when it joins. */
 export function addManualPilot(turn: Turn, id: string): void {
   const site = turn.state.sites.get(MANUAL_SITE);
   if (!site || !id.startsWith(`${MANUAL_SITE}-`) || turn.state.pilots.has(id)) return;
-  const facts = {
-    host: null,
+  const info: PilotInfo = {
+    ...createPilotInfo(turn, site, id),
     link: 'tcp',
     nodes: 1,
-    size: null,
-    seat: 0,
-    job: null,
-    reason: null,
+    state: 'starting',
     walltimeMs: null,
-    startedAtMs: null,
-    endedAtMs: null,
-  } as const;
-  addPilot(
-    turn,
-    site,
-    { id, site: MANUAL_SITE, siteType: site.spec.type, state: 'starting', submittedAtMs: turn.nowMs, ...facts },
-    false,
-  );
+  };
+  addPilot(turn, site, info, false);
 }
 
 export function onPoolOpened(turn: Turn, { sites, pilots, workers }: EventOf<'poolOpened'>): void {
@@ -87,9 +99,9 @@ export function onPoolOpened(turn: Turn, { sites, pilots, workers }: EventOf<'po
     const site = state.sites.get(info.site);
     if (site) addPilot(turn, site, info, true, capabilities);
   }
-  for (const info of workers) {
-    const pilot = state.pilots.get(info.pilot);
-    if (pilot) addWorker(turn, pilot, info);
+  for (const worker of workers) {
+    const pilot = state.pilots.get(worker.pilot);
+    if (pilot) addWorker(turn, pilot, worker);
   }
   for (const pilot of state.pilots.values()) adopt(turn, pilot);
 }
@@ -97,10 +109,10 @@ export function onPoolOpened(turn: Turn, { sites, pilots, workers }: EventOf<'po
 function adopt(turn: Turn, pilot: Pilot): void {
   const { info, capabilities, site, workers } = pilot;
   // Only a site that is polled can be asked about a pilot that has no worker yet.
-  const wasChild = !isAdoptable(info.link, capabilities) || (!capabilities.isPolled && workers.length === 0);
-  if (wasChild || info.state === 'ending') {
+  const isStale = !isAdoptable(info.link, capabilities) || (!capabilities.isPolled && workers.length === 0);
+  if (isStale || info.state === 'ending') {
     for (const worker of workers) worker.leaving = info.reason ?? 'the coordinator had ended';
-    if (workers.length > 0 || wasChild) turn.state.stalePilots.add(pilot);
+    if (workers.length > 0 || isStale) turn.state.stalePilots.add(pilot);
     dismissPilot(turn, pilot, 'the coordinator had ended');
   } else if (info.state === 'submitting') {
     updatePilot(turn, pilot, { state: 'unconfirmed' });
@@ -120,7 +132,8 @@ export function onPilotsSubmitted(turn: Turn, { site: name, submission }: EventO
   if (triesFewer) site.arraySize = submission.kind === 'limit' ? Math.floor(ids.length / 2) : 1;
   else if (submission.kind === 'limit' || submission.kind === 'unclear') {
     site.deferredBy = submission.detail;
-    site.deferredUntilMs = turn.nowMs + Math.min(MAX_DEFERRAL_MS, MIN_LISTING_GAP_MS * 2 ** site.deferrals++);
+    site.deferredUntilMs = turn.nowMs + Math.min(MAX_DEFERRAL_MS, MIN_LISTING_GAP_MS * 2 ** site.deferrals);
+    site.deferrals++;
   }
   for (const [index, id] of ids.entries()) {
     // A child process can be seen to end before its start is reported.
@@ -141,25 +154,24 @@ export function onPilotsSubmitted(turn: Turn, { site: name, submission }: EventO
 
 function noteRefusal(turn: Turn, pilot: Pilot, detail: string, kind: string): void {
   const { name, capabilities } = pilot.site.spec;
-  // It may not know a node that was to be avoided by that name, or have no other.
-  if (pilot.site.excludesNodes && turn.state.excludedNodes.size > 0) return void (pilot.site.excludesNodes = false);
-  if (noteRefusedSize(pilot, detail)) return;
+  // The site may not know an excluded node by that name, or may have no other node.
+  if (pilot.site.excludesNodes && turn.state.excludedNodes.size > 0) {
+    pilot.site.excludesNodes = false;
+    return;
+  }
+  if (isRefusalOfSize(pilot, detail)) return noteRefusedSize(pilot, detail);
   const hint = capabilities.hasQueue
     ? `Check --queue, --account, --walltime, -j, --submit-arg and --submit-file.${turn.state.sites.size > 1 ? ' They go to every site of --on; drover.toml gives each its own.' : ''}`
     : undefined;
-  noteSiteFailure(
-    turn,
-    pilot,
-    { message: `${name} refused a pilot`, detail, hint, fault: 'submission' },
-    kind === 'invalid' ? MAX_SITE_FAILURES : 1,
-  );
+  const weight = kind === 'invalid' ? MAX_SITE_FAILURES : 1;
+  noteSiteFailure(turn, pilot, { message: `${name} refused a pilot`, detail, hint, fault: 'submission' }, weight);
 }
 
 function isConnected({ workers }: Pilot): boolean {
   return workers.some(({ connected, lost }) => connected && !lost);
 }
 
-/** Its workers have said that they are leaving, so its job ends by itself. */
+/** When all of a pilot's workers have said that they are leaving, its job ends by itself. */
 function hasSignedOff({ workers }: Pilot): boolean {
   return workers.length > 0 && workers.every((worker) => worker.hasSignedOff);
 }
@@ -193,10 +205,10 @@ function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
       return;
     case 'stuck': {
       if (info.state === 'ending' || isConnected(pilot)) return;
-      const message = `${describe(pilot)} ${status.reason}`;
-      if (isPending && noteRefusedSize(pilot, `a pilot ${status.reason}`))
-        return dismissPilot(turn, pilot, status.reason);
-      if (isPending) noteSiteFailure(turn, pilot, { ...status, message }, MAX_SITE_FAILURES / 2);
+      const message = `${describePilot(pilot)} ${status.reason}`;
+      const refusal = `a pilot ${status.reason}`;
+      if (isPending && isRefusalOfSize(pilot, refusal)) noteRefusedSize(pilot, refusal);
+      else if (isPending) noteSiteFailure(turn, pilot, { ...status, message }, MAX_SITE_FAILURES / 2);
       // A job that is held after it has started, as for its memory, has no processes left.
       else if (status.detail === '') for (const worker of workers) loseWorker(turn, worker, `its job ${status.reason}`);
       else return;
@@ -204,11 +216,11 @@ function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
     }
     case 'unlisted':
       if (pilot.missedListings < (pilot.cancelledAtMs !== null || hasSignedOff(pilot) ? 1 : MISSES_BEFORE_GONE)) return;
-      return pilotGone(turn, pilot, 'it left the queue', status, false);
+      return onPilotGone(turn, pilot, 'it left the queue', status, false);
     case 'ended':
       // A pipe can outlive its process by a moment, but a site that owns the process cannot be wrong.
       if (isConnected(pilot) && pilot.capabilities.isPolled) return;
-      return pilotGone(turn, pilot, status.reason, status, status.expected);
+      return onPilotGone(turn, pilot, status.reason, status, status.expected);
   }
 }
 
@@ -224,12 +236,18 @@ function correctWalltime(turn: Turn, pilot: Pilot, leftMs: number, isRough: bool
   updatePilot(turn, pilot, { walltimeMs: pilot.info.walltimeMs + changeMs });
 }
 
-function describe({ info: { id, job, host }, capabilities }: Pilot): string {
+function describePilot({ info: { id, job, host }, capabilities }: Pilot): string {
   if (capabilities.placement === 'namedHost') return `pilot ${id} on ${host}`;
   return `pilot ${id}${job !== null && capabilities.hasQueue ? ` (job ${job})` : ''}`;
 }
 
-function pilotGone(turn: Turn, pilot: Pilot, reason: string, { detail, fault }: PilotFailure, expected: boolean): void {
+function onPilotGone(
+  turn: Turn,
+  pilot: Pilot,
+  reason: string,
+  { detail, fault }: PilotFailure,
+  expected: boolean,
+): void {
   const { workers, info, site } = pilot;
   for (const worker of workers) {
     // An adopted worker may simply have tired of waiting for a coordinator.
@@ -237,22 +255,15 @@ function pilotGone(turn: Turn, pilot: Pilot, reason: string, { detail, fault }: 
     if (expected) for (const task of worker.signalledTasks ?? []) task.signals--;
   }
   if (info.state === 'unconfirmed' && info.job === null) {
-    // The batch system answers now, and still did not take it.
-    noteSiteFailure(turn, pilot, {
-      message: `${site.spec.name} did not take a pilot`,
-      detail: site.deferredBy ?? detail,
-      fault: 'submission',
-    });
+    // The batch system answers now, and does not have the pilot.
+    const message = `${site.spec.name} did not take a pilot`;
+    noteSiteFailure(turn, pilot, { message, detail: site.deferredBy ?? detail, fault: 'submission' });
   } else if (workers.length === 0 && info.state !== 'ending') {
     const hint = detail
       ? undefined
       : `It wrote nothing. Check ${pilot.capabilities.workerDelivery === 'copied' ? 'that its node can see DROVER_HOME and this Node' : '--node and --setup'}.`;
-    noteSiteFailure(turn, pilot, {
-      message: `${describe(pilot)} ended before its worker connected: ${reason}`,
-      detail,
-      hint,
-      fault,
-    });
+    const message = `${describePilot(pilot)} ended before its worker connected: ${reason}`;
+    noteSiteFailure(turn, pilot, { message, detail, hint, fault });
   }
   endPilot(turn, pilot, reason);
 }
@@ -273,7 +284,7 @@ export function onPilotsCancelled(turn: Turn, { site: name, pilots, failure }: E
   for (const id of pilots) {
     const pilot = state.pilots.get(id);
     if (!pilot) continue;
-    // By now its worker has found its key gone, and has stopped its tasks.
+    // By now the pilot's worker has found its key gone, and has stopped its tasks.
     if (failedAgain) state.stalePilots.delete(pilot);
     if (failure !== null) pilot.cancelAtMs = state.closing ? Infinity : nowMs + CANCEL_RETRY_MS;
     else if (state.closing || !site.spec.capabilities.isPolled || pilot.workers.length === 0)
@@ -286,12 +297,12 @@ export function toPilotRef({ info }: Pilot): PilotRef {
   return { id: info.id, job: info.job, link: info.link, nodes: info.nodes, size: info.size };
 }
 
-/** One cancel call for all pilots that are due, and one status call per interval, for each site. */
+/** Each site gets one cancel call for all the pilots that are due, and one listing call in each interval. */
 export function reviewPilots(turn: Turn): void {
   const { state, effects, nowMs } = turn;
   if (state.closing) return;
   for (const site of state.sites.values()) {
-    for (const pilot of site.pilots) expire(turn, pilot);
+    for (const pilot of site.pilots) enforceTimeouts(turn, pilot);
     const { isPolled } = site.spec.capabilities;
     const submitted = [...site.pilots].filter(({ info }) => !site.submitting.includes(info.id));
     const due = submitted.filter(
@@ -308,12 +319,12 @@ export function reviewPilots(turn: Turn): void {
   }
 }
 
-function expire(turn: Turn, pilot: Pilot): void {
+function enforceTimeouts(turn: Turn, pilot: Pilot): void {
   if (turn.nowMs > (pilot.cancelledAtMs ?? Infinity) + CANCELLED_PATIENCE_MS) {
     endPilot(turn, pilot, 'it was cancelled');
   } else if (pilot.info.state === 'starting' && turn.nowMs > pilot.stateSinceMs + STARTUP_TIMEOUT_MS) {
     const reason = `ran for ${formatDuration(STARTUP_TIMEOUT_MS)} without its worker connecting`;
-    noteSiteFailure(turn, pilot, { message: `${describe(pilot)} ${reason}`, hint: 'Check --setup.' });
+    noteSiteFailure(turn, pilot, { message: `${describePilot(pilot)} ${reason}`, hint: 'Check --setup.' });
     dismissPilot(turn, pilot, reason);
   }
 }

@@ -1,16 +1,12 @@
-/** The ways in which workers and pilots leave the pool, and what that costs their site. */
-import { DroverError, explainError } from '../model/errors.ts';
+/** These functions take workers and pilots out of the pool, gently or at once. */
 import type { PilotInfo } from '../model/pilot.ts';
-import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
+import { SECOND_MS } from '../model/units.ts';
 import { giveUpAttempt } from './attempt-lifecycle.ts';
 import { reserve } from './dispatch/packing.ts';
 import type { Turn } from './events.ts';
-import type { Pilot, Site, SiteFailure, Worker } from './state.ts';
+import type { Pilot, Worker } from './state.ts';
 
-/** After this many failures with no worker joining in between, a site or SSH host is only tried now and then. */
-export const MAX_SITE_FAILURES = 4;
-const MAX_BACKOFF_MS = 15 * MINUTE_MS;
-/** How long a worker that was told to stop has to exit by itself before its pilot is cancelled. */
+/** A worker that was told to stop has this long to exit by itself before its pilot is cancelled. */
 const EXIT_PATIENCE_MS = 30 * SECOND_MS;
 
 export function updatePilot({ effects, nowMs }: Turn, pilot: Pilot, change: Partial<PilotInfo>): void {
@@ -20,20 +16,20 @@ export function updatePilot({ effects, nowMs }: Turn, pilot: Pilot, change: Part
   effects.changes.pilots.push(pilot.info);
 }
 
-/** Has the pilot cancelled, unless it ends by itself within `patienceMs`. */
+/** The pilot will be cancelled, unless it ends by itself within `patienceMs`. */
 export function dismissPilot(turn: Turn, pilot: Pilot, reason: string, patienceMs = 0): void {
   pilot.cancelAtMs = Math.min(pilot.cancelAtMs ?? Infinity, turn.nowMs + patienceMs);
   if (pilot.info.state !== 'ending') updatePilot(turn, pilot, { state: 'ending', reason });
 }
 
-/** It finishes the tasks that it has started, and hands back the rest. */
+/** A draining worker finishes the tasks that it has started, and hands back the rest. */
 export function drainWorker({ effects }: Turn, worker: Worker): void {
   worker.draining = true;
   if (worker.connected)
     effects.orders.push({ worker: worker.id, order: { kind: 'recall', count: worker.assigned.size } });
 }
 
-/** Notes that a worker is going for a known reason. Whatever it still holds goes back at no cost. */
+/** A worker that leaves for a known reason gives back its tasks at no cost to them. */
 export function markLeaving(turn: Turn, worker: Worker, reason: string, graceMs = 0): void {
   worker.draining = true;
   worker.leaving ??= reason;
@@ -46,13 +42,13 @@ export function dismissIfNoWorkers(turn: Turn, pilot: Pilot, reason: string, pat
     dismissPilot(turn, pilot, reason, patienceMs);
 }
 
-/** With `graceMs`, its tasks get that long to checkpoint. Without, they get only a moment. */
+/** With `graceMs`, the worker's tasks get that long to checkpoint. Without it, they get only a moment. */
 export function releaseWorker(turn: Turn, worker: Worker, reason: string, graceMs: number | null = null): void {
   markLeaving(turn, worker, reason, graceMs ?? 0);
   if (worker.connected) turn.effects.orders.push({ worker: worker.id, order: { kind: 'stop', reason, graceMs } });
 }
 
-/** Requeues all that a worker holds. Unless its going has a known cause, those tasks are suspects. */
+/** All of the worker's tasks are requeued. Unless it went for a known reason, each is suspected of killing it. */
 export function loseWorker(turn: Turn, worker: Worker, reason: string): void {
   if (worker.lost) return;
   worker.lost = true;
@@ -87,32 +83,4 @@ export function endPilot(turn: Turn, pilot: Pilot, reason: string): void {
   pilot.site.pilots.delete(pilot);
   const why = info.state === 'ending' ? info.reason : reason;
   updatePilot(turn, pilot, { state: 'ended', reason: why, endedAtMs: pilot.adopted ? null : turn.nowMs });
-}
-
-/** A pilot never became a worker, or its submission was refused: back off, and in the end stop using the site. */
-export function noteSiteFailure(turn: Turn, pilot: Pilot, lastFailure: SiteFailure, weight = 1): void {
-  const { site, target } = pilot;
-  // What an earlier coordinator's pilots died of says nothing about today's.
-  if (pilot.adopted || pilot.failuresAtSubmit < target.failures) return;
-  if (site.targets.length > 1 && target.failures === 0) {
-    turn.effects.notices.push(`going on without ${target.host} for now: ${formatFailure(lastFailure)}`);
-  }
-  target.failures += weight;
-  target.lastFailure = lastFailure;
-  target.submitAtMs = turn.nowMs + Math.min(MAX_BACKOFF_MS, SECOND_MS * 2 ** (target.failures - 1));
-}
-
-/** The job that Drover runs in cannot be replaced by a new one. */
-export function noteEnclosingJobEnding({ site, target }: Pilot): void {
-  if (!site.spec.capabilities.endsWithEnclosingJob) return;
-  const lastFailure = { message: 'too little is left of the walltime of the job that Drover runs in' };
-  Object.assign(target, { failures: MAX_SITE_FAILURES, lastFailure, submitAtMs: Infinity });
-}
-
-function formatFailure(lastFailure: SiteFailure): string {
-  return explainError(new DroverError('SITE', lastFailure.message, lastFailure));
-}
-
-export function formatSiteFailures({ targets }: Site): string {
-  return targets.flatMap(({ lastFailure }) => (lastFailure ? formatFailure(lastFailure) : [])).join('\n');
 }

@@ -1,17 +1,56 @@
-/** A run's life: opened, fed, perhaps stopped, ended. */
-import type { AttemptId } from '../model/attempt.ts';
-import type { Ending, OpenTask } from '../model/run.ts';
+/** A run is opened, is fed with tasks, is perhaps stopped, and ends. */
+
+import Denque from 'denque';
+import { type AttemptId } from '../model/attempt.ts';
+import { resolveRequest } from '../model/resources.ts';
+import { type Ending, type OpenTask, type RunId, type RunPolicy } from '../model/run.ts';
 import { formatCount, plural, SECOND_MS } from '../model/units.ts';
 import { beginAttempt, giveUpAttempt } from './attempt-lifecycle.ts';
 import { createTask, enqueue } from './dispatch/task-queue.ts';
-import type { EventOf, Turn } from './events.ts';
-import { noteSiteFailure } from './retire.ts';
-import { type Attempt, createRun, hasSettledAllTasks, type Run, takesTasks, type Worker } from './state.ts';
+import { type EventOf, type Turn } from './events.ts';
+import { Forecast } from './explain/forecast.ts';
+import { noteSiteFailure } from './sites.ts';
+import { type Attempt, type Run, type Worker } from './state.ts';
+import { hasSettledAllTasks, takesTasks } from './state-queries.ts';
 
 /** While input is still coming, a percentage of fewer tasks than this means too little to halt on. */
 const MIN_TASKS_FOR_PERCENT = 100;
-/** How long a finished run waits to hear that the attempts which lost have been killed. Their workers may be what hangs. */
-const LOSERS_PATIENCE_MS = 3 * SECOND_MS;
+/** A finished run waits only this long for its superseded attempts to be killed, since their workers may hang. */
+const KILL_PATIENCE_MS = 3 * SECOND_MS;
+
+function createRun(id: RunId, policy: RunPolicy, openedAtMs: number): Run {
+  const request = policy.wants ?? {};
+  return {
+    id,
+    policy,
+    request,
+    resources: resolveRequest(request, 0),
+    declaresCpus: request.cpus !== undefined,
+    declaresGpus: request.gpus !== undefined,
+    tasks: new Map(),
+    queues: new Map(),
+    blockedCount: 0,
+    newlySettled: [],
+    hasAffinity: false,
+    openedAtMs,
+    lastAttemptId: 0,
+    provenWorkers: new Set(),
+    blockedWorkers: new Map(),
+    delayed: new Denque(),
+    liveCount: 0,
+    backlog: 0,
+    total: 0,
+    inputOpen: true,
+    isFullyLoaded: false,
+    newFailures: 0,
+    meanTaskMs: null,
+    forecast: new Forecast(),
+    times: { count: 0, sumMs: 0, sumOfSquares: 0, recentMs: [] },
+    isLate: false,
+    finishedAtMs: null,
+    stopping: null,
+  };
+}
 
 export function onRunOpened(turn: Turn, { run: id, policy, held }: EventOf<'runOpened'>): void {
   const { state, effects } = turn;
@@ -27,7 +66,8 @@ export function onRunOpened(turn: Turn, { run: id, policy, held }: EventOf<'runO
     const task = run.tasks.get(assignment.task) ?? createTask(run, assignment, false);
     run.tasks.set(task.task, task);
     task.attempts = Math.max(task.attempts, assignment.attempt);
-    beginAttempt(turn, worker, task, assignment.attemptId, assignment.attempt, false).stored = true;
+    const attempt = beginAttempt(turn, worker, task, assignment.attemptId, assignment.attempt, false);
+    attempt.stored = true;
   }
 }
 
@@ -53,29 +93,25 @@ export function onTasksLoaded(turn: Turn, event: EventOf<'tasksLoaded'>): void {
   run.inputOpen = event.inputOpen;
   run.backlog = Math.max(0, event.open - run.tasks.size);
   run.blockedCount = event.blockedCount ?? 0;
-  let plain = run.backlog - run.blockedCount;
-  for (const [kind, count] of event.backlog ?? []) {
-    const queue = run.queues.get(kind);
+  let defaultBacklog = run.backlog - run.blockedCount;
+  for (const [resourceClass, count] of event.backlog ?? []) {
+    const queue = run.queues.get(resourceClass);
     if (queue) queue.backlog = count;
-    plain -= count;
+    defaultBacklog -= count;
   }
   const queue = run.queues.get('');
-  if (queue) queue.backlog = event.more ? Math.max(0, plain) : 0;
+  if (queue) queue.backlog = event.more ? Math.max(0, defaultBacklog) : 0;
   if (!event.inputOpen && !event.more && !run.isFullyLoaded) {
     run.isFullyLoaded = true;
-    const dropped = [...run.tasks.values()].filter((task) => !task.confirmed);
-    killAttempts(
-      turn,
-      dropped.flatMap((task) => task.live),
-      'it is no longer in the input',
-    );
+    const dropped = [...run.tasks.values()].flatMap((task) => (task.confirmed ? [] : task.live));
+    killAttempts(turn, dropped, 'it is no longer in the input');
   }
   haltIfDue(turn, run);
 }
 
 export function releaseDelayed({ state, nowMs }: Turn): void {
   for (const { delayed } of state.runs.values()) {
-    for (let next = delayed.at(0); next && next.dueAtMs <= nowMs; next = delayed.at(0)) {
+    for (let next = delayed.peekAt(0); next && next.dueAtMs <= nowMs; next = delayed.peekAt(0)) {
       delayed.shift();
       next.task.queue.delayed--;
       enqueue(next.task, 'back');
@@ -99,7 +135,7 @@ function listLiveAttempts({ state }: Turn, run: Run): Attempt[] {
   return [...state.attempts.values()].filter(({ task, givenUp }) => task.run === run && !givenUp);
 }
 
-/** Starts no more of the run's tasks and, if `now`, kills those that run. */
+/** A stopping run starts no more tasks. With `now`, its running tasks are killed too. */
 export function stopRun(turn: Turn, run: Run, ending: Ending, when: 'now' | 'soon'): void {
   run.stopping ??= ending;
   if (when === 'soon') return;
@@ -110,8 +146,8 @@ export function stopRun(turn: Turn, run: Run, ending: Ending, when: 'now' | 'soo
 }
 
 /**
- * Every task would fail in the same way, unless they have worked on another worker. A setup that throws where it has
- * worked before is the run's fault even so, whereas a machine may well go bad.
+ * A failed setup stops the run, since every task would fail in the same way, unless the run works on another worker.
+ * Then this machine has gone bad, except if the setup throws where it has worked before, which is the run's fault.
  */
 export function onSetupFailed(turn: Turn, { worker: id, run: runId, message, thrown }: EventOf<'setupFailed'>): void {
   const run = turn.state.runs.get(runId);
@@ -139,7 +175,8 @@ export function endFinishedRuns(turn: Turn): void {
   const { state, effects, nowMs } = turn;
   for (const run of state.runs.values()) {
     const finished = hasSettledAllTasks(run);
-    if (finished && nowMs >= (run.finishedAtMs ??= nowMs) + LOSERS_PATIENCE_MS)
+    if (finished) run.finishedAtMs ??= nowMs;
+    if (finished && nowMs >= (run.finishedAtMs ?? nowMs) + KILL_PATIENCE_MS)
       for (const attempt of listLiveAttempts(turn, run))
         giveUpAttempt(turn, attempt, 'another attempt succeeded', false);
     if (run.liveCount > 0 || !(finished || run.stopping)) continue;

@@ -1,32 +1,36 @@
-/** The scheduler's state. It holds a bounded window of each run's tasks; the rest wait in the store. */
+/**
+ * These types are the scheduler's state. It holds a bounded window of each run's tasks, and the rest wait in the store.
+ * Many fields are counters or indexes that are kept by hand. `test/scheduler/validate-state.ts` recomputes each of them
+ * after every step, and so must learn of any new one.
+ */
+
+import type Denque from 'denque';
 import type { AttemptId } from '../model/attempt.ts';
 import type { CancelFailure, PilotFault, PilotInfo } from '../model/pilot.ts';
-import { type ResourceRequest, type Resources, resolveRequest } from '../model/resources.ts';
+import { type ResourceRequest, type Resources } from '../model/resources.ts';
 import type { Ending, OpenTask, RunId, RunPolicy, SettledTask } from '../model/run.ts';
 import type { SiteCapabilities, SiteSpec, Timeouts } from '../model/site.ts';
 import type { WorkerTotals } from '../model/views.ts';
-import { Deque } from './deque.ts';
-import { Forecast } from './explain/forecast.ts';
-import type { Heap } from './heap.ts';
+import type { Forecast } from './explain/forecast.ts';
 
-/** Shared, since most tasks have no use for lists of their own. */
+/** Most tasks have no use for lists of their own, and share this empty one. */
 export const NONE: readonly never[] = [];
 
 export interface Task extends OpenTask {
   run: Run;
-  /** Where it waits, and what its next attempt needs. */
+  /** The queue and the resources are those of the task's next attempt. */
   queue: TaskQueue;
   resources: Resources;
-  /** How many more speculative attempts it may get. */
+  /** The task may get this many more speculative attempts. */
   copiesLeft: number;
   live: readonly Attempt[];
   settled: boolean;
-  /** False for a task adopted with its worker, until it turns up in today's input. */
+  /** A task that was adopted with its worker is unconfirmed until it turns up in the present input. */
   confirmed: boolean;
   failedOn: readonly Worker[];
-  /** How often a signal to its worker cut it short, not counting those that the site owned up to. */
+  /** This counts the signals to a worker that interrupted the task, except those that the site explained. */
   signals: number;
-  /** The time that a worker must have left for it, after walltime cut it short. */
+  /** After walltime has interrupted the task, a worker must have this much time left to take it. */
   minWalltimeMs: number;
 }
 
@@ -36,59 +40,62 @@ export interface Attempt {
   number: number;
   worker: Worker;
   resources: Resources;
-  /** It went ahead of a task that is waiting for room on its worker. */
+  /** The attempt went ahead of a task for which its worker is reserved. */
   isBackfill: boolean;
-  /** The slot that it was sent to, if it has an affinity for one. */
   affinitySlot: AffinitySlot | null;
-  /** Its assignment is in the store. */
+  /** The attempt has a row in the store's `assignments`. */
   stored: boolean;
   checkpointed: boolean;
   slot: number | null;
   startedAtMs: number | null;
-  /** It began with its pilot's whole walltime ahead of it. */
+  /** The attempt began with its pilot's whole walltime ahead of it. */
   hadFullWalltime: boolean;
-  /** Recorded as lost. A success that still arrives counts; nothing else does. */
+  /** The attempt is recorded as lost. A success that still arrives counts, and nothing else does. */
   givenUp: boolean;
 }
 
-/** A worker's slot, as a home for affinity keys. */
+/** A worker's slot has one of these once tasks with affinity keys are sent to it. */
 export interface AffinitySlot {
   worker: Worker;
   slot: number;
   assignedCount: number;
-  /** Since when it has had no task of its own while others' were waiting. */
+  /** Since this time the slot has had no task of its own, while tasks were waiting for other slots. */
   starvedSinceMs: number | null;
 }
 
-/** The waiting tasks of one run that are of one kind, and so suit about the same workers. */
+/** This is the part of a deque that a priority queue can offer too. */
+export interface List<Item> extends Pick<Denque<Item>, 'length' | 'shift' | 'peekAt'> {
+  push(item: Item): void;
+  unshift(item: Item): void;
+}
+
+/** A task queue holds one run's waiting tasks of one resource class, which suit about the same workers. */
 export interface TaskQueue {
   run: Run;
   site: string | undefined;
-  /** Tasks that any slot can take. */
-  ready: Deque<Task> | Heap<Task>;
-  /** Tasks with conditions on where they go: retries, suspects, and those that walltime cut short. */
-  constrained: Deque<Task>;
-  /** Tasks that wait for the slot that has their affinity key. */
-  byAffinity: Map<AffinitySlot, Deque<Task>>;
+  /** Any slot can take these tasks. */
+  ready: List<Task>;
+  /** These tasks suit only some workers, because they have failed, been lost or run out of walltime. */
+  constrained: Denque<Task>;
+  /** These tasks wait for the slot that last ran their affinity key. */
+  byAffinity: Map<AffinitySlot, Denque<Task>>;
   affinityCount: number;
-  /** How many are waiting out a retry delay, and how many are still in the store only. */
+  /** These two count the tasks that wait out a retry delay, and those that are only in the store. */
   delayed: number;
   backlog: number;
-  /** The last to have joined it, which stands for those that are not in its queues. */
+  /** The task that joined last stands for the delayed and stored ones when their size is needed. */
   latest: Task | undefined;
-  /** Enough for any of its tasks, and no more than any needs. */
+  /** These two bound the resources of the queue's tasks. */
   maxResources: Resources;
   minResources: Resources;
-  /** The workers that are being left to make room for its tasks. */
   reservedWorkers: Set<Worker>;
 }
 
-/** The times of a run's attempts. */
 export interface AttemptTimes {
   count: number;
   sumMs: number;
   sumOfSquares: number;
-  /** The latest successes, in no order. */
+  /** These are the times of the latest successes, in no order. */
   recentMs: number[];
 }
 
@@ -96,43 +103,43 @@ export interface Run {
   id: RunId;
   policy: RunPolicy;
   request: ResourceRequest;
-  /** Of the first attempt of a task that has no wants of its own. */
+  /** A task with no request of its own takes these resources in its first attempt. */
   resources: Resources;
-  /** Whether any of its tasks has said how many it needs. */
+  /** These are true once the run, or any of its tasks, has said how many it needs. */
   declaresCpus: boolean;
   declaresGpus: boolean;
-  /** Every task in memory: queued, delayed or handed out. */
+  /** This has every open task that is in memory, whether queued, delayed or assigned. */
   tasks: Map<number, Task>;
   queues: Map<string, TaskQueue>;
-  /** How many of the tasks in `backlog` wait for others. */
+  /** This counts the tasks in `backlog` that wait for others. */
   blockedCount: number;
-  /** The tasks whose outcomes have yet to be passed on to the blocked ones. */
+  /** These tasks' outcomes have yet to be passed on to the blocked ones. */
   newlySettled: SettledTask[];
   hasAffinity: boolean;
   openedAtMs: number;
-  /** The attempt id of its latest attempt, by which runs take turns. */
+  /** Runs take turns by the ids of their latest attempts. */
   lastAttemptId: AttemptId;
-  /** The workers on which a task of it has ended. */
+  /** A task of the run has ended on each of these workers, so its setup works there. */
   provenWorkers: Set<Worker>;
-  /** The workers that cannot take its tasks for now, and why. */
+  /** These workers cannot take the run's tasks for now, each for the reason given. */
   blockedWorkers: Map<Worker, string>;
-  /** In order of time, since all wait equally long. */
-  delayed: Deque<{ task: Task; dueAtMs: number }>;
+  /** These retries are in order of time, since all wait equally long. */
+  delayed: Denque<{ task: Task; dueAtMs: number }>;
   liveCount: number;
-  /** Open tasks that are still in the store only. */
+  /** This counts the open tasks that are only in the store. */
   backlog: number;
   total: number;
   inputOpen: boolean;
-  /** Whether the input has ended, and every open task that was not blocked has been loaded. */
+  /** The input has ended, and every open task that was not blocked has been loaded. */
   isFullyLoaded: boolean;
   newFailures: number;
-  /** A moving mean of task time that rises at once and falls slowly. */
+  /** This moving mean rises quickly and falls slowly, so that slow tasks soon stop being prefetched. */
   meanTaskMs: number | null;
   times: AttemptTimes;
   forecast: Forecast;
   /** The user has been told that the deadline is out of reach. */
   isLate: boolean;
-  /** Since when only attempts that have lost are left. */
+  /** Since this time every task has had its outcome, and only superseded attempts are left. */
   finishedAtMs: number | null;
   stopping: Ending | null;
 }
@@ -144,53 +151,50 @@ export interface Worker {
   pid: number;
   slots: number;
   granted: Resources;
-  /** The most that its tasks may take together, and that one may take. */
+  /** The worker's tasks may take `capacity` together, and one of them may take `taskLimit`. */
   capacity: Resources;
   taskLimit: Resources;
   used: Resources;
-  /** How many of its attempts take more than a slot's share. */
+  /** This counts the assigned attempts that take more than a slot's share of the capacity. */
   oversized: number;
-  /** It has no room for the tasks that wait. Others may come that it has room for, so it is looked at each tick. */
+  /** No waiting task fits beside the running ones. Each tick clears this, since smaller tasks may have come. */
   isOutOfResources: boolean;
-  /** The line for which it is making room, and that of its latest task. */
+  /** The worker is left to make room for this queue's first task. */
   reservedFor: TaskQueue | undefined;
   lastQueue: TaskQueue | undefined;
-  /** How many more tasks it may be given. */
+  /** The worker may be given this many more tasks. */
   taskQuota: number;
   joinedAtMs: number;
   connected: boolean;
-  /** When a worker that is not connected is given up. */
+  /** A worker that has not reconnected by this time is given up. */
   giveUpAtMs: number;
-  /** Tasks given up with it are kept in `late`. */
   lost: boolean;
-  /** It takes no more tasks. */
   draining: boolean;
-  /** Why it is going, if that is known. Its tasks are then not suspects. */
+  /** This says why the worker is going, if that is known. Its tasks are then not suspected of killing it. */
   leaving: string | null;
-  /** It has said so itself. */
+  /** The worker itself has said that it is leaving. */
   hasSignedOff: boolean;
-  /** The tasks that it cut short, if it is going because of a signal. */
+  /** If the worker is leaving because of a signal, these are the tasks that it interrupted. */
   signalledTasks: Task[] | null;
   assigned: Map<AttemptId, Attempt>;
   assignedByRun: Map<Run, number>;
   affinitySlots: AffinitySlot[];
   totals: WorkerTotals;
   lostAttemptIds: AttemptId[];
-  /** When it may next be asked for tasks back: never while it has yet to answer. */
+  /** No recall is sent before this time, which is infinite while one is unanswered. */
   recallAtMs: number;
-  /** It runs a twice-lost task, and nothing beside it. */
+  /** The worker runs a task that was lost twice, and nothing beside it. */
   isExclusive: boolean;
   idleSinceMs: number;
   health: WorkerHealth;
 }
 
-/** The evidence on whether a worker, and not its tasks, is what fails. */
+/** This is the evidence on whether a worker, and not its tasks, is what fails. */
 export interface WorkerHealth {
-  /** A task succeeded on it, or failed on it and elsewhere too. */
+  /** A task has succeeded on the worker, or has failed both there and elsewhere. */
   trusted: boolean;
-  /** Failures since it was last shown to be sound. */
+  /** These two count the failures since the worker last proved sound, and those that then succeeded elsewhere. */
   failuresInRow: number;
-  /** How many of those then succeeded elsewhere. */
   succeededElsewhere: number;
   firstFailureAtMs: number;
   lastFailureAtMs: number;
@@ -203,14 +207,14 @@ export interface Pilot {
   capabilities: SiteCapabilities;
   site: Site;
   target: SubmitTarget;
-  /** One for each of its nodes that has connected. */
+  /** A pilot has a worker for each of its nodes that has connected. */
   workers: Worker[];
-  /** Submitted by an earlier coordinator, and not yet heard from. */
+  /** An earlier coordinator submitted the pilot, and this one has not yet heard from it. */
   adopted: boolean;
-  /** How many failures its place had when it was submitted. Pilots that fail together are charged once. */
+  /** The target had this many failures at the submission. Pilots that fail together thus count once. */
   failuresAtSubmit: number;
   stateSinceMs: number;
-  /** When its walltime runs out. */
+  /** The pilot's walltime runs out at this time. */
   endsAtMs: number;
   missedListings: number;
   cancelAtMs: number | null;
@@ -224,13 +228,13 @@ export interface SiteFailure {
   fault?: PilotFault;
 }
 
-/** Where a site's pilots go: one of its SSH hosts, or else the whole site. Each fails and recovers on its own. */
+/** A site submits pilots to each of its SSH hosts, or else to one target. Each fails and recovers on its own. */
 export interface SubmitTarget {
   host: string | null;
   failures: number;
   lastFailure: SiteFailure | null;
   submitAtMs: number;
-  /** The most that one task can get there, once a worker has told. A batch system's nodes are not alike. */
+  /** One task can get this much on the host, as a worker has told. It is unknown where nodes differ. */
   taskLimit: Resources | undefined;
 }
 
@@ -239,32 +243,31 @@ export interface Site {
   targets: SubmitTarget[];
   pilots: Set<Pilot>;
   wanted: number;
-  /** Why it has fewer pilots than the waiting tasks could use. */
-  limitedBy: 'cap' | 'deadline' | 'standby' | null;
-  /** The sizes that it has said it can never grant. */
+  /** This says why the site has fewer pilots than the waiting tasks could use. */
+  limitedBy: 'cap' | 'deadline' | 'fallbackOnly' | null;
+  /** The site has said that it can never grant pilots of these sizes. */
   refused: { size: Resources; detail: string }[];
-  /** How long its latest pilots took to become workers. */
+  /** The site's latest pilots took this long to become workers. */
   waitsMs: number[];
-  /** Its submissions name the nodes that are set aside. */
+  /** Submissions name the excluded nodes, until the site refuses one that does. */
   excludesNodes: boolean;
   endsAtMs: number;
   surplusSinceMs: number | null;
-  /** Since when it has had fewer pilots at work than are wanted, and delivered none. */
+  /** Since this time the site has had fewer pilots at work than are wanted, and has delivered none. */
   shortSinceMs: number | null;
-  /** Its fallback stands in for it, until it delivers a worker. */
+  /** The site's fallback stands in for it, until it delivers a worker. */
   stalled: boolean;
   givenUp: boolean;
-  /** The pilots whose submission is under way. One submission at a time, so that a refusal is not multiplied. */
+  /** These pilots are being submitted. A site gets one submission at a time, so that a refusal is not multiplied. */
   submitting: readonly string[];
-  /** Falls when the site refuses an array. */
+  /** The size of job arrays falls when the site refuses one. */
   arraySize: number;
   deferredUntilMs: number;
-  /** Submissions in a row that met the user's job limit or had no clear answer. */
+  /** This counts the submissions in a row that met the user's job limit or had no clear answer. */
   deferrals: number;
   deferredBy: string | null;
   listing: boolean;
   listedAtMs: number;
-  /** Why the last listing failed. */
   listingError: string | null;
   cancelling: boolean;
   cancelFailure: CancelFailure | null;
@@ -277,131 +280,15 @@ export interface State {
   runs: Map<RunId, Run>;
   attempts: Map<AttemptId, Attempt>;
   workers: Map<string, Worker>;
-  /** Workers that may have room, so that dispatch need not look at the others. */
+  /** Every worker with a free slot is here, and perhaps others, so that dispatch need not look at all workers. */
   withFreeSlots: Set<Worker>;
-  /** Workers that may hold more tasks than they have slots. */
+  /** Every worker with more attempts than slots is here, and perhaps others. */
   withPrefetched: Set<Worker>;
   slotsByKey: Record<'recent' | 'older', Map<string, AffinitySlot>>;
   pilots: Map<string, Pilot>;
   sites: Map<string, Site>;
-  /** An earlier coordinator's pilots that are being ended. No task starts while their tasks may still run. */
+  /** These pilots of an earlier coordinator are being ended. No task starts while their tasks may still run. */
   stalePilots: Set<Pilot>;
-  /** The nodes that are set aside, by their names. */
   excludedNodes: Map<string, { untilMs: number; site: Site }>;
   closing: { sinceMs: number; closed: boolean } | null;
-}
-
-export function createState(timeouts: Timeouts, firstAttemptId: AttemptId, nextPilot: number): State {
-  return {
-    timeouts,
-    nextAttemptId: firstAttemptId,
-    nextPilot,
-    runs: new Map(),
-    attempts: new Map(),
-    workers: new Map(),
-    withFreeSlots: new Set(),
-    withPrefetched: new Set(),
-    slotsByKey: { recent: new Map(), older: new Map() },
-    pilots: new Map(),
-    sites: new Map(),
-    stalePilots: new Set(),
-    excludedNodes: new Map(),
-    closing: null,
-  };
-}
-
-export function createTarget(host: string | null): SubmitTarget {
-  return { host, failures: 0, lastFailure: null, submitAtMs: 0, taskLimit: undefined };
-}
-
-export function createSite(spec: SiteSpec): Site {
-  return {
-    spec,
-    targets: (spec.hosts ?? [spec.submitHost ?? null]).map(createTarget),
-    pilots: new Set(),
-    wanted: 0,
-    limitedBy: null,
-    refused: [],
-    waitsMs: [],
-    excludesNodes: true,
-    endsAtMs: Infinity,
-    surplusSinceMs: null,
-    shortSinceMs: null,
-    stalled: false,
-    givenUp: false,
-    submitting: NONE,
-    arraySize: spec.maxArraySize,
-    deferredUntilMs: 0,
-    deferrals: 0,
-    deferredBy: null,
-    listing: false,
-    listedAtMs: -Infinity,
-    listingError: null,
-    cancelling: false,
-    cancelFailure: null,
-  };
-}
-
-export function createRun(id: RunId, policy: RunPolicy, openedAtMs: number): Run {
-  const { wants = {} } = policy;
-  return {
-    id,
-    policy,
-    request: wants,
-    resources: resolveRequest(wants, 0),
-    declaresCpus: wants.cpus !== undefined,
-    declaresGpus: wants.gpus !== undefined,
-    tasks: new Map(),
-    queues: new Map(),
-    blockedCount: 0,
-    newlySettled: [],
-    hasAffinity: false,
-    openedAtMs,
-    lastAttemptId: 0,
-    provenWorkers: new Set(),
-    blockedWorkers: new Map(),
-    delayed: new Deque(),
-    liveCount: 0,
-    backlog: 0,
-    total: 0,
-    inputOpen: true,
-    isFullyLoaded: false,
-    newFailures: 0,
-    meanTaskMs: null,
-    forecast: new Forecast(),
-    times: { count: 0, sumMs: 0, sumOfSquares: 0, recentMs: [] },
-    isLate: false,
-    finishedAtMs: null,
-    stopping: null,
-  };
-}
-
-export function takesTasks(worker: Worker): boolean {
-  return worker.connected && !worker.draining && !worker.lost && worker.taskQuota > 0;
-}
-
-/** It has a worker that takes tasks, or may yet get one. */
-export function isActive({ info, workers }: Pilot): boolean {
-  return (
-    info.state !== 'ending' && (workers.length === 0 || workers.some((worker) => !worker.draining && !worker.lost))
-  );
-}
-
-export function isWorking(pilot: Pilot): boolean {
-  return pilot.workers.length > 0 && isActive(pilot);
-}
-
-/** Of a run's attempts, those that the worker is executing. It starts them in the order given, so they are the first. */
-export function listRunningAttempts({ assigned, slots }: Worker, run: Run): Attempt[] {
-  const attempts: Attempt[] = [];
-  let index = 0;
-  for (const attempt of assigned.values()) {
-    if (index++ >= slots) break;
-    if (attempt.task.run === run && !attempt.task.settled) attempts.push(attempt);
-  }
-  return attempts;
-}
-
-export function hasSettledAllTasks(run: Run): boolean {
-  return run.isFullyLoaded && run.tasks.size + run.blockedCount === 0;
 }

@@ -1,9 +1,10 @@
 /**
- * The scheduler: which task goes to which slot, and how many pilots each site needs. It has no I/O, clock or
- * randomness of its own. Events about tasks cost in proportion to the tasks they touch; the rest also review
- * each worker and pilot.
+ * The scheduler decides which task goes to which slot, and how many pilots each site needs. It has no I/O, clock or
+ * randomness of its own. An event about tasks costs in proportion to the tasks that it touches. Any other event also
+ * has each worker and pilot reviewed.
  */
-import { noChanges } from '../model/change.ts';
+import { type AttemptId } from '../model/attempt.ts';
+import { type Timeouts } from '../model/site.ts';
 import { onAttemptCheckpointed, onAttemptEnded, onAttemptStarted, onAttemptsReturned } from './attempts.ts';
 import { autoscale, retryFailedSites } from './autoscale/autoscale.ts';
 import { failUnschedulable } from './autoscale/unschedulable.ts';
@@ -11,7 +12,7 @@ import { closePool, reviewClosing } from './closing.ts';
 import { type ReleaseQuery, releaseBlockedTasks } from './dependencies.ts';
 import { dispatch } from './dispatch/dispatch.ts';
 import { speculate } from './dispatch/speculation.ts';
-import type { Effects, Event, Turn } from './events.ts';
+import { createTurn, type Effects, type Event, type Turn } from './events.ts';
 import {
   addManualPilot,
   onPilotsCancelled,
@@ -21,7 +22,7 @@ import {
   reviewPilots,
 } from './pilots.ts';
 import { endFinishedRuns, onRunOpened, onSetupFailed, onTasksLoaded, releaseDelayed, stopRun } from './runs.ts';
-import type { State } from './state.ts';
+import { type State } from './state.ts';
 import {
   onWorkerBlocked,
   onWorkerDisconnected,
@@ -38,10 +39,10 @@ export const TICK_MS = 100;
 
 const MANY_ATTEMPTS = 256;
 const MAX_TURN_GAP_MS = 100;
-/** The share of a task's time that its slot may be left waiting for the next turn. */
+/** A slot may be left waiting for the next turn for this share of its task's time. */
 const TURN_GAP_SHARE = 0.01;
 
-const ABOUT_TASKS = new Set<Event['kind']>([
+const TASK_EVENTS = new Set<Event['kind']>([
   'attemptStarted',
   'attemptCheckpointed',
   'attemptEnded',
@@ -49,13 +50,31 @@ const ABOUT_TASKS = new Set<Event['kind']>([
   'tasksLoaded',
 ]);
 
+export function createState(timeouts: Timeouts, firstAttemptId: AttemptId, nextPilot: number): State {
+  return {
+    timeouts,
+    nextAttemptId: firstAttemptId,
+    nextPilot,
+    runs: new Map(),
+    attempts: new Map(),
+    workers: new Map(),
+    withFreeSlots: new Set(),
+    withPrefetched: new Set(),
+    slotsByKey: { recent: new Map(), older: new Map() },
+    pilots: new Map(),
+    sites: new Map(),
+    stalePilots: new Set(),
+    excludedNodes: new Map(),
+    closing: null,
+  };
+}
+
 export function step(state: State, events: readonly Event[], nowMs: number, query?: ReleaseQuery): Effects {
-  const effects: Effects = { changes: noChanges(), orders: [], calls: [], notices: [], runNotices: [] };
-  const turn: Turn = { state, nowMs, effects };
+  const turn = createTurn(state, nowMs);
   let review = state.pilots.size === 0 || state.closing !== null;
   for (const event of events) {
     apply(turn, event);
-    review ||= !ABOUT_TASKS.has(event.kind);
+    review ||= !TASK_EVENTS.has(event.kind);
   }
   releaseDelayed(turn);
   if (review) {
@@ -71,10 +90,10 @@ export function step(state: State, events: readonly Event[], nowMs: number, quer
     reviewPilots(turn);
   }
   endFinishedRuns(turn);
-  return effects;
+  return turn.effects;
 }
 
-/** How far apart turns may be. With many slow tasks, fewer and larger turns cost far less, and hardly any slot time. */
+/** With many slow tasks, fewer and larger turns cost far less, and waste hardly any slot time. */
 export function turnGapMs({ attempts, runs }: State): number {
   if (attempts.size < MANY_ATTEMPTS) return 0;
   return Math.min(MAX_TURN_GAP_MS, ...[...runs.values()].map(({ meanTaskMs }) => TURN_GAP_SHARE * (meanTaskMs ?? 0)));

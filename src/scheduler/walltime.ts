@@ -1,10 +1,10 @@
-/** Fitting tasks into the time that a pilot has left. */
+/** These rules fit tasks into the walltime that a pilot has left. */
 import type { Outcome } from '../model/attempt.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
 import type { Attempt, Pilot, Run, Site, Task, Worker } from './state.ts';
 
-/** How long before its walltime a pilot's tasks are stopped, so that they can clean up and be reported. */
+/** A pilot's tasks are stopped this long before its walltime, so that they can clean up and be reported. */
 export function walltimeMarginMs({ info, site }: Pilot): number {
   return site.spec.graceMs ?? Math.min(30 * SECOND_MS, Math.max(SECOND_MS, (info.walltimeMs ?? 0) / 10));
 }
@@ -13,7 +13,7 @@ export function usableWalltimeMs({ nowMs }: Turn, pilot: Pilot): number {
   return pilot.endsAtMs - walltimeMarginMs(pilot) - nowMs;
 }
 
-/** Whether the worker has as much time ahead of it as any of its site ever will. */
+/** This is true while the worker has about as much time ahead of it as any of its site ever will. */
 export function hasFullWalltime(turn: Turn, worker: Worker): boolean {
   const leftMs = usableWalltimeMs(turn, worker.pilot);
   return leftMs === Infinity || turn.nowMs - worker.joinedAtMs <= Math.max(250, leftMs / 50);
@@ -29,7 +29,7 @@ function hasLongestWalltime({ state }: Turn, site: Site): boolean {
   );
 }
 
-/** A fresh worker takes anything: if it did not, no worker ever would. */
+/** A worker with its full walltime takes any task: if it did not, no worker ever would. */
 export function hasTimeForRun(turn: Turn, worker: Worker, run: Run): boolean {
   return usableWalltimeMs(turn, worker.pilot) >= (run.meanTaskMs ?? 0) || hasFullWalltime(turn, worker);
 }
@@ -50,7 +50,7 @@ export function hasTimeForTask(turn: Turn, worker: Worker, task: Task): boolean 
   );
 }
 
-/** Whether a new pilot there would take the task. */
+/** This is true if a new pilot of the site would take the task. */
 export function siteHasTimeFor(turn: Turn, site: Site, task: Task): boolean {
   const { walltimeMs, graceMs } = site.spec;
   if (task.minWalltimeMs === 0) return true;
@@ -63,7 +63,7 @@ export function hitWalltime(turn: Turn, { worker, task }: Attempt): boolean {
   return !task.run.stopping && usableWalltimeMs(turn, worker.pilot) <= SECOND_MS;
 }
 
-/** Why a task that walltime cut short can never finish, if it cannot. */
+/** This says why a task that walltime interrupted can never finish, and is null if it still may. */
 export function describeWalltimeFailure(
   turn: Turn,
   { worker, hadFullWalltime }: Attempt,

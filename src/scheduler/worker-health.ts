@@ -1,20 +1,24 @@
 /**
- * A broken node fails every task at once, so it would eat the queue before any other worker finished one. A worker
- * that keeps failing therefore pauses while others retry its tasks. If those fail there too, it goes on; if they
- * succeed, it is set aside, and with it its node if they succeeded on another. Without retries there is no such evidence, and none of this applies.
+ * A broken node fails every task at once, so it would eat the queue before any other worker finished one. A worker that
+ * keeps failing therefore pauses while others retry its tasks. If those fail there too, it goes on. If they succeed, it
+ * is excluded, and so is its node if they succeeded on another. Without retries there is no such evidence, and none of
+ * this applies.
  */
+
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { canHold } from './dispatch/packing.ts';
-import type { Turn } from './events.ts';
-import { drainWorker, MAX_SITE_FAILURES, noteSiteFailure } from './retire.ts';
-import { type Attempt, takesTasks, type Worker, type WorkerHealth } from './state.ts';
+import { type Turn } from './events.ts';
+import { drainWorker } from './retire.ts';
+import { noteSiteFailure, suspendTarget } from './sites.ts';
+import { type Attempt, type Worker, type WorkerHealth } from './state.ts';
+import { takesTasks } from './state-queries.ts';
 import { mayRun } from './walltime.ts';
 
 const FAILURES_TO_PAUSE = 3;
 /** The pause doubles with each failure, so a sound worker is never held up for long by bad tasks. */
 const FIRST_PAUSE_MS = 5 * SECOND_MS;
 const MAX_PAUSE_MS = 10 * MINUTE_MS;
-/** After this a node gets another chance, since it may have been mended. */
+/** After this long a node gets another chance, since it may have been mended. */
 const EXCLUSION_MS = HOUR_MS;
 
 export function createHealth(trusted: boolean): WorkerHealth {
@@ -37,7 +41,8 @@ export function noteFailure({ nowMs }: Turn, { task, worker }: Attempt): void {
   task.failedOn = [...others, worker];
   if (others.length > 0) return task.failedOn.forEach(markHealthy);
   const { health } = worker;
-  if (health.failuresInRow++ === 0) health.firstFailureAtMs = nowMs;
+  if (health.failuresInRow === 0) health.firstFailureAtMs = nowMs;
+  health.failuresInRow++;
   health.lastFailureAtMs = nowMs;
   health.lastFailed = task;
 }
@@ -47,7 +52,8 @@ export function noteSuccess(turn: Turn, { task, worker }: Attempt): void {
   for (const other of task.failedOn) {
     const { health } = other;
     if (other === worker || !takesTasks(other) || health.succeededElsewhere >= health.failuresInRow) continue;
-    if (++health.succeededElsewhere >= FAILURES_TO_PAUSE) excludeWorker(turn, other, worker.host !== other.host);
+    health.succeededElsewhere++;
+    if (health.succeededElsewhere >= FAILURES_TO_PAUSE) excludeWorker(turn, other, worker.host !== other.host);
   }
 }
 
@@ -62,32 +68,26 @@ function excludeWorker(turn: Turn, worker: Worker, withItsNode: boolean): void {
     state.excludedNodes.set(host, { untilMs: nowMs + EXCLUSION_MS, site: pilot.site });
     for (const other of state.workers.values()) if (other.host === host && takesTasks(other)) drainWorker(turn, other);
   }
-  // Only a site that picks the node could put the next pilot on another. A named host is a place of its own.
+  // Only a site that picks the node could put the next pilot on another. A named host is a target of its own.
   const { placement } = pilot.capabilities;
   const isFixed = placement === 'namedHost' || (placement === 'fixed' && withItsNode);
-  if (isFixed)
-    Object.assign(pilot.target, {
-      failures: MAX_SITE_FAILURES,
-      lastFailure: { message },
-      submitAtMs: nowMs + EXCLUSION_MS,
-    });
+  if (isFixed) suspendTarget(pilot, message, nowMs + EXCLUSION_MS);
   else noteSiteFailure(turn, pilot, { message });
 }
 
-/** Not every batch system can be told to avoid a node. */
-export function drainIfExcluded(turn: Turn, worker: Worker): boolean {
-  const { host, pilot } = worker;
-  if (turn.nowMs >= (turn.state.excludedNodes.get(host)?.untilMs ?? 0) || !pilot.capabilities.startsPilots)
-    return false;
-  if (!worker.draining && pilot.info.nodes === 1)
-    noteSiteFailure(turn, pilot, {
-      message: `pilot ${pilot.info.id} started on ${host}, which is set aside for failing tasks`,
-    });
-  worker.draining = true;
-  return true;
+/** A worker may start on an excluded node, since not every batch system can be told to avoid one. */
+export function isOnExcludedNode({ state, nowMs }: Turn, { host, pilot }: Worker): boolean {
+  return nowMs < (state.excludedNodes.get(host)?.untilMs ?? 0) && pilot.capabilities.startsPilots;
 }
 
-/** Whether the worker should leave the tasks that it failed to others, for now. */
+export function drainExcluded(turn: Turn, worker: Worker): void {
+  const { host, pilot } = worker;
+  const message = `pilot ${pilot.info.id} started on ${host}, which is set aside for failing tasks`;
+  if (!worker.draining && pilot.info.nodes === 1) noteSiteFailure(turn, pilot, { message });
+  worker.draining = true;
+}
+
+/** A suspect worker leaves the tasks that it failed to others, for now. */
 export function isSuspect(turn: Turn, worker: Worker): boolean {
   const { state, nowMs } = turn;
   const { failuresInRow, firstFailureAtMs, lastFailureAtMs, lastFailed } = worker.health;
@@ -109,7 +109,7 @@ export function isSuspect(turn: Turn, worker: Worker): boolean {
   return false;
 }
 
-/** Whether it should take no fresh tasks either. */
+/** A paused worker takes no new tasks either. */
 export function isPaused(turn: Turn, worker: Worker): boolean {
   return worker.health.failuresInRow >= FAILURES_TO_PAUSE && isSuspect(turn, worker);
 }

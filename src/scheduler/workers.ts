@@ -1,5 +1,6 @@
-/** Workers joining, going away and coming back. */
-import type { WorkerRegistration } from '../model/pilot.ts';
+/** These handlers follow workers as they join, go away and come back. */
+
+import { type WorkerRegistration } from '../model/pilot.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { giveUpAttempt } from './attempt-lifecycle.ts';
 import { noteQueueWait } from './autoscale/deadline.ts';
@@ -7,28 +8,29 @@ import { noteDelivery } from './autoscale/fallback.ts';
 import { noteGrantedSize } from './autoscale/pilot-size.ts';
 import { computeLimits, fitsSlotShare, noResources, reserve } from './dispatch/packing.ts';
 import { countQueued, countQueuedInRun } from './dispatch/task-queue.ts';
-import type { EventOf, Turn } from './events.ts';
+import { type EventOf, type Turn } from './events.ts';
 import {
   dismissIfNoWorkers,
   dismissPilot,
   drainWorker,
   loseWorker,
   markLeaving,
-  noteEnclosingJobEnding,
-  noteSiteFailure,
   releaseWorker,
   updatePilot,
 } from './retire.ts';
 import { haltIfDue, killAttempts, stopRun } from './runs.ts';
-import { type Pilot, type Run, takesTasks, type Worker } from './state.ts';
+import { noteEnclosingJobEnding, noteSiteFailure } from './sites.ts';
+import { type Pilot, type Run, type Worker } from './state.ts';
+import { takesTasks } from './state-queries.ts';
 import { hasTimeForRun, usableWalltimeMs, walltimeMarginMs } from './walltime.ts';
-import { createHealth, drainIfExcluded } from './worker-health.ts';
+import { createHealth, drainExcluded, isOnExcludedNode } from './worker-health.ts';
 
 /** However short the heartbeat timeout, a worker gets this long to dial again. */
-const MIN_RETURN_MS = 5 * SECOND_MS;
+const MIN_RECONNECT_MS = 5 * SECOND_MS;
 
-export function addWorker({ state, nowMs }: Turn, pilot: Pilot, info: WorkerRegistration): Worker {
-  const { id, host, pid, slots, cpus, memoryBytes, gpus, joinedAtMs } = info;
+export function addWorker({ state, nowMs }: Turn, pilot: Pilot, registration: WorkerRegistration): Worker {
+  const { id, host, pid, slots, cpus, memoryBytes, gpus, joinedAtMs } = registration;
+  const { tasksPerWorker = Infinity } = pilot.site.spec;
   const worker: Worker = {
     id,
     pilot,
@@ -36,22 +38,17 @@ export function addWorker({ state, nowMs }: Turn, pilot: Pilot, info: WorkerRegi
     pid,
     slots,
     granted: { cpus, memoryBytes, gpus },
-    ...computeLimits(info),
+    ...computeLimits(registration),
     used: noResources(),
     oversized: 0,
     isOutOfResources: false,
     reservedFor: undefined,
     lastQueue: undefined,
-    // What an adopted worker has already run is not known.
-    taskQuota:
-      pilot.site.spec.tasksPerWorker === undefined
-        ? Infinity
-        : pilot.adopted && joinedAtMs < nowMs
-          ? 0
-          : pilot.site.spec.tasksPerWorker,
+    // An adopted worker gets no quota, since the number of tasks that it has run is not known.
+    taskQuota: tasksPerWorker < Infinity && pilot.adopted && joinedAtMs < nowMs ? 0 : tasksPerWorker,
     joinedAtMs,
     connected: false,
-    giveUpAtMs: nowMs + Math.max(MIN_RETURN_MS, state.timeouts.heartbeatMs),
+    giveUpAtMs: nowMs + Math.max(MIN_RECONNECT_MS, state.timeouts.heartbeatMs),
     lost: false,
     draining: false,
     leaving: null,
@@ -74,14 +71,17 @@ export function addWorker({ state, nowMs }: Turn, pilot: Pilot, info: WorkerRegi
 
 export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void {
   const { state, effects, nowMs } = turn;
-  const info = { ...event.worker, joinedAtMs: nowMs };
-  const pilot = state.pilots.get(info.pilot);
+  const registration = { ...event.worker, joinedAtMs: nowMs };
+  const pilot = state.pilots.get(registration.pilot);
   if (!pilot) {
-    effects.orders.push({ worker: info.id, order: { kind: 'stop', reason: 'its pilot has ended', graceMs: null } });
+    effects.orders.push({
+      worker: registration.id,
+      order: { kind: 'stop', reason: 'its pilot has ended', graceMs: null },
+    });
     return;
   }
-  if (!state.workers.has(info.id)) effects.changes.workers.push(info);
-  const worker = state.workers.get(info.id) ?? addWorker(turn, pilot, info);
+  if (!state.workers.has(registration.id)) effects.changes.workers.push(registration);
+  const worker = state.workers.get(registration.id) ?? addWorker(turn, pilot, registration);
   pilot.adopted = false;
   worker.connected = true;
   worker.recallAtMs = 0;
@@ -92,11 +92,14 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
     return releaseWorker(turn, worker, pilot.info.reason ?? 'it is no longer needed');
   }
   worker.draining ||= pilot.info.state === 'draining';
-  if (drainIfExcluded(turn, worker)) return;
+  if (isOnExcludedNode(turn, worker)) return drainExcluded(turn, worker);
   if (!worker.draining) noteGrantedSize(worker);
-  if (pilot.info.state === 'running' || pilot.info.state === 'draining') return void state.withFreeSlots.add(worker);
+  if (pilot.info.state === 'running' || pilot.info.state === 'draining') {
+    state.withFreeSlots.add(worker);
+    return;
+  }
   if (usableWalltimeMs(turn, pilot) <= 0) {
-    const message = `pilot ${info.pilot} took ${formatDuration(event.ageMs)} to start, which left none of its walltime`;
+    const message = `pilot ${registration.pilot} took ${formatDuration(event.ageMs)} to start, which left none of its walltime`;
     noteSiteFailure(turn, pilot, { message, hint: 'Give a longer --walltime.' });
     noteEnclosingJobEnding(pilot);
     return releaseWorker(turn, worker, 'no walltime was left');
@@ -118,17 +121,18 @@ function learnWalltime(turn: Turn, pilot: Pilot, { ageMs, leftMs }: EventOf<'wor
   const { site } = pilot;
   if (pilot.endsAtMs !== Infinity) return;
   pilot.endsAtMs = turn.nowMs + Math.min(leftMs ?? Infinity, (pilot.info.walltimeMs ?? Infinity) - ageMs);
-  if (site.spec.capabilities.endsWithEnclosingJob)
-    pilot.endsAtMs = site.endsAtMs = Math.min(site.endsAtMs, pilot.endsAtMs);
+  if (site.spec.capabilities.endsWithEnclosingJob) {
+    site.endsAtMs = Math.min(site.endsAtMs, pilot.endsAtMs);
+    pilot.endsAtMs = site.endsAtMs;
+  }
   if (leftMs !== null && pilot.info.walltimeMs === null) updatePilot(turn, pilot, { walltimeMs: ageMs + leftMs });
 }
 
 /** Messages may have been lost in both directions. The worker's list of attempt ids settles what it really holds. */
 function reconcile(turn: Turn, worker: Worker, attemptIds: Set<number>): void {
-  const attempts = [...worker.assigned.values()];
-  for (const attempt of attempts.toReversed()) {
-    if (!attemptIds.delete(attempt.attemptId))
-      giveUpAttempt(turn, attempt, 'it did not arrive, or its outcome did not', false);
+  for (const attempt of [...worker.assigned.values()].toReversed()) {
+    if (attemptIds.has(attempt.attemptId)) attemptIds.delete(attempt.attemptId);
+    else giveUpAttempt(turn, attempt, 'it did not arrive, or its outcome did not', false);
   }
   const unwanted = [...worker.assigned.values()].filter(
     ({ task }) => task.settled || (task.run.isFullyLoaded && !task.confirmed),
@@ -177,7 +181,7 @@ export function onWorkerResized({ state }: Turn, { worker: id, slots }: EventOf<
   // A slot's share of the worker has changed with their number.
   worker.oversized = [...worker.assigned.values()].filter(({ resources }) => !fitsSlotShare(worker, resources)).length;
   state.withFreeSlots.add(worker);
-  // What it holds beyond its slots may be recalled for another worker.
+  // The attempts beyond its slots now count as prefetched, and may be recalled for another worker.
   if (worker.assigned.size > slots) state.withPrefetched.add(worker);
 }
 
@@ -191,13 +195,13 @@ export function onWorkerDisconnected(turn: Turn, { worker: id, reason, silent }:
   if (!worker?.connected) return;
   worker.connected = false;
   const { site } = worker.pilot;
-  worker.giveUpAtMs = turn.nowMs + Math.max(MIN_RETURN_MS, turn.state.timeouts.heartbeatMs);
-  if (silent && site.listingError === null) giveUp(turn, worker, reason);
-  // It cannot come back, but its tasks are held until its site has seen its processes end.
+  worker.giveUpAtMs = turn.nowMs + Math.max(MIN_RECONNECT_MS, turn.state.timeouts.heartbeatMs);
+  if (silent && site.listingError === null) giveUpWorker(turn, worker, reason);
+  // A worker on a pipe cannot come back, but its tasks are kept until its site has seen its processes end.
   else if (site.spec.link === 'pipe') dismissPilot(turn, worker.pilot, reason, SECOND_MS);
 }
 
-function giveUp(turn: Turn, worker: Worker, reason: string): void {
+function giveUpWorker(turn: Turn, worker: Worker, reason: string): void {
   loseWorker(turn, worker, reason);
   dismissIfNoWorkers(turn, worker.pilot, reason);
 }
@@ -207,38 +211,30 @@ export function reviewWorkers(turn: Turn): void {
   const runs = [...state.runs.values()];
   const busy = runs.filter((run) => run.tasks.size > 0);
   for (const worker of state.workers.values()) {
-    if (
-      !takesTasks(worker) ||
-      !state.withFreeSlots.has(worker) ||
-      worker.reservedFor?.run.stopping ||
-      (worker.reservedFor && countQueued(worker.reservedFor) === 0)
-    )
-      reserve(worker, undefined);
+    const { reservedFor } = worker;
+    const isAwaited = reservedFor && !reservedFor.run.stopping && countQueued(reservedFor) > 0;
+    if (!isAwaited || !takesTasks(worker) || !state.withFreeSlots.has(worker)) reserve(worker, undefined);
     worker.isOutOfResources = false;
     if (worker.lost) continue;
     if (!worker.connected) {
       // If the batch system does not answer either, it is probably this host that is cut off.
       const patienceMs = worker.pilot.site.listingError === null ? 0 : state.timeouts.orphanMs;
-      if (nowMs >= worker.giveUpAtMs + patienceMs) giveUp(turn, worker, 'it did not come back');
-      else releaseStopped(turn, worker);
+      if (nowMs >= worker.giveUpAtMs + patienceMs) giveUpWorker(turn, worker, 'it did not come back');
+      else giveUpStoppedAttempts(turn, worker);
     } else if (worker.leaving === null) {
-      drainIfSpent(turn, worker, busy);
+      retireIfDue(turn, worker, busy);
     }
   }
   for (const run of runs) {
     haltIfDue(turn, run);
     const pinned = run.policy.worker === undefined ? undefined : (state.workers.get(run.policy.worker) ?? null);
     if (countQueuedInRun(run) === 0 || (pinned !== null && !pinned?.lost && !pinned?.draining)) continue;
-    stopRun(
-      turn,
-      run,
-      { kind: 'stuck', message: `the tasks are pinned to worker ${run.policy.worker}, which takes no more` },
-      'soon',
-    );
+    const message = `the tasks are pinned to worker ${run.policy.worker}, which takes no more`;
+    stopRun(turn, run, { kind: 'stuck', message }, 'soon');
   }
 }
 
-function drainIfSpent(turn: Turn, worker: Worker, busy: Run[]): void {
+function retireIfDue(turn: Turn, worker: Worker, busy: Run[]): void {
   const { pilot } = worker;
   const timeIsOver = usableWalltimeMs(turn, pilot) <= 0;
   const timeIsShort = busy.length > 0 && !busy.some((run) => hasTimeForRun(turn, worker, run));
@@ -251,7 +247,7 @@ function drainIfSpent(turn: Turn, worker: Worker, busy: Run[]): void {
 }
 
 /** A run that is being stopped does not wait for a worker to come back. */
-function releaseStopped(turn: Turn, worker: Worker): void {
+function giveUpStoppedAttempts(turn: Turn, worker: Worker): void {
   for (const attempt of worker.assigned.values()) {
     if (attempt.task.run.stopping) giveUpAttempt(turn, attempt, 'the run was stopped', false);
   }

@@ -10,7 +10,7 @@ const wanted = (story) => story.state.sites.get('slurm').wanted;
 /** 120 tasks of a minute, and up to 40 pilots. `pilots` is the most that were busy for nine tenths of the time. */
 function farm(minutes, estimateMs, waitMs = 0) {
   const busy = [];
-  const onTick = ({ state }) => busy.push([...state.workers.values()].filter(({ held }) => held.size).length);
+  const onTick = ({ state }) => busy.push([...state.workers.values()].filter(({ assigned }) => assigned.size).length);
   const tasks = Array.from({ length: 120 }, () => ({ ms: MINUTE_MS }));
   const { nowMs, notices } = new Farm({
     tasks,

@@ -1,12 +1,12 @@
 import { expect, test } from 'vitest';
-import { createReadOnlyTurn } from '../../src/scheduler/explain/snapshot.ts';
+import { createTurn } from '../../src/scheduler/events.ts';
 import { explainRun, explainTask } from '../../src/scheduler/explain/wait-reasons.ts';
 import { Story } from './story.ts';
 
 const ONE = 'slurm-1';
 
 function why({ state, nowMs }, task) {
-  const [turn, run] = [createReadOnlyTurn(state, nowMs), state.runs.get(1)];
+  const [turn, run] = [createTurn(state, nowMs), state.runs.get(1)];
   return task ? explainTask(turn, run, task, undefined) : explainRun(turn, run);
 }
 

@@ -3,7 +3,7 @@
 import { CPU_TOLERANCE, isWithin, RESOURCES } from '../../src/model/resources.ts';
 import { fitsSlotShare } from '../../src/scheduler/dispatch/packing.ts';
 import { precedes } from '../../src/scheduler/dispatch/task-queue.ts';
-import { takesTasks } from '../../src/scheduler/state.ts';
+import { takesTasks } from '../../src/scheduler/state-queries.ts';
 
 export function validateState(state) {
   validatePilots(state);
@@ -222,6 +222,6 @@ function validateLine(state, queue, noteWaiting) {
 
 function itemsOf(list) {
   const items = [];
-  for (let index = 0; index < list.length; index++) items.push(list.at(index));
+  for (let index = 0; index < list.length; index++) items.push(list.peekAt(index));
   return items;
 }

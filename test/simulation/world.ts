@@ -1,6 +1,6 @@
 // Virtual time and processes. Each event belongs to one process, and all that it sets off runs before the next event.
 import { createHash } from 'node:crypto';
-import { Heap } from '../../src/scheduler/heap.ts';
+import TinyQueue from 'tinyqueue';
 import { randomOf } from '../support/random.ts';
 
 const EPOCH_MS = 1_800_000_000_000;
@@ -57,7 +57,7 @@ class World {
 
   reset(seed) {
     Object.assign(this, { nowMs: 0, events: 0, processes: [], violation: undefined, isOver: false, counts: {} });
-    this.agenda = new Heap((a, b) => (a.atMs - b.atMs || a.order - b.order) < 0);
+    this.agenda = new TinyQueue([], (a, b) => a.atMs - b.atMs || a.order - b.order);
     this.random = randomOf(seed);
     this.faults = {};
     this.trace = createHash('sha1');
@@ -109,7 +109,7 @@ class World {
   }
 
   #nextEvent() {
-    for (let event; (event = this.agenda.shift()); ) {
+    for (let event; (event = this.agenda.pop()); ) {
       const { process, action } = event;
       if (!process.isAlive || !action) continue;
       if (process.stalledUntilMs <= event.atMs) {

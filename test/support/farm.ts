@@ -1,9 +1,9 @@
 // The real scheduler on a virtual clock, with workers and a batch queue that never fail.
+
+import TinyQueue from 'tinyqueue';
 import { emptyOutcome } from '../../src/model/attempt.ts';
 import { resolveTimeouts } from '../../src/model/site.ts';
-import { Heap } from '../../src/scheduler/heap.ts';
-import { createState } from '../../src/scheduler/state.ts';
-import { step } from '../../src/scheduler/step.ts';
+import { createState, step } from '../../src/scheduler/step.ts';
 import { buildSiteSpecs } from '../../src/sites/specs.ts';
 import { loadTasks } from './blocked-tasks.ts';
 
@@ -23,7 +23,7 @@ export class Farm {
   doneMs = [];
   #options;
   #query;
-  #agenda = new Heap((a, b) => (a.atMs - b.atMs || a.order - b.order) < 0);
+  #agenda = new TinyQueue([], (a, b) => a.atMs - b.atMs || a.order - b.order);
   #order = 0;
   #pilots = new Map();
   #failures = new Map();
@@ -63,7 +63,7 @@ export class Farm {
   /** Until the run has ended, or `isEnough`. */
   run(isEnough = () => false) {
     while (!this.#isOver && !isEnough(this)) {
-      const { atMs, action } = this.#agenda.shift();
+      const { atMs, action } = this.#agenda.pop();
       this.nowMs = atMs;
       action();
     }

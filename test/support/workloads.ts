@@ -1,5 +1,5 @@
 // Workloads for the virtual farm, which the tests and the benchmark share.
-import { Heap } from '../../src/scheduler/heap.ts';
+import TinyQueue from 'tinyqueue';
 import { Farm } from './farm.ts';
 import { randomOf } from './random.ts';
 
@@ -11,11 +11,11 @@ const times = (count, make) => Array.from({ length: count }, (_, index) => make(
 export function uneven(meanMs, seed) {
   const random = randomOf(seed);
   const tasks = times(10_000, () => ({ ms: meanMs * random.logNormal(1) }));
-  const slots = new Heap((a, b) => a.freeMs < b.freeMs);
+  const slots = new TinyQueue([], (a, b) => a.freeMs - b.freeMs);
   for (let slot = 0; slot < 100; slot++) slots.push({ freeMs: 0 });
   let greedyMs = 0;
   for (const { ms } of tasks) {
-    const freeMs = slots.shift().freeMs + ms;
+    const freeMs = slots.pop().freeMs + ms;
     slots.push({ freeMs });
     greedyMs = Math.max(greedyMs, freeMs);
   }

@@ -8,7 +8,7 @@ import type { Ending } from '../../model/run.ts';
 import type { ReturnValue } from '../../results/result-stream.ts';
 import type { RunStatus } from '../../results/status.ts';
 import type { TaskUpdate } from '../../results/updates.ts';
-import type { WorkerView } from '../../scheduler/explain/activity.ts';
+import type { WorkerView } from '../../scheduler/explain/snapshot.ts';
 import type { Progress } from '../../server/job.ts';
 import type { Order } from '../order.ts';
 

@@ -1,25 +1,22 @@
 /**
- * Pilots follow demand: enough to give every open task a slot, up to each site's cap. Sites in use at once each
- * ask for pilots for all the waiting tasks, since nobody knows which will deliver first.
+ * Pilots follow demand: there are enough to give every open task a slot, up to each site's cap. Sites that are in use
+ * at once each ask for pilots for all the waiting tasks, since nobody knows which will deliver first.
  */
+
+import { sumBy } from '../../model/sum.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { precedes } from '../dispatch/task-queue.ts';
-import type { Turn } from '../events.ts';
-import {
-  dismissPilot,
-  drainWorker,
-  formatSiteFailures,
-  MAX_SITE_FAILURES,
-  noteEnclosingJobEnding,
-  releaseWorker,
-} from '../retire.ts';
+import { type Turn } from '../events.ts';
+import { dismissPilot, drainWorker, releaseWorker } from '../retire.ts';
 import { stopRun } from '../runs.ts';
-import { isActive, isWorking, type Pilot, type Run, type Site, type Task } from '../state.ts';
+import { formatSiteFailures, MAX_SITE_FAILURES, noteEnclosingJobEnding } from '../sites.ts';
+import { type Pilot, type Run, type Site, type Task } from '../state.ts';
+import { countAssigned, isActive, isWorking } from '../state-queries.ts';
 import { isPaused } from '../worker-health.ts';
 import { type PilotRange, queueWaitMs, rangesForDeadlines } from './deadline.ts';
 import { computeDemand, computeShortfall, type Demand, type Shortfall, tasksPerPilot } from './demand.ts';
 import { computeSlotAllowance, reviewStall } from './fallback.ts';
-import { pilotSizeFor, targetCanHold } from './pilot-size.ts';
+import { isUsableFor, pilotSizeFor } from './pilot-size.ts';
 import { submitPilots } from './submit.ts';
 import { isSchedulable } from './unschedulable.ts';
 
@@ -27,19 +24,17 @@ import { isSchedulable } from './unschedulable.ts';
 const MIN_SERVICE_MS = 30 * SECOND_MS;
 const MIN_SERVICE_IN_WAITS = 5;
 
-const countAssigned = ({ workers }: Pilot): number => workers.reduce((sum, { assigned }) => sum + assigned.size, 0);
-
 export function autoscale(turn: Turn): void {
   const { state } = turn;
   const runs = [...state.runs.values()].filter((run) => !run.stopping);
   const demands = computeDemand(turn, runs);
   const ranges = rangesForDeadlines(turn, runs, demands);
   for (const site of state.sites.values())
-    if (site.spec.capabilities.startsPilots) reviewSite(turn, site, demands, ranges?.get(site));
+    if (site.spec.capabilities.startsPilots) scaleSite(turn, site, demands, ranges?.get(site));
   for (const run of runs) stopIfStuck(turn, run, demands);
 }
 
-/** A standby site makes up for others, and also runs what no other can. */
+/** A site that is only a fallback makes up for others, and also runs what no other can. */
 function computeCap({ state }: Turn, site: Site, demands: Demand[]): number {
   const { isFallbackOnly, workers } = site.spec;
   if (!isFallbackOnly) return workers;
@@ -47,52 +42,42 @@ function computeCap({ state }: Turn, site: Site, demands: Demand[]): number {
   const own = demands.filter(({ task }) => pilotSizeFor(site, task) !== undefined);
   if (own.some(({ task }) => first.every((other) => pilotSizeFor(other, task) === undefined))) return workers;
   const allowance = computeSlotAllowance(state, site);
-  const [like] = own;
-  return Math.min(
-    workers,
-    Math.ceil(allowance / (like ? tasksPerPilot(site, pilotSizeFor(site, like.task) ?? null, like.task) : 1)),
-  );
+  const task = own[0]?.task;
+  const slotsEach = task ? tasksPerPilot(site, pilotSizeFor(site, task) ?? null, task) : 1;
+  return Math.min(workers, Math.ceil(allowance / slotsEach));
 }
 
-function reviewSite(turn: Turn, site: Site, demands: Demand[], range: PilotRange | undefined): void {
+function scaleSite(turn: Turn, site: Site, demands: Demand[], range: PilotRange | undefined): void {
   const { minWorkers, capabilities } = site.spec;
   giveUpIfFailing(turn, site);
   const active = [...site.pilots].filter(isActive);
   const { used, essential, shortfalls } = computeShortfall(turn, site, active, demands);
-  const more = shortfalls.reduce((sum, { pilots }) => sum + pilots, 0);
+  const more = sumBy(shortfalls, ({ pilots }) => pilots);
   const cap = computeCap(turn, site, demands);
   // A deadline holds back no pilot without which some task could not run at all.
   const isShortOfASize = (range?.most ?? 0) > 0 && shortfalls.some(({ fitsNoPilot }) => fitsNoPilot);
   const bound = (pilots = Infinity): number =>
     Math.min(cap, Math.max(minWorkers, pilots, pilots && essential.size, isShortOfASize ? active.length + 1 : 0));
   // A machine that is too small for the waiting tasks would be no larger if its worker were started again.
-  if (
-    !capabilities.sizesPilots &&
-    shortfalls.some(({ task }) => task.minWalltimeMs === 0 && !isBetterElsewhere(site, task))
-  )
-    for (const pilot of active) used.add(pilot);
+  const isStuckHere = ({ task }: Shortfall): boolean => task.minWalltimeMs === 0 && !isBetterElsewhere(site, task);
+  if (!capabilities.sizesPilots && shortfalls.some(isStuckHere)) for (const pilot of active) used.add(pilot);
   site.wanted = Math.min(bound(range?.least), Math.max(minWorkers, used.size + more));
   reviewStall(turn, site);
-  const room = Math.min(bound(range?.least), Math.max(minWorkers, active.length + more)) - active.length;
-  const limit = active.length >= site.spec.workers ? 'cap' : active.length >= cap ? 'standby' : 'deadline';
-  site.limitedBy = room <= 0 && more > 0 ? limit : null;
+  const toSubmit = Math.min(bound(range?.least), Math.max(minWorkers, active.length + more)) - active.length;
+  const limit = active.length >= site.spec.workers ? 'cap' : active.length >= cap ? 'fallbackOnly' : 'deadline';
+  site.limitedBy = toSubmit <= 0 && more > 0 ? limit : null;
   // A site that was given up is still tried now and then, for as long as others keep the run going.
-  if (room > 0 && (!site.givenUp || hasAlternative(turn))) submitPilots(turn, site, active, shortfalls, room);
+  if (toSubmit > 0 && (!site.givenUp || hasAlternative(turn))) submitPilots(turn, site, active, shortfalls, toSubmit);
   const unused = active.filter((pilot) => !used.has(pilot));
-  if (room <= 0 && shortfalls.length > 0 && site.pilots.size === active.length)
+  if (toSubmit <= 0 && shortfalls.length > 0 && site.pilots.size === active.length)
     replaceUnsuitablePilots(turn, site, unused, shortfalls, demands);
   scaleDown(turn, site, unused, essential, bound(range?.most));
 }
 
-/** Whether the site is at its cap, and has a host without a pilot that may hold the task. */
+/** This is true if the site is at its cap, and has a host without a pilot that may hold the task. */
 function isBetterElsewhere({ targets, pilots, spec }: Site, { resources }: Task): boolean {
   const taken = new Set([...pilots].map(({ target }) => target));
-  return (
-    pilots.size >= spec.workers &&
-    targets.some(
-      (target) => !taken.has(target) && target.failures < MAX_SITE_FAILURES && targetCanHold(target, resources),
-    )
-  );
+  return pilots.size >= spec.workers && targets.some((target) => !taken.has(target) && isUsableFor(target, resources));
 }
 
 /** At the cap, pilots that suit none of the waiting tasks give way to ones that do. */
@@ -103,16 +88,13 @@ function replaceUnsuitablePilots(
   shortfalls: Shortfall[],
   demands: Demand[],
 ): void {
-  const wanted = shortfalls.reduce((sum, { pilots }) => sum + pilots, 0);
+  const wanted = sumBy(shortfalls, ({ pilots }) => pilots);
   const useless = unused.filter(({ info }) => info.state === 'queued' || info.state === 'running');
   const isLong = shortfalls.some(({ task }) => task.minWalltimeMs > 0);
+  const reason = isLong ? 'too little of its walltime was left' : 'it was too small for the waiting tasks';
   for (const pilot of useless.slice(0, wanted)) {
     noteEnclosingJobEnding(pilot);
-    releasePilot(
-      turn,
-      pilot,
-      isLong ? 'too little of its walltime was left' : 'it was too small for the waiting tasks',
-    );
+    releasePilot(turn, pilot, reason);
   }
   const isNext = ({ task, fitsNoPilot }: Shortfall): boolean =>
     fitsNoPilot && task.minWalltimeMs === 0 && demands.every((other) => !precedes(other.task, task));
@@ -155,8 +137,8 @@ function giveUpIfFailing(turn: Turn, site: Site): void {
 }
 
 /**
- * Lets go of what has had no use for the idle timeout: queued pilots, newest first, and then idle ones. Those beyond
- * `most` go at once, in the same order, and then the least busy are drained.
+ * Pilots that have had no use for the idle timeout are released: queued ones, newest first, and then idle ones. Those
+ * beyond `most` go at once, in the same order, and then the least busy are drained.
  */
 function scaleDown(turn: Turn, site: Site, unused: Pilot[], essential: Set<Pilot>, most: number): void {
   const { nowMs } = turn;
@@ -181,8 +163,9 @@ function scaleDown(turn: Turn, site: Site, unused: Pilot[], essential: Set<Pilot
     workers.every((worker) => nowMs >= worker.idleSinceMs + idleTimeoutMs && !isPaused(turn, worker));
   for (const pilot of inOrder.filter((other) => isActive(other) && unused.includes(other))) {
     const isQueued = pilot.info.state === 'queued';
-    if ((isQueued || hasIdledOut(pilot)) && surplus-- > 0)
-      releasePilot(turn, pilot, isQueued ? 'it was no longer needed' : 'it was idle');
+    if (surplus <= 0 || !(isQueued || hasIdledOut(pilot))) continue;
+    surplus--;
+    releasePilot(turn, pilot, isQueued ? 'it was no longer needed' : 'it was idle');
   }
 }
 
@@ -192,6 +175,6 @@ function stopIfStuck(turn: Turn, run: Run, demands: Demand[]): void {
   if (run.liveCount > 0 || own.length === 0 || sites.length === 0) return;
   if (own.some(({ task }) => isSchedulable(turn, task))) return;
   const message = sites.map(formatSiteFailures).filter(Boolean).join('\n');
-  // Without trouble at any site, they are about to fail for their size.
+  // If no site has failed, the tasks are about to fail as unschedulable.
   if (message) stopRun(turn, run, { kind: 'stuck', message }, 'now');
 }

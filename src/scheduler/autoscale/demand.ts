@@ -1,14 +1,25 @@
-/** Which of a site's pilots the waiting tasks have a use for, and which more they need. */
-import type { PilotSize } from '../../model/pilot.ts';
-import type { Resources } from '../../model/resources.ts';
-import { CPU_TOLERANCE, isWithin, RESOURCES } from '../../model/resources.ts';
+/**
+ * The waiting tasks are packed, on paper, into a site's pilots. That shows which are of use, and which more are needed.
+ */
+
+import { type PilotSize } from '../../model/pilot.ts';
+import { CPU_TOLERANCE, isWithin, RESOURCES, type Resources } from '../../model/resources.ts';
 import { countSlots } from '../../model/site.ts';
+import { sumBy } from '../../model/sum.ts';
 import { MINUTE_MS } from '../../model/units.ts';
-import { LOOKAHEAD } from '../dispatch/dispatch.ts';
 import { listRepeatableTasks } from '../dispatch/speculation.ts';
-import { countQueued, taskAt } from '../dispatch/task-queue.ts';
-import type { Turn } from '../events.ts';
-import type { Pilot, Run, Site, SubmitTarget, Task, TaskQueue, Worker } from '../state.ts';
+import { countQueued, peekConstrained, taskAt } from '../dispatch/task-queue.ts';
+import { type Turn } from '../events.ts';
+import {
+  type Pilot,
+  type Run,
+  type Site,
+  type SubmitTarget,
+  type Task,
+  type TaskQueue,
+  type Worker,
+} from '../state.ts';
+import { allowsSite, countAssigned } from '../state-queries.ts';
 import { hasTimeForTask, siteHasTimeFor } from '../walltime.ts';
 import { countFitting, pilotSizeFor, requestedResources } from './pilot-size.ts';
 
@@ -18,7 +29,7 @@ const RETRY_HORIZON_MS = 10 * MINUTE_MS;
 const TASKS_PER_SPARE = 10;
 const UNLIMITED: Resources = { cpus: Infinity, memoryBytes: Infinity, gpus: Infinity };
 
-/** So many tasks like this one. A spare keeps a running pilot, but asks for no new one. */
+/** A demand is for `count` tasks like `task`. A spare one keeps a running pilot, but asks for no new one. */
 export interface Demand {
   task: Task;
   count: number;
@@ -29,30 +40,30 @@ export interface Shortfall {
   task: Task;
   size: PilotSize | null;
   pilots: number;
-  /** No pilot that the site has, or that is wanted for a larger task, could run it. */
+  /** No pilot that the site has, or that is wanted for a larger task, could run the task. */
   fitsNoPilot: boolean;
 }
 
 interface FreeCapacity {
-  pilot: Pilot | undefined;
-  worker: Worker | undefined;
+  pilot?: Pilot;
+  worker?: Worker;
   slots: number;
   free: Resources;
   taskLimit: Resources;
   isEmpty: boolean;
 }
 
-/** The largest first, so that smaller tasks fill what they leave. */
+/** The largest tasks come first, so that smaller ones fill what they leave. */
 export function computeDemand(turn: Turn, runs: Run[]): Demand[] {
   const prefetched = new Map<TaskQueue | undefined, number>();
   for (const { assigned, slots, lastQueue } of turn.state.withPrefetched)
     prefetched.set(lastQueue, (prefetched.get(lastQueue) ?? 0) + Math.max(0, assigned.size - slots));
   const demands: Demand[] = [];
   for (const run of runs.filter(({ policy }) => policy.worker === undefined)) {
-    const isNear = (run.delayed.at(0)?.dueAtMs ?? 0) <= turn.nowMs + RETRY_HORIZON_MS;
+    const isNear = (run.delayed.peekAt(0)?.dueAtMs ?? 0) <= turn.nowMs + RETRY_HORIZON_MS;
     for (const queue of run.queues.values()) {
       // Tasks for which no present worker has the time left need pilots of their own.
-      const long = queue.constrained.peek(LOOKAHEAD, ({ minWalltimeMs }) => minWalltimeMs > 0);
+      const long = peekConstrained(queue, ({ minWalltimeMs }) => minWalltimeMs > 0);
       const task = taskAt(queue, long.length) ?? queue.latest;
       const count =
         countQueued(queue) - long.length + queue.backlog + (isNear ? queue.delayed : 0) + (prefetched.get(queue) ?? 0);
@@ -77,7 +88,7 @@ function findDefaultWorker({ pilots, spec }: Site): Worker | undefined {
   return undefined;
 }
 
-/** What each worker of a pilot that has yet to start is expected to have. */
+/** Each worker of a pilot that has yet to start is expected to have this capacity. */
 function expectedCapacity(site: Site, size: PilotSize | null, target?: SubmitTarget): FreeCapacity {
   const { spec } = site;
   const { sizesPilots } = spec.capabilities;
@@ -87,17 +98,10 @@ function expectedCapacity(site: Site, size: PilotSize | null, target?: SubmitTar
   const slots = like?.slots ?? Math.floor(base * (size?.split ?? 1));
   const free = sizesPilots ? { ...asked, cpus: Math.max(asked.cpus, base) } : { ...(like?.capacity ?? UNLIMITED) };
   const taskLimit = sizesPilots ? { ...free } : (target?.taskLimit ?? UNLIMITED);
-  return {
-    pilot: undefined,
-    worker: undefined,
-    slots: Math.min(slots, spec.tasksPerWorker ?? Infinity),
-    free,
-    taskLimit,
-    isEmpty: true,
-  };
+  return { slots: Math.min(slots, spec.tasksPerWorker ?? Infinity), free, taskLimit, isEmpty: true };
 }
 
-/** How many such tasks a new pilot would run at once. */
+/** A new pilot would run this many such tasks at once. */
 export function tasksPerPilot(site: Site, size: PilotSize | null, { resources }: Task): number {
   const { slots, free } = expectedCapacity(site, size);
   return site.spec.nodes * Math.max(1, Math.min(slots, countFitting(free, resources)));
@@ -105,18 +109,18 @@ export function tasksPerPilot(site: Site, size: PilotSize | null, { resources }:
 
 function listFreeCapacity(site: Site, active: Pilot[]): FreeCapacity[] {
   const expected = new Map<unknown, FreeCapacity>();
-  const load = ({ workers }: Pilot): number => workers.reduce((sum, { assigned }) => sum + 1 + assigned.size, 0);
+  const load = ({ workers }: Pilot): number => sumBy(workers, ({ assigned }) => 1 + assigned.size);
   return active
     .toSorted((a, b) => load(b) - load(a))
     .flatMap((pilot) => {
       const { info, workers, target } = pilot;
-      const rooms = workers.flatMap((worker) => (worker.draining || worker.lost ? [] : freeCapacity(worker)));
+      const capacities = workers.flatMap((worker) => (worker.draining || worker.lost ? [] : freeCapacity(worker)));
       for (let node = workers.length; node < info.nodes; node++) {
-        const room = expected.get(info.size ?? target) ?? expectedCapacity(site, info.size, target);
-        expected.set(info.size ?? target, room);
-        rooms.push({ ...room, free: { ...room.free }, pilot });
+        const capacity = expected.get(info.size ?? target) ?? expectedCapacity(site, info.size, target);
+        expected.set(info.size ?? target, capacity);
+        capacities.push({ ...capacity, free: { ...capacity.free }, pilot });
       }
-      return rooms;
+      return capacities;
     });
 }
 
@@ -124,26 +128,21 @@ function freeCapacity(worker: Worker): FreeCapacity {
   const { pilot, slots, assigned, taskQuota, capacity, used, taskLimit } = worker;
   const free = { ...capacity };
   for (const what of RESOURCES) free[what] = Math.max(0, free[what] - used[what]);
-  return {
-    pilot,
-    worker,
-    slots: Math.min(taskQuota, slots - assigned.size),
-    free,
-    taskLimit,
-    isEmpty: assigned.size === 0,
-  };
+  const freeSlots = Math.min(taskQuota, slots - assigned.size);
+  return { pilot, worker, slots: freeSlots, free, taskLimit, isEmpty: assigned.size === 0 };
 }
 
-/** Puts in as many of the tasks as fit, and gives how many that is. */
-function fill(room: FreeCapacity, { resources }: Task, most: number): number {
-  const count = Math.max(
-    0,
-    Math.min(most, room.slots, Math.max(room.isEmpty ? 1 : 0, countFitting(room.free, resources))),
+/** This takes capacity for as many of the tasks as fit, and returns their number. */
+function packInto(capacity: FreeCapacity, { resources }: Task, most: number): number {
+  const count = Math.min(
+    most,
+    capacity.slots,
+    Math.max(capacity.isEmpty ? 1 : 0, countFitting(capacity.free, resources)),
   );
-  if (count === 0) return 0;
-  for (const what of RESOURCES) room.free[what] = Math.max(0, room.free[what] - count * resources[what]);
-  room.slots -= count;
-  room.isEmpty = false;
+  if (count <= 0) return 0;
+  for (const what of RESOURCES) capacity.free[what] = Math.max(0, capacity.free[what] - count * resources[what]);
+  capacity.slots -= count;
+  capacity.isEmpty = false;
   return count;
 }
 
@@ -154,41 +153,37 @@ export function computeShortfall(
   active: Pilot[],
   demands: Demand[],
 ): { used: Set<Pilot>; essential: Set<Pilot>; shortfalls: Shortfall[] } {
-  const rooms = listFreeCapacity(site, active);
-  const open = new Set(rooms.filter(({ slots }) => slots > 0));
+  const capacities = listFreeCapacity(site, active);
+  const open = new Set(capacities.filter(({ slots }) => slots > 0));
   const shortfalls: Shortfall[] = [];
   const essentialCapacity: FreeCapacity[] = [];
   for (const { task, count, isSpare } of demands) {
-    const { name } = site.spec;
-    if ((task.queue.site ?? name) !== name) continue;
-    const isNewOneFit = !isSpare && siteHasTimeFor(turn, site, task);
+    if (!allowsSite(task.queue, site)) continue;
+    const suitsNewPilot = !isSpare && siteHasTimeFor(turn, site, task);
     const suits = ({ taskLimit, worker }: FreeCapacity): boolean =>
-      isWithin(task.resources, taskLimit) && (worker ? hasTimeForTask(turn, worker, task) : isNewOneFit);
-    const suitable = essentialCapacity.find(suits) ?? rooms.find(suits);
+      isWithin(task.resources, taskLimit) && (worker ? hasTimeForTask(turn, worker, task) : suitsNewPilot);
+    const suitable = essentialCapacity.find(suits) ?? capacities.find(suits);
     const fitsNoPilot = !suitable;
     if (suitable?.pilot && !isSpare && !essentialCapacity.includes(suitable)) essentialCapacity.push(suitable);
     let left = count;
-    for (const room of open) {
-      if (suits(room)) left -= fill(room, task, left);
-      if (room.slots === 0 || room.free.cpus < CPU_TOLERANCE) open.delete(room);
+    for (const capacity of open) {
+      if (suits(capacity)) left -= packInto(capacity, task, left);
+      if (capacity.slots === 0 || capacity.free.cpus < CPU_TOLERANCE) open.delete(capacity);
       if (left === 0) break;
     }
-    const size = left > 0 && isNewOneFit ? pilotSizeFor(site, task) : undefined;
+    const size = left > 0 && suitsNewPilot ? pilotSizeFor(site, task) : undefined;
     if (size === undefined) continue;
     const each = tasksPerPilot(site, size, task);
     shortfalls.push({ task, size, pilots: Math.ceil(left / each), fitsNoPilot });
     left = left % each || each;
     for (let node = 0; node < site.spec.nodes; node++) {
       const last = expectedCapacity(site, size);
-      left -= fill(last, task, left);
-      rooms.push(last);
+      left -= packInto(last, task, left);
+      capacities.push(last);
       open.add(last);
     }
   }
-  const isBusy = ({ workers }: Pilot): boolean => workers.some(({ assigned }) => assigned.size > 0);
-  const used = new Set([
-    ...active.filter(isBusy),
-    ...rooms.flatMap(({ pilot, isEmpty }) => (isEmpty ? [] : (pilot ?? []))),
-  ]);
+  const filled = capacities.flatMap(({ pilot, isEmpty }) => (isEmpty ? [] : (pilot ?? [])));
+  const used = new Set([...active.filter((pilot) => countAssigned(pilot) > 0), ...filled]);
   return { used, essential: new Set(essentialCapacity.flatMap(({ pilot }) => pilot ?? [])), shortfalls };
 }

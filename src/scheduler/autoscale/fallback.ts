@@ -2,13 +2,16 @@
  * A site that does not deliver is stood in for by its fallback. Its own pilots stay in the queue meanwhile, and the
  * first of them to start brings the work back.
  */
-import { formatDuration } from '../../model/units.ts';
-import type { Turn } from '../events.ts';
-import { isWorking, type Pilot, type Site, type State } from '../state.ts';
 
-/** One that takes no more tasks still has its place under the site's cap while it finishes them. */
+import { sumBy } from '../../model/sum.ts';
+import { formatDuration } from '../../model/units.ts';
+import { type Turn } from '../events.ts';
+import { type Pilot, type Site, type State } from '../state.ts';
+import { countAssigned, isWorking } from '../state-queries.ts';
+
+/** A draining pilot still counts against the site's cap while it finishes its tasks. */
 function isDelivered(pilot: Pilot): boolean {
-  return isWorking(pilot) || pilot.workers.some(({ assigned }) => assigned.size > 0);
+  return isWorking(pilot) || countAssigned(pilot) > 0;
 }
 
 export function reviewStall(turn: Turn, site: Site): void {
@@ -34,15 +37,15 @@ export function noteDelivery(turn: Turn, site: Site): void {
   Object.assign(site, { stalled: false, shortSinceMs: null });
 }
 
-/** The most slots that a site may provide. A standby site has those that the sites before it fail to. */
+/** A site may provide this many slots. One that is only a fallback gets those that the sites before it fail to. */
 export function computeSlotAllowance(state: State, site: Site): number {
   if (!site.spec.isFallbackOnly) return Infinity;
   let allowance = 0;
   for (const other of state.sites.values()) {
     if (other.spec.fallback !== site.spec.name || !other.stalled) continue;
     const working = [...other.pilots].filter(isDelivered);
-    const slotsEach = working[0]?.workers.reduce((sum, { slots }) => sum + slots, 0);
-    const missing = slotsEach === undefined ? Infinity : Math.max(0, other.wanted - working.length) * slotsEach;
+    const slotsEach = sumBy(working[0]?.workers ?? [], ({ slots }) => slots);
+    const missing = working.length === 0 ? Infinity : Math.max(0, other.wanted - working.length) * slotsEach;
     allowance += Math.min(missing, computeSlotAllowance(state, other));
   }
   return allowance;

@@ -1,8 +1,9 @@
 /**
- * What a site can hold, and what its pilots ask for. Where the site sizes pilots, each asks for as many times a task's
- * needs as it has slots, and for half as many each time that the site says no node is that large. Any other site has
- * the machines that it has, which are known once a worker has started on each.
+ * These rules say what a site can hold, and what its pilots ask for. Where the site sizes pilots, each asks for a
+ * task's resources times its slots, and for half as much each time that the site says no node is that large. Any other
+ * site has the machines that it has, which are known once a worker has started on each.
  */
+
 import type { PilotSize } from '../../model/pilot.ts';
 import {
   CPU_TOLERANCE,
@@ -13,9 +14,12 @@ import {
   type Resources,
 } from '../../model/resources.ts';
 import { countSlots, type SiteSpec } from '../../model/site.ts';
+import { MAX_SITE_FAILURES } from '../sites.ts';
 import type { Pilot, Site, SubmitTarget, Task, Worker } from '../state.ts';
+import { allowsSite } from '../state-queries.ts';
 
 const MAX_SPLIT = 16;
+/** These patterns sort a batch system's own words for a refusal. */
 const ABOUT_SIZE =
   /node configuration|memory|\bmem|cpu|gres|gpu|resource|processor|slot|can never run|PartitionConfig/i;
 const ABOUT_ELSE = /time|h_rt|account|invalid partition|unknown queue/i;
@@ -23,7 +27,6 @@ const ABOUT_ELSE = /time|h_rt|account|invalid partition|unknown queue/i;
 export const isDefaultSize = ({ cpus, memoryBytes, gpus }: Resources): boolean =>
   cpus === 1 && memoryBytes + gpus === 0;
 
-/** How many such tasks fit at once. */
 export function countFitting(room: Resources, { cpus, memoryBytes, gpus }: Resources): number {
   const most = Math.min(
     room.cpus / cpus,
@@ -33,13 +36,17 @@ export function countFitting(room: Resources, { cpus, memoryBytes, gpus }: Resou
   return Math.floor(most + CPU_TOLERANCE);
 }
 
-/** What a sized pilot is sure to have. */
+/** A sized pilot is sure to have these resources. */
 export function requestedResources(spec: Pick<SiteSpec, keyof Resources>, size: Partial<Resources> | null): Resources {
   return {
     cpus: size?.cpus ?? spec.cpus ?? 1,
     memoryBytes: size?.memoryBytes ?? spec.memoryBytes ?? 0,
     gpus: size?.gpus ?? spec.gpus ?? 0,
   };
+}
+
+export function isUsableFor(target: SubmitTarget, resources: Resources): boolean {
+  return target.failures < MAX_SITE_FAILURES && targetCanHold(target, resources);
 }
 
 export function targetCanHold({ taskLimit }: SubmitTarget, resources: Resources): boolean {
@@ -52,7 +59,7 @@ function configuredLimit({ fixedCapacity, slots }: SiteSpec): Resources {
   return { cpus, memoryBytes: fixedCapacity.memoryBytes ?? Infinity, gpus: fixedCapacity.gpus ?? Infinity };
 }
 
-/** Null for the site's usual pilot, and undefined if none there could hold such a task. */
+/** The result is null for the site's usual pilot, and undefined if no pilot there could hold such a task. */
 export function choosePilotSize(
   { spec, targets, refused }: Pick<Site, 'spec' | 'targets' | 'refused'>,
   each: Resources,
@@ -78,21 +85,21 @@ export function choosePilotSize(
   return undefined;
 }
 
-/** Large enough for any task of its line, if that can be had. */
+/** The size is large enough for any task of the queue, if that can be had. */
 export function pilotSizeFor(site: Site, { queue, resources }: Task): PilotSize | null | undefined {
-  const { name, workers } = site.spec;
-  if (workers === 0 || (queue.site ?? name) !== name) return undefined;
+  if (site.spec.workers === 0 || !allowsSite(queue, site)) return undefined;
   const size = choosePilotSize(site, maxOfEach(queue.maxResources, resources));
   return size === undefined ? choosePilotSize(site, resources) : size;
 }
 
-/** Whether a pilot was turned down for a size that its tasks gave it. That is then no fault of the site. */
-export function noteRefusedSize({ site, capabilities, info: { size } }: Pilot, detail: string): boolean {
+/** A pilot that is refused for a size that its tasks gave it is no failure of the site. */
+export function isRefusalOfSize({ site, capabilities, info: { size } }: Pilot, detail: string): boolean {
   if (!size || !capabilities.sizesPilots || !ABOUT_SIZE.test(detail) || ABOUT_ELSE.test(detail)) return false;
-  const asked = requestedResources(site.spec, size);
-  if (isWithin(asked, requestedResources(site.spec, null))) return false;
-  site.refused.push({ size: asked, detail });
-  return true;
+  return !isWithin(requestedResources(site.spec, size), requestedResources(site.spec, null));
+}
+
+export function noteRefusedSize({ site, info }: Pilot, detail: string): void {
+  site.refused.push({ size: requestedResources(site.spec, info.size), detail });
 }
 
 export function noteGrantedSize({ pilot: { site, target, info, capabilities }, taskLimit }: Worker): void {
@@ -103,7 +110,7 @@ export function noteGrantedSize({ pilot: { site, target, info, capabilities }, t
   if (site.refused.at(-1)?.size !== info.size.each) site.refused.push({ size: info.size.each, detail });
 }
 
-/** For a site that cannot hold such a task. */
+/** This says why the site cannot hold such a task. */
 export function describeLimit({ spec, targets, refused }: Site, resources: Resources): string {
   const { name, capabilities, workersPerHost } = spec;
   if (!capabilities.sizesPilots) {
@@ -111,8 +118,7 @@ export function describeLimit({ spec, targets, refused }: Site, resources: Resou
     return `a worker on ${name} has ${[...sizes].join(' or ')}${workersPerHost > 1 ? `, since ${workersPerHost} share a machine` : ''}`;
   }
   const limit = configuredLimit(spec);
-  const shortfalls = RESOURCES.find((what) => resources[what] > limit[what]);
-  if (shortfalls)
-    return `the ${shortfalls === 'memoryBytes' ? 'memory' : shortfalls} of ${name} in drover.toml is less`;
+  const lacking = RESOURCES.find((what) => resources[what] > limit[what]);
+  if (lacking) return `the ${lacking === 'memoryBytes' ? 'memory' : lacking} of ${name} in drover.toml is less`;
   return `${name} said: ${refused.at(-1)?.detail.trim().split('\n').join('; ')}`;
 }

@@ -1,16 +1,17 @@
-/** Which pilots to submit next, and where. */
-import type { PilotInfo } from '../../model/pilot.ts';
+/** These rules choose which pilots to submit next, and where. */
+
 import { isWithin } from '../../model/resources.ts';
-import type { Turn } from '../events.ts';
-import { addPilot } from '../pilots.ts';
-import type { Pilot, Site, SubmitTarget } from '../state.ts';
-import type { Shortfall } from './demand.ts';
+import { sumBy } from '../../model/sum.ts';
+import { type Turn } from '../events.ts';
+import { addPilot, createPilotInfo } from '../pilots.ts';
+import { type Pilot, type Site, type SubmitTarget } from '../state.ts';
+import { type Shortfall } from './demand.ts';
 import { targetCanHold } from './pilot-size.ts';
 
-/** Fewer are submitted singly: that costs the batch system little, and single jobs meet fewer of its limits. */
+/** Fewer pilots go singly: that costs the batch system little, and single jobs meet fewer of its limits. */
 export const MIN_ARRAY_SIZE = 5;
 
-/** The pilots of one submission, when there is room for `most`. */
+/** A submission has `most` pilots if those are enough for a job array, and otherwise one. */
 export function buildPilotIds(submission: string, most: number): string[] {
   return most < MIN_ARRAY_SIZE
     ? [submission]
@@ -18,12 +19,8 @@ export function buildPilotIds(submission: string, most: number): string[] {
 }
 
 /** Tasks that no pilot could run get one first. Then the sizes take turns, by how many pilots each lacks. */
-function chooseSize(
-  shortfalls: Shortfall[],
-  active: Pilot[],
-  room: number,
-): { next: Shortfall | undefined; count: number } {
-  if (shortfalls.length <= 1) return { next: shortfalls[0], count: room };
+function chooseSize(shortfalls: Shortfall[], active: Pilot[], most: number): { next?: Shortfall; count: number } {
+  if (shortfalls.length <= 1) return { next: shortfalls[0], count: most };
   const unserved = shortfalls.find(({ fitsNoPilot }) => fitsNoPilot);
   if (unserved) return { next: unserved, count: 1 };
   const relativeShortfall = ({ pilots, size }: Shortfall): number =>
@@ -31,17 +28,17 @@ function chooseSize(
     (1 +
       active.filter(({ info: { size: own } }) => (own && size ? isWithin(size.each, own.each) : own === size)).length);
   const [next] = shortfalls.toSorted((a, b) => relativeShortfall(b) - relativeShortfall(a));
-  const all = shortfalls.reduce((sum, { pilots }) => sum + pilots, 0);
-  return { next, count: Math.ceil((room * (next?.pilots ?? 0)) / all) };
+  const all = sumBy(shortfalls, ({ pilots }) => pilots);
+  return { next, count: Math.ceil((most * (next?.pilots ?? 0)) / all) };
 }
 
 export function submitPilots(turn: Turn, site: Site, active: Pilot[], shortfalls: Shortfall[], wanted: number): void {
   const { state, effects, nowMs } = turn;
   const { spec } = site;
-  const room = Math.min(wanted, spec.workers - site.pilots.size);
-  if (room <= 0 || site.submitting.length > 0 || nowMs < site.deferredUntilMs) return;
+  const most = Math.min(wanted, spec.workers - site.pilots.size);
+  if (most <= 0 || site.submitting.length > 0 || nowMs < site.deferredUntilMs) return;
   if (active.some(({ info }) => info.state === 'unconfirmed')) return;
-  const { next, count } = chooseSize(shortfalls, active, room);
+  const { next, count } = chooseSize(shortfalls, active, most);
   const size = next?.size ?? null;
   const targets = chooseTargets(site, active, nowMs);
   const target =
@@ -52,25 +49,10 @@ export function submitPilots(turn: Turn, site: Site, active: Pilot[], shortfalls
   let seat = 0;
   while (seat < spec.workersPerHost - 1 && taken.has(seat)) seat++;
   const isProbing = target.failures > 0 || site.deferredBy !== null;
-  const ids = buildPilotIds(`${spec.name}-${state.nextPilot++}`, isProbing ? 1 : Math.min(count, site.arraySize));
+  const ids = buildPilotIds(`${spec.name}-${state.nextPilot}`, isProbing ? 1 : Math.min(count, site.arraySize));
+  state.nextPilot++;
   for (const id of ids) {
-    const info: PilotInfo = {
-      id,
-      site: spec.name,
-      siteType: spec.type,
-      host: target.host,
-      link: spec.link,
-      nodes: spec.nodes,
-      size,
-      seat,
-      state: 'submitting',
-      job: null,
-      reason: null,
-      walltimeMs: spec.walltimeMs,
-      submittedAtMs: nowMs,
-      startedAtMs: null,
-      endedAtMs: null,
-    };
+    const info = { ...createPilotInfo(turn, site, id), host: target.host, size, seat };
     addPilot(turn, site, info, false);
     effects.changes.pilots.push(info);
   }
@@ -78,23 +60,15 @@ export function submitPilots(turn: Turn, site: Site, active: Pilot[], shortfalls
   const excludedNodes = [...state.excludedNodes].flatMap(([host, exclusion]) =>
     site.excludesNodes && exclusion.site === site && nowMs < exclusion.untilMs ? host : [],
   );
-  effects.calls.push({
-    kind: 'submit',
-    site: spec.name,
-    pilots: ids,
-    host: target.host,
-    size,
-    seat,
-    excludedNodes,
-  });
+  effects.calls.push({ kind: 'submit', site: spec.name, pilots: ids, host: target.host, size, seat, excludedNodes });
 }
 
-/** The soundest and then the emptiest first, of those that have less than their share. */
+/** Of the targets with less than their share of pilots, the soundest and then the emptiest come first. */
 function chooseTargets({ targets, pilots, spec }: Site, active: Pilot[], nowMs: number): SubmitTarget[] {
   const counts = new Map<SubmitTarget, number>();
   for (const { target } of pilots) counts.set(target, (counts.get(target) ?? 0) + 1);
   const countAt = (target: SubmitTarget): number => counts.get(target) ?? 0;
-  // After a failure, one pilot at a time finds out whether the place works.
+  // After a failure, one pilot at a time finds out whether the target works.
   const probed = new Set(
     active.flatMap(({ target, workers }) => (target.failures > 0 && workers.length === 0 ? target : [])),
   );

@@ -1,26 +1,22 @@
 /**
- * Tasks with an affinity key go back to the slot that last ran that key, whatever their run, because its runner may
- * have cached something. A slot that has had nothing to do for a while takes from the others, and so becomes the home
- * of those keys. A home that is gone holds nothing up.
+ * A task with an affinity key goes back to the slot that last ran that key, whatever its run, because that slot's
+ * runner may have cached something. A slot that has had nothing to do for a while steals from the others, and so takes
+ * over those keys. No task waits for a slot that is gone.
  */
+
+import Denque from 'denque';
 import { SECOND_MS } from '../../model/units.ts';
-import { Deque } from '../deque.ts';
 import type { Turn } from '../events.ts';
-import { type AffinitySlot, type State, type Task, type TaskQueue, takesTasks, type Worker } from '../state.ts';
+import { type AffinitySlot, type State, type Task, type TaskQueue, type Worker } from '../state.ts';
+import { takesTasks } from '../state-queries.ts';
 
 export const AFFINITY_WAIT_MS = SECOND_MS;
-/** Past this, the half of the keys that were used longest ago is forgotten. */
+/** Past this many keys, the half that were used longest ago is forgotten. */
 const MAX_AFFINITY_KEYS = 500_000;
 
 function getAffinitySlots(worker: Worker): AffinitySlot[] {
-  while (worker.affinitySlots.length < worker.slots) {
-    worker.affinitySlots.push({
-      worker,
-      slot: worker.affinitySlots.length + 1,
-      assignedCount: 0,
-      starvedSinceMs: null,
-    });
-  }
+  for (let slot = worker.affinitySlots.length + 1; slot <= worker.slots; slot++)
+    worker.affinitySlots.push({ worker, slot, assignedCount: 0, starvedSinceMs: null });
   return worker.affinitySlots;
 }
 
@@ -31,31 +27,34 @@ export function rememberSlot({ slotsByKey }: State, { affinity }: Task, affinity
     Object.assign(slotsByKey, { older: slotsByKey.recent, recent: new Map() });
 }
 
-/** A worker may move a task whose slot stays busy, and retries go anywhere. */
+/**
+ * A task may run in another slot than it was sent to: a worker moves one whose slot stays busy, and retries go
+ * anywhere.
+ */
 export function noteSlotUsed({ state }: Turn, task: Task, worker: Worker, slot: number): void {
   const affinitySlot = task.affinity === null ? undefined : getAffinitySlots(worker)[slot - 1];
   if (affinitySlot) rememberSlot(state, task, affinitySlot);
 }
 
-/** Frees the tasks that wait for a worker which takes no more. */
+/** Tasks that wait for a worker which takes no more become ready for any slot. */
 export function releaseUnavailableSlots(queue: TaskQueue): void {
   for (const [affinitySlot, list] of queue.byAffinity) {
     if (takesTasks(affinitySlot.worker)) continue;
-    for (let task = list.shift(); task; task = list.shift(), queue.affinityCount--) queue.ready.unshift(task);
+    for (const task of list.toArray()) queue.ready.unshift(task);
+    queue.affinityCount -= list.length;
     queue.byAffinity.delete(affinitySlot);
   }
 }
 
-/** A task for one of the worker's slots that holds fewer than `depth`. */
+/** This takes a task for one of the worker's slots that has fewer than `depth`. */
 export function takeByAffinity(
   turn: Turn,
   queue: TaskQueue,
   worker: Worker,
   depth: number,
 ): { task: Task; affinitySlot: AffinitySlot } | undefined {
-  for (const affinitySlot of getAffinitySlots(worker)
-    .slice(0, worker.slots)
-    .toSorted((a, b) => a.assignedCount - b.assignedCount)) {
+  const slots = getAffinitySlots(worker).slice(0, worker.slots);
+  for (const affinitySlot of slots.toSorted((a, b) => a.assignedCount - b.assignedCount)) {
     if (affinitySlot.assignedCount >= depth) break;
     const own = takeOwn(queue, affinitySlot) ?? takeUnclaimed(turn.state, queue, affinitySlot);
     if (own) affinitySlot.starvedSinceMs = null;
@@ -71,15 +70,13 @@ function takeOwn(queue: TaskQueue, affinitySlot: AffinitySlot): Task | undefined
   return task;
 }
 
-/** The first ready task that belongs to no other slot. Those before it go to wait for their own. */
+/** This takes the first ready task that belongs to no other slot. Those before it go to wait for their own. */
 function takeUnclaimed({ slotsByKey }: State, queue: TaskQueue, affinitySlot: AffinitySlot): Task | undefined {
   for (let task = queue.ready.shift(); task; task = queue.ready.shift()) {
-    const owner =
-      task.affinity === null
-        ? undefined
-        : (slotsByKey.recent.get(task.affinity) ?? slotsByKey.older.get(task.affinity));
+    if (task.affinity === null) return task;
+    const owner = slotsByKey.recent.get(task.affinity) ?? slotsByKey.older.get(task.affinity);
     if (!owner || owner === affinitySlot || !takesTasks(owner.worker)) return task;
-    const list = queue.byAffinity.get(owner) ?? new Deque<Task>();
+    const list = queue.byAffinity.get(owner) ?? new Denque<Task>();
     queue.byAffinity.set(owner, list);
     list.push(task);
     queue.affinityCount++;

@@ -3,14 +3,15 @@ import { MIB } from '../../model/units.ts';
 import { beginAttempt, storeAssignment } from '../attempt-lifecycle.ts';
 import type { Turn, WorkerOrder } from '../events.ts';
 import type { AffinitySlot, Task, TaskQueue, Worker } from '../state.ts';
+import { hasFreeSlot } from '../state-queries.ts';
 import { hasFullWalltime } from '../walltime.ts';
 import { rememberSlot, takeByAffinity } from './affinity.ts';
 import { buildAssignedResources } from './packing.ts';
 
-const SHORT_MS = 10;
+const SHORT_TASK_MS = 10;
 export const MAX_ORDER_CHARS = MIB;
 
-/** Hands tasks to a worker, in as few orders as their size allows. */
+/** An assigner hands tasks to one worker, in as few orders as their size allows. */
 export class Assigner {
   chars = 0;
   readonly #turn: Turn;
@@ -22,7 +23,7 @@ export class Assigner {
     this.#worker = worker;
   }
 
-  /** The line's next task, if it has one that fits, for a slot that holds fewer than `depth`. */
+  /** This assigns the queue's next task, if it fits, to a slot that has fewer than `depth`, and says whether it did. */
   assignNext(queue: TaskQueue, depth: number, fits: (task: Task) => boolean): boolean {
     const { hasAffinity } = queue.run;
     const taken = hasAffinity ? takeByAffinity(this.#turn, queue, this.#worker, depth) : undefined;
@@ -41,31 +42,24 @@ export class Assigner {
     const turn = this.#turn;
     const worker = this.#worker;
     const { run } = task;
-    const attemptId = (run.lastAttemptId = turn.state.nextAttemptId++);
-    const attempt = ++task.attempts;
-    const share = buildAssignedResources(task, task.live.length > 0);
-    const isFirst = worker.assigned.size < worker.slots && hasFullWalltime(turn, worker);
-    const assigned = beginAttempt(turn, worker, task, attemptId, attempt, isFirst, affinitySlot);
-    assigned.isBackfill = worker.reservedFor !== undefined;
-    // Short tasks that nobody could adopt need no record, unless they turn out to last.
-    if (
-      (isAdoptable(worker.pilot.info.link, worker.pilot.capabilities) && !run.policy.isNeverAdopted) ||
-      (run.meanTaskMs ?? Infinity) > SHORT_MS
-    )
-      storeAssignment(turn, assigned);
+    const { info, capabilities } = worker.pilot;
+    const attemptId = turn.state.nextAttemptId++;
+    run.lastAttemptId = attemptId;
+    task.attempts++;
+    const resources = buildAssignedResources(task, task.live.length > 0);
+    const hasWalltime = hasFreeSlot(worker) && hasFullWalltime(turn, worker);
+    const attempt = beginAttempt(turn, worker, task, attemptId, task.attempts, hasWalltime, affinitySlot);
+    attempt.isBackfill = worker.reservedFor !== undefined;
+    // A short task that nobody could adopt needs no stored assignment, unless it turns out to last.
+    const mayBeAdopted = isAdoptable(info.link, capabilities) && !run.policy.isNeverAdopted;
+    if (mayBeAdopted || (run.meanTaskMs ?? Infinity) > SHORT_TASK_MS) storeAssignment(turn, attempt);
     if (this.#order?.run !== run.id || this.chars > MAX_ORDER_CHARS) {
       this.#order = { kind: 'assign', run: run.id, tasks: [] };
       this.chars = 0;
       turn.effects.orders.push({ worker: worker.id, order: this.#order });
     }
-    this.#order.tasks.push({
-      attemptId,
-      task: task.task,
-      attempt,
-      input: task.input,
-      slot: affinitySlot?.slot ?? null,
-      share,
-    });
+    const slot = affinitySlot?.slot ?? null;
+    this.#order.tasks.push({ attemptId, task: task.task, attempt: attempt.number, input: task.input, slot, resources });
     this.chars += task.input.length;
   }
 }

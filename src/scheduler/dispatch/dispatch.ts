@@ -1,18 +1,17 @@
-/** Free slots are filled first, each with the earliest task that fits. Then workers get queues, if tasks are fast. */
+/** Dispatch fills free slots first, each with the earliest task that fits. Then it prefetches, if tasks are fast. */
+
 import { isWithin, RESOURCES } from '../../model/resources.ts';
 import { LOSSES_BEFORE_EXCLUSIVE } from '../attempt-lifecycle.ts';
-import type { Turn } from '../events.ts';
-import { type Task, type TaskQueue, takesTasks, type Worker } from '../state.ts';
+import { type Turn } from '../events.ts';
+import { type Task, type TaskQueue, type Worker } from '../state.ts';
+import { hasFreeSlot, takesTasks } from '../state-queries.ts';
 import { hasTimeForTask, mayRun } from '../walltime.ts';
 import { isPaused, isSuspect } from '../worker-health.ts';
 import { releaseUnavailableSlots } from './affinity.ts';
 import { Assigner } from './assigner.ts';
 import { canHold, hasRoomFor, mayBackfill, reserve, reserveForEarlierTask } from './packing.ts';
 import { prefetch, recallExcess, recallForIdleSlots } from './prefetch.ts';
-import { countQueued, precedes, takeReady, taskAt } from './task-queue.ts';
-
-/** How far into the choosy tasks a slot looks for one that suits it. */
-export const LOOKAHEAD = 64;
+import { countQueued, LOOKAHEAD, peekConstrained, precedes, takeFirst, taskAt } from './task-queue.ts';
 
 export function dispatch(turn: Turn): void {
   const { state } = turn;
@@ -30,63 +29,59 @@ export function dispatch(turn: Turn): void {
 
 function fillSlots(turn: Turn, queues: TaskQueue[]): void {
   const { withFreeSlots } = turn.state;
-  const reserved = new Set(queues.flatMap((queue) => [...reserveForExclusiveTasks(turn, queue)]));
+  const reserved = reserveForExclusiveTasks(turn, queues);
   for (const worker of withFreeSlots) {
     if (queues.every((queue) => countQueued(queue) === 0)) return;
     if (worker.isOutOfResources) continue;
     reserve(worker, undefined);
     if (!takesTasks(worker)) withFreeSlots.delete(worker);
-    else if (worker.assigned.size < worker.slots) fillWorker(turn, worker, queues, reserved.has(worker));
+    else if (hasFreeSlot(worker)) fillWorker(turn, worker, queues, reserved.has(worker));
   }
 }
 
-/** Why a task that has failed or been lost, or any task on a worker that is kept for one, is not to go there. */
+/** This says why earlier failures and losses, of this task or another, keep the task off the worker. */
 export function findConstraint(
   task: Task,
   worker: Worker,
   exclusiveOnly: boolean,
   suspect: boolean,
 ): 'notEmpty' | 'reserved' | 'failedThere' | undefined {
-  if (isExclusiveTask(task) ? worker.assigned.size > 0 : exclusiveOnly)
-    return isExclusiveTask(task) ? 'notEmpty' : 'reserved';
+  if (isExclusiveTask(task) && worker.assigned.size > 0) return 'notEmpty';
+  if (!isExclusiveTask(task) && exclusiveOnly) return 'reserved';
   return suspect && task.failedOn.includes(worker) ? 'failedThere' : undefined;
 }
 
 function fillWorker(turn: Turn, worker: Worker, queues: TaskQueue[], exclusiveOnly: boolean): void {
   const assigner = new Assigner(turn, worker);
   const suspect = isSuspect(turn, worker);
-  const takesFresh = !exclusiveOnly && !isPaused(turn, worker);
-  const unfitting: TaskQueue[] = [];
+  const takesNew = !exclusiveOnly && !isPaused(turn, worker);
+  const queuesWithoutRoom: TaskQueue[] = [];
   const order = orderForWorker(worker);
   const fits = (task: Task): boolean => {
     if (!canHold(worker, task) || !hasRoomFor(worker, task.resources)) return false;
-    const earlier = reserveForEarlierTask(worker, unfitting, task);
+    const earlier = reserveForEarlierTask(worker, queuesWithoutRoom, task);
     return !earlier || mayBackfill(worker, task, earlier);
   };
   const suits = (task: Task): boolean =>
     !findConstraint(task, worker, exclusiveOnly, suspect) && hasTimeForTask(turn, worker, task) && fits(task);
   let heads = queues.flatMap((queue) => (mayRun(turn, worker, queue.run) && taskAt(queue, 0)) || []).toSorted(order);
-  for (
-    let at = 0, head;
-    (head = heads[at]) && worker.assigned.size < worker.slots && !worker.isExclusive && worker.taskQuota > 0;
-  ) {
+  while (hasFreeSlot(worker) && !worker.isExclusive && worker.taskQuota > 0) {
+    const head = heads.shift();
+    if (!head) break;
     const { queue } = head;
-    // The tasks of a line differ a little, so a worker that is too small for the first may hold another.
-    const looksOn =
-      takesFresh && !isWithin(head.resources, worker.taskLimit) && isWithin(queue.minResources, worker.taskLimit);
-    const constrained =
-      queue.constrained.take(suits, LOOKAHEAD) ?? (looksOn ? takeReady(queue, fits, LOOKAHEAD) : undefined);
-    if (constrained) assigner.assign(constrained, null);
+    // The tasks of a queue differ a little, so a worker that is too small for the first may hold another.
+    const looksPastHead =
+      takesNew && !isWithin(head.resources, worker.taskLimit) && isWithin(queue.minResources, worker.taskLimit);
+    const found =
+      takeFirst(queue.constrained, suits, LOOKAHEAD) ??
+      (looksPastHead ? takeFirst(queue.ready, fits, LOOKAHEAD) : undefined);
     const mayFit = queue.run.hasAffinity || queue.constrained.length > 0 || hasRoomFor(worker, head.resources);
-    if (constrained || (takesFresh && mayFit && assigner.assignNext(queue, 1, fits))) {
-      heads = [taskAt(queue, 0) ?? [], heads.slice(at + 1)].flat().toSorted(order);
-      at = 0;
-    } else {
-      if (canHold(worker, head) && !hasRoomFor(worker, head.resources)) unfitting.push(queue);
-      at++;
-    }
+    if (found) assigner.assign(found, null);
+    const isAssigned = !found && takesNew && mayFit ? assigner.assignNext(queue, 1, fits) : found !== undefined;
+    if (isAssigned) heads = [taskAt(queue, 0) ?? [], heads].flat().toSorted(order);
+    else if (canHold(worker, head) && !hasRoomFor(worker, head.resources)) queuesWithoutRoom.push(queue);
   }
-  worker.isOutOfResources = unfitting.length > 0;
+  worker.isOutOfResources = queuesWithoutRoom.length > 0;
 }
 
 /** A pilot that was sized for some tasks does not spend its time on smaller ones while those wait. */
@@ -108,19 +103,23 @@ function isExclusiveTask(task: Task): boolean {
   return task.losses >= LOSSES_BEFORE_EXCLUSIVE;
 }
 
-/** The least busy workers, one for each waiting task that must run alone, which are left to empty. */
-export function reserveForExclusiveTasks(turn: Turn, { run, constrained }: TaskQueue): Set<Worker> {
-  const reserved = new Set<Worker>();
-  const exclusiveTasks = constrained.peek(LOOKAHEAD, isExclusiveTask);
-  if (exclusiveTasks.length === 0) return reserved;
+/** The least busy workers are left to empty, one for each waiting task that must run alone. */
+export function reserveForExclusiveTasks(turn: Turn, queues: TaskQueue[]): Set<Worker> {
+  return new Set(queues.flatMap((queue) => chooseWorkersToEmpty(turn, queue)));
+}
+
+function chooseWorkersToEmpty(turn: Turn, queue: TaskQueue): Worker[] {
+  const chosen: Worker[] = [];
+  const exclusiveTasks = peekConstrained(queue, isExclusiveTask);
+  if (exclusiveTasks.length === 0) return chosen;
   const workers = [...turn.state.workers.values()]
-    .filter((worker) => takesTasks(worker) && !worker.isExclusive && mayRun(turn, worker, run))
+    .filter((worker) => takesTasks(worker) && !worker.isExclusive && mayRun(turn, worker, queue.run))
     .toSorted((a, b) => a.assigned.size - b.assigned.size);
   for (const task of exclusiveTasks) {
     const worker = workers.find(
-      (free) => !reserved.has(free) && canHold(free, task) && hasTimeForTask(turn, free, task),
+      (free) => !chosen.includes(free) && canHold(free, task) && hasTimeForTask(turn, free, task),
     );
-    if (worker) reserved.add(worker);
+    if (worker) chosen.push(worker);
   }
-  return reserved;
+  return chosen;
 }

@@ -1,41 +1,39 @@
 /**
- * Packing tasks onto what a worker was granted.
+ * These rules pack tasks into a worker's capacity.
  *
- * When the next task in order finds no room, a worker that could hold it is kept for it. Later tasks may overtake
- * there only into what it will not need, so it starts at the latest when the tasks now running have ended. No more
- * workers are kept than there are such tasks.
+ * When the next task in order finds no room, a worker that could hold it is reserved for it. Later tasks may backfill
+ * only what it will not need there, so it starts at the latest when the tasks now running have ended. No more workers
+ * are reserved than there are such tasks.
  */
+
 import type { WorkerRegistration } from '../../model/pilot.ts';
 import { type AssignedResources, CPU_TOLERANCE, isWithin, RESOURCES, type Resources } from '../../model/resources.ts';
+import { sumBy } from '../../model/sum.ts';
 import type { Attempt, Task, TaskQueue, Worker } from '../state.ts';
+import { allowsSite } from '../state-queries.ts';
 import { precedes, taskAt } from './task-queue.ts';
 
 export const noResources = (): Resources => ({ cpus: 0, memoryBytes: 0, gpus: 0 });
 
-export function computeLimits({
-  cpus,
-  memoryBytes,
-  gpus,
-  cpuLimit,
-  slots,
-}: WorkerRegistration): Record<'capacity' | 'taskLimit', Resources> {
+export function computeLimits(worker: WorkerRegistration): Pick<Worker, 'capacity' | 'taskLimit'> {
+  const { cpus, memoryBytes, gpus, cpuLimit, slots } = worker;
   return {
     capacity: { cpus: cpuLimit ?? Infinity, memoryBytes, gpus },
     taskLimit: { cpus: Math.max(cpus, cpuLimit ?? slots), memoryBytes, gpus },
   };
 }
 
-/** Whether it could run the task if it had nothing else. */
+/** A worker can hold a task that it could run if it had nothing else. */
 export function canHold({ pilot, taskLimit }: Worker, { queue, resources }: Task): boolean {
-  return (queue.site ?? pilot.info.site) === pilot.info.site && isWithin(resources, taskLimit);
+  return allowsSite(queue, pilot.site) && isWithin(resources, taskLimit);
 }
 
-/** Every slot could run such a task at once, so they can be queued without counting. */
+/** Every slot could run such a task at once, so it can be prefetched without counting resources. */
 export function fitsSlotShare({ slots, capacity }: Worker, { cpus, memoryBytes, gpus }: Resources): boolean {
   return gpus === 0 && cpus * slots <= capacity.cpus + CPU_TOLERANCE && memoryBytes * slots <= capacity.memoryBytes;
 }
 
-/** For a worker that has a free slot, and so no queue. */
+/** The worker must have a free slot, so that all its assigned attempts are running. */
 export function hasRoomFor({ used, capacity, assigned }: Worker, resources: Resources): boolean {
   return (
     assigned.size === 0 ||
@@ -55,7 +53,7 @@ export function chargeResources({ worker, resources }: Attempt, sign: 1 | -1): v
   worker.isOutOfResources = false;
 }
 
-/** How many slots' worth of its worker it takes. */
+/** An attempt that takes more than a slot's share of its worker counts as several slots. */
 export function countSlotsUsed({ worker, resources }: Attempt): number {
   if (fitsSlotShare(worker, resources)) return 1;
   const shares = RESOURCES.map((what) => resources[what] / worker.capacity[what] || 0);
@@ -68,10 +66,10 @@ export function reserve(worker: Worker, queue: TaskQueue | undefined): void {
   queue?.reservedWorkers.add(worker);
 }
 
-/** The task that this one would overtake on the worker, of the lines that have found no room there. */
-export function reserveForEarlierTask(worker: Worker, unfitting: TaskQueue[], task: Task): Task | undefined {
+/** If `task` would overtake one that found no room, the worker is reserved for that one, which is returned. */
+export function reserveForEarlierTask(worker: Worker, withoutRoom: TaskQueue[], task: Task): Task | undefined {
   if (worker.reservedFor) return taskAt(worker.reservedFor, 0);
-  for (const queue of unfitting) {
+  for (const queue of withoutRoom) {
     const unserved = taskAt(queue, queue.reservedWorkers.size);
     if (!unserved || !precedes(unserved, task)) continue;
     reserve(worker, queue);
@@ -81,17 +79,10 @@ export function reserveForEarlierTask(worker: Worker, unfitting: TaskQueue[], ta
 }
 
 export function mayBackfill(worker: Worker, task: Task, earlier: Task): boolean {
-  const together = { ...earlier.resources };
-  let count = 1;
-  for (const { resources, isBackfill } of [
-    { resources: task.resources, isBackfill: true },
-    ...worker.assigned.values(),
-  ]) {
-    if (!isBackfill) continue;
-    count++;
-    for (const what of RESOURCES) together[what] += resources[what];
-  }
-  return count <= worker.slots && isWithin(together, worker.capacity);
+  const sharers = [earlier, task, ...[...worker.assigned.values()].filter(({ isBackfill }) => isBackfill)];
+  const together = noResources();
+  for (const what of RESOURCES) together[what] = sumBy(sharers, ({ resources }) => resources[what]);
+  return sharers.length <= worker.slots && isWithin(together, worker.capacity);
 }
 
 /** Once some tasks of a run say how many CPUs or GPUs they need, the others are held to what they are counted as. */

@@ -1,10 +1,12 @@
 /**
- * If a run's tasks are fast, each worker gets a queue of them, so that its slots never wait for the coordinator. When
- * a slot idles and nothing is left for it, queued tasks are taken back.
+ * If a run's tasks are fast, each worker is sent some ahead of time, so that its slots never wait for the coordinator.
+ * When a slot idles and nothing is left for it, prefetched tasks are recalled.
  */
 
-import type { Turn } from '../events.ts';
-import { type Run, type Task, type TaskQueue, takesTasks, type Worker } from '../state.ts';
+import { sumBy } from '../../model/sum.ts';
+import { type Turn } from '../events.ts';
+import { type Run, type Task, type TaskQueue, type Worker } from '../state.ts';
+import { hasFreeSlot, isAvailable, takesTasks } from '../state-queries.ts';
 import { mayRun } from '../walltime.ts';
 import { isPaused } from '../worker-health.ts';
 import { AFFINITY_WAIT_MS } from './affinity.ts';
@@ -12,7 +14,7 @@ import { Assigner, MAX_ORDER_CHARS } from './assigner.ts';
 import { canHold, fitsSlotShare } from './packing.ts';
 import { precedes, taskAt } from './task-queue.ts';
 
-/** A worker's queue holds about this much work for each slot. */
+/** About this much work is prefetched for each slot. */
 const PREFETCH_MS = 300;
 const MAX_PREFETCH_PER_SLOT = 2048;
 const MAX_PREFETCH_PER_WORKER = 8192;
@@ -27,24 +29,22 @@ function prefetchDepth(run: Run, worker: Worker): number {
 }
 
 function depthForTaskTime({ meanTaskMs }: Run, { slots }: Worker): number {
-  return Math.floor(
-    Math.min(
-      MAX_PREFETCH_PER_SLOT,
-      MAX_PREFETCH_PER_WORKER / slots,
-      PREFETCH_MS / Math.max(meanTaskMs ?? Infinity, 0.001),
-    ),
-  );
+  const depth = PREFETCH_MS / Math.max(meanTaskMs ?? Infinity, 0.001);
+  return Math.floor(Math.min(MAX_PREFETCH_PER_SLOT, MAX_PREFETCH_PER_WORKER / slots, depth));
 }
 
-/** Tasks that were queued as fast ones may turn out slow, and would then keep other runs waiting for long. */
-export function recallExcess({ state, effects, nowMs }: Turn): void {
-  for (const worker of state.withFreeSlots) {
-    if (!state.withPrefetched.has(worker)) continue;
-    let fitting = 0;
-    for (const run of worker.assignedByRun.keys()) fitting += worker.slots * (1 + depthForTaskTime(run, worker));
-    if (worker.assigned.size <= OVERFULL_FACTOR * fitting || !worker.connected || nowMs < worker.recallAtMs) continue;
-    worker.recallAtMs = Infinity;
-    effects.orders.push({ worker: worker.id, order: { kind: 'recall', count: worker.assigned.size - fitting } });
+function recall({ effects, nowMs }: Turn, worker: Worker, count: number): void {
+  if (!worker.connected || nowMs < worker.recallAtMs) return;
+  worker.recallAtMs = Infinity;
+  effects.orders.push({ worker: worker.id, order: { kind: 'recall', count } });
+}
+
+/** Tasks that were prefetched as fast ones may turn out slow, and would then keep other runs waiting for long. */
+export function recallExcess(turn: Turn): void {
+  for (const worker of turn.state.withFreeSlots) {
+    if (!turn.state.withPrefetched.has(worker)) continue;
+    const fitting = sumBy(worker.assignedByRun.keys(), (run) => worker.slots * (1 + depthForTaskTime(run, worker)));
+    if (worker.assigned.size > OVERFULL_FACTOR * fitting) recall(turn, worker, worker.assigned.size - fitting);
   }
 }
 
@@ -52,58 +52,46 @@ export function prefetch(turn: Turn, queues: TaskQueue[]): void {
   const { withFreeSlots } = turn.state;
   for (const worker of withFreeSlots) {
     if (queues.every((queue) => queue.ready.length + queue.affinityCount === 0)) return;
-    if (
-      worker.isOutOfResources ||
-      !takesTasks(worker) ||
-      worker.isExclusive ||
-      worker.taskQuota < Infinity ||
-      isPaused(turn, worker)
-    )
-      continue;
-    const hasAffinity = worker.oversized === 0 && !worker.reservedFor && prefetchTo(turn, worker, queues);
-    // A slot that waits for its own keys must be looked at again when its patience ends.
-    if (worker.assigned.size >= worker.slots && !hasAffinity) withFreeSlots.delete(worker);
+    if (worker.isOutOfResources || worker.isExclusive || worker.taskQuota < Infinity) continue;
+    if (!takesTasks(worker) || isPaused(turn, worker)) continue;
+    const served = worker.oversized === 0 && !worker.reservedFor ? prefetchTo(turn, worker, queues) : [];
+    // A slot that waits for its own keys must be looked at again when it may steal.
+    if (!hasFreeSlot(worker) && !served.some((run) => run.hasAffinity)) withFreeSlots.delete(worker);
   }
 }
 
 /**
- * A queue of one run's fast tasks leaves no slot free for another run. So the runs of the highest priority share a
- * worker's queue, and one with slow tasks may put its share of the slots' worth in it. Nothing is queued behind slots
- * full of slow tasks, nor ahead of a task that needs a slot to come free. Gives whether any of the runs has affinities.
+ * One run's prefetched tasks would leave no slot free for another run. So the runs of the highest priority, which are
+ * returned, share the worker, and one with slow tasks may have its share of the slots' worth prefetched. Nothing is
+ * prefetched behind slots full of slow tasks, nor ahead of a task that needs a slot to come free.
  */
-function prefetchTo(turn: Turn, worker: Worker, all: TaskQueue[]): boolean {
+function prefetchTo(turn: Turn, worker: Worker, all: TaskQueue[]): Run[] {
   const heads = all.flatMap((queue) => taskAt(queue, 0) ?? []);
   const open = heads.filter((head) => canHold(worker, head) && mayRun(turn, worker, head.run));
   const top = Math.max(...open.map(({ run }) => run.request.priority ?? 0));
-  const takers = [...new Set(open.map(({ run }) => run))]
+  const runs = [...new Set(open.map(({ run }) => run))]
     .filter((run) => (run.request.priority ?? 0) === top)
     .toSorted((a, b) => a.lastAttemptId - b.lastAttemptId);
   const oversized = open.filter(({ resources }) => !fitsSlotShare(worker, resources));
   const fits = (task: Task): boolean =>
     fitsSlotShare(worker, task.resources) && oversized.every((other) => precedes(task, other));
   const assigner = new Assigner(turn, worker);
-  let slowHeld = 0;
-  for (const [run, count] of worker.assignedByRun) if (prefetchDepth(run, worker) === 0) slowHeld += count;
-  for (const run of takers) {
+  let slowCount = 0;
+  for (const [run, count] of worker.assignedByRun) if (prefetchDepth(run, worker) === 0) slowCount += count;
+  for (const run of runs) {
     const queues = open.flatMap((head) => (head.run === run ? head.queue : []));
-    if (
-      queues.some(({ constrained }) => constrained.length > 0) ||
-      (worker.assigned.size < worker.slots && !run.hasAffinity)
-    )
-      continue;
+    if (queues.some(({ constrained }) => constrained.length > 0) || (hasFreeSlot(worker) && !run.hasAffinity)) continue;
     const perSlot = prefetchDepth(run, worker);
-    const share = Math.ceil((worker.slots * (1 + perSlot)) / takers.length);
-    while (
-      (worker.assignedByRun.get(run) ?? 0) < share &&
-      slowHeld < worker.slots &&
-      assigner.chars < MAX_ORDER_CHARS
-    ) {
+    const share = Math.ceil((worker.slots * (1 + perSlot)) / runs.length);
+    while ((worker.assignedByRun.get(run) ?? 0) < share && slowCount < worker.slots) {
       const queue = queues.length === 1 ? queues[0] : findEarliestQueue(queues);
-      if (!queue || !assigner.assignNext(queue, 1 + perSlot, fits)) break;
-      if (perSlot === 0) slowHeld++;
+      if (!queue || assigner.chars >= MAX_ORDER_CHARS) break;
+      const isAssigned = assigner.assignNext(queue, 1 + perSlot, fits);
+      if (!isAssigned) break;
+      if (perSlot === 0) slowCount++;
     }
   }
-  return takers.some((run) => run.hasAffinity);
+  return runs;
 }
 
 function findEarliestQueue(queues: TaskQueue[]): TaskQueue | undefined {
@@ -116,7 +104,7 @@ function findEarliestQueue(queues: TaskQueue[]): TaskQueue | undefined {
 }
 
 export function recallForIdleSlots(turn: Turn, runs: Run[]): void {
-  const { state, effects, nowMs } = turn;
+  const { state, nowMs } = turn;
   if (state.withPrefetched.size === 0) return;
   const couldTake = (worker: Worker, { run, ready, backlog, latest }: TaskQueue): boolean =>
     ready.length + backlog === 0 &&
@@ -125,12 +113,7 @@ export function recallForIdleSlots(turn: Turn, runs: Run[]): void {
     mayRun(turn, worker, run) &&
     (!run.hasAffinity || nowMs >= Math.max(worker.idleSinceMs, run.openedAtMs) + AFFINITY_WAIT_MS);
   const wantsWork = (worker: Worker): boolean =>
-    worker.assigned.size < worker.slots &&
-    takesTasks(worker) &&
-    !worker.isExclusive &&
-    !worker.reservedFor &&
-    worker.oversized === 0 &&
-    !isPaused(turn, worker);
+    isAvailable(worker) && worker.oversized === 0 && !isPaused(turn, worker);
   const idle = [...state.withFreeSlots].filter(wantsWork);
   if (idle.length === 0) return;
   const queues = runs.flatMap((run) => (run.liveCount > 0 ? [...run.queues.values()] : []));
@@ -140,12 +123,9 @@ export function recallForIdleSlots(turn: Turn, runs: Run[]): void {
       freeSlots.set(run, (freeSlots.get(run) ?? 0) + worker.slots - worker.assigned.size);
   }
   for (const worker of freeSlots.size > 0 ? state.withPrefetched : []) {
-    const queued = worker.assigned.size - worker.slots;
+    const prefetched = worker.assigned.size - worker.slots;
     const wanted = Math.max(0, ...[...worker.assignedByRun.keys()].map((run) => freeSlots.get(run) ?? 0));
-    if (queued <= 0) state.withPrefetched.delete(worker);
-    if (queued <= 0 || wanted === 0 || !worker.connected || nowMs < worker.recallAtMs) continue;
-    worker.recallAtMs = Infinity;
-    const count = Math.min(queued, Math.max(wanted, Math.ceil(queued / 2)));
-    effects.orders.push({ worker: worker.id, order: { kind: 'recall', count } });
+    if (prefetched <= 0) state.withPrefetched.delete(worker);
+    else if (wanted > 0) recall(turn, worker, Math.min(prefetched, Math.max(wanted, Math.ceil(prefetched / 2))));
   }
 }

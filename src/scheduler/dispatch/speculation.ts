@@ -1,27 +1,29 @@
 /**
- * Slots that would idle repeat the tasks that are furthest behind. A task is behind when its newest attempt has taken
- * half as long again as the run's median, so tasks that are merely last cost nothing.
+ * Slots that would idle run copies of stragglers. A task is a straggler when its newest attempt has taken half as long
+ * again as the run's median, so tasks that are merely last cost nothing.
  */
+
 import { SECOND_MS } from '../../model/units.ts';
 import { LOSSES_BEFORE_EXCLUSIVE } from '../attempt-lifecycle.ts';
-import type { Turn } from '../events.ts';
-import { type Run, type Task, takesTasks, type Worker } from '../state.ts';
+import { type Turn } from '../events.ts';
+import { type Run, type Task, type Worker } from '../state.ts';
+import { isAvailable, takesTasks } from '../state-queries.ts';
 import { hasTimeForTask, mayRun } from '../walltime.ts';
 import { isPaused } from '../worker-health.ts';
 import { Assigner } from './assigner.ts';
 import { canHold, hasRoomFor } from './packing.ts';
 
 const STRAGGLER_FACTOR = 1.5;
-const LEAST_LAG_MS = SECOND_MS / 2;
+const MIN_THRESHOLD_MS = SECOND_MS / 2;
 /** With no success to compare them with, any of the tasks may be one that hangs. */
-const BLIND_LAG_MS = 5 * SECOND_MS;
+const DEFAULT_THRESHOLD_MS = 5 * SECOND_MS;
 
 function stragglerThresholdMs({ times }: Run): number {
   const median = times.recentMs.toSorted((a, b) => a - b)[times.recentMs.length >> 1];
-  return median === undefined ? BLIND_LAG_MS : Math.max(LEAST_LAG_MS, STRAGGLER_FACTOR * median);
+  return median === undefined ? DEFAULT_THRESHOLD_MS : Math.max(MIN_THRESHOLD_MS, STRAGGLER_FACTOR * median);
 }
 
-/** The running tasks that may yet be repeated. */
+/** These are the running tasks that may yet get a speculative copy. */
 export function listRepeatableTasks({ state }: Turn): Task[] {
   const tasks: Task[] = [];
   if (![...state.runs.values()].some(({ policy }) => policy.speculate)) return tasks;
@@ -37,19 +39,18 @@ export function listRepeatableTasks({ state }: Turn): Task[] {
 
 export function speculate(turn: Turn): void {
   const { state, nowMs } = turn;
-  const lags = new Map(
+  const thresholds = new Map(
     [...state.runs.values()].flatMap((run) => (run.policy.speculate ? [[run, stragglerThresholdMs(run)]] : [])),
   );
-  if (lags.size === 0 || state.stalePilots.size > 0) return;
-  const isIdle = (worker: Worker): boolean =>
-    takesTasks(worker) && worker.assigned.size < worker.slots && !worker.isExclusive && !worker.reservedFor;
-  let idle = [...state.workers.values()].filter((worker) => isIdle(worker) && !isPaused(turn, worker));
+  if (thresholds.size === 0 || state.stalePilots.size > 0) return;
+
+  let idle = [...state.workers.values()].filter((worker) => isAvailable(worker) && !isPaused(turn, worker));
   if (idle.length === 0) return;
   idle = idle.toSorted((a, b) => meanTaskSeconds(a) - meanTaskSeconds(b));
-  const behind = listRepeatableTasks(turn)
-    .filter(({ run, live }) => nowMs >= (live.at(-1)?.startedAtMs ?? Infinity) + (lags.get(run) ?? Infinity))
+  const stragglers = listRepeatableTasks(turn)
+    .filter(({ run, live }) => nowMs >= (live.at(-1)?.startedAtMs ?? Infinity) + (thresholds.get(run) ?? Infinity))
     .toSorted((a, b) => a.live.length - b.live.length || (a.live[0]?.startedAtMs ?? 0) - (b.live[0]?.startedAtMs ?? 0));
-  for (const task of behind) {
+  for (const task of stragglers) {
     const able = idle.filter((worker) => couldRun(turn, worker, task) && hasRoomFor(worker, task.resources));
     const isNew = (worker: Worker): boolean => task.live.every((attempt) => attempt.worker !== worker);
     const isNewHost = ({ host }: Worker): boolean => task.live.every(({ worker }) => worker.host !== host);
@@ -60,7 +61,7 @@ export function speculate(turn: Turn): void {
     if (!worker) continue;
     task.copiesLeft--;
     new Assigner(turn, worker).assign(task, null);
-    idle = idle.filter(isIdle);
+    idle = idle.filter(isAvailable);
     if (idle.length === 0) return;
   }
 }

@@ -1,8 +1,10 @@
 /**
- * Where tasks wait. A run has a line for each kind of task, so that whatever looks for a task that fits somewhere
- * looks at the head of each line, and never through the tasks.
+ * Tasks wait in queues. A run has one for each resource class, so that a search for a task that fits somewhere looks at
+ * the head of each queue, and never through the tasks.
  */
 
+import Denque from 'denque';
+import TinyQueue from 'tinyqueue';
 import {
   classifyRequest,
   hasPriorities,
@@ -11,12 +13,20 @@ import {
   type Resources,
   resolveRequest,
 } from '../../model/resources.ts';
-import type { OpenTask } from '../../model/run.ts';
-import { Deque } from '../deque.ts';
-import { Heap } from '../heap.ts';
-import { NONE, type Run, type Task, type TaskQueue } from '../state.ts';
+import { type OpenTask } from '../../model/run.ts';
+import { sumBy } from '../../model/sum.ts';
+import { type List, NONE, type Run, type Task, type TaskQueue } from '../state.ts';
 
+/** A search for a task that suits a worker goes no deeper into a list than this. */
+export const LOOKAHEAD = 64;
 const MAX_COPIES = 2;
+
+/** This list keeps its tasks by priority, whichever end they are added at. `peekAt` is exact only for the first. */
+class PriorityList extends TinyQueue<Task> implements List<Task> {
+  unshift = (task: Task): void => this.push(task);
+  shift = (): Task | undefined => this.pop();
+  peekAt = (index: number): Task | undefined => this.data[index];
+}
 
 export function createTask(run: Run, open: OpenTask, confirmed: boolean): Task {
   const { task, input, affinity, rank, taskOptions, attempts, failures, losses } = open;
@@ -43,7 +53,7 @@ export function createTask(run: Run, open: OpenTask, confirmed: boolean): Task {
   };
 }
 
-/** Memory grows with each failure, and for the attempt that a suspect makes alone: it may be what killed its workers. */
+/** A task's memory grows with each failure, and for its exclusive attempt: a lack of it may have killed its workers. */
 function classify(run: Run, { taskOptions, failures, losses }: OpenTask): { queue: TaskQueue; resources: Resources } {
   const request = taskOptions ? { ...run.request, ...taskOptions } : run.request;
   const level = Math.min(failures + Math.max(0, losses - 1), (request.memory?.length ?? 1) - 1);
@@ -52,29 +62,29 @@ function classify(run: Run, { taskOptions, failures, losses }: OpenTask): { queu
   const resourceClass = own ? classifyRequest(own) : '';
   run.declaresCpus ||= taskOptions?.cpus !== undefined;
   run.declaresGpus ||= taskOptions?.gpus !== undefined;
-  let queue = run.queues.get(resourceClass);
-  if (!queue) run.queues.set(resourceClass, (queue = createQueue(run, resourceClass, request.site, resources)));
+  const queue = run.queues.get(resourceClass) ?? createQueue(run, resourceClass, request.site, resources);
+  run.queues.set(resourceClass, queue);
   return { queue, resources };
 }
 
-function createQueue(run: Run, resourceClass: string, site: string | undefined, taskLimit: Resources): TaskQueue {
+function createQueue(run: Run, resourceClass: string, site: string | undefined, resources: Resources): TaskQueue {
   return {
     run,
     site,
-    ready: hasPriorities(resourceClass) ? new Heap(isEarlier) : new Deque(),
-    constrained: new Deque(),
+    ready: hasPriorities(resourceClass) ? new PriorityList([], compareInRun) : new Denque(),
+    constrained: new Denque(),
     byAffinity: new Map(),
     affinityCount: 0,
     delayed: 0,
     backlog: 0,
     latest: undefined,
-    maxResources: taskLimit,
-    minResources: taskLimit,
+    maxResources: resources,
+    minResources: resources,
     reservedWorkers: new Set(),
   };
 }
 
-/** For a task that is about to wait again, perhaps with other needs. */
+/** A task that is about to wait again may need more memory, and so another queue. */
 export function reclassify(task: Task): void {
   Object.assign(task, classify(task.run, task));
 }
@@ -90,16 +100,35 @@ export function enqueue(task: Task, end: 'front' | 'back'): void {
   queue.minResources = minOfEach(queue.minResources, task.resources);
 }
 
-/** The first ready task that matches, of so many. */
-export function takeReady({ ready }: TaskQueue, matches: (task: Task) => boolean, depth: number): Task | undefined {
-  const passed: Task[] = [];
-  let task = ready.shift();
-  while (task && !matches(task)) task = passed.push(task) < depth ? ready.shift() : undefined;
-  for (const other of passed.toReversed()) ready.unshift(other);
-  return task;
+/** This removes and returns the first item that matches, among the first `depth`. */
+export function takeFirst<Item>(
+  list: List<Item>,
+  matches: (item: Item) => boolean,
+  depth = Infinity,
+): Item | undefined {
+  if (list.length === 0) return undefined;
+  const passed: Item[] = [];
+  let found: Item | undefined;
+  while (!found && passed.length < depth) {
+    const item = list.shift();
+    if (!item) break;
+    if (matches(item)) found = item;
+    else passed.push(item);
+  }
+  for (const item of passed.toReversed()) list.unshift(item);
+  return found;
 }
 
-/** Takes out of a line all the tasks that match. It costs as much as the line is long. */
+export function peekConstrained({ constrained }: TaskQueue, matches: (task: Task) => boolean): Task[] {
+  const length = Math.min(LOOKAHEAD, constrained.length);
+  return length === 0
+    ? []
+    : Array.from({ length }, (_, at) => constrained.peekAt(at) ?? [])
+        .flat()
+        .filter(matches);
+}
+
+/** This removes and returns all the tasks that match. It costs as much as the queue is long. */
 export function extract(queue: TaskQueue, matches: (task: Task) => boolean): Task[] {
   const found: Task[] = [];
   for (const list of [queue.constrained, queue.ready, ...queue.byAffinity.values()]) {
@@ -107,7 +136,7 @@ export function extract(queue: TaskQueue, matches: (task: Task) => boolean): Tas
     for (let task = list.shift(); task; task = list.shift()) all.push(task);
     for (const task of all) (matches(task) ? found : list).push(task);
   }
-  queue.affinityCount = [...queue.byAffinity.values()].reduce((sum, { length }) => sum + length, 0);
+  queue.affinityCount = sumBy([...queue.byAffinity.values()], ({ length }) => length);
   return found;
 }
 
@@ -116,28 +145,29 @@ export function countQueued(queue: TaskQueue): number {
 }
 
 export function countQueuedInRun(run: Run): number {
-  let count = 0;
-  for (const queue of run.queues.values()) count += countQueued(queue);
-  return count;
+  return sumBy(run.queues.values(), countQueued);
 }
 
-/** The task that is this many places from the front, or near that. */
+/** The result is the task that is this many places from the front, or one near that. */
 export function taskAt({ constrained, ready, byAffinity, affinityCount }: TaskQueue, index: number): Task | undefined {
-  if (index < constrained.length) return constrained.at(index);
-  if (index < constrained.length + ready.length) return ready.at(index - constrained.length);
+  if (index < constrained.length) return constrained.peekAt(index);
+  if (index < constrained.length + ready.length) return ready.peekAt(index - constrained.length);
   if (index >= constrained.length + ready.length + affinityCount) return undefined;
-  for (const list of byAffinity.values()) if (list.length > 0) return list.at(0);
+  for (const list of byAffinity.values()) if (list.length > 0) return list.peekAt(0);
   return undefined;
 }
 
-function isEarlier(a: Task, b: Task): boolean {
-  return ((b.taskOptions?.priority ?? 0) - (a.taskOptions?.priority ?? 0) || a.rank - b.rank) < 0;
+function compareInRun(a: Task, b: Task): number {
+  return (b.taskOptions?.priority ?? 0) - (a.taskOptions?.priority ?? 0) || a.rank - b.rank;
 }
 
-/** Within a run, by priority and then in input order. Runs of one priority take turns, the one with fewer tasks out first. */
+/**
+ * A run's tasks go by priority and then in input order. Runs of one priority take turns, and the one with fewer live
+ * attempts goes first.
+ */
 export function precedes(a: Task, b: Task): boolean {
   const [ours, theirs] = [a.run, b.run];
-  if (ours === theirs) return isEarlier(a, b);
+  if (ours === theirs) return compareInRun(a, b) < 0;
   const order =
     (theirs.request.priority ?? 0) - (ours.request.priority ?? 0) ||
     ours.liveCount - theirs.liveCount ||

@@ -1,11 +1,11 @@
 /**
- * How long a run has left. The forecast counts the attempts that are still to come, retries included, and lays them
- * out on the slots that the run is using, behind what is left of the attempts that are running.
+ * The forecast says how long a run has left. It counts the attempts that are still to come, retries included, and lays
+ * them out on the slots that the run is using, behind what is left of the running attempts.
  */
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../../model/units.ts';
 
 const KEPT_TIMES = 512;
-const FRESH_MS = SECOND_MS / 2;
+const CACHE_MS = SECOND_MS / 2;
 /** With more running attempts than this, the forecast takes a sample of them. */
 const MAX_SAMPLED = 256;
 /** A slot that ends this many attempts within the window is timed by its pace, which includes the gaps between them. */
@@ -14,7 +14,7 @@ const PACE = { windowMs: 10 * SECOND_MS, ends: 10 };
 const OVERDUE = { factor: 1.25, plusMs: SECOND_MS };
 const MAX_LEVELS = 100;
 
-/** What became of the attempts that began after a certain number of failures of their task. */
+/** These count what became of the attempts of one level. A task's level is the number of its earlier failures. */
 interface FateCounts {
   settled: number;
   retried: number;
@@ -23,14 +23,13 @@ interface FateCounts {
 
 export type Fate = keyof FateCounts;
 
-/** The work that a run has left. */
 export interface Workload {
-  /** How many tasks have no outcome, the running ones included. */
+  /** This counts the tasks without an outcome, the running ones included. */
   open: number;
-  /** How many of them wait only for a slot. */
+  /** This counts the open tasks that wait only for a slot. */
   ready: number;
   running: { ageMs: number; failures: number }[];
-  /** The retry that is due last, if any is waiting out its delay. */
+  /** This is the retry that is due last, if any is waiting out its delay. */
   lastDelayed: { inMs: number; failures: number } | undefined;
   slots: number;
   retries: number;
@@ -39,8 +38,8 @@ export interface Workload {
 
 const sum = (amounts: number[]): number => amounts.reduce((total, amount) => total + amount, 0);
 
-/** The least number up to `most` for which `holds` is true, to a millionth of `most`. */
-function least(most: number, holds: (amount: number) => boolean): number {
+/** This finds the least number up to `most` for which `holds` is true, to a millionth of `most`. */
+function bisect(most: number, holds: (amount: number) => boolean): number {
   let [low, high] = [0, most];
   for (let step = 0; step < 20; step++) {
     const middle = (low + high) / 2;
@@ -50,7 +49,7 @@ function least(most: number, holds: (amount: number) => boolean): number {
   return high;
 }
 
-/** The times of recent attempts, as a distribution. */
+/** This is the distribution of the times of recent attempts. */
 class Durations {
   readonly longestMs: number;
   readonly #sorted: Float64Array;
@@ -60,21 +59,21 @@ class Durations {
     this.longestMs = this.#sorted.at(-1) ?? 0;
   }
 
-  /** What an attempt of this age has left, on average. One that is the longest so far has as long again as it is late. */
+  /** An attempt of this age has this long left, on average. The longest so far has as long again as it is late. */
   restMs(ageMs: number): number {
     const longer = this.#sorted.subarray(this.#countUpTo(ageMs));
     if (longer.length === 0) return ageMs - this.longestMs;
     return longer.reduce((total, ms) => total + ms, 0) / longer.length - ageMs;
   }
 
-  /** The median time until all attempts of these ages have ended. */
+  /** The result is the median time until all attempts of these ages have ended. */
   untilAllEndMs(agesMs: number[]): number {
     const { length } = this.#sorted;
     const hasEnded = (ageMs: number, inMs: number): number => {
       const shorter = this.#countUpTo(ageMs);
       return shorter === length ? 1 : (this.#countUpTo(ageMs + inMs) - shorter) / (length - shorter);
     };
-    return least(this.longestMs, (inMs) => agesMs.reduce((chance, age) => chance * hasEnded(age, inMs), 1) >= 0.5);
+    return bisect(this.longestMs, (inMs) => agesMs.reduce((chance, age) => chance * hasEnded(age, inMs), 1) >= 0.5);
   }
 
   #countUpTo(ms: number): number {
@@ -94,11 +93,11 @@ function rounded(ms: number): number {
   return stepMs * Math.max(1, Math.round(ms / stepMs));
 }
 
-/** It learns only from the attempts that end under this coordinator, since a continued run may have other workers. */
+/** A forecast learns only from attempts that end under this coordinator: a continued run may have other workers. */
 export class Forecast {
   readonly #recentMs: number[] = [];
   readonly #levels: FateCounts[] = [];
-  /** How many attempts had ended, at each whole second of the pace's window in which any did. */
+  /** Each mark says how many attempts had ended by then. There is at most one for each second of the pace's window. */
   readonly #marks: { atMs: number; ended: number }[] = [];
   #ended = 0;
   #busyMs = 0;
@@ -112,16 +111,19 @@ export class Forecast {
       marks.push({ atMs: nowMs, ended: this.#ended });
       while ((marks[0]?.atMs ?? nowMs) < nowMs - PACE.windowMs) marks.shift();
     }
-    this.#recentMs[this.#ended++ % KEPT_TIMES] = tookMs;
+    this.#recentMs[this.#ended % KEPT_TIMES] = tookMs;
+    this.#ended++;
     this.#busyMs += tookMs;
     this.#sinceMs = Math.min(this.#sinceMs, nowMs - tookMs);
-    (this.#levels[Math.min(failures, MAX_LEVELS)] ??= { settled: 0, retried: 0, suspended: 0 })[fate]++;
+    const level = Math.min(failures, MAX_LEVELS);
+    this.#levels[level] ??= { settled: 0, retried: 0, suspended: 0 };
+    this.#levels[level][fate]++;
   }
 
-  /** Null while no attempt has ended, and when the end of the run depends on attempts that are overdue. */
+  /** The result is null while no attempt has ended, and when the run's end depends on attempts that are overdue. */
   leftMs(nowMs: number, getWorkload: () => Workload): number | null {
     if (this.#ended === 0) return null;
-    if (!this.#latest || nowMs >= this.#latest.atMs + FRESH_MS) {
+    if (!this.#latest || nowMs >= this.#latest.atMs + CACHE_MS) {
       const ms = this.#estimate(nowMs, getWorkload());
       this.#latest = { atMs: nowMs, leftMs: Number.isFinite(ms) ? rounded(ms) : null };
     }
@@ -153,7 +155,7 @@ export class Forecast {
       if (attempts < 0.5) return 0;
       const startsBy = (ms: number, freeInMs: number): number => Math.max(0, Math.floor((ms - freeInMs) / cycleMs) + 1);
       const share = running.length / Math.max(1, restsMs.length);
-      const lastStartMs = least(
+      const lastStartMs = bisect(
         Math.max(0, ...restsMs) + cycleMs * Math.ceil(attempts / width),
         (ms) =>
           share * sum(restsMs.map((restMs) => startsBy(ms, restMs))) + (width - running.length) * startsBy(ms, 0) >=
@@ -185,7 +187,7 @@ export class Forecast {
     return ends >= PACE.ends * width && spanMs <= 2 * PACE.windowMs ? (spanMs * width) / ends : undefined;
   }
 
-  /** For each number of failures, how many more attempts a task will make on average, the next one included. */
+  /** A task of each level will make this many more attempts on average, the next one included. */
   #expectedAttempts(retries: number): number[] {
     const count = Math.max(this.#levels.length, Math.min(retries, MAX_LEVELS) + 1);
     const chances: Omit<FateCounts, 'settled'>[] = [];
@@ -204,7 +206,7 @@ export class Forecast {
     return expected;
   }
 
-  /** For each number of failures, how many open tasks have had that many. */
+  /** Each level has this many open tasks. */
   #openByLevel(open: number): number[] {
     const levels = this.#levels;
     const retrying = Array.from(levels, (level, failures) => {

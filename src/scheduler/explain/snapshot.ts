@@ -1,13 +1,40 @@
-/** The pool at this moment, as plain data for those who watch it. Nothing here changes the state. */
-import type { AttemptId } from '../../model/attempt.ts';
-import { noChanges } from '../../model/change.ts';
-import type { PilotInfo } from '../../model/pilot.ts';
-import type { SiteView } from '../../model/views.ts';
+/** A snapshot is the pool at this moment, as plain data for those who watch it. Nothing here changes the state. */
+
+import { type AttemptId } from '../../model/attempt.ts';
+import { type CancelFailure, type PilotInfo } from '../../model/pilot.ts';
+import { type Resources } from '../../model/resources.ts';
+import { type SiteView, type WorkerState, type WorkerTotals } from '../../model/views.ts';
 import { countSlotsUsed } from '../dispatch/packing.ts';
-import type { Turn } from '../events.ts';
-import { listRunningAttempts, type Run, type State } from '../state.ts';
-import { buildPoolView, type WorkerView } from './activity.ts';
-import { explainSite } from './wait-reasons.ts';
+import { type Turn } from '../events.ts';
+import { formatSiteFailures } from '../sites.ts';
+import { type Run, type Site, type SiteFailure, type State } from '../state.ts';
+import { listRunningAttempts } from '../state-queries.ts';
+import { explainSite } from './site-waits.ts';
+
+export interface WorkerView {
+  id: string;
+  host: string;
+  pid: number;
+  site: string;
+  pilot: string;
+  job: string | null;
+  state: WorkerState;
+  slots: number;
+  granted: Resources;
+  running: number;
+  totals: WorkerTotals;
+}
+
+export interface PoolView {
+  workers: WorkerView[];
+  /** Some of the workers that the pool keeps without any demand have yet to join. */
+  starting: boolean;
+  /** This says why those workers cannot start. */
+  startFailure: string | null;
+  /** These are the latest failures of the sites and hosts that have not recovered. */
+  siteFailures: SiteFailure[];
+  cancelFailures: CancelFailure[];
+}
 
 export interface PoolSnapshot {
   sites: Pick<SiteView, 'name' | 'type' | 'cap' | 'wanted' | 'reason'>[];
@@ -20,15 +47,10 @@ export interface RunningAttempt {
   task: number;
   attempt: number;
   worker: string;
-  /** Null, as is its start, until it has lasted a moment. */
+  /** The slot and the start are null until the attempt has lasted a moment. */
   slot: number | null;
   startedAtMs: number | null;
   weight: number;
-}
-
-/** For rules that take a turn, and are only asked. */
-export function createReadOnlyTurn(state: State, nowMs: number): Turn {
-  return { state, nowMs, effects: { changes: noChanges(), orders: [], calls: [], notices: [], runNotices: [] } };
 }
 
 export function buildSnapshot(turn: Turn): PoolSnapshot {
@@ -47,23 +69,58 @@ export function buildSnapshot(turn: Turn): PoolSnapshot {
       ...info,
       leftMs: Number.isFinite(endsAtMs) ? Math.max(0, endsAtMs - nowMs) : null,
     })),
-    workers: buildPoolView(state).workers,
+    workers: listWorkers(state),
   };
 }
 
 export function snapshotRunningAttempts({ workers }: State, run: Run): RunningAttempt[] {
-  return [...workers.values()].flatMap((worker) =>
-    listRunningAttempts(worker, run).map((attempt) => {
-      const { attemptId, task, number, slot, startedAtMs } = attempt;
-      return {
-        attemptId,
-        task: task.task,
-        attempt: number,
-        worker: worker.id,
-        slot,
-        startedAtMs,
-        weight: countSlotsUsed(attempt),
-      };
-    }),
+  return listRunningAttempts(workers.values(), run).map((attempt) => {
+    const { attemptId, task, number, worker, slot, startedAtMs } = attempt;
+    const weight = countSlotsUsed(attempt);
+    return { attemptId, task: task.task, attempt: number, worker: worker.id, slot, startedAtMs, weight };
+  });
+}
+
+function listWorkers({ workers }: State): WorkerView[] {
+  return [...workers.values()]
+    .filter(({ lost, connected, leaving }) => !lost && (connected || leaving === null))
+    .map(({ id, host, pid, slots, granted, assigned, totals, connected, draining, pilot: { info } }) => ({
+      id,
+      host,
+      pid,
+      site: info.site,
+      pilot: info.id,
+      job: info.job,
+      state: !connected ? 'disconnected' : draining ? 'draining' : assigned.size > 0 ? 'busy' : 'idle',
+      slots,
+      granted: { ...granted },
+      running: Math.min(slots, assigned.size),
+      totals: { ...totals },
+    }));
+}
+
+export function buildPoolView(state: State): PoolView {
+  const workers = listWorkers(state);
+  const countOn = ({ spec }: Site): number => workers.filter(({ site }) => site === spec.name).length;
+  const short = [...state.sites.values()].filter((site) => countOn(site) < site.spec.minWorkers);
+  const failed = short.find(({ targets }) => targets.every(({ lastFailure }) => lastFailure));
+  // A host that has failed is not waited for.
+  const starting = short.some((site) => {
+    const { spec, targets } = site;
+    return (
+      countOn(site) <
+      targets.filter(({ lastFailure }) => !lastFailure).length * Math.ceil(spec.workers / targets.length)
+    );
+  });
+  const siteFailures = [...state.sites.values()].flatMap(({ targets }) =>
+    targets.flatMap(({ lastFailure }) => lastFailure ?? []),
   );
+  const cancelFailures = [...state.sites.values()].flatMap(({ cancelFailure }) => cancelFailure ?? []);
+  return {
+    workers,
+    starting,
+    siteFailures,
+    cancelFailures,
+    startFailure: failed ? formatSiteFailures(failed) : null,
+  };
 }

@@ -1,0 +1,52 @@
+/** These functions answer the questions about workers, pilots and runs that many rules ask. They change nothing. */
+
+import { sumBy } from '../model/sum.ts';
+import { type Attempt, type Pilot, type Run, type Site, type TaskQueue, type Worker } from './state.ts';
+
+export function takesTasks(worker: Worker): boolean {
+  return worker.connected && !worker.draining && !worker.lost && worker.taskQuota > 0;
+}
+
+export function hasFreeSlot({ assigned, slots }: Worker): boolean {
+  return assigned.size < slots;
+}
+
+/** An available worker has a free slot that is not being saved for a particular task. */
+export function isAvailable(worker: Worker): boolean {
+  return hasFreeSlot(worker) && takesTasks(worker) && !worker.isExclusive && !worker.reservedFor;
+}
+
+/** An active pilot has a worker that takes tasks, or may yet get one. */
+export function isActive({ info, workers }: Pilot): boolean {
+  return info.state !== 'ending' && (workers.length === 0 || workers.some(({ draining, lost }) => !draining && !lost));
+}
+
+export function isWorking(pilot: Pilot): boolean {
+  return pilot.workers.length > 0 && isActive(pilot);
+}
+
+export function countAssigned({ workers }: Pilot): number {
+  return sumBy(workers, ({ assigned }) => assigned.size);
+}
+
+export function hasSettledAllTasks(run: Run): boolean {
+  return run.isFullyLoaded && run.tasks.size + run.blockedCount === 0;
+}
+
+export function allowsSite(queue: TaskQueue, { spec }: Site): boolean {
+  return queue.site === undefined || queue.site === spec.name;
+}
+
+/** A worker starts its attempts in the order given, so the first of them are running and the rest are prefetched. */
+export function listRunningAttempts(workers: Iterable<Worker>, run: Run): Attempt[] {
+  const running: Attempt[] = [];
+  for (const { assigned, slots } of workers) {
+    let seen = 0;
+    for (const attempt of assigned.values()) {
+      if (seen >= slots) break;
+      seen++;
+      if (attempt.task.run === run && !attempt.task.settled) running.push(attempt);
+    }
+  }
+  return running;
+}
