@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import type { Context } from '../client/start.ts';
-import { codeOf, DroverError } from '../model/errors.ts';
+import { DroverError, errorCode } from '../model/errors.ts';
 import { resolveRunName } from '../results/run-names.ts';
 import { readRunStatus } from '../results/status.ts';
 import { toStoreError } from '../store/engine/database.ts';
@@ -76,7 +76,7 @@ async function removeRun(folder: string, context: Context): Promise<void> {
   try {
     await Lease.claim(folder, context).catch((error: unknown) => {
       // Where there is no room for a claim, nobody else can make one either.
-      if (!['ENOSPC', 'EDQUOT'].includes(codeOf(error) ?? '')) throw error;
+      if (!['ENOSPC', 'EDQUOT'].includes(errorCode(error) ?? '')) throw error;
     });
     for (const edition of OutputFileVersion.list(folder)) edition.remove();
     removeStore(folder);

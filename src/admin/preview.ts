@@ -7,7 +7,7 @@ import type { Context } from '../client/start.ts';
 import { buildLaunchConfig } from '../coordinator/launch.ts';
 import type { TaskDescription } from '../coordinator/prerequisites.ts';
 import { printable } from '../model/bytes.ts';
-import { DroverError, explainError } from '../model/errors.ts';
+import { DroverError, formatError } from '../model/errors.ts';
 import { resolveRequest } from '../model/resources.ts';
 import { resolveTimeouts, type SiteSpec, type WhereOptions } from '../model/site.ts';
 import { render } from '../model/template.ts';
@@ -85,7 +85,7 @@ async function* preview(name: string, order: Order, source: Source, pilots: stri
     if (objection) plan.assumeUpdate();
     if (plan) yield commented(summarizePlan(plan, order));
     if (objection)
-      yield commented(`That is with --update. As it is, the line would be refused: ${explainError(objection)}`);
+      yield commented(`That is with --update. As it is, the line would be refused: ${formatError(objection)}`);
     if (pilots.length > 0 && (!plan || plan.hasWork || spec.reduce)) yield pilots;
     const call = spec.function && describeWork(spec);
     for await (const page of source.input || !plan ? listedTasks(source, plan) : storedTasks(plan)) {

@@ -6,7 +6,7 @@
  */
 import { join } from 'node:path';
 import * as v from 'valibot';
-import { codeOf } from '../model/errors.ts';
+import { errorCode } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import { formatBytes, HOUR_MS, MIB, plural } from '../model/units.ts';
 import { listRuns } from '../results/status.ts';
@@ -36,7 +36,7 @@ function updateTally(update: (tally: Tally) => Tally): void {
     const tally = stored.success ? stored.output : { bytes: 0, limitBytes: LARGE_BYTES, measuredAtMs: 0 };
     replaceFile(tallyFile(), JSON.stringify(update(tally)));
   } catch (error) {
-    if (codeOf(error) === undefined) throw error;
+    if (errorCode(error) === undefined) throw error;
   }
 }
 

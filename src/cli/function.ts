@@ -2,7 +2,7 @@
 import { resolve } from 'node:path';
 import type { Command } from '@commander-js/extra-typings';
 import type { RunRequest } from '../client/requests.ts';
-import { messageOf, usageError } from '../model/errors.ts';
+import { errorMessage, usageError } from '../model/errors.ts';
 import { parseSize } from '../model/units.ts';
 import * as values from '../options/values.ts';
 
@@ -12,7 +12,7 @@ function json(text: string): string {
     JSON.parse(text);
     return text.replace(/[\r\n]/g, ' ').trim();
   } catch (error) {
-    throw usageError(`--setup-args is not JSON: ${messageOf(error)}`, `Write it like '{"model": "small"}'.`);
+    throw usageError(`--setup-args is not JSON: ${errorMessage(error)}`, `Write it like '{"model": "small"}'.`);
   }
 }
 

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { CommanderError } from '@commander-js/extra-typings';
 import { ABANDONED_FLAG, removeAbandonedPool } from '../admin/cancel.ts';
 import { textFromBytes } from '../model/bytes.ts';
-import { codeOf, DroverError, explainError } from '../model/errors.ts';
+import { DroverError, errorCode, formatError } from '../model/errors.ts';
 import { dropDeadTerminals } from '../system/hang-up.ts';
 import { startThreadPool } from '../system/limits.ts';
 import { BACKGROUND_FLAG, Background } from './detach.ts';
@@ -58,11 +58,11 @@ async function main(face: Face, background: Background | undefined): Promise<num
 function statusOfError(error: unknown, face: Face): number {
   if (error instanceof OutputClosed) return statusOfSignal('SIGPIPE');
   if (error instanceof DroverError) {
-    face.say(explainError(error));
+    face.say(formatError(error));
     return ['USAGE', 'INPUT', 'LIVE'].includes(error.code) ? EXIT.usage : EXIT.resumable;
   }
   if (face.stoppedBy) return statusOfSignal(face.stoppedBy);
-  const limit = MACHINE_LIMITS[codeOf(error) ?? ''];
+  const limit = MACHINE_LIMITS[errorCode(error) ?? ''];
   if (limit && error instanceof Error) {
     face.say(`stopped by ${limit}; stored results are safe.\n${error.message}`);
     return EXIT.resumable;

@@ -4,7 +4,7 @@ import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { cancelRun } from '../admin/cancel.ts';
 import { cleanRuns } from '../admin/clean.ts';
 import { noteStoreGrowth } from '../admin/store-size.ts';
-import { explainError } from '../model/errors.ts';
+import { formatError } from '../model/errors.ts';
 import { formatBytes, parseDuration, plural } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
 import { pollDelayMs, RunMonitor } from '../monitor/run-monitor.ts';
@@ -85,7 +85,7 @@ export function manageCommands({
     .description('list the stored runs, the latest first')
     .option(...JSON_OPTION)
     .action(async ({ json }) => {
-      const all = listRuns((error) => face.say(explainError(error)));
+      const all = listRuns((error) => face.say(formatError(error)));
       if (json) return terminal.print(JSON.stringify(all));
       if (all.length === 0) return face.say('there are no runs');
       const rows = all.map((run) => [

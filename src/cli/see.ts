@@ -6,7 +6,7 @@ import { realpath, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Command, type CommandUnknownOpts, Option } from '@commander-js/extra-typings';
-import { messageOf, usageError } from '../model/errors.ts';
+import { errorMessage, usageError } from '../model/errors.ts';
 import { keepAlive } from '../model/timers.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { buildReport } from '../monitor/report.ts';
@@ -84,7 +84,10 @@ async function replace(typed: string, text: string): Promise<void> {
     await rename(draft, file);
   } catch (error) {
     await rm(draft, { force: true }).catch(() => {});
-    throw usageError(`cannot write ${file}: ${messageOf(error)}`, 'Name a file in a folder that exists and is yours.');
+    throw usageError(
+      `cannot write ${file}: ${errorMessage(error)}`,
+      'Name a file in a folder that exists and is yours.',
+    );
   }
 }
 

@@ -4,7 +4,7 @@ import { hostname } from 'node:os';
 import { createInterface } from 'node:readline';
 import type { Command } from '@commander-js/extra-typings';
 import type { Dashboard } from '../dashboard/server.ts';
-import { DroverError, messageOf } from '../model/errors.ts';
+import { DroverError, errorMessage } from '../model/errors.ts';
 import * as values from '../options/values.ts';
 import type { MetricsSource } from '../server/metrics-source.ts';
 import { userName } from '../system/user.ts';
@@ -68,7 +68,7 @@ export function addWatchOptions(command: Command): Watchers {
           face.say(
             metricsSource ? server.scrapeHint : 'this run\'s metrics are its pool\'s: give --metrics to "drover serve"',
           );
-        if (dashboard) await startDashboard(run, config, face).catch((error: unknown) => face.say(messageOf(error)));
+        if (dashboard) await startDashboard(run, config, face).catch((error: unknown) => face.say(errorMessage(error)));
       };
     },
   };

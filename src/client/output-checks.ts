@@ -1,7 +1,7 @@
 /** Finds out, before a run is opened and without touching it, whether the file of `-o` may be written. */
 import { accessSync, constants, fstatSync, readlinkSync, realpathSync, type Stats, statSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
-import { DroverError, inputError, messageOf, usageError } from '../model/errors.ts';
+import { DroverError, errorMessage, inputError, usageError } from '../model/errors.ts';
 import { findCells, type Input, type InputShape, inputToWords } from '../model/input.ts';
 import type { RunSpec } from '../model/run.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
@@ -87,7 +87,7 @@ export function checkOutputFile(typed: string, { run, inputs, readsStdin, output
     accessSync(`${dirname(path)}/.`, constants.W_OK);
   } catch (error) {
     throw usageError(
-      `cannot write -o ${typed}: ${messageOf(error)}`,
+      `cannot write -o ${typed}: ${errorMessage(error)}`,
       'Name a file in a folder that exists and is yours.',
     );
   }

@@ -9,7 +9,7 @@ import { existsSync, renameSync, statSync } from 'node:fs';
 import { type FileHandle, open, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { bytesFromText } from '../model/bytes.ts';
-import { DroverError, messageOf, usageError } from '../model/errors.ts';
+import { DroverError, errorMessage, usageError } from '../model/errors.ts';
 import { KIB } from '../model/units.ts';
 import type { EndedUpdate } from '../results/updates.ts';
 import { folderOfRun, outputsFolder } from '../store/layout.ts';
@@ -263,7 +263,7 @@ async function guarded<T>(path: string, work: () => Promise<T>): Promise<T> {
     return await work();
   } catch (error) {
     if (error instanceof DroverError) throw error;
-    throw new DroverError('OUTPUT', `cannot write to ${path}: ${messageOf(error)}`, {
+    throw new DroverError('OUTPUT', `cannot write to ${path}: ${errorMessage(error)}`, {
       hint: 'Once that is mended, "drover resume" goes on and writes the whole file.',
     });
   }

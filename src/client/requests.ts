@@ -9,7 +9,7 @@ import { usageError } from '../model/errors.ts';
 import { MANUAL_SITE } from '../model/pilot.ts';
 import type { Declarations, OnChange } from '../model/prerequisites.ts';
 import type { ResourceRequest } from '../model/resources.ts';
-import { type Code, type OutputSpec, openOf, type ReduceSpec, type RunSpec } from '../model/run.ts';
+import { type Code, countOpen, type OutputSpec, type ReduceSpec, type RunSpec } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import type { Template } from '../model/template.ts';
 import { checkName, generateRunName } from '../results/run-names.ts';
@@ -141,7 +141,7 @@ function unsetIn(env: RunSpec['env']): string[] {
 function startsWork(run: StoredRun, { failed, verify, pool, redo }: ResumeRequest): boolean {
   if (pool !== undefined && findLiveOwner(folderOfRun(run.name))) return false;
   const isMerged = !run.spec.reduce || run.merge?.state === 'done';
-  return verify || redo !== undefined || !isMerged || openOf(run) > 0 || (failed && run.failed + run.skipped > 0);
+  return verify || redo !== undefined || !isMerged || countOpen(run) > 0 || (failed && run.failed + run.skipped > 0);
 }
 
 /** Whoever reruns failures has usually mended the code. Whoever chooses tasks wants no others to run. */

@@ -5,7 +5,7 @@ import { isBuiltin } from 'node:module';
 import { dirname, extname, join, resolve, sep } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type { BuildOptions, Loader, Plugin } from 'esbuild';
-import { DroverError, messageOf } from '../model/errors.ts';
+import { DroverError, errorMessage } from '../model/errors.ts';
 import type { Code } from '../model/run.ts';
 import { DEFINITIONS } from '../model/runner.ts';
 import { readIfExists, unlessMissing } from '../system/files.ts';
@@ -148,7 +148,7 @@ export async function bundle(entry: Pick<BuildOptions, 'entryPoints' | 'stdin'>,
       error instanceof Error && 'errors' in error && Array.isArray(error.errors) ? error.errors.slice(0, 3) : [];
     // Its paths are relative to the root.
     for (const { location } of errors) if (location) location.file = resolve(sep, location.file);
-    const detail = (await formatMessages(errors, { kind: 'error' })).join('') || messageOf(error);
+    const detail = (await formatMessages(errors, { kind: 'error' })).join('') || errorMessage(error);
     throw new DroverError('USAGE', `cannot build ${what}`, { detail });
   }
 }

@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import { realpathSync, statSync } from 'node:fs';
 import { relative } from 'node:path';
 import { printable } from '../model/bytes.ts';
-import { messageOf, usageError } from '../model/errors.ts';
+import { errorMessage, usageError } from '../model/errors.ts';
 import type { Code, FunctionSpec } from '../model/run.ts';
 import { MIB } from '../model/units.ts';
 import { MAX_VALUE_BYTES } from '../model/value.ts';
@@ -87,7 +87,7 @@ function realFile(file: string): string {
   try {
     return realpathSync.native(file);
   } catch (error) {
-    throw usageError(`cannot read ${printable(file, 200)}: ${messageOf(error)}`, 'Check the path.');
+    throw usageError(`cannot read ${printable(file, 200)}: ${errorMessage(error)}`, 'Check the path.');
   }
 }
 

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { delimiter, join, resolve } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { printable, textFromBytes } from '../model/bytes.ts';
-import { DroverError, isShortage, messageOf, usageError } from '../model/errors.ts';
+import { DroverError, errorMessage, isShortage, usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
 import { findProgram } from '../system/files.ts';
 import { spawnDetached } from '../system/spawn.ts';
@@ -66,7 +66,7 @@ async function findImports(program: string, search: Search): Promise<Found> {
     return JSON.parse(stdout.trimEnd().split('\n').at(-1) ?? '');
   } catch (error) {
     const code = isShortage(error) ? 'SETUP' : 'USAGE';
-    throw new DroverError(code, `${python} could not find the function's imports`, { detail: messageOf(error) });
+    throw new DroverError(code, `${python} could not find the function's imports`, { detail: errorMessage(error) });
   }
 }
 

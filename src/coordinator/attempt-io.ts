@@ -3,7 +3,7 @@
  * them.
  */
 import { type AttemptId, emptyOutcome, type Outcome, succeeded } from '../model/attempt.ts';
-import { DroverError, explainError } from '../model/errors.ts';
+import { DroverError, formatError } from '../model/errors.ts';
 import { getOrInsert } from '../model/maps.ts';
 import type { RunId } from '../model/run.ts';
 import type { FileEntry } from '../model/staging.ts';
@@ -184,7 +184,7 @@ export class AttemptIo {
       event.outcome = emptyOutcome('its files could not be written', true);
       // If its pilot or its run has ended meanwhile, its files have been swept away.
       if (run.isOver || !this.#findAttempt(event.worker, event.attemptId)) return;
-      if (error instanceof DroverError && error.code === 'OUTPUT') this.#options.stop(run, explainError(error));
+      if (error instanceof DroverError && error.code === 'OUTPUT') this.#options.stop(run, formatError(error));
       else run.options.store.fail(error);
     }
   }

@@ -6,7 +6,7 @@ import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { CLIENT_IDENTITY } from '../model/access.ts';
 import type { EndedAttempt, Outcome } from '../model/attempt.ts';
-import { DroverError, explainError } from '../model/errors.ts';
+import { DroverError, formatError } from '../model/errors.ts';
 import { MANUAL_SITE } from '../model/pilot.ts';
 import type { Activity, Ending, RunId } from '../model/run.ts';
 import { resolveTimeouts, type SiteSpec, type WhereOptions } from '../model/site.ts';
@@ -26,7 +26,7 @@ import { AttemptIo } from './attempt-io.ts';
 import { commitChanges } from './commit.ts';
 import { type EventBatch, Inbox } from './inbox.ts';
 import { Listeners } from './listeners.ts';
-import { LiveRun, type RunOptions, type Work } from './live-run.ts';
+import { LiveRun, type LiveRunOptions, type Work } from './live-run.ts';
 import { Pilots } from './pilots.ts';
 import { RunnerExits } from './runner-exits.ts';
 import { WorkerEvents } from './worker-events.ts';
@@ -153,7 +153,7 @@ export class Coordinator {
   }
 
   /** Stored runs must be started before `serve`, so that their adopted workers' reports are not taken for stale. */
-  start(options: RunOptions): LiveRun {
+  start(options: LiveRunOptions): LiveRun {
     const { store, writer, spec, input, stopped } = options;
     const run = new LiveRun(options.id ?? this.#lastRun + 1, options, this.#store, () => this.#inbox.nextBatch());
     this.#lastRun = Math.max(this.#lastRun, run.id);
@@ -177,7 +177,7 @@ export class Coordinator {
       if (stopped.signal.aborted || store.failure) return;
       if (!(error instanceof DroverError)) throw error;
       if (this.activity(run)?.running) this.#notify(`${error.message}; letting the running tasks finish`);
-      this.stop(run, { kind: 'badInput', message: explainError(error) }, 'soon');
+      this.stop(run, { kind: 'badInput', message: formatError(error) }, 'soon');
     });
     return run;
   }

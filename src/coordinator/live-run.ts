@@ -18,7 +18,7 @@ export interface Work {
   code: Code | null;
 }
 
-export interface RunOptions extends Work {
+export interface LiveRunOptions extends Work {
   /** This is the pool's own store or, for a run that must outlast the pool, one of the run's own. */
   store: Store;
   /** The id is given if adopted workers already know the run by it. */
@@ -39,7 +39,7 @@ export interface RunOptions extends Work {
 export class LiveRun {
   /** The scheduler and the workers know the run by this id. Its store has another, which is `writer.id`. */
   readonly id: RunId;
-  readonly options: RunOptions;
+  readonly options: LiveRunOptions;
   /**
    * Adding this to the scheduler's id of an attempt gives its id in the run's store. A store that is not the pool's has
    * had other owners, and each owner has its own range of ids.
@@ -58,7 +58,7 @@ export class LiveRun {
   #savedAtMs = 0;
   #sweptAtMs = 0;
 
-  constructor(id: RunId, options: RunOptions, poolStore: Store, wake: () => void) {
+  constructor(id: RunId, options: LiveRunOptions, poolStore: Store, wake: () => void) {
     this.id = id;
     this.options = options;
     this.attemptIdOffset = options.store.attemptIdBase - poolStore.attemptIdBase;

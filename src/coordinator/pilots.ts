@@ -1,6 +1,6 @@
 /** This module carries out the scheduler's calls on sites, and gives their workers access. */
 import type { Duplex } from 'node:stream';
-import { messageOf } from '../model/errors.ts';
+import { errorMessage } from '../model/errors.ts';
 import type { PilotInfo, SubmitResult } from '../model/pilot.ts';
 import { resolveTimeouts, type SiteCapabilities, type SiteOptions, type SiteSpec } from '../model/site.ts';
 import type { Event, SiteCall } from '../scheduler/events.ts';
@@ -91,7 +91,7 @@ export class Pilots {
     } catch (error) {
       // The pilot's files could not be written.
       this.#options.store.fail(error);
-      return { kind: 'refused', detail: messageOf(error) };
+      return { kind: 'refused', detail: errorMessage(error) };
     }
   }
 

@@ -5,7 +5,7 @@ import type { Input } from '../model/input.ts';
 import { findMentions, type Mention } from '../model/mentions.ts';
 import type { Declarations, Prerequisite, PrerequisiteRole } from '../model/prerequisites.ts';
 import type { TaskOptions } from '../model/resources.ts';
-import { type ExecutionSpec, lackingVariables, type RunSpec } from '../model/run.ts';
+import { type ExecutionSpec, findMissingVariables, type RunSpec } from '../model/run.ts';
 import { fillPaths } from '../model/staging.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render, type Template, type TemplateValues } from '../model/template.ts';
@@ -165,7 +165,7 @@ export class Prerequisites {
   ): MaybePromise<string | undefined> {
     if (role === 'returned') return '';
     // No task runs while a variable is lacking, so the stored results may still be read from such a shell.
-    if (role === 'variable' && lackingVariables(this.#spec, this.#execution.env).includes(name)) return undefined;
+    if (role === 'variable' && findMissingVariables(this.#spec, this.#execution.env).includes(name)) return undefined;
     // Any other variable that is not set has a stamp too, since to set it is a change.
     if (role === 'variable')
       return stampText(JSON.stringify([(name in this.#spec.env ? this.#execution.env : this.#env)[name]]), this.#salt);

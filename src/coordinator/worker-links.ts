@@ -6,7 +6,7 @@ import type { Duplex } from 'node:stream';
 import * as v from 'valibot';
 import { MANUAL_IDENTITY } from '../model/access.ts';
 import { NO_BYTES } from '../model/attempt.ts';
-import { DroverError, messageOf } from '../model/errors.ts';
+import { DroverError, errorMessage } from '../model/errors.ts';
 import { MANUAL_SITE } from '../model/pilot.ts';
 import type { RunId } from '../model/run.ts';
 import type { WorkerOrder } from '../scheduler/events.ts';
@@ -193,7 +193,7 @@ export class WorkerLinks {
         error: null,
       });
     } catch (error) {
-      link.send({ kind: 'fileReply', id, bytes: NO_BYTES, error: messageOf(error) });
+      link.send({ kind: 'fileReply', id, bytes: NO_BYTES, error: errorMessage(error) });
     }
   }
 

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
 import type { Context, Hono } from 'hono';
-import { codeOf, messageOf, usageError } from '../model/errors.ts';
+import { errorCode, errorMessage, usageError } from '../model/errors.ts';
 
 export const LOOPBACK = '127.0.0.1';
 
@@ -35,7 +35,7 @@ export async function listen(app: Hono, host: string, port: number): Promise<Lis
   try {
     await once(server.listen(port, host).unref(), 'listening');
   } catch (error) {
-    const why = codeOf(error) === 'EADDRINUSE' ? 'it is in use' : messageOf(error);
+    const why = errorCode(error) === 'EADDRINUSE' ? 'it is in use' : errorMessage(error);
     throw usageError(`cannot listen on port ${port} of ${host}: ${why}`, 'Give another, or 0 for any free one.');
   }
   const address = server.address();

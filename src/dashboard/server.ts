@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type Context, Hono, type MiddlewareHandler } from 'hono';
 import { streamSSE } from 'hono/streaming';
 import { LRUCache } from 'lru-cache';
-import { DroverError, explainError, usageError } from '../model/errors.ts';
+import { DroverError, formatError, usageError } from '../model/errors.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { TASK_STATES } from '../model/views.ts';
 import { RunList } from '../monitor/run-list.ts';
@@ -61,7 +61,7 @@ function appOf(token: string): Hono {
     .use(guardOf(token))
     .onError((error, context) =>
       error instanceof DroverError
-        ? context.json({ message: explainError(error) }, error.code === 'USAGE' ? 400 : 503)
+        ? context.json({ message: formatError(error) }, error.code === 'USAGE' ? 400 : 503)
         : context.json({ message: `a bug in Drover: ${error.message}` }, 500),
     )
     .get('/', (context) => context.html(html))
@@ -117,7 +117,7 @@ function eventsOf(context: Context, list: RunList, sightOf: (name: string) => Ru
       } catch (error) {
         if (!(error instanceof DroverError)) throw error;
         sent.delete('overview');
-        await send('trouble', explainError(error));
+        await send('trouble', formatError(error));
       }
       await send('runs', list.rows());
       // By this, the page knows a link that has gone silent from a run that has not changed.

@@ -3,7 +3,7 @@ import { buffer } from 'node:stream/consumers';
 import JSON5 from 'json5';
 import * as v from 'valibot';
 import { printable } from '../model/bytes.ts';
-import { inputError, messageOf } from '../model/errors.ts';
+import { errorMessage, inputError } from '../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
 import type { ResourceRequest } from '../model/resources.ts';
 import type { Container } from '../model/run.ts';
@@ -143,7 +143,7 @@ async function parseFile(path: string, signal: AbortSignal): Promise<unknown> {
   } catch (error) {
     if (error instanceof RangeError) throw inputError(`${formatPath(path)} is nested too deeply to be an experiment`);
     throw inputError(
-      `${formatPath(path)}: ${printable(messageOf(error).replace('JSON5: ', ''), 200)}`,
+      `${formatPath(path)}: ${printable(errorMessage(error).replace('JSON5: ', ''), 200)}`,
       'An experiment is JSON or JSON5, saved as UTF-8.',
     );
   }

@@ -1,6 +1,6 @@
 /** From the sources that a user named to the tasks' inputs, with the templates that will be filled from them. */
 import { printable } from '../model/bytes.ts';
-import { DroverError, inputError, messageOf, usageError } from '../model/errors.ts';
+import { DroverError, errorMessage, inputError, usageError } from '../model/errors.ts';
 import {
   type Input,
   type InputBatch,
@@ -256,7 +256,10 @@ function parseColsep({ colsep }: InputRequest): RegExp | null {
     // As a pattern, a lone | or . could not be what anyone means.
     return new RegExp(/^[|.*+?$^]$/.test(colsep) ? `\\${colsep}` : colsep, 'g');
   } catch (error) {
-    throw usageError(`--colsep: ${messageOf(error)}`, 'It is a regular expression, so put \\ before ( [ and the like.');
+    throw usageError(
+      `--colsep: ${errorMessage(error)}`,
+      'It is a regular expression, so put \\ before ( [ and the like.',
+    );
   }
 }
 

@@ -1,6 +1,6 @@
 /** `--jsonl` and `--tasks`: JSON values, one a line or indented, or the members of one array. */
 import { printable } from '../model/bytes.ts';
-import { inputError, messageOf } from '../model/errors.ts';
+import { errorMessage, inputError } from '../model/errors.ts';
 import { MAX_INPUT_BYTES, splitMembers } from '../model/input.ts';
 import { strictJson } from '../model/json.ts';
 import { MIB } from '../model/units.ts';
@@ -76,7 +76,7 @@ class JsonSplitter {
       return { value, line, parsed: JSON.parse(strictJson(value)) };
     } catch (error) {
       const where = lastLine > line ? ` by line ${lastLine}` : '';
-      throw this.#error(line, `is not JSON${where} (${printable(messageOf(error), 120)})`);
+      throw this.#error(line, `is not JSON${where} (${printable(errorMessage(error), 120)})`);
     }
   }
 

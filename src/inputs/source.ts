@@ -4,7 +4,7 @@ import { Socket } from 'node:net';
 import { addAbortSignal, type Readable } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
 import { bytesFromText, printable } from '../model/bytes.ts';
-import { inputError, messageOf } from '../model/errors.ts';
+import { errorMessage, inputError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
 import type { TaskLine } from '../model/tasks.ts';
 
@@ -47,7 +47,7 @@ export function statInput(path: string): Stats {
 
 function unreadable(path: string, error: unknown): Error {
   return inputError(
-    `cannot read ${formatPath(path)}: ${messageOf(error)}`,
+    `cannot read ${formatPath(path)}: ${errorMessage(error)}`,
     `Check the path; a relative one starts from ${process.cwd()}.`,
   );
 }

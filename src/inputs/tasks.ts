@@ -1,6 +1,6 @@
 /** `--tasks`: JSON Lines, each of which says what its task runs. */
 import * as v from 'valibot';
-import { inputError, messageOf } from '../model/errors.ts';
+import { errorMessage, inputError } from '../model/errors.ts';
 import { type Member, splitMembers } from '../model/input.ts';
 import { strictJson } from '../model/json.ts';
 import { parseDuration } from '../model/units.ts';
@@ -24,7 +24,7 @@ const Timeout = v.pipe(
     try {
       if (dataset.typed && parseDuration(String(dataset.value)) === 0) addIssue({ message: 'must be more than zero' });
     } catch (error) {
-      addIssue({ message: `is wrong: ${messageOf(error)}` });
+      addIssue({ message: `is wrong: ${errorMessage(error)}` });
     }
   }),
 );

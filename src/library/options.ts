@@ -2,7 +2,7 @@
 import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { parseTaskOptions, readWants, WANTS } from '../inputs/wants.ts';
-import { messageOf, usageError } from '../model/errors.ts';
+import { errorMessage, usageError } from '../model/errors.ts';
 import type { Declarations, OnChange } from '../model/prerequisites.ts';
 import type { TaskOptions } from '../model/resources.ts';
 import type { RunSpec } from '../model/run.ts';
@@ -94,7 +94,7 @@ function encodeArgs(args: unknown): string {
   try {
     return encodeValue(args);
   } catch (error) {
-    throw usageError(`setupArgs cannot be sent: ${messageOf(error)}`);
+    throw usageError(`setupArgs cannot be sent: ${errorMessage(error)}`);
   }
 }
 

@@ -3,7 +3,7 @@
  * about a second of work at the pace so far. The originals are kept until then, to be handed back with their results.
  */
 import { setImmediate } from 'node:timers/promises';
-import { messageOf, usageError } from '../model/errors.ts';
+import { errorMessage, usageError } from '../model/errors.ts';
 import type { InputBatch } from '../model/input.ts';
 import { MIB, SECOND_MS } from '../model/units.ts';
 import { encodeValue, unsendable } from '../model/value.ts';
@@ -30,7 +30,7 @@ function encodeInput(input: unknown): string {
   try {
     return encodeValue(input);
   } catch (error) {
-    return unsendable(messageOf(error));
+    return unsendable(errorMessage(error));
   }
 }
 

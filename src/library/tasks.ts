@@ -5,7 +5,7 @@ import { environmentOf, type Order } from '../client/order.ts';
 import { newOrdinal } from '../code/definitions.ts';
 import { type FunctionRequest, type Prepared, prepareFunction } from '../code/function-source.ts';
 import { inlineSource } from '../code/inline-function.ts';
-import { messageOf, usageError } from '../model/errors.ts';
+import { errorMessage, usageError } from '../model/errors.ts';
 import type { Code, FunctionSpec, RunSpec } from '../model/run.ts';
 import { jsonForProgram, unsendable } from '../model/value.ts';
 import { DEFAULT_LIMITS, DEFAULT_OUTPUT } from '../server/spec.ts';
@@ -87,7 +87,7 @@ export function converterFor({ function: call }: Pick<RunSpec, 'function'>): (en
     try {
       return jsonForProgram(encoded, call?.runner === 'python');
     } catch (error) {
-      return unsendable(messageOf(error));
+      return unsendable(errorMessage(error));
     }
   };
 }
@@ -96,7 +96,7 @@ function setupArgsFor({ runner }: FunctionSpec, encoded: string): string {
   try {
     return runner === 'node' ? encoded : jsonForProgram(encoded, runner === 'python');
   } catch (error) {
-    throw usageError(`setupArgs cannot be sent: ${messageOf(error)}`);
+    throw usageError(`setupArgs cannot be sent: ${errorMessage(error)}`);
   }
 }
 

@@ -38,31 +38,31 @@ const UNNAMED = [
   { numbers: [116, 70], code: 'ESTALE', words: 'stale file handle' },
 ];
 
-const unnamedOf = (error: unknown): (typeof UNNAMED)[number] | undefined =>
+const findUnnamed = (error: unknown): (typeof UNNAMED)[number] | undefined =>
   error instanceof Error && 'errno' in error
     ? UNNAMED.find(({ numbers }) => numbers.includes(-Number(error.errno)))
     : undefined;
 
 /** The `code` of a system or SQLite error. */
-export function codeOf(error: unknown): string | undefined {
+export function errorCode(error: unknown): string | undefined {
   const code = error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
-  return unnamedOf(error)?.code ?? code;
+  return findUnnamed(error)?.code ?? code;
 }
 
 /** True if a limit of the machine caused it, so that the user's command and files are not at fault. */
 export function isShortage(error: unknown): boolean {
-  return ['EMFILE', 'ENFILE', 'ENOMEM', 'EAGAIN'].includes(codeOf(error) ?? '');
+  return ['EMFILE', 'ENFILE', 'ENOMEM', 'EAGAIN'].includes(errorCode(error) ?? '');
 }
 
 /** An error's words, without the code and the call that Node wraps around a system error's. */
-export function messageOf(error: unknown): string {
-  if (codeOf(error) === 'EMFILE') return 'too many open files; raise ulimit -n';
+export function errorMessage(error: unknown): string {
+  if (errorCode(error) === 'EMFILE') return 'too many open files; raise ulimit -n';
   const message = error instanceof Error ? error.message : String(error);
-  return unnamedOf(error)?.words ?? /^E[A-Z]+: ([^,]+),/.exec(message)?.[1] ?? message;
+  return findUnnamed(error)?.words ?? /^E[A-Z]+: ([^,]+),/.exec(message)?.[1] ?? message;
 }
 
 /** The whole of an error as lines for a person. */
-export function explainError(error: DroverError): string {
+export function formatError(error: DroverError): string {
   const detail = error.detail?.trim().replace(/^(?=.)/gm, '  | ');
   return [error.message, detail, error.hint].filter(Boolean).join('\n');
 }

@@ -227,7 +227,7 @@ export interface Totals {
   skipped: number;
 }
 
-export function openOf({ total, done, failed, skipped }: Totals): number {
+export function countOpen({ total, done, failed, skipped }: Totals): number {
   return total - done - failed - skipped;
 }
 
@@ -244,7 +244,7 @@ export interface Activity {
 }
 
 /** The run's tasks have had these variables passed on to them, and `env`, in which it is being resumed, lacks them. */
-export function lackingVariables(
+export function findMissingVariables(
   { env: passed, unsetEnv }: RunSpec,
   env: Record<string, string | undefined>,
 ): string[] {

@@ -3,7 +3,7 @@ import { dirname, join, resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { parse, TomlError } from 'smol-toml';
 import { printable } from '../model/bytes.ts';
-import { codeOf, DroverError, messageOf, usageError } from '../model/errors.ts';
+import { DroverError, errorCode, errorMessage, usageError } from '../model/errors.ts';
 import type { SiteDefinition, WhereOptions } from '../model/site.ts';
 import { SITE_TYPE_NAMES } from '../sites/registry.ts';
 import { setConfiguredHome } from '../store/layout.ts';
@@ -77,8 +77,8 @@ class ConfigFile {
     try {
       return new ConfigFile(path, new TextDecoder().decode(readConfigFile(path)));
     } catch (error) {
-      if (!isRequired && ['ENOENT', 'ENOTDIR', 'EACCES'].includes(codeOf(error) ?? '')) return undefined;
-      throw usageError(`cannot read ${printable(path, 300)}: ${messageOf(error)}`);
+      if (!isRequired && ['ENOENT', 'ENOTDIR', 'EACCES'].includes(errorCode(error) ?? '')) return undefined;
+      throw usageError(`cannot read ${printable(path, 300)}: ${errorMessage(error)}`);
     }
   }
 

@@ -2,7 +2,7 @@
 import { resolve } from 'node:path';
 import { sizeWithUnit } from '../inputs/wants.ts';
 import { printable, textFromBytes } from '../model/bytes.ts';
-import { messageOf, usageError } from '../model/errors.ts';
+import { errorMessage, usageError } from '../model/errors.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { parseDuration } from '../model/units.ts';
 import { DEFAULT_SITE, formatUsage, SITE_TYPE_NAMES } from '../sites/registry.ts';
@@ -80,7 +80,7 @@ function readSubmitFile(path: string, folder: string): string {
     if (text.includes('\0')) throw new Error('it has NUL bytes, as UTF-16 does; save it as UTF-8');
     return text.replace(/^\uFEFF/, '').replace(/\r\n?/g, '\n');
   } catch (error) {
-    throw usageError(`cannot read ${printable(path, 300)}: ${messageOf(error)}`);
+    throw usageError(`cannot read ${printable(path, 300)}: ${errorMessage(error)}`);
   }
 }
 

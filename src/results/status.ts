@@ -1,7 +1,7 @@
 /** How runs stand, read from their stores. None of this needs, or disturbs, a coordinator. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DroverError } from '../model/errors.ts';
-import { openOf } from '../model/run.ts';
+import { countOpen } from '../model/run.ts';
 import type { RunState, RunStatus } from '../model/views.ts';
 import { describeWork } from '../server/spec.ts';
 import { getCapabilities } from '../sites/registry.ts';
@@ -32,7 +32,7 @@ function stateOf(run: StoredRun, live: boolean): RunState {
   const merged = mergeOf(run)?.state ?? 'done';
   if (live && (ending === null || (ending.kind === 'finished' && merged === 'pending'))) return 'running';
   if (ending?.kind === 'halted') return 'failed';
-  if (inputComplete && openOf(run) === 0 && ending?.kind !== 'badInput' && merged !== 'pending')
+  if (inputComplete && countOpen(run) === 0 && ending?.kind !== 'badInput' && merged !== 'pending')
     return done === total && merged === 'done' ? 'done' : 'failed';
   return ending?.kind === 'cancelled' ? 'cancelled' : 'interrupted';
 }
@@ -42,7 +42,7 @@ export function buildRunStatus(pool: StoreReader, name: string, owner: Owner | u
   if (!run) throw noSuchRun(name);
   const { total, done, failed, skipped, spec } = run;
   const activity = owner ? run.activity : null;
-  const open = openOf(run);
+  const open = countOpen(run);
   const running = Math.min(open, activity?.running ?? 0);
   const cancelled = wasStopped(run) ? open : 0;
   return {

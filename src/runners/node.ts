@@ -4,7 +4,7 @@ import { writeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { Writable } from 'node:stream';
 import { inspect } from 'node:util';
-import { codeOf } from '../model/errors.ts';
+import { errorCode } from '../model/errors.ts';
 import { parseJson } from '../model/json.ts';
 import { type LoadRequest, REPLY_FD, REQUEST_FD, type Thrown } from '../model/runner.ts';
 import { encodeValue, reviveValue } from '../model/value.ts';
@@ -64,7 +64,7 @@ function writeAll(fd: number, data: string | Buffer): void {
       from += writeSync(fd, bytes, from);
     } catch (error) {
       // A child that shares the stream may have made it non-blocking.
-      if (codeOf(error) !== 'EAGAIN') throw error;
+      if (errorCode(error) !== 'EAGAIN') throw error;
     }
   }
 }

@@ -1,6 +1,6 @@
 /** A site whose pilots fail is tried less and less often. Each of its submit targets backs off on its own. */
 
-import { DroverError, explainError } from '../model/errors.ts';
+import { DroverError, formatError } from '../model/errors.ts';
 import { type SiteSpec } from '../model/site.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { type Turn } from './events.ts';
@@ -62,7 +62,7 @@ export function noteEnclosingJobEnding(pilot: Pilot): void {
 }
 
 function formatFailure(failure: SiteFailure): string {
-  return explainError(new DroverError('SITE', failure.message, failure));
+  return formatError(new DroverError('SITE', failure.message, failure));
 }
 
 export function formatSiteFailures({ targets }: Site): string {

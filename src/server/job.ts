@@ -1,6 +1,6 @@
 /** One run on a coordinator, as the command line and the library both follow it. */
 import type { Coordinator } from '../coordinator/coordinator.ts';
-import type { LiveRun, RunOptions, Work } from '../coordinator/live-run.ts';
+import type { LiveRun, LiveRunOptions, Work } from '../coordinator/live-run.ts';
 import { PrerequisiteTracker } from '../coordinator/prerequisite-tracker.ts';
 import { Prerequisites } from '../coordinator/prerequisites.ts';
 import { parsePlain } from '../inputs/placeholders.ts';
@@ -17,7 +17,7 @@ import type { RunWriter } from '../store/write/run-writer.ts';
 import { Merger } from './merge/merger.ts';
 import { declarationsOf } from './spec.ts';
 
-export interface JobOptions extends Omit<RunOptions, 'execution'> {
+export interface JobOptions extends Omit<LiveRunOptions, 'execution'> {
   name: string;
   /** For a function, it only shows an input. */
   template: Template;

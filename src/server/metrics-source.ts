@@ -1,7 +1,7 @@
 /** What a coordinator in this process lets metrics be taken of. */
 import type { Coordinator } from '../coordinator/coordinator.ts';
 import type { EndedAttempt } from '../model/attempt.ts';
-import { openOf } from '../model/run.ts';
+import { countOpen } from '../model/run.ts';
 import type { TaskState } from '../model/views.ts';
 import { buildActivity } from '../scheduler/explain/activity.ts';
 import { buildSnapshot, type PoolSnapshot } from '../scheduler/explain/snapshot.ts';
@@ -34,7 +34,7 @@ export function createMetricsSource(coordinator: Coordinator): MetricsSource {
       leftMs = Math.max(leftMs, activity.leftMs ?? Number.NaN);
       for (const state of ['done', 'failed', 'skipped'] as const) tasks[state] += totals[state];
       tasks.running += running;
-      tasks.waiting += Math.max(0, openOf(totals) - running);
+      tasks.waiting += Math.max(0, countOpen(totals) - running);
     }
     const [dueAtMs] = runs.flatMap(({ run }) => run.policy.deadline?.dueAtMs ?? []).toSorted((a, b) => a - b);
     return { ...buildSnapshot(turn), tasks, runs: runs.length, dueAtMs, leftMs };

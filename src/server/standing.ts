@@ -5,14 +5,14 @@ import { type Order, RETURN } from '../client/order.ts';
 import type { Source } from '../client/pool/access.ts';
 import type { Context } from '../client/start.ts';
 import { Coordinator } from '../coordinator/coordinator.ts';
-import { DroverError, explainError, usageError } from '../model/errors.ts';
+import { DroverError, formatError, usageError } from '../model/errors.ts';
 import { hasOutputFiles } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { checkName } from '../results/run-names.ts';
 import { readRunStatus } from '../results/status.ts';
 import { toStoreError } from '../store/engine/database.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
-import { coordinatorLog, findDatabase, folderOfPool, folderOfRun, tenantsFolder } from '../store/layout.ts';
+import { coordinatorLog, findDatabase, folderOfPool, folderOfRun, runDefinitionsFolder } from '../store/layout.ts';
 import { Store } from '../store/store.ts';
 import { listFolder, OWNER_ONLY_FOLDER, replaceFile } from '../system/files.ts';
 import { createMetricsSource, type MetricsSource } from './metrics-source.ts';
@@ -146,8 +146,8 @@ export class StandingPool implements Standing {
     const { coordinator, store } = this.#service;
     if (where.redis !== undefined || where.ports !== undefined || coordinator.listeners.previousPort !== undefined)
       await coordinator.listeners.listenRemotely();
-    mkdirSync(tenantsFolder(store.folder), { recursive: true, mode: OWNER_ONLY_FOLDER });
-    for (const name of listFolder(tenantsFolder(store.folder)))
+    mkdirSync(runDefinitionsFolder(store.folder), { recursive: true, mode: OWNER_ONLY_FOLDER });
+    for (const name of listFolder(runDefinitionsFolder(store.folder)))
       await this.#restore(name).catch((error: unknown) => this.#tell(error));
     receiveClients(this.#service, this);
     this.served = coordinator.serve().finally(async () => {
@@ -161,7 +161,7 @@ export class StandingPool implements Standing {
   }
 
   #fileOf(name: string): string {
-    return join(tenantsFolder(this.#service.store.folder), name);
+    return join(runDefinitionsFolder(this.#service.store.folder), name);
   }
 
   /** Unless it has been finished, cancelled or removed meanwhile. */
@@ -212,6 +212,6 @@ export class StandingPool implements Standing {
 
   #tell(error: unknown): void {
     if (!(error instanceof DroverError)) throw error;
-    this.#notify(explainError(error));
+    this.#notify(formatError(error));
   }
 }

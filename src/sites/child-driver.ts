@@ -8,7 +8,7 @@ import { appendFileSync, writeFileSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { hostname } from 'node:os';
 import { bytesFromText } from '../model/bytes.ts';
-import { messageOf } from '../model/errors.ts';
+import { errorMessage } from '../model/errors.ts';
 import type { PilotRef, PilotRequest, SubmitResult } from '../model/pilot.ts';
 import { PILOT_VARIABLE } from '../model/pilot-variables.ts';
 import type { Container } from '../model/run.ts';
@@ -92,7 +92,10 @@ export class ChildDriver implements SiteDriver {
     try {
       await once(child, 'spawn');
     } catch (error) {
-      return { kind: 'refused', detail: `cannot start ${child.spawnfile} in ${context.folder}: ${messageOf(error)}` };
+      return {
+        kind: 'refused',
+        detail: `cannot start ${child.spawnfile} in ${context.folder}: ${errorMessage(error)}`,
+      };
     }
     const job = String(child.pid);
     this.#children.set(id, child);

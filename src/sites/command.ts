@@ -3,7 +3,7 @@ import type { ChildProcess } from 'node:child_process';
 import { existsSync, rmSync, writeFileSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { codeOf, messageOf } from '../model/errors.ts';
+import { errorCode, errorMessage } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import { formatDuration, MIB } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
@@ -63,11 +63,11 @@ export function runCommand(
       });
     }
     child.on('error', (error) => {
-      const code = codeOf(error) ?? '';
+      const code = errorCode(error) ?? '';
       const lacking = existsSync(cwd) ? `${program} is not on the PATH` : `the folder ${cwd} is gone`;
       finish(
         TRANSIENT_ERRORS.has(code) ? 'unfinished' : 'missing',
-        code === 'ENOENT' ? lacking : `${program}: ${messageOf(error)}`,
+        code === 'ENOENT' ? lacking : `${program}: ${errorMessage(error)}`,
       );
     });
     child.on('close', (code, killedBy) =>

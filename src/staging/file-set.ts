@@ -4,7 +4,7 @@ import { open } from 'node:fs/promises';
 import { basename, resolve } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import { bytesFromText, printable } from '../model/bytes.ts';
-import { DroverError, inputError, messageOf } from '../model/errors.ts';
+import { DroverError, errorMessage, inputError } from '../model/errors.ts';
 import { CHUNK_BYTES, type FileEntry, isInsideFolder, normalizePath } from '../model/staging.ts';
 import { fileVersion, hashFile, listTree } from '../system/file-tree.ts';
 import type { TransferLog } from './transfer-log.ts';
@@ -70,7 +70,7 @@ export async function listFiles(paths: string[], folder: string, others: SourceF
           ? `${printable(String(error.path), 200)}: `
           : '';
       throw inputError(
-        `cannot send ${printable(typed, 200)}: ${inner}${messageOf(error)}${/[*?]/.test(typed) ? '; --file takes a file or a folder, and no pattern' : ''}`,
+        `cannot send ${printable(typed, 200)}: ${inner}${errorMessage(error)}${/[*?]/.test(typed) ? '; --file takes a file or a folder, and no pattern' : ''}`,
       );
     });
     for (const entry of entries) {
@@ -100,7 +100,7 @@ export function hashManifest(entries: FileEntry[]): string {
 
 export async function readChunk({ source, size }: SourceFile, offset: number): Promise<Buffer> {
   const file = await open(bytesFromText(source)).catch((error: unknown) => {
-    throw inputError(`cannot send ${printable(source, 200)}: ${messageOf(error)}`);
+    throw inputError(`cannot send ${printable(source, 200)}: ${errorMessage(error)}`);
   });
   try {
     // The worker checks the content, so a file that was only touched is no trouble.

@@ -7,7 +7,7 @@ import { lstat, mkdir, realpath } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import type { AttemptId } from '../model/attempt.ts';
 import { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
-import { codeOf, inputError } from '../model/errors.ts';
+import { errorCode, inputError } from '../model/errors.ts';
 import type { RunId } from '../model/run.ts';
 import type { FileEntry } from '../model/staging.ts';
 import { AtomicFiles } from '../store/atomic-files.ts';
@@ -55,7 +55,7 @@ export class ReceivedFiles {
   /** No file gets its name until all are beside their places. They are on disk for good when it resolves. */
   async place(attemptId: AttemptId, entries: FileEntry[], destination: string): Promise<void> {
     await mkdir(bytesFromText(destination), { recursive: true }).catch((error: unknown) => {
-      throw ['EEXIST', 'ENOTDIR'].includes(codeOf(error) ?? '')
+      throw ['EEXIST', 'ENOTDIR'].includes(errorCode(error) ?? '')
         ? inputError(`${printable(destination, 200)} is not a folder`)
         : error;
     });

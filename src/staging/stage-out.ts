@@ -4,7 +4,7 @@ import { rename, rm } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { emptyOutcome, type Outcome } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
-import { codeOf, DroverError, inputError, messageOf } from '../model/errors.ts';
+import { DroverError, errorCode, errorMessage, inputError } from '../model/errors.ts';
 import { CHECKPOINT_NAME, type FileEntry, fillPaths, isInsideFolder, returnPatterns } from '../model/staging.ts';
 import { ReceivedFiles } from './received-files.ts';
 import { type StagedAttempt, type StagingOptions, toTemplateValues } from './stage-in.ts';
@@ -38,9 +38,9 @@ export class StageOut {
     try {
       if (entries.length > 0) paths = await this.#claimAndPlace(attempt, entries);
     } catch (error) {
-      if (!DESTINATION_FAILURES.has(codeOf(error) ?? ''))
-        return { ...outcome, result: null, error: `cannot return its files: ${messageOf(error)}` };
-      throw new DroverError('OUTPUT', `cannot write the files that task ${task} returned: ${messageOf(error)}`);
+      if (!DESTINATION_FAILURES.has(errorCode(error) ?? ''))
+        return { ...outcome, result: null, error: `cannot return its files: ${errorMessage(error)}` };
+      throw new DroverError('OUTPUT', `cannot write the files that task ${task} returned: ${errorMessage(error)}`);
     } finally {
       for (const [path, claimant] of this.#claimed) if (claimant === task) this.#claimed.delete(path);
     }

@@ -68,7 +68,7 @@ export const mergesFolder = (folder: string, run: number): string => join(folder
 export const outputsFolder = (folder: string): string => join(folder, 'outputs');
 export const clientAccessFile = (folder: string): string => join(folder, 'client.access');
 export const fingerprintsFile = (folder: string): string => join(folder, 'fingerprints.json');
-export const tenantsFolder = (folder: string): string => join(folder, 'tenants');
+export const runDefinitionsFolder = (folder: string): string => join(folder, 'tenants');
 export const pilotsFolder = (folder: string): string => join(folder, 'pilots');
 export const cancelRequestFile = (folder: string, epoch: number): string => join(folder, `cancel.${epoch}`);
 export const coordinatorLog = (folder: string): string => join(folder, 'coordinator.log');

@@ -21,7 +21,7 @@ import {
 import { chmod, rm } from 'node:fs/promises';
 import { delimiter, dirname, resolve } from 'node:path';
 import { bytesFromText } from '../model/bytes.ts';
-import { codeOf } from '../model/errors.ts';
+import { errorCode } from '../model/errors.ts';
 import { formatBytes, MIB } from '../model/units.ts';
 
 const MAX_CONFIG_BYTES = 4 * MIB;
@@ -35,7 +35,7 @@ export function unlessMissing<T>(read: () => T): T | undefined {
   try {
     return read();
   } catch (error) {
-    if (GONE.has(codeOf(error) ?? '')) return undefined;
+    if (GONE.has(errorCode(error) ?? '')) return undefined;
     throw error;
   }
 }
@@ -85,7 +85,7 @@ export function makeFolder(path: string): void {
   try {
     mkdirSync(path, OWNER_ONLY_FOLDER);
   } catch (error) {
-    if (codeOf(error) !== 'EEXIST') throw error;
+    if (errorCode(error) !== 'EEXIST') throw error;
   }
 }
 
@@ -113,7 +113,7 @@ export async function removeTree(path: string): Promise<void> {
 /** Some file systems, such as FAT and CIFS, give every file one mode, and refuse to change it. */
 export async function setMode(path: PathLike, mode: number): Promise<void> {
   await chmod(path, mode).catch((error: unknown) => {
-    if (!['EPERM', 'ENOTSUP', 'ENOSYS'].includes(codeOf(error) ?? '')) throw error;
+    if (!['EPERM', 'ENOTSUP', 'ENOSYS'].includes(errorCode(error) ?? '')) throw error;
   });
 }
 
@@ -130,7 +130,7 @@ export function syncFolder(path: PathLike): void {
     withFile(path, 'r', fsyncSync);
   } catch (error) {
     // Some network file systems cannot sync a folder, and have no need to.
-    if (codeOf(error) !== 'EINVAL' && codeOf(error) !== 'ENOTSUP') throw error;
+    if (errorCode(error) !== 'EINVAL' && errorCode(error) !== 'ENOTSUP') throw error;
   }
 }
 

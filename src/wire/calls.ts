@@ -1,7 +1,7 @@
 /** The protocol between a client and a coordinator: calls and their answers. Arguments and results are JSON. */
 import type { Duplex } from 'node:stream';
 import * as v from 'valibot';
-import { DroverError, ERROR_CODES, messageOf } from '../model/errors.ts';
+import { DroverError, ERROR_CODES, errorMessage } from '../model/errors.ts';
 import { keepAlive } from '../model/timers.ts';
 import { MINUTE_MS } from '../model/units.ts';
 import { Link } from './link.ts';
@@ -63,7 +63,7 @@ export function answerCalls(
         id,
         json: 'null',
         bytes: [],
-        error: { code, message: error instanceof DroverError ? error.message : messageOf(error), detail, hint },
+        error: { code, message: error instanceof DroverError ? error.message : errorMessage(error), detail, hint },
       });
     }
   };

@@ -1,6 +1,6 @@
 /** Messages and heartbeats over any byte stream. A link that fails in any way simply closes, once. */
 import type { Duplex } from 'node:stream';
-import { messageOf } from '../model/errors.ts';
+import { errorMessage } from '../model/errors.ts';
 import { formatDuration } from '../model/units.ts';
 import { encodeFrame, FrameDecoder, HEARTBEAT_FRAME } from './frames.ts';
 
@@ -38,10 +38,10 @@ export class Link<Outgoing extends object> {
       try {
         for (const message of decoder.push(chunk)) if (!this.#closed) listener.message(message);
       } catch (error) {
-        this.close(`it sent a bad message: ${messageOf(error)}`);
+        this.close(`it sent a bad message: ${errorMessage(error)}`);
       }
     });
-    stream.on('error', (error) => this.close(messageOf(error)));
+    stream.on('error', (error) => this.close(errorMessage(error)));
     for (const event of ['end', 'close']) stream.on(event, () => this.close('the connection closed'));
   }
 

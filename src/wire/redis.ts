@@ -9,7 +9,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { rootCertificates } from 'node:tls';
 import { Redis } from 'ioredis';
 import type { RedisAccess } from '../model/access.ts';
-import { DroverError, messageOf } from '../model/errors.ts';
+import { DroverError, errorMessage } from '../model/errors.ts';
 import { withTimeout } from '../model/timers.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { buildReset, Channel, ID_BYTES, opensChannel, type Packet, parsePacket } from './channel.ts';
@@ -70,7 +70,7 @@ class Endpoint implements RedisEndpoint {
       endpoint.#deliver(await endpoint.#take());
     } catch (error) {
       await endpoint.close();
-      const detail = endpoint.#lastError || messageOf(error);
+      const detail = endpoint.#lastError || errorMessage(error);
       const hint = HINTS.find(([sign]) => sign.test(detail))?.[1];
       throw new DroverError('LINK', `cannot use Redis at ${options.access.url}`, { detail, hint });
     }
@@ -144,7 +144,7 @@ class Endpoint implements RedisEndpoint {
       maxRetriesPerRequest: 0,
     });
     client.on('error', (error) => {
-      this.#lastError = messageOf(error);
+      this.#lastError = errorMessage(error);
     });
     return client.on('ready', () => {
       readyAtMs = performance.now();
@@ -157,7 +157,7 @@ class Endpoint implements RedisEndpoint {
     this.#outgoing = new Map();
     if (outgoing.size === 0 || this.#writer.status !== 'ready') return;
     this.#flushed = this.#push(outgoing).catch((error: unknown) => {
-      this.#lastError = messageOf(error);
+      this.#lastError = errorMessage(error);
     });
   }
 

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { createServer, type Server, type Socket } from 'node:net';
 import { hostname, networkInterfaces, tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { codeOf, DroverError, messageOf } from '../model/errors.ts';
+import { DroverError, errorCode, errorMessage } from '../model/errors.ts';
 
 export interface ListenOptions {
   /** All addresses, if not given. */
@@ -57,9 +57,9 @@ async function bindFirstFree(server: Server, { bind, ports }: ListenOptions): Pr
       const address = server.address();
       return typeof address === 'object' && address ? address.port : port;
     } catch (error) {
-      if (codeOf(error) === 'EADDRINUSE' && port < last) continue;
+      if (errorCode(error) === 'EADDRINUSE' && port < last) continue;
       throw new DroverError('LINK', `cannot listen for workers on ${bind ?? 'this host'}`, {
-        detail: messageOf(error),
+        detail: errorMessage(error),
         hint: 'Check --bind (or DROVER_BIND) and --port, which also takes a range such as 7000-7100.',
       });
     }

@@ -6,7 +6,7 @@ import { constants } from 'node:crypto';
 import { once } from 'node:events';
 import type { Duplex } from 'node:stream';
 import { connect, createServer, type TLSSocket } from 'node:tls';
-import { codeOf, messageOf } from '../model/errors.ts';
+import { errorCode, errorMessage } from '../model/errors.ts';
 
 const TLS_OPTIONS = { minVersion: 'TLSv1.3', ciphers: 'TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256' } as const;
 const HANDSHAKE_TIMEOUT_MS = 10_000;
@@ -90,7 +90,7 @@ export async function connectFirst(
     const handshakes = sockets.map(async (socket, index) => {
       socket.on('error', (error) => {
         errors[index] ??=
-          `${routes[index]?.label}: ${/^ERR_SSL|^EPROTO$/.test(codeOf(error) ?? '') ? WRONG_KEY : messageOf(error)}`;
+          `${routes[index]?.label}: ${/^ERR_SSL|^EPROTO$/.test(errorCode(error) ?? '') ? WRONG_KEY : errorMessage(error)}`;
       });
       await once(socket, 'secureConnect');
       return socket;

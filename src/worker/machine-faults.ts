@@ -10,7 +10,7 @@ import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Outcome, succeeded } from '../model/attempt.ts';
 import { printable, textFromBytes } from '../model/bytes.ts';
-import { codeOf, DroverError, explainError, messageOf } from '../model/errors.ts';
+import { DroverError, errorCode, errorMessage, formatError } from '../model/errors.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { listTree } from '../system/file-tree.ts';
@@ -66,10 +66,10 @@ export function diagnoseError(error: unknown, scratch: string): MachineFault | u
   while (cause instanceof Error && cause.cause !== undefined) cause = cause.cause;
   const isSystemError = cause instanceof Error && 'syscall' in cause;
   if (!(error instanceof DroverError) && !isSystemError) return undefined;
-  if (isOutOfSpace(cause)) return outOfSpace(scratch, messageOf(cause));
+  if (isOutOfSpace(cause)) return outOfSpace(scratch, errorMessage(cause));
   const message =
-    error instanceof DroverError ? explainError(error) : `cannot start a task on ${hostname()}: ${String(error)}`;
-  const code = codeOf(cause);
+    error instanceof DroverError ? formatError(error) : `cannot start a task on ${hostname()}: ${String(error)}`;
+  const code = errorCode(cause);
   if (code === 'EMFILE') return { message: `${message}\nRaise ulimit -n.`, shortage: 'a lack of open files' };
   if (code === 'ENFILE' || code === 'ENOMEM') return { message, shortage: `the host's limits (${code})` };
   return ((code === 'EAGAIN' || CANNOT_FORK.test(message)) && outOfProcesses()) || { message };
@@ -100,7 +100,7 @@ export async function diagnoseAttempt(
   if (complaints.length > 0) {
     const probeError = probeScratch(scratch);
     if (folder !== undefined && (await fillsFileSystem(folder))) return undefined;
-    if (isOutOfSpace(probeError)) return outOfSpace(scratch, messageOf(probeError));
+    if (isOutOfSpace(probeError)) return outOfSpace(scratch, errorMessage(probeError));
     // Another task may have filled it and gone, or this one may have cleared up, as sort does.
     const isThere = folder !== undefined || complaints.some((line) => line.includes(`${dirname(scratch)}/`));
     return isThere && error !== null ? { ...outOfSpace(scratch, complaints[0] ?? ''), isUnproven: true } : undefined;

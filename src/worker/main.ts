@@ -3,7 +3,7 @@ import { Socket } from 'node:net';
 import { hostname } from 'node:os';
 import { Duplex } from 'node:stream';
 import { parseArgs } from 'node:util';
-import { DroverError, explainError } from '../model/errors.ts';
+import { DroverError, formatError } from '../model/errors.ts';
 import { FAULT_PREFIX } from '../model/pilot.ts';
 import { CA_CERTS_VARIABLE } from '../model/pilot-variables.ts';
 import { SECOND_MS } from '../model/units.ts';
@@ -131,7 +131,7 @@ process.stderr.on('error', () => {});
 main().then(
   () => process.exit(0),
   (error: unknown) => {
-    if (error instanceof DroverError) log(explainError(error));
+    if (error instanceof DroverError) log(formatError(error));
     else console.error(error);
     process.exit(3);
   },

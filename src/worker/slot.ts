@@ -3,7 +3,7 @@ import { mkdirSync, opendirSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type AttemptId, emptyOutcome, type Outcome } from '../model/attempt.ts';
 import { bytesFromText, printable } from '../model/bytes.ts';
-import { DroverError, inputError, messageOf } from '../model/errors.ts';
+import { DroverError, errorMessage, inputError } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import type { ExecutionSpec } from '../model/run.ts';
 import { isMadeForTask, taskFolderOf } from '../model/task-folder.ts';
@@ -50,7 +50,7 @@ function ensureFolder(folder: string, mayMake: boolean): void {
     if (mayMake) mkdirSync(bytesFromText(folder), { recursive: true });
     else opendirSync(bytesFromText(folder)).closeSync();
   } catch (error) {
-    throw inputError(`cannot work in ${printable(folder, 300)}: ${messageOf(error)}`);
+    throw inputError(`cannot work in ${printable(folder, 300)}: ${errorMessage(error)}`);
   }
 }
 

@@ -2,7 +2,7 @@
 import { closeSync, existsSync, fstatSync, openSync, statSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { codeOf, DroverError, messageOf } from '../model/errors.ts';
+import { DroverError, errorCode, errorMessage } from '../model/errors.ts';
 import { PILOT_VARIABLE } from '../model/pilot-variables.ts';
 import type { FunctionSpec } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
@@ -240,7 +240,7 @@ export class WarmProcesses {
       return warm;
     } catch (error) {
       if (error instanceof DroverError) throw error;
-      const why = codeOf(error) === 'ENOENT' ? 'there is no such program' : messageOf(error);
+      const why = errorCode(error) === 'ENOENT' ? 'there is no such program' : errorMessage(error);
       throw new DroverError('SITE', `cannot start ${program} in ${workdir} on ${hostname()}: ${why}`, { cause: error });
     }
   }

@@ -2,7 +2,7 @@
 import { StringDecoder } from 'node:string_decoder';
 import { STREAMS, type Stream } from '../../model/attempt.ts';
 import { bytesFromText } from '../../model/bytes.ts';
-import { codeOf } from '../../model/errors.ts';
+import { errorCode } from '../../model/errors.ts';
 import { type InputShape, inputToWords } from '../../model/input.ts';
 import type { RunSpec } from '../../model/run.ts';
 import { jsonOfValue } from '../../model/value.ts';
@@ -43,7 +43,7 @@ export function isText(pieces: Iterable<Buffer>): boolean {
     decoder.decode();
     return true;
   } catch (error) {
-    if (codeOf(error) === 'ERR_ENCODING_INVALID_ENCODED_DATA') return false;
+    if (errorCode(error) === 'ERR_ENCODING_INVALID_ENCODED_DATA') return false;
     throw error;
   }
 }

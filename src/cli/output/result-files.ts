@@ -7,7 +7,7 @@ import type { Session } from '../../client/session.ts';
 import { parsePlain } from '../../inputs/placeholders.ts';
 import { STREAMS } from '../../model/attempt.ts';
 import { bytesFromText } from '../../model/bytes.ts';
-import { DroverError, messageOf, usageError } from '../../model/errors.ts';
+import { DroverError, errorMessage, usageError } from '../../model/errors.ts';
 import type { OutputSpec } from '../../model/run.ts';
 import { taskFolderOf } from '../../model/task-folder.ts';
 import { render, type Template } from '../../model/template.ts';
@@ -25,7 +25,7 @@ export function checkFiles({ joblog, resultsDir }: Partial<OutputSpec>): void {
       attempt();
     } catch (error) {
       throw usageError(
-        `cannot write ${flag} ${path}: ${messageOf(error)}`,
+        `cannot write ${flag} ${path}: ${errorMessage(error)}`,
         'Give a path in a folder that exists and is yours.',
       );
     }
@@ -92,7 +92,7 @@ export class ResultFiles {
     try {
       command = render(this.#session.template, { input, task, slot: slot ?? 1 });
     } catch (error) {
-      command = `# ${messageOf(error)}`;
+      command = `# ${errorMessage(error)}`;
     }
     // GNU parallel writes ":" for this host, -1 for a task that was stopped, and NUL for a newline.
     const exitValue = state === 'failed' && !exitCode && row.failureCode !== 'exitStatus' ? -1 : (exitCode ?? 0);
@@ -136,7 +136,7 @@ async function withOutputError(path: string, write: () => Promise<void>): Promis
     await write();
   } catch (error) {
     if (error instanceof DroverError && error.code !== 'INPUT') throw error;
-    throw new DroverError('OUTPUT', `cannot write to ${path}: ${messageOf(error)}`, {
+    throw new DroverError('OUTPUT', `cannot write to ${path}: ${errorMessage(error)}`, {
       hint: 'The results are stored. Once that is mended, "drover resume" goes on and writes them all.',
     });
   }

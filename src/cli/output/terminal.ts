@@ -4,7 +4,7 @@ import type { Writable } from 'node:stream';
 import { isatty } from 'node:tty';
 import type { Stream } from '../../model/attempt.ts';
 import { bytesFromText } from '../../model/bytes.ts';
-import { codeOf, DroverError, messageOf } from '../../model/errors.ts';
+import { DroverError, errorCode, errorMessage } from '../../model/errors.ts';
 import { KIB, SECOND_MS } from '../../model/units.ts';
 
 const FLUSH_BYTES = 256 * KIB;
@@ -102,8 +102,8 @@ export class Terminal {
     const { stdout, stderr } = this.#channels;
     await Promise.all([stderr.flush(), stdout.flush()]);
     if (stdout.error === undefined) return;
-    if (codeOf(stdout.error) === 'EPIPE' || codeOf(stdout.error) === 'ECONNRESET') throw new OutputClosed();
-    throw new DroverError('OUTPUT', `cannot write to stdout: ${messageOf(stdout.error)}`, {
+    if (errorCode(stdout.error) === 'EPIPE' || errorCode(stdout.error) === 'ECONNRESET') throw new OutputClosed();
+    throw new DroverError('OUTPUT', `cannot write to stdout: ${errorMessage(stdout.error)}`, {
       hint: 'Make room, or send it elsewhere. For a run, "drover results" prints what is stored, and "drover resume" goes on.',
     });
   }

@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { type AttemptId, STREAMS, type Stream } from '../../model/attempt.ts';
-import { DroverError, messageOf } from '../../model/errors.ts';
+import { DroverError, errorMessage } from '../../model/errors.ts';
 import { KIB, MIB } from '../../model/units.ts';
 import type { ReturnValue } from '../../results/result-stream.ts';
 import type { TaskUpdate } from '../../results/updates.ts';
@@ -109,7 +109,7 @@ export class PageBuilder {
       const spool = (this.#spool ??= new Spool(join(tmpdir(), `.drover-${randomUUID()}`)));
       return { spool, position: spool.add(bytes), length: bytes.length };
     } catch (cause) {
-      const message = `cannot keep a task's output in the temporary folder ${tmpdir()}: ${messageOf(cause)}`;
+      const message = `cannot keep a task's output in the temporary folder ${tmpdir()}: ${errorMessage(cause)}`;
       throw new DroverError('OUTPUT', message, { hint: 'Set TMPDIR to another folder.', cause });
     }
   }

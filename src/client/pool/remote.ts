@@ -5,7 +5,7 @@ import * as v from 'valibot';
 import { type Access, CLIENT_IDENTITY, MANUAL_IDENTITY } from '../../model/access.ts';
 import { NO_BYTES } from '../../model/attempt.ts';
 import { printable } from '../../model/bytes.ts';
-import { DroverError, explainError, messageOf, usageError } from '../../model/errors.ts';
+import { DroverError, errorMessage, formatError, usageError } from '../../model/errors.ts';
 import type { Ending } from '../../model/run.ts';
 import { keepAlive } from '../../model/timers.ts';
 import { SECOND_MS } from '../../model/units.ts';
@@ -48,7 +48,7 @@ export function readAccess(file: string, wanted: typeof CLIENT_IDENTITY | typeof
   try {
     text = readConfigFile(file).toString();
   } catch (error) {
-    throw usageError(`cannot read ${printable(file, 300)}: ${messageOf(error)}`);
+    throw usageError(`cannot read ${printable(file, 300)}: ${errorMessage(error)}`);
   }
   const { success, output } = v.safeParse(AccessFile, text);
   const hint = `"drover access --pool NAME${wanted === CLIENT_IDENTITY ? ' --client' : ''}" prints the right file.`;
@@ -291,7 +291,7 @@ export class RemoteRun implements RunHandle {
     } catch (error) {
       if (signal.aborted || caller.lost) return false;
       if (!(error instanceof DroverError)) throw error;
-      return (await caller.call('input', { run, batch: null, flaw: explainError(error) })).value;
+      return (await caller.call('input', { run, batch: null, flaw: formatError(error) })).value;
     }
     return (this.#isSent = !signal.aborted && (await caller.call('input', { run, batch: null })).value);
   }
@@ -300,7 +300,7 @@ export class RemoteRun implements RunHandle {
   async #comeBack(error: unknown): Promise<undefined> {
     if (error !== this.#link?.caller.lost || this.#order.face !== 'command' || !this.#isSent) throw error;
     const untilMs = nowMs() + 60 * SECOND_MS;
-    this.#source.notify(`${messageOf(error)}; waiting a minute for it`);
+    this.#source.notify(`${errorMessage(error)}; waiting a minute for it`);
     while (!this.#isStopped && nowMs() < untilMs) {
       await sleep(SECOND_MS / 2);
       const link = await this.#pool

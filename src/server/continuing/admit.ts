@@ -6,7 +6,7 @@ import { Prerequisites } from '../../coordinator/prerequisites.ts';
 import type { TaskStream } from '../../coordinator/queue-feeder.ts';
 import type { DroverError } from '../../model/errors.ts';
 import { mayBeWritten } from '../../model/prerequisites.ts';
-import { lackingVariables } from '../../model/run.ts';
+import { findMissingVariables } from '../../model/run.ts';
 import { selectTasks } from '../../results/select-tasks.ts';
 import { saveFingerprints } from '../../secrets/fingerprints.ts';
 import type { Database } from '../../store/engine/database.ts';
@@ -81,7 +81,7 @@ function sharedChangesOf({ options, checker }: ContinuationPlan): { code: boolea
 /** Undefined if the run may go on. */
 export function objectionTo(plan: ContinuationPlan, order: Order): DroverError | undefined {
   const { database, folder, run, onChange } = plan.options;
-  const lacking = lackingVariables(order.spec, order.environment);
+  const lacking = findMissingVariables(order.spec, order.environment);
   if (lacking.length > 0 && plan.hasWork) return missingVariablesError(run.name, lacking);
   if (onChange !== 'refuse') return undefined;
   return buildRefusal(

@@ -11,7 +11,7 @@ import type { Coordinator } from '../../coordinator/coordinator.ts';
 import type { LiveRun } from '../../coordinator/live-run.ts';
 import { Prerequisites } from '../../coordinator/prerequisites.ts';
 import { bytesFromText, printable } from '../../model/bytes.ts';
-import { inputError, messageOf } from '../../model/errors.ts';
+import { errorMessage, inputError } from '../../model/errors.ts';
 import type { InputBatch } from '../../model/input.ts';
 import { type MergeRecord, mergesOf } from '../../model/merge.ts';
 import type { ReduceSpec } from '../../model/run.ts';
@@ -272,7 +272,7 @@ export class Merger {
     } catch (error) {
       return {
         state: 'failed',
-        message: `cannot write ${printable(parts.to, 300)}: ${messageOf(error)}`,
+        message: `cannot write ${printable(parts.to, 300)}: ${errorMessage(error)}`,
         files: [],
         hash: null,
       };

@@ -4,7 +4,7 @@ import { dirname, resolve } from 'node:path';
 import { findBracedNames, parseCommand, parsePath } from '../../inputs/placeholders.ts';
 import { listFields } from '../../inputs/task-identity.ts';
 import { printable } from '../../model/bytes.ts';
-import { messageOf, usageError } from '../../model/errors.ts';
+import { errorMessage, usageError } from '../../model/errors.ts';
 import type { InputShape } from '../../model/input.ts';
 import type { ExecutionSpec, ReduceSpec, RunSpec } from '../../model/run.ts';
 import type { Template } from '../../model/template.ts';
@@ -42,7 +42,7 @@ export function reduceOf({ command, to, maxBytes }: Partial<ReduceSpec>, earlier
     accessSync(dirname(reduce.to), constants.W_OK);
   } catch (error) {
     throw usageError(
-      `cannot write --reduce-to ${printable(reduce.to, 300)}: ${messageOf(error)}`,
+      `cannot write --reduce-to ${printable(reduce.to, 300)}: ${errorMessage(error)}`,
       'Name a file in a folder that exists and is yours.',
     );
   }

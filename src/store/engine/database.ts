@@ -9,7 +9,7 @@ import { hostname, tmpdir } from 'node:os';
 import { dirname } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type Libsql from 'libsql';
-import { codeOf, DroverError, messageOf } from '../../model/errors.ts';
+import { DroverError, errorCode, errorMessage } from '../../model/errors.ts';
 import { readDiskSpace } from '../../system/files.ts';
 
 export type SqlValue = string | number | Uint8Array | null;
@@ -24,18 +24,18 @@ export function toStoreError(folder: string, cause: unknown): DroverError {
   if (cause instanceof DroverError) return cause;
   // SQLite keeps the indexes by which it matches and sorts many tasks in this folder.
   const temporary = process.env.SQLITE_TMPDIR || process.env.TMPDIR || '/var/tmp';
-  if (codeOf(cause) === 'SQLITE_FULL' && readDiskSpace(temporary).freeBytes < readDiskSpace(folder).freeBytes / 2) {
+  if (errorCode(cause) === 'SQLITE_FULL' && readDiskSpace(temporary).freeBytes < readDiskSpace(folder).freeBytes / 2) {
     const hint = 'Set TMPDIR to another folder.';
     return new DroverError('STORE', `the temporary folder ${temporary} on ${hostname()} is full`, { hint, cause });
   }
-  const message = `cannot use the store in ${folder}: ${messageOf(cause)}`;
+  const message = `cannot use the store in ${folder}: ${errorMessage(cause)}`;
   return new DroverError('STORE', message, { hint: suggestRemedy(cause), cause });
 }
 
 function suggestRemedy(cause: unknown): string {
-  const code = codeOf(cause) ?? '';
+  const code = errorCode(cause) ?? '';
   if (isCorruption(cause)) return 'drover resume keeps what is valid in it, and runs the rest again.';
-  if (/too many open files/i.test(messageOf(cause))) return 'Raise the limit on open files (ulimit -n).';
+  if (/too many open files/i.test(errorMessage(cause))) return 'Raise the limit on open files (ulimit -n).';
   if (['EROFS', 'EACCES', 'EPERM', 'ENOENT', 'ENOTDIR'].includes(code))
     return 'Set DROVER_HOME to a folder that you can write to.';
   return 'If the disk or your quota is full, free some space (drover clean removes old runs). DROVER_HOME moves the store.';
@@ -47,7 +47,7 @@ function connect(): Libsql.Database {
   try {
     Connection = require('libsql');
   } catch (cause) {
-    const [why] = messageOf(cause).split('\n');
+    const [why] = errorMessage(cause).split('\n');
     const machine = `${process.platform}-${process.arch}`;
     throw new DroverError('STORE', `libsql, which keeps the store, cannot be loaded on this ${machine} host: ${why}`, {
       cause,
@@ -68,7 +68,7 @@ function connect(): Libsql.Database {
 
 export function isCorruption(error: unknown): boolean {
   const cause = error instanceof DroverError ? error.cause : error;
-  return /^SQLITE_(?:CORRUPT|NOTADB)/.test(codeOf(cause) ?? '');
+  return /^SQLITE_(?:CORRUPT|NOTADB)/.test(errorCode(cause) ?? '');
 }
 
 const queries = new WeakMap<object, { start: string; fields: string[]; blank: object }>();

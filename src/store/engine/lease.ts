@@ -21,7 +21,7 @@ import { hostname, uptime } from 'node:os';
 import { basename, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
-import { codeOf, DroverError } from '../../model/errors.ts';
+import { DroverError, errorCode } from '../../model/errors.ts';
 import { shellWord } from '../../model/quote.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../../model/units.ts';
 import { nowMs } from '../../system/clock.ts';
@@ -181,7 +181,7 @@ function createOwnerFile(folder: string, epoch: number): boolean {
     writeFileSync(ownerFile(folder, epoch), identity, { flag: 'wx', mode: OWNER_ONLY_FILE });
     return true;
   } catch (error) {
-    if (codeOf(error) === 'EEXIST') return false;
+    if (errorCode(error) === 'EEXIST') return false;
     throw error;
   } finally {
     rmSync(claimant, { force: true });

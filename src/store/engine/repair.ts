@@ -1,7 +1,7 @@
 /** Finds damage in a pool, and keeps what is valid. A task counts as finished only while its whole outcome is there. */
 import { copyFileSync, rmSync, statSync, truncateSync } from 'node:fs';
 import type { AttemptId } from '../../model/attempt.ts';
-import { messageOf } from '../../model/errors.ts';
+import { errorMessage } from '../../model/errors.ts';
 import type { RunId } from '../../model/run.ts';
 import { MIB } from '../../model/units.ts';
 import { readRange, unlessMissing } from '../../system/files.ts';
@@ -146,7 +146,7 @@ function unlessDamaged<T>(read: () => T): T | undefined {
     return read();
   } catch (error) {
     // The list of tables may itself be cut short.
-    if (isCorruption(error) || messageOf(error).includes('no such table')) return undefined;
+    if (isCorruption(error) || errorMessage(error).includes('no such table')) return undefined;
     throw error;
   }
 }

@@ -15,7 +15,7 @@ import type { Input, InputBatch, TaskIdentity } from '../../model/input.ts';
 import type { MergeRecord } from '../../model/merge.ts';
 import type { OnChange } from '../../model/prerequisites.ts';
 import { classifyRequest, type TaskOptions } from '../../model/resources.ts';
-import { type Activity, type Ending, type OpenTask, openOf, type RunId, type Totals } from '../../model/run.ts';
+import { type Activity, countOpen, type Ending, type OpenTask, type RunId, type Totals } from '../../model/run.ts';
 import type { Database, SqlValue } from '../engine/database.ts';
 import { compareWithInput, readStoredTasks, type StoredTask } from '../read/continuation.ts';
 import type { StoredRun } from '../read/runs.ts';
@@ -84,7 +84,7 @@ export class RunWriter {
   }
 
   get waiting(): number {
-    return openOf(this.totals);
+    return countOpen(this.totals);
   }
 
   /** The fewest that could be waiting once this listing has `total` tasks, if all the other stored ones are done. */

@@ -3,7 +3,7 @@ import { type ChildProcess, type ChildProcessWithoutNullStreams, execFile } from
 import { once } from 'node:events';
 import { hostname } from 'node:os';
 import { promisify } from 'node:util';
-import { DroverError, messageOf } from '../../model/errors.ts';
+import { DroverError, errorMessage } from '../../model/errors.ts';
 import { PILOT_VARIABLE } from '../../model/pilot-variables.ts';
 import type { Container as ContainerSpec } from '../../model/run.ts';
 import { SECOND_MS } from '../../model/units.ts';
@@ -90,7 +90,7 @@ export class Container {
   async #spawn(argv: string[]): Promise<ChildProcessWithoutNullStreams> {
     const child = spawnDetached(argv, { env: this.#env, cwd: '/' });
     await once(child, 'spawn').catch((error: unknown) => {
-      throw new DroverError('SETUP', `cannot start a shell in ${this.label} on ${hostname()}: ${messageOf(error)}`);
+      throw new DroverError('SETUP', `cannot start a shell in ${this.label} on ${hostname()}: ${errorMessage(error)}`);
     });
     return child;
   }
@@ -108,7 +108,7 @@ export class Container {
     }
     if (name === undefined) return 'stopped';
     const status = await this.#runRuntime('container', 'inspect', '--format={{.State.Status}}', name).catch(
-      (error: unknown) => (/no such (?:container|object)/i.test(messageOf(error)) ? 'stopped' : 'unknown'),
+      (error: unknown) => (/no such (?:container|object)/i.test(errorMessage(error)) ? 'stopped' : 'unknown'),
     );
     return status === 'running' || status === 'paused' || status === 'unknown' ? status : 'stopped';
   }
@@ -144,7 +144,7 @@ export class Container {
       words = (words + bytes.toString()).slice(-1000);
     });
     const failed = once(init, 'close')
-      .catch((error: unknown) => (words = messageOf(error)))
+      .catch((error: unknown) => (words = errorMessage(error)))
       .then(() => {
         throw new DroverError('SETUP', `cannot start ${this.label} on ${hostname()}: ${words.trim()}`);
       });

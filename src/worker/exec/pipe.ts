@@ -7,7 +7,7 @@
  */
 import { closeSync, constants, openSync, readSync, unlinkSync } from 'node:fs';
 import { Socket, type SocketConstructorOpts } from 'node:net';
-import { codeOf } from '../../model/errors.ts';
+import { errorCode } from '../../model/errors.ts';
 import { KIB } from '../../model/units.ts';
 import { HAS_PROC } from '../../system/processes.ts';
 
@@ -50,7 +50,7 @@ export class TaskPipe {
         if (length === 0) return true;
         sink(readBuffer.subarray(0, length));
       } catch (error) {
-        if (codeOf(error) === 'EAGAIN') return false;
+        if (errorCode(error) === 'EAGAIN') return false;
         throw error;
       }
     }

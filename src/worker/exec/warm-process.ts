@@ -1,7 +1,7 @@
 /** What shells and runners have in common: a process that stays behind a slot, and how a task in it is stopped. */
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import { codeOf, messageOf } from '../../model/errors.ts';
+import { errorCode, errorMessage } from '../../model/errors.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { nowMs, setLongTimeout } from '../../system/clock.ts';
 import { describeTempFolder, fifoPrefixes } from '../files/scratch.ts';
@@ -51,7 +51,7 @@ export async function makePipes<Name extends string>(
       return (name) => new TaskPipe(stem + name);
     } catch (error) {
       // Another folder is no help if mkfifo itself could not be started.
-      if (codeOf(error) !== undefined) throw new Error(`mkfifo: ${messageOf(error)}`, { cause: error });
+      if (errorCode(error) !== undefined) throw new Error(`mkfifo: ${errorMessage(error)}`, { cause: error });
       failure = error instanceof Error && 'stderr' in error ? error.stderr : error;
     }
   }

@@ -9,7 +9,7 @@ import { hostname } from 'node:os';
 import { dirname, join } from 'node:path';
 import { type Outcome, succeeded } from '../../model/attempt.ts';
 import { bytesFromText, printable, textFromBytes } from '../../model/bytes.ts';
-import { codeOf, DroverError, inputError, messageOf } from '../../model/errors.ts';
+import { DroverError, errorCode, errorMessage, inputError } from '../../model/errors.ts';
 import { CHECKPOINT_NAME, type FileEntry, type FileSet, MAX_ENTRIES, returnPatterns } from '../../model/staging.ts';
 import { parseDependencyIds } from '../../model/tasks.ts';
 import { formatCount } from '../../model/units.ts';
@@ -84,9 +84,13 @@ export class AttemptFiles {
         (path) => checkpoint + path.slice(CHECKPOINT_NAME.length),
       );
     } catch (cause) {
-      throw new DroverError(MACHINE_ERROR_CODES.has(codeOf(cause) ?? '') ? 'SETUP' : 'INPUT', describeFailure(cause), {
-        cause,
-      });
+      throw new DroverError(
+        MACHINE_ERROR_CODES.has(errorCode(cause) ?? '') ? 'SETUP' : 'INPUT',
+        describeFailure(cause),
+        {
+          cause,
+        },
+      );
     }
   }
 
@@ -110,7 +114,7 @@ export class AttemptFiles {
         return { outcome, files: [] };
       return { outcome, files: await this.#send(found.filter(({ stats }) => stats.isFile() || stats.isDirectory())) };
     } catch (error) {
-      const why = error instanceof DroverError ? error.message : `cannot send its files back: ${messageOf(error)}`;
+      const why = error instanceof DroverError ? error.message : `cannot send its files back: ${errorMessage(error)}`;
       const failed = { ...outcome, result: null, suspended: false, checkpointed: false, error: outcome.error ?? why };
       if (error instanceof MissingReturnError) failed.failureCode = 'missingReturn';
       return { outcome: failed, files: [] };
@@ -228,7 +232,7 @@ export class AttemptFiles {
 }
 
 function describeFailure(error: unknown): string {
-  return error instanceof DroverError ? error.message : `cannot put its files on ${hostname()}: ${messageOf(error)}`;
+  return error instanceof DroverError ? error.message : `cannot put its files on ${hostname()}: ${errorMessage(error)}`;
 }
 
 async function resolveLink(folder: string, link: string, path: string): Promise<TreeEntry> {

@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { accessSync, constants, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
-import { codeOf, DroverError, messageOf } from '../../model/errors.ts';
+import { DroverError, errorCode, errorMessage } from '../../model/errors.ts';
 import { KIB } from '../../model/units.ts';
 import { listFolder } from '../../system/files.ts';
 import { HAS_PROC } from '../../system/processes.ts';
@@ -12,7 +12,7 @@ const FALLBACK = '/tmp';
 const SHARED_MEMORY = '/dev/shm';
 const PROBE_BYTES = 256 * KIB;
 
-export const isOutOfSpace = (error: unknown): boolean => ['ENOSPC', 'EDQUOT'].includes(codeOf(error) ?? '');
+export const isOutOfSpace = (error: unknown): boolean => ['ENOSPC', 'EDQUOT'].includes(errorCode(error) ?? '');
 
 export const describeTempFolder = (scratch: string): string =>
   `the temporary folder ${dirname(scratch)} on ${hostname()}`;
@@ -20,7 +20,7 @@ export const describeTempFolder = (scratch: string): string =>
 export const SCRATCH_HINT = 'Set TMPDIR to another folder. For pilots, do that in --setup.';
 
 export function scratchError(scratch: string, cause: unknown): DroverError {
-  const message = `cannot write in ${describeTempFolder(scratch)}: ${messageOf(cause)}`;
+  const message = `cannot write in ${describeTempFolder(scratch)}: ${errorMessage(cause)}`;
   return new DroverError('SITE', message, { hint: SCRATCH_HINT, cause });
 }
 

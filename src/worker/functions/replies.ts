@@ -2,7 +2,7 @@
 import * as v from 'valibot';
 import { emptyOutcome, type Outcome } from '../../model/attempt.ts';
 import { printable } from '../../model/bytes.ts';
-import { DroverError, explainError } from '../../model/errors.ts';
+import { DroverError, formatError } from '../../model/errors.ts';
 import { splitMembers } from '../../model/input.ts';
 import { parseJson, strictJson } from '../../model/json.ts';
 import type { Thrown } from '../../model/runner.ts';
@@ -86,6 +86,6 @@ export function buildOutcome(call: CallResult, output: AttemptOutput, seconds: n
 export function buildSetupFailure({ id }: RunContext, call: CallResult, output: AttemptOutput): WorkerEvent {
   const { error, result } = buildOutcome(call, output, 0);
   const detail = output.stderr.recentText().trim().split('\n').slice(-20).join('\n');
-  const message = explainError(new DroverError('SITE', `the function could not be set up: ${error}`, { detail }));
+  const message = formatError(new DroverError('SITE', `the function could not be set up: ${error}`, { detail }));
   return { kind: 'setupFailed', run: id, message, thrown: result };
 }

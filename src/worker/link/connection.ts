@@ -6,7 +6,7 @@ import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
 import { type Access, MANUAL_IDENTITY, UNREACHABLE_HINT, unreachableFile } from '../../model/access.ts';
-import { codeOf, DroverError, explainError, messageOf } from '../../model/errors.ts';
+import { DroverError, errorCode, errorMessage, formatError } from '../../model/errors.ts';
 import { formatDuration, SECOND_MS } from '../../model/units.ts';
 import { nowMs } from '../../system/clock.ts';
 import { Link } from '../../wire/link.ts';
@@ -175,14 +175,14 @@ function rereadAccess(file: string, last: Access | undefined): Access | undefine
   try {
     return JSON.parse(readFileSync(file, 'utf8'));
   } catch (error) {
-    if (codeOf(error) === 'ENOENT') return undefined;
+    if (errorCode(error) === 'ENOENT') return undefined;
     if (last) return last;
-    throw new DroverError('LINK', `cannot read ${file}: ${messageOf(error)}`);
+    throw new DroverError('LINK', `cannot read ${file}: ${errorMessage(error)}`);
   }
 }
 
 function reportUnreachable(file: string, error: DroverError): void {
-  log(explainError(error));
+  log(formatError(error));
   try {
     writeFileSync(file, error.detail ?? '');
   } catch {
