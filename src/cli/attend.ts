@@ -6,20 +6,13 @@ import type { Session } from '../client/session.ts';
 import { shellWord } from '../model/quote.ts';
 import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
+import { findStopCause, nextSteps } from '../results/next-steps.ts';
 import { type Face, statusOfSignal } from './face.ts';
 import { buildRunInfo } from './output/jsonl.ts';
 import { Printer, skipOutput } from './output/printer.ts';
 import { ProgressMeter } from './output/progress.ts';
 import { ResultFiles } from './output/result-files.ts';
-import {
-  chooseExitStatus,
-  describeMerge,
-  EXIT,
-  FailureList,
-  findStopCause,
-  formatTaskCounts,
-  nextSteps,
-} from './output/summary.ts';
+import { chooseExitStatus, describeMerge, EXIT, FailureList, formatTaskCounts } from './output/summary.ts';
 
 const REDRAW_MS = 200;
 /** After a signal, how long results that are already stored go on being printed. */

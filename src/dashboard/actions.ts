@@ -15,7 +15,7 @@ export async function cancel(run: string): Promise<string> {
   return hadPilots ? 'The run had ended, and its pilots are removed.' : 'The run had already ended.';
 }
 
-/** In a process of its own, so that it outlasts the dashboard. */
+/** The run is resumed in a process of its own, so that it outlasts the dashboard. */
 export function resume(run: string, failedToo: boolean): Promise<string> {
   if (readRunStatus(run).coordinator)
     throw usageError(`run ${run} is still live`, 'Wait for it to end, or cancel it first.');

@@ -8,23 +8,23 @@ import { errorCode, errorMessage, usageError } from '../model/errors.ts';
 
 export const LOOPBACK = '127.0.0.1';
 
-export interface Listening {
+export interface HttpListener {
   port: number;
   close(): void;
 }
 
 export const newToken = (): string => randomBytes(16).toString('hex');
 
-const hashOf = (text: string): Buffer => createHash('sha256').update(text).digest();
+const sha256 = (text: string): Buffer => createHash('sha256').update(text).digest();
 
-/** As a bearer, or else in the query, which is all that a link or an event source can do. */
+/** The token comes as a bearer, or else in the query, which is all that a link or an event source can do. */
 export function hasToken({ req }: Context, token: string): boolean {
   const given = /^bearer +(.*)$/i.exec(req.header('authorization') ?? '')?.[1] ?? req.query('token') ?? '';
-  return timingSafeEqual(hashOf(given), hashOf(token));
+  return timingSafeEqual(sha256(given), sha256(token));
 }
 
-/** Port 0 is any free one. It does not keep the process alive. */
-export async function listen(app: Hono, host: string, port: number): Promise<Listening> {
+/** Port 0 is any free one. The server does not keep the process alive. */
+export async function listen(app: Hono, host: string, port: number): Promise<HttpListener> {
   const listener = getRequestListener(app.fetch, { overrideGlobalObjects: false });
   const server = createServer(
     { headersTimeout: 10_000, requestTimeout: 30_000 },

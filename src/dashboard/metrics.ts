@@ -1,6 +1,7 @@
 /** `/metrics` for Prometheus. No label has a task, a worker or a run in it, so the series are few. */
 import { Hono } from 'hono';
 import { Counter, exponentialBuckets, Gauge, Histogram, Registry } from 'prom-client';
+import { sum } from '../model/sum.ts';
 import type { StepOutcome } from '../model/tasks.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { GaugeValues, MetricsSource } from '../server/metrics-source.ts';
@@ -11,8 +12,6 @@ const WORKER_STATES = ['idle', 'busy', 'draining', 'disconnected'];
 const PILOT_STATES = ['submitting', 'unconfirmed', 'queued', 'starting', 'running', 'draining', 'ending'];
 
 type Samples = [labels: Record<string, string>, value: number][];
-
-const sum = (amounts: number[]): number => amounts.reduce((total, amount) => total + amount, 0);
 
 const GAUGES: [name: string, help: string, labels: string[], read: (now: GaugeValues) => Samples][] = [
   ['runs', 'Runs that are live.', [], ({ runs }) => [[{}, runs]]],
@@ -116,12 +115,12 @@ function countAttempts(metricsSource: MetricsSource, registry: Registry): void {
 }
 
 export interface MetricsServer {
-  /** What the user needs in order to scrape it. */
+  /** The hint gives the user the address and the token. */
   scrapeHint: string;
   measure(metricsSource: MetricsSource): void;
 }
 
-/** It listens before there is anything to measure, so that a port in use stops the run before that is stored. */
+/** The server listens before there is anything to measure, so that a port in use stops the run before that is stored. */
 export async function serveMetrics(port: number, bind: string | undefined): Promise<MetricsServer> {
   const given = process.env.DROVER_METRICS_TOKEN;
   // Tasks inherit the environment, and may print it.
@@ -132,7 +131,7 @@ export async function serveMetrics(port: number, bind: string | undefined): Prom
     read,
     gauge: new Gauge({ name: `drover_${name}`, help, labelNames, registers: [registry] }),
   }));
-  let measured: MetricsSource | undefined;
+  let source: MetricsSource | undefined;
   const app = new Hono();
   app
     .use(async (context, next) =>
@@ -141,7 +140,7 @@ export async function serveMetrics(port: number, bind: string | undefined): Prom
         : context.text('It needs its token as a bearer.\n', 401, { 'WWW-Authenticate': 'Bearer' }),
     )
     .get('/metrics', async (context) => {
-      const now = measured?.readGauges();
+      const now = source?.readGauges();
       for (const { gauge, read } of gauges) {
         gauge.reset();
         for (const [labels, value] of now ? read(now) : []) gauge.set(labels, value);
@@ -154,7 +153,7 @@ export async function serveMetrics(port: number, bind: string | undefined): Prom
   return {
     scrapeHint: `metrics are at ${url}, with ${given ? '$DROVER_METRICS_TOKEN as the bearer token' : `the bearer token ${token}`}`,
     measure(metricsSource) {
-      measured = metricsSource;
+      source = metricsSource;
       countAttempts(metricsSource, registry);
     },
   };

@@ -12,7 +12,7 @@ import * as actions from './actions.ts';
 import { buildHtml } from './html.ts';
 import { hasToken, LOOPBACK, listen, newToken } from './http-listener.ts';
 
-const MAX_SIGHTS = 16;
+const MAX_MONITORS = 16;
 
 export interface Dashboard {
   url: string;
@@ -21,7 +21,7 @@ export interface Dashboard {
 }
 
 /** Any port is allowed in the Host, since `ssh -L` may forward from another. */
-function guardOf(token: string): MiddlewareHandler {
+function checkHostAndToken(token: string): MiddlewareHandler {
   return async (context, next) => {
     const [host = '', origin] = ['host', 'origin'].map((name) => context.req.header(name));
     context.header('Cache-Control', 'no-store');
@@ -38,90 +38,87 @@ function guardOf(token: string): MiddlewareHandler {
   };
 }
 
-function numberOf(text: string | undefined): number | undefined {
-  if (text === undefined || (text.trim() && Number.isFinite(Number(text))))
-    return text === undefined ? undefined : Number(text);
+function parseNumber(text: string | undefined): number | undefined {
+  if (text === undefined) return undefined;
+  if (text.trim() && Number.isFinite(Number(text))) return Number(text);
   throw usageError('that is not a number');
 }
 
-function appOf(token: string): Hono {
+const runName = ({ req }: Context): string => req.param('run') ?? '';
+const numberParam = ({ req }: Context, name: string): number => parseNumber(req.param(name)) ?? 0;
+const replyWithMessage = async (context: Context, action: Promise<string>): Promise<Response> =>
+  context.json({ message: await action });
+
+function createApp(token: string): Hono {
   const html = buildHtml();
   const list = new RunList();
-  const sights = new LRUCache<string, RunMonitor>({
-    max: MAX_SIGHTS,
+  const monitors = new LRUCache<string, RunMonitor>({
+    max: MAX_MONITORS,
     memoMethod: (name) => new RunMonitor(name),
-    dispose: (sight) => void sight.close(),
+    dispose: (evicted) => void evicted.close(),
   });
-  const runOf = ({ req }: Context): string => req.param('run') ?? '';
-  const taskOf = ({ req }: Context): number => numberOf(req.param('task')) ?? 0;
-  const told = async (context: Context, doing: Promise<string>): Promise<Response> =>
-    context.json({ message: await doing });
+  const monitor = (context: Context): RunMonitor => monitors.memo(runName(context));
   const app = new Hono();
   app
-    .use(guardOf(token))
+    .use(checkHostAndToken(token))
     .onError((error, context) =>
       error instanceof DroverError
         ? context.json({ message: formatError(error) }, error.code === 'USAGE' ? 400 : 503)
         : context.json({ message: `a bug in Drover: ${error.message}` }, 500),
     )
     .get('/', (context) => context.html(html))
-    .get('/api/events', (context) => eventsOf(context, list, (name) => sights.memo(name)))
+    .get('/api/events', (context) => streamEvents(context, list, (name) => monitors.memo(name)))
     .get('/api/runs', (context) => context.json(list.rows()))
-    .get('/api/runs/:run', async (context) => context.json(await sights.memo(runOf(context)).overview()))
+    .get('/api/runs/:run', async (context) => context.json(await monitor(context).overview()))
     .get('/api/runs/:run/timeline', async (context) => {
-      const [page = 0, from, to] = ['page', 'from', 'to'].map((name) => numberOf(context.req.query(name)));
-      return context.json(
-        await sights
-          .memo(runOf(context))
-          .timeline(page, from === undefined || to === undefined ? undefined : [from, to]),
-      );
+      const [page = 0, from, to] = ['page', 'from', 'to'].map((name) => parseNumber(context.req.query(name)));
+      const window: [number, number] | undefined = from === undefined || to === undefined ? undefined : [from, to];
+      return context.json(await monitor(context).timeline(page, window));
     })
     .get('/api/runs/:run/tasks', async (context) => {
       const { text, failure, from, state: typed } = context.req.query();
       const state = TASK_STATES.find((known) => known === typed);
-      return context.json(await sights.memo(runOf(context)).tasks({ text, failure, state, from: numberOf(from) }));
+      return context.json(await monitor(context).tasks({ text, failure, state, from: parseNumber(from) }));
     })
     .get('/api/runs/:run/tasks/:task', async (context) =>
-      context.json(await sights.memo(runOf(context)).task(taskOf(context))),
+      context.json(await monitor(context).task(numberParam(context, 'task'))),
     )
     .get('/api/runs/:run/tasks/:task/:attemptId', async (context) =>
-      context.json(
-        await sights.memo(runOf(context)).output(taskOf(context), numberOf(context.req.param('attemptId')) ?? 0),
-      ),
+      context.json(await monitor(context).output(numberParam(context, 'task'), numberParam(context, 'attemptId'))),
     )
-    .post('/api/runs/:run/cancel', (context) => told(context, actions.cancel(runOf(context))))
-    .post('/api/runs/:run/resume', (context) => told(context, actions.resume(runOf(context), false)))
-    .post('/api/runs/:run/rerun', (context) => told(context, actions.resume(runOf(context), true)))
+    .post('/api/runs/:run/cancel', (context) => replyWithMessage(context, actions.cancel(runName(context))))
+    .post('/api/runs/:run/resume', (context) => replyWithMessage(context, actions.resume(runName(context), false)))
+    .post('/api/runs/:run/rerun', (context) => replyWithMessage(context, actions.resume(runName(context), true)))
     .post('/api/runs/:run/drain/:worker', (context) =>
-      told(context, actions.drain(runOf(context), context.req.param('worker'))),
+      replyWithMessage(context, actions.drain(runName(context), context.req.param('worker'))),
     );
   return app;
 }
 
-/** One run's overview and the list of all, each whenever it has changed. */
-function eventsOf(context: Context, list: RunList, sightOf: (name: string) => RunMonitor): Response {
+/** Streams one run's overview and the list of all runs, each whenever it has changed. */
+function streamEvents(context: Context, list: RunList, getMonitor: (name: string) => RunMonitor): Response {
   const run = context.req.query('run');
   return streamSSE(context, async (stream) => {
     const sent = new Map<string, string>();
-    const send = async (event: string, value: unknown, gist = value): Promise<void> => {
-      if (sent.get(event) === JSON.stringify(gist)) return;
-      sent.set(event, JSON.stringify(gist));
+    const send = async (event: string, value: unknown, compared = value): Promise<void> => {
+      if (sent.get(event) === JSON.stringify(compared)) return;
+      sent.set(event, JSON.stringify(compared));
       await stream.writeSSE({ event, data: JSON.stringify(value), retry: SECOND_MS });
     };
     while (!stream.aborted) {
       const before = process.cpuUsage();
       try {
-        const overview = run === undefined ? undefined : await sightOf(run).overview();
+        const overview = run === undefined ? undefined : await getMonitor(run).overview();
         if (overview) await send('overview', overview, { ...overview, atMs: 0 });
-        sent.delete('trouble');
+        sent.delete('runError');
       } catch (error) {
         if (!(error instanceof DroverError)) throw error;
         sent.delete('overview');
-        await send('trouble', formatError(error));
+        await send('runError', formatError(error));
       }
       await send('runs', list.rows());
       // By this, the page knows a link that has gone silent from a run that has not changed.
-      await stream.writeSSE({ event: 'beat', data: '0' });
+      await stream.writeSSE({ event: 'heartbeat', data: '0' });
       await sleep(pollDelayMs(before), undefined, { ref: false });
     }
   });
@@ -130,7 +127,7 @@ function eventsOf(context: Context, list: RunList, sightOf: (name: string) => Ru
 /** The page opens at `run`, if one is given. */
 export async function serveDashboard(run: string | undefined, port: number): Promise<Dashboard> {
   const token = newToken();
-  const listening = await listen(appOf(token), LOOPBACK, port);
-  const place = run === undefined ? '' : `#run=${encodeURIComponent(run)}`;
-  return { ...listening, url: `http://${LOOPBACK}:${listening.port}/?token=${token}${place}` };
+  const listening = await listen(createApp(token), LOOPBACK, port);
+  const fragment = run === undefined ? '' : `#run=${encodeURIComponent(run)}`;
+  return { ...listening, url: `http://${LOOPBACK}:${listening.port}/?token=${token}${fragment}` };
 }

@@ -1,13 +1,16 @@
 /** Shortening and matching the text of inputs. The dashboard's server and its page share these rules. */
 
 const SHORTEST_PATH = 24;
-const LOOKED_AT = 2000;
+const MAX_SCANNED_CHARS = 2000;
 
 /** Inputs of one run tend to differ at the ends of their paths, so a text that is too long keeps those. */
 export function abbreviate(whole: string, width: number): string {
   if (whole.length <= width) return whole;
   // An input may be megabytes long.
-  const text = whole.length > 2 * LOOKED_AT ? `${whole.slice(0, LOOKED_AT)}…${whole.slice(-LOOKED_AT)}` : whole;
+  const text =
+    whole.length > 2 * MAX_SCANNED_CHARS
+      ? `${whole.slice(0, MAX_SCANNED_CHARS)}…${whole.slice(-MAX_SCANNED_CHARS)}`
+      : whole;
   const words = text.split(/([\s=",]+)/);
   const paths = words.filter((word) => word.includes('/'));
   const room = width - text.length + paths.reduce((sum, { length }) => sum + length, 0);
@@ -21,12 +24,12 @@ export function abbreviate(whole: string, width: number): string {
   ).toWellFormed();
 }
 
-/** The form in which a search compares texts: in lower case, with each accent joined to its letter. */
+/** A search compares texts in lower case, with each accent joined to its letter. */
 export function foldForSearch(text: string): string {
   return text.toLowerCase().normalize().replaceAll('ς', 'σ');
 }
 
-/** The start of a text. The mark of the cut tells a reader, and the hiding of secrets, that more followed. */
+/** Keeps the start of a text. The ellipsis tells a reader, and the redaction of secrets, that more followed. */
 export function truncate(text: string, width: number): string {
   return text.length > width ? `${text.slice(0, width - 1).toWellFormed()}…` : text;
 }

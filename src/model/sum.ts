@@ -3,3 +3,5 @@ export function sumBy<Item>(items: Iterable<Item>, amount: (item: Item) => numbe
   for (const item of items) total += amount(item);
   return total;
 }
+
+export const sum = (amounts: number[]): number => sumBy(amounts, (amount) => amount);

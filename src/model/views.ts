@@ -10,49 +10,50 @@ export type RunState = 'running' | 'done' | 'failed' | 'cancelled' | 'interrupte
 export const TASK_STATES = ['done', 'failed', 'skipped', 'cancelled', 'running', 'waiting'] as const;
 export type TaskState = (typeof TASK_STATES)[number];
 
+/** A run has this `waitingFor` while its input is open and has no task ready. */
+export const WAITING_FOR_INPUT = 'input';
+
 export interface RunStatus {
   run: string;
   state: RunState;
   tasks: Record<'total' | TaskState, number>;
-  /** False while the input is being read, and if it was cut off. */
+  /** This is false while the input is being read, and if it was cut off. */
   inputComplete: boolean;
-  /** Why nothing runs, if the run is live and nothing does. */
+  /** A live run in which nothing runs says here what it waits for. */
   waitingFor: string | null;
-  /** How long a live run will still take, if that can be told. */
+  /** A live run will take about this much longer, if that can be told. */
   leftMs: number | null;
   ending: Ending | null;
-  /** It has just ended after a restart of which no task succeeded. If none even ran, the restart was `undone`. */
+  /** The run has just ended after a restart of which no task succeeded. If none even ran, the restart was `undone`. */
   restart?: 'fruitless' | 'undone';
-  /** How its `--reduce` stands, if it has one. */
+  /** The merge is null for a run without `--reduce`. */
   merge: Pick<MergeRecord, 'state' | 'files' | 'message'> | null;
-  /** When it is due, if it has a deadline. */
   deadline: string | null;
   command: string | null;
   folder: string;
   startedAt: string;
   updatedAt: string;
   coordinator: { host: string; pid: number } | null;
-  /** The standing pool that it was given to, which has the pilots. */
+  /** A run that was given to a standing pool names it here. The pilots are then the pool's. */
   pool: string | null;
-  /** Those not known to have ended. Only a batch pilot has a `job`, and only it can outlive the coordinator. */
+  /** These pilots are not known to have ended. Only a batch pilot has a `job`, and only it can outlive the coordinator. */
   pilots: { id: string; site: string; batch: boolean; state: string; job: string | null; reason: string | null }[];
 }
 
-/** A run in a list of them. */
 export type RunRow = Pick<RunStatus, 'run' | 'state' | 'tasks' | 'inputComplete' | 'command' | 'updatedAt' | 'leftMs'>;
 
 export interface SiteView {
   name: string;
   type: string;
-  /** Null, as are the next two, unless its coordinator can be asked. */
+  /** `cap`, `wanted` and `reason` are null unless the coordinator can be asked. */
   cap: number | null;
   wanted: number | null;
-  /** What it is waiting for, or what is wrong with it. */
+  /** The reason says what the site is waiting for, or what is wrong with it. */
   reason: string | null;
   queued: number;
   running: number;
   ended: number;
-  /** The mean of its pilots'. */
+  /** This is the mean time that the site's pilots waited in the queue. */
   waitMs: number | null;
 }
 
@@ -62,7 +63,7 @@ export interface PilotView {
   job: string | null;
   state: PilotState;
   reason: string | null;
-  /** So far, if it has not started. */
+  /** A pilot that has not started has waited this long so far. */
   waitMs: number | null;
   leftMs: number | null;
 }
@@ -86,7 +87,7 @@ export interface WorkerRow extends WorkerTotals {
   running: number;
   granted: Resources | null;
   cpuSeconds: number;
-  /** How many CPUs it is using at the moment, and how much memory. */
+  /** The load is how many CPUs the worker is using at the moment. */
   load: number | null;
   memoryBytes: number | null;
 }
@@ -98,20 +99,20 @@ export interface TaskRef {
 
 export interface FailureGroup {
   key: string;
-  /** The first one's. */
+  /** The message is that of the group's first failure. */
   message: string;
   count: number;
   examples: TaskRef[];
 }
 
-/** Bins of equal width. */
+/** Each array has a value for each bin of `widthMs`. */
 export interface TimeSeries {
   fromMs: number;
   widthMs: number;
-  /** The tasks that got their outcome, for each second. */
+  /** `done` and `failed` are in tasks per second. */
   done: number[];
   failed: number[];
-  /** Means. `slots` is empty if the run has no workers of its own. */
+  /** `busy` and `slots` are mean numbers of slots. `slots` is empty if the run has no workers of its own. */
   busy: number[];
   slots: number[];
 }
@@ -124,13 +125,14 @@ export interface DurationHistogram {
 }
 
 export const PILOT_USES = ['working', 'idle', 'starting', 'lost'] as const;
-/** Where its pilots' time went. A task on one of four slots takes a quarter of its pilot. */
+/** These hours say where the pilots' time went. A task on one of four slots takes a quarter of its pilot. */
 export type PilotHours = Record<(typeof PILOT_USES)[number], number>;
+export const totalHours = (hours: PilotHours): number => hours.working + hours.idle + hours.starting + hours.lost;
 
 export interface Overview {
   status: RunStatus;
   atMs: number;
-  /** Its coordinator has answered, so what is said of the moment is first-hand. */
+  /** True if the coordinator has answered, so that what is said of the present is first-hand. */
   isLive: boolean;
   elapsedMs: number;
   perSecond: number;
@@ -140,19 +142,19 @@ export interface Overview {
   advice: string | null;
   series: TimeSeries;
   durations: DurationHistogram | null;
-  /** Null for a run whose pilots were a pool's. */
+  /** The hours are null for a run whose pilots were a pool's. */
   pilotHours: PilotHours | null;
   failures: FailureGroup[];
   recentFailures: (TaskRef & { message: string; atMs: number })[];
   sites: SiteView[];
-  /** The live ones first, up to a limit. */
+  /** Live pilots and workers come first, and both lists are cut off at a limit. */
   pilots: PilotView[];
   pilotCount: number;
   workers: WorkerRow[];
   workerCount: number;
 }
 
-/** One attempt, or with a count above 1 those that started at about the same time. `bad` of them did not succeed. */
+/** A span is one attempt, or with a count above 1 those that started at about the same time. `bad` of them did not succeed. */
 export type Span = [
   fromMs: number,
   toMs: number,
@@ -174,11 +176,11 @@ export interface Timeline {
 
 export interface TaskQuery {
   state?: TaskState;
-  /** A task's number, or a part of its input or its error. */
+  /** The text is a task's number, or a part of its input or its error. */
   text?: string;
-  /** The key of a group of failures. */
+  /** This is the key of a `FailureGroup`. */
   failure?: string;
-  /** How many of the matching tasks to pass over. It is the `next` of the page before. */
+  /** This many matching tasks are passed over. It is the `next` of the page before. */
   from?: number;
 }
 
@@ -197,7 +199,6 @@ export interface TaskPage {
 }
 
 export interface AttemptView {
-  /** It names the attempt's output. */
   attemptId: number;
   attempt: number;
   verdict: Verdict | 'running';
@@ -210,14 +211,14 @@ export interface AttemptView {
 }
 
 export interface TaskDetail extends TaskRow {
-  /** What it runs, where that is known. */
+  /** The command is null if it cannot be made from the input. */
   command: string | null;
   explanation: string[];
-  /** The latest last. */
+  /** The latest attempt comes last. */
   history: AttemptView[];
 }
 
-/** A stretch of output that is not plain. A colour is CSS, or the number of one of a terminal's eight. */
+/** A style covers a range of the text. A colour is CSS, or the number of one of a terminal's eight. */
 export interface TextStyle {
   from: number;
   to: number;
@@ -232,7 +233,7 @@ export interface StyledText {
   styles?: TextStyle[];
 }
 
-/** The ends of an attempt's streams. `omitted` bytes come before each. */
+/** Only the end of each stream is given, and `omitted` bytes come before it. */
 export interface AttemptOutput {
   isKept: boolean;
   result: string | null;
@@ -240,12 +241,12 @@ export interface AttemptOutput {
   stderr: StyledText & { omitted: number };
 }
 
-/** All that a report has. */
+/** The HTML file of `drover report` embeds this data. */
 export interface ReportData {
   overview: Overview;
   timelines: Timeline[];
   tasks: TaskDetail[];
   outputs: Record<number, AttemptOutput | undefined>;
-  /** It is written anew this often. */
+  /** With `--watch`, the page reloads itself this often. */
   refreshMs: number | null;
 }

@@ -1,35 +1,34 @@
 /** Where the time of a run that is over went, and the one change that would have saved the largest share of it. */
-
 import { printable } from '../model/bytes.ts';
 import { shellWord } from '../model/quote.ts';
 import type { RunSpec } from '../model/run.ts';
 import type { RunStatistics } from '../model/statistics.ts';
 import { formatCount, formatDuration, formatSeconds, HOUR_MS, plural, SECOND_MS } from '../model/units.ts';
-import { type Overview, PILOT_USES, type PilotHours } from '../model/views.ts';
+import { type Overview, PILOT_USES, type PilotHours, totalHours } from '../model/views.ts';
 import { getCapabilities } from '../sites/registry.ts';
 
 /** A change that saves less is not worth naming. */
-const LEAST_SHARE = 0.1;
-const LEAST_MS = 3 * SECOND_MS;
+const MIN_SHARE = 0.1;
+const MIN_RUN_MS = 3 * SECOND_MS;
 
-export interface RunAnalysis
+export interface EndedRun
   extends Pick<Overview, 'status' | 'pilotHours' | 'durations' | 'failures' | 'sites' | 'pilotCount' | 'elapsedMs'> {
-  digest: RunStatistics;
+  statistics: RunStatistics;
   spec: RunSpec;
-  /** A coordinator died, and some of its workers were not heard from again. */
+  /** True if a coordinator died, and some of its workers were not heard from again. */
   wasOrphaned: boolean;
 }
 
-type Option = [share: number, advice: string];
+/** A suggestion comes with the share of the run's time that it would save. */
+type Suggestion = [share: number, advice: string];
 
 const percent = (share: number): string => `${Math.round(100 * share)}%`;
-const totalOf = (pilotHours: PilotHours): number => PILOT_USES.reduce((sum, use) => sum + pilotHours[use], 0);
 
-export function describePilotTime({ pilotHours, pilotCount, digest, status, wasOrphaned }: RunAnalysis): string {
-  const seconds = Object.values(digest.verdicts).reduce((sum, verdict) => sum + verdict.seconds, 0);
+export function describePilotTime({ pilotHours, pilotCount, statistics, status, wasOrphaned }: EndedRun): string {
+  const seconds = Object.values(statistics.verdicts).reduce((sum, verdict) => sum + verdict.seconds, 0);
   if (!pilotHours)
     return `Its tasks took ${formatSeconds(seconds)} in all. The pilots were those of ${status.pool ? `pool ${status.pool}` : 'a script'}, so their time is not the run's.`;
-  const total = totalOf(pilotHours);
+  const total = totalHours(pilotHours);
   if (total === 0) return 'No pilot started, so it used no pilot-hours.';
   const amount =
     total >= 0.1
@@ -38,21 +37,21 @@ export function describePilotTime({ pilotHours, pilotCount, digest, status, wasO
   return `Its ${plural(pilotCount, 'pilot')} used ${amount}: ${PILOT_USES.map((use) => `${percent(pilotHours[use] / total)} ${use}`).join(', ')}.${wasOrphaned ? ' What they used after their coordinator died is not known.' : ''}`;
 }
 
-function forIdleness(
-  { digest, durations, elapsedMs, spec, status, pilotHours, pilotCount }: RunAnalysis,
+function suggestForIdleSlots(
+  { statistics, durations, elapsedMs, spec, status, pilotHours, pilotCount }: EndedRun,
   idle: number,
-): Option {
-  const [slowest] = digest.slowest;
+): Suggestion {
+  const [slowest] = statistics.slowest;
   const median = durations?.medianSeconds ?? 0;
-  const tailMs = digest.lastEndMs - digest.lastStartMs;
-  const last = digest.slowest.find(({ endMs }) => endMs >= digest.lastEndMs - SECOND_MS / 10);
-  if (last && last.seconds > 3 * median && tailMs > LEAST_SHARE * elapsedMs) {
-    const cure = spec.speculate
+  const tailMs = statistics.lastEndMs - statistics.lastStartMs;
+  const last = statistics.slowest.find(({ endMs }) => endMs >= statistics.lastEndMs - SECOND_MS / 10);
+  if (last && last.seconds > 3 * median && tailMs > MIN_SHARE * elapsedMs) {
+    const remedy = spec.speculate
       ? 'Split it up'
       : 'If its worker was slow, --speculate repeats it elsewhere; if it is simply long, split it up';
     return [
       Math.max(idle, tailMs / elapsedMs),
-      `The run waited ${formatDuration(tailMs)} for its last tasks: task ${last.task} took ${formatSeconds(last.seconds)}, against a median of ${formatSeconds(median)}. ${cure}, or start it first with --priority.`,
+      `The run waited ${formatDuration(tailMs)} for its last tasks: task ${last.task} took ${formatSeconds(last.seconds)}, against a median of ${formatSeconds(median)}. ${remedy}, or start it first with --priority.`,
     ];
   }
   if (durations && median < 0.005)
@@ -77,35 +76,35 @@ function forIdleness(
   ];
 }
 
-function optionsOf(facts: RunAnalysis): Option[] {
-  const { pilotHours, digest, sites, elapsedMs, spec, status, wasOrphaned } = facts;
-  const total = pilotHours ? totalOf(pilotHours) : 0;
+function listSuggestions(run: EndedRun): Suggestion[] {
+  const { pilotHours, statistics, sites, elapsedMs, spec, status, wasOrphaned } = run;
+  const total = pilotHours ? totalHours(pilotHours) : 0;
   const share = (use: keyof PilotHours): number => (pilotHours && total > 0 ? pilotHours[use] / total : 0);
-  const secondsOf = (verdict: 'lost' | 'interrupted' | 'superseded' | 'failed' | 'done'): number =>
-    digest.verdicts[verdict]?.seconds ?? 0;
-  const [worst] = (['interrupted', 'lost', 'superseded'] as const).toSorted((a, b) => secondsOf(b) - secondsOf(a));
-  const cures = {
+  const secondsIn = (verdict: 'lost' | 'interrupted' | 'superseded' | 'failed' | 'done'): number =>
+    statistics.verdicts[verdict]?.seconds ?? 0;
+  const [worst] = (['interrupted', 'lost', 'superseded'] as const).toSorted((a, b) => secondsIn(b) - secondsIn(a));
+  const remedies = {
     interrupted: `attempts that were stopped part of the way. ${status.state !== 'cancelled' && sites.some(({ type }) => getCapabilities(type).hasQueue) ? 'Give a longer --walltime, or have tasks checkpoint' : 'A task that checkpoints keeps its progress'}`,
     lost: 'workers that vanished. "drover logs --pilot ID" may say why; if it was memory, ask for it with --memory',
     superseded: 'attempts that another overtook. Without --speculate, the run would cost less and take longer',
   };
   const [slowSite] = sites.toSorted((a, b) => (b.waitMs ?? 0) - (a.waitMs ?? 0));
   const firstWaitMs = Math.min(...sites.map(({ waitMs }) => waitMs ?? Infinity));
-  const { cpuSeconds, seconds } = digest.measured;
+  const { cpuSeconds, seconds } = statistics.measured;
   const isWaiting = seconds > 10 && cpuSeconds < 0.3 * seconds && !spec.wants?.gpus && !spec.wants?.memory;
-  const options: (Option | false | undefined)[] = [
-    pilotHours !== null && forIdleness(facts, share('idle')),
+  const suggestions: (Suggestion | false | undefined)[] = [
+    pilotHours !== null && suggestForIdleSlots(run, share('idle')),
     [
       share('starting'),
       `Starting took ${percent(share('starting'))} of the pilots' time. Make --setup faster, or have fewer pilots each do more, with a lower --workers or a longer --walltime.`,
     ],
     [
       share('lost'),
-      `${percent(share('lost'))} of the pilots' time went to ${secondsOf(worst ?? 'lost') > 0 ? cures[worst ?? 'lost'] : wasOrphaned ? 'tasks whose coordinator died. With --detach, it outlasts the terminal' : 'pilots that never became workers. "drover doctor", with the same --on and --setup, names the step that fails'}.`,
+      `${percent(share('lost'))} of the pilots' time went to ${secondsIn(worst ?? 'lost') > 0 ? remedies[worst ?? 'lost'] : wasOrphaned ? 'tasks whose coordinator died. With --detach, it outlasts the terminal' : 'pilots that never became workers. "drover doctor", with the same --on and --setup, names the step that fails'}.`,
     ],
     [
-      secondsOf('failed') / (secondsOf('failed') + secondsOf('done')) || 0,
-      `Attempts that then failed took ${formatSeconds(secondsOf('failed'))}, and each was run again. "drover logs" has their output.`,
+      secondsIn('failed') / (secondsIn('failed') + secondsIn('done')) || 0,
+      `Attempts that then failed took ${formatSeconds(secondsIn('failed'))}, and each was run again. "drover logs" has their output.`,
     ],
     slowSite &&
       firstWaitMs < Infinity && [
@@ -114,16 +113,16 @@ function optionsOf(facts: RunAnalysis): Option[] {
       ],
     // It ranks low, since the tasks may be waiting for something that more of them would only share.
     isWaiting && [
-      LEAST_SHARE + 0.1 * share('working'),
+      MIN_SHARE + 0.1 * share('working'),
       `Tasks used ${percent(cpuSeconds / seconds)} of a CPU each. If they wait for a disk or the network, run more at once, as with -j 300%${status.pool ? ' on "drover serve"' : ''}.`,
     ],
   ];
-  return options.flatMap((option) => (option ? [option] : []));
+  return suggestions.flatMap((suggestion) => (suggestion ? [suggestion] : []));
 }
 
 /** Failures come before anything that is only slow. */
-export function chooseAdvice(facts: RunAnalysis): string {
-  const { failures, status, elapsedMs, pilotHours } = facts;
+export function chooseAdvice(run: EndedRun): string {
+  const { failures, status, elapsedMs, pilotHours } = run;
   const [common] = failures;
   if (common) {
     const count =
@@ -134,11 +133,11 @@ export function chooseAdvice(facts: RunAnalysis): string {
   }
   if (status.merge?.state === 'failed')
     return `Mend the merge (${printable(status.merge.message ?? '', 160)}), and then use "drover resume ${shellWord(status.run)}".`;
-  if (elapsedMs < LEAST_MS) return 'None: it was over in moments.';
-  if (pilotHours && totalOf(pilotHours) === 0)
+  if (elapsedMs < MIN_RUN_MS) return 'None: it was over in moments.';
+  if (pilotHours && totalHours(pilotHours) === 0)
     return `No pilot left the queue in ${formatDuration(elapsedMs)}. Try another --queue or a shorter --walltime, or let --fallback work elsewhere meanwhile.`;
-  const [[share, advice] = [0, '']] = optionsOf(facts).toSorted(([a], [b]) => b - a);
-  if (share >= LEAST_SHARE) return advice;
+  const [[share, advice] = [0, '']] = listSuggestions(run).toSorted(([a], [b]) => b - a);
+  if (share >= MIN_SHARE) return advice;
   return pilotHours
     ? 'Nothing was wasted that is worth a change. Only more pilots, by --workers, or faster tasks would end it sooner.'
     : 'None that shows in its tasks.';

@@ -1,56 +1,38 @@
-/** How a run or a task stands, in sentences. Why it waits is the scheduler's to say. */
+/** How a run or a task stands, in sentences. The reasons for a wait come from the scheduler. */
 import { printable } from '../model/bytes.ts';
 import { shellWord } from '../model/quote.ts';
-import { formatCount, formatDuration, formatSeconds, plural, SECOND_MS } from '../model/units.ts';
+import { formatCount, formatDuration, formatSeconds, SECOND_MS } from '../model/units.ts';
 import type { RunStatus, TaskRow } from '../model/views.ts';
+import { findStopCause, nextSteps } from '../results/next-steps.ts';
+import type { Observation } from './observation.ts';
 
-interface Word {
-  /** The scheduler's, if its coordinator has answered. */
-  explanation: string[] | undefined;
-  /** Why it has not. */
-  trouble: string | undefined;
-}
+const toSentence = (text: string): string =>
+  `${text.charAt(0).toUpperCase()}${text.slice(1)}`.replace(/(?<![.?])$/, '.');
 
-const sentence = (text: string): string => `${text.charAt(0).toUpperCase()}${text.slice(1)}`.replace(/(?<![.?])$/, '.');
-
-function unanswered({ coordinator, waitingFor, updatedAt }: RunStatus, trouble: string | undefined): string[] {
+function explainNoAnswer({ status, noAnswerReason }: Observation): string[] {
+  const { coordinator, waitingFor, updatedAt } = status;
   const agoMs = Math.max(SECOND_MS, Date.now() - Date.parse(updatedAt));
   return [
-    `Its coordinator, pid ${coordinator?.pid} on ${coordinator?.host}, cannot be reached from here: ${trouble}. It may be suspended, or on another host.`,
+    `Its coordinator, pid ${coordinator?.pid} on ${coordinator?.host}, cannot be reached from here: ${noAnswerReason}. It may be suspended, or on another host.`,
     `Its totals last changed ${formatDuration(agoMs)} ago${waitingFor ? `, and was then waiting for ${waitingFor}` : ''}.`,
   ];
 }
 
-function stopped({ run, state, ending, tasks, inputComplete, pilots, pool, merge }: RunStatus): string[] {
-  const name = shellWord(run);
+function explainStop(status: RunStatus): string[] {
+  const { state, ending } = status;
   if (state === 'done' || (state === 'failed' && ending?.kind !== 'halted')) return [];
-  const cause =
-    ending?.message ??
-    (state === 'cancelled'
-      ? 'it was cancelled'
-      : ending
-        ? 'it was interrupted'
-        : 'its coordinator was killed or could not go on');
-  const left = pilots.filter(({ batch }) => batch).length;
-  const open = tasks.waiting + tasks.cancelled;
-  const cure = !inputComplete
-    ? `Its input was cut off, so repeat the "drover run" line with --name ${name}.`
-    : `"${pool && !ending ? `drover serve --pool ${shellWord(pool)}` : `drover resume ${name}`}" goes on with ${open === 0 && merge ? 'the merge' : plural(open, 'task')}.`;
+  const cause = findStopCause(status) ?? (state === 'cancelled' ? 'it was cancelled' : 'it was interrupted');
   return [
-    `Nothing runs, because ${printable(cause.trim().replaceAll('\n', ' '), 600)}`.replace(/\.?$/, '.'),
-    ...(ending?.kind === 'halted' && inputComplete && open === 0 && !merge ? [] : [cure]),
-    ...(left > 0
-      ? [
-          `${plural(left, 'pilot')} may still be queued or running; "drover cancel ${name}" removes ${left === 1 ? 'it' : 'them'}.`,
-        ]
-      : []),
+    toSentence(`nothing runs, because ${printable(cause.trim().replaceAll('\n', ' '), 600)}`),
+    ...nextSteps(status, (command) => `"${command}".`),
   ];
 }
 
-export function explainRun(status: RunStatus, { explanation, trouble }: Word): string[] {
+export function explainRun(seen: Observation): string[] {
+  const { status, answer: { explanation } = {} } = seen;
   const { state, tasks, merge } = status;
-  if (state !== 'running') return stopped(status);
-  if (!explanation) return unanswered(status, trouble);
+  if (state !== 'running') return explainStop(status);
+  if (!explanation) return explainNoAnswer(seen);
   const isMerging = merge && tasks.running + tasks.waiting === 0 && status.inputComplete;
   const running =
     tasks.running === 0
@@ -60,16 +42,13 @@ export function explainRun(status: RunStatus, { explanation, trouble }: Word): s
   return [lead, ...(explanation.length > 0 || isMerging ? explanation : ['No other is waiting.'])];
 }
 
-export function explainTask(
-  status: RunStatus,
-  { state, attempts, seconds, worker, error }: TaskRow,
-  { explanation, trouble }: Word,
-): string[] {
+export function explainTask(seen: Observation, { state, attempts, seconds, worker, error }: TaskRow): string[] {
+  const { status, answer } = seen;
   const tries = attempts > 1 ? `, at attempt ${attempts}` : '';
   if (state === 'done') return [`It is done: it took ${formatSeconds(seconds ?? 0)} on ${worker}${tries}.`];
-  const cure = `"drover resume ${shellWord(status.run)} --failed" runs it again.`;
-  if (state === 'failed') return [sentence(`it failed${worker ? ` on ${worker}` : ''}${tries}: ${error}`), cure];
-  if (state === 'skipped') return [sentence(`it was skipped: ${error}`), cure];
-  const why = status.state === 'running' ? (explanation ?? unanswered(status, trouble)) : stopped(status);
-  return error === null ? why : [...why, sentence(`its last attempt failed: ${error}`)];
+  const rerun = `"drover resume ${shellWord(status.run)} --failed" runs it again.`;
+  if (state === 'failed') return [toSentence(`it failed${worker ? ` on ${worker}` : ''}${tries}: ${error}`), rerun];
+  if (state === 'skipped') return [toSentence(`it was skipped: ${error}`), rerun];
+  const why = status.state === 'running' ? (answer?.explanation ?? explainNoAnswer(seen)) : explainStop(status);
+  return error === null ? why : [...why, toSentence(`its last attempt failed: ${error}`)];
 }

@@ -1,45 +1,40 @@
-/** The list of runs, for a watcher that asks again and again. A store that has not changed is not opened. */
+/** The list of runs, for a client that polls it. A store that has not changed is not opened. */
 import { statSync } from 'node:fs';
 import { DroverError } from '../model/errors.ts';
 import type { RunRow } from '../model/views.ts';
-import { buildRunStatus } from '../results/status.ts';
+import { readRunStatus } from '../results/status.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { folderOfRun, listStoredRuns } from '../store/layout.ts';
-import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 
 const MAX_RUNS = 100;
 
 export class RunList {
-  #known = new Map<string, { stamp: number; row: RunRow }>();
+  #cached = new Map<string, { mtimeMs: number; row: RunRow }>();
 
-  /** The live ones first, and then the latest. */
+  /** Live runs come first, and then the latest. */
   rows(): RunRow[] {
-    const earlier = this.#known;
-    this.#known = new Map();
+    const earlier = this.#cached;
+    this.#cached = new Map();
     return listStoredRuns()
       .slice(0, MAX_RUNS)
       .flatMap(({ name }) => {
         // Each owner adds a file to the folder, and so may a reader for a moment.
-        const stampOf = (): number => statSync(folderOfRun(name), { throwIfNoEntry: false })?.mtimeMs ?? 0;
-        const known = earlier.get(name);
-        const row = known?.stamp === stampOf() && known.row.state !== 'running' ? known.row : rowOf(name);
-        if (row && !findLiveOwner(folderOfRun(name))) this.#known.set(name, { stamp: stampOf(), row });
+        const readMtimeMs = (): number => statSync(folderOfRun(name), { throwIfNoEntry: false })?.mtimeMs ?? 0;
+        const cached = earlier.get(name);
+        const row = cached?.mtimeMs === readMtimeMs() && cached.row.state !== 'running' ? cached.row : readRow(name);
+        if (row && !findLiveOwner(folderOfRun(name))) this.#cached.set(name, { mtimeMs: readMtimeMs(), row });
         return row ?? [];
       })
       .toSorted((a, b) => Number(b.state === 'running') - Number(a.state === 'running'));
   }
 }
 
-function rowOf(name: string): RunRow | undefined {
-  const reader = new ReadOnlyStore(folderOfRun(name));
+function readRow(name: string): RunRow | undefined {
   try {
-    const status = buildRunStatus(reader, name, findLiveOwner(reader.folder));
-    const { run, state, tasks, inputComplete, command, updatedAt, leftMs } = status;
+    const { run, state, tasks, inputComplete, command, updatedAt, leftMs } = readRunStatus(name);
     return { run, state, tasks, inputComplete, command: command && command.slice(0, 200), updatedAt, leftMs };
   } catch (error) {
     if (error instanceof DroverError) return undefined;
     throw error;
-  } finally {
-    reader.refresh();
   }
 }

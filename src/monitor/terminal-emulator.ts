@@ -10,7 +10,7 @@ const CODES = ['\x1b', '\r', '\b'];
 const ALTERNATE_SCREENS = new Set<unknown>([47, 1047, 1049]);
 
 /** The first 16 colours are left to the page's theme. */
-function colourOf(colour: number, isRgb: boolean, isPalette: boolean): TextStyle['colour'] {
+function toCssColour(colour: number, isRgb: boolean, isPalette: boolean): TextStyle['colour'] {
   if (isRgb) return `#${colour.toString(16).padStart(6, '0')}`;
   if (!isPalette) return undefined;
   if (colour < 16) return colour % 8;
@@ -21,11 +21,11 @@ function colourOf(colour: number, isRgb: boolean, isPalette: boolean): TextStyle
   return `rgb(${levels.join(' ')})`;
 }
 
-function styleOf(cell: IBufferCell): Omit<TextStyle, 'from' | 'to'> | undefined {
+function readStyle(cell: IBufferCell): Omit<TextStyle, 'from' | 'to'> | undefined {
   if (cell.isAttributeDefault()) return undefined;
   return {
-    colour: colourOf(cell.getFgColor(), cell.isFgRGB(), cell.isFgPalette()),
-    background: colourOf(cell.getBgColor(), cell.isBgRGB(), cell.isBgPalette()),
+    colour: toCssColour(cell.getFgColor(), cell.isFgRGB(), cell.isFgPalette()),
+    background: toCssColour(cell.getBgColor(), cell.isBgRGB(), cell.isBgPalette()),
     isBold: cell.isBold() ? true : undefined,
     isUnderlined: cell.isUnderline() ? true : undefined,
   };
@@ -75,7 +75,7 @@ export async function emulateTerminal(output: string): Promise<StyledText> {
       line?.getCell(column, cell);
       const from = text.length;
       text += cell.getWidth() === 0 ? '' : cell.getChars() || ' ';
-      const [style, last] = [styleOf(cell), styles.at(-1)];
+      const [style, last] = [readStyle(cell), styles.at(-1)];
       if (!style) continue;
       if (last?.to === from && JSON.stringify(style) === lastStyle) last.to = text.length;
       else styles.push({ from, to: text.length, ...style });

@@ -1,68 +1,73 @@
 /** The attempts in each slot over a stretch of time. Where there are more than can be drawn, neighbours are joined. */
 import { setImmediate } from 'node:timers/promises';
-import type { RunId } from '../model/run.ts';
-import type { Span, Timeline, WorkerRow } from '../model/views.ts';
-import type { RunningAttempt } from '../scheduler/explain/snapshot.ts';
+import { sum } from '../model/sum.ts';
+import type { Span, Timeline } from '../model/views.ts';
 import { readLastAttemptRow, readTimelineCells } from '../store/read/attempts.ts';
-import { ROWS_PER_STEP, type StoreReader } from '../store/read/store-reader.ts';
+import { ROWS_PER_STEP } from '../store/read/store-reader.ts';
+import type { Observation } from './observation.ts';
+import { computeEndMs, readPoolHistory } from './pool-history.ts';
+import { buildWorkerRows } from './pool-views.ts';
 
 const LANES_PER_PAGE = 128;
 const COLUMNS = 1000;
 const MAX_SPANS = 14_000;
 
-/** The workers on each page. */
-export function paginateWorkers(workers: WorkerRow[]): string[][] {
+/** Returns the workers on each page, and the window that covers the whole run. */
+export function planTimeline(seen: Observation): { pages: string[][]; whole: [fromMs: number, toMs: number] } {
+  const history = readPoolHistory(seen);
+  const { workers, series } = history.statistics;
   const pages: string[][] = [];
   let lanes = Infinity;
-  for (const { id, slots } of workers) {
-    if ((lanes += slots || 1) > LANES_PER_PAGE) [lanes] = [slots || 1, pages.push([])];
+  for (const { id, slots, running } of buildWorkerRows(history)) {
+    if (running === 0 && !workers[id] && !workers['']) continue;
+    lanes += slots || 1;
+    if (lanes > LANES_PER_PAGE) {
+      lanes = slots || 1;
+      pages.push([]);
+    }
     pages.at(-1)?.push(id);
   }
-  return pages;
+  return { pages, whole: [series.fromMs, computeEndMs(history)] };
 }
 
-/** Joins those that start within one column. A run of good ones is kept apart from a bad one for as long as may be. */
+/** Joins the spans that start within one column. A running attempt is never joined to an earlier span. */
 function coarsen(spans: Span[], columnMs: number): Span[] {
   const joined: Span[] = [];
   for (const span of spans) {
+    const [fromMs, toMs, count, bad, , verdict] = span;
     const last = joined.at(-1);
-    if (!last || Math.floor(last[0] / columnMs) !== Math.floor(span[0] / columnMs) || span[5] === 'running')
+    if (!last || Math.floor(last[0] / columnMs) !== Math.floor(fromMs / columnMs) || verdict === 'running')
       joined.push([...span]);
-    else last.splice(1, 3, Math.max(last[1], span[1]), last[2] + span[2], last[3] + span[3]);
+    else last.splice(1, 3, Math.max(last[1], toMs), last[2] + count, last[3] + bad);
   }
   return joined;
 }
 
 export async function readLanes(
-  pool: StoreReader,
-  run: RunId,
+  { store, run, answer }: Observation,
   workers: string[],
-  running: RunningAttempt[],
-  { fromMs, toMs, nowMs }: Record<'fromMs' | 'toMs' | 'nowMs', number>,
+  fromMs: number,
+  toMs: number,
 ): Promise<Timeline['lanes']> {
+  const nowMs = Date.now();
   const lanes = new Map<string, Timeline['lanes'][number]>();
   const add = (worker: string, slot: number, span: Span): void => {
-    const key = `${slot} ${worker}`;
-    if (!lanes.get(key)?.spans.push(span)) lanes.set(key, { worker, slot, spans: [span] });
+    const lane = lanes.get(`${slot} ${worker}`);
+    if (lane) lane.spans.push(span);
+    else lanes.set(`${slot} ${worker}`, { worker, slot, spans: [span] });
   };
   let columnMs = Math.max(1, toMs - fromMs) / COLUMNS;
-  const offsetOf = (ms: number): number => Math.round(10 * (ms - fromMs)) / 10;
-  for (let id = 0, last = readLastAttemptRow(pool); id < last; id += ROWS_PER_STEP) {
-    for (const cell of readTimelineCells(pool, run, id, workers, [fromMs, toMs, columnMs]))
-      add(cell.worker, cell.slot, [
-        offsetOf(cell.fromMs),
-        offsetOf(cell.toMs),
-        cell.count,
-        cell.bad,
-        cell.task,
-        cell.verdict,
-        cell.attempt,
-      ]);
+  const offset = (ms: number): number => Math.round(10 * (ms - fromMs)) / 10;
+  for (let id = 0, last = readLastAttemptRow(store); id < last; id += ROWS_PER_STEP) {
+    for (const cell of readTimelineCells(store, run.id, id, workers, [fromMs, toMs, columnMs])) {
+      const { worker, slot, count, bad, task, verdict, attempt } = cell;
+      add(worker, slot, [offset(cell.fromMs), offset(cell.toMs), count, bad, task, verdict, attempt]);
+    }
     await setImmediate();
   }
-  for (const { worker, slot, startedAtMs, task, attempt } of running)
+  for (const { worker, slot, startedAtMs, task, attempt } of answer?.running ?? [])
     if (slot !== null && startedAtMs !== null && startedAtMs <= toMs)
-      add(worker, slot, [offsetOf(startedAtMs), offsetOf(nowMs), 1, 0, task, 'running', attempt]);
+      add(worker, slot, [offset(startedAtMs), offset(nowMs), 1, 0, task, 'running', attempt]);
   const all = [...lanes.values()].toSorted(
     (a, b) => workers.indexOf(a.worker) - workers.indexOf(b.worker) || a.slot - b.slot,
   );
@@ -70,6 +75,6 @@ export async function readLanes(
   do {
     for (const lane of all) lane.spans = coarsen(lane.spans, columnMs);
     columnMs *= 2;
-  } while (all.reduce((sum, { spans }) => sum + spans.length, 0) > MAX_SPANS && columnMs < 4 * (toMs - fromMs));
+  } while (sum(all.map(({ spans }) => spans.length)) > MAX_SPANS && columnMs < 4 * (toMs - fromMs));
   return all;
 }

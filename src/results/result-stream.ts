@@ -1,6 +1,6 @@
 /**
  * A live run's results in the order in which they are shown. They are read back from the store, so nothing is shown
- * before it is stored, and a slow reader costs no memory. Each task of the listing comes exactly once.
+ * before it is stored, and a slow reader costs no memory. Each task of the input comes exactly once.
  */
 import type { EndedAttempt } from '../model/attempt.ts';
 import type { OutputSpec } from '../model/run.ts';
@@ -10,12 +10,12 @@ import type { Store } from '../store/store.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
 import { type TaskUpdate, UpdateReader } from './updates.ts';
 
-/** A call that succeeded and printed nothing, in brief. */
+/** This compact update stands for a call that succeeded and printed nothing. */
 export interface ReturnValue {
   kind: 'value';
   position: number;
   result: string;
-  /** About how much of the store it takes up. */
+  /** The task takes up about this many characters of the store. */
   chars: number;
 }
 
@@ -23,14 +23,14 @@ export class ResultStream {
   readonly #store: Store;
   readonly #writer: RunWriter;
   readonly #output: OutputSpec;
-  readonly #reporter: UpdateReader;
-  /** Attempts up to this one are from earlier coordinators. */
-  readonly #earlier: number;
-  readonly #continued: boolean;
-  #attempt: number;
+  readonly #updates: UpdateReader;
+  /** Attempts up to this row are from earlier coordinators. */
+  readonly #lastEarlierRow: number;
+  readonly #isContinued: boolean;
+  #lastRow: number;
   #position: number;
-  /** No stored attempt lies between those that have been passed and the writer's `recent` ones. */
-  #passed = false;
+  /** True if no stored attempt lies between those that have been given out and the writer's `recentAttempts`. */
+  #isCaughtUp = false;
   /** In input order, every task before this position is known to have its outcome. */
   #settledTo = -Infinity;
 
@@ -38,92 +38,95 @@ export class ResultStream {
     this.#store = store;
     this.#writer = writer;
     this.#output = output;
-    this.#reporter = new UpdateReader(store);
-    this.#attempt = this.#earlier = store.lastAttemptRow;
+    this.#updates = new UpdateReader(store);
+    this.#lastEarlierRow = store.lastAttemptRow;
+    this.#lastRow = store.lastAttemptRow;
     this.#position = writer.firstPosition;
-    this.#continued = writer.hasEverHadTasks;
+    this.#isContinued = writer.hasEverHadTasks;
   }
 
-  /** Attempts up to this id have been passed. */
+  /** Attempts up to this row have been given out. */
   get lastAttempt(): number {
-    return this.#attempt;
+    return this.#lastRow;
   }
 
-  /** As `next`, for a new run in the order of ending. What has just been stored, if all values, is not read back. */
+  /** Does as `next` for unordered results, but takes a commit that holds only return values from memory. */
   nextCompact(): (TaskUpdate | ReturnValue)[] | undefined {
-    const { firstPosition: from } = this.#writer;
-    if (this.#continued || this.#store.failure) return this.next();
+    if (this.#isContinued || this.#store.failure) return this.next();
     const recent = (this.#writer.recentAttempts ??= []);
-    while (recent[0] && recent[0].after < this.#attempt) recent.shift();
+    while (recent[0] && recent[0].after < this.#lastRow) recent.shift();
     const [oldest] = recent;
     const isValue = ({ verdict, outcome }: EndedAttempt): boolean =>
       verdict === 'done' && outcome.stdoutBytes + outcome.stderrBytes === 0;
-    if (!oldest || !this.#passed || !oldest.attempts.every(isValue)) {
+    if (!oldest || !this.#isCaughtUp || !oldest.attempts.every(isValue)) {
       const page = this.next();
       // From the end of a commit on, the rest of the run's attempts are all in `recent`.
-      this.#passed = page === undefined || recent.some(({ after }) => after === this.#attempt);
+      this.#isCaughtUp = page === undefined || recent.some(({ after }) => after === this.#lastRow);
       return page;
     }
-    this.#attempt = oldest.after + oldest.attempts.length;
+    this.#lastRow = oldest.after + oldest.attempts.length;
     return oldest.attempts.map(({ task, outcome }) => ({
       kind: 'value',
-      position: from + task - 1,
+      position: this.#writer.firstPosition + task - 1,
       result: outcome.result ?? 'null',
       chars: (outcome.result?.length ?? 0) + this.#writer.meanInputChars,
     }));
   }
 
-  /** The next page, which may be empty; undefined if there is nothing new. */
+  /** Returns the next page, which may be empty, or undefined if there is nothing new. */
   next(): TaskUpdate[] | undefined {
     const { keepOrder, lineBuffer } = this.#output;
-    const results = keepOrder ? this.#inOrder() : (this.#stored() ?? this.#asTheyEnd());
-    if (results) return results.map((result) => this.#reportOf(result));
+    const results = keepOrder ? this.#readInInputOrder() : (this.#readEarlierResults() ?? this.#readNewlyEnded());
+    if (results) return results.map((result) => this.#toUpdate(result));
     if (!lineBuffer) return undefined;
-    const running = this.#reporter.running(this.#writer.id, ({ position }) =>
+    const running = this.#updates.running(this.#writer.id, ({ position }) =>
       keepOrder ? position === this.#settledTo : position < this.#writer.endPosition,
     );
     return running.length > 0 ? running : undefined;
   }
 
-  /** After a halt or a cancellation: the tasks that will not run, and in input order the results behind them. */
+  /** After a halt or a cancellation, this yields the tasks that will not run and any results that they held back. */
   *remaining(): Generator<TaskUpdate[]> {
     const { keepOrder } = this.#output;
     if (!keepOrder) this.#position = this.#writer.firstPosition;
-    for (let page; (page = this.#advance(this.#writer.endPosition, keepOrder ? 'all' : 'waiting')); ) {
-      yield page.map((result) => this.#reportOf(result));
+    while (this.#position < this.#writer.endPosition) {
+      const page = this.#advance(this.#writer.endPosition, keepOrder ? 'all' : 'waiting') ?? [];
+      yield page.map((result) => this.#toUpdate(result));
     }
   }
 
-  #reportOf(result: StoredResult): TaskUpdate {
-    return this.#reporter.ended(result, result.id > 0 && result.id <= this.#earlier);
+  #toUpdate(result: StoredResult): TaskUpdate {
+    return this.#updates.ended(result, result.id > 0 && result.id <= this.#lastEarlierRow);
   }
 
-  #advance(to: number, selection: StateFilter): StoredResult[] | undefined {
+  #advance(to: number, filter: StateFilter): StoredResult[] | undefined {
     if (this.#position >= to) return undefined;
-    const results = readResultsBetween(this.#store, this.#writer.id, this.#position, to, selection);
+    const results = readResultsBetween(this.#store, this.#writer.id, this.#position, to, filter);
     this.#position = (results.at(-1)?.position ?? to - 1) + 1;
     return results;
   }
 
-  #inOrder(): StoredResult[] | undefined {
+  #readInInputOrder(): StoredResult[] | undefined {
     if (this.#position >= this.#settledTo) {
-      const { id, endPosition: end } = this.#writer;
-      this.#settledTo = findFirstWaitingPosition(this.#store, id, this.#position, end) ?? end;
+      const { id, endPosition } = this.#writer;
+      this.#settledTo = findFirstWaitingPosition(this.#store, id, this.#position, endPosition) ?? endPosition;
     }
     return this.#advance(this.#settledTo, 'settled');
   }
 
-  #stored(): StoredResult[] | undefined {
-    const { endedBeforeRead: endedEarly, endPosition: end } = this.#writer;
-    if (!this.#continued) return undefined;
-    return this.#advance(end, 'settled')?.filter(({ id, task }) => id <= this.#earlier || endedEarly.has(task));
+  #readEarlierResults(): StoredResult[] | undefined {
+    const { endedBeforeRead, endPosition } = this.#writer;
+    if (!this.#isContinued) return undefined;
+    return this.#advance(endPosition, 'settled')?.filter(
+      ({ id, task }) => id <= this.#lastEarlierRow || endedBeforeRead.has(task),
+    );
   }
 
-  #asTheyEnd(): StoredResult[] | undefined {
-    if (this.#attempt >= this.#store.lastAttemptRow) return undefined;
-    const { id, endPosition: end, endedBeforeRead: endedEarly } = this.#writer;
-    const results = readAttemptsAfter(this.#store, id, this.#attempt);
-    this.#attempt = results.at(-1)?.id ?? this.#store.lastAttemptRow;
-    return results.filter(({ task, position }) => position < end && !endedEarly.has(task));
+  #readNewlyEnded(): StoredResult[] | undefined {
+    if (this.#lastRow >= this.#store.lastAttemptRow) return undefined;
+    const { id, endPosition, endedBeforeRead } = this.#writer;
+    const results = readAttemptsAfter(this.#store, id, this.#lastRow);
+    this.#lastRow = results.at(-1)?.id ?? this.#store.lastAttemptRow;
+    return results.filter(({ task, position }) => position < endPosition && !endedBeforeRead.has(task));
   }
 }

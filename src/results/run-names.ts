@@ -1,10 +1,12 @@
-/** A run's name is also the name of its pool's folder. */
+/** A run's name is also the name of its store's folder. */
 import { randomInt } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { closest } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { type DroverError, usageError } from '../model/errors.ts';
 import { findDatabase, folderOfRun, listStoredRuns, runsFolder } from '../store/layout.ts';
+import { findRun, type StoredRun } from '../store/read/runs.ts';
+import type { StoreReader } from '../store/read/store-reader.ts';
 
 const NAME = /^[\p{L}\p{N}_][^/\p{C}]*$/u;
 const MAX_NAME_BYTES = 200;
@@ -19,7 +21,7 @@ export function checkName(name: string, what = 'run'): string {
   );
 }
 
-/** The command's program and a few random characters, such as `gzip-k3x9q2`. */
+/** Joins the command's program and a few random characters, such as `gzip-k3x9q2`. */
 export function generateRunName(command: string | null): string {
   const program = /^\s*(?:\S*\/)?(\w[\w-]{0,19})/.exec(command ?? '')?.[1] ?? 'run';
   const name = `${program}-${randomInt(36 ** 5, 36 ** 6).toString(36)}`;
@@ -30,7 +32,7 @@ export function findLatestRunName(): string | undefined {
   return listStoredRuns().find(({ folder }) => folder === process.cwd())?.name;
 }
 
-/** The stored run of that name or, with none given, the latest that was started from this folder. */
+/** Checks that a run of that name is stored. With no name, it returns the latest that was started from this folder. */
 export function resolveRunName(name: string | undefined): string {
   if (name !== undefined) {
     if (isName(name) && findDatabase(folderOfRun(name))) return name;
@@ -39,6 +41,12 @@ export function resolveRunName(name: string | undefined): string {
   const latest = findLatestRunName();
   if (latest !== undefined) return latest;
   throw usageError('no run has been started from this folder', 'Name one; "drover runs" lists them all.');
+}
+
+export function requireRun(store: StoreReader, name: string): StoredRun {
+  const run = findRun(store, name);
+  if (!run) throw noSuchRun(name);
+  return run;
 }
 
 export function noSuchRun(name: string): DroverError {

@@ -1,17 +1,17 @@
 /** How runs stand, read from their stores. None of this needs, or disturbs, a coordinator. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DroverError } from '../model/errors.ts';
-import { countOpen } from '../model/run.ts';
-import type { RunState, RunStatus } from '../model/views.ts';
+import { countOpen, type StoredTaskState } from '../model/run.ts';
+import type { RunState, RunStatus, TaskState } from '../model/views.ts';
 import { describeWork } from '../server/spec.ts';
 import { getCapabilities } from '../sites/registry.ts';
 import { findLiveOwner, type Owner } from '../store/engine/lease.ts';
 import { folderOfRun, listStoredRuns } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';
 import { ReadOnlyStore } from '../store/read/read-only-store.ts';
-import { findRun, type StoredRun } from '../store/read/runs.ts';
+import type { StoredRun } from '../store/read/runs.ts';
 import type { StoreReader } from '../store/read/store-reader.ts';
-import { noSuchRun, resolveRunName } from './run-names.ts';
+import { requireRun, resolveRunName } from './run-names.ts';
 
 const POLL_MS = 200;
 
@@ -21,25 +21,30 @@ export function wasStopped({ ending }: Pick<StoredRun, 'ending'>): boolean {
   return ending?.kind === 'cancelled' || ending?.kind === 'halted';
 }
 
-function mergeOf({ spec, merge }: StoredRun): RunStatus['merge'] {
+/** The store knows only that a task waits, whether it is running, queued or cancelled. */
+export function resolveTaskState(run: StoredRun, stored: StoredTaskState, isRunning: boolean): TaskState {
+  if (stored !== 'waiting') return stored;
+  return isRunning ? 'running' : wasStopped(run) ? 'cancelled' : 'waiting';
+}
+
+function buildMergeStatus({ spec, merge }: StoredRun): RunStatus['merge'] {
   if (!spec.reduce) return null;
   const { state = 'pending', files = [], message = null } = merge ?? {};
   return { state, files: state === 'pending' ? [] : files, message };
 }
 
-function stateOf(run: StoredRun, live: boolean): RunState {
+function computeRunState(run: StoredRun, isLive: boolean): RunState {
   const { ending, inputComplete, total, done } = run;
-  const merged = mergeOf(run)?.state ?? 'done';
-  if (live && (ending === null || (ending.kind === 'finished' && merged === 'pending'))) return 'running';
+  const merged = buildMergeStatus(run)?.state ?? 'done';
+  if (isLive && (ending === null || (ending.kind === 'finished' && merged === 'pending'))) return 'running';
   if (ending?.kind === 'halted') return 'failed';
   if (inputComplete && countOpen(run) === 0 && ending?.kind !== 'badInput' && merged !== 'pending')
     return done === total && merged === 'done' ? 'done' : 'failed';
   return ending?.kind === 'cancelled' ? 'cancelled' : 'interrupted';
 }
 
-export function buildRunStatus(pool: StoreReader, name: string, owner: Owner | undefined): RunStatus {
-  const run = findRun(pool, name);
-  if (!run) throw noSuchRun(name);
+export function buildRunStatus(store: StoreReader, name: string, owner: Owner | undefined): RunStatus {
+  const run = requireRun(store, name);
   const { total, done, failed, skipped, spec } = run;
   const activity = owner ? run.activity : null;
   const open = countOpen(run);
@@ -47,13 +52,13 @@ export function buildRunStatus(pool: StoreReader, name: string, owner: Owner | u
   const cancelled = wasStopped(run) ? open : 0;
   return {
     run: name,
-    state: stateOf(run, owner !== undefined),
+    state: computeRunState(run, owner !== undefined),
     tasks: { total, waiting: open - running - cancelled, running, done, failed, cancelled, skipped },
     inputComplete: run.inputComplete === 1,
     waitingFor: activity?.waitingFor ?? null,
     leftMs: activity?.leftMs ?? null,
     ending: run.ending,
-    merge: mergeOf(run),
+    merge: buildMergeStatus(run),
     deadline: spec.deadline ? new Date(spec.deadline.dueAtMs).toISOString() : null,
     command: describeWork(spec),
     folder: spec.folder,
@@ -61,7 +66,7 @@ export function buildRunStatus(pool: StoreReader, name: string, owner: Owner | u
     updatedAt: new Date(run.updatedAtMs).toISOString(),
     coordinator: owner ? { host: owner.host, pid: owner.pid } : null,
     pool: spec.pool ?? null,
-    pilots: readPilots(pool, 'unended').map(({ id, site, siteType, state, job, reason }) => ({
+    pilots: readPilots(store, 'unended').map(({ id, site, siteType, state, job, reason }) => ({
       id,
       site,
       batch: getCapabilities(siteType).outlivesCoordinator,
@@ -74,29 +79,29 @@ export function buildRunStatus(pool: StoreReader, name: string, owner: Owner | u
 
 export function readRunStatus(typed: string | undefined): RunStatus {
   const name = resolveRunName(typed);
-  const reader = new ReadOnlyStore(folderOfRun(name));
+  const store = new ReadOnlyStore(folderOfRun(name));
   try {
     // The owner is looked for first. If there is none by then, what is read next is final.
-    return buildRunStatus(reader, name, findLiveOwner(reader.folder));
+    return buildRunStatus(store, name, findLiveOwner(store.folder));
   } finally {
-    reader.refresh();
+    store.refresh();
   }
 }
 
-/** Every stored run, the latest first. One that cannot be read is passed to `unreadable`. */
-export function listRuns(unreadable: (error: DroverError) => void): RunStatus[] {
+/** Lists the stored runs, the latest first. The error of one that cannot be read goes to `onUnreadable`. */
+export function listRuns(onUnreadable: (error: DroverError) => void): RunStatus[] {
   return listStoredRuns().flatMap(({ name }) => {
     try {
       return [readRunStatus(name)];
     } catch (error) {
       if (!(error instanceof DroverError)) throw error;
-      if (error.code === 'STORE') unreadable(error);
+      if (error.code === 'STORE') onUnreadable(error);
       return [];
     }
   });
 }
 
-/** The status now and then, until no coordinator is at work. */
+/** Yields the status now and then, until no coordinator is at work. */
 export async function* watchRun(typed: string | undefined, signal?: AbortSignal): AsyncGenerator<RunStatus> {
   const name = resolveRunName(typed);
   for (;;) {

@@ -19,16 +19,16 @@ const MODULUS = 1024;
 
 const Fingerprints = v.object({
   salt: v.string(),
-  /** The variables that `--env NAME` passed on, and whose values were known. */
+  /** `--env NAME` passed these variables on, and their values were known. */
   variables: v.array(v.string()),
   prints: v.array(v.object({ length: v.number(), sum: v.number(), hash: v.string() })),
 });
 export type Fingerprints = v.InferOutput<typeof Fingerprints>;
 
-const hashOf = (salt: string, text: string): string => createHmac('sha256', salt).update(text).digest('base64');
+const hmac = (salt: string, text: string): string => createHmac('sha256', salt).update(text).digest('base64');
 
 /** Each entry is the sum of the characters before that index. */
-function sumsOf(text: string): Uint16Array {
+function computePrefixSums(text: string): Uint16Array {
   const sums = new Uint16Array(text.length + 1);
   for (let at = 0; at < text.length; at++) sums[at + 1] = ((sums[at] ?? 0) + text.charCodeAt(at)) % MODULUS;
   return sums;
@@ -39,7 +39,7 @@ export function readFingerprints(folder: string): Fingerprints {
   return stored.success ? stored.output : { salt: randomBytes(16).toString('base64'), variables: [], prints: [] };
 }
 
-/** Those of earlier coordinators stay, as does the output of their tasks. */
+/** The fingerprints of earlier coordinators stay, as does the output of their tasks. */
 export function saveFingerprints(folder: string, spec: RunSpec, inherited: NodeJS.ProcessEnv): void {
   const values = [...new Redactor(spec, inherited).values];
   const passed = Object.keys(spec.env).filter((name) => spec.env[name] === null && inherited[name] !== undefined);
@@ -47,7 +47,7 @@ export function saveFingerprints(folder: string, spec: RunSpec, inherited: NodeJ
   const { salt, variables, prints } = readFingerprints(folder);
   const lines = values.flatMap((value) => value.split(/\r?\n/)).filter(({ length }) => length >= SHORTEST_LINE);
   const fresh = [...new Set([...values, ...lines])]
-    .map((value) => ({ length: value.length, sum: sumsOf(value).at(-1) ?? 0, hash: hashOf(salt, value) }))
+    .map((value) => ({ length: value.length, sum: computePrefixSums(value).at(-1) ?? 0, hash: hmac(salt, value) }))
     .filter(({ hash }) => !prints.some((print) => print.hash === hash));
   const all: Fingerprints = {
     salt,
@@ -71,15 +71,15 @@ export function checkRecognizable(folder: string, { env, unsetEnv = [] }: RunSpe
   );
 }
 
-/** The secrets with these fingerprints that appear whole in the text. */
+/** Returns the secrets with these fingerprints that appear whole in the text. */
 export function recognize({ salt, prints }: Fingerprints, text: string): string[] {
-  const sums = prints.length > 0 ? sumsOf(text) : [];
+  const sums = prints.length > 0 ? computePrefixSums(text) : [];
   return prints.flatMap(({ length, sum, hash }) => {
     const tried = new Set<string>();
     for (let at = 0; at + length <= text.length; at++) {
       if (((sums[at] ?? 0) + sum) % MODULUS !== sums[at + length]) continue;
       const stretch = text.slice(at, at + length);
-      if (!tried.has(stretch) && hashOf(salt, stretch) === hash) return stretch;
+      if (!tried.has(stretch) && hmac(salt, stretch) === hash) return stretch;
       tried.add(stretch);
     }
     return [];

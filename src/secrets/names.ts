@@ -1,4 +1,4 @@
-/** Whether a name and a value make a secret. A name is judged by its whole words, so `keyword` is not `key`. */
+/** Decides whether a name and a value make a secret. A name is judged by its whole words, so `keyword` is not `key`. */
 
 const PASSWORD =
   /(?:pass(?:word|wd|phrase|code)|secret|credential|^cred|^authorization|^cookie|^jwt|^bearer|(?:api|access|account|private|secret|licen[cs]e|auth|encryption|signing|master|app|client|service|subscription|aws|openai|anthropic)key)s?$/;
@@ -7,10 +7,10 @@ const TOKEN = /token$|(?<!by|com|low|high|band|multi|sur)pass$|^(?:auth|pw|pwd)$
 const KEY = /key$/;
 const HINT = /(?:key|token)s$|^(?:sig|signature|sessionid|pat|private)$/;
 /** A name that ends in one of these words is about a secret, and holds none. */
-const ABOUT =
+const METADATA_WORD =
   /^(?:file|path|dir|sock|name|type|mode|method|col|column|field|env|var|stdin|prompt|count|limit|budget|len|length|size)$/;
 /** After one of these words, a key, a token or a pass is of the everyday kind. */
-const EVERYDAY =
+const EVERYDAY_WORD =
   /^(?:max|min|num|n|sort|foreign|public|low|high|band|first|second|qc|filter|pad|eos|bos|unk|mask|stop)$/;
 const NO_VALUE = /^(?:true|false|yes|no|on|off|none|null|undefined|\*+|\[hidden\]|)$/i;
 const SMALL_NUMBER = /^-?\d{1,3}(?:\.\d+)?$/;
@@ -35,11 +35,11 @@ export function classifyName(name: string): Secrecy {
   const words = name.match(/[A-Z]+(?![a-z])|[A-Z]?[a-z]+/g)?.map((word) => word.toLowerCase()) ?? [];
   const last = words.at(-1) ?? '';
   const has = (pattern: RegExp): boolean => words.some((word) => pattern.test(word));
-  if (ABOUT.test(last) || /^(?:OLD)?PWD$/.test(name)) return 'never';
+  if (METADATA_WORD.test(last) || /^(?:OLD)?PWD$/.test(name)) return 'never';
   if (has(PASSWORD) || words.some((word, at) => KEY.test(word) && PASSWORD.test(`${words[at - 1]}${word}`)))
     return 'always';
   if (!has(TOKEN) && !has(KEY) && !has(HINT)) return 'never';
-  if (has(EVERYDAY)) return 'perhaps';
+  if (has(EVERYDAY_WORD)) return 'perhaps';
   const isVariable = !/[a-z]/.test(name);
   return TOKEN.test(last) || (isVariable && (has(TOKEN) || has(/^key$/))) ? 'usually' : 'perhaps';
 }

@@ -4,9 +4,9 @@ import { classifyName, isSecret, type Secrecy } from './names.ts';
 export interface SecretMatch {
   from: number;
   to: number;
-  /** The text at that place, without its quoting. */
+  /** The value is the text at that place, without its quoting. */
   value: string;
-  /** Set if the shell fills the place in. It is the name of the variable, or empty for a command's output. */
+  /** If the shell fills the place in, this is the name of the variable, or empty for a command's output. */
   variable?: string;
 }
 
@@ -18,13 +18,13 @@ const VALUE = new RegExp(`${SINGLE_QUOTED}|${DOUBLE_QUOTED}|${BARE}`, 'dy');
 const REST_OF_HEADER = /(?<bare>[^\n'"]{1,4096})/dy;
 const SCHEME = /['"]?(?:Bearer|Basic|Token|Negotiate|ApiKey|OAuth)\\? +/iy;
 
-/** As in `name=value`, `"name": value`, `--name value`, and `'--name', 'value'` in a list of arguments. */
+/** This matches a name as in `name=value`, `"name": value`, `--name value`, and `'--name', 'value'` in a list of arguments. */
 const NAMED =
   /(?<![\w-])(?<name>[\w-]{1,80})(?:(?<quote>\\?['"])?\]?(?: *= *|(?<colon>:)(?!:|\/\/)[ \t]*)|(?<spaced>['"], *|['"]?(?:[ \t]|\\\n)+)(?![\s-]|['"]-))/g;
 const SWITCH = /^--?(?:no|use|ask|with|without|skip|show)-/;
 
 /** A value follows each of these. */
-const LEAD_INS = [
+const SECRET_PREFIXES = [
   /(?<![\w-])(?:-u|-U|--user|--proxy-user)(?:[ =]*|['"], *)['"]{0,3}[^\s:'"]{0,200}['"]{0,3}:(?!\d+(?:\s|$)|\/\/|\$\(id )/g,
   /\b(?:mysql|mariadb)[\w-]* [^\n;|&]{0,500}?(?<= )-p(?=\S)/g,
   /\b(?:sshpass|(?:docker|podman|helm registry) login|mongo\w*) [^\n;|&]{0,500}?(?<= )-p */g,
@@ -39,7 +39,7 @@ const LEAD_INS = [
 ];
 
 /** In each of these, the first group that matches is the secret. */
-const FORMS = [
+const KNOWN_FORMS = [
   // The password of a URL may hold `@` or `/`. It may also be cut off, in which case digits are a port.
   /\w:\/\/[^\s:/]{0,200}:(?:"?'((?:'\\''|[^']){1,200})'"?@|([^\s/]{1,500})@|(?!\d+\/)([^\s@]{1,200})@|(?!\d*\u2026)([^\s/@]{1,500})\u2026)/dg,
   // The user and the password of lftp and Samba may be quoted together.
@@ -56,7 +56,7 @@ const FORMS = [
 const PLACEHOLDER = /^\{[^{}:"']*\}$/;
 const EXPANSION = /^(?:\$\{?([A-Za-z_]\w*)|\$\(|`)/;
 
-function valueAt(text: string, at: number, pattern = VALUE): SecretMatch | undefined {
+function matchValueAt(text: string, at: number, pattern = VALUE): SecretMatch | undefined {
   pattern.lastIndex = at;
   const match = pattern.exec(text);
   const { single, double, bare } = match?.indices?.groups ?? {};
@@ -70,7 +70,7 @@ function valueAt(text: string, at: number, pattern = VALUE): SecretMatch | undef
   return { from, to: from + raw.length, value, ...(expansion && { variable: expansion[1] ?? '' }) };
 }
 
-function* namedPlaces(text: string): Generator<SecretMatch> {
+function* findNamedSecrets(text: string): Generator<SecretMatch> {
   for (const { 0: whole, index, groups: { name = '', quote, colon, spaced } = {} } of text.matchAll(NAMED)) {
     if (spaced && SWITCH.test(name)) continue;
     let secrecy: Secrecy = classifyName(name);
@@ -84,20 +84,20 @@ function* namedPlaces(text: string): Generator<SecretMatch> {
     if (secrecy === 'usually' && colon && !quote && !/[_-]/.test(name)) secrecy = 'perhaps';
     SCHEME.lastIndex = index + whole.length;
     const at = SCHEME.test(text) ? SCHEME.lastIndex : index + whole.length;
-    const place = (colon && /cookie$/i.test(name) && valueAt(text, at, REST_OF_HEADER)) || valueAt(text, at);
+    const place = (colon && /cookie$/i.test(name) && matchValueAt(text, at, REST_OF_HEADER)) || matchValueAt(text, at);
     if (place && (place.variable === undefined ? isSecret(secrecy, place.value) : secrecy !== 'perhaps')) yield place;
   }
 }
 
 export function* findSecrets(text: string): Generator<SecretMatch> {
-  yield* namedPlaces(text);
-  for (const pattern of LEAD_INS) {
+  yield* findNamedSecrets(text);
+  for (const pattern of SECRET_PREFIXES) {
     for (const { 0: whole, index } of text.matchAll(pattern)) {
-      const place = valueAt(text, index + whole.length);
+      const place = matchValueAt(text, index + whole.length);
       if (place) yield place;
     }
   }
-  for (const pattern of FORMS) {
+  for (const pattern of KNOWN_FORMS) {
     for (const { indices } of text.matchAll(pattern)) {
       const [from = 0, to = 0] = indices?.slice(1).find(Boolean) ?? [];
       const value = text.slice(from, to).replaceAll("'\\''", "'");

@@ -13,11 +13,11 @@ import { findSecrets, type SecretMatch } from './patterns.ts';
 type Environment = Record<string, string | undefined>;
 
 /** A shorter value is hidden only at the place where it is given. */
-const SHORTEST = 4;
+const MIN_SECRET_CHARS = 4;
 /** A value below this length is hidden only where it is a whole word. */
-const WORD = 6;
+const MIN_INFIX_CHARS = 6;
 /** Any piece of a secret that is this long is hidden. */
-const PIECE = 8;
+const PIECE_CHARS = 8;
 const MAX_SECRET_CHARS = 16_384;
 const MAX_DEPTH = 32;
 const HIDDEN = '[hidden]';
@@ -30,11 +30,11 @@ export class Redactor {
   readonly #environment: Environment;
   readonly #short = new Set<string>();
   readonly #pieces = new Set<string>();
-  /** How the secrets begin and end, in under `PIECE` characters. A cut may leave no more than that. */
+  /** These sets hold how the secrets begin and end, in under `PIECE_CHARS` characters. A cut may leave no more than that. */
   readonly #heads = new Set<string>();
   readonly #tails = new Set<string>();
 
-  /** It starts with the secrets of the run's description, and of the environment that its tasks inherit. */
+  /** A redactor starts with the secrets of the run's spec, and of the environment that its tasks inherit. */
   constructor(spec: RunSpec, inherited: Environment) {
     const given = Object.entries(spec.env).map(([name, value]) => [name, value ?? inherited[name]]);
     this.#folder = spec.workdir;
@@ -58,13 +58,13 @@ export class Redactor {
 
   /** In `--password "$X"`, the secret is the value of `X`, which may be among the task's `own` variables. */
   addCommand(text: string, own: Environment = {}): void {
-    for (const { value, variable } of this.#placesIn(text))
+    for (const { value, variable } of this.#findMatches(text))
       this.add(variable === undefined ? value : (own[variable] ?? this.#environment[variable] ?? ''));
   }
 
   /** Output has sentences and source code, in which a plain word after "password" is seldom a password. */
   addOutput(text: string): void {
-    for (const { value, variable } of this.#placesIn(text))
+    for (const { value, variable } of this.#findMatches(text))
       if (variable === undefined && (/\d/.test(value) || looksRandom(value))) this.add(value);
   }
 
@@ -79,16 +79,16 @@ export class Redactor {
     for (const [key, member] of Object.entries(data)) this.addData(member, isList ? name : key, depth + 1);
   }
 
-  /** It is hidden in the forms that a URL, JSON and the shell give it too. */
+  /** The value is also hidden in the forms that a URL, JSON and the shell give it. */
   add(value: string): void {
-    if (value.length < SHORTEST || this.values.has(value)) return;
+    if (value.length < MIN_SECRET_CHARS || this.values.has(value)) return;
     this.values.add(value);
     const secret = value.slice(0, MAX_SECRET_CHARS).toWellFormed();
     const forms = [unescape(secret), encodeURIComponent(secret), JSON.stringify(secret).slice(1, -1)];
     for (const form of new Set([secret, ...forms, secret.replaceAll("'", "'\\''")])) {
-      if (form.length < PIECE) this.#short.add(form);
-      for (let at = 0; at + PIECE <= form.length; at++) this.#pieces.add(form.slice(at, at + PIECE));
-      for (let length = SHORTEST - 1; length < PIECE; length++) {
+      if (form.length < PIECE_CHARS) this.#short.add(form);
+      for (let at = 0; at + PIECE_CHARS <= form.length; at++) this.#pieces.add(form.slice(at, at + PIECE_CHARS));
+      for (let length = MIN_SECRET_CHARS - 1; length < PIECE_CHARS; length++) {
         this.#heads.add(form.slice(0, length));
         this.#tails.add(form.slice(-length));
       }
@@ -96,26 +96,31 @@ export class Redactor {
   }
 
   redact(text: string): string {
-    const places = this.#placesIn(text).flatMap(({ from, to, variable }) =>
+    const places = this.#findMatches(text).flatMap(({ from, to, variable }) =>
       variable === undefined ? [[from, to]] : [],
     );
-    const stretches = [...places, ...this.#knownIn(text)].toSorted(([a = 0], [b = 0]) => a - b);
+    const ranges = [...places, ...this.#findKnownValues(text)].toSorted(([a = 0], [b = 0]) => a - b);
     let [shown, end] = ['', -1];
-    for (const [from = 0, to = 0] of stretches) {
+    for (const [from = 0, to = 0] of ranges) {
       if (from > end) shown += text.slice(Math.max(0, end), from) + HIDDEN;
       end = Math.max(end, to);
     }
     return shown + text.slice(Math.max(0, end));
   }
 
-  *#knownIn(text: string): Generator<[from: number, to: number]> {
+  *#findKnownValues(text: string): Generator<[from: number, to: number]> {
     for (let at = 0; this.values.size > 0 && at < text.length; at++) {
-      if (this.#pieces.has(text.slice(at, at + PIECE))) yield [at, at + PIECE];
-      for (let length = SHORTEST; this.#short.size > 0 && length < PIECE && at + length <= text.length; length++) {
+      if (this.#pieces.has(text.slice(at, at + PIECE_CHARS))) yield [at, at + PIECE_CHARS];
+      for (
+        let length = MIN_SECRET_CHARS;
+        this.#short.size > 0 && length < PIECE_CHARS && at + length <= text.length;
+        length++
+      ) {
         if (!this.#short.has(text.slice(at, at + length))) continue;
-        if (length >= WORD || !(isWordChar(text[at - 1]) || isWordChar(text[at + length]))) yield [at, at + length];
+        if (length >= MIN_INFIX_CHARS || !(isWordChar(text[at - 1]) || isWordChar(text[at + length])))
+          yield [at, at + length];
       }
-      for (let length = SHORTEST - 1; text[at] === '…' && length < PIECE; length++) {
+      for (let length = MIN_SECRET_CHARS - 1; text[at] === '…' && length < PIECE_CHARS; length++) {
         if (length <= at && this.#heads.has(text.slice(at - length, at))) yield [at - length, at];
         if (this.#tails.has(text.slice(at + 1, at + 1 + length))) yield [at + 1, at + 1 + length];
       }
@@ -126,7 +131,7 @@ export class Redactor {
     if (isSecret(classifyName(name), value) && !this.#isFile(value)) this.add(value);
   }
 
-  #placesIn(text: string): SecretMatch[] {
+  #findMatches(text: string): SecretMatch[] {
     return [...findSecrets(text)].filter(({ value }) => !this.#isFile(value));
   }
 

@@ -1,4 +1,4 @@
-/** What a coordinator in this process lets metrics be taken of. */
+/** The measurements that a coordinator in this process gives to the metrics server. */
 import type { Coordinator } from '../coordinator/coordinator.ts';
 import type { EndedAttempt } from '../model/attempt.ts';
 import { countOpen } from '../model/run.ts';
@@ -7,18 +7,18 @@ import { buildActivity } from '../scheduler/explain/activity.ts';
 import { buildSnapshot, type PoolSnapshot } from '../scheduler/explain/snapshot.ts';
 
 export interface GaugeValues extends PoolSnapshot {
-  /** Of the live runs. Merges are left out. */
+  /** The counts are of the live runs' tasks. Merges are left out. */
   tasks: Record<Exclude<TaskState, 'cancelled'>, number>;
   runs: number;
-  /** The earliest of any run. */
+  /** This is the earliest deadline of any run. */
   dueAtMs: number | undefined;
-  /** The time until the last run ends. It is NaN if that cannot be told of one of them. */
+  /** This is the time until the last run ends. It is NaN if that cannot be told of one of them. */
   leftMs: number;
 }
 
 export interface MetricsSource {
   readGauges(): GaugeValues;
-  onAttempts(hear: (attempts: EndedAttempt[]) => void): void;
+  onAttempts(listener: (attempts: EndedAttempt[]) => void): void;
 }
 
 export function createMetricsSource(coordinator: Coordinator): MetricsSource {
@@ -39,5 +39,5 @@ export function createMetricsSource(coordinator: Coordinator): MetricsSource {
     const [dueAtMs] = runs.flatMap(({ run }) => run.policy.deadline?.dueAtMs ?? []).toSorted((a, b) => a - b);
     return { ...buildSnapshot(turn), tasks, runs: runs.length, dueAtMs, leftMs };
   };
-  return { readGauges: gauges, onAttempts: (hear) => void (coordinator.onAttempts = hear) };
+  return { readGauges: gauges, onAttempts: (listener) => void (coordinator.onAttempts = listener) };
 }

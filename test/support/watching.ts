@@ -32,19 +32,21 @@ export async function openPage(box, url, options = {}) {
   box.needs('chromium');
   const browser = await launchBrowser();
   const page = await browser.newPage(options);
-  const troubles = [];
+  const problems = [];
   page.setDefaultTimeout(120_000);
-  page.on('pageerror', (error) => troubles.push(error.message));
-  page.on('dialog', (dialog) => void troubles.push(dialog.message()));
+  page.on('pageerror', (error) => problems.push(error.message));
+  page.on('dialog', (dialog) => void problems.push(dialog.message()));
   page.on('request', (asked) => {
-    if (new URL(asked.url()).origin !== new URL(url).origin) troubles.push(asked.url());
+    if (new URL(asked.url()).origin !== new URL(url).origin) problems.push(asked.url());
   });
   onTestFinished(async () => {
     await browser.close();
-    expect(troubles).toEqual([]);
+    expect(problems).toEqual([]);
   });
   await page.goto(url);
   const sees = (words, within = 'body') => page.locator(within).getByText(words).first().waitFor();
   const press = (name) => page.getByRole('button', { name, exact: true }).last().click();
   return { page, sees, press };
 }
+
+export const parseReport = (html) => JSON.parse(/id="report">(.*?)<\/script>/s.exec(html)[1]);

@@ -19,7 +19,7 @@ const inTurn = (count, seconds, own) => Array.from({ length: count }, (_, at) =>
 function adviceOn(attempts, hours, waitMs = 0) {
   const statistics = buildStatistics(attempts);
   return chooseAdvice({
-    digest: statistics,
+    statistics,
     pilotHours: { working: 1, idle: 0, starting: 0, lost: 0, ...hours },
     durations: buildHistogram(statistics, String),
     elapsedMs: statistics.lastEndMs,

@@ -47,7 +47,7 @@ test('a coordinator that is suspended, and then one that is dead', async ({ box 
   await run.kill('SIGKILL');
   expect((await explained(box)).slice(1, 3)).toEqual([
     'Nothing runs, because its coordinator was killed or could not go on.',
-    '"drover resume n" goes on with 1 task.',
+    'To go on: "drover resume n".',
   ]);
   const { pilotHours } = JSON.parse(await box.out('drover explain --json'));
   await box.out('drover cancel');

@@ -2,8 +2,7 @@
 import { expect, test as unit } from 'vitest';
 import { Redactor } from '../../src/secrets/redactor.ts';
 import { gate, numbers, test } from '../support/box.ts';
-
-const snapshotIn = (html) => JSON.parse(/id="snapshot">(.*?)<\/script>/s.exec(html)[1]);
+import { parseReport } from '../support/watching.ts';
 
 function hidden(text) {
   const secrets = new Redactor({ env: {}, workdir: '/', command: text }, {});
@@ -63,7 +62,7 @@ test('a report of a live run has no key, and hides the secrets that tasks print'
   await box.untilStatus(({ tasks }) => tasks.done === 1);
   expect(await box.out('drover report')).toBe('n.html\n');
   const html = box.read('n.html');
-  expect(Object.values(snapshotIn(html).outputs)[0].stdout.text).toBe(
+  expect(Object.values(parseReport(html).outputs)[0].stdout.text).toBe(
     '[hidden] [hidden] verbose redis://me:[hidden]@db\n',
   );
   const keys = box.read('home/runs/n/client.access').match(/[\w+/=-]{24,}/g);
@@ -81,7 +80,7 @@ test('no piece of a secret is left where a report has cut a text', async ({ box 
   ];
   box.write('tasks.jsonl', tasks.map((task) => JSON.stringify(task)).join('\n'));
   await box.sh(`AWS_SECRET=${key} drover run --name n --env AWS_SECRET --tasks tasks.jsonl; drover report`);
-  expect(snapshotIn(box.read('n.html')).tasks).toHaveLength(12);
+  expect(parseReport(box.read('n.html')).tasks).toHaveLength(12);
   expect(box.read('n.html')).not.toMatch(/correct-h|rse-batt|7d6c5b4a|second line|open-ses/);
 });
 
@@ -90,7 +89,7 @@ test('a secret is hidden where it is not set, even after the run has gone on wit
   const same = 'DB=pg://me:swordfish@db X=sesame MODE=verbose';
   await box.out(`LAB_TOKEN=first-hush ${same} ${line} a; LAB_TOKEN=second-hush ${same} ${line} a b`);
   await box.out('drover report');
-  expect(Object.values(snapshotIn(box.read('n.html')).outputs).map(({ stdout }) => stdout.text)).toEqual([
+  expect(Object.values(parseReport(box.read('n.html')).outputs).map(({ stdout }) => stdout.text)).toEqual([
     '[hidden] pg://me:[hidden]@db [hidden] verbose\n',
     '[hidden] pg://me:[hidden]@db [hidden] verbose\n',
   ]);
@@ -109,7 +108,7 @@ test("a table's secret columns are hidden, in its labels, messages and coloured 
   const command = `: --keyword={keyword} --password "{login}"; echo {login} {api_token} | grep --color=always s.same >&2; false`;
   box.write('command', command);
   await box.sh('drover run --name n --table t.csv "$(cat command)"; drover report');
-  const { tasks, overview } = snapshotIn(box.read('n.html'));
+  const { tasks, overview } = parseReport(box.read('n.html'));
   expect([tasks[0].label, overview.failures[0].message, overview.status.command]).toEqual([
     'keyword=apoptosis max_tokens=100000 login=[hidden] api_token=[hidden]',
     'exit code 1: [hidden] [hidden]',
@@ -137,17 +136,17 @@ test("a function's inputs, results and errors, and a task file's steps, hold no 
   await box.sh('drover run --name f --function f.mjs --jsonl in.jsonl; drover report f');
   await box.sh(`drover run --name t --tasks tasks.jsonl; drover report t`);
   const [calls, steps] = [box.read('f.html'), box.read('t.html')];
-  expect(snapshotIn(calls).tasks[1]).toMatchObject({
+  expect(parseReport(calls).tasks[1]).toMatchObject({
     label: '{"n":1,"db":{"host":"lab-db","password":"[hidden]"}}',
     error: 'Error: no [hidden]',
   });
-  expect(snapshotIn(steps).tasks[0].command).toContain('--secret [hidden]');
+  expect(parseReport(steps).tasks[0].command).toContain('--secret [hidden]');
   expect(calls + steps).not.toMatch(/swordfish|made-up|sesame|letmein/);
 });
 
 test("a failing --setup's secret is not in the report", async ({ box }) => {
   await box.sh(`drover run --name n --setup 'set -x; : --token hush-hush; echo hush-hush >&2; false' true ::: a`);
   await box.out('drover report');
-  expect(JSON.stringify(snapshotIn(box.read('n.html')).overview.pilots)).toContain('"state":"ended"');
+  expect(JSON.stringify(parseReport(box.read('n.html')).overview.pilots)).toContain('"state":"ended"');
   expect(box.read('n.html')).not.toContain('hush-hush');
 });

@@ -4,9 +4,8 @@ import Database from 'libsql';
 import { expect } from 'vitest';
 import { gate, numbers, test, until } from '../support/box.ts';
 import { serve } from '../support/pools.ts';
-import { ask, startDashboard } from '../support/watching.ts';
+import { ask, parseReport, startDashboard } from '../support/watching.ts';
 
-const snapshotIn = (html) => JSON.parse(/id="snapshot">(.*?)<\/script>/s.exec(html)[1]);
 const sum = (amounts) => amounts.reduce((total, amount) => total + amount, 0);
 
 test('every route needs its own token, and a foreign Host or Origin is refused', async ({ box }) => {
@@ -91,7 +90,7 @@ test('only the ends of large output are sent', async ({ box }) => {
 
 test('a report is written through a link', async ({ box }) => {
   await box.out('drover run true ::: a; touch real; ln -s real link; drover report -o link; test -L link');
-  expect(box.read('real')).toContain('id="snapshot"');
+  expect(box.read('real')).toContain('id="report"');
 });
 
 test('the search finds what the list shows', async ({ box }) => {
@@ -167,12 +166,12 @@ test('report --watch replaces the file whole until the run ends', async ({ box }
   box.start(`drover run --name n '${gate()} # {}' ::: a`);
   await box.untilStatus(({ tasks }) => tasks.running === 1);
   const report = box.start('mkdir web; umask 022; drover report -o web/index.html --watch');
-  expect(snapshotIn(await until(() => box.read('web/index.html'))).refreshMs).toBeGreaterThan(0);
+  expect(parseReport(await until(() => box.read('web/index.html'))).refreshMs).toBeGreaterThan(0);
   await box.out('ln web/index.html first');
   box.write('go');
   expect((await report.ended).status).toBe(0);
-  expect(snapshotIn(box.read('first')).overview.status.state).toBe('running');
-  expect(snapshotIn(box.read('web/index.html'))).toMatchObject({
+  expect(parseReport(box.read('first')).overview.status.state).toBe('running');
+  expect(parseReport(box.read('web/index.html'))).toMatchObject({
     refreshMs: null,
     overview: { status: { state: 'done' } },
   });

@@ -1,5 +1,6 @@
 /** The progress line, and its stand-in for when stderr is not a terminal: a word about any long wait. */
 import { formatCount, formatDuration, formatRate, SECOND_MS } from '../../model/units.ts';
+import { WAITING_FOR_INPUT } from '../../model/views.ts';
 import type { Progress } from '../../server/job.ts';
 
 const RATE_WINDOW_MS = 30 * SECOND_MS;
@@ -11,7 +12,7 @@ export class ProgressMeter {
   readonly #showPilots: boolean;
   #samples: { atMs: number; settled: number; ended: number }[] = [];
   #waitingSinceMs: number | undefined;
-  readonly #told = new Set<string>();
+  readonly #shownReasons = new Set<string>();
 
   constructor(showPilots: boolean) {
     this.#showPilots = showPilots;
@@ -27,7 +28,7 @@ export class ProgressMeter {
     if (activity.waitingFor !== null) return [...parts, `waiting for ${activity.waitingFor}`].join(', ');
     parts.push(`${formatCount(activity.running)} running`);
     if (this.#showPilots) parts.push(`pilots ${activity.pilotsRunning} running ${activity.pilotsQueued} queued`);
-    const perSecond = progress.isMerging ? 0 : this.#rate(progress, nowMs);
+    const perSecond = progress.isMerging ? 0 : this.#measureRate(progress, nowMs);
     if (perSecond > 0) parts.push(formatRate(perSecond));
     if (activity.leftMs && !progress.isMerging) parts.push(`${formatDuration(activity.leftMs)} left`);
     return parts.join(', ');
@@ -35,14 +36,16 @@ export class ProgressMeter {
 
   /** Each reason is given once, when nothing has run for a while. */
   longWait(reason: string | null, nowMs: number): string | undefined {
-    this.#waitingSinceMs = reason === null || reason === 'input' ? undefined : (this.#waitingSinceMs ?? nowMs);
+    this.#waitingSinceMs =
+      reason === null || reason === WAITING_FOR_INPUT ? undefined : (this.#waitingSinceMs ?? nowMs);
+    // A reason whose numbers have changed is not a new one.
     const kind = reason?.replace(/[\d.]+[a-z]*|s\b/g, '') ?? '';
-    if (nowMs - (this.#waitingSinceMs ?? nowMs) < LONG_WAIT_MS || this.#told.has(kind)) return undefined;
-    this.#told.add(kind);
+    if (nowMs - (this.#waitingSinceMs ?? nowMs) < LONG_WAIT_MS || this.#shownReasons.has(kind)) return undefined;
+    this.#shownReasons.add(kind);
     return `waiting for ${reason}`;
   }
 
-  #rate({ done, failed, ended }: Progress, nowMs: number): number {
+  #measureRate({ done, failed, ended }: Progress, nowMs: number): number {
     const samples = this.#samples;
     const settled = done + failed;
     if (samples.at(-1)?.ended !== ended) samples.push({ atMs: nowMs, settled, ended });

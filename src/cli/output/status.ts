@@ -1,9 +1,9 @@
 /** A run's status in words. */
-
 import { printable } from '../../model/bytes.ts';
 import { formatCount, formatDuration } from '../../model/units.ts';
 import type { RunStatus } from '../../model/views.ts';
-import { describeMerge, findStopCause, formatTaskCounts, nextSteps } from './summary.ts';
+import { findStopCause, nextSteps } from '../../results/next-steps.ts';
+import { describeMerge, formatTaskCounts } from './summary.ts';
 
 const SHOWN_PILOTS = 12;
 
@@ -12,7 +12,7 @@ export const formatAgo = (time: string): string =>
 export const formatCommand = ({ command }: RunStatus, width: number): string =>
   printable(command ?? '(each line is a command)', width);
 
-function deadlineOf({ deadline, state, updatedAt }: RunStatus): string | undefined {
+function describeDeadline({ deadline, state, updatedAt }: RunStatus): string | undefined {
   if (deadline === null) return undefined;
   const isOver = state === 'done' || state === 'failed';
   const spareMs = Date.parse(deadline) - (isOver ? Date.parse(updatedAt) : Date.now());
@@ -32,7 +32,7 @@ export function formatStatus(status: RunStatus): string {
     return `${id}${job ? ` (job ${job})` : ''} ${known}${reason ? `: ${printable(reason, 100)}` : ''}`;
   });
   if (pilots.length > SHOWN_PILOTS) pilotLines.push(`and ${formatCount(pilots.length - SHOWN_PILOTS)} more`);
-  const facts: [string, string | undefined][] = [
+  const fields: [string, string | undefined][] = [
     ['command', formatCommand(status, 200)],
     ['folder', printable(status.folder, 200)],
     [
@@ -41,11 +41,11 @@ export function formatStatus(status: RunStatus): string {
     ],
     ['pool', status.pool ?? undefined],
     ['left', status.leftMs === null ? undefined : `about ${formatDuration(status.leftMs)}`],
-    ['deadline', deadlineOf(status)],
+    ['deadline', describeDeadline(status)],
     ['stopped', findStopCause(status)],
     ['pilots', pilotLines.join('\n')],
   ];
-  const lines = facts.flatMap(([label, text]) =>
+  const lines = fields.flatMap(([label, text]) =>
     text ? [`  ${label.padEnd(9)}${text.replaceAll('\n', `\n${' '.repeat(11)}`)}`] : [],
   );
   return [formatStatusLine(status), ...lines, ...describeMerge(status), ...nextSteps(status)].join('\n');

@@ -1,9 +1,8 @@
-/** The closing words of a run: how it stands, its first failures, and the command that goes on from here. */
+/** The summary at the end of a run: its exit status, its counts, its merge and its first failures. */
 import { relative } from 'node:path';
 import { printable } from '../../model/bytes.ts';
 import { type InputShape, inputToWords } from '../../model/input.ts';
 import { abbreviate } from '../../model/labels.ts';
-import { shellWord } from '../../model/quote.ts';
 import { formatCount } from '../../model/units.ts';
 import type { RunStatus } from '../../model/views.ts';
 import { type EndedUpdate, readLastStderrLines } from '../../results/updates.ts';
@@ -29,13 +28,6 @@ export function formatTaskCounts({ tasks, inputComplete }: RunStatus): string {
   ].join(', ');
 }
 
-/** Why a run that is not live stopped short, if it did. */
-export function findStopCause({ state, ending }: RunStatus): string | undefined {
-  if (state === 'running' || state === 'done') return undefined;
-  if (ending === null && state === 'interrupted') return 'its coordinator was killed or could not go on';
-  return ending?.message;
-}
-
 export function describeMerge({ merge, state }: RunStatus): string[] {
   if (!merge) return [];
   const [first = '', last] = [merge.files[0], merge.files[1] && merge.files.at(-1)].map(
@@ -53,40 +45,6 @@ export function describeMerge({ merge, state }: RunStatus): string[] {
   ];
 }
 
-export function nextSteps({
-  run,
-  state,
-  tasks,
-  inputComplete,
-  pilots,
-  ending,
-  pool,
-  merge,
-  restart,
-}: RunStatus): string[] {
-  if (state === 'running') return [];
-  const name = shellWord(run);
-  if (restart === 'undone') return ['No task ran, so the run is as it was before --restart, with all its results.'];
-  const steps = restart ? [`The results from before --restart stay until a task succeeds: drover results ${name}`] : [];
-  if (ending?.kind === 'badInput') {
-    steps.push(
-      `To go on, mend the input and repeat the "drover run" line with --name ${name}. Finished tasks are kept.`,
-    );
-  } else if (!inputComplete) {
-    steps.push(
-      'The input was cut off before its end, so the run is not complete.',
-      `To go on, repeat the "drover run" line, input and all, with --name ${name}. Finished tasks are kept.`,
-    );
-  } else if (tasks.waiting + tasks.cancelled > 0 || merge?.state === 'pending') {
-    steps.push(`To go on: ${pool && !ending ? `drover serve --pool ${shellWord(pool)}` : `drover resume ${name}`}`);
-  }
-  if (merge?.state === 'failed') steps.push(`To merge again: drover resume ${name} [--reduce COMMAND]`);
-  if (tasks.failed + tasks.skipped > 0)
-    steps.push(`To see the failures: drover results ${name} --failed`, `To rerun them: drover resume ${name} --failed`);
-  if (pilots.some(({ batch }) => batch)) steps.push(`To remove its pilots: drover cancel ${name}`);
-  return steps;
-}
-
 export class FailureList {
   readonly #shape: InputShape;
   readonly #shown: string[] = [];
@@ -95,14 +53,14 @@ export class FailureList {
     this.#shape = shape;
   }
 
-  add(report: EndedUpdate): void {
-    const { state, task, input, error, attempts } = report.row;
+  add(update: EndedUpdate): void {
+    const { state, task, input, error, attempts } = update.row;
     if (state !== 'failed' || this.#shown.length >= SHOWN_FAILURES) return;
     const tries = attempts > 1 ? `, after ${attempts} attempts` : '';
     const heading = `  task ${task} (${printable(abbreviate(inputToWords(input, this.#shape).join(' '), 120), 160)}): ${error}${tries}`;
     // A function's traceback has its error as a line, which the heading has already said.
-    const said = (error ?? '').split('\n').map((line) => printable(line, 200));
-    const lines = readLastStderrLines(report).filter((line) => !said.includes(line));
+    const errorLines = (error ?? '').split('\n').map((line) => printable(line, 200));
+    const lines = readLastStderrLines(update).filter((line) => !errorLines.includes(line));
     this.#shown.push([heading, ...lines.map((line) => `    | ${line}`)].join('\n'));
   }
 

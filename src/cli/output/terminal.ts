@@ -16,7 +16,7 @@ const QUIET_MS = SECOND_MS;
 /** The reader has gone, as `head` does. That is no fault, and gets no message. */
 export class OutputClosed extends Error {}
 
-class Channel {
+class OutputQueue {
   atLineStart = true;
   error: unknown;
   pendingBytes = 0;
@@ -40,7 +40,9 @@ class Channel {
     const bytes = second ? Buffer.concat(this.#pending) : first;
     this.#pending = [];
     this.pendingBytes = 0;
-    const stream = (this.#stream ??= this.#open().on('error', () => {})); // Each write reports its own.
+    // Each write's callback gets its own error.
+    this.#stream ??= this.#open().on('error', () => {});
+    const stream = this.#stream;
     this.#written = new Promise((resolve) => {
       stream.write(bytes, (error) => {
         if (error) this.error ??= error;
@@ -58,48 +60,48 @@ class Channel {
 }
 
 export class Terminal {
-  /** A person is watching stderr. */
+  /** True if a person is watching stderr. */
   readonly interactive = isatty(2) && process.env.TERM !== 'dumb';
-  /** A person is watching stdout. */
+  /** True if a person is watching stdout. */
   readonly isStdoutInteractive = isatty(1) && process.env.TERM !== 'dumb';
-  readonly #channels: Record<Stream, Channel>;
+  readonly #queues: Record<Stream, OutputQueue>;
   readonly #piped: boolean;
   #line = '';
-  #screenRows = 0;
+  #drawnRows = 0;
   #quietUntilMs = 0;
 
   constructor() {
     const [out, err] = [fstatSync(1), fstatSync(2)];
-    const stdout = new Channel(1);
+    const stdout = new OutputQueue(1);
     // One queue keeps the order of what goes to one place.
     const shared = (out.dev === err.dev && out.ino === err.ino && out.ino !== 0) || (isatty(1) && isatty(2));
-    this.#channels = { stdout, stderr: shared ? stdout : new Channel(2) };
+    this.#queues = { stdout, stderr: shared ? stdout : new OutputQueue(2) };
     this.#piped = out.isFIFO() || out.isSocket();
   }
 
-  /** Whether enough has been gathered for a writer to await `flush`. */
+  /** True if enough has been gathered for a writer to await `flush`. */
   get isFull(): boolean {
-    return this.#channels.stdout.pendingBytes + this.#channels.stderr.pendingBytes >= FLUSH_BYTES;
+    return this.#queues.stdout.pendingBytes + this.#queues.stderr.pendingBytes >= FLUSH_BYTES;
   }
 
   write(stream: Stream, data: Buffer | string): void {
     if (data.length === 0) return;
     const bytes = typeof data === 'string' ? bytesFromText(data) : data;
-    const channel = this.#channels[stream];
+    const queue = this.#queues[stream];
     if (stream === 'stdout' && this.#piped) this.#quietUntilMs = performance.now() + QUIET_MS;
-    if (channel === this.#channels.stderr || this.#piped) this.showStatus('');
-    channel.add(bytes);
-    channel.atLineStart = bytes.at(-1) === NEWLINE;
+    if (queue === this.#queues.stderr || this.#piped) this.showStatus('');
+    queue.add(bytes);
+    queue.atLineStart = bytes.at(-1) === NEWLINE;
   }
 
   /** Starts a new line, unless the stream is at the start of one. */
   endLine(stream: Stream): void {
-    if (!this.#channels[stream].atLineStart) this.write(stream, '\n');
+    if (!this.#queues[stream].atLineStart) this.write(stream, '\n');
   }
 
   /** Rejects if stdout cannot take it. */
   async flush(): Promise<void> {
-    const { stdout, stderr } = this.#channels;
+    const { stdout, stderr } = this.#queues;
     await Promise.all([stderr.flush(), stdout.flush()]);
     if (stdout.error === undefined) return;
     if (errorCode(stdout.error) === 'EPIPE' || errorCode(stdout.error) === 'ECONNRESET') throw new OutputClosed();
@@ -113,27 +115,27 @@ export class Terminal {
     await this.flush();
   }
 
-  /** A message from Drover itself, on lines of its own. */
+  /** Writes a message from Drover itself, on lines of its own. */
   say(message: string): void {
     this.endLine('stderr');
     this.write('stderr', `drover: ${message}\n`);
-    void this.#channels.stderr.flush();
+    void this.#queues.stderr.flush();
   }
 
   /** Resolves when all messages are out. */
   flushMessages(): Promise<void> {
-    return this.#channels.stderr.flush();
+    return this.#queues.stderr.flush();
   }
 
-  /** Replaces the lines that it showed last. Wrapping is off, since some characters are two columns wide. */
+  /** Replaces the lines that were drawn last. Wrapping is off, since some characters are two columns wide. */
   async redraw(lines: string[]): Promise<void> {
     if (!this.isStdoutInteractive) return;
     const fitting = lines
       .slice(0, (process.stdout.rows || Infinity) - 1)
       .map((line) => line.slice(0, process.stdout.columns || undefined));
-    const up = this.#screenRows > 0 ? `\x1b[${this.#screenRows}A` : '';
-    this.#screenRows = fitting.length;
-    this.#channels.stdout.add(
+    const up = this.#drawnRows > 0 ? `\x1b[${this.#drawnRows}A` : '';
+    this.#drawnRows = fitting.length;
+    this.#queues.stdout.add(
       bytesFromText(`${up}\r\x1b[?7l${fitting.map((line) => `\x1b[2K${line}\n`).join('')}\x1b[?7h\x1b[J`),
     );
     await this.flush();
@@ -142,7 +144,7 @@ export class Terminal {
   /** Replaces the status line. An empty text takes it away. */
   showStatus(text: string): void {
     if (!this.interactive || (!text && !this.#line)) return;
-    const { stderr } = this.#channels;
+    const { stderr } = this.#queues;
     if (text && (!stderr.atLineStart || performance.now() < this.#quietUntilMs)) return;
     const line = text.slice(0, (process.stderr.columns || 80) - 1);
     if (line === this.#line) return;

@@ -1,7 +1,7 @@
 /** What `status --watch` shows: the dashboard's overview, as lines of text. */
-
 import { printable } from '../../model/bytes.ts';
 import { abbreviate } from '../../model/labels.ts';
+import { sum } from '../../model/sum.ts';
 import { formatBytes, formatCount, formatDuration, formatRate } from '../../model/units.ts';
 import type { Overview } from '../../model/views.ts';
 import { formatStatusLine } from './status.ts';
@@ -10,23 +10,23 @@ import { formatTable } from './table.ts';
 const BAR_WIDTH = 40;
 const SPARK_WIDTH = 40;
 const SPARKS = '▁▂▃▄▅▆▇█';
-const FAILURES = 4;
+const SHOWN_FAILURES = 4;
 
-function barOf({ total, done, failed, skipped, running }: Overview['status']['tasks']): string {
+function formatProgressBar({ total, done, failed, skipped, running }: Overview['status']['tasks']): string {
   const cells = (count: number): number => (count > 0 ? Math.max(1, Math.floor((BAR_WIDTH * count) / total)) : 0);
   const others = 'x'.repeat(cells(failed + skipped)) + '>'.repeat(cells(running));
   const bar = '#'.repeat(Math.max(0, Math.min(cells(done), BAR_WIDTH - others.length))) + others;
   return `[${bar.slice(0, BAR_WIDTH).padEnd(BAR_WIDTH, '.')}] ${total > 0 ? Math.floor((100 * done) / total) : 0}%`;
 }
 
-function sparkOf(rates: number[]): string {
+function formatSparkline(rates: number[]): string {
   const step = Math.ceil(rates.length / SPARK_WIDTH);
-  const sums = rates.flatMap((_, at) => {
+  const means = rates.flatMap((_, at) => {
     const part = at % step ? [] : rates.slice(at, at + step);
-    return part.length > 0 ? part.reduce((sum, rate) => sum + rate) / part.length : [];
+    return part.length > 0 ? sum(part) / part.length : [];
   });
-  const most = Math.max(...sums);
-  return most > 0 ? sums.map((sum) => SPARKS[Math.round((sum / most) * (SPARKS.length - 1))]).join('') : '';
+  const most = Math.max(...means);
+  return most > 0 ? means.map((mean) => SPARKS[Math.round((mean / most) * (SPARKS.length - 1))]).join('') : '';
 }
 
 const orBlank = (amount: number | null, format: (amount: number) => string): string =>
@@ -36,10 +36,10 @@ const orBlank = (amount: number | null, format: (amount: number) => string): str
 export function formatWatchView(overview: Overview, rows: number): string[] {
   const { status, perSecond, leftMs, sites, workers, workerCount, recentFailures } = overview;
   const pace = [
-    barOf(status.tasks),
+    formatProgressBar(status.tasks),
     perSecond > 0 ? formatRate(perSecond) : '',
     orBlank(leftMs, (ms) => `${formatDuration(Math.max(1000, ms))} left`),
-    sparkOf(overview.series.done),
+    formatSparkline(overview.series.done),
   ];
   const section = (heading: string[], body: string[][]): string[] =>
     body.length > 0 ? ['', ...formatTable([heading, ...body]).split('\n')] : [];
@@ -65,7 +65,7 @@ export function formatWatchView(overview: Overview, rows: number): string[] {
   const bottom = section(
     ['FAILED', 'INPUT', ''],
     recentFailures
-      .slice(0, FAILURES)
+      .slice(0, SHOWN_FAILURES)
       .map(({ task, label, message }) => [`task ${task}`, abbreviate(label, 30), printable(message, 200)]),
   );
   const present = workers.filter(({ state }) => state !== 'ended');

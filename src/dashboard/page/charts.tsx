@@ -1,12 +1,13 @@
-/** Amounts over time, and the spread of task times. */
+/** Amounts over time, and the histogram of task times. */
 import type { JSX } from 'preact';
 import { useContext, useEffect, useRef, useState } from 'preact/hooks';
 import uPlot from 'uplot';
+import { sum } from '../../model/sum.ts';
 import { formatCount, formatSeconds } from '../../model/units.ts';
 import type { DurationHistogram, TimeSeries } from '../../model/views.ts';
+import { Card, Empty, formatClock } from './components.tsx';
 import { useWidth } from './hooks.ts';
-import { Card, clockOf, Empty } from './parts.tsx';
-import { CANVAS_FONT, colourOf, ThemeContext } from './theme.ts';
+import { CANVAS_FONT, readThemeColour, ThemeContext } from './theme.ts';
 
 const HEIGHT = 180;
 const MAX_POINTS = 120;
@@ -15,15 +16,15 @@ interface Trace {
   label: string;
   colour: string;
   values: number[];
-  /** A dashed line with nothing under it. */
+  /** A dashed line has no fill under it. */
   isDashed?: boolean;
 }
 
 const compact = (amount: number): string =>
   amount.toLocaleString('en', { notation: 'compact', maximumSignificantDigits: 3 });
 
-function optionsOf(traces: Trace[], width: number, onCursor: (index: number | null) => void): uPlot.Options {
-  const axis = { stroke: colourOf('muted'), font: CANVAS_FONT, ticks: { show: false } };
+function buildPlotOptions(traces: Trace[], width: number, onCursor: (index: number | null) => void): uPlot.Options {
+  const axis = { stroke: readThemeColour('muted'), font: CANVAS_FONT, ticks: { show: false } };
   const isBrief = ({ scales }: uPlot): boolean => (scales.x?.max ?? 0) - (scales.x?.min ?? 0) < 600;
   return {
     width,
@@ -38,28 +39,34 @@ function optionsOf(traces: Trace[], width: number, onCursor: (index: number | nu
         size: 28,
         space: 84,
         grid: { show: false },
-        values: (plot, times) => times.map((seconds) => (seconds % 1 ? '' : clockOf(1000 * seconds, isBrief(plot)))),
+        values: (plot, times) =>
+          times.map((seconds) => (seconds % 1 ? '' : formatClock(1000 * seconds, isBrief(plot)))),
       },
-      { ...axis, size: 44, grid: { stroke: colourOf('line'), width: 1 }, values: (_, amounts) => amounts.map(compact) },
+      {
+        ...axis,
+        size: 44,
+        grid: { stroke: readThemeColour('line'), width: 1 },
+        values: (_, amounts) => amounts.map(compact),
+      },
     ],
     series: [
       {},
       ...traces.map(({ colour, isDashed }) => ({
-        stroke: colourOf(colour),
+        stroke: readThemeColour(colour),
         width: 1.5,
         points: { show: false },
-        ...(isDashed ? { dash: [4, 4] } : { fill: `${colourOf(colour)}26` }),
+        ...(isDashed ? { dash: [4, 4] } : { fill: `${readThemeColour(colour)}26` }),
       })),
     ],
     hooks: { setCursor: [({ cursor }) => onCursor(cursor.idx ?? null)] },
   };
 }
 
-/** Fewer points, each the mean of `step` bins. The last reaches back, so that it has as many. */
-function thinned(values: number[], step: number): number[] {
+/** Returns fewer points, each the mean of `step` bins. The last reaches back, so that it has as many. */
+function downsample(values: number[], step: number): number[] {
   return values.flatMap((_, at) => {
     const part = at % step ? [] : values.slice(0, at + step).slice(-step);
-    return part.length > 0 ? part.reduce((sum, value) => sum + value) / part.length : [];
+    return part.length > 0 ? sum(part) / part.length : [];
   });
 }
 
@@ -78,14 +85,15 @@ function TimeChart({
   const theme = useContext(ThemeContext);
   const plot = useRef<uPlot>();
   const [cursor, setCursor] = useState<number | null>(null);
-  const columns = traces.map(({ values }) => thinned(values, step));
+  const columns = traces.map(({ values }) => downsample(values, step));
   const times = (columns[0] ?? []).map(
     (_, at) => (series.fromMs + Math.min((at + 0.5) * step, series.done.length) * series.widthMs) / 1000,
   );
   const isEmpty = times.length < 2 || !columns.flat().some((value) => value > 0);
   useEffect(() => {
     if (!ref.current || width === 0 || isEmpty) return undefined;
-    const made = (plot.current = new uPlot(optionsOf(traces, width, setCursor), [times, ...columns], ref.current));
+    const made = new uPlot(buildPlotOptions(traces, width, setCursor), [times, ...columns], ref.current);
+    plot.current = made;
     return () => {
       plot.current = undefined;
       made.destroy();
@@ -114,16 +122,13 @@ function TimeChart({
 
 export function Throughput({ series }: { series: TimeSeries }): JSX.Element {
   const { done, failed, widthMs } = series;
-  const perBin =
-    (done.reduce((sum, rate) => sum + rate, 0) * widthMs) /
-    1000 /
-    Math.max(1, done.filter((_, at) => series.busy[at]).length);
+  const perBin = (sum(done) * widthMs) / 1000 / Math.max(1, done.filter((_, at) => series.busy[at]).length);
   // A point of only a task or two would show chance, and not pace.
   const step = Math.max(
     Math.ceil(done.length / MAX_POINTS),
     Math.min(Math.ceil(12 / (perBin || 1)), Math.floor(done.length / 16)),
   );
-  const most = Math.max(...thinned(done, step), ...thinned(failed, step));
+  const most = Math.max(...downsample(done, step), ...downsample(failed, step));
   const [factor, unit] = most >= 1 ? [1, 'second'] : most * 60 >= 1 ? [60, 'minute'] : [3600, 'hour'];
   const traces: Trace[] = [{ label: 'done', colour: 'done', values: done.map((rate) => rate * factor) }];
   if (failed.some(Boolean))

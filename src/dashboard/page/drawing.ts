@@ -1,9 +1,9 @@
 /** Draws a timeline's lanes on a canvas, and finds what is under a point. */
 import type { Span, Timeline } from '../../model/views.ts';
-import { clockOf } from './parts.tsx';
-import { CANVAS_FONT, colourOf } from './theme.ts';
+import { formatClock } from './components.tsx';
+import { CANVAS_FONT, readThemeColour } from './theme.ts';
 
-export type Window = [fromMs: number, toMs: number];
+export type TimeWindow = [fromMs: number, toMs: number];
 
 const AXIS = 24;
 const WORKER_GAP = 6;
@@ -22,14 +22,14 @@ const TICKS_MS = [
 
 export class Layout {
   readonly timeline: Timeline;
-  readonly window: Window;
+  readonly window: TimeWindow;
   readonly width: number;
   readonly left: number;
   readonly height: number;
   readonly laneHeight: number;
-  readonly tops: number[];
+  readonly tops: number[] = [];
 
-  constructor(timeline: Timeline, window: Window, width: number) {
+  constructor(timeline: Timeline, window: TimeWindow, width: number) {
     const { lanes } = timeline;
     this.timeline = timeline;
     this.window = window;
@@ -38,18 +38,19 @@ export class Layout {
     const workers = new Set(lanes.map(({ worker }) => worker)).size;
     this.laneHeight = Math.max(workers === lanes.length ? 12 : 6, Math.min(26, Math.floor(480 / lanes.length)));
     let top = AXIS - this.laneHeight;
-    this.tops = lanes.map(
-      ({ worker }, at) => (top += this.laneHeight + (lanes[at - 1]?.worker === worker ? 0 : WORKER_GAP)),
-    );
+    for (const [at, { worker }] of lanes.entries()) {
+      top += this.laneHeight + (lanes[at - 1]?.worker === worker ? 0 : WORKER_GAP);
+      this.tops.push(top);
+    }
     this.height = top + this.laneHeight + WORKER_GAP;
   }
 
-  xOf(ms: number): number {
+  timeToX(ms: number): number {
     const [fromMs, toMs] = this.window;
     return this.left + ((ms - fromMs) * (this.width - this.left)) / (toMs - fromMs);
   }
 
-  timeAt(x: number): number {
+  xToTime(x: number): number {
     const [fromMs, toMs] = this.window;
     return fromMs + ((x - this.left) * (toMs - fromMs)) / (this.width - this.left);
   }
@@ -58,13 +59,14 @@ export class Layout {
     const { lanes, fromMs } = this.timeline;
     const lane = lanes[this.tops.findIndex((top) => y >= top && y < top + this.laneHeight)];
     const near =
-      lane?.spans.filter(([from, to]) => x >= this.xOf(fromMs + from) - 1 && x <= this.xOf(fromMs + to) + 2) ?? [];
+      lane?.spans.filter(([from, to]) => x >= this.timeToX(fromMs + from) - 1 && x <= this.timeToX(fromMs + to) + 2) ??
+      [];
     const span = near.find(([, , , bad]) => bad > 0) ?? near.at(-1);
     return lane && span && x >= this.left ? { lane, span } : undefined;
   }
 }
 
-export function kindOf([, , count, bad, , verdict]: Span): 'done' | 'running' | 'failed' | 'lost' {
+export function classifySpan([, , count, bad, , verdict]: Span): 'done' | 'running' | 'failed' | 'lost' {
   if (verdict === 'running') return 'running';
   if (bad === 0) return 'done';
   return count > 1 || verdict === 'failed' ? 'failed' : 'lost';
@@ -74,23 +76,28 @@ function stripes(context: CanvasRenderingContext2D, colour: string, lean: 1 | -1
   const tile = Object.assign(document.createElement('canvas'), { width: 6, height: 6 });
   const pen = tile.getContext('2d');
   if (!pen) return colour;
-  Object.assign(pen, { fillStyle: colour, strokeStyle: `${colourOf('card')}b0`, lineWidth: 1.5 }).fillRect(0, 0, 6, 6);
+  Object.assign(pen, { fillStyle: colour, strokeStyle: `${readThemeColour('card')}b0`, lineWidth: 1.5 }).fillRect(
+    0,
+    0,
+    6,
+    6,
+  );
   for (const x of [-6, 0, 6]) pen.stroke(new Path2D(`M${x + 3 - 3 * lean} 6l${6 * lean} -6`));
   return context.createPattern(tile, 'repeat') ?? colour;
 }
 
 function drawAxis(context: CanvasRenderingContext2D, layout: Layout): void {
   const [fromMs, toMs] = layout.window;
-  const stepMs = TICKS_MS.find((ms) => layout.xOf(fromMs + ms) - layout.left >= 100) ?? toMs - fromMs;
+  const stepMs = TICKS_MS.find((ms) => layout.timeToX(fromMs + ms) - layout.left >= 100) ?? toMs - fromMs;
   const zoneMs = -60_000 * new Date(fromMs).getTimezoneOffset();
   for (let ms = Math.ceil((fromMs + zoneMs) / stepMs) * stepMs - zoneMs; ms < toMs; ms += stepMs) {
-    const x = Math.round(layout.xOf(ms));
-    context.fillStyle = colourOf('line');
+    const x = Math.round(layout.timeToX(ms));
+    context.fillStyle = readThemeColour('line');
     context.fillRect(x, 6, 1, layout.height);
-    context.fillStyle = colourOf('muted');
+    context.fillStyle = readThemeColour('muted');
     if (x > layout.width - (stepMs < 1000 ? 80 : 56)) continue;
     context.fillText(
-      clockOf(ms, stepMs < 60_000) + (stepMs < 1000 ? `.${String(ms % 1000).padStart(3, '0')}` : ''),
+      formatClock(ms, stepMs < 60_000) + (stepMs < 1000 ? `.${String(ms % 1000).padStart(3, '0')}` : ''),
       x + 5,
       12,
     );
@@ -107,12 +114,12 @@ export function draw(canvas: HTMLCanvasElement, layout: Layout): void {
   Object.assign(context, { font: CANVAS_FONT, textBaseline: 'middle' }).scale(devicePixelRatio, devicePixelRatio);
   drawAxis(context, layout);
   const fills = {
-    done: colourOf('span'),
-    running: colourOf('running'),
-    failed: stripes(context, colourOf('failed'), 1),
-    lost: stripes(context, colourOf('warning'), -1),
+    done: readThemeColour('span'),
+    running: readThemeColour('running'),
+    failed: stripes(context, readThemeColour('failed'), 1),
+    lost: stripes(context, readThemeColour('warning'), -1),
   };
-  const [ink, card, muted] = [colourOf('text'), colourOf('card'), colourOf('muted')];
+  const [ink, card, muted] = [readThemeColour('text'), readThemeColour('card'), readThemeColour('muted')];
   for (const [at, { worker, spans }] of timeline.lanes.entries()) {
     const [top, thickness] = [tops[at] ?? 0, laneHeight - (laneHeight > 10 ? 2 : 1)];
     context.fillStyle = muted;
@@ -122,18 +129,18 @@ export function draw(canvas: HTMLCanvasElement, layout: Layout): void {
     for (const span of [...spans.filter(([, , , bad]) => bad === 0), ...spans.filter(([, , , bad]) => bad > 0)]) {
       const [from, to, count, bad, task] = span;
       const [x, end] = [
-        Math.max(left, layout.xOf(timeline.fromMs + from)),
-        Math.min(width, layout.xOf(timeline.fromMs + to)),
+        Math.max(left, layout.timeToX(timeline.fromMs + from)),
+        Math.min(width, layout.timeToX(timeline.fromMs + to)),
       ];
       if (end < left || x > width) continue;
       const size = Math.max(bad ? 2 : 0.75, end - x - (count === 1 && end - x > 3 ? 1 : 0));
       const share = bad > 0 ? Math.max(0.35, bad / count) : 1;
       context.fillStyle = fills.done;
       if (share < 1) context.fillRect(x, top, size, thickness);
-      context.fillStyle = fills[kindOf(span)];
+      context.fillStyle = fills[classifySpan(span)];
       context.fillRect(x, top + thickness * (1 - share), size, thickness * share);
-      context.fillStyle = kindOf(span) === 'running' ? card : ink;
-      if (kindOf(span) === 'running' && size > 6) context.fillText('›', x + size - 6, top + thickness / 2);
+      context.fillStyle = classifySpan(span) === 'running' ? card : ink;
+      if (classifySpan(span) === 'running' && size > 6) context.fillText('›', x + size - 6, top + thickness / 2);
       if (count === 1 && bad === 0 && thickness >= 14 && size > 20 + 7 * String(task).length)
         context.fillText(`#${task}`, x + 4, top + thickness / 2 + 0.5);
     }

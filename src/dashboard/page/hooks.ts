@@ -3,36 +3,36 @@ import { useEffect, useRef, useState } from 'preact/hooks';
 
 export const TABS = ['overview', 'timeline', 'tasks', 'failures', 'machines'] as const;
 
-export type Place = Partial<
+export type Route = Partial<
   Record<'run' | 'tab' | 'task' | 'attempt' | 'state' | 'text' | 'failure' | 'page' | 'zoom', string>
 >;
 
-const placeNow = (): Place => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+const readRoute = (): Route => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
-/** The page of a list or a timeline that the place names, from 0. */
-export const pageOf = ({ page }: Place): number => (/^[1-9]\d{0,8}$/.test(page ?? '') ? Number(page) - 1 : 0);
+/** Returns the page of a list or a timeline, counted from 0. */
+export const parsePage = ({ page }: Route): number => (/^[1-9]\d{0,8}$/.test(page ?? '') ? Number(page) - 1 : 0);
 
-/** A link that changes some of the place. Another list starts at its first page, and another task at its last attempt. */
-export function linkTo(change: Place, from = placeNow()): string {
+/** Builds a link that changes some of the route. Another list starts at its first page, and another task at its last attempt. */
+export function linkTo(change: Route, from = readRoute()): string {
   const isOtherList = ['tab', 'state', 'text', 'failure'].some((part) => part in change);
-  const place = {
+  const route = {
     ...from,
     ...(isOtherList && { page: '', zoom: '' }),
     ...('task' in change && { attempt: '' }),
     ...change,
   };
-  return `#${new URLSearchParams(Object.entries(place).filter(([, value]) => value)).toString()}`;
+  return `#${new URLSearchParams(Object.entries(route).filter(([, value]) => value)).toString()}`;
 }
 
-export function goTo(change: Place, isCorrection = false): void {
-  if (isCorrection) location.replace(linkTo(change));
+export function goTo(change: Route, replacesHistory = false): void {
+  if (replacesHistory) location.replace(linkTo(change));
   else location.hash = linkTo(change);
 }
 
-export function usePlace(): Place {
-  const [place, setPlace] = useState(placeNow);
-  useListener(window, 'hashchange', () => setPlace(placeNow()));
-  return place;
+export function useRoute(): Route {
+  const [route, setRoute] = useState(readRoute);
+  useListener(window, 'hashchange', () => setRoute(readRoute()));
+  return route;
 }
 
 export function useListener<Name extends keyof WindowEventMap>(
@@ -43,16 +43,16 @@ export function useListener<Name extends keyof WindowEventMap>(
   const latest = useRef(listener);
   latest.current = listener;
   useEffect(() => {
-    const hear = (event: WindowEventMap[Name]): void => latest.current(event);
-    target.addEventListener(name, hear);
-    return () => target.removeEventListener(name, hear);
+    const forward = (event: WindowEventMap[Name]): void => latest.current(event);
+    target.addEventListener(name, forward);
+    return () => target.removeEventListener(name, forward);
   }, [target, name]);
 }
 
 /** The longer an answer took, the longer until it is asked for again, within these bounds. */
-const REST = { times: 3, leastMs: 1000, mostMs: 5000 };
+const POLL_DELAY = { times: 3, leastMs: 1000, mostMs: 5000 };
 /** A request that a dead tunnel has swallowed never fails. It is made again after this long, and then twice as long. */
-const FIRST_PATIENCE_MS = 6000;
+const FIRST_TIMEOUT_MS = 6000;
 
 export interface Fetched<T> {
   /** The last answer stays while the next is on its way. */
@@ -67,33 +67,33 @@ export function useFetched<T>(key: string, version: unknown, load: (signal: Abor
   const latest = useRef({ version, load });
   latest.current = { version, load };
   useEffect(() => {
-    const over = new AbortController();
-    let [timer, patienceMs] = [0, FIRST_PATIENCE_MS];
+    const unmounted = new AbortController();
+    let [timer, timeoutMs] = [0, FIRST_TIMEOUT_MS];
     let fetched: { version: unknown } | undefined;
-    const look = async (isFirst: boolean): Promise<void> => {
-      let restMs = REST.leastMs;
+    const poll = async (isFirst: boolean): Promise<void> => {
+      let delayMs = POLL_DELAY.leastMs;
       if (isFirst || (!document.hidden && (!fetched || fetched.version !== latest.current.version))) {
-        const [sinceMs, timeout] = [performance.now(), AbortSignal.timeout(patienceMs)];
+        const [sinceMs, timeout] = [performance.now(), AbortSignal.timeout(timeoutMs)];
         fetched = { version: latest.current.version };
         try {
-          const value = await latest.current.load(AbortSignal.any([over.signal, timeout]));
-          if (!over.signal.aborted) setAnswer({ key, value });
+          const value = await latest.current.load(AbortSignal.any([unmounted.signal, timeout]));
+          if (!unmounted.signal.aborted) setAnswer({ key, value });
           const tookMs = performance.now() - sinceMs;
-          restMs = Math.min(REST.mostMs, Math.max(restMs, REST.times * tookMs));
-          patienceMs = FIRST_PATIENCE_MS + Math.round(2 * tookMs);
+          delayMs = Math.min(POLL_DELAY.mostMs, Math.max(delayMs, POLL_DELAY.times * tookMs));
+          timeoutMs = FIRST_TIMEOUT_MS + Math.round(2 * tookMs);
         } catch (thrown) {
           fetched = undefined;
           const error = thrown instanceof Error ? thrown.message : String(thrown);
-          if (timeout.aborted) patienceMs *= 2;
-          else if (!over.signal.aborted)
+          if (timeout.aborted) timeoutMs *= 2;
+          else if (!unmounted.signal.aborted)
             setAnswer((last) => ({ key, value: last.key === key ? last.value : undefined, error }));
         }
       }
-      if (!over.signal.aborted) timer = window.setTimeout(() => void look(false), restMs);
+      if (!unmounted.signal.aborted) timer = window.setTimeout(() => void poll(false), delayMs);
     };
-    void look(true);
+    void poll(true);
     return () => {
-      over.abort();
+      unmounted.abort();
       clearTimeout(timer);
     };
   }, [key]);
@@ -101,8 +101,8 @@ export function useFetched<T>(key: string, version: unknown, load: (signal: Abor
   return { value: answer.value, error: isStale ? undefined : answer.error, isStale };
 }
 
-/** The value, once it has stood still for a moment. */
-export function useSettled<T>(value: T, ms: number): T {
+/** Returns the value once it has stood still for a moment. */
+export function useDebounced<T>(value: T, ms: number): T {
   const [settled, setSettled] = useState(value);
   useEffect(() => {
     const timer = setTimeout(() => setSettled(value), ms);

@@ -3,9 +3,9 @@ import type { JSX } from 'preact';
 import { formatResources } from '../../model/resources.ts';
 import { formatBytes, formatCount, formatDuration, formatSeconds } from '../../model/units.ts';
 import type { Overview } from '../../model/views.ts';
-import { Amount, Card, Empty, roughly, State, Table } from './parts.tsx';
+import { Amount, Card, Empty, formatRoughDuration, State, Table } from './components.tsx';
 
-const shownOf = (shown: number, all: number): string =>
+const formatShown = (shown: number, all: number): string =>
   shown < all ? `the first ${formatCount(shown)} of ${formatCount(all)}` : formatCount(all);
 
 export function Sites({ sites }: Pick<Overview, 'sites'>): JSX.Element {
@@ -43,7 +43,7 @@ export function MachinesTab({
   return (
     <>
       {sites.length > 0 && <Sites sites={sites} />}
-      <Card title="Workers" aside={workerCount > 0 && shownOf(workers.length, workerCount)}>
+      <Card title="Workers" aside={workerCount > 0 && formatShown(workers.length, workerCount)}>
         {workers.length === 0 ? (
           <Empty title="No worker has joined">A worker joins when its pilot starts.</Empty>
         ) : (
@@ -63,55 +63,39 @@ export function MachinesTab({
               '',
             ]}
           >
-            {workers.map(
-              ({
-                id,
-                state,
-                host,
-                running,
-                slots,
-                granted,
-                done,
-                failed,
-                load,
-                cpuSeconds,
-                memoryBytes,
-                readBytes,
-                writeBytes,
-              }) => (
-                <tr key={id}>
-                  <td title={granted ? formatResources(granted) : undefined}>
-                    <b>{id}</b>
-                  </td>
-                  <td>
-                    <State state={state} />
-                  </td>
-                  <td>{host}</td>
-                  <Amount
-                    of={slots || null}
-                    as={(all) => (state === 'ended' || state === 'unknown' ? String(all) : `${running} / ${all}`)}
-                  />
-                  <Amount of={done} />
-                  <Amount of={failed} />
-                  <Amount of={load} as={(cpus) => `${Math.round(100 * cpus)}%`} />
-                  <Amount of={cpuSeconds || null} as={formatSeconds} />
-                  <Amount of={memoryBytes} as={formatBytes} />
-                  <Amount of={readBytes || null} as={formatBytes} />
-                  <Amount of={writeBytes || null} as={formatBytes} />
-                  <td class="number">
-                    {onDrain && (state === 'idle' || state === 'busy') && (
-                      <button type="button" class="small" aria-label={`Drain ${id}`} onClick={() => onDrain(id)}>
-                        Drain
-                      </button>
-                    )}
-                  </td>
-                </tr>
-              ),
-            )}
+            {workers.map(({ id, state, slots, granted, ...worker }) => (
+              <tr key={id}>
+                <td title={granted ? formatResources(granted) : undefined}>
+                  <b>{id}</b>
+                </td>
+                <td>
+                  <State state={state} />
+                </td>
+                <td>{worker.host}</td>
+                <Amount
+                  of={slots || null}
+                  as={(all) => (state === 'ended' || state === 'unknown' ? String(all) : `${worker.running} / ${all}`)}
+                />
+                <Amount of={worker.done} />
+                <Amount of={worker.failed} />
+                <Amount of={worker.load} as={(cpus) => `${Math.round(100 * cpus)}%`} />
+                <Amount of={worker.cpuSeconds || null} as={formatSeconds} />
+                <Amount of={worker.memoryBytes} as={formatBytes} />
+                <Amount of={worker.readBytes || null} as={formatBytes} />
+                <Amount of={worker.writeBytes || null} as={formatBytes} />
+                <td class="number">
+                  {onDrain && (state === 'idle' || state === 'busy') && (
+                    <button type="button" class="small" aria-label={`Drain ${id}`} onClick={() => onDrain(id)}>
+                      Drain
+                    </button>
+                  )}
+                </td>
+              </tr>
+            ))}
           </Table>
         )}
       </Card>
-      <Card title="Pilots" aside={pilotCount > 0 && shownOf(pilots.length, pilotCount)}>
+      <Card title="Pilots" aside={pilotCount > 0 && formatShown(pilots.length, pilotCount)}>
         {pilots.length === 0 ? (
           <Empty title="No pilots">{why}</Empty>
         ) : (
@@ -126,7 +110,7 @@ export function MachinesTab({
                 </td>
                 <td>{job}</td>
                 <Amount of={waitMs} as={formatDuration} />
-                <Amount of={leftMs} as={roughly} />
+                <Amount of={leftMs} as={formatRoughDuration} />
                 <td class="words">{reason}</td>
               </tr>
             ))}

@@ -3,10 +3,10 @@ import { type JSX, render } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import { formatCount } from '../../model/units.ts';
 import type { RunRow } from '../../model/views.ts';
-import { goTo, linkTo, TABS, useListener, usePlace } from './hooks.ts';
-import { clockOf, Empty, Mark, Modal, Progress, roughly } from './parts.tsx';
+import { Empty, formatClock, formatRoughDuration, Modal, Progress, StateIcon } from './components.tsx';
+import { goTo, linkTo, TABS, useListener, useRoute } from './hooks.ts';
 import { RunPage } from './run.tsx';
-import { type News, source } from './source.ts';
+import { type ServerUpdate, source } from './source.ts';
 import { ThemeContext, useTheme } from './theme.ts';
 
 const KEYS = [
@@ -28,14 +28,14 @@ function RunLink({
 }): JSX.Element {
   const when =
     state !== 'running'
-      ? `${state}, ${clockOf(Date.parse(updatedAt))}`
+      ? `${state}, ${formatClock(Date.parse(updatedAt))}`
       : leftMs === null
         ? state
-        : `${roughly(leftMs)} left`;
+        : `${formatRoughDuration(leftMs)} left`;
   return (
     <a href={linkTo({ run }, {})} aria-current={isCurrent && 'page'}>
       <span class="name">
-        <Mark state={state} />
+        <StateIcon state={state} />
         <b>{run}</b>
       </span>
       <Progress tasks={tasks} />
@@ -49,7 +49,7 @@ function RunLink({
   );
 }
 
-function Disconnected({ link, overview }: News): JSX.Element {
+function Disconnected({ link, overview }: ServerUpdate): JSX.Element {
   const hasEnded = overview && overview.status.state !== 'running';
   const why =
     link === 'refused'
@@ -58,27 +58,27 @@ function Disconnected({ link, overview }: News): JSX.Element {
   return (
     <div class="banner bad" role="alert">
       <span>
-        <b>Disconnected.</b> {why} {overview && `What you see is from ${clockOf(overview.atMs, true)}.`}
+        <b>Disconnected.</b> {why} {overview && `What you see is from ${formatClock(overview.atMs, true)}.`}
       </span>
     </div>
   );
 }
 
 function App(): JSX.Element {
-  const place = usePlace();
+  const route = useRoute();
   const [theme, toggleTheme] = useTheme();
-  const [news, setNews] = useState<News>({ link: 'connecting' });
+  const [data, setData] = useState<ServerUpdate>({ link: 'connecting' });
   const [shown, setShown] = useState<'keys' | 'runs'>();
-  const { snapshot } = source;
-  const run = snapshot?.overview.status.run ?? place.run;
-  const { link, runs, trouble } = news;
-  const overview = news.overview?.status.run === run && !trouble ? news.overview : undefined;
+  const { report } = source;
+  const run = report?.overview.status.run ?? route.run;
+  const { link, runs, runError } = data;
+  const overview = data.overview?.status.run === run && !runError ? data.overview : undefined;
   const isDown = link === 'lost' || link === 'refused';
   useEffect(() => {
-    setNews((last) => ({ ...last, trouble: undefined }));
+    setData((last) => ({ ...last, runError: undefined }));
     setShown(undefined);
     return source.watch(run, (more) =>
-      setNews((last) => ({
+      setData((last) => ({
         ...last,
         ...more,
         ...(last.link === 'refused' && more.link === 'lost' && { link: last.link }),
@@ -103,12 +103,12 @@ function App(): JSX.Element {
     const tab = TABS[Number(key) - 1];
     const other = runs?.[runs.findIndex((row) => row.run === run) + ({ '[': -1, ']': 1 }[key] ?? Number.NaN)];
     if (tab) location.hash = linkTo({ run, tab }, {});
-    if (other) location.hash = linkTo({ run: other.run, tab: place.tab }, {});
+    if (other) location.hash = linkTo({ run: other.run, tab: route.tab }, {});
     if (key === 't') toggleTheme();
     if (key === '?') setShown('keys');
     if (key !== '/') return;
     event.preventDefault();
-    if (place.tab !== 'tasks') goTo({ tab: 'tasks' });
+    if (route.tab !== 'tasks') goTo({ tab: 'tasks' });
     const focus = (tries: number): void => {
       const search = document.getElementById('search');
       if (search) search.focus();
@@ -124,7 +124,7 @@ function App(): JSX.Element {
           <path d="M6 7h7M6 12h12M6 17h9" />
         </svg>
         <b class="brand">Drover</b>
-        {!snapshot && (
+        {!report && (
           <button
             type="button"
             class="small narrow"
@@ -136,9 +136,9 @@ function App(): JSX.Element {
         )}
         <span class="grow" />
         <span class="state faint" role="status">
-          {!snapshot && <Mark state={isDown ? 'failed' : link === 'open' ? 'done' : 'waiting'} />}
-          {snapshot
-            ? `Report of ${clockOf(snapshot.overview.atMs, true)}`
+          {!report && <StateIcon state={isDown ? 'failed' : link === 'open' ? 'done' : 'waiting'} />}
+          {report
+            ? `Report of ${formatClock(report.overview.atMs, true)}`
             : isDown
               ? 'Disconnected'
               : link === 'open'
@@ -162,9 +162,9 @@ function App(): JSX.Element {
         )}
         <main>
           {isDown && <Disconnected link={link} overview={overview} />}
-          {overview && <RunPage key={run} overview={overview} place={place} canAct={!snapshot && !isDown} />}
-          {trouble && <Empty title="This run cannot be shown">{trouble}</Empty>}
-          {!trouble && run === undefined && runs?.length === 0 && (
+          {overview && <RunPage key={run} overview={overview} route={route} canAct={!report && !isDown} />}
+          {runError && <Empty title="This run cannot be shown">{runError}</Empty>}
+          {!runError && run === undefined && runs?.length === 0 && (
             <Empty title="There are no runs yet">
               Start one, and it appears here at once. <pre>drover run --range 1-100 'sleep 1; echo {'{}'}'</pre>
             </Empty>
@@ -189,7 +189,9 @@ function App(): JSX.Element {
 
 render(<App />, document.body.appendChild(document.createElement('div')));
 
-// Not while the reader is in the middle of something.
-const refreshMs = source.snapshot?.refreshMs;
+const refreshMs = source.report?.refreshMs;
 if (refreshMs)
-  setInterval(() => document.querySelector('dialog, input:focus, .timeline:hover') ?? location.reload(), refreshMs);
+  setInterval(() => {
+    const isInUse = document.querySelector('dialog, input:focus, .timeline:hover');
+    if (!isInUse) location.reload();
+  }, refreshMs);

@@ -1,14 +1,13 @@
-/** The answers at a glance: how far a run is, why it waits, what failed, and where its time went. */
+/** The overview tab: how far a run is, why it waits, what failed, and where its time went. */
 import type { JSX } from 'preact';
+import { sum } from '../../model/sum.ts';
 import { formatCount, formatDuration, formatRate, formatSeconds, HOUR_MS } from '../../model/units.ts';
-import { type Overview, PILOT_USES, type PilotHours, TASK_STATES } from '../../model/views.ts';
+import { type Overview, PILOT_USES, TASK_STATES, totalHours } from '../../model/views.ts';
 import { BusySlots, Histogram, Throughput } from './charts.tsx';
+import { Bar, Card, Empty, formatClock, formatRoughDuration, Progress, Sentence, TaskLink } from './components.tsx';
 import { linkTo } from './hooks.ts';
 import { Sites } from './machines.tsx';
-import { Bar, Card, clockOf, Empty, Progress, roughly, Sentence, TaskLink } from './parts.tsx';
 import { FailureGroups } from './tasks.tsx';
-
-const totalOf = (pilotHours: PilotHours): number => PILOT_USES.reduce((sum, use) => sum + pilotHours[use], 0);
 
 function Figure({ label, value, note }: Record<'label' | 'value' | 'note', string>): JSX.Element {
   return (
@@ -25,11 +24,21 @@ function Figure({ label, value, note }: Record<'label' | 'value' | 'note', strin
 function timeFigure({ status, leftMs, atMs, elapsedMs }: Overview): JSX.Element {
   if (status.state !== 'running')
     return (
-      <Figure label="Took" value={formatDuration(elapsedMs)} note={`until ${clockOf(Date.parse(status.updatedAt))}`} />
+      <Figure
+        label="Took"
+        value={formatDuration(elapsedMs)}
+        note={`until ${formatClock(Date.parse(status.updatedAt))}`}
+      />
     );
-  const due = status.deadline === null ? '' : `, due ${clockOf(Date.parse(status.deadline))}`;
+  const due = status.deadline === null ? '' : `, due ${formatClock(Date.parse(status.deadline))}`;
   if (leftMs !== null)
-    return <Figure label="Time left" value={roughly(leftMs)} note={`at about ${clockOf(atMs + leftMs)}${due}`} />;
+    return (
+      <Figure
+        label="Time left"
+        value={formatRoughDuration(leftMs)}
+        note={`at about ${formatClock(atMs + leftMs)}${due}`}
+      />
+    );
   return (
     <Figure
       label="Time left"
@@ -43,7 +52,7 @@ export function Summary({ overview }: { overview: Overview }): JSX.Element {
   const { status, perSecond, slots, pilotHours, durations, explanation, advice, sites } = overview;
   const { tasks, inputComplete } = status;
   const isRunning = status.state === 'running';
-  const queued = sites.reduce((sum, site) => sum + site.queued, 0);
+  const queued = sum(sites.map((site) => site.queued));
   const needsAttention = status.state === 'interrupted' || (isRunning && (tasks.running === 0 || !overview.isLive));
   return (
     <section class="card summary" aria-label="Progress">
@@ -69,11 +78,11 @@ export function Summary({ overview }: { overview: Overview }): JSX.Element {
           <Figure
             label="Pilots working"
             value={
-              pilotHours && totalOf(pilotHours) > 0
-                ? `${Math.round((100 * pilotHours.working) / totalOf(pilotHours))}%`
+              pilotHours && totalHours(pilotHours) > 0
+                ? `${Math.round((100 * pilotHours.working) / totalHours(pilotHours))}%`
                 : '–'
             }
-            note={pilotHours ? `of ${formatDuration(totalOf(pilotHours) * HOUR_MS)}` : 'the pilots were shared'}
+            note={pilotHours ? `of ${formatDuration(totalHours(pilotHours) * HOUR_MS)}` : 'the pilots were shared'}
           />
         )}
       </dl>
@@ -107,7 +116,7 @@ export function Summary({ overview }: { overview: Overview }): JSX.Element {
 }
 
 function PilotTime({ pilotHours }: Pick<Overview, 'pilotHours'>): JSX.Element {
-  const total = pilotHours ? totalOf(pilotHours) : 0;
+  const total = pilotHours ? totalHours(pilotHours) : 0;
   if (!pilotHours) return <Empty title="This run has no pilots of its own" />;
   if (total === 0) return <Empty title="No pilot has started" />;
   const meanings = {
@@ -170,7 +179,9 @@ export function OverviewTab({ overview }: { overview: Overview }): JSX.Element {
         </Card>
         <Card
           title="Pilot time"
-          aside={pilotHours && totalOf(pilotHours) > 0 && `${formatDuration(totalOf(pilotHours) * HOUR_MS)} in all`}
+          aside={
+            pilotHours && totalHours(pilotHours) > 0 && `${formatDuration(totalHours(pilotHours) * HOUR_MS)} in all`
+          }
         >
           <PilotTime pilotHours={pilotHours} />
         </Card>

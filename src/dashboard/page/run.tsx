@@ -3,16 +3,16 @@ import type { JSX } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import { formatCount, plural } from '../../model/units.ts';
 import type { Overview } from '../../model/views.ts';
-import { linkTo, type Place, TABS } from './hooks.ts';
+import { formatClock, Modal, State } from './components.tsx';
+import { linkTo, type Route, TABS } from './hooks.ts';
 import { MachinesTab } from './machines.tsx';
 import { OverviewTab, Summary } from './overview.tsx';
-import { clockOf, Modal, State } from './parts.tsx';
 import { source } from './source.ts';
 import { TaskPanel } from './task.tsx';
 import { FailuresTab, TasksTab } from './tasks.tsx';
 import { TimelineTab } from './timeline.tsx';
 
-const TOLD_MS = 8000;
+const NOTICE_MS = 8000;
 
 interface Action {
   label: string;
@@ -62,29 +62,30 @@ const drainAction = (worker: string): Action => ({
 
 export function RunPage({
   overview,
-  place,
+  route,
   canAct,
 }: {
   overview: Overview;
-  place: Place;
+  route: Route;
   canAct: boolean;
 }): JSX.Element {
   const { status, workers } = overview;
-  const [asked, setAsked] = useState<Action>();
-  const [told, setTold] = useState<{ text: string; isBad?: boolean; isBusy?: boolean }>();
+  const [toConfirm, setToConfirm] = useState<Action>();
+  const [notice, setNotice] = useState<{ text: string; isBad?: boolean; isBusy?: boolean }>();
   const act = ({ label, path }: Action): void => {
-    setAsked(undefined);
-    setTold({ text: `${label}…`, isBusy: true });
+    setToConfirm(undefined);
+    setNotice({ text: `${label}…`, isBusy: true });
     source.act(status.run, ...path).then(
-      (text) => setTold({ text }),
-      ({ message }: Error) => setTold({ text: message, isBad: true }),
+      (text) => setNotice({ text }),
+      ({ message }: Error) => setNotice({ text: message, isBad: true }),
     );
   };
   useEffect(() => {
-    const timer = setTimeout(() => told && !told.isBad && !told.isBusy && setTold(undefined), TOLD_MS);
+    if (!notice || notice.isBad || notice.isBusy) return undefined;
+    const timer = setTimeout(() => setNotice(undefined), NOTICE_MS);
     return () => clearTimeout(timer);
-  }, [told]);
-  const tab = TABS.find((name) => name === place.tab) ?? 'overview';
+  }, [notice]);
+  const tab = TABS.find((name) => name === route.tab) ?? 'overview';
   const counts: Record<string, number | undefined> = {
     failures: status.tasks.failed,
     machines: workers.filter(({ state }) => state !== 'ended').length,
@@ -99,7 +100,7 @@ export function RunPage({
           <p>
             <code title={status.command ?? undefined}>{status.command ?? 'each task has its own command'}</code>
             <span class="faint">
-              started {clockOf(Date.parse(status.startedAt))}
+              started {formatClock(Date.parse(status.startedAt))}
               {status.pool && ` on pool ${status.pool}`}
             </span>
           </p>
@@ -109,17 +110,17 @@ export function RunPage({
             key={action.label}
             type="button"
             class={action.path[0] === 'cancel' ? '' : 'primary'}
-            disabled={told?.isBusy}
-            onClick={() => setAsked(action)}
+            disabled={notice?.isBusy}
+            onClick={() => setToConfirm(action)}
           >
             {action.label}
           </button>
         ))}
       </header>
-      {told && (
-        <div class={told.isBad ? 'banner bad' : 'banner'} role={told.isBad ? 'alert' : 'status'}>
-          <span class="grow">{told.text}</span>
-          <button type="button" class="small" onClick={() => setTold(undefined)}>
+      {notice && (
+        <div class={notice.isBad ? 'banner bad' : 'banner'} role={notice.isBad ? 'alert' : 'status'}>
+          <span class="grow">{notice.text}</span>
+          <button type="button" class="small" onClick={() => setNotice(undefined)}>
             Dismiss
           </button>
         </div>
@@ -133,30 +134,30 @@ export function RunPage({
         ))}
       </nav>
       {tab === 'overview' && <OverviewTab overview={overview} />}
-      {tab === 'timeline' && <TimelineTab overview={overview} place={place} />}
-      {tab === 'tasks' && <TasksTab overview={overview} place={place} />}
+      {tab === 'timeline' && <TimelineTab overview={overview} route={route} />}
+      {tab === 'tasks' && <TasksTab overview={overview} route={route} />}
       {tab === 'failures' && <FailuresTab overview={overview} />}
       {tab === 'machines' && (
-        <MachinesTab overview={overview} onDrain={canAct ? (worker) => setAsked(drainAction(worker)) : undefined} />
+        <MachinesTab overview={overview} onDrain={canAct ? (worker) => setToConfirm(drainAction(worker)) : undefined} />
       )}
-      {place.task && (
+      {route.task && (
         <TaskPanel
-          key={`${place.task} ${place.attempt}`}
+          key={`${route.task} ${route.attempt}`}
           overview={overview}
-          task={Number(place.task)}
-          chosen={Number(place.attempt)}
+          task={Number(route.task)}
+          chosen={Number(route.attempt)}
         />
       )}
-      {asked && (
-        <Modal label={asked.label} kind="question" onClose={() => setAsked(undefined)}>
-          <h2>{asked.label}?</h2>
-          <p>{asked.question}</p>
+      {toConfirm && (
+        <Modal label={toConfirm.label} kind="question" onClose={() => setToConfirm(undefined)}>
+          <h2>{toConfirm.label}?</h2>
+          <p>{toConfirm.question}</p>
           <div class="tools pager">
-            <button type="button" onClick={() => setAsked(undefined)}>
+            <button type="button" onClick={() => setToConfirm(undefined)}>
               Go back
             </button>
-            <button type="button" class="primary" onClick={() => act(asked)}>
-              {asked.label}
+            <button type="button" class="primary" onClick={() => act(toConfirm)}>
+              {toConfirm.label}
             </button>
           </div>
         </Modal>

@@ -11,21 +11,21 @@ import type {
   Timeline,
 } from '../../model/views.ts';
 
-/** `lost` is a server that was there, and may come back. One that has `refused` the token is another. */
-export type Link = 'connecting' | 'open' | 'lost' | 'refused';
+/** `lost` is a server that was there, and may come back. One that has `refused` the token is a different one. */
+export type LinkState = 'connecting' | 'open' | 'lost' | 'refused';
 
-export interface News {
-  link?: Link;
+export interface ServerUpdate {
+  link?: LinkState;
   runs?: RunRow[];
   overview?: Overview;
-  trouble?: string;
+  runError?: string;
 }
 
-export interface Source {
-  /** Set for a report, in which nothing changes and nothing can be done. */
-  snapshot?: ReportData;
-  /** Returns a function that stops it. */
-  watch(run: string | undefined, hear: (news: News) => void): () => void;
+export interface DataSource {
+  /** Only a report has this. In a report, nothing changes and nothing can be done. */
+  report?: ReportData;
+  /** Returns a function that stops the watching. */
+  watch(run: string | undefined, onUpdate: (news: ServerUpdate) => void): () => void;
   timeline(run: string, page: number, window: [number, number] | undefined, signal: AbortSignal): Promise<Timeline>;
   tasks(run: string, query: TaskQuery, signal: AbortSignal): Promise<TaskPage>;
   task(run: string, task: number, signal: AbortSignal): Promise<TaskDetail>;
@@ -37,28 +37,28 @@ const SILENCE_MS = 12_000;
 const RETRY_MS = 2000;
 export const PAGE_TASKS = 100;
 
-function liveSource(): Source {
+function liveSource(): DataSource {
   const token = new URLSearchParams(location.search).get('token') ?? '';
   /** Requests that are under way when the link goes or comes back are given up, since they may never be answered. */
-  let spell = new AbortController();
+  let linkChanged = new AbortController();
   let isLost = false;
   const noteLink = (isLostNow: boolean): void => {
     if (isLost === isLostNow) return;
     isLost = isLostNow;
-    spell.abort();
-    spell = new AbortController();
+    linkChanged.abort();
+    linkChanged = new AbortController();
   };
-  const queryOf = (query: object): string =>
+  const formatQuery = (query: object): string =>
     new URLSearchParams(
       Object.entries(query).flatMap(([key, value]) => (value === undefined ? [] : [[key, String(value)]])),
     ).toString();
   const request = (path: (string | number)[], query: object, init: RequestInit): Promise<Response> =>
-    fetch(`api/${path.map((part) => encodeURIComponent(part)).join('/')}?${queryOf(query)}`, {
+    fetch(`api/${path.map((part) => encodeURIComponent(part)).join('/')}?${formatQuery(query)}`, {
       ...init,
       headers: { authorization: `Bearer ${token}` },
     });
-  async function ask<Answer>(path: (string | number)[], query: object, init: RequestInit): Promise<Answer> {
-    const signal = init.signal && AbortSignal.any([init.signal, spell.signal]);
+  async function fetchJson<Answer>(path: (string | number)[], query: object, init: RequestInit): Promise<Answer> {
+    const signal = init.signal && AbortSignal.any([init.signal, linkChanged.signal]);
     const response = await request(['runs', ...path], query, { ...init, signal }).catch(() => undefined);
     const body = await response?.json().catch(() => undefined);
     if (!response?.ok || body === undefined)
@@ -66,7 +66,7 @@ function liveSource(): Source {
     return body;
   }
   return {
-    watch(run, hear) {
+    watch(run, onUpdate) {
       let events: EventSource | undefined;
       let timer: number | undefined;
       const stop = (): void => {
@@ -76,28 +76,28 @@ function liveSource(): Source {
       const lose = (): void => {
         stop();
         noteLink(true);
-        hear({ link: 'lost' });
+        onUpdate({ link: 'lost' });
         timer = window.setTimeout(open, RETRY_MS);
         request(['runs'], {}, { method: 'HEAD', signal: AbortSignal.timeout(SILENCE_MS) }).then(
-          ({ status }) => status === 401 && hear({ link: 'refused' }),
+          ({ status }) => status === 401 && onUpdate({ link: 'refused' }),
           () => {},
         );
       };
       const open = (): void => {
         // A page that nobody sees should cost the run nothing, and a browser allows few links to one server.
         if (document.hidden) return;
-        events = new EventSource(`api/events?${queryOf({ run, token })}`);
+        events = new EventSource(`api/events?${formatQuery({ run, token })}`);
         events.addEventListener('error', lose);
         timer = window.setTimeout(lose, SILENCE_MS);
-        for (const name of ['overview', 'runs', 'trouble', 'beat']) {
+        for (const name of ['overview', 'runs', 'runError', 'heartbeat']) {
           events.addEventListener(name, ({ data }) => {
             clearTimeout(timer);
             timer = window.setTimeout(lose, SILENCE_MS);
             noteLink(false);
-            hear({
+            onUpdate({
               link: 'open',
-              ...(name === 'overview' && { trouble: undefined }),
-              ...(name !== 'beat' && { [name]: JSON.parse(data) }),
+              ...(name === 'overview' && { runError: undefined }),
+              ...(name !== 'heartbeat' && { [name]: JSON.parse(data) }),
             });
           });
         }
@@ -114,30 +114,31 @@ function liveSource(): Source {
       };
     },
     timeline: (run, page, [from, to] = [Number.NaN, Number.NaN], signal) =>
-      ask([run, 'timeline'], Number.isNaN(from) ? { page } : { page, from, to }, { signal }),
-    tasks: (run, query, signal) => ask([run, 'tasks'], query, { signal }),
-    task: (run, task, signal) => ask([run, 'tasks', task], {}, { signal }),
-    output: (run, task, attemptId, signal) => ask([run, 'tasks', task, attemptId], {}, { signal }),
-    act: async (run, ...action) => (await ask<{ message: string }>([run, ...action], {}, { method: 'POST' })).message,
+      fetchJson([run, 'timeline'], Number.isNaN(from) ? { page } : { page, from, to }, { signal }),
+    tasks: (run, query, signal) => fetchJson([run, 'tasks'], query, { signal }),
+    task: (run, task, signal) => fetchJson([run, 'tasks', task], {}, { signal }),
+    output: (run, task, attemptId, signal) => fetchJson([run, 'tasks', task, attemptId], {}, { signal }),
+    act: async (run, ...action) =>
+      (await fetchJson<{ message: string }>([run, ...action], {}, { method: 'POST' })).message,
   };
 }
 
-function reportSource(snapshot: ReportData): Source {
+function reportSource(report: ReportData): DataSource {
   const found = <T>(value: T | undefined): Promise<T> =>
     value === undefined
       ? Promise.reject(new Error('This report has no room for that. "drover dashboard" shows it.'))
       : Promise.resolve(value);
   return {
-    snapshot,
-    watch(_run, hear) {
-      hear({ link: 'open', overview: snapshot.overview, runs: [] });
+    report,
+    watch(_run, onUpdate) {
+      onUpdate({ link: 'open', overview: report.overview, runs: [] });
       return () => {};
     },
-    timeline: (_run, page) => found(snapshot.timelines[page]),
+    timeline: (_run, page) => found(report.timelines[page]),
     tasks(_run, { state, text = '', failure, from = 0 }) {
-      const listed = new Set(snapshot.overview.failures.map(({ key }) => key));
+      const listed = new Set(report.overview.failures.map(({ key }) => key));
       const wanted = foldForSearch(text.trim());
-      const all = snapshot.tasks.filter(
+      const all = report.tasks.filter(
         (task) =>
           (state ?? task.state) === task.state &&
           (failure === undefined ||
@@ -151,11 +152,11 @@ function reportSource(snapshot: ReportData): Source {
         next: from + PAGE_TASKS < all.length ? from + PAGE_TASKS : null,
       });
     },
-    task: (_run, number) => found(snapshot.tasks.find(({ task }) => task === number)),
-    output: (_run, _task, attemptId) => found(snapshot.outputs[attemptId]),
+    task: (_run, number) => found(report.tasks.find(({ task }) => task === number)),
+    output: (_run, _task, attemptId) => found(report.outputs[attemptId]),
     act: () => found<string>(undefined),
   };
 }
 
-const embedded = document.getElementById('snapshot')?.textContent;
+const embedded = document.getElementById('report')?.textContent;
 export const source = embedded ? reportSource(JSON.parse(embedded)) : liveSource();

@@ -5,14 +5,14 @@ import type { StyledText, TextStyle } from '../../model/views.ts';
 
 const NEAR_END = 24;
 
-const cssOf = (colour: TextStyle['colour']): string | undefined =>
+const toCssColour = (colour: TextStyle['colour']): string | undefined =>
   typeof colour === 'number' ? `var(--terminal-${colour})` : colour;
 
 /** Colours were chosen for the task's terminal, so they are mixed with the theme's to stay legible in both themes. */
-function lookOf({ colour, background, isBold, isUnderlined }: TextStyle): JSX.CSSProperties {
+function toCss({ colour, background, isBold, isUnderlined }: TextStyle): JSX.CSSProperties {
   return {
-    color: typeof colour === 'string' ? `color-mix(in srgb, ${colour} 65%, var(--text))` : cssOf(colour),
-    background: cssOf(background) && `color-mix(in srgb, ${cssOf(background)} 25%, transparent)`,
+    color: typeof colour === 'string' ? `color-mix(in srgb, ${colour} 65%, var(--text))` : toCssColour(colour),
+    background: toCssColour(background) && `color-mix(in srgb, ${toCssColour(background)} 25%, transparent)`,
     fontWeight: isBold && 700,
     textDecoration: isUnderlined && 'underline',
   };
@@ -35,7 +35,7 @@ export function Stream({ text, styles = [] }: StyledText): JSX.Element {
     >
       {styles.flatMap((style, at) => [
         text.slice(styles[at - 1]?.to ?? 0, style.from),
-        <span key={style.from} style={lookOf(style)}>
+        <span key={style.from} style={toCss(style)}>
           {text.slice(style.from, style.to)}
         </span>,
       ])}

@@ -3,8 +3,8 @@ import type { JSX } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
 import { formatBytes, formatSeconds } from '../../model/units.ts';
 import type { AttemptView, Overview } from '../../model/views.ts';
+import { Empty, formatClock, Modal, Sentence, State } from './components.tsx';
 import { goTo, useFetched } from './hooks.ts';
-import { clockOf, Empty, Modal, Sentence, State } from './parts.tsx';
 import { source } from './source.ts';
 import { Stream } from './stream.tsx';
 
@@ -25,7 +25,9 @@ function Output({
   const { value, error } = useFetched(`${run} ${attemptId} ${verdict}`, verdict === 'running' && version, (signal) =>
     source.output(run, task, attemptId, signal),
   );
-  useEffect(() => value && onShown(), [value !== undefined]);
+  useEffect(() => {
+    if (value) onShown();
+  }, [value !== undefined]);
   if (!value) return <p class="note">{error ?? 'Reading…'}</p>;
   const streams = (['stdout', 'stderr'] as const).filter((stream) => value[stream].text);
   if (!value.isKept) return <p class="note">Its output was not kept: see --keep-output.</p>;
@@ -64,7 +66,7 @@ function Attempt(props: Omit<Parameters<typeof Output>[0], 'onShown'> & { isChos
   const ref = useRef<HTMLDetailsElement>(null);
   const facts = [
     `${worker}${slot === null ? '' : `, slot ${slot}`}`,
-    startedAtMs !== null && clockOf(startedAtMs, true),
+    startedAtMs !== null && formatClock(startedAtMs, true),
     seconds !== null && formatSeconds(seconds),
     Boolean(cpuSeconds) && `${formatSeconds(cpuSeconds ?? 0)} of CPU`,
   ];
@@ -80,7 +82,7 @@ function Attempt(props: Omit<Parameters<typeof Output>[0], 'onShown'> & { isChos
   );
 }
 
-/** It opens the attempt whose number is `chosen`, or else the last. */
+/** The panel opens the attempt whose number is `chosen`, or else the last. */
 export function TaskPanel({
   overview: { status, atMs },
   task,

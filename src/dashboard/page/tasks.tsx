@@ -3,8 +3,8 @@ import type { JSX } from 'preact';
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { formatCount, formatSeconds, plural } from '../../model/units.ts';
 import { type FailureGroup, type Overview, TASK_STATES } from '../../model/views.ts';
-import { goTo, linkTo, type Place, pageOf, useFetched, useListener } from './hooks.ts';
-import { Amount, Card, clockOf, Empty, Mark, State, Table, TaskLink } from './parts.tsx';
+import { Amount, Card, Empty, formatClock, State, StateIcon, Table, TaskLink } from './components.tsx';
+import { goTo, linkTo, parsePage, type Route, useFetched, useListener } from './hooks.ts';
 import { PAGE_TASKS, source } from './source.ts';
 
 const TYPING_MS = 300;
@@ -19,7 +19,7 @@ export function FailureGroups({ groups, examples }: { groups: FailureGroup[]; ex
             href={linkTo({ tab: 'tasks', failure: group.key, state: 'failed', text: '' })}
             aria-label={`List the ${plural(group.count, 'task')}`}
           >
-            <Mark state="failed" />
+            <StateIcon state="failed" />
             {formatCount(group.count)}
           </a>
           <div>
@@ -68,7 +68,7 @@ export function FailuresTab({ overview: { failures, recentFailures, status } }: 
               <td>
                 <TaskLink {...failure} />
               </td>
-              <td>{clockOf(failure.atMs, true)}</td>
+              <td>{formatClock(failure.atMs, true)}</td>
               <td class="words">{failure.message}</td>
             </tr>
           ))}
@@ -85,12 +85,8 @@ function moveFocus(event: KeyboardEvent): void {
   const stops = [...document.querySelectorAll<HTMLElement>('#search, tbody a')];
   if (step === undefined || event.ctrlKey || event.metaKey || document.querySelector('dialog')) return;
   event.preventDefault();
-  stops[
-    Math.max(
-      0,
-      stops.findIndex((stop) => stop === event.target),
-    ) + step
-  ]?.focus();
+  const current = stops.findIndex((stop) => stop === event.target);
+  stops[Math.max(0, current) + step]?.focus();
 }
 
 /** The address holds the search. What is being typed goes there after a pause, and Back or a link replaces it. */
@@ -110,7 +106,10 @@ function Search({ text }: { text: string }): JSX.Element {
   const onInput = (value: string): void => {
     setTyped(value);
     clearTimeout(timer.current);
-    timer.current = window.setTimeout(() => goTo({ text: (sent.current = value) }), TYPING_MS);
+    timer.current = window.setTimeout(() => {
+      sent.current = value;
+      goTo({ text: value });
+    }, TYPING_MS);
   };
   return (
     <input
@@ -127,14 +126,14 @@ function Search({ text }: { text: string }): JSX.Element {
 
 export function TasksTab({
   overview: { status, failures, atMs },
-  place,
+  route,
 }: {
   overview: Overview;
-  place: Place;
+  route: Route;
 }): JSX.Element {
   const { run, tasks: counts } = status;
-  const query = { state: TASK_STATES.find((state) => state === place.state), text: place.text, failure: place.failure };
-  const at = pageOf(place);
+  const query = { state: TASK_STATES.find((state) => state === route.state), text: route.text, failure: route.failure };
+  const at = parsePage(route);
   const turnTo = (to: number): void => goTo({ page: to > 0 ? String(to + 1) : '' });
   const wanted = { ...query, from: at * PAGE_TASKS };
   const {
@@ -143,11 +142,11 @@ export function TasksTab({
     isStale,
   } = useFetched(JSON.stringify([run, wanted]), atMs, (signal) => source.tasks(run, wanted, signal));
   useListener(window, 'keydown', moveFocus);
-  const kept = source.snapshot?.tasks.length ?? counts.total;
+  const kept = source.report?.tasks.length ?? counts.total;
   return (
     <section class="card" aria-label="Tasks">
       <div class="tools">
-        <Search text={place.text ?? ''} />
+        <Search text={route.text ?? ''} />
         <nav class="choices" aria-label="State">
           {[undefined, ...TASK_STATES.filter((state) => counts[state] > 0 || state === query.state)].map((state) => (
             <a key={state} href={linkTo({ state, failure: '' })} aria-current={state === query.state}>

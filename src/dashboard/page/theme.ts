@@ -13,12 +13,12 @@ export function useTheme(): [Theme, () => void] {
   useEffect(() => system.addEventListener('change', ({ matches }) => setDark(matches)), []);
   const theme = isDark === isOther ? 'light' : 'dark';
   document.documentElement.dataset.theme = theme;
-  // It outlasts a reload. Storage would not outlast the port.
+  // The history's state outlasts a reload. Storage would not outlast the port.
   history.replaceState(isOther ? 'other theme' : null, '');
   return [theme, () => setOther(!isOther)];
 }
 
-export function colourOf(name: string): string {
+export function readThemeColour(name: string): string {
   return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 }
 

@@ -3,17 +3,17 @@ import type { JSX } from 'preact';
 import { useContext, useEffect, useMemo, useRef, useState } from 'preact/hooks';
 import { formatCount, formatDuration, formatSeconds } from '../../model/units.ts';
 import type { Overview } from '../../model/views.ts';
-import { draw, Layout, type Window } from './drawing.ts';
-import { goTo, type Place, pageOf, useFetched, useListener, useSettled, useWidth } from './hooks.ts';
-import { Empty } from './parts.tsx';
+import { Empty } from './components.tsx';
+import { draw, Layout, type TimeWindow } from './drawing.ts';
+import { goTo, parsePage, type Route, useDebounced, useFetched, useListener, useWidth } from './hooks.ts';
 import { source } from './source.ts';
 import { ThemeContext } from './theme.ts';
 
 const LEAST_WINDOW_MS = 5;
 const LEAST_DRAG = 6;
-const KEYS = { span: 'done', running: 'running', failed: 'failed', lost: 'lost, stopped or overtaken' };
+const LEGEND = { span: 'done', running: 'running', failed: 'failed', lost: 'lost, stopped or overtaken' };
 
-function describe({
+function describeSpan({
   lane,
   span: [from, to, count, bad, task, verdict, attempt],
 }: NonNullable<ReturnType<Layout['spanAt']>>): string {
@@ -24,24 +24,24 @@ function describe({
   return `${what}, ${formatSeconds((to - from) / 1000)}\n${lane.worker}, slot ${lane.slot}`;
 }
 
-function windowIn({ zoom = '' }: Place): Window | undefined {
+function parseZoom({ zoom = '' }: Route): TimeWindow | undefined {
   const [fromMs = 0, toMs = 0] = zoom.split('-').map(Number);
   return toMs > fromMs ? [fromMs, toMs] : undefined;
 }
 
-export function TimelineTab({ overview: { status, atMs }, place }: { overview: Overview; place: Place }): JSX.Element {
+export function TimelineTab({ overview: { status, atMs }, route }: { overview: Overview; route: Route }): JSX.Element {
   const [ref, width] = useWidth();
   const canvas = useRef<HTMLCanvasElement>(null);
   const theme = useContext(ThemeContext);
-  const page = pageOf(place);
-  const [zoomed, setZoomed] = useState(windowIn(place));
+  const page = parsePage(route);
+  const [zoomed, setZoomed] = useState(parseZoom(route));
   const [pointer, setPointer] = useState<{ x: number; y: number; downX?: number }>();
-  const asked = useSettled(zoomed, 150);
+  const asked = useDebounced(zoomed, 150);
   // The wheel zooms faster than a browser lets the address change, so the address gets the zoom once it has settled.
   useEffect(() => goTo({ zoom: asked?.join('-') }, true), [asked?.join()]);
   useEffect(() => {
-    if (place.zoom !== asked?.join('-')) setZoomed(windowIn(place));
-  }, [place.zoom]);
+    if (route.zoom !== asked?.join('-')) setZoomed(parseZoom(route));
+  }, [route.zoom]);
   const {
     value: timeline,
     error,
@@ -84,18 +84,18 @@ export function TimelineTab({ overview: { status, atMs }, place }: { overview: O
       : undefined;
   const release = (): void => {
     const [from = 0, to = 0, count, , task, , attempt] = under?.span ?? [];
-    if (dragged && layout) show(layout.timeAt(dragged[0] ?? 0), layout.timeAt(dragged[1] ?? 0));
+    if (dragged && layout) show(layout.xToTime(dragged[0] ?? 0), layout.xToTime(dragged[1] ?? 0));
     else if (count === 1) goTo({ task: String(task), attempt: String(attempt) });
     else if (count && timeline) show(timeline.fromMs + 2 * from - to, timeline.fromMs + 2 * to - from);
     setPointer(undefined);
   };
-  const pages = Math.min(timeline?.pages ?? 0, source.snapshot?.timelines.length ?? Infinity);
+  const pages = Math.min(timeline?.pages ?? 0, source.report?.timelines.length ?? Infinity);
   const isBare = !timeline || (timeline.lanes.length === 0 && !zoomed);
   return (
     <section class="card" aria-label="Timeline">
       <div class="tools">
         <div class="legend grow">
-          {Object.entries(KEYS).map(([kind, label]) => (
+          {Object.entries(LEGEND).map(([kind, label]) => (
             <span key={kind} class="key">
               <i class={`swatch fill-${kind}`} />
               {label}
@@ -129,7 +129,7 @@ export function TimelineTab({ overview: { status, atMs }, place }: { overview: O
             onWheel={(event) => {
               if (!event.ctrlKey && !event.metaKey) return;
               event.preventDefault();
-              zoom(Math.exp(Math.max(-0.5, Math.min(0.5, event.deltaY / 200))), layout?.timeAt(event.offsetX));
+              zoom(Math.exp(Math.max(-0.5, Math.min(0.5, event.deltaY / 200))), layout?.xToTime(event.offsetX));
             }}
           />
         )}
@@ -138,7 +138,7 @@ export function TimelineTab({ overview: { status, atMs }, place }: { overview: O
         )}
         {under && !dragged && (
           <div class="tip" style={{ top: pointer.y + 16, left: Math.max(0, Math.min(pointer.x, width - 240)) }}>
-            {describe(under)}
+            {describeSpan(under)}
           </div>
         )}
       </div>

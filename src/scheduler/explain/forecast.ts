@@ -2,6 +2,7 @@
  * The forecast says how long a run has left. It counts the attempts that are still to come, retries included, and lays
  * them out on the slots that the run is using, behind what is left of the running attempts.
  */
+import { sum } from '../../model/sum.ts';
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../../model/units.ts';
 
 const KEPT_TIMES = 512;
@@ -35,8 +36,6 @@ export interface Workload {
   retries: number;
   retryDelayMs: number;
 }
-
-const sum = (amounts: number[]): number => amounts.reduce((total, amount) => total + amount, 0);
 
 /** This finds the least number up to `most` for which `holds` is true, to a millionth of `most`. */
 function bisect(most: number, holds: (amount: number) => boolean): number {

@@ -4,6 +4,7 @@ import { quoteId } from '../../model/bytes.ts';
 import { classifyRequest, type TaskOptions } from '../../model/resources.ts';
 import { sumBy } from '../../model/sum.ts';
 import { formatCount, plural } from '../../model/units.ts';
+import { WAITING_FOR_INPUT } from '../../model/views.ts';
 import { countQueued, countQueuedInRun, taskAt } from '../dispatch/task-queue.ts';
 import { type Turn } from '../events.ts';
 import { type Run, type Task, type TaskQueue } from '../state.ts';
@@ -58,7 +59,7 @@ function* findWaitReasons(turn: Turn, run: Run): Generator<WaitReason> {
           'the rest of the input, which decides the order',
           'The rest of the input decides the order, and is still being read.',
         )
-      : because('input', 'The input is still being read.');
+      : because(WAITING_FOR_INPUT, 'The input is still being read.');
   }
   if (liveCount > 0) yield because('a slot on the worker that holds its tasks');
 }

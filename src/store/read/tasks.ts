@@ -43,10 +43,9 @@ export function hasTaskIds(pool: StoreReader, run: RunId): boolean {
 }
 
 /** Where the latest listing starts. Undefined if the run has never had a task. */
-export function findFirstPosition(pool: StoreReader, run: RunId): number | undefined {
-  return (
-    Number(pool.read((database) => database.value('SELECT min(position) FROM tasks WHERE run = ?', run))) || undefined
-  );
+export function findFirstPosition(pool: StoreReader, run: RunId, from = Number.MIN_SAFE_INTEGER): number | undefined {
+  const sql = 'SELECT min(position) FROM tasks WHERE run = ? AND position >= ?';
+  return Number(pool.read((database) => database.value(sql, run, from))) || undefined;
 }
 
 export function findFirstWaitingPosition(pool: StoreReader, run: RunId, from: number, to: number): number | undefined {

@@ -1,4 +1,4 @@
-/** The small parts that every view is made of. A state always has a word and a shape, and never only a colour. */
+/** The small components that every view is made of. A state always has a word and a shape, and never only a colour. */
 import type { ComponentChildren, JSX } from 'preact';
 import { useLayoutEffect, useRef } from 'preact/hooks';
 import { abbreviate } from '../../model/labels.ts';
@@ -18,7 +18,7 @@ const SHAPES = {
   idle: 'M8 3.500a4.500 4.500 0 100 9 4.500 4.500 0 000-9z',
 };
 
-const KINDS: Record<string, keyof typeof SHAPES | undefined> = {
+const SHAPE_BY_STATE: Record<string, keyof typeof SHAPES | undefined> = {
   busy: 'running',
   starting: 'waiting',
   queued: 'waiting',
@@ -35,20 +35,21 @@ const KINDS: Record<string, keyof typeof SHAPES | undefined> = {
 };
 
 const isShape = (state: string): state is keyof typeof SHAPES => state in SHAPES;
-const kindOf = (state: string): keyof typeof SHAPES => (isShape(state) ? state : (KINDS[state] ?? 'idle'));
+const chooseShape = (state: string): keyof typeof SHAPES =>
+  isShape(state) ? state : (SHAPE_BY_STATE[state] ?? 'idle');
 
-export function Mark({ state }: { state: string }): JSX.Element {
+export function StateIcon({ state }: { state: string }): JSX.Element {
   return (
-    <svg class={`mark is-${kindOf(state)}`} viewBox="0 0 16 16" aria-hidden="true">
-      <path d={SHAPES[kindOf(state)]} />
+    <svg class={`mark is-${chooseShape(state)}`} viewBox="0 0 16 16" aria-hidden="true">
+      <path d={SHAPES[chooseShape(state)]} />
     </svg>
   );
 }
 
 export function State({ state, isBadge }: { state: string; isBadge?: boolean }): JSX.Element {
   return (
-    <span class={`state is-${kindOf(state)}${isBadge ? ' badge' : ''}`}>
-      <Mark state={state} />
+    <span class={`state is-${chooseShape(state)}${isBadge ? ' badge' : ''}`}>
+      <StateIcon state={state} />
       {state}
     </span>
   );
@@ -174,10 +175,10 @@ export function Modal({
   );
 }
 
-export const roughly = (ms: number): string => formatDuration(Math.max(1000, Math.round(ms / 1000) * 1000));
+export const formatRoughDuration = (ms: number): string => formatDuration(Math.max(1000, Math.round(ms / 1000) * 1000));
 
-/** With the day, unless that is today. */
-export function clockOf(ms: number, withSeconds = false): string {
+/** The time comes with its day, unless that is today. */
+export function formatClock(ms: number, withSeconds = false): string {
   const isToday = new Date(ms).toDateString() === new Date().toDateString();
   const day = isToday ? {} : ({ month: 'short', day: 'numeric' } as const);
   return new Date(ms).toLocaleString([], {

@@ -1,0 +1,64 @@
+/** Finds the tasks that match the dashboard's filters, in input order. */
+import { setImmediate } from 'node:timers/promises';
+import { foldForSearch } from '../model/labels.ts';
+import { OTHER_FAILURES } from '../model/statistics.ts';
+import type { TaskPage, TaskQuery, TaskRow } from '../model/views.ts';
+import { wasStopped } from '../results/status.ts';
+import { readTask, type StoredResult } from '../store/read/results.ts';
+import { searchTasks, type TaskSearch } from '../store/read/search.ts';
+import { ROWS_PER_STEP } from '../store/read/store-reader.ts';
+import { findFirstPosition } from '../store/read/tasks.ts';
+import { readStatistics } from '../store/statistics.ts';
+import type { Observation } from './observation.ts';
+import { buildTaskRow, formatInput } from './task-views.ts';
+
+/** Yields pages of the tasks that SQL cannot rule out. */
+function* readCandidates({ store, run }: Observation, search: TaskSearch, limit: number): Generator<StoredResult[]> {
+  for (let from = findFirstPosition(store, run.id); from !== undefined && from < run.endPosition; ) {
+    const to = Math.min(run.endPosition, from + ROWS_PER_STEP);
+    const page = searchTasks(store, run.id, from, to, search, limit);
+    yield page;
+    const last = page.at(-1);
+    // The positions of different readings of the input lie far apart.
+    from = last ? last.position + 1 : findFirstPosition(store, run.id, to);
+  }
+}
+
+function* readRunning({ store, run, runningTasks }: Observation): Generator<StoredResult[]> {
+  for (const task of [...runningTasks.keys()].toSorted((a, b) => a - b)) {
+    const row = readTask(store, run.id, task);
+    if (row) yield [row];
+  }
+}
+
+export async function findTasks(seen: Observation, query: TaskQuery, limit: number): Promise<TaskPage> {
+  const { store, run } = seen;
+  const { failure, from = 0 } = query;
+  const state = failure === undefined ? query.state : 'failed';
+  if (run.total === 0 || (state === 'cancelled' && !wasStopped(run))) return { tasks: [], next: null };
+  const text = foldForSearch(query.text?.trim() ?? '');
+  const task = /^#?\d+$/.test(text) ? Number(text.replace('#', '')) : 0;
+  const groups = new Set(failure === OTHER_FAILURES ? readStatistics(store, run).failures.map(({ key }) => key) : []);
+  const hasText = (shown: string | null): boolean => shown !== null && foldForSearch(shown).includes(text);
+  const matches = (row: TaskRow, input: string): boolean =>
+    (row.task === task || hasText(row.error) || hasText(formatInput(input, run.spec.shape))) &&
+    (state ?? row.state) === row.state &&
+    (failure === undefined || (failure === OTHER_FAILURES ? !groups.has(row.failure ?? '') : row.failure === failure));
+  const pages =
+    state === 'running'
+      ? readRunning(seen)
+      : readCandidates(seen, { state: state === 'cancelled' ? 'waiting' : state, text, task }, limit + 1);
+  const tasks: TaskRow[] = [];
+  let matched = 0;
+  for (const page of pages) {
+    for (const candidate of page) {
+      const row = buildTaskRow(seen, candidate);
+      if (!matches(row, candidate.input)) continue;
+      if (tasks.length === limit) return { tasks, next: from + limit };
+      matched++;
+      if (matched > from) tasks.push(row);
+    }
+    await setImmediate();
+  }
+  return { tasks, next: null };
+}
