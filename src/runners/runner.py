@@ -14,10 +14,11 @@ import sys
 import time
 import traceback
 import types
+from os import getcwdb, getpid, write
 
 from drover_arguments import Columns
 from drover_arrays import Labelled, simplified
-from drover_exit import find_plain_files, flush_plain_files, has_work_at_exit, watch_exit_handlers
+from drover_exit import find_plain_files, flush_plain_files, has_work_at_exit, plain_files, watch_exit_handlers
 from drover_modules import IMPORTER, Version
 
 REQUEST_FD, REPLY_FD = 3, 4
@@ -28,6 +29,7 @@ ENCODER = json.JSONEncoder(separators=(",", ":"))
 encode_pieces = ENCODER.iterencode if json.encoder.c_make_encoder is None else json.encoder.c_make_encoder(
     None, None, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, True
 )
+SCALAR_ENCODERS = {int: repr, str: json.encoder.encode_basestring_ascii, type(None): lambda _: "null"}
 
 
 class Channel:
@@ -35,7 +37,6 @@ class Channel:
 
     def __init__(self):
         self.held = bytearray()
-        self.replies = os.fdopen(REPLY_FD, "wb")
         for fd in (REQUEST_FD, REPLY_FD):
             os.set_inheritable(fd, False)
         os.set_blocking(REQUEST_FD, True)
@@ -55,8 +56,10 @@ class Channel:
         return request
 
     def send(self, text):
-        self.replies.write(text.encode() + b"\n")
-        self.replies.flush()
+        data = (text + "\n").encode()
+        sent = write(REPLY_FD, data)
+        while sent < len(data):  # A signal can cut a long write short.
+            sent += write(REPLY_FD, memoryview(data)[sent:])
 
 
 class Printed(io.FileIO):
@@ -171,7 +174,8 @@ def plain(value):
 
 def encode(what, value):
     try:
-        text = "".join(encode_pieces(plain(value), 0))
+        scalar = SCALAR_ENCODERS.get(type(value))
+        text = scalar(value) if scalar else "".join(encode_pieces(plain(value), 0))
     except (TypeError, ValueError, RecursionError) as error:
         raise TypeError(f"its {what} cannot be sent: {error}") from None
     if len(text) > MAX_VALUE_BYTES:
@@ -319,36 +323,15 @@ def load(request, args):
     uncalled.add(request["id"])
 
 
-def enter(request):
-    """Asking for the current folder costs a third as much as changing it."""
+def enter(folder, entered):
+    """Asking for the current folder costs a third as much as changing it. Gives what the next call should find."""
     try:
-        if "entered" in request and request["entered"] == os.getcwd():
-            return
+        if entered is not None and entered == getcwdb():
+            return entered
     except FileNotFoundError:
         pass  # The last call removed the folder that it was in.
-    os.chdir(request["folder"])
-    request["entered"] = os.getcwd()
-
-
-def perform(request, task, attempt, value):
-    function, call, state, version, columns = functions[request["function"]]
-    IMPORTER.enter(version)
-    try:
-        enter(request)
-        context = lambda: Context(state, request["run"], task, attempt, request.get("resumed"))
-        keywords = columns.keywords(value, context) if type(value) is dict else None
-        result = finished(call(value, context) if keywords is None else function(**keywords))
-        if request["function"] in uncalled:
-            uncalled.remove(request["function"])
-            find_plain_files()
-        flush_plain_files()
-        if isinstance(result, Suspension):
-            return '"suspend":' + encode_checkpoint(result.value)
-        return '"result":' + encode("result", result)
-    except BaseException as error:
-        return '"error":' + describe(error, columns.explain(value) if isinstance(error, (TypeError, AttributeError)) else "")
-    finally:
-        signal.alarm(0)  # An alarm that was left behind would go off in another call.
+    os.chdir(folder)
+    return getcwdb()
 
 
 def flush():
@@ -365,20 +348,48 @@ def unread_output():
 
 
 def perform_all(request):
+    """A short call costs less than the few helpers that could be taken out of this loop."""
+    function, call, state, version, columns = functions[request["function"]]
+    IMPORTER.enter(version)
     calls = request.get("batch") or [(request["task"], request["attempt"], request["input"])]
-    for index, call in enumerate(calls):
-        if index > 0 and time.time() * 1000 >= request["until"]:
-            return channel.send('{"stopped":true}')
+    context = lambda: Context(state, request["run"], task, attempt, request.get("resumed"))
+    folder, entered, until, left = request["folder"], None, request.get("until", 0) / 1000, len(calls)
+    clock, send, (stdout, stderr) = time.perf_counter, channel.send, streams
+    for task, attempt, value in calls:
+        left -= 1
         Printed.seen = False
-        started = time.perf_counter()
-        member = perform(request, *call)
-        if os.getpid() != runner_pid:  # A fork that came back here must not answer as well.
+        started = clock()
+        try:
+            entered = enter(folder, entered)
+            keywords = columns.keywords(value, context) if type(value) is dict else None
+            result = call(value, context) if keywords is None else function(**keywords)
+            if type(result) is types.CoroutineType:
+                result = finished(result)
+            if uncalled and request["function"] in uncalled:
+                uncalled.remove(request["function"])
+                find_plain_files()
+            if plain_files:
+                flush_plain_files()
+            if isinstance(result, Suspension):
+                member = '"suspend":' + encode_checkpoint(result.value)
+            else:
+                member = '"result":' + encode("result", result)
+        except BaseException as error:
+            hint = columns.explain(value) if isinstance(error, (TypeError, AttributeError)) else ""
+            member = '"error":' + describe(error, hint)
+        finally:
+            signal.alarm(0)  # An alarm that was left behind would go off in another call.
+        result = keywords = None  # A result's finalizer may print, and its memory is not held through the next call.
+        if getpid() != runner_pid:  # A fork that came back here must not answer as well.
             os._exit(0)
-        flush()
-        reply = '{"us":%d,%s}' % ((time.perf_counter() - started) * 1e6, member)
-        if index + 1 < len(calls) and (Printed.seen or unread.poll(0)):
-            return channel.send(reply + '\n{"stopped":true}')
-        channel.send(reply)
+        stdout.flush()
+        stderr.flush()
+        reply = f'{{"us":{int((clock() - started) * 1e6)},{member}}}'
+        if left and (Printed.seen or unread.poll(0)):
+            return send(reply + '\n{"stopped":true}')
+        send(reply)
+        if left and time.time() >= until:
+            return send('{"stopped":true}')
 
 
 if __name__ == "__mp_main__":
