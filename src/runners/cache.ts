@@ -2,7 +2,6 @@ import { MIB } from '../model/units.ts';
 
 const OVERHEAD_BYTES = 64;
 
-/** A rough count of the memory that a value holds. */
 function estimateBytes(value: unknown): number {
   const seen = new Set<object>();
   const pending = [value];
@@ -22,7 +21,10 @@ function estimateBytes(value: unknown): number {
   return bytes;
 }
 
-/** Drops what was used longest ago when it is over its size. A value larger than the whole cache is not kept. */
+/**
+ * Drops the least recently used entries when it is over its size. A value larger than the whole cache is not kept.
+ * lru-cache will not do, since a later `setup` changes the limit, and a task may use any key, even undefined.
+ */
 export class Cache {
   maxBytes = 512 * MIB;
   readonly #entries = new Map<unknown, { value: unknown; bytes: number }>();
@@ -38,8 +40,10 @@ export class Cache {
 
   get(key: unknown): unknown {
     const entry = this.#entries.get(key);
-    if (entry && this.#entries.delete(key)) this.#entries.set(key, entry);
-    return entry?.value;
+    if (!entry) return undefined;
+    this.#entries.delete(key);
+    this.#entries.set(key, entry);
+    return entry.value;
   }
 
   set(key: unknown, value: unknown, bytes = estimateBytes(value)): this {
@@ -49,7 +53,10 @@ export class Cache {
     this.#entries.set(key, entry);
     this.#bytes += entry.bytes;
     if (this.#bytes <= this.maxBytes) return this;
-    for (const oldest of this.#entries.keys()) if (this.delete(oldest) && this.#bytes <= this.maxBytes) break;
+    for (const oldest of this.#entries.keys()) {
+      this.delete(oldest);
+      if (this.#bytes <= this.maxBytes) break;
+    }
     return this;
   }
 

@@ -1,13 +1,13 @@
-/** What the Node runner has left to do when it exits. */
+/** Finds what the Node runner has left to do when it exits, and waits for that. */
 import { constants, lstatSync, readdirSync } from 'node:fs';
 import { syncBuiltinESMExports } from 'node:module';
 import timers from 'node:timers';
 import { SECOND_MS } from '../model/units.ts';
 import { fstatBigInt } from './output.ts';
 
-/** How long intervals, servers and connections keep a runner alive once its requests have ended. */
+/** Intervals, servers and connections keep a runner alive this long once its requests have ended. */
 const LINGER_MS = 2 * SECOND_MS;
-/** How long a timer that fires once does. A client's heartbeat may renew such a timer for ever. */
+/** A timer that fires once does so for longer, but not without limit: a client's heartbeat may renew such a timer for ever. */
 const MAX_TIMEOUT_WAIT_MS = 10 * SECOND_MS;
 /** Node has these names for a request on a file, and for a write to a connection or a child. Neither is ever cut off. */
 const WRITING = /^FSReq|WriteWrap$/;

@@ -7,11 +7,11 @@ import { DEFINITIONS, type LoadRequest } from '../model/runner.ts';
 export interface LoadedFunction {
   run: (input: unknown, context: object) => unknown;
   state: unknown;
-  /** It may write to descriptors 1 and 2 directly. Looking for that costs as much as a short call. */
+  /** The function may write to descriptors 1 and 2 directly. Checking for that costs as much as a short call. */
   canWriteNatively: boolean;
 }
 
-/** The modules of Node's that can reach a descriptor, and the way in which a bundle loads a native package. */
+/** Matches the modules of Node's that can reach a descriptor, and the way in which a bundle loads a native package. */
 const REACHES_DESCRIPTORS = /["'](?:node:)?(?:fs|child_process|wasi|worker_threads)["']|require\("node:module"\)/;
 
 const failedImports = new Map<string, number>();
@@ -23,7 +23,7 @@ function getMember(holder: unknown, name: string): unknown {
     : undefined;
 }
 
-/** Whether a module that was not bundled, such as a native package, has changed since the runner started. */
+/** The runner is stale if a module that was not bundled, such as a native package, has changed since it started. */
 export function isStale(): boolean {
   return Object.keys(createRequire('/').cache).some(
     (file) =>

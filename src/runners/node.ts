@@ -1,4 +1,4 @@
-/** The runner for JavaScript and TypeScript. It is bundled into the worker, and speaks docs/runners.md's protocol. */
+/** The runner for JavaScript and TypeScript is bundled into the worker, and speaks docs/runners.md's protocol. */
 import { AsyncLocalStorage, executionAsyncResource } from 'node:async_hooks';
 import { writeSync } from 'node:fs';
 import { Socket } from 'node:net';
@@ -24,7 +24,7 @@ interface Call {
 
 interface RunFolder {
   folder: string;
-  /** It is higher for each new run. */
+  /** The serial is higher for each new run. */
   serial: number;
 }
 
@@ -49,14 +49,14 @@ const functions = new Map<string, LoadedFunction>();
 const checkpointWaiters: (() => void)[] = [];
 let printed = false;
 let current: Context | undefined;
-/** The call that started whatever is running, which may have ended since. */
+/** Holds the call that started whatever is running. That call may have ended since. */
 const origin = new AsyncLocalStorage<Context>();
 let latestSerial = 0;
-/** What `process.cwd` gave in the calls' folder. Node caches that, so comparing it costs no system call. */
+/** This is what `process.cwd` gave in the calls' folder. Node caches that, so comparing it costs no system call. */
 let entered: string | undefined;
 
 function writeAll(fd: number, data: string | Buffer): void {
-  // Short enough for a pipe to take whole.
+  // A pipe takes a reply this short whole.
   if (fd === REPLY_FD && typeof data === 'string' && data.length < 128) return void writeSync(fd, data);
   const bytes = Buffer.from(data);
   for (let from = 0; from < bytes.length; ) {
@@ -122,12 +122,14 @@ class Context {
   }
 
   static abort(context: Context, reason: string): void {
-    (context.#controller ??= new AbortController()).abort(new DOMException(reason, 'AbortError'));
+    context.#controller ??= new AbortController();
+    context.#controller.abort(new DOMException(reason, 'AbortError'));
   }
 
-  /** Made only if asked for, since it costs more than a short call. */
+  /** The signal is made only if it is asked for, since it costs more than a short call. */
   get signal(): AbortSignal {
-    return (this.#controller ??= new AbortController()).signal;
+    this.#controller ??= new AbortController();
+    return this.#controller.signal;
   }
 
   readonly checkpoint = (value: unknown): Promise<void> => {
@@ -170,7 +172,7 @@ function enter(folder: string): void {
   entered = process.cwd();
 }
 
-/** The reply's first member. It is a promise only if the function gave one, so that plain calls cost no turn. */
+/** Makes a call and gives the field of its reply. That is a promise only if the function gave one, so that plain calls cost no turn. */
 function perform(call: Call, folder: string): string | Promise<string> {
   const succeed = (value: unknown): string =>
     value instanceof Suspension
@@ -191,7 +193,8 @@ function perform(call: Call, folder: string): string | Promise<string> {
 
 /** Each reply is written before the next call starts, so the worker can tell which call a crash belongs to. */
 async function performAll(calls: Call[], untilMs: number, folder: string): Promise<void> {
-  const isWatched = calls.length > 1 && functions.get(calls[0]?.function ?? '')?.canWriteNatively && watchOutput();
+  const isWatched = calls.length > 1 && functions.get(calls[0]?.function ?? '')?.canWriteNatively;
+  if (isWatched) watchOutput();
   for (const [index, call] of calls.entries()) {
     if (index > 0 && Date.now() >= untilMs) return writeAll(REPLY_FD, '{"stopped":true}\n');
     printed = false;
@@ -255,14 +258,14 @@ replaceStream('stdout', 1);
 replaceStream('stderr', 2);
 watchIntervals();
 process.setSourceMapsEnabled(true);
-// It comes to light only after its own call, so dying of it would fail another.
+// A rejection comes to light only after its own call, so dying of it would fail another.
 process.on('unhandledRejection', (reason) => {
   noteStrayError(reason);
   console.error('A call left a rejected promise behind:', reason);
 });
 process.on('uncaughtException', onUncaught);
 let unfinished: string[] = [];
-// Not readline, which also breaks lines at characters that JSON may hold.
+// Node's readline is not used, since it also breaks lines at characters that JSON may hold.
 new Socket({ fd: REQUEST_FD, writable: false })
   .setEncoding('utf8')
   .on('data', (text: string) => {

@@ -11,12 +11,11 @@ export function fstatBigInt(fd: number): BigIntStats {
   return fstatSync(fd, { bigint: true });
 }
 
-export function watchOutput(): true {
+export function watchOutput(): void {
   for (const fd of OUTPUT_FDS) futimesSync(fd, 0, 0);
-  return true;
 }
 
-/** Whether anything has been printed since `watchOutput`. */
+/** Tells whether anything has been printed since `watchOutput`. */
 export function hasWritten(): boolean {
   return OUTPUT_FDS.some((fd) => fstatBigInt(fd).mtimeNs !== 0n);
 }

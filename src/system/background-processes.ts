@@ -1,8 +1,8 @@
 /**
- * This module finds the processes that a command has left running. It is asked after every command, so it must be cheap.
+ * Finds the processes that a command has left running. This is done after every command, so it must be cheap.
  *
- * Linux gives out process ids in order, and says which was the last. Only those given out since the command began need a
- * look, unless the command ran for so long that the ids may have come full circle.
+ * Linux gives out process ids in order, and says which was the last. Only the ids given out since the command began
+ * are checked, unless the command ran for so long that the ids may have wrapped around.
  */
 import { existsSync, openSync, readdirSync, readSync } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
@@ -17,16 +17,15 @@ const MAX_FORKS_PER_MS = 100;
 const MAX_TRIED_IDS = 200;
 /** For no more ids than this, a search is too cheap to be worth sharing. */
 const MAX_IDS_UNSHARED = 16;
-/** A process may fork and end between two looks, as a daemon's parent does. Its child is found in the next round. */
+/** A process may fork and end between two checks, as a daemon's parent does. Its child is found in the next round. */
 const ROUNDS = 3;
 
-/** A point in the machine's order of forks. */
 export interface PidCounter {
   lastPid: number;
   atMs: number;
 }
 
-let loadavg: { fd: number | undefined; fullCircleMs: number } | undefined;
+let loadavg: { fd: number | undefined; wrapAroundMs: number } | undefined;
 const buffer = Buffer.allocUnsafe(128);
 
 let latest: PidCounter = { lastPid: 0, atMs: -Infinity };
@@ -34,13 +33,14 @@ let latest: PidCounter = { lastPid: 0, atMs: -Infinity };
 function readPidCounter(): PidCounter {
   loadavg ??= {
     fd: unlessMissing(() => openSync('/proc/loadavg', 'r')),
-    fullCircleMs: Number(readIfExists('/proc/sys/kernel/pid_max') ?? 0) / MAX_FORKS_PER_MS,
+    wrapAroundMs: Number(readIfExists('/proc/sys/kernel/pid_max') ?? 0) / MAX_FORKS_PER_MS,
   };
   const line = loadavg.fd === undefined ? '' : readLine(loadavg.fd);
-  return (latest = { lastPid: Number(line.slice(line.lastIndexOf(' '))), atMs: nowMs() });
+  latest = { lastPid: Number(line.slice(line.lastIndexOf(' '))), atMs: nowMs() };
+  return latest;
 }
 
-/** A count from before anything that is started after this call. One that was just taken will do. */
+/** Gives a counter from before any process that is started after this call. A reading that was just taken will do. */
 export function recentPidCounter(): PidCounter {
   return nowMs() - latest.atMs < 1 ? latest : readPidCounter();
 }
@@ -49,7 +49,7 @@ function readLine(fd: number): string {
   return buffer.toString('latin1', 0, readSync(fd, buffer, 0, buffer.length, 0));
 }
 
-/** This reads only the start of a process's `stat`. Undefined if the process has gone. */
+/** Gives undefined if the process has gone. */
 function readParentAndSession(pid: number): { parent: number; session: number } | undefined {
   const stat = unlessMissing(() => withFile(`/proc/${pid}/stat`, 'r', readLine));
   const fields = stat ? parseStat(stat, 4) : undefined;
@@ -67,7 +67,7 @@ function mayAdopt(pid: number): boolean {
   return ancestors.has(pid);
 }
 
-function livePids(after: number, upTo: number): number[] {
+function listLivePids(after: number, upTo: number): number[] {
   if (upTo - after > MAX_TRIED_IDS) {
     return readdirSync('/proc')
       .map(Number)
@@ -78,12 +78,14 @@ function livePids(after: number, upTo: number): number[] {
   return pids;
 }
 
-/** The processes that were born since then, and perhaps others. */
-function processesSince(since: PidCounter, leaders: number[], counted: PidCounter): ProcessInfo[] {
-  let now = counted;
-  // Every command forks, so a count that has not risen has either come full circle or is not kept.
-  const isCounted = now.lastPid > since.lastPid && now.atMs - since.atMs < (loadavg?.fullCircleMs ?? 0);
+/** Lists the processes that were started after `since` and may belong to the leaders' trees, and perhaps others. */
+function listProcessesSince(since: PidCounter, leaders: number[], counter: PidCounter): ProcessInfo[] {
+  let now = counter;
+  // Every command forks, so a counter that has not risen has either wrapped around or is not kept.
+  const isCounted = now.lastPid > since.lastPid && now.atMs - since.atMs < (loadavg?.wrapAroundMs ?? 0);
   if (!HAS_PROC || !isCounted) return listProcesses();
+  // The command's own process took one id, and had ended before the counter was read.
+  if (now.lastPid === since.lastPid + 1) return [];
   const processes: ProcessInfo[] = [];
   const unrelated = new Set<number>();
   const isNew = (pid: number): boolean => pid > since.lastPid && pid <= now.lastPid;
@@ -91,15 +93,17 @@ function processesSince(since: PidCounter, leaders: number[], counted: PidCounte
     isNew(pid) ? unrelated.has(pid) : !leaders.includes(pid) && !mayAdopt(pid);
   for (let round = 0, seen = since.lastPid; round < ROUNDS && seen !== now.lastPid; round++) {
     if (now.lastPid < seen) return listProcesses();
-    for (const pid of livePids(seen, now.lastPid)) {
-      const kin = readParentAndSession(pid);
-      if (!kin) continue;
-      // No process can join a session that is already there, so a member of a family is in the leader's or in a new one.
-      const mayBeMember = leaders.includes(kin.session) || (isNew(kin.session) && !isUnrelated(kin.parent));
+    for (const pid of listLivePids(seen, now.lastPid)) {
+      const ids = readParentAndSession(pid);
+      if (!ids) continue;
+      // No process can join a session that is already there, so a member of a tree is in the leader's or in a new one.
+      const mayBeMember = leaders.includes(ids.session) || (isNew(ids.session) && !isUnrelated(ids.parent));
       const found = mayBeMember ? readProcess(pid) : undefined;
       if (typeof found === 'object') processes.push(found);
       if (!mayBeMember) unrelated.add(pid);
     }
+    // If every id but the command's own is a live, unrelated process, none of the tree is left that could have forked.
+    if (unrelated.size === now.lastPid - since.lastPid - 1) break;
     [seen, now] = [now.lastPid, readPidCounter()];
   }
   return processes;
@@ -115,24 +119,29 @@ let search: Search | undefined;
 
 /** Commands that end in the same turn of the event loop share one search. */
 function searchTogether(since: PidCounter, leaders: number[]): Promise<ProcessInfo[]> {
-  const own: Search = (search ??= {
+  const own: Search = search ?? {
     since,
     leaders: [],
     found: setImmediate().then(() => {
       search = undefined;
-      return processesSince(own.since, own.leaders, readPidCounter());
+      return listProcessesSince(own.since, own.leaders, readPidCounter());
     }),
-  });
+  };
+  search = own;
   if (since.atMs < own.since.atMs) own.since = since;
   own.leaders.push(...leaders);
   return own.found;
 }
 
-/** The members of a family that are alive, apart from its leaders. None but those was alive at `since`. */
-export async function findBackgroundProcesses(tree: ProcessTree, since: PidCounter): Promise<number[]> {
+/**
+ * Lists a tree's live members, apart from its leaders. Only the leaders were alive at `since`, and one process of the
+ * tree that was started after that has ended. A small search gives its answer at once, with no promise.
+ */
+export function findBackgroundProcesses(tree: ProcessTree, since: PidCounter): number[] | Promise<number[]> {
   const now = readPidCounter();
+  const select = (processes: ProcessInfo[]): number[] =>
+    processes.length === 0 ? [] : findTreeMembers([tree], processes).filter((pid) => !tree.leaders.includes(pid));
   const isSmall = now.lastPid > since.lastPid && now.lastPid - since.lastPid <= MAX_IDS_UNSHARED;
-  const processes = isSmall ? processesSince(since, tree.leaders, now) : await searchTogether(since, tree.leaders);
-  if (processes.length === 0) return [];
-  return findTreeMembers([tree], processes).filter((pid) => !tree.leaders.includes(pid));
+  if (isSmall) return select(listProcessesSince(since, tree.leaders, now));
+  return searchTogether(since, tree.leaders).then(select);
 }

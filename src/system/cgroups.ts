@@ -1,7 +1,7 @@
 import { dirname, join } from 'node:path';
 import { readIfExists } from './files.ts';
 
-/** The folders of this process's cgroup and of those above it, in version 1 or 2. A limit in any of them holds. */
+/** Lists the folders of this process's cgroup and of those above it, in version 1 or 2. A limit in any of them holds. */
 export function cgroupFolders(controller: string, root = '/'): string[] {
   const folders: string[] = [];
   for (const line of readIfExists(join(root, 'proc/self/cgroup'))?.split('\n') ?? []) {

@@ -1,11 +1,11 @@
 import { MAX_TIMER_MS } from '../model/timers.ts';
 
-/** Milliseconds since 1970 by a clock that never jumps, whatever is done to the wall clock after start-up. */
+/** Gives milliseconds since 1970 by a clock that never jumps, whatever is done to the wall clock after start-up. */
 export function nowMs(): number {
   return performance.timeOrigin + performance.now();
 }
 
-/** Like `setTimeout`, which fires at once when asked for more than 24 days. Returns a function that cancels. */
+/** `setTimeout` itself fires at once when asked for more than 24 days. Returns a function that cancels the timer. */
 export function setLongTimeout(ms: number, action: () => void): () => void {
   let timer: NodeJS.Timeout;
   const arm = (leftMs: number): void => {
@@ -26,7 +26,7 @@ export class Condition {
 
   notify(): void {
     if (this.#waiters.length === 0) return;
-    for (const listener of this.#waiters.splice(0)) listener();
+    for (const wake of this.#waiters.splice(0)) wake();
   }
 
   wait(): Promise<void> {

@@ -1,4 +1,4 @@
-/** The programs that run containers. Podman takes Docker's words, and Singularity takes Apptainer's. */
+/** Podman takes Docker's arguments, and Singularity takes Apptainer's. */
 import { basename } from 'node:path';
 import { DroverError } from '../model/errors.ts';
 import { findProgram, findShell } from './files.ts';
@@ -10,7 +10,7 @@ export interface ContainerRuntime {
   kind: 'docker' | 'podman' | 'apptainer';
 }
 
-/** The one that is named, by an option or by DROVER_CONTAINER_RUNTIME, or else the first on the PATH. */
+/** Finds the runtime that an option or DROVER_CONTAINER_RUNTIME names, or else the first on the PATH, or says why not. */
 export function findContainerRuntime(named: string | undefined, env: NodeJS.ProcessEnv): ContainerRuntime | string {
   const wanted = named ?? (env.DROVER_CONTAINER_RUNTIME || undefined);
   const program = (wanted ? [wanted] : RUNTIMES).map((name) => findProgram(name, env.PATH, '.')).find(Boolean);
@@ -24,7 +24,7 @@ export function findContainerRuntime(named: string | undefined, env: NodeJS.Proc
 }
 
 /**
- * The words that run a container which is removed when it ends. Docker prints its warnings after it has made one and
+ * The container is removed when it ends. Docker prints its warnings after it has made a container and
  * before it starts it, so if nobody were left to read them, SIGPIPE would leave the container there for good.
  */
 export function buildRunArgv({ program }: ContainerRuntime): string[] {
@@ -32,7 +32,7 @@ export function buildRunArgv({ program }: ContainerRuntime): string[] {
   return [findShell('bash') ?? 'bash', '--norc', '-p', '-c', keepReadingStderr, 'drover', program, 'run', '--rm'];
 }
 
-/** The arguments by which a container sees these folders where they are, and writes to them as the user. */
+/** With these arguments, a container sees the folders where they are, and writes to them as the user. */
 export function buildMountArgs({ kind }: ContainerRuntime, folders: string[]): string[] {
   const unbindable = kind === 'apptainer' && folders.find((folder) => /[,:]/.test(folder));
   if (unbindable)

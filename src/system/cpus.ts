@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { cgroupFolders } from './cgroups.ts';
 import { readIfExists } from './files.ts';
 
-/** The CPUs that this process may use: its affinity mask, cut down by any cgroup quota above it. */
+/** Counts the CPUs that this process may use: its affinity mask, cut down by any cgroup quota above it. */
 export function availableCpus(root = '/'): number {
   return Math.min(availableParallelism(), ...cgroupFolders('cpu', root).map(quotaCpus));
 }

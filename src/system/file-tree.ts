@@ -1,4 +1,4 @@
-/** Listing and hashing the files under a path. Paths are text that stands for any bytes. */
+/** Lists and hashes the files under a path. Paths are text that stands for any bytes. */
 import { createHash } from 'node:crypto';
 import type { Stats } from 'node:fs';
 import { lstat, open, readdir, stat } from 'node:fs/promises';
@@ -8,20 +8,20 @@ import { CHUNK_BYTES, MAX_ENTRIES } from '../model/staging.ts';
 import { formatCount } from '../model/units.ts';
 
 export interface TreeEntry {
-  /** Where it is, and what it is called. */
+  /** The entry is at `source` on disk, and is listed under the name `path`. */
   source: string;
   path: string;
   stats: Stats;
 }
 
-/** It changes whenever the file does. Unlike `ctime`, it does not change with each new link to the file. */
+/** The version changes whenever the file does. Unlike `ctime`, it does not change with each new link to the file. */
 export function fileVersion({ size, mtimeMs, ino, mode }: Stats): string {
   return `${size} ${mtimeMs} ${ino} ${mode}`;
 }
 
 /**
- * `source` under the name `path` and, if it is a folder, all in it, parents first. `skipsBroken` leaves out the members
- * that cannot be listed, such as a link to nothing.
+ * Lists `source` under the name `path` and, if it is a folder, all in it, parents first. `skipsBroken` leaves out the
+ * members that cannot be listed, such as a link to nothing.
  */
 export async function listTree(
   source: string,

@@ -30,7 +30,7 @@ export const OWNER_ONLY_FOLDER = 0o700;
 
 const GONE = new Set(['ENOENT', 'ENOTDIR', 'ESRCH', 'ESTALE', 'EACCES', 'EPERM']);
 
-/** The result of `read`, or undefined if what it reads is not there for this user. */
+/** Gives the result of `read`, or undefined if what it reads is not there for this user. */
 export function unlessMissing<T>(read: () => T): T | undefined {
   try {
     return read();
@@ -57,7 +57,7 @@ export function withFile<T>(path: PathLike, flags: string | number, use: (fd: nu
   }
 }
 
-/** Up to `length` bytes of a file from `position`, which counts from the end if it is negative. */
+/** Reads up to `length` bytes from `position`, which counts from the end if it is negative. */
 export function readRange(path: string, position: number, length: number): Buffer {
   return withFile(path, 'r', (fd) => {
     const bytes = Buffer.allocUnsafe(length);
@@ -66,7 +66,7 @@ export function readRange(path: string, position: number, length: number): Buffe
   });
 }
 
-/** For a file of settings, which may be a pipe. One that is far too large for that is refused unread. */
+/** The file may be a pipe. One that is far too large for a configuration is refused before it is read whole. */
 export function readConfigFile(path: string): Buffer {
   return withFile(path, 'r', (fd) => {
     const bytes = Buffer.allocUnsafe(MAX_CONFIG_BYTES + 1);
@@ -105,7 +105,7 @@ export function removeTreeSync(path: string): void {
   }
 }
 
-/** The same, without holding up the event loop in the usual case. */
+/** Does what `removeTreeSync` does, without holding up the event loop in the usual case. */
 export async function removeTree(path: string): Promise<void> {
   await rm(bytesFromText(path), { recursive: true, force: true }).catch(() => removeTreeSync(path));
 }
@@ -117,7 +117,7 @@ export async function setMode(path: PathLike, mode: number): Promise<void> {
   });
 }
 
-/** The size of the file system that a folder is on, and the room in it. Unknown if the file system does not say. */
+/** Both sizes are infinite if the folder's file system does not give them. */
 export function readDiskSpace(folder: string): { totalBytes: number; freeBytes: number } {
   const stats = unlessMissing(() => statfsSync(folder));
   if (!stats?.blocks) return { totalBytes: Infinity, freeBytes: Infinity };
@@ -134,7 +134,7 @@ export function syncFolder(path: PathLike): void {
   }
 }
 
-/** The file that a shell in `folder` would execute for `name`. */
+/** Finds the file that a shell in `folder` would execute for `name`. */
 export function findProgram(name: string, searchPath: string | undefined, folder: string): string | undefined {
   const places = name.includes('/') ? [''] : (searchPath?.split(delimiter) ?? []);
   return places.map((place) => resolve(folder, place, name)).find(isProgram);

@@ -1,4 +1,4 @@
-/** How many more files this process may open, and how many more processes it may start. Only Linux tells. */
+/** Finds how many more files this process may open, and how many more processes it may start. Only Linux tells. */
 import { access, statSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
@@ -6,10 +6,9 @@ import { DroverError } from '../model/errors.ts';
 import { cgroupFolders } from './cgroups.ts';
 import { listFolder, readIfExists, unlessMissing } from './files.ts';
 
-/** What is left under a limit. */
 export interface Headroom {
   left: number;
-  /** The limit in words, such as "the limit of 100 processes (ulimit -u)". */
+  /** A message can use the name as it is, such as "the limit of 100 processes (ulimit -u)". */
   limitName: string;
 }
 
@@ -17,7 +16,7 @@ export const UNLIMITED: Headroom = { left: Infinity, limitName: 'no limit' };
 
 /** Linux counts threads as processes. Node has seven from the start, and four more once it uses its thread pool. */
 export const NODE_THREADS = 11;
-/** The threads that start after Node's first seven: its thread pool, and one of libsql's. */
+/** These threads start after Node's first seven: its thread pool, and one of libsql's. */
 const LATE_THREADS = 5;
 /** Extra threads may take no more than one in so many of the processes that are left. */
 const AMPLE_ROOM = 32;
@@ -54,7 +53,7 @@ function userHeadroom(enough: number): Headroom {
   };
 }
 
-/** The tightest of the user's limit and those of cgroups, as in a container or under systemd's `TasksMax`. */
+/** Takes the tightest of the user's limit and those of cgroups, as in a container or under systemd's `TasksMax`. */
 export function processHeadroom(enough: number): Headroom {
   let tightest = userHeadroom(enough);
   for (const group of cgroupFolders('pids')) {

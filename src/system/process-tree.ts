@@ -1,6 +1,6 @@
 /**
  * Finds and ends the processes that Drover started. A process group is not enough: `timeout` and `mpirun` make
- * groups of their own, and daemons make sessions. So a family is also known by descent and by marks in the
+ * groups of their own, and daemons make sessions. So a process tree is also known by descent and by marks in the
  * environment. A search reads the whole process table, which is too slow to do for every task.
  */
 import { setImmediate } from 'node:timers/promises';
@@ -8,13 +8,13 @@ import { readIfExists } from './files.ts';
 import { HAS_PROC, listProcesses, type ProcessInfo, readLiveStat, TICKS_PER_SECOND, trySignal } from './processes.ts';
 
 export interface ProcessTree {
-  /** Session leaders, whose whole sessions belong. */
+  /** Every process in the sessions of these leaders is a member. */
   leaders: number[];
-  /** `NAME=value` entries that a member's environment has, all of them. */
+  /** A process is also a member if its environment has all these `NAME=value` entries. */
   envMarks: string[];
 }
 
-/** In the environment of a process that clears up after its parent and then ends. It is no member of any family. */
+/** A process with this variable cleans up after its parent and then ends, so it is a member of no tree. */
 export const REAPER_VARIABLE = 'DROVER_CLEARS_UP';
 
 function isMarked({ environment }: ProcessInfo, trees: ProcessTree[]): boolean {
@@ -23,7 +23,7 @@ function isMarked({ environment }: ProcessInfo, trees: ProcessTree[]): boolean {
   );
 }
 
-/** The members of families among these processes, never the caller itself. */
+/** The caller itself is never a member. */
 export function findTreeMembers(trees: ProcessTree[], processes: ProcessInfo[]): number[] {
   let others = processes.filter(
     ({ pid, environment }) => pid !== process.pid && !environment.includes(`\0${REAPER_VARIABLE}=`),
@@ -43,7 +43,7 @@ export function findTreeMembers(trees: ProcessTree[], processes: ProcessInfo[]):
   return members;
 }
 
-/** The CPU time and the resident memory of a family and the caller together. Unknown without /proc. */
+/** Measures the CPU time and the resident memory of a tree and the caller together. Both are unknown without /proc. */
 export function measureTree(tree: ProcessTree): { cpuSeconds: number | null; memoryBytes: number | null } {
   if (!HAS_PROC) return { cpuSeconds: null, memoryBytes: null };
   let [ticks, kib] = [0, 0];
@@ -57,7 +57,7 @@ export function measureTree(tree: ProcessTree): { cpuSeconds: number | null; mem
 const MAX_ROUNDS = 20;
 
 /**
- * Freezes the family until it has stopped growing, so that no child slips away, and then kills it. A `fork` that has
+ * Freezes the trees until they have stopped growing, so that no child slips away, and then kills them. A `fork` that has
  * begun gets past SIGSTOP, though not past SIGKILL, so the last search comes after the killing.
  */
 export function killTrees(...trees: ProcessTree[]): void {
@@ -82,7 +82,7 @@ export function killTrees(...trees: ProcessTree[]): void {
 
 const batches = new Map<NodeJS.Signals, { trees: ProcessTree[]; done: Promise<void> }>();
 
-/** Signals a family at the end of this turn of the event loop, so that many slots that stop together share a search. */
+/** Signals a tree at the end of this turn of the event loop, so that many slots that stop together share a search. */
 export function signalTree(tree: ProcessTree, name: NodeJS.Signals): Promise<void> {
   const trees: ProcessTree[] = [];
   const send = (): void => {

@@ -7,25 +7,25 @@ import { listFolder, readIfExists, unlessMissing } from './files.ts';
 
 export const HAS_PROC = process.platform === 'linux';
 
-/** USER_HZ, which is the same on every Linux that Node runs on. */
+/** This is USER_HZ, which is the same on every Linux that Node runs on. */
 export const TICKS_PER_SECOND = 100;
 
-/** Among the flags in a process's `stat`. */
+/** These are bits of the flags in a process's `stat`. */
 const [EXITING, KERNEL_THREAD] = [0x4, 0x200000];
 const MAX_EXEC_WAIT_MS = SECOND_MS;
 /** Where addresses are not randomized, a new program's environment may be just where the old one was. */
-const CUTS_BEFORE_UNREADABLE = 4;
+const MAX_SHORT_READS = 4;
 const MAX_PASSES = 10;
 
 export interface ProcessInfo {
   pid: number;
   parent: number;
   session: number;
-  /** Each `NAME=value` has a NUL on either side. Empty if it is another user's, and without /proc. */
+  /** Each `NAME=value` has a NUL on either side. The text is empty for another user's process, and without /proc. */
   environment: string;
 }
 
-/** The fields of a `/proc/PID/stat` line, from the third, which is the state. */
+/** Gives the fields of a `/proc/PID/stat` line from the third, which is the state. */
 export function parseStat(stat: string, most?: number): string[] {
   return stat.slice(stat.lastIndexOf(')') + 2).split(' ', most);
 }
@@ -41,7 +41,7 @@ export function readCommandLine(pid: number): string {
   return (readIfExists(`/proc/${pid}/cmdline`) ?? '').replaceAll('\0', ' ').trim();
 }
 
-/** Whether a process has a regular file open for writing. Without /proc, that is not known. */
+/** Only a regular file counts. Without /proc, the answer is always false. */
 export function isWritingFile(pid: number): boolean {
   // An entry's own mode is that with which the file was opened.
   const isWritten = (entry: string): boolean =>
@@ -49,7 +49,7 @@ export function isWritingFile(pid: number): boolean {
   return listFolder(`/proc/${pid}/fd`).some((fd) => unlessMissing(() => isWritten(`/proc/${pid}/fd/${fd}`)));
 }
 
-/** What tells a live process from a later one with the same pid; undefined if there is none. */
+/** The start time tells a live process from a later one with the same pid. It is undefined if there is no such process. */
 export function readStartTime(pid: number): string | undefined {
   if (HAS_PROC) return readLiveStat(pid)?.[19];
   const env = { ...process.env, LC_ALL: 'C', TZ: 'UTC' };
@@ -73,7 +73,7 @@ function anyThread(pid: number): ReturnType<typeof runningThread> {
  */
 export function readProcess(pid: number, maxWaitMs = MAX_EXEC_WAIT_MS): ProcessInfo | 'ended' | 'kernel' {
   const giveUpAtMs = nowMs() + maxWaitMs;
-  for (let cuts = 0; ; sleepSync(1)) {
+  for (let shortReads = 0; ; sleepSync(1)) {
     const running = anyThread(pid);
     if (!running) return 'ended';
     const { thread, fields } = running;
@@ -81,37 +81,40 @@ export function readProcess(pid: number, maxWaitMs = MAX_EXEC_WAIT_MS): ProcessI
     const text = unlessMissing(() => readFileSync(`/proc/${thread}/environ`, 'latin1')) ?? '';
     const [state, codeStart, start, end] = [fields[0], fields[23], fields[47], fields[48]];
     const isLoading = text === '' && codeStart === '0' && (state === 'R' || state === 'D');
-    const isCut = text.length < Number(end) - Number(start);
-    const wasReplaced = isCut && (readLiveStat(thread)?.[47] !== start || ++cuts < CUTS_BEFORE_UNREADABLE);
+    const isShort = text.length < Number(end) - Number(start);
+    const hasMoved = isShort && readLiveStat(thread)?.[47] !== start;
+    if (isShort && !hasMoved) shortReads++;
+    const wasReplaced = hasMoved || (isShort && shortReads < MAX_SHORT_READS);
     if ((isLoading || wasReplaced) && nowMs() < giveUpAtMs) continue;
     return { pid, parent: Number(fields[1]), session: Number(fields[3]), environment: `\0${text}` };
   }
 }
 
-/** The live processes that are not in `seen`, which they then join. */
+/** Lists the live processes that are not in `seen`, and adds them to it. */
 export function listProcesses(seen = new Set<number>(), maxWaitMs = MAX_EXEC_WAIT_MS): ProcessInfo[] {
-  const isNew = (pid: number): boolean => pid > 0 && seen.size < seen.add(pid).size;
+  const isNew = (pid: number): boolean => pid > 0 && !seen.has(pid);
   if (!HAS_PROC) {
     const lines = execFileSync('ps', ['-axo', 'pid=,ppid=,pgid='], { encoding: 'utf8' }).trim().split('\n');
     return lines.flatMap((line) => {
       const [pid = 0, parent = 0, session = 0] = line.trim().split(/\s+/).map(Number);
-      return isNew(pid) ? { pid, parent, session, environment: '' } : [];
+      if (!isNew(pid)) return [];
+      seen.add(pid);
+      return { pid, parent, session, environment: '' };
     });
   }
   const processes: ProcessInfo[] = [];
   for (let pass = 0; pass < MAX_PASSES; pass++) {
-    const read = readdirSync('/proc')
-      .map(Number)
-      .filter(isNew)
-      .map((pid) => readProcess(pid, maxWaitMs));
+    const pids = readdirSync('/proc').map(Number).filter(isNew);
+    for (const pid of pids) seen.add(pid);
+    const read = pids.map((pid) => readProcess(pid, maxWaitMs));
     processes.push(...read.filter((found) => typeof found === 'object'));
-    // One that ended before it was read may have left a child too young to be listed, as a daemon's parent does.
+    // A process that ended before it was read may have left a child too young to be listed, as a daemon's parent does.
     if (!read.includes('ended')) break;
   }
   return processes;
 }
 
-/** Whether the process, or for a negative pid the group, was there to be signalled. */
+/** Returns whether the process, or for a negative pid the group, was there to be signalled. */
 export function trySignal(pid: number, name: NodeJS.Signals | 0): boolean {
   try {
     return process.kill(pid, name);

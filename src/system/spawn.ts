@@ -14,7 +14,7 @@ export interface Invocation {
 }
 
 /**
- * The same program under a soft limit on open files, which only a shell can set for it. That shell is kept from
+ * Wraps a program in a shell, which alone can set its soft limit on open files. That shell is kept from
  * reading BASH_ENV. A program that is not there is left as it is, so that it fails in the usual way.
  */
 export function withOpenFileLimit(limit: string | undefined, { argv, env }: Invocation, folder: string): Invocation {
@@ -37,8 +37,9 @@ export function spawnDetached(
   let failed: ChildProcess;
   try {
     const child = spawn(program, args, { ...options, detached: true });
-    // Its exit says more than a failed write.
-    if (child.stdin?.on('error', () => {})) return child;
+    // The child's exit says more than a failed write.
+    child.stdin?.on('error', () => {});
+    if (child.stdin) return child;
     failed = child;
   } catch (error) {
     failed = new ChildProcess();

@@ -1,4 +1,4 @@
-/** Bytes that are put aside in a file with no name, so that it goes with this process. */
+/** A spool keeps bytes in a file with no name, so that the file goes with this process. */
 import { closeSync, openSync, readSync, unlinkSync, writeSync } from 'node:fs';
 import { OWNER_ONLY_FILE } from './files.ts';
 
@@ -12,7 +12,7 @@ export class Spool {
     unlinkSync(path);
   }
 
-  /** Gives where the bytes begin. If it throws, the spool is as it was. */
+  /** Gives the position at which the bytes begin. After an error, the spool is as it was. */
   add(bytes: Uint8Array): number {
     const position = this.length;
     for (let at = 0; at < bytes.length; ) at += writeSync(this.#fd, bytes, at, bytes.length - at, position + at);

@@ -1,4 +1,4 @@
-/** The user's home folder and name. A container or a batch job may have neither HOME nor a passwd entry. */
+/** A container or a batch job may have neither HOME nor a passwd entry. */
 import { homedir, userInfo } from 'node:os';
 
 /** Node throws if the user has no passwd entry. */

@@ -1,6 +1,6 @@
 /**
- * A reliable byte stream over a carrier that may lose or repeat packets, but keeps their order. Each packet is kept
- * until it is acknowledged, so a carrier that restarts empty costs only time.
+ * A channel is a reliable byte stream over a carrier that may lose or repeat packets, but keeps their order. Each packet
+ * is kept until it is acknowledged, so a carrier that restarts empty costs only time.
  */
 import { Duplex } from 'node:stream';
 import { KIB, MIB } from '../model/units.ts';
@@ -20,7 +20,7 @@ export interface Packet {
   id: string;
   kind: number;
   sequence: number;
-  /** How many of the other side's packets have arrived. */
+  /** This many of the other side's packets have arrived. */
   ack: number;
   payload: Buffer;
 }
@@ -47,7 +47,7 @@ function encodePacket({ id, kind, sequence, ack, payload }: Packet): Buffer {
 
 export const opensChannel = ({ kind, sequence, ack }: Packet): boolean => kind === DATA && sequence + ack === 0;
 
-/** The answer to a packet of a channel that is not known. Undefined if it needs none. */
+/** Builds the answer to a packet of an unknown channel, if it needs one. */
 export function buildReset({ id, kind }: Packet): Buffer | undefined {
   return kind === END ? undefined : encodePacket({ id, kind: END, sequence: 0, ack: 0, payload: Buffer.alloc(0) });
 }
@@ -55,7 +55,7 @@ export function buildReset({ id, kind }: Packet): Buffer | undefined {
 export class Channel extends Duplex {
   readonly #id: string;
   readonly #send: (packet: Buffer) => void;
-  /** From the first that has not been acknowledged. The first `#inFlight` have been sent. */
+  /** These payloads have not been acknowledged. The first `#inFlight` of them have been sent. */
   readonly #payloads: Buffer[] = [];
   #acknowledged = 0;
   #inFlight = 0;
@@ -86,7 +86,7 @@ export class Channel extends Duplex {
     else this.#ackTimer ??= setTimeout(() => this.#transmit(ACK), ACK_DELAY_MS).unref();
   }
 
-  /** Sends all again that may have been lost. */
+  /** Sends again all that may have been lost. */
   resend(): void {
     [this.#inFlight, this.#bytesInFlight] = [0, 0];
     this.#pump();
@@ -126,7 +126,8 @@ export class Channel extends Duplex {
     while (this.#bytesInFlight < WINDOW.bytes && this.#inFlight < WINDOW.packets) {
       const payload = this.#payloads[this.#inFlight];
       if (!payload) break;
-      this.#transmit(DATA, this.#acknowledged + this.#inFlight++, payload);
+      this.#transmit(DATA, this.#acknowledged + this.#inFlight, payload);
+      this.#inFlight++;
       this.#bytesInFlight += payload.length;
     }
     if (this.#inFlight > 0 && !this.destroyed)
@@ -136,13 +137,12 @@ export class Channel extends Duplex {
     written?.();
   }
 
-  /** One packet only, since the other side may be slow and not deaf. */
+  /** Resends only one packet, since the other side may merely be slow. */
   #probe(): void {
     this.#transmit(DATA, this.#acknowledged, this.#payloads[0]);
-    this.#resendTimer = setTimeout(
-      () => this.#probe(),
-      Math.min(MAX_RESEND_MS, FIRST_RESEND_MS * ++this.#timeouts),
-    ).unref();
+    this.#timeouts++;
+    const delayMs = Math.min(MAX_RESEND_MS, FIRST_RESEND_MS * this.#timeouts);
+    this.#resendTimer = setTimeout(() => this.#probe(), delayMs).unref();
   }
 
   #transmit(kind: number, sequence = 0, payload: Buffer = Buffer.alloc(0)): void {

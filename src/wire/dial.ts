@@ -1,4 +1,4 @@
-/** Reaching a coordinator by whatever ways an access file gives. */
+/** Reaches a coordinator by whatever routes an access file gives. */
 import { connect } from 'node:net';
 import { hostname } from 'node:os';
 import type { Duplex } from 'node:stream';

@@ -24,7 +24,7 @@ export class FrameDecoder {
   #bytes = 0;
   #neededBytes = HEADER_BYTES;
 
-  /** The messages that `chunk` completes. Throws on anything that is not frames. */
+  /** Gives the messages that `chunk` completes. Throws on anything that is not frames. */
   push(chunk: Buffer): unknown[] {
     this.#chunks.push(chunk);
     this.#bytes += chunk.length;

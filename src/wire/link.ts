@@ -1,4 +1,4 @@
-/** Messages and heartbeats over any byte stream. A link that fails in any way simply closes, once. */
+/** A link carries messages and heartbeats over any byte stream. If it fails in any way it simply closes, once. */
 import type { Duplex } from 'node:stream';
 import { errorMessage } from '../model/errors.ts';
 import { formatDuration } from '../model/units.ts';
@@ -17,7 +17,7 @@ export function setOutageCheck(stream: Duplex, isDown: () => boolean): void {
 export interface LinkListener {
   /** Throwing closes the link. */
   message(message: unknown): void;
-  /** `silent` if it was closed because the other side stopped beating. */
+  /** `silent` is true if the link closed because the other side's heartbeats stopped. */
   closed(reason: string, silent: boolean): void;
 }
 
@@ -51,7 +51,8 @@ export class Link<Outgoing extends object> {
 
   /** Frames that are sent one after another go out in one write. */
   sendFrame(frame: Buffer): void {
-    if (this.#unsent.push(frame) === 1) queueMicrotask(() => this.#flush());
+    if (this.#unsent.length === 0) queueMicrotask(() => this.#flush());
+    this.#unsent.push(frame);
   }
 
   /**
@@ -63,11 +64,11 @@ export class Link<Outgoing extends object> {
     clearInterval(this.#heartbeatTimer);
     if (this.#closed) return;
     this.#heartbeatTimer = setInterval(() => {
-      if (expected && !outageChecks.get(this.#stream)?.() && this.#silentBeats++ * intervalMs >= timeoutMs) {
-        this.close(`no heartbeat for ${formatDuration(timeoutMs)}`, true);
-      } else if (this.#stream.writableLength === 0) {
-        this.sendFrame(HEARTBEAT_FRAME);
-      }
+      const isCounted = expected && !outageChecks.get(this.#stream)?.();
+      if (isCounted && this.#silentBeats * intervalMs >= timeoutMs)
+        return this.close(`no heartbeat for ${formatDuration(timeoutMs)}`, true);
+      if (isCounted) this.#silentBeats++;
+      if (this.#stream.writableLength === 0) this.sendFrame(HEARTBEAT_FRAME);
     }, intervalMs).unref();
   }
 

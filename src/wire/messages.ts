@@ -1,21 +1,21 @@
-/** The protocol between a coordinator and a worker. Times in it are on the sender's own monotonic clock. */
+/** These schemas are the protocol between a coordinator and a worker. Times are on the sender's own monotonic clock. */
 import * as v from 'valibot';
 import { FAILURE_CODES, type Outcome } from '../model/attempt.ts';
 import { FILE_SETS } from '../model/staging.ts';
 import { VERSION } from '../model/version.ts';
 
-/** Raised with any change to the messages. A worker and its coordinator must match exactly. */
-const PROTOCOL = 2;
+/** Raise this with any change to the messages. A worker and its coordinator must match exactly. */
+const PROTOCOL = 3;
 export const WIRE_VERSION = `${VERSION} (protocol ${PROTOCOL})`;
 
-// Each report has a dozen of these, and one check costs a fraction of a pipe of three.
+// Each report has a dozen numbers, and one custom check costs a fraction of a pipe of three.
 const count = v.custom<number>((value) => Number.isSafeInteger(value) && Number(value) >= 0);
 const amount = v.custom<number>(Number.isFinite);
 const bytes: v.GenericSchema<Uint8Array> = v.instance(Uint8Array);
 const attemptIds = v.array(count);
 const shortText = v.pipe(v.string(), v.maxLength(4096));
 
-/** For arrays of thousands, which a schema for each element would slow down. */
+/** A column may have thousands of elements, which a schema for each would slow down. */
 function column<Element = number>(isElement: (element: unknown) => boolean): v.GenericSchema<Element[]> {
   return v.custom<Element[]>((array) => Array.isArray(array) && array.every((element) => isElement(element)));
 }
@@ -40,12 +40,12 @@ const outcome: v.GenericSchema<Outcome> = v.object({
   stderrTail: bytes,
 });
 
-/** `Entry[]`, with each path as JSON, which keeps bytes that are not UTF-8. */
+/** Each entry has its path as JSON, which keeps bytes that are not UTF-8. */
 const entries = v.array(
   v.object({ path: v.string(), mode: v.pipe(count, v.maxValue(0o777)), size: count, hash: v.nullable(shortText) }),
 );
 
-/** Without `part`, it asks for the list of the parcel's files, as JSON. */
+/** A request without `part` asks for the list of the file set's entries, as JSON. */
 const fileRequest = v.object({
   run: count,
   attemptId: count,
@@ -61,9 +61,9 @@ const start = { attemptId: count, slot: count, startedAtMs: amount };
 const workerEvent = v.variant('kind', [
   v.object({ kind: v.literal('ended'), ...start, outcome, files: v.optional(entries) }),
   v.object({ kind: v.literal('started'), ...start }),
-  /** A part of one of the files that the end of its attempt will list. */
+  /** The chunk is part of one of the files that the attempt's `ended` will list. */
   v.object({ kind: v.literal('fileChunk'), attemptId: count, index: count, offset: count, bytes }),
-  /** Calls that followed each other in a slot, succeeded and printed nothing. The arrays run in step. */
+  /** These calls followed each other in a slot, succeeded and printed nothing. The arrays run in step. */
   v.object({
     kind: v.literal('results'),
     slot: count,
@@ -74,13 +74,13 @@ const workerEvent = v.variant('kind', [
   }),
   v.object({ kind: v.literal('checkpoint'), attemptId: count, value: v.string() }),
   v.object({ kind: v.literal('setupFailed'), run: count, message: v.string(), thrown: v.nullable(v.string()) }),
-  /** It can take no tasks of this run for now or, without a reason, can again. */
+  /** The worker can take no tasks of this run for now or, without a reason, can take them again. */
   v.object({ kind: v.literal('blocked'), run: count, reason: v.nullable(shortText) }),
-  /** It runs only this many tasks at once for now. The cause is the machine's limit, if that holds it down. */
+  /** The worker runs only this many tasks at once for now. The cause is the machine's limit, if that holds it down. */
   v.object({ kind: v.literal('resized'), slots: v.pipe(count, v.minValue(1)), cause: v.nullable(shortText) }),
   v.object({ kind: v.literal('slowSetup'), run: count }),
-  /** What a runner printed as it exited, or why it did not exit well. It has made calls for these runs. */
-  v.object({ kind: v.literal('runnerEnded'), words: v.string(), runs: v.array(count) }),
+  /** A runner that made calls for these runs printed something as it exited, or did not exit well. */
+  v.object({ kind: v.literal('runnerEnded'), words: v.string(), hasFailed: v.boolean(), runs: v.array(count) }),
   v.object({ kind: v.literal('released'), id: count }),
   v.object({ kind: v.literal('measured'), cpuSeconds: v.nullable(amount), memoryBytes: v.nullable(amount) }),
   v.object({
@@ -96,7 +96,7 @@ const workerEvent = v.variant('kind', [
 ]);
 export type WorkerEvent = v.InferOutput<typeof workerEvent>;
 
-/** The part of the first message that every version has, and that is checked before the rest. */
+/** Every version's first message has these fields, which are checked before the rest. */
 export const AnyHello = v.object({ kind: v.literal('hello'), version: shortText });
 
 export const FromWorker = v.variant('kind', [
@@ -107,7 +107,7 @@ export const FromWorker = v.variant('kind', [
     ...AnyHello.entries,
     host: shortText,
     pid: count,
-    /** Its pilot has a worker on each of several nodes. */
+    /** The pilot has a worker on each of several nodes. */
     isMultiNode: v.boolean(),
     slots: v.pipe(count, v.minValue(1)),
     cpuLimit: v.nullable(amount),
@@ -115,11 +115,11 @@ export const FromWorker = v.variant('kind', [
     memoryBytes: amount,
     gpus: amount,
     clockMs: amount,
-    /** How long its pilot has been running. */
+    /** The pilot has been running for this long. */
     ageMs: amount,
-    /** What is left of its walltime, if its batch system tells it. */
+    /** This much of the walltime is left, if the batch system tells. */
     leftMs: v.nullable(amount),
-    /** Every attempt that it holds or has yet to report. */
+    /** The worker holds these attempts, or has yet to report them. */
     attemptIds,
   }),
 ]);
@@ -136,12 +136,12 @@ export const ToWorker = v.variant('kind', [
     attempts: column(Number.isSafeInteger),
     slots: column(Number.isSafeInteger),
     inputs: column<string>((input) => typeof input === 'string'),
-    /** Empty if none of the tasks has one. */
+    /** The array is empty if none of the tasks has assigned resources. */
     resources: v.array(v.nullable(assignedResources)),
   }),
-  /** One call, ahead of the queue, in that slot and no other. Slot 0 is one beside the others, which tasks never use. */
+  /** The worker makes this call ahead of its queue, in that slot and no other. Slot 0 is an extra one that tasks never use. */
   v.object({ kind: v.literal('broadcast'), run: count, attemptId: count, slot: count, input: v.string() }),
-  /** The checkpoint of a task in the next `assign`. */
+  /** The checkpoint is for a task in the next `assign`. */
   v.object({ kind: v.literal('resume'), attemptId: count, value: v.string() }),
   v.object({
     kind: v.literal('code'),
@@ -150,21 +150,21 @@ export const ToWorker = v.variant('kind', [
     beside: v.optional(v.record(v.string(), v.string())),
   }),
   v.object({ kind: v.literal('fileReply'), id: count, bytes, error: v.nullable(v.string()) }),
-  /** `codes` are those that the worker must keep, since they will not be sent again. */
+  /** The worker must keep `codes`, since they will not be sent again. */
   v.object({ kind: v.literal('forget'), run: count, codes: v.array(v.string()) }),
-  /** End the runners that have served a run which is over, and have work left for their exit. Answer `released`. */
+  /** The worker ends the runners that have served a finished run and have work left for their exit, and answers `released`. */
   v.object({ kind: v.literal('release'), id: count }),
   v.object({ kind: v.literal('measure') }),
   /** The reports up to this one are stored. */
   v.object({ kind: v.literal('ack'), sequence: count }),
   v.object({ kind: v.literal('welcome'), worker: shortText, site: shortText, heartbeatMs: amount }),
   v.object({ kind: v.literal('refused'), reason: shortText }),
-  /** A `ExecutionSpec` as JSON, which keeps bytes that are not UTF-8. It comes before the run's first task. */
+  /** The spec is JSON, which keeps bytes that are not UTF-8. It comes before the run's first task. */
   v.object({ kind: v.literal('executionSpec'), run: count, json: v.string() }),
-  /** Hand back up to this many tasks that have not started. */
+  /** The worker hands back up to this many tasks that have not started. */
   v.object({ kind: v.literal('recall'), count }),
   v.object({ kind: v.literal('kill'), attemptIds, reason: shortText }),
-  /** Stop every task, report, and exit. With `graceMs`, tasks get that long to checkpoint. */
+  /** The worker stops every task, reports, and exits. With `graceMs`, tasks get that long to checkpoint. */
   v.object({ kind: v.literal('stop'), reason: shortText, graceMs: v.nullable(amount) }),
 ]);
 export type ToWorker = v.InferOutput<typeof ToWorker>;

@@ -1,6 +1,6 @@
 /**
- * Redis as a meeting point. Each party waits on a list of its own, and pushes packets to the other's. Redis holds no
- * record: a list lasts until it is read, is cut at a fixed length, and expires if nobody pushes to it.
+ * Redis can carry links. Each party waits on a list of its own, and pushes packets to the other's. Redis keeps no
+ * state: a list lasts until it is read, is cut at a fixed length, and expires if nobody pushes to it.
  */
 import { randomBytes } from 'node:crypto';
 import { isIP } from 'node:net';
@@ -36,12 +36,11 @@ export interface RedisEndpoint {
 
 interface EndpointOptions {
   access: RedisAccess;
-  /** The list to wait on. */
   ownList: string;
   /** After this long without Redis, every channel is given up. */
   patienceMs: number;
   onPacket(packet: Packet): void;
-  /** Takes Redis's words when it has been down for some seconds, and undefined when it is back. */
+  /** Takes Redis's error when it has been down for some seconds, and undefined when it is back. */
   notify?: (error: string | undefined) => void;
 }
 
@@ -54,7 +53,7 @@ class Endpoint implements RedisEndpoint {
   #outgoing = new Map<string, Buffer[]>();
   #flushed: Promise<unknown> = Promise.resolve();
   #lastError = '';
-  /** Its last push was refused, as by a server that is full or read-only. */
+  /** The last push was refused, as by a server that is full or read-only. */
   #isRefused = false;
   #closed = false;
 
@@ -100,10 +99,8 @@ class Endpoint implements RedisEndpoint {
 
   openChannel(id: string, to: string): Channel {
     const channel = new Channel(id, (packet) => this.send(to, packet));
-    this.channels.set(
-      id,
-      channel.on('close', () => this.channels.delete(id)),
-    );
+    channel.on('close', () => this.channels.delete(id));
+    this.channels.set(id, channel);
     return channel;
   }
 
@@ -161,7 +158,7 @@ class Endpoint implements RedisEndpoint {
     });
   }
 
-  /** In one transaction, so that no list is ever without its expiry. */
+  /** The pushes are one transaction, so that no list is ever without its expiry. */
   async #push(outgoing: Map<string, Buffer[]>): Promise<void> {
     const transaction = this.#writer.multi();
     for (const [to, packets] of outgoing) {
@@ -183,15 +180,8 @@ class Endpoint implements RedisEndpoint {
 
   async #take(): Promise<unknown[]> {
     const { access, ownList } = this.#options;
-    const reply = await this.#reader.callBuffer(
-      'BLMPOP',
-      WAIT_SECONDS,
-      1,
-      `${access.prefix}:${ownList}`,
-      'LEFT',
-      'COUNT',
-      256,
-    );
+    const key = `${access.prefix}:${ownList}`;
+    const reply = await this.#reader.callBuffer('BLMPOP', WAIT_SECONDS, 1, key, 'LEFT', 'COUNT', 256);
     return Array.isArray(reply) ? reply[1] : [];
   }
 
@@ -214,7 +204,8 @@ class Endpoint implements RedisEndpoint {
         [downSinceMs, hasNotified] = [undefined, false];
         continue;
       }
-      const downMs = performance.now() - (downSinceMs ??= performance.now());
+      downSinceMs ??= performance.now();
+      const downMs = performance.now() - downSinceMs;
       if (!hasNotified && downMs > WAIT_SECONDS * SECOND_MS) notify?.(this.#lastError);
       hasNotified = downMs > WAIT_SECONDS * SECOND_MS;
       if (downMs > patienceMs) for (const channel of this.channels.values()) channel.destroy();
@@ -237,7 +228,8 @@ export async function listenOnRedis(
     const reset = channel ? undefined : buildReset(packet);
     if (reset) endpoint.send(packet.id, reset);
   };
-  return (endpoint = await Endpoint.open({ ...options, ownList: COORDINATOR, onPacket }));
+  endpoint = await Endpoint.open({ ...options, ownList: COORDINATOR, onPacket });
+  return endpoint;
 }
 
 /** The connections to Redis end with the stream. */

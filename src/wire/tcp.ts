@@ -1,4 +1,4 @@
-/** Listening for links, on TCP or on a socket that only this host can reach. Neither keeps the process alive. */
+/** Listens for links, on TCP or on a socket that only this host can reach. Neither keeps the process alive. */
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer, type Server, type Socket } from 'node:net';
@@ -7,11 +7,11 @@ import { join } from 'node:path';
 import { DroverError, errorCode, errorMessage } from '../model/errors.ts';
 
 export interface ListenOptions {
-  /** All addresses, if not given. */
+  /** Without an address, the listener binds all of them. */
   bind: string | undefined;
   advertise: string[] | undefined;
   ports: [first: number, last: number] | undefined;
-  /** Tried first, for the sake of those that cannot be told of another. */
+  /** This port is tried first, for the sake of workers that cannot be told of another. */
   formerPort?: number;
 }
 
@@ -25,7 +25,7 @@ function createUnrefServer(accept: (socket: Socket) => void): Server {
   return createServer({ noDelay: true }, (socket) => accept(socket.on('error', () => {}).unref()));
 }
 
-function keep(server: Server): () => void {
+function detach(server: Server): () => void {
   server.unref().on('error', () => {}); // A failed accept, as when descriptors run out, costs that connection alone.
   return () => server.close();
 }
@@ -33,11 +33,10 @@ function keep(server: Server): () => void {
 export async function listen(options: ListenOptions, accept: (socket: Socket) => void): Promise<Listener> {
   const server = createUnrefServer(accept);
   const { formerPort: former, ports: [first, last] = [0, Infinity] } = options;
-  const again = former !== undefined && former >= first && former <= last;
-  const port =
-    (again && (await bindFirstFree(server, { ...options, ports: [former, former] }).catch(() => 0))) ||
-    (await bindFirstFree(server, options));
-  return { addresses: options.advertise ?? listAddresses(options.bind), port, close: keep(server) };
+  const triesFormer = former !== undefined && former >= first && former <= last;
+  let port = triesFormer ? await bindFirstFree(server, { ...options, ports: [former, former] }).catch(() => 0) : 0;
+  port ||= await bindFirstFree(server, options);
+  return { addresses: options.advertise ?? listAddresses(options.bind), port, close: detach(server) };
 }
 
 /** On Linux the socket has a name and no file, so nothing is left of it after a crash. */
@@ -46,7 +45,7 @@ export async function listenLocally(accept: (socket: Socket) => void): Promise<{
   const path = process.platform === 'linux' ? `\0${name}` : join(tmpdir(), name);
   const server = createUnrefServer(accept);
   await once(server.listen(path), 'listening');
-  return { path, close: keep(server) };
+  return { path, close: detach(server) };
 }
 
 async function bindFirstFree(server: Server, { bind, ports }: ListenOptions): Promise<number> {

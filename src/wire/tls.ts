@@ -1,6 +1,6 @@
 /**
- * TLS 1.3 with a pre-shared key and no certificates, over any stream. Each side proves that it has the key, and no byte
- * from a peer reaches Drover's own parsers before that.
+ * Links use TLS 1.3 with a pre-shared key and no certificates, over any stream. Each side proves that it has the key,
+ * and no byte from a peer reaches Drover's own parsers before that.
  */
 import { constants } from 'node:crypto';
 import { once } from 'node:events';
@@ -20,7 +20,6 @@ export interface TlsAcceptorOptions {
   onAuthenticated(name: string, socket: TLSSocket): void;
 }
 
-/** Lets in those who have a key. */
 export class TlsAcceptor {
   readonly #options: TlsAcceptorOptions;
   readonly #unauthenticated = new Set<Duplex>();
@@ -30,14 +29,15 @@ export class TlsAcceptor {
   }
 
   accept(stream: Duplex): void {
-    this.#unauthenticated.add(stream.on('error', () => {}).on('close', () => this.#unauthenticated.delete(stream)));
+    stream.on('error', () => {}).on('close', () => this.#unauthenticated.delete(stream));
+    this.#unauthenticated.add(stream);
     for (const oldest of this.#unauthenticated) {
       if (this.#unauthenticated.size <= MAX_UNAUTHENTICATED) break;
       this.#unauthenticated.delete(oldest);
       oldest.destroy();
     }
     let name: string | undefined;
-    // A server for each stream, since a shared one does not say which stream a TLS socket is on.
+    // Each stream gets a server, since a shared one does not say which stream a TLS socket is on.
     const server = createServer({
       ...TLS_OPTIONS,
       // A resumed session would skip the key, which may since have become void.
@@ -65,12 +65,12 @@ export class TlsAcceptor {
 }
 
 export interface Route {
-  /** How an error names it. */
+  /** An error names the route by its label. */
   label: string;
   stream: Duplex;
 }
 
-/** Keeps the first of the ways on which the key is proved. If none is, it gives a line for each. */
+/** Keeps the first route on which the key is proved. If there is none, this gives a line of error text for each. */
 export async function connectFirst(
   routes: Route[],
   name: string,
@@ -95,7 +95,8 @@ export async function connectFirst(
       await once(socket, 'secureConnect');
       return socket;
     });
-    return (winner = await Promise.any(handshakes));
+    winner = await Promise.any(handshakes);
+    return winner;
   } catch {
     return errors.join('\n');
   } finally {

@@ -1,8 +1,8 @@
 /**
- * What a worker keeps on its machine, and the reaper that clears it away if the worker is killed.
+ * The host holds what a worker keeps on its machine, and starts the reaper that removes it if the worker is killed.
  *
  * The reaper is a shell in a session of its own, waiting on a pipe from the worker. When the pipe closes it
- * freezes the tasks' groups at once, and only then starts Node to hunt down the rest.
+ * freezes the tasks' groups at once, and only then starts Node to find and kill the rest.
  */
 import { type ChildProcess, spawn, spawnSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
@@ -25,7 +25,7 @@ for group in $groups; do kill -STOP "-$group"; done
 "$@" $groups
 for group in $groups; do kill -KILL "-$group"; done`;
 
-const CLEANUP_FILE = 'chores';
+const CLEANUP_FILE = 'cleanup';
 const CLEANUP_TIMEOUT_MS = 30_000;
 
 /** The first of the folders is the scratch folder. */
@@ -44,14 +44,14 @@ export function reap(mark: string, folders: string[], leaders: number[]): void {
 }
 
 export interface HostOptions {
-  /** The scratch folder that the batch system provides. */
+  /** The batch system may provide a folder for scratch files. */
   scratchParent: string | undefined;
   alsoRemove: string[];
-  /** Another worker of its pilot may be on the same machine. */
+  /** Another worker of the same pilot may then be on this machine. */
   isMultiNode: boolean;
-  /** Its site need not share a file system with the coordinator. */
+  /** The site need not share a file system with the coordinator. */
   mayLackSharedFiles: boolean;
-  /** Where commands run, unless their run names another. */
+  /** Commands run in this container, unless their run names another. */
   container: Container | undefined;
 }
 
@@ -61,7 +61,7 @@ export class Host {
   readonly container: Container | undefined;
   readonly shells: Record<ShellKind, string | undefined>;
   readonly scratch: string;
-  /** The soft limit on open files that tasks get, which is the pilot's. */
+  /** Tasks get the pilot's soft limit on open files. */
   readonly openFiles = process.env[OPEN_FILES_VARIABLE];
   readonly #cleanups = new Map<string, string>();
   readonly #folders: string[];
@@ -72,8 +72,8 @@ export class Host {
     this.container = container;
     this.mayLackSharedFiles = mayLackSharedFiles;
     delete process.env[OPEN_FILES_VARIABLE];
-    this.mark = process.env[PILOT_VARIABLE] =
-      `${process.env[PILOT_VARIABLE] ?? randomUUID()}${isMultiNode ? `.${process.pid}` : ''}`;
+    this.mark = `${process.env[PILOT_VARIABLE] ?? randomUUID()}${isMultiNode ? `.${process.pid}` : ''}`;
+    process.env[PILOT_VARIABLE] = this.mark;
     this.shells = { bash: findShell('bash'), dash: findShell('dash') };
     if (!this.shells.bash) throw new DroverError('SITE', `there is no bash on ${hostname()}`);
     this.scratch = makeScratch(scratchParent ?? tmpdir());
@@ -90,7 +90,7 @@ export class Host {
     this.#reaper.on('error', () => {}).stdin?.on('error', () => {});
   }
 
-  /** The path of a file in the scratch folder. It is written if `content` is given and it is not there. */
+  /** Gives the path of a file in the scratch folder, and writes `content` to it if the file is missing. */
   file(name: string, content?: string | Uint8Array): string {
     const path = join(this.scratch, name);
     if (content === undefined || existsSync(path)) return path;
@@ -105,7 +105,7 @@ export class Host {
     return path;
   }
 
-  /** The path of a folder in the scratch folder, which is made if it is not there. */
+  /** Gives the path of a folder in the scratch folder, and makes it if it is missing. */
   folder(name: string): string {
     const path = join(this.scratch, name);
     try {
@@ -120,14 +120,15 @@ export class Host {
     return measureTree({ leaders: [...this.#leaders], envMarks: [`${PILOT_VARIABLE}=${this.mark}`] });
   }
 
-  /** A command to be run when the worker ends, however it does. */
+  /** The command is run when the worker ends, however it does. */
   addCleanup(key: string, argv: string[]): void {
     this.#cleanups.set(key, argv.map(shellWord).join(' '));
     this.#writeCleanups();
   }
 
   removeCleanup(key: string): void {
-    if (this.#cleanups.delete(key)) this.#writeCleanups();
+    this.#cleanups.delete(key);
+    this.#writeCleanups();
   }
 
   trackSession(leader: number): void {

@@ -1,8 +1,8 @@
 /**
  * Tells the machine's faults from a task's own. A fault of the machine is never charged to the task.
  *
- * An error in the worker says for itself what it is. An attempt is put down to the machine if its last words name
- * the trouble and a look at the machine bears them out. On less evidence it is only tried again among fewer tasks.
+ * An error in the worker says for itself what it is. A failed attempt is put down to the machine if its stderr names
+ * the trouble and a check of the machine confirms it. On less evidence, the task is only retried among fewer tasks.
  */
 import { readdirSync } from 'node:fs';
 import { hostname } from 'node:os';
@@ -20,9 +20,9 @@ import { describeTempFolder, isOutOfSpace, probeScratch, SCRATCH_HINT } from './
 import { pressureSince } from './resources/process-pressure.ts';
 
 export interface MachineFault {
-  /** What went wrong, and on a line of its own what to do about it. */
+  /** The message says what went wrong, and on a line of its own what to do about it. */
   message: string;
-  /** What has run short, if running fewer tasks at once may help. */
+  /** This names what has run short, if running fewer tasks at once may help. */
   shortage?: string;
   /** Other programs may be holding what is short, and may soon let go of it. */
   isTransient?: boolean;
@@ -30,12 +30,12 @@ export interface MachineFault {
   isUnproven?: boolean;
 }
 
-/** How shells, Python, Node, Java, Go, R and OpenMP say that they could not start a process or a thread. */
+/** Shells, Python, Node, Java, Go, R and OpenMP say in these ways that they could not start a process or a thread. */
 const CANNOT_FORK =
   /\bv?fork\b.*(?:unavailable|fail)|can(?:not|'t) fork|unable to fork|(?:can(?:not|'t)|could(?: not|n't)|unable to|failed to|error) (?:creat|start|spawn)[\w ]* thread|thread[_ ]creat.*(?:fail|error|unavailable)|(?:fail|error|unavailable).*thread[_ ]creat|uv_thread_create|BlockingIOError|spawn.* EAGAIN|failed to create process/i;
 const NO_SPACE = /No space left on device|quota exceeded|ENOSPC|EDQUOT/i;
 const NOT_EXECUTABLE = /Permission denied|EACCES|failed to map segment/;
-/** A shell goes on after most errors, so these make even an exit status of 0 doubtful. */
+/** A shell goes on after most errors, so these messages make even an exit status of 0 doubtful. */
 const IGNORED_BY_SHELL =
   /fork: Resource temporarily|Cannot fork|No space left on device|quota exceeded|: \.\/\S+: Permission denied/;
 /** The processes of the attempts that failed are gone by the time that they are counted, so this is far from zero. */
@@ -60,7 +60,7 @@ function outOfSpace(scratch: string, why: string): MachineFault {
   };
 }
 
-/** The fault behind an error that kept an attempt from starting. Undefined if it is a bug. */
+/** Finds the fault behind an error that kept an attempt from starting. Gives undefined for a bug. */
 export function diagnoseError(error: unknown, scratch: string): MachineFault | undefined {
   let cause = error;
   while (cause instanceof Error && cause.cause !== undefined) cause = cause.cause;
@@ -81,12 +81,11 @@ async function fillsFileSystem(folder: string): Promise<boolean> {
   return files.reduce((sum, { stats }) => sum + stats.size, 0) > readDiskSpace(folder).totalBytes / 2;
 }
 
-/** Whether `faultOfAttempt` has anything to look into. */
 export function needsDiagnosis({ error, interrupted, stderrBytes }: Outcome, stderr: () => string): boolean {
   return !interrupted && (error !== null || (stderrBytes > 0 && IGNORED_BY_SHELL.test(stderr())));
 }
 
-/** The machine's fault that has spoilt an attempt, if any. `folder` is the task's own, if it has one in `scratch`. */
+/** Finds the machine's fault that has spoilt an attempt, if any. `folder` is the task's own, if it has one in `scratch`. */
 export async function diagnoseAttempt(
   { error, exitCode }: Outcome,
   stderr: string,
@@ -101,31 +100,24 @@ export async function diagnoseAttempt(
     const probeError = probeScratch(scratch);
     if (folder !== undefined && (await fillsFileSystem(folder))) return undefined;
     if (isOutOfSpace(probeError)) return outOfSpace(scratch, errorMessage(probeError));
-    // Another task may have filled it and gone, or this one may have cleared up, as sort does.
+    // Another task may have filled the disk and gone, or this one may have cleaned up, as sort does.
     const isThere = folder !== undefined || complaints.some((line) => line.includes(`${dirname(scratch)}/`));
     return isThere && error !== null ? { ...outOfSpace(scratch, complaints[0] ?? ''), isUnproven: true } : undefined;
   }
   if (folder === undefined || (exitCode !== 126 && !NOT_EXECUTABLE.test(text))) return undefined;
   const probeError = probeScratch(scratch);
   if (!(probeError instanceof Error && 'syscall' in probeError && probeError.syscall === 'access')) return undefined;
-  return {
-    message: `programs cannot run from ${describeTempFolder(scratch)}, which is mounted noexec\n${SCRATCH_HINT}`,
-  };
+  const folderName = describeTempFolder(scratch);
+  return { message: `programs cannot run from ${folderName}, which is mounted noexec\n${SCRATCH_HINT}` };
 }
 
 /** A process that failed while the machine was nearly out of processes gets another try among fewer tasks. */
 export function diagnosePressure({ exitCode, signal }: Outcome, startedAtMs: number): MachineFault | undefined {
-  const headroom = exitCode || signal ? pressureSince(startedAtMs) : undefined;
-  return (
-    headroom && {
-      message: `${hostname()} was near ${headroom.limitName}`,
-      shortage: headroom.limitName,
-      isUnproven: true,
-    }
-  );
+  const shortage = exitCode || signal ? pressureSince(startedAtMs)?.limitName : undefined;
+  return shortage ? { message: `${hostname()} was near ${shortage}`, shortage, isUnproven: true } : undefined;
 }
 
-/** A file that a task leaves in a stand-in for the working folder would be lost with it. This empties that folder. */
+/** Empties the substitute for a missing working folder. It is a fault if a task that succeeded has left a file there. */
 export async function clearSubstituteWorkdir(
   outcome: Outcome,
   substitute: string,

@@ -1,4 +1,4 @@
-/** The worker's entry point. It is bundled into one file with no native code, and started by a pilot's script. */
+/** The worker is bundled from here into one file with no native code, and started by a pilot's script. */
 import { Socket } from 'node:net';
 import { hostname } from 'node:os';
 import { Duplex } from 'node:stream';
@@ -10,6 +10,7 @@ import { SECOND_MS } from '../model/units.ts';
 import { detectEnclosingJob } from '../sites/enclosing-job.ts';
 import { nowMs } from '../system/clock.ts';
 import { startThreadPool } from '../system/limits.ts';
+import { BATCH_SIGNALS } from './exec/stop-request.ts';
 import { Host, reap } from './host.ts';
 import { Connection, log } from './link/connection.ts';
 import { relayTo } from './link/relay.ts';
@@ -19,8 +20,6 @@ import { computeSlotLimits } from './resources/slot-limits.ts';
 import { WALLTIME_GRACE_MS, Worker } from './worker.ts';
 
 const MIN_NODE_VERSION = 20;
-/** What batch systems send at walltime, on pre-emption and on cancellation. */
-const LEAVING_SIGNALS = ['SIGTERM', 'SIGINT', 'SIGHUP', 'SIGUSR1', 'SIGUSR2', 'SIGXCPU'] as const;
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
@@ -68,12 +67,12 @@ async function main(): Promise<void> {
   const { [CA_CERTS_VARIABLE]: certificates } = process.env;
   if (certificates) process.env.NODE_EXTRA_CA_CERTS = certificates;
   delete process.env[CA_CERTS_VARIABLE];
-  // It has what it needs in its access file, and a task may well print its environment.
+  // The worker has the password in its access file, and a task may well print its environment.
   delete process.env.DROVER_REDIS_PASSWORD;
   const job = values.system === undefined ? undefined : detectEnclosingJob(process.env, hostname(), values.system);
   const isMultiNode = values['one-of-several'];
-  // These are set before there is anything to clear up, and cannot be called until there is a worker.
-  for (const name of LEAVING_SIGNALS) {
+  // The handlers are set before there is anything to clean up, and cannot be called until there is a worker.
+  for (const name of BATCH_SIGNALS) {
     process.on(name, () => {
       log(`stopping on ${name}`);
       worker.leave(`its pilot was sent ${name}`, WALLTIME_GRACE_MS, name);
@@ -90,23 +89,16 @@ async function main(): Promise<void> {
   process.on('exit', () => host.cleanUp());
   if (Number.parseInt(process.versions.node, 10) < MIN_NODE_VERSION) {
     console.error(`${FAULT_PREFIX}node`);
-    throw new DroverError(
-      'SITE',
-      `the Node at ${process.execPath} on ${hostname()} is ${process.version}; workers need ${MIN_NODE_VERSION} or later`,
-      {
-        hint: 'Give --node PATH or --send-node, or load a newer one in --setup.',
-      },
-    );
+    const found = `the Node at ${process.execPath} on ${hostname()} is ${process.version}`;
+    const hint = 'Give --node PATH or --send-node, or load a newer one in --setup.';
+    throw new DroverError('SITE', `${found}; workers need ${MIN_NODE_VERSION} or later`, { hint });
   }
-  const [cpus, memoryBytes, gpus] = [values.cpus, values.memory, values.gpus].map((text) =>
-    text ? Number(text) : undefined,
-  );
+  const parse = (text: string | undefined): number | undefined => (text ? Number(text) : undefined);
   const [workerIndex = 0, workersOnHost = 1] = values.seat.split('/').map(Number);
-  const rule = { perCpu: Number(values['slots-per-cpu']), plus: Number(values['slots-plus']) };
   const { capacity, devices } = detectCapacity({
     job,
-    configured: { cpus, memoryBytes, gpus },
-    rule,
+    configured: { cpus: parse(values.cpus), memoryBytes: parse(values.memory), gpus: parse(values.gpus) },
+    rule: { perCpu: Number(values['slots-per-cpu']), plus: Number(values['slots-plus']) },
     split: Number(values.split),
     workerIndex,
     workersOnHost,

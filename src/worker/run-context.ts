@@ -6,8 +6,8 @@ import type { AssignedResources } from '../model/resources.ts';
 import type { ExecutionSpec, RunId } from '../model/run.ts';
 import type { FileEntry } from '../model/staging.ts';
 import { unlessMissing } from '../system/files.ts';
+import type { WorkerEvent } from '../wire/messages.ts';
 import { LaunchPlanner } from './commands/launch-strategy.ts';
-import type { ContainerSupervisor } from './containers/supervisor.ts';
 import type { Host } from './host.ts';
 
 /** A batch of calls is meant to last about this long. */
@@ -19,44 +19,43 @@ const shortHash = (value: unknown): string =>
 
 let lastSerial = 0;
 
-/** What a worker knows of one run. */
+/** Holds what a worker knows of one run. */
 export class RunContext {
   readonly id: RunId;
-  /** Unlike the id, which another coordinator may give to another run, this is its own. */
-  readonly serial = ++lastSerial;
+  /** Another coordinator may give the same id to another run, but no two contexts have the same serial. */
+  readonly serial: number;
   readonly spec: ExecutionSpec;
-  /** Where its tasks run, unless they have files. */
+  /** Tasks run in this folder, unless they have files. */
   readonly workdir: string;
   /** The worker lacks the working folder, so each slot runs tasks in a scratch folder under `workdir`. */
   readonly lacksWorkdir: boolean;
-  /** Followed by a task's number, it is `$DROVER_CHECKPOINT`. */
+  /** `$DROVER_CHECKPOINT` is this prefix followed by the task's number. */
   readonly checkpointPrefix: string;
-  /** The worker cannot see the store, so checkpoints travel. */
+  /** The worker cannot see the store, so checkpoints are staged in and out. */
   readonly stagesCheckpoints: boolean;
-  /** The variables that the run adds to the worker's. */
   readonly addedEnv: NodeJS.ProcessEnv;
   readonly env: NodeJS.ProcessEnv;
   readonly launchPlanner: LaunchPlanner;
-  /** Runs for which this is the same share a runner, and with it the cache. */
+  /** Runs with the same runner key share a runner, and with it the cache. */
   readonly runnerKey: string;
-  /** Runs for which this is the same too share what `setup` returned. */
+  /** Runs that also have the same function key share what `setup` returned. */
   readonly functionKey: string;
-  /** How many calls go to a runner at once. */
+  /** This many calls go to a runner at once. */
   batchSize = 1;
-  /** Measuring what a call used would take a noticeable share of a very short one's time. */
+  /** Measuring what a call used would take a noticeable share of a very short call's time. */
   measuresUsage = true;
-  /** Its calls write to their descriptors unseen by the runner, as native code does, so they are never batched. */
+  /** Calls write to their descriptors unseen by the runner, as native code does, so they are never batched. */
   hasNativeOutput = false;
-  /** Its setup has failed here, so its tasks are handed back. */
   hasFailedSetup = false;
   /** The coordinator has said that the run has ended. */
   isOver = false;
-  supervisor: ContainerSupervisor | undefined;
-  readonly #host: Host;
   commonFiles: Promise<FileEntry[]> | undefined;
+  readonly #host: Host;
 
   constructor(id: RunId, spec: ExecutionSpec, identity: NodeJS.ProcessEnv, host: Host) {
     const { work, staging } = spec;
+    lastSerial++;
+    this.serial = lastSerial;
     this.lacksWorkdir = host.mayLackSharedFiles && spec.workdirIsDefault && !staging && !existsSync(spec.workdir);
     const workdir = this.lacksWorkdir ? host.file('work') : spec.workdir;
     const stored = work.kind === 'command' ? work.checkpoints : '';
@@ -72,15 +71,8 @@ export class RunContext {
     this.env = { ...process.env, ...this.addedEnv };
     this.launchPlanner = new LaunchPlanner(this.env, host.shells.dash !== undefined);
     const call = work.kind === 'function' ? work : undefined;
-    this.functionKey = shortHash([
-      call?.code,
-      call?.hash,
-      call?.member,
-      call?.setupArgs,
-      call?.cacheBytes,
-      call?.isTable,
-      staging?.hash,
-    ]);
+    const setup = call && [call.code, call.hash, call.member, call.setupArgs, call.cacheBytes, call.isTable];
+    this.functionKey = shortHash([setup, staging?.hash]);
     this.runnerKey = shortHash([
       call?.runner,
       call?.program,
@@ -91,12 +83,17 @@ export class RunContext {
     ]);
   }
 
-  /** Two attempts must not write one checkpoint, so a copy has its own, which goes no further. */
+  /** From now on, the run's tasks are handed back. Gives the event that tells the coordinator why. */
+  failSetup(message: string, thrown: string | null = null): WorkerEvent {
+    this.hasFailedSetup = true;
+    return { kind: 'setupFailed', run: this.id, message, thrown };
+  }
+
+  /** Two attempts must not write one checkpoint, so a speculative copy has its own, which is never stored. */
   checkpointPrefixFor({ resources }: Assignment): string {
     return resources?.isCopy ? this.#host.file(`copy-${this.serial}-`) : this.checkpointPrefix;
   }
 
-  /** What a container of Drover's own must see. */
   foldersToMount(): string[] {
     const { scratch } = this.#host;
     return this.spec.staging || this.workdir.startsWith(scratch)
@@ -122,9 +119,9 @@ export interface Assignment {
   attempt: number;
   input: string;
   resources: AssignedResources | null;
-  /** A function's checkpoint. */
+  /** Only a function's checkpoint comes with its assignment. */
   checkpoint: string | undefined;
-  /** The slot that it is meant for, until it has waited long enough. */
+  /** The task waits for this slot until `preferredUntilMs`, and then takes any. */
   preferredSlot: number | undefined;
   preferredUntilMs: number;
 }

@@ -4,7 +4,7 @@ import type { Assignment } from './run-context.ts';
 
 const MAX_BATCH_CHARS = MIB;
 
-/** The tasks that a worker holds and has not started, in order. */
+/** Holds the tasks that a worker has been assigned and has not started, in order. */
 export class TaskQueue {
   #tasks: Assignment[] = [];
 
@@ -21,31 +21,28 @@ export class TaskQueue {
   }
 
   remove(isRemoved: (task: Assignment, index: number) => boolean): Assignment[] {
-    const removed: Assignment[] = [];
-    this.#tasks = this.#tasks.filter((task, index) => !(isRemoved(task, index) && removed.push(task)));
+    const [removed, kept]: [Assignment[], Assignment[]] = [[], []];
+    this.#tasks.forEach((task, index) => void (isRemoved(task, index) ? removed : kept).push(task));
+    this.#tasks = kept;
     return removed;
   }
 
   /**
-   * The next task for a slot, and with it as many more of the same function as make a batch and leave enough over.
-   * Slot 0, and a slot beyond `slots`, take only what is meant for them.
+   * Takes the next task for a slot, with as many more of the same function as make a batch and leave enough for other
+   * slots. Slot 0, and a slot beyond `slots`, take only the tasks that are meant for them.
    */
   take(slot: number, slots: number, freeGpus: number): Assignment[] {
     const atMs = nowMs();
     const takesAny = slot > 0 && slot <= slots;
-    const suits = (task: Assignment): boolean =>
-      (task.preferredSlot === undefined
-        ? takesAny
-        : task.preferredSlot === slot || (takesAny && atMs >= task.preferredUntilMs)) &&
-      // An attempt that the coordinator has given up may still be dying on them.
-      (task.resources?.gpus ?? 0) <= freeGpus;
+    const suits = ({ preferredSlot, preferredUntilMs, resources }: Assignment): boolean =>
+      (preferredSlot === slot || (takesAny && (preferredSlot === undefined || atMs >= preferredUntilMs))) &&
+      // An attempt that the coordinator has given up may still be dying on its GPUs.
+      (resources?.gpus ?? 0) <= freeGpus;
     const from = this.#tasks.findIndex(suits);
     const first = this.#tasks[from];
     if (!first) return [];
-    const most =
-      first.checkpoint === undefined && !first.resources?.gpus
-        ? Math.min(first.context.batchSize, Math.ceil(this.#tasks.length / slots))
-        : 1;
+    const isAlone = first.checkpoint !== undefined || first.resources?.gpus;
+    const most = isAlone ? 1 : Math.min(first.context.batchSize, Math.ceil(this.#tasks.length / slots));
     if (most === 1) return this.#tasks.splice(from, 1);
     let [count, chars] = [0, 0];
     const joins = (task: Assignment): boolean =>

@@ -1,4 +1,4 @@
-/** The shells and runners behind one slot. A few are kept, so that runs which take turns need not start them anew. */
+/** Each slot keeps a few shells and runners warm, so that runs which take turns need not start them anew. */
 import { closeSync, existsSync, fstatSync, openSync, statSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -8,44 +8,53 @@ import type { FunctionSpec } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { withOpenFileLimit } from '../system/spawn.ts';
-import type { WorkerEvent } from '../wire/messages.ts';
 import type { ShellKind } from './commands/launch-strategy.ts';
 import { type CommandShell, LocalShell } from './commands/shell.ts';
 import type { Container } from './containers/container.ts';
 import { ContainerShell } from './containers/container-shell.ts';
-import type { WarmProcess, WarmProcessOptions } from './exec/warm-process.ts';
+import { WARM_PROCESS_VARIABLE, type WarmProcess, type WarmProcessOptions } from './exec/warm-process.ts';
 import { Runner } from './functions/runner.ts';
 import type { Host } from './host.ts';
+import type { Outbox } from './link/outbox.ts';
 import type { ResourceEnv } from './resources/assigned-resources.ts';
 import { reserveNodeThreads } from './resources/slot-limits.ts';
 import type { Assignment, RunContext } from './run-context.ts';
 
-/** The files of each runner, with the script first. The build puts them in. */
+/** The build puts in the files of each runner, with the script first. */
 declare const RUNNER_SOURCES: Record<'node' | 'python', Record<string, string>>;
 
-/** How long a release waits for a runner that is in a call of another run. */
+/** A release waits this long for a runner that is in a call of another run. */
 const MAX_BUSY_WAIT_MS = SECOND_MS;
-const WARM_PROCESS_MARK = 'DROVER_RESIDENT';
 let started = 0;
 
 const envKey = (variables: ResourceEnv | undefined): string => (variables ? JSON.stringify(variables) : '');
+
+export interface ShellRequest {
+  assignment: Assignment;
+  variables: ResourceEnv | undefined;
+  pipefail: boolean;
+}
+
+const shellKey = (
+  { assignment: { context, resources }, variables }: ShellRequest,
+  kind: CommandShell['kind'],
+): string => `${context.serial} ${kind} ${resources?.isCopy}${envKey(variables)}`;
 
 export class WarmProcesses {
   readonly #host: Host;
   readonly #slot: number;
   readonly #capacity: number;
+  /** Both maps have the most recently used process last. */
   readonly #shells = new Map<string, CommandShell>();
   readonly #runners = new Map<string, Runner>();
-  readonly #devices = new WeakMap<WarmProcess, string[]>();
-  /** A descriptor of the slot's folder. */
+  readonly #gpus = new WeakMap<WarmProcess, string[]>();
+  readonly #outbox: Outbox;
   #folderFd: number | undefined;
-  readonly #report: (event: WorkerEvent) => void;
-  /** Set while runners are being ended. No runner is handed out meanwhile, since it may want the same files. */
+  /** This is set while runners are being ended. No runner is handed out meanwhile, since it may want the same files. */
   #ending: Promise<void> | undefined;
 
-  /** `most` is how many shells and runners it may keep together. `tell` takes what the user should hear of an exit. */
-  constructor(host: Host, slot: number, capacity: number, report: (event: WorkerEvent) => void) {
-    this.#report = report;
+  constructor(host: Host, outbox: Outbox, slot: number, capacity: number) {
+    this.#outbox = outbox;
     this.#capacity = capacity;
     this.#host = host;
     this.#slot = slot;
@@ -57,18 +66,19 @@ export class WarmProcesses {
     return spec.staging ? this.#host.file(`slot-${this.#slot}`) : workdir;
   }
 
-  /** A task may have removed the slot's folder, and with it the working folder of those that were started there. */
+  /** A task may have removed the slot's folder, and with it the working folder of the warm processes. */
   renewFolder(): string {
     const folder = this.#host.folder(`slot-${this.#slot}`);
-    const { ino } = statSync(folder);
-    const isNew = this.#folderFd !== undefined && fstatSync(this.#folderFd).ino !== ino;
-    if (isNew) for (const warm of [...this.#shells.values(), ...this.#runners.values()]) warm.alive = false;
-    if (isNew && this.#folderFd !== undefined) closeSync(this.#folderFd);
-    if (isNew || this.#folderFd === undefined) this.#folderFd = openSync(folder, 'r');
+    if (this.#folderFd !== undefined) {
+      if (fstatSync(this.#folderFd).ino === statSync(folder).ino) return folder;
+      for (const warm of [...this.#shells.values(), ...this.#runners.values()]) warm.alive = false;
+      closeSync(this.#folderFd);
+    }
+    this.#folderFd = openSync(folder, 'r');
     return folder;
   }
 
-  /** Closes the dead, and then all but `count` of the rest. Shells go first, since they are cheap to start again. */
+  /** Closes the dead processes, and then all but `count` of the rest. Shells go first, since they are cheap to start. */
   trim(count: number): void {
     const alive = [...this.#shells.values(), ...this.#runners.values()].filter((warm) => warm.alive);
     const spared = new Set<WarmProcess>(alive.toReversed().slice(0, count));
@@ -83,7 +93,7 @@ export class WarmProcesses {
   }
 
   releaseGpu(device: string): Promise<void> {
-    return this.#endRunners((runner) => this.#devices.get(runner)?.includes(device) ?? false);
+    return this.#endRunners((runner) => this.#gpus.get(runner)?.includes(device) ?? false);
   }
 
   /** The slot must be idle. */
@@ -105,45 +115,29 @@ export class WarmProcesses {
     });
   }
 
-  /** A promise only if it has to be started. */
-  shell(
-    assignment: Assignment,
-    variables: ResourceEnv | undefined,
-    kind: ShellKind,
-    pipefail: boolean,
-  ): CommandShell | Promise<CommandShell> {
-    const { context } = assignment;
-    const checkpointPrefix = context.checkpointPrefixFor(assignment);
-    const program = this.#host.shells[kind] ?? kind;
-    return this.#reuseOrStart(
-      this.#shells,
-      `${context.serial} ${kind} ${assignment.resources?.isCopy}${envKey(variables)}`,
-      () =>
-        this.#start(context, variables, program, (options) =>
-          LocalShell.start({ ...options, kind, program, checkpointPrefix, pipefail }),
-        ),
-    );
+  /** Gives a promise only if the shell has to be started. */
+  shell(request: ShellRequest, kind: ShellKind): CommandShell | Promise<CommandShell> {
+    return this.#reuseOrStart(this.#shells, shellKey(request, kind), () => {
+      const { assignment, variables, pipefail } = request;
+      const checkpointPrefix = assignment.context.checkpointPrefixFor(assignment);
+      const program = this.#host.shells[kind] ?? kind;
+      return this.#start(assignment.context, variables, program, (options) =>
+        LocalShell.start({ ...options, kind, program, checkpointPrefix, pipefail }),
+      );
+    });
   }
 
-  containerShell(
-    container: Container,
-    assignment: Assignment,
-    variables: ResourceEnv | undefined,
-    pipefail: boolean,
-  ): CommandShell | Promise<CommandShell> {
+  containerShell(request: ShellRequest, container: Container): CommandShell | Promise<CommandShell> {
+    const { assignment, variables, pipefail } = request;
     const { context } = assignment;
-    const { spec, addedEnv } = context;
-    const keepsItsFolder = container.spec.kind === 'existing' && spec.workdirIsDefault;
-    return this.#reuseOrStart(
-      this.#shells,
-      `${context.serial} contained ${assignment.resources?.isCopy}${envKey(variables)}`,
-      () =>
-        ContainerShell.start(container, {
-          workdir: keepsItsFolder ? undefined : this.workdirFor(context),
-          env: { ...addedEnv, ...variables, DROVER_SLOT: String(this.#slot) },
-          checkpointPrefix: context.checkpointPrefixFor(assignment),
-          pipefail,
-        }),
+    const keepsItsFolder = container.spec.kind === 'existing' && context.spec.workdirIsDefault;
+    return this.#reuseOrStart(this.#shells, shellKey(request, 'container'), () =>
+      ContainerShell.start(container, {
+        workdir: keepsItsFolder ? undefined : this.workdirFor(context),
+        env: { ...context.addedEnv, ...variables, DROVER_SLOT: String(this.#slot) },
+        checkpointPrefix: context.checkpointPrefixFor(assignment),
+        pipefail,
+      }),
     );
   }
 
@@ -154,7 +148,7 @@ export class WarmProcesses {
     if (known?.needsReplacingFor(context.functionKey)) known.alive = false;
     const start = async (options: WarmProcessOptions): Promise<Runner> => {
       if (spec.runner === 'node') await reserveNodeThreads();
-      // It serves many runs, so the name of each comes with its calls.
+      // Drover's own runners serve many runs, so the name of each comes with its calls.
       if (spec.runner !== 'other') delete options.env.DROVER_RUN;
       const plain = { argv: this.#buildArgv(spec), env: options.env };
       // Node would only raise the limit again.
@@ -171,10 +165,10 @@ export class WarmProcesses {
       const runs = [...runner.servedRuns].map(({ id }) => id);
       if (!(await isChosen(runner))) return;
       this.#runners.delete(key);
-      const { words, wasForced } = await runner.end();
+      const { message, hasFailed = false, wasForced } = await runner.end();
       this.#host.untrackSession(runner.pid);
-      if (wasForced) this.#report({ kind: 'remark', about: 'cutOff' });
-      if (words !== undefined) this.#report({ kind: 'runnerEnded', words, runs });
+      if (wasForced) this.#outbox.add({ kind: 'remark', about: 'cutOff' });
+      if (message !== undefined) this.#outbox.add({ kind: 'runnerEnded', words: message, hasFailed, runs });
     };
     const endAll = async (): Promise<void> => {
       await this.#ending;
@@ -182,7 +176,8 @@ export class WarmProcesses {
       if (this.#ending === ending) this.#ending = undefined;
     };
     const ending = endAll();
-    return (this.#ending = ending);
+    this.#ending = ending;
+    return ending;
   }
 
   #buildArgv({ runner, program }: FunctionSpec): string[] {
@@ -192,14 +187,10 @@ export class WarmProcesses {
     return runner === 'node' ? [process.execPath, script] : [program ?? 'python3', '-u', '-B', script];
   }
 
-  #reuseOrStart<Kind extends WarmProcess>(
-    kept: Map<string, Kind>,
-    key: string,
-    start: () => Promise<Kind>,
-  ): Kind | Promise<Kind> {
+  #reuseOrStart<T extends WarmProcess>(kept: Map<string, T>, key: string, start: () => Promise<T>): T | Promise<T> {
     const warm = kept.get(key);
-    if (warm?.alive && kept.size === 1) return warm;
-    if (warm?.alive && kept.delete(key)) {
+    if (warm?.alive) {
+      if (kept.size > 1) kept.delete(key);
       kept.set(key, warm);
       return warm;
     }
@@ -210,33 +201,28 @@ export class WarmProcesses {
     });
   }
 
-  async #start<Kind extends WarmProcess>(
+  async #start<T extends WarmProcess>(
     context: RunContext,
     variables: ResourceEnv | undefined,
     program: string,
-    start: (options: WarmProcessOptions) => Promise<Kind>,
-  ): Promise<Kind> {
+    start: (options: WarmProcessOptions) => Promise<T>,
+  ): Promise<T> {
     const { mark, scratch, openFiles } = this.#host;
     const workdir = this.workdirFor(context);
     if (!existsSync(workdir)) throw new DroverError('SITE', `the folder ${workdir} does not exist on ${hostname()}`);
-    const number = String(++started);
+    started++;
+    const own = { PWD: workdir, DROVER_SLOT: String(this.#slot), [WARM_PROCESS_VARIABLE]: String(started) };
+    const envMarks = [`${PILOT_VARIABLE}=${mark}`, `${WARM_PROCESS_VARIABLE}=${started}`];
     try {
-      const marks = [`${PILOT_VARIABLE}=${mark}`, `${WARM_PROCESS_MARK}=${number}`];
       const warm = await start({
         workdir,
         scratch,
         openFiles,
-        envMarks: marks,
-        env: {
-          ...context.env,
-          ...variables,
-          PWD: workdir,
-          DROVER_SLOT: String(this.#slot),
-          [WARM_PROCESS_MARK]: number,
-        },
+        envMarks,
+        env: { ...context.env, ...variables, ...own },
       });
       this.#host.trackSession(warm.pid);
-      this.#devices.set(warm, variables?.CUDA_VISIBLE_DEVICES?.split(',') ?? []);
+      this.#gpus.set(warm, variables?.CUDA_VISIBLE_DEVICES?.split(',') ?? []);
       return warm;
     } catch (error) {
       if (error instanceof DroverError) throw error;

@@ -1,5 +1,5 @@
-/** Executes what it is assigned in its slots, whether or not a coordinator is listening at the moment. */
-import { type AttemptId, emptyOutcome } from '../model/attempt.ts';
+/** A worker executes its assignments in its slots, whether or not a coordinator is listening at the moment. */
+import type { AttemptId } from '../model/attempt.ts';
 import { invariant } from '../model/errors.ts';
 import { PILOT_VARIABLE } from '../model/pilot-variables.ts';
 import type { ExecutionSpec } from '../model/run.ts';
@@ -8,7 +8,7 @@ import { whyUnsendable } from '../model/value.ts';
 import { Condition, nowMs } from '../system/clock.ts';
 import type { ToWorker } from '../wire/messages.ts';
 import { ContainerSupervisors } from './containers/supervisor.ts';
-import { KILL_GRACE_MS } from './exec/warm-process.ts';
+import { KILL_GRACE_MS } from './exec/stop-request.ts';
 import { FileCache } from './files/file-cache.ts';
 import { CodeCache } from './functions/code-cache.ts';
 import type { Host } from './host.ts';
@@ -22,22 +22,22 @@ import { type Assignment, RunContext } from './run-context.ts';
 import { Slot } from './slot.ts';
 import { TaskQueue } from './task-queue.ts';
 
-/** The least that tasks get to clean up in when a pilot's time is over: just inside Slurm's default `KillWait`. */
+/** Tasks get at least this long to clean up when a pilot's time is over. It is just inside Slurm's default `KillWait`. */
 export const WALLTIME_GRACE_MS = 25 * SECOND_MS;
-/** How long a task waits for the slot that it has an affinity for, while another is free. */
+/** A task waits this long for the slot that it has an affinity for, while another is free. */
 const SLOT_AFFINITY_MS = SECOND_MS;
 
 export class Worker {
   readonly outbox: Outbox;
   readonly fileRequests = new FileRequests();
-  /** Rings when the worker may have become finished. */
+  /** This is notified whenever the worker may have stopped, or its outbox may have emptied. */
   readonly changed = new Condition();
   readonly #host: Host;
-  /** The first, number 0, takes only what is asked of the worker as a whole. */
+  /** Slot 0 takes only broadcasts to the worker as a whole. */
   readonly #slots: Slot[];
   readonly #idle: Set<Slot>;
   readonly #runs = new Map<number, RunContext>();
-  /** The runs that could not be prepared here, and why. */
+  /** Maps each run that could not be prepared here to the reason. */
   readonly #refused = new Map<number, string>();
   readonly #limits: SlotLimits;
   readonly #throttle: Throttle;
@@ -46,15 +46,17 @@ export class Worker {
   readonly #gpus: GpuAllocator;
   readonly #queue = new TaskQueue();
   readonly #checkpoints = new Map<AttemptId, string>();
-  /** Each resolves when some runners have exited. */
+  /** Each promise resolves when some runners have exited. */
   readonly #exits = new Set<Promise<void>>();
-  #identity: NodeJS.ProcessEnv = {};
+  #identityEnv: NodeJS.ProcessEnv = {};
   #refillTimer: NodeJS.Timeout | undefined;
   #leaving = false;
 
   constructor(host: Host, limits: SlotLimits, devices: string[]) {
     const { slots } = limits.default;
-    this.#gpus = new GpuAllocator(devices, (slot, device) => this.#awaitExit(this.#slots[slot]?.releaseGpu(device)));
+    this.#gpus = new GpuAllocator(devices, (slot, gpu) =>
+      this.#awaitExit(this.#slots[slot]?.processes.releaseGpu(gpu)),
+    );
     this.#codes = new CodeCache(host);
     this.#limits = limits;
     this.#throttle = new Throttle(slots, (cause) => this.#resized(cause));
@@ -63,24 +65,25 @@ export class Worker {
       for (const slot of this.#slots) slot.resumeOutput();
       this.#fillSlots();
     });
-    const putBack = (tasks: Assignment[]): void => {
-      this.#queue.putBack(tasks);
-      queueMicrotask(() => this.#fillSlots());
-    };
     this.#containers = new ContainerSupervisors(host, this.outbox);
     const services = {
+      host,
       containers: this.#containers,
       fileRequests: this.fileRequests,
       fileCache: new FileCache(host),
       outbox: this.outbox,
       throttle: this.#throttle,
       warmProcessesPerSlot: limits.warmProcessesPerSlot,
+      requeue: (tasks: Assignment[]): void => {
+        this.#queue.putBack(tasks);
+        queueMicrotask(() => this.#fillSlots());
+      },
     };
-    this.#slots = Array.from({ length: slots + 1 }, (_, number) => new Slot(number, host, services, putBack));
+    this.#slots = Array.from({ length: slots + 1 }, (_, number) => new Slot(number, services));
     this.#idle = new Set(this.#slots);
   }
 
-  /** It is leaving, and its tasks and runners are gone. */
+  /** The worker is leaving, and its tasks and runners are gone. */
   get stopped(): boolean {
     return this.#leaving && this.#idle.size === this.#slots.length && this.#exits.size === 0;
   }
@@ -96,7 +99,7 @@ export class Worker {
   handle(message: Exclude<ToWorker, { kind: 'refused' }>): void {
     switch (message.kind) {
       case 'welcome':
-        this.#identity = {
+        this.#identityEnv = {
           DROVER_WORKER: message.worker,
           DROVER_WORKER_PID: String(process.pid),
           DROVER_SITE: message.site,
@@ -118,24 +121,13 @@ export class Worker {
       case 'resume':
         return void this.#checkpoints.set(message.attemptId, message.value);
       case 'assign':
-        if (this.#handBackIfRefused(message.run, message.attemptIds)) return;
+        if (this.#refused.has(message.run)) return this.#refuse(message.run, message.attemptIds);
         return this.#assign(message);
       case 'broadcast': {
         const { run, attemptId, slot, input } = message;
-        if (this.#handBackIfRefused(run, [attemptId])) return;
-        this.#queue.putBack([
-          {
-            context: this.#getContext(run),
-            attemptId,
-            task: 1,
-            attempt: 1,
-            input,
-            resources: null,
-            checkpoint: undefined,
-            preferredSlot: slot,
-            preferredUntilMs: Infinity,
-          },
-        ]);
+        if (this.#refused.has(run)) return this.#refuse(run, [attemptId]);
+        const call = { context: this.#getContext(run), attemptId, task: 1, attempt: 1, input, resources: null };
+        this.#queue.putBack([{ ...call, checkpoint: undefined, preferredSlot: slot, preferredUntilMs: Infinity }]);
         return this.#fillSlots();
       }
       case 'ack':
@@ -158,15 +150,17 @@ export class Worker {
     }
   }
 
-  /** Takes no more tasks and stops those that run. It says so first, in case it is killed before they end. */
+  /** Takes no more tasks and stops those that run. The worker says so first, in case it is killed before they end. */
   leave(reason: string, graceMs = KILL_GRACE_MS, stopSignal?: NodeJS.Signals): void {
     if (!this.#leaving) this.outbox.add({ kind: 'leaving', reason });
     this.#leaving = true;
     this.#handBack(this.#queue.remove(() => true));
     for (const slot of this.#slots) slot.interrupt(reason, graceMs, stopSignal);
-    for (const slot of this.#idle) this.#awaitExit(slot.endRunners());
+    for (const slot of this.#idle) this.#awaitExit(slot.processes.endRunners());
     // Files that are being returned get no longer than tasks do, if there is nobody to take them.
-    setTimeout(() => this.outbox.isConnected || this.outbox.close(), graceMs).unref();
+    setTimeout(() => {
+      if (!this.outbox.isConnected) this.outbox.close();
+    }, graceMs).unref();
     this.changed.notify();
   }
 
@@ -174,7 +168,7 @@ export class Worker {
     this.#forget(run);
     try {
       if (spec.work.kind === 'function' && spec.work.code !== null) this.#codes.write(spec.work.code);
-      const context = new RunContext(run, spec, this.#identity, this.#host);
+      const context = new RunContext(run, spec, this.#identityEnv, this.#host);
       if (context.lacksWorkdir) this.outbox.add({ kind: 'remark', about: 'missingWorkdir' });
       this.#runs.set(run, context);
     } catch (error) {
@@ -185,13 +179,9 @@ export class Worker {
     this.#capSlots();
   }
 
-  /** Hands the attempts back if their run could not be prepared. */
-  #handBackIfRefused(run: number, attemptIds: AttemptId[]): boolean {
-    const message = this.#refused.get(run);
-    if (message === undefined) return false;
-    this.outbox.add({ kind: 'setupFailed', run, message, thrown: null });
+  #refuse(run: number, attemptIds: AttemptId[]): void {
+    this.outbox.add({ kind: 'setupFailed', run, message: this.#refused.get(run) ?? '', thrown: null });
     this.outbox.add({ kind: 'returned', attemptIds });
-    return true;
   }
 
   #capSlots(): void {
@@ -204,7 +194,7 @@ export class Worker {
   #resized(cause: string | null): void {
     const { width } = this.#throttle;
     this.outbox.add({ kind: 'resized', slots: width, cause });
-    for (const slot of this.#idle) if (slot.number > width) slot.closeWarmProcesses();
+    for (const slot of this.#idle) if (slot.number > width) slot.processes.trim(0);
     this.#refillLater();
   }
 
@@ -224,7 +214,7 @@ export class Worker {
   }
 
   async #releaseRunners(id: number): Promise<void> {
-    await Promise.all(this.#slots.map((slot) => slot.releaseRunners()));
+    await Promise.all(this.#slots.map((slot) => slot.processes.releaseRunners()));
     this.outbox.add({ kind: 'released', id });
     this.outbox.flush();
   }
@@ -241,7 +231,7 @@ export class Worker {
 
   #getContext(run: number): RunContext {
     const context = this.#runs.get(run);
-    invariant(context, () => `tasks of run ${run} came before its spec`);
+    invariant(context, () => `tasks of run ${run} came before its execution spec`);
     return context;
   }
 
@@ -264,14 +254,7 @@ export class Worker {
         preferredUntilMs,
       };
       const flaw = whyUnsendable(input);
-      if (flaw)
-        this.outbox.add({
-          kind: 'ended',
-          attemptId,
-          slot: 1,
-          startedAtMs: nowMs(),
-          outcome: emptyOutcome(flaw, false),
-        });
+      if (flaw) this.outbox.addFailure(attemptId, 1, flaw);
       // A task that has been started before goes ahead of fresh ones here too.
       else if (attempt > 1) continuations.push(assignment);
       else this.#queue.push(assignment);
@@ -318,7 +301,7 @@ export class Worker {
     return [...this.#idle].toSorted((a, b) => coldness(a) - coldness(b) || a.number - b.number);
   }
 
-  /** What is left waits for a busy slot, and may lose patience. */
+  /** A queued task may be waiting for a busy slot, and will take any slot after a while. */
   #refillLater(): void {
     if (this.#refillTimer) return;
     this.#refillTimer = setTimeout(() => {
@@ -339,11 +322,11 @@ export class Worker {
       if (slot.number > 0) this.#throttle.leave(metShortage);
       this.#gpus.release(devices);
     }
-    if (slot.number > this.#throttle.width) slot.closeWarmProcesses();
+    if (slot.number > this.#throttle.width) slot.processes.trim(0);
     this.#idle.add(slot);
-    if (this.#leaving) this.#awaitExit(slot.endRunners());
+    if (this.#leaving) this.#awaitExit(slot.processes.endRunners());
     if (this.#queue.tasks.length > 0) this.#refillLater();
-    // A slot is waiting on this report, so it must not be held back to gather more.
+    // An idle slot gets more tasks only after this report, so the report is not held back to gather more events.
     this.outbox.flush();
     this.changed.notify();
   }

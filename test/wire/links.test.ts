@@ -97,7 +97,7 @@ test('a channel gives the same bytes whichever packets are lost or repeated', ()
   fc.assert(
     fc.asyncProperty(fc.array(fc.constantFrom(0, 1, 1, 1, 2), { maxLength: 12 }), async (copies) => {
       const carry = (to) => (bytes) => {
-        for (let left = copies.pop() ?? 1; left > 0; left--) setImmediate(() => to().hear(parsePacket(bytes)));
+        for (let left = copies.pop() ?? 1; left > 0; left--) setImmediate(() => to().receive(parsePacket(bytes)));
       };
       const near = new Channel(
         '00'.repeat(8),

@@ -1,4 +1,4 @@
-/** A command means what it means in `bash -o pipefail -c`. This picks the cheapest way to run it that gives the same. */
+/** A command means what it means in `bash -o pipefail -c`. This module picks the cheapest launch with the same result. */
 import { randomUUID } from 'node:crypto';
 import { shellWord } from '../../model/quote.ts';
 import { SHELL_WORDS } from '../../model/shell-words.ts';
@@ -12,7 +12,7 @@ export type ShellKind = 'dash' | 'bash';
 export interface Launch {
   shell: ShellKind;
   /**
-   * A `program` takes the place of the shell's child. A `pipeline` cannot change the resident shell, so it needs no
+   * A `program` takes the place of the shell's child. A `pipeline` cannot change the warm shell, so it needs no
    * `subshell`. Any command that could tell a subshell from a shell of its `own` gets the latter.
    */
   strategy: 'program' | 'pipeline' | 'subshell' | 'own';
@@ -21,11 +21,11 @@ export interface Launch {
   prefix: string;
   /** A plain command is not parsed. */
   syntax?: CommandSyntax;
-  /** It calls an exported function that has a pipeline. */
+  /** The command calls an exported function that has a pipeline. */
   callsPipeline?: boolean;
 }
 
-/** A program and literal words: nothing that any shell would expand. */
+/** A plain command is a program and literal words, with nothing that any shell would expand. */
 const PLAIN_COMMAND =
   /^[ \t]*([\w./][\w./+-]*)(?:[ \t]+(?:[\w./@%+=:,\u0080-\uffff-]|'[^']*'|\\'|"[^"$`\\]*")+)*[ \t]*$/;
 /** Linux takes no argument over 128 KiB, and a character may need three bytes. */
@@ -33,7 +33,7 @@ const MAX_ARGUMENT_LENGTH = 32 * KIB;
 
 /** These builtins show nothing of the shell that runs them. */
 const NEUTRAL_BUILTINS = new Set(': [ cd echo exit false printf pwd test true'.split(' '));
-/** Bash's own variables have no lower-case letter, and those of the resident shell begin with `_`. */
+/** Bash's own variables have no lower-case letter, and those of the warm shell begin with `_`. */
 const USERS_VARIABLE = /^(?:\?$|DROVER_|(?!_)\w*[a-z])/;
 /** Bash gives these a value of its own, whatever the environment says. */
 const RESET_VARIABLE = /^(?:_|BASH\w*|PPID|SECONDS|SHLVL|RANDOM|LINENO|PIPESTATUS|FUNCNAME)$/;
@@ -43,7 +43,7 @@ const EXPORTED_FUNCTION = /^BASH_FUNC_(.+?)(?:%%|\(\))$/;
 const BASH_ONLY_VARIABLE = /\W|^\d|^(?:IFS|OPTIND)$/;
 const PROGRAM_CACHE_MS = SECOND_MS;
 
-/** Whether a variable makes bash run code or change its rules as it starts. A resident shell must not get it. */
+/** Such a variable makes bash run code or change its rules as it starts, so a warm shell must not get it. */
 export function affectsBashStartup(variable: string): boolean {
   const name = EXPORTED_FUNCTION.exec(variable)?.[1] ?? '';
   return (
@@ -58,7 +58,7 @@ function parsePlainProgram(command: string): string | undefined {
   return name === undefined || SHELL_WORDS.has(name) ? undefined : name;
 }
 
-/** Shell text that gives `command` to a shell of its own. `words` are that shell's program and options. */
+/** Builds the shell text that gives `command` to a new shell, whose program and options are `shellArgv`. */
 export function wrapInOwnShell(shellArgv: string, name: string, command: string): string {
   if (command.length <= MAX_ARGUMENT_LENGTH) return `exec ${shellArgv} -c -- ${shellWord(command)} ${name}`;
   const delimiter = randomUUID();
@@ -76,7 +76,7 @@ export class LaunchPlanner {
   /** There is a dash, and it would pass on the same environment as bash. */
   readonly #canUseDash: boolean;
   readonly #needsOwnBash: boolean;
-  /** The text of each exported function, by its name. */
+  /** Maps the name of each exported function to its text. */
   readonly #functions = new Map<string, string>();
   readonly #programs = new Map<string, string | undefined>();
   #forgetAtMs = 0;
@@ -92,23 +92,14 @@ export class LaunchPlanner {
     }
   }
 
-  /**
-   * `prefix` changes folder, if it is not empty. The steps of a task share their output, and so a shell: `inBash` keeps
-   * them all to the one.
-   */
+  /** `prefix` changes folder, if it is not empty. A task's steps share their output, so `inBash` keeps them to one shell. */
   plan(command: string, workdir: string, prefix: string, inBash: boolean): Launch {
-    const isProgram = (name: string | undefined): name is string =>
-      name !== undefined && prefix === '' && !this.#needsOwnBash && this.#findExecutable(name, workdir) !== undefined;
-    const plainName = parsePlainProgram(command);
-    if (isProgram(plainName)) {
-      return this.#canUseDash && !inBash
-        ? {
-            shell: 'dash',
-            strategy: 'program',
-            command,
-            prefix: `_=${shellWord(this.#programs.get(plainName) ?? '')} `,
-          }
-        : { shell: 'bash', strategy: 'program', command, prefix };
+    const findExecutable = (name: string | undefined): string | undefined =>
+      name === undefined || prefix !== '' || this.#needsOwnBash ? undefined : this.#findExecutable(name, workdir);
+    const program = findExecutable(parsePlainProgram(command));
+    if (program !== undefined) {
+      if (inBash || !this.#canUseDash) return { shell: 'bash', strategy: 'program', command, prefix };
+      return { shell: 'dash', strategy: 'program', command, prefix: `_=${shellWord(program)} ` };
     }
     const syntax = analyzeCommand(command);
     const launch = { shell: 'bash' as const, command, prefix, syntax };
@@ -117,7 +108,7 @@ export class LaunchPlanner {
       return { ...launch, strategy: 'own', callsPipeline };
     }
     const [name] = syntax.names;
-    if (syntax.form === 'command' && !command.includes('\n') && isProgram(name))
+    if (syntax.form === 'command' && !command.includes('\n') && findExecutable(name) !== undefined)
       return { ...launch, strategy: 'program' };
     return { ...launch, strategy: syntax.form === 'pipeline' && prefix === '' ? 'pipeline' : 'subshell' };
   }
@@ -130,7 +121,7 @@ export class LaunchPlanner {
     return isSimple && !this.#needsOwnBash && [...names].every(isNeutral) && [...variables].every(isSame);
   }
 
-  /** The file for a name, if the kernel can execute it unaided. Anything else is left to bash to run or explain. */
+  /** Finds a program's file, if the kernel can execute it unaided. Anything else is left to bash to run or explain. */
   #findExecutable(name: string, workdir: string): string | undefined {
     if (SHELL_WORDS.has(name) || this.#functions.has(name)) return undefined;
     if (nowMs() > this.#forgetAtMs) {

@@ -14,32 +14,25 @@ const INTERPRETER = /^(?:python[\d.]*|Rscript|node)$|\.(?:py|R|[cm]?js)$/;
 /** A redirection that fails gives the same status as a grep that finds nothing, but the shell then complains. */
 const SHELL_COMPLAINT = /^(?:ba)?sh: /m;
 
-/** Python, R and Node ignore SIGPIPE, and fail with these words in its place. */
+/** Python, R and Node ignore SIGPIPE, and fail with these messages in its place. */
 const BROKEN_PIPE_MESSAGE = /^BrokenPipeError|ignoring SIGPIPE signal|^Error: (?:write )?EPIPE/m;
 
 /**
  * Adds a last command, which writes `$PIPESTATUS` to `path` if the command has failed. It keeps the status, and
  * neither `set -e`, `set -x` nor a trap on ERR takes notice of it.
  */
-export function addBashStatusReport(
-  command: string,
-  { hasPipeline, end, variables }: CommandSyntax,
-  path: string,
-): string {
+export function addBashStatusReport(command: string, syntax: CommandSyntax, path: string): string {
+  const { hasPipeline, end, variables } = syntax;
   if (!hasPipeline || end === undefined || variables.has('BASH_EXECUTION_STRING')) return command;
   const report = `(set -- $? "\${PIPESTATUS[@]}";echo "\${@:2}" >${path};exit "$1")&&:`;
   return `${command.slice(0, end)};{ case $? in 0);;*)${report};;esac;} 2>/dev/null${command.slice(end)}`;
 }
 
 /** A POSIX shell has no `$PIPESTATUS`, so each stage writes `PIPELINE.STAGE=STATUS` to `path` as it ends. */
-export function addPosixStatusReport(
-  command: string,
-  { lastPipelines, end: lastEnd }: CommandSyntax,
-  path: string,
-): string {
-  if (lastEnd === undefined) return command;
+export function addPosixStatusReport(command: string, syntax: CommandSyntax, path: string): string {
+  if (syntax.end === undefined) return command;
   let [text, copied] = ['', 0];
-  for (const [pipeline, stages] of lastPipelines.entries()) {
+  for (const [pipeline, stages] of syntax.lastPipelines.entries()) {
     for (const [stage, { start, end }] of stages.entries()) {
       const report = `trap '{ echo ${pipeline}.${stage}=$? >${path};} 2>/dev/null' EXIT`;
       text += `${command.slice(copied, start)}{ ${report};${command.slice(start, end)};}`;
@@ -49,7 +42,7 @@ export function addPosixStatusReport(
   return text + command.slice(copied);
 }
 
-/** The statuses of the stages of the last pipeline in a report of either kind. */
+/** Gives the status of each stage of the last pipeline, from a report of either kind. */
 export function parseStatusReport(report: string): number[] | undefined {
   const words = report.match(/\S+/g);
   if (!words) return undefined;
@@ -57,7 +50,8 @@ export function parseStatusReport(report: string): number[] | undefined {
   const pipelines: number[][] = [];
   for (const word of words) {
     const [pipeline = 0, stage = 0, status = 0] = word.split(/[.=]/).map(Number);
-    (pipelines[pipeline] ??= [])[stage] = status;
+    pipelines[pipeline] ??= [];
+    pipelines[pipeline][stage] = status;
   }
   // A stage that was killed along with its shell has reported nothing.
   return Array.from(pipelines.at(-1) ?? [], (status?: number) => status ?? SIGNAL_BASE + constants.signals.SIGKILL);
@@ -65,14 +59,13 @@ export function parseStatusReport(report: string): number[] | undefined {
 
 export interface PipelineEvidence {
   syntax: CommandSyntax;
-  /** The statuses that the command reported, if it got so far. */
+  /** The command reported these statuses, if it got so far. */
   stages: number[] | undefined;
-  /** It calls an exported function that has a pipeline. */
   callsPipeline: boolean;
   stderr: string;
 }
 
-/** Why a stage's status may be no real failure. */
+/** Says why a stage's status may be no real failure. */
 function findExcuse(status: number, stage: PipelineStage | undefined, stderr: string): string | undefined {
   if (status === BROKEN_PIPE) return stage?.hasSideOutput ? undefined : 'was cut short by the next stage';
   const isGrep = stage !== undefined && GREP.test(basename(stage.name ?? ''));
@@ -80,7 +73,7 @@ function findExcuse(status: number, stage: PipelineStage | undefined, stderr: st
   return status === 1 && isGrep && hasRun ? 'found nothing' : undefined;
 }
 
-/** The index of a stage that has failed with words about a broken pipe, because the `head` after it had read enough. */
+/** Finds a stage that has failed with a message about a broken pipe, because the `head` after it had read enough. */
 function findStageCutByHead(stages: number[], pipeline: PipelineStage[], stderr: string): number | undefined {
   if (!BROKEN_PIPE_MESSAGE.test(stderr)) return undefined;
   let index = pipeline.findLastIndex(({ name }, at) => name === 'head' && stages[at] === 0) - 1;
@@ -88,7 +81,7 @@ function findStageCutByHead(stages: number[], pipeline: PipelineStage[], stderr:
   return INTERPRETER.test(basename(pipeline[index]?.name ?? '')) ? index : undefined;
 }
 
-/** The exit of a command that ended with `status`, which is not 0, under `pipefail`. */
+/** Interprets a status other than 0. */
 export function exitUnderPipefail(status: number, { syntax, stages, callsPipeline, stderr }: PipelineEvidence): Exit {
   if (!stages || stages.length < 2 || stages.findLast((code) => code !== 0) !== status) {
     const exit = exitByCode(status);

@@ -2,29 +2,29 @@
 import { type CommandNode, forEachChild, type Pipeline, parse, type SyntaxNode } from 'unbash';
 
 export interface PipelineStage {
-  /** The name of its command, if it is a simple command. */
+  /** Only a simple command has a name. */
   name: string | undefined;
   hasRedirections: boolean;
-  /** It is `tee`, or has a `>(…)`, so its work is more than what the next stage reads. */
+  /** The stage is `tee`, or has a `>(…)`, so its work is more than what the next stage reads. */
   hasSideOutput: boolean;
-  /** Its text is between these offsets. */
+  /** The stage's text is between these offsets. */
   start: number;
   end: number;
 }
 
 export interface CommandSyntax {
-  /** The names of the commands that it runs, where they are written out. */
+  /** These are the names of the commands that are run, where they are literal. */
   names: Set<string>;
-  /** The names of the variables that it expands. */
+  /** These are the names of the variables that are expanded. */
   variables: Set<string>;
-  /** It is made of lists, pipelines and simple commands whose names are written out, and has no `&`. */
+  /** The command is made of lists, pipelines and simple commands with literal names, and has no `&`. */
   isSimple: boolean;
-  /** Whether it is, as a whole, one simple command or one pipeline. */
+  /** The command as a whole may be one simple command or one pipeline. */
   form: 'command' | 'pipeline' | 'other';
   hasPipeline: boolean;
-  /** The stages of each pipeline that is a member of its last `&&` or `||` list. */
+  /** These are the stages of each pipeline in the command's last `&&` or `||` list. */
   lastPipelines: PipelineStage[][];
-  /** The offset at which `;` and another command can be added without changing its meaning, if there is one. */
+  /** At this offset, `;` and another command can be added without changing the command's meaning. */
   end: number | undefined;
 }
 
@@ -61,7 +61,7 @@ function describeStage(node: CommandNode): PipelineStage {
 
 const hasStages = (node: SyntaxNode): node is Pipeline => node.type === 'Pipeline' && node.commands.length > 1;
 
-/** Whether the node itself is simple, whatever is inside it. */
+/** The node's children are not looked at. */
 function isSimpleNode(node: SyntaxNode): boolean {
   if (node.type === 'Script') return !node.errors;
   if (node.type === 'Statement') return !node.background;

@@ -1,9 +1,9 @@
 /**
- * A resident shell inside a container. It needs only a POSIX `sh` there, and uses bash if there is one.
+ * A warm shell inside a container needs only a POSIX `sh` there, and uses bash if there is one.
  *
- * The worker can reach it only through its stdio, so a task's output is followed by a mark on each stream. A second
- * shell stands before it and passes its lines on. That one is free to signal the tasks when asked, and to kill them
- * when its input ends, which is how they die with the worker.
+ * The worker can reach the shell only through its stdio, so a task's output is followed by a delimiter on each stream.
+ * A second shell, the guard, stands before it and passes its lines on. The guard is free to signal the tasks when asked,
+ * and to kill them when its input ends, which is how they die with the worker.
  */
 import type { ChildProcessWithoutNullStreams } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
@@ -14,13 +14,12 @@ import { shellWord } from '../../model/quote.ts';
 import { type Launch, wrapInOwnShell } from '../commands/launch-strategy.ts';
 import { addBashStatusReport, addPosixStatusReport, parseStatusReport } from '../commands/pipelines.ts';
 import type { CommandShell, ShellStatus } from '../commands/shell.ts';
-import type { OutputSource } from '../exec/warm-process.ts';
+import { TRAPPED_SIGNALS as SIGNALS } from '../exec/stop-request.ts';
+import { WARM_PROCESS_VARIABLE as MARK_VARIABLE, type OutputSource } from '../exec/warm-process.ts';
 import { UNKNOWN_USAGE } from '../resources/usage.ts';
 import type { Container } from './container.ts';
 import { DelimitedOutput } from './delimited-output.ts';
 
-const SIGNALS = 'HUP INT TERM USR1 USR2 XCPU';
-const MARK_VARIABLE = 'DROVER_RESIDENT';
 /**
  * Processes that have left the group, as under `timeout`, are known by their environment. A search misses those that
  * are being forked or are in the middle of an `exec`, so the killing goes on until two in a row have found none.
@@ -46,7 +45,7 @@ trap : ${SIGNALS} PROF
   done
   finish $1
 } 2>/dev/null | { trap : ${SIGNALS}; "$(command -v bash || echo sh)" -s; finish $1 2>/dev/null; }`;
-/** Its signals to its own group must reach nothing else. */
+/** The guard gets a process group of its own, so that its signals to that group reach nothing else. */
 const ENTRY = `read -r _ _ _ _ group _ </proc/$$/stat; [ "$group" = $$ ] || exec setsid sh -c "$0" sh "$1"; exec sh -c "$0" sh "$1"`;
 /** A command's parent is the substitution in `drover_reporting`, whose stdout takes the statuses of its stages. */
 const REPORT_PATH = '/proc/$PPID/fd/1';
@@ -55,7 +54,7 @@ const REPORT_PATH = '/proc/$PPID/fd/1';
  *
  * `drover_find` lists the processes that are in the shell's session, have its mark or hold its output, less those that
  * were there at the start. It searches again if the table has changed meanwhile, as when a daemon's parent forks and ends.
- * `drover_end` marks both streams, with the status, the stages and the command lines of the first few of those.
+ * `drover_end` delimits both streams, with the status, the stages and the command lines of the first few of those.
  */
 const FUNCTIONS = `
 drover_run() { (export DROVER_TASK=$1 DROVER_ATTEMPT=$2 DROVER_CHECKPOINT="$drover_checkpoints$1"; eval "set --; $3") </dev/null >&6 2>&4 4>&- 6>&-; }
@@ -88,7 +87,7 @@ drover_member="${MARK_VARIABLE}=$drover_token|^[0-9]+ \\(.*\\) [^Z] [0-9]+ [0-9]
 drover_own=; drover_find; drover_own=$drover_left`;
 
 export interface ContainerShellOptions {
-  /** Undefined leaves it in the container's own. */
+  /** Without a folder, the shell stays in the container's own. */
   workdir: string | undefined;
   env: Record<string, string | undefined>;
   checkpointPrefix: string;
@@ -96,7 +95,7 @@ export interface ContainerShellOptions {
 }
 
 export class ContainerShell implements CommandShell {
-  readonly kind = 'contained';
+  readonly kind = 'container';
   readonly pid = 0;
   readonly checkpointPrefix: string;
   readonly stdout: OutputSource;
@@ -109,7 +108,7 @@ export class ContainerShell implements CommandShell {
   #hasPipefail = false;
   /** A command, or a process that it left running, may be writing. */
   #isBusy = false;
-  /** What the last answer found running, until `background` has passed that on. */
+  /** The last reply found these processes running. They are kept until `findBackground` has passed them on. */
   #found: string[] | undefined;
   #delimiterLines: string[] = [];
   #resolve: ((status: ShellStatus) => void) | undefined;
@@ -121,20 +120,17 @@ export class ContainerShell implements CommandShell {
     const probe = `${enter} && { echo \${BASH_VERSION:+bash}; (set -o pipefail) 2>/dev/null && echo pipefail || :; }`;
     const { status } = await shell.#request(`drover_run 0 0 ${shellWord(probe)}; drover_end $?`);
     const pieces: Buffer[] = [];
-    for (const output of [shell.stdout, shell.stderr]) output.drain((bytes) => pieces.push(bytes) > 0);
-    const words = Buffer.concat(pieces).toString().trim();
-    shell.#name = /^bash$/m.test(words) ? 'bash' : 'sh';
-    shell.#hasPipefail = /^pipefail$/m.test(words);
+    for (const output of [shell.stdout, shell.stderr]) output.drain((bytes) => void pieces.push(bytes));
+    const printed = Buffer.concat(pieces).toString().trim();
+    shell.#name = /^bash$/m.test(printed) ? 'bash' : 'sh';
+    shell.#hasPipefail = /^pipefail$/m.test(printed);
     if (status === 0) return shell;
     shell.close();
-    throw new DroverError('SETUP', `cannot start a shell in ${container.label} on ${hostname()}: ${words}`);
+    throw new DroverError('SETUP', `cannot start a shell in ${container.label} on ${hostname()}: ${printed}`);
   }
 
-  private constructor(
-    child: ChildProcessWithoutNullStreams,
-    token: string,
-    { workdir, env, checkpointPrefix, pipefail }: ContainerShellOptions,
-  ) {
+  private constructor(child: ChildProcessWithoutNullStreams, token: string, options: ContainerShellOptions) {
+    const { workdir, env, checkpointPrefix, pipefail } = options;
     const delimiter = Buffer.from(`\x01${token}`);
     this.#child = child;
     this.#pipefail = pipefail;
@@ -165,8 +161,8 @@ export class ContainerShell implements CommandShell {
     const reported = syntax && this.#pipefail ? reporting(command, syntax, REPORT_PATH) : command;
     // A shell that lacks pipefail refuses the option, which is better than a pipeline whose failure goes unseen.
     const options = this.#pipefail && (this.#hasPipefail || syntax?.hasPipeline) ? ' -o pipefail' : '';
-    const words = `"$drover_shell"${this.#name === 'bash' ? ' --norc' : ''}${options}`;
-    const text = prefix + (syntax ? wrapInOwnShell(words, this.#name, reported) : `exec ${command}`);
+    const shellArgv = `"$drover_shell"${this.#name === 'bash' ? ' --norc' : ''}${options}`;
+    const text = prefix + (syntax ? wrapInOwnShell(shellArgv, this.#name, reported) : `exec ${command}`);
     const runner = reported === command ? 'drover_run' : 'drover_reporting';
     return this.#request(`${runner} ${task} ${attempt} ${shellWord(text)}; drover_end $?`);
   }
@@ -182,7 +178,7 @@ export class ContainerShell implements CommandShell {
     this.#send('kill -STOP $drover_left; kill -KILL $drover_left');
   }
 
-  /** A container that is paused hears of it later, so a shell that is killed counts as dead at once. */
+  /** A paused container gets the signal only later, so a shell that is killed counts as dead at once. */
   signal(name: NodeJS.Signals): Promise<void> {
     if (name === 'SIGKILL') this.close();
     else this.#child.stdin.write(`!${name.slice(3)}\n`);
@@ -211,7 +207,8 @@ export class ContainerShell implements CommandShell {
   }
 
   #onDelimiter(line: string): void {
-    if (this.#delimiterLines.push(line) < 2) return;
+    this.#delimiterLines.push(line);
+    if (this.#delimiterLines.length < 2) return;
     const [statuses = '', ...commandLines] = this.#delimiterLines.join('').split('\t');
     const [status, ...stages] = statuses.split(' ');
     this.#found = commandLines.map((commandLine) => commandLine.trim());
@@ -225,14 +222,7 @@ export class ContainerShell implements CommandShell {
   }
 
   #settle(status: number | null, stages?: number[]): void {
-    this.#resolve?.({
-      status,
-      stages,
-      signal: null,
-      groupSignalled: false,
-      reportedSignal: false,
-      usage: UNKNOWN_USAGE,
-    });
+    this.#resolve?.({ status, stages, usage: UNKNOWN_USAGE });
     this.#resolve = undefined;
   }
 }

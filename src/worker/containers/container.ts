@@ -1,4 +1,4 @@
-/** A container that a worker's commands run in: whether it is fit for tasks, and how a shell is started inside. */
+/** Starts, inspects and removes a container that a worker's commands run in. */
 import { type ChildProcess, type ChildProcessWithoutNullStreams, execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { hostname } from 'node:os';
@@ -19,10 +19,10 @@ import type { Host } from '../host.ts';
 const RUNTIME_TIMEOUT_MS = 30 * SECOND_MS;
 /** The container's first process ends with the worker's pipe. It waits as a shell, and so reaps what tasks leave. */
 const INIT_SCRIPT = 'echo ready; exec 3<&0; cat <&3 >/dev/null & wait $!';
-/** A URL, a file, or a source that is written without slashes. `docker:27` is an image on Docker Hub. */
+/** Apptainer's image is a URL, a file, or a source that is written without slashes. `docker:27` is on Docker Hub. */
 const APPTAINER_IMAGE = /^\w+:\/\/|^[./]|\.sif$|^(?:docker-daemon|docker-archive|oci|oci-archive):/;
 
-/** An engine that does not answer has said nothing of the container. */
+/** The state is unknown if the runtime does not answer. */
 export type ContainerState = 'running' | 'paused' | 'stopped' | 'unknown';
 
 let started = 0;
@@ -32,7 +32,7 @@ export class Container {
   readonly #host: Host;
   readonly #runtime: ContainerRuntime;
   readonly #folders: string[];
-  /** Its runtime's commands have no mark: they must outlive a worker that is killed, to tell the container so. */
+  /** The runtime's commands have no pilot mark, since they must outlive a worker that is killed to tell the container so. */
   readonly #env = { ...process.env, [PILOT_VARIABLE]: undefined };
   #own: { name: string; init: ChildProcess; ready: Promise<void> } | undefined;
   #inspection: Promise<ContainerState> | undefined;
@@ -51,8 +51,8 @@ export class Container {
     return `${this.spec.kind === 'image' ? 'the container of' : 'container'} ${this.spec.name}`;
   }
 
-  /** Starts `words` inside, with stdio joined. If the container is Drover's own and is not running, that comes first. */
-  async exec(words: string[]): Promise<ChildProcessWithoutNullStreams> {
+  /** Starts `argv` inside. A container of Drover's own is started first, if it is not running. */
+  async exec(argv: string[]): Promise<ChildProcessWithoutNullStreams> {
     const { program, kind } = this.#runtime;
     const { name, args = [] } = this.spec;
     const isImage = this.spec.kind === 'image';
@@ -61,30 +61,30 @@ export class Container {
       const target = isImage
         ? [...buildMountArgs(this.#runtime, this.#folders), ...args, image]
         : [...args, `instance://${name}`];
-      return this.#spawn([program, '--silent', 'exec', ...target, ...words]);
+      return this.#spawn([program, '--silent', 'exec', ...target, ...argv]);
     }
-    if (!isImage) return this.#spawn([program, 'exec', '-i', ...args, name, ...words]);
-    const own = (this.#own ??= this.#start());
-    await own.ready;
-    return this.#spawn([program, 'exec', '-i', own.name, ...words]);
-  }
-
-  /** Those who ask at the same time share one look. */
-  inspect(): Promise<ContainerState> {
-    return (this.#inspection ??= this.#inspect().finally(() => {
-      this.#inspection = undefined;
-    }));
-  }
-
-  /** Drover's own container is removed. Another is started if it is entered again. */
-  close(): void {
+    if (!isImage) return this.#spawn([program, 'exec', '-i', ...args, name, ...argv]);
+    this.#own ??= this.#start();
     const own = this.#own;
+    await own.ready;
+    return this.#spawn([program, 'exec', '-i', own.name, ...argv]);
+  }
+
+  /** Concurrent callers share one inspection. */
+  inspect(): Promise<ContainerState> {
+    this.#inspection ??= this.#inspect().finally(() => {
+      this.#inspection = undefined;
+    });
+    return this.#inspection;
+  }
+
+  /** Removes a container of Drover's own. The next `exec` starts another. */
+  close(): void {
+    if (!this.#own) return;
+    const { name, init } = this.#own;
     this.#own = undefined;
-    own?.init.stdin?.destroy();
-    if (own)
-      void this.#runRuntime('rm', '--force', own.name)
-        .catch(() => {})
-        .then(() => this.#host.removeCleanup(own.name));
+    init.stdin?.destroy();
+    void Promise.allSettled([this.#runRuntime('rm', '--force', name)]).then(() => this.#host.removeCleanup(name));
   }
 
   async #spawn(argv: string[]): Promise<ChildProcessWithoutNullStreams> {
@@ -99,12 +99,9 @@ export class Container {
     const isImage = this.spec.kind === 'image';
     const name = isImage ? this.#own?.name : this.spec.name;
     if (this.#runtime.kind === 'apptainer') {
-      return isImage
-        ? 'running'
-        : this.#runRuntime('exec', `instance://${name}`, 'true').then(
-            () => 'running',
-            () => 'stopped',
-          );
+      if (isImage) return 'running';
+      const [probe] = await Promise.allSettled([this.#runRuntime('exec', `instance://${name}`, 'true')]);
+      return probe.status === 'fulfilled' ? 'running' : 'stopped';
     }
     if (name === undefined) return 'stopped';
     const status = await this.#runRuntime('container', 'inspect', '--format={{.State.Status}}', name).catch(
@@ -114,42 +111,31 @@ export class Container {
   }
 
   async #runRuntime(...args: string[]): Promise<string> {
-    const { stdout } = await promisify(execFile)(this.#runtime.program, args, {
-      env: this.#env,
-      timeout: RUNTIME_TIMEOUT_MS,
-    });
+    const options = { env: this.#env, timeout: RUNTIME_TIMEOUT_MS };
+    const { stdout } = await promisify(execFile)(this.#runtime.program, args, options);
     return stdout.trim();
   }
 
   #start(): { name: string; init: ChildProcess; ready: Promise<void> } {
-    const { program } = this.#runtime;
-    const name = `${this.#host.mark.replace(/^(?!drover-)/, 'drover-')}-${++started}`;
-    const options = [
-      '-i',
-      `--name=${name}`,
-      ...buildMountArgs(this.#runtime, this.#folders),
-      ...(this.spec.args ?? []),
-    ];
-    // One that is paused would not notice the end of its pipe.
-    this.#host.addCleanup(name, [program, 'rm', '--force', name]);
-    const init = spawnDetached(
-      [...buildRunArgv(this.#runtime), ...options, '--entrypoint=sh', this.spec.name, '-c', INIT_SCRIPT],
-      {
-        env: this.#env,
-        cwd: '/',
-      },
-    );
-    let words = '';
+    const { name: image, args = [] } = this.spec;
+    started++;
+    const name = `${this.#host.mark.replace(/^(?!drover-)/, 'drover-')}-${started}`;
+    const options = ['-i', `--name=${name}`, ...buildMountArgs(this.#runtime, this.#folders), ...args];
+    // A paused container would not notice the end of its pipe.
+    this.#host.addCleanup(name, [this.#runtime.program, 'rm', '--force', name]);
+    const argv = [...buildRunArgv(this.#runtime), ...options, '--entrypoint=sh', image, '-c', INIT_SCRIPT];
+    const init = spawnDetached(argv, { env: this.#env, cwd: '/' });
+    let stderr = '';
     init.stderr.on('data', (bytes: Buffer) => {
-      words = (words + bytes.toString()).slice(-1000);
+      stderr = (stderr + bytes.toString()).slice(-1000);
     });
     const failed = once(init, 'close')
-      .catch((error: unknown) => (words = errorMessage(error)))
-      .then(() => {
-        throw new DroverError('SETUP', `cannot start ${this.label} on ${hostname()}: ${words.trim()}`);
+      .then(() => stderr, errorMessage)
+      .then((why) => {
+        if (this.#own?.init === init) this.close();
+        throw new DroverError('SETUP', `cannot start ${this.label} on ${hostname()}: ${why.trim()}`);
       });
     const ready = Promise.race([once(init.stdout, 'data'), failed]).then(() => {});
-    failed.catch(() => this.#own?.init === init && this.close());
     return { name, init, ready };
   }
 }

@@ -1,16 +1,16 @@
-/** One stream of a shell in a container. It carries the output of task after task, and is cut at each mark. */
+/** One stream of a container's shell carries the output of task after task, and is cut at each delimiter. */
 import type { Readable } from 'node:stream';
 import type { Sink } from '../exec/pipe.ts';
 import type { OutputSource } from '../exec/warm-process.ts';
 
 export class DelimitedOutput implements OutputSource {
-  /** What has come while nobody was listening. */
+  /** These bytes came while the stream was not being followed. */
   readonly #buffered: Buffer[] = [];
   readonly #stream: Readable;
   #rest: Buffer = Buffer.alloc(0);
   #sink: Sink | undefined;
 
-  /** A mark is followed by a line of text, which goes to `onMark`. */
+  /** A delimiter is followed by a line of text, which goes to `onDelimiter`. */
   constructor(stream: Readable, delimiter: Buffer, isWanted: () => boolean, onDelimiter: (line: string) => void) {
     this.#stream = stream;
     stream.on('data', (chunk: Buffer) => {
@@ -48,8 +48,9 @@ export class DelimitedOutput implements OutputSource {
   }
 
   #pass(bytes: Buffer): void {
-    if (!this.#sink) this.#buffered.push(bytes);
-    else if (!this.#sink(bytes)) this.#stream.pause();
+    if (!this.#sink) return void this.#buffered.push(bytes);
+    const hasRoom = this.#sink(bytes);
+    if (hasRoom === false) this.#stream.pause();
   }
 }
 

@@ -1,11 +1,14 @@
 /**
- * A worker's containers, and the watch over them. While one is paused or stopped, the worker takes no tasks that need
- * it. Drover's own is replaced if it stops; another's is waited for, but not for ever.
+ * While a container is paused or stopped, the worker takes no tasks that need it. A container of Drover's own is
+ * replaced if it stops. Any other is waited for, up to a limit.
  */
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Outcome } from '../../model/attempt.ts';
 import type { Container as ContainerSpec } from '../../model/run.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../../model/units.ts';
 import { nowMs } from '../../system/clock.ts';
+import { SIGNAL_BASE } from '../exec/exit.ts';
+import { SIGNAL_LAG_MS } from '../exec/stop-request.ts';
 import type { Host } from '../host.ts';
 import type { Outbox } from '../link/outbox.ts';
 import type { RunContext } from '../run-context.ts';
@@ -13,20 +16,20 @@ import { Container, type ContainerState } from './container.ts';
 
 const POLL_MS = 2 * SECOND_MS;
 const MAX_OUTAGE_MS = { paused: 10 * MINUTE_MS, stopped: 30 * SECOND_MS, unknown: 10 * MINUTE_MS };
-/** Of Drover's own container, with no task ending in between. */
+/** A container of Drover's own may stop this many times with no task ending in between. */
 const MAX_DEATHS = 4;
-/** How long a container that no run uses is kept for the next. */
+/** A container that no run uses is kept this long for the next. */
 const KEEP_IDLE_MS = 10 * MINUTE_MS;
 
 export class ContainerSupervisor {
   readonly container: Container;
   readonly runs = new Set<RunContext>();
-  /** Why it takes no tasks. */
+  /** This says why the container takes no tasks at the moment. */
   outage: string | undefined;
-  /** A shell has been started in it. Before that, a container that is not there is a mistake and not an outage. */
-  hasRunShell = false;
+  /** Until a shell has run in it, a container that is missing is a mistake and not an outage. */
+  #hasRunShell = false;
   readonly #outbox: Outbox;
-  /** The attempts under way, each as its start and the way to stop it. */
+  /** Maps the function that stops each running attempt to the attempt's start time. */
   readonly #attempts = new Map<(reason: string) => void, number>();
   #deaths = 0;
   #isWatched = false;
@@ -36,19 +39,39 @@ export class ContainerSupervisor {
     this.#outbox = outbox;
   }
 
-  /** `stop` is called if the container becomes unfit meanwhile. */
-  async supervise<T>(work: Promise<T>, stop: (reason: string) => void): Promise<T> {
+  /** Gives undefined in place of a shell during an outage. */
+  async openShell<Shell>(start: () => Promise<Shell | undefined>): Promise<Shell | undefined> {
+    if (this.outage !== undefined) return undefined;
+    try {
+      const shell = await start();
+      this.#hasRunShell ||= shell !== undefined;
+      return shell;
+    } catch (error) {
+      const mayBeOutage = this.#hasRunShell || (await this.container.inspect()) === 'paused';
+      if (mayBeOutage) await this.#check(true);
+      if (!mayBeOutage || this.outage === undefined) throw error;
+      return undefined;
+    }
+  }
+
+  /** `stop` is called if an outage begins before the attempt has its outcome. */
+  async supervise(attempt: Promise<Outcome>, stop: (reason: string) => void): Promise<Outcome> {
     this.#attempts.set(stop, nowMs());
     if (!this.#isWatched) void this.#watch();
-    return work.finally(() => this.#attempts.delete(stop));
+    const outcome = await attempt.finally(() => this.#attempts.delete(stop));
+    if (!outcome.interrupted) this.#deaths = 0;
+    return outcome;
   }
 
-  noteEnded(): void {
-    this.#deaths = 0;
+  /** A container that is stopping kills its tasks, and a moment later their shells. `status` is null for a dead shell. */
+  async findOutageBehind(status: number | null): Promise<string | undefined> {
+    if (status !== null && status <= SIGNAL_BASE) return undefined;
+    const outage = await this.#check(status === null);
+    return outage === undefined && status === null ? sleep(SIGNAL_LAG_MS).then(() => this.#check()) : outage;
   }
 
-  /** Why the container is unfit, if it is. Its attempts are then stopped, and the coordinator is told. */
-  async check(hasLostShell = false): Promise<string | undefined> {
+  /** Inspects the container and gives its outage, if any. A new outage stops the attempts, and the coordinator is told. */
+  async #check(hasLostShell = false): Promise<string | undefined> {
     const seen = await this.container.inspect();
     const state = seen !== 'unknown' ? seen : hasLostShell ? 'stopped' : 'running';
     if (state === 'running' || this.outage !== undefined) return this.outage;
@@ -59,12 +82,12 @@ export class ContainerSupervisor {
     return outage;
   }
 
-  /** A container that is paused says nothing, so it is looked at whenever a task has lasted a while. */
+  /** A paused container says nothing, so it is inspected whenever a task has lasted a while. */
   async #watch(): Promise<void> {
     this.#isWatched = true;
     while (this.#attempts.size > 0) {
       await sleep(POLL_MS);
-      if ([...this.#attempts.values()].some((sinceMs) => nowMs() - sinceMs > POLL_MS / 2)) await this.check();
+      if ([...this.#attempts.values()].some((sinceMs) => nowMs() - sinceMs > POLL_MS / 2)) await this.#check();
     }
     this.#isWatched = false;
   }
@@ -77,18 +100,18 @@ export class ContainerSupervisor {
       await sleep(POLL_MS / 2);
       if (state === 'stopped' && container.spec.kind === 'image') {
         container.close();
-        if (++this.#deaths >= MAX_DEATHS) failure = `${outage}, ${this.#deaths} times in a row`;
+        this.#deaths++;
+        if (this.#deaths >= MAX_DEATHS) failure = `${outage}, ${this.#deaths} times in a row`;
         break;
       }
       if (nowMs() > sinceMs + MAX_OUTAGE_MS[state])
         failure = `${outage}, and has not come back in ${formatDuration(MAX_OUTAGE_MS[state])}`;
       else state = await container.inspect();
     }
-    for (const context of failure === undefined ? [] : this.runs) {
-      context.hasFailedSetup = true;
-      this.#outbox.add({ kind: 'setupFailed', run: context.id, message: failure ?? '', thrown: null });
+    if (failure !== undefined) {
+      for (const context of this.runs) this.#outbox.add(context.failSetup(failure));
+      [this.#hasRunShell, this.#deaths] = [false, 0];
     }
-    if (failure !== undefined) [this.hasRunShell, this.#deaths] = [false, 0];
     this.#setOutage(undefined);
   }
 
@@ -103,6 +126,7 @@ export class ContainerSupervisors {
   readonly #host: Host;
   readonly #outbox: Outbox;
   readonly #supervisors = new Map<string, ContainerSupervisor>();
+  readonly #byRun = new WeakMap<RunContext, ContainerSupervisor>();
 
   constructor(host: Host, outbox: Outbox) {
     this.#host = host;
@@ -111,11 +135,14 @@ export class ContainerSupervisors {
 
   /** Runs that want the same container, with the same folders, share it. */
   acquire(context: RunContext, spec: ContainerSpec): ContainerSupervisor {
+    const known = this.#byRun.get(context);
+    if (known) return known;
     const folders = spec.kind === 'image' ? context.foldersToMount() : [];
     const key = JSON.stringify([spec, folders]);
     const supervisor =
       this.#supervisors.get(key) ?? new ContainerSupervisor(new Container(this.#host, spec, folders), this.#outbox);
     this.#supervisors.set(key, supervisor);
+    this.#byRun.set(context, supervisor);
     if (supervisor.outage !== undefined)
       this.#outbox.add({ kind: 'blocked', run: context.id, reason: supervisor.outage });
     supervisor.runs.add(context);
@@ -124,11 +151,14 @@ export class ContainerSupervisors {
 
   forget(context: RunContext): void {
     for (const [key, supervisor] of this.#supervisors) {
-      if (!supervisor.runs.delete(context)) continue;
-      setTimeout(
-        () => supervisor.runs.size === 0 && this.#supervisors.delete(key) && supervisor.container.close(),
-        KEEP_IDLE_MS,
-      ).unref();
+      if (!supervisor.runs.has(context)) continue;
+      supervisor.runs.delete(context);
+      const closeIfIdle = (): void => {
+        if (supervisor.runs.size > 0 || this.#supervisors.get(key) !== supervisor) return;
+        this.#supervisors.delete(key);
+        supervisor.container.close();
+      };
+      setTimeout(closeIfIdle, KEEP_IDLE_MS).unref();
     }
   }
 }

@@ -9,7 +9,7 @@ import type { WarmProcess } from './warm-process.ts';
 export const SHORT_TASK_MS = 20;
 const LARGE_OUTPUT_BYTES = 32 * KIB;
 
-/** The output of the attempt that a shell or a runner is on. */
+/** Captures the output of the attempt that a warm process is executing. */
 export class AttemptOutput {
   readonly stdout: StreamCapture;
   readonly stderr: StreamCapture;
@@ -26,10 +26,11 @@ export class AttemptOutput {
     this.stderr = new StreamCapture(outbox, attemptId, 'stderr');
   }
 
-  /** Reads what is there now. True if no writer is left. */
+  /** Reads what is in the pipes now. Returns true if no writer is left. */
   drain(): boolean {
-    const stdoutReleased = this.#process.stdout.drain(this.stdout.sink);
-    return this.#process.stderr.drain(this.stderr.sink) && stdoutReleased;
+    const isStdoutClosed = this.#process.stdout.drain(this.stdout.sink);
+    const isStderrClosed = this.#process.stderr.drain(this.stderr.sink);
+    return isStdoutClosed && isStderrClosed;
   }
 
   follow(): void {
@@ -43,11 +44,11 @@ export class AttemptOutput {
     this.#process.stderr.unfollow();
   }
 
-  /** The attempt has turned out not to be short. */
+  /** From now on, the attempt's output is sent as it comes. */
   reportStarted(slot: number, startedAtMs: number, eager: boolean): void {
     this.#outbox.add({ kind: 'started', attemptId: this.#attemptId, slot, startedAtMs });
     this.follow();
-    // Ever less often, so that a week of chatter is thousands of stored chunks and not millions.
+    // Flushes grow ever rarer, so that a week of output is thousands of stored chunks and not millions.
     const flushLater = (): void => {
       const delayMs = eager ? 20 : Math.min(Math.max(250, (nowMs() - startedAtMs) / 100), 60 * SECOND_MS);
       this.#flushTimer = setTimeout(() => {
@@ -59,7 +60,7 @@ export class AttemptOutput {
     flushLater();
   }
 
-  /** What is not yet sent stays, where it can still be changed. */
+  /** Unsent output then stays in the worker, where it can still be changed. */
   stopFlushing(): void {
     clearTimeout(this.#flushTimer);
   }

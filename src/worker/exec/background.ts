@@ -1,8 +1,7 @@
-/** This module has the limit and the words for the processes that a command leaves running. */
 import { printable } from '../../model/bytes.ts';
 import { formatDuration, SECOND_MS } from '../../model/units.ts';
 
-/** Under `--background fail`, they have this long to end. */
+/** Under `--background fail`, the processes that a command leaves running have this long to end. */
 export const BACKGROUND_TIMEOUT_MS = 10 * SECOND_MS;
 
 const MAX_NAMED = 3;

@@ -1,4 +1,4 @@
-/** Turns a shell's status into an exit code or a signal, and words for it. */
+/** Turns a shell's status into an exit code or a signal, with its error message. */
 import { constants } from 'node:os';
 import type { Outcome } from '../../model/attempt.ts';
 import { claimMemoryKill } from '../resources/usage.ts';
@@ -7,7 +7,7 @@ export type Exit = Pick<Outcome, 'exitCode' | 'signal' | 'error'>;
 
 export const SIGNAL_BASE = 128;
 
-/** What dash writes to a command's own stderr when the command dies of a signal. */
+/** Dash writes these messages to a command's own stderr when the command dies of a signal. */
 const DASH_SIGNAL_MESSAGES: Record<string, string> = {
   SIGHUP: 'Hangup',
   SIGQUIT: 'Quit',
@@ -27,15 +27,14 @@ const DASH_SIGNAL_MESSAGES: Record<string, string> = {
   SIGSYS: 'Bad system call',
 };
 
-/** The signal that a status would stand for. */
 export function statusToSignal(status: number): string | undefined {
   if (status <= SIGNAL_BASE) return undefined;
   return Object.entries(constants.signals).find(([, number]) => number === status - SIGNAL_BASE)?.[0];
 }
 
 export function dashSignalMessages(signal: string): string[] {
-  const words = DASH_SIGNAL_MESSAGES[signal];
-  return words === undefined ? [] : [`${words}\n`, `${words} (core dumped)\n`];
+  const message = DASH_SIGNAL_MESSAGES[signal];
+  return message === undefined ? [] : [`${message}\n`, `${message} (core dumped)\n`];
 }
 
 function describeKill(signal: string): string {

@@ -1,27 +1,51 @@
 /**
- * A task's stdout or stderr: a real pipe, because Node's own are sockets, on which `> /dev/stderr` fails.
+ * Tasks get real pipes, because Node's own are sockets, on which `> /dev/stderr` fails.
  *
  * The worker keeps the reading end of a FIFO, and the shell opens a writing end for each task. A read that finds
- * the end therefore means that no process of that task holds the stream any more. A short task is read once, when
- * it has ended; only a longer one is worth registering with the event loop.
+ * the end therefore means that no process of that task holds the stream any more. A short task's output is read once,
+ * when the task has ended. Only a longer task is worth registering with the event loop.
  */
+
+import { execFile } from 'node:child_process';
 import { closeSync, constants, openSync, readSync, unlinkSync } from 'node:fs';
 import { Socket, type SocketConstructorOpts } from 'node:net';
-import { errorCode } from '../../model/errors.ts';
+import { promisify } from 'node:util';
+import { errorCode, errorMessage } from '../../model/errors.ts';
 import { KIB } from '../../model/units.ts';
 import { HAS_PROC } from '../../system/processes.ts';
+import { describeTempFolder, fifoPrefixes } from '../files/scratch.ts';
 
 const READING = constants.O_RDONLY | constants.O_NONBLOCK;
-/** Enough to empty the largest pipe, yet bounded against a writer that never stops. */
+/** This many reads empty the largest pipe. The bound is for a writer that never stops. */
 const MAX_READS_PER_DRAIN = 17;
 const readBuffer = Buffer.allocUnsafe(64 * KIB);
 
-/** Takes bytes that are valid only during the call. Returns false to pause the pipe. */
-export type Sink = (bytes: Buffer) => boolean;
+/** A sink's bytes are valid only during the call. Returning false pauses a pipe that is being followed. */
+export type Sink = (bytes: Buffer) => boolean | void;
 
-export class TaskPipe {
+export async function makePipes<Name extends string>(
+  scratch: string,
+  names: readonly Name[],
+): Promise<Record<Name, Pipe>> {
+  let failure: unknown;
+  for (const prefix of fifoPrefixes(scratch)) {
+    const args = ['-c', 'umask 077; exec mkfifo "$@"', 'sh', ...names.map((name) => prefix + name)];
+    try {
+      await promisify(execFile)('/bin/sh', args, { env: { PATH: `${process.env.PATH}:/usr/bin:/bin` } });
+      const pipes: Record<string, Pipe> = Object.fromEntries(names.map((name) => [name, new Pipe(prefix + name)]));
+      return pipes;
+    } catch (error) {
+      // Another folder is no help if mkfifo itself could not be started.
+      if (errorCode(error) !== undefined) throw new Error(`mkfifo: ${errorMessage(error)}`, { cause: error });
+      failure = error instanceof Error && 'stderr' in error ? error.stderr : error;
+    }
+  }
+  throw new Error(`${describeTempFolder(scratch)} cannot hold a FIFO: ${String(failure).trim()}`);
+}
+
+export class Pipe {
   readonly fd: number;
-  /** Where the worker can open it again. With /proc it needs no name, so nothing can delete it or leave it behind. */
+  /** The worker reopens the FIFO by this path. With /proc it needs no name, so nothing can delete it or leave it behind. */
   readonly path: string;
   #follower: Socket | undefined;
 
@@ -31,28 +55,21 @@ export class TaskPipe {
     if (HAS_PROC) unlinkSync(fifo);
   }
 
-  /** Reads what is there now. True if no writer is left. */
+  /** Reads what is in the pipe now. Returns true if no writer is left. */
   drain(sink: Sink): boolean {
     // An empty pipe throws, and the error's stack would cost more than the read.
     const { stackTraceLimit } = Error;
     Error.stackTraceLimit = 0;
     try {
-      return this.#readAll(sink);
-    } finally {
-      Error.stackTraceLimit = stackTraceLimit;
-    }
-  }
-
-  #readAll(sink: Sink): boolean {
-    for (let reads = 0; reads < MAX_READS_PER_DRAIN; reads++) {
-      try {
+      for (let reads = 0; reads < MAX_READS_PER_DRAIN; reads++) {
         const length = readSync(this.fd, readBuffer, 0, readBuffer.length, null);
         if (length === 0) return true;
         sink(readBuffer.subarray(0, length));
-      } catch (error) {
-        if (errorCode(error) === 'EAGAIN') return false;
-        throw error;
       }
+    } catch (error) {
+      if (errorCode(error) !== 'EAGAIN') throw error;
+    } finally {
+      Error.stackTraceLimit = stackTraceLimit;
     }
     return false;
   }
@@ -61,12 +78,8 @@ export class TaskPipe {
   follow(sink: Sink): void {
     if (this.#follower) return;
     const onread = { buffer: readBuffer, callback: (length: number) => sink(readBuffer.subarray(0, length)) };
-    const options: SocketConstructorOpts & { onread: object } = {
-      fd: openSync(this.path, READING),
-      readable: true,
-      writable: false,
-      onread,
-    };
+    const fd = openSync(this.path, READING);
+    const options: SocketConstructorOpts & { onread: object } = { fd, readable: true, writable: false, onread };
     this.#follower = new Socket(options).on('error', () => {}); // `drain` still reads what is left.
   }
 

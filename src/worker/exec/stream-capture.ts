@@ -6,7 +6,7 @@ const CHUNK_BYTES = 256 * KIB;
 /** An outcome carries at most this much of each stream. The rest goes ahead of it. */
 const MAX_TAIL_BYTES = 16 * KIB;
 
-/** One stream of one attempt, on its way to the coordinator. */
+/** Buffers one stream of one attempt, and sends it to the coordinator in chunks. */
 export class StreamCapture {
   readonly #outbox: Outbox;
   readonly #attemptId: AttemptId;
@@ -35,32 +35,26 @@ export class StreamCapture {
 
   flush(): void {
     if (this.#unsentBytes === 0) return;
-    const bytes = Buffer.concat(this.#unsent);
-    this.#outbox.add({
-      kind: 'output',
-      attemptId: this.#attemptId,
-      stream: this.#stream,
-      offset: this.#sentBytes,
-      bytes,
-    });
+    const [bytes, offset] = [Buffer.concat(this.#unsent), this.#sentBytes];
+    this.#outbox.add({ kind: 'output', attemptId: this.#attemptId, stream: this.#stream, offset, bytes });
     this.#sentBytes += bytes.length;
     this.#lastSent = Buffer.concat([this.#lastSent, bytes.subarray(-MAX_TAIL_BYTES)]).subarray(-MAX_TAIL_BYTES);
     this.#unsent = [];
     this.#unsentBytes = 0;
   }
 
-  /** How the output ends, whether or not that has been sent. */
+  /** Gives the end of the output, whether or not that has been sent. */
   recentText(): string {
     return Buffer.concat([this.#lastSent, ...this.#unsent])
       .subarray(-MAX_TAIL_BYTES)
       .toString();
   }
 
-  /** Takes `ending` off the unsent output, if that is how it ends. */
-  removeSuffix(ending: string): boolean {
+  /** Returns false if the unsent output does not end with `suffix`. */
+  removeSuffix(suffix: string): boolean {
     const unsent = Buffer.concat(this.#unsent);
-    if (unsent.toString('latin1', Math.max(0, unsent.length - ending.length)) !== ending) return false;
-    this.#unsentBytes -= ending.length;
+    if (unsent.toString('latin1', Math.max(0, unsent.length - suffix.length)) !== suffix) return false;
+    this.#unsentBytes -= suffix.length;
     this.#unsent = [unsent.subarray(0, this.#unsentBytes)];
     return true;
   }

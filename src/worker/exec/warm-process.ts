@@ -1,27 +1,22 @@
-/** What shells and runners have in common: a process that stays behind a slot, and how a task in it is stopped. */
-import { execFile } from 'node:child_process';
-import { promisify } from 'node:util';
-import { errorCode, errorMessage } from '../../model/errors.ts';
-import { SECOND_MS } from '../../model/units.ts';
-import { nowMs, setLongTimeout } from '../../system/clock.ts';
-import { describeTempFolder, fifoPrefixes } from '../files/scratch.ts';
-import { TaskPipe } from './pipe.ts';
+/** A warm process is a shell or a runner that a slot keeps between tasks, because starting one costs more than a short task. */
+import { type ChildProcess, type SpawnOptions, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { closeSync, constants, openSync, writeSync } from 'node:fs';
+import { Socket } from 'node:net';
+import { recentPidCounter } from '../../system/background-processes.ts';
+import type { ProcessTree } from '../../system/process-tree.ts';
+import { UNKNOWN_USAGE, type Usage, UsageMeter } from '../resources/usage.ts';
+import type { Pipe } from './pipe.ts';
 
-/** Between asking a task to stop and killing it. */
-export const KILL_GRACE_MS = 2 * SECOND_MS;
-/** A batch system may signal a task just before its worker. This is how long the worker's signal is waited for. */
-export const SIGNAL_LAG_MS = 500;
-
-/** Where one stream of a resident's tasks comes out. */
-export type OutputSource = Pick<TaskPipe, 'drain' | 'follow' | 'unfollow' | 'resume'>;
+export type OutputSource = Pick<Pipe, 'drain' | 'follow' | 'unfollow' | 'resume'>;
 
 export interface WarmProcess {
-  /** Of the session that it leads on this machine, or else 0. */
+  /** The process leads a session with this id. The id is 0 for a process in a container. */
   readonly pid: number;
   readonly stdout: OutputSource;
   readonly stderr: OutputSource;
   alive: boolean;
-  /** Its last task wrote enough to fill a pipe. */
+  /** The last task wrote enough to fill a pipe, so the next one's output is read from the start. */
   hasLargeOutput: boolean;
   close(): void;
 }
@@ -29,56 +24,131 @@ export interface WarmProcess {
 export interface WarmProcessOptions {
   workdir: string;
   env: NodeJS.ProcessEnv;
-  /** Entries of `env` that no other resident has all of. */
+  /** No other warm process has all these entries of `env`. */
   envMarks: string[];
-  /** A private folder for the pipes. */
   scratch: string;
-  /** The soft limit on open files that its tasks get, if that is known. */
+  /** Tasks get this soft limit on open files, if it is known. */
   openFiles: string | undefined;
 }
 
-export async function makePipes<Name extends string>(
-  scratch: string,
-  ...names: Name[]
-): Promise<(name: Name) => TaskPipe> {
-  let failure: unknown;
-  for (const stem of fifoPrefixes(scratch)) {
-    const paths = names.map((name) => stem + name);
+/** Each warm process has its own value of this variable, by which its descendants are found. */
+export const WARM_PROCESS_VARIABLE = 'DROVER_RESIDENT';
+
+export const PIPE_NAMES = ['stdout', 'stderr', 'requests', 'replies'] as const;
+export type Pipes = Record<(typeof PIPE_NAMES)[number], Pipe>;
+
+/**
+ * A warm process on this host. Its requests and replies go through FIFOs, which a runner can open as /dev/fd/3 and
+ * /dev/fd/4, as it could not a socket. They also bypass Node's streams, which cost a short task a measurable share.
+ */
+export abstract class LocalProcess implements WarmProcess {
+  readonly pid: number;
+  readonly tree: ProcessTree;
+  readonly stdout: Pipe;
+  readonly stderr: Pipe;
+  alive = true;
+  hasLargeOutput = false;
+  /** Background processes are looked for among those that were started after this. */
+  protected pidsAtStart = recentPidCounter();
+  protected readonly child: ChildProcess;
+  protected readonly requests: Socket;
+  protected readonly replies: Pipe;
+  readonly #requestFd: number;
+  #meter: UsageMeter | undefined;
+  #sentBytes = 0;
+  #receivedBytes = 0;
+
+  /** `buildOptions` gives the child its ends of the pipes, which it gets by calling `openEnd`. */
+  protected constructor(
+    [program = '', ...args]: string[],
+    { workdir, env, envMarks }: WarmProcessOptions,
+    pipes: Pipes,
+    buildOptions: (openEnd: (name: keyof Pipes) => number) => SpawnOptions,
+  ) {
+    ({ stdout: this.stdout, stderr: this.stderr, replies: this.replies } = pipes);
+    this.#requestFd = openSync(pipes.requests.path, constants.O_WRONLY | constants.O_NONBLOCK);
+    // The process's exit says more than a failed write.
+    this.requests = new Socket({ fd: this.#requestFd, readable: false }).on('error', () => {});
+    const ends: number[] = [];
+    const openEnd = (name: keyof Pipes): number => {
+      const fd = openSync(pipes[name].path, name === 'requests' ? 'r' : 'w');
+      ends.push(fd);
+      return fd;
+    };
     try {
-      await promisify(execFile)('/bin/sh', ['-c', 'umask 077; exec mkfifo "$@"', 'sh', ...paths], {
-        env: { PATH: `${process.env.PATH}:/usr/bin:/bin` },
-      });
-      return (name) => new TaskPipe(stem + name);
+      this.replies.follow(this.#receive);
+      this.child = spawn(program, args, { cwd: workdir, env, detached: true, ...buildOptions(openEnd) });
     } catch (error) {
-      // Another folder is no help if mkfifo itself could not be started.
-      if (errorCode(error) !== undefined) throw new Error(`mkfifo: ${errorMessage(error)}`, { cause: error });
-      failure = error instanceof Error && 'stderr' in error ? error.stderr : error;
+      this.#closePipes();
+      throw error;
+    } finally {
+      pipes.requests.close();
+      for (const fd of ends) closeSync(fd);
     }
+    this.pid = this.child.pid ?? 0;
+    this.tree = { leaders: [this.pid], envMarks };
+    this.child.on('exit', (code, signal) => {
+      this.readReplies();
+      this.alive = false;
+      this.onExit(code, signal);
+    });
   }
-  throw new Error(`${describeTempFolder(scratch)} cannot hold a FIFO: ${String(failure).trim()}`);
-}
 
-/** A request to stop an attempt. The first reason stands, and the earliest time to kill. */
-export class StopRequest {
-  reason: string | undefined;
-  interrupted = false;
-  #killAtMs = Infinity;
-  #cancelKill: (() => void) | undefined;
+  /** The bytes are valid only during the call. Returning false pauses the replies. */
+  protected abstract onReply(bytes: Buffer): boolean | void;
+  protected abstract onExit(code: number | null, signal: NodeJS.Signals | null): void;
 
-  /** True the first time, when the task should be asked. */
-  request(reason: string, interrupted: boolean, graceMs: number, kill: () => void): boolean {
-    if (nowMs() + graceMs < this.#killAtMs) {
-      this.#cancelKill?.();
-      this.#killAtMs = nowMs() + graceMs;
-      this.#cancelKill = setLongTimeout(graceMs, kill);
+  /** Waits for the process to start and to pass `check`, and closes it if either fails. */
+  protected async awaitStart(countsOwnCpu: boolean, check?: () => Promise<void>): Promise<this> {
+    try {
+      await once(this.child, 'spawn');
+      await check?.();
+    } catch (error) {
+      this.close();
+      throw error;
     }
-    if (this.reason !== undefined) return false;
-    this.reason = reason;
-    this.interrupted = interrupted;
-    return true;
+    this.#meter = new UsageMeter(this.pid, countsOwnCpu);
+    return this;
   }
 
-  cancelKill(): void {
-    this.#cancelKill?.();
+  protected write(data: string | Buffer): void {
+    const length = Buffer.byteLength(data);
+    let written = 0;
+    this.#sentBytes += length;
+    try {
+      if (this.requests.writable && this.requests.writableLength === 0)
+        written = typeof data === 'string' ? writeSync(this.#requestFd, data) : writeSync(this.#requestFd, data);
+    } catch {
+      // The socket waits for room in a full pipe, and ignores a broken one.
+    }
+    if (written < length) this.requests.write(Buffer.from(data).subarray(written));
   }
+
+  readReplies(): void {
+    this.replies.drain(this.#receive);
+  }
+
+  /** Gives what tasks have used since the last call. Requests and replies do not count as their I/O. */
+  takeUsage(): Usage {
+    const usage = this.#meter?.take(this.#sentBytes, this.#receivedBytes) ?? UNKNOWN_USAGE;
+    this.#sentBytes = this.#receivedBytes = 0;
+    return usage;
+  }
+
+  close(): void {
+    this.alive = false;
+    this.child.removeAllListeners('exit');
+    this.#closePipes();
+    this.#meter?.close();
+  }
+
+  #closePipes(): void {
+    this.requests.destroy();
+    for (const pipe of [this.stdout, this.stderr, this.replies]) pipe.close();
+  }
+
+  readonly #receive = (bytes: Buffer): boolean | void => {
+    this.#receivedBytes += bytes.length;
+    return this.onReply(bytes);
+  };
 }

@@ -1,12 +1,12 @@
 /**
- * The files of one attempt. They are laid out in its slot's folder before it starts, and afterwards those that are
- * asked for are sent back. A command's checkpoint goes the same way, where the worker cannot see the store.
+ * An attempt's files are staged in to its slot's folder before it starts, and those that are asked for are staged out
+ * afterwards. A command's checkpoint goes the same way, where the worker cannot see the store.
  */
 import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, readdir, realpath, stat } from 'node:fs/promises';
 import { hostname } from 'node:os';
-import { dirname, join } from 'node:path';
+import { dirname, join, relative } from 'node:path';
 import { type Outcome, succeeded } from '../../model/attempt.ts';
 import { bytesFromText, printable, textFromBytes } from '../../model/bytes.ts';
 import { DroverError, errorCode, errorMessage, inputError } from '../../model/errors.ts';
@@ -15,6 +15,7 @@ import { parseDependencyIds } from '../../model/tasks.ts';
 import { formatCount } from '../../model/units.ts';
 import { fileVersion, listTree, readChunks, type TreeEntry } from '../../system/file-tree.ts';
 import { OWNER_ONLY_FOLDER, removeTree, setMode } from '../../system/files.ts';
+import type { FileRequest } from '../../wire/messages.ts';
 import type { FileRequests } from '../link/file-requests.ts';
 import type { Outbox } from '../link/outbox.ts';
 import type { Assignment } from '../run-context.ts';
@@ -23,7 +24,7 @@ import type { CachedFile, FileCache } from './file-cache.ts';
 class MissingReturnError extends DroverError {}
 
 const CONCURRENT_FILES = 16;
-/** The errors that no name or content of a task's files can cause. */
+/** No name or content of a task's files can cause these errors. */
 const MACHINE_ERROR_CODES = new Set(['ENOSPC', 'EDQUOT', 'EROFS', 'EIO', 'ESTALE', 'EMFILE', 'ENFILE', 'ENOMEM']);
 
 export interface StagingServices {
@@ -32,74 +33,65 @@ export interface StagingServices {
   outbox: Outbox;
 }
 
-export interface StagingPaths {
-  /** Where the task runs, if it has files. */
-  folder: string | undefined;
-  checkpoint: string | undefined;
-}
-
 export class AttemptFiles {
   readonly #services: StagingServices;
   readonly #assignment: Assignment;
-  readonly #paths: StagingPaths;
+  readonly #folder: string | undefined;
+  readonly #checkpoint: string | undefined;
   readonly #acquired: CachedFile[] = [];
   readonly #hardLinks = new Map<CachedFile, string>();
-  /** The stamp of each file as it was laid out. */
+  /** Maps each path that was staged in to the file's version at that time. */
   readonly #stagedVersions = new Map<string, string>();
   /** Files are fetched side by side, and placed one after another. */
   #placing = Promise.resolve();
   #isAbandoned = false;
 
-  constructor(services: StagingServices, assignment: Assignment, paths: StagingPaths) {
+  /** `folder` is where the task runs, if its run stages files. */
+  constructor(services: StagingServices, assignment: Assignment, folder: string | undefined) {
+    const { context, task, resources } = assignment;
     this.#services = services;
     this.#assignment = assignment;
-    this.#paths = paths;
+    this.#folder = folder;
+    this.#checkpoint = context.stagesCheckpoints && !resources?.isCopy ? context.checkpointPrefix + task : undefined;
   }
 
-  /** A fault of this task's own files has the code `INPUT`. Any other would be met by every task here. */
+  /** An error in this task's own files has the code `INPUT`. Any other error would be met by every task on this worker. */
   async stageIn(): Promise<void> {
     const { context, attempt, task, input } = this.#assignment;
-    const { folder, checkpoint } = this.#paths;
+    const [folder, checkpoint] = [this.#folder, this.#checkpoint];
     const { staging } = context.spec;
     const inFolder = (path: string): string => join(folder ?? '', path);
     if (staging?.hasCommon) {
-      const listing = (context.commonFiles ??= this.#list('common'));
-      await this.#stageFileSet('common', listing, inFolder).catch((cause: unknown) => {
+      context.commonFiles ??= this.#list('common');
+      await this.#stageFileSet('common', inFolder, context.commonFiles).catch((cause: unknown) => {
         throw new DroverError('SETUP', describeFailure(cause), { cause });
       });
     }
     try {
       const inherits = staging?.returns.length && staging.returnTo.shape.tasks && parseDependencyIds(input).length > 0;
-      if (staging?.own.length || inherits) await this.#stageFileSet('own', this.#list('own'), inFolder);
+      if (staging?.own.length || inherits) await this.#stageFileSet('own', inFolder);
       for (const { text } of returnPatterns(staging?.returns ?? [], { task, input, slot: 0 })) {
-        // So that `> out/{}` works, as it would in a working folder that has `out`.
+        if (/[*?[{]/.test(dirname(text))) continue;
+        // The parent is made so that `> out/{}` works, as it would in a working folder that has `out`.
         const parent = inFolder(dirname(text));
-        if (/[*?[{]/.test(dirname(text)) || !(await mkdir(bytesFromText(parent), { recursive: true }))) continue;
-        this.#stagedVersions.set(parent, '');
+        const made = await mkdir(bytesFromText(parent), { recursive: true });
+        if (made) this.#stagedVersions.set(parent, '');
       }
-      if (checkpoint === undefined || attempt === 1) return;
-      await this.#stageFileSet(
-        'checkpoint',
-        this.#list('checkpoint'),
-        (path) => checkpoint + path.slice(CHECKPOINT_NAME.length),
-      );
+      if (checkpoint !== undefined && attempt > 1)
+        await this.#stageFileSet('checkpoint', (path) => checkpoint + path.slice(CHECKPOINT_NAME.length));
     } catch (cause) {
-      throw new DroverError(
-        MACHINE_ERROR_CODES.has(errorCode(cause) ?? '') ? 'SETUP' : 'INPUT',
-        describeFailure(cause),
-        {
-          cause,
-        },
-      );
+      const code = MACHINE_ERROR_CODES.has(errorCode(cause) ?? '') ? 'SETUP' : 'INPUT';
+      throw new DroverError(code, describeFailure(cause), { cause });
     }
   }
 
-  /** Sends what goes back, and gives the outcome as that leaves it, with the list of what was sent. */
+  /** Sends files back and lists them. If that fails, so does the outcome. */
   async stageOut(outcome: Outcome): Promise<{ outcome: Outcome; files: FileEntry[] }> {
-    const { folder, checkpoint } = this.#paths;
+    const [folder, checkpoint] = [this.#folder, this.#checkpoint];
     try {
       for (const [cached, path] of this.#hardLinks) {
-        if ((await this.#services.fileCache.isIntact(cached)) || !succeeded(outcome)) continue;
+        const isIntact = await this.#services.fileCache.verify(cached);
+        if (isIntact || !succeeded(outcome)) continue;
         throw inputError(
           `${printable(path, 200)} was written to, and tasks share a file of that size; have each copy it first`,
         );
@@ -110,8 +102,7 @@ export class AttemptFiles {
         outcome.error += '; its scratch folder has only what --file sends';
       if (checkpoint === undefined || !existsSync(checkpoint)) return { outcome, files: [] };
       const found = await listTree(checkpoint, CHECKPOINT_NAME, 'follow');
-      if (found.every(({ source, stats }) => this.#stagedVersions.get(source) === fileVersion(stats)))
-        return { outcome, files: [] };
+      if (found.every((entry) => this.#isAsStaged(entry))) return { outcome, files: [] };
       return { outcome, files: await this.#send(found.filter(({ stats }) => stats.isFile() || stats.isDirectory())) };
     } catch (error) {
       const why = error instanceof DroverError ? error.message : `cannot send its files back: ${errorMessage(error)}`;
@@ -121,9 +112,9 @@ export class AttemptFiles {
     }
   }
 
-  /** No more is laid out. The folder itself stays, since the slot's shells and runners are in it. */
+  /** Ends any staging in, and empties the folder. The folder itself stays, since the slot's warm processes are in it. */
   async clear(): Promise<void> {
-    const { folder, checkpoint } = this.#paths;
+    const [folder, checkpoint] = [this.#folder, this.#checkpoint];
     this.#isAbandoned = true;
     await this.#placing.catch(() => {});
     for (const cached of this.#acquired.splice(0)) this.#services.fileCache.release(cached);
@@ -132,60 +123,58 @@ export class AttemptFiles {
     if (checkpoint !== undefined) await removeTree(checkpoint);
   }
 
-  async #list(parcel: FileSet): Promise<FileEntry[]> {
+  #isAsStaged({ source, stats }: TreeEntry): boolean {
+    return this.#stagedVersions.get(source) === fileVersion(stats);
+  }
+
+  #request(parcel: FileSet, part: FileRequest['part']): Promise<Uint8Array> {
     const { context, attemptId } = this.#assignment;
-    return JSON.parse(
-      Buffer.from(
-        await this.#services.fileRequests.request({ run: context.id, attemptId, parcel, part: null }),
-      ).toString(),
-    );
+    return this.#services.fileRequests.request({ run: context.id, attemptId, parcel, part });
+  }
+
+  async #list(fileSet: FileSet): Promise<FileEntry[]> {
+    return JSON.parse(Buffer.from(await this.#request(fileSet, null)).toString());
   }
 
   async #stageFileSet(
-    parcel: FileSet,
-    listing: Promise<FileEntry[]>,
-    resolveTarget: (path: string) => string,
+    fileSet: FileSet,
+    toTarget: (path: string) => string,
+    files = this.#list(fileSet),
   ): Promise<void> {
-    const { fileRequests, fileCache } = this.#services;
-    const { context, attemptId } = this.#assignment;
-    const entries = (await listing).entries();
+    const { fileCache } = this.#services;
+    const entries = (await files).entries();
     const stageEach = async (): Promise<void> => {
-      for (const [index, { hash, ...entry }] of entries) {
-        const read = (offset: number): Promise<Uint8Array> =>
-          fileRequests.request({ run: context.id, attemptId, parcel, part: { index, offset } });
-        const cached = hash === null ? undefined : await fileCache.acquire({ ...entry, hash }, read);
+      for (const [index, entry] of entries) {
+        const read = (offset: number): Promise<Uint8Array> => this.#request(fileSet, { index, offset });
+        const cached = entry.hash === null ? undefined : await fileCache.acquire(entry.hash, entry, read);
         if (this.#isAbandoned) return cached && fileCache.release(cached);
         if (cached) this.#acquired.push(cached);
-        await (this.#placing = this.#placing.then(() =>
-          this.#place(entry, cached, resolveTarget(entry.path), parcel === 'common'),
-        ));
+        this.#placing = this.#placing.then(() =>
+          this.#place(entry, cached, toTarget(entry.path), fileSet === 'common'),
+        );
+        await this.#placing;
       }
     };
     await Promise.all(Array.from({ length: CONCURRENT_FILES }, stageEach));
   }
 
-  async #place(
-    { path, mode }: Omit<FileEntry, 'hash'>,
-    cached: CachedFile | undefined,
-    target: string,
-    mayShare: boolean,
-  ): Promise<void> {
+  /** An entry with no cached file is a folder. */
+  async #place(entry: FileEntry, cached: CachedFile | undefined, target: string, mayShare: boolean): Promise<void> {
     if (this.#isAbandoned) return;
     await mkdir(bytesFromText(cached ? dirname(target) : target), { recursive: true });
-    if (cached && (await this.#services.fileCache.place(cached, target, mode, mayShare)))
-      this.#hardLinks.set(cached, path);
-    if (!cached) await setMode(bytesFromText(target), mode | OWNER_ONLY_FOLDER);
+    if (cached) {
+      const isHardLink = await this.#services.fileCache.place(cached, target, entry.mode, mayShare);
+      if (isHardLink) this.#hardLinks.set(cached, entry.path);
+    } else await setMode(bytesFromText(target), entry.mode | OWNER_ONLY_FOLDER);
     this.#stagedVersions.set(target, fileVersion(await stat(bytesFromText(target))));
   }
 
-  /** What was sent here, and is as it was, goes back only if it is named exactly. */
+  /** A file that was staged in, and is unchanged, goes back only if it is named exactly. */
   async #findReturns(folder: string): Promise<TreeEntry[]> {
     const { context, task, input } = this.#assignment;
     const patterns = returnPatterns(context.spec.staging?.returns ?? [], { task, input, slot: 0 });
     if (patterns.length === 0) {
-      const staged = new Set(
-        [...this.#stagedVersions.keys()].map((path) => path.slice(folder.length + 1).split('/')[0]),
-      );
+      const staged = new Set([...this.#stagedVersions.keys()].map((path) => relative(folder, path).split('/')[0]));
       if ((await readdir(folder).catch(() => [])).some((name) => !staged.has(name)))
         this.#services.outbox.add({ kind: 'remark', about: 'discarded' });
       return [];
@@ -197,12 +186,11 @@ export class AttemptFiles {
       this.#services.outbox.add({ kind: 'remark', about: 'unmatched' });
     }
     const found: TreeEntry[] = [];
-    for (const { source, path, stats } of all.filter((file) => patterns.some(({ matches }) => matches(file.path)))) {
-      const wasStaged = stats.isDirectory()
-        ? this.#stagedVersions.has(source)
-        : this.#stagedVersions.get(source) === fileVersion(stats);
+    for (const entry of all.filter((file) => patterns.some(({ matches }) => matches(file.path)))) {
+      const { source, path, stats } = entry;
+      const wasStaged = stats.isDirectory() ? this.#stagedVersions.has(source) : this.#isAsStaged(entry);
       if (wasStaged && !patterns.some(({ text }) => text === path)) continue;
-      if (stats.isFile() || stats.isDirectory()) found.push({ source, path, stats });
+      if (stats.isFile() || stats.isDirectory()) found.push(entry);
       else if (stats.isSymbolicLink()) found.push(await resolveLink(folder, source, path));
     }
     if (found.length > MAX_ENTRIES)

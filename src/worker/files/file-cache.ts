@@ -1,7 +1,8 @@
-/** The files that a worker has been sent, by their content, so that none comes twice. */
+/** Keeps the files that a worker has been sent by their content, so that none comes twice. */
 import { createHash } from 'node:crypto';
 import { constants, rmSync, statSync } from 'node:fs';
 import { copyFile, link, open, rm, stat } from 'node:fs/promises';
+import { LRUCache } from 'lru-cache';
 import { bytesFromText, printable } from '../../model/bytes.ts';
 import { DroverError, invariant } from '../../model/errors.ts';
 import { CHUNK_BYTES, type FileEntry } from '../../model/staging.ts';
@@ -11,20 +12,22 @@ import { fileVersion } from '../../system/file-tree.ts';
 import { readDiskSpace, setMode, unlessMissing } from '../../system/files.ts';
 import type { Host } from '../host.ts';
 
-/** A file this large that all tasks get is a link to the worker's, unless it can be cloned or has no links. */
+/** A common file of this size is cloned or hard-linked in place of being copied, where the file system can. */
 const MIN_HARD_LINK_BYTES = 16 * MIB;
-/** Past this, or past the room that is left beside them, the idle files that were used longest ago go. */
+/** The least recently used idle files are removed past these limits, or when the disk is short of room. */
 const MAX_IDLE_BYTES = 4096 * MIB;
 const MAX_IDLE_FILES = 200_000;
 const MIN_IDLE_FILES = 4;
 const CHUNKS_AHEAD = 8;
 export const MAX_CONCURRENT_FETCHES = 24;
 
+type ReadChunk = (offset: number) => Promise<Uint8Array>;
+
 export interface CachedFile {
   hash: string;
   path: string;
   size: number;
-  /** Resolves with its stamp. */
+  /** The promise resolves once the file has been fetched. */
   version: Promise<string>;
   users: number;
 }
@@ -32,9 +35,11 @@ export interface CachedFile {
 export class FileCache {
   readonly #host: Host;
   readonly #files = new Map<string, CachedFile>();
-  /** Oldest first. */
-  readonly #idle = new Set<CachedFile>();
-  #idleBytes = 0;
+  /** The cache never evicts by itself, since a few files stay whatever their size. */
+  readonly #idle = new LRUCache<CachedFile, CachedFile>({
+    maxSize: Number.MAX_SAFE_INTEGER,
+    sizeCalculation: ({ size }) => size || 1,
+  });
   #lastFileNumber = 0;
   #activeFetches = 0;
   readonly #fetchEnded = new Condition();
@@ -43,50 +48,48 @@ export class FileCache {
     this.#host = host;
   }
 
-  /** It stays until it is released. */
-  async acquire(
-    entry: FileEntry & { hash: string },
-    read: (offset: number) => Promise<Uint8Array>,
-  ): Promise<CachedFile> {
-    const known = this.#files.get(entry.hash);
-    const cached = known ?? this.#add(entry, read);
+  /** The file stays until it is released. */
+  async acquire(hash: string, entry: FileEntry, read: ReadChunk): Promise<CachedFile> {
+    const known = this.#files.get(hash);
+    const cached = known ?? this.#add(hash, entry, read);
     cached.users++;
-    if (this.#idle.delete(cached)) this.#idleBytes -= cached.size;
+    this.#idle.delete(cached);
     try {
       await cached.version;
       return cached;
     } catch (error) {
       this.#discard(cached);
       this.release(cached);
-      // Another task asked for it, and may have been withdrawn.
-      if (known) return this.acquire(entry, read);
+      // The fetch was for another task, which may have been withdrawn.
+      if (known) return this.acquire(hash, entry, read);
       throw error;
     }
   }
 
   release(cached: CachedFile): void {
-    if (--cached.users > 0) return;
+    cached.users--;
+    if (cached.users > 0) return;
     if (this.#files.get(cached.hash) !== cached) return void rm(cached.path, { force: true }).catch(() => {});
-    this.#idle.add(cached);
-    this.#idleBytes += cached.size;
-    while (this.#idle.size > MIN_IDLE_FILES && (this.#idleBytes > MAX_IDLE_BYTES || this.#idle.size > MAX_IDLE_FILES))
+    const idle = this.#idle.set(cached, cached);
+    while (idle.size > MIN_IDLE_FILES && (idle.calculatedSize > MAX_IDLE_BYTES || idle.size > MAX_IDLE_FILES))
       void rm(this.#evictOldest(), { force: true }).catch(() => {});
   }
 
-  /** Whether the file at `target` is then shared with other tasks. */
+  /** Returns true if `target` has become a hard link, which other tasks share. */
   async place(cached: CachedFile, target: string, mode: number, mayShare: boolean): Promise<boolean> {
     const path = bytesFromText(target);
     const isLarge =
       mayShare && cached.size >= MIN_HARD_LINK_BYTES && ((await stat(cached.path)).mode & 0o777) === (mode | 0o400);
     const isCloned = isLarge && (await succeeds(copyFile(cached.path, path, constants.COPYFILE_FICLONE_FORCE)));
-    if (isLarge && !isCloned && (await succeeds(link(cached.path, path)))) return true;
+    const isLinked = isLarge && !isCloned && (await succeeds(link(cached.path, path)));
+    if (isLinked) return true;
     if (!isCloned) await copyFile(cached.path, path);
     await setMode(path, mode);
     return false;
   }
 
-  /** One that a task has written to is not used again. */
-  async isIntact(cached: CachedFile): Promise<boolean> {
+  /** Returns false for a file that a task has written to, which is then not used again. */
+  async verify(cached: CachedFile): Promise<boolean> {
     const stats = unlessMissing(() => statSync(cached.path));
     if (stats && fileVersion(stats) === (await cached.version)) return true;
     this.#discard(cached);
@@ -97,19 +100,21 @@ export class FileCache {
     if (this.#files.get(cached.hash) === cached) this.#files.delete(cached.hash);
   }
 
-  #add(entry: FileEntry & { hash: string }, read: (offset: number) => Promise<Uint8Array>): CachedFile {
-    const path = this.#host.file(`sent-${++this.#lastFileNumber}`);
-    const cached = { hash: entry.hash, path, size: entry.size, users: 0, version: this.#fetch(path, entry, read) };
-    this.#files.set(entry.hash, cached);
+  #add(hash: string, entry: FileEntry, read: ReadChunk): CachedFile {
+    this.#lastFileNumber++;
+    const path = this.#host.file(`sent-${this.#lastFileNumber}`);
+    const cached = { hash, path, size: entry.size, users: 0, version: this.#fetch(path, entry, read) };
+    this.#files.set(hash, cached);
     return cached;
   }
 
-  async #fetch(path: string, entry: FileEntry, read: (offset: number) => Promise<Uint8Array>): Promise<string> {
+  async #fetch(path: string, entry: FileEntry, read: ReadChunk): Promise<string> {
     while (this.#activeFetches >= MAX_CONCURRENT_FETCHES) await this.#fetchEnded.wait();
     this.#activeFetches++;
     try {
       // Idle files must leave room for this one, for its task's copy, and for what tasks write.
-      while (this.#idleBytes > 0 && readDiskSpace(this.#host.scratch).freeBytes < 2 * entry.size + this.#idleBytes)
+      const idle = this.#idle;
+      while (idle.size > 0 && readDiskSpace(this.#host.scratch).freeBytes < 2 * entry.size + idle.calculatedSize)
         rmSync(this.#evictOldest(), { force: true });
       return await fetchTo(path, entry, read);
     } finally {
@@ -120,22 +125,17 @@ export class FileCache {
 
   /** Gives the path of the file, which the caller removes. */
   #evictOldest(): string {
-    const [oldest] = this.#idle;
+    const oldest = this.#idle.pop();
     invariant(oldest, () => 'there is no idle file to evict');
-    this.#idle.delete(oldest);
-    this.#idleBytes -= oldest.size;
     this.#discard(oldest);
     return oldest.path;
   }
 }
 
-const succeeds = (work: Promise<void>): Promise<boolean> =>
-  work.then(
-    () => true,
-    () => false,
-  );
+const succeeds = async (work: Promise<void>): Promise<boolean> =>
+  (await Promise.allSettled([work]))[0].status === 'fulfilled';
 
-async function fetchTo(path: string, entry: FileEntry, read: (offset: number) => Promise<Uint8Array>): Promise<string> {
+async function fetchTo(path: string, entry: FileEntry, read: ReadChunk): Promise<string> {
   const file = await open(path, 'wx');
   try {
     const hash = createHash('sha256');
@@ -143,7 +143,7 @@ async function fetchTo(path: string, entry: FileEntry, read: (offset: number) =>
     for (let offset = 0; offset < entry.size || ahead.length > 0; ) {
       for (; offset < entry.size && ahead.length < CHUNKS_AHEAD; offset += CHUNK_BYTES) {
         const chunk = read(offset);
-        chunk.catch(() => {}); // The first failure says it all.
+        chunk.catch(() => {}); // Only the first failure is reported.
         ahead.push(chunk);
       }
       const bytes = (await ahead.shift()) ?? new Uint8Array();

@@ -1,4 +1,4 @@
-/** A worker's private folder under the machine's temporary folder, and what may be wrong with it. */
+/** The scratch folder is a worker's private folder under the machine's temporary folder. */
 import { randomUUID } from 'node:crypto';
 import { accessSync, constants, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
@@ -41,7 +41,7 @@ export function makeScratch(parent: string): string {
 }
 
 /**
- * What the paths of some new FIFOs may begin with, the best first. On Linux a FIFO loses its name at once, so it can be
+ * Gives prefixes for the paths of new FIFOs, the best first. On Linux a FIFO loses its name at once, so it can be
  * made in memory. The temporary folder may have no FIFOs, as on CIFS, or lose those without a name, as on FUSE.
  */
 export function fifoPrefixes(scratch: string): string[] {
@@ -55,7 +55,7 @@ export function removeFifos(scratch: string): void {
     if (name.startsWith(`${basename(scratch)}.`)) rmSync(join(SHARED_MEMORY, name), { force: true });
 }
 
-/** Writes a program there and looks at it, which also shows a quota. Gives the error, if there is one. */
+/** Tries to write an executable file, which also shows a quota. Gives the error, if there is one. */
 export function probeScratch(scratch: string): unknown {
   const file = join(scratch, 'probe');
   try {

@@ -1,25 +1,24 @@
 /**
- * Calls of one function in one runner: a single call, or a batch of short ones.
+ * Makes calls of one function in one runner: a single call, or a batch of short ones.
  *
  * A runner answers each call before it starts the next, so the first one without an answer is the one that crashed or
  * hangs. It starts no call of a batch after a stated time. Once that has passed, the worker knows that all calls after
- * the current one will never start, and takes them back, without needing a word from the runner.
+ * the current one will never start, and takes them back without waiting for the runner.
  */
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Outcome } from '../../model/attempt.ts';
 import { strictJson } from '../../model/json.ts';
 import type { ExecutionSpec } from '../../model/run.ts';
 import type { LoadRequest } from '../../model/runner.ts';
-import { formatDuration, SECOND_MS } from '../../model/units.ts';
-import { nowMs, setLongTimeout } from '../../system/clock.ts';
+import { SECOND_MS } from '../../model/units.ts';
+import { nowMs } from '../../system/clock.ts';
 import { signalTree } from '../../system/process-tree.ts';
 import type { WorkerEvent } from '../../wire/messages.ts';
 import { AttemptOutput, SHORT_TASK_MS } from '../exec/attempt-output.ts';
 import { exitBySignal } from '../exec/exit.ts';
-import { KILL_GRACE_MS, SIGNAL_LAG_MS, StopRequest } from '../exec/warm-process.ts';
+import { BATCH_SIGNALS, SIGNAL_LAG_MS, StopRequest } from '../exec/stop-request.ts';
 import type { Outbox } from '../link/outbox.ts';
 import type { Assignment, RunContext } from '../run-context.ts';
-import { buildOutcome, buildSetupFailure, type CallResult, parseReply } from './replies.ts';
+import { buildOutcome, type CallResult, failSetup, parseReply } from './replies.ts';
 import type { Runner, RunnerListener } from './runner.ts';
 
 /** A batch's time ends this much before the worker relies on it. */
@@ -32,24 +31,31 @@ export interface CallBatchOptions {
   outbox: Outbox;
   slot: number;
   context: RunContext;
-  /** Undefined for a runner that is not Drover's own, which gets no batches and no requests to abort. */
+  /** A runner that is not Drover's own has no code, and gets no batches and no requests to abort. */
   codePath: string | undefined;
   work: Extract<ExecutionSpec['work'], { kind: 'function' }>;
-  /** Where `setup` runs, and where each call starts unless the one call has `ownFolder`. */
+  /** `setup` runs in this folder, and so does each call, unless a single call has `ownFolder`. */
   folder: string;
   ownFolder: string | undefined;
-  /** Takes the end of a call that ran alone, or last. */
+  /** Takes the end of a call that ran alone, or last in its batch. */
   report: (ending: Extract<WorkerEvent, { kind: 'ended' }>) => void;
   /** Takes the calls that were not started. */
   putBack: (tasks: Assignment[]) => void;
 }
 
 export class CallBatch implements RunnerListener {
-  /** Those that have been neither reported nor put back. */
+  /** These tasks have been neither reported nor put back. */
   readonly tasks: Assignment[];
   readonly #options: CallBatchOptions;
-  readonly #stop = new StopRequest();
-  /** An answer for each of the first tasks. */
+  readonly #stop: StopRequest = new StopRequest(
+    (signal) => {
+      const { runner, codePath } = this.#options;
+      if (codePath) runner.send(JSON.stringify({ abort: this.#stop.reason }));
+      else void signalTree(runner.tree, signal);
+    },
+    () => void signalTree(this.#options.runner.tree, 'SIGKILL'),
+  );
+  /** The results are those of the first tasks, in order. */
   readonly #results: CallResult[] = [];
   #output: AttemptOutput | undefined;
   #settingUp = false;
@@ -58,12 +64,11 @@ export class CallBatch implements RunnerListener {
   #measuring = false;
   #hasTakenBack = false;
   #timer: NodeJS.Timeout | undefined;
-  #cancelTimeout: (() => void) | undefined;
   #deferredStop: (() => void) | undefined;
   #isOver = false;
   #resolve: (() => void) | undefined;
 
-  constructor(options: CallBatchOptions, tasks: Assignment[]) {
+  constructor(tasks: Assignment[], options: CallBatchOptions) {
     this.#options = options;
     this.tasks = tasks;
   }
@@ -91,17 +96,10 @@ export class CallBatch implements RunnerListener {
   }
 
   /** Asks the current call to stop, and kills the runner unless it answers within `graceMs`. */
-  stop(reason: string, interrupted: boolean, graceMs = KILL_GRACE_MS, stopSignal: NodeJS.Signals = 'SIGTERM'): void {
-    const { runner, codePath } = this.#options;
-    if (this.tasks.length > 1) {
-      // In a moment the batch is over, or it is known which call is the current one.
-      this.#deferredStop = () => this.stop(reason, interrupted, graceMs, stopSignal);
-      return;
-    }
-    const kill = (): void => void signalTree(runner.tree, 'SIGKILL');
-    if (this.#isOver || !this.#stop.request(reason, interrupted, this.#settingUp ? 0 : graceMs, kill)) return;
-    if (codePath) runner.send(JSON.stringify({ abort: reason }));
-    else void signalTree(runner.tree, stopSignal);
+  stop(reason: string, interrupted: boolean, graceMs?: number, stopSignal?: NodeJS.Signals): void {
+    // In a moment a batch is over, or it is known which call is the current one.
+    if (this.tasks.length > 1) this.#deferredStop = () => this.stop(reason, interrupted, graceMs, stopSignal);
+    else if (!this.#isOver) this.#stop.request(reason, interrupted, this.#settingUp ? 0 : graceMs, stopSignal);
   }
 
   onLine(text: string | null): void {
@@ -120,18 +118,13 @@ export class CallBatch implements RunnerListener {
       this.#finish();
     } else if (reply.kind === 'stopped') {
       this.#finish();
-    } else if (
-      reply.kind === 'garbage' ||
-      !('value' in reply || 'thrown' in reply) ||
-      (this.#settingUp && reply.kind !== 'error')
-    ) {
-      const words =
-        reply.kind === 'garbage' ? reply.words : `its runner broke the protocol with an untimely "${reply.kind}"`;
-      void this.#crash({ exitCode: null, signal: null }, words);
+    } else if (reply.kind === 'garbage') {
+      void this.#crash(reply.error);
+    } else if (!('value' in reply || 'thrown' in reply) || (this.#settingUp && reply.kind !== 'error')) {
+      void this.#crash(`its runner broke the protocol with an untimely "${reply.kind}"`);
     } else if (reply.kind === 'checkpoint' && current) {
-      outbox.add({ kind: 'checkpoint', attemptId: current.attemptId, value: reply.value }, () =>
-        runner.send('{"saved":true}'),
-      );
+      const confirm = (): void => runner.send('{"saved":true}');
+      outbox.add({ kind: 'checkpoint', attemptId: current.attemptId, value: reply.value }, confirm);
       outbox.flush();
     } else if (current) {
       if (reply.kind === 'suspend')
@@ -144,14 +137,14 @@ export class CallBatch implements RunnerListener {
 
   onExit(exitCode: number | null, signal: NodeJS.Signals | null): void {
     if (this.#isOver) return;
-    const words = signal ? exitBySignal(signal).error : `it ended its runner's process, with exit code ${exitCode}`;
-    const mayBeBatchSystem = signal !== null && /TERM|INT|USR|HUP|XCPU/.test(signal) && this.#stop.reason === undefined;
+    const error = signal ? exitBySignal(signal).error : `it ended its runner's process, with exit code ${exitCode}`;
+    const crash = (): Promise<void> => this.#crash(error, exitCode, signal);
+    const mayBeBatchSystem = signal !== null && BATCH_SIGNALS.includes(signal) && this.#stop.reason === undefined;
     this.#keepOnlyCurrent();
-    if (mayBeBatchSystem) void sleep(SIGNAL_LAG_MS).then(() => this.#crash({ exitCode, signal }, words ?? ''));
-    else void this.#crash({ exitCode, signal }, words ?? '');
+    void (mayBeBatchSystem ? sleep(SIGNAL_LAG_MS).then(crash) : crash());
   }
 
-  /** The members that say where the runner is to work. By `serial`, Drover's own runners notice a new run. */
+  /** Builds the fields that say where the runner is to work. By `serial`, Drover's own runners notice a new run. */
   #folderFields(folder = this.#options.folder): string {
     const { context, codePath } = this.#options;
     return `"folder":${JSON.stringify(folder)}${codePath ? `,"serial":${context.serial}` : ''}`;
@@ -160,10 +153,9 @@ export class CallBatch implements RunnerListener {
   #setUp(): void {
     const { runner, context, codePath: path, work } = this.#options;
     const { file, member, cacheBytes, isTable, setupArgs } = work;
+    const id = context.functionKey;
     const load: LoadRequest | undefined =
-      path === undefined
-        ? path
-        : { id: context.functionKey, path, file, member, cacheBytes, isTable, unload: runner.evict() };
+      path === undefined ? path : { id, path, file, member, cacheBytes, isTable, unload: runner.evictFunction() };
     runner.send(`{"setup":${setupArgs},${this.#folderFields()}${load ? `,"load":${JSON.stringify(load)}` : ''}}`);
   }
 
@@ -180,7 +172,7 @@ export class CallBatch implements RunnerListener {
       const input = codePath ? first.input : strictJson(first.input);
       runner.send(`${start},"task":${first.task},"attempt":${first.attempt},"input":${input}${resumed}}`);
       if (runner.hasLargeOutput) this.#outputFor(first).follow();
-      this.#armTimeout();
+      this.#stop.armTimeout(this.#startedAtMs, context.spec.timeoutMs);
     } else {
       const batch = tasks.map(({ task, attempt, input }) => `[${task},${attempt},${input}]`);
       runner.send(`${start},"until":${untilMs},"batch":[${batch.join()}]}`);
@@ -199,7 +191,7 @@ export class CallBatch implements RunnerListener {
     this.#keepOnlyCurrent();
     this.#measure();
     this.#reportStarted();
-    this.#armTimeout();
+    this.#stop.armTimeout(this.#startedAtMs, this.#options.context.spec.timeoutMs);
     this.#deferredStop?.();
   }
 
@@ -208,7 +200,6 @@ export class CallBatch implements RunnerListener {
     this.#measuring = true;
   }
 
-  /** Leaves only the current call. */
   #keepOnlyCurrent(): void {
     this.#reportSilentCalls(Math.min(this.#results.length, this.tasks.length - 1));
     this.#hasTakenBack ||= this.tasks.length > 1;
@@ -222,20 +213,12 @@ export class CallBatch implements RunnerListener {
     if (current) this.#outputFor(current).reportStarted(slot, this.#startedAtMs, context.spec.eagerOutput);
   }
 
-  #armTimeout(): void {
-    const { timeoutMs } = this.#options.context.spec;
-    if (!timeoutMs) return;
-    const leftMs = this.#startedAtMs + timeoutMs - nowMs();
-    this.#cancelTimeout ??= setLongTimeout(leftMs, () =>
-      this.stop(`timed out after ${formatDuration(timeoutMs)}`, false),
-    );
-  }
-
   #outputFor({ attemptId }: Assignment): AttemptOutput {
-    return (this.#output ??= new AttemptOutput(this.#options.runner, this.#options.outbox, attemptId));
+    this.#output ??= new AttemptOutput(this.#options.runner, this.#options.outbox, attemptId);
+    return this.#output;
   }
 
-  async #crash(exit: Pick<Outcome, 'exitCode' | 'signal'>, words: string): Promise<void> {
+  async #crash(error: string | null, exitCode: number | null = null, signal: string | null = null): Promise<void> {
     const { runner } = this.#options;
     if (this.#isOver) return;
     this.#isOver = true;
@@ -244,7 +227,7 @@ export class CallBatch implements RunnerListener {
     runner.alive = false;
     runner.hasCrashed = true;
     await signalTree(runner.tree, 'SIGKILL');
-    if (this.#results.length === 0) this.#results.push({ kind: 'crash', exit, words });
+    if (this.#results.length === 0) this.#results.push({ kind: 'crash', exit: { error, exitCode, signal } });
     this.#finish();
   }
 
@@ -254,8 +237,7 @@ export class CallBatch implements RunnerListener {
     this.#isOver = true;
     runner.listener = undefined;
     clearTimeout(this.#timer);
-    this.#cancelTimeout?.();
-    this.#stop.cancelKill();
+    this.#stop.close();
     const calls = this.#results.length;
     const elapsedMs = nowMs() - this.#startedAtMs;
     const usage = this.#measuring ? runner.takeUsage() : undefined;
@@ -267,17 +249,13 @@ export class CallBatch implements RunnerListener {
     output?.drain();
     if (!task || !result || !output) output?.end();
     else if (this.#settingUp && this.#stop.reason === undefined) {
-      outbox.add(buildSetupFailure(context, result, output));
-      context.hasFailedSetup = true;
+      outbox.add(failSetup(context, result, output));
       putBack([task]);
     } else {
       const printed = output.stdout.totalBytes + output.stderr.totalBytes > 0;
       context.hasNativeOutput ||= printed && calls > 1 && ranAll;
       context.adaptBatchSize(calls, elapsedMs, printed);
-      const outcome = {
-        ...buildOutcome(result, output, (nowMs() - this.#startedAtMs) / SECOND_MS),
-        ...usage,
-      };
+      const outcome = { ...buildOutcome(result, output, (nowMs() - this.#startedAtMs) / SECOND_MS), ...usage };
       const { reason, interrupted } = this.#stop;
       // A call that was asked to stop may have returned half its work.
       if (reason !== undefined)
@@ -287,7 +265,7 @@ export class CallBatch implements RunnerListener {
     this.#resolve?.();
   }
 
-  /** Reports the first `count` calls, which printed nothing. */
+  /** Reports the first `count` calls, which cannot have printed anything. */
   #reportSilentCalls(count: number): void {
     if (count <= 0) return;
     const { outbox, slot, runner } = this.#options;

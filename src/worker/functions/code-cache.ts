@@ -1,4 +1,4 @@
-/** The code that a worker has been sent, in its scratch folder. */
+/** Keeps the code that a worker has been sent, in its scratch folder. */
 import type { Code } from '../../model/run.ts';
 import { removeTreeSync } from '../../system/files.ts';
 import type { Host } from '../host.ts';

@@ -10,15 +10,16 @@ import { MIB } from '../../model/units.ts';
 import { MAX_VALUE_BYTES } from '../../model/value.ts';
 import type { WorkerEvent } from '../../wire/messages.ts';
 import type { AttemptOutput } from '../exec/attempt-output.ts';
+import type { Exit } from '../exec/exit.ts';
 import type { RunContext } from '../run-context.ts';
 
 export type Reply =
   | { kind: 'result' | 'suspend' | 'checkpoint'; value: string; seconds?: number }
   | { kind: 'error'; thrown: Thrown; seconds?: number }
   | { kind: 'ready' | 'stopped' | 'stale' }
-  | { kind: 'garbage'; words: string };
+  | { kind: 'garbage'; error: string };
 
-/** How Drover's own runners begin the answer to a call: with its time in microseconds. */
+/** Drover's own runners begin the reply to a call with its time in microseconds. */
 const TIMED_REPLY = /^\{"us":(\d+),"(result|suspend|error)":/;
 
 const text = (fallback: string): v.GenericSchema<unknown, string> => v.fallback(v.string(), fallback);
@@ -37,14 +38,14 @@ function parseThrown(value: string): Thrown {
 }
 
 export function parseReply(line: string | null, task: number | undefined): Reply {
-  if (line === null) return { kind: 'garbage', words: `its reply is over the limit of ${MAX_VALUE_BYTES / MIB} MiB` };
+  if (line === null) return { kind: 'garbage', error: `its reply is over the limit of ${MAX_VALUE_BYTES / MIB} MiB` };
   const timed = TIMED_REPLY.exec(line);
   if (timed?.[2] === 'result')
     return { kind: 'result', value: line.slice(timed[0].length, -1), seconds: Number(timed[1]) / 1e6 };
   try {
     const named: unknown = parseJson(line).task ?? task;
     if (named !== task)
-      return { kind: 'garbage', words: `its runner answered for task ${JSON.stringify(named)} instead` };
+      return { kind: 'garbage', error: `its runner answered for task ${JSON.stringify(named)} instead` };
     const seconds = timed ? Number(timed[1]) / 1e6 : undefined;
     for (const { name: kind, value } of splitMembers(line.trim())) {
       if (kind === 'result' || kind === 'suspend' || kind === 'checkpoint') return { kind, value, seconds };
@@ -52,9 +53,9 @@ export function parseReply(line: string | null, task: number | undefined): Reply
       if (kind === 'ready' || kind === 'stopped' || kind === 'stale') return { kind };
     }
   } catch {
-    // It is not JSON.
+    // A line that is not JSON is garbage too.
   }
-  return { kind: 'garbage', words: `its runner broke the protocol with the line "${printable(line)}"` };
+  return { kind: 'garbage', error: `its runner broke the protocol with the line "${printable(line)}"` };
 }
 
 function formatThrown({ name, message }: Thrown): string {
@@ -62,17 +63,16 @@ function formatThrown({ name, message }: Thrown): string {
 }
 
 export type CallResult =
-  | Extract<Reply, { kind: 'result' | 'suspend' | 'checkpoint' | 'error' }>
-  | { kind: 'crash'; exit: Pick<Outcome, 'exitCode' | 'signal'>; words: string };
+  Extract<Reply, { kind: 'result' | 'suspend' | 'checkpoint' | 'error' }> | { kind: 'crash'; exit: Exit };
 
 /** `seconds` is for a runner that does not time its calls. A stack goes to the task's stderr, as it would in a script. */
 export function buildOutcome(call: CallResult, output: AttemptOutput, seconds: number): Outcome {
   const outcome = emptyOutcome(null, false);
   outcome.seconds = ('seconds' in call ? call.seconds : undefined) ?? Math.round(seconds * 1e6) / 1e6;
   if (call.kind === 'crash') {
-    const outOfMemory = output.stderr.recentText().includes('heap out of memory');
-    Object.assign(outcome, call.exit, { error: outOfMemory ? 'its runner ran out of memory' : call.words });
-    if (call.exit.signal !== null && !outOfMemory) outcome.failureCode = 'exitStatus';
+    Object.assign(outcome, call.exit);
+    if (output.stderr.recentText().includes('heap out of memory')) outcome.error = 'its runner ran out of memory';
+    else if (call.exit.signal !== null) outcome.failureCode = 'exitStatus';
   } else if (call.kind === 'error') {
     const { thrown } = call;
     if (thrown.stack) output.stderr.sink(Buffer.from(`${thrown.stack}\n`));
@@ -83,9 +83,9 @@ export function buildOutcome(call: CallResult, output: AttemptOutput, seconds: n
   return Object.assign(outcome, output.end());
 }
 
-export function buildSetupFailure({ id }: RunContext, call: CallResult, output: AttemptOutput): WorkerEvent {
+export function failSetup(context: RunContext, call: CallResult, output: AttemptOutput): WorkerEvent {
   const { error, result } = buildOutcome(call, output, 0);
   const detail = output.stderr.recentText().trim().split('\n').slice(-20).join('\n');
   const message = formatError(new DroverError('SITE', `the function could not be set up: ${error}`, { detail }));
-  return { kind: 'setupFailed', run: id, message, thrown: result };
+  return context.failSetup(message, result);
 }

@@ -1,43 +1,40 @@
 /**
- * A runner's process, and the lines that go to and from it.
+ * A runner is the warm process that calls a function, by the line protocol of docs/runners.md.
  *
- * Requests and replies go through FIFOs, which a runner can open as /dev/fd/3 and /dev/fd/4, as it could not a socket.
  * While a batch is under way, replies are read only once a millisecond, so that the runner's write after each call
  * wakes nobody and costs next to nothing.
  */
-import { type ChildProcess, spawn } from 'node:child_process';
-import { once } from 'node:events';
-import { closeSync, constants, openSync } from 'node:fs';
-import { Socket } from 'node:net';
+
 import { setTimeout as sleep } from 'node:timers/promises';
+import { LRUCache } from 'lru-cache';
 import { printable } from '../../model/bytes.ts';
 import { MAY_BE_INCOMPLETE, RUNNER_EXIT_MS } from '../../model/runner.ts';
+import { withTimeout } from '../../model/timers.ts';
 import { formatDuration, KIB, MIB } from '../../model/units.ts';
 import { MAX_VALUE_BYTES } from '../../model/value.ts';
-import { findBackgroundProcesses, recentPidCounter } from '../../system/background-processes.ts';
+import { findBackgroundProcesses } from '../../system/background-processes.ts';
 import { nowMs } from '../../system/clock.ts';
-import { killTrees, type ProcessTree } from '../../system/process-tree.ts';
+import { killTrees } from '../../system/process-tree.ts';
 import { HAS_PROC, isWritingFile, readCommandLine, readLiveStat, trySignal } from '../../system/processes.ts';
 import { BACKGROUND_TIMEOUT_MS } from '../exec/background.ts';
-import type { TaskPipe } from '../exec/pipe.ts';
-import { makePipes, type WarmProcess, type WarmProcessOptions } from '../exec/warm-process.ts';
-import { type Usage, UsageMeter } from '../resources/usage.ts';
+import { makePipes } from '../exec/pipe.ts';
+import { BATCH_SIGNALS } from '../exec/stop-request.ts';
+import { LocalProcess, PIPE_NAMES, type WarmProcessOptions } from '../exec/warm-process.ts';
 import type { RunContext } from '../run-context.ts';
 
 const NEWLINE = 0x0a;
 const MAX_LINE_BYTES = MAX_VALUE_BYTES + MIB;
-/** How many functions a runner keeps set up. */
-const MAX_LOADED = 8;
+const MAX_LOADED_FUNCTIONS = 8;
 /** Node cannot unload a module, so a runner that has loaded this many functions is replaced. */
 const MAX_LOADS = 256;
 const MAX_EXIT_OUTPUT_BYTES = 2 * KIB;
 const POLL_MS = 10;
-/** A batch system sends these to every process of a job whose time is over. */
-const SITE_SIGNAL = /TERM|INT|USR|HUP|XCPU/;
 
 export interface RunnerExit {
-  /** What the user should hear of it. */
-  words?: string;
+  /** The user should be told this. */
+  message?: string;
+  /** Files that the runner or its children had open may be incomplete. */
+  hasFailed?: boolean;
   /** The Node runner gave up waiting for timers or connections. */
   wasForced?: boolean;
 }
@@ -50,126 +47,58 @@ export interface RunnerListener {
   readonly expectsMany: boolean;
 }
 
-export class Runner implements WarmProcess {
-  readonly pid: number;
-  readonly tree: ProcessTree;
-  readonly stdout: TaskPipe;
-  readonly stderr: TaskPipe;
-  alive = true;
-  hasLargeOutput = false;
-  /** An attempt has answered for its end, so there is no exit to wait for. */
+export class Runner extends LocalProcess {
+  /** An attempt has been charged with the runner's end, so there is no exit to wait for. */
   hasCrashed = false;
   listener: RunnerListener | undefined;
-  /** The runs that it has made calls for, and has not been released from. */
+  /** The runner has made calls for these runs, and has not been released from them. */
   readonly servedRuns = new Set<RunContext>();
-  readonly #requests: Socket;
-  readonly #replies: TaskPipe;
-  readonly #child: ChildProcess;
-  readonly #loaded = new Set<string>();
-  readonly #pidsAtStart = recentPidCounter();
+  readonly #loaded = new LRUCache<string, string>({ max: MAX_LOADED_FUNCTIONS });
   #loads = 0;
-  #meter: UsageMeter | undefined;
   #partial: Buffer[] = [];
   #partialBytes = 0;
-  #sentBytes = 0;
-  #receivedBytes = 0;
 
   static async start(argv: string[], options: WarmProcessOptions): Promise<Runner> {
-    const pipe = await makePipes(options.scratch, 'out', 'err', 'requests', 'replies');
-    const runner = new Runner(argv, options, [pipe('out'), pipe('err'), pipe('requests'), pipe('replies')]);
-    try {
-      await once(runner.#child, 'spawn');
-    } catch (error) {
-      runner.close();
-      throw error;
-    }
-    runner.#meter = new UsageMeter(runner.pid, true);
-    return runner;
+    const pipes = await makePipes(options.scratch, PIPE_NAMES);
+    const runner = new Runner(argv, options, pipes, (openEnd) => ({ stdio: ['ignore', ...PIPE_NAMES.map(openEnd)] }));
+    return runner.awaitStart(true);
   }
 
-  private constructor(
-    [program = '', ...args]: string[],
-    { workdir, env, envMarks }: WarmProcessOptions,
-    pipes: [TaskPipe, TaskPipe, TaskPipe, TaskPipe],
-  ) {
-    const requests = pipes[2];
-    [this.stdout, this.stderr, , this.#replies] = pipes;
-    const fd = openSync(requests.path, constants.O_WRONLY | constants.O_NONBLOCK);
-    // The runner's exit says more than a failed write.
-    this.#requests = new Socket({ fd, readable: false }).on('error', () => {});
-    const ends = pipes.map((pipe) => openSync(pipe.path, pipe === requests ? 'r' : 'w'));
-    requests.close();
-    this.#child = spawn(program, args, {
-      cwd: workdir,
-      env,
-      detached: true,
-      stdio: ['ignore', ...ends],
-    });
-    ends.forEach((end) => closeSync(end));
-    this.pid = this.#child.pid ?? 0;
-    this.tree = { leaders: [this.pid], envMarks };
-    this.#replies.follow((bytes) => {
-      this.#receive(bytes);
-      if (!this.listener?.expectsMany) return true;
-      setTimeout(() => this.#replies.resume(), 1);
-      return false;
-    });
-    this.#child.on('exit', (code, killedBy) => {
-      this.readReplies();
-      this.alive = false;
-      this.listener?.onExit(code, killedBy);
-    });
-  }
-
-  /** Whether the function is set up. Asking counts as using it. */
+  /** Returns whether the function is set up, and counts it as recently used. */
   touchFunction(functionKey: string): boolean {
-    return this.#loaded.delete(functionKey) && this.#loaded.add(functionKey).size > 0;
+    return this.#loaded.get(functionKey) !== undefined;
   }
 
-  /** Of the runs that are over, one is enough to remember. */
+  /** Only one of the runs that are over is remembered, since one is enough for a release. */
   noteServed(context: RunContext): void {
     if (this.servedRuns.has(context)) return;
     for (const earlier of [...this.servedRuns].filter(({ isOver }) => isOver).slice(1)) this.servedRuns.delete(earlier);
     this.servedRuns.add(context);
   }
 
-  /** Whether a new runner should load this function in its place. */
   needsReplacingFor(functionKey: string): boolean {
     return this.#loads >= MAX_LOADS && !this.#loaded.has(functionKey);
   }
 
   noteLoaded(functionKey: string): void {
     this.#loads++;
-    this.#loaded.add(functionKey);
+    this.#loaded.set(functionKey, functionKey);
   }
 
-  /** Forgets the function that was used longest ago, if there is no room for another. */
-  evict(): string | undefined {
-    const [oldest] = this.#loaded;
-    return oldest !== undefined && this.#loaded.size >= MAX_LOADED && this.#loaded.delete(oldest) ? oldest : undefined;
+  /** Forgets the least recently used function and gives its key, if there is no room for another. */
+  evictFunction(): string | undefined {
+    return this.#loaded.size >= MAX_LOADED_FUNCTIONS ? this.#loaded.pop() : undefined;
   }
 
   send(line: string): void {
-    this.#sentBytes += Buffer.byteLength(line) + 1;
-    this.#requests.write(`${line}\n`);
-  }
-
-  /** Hears all that has been written so far. */
-  readReplies(): void {
-    this.#replies.drain((bytes) => this.#receive(bytes) ?? true);
-  }
-
-  /** What it has used since this was last asked. */
-  takeUsage(): Usage | undefined {
-    const usage = this.#meter?.take(this.#sentBytes, this.#receivedBytes);
-    this.#sentBytes = this.#receivedBytes = 0;
-    return usage;
+    this.write(`${line}\n`);
   }
 
   /** Asks one of Drover's own runners whether it has a file open for writing, or an exit handler of the user's. */
   async hasWorkAtExit(): Promise<boolean> {
     this.send('{"idle":true}');
-    return (await this.#nextLine()) !== '{"stays":true}';
+    const reply = await this.#awaitLine(() => this.alive);
+    return reply !== '{"stays":true}';
   }
 
   /** Lets an idle runner exit by itself, and then closes it. */
@@ -180,49 +109,45 @@ export class Runner implements WarmProcess {
       return {};
     }
     let printed = Buffer.alloc(0);
-    const keep = (bytes: Buffer): boolean => {
+    const keep = (bytes: Buffer): void => {
       printed = Buffer.concat([printed, bytes]).subarray(-MAX_EXIT_OUTPUT_BYTES);
-      return true;
     };
     for (const pipe of [this.stdout, this.stderr]) pipe.follow(keep);
-    this.#requests.destroy();
+    this.requests.destroy();
     const killAtMs = nowMs() + RUNNER_EXIT_MS;
     let wasForced = false;
-    await this.#nextLine((line) => {
+    await this.#awaitLine((line) => {
       wasForced ||= line === '{"cutOff":true}';
       return false;
     });
     const leftRunning = this.#hasExited ? await this.#awaitChildren(killAtMs) : undefined;
     for (const pipe of [this.stdout, this.stderr]) pipe.drain(keep);
-    const failure = this.#describeBadExit() ?? leftRunning;
+    const { message, hasFailed = false } = this.#describeBadExit() ?? leftRunning ?? {};
     this.close();
+    const summary = hasFailed ? `${message}; ${MAY_BE_INCOMPLETE}` : message;
+    if (printed.length === 0) return { message: summary, hasFailed, wasForced };
     const lines = printed.toString().trimEnd().replace(/^/gm, '  | ');
-    const words = printed.length > 0 ? `${failure ?? 'a runner printed this as it ended'}:\n${lines}` : failure;
-    return { words, wasForced };
+    return { message: `${summary ?? 'a runner printed this as it ended'}:\n${lines}`, hasFailed, wasForced };
   }
 
-  close(): void {
+  override close(): void {
     if (this.pid) trySignal(-this.pid, 'SIGKILL');
-    this.alive = false;
-    this.#child.removeAllListeners('exit');
-    this.#requests.destroy();
-    for (const pipe of [this.stdout, this.stderr, this.#replies]) pipe.close();
-    this.#meter?.close();
+    super.close();
   }
 
   get #hasExited(): boolean {
-    return this.#child.exitCode !== null || this.#child.signalCode !== null;
+    return this.child.exitCode !== null || this.child.signalCode !== null;
   }
 
   /**
    * A child that the runner wrote to, such as a gzip, finishes only once the runner has gone. Children get as long as a
-   * command's background processes do. Resolves to words about any that have outlasted that.
+   * command's background processes do, and any that outlast that are killed.
    */
-  async #awaitChildren(killAtMs: number): Promise<string | undefined> {
+  async #awaitChildren(killAtMs: number): Promise<RunnerExit | undefined> {
     const untilMs = Math.min(killAtMs, nowMs() + BACKGROUND_TIMEOUT_MS);
     let children: number[];
     do {
-      children = await findBackgroundProcesses(this.tree, this.#pidsAtStart);
+      children = await findBackgroundProcesses(this.tree, this.pidsAtStart);
       if (children.length === 0) return undefined;
       while (children.some((pid) => trySignal(pid, 0) && (!HAS_PROC || readLiveStat(pid))) && nowMs() < untilMs)
         await sleep(POLL_MS);
@@ -230,53 +155,56 @@ export class Runner implements WarmProcess {
     const writer = children.find(isWritingFile);
     const name = printable((writer === undefined ? children : [writer]).map(readCommandLine).find(Boolean) ?? '', 80);
     killTrees(this.tree);
-    const words = `a runner left a process running, which was killed (${name})`;
-    return writer === undefined ? words : `${words}; ${MAY_BE_INCOMPLETE}`;
+    return { message: `a runner left a process running, which was killed (${name})`, hasFailed: writer !== undefined };
   }
 
-  #describeBadExit(): string | undefined {
-    const { exitCode, signalCode } = this.#child;
+  #describeBadExit(): RunnerExit | undefined {
+    const { exitCode, signalCode } = this.child;
     if (exitCode === 0) return undefined;
-    if (SITE_SIGNAL.test(signalCode ?? '')) return `a runner was ended by ${signalCode}`;
+    if (signalCode && BATCH_SIGNALS.includes(signalCode)) return { message: `a runner was ended by ${signalCode}` };
     const what = this.#hasExited
       ? `ended with ${signalCode ?? `exit code ${exitCode}`}`
       : `was killed, because it did not exit within ${formatDuration(RUNNER_EXIT_MS)} of the end of its requests`;
-    return `a runner ${what}; ${MAY_BE_INCOMPLETE}`;
+    return { message: `a runner ${what}`, hasFailed: true };
   }
 
-  /** Undefined if the runner exits first, or takes longer than it may take to exit. */
-  #nextLine(isWanted: (line: string | null) => boolean = () => this.alive): Promise<string | null | undefined> {
-    return new Promise((resolve) => {
-      const finish = (line?: string | null): void => {
-        clearTimeout(timer);
-        this.listener = undefined;
-        resolve(line);
+  /** Gives undefined if the runner exits first, or takes longer than it may take to exit. */
+  async #awaitLine(isWanted: (line: string | null) => boolean): Promise<string | null | undefined> {
+    let listener: RunnerListener | undefined;
+    const wanted = new Promise<string | null | undefined>((resolve) => {
+      const onLine = (line: string | null): void => {
+        if (isWanted(line)) resolve(line);
       };
-      const timer = setTimeout(finish, RUNNER_EXIT_MS);
-      this.listener = { onLine: (line) => isWanted(line) && finish(line), onExit: () => finish(), expectsMany: false };
+      listener = { onLine, onExit: () => resolve(undefined), expectsMany: false };
     });
+    this.listener = listener;
+    const line = await withTimeout(wanted, RUNNER_EXIT_MS);
+    if (this.listener === listener) this.listener = undefined;
+    return line;
   }
 
-  #receive(bytes: Buffer): undefined {
-    this.#receivedBytes += bytes.length;
+  protected onExit(code: number | null, signal: NodeJS.Signals | null): void {
+    this.listener?.onExit(code, signal);
+  }
+
+  protected onReply(bytes: Buffer): boolean {
     const end = bytes.lastIndexOf(NEWLINE);
     // The bytes are copied out first, since a listener may read other pipes into the same buffer.
-    const lines =
-      end < 0
-        ? []
-        : Buffer.concat([...this.#partial.splice(0), bytes.subarray(0, end)])
-            .toString()
-            .split('\n');
-    if (end >= 0) this.#partialBytes = 0;
+    const whole = end < 0 ? undefined : Buffer.concat([...this.#partial, bytes.subarray(0, end)]);
+    if (whole) [this.#partial, this.#partialBytes] = [[], 0];
     if (end + 1 < bytes.length) this.#partial.push(Buffer.from(bytes.subarray(end + 1)));
     this.#partialBytes += bytes.length - end - 1;
-    for (const line of lines) {
-      // A line that nobody has asked for means that its answers are out of step.
+    for (const line of whole?.toString().split('\n') ?? []) {
+      // A line that nobody has asked for means that the runner's replies are out of step.
       if (!this.listener && line !== '') this.alive = false;
       this.listener?.onLine(line);
     }
-    if (this.#partialBytes <= MAX_LINE_BYTES) return;
-    [this.#partial, this.#partialBytes] = [[], 0];
-    this.listener?.onLine(null);
+    if (this.#partialBytes > MAX_LINE_BYTES) {
+      [this.#partial, this.#partialBytes] = [[], 0];
+      this.listener?.onLine(null);
+    }
+    if (!this.listener?.expectsMany) return true;
+    setTimeout(() => this.replies.resume(), 1);
+    return false;
   }
 }

@@ -1,4 +1,4 @@
-/** A worker's side of its link: the handshake, and what it does when the coordinator is gone. */
+/** A worker's side of its link makes the handshake, and waits for a coordinator that has gone. */
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { dirname } from 'node:path';
@@ -7,6 +7,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
 import { type Access, MANUAL_IDENTITY, UNREACHABLE_HINT, unreachableFile } from '../../model/access.ts';
 import { DroverError, errorCode, errorMessage, formatError } from '../../model/errors.ts';
+import { withTimeout } from '../../model/timers.ts';
 import { formatDuration, SECOND_MS } from '../../model/units.ts';
 import { nowMs } from '../../system/clock.ts';
 import { Link } from '../../wire/link.ts';
@@ -21,13 +22,13 @@ const WELCOME_TIMEOUT_MS = 60 * SECOND_MS;
 /** A coordinator that is merely starting or busy is not reported as unreachable. */
 const FAILURES_BEFORE_REPORT = 3;
 
-const GUEST_HINT = 'Check that the pool is running, and that the file is what "drover access" prints for it now.';
+const MANUAL_HINT = 'Check that the pool is running, and that the file is what "drover access" prints for it now.';
 
 export function log(message: string): void {
   console.error(`drover worker: ${message}`);
 }
 
-/** What a worker says of its pilot. The times are on its own clock. */
+/** The times are on the worker's own clock. */
 export interface PilotInfo {
   capacity: WorkerCapacity;
   isMultiNode: boolean;
@@ -51,8 +52,8 @@ export class Connection {
   }
 
   /**
-   * Dials until the worker has stopped, or has been without a coordinator for the orphan timeout. `original` is in the
-   * pool's folder, and is kept up to date. A node that cannot see it has only a `copy`.
+   * Dials until the worker has stopped, or has been without a coordinator for the orphan timeout. The `original` access
+   * file is in the pool's folder, and is kept up to date. A node that cannot see it has only a `copy`.
    */
   async serveByDialling(original: string | undefined, copy: string | undefined): Promise<void> {
     const { dial } = await import('../../wire/dial.ts');
@@ -71,13 +72,14 @@ export class Connection {
         [aloneSinceMs, failures, hasConnected] = [nowMs(), 0, true];
       } catch (error) {
         if (!(error instanceof DroverError) || error.detail === undefined) throw error;
-        if (access.name === MANUAL_IDENTITY) {
-          if (!hasConnected)
-            throw new DroverError('LINK', error.message, { detail: error.detail, hint: error.hint ?? GUEST_HINT });
-        } else if (++failures === FAILURES_BEFORE_REPORT) {
-          // Its log is then the only way to tell, and that is sent back when it ends.
-          if (usesCopy && !hasConnected)
-            throw new DroverError('LINK', error.message, { detail: error.detail, hint: UNREACHABLE_HINT });
+        const { message, detail } = error;
+        const isManual = access.name === MANUAL_IDENTITY;
+        if (isManual && !hasConnected)
+          throw new DroverError('LINK', message, { detail, hint: error.hint ?? MANUAL_HINT });
+        if (!isManual) failures++;
+        if (failures === FAILURES_BEFORE_REPORT) {
+          // Such a node can tell of the failure only in its log, which is sent back when the pilot ends.
+          if (usesCopy && !hasConnected) throw new DroverError('LINK', message, { detail, hint: UNREACHABLE_HINT });
           reportUnreachable(unreachableFile(file, access.epoch), error);
         }
       }
@@ -92,25 +94,20 @@ export class Connection {
     throw new DroverError('LINK', `stopping: ${file} is gone, so this pilot is no longer wanted`);
   }
 
-  /** Serves whoever attached last. */
+  /** Serves the coordinator that attached last. */
   async serveByAttachment(folder: string, orphanMs: number): Promise<void> {
     const worker = this.#worker;
-    const sockets: Duplex[] = [];
-    await listenForRelays(folder, (socket) => {
-      for (const earlier of sockets.splice(
-        0,
-        Infinity,
-        socket.on('error', () => {}),
-      ))
-        earlier.destroy();
+    let socket: Duplex | undefined;
+    await listenForRelays(folder, (latest) => {
+      socket?.destroy();
+      socket = latest.on('error', () => {});
       worker.changed.notify();
     });
     for (;;) {
-      const untilMs = nowMs() + orphanMs;
-      const alarm = setInterval(() => worker.changed.notify(), SECOND_MS);
-      await worker.changed.waitUntil(() => sockets[0]?.destroyed === false || worker.stopped || nowMs() >= untilMs);
-      clearInterval(alarm);
-      const [socket] = sockets;
+      await withTimeout(
+        worker.changed.waitUntil(() => socket?.destroyed === false || worker.stopped),
+        orphanMs,
+      );
       if (!socket || socket.destroyed) {
         if (worker.stopped) return;
         throw orphanedError(orphanMs);
@@ -121,7 +118,7 @@ export class Connection {
     }
   }
 
-  /** Serves one link until it closes, or until the worker has stopped and all it reported is stored. */
+  /** Serves one link. Gives the reason why it closed, or null once the worker has stopped and all its reports are stored. */
   async #serve(stream: Duplex, expectsHeartbeats: boolean): Promise<string | null> {
     const worker = this.#worker;
     const { capacity, isMultiNode, startMs, endMs } = this.#pilot;
@@ -138,7 +135,7 @@ export class Connection {
         if (message.kind !== 'welcome') return;
         link.startHeartbeats(message.heartbeatMs, expectsHeartbeats);
         worker.outbox.connect((frame) => link.sendFrame(frame));
-        worker.fileRequests.connect((need) => link.send(need));
+        worker.fileRequests.connect((request) => link.send(request));
       },
       closed(reason) {
         lossReason = reason;
@@ -170,7 +167,7 @@ function orphanedError(orphanMs: number): DroverError {
   return new DroverError('LINK', `giving up after ${formatDuration(orphanMs)} without a coordinator`);
 }
 
-/** Undefined only if the file is known to be gone: on NFS, one that has just been replaced may fail to be read. */
+/** Gives undefined only if the file is known to be gone. On NFS, a file that was just replaced may fail to be read. */
 function rereadAccess(file: string, last: Access | undefined): Access | undefined {
   try {
     return JSON.parse(readFileSync(file, 'utf8'));
@@ -186,6 +183,6 @@ function reportUnreachable(file: string, error: DroverError): void {
   try {
     writeFileSync(file, error.detail ?? '');
   } catch {
-    // The log has it too.
+    // The log has the error too.
   }
 }

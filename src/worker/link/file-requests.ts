@@ -1,4 +1,4 @@
-/** A worker's requests for files. Only a few are out at once, and those are made again on each new link. */
+/** Only a few of a worker's requests for files are out at once, and those are made again on each new link. */
 import { DroverError } from '../../model/errors.ts';
 import type { FileRequest, FromWorker, ToWorker } from '../../wire/messages.ts';
 
@@ -18,7 +18,8 @@ export class FileRequests {
 
   request(request: FileRequest): Promise<Uint8Array> {
     return new Promise((resolve, reject) => {
-      this.#requests.set(++this.#lastId, { request, isSent: false, resolve, reject });
+      this.#lastId++;
+      this.#requests.set(this.#lastId, { request, isSent: false, resolve, reject });
       this.#pump();
     });
   }
@@ -38,11 +39,12 @@ export class FileRequests {
   }
 
   #pump(): void {
-    let place = 0;
+    let room = WINDOW;
     for (const [id, pending] of this.#requests) {
-      if (!this.#send || place++ >= WINDOW) return;
+      if (!this.#send || room === 0) return;
       if (!pending.isSent) this.#send({ kind: 'fileRequest', id, ...pending.request });
       pending.isSent = true;
+      room--;
     }
   }
 }

@@ -1,13 +1,13 @@
 /**
- * What a worker has to tell, kept until the coordinator has stored it.
+ * The outbox keeps a worker's events until the coordinator has stored them.
  *
- * News is gathered for a few milliseconds into one report. Memory is bounded: past the window, tasks wait for the
+ * Events are gathered for a few milliseconds into one report. Memory is bounded: past the window, tasks wait for the
  * coordinator, unless there is none, in which case reports go to a spool on disk so that the tasks can finish.
  */
-import type { AttemptId } from '../../model/attempt.ts';
+import { type AttemptId, emptyOutcome } from '../../model/attempt.ts';
 import { DroverError, invariant } from '../../model/errors.ts';
 import { KIB, MIB } from '../../model/units.ts';
-import { Condition } from '../../system/clock.ts';
+import { Condition, nowMs } from '../../system/clock.ts';
 import { Spool } from '../../system/spool.ts';
 import { encodeFrame } from '../../wire/frames.ts';
 import type { FromWorker, WorkerEvent } from '../../wire/messages.ts';
@@ -20,10 +20,10 @@ const GATHER_MS = 80;
 
 interface Report {
   sequence: number;
-  /** The attempts that it ends or returns. */
+  /** The report ends these attempts, or hands them back. */
   attemptIds: AttemptId[];
   length: number;
-  /** The frame, or where it is in the spool. */
+  /** A number is the frame's position in the spool. */
   frame: Buffer | number;
 }
 
@@ -47,17 +47,14 @@ export class Outbox {
 
   constructor(spoolPath: string, onRoom: () => void) {
     this.#spoolPath = spoolPath;
-    this.#onRoom = () => {
-      this.#roomMade.notify();
-      onRoom();
-    };
+    this.#onRoom = onRoom;
   }
 
   get hasRoom(): boolean {
     return this.#unackedBytes < WINDOW_BYTES || !(this.#send || this.#spoolFull);
   }
 
-  /** Rejects if nobody will ever take more. */
+  /** Rejects once the outbox is closed. */
   async waitForRoom(): Promise<void> {
     await this.#roomMade.waitUntil(() => this.hasRoom || this.#isClosed);
     if (this.#isClosed) throw new DroverError('LINK', 'the coordinator is gone');
@@ -76,13 +73,13 @@ export class Outbox {
     return this.#events.length === 0 && this.#reports.length === 0;
   }
 
-  /** The attempts whose last word has not been acknowledged. */
+  /** Lists the attempts whose end has not been acknowledged. */
   attemptIds(): AttemptId[] {
     this.flush();
     return this.#reports.flatMap((report) => report.attemptIds);
   }
 
-  /** `onSafe` is called once it is stored or, with no coordinator, as safe as it can be. */
+  /** `onSafe` is called once the event is stored, or as soon as there is no coordinator to store it. */
   add(event: WorkerEvent, onSafe?: () => void): void {
     if (onSafe && this.#send) this.#safeCallbacks.push({ sequence: this.#sequence + 1, onSafe });
     else onSafe?.();
@@ -92,32 +89,32 @@ export class Outbox {
     else this.#flushTimer ??= setTimeout(() => this.flush(), GATHER_MS);
   }
 
+  /** Fails an attempt that could not even be started. */
+  addFailure(attemptId: AttemptId, slot: number, error: string): void {
+    this.add({ kind: 'ended', attemptId, slot, startedAtMs: nowMs(), outcome: emptyOutcome(error, false) });
+  }
+
   flush(): void {
     clearTimeout(this.#flushTimer);
     this.#flushTimer = undefined;
     if (this.#events.length === 0) return;
-    const event = this.#events;
+    const events = this.#events;
     this.#events = [];
     this.#eventBytes = 0;
-    const sequence = ++this.#sequence;
-    const frame = encodeFrame({ kind: 'report', sequence, events: event } satisfies FromWorker);
+    this.#sequence++;
+    const sequence = this.#sequence;
+    const frame = encodeFrame({ kind: 'report', sequence, events } satisfies FromWorker);
     const spooled = !this.#send && this.#unackedBytes >= WINDOW_BYTES ? this.#toSpool(frame) : undefined;
-    this.#reports.push({
-      sequence,
-      attemptIds: event.flatMap(attemptIdsClosedBy),
-      length: frame.length,
-      frame: spooled ?? frame,
-    });
+    const attemptIds = events.flatMap(attemptIdsClosedBy);
+    this.#reports.push({ sequence, attemptIds, length: frame.length, frame: spooled ?? frame });
     this.#unackedBytes += frame.length;
     this.#pump();
   }
 
   acknowledge(sequence: number): void {
-    for (
-      let first = this.#reports[0];
-      first && first.sequence <= sequence && this.#sentCount > 0;
-      first = this.#reports[0]
-    ) {
+    while (this.#sentCount > 0) {
+      const [first] = this.#reports;
+      if (!first || first.sequence > sequence) break;
       this.#reports.shift();
       this.#unackedBytes -= first.length;
       this.#sentBytes -= first.length;
@@ -129,8 +126,7 @@ export class Outbox {
       this.#spool = undefined;
       this.#spoolFull = false;
     }
-    this.#pump();
-    if (this.hasRoom) this.#onRoom();
+    this.#resume();
   }
 
   /** Starts again from the first unacknowledged report on a new link, or stops sending if there is none. */
@@ -139,8 +135,14 @@ export class Outbox {
     if (!send) for (const awaited of this.#safeCallbacks.splice(0)) awaited.onSafe();
     this.#sentCount = 0;
     this.#sentBytes = 0;
+    this.#resume();
+  }
+
+  #resume(): void {
     this.#pump();
-    if (this.hasRoom) this.#onRoom();
+    if (!this.hasRoom) return;
+    this.#roomMade.notify();
+    this.#onRoom();
   }
 
   #pump(): void {

@@ -1,4 +1,4 @@
-/** For `--connect attach`: the worker waits on a socket that only its user can reach, and a relay leads to it. */
+/** With `--connect attach`, the worker waits on a socket that only its user can reach, and a relay leads to it. */
 import { once } from 'node:events';
 import { mkdirSync, openSync, writeFileSync } from 'node:fs';
 import { connect, createServer, type Socket } from 'node:net';

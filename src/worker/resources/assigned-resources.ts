@@ -1,4 +1,4 @@
-/** An attempt's share of its worker: which GPUs are its own, and the variables that tell it so. */
+/** Chooses an attempt's GPUs, and builds the variables that tell it what it was assigned. */
 import { BATCH_THREADS_VARIABLE, THREAD_COUNT_VARIABLES } from '../../model/pilot-variables.ts';
 import { MIB } from '../../model/units.ts';
 import type { Assignment } from '../run-context.ts';
@@ -23,7 +23,7 @@ export class GpuAllocator {
     return this.#free.size;
   }
 
-  /** Whether that slot has had a GPU which is now free. */
+  /** A GPU is warm for a slot if it is free and that slot had it last. */
   hasWarmGpu(slot: number): boolean {
     return [...this.#free].some((device) => this.#lastSlots.get(device) === slot);
   }
@@ -46,7 +46,7 @@ export class GpuAllocator {
   }
 }
 
-/** Undefined if it has none. A function is not told its memory, since each other amount would need another runner. */
+/** A function is not told its memory, since each other amount would need another runner. */
 export function buildResourceEnv({ resources, context }: Assignment, devices: string[]): ResourceEnv | undefined {
   if (!resources) return undefined;
   const { cpus, memoryBytes, gpus } = resources;

@@ -1,9 +1,8 @@
-/** What a worker may use: what its batch job was granted, or else what its machine lets it have. */
+/** A worker's capacity is what its batch job was granted, or else what its machine lets it have. */
 import { spawnSync } from 'node:child_process';
 import { totalmem } from 'node:os';
 import type { WorkerRegistration } from '../../model/pilot.ts';
-import type { Resources } from '../../model/resources.ts';
-import { CPU_TOLERANCE } from '../../model/resources.ts';
+import { CPU_TOLERANCE, type Resources } from '../../model/resources.ts';
 import { countSlots, MAX_SLOTS, type SlotRule } from '../../model/site.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import type { EnclosingJob } from '../../sites/enclosing-job.ts';
@@ -16,11 +15,12 @@ export interface WorkerCapacity extends Resources, Pick<WorkerRegistration, 'slo
 
 export interface CapacityInputs {
   job: EnclosingJob | undefined;
-  /** What its pilot asked for, or its site's table says. */
+  /** The pilot asked for these resources, or its site's configuration gives them. */
   configured: Partial<Resources>;
   rule: SlotRule;
+  /** Tasks that ask for a fraction of a CPU multiply the slots by this. */
   split: number;
-  /** It is the worker of that number, from 0, of so many that share the machine. */
+  /** The workers that share a machine are numbered from 0. */
   workerIndex: number;
   workersOnHost: number;
 }
@@ -45,10 +45,8 @@ function findGpus({ job, configured, workerIndex, workersOnHost }: CapacityInput
   const known = visible === undefined ? job?.devices : parseVisibleGpus(visible);
   if (job && known) return known;
   const found = known ?? (count === 0 ? [] : listInstalledGpus());
-  const all =
-    found.length > 0 || known
-      ? found
-      : Array.from({ length: (count ?? 0) * workersOnHost }, (_, index) => String(index));
+  const numbered = Array.from({ length: (count ?? 0) * workersOnHost }, (_, index) => String(index));
+  const all = found.length > 0 || known ? found : numbered;
   return all.filter((_, index) => index % workersOnHost === workerIndex).slice(0, count);
 }
 

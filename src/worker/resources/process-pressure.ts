@@ -1,16 +1,16 @@
 /**
- * Notes when the machine was nearly out of processes. Many programs crash without a word when they cannot start a
- * thread, and by the time that they have, the room is back.
+ * Notes when the machine was nearly out of processes. Many programs crash silently when they cannot start a
+ * thread, and by the time that they have crashed, the processes are free again.
  */
 import { nowMs } from '../../system/clock.ts';
 import { type Headroom, processHeadroom } from '../../system/limits.ts';
 
 /** Where each slot can have this many processes, nothing is watched. */
 const PLENTY_PER_SLOT = 128;
-/** Fewer than this, or than a quarter of what the worker began with, is nearly none. */
+/** The machine is under pressure with fewer processes left than this, or than a quarter of what the worker began with. */
 const MAX_THRESHOLD = 64;
 const MIN_SAMPLE_GAP_MS = 50;
-/** A look is slow on a host with many processes, and is followed by a rest this many times as long. */
+/** A sample is slow on a host with many processes, so it is followed by a rest this many times as long. */
 const REST_FACTOR = 20;
 
 let threshold = 0;
@@ -34,7 +34,7 @@ export function watchProcessPressure(slots: number): void {
   sampleForever();
 }
 
-/** The limit that has been nearly reached since that time, if there is one. */
+/** Gives the limit that has been nearly reached since that time, if there is one. */
 export function pressureSince(sinceMs: number): Headroom | undefined {
   if (threshold > 0) sample();
   return lastPressure && lastPressure.atMs >= sinceMs ? lastPressure.headroom : undefined;

@@ -1,4 +1,4 @@
-/** How many slots fit in the machine's limits on open files and on processes. */
+/** Computes how many slots fit in the machine's limits on open files and on processes. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { SECOND_MS } from '../../model/units.ts';
 import { descriptorHeadroom, type Headroom, NODE_THREADS, processHeadroom } from '../../system/limits.ts';
@@ -7,18 +7,17 @@ import type { SlotLimit } from './throttle.ts';
 
 /** A shell or a runner takes up to 10 descriptors, and its slot's folder and a file on its way take one each. */
 const FILES_PER_WARM_PROCESS = 14;
-/** For the link, the spool, the files that are being fetched, and a process that is being started. */
+/** The worker needs these for its link, its spool, the files that it fetches, and a process that it is starting. */
 const FILES_OF_WORKER = MAX_CONCURRENT_FETCHES + 16;
-/** A shell, its subshell and a pipeline of four stages. Tasks that take more are met by the throttle. */
+/** A slot may hold a shell, its subshell and a pipeline of four stages. The throttle deals with tasks that take more. */
 const PROCESSES_PER_SLOT = 6;
 const PROCESSES_PER_NODE_SLOT = NODE_THREADS + 2;
-/** The most shells and runners that a slot keeps, so that runs which take turns need not start them anew. */
+/** A slot keeps several warm processes, so that runs which take turns need not start them anew. */
 const MAX_WARM_PROCESSES = 8;
 
 export interface SlotLimits {
-  /** For commands, and functions in any language but JavaScript. */
   default: SlotLimit;
-  /** For functions that run in Node, with its many threads. */
+  /** Functions that run in Node have a limit of their own, because of its many threads. */
   node: SlotLimit;
   warmProcessesPerSlot: number;
 }
@@ -27,19 +26,16 @@ function fitSlots({ left, limitName }: Headroom, each: number): SlotLimit {
   return { slots: Math.max(1, Math.floor(left / each)), cause: limitName };
 }
 
-const lowest = (...ceilings: SlotLimit[]): SlotLimit => ceilings.reduce((a, b) => (b.slots < a.slots ? b : a));
+const lowest = (...limits: SlotLimit[]): SlotLimit => limits.reduce((a, b) => (b.slots < a.slots ? b : a));
 
-/** `sharing` workers divide the user's processes on this machine, and the others may be yet to start. */
+/** The workers on a host divide the user's processes, and the others may be yet to start. */
 export function computeSlotLimits(slots: number, workersOnHost: number): SlotLimits {
   const files = descriptorHeadroom();
   files.left -= FILES_OF_WORKER;
   const processes = processHeadroom(workersOnHost * (slots * MAX_WARM_PROCESSES + 1) * PROCESSES_PER_NODE_SLOT);
   processes.left = (processes.left - (workersOnHost - 1) * PROCESSES_PER_NODE_SLOT) / workersOnHost;
-  const base = lowest(
-    { slots, cause: null },
-    fitSlots(files, FILES_PER_WARM_PROCESS),
-    fitSlots(processes, PROCESSES_PER_SLOT),
-  );
+  const byFiles = fitSlots(files, FILES_PER_WARM_PROCESS);
+  const base = lowest({ slots, cause: null }, byFiles, fitSlots(processes, PROCESSES_PER_SLOT));
   const warmProcesses = Math.min(files.left / FILES_PER_WARM_PROCESS, processes.left / PROCESSES_PER_NODE_SLOT);
   return {
     default: base,
@@ -48,7 +44,7 @@ export function computeSlotLimits(slots: number, workersOnHost: number): SlotLim
   };
 }
 
-/** The runners that were started so lately that they may not have all their threads yet. */
+/** This many runners were started so lately that they may not have all their threads yet. */
 let nodesStarting = 0;
 
 /** A Node that cannot start its threads may hang for good, so none is started where others have taken the room. */

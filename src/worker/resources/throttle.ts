@@ -1,17 +1,17 @@
 /**
- * How many of a worker's slots may be busy at once. That is all of them, unless the machine runs short of something.
+ * The throttle's width is how many slots may be busy at once. That is all of them, unless the machine runs short.
  *
- * Each shortage halves the number, once for all the attempts that were under way together. The number doubles again after
+ * Each shortage halves the width, once for all the attempts that were under way together. The width doubles again after
  * a calm spell. That spell grows each time that doubling brings the shortage back, since this costs attempts their work.
  */
 import { HOUR_MS, SECOND_MS } from '../../model/units.ts';
 
 const FIRST_CALM_MS = 15 * SECOND_MS;
 const LONGEST_CALM_MS = 12 * HOUR_MS;
-/** How often in a row a task that runs alone is tried again, if other programs may be the cause of its shortage. */
+/** A task that runs alone is retried this often in a row, if other programs may be the cause of its shortage. */
 const RETRIES_ALONE = 2;
 
-/** The most slots that the limits allow. The cause is the limit in words, or null if all that were asked for fit. */
+/** The cause describes the machine's limit, and is null if all the slots that were asked for fit. */
 export interface SlotLimit {
   slots: number;
   cause: string | null;
@@ -30,7 +30,8 @@ export class Throttle {
 
   /** `onChange` is given the cause when the width is held down. */
   constructor(slots: number, onChange: (cause: string | null) => void) {
-    this.width = this.#ceiling = slots;
+    this.width = slots;
+    this.#ceiling = slots;
     this.#onChange = onChange;
   }
 
@@ -39,7 +40,8 @@ export class Throttle {
   }
 
   enter(): void {
-    this.#peakBusy = Math.max(this.#peakBusy, ++this.#busy);
+    this.#busy++;
+    this.#peakBusy = Math.max(this.#peakBusy, this.#busy);
   }
 
   leave(metShortage: boolean): void {
@@ -54,10 +56,13 @@ export class Throttle {
     if (slots < this.width || (isAtCeiling && (slots > this.width || cause !== null))) this.#resize(slots, cause);
   }
 
-  /** An attempt that began at `widthThen` has met a shortage. False if running fewer at once cannot help. */
-  onShortage(widthAtStart: number, cause: string, isTransient: boolean): boolean {
+  /** Returns false if neither running fewer tasks at once nor waiting can help. */
+  onShortage(widthAtStart: number, cause: string, isTransient = false): boolean {
     const concurrency = Math.min(Math.max(widthAtStart, this.width), this.#peakBusy);
-    if (concurrency <= 1) return isTransient && this.#retriesAlone++ < RETRIES_ALONE;
+    if (concurrency <= 1) {
+      if (isTransient) this.#retriesAlone++;
+      return isTransient && this.#retriesAlone <= RETRIES_ALONE;
+    }
     const width = Math.floor(concurrency / 2);
     if (width < this.width) {
       this.#resize(width, cause);

@@ -1,4 +1,4 @@
-/** What tasks used, from the kernel's totals for a resident shell or runner, which include the children it has reaped. */
+/** Measures what tasks used from the kernel's totals for a warm process, which include the children that it has reaped. */
 import { closeSync, openSync, readSync } from 'node:fs';
 import { readIfExists, unlessMissing } from '../../system/files.ts';
 import { parseStat, TICKS_PER_SECOND } from '../../system/processes.ts';
@@ -26,7 +26,7 @@ export class UsageMeter {
   #read = 0;
   #written = 0;
 
-  /** `own` counts the process's own CPU time too, and not only that of its children. */
+  /** Without `countsOwnCpu`, only the CPU time of the process's children counts. */
   constructor(pid: number, countsOwnCpu: boolean) {
     this.#countsOwnCpu = countsOwnCpu;
     this.#stat = unlessMissing(() => openSync(`/proc/${pid}/stat`, 'r'));
@@ -34,7 +34,7 @@ export class UsageMeter {
     this.take(0, 0);
   }
 
-  /** The usage since the last call, less the bytes that the shell itself is known to have read and written. */
+  /** Gives the usage since the last call, less the bytes that the process itself is known to have read and written. */
   take(ownReadBytes: number, ownWriteBytes: number): Usage {
     const usage = { ...UNKNOWN_USAGE };
     const stat = reread(this.#stat);
@@ -67,7 +67,7 @@ function countOomKills(): number {
 
 let oomKillsClaimed = countOomKills();
 
-/** Whether the kernel has killed a process for memory that no task has been blamed for yet. */
+/** Returns true once for each process that the kernel has killed for memory. */
 export function claimMemoryKill(): boolean {
   if (countOomKills() <= oomKillsClaimed) return false;
   oomKillsClaimed++;

@@ -11,9 +11,10 @@ const LASTING_MS = 100;
 
 export class Slot {
   attemptIds = [];
+  processes = { trim() {}, async releaseGpu() {}, async endRunners() {}, async releaseRunners() {} };
   #stop;
 
-  constructor(number, _host, { outbox, fileRequests }) {
+  constructor(number, { outbox, fileRequests }) {
     Object.assign(this, { number, outbox, fileRequests });
   }
 
@@ -46,10 +47,6 @@ export class Slot {
   }
 
   resumeOutput() {}
-  closeWarmProcesses() {}
-  async releaseGpu() {}
-  async endRunners() {}
-  async releaseRunners() {}
 
   async #act(attempt) {
     const { input, attemptId, checkpoint = '0', resources, outcome } = attempt;
