@@ -142,7 +142,7 @@ export class Checkers {
   }
 
   /** `seen` has the tasks that this command has printed. */
-  prints({ result: { input, state, attemptId, error }, output }, seen) {
+  prints({ row: { input, state, attemptId, error }, output }, seen) {
     const id = idIn(input);
     const part = world.scenario.parts.get(id);
     world.check(!seen.has(id), ONE_OUTCOME, () => `${id} is printed twice`);
