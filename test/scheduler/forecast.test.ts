@@ -9,7 +9,7 @@ const random = randomOf(1);
 const many = (length, task) => Array.from({ length }, (_, index) => ({ ms: MINUTE_MS, ...task(index) }));
 
 /** Each forecast of a run on four slots, with the time that was truly left. */
-function forecastsOf(tasks, options) {
+function collectForecasts(tasks, options) {
   const forecasts = [];
   const onTick = ({ state, nowMs }) =>
     forecasts.push({ nowMs, leftMs: estimateTimeLeftMs(state, state.runs.get(1), nowMs) });
@@ -31,7 +31,7 @@ test.for([
   ['tasks that take two slots', many(20, () => ({ taskOptions: { cpus: 2 } })), {}, 0.05],
   ['thousands of slots', many(9000, () => ({})), { workers: 30, slots: 100 }, 0.05],
 ])('it is near the truth for %s', ([, tasks, options, tolerance]) => {
-  const forecasts = forecastsOf(tasks, options);
+  const forecasts = collectForecasts(tasks, options);
   const known = forecasts.slice(forecasts.findIndex(({ leftMs }) => leftMs !== null));
   const judged = known.filter(({ share }) => share > 0.15 && share < 0.9);
   expect(judged.length).toBeGreaterThan(forecasts.length / 3);
@@ -40,12 +40,12 @@ test.for([
 });
 
 test('it counts down through the last wave', () => {
-  const left = forecastsOf(many(8, () => ({}))).flatMap(({ leftMs }) => leftMs ?? []);
+  const left = collectForecasts(many(8, () => ({}))).flatMap(({ leftMs }) => leftMs ?? []);
   expect([left[0], left.at(-1)]).toEqual([expect.closeTo(MINUTE_MS, -3.5), 1000]);
   expect(left).toEqual(left.toSorted((a, b) => b - a));
 });
 
 test('it is not known once the last task has run far longer than the others', () => {
-  const forecasts = forecastsOf(many(8, (at) => (at === 7 ? { ms: 10 * MINUTE_MS } : {})));
+  const forecasts = collectForecasts(many(8, (at) => (at === 7 ? { ms: 10 * MINUTE_MS } : {})));
   expect(new Set(forecasts.filter(({ share }) => share > 0.25).map(({ leftMs }) => leftMs))).toEqual(new Set([null]));
 });

@@ -3,33 +3,35 @@ import { Story } from './story.ts';
 
 const ONE = 'slurm-1';
 
-function orderOf(story) {
+function finishInOrder(story) {
   const order = [];
-  for (let task; (task = story.held(ONE)[0]); story.finish(ONE, task)) order.push(task);
+  for (let task; (task = story.assigned(ONE)[0]); story.finish(ONE, task)) order.push(task);
   return order;
 }
 
 test('higher priorities go first, and equal ones in input order', () => {
   const tasks = [undefined, { priority: -1 }, { priority: 5 }, { priority: 0.5 }, undefined, { priority: 5 }];
-  expect(orderOf(Story.running({ tasks }))).toEqual([3, 6, 4, 1, 5, 2]);
+  expect(finishInOrder(Story.running({ tasks }))).toEqual([3, 6, 4, 1, 5, 2]);
 });
 
 test('a run of a higher priority takes every slot that comes free', () => {
   const story = Story.running({ tasks: 3 });
   story.open(2, 11, [null, null], { wants: { priority: 1 } });
-  expect(orderOf(story)).toEqual([1, 11, 12, 2, 3]);
+  expect(finishInOrder(story)).toEqual([1, 11, 12, 2, 3]);
 });
 
 test('a task waits for all that it comes after, wherever they are in the input', () => {
   const story = Story.running({ slots: 4, tasks: [{ after: [2, 3] }, { after: [4] }, { after: [4] }, undefined] });
-  expect(story.held(ONE)).toEqual([4]);
+  expect(story.assigned(ONE)).toEqual([4]);
   expect(story.finish(ONE, 4)).toEqual(['t4 done', `${ONE}: run t2 t3`]);
   expect(story.finish(ONE, 3)).toEqual(['t3 done']);
   expect(story.finish(ONE, 2)).toEqual(['t2 done', `${ONE}: run t1`]);
 });
 
 test('a task of a higher priority takes the very slot that its last dependency frees', () => {
-  expect(orderOf(Story.running({ tasks: [undefined, undefined, { after: [1], priority: 1 }] }))).toEqual([1, 3, 2]);
+  expect(finishInOrder(Story.running({ tasks: [undefined, undefined, { after: [1], priority: 1 }] }))).toEqual([
+    1, 3, 2,
+  ]);
 });
 
 test('tasks that are blocked ask for no pilots', () => {

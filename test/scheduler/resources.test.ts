@@ -19,23 +19,23 @@ test.for([
   [{ memory: [5 * GIB] }, [1, 2, 3]],
   [{ gpus: 1 }, [1, 2]],
   [{ cpus: 4, gpus: 2 }, [1]],
-])('tasks that each want %j fill a worker with %j', ([wants, held]) => {
-  const story = local(6, { policy: { wants } });
-  expect(story.held(LOCAL)).toEqual(held);
-  expect(story.finish(LOCAL, 1, { seconds: 0.001 })).toEqual(['t1 done', `${LOCAL}: run t${held.length + 1}`]);
+])('tasks that each request %j fill a worker with %j', ([request, assigned]) => {
+  const story = local(6, { policy: { wants: request } });
+  expect(story.assigned(LOCAL)).toEqual(assigned);
+  expect(story.finish(LOCAL, 1, { seconds: 0.001 })).toEqual(['t1 done', `${LOCAL}: run t${assigned.length + 1}`]);
 });
 
 test('small tasks do not starve a big one', () => {
   const story = local([...many(4), { cpus: 4 }, ...many(100)]);
-  // Each slot that comes free is kept for it.
+  // Each slot that comes free is reserved for it.
   expect([1, 2, 3].flatMap((task) => story.finish(LOCAL, task))).toEqual(['t1 done', 't2 done', 't3 done']);
   expect(story.finish(LOCAL, 4)).toEqual(['t4 done', `${LOCAL}: run t5`]);
   expect(story.finish(LOCAL, 5)).toEqual(['t5 done', `${LOCAL}: run t6 t7 t8 t9`]);
 });
 
-test('later tasks overtake only into what the waiting one will not need', () => {
+test('later tasks backfill only what the waiting one will not need', () => {
   const story = local([{ gpus: 2 }, { gpus: 2, cpus: 2 }, ...many(100)]);
-  expect(story.held(LOCAL)).toEqual([1, 3, 4]);
+  expect(story.assigned(LOCAL)).toEqual([1, 3, 4]);
   expect(story.finish(LOCAL, 3)).toEqual(['t3 done', `${LOCAL}: run t5`]);
   expect(story.finish(LOCAL, 1)).toEqual(['t1 done', `${LOCAL}: run t2`]);
 });
@@ -43,7 +43,7 @@ test('later tasks overtake only into what the waiting one will not need', () => 
 test('one big task keeps one worker, and the others go on', () => {
   const story = new Story({ workers: 2, slots: 2, cpus: 2, tasks: [...many(4), { cpus: 2 }, ...many(9)] });
   for (const pilot of [ONE, TWO]) story.deliver(pilot);
-  const [first, second] = [story.held(ONE), story.held(TWO)];
+  const [first, second] = [story.assigned(ONE), story.assigned(TWO)];
   expect(story.finish(ONE, first[0])).toEqual([`t${first[0]} done`]);
   expect(story.finish(TWO, second[0])).toEqual([`t${second[0]} done`, `${TWO}: run t6`]);
   expect(story.finish(ONE, first[1])).toEqual([`t${first[1]} done`, `${ONE}: run t5`]);
@@ -52,7 +52,7 @@ test('one big task keeps one worker, and the others go on', () => {
 test("a stream of another run's fast tasks does not starve it either", () => {
   const story = local(100_000);
   story.finish(LOCAL, 1, { seconds: 0.1 });
-  const queued = story.held(LOCAL);
+  const queued = story.assigned(LOCAL);
   expect(queued.length).toBeGreaterThan(4);
   story.open(2, 200_001, [null], { wants: { cpus: 4 } });
   const told = queued.flatMap((task) => story.finish(LOCAL, task, { seconds: 0.1 }));
@@ -61,7 +61,7 @@ test("a stream of another run's fast tasks does not starve it either", () => {
 
 test('a task that no site can hold fails at once, and the others run', () => {
   const story = local([{ cpus: 64 }, { memory: [17 * GIB] }, { memory: [16 * GIB] }, { site: 'moon' }]);
-  expect(story.held(LOCAL)).toEqual([3]);
+  expect(story.assigned(LOCAL)).toEqual([3]);
   expect(story.errors).toEqual({
     1: 'no site can hold it: it needs 64 CPUs, and a worker on local has 4 CPUs, 16 GiB, 2 GPUs',
     2: 'no site can hold it: it needs 1 CPU, 17 GiB, and a worker on local has 4 CPUs, 16 GiB, 2 GPUs',
@@ -146,7 +146,7 @@ test("the size of a dead coordinator's worker says nothing of today's", () => {
   expect(story.errors).toEqual({});
 });
 
-test('a worker that is too small for the first task of a line takes a later one', () => {
+test('a worker that is too small for the first task of a queue takes a later one', () => {
   const story = new Story({ on: ['ssh:a,b'], workers: 2, tasks: [{ memory: [16 * GIB] }, { memory: [14 * GIB] }] });
   expect(story.deliver('ssh-1', { memoryBytes: 15 * GIB })).toContain('ssh-1: run t2');
 });
@@ -155,7 +155,7 @@ test('the only worker that can hold some tasks does not pause for others to retr
   const story = new Story({ on: ['ssh:a,b'], workers: 2, tasks: 10, policy: { retries: 1, wants: { gpus: 1 } } });
   story.deliver('ssh-1', { gpus: 1 });
   story.deliver('ssh-2');
-  const told = Array.from({ length: 20 }).flatMap(() => story.finish('ssh-1', story.held('ssh-1')[0], { exit: 1 }));
+  const told = Array.from({ length: 20 }).flatMap(() => story.finish('ssh-1', story.assigned('ssh-1')[0], { exit: 1 }));
   expect(told.at(-1)).toBe('run finished');
 });
 
@@ -164,6 +164,6 @@ test('a node is not set aside for tasks that then succeed with more memory', () 
   story.deliver('ssh-1', { host: 'a' });
   for (const task of [1, 2, 3, 4, 5]) story.finish('ssh-1', task, { exit: 137 });
   story.deliver('ssh-2', { host: 'b', memoryBytes: 64 * GIB });
-  const told = [1, 2, 3, 4, 5].flatMap(() => story.finish('ssh-2', story.held('ssh-2')[0]));
+  const told = [1, 2, 3, 4, 5].flatMap(() => story.finish('ssh-2', story.assigned('ssh-2')[0]));
   expect([told.filter((line) => line.startsWith('say')), told.at(-1)]).toEqual([[], 'run finished']);
 });

@@ -10,7 +10,7 @@ test('a free slot goes to the run that has the fewest tasks out', () => {
   story.finish(ONE, 1);
   story.finish(ONE, 2);
   story.finish(ONE, 101);
-  expect(story.held(ONE)).toEqual([3, 102]);
+  expect(story.assigned(ONE)).toEqual([3, 102]);
 });
 
 test("a slow run gets into a queue of another's fast tasks", () => {
@@ -18,7 +18,7 @@ test("a slow run gets into a queue of another's fast tasks", () => {
   story.finish(ONE, 1, { seconds: 0.1 });
   story.open(2, 5001, [null, null]);
   story.finish(ONE, 2, { seconds: 0.1 });
-  expect(story.held(ONE).filter((task) => task > 5000)).toEqual([5001]);
+  expect(story.assigned(ONE).filter((task) => task > 5000)).toEqual([5001]);
 });
 
 test('a key waits a second for its slot, and then moves', () => {

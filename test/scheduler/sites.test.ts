@@ -84,9 +84,9 @@ test('with one worker allowed, every host is tried before the run is given up', 
 
 test('an array that is over a limit is halved, and one that is refused gives way to single jobs', () => {
   const story = new Story({ tasks: 99, workers: 12 });
-  const sizeOf = ([line]) => line.split(' ').length - 1;
+  const countPilots = ([line]) => line.split(' ').length - 1;
   expect(
-    [story.opening, story.answer('slurm-1', 'limit', ''), story.answer('slurm-2', 'invalid', '')].map(sizeOf),
+    [story.opening, story.answer('slurm-1', 'limit', ''), story.answer('slurm-2', 'invalid', '')].map(countPilots),
   ).toEqual([12, 6, 1]);
 });
 

@@ -85,8 +85,8 @@ function broken(hosts, options = {}) {
   const [bad, good] = options.on ? ['ssh-1', 'ssh-2'] : [ONE, TWO];
   story.deliver(bad, { host: hosts[0] });
   story.deliver(good, { host: hosts[1] });
-  for (let count = 0; count < 3; count++) story.finish(bad, story.held(bad)[0], { exit: 1 });
-  const told = [1, 2, 3, 4].flatMap(() => story.finish(good, story.held(good)[0]));
+  for (let count = 0; count < 3; count++) story.finish(bad, story.assigned(bad)[0], { exit: 1 });
+  const told = [1, 2, 3, 4].flatMap(() => story.finish(good, story.assigned(good)[0]));
   return { story, told: told.filter((line) => line.startsWith('say')) };
 }
 
@@ -121,7 +121,7 @@ test('a copy and its original cost one retry between them', () => {
 test('a worker that breaks after a success does not get its own retries, and is set aside', () => {
   const story = Story.running({ tasks: 20, workers: 2, policy: { retries: 1 } });
   story.finish(ONE, 1);
-  const told = [1, 2, 3].flatMap(() => story.finish(ONE, story.held(ONE)[0], { exit: 1 }));
-  told.push(...[1, 2, 3, 4].flatMap(() => story.finish(TWO, story.held(TWO)[0])));
+  const told = [1, 2, 3].flatMap(() => story.finish(ONE, story.assigned(ONE)[0], { exit: 1 }));
+  told.push(...[1, 2, 3, 4].flatMap(() => story.finish(TWO, story.assigned(TWO)[0])));
   expect(told.filter((line) => /failed$|say/.test(line))).toEqual([expect.stringContaining('is set aside')]);
 });

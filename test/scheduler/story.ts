@@ -12,7 +12,7 @@ import { validateState } from './validate-state.ts';
 
 export const GIB = 2 ** 30;
 
-const siteOf = (id) => id.replace(/-\d.*/, '');
+const parseSite = (id) => id.replace(/-\d.*/, '');
 
 export class Story {
   nowMs = 0;
@@ -24,7 +24,7 @@ export class Story {
   /** Why each task that failed or was skipped did. */
   errors = {};
 
-  /** `tasks` is how many there are, or the terms of each. In those, `after` has task numbers. */
+  /** `tasks` is how many there are, or the options of each. In those, `after` has task numbers. */
   constructor({ tasks = 1, slots = 1, policy = {}, stored = {}, grant = {}, ...where }) {
     const options = { on: ['slurm'], workers: 1, slots: slots ? { perCpu: 0, plus: slots } : undefined, ...where };
     this.#usual = {
@@ -80,7 +80,7 @@ export class Story {
   }
 
   /** The tasks that a worker holds, in order. */
-  held(worker) {
+  assigned(worker) {
     return [...this.state.workers.get(worker).assigned.values()].map(({ task }) => task.task);
   }
 
@@ -133,7 +133,7 @@ export class Story {
   }
 
   answer(pilot, kind, detail) {
-    const site = siteOf(pilot);
+    const site = parseSite(pilot);
     const jobs = this.state.sites.get(site).submitting;
     return this.tell({ kind: 'pilotsSubmitted', site, submission: { kind, detail, jobs } });
   }
@@ -145,7 +145,7 @@ export class Story {
   list(id, status) {
     return this.tell({
       kind: 'pilotsListed',
-      site: siteOf(id),
+      site: parseSite(id),
       listing: { ok: true, pilots: [{ id, job: id, detail: '', ...status }] },
     });
   }

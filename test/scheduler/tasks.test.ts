@@ -79,7 +79,8 @@ test('a worker that dials again keeps what it has, and is sent what it missed', 
 test('a broken node is set aside before it eats the queue', () => {
   const story = Story.running({ tasks: 100, workers: 2, policy: { retries: 1 } });
   const failed = [];
-  for (let task; (task = story.held(ONE)[0]); failed.push(task)) story.finish(ONE, task, { exit: 1, seconds: 0.001 });
+  for (let task; (task = story.assigned(ONE)[0]); failed.push(task))
+    story.finish(ONE, task, { exit: 1, seconds: 0.001 });
   expect(failed).toEqual([1, 3, 4]);
   const effects = [2, 4, 3, 1].flatMap((task) => story.finish(TWO, task));
   expect(effects).toContainEqual(saying('worker slurm-1 on node is set aside'));
@@ -91,7 +92,7 @@ test('a worker is not blamed for tasks that fail everywhere', () => {
   const effects = [];
   while (story.state.runs.size > 0 && effects.length < 200) {
     for (const worker of [ONE, TWO])
-      for (const task of story.held(worker)) effects.push(...story.finish(worker, task, { exit: 1 }));
+      for (const task of story.assigned(worker)) effects.push(...story.finish(worker, task, { exit: 1 }));
     effects.push('turn');
   }
   expect(effects.filter((line) => line.endsWith(' failed'))).toHaveLength(12);
@@ -124,7 +125,7 @@ test('a task that walltime cuts short gets a new pilot, and fails only if a whol
 test('workers that all fail do not wait for each other', () => {
   const story = Story.running({ tasks: 9, workers: 2, slots: 4, policy: { retries: 1, retryDelayMs: 60_000 } });
   const effects = [ONE, TWO].flatMap((worker) =>
-    story.held(worker).flatMap((task) => story.finish(worker, task, { exit: 1 })),
+    story.assigned(worker).flatMap((task) => story.finish(worker, task, { exit: 1 })),
   );
   expect(effects).toContainEqual(saying('run t9'));
 });

@@ -1,5 +1,5 @@
 // Recomputes every counter, index and cross-reference that the scheduler keeps by hand, and throws at the first that is off.
-// The sources of truth are each worker's `held`, each run's `tasks` and queues, and the pool's `pilots`.
+// The sources of truth are each worker's `assigned`, each run's `tasks` and queues, and the pool's `pilots`.
 import { CPU_TOLERANCE, isWithin, RESOURCES } from '../../src/model/resources.ts';
 import { fitsSlotShare } from '../../src/scheduler/dispatch/packing.ts';
 import { precedes } from '../../src/scheduler/dispatch/task-queue.ts';
@@ -12,16 +12,16 @@ export function validateState(state) {
   for (const [id, run] of state.runs) validateRun(state, id, run);
 }
 
-function nameOf(subject) {
+function describe(subject) {
   if (subject.attemptId !== undefined) return `attempt ${subject.attemptId}`;
   if (subject.task !== undefined) return `task ${subject.task} of run ${subject.run.id}`;
-  if (subject.ready) return `a line of run ${subject.run.id}`;
+  if (subject.ready) return `a queue of run ${subject.run.id}`;
   if (subject.policy) return `run ${subject.id}`;
   return subject.pilot ? `worker ${subject.id}` : `pilot ${subject.info.id}`;
 }
 
 function check(holds, subject, fault) {
-  if (!holds) throw new Error(`${nameOf(subject)}: ${fault}`);
+  if (!holds) throw new Error(`${describe(subject)}: ${fault}`);
 }
 
 function checkCount(subject, field, kept, actual) {
@@ -44,7 +44,7 @@ function validatePilots(state) {
     check(info.id === id, pilot, 'state.pilots has it under another id');
     check(info.state !== 'ended', pilot, 'it has ended, but is in state.pilots');
     check(state.sites.get(info.site) === site && site.pilots.has(pilot), pilot, 'its site does not list it');
-    check(pilot.target.host === info.host, pilot, 'its place is another host');
+    check(pilot.target.host === info.host, pilot, 'its target is another host');
     check(info.state !== 'submitting' || site.submitting.includes(id), pilot, 'site.submitting lacks it');
     check(info.state !== 'ending' || pilot.cancelAtMs !== null, pilot, 'it is ending, but will never be cancelled');
     for (const worker of pilot.workers)
@@ -54,7 +54,7 @@ function validatePilots(state) {
     for (const pilot of site.pilots)
       check(pilot.site === site && hasPilot(state, pilot), pilot, 'site.pilots has it wrongly');
   for (const pilot of state.stalePilots)
-    check(hasPilot(state, pilot) && pilot.info.state === 'ending', pilot, 'state.dismissed has it wrongly');
+    check(hasPilot(state, pilot) && pilot.info.state === 'ending', pilot, 'state.stalePilots has it wrongly');
 }
 
 function validateWorker(state, id, worker) {
@@ -62,25 +62,33 @@ function validateWorker(state, id, worker) {
   check(worker.id === id, worker, 'state.workers has it under another id');
   check(hasPilot(state, pilot) && pilot.workers.includes(worker), worker, 'its pilot is gone, or does not list it');
   check(!worker.lost || assigned.size === 0, worker, 'it is lost, but holds attempts');
-  check(!worker.isExclusive || assigned.size > 0, worker, 'alone is set, but it holds nothing');
+  check(!worker.isExclusive || assigned.size > 0, worker, 'isExclusive is set, but it holds nothing');
   check(
     assigned.size <= slots || state.withPrefetched.has(worker),
     worker,
-    'it has a queue, but state.stocked lacks it',
+    'it has prefetched tasks, but state.withPrefetched lacks it',
   );
   const hasFreeSlot = assigned.size < slots && takesTasks(worker);
-  check(!hasFreeSlot || state.withFreeSlots.has(worker), worker, 'it has a free slot, but state.roomy lacks it');
+  check(
+    !hasFreeSlot || state.withFreeSlots.has(worker),
+    worker,
+    'it has a free slot, but state.withFreeSlots lacks it',
+  );
   check(
     !reservedFor || reservedFor.reservedWorkers.has(worker),
     worker,
-    'the line that it is kept for does not list it',
+    'the queue that it is reserved for does not list it',
   );
-  check(health.succeededElsewhere <= health.failuresInRow, worker, 'more of its failures are disproved than it had');
+  check(
+    health.succeededElsewhere <= health.failuresInRow,
+    worker,
+    'more of its failures succeeded elsewhere than it had',
+  );
 
   const used = { cpus: 0, memoryBytes: 0, gpus: 0 };
   const byRun = new Map();
   for (const [attemptId, attempt] of assigned) {
-    validateHeldAttempt(state, worker, attemptId, attempt);
+    validateAssignedAttempt(state, worker, attemptId, attempt);
     for (const what of RESOURCES) used[what] += attempt.resources[what];
     increment(byRun, attempt.task.run);
   }
@@ -89,38 +97,39 @@ function validateWorker(state, id, worker) {
     if (!(Math.abs(worker.used[what] - used[what]) <= CPU_TOLERANCE))
       checkCount(worker, `used.${what}`, worker.used[what], used[what]);
   const oversized = count(assigned.values(), ({ resources }) => !fitsSlotShare(worker, resources));
-  checkCount(worker, 'heavy', worker.oversized, oversized);
-  for (const [run, attempts] of byRun) checkCount(worker, 'a count in heldOf', worker.assignedByRun.get(run), attempts);
-  checkCount(worker, 'heldOf.size', worker.assignedByRun.size, byRun.size);
+  checkCount(worker, 'oversized', worker.oversized, oversized);
+  for (const [run, attempts] of byRun)
+    checkCount(worker, 'a count in assignedByRun', worker.assignedByRun.get(run), attempts);
+  checkCount(worker, 'assignedByRun.size', worker.assignedByRun.size, byRun.size);
   for (const [index, affinitySlot] of worker.affinitySlots.entries()) {
     check(
       affinitySlot.worker === worker && affinitySlot.slot === index + 1,
       worker,
-      'one of its lanes is out of place',
+      'one of its affinity slots is out of place',
     );
-    const inLane = count(assigned.values(), (attempt) => attempt.affinitySlot === affinitySlot);
-    checkCount(worker, "a lane's held", affinitySlot.assignedCount, inLane);
+    const inSlot = count(assigned.values(), (attempt) => attempt.affinitySlot === affinitySlot);
+    checkCount(worker, "an affinity slot's assignedCount", affinitySlot.assignedCount, inSlot);
   }
 }
 
-function validateHeldAttempt(state, worker, attemptId, attempt) {
+function validateAssignedAttempt(state, worker, attemptId, attempt) {
   const { task, affinitySlot } = attempt;
-  check(attempt.attemptId === attemptId && attempt.worker === worker, attempt, 'worker.held has it wrongly');
-  check(state.attempts.get(attemptId) === attempt, attempt, 'it is held, but state.attempts lacks it');
-  check(!attempt.givenUp, attempt, 'it was given up, but is still held');
-  check(!affinitySlot || worker.affinitySlots.includes(affinitySlot), attempt, "its lane is another worker's");
+  check(attempt.attemptId === attemptId && attempt.worker === worker, attempt, 'worker.assigned has it wrongly');
+  check(state.attempts.get(attemptId) === attempt, attempt, 'it is assigned, but state.attempts lacks it');
+  check(!attempt.givenUp, attempt, 'it was given up, but is still assigned');
+  check(!affinitySlot || worker.affinitySlots.includes(affinitySlot), attempt, "its affinity slot is another worker's");
   check(attempt.number <= task.attempts, attempt, 'its task has not counted it');
   check(count(task.live, (other) => other === attempt) === 1, attempt, 'task.live does not have it exactly once');
-  check(state.runs.get(task.run.id) === task.run, attempt, 'it is held, but its run has ended');
-  check(task.settled || task.run.tasks.get(task.task) === task, task, 'it is handed out, but run.tasks lacks it');
+  check(state.runs.get(task.run.id) === task.run, attempt, 'it is assigned, but its run has ended');
+  check(task.settled || task.run.tasks.get(task.task) === task, task, 'it is assigned, but run.tasks lacks it');
   // A task that has its outcome is in no run's `tasks`, and can be reached only from here.
   validateLiveAttempts(state, task);
 }
 
 function validateLiveAttempts(state, task) {
   for (const attempt of task.live) {
-    const isHeld = hasWorker(state, attempt.worker) && attempt.worker.assigned.get(attempt.attemptId) === attempt;
-    check(attempt.task === task && isHeld, attempt, 'task.live has it, but no worker holds it for that task');
+    const isAssigned = hasWorker(state, attempt.worker) && attempt.worker.assigned.get(attempt.attemptId) === attempt;
+    check(attempt.task === task && isAssigned, attempt, 'task.live has it, but no worker holds it for that task');
   }
 }
 
@@ -134,29 +143,29 @@ function validateIndexes(state) {
     check(isListed, attempt, 'state.attempts has it, but its worker does not');
   }
   for (const worker of state.withFreeSlots)
-    check(hasWorker(state, worker) && !worker.lost, worker, 'it is gone or lost, but state.roomy has it');
+    check(hasWorker(state, worker) && !worker.lost, worker, 'it is gone or lost, but state.withFreeSlots has it');
   for (const worker of state.withPrefetched)
-    check(hasWorker(state, worker), worker, 'it is gone, but state.stocked has it');
-  // A key's home may be on a worker that is gone.
+    check(hasWorker(state, worker), worker, 'it is gone, but state.withPrefetched has it');
+  // A key's slot may be on a worker that is gone.
   for (const slotsByKey of Object.values(state.slotsByKey))
     for (const affinitySlot of slotsByKey.values())
       check(
         affinitySlot.worker.affinitySlots[affinitySlot.slot - 1] === affinitySlot,
         affinitySlot.worker,
-        'state.homes has a lane that it lacks',
+        'state.slotsByKey has a slot that it lacks',
       );
 }
 
 function validateRun(state, id, run) {
   check(run.id === id, run, 'state.runs has it under another id');
   check(run.lastAttemptId < state.nextAttemptId, run, 'lastAttemptId has not been given out');
-  check(!run.isFullyLoaded || !run.inputOpen, run, 'it is exhausted, but its input is open');
+  check(!run.isFullyLoaded || !run.inputOpen, run, 'it is fully loaded, but its input is open');
   const live = count(state.attempts.values(), ({ task, givenUp }) => task.run === run && !givenUp);
-  checkCount(run, 'liveAttempts', run.liveCount, live);
+  checkCount(run, 'liveCount', run.liveCount, live);
   for (const worker of run.provenWorkers)
-    check(hasWorker(state, worker), worker, 'it is gone, but run.workedOn has it');
+    check(hasWorker(state, worker), worker, 'it is gone, but run.provenWorkers has it');
   for (const worker of run.blockedWorkers.keys())
-    check(hasWorker(state, worker), worker, 'it is gone, but run.blocked has it');
+    check(hasWorker(state, worker), worker, 'it is gone, but run.blockedWorkers has it');
 
   const waiting = new Set();
   const noteWaiting = (task) => {
@@ -166,7 +175,7 @@ function validateRun(state, id, run) {
   };
   const delayed = new Map();
   let lastDueAtMs = -Infinity;
-  for (const { task, dueAtMs } of itemsOf(run.delayed)) {
+  for (const { task, dueAtMs } of listItems(run.delayed)) {
     noteWaiting(task);
     check(dueAtMs >= lastDueAtMs, task, 'it is out of order in run.delayed');
     lastDueAtMs = dueAtMs;
@@ -174,53 +183,53 @@ function validateRun(state, id, run) {
   }
   const queues = new Set(run.queues.values());
   for (const queue of queues) {
-    check(queue.run === run, queue, "it is among another run's lines");
+    check(queue.run === run, queue, "it is among another run's queues");
     checkCount(queue, 'delayed', queue.delayed, delayed.get(queue) ?? 0);
-    validateLine(state, queue, noteWaiting);
+    validateTaskQueue(state, queue, noteWaiting);
   }
 
   for (const [number, task] of run.tasks) {
     check(task.task === number && task.run === run, task, 'run.tasks has it wrongly');
     check(!task.settled, task, 'it has its outcome, but run.tasks has it');
-    check(queues.has(task.queue), task, "its line is not one of its run's");
+    check(queues.has(task.queue), task, "its queue is not one of its run's");
     check(task.confirmed || task.live.length > 0, task, 'it is unconfirmed, but no worker holds it');
     validateLiveAttempts(state, task);
-    const targets = Number(waiting.has(task)) + Number(task.live.length > 0);
-    check(targets > 0, task, 'it is neither waiting nor handed out, and so will never run');
-    check(targets < 2, task, 'it is both waiting and handed out');
+    const places = Number(waiting.has(task)) + Number(task.live.length > 0);
+    check(places > 0, task, 'it is neither waiting nor assigned, and so will never run');
+    check(places < 2, task, 'it is both waiting and assigned');
   }
   check(run.blockedCount <= run.backlog, run, 'more tasks are blocked than are in the store');
 }
 
-function validateLine(state, queue, noteWaiting) {
+function validateTaskQueue(state, queue, noteWaiting) {
   const { ready, constrained, byAffinity } = queue;
-  const validateQueue = (list) => {
-    const tasks = itemsOf(list);
+  const validateList = (list) => {
+    const tasks = listItems(list);
     for (const task of tasks) {
       noteWaiting(task);
-      check(task.queue === queue, task, 'it waits in another line than its own');
+      check(task.queue === queue, task, 'it waits in another queue than its own');
       check(queue.latest?.run === queue.run, queue, 'it has tasks, but no latest');
-      check(isWithin(task.resources, queue.maxResources), task, 'it needs more than line.widest');
-      check(isWithin(queue.minResources, task.resources), task, 'it needs less than line.narrowest');
+      check(isWithin(task.resources, queue.maxResources), task, 'it needs more than queue.maxResources');
+      check(isWithin(queue.minResources, task.resources), task, 'it needs less than queue.minResources');
       const hasConditions = task.losses > 0 || task.minWalltimeMs > 0 || task.failedOn.length > 0;
-      check(hasConditions === (list === constrained), task, 'it is in the wrong queue of its line');
+      check(hasConditions === (list === constrained), task, 'it is in the wrong list of its queue');
     }
     return tasks;
   };
-  validateQueue(constrained);
-  const tasks = validateQueue(ready);
-  // Only a line of tasks with priorities is kept in order.
+  validateList(constrained);
+  const tasks = validateList(ready);
+  // Only a queue of tasks with priorities is kept in order.
   if (tasks[0]?.taskOptions?.priority)
-    for (const task of tasks) check(!precedes(task, tasks[0]), task, 'it should be at the head of its line');
+    for (const task of tasks) check(!precedes(task, tasks[0]), task, 'it should be at the head of its queue');
   let affinityCount = 0;
-  for (const list of byAffinity.values()) affinityCount += validateQueue(list).length;
-  checkCount(queue, 'homedCount', queue.affinityCount, affinityCount);
+  for (const list of byAffinity.values()) affinityCount += validateList(list).length;
+  checkCount(queue, 'affinityCount', queue.affinityCount, affinityCount);
   check(affinityCount === 0 || queue.run.hasAffinity, queue, 'tasks wait for their slots, but hasAffinity is not set');
   for (const worker of queue.reservedWorkers)
-    check(hasWorker(state, worker) && worker.reservedFor === queue, worker, 'line.keepers has it wrongly');
+    check(hasWorker(state, worker) && worker.reservedFor === queue, worker, 'queue.reservedWorkers has it wrongly');
 }
 
-function itemsOf(list) {
+function listItems(list) {
   const items = [];
   for (let index = 0; index < list.length; index++) items.push(list.peekAt(index));
   return items;

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { createTurn } from '../../src/scheduler/events.ts';
-import { explainRun, explainTask } from '../../src/scheduler/explain/wait-reasons.ts';
+import { explainRun, explainTask, summarizeWait } from '../../src/scheduler/explain/wait-reasons.ts';
 import { Story } from './story.ts';
 
 const ONE = 'slurm-1';
@@ -39,7 +39,7 @@ test('a task that is said to be retried in a minute is', () => {
   expect([story.wait(59.9), story.wait(0.1)]).toEqual([[], [`${ONE}: run t1`]]);
 });
 
-test('a slot that is kept for a larger task', () => {
+test('a slot that is reserved for a larger task', () => {
   const tasks = [{}, {}, { cpus: 2 }, {}];
   const story = new Story({ on: ['local'], slots: 0, grant: { slots: 2, cpus: 2 }, tasks });
   story.deliver('local-1');
@@ -74,4 +74,12 @@ test('a run that waits only for an attempt that has lost says so', () => {
   expect(story.wait(10)).toEqual(['slurm-2: run t1']);
   story.finish('slurm-2', 1);
   expect(story.waitingFor).toBe('1 attempt to stop');
+});
+
+test('the progress line gives the same cause as the explanation', () => {
+  const story = Story.running({ tasks: 1, workers: 1 });
+  story.open(2, 11, [null]);
+  const [turn, run] = [createTurn(story.state, story.nowMs), story.state.runs.get(2)];
+  const cause = 'a slot: 1 worker is busy with other runs';
+  expect([summarizeWait(turn, run), explainRun(turn, run)[0]]).toEqual([cause, `1 task waits for ${cause}.`]);
 });
