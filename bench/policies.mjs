@@ -79,7 +79,7 @@ async function deadline() {
   return { drover: timely.text, peer: `without it ${plain.text}`, figure: timely.text, target: '90 s, on fewer', met };
 }
 
-/** The scheduler's real time for each event, over the same first 3,000 tasks of a long queue and of a short one. */
+/** The real time of the scheduler and of the store's blocked tasks for each event, over the same first 3,000 tasks of a long queue and of a short one. */
 async function crowded(count, isGraph) {
   const { crowd } = await workloads();
   const costOf = (tasks) => {

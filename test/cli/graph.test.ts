@@ -84,6 +84,16 @@ test('a graph larger than the window runs in order, each task listed before its 
   expect(await box.withPool({ slots: 1 }, body)).toEqual([30_000, true]);
 });
 
+test('a task that frees more tasks than the window holds has them all run, the highest priority first', async ({
+  box,
+}) => {
+  const body = `const order = [];
+    const graph = { after: (index) => (index > 0 ? 0 : []), priority: (index) => 1 + Number(index === 10000) };
+    for await (const { input } of pool.stream((x) => x, range(40000), graph)) order.push(input);
+    return [new Set(order).size, order.slice(0, 3)]`;
+  expect(await box.withPool({ slots: 1 }, body)).toEqual([40_000, [0, 10_000, 1]]);
+});
+
 test('the library has ids, priorities, resources and their errors', async ({ box }) => {
   const body = `const jobs = [{ name: 'b', needs: 'a' }, { name: 'a' }, { name: 'c' }];
     const graph = { id: ({ name }) => name, after: ({ needs }) => needs };

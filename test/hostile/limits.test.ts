@@ -51,6 +51,19 @@ test('a dense graph from a pipe fits in a small heap', async ({ box }) => {
   expect(ran).toMatchObject({ stdout: '26100\n', stderr: '' });
 });
 
+const TINY_HEAP = capped('--max-old-space-size=64 --max-semi-space-size=4');
+
+test('a graph far larger than the heap is checked, blocked, skipped and continued', async ({ box }) => {
+  // The root comes last, so all the others are blocked by the time that it runs.
+  const tree = `seq 200000 | awk '{ print "{\\"id\\":" $1 ",\\"command\\":\\"true\\",\\"after\\":[0," int($1 / 2) "]}" }'`;
+  await box.out(`(${tree}; echo '{"id":0,"command":"false"}') > t`);
+  for (const line of [`${TINY_HEAP} --name g --tasks t`, `${TINY_HEAP.replace(/run$/, 'resume')} g --failed`])
+    expect(await box.sh(line)).toMatchObject({
+      status: 1,
+      stderr: expect.stringContaining('1 failed, 200,000 skipped'),
+    });
+}, 400_000);
+
 test.for(['"priority":1', '"after":"a"'])('too many tasks with %s are refused by counting', async (key, { box }) => {
   // One early line is no task, so checking the lines in turn would give another error.
   const start = `yes '{"command":"x",${key}}' | head -n 5000; echo '{}'`;

@@ -63,8 +63,11 @@ export class BlockedTasks {
   readonly #run: RunId;
   #hasTables = false;
   #skipCount = 0;
-  /** The tasks that have an outcome and may still have edges, with null for one that is done. */
+  /** The tasks that have an outcome, and whose edges are yet to be followed, with null for one that is done. */
   readonly #settled = new Map<number, Failure | null>();
+  /** The edges of the first of those have been followed as far as this child. */
+  #lastChild = 0;
+  #longestPage = 1;
 
   constructor(database: Database, run: RunId) {
     this.#database = database;
@@ -105,6 +108,7 @@ export class BlockedTasks {
     if (!this.#hasTables) {
       this.#database.exec(TABLES);
       this.#hasTables = true;
+      this.#longestPage = pageLength(this.#database, this.#run, ROWS_PER_RELEASE);
       this.clear();
     }
     this.#insert('blocked_tasks', 7, rows);
@@ -176,11 +180,12 @@ export class BlockedTasks {
     this.#database.run(`INSERT INTO ${table} SELECT ?, ${cells} FROM json_each(?)`, this.#run, JSON.stringify(rows));
   }
 
-  /** Removes up to `most` edges of the settled tasks, and returns how many. */
+  /** Follows up to `most` edges of the settled tasks, and returns how many. */
   #followEdges(most: number): number {
-    const rest = `FROM json_each(?1) j CROSS JOIN edges e ON e.run = ?2 AND e.parent = j.value
+    const rest = `FROM json_each(?1) j CROSS JOIN edges e ON e.run = ?2 AND e.parent = j.value AND e.child > iif(j.key = 0, ?4, 0)
       LEFT JOIN blocked_tasks b ON b.run = ?2 AND b.task = e.child LIMIT ?3`;
-    const edges = this.#database.rows<Edge>(EDGE, rest, JSON.stringify([...this.#settled.keys()]), this.#run, most);
+    const parents = JSON.stringify([...this.#settled.keys()]);
+    const edges = this.#database.rows<Edge>(EDGE, rest, parents, this.#run, most, this.#lastChild);
     const children = new Map<number, { unmet: number; kind: string; error?: string; cause?: string }>();
     const parentIds = new Map<number, string>();
     for (const { parent, child, unmet, kind } of edges) {
@@ -206,10 +211,6 @@ export class BlockedTasks {
       this.unblocked.set(task.kind, (this.unblocked.get(task.kind) ?? 0) + 1);
     }
     this.#database.runForRows(
-      'DELETE FROM edges WHERE (run, parent, child) IN (SELECT * FROM (VALUES ?))',
-      edges.map(({ parent, child }) => [this.#run, parent, child]),
-    );
-    this.#database.runForRows(
       `UPDATE blocked_tasks SET unmet = column3, kind = column4, error = column5, cause = column6
        FROM (VALUES ?) WHERE run = column1 AND task = column2`,
       [...children].map(([child, { unmet, kind, error, cause }]) => [
@@ -221,9 +222,10 @@ export class BlockedTasks {
         cause ?? null,
       ]),
     );
-    const unfinished = edges.length === most ? edges.at(-1)?.parent : undefined;
+    const last = edges.length === most ? edges.at(-1) : undefined;
+    this.#lastChild = last?.child ?? 0;
     for (const parent of this.#settled.keys()) {
-      if (parent === unfinished) break;
+      if (parent === last?.parent) break;
       this.#settled.delete(parent);
     }
     return edges.length;
@@ -237,7 +239,7 @@ export class BlockedTasks {
   #take(kind: string, most: number): UnblockedTask[] {
     const rest = `FROM blocked_tasks b INDEXED BY unblocked_tasks CROSS JOIN tasks t ON t.run = b.run AND t.task = b.task
       WHERE b.run = ? AND b.kind = ? AND b.unmet = 0 ORDER BY b.lateness, b.rank LIMIT ?`;
-    const limit = pageLength(this.#database, this.#run, most);
+    const limit = Math.min(most, this.#longestPage);
     const tasks = withTerms(this.#database.rows<UnblockedTask>(UNBLOCKED_TASK, rest, this.#run, kind, limit));
     const sql = 'DELETE FROM blocked_tasks WHERE run = ? AND task IN (SELECT value FROM json_each(?))';
     this.#database.run(sql, this.#run, JSON.stringify(tasks.map(({ task }) => task)));
@@ -246,7 +248,9 @@ export class BlockedTasks {
 
   /** An input that was cut off leaves some tasks as they were listed before, and the two graphs together may have a cycle. */
   #breakCycles(): void {
-    const rest = `FROM edges WHERE run = ? GROUP BY parent LIMIT ${ROWS_PER_RELEASE}`;
+    const rest = `FROM edges e CROSS JOIN blocked_tasks b ON b.run = e.run AND b.task = e.child
+      CROSS JOIN tasks t ON t.run = e.run AND t.task = e.parent
+      WHERE e.run = ? AND t.state = 'waiting' GROUP BY e.parent LIMIT ${ROWS_PER_RELEASE}`;
     for (const { parent } of this.#database.rows<{ parent: number }>({ parent: 'parent' }, rest, this.#run))
       this.#settled.set(parent, { why: 'can never start' });
   }
