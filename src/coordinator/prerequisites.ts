@@ -147,8 +147,12 @@ export class Prerequisites {
       this.listOwnInputs(description),
       this.listDeclared('out', description),
     );
-    for (const path of staging?.own.flatMap((template) => fillPaths(template, values)) ?? [])
-      own.reads.push({ role: 'sent', name: relative(workdir, resolve(this.#spec.folder, path)) || '.' });
+    for (const path of staging?.own.flatMap((template) => fillPaths(template, values)) ?? []) {
+      const name = relative(workdir, resolve(this.#spec.folder, path)) || '.';
+      const named = own.reads.find((read) => read.role === 'file' && read.name === name);
+      if (named) named.role = 'sent';
+      else own.reads.push({ role: 'sent', name });
+    }
     if (staging?.returns.length) own.reads.push({ role: 'returned', name: '' });
     if (this.#sharedWrites.length > 0) own.reads = own.reads.filter(({ name }) => !this.#sharedWrites.includes(name));
     return own;

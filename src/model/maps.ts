@@ -1,5 +1,9 @@
 /** Gives the value for `key`, which is first made by `create` if the map has none. */
-export function getOrInsert<Key, Value>(map: Map<Key, Value>, key: Key, create: () => Value): Value {
+export function getOrInsert<Key, Value>(
+  map: { get(key: Key): Value | undefined; set(key: Key, value: Value): unknown },
+  key: Key,
+  create: () => Value,
+): Value {
   const known = map.get(key);
   if (known !== undefined) return known;
   const value = create();

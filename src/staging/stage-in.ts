@@ -11,7 +11,7 @@ import type { TemplateValues } from '../model/template.ts';
 import type { Store } from '../store/store.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
 import { hashManifest, listFiles, listSource, readChunk, type SourceFile, withoutReturned } from './file-set.ts';
-import { openTransferLog, type TransferLog } from './transfer-log.ts';
+import { TransferLog } from './transfer-log.ts';
 
 /** The id of this attempt is the one that its run's store knows. */
 export interface StagedAttempt {
@@ -44,7 +44,7 @@ export class StageIn {
 
   constructor(options: StagingOptions) {
     this.#options = options;
-    this.#transferLog = openTransferLog(options.store, options.writer.id);
+    this.#transferLog = new TransferLog(options.store.database, options.store.transaction, options.writer.id);
   }
 
   /** A file set is listed once, so that every part of a transfer sees the same manifest. */

@@ -8,7 +8,7 @@ import { DroverError, errorCode, errorMessage, inputError } from '../model/error
 import { CHECKPOINT_NAME, type FileEntry, fillPaths, isInsideFolder, returnPatterns } from '../model/staging.ts';
 import { ReceivedFiles } from './received-files.ts';
 import { type StagedAttempt, type StagingOptions, toTemplateValues } from './stage-in.ts';
-import { openTransferLog, type TransferLog } from './transfer-log.ts';
+import { TransferLog } from './transfer-log.ts';
 
 const DESTINATION_FAILURES = new Set(['ENOSPC', 'EDQUOT', 'EROFS', 'EIO']);
 
@@ -22,7 +22,7 @@ export class StageOut {
   constructor(options: StagingOptions) {
     const { store, writer } = options;
     this.#options = options;
-    this.#transferLog = openTransferLog(store, writer.id);
+    this.#transferLog = new TransferLog(store.database, store.transaction, writer.id);
     this.received = new ReceivedFiles(store.folder, writer.id);
   }
 

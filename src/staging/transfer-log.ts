@@ -1,8 +1,6 @@
 /** The transfer log records which files each finished task of a run has returned. */
 import type { RunId } from '../model/run.ts';
-import type { Database } from '../store/engine/database.ts';
-import { Store } from '../store/store.ts';
-import type { InTransaction } from '../store/write/run-writer.ts';
+import type { Database, InTransaction } from '../store/engine/database.ts';
 
 /** Paths are kept as JSON, which holds any bytes. */
 export class TransferLog {
@@ -56,12 +54,4 @@ export class TransferLog {
       );
     });
   }
-}
-
-export function openTransferLog(store: Store, run: RunId): TransferLog {
-  return new TransferLog(
-    store.read((database) => database),
-    (work) => store.transaction(work),
-    run,
-  );
 }

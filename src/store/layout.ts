@@ -1,4 +1,4 @@
-/** Where things are: the runs in Drover's home, and the files in a pool's folder. docs/store.md describes them. */
+/** These are the paths of the runs in Drover's home, and of the files in a store. docs/store.md describes them. */
 import { renameSync, rmSync, statSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import * as v from 'valibot';
@@ -9,7 +9,7 @@ import { removeAbandonedTempFiles } from './atomic-files.ts';
 
 let configuredHome: string | undefined;
 
-/** To drover.toml's `home`, which DROVER_HOME outranks. */
+/** Takes drover.toml's `home`, which DROVER_HOME outranks. */
 export function setConfiguredHome(home: string | undefined): void {
   configuredHome = home;
 }
@@ -27,7 +27,7 @@ export function runsFolder(): string {
   return resolve(process.env.DROVER_HOME || configuredHome || join(stateFolder(), 'drover'), 'runs');
 }
 
-/** The pools that scripts have open. Each is removed when it closes. */
+/** A script's pool is removed from this folder when it closes. */
 export function scriptPoolsFolder(): string {
   return resolve(runsFolder(), '../pools');
 }
@@ -41,7 +41,7 @@ export function folderOfRun(name: string): string {
   return join(runsFolder(), name);
 }
 
-/** The numbers that `pattern` captures from the names in a folder, highest first. */
+/** Lists the numbers that `pattern` captures from the names in a folder, highest first. */
 export function listFileNumbers(folder: string, pattern: RegExp): number[] {
   return listFolder(folder)
     .flatMap((name) => pattern.exec(name)?.[1] ?? [])
@@ -49,7 +49,7 @@ export function listFileNumbers(folder: string, pattern: RegExp): number[] {
     .toSorted((a, b) => b - a);
 }
 
-/** A database is named for the owner that made it. The newest is the pool's. */
+/** A database is named for the owner that made it. The newest is the one in use. */
 export function databaseFile(folder: string, epoch: number): string {
   return join(folder, `pool.${epoch}.db`);
 }
@@ -79,12 +79,12 @@ export function pilotFile(folder: string, pilot: string, kind: 'log' | 'access' 
 
 const RunOrigin = v.pipe(v.string(), v.parseJson(), v.object({ folder: v.string(), startedAtMs: v.number() }));
 
-/** Lets the latest run of a working folder be found without opening every database. */
+/** This file lets the latest run of a working folder be found without opening every database. */
 export function writeRunOrigin(folder: string, about: v.InferOutput<typeof RunOrigin>): void {
   replaceFile(join(folder, 'about.json'), JSON.stringify(about));
 }
 
-/** Every stored run, the most recently started first. */
+/** The most recently started run comes first. */
 export function listStoredRuns(): { name: string; folder: string | undefined }[] {
   return listFolder(runsFolder())
     .filter((name) => !name.startsWith('.') && findDatabase(folderOfRun(name)))
@@ -102,7 +102,7 @@ export function measureFolderBytes(folder: string): number {
   }, 0);
 }
 
-/** The name is free at once, and nobody ever opens half a pool. */
+/** The folder is renamed first, so that its name is free at once and nobody ever opens half a store. */
 export function removeStore(folder: string): void {
   removeAbandonedTempFiles(folder);
   const doomed = join(dirname(folder), `.removed-${process.pid}-${Date.now()}`);

@@ -1,9 +1,9 @@
 /**
- * Records where each attempt's output is in the file of `-o`, for a run whose store does not keep that output.
+ * The index records where each attempt's output is in the file of `-o`, for a run whose store does not keep it.
  *
- * Each process that works on the run writes the file anew, under a hidden name at first, and copies the dropped output
- * from the files of its predecessors. One such writing is an edition. In the run's `outputs/` folder, `N.json` names
- * the files of edition N, and `N.index` has a record of fixed size for each attempt in it.
+ * Each process that works on the run writes a new version of the file, under a hidden name at first, and copies the
+ * dropped output from earlier versions. In the run's `outputs/` folder, `N.json` names the files of version N, and
+ * `N.index` has an entry of fixed size for each attempt in it.
  */
 import { createHash, type Hash, randomBytes } from 'node:crypto';
 import { closeSync, existsSync, fdatasync, openSync, readFileSync, readSync, rmSync, writeFileSync } from 'node:fs';
@@ -31,14 +31,14 @@ export const tempPathFor = (file: string): string => join(dirname(file), `.drove
 
 export class OutputFileVersion {
   readonly file: string;
-  /** The edition has this name until it replaces `file`, and again if it is replaced while it is still needed. */
+  /** The version has this name until it replaces `file`, and again if it is replaced while it is still needed. */
   readonly draft: string;
   readonly #stem: string;
   #index: Buffer | undefined;
   #indexFd: number | undefined;
   #contentFd: number | undefined;
 
-  /** Gives a run's editions, the oldest first. */
+  /** Gives a run's versions, the oldest first. */
   static list(runFolder: string): OutputFileVersion[] {
     const folder = outputsFolder(runFolder);
     return listFileNumbers(folder, /^(\d+)\.json$/)
@@ -100,7 +100,8 @@ export class OutputFileVersion {
 
   /** Gives the bytes of an entry, or undefined if they are no longer what was written. */
   read(entry: IndexEntry): Iterable<Buffer> | undefined {
-    const fd = (this.#contentFd ??= unlessMissing(() => openSync(this.isHidden ? this.draft : this.file, 'r')));
+    this.#contentFd ??= unlessMissing(() => openSync(this.isHidden ? this.draft : this.file, 'r'));
+    const fd = this.#contentFd;
     if (fd === undefined) return undefined;
     const small = entry.length <= READ_BYTES ? [...readPieces(fd, entry)] : undefined;
     const hash = newHash();
@@ -128,30 +129,30 @@ function* readPieces(fd: number, { offset, length }: IndexEntry): Generator<Buff
   }
 }
 
-/** Finds attempts in a run's editions. An attempt that is in several is taken from the newest. */
+/** Finds attempts in a run's versions. An attempt that is in several is taken from the newest. */
 export class OutputIndex {
   readonly versions: OutputFileVersion[];
   readonly #places = new Map<OutputFileVersion, Map<AttemptId, number>>();
 
-  /** Editions that hold nothing of their own, as crashes leave them, are removed. */
+  /** Versions that hold nothing of their own, as crashes leave them, are removed. */
   constructor(runFolder: string) {
-    for (const edition of OutputFileVersion.list(runFolder).toReversed()) {
+    for (const version of OutputFileVersion.list(runFolder).toReversed()) {
       const newer = [...this.#places.values()];
       const places = new Map<AttemptId, number>();
-      for (let at = 0; at < edition.entryCount; at++) {
-        const { attemptId } = edition.entryAt(at);
-        if (!edition.isHidden || !newer.some((other) => other.has(attemptId))) places.set(attemptId, at);
+      for (let at = 0; at < version.entryCount; at++) {
+        const { attemptId } = version.entryAt(at);
+        if (!version.isHidden || !newer.some((other) => other.has(attemptId))) places.set(attemptId, at);
       }
-      if (places.size > 0) this.#places.set(edition, places);
-      else edition.remove();
+      if (places.size > 0) this.#places.set(version, places);
+      else version.remove();
     }
     this.versions = [...this.#places.keys()];
   }
 
   *find(attemptId: AttemptId): Generator<[OutputFileVersion, IndexEntry]> {
-    for (const [edition, places] of this.#places) {
+    for (const [version, places] of this.#places) {
       const at = places.get(attemptId);
-      if (at !== undefined) yield [edition, edition.entryAt(at)];
+      if (at !== undefined) yield [version, version.entryAt(at)];
     }
   }
 }

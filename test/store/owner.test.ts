@@ -17,9 +17,9 @@ function totalIn(folder) {
   return total;
 }
 
-async function listing(store) {
+async function beginRun(store) {
   const writer = store.openRun('run', SPEC);
-  await writer.beginListing({ computeKey: (input) => input });
+  await writer.beginInput({ computeKey: (input) => input });
   return writer;
 }
 
@@ -32,7 +32,7 @@ function moveOwnerTo(host, { folder, epoch }) {
 test('reopening in one process loses nothing', async ({ box }) => {
   for (const inputs of [['1'], ['2'], ['3']]) {
     const store = await open(box);
-    (await listing(store)).list({ inputs });
+    (await beginRun(store)).addInputs({ inputs });
     await store.close();
   }
   expect(totalIn(box.path('pool'))).toBe(3);
@@ -40,10 +40,10 @@ test('reopening in one process loses nothing', async ({ box }) => {
 
 test('readers that come and go cost the writer nothing, through several checkpoints', async ({ box }) => {
   const store = await open(box);
-  const writer = await listing(store);
+  const writer = await beginRun(store);
   const early = new ReadOnlyStore(store.folder);
   for (let count = 1; count <= 26; count++) {
-    writer.list({ inputs: [JSON.stringify('x'.repeat(2 ** 21))] });
+    writer.addInputs({ inputs: [JSON.stringify('x'.repeat(2 ** 21))] });
     expect(totalIn(store.folder)).toBe(count);
     const { rows, total } = early.read((database) => ({
       rows: database.value("SELECT count(*) FROM tasks WHERE input LIKE '%x\"'"),
@@ -72,16 +72,16 @@ test('an owner on another host that renews its lease is named, and left alone', 
 
 test("an owner that wakes after a takeover cannot touch the new one's files, even by closing", async ({ box }) => {
   const first = await open(box);
-  const stale = await listing(first);
-  stale.list({ inputs: ['1'] });
+  const stale = await beginRun(first);
+  stale.addInputs({ inputs: ['1'] });
   utimesSync(moveOwnerTo('login2', first), 0, 0);
   const second = await open(box, { leaseMs: 0 });
-  const fresh = await listing(second);
-  fresh.list({ inputs: ['2'] });
-  stale.list({ inputs: ['3', '4', '5'] });
+  const fresh = await beginRun(second);
+  fresh.addInputs({ inputs: ['2'] });
+  stale.addInputs({ inputs: ['3', '4', '5'] });
   await until(() => first.superseded);
   await first.close();
-  fresh.list({ inputs: ['6'] });
+  fresh.addInputs({ inputs: ['6'] });
   expect(totalIn(second.folder)).toBe(3);
   await second.close();
   expect(totalIn(second.folder)).toBe(3);
@@ -90,13 +90,13 @@ test("an owner that wakes after a takeover cannot touch the new one's files, eve
 test('an attempt that another had overtaken is not adopted', async ({ box }) => {
   const store = await open(box);
   onTestFinished(() => store.close());
-  const writer = await listing(store);
-  writer.list({ inputs: ['1', '2'] });
+  const writer = await beginRun(store);
+  writer.addInputs({ inputs: ['1', '2'] });
   store.read((database) =>
     database.exec(`INSERT INTO assignments VALUES (1, 1, 1, 2, 'w'), (2, 1, 2, 1, 'w');
       UPDATE tasks SET state = 'done' WHERE task = 1`),
   );
-  expect(writer.held()).toMatchObject([{ attemptId: 2 }]);
+  expect(writer.adoptAssignments()).toMatchObject([{ attemptId: 2 }]);
   expect(readAssignments(store, writer.id)).toMatchObject([{ attemptId: 2 }]);
 });
 

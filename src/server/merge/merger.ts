@@ -20,7 +20,7 @@ import { jsonOfValue } from '../../model/value.ts';
 import { ResultStream } from '../../results/result-stream.ts';
 import { readLastStderrLines, UpdateReader } from '../../results/updates.ts';
 import { listSource, type SourceFile } from '../../staging/file-set.ts';
-import { openTransferLog } from '../../staging/transfer-log.ts';
+import { TransferLog } from '../../staging/transfer-log.ts';
 import { mergesFolder } from '../../store/layout.ts';
 import { readOutput } from '../../store/read/output.ts';
 import { readLastResult, readResultsBetween, type StoredResult } from '../../store/read/results.ts';
@@ -177,13 +177,11 @@ export class Merger {
       const bytes = spec.function ? Buffer.byteLength(lineOf(result)) : stdoutBytes;
       return [{ node: { id: `${task} ${attemptId} ${result.startedAtMs}\n`, name: `${task}.out`, task }, bytes }];
     }
-    return openTransferLog(store, writer.id)
-      .returnedBy(task)
-      .map((path) => {
-        const stats = statSync(bytesFromText(path), { throwIfNoEntry: false });
-        const id = JSON.stringify([path, stats?.size, stats?.mtimeMs]);
-        return { node: { id, name: basename(path), path, task }, bytes: stats?.size ?? 0 };
-      });
+    return new TransferLog(store.database, store.transaction, writer.id).returnedBy(task).map((path) => {
+      const stats = statSync(bytesFromText(path), { throwIfNoEntry: false });
+      const id = JSON.stringify([path, stats?.size, stats?.mtimeMs]);
+      return { node: { id, name: basename(path), path, task }, bytes: stats?.size ?? 0 };
+    });
   }
 
   #printedFolder(input: string): string {
@@ -252,7 +250,7 @@ export class Merger {
       to: this.#reduce.to,
       isComplete: lacking === 0,
     };
-    const travelled = openTransferLog(options.store, this.#main.options.writer.id);
+    const travelled = new TransferLog(options.store.database, options.store.transaction, this.#main.options.writer.id);
     const isReturned = (path: string): boolean => travelled.findReturningTask(path) !== undefined;
     const taken = pathsOf(parts).find(isReturned);
     if (taken) {

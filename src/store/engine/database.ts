@@ -1,21 +1,26 @@
 /**
- * One SQLite file, opened with no file locks and no shared memory, since home folders are often NFS or Lustre.
+ * A database is one SQLite file, opened with no file locks and no shared memory, since home folders are often NFS or
+ * Lustre.
  *
- * This is the only module that knows libsql, and it keeps to the paths that are safe there. The file is attached to
- * a memory database because `DETACH` closes it at once, while `close()` waits for statements to be collected. Rows
- * come back as one JSON text, which is several times faster than `all()`. Booleans cannot be bound.
+ * This is the only module that knows libsql, and it keeps to the paths that are safe there. The file is attached to a
+ * memory database because `DETACH` closes it at once, while `close()` waits for statements to be collected. Rows come
+ * back as one JSON text, which is several times faster than `all()`. Booleans cannot be bound.
  */
 import { hostname, tmpdir } from 'node:os';
 import { dirname } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type Libsql from 'libsql';
 import { DroverError, errorCode, errorMessage } from '../../model/errors.ts';
+import { getOrInsert } from '../../model/maps.ts';
 import { readDiskSpace } from '../../system/files.ts';
 
 export type SqlValue = string | number | Uint8Array | null;
 
-/** The SQL expression for each field of a row. */
+/** This gives the SQL expression for each field of a row. */
 export type Columns<Row> = { [Field in keyof Row]-?: string };
+
+/** Runs `work` in a transaction of the store's owner. */
+export type InTransaction = (work: () => void) => void;
 
 const MAX_ROWS_PER_STATEMENT = 128;
 const URI_OPTIONS = { write: '', read: '&mode=ro', immutable: '&mode=ro&immutable=1', damaged: '&mode=ro' };
@@ -116,7 +121,7 @@ export class Database {
     return this.#guard(() => this.#prepare(sql, false).run(values).changes);
   }
 
-  /** The first column of the first row. */
+  /** Gives the first column of the first row. */
   value(sql: string, ...values: SqlValue[]): unknown {
     const row = this.#guard(() => this.#prepare(sql, true).get(values));
     return Array.isArray(row) ? row[0] : undefined;
@@ -124,9 +129,7 @@ export class Database {
 
   /** `rest` is the query from `FROM` on. A blob must be selected as `hex()`. */
   rows<Row>(columns: Columns<Row>, rest: string, ...values: SqlValue[]): Row[] {
-    const query = queries.get(columns) ?? buildRowQuery(columns);
-    queries.set(columns, query);
-    const { start, fields, blank } = query;
+    const { start, fields, blank } = getOrInsert(queries, columns, () => buildRowQuery(columns));
     const rows: unknown[][] = JSON.parse(String(this.value(`${start} ${rest})`, ...values)));
     return rows.map((cells) => {
       const row: Record<string, unknown> = { ...blank };
@@ -134,6 +137,16 @@ export class Database {
       // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- `columns` has a column for each field.
       return row as Row;
     });
+  }
+
+  /** Goes through a table in pages. `rest` must have a `LIMIT`, and its first parameter is the last `key` that was read. */
+  *pages<Row>(columns: Columns<Row>, key: keyof Row, rest: string, ...values: SqlValue[]): Generator<Row[]> {
+    for (let after = 0; ; ) {
+      const page = this.rows(columns, rest, after, ...values);
+      if (page.length === 0) return;
+      after = Number(page.at(-1)?.[key]);
+      yield page;
+    }
   }
 
   /** Runs a statement whose `VALUES ?` stands for all of `rows`, in a few large steps. */
@@ -152,7 +165,7 @@ export class Database {
     return changed;
   }
 
-  /** Inside another transaction, it is simply a part of that one. */
+  /** A transaction that is begun inside another is simply a part of that one. */
   transaction<T>(work: () => T): T {
     if (this.#inTransaction) return work();
     this.run('BEGIN');
@@ -176,13 +189,11 @@ export class Database {
   }
 
   #prepare(key: string, raw: boolean, sql = (): string => key): Libsql.Statement {
-    let statement = this.#statements.get(key);
-    if (!statement) {
-      statement = this.#connection.prepare(sql());
+    return getOrInsert(this.#statements, key, () => {
+      const statement = this.#connection.prepare(sql());
       if (raw) statement.raw(true);
-      this.#statements.set(key, statement);
-    }
-    return statement;
+      return statement;
+    });
   }
 
   #guard<T>(use: () => T): T {

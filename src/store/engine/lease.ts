@@ -72,7 +72,7 @@ function readIdentity(file: string, epoch: number): Owner | undefined {
   );
 }
 
-/** Undefined once the owner has let go. Claimants are read first, since a winner removes its own file last. */
+/** Gives undefined once the owner has let go. Claimants are read first, since a winner removes its own file last. */
 function readOwner(folder: string, epoch: number): Owner | undefined {
   if (epoch === 0) return undefined;
   const claimants = listFolder(folder)
@@ -93,16 +93,16 @@ function checkLiveness(owner: Owner): 'alive' | 'dead' | 'rebooted' | 'unknown' 
   return readStartTime(owner.pid) === owner.birth ? 'alive' : 'dead';
 }
 
-/** The pool's owner, if it seems to be at work. This is good enough for a report, but not for taking over. */
+/** Gives the store's owner, if it seems to be at work. This is good enough for a report, but not for taking over. */
 export function findLiveOwner(folder: string): Owner | undefined {
   const owner = readOwner(folder, listEpochs(folder)[0] ?? 0);
-  const fate = owner && checkLiveness(owner);
-  return fate === 'alive' || (fate === 'unknown' && Date.now() - (owner?.renewedAtMs ?? 0) < LEASE_MS)
+  const liveness = owner && checkLiveness(owner);
+  return liveness === 'alive' || (liveness === 'unknown' && Date.now() - (owner?.renewedAtMs ?? 0) < LEASE_MS)
     ? owner
     : undefined;
 }
 
-/** When the last owner last renewed its lease, unless it has let go. */
+/** Gives the time when the last owner last renewed its lease, unless it has let go. */
 export function lastSeenMs(folder: string): number | undefined {
   return readOwner(folder, listEpochs(folder)[0] ?? 0)?.renewedAtMs;
 }
@@ -116,20 +116,24 @@ export interface ClaimOptions {
 export class Lease {
   readonly folder: string;
   readonly epoch: number;
-  /** When the owner before was last seen, if that never let go. */
+  /** This is when the previous owner was last seen, if it never let go. */
   readonly orphanedAtMs: number | undefined;
 
   static async claim(folder: string, options: ClaimOptions): Promise<Lease> {
     for (;;) {
       const [last = 0] = listEpochs(folder);
       const owner = readOwner(folder, last);
-      const fate = owner ? checkLiveness(owner) : 'dead';
-      if (owner && fate === 'alive') throw stillLiveError(folder, owner);
-      if (owner && fate === 'unknown' && !(await awaitLeaseExpiry(folder, owner, options))) continue;
-      if (fate !== 'dead') writeFileSync(contestedFile(folder), '', { mode: OWNER_ONLY_FILE });
+      const liveness = owner ? checkLiveness(owner) : 'dead';
+      if (owner && liveness === 'alive') throw stillLiveError(folder, owner);
+      if (owner && liveness === 'unknown') {
+        const hasExpired = await awaitLeaseExpiry(folder, owner, options);
+        if (!hasExpired) continue;
+      }
+      if (liveness !== 'dead') writeFileSync(contestedFile(folder), '', { mode: OWNER_ONLY_FILE });
       const lease = new Lease(folder, last + 1, owner?.renewedAtMs);
+      const isCreated = createOwnerFile(folder, lease.epoch);
       // A slow claimant can create a name that has been used and removed, so it looks again afterwards.
-      if (!createOwnerFile(folder, lease.epoch) || !lease.held) continue;
+      if (!isCreated || !lease.held) continue;
       for (const name of listFolder(folder))
         if (Number(/^owner\.(\d+)/.exec(name)?.[1]) <= last) rmSync(join(folder, name), { force: true });
       return lease;
@@ -153,12 +157,12 @@ export class Lease {
     }
   }
 
-  /** An earlier owner was not seen to die, so it may yet wake and write to the database. */
+  /** True if an earlier owner was not seen to die, so that it may yet wake and write to the database. */
   get contested(): boolean {
     return existsSync(contestedFile(this.folder));
   }
 
-  /** The database is now one that no earlier owner knows of. */
+  /** This is called once the database is a copy that no earlier owner knows of. */
   clearContested(): void {
     rmSync(contestedFile(this.folder), { force: true });
   }
@@ -194,15 +198,15 @@ async function awaitLeaseExpiry(
   owner: Owner,
   { notify, signal, leaseMs = LEASE_MS }: ClaimOptions,
 ): Promise<boolean> {
-  let told = false;
+  let hasNotified = false;
   for (const sinceMs = nowMs(); nowMs() - sinceMs < leaseMs; ) {
     await sleep(WATCH_MS, undefined, { signal });
     const now = readOwner(folder, owner.epoch);
     if (!now) return false;
     if (now.renewedAtMs !== owner.renewedAtMs) throw stillLiveError(folder, now);
-    if (told || nowMs() - sinceMs < 3 * RENEW_MS) continue;
+    if (hasNotified || nowMs() - sinceMs < 3 * RENEW_MS) continue;
     notify(`this run was last live on ${owner.host}; taking over if that stays silent for ${formatDuration(leaseMs)}`);
-    told = true;
+    hasNotified = true;
   }
   return true;
 }

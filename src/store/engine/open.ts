@@ -1,4 +1,4 @@
-/** Gets a new owner a sound database that nobody else can write to. */
+/** This module gets a new owner a sound database that nobody else can write to. */
 import { copyFileSync, fsyncSync, mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { plural } from '../../model/units.ts';
@@ -22,54 +22,54 @@ const databaseFiles = (file: string): string[] => [walFile(file), seqlockFile(fi
 export function openForWriting(
   lease: Lease,
   { notify, verify = false, disposable = false }: Options,
-): { file: string; database: Database; head: Seqlock } {
+): { file: string; database: Database; seqlock: Seqlock } {
   const { folder, epoch } = lease;
   const old = findDatabase(folder);
-  const finding = old ? examine(folder, old, verify) : undefined;
-  const keptIn = join(folder, `damaged.${epoch}`);
-  if (old && finding) {
-    mkdirSync(keptIn, { mode: OWNER_ONLY_FOLDER });
-    for (const name of databaseFiles(old)) unlessMissing(() => copyFileSync(name, join(keptIn, basename(name))));
+  const damage = old ? findDamage(folder, old, verify) : undefined;
+  const damagedFolder = join(folder, `damaged.${epoch}`);
+  if (old && damage) {
+    mkdirSync(damagedFolder, { mode: OWNER_ONLY_FOLDER });
+    for (const name of databaseFiles(old)) unlessMissing(() => copyFileSync(name, join(damagedFolder, basename(name))));
   }
 
-  const file = old && !lease.contested && !finding?.unsound ? old : databaseFile(folder, epoch);
-  let again = 0;
+  const file = old && !lease.contested && !damage?.isCorrupt ? old : databaseFile(folder, epoch);
+  let rerunCount = 0;
   if (file !== old) {
     // The file gets its name last, so that nobody finds it half made.
-    const draft = `${file}.draft`;
-    writeFileSync(draft, '', { mode: OWNER_ONLY_FILE });
-    if (old && !finding?.unsound) {
-      unlessMissing(() => copyFileSync(walFile(old), walFile(draft)));
-      copyFileSync(old, draft);
+    const tempFile = `${file}.draft`;
+    writeFileSync(tempFile, '', { mode: OWNER_ONLY_FILE });
+    if (old && !damage?.isCorrupt) {
+      unlessMissing(() => copyFileSync(walFile(old), walFile(tempFile)));
+      copyFileSync(old, tempFile);
     }
-    const database = connect(draft, 'OFF');
+    const database = connect(tempFile, 'OFF');
     database.transaction(() => {
       if (!hasSchema(database, folder)) createSchema(database);
-      if (old && finding?.unsound)
-        again = salvage(old, join(keptIn, 'salvaging'), database) ?? readSeqlock(old).lastAttempt;
+      if (old && damage?.isCorrupt)
+        rerunCount = salvage(old, join(damagedFolder, 'salvaging'), database) ?? readSeqlock(old).lastAttemptRow;
     });
     database.close();
-    withFile(draft, 'r', fsyncSync);
-    renameSync(draft, file);
+    withFile(tempFile, 'r', fsyncSync);
+    renameSync(tempFile, file);
     if (old) syncFolder(folder);
     for (const name of old ? databaseFiles(old) : []) rmSync(name, { force: true });
     lease.clearContested();
   }
 
-  const head = new Seqlock(file);
-  const database = head.whileRewriting(() => connect(file, disposable ? 'OFF' : 'NORMAL'));
+  const seqlock = new Seqlock(file);
+  const database = seqlock.whileRewriting(() => connect(file, disposable ? 'OFF' : 'NORMAL'));
   migrate(database);
-  if (finding) {
-    again +=
-      finding.lostAttempts +
+  if (damage) {
+    rerunCount +=
+      damage.lostAttempts +
       database.transaction(() => reopenDamagedTasks(database, findDamagedOutput(database, folder, verify)));
     notify(
       `the store was damaged, as by a power cut or a full disk. What was valid is kept, and ` +
-        `${again > 0 ? `up to ${plural(again, 'finished task')}` : 'no finished task'} will run again. ` +
-        `The damaged database is kept in ${keptIn}`,
+        `${rerunCount > 0 ? `up to ${plural(rerunCount, 'finished task')}` : 'no finished task'} will run again. ` +
+        `The damaged database is kept in ${damagedFolder}`,
     );
   }
-  return { file, database, head };
+  return { file, database, seqlock };
 }
 
 function connect(file: string, synchronous: 'OFF' | 'NORMAL'): Database {
@@ -83,23 +83,23 @@ function connect(file: string, synchronous: 'OFF' | 'NORMAL'): Database {
 }
 
 /** Looks without touching, so that a damaged or newer store stays as it was found. */
-function examine(
+function findDamage(
   folder: string,
   file: string,
   verify: boolean,
-): { unsound: boolean; lostAttempts: number } | undefined {
+): { isCorrupt: boolean; lostAttempts: number } | undefined {
   const reader = new ReadOnlyStore(folder, true);
   try {
     return reader.read((database) => {
-      if (hasDamagedTail(file) || !passesIntegrityCheck(database, verify)) return { unsound: true, lostAttempts: 0 };
-      const lastAttempt = Number(database.value('SELECT ifnull(max(id), 0) FROM attempts'));
-      const lostAttempts = Math.max(0, readSeqlock(file).lastAttempt - lastAttempt);
+      if (hasDamagedTail(file) || !passesIntegrityCheck(database, verify)) return { isCorrupt: true, lostAttempts: 0 };
+      const lastAttemptRow = Number(database.value('SELECT max(id) FROM attempts'));
+      const lostAttempts = Math.max(0, readSeqlock(file).lastAttemptRow - lastAttemptRow);
       return lostAttempts > 0 || findDamagedOutput(database, folder, verify).length > 0
-        ? { unsound: false, lostAttempts }
+        ? { isCorrupt: false, lostAttempts }
         : undefined;
     });
   } catch (error) {
-    if (isCorruption(error)) return { unsound: true, lostAttempts: 0 };
+    if (isCorruption(error)) return { isCorrupt: true, lostAttempts: 0 };
     throw error;
   } finally {
     reader.refresh();

@@ -14,7 +14,10 @@ import {
 } from '../../system/files.ts';
 import { packsFolder } from '../layout.ts';
 
-/** Small enough for dropped output to free its space soon. Packs grow with what is kept, so that they stay few. */
+/**
+ * A pack starts small enough for dropped output to free its space soon. Packs grow with what is kept, so that they stay
+ * few.
+ */
 const MIN_PACK_BYTES = 64 * MIB;
 
 export interface PackLocation {
@@ -28,29 +31,30 @@ export function computeChecksum(bytes: Uint8Array): number {
   return createHash('sha1').update(bytes).digest().readUIntBE(0, 6);
 }
 
-/** Undefined if the bytes are missing or are not what was written. */
+/** Gives undefined if the bytes are missing or are not what was written. */
 export function readPacked(folder: string, { pack, packOffset, length, checksum }: PackLocation): Buffer | undefined {
   const bytes = unlessMissing(() => readRange(join(packsFolder(folder), pack), packOffset, length));
   return bytes && computeChecksum(bytes) === checksum ? bytes : undefined;
 }
 
 export class PackWriter {
-  readonly #poolFolder: string;
+  readonly #storeFolder: string;
   readonly #folder: string;
   readonly #epoch: number;
   readonly #sizes = new Map<string, number>();
   readonly #unsynced = new Set<number>();
   #open: { name: string; fd: number; limit: number } | undefined;
-  #made = 0;
+  #packCount = 0;
 
-  constructor(poolFolder: string, epoch: number) {
-    this.#poolFolder = poolFolder;
-    this.#folder = packsFolder(poolFolder);
+  constructor(storeFolder: string, epoch: number) {
+    this.#storeFolder = storeFolder;
+    this.#folder = packsFolder(storeFolder);
     this.#epoch = epoch;
   }
 
   append(bytes: Uint8Array): PackLocation {
-    const { name, fd, limit } = (this.#open ??= this.#create());
+    this.#open ??= this.#create();
+    const { name, fd, limit } = this.#open;
     const packOffset = this.#sizes.get(name) ?? 0;
     writeFileSync(fd, bytes);
     this.#sizes.set(name, packOffset + bytes.length);
@@ -84,8 +88,10 @@ export class PackWriter {
   }
 
   #create(): { name: string; fd: number; limit: number } {
-    if (mkdirSync(this.#folder, { recursive: true, mode: OWNER_ONLY_FOLDER })) syncFolder(this.#poolFolder);
-    const name = `${this.#epoch}-${++this.#made}.pack`;
+    const createdFolder = mkdirSync(this.#folder, { recursive: true, mode: OWNER_ONLY_FOLDER });
+    if (createdFolder) syncFolder(this.#storeFolder);
+    this.#packCount++;
+    const name = `${this.#epoch}-${this.#packCount}.pack`;
     const fd = openSync(join(this.#folder, name), 'ax', OWNER_ONLY_FILE);
     syncFolder(this.#folder);
     const keptBytes = [...this.#sizes.values()].reduce((sum, size) => sum + size, 0);

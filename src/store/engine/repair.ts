@@ -1,4 +1,7 @@
-/** Finds damage in a pool, and keeps what is valid. A task counts as finished only while its whole outcome is there. */
+/**
+ * These functions find damage in a store, and keep what is valid. A task counts as finished only while its whole
+ * outcome is there.
+ */
 import { copyFileSync, rmSync, statSync, truncateSync } from 'node:fs';
 import type { AttemptId } from '../../model/attempt.ts';
 import { errorMessage } from '../../model/errors.ts';
@@ -20,7 +23,10 @@ export function passesIntegrityCheck(database: Database, thorough: boolean): boo
   return (bytes > MAX_CHECKED_BYTES && !thorough) || database.value('PRAGMA pool.quick_check(1)') === 'ok';
 }
 
-/** The attempts whose packed output is damaged. Unless `thorough`, each pack is read from its end until it is sound. */
+/**
+ * Gives the attempts whose packed output is damaged. Unless `thorough`, each pack is read from its end until it is
+ * sound.
+ */
 export function findDamagedOutput(database: Database, folder: string, thorough: boolean): AttemptId[] {
   const damaged = new Set<AttemptId>();
   const packs = database.rows<{ pack: string }>({ pack: 'pack' }, 'FROM chunks WHERE pack IS NOT NULL GROUP BY pack');
@@ -72,7 +78,7 @@ export function recountTotals(database: Database, run: RunId): void {
   );
 }
 
-/** Each table, with the key by which it is read. */
+/** Each of these tables is read by its key. */
 const TABLES = {
   settings: 'rowid',
   runs: 'id',

@@ -1,4 +1,6 @@
-/** The tables of a pool. A change here needs a new `SCHEMA_VERSION` and a migration from every released one. */
+/**
+ * These are the tables of a store. A change here needs a new `SCHEMA_VERSION` and a migration from every released one.
+ */
 import { DroverError } from '../../model/errors.ts';
 import type { Database } from './database.ts';
 

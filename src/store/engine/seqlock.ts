@@ -1,7 +1,8 @@
 /**
- * Three numbers beside a database. With no locks, readers learn from the generation whether the writer has rewritten
- * the file under them: it is odd while that goes on. The last attempt's id shows when the log has lost its end,
- * and a checksum of the last page when the database has: SQLite would not notice damage inside a row.
+ * The seqlock is a file of three numbers beside a database. With no file locks, readers learn from its generation
+ * whether the writer has rewritten the database under them: it is odd while that goes on. The last attempt's row shows
+ * when the log has lost its end, and a checksum of the last page when the database has, since SQLite would not notice
+ * damage inside a row.
  */
 import { closeSync, constants, openSync, statSync, writeSync } from 'node:fs';
 import { OWNER_ONLY_FILE, readIfExists, readRange, unlessMissing } from '../../system/files.ts';
@@ -12,10 +13,18 @@ const DIGITS = 15;
 
 export const PAGE_BYTES = 4096;
 
-export function readSeqlock(database: string): { generation: number; lastAttempt: number; tail: number } {
-  const [, generation = 0, lastAttempt = 0, tail = 0] =
+export function readSeqlock(database: string): {
+  generation: number;
+  lastAttemptRow: number;
+  lastPageChecksum: number;
+} {
+  const [, generation = 0, lastAttemptRow = 0, lastPageChecksum = 0] =
     /^(\d+) (\d+) (\d+)\n/.exec(readIfExists(seqlockFile(database)) ?? '') ?? [];
-  return { generation: Number(generation), lastAttempt: Number(lastAttempt), tail: Number(tail) };
+  return {
+    generation: Number(generation),
+    lastAttemptRow: Number(lastAttemptRow),
+    lastPageChecksum: Number(lastPageChecksum),
+  };
 }
 
 const checksumLastPage = (database: string): number =>
@@ -23,30 +32,30 @@ const checksumLastPage = (database: string): number =>
 
 /** Only a database with no log to replay is known to be as its owner left it. */
 export function hasDamagedTail(database: string): boolean {
-  const { generation, tail } = readSeqlock(database);
+  const { generation, lastPageChecksum } = readSeqlock(database);
   const isAtRest =
     generation > 0 && generation % 2 === 0 && !statSync(walFile(database), { throwIfNoEntry: false })?.size;
-  return statSync(database).size % PAGE_BYTES > 0 || (isAtRest && tail !== checksumLastPage(database));
+  return statSync(database).size % PAGE_BYTES > 0 || (isAtRest && lastPageChecksum !== checksumLastPage(database));
 }
 
 export class Seqlock {
   readonly #database: string;
   readonly #fd: number;
-  #tail = 0;
+  #lastPageChecksum = 0;
   #generation: number;
-  #lastAttempt: number;
+  #lastAttemptRow: number;
 
   constructor(database: string) {
-    const { generation, lastAttempt } = readSeqlock(database);
+    const { generation, lastAttemptRow } = readSeqlock(database);
     this.#generation = generation + (generation % 2);
     this.#database = database;
-    this.#lastAttempt = lastAttempt;
+    this.#lastAttemptRow = lastAttemptRow;
     this.#fd = openSync(seqlockFile(database), constants.O_WRONLY | constants.O_CREAT, OWNER_ONLY_FILE);
   }
 
-  recordLastAttemptRow(lastAttempt: number): void {
-    if (lastAttempt === this.#lastAttempt) return;
-    this.#lastAttempt = lastAttempt;
+  recordLastAttemptRow(lastAttemptRow: number): void {
+    if (lastAttemptRow === this.#lastAttemptRow) return;
+    this.#lastAttemptRow = lastAttemptRow;
     this.#write();
   }
 
@@ -58,7 +67,7 @@ export class Seqlock {
       return work();
     } finally {
       this.#generation++;
-      this.#tail = checksumLastPage(this.#database);
+      this.#lastPageChecksum = checksumLastPage(this.#database);
       this.#write();
     }
   }
@@ -68,7 +77,7 @@ export class Seqlock {
   }
 
   #write(): void {
-    const numbers = [this.#generation, this.#lastAttempt, this.#tail].map((number) =>
+    const numbers = [this.#generation, this.#lastAttemptRow, this.#lastPageChecksum].map((number) =>
       String(number).padStart(DIGITS, '0'),
     );
     writeSync(this.#fd, `${numbers.join(' ')}\n`, 0);

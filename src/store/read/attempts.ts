@@ -1,12 +1,12 @@
-/** Queries that go through many rows. Each takes one bounded step, so that its caller can let others have a turn. */
+/** These queries read attempts for statistics, timelines and status. */
 import type { AttemptId, Verdict } from '../../model/attempt.ts';
 import type { RunId } from '../../model/run.ts';
 import type { CountedAttempt } from '../../model/statistics.ts';
 import type { Columns } from '../engine/database.ts';
-import { ROWS_PER_STEP, type StoreReader } from './store-reader.ts';
+import { ROWS_PER_STEP, type StoreReader, selectRows, selectValue } from './store-reader.ts';
 
-export function readLastAttemptRow(pool: StoreReader): number {
-  return Number(pool.read((database) => database.value('SELECT max(id) FROM attempts')));
+export function readLastAttemptRow(store: StoreReader): number {
+  return Number(selectValue(store, 'SELECT max(id) FROM attempts'));
 }
 
 type EndedRow = CountedAttempt & { id: number };
@@ -28,13 +28,18 @@ const ENDED: Columns<EndedRow> = {
     WHERE t.run = a.run AND t.task = a.task AND t.state = 'failed' AND t.last_attempt = a.id)`,
 };
 
-/** The next attempts, with only what a digest takes. Whether one that was stopped had a checkpoint is not stored. */
-export function readEndedAfter(pool: StoreReader, run: RunId, id: number): EndedRow[] {
+/**
+ * Reads the next attempts, with only what statistics need. Whether one that was stopped had a checkpoint is not stored.
+ */
+export function readEndedAfter(store: StoreReader, run: RunId, id: number): EndedRow[] {
   const rest = 'FROM attempts a WHERE a.id > ? AND a.run = ? ORDER BY a.id LIMIT 4096';
-  return pool.read((database) => database.rows(ENDED, rest, id, run));
+  return selectRows(store, ENDED, rest, id, run);
 }
 
-/** The attempts that started in one slot within one column of a timeline. `task`, `attempt` and `verdict` are of one of them. */
+/**
+ * A cell has the attempts that started in one slot within one column. `task`, `attempt` and `verdict` are of one of
+ * them.
+ */
 export interface TimelineCell {
   worker: string;
   slot: number;
@@ -60,7 +65,7 @@ const CELL: Columns<TimelineCell> = {
 };
 
 export function readTimelineCells(
-  pool: StoreReader,
+  store: StoreReader,
   run: RunId,
   id: number,
   workers: string[],
@@ -69,9 +74,7 @@ export function readTimelineCells(
   const rest = `FROM attempts WHERE id > ?1 AND id <= ?1 + ${ROWS_PER_STEP} AND run = ?2 AND started_at <= ?4
     AND started_at + 1000 * seconds >= ?3 AND worker IN (SELECT value FROM json_each(?6))
     GROUP BY CAST((started_at - ?3) / ?5 AS INTEGER), slot, worker`;
-  return pool.read((database) =>
-    database.rows(CELL, rest, id, run, fromMs ?? 0, toMs ?? 0, columnMs ?? 1, JSON.stringify(workers)),
-  );
+  return selectRows(store, CELL, rest, id, run, fromMs ?? 0, toMs ?? 0, columnMs ?? 1, JSON.stringify(workers));
 }
 
 export interface StoredAssignment {
@@ -81,10 +84,8 @@ export interface StoredAssignment {
   worker: string;
 }
 
-/** As the store has them: a short one may be missing, and one may be waiting for a slot on its worker. */
-export function readAssignments(pool: StoreReader, run: RunId): StoredAssignment[] {
+/** A short attempt may have no stored assignment, and one that has may still be waiting for a slot on its worker. */
+export function readAssignments(store: StoreReader, run: RunId): StoredAssignment[] {
   const columns = { attemptId: 'ticket', task: 'task', attempt: 'attempt', worker: 'worker' };
-  return pool.read((database) =>
-    database.rows<StoredAssignment>(columns, 'FROM assignments WHERE run = ? ORDER BY ticket', run),
-  );
+  return selectRows<StoredAssignment>(store, columns, 'FROM assignments WHERE run = ? ORDER BY ticket', run);
 }

@@ -1,4 +1,4 @@
-/** Tasks' output in the store: chunks that came while an attempt ran, and then the tail that came with its end. */
+/** An attempt's stored output is the chunks that came while it ran, and then the tail that came with its end. */
 import type { AttemptId, Stream } from '../../model/attempt.ts';
 import { DroverError } from '../../model/errors.ts';
 import type { Input } from '../../model/input.ts';
@@ -6,7 +6,7 @@ import type { RunId } from '../../model/run.ts';
 import type { Columns } from '../engine/database.ts';
 import { type PackLocation, readPacked } from '../engine/packs.ts';
 import type { StoredResult } from './results.ts';
-import type { StoreReader } from './store-reader.ts';
+import { type StoreReader, selectRows, selectValue } from './store-reader.ts';
 
 const CHUNKS_PER_PAGE = 64;
 
@@ -20,21 +20,21 @@ export const PACKED: Columns<PackLocation> = {
 type ChunkRow = PackLocation & { task: number; start: number; hex: string };
 const CHUNK: Columns<ChunkRow> = { ...PACKED, task: 'task', start: 'start', hex: 'hex(bytes)' };
 
-/** The stored chunks of a stream from `offset`, which is the start of one. */
+/** `offset` must be the start of a chunk. */
 export function* readChunks(
-  pool: StoreReader,
+  store: StoreReader,
   attemptId: AttemptId,
   stream: Stream,
   offset: number,
 ): Generator<Buffer> {
   const rest = `FROM chunks WHERE ticket = ? AND stream = ? AND start >= ? ORDER BY start LIMIT ${CHUNKS_PER_PAGE}`;
   for (let from = offset, more = true; more; ) {
-    const page = pool.read((database) => database.rows(CHUNK, rest, attemptId, stream, from));
+    const page = selectRows(store, CHUNK, rest, attemptId, stream, from);
     more = page.length === CHUNKS_PER_PAGE;
     for (const chunk of page) {
-      const bytes = chunk.hex ? Buffer.from(chunk.hex, 'hex') : readPacked(pool.folder, chunk);
+      const bytes = chunk.hex ? Buffer.from(chunk.hex, 'hex') : readPacked(store.folder, chunk);
       if (!bytes) {
-        throw new DroverError('STORE', `the stored ${stream} of task ${chunk.task} is damaged, in ${pool.folder}`, {
+        throw new DroverError('STORE', `the stored ${stream} of task ${chunk.task} is damaged, in ${store.folder}`, {
           hint: '"drover resume --verify" checks all stored output, and runs again the tasks whose output is damaged.',
         });
       }
@@ -44,17 +44,17 @@ export function* readChunks(
   }
 }
 
-/** One stream of an attempt that has ended, in pieces of bounded size. */
-export function* readOutput(pool: StoreReader, result: StoredResult, stream: Stream, offset = 0): Generator<Buffer> {
+/** Reads one stream of an attempt that has ended, in pieces of bounded size. */
+export function* readOutput(store: StoreReader, result: StoredResult, stream: Stream, offset = 0): Generator<Buffer> {
   const bytes = stream === 'stdout' ? result.stdoutBytes : result.stderrBytes;
   if (!result.outputKept || (bytes === 0 && result.verdict !== 'lost')) return;
   const tail = Buffer.from(stream === 'stdout' ? result.stdoutTailHex : result.stderrTailHex, 'hex');
   // Nobody knows how much a lost attempt wrote.
-  if (result.verdict === 'lost' || tail.length < bytes) yield* readChunks(pool, result.attemptId, stream, offset);
+  if (result.verdict === 'lost' || tail.length < bytes) yield* readChunks(store, result.attemptId, stream, offset);
   if (tail.length > 0) yield tail;
 }
 
-/** A stream of an attempt. `bytes` counts its tail too, and may be too few for one that was lost or is running. */
+/** `bytes` counts the stream's tail too, and may be too few for an attempt that was lost or is running. */
 export interface StoredStream {
   attemptId: AttemptId;
   stream: Stream;
@@ -62,20 +62,22 @@ export interface StoredStream {
   tail: Uint8Array;
 }
 
-/** Its last `most` bytes. */
+/** Reads the last `most` bytes of a stream. */
 export function readOutputEnd(
-  pool: StoreReader,
+  store: StoreReader,
   { attemptId, stream, bytes, tail }: StoredStream,
   most: number,
 ): Buffer {
   if (tail.length >= Math.min(most, bytes)) return Buffer.from(tail.subarray(-most));
   const sql = 'SELECT ifnull(max(start), 0) FROM chunks WHERE ticket = ? AND stream = ? AND start <= ?';
-  const from = Number(pool.read((database) => database.value(sql, attemptId, stream, bytes - most)));
-  return Buffer.concat([...readChunks(pool, attemptId, stream, from), tail]).subarray(-most);
+  const from = Number(selectValue(store, sql, attemptId, stream, bytes - most));
+  return Buffer.concat([...readChunks(store, attemptId, stream, from), tail]).subarray(-most);
 }
 
-/** An attempt that is under way and has written something. */
-export interface RunningOutput extends Record<`${Stream}Bytes`, number> {
+type StreamSizes = Record<`${Stream}Bytes`, number>;
+
+/** This describes an attempt that is under way and has written something. */
+export interface RunningOutput extends StreamSizes {
   attemptId: AttemptId;
   task: number;
   position: number;
@@ -84,8 +86,13 @@ export interface RunningOutput extends Record<`${Stream}Bytes`, number> {
   worker: string;
 }
 
-export const storedBytesSql = (stream: Stream): string =>
+const storedBytesSql = (stream: Stream): string =>
   `ifnull((SELECT start + length FROM chunks WHERE ticket = s.ticket AND stream = '${stream}' ORDER BY start DESC), 0)`;
+
+const STREAM_SIZES: Columns<StreamSizes> = {
+  stdoutBytes: storedBytesSql('stdout'),
+  stderrBytes: storedBytesSql('stderr'),
+};
 
 const RUNNING_OUTPUT: Columns<RunningOutput> = {
   attemptId: 's.ticket',
@@ -94,23 +101,17 @@ const RUNNING_OUTPUT: Columns<RunningOutput> = {
   input: 't.input',
   attempt: 's.attempt',
   worker: 's.worker',
-  stdoutBytes: storedBytesSql('stdout'),
-  stderrBytes: storedBytesSql('stderr'),
+  ...STREAM_SIZES,
 };
 
-export function readRunningOutput(pool: StoreReader, run: RunId): RunningOutput[] {
+export function readRunningOutput(store: StoreReader, run: RunId): RunningOutput[] {
   const rest = `FROM assignments s CROSS JOIN tasks t ON t.run = s.run AND t.task = s.task
     WHERE s.run = ? AND EXISTS (SELECT 1 FROM chunks WHERE ticket = s.ticket) ORDER BY s.ticket`;
-  return pool.read((database) => database.rows(RUNNING_OUTPUT, rest, run));
+  return selectRows(store, RUNNING_OUTPUT, rest, run);
 }
 
-/** How much is stored of an attempt that has not ended, or was lost. */
-export function readStoredSizes(
-  pool: StoreReader,
-  attemptId: AttemptId,
-): Record<'stdoutBytes' | 'stderrBytes', number> {
-  const columns = { stdoutBytes: storedBytesSql('stdout'), stderrBytes: storedBytesSql('stderr') };
-  type Sizes = Record<keyof typeof columns, number>;
-  const [sizes] = pool.read((database) => database.rows<Sizes>(columns, 'FROM (SELECT ? AS ticket) s', attemptId));
+/** Reads how much output is stored of an attempt that has not ended, or was lost. */
+export function readStoredSizes(store: StoreReader, attemptId: AttemptId): StreamSizes {
+  const [sizes] = selectRows(store, STREAM_SIZES, 'FROM (SELECT ? AS ticket) s', attemptId);
   return sizes ?? { stdoutBytes: 0, stderrBytes: 0 };
 }

@@ -2,13 +2,13 @@
 
 import type { PilotInfo, WorkerRegistration } from '../../model/pilot.ts';
 import type { Columns } from '../engine/database.ts';
-import type { StoreReader } from './store-reader.ts';
+import { type StoreReader, selectRows, selectValue } from './store-reader.ts';
 
-export function readWhereJson(pool: StoreReader): string {
-  return String(pool.read((database) => database.value('SELECT where_options FROM settings')));
+export function readWhereJson(store: StoreReader): string {
+  return String(selectValue(store, 'SELECT where_options FROM settings'));
 }
 
-const PILOT: Columns<PilotInfo> = {
+export const PILOT: Columns<PilotInfo> = {
   id: 'id',
   site: 'site',
   siteType: 'site_type',
@@ -26,34 +26,36 @@ const PILOT: Columns<PilotInfo> = {
   endedAtMs: 'ended_at',
 };
 
-export function readPilots(pool: StoreReader, which: 'all' | 'unended'): PilotInfo[] {
-  const rest = `FROM pilots WHERE ${which === 'all' ? '1' : "state != 'ended'"} ORDER BY submitted_at`;
-  const rows = pool.read((database) => database.rows<Omit<PilotInfo, 'size'> & { size: string }>(PILOT, rest));
+const PILOT_FILTERS = { all: '1', unended: "state != 'ended'" };
+
+export function readPilots(store: StoreReader, which: 'all' | 'unended'): PilotInfo[] {
+  const rest = `FROM pilots WHERE ${PILOT_FILTERS[which]} ORDER BY submitted_at`;
+  const rows = selectRows<Omit<PilotInfo, 'size'> & { size: string }>(store, PILOT, rest);
   return rows.map((row) => ({ ...row, size: JSON.parse(row.size) }));
 }
 
-const WORKER: Columns<WorkerRegistration> = {
-  id: 'w.id',
-  pilot: 'w.pilot',
-  host: 'w.host',
-  pid: 'w.pid',
-  slots: 'w.slots',
-  cpuLimit: 'w.cpu_limit',
-  cpus: 'w.cpus',
-  memoryBytes: 'w.memory_bytes',
-  gpus: 'w.gpus',
-  joinedAtMs: 'w.joined_at',
+export const WORKER: Columns<WorkerRegistration> = {
+  id: 'id',
+  pilot: 'pilot',
+  host: 'host',
+  pid: 'pid',
+  slots: 'slots',
+  cpuLimit: 'cpu_limit',
+  cpus: 'cpus',
+  memoryBytes: 'memory_bytes',
+  gpus: 'gpus',
+  joinedAtMs: 'joined_at',
 };
 
-export function readWorkers(pool: StoreReader, which: 'all' | 'unended'): WorkerRegistration[] {
-  const rest = `FROM workers w JOIN pilots p ON p.id = w.pilot WHERE ${which === 'all' ? '1' : "p.state != 'ended'"} ORDER BY w.joined_at`;
-  return pool.read((database) => database.rows(WORKER, rest));
+export function readWorkers(store: StoreReader, which: 'all' | 'unended'): WorkerRegistration[] {
+  const rest = `FROM workers WHERE pilot IN (SELECT id FROM pilots WHERE ${PILOT_FILTERS[which]}) ORDER BY joined_at`;
+  return selectRows(store, WORKER, rest);
 }
 
-/** When its coordinator was last seen, for each worker that one left behind by dying. */
-export function readOrphanedTimes(pool: StoreReader): Map<string, number> {
+/** For each worker whose coordinator died, this gives the time when that was last seen. */
+export function readOrphanedTimes(store: StoreReader): Map<string, number> {
   const columns = { id: 'id', atMs: 'orphaned_at' };
   type Row = { id: string; atMs: number };
-  const rows = pool.read((database) => database.rows<Row>(columns, 'FROM workers WHERE orphaned_at IS NOT NULL'));
+  const rows = selectRows<Row>(store, columns, 'FROM workers WHERE orphaned_at IS NOT NULL');
   return new Map(rows.map(({ id, atMs }) => [id, atMs]));
 }

@@ -1,5 +1,5 @@
 /**
- * Reads a pool while its owner may be writing, on this host or another, and never changes it.
+ * A read-only store reads a folder while its owner may be writing, on this host or another, and never changes it.
  *
  * Even a read-only SQLite connection deletes an empty log when it closes, which would cost a live writer all that it
  * commits from then on. So a reader opens the files under names of its own, and removes those names at once.
@@ -16,11 +16,11 @@ import { readSeqlock } from '../engine/seqlock.ts';
 import { findDatabase, walFile } from '../layout.ts';
 import type { StoreReader } from './store-reader.ts';
 
-const PAUSE_MS = 10;
+const POLL_MS = 10;
 /** An owner that takes longer over a checkpoint is suspended, and its files are at rest. */
-const MAX_PAUSES = 500;
+const MAX_POLLS = 500;
 
-interface Snapshot {
+interface OpenDatabase {
   file: string;
   generation: number;
   database: Database;
@@ -38,7 +38,7 @@ function linkOrCopy(file: string, alias: string): void {
 export class ReadOnlyStore implements StoreReader {
   readonly folder: string;
   readonly #isOwner: boolean;
-  #snapshot: Snapshot | undefined;
+  #opened: OpenDatabase | undefined;
 
   /** A new owner does not wait for a checkpoint to end, since any is one that the last owner died in. */
   constructor(folder: string, isOwner = false) {
@@ -46,13 +46,13 @@ export class ReadOnlyStore implements StoreReader {
     this.#isOwner = isOwner;
   }
 
-  read<T>(ask: (database: Database) => T): T {
+  read<T>(query: (database: Database) => T): T {
     for (;;) {
-      const { file, generation } = this.#snapshot ?? this.#awaitRest();
+      const { file, generation } = this.#opened ?? this.#awaitStableFiles();
       const unchanged = (): boolean => readSeqlock(file).generation === generation;
       try {
-        this.#snapshot ??= { file, generation, database: this.#open(file) };
-        const answer = ask(this.#snapshot.database);
+        this.#opened ??= { file, generation, database: this.#open(file) };
+        const answer = query(this.#opened.database);
         if (unchanged()) return answer;
       } catch (error) {
         if (unchanged()) throw toStoreError(this.folder, error);
@@ -63,18 +63,18 @@ export class ReadOnlyStore implements StoreReader {
 
   /** Lets go of the files. A later read sees what has been stored by then. */
   refresh(): void {
-    this.#snapshot?.database.close();
-    this.#snapshot = undefined;
+    this.#opened?.database.close();
+    this.#opened = undefined;
   }
 
-  #awaitRest(): { file: string; generation: number } {
-    for (let pauses = 0; ; pauses++) {
+  #awaitStableFiles(): { file: string; generation: number } {
+    for (let polls = 0; ; polls++) {
       const file = findDatabase(this.folder);
       if (!file) throw new DroverError('STORE', `the store in ${this.folder} has been removed`);
       const { generation } = readSeqlock(file);
-      if (generation % 2 === 0 || pauses >= MAX_PAUSES || this.#isOwner || !findLiveOwner(this.folder))
+      if (generation % 2 === 0 || polls >= MAX_POLLS || this.#isOwner || !findLiveOwner(this.folder))
         return { file, generation };
-      sleepSync(PAUSE_MS);
+      sleepSync(POLL_MS);
     }
   }
 

@@ -1,19 +1,19 @@
-/** What can be asked of a pool, by its owner or by a reader. Every answer is a page of bounded size. */
+/** These queries read tasks together with their attempts. */
 import type { AttemptId, FailureCode, Verdict } from '../../model/attempt.ts';
 import type { Input } from '../../model/input.ts';
 import type { TaskOptions } from '../../model/resources.ts';
 import type { RunId, StoredTaskState } from '../../model/run.ts';
 import type { Columns } from '../engine/database.ts';
-import { pageLength, ROWS_PER_STEP, type StoreReader } from './store-reader.ts';
+import { pageLength, ROWS_PER_STEP, type StoreReader, selectRows } from './store-reader.ts';
 
-/** A task, joined to one of its attempts. Without one, `id` is 0. */
+/** A result is a task, joined to one of its attempts. `id` is the attempt's row, and 0 if there is none. */
 export interface StoredResult {
   task: number;
   position: number;
   input: Input;
   state: StoredTaskState;
   attempts: number;
-  /** This attempt is the task's outcome. */
+  /** This is 1 if the attempt is the task's outcome. */
   final: 0 | 1;
   id: number;
   attemptId: AttemptId;
@@ -28,7 +28,7 @@ export interface StoredResult {
   signal: string | null;
   error: string | null;
   failureCode: FailureCode | null;
-  /** What a function returned or threw. */
+  /** This is what a function returned or threw. */
   result: string | null;
   steps: string | null;
   seconds: number | null;
@@ -37,7 +37,7 @@ export interface StoredResult {
   readBytes: number | null;
   writeBytes: number | null;
   outputKept: 0 | 1;
-  /** What has changed since the attempt ran, if its result was kept all the same. */
+  /** This says what has changed since the attempt ran, if its result was kept all the same. */
   outdated: string | null;
   stdoutBytes: number;
   stderrBytes: number;
@@ -91,77 +91,80 @@ const STATE_FILTERS: Record<StateFilter, string> = {
   failed: "t.state IN ('failed', 'skipped')",
 };
 
-/** The next tasks in input order, from one position up to but not including another, each with any outcome. */
+/** Reads the next page of tasks in input order, from one position up to but not including another. */
 export function readResultsBetween(
-  pool: StoreReader,
+  store: StoreReader,
   run: RunId,
   from: number,
   to: number,
-  selection: StateFilter,
+  filter: StateFilter,
 ): StoredResult[] {
   const rest = `FROM tasks t INDEXED BY tasks_by_position
     LEFT JOIN attempts a ON a.id = t.last_attempt AND t.state != 'waiting' ${JOIN_WORKER}
-    WHERE t.run = ? AND t.position >= ? AND t.position < ? AND ${STATE_FILTERS[selection]} ORDER BY t.position LIMIT ?`;
-  return pool.read((database) =>
+    WHERE t.run = ? AND t.position >= ? AND t.position < ? AND ${STATE_FILTERS[filter]} ORDER BY t.position LIMIT ?`;
+  return store.read((database) =>
     database.rows(RESULT, rest, run, from, to, pageLength(database, run, RESULTS_PER_PAGE, true)),
   );
 }
 
-export function readLastResult(pool: StoreReader, run: RunId, task: number): StoredResult | undefined {
+export function readLastResult(store: StoreReader, run: RunId, task: number): StoredResult | undefined {
   const rest = `FROM tasks t JOIN attempts a ON a.id = t.last_attempt ${JOIN_WORKER} WHERE t.run = ? AND t.task = ?`;
-  return pool.read((database) => database.rows(RESULT, rest, run, task))[0];
+  return selectRows(store, RESULT, rest, run, task)[0];
 }
 
-/** The next attempts in the order in which they ended, of one task or of all. */
+/** Reads the next page of attempts in the order in which they ended, of one task or of all. */
 export function readAttemptsAfter(
-  pool: StoreReader,
+  store: StoreReader,
   run: RunId,
   id: number,
   task: number | null = null,
 ): StoredResult[] {
   const rest = `FROM attempts a CROSS JOIN tasks t ON t.run = a.run AND t.task = a.task ${JOIN_WORKER}
     WHERE a.id > ?2 AND a.run = ?1 AND (?3 IS NULL OR a.task = ?3) ORDER BY a.id LIMIT ?4`;
-  return pool.read((database) =>
+  return store.read((database) =>
     database.rows(RESULT, rest, run, id, task, pageLength(database, run, RESULTS_PER_PAGE, true)),
   );
 }
 
-/** Undefined too if it has dropped out of the input. */
+/** Gives undefined for a task that has dropped out of the input, as for one that does not exist. */
 export function readTask(
-  pool: StoreReader,
+  store: StoreReader,
   run: RunId,
   task: number,
 ): (StoredResult & { taskOptions: TaskOptions | undefined }) | undefined {
   const rest = `FROM tasks t LEFT JOIN attempts a ON a.id = t.last_attempt ${JOIN_WORKER}
     WHERE t.run = ?1 AND t.task = ?2 AND t.position < (SELECT listed_to FROM runs WHERE id = ?1)`;
-  const [row] = pool.read((database) =>
-    database.rows<StoredResult & { taskOptions: string }>({ ...RESULT, taskOptions: 't.terms' }, rest, run, task),
+  const [row] = selectRows<StoredResult & { taskOptions: string }>(
+    store,
+    { ...RESULT, taskOptions: 't.terms' },
+    rest,
+    run,
+    task,
   );
   return row && { ...row, taskOptions: JSON.parse(row.taskOptions) ?? undefined };
 }
 
-/** All the attempts of some tasks, in the order in which they ended. */
-export function readAttemptsOfTasks(pool: StoreReader, run: RunId, id: number, tasks: number[]): StoredResult[] {
+/** Reads the attempts of some tasks from one step of rows, in the order in which they ended. */
+export function readAttemptsOfTasks(store: StoreReader, run: RunId, id: number, tasks: number[]): StoredResult[] {
   const rest = `FROM attempts a CROSS JOIN tasks t ON t.run = a.run AND t.task = a.task ${JOIN_WORKER}
     WHERE a.id > ?1 AND a.id <= ?1 + ${ROWS_PER_STEP} AND a.run = ?2 AND a.task IN (SELECT value FROM json_each(?3)) ORDER BY a.id`;
   const columns = { ...RESULT, input: "''", result: 'substr(a.result, 1, 65536)', steps: 'NULL' };
-  return pool.read((database) => database.rows<StoredResult>(columns, rest, id, run, JSON.stringify(tasks)));
+  return selectRows<StoredResult>(store, columns, rest, id, run, JSON.stringify(tasks));
 }
 
-/** Pages of these tasks in the order given, each with any outcome. */
-export function* readTaskResults(pool: StoreReader, run: RunId, tasks: number[]): Generator<StoredResult[]> {
+/** Reads pages of these tasks in the order given, each with any outcome. */
+export function* readTaskResults(store: StoreReader, run: RunId, tasks: number[]): Generator<StoredResult[]> {
   const rest = `FROM json_each(?2) j CROSS JOIN tasks t ON t.run = ?1 AND t.task = j.value
     LEFT JOIN attempts a ON a.id = t.last_attempt AND t.state != 'waiting' ${JOIN_WORKER} ORDER BY j.key`;
-  const length = pool.read((database) => pageLength(database, run, RESULTS_PER_PAGE, true));
+  const length = store.read((database) => pageLength(database, run, RESULTS_PER_PAGE, true));
   for (let from = 0; from < tasks.length; from += length)
-    yield pool.read((database) => database.rows(RESULT, rest, run, JSON.stringify(tasks.slice(from, from + length))));
+    yield selectRows(store, RESULT, rest, run, JSON.stringify(tasks.slice(from, from + length)));
 }
 
-/** The last successes of those of these tasks that have been reopened, for as long as no task has succeeded since. */
-export function readReplacedResults(pool: StoreReader, run: RunId, tasks: number[]): Map<number, StoredResult> {
+/** Reads the last successes of tasks that have been reopened, which are kept until any task succeeds. */
+export function readReplacedResults(store: StoreReader, run: RunId, tasks: number[]): Map<number, StoredResult> {
   const rest = `FROM json_each(?2) j CROSS JOIN replaced r ON r.run = ?1 AND r.task = j.value
     CROSS JOIN tasks t ON t.run = ?1 AND t.task = r.task CROSS JOIN attempts a ON a.id = r.attempt ${JOIN_WORKER}`;
-  const results =
-    tasks.length > 0 ? pool.read((database) => database.rows(RESULT, rest, run, JSON.stringify(tasks))) : [];
+  const results = tasks.length > 0 ? selectRows(store, RESULT, rest, run, JSON.stringify(tasks)) : [];
   return new Map(results.map((result) => [result.task, { ...result, state: 'done', final: 1 }]));
 }

@@ -2,7 +2,7 @@
 import type { MergeRecord } from '../../model/merge.ts';
 import type { Activity, Ending, RunId, RunSpec, Totals } from '../../model/run.ts';
 import type { Columns } from '../engine/database.ts';
-import type { StoreReader } from './store-reader.ts';
+import { type StoreReader, selectRows } from './store-reader.ts';
 
 export interface StoredRun extends Totals {
   id: RunId;
@@ -10,7 +10,7 @@ export interface StoredRun extends Totals {
   spec: RunSpec;
   startedAtMs: number;
   updatedAtMs: number;
-  /** Null while it is live, and after its coordinator was killed. */
+  /** The ending is null while the run is live, and after its coordinator was killed. */
   ending: Ending | null;
   activity: Activity | null;
   inputComplete: 0 | 1;
@@ -35,11 +35,9 @@ const RUN: Columns<StoredRun> = {
   merge: 'merge',
 };
 
-export function findRun(pool: StoreReader, name: string): StoredRun | undefined {
+export function findRun(store: StoreReader, name: string): StoredRun | undefined {
   type Json = 'spec' | 'ending' | 'activity' | 'merge';
-  const [row] = pool.read((database) =>
-    database.rows<Omit<StoredRun, Json> & Record<Json, string>>(RUN, 'FROM runs WHERE name = ?', name),
-  );
+  const [row] = selectRows<Omit<StoredRun, Json> & Record<Json, string>>(store, RUN, 'FROM runs WHERE name = ?', name);
   if (!row) return undefined;
   const [spec, ending, activity, merge] = [row.spec, row.ending, row.activity, row.merge].map((text) =>
     JSON.parse(text),
@@ -47,5 +45,5 @@ export function findRun(pool: StoreReader, name: string): StoredRun | undefined 
   return { ...row, spec, ending, activity, merge };
 }
 
-/** The name under which a run stays, once it has been restarted, until a task of the new run succeeds. */
+/** A run that has been restarted stays under this name until a task of the new run succeeds. */
 export const nameBeforeRestart = (run: string): string => `${run}/earlier`;

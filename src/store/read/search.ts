@@ -1,18 +1,21 @@
 /** The dashboard's search for tasks is narrowed down in SQL. */
 import type { RunId, StoredTaskState } from '../../model/run.ts';
 import { JOIN_WORKER, RESULT, type StoredResult } from './results.ts';
-import { pageLength, type StoreReader } from './store-reader.ts';
+import { pageLength, type StoreReader, selectRows } from './store-reader.ts';
 
 export interface TaskSearch {
   state: StoredTaskState | undefined;
-  /** The text to look for, as `folded` gives it. */
+  /** This is the text to look for, with its case folded. */
   text: string;
   task: number;
 }
 
-/** Up to `most` tasks that may match, from one position up to but not including another. The caller decides which do. */
+/**
+ * Finds up to `most` tasks that may match, from one position up to but not including another. The caller decides which
+ * do.
+ */
 export function searchTasks(
-  pool: StoreReader,
+  store: StoreReader,
   run: RunId,
   from: number,
   to: number,
@@ -34,23 +37,7 @@ export function searchTasks(
   const letters = (text.match(/[^ -~]/gu) ?? []).filter(
     (letter) => /\p{L}/u.test(letter) && letter.normalize('NFD') === letter,
   );
-  const glob = `*${letters
-    .slice(0, 3)
-    .map((letter) => `[${letter.replace('σ', 'σς')}${letter.toUpperCase()}]*`)
-    .join('')}`;
-  return pool.read((database) =>
-    database.rows(
-      RESULT,
-      rest,
-      run,
-      from,
-      to,
-      state ?? null,
-      task,
-      pageLength(database, run, most, true),
-      one,
-      other,
-      glob,
-    ),
-  );
+  const cases = letters.slice(0, 3).map((letter) => `[${letter.replace('σ', 'σς')}${letter.toUpperCase()}]*`);
+  const limit = store.read((database) => pageLength(database, run, most, true));
+  return selectRows(store, RESULT, rest, run, from, to, state ?? null, task, limit, one, other, `*${cases.join('')}`);
 }

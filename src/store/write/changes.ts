@@ -1,86 +1,61 @@
-/** The rows that one turn of the scheduler makes, written with a few statements however many they are. */
+/** The rows that one turn of the scheduler makes are written with a few statements, however many they are. */
 import type { EndedAttempt } from '../../model/attempt.ts';
 import type { Changes } from '../../model/change.ts';
 import type { RunId } from '../../model/run.ts';
-import type { Database, SqlValue } from '../engine/database.ts';
+import type { Columns, Database, SqlValue } from '../engine/database.ts';
+import { PILOT, WORKER } from '../read/pilots.ts';
 
 export type PoolChanges = Pick<Changes, 'pilots' | 'workers'>;
 export type RunChanges = Omit<Changes, keyof PoolChanges>;
 
-const MAX_PLAIN_CHARS = 1000;
+const MAX_BARE_RESULT_CHARS = 1000;
 const MIN_STRETCH = 4;
+const OUTPUT_KEPT = 1;
 
-const whole = (ms: number | null): number | null => (ms === null ? null : Math.round(ms));
-const blob = (bytes: Uint8Array): Uint8Array | null => (bytes.length > 0 ? bytes : null);
+const round = (ms: number | null): number | null => (ms === null ? null : Math.round(ms));
+const blobOrNull = (bytes: Uint8Array): Uint8Array | null => (bytes.length > 0 ? bytes : null);
 
-export function writePoolChanges(database: Database, changes: PoolChanges): void {
-  database.runForRows(
-    'INSERT OR REPLACE INTO pilots VALUES ?',
-    changes.pilots.map(
-      ({
-        id,
-        site,
-        siteType,
-        host,
-        link,
-        nodes,
-        size,
-        seat,
-        state,
-        job,
-        reason,
-        walltimeMs,
-        submittedAtMs,
-        startedAtMs,
-        endedAtMs,
-      }) => [
-        id,
-        site,
-        siteType,
-        host,
-        link,
-        nodes,
-        size && JSON.stringify(size),
-        seat,
-        state,
-        job,
-        reason,
-        ...[walltimeMs, submittedAtMs, startedAtMs, endedAtMs].map(whole),
-      ],
-    ),
-  );
-  database.runForRows(
-    'INSERT OR REPLACE INTO workers VALUES ?',
-    changes.workers.map(({ id, pilot, host, pid, slots, cpuLimit, cpus, memoryBytes, gpus, joinedAtMs }) => [
-      id,
-      pilot,
-      host,
-      pid,
-      slots,
-      ...[cpuLimit, cpus, memoryBytes, gpus, joinedAtMs, null].map(whole),
-    ]),
-  );
+export function writePoolChanges(database: Database, { pilots, workers }: PoolChanges): void {
+  replaceRows(database, 'pilots', PILOT, pilots);
+  replaceRows(database, 'workers', WORKER, workers);
 }
 
-/** `run` is its id in this database, whatever the scheduler calls it. Attempts are numbered on from `lastAttempt`. */
-export function writeRunChanges(database: Database, run: RunId, changes: RunChanges, lastAttempt: number): void {
+/** The numbers in these tables are whole, and objects are stored as JSON. */
+function replaceRows<Row>(database: Database, table: string, columns: Columns<Row>, rows: Row[]): void {
+  const toSql = (value: unknown): SqlValue =>
+    typeof value === 'number'
+      ? Math.round(value)
+      : typeof value === 'string'
+        ? value
+        : value
+          ? JSON.stringify(value)
+          : null;
+  for (const row of rows) {
+    const values: SqlValue[] = [];
+    for (const field in columns) values.push(toSql(row[field]));
+    database.runForRows(`INSERT OR REPLACE INTO ${table} (${Object.values(columns).join()}) VALUES ?`, [values]);
+  }
+}
+
+/** `run` is the run's id in this database, whatever the scheduler calls it. Attempts get the rows after `lastRow`. */
+export function writeRunChanges(database: Database, run: RunId, changes: RunChanges, lastRow: number): void {
   database.runForRows(
     'INSERT INTO assignments VALUES ?',
     changes.assigned.map(({ attemptId, task, attempt, worker }) => [attemptId, run, task, attempt, worker]),
   );
-  const over = [...changes.unassigned, ...changes.attempts.filter(({ wasStored }) => wasStored)].map(
+  const ended = [...changes.unassigned, ...changes.attempts.filter(({ wasStored }) => wasStored)].map(
     ({ attemptId }) => [attemptId],
   );
-  database.runForRows('DELETE FROM assignments WHERE ticket IN (VALUES ?)', over);
+  database.runForRows('DELETE FROM assignments WHERE ticket IN (VALUES ?)', ended);
   for (const { task, value } of changes.checkpoints)
     database.run('INSERT OR REPLACE INTO checkpoints VALUES (?, ?, ?)', run, task, value);
-  writeAttempts(database, run, changes.attempts, lastAttempt);
+  writeAttempts(database, run, changes.attempts, lastRow);
 }
 
-/** Whether all that it has to tell is its time and a small result. */
-function isPlain({ verdict, outcome, leaves, weight }: EndedAttempt): boolean {
+/** A bare call has nothing to store but its time and a small result. */
+function isBareCall({ verdict, outcome, leaves, weight }: EndedAttempt): boolean {
   const { result, stdoutBytes, stderrBytes, cpuSeconds, readBytes } = outcome;
-  const small = result !== null && result.length < MAX_PLAIN_CHARS && stdoutBytes + stderrBytes === 0;
+  const small = result !== null && result.length < MAX_BARE_RESULT_CHARS && stdoutBytes + stderrBytes === 0;
   return (
     verdict === 'done' &&
     small &&
@@ -92,30 +67,30 @@ function isPlain({ verdict, outcome, leaves, weight }: EndedAttempt): boolean {
   );
 }
 
-function follows(first: EndedAttempt, next: EndedAttempt | undefined, distance: number): boolean {
+function continuesStretch(first: EndedAttempt, next: EndedAttempt | undefined, distance: number): boolean {
   return (
     next?.task === first.task + distance &&
     next.attemptId === first.attemptId + distance &&
     next.worker === first.worker &&
     next.slot === first.slot &&
-    whole(next.startedAtMs) === whole(first.startedAtMs) &&
-    isPlain(next)
+    round(next.startedAtMs) === round(first.startedAtMs) &&
+    isBareCall(next)
   );
 }
 
 /** Binding a value costs more than storing it. A stretch of calls that differ only in their results binds one text. */
-function writeAttempts(database: Database, run: RunId, attempts: EndedAttempt[], lastAttempt: number): void {
+function writeAttempts(database: Database, run: RunId, attempts: EndedAttempt[], lastRow: number): void {
   let written = 0;
   for (let from = 0, length = 1; from < attempts.length; from += length) {
     const first = attempts[from];
     length = 1;
-    if (!first || !isPlain(first)) continue;
-    while (follows(first, attempts[from + length], length)) length++;
+    if (!first || !isBareCall(first)) continue;
+    while (continuesStretch(first, attempts[from + length], length)) length++;
     if (length < MIN_STRETCH) continue;
-    writeEach(database, run, attempts.slice(written, from), lastAttempt + written);
+    writeEach(database, run, attempts.slice(written, from), lastRow + written);
     written = from + length;
     const { attemptId, task, worker, site, slot, startedAtMs } = first;
-    const id = lastAttempt + from + 1;
+    const id = lastRow + from + 1;
     const calls = attempts
       .slice(from, written)
       .map(({ outcome }) => `${Math.round(outcome.seconds * 1e6)} ${outcome.result}`);
@@ -131,7 +106,7 @@ function writeAttempts(database: Database, run: RunId, attempts: EndedAttempt[],
       worker,
       site,
       slot,
-      whole(startedAtMs),
+      round(startedAtMs),
       JSON.stringify(calls),
     );
     database.run(
@@ -142,39 +117,18 @@ function writeAttempts(database: Database, run: RunId, attempts: EndedAttempt[],
       task + length - 1,
     );
   }
-  writeEach(database, run, attempts.slice(written), lastAttempt + written);
+  writeEach(database, run, attempts.slice(written), lastRow + written);
 }
 
-function writeEach(database: Database, run: RunId, attempts: EndedAttempt[], lastAttempt: number): void {
+function writeEach(database: Database, run: RunId, attempts: EndedAttempt[], lastRow: number): void {
   const rows: SqlValue[][] = [];
   const tasks = new Map<number, SqlValue[]>();
-  for (const {
-    attemptId,
-    task,
-    attempt,
-    worker,
-    site,
-    slot,
-    startedAtMs,
-    weight,
-    verdict,
-    outcome,
-    leaves,
-  } of attempts) {
-    const id = lastAttempt + rows.length + 1;
-    const { exitCode, signal, error, seconds, cpuSeconds, readBytes, writeBytes, stdoutBytes, stderrBytes, result } =
-      outcome;
-    rows.push([
-      id,
-      attemptId,
-      run,
-      task,
-      attempt,
-      worker,
-      site,
-      slot,
-      whole(startedAtMs),
-      verdict,
+  for (const ended of attempts) {
+    const { attemptId, task, attempt, worker, site, slot, startedAtMs, weight, verdict, outcome, leaves } = ended;
+    const id = lastRow + rows.length + 1;
+    const { exitCode, signal, error, seconds, cpuSeconds, readBytes, writeBytes, stdoutBytes, stderrBytes } = outcome;
+    const row: SqlValue[] = [id, attemptId, run, task, attempt, worker, site, slot, round(startedAtMs), verdict];
+    row.push(
       exitCode,
       signal,
       error,
@@ -184,14 +138,11 @@ function writeEach(database: Database, run: RunId, attempts: EndedAttempt[], las
       writeBytes,
       stdoutBytes,
       stderrBytes,
-      1,
-      blob(outcome.stdoutTail),
-      blob(outcome.stderrTail),
-      result,
-      outcome.steps ?? null,
-      weight === 1 ? null : weight,
-      outcome.failureCode ?? null,
-    ]);
+      OUTPUT_KEPT,
+    );
+    row.push(blobOrNull(outcome.stdoutTail), blobOrNull(outcome.stderrTail), outcome.result, outcome.steps ?? null);
+    row.push(weight === 1 ? null : weight, outcome.failureCode ?? null);
+    rows.push(row);
     if (leaves) tasks.set(task, [run, task, leaves.state, leaves.attempts, leaves.failures, leaves.losses, id]);
   }
   database.runForRows('INSERT INTO attempts VALUES ?', rows);

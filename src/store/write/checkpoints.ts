@@ -1,6 +1,6 @@
 /**
- * The checkpoints of one run. A function's is a row. A command's is a file or folder that the task itself writes in
- * the pool's folder, so it has no limit on size and outlasts every process. Each goes when its task is done.
+ * These are the checkpoints of one run. A function's is a row. A command's is a file or folder that the task itself
+ * writes in the store's folder, so it has no limit on size and outlasts every process. Each goes when its task is done.
  */
 import { mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
@@ -13,19 +13,19 @@ export class Checkpoints {
   readonly #database: Database;
   readonly #run: RunId;
   readonly #folder: string;
-  /** The tasks that have a row, so that the others cost no query. */
+  /** These tasks have a row, so that the others cost no query. */
   readonly #stored: Set<number>;
 
-  constructor(database: Database, poolFolder: string, run: RunId) {
+  constructor(database: Database, storeFolder: string, run: RunId) {
     this.#database = database;
     this.#run = run;
-    this.#folder = checkpointsFolder(poolFolder);
+    this.#folder = checkpointsFolder(storeFolder);
     this.#stored = new Set(
       database.rows<{ task: number }>({ task: 'task' }, 'FROM checkpoints WHERE run = ?', run).map(({ task }) => task),
     );
   }
 
-  /** Followed by a task's number, it is where a command keeps its checkpoint. */
+  /** A command keeps its checkpoint at this path followed by its task's number. */
   prefix(): string {
     mkdirSync(this.#folder, { recursive: true, mode: OWNER_ONLY_FOLDER });
     return join(this.#folder, `${this.#run}-`);
@@ -45,11 +45,11 @@ export class Checkpoints {
   }
 
   dropValue(task: number): void {
-    if (this.#stored.delete(task))
-      this.#database.run('DELETE FROM checkpoints WHERE run = ? AND task = ?', this.#run, task);
+    if (!this.#stored.has(task)) return;
+    this.#stored.delete(task);
+    this.#database.run('DELETE FROM checkpoints WHERE run = ? AND task = ?', this.#run, task);
   }
 
-  /** For a task whose input has changed. */
   drop(task: number): void {
     this.dropValue(task);
     rmSync(join(this.#folder, `${this.#run}-${task}`), { recursive: true, force: true });
@@ -60,7 +60,10 @@ export class Checkpoints {
     this.sweep(() => true);
   }
 
-  /** Removes the files of tasks that are done, with any drafts beside them. One look serves all tasks. */
+  /**
+   * Removes the files of tasks that are done, with any temporary files beside them. The folder is listed once for all
+   * tasks.
+   */
   sweep(isOver = (task: number): boolean => this.#isDone(task)): void {
     for (const name of listFolder(this.#folder)) {
       const [, run, task] = /^(\d+)-(\d+)/.exec(name) ?? [];

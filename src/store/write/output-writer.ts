@@ -1,5 +1,6 @@
 /** The output writer stores the chunks that attempts send while they run. */
 import type { AttemptId, Outcome, Stream } from '../../model/attempt.ts';
+import { getOrInsert } from '../../model/maps.ts';
 import type { RunId } from '../../model/run.ts';
 import { KIB } from '../../model/units.ts';
 import type { Database, SqlValue } from '../engine/database.ts';
@@ -19,9 +20,11 @@ export interface OutputChunk {
 export class OutputWriter {
   readonly #database: Database;
   readonly #packs: PackWriter;
-  /** For each stream of the attempts under way, how much has been taken. */
+  /** This is how much has been taken of each stream of the attempts under way. */
   readonly #lengths = new Map<AttemptId, Record<Stream, number>>();
   #rows: SqlValue[][] = [];
+  #mayHaveUnusedPacks = false;
+  #hasSparedOpenPack = false;
 
   constructor(database: Database, folder: string, epoch: number) {
     this.#database = database;
@@ -31,7 +34,7 @@ export class OutputWriter {
   /** Takes the chunks that continue their streams; any other is a repeat. The next commit stores them. */
   async add(chunks: OutputChunk[]): Promise<void> {
     for (const { attemptId, run, task, stream, offset, bytes } of chunks) {
-      const lengths = this.#lengthsOf(attemptId);
+      const lengths = this.#receivedLengths(attemptId);
       if (offset !== lengths[stream] || bytes.length === 0) continue;
       lengths[stream] += bytes.length;
       const packed = bytes.length > MAX_INLINE_BYTES ? this.#packs.append(bytes) : undefined;
@@ -41,9 +44,9 @@ export class OutputWriter {
     await this.#packs.sync();
   }
 
-  /** Whether all that came before the outcome's tails is here. A power cut can lose chunks that were acknowledged. */
+  /** True if all that came before the outcome's tails is here. A power cut can lose chunks that were acknowledged. */
   isWhole(attemptId: AttemptId, { stdoutBytes, stdoutTail, stderrBytes, stderrTail }: Outcome): boolean {
-    const { stdout, stderr } = this.#lengthsOf(attemptId);
+    const { stdout, stderr } = this.#receivedLengths(attemptId);
     return stdout + stdoutTail.length === stdoutBytes && stderr + stderrTail.length === stderrBytes;
   }
 
@@ -63,31 +66,36 @@ export class OutputWriter {
     if (this.#lengths.size > 0) for (const { attemptId } of ended) this.#lengths.delete(attemptId);
   }
 
-  /** Returns whether any chunk went, and so whether a pack may have become unused. */
-  drop(attempts: { id: number; attemptId: AttemptId }[]): boolean {
+  drop(attempts: { id: number; attemptId: AttemptId }[]): void {
     this.#database.runForRows(
       'UPDATE attempts SET output_kept = 0, stdout_tail = NULL, stderr_tail = NULL WHERE id IN (VALUES ?)',
       attempts.map(({ id }) => [id]),
     );
     const attemptIds = attempts.map(({ attemptId }) => [attemptId]);
-    return this.#database.runForRows('DELETE FROM chunks WHERE ticket IN (VALUES ?)', attemptIds) > 0;
+    this.noteDeleted(this.#database.runForRows('DELETE FROM chunks WHERE ticket IN (VALUES ?)', attemptIds));
   }
 
-  /** Must follow a sync of the rows' removal, or a power cut would bring back rows without their packs. */
-  removeUnusedPacks(): void {
-    if (this.hasRows) return;
+  noteDeleted(chunkCount: number): void {
+    this.#mayHaveUnusedPacks ||= chunkCount > 0;
+  }
+
+  /** The rows' removal is synced first, or a power cut would bring back rows without their packs. */
+  removeUnusedPacks(syncLog: () => void): void {
+    if (!this.#mayHaveUnusedPacks || this.hasRows) return;
+    syncLog();
     this.#packs.removeUnless((pack) => this.#database.value('SELECT 1 FROM chunks WHERE pack = ?', pack) === 1);
+    this.#mayHaveUnusedPacks = false;
+    this.#hasSparedOpenPack = true;
   }
 
   close(): void {
     this.#packs.close();
+    this.#mayHaveUnusedPacks ||= this.#hasSparedOpenPack;
   }
 
-  #lengthsOf(attemptId: AttemptId): Record<Stream, number> {
+  #receivedLengths(attemptId: AttemptId): Record<Stream, number> {
     const sql = 'SELECT ifnull(max(start + length), 0) FROM chunks WHERE ticket = ? AND stream = ?';
     const stored = (stream: Stream): number => Number(this.#database.value(sql, attemptId, stream));
-    const lengths = this.#lengths.get(attemptId) ?? { stdout: stored('stdout'), stderr: stored('stderr') };
-    this.#lengths.set(attemptId, lengths);
-    return lengths;
+    return getOrInsert(this.#lengths, attemptId, () => ({ stdout: stored('stdout'), stderr: stored('stderr') }));
   }
 }

@@ -5,7 +5,7 @@ import type { Database } from '../engine/database.ts';
 
 const CHOSEN = 'run = ?1 AND task IN (SELECT value FROM json_each(?2))';
 
-/** Makes tasks wait again, as they were last listed. Their earlier attempts stay. The totals are not changed. */
+/** Makes tasks wait again, with their latest inputs. Their earlier attempts stay. The totals are not changed. */
 export function reopenTasks(database: Database, run: RunId, tasks: number[]): void {
   const chosen = JSON.stringify(tasks);
   for (const sql of [
@@ -27,7 +27,7 @@ export function markOutdated(database: Database, run: RunId, marks: [task: numbe
   );
 }
 
-/** Null says that the task is listed with the input that it ran with. */
+/** Null says that the task's input is the one that it ran with. */
 export function saveLatestInput(database: Database, run: RunId, task: number, input: Input | null): void {
   if (input === null) database.run('DELETE FROM relisted WHERE run = ? AND task = ?', run, task);
   else database.run('INSERT OR REPLACE INTO relisted VALUES (?, ?, ?)', run, task, input);

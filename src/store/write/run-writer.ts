@@ -16,7 +16,7 @@ import type { MergeRecord } from '../../model/merge.ts';
 import type { OnChange } from '../../model/prerequisites.ts';
 import { classifyRequest, type TaskOptions } from '../../model/resources.ts';
 import { type Activity, countOpen, type Ending, type OpenTask, type RunId, type Totals } from '../../model/run.ts';
-import type { Database, SqlValue } from '../engine/database.ts';
+import type { Database, InTransaction, SqlValue } from '../engine/database.ts';
 import { compareWithInput, readStoredTasks, type StoredTask } from '../read/continuation.ts';
 import type { StoredRun } from '../read/runs.ts';
 import type { StoreReader } from '../read/store-reader.ts';
@@ -29,8 +29,6 @@ import { OPEN_TASK, TaskLoader, withTerms } from './task-loader.ts';
 
 const POSITIONS_PER_LISTING = 2 ** 32;
 const SHUFFLE_RANKS = 2 ** 48;
-
-export type InTransaction = (work: () => void) => void;
 
 const noTasks = (): Totals => ({ total: 0, done: 0, failed: 0, skipped: 0 });
 

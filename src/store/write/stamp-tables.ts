@@ -1,10 +1,9 @@
-/** The stamps that a run's prerequisites had when its attempts began, and the files that its tasks have written. */
+/** These tables hold the stamps that a run's attempts began with, and the files that its tasks have written. */
 import type { AttemptId } from '../../model/attempt.ts';
 import type { PrerequisiteRole, StampedPrerequisite, StampVersion } from '../../model/prerequisites.ts';
 import type { RunId } from '../../model/run.ts';
-import type { Columns, Database } from '../engine/database.ts';
+import type { Columns, Database, InTransaction } from '../engine/database.ts';
 import { UNSTAMPED } from '../engine/schema.ts';
-import type { InTransaction } from './run-writer.ts';
 
 const VERSION: Columns<StampVersion> = {
   id: 'id',
@@ -51,32 +50,31 @@ export class StampTables {
     return { id, role, name, stamp, fromAttemptId, toAttemptId: null, lastAttemptRow: null };
   }
 
-  saveVersion({ id, stamp, toAttemptId, lastAttemptRow: lastAttempt }: StampVersion): void {
+  saveVersion({ id, stamp, toAttemptId, lastAttemptRow }: StampVersion): void {
     const sql = 'UPDATE shared_stamps SET stamp = ?, to_ticket = ?, last_attempt = ? WHERE id = ?';
-    this.#write(() => this.#database.run(sql, stamp, toAttemptId, lastAttempt, id));
+    this.#write(() => this.#database.run(sql, stamp, toAttemptId, lastAttemptRow, id));
   }
 
   dropVersion({ id }: StampVersion): void {
     this.#write(() => this.#database.run('DELETE FROM shared_stamps WHERE id = ?', id));
   }
 
-  /** Whether a task has succeeded with this version from its start to its end. */
-  hasSuccessWith({ fromAttemptId, toAttemptId, lastAttemptRow: lastAttempt }: StampVersion): boolean {
+  /** True if a task has succeeded with this version from its start to its end. */
+  hasSuccessWith({ fromAttemptId, toAttemptId, lastAttemptRow }: StampVersion): boolean {
     const sql = `SELECT 1 FROM attempts WHERE id <= ? AND run = ? AND verdict = 'done' AND ticket >= ? AND ticket < ? LIMIT 1`;
-    const most = Number.MAX_SAFE_INTEGER;
-    return this.#database.value(sql, lastAttempt ?? most, this.#run, fromAttemptId, toAttemptId ?? most) !== undefined;
+    const unbounded = Number.MAX_SAFE_INTEGER;
+    return (
+      this.#database.value(sql, lastAttemptRow ?? unbounded, this.#run, fromAttemptId, toAttemptId ?? unbounded) !==
+      undefined
+    );
   }
 
-  /** Pages of what all the run's attempts had of their own. */
+  /** Reads pages of the stamps that the run's attempts had of their own. */
   *readAllOwn(): Generator<StampedPrerequisite[]> {
-    type Row = { attemptId: AttemptId; json: string };
     const columns = { attemptId: 'ticket', json: 'stamps' };
     const rest = 'FROM own_stamps WHERE ticket > ? AND run = ? ORDER BY ticket LIMIT 1024';
-    for (let after: number | undefined = 0; after !== undefined; ) {
-      const page: Row[] = this.#database.rows<Row>(columns, rest, after, this.#run);
+    for (const page of this.#database.pages(columns, 'attemptId', rest, this.#run))
       yield page.flatMap(({ json }) => parseStamps(json));
-      after = page.at(-1)?.attemptId;
-    }
   }
 
   readOwn(attemptId: AttemptId): StampedPrerequisite[] {
