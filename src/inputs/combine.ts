@@ -30,8 +30,8 @@ async function readAllValues({ batches, label }: InputSource): Promise<Input[]> 
   return values;
 }
 
-/** Pairs sources value by value, and refuses them if they differ in length. With `repeatsLone`, a lone value goes with every other. */
-async function* zip([lead, ...others]: InputSource[], repeatsLone: boolean): AsyncGenerator<Tuple[]> {
+/** Pairs sources value by value, and refuses them if they differ in length. With `repeatsSingleValue`, a single value goes with every other. */
+async function* zip([lead, ...others]: InputSource[], repeatsSingleValue: boolean): AsyncGenerator<Tuple[]> {
   if (!lead) return;
   const lists: Input[][] = [];
   for (const source of others) lists.push(await readAllValues(source));
@@ -40,47 +40,50 @@ async function* zip([lead, ...others]: InputSource[], repeatsLone: boolean): Asy
     line,
     taskLine,
   });
-  const isRepeated = (length: number): boolean => repeatsLone && length === 1;
+  const isRepeated = (length: number): boolean => repeatsSingleValue && length === 1;
   const sized = others
     .map(({ label }, at) => ({ label, length: lists[at]?.length ?? 0 }))
     .filter(({ length }) => !isRepeated(length));
-  const [model] = sized;
-  if (!model) {
+  const [reference] = sized;
+  if (!reference) {
     for await (const batch of lead.batches) yield batch.map(buildTuple);
     return;
   }
-  const mismatch = (label: string, count: string): Error =>
+  const lengthError = (label: string, count: string): Error =>
     inputError(
-      `linked sources differ in length: ${label} has ${count}, and ${model.label} has ${formatCount(model.length)}`,
+      `linked sources differ in length: ${label} has ${count}, and ${reference.label} has ${formatCount(reference.length)}`,
       'Each value needs a partner. Look for one that is missing, or repeat the shorter list.',
     );
-  const odd = sized.find(({ length }) => length !== model.length);
-  if (odd) throw mismatch(odd.label, plural(odd.length, 'value'));
+  const uneven = sized.find(({ length }) => length !== reference.length);
+  if (uneven) throw lengthError(uneven.label, plural(uneven.length, 'value'));
   // One missing value shifts every later pair, so no pair is given out until the lengths are known to agree.
   const items: SourceValue[] = [];
   for await (const batch of lead.batches) {
     for (const item of batch) items.push(item);
-    if (items.length > Math.max(1, model.length))
-      throw mismatch(
+    if (items.length > Math.max(1, reference.length))
+      throw lengthError(
         lead.label,
         lead.count ? plural(lead.count, 'value') : `at least ${plural(items.length, 'value')}`,
       );
   }
-  if (items.length !== model.length && !(isRepeated(items.length) && model.length > 0))
-    throw mismatch(lead.label, plural(items.length, 'value'));
-  for (let from = 0; from < model.length; from += VALUES_PER_BATCH) {
-    const length = Math.min(VALUES_PER_BATCH, model.length - from);
+  if (items.length !== reference.length && !(isRepeated(items.length) && reference.length > 0))
+    throw lengthError(lead.label, plural(items.length, 'value'));
+  for (let from = 0; from < reference.length; from += VALUES_PER_BATCH) {
+    const length = Math.min(VALUES_PER_BATCH, reference.length - from);
     yield Array.from({ length }, (_, at) =>
       buildTuple(items[(from + at) % items.length] ?? { value: '""', line: 0 }, from + at),
     );
   }
 }
 
-/** Every combination of the groups, the last varying fastest. The sources within a group are linked. If they are known to make more than `most`, they are refused at once. */
+/**
+ * Gives every combination of the groups, the last varying fastest. The sources within a group are linked. Groups that
+ * are known to make more tasks than `limit` are refused at once.
+ */
 export async function* combine(
   [first = [], ...rest]: InputSource[][],
-  repeatsLone: boolean,
-  most: { tasks: number; when: string },
+  repeatsSingleValue: boolean,
+  limit: { tasks: number; when: string },
 ): AsyncGenerator<Tuple[]> {
   const tails: Input[][][] = [];
   for (const sources of rest) {
@@ -91,27 +94,28 @@ export async function* combine(
         batches: [(await readAllValues(source)).map((value) => ({ value, line: 0 }))],
       })),
     );
-    for await (const tuples of zip(held, repeatsLone)) for (const { values } of tuples) rows.push(values);
+    for await (const tuples of zip(held, repeatsSingleValue)) for (const { values } of tuples) rows.push(values);
     tails.push(rows);
   }
   const perHead = tails.reduce((product, { length }) => product * length, 1);
   const known = first[0]?.count ?? 1;
-  if (perHead * known > most.tasks)
-    throw inputError(`the input makes more than the limit of ${formatCount(most.tasks)} tasks${most.when}`);
-  if (tails.length === 0) return yield* zip(first, repeatsLone);
+  if (perHead * known > limit.tasks)
+    throw inputError(`the input makes more than the limit of ${formatCount(limit.tasks)} tasks${limit.when}`);
+  if (tails.length === 0) return yield* zip(first, repeatsSingleValue);
 
   function* extend(values: Input[], depth: number): Generator<Input[]> {
     const rows = tails[depth];
     if (!rows) return yield values;
     for (const row of rows) yield* extend([...values, ...row], depth + 1);
   }
-  for await (const heads of zip(first, repeatsLone)) {
+  for await (const heads of zip(first, repeatsSingleValue)) {
     const batch: Tuple[] = [];
     let chars = 0;
     for (const { values: head, line } of heads) {
       for (const values of extend(head, 0)) {
         chars += values.reduce((sum, value) => sum + value.length, 0);
-        if (batch.push({ values, line }) < VALUES_PER_BATCH && chars < BATCH_CHARS) continue;
+        batch.push({ values, line });
+        if (batch.length < VALUES_PER_BATCH && chars < BATCH_CHARS) continue;
         yield batch.splice(0);
         chars = 0;
       }
@@ -120,7 +124,7 @@ export async function* combine(
   }
 }
 
-/** `-N`: the values of `size` tuples together. The last may have fewer. */
+/** Joins every `size` tuples into one, for `-N`. The last may have fewer. */
 export async function* groupTuples(
   batches: AsyncIterable<Tuple[]>,
   size: number,
@@ -136,7 +140,8 @@ export async function* groupTuples(
       chars += values.reduce((sum, value) => sum + value.length, 0);
       if (chars > maxChars)
         throw inputError(`-N ${size} makes an input over the limit of ${maxChars / MIB} MiB`, 'Give a smaller -N.');
-      if (++count < size) continue;
+      count++;
+      if (count < size) continue;
       full.push(open);
       open = { values: [], line: 0 };
       [count, chars] = [0, 0];

@@ -1,12 +1,11 @@
 /** A file of commands, cut where bash would find each one complete. Comments are no commands. */
 import { printable } from '../model/bytes.ts';
-import { inputError } from '../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
 import { MIB } from '../model/units.ts';
 import { FENCE, type Line, readUnfencedLines } from './lines.ts';
 import type { Warn } from './placeholders.ts';
 import { onlyChangesItsShell } from './shell-settings.ts';
-import { formatPath, type InputSource, type SourceValue, statInput } from './source.ts';
+import { formatPath, type InputSource, lineError, type SourceValue, statInput } from './source.ts';
 
 /** What ends each construct. */
 const CLOSERS = new Map(
@@ -34,7 +33,7 @@ interface Construct {
   opener: string;
   closer: string;
   line: number;
-  /** True if it holds commands, and false if it holds text, as quotes and arithmetic do. */
+  /** True if the construct holds commands, and false if it holds text, as quotes and arithmetic do. */
   isCode: boolean;
   /** The word of which the construct is a part, which goes on after it. */
   word?: { isFirst: boolean };
@@ -47,21 +46,21 @@ export class CommandSplitter {
   #text = '';
   #firstLine = 0;
   #line = 0;
-  readonly #open: Construct[] = [];
+  readonly #openConstructs: Construct[] = [];
   readonly #hereDocuments: { delimiter: string; isIndented: boolean; line: number }[] = [];
   #isInHereDocument = false;
   #word = '';
   #isFirstWord = true;
   /** The operator, or the start of a function, after which bash needs another command. */
-  #awaiting: string | undefined;
+  #pendingOperator: string | undefined;
 
   /** What keeps the command that is under way from being complete, if there is one. */
   get unfinished(): { what: string; line: number } | undefined {
     if (this.#text === '') return undefined;
-    const [here, open] = [this.#hereDocuments[0], this.#open.at(-1)];
+    const [here, open] = [this.#hereDocuments[0], this.#openConstructs.at(-1)];
     if (here) return { what: `the here-document has no line ${here.delimiter} to end it`, line: here.line };
     if (open) return { what: `its ${open.opener} has no ${open.closer} to end it`, line: open.line };
-    return { what: `nothing follows its ${this.#awaiting ?? 'backslash'}`, line: this.#line };
+    return { what: `nothing follows its ${this.#pendingOperator ?? 'backslash'}`, line: this.#line };
   }
 
   get heldChars(): number {
@@ -76,16 +75,22 @@ export class CommandSplitter {
       this.#firstLine = line;
     }
     this.#line = line;
-    if (this.#isInHereDocument) this.#hereLine(text);
-    else if (this.#scan(text)) return void (this.#text += text.slice(0, -1) || (this.#text ? '' : ' '));
-    this.#text += text;
-    if (this.#open.length > 0 || this.#isInHereDocument || this.#awaiting) return void (this.#text += '\n');
+    let endsInBackslash = false;
+    if (this.#isInHereDocument) this.#readHereDocumentLine(text);
+    else endsInBackslash = this.#scan(text);
+    // A lone backslash leaves a space, since an empty text would say that no command is under way.
+    this.#text += endsInBackslash ? text.slice(0, -1) || (this.#text ? '' : ' ') : text;
+    if (endsInBackslash) return undefined;
+    if (this.#openConstructs.length > 0 || this.#isInHereDocument || this.#pendingOperator) {
+      this.#text += '\n';
+      return undefined;
+    }
     const command = { text: this.#text, line: this.#firstLine };
     this.#text = '';
     return command.text.trim() === '' ? undefined : command;
   }
 
-  #hereLine(text: string): void {
+  #readHereDocumentLine(text: string): void {
     const [here] = this.#hereDocuments;
     if ((here?.isIndented ? text.replace(/^\t+/, '') : text) === here?.delimiter) this.#hereDocuments.shift();
     this.#isInHereDocument = this.#hereDocuments.length > 0;
@@ -94,14 +99,14 @@ export class CommandSplitter {
   /** Returns true if the line ends in a backslash that joins the next line to it. */
   #scan(text: string): boolean {
     for (let at = 0; at < text.length; ) {
-      const top = this.#open.at(-1);
+      const top = this.#openConstructs.at(-1);
       if (text[at] === '\\' && top?.opener !== "'") {
         if (at === text.length - 1 && top?.opener !== "$'") return true;
         this.#word += '\\';
         at += 2;
-      } else at += top?.isCode === false ? this.#inText(text, at, top) : this.#inCode(text, at);
+      } else at += top?.isCode === false ? this.#scanText(text, at, top) : this.#scanCode(text, at);
     }
-    if (this.#open.at(-1)?.isCode === false) return false;
+    if (this.#openConstructs.at(-1)?.isCode === false) return false;
     this.#endWord();
     this.#isFirstWord = true;
     this.#isInHereDocument = this.#hereDocuments.length > 0;
@@ -109,14 +114,14 @@ export class CommandSplitter {
   }
 
   /** This method, and each below that returns a number, says how many characters it has read. */
-  #inText(text: string, at: number, { opener, closer }: Construct): number {
+  #scanText(text: string, at: number, { opener, closer }: Construct): number {
     if (text.startsWith(closer, at)) return this.#close();
     if (closer === "'" || closer === '`') return 1;
     if (text[at] === '(' && closer.startsWith(')')) return this.#begin('(', ')', false);
-    return this.#quoting(text, at, opener === '"') || 1;
+    return Math.max(1, this.#scanQuoteOrExpansion(text, at, opener === '"'));
   }
 
-  #quoting(text: string, at: number, isInDoubleQuotes: boolean): number {
+  #scanQuoteOrExpansion(text: string, at: number, isInDoubleQuotes: boolean): number {
     const quote = isInDoubleQuotes ? undefined : /^(?:\$?'|")/.exec(text.slice(at, at + 2))?.[0];
     const opener = quote ?? matchAt(EXPANSION, text, at)?.[0];
     if (opener === undefined) return 0;
@@ -126,10 +131,10 @@ export class CommandSplitter {
       : this.#begin(opener, TEXT_CLOSERS[opener] ?? opener, false);
   }
 
-  #inCode(text: string, at: number): number {
+  #scanCode(text: string, at: number): number {
     const char = text[at] ?? '';
     if (char === '#' && this.#word === '') return text.length - at;
-    const quoted = this.#quoting(text, at, false);
+    const quoted = this.#scanQuoteOrExpansion(text, at, false);
     if (quoted > 0) return quoted;
     if (!/[ \t;&|()<>]/.test(char)) return this.#extendWord(char);
     if (/^[<>]\(/.test(text.slice(at, at + 2))) return this.#begin(`${char}(`, ')', true);
@@ -138,14 +143,14 @@ export class CommandSplitter {
     if (char === '(' && this.#word.endsWith('=')) return this.#begin('=(', ')', true) - 1;
     this.#endWord();
     if (char === ' ' || char === '\t') return 1;
-    const top = this.#open.at(-1);
+    const top = this.#openConstructs.at(-1);
     if (top?.opener === '[[') return 1;
     if (top?.isAtPattern) {
       [top.isAtPattern, this.#isFirstWord] = [char !== ')', char === ')'];
       return 1;
     }
     if (char === ')') return top?.closer === ')' ? this.#close() : 1;
-    if (char === '(') return this.#parenthesis(text.slice(at));
+    if (char === '(') return this.#scanParenthesis(text.slice(at));
     const here = text.startsWith('<<<', at) ? null : matchAt(HERE_DOCUMENT, text, at);
     const operator = here?.[0] ?? matchAt(OPERATOR, text, at)?.[0] ?? char;
     if (here) {
@@ -154,7 +159,7 @@ export class CommandSplitter {
     }
     if (top?.opener === 'case' && /^;[;&]/.test(operator)) top.isAtPattern = true;
     this.#isFirstWord = !/[<>]/.test(operator);
-    this.#awaiting = /^(?:&&|\|)/.test(operator) ? operator : undefined;
+    this.#pendingOperator = /^(?:&&|\|)/.test(operator) ? operator : undefined;
     return operator.length;
   }
 
@@ -163,45 +168,48 @@ export class CommandSplitter {
     return characters.length;
   }
 
-  #parenthesis(rest: string): number {
+  #scanParenthesis(rest: string): number {
     const [empty] = /^\(\s*\)/.exec(rest) ?? [];
     if (empty) {
-      [this.#awaiting, this.#isFirstWord] = ['()', true];
+      [this.#pendingOperator, this.#isFirstWord] = ['()', true];
       return empty.length;
     }
     const length = rest.startsWith('((') ? this.#begin('((', '))', false) : this.#begin('(', ')', true);
-    delete this.#open.at(-1)?.word;
+    delete this.#openConstructs.at(-1)?.word;
     return length;
   }
 
   #begin(opener: string, closer: string, isCode: boolean): number {
-    this.#open.push({ opener, closer, isCode, line: this.#line, word: { isFirst: this.#isFirstWord } });
-    [this.#word, this.#awaiting] = ['', undefined];
+    this.#openConstructs.push({ opener, closer, isCode, line: this.#line, word: { isFirst: this.#isFirstWord } });
+    [this.#word, this.#pendingOperator] = ['', undefined];
     this.#isFirstWord ||= isCode;
     return opener.length;
   }
 
   #close(): number {
-    const { closer = '', word } = this.#open.pop() ?? {};
-    [this.#word, this.#isFirstWord, this.#awaiting] = [word ? '"' : '', word?.isFirst ?? true, undefined];
+    const { closer = '', word } = this.#openConstructs.pop() ?? {};
+    [this.#word, this.#isFirstWord, this.#pendingOperator] = [word ? '"' : '', word?.isFirst ?? true, undefined];
     return closer.length;
   }
 
   #endWord(): void {
-    const [word, top, isFirst] = [this.#word, this.#open.at(-1), this.#isFirstWord];
+    const [word, top, isFirst] = [this.#word, this.#openConstructs.at(-1), this.#isFirstWord];
     if (word === '') return;
-    const isFunctionName = this.#awaiting === 'function';
-    [this.#word, this.#isFirstWord, this.#awaiting] = [
+    const isFunctionName = this.#pendingOperator === 'function';
+    [this.#word, this.#isFirstWord, this.#pendingOperator] = [
       '',
       isFunctionName,
       isFunctionName ? 'function name' : undefined,
     ];
-    if (word === top?.closer && (isFirst || word === ']]' || top.isAtPattern)) return void this.#close();
+    if (word === top?.closer && (isFirst || word === ']]' || top.isAtPattern)) {
+      this.#close();
+      return;
+    }
     if (top?.opener === 'case' && top.isAtPattern === undefined && word === 'in') top.isAtPattern = true;
     if (!isFirst || top?.isAtPattern || top?.opener === '[[' || top?.opener === '=(') return;
     const closer = CLOSERS.get(word);
-    if (closer) this.#open.push({ opener: word, closer, isCode: true, line: this.#line });
-    if (word === 'function') this.#awaiting = word;
+    if (closer) this.#openConstructs.push({ opener: word, closer, isCode: true, line: this.#line });
+    if (word === 'function') this.#pendingOperator = word;
     this.#isFirstWord = BEFORE_COMMAND.has(word);
   }
 }
@@ -214,41 +222,41 @@ function matchAt(pattern: RegExp, text: string, at: number): RegExpExecArray | n
 export function commandSource(path: string, warn: Warn, signal: AbortSignal): InputSource {
   const label = formatPath(path);
   const splitter = new CommandSplitter();
-  const refusal = (line: number, what: string, hint?: string): Error =>
-    inputError(`${label}, line ${line}: ${what}`, hint);
   let hasWarned = false;
-  /** The tasks of a pipe may be running already, so a pipe is not stopped. */
-  function objectTo({ text, line }: Line): void {
+  /** A file is refused. A pipe gets only a warning, since its tasks may be running already. */
+  function reportShellSetting({ text, line }: Line): void {
     const what = `"${printable(text.trim())}" has no effect on the other commands, since each has a shell of its own`;
     const hint =
       'Join it with && to each command that needs it, or replace it with --workdir, --env or --setup. If the commands must run in order, run the file with bash.';
-    if (statInput(path).isFile()) throw refusal(line, what, hint);
+    if (statInput(path).isFile()) throw lineError(label, line, what, hint);
     warn(`${label}, line ${line}: ${what}. ${hint}`);
     hasWarned = true;
   }
-  function itemsOf(line: Line): SourceValue[] {
+  function readLine(line: Line): SourceValue[] {
     if (splitter.heldChars === 0 && FENCE.test(line.text))
-      throw refusal(line.line, 'is a code fence, and no command', 'Keep only the commands in the file.');
+      throw lineError(label, line.line, 'is a code fence, and no command', 'Keep only the commands in the file.');
     const command = splitter.add(line);
     if (splitter.heldChars > MAX_INPUT_BYTES)
-      throw refusal(
+      throw lineError(
+        label,
         line.line,
         `the command is over the limit of ${MAX_INPUT_BYTES / MIB} MiB, and ${splitter.unfinished?.what}`,
       );
     if (command && /^[^#]*\s\\[ \t]+$/.test(line.text))
-      throw refusal(
+      throw lineError(
+        label,
         line.line,
         'white space follows its last backslash',
         'Remove it to join the lines, or put it in quotes.',
       );
-    if (command && !hasWarned && onlyChangesItsShell(command.text)) objectTo(command);
+    if (command && !hasWarned && onlyChangesItsShell(command.text)) reportShellSetting(command);
     return command ? [{ value: JSON.stringify(command.text), line: command.line }] : [];
   }
   async function* batches(): AsyncGenerator<SourceValue[]> {
     for await (const lines of readUnfencedLines(path, signal, ' If NULs separate the commands, add -0.'))
-      yield lines.flatMap(itemsOf);
+      yield lines.flatMap(readLine);
     const { unfinished } = splitter;
-    if (unfinished) throw refusal(unfinished.line, `the command is not complete: ${unfinished.what}`);
+    if (unfinished) throw lineError(label, unfinished.line, `the command is not complete: ${unfinished.what}`);
   }
   return { label, batches: batches(), columns: [] };
 }

@@ -62,7 +62,7 @@ const Arguments = v.optional(
   v.array(v.pipe(v.string('must be a string, in quotes'), Text), 'must be a list of arguments'),
 );
 
-/** A list, or one with a `count`. */
+/** JQueuer takes a list, or a single object, which then has a `count`. */
 function oneOrMany<One>(one: v.GenericSchema<unknown, One>): v.GenericSchema<unknown, One[]> {
   return v.lazy((given) =>
     Array.isArray(given)
@@ -126,7 +126,8 @@ async function parseFile(path: string, signal: AbortSignal): Promise<unknown> {
   async function* limited(): AsyncGenerator<Buffer> {
     let bytes = 0;
     for await (const chunk of readChunks(path, signal)) {
-      if ((bytes += chunk.length) > MAX_FILE_BYTES)
+      bytes += chunk.length;
+      if (bytes > MAX_FILE_BYTES)
         throw inputError(
           `${formatPath(path)} is over the limit of ${MAX_FILE_BYTES / MIB} MiB`,
           'Use "count", or --tasks.',
@@ -153,7 +154,7 @@ export async function readExperiment(path: string, signal: AbortSignal): Promise
   const label = formatPath(path);
   const parsed = await parseFile(path, signal);
   const file = validate(File, parsed, label);
-  const placeOf = (job: number): string =>
+  const formatJobPlace = (job: number): string =>
     `${label}: jobs${Array.isArray(Reflect.get(Object(parsed), 'jobs')) ? `[${job}]` : ''}`;
   const ids = new Set<string>();
   const counts = new Map(file.jobs.map((job) => [String(job.id), job.count]));
@@ -161,16 +162,16 @@ export async function readExperiment(path: string, signal: AbortSignal): Promise
     const id = String(job.id);
     const [, stem = '', number] = /^(.*)_(\d+)$/.exec(id) ?? [];
     const isNumbered = job.count === undefined && Number(number) < (counts.get(stem) ?? 0);
-    if (ids.size === ids.add(id).size || isNumbered)
-      throw inputError(`${placeOf(index)}.id is "${printable(id)}" again`);
+    if (ids.has(id) || isNumbered) throw inputError(`${formatJobPlace(index)}.id is "${printable(id)}" again`);
+    ids.add(id);
     let chars = 0;
     const tasks = job.tasks.map((task, at) => {
       const command = [...(task.command ?? job.command ?? file.command ?? []), ...(task.data ?? job.data ?? [])];
       if (command.length === 0)
-        throw inputError(`${placeOf(index)}.tasks[${at}] has no command, of its own or inherited`);
+        throw inputError(`${formatJobPlace(index)}.tasks[${at}] has no command, of its own or inherited`);
       chars += (task.count ?? 1) * JSON.stringify({ id: `${task.id}_${task.count}`, command }).length;
       if (chars > MAX_INPUT_BYTES)
-        throw inputError(`${placeOf(index)}.tasks come to more than the limit of ${MAX_INPUT_BYTES / MIB} MiB`);
+        throw inputError(`${formatJobPlace(index)}.tasks come to more than the limit of ${MAX_INPUT_BYTES / MIB} MiB`);
       return { ...task, command };
     });
     return { ...job, tasks };

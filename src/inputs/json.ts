@@ -1,11 +1,11 @@
 /** `--jsonl` and `--tasks`: JSON values, one a line or indented, or the members of one array. */
 import { printable } from '../model/bytes.ts';
-import { errorMessage, inputError } from '../model/errors.ts';
+import { errorMessage } from '../model/errors.ts';
 import { MAX_INPUT_BYTES, splitMembers } from '../model/input.ts';
-import { strictJson } from '../model/json.ts';
+import { findClosingQuote, strictJson } from '../model/json.ts';
 import { MIB } from '../model/units.ts';
 import { type Line, readNonBlankLines } from './lines.ts';
-import { formatPath, type InputSource, peek, readChunks, type SourceValue } from './source.ts';
+import { formatPath, type InputSource, lineError, peek, readChunks, type SourceValue } from './source.ts';
 
 /** Python's runner could not hand back a value that is much deeper. */
 const MAX_DEPTH = 200;
@@ -15,10 +15,10 @@ const [NEWLINE, OPENING_BRACE] = Buffer.from('\n{');
 class JsonSplitter {
   readonly #label: string;
   /** The value that is under way, and the line on which it began. */
-  #open = { text: '', line: 0 };
+  #partial = { text: '', line: 0 };
   #depth = 0;
   /** The last character of the line before. */
-  #last = '';
+  #lastChar = '';
   /** Where the text is, with respect to an array whose members are the values. */
   #array: 'before' | 'inside' | 'after' | 'none' = 'before';
   #arrayLine = 0;
@@ -30,48 +30,48 @@ class JsonSplitter {
   add({ text: whole, line }: Line, items: SourceValue[]): void {
     const text = whole.trim();
     if (!text.isWellFormed()) throw this.#error(line, 'is not UTF-8', 'Save the file as UTF-8.');
-    if (this.#array === 'after') throw this.#textAfterArray(line);
+    if (this.#array === 'after') throw this.#textAfterArrayError(line);
     // A value that is cut short must not swallow the lines after it.
-    if (this.#open.text && !/[[{,:]/.test(this.#last) && !/^[\]},:]/.test(text)) throw this.#unfinished();
+    if (this.#partial.text && !/[[{,:]/.test(this.#lastChar) && !/^[\]},:]/.test(text)) throw this.#unfinishedError();
     const isFirst = this.#array === 'before';
     if (isFirst)
       [this.#array, this.#arrayLine] = [text.startsWith('[') && !text.endsWith(']') ? 'inside' : 'none', line];
     let from = isFirst && this.#array === 'inside' ? 1 : 0;
     for (let at = from; at < text.length; at++) {
       const char = text[at];
-      if (char === '"') for (at++; at < text.length && text[at] !== '"'; at++) at += Number(text[at] === '\\');
+      if (char === '"') at = findClosingQuote(text, at);
       else if (this.#array === 'inside' && this.#depth === 0 && (char === ',' || char === ']')) {
-        this.#hold(text.slice(from, at), line);
-        if (char === ',' || this.#open.text) items.push(this.#take(line));
+        this.#append(text.slice(from, at), line);
+        if (char === ',' || this.#partial.text) items.push(this.#take(line));
         from = at + 1;
         if (char === ',') continue;
         this.#array = 'after';
-        if (from < text.length) throw this.#textAfterArray(line);
+        if (from < text.length) throw this.#textAfterArrayError(line);
       } else if (char === ']' || char === '}') this.#depth--;
-      else if ((char === '[' || char === '{') && ++this.#depth > MAX_DEPTH)
-        throw this.#error(line, `is nested deeper than the limit of ${MAX_DEPTH} levels`);
+      else if (char === '[' || char === '{') this.#depth++;
+      if (this.#depth > MAX_DEPTH) throw this.#error(line, `is nested deeper than the limit of ${MAX_DEPTH} levels`);
     }
-    this.#hold(text.slice(from), line);
-    this.#last = text.slice(-1);
+    this.#append(text.slice(from), line);
+    this.#lastChar = text.slice(-1);
     if (this.#array === 'none' && this.#depth <= 0) items.push(this.#take(line));
   }
 
   end(): void {
     if (this.#array === 'inside') throw this.#error(this.#arrayLine, 'is not JSON: its [ is never closed');
-    if (this.#open.text) throw this.#unfinished();
+    if (this.#partial.text) throw this.#unfinishedError();
   }
 
-  #hold(piece: string, line: number): void {
-    const open = this.#open;
-    if (open.text === '') open.line = line;
-    open.text += (open.text && this.#last === ',' ? ' ' : '') + piece.trim();
-    if (open.text.length > MAX_INPUT_BYTES)
-      throw this.#error(open.line, `starts a value that is over the limit of ${MAX_INPUT_BYTES / MIB} MiB`);
+  #append(piece: string, line: number): void {
+    const partial = this.#partial;
+    if (partial.text === '') partial.line = line;
+    partial.text += (partial.text && this.#lastChar === ',' ? ' ' : '') + piece.trim();
+    if (partial.text.length > MAX_INPUT_BYTES)
+      throw this.#error(partial.line, `starts a value that is over the limit of ${MAX_INPUT_BYTES / MIB} MiB`);
   }
 
   #take(lastLine: number): SourceValue {
-    const { text: value, line } = this.#open;
-    this.#open = { text: '', line: 0 };
+    const { text: value, line } = this.#partial;
+    this.#partial = { text: '', line: 0 };
     try {
       return { value, line, parsed: JSON.parse(strictJson(value)) };
     } catch (error) {
@@ -80,16 +80,16 @@ class JsonSplitter {
     }
   }
 
-  #unfinished(): Error {
-    return this.#error(this.#open.line, 'is not JSON: the value that starts there lacks a comma or its end');
+  #unfinishedError(): Error {
+    return this.#error(this.#partial.line, 'is not JSON: the value that starts there lacks a comma or its end');
   }
 
-  #textAfterArray(line: number): Error {
+  #textAfterArrayError(line: number): Error {
     return this.#error(line, `text follows the array that starts on line ${this.#arrayLine}`);
   }
 
   #error(line: number, what: string, hint = 'Give one JSON value after another, or one array of them.'): Error {
-    return inputError(`${this.#label}, line ${line}: ${what}`, hint);
+    return lineError(this.#label, line, what, hint);
   }
 }
 

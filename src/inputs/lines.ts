@@ -4,13 +4,21 @@ import { inputError } from '../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
 import { withTimeout } from '../model/timers.ts';
 import { MIB } from '../model/units.ts';
-import { END_OF_FILE, formatPath, type InputSource, readChunks, type SourceValue, VALUES_PER_BATCH } from './source.ts';
+import {
+  END_OF_FILE,
+  formatPath,
+  type InputSource,
+  lineError,
+  readChunks,
+  type SourceValue,
+  VALUES_PER_BATCH,
+} from './source.ts';
 
 /** The line that opens or closes a Markdown code block. */
 export const FENCE = /^(?:```|~~~)\w*\s*$/;
 /** How .xlsx and .ods files begin, and .xls files. */
-const WORKBOOKS = ['504b0304', 'd0cf11e0'];
-const MAX_AHEAD_BYTES = 64 * MIB;
+const WORKBOOK_SIGNATURES = ['504b0304', 'd0cf11e0'];
+const MAX_HEAD_BYTES = 64 * MIB;
 /** About what a line costs to hold, besides its text. */
 const LINE_BYTES = 32;
 const PAUSE_MS = 1000;
@@ -20,7 +28,7 @@ export interface Line {
   line: number;
 }
 
-/** Every record, empty ones too, with its bytes exact. */
+/** Gives every line, empty ones too, with its bytes exact. */
 async function* splitLines(
   chunks: AsyncIterable<Buffer>,
   separator: '\n' | '\0',
@@ -32,7 +40,8 @@ async function* splitLines(
   function* split(bytes: Buffer, by: string): Generator<Line[]> {
     const lines = textFromBytes(bytes)
       .split(by)
-      .map((text) => ({ text, line: ++line }));
+      .map((text, index) => ({ text, line: line + index + 1 }));
+    line += lines.length;
     for (let from = 0; from < lines.length; from += VALUES_PER_BATCH) yield lines.slice(from, from + VALUES_PER_BATCH);
   }
   for await (const chunk of chunks) {
@@ -51,8 +60,10 @@ async function* splitLines(
 
 function readRawLines(path: string, separator: '\n' | '\0', signal: AbortSignal): AsyncGenerator<Line[]> {
   return splitLines(readChunks(path, signal), separator, (line) =>
-    inputError(
-      `${formatPath(path)}, line ${line}: longer than the limit of ${MAX_INPUT_BYTES / MIB} MiB`,
+    lineError(
+      formatPath(path),
+      line,
+      `longer than the limit of ${MAX_INPUT_BYTES / MIB} MiB`,
       'Put large data in files, and give their names as the input.',
     ),
   );
@@ -69,20 +80,20 @@ export async function* readTableLines(
     let start: string | undefined;
     for await (const chunk of readChunks(path, signal)) {
       start ??= chunk.toString('hex', 0, 4);
-      if (WORKBOOKS.includes(start))
+      if (WORKBOOK_SIGNATURES.includes(start))
         throw inputError(`${formatPath(path)} is a workbook, not text`, 'Save the sheet as "CSV UTF-8".');
       yield start.startsWith('fffe') ? Buffer.from(utf16.decode(chunk, { stream: true })) : chunk;
     }
   }
   let line = 0;
-  function checked(text: string): Line {
+  function checkLine(text: string): Line {
     line++;
     if (text.isWellFormed() && !text.includes('\0')) return { text: text === END_OF_FILE ? '' : text, line };
     const what = text.isWellFormed() ? 'has a NUL byte' : 'is not UTF-8 text';
-    throw inputError(`${formatPath(path)}, line ${line}: ${what}`, 'Save the table as "CSV UTF-8".');
+    throw lineError(formatPath(path), line, what, 'Save the table as "CSV UTF-8".');
   }
   for await (const records of splitLines(inUtf8(), '\n', tooLong))
-    yield records.flatMap(({ text }) => text.replace(/^\uFEFF|\r+$/g, '').split('\r')).map(checked);
+    yield records.flatMap(({ text }) => text.replace(/^\uFEFF|\r+$/g, '').split('\r')).map(checkLine);
 }
 
 /**
@@ -106,8 +117,8 @@ export async function readHead(
       bytes += line.text.length + LINE_BYTES;
       if (test(line)) seen++;
     }
-    if (bytes > MAX_AHEAD_BYTES)
-      throw inputError(`${label}: its sections or first rows are over the limit of ${MAX_AHEAD_BYTES / MIB} MiB`);
+    if (bytes > MAX_HEAD_BYTES)
+      throw inputError(`${label}: its sections or first rows are over the limit of ${MAX_HEAD_BYTES / MIB} MiB`);
   }
   async function* rest(): AsyncGenerator<Line[]> {
     const batch = await pending;
@@ -117,21 +128,21 @@ export async function readHead(
   return [head, rest()];
 }
 
-/** Every line, empty ones too, except for a code fence around them all. `orElse` ends the hint for a NUL. */
-export async function* readUnfencedLines(path: string, signal: AbortSignal, orElse = ''): AsyncGenerator<Line[]> {
+/** Every line, empty ones too, except for a code fence around them all. `extraHint` is added to the hints of its errors. */
+export async function* readUnfencedLines(path: string, signal: AbortSignal, extraHint = ''): AsyncGenerator<Line[]> {
   let [count, isFenced, isClosed] = [0, false, false];
-  const refusal = (line: number, what: string, hint: string): Error =>
-    inputError(`${formatPath(path)}, line ${line}: ${what}`, hint + orElse);
+  const buildError = (line: number, what: string, hint: string): Error =>
+    lineError(formatPath(path), line, what, hint + extraHint);
   function isKept({ text, line }: Line): boolean {
     if (text.includes('\0')) {
       const hint = `If the file is UTF-16 ("Unicode" on Windows, or from PowerShell's >), save it as UTF-8.`;
-      throw refusal(line, 'has a NUL byte, which no argument can hold', hint);
+      throw buildError(line, 'has a NUL byte, which no argument can hold', hint);
     }
     if (text.trim() === '') return true;
-    if (isClosed) throw refusal(line, 'text follows the code fence that ends the input', 'Remove it.');
+    if (isClosed) throw buildError(line, 'text follows the code fence that ends the input', 'Remove it.');
     count++;
     if (!FENCE.test(text)) return true;
-    if (count === 2 && !isFenced) throw refusal(line, 'a code fence has text above it', 'Remove that text.');
+    if (count === 2 && !isFenced) throw buildError(line, 'a code fence has text above it', 'Remove that text.');
     [isClosed, isFenced] = [isFenced, isFenced || count === 1];
     return !isFenced;
   }
@@ -142,9 +153,8 @@ export async function* readUnfencedLines(path: string, signal: AbortSignal, orEl
   }
 }
 
-/** The lines that have anything. */
-export async function* readNonBlankLines(path: string, signal: AbortSignal, orElse = ''): AsyncGenerator<Line[]> {
-  for await (const lines of readUnfencedLines(path, signal, orElse))
+export async function* readNonBlankLines(path: string, signal: AbortSignal, extraHint = ''): AsyncGenerator<Line[]> {
+  for await (const lines of readUnfencedLines(path, signal, extraHint))
     yield lines.filter(({ text }) => text.trim() !== '');
 }
 

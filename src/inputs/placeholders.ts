@@ -14,11 +14,11 @@ const NAME = /^[\p{L}_][\p{L}\p{N}_-]*$/u;
 const AWK_WORDS = /^(?:print|printf|next|nextfile|exit|getline|[a-z]|\w+--)$/;
 const GNU_ONLY = /^\{(?:=.*=|-?\d+=.*=|\.{2,3}|\/\.{2,3}|\+\/|\+\.{1,3}|##|0[#%])\}/s;
 
-/** Bare, a plain word here could lengthen a variable's name, name a home, or make an assignment or a descriptor. */
+/** After or before such text, an unquoted value could lengthen a variable's name, name a home folder, or make an assignment or a descriptor. */
 const JOINS_BEFORE = /(?:\$(?:\w|\{[#%]\})*|~\w*|\[[^\s\]]*)$/;
+const JOINS_AFTER = /^\w*(?:\+?=|[<>])/;
 /** A task's or slot's number completes the name of a variable that it follows, as in `$GPU_{%}`. */
 const VARIABLE_BEFORE = /(?<!\$)\$[A-Za-z_](?:\w|\{[#%]\})*$/;
-const JOINS_AFTER = /^\w*(?:\+?=|[<>])/;
 
 const FIRST_WORD = /^([^\s;&|()<>`]*)(.*)$/s;
 const LAST_WORD = /^(.*[\s;&|()<>`]|)(.*)$/s;
@@ -66,7 +66,7 @@ export function parseCommand(command: string | null, shape: InputShape, warn: Wa
   const parts: Template['parts'] = [];
   let copied = 0;
   const endsInComment = walkShell(command, (place) => {
-    const found = placeholderAt(command, place, shape, warn);
+    const found = parsePlaceholder(command, place, shape, warn);
     if (!found) return 0;
     const { at, inBackquotes, delimiter } = place;
     parts.push(command.slice(copied, at) + (place.afterBackslash ? '\\' : ''));
@@ -74,7 +74,7 @@ export function parseCommand(command: string | null, shape: InputShape, warn: Wa
     const word = command.slice(command.lastIndexOf(' ', at) + 1, at);
     const joined = JOINS_BEFORE.test(word) || JOINS_AFTER.test(command.slice(copied));
     const endsName = ['task', 'slot'].includes(found.field.kind) && VARIABLE_BEFORE.test(word);
-    // In a comment it stands for nothing, but still keeps the input from being appended.
+    // A placeholder in a comment stands for nothing, but still keeps the input from being appended.
     if (place.quoting === 'comment') return found.length;
     const quoting = endsName ? 'none' : place.quoting === 'bare' && joined ? 'joined' : place.quoting;
     parts.push({ field: found.field, edit: found.edit, quoting, inBackquotes, delimiter });
@@ -82,7 +82,7 @@ export function parseCommand(command: string | null, shape: InputShape, warn: Wa
   });
   if (copied > 0) {
     parts.push(command.slice(copied));
-    return { shape, parts: shape.isBatch ? withWordsRepeated(parts) : parts };
+    return { shape, parts: shape.isBatch ? repeatJoinedText(parts) : parts };
   }
   const text = command.replace(/(?<!\\)\s+$/, '');
   if (endsInComment || /(?:^|[^\\])[;&|\\]$|<<.*\n/s.test(text.replace(/'[^']*'|"[^"]*"/g, 'x'))) {
@@ -95,7 +95,7 @@ export function parseCommand(command: string | null, shape: InputShape, warn: Wa
 }
 
 /** With `-N`, `--in={}` is a word for each input, as in GNU parallel. In `parts`, text and placeholders alternate. */
-function withWordsRepeated(parts: Template['parts']): Template['parts'] {
+function repeatJoinedText(parts: Template['parts']): Template['parts'] {
   const repeated = [...parts];
   for (const [at, part] of parts.entries()) {
     if (typeof part === 'string' || part.field.kind !== 'all' || !['bare', 'joined'].includes(part.quoting)) continue;
@@ -119,12 +119,12 @@ function withWordsRepeated(parts: Template['parts']): Template['parts'] {
   return repeated;
 }
 
-/** Text in which placeholders stand for their values as they are. */
+/** Parses text that no shell will read, so that its placeholders need no quoting. */
 export function parsePlain(text: string, shape: InputShape): Template {
   const parts: Template['parts'] = [];
   let copied = 0;
   for (const { index: at } of text.matchAll(/\{/g)) {
-    const found = placeholderAt(text, { at, quoting: 'bare' }, shape, () => {});
+    const found = parsePlaceholder(text, { at, quoting: 'bare' }, shape, () => {});
     if (!found) continue;
     parts.push(text.slice(copied, at), { field: found.field, edit: found.edit, quoting: 'none', inBackquotes: false });
     copied = at + found.length;
@@ -156,16 +156,16 @@ export function parsePath(flag: string, path: string, shape: InputShape): Templa
 
 type FoundPlaceholder = Pick<Placeholder, 'field' | 'edit'> & { length: number };
 
-function placeholderAt(
+function parsePlaceholder(
   text: string,
   { at, quoting }: Pick<BracePlace, 'at' | 'quoting'>,
   shape: InputShape,
   warn: Warn,
 ): FoundPlaceholder | undefined {
-  const [foreign] = GNU_ONLY.exec(text.slice(at)) ?? [];
-  if (foreign) {
+  const [gnuSyntax] = GNU_ONLY.exec(text.slice(at)) ?? [];
+  if (gnuSyntax) {
     throw usageError(
-      `${printable(foreign, 40)} is GNU parallel syntax that Drover lacks`,
+      `${printable(gnuSyntax, 40)} is GNU parallel syntax that Drover lacks`,
       'Use {}, {.}, {/}, {//}, {/.}, {#}, {%}, {1} or {name}, or let bash do it, as in: v={}; echo "${v%%.*}"',
     );
   }
@@ -176,7 +176,7 @@ function placeholderAt(
   if (body === '#' || body === '%') return { field: { kind: body === '#' ? 'task' : 'slot' }, edit: '', length };
   const [, name = '', suffix] = EDIT.exec(body) ?? [];
   // A column's own name may end in a dot.
-  const exact = columnNamed(body, shape);
+  const exact = findColumn(body, shape);
   if (exact && !/^-?\d+$/.test(body)) return { field: exact, edit: '', length };
   const quoted = quoting !== 'bare';
   const field = /^-?[1-9]\d*$/.test(name)
@@ -185,7 +185,7 @@ function placeholderAt(
   return field && { field, edit: EDITS.find((edit) => edit === suffix) ?? '', length };
 }
 
-/** `quotedBefore` is the text before it if it is in quotes, where it may be a count in a regular expression. */
+/** `quotedBefore` is the text before a placeholder that is in quotes, where `{2}` may be a count in a regular expression. */
 function positionField(position: number, { width, columns }: InputShape, quotedBefore: string): Field | undefined {
   if (columns.length > 0 && /(?:\]|\\[dws])$/.test(quotedBefore)) return undefined;
   if (width === null || Math.abs(position) <= width) return { kind: 'position', position };
@@ -196,7 +196,7 @@ function positionField(position: number, { width, columns }: InputShape, quotedB
   );
 }
 
-function columnNamed(name: string, { columns }: InputShape): Field | undefined {
+function findColumn(name: string, { columns }: InputShape): Field | undefined {
   const matches = columns.includes(name)
     ? [name]
     : columns.filter((column) => normalizeColumnName(column) === normalizeColumnName(name));
@@ -210,7 +210,7 @@ function columnNamed(name: string, { columns }: InputShape): Field | undefined {
 
 function namedField(name: string, shape: InputShape, quoted: boolean, warn: Warn): Field | undefined {
   if (name === '') return { kind: 'all' };
-  const column = columnNamed(name, shape);
+  const column = findColumn(name, shape);
   if (column) return column;
   const { columns } = shape;
   const isName = NAME.test(name);
@@ -237,13 +237,13 @@ function findNearestColumn(name: string, columns: string[]): string | undefined 
   const typed = normalizeColumnName(name);
   const scored = columns.map((column) => {
     const folded = normalizeColumnName(column);
-    // Two letters swapped are one slip, though two edits.
+    // Two letters swapped are one typo, though two edits.
     return {
       column,
-      slips: sorted(folded) === sorted(typed) ? 1 : distance(folded, typed),
+      typos: sorted(folded) === sorted(typed) ? 1 : distance(folded, typed),
       allowed: Math.floor(folded.length / 3),
     };
   });
-  return scored.filter(({ slips, allowed }) => slips <= Math.min(2, allowed)).toSorted((a, b) => a.slips - b.slips)[0]
+  return scored.filter(({ typos, allowed }) => typos <= Math.min(2, allowed)).toSorted((a, b) => a.typos - b.typos)[0]
     ?.column;
 }

@@ -1,7 +1,7 @@
 import { usageError } from '../model/errors.ts';
 import { type InputSource, type SourceValue, VALUES_PER_BATCH } from './source.ts';
 
-/** `1-1000`, `0-100:5`, `10-1` or `-5-5`. As in bash, `001-100` pads with zeros, and then the values are strings. */
+/** Reads a range such as `1-1000`, `0-100:5`, `10-1` or `-5-5`. As in bash, `001-100` pads with zeros, and then the values are strings. */
 export function rangeSource(text: string): InputSource {
   const [, firstText = '', lastText, stepText = 1] =
     /^(-?\d{1,15})(?:-|\.\.)(-?\d{1,15})(?::-?(\d{1,15}))?$/.exec(text.trim()) ?? [];

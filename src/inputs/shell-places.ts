@@ -6,9 +6,9 @@ export interface BracePlace {
   at: number;
   quoting: Exclude<Quoting, 'none' | 'joined'> | 'comment';
   inBackquotes: boolean;
-  /** It follows a backslash that would escape the quote with which a value begins. */
+  /** True if the brace follows a backslash that would escape the quote with which a value begins. */
   afterBackslash: boolean;
-  /** Of the here-document that it is in. */
+  /** The word that ends the here-document in which the brace stands. */
   delimiter: string | undefined;
 }
 
@@ -40,7 +40,7 @@ class Walker {
   #inBackquotes = false;
   #inTest = false;
   #delimiter: string | undefined;
-  /** Holds for everything inside a construct, whatever quotes are nested in it. */
+  /** The quoting that holds for everything inside the current construct, whatever quotes are nested in it. */
   #forced: 'arithmetic' | 'unquotable' | undefined;
   #hereDocuments: { delimiter: string; indented: boolean }[] = [];
 
@@ -49,20 +49,23 @@ class Walker {
     this.#visit = visit;
   }
 
-  /** Commands, up to and including `closer`. */
+  /** Walks commands, up to and including `closer`. */
   code(closer: '' | ')' | '`'): void {
     const text = this.#text;
     let parentheses = 0;
     let cases = 0;
     while (this.#at < text.length) {
       const char = text[this.#at];
-      if (char === closer && (closer === '`' || parentheses + cases === 0) && this.#take(closer)) return;
+      if (char === closer && (closer === '`' || parentheses + cases === 0)) {
+        this.#at++;
+        return;
+      }
       if (this.#at === 0 || WORD_BREAK.test(text[this.#at - 1] ?? '')) {
         if (char === '#' && text[this.#at - 2] !== '\\') {
           this.#comment(closer);
           continue;
         }
-        if (this.#take('((')) {
+        if (this.#accept('((')) {
           this.#within('arithmetic', () => this.#bracketed('(', ')', 2));
           continue;
         }
@@ -73,28 +76,28 @@ class Walker {
         else if (word) this.#inTest = word === '[[';
       }
       if (char === '(' || char === ')') parentheses = Math.max(0, parentheses + (char === '(' ? 1 : -1));
-      if (this.#take('\n')) this.#hereBodies();
-      else if (!this.#take('<<<') && !this.#hereOperator()) this.#step('bare');
+      if (this.#accept('\n')) this.#hereBodies();
+      else if (!this.#accept('<<<') && !this.#hereOperator()) this.#step('bare');
     }
-    if (closer) throw unclosed(closer === ')' ? '$(' : '`');
+    if (closer) throw unclosedError(closer === ')' ? '$(' : '`');
   }
 
-  /** One character, or one whole construct, outside single quotes. */
+  /** Walks one character, or one whole construct, outside single quotes. */
   #step(quoting: 'bare' | 'double'): void {
     if (quoting === 'double' && this.#text.startsWith('\\{', this.#at)) {
       this.#at++;
       this.#character(quoting, true);
-    } else if (this.#take('\\')) this.#at++;
-    else if (this.#take('$((')) this.#within('arithmetic', () => this.#bracketed('(', ')', 2));
-    else if (this.#take('$[')) this.#within('arithmetic', () => this.#bracketed('[', ']', 1));
-    else if (this.#take('${')) this.#within('unquotable', () => this.#bracketed('{', '}', 1, quoting));
-    else if (this.#take('$(')) this.code(')');
-    else if (this.#take('`')) this.#backquotes();
-    else if (this.#take('$$')) return;
+    } else if (this.#accept('\\')) this.#at++;
+    else if (this.#accept('$((')) this.#within('arithmetic', () => this.#bracketed('(', ')', 2));
+    else if (this.#accept('$[')) this.#within('arithmetic', () => this.#bracketed('[', ']', 1));
+    else if (this.#accept('${')) this.#within('unquotable', () => this.#bracketed('{', '}', 1, quoting));
+    else if (this.#accept('$(')) this.code(')');
+    else if (this.#accept('`')) this.#backquotes();
+    else if (this.#accept('$$')) return;
     else if (quoting === 'double') this.#character(quoting);
-    else if (this.#take("$'")) this.#until("'", () => (this.#take('\\') ? this.#at++ : this.#character('ansi')));
-    else if (this.#take("'")) this.#until("'", () => this.#literal('single'));
-    else if (this.#take('"')) this.#until('"', () => this.#step('double'));
+    else if (this.#accept("$'")) this.#until("'", () => (this.#accept('\\') ? this.#at++ : this.#character('ansi')));
+    else if (this.#accept("'")) this.#until("'", () => this.#literal('single'));
+    else if (this.#accept('"')) this.#until('"', () => this.#step('double'));
     else this.#character(quoting);
   }
 
@@ -115,7 +118,7 @@ class Walker {
 
   /** Where bash expands nothing, `${1}` is still left alone: it is meant for some inner shell. */
   #literal(quoting: BracePlace['quoting']): void {
-    if (this.#text.startsWith('${}', this.#at) || !this.#take('${')) this.#character(quoting);
+    if (this.#text.startsWith('${}', this.#at) || !this.#accept('${')) this.#character(quoting);
   }
 
   #strictest(quoting: BracePlace['quoting']): BracePlace['quoting'] {
@@ -128,18 +131,18 @@ class Walker {
   }
 
   #until(closer: string, step: () => unknown): void {
-    while (!this.#take(closer)) {
-      if (this.#at >= this.#text.length) throw unclosed(closer);
+    while (!this.#accept(closer)) {
+      if (this.#at >= this.#text.length) throw unclosedError(closer);
       step();
     }
   }
 
   #bracketed(open: string, close: string, opened: number, quoting: 'bare' | 'double' = 'bare'): void {
     for (let depth = opened; depth > 0; ) {
-      if (this.#at >= this.#text.length) throw unclosed(open.repeat(opened));
-      if (this.#take(close)) depth--;
-      else if (open !== '{' && this.#take(open)) depth++;
-      else if (this.#take('"')) this.#until('"', () => this.#step('double'));
+      if (this.#at >= this.#text.length) throw unclosedError(open.repeat(opened));
+      if (this.#accept(close)) depth--;
+      else if (open !== '{' && this.#accept(open)) depth++;
+      else if (this.#accept('"')) this.#until('"', () => this.#step('double'));
       else this.#step(quoting);
     }
   }
@@ -158,7 +161,7 @@ class Walker {
     if (body.includes('\\')) {
       const end = this.#at + body.length;
       this.#within('unquotable', () => this.#upTo(end, 'bare'));
-      if (!this.#take('`')) throw unclosed('`');
+      if (!this.#accept('`')) throw unclosedError('`');
     } else {
       this.code('`');
     }
@@ -196,14 +199,15 @@ class Walker {
     this.#delimiter = undefined;
   }
 
-  #take(token: string): boolean {
+  /** Moves past the token if it comes next, and says whether it did. */
+  #accept(token: string): boolean {
     if (!this.#text.startsWith(token, this.#at)) return false;
     this.#at += token.length;
     return true;
   }
 }
 
-function unclosed(opener: string): Error {
+function unclosedError(opener: string): Error {
   return usageError(
     `the command has a ${opener} that is never closed`,
     'Its words are joined and read by bash, so quotes meant for bash must themselves be quoted.',

@@ -1,4 +1,4 @@
-/** One source of values, and the files and pipes that sources read. */
+/** What a source of values is, and how the file or pipe behind one is read. */
 import { constants, createReadStream, fstatSync, openSync, type Stats, statSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { addAbortSignal, type Readable } from 'node:stream';
@@ -19,6 +19,7 @@ export interface SourceValue {
 }
 
 export interface InputSource {
+  /** What messages call the source, such as its path. */
   label: string;
   batches: AsyncIterable<SourceValue[]> | Iterable<SourceValue[]>;
   columns: string[];
@@ -35,17 +36,21 @@ export function formatPath(path: string): string {
   return path === STDIN ? 'stdin' : printable(path, 200);
 }
 
+export function lineError(label: string, line: number, what: string, hint?: string): Error {
+  return inputError(`${label}, line ${line}: ${what}`, hint);
+}
+
 export function statInput(path: string): Stats {
   try {
     const stats = path === STDIN ? fstatSync(0) : statSync(bytesFromText(path));
     if (stats.isDirectory()) throw new Error('it is a folder');
     return stats;
   } catch (error) {
-    throw unreadable(path, error);
+    throw unreadableError(path, error);
   }
 }
 
-function unreadable(path: string, error: unknown): Error {
+function unreadableError(path: string, error: unknown): Error {
   return inputError(
     `cannot read ${formatPath(path)}: ${errorMessage(error)}`,
     `Check the path; a relative one starts from ${process.cwd()}.`,
@@ -65,21 +70,22 @@ export async function* readChunks(path: string, signal: AbortSignal): AsyncGener
     yield* addAbortSignal(signal, open(path, stats));
   } catch (error) {
     signal.throwIfAborted();
-    throw unreadable(path, error);
+    throw unreadableError(path, error);
   }
-  // Ctrl-C also ends the program that writes to the pipe. Its end must not pass for the end of the input.
+  // Ctrl-C also ends the program that writes to the pipe. These waits let the signal arrive, so that the end of the
+  // pipe does not pass for the end of the input.
   await setImmediate();
   await setImmediate();
   signal.throwIfAborted();
 }
 
-/** The first batch that has anything, and all the batches from it on. */
+/** Gives the first batch that is not empty, and all the batches from that one on. */
 export async function peek<Batch>(
   batches: AsyncGenerator<Batch>,
-  hasAnything: (batch: Batch) => boolean,
+  isNotEmpty: (batch: Batch) => boolean,
 ): Promise<[first: Batch | undefined, all: AsyncGenerator<Batch>]> {
   let next = await batches.next();
-  while (!next.done && !hasAnything(next.value)) next = await batches.next();
+  while (!next.done && !isNotEmpty(next.value)) next = await batches.next();
   const first = next.done ? undefined : next.value;
   async function* all(): AsyncGenerator<Batch> {
     if (first !== undefined) yield first;

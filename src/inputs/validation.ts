@@ -1,4 +1,4 @@
-/** Checking JSON that users write, with errors that give the path to the bad key. */
+/** Validates JSON that users write, with errors that give the path to the bad key. */
 import { closest, distance } from 'fastest-levenshtein';
 import * as v from 'valibot';
 import { printable } from '../model/bytes.ts';
@@ -19,7 +19,7 @@ export function integerBetween(least: number, most = 1e9): v.GenericSchema<numbe
   return v.pipe(v.number(message), v.integer(message), v.minValue(least, message), v.maxValue(most, message));
 }
 
-/** The message for an object that is none, lacks a key, or has one too many. */
+/** The message for a value that is no object, lacks a key, or has an unknown one. */
 export function objectKeyMessage(known: object): (issue: v.BaseIssue<unknown>) => string {
   const keys = Object.keys(known);
   return ({ expected, input }) => {

@@ -3,6 +3,7 @@
  * It is taken apart as text and never parsed whole, so `1.0`, a 20-digit seed and the order of columns survive.
  */
 
+import { findClosingQuote } from './json.ts';
 import type { TaskOptions } from './resources.ts';
 import { formatTaskLabel, parseTaskLine } from './tasks.ts';
 import { MIB } from './units.ts';
@@ -11,7 +12,7 @@ import { isTagged, jsonOfValue } from './value.ts';
 export type Input = string;
 
 export const MAX_INPUT_BYTES = 16 * MIB;
-/** Of an input that has to be stored whole before any of it runs. */
+/** The most tasks of an input that has to be stored whole before any of it runs, as a graph has. */
 export const MAX_WHOLE_INPUT_TASKS = 20_000_000;
 
 /** Inputs as they are read, with the affinity key and the options of each if the run has them. */
@@ -21,7 +22,7 @@ export interface InputBatch {
   taskOptions?: (TaskOptions | null)[];
   /** The line on which each task of a task file begins, until the file has been checked. */
   lines?: number[];
-  /** No more tasks start until the input has ended, since its rest bears on their order. */
+  /** If true, no more tasks start until the input has ended, since its rest bears on their order. */
   needsWholeInput?: boolean;
   /** If the batch has been surveyed, this has the stored task for each input that has one, by the input's index. */
   matches?: Map<number, number>;
@@ -35,7 +36,7 @@ export function countInputChars({ inputs }: InputBatch): number {
 export interface InputShape {
   /** The input is an array of several values: from several sources, `--colsep` or `-N`. */
   grouped: boolean;
-  /** They are from `-N`, so text that is joined to `{}` is repeated for each. */
+  /** The values are from `-N`, so text that is joined to `{}` is repeated for each. */
   isBatch?: true;
   /** Objects and arrays are the user's JSON, and one argument each. Otherwise they are rows, an argument a cell. */
   json: boolean;
@@ -51,10 +52,13 @@ export interface InputShape {
 export interface TaskIdentity {
   /** The nth input with a key is the nth task that has it. */
   computeKey(input: Input): string;
-  /** With `--key`, a key may not repeat, and inputs that match may still make different commands. */
+  /** Present if the user names the tasks, by `--key` or by ids. */
   explicitKey?: {
+    /** Whether no other input may have this one's key. */
     isUnique: (input: Input) => boolean;
+    /** Builds the error for an input whose key has been used. */
     repeated: (input: Input) => Error;
+    /** Whether two inputs with the same key make different commands. */
     differs: (before: Input, now: Input) => boolean;
   };
 }
@@ -74,7 +78,7 @@ export function splitMembers(input: Input): Member[] {
   for (let at = 1; at < input.length; at++) {
     const char = input[at];
     if (char === '"') {
-      for (at++; at < input.length && input[at] !== '"'; at++) if (input[at] === '\\') at++;
+      at = findClosingQuote(input, at);
     } else if (char === '[' || char === '{') {
       depth++;
     } else if (depth > 0) {
@@ -109,7 +113,7 @@ export function splitValues(input: Input, shape: InputShape): Input[] {
   return shape.grouped ? splitMembers(input).map((member) => member.value) : [input];
 }
 
-/** The arguments that one of an input's values stands for. */
+/** The arguments that one value of an input stands for. */
 export function valueToWords(value: Input, shape: InputShape): string[] {
   if (shape.tasks) return [formatTaskLabel(parseTaskLine(value))];
   if (shape.json && isTagged(value)) return [jsonOfValue(value)];
@@ -155,10 +159,11 @@ export function canonicalInput(input: Input, shape: InputShape, columnOrderMatte
     if (!isCompound(value)) return shape.json && value[0] === '"' ? JSON.stringify(unquote(value)) : value;
     const all = splitMembers(value);
     // Columns such as n and N are told apart by their exact names.
-    const folds = !shape.json && new Set(all.map(({ name = '' }) => normalizeColumnName(name))).size === all.length;
+    const normalizes =
+      !shape.json && new Set(all.map(({ name = '' }) => normalizeColumnName(name))).size === all.length;
     const members = all.map(
       ({ name = '', value: member }) =>
-        `${JSON.stringify(folds ? normalizeColumnName(name) : name)}:${canonical(member)}`,
+        `${JSON.stringify(normalizes ? normalizeColumnName(name) : name)}:${canonical(member)}`,
     );
     if (value[0] === '{' && !columnOrderMatters) members.sort();
     return `${value[0]}${members.join()}`;

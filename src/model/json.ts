@@ -8,10 +8,11 @@ const NOT_FINITE = /^(?:NaN|-?Infinity)$/;
 /** The start of a string that stands for a number. Its random part keeps a user's string from being taken for one. */
 const MARK = `drover.number.${Math.random()}:`;
 
-function endOfString(text: string, start: number): number {
+/** The index of the quote that ends the string which begins at `start`. */
+export function findClosingQuote(text: string, start: number): number {
   let at = start + 1;
   while (at < text.length && text[at] !== '"') at += text[at] === '\\' ? 2 : 1;
-  return at + 1;
+  return at;
 }
 
 function replaceNumbers(text: string, replace: (number: string) => string): string {
@@ -19,7 +20,7 @@ function replaceNumbers(text: string, replace: (number: string) => string): stri
   let [replaced, copied] = ['', 0];
   for (let token = tokens.exec(text); token; token = tokens.exec(text)) {
     const [word] = token;
-    if (word === '"') tokens.lastIndex = endOfString(text, token.index);
+    if (word === '"') tokens.lastIndex = findClosingQuote(text, token.index) + 1;
     const replacement = word === '"' ? word : replace(word);
     if (replacement === word) continue;
     replaced += text.slice(copied, token.index) + replacement;

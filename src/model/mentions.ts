@@ -1,4 +1,4 @@
-/** This module parses a command to find the programs, paths and variables that it mentions. It looks at no file. */
+/** Finds the programs, paths and variables that a command mentions, by parsing it and without looking at any file. */
 import { basename, isAbsolute } from 'node:path';
 import { type Command, forEachChild, parse, type SyntaxNode, type Word, type WordPart } from 'unbash';
 import { SHELL_WORDS } from './shell-words.ts';
@@ -7,7 +7,7 @@ export interface Mention {
   /** A `command` is a program's name or path. An `output` is a path that the command says it will write. */
   role: 'command' | 'script' | 'argument' | 'output' | 'variable';
   text: string;
-  /** The argument of each `cd` that comes before it. */
+  /** The argument of each `cd` that comes before the mention. */
   cdPath: string[];
 }
 
@@ -30,7 +30,7 @@ function variableName(part: SyntaxNode): string | undefined {
   return part.type === 'ParameterExpansion' ? part.parameter : undefined;
 }
 
-/** Undefined if only the shell can tell, as for a pattern or a substitution. */
+/** Gives undefined if only the shell can tell the text, as for a pattern or a substitution. */
 function expandParts(parts: readonly WordPart[], env: Variables): string | undefined {
   let text = '';
   for (const part of parts) {
@@ -61,12 +61,9 @@ function classifyWords(words: (string | undefined)[]): Pick<Mention, 'role' | 't
   for (const word of words) {
     const value = word === undefined ? undefined : /^[\w-]+=(.*)$/s.exec(word)?.[1];
     if (value) uses.push({ role: 'argument', text: value });
-    if (word === '-c' || word === '-m' || word === '-e') expected = expected === 'script' ? 'argument' : expected;
-    if (
-      word?.startsWith('-') ||
-      (expected === 'command' && (value !== undefined || /^[\d.]+[smhd]?$/.test(word ?? '')) && word !== '.')
-    )
-      continue;
+    if (expected === 'script' && /^-[cme]$/.test(word ?? '')) expected = 'argument';
+    const isWrapperArgument = value !== undefined || (word !== '.' && /^[\d.]+[smhd]?$/.test(word ?? ''));
+    if (word?.startsWith('-') || (expected === 'command' && isWrapperArgument)) continue;
     const role: Mention['role'] = expected;
     if (word && (role !== 'command' || !SHELL_WORDS.has(word))) uses.push({ role, text: word });
     const program = basename(word ?? '');
@@ -109,8 +106,10 @@ export function findMentions(command: string, env: Variables): Mention[] {
     if (node.type === 'Redirect' && node.operator === '<') mention('argument', node.target);
     if (node.type === 'Redirect' && WRITES.has(node.operator)) mention('output', node.target);
     if (node.type === 'Assignment' && node.value.type === 'Word') mention('argument', node.value);
-    if (node.type === 'For') for (const word of node.wordlist ?? []) mention('argument', word);
-    if (node.type === 'For') assigned.add(node.name.value);
+    if (node.type === 'For') {
+      for (const word of node.wordlist ?? []) mention('argument', word);
+      assigned.add(node.name.value);
+    }
     const words = node.type === 'Command' ? expandCommand(node, env) : [];
     for (const use of classifyWords(words)) mentions.push({ ...use, cdPath });
     const module = findOptionValue(words, PYTHON, /^-m$/)?.replaceAll('.', '/');

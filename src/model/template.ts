@@ -18,10 +18,11 @@ export const MAX_COMMAND_CHARS = 64 * MIB;
 
 export type Field =
   | { kind: 'all' | 'task' | 'slot' }
-  /** From 1, or from -1 for the last. */
+  /** A position counts from 1, or backwards from -1 for the last. */
   | { kind: 'position'; position: number }
   | { kind: 'column'; column: string };
 
+/** The suffix in `{.}`, `{/}`, `{//}` or `{/.}`, as in GNU parallel. */
 export type PathEdit = '' | '.' | '/' | '//' | '/.';
 
 export interface Placeholder {
@@ -29,9 +30,9 @@ export interface Placeholder {
   edit: PathEdit;
   quoting: Quoting;
   inBackquotes: boolean;
-  /** The word that ends the here-document in which it stands. */
+  /** The word that ends the here-document in which the placeholder stands. */
   delimiter?: string;
-  /** The rest of its word, which each of its values gets. */
+  /** With `-N`, the rest of the placeholder's word, which is repeated around each value. */
   around?: [before: string, after: string];
 }
 
@@ -44,7 +45,7 @@ export interface TemplateValues {
   input: Input;
   task: number;
   slot: number;
-  /** Columns are paths in this folder. */
+  /** If this is given, the values of columns are paths in this folder. */
   columnFolder?: string;
 }
 
@@ -89,7 +90,7 @@ export function placeholderWords({ field, edit }: Placeholder, shape: InputShape
 export function fieldWords(
   field: Field,
   shape: InputShape,
-  { input, task, slot, columnFolder: under }: TemplateValues,
+  { input, task, slot, columnFolder }: TemplateValues,
 ): string[] {
   switch (field.kind) {
     case 'all':
@@ -99,7 +100,7 @@ export function fieldWords(
     case 'slot':
       return [String(slot)];
     case 'column':
-      return findCells(input, shape, field.column).map((cell) => (under ? `${under}/${cell}` : cell));
+      return findCells(input, shape, field.column).map((cell) => (columnFolder ? `${columnFolder}/${cell}` : cell));
     case 'position': {
       const member = splitMembers(input).at(field.position > 0 ? field.position - 1 : field.position);
       if (!member) return [];

@@ -3,6 +3,7 @@ import { printable } from '../../model/bytes.ts';
 import { inputError } from '../../model/errors.ts';
 import { isNumber, normalizeColumnName } from '../../model/input.ts';
 import type { Line } from '../lines.ts';
+import { lineError } from '../source.ts';
 import { fitsHeader, isFence, isPreambleComment, nonEmpty, parseRows, type Row, rowWidth } from './rows.ts';
 
 /** No line holds a NUL, so with this separator a table has one column. */
@@ -10,7 +11,7 @@ const NO_SEPARATOR = '\0';
 export const SECTION = /^\s*"?\[(\p{L}[^\],]*)\]"?[,;\s]*$/u;
 
 export interface TableRequest {
-  /** The column names that the command uses, folded. */
+  /** The column names that the command uses, normalized. */
   names: string[];
   /** True if the command takes a second or later cell by its position. */
   needsColumns: boolean;
@@ -73,45 +74,47 @@ export function chooseSection(lines: Line[], label: string, { section, names, co
 }
 
 /** The index of the header where no name of the command points to it. */
-function firstBelowTitles(rows: Row[], notes: boolean[]): number {
-  const widths = rows.map(({ cells }, at) => (notes[at] || nonEmpty(cells).every(isNumber) ? 0 : rowWidth(cells)));
+function guessHeaderIndex(rows: Row[], isCommentRow: boolean[]): number {
+  const widths = rows.map(({ cells }, at) =>
+    isCommentRow[at] || nonEmpty(cells).every(isNumber) ? 0 : rowWidth(cells),
+  );
   const first = Math.max(
     0,
     widths.findIndex((width) => width > 1),
-    notes.indexOf(false),
+    isCommentRow.indexOf(false),
   );
   const hasNumber = (at: number): boolean => rows[at]?.cells.some(isNumber) ?? true;
-  if (notes[first - 1] && hasNumber(first) && fitsHeader(rows[first]?.cells ?? [], rows[first - 1]?.cells ?? []))
+  if (isCommentRow[first - 1] && hasNumber(first) && fitsHeader(rows[first]?.cells ?? [], rows[first - 1]?.cells ?? []))
     return first - 1;
   const wider = widths.findIndex((width) => width > Math.max(1, widths[first] ?? 0));
   return !hasNumber(wider) && rows[wider]?.isAfterGap ? wider : first;
 }
 
 function layoutWithSeparator(lines: Line[], separator: string, request: TableRequest): Layout[] {
-  // A note is free text, in which a quote opens nothing.
+  // A comment is free text, in which a quote opens nothing.
   const texts = lines.map(({ text }) => (isPreambleComment(text, request.comments) ? text.replaceAll('"', '') : text));
   const from = lines[0]?.line ?? 1;
   const rows = parseRows(texts.join('\n'), from, separator).rows.filter(
     (row) => rowWidth(row.cells) > 0 && !isFence(row),
   );
-  const notes = rows.map(({ cells }) => isPreambleComment(cells.join(separator), request.comments));
-  const bodyOf = (at: number): Row[] => rows.filter((_, index) => index > at && !notes[index]);
+  const isCommentRow = rows.map(({ cells }) => isPreambleComment(cells.join(separator), request.comments));
+  const rowsBelow = (at: number): Row[] => rows.filter((_, index) => index > at && !isCommentRow[index]);
   const isQuoted = (row?: Row): boolean => texts[(row?.line ?? 0) - from]?.startsWith('"') ?? false;
   const isNumbered = (at: number): boolean =>
-    [0, 1].some((start) => bodyOf(at).every(({ cells }, nth) => cells[0] === String(start + nth)));
+    [0, 1].some((start) => rowsBelow(at).every(({ cells }, nth) => cells[0] === String(start + nth)));
   // A stray separator in each row also makes the header one cell short, so that alone does not prove R's row names.
-  function hasRowNames(at: number, width = rows[at]?.cells.length ?? 0, body = bodyOf(at)): boolean {
+  function hasRowNames(at: number, width = rows[at]?.cells.length ?? 0, body = rowsBelow(at)): boolean {
     const isShort = body.every(({ cells }) => cells.length === width + 1) && body.some(({ cells }) => cells[width]);
     if (!isShort || new Set(body.map(({ cells }) => cells[0])).size < body.length) return false;
     if (isQuoted(rows[at]) && body.every(isQuoted)) return true;
     return body.length > 1 && (separator === '\t' || (width > 1 && (separator === '  ' || isNumbered(at))));
   }
   const counts = rows.map(({ cells }) => countNames(cells, request.names));
-  const [named, top] = [counts.reduce((most, count) => Math.max(most, count), 0), notes.indexOf(false)];
+  const [named, top] = [counts.reduce((most, count) => Math.max(most, count), 0), isCommentRow.indexOf(false)];
   const isFromR = hasRowNames(top) && isNumbered(top);
-  const plain = isFromR ? top : firstBelowTitles(rows, notes);
+  const plain = isFromR ? top : guessHeaderIndex(rows, isCommentRow);
   const at = counts[plain] === named ? plain : counts.indexOf(named);
-  const [row, below] = [rows[at], bodyOf(at)];
+  const [row, below] = [rows[at], rowsBelow(at)];
   const names = headerNames(row?.cells ?? []).slice(Number(separator === '  ' && row?.cells[0] === '#'));
   const cells = hasRowNames(at, names.length) ? ['', ...names] : names;
   // Spaces are as likely to be within the cells of one column, so they separate only where something else says so.
@@ -122,7 +125,7 @@ function layoutWithSeparator(lines: Line[], separator: string, request: TableReq
   return [{ separator, header: { ...row, cells }, above: rows.slice(0, at), below, matchedNames: named }];
 }
 
-/** Merits are compared in order, and more is better. A tab is hardly ever part of a cell, and a space often is. */
+/** Sorts the likelier layout first. The criteria are compared in order, and more is better. A tab is hardly ever part of a cell, and a space often is. */
 function compareLayouts(...pair: [Layout, Layout]): number {
   const [a = [], b = []] = pair.map(({ matchedNames: named, separator, header, below }) => [
     named,
@@ -131,7 +134,7 @@ function compareLayouts(...pair: [Layout, Layout]): number {
     Number(separator === '\t') - Number(separator.startsWith(' ')),
     -header.line,
   ]);
-  return b.map((merit, at) => merit - (a[at] ?? 0)).find(Boolean) ?? 0;
+  return b.map((score, at) => score - (a[at] ?? 0)).find(Boolean) ?? 0;
 }
 
 /** A function would get `alpha method` over `0.1 a` as one column, and `Sample ID` over `Patient 1` looks the same. */
@@ -140,8 +143,10 @@ function refuseAmbiguousSpaces({ separator, header, below, matchedNames: named }
   const width = countWords(header);
   const alike = below.filter((row) => countWords(row) >= width);
   if (separator !== NO_SEPARATOR || named > 0 || width < 2 || alike.length <= below.length / 2) return;
-  throw inputError(
-    `${label}, line ${header.line}: cannot tell whether "${printable(header.cells.join())}" is one column, or ${width} that spaces separate`,
+  throw lineError(
+    label,
+    header.line,
+    `cannot tell whether "${printable(header.cells.join())}" is one column, or ${width} that spaces separate`,
     "If it is several, save the table with commas or tabs, as R's write.csv does. If it is one, put its name in double quotes.",
   );
 }

@@ -1,14 +1,14 @@
 /** Cuts the lines of a table into rows of cells. */
 import { CsvError, parse } from 'csv-parse/sync';
-import { inputError } from '../../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../../model/input.ts';
 import { MIB } from '../../model/units.ts';
 import { FENCE, type Line } from '../lines.ts';
+import { lineError } from '../source.ts';
 
 const DIALECT = { record_delimiter: '\n', trim: true, relax_quotes: true, relax_column_count: true };
 /** A quoted cell as R's write.table makes it, with a backslash before each quote inside. */
 const R_CELL = /(?<=^|[,;\t ])"(?:\\"|[^"\n])*"(?=[,;\t ]|$)/gm;
-const doubled = (cell: string): string => cell.replace(/\\"(?!$)/g, '""');
+const doubleQuotes = (cell: string): string => cell.replace(/\\"(?!$)/g, '""');
 
 export interface Row {
   cells: string[];
@@ -17,7 +17,7 @@ export interface Row {
   isAfterGap: boolean;
 }
 
-type Parsed = { rows: Row[]; next: number; fault?: string };
+type ParsedRows = { rows: Row[]; next: number; errorCode?: string };
 
 export const nonEmpty = (cells: string[]): string[] => cells.filter((cell) => cell !== '');
 export const rowWidth = (cells: string[]): number => cells.findLastIndex((cell) => cell !== '') + 1;
@@ -35,11 +35,14 @@ export const isPreambleComment = (text: string, comments: string[]): boolean =>
  * out, but a row with a quoted cell is not empty. `next` is the first line that was not read. A separator of two spaces
  * stands for any run of them.
  */
-export function parseRows(text: string, from: number, separator: string, comment?: string): Parsed {
+export function parseRows(text: string, from: number, separator: string, comment?: string): ParsedRows {
   const rows: Row[] = [];
   let [next, isAfterGap] = [from, false];
   let texts: string[] | undefined;
-  const hasQuote = (line: number): boolean => (texts ??= text.split('\n'))[line - 1]?.includes('"') ?? false;
+  function hasQuote(line: number): boolean {
+    texts ??= text.split('\n');
+    return texts[line - 1]?.includes('"') ?? false;
+  }
   const on_record = (record: string[], { lines }: { lines: number }): null => {
     const [cells, joined] = [separator === '  ' ? nonEmpty(record) : record, record.join('')];
     const isRule = separator === '|' && /^[:-]+$/.test(joined) && record.some((cell) => cell.length > 1);
@@ -50,12 +53,12 @@ export function parseRows(text: string, from: number, separator: string, comment
     return null;
   };
   try {
-    const standard = text.includes('\\"') ? text.replace(R_CELL, doubled) : text;
+    const standard = text.includes('\\"') ? text.replace(R_CELL, doubleQuotes) : text;
     parse(standard, { ...DIALECT, delimiter: separator[0], comment, comment_no_infix: true, on_record });
     return { rows, next };
   } catch (error) {
     if (!(error instanceof CsvError)) throw error;
-    return { rows, next, fault: error.code };
+    return { rows, next, errorCode: error.code };
   }
 }
 
@@ -63,26 +66,23 @@ export function parseRows(text: string, from: number, separator: string, comment
 export function rowReader(label: string, separator: string, comments: string[]): (lines: Line[] | null) => Row[] {
   // A quoted cell may go on in the next batch, so its row is held. That starts on line `from`.
   let [held, from] = ['', 0];
-  const badQuote = (line: number, what: string): Error =>
-    inputError(
-      `${label}, line ${line}: ${what}`,
-      'Quote the whole cell and double the quotes in it, or skip the row with --comment.',
-    );
+  const quoteError = (line: number, what: string): Error =>
+    lineError(label, line, what, 'Quote the whole cell and double the quotes in it, or skip the row with --comment.');
   return (lines) => {
-    if (!lines && held) throw badQuote(from, 'a quote is never closed');
+    if (!lines && held) throw quoteError(from, 'a quote is never closed');
     if (held.length > MAX_INPUT_BYTES) throw rowTooLongError(label, from);
     const [text, isOpen] = [lines?.map((line) => `${line.text}\n`).join('') ?? '', held !== ''];
     [held, from] = [held + text, isOpen ? from : (lines?.[0]?.line ?? 0)];
     if (isOpen && !text.includes('"')) return [];
-    const { rows, next, fault } = parseRows(held, from, separator, comments.find(Boolean));
-    if (fault && fault !== 'CSV_QUOTE_NOT_CLOSED') throw badQuote(next, 'text follows a closing quote');
-    const unread = fault ? held.split('\n').slice(next - from) : [];
+    const { rows, next, errorCode } = parseRows(held, from, separator, comments.find(Boolean));
+    if (errorCode && errorCode !== 'CSV_QUOTE_NOT_CLOSED') throw quoteError(next, 'text follows a closing quote');
+    const unread = errorCode ? held.split('\n').slice(next - from) : [];
     [held, from] = [unread.join('\n'), next];
     return rows;
   };
 }
 
 export function rowTooLongError(label: string, line: number): Error {
-  const message = `${label}, line ${line}: the row is over the limit of ${MAX_INPUT_BYTES / MIB} MiB`;
-  return inputError(message, 'Look for a quote that is never closed.');
+  const what = `the row is over the limit of ${MAX_INPUT_BYTES / MIB} MiB`;
+  return lineError(label, line, what, 'Look for a quote that is never closed.');
 }

@@ -4,13 +4,14 @@ import { inputError } from '../../model/errors.ts';
 import { plural } from '../../model/units.ts';
 import { type Line, readHead, readTableLines } from '../lines.ts';
 import type { Warn } from '../placeholders.ts';
-import { formatPath, type InputSource, type SourceValue } from '../source.ts';
+import { formatPath, type InputSource, lineError, type SourceValue } from '../source.ts';
 import { chooseSection, detectLayout, hasSections, type Layout, type TableRequest } from './layout.ts';
 import { fitsHeader, isPreambleComment, nonEmpty, type Row, rowReader, rowTooLongError, rowWidth } from './rows.ts';
 import { checkHeader, createRowFilter } from './suspect-rows.ts';
 
 const SAMPLE_LINES = 40;
 const ROW_NAME = 'rowname';
+/** A number with a decimal comma or a thousands mark, which most programs would misread. */
 const LOCAL_NUMBER = /^[+-]?(?:[\d.]+,\d+|\d{1,3}(?:[,\u00a0\u202f]\d{3})+(?:[.,]\d+)?)$/;
 
 export async function tableSource(
@@ -43,15 +44,16 @@ export async function tableSource(
 
   async function* batches(): AsyncGenerator<SourceValue[]> {
     const [read, isTask] = [rowReader(label, separator, comments), createRowFilter(layout, label, comments)];
-    let local: string | undefined;
-    function itemsOf(rows: Row[]): SourceValue[] {
+    let hasWarned = false;
+    function encodeRows(rows: Row[]): SourceValue[] {
       const tasks = rows.filter(isTask);
-      if (!local && (local = tasks.flatMap(({ cells }) => cells).find((cell) => LOCAL_NUMBER.test(cell))))
-        warn(`${label}: cells are text, so ${local} keeps its decimal comma or thousands mark`);
+      const local = hasWarned ? undefined : tasks.flatMap(({ cells }) => cells).find((cell) => LOCAL_NUMBER.test(cell));
+      if (local) warn(`${label}: cells are text, so ${local} keeps its decimal comma or thousands mark`);
+      hasWarned ||= local !== undefined;
       return tasks.map((row) => encodeRow(row, names, layout, label));
     }
-    yield itemsOf(read(head.filter(({ line }) => line >= header.line)));
-    for await (const lines of rest) yield itemsOf(read(lines));
+    yield encodeRows(read(head.filter(({ line }) => line >= header.line)));
+    for await (const lines of rest) yield encodeRows(read(lines));
     read(null);
   }
   return { label, batches: batches(), columns: nonEmpty(names) };
@@ -63,8 +65,10 @@ function encodeRow({ cells, line }: Row, names: string[], { separator, header }:
   if (isStray || !fitsHeader(cells, names)) {
     const count = `has ${plural(isStray ? rowWidth(cells) : cells.length, 'cell')}, but the header has ${rowWidth(names)}`;
     const what = fitsHeader(cells, names) ? 'has a value in a column with no name' : count;
-    throw inputError(
-      `${label}, line ${line}: ${what}: ${printable(cells.join(separator[0]))}`,
+    throw lineError(
+      label,
+      line,
+      `${what}: ${printable(cells.join(separator[0]))}`,
       `Name every column on line ${header.line}, row names too, and quote a cell that holds the separator. To skip a title or a note, give its start to --comment.`,
     );
   }

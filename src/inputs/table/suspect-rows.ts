@@ -3,6 +3,7 @@ import { printable } from '../../model/bytes.ts';
 import { inputError } from '../../model/errors.ts';
 import { isNumber } from '../../model/input.ts';
 import { shellWord } from '../../model/quote.ts';
+import { lineError } from '../source.ts';
 import { type Layout, SECTION } from './layout.ts';
 import { fitsHeader, isComment, isFence, isPreambleComment, nonEmpty, type Row, rowWidth } from './rows.ts';
 
@@ -16,10 +17,10 @@ const classifyCell = (cell = ''): string | undefined =>
 
 /** How many words of a row stand above a column of numbers, as names and units do. A row with a number has none. */
 function countLabels({ cells }: Row, below: Row[]): number {
-  const columnOf = (at: number): string[] =>
+  const listColumn = (at: number): string[] =>
     below.map((row) => row.cells[at] ?? '').filter((cell) => !MISSING.test(cell));
   const isLabel = (cell: string, at: number): boolean =>
-    !MISSING.test(cell) && columnOf(at).length > 0 && columnOf(at).every(isNumber);
+    !MISSING.test(cell) && listColumn(at).length > 0 && listColumn(at).every(isNumber);
   return cells.some(isNumber) ? 0 : cells.filter(isLabel).length;
 }
 
@@ -28,12 +29,12 @@ function suspectRowError(
   { separator }: Layout,
   { cells, line }: Row,
   why: string,
-  orElse = "To keep it, add --comment ''.",
+  otherHint = "To keep it, add --comment ''.",
 ): Error {
   const count = cells.findIndex(Boolean) + 1;
   const lead = cells.slice(0, count).join(separator) + (cells.length > count ? separator.trim() : '');
-  const hint = `To skip it, add --comment ${shellWord(lead.startsWith('#') ? '#' : lead)}. ${orElse}`;
-  return inputError(`${label}, line ${line}: "${printable(cells.join(separator[0]))}" ${why}`, hint);
+  const hint = `To skip it, add --comment ${shellWord(lead.startsWith('#') ? '#' : lead)}. ${otherHint}`;
+  return lineError(label, line, `"${printable(cells.join(separator[0]))}" ${why}`, hint);
 }
 
 /** Checks the header and the rows around it. Returns the rows above it that the user should be told are skipped. */
@@ -60,15 +61,15 @@ export function checkHeader(layout: Layout, label: string, comments: string[]): 
       ? titles.includes(row) && isFull(row) && countLabels(row, below) === 0
       : countLabels(header, below) === 0 && (isFull(row) || (isPlain && row.cells.length === 1));
   const isSetApart = above.at(-1)?.line !== header.line - 1;
-  const doubtful = skipped.find((row) => mayBeData(row) && (!isSetApart || isLikeData(row)));
-  if (doubtful) {
-    const orElse = named ? 'If it is data, put the header first.' : 'If it is the header, use one of its names.';
+  const suspect = skipped.find((row) => mayBeData(row) && (!isSetApart || isLikeData(row)));
+  if (suspect) {
+    const otherHint = named ? 'If it is data, put the header first.' : 'If it is the header, use one of its names.';
     throw suspectRowError(
       label,
       layout,
-      doubtful,
+      suspect,
       `may be no title, but is above the header on line ${header.line}`,
-      orElse,
+      otherHint,
     );
   }
   if (first === header || comments.includes('')) return skipped;
@@ -92,7 +93,7 @@ export function createRowFilter(layout: Layout, label: string, comments: string[
   const listsMethods = /^(?:total|sum|mean|average|median|min|max)$/i.test(below[0]?.cells.find(Boolean) ?? '');
   const headerText = names.join();
   let previous = header;
-  function doubtOf(row: Row, start = row.cells.find(Boolean) ?? ''): string | false {
+  function findSuspicion(row: Row, start = row.cells.find(Boolean) ?? ''): string | false {
     if (isFence(previous)) return 'follows the code fence that ends the table';
     if (row.cells[0]?.startsWith('#')) return 'begins with #, like a comment';
     const earlier = row.isAfterGap ? below.filter(({ line }) => line < row.line) : [];
@@ -106,8 +107,10 @@ export function createRowFilter(layout: Layout, label: string, comments: string[
     // Python's csv module writes a spacer as "", which is a value only in a table of one column.
     if (rowWidth(row.cells) === 0 && !fitsHeader(row.cells, header.cells)) return false;
     const isRepeat = names.length > 1 && nonEmpty(row.cells).join() === headerText;
-    const [suspect, doubt] = isRepeat ? [previous, isLone(previous) && 'looks like a title'] : [row, doubtOf(row)];
-    if (doubt && !comments.includes('')) throw suspectRowError(label, layout, suspect, doubt);
+    const [suspect, suspicion] = isRepeat
+      ? [previous, isLone(previous) && 'looks like a title']
+      : [row, findSuspicion(row)];
+    if (suspicion && !comments.includes('')) throw suspectRowError(label, layout, suspect, suspicion);
     previous = row;
     return !isRepeat && !isFence(row);
   };
