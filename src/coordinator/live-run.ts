@@ -95,7 +95,7 @@ export class LiveRun {
       this.#sweptAtMs = nowMs();
       writer.checkpoints.sweep();
     }
-    writer.saveDigest();
+    writer.saveStatistics();
     const activity = buildActivity();
     if (!activity || JSON.stringify(activity) === this.#savedActivity) return;
     this.#savedActivity = JSON.stringify(activity);

@@ -1,4 +1,7 @@
-/** Moves a run's tasks from its input into the store, and from the store into the scheduler's window. */
+/**
+ * The feeder moves a run's tasks from its input into the store, and from the store into the scheduler's task queues.
+ * Those hold a window of the waiting tasks, so memory does not grow with the run.
+ */
 import { setImmediate } from 'node:timers/promises';
 import { countInputChars, type InputBatch } from '../model/input.ts';
 import type { TaskOptions } from '../model/resources.ts';
@@ -14,7 +17,7 @@ import { Condition } from '../system/clock.ts';
 import { checkWholeInputLimit, exceeds, READ_AHEAD, spoolLongInput } from './read-ahead.ts';
 
 const WINDOW_TASKS = 8192;
-const MIN_TASKS_OF_A_KIND = 64;
+const MIN_TASKS_PER_CLASS = 64;
 const WINDOW_CHARS = 16 * MIB;
 /** Retries wait out their delay in memory. With this many windows of them, fresh tasks wait too. */
 const DELAYED_WINDOWS = 32;
@@ -24,7 +27,7 @@ const RELEASED_WINDOWS = 4;
 export interface TaskStream {
   batches: AsyncIterable<InputBatch>;
   readAhead: keyof typeof READ_AHEAD;
-  /** The whole input is in the store. That may be long after its end was taken. */
+  /** This is called once the whole input is in the store, which may be long after its end was taken. */
   onStored?: () => void;
 }
 
@@ -74,27 +77,27 @@ export class QueueFeeder {
     this.#announce();
   }
 
-  /** What the scheduler should hear at the start of a turn, if anything. */
+  /** Gives the event that the scheduler should get at the start of a turn, if any. */
   refill(run: Run): Event | undefined {
     const writer = this.#writer;
     this.#progressed.notify();
-    const kinds = [...writer.backlog.keys()];
-    const hungry = writer.awaitsWholeInput
+    const classes = [...writer.backlog.keys()];
+    const toRefill = writer.awaitsWholeInput
       ? []
-      : kinds.filter((kind) => this.#countRoom(run, kind, kinds.length, 1) > 0);
-    if (hungry.length === 0 && !this.#changed) return undefined;
-    const most = Math.ceil(Math.max(2 * MIN_TASKS_OF_A_KIND, WINDOW_TASKS / kinds.length));
-    const loaded = new Array<OpenTask>().concat(...hungry.map((kind) => writer.load(kind, most)));
+      : classes.filter((resourceClass) => this.#countRoom(run, resourceClass, classes.length, 1) > 0);
+    if (toRefill.length === 0 && !this.#changed) return undefined;
+    const most = Math.ceil(Math.max(2 * MIN_TASKS_PER_CLASS, WINDOW_TASKS / classes.length));
+    const loaded = new Array<OpenTask>().concat(...toRefill.map((resourceClass) => writer.load(resourceClass, most)));
     for (const { input } of loaded) this.#longestInput = Math.max(this.#longestInput, input.length);
     // A task that the scheduler has adopted is running already, whatever it comes after.
     const tasks = this.#blocked.block(loaded, writer.endPosition, (task) => run.tasks.has(task));
     this.#changed = false;
     const { waiting: open, totals, inputOpen, backlog } = writer;
-    if (backlog.size > 0 && hungry.length > 0) this.#wake();
+    if (backlog.size > 0 && toRefill.length > 0) this.#wake();
     const more = backlog.size + this.#blocked.unblocked.size > 0;
-    for (const [kind, count] of this.#blocked.unblocked)
-      if (kind !== '') backlog.set(kind, (backlog.get(kind) ?? 0) + count);
-    for (const kind of run.queues.keys()) if (!backlog.has(kind)) backlog.set(kind, 0);
+    for (const [resourceClass, count] of this.#blocked.unblocked)
+      if (resourceClass !== '') backlog.set(resourceClass, (backlog.get(resourceClass) ?? 0) + count);
+    for (const resourceClass of run.queues.keys()) if (!backlog.has(resourceClass)) backlog.set(resourceClass, 0);
     const blockedCount = this.#blocked.count;
     return {
       kind: 'tasksLoaded',
@@ -114,15 +117,20 @@ export class QueueFeeder {
     const blocked = this.#blocked;
     if (blocked.count + blocked.unblocked.size === 0) return undefined;
     const isIdle = run.isFullyLoaded && run.tasks.size === 0 && !run.stopping;
-    const released = blocked.release(settled, isIdle, (kind) =>
-      this.#countRoom(run, kind, Math.max(blocked.unblocked.size, this.#writer.backlog.size), RELEASED_WINDOWS),
+    const released = blocked.release(settled, isIdle, (resourceClass) =>
+      this.#countRoom(
+        run,
+        resourceClass,
+        Math.max(blocked.unblocked.size, this.#writer.backlog.size),
+        RELEASED_WINDOWS,
+      ),
     );
     this.#changed ||= settled.length + released.ready.length + released.skipped.length > 0;
     if (blocked.isBehind) this.#announce();
     return released;
   }
 
-  /** The ids that a task comes after, and whose tasks are not done. */
+  /** Gives the ids that a task comes after, and whose tasks are not done. */
   findUnmet(taskOptions: TaskOptions | undefined): string[] {
     return this.#blocked.findUnmet(taskOptions?.after ?? [], this.#writer.endPosition);
   }
@@ -131,11 +139,11 @@ export class QueueFeeder {
     this.#blocked.clear();
   }
 
-  /** How many more tasks the queue of a kind may take, if it may hold `windows` times its part of the window. */
-  #countRoom(run: Run, kind: string, kindCount: number, windows: number): number {
+  /** Counts how many more tasks a queue may take, if it may hold `windows` times its part of the window. */
+  #countRoom(run: Run, resourceClass: string, classCount: number, windows: number): number {
     const whole = Math.min(WINDOW_TASKS / 2, WINDOW_CHARS / this.#longestInput);
-    const part = Math.min(whole, Math.max(MIN_TASKS_OF_A_KIND, whole / kindCount));
-    const queue = run.queues.get(kind);
+    const part = Math.min(whole, Math.max(MIN_TASKS_PER_CLASS, whole / classCount));
+    const queue = run.queues.get(resourceClass);
     if (queue && queue.delayed >= DELAYED_WINDOWS * part) return 0;
     return Math.ceil(windows * part) - (queue ? countQueued(queue) : 0);
   }

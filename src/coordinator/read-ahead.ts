@@ -1,4 +1,4 @@
-/** How far the input is read ahead of the work, and the limit of one that must be read whole. */
+/** These limits say how far the input is read ahead of the work, and how large one may be that must be read whole. */
 import { DroverError, inputError } from '../model/errors.ts';
 import { countInputChars, type InputBatch, MAX_WHOLE_INPUT_TASKS } from '../model/input.ts';
 import { formatBytes, formatCount, MIB } from '../model/units.ts';
@@ -16,7 +16,7 @@ export const READ_AHEAD = {
   finite: { tasks: MAX_WHOLE_INPUT_TASKS, chars: 4096 * MIB },
 } satisfies Record<string, InputSize>;
 
-/** Whether so many of the tasks that have been read, if they are of the usual size, are more than the limit. */
+/** True if the waiting tasks, at the mean size of those that have been read, are more than the limit. */
 export function exceeds(limit: InputSize, waiting: number, read: InputSize): boolean {
   return waiting > limit.tasks || (read.chars * waiting) / read.tasks > limit.chars;
 }

@@ -119,7 +119,7 @@ export async function admit(store: Store, name: string, order: Order, source: So
     if (plan) bringUpToDate(store, database, plan);
     return store.openRun(name, spec);
   });
-  writer.keepDigest(store);
+  writer.keepStatistics(store);
   if (start.kind === 'resume') {
     if (start.failed) writer.retryFailed();
     if (start.replaced?.length) writer.dropTaskOptions(start.replaced);

@@ -3,9 +3,9 @@ import { printable } from '../../model/bytes.ts';
 import type { Prerequisite } from '../../model/prerequisites.ts';
 
 export interface Cause {
-  /** Tasks with the same gist are counted together, as in "S3, S7: input changed". */
+  /** Tasks with the same summary are counted together, as in "S3, S7: input changed". */
   summary: string;
-  /** These words are about the one task, and name the file. */
+  /** The detail is about the one task, and names the file. */
   detail: string;
   /**
    * A task that is `due` runs without asking. A change to `code`, or to anything else that all tasks share, and a change
@@ -14,7 +14,7 @@ export interface Cause {
   kind: 'due' | 'code' | 'data';
 }
 
-const due = (words: string): Cause => ({ summary: words, detail: words, kind: 'due' });
+const due = (text: string): Cause => ({ summary: text, detail: text, kind: 'due' });
 
 export const NEW = due('new');
 export const UNFINISHED = due('unfinished');
@@ -50,15 +50,15 @@ export function returnedGone(name: string): Cause {
 }
 
 export function prerequisiteChanged({ role, name }: Prerequisite, isShared: boolean): Cause {
-  const words = `${role === 'variable' ? 'the variable ' : role === 'sent' ? 'the sent file ' : ''}${shown(name)} changed`;
+  const text = `${role === 'variable' ? 'the variable ' : role === 'sent' ? 'the sent file ' : ''}${shown(name)} changed`;
   const isCode = isShared || role === 'program' || role === 'script';
   return isCode
-    ? { summary: words, detail: words, kind: 'code' }
-    : { summary: 'file changed', detail: words, kind: 'data' };
+    ? { summary: text, detail: text, kind: 'code' }
+    : { summary: 'file changed', detail: text, kind: 'data' };
 }
 
 /** `change` is how the run's description differs from the stored one. Its first line names what differs. */
 export function runChanged(change: string): Cause {
-  const words = `the run has another ${change.split('\n')[0]}`;
-  return { summary: words, detail: words, kind: 'code' };
+  const text = `the run has another ${change.split('\n')[0]}`;
+  return { summary: text, detail: text, kind: 'code' };
 }

@@ -16,19 +16,22 @@ import { parseStamps, type StampTables } from '../../store/write/stamp-tables.ts
 import { forEachConcurrently, isSameStamp, parseModifiedAtMs, statIfExists } from '../../system/stamps.ts';
 import { type Cause, inputChanged, outputGone, overwritten, prerequisiteChanged, returnedGone } from './causes.ts';
 
-/** A version of a shared prerequisite that is not the present one. */
+/** A stale version of a shared prerequisite differs from its present `stamp`. */
 export interface StaleVersion {
   version: StampVersion;
   stamp: string;
   cause: Cause;
-  /** It covers the attempts up to this id. */
+  /** The version covers the attempts up to this row. */
   lastAttemptRow: number;
 }
 
 export interface CheckResult {
   /** A cause that makes the task due comes first, and otherwise one of its data. */
   cause: Cause | undefined;
-  /** If its stamps should change, these are they: with the change accepted, and with only new declarations added. */
+  /**
+   * These are the task's new stamps, if they should change: with the change accepted, and with only new declarations
+   * added.
+   */
   restamped?: { attemptId: AttemptId; accepted: StampedPrerequisite[]; declared: StampedPrerequisite[] };
 }
 
@@ -44,7 +47,7 @@ export function mostPressing(causes: (Cause | undefined)[]): Cause | undefined {
 }
 
 /** An input that is declared only now has no earlier stamp. As in make, it has changed if it is newer than the result. */
-function newerInput(declaredLate: StampedPrerequisite[], { startedAtMs, stamps }: StoredTask): Cause | undefined {
+function findNewerInput(declaredLate: StampedPrerequisite[], { startedAtMs, stamps }: StoredTask): Cause | undefined {
   if (stamps === UNSTAMPED) return undefined;
   const newer = declaredLate.find(
     ({ role, stamp }) => role === 'input' && parseModifiedAtMs(stamp) > (startedAtMs ?? Infinity) + CLOCK_SLACK_MS,
@@ -69,7 +72,7 @@ export class StampChecker {
     this.#transferLog = transferLog;
   }
 
-  /** This comes before any task is inspected. */
+  /** This must be called before any task is checked. */
   async checkShared(): Promise<void> {
     const { shared } = this.#prerequisites;
     const versions = this.#stamps.readVersions();
@@ -83,16 +86,13 @@ export class StampChecker {
         prerequisite.role === 'input' ? inputChanged(prerequisite.name) : prerequisiteChanged(prerequisite, true);
       const others = own.filter((version) => !isSameStamp(stamp, version.stamp));
       // If some task has left the file alone, it is no log, and those that were running did not change it either.
-      const isRead =
-        others.some(({ lastAttemptRow: lastAttempt }) => lastAttempt !== null) &&
+      const isOnlyRead =
+        others.some(({ lastAttemptRow }) => lastAttemptRow !== null) &&
         own.some((version) => this.#stamps.hasSuccessWith(version));
-      for (const version of others)
-        this.stale.push({
-          version,
-          stamp,
-          cause,
-          lastAttemptRow: isRead ? Infinity : (version.lastAttemptRow ?? Infinity),
-        });
+      for (const version of others) {
+        const lastAttemptRow = isOnlyRead ? Infinity : (version.lastAttemptRow ?? Infinity);
+        this.stale.push({ version, stamp, cause, lastAttemptRow });
+      }
     });
   }
 
@@ -109,29 +109,32 @@ export class StampChecker {
     const { attemptId, attemptRow } = stored;
     if (this.stale.length + this.unstamped.length === 0) return undefined;
     const covering = this.stale.filter(
-      ({ version: { fromAttemptId, toAttemptId }, lastAttemptRow: lastAttempt }) =>
-        attemptId >= fromAttemptId && attemptId < (toAttemptId ?? Infinity) && attemptRow <= lastAttempt,
+      ({ version: { fromAttemptId, toAttemptId }, lastAttemptRow }) =>
+        attemptId >= fromAttemptId && attemptId < (toAttemptId ?? Infinity) && attemptRow <= lastAttemptRow,
     );
-    return newerInput(this.unstamped, stored) ?? mostPressing(covering.map(({ cause }) => cause));
+    return findNewerInput(this.unstamped, stored) ?? mostPressing(covering.map(({ cause }) => cause));
   }
 
-  /** `facts` are the task's as it is listed now. A file that is gone has not changed, since nothing could be run with it. */
-  async checkTask(stored: StoredTask, facts: TaskDescription): Promise<CheckResult> {
+  /**
+   * `description` is the task as the input now has it. A file that is gone has not changed, since nothing could be run
+   * with it.
+   */
+  async checkTask(stored: StoredTask, description: TaskDescription): Promise<CheckResult> {
     const { attemptId, stamps: json } = stored;
     const stamps = parseStamps(json);
-    const inputs = this.#prerequisites.listOwnInputs(facts);
+    const inputs = this.#prerequisites.listOwnInputs(description);
     const causes: Cause[] = [];
     const accepted: StampedPrerequisite[] = [];
-    for (const name of this.#prerequisites.listDeclared('out', facts))
+    for (const name of this.#prerequisites.listDeclared('out', description))
       if (!(await statIfExists(this.#prerequisites.resolvePath(name)))) return { cause: outputGone(name) };
     if (this.#overwritten.size > 0) {
-      const { reads, writes } = this.#prerequisites.findOwn(facts);
+      const { reads, writes } = this.#prerequisites.findOwn(description);
       const name = [...writes, ...reads.map((read) => read.name)].find((path) => this.#overwritten.has(path));
       if (name !== undefined) return { cause: overwritten(name) };
     }
     for (const earlier of stamps.filter(({ role }) => role !== 'output')) {
       if (earlier.role === 'returned') {
-        const gone = await this.#firstGone(facts.task);
+        const gone = await this.#findMissingReturned(description.task);
         if (gone === undefined) accepted.push(earlier);
         else causes.push(returnedGone(gone));
         continue;
@@ -145,12 +148,12 @@ export class StampChecker {
     }
     const isUnstamped = json === UNSTAMPED;
     const isNew = (name: string): boolean => inputs.includes(name) && !stamps.some((earlier) => earlier.name === name);
-    const reads = isUnstamped || inputs.some(isNew) ? this.#prerequisites.findOwn(facts).reads : [];
+    const reads = isUnstamped || inputs.some(isNew) ? this.#prerequisites.findOwn(description).reads : [];
     const added = await this.#stampLate(
-      facts.task,
+      description.task,
       reads.filter(({ role, name }) => isUnstamped || (role === 'input' && isNew(name))),
     );
-    const newer = newerInput(added, stored);
+    const newer = findNewerInput(added, stored);
     if (newer) return { cause: newer };
     if (causes.length + added.length === 0 && !isUnstamped) return { cause: undefined };
     return {
@@ -171,14 +174,14 @@ export class StampChecker {
   async #stampLate(task: number, reads: Prerequisite[]): Promise<StampedPrerequisite[]> {
     const stamps: StampedPrerequisite[] = [];
     for (const read of reads) {
-      if (read.role === 'returned' && (await this.#firstGone(task)) !== undefined) continue;
+      if (read.role === 'returned' && (await this.#findMissingReturned(task)) !== undefined) continue;
       const stamp = await this.#prerequisites.stamp(read);
       if (stamp !== undefined || read.role === 'input') stamps.push({ ...read, stamp: stamp ?? '' });
     }
     return stamps;
   }
 
-  async #firstGone(task: number): Promise<string | undefined> {
+  async #findMissingReturned(task: number): Promise<string | undefined> {
     for (const path of this.#transferLog.returnedBy(task))
       if (!(await statIfExists(path))) return relative(this.#prerequisites.resolvePath(''), path);
     return undefined;

@@ -63,7 +63,7 @@ export class Merger {
   constructor(coordinator: Coordinator, main: LiveRun, reduce: ReduceSpec) {
     const { store, writer: tasks, spec, execution } = main.options;
     const writer = store.openRun(mergesOf(execution.name), { ...spec, shape: MERGE_SHAPE });
-    writer.keepDigest(store);
+    writer.keepStatistics(store);
     this.#coordinator = coordinator;
     this.#main = main;
     this.#reduce = reduce;

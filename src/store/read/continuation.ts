@@ -1,4 +1,4 @@
-/** These are the reads and writes by which a stored run is reviewed before it is continued, and brought up to date. */
+/** These queries let a stored run be checked before it is continued. */
 import type { AttemptId } from '../../model/attempt.ts';
 import type { Input, TaskIdentity } from '../../model/input.ts';
 import type { TaskOptions } from '../../model/resources.ts';
@@ -6,12 +6,12 @@ import type { RunId, StoredTaskState } from '../../model/run.ts';
 import type { Columns, Database } from '../engine/database.ts';
 import { pageLength } from './store-reader.ts';
 
-/** A stored task, with its last attempt. */
+/** A stored task is read together with its last attempt. */
 export interface StoredTask {
   task: number;
   position: number;
   state: StoredTaskState;
-  /** A done task has the input that it ran with, and `relisted` is another that it has been listed with since. */
+  /** A done task keeps the input that it ran with. `latestInput` is another that has been matched to it since. */
   input: Input;
   latestInput: Input | null;
   /** These two are JSON. */
@@ -42,7 +42,7 @@ export function readStoredTasks(database: Database, run: RunId, tasks: number[])
   return database.rows(STORED_TASK, rest, JSON.stringify(tasks), run);
 }
 
-/** Pages of the numbers of all the run's tasks, those that have dropped out of its input included. */
+/** Gives pages of the numbers of all the run's tasks, those that have dropped out of its input included. */
 export function* pageTaskNumbers(database: Database, run: RunId): Generator<number[]> {
   const last = Number(database.value('SELECT max(task) FROM tasks WHERE run = ?', run));
   const length = pageLength(database, run, TASKS_PER_PAGE);
@@ -51,8 +51,8 @@ export function* pageTaskNumbers(database: Database, run: RunId): Generator<numb
 }
 
 /**
- * The tasks that come after a chosen one, directly or through others. The edges are indexed in temporary tables, so
- * memory does not grow with the graph.
+ * Finds the tasks that come after a chosen one, directly or through others. The edges are indexed in temporary tables,
+ * so memory does not grow with the graph.
  */
 export function* findDownstreamTasks(
   database: Database,
@@ -90,7 +90,7 @@ export function hasDependencies(database: Database, run: RunId): boolean {
   return database.value("SELECT 1 FROM tasks WHERE run = ? AND terms ->> '$.after' IS NOT NULL", run) !== undefined;
 }
 
-export function attemptIdsUnderWay(database: Database, run: RunId): Map<number, AttemptId> {
+export function readAttemptIdsUnderWay(database: Database, run: RunId): Map<number, AttemptId> {
   const columns = { task: 'task', attemptId: 'ticket' };
   const rows = database.rows<{ task: number; attemptId: AttemptId }>(columns, 'FROM assignments WHERE run = ?', run);
   return new Map(rows.map(({ task, attemptId }) => [task, attemptId]));
@@ -99,15 +99,15 @@ export function attemptIdsUnderWay(database: Database, run: RunId): Map<number, 
 const sameItems = (a: string[] = [], b: string[] = []): boolean =>
   a.length === b.length && new Set([...a, ...b]).size === new Set(a).size;
 
-/** How a stored task differs from the input that has been matched to it, if that matters to its result. */
+/** Says how a stored task differs from the input that has been matched to it, if that matters to its result. */
 export function compareWithInput(
   stored: Pick<StoredTask, 'input' | 'latestInput' | 'taskOptions'>,
-  listed: { input: Input; taskOptions: TaskOptions | null | undefined },
-  { explicitKey: byKey }: TaskIdentity,
+  current: { input: Input; taskOptions: TaskOptions | null | undefined },
+  { explicitKey }: TaskIdentity,
 ): 'after' | 'in' | 'command' | undefined {
   const before: TaskOptions = stored.taskOptions === null ? {} : JSON.parse(stored.taskOptions);
-  if (!sameItems(before.after, listed.taskOptions?.after)) return 'after';
-  if (before.in && listed.taskOptions?.in && !sameItems(before.in, listed.taskOptions.in)) return 'in';
-  const isAccepted = (input: Input | null): boolean => input !== null && !byKey?.differs(input, listed.input);
+  if (!sameItems(before.after, current.taskOptions?.after)) return 'after';
+  if (before.in && current.taskOptions?.in && !sameItems(before.in, current.taskOptions.in)) return 'in';
+  const isAccepted = (input: Input | null): boolean => input !== null && !explicitKey?.differs(input, current.input);
   return isAccepted(stored.input) || isAccepted(stored.latestInput) ? undefined : 'command';
 }

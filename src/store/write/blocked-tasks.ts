@@ -10,7 +10,7 @@ import { classifyRequest } from '../../model/resources.ts';
 import type { OpenTask, ReleasedTasks, RunId, SettledTask, StoredTaskState } from '../../model/run.ts';
 import type { Database, SqlValue } from '../engine/database.ts';
 import { pageLength } from '../read/store-reader.ts';
-import { OPEN_TASK, withTerms } from './task-loader.ts';
+import { OPEN_TASK, parseTaskOptions } from './task-loader.ts';
 
 /** A task that is to be skipped has the kind `SKIP`, its `error`, and in `cause` the id of the task at fault. */
 const TABLES = `CREATE TEMP TABLE IF NOT EXISTS blocked_tasks (
@@ -240,7 +240,7 @@ export class BlockedTasks {
     const rest = `FROM blocked_tasks b INDEXED BY unblocked_tasks CROSS JOIN tasks t ON t.run = b.run AND t.task = b.task
       WHERE b.run = ? AND b.kind = ? AND b.unmet = 0 ORDER BY b.lateness, b.rank LIMIT ?`;
     const limit = Math.min(most, this.#longestPage);
-    const tasks = withTerms(this.#database.rows<UnblockedTask>(UNBLOCKED_TASK, rest, this.#run, kind, limit));
+    const tasks = parseTaskOptions(this.#database.rows<UnblockedTask>(UNBLOCKED_TASK, rest, this.#run, kind, limit));
     const sql = 'DELETE FROM blocked_tasks WHERE run = ? AND task IN (SELECT value FROM json_each(?))';
     this.#database.run(sql, this.#run, JSON.stringify(tasks.map(({ task }) => task)));
     return tasks;

@@ -1,12 +1,11 @@
 /**
- * The tasks of a run that is being worked on, and their totals.
+ * The run writer stores the tasks of a live run, and keeps their totals.
  *
- * Each reading of the input is a listing, which gives its tasks positions before all earlier ones. Until the input has
- * ended, tasks of the previous listing that have not turned up stay in the stored totals and follow in order, so a
- * crash hides nothing.
+ * Each reading of the input gives its tasks positions before all earlier ones. Until the input has ended, tasks of the
+ * previous reading that have not turned up stay in the stored totals and follow in order, so a crash hides nothing.
  *
- * An adopted attempt may end before its task is listed. Such a task counts where it stands at that moment, is noted
- * in `endedEarly`, and is from then on like one that ended under an earlier coordinator.
+ * An adopted attempt may end before its task is read. Such a task counts where it stands at that moment, is noted in
+ * `endedBeforeRead`, and is from then on like one that ended under an earlier coordinator.
  */
 import type { Assignment, EndedAttempt } from '../../model/attempt.ts';
 import { printable } from '../../model/bytes.ts';
@@ -25,9 +24,9 @@ import { type RunChanges, writeRunChanges } from './changes.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import { InputMatcher } from './input-matcher.ts';
 import { markOutdated, reopenTasks, saveLatestInput } from './reopen.ts';
-import { OPEN_TASK, TaskLoader, withTerms } from './task-loader.ts';
+import { OPEN_TASK, parseTaskOptions, TaskLoader } from './task-loader.ts';
 
-const POSITIONS_PER_LISTING = 2 ** 32;
+const POSITIONS_PER_READING = 2 ** 32;
 const SHUFFLE_RANKS = 2 ** 48;
 
 const noTasks = (): Totals => ({ total: 0, done: 0, failed: 0, skipped: 0 });
@@ -38,30 +37,32 @@ export class RunWriter {
   readonly #database: Database;
   readonly #write: InTransaction;
   readonly #shuffle: boolean;
-  /** Of the tasks that are being run, which are those at positions from `from` up to but not including `end`. */
+  /** The totals count the tasks at positions from `firstPosition` up to but not including `endPosition`. */
   totals: Totals;
   firstPosition: number;
   endPosition: number;
   inputOpen = false;
-  /** Nothing is loaded until the input has ended. */
+  /** True if no task may be loaded until the input has ended. */
   awaitsWholeInput = false;
   meanInputChars = 0;
-  /** If set, it collects attempts as they are stored, for a reader that keeps up and would rather not read them back. */
+  /**
+   * If set, this collects attempts as they are stored, for a reader that keeps up and would rather not read them back.
+   */
   recentAttempts: { after: number; attempts: EndedAttempt[] }[] | undefined;
   readonly endedBeforeRead = new Set<number>();
-  /** How many done tasks the input has listed again. */
+  /** This many done tasks have turned up in the input again. */
   matchedDoneCount = 0;
-  /** It is called once, in the transaction that stores the first success of this writer's time. */
+  /** This hook is called once, in the transaction that stores this writer's first success. */
   onFirstSuccess: (() => void) | undefined;
   #inputComplete: boolean;
-  #leftover = noTasks();
-  #listedTo: number;
-  #listing: { matcher: InputMatcher; keying: TaskIdentity; onChange: OnChange; wasComplete: boolean } | undefined;
+  #unmatchedTotals = noTasks();
+  #storedEndPosition: number;
+  #reading: { matcher: InputMatcher; identity: TaskIdentity; onChange: OnChange; wasComplete: boolean } | undefined;
   #adopted = new Set<number>();
   #lastTask: number;
   #longestInput = 0;
   #longestResult = 0;
-  #digester: StatisticsWriter | undefined;
+  #statistics: StatisticsWriter | undefined;
   readonly #run: StoredRun;
   #loader: TaskLoader | undefined;
 
@@ -73,19 +74,22 @@ export class RunWriter {
     this.#write = write;
     this.#shuffle = run.spec.shuffle;
     this.totals = { total: run.total, done: run.done, failed: run.failed, skipped: run.skipped };
-    this.endPosition = this.#listedTo = run.endPosition;
+    this.endPosition = this.#storedEndPosition = run.endPosition;
     this.#inputComplete = run.inputComplete === 1;
-    const of = (aggregate: string): number =>
+    const select = (aggregate: string): number =>
       Number(database.value(`SELECT ${aggregate} FROM tasks WHERE run = ?`, run.id));
-    this.#lastTask = of('max(task)');
-    this.firstPosition = Math.min(this.endPosition, of('min(position)'));
+    this.#lastTask = select('max(task)');
+    this.firstPosition = Math.min(this.endPosition, select('min(position)'));
   }
 
   get waiting(): number {
     return countOpen(this.totals);
   }
 
-  /** The fewest that could be waiting once this listing has `total` tasks, if all the other stored ones are done. */
+  /**
+   * Gives the fewest tasks that could be waiting once `total` have been read, which is if all other stored ones are
+   * done.
+   */
   minWaitingAtTotal(total: number): number {
     return this.waiting + Math.max(0, total - this.#lastTask);
   }
@@ -94,32 +98,37 @@ export class RunWriter {
     return this.#lastTask > 0;
   }
 
-  /** For a run that anyone could look at. */
-  keepDigest(pool: StoreReader): void {
-    this.#write(() => (this.#digester = new StatisticsWriter(pool, this.#run)));
+  /** Statistics are kept only for a run that somebody could watch. */
+  keepStatistics(store: StoreReader): void {
+    this.#write(() => {
+      this.#statistics = new StatisticsWriter(store, this.#run);
+    });
   }
 
-  saveDigest(): void {
-    if (this.#digester?.isDue) this.#write(() => this.#digester?.save());
+  saveStatistics(): void {
+    if (this.#statistics?.isDue) this.#write(() => this.#statistics?.save());
   }
 
-  /** `surveyed` is the matcher of a survey, which has matched the first batches. `onChange` holds for the others. */
-  async beginInput(keying: TaskIdentity, surveyed?: InputMatcher, onChange: OnChange = 'refuse'): Promise<void> {
-    const matcher = surveyed ?? new InputMatcher(this.#database, this.id, keying);
-    this.#listing = { matcher, keying, onChange, wasComplete: this.#inputComplete };
-    this.#leftover = this.totals;
+  /**
+   * `planned` is the matcher of a continuation plan, which has matched the first batches. `onChange` holds for the
+   * others.
+   */
+  async beginInput(identity: TaskIdentity, planned?: InputMatcher, onChange: OnChange = 'refuse'): Promise<void> {
+    const matcher = planned ?? new InputMatcher(this.#database, this.id, identity);
+    this.#reading = { matcher, identity, onChange, wasComplete: this.#inputComplete };
+    this.#unmatchedTotals = this.totals;
     this.totals = noTasks();
-    this.firstPosition = this.endPosition =
-      (Math.floor(this.firstPosition / POSITIONS_PER_LISTING) - 1) * POSITIONS_PER_LISTING;
-    this.#loader = new TaskLoader(this.#database, this.id, { listedFrom: this.firstPosition });
+    this.firstPosition = (Math.floor(this.firstPosition / POSITIONS_PER_READING) - 1) * POSITIONS_PER_READING;
+    this.endPosition = this.firstPosition;
+    this.#loader = new TaskLoader(this.#database, this.id, { firstPosition: this.firstPosition });
     this.awaitsWholeInput = this.#shuffle;
     this.#inputComplete = false;
     this.inputOpen = true;
     this.#write(() => {
-      this.#digester?.forgetFailures();
-      this.#save();
+      this.#statistics?.forgetFailures();
+      this.#saveTotals();
     });
-    if (this.hasEverHadTasks && !surveyed) await matcher.indexStoredTasks(this.#listedTo);
+    if (this.hasEverHadTasks && !planned) await matcher.indexStoredTasks(this.#storedEndPosition);
   }
 
   /** Done tasks are kept as they are; failed, waiting and new ones will run. */
@@ -133,32 +142,29 @@ export class RunWriter {
       this.totals.total += inputs.length;
       if (matches.size === 0 && !affinities && !taskOptions && !this.#shuffle) this.#append(inputs);
       else this.#merge(batch, matches, done);
-      this.#save();
+      this.#saveTotals();
     });
   }
 
-  /** The input has ended. Tasks that it did not list drop out, but stay stored in case they come back. */
+  /** Tasks that the input lacked drop out, but stay stored in case they come back. Gives their totals. */
   endInput(): Totals {
-    const dropped = this.#leftover;
-    this.#listedTo = this.endPosition;
-    this.#leftover = noTasks();
+    const dropped = this.#unmatchedTotals;
+    this.#storedEndPosition = this.endPosition;
+    this.#unmatchedTotals = noTasks();
     this.#inputComplete = true;
     this.inputOpen = this.awaitsWholeInput = false;
-    this.#write(() => this.#save());
+    this.#write(() => this.#saveTotals());
     return dropped;
   }
 
   retryFailed(): void {
     this.#write(() => {
-      const reset = "UPDATE tasks SET state = 'waiting', failures = 0, losses = 0";
-      this.#database.run(
-        `${reset} WHERE run = ? AND position < ? AND state IN ('failed', 'skipped')`,
-        this.id,
-        this.endPosition,
-      );
+      const sql = `UPDATE tasks SET state = 'waiting', failures = 0, losses = 0
+        WHERE run = ? AND position < ? AND state IN ('failed', 'skipped')`;
+      this.#database.run(sql, this.id, this.endPosition);
       this.totals.failed = this.totals.skipped = 0;
-      this.#digester?.forgetFailures();
-      this.#save();
+      this.#statistics?.forgetFailures();
+      this.#saveTotals();
     });
   }
 
@@ -181,54 +187,55 @@ export class RunWriter {
     }
   }
 
-  /** The kinds of which the store has more waiting tasks, with how many. */
+  /** Gives the resource classes of which the store has more waiting tasks, with how many. */
   get backlog(): Map<string, number> {
-    return (this.#loader ??= new TaskLoader(this.#database, this.id, { end: this.endPosition })).backlog;
+    this.#loader ??= new TaskLoader(this.#database, this.id, { end: this.endPosition });
+    return this.#loader.backlog;
   }
 
-  /** The next waiting tasks of a kind, in order of execution. */
-  load(kind: string, most: number): OpenTask[] {
-    const bounds = { end: this.endPosition, ranksArePositions: this.#listing !== undefined && !this.#shuffle };
-    return this.#loader?.load(kind, most, bounds) ?? [];
+  /** Gives the next waiting tasks of a resource class, in order of execution. */
+  load(resourceClass: string, most: number): OpenTask[] {
+    const bounds = { end: this.endPosition, ranksArePositions: this.#reading !== undefined && !this.#shuffle };
+    return this.#loader?.load(resourceClass, most, bounds) ?? [];
   }
 
-  /** What an earlier coordinator had handed out. Attempts that another had overtaken are forgotten. */
+  /** Gives what an earlier coordinator had handed out. Attempts that another had overtaken are forgotten. */
   adoptAssignments(): (Assignment & OpenTask)[] {
     const overtaken = "(SELECT state FROM tasks t WHERE t.run = s.run AND t.task = s.task) != 'waiting'";
     this.#write(() => this.#database.run(`DELETE FROM assignments AS s WHERE run = ? AND ${overtaken}`, this.id));
-    const held = this.#database.rows<Assignment & OpenTask>(
+    const assignments = this.#database.rows<Assignment & OpenTask>(
       { ...OPEN_TASK, attemptId: 's.ticket', run: 's.run', attempt: 's.attempt', worker: 's.worker' },
       `FROM assignments s CROSS JOIN tasks t ON t.run = s.run AND t.task = s.task
        WHERE s.run = ? AND t.state = 'waiting' ORDER BY s.ticket`,
       this.id,
     );
-    this.#adopted = new Set(held.map(({ task }) => task));
-    return withTerms(held);
+    this.#adopted = new Set(assignments.map(({ task }) => task));
+    return parseTaskOptions(assignments);
   }
 
   dropAssignments(): void {
     this.#write(() => this.#database.run('DELETE FROM assignments WHERE run = ?', this.id));
   }
 
-  /** Part of a transaction. Attempts are numbered on from `lastAttempt`. */
-  apply(changes: RunChanges, lastAttempt: number): void {
-    writeRunChanges(this.#database, this.id, changes, lastAttempt);
+  /** The caller must have begun a transaction. Attempts get the rows after `lastRow`. */
+  apply(changes: RunChanges, lastRow: number): void {
+    writeRunChanges(this.#database, this.id, changes, lastRow);
     for (const { task } of changes.checkpoints) this.checkpoints.noteStored(task);
-    for (const attempt of changes.attempts) this.#count(attempt);
-    if (changes.attempts.length > 0) this.recentAttempts?.push({ after: lastAttempt, attempts: changes.attempts });
-    this.#digester?.add(changes.attempts, lastAttempt, changes.endings.length > 0);
-    for (const { ending } of changes.endings) this.#end(ending);
-    if (changes.attempts.length + changes.endings.length > 0) this.#save();
+    for (const attempt of changes.attempts) this.#countAttempt(attempt);
+    if (changes.attempts.length > 0) this.recentAttempts?.push({ after: lastRow, attempts: changes.attempts });
+    this.#statistics?.add(changes.attempts, lastRow, changes.endings.length > 0);
+    for (const { ending } of changes.endings) this.#saveEnding(ending);
+    if (changes.attempts.length + changes.endings.length > 0) this.#saveTotals();
   }
 
-  /** Part of a transaction. */
+  /** The caller must have begun a transaction. */
   noteSuccess(attempts: EndedAttempt[]): void {
     if (!this.onFirstSuccess || !attempts.some(({ leaves }) => leaves?.state === 'done')) return;
     this.onFirstSuccess();
     this.onFirstSuccess = undefined;
   }
 
-  #count({ task, leaves, unconfirmed, outcome }: EndedAttempt): void {
+  #countAttempt({ task, leaves, unconfirmed, outcome }: EndedAttempt): void {
     this.#longestResult = Math.max(this.#longestResult, (outcome.result ?? outcome.steps)?.length ?? 0);
     if (leaves?.state === 'done') this.checkpoints.dropValue(task);
     if (!leaves || leaves.state === 'waiting') return;
@@ -238,12 +245,12 @@ export class RunWriter {
       this.totals[leaves.state]++;
       return;
     }
-    if (position < this.#listedTo) this.#leftover[leaves.state]++;
+    if (position < this.#storedEndPosition) this.#unmatchedTotals[leaves.state]++;
     this.endedBeforeRead.add(task);
   }
 
-  #save(): void {
-    const sum = (count: keyof Totals): number => this.totals[count] + this.#leftover[count];
+  #saveTotals(): void {
+    const sum = (count: keyof Totals): number => this.totals[count] + this.#unmatchedTotals[count];
     this.#database.run(
       `UPDATE runs SET total = ?, done = ?, failed = ?, skipped = ?, listed_to = ?, input_complete = ?,
          longest_input = max(longest_input, ?), longest_result = max(longest_result, ?), updated_at = ?
@@ -252,7 +259,7 @@ export class RunWriter {
       sum('done'),
       sum('failed'),
       sum('skipped'),
-      this.#listedTo,
+      this.#storedEndPosition,
       Number(this.#inputComplete),
       this.#longestInput,
       this.#longestResult,
@@ -271,10 +278,10 @@ export class RunWriter {
     this.#write(() => this.#database.run('UPDATE runs SET merge = ? WHERE id = ?', JSON.stringify(merge), this.id));
   }
 
-  #end(ending: Ending): void {
+  #saveEnding(ending: Ending): void {
     // Input that was bad from the start has changed nothing.
     if (ending.kind === 'badInput' && this.totals.total === 0)
-      this.#inputComplete = this.#listing?.wasComplete ?? false;
+      this.#inputComplete = this.#reading?.wasComplete ?? false;
     this.#database.run('UPDATE runs SET ending = ?, activity = NULL WHERE id = ?', JSON.stringify(ending), this.id);
   }
 
@@ -316,7 +323,7 @@ export class RunWriter {
         json,
       ];
       (matches.has(index) ? known : fresh).push(row);
-      if (!done.has(task)) this.#loader?.noteListed(kind, task, taskOptions.priority);
+      if (!done.has(task)) this.#loader?.noteAdded(kind, task, taskOptions.priority);
     }
     this.#database.runForRows(
       'INSERT INTO tasks (run, task, position, rank, input, affinity, kind, lateness, id, terms) VALUES ?',
@@ -333,43 +340,46 @@ export class RunWriter {
     );
   }
 
-  /** The stored task for each input that has one, by the input's index. They leave the previous listing's totals, and those that are done join `done`. */
-  #match({ inputs, taskOptions, matches: surveyed }: InputBatch, done: Set<number>): Map<number, number> {
-    const matches = surveyed ?? this.#listing?.matcher.match(inputs) ?? new Map<number, number>();
+  /**
+   * Gives the stored task for each input that has one, by the input's index. Those tasks leave the previous reading's
+   * totals, and the ones that stay done are added to `done`.
+   */
+  #match({ inputs, taskOptions, matches: planned }: InputBatch, done: Set<number>): Map<number, number> {
+    const matches = planned ?? this.#reading?.matcher.match(inputs) ?? new Map<number, number>();
     if (matches.size === 0) return matches;
-    const { explicitKey: byKey } = this.#listing?.keying ?? {};
+    const { explicitKey } = this.#reading?.identity ?? {};
     const indexes = new Map([...matches].map(([index, task]) => [task, index]));
     for (const stored of readStoredTasks(this.#database, this.id, [...indexes.keys()])) {
       const { task, position, state } = stored;
       const index = indexes.get(task) ?? 0;
       const input = inputs[index] ?? stored.input;
-      const changed = state !== 'done' && (byKey?.differs(stored.input, input) ?? false);
+      const changed = state !== 'done' && (explicitKey?.differs(stored.input, input) ?? false);
       if (changed && state === 'waiting' && this.#adopted.has(task)) {
         // A worker may be running it with its old values, so the new ones make a task of their own.
         matches.delete(index);
         continue;
       }
-      if (state === 'done' && (surveyed || this.#staysDone(stored, input, taskOptions?.[index]))) {
+      if (state === 'done' && (planned || this.#staysDone(stored, input, taskOptions?.[index]))) {
         done.add(task);
         this.totals.done++;
         this.matchedDoneCount++;
-        if (byKey && input !== (stored.latestInput ?? stored.input))
+        if (explicitKey && input !== (stored.latestInput ?? stored.input))
           saveLatestInput(this.#database, this.id, task, input === stored.input ? null : input);
       } else {
         this.endedBeforeRead.delete(task);
         if (changed) this.checkpoints.drop(task);
       }
-      if (position >= this.#listedTo) continue;
-      this.#leftover.total--;
-      if (state !== 'waiting') this.#leftover[state]--;
+      if (position >= this.#storedEndPosition) continue;
+      this.#unmatchedTotals.total--;
+      if (state !== 'waiting') this.#unmatchedTotals[state]--;
     }
     return matches;
   }
 
-  /** Deals with a done task whose input came too late for the survey, as from a slow pipe. */
+  /** Deals with a done task whose input came too late for the continuation plan, as from a slow pipe. */
   #staysDone(stored: StoredTask, input: Input, taskOptions: TaskOptions | null | undefined): boolean {
-    const { keying, onChange } = this.#listing ?? {};
-    const difference = keying && compareWithInput(stored, { input, taskOptions }, keying);
+    const { identity, onChange } = this.#reading ?? {};
+    const difference = identity && compareWithInput(stored, { input, taskOptions }, identity);
     if (difference === undefined) return true;
     if (difference === 'command' && onChange === 'refuse') {
       throw inputError(
