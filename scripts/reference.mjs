@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { compileFunction } from 'node:vm';
 import { build } from 'esbuild';
 
-const ENTRY = `export * from './help.ts'; export { programOf } from './program.ts';`;
+const ENTRY = `export * from './help.ts'; export { buildProgram } from './program.ts';`;
 
 const sentence = (text) => text.replace(/^./, (first) => first.toUpperCase()).replace(/(?<!\.)$/, '.');
 const rowsOf = (items, termOf) => items.map((item) => [termOf(item), item.description]);
@@ -53,8 +53,8 @@ export async function readDefinitions() {
   });
   const module = {};
   compileFunction(outputFiles[0].text, ['module', 'require'])(module, createRequire(import.meta.url));
-  const { programOf, RUN_EXAMPLES, RUN_NOTES, ENVIRONMENT } = module.exports;
-  const program = programOf({ face: {} });
+  const { buildProgram, RUN_EXAMPLES, RUN_NOTES, ENVIRONMENT } = module.exports;
+  const program = buildProgram({ cli: {} });
   return {
     version: program.version(),
     about: program.description(),

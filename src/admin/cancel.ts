@@ -1,18 +1,18 @@
 import { writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Context } from '../client/start.ts';
-import { Coordinator } from '../coordinator/coordinator.ts';
 import { noChanges } from '../model/change.ts';
+import type { Context } from '../model/context.ts';
 import { DroverError } from '../model/errors.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { resolveRunName } from '../results/run-names.ts';
 import { type RunStatus, readRunStatus, watchRun } from '../results/status.ts';
+import type { PoolConfig, SiteChoice } from '../server/pool-server.ts';
+import { openPoolServer } from '../server/pool-server.ts';
 import { toStoreError } from '../store/engine/database.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { cancelRequestFile, findDatabase, folderOfPool, folderOfRun, removeStore } from '../store/layout.ts';
-import { readPilots } from '../store/read/pilots.ts';
 import { findRun } from '../store/read/runs.ts';
-import { Store } from '../store/store.ts';
+import type { Store } from '../store/store.ts';
 import { nowMs } from '../system/clock.ts';
 import { unlessMissing } from '../system/files.ts';
 
@@ -25,41 +25,42 @@ export async function cancelRun(typed: string | undefined, context: Context): Pr
   const status = (await askCoordinator(name, context)) ?? readRunStatus(name);
   if (status.coordinator || (status.state !== 'interrupted' && status.pilots.length === 0)) return status;
 
-  const store = await Store.open(folderOfRun(name), context);
-  try {
+  await endPilots({ ...context, folder: folderOfRun(name) }, 'the run was cancelled', (store) => {
     const run = findRun(store, name);
-    store.dismissPilots('the run was cancelled');
-    if (run && status.state === 'interrupted') {
-      const endings = [{ run: run.id, ending: { kind: 'cancelled' as const } }];
-      store.commit(undefined, [[store.openRun(name, run.spec), { ...noChanges(), endings }]]);
-    }
-    await endPilots(store, context);
-  } finally {
-    await store.close();
-  }
+    if (!run || status.state !== 'interrupted') return;
+    const endings = [{ run: run.id, ending: { kind: 'cancelled' as const } }];
+    store.commit(undefined, [[store.openRun(name, run.spec), { ...noChanges(), endings }]]);
+  });
   return readRunStatus(name);
 }
 
-function endPilots(store: Store, { notify }: Context): Promise<void> {
-  return new Coordinator({ store, where: store.settings.where, sites: [], folder: store.folder, notify }).serve();
+/** Ends the pilots of a store that has no coordinator, with a pool that has no site and no run. True if all are gone. */
+async function endPilots(
+  config: Omit<PoolConfig, 'isShared' | 'chooseSites'>,
+  reason: string,
+  prepare?: (store: Store) => void,
+): Promise<boolean> {
+  const chooseSites = (store: Store): SiteChoice => {
+    store.dismissPilots(reason);
+    prepare?.(store);
+    return { where: store.settings.where, only: [], workdir: store.folder };
+  };
+  const pool = await openPoolServer({ ...config, isShared: false, chooseSites });
+  try {
+    await pool.start().serve().served;
+  } finally {
+    await pool.close();
+  }
+  return !pool.hasLeftPilots;
 }
 
 /** Ends the pilots of a standing pool that has crashed. False if there is no such pool. */
 export async function stopDeadPool(name: string, context: Context): Promise<boolean> {
   const folder = folderOfPool(name);
   if (name.includes('/') || !findDatabase(folder) || findLiveOwner(folder)) return false;
-  const store = await Store.open(folder, { ...context, forgetful: true });
-  try {
-    store.dismissPilots('the pool was stopped');
-    await endPilots(store, context);
-  } finally {
-    await store.close();
-  }
+  await endPilots({ ...context, folder, forgetful: true }, 'the pool was stopped');
   return true;
 }
-
-/** Makes the command do `removeAbandonedPool`, for the folder that follows. */
-export const ABANDONED_FLAG = '--abandoned-pool';
 
 /** Ends the pilots of a pool whose script has ended and, if they are all gone, removes it. */
 export async function removeAbandonedPool(folder: string, context: Context): Promise<boolean> {
@@ -71,15 +72,7 @@ export async function removeAbandonedPool(folder: string, context: Context): Pro
     if (isPool) unlessMissing(() => removeStore(folder));
     return isPool;
   }
-  const store = await Store.open(folder, context);
-  let isClear = false;
-  try {
-    store.dismissPilots('its script had ended');
-    await endPilots(store, context);
-    isClear = readPilots(store, 'unended').length === 0;
-  } finally {
-    await store.close();
-  }
+  const isClear = await endPilots({ ...context, folder }, 'its script had ended');
   if (isClear) removeStore(folder);
   return isClear;
 }

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import type { Context } from '../client/start.ts';
+import type { Context } from '../model/context.ts';
 import { DroverError, errorCode } from '../model/errors.ts';
 import { resolveRunName } from '../results/run-names.ts';
 import { readRunStatus } from '../results/status.ts';

@@ -1,23 +1,26 @@
 /** Tries one pilot on a site from end to end, with the same coordinator as a run has, and says which step fails. */
+
 import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
-import type { Context } from '../client/start.ts';
-import { Coordinator } from '../coordinator/coordinator.ts';
+import { resolveBroadcast } from '../client/resolve-run.ts';
+import type { Coordinator } from '../coordinator/coordinator.ts';
+import type { Context } from '../model/context.ts';
 import { DroverError } from '../model/errors.ts';
 import type { PilotFault, PilotInfo } from '../model/pilot.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { keepAlive } from '../model/timers.ts';
 import { formatBytes, formatDuration, plural, SECOND_MS } from '../model/units.ts';
+import { parseRequest } from '../options/request.ts';
 import type { WorkerView } from '../scheduler/explain/snapshot.ts';
 import type { SiteFailure } from '../scheduler/state.ts';
-import { broadcastOf } from '../server/service.ts';
+import { openPoolServer } from '../server/pool-server.ts';
 import { resolveSites } from '../server/sites.ts';
 import { checkCommands } from '../sites/check.ts';
 import { getSiteType } from '../sites/registry.ts';
 import { resolvePoolOptions } from '../sites/specs.ts';
-import { pilotFile, removeStore, scriptPoolsFolder } from '../store/layout.ts';
+import { pilotFile, scriptPoolsFolder } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';
-import { Store } from '../store/store.ts';
+import type { Store } from '../store/store.ts';
 import { nowMs } from '../system/clock.ts';
 import { readIfExists } from '../system/files.ts';
 
@@ -112,16 +115,16 @@ class SiteTrial {
     }
     const programs = getSiteType(this.#spec.type).commands?.(this.#spec) ?? [];
     this.#pass('scheduler commands', programs.join(', ') || 'none are needed');
-    const store = await Store.open(join(scriptPoolsFolder(), randomUUID()), { ...this.#context, disposable: true });
-    const coordinator = new Coordinator({
-      store,
-      where,
-      sites: [this.#spec],
-      folder: process.cwd(),
+    const pool = await openPoolServer({
+      folder: join(scriptPoolsFolder(), randomUUID()),
+      signal: this.#context.signal,
       notify: () => {},
-      standing: true,
+      disposable: true,
+      isShared: true,
+      chooseSites: () => ({ where, only: [this.#spec], workdir: process.cwd() }),
     });
-    const served = keepAlive(coordinator.serve());
+    const { store, coordinator } = pool.start().serve();
+    const served = keepAlive(pool.served);
     try {
       const worker = await Promise.race([
         this.#awaitWorker(coordinator, store, timeoutMs),
@@ -129,16 +132,12 @@ class SiteTrial {
       ]);
       if (worker) await this.#tryTask(coordinator, worker);
     } finally {
-      const jobs = readPilots(store, 'unended').filter(({ job }) => job !== null);
-      coordinator.close();
-      await served.catch(() => {});
-      const isClear = readPilots(store, 'unended').length === 0;
+      const { hasSubmittedPilot } = pool;
+      await Promise.allSettled([pool.close(), served]);
       const { message = '', detail, commands = [] } = coordinator.view.cancelFailures[0] ?? {};
       const remedy = commands.length > 0 ? ['To remove it:', ...commands].join('\n  ') : undefined;
-      if (!isClear) this.#tell({ step: 'cancel', ok: false, message, detail, remedy });
-      else if (jobs.length > 0) this.#tell({ step: 'cancel', ok: true, message: 'the pilot is gone' });
-      await store.close();
-      if (isClear) removeStore(store.folder);
+      if (pool.hasLeftPilots) this.#tell({ step: 'cancel', ok: false, message, detail, remedy });
+      else if (hasSubmittedPilot) this.#tell({ step: 'cancel', ok: true, message: 'the pilot is gone' });
     }
   }
 
@@ -198,7 +197,7 @@ class SiteTrial {
 
   async #tryTask(coordinator: Coordinator, worker: WorkerView): Promise<void> {
     const [outcome] = await coordinator.broadcast(
-      broadcastOf(TEST_COMMAND, TASK_TIMEOUT_MS).work,
+      (await resolveBroadcast(parseRequest({ command: TEST_COMMAND }, 'broadcast'), 'runner', () => {})).work,
       [{ worker: worker.id, slot: 1 }],
       TASK_TIMEOUT_MS,
     );

@@ -6,7 +6,7 @@ import { usageError } from '../model/errors.ts';
 import { TASK_STATES, type TaskState } from '../model/views.ts';
 import * as values from '../options/values.ts';
 
-const { oneOf, valueOf } = values;
+const { oneOf, named } = values;
 const added = (text: string, earlier: string[] = []): string[] => [...earlier, text];
 
 function condition(text: string, earlier: Choice['where'] = []): Choice['where'] {
@@ -27,10 +27,10 @@ export function addChoiceOptions(command: Command): () => Choice {
     .option(
       '--where <COLUMN=VALUE>',
       'by a column of the input; "input" is the whole line (repeat it to narrow)',
-      valueOf('--where', condition),
+      named('--where', condition),
     )
     .option('--failed', 'the tasks that failed, or were skipped for that')
-    .option('--state <STATE>', `by state: ${TASK_STATES.join(', ')}`, valueOf('--state', states))
+    .option('--state <STATE>', `by state: ${TASK_STATES.join(', ')}`, named('--state', states))
     .optionsGroup('Options:');
   return () => {
     const { task = [], where = [], failed, state = [] } = typed.opts();

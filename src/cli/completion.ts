@@ -1,7 +1,9 @@
 /** `drover completion`. A shell's script hands over the line so far, and shows what comes back. */
+
 import { Argument, Command, type CommandUnknownOpts, Option } from '@commander-js/extra-typings';
-import { poolNames, runNames, siteNames } from '../client/known.ts';
+import { poolNames, runNames, siteNames } from '../client/known-names.ts';
 import { useConfig } from '../options/config.ts';
+import { RUN_OPTION_ENTRIES } from '../options/run-options.ts';
 import type { Invocation } from './invocation.ts';
 
 /** The first line of an answer. After `words` come the candidates, each with a tab and what it means. */
@@ -61,27 +63,25 @@ end
 complete -c drover -f -a '(__drover_complete)' `,
 };
 
-const words = (list: string[]): Candidates => list.map((word) => [word]);
+const words = (list: readonly string[]): Candidates => list.map((word) => [word]);
 
-const CHOICES: Record<string, string[] | undefined> = {
-  '--format': ['text', 'jsonl', 'csv'],
-  '--keep-output': ['all', 'failed', 'none'],
+/** The site options' choices are here, since their table has none. */
+const SITE_CHOICES: Record<string, string[] | undefined> = {
   '--connect': ['tcp', 'attach'],
   '--script-by': ['stdin', 'path'],
-  '--container-runtime': ['docker', 'podman', 'apptainer'],
-  '--halt': ['now,fail=1', 'soon,fail=1'],
 };
 
-function valuesOf({ long = '', flags }: Option, config: string | undefined): Candidates {
+function completeValue({ long = '', flags }: Option, config: string | undefined): Candidates {
   if (long === '--pool') return words(poolNames());
   if (long === '--name' || flags.includes('<RUN>')) return words(runNames());
   if (flags.includes('<SITE>')) return words(siteNames(config));
   if (flags.includes('<DIR>')) return 'folders';
-  return /<(?:FILE|PATH|GLOB|COMMAND)/.test(flags) ? 'files' : words(CHOICES[long] ?? []);
+  const { choices } = [...RUN_OPTION_ENTRIES.values()].find(({ flag }) => flag === flags) ?? {};
+  return /<(?:FILE|PATH|GLOB|COMMAND)/.test(flags) ? 'files' : words(choices ?? SITE_CHOICES[long] ?? []);
 }
 
 /** `typed` are the words between the command's name and the one that is being completed. */
-function candidatesOf(command: CommandUnknownOpts, typed: string[], current: string): Candidates {
+function completeArgument(command: CommandUnknownOpts, typed: string[], current: string): Candidates {
   const takingValue = (word: string | undefined): Option | undefined =>
     command.options.find(({ long, short, required }) => required && word && [long, short].includes(word));
   const config = typed.find((_, at) => typed[at - 1] === '--config');
@@ -90,7 +90,7 @@ function candidatesOf(command: CommandUnknownOpts, typed: string[], current: str
   if (takesCommand && operands.length > 0) return 'files';
   useConfig(config);
   const option = takingValue(/^--[^=]*(?==)/.exec(current)?.[0] ?? typed.at(-1));
-  if (option) return valuesOf(option, config);
+  if (option) return completeValue(option, config);
   if (current.startsWith('-')) {
     const shown = command.createHelp().visibleOptions(command);
     return shown.flatMap(({ long, description }) => (long ? [[long, description]] : []));
@@ -101,28 +101,28 @@ function candidatesOf(command: CommandUnknownOpts, typed: string[], current: str
   return words(argument.name() === 'RUN' ? runNames() : (argument.argChoices ?? []));
 }
 
-function answerTo(line: string, program: CommandUnknownOpts): string[] {
+function completeLine(line: string, program: CommandUnknownOpts): string[] {
   // The last word may be empty, or have a quote that is still open.
   const split = `${line}\0`.match(/(?:'[^']*'?|"(?:[^"\\]|\\.)*"?|\\.|\S)+/gs) ?? [];
   const [, ...typed] = split.map((word) => word.replace(/\\(.)|['"\0]/gs, '$1'));
   const current = typed.pop() ?? '';
   const command = program.commands.find((candidate) => candidate.name() === typed[0]);
   const candidates: Candidates = command
-    ? candidatesOf(command, typed.slice(1), current)
+    ? completeArgument(command, typed.slice(1), current)
     : program.commands.map((each) => [each.name(), each.summary() || each.description()]);
   if (typeof candidates === 'string') return [candidates];
   const start = current.replace(/^--[^=]*=/, '');
   return ['words', ...candidates.filter(([word]) => word.startsWith(start)).map((pair) => pair.join('\t'))];
 }
 
-export function completionCommand({ face }: Invocation, program: CommandUnknownOpts): CommandUnknownOpts {
+export function completionCommand({ cli }: Invocation, program: CommandUnknownOpts): CommandUnknownOpts {
   return new Command('completion')
     .description("print a shell's script for completing commands, options, runs, sites and pools")
     .addArgument(new Argument('[SHELL]').choices(['bash', 'zsh', 'fish'] as const).default('bash' as const))
     .addOption(new Option('--line <TEXT>').hideHelp())
     .action((shell, { line }) =>
-      face.terminal.print(
-        line === undefined ? SCRIPTS[shell].replaceAll('@{', '${').trimEnd() : answerTo(line, program).join('\n'),
+      cli.terminal.print(
+        line === undefined ? SCRIPTS[shell].replaceAll('@{', '${').trimEnd() : completeLine(line, program).join('\n'),
       ),
     );
 }

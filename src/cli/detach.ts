@@ -2,14 +2,17 @@
  * `--detach`: the same command goes on in a process with no terminal. Its arguments travel over a pipe, since `--env`
  * may hold secrets. The first process stays until the run is stored, so that a mistake is still reported to the user.
  */
+
 import { spawn } from 'node:child_process';
 import { appendFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
-import type { Session } from '../client/session.ts';
+import type { SubmittedRun } from '../client/submit.ts';
 import { DroverError } from '../model/errors.ts';
 import { SECOND_MS } from '../model/units.ts';
-import type { Face } from './face.ts';
+import { PoolServer } from '../server/pool-server.ts';
+import { coordinatorLog, folderOfRun } from '../store/layout.ts';
+import type { CliContext } from './cli-context.ts';
 
 export const BACKGROUND_FLAG = '--in-background';
 /** How long the first process waits for the input to end and a pilot to be taken. */
@@ -21,8 +24,8 @@ const ToForeground = v.union([v.object({ said: v.string() }), v.object({ started
 export function detach(
   args: string[],
   readsStdin: boolean,
-  face: Face,
-  onStarted = (name: string): Promise<void> => face.terminal.print(name),
+  cli: CliContext,
+  onStarted = (name: string): Promise<void> => cli.terminal.print(name),
 ): Promise<number> {
   const stdio: ('inherit' | 'ignore' | 'ipc' | number)[] = [readsStdin ? 'inherit' : 'ignore', 'ignore', 'ignore'];
   // As in -a <(find .)
@@ -32,12 +35,12 @@ export function detach(
     detached: true,
     stdio: [...stdio, 'ipc'],
   });
-  face.context.signal.addEventListener('abort', () => child.kill(face.stoppedBy));
+  cli.context.signal.addEventListener('abort', () => child.kill(cli.stoppedBy));
   child.send(args);
   return new Promise((resolve, reject) => {
     child.on('message', (raw) => {
       const message = v.parse(ToForeground, raw);
-      if ('said' in message) face.say(message.said);
+      if ('said' in message) cli.say(message.said);
       else onStarted(message.started).then(() => resolve(0), reject);
     });
     child.on('error', reject);
@@ -50,12 +53,12 @@ export function detach(
 
 /** The background process's side. */
 export class Background {
-  #session: Pick<Session, 'logFile'> | undefined;
+  #logFile: string | undefined;
   #announced = false;
   #sent: Promise<void> = Promise.resolve();
 
-  constructor(face: Face) {
-    face.say = (message) => {
+  constructor(cli: CliContext) {
+    cli.say = (message) => {
       this.#log(message);
       if (!this.#announced) this.#send({ said: message });
     };
@@ -65,12 +68,13 @@ export class Background {
     return new Promise((resolve) => process.once('message', (raw) => resolve(v.parse(v.array(v.string()), raw))));
   }
 
-  async attend(session: Session, work: Promise<number>): Promise<number> {
-    this.#session = session;
-    void this.#announceWhenSettled(session);
-    const status = await work;
+  async follow(submitted: SubmittedRun, following: Promise<number>): Promise<number> {
+    const { name } = submitted.run;
+    this.#logFile = coordinatorLog(folderOfRun(name));
+    void this.#announceWhenSettled(submitted);
+    const status = await following;
     // Failed tasks are the run's news, and not that of starting it.
-    if (status <= 1) this.announce(session);
+    if (status <= 1) this.announce(name);
     return status;
   }
 
@@ -78,20 +82,22 @@ export class Background {
     return this.#sent;
   }
 
-  async #announceWhenSettled(session: Session): Promise<void> {
-    // A standing pool has settled already.
-    if (session.handOver) return this.announce(session);
-    const untilMs = performance.now() + SETTLING_MS;
-    do await sleep(20);
-    while (performance.now() < untilMs && session.progress.activity && !session.isUnderWay);
-    if (session.progress.activity) this.announce(session);
-  }
-
-  announce(started: Pick<Session, 'name' | 'logFile'>): void {
-    const { name } = started;
-    this.#session = started;
+  /** Lets the first process print the name of the run or pool and exit. Later messages go to the log in `folder`. */
+  announce(name: string, folder = folderOfRun(name)): void {
+    this.#logFile = coordinatorLog(folder);
     if (!this.#announced) this.#send({ started: name });
     this.#announced = true;
+  }
+
+  async #announceWhenSettled({ run, pool }: SubmittedRun): Promise<void> {
+    // A standing pool has settled already.
+    if (!(pool instanceof PoolServer)) return this.announce(run.name);
+    const untilMs = performance.now() + SETTLING_MS;
+    const isStarting = ({ activity, inputOpen } = run.progress): boolean =>
+      activity !== undefined && (inputOpen || !pool.hasSubmittedPilot);
+    do await sleep(20);
+    while (performance.now() < untilMs && isStarting());
+    if (run.progress.activity) this.announce(run.name);
   }
 
   #send(message: v.InferOutput<typeof ToForeground>): void {
@@ -100,7 +106,7 @@ export class Background {
 
   #log(message: string): void {
     try {
-      if (this.#session) appendFileSync(this.#session.logFile, `${new Date().toISOString()} ${message}\n`);
+      if (this.#logFile) appendFileSync(this.#logFile, `${new Date().toISOString()} ${message}\n`);
     } catch {
       // A full disk is reported by the store, and a removed run needs no log.
     }

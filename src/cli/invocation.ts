@@ -1,9 +1,9 @@
+import type { CliContext } from './cli-context.ts';
 import type { Background } from './detach.ts';
-import type { Face } from './face.ts';
 
 /** What each command is given. */
 export interface Invocation {
-  face: Face;
+  cli: CliContext;
   args: string[];
   /** Set in the process that `--detach` started. */
   background: Background | undefined;

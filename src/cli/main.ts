@@ -1,17 +1,19 @@
 /** The `drover` command. */
+
 import { readFileSync } from 'node:fs';
 import { CommanderError } from '@commander-js/extra-typings';
-import { ABANDONED_FLAG, removeAbandonedPool } from '../admin/cancel.ts';
+import { removeAbandonedPool } from '../admin/cancel.ts';
+import { ABANDONED_FLAG } from '../client/pool-guard.ts';
 import { textFromBytes } from '../model/bytes.ts';
 import { DroverError, errorCode, formatError } from '../model/errors.ts';
 import { dropDeadTerminals } from '../system/hang-up.ts';
 import { startThreadPool } from '../system/limits.ts';
+import { CliContext, statusOfSignal } from './cli-context.ts';
 import { BACKGROUND_FLAG, Background } from './detach.ts';
-import { Face, statusOfSignal } from './face.ts';
-import { mistakeOf } from './mistakes.ts';
 import { EXIT } from './output/summary.ts';
 import { OutputClosed } from './output/terminal.ts';
-import { programOf } from './program.ts';
+import { explainParseError } from './parse-errors.ts';
+import { buildProgram } from './program.ts';
 
 /** These errors can strike any call, and are no bug. */
 const MACHINE_LIMITS: Record<string, string> = {
@@ -34,53 +36,53 @@ function exactArguments(): string[] {
     .slice(-args.length - 1, -1);
 }
 
-async function main(face: Face, background: Background | undefined): Promise<number> {
+async function main(cli: CliContext, background: Background | undefined): Promise<number> {
   let status: number = EXIT.done;
   const args = (await background?.arguments()) ?? exactArguments();
   startThreadPool(FILE_THREADS);
   if (args[0] === ABANDONED_FLAG)
-    return (await removeAbandonedPool(args[1] ?? '', face.context)) ? EXIT.done : EXIT.resumable;
+    return (await removeAbandonedPool(args[1] ?? '', cli.context)) ? EXIT.done : EXIT.resumable;
   const exit = (code: number): void => {
     status = code;
   };
-  const program = programOf({ face, args, background, exit });
+  const program = buildProgram({ cli, args, background, exit });
   try {
     await program.parseAsync(args, { from: 'user' });
   } catch (error) {
     if (!(error instanceof CommanderError)) throw error;
-    if (error.exitCode !== 0 && error.code !== 'commander.help') throw mistakeOf(error, args, program);
-    await face.terminal.flush();
+    if (error.exitCode !== 0 && error.code !== 'commander.help') throw explainParseError(error, args, program);
+    await cli.terminal.flush();
     return error.exitCode === 0 ? EXIT.done : EXIT.usage;
   }
   return status;
 }
 
-function statusOfError(error: unknown, face: Face): number {
+function statusOfError(error: unknown, cli: CliContext): number {
   if (error instanceof OutputClosed) return statusOfSignal('SIGPIPE');
   if (error instanceof DroverError) {
-    face.say(formatError(error));
+    cli.say(formatError(error));
     return ['USAGE', 'INPUT', 'LIVE'].includes(error.code) ? EXIT.usage : EXIT.resumable;
   }
-  if (face.stoppedBy) return statusOfSignal(face.stoppedBy);
+  if (cli.stoppedBy) return statusOfSignal(cli.stoppedBy);
   const limit = MACHINE_LIMITS[errorCode(error) ?? ''];
   if (limit && error instanceof Error) {
-    face.say(`stopped by ${limit}; stored results are safe.\n${error.message}`);
+    cli.say(`stopped by ${limit}; stored results are safe.\n${error.message}`);
     return EXIT.resumable;
   }
-  face.say(
+  cli.say(
     `stopped by a bug in Drover; stored results are safe.\n${error instanceof Error ? error.stack : String(error)}`,
   );
   return EXIT.resumable;
 }
 
-const face = new Face();
-const background = process.argv[2] === BACKGROUND_FLAG && process.send ? new Background(face) : undefined;
+const cli = new CliContext();
+const background = process.argv[2] === BACKGROUND_FLAG && process.send ? new Background(cli) : undefined;
 
 async function finish(status: number): Promise<never> {
-  await Promise.all([face.terminal.flushMessages(), background?.flushed()]);
+  await Promise.all([cli.terminal.flushMessages(), background?.flushed()]);
   process.exit(status);
 }
 
 process.on('exit', dropDeadTerminals);
-process.once('uncaughtException', (error) => void finish(statusOfError(error, face)));
-main(face, background).then(finish, (error: unknown) => finish(statusOfError(error, face)));
+process.once('uncaughtException', (error) => void finish(statusOfError(error, cli)));
+main(cli, background).then(finish, (error: unknown) => finish(statusOfError(error, cli)));

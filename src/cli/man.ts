@@ -6,7 +6,7 @@ import { Command } from '@commander-js/extra-typings';
 import { usageError } from '../model/errors.ts';
 import type { Invocation } from './invocation.ts';
 
-export function manCommand({ face: { terminal } }: Invocation): Command {
+export function manCommand({ cli: { terminal } }: Invocation): Command {
   return new Command('man')
     .description('show the man page or, into a file or a pipe, print its source')
     .action(async () => {

@@ -8,16 +8,16 @@ import { EXAMPLES } from './help.ts';
 import type { Invocation } from './invocation.ts';
 import { LongCommand } from './long-command.ts';
 import { manCommand } from './man.ts';
-import { manageCommands } from './manage.ts';
-import { poolCommands } from './pools.ts';
-import { logsCommand, resultsCommand } from './read.ts';
+import { seeingCommands } from './monitor-commands.ts';
+import { readConfigPath } from './option-flags.ts';
+import { poolCommands } from './pool-commands.ts';
+import { logsCommand, resultsCommand } from './result-commands.ts';
 import { redoCommand, resumeCommand } from './resume.ts';
 import { runCommand } from './run.ts';
-import { seeingCommands } from './see.ts';
-import { configOf } from './where.ts';
+import { manageCommands } from './run-admin-commands.ts';
 
-export function programOf(invocation: Invocation): Command {
-  const { terminal } = invocation.face;
+export function buildProgram(invocation: Invocation): Command {
+  const { terminal } = invocation.cli;
   const program = new LongCommand('drover')
     .description('Run very many commands on local cores, SSH hosts or a batch cluster, and lose none of the results.')
     .version(VERSION)
@@ -56,7 +56,7 @@ export function programOf(invocation: Invocation): Command {
   for (const command of [completionCommand(invocation, program), manCommand(invocation)])
     program.addCommand(command.copyInheritedSettings(program));
   program.hook('preAction', (_, command) => {
-    if (command.options.some(({ long }) => long === '--config')) useConfig(configOf(command));
+    if (command.options.some(({ long }) => long === '--config')) useConfig(readConfigPath(command));
   });
   return program;
 }

@@ -1,4 +1,5 @@
 /** What `run`, `resume` and `serve` can serve beside their work: the dashboard, and metrics. */
+
 import { spawn } from 'node:child_process';
 import { hostname } from 'node:os';
 import { createInterface } from 'node:readline';
@@ -6,11 +7,13 @@ import type { Command } from '@commander-js/extra-typings';
 import type { Dashboard } from '../dashboard/server.ts';
 import { DroverError, errorMessage } from '../model/errors.ts';
 import * as values from '../options/values.ts';
-import type { MetricsSource } from '../server/metrics-source.ts';
+import type { PoolHandle } from '../server/handles.ts';
+import { createMetricsSource } from '../server/metrics-source.ts';
+import { PoolServer } from '../server/pool-server.ts';
 import { userName } from '../system/user.ts';
-import type { Face } from './face.ts';
+import type { CliContext } from './cli-context.ts';
 
-export const port = (flag: string): ((text: string) => number) => values.valueOf(flag, values.wholeNumber(0, 65_535));
+export const port = (flag: string): ((text: string) => number) => values.named(flag, values.wholeNumber(0, 65_535));
 
 export function tunnelTo({ port: number }: Pick<Dashboard, 'port'>): string {
   const login = [userName() ?? [], hostname()].flat().join('@');
@@ -18,7 +21,7 @@ export function tunnelTo({ port: number }: Pick<Dashboard, 'port'>): string {
 }
 
 /** In a process of its own, so that no query of the page's can hold up the coordinator. It ends when this one does. */
-async function startDashboard(run: string | undefined, config: string | undefined, face: Face): Promise<void> {
+async function startDashboard(run: string | undefined, config: string | undefined, cli: CliContext): Promise<void> {
   const args = [
     'dashboard',
     '--json',
@@ -32,7 +35,7 @@ async function startDashboard(run: string | undefined, config: string | undefine
   });
   for await (const line of createInterface(child.stdout)) {
     const dashboard: Dashboard = JSON.parse(line);
-    return face.say(`the dashboard is at ${dashboard.url}\n${tunnelTo(dashboard)}`);
+    return cli.say(`the dashboard is at ${dashboard.url}\n${tunnelTo(dashboard)}`);
   }
   throw new DroverError('LINK', 'the dashboard did not start');
 }
@@ -40,8 +43,8 @@ async function startDashboard(run: string | undefined, config: string | undefine
 export interface Watchers {
   hasDashboard(): boolean;
   /** Before the run or the pool is opened. */
-  prepare(face: Face, where: { bind?: string; config?: string }): Promise<void>;
-  start(run: string | undefined, metricsSource: MetricsSource | undefined): Promise<void>;
+  prepare(cli: CliContext, where: { bind?: string; config?: string }): Promise<void>;
+  start(run: string | undefined, pool: PoolHandle): Promise<void>;
 }
 
 /** Adds `--dashboard` and `--metrics` to a command. */
@@ -57,18 +60,19 @@ export function addWatchOptions(command: Command): Watchers {
   let start: Watchers['start'] = () => Promise.resolve();
   return {
     hasDashboard: () => typed.opts().dashboard ?? false,
-    start: (run, metricsSource) => start(run, metricsSource),
-    async prepare(face, { bind, config }) {
+    start: (run, pool) => start(run, pool),
+    async prepare(cli, { bind, config }) {
       const { dashboard, metrics } = typed.opts();
       const server =
         metrics === undefined ? undefined : await (await import('../dashboard/metrics.ts')).serveMetrics(metrics, bind);
-      start = async (run, metricsSource) => {
+      start = async (run, pool) => {
+        const metricsSource = pool instanceof PoolServer ? createMetricsSource(pool.coordinator) : undefined;
         if (server && metricsSource) server.measure(metricsSource);
         if (server)
-          face.say(
+          cli.say(
             metricsSource ? server.scrapeHint : 'this run\'s metrics are its pool\'s: give --metrics to "drover serve"',
           );
-        if (dashboard) await startDashboard(run, config, face).catch((error: unknown) => face.say(errorMessage(error)));
+        if (dashboard) await startDashboard(run, config, cli).catch((error: unknown) => cli.say(errorMessage(error)));
       };
     },
   };

@@ -31,13 +31,13 @@ export async function checkTaskFile(
   isNewRun: boolean,
   stopped: AbortSignal,
 ): Promise<Batches> {
-  const graph = new GraphChecker((line) => `${formatPath(path)}, line ${line}`);
+  const graph = new GraphChecker((line) => (path && line ? `${formatPath(path)}, line ${line}` : 'an input'));
   const options = { folder: existsSync(runsFolder()) ? runsFolder() : tmpdir(), stopped };
   let needsWholeInput = false;
 
   async function* checkBatches(): Batches {
     const read = { tasks: 0, chars: 0 };
-    let needsCount = !isPipe && statInput(path).size > MIN_LINE_BYTES * MAX_WHOLE_INPUT_TASKS;
+    let needsCount = path !== undefined && !isPipe && statInput(path).size > MIN_LINE_BYTES * MAX_WHOLE_INPUT_TASKS;
     try {
       for await (const { lines, ...batch } of batches) {
         for (const [index, taskOptions] of batch.taskOptions?.entries() ?? [])
@@ -48,7 +48,7 @@ export async function checkTaskFile(
         read.chars += countInputChars(batch);
         if (graph.hasEdges || (needsWholeInput && isNewRun && !isPipe)) {
           // Checking as many lines as the limit takes minutes, and counting them takes seconds.
-          const tasks = needsCount ? await countObjectLines(path, stopped) : 0;
+          const tasks = needsCount && path ? await countObjectLines(path, stopped) : 0;
           checkWholeInputLimit(tasks, { tasks, chars: 0 });
           checkWholeInputLimit(read.tasks, read);
           needsCount = false;

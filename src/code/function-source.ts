@@ -17,12 +17,12 @@ export interface FunctionRequest extends Pick<FunctionSpec, 'file' | 'module' | 
   program: string | null;
 }
 
-export interface Prepared {
+export interface PreparedFunction {
   spec: FunctionSpec;
   code: Code | null;
 }
 
-export interface Source {
+export interface FunctionSource {
   code: Code;
   hash: string;
   entry?: string;
@@ -34,7 +34,7 @@ export function digest(...texts: string[]): string {
 
 type Stamp = [file: string, stamp: string];
 
-interface Stamped extends Source {
+interface Stamped extends FunctionSource {
   stamps: Stamp[];
   packageStamps: Stamp[];
   packagesDueAtMs: number;
@@ -46,7 +46,7 @@ const PACKAGE_CHECK_SHARE = 0.05;
 const built = new Map<string, Promise<Stamped>>();
 
 /** A file that has changed since `trustedBeforeMs` gets a stamp that never matches. */
-function stampOf(file: string, trustedBeforeMs = Infinity): string {
+function readStamp(file: string, trustedBeforeMs = Infinity): string {
   const stats = statSync(file, { throwIfNoEntry: false });
   return stats && stats.ctimeMs >= trustedBeforeMs && stats.ctimeMs <= Date.now()
     ? ''
@@ -54,17 +54,19 @@ function stampOf(file: string, trustedBeforeMs = Infinity): string {
 }
 
 /** `place` says where the function's Python modules are looked for. */
-export async function prepareFunction(request: FunctionRequest, place: Place): Promise<Prepared> {
+export async function prepareFunction(request: FunctionRequest, place: Place): Promise<PreparedFunction> {
   if (request.file === null) return { spec: { ...request, runner: 'other', hash: '' }, code: null };
   const module = request.module ?? moduleNamedBy(request.file, place.folder);
   const file = module === undefined ? realFile(request.file) : null;
   if (file !== null && !file.endsWith('.py')) {
-    const { code, hash } = await sourceOf(file, () => bundle({ entryPoints: [file] }, file));
+    const { code, hash } = await readSourceCached(file, () => bundle({ entryPoints: [file] }, file));
     return { spec: { ...request, file, runner: 'node', program: null, hash }, code };
   }
   const program = request.program ?? 'python3';
   const search = pythonSearchOf(file, module ?? null, place);
-  const { code, hash, entry } = await sourceOf(JSON.stringify([program, search]), () => gatherPython(program, search));
+  const { code, hash, entry } = await readSourceCached(JSON.stringify([program, search]), () =>
+    gatherPython(program, search),
+  );
   return { spec: { ...request, file: entry ?? file, module, runner: 'python', program, hash }, code };
 }
 
@@ -92,7 +94,7 @@ function realFile(file: string): string {
 }
 
 function isCurrent(known: Stamped): boolean {
-  const isSame = ([source, stamp]: Stamp): boolean => stampOf(source) === stamp;
+  const isSame = ([source, stamp]: Stamp): boolean => readStamp(source) === stamp;
   if (!known.stamps.every(isSame)) return false;
   const startedAtMs = nowMs();
   if (known.packageStamps.length === 0 || startedAtMs < known.packagesDueAtMs) return true;
@@ -102,7 +104,7 @@ function isCurrent(known: Stamped): boolean {
 }
 
 /** What `read` gave last time for this key, unless one of the files that went into it has changed. */
-export async function sourceOf(key: string, read: () => Promise<Bundle>): Promise<Source> {
+export async function readSourceCached(key: string, read: () => Promise<Bundle>): Promise<FunctionSource> {
   const earlier = built.get(key);
   const known = await earlier?.catch(() => undefined);
   if (known && isCurrent(known)) return known;
@@ -118,7 +120,7 @@ async function build(key: string, read: () => Promise<Bundle>): Promise<Stamped>
   if (Object.values(beside ?? {}).reduce((sum, { length }) => sum + length, text.length) > MAX_VALUE_BYTES)
     throw usageError(`with its imports, the function is over the limit of ${MAX_VALUE_BYTES / MIB} MiB`);
   const hash = digest(essence);
-  const stamp = (source: string): Stamp => [source, stampOf(source, startedAtMs)];
+  const stamp = (source: string): Stamp => [source, readStamp(source, startedAtMs)];
   return {
     code: { id: digest(key, text, hash, JSON.stringify(beside ?? {})), text, beside },
     hash,

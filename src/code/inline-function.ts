@@ -7,7 +7,7 @@ import { LRUCache } from 'lru-cache';
 import { usageError } from '../model/errors.ts';
 import { readIfExists } from '../system/files.ts';
 import { bundle } from './bundle.ts';
-import { digest, type Source, sourceOf } from './function-source.ts';
+import { digest, type FunctionSource, readSourceCached } from './function-source.ts';
 import { shadowedGlobals } from './scopes.ts';
 
 const MAX_REMEMBERED = 1000;
@@ -22,7 +22,7 @@ interface Inline {
   /** The globals that it names. */
   globals: string[];
   /** Undefined if it imports something, which may change. */
-  source?: Source;
+  source?: FunctionSource;
   /** For each stack from which it has been given, those of the names that meant something else there. */
   shadowed: Map<string, Promise<string[]>>;
 }
@@ -31,7 +31,10 @@ const inlines = new LRUCache<string, Inline>({ max: MAX_REMEMBERED });
 const checked = new WeakSet<Function>();
 
 /** `stack` gives a stack from the user's call. It is costly, and is asked for only when it is needed. */
-export function inlineSource(task: Function, stack: () => string | undefined): Source | Promise<Source> {
+export function inlineSource(
+  task: Function,
+  stack: () => string | undefined,
+): FunctionSource | Promise<FunctionSource> {
   const text = Function.prototype.toString.call(task);
   const inline: Inline = inlines.get(text) ?? { globals: globalsOf(text), shadowed: new Map() };
   inlines.set(text, inline);
@@ -39,7 +42,7 @@ export function inlineSource(task: Function, stack: () => string | undefined): S
   return checkedSource(task, text, inline, stack() ?? '');
 }
 
-async function checkedSource(task: Function, text: string, inline: Inline, stack: string): Promise<Source> {
+async function checkedSource(task: Function, text: string, inline: Inline, stack: string): Promise<FunctionSource> {
   const shadowed = inline.shadowed.get(stack) ?? shadowedGlobals(task, inline.globals);
   if (inline.shadowed.size >= MAX_REMEMBERED) inline.shadowed.clear();
   inline.shadowed.set(stack, shadowed);
@@ -49,7 +52,7 @@ async function checkedSource(task: Function, text: string, inline: Inline, stack
   const { file, line } = callerOf(stack);
   if (IMPORTS.test(text)) {
     const resolveDir = file ? dirname(file) : process.cwd();
-    return sourceOf(`${resolveDir}\0${text}`, async () =>
+    return readSourceCached(`${resolveDir}\0${text}`, async () =>
       bundle({ stdin: { contents: moduleOf(text, file, line), sourcefile: file, resolveDir } }, 'the inline function'),
     );
   }

@@ -150,8 +150,6 @@ export class QueueFeeder {
 
   /** Says what the user may not have meant by this input. */
   #remark(dropped: Totals): void {
-    const { totals } = this.#writer;
-    if (totals.total === 0) this.#notify('the input is empty, so there are no tasks');
     if (dropped.done > 0 && this.#writer.matchedDoneCount === 0) {
       this.#notify(
         `the input matches no finished task; the earlier ${formatCount(dropped.done)} stay stored, in case they are listed again`,

@@ -1,7 +1,7 @@
 /** What can be done to a run from the page. Each does what its command does, and gives what the user should be told. */
 import { execFile } from 'node:child_process';
 import { cancelRun } from '../admin/cancel.ts';
-import { RemotePool } from '../client/pool/remote.ts';
+import { RemotePool } from '../client/remote-pool.ts';
 import { usageError } from '../model/errors.ts';
 import { withTimeout } from '../model/timers.ts';
 import { plural, SECOND_MS } from '../model/units.ts';

@@ -1,12 +1,12 @@
 /** JQueuer's experiment files, of 2018 and later. A job becomes a task, and its tasks become steps. */
+
 import { buffer } from 'node:stream/consumers';
 import JSON5 from 'json5';
 import * as v from 'valibot';
 import { printable } from '../model/bytes.ts';
 import { errorMessage, inputError } from '../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
-import type { ResourceRequest } from '../model/resources.ts';
-import type { Container } from '../model/run.ts';
+import type { Deadline, RunSpec } from '../model/run.ts';
 import type { TaskId } from '../model/tasks.ts';
 import { MIB, parseDuration, parseSize, SECOND_MS } from '../model/units.ts';
 import { formatPath, type InputSource, readChunks, type SourceValue, VALUES_PER_BATCH } from './source.ts';
@@ -18,13 +18,12 @@ const MAX_STEPS = 100_000;
 export interface Experiment {
   /** It can be read more than once. */
   source(): InputSource;
-  container: Container | null;
-  limits: { retries: number; retryDelayMs: number };
+  /** These fields of the run's spec hold unless options replace them. */
+  spec: Pick<RunSpec, 'container' | 'retries' | 'retryDelayMs' | 'wants'>;
   workers: number | undefined;
-  wants: ResourceRequest;
   deadlineMs: number | undefined;
-  estimateMs: number;
-  leastPilots: number | undefined;
+  /** A deadline starts from these, whether it is the experiment's or the user's. */
+  pace: Omit<Deadline, 'dueAtMs'>;
 }
 
 const object = <Keys extends v.ObjectEntries>(
@@ -195,13 +194,15 @@ export async function readExperiment(path: string, signal: AbortSignal): Promise
   const { container_name: name, image_url: image, reserve_cpu: cpus = 1, reserve_memory: memory = 0 } = file;
   return {
     source: () => ({ label, batches: batches(), columns: ['id'] }),
-    container: name ? { kind: 'existing', name } : image ? { kind: 'image', name: image } : null,
-    limits: { retries: 3, retryDelayMs: 10 * SECOND_MS },
+    spec: {
+      container: name ? { kind: 'existing', name } : image ? { kind: 'image', name: image } : null,
+      retries: 3,
+      retryDelayMs: 10 * SECOND_MS,
+      // JQueuer runs one job in a container, however small a part of a CPU it reserves.
+      wants: { ...(cpus > 1 && { cpus }), ...(memory > 0 && { memory: [memory] }) },
+    },
     workers: file.replica_max,
-    // JQueuer runs one job in a container, however small a part of a CPU it reserves.
-    wants: { ...(cpus > 1 && { cpus }), ...(memory > 0 && { memory: [memory] }) },
-    estimateMs: file.single_task_duration || 300 * SECOND_MS,
-    leastPilots: file.replica_min || undefined,
+    pace: { estimateMs: file.single_task_duration || 300 * SECOND_MS, leastPilots: file.replica_min || undefined },
     deadlineMs: file.experiment_deadline || undefined,
   };
 }

@@ -1,6 +1,7 @@
 /** From the sources that a user named to the tasks' inputs, with the templates that will be filled from them. */
+
 import { printable } from '../model/bytes.ts';
-import { DroverError, errorMessage, inputError, usageError } from '../model/errors.ts';
+import { DroverError, errorMessage, inputError, invariant, usageError } from '../model/errors.ts';
 import {
   type Input,
   type InputBatch,
@@ -10,9 +11,11 @@ import {
   MAX_WHOLE_INPUT_TASKS,
   type TaskIdentity,
 } from '../model/input.ts';
-import type { ResourceRequest, TaskOptions } from '../model/resources.ts';
+import { ordersTasks } from '../model/resources.ts';
 import { type Field, fieldWords, MAX_COMMAND_CHARS, render, type Template } from '../model/template.ts';
 import { MIB } from '../model/units.ts';
+import type { RunOptions } from '../options/parse.ts';
+import type { SourceRequest } from '../options/request.ts';
 import { combine, groupTuples, type Tuple } from './combine.ts';
 import { commandSource } from './command-file.ts';
 import type { Experiment } from './experiment.ts';
@@ -22,52 +25,34 @@ import { findUsedColumns, parseCommand, parseKey, type Warn } from './placeholde
 import { rangeSource } from './range.ts';
 import { type InputSource, peek, STDIN, statInput } from './source.ts';
 import { buildTaskIdentity, listFields } from './task-identity.ts';
-import { needsWholeInput, parseTaskOptions } from './wants.ts';
+import { buildTaskOptionsReader } from './task-options.ts';
 
 /** Files up to this size are read through once first, so that a bad line stops the run before anything has run. */
 const MAX_CHECKED_BYTES = 64 * MIB;
 const MAX_TASKS = 1e9;
 
-export type SourceRequest = {
-  linked?: boolean;
-  /** How many values the source has, once it has been checked. */
-  count?: number;
-} & (
-  | { kind: 'values'; values: string[] }
-  | { kind: 'range'; text: string }
-  | { kind: 'lines' | 'table' | 'jsonl' | 'tasks'; path: string }
-  | { kind: 'experiment'; experiment: Experiment }
-);
+/** `count` is how many values the source has, once it has been checked. */
+type CountedSource = SourceRequest & { count?: number };
 
 export interface InputRequest {
   command: string | null;
   /** The inputs are for a function, so they need no command. */
   isCall: boolean;
-  key: string | null;
-  affinity: string | null;
-  /** Those that differ from task to task, with placeholders. */
-  wants?: Partial<Record<keyof ResourceRequest, string>>;
+  sources: CountedSource[];
+  /** This is the experiment that a source names, already read. */
+  experiment?: Experiment;
+  options: RunOptions;
   /** Other text that may name columns. */
   paths?: string[];
   /** Sees the columns before any input is taken, and may refuse them. */
   checkShape?: (shape: InputShape) => void;
   /** Sees each batch as it is read, and may refuse it. */
   checkBatch?: (inputs: Input[], shape: InputShape) => void;
-  sources: SourceRequest[];
-  nul: boolean;
-  link: boolean;
-  isShuffled?: boolean;
-  colsep: string | null;
-  /** The texts that begin a table's comment rows. An empty one says that every other row is a task. */
-  comments?: string[];
-  /** The part of a table under `[NAME]`. */
-  section?: string;
-  /** `-N`. With 0, each input still makes a task, but is not appended. */
-  perTask: number | null;
 }
 
 export interface TaskFile {
-  path: string;
+  /** Values and ranges have no path. */
+  path: string | undefined;
   /** Whether it can be read only once, as stdin can. */
   isPipe: boolean;
 }
@@ -77,7 +62,7 @@ export interface Inputs {
   batches: AsyncGenerator<InputBatch>;
   /** Whether the input comes from a pipe or a terminal. */
   endless: boolean;
-  /** The batches of a task file have not been read yet, and its graph is for the caller to check. */
+  /** This is set if the tasks have ids. Their batches have not been read yet, and their graph is for the caller to check. */
   taskFile?: TaskFile;
   keying: TaskIdentity;
   key: Template | undefined;
@@ -86,7 +71,10 @@ export interface Inputs {
 export async function openInputs(request: InputRequest, warn: Warn, signal: AbortSignal): Promise<Inputs> {
   const paths = request.sources.flatMap((source) => ('path' in source ? [source.path] : []));
   if (paths.filter((path) => path === STDIN).length > 1) throw usageError('stdin can be only one of the sources');
-  if ((request.comments ?? request.section) !== undefined && !request.sources.some(({ kind }) => kind === 'table'))
+  if (
+    (request.options.comment ?? request.options.section) !== undefined &&
+    !request.sources.some(({ kind }) => kind === 'table')
+  )
     throw usageError(
       '--comment and --section go with --table',
       "To leave out other lines, pipe them through grep -v '^#'.",
@@ -95,10 +83,12 @@ export async function openInputs(request: InputRequest, warn: Warn, signal: Abor
   const endless = stats.some((file) => !file.isFile());
   const isPipe = endless || paths.some((path) => path === STDIN || path.startsWith('/dev/'));
   const [lead] = request.sources;
-  const taskFile = lead?.kind === 'tasks' ? { path: lead.path, isPipe } : undefined;
+  const { id, after, priority } = request.options.templates;
+  const hasIds = lead?.kind === 'tasks' || (id ?? after) !== undefined;
+  const taskFile = hasIds ? { path: paths[0], isPipe } : undefined;
   const isSmall = paths.length > 0 && stats.every(({ size }) => size <= MAX_CHECKED_BYTES);
   if (isSmall && !isPipe && !taskFile) await checkFiles(request, signal);
-  const opened = await read(request, warn, signal, !endless && request.wants?.priority !== undefined);
+  const opened = await read(request, warn, signal, !endless && priority !== undefined);
   const batches = taskFile && !isPipe ? refuseRepeatedKeys(opened) : opened.batches;
   return { ...opened, batches, endless, taskFile };
 }
@@ -134,10 +124,11 @@ async function read(
   signal: AbortSignal,
   hasPriorities: boolean,
 ): Promise<Omit<Inputs, 'endless'>> {
+  const { link = false, shuffle, maxArgs = 1 } = request.options;
   const groups: InputSource[][] = [];
   for (const wanted of request.sources) {
     const source = { count: wanted.count, ...(await openSource(wanted, request, warn, signal)) };
-    const linkedTo = wanted.linked || request.link ? groups.at(-1) : undefined;
+    const linkedTo = wanted.linked || link ? groups.at(-1) : undefined;
     if (linkedTo) linkedTo.push(source);
     else groups.push([source]);
   }
@@ -146,30 +137,24 @@ async function read(
   request.checkShape?.(shape);
   let tuples = combine(
     groups,
-    request.link,
-    request.isShuffled
-      ? { tasks: MAX_WHOLE_INPUT_TASKS * (request.perTask || 1), when: ' with --shuffle' }
+    link,
+    shuffle
+      ? { tasks: MAX_WHOLE_INPUT_TASKS * (maxArgs || 1), when: ' with --shuffle' }
       : { tasks: MAX_TASKS, when: '' },
   );
-  if ((request.perTask ?? 1) > 1) tuples = groupTuples(tuples, request.perTask ?? 1, MAX_INPUT_BYTES);
+  if (maxArgs > 1) tuples = groupTuples(tuples, maxArgs, MAX_INPUT_BYTES);
   // With no line of JSON, nothing says which names are columns, and there is no task to need them.
-  let { command, key, affinity, wants = {} } = request;
+  let { command, options } = request;
   if (shape.json && shape.columns.length === 0) {
     const [first, all] = await peek(tuples, (batch) => batch.length > 0);
     tuples = all;
-    if (!first) [command, key, affinity, wants] = [':', null, null, {}];
+    if (!first) [command, options] = [':', { templates: {} }];
   }
   const template = parseCommand(command, shape, warn);
-  const keyTemplate = key === null ? undefined : parseKey('--key', key, shape);
-  const affinityTemplate = affinity === null ? undefined : parseKey('--affinity', affinity, shape);
-  const wanted = Object.entries(wants).map(([name, text]) => [name, parseKey(`--${name}`, text, shape)] as const);
+  const keyTemplate = options.key === undefined ? undefined : parseKey('--key', options.key, shape);
+  const readTaskOptions = buildTaskOptionsReader(options, shape);
   const formatPlace = (line: number): string => (line ? `${sources[0]?.label}, line ${line}` : 'an input');
-  const readTaskOptions = (input: Input, { line, taskLine: own = {} }: Omit<Tuple, 'values'>): TaskOptions | null => {
-    const filled = wanted.map(([name, text]) => [name, render(text, { input, task: 0, slot: 0 })]);
-    const place = (name: string): string => `${formatPlace(line)}: ${name in own ? '' : '--'}${name}`;
-    return parseTaskOptions(filled.length === 0 ? own : Object.assign(Object.fromEntries(filled), own), place);
-  };
-  const fields = [template, keyTemplate, affinityTemplate].flatMap(listFields);
+  const fields = [template, keyTemplate].flatMap(listFields);
   const needed = fields.filter((field) =>
     field.kind === 'column' ? shape.json : field.kind === 'position' && shape.width === null,
   );
@@ -185,16 +170,13 @@ async function read(
     for await (const batch of tuples) {
       const inputs = batch.map(buildInput);
       request.checkBatch?.(inputs, shape);
-      const affinities = affinityTemplate
-        ? inputs.map((input) => JSON.stringify(render(affinityTemplate, { input, task: 0, slot: 0 })))
-        : shape.tasks && batch.map(encodeOwnAffinity);
       const taskOptions =
-        shape.tasks || wanted.length > 0
-          ? inputs.map((input, at) => readTaskOptions(input, batch[at] ?? { line: 0 }))
-          : undefined;
-      const lines = request.sources[0]?.kind === 'tasks' ? batch.map(({ line }) => line) : undefined;
-      const needsWhole = hasPriorities || (shape.tasks && taskOptions?.some(needsWholeInput));
-      if (inputs.length > 0) yield { inputs, affinities, taskOptions, lines, needsWholeInput: needsWhole };
+        readTaskOptions &&
+        batch.map(({ taskLine, line }, at) => readTaskOptions(inputs[at] ?? '', taskLine, formatPlace(line)));
+      const isGraph = shape.tasks === true || 'after' in options.templates || 'id' in options.templates;
+      const lines = isGraph && !request.experiment ? batch.map(({ line }) => line) : undefined;
+      const needsWholeInput = hasPriorities || (isGraph && taskOptions?.some(ordersTasks));
+      if (inputs.length > 0) yield { inputs, taskOptions, lines, needsWholeInput };
     }
   }
   return {
@@ -222,30 +204,32 @@ async function openSource(
     case 'lines':
       return isCommandFile(request)
         ? commandSource(source.path, warn, signal)
-        : lineSource(source.path, request.nul, colsep, signal);
+        : lineSource(source.path, request.options.null ?? false, colsep, signal);
     case 'jsonl':
       return jsonSource(source.path, signal);
     case 'tasks':
       return (await import('./tasks.ts')).taskSource(source.path, signal);
     case 'experiment':
-      return source.experiment.source();
+      invariant(request.experiment, () => 'the experiment has not been read');
+      return request.experiment.source();
     case 'table': {
       const { tableSource } = await import('./table/source.ts');
-      const { command, key, affinity, paths = [], wants = {}, comments = [], section, isCall } = request;
-      const used = findUsedColumns(command ?? '', [key, affinity, paths, Object.values(wants)].flat().join(' '));
+      const { command, paths = [], isCall, options } = request;
+      const { key = '', templates, comment: comments = [], section, maxArgs = 1 } = options;
+      const used = findUsedColumns(command ?? '', [key, paths, Object.values(templates)].flat(2).join(' '));
       // Beside other sources, a position is a source's and not a cell's.
-      const needsColumns = used.needsColumns && request.sources.length === 1 && (request.perTask ?? 1) <= 1;
+      const needsColumns = used.needsColumns && request.sources.length === 1 && maxArgs <= 1;
       return tableSource(source.path, { names: used.names, needsColumns, isCall, comments, section }, warn, signal);
     }
   }
 }
 
-function isCommandFile({ command, isCall, nul, colsep, sources }: InputRequest): boolean {
-  return command === null && !isCall && !nul && colsep === null && sources.length === 1;
+function isCommandFile({ command, isCall, options, sources }: InputRequest): boolean {
+  return command === null && !isCall && !options.null && options.colsep === undefined && sources.length === 1;
 }
 
-function parseColsep({ colsep }: InputRequest): RegExp | null {
-  if (colsep === null) return null;
+function parseColsep({ options: { colsep } }: InputRequest): RegExp | null {
+  if (colsep === undefined) return null;
   const [foreign] = /\[:[a-z]+:\]|(?<!\\)\\[hHRAzZKQp]/.exec(colsep) ?? [];
   if (foreign)
     throw usageError(
@@ -263,10 +247,8 @@ function parseColsep({ colsep }: InputRequest): RegExp | null {
   }
 }
 
-function buildShape(
-  { sources: wanted, colsep, perTask, command, isCall }: InputRequest,
-  sources: InputSource[],
-): InputShape {
+function buildShape({ sources: wanted, options, command, isCall }: InputRequest, sources: InputSource[]): InputShape {
+  const { colsep = null, maxArgs: perTask = null } = options;
   const has = (kind: SourceRequest['kind']): boolean => wanted.some((source) => source.kind === kind);
   if (has('tasks') || has('experiment')) {
     if (wanted.length === 1 && command === null && !isCall && colsep === null && perTask === null) {
@@ -304,13 +286,11 @@ function buildShape(
   };
 }
 
-function encodeOwnAffinity({ taskLine }: Tuple): string | null {
-  return taskLine?.affinity === undefined ? null : JSON.stringify(String(taskLine.affinity));
-}
-
 /** The cells of split lines count as positions of their own. */
-function flatten(values: Input[], { colsep }: InputRequest): string[] {
-  return colsep === null ? values : values.map((value) => (value.startsWith('[') ? value.slice(1, -1) : value));
+function flatten(values: Input[], { options }: InputRequest): string[] {
+  return options.colsep === undefined
+    ? values
+    : values.map((value) => (value.startsWith('[') ? value.slice(1, -1) : value));
 }
 
 function requireCommand(template: Template, input: Input, where: string): void {

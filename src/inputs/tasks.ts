@@ -1,12 +1,14 @@
 /** `--tasks`: JSON Lines, each of which says what its task runs. */
+
 import * as v from 'valibot';
-import { errorMessage, inputError } from '../model/errors.ts';
+import { inputError } from '../model/errors.ts';
 import { type Member, splitMembers } from '../model/input.ts';
 import { strictJson } from '../model/json.ts';
-import { parseDuration } from '../model/units.ts';
+import { parseTaskLine } from '../model/tasks.ts';
+import { RUN_OPTION_ENTRIES } from '../options/run-options.ts';
 import { jsonSource } from './json.ts';
 import type { InputSource, SourceValue } from './source.ts';
-import { Id, integerBetween, Name, objectKeyMessage, Text, validate } from './validation.ts';
+import { Id, Name, objectKeyMessage, Text, validate } from './validation.ts';
 
 const Arguments = v.pipe(v.array(Text, 'must be a list of strings'), v.minLength(1, 'is empty'));
 const ShellText = v.pipe(v.string('must be shell text, or a list of arguments'), Text, v.regex(/\S/, 'is empty'));
@@ -15,38 +17,23 @@ const Command = v.lazy((given) => (Array.isArray(given) ? Arguments : ShellText)
 const NAMED_STEP = { id: v.optional(Id), command: Command };
 const NamedStep = v.strictObject(NAMED_STEP, objectKeyMessage(NAMED_STEP));
 const Step = v.lazy((given) => (typeof given === 'object' && !Array.isArray(given) ? NamedStep : Command));
+const Scalar = v.union([Text, v.number(), v.boolean()], 'must be a string');
 const Ids = v.array(Id);
-const Paths = v.union([Text, v.array(Text)], 'must be a path, or a list of paths');
+const Amount = v.union([Text, v.number()], 'must be a number or a string');
+const Amounts = v.array(Amount);
 
-const Timeout = v.pipe(
-  v.union([v.string(), v.number()], 'must be a duration'),
-  v.rawCheck(({ dataset, addIssue }) => {
-    try {
-      if (dataset.typed && parseDuration(String(dataset.value)) === 0) addIssue({ message: 'must be more than zero' });
-    } catch (error) {
-      addIssue({ message: `is wrong: ${errorMessage(error)}` });
-    }
-  }),
-);
-
-const Amount = v.union([v.string(), v.number()], 'must be a number or a string');
-
+/** Every per-task option is a key. The table's readers check its value later, so most need only be text or numbers. */
 const KEYS = {
+  ...Object.fromEntries(
+    [...RUN_OPTION_ENTRIES].flatMap(([key, { perTask }]) =>
+      perTask ? [[key, v.nullish(v.lazy((given) => (Array.isArray(given) ? Amounts : Amount)))]] : [],
+    ),
+  ),
   id: v.optional(Id),
+  after: v.nullish(v.lazy((given) => (Array.isArray(given) ? Ids : Id))),
+  env: v.optional(v.record(Name, Scalar, 'must be an object')),
   command: v.optional(Command),
   steps: v.optional(v.pipe(v.array(Step, 'must be a list of commands'), v.minLength(1, 'is empty'))),
-  env: v.optional(v.record(Name, v.union([Text, v.number(), v.boolean()], 'must be a string'), 'must be an object')),
-  timeout: v.optional(Timeout),
-  retries: v.optional(integerBetween(0)),
-  affinity: v.optional(Id),
-  after: v.nullish(v.lazy((given) => (Array.isArray(given) ? Ids : Id))),
-  in: v.nullish(Paths),
-  out: v.nullish(Paths),
-  cpus: v.nullish(Amount),
-  memory: v.nullish(v.union([Amount, v.array(Amount)], 'must be a size, or a list of sizes')),
-  gpus: v.nullish(Amount),
-  priority: v.nullish(Amount),
-  site: v.nullish(Text),
 };
 
 const Line = v.pipe(
@@ -80,7 +67,8 @@ export async function taskSource(path: string, signal: AbortSignal): Promise<Inp
       yield batch.map(({ value, line, parsed }) => {
         const [text, place] = [strictJson(value), `${label}, line ${line}`];
         const taskLine = validate(Line, parsed ?? JSON.parse(text), place);
-        return { value: keepNumbersAsWritten(text, place), line, taskLine };
+        const asWritten = keepNumbersAsWritten(text, place);
+        return { value: asWritten, line, taskLine: asWritten === text ? taskLine : parseTaskLine(asWritten) };
       });
     }
   }

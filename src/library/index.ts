@@ -1,7 +1,15 @@
 /** The public library. What is exported here is kept working in every later release. */
 
-import { joinedPool, ownPool } from './backing.ts';
-import { poolOn } from './pool.ts';
+import type { ScriptPool } from '../client/script-pool.ts';
+import { connectScriptPool, openScriptPool } from '../client/script-pool.ts';
+import type { Notify } from '../model/context.ts';
+import { usageError } from '../model/errors.ts';
+import { setOptionStyle } from '../model/option-names.ts';
+import { keepAlive } from '../model/timers.ts';
+import { SITE_OPTION_KEYS } from '../options/parse.ts';
+import { storeName } from '../options/values.ts';
+import { checkKeys } from './options.ts';
+import { LibraryPool } from './pool.ts';
 import { registerTask } from './tasks.ts';
 import type { ConnectOptions, Pool, PoolOptions, ResultOf, ShellTask, Task, TaskDefinition } from './types.ts';
 
@@ -29,14 +37,33 @@ export type {
   WorkerInfo,
 } from './types.ts';
 
+setOptionStyle('camelCase');
+
+const writeNotice = (message: string): void => void process.stderr.write(`drover: ${message}\n`);
+
+async function wrapPool(
+  { name, onNotice: notify = writeNotice }: ConnectOptions,
+  open: (notify: Notify) => Promise<ScriptPool>,
+): Promise<Pool> {
+  if (name !== undefined) storeName('run')(name);
+  if (typeof notify !== 'function') throw usageError('the option onNotice must be a function');
+  // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- The overloads say what each kind of task gives.
+  return new LibraryPool(await keepAlive(open(notify)), name, notify) as unknown as Pool;
+}
+
 /** Local workers have started when it resolves. Batch pilots are submitted when there is work for them. */
 export async function openPool(options: PoolOptions = {}): Promise<Pool> {
-  return poolOn(await ownPool(options), options.name);
+  if (typeof options !== 'object')
+    writeNotice('openPool takes an object, such as { slots: 4 }, and ignores anything else');
+  checkKeys(options, ['name', 'onNotice', ...SITE_OPTION_KEYS]);
+  const { name: _name, onNotice: _onNotice, ...sites } = options;
+  return wrapPool(options, (notify) => openScriptPool(sites, notify));
 }
 
 /** Joins a standing pool, by its name or by the path of a client's access file. Closing leaves the pool running. */
 export async function connectPool(nameOrFile: string, options: ConnectOptions = {}): Promise<Pool> {
-  return poolOn(await joinedPool(nameOrFile, options), options.name);
+  checkKeys(options, ['name', 'onNotice', 'config']);
+  return wrapPool(options, (notify) => connectScriptPool(nameOrFile, options.config, notify));
 }
 
 /** `module` is `import.meta.url`, or in CommonJS `__filename`. Workers import that module, so it should do no more. */

@@ -1,143 +1,115 @@
 /** One map of a script: its inputs, its run on the pool, and its outcomes. */
-import type { PoolAccess, RunHandle } from '../client/pool/access.ts';
-import { parseCommand } from '../inputs/placeholders.ts';
+import { submit } from '../client/submit.ts';
+import type { Notify } from '../model/context.ts';
 import { DroverError } from '../model/errors.ts';
-import { splitMembers } from '../model/input.ts';
-import type { Ending } from '../model/run.ts';
-import type { Template } from '../model/template.ts';
+import { type Ending, hasOutputFiles } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { decodeValue } from '../model/value.ts';
+import { writeOutput } from '../output/run-output.ts';
 import { readRecord } from '../results/records.ts';
-import type { ReturnValue } from '../results/result-stream.ts';
-import type { TaskUpdate } from '../results/updates.ts';
-import { checkWork } from '../server/spec.ts';
+import type { Page, PoolHandle, RunHandle } from '../server/handles.ts';
 import type { TaskError } from './errors.ts';
-import type { Settings } from './options.ts';
-import { InputReader } from './reading.ts';
+import { InputReader, type Inputs } from './input-reader.ts';
+import type { ScriptRequest } from './options.ts';
 import { buildTaskError, decodeRecord, echoOutput, reviveError } from './records.ts';
-import { converterFor, type Plan } from './tasks.ts';
 import type { TaskRecord } from './types.ts';
 
 const PROGRESS_MS = SECOND_MS;
 
-export interface Host {
-  pool: PoolAccess;
-  notify: (message: string) => void;
-  /** The pool does not close before this has settled. */
-  closeAfter(work: Promise<unknown>): void;
+export interface MapContext {
+  pool: PoolHandle;
+  notify: Notify;
 }
 
-/** `record` is missing only for a call that succeeded and printed nothing, and only if records were not asked for. */
-export interface Ended {
+export interface MapOutcome {
   index: number;
   value: unknown;
+  /** The record is missing only for a call that succeeded and printed nothing, and only if records were not asked for. */
   record?: TaskRecord;
   error?: () => TaskError;
 }
 
+type Pages = AsyncGenerator<Page, Ending | undefined>;
+
 export class Mapping {
   readonly reader: InputReader;
-  readonly #host: Host;
-  readonly #plan: Plan;
-  readonly #settings: Settings;
+  readonly #context: MapContext;
+  readonly #script: ScriptRequest;
   readonly #stopped = new AbortController();
   #run: RunHandle | undefined;
-  #closed: Promise<unknown> | undefined;
   #failure: { error: unknown } | undefined;
 
   /** With no `inputs`, they are added to the reader one by one. */
-  constructor(host: Host, plan: Plan, settings: Settings, inputs?: unknown) {
-    this.#host = host;
-    this.#plan = plan;
-    this.#settings = settings;
-    const options = {
-      affinity: settings.affinity,
-      readTaskOptions: settings.readTaskOptions,
-      isGraph: settings.isGraph,
-      isEager: settings.isGraph || plan.spec.deadline !== undefined,
-      convert: converterFor(plan.spec),
-      slots: host.pool.slots,
-      stopped: this.#stopped.signal,
-    };
-    this.reader = new InputReader({ ...options, onError: (error) => this.fail(error) }, inputs);
+  constructor(context: MapContext, script: ScriptRequest, inputs?: Inputs) {
+    const onError = (error: unknown): void => this.#fail(error, 'cancelled');
+    this.#context = context;
+    this.#script = script;
+    this.reader = new InputReader(
+      script,
+      { slots: context.pool.slots, stopped: this.#stopped.signal, onError },
+      inputs,
+    );
   }
 
-  /** Cancels the run. Whoever is reading its outcomes gets `error`. */
-  fail(error: unknown): void {
-    this.#failure ??= { error };
-    this.#stopped.abort();
-    this.#run?.stop({ kind: 'cancelled' });
+  /** Interrupts the run of a pool that is closing, since the script may never come back for the rest. */
+  abandon(error: unknown): void {
+    this.#fail(error, 'interrupted');
   }
 
-  /** For a pool that is closing, when the script may never come back for the rest. */
-  abandon(error: unknown): Promise<void> {
-    this.#failure ??= { error };
-    return this.#close('interrupted');
-  }
-
-  /** Pages of outcomes as they end. Each is made only when it is taken, so that reading ahead follows the script. */
-  async *pages(withRecords: boolean): AsyncGenerator<Iterable<Ended>> {
-    const { signal, onProgress } = this.#settings;
-    const onAbort = (): void => this.fail(signal?.reason);
+  /** Yields pages of outcomes as they end. Each is made only when it is taken, so that reading ahead follows the script. */
+  async *pages(withRecords: boolean): AsyncGenerator<Iterable<MapOutcome>> {
+    const { signal, onProgress } = this.#script;
+    const onAbort = (): void => this.#fail(signal?.reason, 'cancelled');
     signal?.addEventListener('abort', onAbort);
-    const reporting = onProgress && setInterval(() => this.#report(), PROGRESS_MS).unref();
+    const reporting = onProgress && setInterval(() => this.#reportProgress(), PROGRESS_MS).unref();
+    let pages: Pages | undefined;
     try {
       const run = await this.#open();
-      const pages = run.pages(withRecords || !this.#plan.spec.function ? 'reports' : 'values');
-      let next = await this.#unlessFailed(pages);
-      for (; !next.done; next = await this.#unlessFailed(pages)) {
-        this.#report();
-        yield this.#outcomes(run, next.value);
+      const { function: call, output } = run.definition.spec;
+      pages = hasOutputFiles(output)
+        ? writeOutput(run, this.#context)
+        : run.pages(withRecords || !call ? 'updates' : 'values');
+      let next = await this.#nextUnlessFailed(pages);
+      for (; !next.done; next = await this.#nextUnlessFailed(pages)) {
+        this.#reportProgress();
+        yield this.#readOutcomes(run, next.value);
       }
       checkEnding(run.name, next.value);
     } finally {
       clearInterval(reporting);
       signal?.removeEventListener('abort', onAbort);
-      await this.#close('cancelled');
+      this.#stopped.abort();
+      this.#run?.stop({ kind: 'cancelled' });
+      pages?.return(undefined).catch(() => {}); // This closes any output file, once the page that is being read has come.
+      // The run's name must be free again by the time that the map has settled.
+      await Promise.allSettled([this.#run?.close()]);
     }
   }
 
+  /** Stops the run. Whoever is reading its outcomes gets `error`. */
+  #fail(error: unknown, kind: 'cancelled' | 'interrupted'): void {
+    this.#failure ??= { error };
+    this.#stopped.abort();
+    this.#run?.stop({ kind });
+  }
+
   async #open(): Promise<RunHandle> {
-    const { name, onChange } = this.#settings;
-    const template = await this.#template();
-    const spec = { ...this.#plan.spec, shape: template.shape };
-    checkWork(spec);
     this.#throwIfFailed();
-    const order = { name, spec, template, code: this.#plan.code, environment: this.#plan.environment };
-    const source = {
-      input: { batches: this.reader.batches(), readAhead: spec.deadline ? ('finite' as const) : ('little' as const) },
-      stopped: this.#stopped,
-      notify: () => {},
-    };
-    const opening = this.#host.pool.open({ ...order, face: 'script', start: { kind: 'input', onChange } }, source);
-    const run = await opening.catch((error: unknown) => {
+    const context = { ...this.#context, signal: this.#stopped.signal, supplied: this.reader.supplied };
+    const { run } = await submit(this.#script.request, context).catch((error: unknown) => {
       this.#throwIfFailed();
       throw error;
     });
-    return (this.#run = run);
+    this.#run = run;
+    return run;
   }
 
-  /** A command's placeholders take their meaning from the first input. */
-  async #template(): Promise<Template> {
-    const { command, shape, staging, ownWorkdir, in: inputs, out } = this.#plan.spec;
-    const first =
-      (command ?? staging ?? ownWorkdir ?? inputs ?? out) === undefined ? undefined : await this.reader.first();
-    if (first === undefined) return parseCommand(null, shape, () => {});
-    const columns = first.startsWith('{') ? splitMembers(first).flatMap(({ name }) => name ?? []) : [];
-    const grouped = first.startsWith('[');
-    return parseCommand(
-      command,
-      { grouped, json: columns.length > 0, columns, width: grouped || columns.length > 0 ? null : 1 },
-      this.#host.notify,
-    );
-  }
-
-  *#outcomes({ from, name }: RunHandle, page: (TaskUpdate | ReturnValue)[]): Generator<Ended> {
-    const isCall = this.#plan.spec.function !== null;
+  *#readOutcomes({ firstPosition, name, definition }: RunHandle, page: Page): Generator<MapOutcome> {
+    const isCall = definition.spec.function !== null;
     for (const item of page) {
       if (item.kind !== 'value' && item.kind !== 'taskEnded') continue;
       this.#throwIfFailed();
-      const index = (item.kind === 'value' ? item.position : item.row.position) - from;
+      const index = (item.kind === 'value' ? item.position : item.row.position) - firstPosition;
       const input = this.reader.take(index);
       if (item.kind === 'value') {
         yield { index, value: decodeValue(item.result) };
@@ -146,29 +118,21 @@ export class Mapping {
       const plain = readRecord(name, item);
       const record = decodeRecord(plain, input);
       if (isCall) echoOutput(plain);
-      const error =
-        record.state === 'failed' || record.state === 'skipped'
-          ? () => buildTaskError(record, plain.thrown)
-          : undefined;
+      const hasFailed = record.state === 'failed' || record.state === 'skipped';
+      const error = hasFailed ? () => buildTaskError(record, plain.thrown) : undefined;
       yield { index, value: isCall ? record.result : record, record, error };
     }
   }
 
-  #report(): void {
-    const { onProgress } = this.#settings;
+  #reportProgress(): void {
+    const { onProgress } = this.#script;
     if (!onProgress || !this.#run) return;
     const { total, done, failed, skipped, activity } = this.#run.progress;
+    const { running = 0, waitingFor = null } = activity ?? {};
     try {
-      onProgress({
-        total: this.reader.length ?? total,
-        done,
-        failed,
-        skipped,
-        running: activity?.running ?? 0,
-        waitingFor: activity?.waitingFor ?? null,
-      });
+      onProgress({ total: this.reader.length ?? total, done, failed, skipped, running, waitingFor });
     } catch (error) {
-      this.fail(error);
+      this.#fail(error, 'cancelled');
     }
   }
 
@@ -176,12 +140,12 @@ export class Mapping {
     if (this.#failure) throw this.#failure.error;
   }
 
-  /** A cancelled map does not wait for its tasks to die. */
-  async #unlessFailed<T, End>(pages: AsyncGenerator<T, End>): Promise<IteratorResult<T, End>> {
+  /** A map that has failed does not wait for its tasks to die. */
+  async #nextUnlessFailed(pages: Pages): ReturnType<Pages['next']> {
     const { signal } = this.#stopped;
     this.#throwIfFailed();
-    const value = await new Promise<IteratorResult<T, End>>((resolve, reject) => {
-      const onStop = (): void => this.#failure && reject(this.#failure.error);
+    const next = await new Promise<IteratorResult<Page, Ending | undefined>>((resolve, reject) => {
+      const onStop = (): void => reject(this.#failure?.error);
       signal.addEventListener('abort', onStop);
       void pages
         .next()
@@ -189,17 +153,7 @@ export class Mapping {
         .finally(() => signal.removeEventListener('abort', onStop));
     });
     this.#throwIfFailed();
-    return value;
-  }
-
-  async #close(kind: 'cancelled' | 'interrupted'): Promise<void> {
-    const run = this.#run;
-    this.#stopped.abort();
-    run?.stop({ kind });
-    if (!run) return;
-    // The name must be free again by the time that the map has settled.
-    this.#host.closeAfter((this.#closed ??= run.close().catch(() => {})));
-    await this.#closed;
+    return next;
   }
 }
 
@@ -211,8 +165,6 @@ function checkEnding(name: string, ending: Ending | undefined): void {
     throw new DroverError('SETUP', `on ${thrown?.worker}, ${message}`, { cause: reviveError(thrown?.error) });
   if (kind === 'mergeFailed') throw new DroverError('OUTPUT', `the merge failed: ${message}`);
   if (kind === 'stuck') throw new DroverError('SITE', message ?? 'no site works');
-  throw new DroverError(
-    'CLOSED',
-    message ?? (kind === 'cancelled' ? `run ${name} was cancelled` : 'the pool was closed'),
-  );
+  const fallback = kind === 'cancelled' ? `run ${name} was cancelled` : 'the pool was closed';
+  throw new DroverError(kind === 'badInput' ? 'INPUT' : 'CLOSED', message ?? fallback);
 }

@@ -1,25 +1,25 @@
 /** A script's pool. It keeps the process alive only while the script is waiting for it. */
+import { resolveBroadcast } from '../client/resolve-run.ts';
+import type { ScriptPool } from '../client/script-pool.ts';
 import { digest } from '../code/function-source.ts';
-import { parseCommand } from '../inputs/placeholders.ts';
+import type { Notify } from '../model/context.ts';
 import { DroverError, usageError } from '../model/errors.ts';
-import { BROADCAST_TIMEOUT_MS, NO_CHECKPOINTS } from '../model/run.ts';
 import { keepAlive } from '../model/timers.ts';
 import { decodeValue } from '../model/value.ts';
-import { workOf } from '../server/job.ts';
-import { type Backing, notify } from './backing.ts';
-import { SharedCalls } from './calls.ts';
-import { type Host, Mapping } from './mapping.ts';
-import { type AnyOptions, BROADCAST_KEYS, MAP_KEYS, type Settings, settingsOf } from './options.ts';
-import { InputReader, Snapshot } from './reading.ts';
-import { type Plan, planOf } from './tasks.ts';
-import type { BroadcastAnswer, Pool, TaskRecord, WorkerInfo } from './types.ts';
+import { acceptInputs, EncodedInput, type Inputs } from './input-reader.ts';
+import { type MapContext, Mapping } from './mapping.ts';
+import { parseScriptOptions, type ScriptOptions, type ScriptRequest } from './options.ts';
+import { canShareRun, SharedCalls } from './shared-calls.ts';
+import { prepareTask } from './tasks.ts';
+import type { BroadcastAnswer, TaskRecord, WorkerInfo } from './types.ts';
 
-const stackHere = (): string | undefined => new Error().stack;
+const captureStack = (): string | undefined => new Error().stack;
 
-const openPools = new Set<ScriptPool>();
+const openPools = new Map<LibraryPool, Notify>();
 
 function closeOpenPools(): void {
-  for (const pool of openPools) {
+  // The script has nothing left to do, so nobody is there to catch a failure.
+  for (const [pool, notify] of openPools) {
     pool.close().catch((error: unknown) => {
       notify(String(error));
       process.exitCode ||= 1;
@@ -27,97 +27,71 @@ function closeOpenPools(): void {
   }
 }
 
-export async function poolOn(backing: Backing, name: string | undefined): Promise<Pool> {
-  const pool = new ScriptPool(backing, name);
-  await pool.started();
-  // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- The overloads say what each kind of task gives.
-  return pool as unknown as Pool;
-}
-
-class ScriptPool {
-  readonly #host: Host;
+export class LibraryPool {
+  readonly #pool: ScriptPool;
+  readonly #context: MapContext;
   readonly #name: string | undefined;
   readonly #calls: SharedCalls;
-  readonly #backing: Backing;
   readonly #mappings = new Set<Mapping>();
-  readonly #finishing = new Set<Promise<unknown>>();
   readonly #usesOfName = new Map<string, number>();
   #closed: Promise<void> | undefined;
 
-  constructor(backing: Backing, name: string | undefined) {
-    const closeAfter = (work: Promise<unknown>): void => {
-      this.#finishing.add(work);
-      void Promise.allSettled([work]).then(() => this.#finishing.delete(work));
-    };
-    this.#backing = backing;
-    this.#host = { pool: backing.access, notify, closeAfter };
+  constructor(pool: ScriptPool, name: string | undefined, notify: Notify) {
+    this.#pool = pool;
+    this.#context = { pool: pool.handle, notify };
     this.#name = name;
-    this.#calls = new SharedCalls(this.#host);
-    if (openPools.add(this).size === 1) process.on('beforeExit', closeOpenPools);
+    this.#calls = new SharedCalls(this.#context);
+    if (openPools.size === 0) process.on('beforeExit', closeOpenPools);
+    openPools.set(this, notify);
   }
 
-  async started(): Promise<void> {
-    await keepAlive(this.#backing.started()).catch(async (error: unknown) => {
-      await this.close().catch(() => {});
-      throw error;
-    });
+  async map(task: unknown, given: unknown, options: ScriptOptions = {}): Promise<unknown[]> {
+    const inputs = acceptInputs(given);
+    return keepAlive(this.#collect(await this.#prepare(task, options, 'map', captureStack), inputs));
   }
 
-  async map(task: unknown, given: unknown, options: AnyOptions = {}): Promise<unknown[]> {
-    const inputs = InputReader.accept(given);
-    const [plan, settings] = await this.#prepare(task, options, MAP_KEYS, stackHere);
-    return keepAlive(this.#collect(plan, settings, inputs));
-  }
-
-  async flatMap(task: unknown, inputs: unknown, options?: AnyOptions): Promise<unknown[]> {
+  async flatMap(task: unknown, inputs: unknown, options?: ScriptOptions): Promise<unknown[]> {
     return (await this.map(task, inputs, options)).flat();
   }
 
-  stream(task: unknown, inputs: unknown, options: AnyOptions = {}): AsyncGenerator<TaskRecord, void> {
-    return this.#stream(task, InputReader.accept(inputs), options, stackHere());
+  stream(task: unknown, inputs: unknown, options: ScriptOptions = {}): AsyncGenerator<TaskRecord, void> {
+    return this.#stream(task, acceptInputs(inputs), options, captureStack());
   }
 
-  async call(task: unknown, input?: unknown, options: AnyOptions = {}): Promise<unknown> {
-    const snapshot = new Snapshot(input);
-    const [plan, settings] = await this.#prepare(task, options, MAP_KEYS, stackHere);
-    if (this.#name === undefined && SharedCalls.suits(plan, settings))
-      return keepAlive(this.#calls.call(plan, settings, snapshot));
-    return (await keepAlive(this.#collect(plan, settings, new Set([snapshot]))))[0];
+  async call(task: unknown, given?: unknown, options: ScriptOptions = {}): Promise<unknown> {
+    const input = new EncodedInput(given);
+    const script = await this.#prepare(task, options, 'map', captureStack);
+    if (this.#name === undefined && canShareRun(script)) return keepAlive(this.#calls.call(script, input));
+    return (await keepAlive(this.#collect(script, new Set([input]))))[0];
   }
 
-  async broadcast(task: unknown, options: AnyOptions = {}): Promise<BroadcastAnswer<unknown>[]> {
-    const [{ spec, code, environment }] = await this.#prepare(task, options, BROADCAST_KEYS, stackHere);
+  async broadcast(task: unknown, options: ScriptOptions = {}): Promise<BroadcastAnswer<unknown>[]> {
+    const { request } = await this.#prepare(task, options, 'broadcast', captureStack);
     const { scope = 'worker' } = options;
     if (scope !== 'worker' && scope !== 'runner') throw usageError("scope must be 'worker' or 'runner'");
-    const template =
-      spec.command === null ? parseCommand(null, spec.shape, notify) : { shape: spec.shape, parts: [spec.command] };
-    const work = workOf(
-      { name: 'broadcast', spec: { ...spec, timeoutMs: null }, template, code, environment },
-      () => NO_CHECKPOINTS,
-      notify,
-    );
-    const timeoutMs = spec.timeoutMs ?? BROADCAST_TIMEOUT_MS;
-    const replies = await keepAlive(this.#host.pool.broadcast({ work, scope, timeoutMs }));
+    const broadcast = await resolveBroadcast(request, scope, this.#context.notify);
+    const replies = await keepAlive(this.#pool.handle.broadcast(broadcast));
     return replies.map(({ worker, slot, outcome: { error, result, stdoutTail, stderrTail } }) => {
       const place = scope === 'runner' ? { worker, slot } : { worker };
-      process.stderr.write(spec.function ? Buffer.concat([stdoutTail, stderrTail]) : stderrTail);
+      process.stderr.write(request.function ? Buffer.concat([stdoutTail, stderrTail]) : stderrTail);
       if (error !== null) return { ...place, error };
       return { ...place, result: result === null ? Buffer.from(stdoutTail).toString() : decodeValue(result) };
     });
   }
 
   workers(): Promise<WorkerInfo[]> {
-    return keepAlive(this.#host.pool.workers());
+    return keepAlive(this.#pool.handle.workers());
   }
 
   async drain(worker: string | { id: string } | undefined): Promise<void> {
     const id = typeof worker === 'string' ? worker : worker?.id;
     if (id === undefined) throw usageError('drain needs a worker, or its id', 'pool.workers() lists them.');
-    return keepAlive(this.#host.pool.drain(id));
+    return keepAlive(this.#pool.handle.drain(id));
   }
 
   close(): Promise<void> {
-    return (this.#closed ??= keepAlive(this.#close()));
+    this.#closed ??= keepAlive(this.#close());
+    return this.#closed;
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -125,46 +99,47 @@ class ScriptPool {
   }
 
   async #close(): Promise<void> {
+    openPools.delete(this);
+    if (openPools.size === 0) process.off('beforeExit', closeOpenPools);
     const error = new DroverError('CLOSED', 'the pool was closed');
-    if (openPools.delete(this) && openPools.size === 0) process.off('beforeExit', closeOpenPools);
-    for (const mapping of this.#mappings) void mapping.abandon(error);
-    await this.#backing.close(() => Promise.allSettled(this.#finishing));
-  }
-
-  #checkOpen(): void {
-    if (this.#closed) throw new DroverError('CLOSED', 'the pool is closed');
-    if (this.#backing.failure !== undefined) throw this.#backing.failure;
+    for (const mapping of this.#mappings) mapping.abandon(error);
+    await this.#pool.close();
   }
 
   async #prepare(
     task: unknown,
-    options: AnyOptions,
-    known: string[],
+    options: ScriptOptions,
+    kind: 'map' | 'broadcast',
     stack: () => string | undefined,
-  ): Promise<[Plan, Settings]> {
-    const settings = settingsOf(options, known);
-    const plan = await planOf(task, settings, stack);
-    this.#checkOpen();
-    settings.signal?.throwIfAborted();
-    return [plan, settings];
+  ): Promise<ScriptRequest> {
+    const script = parseScriptOptions(options, kind);
+    await prepareTask(task, script.request, options.setupArgs, stack);
+    if (this.#closed) throw new DroverError('CLOSED', 'the pool is closed');
+    if (this.#pool.failure !== undefined) throw this.#pool.failure;
+    script.signal?.throwIfAborted();
+    return script;
   }
 
-  /** In a named pool, a map is known by what it runs, and by how often that has been run before. */
-  #begin(plan: Plan, settings: Settings, inputs: unknown): Mapping {
-    let { name } = settings;
-    if (name === undefined && this.#name !== undefined) {
-      const { command, function: call, workdir, env } = plan.spec;
-      const stem = `${this.#name}.${digest(JSON.stringify([command, call?.hash, call?.program, call?.member, call?.setupArgs, workdir + (plan.spec.ownWorkdir ?? ''), env])).slice(0, 8)}`;
-      this.#usesOfName.set(stem, (this.#usesOfName.get(stem) ?? 0) + 1);
-      name = `${stem}.${this.#usesOfName.get(stem)}`;
-    }
-    const mapping = new Mapping(this.#host, plan, { ...settings, name }, inputs);
+  #begin(script: ScriptRequest, inputs: Inputs): Mapping {
+    if (this.#name !== undefined) script.request.options.name ??= this.#nameMap(script);
+    const mapping = new Mapping(this.#context, script, inputs);
     this.#mappings.add(mapping);
     return mapping;
   }
 
-  async #collect(plan: Plan, settings: Settings, inputs: unknown): Promise<unknown[]> {
-    const mapping = this.#begin(plan, settings, inputs);
+  /** In a named pool, a map is known by what it runs and how often that has been run. Stored runs have these names. */
+  #nameMap({ request: { command, function: prepared, options, folder } }: ScriptRequest): string {
+    const { hash, program, member, setupArgs } = prepared?.spec ?? {};
+    const { shared = folder, own } = options.workdir ?? {};
+    const work = JSON.stringify([command, hash, program, member, setupArgs, shared + (own ?? ''), options.env ?? {}]);
+    const stem = `${this.#name}.${digest(work).slice(0, 8)}`;
+    const uses = (this.#usesOfName.get(stem) ?? 0) + 1;
+    this.#usesOfName.set(stem, uses);
+    return `${stem}.${uses}`;
+  }
+
+  async #collect(script: ScriptRequest, inputs: Inputs): Promise<unknown[]> {
+    const mapping = this.#begin(script, inputs);
     const values: unknown[] = [];
     try {
       for await (const page of mapping.pages(false)) {
@@ -182,11 +157,11 @@ class ScriptPool {
 
   async *#stream(
     task: unknown,
-    inputs: unknown,
-    options: AnyOptions,
+    inputs: Inputs,
+    options: ScriptOptions,
     stack: string | undefined,
   ): AsyncGenerator<TaskRecord, void> {
-    const mapping = this.#begin(...(await this.#prepare(task, options, MAP_KEYS, () => stack)), inputs);
+    const mapping = this.#begin(await this.#prepare(task, options, 'map', () => stack), inputs);
     const pages = mapping.pages(true);
     try {
       for (let next = await keepAlive(pages.next()); !next.done; next = await keepAlive(pages.next())) {

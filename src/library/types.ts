@@ -11,6 +11,8 @@ export interface PoolOptions {
   name?: string;
   /** Read in place of `./drover.toml`. */
   config?: string;
+  /** Gets what Drover has to tell, such as why pilots wait. By default that goes to stderr. */
+  onNotice?: (message: string) => void;
   on?: Site | readonly Site[];
   workers?: number;
   /** Tasks at once per worker: a number, or `'200%'`, `'+2'` or `'-1'` of its CPUs. */
@@ -44,7 +46,7 @@ export interface PoolOptions {
   port?: number | string;
 }
 
-export type ConnectOptions = Pick<PoolOptions, 'name' | 'config'>;
+export type ConnectOptions = Pick<PoolOptions, 'name' | 'config' | 'onNotice'>;
 
 /** Bounded in size: what was used longest ago is dropped. Keys are compared as a Map's are. */
 export interface Cache {
@@ -132,8 +134,6 @@ export interface MapProgress {
 }
 
 export interface WorkOptions {
-  /** `undefined` passes on the script's own value. */
-  env?: Record<string, string | undefined>;
   /** Where tasks run. In a map it may have placeholders. */
   workdir?: string;
   /** With `false`, only the last stage of a command's pipeline decides whether it failed. */
@@ -159,7 +159,11 @@ export type PerTask<Input, Value> = Value | ((input: Input, index: number) => Va
 /** `'4G'`, or a number of bytes. */
 export type Size = string | number;
 
+/** `undefined` passes on the script's own value. */
+export type Variables = Record<string, string | undefined>;
+
 export interface MapOptions<Input> extends WorkOptions {
+  env?: PerTask<Input, Variables>;
   cpus?: PerTask<Input, number>;
   /** Several give more on each retry. */
   memory?: PerTask<Input, Size | readonly Size[]>;
@@ -183,13 +187,17 @@ export interface MapOptions<Input> extends WorkOptions {
   reduceTo?: string;
   /** Over this, the merge is split into parts. */
   maxSize?: Size;
-  timeout?: Duration;
-  retries?: number;
+  timeout?: PerTask<Input, Duration>;
+  retries?: PerTask<Input, number>;
   retryDelay?: Duration;
   /** As on the command line: `'now,fail=1'` or `'soon,fail=10%'`. */
   halt?: string;
   /** The run is kept under this name, and a later map of that name continues it. */
   name?: string;
+  /** A later map matches its inputs to the stored tasks by this, such as `'{sample}'`, and not by all that they hold. */
+  key?: string;
+  /** The tasks run in random order. All inputs are then read first. */
+  shuffle?: boolean;
   /** In a named run, a finished task runs again if one of these has changed. A string takes placeholders. */
   in?: PerTask<Input, string | readonly string[]>;
   /** A task that does not make these fails. In a named run, it runs again if one is gone. */
@@ -203,7 +211,7 @@ export interface MapOptions<Input> extends WorkOptions {
   signal?: AbortSignal;
   onProgress?: (progress: MapProgress) => void;
   /** Inputs with the same key go to the runner that had it last, if it is free soon enough. */
-  affinity?: (input: Input) => string | number | null | undefined;
+  affinity?: (input: Input, index: number) => string | number | null | undefined;
   /** The only worker that may run the tasks. */
   worker?: string;
   /** Files or folders to send. Each task then runs in a scratch folder that has them. All three take placeholders. */
@@ -211,9 +219,20 @@ export interface MapOptions<Input> extends WorkOptions {
   /** Globs of the files to bring back from that folder. */
   return?: string | readonly string[];
   returnTo?: string;
+  /** This file gets what `drover run` would print, in the form that the next four options give. */
+  output?: string;
+  format?: 'text' | 'jsonl' | 'csv';
+  columns?: string | readonly string[];
+  keepOrder?: boolean;
+  tag?: boolean;
+  /** GNU parallel's job log is written to this file. */
+  joblog?: string;
+  /** This folder gets a folder for each task. */
+  results?: string;
 }
 
 export interface BroadcastOptions extends WorkOptions {
+  env?: Variables;
   /** `worker` runs it once on each worker, beside its tasks. `runner` runs it in each slot, between tasks. */
   scope?: 'worker' | 'runner';
   /** After this, a worker counts as not having answered. The default is 30 s. */

@@ -18,7 +18,6 @@ export const MAX_WHOLE_INPUT_TASKS = 20_000_000;
 /** Inputs as they are read, with the affinity key and the options of each if the run has them. */
 export interface InputBatch {
   inputs: Input[];
-  affinities?: (string | null)[];
   taskOptions?: (TaskOptions | null)[];
   /** The line on which each task of a task file begins, until the file has been checked. */
   lines?: number[];

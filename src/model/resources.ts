@@ -17,6 +17,17 @@ export interface ResourceRequest {
 export interface TaskOptions extends ResourceRequest, Declarations {
   id?: string;
   after?: string[];
+  timeoutMs?: number;
+  retries?: number;
+  env?: Record<string, string | null>;
+  affinity?: string;
+}
+
+/** With one of these, the rest of the input may change when a task should start, or what it is counted against. */
+export const ORDERING_OPTIONS = ['cpus', 'memory', 'gpus', 'site', 'priority', 'after'];
+
+export function ordersTasks(options: TaskOptions | null): boolean {
+  return options !== null && ORDERING_OPTIONS.some((key) => key in options);
 }
 
 /** These amounts may be what an attempt takes, what a worker has, or what a pilot asks for. */

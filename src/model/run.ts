@@ -252,3 +252,10 @@ export function findMissingVariables(
     (name) => passed[name] === null && env[name] === undefined && unsetEnv?.includes(name) === false,
   );
 }
+
+/** Names what a run's tasks run. It gives null if each input is itself a command. */
+export function describeWork({ command, function: call }: Pick<RunSpec, 'command' | 'function'>): string | null {
+  if (!call) return command;
+  if (call.file === null) return call.program ?? '(an inline function)';
+  return `${call.file.split('/').at(-1)}${typeof call.member === 'string' ? `:${call.member}` : ''}`;
+}

@@ -6,22 +6,15 @@ import { parseDuration } from './units.ts';
 export type TaskCommand = string | string[];
 export type TaskId = string | number;
 
+/** A line also has a key for each per-task option, which is parsed into the task's `TaskOptions`. */
 export interface TaskLine {
   id?: TaskId;
   command?: TaskCommand;
   steps?: (TaskCommand | { id?: TaskId; command: TaskCommand })[];
   env?: Record<string, string | number | boolean>;
+  after?: TaskId | TaskId[] | null;
   timeout?: string | number;
   retries?: number;
-  affinity?: string | number;
-  after?: TaskId | TaskId[] | null;
-  in?: string | string[] | null;
-  out?: string | string[] | null;
-  cpus?: number | string | null;
-  memory?: string | number | (string | number)[] | null;
-  gpus?: number | string | null;
-  priority?: number | string | null;
-  site?: string | null;
 }
 
 export interface Step {

@@ -1,10 +1,10 @@
 /** Asks a run's coordinator about the moment. One that is dead, stopped or on another host gives no answer, and why. */
 
-import { RemotePool } from '../client/pool/remote.ts';
+import { RemotePool } from '../client/remote-pool.ts';
 import { DroverError } from '../model/errors.ts';
 import { withTimeout } from '../model/timers.ts';
 import { SECOND_MS } from '../model/units.ts';
-import type { Answer, Question } from '../server/service.ts';
+import type { Inspection, InspectionQuery } from '../server/inspection.ts';
 import { nowMs } from '../system/clock.ts';
 
 const PATIENCE_MS = 3 * SECOND_MS;
@@ -33,8 +33,8 @@ export class CoordinatorLink {
     this.#run = run;
   }
 
-  ask(question: Omit<Question, 'run'> = {}): Promise<Answer | undefined> {
-    return this.#call((pool) => pool.answer({ ...question, run: this.#run }));
+  ask(question: Omit<InspectionQuery, 'run'> = {}): Promise<Inspection | undefined> {
+    return this.#call((pool) => pool.inspect({ ...question, run: this.#run }));
   }
 
   /** The second time, it also finds how many CPUs each worker is using. */

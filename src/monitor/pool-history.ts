@@ -66,7 +66,7 @@ export function readPoolHistory({ store, run, status, answer }: Observation): Po
     const toMs = Math.max(lastMs, seenMs ?? orphanedAtMs.get(id) ?? diedAtMs ?? 0);
     return { id, pilot, slots, fromMs: joinedAtMs, toMs, lostMs: toMs - lastMs };
   });
-  const { scene: snapshot, running = [] } = answer ?? {};
+  const { snapshot, running = [] } = answer ?? {};
   return { pilots, workers, lifetimes, statistics, mergeStatistics, snapshot, running, nowMs };
 }
 

@@ -2,13 +2,14 @@
  * Observes one run. The past is read from its store, and the present is asked of its coordinator, so a monitor costs
  * the coordinator one small answer and can never hold it up.
  */
+
 import { LRUCache } from 'lru-cache';
 import { abbreviate } from '../model/labels.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
 import type { AttemptOutput, Overview, TaskDetail, TaskPage, TaskQuery, Timeline } from '../model/views.ts';
 import { noSuchTask, requireRun, resolveRunName } from '../results/run-names.ts';
 import { buildRunStatus } from '../results/status.ts';
-import type { Question } from '../server/service.ts';
+import type { InspectionQuery } from '../server/inspection.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { folderOfRun } from '../store/layout.ts';
 import { readAssignments } from '../store/read/attempts.ts';
@@ -85,7 +86,7 @@ export class RunMonitor {
 
   /** The store stays open until `use` has ended. Without a question, the coordinator is not asked. */
   async observe<T>(
-    question: Omit<Question, 'run'> | undefined,
+    question: Omit<InspectionQuery, 'run'> | undefined,
     use: (seen: Observation) => T | Promise<T>,
   ): Promise<T> {
     const store = new ReadOnlyStore(folderOfRun(this.name));

@@ -1,4 +1,5 @@
 /** What is shown of one task: its row in a list, its attempts and their output. */
+
 import { setImmediate } from 'node:timers/promises';
 import { parseCommand } from '../inputs/placeholders.ts';
 import { STREAMS } from '../model/attempt.ts';
@@ -7,6 +8,7 @@ import { DroverError } from '../model/errors.ts';
 import { type Input, type InputShape, inputToWords, splitMembers, unquote } from '../model/input.ts';
 import { abbreviate, truncate } from '../model/labels.ts';
 import type { RunSpec } from '../model/run.ts';
+import { describeWork } from '../model/run.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
 import { SECOND_MS } from '../model/units.ts';
@@ -14,7 +16,6 @@ import { isTagged, jsonOfValue } from '../model/value.ts';
 import type { AttemptOutput, AttemptView, TaskDetail, TaskRow } from '../model/views.ts';
 import { noSuchTask } from '../results/run-names.ts';
 import { resolveTaskState } from '../results/status.ts';
-import { describeWork } from '../server/spec.ts';
 import { readLastAttemptRow } from '../store/read/attempts.ts';
 import { readOutputEnd, readStoredSizes } from '../store/read/output.ts';
 import { readAttemptsOfTasks, readTask, type StoredResult } from '../store/read/results.ts';

@@ -1,13 +1,12 @@
 /** Flags, the library's options and the keys of drover.toml read the Where options through this one table. */
 import { resolve } from 'node:path';
-import { sizeWithUnit } from '../inputs/wants.ts';
 import { printable, textFromBytes } from '../model/bytes.ts';
 import { errorMessage, usageError } from '../model/errors.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { parseDuration } from '../model/units.ts';
 import { DEFAULT_SITE, formatUsage, SITE_TYPE_NAMES } from '../sites/registry.ts';
 import { readConfigFile } from '../system/files.ts';
-import { argument, expandHome, oneOf, ports, positiveDuration, slotRule, wholeNumber } from './values.ts';
+import { argument, expandHome, oneOf, ports, positiveDuration, sizeWithUnit, slotRule, wholeNumber } from './values.ts';
 
 export interface WhereOption {
   /** The key is the option's name in the library. In drover.toml it is in snake case. */

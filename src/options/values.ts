@@ -2,15 +2,19 @@
 import { resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
-import { DroverError, usageError } from '../model/errors.ts';
-import type { OnChange } from '../model/prerequisites.ts';
-import { BACKGROUND_POLICIES, type Container, type Halt } from '../model/run.ts';
+import { DroverError, errorMessage, usageError } from '../model/errors.ts';
+import { spell } from '../model/option-names.ts';
+import { type Halt } from '../model/run.ts';
 import { MAX_SLOTS, type SlotRule } from '../model/site.ts';
+import { splitFolder } from '../model/task-folder.ts';
 import { formatCount, parseDuration, parseSize } from '../model/units.ts';
 import { homeFolder } from '../system/user.ts';
 
 /** What `-j0`, as many as possible, comes to. */
 const MANY_SLOTS = 128;
+const MAX_SIZES = 16;
+const MAX_NAME_BYTES = 200;
+const NUMBER = /^[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?$/i;
 
 export function wholeNumber(least: number, most = 1e9): (text: string) => number {
   return (text) => {
@@ -31,6 +35,31 @@ export function positiveSize(text: string): number {
   throw usageError('the size must be more than zero');
 }
 
+export function number(what: string, isAllowed: (value: number) => boolean): (text: string) => number {
+  return (text) => {
+    if (NUMBER.test(text.trim()) && isAllowed(Number(text))) return Number(text);
+    throw usageError(`"${printable(text)}" is not ${what}`);
+  };
+}
+
+/** Batch systems read a bare number as megabytes, and Drover as bytes. So a small one is refused. */
+export function sizeWithUnit(text: string): number {
+  if (NUMBER.test(text.trim()) && Number(text) < 2 ** 20)
+    throw usageError(`"${text}" has no unit`, 'Write it like 512M or 4G.');
+  return parseSize(text);
+}
+
+export function growingSizes(text: string): number[] {
+  if (/^\s*\d+,\d/.test(text) && !/^\s*\d{7}/.test(text))
+    throw usageError(`"${printable(text)}" is ambiguous`, 'Write 1.5G for one size, or 16G,64G for more on a retry.');
+  const all = text.split(',').map(sizeWithUnit);
+  if (all.length <= MAX_SIZES && all.every((size, at) => size > 0 && size >= (all[at - 1] ?? 0))) return all;
+  throw usageError(
+    `"${printable(text)}" is not a size, or up to ${MAX_SIZES} that grow`,
+    'Write it like 4G, or 16G,64G for more on a retry.',
+  );
+}
+
 export function oneOf<Choice extends string>(...choices: Choice[]): (text: string) => Choice {
   return (text) => {
     const choice = choices.find((candidate) => candidate === text.toLowerCase());
@@ -41,8 +70,6 @@ export function oneOf<Choice extends string>(...choices: Choice[]): (text: strin
     );
   };
 }
-
-export const background = oneOf(...BACKGROUND_POLICIES);
 
 /** `4`, or as GNU parallel has it: `200%` of the CPUs, `+2` or `-1` beside them, `0` for many. */
 export function slotRule(text: string): SlotRule {
@@ -75,7 +102,7 @@ export function variable(text: string, earlier: Record<string, string | null> = 
   if (name !== undefined) return { ...earlier, [name]: value ?? null };
   throw usageError(
     `"${printable(text.split('=')[0] ?? '')}" is not a variable's name`,
-    'Write NAME or NAME=VALUE, one for each --env.',
+    spell`Write NAME or NAME=VALUE, one for each --env.`,
   );
 }
 
@@ -95,12 +122,12 @@ export function argument(text: string): string[] {
   );
 }
 
-/** A path with placeholders is typed in quotes, where the shell leaves its `~` alone. */
 export function wholeRunFile(path: string): string {
   if (!/\{(?:[#%]|-?\d*(?:\.|\/\/|\/\.?)?)\}/.test(path)) return path;
   throw usageError('it is one file for the whole run, so it can have no placeholder');
 }
 
+/** A path with placeholders is typed in quotes, where the shell leaves its `~` alone. */
 export function expandHome(path: string): string {
   if (!/^~(?:\/|$)/.test(path)) return path;
   const home = homeFolder();
@@ -109,32 +136,81 @@ export function expandHome(path: string): string {
   return home + path.slice(1);
 }
 
-export interface ContainerOptions {
-  container?: string;
-  execIn?: string;
-  containerRuntime?: string;
-  containerArg?: string | readonly string[];
+/** Gives the path of a file that Drover writes for the whole run. Null stands for stdout. */
+export function outputPath(text: string): string | null {
+  if (text === '' || text.endsWith('/'))
+    throw usageError('it must name a file', spell`For a folder per task, use --results.`);
+  return ['-', '/dev/stdout'].includes(text) ? null : resolve(expandHome(wholeRunFile(text)));
 }
 
-/** `otherwise` is the container to use if the options name none. */
-export function containerOf(
-  { container, execIn, containerRuntime, containerArg = [] }: ContainerOptions,
-  otherwise: Container | null = null,
-): Container | null {
-  if (container !== undefined && execIn !== undefined)
-    throw usageError('--container and --exec-in contradict each other', 'Give one of them.');
-  const name = container ?? execIn ?? otherwise?.name;
-  if (name === undefined) return null;
-  if (/^-|^$|\0/.test(name)) throw usageError(`"${printable(name)}" is not the name of a container or an image`);
-  const kind = container !== undefined ? 'image' : execIn !== undefined ? 'existing' : (otherwise?.kind ?? 'image');
-  const isFile = kind === 'image' && /^\.|^[^:]*\.sif$/.test(name);
-  return {
-    kind,
-    name: isFile ? resolve(name) : name,
-    runtime: containerRuntime && programPath(containerRuntime),
-    args: [containerArg].flat().flatMap(argument),
+export function mergedPath(text: string): string {
+  if (text.endsWith('/')) throw usageError(`${printable(text, 300)} is not a file`, 'Name a file in that folder.');
+  return resolve(expandHome(wholeRunFile(text)));
+}
+
+export function joblogPath(text: string): string {
+  if (!text.startsWith('+')) return resolve(wholeRunFile(text));
+  throw usageError('a job log cannot be appended to', 'Leave out the +. A continued run writes its whole log again.');
+}
+
+export function resultsFolder(text: string): ReturnType<typeof splitFolder> {
+  if (!/\.(?:csv|tsv|json)$/i.test(text)) return splitFolder(text);
+  throw usageError(
+    'it names a folder, and writes no table',
+    spell`Use --format csv or jsonl. For a folder, end it with /.`,
+  );
+}
+
+export function columnNames(text: string, earlier: string[] = []): string[] {
+  const names = text.split(',').map((name) => name.trim());
+  if (names.includes('')) throw usageError('it has an empty name', 'Write it like sample,stdout.');
+  return [...earlier, ...names];
+}
+
+export function containerName(text: string): string {
+  if (/^-|^$|\0/.test(text)) throw usageError(`"${printable(text)}" is not the name of a container or an image`);
+  return text;
+}
+
+/** Puts JSON on one line, as the runner protocol needs it. */
+export function jsonLine(text: string): string {
+  try {
+    JSON.parse(text);
+    return text.replace(/[\r\n]/g, ' ').trim();
+  } catch (error) {
+    throw usageError(`it is not JSON: ${errorMessage(error)}`, `Write it like '{"model": "small"}'.`);
+  }
+}
+
+/** `fit.py:fit` is a file and one of its exports. */
+export function functionName(text: string): { file: string; member: string | null } {
+  const [, file = '', member = null] = /^(.*?)(?::([\p{L}\p{N}_$]+))?$/su.exec(text) ?? [];
+  return { file: resolve(file || nonEmpty(file)), member };
+}
+
+/** The name of a run or a standing pool is also the name of its folder. */
+export function isStoreName(name: string): boolean {
+  return /^[\p{L}\p{N}_][^/\p{C}]*$/u.test(name) && Buffer.byteLength(name) <= MAX_NAME_BYTES;
+}
+
+export function storeName(owner: 'run' | 'pool'): (text: string) => string {
+  return (name) => {
+    if (isStoreName(name)) return name;
+    throw usageError(
+      `"${printable(name)}" cannot be a ${owner}'s name`,
+      `Start it with a letter or a digit, leave out "/", and keep it within ${MAX_NAME_BYTES} bytes.`,
+    );
   };
 }
+
+export function nonEmpty(text: string): string {
+  if (text.trim() === '') throw usageError('it is empty');
+  return text.trim();
+}
+
+export const anyText = (text: string): string => text;
+
+export const textList = (text: string, earlier: string[] = []): string[] => [...earlier, text];
 
 /** A bare name is looked for on the worker's PATH. */
 export function programPath(text: string): string {
@@ -142,31 +218,21 @@ export function programPath(text: string): string {
 }
 
 /** Makes a reader's errors name the option. */
-export function valueOf<Arguments extends unknown[], Value>(
-  flag: string,
+export function named<Arguments extends unknown[], Value>(
+  name: string,
   read: (...args: Arguments) => Value,
 ): (...args: Arguments) => Value {
   return (...args) => {
     try {
       return read(...args);
     } catch (error) {
-      throw error instanceof DroverError ? usageError(`${flag}: ${error.message}`, error.hint) : error;
+      throw error instanceof DroverError ? usageError(`${name}: ${error.message}`, error.hint) : error;
     }
   };
 }
 
-/** The fields that are not undefined, which can then be spread over defaults. */
-export function given<Fields extends object>(fields: Fields): Fields {
+/** Removes the fields that are undefined, so that the rest can be spread over defaults. */
+export function withoutUndefined<Fields extends object>(fields: Fields): Fields {
   for (const [key, value] of Object.entries(fields)) if (value === undefined) Reflect.deleteProperty(fields, key);
   return fields;
-}
-
-/** `names` are those of the three options, as the user writes them. */
-export function onChangeOf(
-  options: Partial<Record<'update' | 'keepDone' | 'restart', boolean>>,
-  names: string,
-): OnChange | undefined {
-  const [chosen, another] = (['update', 'keepDone', 'restart'] as const).filter((name) => options[name]);
-  if (another) throw usageError(`${names} contradict each other`, 'Give one of them.');
-  return chosen;
 }

@@ -1,25 +1,13 @@
-/** A run's name is also the name of its store's folder. */
+/** Finds stored runs by their names, and makes up names for new ones. */
 import { randomInt } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { closest } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { type DroverError, usageError } from '../model/errors.ts';
+import { isStoreName } from '../options/values.ts';
 import { findDatabase, folderOfRun, listStoredRuns, runsFolder } from '../store/layout.ts';
 import { findRun, type StoredRun } from '../store/read/runs.ts';
 import type { StoreReader } from '../store/read/store-reader.ts';
-
-const NAME = /^[\p{L}\p{N}_][^/\p{C}]*$/u;
-const MAX_NAME_BYTES = 200;
-
-const isName = (name: string): boolean => NAME.test(name) && Buffer.byteLength(name) <= MAX_NAME_BYTES;
-
-export function checkName(name: string, what = 'run'): string {
-  if (isName(name)) return name;
-  throw usageError(
-    `"${printable(name)}" cannot be a ${what}'s name`,
-    `Start it with a letter or a digit, leave out "/", and keep it within ${MAX_NAME_BYTES} bytes.`,
-  );
-}
 
 /** Joins the command's program and a few random characters, such as `gzip-k3x9q2`. */
 export function generateRunName(command: string | null): string {
@@ -35,7 +23,7 @@ export function findLatestRunName(): string | undefined {
 /** Checks that a run of that name is stored. With no name, it returns the latest that was started from this folder. */
 export function resolveRunName(name: string | undefined): string {
   if (name !== undefined) {
-    if (isName(name) && findDatabase(folderOfRun(name))) return name;
+    if (isStoreName(name) && findDatabase(folderOfRun(name))) return name;
     throw noSuchRun(name);
   }
   const latest = findLatestRunName();

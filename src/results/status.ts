@@ -1,15 +1,16 @@
 /** How runs stand, read from their stores. None of this needs, or disturbs, a coordinator. */
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DroverError } from '../model/errors.ts';
-import { countOpen, type StoredTaskState } from '../model/run.ts';
+import { countOpen, describeWork, type StoredTaskState } from '../model/run.ts';
 import type { RunState, RunStatus, TaskState } from '../model/views.ts';
-import { describeWork } from '../server/spec.ts';
 import { getCapabilities } from '../sites/registry.ts';
 import { findLiveOwner, type Owner } from '../store/engine/lease.ts';
 import { folderOfRun, listStoredRuns } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';
 import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import type { StoredRun } from '../store/read/runs.ts';
+import { findRun } from '../store/read/runs.ts';
 import type { StoreReader } from '../store/read/store-reader.ts';
 import { requireRun, resolveRunName } from './run-names.ts';
 
@@ -85,6 +86,19 @@ export function readRunStatus(typed: string | undefined): RunStatus {
     return buildRunStatus(store, name, findLiveOwner(store.folder));
   } finally {
     store.refresh();
+  }
+}
+
+/** Gives undefined if there is no such run, or if its store needs mending first. */
+export function peekStoredRun(name: string): StoredRun | undefined {
+  const reader = new ReadOnlyStore(folderOfRun(name));
+  try {
+    return findRun(reader, name);
+  } catch (error) {
+    if (error instanceof DroverError) return undefined;
+    throw error;
+  } finally {
+    reader.refresh();
   }
 }
 

@@ -1,5 +1,7 @@
 /** From what the user asked for to sites that are known to be usable, before anything is stored or submitted. */
+
 import { resolve } from 'node:path';
+import type { Notify } from '../model/context.ts';
 import { usageError } from '../model/errors.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { loadSites } from '../options/config.ts';
@@ -8,8 +10,6 @@ import { getCapabilities } from '../sites/registry.ts';
 import { buildSiteSpecs } from '../sites/specs.ts';
 import { readPilots } from '../store/read/pilots.ts';
 import type { Store } from '../store/store.ts';
-
-type Notify = (message: string) => void;
 
 /** Tables that were stored with a run stand in for those that drover.toml no longer has. */
 export function resolveSites(
@@ -34,12 +34,16 @@ export function resolveSites(
 
 export async function prepareSites(given: WhereOptions, folder: string, notify: Notify): Promise<WhereOptions> {
   const { where, sites } = resolveSites(given, folder, notify);
-  await Promise.all(sites.map((site) => checkCommands(site, resolve(folder))));
+  await checkSiteCommands(sites, folder);
   return where;
 }
 
+export async function checkSiteCommands(sites: SiteSpec[], folder: string): Promise<void> {
+  await Promise.all(sites.map((site) => checkCommands(site, resolve(folder))));
+}
+
 /** What was asked of one batch system means nothing to another. */
-export function resumedWhere(earlier: WhereOptions, given: WhereOptions): WhereOptions {
+export function mergeSiteOptions(earlier: WhereOptions, given: WhereOptions): WhereOptions {
   const stored = given.connect ? { ...earlier, redis: undefined } : earlier;
   if (given.on === undefined || given.on.some((site) => stored.on?.includes(site))) return { ...stored, ...given };
   const {

@@ -67,6 +67,8 @@ export const stageOutFolder = (folder: string, run: number): string => join(fold
 export const mergesFolder = (folder: string, run: number): string => join(folder, 'merges', String(run));
 export const outputsFolder = (folder: string): string => join(folder, 'outputs');
 export const clientAccessFile = (folder: string): string => join(folder, 'client.access');
+/** A run on a shared pool has the path of that pool's folder in this file. */
+export const hostPoolFile = (folder: string): string => join(folder, 'host-pool');
 export const fingerprintsFile = (folder: string): string => join(folder, 'fingerprints.json');
 export const runDefinitionsFolder = (folder: string): string => join(folder, 'tenants');
 export const pilotsFolder = (folder: string): string => join(folder, 'pilots');
@@ -84,16 +86,20 @@ export function writeRunOrigin(folder: string, about: v.InferOutput<typeof RunOr
   replaceFile(join(folder, 'about.json'), JSON.stringify(about));
 }
 
-/** The most recently started run comes first. */
-export function listStoredRuns(): { name: string; folder: string | undefined }[] {
-  return listFolder(runsFolder())
-    .filter((name) => !name.startsWith('.') && findDatabase(folderOfRun(name)))
+function listStores(parent: string): { name: string; path: string; folder: string | undefined }[] {
+  return listFolder(parent)
+    .filter((name) => !name.startsWith('.') && findDatabase(join(parent, name)))
     .map((name) => {
-      const about = v.safeParse(RunOrigin, readIfExists(join(folderOfRun(name), 'about.json')));
-      return { name, ...(about.success ? about.output : { folder: undefined, startedAtMs: 0 }) };
+      const path = join(parent, name);
+      const origin = v.safeParse(RunOrigin, readIfExists(join(path, 'about.json')));
+      return { name, path, ...(origin.success ? origin.output : { folder: undefined, startedAtMs: 0 }) };
     })
     .toSorted((a, b) => b.startedAtMs - a.startedAtMs);
 }
+
+/** Both lists have the most recently started first. `folder` is the working folder that it was started from. */
+export const listStoredRuns = (): ReturnType<typeof listStores> => listStores(runsFolder());
+export const listScriptPools = (): ReturnType<typeof listStores> => listStores(scriptPoolsFolder());
 
 export function measureFolderBytes(folder: string): number {
   return listFolder(folder).reduce((sum, name) => {

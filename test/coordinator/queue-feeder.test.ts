@@ -43,7 +43,7 @@ test('an endless one is refused without being stored', async ({ box }) => {
 test('what was put aside is stored whole and in order', async ({ box }) => {
   const { store, writer, read } = await shuffledRun(box);
   function* rest() {
-    yield { inputs: ['"é"', '2'], affinities: ['"k"', null] };
+    yield { inputs: ['"é"', '2'], taskOptions: [{ affinity: 'k' }, null] };
     yield { inputs: ['3'], taskOptions: [{ priority: 7 }] };
     expect(writer.totals.total).toBe(65);
   }

@@ -6,9 +6,9 @@ export async function commands(box, kind, content, command, more = {}) {
   if (content !== null) box.write('in', content);
   const warnings = [];
   const sources = [{ kind, path: box.path('in') }];
-  const plain = { key: null, affinity: null, nul: false, link: false, colsep: null, perTask: null };
+  const { isCall = false, ...options } = more;
   const { template, batches } = await openInputs(
-    { ...plain, command, sources, ...more },
+    { command, sources, isCall, options: { templates: {}, ...options } },
     (warning) => warnings.push(warning),
     new AbortController().signal,
   );

@@ -137,7 +137,7 @@ describe('saved forms', () => {
   test('cells of several lines are whole wherever a read ends', async ({ box }) => {
     const numbers = Array.from({ length: 5000 }, (_, index) => index);
     const table = `a,b\r\n${numbers.map((n) => `${n},"p\r\n#q\r\n${n}"\r\n`).join('')}`;
-    expect(await texts(box, table, 'x {b}', { comments: ['#'] })).toEqual(numbers.map((n) => `x 'p\n#q\n${n}'`));
+    expect(await texts(box, table, 'x {b}', { comment: ['#'] })).toEqual(numbers.map((n) => `x 'p\n#q\n${n}'`));
     await expect(texts(box, `${table}1\r\n`, 'x {b}')).rejects.toThrow('line 15002: has 1 cell');
   });
 });
@@ -195,7 +195,7 @@ describe('no row is dropped or invented', () => {
     expect(error.message).toContain(`line ${line}:`);
     const comment = /--comment '?(.*?)'?\./.exec(error.hint)?.[1];
     expect(comment).toBe(start);
-    expect(await texts(box, table, 'x {a} {b}', { comments: [comment] })).toEqual(['x oak 1', 'x ash 3']);
+    expect(await texts(box, table, 'x {a} {b}', { comment: [comment] })).toEqual(['x oak 1', 'x ash 3']);
   });
 
   test.for([
@@ -220,7 +220,7 @@ describe('no row is dropped or invented', () => {
     ['polyA,1\ntotal,2\n', ['x polyA', 'x total']],
   ])("--comment '' runs %j", async ([rows, expected], { box }) => {
     for (const command of ['x {a}', 'x {1}'])
-      expect(await texts(box, `a,b\n${String(rows)}`, command, { comments: [''] })).toEqual(expected);
+      expect(await texts(box, `a,b\n${String(rows)}`, command, { comment: [''] })).toEqual(expected);
   });
 
   test.for(['mean,1\nmedian,2', 'max,1\nmean,2', 'oak,NA\nelm,2', 'auto,1\n2,3', 'oak,auto\nelm,3', 'oak,\nelm,'])(
@@ -240,7 +240,7 @@ describe('no row is dropped or invented', () => {
 
   test("--comment '#' leaves NumPy's header", async ({ box }) => {
     for (const command of ['x {a} {b}', 'x'])
-      expect(await texts(box, '# a,b\n1,2\n# 3,"4\n', command, { comments: ['#'] })).toEqual(['x 1 2']);
+      expect(await texts(box, '# a,b\n1,2\n# 3,"4\n', command, { comment: ['#'] })).toEqual(['x 1 2']);
   });
 });
 

@@ -86,7 +86,7 @@ test.for([
   ['[1], (x) => x', 'The task comes first'],
   ['shell`echo {}`', 'with parentheses'],
   ['(x) => x, [1], { signal: new AbortController() }', 'must be an AbortSignal'],
-  ['(x) => x, [1], { worker: { id: 1 } }', "must be a worker's id"],
+  ['(x) => x, [1], { worker: { id: 1 } }', 'worker: it takes text or a number'],
   ['(x) => x, [1], { slots: 2 }', 'It is an option of openPool'],
   ['(x) => x, 5', 'must be an array'],
   ['(x) => x, [1], { retry: 1 }', 'Did you mean retries'],
@@ -248,7 +248,7 @@ test('another env never gets the stored results of a named pool or map', async (
     );
   expect([await run('a'), await run('b')]).toEqual([
     [['a'], 'it succeeded'],
-    [['b'], 'run n was started with another value of the variable K (--env)'],
+    [['b'], 'run n was started with another value of the variable K (env)'],
   ]);
 });
 

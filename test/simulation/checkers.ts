@@ -177,7 +177,7 @@ export class Checkers {
 
   /** A command that followed the run has ended by itself, with this status. */
   exits(status, seen) {
-    const { parts, reduce } = world.scenario;
+    const { parts, options } = world.scenario;
     this.cancels(status);
     if (status.merge?.state === 'failed')
       return world.check(
@@ -199,15 +199,15 @@ export class Checkers {
         UP_TO_DATE,
         () => `${id} is stale, and done`,
       );
-    for (const id of world.scenario.returns.length > 0 ? done : []) {
+    for (const id of world.scenario.options.return ? done : []) {
       const file = fs.existsSync(`/work/out/${id}`) ? fs.readFileSync(`/work/out/${id}`) : Buffer.of();
       const isWinners = file.equals(world.scenario.outputOf(parts.get(id), taskOf(id).attemptId));
       world.check(isWinners, ONE_OUTCOME, () => `out/${id} is not what attempt ${taskOf(id).attemptId} returned`);
       world.count('returnedFile');
     }
     world.check(seen.size === parts.size, ONE_OUTCOME, () => `${seen.size} of ${parts.size} were printed`);
-    if (!reduce.to || done.length === 0) return;
-    const file = done.length === parts.size ? reduce.to : `${reduce.to}.incomplete`;
+    if (!options.reduceTo || done.length === 0) return;
+    const file = done.length === parts.size ? options.reduceTo : `${options.reduceTo}.incomplete`;
     const whole = Buffer.concat(done.map((id) => world.scenario.outputOf(parts.get(id), taskOf(id).attemptId)));
     const merged = fs.existsSync(file) ? fs.readFileSync(file) : Buffer.of();
     world.check(whole.equals(merged), ONE_OUTCOME, () => `${file} has ${merged.toString().match(/t\d+ \d+/g)}`);

@@ -1,4 +1,5 @@
 // What a seed stands for: tasks, options, sites, and which faults there are.
+import { stringify } from 'smol-toml';
 import { world } from './world.ts';
 
 /** The most that each fault's chance can be: for each message, call or pilot or, from `workerDeath` on, each second. */
@@ -55,24 +56,24 @@ function partsOf(retries, hasReturns) {
   });
 }
 
-function whereOf() {
+/** The sites as drover.toml has them, and the options that choose among them. */
+function chooseSites() {
   const { random } = world;
   const site = (type) => ({
     type,
-    source: 'drover.toml',
     workers: type === 'local' ? 1 : random.whole(1, 4),
-    ...(type !== 'local' && { walltimeMs: random.pick([30_000, 60_000, 3_600_000]) }),
-    ...(random.chance(0.5) && { slots: { perCpu: 0, plus: random.whole(2, 4) } }),
+    ...(type !== 'local' && { walltime: random.pick(['30s', '1m', '1h']) }),
+    ...(random.chance(0.5) && { slots: random.whole(2, 4) }),
   });
-  const sites = { first: site(random.chance(0.85) ? 'slurm' : 'local'), second: site(random.pick(['lsf', 'local'])) };
-  return {
-    sites,
+  const tables = { first: site(random.chance(0.85) ? 'slurm' : 'local'), second: site(random.pick(['lsf', 'local'])) };
+  const sites = {
     ...random.pick([{ on: ['first'] }, { on: ['first', 'second'] }, { on: ['first'], fallback: ['second'] }]),
-    fallbackAfterMs: 8000,
-    heartbeatTimeoutMs: random.pick([5000, 15_000]),
-    orphanTimeoutMs: random.pick([20_000, 90_000]),
-    idleTimeoutMs: random.pick([2000, 30_000]),
+    fallbackAfter: 8,
+    heartbeatTimeout: random.pick([5, 15]),
+    orphanTimeout: random.pick([20, 90]),
+    idleTimeout: random.pick([2, 30]),
   };
+  return { config: stringify({ sites: tables }), sites };
 }
 
 export function newScenario() {
@@ -88,13 +89,17 @@ export function newScenario() {
   ]);
   return {
     parts: new Map(parts.map((part) => [part.line.id, part])),
-    where: whereOf(),
-    limits: { retries, retryDelayMs: random.pick([0, 0, 1500]), speculate: random.chance(0.4) },
-    deadline: random.chance(0.15) ? { ms: random.between(20_000, 200_000) } : {},
-    reduce: random.chance(0.4) ? { command: 'cat {inputs} > {output}', to: '/work/all' } : {},
-    returns: hasReturns ? ['out/{}'] : [],
+    ...chooseSites(),
+    options: {
+      retries,
+      retryDelay: random.pick([0, 0, 1.5]),
+      speculate: random.chance(0.4),
+      ...(random.chance(0.15) && { deadline: Math.round(random.between(20, 200)) }),
+      ...(random.chance(0.4) && { reduce: 'cat {inputs} > {output}', reduceTo: '/work/all' }),
+      ...(hasReturns && { return: 'out/{}' }),
+      keepOrder: random.chance(0.5),
+    },
     edits: random.pick([0, 0, 1, 3]),
-    keepOrder: random.chance(0.5),
     machine: { cpus: 4, gpus: 2 },
     slowShare: random.pick([0, 0.3]),
     faults: Object.fromEntries(faults),

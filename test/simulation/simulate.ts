@@ -48,6 +48,8 @@ function begin() {
   world.print?.(JSON.stringify({ ...scenario, parts: [...parts.values()] }));
   emptyStore();
   disk.mkdirSync('/work');
+  disk.mkdirSync('/config/drover', { recursive: true });
+  disk.writeFileSync('/config/drover/drover.toml', scenario.config);
   disk.mkdirSync('/dist');
   disk.writeFileSync('/dist/worker.cjs', '');
   world.edits = new Edits();

@@ -1,6 +1,7 @@
 // A user who types the line again, or resumes, until the run is complete, and who changes things in between.
 import { cancelRun } from '../../src/admin/cancel.ts';
-import { resumeRun, startRun } from '../../src/client/start.ts';
+import { submit } from '../../src/client/submit.ts';
+import { parseRequest } from '../../src/options/request.ts';
 import { EDITS } from './scenario.ts';
 import { select } from './stand-ins/libsql.ts';
 import { Process, world } from './world.ts';
@@ -8,38 +9,38 @@ import { Process, world } from './world.ts';
 /** Once faults have stopped, what is left of them may still spoil this many commands. */
 const CALM_TRIES = 3;
 
-/** `wish` has `onChange` after a refusal, and `redo` for tasks that are to run again. */
-function open(context, wish) {
-  const { where, limits, deadline, reduce, keepOrder } = world.scenario;
-  const common = { name: 'n', isDetached: false, wants: {}, env: {}, output: { keepOrder } };
+/** `wish` has `update` after a refusal, and `redo` for tasks that are to run again. */
+function buildRequest({ update, redo }) {
+  const { sites, options, calmAtMs } = world.scenario;
   const [run] = select("SELECT input_complete FROM runs WHERE name = 'n'");
-  if (wish.redo || (run?.input_complete && !world.edits.needsInput && world.random.chance(0.5))) {
-    const failed = world.nowMs >= world.scenario.calmAtMs || world.random.chance(0.5);
-    const given = { where: {}, limits: {}, deadline: {}, reduce: {}, failed, verify: false, onChange: 'refuse' };
-    return resumeRun({ ...common, ...given, ...wish }, context);
+  if (redo || (run?.input_complete && !world.edits.needsInput && world.random.chance(0.5))) {
+    const failed = world.nowMs >= calmAtMs || world.random.chance(0.5);
+    // Without `update`, rerunning failures would keep the results of a command that has changed.
+    return parseRequest({
+      resume: { name: 'n', failed, redo },
+      options: { update: update || failed || Boolean(redo) },
+    });
   }
   const sources = [{ kind: 'tasks', path: '/work/tasks.jsonl' }];
-  const inputs = { sources, command: null, key: null, affinity: null, colsep: null, perTask: null };
-  const staging = { files: [], returns: world.scenario.returns };
-  const rest = { shuffle: false, workdir: '/work', container: null, function: null, onChange: 'refuse' };
-  return startRun({ ...common, where, limits, deadline, reduce, inputs, staging, ...rest, ...wish }, context);
+  return parseRequest({ sources, sites, options: { ...options, name: 'n', workdir: '/work', update } });
 }
 
 async function attend(process, context, wish) {
-  const session = await open(context, wish).catch((error) => {
-    if (!error.message.startsWith('run n is out of date')) throw error;
-  });
-  if (!session) return { state: 'refused' };
+  const { run, pool } =
+    (await submit(buildRequest(wish), context).catch((error) => {
+      if (!error.message.startsWith('run n is out of date')) throw error;
+    })) ?? {};
+  if (!run) return { state: 'refused' };
   const seen = new Set();
-  process.interrupt = () => process.after(0, () => session.interrupt('interrupted by SIGINT'));
+  process.interrupt = () => process.after(0, () => run.stop({ kind: 'interrupted' }));
   process.ticks = 0;
   setInterval(() => {
     process.ticks++;
-    world.checkers.shows(session.progress.activity);
+    world.checkers.shows(run.progress.activity);
   }, 1000);
-  for await (const page of session.reports(true))
+  for await (const page of run.pages('consume'))
     for (const report of page) if (report.kind === 'taskEnded' && process.mayAct()) world.checkers.prints(report, seen);
-  const status = await session.close();
+  const status = await run.close().finally(() => pool.close());
   if (process.isAlive) world.checkers.exits(status, seen);
   return status;
 }
@@ -93,8 +94,8 @@ export class User {
     if (isOver && status.pilots.length === 0 && !edits.areLeft) return this.onContent();
     const hasTasks = select('SELECT 1 FROM tasks').length > 0;
     const cancels = (isOver && !edits.areLeft) || (hasTasks && world.strikes('interrupt', 3));
-    const wish = status?.state === 'refused' ? { onChange: 'update' } : {};
-    if (wish.onChange) world.count('refusal');
+    const wish = status?.state === 'refused' ? { update: true } : {};
+    if (wish.update) world.count('refusal');
     return outside.after(random.between(10, random.pick([3000, 120_000])), () => {
       if (!cancels && edits.areLeft && (isOver || (hasTasks && random.chance(0.2)))) this.#edit(wish);
       this.#wasAttending = !cancels;

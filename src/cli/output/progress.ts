@@ -1,7 +1,8 @@
 /** The progress line, and its stand-in for when stderr is not a terminal: a word about any long wait. */
+
 import { formatCount, formatDuration, formatRate, SECOND_MS } from '../../model/units.ts';
 import { WAITING_FOR_INPUT } from '../../model/views.ts';
-import type { Progress } from '../../server/job.ts';
+import type { Progress } from '../../server/handles.ts';
 
 const RATE_WINDOW_MS = 30 * SECOND_MS;
 /** Slow tasks need a longer window, to have this many ends in it. */

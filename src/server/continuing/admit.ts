@@ -1,7 +1,5 @@
 /** This module opens a run that has a store to itself: a new one, a restarted one, or one that is brought up to date. */
 
-import { keyingFor, type Order } from '../../client/order.ts';
-import type { Source } from '../../client/pool/access.ts';
 import { Prerequisites } from '../../coordinator/prerequisites.ts';
 import type { TaskStream } from '../../coordinator/queue-feeder.ts';
 import type { DroverError } from '../../model/errors.ts';
@@ -19,10 +17,12 @@ import type { Store } from '../../store/store.ts';
 import { Checkpoints } from '../../store/write/checkpoints.ts';
 import { markOutdated, reopenTasks } from '../../store/write/reopen.ts';
 import type { RunWriter } from '../../store/write/run-writer.ts';
-import { workOf } from '../job.ts';
-import { changeOf, declarationsOf } from '../spec.ts';
+import { buildWork, parseDeclarations } from '../execution-spec.ts';
+import type { Submitter } from '../handles.ts';
+import { buildIdentity, type RunDefinition } from '../run-definition.ts';
 import { buildRefusal, missingVariablesError, summarizePlan } from './messages.ts';
 import { ContinuationPlan, OPEN } from './plan.ts';
+import { describeSpecChange } from './spec-changes.ts';
 
 const TASKS_PER_STATEMENT = 4096;
 
@@ -34,44 +34,40 @@ export interface Admission {
 
 /** Undefined if there is nothing to continue: no such run, one that never had a task, or a restart. */
 export async function planContinuation(
-  pool: StoreReader,
+  reader: StoreReader,
   name: string,
-  order: Order,
-  { input, stopped, notify }: Source,
+  definition: RunDefinition,
+  { input, stopped, notify }: Submitter,
 ): Promise<ContinuationPlan | undefined> {
-  const { spec, start } = order;
+  const { spec, start } = definition;
   const { onChange } = start;
-  const present = onChange === 'restart' ? undefined : findRun(pool, name);
-  const earlier = present && (await runBeforeRestart(pool, present, order));
+  const present = onChange === 'restart' ? undefined : findRun(reader, name);
+  const earlier = present && (await runBeforeRestart(reader, present, definition));
   const run = earlier ? { ...earlier, name } : present;
-  if (!run || findFirstPosition(pool, run.id) === undefined) return undefined;
-  const database = pool.read((opened) => opened);
-  const { execution } = workOf(
-    { ...order, name: run.name },
-    () => '',
-    () => {},
-  );
+  if (!run || findFirstPosition(reader, run.id) === undefined) return undefined;
+  const database = reader.read((opened) => opened);
+  const { execution } = buildWork(run.name, definition, () => {});
   const salt = String(database.value('SELECT secret FROM settings'));
-  const change = await changeOf(database, run, spec);
+  const change = await describeSpecChange(database, run, spec);
   return ContinuationPlan.build({
     database,
-    folder: pool.folder,
+    folder: reader.folder,
     run,
     abandoned: earlier && present,
-    prerequisites: new Prerequisites(spec, execution, declarationsOf(spec), salt),
-    keying: keyingFor(order),
+    prerequisites: new Prerequisites(spec, execution, parseDeclarations(spec), salt),
+    keying: buildIdentity(definition),
     change,
     // Nothing would be left to tell that the results of another description are out of date.
     onChange: onChange === 'leave' && change !== undefined ? 'refuse' : onChange,
     retriesFailed: start.kind === 'input' || start.failed,
-    chosen: start.kind === 'resume' && start.redo ? selectTasks(pool, run, start.redo, notify) : [],
+    chosen: start.kind === 'resume' && start.redo ? selectTasks(reader, run, start.redo, notify) : [],
     input,
     stopped: stopped.signal,
   });
 }
 
 /** What has changed, of all that the unfinished tasks were begun with. */
-function sharedChangesOf({ options, checker }: ContinuationPlan): { code: boolean; input: boolean } {
+function findSharedChanges({ options, checker }: ContinuationPlan): { code: boolean; input: boolean } {
   const kinds = checker.stale
     .filter(({ version }) => version.toAttemptId === null && !mayBeWritten(version))
     .map(({ cause }) => cause.kind);
@@ -79,40 +75,47 @@ function sharedChangesOf({ options, checker }: ContinuationPlan): { code: boolea
 }
 
 /** Undefined if the run may go on. */
-export function objectionTo(plan: ContinuationPlan, order: Order): DroverError | undefined {
+export function findRefusal(plan: ContinuationPlan, definition: RunDefinition): DroverError | undefined {
   const { database, folder, run, onChange } = plan.options;
-  const lacking = findMissingVariables(order.spec, order.environment);
+  const lacking = findMissingVariables(definition.spec, definition.environment);
   if (lacking.length > 0 && plan.hasWork) return missingVariablesError(run.name, lacking);
   if (onChange !== 'refuse') return undefined;
   return buildRefusal(
     plan,
-    order,
-    sharedChangesOf(plan).code && new Checkpoints(database, folder, run.id).isAnyStored(),
+    definition,
+    findSharedChanges(plan).code && new Checkpoints(database, folder, run.id).isAnyStored(),
   );
 }
 
 /** A line that suits the run as it was before a fruitless restart goes back to that run. No checkpoint is lost for it. */
 async function runBeforeRestart(
-  pool: StoreReader,
+  reader: StoreReader,
   restart: StoredRun,
-  { start, spec }: Order,
+  { start, spec }: RunDefinition,
 ): Promise<StoredRun | undefined> {
-  const earlier = start.kind === 'input' ? findRun(pool, nameBeforeRestart(restart.name)) : undefined;
-  const database = pool.read((opened) => opened);
-  if (!earlier || new Checkpoints(database, pool.folder, restart.id).isAnyStored()) return undefined;
-  return (await changeOf(database, earlier, spec)) === undefined ? earlier : undefined;
+  const earlier = start.kind === 'input' ? findRun(reader, nameBeforeRestart(restart.name)) : undefined;
+  const database = reader.read((opened) => opened);
+  if (!earlier || new Checkpoints(database, reader.folder, restart.id).isAnyStored()) return undefined;
+  return (await describeSpecChange(database, earlier, spec)) === undefined ? earlier : undefined;
 }
 
-export async function admit(store: Store, name: string, order: Order, source: Source): Promise<Admission> {
-  const { spec, start } = order;
+export async function admitRun(
+  store: Store,
+  name: string,
+  definition: RunDefinition,
+  submitter: Submitter,
+): Promise<Admission> {
+  const { spec, start } = definition;
   const plan =
-    start.kind === 'resume' && start.isReturn ? undefined : await planContinuation(store, name, order, source);
-  const objection = plan && objectionTo(plan, order);
+    start.kind === 'resume' && start.isRecovery
+      ? undefined
+      : await planContinuation(store, name, definition, submitter);
+  const objection = plan && findRefusal(plan, definition);
   if (objection) throw objection;
-  if (plan?.options.abandoned) source.notify('the last --restart finished no task, so this goes on from before it');
-  if (plan) source.notify(`run ${name}: ${summarizePlan(plan, order)}`);
+  if (plan?.options.abandoned) submitter.notify('the last --restart finished no task, so this goes on from before it');
+  if (plan) submitter.notify(`run ${name}: ${summarizePlan(plan, definition)}`);
 
-  saveFingerprints(store.folder, spec, { ...process.env, ...order.environment });
+  saveFingerprints(store.folder, spec, { ...process.env, ...definition.environment });
   const writer = store.transaction((database) => {
     if (start.onChange === 'restart') store.setAsideForRestart(name);
     if (plan?.options.abandoned) store.undoRestart(name);
@@ -122,13 +125,13 @@ export async function admit(store: Store, name: string, order: Order, source: So
   writer.keepStatistics(store);
   if (start.kind === 'resume') {
     if (start.failed) writer.retryFailed();
-    if (start.replaced?.length) writer.dropTaskOptions(start.replaced);
+    if (start.replacedOptions?.length) writer.dropTaskOptions(start.replacedOptions);
   } else {
     writeRunOrigin(store.folder, { folder: spec.folder, startedAtMs: Date.now() });
   }
-  if (!source.input) return { writer, input: undefined };
-  await writer.beginInput(keyingFor(order), plan?.matcher, start.onChange);
-  return { writer, input: { ...source.input, batches: plan?.lookahead?.batches ?? source.input.batches } };
+  if (!submitter.input) return { writer, input: undefined };
+  await writer.beginInput(buildIdentity(definition), plan?.matcher, start.onChange);
+  return { writer, input: { ...submitter.input, batches: plan?.lookahead?.batches ?? submitter.input.batches } };
 }
 
 /** This is one transaction with the storing of the run's new description, so that no change can be forgotten halfway. */
@@ -139,7 +142,7 @@ function bringUpToDate(store: Store, database: Database, plan: ContinuationPlan)
   const checkpoints = new Checkpoints(database, store.folder, run.id);
   const accepts = (kind: string | undefined): boolean =>
     onChange === 'keepDone' || (onChange === 'acceptMended' && kind === 'code');
-  const shared = sharedChangesOf(plan);
+  const shared = findSharedChanges(plan);
 
   if (shared.code || shared.input) store.dismissPilots('the run was changed');
   if (shared.input || (shared.code && !plan.keepsProgress)) checkpoints.dropAll();

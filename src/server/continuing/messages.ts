@@ -1,12 +1,12 @@
 /** This module puts a plan into words: the line with which a continued run begins, and the refusal to continue. */
 
-import type { Order } from '../../client/order.ts';
 import { printable } from '../../model/bytes.ts';
 import { type DroverError, usageError } from '../../model/errors.ts';
 import { type Input, inputToWords, isNumber } from '../../model/input.ts';
 import { render } from '../../model/template.ts';
 import { formatCount, plural } from '../../model/units.ts';
 import { readStoredTasks } from '../../store/read/continuation.ts';
+import type { RunDefinition } from '../run-definition.ts';
 import { type Cause, NEW } from './causes.ts';
 import { type ContinuationPlan, DONE, ENDED } from './plan.ts';
 
@@ -22,7 +22,7 @@ const REMEDIES = {
 };
 
 /** A task is called by its key or id, by the first cell of its row if that is a name, and else by its whole input. */
-export function formatTaskLabel(input: Input, { key, spec: { shape } }: Order): string {
+export function formatTaskLabel(input: Input, { key, spec: { shape } }: RunDefinition): string {
   const words = key ? [render(key, { input, task: 0, slot: 0 })] : inputToWords(input, shape);
   const [first = ''] = words;
   return printable(
@@ -55,15 +55,19 @@ function groupsOf(plan: ContinuationPlan, keyOf: (cause: Cause, task: number) =>
 
 const totalOf = (groups: Map<string, Group>): number => [...groups.values()].reduce((sum, { count }) => sum + count, 0);
 
-function labelsOf({ options: { database, run } }: ContinuationPlan, { count, tasks }: Group, order: Order): string {
+function labelsOf(
+  { options: { database, run } }: ContinuationPlan,
+  { count, tasks }: Group,
+  definition: RunDefinition,
+): string {
   return listOf(
-    readStoredTasks(database, run.id, tasks).map(({ input }) => formatTaskLabel(input, order)),
+    readStoredTasks(database, run.id, tasks).map(({ input }) => formatTaskLabel(input, definition)),
     count,
   );
 }
 
 /** As in "2 to run (S3: input changed), 6 up to date". */
-export function summarizePlan(plan: ContinuationPlan, order: Order): string {
+export function summarizePlan(plan: ContinuationPlan, definition: RunDefinition): string {
   const { added, statuses: standing, causes, lookahead } = plan;
   const running = groupsOf(plan, (cause) => plan.makesRun(cause) && cause.summary);
   const kept = groupsOf(plan, (cause) => !plan.makesRun(cause) && cause.detail);
@@ -71,12 +75,12 @@ export function summarizePlan(plan: ContinuationPlan, order: Order): string {
     standing.reduce((sum, own, task) => sum + Number(own === state && !causes[task]), 0);
   const reasons = [...running]
     .slice(0, SHOWN_GROUPS)
-    .map(([gist, group]) => `${labelsOf(plan, group, order)}: ${gist}`);
+    .map(([gist, group]) => `${labelsOf(plan, group, definition)}: ${gist}`);
   if (running.size > SHOWN_GROUPS) reasons.push('…');
   if (added.count > 0)
     reasons.push(
       `${listOf(
-        added.first.map(({ input }) => formatTaskLabel(input, order)),
+        added.first.map(({ input }) => formatTaskLabel(input, definition)),
         added.count,
       )}: ${NEW.summary}`,
     );
@@ -95,7 +99,11 @@ export function summarizePlan(plan: ContinuationPlan, order: Order): string {
 }
 
 /** It says what has changed and how many finished tasks that touches. Undefined if it touches none and no checkpoint. */
-export function buildRefusal(plan: ContinuationPlan, order: Order, losesCheckpoints: boolean): DroverError | undefined {
+export function buildRefusal(
+  plan: ContinuationPlan,
+  definition: RunDefinition,
+  losesCheckpoints: boolean,
+): DroverError | undefined {
   const { change, run } = plan.options;
   const isUndecided = (cause: Cause | undefined): cause is Cause => cause !== undefined && cause.kind !== 'due';
   const groups = groupsOf(plan, (cause) => isUndecided(cause) && cause.summary);
@@ -106,7 +114,7 @@ export function buildRefusal(plan: ContinuationPlan, order: Order, losesCheckpoi
     const words = [...new Set(group.tasks.map((task) => plan.causes[task]?.detail ?? ''))];
     if (words[0] === gist) return gist;
     return gist === 'command changed'
-      ? `the command or variables of ${labelsOf(plan, group, order)} changed`
+      ? `the command or variables of ${labelsOf(plan, group, definition)} changed`
       : listOf(words, group.count - group.tasks.length + words.length);
   });
   const what = details.length > 0 ? details : plan.checker.stale.map(({ cause }) => cause.detail);
@@ -114,7 +122,8 @@ export function buildRefusal(plan: ContinuationPlan, order: Order, losesCheckpoi
     ...(count > 0 ? [plural(count, 'finished task')] : []),
     ...(losesCheckpoints ? ['the checkpoints of unfinished tasks'] : []),
   ];
-  const remedy = REMEDIES[order.face === 'script' ? 'script' : order.start.kind === 'input' ? 'run' : 'resume'];
+  const remedy =
+    REMEDIES[definition.client === 'script' ? 'script' : definition.start.kind === 'input' ? 'run' : 'resume'];
   return usageError(
     change === undefined
       ? `run ${run.name} is out of date: ${what.join('; ')}`

@@ -29,7 +29,7 @@ import { OWNER_ONLY_FOLDER, readIfExists, replaceFile } from '../../system/files
 import { stampIdentity } from '../../system/stamps.ts';
 import { MergeTree } from './merge-tree.ts';
 import { areIntact, pathsOf, placeParts, strayParts } from './parts.ts';
-import { MERGE_SHAPE, type MergeMember, mergeRunOf } from './reduce.ts';
+import { buildMergeRun, MERGE_SHAPE, type MergeMember } from './reduce.ts';
 
 /** A file, or else what a task printed. `id` changes when its content may have. */
 interface Node {
@@ -49,7 +49,7 @@ export class Merger {
   /** Resolves when nothing more will be merged or stored. */
   readonly ended: Promise<void>;
   isOver = false;
-  record: MergeRecord;
+  status: MergeRecord;
   readonly #coordinator: Coordinator;
   readonly #main: LiveRun;
   readonly #reduce: ReduceSpec;
@@ -69,12 +69,12 @@ export class Merger {
     this.#reduce = reduce;
     this.#folder = mergesFolder(store.folder, writer.id);
     this.#earlier = findRun(store, execution.name)?.merge ?? UNMERGED;
-    tasks.saveMerge((this.record = { ...this.#earlier, state: 'pending', message: null }));
+    tasks.saveMerge((this.status = { ...this.#earlier, state: 'pending', message: null }));
     // A worker knows a merge by a run that this coordinator may call otherwise.
     writer.dropAssignments();
     const indexed = writer.beginInput({ computeKey: (input) => input });
     const stopped = new AbortController();
-    const merges = mergeRunOf(spec, execution, reduce, this.#folder, writer.checkpoints.prefix());
+    const merges = buildMergeRun(spec, execution, reduce, this.#folder, writer.checkpoints.prefix());
     this.#prerequisites = new Prerequisites(merges.spec, merges.execution, {}, '');
     this.run = coordinator.start({
       ...merges,
@@ -228,9 +228,9 @@ export class Merger {
       if (!page) await run.changed.wait();
     }
     if (store.failure || !run.ending) return;
-    this.record = { ...this.record, ...(await this.#conclude()) };
-    this.#main.options.writer.saveMerge(this.record);
-    if (this.record.state === 'done') await rm(this.#folder, { recursive: true, force: true });
+    this.status = { ...this.status, ...(await this.#conclude()) };
+    this.#main.options.writer.saveMerge(this.status);
+    if (this.status.state === 'done') await rm(this.#folder, { recursive: true, force: true });
   }
 
   async #conclude(): Promise<Partial<MergeRecord>> {
@@ -258,7 +258,7 @@ export class Merger {
       return { state: 'failed', message, files: [], hash: null };
     }
     try {
-      const placed = await placeParts(options.store.folder, parts, this.record.written);
+      const placed = await placeParts(options.store.folder, parts, this.status.written);
       const strays = strayParts(parts).filter((path) => !isReturned(path));
       if (strays.length > 0)
         this.#main.options.notify(

@@ -8,14 +8,13 @@ import { errorMessage, usageError } from '../../model/errors.ts';
 import type { InputShape } from '../../model/input.ts';
 import type { ExecutionSpec, ReduceSpec, RunSpec } from '../../model/run.ts';
 import type { Template } from '../../model/template.ts';
-import { expandHome, valueOf, wholeRunFile } from '../../options/values.ts';
 
 /** A merge's input is a list of these: one for its output, and one for each file that goes into it. */
 export type MergeMember = { output: string } | { inputs: string; path?: string; task?: number };
 export const MERGE_SHAPE: InputShape = { grouped: true, json: true, columns: ['inputs', 'output'], width: null };
 const EXAMPLE = "Write it like --reduce 'cat {inputs} > {output}' --reduce-to all.txt.";
 
-function templateOf(command: string): Template {
+function parseMergeCommand(command: string): Template {
   const missing = MERGE_SHAPE.columns.find((name) => !findBracedNames(command).includes(name));
   if (missing) throw usageError(`--reduce needs {${missing}} in its command`, EXAMPLE);
   // In quotes by itself, it would be one word.
@@ -26,19 +25,21 @@ function templateOf(command: string): Template {
 }
 
 /** What is not given is as it was `earlier`. */
-export function reduceOf({ command, to, maxBytes }: Partial<ReduceSpec>, earlier?: ReduceSpec): ReduceSpec | undefined {
+export function resolveReduce(
+  { command, to, maxBytes }: Partial<ReduceSpec>,
+  earlier?: ReduceSpec,
+): ReduceSpec | undefined {
   const reduce = {
     command: command ?? earlier?.command,
-    to: to === undefined ? earlier?.to : resolve(expandHome(valueOf('--reduce-to', wholeRunFile)(to))),
+    to: to === undefined ? earlier?.to : resolve(to),
     maxBytes: maxBytes ?? earlier?.maxBytes,
   };
   if ((reduce.command ?? reduce.to ?? reduce.maxBytes) === undefined) return undefined;
   if (reduce.command === undefined) throw usageError('--reduce-to and --max-size need --reduce', EXAMPLE);
   if (reduce.to === undefined) throw usageError('--reduce needs --reduce-to, to say where the result goes', EXAMPLE);
-  templateOf(reduce.command);
+  parseMergeCommand(reduce.command);
   try {
-    if (to?.endsWith('/') || statSync(reduce.to, { throwIfNoEntry: false })?.isFile() === false)
-      throw new Error('it is not a file');
+    if (statSync(reduce.to, { throwIfNoEntry: false })?.isFile() === false) throw new Error('it is not a file');
     accessSync(dirname(reduce.to), constants.W_OK);
   } catch (error) {
     throw usageError(
@@ -50,7 +51,7 @@ export function reduceOf({ command, to, maxBytes }: Partial<ReduceSpec>, earlier
 }
 
 /** Merges take one slot wherever the tasks may run. Their files travel as any task's do, and come back to `folder`. */
-export function mergeRunOf(
+export function buildMergeRun(
   spec: RunSpec,
   execution: ExecutionSpec,
   { command }: ReduceSpec,
@@ -69,7 +70,7 @@ export function mergeRunOf(
     returnTo: { shape: MERGE_SHAPE, parts: [folder] },
     isAside: !hasCommon,
   };
-  const work = { kind: 'command' as const, template: templateOf(command), checkpoints, pipefail, background };
+  const work = { kind: 'command' as const, template: parseMergeCommand(command), checkpoints, pipefail, background };
   return {
     spec: {
       ...spec,

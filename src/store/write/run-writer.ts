@@ -133,14 +133,14 @@ export class RunWriter {
 
   /** Done tasks are kept as they are; failed, waiting and new ones will run. */
   addInputs(batch: InputBatch): void {
-    const { inputs, affinities, taskOptions, needsWholeInput: isHeld = false } = batch;
+    const { inputs, taskOptions, needsWholeInput: isHeld = false } = batch;
     this.awaitsWholeInput ||= isHeld;
     this.#write(() => {
       const done = new Set<number>();
       const matches = this.#match(batch, done);
       for (const { length } of inputs) this.#longestInput = Math.max(this.#longestInput, length);
       this.totals.total += inputs.length;
-      if (matches.size === 0 && !affinities && !taskOptions && !this.#shuffle) this.#append(inputs);
+      if (matches.size === 0 && !taskOptions && !this.#shuffle) this.#append(inputs);
       else this.#merge(batch, matches, done);
       this.#saveTotals();
     });
@@ -170,14 +170,15 @@ export class RunWriter {
 
   /** Of the tasks that are not done, before any is loaded. */
   dropTaskOptions(names: string[]): void {
-    const rest = "FROM tasks WHERE run = ? AND task > ? AND state != 'done' AND kind != '' ORDER BY task LIMIT 4096";
+    const rest =
+      "FROM tasks WHERE run = ? AND task > ? AND state != 'done' AND terms IS NOT NULL ORDER BY task LIMIT 4096";
     for (let after: number | undefined = 0; after !== undefined; ) {
       type Row = { task: number; taskOptions: string };
       const page: Row[] = this.#database.rows<Row>({ task: 'task', taskOptions: 'terms' }, rest, this.id, after);
       const rows = page.map(({ task, taskOptions }) => {
-        const left = Object.fromEntries(
-          Object.entries(JSON.parse(taskOptions)).filter(([name]) => !names.includes(name)),
-        );
+        const left: TaskOptions = JSON.parse(taskOptions);
+        for (const [name = '', variable] of names.map((path) => path.split('.')))
+          Reflect.deleteProperty(variable ? (left.env ?? {}) : left, variable ?? name);
         return [this.id, task, classifyRequest(left), JSON.stringify(left)];
       });
       const sql =
@@ -296,18 +297,14 @@ export class RunWriter {
     this.#loader?.noteAppended(position, task, inputs);
   }
 
-  #merge(
-    { inputs, affinities, taskOptions: allOptions }: InputBatch,
-    matches: Map<number, number>,
-    done: Set<number>,
-  ): void {
+  #merge({ inputs, taskOptions: allOptions }: InputBatch, matches: Map<number, number>, done: Set<number>): void {
     const fresh: SqlValue[][] = [];
     const known: SqlValue[][] = [];
     for (const [index, input] of inputs.entries()) {
       const position = this.endPosition++;
       const rank = this.#shuffle ? position + Math.floor(Math.random() * SHUFFLE_RANKS) : position;
       const task = matches.get(index) ?? ++this.#lastTask;
-      const { id = null, ...taskOptions } = allOptions?.[index] ?? {};
+      const { id = null, affinity, ...taskOptions } = allOptions?.[index] ?? {};
       const kind = classifyRequest(taskOptions);
       const json = Object.keys(taskOptions).length > 0 ? JSON.stringify(taskOptions) : null;
       const row = [
@@ -316,7 +313,7 @@ export class RunWriter {
         position,
         rank,
         input,
-        affinities?.[index] ?? null,
+        affinity === undefined ? null : JSON.stringify(affinity),
         kind,
         0 - (taskOptions.priority ?? 0),
         id,

@@ -74,7 +74,7 @@ export class Slot {
     if (attempt.isStopped) return undefined;
     return {
       outcome: { ...outcome, exitCode: 0, stdoutBytes: printed.length, stdoutTail: printed.subarray(ahead) },
-      files: world.scenario.returns.length > 0 ? this.#send(attemptId, `out/${part.line.id}`, printed) : undefined,
+      files: world.scenario.options.return ? this.#send(attemptId, `out/${part.line.id}`, printed) : undefined,
     };
   }
 

@@ -1,0 +1,41 @@
+/** What every command has: the terminal, and the signals that ask it to stop. */
+
+import { writeSync } from 'node:fs';
+import { constants } from 'node:os';
+import { isatty } from 'node:tty';
+import type { Context } from '../model/context.ts';
+import { Terminal } from './output/terminal.ts';
+
+export function statusOfSignal(name: NodeJS.Signals): number {
+  return 128 + constants.signals[name];
+}
+
+export class CliContext {
+  readonly terminal = new Terminal();
+  /** The signal that came first. */
+  stoppedBy: NodeJS.Signals | undefined;
+  /** Where messages go. A run in the background sends them elsewhere. */
+  say: (message: string) => void = (message) => this.terminal.say(message);
+  /** What to say if a second signal ends it. */
+  exitWarning: string | undefined;
+  readonly #stop = new AbortController();
+
+  get context(): Context {
+    return { notify: (message) => this.say(message), signal: this.#stop.signal };
+  }
+
+  /** From here on, a first signal asks the command to wind up, and a second ends it at once. */
+  catchSignals(): void {
+    // Node undoes what nohup arranges. A command that has no terminal has no reason to end with one.
+    const hasTerminal = [0, 1, 2].some((fd) => isatty(fd));
+    for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
+      process.on(name, () => {
+        if (name === 'SIGHUP' && (!hasTerminal || this.stoppedBy)) return;
+        if (this.stoppedBy && this.exitWarning) writeSync(2, `drover: ${this.exitWarning}\n`);
+        if (this.stoppedBy) process.exit(statusOfSignal(name));
+        this.stoppedBy = name;
+        this.#stop.abort();
+      });
+    }
+  }
+}

@@ -1,0 +1,122 @@
+/** The commands that show a run: `explain`, `dashboard` and `report`. */
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { statSync } from 'node:fs';
+import { realpath, rename, rm, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Command, type CommandUnknownOpts, Option } from '@commander-js/extra-typings';
+import { errorMessage, usageError } from '../model/errors.ts';
+import { keepAlive } from '../model/timers.ts';
+import { SECOND_MS } from '../model/units.ts';
+import { buildReport } from '../monitor/report.ts';
+import { RunMonitor } from '../monitor/run-monitor.ts';
+import { findLatestRunName, resolveRunName } from '../results/run-names.ts';
+import { statusOfSignal } from './cli-context.ts';
+import { JSON_OPTION, RUN_ARGUMENT } from './help.ts';
+import type { Invocation } from './invocation.ts';
+import { formatStatusLine } from './output/status.ts';
+import { port, tunnelTo } from './watchers.ts';
+
+const REWRITE_MS = 3 * SECOND_MS;
+/** A dashboard outlasts its run by this, so that an open page learns how it ended. */
+const LINGER_MS = 6 * SECOND_MS;
+
+function explainCommand({ cli }: Invocation): CommandUnknownOpts {
+  return new Command('explain')
+    .description('say why a run or a task waits or, once it is over, where the time went')
+    .argument('[RUN]', RUN_ARGUMENT)
+    .option('--task <N>', 'only the task of this number, or of this id')
+    .option(...JSON_OPTION)
+    .action(async (name, { task: typed, json }) => {
+      const sight = new RunMonitor(name);
+      if (typed !== undefined) {
+        const task = await sight.resolveTask(typed);
+        const { state, label, explanation } = await sight.task(task);
+        const record = { run: sight.name, task, state, explanation };
+        return cli.terminal.print(
+          json ? JSON.stringify(record) : [`task ${task} (${label}): ${state}`, ...explanation].join('\n'),
+        );
+      }
+      const { status, explanation, advice, pilotHours } = await sight.overview();
+      const lines = [
+        formatStatusLine({ ...status, waitingFor: null }),
+        ...explanation,
+        ...(advice ? [`What would help most: ${advice}`] : []),
+      ];
+      return cli.terminal.print(
+        json
+          ? JSON.stringify({ run: status.run, state: status.state, explanation, advice, pilotHours })
+          : lines.join('\n'),
+      );
+    });
+}
+
+function dashboardCommand({ cli, exit }: Invocation): CommandUnknownOpts {
+  return new Command('dashboard')
+    .description('serve a live page of all runs on this host, and print its address')
+    .argument('[RUN]', `the one that it opens at; ${RUN_ARGUMENT}`)
+    .option('--port <N>', 'default: any free one', port('--port'))
+    .option(...JSON_OPTION)
+    .addOption(new Option('--while-stdin').hideHelp())
+    .action(async (name, options) => {
+      cli.catchSignals();
+      const run = name !== undefined ? resolveRunName(name) : options.whileStdin ? undefined : findLatestRunName();
+      const dashboard = await (await import('../dashboard/server.ts')).serveDashboard(run, options.port ?? 0);
+      await cli.terminal.print(
+        options.json ? JSON.stringify({ url: dashboard.url, port: dashboard.port }) : dashboard.url,
+      );
+      if (!options.json) cli.say(tunnelTo(dashboard));
+      const orphaned = options.whileStdin ? [once(process.stdin.resume(), 'end').then(() => sleep(LINGER_MS))] : [];
+      if (!cli.stoppedBy) await keepAlive(Promise.race([once(cli.context.signal, 'abort'), ...orphaned]));
+      dashboard.close();
+      if (cli.stoppedBy) exit(statusOfSignal(cli.stoppedBy));
+    });
+}
+
+/** A web server never sees half of it. */
+async function replace(typed: string, text: string): Promise<void> {
+  const file = await realpath(typed).catch(() => typed);
+  const draft = join(dirname(file), `.drover-${randomUUID()}`);
+  try {
+    if (statSync(file, { throwIfNoEntry: false })?.isFile() === false) return await writeFile(file, text);
+    await writeFile(draft, text);
+    await rename(draft, file);
+  } catch (error) {
+    await rm(draft, { force: true }).catch(() => {});
+    throw usageError(
+      `cannot write ${file}: ${errorMessage(error)}`,
+      'Name a file in a folder that exists and is yours.',
+    );
+  }
+}
+
+function reportCommand({ cli }: Invocation): CommandUnknownOpts {
+  return new Command('report')
+    .description("write the dashboard's views of a run as one HTML file that needs nothing else")
+    .argument('[RUN]', RUN_ARGUMENT)
+    .option('-o, --output <FILE>', 'default: RUN.html; - is stdout')
+    .option('--watch', 'write it anew until the run ends')
+    .option(...JSON_OPTION)
+    .action(async (name, { output, watch, json }) => {
+      const sight = new RunMonitor(name);
+      const file = output ?? `${sight.name}.html`;
+      const isStream = /^(?:-|\/dev\/stdout)$/.test(file);
+      if (watch && isStream) throw usageError('--watch needs a file to rewrite');
+      const { buildHtml: htmlOf } = await import('../dashboard/html.ts');
+      cli.catchSignals();
+      for (let isLive = true; isLive; ) {
+        const sinceMs = performance.now();
+        const snapshot = await buildReport(sight, watch ? 2 * REWRITE_MS : null);
+        if (isStream) return cli.terminal.print(htmlOf(snapshot).trimEnd());
+        await replace(file, htmlOf(snapshot));
+        isLive = Boolean(watch && snapshot.overview.status.coordinator);
+        if (isLive) await sleep(Math.max(REWRITE_MS, 20 * (performance.now() - sinceMs)), undefined, cli.context);
+      }
+      return cli.terminal.print(json ? JSON.stringify({ run: sight.name, file }) : file);
+    });
+}
+
+export function seeingCommands(invocation: Invocation): CommandUnknownOpts[] {
+  return [explainCommand(invocation), dashboardCommand(invocation), reportCommand(invocation)];
+}

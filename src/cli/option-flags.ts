@@ -1,0 +1,68 @@
+/** Adds the entries of the option tables to a command as flags, and collects what is typed for them. */
+import { resolve } from 'node:path';
+import { type CommandUnknownOpts, Option } from '@commander-js/extra-typings';
+import { usageError } from '../model/errors.ts';
+import type { RequestKind } from '../options/option.ts';
+import type { GivenOptions } from '../options/parse.ts';
+import { RUN_OPTION_ENTRIES } from '../options/run-options.ts';
+import { WHERE_OPTIONS } from '../options/site-options.ts';
+
+/** GNU parallel needs these to show progress. Drover shows it anyway. */
+const IGNORED_FLAGS = ['--bar', '--progress', '--eta'];
+
+export function readConfigPath(command: CommandUnknownOpts): string | undefined {
+  const given = command.getOptionValue('config');
+  return typeof given === 'string' ? resolve(given) : undefined;
+}
+
+/** `take` gets each value as it is typed, and `true` for a switch. */
+function addFlag(command: CommandUnknownOpts, option: Option, take: (text: string) => void): void {
+  command.addOption(option);
+  command.on(`option:${option.name()}`, (text: string = 'true') => take(text));
+}
+
+function append(given: GivenOptions, key: string, ...texts: string[]): void {
+  given[key] = [given[key] ?? [], texts].flat();
+}
+
+/** Adds the options that this kind of request takes, or only those of `keys`. The result fills as the line is parsed. */
+export function addRunFlags(command: CommandUnknownOpts, kind: RequestKind, keys?: string[]): GivenOptions {
+  const given: GivenOptions = {};
+  for (const [key, { flag, help, group = '', usedBy, repeats, negation, alias }] of RUN_OPTION_ENTRIES) {
+    if (!usedBy.includes(kind) || keys?.includes(key) === false) continue;
+    const take = (text: string): void => {
+      if (repeats) append(given, key, text);
+      else given[key] = text;
+    };
+    const heading = keys ? 'Options:' : group;
+    addFlag(command, new Option(flag, help).helpGroup(heading), take);
+    if (alias) addFlag(command, new Option(alias).hideHelp(), take);
+    if (negation) addFlag(command, new Option(`--no-${key}`, negation).helpGroup(heading), () => take('false'));
+  }
+  if (!keys) for (const flag of IGNORED_FLAGS) command.addOption(new Option(flag).hideHelp());
+  return given;
+}
+
+/** Adds the options that choose sites. The function that it returns gives them, once the line has been parsed. */
+export function addSiteFlags(command: CommandUnknownOpts): () => GivenOptions {
+  const given: GivenOptions = {};
+  for (const { flag, help, key } of WHERE_OPTIONS)
+    if (flag) addFlag(command, new Option(flag, help).helpGroup('Where:'), (text) => append(given, key, text));
+  addFlag(command, new Option('-S, --sshlogin <HOSTS>').hideHelp(), (text) =>
+    append(given, 'on', ...parseLogins(text)),
+  );
+  return () => ({ ...given, config: readConfigPath(command) });
+}
+
+/** Gives the sites for GNU parallel's `-S node1,node2`, where `:` is this host. */
+function parseLogins(text: string): string[] {
+  const logins = text.split(',');
+  const odd = logins.find((login) => /^@|[/\s]/.test(login) || login === '..' || login === '-');
+  if (odd !== undefined)
+    throw usageError(
+      `-S takes plain hosts, and "${odd}" is not one`,
+      'Use -j for the slots, and --ssh-arg for options of ssh.',
+    );
+  const hosts = logins.filter((login) => login !== ':');
+  return [...(hosts.length < logins.length ? ['local'] : []), ...(hosts.length > 0 ? [`ssh:${hosts.join(',')}`] : [])];
+}

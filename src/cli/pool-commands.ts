@@ -1,0 +1,172 @@
+/** The commands for standing pools and their workers. Those about workers also serve a live run's own pool. */
+
+import { createRequire } from 'node:module';
+import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
+import { stopDeadPool } from '../admin/cancel.ts';
+import type { PoolTarget } from '../client/find-pool.ts';
+import { readAccess } from '../client/find-pool.ts';
+import { RemotePool } from '../client/remote-pool.ts';
+import { resolveBroadcast } from '../client/resolve-run.ts';
+import { WORKER_FILE } from '../coordinator/launch.ts';
+import { MANUAL_IDENTITY } from '../model/access.ts';
+import { usageError } from '../model/errors.ts';
+import { keepAlive } from '../model/timers.ts';
+import { formatBytes, formatDuration } from '../model/units.ts';
+import { parseSiteOptions } from '../options/parse.ts';
+import { parseRequest } from '../options/request.ts';
+import * as values from '../options/values.ts';
+import { LineBuffer } from '../output/line-buffer.ts';
+import { StandingPool } from '../server/standing-pool.ts';
+import { statusOfSignal } from './cli-context.ts';
+import { detach } from './detach.ts';
+import { JSON_OPTION } from './help.ts';
+import type { Invocation } from './invocation.ts';
+import { addSiteFlags } from './option-flags.ts';
+import { formatTable } from './output/table.ts';
+import { addWatchOptions } from './watchers.ts';
+
+const POOL_OPTION = ['--pool <NAME>', "a standing pool, by its name or a client's access file"] as const;
+const RUN_OPTION = ['--run <RUN>', 'the pool of a live run (default: the latest started from this folder)'] as const;
+
+async function withPool<T>(
+  { pool, run }: { pool?: string; run?: string },
+  use: (pool: RemotePool) => Promise<T>,
+): Promise<T> {
+  if (pool !== undefined && run !== undefined)
+    throw usageError('--pool and --run contradict each other', 'Give one of them.');
+  const target: PoolTarget = pool === undefined ? { run } : { pool };
+  const remote = await RemotePool.connect(target);
+  return use(remote).finally(() => remote.close());
+}
+
+function serveCommand({ cli, args, background, exit }: Invocation): Command {
+  const command = new Command('serve').addHelpText(
+    'before',
+    'Examples:\n  drover serve --pool lab --on slurm --workers 20 --detach\n  drover run --pool lab ./sim ::: 1 2 3\n',
+  );
+  const typed = command
+    .summary('start a standing pool, whose workers and caches outlast each run')
+    .description('Options that are not given are as they were when this pool was last started.')
+    .requiredOption('--pool <NAME>', "the pool's name")
+    .option('--detach', 'go on in the background');
+  const sites = addSiteFlags(command);
+  const watchers = addWatchOptions(command);
+  typed.action(async (options) => {
+    cli.catchSignals();
+    if (options.detach && !background) return exit(await detach(args, false, cli));
+    const where = parseSiteOptions(sites());
+    const serve = async (): Promise<void> => {
+      await watchers.prepare(cli, where);
+      const pool = await StandingPool.open(options.pool, where, cli.context);
+      if (cli.context.signal.aborted) pool.stop();
+      cli.context.signal.addEventListener('abort', () => pool.stop());
+      await watchers.start(undefined, pool.server);
+      const config = where.config === undefined ? [] : [`--config=${where.config}`];
+      await pool.followRecovered((run) =>
+        detach(['resume', '--detach', ...config, '--', run], false, cli, () => Promise.resolve()),
+      );
+      if (background) background.announce(options.pool, pool.server.store.folder);
+      else cli.say(`pool ${options.pool} is ready; "drover stop --pool ${options.pool}" or Ctrl-C ends it`);
+      await pool.untilStopped();
+    };
+    await keepAlive(serve());
+    if (cli.stoppedBy) exit(statusOfSignal(cli.stoppedBy));
+  });
+  return command;
+}
+
+export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
+  const { cli, exit } = invocation;
+  const { terminal } = cli;
+  const aimed = (name: string, description: string) =>
+    new Command(name)
+      .description(description)
+      .option(...POOL_OPTION)
+      .option(...RUN_OPTION);
+
+  const stop = new Command('stop')
+    .description('end a standing pool and its pilots; its runs can be continued')
+    .requiredOption(...POOL_OPTION)
+    .action(async (options) => {
+      if (!(await stopDeadPool(options.pool, cli.context))) await withPool(options, (pool) => pool.stop());
+    });
+
+  const access = aimed('access', "print a pool's addresses and a key, as a file that must be kept secret")
+    .option('--client', "a client's key, which can run tasks and read results, in place of a worker's")
+    .action(async (options) =>
+      terminal.print(JSON.stringify(await withPool(options, (pool) => pool.access(options.client ?? false)))),
+    );
+
+  const worker = new Command('worker')
+    .description('join a pool as a worker, until it stops or drains this one')
+    .requiredOption('--access <FILE>', 'what "drover access" printed')
+    .option('-j, --jobs <N>', 'tasks at once (default: all CPUs)', values.named('-j', values.slotRule))
+    .action(({ access: file, jobs: { perCpu, plus } = { perCpu: 1, plus: 0 } }) => {
+      readAccess(file, MANUAL_IDENTITY);
+      // This process becomes the worker, which ends it.
+      process.argv.splice(
+        1,
+        Infinity,
+        WORKER_FILE,
+        `--access-copy=${file}`,
+        '--away',
+        `--slots-per-cpu=${perCpu}`,
+        `--slots-plus=${plus}`,
+      );
+      createRequire(WORKER_FILE)(WORKER_FILE);
+      return new Promise(() => {});
+    });
+
+  const workers = aimed('workers', "list a pool's workers")
+    .option(...JSON_OPTION)
+    .action(async (options) => {
+      const all = await withPool(options, (pool) => pool.workers());
+      if (options.json) return terminal.print(JSON.stringify(all));
+      if (all.length === 0) return cli.say('the pool has no workers at the moment');
+      const rows = all.map(({ id, host, state, running, slots, totals, cpuSeconds, memoryBytes }) => [
+        ...[id, host, state, `${running}/${slots}`, totals.done, totals.failed].map(String),
+        cpuSeconds === null ? '' : formatDuration(cpuSeconds * 1000),
+        memoryBytes === null ? '' : formatBytes(memoryBytes),
+      ]);
+      return terminal.print(
+        formatTable([['WORKER', 'HOST', 'STATE', 'SLOTS', 'DONE', 'FAILED', 'CPU', 'MEMORY'], ...rows]),
+      );
+    });
+
+  const drain = aimed('drain', 'have a worker finish its tasks and go, and wait for that')
+    .argument('<WORKER>', 'its id, as "drover workers" shows it')
+    .action((id, options) => withPool(options, (pool) => pool.drain(id)));
+
+  const broadcast = aimed('broadcast', 'run a command once on every worker, busy or not')
+    .argument('<COMMAND...>')
+    .option('--timeout <DURATION>', 'how long to wait for each (default 30s)')
+    .option(...JSON_OPTION)
+    .action(async (words, options) => {
+      const request = parseRequest({ command: words.join(' '), options: { timeout: options.timeout } }, 'broadcast');
+      const work = await resolveBroadcast(request, 'worker', cli.context.notify);
+      const replies = await withPool(options, (pool) => pool.broadcast(work));
+      if (replies.length === 0) cli.say('the pool has no workers at the moment');
+      const text = (bytes: Uint8Array): string => Buffer.from(bytes).toString();
+      const records = replies.map(({ worker: id, outcome: { exitCode, error, stdoutTail, stderrTail } }) => ({
+        worker: id,
+        exitCode,
+        error,
+        stdout: text(stdoutTail),
+        stderr: text(stderrTail),
+      }));
+      if (options.json) await terminal.print(JSON.stringify(records));
+      for (const { worker: id, outcome } of options.json ? [] : replies) {
+        for (const stream of ['stdout', 'stderr'] as const) {
+          const shaper = new LineBuffer(Buffer.from(`${id}\t`));
+          for (const piece of [...shaper.push(Buffer.from(outcome[`${stream}Tail`])), ...shaper.end()])
+            terminal.write(stream, piece);
+          terminal.endLine(stream);
+        }
+        if (outcome.error !== null) cli.say(`${id}: ${outcome.error}`);
+      }
+      await terminal.flush();
+      if (records.length === 0 || records.some(({ error }) => error !== null)) exit(1);
+    });
+
+  return [serveCommand(invocation), stop, access, worker, workers, drain, broadcast];
+}

@@ -1,0 +1,144 @@
+/** The commands that print what a run has stored: `results` and `logs`. */
+
+import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
+import { STREAMS } from '../model/attempt.ts';
+import { printable } from '../model/bytes.ts';
+import { isEveryTask } from '../model/choice.ts';
+import { usageError } from '../model/errors.ts';
+import { type InputShape, inputToWords } from '../model/input.ts';
+import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
+import { chooseFormat, parseRunOptions } from '../options/parse.ts';
+import { buildRunInfo, formatJsonLine } from '../output/jsonl.ts';
+import { Printer } from '../output/printer.ts';
+import { buildRecord } from '../results/records.ts';
+import { ResultReader } from '../results/result-reader.ts';
+import type { EndedUpdate, TaskUpdate } from '../results/updates.ts';
+import { addChoiceOptions } from './choice.ts';
+import { RUN_ARGUMENT } from './help.ts';
+import type { Invocation } from './invocation.ts';
+import { addRunFlags } from './option-flags.ts';
+import { formatTaskCounts } from './output/summary.ts';
+import type { Terminal } from './output/terminal.ts';
+
+export function resultsCommand({ cli }: Invocation): CommandUnknownOpts {
+  const command = new Command('results');
+  const readChoice = addChoiceOptions(command);
+  const given = addRunFlags(command, 'resume', ['format', 'columns', 'tag']);
+  return command
+    .description("print a run's outputs or records in input order, during or after the run")
+    .argument('[RUN]', RUN_ARGUMENT)
+    .option('--json', 'the same as --format jsonl')
+    .action(async (name, { json }) => {
+      const { tag = false, ...options } = parseRunOptions({ format: json && 'jsonl', ...given }, 'resume');
+      const { terminal } = cli;
+      const choice = readChoice();
+      const stored = new ResultReader(
+        name,
+        choice.states.every((state) => state === 'done'),
+      );
+      const chosen = chooseFormat(options) ?? 'text';
+      const printer = new Printer(terminal, buildRunInfo(stored), {
+        format: chosen,
+        columns: options.columns,
+        tag,
+        lineBuffer: false,
+      });
+      // Many failures print nothing of their own, so a list of them has a line for each.
+      const isList = chosen === 'text' && choice.states.length > 0 && !choice.states.includes('done');
+      for (const page of stored.outcomes(choice, cli.context.notify)) {
+        if (!isList) await printer.print(page);
+        else for (const report of page) await printWithCause(report);
+      }
+      await printer.finish();
+      if (printer.droppedTasks.count > 0) {
+        const where = stored.spec.output.file ? `was written to ${stored.spec.output.file}` : 'was printed earlier';
+        cli.say(
+          `this output is incomplete: that of ${plural(printer.droppedTasks.count, 'task')} ${where} and not kept (see --keep-output)`,
+        );
+      }
+      const { state } = stored.status;
+      if (state === 'running' || state === 'interrupted')
+        cli.say(`run ${stored.name} is not finished: ${formatTaskCounts(stored.status)}`);
+      stored.close();
+
+      async function printWithCause(report: EndedUpdate): Promise<void> {
+        const cause = printable(report.row.error ?? buildRecord(stored.name, report.row).state, Infinity);
+        terminal.endLine('stdout');
+        terminal.write('stdout', `${nameOf(report, stored.spec.shape)}: ${cause}\n`);
+        await printer.print([report]);
+      }
+    });
+}
+
+export function logsCommand({ cli: { terminal, context } }: Invocation): CommandUnknownOpts {
+  const command = new Command('logs');
+  const readChoice = addChoiceOptions(command);
+  return command
+    .description("print every attempt's output, or a pilot's log")
+    .argument('[RUN]', RUN_ARGUMENT)
+    .option('--pilot <ID>', "a pilot's log, by its id or its job's")
+    .option('-f, --follow', 'go on as more comes')
+    .option('--json', 'print a record per attempt')
+    .action(async (name, { pilot, follow = false, json = false }) => {
+      const choice = readChoice();
+      if (!isEveryTask(choice) && pilot !== undefined) throw usageError('choose tasks or give --pilot, not both');
+      const stored = new ResultReader(name);
+      if (pilot === undefined) {
+        const pages = stored.attempts(choice, { follow, running: !json, notify: context.notify });
+        await printAttempts(terminal, stored, pages, json);
+      } else {
+        for await (const bytes of stored.pilotLog(pilot, follow)) {
+          terminal.write(
+            'stdout',
+            json ? `${JSON.stringify({ run: stored.name, pilot, text: bytes.toString() })}\n` : bytes,
+          );
+          await terminal.flush();
+        }
+      }
+      stored.close();
+    });
+}
+
+function nameOf({ row: { task, input } }: TaskUpdate, shape: InputShape): string {
+  return `task ${task} (${printable(inputToWords(input, shape).join(' '))})`;
+}
+
+function headingOf(report: TaskUpdate, shape: InputShape): string {
+  const { attempt, worker } = report.row;
+  if (worker === null && report.kind !== 'running')
+    return `==> ${nameOf(report, shape)}: ${report.row.verdict}: ${report.row.error} <==\n`;
+  const start = `${nameOf(report, shape)}, attempt ${attempt} on ${worker}`;
+  if (report.kind === 'running') return `==> ${start}: running <==\n`;
+  const { verdict, seconds, error, outputKept } = report.row;
+  const notes = `${error ? `: ${error}` : ''}${outputKept ? '' : '; output not kept'}`;
+  return `==> ${start}: ${verdict} after ${formatDuration((seconds ?? 0) * SECOND_MS)}${notes} <==\n`;
+}
+
+async function printAttempts(
+  terminal: Terminal,
+  stored: ResultReader,
+  pages: AsyncIterable<TaskUpdate[]>,
+  json: boolean,
+): Promise<void> {
+  const { shape } = stored.spec;
+  let lastHeading = '';
+  function* pieces(report: TaskUpdate): Generator<Buffer | string> {
+    if (json && report.kind !== 'running') {
+      return yield* formatJsonLine(report, buildRunInfo(stored), { perAttempt: true });
+    }
+    const heading = headingOf(report, shape);
+    if (heading !== lastHeading) terminal.endLine('stdout');
+    if (heading !== lastHeading) yield heading;
+    lastHeading = heading;
+    for (const stream of STREAMS) yield* report.newOutput(stream);
+  }
+  for await (const page of pages) {
+    for (const report of page) {
+      for (const piece of pieces(report)) {
+        terminal.write('stdout', piece);
+        if (terminal.isFull) await terminal.flush();
+      }
+    }
+    await terminal.flush();
+  }
+}

@@ -1,0 +1,197 @@
+/** A run on a pool at the far end of a link. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { TaskStream } from '../coordinator/queue-feeder.ts';
+import { DroverError, errorMessage, formatError } from '../model/errors.ts';
+import type { Ending } from '../model/run.ts';
+import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
+import type { RunStatus } from '../model/views.ts';
+import type { PoolMethods } from '../server/client-connection.ts';
+import type { Page, PageMode, Progress, RunHandle, Submitter } from '../server/handles.ts';
+import { PageAssembler } from '../server/page-transfer.ts';
+import { RECOVERY, type RunDefinition } from '../server/run-definition.ts';
+import { nowMs } from '../system/clock.ts';
+import type { RpcCaller } from '../wire/json-rpc.ts';
+
+export type PoolCaller = RpcCaller<PoolMethods>;
+
+interface PoolConnection {
+  connect(): Promise<PoolCaller>;
+  onClosed(): void;
+}
+
+/** The pool knows the run by this number on this link. */
+interface RunLink {
+  caller: PoolCaller;
+  run: number;
+}
+
+let lastRun = 0;
+
+export class RemoteRun implements RunHandle {
+  readonly definition: RunDefinition;
+  name = '';
+  firstPosition = 0;
+  progress: Progress = {
+    total: 0,
+    done: 0,
+    failed: 0,
+    skipped: 0,
+    isMerging: false,
+    inputOpen: true,
+    ended: 0,
+    activity: undefined,
+  };
+  /** Resolves to true when the pool has stored all of the input, and to false if it will not. */
+  inputStored = Promise.resolve(true);
+  readonly #submitter: Submitter;
+  readonly #pool: PoolConnection;
+  #link: RunLink | undefined;
+  #closed: Promise<RunStatus | undefined> | undefined;
+  #isInputStored = false;
+  #isStopped = false;
+
+  constructor(definition: RunDefinition, submitter: Submitter, pool: PoolConnection) {
+    this.definition = definition;
+    this.#submitter = submitter;
+    this.#pool = pool;
+  }
+
+  async open(): Promise<void> {
+    const { input, stopped } = this.#submitter;
+    const link = await this.#newLink();
+    const giveUp = (): void => sendStop(link, { kind: 'interrupted' });
+    const attaching = this.#attach(link, this.definition, input?.readAhead);
+    this.#isInputStored = input === undefined;
+    if (input)
+      this.inputStored = this.#sendInput(link, input).catch((error: unknown) =>
+        error instanceof DroverError ? false : Promise.reject(error),
+      );
+    stopped.signal.addEventListener('abort', giveUp);
+    if (stopped.signal.aborted) giveUp();
+    try {
+      await attaching;
+    } catch (error) {
+      stopped.signal.throwIfAborted();
+      throw error;
+    } finally {
+      stopped.signal.removeEventListener('abort', giveUp);
+    }
+  }
+
+  async *pages(mode: PageMode): AsyncGenerator<Page, Ending | undefined> {
+    const assembler = new PageAssembler();
+    // A run that is followed anew, after its pool has come back, gives all its outcomes again.
+    const delivered = this.definition.client === 'command' ? new TaskSet() : undefined;
+    try {
+      while (this.#link) {
+        const next = await this.#fetchPage(this.#link, mode, assembler).catch((error: unknown) =>
+          this.#reconnect(error),
+        );
+        if (!next) continue;
+        this.progress = next.progress;
+        if (next.end) return next.end.ending;
+        const page = assembler
+          .end(next.items)
+          .filter((item) => item.kind !== 'taskEnded' || !delivered?.has(item.row.task));
+        for (const item of page) if (item.kind === 'taskEnded') delivered?.add(item.row.task);
+        if (page.length > 0) yield page;
+      }
+      return undefined;
+    } finally {
+      assembler.close();
+    }
+  }
+
+  stop(ending: Ending): void {
+    this.#isStopped = true;
+    this.#submitter.stopped.abort();
+    if (this.#link) sendStop(this.#link, ending);
+  }
+
+  /** The status is undefined if the link has been lost. */
+  close(): Promise<RunStatus | undefined> {
+    this.#closed ??= this.#close().finally(() => this.#pool.onClosed());
+    return this.#closed;
+  }
+
+  async #close(): Promise<RunStatus | undefined> {
+    const link = this.#link;
+    this.#link = undefined;
+    this.#submitter.stopped.abort();
+    return link && !link.caller.lost ? (await link.caller.call('run.close', { run: link.run })).status : undefined;
+  }
+
+  async #newLink(): Promise<RunLink> {
+    return { caller: await this.#pool.connect(), run: ++lastRun };
+  }
+
+  async #attach(link: RunLink, definition: RunDefinition, readAhead?: TaskStream['readAhead']): Promise<void> {
+    Object.assign(this, await link.caller.call('run.open', { run: link.run, definition, readAhead }));
+    this.#link = link;
+  }
+
+  async #fetchPage(
+    { caller, run }: RunLink,
+    mode: PageMode,
+    assembler: PageAssembler,
+  ): Promise<Awaited<ReturnType<PoolMethods['run.page']['run']>>> {
+    const page = await caller.call('run.page', { run, mode }, this.definition.client === 'script');
+    assembler.begin();
+    assembler.add(page);
+    for (let { isLast } = page; !isLast; ) {
+      const part = await caller.call('run.output', { run });
+      assembler.add(part);
+      ({ isLast } = part);
+    }
+    return page;
+  }
+
+  async #sendInput({ caller, run }: RunLink, { batches }: TaskStream): Promise<boolean> {
+    const { signal } = this.#submitter.stopped;
+    try {
+      for await (const batch of batches) {
+        const wantsMore = await caller.call('run.input', { run, batch });
+        if (!wantsMore) return false;
+      }
+    } catch (error) {
+      if (signal.aborted || caller.lost) return false;
+      if (!(error instanceof DroverError)) throw error;
+      return caller.call('run.input', { run, batch: null, error: formatError(error) });
+    }
+    this.#isInputStored = !signal.aborted && (await caller.call('run.input', { run, batch: null }));
+    return this.#isInputStored;
+  }
+
+  /** A command's run whose input is stored is followed again when its pool is back. Any other error is thrown on. */
+  async #reconnect(error: unknown): Promise<undefined> {
+    if (error !== this.#link?.caller.lost || this.definition.client !== 'command' || !this.#isInputStored) throw error;
+    const untilMs = nowMs() + MINUTE_MS;
+    this.#submitter.notify(`${errorMessage(error)}; waiting a minute for it`);
+    while (!this.#isStopped && nowMs() < untilMs) {
+      await sleep(SECOND_MS / 2);
+      const attaching = this.#newLink().then((link) => this.#attach(link, { ...this.definition, start: RECOVERY }));
+      const [{ status }] = await Promise.allSettled([attaching]);
+      if (status === 'fulfilled') return undefined;
+    }
+    throw error;
+  }
+}
+
+function sendStop({ caller, run }: RunLink, ending: Ending): void {
+  caller.call('run.stop', { run, ending }).catch(() => {}); // A lost link stops the run too.
+}
+
+/** A set of task numbers, at one bit for each. */
+class TaskSet {
+  #bits = new Uint8Array(1024);
+
+  has(task: number): boolean {
+    return ((this.#bits[Math.floor(task / 8)] ?? 0) & (1 << (task % 8))) !== 0;
+  }
+
+  add(task: number): void {
+    const byte = Math.floor(task / 8);
+    if (byte >= this.#bits.length) this.#bits = Buffer.concat([this.#bits], 2 * byte);
+    this.#bits[byte] = (this.#bits[byte] ?? 0) | (1 << (task % 8));
+  }
+}

@@ -1,0 +1,213 @@
+/** Resolves a request for a new run, or for one that is continued by its name: it bundles the code and opens the input. */
+import { existsSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { type PreparedFunction, prepareFunction } from '../code/function-source.ts';
+import type { TaskStream } from '../coordinator/queue-feeder.ts';
+import type { Experiment } from '../inputs/experiment.ts';
+import { type InputRequest, openInputs } from '../inputs/inputs.ts';
+import { parseCommand, parseKey } from '../inputs/placeholders.ts';
+import type { Context } from '../model/context.ts';
+import { usageError } from '../model/errors.ts';
+import { optionName, spell } from '../model/option-names.ts';
+import { BROADCAST_TIMEOUT_MS, type RunSpec } from '../model/run.ts';
+import type { SiteSpec, WhereOptions } from '../model/site.ts';
+import type { Template } from '../model/template.ts';
+import { chooseOnChange } from '../options/parse.ts';
+import type { ParsedRequest } from '../options/request.ts';
+import { buildInputCheck, checkOutput } from '../output/checks.ts';
+import { checkColumns } from '../output/csv.ts';
+import { generateRunName } from '../results/run-names.ts';
+import { buildWork } from '../server/execution-spec.ts';
+import type { Broadcast, PoolHandle, Submitter } from '../server/handles.ts';
+import type { RunDefinition } from '../server/run-definition.ts';
+import { resolveSites } from '../server/sites.ts';
+import { prepareStaging } from '../staging/spec.ts';
+import { folderOfRun } from '../store/layout.ts';
+import { applyOptions, checkSpec, defaultSpec } from './run-spec.ts';
+import type { SuppliedInputs } from './supplied-inputs.ts';
+import { checkTaskFile } from './task-file.ts';
+
+export interface RunContext extends Context {
+  /** A script gives the pool that it has open. */
+  pool?: PoolHandle;
+  /** These inputs stand in for the sources of a request that has none. */
+  supplied?: SuppliedInputs;
+}
+
+export interface ResolvedRun {
+  definition: RunDefinition;
+  submitter: Submitter;
+  /** The run needs a pool of its own, on these sites, unless it goes to a script's pool or a standing one. */
+  ownPool: { where: WhereOptions; sites: SiteSpec[] } | undefined;
+}
+
+interface OpenedInput {
+  template: Template;
+  key: Template | undefined;
+  input: TaskStream;
+}
+
+export async function resolveNewRun(request: ParsedRequest, context: RunContext): Promise<ResolvedRun> {
+  const { options, folder, environment } = request;
+  const { notify, signal, pool, supplied } = context;
+  const experiment = await readExperiment(request, signal);
+  const ownPool = chooseOwnPool(
+    options.pool ?? pool,
+    () => {
+      const { where } = request;
+      return resolveSites(
+        where.on && experiment?.workers ? { workers: experiment.workers, ...where } : where,
+        '.',
+        notify,
+      );
+    },
+    request.where,
+  );
+  const deadline = options.deadline ?? experiment?.deadlineMs;
+  const spec = applyOptions({ ...defaultSpec(folder), ...experiment?.spec }, { ...options, deadline });
+  if (spec.deadline && experiment) spec.deadline = { ...experiment.pace, ...spec.deadline };
+  const prepared = await prepareWork(request, spec);
+  const staging = { files: options.file ?? [], returns: options.return ?? [], returnTo: options.returnTo };
+  spec.staging = await prepareStaging(staging, folder, spec.workdir);
+  spec.unsetEnv = Object.keys(environment).filter((name) => environment[name] === undefined);
+  const name = options.name ?? (pool ? undefined : generateRunName(describeWork(request, spec)));
+  const stopped = linkedController(signal);
+  const { template, key, input } = supplied
+    ? await openSupplied(supplied, spec, context)
+    : await openSources(request, spec, experiment, { notify, signal: stopped.signal });
+  spec.shape = template.shape;
+  checkSpec(spec, (ownPool ?? pool)?.sites ?? [], notify);
+  checkOutput(spec, name, request);
+  const definition: RunDefinition = {
+    name,
+    client: pool ? 'script' : 'command',
+    spec,
+    template,
+    key,
+    code: prepared?.code ?? null,
+    environment,
+    start: { kind: 'input', onChange: chooseOnChange(options) ?? 'refuse' },
+    isDetached: options.detach,
+  };
+  return { definition, submitter: { input, stopped, notify }, ownPool };
+}
+
+/** A broadcast is work that has no inputs and no run. */
+export async function resolveBroadcast(
+  request: ParsedRequest,
+  scope: Broadcast['scope'],
+  notify: Context['notify'],
+): Promise<Broadcast> {
+  const { options, folder, environment } = request;
+  const spec = applyOptions(defaultSpec(folder), { ...options, timeout: undefined });
+  const { code = null } = (await prepareWork(request, spec)) ?? {};
+  const { command, shape } = spec;
+  if (command === null && !spec.function) throw usageError('a broadcast needs a command or a function');
+  const template = command === null ? parseCommand(null, shape, notify) : { shape, parts: [command] };
+  const work = buildWork('broadcast', { spec, template, code, environment }, notify);
+  return { work, scope, timeoutMs: options.timeout ?? BROADCAST_TIMEOUT_MS };
+}
+
+/** A run that goes to a `sharedPool` has no sites to choose. */
+export function chooseOwnPool(
+  sharedPool: unknown,
+  choose: () => ResolvedRun['ownPool'],
+  { config: _config, ...given }: WhereOptions,
+): ResolvedRun['ownPool'] {
+  if (sharedPool === undefined) return choose();
+  if (Object.keys(given).length === 0) return undefined;
+  throw usageError(
+    'a standing pool has its own workers, so -j, --on and the other Where options do not go with it',
+    'Give them to "drover serve".',
+  );
+}
+
+/** Gives a controller that is aborted with `signal`, and that can also be aborted alone. */
+export function linkedController(signal: AbortSignal): AbortController {
+  const controller = new AbortController();
+  signal.addEventListener('abort', () => controller.abort(signal.reason));
+  return controller;
+}
+
+async function readExperiment({ sources = [] }: ParsedRequest, signal: AbortSignal): Promise<Experiment | undefined> {
+  const [path] = sources.flatMap((source) => (source.kind === 'experiment' ? source.path : []));
+  // Few runs need the parser of experiments, so it is loaded on demand.
+  return path === undefined ? undefined : (await import('../inputs/experiment.ts')).readExperiment(path, signal);
+}
+
+/** Puts the request's command or function into the spec. */
+async function prepareWork(request: ParsedRequest, spec: RunSpec): Promise<PreparedFunction | undefined> {
+  const { function: named, runner, setupArgs, python, cacheSize, maxArgs } = request.options;
+  const { command } = request;
+  if ([command, request.function, named, runner].filter((given) => given !== undefined).length > 1)
+    throw usageError(
+      spell`give only one of a command, --function and --runner`,
+      request.sources && 'Inputs follow :::, or come from stdin or a file.',
+    );
+  // A placeholder in a comment keeps the input from being appended.
+  if (command !== undefined) spec.command = maxArgs === 0 ? `${command} # {}` : command;
+  let prepared = request.function;
+  if (named || runner !== undefined) {
+    const wanted = { file: null, member: null, ...named, program: runner ?? python ?? null };
+    prepared = await prepareFunction(
+      { ...wanted, setupArgs: setupArgs ?? 'null', cacheBytes: cacheSize ?? null },
+      spec,
+    );
+  }
+  if (!prepared && request.sources && (setupArgs ?? python ?? cacheSize) !== undefined)
+    throw usageError(spell`--setup-args, --python and --cache-size need --function or --runner`);
+  spec.function = prepared?.spec ?? null;
+  return prepared;
+}
+
+/** Gives the text that a new run is named after. */
+function describeWork({ sources = [] }: ParsedRequest, { command, function: call }: RunSpec): string | null {
+  const ownCommands = sources.find(({ kind }) => kind === 'tasks' || kind === 'experiment');
+  return ownCommands?.kind ?? call?.file ?? call?.program ?? command;
+}
+
+async function openSources(
+  { sources = [], options }: ParsedRequest,
+  spec: RunSpec,
+  experiment: Experiment | undefined,
+  { notify, signal }: Context,
+): Promise<OpenedInput> {
+  const { output } = spec;
+  const isCall = spec.function !== null;
+  const paths = [spec.in, spec.out, options.file, options.return, options.returnTo];
+  output.inputFiles = sources.flatMap((source) =>
+    'path' in source && source.path !== '-' ? resolve(source.path) : [],
+  );
+  const wanted: InputRequest = {
+    command: spec.command,
+    isCall,
+    sources,
+    experiment,
+    options,
+    paths: [...paths, spec.ownWorkdir, output.ownResultsDir].flatMap((texts) => texts ?? []),
+    checkShape: (shape) => checkColumns({ shape, isCall }, output.columns),
+    checkBatch: output.file ? buildInputCheck(output.file, spec.workdir) : undefined,
+  };
+  const { template, key, endless, taskFile, batches: unchecked } = await openInputs(wanted, notify, signal);
+  const isNewRun = options.name === undefined || (spec.pool === undefined && !existsSync(folderOfRun(options.name)));
+  const batches = taskFile ? await checkTaskFile(unchecked, taskFile, isNewRun, signal) : unchecked;
+  // A detached client cannot leave before all of its input has been taken, and a deadline needs to know its length.
+  const isPaced = endless && !spec.deadline && !(spec.pool !== undefined && options.detach);
+  return { template, key, input: { batches, readAhead: isPaced ? 'endless' : 'finite' } };
+}
+
+/** Placeholders take their meaning from the first input, so that is waited for if the run has any. */
+async function openSupplied(supplied: SuppliedInputs, spec: RunSpec, { notify }: Context): Promise<OpenedInput> {
+  const { command, key, staging, ownWorkdir, output, deadline } = spec;
+  const templates = [command, key, staging, ownWorkdir, spec.in, spec.out, output.ownResultsDir];
+  const shape =
+    output.format === 'csv' || templates.some((used) => (used ?? null) !== null)
+      ? await supplied.readShape()
+      : undefined;
+  if (shape) checkColumns({ shape, isCall: spec.function !== null }, output.columns);
+  return {
+    template: shape ? parseCommand(command, shape, notify) : parseCommand(null, spec.shape, notify),
+    key: shape && key !== null ? parseKey(optionName('key'), key, shape) : undefined,
+    input: { batches: supplied.batches(), readAhead: deadline ? 'finite' : 'little' },
+  };
+}

@@ -1,0 +1,65 @@
+/** What an entry in the table of run options says, and the helpers that keep the entries short. */
+import type { ResourceRequest, TaskOptions } from '../model/resources.ts';
+import type { OutputSpec, RunSpec } from '../model/run.ts';
+import { oneOf } from './values.ts';
+
+/** The kinds of request: `drover run`, `drover resume` or `redo`, a script's map, and a broadcast. */
+export type RequestKind = 'run' | 'resume' | 'map' | 'broadcast';
+
+export interface RunOption<Value> {
+  /** The option as the help shows it. One that has no `<VALUE>` is a switch, and is given `true` or `false`. */
+  flag: string;
+  help: string;
+  /** The heading that it has in the help. */
+  group?: string;
+  usedBy: readonly RequestKind[];
+  /** Parses one value. If the option repeats, `earlier` is what its values so far have given. */
+  read(this: void, text: string, earlier?: Value): Value;
+  repeats?: true;
+  /** Shell completion offers these. */
+  choices?: readonly string[];
+  /** If set, there is also a `--no-` flag, with this help. */
+  negation?: string;
+  /** GNU parallel's other flag for it, which the help leaves out. */
+  alias?: string;
+  /** Puts the value into the run's spec. Options that depend on one another have none, and `applyOptions` joins them. */
+  store?(this: void, spec: RunSpec, value: Value): void;
+  /** If set, each task can have its own value, in this field. It comes from a column, a task file or a function. */
+  perTask?: keyof TaskOptions;
+  /** The spec keeps the option's placeholders, which are filled in for each task later. */
+  keepsPlaceholders?: true;
+}
+
+export const option = <Value>(entry: RunOption<Value>): RunOption<Value> => entry;
+
+export const toggle = (entry: Omit<RunOption<boolean>, 'read'>): RunOption<boolean> => ({
+  ...entry,
+  read: (text) => oneOf('true', 'false')(text) === 'true',
+});
+
+export function group<Entries extends Record<string, { group?: string }>>(heading: string, entries: Entries): Entries {
+  for (const entry of Object.values(entries)) entry.group = heading;
+  return entries;
+}
+
+export function inSpec<Field extends keyof RunSpec>(field: Field): (spec: RunSpec, value: RunSpec[Field]) => void {
+  return (spec, value) => {
+    spec[field] = value;
+  };
+}
+
+export function inOutput<Field extends keyof OutputSpec>(
+  field: Field,
+): (spec: RunSpec, value: OutputSpec[Field]) => void {
+  return (spec, value) => {
+    spec.output = { ...spec.output, [field]: value };
+  };
+}
+
+export function inResources<Field extends keyof ResourceRequest>(
+  field: Field,
+): (spec: RunSpec, value: ResourceRequest[Field]) => void {
+  return (spec, value) => {
+    spec.wants = { ...spec.wants, [field]: value };
+  };
+}

@@ -1,0 +1,47 @@
+import { MIB } from '../model/units.ts';
+
+const NEWLINE = 0x0a;
+/** A longer line is passed on in parts. */
+const MAX_HELD_BYTES = MIB;
+
+/** One stream of one attempt: puts a tag before each line and, while the attempt runs, holds back unfinished lines. */
+export class LineBuffer {
+  readonly #tag: Buffer | undefined;
+  #held: Buffer[] = [];
+  #heldBytes = 0;
+  #midLine = false;
+
+  constructor(tag: Buffer | undefined) {
+    this.#tag = tag;
+  }
+
+  /** What can be written now. */
+  push(bytes: Buffer): Buffer[] {
+    const isLong = this.#heldBytes + bytes.length > MAX_HELD_BYTES;
+    const end = bytes.lastIndexOf(NEWLINE) + 1 || (isLong ? bytes.length : 0);
+    const ready = end > 0 ? this.#release(bytes.subarray(0, end)) : [];
+    if (end < bytes.length) this.#held.push(bytes.subarray(end));
+    this.#heldBytes += bytes.length - end;
+    return ready;
+  }
+
+  end(): Buffer[] {
+    return this.#release(Buffer.alloc(0));
+  }
+
+  #release(last: Buffer): Buffer[] {
+    const pieces = [...this.#held, last];
+    [this.#held, this.#heldBytes] = [[], 0];
+    if (!this.#tag) return pieces;
+    const bytes = Buffer.concat(pieces);
+    const tagged: Buffer[] = [];
+    for (let from = 0; from < bytes.length; ) {
+      const end = bytes.indexOf(NEWLINE, from) + 1;
+      if (!this.#midLine) tagged.push(this.#tag);
+      tagged.push(bytes.subarray(from, end || bytes.length));
+      this.#midLine = end === 0;
+      from = end || bytes.length;
+    }
+    return tagged;
+  }
+}

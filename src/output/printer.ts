@@ -1,0 +1,162 @@
+/** Prints task updates in a run's format, to the terminal or to the file of `-o`. */
+import { setImmediate } from 'node:timers/promises';
+import { STREAMS, type Stream } from '../model/attempt.ts';
+import { bytesFromText } from '../model/bytes.ts';
+import { inputToWords } from '../model/input.ts';
+import type { OutputSpec } from '../model/run.ts';
+import { jsonOfValue } from '../model/value.ts';
+import type { EndedUpdate, TaskUpdate } from '../results/updates.ts';
+import { CsvFormat } from './csv.ts';
+import { formatJsonLine, type RunInfo } from './jsonl.ts';
+import { LineBuffer } from './line-buffer.ts';
+import type { OutputFile } from './output-file.ts';
+
+type Text = Buffer | string;
+type Piece = [Stream, Text];
+type PrintSpec = Pick<OutputSpec, 'format' | 'tag' | 'lineBuffer' | 'columns'>;
+
+/** The command's stdout and stderr. */
+export interface OutputStreams {
+  /** The writer should wait for `flush` before it writes more. */
+  readonly isFull: boolean;
+  write(stream: Stream, data: Text): void;
+  /** Ends the stream's line, unless it is at the start of one. */
+  endLine(stream: Stream): void;
+  flush(): Promise<void>;
+}
+
+const STDERR = ['stderr'] as const;
+const SHOWN_DROPPED = 20;
+
+export class Printer {
+  /** These tasks' output should have been printed, but had been dropped from the store. */
+  readonly droppedTasks = { count: 0, first: new Array<number>() };
+  /** A detached run has no terminal, and only fills its file. */
+  readonly #terminal: OutputStreams | undefined;
+  readonly #file: OutputFile | undefined;
+  readonly #run: RunInfo;
+  readonly #spec: PrintSpec;
+  readonly #csv: CsvFormat | undefined;
+  /** Each task that is being printed as it runs has line buffers here. */
+  readonly #buffers = new Map<number, { attemptId: number } & Record<Stream, LineBuffer>>();
+
+  constructor(terminal: OutputStreams | undefined, run: RunInfo, spec: PrintSpec, file?: OutputFile) {
+    this.#terminal = terminal;
+    this.#file = file;
+    this.#run = run;
+    // A task's output can be found in the file again only if it is there in one piece.
+    this.#spec = { ...spec, lineBuffer: spec.lineBuffer && !file?.isIndexed };
+    this.#csv =
+      spec.format === 'csv'
+        ? new CsvFormat(run, spec.columns, (update, header, row) => this.#stdoutWithRecovery(update, header, row))
+        : undefined;
+  }
+
+  /** Resolves when the page has been written. */
+  async print(page: TaskUpdate[], signal?: AbortSignal): Promise<void> {
+    for (const update of page) {
+      for (const [stream, data] of this.#pieces(update)) {
+        this.#write(stream, data);
+        if (!this.#terminal?.isFull && !this.#file?.isFull) continue;
+        await this.#flush();
+        // A write that the kernel takes at once gives timers and sockets no turn.
+        await setImmediate();
+        signal?.throwIfAborted();
+      }
+    }
+    await this.#flush();
+  }
+
+  async finish(): Promise<void> {
+    for (const text of this.#csv?.end() ?? []) this.#write('stdout', text);
+    await this.#flush();
+  }
+
+  #write(stream: Stream, data: Text): void {
+    if (stream === 'stdout' && this.#file) this.#file.write(data);
+    else this.#terminal?.write(stream, data);
+  }
+
+  async #flush(): Promise<void> {
+    await Promise.all([this.#terminal?.flush(), this.#file?.flush()]);
+  }
+
+  *#pieces(update: TaskUpdate): Generator<Piece> {
+    const { format, tag, lineBuffer } = this.#spec;
+    const { isCall } = this.#run;
+    if (update.kind !== 'taskEnded' && !lineBuffer) return skipOutput(update);
+    const buffers = lineBuffer || tag ? this.#buffersFor(update) : undefined;
+    const readStream = (stream: Stream, to: Stream): Iterable<Text> =>
+      buffers
+        ? this.#lines(update, stream, buffers[stream], to)
+        : update.kind === 'running'
+          ? []
+          : update.output(stream);
+    // A call's stdout has results alone. The stderr of a task that was kept from an earlier run is not shown again.
+    const toStderr =
+      update.kind === 'taskEnded' && update.isReplayed ? [] : isCall ? STREAMS : format === 'text' ? STDERR : [];
+    if (isCall) for (const stream of toStderr) for (const text of readStream(stream, 'stderr')) yield ['stderr', text];
+    for (const text of this.#formatStdout(update, () => readStream('stdout', 'stdout'))) yield ['stdout', text];
+    if (!isCall) for (const stream of toStderr) for (const text of readStream(stream, 'stderr')) yield ['stderr', text];
+  }
+
+  #formatStdout(update: TaskUpdate, printed: () => Iterable<Text>): Iterable<Text> {
+    const { format, tag } = this.#spec;
+    if (update.kind !== 'taskEnded') return this.#run.isCall ? [] : printed();
+    if (this.#csv) return this.#csv.add(update);
+    if (format === 'jsonl') return this.#stdoutWithRecovery(update, format, formatJsonLine(update, this.#run));
+    if (!this.#run.isCall) return this.#stdoutWithRecovery(update, tag ? 'tagged text' : format, printed());
+    const { verdict, result } = update.row;
+    return verdict === 'done' && result !== null
+      ? [`${tag ? this.#formatTag(update) : ''}${jsonOfValue(result)}\n`]
+      : [];
+  }
+
+  /** Gives all that stdout gets for a task. `style` differs whenever the same task would be printed otherwise. */
+  #stdoutWithRecovery(update: EndedUpdate, style: string, fromStore: Iterable<Text>): Iterable<Text> {
+    const { task, outputKept, stdoutBytes, stderrBytes } = update.row;
+    const isDropped = !outputKept && stdoutBytes + stderrBytes > 0;
+    // A call's result is always kept, and what it printed is only incidental.
+    const isNeeded =
+      isDropped &&
+      (stdoutBytes > 0 || this.#spec.format !== 'text') &&
+      !this.#run.isCall &&
+      (this.#csv?.hasOutput ?? true);
+    const recovered = isDropped ? this.#file?.recover(update, style, isNeeded) : undefined;
+    if (recovered || !isNeeded) return this.#file?.track(update, style, recovered ?? fromStore) ?? fromStore;
+    this.droppedTasks.count++;
+    if (this.droppedTasks.count <= SHOWN_DROPPED) this.droppedTasks.first.push(task);
+    return fromStore;
+  }
+
+  #formatTag({ row }: TaskUpdate): string {
+    return `${inputToWords(row.input, this.#run.shape).join(' ')}\t`;
+  }
+
+  #buffersFor(update: TaskUpdate): Record<Stream, LineBuffer> {
+    const { task, attemptId } = update.row;
+    const tag = this.#spec.tag ? bytesFromText(this.#formatTag(update)) : undefined;
+    const known = this.#buffers.get(task);
+    const buffers =
+      known?.attemptId === attemptId ? known : { attemptId, stdout: new LineBuffer(tag), stderr: new LineBuffer(tag) };
+    if (update.kind === 'running') this.#buffers.set(task, buffers);
+    else this.#buffers.delete(task);
+    return buffers;
+  }
+
+  *#lines(update: TaskUpdate, stream: Stream, buffer: LineBuffer, to: Stream): Generator<Text> {
+    const isWhole = update.kind !== 'running' && !this.#spec.lineBuffer;
+    for (const bytes of isWhole ? update.output(stream) : update.newOutput(stream)) yield* buffer.push(bytes);
+    if (update.kind === 'running') return;
+    yield* buffer.end();
+    if (!this.#spec.tag) return;
+    // The next task's tag must start a line.
+    if (to !== 'stdout' || !this.#file) this.#terminal?.endLine(to);
+    else if (!this.#file.atLineStart) yield '\n';
+  }
+}
+
+/** A running task gets update after update until its new output has been read. */
+export function skipOutput(update: TaskUpdate): void {
+  if (update.kind === 'running') for (const stream of STREAMS) for (const _bytes of update.newOutput(stream));
+}

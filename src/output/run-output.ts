@@ -1,0 +1,79 @@
+/** Writes a run's results wherever its options say: to the terminal, the file of `-o`, the job log and result folders. */
+import type { Notify } from '../model/context.ts';
+import { spell } from '../model/option-names.ts';
+import { shellWord } from '../model/quote.ts';
+import type { Ending } from '../model/run.ts';
+import { plural } from '../model/units.ts';
+import type { TaskUpdate } from '../results/updates.ts';
+import type { RunHandle } from '../server/handles.ts';
+import { buildRunInfo } from './jsonl.ts';
+import { OutputFile } from './output-file.ts';
+import { type OutputStreams, Printer, skipOutput } from './printer.ts';
+import { ResultFiles } from './result-files.ts';
+
+export interface OutputOptions {
+  /** A script and a detached command have no terminal. */
+  terminal?: OutputStreams;
+  notify: Notify;
+  /** This gives up the writing. */
+  signal?: AbortSignal;
+  /** This is called if the output lacks that of tasks whose output the store has dropped. */
+  onIncomplete?(this: void): void;
+}
+
+/** Yields each of the run's pages once it has been written, and returns how the run ended. */
+export async function* writeOutput(
+  run: RunHandle,
+  { terminal, notify, signal, onIncomplete }: OutputOptions,
+): AsyncGenerator<TaskUpdate[], Ending | undefined> {
+  const { spec } = run.definition;
+  const { output } = spec;
+  const files = new ResultFiles(run);
+  await files.begin(notify);
+  const file = output.file ? await OutputFile.open(run, output.file) : undefined;
+  const printer = (terminal ?? file) && new Printer(terminal, buildRunInfo({ name: run.name, spec }), output, file);
+  const mayDropOutput = file ? file.mayDropOutput : terminal !== undefined || output.resultsDir !== null;
+  if (!mayDropOutput && output.keepOutput !== 'all')
+    notify(
+      file
+        ? "all output is kept: the run's store is on another machine, so -o could not be made whole without it"
+        : 'all output is kept: with --detach and no -o or --results, it goes nowhere else',
+    );
+  const pages = run.pages(mayDropOutput ? 'consume' : 'updates');
+  try {
+    let next = await pages.next();
+    for (; !next.done; next = await pages.next()) {
+      const page = next.value.filter((item) => item.kind !== 'value');
+      const outcomes = page.filter((update) => update.kind !== 'running').filter(({ kind }) => kind === 'taskEnded');
+      await files.add(outcomes);
+      if (printer) await printer.print(page, signal);
+      else page.forEach(skipOutput);
+      await file?.commit(outcomes);
+      yield page;
+      signal?.throwIfAborted();
+    }
+    await printer?.finish();
+    const isReplaced = await file?.finish();
+    if (file && !isReplaced) notify(`${file.path} has been left as it was`);
+    if (printer?.droppedTasks.count) {
+      notify(describeDropped(run.name, printer.droppedTasks, file?.path));
+      onIncomplete?.();
+    }
+    return next.value;
+  } finally {
+    await pages.return(undefined);
+    await file?.close();
+  }
+}
+
+function describeDropped(run: string, { count, first }: Printer['droppedTasks'], file: string | undefined): string {
+  const tasks = plural(count, 'task');
+  return [
+    file === undefined
+      ? `this output is incomplete: that of ${tasks} was printed earlier and not kept (see --keep-output). With -o FILE in place of "> FILE", Drover keeps the file whole.`
+      : `the output is incomplete: that of ${tasks} was not kept (see --keep-output), and is not where -o wrote it. Put ${file} back as it was, if it has been changed or removed.`,
+    count === first.length
+      ? `To run ${count === 1 ? 'it' : 'them'} again: drover redo ${shellWord(run)} --task ${first.join()}`
+      : spell`To run everything again, repeat the "drover run" line with --restart.`,
+  ].join('\n');
+}

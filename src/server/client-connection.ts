@@ -1,0 +1,186 @@
+/** The methods that a pool answers on a link. Its clients are Drover's own, of the same version, and have shown its key. */
+import type { Duplex } from 'node:stream';
+import { setImmediate } from 'node:timers/promises';
+import * as v from 'valibot';
+import type { Coordinator } from '../coordinator/coordinator.ts';
+import { CLIENT_IDENTITY, MANUAL_IDENTITY } from '../model/access.ts';
+import { NO_BYTES } from '../model/attempt.ts';
+import { DroverError, inputError, usageError } from '../model/errors.ts';
+import type { InputBatch } from '../model/input.ts';
+import type { Ending } from '../model/run.ts';
+import { withTimeout } from '../model/timers.ts';
+import { Condition } from '../system/clock.ts';
+import { createRpcServer, method, RpcResponder } from '../wire/json-rpc.ts';
+import { WIRE_VERSION } from '../wire/messages.ts';
+import type { Broadcast, PoolHandle, Submitter } from './handles.ts';
+import { InputChannel } from './input-channel.ts';
+import { type InspectionQuery, inspectRun } from './inspection.ts';
+import { PagePoller, PROGRESS_MS } from './page-poller.ts';
+import { type OutputPart, splitOutput, stripOutput } from './page-transfer.ts';
+import type { PoolRun } from './pool-run.ts';
+import type { RunDefinition } from './run-definition.ts';
+
+/** A standing pool takes runs from its clients. */
+export interface RunHost {
+  openRun(definition: RunDefinition, submitter: Submitter): Promise<PoolRun>;
+  /** The run's client has gone without closing it. */
+  release(run: PoolRun): void;
+  stop(): void;
+}
+
+interface OpenRun {
+  run: PoolRun;
+  poller: PagePoller;
+  /** The rest of the output of the last page. */
+  parts?: Iterator<OutputPart, undefined>;
+}
+
+/** Whoever has a client's key can run any command, so what Drover's own client has built needs no deeper check. */
+const built = <Value>(): v.GenericSchema<unknown, Value> => v.custom<Value>((value) => typeof value === 'object');
+const NONE = v.object({});
+/** The client numbers its runs, so that it can send input at once: a continued run reads that before it opens. */
+const RUN = { run: v.number() };
+
+class ClientConnection {
+  readonly runs = new Map<number, OpenRun>();
+  readonly responder: RpcResponder;
+  readonly #channels = new Map<number, InputChannel>();
+  readonly #host: RunHost | undefined;
+  /** A connection has one function for notices, so that the coordinator gives it each only once. */
+  readonly #notify = (message: string): void => this.responder.notify(message);
+  #isClosed = false;
+
+  constructor(link: Duplex, isLocal: boolean, served: Served, onClosed: () => void) {
+    this.#host = served.host;
+    this.responder = new RpcResponder(link, isLocal, createRpcServer(this.buildMethods(served)), () => {
+      this.#isClosed = true;
+      for (const { run } of this.runs.values()) this.#host?.release(run);
+      for (const [id, channel] of this.#channels) if (!this.runs.has(id)) channel.stopped.abort();
+      onClosed();
+    });
+  }
+
+  // oxlint-disable-next-line typescript/explicit-module-boundary-types -- The client's types are inferred from this.
+  buildMethods({ coordinator, pool }: Served) {
+    const { listeners } = coordinator;
+    return {
+      'pool.hello': method(v.object({ version: v.string() }), ({ version }) => {
+        if (version === WIRE_VERSION) return { slots: pool.slots };
+        throw new DroverError('LINK', `refused: the client is Drover ${version}, and the pool is ${WIRE_VERSION}`);
+      }),
+      'pool.inspect': method(built<InspectionQuery>(), (query) => inspectRun(coordinator, query)),
+      'pool.workers': method(NONE, () => pool.workers()),
+      'pool.drain': method(v.object({ worker: v.string() }), ({ worker }) => pool.drain(worker)),
+      'pool.releaseRunners': method(NONE, () => coordinator.releaseRunners()),
+      'pool.stop': method(NONE, () => this.#requireHost().stop()),
+      'pool.access': method(v.object({ isClient: v.boolean() }), async ({ isClient }) => {
+        await listeners.listenRemotely();
+        return listeners.accessFor(isClient ? CLIENT_IDENTITY : MANUAL_IDENTITY, false);
+      }),
+      'pool.execute': method(built<Broadcast>(), async (broadcast) => {
+        const replies = await pool.broadcast(broadcast);
+        const bytes = replies.flatMap(({ outcome }) => [outcome.stdoutTail, outcome.stderrTail]);
+        for (const { outcome } of replies) Object.assign(outcome, { stdoutTail: NO_BYTES, stderrTail: NO_BYTES });
+        return { replies, bytes };
+      }),
+      'run.open': method(
+        v.object({
+          ...RUN,
+          definition: built<RunDefinition>(),
+          readAhead: v.optional(v.picklist(['little', 'endless', 'finite'])),
+        }),
+        ({ run, definition, readAhead }) => this.#open(run, definition, readAhead),
+      ),
+      'run.input': method(
+        v.object({ ...RUN, batch: v.nullable(built<InputBatch>()), error: v.optional(v.string()) }),
+        ({ run, batch, error }) =>
+          this.#channels.get(run)?.put(error === undefined ? batch : inputError(error)) ?? false,
+      ),
+      'run.page': method(v.object({ ...RUN, mode: v.picklist(['updates', 'values', 'consume']) }), async (params) => {
+        const open = this.#find(params.run);
+        const { page, end } = await open.poller.next(params.mode);
+        open.parts = splitOutput(page);
+        return { items: stripOutput(page), end, progress: open.run.progress, ...takePart(open) };
+      }),
+      'run.output': method(v.object(RUN), ({ run }) => takePart(this.#find(run))),
+      'run.stop': method(v.object({ ...RUN, ending: built<Ending>() }), ({ run, ending }) =>
+        this.runs.has(run) ? this.#find(run).run.stop(ending) : this.#channels.get(run)?.stopped.abort(),
+      ),
+      'run.close': method(v.object(RUN), async ({ run }) => ({
+        status: await this.#find(run)
+          .run.close()
+          .finally(() => this.runs.delete(run)),
+      })),
+    };
+  }
+
+  async #open(
+    id: number,
+    definition: RunDefinition,
+    readAhead: NonNullable<Submitter['input']>['readAhead'] | undefined,
+  ): Promise<Pick<PoolRun, 'name' | 'firstPosition' | 'progress'>> {
+    const host = this.#requireHost();
+    const channel = new InputChannel();
+    const { stopped } = channel;
+    const input = readAhead && { batches: channel.batches(), readAhead, onStored: () => channel.acknowledge() };
+    this.#channels.set(id, channel);
+    stopped.signal.addEventListener('abort', () => this.#channels.delete(id));
+    const run = await host.openRun(definition, { input, stopped, notify: this.#notify }).catch((error: unknown) => {
+      stopped.abort();
+      throw error;
+    });
+    if (!input) this.#channels.delete(id);
+    if (this.#isClosed) host.release(run);
+    this.runs.set(id, { run, poller: new PagePoller(run) });
+    return { name: run.name, firstPosition: run.firstPosition, progress: run.progress };
+  }
+
+  #find(id: number): OpenRun {
+    const open = this.runs.get(id);
+    if (open) return open;
+    throw new DroverError('CLOSED', 'the run has been closed');
+  }
+
+  #requireHost(): RunHost {
+    if (this.#host) return this.#host;
+    throw usageError(
+      'this pool belongs to one run or script, and takes no other runs',
+      'Start a standing one with "drover serve".',
+    );
+  }
+}
+
+function takePart({ parts }: OpenRun): OutputPart {
+  return parts?.next().value ?? { pieces: [], bytes: [], isLast: true };
+}
+
+interface Served {
+  coordinator: Coordinator;
+  pool: PoolHandle;
+  host: RunHost | undefined;
+}
+
+export type PoolMethods = ReturnType<ClientConnection['buildMethods']>;
+
+/** Answers the pool's clients for as long as its coordinator lasts. */
+export function acceptClients(coordinator: Coordinator, pool: PoolHandle, host: RunHost | undefined): void {
+  const connections = new Set<ClientConnection>();
+  const left = new Condition();
+  coordinator.onClient = (link, isLocal) => {
+    const connection = new ClientConnection(link, isLocal, { coordinator, pool, host }, () => {
+      connections.delete(connection);
+      left.notify();
+    });
+    connections.add(connection);
+  };
+  coordinator.beforeClosing = async () => {
+    if (connections.size === 0) return;
+    // Clients that are following a run get a moment to hear how it ended.
+    await withTimeout(
+      left.waitUntil(() => [...connections].every(({ runs }) => runs.size === 0)),
+      10 * PROGRESS_MS,
+    );
+    await setImmediate();
+    for (const { responder } of connections) responder.close();
+  };
+}

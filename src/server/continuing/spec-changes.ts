@@ -1,0 +1,47 @@
+/** Finds how a run's new spec differs from its stored one, in ways that could change the results of all its tasks. */
+
+import { printable } from '../../model/bytes.ts';
+import { spell } from '../../model/option-names.ts';
+import type { RunSpec } from '../../model/run.ts';
+import { describeWork } from '../../model/run.ts';
+import { describeFileChange } from '../../staging/spec.ts';
+import { TransferLog } from '../../staging/transfer-log.ts';
+import type { Database } from '../../store/engine/database.ts';
+import type { StoredRun } from '../../store/read/runs.ts';
+
+function describeWorkChange(old: RunSpec, spec: RunSpec): string | undefined {
+  const show = (text: string | null): string => (text === null ? '(each line is a command)' : printable(text, 300));
+  const contrast = (what: string, then: string | null, now: string | null): string | false =>
+    then !== now && `${what}\n  then: ${show(then)}\n  now:  ${show(now)}`;
+  const formatWorkdir = ({ workdir, ownWorkdir }: RunSpec): string =>
+    ownWorkdir ? `${workdir}/${ownWorkdir}` : workdir;
+  const [before, now] = [old.function, spec.function];
+  return (
+    contrast(now ? 'function' : 'command', describeWork(old), describeWork(spec)) ||
+    contrast('container', old.container?.name ?? '(none)', spec.container?.name ?? '(none)') ||
+    contrast('folder', formatWorkdir(old), formatWorkdir(spec)) ||
+    contrast('setup argument', before?.setupArgs ?? null, now?.setupArgs ?? null) ||
+    (before?.hash !== now?.hash || before?.member !== now?.member
+      ? `version of ${describeWork(spec)}, or of a file that it imports`
+      : undefined)
+  );
+}
+
+/** Values may be secret, so only names are given. */
+function describeEnvChange({ env: before }: RunSpec, { env: now }: RunSpec): string | undefined {
+  const names = Object.keys({ ...before, ...now }).filter((name) => before[name] !== now[name]);
+  return names.length > 0 ? spell`value of the variable ${printable(names.join(', '), 200)} (--env)` : undefined;
+}
+
+export async function describeSpecChange(
+  database: Database,
+  old: StoredRun,
+  spec: RunSpec,
+): Promise<string | undefined> {
+  const transferLog = new TransferLog(database, () => {}, old.id);
+  return (
+    describeWorkChange(old.spec, spec) ??
+    describeEnvChange(old.spec, spec) ??
+    describeFileChange(transferLog, old.spec, spec)
+  );
+}

@@ -1,0 +1,81 @@
+/** What a client can do with a pool and with a run, whether they are in its own process or at the far end of a link. */
+
+import type { Work } from '../coordinator/live-run.ts';
+import type { TaskStream } from '../coordinator/queue-feeder.ts';
+import type { WorkerUsage } from '../coordinator/worker-requests.ts';
+import type { Outcome } from '../model/attempt.ts';
+import type { Notify } from '../model/context.ts';
+import type { Activity, Ending, Totals } from '../model/run.ts';
+import type { SiteSpec } from '../model/site.ts';
+import type { RunStatus } from '../model/views.ts';
+import type { ReturnValue } from '../results/result-stream.ts';
+import type { TaskUpdate } from '../results/updates.ts';
+import type { WorkerView } from '../scheduler/explain/snapshot.ts';
+import type { RunDefinition } from './run-definition.ts';
+
+/** The client's end of a run. */
+export interface Submitter {
+  /** A resumed run has no input. */
+  input: TaskStream | undefined;
+  /** Either side aborts this when the input should be read no further. */
+  stopped: AbortController;
+  notify: Notify;
+}
+
+export interface Progress extends Totals {
+  inputOpen: boolean;
+  /** The attempts that have ended under this coordinator, which is what a rate is measured by. */
+  ended: number;
+  /** All the tasks have ended, and their results are being merged. */
+  isMerging: boolean;
+  /** The activity is undefined once the run has ended. */
+  activity: Activity | undefined;
+}
+
+export type Page = (TaskUpdate | ReturnValue)[];
+
+/**
+ * With `values`, a call that succeeded and printed nothing may come as just its value. With `consume`, asking for the
+ * next page lets `--keep-output` drop the output of the last one.
+ */
+export type PageMode = 'updates' | 'values' | 'consume';
+
+export interface RunHandle {
+  readonly name: string;
+  readonly definition: RunDefinition;
+  /** A task's position, less this, is the index of its input. */
+  readonly firstPosition: number;
+  readonly progress: Progress;
+  /** Yields each task's outcome exactly once, and returns how the run ended. It rejects if a store has failed. */
+  pages(mode: PageMode): AsyncGenerator<Page, Ending | undefined>;
+  /** Kills the running tasks, at no cost to their retries. */
+  stop(ending: Ending): void;
+  /** Waits until a named run has ended and its name is free, and gives its status. */
+  close(): Promise<RunStatus | undefined>;
+}
+
+export interface Broadcast {
+  work: Work;
+  scope: 'worker' | 'runner';
+  timeoutMs: number;
+}
+
+export interface BroadcastReply {
+  worker: string;
+  slot: number;
+  outcome: Outcome;
+}
+
+export interface PoolHandle {
+  /** How many slots the pool may come to have. */
+  readonly slots: number;
+  /** The sites of a remote pool are not known, so it has none here. */
+  readonly sites: SiteSpec[];
+  openRun(definition: RunDefinition, submitter: Submitter): Promise<RunHandle>;
+  workers(): Promise<(WorkerView & WorkerUsage)[]>;
+  /** Resolves when the worker has finished its started tasks and gone. */
+  drain(worker: string): Promise<void>;
+  broadcast(broadcast: Broadcast): Promise<BroadcastReply[]>;
+  /** Ends a pool that is in this process, with its pilots. A remote pool goes on. */
+  close(): Promise<void>;
+}

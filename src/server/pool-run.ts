@@ -1,0 +1,220 @@
+/** A run on a pool in this process. A named run has a store of its own, and any other is kept in the pool's for a while. */
+import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
+import type { Coordinator } from '../coordinator/coordinator.ts';
+import type { LiveRun, LiveRunOptions } from '../coordinator/live-run.ts';
+import { PrerequisiteTracker } from '../coordinator/prerequisite-tracker.ts';
+import { Prerequisites } from '../coordinator/prerequisites.ts';
+import type { Notify } from '../model/context.ts';
+import { invariant } from '../model/errors.ts';
+import type { Ending, OutputSpec } from '../model/run.ts';
+import { MIB, SECOND_MS } from '../model/units.ts';
+import type { RunStatus } from '../model/views.ts';
+import { ResultStream } from '../results/result-stream.ts';
+import { buildRunStatus } from '../results/status.ts';
+import { removeStore } from '../store/layout.ts';
+import { readAttemptsAfter } from '../store/read/results.ts';
+import { findRun, nameBeforeRestart } from '../store/read/runs.ts';
+import { hasTaskIds } from '../store/read/tasks.ts';
+import type { Store } from '../store/store.ts';
+import { buildWork, parseDeclarations } from './execution-spec.ts';
+import type { Page, PageMode, Progress, RunHandle, Submitter } from './handles.ts';
+import { Merger } from './merge/merger.ts';
+import type { RunDefinition } from './run-definition.ts';
+
+/** An unnamed run's outcomes are removed from the store once this many, or this much, have been taken. */
+const DISCARD_AFTER = { tasks: 250_000, chars: 256 * MIB };
+
+export interface PoolRunOptions extends Submitter, Pick<LiveRunOptions, 'store' | 'writer' | 'id'> {
+  name: string;
+  definition: RunDefinition;
+  coordinator: Coordinator;
+  poolStore: Store;
+  /** Resolves when the pool has done all that it does for the run after its last task. */
+  settle(this: void): Promise<void>;
+}
+
+export class PoolRun implements RunHandle {
+  readonly name: string;
+  readonly definition: RunDefinition;
+  readonly live: LiveRun;
+  /** Settles once a named run has let go of its store. */
+  readonly closed: Promise<RunStatus | undefined>;
+  readonly #options: PoolRunOptions;
+  readonly #merger: Merger | undefined;
+  /** The rows of this coordinator's attempts come after this one. */
+  readonly #earlierRow: number;
+  #results: ResultStream;
+  #keepOutput: OutputSpec['keepOutput'] = 'all';
+  #beginClosing = (): void => {};
+
+  constructor(options: PoolRunOptions) {
+    const { name, definition, coordinator, store, writer, notify } = options;
+    const { spec } = definition;
+    const isNamed = definition.name !== undefined;
+    this.name = name;
+    this.definition = definition;
+    this.#options = options;
+    this.#results = new ResultStream(store, writer, spec.output);
+    this.#earlierRow = store.lastAttemptRow;
+    const work = buildWork(name, definition, notify, () => writer.checkpoints.prefix());
+    const tracker =
+      isNamed || spec.out
+        ? new PrerequisiteTracker({
+            store,
+            stamps: isNamed ? store.stampTables(writer.id) : undefined,
+            prerequisites: new Prerequisites(spec, work.execution, parseDeclarations(spec), store.settings.secret),
+            notify,
+          })
+        : undefined;
+    const isNeverAdopted = definition.client === 'script';
+    this.live = coordinator.start({ ...options, ...work, spec, tracker, isNeverAdopted });
+    this.#merger = spec.reduce && new Merger(coordinator, this.live, spec.reduce);
+    const closing = new Promise<void>((resolve) => (this.#beginClosing = resolve));
+    this.closed = closing.then(() => (isNamed ? this.#release() : void this.#discardLater()));
+  }
+
+  get firstPosition(): number {
+    return this.#options.writer.firstPosition;
+  }
+
+  get isOver(): boolean {
+    return this.live.isOver && (this.#merger?.isOver ?? true);
+  }
+
+  /** The ending is undefined while the run is live, and if a store has failed. */
+  get ending(): Ending | undefined {
+    const merger = this.#merger;
+    if (this.live.ending?.kind !== 'finished' || !merger) return this.live.ending;
+    const { state, message } = merger.status;
+    return state === 'failed' ? { kind: 'mergeFailed', message: message ?? undefined } : merger.run.ending;
+  }
+
+  get progress(): Progress {
+    const { coordinator, store, writer } = this.#options;
+    const ended = store.lastAttemptRow - this.#earlierRow;
+    const merges = this.live.isOver && !this.isOver ? this.#merger?.run : undefined;
+    const activity = coordinator.activity(merges ?? this.live);
+    return { ...writer.totals, inputOpen: writer.inputOpen, ended, isMerging: merges !== undefined, activity };
+  }
+
+  stop(ending: Ending): void {
+    for (const run of [this.live, this.#merger?.run])
+      if (run && !run.isOver) this.#options.coordinator.stop(run, ending);
+  }
+
+  /** Gives the run to another client, which gets its notices from now on and its results from the first. */
+  reattach(output: OutputSpec, notify: Notify): void {
+    this.#results = new ResultStream(this.#options.store, this.#options.writer, output);
+    this.live.options.notify = notify;
+  }
+
+  async untilOver(): Promise<void> {
+    await this.live.changed.waitUntil(() => this.live.isOver);
+    await this.#merger?.ended;
+  }
+
+  async *pages(mode: PageMode): AsyncGenerator<Page, Ending | undefined> {
+    const { live } = this;
+    const { store, poolStore, writer } = this.#options;
+    const results = this.#results;
+    const taken = { afterRow: results.lastAttempt, tasks: 0, chars: 0 };
+    let outcomes = 0;
+    this.#keepOutput = mode === 'consume' ? this.definition.spec.output.keepOutput : 'all';
+    for (;;) {
+      const page = mode === 'values' ? results.nextCompact() : results.next();
+      if (page) {
+        for (const { kind } of page) if (kind === 'taskEnded' || kind === 'value') outcomes++;
+        yield page;
+        this.#dropOutput(page);
+        this.#discardTaken(page, taken);
+        // A long backlog of results must not hold up heartbeats.
+        await setImmediate();
+      } else if (live.isOver) break;
+      else await live.changed.wait();
+    }
+    const { total } = writer.totals;
+    invariant(live.ending?.kind !== 'finished' || outcomes === total, () => `${outcomes} of ${total} outcomes came`);
+    for (const page of live.ending?.kind === 'halted' || live.ending?.kind === 'cancelled' ? results.remaining() : []) {
+      yield page;
+      this.#dropOutput(page);
+    }
+    await this.#merger?.ended;
+    const failure = this.ending ? undefined : (store.failure ?? poolStore.failure);
+    if (failure) throw failure;
+    return this.ending;
+  }
+
+  close(): Promise<RunStatus | undefined> {
+    this.#beginClosing();
+    return this.closed;
+  }
+
+  #dropOutput(page: Page): void {
+    const { store } = this.#options;
+    if (this.#keepOutput === 'all' || store.failure) return;
+    const printed = page.flatMap((update) => (update.kind === 'taskEnded' ? [update.row] : []));
+    store.dropOutput(
+      printed.filter(
+        ({ id, state, outputKept }) => id > 0 && outputKept && (state === 'done' || this.#keepOutput === 'none'),
+      ),
+    );
+  }
+
+  /** Keeps an unnamed run, which may be endless, from filling the pool's store. */
+  #discardTaken(page: Page, taken: { afterRow: number; tasks: number; chars: number }): void {
+    const { store, writer } = this.#options;
+    if (this.definition.name !== undefined || this.#merger) return;
+    taken.tasks += page.length;
+    for (const item of page) taken.chars += measureChars(item);
+    if (taken.tasks < DISCARD_AFTER.tasks && taken.chars < DISCARD_AFTER.chars) return;
+    const upToRow = this.#results.lastAttempt;
+    // A task that others come after must stay, since they look it up only when their own turn comes.
+    if (!hasTaskIds(store, writer.id)) store.discardEndedTasks(writer.id, taken.afterRow, upToRow);
+    Object.assign(taken, { afterRow: upToRow, tasks: 0, chars: 0 });
+  }
+
+  async #release(): Promise<RunStatus> {
+    const { store, writer, settle } = this.#options;
+    let status: RunStatus;
+    try {
+      await this.untilOver();
+      await settle();
+      if (store.failure) throw store.failure;
+      status = this.#conclude();
+    } finally {
+      await store.close();
+    }
+    if (store.failure) throw store.failure;
+    // Input that was bad from its first line leaves nothing worth keeping.
+    if (status.ending?.kind === 'badInput' && !writer.hasEverHadTasks && !status.restart) removeStore(store.folder);
+    return status;
+  }
+
+  /** Drops what `--keep-output` does not keep of earlier attempts, and undoes a restart that has made no attempt. */
+  #conclude(): RunStatus {
+    const { store, writer, name } = this.#options;
+    if (this.#keepOutput !== 'all')
+      store.dropEarlierOutput(writer.id, this.#keepOutput === 'none' ? ['done', 'failed'] : ['done']);
+    const status = buildRunStatus(store, name, undefined);
+    if (!findRun(store, nameBeforeRestart(name))) return status;
+    const isGivenUp = status.ending?.kind !== 'interrupted' && readAttemptsAfter(store, writer.id, 0).length === 0;
+    if (isGivenUp) store.undoRestart(name);
+    return { ...status, restart: isGivenUp ? 'undone' : 'fruitless' };
+  }
+
+  /** This waits a moment, since a pool that is about to close need not bother. */
+  async #discardLater(): Promise<void> {
+    const { store, writer } = this.#options;
+    await Promise.all([this.untilOver(), sleep(SECOND_MS, undefined, { ref: false })]);
+    if (store.closed) return;
+    for (const each of [writer, this.#merger?.run.options.writer])
+      if (each) this.live.withStore(() => store.discardRun(each, this.#earlierRow));
+  }
+}
+
+function measureChars(item: Page[number]): number {
+  if (item.kind === 'value') return item.chars;
+  if (item.kind === 'running') return 0;
+  const { input, result, stdoutBytes, stderrBytes } = item.row;
+  return input.length + (result?.length ?? 0) + stdoutBytes + stderrBytes;
+}

@@ -1,0 +1,56 @@
+/** A request once its client has resolved it: its options are parsed, its paths absolute and its function bundled. */
+import { inspect } from 'node:util';
+import { buildTaskIdentity } from '../inputs/task-identity.ts';
+import type { Choice } from '../model/choice.ts';
+import type { TaskIdentity } from '../model/input.ts';
+import type { OnChange } from '../model/prerequisites.ts';
+import type { Code, RunSpec } from '../model/run.ts';
+import type { Template } from '../model/template.ts';
+import { decodeValue, isTagged } from '../model/value.ts';
+
+/** A resumed run reads no input, so its stored tasks are all that it has. */
+export interface Resumption {
+  kind: 'resume';
+  /** The failed tasks run again too. */
+  failed: boolean;
+  /** These tasks run again, whatever their state. */
+  redo?: Choice;
+  /** The run's value of each of these task options replaces the tasks' own. `env.NAME` is one variable. */
+  replacedOptions?: string[];
+  /** No user has asked for it: the run was cut off with its pool, and goes on as it was. */
+  isRecovery?: boolean;
+}
+
+/** A definition is plain data. It travels to a standing pool, which keeps it in a file while the run lasts. */
+export interface RunDefinition {
+  /** A run without a name is forgotten once its results have been taken. */
+  name: string | undefined;
+  /** A command's run can outlast its client. A script's cannot, and its runners stay warm for the script's next map. */
+  client: 'command' | 'script';
+  spec: RunSpec;
+  /** The command. For a function, the template only shows an input. */
+  template: Template;
+  key?: Template;
+  code: Code | null;
+  /** The client's values of the variables that `spec.env` passes on. */
+  environment: Record<string, string | undefined>;
+  start: { onChange: OnChange } & ({ kind: 'input' } | Resumption);
+  /** The run goes on when its client leaves. */
+  isDetached?: boolean;
+}
+
+export const RECOVERY: RunDefinition['start'] = { kind: 'resume', failed: false, onChange: 'leave', isRecovery: true };
+
+/** V8 may serialize equal values differently, so a script's inputs are compared by what they hold. */
+export function buildIdentity({ client, spec, template, key }: RunDefinition): TaskIdentity {
+  const plain = buildTaskIdentity(template, key, spec.function !== null);
+  if (client === 'command' || key) return plain;
+  const whole = {
+    depth: Infinity,
+    maxArrayLength: Infinity,
+    maxStringLength: Infinity,
+    breakLength: Infinity,
+    customInspect: false,
+  };
+  return { computeKey: (input) => (isTagged(input) ? inspect(decodeValue(input), whole) : plain.computeKey(input)) };
+}

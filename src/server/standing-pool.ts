@@ -1,0 +1,198 @@
+/** The pool of `drover serve`. It keeps each command's run definition in a file, so that a restart can go on with the run. */
+import { mkdirSync, readFileSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Context, Notify } from '../model/context.ts';
+import { DroverError, formatError, usageError } from '../model/errors.ts';
+import { hasOutputFiles, type RunId } from '../model/run.ts';
+import type { WhereOptions } from '../model/site.ts';
+import { storeName } from '../options/values.ts';
+import { readRunStatus } from '../results/status.ts';
+import { toStoreError } from '../store/engine/database.ts';
+import { findLiveOwner } from '../store/engine/lease.ts';
+import { findDatabase, folderOfPool, folderOfRun, runDefinitionsFolder } from '../store/layout.ts';
+import type { Store } from '../store/store.ts';
+import { listFolder, OWNER_ONLY_FOLDER, replaceFile } from '../system/files.ts';
+import type { RunHost } from './client-connection.ts';
+import type { Submitter } from './handles.ts';
+import type { PoolRun } from './pool-run.ts';
+import { openPoolServer, type PoolServer, type RunBinding, type SiteChoice } from './pool-server.ts';
+import { RECOVERY, type RunDefinition } from './run-definition.ts';
+import { mergeSiteOptions, prepareSites } from './sites.ts';
+
+/** The keys of this file are part of the store's format. */
+interface DefinitionFile {
+  order: RunDefinition;
+  tenancy: { id: RunId; ticketShift: number };
+}
+
+/** A client that follows a live run may change how it is shown, and nothing else. */
+function differsInWork({ spec: a }: RunDefinition, { spec: b }: RunDefinition): boolean {
+  const fields = ['retries', 'retryDelayMs', 'halt', 'timeoutMs', 'pipefail', 'background', 'env'] as const;
+  return [...fields, ...(['wants', 'speculate', 'deadline', 'reduce'] as const)].some(
+    (field) => JSON.stringify(a[field]) !== JSON.stringify(b[field]),
+  );
+}
+
+export class StandingPool implements RunHost {
+  readonly server: PoolServer;
+  readonly #notify: Notify;
+  /** The runs that have names, until they are closed. */
+  readonly #runs = new Map<string, PoolRun>();
+  /** Of those, the ones that no client is following. */
+  readonly #unfollowed = new Set<PoolRun>();
+  /** The runs that were recovered at the start, and that wait for a client to write their files. */
+  readonly #awaitingClient: PoolRun[] = [];
+  #isStopping = false;
+
+  /** Options that are not given are as they were last time. */
+  static async open(name: string, given: WhereOptions, context: Context): Promise<StandingPool> {
+    const { notify } = context;
+    const folder = folderOfPool(storeName('pool')(name));
+    // A mistake in the options leaves no pool behind.
+    if (!findDatabase(folder)) await prepareSites(given, '.', () => {});
+    const chooseSites = async ({ settings }: Store): Promise<SiteChoice> => {
+      const asked = mergeSiteOptions(settings.where, given);
+      const where = await prepareSites(
+        { ...asked, lasting: true, warm: asked.idleTimeoutMs === undefined },
+        '.',
+        notify,
+      );
+      return { where, workdir: process.cwd() };
+    };
+    const config = { ...context, folder, forgetful: true, isShared: true, chooseSites };
+    const server = await openPoolServer(config).catch((error: unknown) => {
+      const owner = error instanceof DroverError && error.code === 'LIVE' ? findLiveOwner(folder) : undefined;
+      if (!owner) throw error;
+      throw new DroverError('LIVE', `pool ${name} is running already, as pid ${owner.pid} on ${owner.host}`, {
+        hint: `"drover stop --pool ${name}" ends it.`,
+      });
+    });
+    const pool = new StandingPool(server, notify);
+    await pool.#start().catch(async (error: unknown) => {
+      if (!server.store.closed) await server.store.close();
+      throw toStoreError(folder, error);
+    });
+    return pool;
+  }
+
+  private constructor(server: PoolServer, notify: Notify) {
+    this.server = server;
+    this.#notify = notify;
+  }
+
+  /** Resolves when the pool has stopped, and its pilots are gone. */
+  untilStopped(): Promise<void> {
+    return this.server.served.finally(() => this.server.close());
+  }
+
+  async openRun(definition: RunDefinition, submitter: Submitter, earlier?: RunBinding): Promise<PoolRun> {
+    const { name, start, spec } = definition;
+    const present = name === undefined ? undefined : this.#runs.get(name);
+    if (present && this.#unfollowed.has(present)) {
+      if (present.isOver || present.live.options.stopped.signal.aborted) {
+        await Promise.allSettled([present.close()]);
+      } else if (start.kind === 'resume' && !start.failed && !start.redo) {
+        if (differsInWork(definition, present.definition))
+          throw usageError(
+            `run ${name} is running, so its options cannot be changed`,
+            'Cancel it first, or follow it without them.',
+          );
+        this.#unfollowed.delete(present);
+        present.reattach(spec.output, submitter.notify);
+        return present;
+      }
+    }
+    const run = await this.server.openRun(definition, submitter, earlier);
+    if (name !== undefined) void this.#track(run);
+    return run;
+  }
+
+  release(run: PoolRun): void {
+    const { isDetached, spec } = run.definition;
+    // A run whose files nobody writes any more must not go on and be called done.
+    if (!isDetached || run.progress.inputOpen || hasOutputFiles(spec.output))
+      run.stop({ kind: 'interrupted', message: 'its client left' });
+    if (this.#runs.get(run.name) === run) this.#unfollowed.add(run);
+    this.#closeWhenOver(run);
+  }
+
+  stop(): void {
+    this.#isStopping = true;
+    this.server.coordinator.close();
+  }
+
+  /** Has `startClient` start one for each recovered run that has files to write. Such a run stays live until then. */
+  async followRecovered(startClient: (run: string) => Promise<unknown>): Promise<void> {
+    for (const run of this.#awaitingClient.splice(0)) {
+      await startClient(run.name).catch((error: unknown) => this.#report(error));
+      this.#closeWhenOver(run);
+    }
+  }
+
+  async #start(): Promise<void> {
+    const { server } = this;
+    const { store } = server;
+    store.discardAllRuns();
+    const { listeners } = server.start().coordinator;
+    const { redis, ports } = store.settings.where;
+    if ((redis ?? ports ?? listeners.previousPort) !== undefined) await listeners.listenRemotely();
+    mkdirSync(runDefinitionsFolder(store.folder), { recursive: true, mode: OWNER_ONLY_FOLDER });
+    for (const name of listFolder(runDefinitionsFolder(store.folder)))
+      await this.#recover(name).catch((error: unknown) => this.#report(error));
+    await server.serve(this).untilStarted();
+  }
+
+  #definitionFile(name: string): string {
+    return join(runDefinitionsFolder(this.server.store.folder), name);
+  }
+
+  /** Goes on with a run, unless it has been finished, cancelled or removed meanwhile. */
+  async #recover(name: string): Promise<void> {
+    const file = this.#definitionFile(name);
+    if (!findDatabase(folderOfRun(name)) || readRunStatus(name).state !== 'interrupted')
+      return rmSync(file, { force: true });
+    const { order, tenancy }: DefinitionFile = JSON.parse(readFileSync(file, 'utf8'));
+    const run = await this.openRun(
+      { ...order, client: 'command', start: RECOVERY },
+      { input: undefined, stopped: new AbortController(), notify: this.#notify },
+      { id: tenancy.id, attemptIdShift: tenancy.ticketShift },
+    );
+    this.#unfollowed.add(run);
+    if (order.isDetached && hasOutputFiles(order.spec.output)) this.#awaitingClient.push(run);
+    else this.#closeWhenOver(run);
+    this.#notify(`going on with run ${name}`);
+  }
+
+  /** A client that has begun to follow the run meanwhile closes it instead. */
+  #closeWhenOver(run: PoolRun): void {
+    void run
+      .untilOver()
+      .then(() => (run.definition.name === undefined || this.#unfollowed.has(run) ? run.close() : undefined))
+      .catch((error: unknown) => this.#report(error));
+  }
+
+  async #track(run: PoolRun): Promise<void> {
+    const { name, definition, live } = run;
+    const { store } = this.server;
+    const file = this.#definitionFile(name);
+    this.#runs.set(name, run);
+    try {
+      const tenancy = { id: live.id, ticketShift: live.options.store.attemptIdBase - store.attemptIdBase };
+      if (definition.client === 'command')
+        replaceFile(file, JSON.stringify({ order: definition, tenancy } satisfies DefinitionFile));
+      await run.untilOver();
+      const goesOnLater = this.#isStopping && definition.isDetached && run.ending?.kind === 'interrupted';
+      if (!goesOnLater && !store.superseded) rmSync(file, { force: true });
+    } catch (error) {
+      store.fail(error);
+    }
+    await Promise.allSettled([run.closed]);
+    this.#unfollowed.delete(run);
+    if (this.#runs.get(name) === run) this.#runs.delete(name);
+  }
+
+  #report(error: unknown): void {
+    if (!(error instanceof DroverError)) throw error;
+    this.#notify(formatError(error));
+  }
+}
