@@ -163,14 +163,14 @@ export class Coordinator {
     this.#works.set(run.id, options);
     // A script's map that has no name leaves no ending to correct.
     if (!this.#standing || store !== this.#store) this.runnerExits.watch(run);
-    const held = writer
+    const assignments = writer
       .adoptAssignments()
       .map((attempt) => ({ ...attempt, attemptId: attempt.attemptId - run.attemptIdOffset }));
     this.#inbox.post({
       kind: 'runOpened',
       run: run.id,
       policy: { ...spec, isNeverAdopted: options.isNeverAdopted },
-      held,
+      assignments,
     });
     if (!input) return run;
     run.feeder.storeInput(input, stopped.signal).catch((error: unknown) => {

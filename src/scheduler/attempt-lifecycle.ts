@@ -163,13 +163,8 @@ export function giveUpAttempt(turn: Turn, attempt: Attempt, reason: string, susp
     : `lost with worker ${worker.id}: ${reason}`;
   const outcome = emptyOutcome(error, !isAtFault);
   outcome.seconds = (turn.nowMs - (attempt.startedAtMs ?? turn.nowMs)) / 1000;
-  recordAttempt(
-    turn,
-    attempt,
-    isAtFault ? 'failed' : 'lost',
-    outcome,
-    isAtFault && task.live.length === 0 ? 'failed' : 'waiting',
-  );
+  const state = isAtFault && task.live.length === 0 ? 'failed' : 'waiting';
+  recordAttempt(turn, attempt, isAtFault ? 'failed' : 'lost', outcome, state);
   requeue(task);
 }
 

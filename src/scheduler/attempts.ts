@@ -2,7 +2,6 @@
  * A task has one outcome. The first success from any attempt ends it, and a failure is final once no attempt is live
  * and the retries are spent. An event about an attempt that is unknown, or is another worker's, is dropped.
  */
-
 import { type AttemptId, type Outcome, succeeded } from '../model/attempt.ts';
 import { parseTaskLine } from '../model/tasks.ts';
 import { SECOND_MS } from '../model/units.ts';
@@ -16,10 +15,10 @@ import {
 } from './attempt-lifecycle.ts';
 import { noteSlotUsed } from './dispatch/affinity.ts';
 import { extract, takeFirst } from './dispatch/task-queue.ts';
-import { type EventOf, type Turn } from './events.ts';
-import { type Fate } from './explain/forecast.ts';
+import type { EventOf, Turn } from './events.ts';
+import type { Fate } from './explain/forecast.ts';
 import { haltIfDue, killAttempts } from './runs.ts';
-import { type Attempt, type State, type Task } from './state.ts';
+import type { Attempt, State, Task } from './state.ts';
 import { describeWalltimeFailure, hitWalltime } from './walltime.ts';
 import { noteFailure, noteSuccess } from './worker-health.ts';
 

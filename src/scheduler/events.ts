@@ -1,20 +1,19 @@
 /** Events are all that goes into the scheduler, and effects are all that comes out. */
-
-import { type Assignment, type AttemptId, type Outcome } from '../model/attempt.ts';
+import type { Assignment, AttemptId, Outcome } from '../model/attempt.ts';
 import { type Changes, noChanges } from '../model/change.ts';
-import {
-  type CancelFailure,
-  type PilotListing,
-  type PilotRef,
-  type PilotRequest,
-  type StoredPilot,
-  type SubmitResult,
-  type WorkerRegistration,
+import type {
+  CancelFailure,
+  PilotListing,
+  PilotRef,
+  PilotRequest,
+  StoredPilot,
+  SubmitResult,
+  WorkerRegistration,
 } from '../model/pilot.ts';
-import { type AssignedResources } from '../model/resources.ts';
-import { type Ending, type OpenTask, type RunId, type RunPolicy } from '../model/run.ts';
-import { type SiteSpec } from '../model/site.ts';
-import { type State } from './state.ts';
+import type { AssignedResources } from '../model/resources.ts';
+import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
+import type { SiteSpec } from '../model/site.ts';
+import type { State } from './state.ts';
 
 interface AttemptStart {
   worker: string;
@@ -27,8 +26,8 @@ export type Event =
   | { kind: 'tick' }
   | { kind: 'poolOpened'; sites: SiteSpec[]; pilots: StoredPilot[]; workers: WorkerRegistration[] }
   | { kind: 'poolClosing' }
-  /** `held` has the assignments that an earlier coordinator left. */
-  | { kind: 'runOpened'; run: RunId; policy: RunPolicy; held: (Assignment & OpenTask)[] }
+  /** An earlier coordinator left the `assignments`. */
+  | { kind: 'runOpened'; run: RunId; policy: RunPolicy; assignments: (Assignment & OpenTask)[] }
   /**
    * `open` counts all tasks without an outcome, and `more` says that the store has some beyond these. `backlog` counts
    * those for each resource class but the default one.

@@ -2,7 +2,6 @@
  * These handlers take in what sites say of pilots. A batch system is slow and sometimes wrong, so a failed query means
  * unknown, a pilot must be missing twice to be gone, and a connected worker outranks any listing.
  */
-
 import {
   type CancelFailure,
   isAdoptable,
@@ -14,7 +13,7 @@ import {
 } from '../model/pilot.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { isRefusalOfSize, noteRefusedSize } from './autoscale/pilot-size.ts';
-import { type EventOf, type Turn } from './events.ts';
+import type { EventOf, Turn } from './events.ts';
 import { dismissPilot, endPilot, loseWorker, updatePilot } from './retire.ts';
 import { createSite, createTarget, MAX_SITE_FAILURES, noteSiteFailure } from './sites.ts';
 import { NONE, type Pilot, type Site } from './state.ts';

@@ -1,16 +1,15 @@
 /** A run is opened, is fed with tasks, is perhaps stopped, and ends. */
-
 import Denque from 'denque';
-import { type AttemptId } from '../model/attempt.ts';
+import type { AttemptId } from '../model/attempt.ts';
 import { resolveRequest } from '../model/resources.ts';
-import { type Ending, type OpenTask, type RunId, type RunPolicy } from '../model/run.ts';
+import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
 import { formatCount, plural, SECOND_MS } from '../model/units.ts';
 import { beginAttempt, giveUpAttempt } from './attempt-lifecycle.ts';
 import { createTask, enqueue } from './dispatch/task-queue.ts';
-import { type EventOf, type Turn } from './events.ts';
+import type { EventOf, Turn } from './events.ts';
 import { Forecast } from './explain/forecast.ts';
 import { noteSiteFailure } from './sites.ts';
-import { type Attempt, type Run, type Worker } from './state.ts';
+import type { Attempt, Run, Worker } from './state.ts';
 import { hasSettledAllTasks, takesTasks } from './state-queries.ts';
 
 /** While input is still coming, a percentage of fewer tasks than this means too little to halt on. */
@@ -52,12 +51,12 @@ function createRun(id: RunId, policy: RunPolicy, openedAtMs: number): Run {
   };
 }
 
-export function onRunOpened(turn: Turn, { run: id, policy, held }: EventOf<'runOpened'>): void {
+export function onRunOpened(turn: Turn, { run: id, policy, assignments }: EventOf<'runOpened'>): void {
   const { state, effects } = turn;
   const run = createRun(id, policy, turn.nowMs);
   state.runs.set(id, run);
   if (state.closing) run.stopping = { kind: 'interrupted' };
-  for (const assignment of held) {
+  for (const assignment of assignments) {
     const worker = state.workers.get(assignment.worker);
     if (!worker) {
       effects.changes.unassigned.push({ run: id, attemptId: assignment.attemptId });
@@ -83,11 +82,9 @@ export function onTasksLoaded(turn: Turn, event: EventOf<'tasksLoaded'>): void {
   if (!run) return;
   for (const open of event.tasks) {
     const adopted = run.tasks.get(open.task);
-    if (adopted) {
-      Object.assign(adopted, { confirmed: true, input: open.input, rank: open.rank, taskOptions: open.taskOptions });
-    } else {
-      queueNewTask(run, open);
-    }
+    const { input, rank, taskOptions } = open;
+    if (adopted) Object.assign(adopted, { confirmed: true, input, rank, taskOptions });
+    else queueNewTask(run, open);
   }
   run.total = event.total;
   run.inputOpen = event.inputOpen;
@@ -111,7 +108,7 @@ export function onTasksLoaded(turn: Turn, event: EventOf<'tasksLoaded'>): void {
 
 export function releaseDelayed({ state, nowMs }: Turn): void {
   for (const { delayed } of state.runs.values()) {
-    for (let next = delayed.peekAt(0); next && next.dueAtMs <= nowMs; next = delayed.peekAt(0)) {
+    for (let next = delayed.peekFront(); next && next.dueAtMs <= nowMs; next = delayed.peekFront()) {
       delayed.shift();
       next.task.queue.delayed--;
       enqueue(next.task, 'back');

@@ -1,9 +1,8 @@
 /** A site whose pilots fail is tried less and less often. Each of its submit targets backs off on its own. */
-
 import { DroverError, formatError } from '../model/errors.ts';
-import { type SiteSpec } from '../model/site.ts';
+import type { SiteSpec } from '../model/site.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
-import { type Turn } from './events.ts';
+import type { Turn } from './events.ts';
 import { NONE, type Pilot, type Site, type SiteFailure, type SubmitTarget } from './state.ts';
 
 /** After this many failures with no worker joining in between, a submit target is only tried now and then. */

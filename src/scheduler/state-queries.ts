@@ -1,7 +1,6 @@
 /** These functions answer the questions about workers, pilots and runs that many rules ask. They change nothing. */
-
 import { sumBy } from '../model/sum.ts';
-import { type Attempt, type Pilot, type Run, type Site, type TaskQueue, type Worker } from './state.ts';
+import type { Attempt, Pilot, Run, Site, TaskQueue, Worker } from './state.ts';
 
 export function takesTasks(worker: Worker): boolean {
   return worker.connected && !worker.draining && !worker.lost && worker.taskQuota > 0;

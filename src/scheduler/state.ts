@@ -3,11 +3,10 @@
  * Many fields are counters or indexes that are kept by hand. `test/scheduler/validate-state.ts` recomputes each of them
  * after every step, and so must learn of any new one.
  */
-
 import type Denque from 'denque';
 import type { AttemptId } from '../model/attempt.ts';
 import type { CancelFailure, PilotFault, PilotInfo } from '../model/pilot.ts';
-import { type ResourceRequest, type Resources } from '../model/resources.ts';
+import type { ResourceRequest, Resources } from '../model/resources.ts';
 import type { Ending, OpenTask, RunId, RunPolicy, SettledTask } from '../model/run.ts';
 import type { SiteCapabilities, SiteSpec, Timeouts } from '../model/site.ts';
 import type { WorkerTotals } from '../model/views.ts';

@@ -3,8 +3,8 @@
  * randomness of its own. An event about tasks costs in proportion to the tasks that it touches. Any other event also
  * has each worker and pilot reviewed.
  */
-import { type AttemptId } from '../model/attempt.ts';
-import { type Timeouts } from '../model/site.ts';
+import type { AttemptId } from '../model/attempt.ts';
+import type { Timeouts } from '../model/site.ts';
 import { onAttemptCheckpointed, onAttemptEnded, onAttemptStarted, onAttemptsReturned } from './attempts.ts';
 import { autoscale, retryFailedSites } from './autoscale/autoscale.ts';
 import { failUnschedulable } from './autoscale/unschedulable.ts';
@@ -22,7 +22,7 @@ import {
   reviewPilots,
 } from './pilots.ts';
 import { endFinishedRuns, onRunOpened, onSetupFailed, onTasksLoaded, releaseDelayed, stopRun } from './runs.ts';
-import { type State } from './state.ts';
+import type { State } from './state.ts';
 import {
   onWorkerBlocked,
   onWorkerDisconnected,

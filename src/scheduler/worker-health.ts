@@ -4,13 +4,12 @@
  * is excluded, and so is its node if they succeeded on another. Without retries there is no such evidence, and none of
  * this applies.
  */
-
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { canHold } from './dispatch/packing.ts';
-import { type Turn } from './events.ts';
+import type { Turn } from './events.ts';
 import { drainWorker } from './retire.ts';
 import { noteSiteFailure, suspendTarget } from './sites.ts';
-import { type Attempt, type Worker, type WorkerHealth } from './state.ts';
+import type { Attempt, Worker, WorkerHealth } from './state.ts';
 import { takesTasks } from './state-queries.ts';
 import { mayRun } from './walltime.ts';
 

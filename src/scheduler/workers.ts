@@ -1,6 +1,5 @@
 /** These handlers follow workers as they join, go away and come back. */
-
-import { type WorkerRegistration } from '../model/pilot.ts';
+import type { WorkerRegistration } from '../model/pilot.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { giveUpAttempt } from './attempt-lifecycle.ts';
 import { noteQueueWait } from './autoscale/deadline.ts';
@@ -8,7 +7,7 @@ import { noteDelivery } from './autoscale/fallback.ts';
 import { noteGrantedSize } from './autoscale/pilot-size.ts';
 import { computeLimits, fitsSlotShare, noResources, reserve } from './dispatch/packing.ts';
 import { countQueued, countQueuedInRun } from './dispatch/task-queue.ts';
-import { type EventOf, type Turn } from './events.ts';
+import type { EventOf, Turn } from './events.ts';
 import {
   dismissIfNoWorkers,
   dismissPilot,
@@ -20,7 +19,7 @@ import {
 } from './retire.ts';
 import { haltIfDue, killAttempts, stopRun } from './runs.ts';
 import { noteEnclosingJobEnding, noteSiteFailure } from './sites.ts';
-import { type Pilot, type Run, type Worker } from './state.ts';
+import type { Pilot, Run, Worker } from './state.ts';
 import { takesTasks } from './state-queries.ts';
 import { hasTimeForRun, usableWalltimeMs, walltimeMarginMs } from './walltime.ts';
 import { createHealth, drainExcluded, isOnExcludedNode } from './worker-health.ts';

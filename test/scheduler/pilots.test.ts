@@ -99,7 +99,7 @@ function resumed() {
   const stored = {
     pilots: [pilot(ONE, 'running'), pilot(TWO, 'queued')],
     workers: [{ id: ONE, pilot: ONE, host: 'node', slots: 1, joinedAtMs: 0 }],
-    held: [
+    assignments: [
       {
         attemptId: 1,
         run: 1,

@@ -37,14 +37,14 @@ export class Story {
       ...grant,
     };
     this.#usual.cpuLimit ??= this.#usual.cpus;
-    const { held = [] } = stored;
+    const { assignments = [] } = stored;
     const pilots = (stored.pilots ?? []).map((pilot) => ({
       record: { nodes: 1, size: null, seat: 0, ...pilot },
       capabilities: getCapabilities(pilot.siteType),
     }));
     const workers = (stored.workers ?? []).map((worker) => ({ ...this.#usual, ...worker }));
     this.state = createState(resolveTimeouts(options), 100, pilots.length + 1);
-    for (const { worker, task, attemptId } of held) this.#note(worker, task, attemptId);
+    for (const { worker, task, attemptId } of assignments) this.#note(worker, task, attemptId);
     const open = (Array.isArray(tasks) ? tasks : Array.from({ length: tasks })).map((taskOptions, index) => ({
       task: index + 1,
       input: '""',
@@ -61,7 +61,7 @@ export class Story {
     this.#query = query;
     this.opening = this.tell(
       { kind: 'poolOpened', sites: buildSiteSpecs(options), pilots, workers },
-      { kind: 'runOpened', run: 1, policy: { retries: 0, retryDelayMs: 0, halt: null, ...policy }, held },
+      { kind: 'runOpened', run: 1, policy: { retries: 0, retryDelayMs: 0, halt: null, ...policy }, assignments },
       event,
     );
   }
@@ -119,7 +119,7 @@ export class Story {
       losses: 0,
     }));
     return this.tell(
-      { kind: 'runOpened', run, policy: { retries: 0, retryDelayMs: 0, halt: null, ...policy }, held: [] },
+      { kind: 'runOpened', run, policy: { retries: 0, retryDelayMs: 0, halt: null, ...policy }, assignments: [] },
       { kind: 'tasksLoaded', run, tasks, open: tasks.length, total: tasks.length, inputOpen: false, more: false },
     );
   }

@@ -53,7 +53,7 @@ export class Farm {
     this.#query = query;
     this.#tell(
       { kind: 'poolOpened', sites: buildSiteSpecs(where), pilots: [], workers: [] },
-      { kind: 'runOpened', run: 1, policy: { retries: 0, retryDelayMs: 0, halt: null, ...policy }, held: [] },
+      { kind: 'runOpened', run: 1, policy: { retries: 0, retryDelayMs: 0, halt: null, ...policy }, assignments: [] },
       event,
     );
     [this.events, this.stepMs] = [0, 0];

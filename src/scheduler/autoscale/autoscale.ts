@@ -2,15 +2,14 @@
  * Pilots follow demand: there are enough to give every open task a slot, up to each site's cap. Sites that are in use
  * at once each ask for pilots for all the waiting tasks, since nobody knows which will deliver first.
  */
-
 import { sumBy } from '../../model/sum.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { precedes } from '../dispatch/task-queue.ts';
-import { type Turn } from '../events.ts';
+import type { Turn } from '../events.ts';
 import { dismissPilot, drainWorker, releaseWorker } from '../retire.ts';
 import { stopRun } from '../runs.ts';
 import { formatSiteFailures, MAX_SITE_FAILURES, noteEnclosingJobEnding } from '../sites.ts';
-import { type Pilot, type Run, type Site, type Task } from '../state.ts';
+import type { Pilot, Run, Site, Task } from '../state.ts';
 import { countAssigned, isActive, isWorking } from '../state-queries.ts';
 import { isPaused } from '../worker-health.ts';
 import { type PilotRange, queueWaitMs, rangesForDeadlines } from './deadline.ts';

@@ -8,8 +8,8 @@
  */
 import { sumBy } from '../../model/sum.ts';
 import { formatDuration, plural, SECOND_MS } from '../../model/units.ts';
-import { type Turn } from '../events.ts';
-import { type Pilot, type Run, type Site } from '../state.ts';
+import type { Turn } from '../events.ts';
+import type { Pilot, Run, Site } from '../state.ts';
 import { isActive, listRunningAttempts } from '../state-queries.ts';
 import { type Demand, tasksPerPilot } from './demand.ts';
 import { computeSlotAllowance } from './fallback.ts';

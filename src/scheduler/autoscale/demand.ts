@@ -1,24 +1,15 @@
 /**
  * The waiting tasks are packed, on paper, into a site's pilots. That shows which are of use, and which more are needed.
  */
-
-import { type PilotSize } from '../../model/pilot.ts';
+import type { PilotSize } from '../../model/pilot.ts';
 import { CPU_TOLERANCE, isWithin, RESOURCES, type Resources } from '../../model/resources.ts';
 import { countSlots } from '../../model/site.ts';
 import { sumBy } from '../../model/sum.ts';
 import { MINUTE_MS } from '../../model/units.ts';
 import { listRepeatableTasks } from '../dispatch/speculation.ts';
 import { countQueued, peekConstrained, taskAt } from '../dispatch/task-queue.ts';
-import { type Turn } from '../events.ts';
-import {
-  type Pilot,
-  type Run,
-  type Site,
-  type SubmitTarget,
-  type Task,
-  type TaskQueue,
-  type Worker,
-} from '../state.ts';
+import type { Turn } from '../events.ts';
+import type { Pilot, Run, Site, SubmitTarget, Task, TaskQueue, Worker } from '../state.ts';
 import { allowsSite, countAssigned } from '../state-queries.ts';
 import { hasTimeForTask, siteHasTimeFor } from '../walltime.ts';
 import { countFitting, pilotSizeFor, requestedResources } from './pilot-size.ts';

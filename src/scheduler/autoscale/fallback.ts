@@ -2,11 +2,10 @@
  * A site that does not deliver is stood in for by its fallback. Its own pilots stay in the queue meanwhile, and the
  * first of them to start brings the work back.
  */
-
 import { sumBy } from '../../model/sum.ts';
 import { formatDuration } from '../../model/units.ts';
-import { type Turn } from '../events.ts';
-import { type Pilot, type Site, type State } from '../state.ts';
+import type { Turn } from '../events.ts';
+import type { Pilot, Site, State } from '../state.ts';
 import { countAssigned, isWorking } from '../state-queries.ts';
 
 /** A draining pilot still counts against the site's cap while it finishes its tasks. */

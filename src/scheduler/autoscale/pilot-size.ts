@@ -3,7 +3,6 @@
  * task's resources times its slots, and for half as much each time that the site says no node is that large. Any other
  * site has the machines that it has, which are known once a worker has started on each.
  */
-
 import type { PilotSize } from '../../model/pilot.ts';
 import {
   CPU_TOLERANCE,

@@ -1,11 +1,10 @@
 /** These rules choose which pilots to submit next, and where. */
-
 import { isWithin } from '../../model/resources.ts';
 import { sumBy } from '../../model/sum.ts';
-import { type Turn } from '../events.ts';
+import type { Turn } from '../events.ts';
 import { addPilot, createPilotInfo } from '../pilots.ts';
-import { type Pilot, type Site, type SubmitTarget } from '../state.ts';
-import { type Shortfall } from './demand.ts';
+import type { Pilot, Site, SubmitTarget } from '../state.ts';
+import type { Shortfall } from './demand.ts';
 import { targetCanHold } from './pilot-size.ts';
 
 /** Fewer pilots go singly: that costs the batch system little, and single jobs meet fewer of its limits. */

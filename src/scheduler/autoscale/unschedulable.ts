@@ -1,13 +1,12 @@
 /** A task that no site can hold fails at once, instead of waiting for ever. */
-
 import { printable } from '../../model/bytes.ts';
 import { MANUAL_SITE } from '../../model/pilot.ts';
 import { formatResources, isWithin, maxOfEach, type Resources } from '../../model/resources.ts';
 import { settleWithoutAttempt } from '../attempt-lifecycle.ts';
 import { noResources } from '../dispatch/packing.ts';
 import { countQueued, extract } from '../dispatch/task-queue.ts';
-import { type Turn } from '../events.ts';
-import { type Site, type Task, type TaskQueue } from '../state.ts';
+import type { Turn } from '../events.ts';
+import type { Site, Task, TaskQueue } from '../state.ts';
 import { allowsSite } from '../state-queries.ts';
 import { choosePilotSize, describeLimit, isDefaultSize, isUsableFor } from './pilot-size.ts';
 

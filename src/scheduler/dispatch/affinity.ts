@@ -3,11 +3,10 @@
  * runner may have cached something. A slot that has had nothing to do for a while steals from the others, and so takes
  * over those keys. No task waits for a slot that is gone.
  */
-
 import Denque from 'denque';
 import { SECOND_MS } from '../../model/units.ts';
 import type { Turn } from '../events.ts';
-import { type AffinitySlot, type State, type Task, type TaskQueue, type Worker } from '../state.ts';
+import type { AffinitySlot, State, Task, TaskQueue, Worker } from '../state.ts';
 import { takesTasks } from '../state-queries.ts';
 
 export const AFFINITY_WAIT_MS = SECOND_MS;

@@ -1,9 +1,8 @@
 /** Dispatch fills free slots first, each with the earliest task that fits. Then it prefetches, if tasks are fast. */
-
 import { isWithin, RESOURCES } from '../../model/resources.ts';
 import { LOSSES_BEFORE_EXCLUSIVE } from '../attempt-lifecycle.ts';
-import { type Turn } from '../events.ts';
-import { type Task, type TaskQueue, type Worker } from '../state.ts';
+import type { Turn } from '../events.ts';
+import type { Task, TaskQueue, Worker } from '../state.ts';
 import { hasFreeSlot, takesTasks } from '../state-queries.ts';
 import { hasTimeForTask, mayRun } from '../walltime.ts';
 import { isPaused, isSuspect } from '../worker-health.ts';

@@ -5,7 +5,6 @@
  * only what it will not need there, so it starts at the latest when the tasks now running have ended. No more workers
  * are reserved than there are such tasks.
  */
-
 import type { WorkerRegistration } from '../../model/pilot.ts';
 import { type AssignedResources, CPU_TOLERANCE, isWithin, RESOURCES, type Resources } from '../../model/resources.ts';
 import { sumBy } from '../../model/sum.ts';

@@ -2,10 +2,9 @@
  * If a run's tasks are fast, each worker is sent some ahead of time, so that its slots never wait for the coordinator.
  * When a slot idles and nothing is left for it, prefetched tasks are recalled.
  */
-
 import { sumBy } from '../../model/sum.ts';
-import { type Turn } from '../events.ts';
-import { type Run, type Task, type TaskQueue, type Worker } from '../state.ts';
+import type { Turn } from '../events.ts';
+import type { Run, Task, TaskQueue, Worker } from '../state.ts';
 import { hasFreeSlot, isAvailable, takesTasks } from '../state-queries.ts';
 import { mayRun } from '../walltime.ts';
 import { isPaused } from '../worker-health.ts';

@@ -2,11 +2,10 @@
  * Slots that would idle run copies of stragglers. A task is a straggler when its newest attempt has taken half as long
  * again as the run's median, so tasks that are merely last cost nothing.
  */
-
 import { SECOND_MS } from '../../model/units.ts';
 import { LOSSES_BEFORE_EXCLUSIVE } from '../attempt-lifecycle.ts';
-import { type Turn } from '../events.ts';
-import { type Run, type Task, type Worker } from '../state.ts';
+import type { Turn } from '../events.ts';
+import type { Run, Task, Worker } from '../state.ts';
 import { isAvailable, takesTasks } from '../state-queries.ts';
 import { hasTimeForTask, mayRun } from '../walltime.ts';
 import { isPaused } from '../worker-health.ts';

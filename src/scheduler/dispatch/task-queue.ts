@@ -2,7 +2,6 @@
  * Tasks wait in queues. A run has one for each resource class, so that a search for a task that fits somewhere looks at
  * the head of each queue, and never through the tasks.
  */
-
 import Denque from 'denque';
 import TinyQueue from 'tinyqueue';
 import {
@@ -13,7 +12,7 @@ import {
   type Resources,
   resolveRequest,
 } from '../../model/resources.ts';
-import { type OpenTask } from '../../model/run.ts';
+import type { OpenTask } from '../../model/run.ts';
 import { sumBy } from '../../model/sum.ts';
 import { type List, NONE, type Run, type Task, type TaskQueue } from '../state.ts';
 

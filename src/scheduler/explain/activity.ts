@@ -1,9 +1,8 @@
 /** A run's activity is what its progress line and its status show. */
-
-import { type Activity } from '../../model/run.ts';
+import type { Activity } from '../../model/run.ts';
 import { sumBy } from '../../model/sum.ts';
 import { createTurn } from '../events.ts';
-import { type Run, type State, type Task } from '../state.ts';
+import type { Run, State, Task } from '../state.ts';
 import { listRunningAttempts, takesTasks } from '../state-queries.ts';
 import { summarizeWait } from './wait-reasons.ts';
 

@@ -1,10 +1,9 @@
 /** This module says what a site is waiting for, and why it asks for no more pilots. */
-
 import { printable } from '../../model/bytes.ts';
 import { formatDuration, plural, SECOND_MS } from '../../model/units.ts';
 import { pilotSizeFor } from '../autoscale/pilot-size.ts';
-import { type Turn } from '../events.ts';
-import { type Pilot, type Site, type Task } from '../state.ts';
+import type { Turn } from '../events.ts';
+import type { Pilot, Site, Task } from '../state.ts';
 import { isActive } from '../state-queries.ts';
 
 /** The result ends "waiting for …". */

@@ -1,13 +1,12 @@
 /** A snapshot is the pool at this moment, as plain data for those who watch it. Nothing here changes the state. */
-
-import { type AttemptId } from '../../model/attempt.ts';
-import { type CancelFailure, type PilotInfo } from '../../model/pilot.ts';
-import { type Resources } from '../../model/resources.ts';
-import { type SiteView, type WorkerState, type WorkerTotals } from '../../model/views.ts';
+import type { AttemptId } from '../../model/attempt.ts';
+import type { CancelFailure, PilotInfo } from '../../model/pilot.ts';
+import type { Resources } from '../../model/resources.ts';
+import type { SiteView, WorkerState, WorkerTotals } from '../../model/views.ts';
 import { countSlotsUsed } from '../dispatch/packing.ts';
-import { type Turn } from '../events.ts';
+import type { Turn } from '../events.ts';
 import { formatSiteFailures } from '../sites.ts';
-import { type Run, type Site, type SiteFailure, type State } from '../state.ts';
+import type { Run, Site, SiteFailure, State } from '../state.ts';
 import { listRunningAttempts } from '../state-queries.ts';
 import { explainSite } from './site-waits.ts';
 

@@ -1,13 +1,12 @@
 /** This module says why a run or a task waits, in a phrase for the progress line or in sentences for `explain`. */
-
 import { quoteId } from '../../model/bytes.ts';
 import { classifyRequest, type TaskOptions } from '../../model/resources.ts';
 import { sumBy } from '../../model/sum.ts';
 import { formatCount, plural } from '../../model/units.ts';
 import { WAITING_FOR_INPUT } from '../../model/views.ts';
 import { countQueued, countQueuedInRun, taskAt } from '../dispatch/task-queue.ts';
-import { type Turn } from '../events.ts';
-import { type Run, type Task, type TaskQueue } from '../state.ts';
+import type { Turn } from '../events.ts';
+import type { Run, Task, TaskQueue } from '../state.ts';
 import { hasSettledAllTasks, takesTasks } from '../state-queries.ts';
 import { explainSites, findSiteWait, formatSeconds, lastLineOfText } from './site-waits.ts';
 import { describeWait, SHOWN } from './worker-obstacles.ts';
@@ -48,19 +47,13 @@ function* findWaitReasons(turn: Turn, run: Run): Generator<WaitReason> {
   if (blockedCount > 0) yield because(null, `${waits(blockedCount)} for others that must be done first.`);
   if (retry) {
     const due = formatSeconds(retry.dueAtMs - nowMs);
-    yield because(
-      `the retry delay (${due})`,
-      `${waits(delayed.length)} out the retry delay; the next is due in ${due}.`,
-    );
+    const sentence = `${waits(delayed.length)} out the retry delay; the next is due in ${due}.`;
+    yield because(`the retry delay (${due})`, sentence);
   }
-  if (run.inputOpen) {
-    yield run.tasks.size === 0 && backlog > blockedCount
-      ? because(
-          'the rest of the input, which decides the order',
-          'The rest of the input decides the order, and is still being read.',
-        )
-      : because(WAITING_FOR_INPUT, 'The input is still being read.');
-  }
+  if (run.inputOpen && run.tasks.size === 0 && backlog > blockedCount) {
+    const sentence = 'The rest of the input decides the order, and is still being read.';
+    yield because('the rest of the input, which decides the order', sentence);
+  } else if (run.inputOpen) yield because(WAITING_FOR_INPUT, 'The input is still being read.');
   if (liveCount > 0) yield because('a slot on the worker that holds its tasks');
 }
 
@@ -106,7 +99,7 @@ function explainQueues(turn: Turn, run: Run): string[] {
   return shown.length > 0 ? [...sentences, ...explainSites(turn, shown)] : [];
 }
 
-/** A task that is not in memory is explained by its options, and by `unmet`: the ids that it comes after and that are not done. */
+/** A task that is not in memory is explained by its options, and by `unmet`: its dependencies that are not done. */
 export function explainTask(
   turn: Turn,
   run: Run,
@@ -125,11 +118,7 @@ export function explainTask(
     const queue = run.queues.get(taskOptions ? classifyRequest(taskOptions) : '');
     const head = queue && taskAt(queue, 0);
     if (!head) return explainRun(turn, run);
-    return [
-      `It is behind at least ${plural(countQueued(queue), 'task')} that wait for ${describeWait(turn, head)}.`,
-      ...explainStalePilots(turn),
-      ...explainSites(turn, [head]),
-    ];
+    return explainQueuedTask(turn, head, `It is behind at least ${plural(countQueued(queue), 'task')} that wait`);
   }
   if (task.live.length > 0) {
     return task.live.map(({ worker, startedAtMs, number: attempt }) => {
@@ -140,16 +129,16 @@ export function explainTask(
     });
   }
   const retry = run.delayed.toArray().find((entry) => entry.task === task);
-  if (retry)
-    return [
-      `It has failed ${plural(task.failures, 'time')}, and is retried in ${formatSeconds(retry.dueAtMs - nowMs)}.`,
-    ];
+  if (retry) {
+    const due = formatSeconds(retry.dueAtMs - nowMs);
+    return [`It has failed ${plural(task.failures, 'time')}, and is retried in ${due}.`];
+  }
   let ahead = 0;
   while (ahead < countQueued(task.queue) && taskAt(task.queue, ahead) !== task) ahead++;
   const where = ahead === 0 ? 'It is next' : `It is behind about ${plural(ahead, 'other')}`;
-  return [
-    `${where}, and waits for ${describeWait(turn, task)}.`,
-    ...explainStalePilots(turn),
-    ...explainSites(turn, [task]),
-  ];
+  return explainQueuedTask(turn, task, `${where}, and waits`);
+}
+
+function explainQueuedTask(turn: Turn, task: Task, opening: string): string[] {
+  return [`${opening} for ${describeWait(turn, task)}.`, ...explainStalePilots(turn), ...explainSites(turn, [task])];
 }

@@ -1,13 +1,12 @@
 /** This module says what keeps each worker from a task. It asks the rules of dispatch, and has none of its own. */
-
 import { formatResources } from '../../model/resources.ts';
 import { plural } from '../../model/units.ts';
 import { LOSSES_BEFORE_EXCLUSIVE } from '../attempt-lifecycle.ts';
 import { isDefaultSize } from '../autoscale/pilot-size.ts';
 import { findConstraint, reserveForExclusiveTasks } from '../dispatch/dispatch.ts';
 import { canHold, hasRoomFor } from '../dispatch/packing.ts';
-import { type Turn } from '../events.ts';
-import { type Task, type Worker } from '../state.ts';
+import type { Turn } from '../events.ts';
+import type { Task, Worker } from '../state.ts';
 import { allowsSite, hasFreeSlot, takesTasks } from '../state-queries.ts';
 import { hasTimeForRun, hasTimeForTask } from '../walltime.ts';
 import { isPaused, isSuspect } from '../worker-health.ts';
