@@ -102,13 +102,13 @@ export class AttemptIo {
   }
 
   /** Gives the manifest of a file set, or a chunk of one of its files. */
-  async answerFileRequest(worker: string, { run: id, attemptId, parcel, part }: FileRequest): Promise<Buffer> {
+  async answerFileRequest(worker: string, { run: id, attemptId, fileSet, part }: FileRequest): Promise<Buffer> {
     const run = this.#options.runs.get(id);
     const live = this.#findAttempt(worker, attemptId);
     if (!run) throw new DroverError('CLOSED', 'its run has ended');
     const attempt = live?.run === run ? live : undefined;
-    if (part) return run.stageIn.read(parcel, attempt, part.index, part.offset);
-    const files = await run.stageIn.list(parcel, attempt);
+    if (part) return run.stageIn.read(fileSet, attempt, part.index, part.offset);
+    const files = await run.stageIn.list(fileSet, attempt);
     return Buffer.from(JSON.stringify(files.map(({ path, mode, size, hash }) => ({ path, mode, size, hash }))));
   }
 

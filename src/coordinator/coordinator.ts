@@ -111,10 +111,10 @@ export class Coordinator {
       requests: this.#requests,
       works: this.#works,
       notify,
-      onRunnerEnded: ({ words, runs }) => {
-        this.runnerExits.hear(words, runs);
-        notify(words);
-        for (const messages of this.#exitMessageCollectors) messages.add(words);
+      onRunnerEnded: ({ message, hasFailed, runs }) => {
+        if (hasFailed) this.runnerExits.noteFailure(message, runs);
+        notify(message);
+        for (const messages of this.#exitMessageCollectors) messages.add(message);
       },
     });
     this.listeners = new Listeners({

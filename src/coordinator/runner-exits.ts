@@ -4,7 +4,6 @@
  */
 import type { Changes } from '../model/change.ts';
 import type { Ending, RunId } from '../model/run.ts';
-import { isFailedExit } from '../model/runner.ts';
 import { noRunChanges } from './commit.ts';
 import type { LiveRun } from './live-run.ts';
 
@@ -25,9 +24,8 @@ export class RunnerExits {
     this.#runs.set(run.id, { run, hasFailed: false });
   }
 
-  hear(words: string, runs: RunId[]): void {
-    if (!isFailedExit(words)) return;
-    this.firstFailure ??= words;
+  noteFailure(message: string, runs: RunId[]): void {
+    this.firstFailure ??= message;
     for (const watched of runs.flatMap((id) => this.#runs.get(id) ?? [])) {
       const { run } = watched;
       const { store, writer } = run.options;

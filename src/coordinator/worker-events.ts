@@ -17,13 +17,13 @@ export interface WorkerEventsOptions {
   notify(message: string): void;
 }
 
-const REMARKS = {
-  unmatched: 'a task succeeded without making any file that a --return pattern matches',
-  discarded: 'a task wrote files in its scratch folder, which are removed with it; --return brings them back',
+const WARNINGS = {
+  unmatchedReturn: 'a task succeeded without making any file that a --return pattern matches',
+  discardedFiles: 'a task wrote files in its scratch folder, which are removed with it; --return brings them back',
   missingWorkdir:
     'a worker lacks the working folder, so its tasks run in a scratch folder; ' +
     '--file sends files there, and --return brings them back',
-  cutOff:
+  forcedExit:
     'a runner exited with timers or connections still open; ' +
     'await any work that must finish, and close or unref() the rest',
 };
@@ -92,8 +92,8 @@ export class WorkerEvents {
         return requests.onReleased(event.id);
       case 'runnerEnded':
         return this.#options.onRunnerEnded(event);
-      case 'remark':
-        return this.#notifyOnce(REMARKS[event.about]);
+      case 'warning':
+        return this.#notifyOnce(WARNINGS[event.code]);
       case 'slowSetup': {
         const isBuiltInRunner = works.get(event.run)?.code !== null;
         const what = isBuiltInRunner ? "the function's setup" : 'the runner to write {"ready": true} to descriptor 4';

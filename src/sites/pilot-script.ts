@@ -157,7 +157,7 @@ function workerArguments(launch: LaunchConfig, system: BatchSystem | undefined, 
     tcp: [...(launch.usesRemoteCopy ? [] : [`--access ${access}`]), ...(copy ? [`--access-copy ${copy}`] : [])].join(
       ' ',
     ),
-    attach: `--wait-in ${attachFolder(`$${PILOT_VARIABLE}`)} --orphan-ms=${orphanMs}`,
+    attach: `--attach-in ${attachFolder(`$${PILOT_VARIABLE}`)} --orphan-ms=${orphanMs}`,
   };
   return [
     pathOnNode(launch, worker),
@@ -165,7 +165,7 @@ function workerArguments(launch: LaunchConfig, system: BatchSystem | undefined, 
     ...(system ? [`--system=${system}`] : []),
     ...(launch.isStreamed || findDialect(spec)?.transfersFiles || launch.usesRemoteCopy ? ['--away'] : []),
     ...(launch.container ? [`--container ${word(JSON.stringify(launch.container))}`] : []),
-    ...(isMultiNode ? ['--one-of-several'] : []),
+    ...(isMultiNode ? ['--multi-node'] : []),
     ...Object.entries(stated).flatMap(([name, value]) => (value === undefined ? [] : `--${name}=${value}`)),
     `--slots-per-cpu=${spec.slots.perCpu} --slots-plus=${spec.slots.plus} --pilot-seconds="$SECONDS"`,
   ];

@@ -49,7 +49,7 @@ const entries = v.array(
 const fileRequest = v.object({
   run: count,
   attemptId: count,
-  parcel: v.picklist(FILE_SETS),
+  fileSet: v.picklist(FILE_SETS),
   part: v.nullable(v.object({ index: count, offset: count })),
 });
 export type FileRequest = v.InferOutput<typeof fileRequest>;
@@ -80,7 +80,7 @@ const workerEvent = v.variant('kind', [
   v.object({ kind: v.literal('resized'), slots: v.pipe(count, v.minValue(1)), cause: v.nullable(shortText) }),
   v.object({ kind: v.literal('slowSetup'), run: count }),
   /** A runner that made calls for these runs printed something as it exited, or did not exit well. */
-  v.object({ kind: v.literal('runnerEnded'), words: v.string(), hasFailed: v.boolean(), runs: v.array(count) }),
+  v.object({ kind: v.literal('runnerEnded'), message: v.string(), hasFailed: v.boolean(), runs: v.array(count) }),
   v.object({ kind: v.literal('released'), id: count }),
   v.object({ kind: v.literal('measured'), cpuSeconds: v.nullable(amount), memoryBytes: v.nullable(amount) }),
   v.object({
@@ -92,7 +92,10 @@ const workerEvent = v.variant('kind', [
   }),
   v.object({ kind: v.literal('returned'), attemptIds }),
   v.object({ kind: v.literal('leaving'), reason: shortText }),
-  v.object({ kind: v.literal('remark'), about: v.picklist(['unmatched', 'discarded', 'missingWorkdir', 'cutOff']) }),
+  v.object({
+    kind: v.literal('warning'),
+    code: v.picklist(['unmatchedReturn', 'discardedFiles', 'missingWorkdir', 'forcedExit']),
+  }),
 ]);
 export type WorkerEvent = v.InferOutput<typeof workerEvent>;
 

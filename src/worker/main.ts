@@ -30,12 +30,12 @@ const { values, positionals } = parseArgs({
     pipes: { type: 'string' },
     access: { type: 'string' },
     'access-copy': { type: 'string' },
-    'wait-in': { type: 'string' },
+    'attach-in': { type: 'string' },
     'orphan-ms': { type: 'string' },
     system: { type: 'string' },
     container: { type: 'string' },
     away: { type: 'boolean', default: false },
-    'one-of-several': { type: 'boolean', default: false },
+    'multi-node': { type: 'boolean', default: false },
     'slots-per-cpu': { type: 'string', default: '1' },
     'slots-plus': { type: 'string', default: '0' },
     cpus: { type: 'string' },
@@ -49,8 +49,8 @@ const { values, positionals } = parseArgs({
 
 function serve(connection: Connection): Promise<void> {
   const [input, output] = values.pipes?.split(',').map(Number) ?? [];
-  if (values['wait-in'] !== undefined)
-    return connection.serveByAttachment(values['wait-in'], Number(values['orphan-ms']));
+  if (values['attach-in'] !== undefined)
+    return connection.serveByAttachment(values['attach-in'], Number(values['orphan-ms']));
   if (input === undefined) return connection.serveByDialling(values.access, values['access-copy']);
   if (output === undefined) return connection.serveOnPipe(new Socket({ fd: input }), false);
   const [readable, writable] = [
@@ -70,7 +70,7 @@ async function main(): Promise<void> {
   // The worker has the password in its access file, and a task may well print its environment.
   delete process.env.DROVER_REDIS_PASSWORD;
   const job = values.system === undefined ? undefined : detectEnclosingJob(process.env, hostname(), values.system);
-  const isMultiNode = values['one-of-several'];
+  const isMultiNode = values['multi-node'];
   // The handlers are set before there is anything to clean up, and cannot be called until there is a worker.
   for (const name of BATCH_SIGNALS) {
     process.on(name, () => {
@@ -81,7 +81,7 @@ async function main(): Promise<void> {
   startThreadPool();
   const host = new Host({
     scratchParent: job?.scratch,
-    alsoRemove: [values.remove, values['wait-in'] ?? []].flat(),
+    alsoRemove: [values.remove, values['attach-in'] ?? []].flat(),
     isMultiNode,
     mayLackSharedFiles: values.away,
     container: values.container === undefined ? undefined : JSON.parse(values.container),

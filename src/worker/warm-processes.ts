@@ -167,8 +167,8 @@ export class WarmProcesses {
       this.#runners.delete(key);
       const { message, hasFailed = false, wasForced } = await runner.end();
       this.#host.untrackSession(runner.pid);
-      if (wasForced) this.#outbox.add({ kind: 'remark', about: 'cutOff' });
-      if (message !== undefined) this.#outbox.add({ kind: 'runnerEnded', words: message, hasFailed, runs });
+      if (wasForced) this.#outbox.add({ kind: 'warning', code: 'forcedExit' });
+      if (message !== undefined) this.#outbox.add({ kind: 'runnerEnded', message, hasFailed, runs });
     };
     const endAll = async (): Promise<void> => {
       await this.#ending;

@@ -169,7 +169,7 @@ export class Worker {
     try {
       if (spec.work.kind === 'function' && spec.work.code !== null) this.#codes.write(spec.work.code);
       const context = new RunContext(run, spec, this.#identityEnv, this.#host);
-      if (context.lacksWorkdir) this.outbox.add({ kind: 'remark', about: 'missingWorkdir' });
+      if (context.lacksWorkdir) this.outbox.add({ kind: 'warning', code: 'missingWorkdir' });
       this.#runs.set(run, context);
     } catch (error) {
       const fault = diagnoseError(error, this.#host.scratch);

@@ -78,7 +78,7 @@ test('a worker can neither write nor read outside what its task returns and is s
         id: 1,
         run: id,
         attemptId,
-        parcel: 'own',
+        fileSet: 'own',
         part: { index: 0, offset: 0 },
         path: 'secret',
       });

@@ -127,9 +127,9 @@ export class AttemptFiles {
     return this.#stagedVersions.get(source) === fileVersion(stats);
   }
 
-  #request(parcel: FileSet, part: FileRequest['part']): Promise<Uint8Array> {
+  #request(fileSet: FileSet, part: FileRequest['part']): Promise<Uint8Array> {
     const { context, attemptId } = this.#assignment;
-    return this.#services.fileRequests.request({ run: context.id, attemptId, parcel, part });
+    return this.#services.fileRequests.request({ run: context.id, attemptId, fileSet, part });
   }
 
   async #list(fileSet: FileSet): Promise<FileEntry[]> {
@@ -176,14 +176,14 @@ export class AttemptFiles {
     if (patterns.length === 0) {
       const staged = new Set([...this.#stagedVersions.keys()].map((path) => relative(folder, path).split('/')[0]));
       if ((await readdir(folder).catch(() => [])).some((name) => !staged.has(name)))
-        this.#services.outbox.add({ kind: 'remark', about: 'discarded' });
+        this.#services.outbox.add({ kind: 'warning', code: 'discardedFiles' });
       return [];
     }
     const all = await listTree(folder, '', 'keep', Infinity);
     for (const { text, isExact, matches } of patterns) {
       if (all.some(({ path }) => matches(path))) continue;
       if (isExact) throw new MissingReturnError('INPUT', `it made no ${printable(text, 200)} to return`);
-      this.#services.outbox.add({ kind: 'remark', about: 'unmatched' });
+      this.#services.outbox.add({ kind: 'warning', code: 'unmatchedReturn' });
     }
     const found: TreeEntry[] = [];
     for (const entry of all.filter((file) => patterns.some(({ matches }) => matches(file.path)))) {

@@ -86,7 +86,7 @@ export class Slot {
 
   async #merge(attempt) {
     const { context, attemptId, input, outcome } = attempt;
-    const request = (part) => this.fileRequests.request({ run: context.id, attemptId, parcel: 'own', part });
+    const request = (part) => this.fileRequests.request({ run: context.id, attemptId, fileSet: 'own', part });
     try {
       const listed = JSON.parse(Buffer.from(await request(null)).toString());
       const parts = listed.flatMap(({ size }, index) =>
