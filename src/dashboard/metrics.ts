@@ -1,7 +1,7 @@
 /** `/metrics` for Prometheus. No label has a task, a worker or a run in it, so the series are few. */
 import { Hono } from 'hono';
 import { Counter, exponentialBuckets, Gauge, Histogram, Registry } from 'prom-client';
-import { sum } from '../model/sum.ts';
+import { sumBy } from '../model/sum.ts';
 import type { StepOutcome } from '../model/tasks.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { GaugeValues, MetricsSource } from '../server/metrics-source.ts';
@@ -11,75 +11,42 @@ const OUTCOMES = ['done', 'failed', 'suspended', 'interrupted', 'lost', 'superse
 const WORKER_STATES = ['idle', 'busy', 'draining', 'disconnected'];
 const PILOT_STATES = ['submitting', 'unconfirmed', 'queued', 'starting', 'running', 'draining', 'ending'];
 
-type Samples = [labels: Record<string, string>, value: number][];
+/** Each scrape gets new gauges, so that no label outlasts its site. */
+function setGauges(
+  registry: Registry,
+  { runs, tasks, workers, sites, pilots, leftMs, dueAtMs = 0 }: GaugeValues,
+): void {
+  const gauge = (name: string, help: string, ...labelNames: string[]): Gauge => {
+    registry.removeSingleMetric(`drover_${name}`);
+    return new Gauge({ name: `drover_${name}`, help, labelNames, registers: [registry] });
+  };
+  gauge('runs', 'Runs that are live.').set(runs);
+  const taskGauge = gauge('tasks', 'Tasks of the live runs.', 'state');
+  for (const [state, count] of Object.entries(tasks)) taskGauge.set({ state }, count);
+  const workerGauge = gauge('workers', 'Workers.', 'state');
+  for (const state of WORKER_STATES)
+    workerGauge.set({ state }, workers.filter((worker) => worker.state === state).length);
+  const slotGauge = gauge('slots', 'Slots that have a task, and slots that could take one.', 'state');
+  const available = workers.filter(({ state }) => state === 'idle' || state === 'busy');
+  slotGauge.labels('busy').set(sumBy(workers, ({ running }) => running));
+  slotGauge.labels('idle').set(sumBy(available, ({ slots, running }) => slots - running));
+  const pilotGauge = gauge('pilots', 'Pilots that have not ended.', 'site', 'state');
+  const wantedGauge = gauge('pilots_wanted', 'Pilots that the scheduler wants.', 'site');
+  for (const { name: site, wanted } of sites) {
+    for (const state of PILOT_STATES)
+      pilotGauge.set({ site, state }, pilots.filter((pilot) => pilot.site === site && pilot.state === state).length);
+    wantedGauge.set({ site }, wanted ?? 0);
+  }
+  const timeLeft = gauge('time_left_seconds', 'The time until the last live run ends, or 0 if that is not known.');
+  timeLeft.set(Number.isNaN(leftMs) ? 0 : leftMs / SECOND_MS);
+  gauge('deadline_timestamp_seconds', 'When the earliest run is due, or 0.').set(dueAtMs / SECOND_MS);
+}
 
-const GAUGES: [name: string, help: string, labels: string[], read: (now: GaugeValues) => Samples][] = [
-  ['runs', 'Runs that are live.', [], ({ runs }) => [[{}, runs]]],
-  [
-    'tasks',
-    'Tasks of the live runs.',
-    ['state'],
-    ({ tasks }) => Object.entries(tasks).map(([state, count]) => [{ state }, count]),
-  ],
-  [
-    'workers',
-    'Workers.',
-    ['state'],
-    ({ workers }) =>
-      WORKER_STATES.map((state) => [{ state }, workers.filter((worker) => worker.state === state).length]),
-  ],
-  [
-    'slots',
-    'Slots that have a task, and slots that could take one.',
-    ['state'],
-    ({ workers }) => [
-      [{ state: 'busy' }, sum(workers.map(({ running }) => running))],
-      [
-        { state: 'idle' },
-        sum(workers.map(({ state, slots, running }) => (state === 'idle' || state === 'busy' ? slots - running : 0))),
-      ],
-    ],
-  ],
-  [
-    'pilots',
-    'Pilots that have not ended.',
-    ['site', 'state'],
-    ({ sites, pilots }) =>
-      sites.flatMap(({ name: site }) =>
-        PILOT_STATES.map((state): Samples[number] => [
-          { site, state },
-          pilots.filter((pilot) => pilot.site === site && pilot.state === state).length,
-        ]),
-      ),
-  ],
-  [
-    'pilots_wanted',
-    'Pilots that the scheduler wants.',
-    ['site'],
-    ({ sites }) => sites.map(({ name, wanted }) => [{ site: name }, wanted ?? 0]),
-  ],
-  [
-    'time_left_seconds',
-    'The time until the last live run ends, or 0 if that is not known.',
-    [],
-    ({ leftMs }) => [[{}, Number.isNaN(leftMs) ? 0 : leftMs / SECOND_MS]],
-  ],
-  [
-    'deadline_timestamp_seconds',
-    'When the earliest run is due, or 0.',
-    [],
-    ({ dueAtMs = 0 }) => [[{}, dueAtMs / SECOND_MS]],
-  ],
-];
+type CounterByLabel = Record<string, Counter.Internal | undefined>;
 
 function countAttempts(metricsSource: MetricsSource, registry: Registry): void {
   const registers = [registry];
-  const counter = (
-    name: string,
-    help: string,
-    label: string,
-    values: string[],
-  ): Record<string, Counter.Internal | undefined> => {
+  const counter = (name: string, help: string, label: string, values: string[]): CounterByLabel => {
     const metric = new Counter({ name: `drover_${name}_total`, help, labelNames: [label], registers });
     for (const value of values) metric.labels(value).inc(0);
     return Object.fromEntries(values.map((value) => [value, metric.labels(value)]));
@@ -127,10 +94,6 @@ export async function serveMetrics(port: number, bind: string | undefined): Prom
   delete process.env.DROVER_METRICS_TOKEN;
   const token = given || newToken();
   const registry = new Registry();
-  const gauges = GAUGES.map(([name, help, labelNames, read]) => ({
-    read,
-    gauge: new Gauge({ name: `drover_${name}`, help, labelNames, registers: [registry] }),
-  }));
   let source: MetricsSource | undefined;
   const app = new Hono();
   app
@@ -140,11 +103,7 @@ export async function serveMetrics(port: number, bind: string | undefined): Prom
         : context.text('It needs its token as a bearer.\n', 401, { 'WWW-Authenticate': 'Bearer' }),
     )
     .get('/metrics', async (context) => {
-      const now = source?.readGauges();
-      for (const { gauge, read } of gauges) {
-        gauge.reset();
-        for (const [labels, value] of now ? read(now) : []) gauge.set(labels, value);
-      }
+      if (source) setGauges(registry, source.readGauges());
       return context.body(await registry.metrics(), 200, { 'Content-Type': registry.contentType });
     });
   const host = bind ?? (process.env.DROVER_BIND || LOOPBACK);

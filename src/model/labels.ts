@@ -1,4 +1,4 @@
-/** Shortening and matching the text of inputs. The dashboard's server and its page share these rules. */
+/** Shortens texts for display. The dashboard's server and its page share these rules. */
 
 const SHORTEST_PATH = 24;
 const MAX_SCANNED_CHARS = 2000;
@@ -22,11 +22,6 @@ export function abbreviate(whole: string, width: number): string {
   return (
     shorter.length <= width ? shorter : `${shorter.slice(0, head)}…${shorter.slice(head + 1 - width)}`
   ).toWellFormed();
-}
-
-/** A search compares texts in lower case, with each accent joined to its letter. */
-export function foldForSearch(text: string): string {
-  return text.toLowerCase().normalize().replaceAll('ς', 'σ');
 }
 
 /** Keeps the start of a text. The ellipsis tells a reader, and the redaction of secrets, that more followed. */

@@ -136,7 +136,6 @@ export interface Overview {
   isLive: boolean;
   elapsedMs: number;
   perSecond: number;
-  leftMs: number | null;
   slots: number;
   explanation: string[];
   advice: string | null;

@@ -6,7 +6,7 @@ import {
   SHORTEST_POWER,
   widenSeriesTo,
 } from '../model/statistics.ts';
-import { sum } from '../model/sum.ts';
+import { sumBy } from '../model/sum.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { DurationHistogram, TimeSeries } from '../model/views.ts';
 import type { RunningAttempt } from '../scheduler/explain/snapshot.ts';
@@ -76,7 +76,7 @@ export function buildHistogram(
   label: (task: number) => string,
 ): DurationHistogram | null {
   const filled = Object.entries(histogram).map(([bin, [count, seconds]]) => ({ bin: Number(bin), count, seconds }));
-  const total = sum(filled.map(({ count }) => count));
+  const total = sumBy(filled, ({ count }) => count);
   if (total === 0) return null;
   /** The time of the task at this rank, from 1, is taken to be the mean of its bin. */
   const timeAt = (rank: number): number => {
@@ -92,7 +92,7 @@ export function buildHistogram(
   const step = BINS_PER_BAR * Math.ceil((last - first) / (BINS_PER_BAR * MAX_BARS));
   const bins: DurationHistogram['bins'] = [];
   for (let from = step * (Math.floor(first / step) - 1); from < last + step; from += step) {
-    const count = sum(filled.map((bar) => (bar.bin > from && bar.bin <= from + step ? bar.count : 0)));
+    const count = sumBy(filled, (bar) => (bar.bin > from && bar.bin <= from + step ? bar.count : 0));
     bins.push({ fromSeconds: upperEdge(from), toSeconds: upperEdge(from + step), count });
   }
   return {

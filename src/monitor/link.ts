@@ -1,5 +1,4 @@
-/** Asks a run's coordinator about the moment. One that is dead, stopped or on another host gives no answer, and why. */
-
+/** Asks a run's coordinator about the present. One that is dead, stopped or on another host gives no answer. */
 import { RemotePool } from '../client/remote-pool.ts';
 import { DroverError } from '../model/errors.ts';
 import { withTimeout } from '../model/timers.ts';
@@ -7,7 +6,7 @@ import { SECOND_MS } from '../model/units.ts';
 import type { Inspection, InspectionQuery } from '../server/inspection.ts';
 import { nowMs } from '../system/clock.ts';
 
-const PATIENCE_MS = 3 * SECOND_MS;
+const TIMEOUT_MS = 3 * SECOND_MS;
 /** A worker looks through all the processes of its machine to answer. */
 const MEASURE_GAP_MS = 5 * SECOND_MS;
 const SILENT = 'it does not answer';
@@ -20,12 +19,11 @@ export interface Usage {
 }
 
 export class CoordinatorLink {
-  /** Why the last question got no answer. */
-  trouble: string | undefined;
+  noAnswerReason: string | undefined;
   usage = new Map<string, Usage>();
   readonly #run: string;
   #pool: Promise<RemotePool> | undefined;
-  /** A call that is overdue. No more are made until it is back. */
+  /** No more calls are made until an overdue one is back. */
   #overdue: Promise<unknown> | undefined;
   #measuredAtMs = -Infinity;
 
@@ -37,7 +35,7 @@ export class CoordinatorLink {
     return this.#call((pool) => pool.inspect({ ...question, run: this.#run }));
   }
 
-  /** The second time, it also finds how many CPUs each worker is using. */
+  /** Measures the workers' usage. Their load is known from the second measurement on. */
   async measure(): Promise<void> {
     if (nowMs() < this.#measuredAtMs + MEASURE_GAP_MS) return;
     // The first reading has no load, so the second comes sooner.
@@ -64,8 +62,8 @@ export class CoordinatorLink {
     if (this.#overdue) return undefined;
     const call = (this.#pool ??= RemotePool.connect({ run: this.#run })).then(use);
     try {
-      const answer = await withTimeout(call, PATIENCE_MS);
-      this.trouble = answer === undefined ? SILENT : undefined;
+      const answer = await withTimeout(call, TIMEOUT_MS);
+      this.noAnswerReason = answer === undefined ? SILENT : undefined;
       if (answer === undefined) {
         this.#overdue ??= Promise.allSettled([call]).then(() => {
           this.#overdue = undefined;
@@ -75,7 +73,7 @@ export class CoordinatorLink {
       return answer;
     } catch (error) {
       if (!(error instanceof DroverError)) throw error;
-      this.trouble = error.message;
+      this.noAnswerReason = error.message;
       void this.close();
       return undefined;
     }

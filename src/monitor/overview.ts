@@ -38,7 +38,6 @@ export function buildOverview(seen: Observation, usage: Map<string, Usage>, labe
     isLive: answer !== undefined,
     elapsedMs,
     perSecond: isRunning ? computeThroughput(statistics, untilMs) : meanPerSecond,
-    leftMs: status.leftMs,
     slots: isRunning ? (run.activity?.slots ?? 0) : 0,
     explanation: explainRun(seen),
     advice: null,

@@ -5,6 +5,7 @@
 
 import { LRUCache } from 'lru-cache';
 import { abbreviate } from '../model/labels.ts';
+import { TASKS_PER_PAGE } from '../model/task-query.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
 import type { AttemptOutput, Overview, TaskDetail, TaskPage, TaskQuery, Timeline } from '../model/views.ts';
 import { noSuchTask, requireRun, resolveRunName } from '../results/run-names.ts';
@@ -22,7 +23,6 @@ import { findTasks } from './task-search.ts';
 import { buildTaskDetail, formatInputLabel, readAttemptOutput, readHistories, requireTask } from './task-views.ts';
 import { planTimeline, readLanes } from './timeline.ts';
 
-const TASKS_PER_PAGE = 100;
 /** As JSON, two streams and a value of this size stay under a megabyte, whatever their bytes. */
 const OUTPUT_BYTES = 48 * KIB;
 
@@ -100,7 +100,7 @@ export class RunMonitor {
         run,
         status,
         answer: status.coordinator ? answer : undefined,
-        noAnswerReason: this.#link.trouble,
+        noAnswerReason: this.#link.noAnswerReason,
         runningTasks: new Map(running.map((attempt) => [attempt.task, attempt])),
       });
     } finally {

@@ -1,7 +1,7 @@
 /** Finds the tasks that match the dashboard's filters, in input order. */
 import { setImmediate } from 'node:timers/promises';
-import { foldForSearch } from '../model/labels.ts';
 import { OTHER_FAILURES } from '../model/statistics.ts';
+import { createTaskFilter, parseSearchText } from '../model/task-query.ts';
 import type { TaskPage, TaskQuery, TaskRow } from '../model/views.ts';
 import { wasStopped } from '../results/status.ts';
 import { readTask, type StoredResult } from '../store/read/results.ts';
@@ -36,24 +36,24 @@ export async function findTasks(seen: Observation, query: TaskQuery, limit: numb
   const { failure, from = 0 } = query;
   const state = failure === undefined ? query.state : 'failed';
   if (run.total === 0 || (state === 'cancelled' && !wasStopped(run))) return { tasks: [], next: null };
-  const text = foldForSearch(query.text?.trim() ?? '');
-  const task = /^#?\d+$/.test(text) ? Number(text.replace('#', '')) : 0;
-  const groups = new Set(failure === OTHER_FAILURES ? readStatistics(store, run).failures.map(({ key }) => key) : []);
-  const hasText = (shown: string | null): boolean => shown !== null && foldForSearch(shown).includes(text);
-  const matches = (row: TaskRow, input: string): boolean =>
-    (row.task === task || hasText(row.error) || hasText(formatInput(input, run.spec.shape))) &&
-    (state ?? row.state) === row.state &&
-    (failure === undefined || (failure === OTHER_FAILURES ? !groups.has(row.failure ?? '') : row.failure === failure));
+  const matches = createTaskFilter(
+    { ...query, state },
+    failure === OTHER_FAILURES ? readStatistics(store, run).failures : [],
+  );
   const pages =
     state === 'running'
       ? readRunning(seen)
-      : readCandidates(seen, { state: state === 'cancelled' ? 'waiting' : state, text, task }, limit + 1);
+      : readCandidates(
+          seen,
+          { state: state === 'cancelled' ? 'waiting' : state, ...parseSearchText(query) },
+          limit + 1,
+        );
   const tasks: TaskRow[] = [];
   let matched = 0;
   for (const page of pages) {
     for (const candidate of page) {
       const row = buildTaskRow(seen, candidate);
-      if (!matches(row, candidate.input)) continue;
+      if (!matches(row, formatInput(candidate.input, run.spec.shape))) continue;
       if (tasks.length === limit) return { tasks, next: from + limit };
       matched++;
       if (matched > from) tasks.push(row);

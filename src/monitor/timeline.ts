@@ -1,6 +1,6 @@
 /** The attempts in each slot over a stretch of time. Where there are more than can be drawn, neighbours are joined. */
 import { setImmediate } from 'node:timers/promises';
-import { sum } from '../model/sum.ts';
+import { sumBy } from '../model/sum.ts';
 import type { Span, Timeline } from '../model/views.ts';
 import { readLastAttemptRow, readTimelineCells } from '../store/read/attempts.ts';
 import { ROWS_PER_STEP } from '../store/read/store-reader.ts';
@@ -75,6 +75,6 @@ export async function readLanes(
   do {
     for (const lane of all) lane.spans = coarsen(lane.spans, columnMs);
     columnMs *= 2;
-  } while (sum(all.map(({ spans }) => spans.length)) > MAX_SPANS && columnMs < 4 * (toMs - fromMs));
+  } while (sumBy(all, ({ spans }) => spans.length) > MAX_SPANS && columnMs < 4 * (toMs - fromMs));
   return all;
 }

@@ -2,7 +2,7 @@
 import type { AttemptId, Stream } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import type { RunId } from '../model/run.ts';
-import { plainLinesOf } from '../model/terminal.ts';
+import { extractPlainLines } from '../model/terminal.ts';
 import { KIB } from '../model/units.ts';
 import { type RunningOutput, readChunks, readOutput, readRunningOutput } from '../store/read/output.ts';
 import type { StoredResult } from '../store/read/results.ts';
@@ -36,7 +36,7 @@ const TAIL_BYTES = 4 * KIB;
 export function readLastStderrLines(update: EndedUpdate): string[] {
   let tail = Buffer.alloc(0);
   for (const bytes of update.output('stderr')) tail = Buffer.concat([tail, bytes]).subarray(-TAIL_BYTES);
-  const lines = plainLinesOf(tail.toString());
+  const lines = extractPlainLines(tail.toString());
   return lines.slice(-SHOWN_LINES).map((line) => printable(line, 200));
 }
 

@@ -12,7 +12,7 @@ import {
   type RunStatistics,
   STATISTICS_VERSION,
 } from '../model/statistics.ts';
-import { plainLinesOf } from '../model/terminal.ts';
+import { extractPlainLines } from '../model/terminal.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { readEndedAfter, readLastAttemptRow } from './read/attempts.ts';
@@ -40,7 +40,7 @@ function classify(
   stderr: StoredStream,
 ): FailureKind {
   const text = attempt.result === null ? readOutputEnd(store, stderr, KIB).toString() : '';
-  const line = plainLinesOf(text && stderr.bytes > KIB ? `…${text}` : text).at(-1) ?? '';
+  const line = extractPlainLines(text && stderr.bytes > KIB ? `…${text}` : text).at(-1) ?? '';
   return classifyFailure(attempt, line.replace(/\p{Cc}/gu, ' ').trim(), inputToWords(input, shape));
 }
 

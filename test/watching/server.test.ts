@@ -145,7 +145,7 @@ test('the overview catches up with a burst that a straggler follows', async ({ b
   box.start('drover run --name n -j2 --function f.mjs --range 1-9000 >/dev/null');
   const { api } = await startDashboard(box);
   await until(async () => (await api('runs/n')).workers?.[0]?.done === 8999);
-  await until(async () => (await api('runs/n')).leftMs === null);
+  await until(async () => (await api('runs/n')).status.leftMs === null);
   expect((await api('runs/n')).status.tasks).toMatchObject({ done: 8999, running: 1 });
 });
 

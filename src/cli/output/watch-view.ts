@@ -1,7 +1,7 @@
 /** What `status --watch` shows: the dashboard's overview, as lines of text. */
 import { printable } from '../../model/bytes.ts';
 import { abbreviate } from '../../model/labels.ts';
-import { sum } from '../../model/sum.ts';
+import { downsample } from '../../model/sum.ts';
 import { formatBytes, formatCount, formatDuration, formatRate } from '../../model/units.ts';
 import type { Overview } from '../../model/views.ts';
 import { formatStatusLine } from './status.ts';
@@ -20,11 +20,7 @@ function formatProgressBar({ total, done, failed, skipped, running }: Overview['
 }
 
 function formatSparkline(rates: number[]): string {
-  const step = Math.ceil(rates.length / SPARK_WIDTH);
-  const means = rates.flatMap((_, at) => {
-    const part = at % step ? [] : rates.slice(at, at + step);
-    return part.length > 0 ? sum(part) / part.length : [];
-  });
+  const means = downsample(rates, Math.ceil(rates.length / SPARK_WIDTH));
   const most = Math.max(...means);
   return most > 0 ? means.map((mean) => SPARKS[Math.round((mean / most) * (SPARKS.length - 1))]).join('') : '';
 }
@@ -34,11 +30,11 @@ const orBlank = (amount: number | null, format: (amount: number) => string): str
 
 /** Workers get the rows that the rest leaves. */
 export function formatWatchView(overview: Overview, rows: number): string[] {
-  const { status, perSecond, leftMs, sites, workers, workerCount, recentFailures } = overview;
+  const { status, perSecond, sites, workers, workerCount, recentFailures } = overview;
   const pace = [
     formatProgressBar(status.tasks),
     perSecond > 0 ? formatRate(perSecond) : '',
-    orBlank(leftMs, (ms) => `${formatDuration(Math.max(1000, ms))} left`),
+    orBlank(status.leftMs, (ms) => `${formatDuration(Math.max(1000, ms))} left`),
     formatSparkline(overview.series.done),
   ];
   const section = (heading: string[], body: string[][]): string[] =>

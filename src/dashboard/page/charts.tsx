@@ -2,7 +2,7 @@
 import type { JSX } from 'preact';
 import { useContext, useEffect, useRef, useState } from 'preact/hooks';
 import uPlot from 'uplot';
-import { sum } from '../../model/sum.ts';
+import { downsample, sum } from '../../model/sum.ts';
 import { formatCount, formatSeconds } from '../../model/units.ts';
 import type { DurationHistogram, TimeSeries } from '../../model/views.ts';
 import { Card, Empty, formatClock } from './components.tsx';
@@ -62,25 +62,14 @@ function buildPlotOptions(traces: Trace[], width: number, onCursor: (index: numb
   };
 }
 
-/** Returns fewer points, each the mean of `step` bins. The last reaches back, so that it has as many. */
-function downsample(values: number[], step: number): number[] {
-  return values.flatMap((_, at) => {
-    const part = at % step ? [] : values.slice(0, at + step).slice(-step);
-    return part.length > 0 ? sum(part) / part.length : [];
-  });
-}
-
-function TimeChart({
-  title,
-  series,
-  traces,
-  step,
-}: {
+interface TimeChartProps {
   title: string;
   series: TimeSeries;
   traces: Trace[];
   step: number;
-}): JSX.Element {
+}
+
+function TimeChart({ title, series, traces, step }: TimeChartProps): JSX.Element {
   const [ref, width] = useWidth();
   const theme = useContext(ThemeContext);
   const plot = useRef<uPlot>();

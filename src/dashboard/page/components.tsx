@@ -76,15 +76,13 @@ export function Progress({ tasks }: Pick<RunStatus, 'tasks'>): JSX.Element {
   );
 }
 
-export function Card({
-  title,
-  aside,
-  children,
-}: {
+interface CardProps {
   title: string;
   aside?: ComponentChildren;
   children: ComponentChildren;
-}): JSX.Element {
+}
+
+export function Card({ title, aside, children }: CardProps): JSX.Element {
   return (
     <section class="card" aria-label={title}>
       <header>
@@ -145,17 +143,14 @@ export function Sentence({ text }: { text: string }): JSX.Element {
   );
 }
 
-export function Modal({
-  label,
-  kind,
-  onClose,
-  children,
-}: {
+interface ModalProps {
   label: string;
   kind: string;
   onClose: () => void;
   children: ComponentChildren;
-}): JSX.Element {
+}
+
+export function Modal({ label, kind, onClose, children }: ModalProps): JSX.Element {
   const ref = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => {
     const opener = document.activeElement;

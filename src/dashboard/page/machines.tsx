@@ -29,13 +29,12 @@ export function Sites({ sites }: Pick<Overview, 'sites'>): JSX.Element {
   );
 }
 
-export function MachinesTab({
-  overview,
-  onDrain,
-}: {
+interface MachinesTabProps {
   overview: Overview;
   onDrain: ((worker: string) => void) | undefined;
-}): JSX.Element {
+}
+
+export function MachinesTab({ overview, onDrain }: MachinesTabProps): JSX.Element {
   const { sites, pilots, pilotCount, workers, workerCount, status } = overview;
   const why = status.pool
     ? `The pilots belong to pool ${status.pool}, and are shown while the run is live.`

@@ -19,13 +19,12 @@ const KEYS = [
   ['Esc', 'Close'],
 ];
 
-function RunLink({
-  row: { run, state, tasks, leftMs, updatedAt },
-  isCurrent,
-}: {
+interface RunLinkProps {
   row: RunRow;
   isCurrent: boolean;
-}): JSX.Element {
+}
+
+function RunLink({ row: { run, state, tasks, leftMs, updatedAt }, isCurrent }: RunLinkProps): JSX.Element {
   const when =
     state !== 'running'
       ? `${state}, ${formatClock(Date.parse(updatedAt))}`

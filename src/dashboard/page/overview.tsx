@@ -1,7 +1,7 @@
 /** The overview tab: how far a run is, why it waits, what failed, and where its time went. */
 import type { JSX } from 'preact';
-import { sum } from '../../model/sum.ts';
-import { formatCount, formatDuration, formatRate, formatSeconds, HOUR_MS } from '../../model/units.ts';
+import { sumBy } from '../../model/sum.ts';
+import { formatCount, formatDuration, formatRate, formatSeconds, HOUR_MS, plural } from '../../model/units.ts';
 import { type Overview, PILOT_USES, TASK_STATES, totalHours } from '../../model/views.ts';
 import { BusySlots, Histogram, Throughput } from './charts.tsx';
 import { Bar, Card, Empty, formatClock, formatRoughDuration, Progress, Sentence, TaskLink } from './components.tsx';
@@ -21,38 +21,23 @@ function Figure({ label, value, note }: Record<'label' | 'value' | 'note', strin
   );
 }
 
-function timeFigure({ status, leftMs, atMs, elapsedMs }: Overview): JSX.Element {
-  if (status.state !== 'running')
+function TimeFigure({ status, atMs, elapsedMs }: Overview): JSX.Element {
+  const { state, leftMs, deadline, updatedAt, inputComplete } = status;
+  if (state !== 'running')
     return (
-      <Figure
-        label="Took"
-        value={formatDuration(elapsedMs)}
-        note={`until ${formatClock(Date.parse(status.updatedAt))}`}
-      />
+      <Figure label="Took" value={formatDuration(elapsedMs)} note={`until ${formatClock(Date.parse(updatedAt))}`} />
     );
-  const due = status.deadline === null ? '' : `, due ${formatClock(Date.parse(status.deadline))}`;
-  if (leftMs !== null)
-    return (
-      <Figure
-        label="Time left"
-        value={formatRoughDuration(leftMs)}
-        note={`at about ${formatClock(atMs + leftMs)}${due}`}
-      />
-    );
-  return (
-    <Figure
-      label="Time left"
-      value="–"
-      note={`${status.inputComplete ? 'not known yet' : 'the input is still open'}${due}`}
-    />
-  );
+  const due = deadline === null ? '' : `, due ${formatClock(Date.parse(deadline))}`;
+  const unknown = inputComplete ? 'not known yet' : 'the input is still open';
+  const end = leftMs === null ? unknown : `at about ${formatClock(atMs + leftMs)}`;
+  return <Figure label="Time left" value={leftMs === null ? '–' : formatRoughDuration(leftMs)} note={end + due} />;
 }
 
 export function Summary({ overview }: { overview: Overview }): JSX.Element {
   const { status, perSecond, slots, pilotHours, durations, explanation, advice, sites } = overview;
   const { tasks, inputComplete } = status;
   const isRunning = status.state === 'running';
-  const queued = sum(sites.map((site) => site.queued));
+  const queued = sumBy(sites, (site) => site.queued);
   const needsAttention = status.state === 'interrupted' || (isRunning && (tasks.running === 0 || !overview.isLive));
   return (
     <section class="card summary" aria-label="Progress">
@@ -62,7 +47,7 @@ export function Summary({ overview }: { overview: Overview }): JSX.Element {
           value={`${tasks.total > 0 ? Math.floor((100 * tasks.done) / tasks.total) : 0}%`}
           note={`${formatCount(tasks.done)} of ${formatCount(tasks.total)}${inputComplete ? '' : ' so far'}`}
         />
-        {timeFigure(overview)}
+        <TimeFigure {...overview} />
         <Figure
           label="Pace"
           value={perSecond > 0 ? formatRate(perSecond) : '–'}
@@ -72,7 +57,7 @@ export function Summary({ overview }: { overview: Overview }): JSX.Element {
           <Figure
             label="Running"
             value={formatCount(tasks.running)}
-            note={`on ${formatCount(slots)} slot${slots === 1 ? '' : 's'}${queued ? `, ${formatCount(queued)} pilot${queued === 1 ? '' : 's'} queued` : ''}`}
+            note={`on ${plural(slots, 'slot')}${queued ? `, ${plural(queued, 'pilot')} queued` : ''}`}
           />
         ) : (
           <Figure

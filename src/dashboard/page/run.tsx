@@ -60,15 +60,13 @@ const drainAction = (worker: string): Action => ({
   path: ['drain', worker],
 });
 
-export function RunPage({
-  overview,
-  route,
-  canAct,
-}: {
+interface RunPageProps {
   overview: Overview;
   route: Route;
   canAct: boolean;
-}): JSX.Element {
+}
+
+export function RunPage({ overview, route, canAct }: RunPageProps): JSX.Element {
   const { status, workers } = overview;
   const [toConfirm, setToConfirm] = useState<Action>();
   const [notice, setNotice] = useState<{ text: string; isBad?: boolean; isBusy?: boolean }>();

@@ -1,5 +1,5 @@
 /** Where the page's data comes from: its server or, in a report, the page itself. */
-import { foldForSearch } from '../../model/labels.ts';
+import { createTaskFilter, TASKS_PER_PAGE } from '../../model/task-query.ts';
 import type {
   AttemptOutput,
   Overview,
@@ -35,7 +35,6 @@ export interface DataSource {
 
 const SILENCE_MS = 12_000;
 const RETRY_MS = 2000;
-export const PAGE_TASKS = 100;
 
 function liveSource(): DataSource {
   const token = new URLSearchParams(location.search).get('token') ?? '';
@@ -79,7 +78,9 @@ function liveSource(): DataSource {
         onUpdate({ link: 'lost' });
         timer = window.setTimeout(open, RETRY_MS);
         request(['runs'], {}, { method: 'HEAD', signal: AbortSignal.timeout(SILENCE_MS) }).then(
-          ({ status }) => status === 401 && onUpdate({ link: 'refused' }),
+          ({ status }) => {
+            if (status === 401) onUpdate({ link: 'refused' });
+          },
           () => {},
         );
       };
@@ -113,8 +114,8 @@ function liveSource(): DataSource {
         document.removeEventListener('visibilitychange', reopen);
       };
     },
-    timeline: (run, page, [from, to] = [Number.NaN, Number.NaN], signal) =>
-      fetchJson([run, 'timeline'], Number.isNaN(from) ? { page } : { page, from, to }, { signal }),
+    timeline: (run, page, shown, signal) =>
+      fetchJson([run, 'timeline'], { page, from: shown?.[0], to: shown?.[1] }, { signal }),
     tasks: (run, query, signal) => fetchJson([run, 'tasks'], query, { signal }),
     task: (run, task, signal) => fetchJson([run, 'tasks', task], {}, { signal }),
     output: (run, task, attemptId, signal) => fetchJson([run, 'tasks', task, attemptId], {}, { signal }),
@@ -135,21 +136,13 @@ function reportSource(report: ReportData): DataSource {
       return () => {};
     },
     timeline: (_run, page) => found(report.timelines[page]),
-    tasks(_run, { state, text = '', failure, from = 0 }) {
-      const listed = new Set(report.overview.failures.map(({ key }) => key));
-      const wanted = foldForSearch(text.trim());
-      const all = report.tasks.filter(
-        (task) =>
-          (state ?? task.state) === task.state &&
-          (failure === undefined ||
-            failure === task.failure ||
-            (failure === 'other' && task.failure !== null && !listed.has(task.failure))) &&
-          (String(task.task) === wanted.replace('#', '') ||
-            foldForSearch(`${task.label} ${task.error ?? ''}`).includes(wanted)),
-      );
+    tasks(_run, query) {
+      const { from = 0 } = query;
+      const matches = createTaskFilter(query, report.overview.failures);
+      const all = report.tasks.filter((task) => matches(task, task.label));
       return found({
-        tasks: all.slice(from, from + PAGE_TASKS),
-        next: from + PAGE_TASKS < all.length ? from + PAGE_TASKS : null,
+        tasks: all.slice(from, from + TASKS_PER_PAGE),
+        next: from + TASKS_PER_PAGE < all.length ? from + TASKS_PER_PAGE : null,
       });
     },
     task: (_run, number) => found(report.tasks.find(({ task }) => task === number)),

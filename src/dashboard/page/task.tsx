@@ -8,19 +8,15 @@ import { goTo, useFetched } from './hooks.ts';
 import { source } from './source.ts';
 import { Stream } from './stream.tsx';
 
-function Output({
-  run,
-  task,
-  attempt,
-  version,
-  onShown,
-}: {
+interface OutputProps {
   run: string;
   task: number;
   attempt: AttemptView;
   version: number;
   onShown: () => void;
-}): JSX.Element {
+}
+
+function Output({ run, task, attempt, version, onShown }: OutputProps): JSX.Element {
   const { attemptId, verdict } = attempt;
   const { value, error } = useFetched(`${run} ${attemptId} ${verdict}`, verdict === 'running' && version, (signal) =>
     source.output(run, task, attemptId, signal),
@@ -60,7 +56,7 @@ function Output({
   );
 }
 
-function Attempt(props: Omit<Parameters<typeof Output>[0], 'onShown'> & { isChosen: boolean }): JSX.Element {
+function Attempt(props: Omit<OutputProps, 'onShown'> & { isChosen: boolean }): JSX.Element {
   const { attempt, verdict, worker, slot, startedAtMs, seconds, cpuSeconds, error } = props.attempt;
   const [isOpen, setOpen] = useState(props.isChosen);
   const ref = useRef<HTMLDetailsElement>(null);
@@ -82,16 +78,14 @@ function Attempt(props: Omit<Parameters<typeof Output>[0], 'onShown'> & { isChos
   );
 }
 
-/** The panel opens the attempt whose number is `chosen`, or else the last. */
-export function TaskPanel({
-  overview: { status, atMs },
-  task,
-  chosen,
-}: {
+interface TaskPanelProps {
   overview: Overview;
   task: number;
   chosen: number;
-}): JSX.Element {
+}
+
+/** The panel opens the attempt whose number is `chosen`, or else the last. */
+export function TaskPanel({ overview: { status, atMs }, task, chosen }: TaskPanelProps): JSX.Element {
   const { run } = status;
   const { value: detail, error } = useFetched(`${run} ${task}`, atMs, (signal) => source.task(run, task, signal));
   const history = detail?.history ?? [];

@@ -1,11 +1,12 @@
 /** The list of tasks, and their failures by message. */
 import type { JSX } from 'preact';
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
+import { TASKS_PER_PAGE } from '../../model/task-query.ts';
 import { formatCount, formatSeconds, plural } from '../../model/units.ts';
 import { type FailureGroup, type Overview, TASK_STATES } from '../../model/views.ts';
 import { Amount, Card, Empty, formatClock, State, StateIcon, Table, TaskLink } from './components.tsx';
 import { goTo, linkTo, parsePage, type Route, useFetched, useListener } from './hooks.ts';
-import { PAGE_TASKS, source } from './source.ts';
+import { source } from './source.ts';
 
 const TYPING_MS = 300;
 
@@ -124,18 +125,17 @@ function Search({ text }: { text: string }): JSX.Element {
   );
 }
 
-export function TasksTab({
-  overview: { status, failures, atMs },
-  route,
-}: {
+interface TasksTabProps {
   overview: Overview;
   route: Route;
-}): JSX.Element {
+}
+
+export function TasksTab({ overview: { status, failures, atMs }, route }: TasksTabProps): JSX.Element {
   const { run, tasks: counts } = status;
   const query = { state: TASK_STATES.find((state) => state === route.state), text: route.text, failure: route.failure };
   const at = parsePage(route);
   const turnTo = (to: number): void => goTo({ page: to > 0 ? String(to + 1) : '' });
-  const wanted = { ...query, from: at * PAGE_TASKS };
+  const wanted = { ...query, from: at * TASKS_PER_PAGE };
   const {
     value: page,
     error,
