@@ -54,7 +54,7 @@ export class Coordinator {
   readonly listeners: Listeners;
   readonly runnerExits = new RunnerExits();
   /** Takes the link of each client that has shown its key. */
-  onClient: (link: Duplex, isHere: boolean) => void = (link) => link.destroy();
+  onClient: (link: Duplex, isLocal: boolean) => void = (link) => link.destroy();
   /** This hook is the last chance to tell clients anything. */
   beforeClosing: (() => Promise<void>) | undefined;
   /** Hears of attempts once they are stored. */
@@ -122,8 +122,8 @@ export class Coordinator {
       notify,
       where: shared,
       isLive: (pilot) => state.pilots.has(pilot),
-      accept: (name, link, isHere) =>
-        name === CLIENT_IDENTITY ? this.onClient(link, isHere) : this.#links.accept(name, link),
+      accept: (name, link, isLocal) =>
+        name === CLIENT_IDENTITY ? this.onClient(link, isLocal) : this.#links.accept(name, link),
     });
     this.#pilots = new Pilots({
       store,

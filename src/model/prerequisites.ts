@@ -1,5 +1,4 @@
 /** A task's prerequisites are the files and variables that its result depends on. This module has their types. */
-import type { Template } from './template.ts';
 
 /**
  * | Role       | Its name is                                                | A change while the task runs is |
@@ -52,7 +51,7 @@ export interface StampVersion extends Omit<StampedPrerequisite, 'except'> {
 }
 
 /** These are the paths that `--in` and `--out` declare. Those of a run have placeholders, and those of one task do not. */
-export interface Declarations<Path extends string | Template = string> {
+export interface Declarations<Path = string> {
   in?: Path[];
   out?: Path[];
 }

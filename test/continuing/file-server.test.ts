@@ -18,6 +18,19 @@ test('on a slow file system, the files of finished tasks are looked at by many t
   expect(new Set(threads).size).toBeGreaterThan(8);
 });
 
+test.for([
+  ['a local disk', '', 1],
+  ['any other file system', '-e inject=statfs:error=ENOSYS', 2],
+])(
+  'on %s, a file is opened to be hashed, and again only to refresh its attributes',
+  async ([, fault, opens], { box }) => {
+    box.needs('strace');
+    box.write('f', 'f');
+    await box.out(`strace -f -qq -o calls -P $PWD/f -e trace=openat,statfs ${fault} drover run 'true {}' ::: f`);
+    expect(box.lines('calls').filter((call) => call.includes('openat('))).toHaveLength(opens);
+  },
+);
+
 test.for(['+3 hours', '-3 hours'])(
   'a clock that is %s off hides no change, and invents none',
   async (offset, { box }) => {

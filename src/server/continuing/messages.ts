@@ -3,11 +3,12 @@
 import { printable } from '../../model/bytes.ts';
 import { type DroverError, usageError } from '../../model/errors.ts';
 import { type Input, inputToWords, isNumber } from '../../model/input.ts';
+import { getOrInsert } from '../../model/maps.ts';
 import { render } from '../../model/template.ts';
 import { formatCount, plural } from '../../model/units.ts';
 import { readStoredTasks } from '../../store/read/continuation.ts';
 import type { RunDefinition } from '../run-definition.ts';
-import { type Cause, NEW } from './causes.ts';
+import { type Cause, DIFFERENCES, NEW } from './causes.ts';
 import { type ContinuationPlan, DONE, ENDED } from './plan.ts';
 
 const SHOWN = 3;
@@ -31,91 +32,86 @@ export function formatTaskLabel(input: Input, { key, spec: { shape } }: RunDefin
   );
 }
 
-function listOf(shown: string[], count: number, separator = ', '): string {
+function formatList(shown: string[], count: number, separator = ', '): string {
   return shown.join(separator) + (count > shown.length ? ` and ${formatCount(count - shown.length)} more` : '');
 }
 
+/** `cause` is that of the first task, and `tasks` are the first few. */
 interface Group {
+  cause: Cause;
   count: number;
   tasks: number[];
 }
 
-/** The listed tasks that have a cause of the wanted kind, by the words that `keyOf` gives it. */
-function groupsOf(plan: ContinuationPlan, keyOf: (cause: Cause, task: number) => string | false): Map<string, Group> {
+/** Groups the input's tasks that have a wanted cause by one of its texts. */
+function groupTasks(plan: ContinuationPlan, by: 'summary' | 'detail', isWanted: (cause: Cause) => boolean): Group[] {
   const groups = new Map<string, Group>();
   for (const [task, cause] of plan.causes.entries()) {
-    const key = cause && plan.statuses[task] ? keyOf(cause, task) : false;
-    if (key === false) continue;
-    const group = groups.get(key) ?? { count: 0, tasks: [] };
-    if (group.count++ < SHOWN) group.tasks.push(task);
-    groups.set(key, group);
+    if (!cause || !plan.statuses[task] || !isWanted(cause)) continue;
+    const group = getOrInsert(groups, cause[by], () => ({ cause, count: 0, tasks: [] }));
+    group.count++;
+    if (group.count <= SHOWN) group.tasks.push(task);
   }
-  return groups;
+  return [...groups.values()];
 }
 
-const totalOf = (groups: Map<string, Group>): number => [...groups.values()].reduce((sum, { count }) => sum + count, 0);
+const countTasks = (groups: Group[]): number => groups.reduce((sum, { count }) => sum + count, 0);
 
-function labelsOf(
-  { options: { database, run } }: ContinuationPlan,
-  { count, tasks }: Group,
-  definition: RunDefinition,
-): string {
-  return listOf(
-    readStoredTasks(database, run.id, tasks).map(({ input }) => formatTaskLabel(input, definition)),
-    count,
-  );
+function formatLabels(shown: { input: Input }[], count: number, definition: RunDefinition): string {
+  const labels = shown.map(({ input }) => formatTaskLabel(input, definition));
+  return formatList(labels, count);
 }
 
-/** As in "2 to run (S3: input changed), 6 up to date". */
+function formatGroup({ options }: ContinuationPlan, { count, tasks }: Group, definition: RunDefinition): string {
+  return formatLabels(readStoredTasks(options.database, options.run.id, tasks), count, definition);
+}
+
+/** Gives a line such as "2 to run (S3: input changed), 6 up to date". */
 export function summarizePlan(plan: ContinuationPlan, definition: RunDefinition): string {
-  const { added, statuses: standing, causes, lookahead } = plan;
-  const running = groupsOf(plan, (cause) => plan.makesRun(cause) && cause.summary);
-  const kept = groupsOf(plan, (cause) => !plan.makesRun(cause) && cause.detail);
-  const unchanged = (state: number): number =>
-    standing.reduce((sum, own, task) => sum + Number(own === state && !causes[task]), 0);
-  const reasons = [...running]
+  const { added, statuses, causes, lookahead } = plan;
+  const toRun = groupTasks(plan, 'summary', (cause) => plan.makesRun(cause));
+  const kept = groupTasks(plan, 'detail', (cause) => !plan.makesRun(cause));
+  const countUnchanged = (status: number): number =>
+    statuses.reduce((sum, own, task) => sum + Number(own === status && !causes[task]), 0);
+  const reasons = toRun
     .slice(0, SHOWN_GROUPS)
-    .map(([gist, group]) => `${labelsOf(plan, group, definition)}: ${gist}`);
-  if (running.size > SHOWN_GROUPS) reasons.push('…');
-  if (added.count > 0)
-    reasons.push(
-      `${listOf(
-        added.first.map(({ input }) => formatTaskLabel(input, definition)),
-        added.count,
-      )}: ${NEW.summary}`,
-    );
-  const failed = unchanged(ENDED);
-  return [
-    `${formatCount(totalOf(running) + added.count)} to run${reasons.length > 0 ? ` (${reasons.join('; ')})` : ''}`,
-    `${formatCount(unchanged(DONE))} up to date`,
-    ...(kept.size > 0
-      ? [
-          `${formatCount(totalOf(kept))} kept though out of date (${listOf([...kept.keys()].slice(0, SHOWN), kept.size, '; ')})`,
-        ]
-      : []),
-    ...(failed > 0 ? [`${formatCount(failed)} failed or skipped`] : []),
-    ...(lookahead?.isWhole === false ? ['and more input to come'] : []),
-  ].join(', ');
+    .map((group) => `${formatGroup(plan, group, definition)}: ${group.cause.summary}`);
+  if (toRun.length > SHOWN_GROUPS) reasons.push('…');
+  if (added.count > 0) reasons.push(`${formatLabels(added.first, added.count, definition)}: ${NEW.summary}`);
+  const parts = [
+    `${formatCount(countTasks(toRun) + added.count)} to run${reasons.length > 0 ? ` (${reasons.join('; ')})` : ''}`,
+    `${formatCount(countUnchanged(DONE))} up to date`,
+  ];
+  const details = kept.slice(0, SHOWN).map(({ cause }) => cause.detail);
+  if (kept.length > 0)
+    parts.push(`${formatCount(countTasks(kept))} kept though out of date (${formatList(details, kept.length, '; ')})`);
+  const failed = countUnchanged(ENDED);
+  if (failed > 0) parts.push(`${formatCount(failed)} failed or skipped`);
+  if (lookahead?.isWhole === false) parts.push('and more input to come');
+  return parts.join(', ');
 }
 
-/** It says what has changed and how many finished tasks that touches. Undefined if it touches none and no checkpoint. */
+/**
+ * The refusal says what has changed and how many finished tasks that touches. There is none if it touches no task and
+ * no checkpoint.
+ */
 export function buildRefusal(
   plan: ContinuationPlan,
   definition: RunDefinition,
   losesCheckpoints: boolean,
 ): DroverError | undefined {
   const { change, run } = plan.options;
-  const isUndecided = (cause: Cause | undefined): cause is Cause => cause !== undefined && cause.kind !== 'due';
-  const groups = groupsOf(plan, (cause) => isUndecided(cause) && cause.summary);
-  // The stored description is replaced, so a change to it touches the tasks that are no longer listed too.
-  const count = change === undefined ? totalOf(groups) : plan.causes.filter(isUndecided).length;
+  const needsConsent = (cause: Cause | undefined): cause is Cause => cause !== undefined && cause.kind !== 'due';
+  const groups = groupTasks(plan, 'summary', needsConsent);
+  // The stored spec is replaced, so a change to it touches the tasks that have dropped out of the input too.
+  const count = change === undefined ? countTasks(groups) : plan.causes.filter(needsConsent).length;
   if (count === 0 && !losesCheckpoints) return undefined;
-  const details = [...groups].slice(0, SHOWN_GROUPS).map(([gist, group]) => {
-    const words = [...new Set(group.tasks.map((task) => plan.causes[task]?.detail ?? ''))];
-    if (words[0] === gist) return gist;
-    return gist === 'command changed'
-      ? `the command or variables of ${labelsOf(plan, group, definition)} changed`
-      : listOf(words, group.count - group.tasks.length + words.length);
+  const details = groups.slice(0, SHOWN_GROUPS).map((group) => {
+    if (group.cause === DIFFERENCES.command)
+      return `the command or variables of ${formatGroup(plan, group, definition)} changed`;
+    if (group.cause.detail === group.cause.summary) return group.cause.summary;
+    const shown = [...new Set(group.tasks.map((task) => plan.causes[task]?.detail ?? ''))];
+    return formatList(shown, group.count - group.tasks.length + shown.length);
   });
   const what = details.length > 0 ? details : plan.checker.stale.map(({ cause }) => cause.detail);
   const touched = [

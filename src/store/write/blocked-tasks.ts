@@ -168,7 +168,7 @@ export class BlockedTasks {
 
   #findParents(ids: string[], end: number): Map<string, Parent> {
     if (ids.length === 0) return new Map();
-    // After an input that was cut off, an id may be there twice. The later listing has the lower positions.
+    // After an input that was cut off, an id may be there twice. The later reading has the lower positions.
     const rest = `FROM json_each(?) j CROSS JOIN tasks t INDEXED BY tasks_by_id ON t.run = ? AND t.id = j.value
       WHERE t.position < ? ORDER BY t.position DESC`;
     const found = this.#database.rows<Parent>(PARENT, rest, JSON.stringify([...new Set(ids)]), this.#run, end);

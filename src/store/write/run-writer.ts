@@ -15,7 +15,7 @@ import type { MergeRecord } from '../../model/merge.ts';
 import type { OnChange } from '../../model/prerequisites.ts';
 import { classifyRequest, type TaskOptions } from '../../model/resources.ts';
 import { type Activity, countOpen, type Ending, type OpenTask, type RunId, type Totals } from '../../model/run.ts';
-import type { Database, InTransaction, SqlValue } from '../engine/database.ts';
+import type { Database, InTransaction } from '../engine/database.ts';
 import { compareWithInput, readStoredTasks, type StoredTask } from '../read/continuation.ts';
 import type { StoredRun } from '../read/runs.ts';
 import type { StoreReader } from '../read/store-reader.ts';
@@ -25,6 +25,7 @@ import type { Checkpoints } from './checkpoints.ts';
 import { InputMatcher } from './input-matcher.ts';
 import { markOutdated, reopenTasks, saveLatestInput } from './reopen.ts';
 import { OPEN_TASK, parseTaskOptions, TaskLoader } from './task-loader.ts';
+import { dropTaskOptions, insertPlainTasks, type TaskRow, writeTaskRows } from './task-rows.ts';
 
 const POSITIONS_PER_READING = 2 ** 32;
 const SHUFFLE_RANKS = 2 ** 48;
@@ -133,15 +134,15 @@ export class RunWriter {
 
   /** Done tasks are kept as they are; failed, waiting and new ones will run. */
   addInputs(batch: InputBatch): void {
-    const { inputs, taskOptions, needsWholeInput: isHeld = false } = batch;
-    this.awaitsWholeInput ||= isHeld;
+    const { inputs, taskOptions, needsWholeInput = false } = batch;
+    this.awaitsWholeInput ||= needsWholeInput;
     this.#write(() => {
       const done = new Set<number>();
       const matches = this.#match(batch, done);
       for (const { length } of inputs) this.#longestInput = Math.max(this.#longestInput, length);
       this.totals.total += inputs.length;
-      if (matches.size === 0 && !taskOptions && !this.#shuffle) this.#append(inputs);
-      else this.#merge(batch, matches, done);
+      if (matches.size === 0 && !taskOptions && !this.#shuffle) this.#appendPlain(inputs);
+      else this.#appendEach(batch, matches, done);
       this.#saveTotals();
     });
   }
@@ -168,24 +169,9 @@ export class RunWriter {
     });
   }
 
-  /** Of the tasks that are not done, before any is loaded. */
+  /** Removes options from the tasks that are not done. It must be called before any task is loaded. */
   dropTaskOptions(names: string[]): void {
-    const rest =
-      "FROM tasks WHERE run = ? AND task > ? AND state != 'done' AND terms IS NOT NULL ORDER BY task LIMIT 4096";
-    for (let after: number | undefined = 0; after !== undefined; ) {
-      type Row = { task: number; taskOptions: string };
-      const page: Row[] = this.#database.rows<Row>({ task: 'task', taskOptions: 'terms' }, rest, this.id, after);
-      const rows = page.map(({ task, taskOptions }) => {
-        const left: TaskOptions = JSON.parse(taskOptions);
-        for (const [name = '', variable] of names.map((path) => path.split('.')))
-          Reflect.deleteProperty(variable ? (left.env ?? {}) : left, variable ?? name);
-        return [this.id, task, classifyRequest(left), JSON.stringify(left)];
-      });
-      const sql =
-        'UPDATE tasks SET kind = column3, terms = column4 FROM (VALUES ?) WHERE run = column1 AND task = column2';
-      this.#write(() => this.#database.runForRows(sql, rows));
-      after = page.at(-1)?.task;
-    }
+    dropTaskOptions(this.#database, this.#write, this.id, names);
   }
 
   /** Gives the resource classes of which the store has more waiting tasks, with how many. */
@@ -286,55 +272,27 @@ export class RunWriter {
     this.#database.run('UPDATE runs SET ending = ?, activity = NULL WHERE id = ?', JSON.stringify(ending), this.id);
   }
 
-  /** New tasks in order are stored from one text. */
-  #append(inputs: Input[]): void {
-    const [task, position] = [this.#lastTask + 1, this.endPosition];
-    const sql =
-      'INSERT INTO tasks (run, task, position, rank, input) SELECT ?1, ?2 + key, ?3 + key, ?3 + key, value FROM json_each(?4)';
-    this.#database.run(sql, this.id, task, position, JSON.stringify(inputs));
+  #appendPlain(inputs: Input[]): void {
+    insertPlainTasks(this.#database, this.id, this.#lastTask + 1, this.endPosition, inputs);
+    this.#loader?.noteAppended(this.endPosition, this.#lastTask + 1, inputs);
     this.#lastTask += inputs.length;
     this.endPosition += inputs.length;
-    this.#loader?.noteAppended(position, task, inputs);
   }
 
-  #merge({ inputs, taskOptions: allOptions }: InputBatch, matches: Map<number, number>, done: Set<number>): void {
-    const fresh: SqlValue[][] = [];
-    const known: SqlValue[][] = [];
-    for (const [index, input] of inputs.entries()) {
-      const position = this.endPosition++;
+  #appendEach({ inputs, taskOptions }: InputBatch, matches: Map<number, number>, done: Set<number>): void {
+    const rows = inputs.map((input, index): TaskRow => {
+      const isNew = !matches.has(index);
+      if (isNew) this.#lastTask++;
+      const task = matches.get(index) ?? this.#lastTask;
+      const position = this.endPosition + index;
       const rank = this.#shuffle ? position + Math.floor(Math.random() * SHUFFLE_RANKS) : position;
-      const task = matches.get(index) ?? ++this.#lastTask;
-      const { id = null, affinity, ...taskOptions } = allOptions?.[index] ?? {};
-      const kind = classifyRequest(taskOptions);
-      const json = Object.keys(taskOptions).length > 0 ? JSON.stringify(taskOptions) : null;
-      const row = [
-        this.id,
-        task,
-        position,
-        rank,
-        input,
-        affinity === undefined ? null : JSON.stringify(affinity),
-        kind,
-        0 - (taskOptions.priority ?? 0),
-        id,
-        json,
-      ];
-      (matches.has(index) ? known : fresh).push(row);
-      if (!done.has(task)) this.#loader?.noteAdded(kind, task, taskOptions.priority);
-    }
-    this.#database.runForRows(
-      'INSERT INTO tasks (run, task, position, rank, input, affinity, kind, lateness, id, terms) VALUES ?',
-      fresh,
-    );
-    this.#database.runForRows(
-      `UPDATE tasks SET position = column3, rank = column4, affinity = column6,
-           kind = column7, lateness = column8, id = column9, terms = column10,
-           input = iif(state = 'done', input, column5),
-           failures = iif(state = 'failed', 0, failures), losses = iif(state = 'failed', 0, losses),
-           state = iif(state = 'done', state, 'waiting')
-         FROM (VALUES ?) WHERE run = column1 AND task = column2`,
-      known,
-    );
+      const options = taskOptions?.[index] ?? {};
+      const resourceClass = classifyRequest(options);
+      if (!done.has(task)) this.#loader?.noteAdded(resourceClass, task, options.priority);
+      return { isNew, task, position, rank, input, options, resourceClass };
+    });
+    this.endPosition += inputs.length;
+    writeTaskRows(this.#database, this.id, rows);
   }
 
   /**

@@ -1,0 +1,70 @@
+/** These statements store tasks as they come from the input. */
+import type { Input } from '../../model/input.ts';
+import { classifyRequest, type TaskOptions } from '../../model/resources.ts';
+import type { RunId } from '../../model/run.ts';
+import { Database, type InTransaction, type SqlValue } from '../engine/database.ts';
+
+export interface TaskRow {
+  isNew: boolean;
+  task: number;
+  position: number;
+  rank: number;
+  input: Input;
+  options: TaskOptions;
+  resourceClass: string;
+}
+
+/** New tasks that are in order and have no options are stored from one text. */
+export function insertPlainTasks(
+  database: Database,
+  run: RunId,
+  task: number,
+  position: number,
+  inputs: Input[],
+): void {
+  const sql = `INSERT INTO tasks (run, task, position, rank, input)
+    SELECT ?1, ?2 + key, ?3 + key, ?3 + key, value FROM json_each(?4)`;
+  database.run(sql, run, task, position, JSON.stringify(inputs));
+}
+
+/** A stored task that is done keeps its input and its state, and any other waits again. */
+export function writeTaskRows(database: Database, run: RunId, rows: TaskRow[]): void {
+  const [inserted, updated]: [SqlValue[][], SqlValue[][]] = [[], []];
+  for (const { isNew, task, position, rank, input, options, resourceClass } of rows) {
+    const { id = null, affinity, ...rest } = options;
+    const affinityJson = affinity === undefined ? null : JSON.stringify(affinity);
+    const restJson = Object.keys(rest).length > 0 ? JSON.stringify(rest) : null;
+    const lateness = 0 - (rest.priority ?? 0);
+    const values = [run, task, position, rank, input, affinityJson, resourceClass, lateness, id, restJson];
+    (isNew ? inserted : updated).push(values);
+  }
+  const insert = 'INSERT INTO tasks (run, task, position, rank, input, affinity, kind, lateness, id, terms) VALUES ?';
+  const update = `UPDATE tasks SET position = column3, rank = column4, affinity = column6,
+      kind = column7, lateness = column8, id = column9, terms = column10, input = iif(state = 'done', input, column5),
+      failures = iif(state = 'failed', 0, failures), losses = iif(state = 'failed', 0, losses),
+      state = iif(state = 'done', state, 'waiting')
+    FROM (VALUES ?) WHERE run = column1 AND task = column2`;
+  database.runForRows(insert, inserted);
+  database.runForRows(update, updated);
+}
+
+/** A name such as `env.HOME` stands for one variable. Each page of tasks has a transaction of its own. */
+export function dropTaskOptions(database: Database, write: InTransaction, run: RunId, names: string[]): void {
+  const rest =
+    "FROM tasks WHERE task > ? AND run = ? AND state != 'done' AND terms IS NOT NULL ORDER BY task LIMIT 4096";
+  const sql = 'UPDATE tasks SET kind = column3, terms = column4 FROM (VALUES ?) WHERE run = column1 AND task = column2';
+  for (const page of database.pages<{ task: number; json: string }>(
+    { task: 'task', json: 'terms' },
+    'task',
+    rest,
+    run,
+  )) {
+    const rows = page.map(({ task, json }) => {
+      const options: TaskOptions = JSON.parse(json);
+      for (const [name = '', variable] of names.map((path) => path.split('.')))
+        Reflect.deleteProperty(variable ? (options.env ?? {}) : options, variable ?? name);
+      return [run, task, classifyRequest(options), JSON.stringify(options)];
+    });
+    write(() => database.runForRows(sql, rows));
+  }
+}
