@@ -2,11 +2,13 @@ import * as fc from 'fast-check';
 import { expect } from 'vitest';
 import { byNumber, gate, lines, numbers, test, until } from '../support/box.ts';
 
-const FAMILY = 'echo $DROVER_WORKER_PID > worker; setsid sleep 301 & (timeout 300 sleep 302; :)';
+const PROCESS_TREE = 'echo $DROVER_WORKER_PID > worker; setsid sleep 301 & (timeout 300 sleep 302; :)';
 const sleepers = (box) => box.processes().filter(({ command }) => /^sleep 30[12]/.test(command));
 
-test("kill -9 of a worker ends its tasks' families, and costs no retry", async ({ box }) => {
-  const run = box.start(`drover run 'if [ $DROVER_ATTEMPT = 1 ]; then ${FAMILY}; else ${gate()}; fi; echo {}' ::: a`);
+test("kill -9 of a worker ends its tasks' process trees, and costs no retry", async ({ box }) => {
+  const run = box.start(
+    `drover run 'if [ $DROVER_ATTEMPT = 1 ]; then ${PROCESS_TREE}; else ${gate()}; fi; echo {}' ::: a`,
+  );
   await until(() => sleepers(box).length === 2);
   process.kill(Number(box.read('worker')), 'SIGKILL');
   await until(() => sleepers(box).length === 0);
@@ -21,7 +23,7 @@ test("kill -9 of a worker ends its tasks' families, and costs no retry", async (
 });
 
 test('kill -9 of both coordinator and worker leaves nothing either', async ({ box }) => {
-  const run = box.start(`exec drover run '${FAMILY} # {}' ::: a`);
+  const run = box.start(`exec drover run '${PROCESS_TREE} # {}' ::: a`);
   await until(() => sleepers(box).length === 2);
   process.kill(run.pid, 'SIGSTOP');
   process.kill(Number(box.read('worker')), 'SIGKILL');

@@ -6,7 +6,7 @@ import { SEED } from '../support/seed.ts';
 
 const COUNT = Number(process.env.DROVER_TEST_COMMANDS ?? 150);
 
-/** These need nothing but programs and a few builtins, so the resident shells run them. */
+/** These need nothing but programs and a few builtins, so the warm shells run them. */
 const SIMPLE = [
   'true',
   'false',

@@ -89,7 +89,7 @@ test('a retry follows its delay, and only the last attempt is printed', async ({
   expect(Date.parse(second.startedAt) - Date.parse(first.startedAt)).toBeGreaterThanOrEqual(250);
 });
 
-test('a timeout kills the whole family, even if it ignores TERM or traps it and exits 0', async ({ box }) => {
+test('a timeout kills the whole process tree, even if it ignores TERM or traps it and exits 0', async ({ box }) => {
   box.write('tasks', "trap '' TERM; setsid sleep 300 & timeout 300 sleep 300\ntrap 'exit 0' TERM; sleep 300 & wait\n");
   expect((await box.sh('drover run --timeout 500ms < tasks')).status).toBe(1);
   expect(await box.records()).toMatchObject([1, 2].map(() => ({ state: 'failed', error: 'timed out after 500ms' })));

@@ -100,7 +100,7 @@ test.for([
 
 test.for([
   ['keeps forking', 'sleep 600', (run) => run.kill('SIGKILL')],
-  ['outlives the resident shell', 'kill -9 $PPID', (run) => run.ended],
+  ['outlives the warm shell', 'kill -9 $PPID', (run) => run.ended],
 ])('a daemon inside that %s is ended', async ([, then, end], { box }) => {
   const name = await existing(box);
   box.write(

@@ -12,7 +12,7 @@ vi.mock('node:fs', { spy: true });
 test.afterEach(() => vi.restoreAllMocks());
 
 const ROUNDS = 20;
-const familyOf = (box) => ({ leaders: [], envMarks: [`TEST_BOX=${box.folder}`] });
+const boxTree = (box) => ({ leaders: [], envMarks: [`TEST_BOX=${box.folder}`] });
 
 /** Resolves when the script has printed something. */
 async function start(box, script) {
@@ -28,7 +28,7 @@ test.for(['SIGTERM', 'SIGKILL'])(
   async (name, { box }) => {
     for (let round = 0; round < ROUNDS; round++) {
       const { ended } = await start(box, '[ $1 != 3 ] || echo; [ $1 = 30000 ] || exec sh script $(($1 + 1))');
-      await signalTree(familyOf(box), name);
+      await signalTree(boxTree(box), name);
       expect(await ended).toBe(name);
     }
   },
@@ -54,7 +54,7 @@ test('a daemon is found whose parent ends between being listed and being read', 
     daemon = detach();
     return names;
   });
-  await signalTree(familyOf(box), 'SIGTERM');
+  await signalTree(boxTree(box), 'SIGTERM');
   expect(kill).toHaveBeenCalledWith(daemon, 'SIGTERM');
 });
 
@@ -66,7 +66,7 @@ test('a daemon is found whose fork gets past the freezing', async ({ box }) => {
     if (name === 'SIGKILL') daemon ??= detach();
     return name === 'SIGSTOP' || real(pid, name);
   });
-  killTrees(familyOf(box));
+  killTrees(boxTree(box));
   expect(kill).toHaveBeenCalledWith(daemon, 'SIGKILL');
 });
 
@@ -77,7 +77,7 @@ print(flush=True)
 ctypes.CDLL(None).pthread_exit(None)`;
   const { pid, ended } = await start(box, `exec python3 -c '${program}'`);
   await until(() => readStartTime(pid) === undefined);
-  killTrees(familyOf(box));
+  killTrees(boxTree(box));
   expect(await ended).toBe('SIGKILL');
 });
 

@@ -17,28 +17,28 @@ import { startRedis } from '../support/pools.ts';
 const KEY = Buffer.alloc(32, 1);
 
 const CARRIERS = {
-  tcp: (_box, admit) => listen({ bind: '127.0.0.1' }, admit),
-  async here(_box, admit) {
-    const { path, close } = await listenLocally(admit);
+  tcp: (_box, accept) => listen({ bind: '127.0.0.1' }, accept),
+  async here(_box, accept) {
+    const { path, close } = await listenLocally(accept);
     return { here: { host: hostname(), path }, close };
   },
-  async redis(box, admit) {
+  async redis(box, accept) {
     const redis = { url: (await startRedis(box)).url, login: btoa('[]'), prefix: 'drover:test' };
-    return { redis, close: (await listenOnRedis({ access: redis, patienceMs: 60_000 }, admit)).close };
+    return { redis, close: (await listenOnRedis({ access: redis, patienceMs: 60_000 }, accept)).close };
   },
 };
 
 describe.for(Object.keys(CARRIERS))('%s', (kind) => {
   async function open(box, accept) {
-    const gate = new TlsAcceptor({
+    const acceptor = new TlsAcceptor({
       findKey: (name) => (name === 'pilot' ? KEY : undefined),
       onAuthenticated: (_name, socket) => accept(socket.on('error', () => {})),
     });
-    const { close, ...ways } = await CARRIERS[kind](box, (stream) => gate.accept(stream));
+    const { close, ...routes } = await CARRIERS[kind](box, (stream) => acceptor.accept(stream));
     onTestFinished(close);
     return async (more) => {
       const socket = await dial(
-        { addresses: [], orphanMs: 60_000, ...ways, name: 'pilot', key: KEY.toString('hex'), ...more },
+        { addresses: [], orphanMs: 60_000, ...routes, name: 'pilot', key: KEY.toString('hex'), ...more },
         60_000,
       );
       onTestFinished(() => socket.destroy());
@@ -108,12 +108,12 @@ test('a channel gives the same bytes whichever packets are lost or repeated', ()
         carry(() => near),
       );
       const sent = randomBytes(1_500_000);
-      const heard = buffer(far);
+      const received = buffer(far);
       near.write(sent.subarray(0, 9));
       near.write(sent.subarray(9));
       let length = 0;
       far.on('data', (piece) => (length += piece.length) >= sent.length && near.destroy());
-      expect((await heard).equals(sent)).toBe(true);
+      expect((await received).equals(sent)).toBe(true);
     }),
     { numRuns: 12 },
   ));

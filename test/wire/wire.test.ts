@@ -11,12 +11,12 @@ const KEY = Buffer.alloc(32, 1);
 
 async function coordinator(options = {}) {
   const accepted = [];
-  const gate = new TlsAcceptor({
+  const acceptor = new TlsAcceptor({
     findKey: (name) => (name === 'pilot' ? KEY : undefined),
     onAuthenticated: (name, socket) => accepted.push(name) && socket.on('error', () => {}).pipe(socket),
     ...options,
   });
-  const listener = await listen({ bind: '127.0.0.1', ...options }, (socket) => gate.accept(socket));
+  const listener = await listen({ bind: '127.0.0.1', ...options }, (socket) => acceptor.accept(socket));
   onTestFinished(() => listener.close());
   const call = async (more) => {
     const socket = await dial({ ...listener, name: 'pilot', key: KEY.toString('hex'), ...more }, 60_000);
