@@ -19,27 +19,32 @@ export interface WhereOption {
   apply(where: WhereOptions, text: string, folder: string): void;
 }
 
-type Field = keyof WhereOptions;
 type ListField = 'on' | 'fallback' | 'submitArgs' | 'sshArgs' | 'hosts' | 'advertise';
 
-function single<Name extends Field>(
-  key: string,
-  field: Name,
-  read: (text: string, folder: string) => WhereOptions[Name],
-  flag?: string,
+/** `name` is a flag, whose camel case is then the key, or else the key of an option that only a site's table has. */
+function parseName(name: string): Pick<WhereOption, 'key' | 'flag'> {
+  const long = /--([\w-]+)/.exec(name)?.[1];
+  if (long === undefined) return { key: name, flag: undefined };
+  return { key: long.replace(/-(\w)/g, (_, letter: string) => letter.toUpperCase()), flag: name };
+}
+
+function single<Key extends keyof WhereOptions>(
+  name: string,
+  field: Key,
+  read: (text: string, folder: string) => WhereOptions[Key],
   help = '',
 ): WhereOption {
   const apply: WhereOption['apply'] = (where, text, folder) => {
     where[field] = read(text, folder);
   };
-  return { key, flag, help, repeats: false, apply };
+  return { ...parseName(name), help, repeats: false, apply };
 }
 
-function list(key: string, field: ListField, read: (text: string) => string[], flag?: string, help = ''): WhereOption {
+function list(name: string, field: ListField, read: (text: string) => string[], help = ''): WhereOption {
   const apply: WhereOption['apply'] = (where, text) => {
     where[field] = [...(where[field] ?? []), ...read(text)];
   };
-  return { key, flag, help: `${help} (repeatable)`, repeats: true, apply };
+  return { ...parseName(name), help: `${help} (repeatable)`, repeats: true, apply };
 }
 
 const asItIs = (text: string): string => text;
@@ -56,14 +61,8 @@ function parseHost(typed: string): string {
 }
 
 function parseHosts(text: string): string[] {
-  return [
-    ...new Set(
-      text
-        .split(',')
-        .filter((part, index) => index === 0 || part.trim())
-        .map(parseHost),
-    ),
-  ];
+  const parts = text.split(',').filter((part, index) => index === 0 || part.trim());
+  return [...new Set(parts.map(parseHost))];
 }
 
 /** `local,slurm` is two sites, but all that follows `ssh:` is hosts. */
@@ -97,114 +96,79 @@ function applyConnect(where: WhereOptions, text: string): void {
 
 const resolveProgram = (text: string, folder: string): string =>
   text.includes('/') ? resolve(folder, expandHome(text)) : text;
+const parseBoolean = (text: string): boolean => oneOf('true', 'false')(text) === 'true';
 const count = wholeNumber(1, 100_000);
 const siteUsages = SITE_TYPE_NAMES.map((type) => (type === DEFAULT_SITE ? `${type} (default)` : formatUsage(type)));
 
 export const WHERE_OPTIONS: WhereOption[] = [
-  list('on', 'on', parseSiteNames, '--on <SITE>', `${siteUsages.join(', ')}, or a site in drover.toml`),
+  list('--on <SITE>', 'on', parseSiteNames, `${siteUsages.join(', ')}, or a site in drover.toml`),
   single(
-    'workers',
+    '--workers <N>',
     'workers',
     wholeNumber(0, 100_000),
-    '--workers <N>',
     'most pilots per site (default 1 local, 1 a host on SSH, 4 batch)',
   ),
+  {
+    ...single(
+      '-j, --jobs <N>',
+      'slots',
+      slotRule,
+      'tasks at once per worker: 4, 200%, -1 (default: all CPUs; 1 on a batch site)',
+    ),
+    key: 'slots',
+  },
   single(
-    'slots',
-    'slots',
-    slotRule,
-    '-j, --jobs <N>',
-    'tasks at once per worker: 4, 200%, -1 (default: all CPUs; 1 on a batch site)',
-  ),
-  single(
-    'walltime',
+    '--walltime <DURATION>',
     'walltimeMs',
     positiveDuration,
-    '--walltime <DURATION>',
     "each pilot's time limit (default 1h; a bare number is seconds)",
   ),
-  single('grace', 'graceMs', positiveDuration, '--grace <DURATION>', 'ask tasks to stop this long before the walltime'),
-  single('queue', 'queue', oneLine, '--queue <NAME>', 'queue or partition; on HTCondor, the schedd'),
-  single('account', 'account', oneLine, '--account <NAME>', 'account to charge'),
+  single('--grace <DURATION>', 'graceMs', positiveDuration, 'ask tasks to stop this long before the walltime'),
+  single('--queue <NAME>', 'queue', oneLine, 'queue or partition; on HTCondor, the schedd'),
+  single('--account <NAME>', 'account', oneLine, 'account to charge'),
   list(
-    'submitArg',
+    '--submit-arg <ARG>',
     'submitArgs',
     argument,
-    '--submit-arg <ARG>',
     'one more argument for sbatch, qsub, bsub, condor_submit or docker run',
   ),
   single(
-    'submitFile',
+    '--submit-file <FILE>',
     'submitBase',
     readSubmitFile,
-    '--submit-file <FILE>',
     'your own job script or submit description, as the base',
   ),
+  single('--submit-host <HOST>', 'submitHost', parseHost, "run the batch system's commands there, over SSH"),
+  single('--setup <SHELL_TEXT>', 'setup', asItIs, 'runs once per pilot; its variables reach tasks'),
+  single('--nodes <N>', 'nodes', count, 'nodes per pilot, with a worker on each'),
+  single('--launcher <COMMAND>', 'launcher', asItIs, 'what starts a program on every node, or on the node {host}'),
+  single('--node <PATH>', 'node', resolveProgram, 'the Node that workers use'),
+  single('--send-node', 'sendNode', parseBoolean, 'send Node along with each pilot'),
+  list('--ssh-arg <ARG>', 'sshArgs', argument, 'one more argument for ssh'),
+  list('--fallback <SITE>', 'fallback', parseSiteNames, 'use this site when pilots stay queued or the site fails'),
   single(
-    'submitHost',
-    'submitHost',
-    parseHost,
-    '--submit-host <HOST>',
-    "run the batch system's commands there, over SSH",
-  ),
-  single('setup', 'setup', asItIs, '--setup <SHELL_TEXT>', 'runs once per pilot; its variables reach tasks'),
-  single('nodes', 'nodes', count, '--nodes <N>', 'nodes per pilot, with a worker on each'),
-  single(
-    'launcher',
-    'launcher',
-    asItIs,
-    '--launcher <COMMAND>',
-    'what starts a program on every node, or on the node {host}',
-  ),
-  single('node', 'node', resolveProgram, '--node <PATH>', 'the Node that workers use'),
-  single(
-    'sendNode',
-    'sendNode',
-    (text) => oneOf('true', 'false')(text) === 'true',
-    '--send-node',
-    'send Node along with each pilot',
-  ),
-  list('sshArg', 'sshArgs', argument, '--ssh-arg <ARG>', 'one more argument for ssh'),
-  list(
-    'fallback',
-    'fallback',
-    parseSiteNames,
-    '--fallback <SITE>',
-    'use this site when pilots stay queued or the site fails',
-  ),
-  single(
-    'fallbackAfter',
+    '--fallback-after <DURATION>',
     'fallbackAfterMs',
     parseDuration,
-    '--fallback-after <DURATION>',
     'how long pilots may stay queued (default 2m)',
   ),
+  single('--tasks-per-worker <N>', 'tasksPerWorker', wholeNumber(1), 'replace a worker after this many tasks'),
   single(
-    'tasksPerWorker',
-    'tasksPerWorker',
-    wholeNumber(1),
-    '--tasks-per-worker <N>',
-    'replace a worker after this many tasks',
-  ),
-  single(
-    'idleTimeout',
+    '--idle-timeout <DURATION>',
     'idleTimeoutMs',
     positiveDuration,
-    '--idle-timeout <DURATION>',
     'release a pilot that is idle this long (default 30s)',
   ),
   single(
-    'orphanTimeout',
+    '--orphan-timeout <DURATION>',
     'orphanTimeoutMs',
     positiveDuration,
-    '--orphan-timeout <DURATION>',
     'how long a worker waits for a lost coordinator (default 10m)',
   ),
   single(
-    'heartbeatTimeout',
+    '--heartbeat-timeout <DURATION>',
     'heartbeatTimeoutMs',
     positiveDuration,
-    '--heartbeat-timeout <DURATION>',
     'give up a worker that is silent this long (default 1m)',
   ),
   {
@@ -214,21 +178,19 @@ export const WHERE_OPTIONS: WhereOption[] = [
     repeats: false,
     apply: applyConnect,
   },
-  single('bind', 'bind', asItIs, '--bind <ADDRESS>', 'listen for workers only here (also DROVER_BIND)'),
-  list('advertise', 'advertise', (text) => text.split(','), '--advertise <ADDRESS>', 'where workers should dial'),
-  single('port', 'ports', ports, '--port <N[-M]>', 'port, or range of ports, to listen on'),
+  single('--bind <ADDRESS>', 'bind', asItIs, 'listen for workers only here (also DROVER_BIND)'),
+  list('--advertise <ADDRESS>', 'advertise', (text) => text.split(','), 'where workers should dial'),
+  single('--port <N[-M]>', 'ports', ports, 'port, or range of ports, to listen on'),
   single(
-    'scriptBy',
+    '--script-by <HOW>',
     'scriptBy',
     oneOf('stdin', 'path'),
-    '--script-by <HOW>',
     'LSF: give bsub the script on stdin (default), or by its path',
   ),
   single(
-    'parallelEnvironment',
+    '--parallel-environment <NAME>',
     'parallelEnvironment',
     oneLine,
-    '--parallel-environment <NAME>',
     'Grid Engine: for pilots of several slots (default smp, or mpi with --nodes)',
   ),
   single('cpus', 'cpus', count),

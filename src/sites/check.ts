@@ -1,4 +1,4 @@
-/** The checks of a site that come before anything is submitted. */
+/** These checks of a site come before anything is submitted. */
 import { usageError } from '../model/errors.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { formatDuration } from '../model/units.ts';

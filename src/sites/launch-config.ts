@@ -1,4 +1,4 @@
-/** What a site needs to know in order to launch a pilot, and the names of the files that a pilot leaves. */
+/** A launch config tells a site how to launch a pilot, and where the pilot's files are. */
 import { join } from 'node:path';
 import { FAULT_PREFIX, type PilotFailure, type PilotRequest } from '../model/pilot.ts';
 import type { Container } from '../model/run.ts';

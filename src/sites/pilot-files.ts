@@ -29,23 +29,14 @@ export class PilotFiles {
   async locate(): Promise<LaunchConfig | string> {
     if (this.#onSubmitHost) return this.#onSubmitHost;
     const local = this.#local;
-    const result = await this.#submitHost.run(
-      { argv: ['sh', '-c', '[ -e "$0" ] || echo "$HOME"', local.pilotsFolder] },
-      TIMEOUT_MS,
-    );
+    const argv = ['sh', '-c', '[ -e "$0" ] || echo "$HOME"', local.pilotsFolder];
+    const result = await this.#submitHost.run({ argv }, TIMEOUT_MS);
     if (result.status !== 0) return describeResult(result);
     const home = result.stdout.trim();
     const pilotsFolder = join(home, '.cache/drover', local.token);
     const moved = (file: string): string => join(pilotsFolder, basename(file));
-    this.#onSubmitHost = home
-      ? {
-          ...local,
-          pilotsFolder,
-          worker: moved(local.worker),
-          node: local.node && moved(local.node),
-          usesRemoteCopy: true,
-        }
-      : local;
+    const copies = { pilotsFolder, worker: moved(local.worker), node: local.node && moved(local.node) };
+    this.#onSubmitHost = home ? { ...local, ...copies, usesRemoteCopy: true } : local;
     return this.#onSubmitHost;
   }
 

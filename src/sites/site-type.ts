@@ -1,4 +1,4 @@
-/** What a type of site declares and implements. The rest of Drover sees its capabilities, and never tests its name. */
+/** A type of site implements these interfaces. The rest of Drover sees its capabilities, and never tests its name. */
 import type { Duplex } from 'node:stream';
 import type { CancelFailure, PilotListing, PilotRef, PilotRequest, PilotStatus, SubmitResult } from '../model/pilot.ts';
 import type { SiteCapabilities, SiteOptions, SiteSpec } from '../model/site.ts';

@@ -175,11 +175,9 @@ function serverOptions(server: string): string[] {
 function parseSubmission(result: CommandResult, request: JobRequest): SubmitResult {
   const detail = describeResult(result);
   const cluster = lastMatch(result.stdout, /(?:^\s*|submitted to cluster )(\d+)\.(?:0 - \d+\.\d+)?\s*$/gm);
-  if (result.status === 0) {
-    if (cluster === undefined) return { kind: 'unclear', detail };
-    return accepted(request, (index) => withServer(`${cluster}.${(index ?? 1) - 1}`, findServer(request.spec)));
-  }
-  return classifyRefusal(detail, REFUSALS);
+  if (result.status !== 0) return classifyRefusal(detail, REFUSALS);
+  if (cluster === undefined) return { kind: 'unclear', detail };
+  return accepted(request, (index) => withServer(`${cluster}.${(index ?? 1) - 1}`, findServer(request.spec)));
 }
 
 function parseState({ JobStatus, HoldReason, HoldReasonCode }: v.InferOutput<typeof ClassAd>): JobState {

@@ -113,11 +113,9 @@ const arrayElement = (job: string, index: number | null): string =>
 
 function parseSubmission(result: CommandResult, request: JobRequest): SubmitResult {
   const detail = describeResult(result);
-  if (result.status === 0) {
-    const job = lastMatch(result.stdout, request.arraySize === null ? JOB_ID : ARRAY_ID);
-    return job === undefined ? { kind: 'unclear', detail } : accepted(request, (index) => arrayElement(job, index));
-  }
-  return classifyRefusal(detail, REFUSALS);
+  if (result.status !== 0) return classifyRefusal(detail, REFUSALS);
+  const job = lastMatch(result.stdout, request.arraySize === null ? JOB_ID : ARRAY_ID);
+  return job === undefined ? { kind: 'unclear', detail } : accepted(request, (index) => arrayElement(job, index));
 }
 
 function findByName(name: string, asked: JobRef<string | null>[], firstElement: string): Command<ListedJob[] | null> {

@@ -101,14 +101,9 @@ function listCommands({ programs, attachProgram }: Dialect, { link }: SiteSpec):
 
 async function checkCommands(type: BatchSystem, spec: SiteSpec, folder: string): Promise<void> {
   const { name, submitHost } = spec;
-  if (submitHost !== undefined) requireSsh(spec);
   const dialect = DIALECTS[type];
   const host = new SubmitHost(spec, dialect, folder);
-  const programs = listCommands(dialect, spec);
-  const [missing] =
-    submitHost === undefined
-      ? programs.filter((program) => !isInstalled(program))
-      : await findMissingPrograms(host, spec, programs);
+  const [missing] = await findMissingPrograms(host, spec, listCommands(dialect, spec));
   if (missing !== undefined) {
     throw usageError(
       `${name} needs ${missing}, which is not on the PATH${submitHost ? ` on ${submitHost}` : ''}`,
@@ -125,11 +120,10 @@ async function checkCommands(type: BatchSystem, spec: SiteSpec, folder: string):
 }
 
 /** A submit host that does not answer is no error if the site has a fallback, which is there for that case. */
-async function findMissingPrograms(
-  host: SubmitHost,
-  { submitHost, fallback }: SiteSpec,
-  programs: string[],
-): Promise<string[]> {
+async function findMissingPrograms(host: SubmitHost, spec: SiteSpec, programs: string[]): Promise<string[]> {
+  const { submitHost, fallback } = spec;
+  if (submitHost === undefined) return programs.filter((program) => !isInstalled(program));
+  requireSsh(spec);
   const script = 'for program; do command -v "$program" >/dev/null || echo "$program"; done';
   const result = await host.run({ argv: ['sh', '-c', script, 'sh', ...programs] }, TIMEOUT_MS);
   if (result.status === 0 || fallback !== null) return result.stdout.split('\n').filter(Boolean);
