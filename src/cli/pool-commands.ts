@@ -168,5 +168,14 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
       if (records.length === 0 || records.some(({ error }) => error !== null)) exit(1);
     });
 
-  return [serveCommand(invocation), stop, access, worker, workers, drain, broadcast];
+  const rpc = new Command('rpc')
+    .description('serve the client protocol, JSON-RPC 2.0, on stdin and stdout')
+    .action(async () => {
+      cli.catchSignals();
+      const { serveStdio } = await import('../rpc/stdio-server.ts');
+      await serveStdio((text) => terminal.print(text), cli.context.signal);
+      if (cli.stoppedBy) exit(statusOfSignal(cli.stoppedBy));
+    });
+
+  return [serveCommand(invocation), stop, access, worker, workers, drain, broadcast, rpc];
 }

@@ -1,9 +1,11 @@
 /** A pool at the far end of a link. */
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Access } from '../model/access.ts';
 import { NO_BYTES } from '../model/attempt.ts';
 import type { Notify } from '../model/context.ts';
 import { DroverError } from '../model/errors.ts';
+import type { RunnerExitNotice } from '../model/runner.ts';
 import { keepAlive } from '../model/timers.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { PoolMethods } from '../server/client-connection.ts';
@@ -75,7 +77,7 @@ export class RemotePool implements PoolHandle {
   }
 
   /** Closes this client's runs, and then lets their runners exit. A pool that has gone has none left to end. */
-  async releaseRunners(): Promise<string[]> {
+  async releaseRunners(): Promise<RunnerExitNotice[]> {
     await Promise.allSettled([...this.#runs].map((run) => run.close()));
     const caller = await this.#present();
     try {

@@ -1,4 +1,5 @@
 /** A run on a pool at the far end of a link. */
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { TaskStream } from '../coordinator/queue-feeder.ts';
 import { DroverError, errorMessage, formatError } from '../model/errors.ts';
@@ -6,7 +7,7 @@ import type { Ending } from '../model/run.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
 import type { PoolMethods } from '../server/client-connection.ts';
-import type { Page, PageMode, Progress, RunHandle, Submitter } from '../server/handles.ts';
+import type { PageMode, Pages, Progress, RunHandle, Submitter } from '../server/handles.ts';
 import { PageAssembler } from '../server/page-transfer.ts';
 import { RECOVERY, type RunDefinition } from '../server/run-definition.ts';
 import { nowMs } from '../system/clock.ts';
@@ -78,7 +79,7 @@ export class RemoteRun implements RunHandle {
     }
   }
 
-  async *pages(mode: PageMode): AsyncGenerator<Page, Ending | undefined> {
+  async *pages(mode: PageMode): Pages {
     const assembler = new PageAssembler();
     // A run that is followed anew, after its pool has come back, gives all its outcomes again.
     const delivered = this.definition.client === 'command' ? new TaskSet() : undefined;

@@ -1,10 +1,12 @@
 /** Resolves a request that goes on with a stored run, without its input. */
+
 import { prepareFunction } from '../code/function-source.ts';
 import { parseCommand, parsePlain } from '../inputs/placeholders.ts';
 import { findColumnVariables } from '../inputs/task-options.ts';
 import { usageError } from '../model/errors.ts';
 import { spell } from '../model/option-names.ts';
 import type { OnChange } from '../model/prerequisites.ts';
+import { ORDERING_OPTIONS } from '../model/resources.ts';
 import { countOpen } from '../model/run.ts';
 import { chooseOnChange, type RunOptions } from '../options/parse.ts';
 import { type ParsedRequest, type ResumeRequest, readPassedOn } from '../options/request.ts';
@@ -100,11 +102,13 @@ function usualOnChange({ failed, redo }: ResumeRequest): OnChange {
   return redo ? 'leave' : 'refuse';
 }
 
-/** A run's priority ranks it among other runs, so it leaves the tasks' own priorities alone. */
+/**
+ * An option that is given on resuming replaces each task's own value. A run's priority only ranks it among other runs,
+ * and a task file's line keeps all but its resources.
+ */
 function listReplacedOptions({ priority: _priority, env = {}, ...options }: RunOptions, { spec }: StoredRun): string[] {
-  const variables = Object.keys(env).filter((key) => key in spec.env && spec.env[key] !== env[key]);
-  return [
-    ...Object.keys(options).flatMap((key) => RUN_OPTION_ENTRIES.get(key)?.perTask ?? []),
-    ...variables.map((key) => `env.${key}`),
-  ];
+  const fields = Object.keys(options).flatMap((key) => RUN_OPTION_ENTRIES.get(key)?.perTask ?? []);
+  if (spec.shape.tasks) return fields.filter((field) => ORDERING_OPTIONS.includes(field));
+  const variables = findColumnVariables(spec.env, spec.shape).filter(([key, text]) => key in env && env[key] !== text);
+  return [...fields, ...variables.map(([key]) => `env.${key}`)];
 }

@@ -3,7 +3,6 @@ import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import type { Notify } from '../model/context.ts';
 import { DroverError } from '../model/errors.ts';
-import { isFailedExit } from '../model/runner.ts';
 import { useConfig } from '../options/config.ts';
 import { type GivenOptions, parseSiteOptions } from '../options/parse.ts';
 import type { PoolHandle } from '../server/handles.ts';
@@ -70,9 +69,9 @@ export async function connectScriptPool(name: string, config: string | undefined
     handle,
     async close() {
       const exits = await handle.releaseRunners();
-      for (const message of exits) notify(message);
+      for (const { message } of exits) notify(message);
       await handle.close();
-      checkExit(exits.find(isFailedExit));
+      checkExit(exits.find(({ hasFailed }) => hasFailed)?.message);
     },
   };
 }

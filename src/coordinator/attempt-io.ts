@@ -126,7 +126,8 @@ export class AttemptIo {
     const attempt = this.#options.state.attempts.get(attemptId);
     const run = attempt?.worker.id === worker ? this.#options.runs.get(attempt.task.run.id) : undefined;
     if (!attempt || !run) return undefined;
-    return { run, attemptId: attemptId + run.attemptIdOffset, task: attempt.task.task, input: attempt.task.input };
+    const { task, input, taskOptions } = attempt.task;
+    return { run, attemptId: attemptId + run.attemptIdOffset, task, input, after: taskOptions?.after };
   }
 
   async #storeOutput(chunks: EventBatch['outputChunks']): Promise<void> {

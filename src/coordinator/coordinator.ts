@@ -2,6 +2,7 @@
  * The coordinator is the loop that joins scheduler, store, links and sites. Each turn takes all that has arrived, steps
  * the scheduler, commits in one transaction for each store, and only then tells anyone.
  */
+
 import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { CLIENT_IDENTITY } from '../model/access.ts';
@@ -9,6 +10,7 @@ import type { EndedAttempt, Outcome } from '../model/attempt.ts';
 import { DroverError, formatError } from '../model/errors.ts';
 import { MANUAL_SITE } from '../model/pilot.ts';
 import type { Activity, Ending, RunId } from '../model/run.ts';
+import type { RunnerExitNotice } from '../model/runner.ts';
 import { resolveTimeouts, type SiteSpec, type WhereOptions } from '../model/site.ts';
 import type { Effects, Event, Turn } from '../scheduler/events.ts';
 import { createTurn } from '../scheduler/events.ts';
@@ -70,8 +72,8 @@ export class Coordinator {
   readonly #runs = new Map<RunId, LiveRun>();
   readonly #works = new Map<RunId, Work>();
   readonly #standing: boolean;
-  /** Each `releaseRunners` under way has a set here, which collects the messages about runners' exits. */
-  readonly #exitMessageCollectors = new Set<Set<string>>();
+  /** Each `releaseRunners` under way has a map here, which collects the notices of runners' exits by their text. */
+  readonly #exitCollectors = new Set<Map<string, RunnerExitNotice>>();
   #lastRun = 0;
 
   constructor({ store, where, sites = buildSiteSpecs(where), folder, notify, standing = false }: CoordinatorOptions) {
@@ -114,7 +116,7 @@ export class Coordinator {
       onRunnerEnded: ({ message, hasFailed, runs }) => {
         if (hasFailed) this.runnerExits.noteFailure(message, runs);
         notify(message);
-        for (const messages of this.#exitMessageCollectors) messages.add(message);
+        for (const notices of this.#exitCollectors) notices.set(message, { message, hasFailed });
       },
     });
     this.listeners = new Listeners({
@@ -204,12 +206,12 @@ export class Coordinator {
    * A standing pool's runners outlive its runs. This ends those that have served a run which is over, and that still
    * have a file to flush or an exit handler to run. It resolves to what the user should hear of their exits.
    */
-  async releaseRunners(): Promise<string[]> {
-    const messages = new Set<string>();
-    this.#exitMessageCollectors.add(messages);
+  async releaseRunners(): Promise<RunnerExitNotice[]> {
+    const notices = new Map<string, RunnerExitNotice>();
+    this.#exitCollectors.add(notices);
     await Promise.all([...this.#state.workers.keys()].map((worker) => this.#requests.release(worker)));
-    this.#exitMessageCollectors.delete(messages);
-    return [...messages];
+    this.#exitCollectors.delete(notices);
+    return [...notices.values()];
   }
 
   /** Has the work done once in each of these slots, and gives the outcomes in the same order. */

@@ -2,12 +2,14 @@
  * This is the coordinator's side of its workers' links. It greets workers, sends them orders and acknowledges their
  * reports.
  */
+
 import type { Duplex } from 'node:stream';
 import * as v from 'valibot';
 import { MANUAL_IDENTITY } from '../model/access.ts';
 import { NO_BYTES } from '../model/attempt.ts';
 import { DroverError, errorMessage } from '../model/errors.ts';
 import { MANUAL_SITE } from '../model/pilot.ts';
+import { encodeWorkerOptions } from '../model/resources.ts';
 import type { RunId } from '../model/run.ts';
 import type { WorkerOrder } from '../scheduler/events.ts';
 import type { Checkpoints } from '../store/write/checkpoints.ts';
@@ -115,6 +117,7 @@ export class WorkerLinks {
       slots: tasks.map(({ slot }) => slot ?? 0),
       inputs: tasks.map(({ input }) => input),
       resources: tasks.some(({ resources }) => resources) ? tasks.map(({ resources }) => resources) : [],
+      options: tasks.some(({ options }) => options) ? tasks.map(({ options }) => encodeWorkerOptions(options)) : [],
     });
   }
 

@@ -8,6 +8,8 @@ export function listFields(template: Template | undefined): Field[] {
   return template?.parts.flatMap((part) => (typeof part === 'string' ? [] : [part.field])) ?? [];
 }
 
+const formatSteps = (input: Input): string => JSON.stringify(buildSteps(parseTaskLine(input)));
+
 /** Tasks are matched by `--key` if there is one, and else by their whole input. */
 export function buildTaskIdentity(command: Template, key: Template | undefined, isCall: boolean): TaskIdentity {
   const { shape } = command;
@@ -20,7 +22,9 @@ export function buildTaskIdentity(command: Template, key: Template | undefined, 
   }
   const computeKey = (input: Input): string => render(key, { input, task: 0, slot: 0 });
   const formatUsedValues = (input: Input): string =>
-    JSON.stringify(fields.map((field) => fieldWords(field, shape, { input, task: 0, slot: 0 })));
+    shape.tasks
+      ? formatSteps(input)
+      : JSON.stringify(fields.map((field) => fieldWords(field, shape, { input, task: 0, slot: 0 })));
   const repeated = (input: Input): Error =>
     inputError(
       `two inputs have the key "${printable(computeKey(input))}"; the second is ${printable(input)}`,
@@ -29,6 +33,7 @@ export function buildTaskIdentity(command: Template, key: Template | undefined, 
   return {
     computeKey,
     explicitKey: {
+      coversVariables: shape.tasks,
       isUnique: () => true,
       repeated,
       differs: (before, now) => before !== now && formatUsedValues(before) !== formatUsedValues(now),
@@ -39,13 +44,13 @@ export function buildTaskIdentity(command: Template, key: Template | undefined, 
 /** A task without an id is matched by its whole line, and may repeat. */
 function identityByTaskId(shape: InputShape): TaskIdentity {
   const parseId = (input: Input): string | undefined => parseTaskLine(input).id?.toString();
-  const formatSteps = (input: Input): string => JSON.stringify(buildSteps(parseTaskLine(input)));
   return {
     computeKey(input) {
       const id = parseId(input);
       return id === undefined ? canonicalInput(input, shape, false) : `#${id}`;
     },
     explicitKey: {
+      coversVariables: true,
       isUnique: (input) => parseId(input) !== undefined,
       repeated: (input) =>
         inputError(`two tasks have the id ${quoteId(parseId(input) ?? '')}`, 'Give each its own, or none.'),

@@ -1,4 +1,5 @@
 /** One map of a script: its inputs, its run on the pool, and its outcomes. */
+
 import { submit } from '../client/submit.ts';
 import type { Notify } from '../model/context.ts';
 import { DroverError } from '../model/errors.ts';
@@ -7,7 +8,7 @@ import { SECOND_MS } from '../model/units.ts';
 import { decodeValue } from '../model/value.ts';
 import { writeOutput } from '../output/run-output.ts';
 import { readRecord } from '../results/records.ts';
-import type { Page, PoolHandle, RunHandle } from '../server/handles.ts';
+import type { Page, Pages, PoolHandle, RunHandle } from '../server/handles.ts';
 import type { TaskError } from './errors.ts';
 import { InputReader, type Inputs } from './input-reader.ts';
 import type { ScriptRequest } from './options.ts';
@@ -28,8 +29,6 @@ export interface MapOutcome {
   record?: TaskRecord;
   error?: () => TaskError;
 }
-
-type Pages = AsyncGenerator<Page, Ending | undefined>;
 
 export class Mapping {
   readonly reader: InputReader;

@@ -53,6 +53,8 @@ export interface TaskIdentity {
   computeKey(input: Input): string;
   /** Present if the user names the tasks, by `--key` or by ids. */
   explicitKey?: {
+    /** A task file's line has its own variables, so `differs` compares those too. */
+    coversVariables?: true;
     /** Whether no other input may have this one's key. */
     isUnique: (input: Input) => boolean;
     /** Builds the error for an input whose key has been used. */

@@ -1,6 +1,6 @@
 /** Each interface spells options in its own way, and a message uses the spelling that its reader types. */
 
-export type OptionStyle = 'flag' | 'camelCase' | 'snake_case';
+export type OptionStyle = 'flag' | 'camelCase';
 
 let style: OptionStyle = 'flag';
 
@@ -12,11 +12,11 @@ export function setOptionStyle(chosen: OptionStyle): void {
 function respell(text: string): string {
   if (style === 'flag') return text;
   return text.replace(/(?<![\w-])--([a-z][a-z-]*)/g, (_, name: string) =>
-    name.replace(/-(.)/g, (_dash, letter: string) => (style === 'camelCase' ? letter.toUpperCase() : `_${letter}`)),
+    name.replace(/-(.)/g, (_dash, letter: string) => letter.toUpperCase()),
   );
 }
 
-/** Spells the option that the libraries call `key`: `--retry-delay`, `retryDelay` or `retry_delay`. */
+/** Spells the option that the library calls `key`, as `--retry-delay` or as `retryDelay`. */
 export function optionName(key: string): string {
   return respell(`--${key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`);
 }

@@ -19,8 +19,22 @@ export interface TaskOptions extends ResourceRequest, Declarations {
   after?: string[];
   timeoutMs?: number;
   retries?: number;
+  /** These variables are set on top of the run's. A null value leaves the run's in force. */
   env?: Record<string, string | null>;
   affinity?: string;
+}
+
+/** A worker is told the options that it applies itself, and whether the task comes after any other. */
+export type WorkerTaskOptions = Omit<TaskOptions, keyof ResourceRequest | keyof Declarations | 'after'> & {
+  hasParents?: true;
+};
+
+/** Gives JSON text, which unlike MessagePack can hold bytes that are not UTF-8, or null if there is nothing to tell. */
+export function encodeWorkerOptions(options: TaskOptions | undefined): string | null {
+  if (!options) return null;
+  const own = Object.entries(options).filter(([key]) => ![...ORDERING_OPTIONS, 'in', 'out', 'retries'].includes(key));
+  if (options.after) own.push(['hasParents', true]);
+  return own.length > 0 ? JSON.stringify(Object.fromEntries(own)) : null;
 }
 
 /** With one of these, the rest of the input may change when a task should start, or what it is counted against. */

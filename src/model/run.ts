@@ -27,7 +27,6 @@ export interface RunPolicy {
   retries: number;
   retryDelayMs: number;
   halt: Halt | null;
-  shape?: Pick<InputShape, 'tasks'>;
   /** No later coordinator will go on with its attempts, as none does with a script's. */
   isNeverAdopted?: boolean;
   /** The only worker that may run its tasks. */

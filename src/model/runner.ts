@@ -7,10 +7,11 @@ export const REPLY_FD = 4;
 /** How long a runner has to exit once its requests have ended. After that it is killed. */
 export const RUNNER_EXIT_MS = 25 * SECOND_MS;
 
-/** The first line of the words about a runner ends with this if its exit has failed. */
-export const MAY_BE_INCOMPLETE = 'files that it had open may be incomplete';
-
-export const isFailedExit = (words: string): boolean => words.split('\n', 1).join().includes(MAY_BE_INCOMPLETE);
+/** What the user should hear of a runner's exit. If it has failed, files that the runner had open may be incomplete. */
+export interface RunnerExitNotice {
+  message: string;
+  hasFailed: boolean;
+}
 
 /** The global symbol under which a runner collects a bundle's `defineTask` calls. */
 export const DEFINITIONS = 'drover.definitions';

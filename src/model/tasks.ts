@@ -1,6 +1,5 @@
 /** A task that says for itself what to run: a line of a `--tasks` file, or a job of an experiment. */
 import { shellWord } from './quote.ts';
-import { parseDuration } from './units.ts';
 
 /** Shell text, or a program and its arguments. */
 export type TaskCommand = string | string[];
@@ -11,10 +10,7 @@ export interface TaskLine {
   id?: TaskId;
   command?: TaskCommand;
   steps?: (TaskCommand | { id?: TaskId; command: TaskCommand })[];
-  env?: Record<string, string | number | boolean>;
-  after?: TaskId | TaskId[] | null;
-  timeout?: string | number;
-  retries?: number;
+  env?: Record<string, string | number | boolean | null>;
 }
 
 export interface Step {
@@ -37,22 +33,15 @@ export function parseTaskLine(input: string): TaskLine {
   return JSON.parse(input);
 }
 
-/** The ids that a task comes after. */
-export function parseDependencyIds(input: string): string[] {
-  return [parseTaskLine(input).after ?? []].flat().map(String);
-}
-
 export function buildSteps({ command = '', steps = [command], env = {} }: TaskLine): Step[] {
-  const exports = Object.entries(env).map(([name, value]) => `export ${name}=${shellWord(String(value))}; `);
+  const exports = Object.entries(env).map(([name, value]) =>
+    value === null ? '' : `export ${name}=${shellWord(String(value))}; `,
+  );
   return steps.map((step) => {
     const { id = null, command: own } = typeof step === 'string' || Array.isArray(step) ? { command: step } : step;
     // With exec, the program is run even if the shell has a builtin of its name.
     return { id, text: exports.join('') + (typeof own === 'string' ? own : `exec ${own.map(shellWord).join(' ')}`) };
   });
-}
-
-export function parseTaskTimeout({ timeout }: TaskLine): number | undefined {
-  return timeout === undefined ? undefined : parseDuration(String(timeout));
 }
 
 export function formatTaskLabel({ id, command, steps }: TaskLine): string {

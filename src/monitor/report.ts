@@ -76,12 +76,13 @@ async function addTasks(report: ReportData, seen: Observation, rows: StoredResul
 }
 
 /** Secrets are looked for in the run's spec, its sites' options, this environment, the tasks and the report's own text. */
-function buildRedactor(report: ReportData, { store, run: { spec } }: Observation, rows: StoredResult[]): Redactor {
+function buildRedactor(report: ReportData, { store, run: { id, spec } }: Observation, rows: StoredResult[]): Redactor {
   checkRecognizable(store.folder, spec);
   const redactor = new Redactor(spec, process.env);
   redactor.addData(JSON.parse(readWhereJson(store)));
   for (const row of rows) {
-    const variables = Object.entries((spec.shape.tasks && parseTaskLine(row.input).env) || {});
+    const { env } = spec.shape.tasks ? parseTaskLine(row.input) : (readTask(store, id, row.task)?.taskOptions ?? {});
+    const variables = Object.entries(env ?? {}).filter(([, value]) => value !== null);
     const own = Object.fromEntries(variables.map(([name, value]) => [name, String(value)]));
     redactor.addVariables(own);
     redactor.addData(JSON.parse(jsonOfValue(row.input)));

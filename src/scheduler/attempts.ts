@@ -3,7 +3,6 @@
  * and the retries are spent. An event about an attempt that is unknown, or is another worker's, is dropped.
  */
 import { type AttemptId, type Outcome, succeeded } from '../model/attempt.ts';
-import { parseTaskLine } from '../model/tasks.ts';
 import { SECOND_MS } from '../model/units.ts';
 import {
   LOSSES_BEFORE_EXCLUSIVE,
@@ -130,10 +129,10 @@ function succeed(turn: Turn, attempt: Attempt, outcome: Outcome): void {
 
 function fail(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   const { task } = attempt;
-  const { retryDelayMs, shape, retries: usual } = task.run.policy;
+  const { retryDelayMs, retries: usual } = task.run.policy;
   // Each further size of memory is a retry, unless the retries are given.
   const sizes = (task.taskOptions?.memory ?? task.run.request.memory)?.length ?? 1;
-  const retries = (shape?.tasks && parseTaskLine(task.input).retries) ?? (usual || sizes - 1);
+  const retries = task.taskOptions?.retries ?? (usual || sizes - 1);
   if (task.failures >= retries) task.copiesLeft = 0;
   const final = task.failures >= retries && task.live.length === 0;
   noteDuration(turn, task, outcome, final || task.live.length > 0 ? 'settled' : 'retried');

@@ -1,4 +1,5 @@
 /** Events are all that goes into the scheduler, and effects are all that comes out. */
+
 import type { Assignment, AttemptId, Outcome } from '../model/attempt.ts';
 import { type Changes, noChanges } from '../model/change.ts';
 import type {
@@ -10,7 +11,7 @@ import type {
   SubmitResult,
   WorkerRegistration,
 } from '../model/pilot.ts';
-import type { AssignedResources } from '../model/resources.ts';
+import type { AssignedResources, TaskOptions } from '../model/resources.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
 import type { State } from './state.ts';
@@ -83,6 +84,7 @@ export type WorkerOrder =
         input: string;
         slot: number | null;
         resources: AssignedResources | null;
+        options: TaskOptions | undefined;
       }[];
     }
   | { kind: 'recall'; count: number }

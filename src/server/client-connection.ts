@@ -30,7 +30,7 @@ export interface RunHost {
 
 interface OpenRun {
   run: PoolRun;
-  poller: PagePoller;
+  poller?: PagePoller;
   /** The rest of the output of the last page. */
   parts?: Iterator<OutputPart, undefined>;
 }
@@ -98,7 +98,8 @@ class ClientConnection {
       ),
       'run.page': method(v.object({ ...RUN, mode: v.picklist(['updates', 'values', 'consume']) }), async (params) => {
         const open = this.#find(params.run);
-        const { page, end } = await open.poller.next(params.mode);
+        open.poller ??= new PagePoller(open.run.pages(params.mode));
+        const { page, end } = await open.poller.next();
         open.parts = splitOutput(page);
         return { items: stripOutput(page), end, progress: open.run.progress, ...takePart(open) };
       }),
@@ -131,7 +132,7 @@ class ClientConnection {
     });
     if (!input) this.#channels.delete(id);
     if (this.#isClosed) host.release(run);
-    this.runs.set(id, { run, poller: new PagePoller(run) });
+    this.runs.set(id, { run });
     return { name: run.name, firstPosition: run.firstPosition, progress: run.progress };
   }
 

@@ -33,6 +33,7 @@ export interface Progress extends Totals {
 }
 
 export type Page = (TaskUpdate | ReturnValue)[];
+export type Pages = AsyncGenerator<Page, Ending | undefined>;
 
 /**
  * With `values`, a call that succeeded and printed nothing may come as just its value. With `consume`, asking for the
@@ -47,7 +48,7 @@ export interface RunHandle {
   readonly firstPosition: number;
   readonly progress: Progress;
   /** Yields each task's outcome exactly once, and returns how the run ended. It rejects if a store has failed. */
-  pages(mode: PageMode): AsyncGenerator<Page, Ending | undefined>;
+  pages(mode: PageMode): Pages;
   /** Kills the running tasks, at no cost to their retries. */
   stop(ending: Ending): void;
   /** Waits until a named run has ended and its name is free, and gives its status. */

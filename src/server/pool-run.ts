@@ -1,4 +1,5 @@
 /** A run on a pool in this process. A named run has a store of its own, and any other is kept in the pool's for a while. */
+
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import type { Coordinator } from '../coordinator/coordinator.ts';
 import type { LiveRun, LiveRunOptions } from '../coordinator/live-run.ts';
@@ -17,7 +18,7 @@ import { findRun, nameBeforeRestart } from '../store/read/runs.ts';
 import { hasTaskIds } from '../store/read/tasks.ts';
 import type { Store } from '../store/store.ts';
 import { buildWork, parseDeclarations } from './execution-spec.ts';
-import type { Page, PageMode, Progress, RunHandle, Submitter } from './handles.ts';
+import type { Page, PageMode, Pages, Progress, RunHandle, Submitter } from './handles.ts';
 import { Merger } from './merge/merger.ts';
 import type { RunDefinition } from './run-definition.ts';
 
@@ -113,7 +114,7 @@ export class PoolRun implements RunHandle {
     await this.#merger?.ended;
   }
 
-  async *pages(mode: PageMode): AsyncGenerator<Page, Ending | undefined> {
+  async *pages(mode: PageMode): Pages {
     const { live } = this;
     const { store, poolStore, writer } = this.#options;
     const results = this.#results;

@@ -216,7 +216,7 @@ export class PoolServer implements PoolHandle {
   /** A script's runners stay for its next map, until it closes its pool. */
   async #releaseRunners({ definition: { client, spec }, live }: PoolRun): Promise<void> {
     if (client === 'script' || !spec.function) return;
-    for (const message of await this.coordinator.releaseRunners()) live.options.notify(message);
+    for (const { message } of await this.coordinator.releaseRunners()) live.options.notify(message);
   }
 
   #checkWorker(id: string): void {

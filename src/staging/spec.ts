@@ -1,10 +1,12 @@
 /** This module turns `--file`, `--return` and `--return-to` into what a run stores and what its workers get. */
+
 import { statSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { parsePath } from '../inputs/placeholders.ts';
 import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
 import type { InputShape } from '../model/input.ts';
+import { spell } from '../model/option-names.ts';
 import type { ExecutionSpec, RunSpec } from '../model/run.ts';
 import { hasPlaceholder, type StagingSpec } from '../model/staging.ts';
 import { expandHome } from '../options/values.ts';
@@ -29,15 +31,15 @@ export async function prepareStaging(
     request.returnTo && expandHome(request.returnTo),
   ];
   if (returnTo && statSync(resolve(folder, returnTo), { throwIfNoEntry: false })?.isFile()) {
-    throw usageError(`--return-to ${printable(returnTo, 200)} is a file, and not a folder`);
+    throw usageError(spell`--return-to ${printable(returnTo, 200)} is a file, and not a folder`);
   }
   if (returnTo !== undefined && returnTo !== workdir && returns.length === 0)
-    throw usageError('--return-to needs --return, to say which files come back');
+    throw usageError(spell`--return-to needs --return, to say which files come back`);
   const outside = returns.find((glob) => /^$|^\/|(?:^|\/)\.\.(?:\/|$)/.test(glob));
   if (outside !== undefined) {
     throw usageError(
-      `--return "${printable(outside, 200)}" is not inside the task's folder`,
-      'Give a relative path without "..". --return-to says where the files go.',
+      spell`--return "${printable(outside, 200)}" is not inside the task's folder`,
+      spell`Give a relative path without "..". --return-to says where the files go.`,
     );
   }
   if (files.length + returns.length === 0) return null;

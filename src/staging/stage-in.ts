@@ -6,7 +6,6 @@ import { inputError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
 import type { ExecutionSpec, RunSpec } from '../model/run.ts';
 import { CHECKPOINT_NAME, type FileSet, fillPaths, hasPlaceholder } from '../model/staging.ts';
-import { parseDependencyIds } from '../model/tasks.ts';
 import type { TemplateValues } from '../model/template.ts';
 import type { Store } from '../store/store.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
@@ -18,6 +17,8 @@ export interface StagedAttempt {
   attemptId: AttemptId;
   task: number;
   input: Input;
+  /** The task is sent the files that the tasks with these ids have returned. */
+  after?: string[];
 }
 
 /** A provider replaces the files of `--file`, as for merges, which are sent the results of other tasks. */
@@ -81,9 +82,7 @@ export class StageIn {
     const paths = (this.#options.execution.staging?.own ?? []).flatMap((template) =>
       fillPaths(template, toTemplateValues(attempt)),
     );
-    const inherited = this.#transferLog.returnedByIds(
-      this.#options.spec.shape.tasks ? parseDependencyIds(attempt.input) : [],
-    );
+    const inherited = this.#transferLog.returnedByIds(attempt.after ?? []);
     return listFiles(
       [...paths, ...inherited.map((path) => relative(this.#options.spec.folder, path))],
       this.#options.spec.folder,

@@ -141,6 +141,8 @@ export const ToWorker = v.variant('kind', [
     inputs: column<string>((input) => typeof input === 'string'),
     /** The array is empty if none of the tasks has assigned resources. */
     resources: v.array(v.nullable(assignedResources)),
+    /** Each is a task's `WorkerTaskOptions` as JSON. This array too is empty if no task has any. */
+    options: v.array(v.nullable(v.string())),
   }),
   /** The worker makes this call ahead of its queue, in that slot and no other. Slot 0 is an extra one that tasks never use. */
   v.object({ kind: v.literal('broadcast'), run: count, attemptId: count, slot: count, input: v.string() }),

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { existsSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type { AttemptId } from '../model/attempt.ts';
-import type { AssignedResources } from '../model/resources.ts';
+import type { AssignedResources, WorkerTaskOptions } from '../model/resources.ts';
 import type { ExecutionSpec, RunId } from '../model/run.ts';
 import type { FileEntry } from '../model/staging.ts';
 import { unlessMissing } from '../system/files.ts';
@@ -119,6 +119,7 @@ export interface Assignment {
   attempt: number;
   input: string;
   resources: AssignedResources | null;
+  options?: WorkerTaskOptions;
   /** Only a function's checkpoint comes with its assignment. */
   checkpoint: string | undefined;
   /** The task waits for this slot until `preferredUntilMs`, and then takes any. */

@@ -6,7 +6,7 @@ import { DroverError, errorMessage, inputError } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import type { ExecutionSpec } from '../model/run.ts';
 import { isMadeForTask, taskFolderOf } from '../model/task-folder.ts';
-import { buildSteps, parseTaskLine, parseTaskTimeout } from '../model/tasks.ts';
+import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
 import { removeTree } from '../system/files.ts';
 import type { WorkerEvent } from '../wire/messages.ts';
@@ -223,7 +223,7 @@ export class Slot {
   }
 
   #buildPlan(assignment: Assignment, work: Work<'command'>, inContainer: boolean): CommandPlan {
-    const { task, input, context } = assignment;
+    const { task, input, context, options } = assignment;
     const { spec, launchPlanner } = context;
     const { template, pipefail = true, background = 'fail' } = work;
     const line = template.shape.tasks ? parseTaskLine(input) : undefined;
@@ -233,13 +233,13 @@ export class Slot {
     const toWorkdir = columnFolder ? `cd ${shellWord(spec.workdir)} 2>/dev/null; ` : '';
     const prefix = taskFolder === undefined ? toWorkdir : `cd ${shellWord(taskFolder)} || exit; `;
     const values = { input, task, slot: this.number, columnFolder };
-    const steps = line ? buildSteps(line) : [{ id: null, text: render(template, values) }];
+    const steps = buildSteps({ ...(line ?? { command: render(template, values) }), env: options?.env });
     return {
       launches: steps.map(({ text }) =>
         inContainer ? planContainerLaunch(text, prefix) : launchPlanner.plan(text, workdir, prefix, steps.length > 1),
       ),
       stepIds: line?.steps && steps.map(({ id }) => id),
-      timeoutMs: (line && parseTaskTimeout(line)) ?? spec.timeoutMs,
+      timeoutMs: options?.timeoutMs ?? spec.timeoutMs,
       pipefail,
       background,
     };
@@ -283,7 +283,12 @@ export class Slot {
     const image = this.#host.container?.name;
     if (image !== undefined)
       throw new DroverError('SETUP', `functions need bash and Node in the image, which ${image} lacks`);
-    const runner = await this.processes.runner(context, this.#variables, work);
+    // A runner's variables are set when it starts, so a call that has its own gets a runner that has them.
+    const own = Object.entries(assignment.options?.env ?? {}).flatMap(([name, value]) =>
+      value === null ? [] : [[name, value]],
+    );
+    const variables = own.length > 0 ? { ...this.#variables, ...Object.fromEntries(own) } : this.#variables;
+    const runner = await this.processes.runner(context, variables, work);
     if (this.#withdrawn) return this.#putBack(this.#tasks);
     const batch = new CallBatch(this.#tasks, {
       runner,

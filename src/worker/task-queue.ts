@@ -41,7 +41,7 @@ export class TaskQueue {
     const from = this.#tasks.findIndex(suits);
     const first = this.#tasks[from];
     if (!first) return [];
-    const isAlone = first.checkpoint !== undefined || first.resources?.gpus;
+    const isAlone = needsOwnRequest(first) || first.resources?.gpus;
     const most = isAlone ? 1 : Math.min(first.context.batchSize, Math.ceil(this.#tasks.length / slots));
     if (most === 1) return this.#tasks.splice(from, 1);
     let [count, chars] = [0, 0];
@@ -49,7 +49,7 @@ export class TaskQueue {
       count < most &&
       chars < MAX_BATCH_CHARS &&
       task.context === first.context &&
-      task.checkpoint === undefined &&
+      !needsOwnRequest(task) &&
       task.resources?.cpus === first.resources?.cpus &&
       task.resources?.gpus === first.resources?.gpus &&
       suits(task);
@@ -60,4 +60,9 @@ export class TaskQueue {
       return true;
     });
   }
+}
+
+/** The calls of a batch share a runner's variables and one timeout, and none of them has a checkpoint. */
+function needsOwnRequest({ checkpoint, options }: Assignment): boolean {
+  return (checkpoint ?? options?.env ?? options?.timeoutMs) !== undefined;
 }

@@ -235,20 +235,22 @@ export class Worker {
     return context;
   }
 
-  #assign({ run, attemptIds, tasks, attempts, slots, inputs, resources }: Extract<ToWorker, { kind: 'assign' }>): void {
+  #assign(message: Extract<ToWorker, { kind: 'assign' }>): void {
+    const { run, attemptIds, tasks, attempts, slots, inputs, resources, options } = message;
     const context = this.#getContext(run);
     const preferredUntilMs = nowMs() + SLOT_AFFINITY_MS;
     const continuations: Assignment[] = [];
     for (const [index, attemptId] of attemptIds.entries()) {
       const checkpoint = this.#checkpoints.get(attemptId);
       const [task = 0, attempt = 0, input = ''] = [tasks[index], attempts[index], inputs[index]];
-      const assignment = {
+      const assignment: Assignment = {
         context,
         attemptId,
         task,
         attempt,
         input,
         resources: resources[index] ?? null,
+        options: options[index] ? JSON.parse(options[index]) : undefined,
         checkpoint,
         preferredSlot: slots[index] || undefined,
         preferredUntilMs,

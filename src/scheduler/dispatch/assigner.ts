@@ -59,7 +59,8 @@ export class Assigner {
       turn.effects.orders.push({ worker: worker.id, order: this.#order });
     }
     const slot = affinitySlot?.slot ?? null;
-    this.#order.tasks.push({ attemptId, task: task.task, attempt: attempt.number, input: task.input, slot, resources });
+    const { input, taskOptions: options } = task;
+    this.#order.tasks.push({ attemptId, task: task.task, attempt: attempt.number, input, slot, resources, options });
     this.chars += task.input.length;
   }
 }

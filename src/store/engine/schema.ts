@@ -1,7 +1,9 @@
 /**
  * These are the tables of a store. A change here needs a new `SCHEMA_VERSION` and a migration from every released one.
  */
+
 import { DroverError } from '../../model/errors.ts';
+import { parseDuration } from '../../model/units.ts';
 import type { Database } from './database.ts';
 
 const SCHEMA_VERSION = 2;
@@ -137,14 +139,32 @@ const FAILURE_CODE_OF_FORMAT_1 = `CASE
 /** Brings a database of format 1 up to date. */
 export function migrate(database: Database): void {
   if (readFormat(database) !== 1) return;
-  database.transaction(() =>
+  database.transaction(() => {
+    copyOptionsOfTaskLines(database);
     database.exec(
       `DROP TABLE pool.sent_files; ${tablesOfFormat2('pool')}
        ALTER TABLE pool.attempts ADD COLUMN failure_code TEXT;
        UPDATE attempts SET failure_code = ${FAILURE_CODE_OF_FORMAT_1} WHERE error IS NOT NULL;
        INSERT OR IGNORE INTO own_stamps SELECT ticket, run, '${UNSTAMPED}' FROM attempts WHERE verdict = 'done';
        PRAGMA pool.user_version = ${SCHEMA_VERSION};`,
-    ),
+    );
+  });
+}
+
+/** Format 1 left the timeout, retries and variables of a task file's task in its line. They now go with its other options. */
+function copyOptionsOfTaskLines(database: Database): void {
+  const ofTaskFiles = "run IN (SELECT id FROM runs WHERE spec ->> '$.shape.tasks')";
+  const copy = "UPDATE tasks SET terms = json_set(ifnull(terms, '{}'),";
+  for (const key of ['retries', 'env'])
+    database.run(`${copy} '$.${key}', input -> '$.${key}') WHERE ${ofTaskFiles} AND input -> '$.${key}' IS NOT NULL`);
+  const written = "CAST(input ->> '$.timeout' AS TEXT)";
+  const timed = `FROM tasks WHERE ${ofTaskFiles} AND ${written} IS NOT NULL GROUP BY ${written}`;
+  const timeouts = database
+    .rows<{ text: string }>({ text: written }, timed)
+    .map(({ text }) => [text, parseDuration(text)]);
+  database.run(
+    `${copy} '$.timeoutMs', t.value) FROM json_each(?) t WHERE ${ofTaskFiles} AND t.key = ${written}`,
+    JSON.stringify(Object.fromEntries(timeouts)),
   );
 }
 

@@ -108,6 +108,9 @@ export function compareWithInput(
   const before: TaskOptions = stored.taskOptions === null ? {} : JSON.parse(stored.taskOptions);
   if (!sameItems(before.after, current.taskOptions?.after)) return 'after';
   if (before.in && current.taskOptions?.in && !sameItems(before.in, current.taskOptions.in)) return 'in';
+  const listVariables = (options?: TaskOptions | null): string[] => Object.entries(options?.env ?? {}).map(String);
+  if (!explicitKey?.coversVariables && !sameItems(listVariables(before), listVariables(current.taskOptions)))
+    return 'command';
   const isAccepted = (input: Input | null): boolean => input !== null && !explicitKey?.differs(input, current.input);
   return isAccepted(stored.input) || isAccepted(stored.latestInput) ? undefined : 'command';
 }

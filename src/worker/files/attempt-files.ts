@@ -11,7 +11,6 @@ import { type Outcome, succeeded } from '../../model/attempt.ts';
 import { bytesFromText, printable, textFromBytes } from '../../model/bytes.ts';
 import { DroverError, errorCode, errorMessage, inputError } from '../../model/errors.ts';
 import { CHECKPOINT_NAME, type FileEntry, type FileSet, MAX_ENTRIES, returnPatterns } from '../../model/staging.ts';
-import { parseDependencyIds } from '../../model/tasks.ts';
 import { formatCount } from '../../model/units.ts';
 import { fileVersion, listTree, readChunks, type TreeEntry } from '../../system/file-tree.ts';
 import { OWNER_ONLY_FOLDER, removeTree, setMode } from '../../system/files.ts';
@@ -68,7 +67,7 @@ export class AttemptFiles {
       });
     }
     try {
-      const inherits = staging?.returns.length && staging.returnTo.shape.tasks && parseDependencyIds(input).length > 0;
+      const inherits = staging?.returns.length && this.#assignment.options?.hasParents;
       if (staging?.own.length || inherits) await this.#stageFileSet('own', inFolder);
       for (const { text } of returnPatterns(staging?.returns ?? [], { task, input, slot: 0 })) {
         if (/[*?[{]/.test(dirname(text))) continue;

@@ -172,7 +172,7 @@ export class CallBatch implements RunnerListener {
       const input = codePath ? first.input : strictJson(first.input);
       runner.send(`${start},"task":${first.task},"attempt":${first.attempt},"input":${input}${resumed}}`);
       if (runner.hasLargeOutput) this.#outputFor(first).follow();
-      this.#stop.armTimeout(this.#startedAtMs, context.spec.timeoutMs);
+      this.#stop.armTimeout(this.#startedAtMs, first.options?.timeoutMs ?? context.spec.timeoutMs);
     } else {
       const batch = tasks.map(({ task, attempt, input }) => `[${task},${attempt},${input}]`);
       runner.send(`${start},"until":${untilMs},"batch":[${batch.join()}]}`);

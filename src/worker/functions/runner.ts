@@ -8,7 +8,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { LRUCache } from 'lru-cache';
 import { printable } from '../../model/bytes.ts';
-import { MAY_BE_INCOMPLETE, RUNNER_EXIT_MS } from '../../model/runner.ts';
+import { RUNNER_EXIT_MS } from '../../model/runner.ts';
 import { withTimeout } from '../../model/timers.ts';
 import { formatDuration, KIB, MIB } from '../../model/units.ts';
 import { MAX_VALUE_BYTES } from '../../model/value.ts';
@@ -124,7 +124,7 @@ export class Runner extends LocalProcess {
     for (const pipe of [this.stdout, this.stderr]) pipe.drain(keep);
     const { message, hasFailed = false } = this.#describeBadExit() ?? leftRunning ?? {};
     this.close();
-    const summary = hasFailed ? `${message}; ${MAY_BE_INCOMPLETE}` : message;
+    const summary = hasFailed ? `${message}; files that it had open may be incomplete` : message;
     if (printed.length === 0) return { message: summary, hasFailed, wasForced };
     const lines = printed.toString().trimEnd().replace(/^/gm, '  | ');
     return { message: `${summary ?? 'a runner printed this as it ended'}:\n${lines}`, hasFailed, wasForced };

@@ -1,0 +1,104 @@
+/** A run that a client of the protocol has submitted. It opens in the background, since that may need its first inputs. */
+
+import type { RunContext } from '../client/resolve-run.ts';
+import { type SubmittedRun, submit } from '../client/submit.ts';
+import { SuppliedInputs } from '../client/supplied-inputs.ts';
+import { DroverError, usageError } from '../model/errors.ts';
+import { hasOutputFiles } from '../model/run.ts';
+import { MIB } from '../model/units.ts';
+import { jsonOfValue, MAX_VALUE_BYTES } from '../model/value.ts';
+import type { RunOptions } from '../options/parse.ts';
+import { parseTaskOptions } from '../options/parse.ts';
+import { parseRequest, readsStdin } from '../options/request.ts';
+import { jsonLine, named } from '../options/values.ts';
+import { writeOutput } from '../output/run-output.ts';
+import { readRecord } from '../results/records.ts';
+import { PagePoller } from '../server/page-poller.ts';
+import type { Params } from './schemas.ts';
+
+export class RpcRun {
+  readonly #stopped = new AbortController();
+  readonly #supplied: SuppliedInputs | undefined;
+  readonly #options: RunOptions;
+  readonly #isGraph: boolean;
+  readonly #ownsPool: boolean;
+  readonly #opening: Promise<SubmittedRun & { poller: PagePoller }>;
+  #isPolling = false;
+  #hasAllInputs = false;
+
+  constructor({ isGraph = false, ...given }: Params<'run.submit'>, { pool, notify }: Omit<RunContext, 'signal'>) {
+    const request = parseRequest(given);
+    const { detach, pool: standing } = request.options;
+    if (readsStdin(request)) throw usageError('stdin carries the protocol, so it cannot be a source');
+    if (detach) throw usageError('a run of the client protocol ends with its client, so it cannot detach');
+    if (pool && standing !== undefined) throw usageError('a pool is open, so the option pool cannot name another');
+    const { signal } = this.#stopped;
+    const options = { isGraph, needsWholeInput: isGraph, gathers: false, stopped: signal };
+    this.#supplied = given.sources || given.resume ? undefined : new SuppliedInputs(options);
+    this.#options = request.options;
+    this.#isGraph = isGraph;
+    this.#ownsPool = pool === undefined;
+    this.#opening = submit(request, { pool, notify, signal, supplied: this.#supplied }).then((submitted) => {
+      const { run } = submitted;
+      const pages = hasOutputFiles(run.definition.spec.output) ? writeOutput(run, { notify }) : run.pages('updates');
+      return { ...submitted, poller: new PagePoller(pages) };
+    });
+    // `results` tells of the failure, and `add` must not wait for a run that has none.
+    this.#opening.catch(() => this.#stopped.abort());
+  }
+
+  /** Nothing is added unless all the inputs are good. */
+  async add({ inputs, isLast }: Params<'run.add'>): Promise<{ wantsMore: boolean }> {
+    const supplied = this.#supplied;
+    if (!supplied || this.#hasAllInputs) throw usageError('the run has all its inputs already');
+    const parsed = inputs.map(({ input, options: given = {} }, at) => {
+      const place = `input ${supplied.count + at}`;
+      if (Buffer.byteLength(input) > MAX_VALUE_BYTES)
+        throw usageError(`${place} is over the limit of ${MAX_VALUE_BYTES / MIB} MiB`);
+      const options = parseTaskOptions(given, (key) => `${key} of ${place}`);
+      if (options?.after && !this.#isGraph) throw usageError(`${place} has after, which needs isGraph in run.submit`);
+      const undeclared = (['in', 'out'] as const).find((kind) => options?.[kind] && !this.#options[kind]);
+      if (undeclared) throw usageError(`${place} has ${undeclared}, so the run's options need that too, if only as []`);
+      return [named(place, jsonLine)(input), options] as const;
+    });
+    for (const [input, options] of parsed) supplied.add(input, options);
+    this.#hasAllInputs = isLast ?? false;
+    if (isLast) supplied.end();
+    const { signal } = this.#stopped;
+    await supplied.changed.waitUntil(() => !supplied.isFull || signal.aborted);
+    return { wantsMore: !isLast && !signal.aborted };
+  }
+
+  async results(): Promise<object> {
+    if (this.#isPolling) throw usageError('the last run.results of this run has not been answered yet');
+    this.#isPolling = true;
+    try {
+      const { run, poller } = await this.#opening;
+      const { page, end } = await poller.next();
+      if (end) this.#stopped.abort();
+      if (end && !end.ending) throw new DroverError('CLOSED', 'the pool has ended');
+      const records = page.flatMap((update) => {
+        if (update.kind !== 'taskEnded') return [];
+        const record = readRecord(run.name, update);
+        const result = record.result && jsonOfValue(record.result);
+        return { ...record, index: update.row.position - run.firstPosition, result };
+      });
+      const { total, done, failed, skipped, activity } = run.progress;
+      const { running = 0, waitingFor = null } = activity ?? {};
+      const progress = { total, done, failed, skipped, running, waitingFor };
+      return { name: run.name, records, progress, ending: end?.ending ?? null };
+    } finally {
+      this.#isPolling = false;
+    }
+  }
+
+  async close(kind: 'cancelled' | 'interrupted'): Promise<object> {
+    this.#stopped.abort();
+    const opened = await this.#opening.catch(() => undefined);
+    if (!opened) return { status: null };
+    opened.run.stop({ kind });
+    opened.poller.close();
+    const status = await opened.run.close().finally(() => (this.#ownsPool ? opened.pool.close() : undefined));
+    return { status: status ?? null };
+  }
+}

@@ -1,0 +1,143 @@
+/** `drover rpc` serves the client protocol on stdin and stdout, with one JSON-RPC message on each line. */
+
+import { createInterface } from 'node:readline';
+import { createInvalidRequestResponse, type JSONRPCServer } from 'json-rpc-2.0';
+import { resolveBroadcast } from '../client/resolve-run.ts';
+import { connectScriptPool, openScriptPool, type ScriptPool } from '../client/script-pool.ts';
+import type { Notify } from '../model/context.ts';
+import { DroverError, usageError } from '../model/errors.ts';
+import { setOptionStyle } from '../model/option-names.ts';
+import { jsonOfValue } from '../model/value.ts';
+import { VERSION } from '../model/version.ts';
+import { parseRequest } from '../options/request.ts';
+import type { PoolHandle } from '../server/handles.ts';
+import { buildNotice, createRpcServer } from '../wire/json-rpc.ts';
+import { RpcRun } from './rpc-run.ts';
+import { METHODS, type MethodName, type Params } from './schemas.ts';
+
+type Handlers = { [Name in MethodName]: (params: Params<Name>) => unknown };
+
+async function describeProtocol(): Promise<object> {
+  const { toJsonSchema } = await import('@valibot/to-json-schema');
+  const methods = Object.entries(METHODS).map(([name, { about, params, result }]) => {
+    const { properties = {}, required = [] } = toJsonSchema(params);
+    return {
+      name,
+      summary: about,
+      paramStructure: 'by-name',
+      params: Object.entries(properties).map(([key, schema]) => ({
+        name: key,
+        required: required.includes(key),
+        schema,
+      })),
+      result: { name: 'result', schema: toJsonSchema(result) },
+    };
+  });
+  return { openrpc: '1.3.2', info: { title: 'Drover', version: VERSION }, methods };
+}
+
+class RpcSession {
+  readonly #notify: Notify;
+  readonly #runs = new Map<number, RpcRun>();
+  #pool: Promise<ScriptPool> | undefined;
+  #lastRun = 0;
+
+  constructor(notify: Notify) {
+    this.#notify = notify;
+  }
+
+  readonly handlers: Handlers = {
+    'rpc.discover': describeProtocol,
+    'pool.open': ({ sites }) => this.#usePool(() => openScriptPool(sites, this.#notify)),
+    'pool.connect': ({ pool, config }) => this.#usePool(() => connectScriptPool(pool, config, this.#notify)),
+    'pool.workers': async () => (await this.#requirePool()).workers(),
+    'pool.drain': async ({ worker }) => (await this.#requirePool()).drain(worker),
+    'pool.broadcast': async ({ scope, ...request }) => {
+      const broadcast = await resolveBroadcast(parseRequest(request, 'broadcast'), scope, this.#notify);
+      return (await (await this.#requirePool()).broadcast(broadcast)).map(({ worker, slot, outcome }) => {
+        const [stdout, stderr] = [outcome.stdoutTail, outcome.stderrTail].map((bytes) => Buffer.from(bytes).toString());
+        const { error, result } = outcome;
+        return { worker, slot, result: error === null ? result && jsonOfValue(result) : null, error, stdout, stderr };
+      });
+    },
+    'pool.close': () => this.close(),
+    'run.submit': async (request) => {
+      const run = new RpcRun(request, { pool: (await this.#pool)?.handle, notify: this.#notify });
+      this.#lastRun++;
+      this.#runs.set(this.#lastRun, run);
+      return { run: this.#lastRun };
+    },
+    'run.add': (params) => this.#findRun(params.run).add(params),
+    'run.results': ({ run }) => this.#findRun(run).results(),
+    'run.close': ({ run }) =>
+      this.#findRun(run)
+        .close('cancelled')
+        .finally(() => this.#runs.delete(run)),
+  };
+
+  async close(): Promise<void> {
+    const [pool, runs] = [this.#pool, [...this.#runs.values()]];
+    this.#pool = undefined;
+    this.#runs.clear();
+    await Promise.allSettled(runs.map((run) => run.close('interrupted')));
+    await (await pool?.catch(() => undefined))?.close();
+  }
+
+  async #usePool(open: () => Promise<ScriptPool>): Promise<{ slots: number }> {
+    if (this.#pool) throw usageError('a pool is open already', 'Close it first, or start another "drover rpc".');
+    this.#pool = open();
+    try {
+      return { slots: (await this.#pool).handle.slots };
+    } catch (error) {
+      this.#pool = undefined;
+      throw error;
+    }
+  }
+
+  async #requirePool(): Promise<PoolHandle> {
+    if (this.#pool) return (await this.#pool).handle;
+    throw new DroverError('CLOSED', 'no pool is open', { hint: 'Call pool.open or pool.connect first.' });
+  }
+
+  #findRun(id: number): RpcRun {
+    const run = this.#runs.get(id);
+    if (run) return run;
+    throw new DroverError('CLOSED', `run ${id} is not open`);
+  }
+}
+
+/** The library would answer a batch of one with a bare response, and throw on a batch that has null in it. */
+async function respond(server: JSONRPCServer, line: string): Promise<unknown> {
+  try {
+    const response = await server.receiveJSON(line);
+    const isBatch = line.trimStart().startsWith('[') && response && 'id' in response && response.id !== null;
+    return isBatch ? [response] : response;
+  } catch {
+    return createInvalidRequestResponse({});
+  }
+}
+
+/** Serves until stdin ends or `signal` fires, and then closes what the client has left open. */
+export async function serveStdio(writeLine: (text: string) => Promise<void>, signal: AbortSignal): Promise<void> {
+  setOptionStyle('camelCase');
+  // A client that reads no more has gone, and the end of stdin tells of that.
+  const send = (message: unknown): Promise<void> => writeLine(JSON.stringify(message)).catch(() => {});
+  const session = new RpcSession((message) => void send(buildNotice(message)));
+  const methods = Object.entries(METHODS).map(([name, { params }]) => [
+    name,
+    { params, run: Reflect.get(session.handlers, name) },
+  ]);
+  const server = createRpcServer(Object.fromEntries(methods));
+  const pending = new Set<Promise<void>>();
+  for await (const line of createInterface({ input: process.stdin, crlfDelay: Infinity, signal })) {
+    if (line.trim() === '') continue;
+    const responding = respond(server, line).then(async (response) => {
+      if (response) await send(response);
+      pending.delete(responding);
+    });
+    pending.add(responding);
+  }
+  // A run that is still being submitted is closed by the second call.
+  await session.close().finally(() => Promise.all(pending));
+  await session.close();
+}
