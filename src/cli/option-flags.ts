@@ -1,11 +1,10 @@
 /** Adds the entries of the option tables to a command as flags, and collects what is typed for them. */
 import { resolve } from 'node:path';
 import { type CommandUnknownOpts, Option } from '@commander-js/extra-typings';
-import { usageError } from '../model/errors.ts';
 import type { RequestKind } from '../options/option.ts';
 import type { GivenOptions } from '../options/parse.ts';
 import { RUN_OPTION_ENTRIES } from '../options/run-options.ts';
-import { WHERE_OPTIONS } from '../options/site-options.ts';
+import { parseLogins, WHERE_OPTIONS } from '../options/site-options.ts';
 
 /** GNU parallel needs these to show progress. Drover shows it anyway. */
 const IGNORED_FLAGS = ['--bar', '--progress', '--eta'];
@@ -52,17 +51,4 @@ export function addSiteFlags(command: CommandUnknownOpts): () => GivenOptions {
     append(given, 'on', ...parseLogins(text)),
   );
   return () => ({ ...given, config: readConfigPath(command) });
-}
-
-/** Gives the sites for GNU parallel's `-S node1,node2`, where `:` is this host. */
-function parseLogins(text: string): string[] {
-  const logins = text.split(',');
-  const odd = logins.find((login) => /^@|[/\s]/.test(login) || login === '..' || login === '-');
-  if (odd !== undefined)
-    throw usageError(
-      `-S takes plain hosts, and "${odd}" is not one`,
-      'Use -j for the slots, and --ssh-arg for options of ssh.',
-    );
-  const hosts = logins.filter((login) => login !== ':');
-  return [...(hosts.length < logins.length ? ['local'] : []), ...(hosts.length > 0 ? [`ssh:${hosts.join(',')}`] : [])];
 }

@@ -5,8 +5,8 @@ import { formatUsage, getSiteType, SITE_TYPE_NAMES } from '../../src/sites/regis
 import { buildFormerSite, buildSiteSpecs } from '../../src/sites/specs.ts';
 
 const SOURCE = join(import.meta.dirname, '../../src');
-// The options are read in options/ and cli/where.ts, and declared for scripts in library/types.ts.
-const MAY_NAME_TYPES = /^sites\/|(^|\/)options\/|^cli\/where\.ts$|^library\/types\.ts$/;
+// The options are read in options/, and declared for scripts in library/types.ts.
+const MAY_NAME_TYPES = /^(?:sites|options)\/|^library\/types\.ts$/;
 
 function findTypeNames(text) {
   // Where Podman is named too, Docker is a container runtime and not a site.
