@@ -16,8 +16,6 @@ import { requireRun, resolveRunName } from './run-names.ts';
 
 const POLL_MS = 200;
 
-export type { RunStatus };
-
 export function wasStopped({ ending }: Pick<StoredRun, 'ending'>): boolean {
   return ending?.kind === 'cancelled' || ending?.kind === 'halted';
 }

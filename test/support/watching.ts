@@ -6,14 +6,14 @@ import { until } from './box.ts';
 import { launchBrowser } from './browser.mjs';
 
 /** The first address that a process prints. */
-export async function addressOf(process) {
+export async function awaitAddress(process) {
   const [url] = await until(() => /http:\/\/[^\s,]+(?=[\s,])/.exec(process.sofar().stdout + process.sofar().stderr));
   return url;
 }
 
 export async function startDashboard(box, words = '') {
   const server = box.start(`exec drover dashboard ${words}`);
-  const url = await addressOf(server);
+  const url = await awaitAddress(server);
   const { origin, searchParams } = new URL(url);
   const token = searchParams.get('token');
   const api = async (path) =>

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expect } from 'vitest';
 import { gate, ROOT, test, until } from '../support/box.ts';
 import { serve } from '../support/pools.ts';
-import { addressOf, ask } from '../support/watching.ts';
+import { ask, awaitAddress } from '../support/watching.ts';
 
 const samplesIn = (text) =>
   Object.fromEntries([...text.matchAll(/^drover_(\S+) (\S+)$/gm)].map(([, name, value]) => [name, Number(value)]));
@@ -18,7 +18,7 @@ async function startRun(box) {
   ];
   box.write('tasks.jsonl', tasks.map((task) => JSON.stringify(task)).join('\n'));
   const run = box.start('DROVER_METRICS_TOKEN=hush drover run -j2 --metrics 0 --deadline 2h --tasks tasks.jsonl');
-  const url = await addressOf(run);
+  const url = await awaitAddress(run);
   await box.untilStatus(({ tasks: { done, failed, running } }) => done === 1 && failed === 1 && running === 1);
   return { run, url };
 }

@@ -1,10 +1,10 @@
 // The page in a real browser, against real runs.
 import { expect } from 'vitest';
 import { gate, test, until } from '../support/box.ts';
-import { addressOf, openPage, startDashboard } from '../support/watching.ts';
+import { awaitAddress, openPage, startDashboard } from '../support/watching.ts';
 
 const HOSTILE = '</script><img src=x onerror=alert(1)><script>alert(2)</script>';
-const rowsOf = (page) => page.locator('tbody tr td:first-child').allInnerTexts();
+const readRows = (page) => page.locator('tbody tr td:first-child').allInnerTexts();
 
 test('it follows a run from an empty page to the end, and reruns the failures', async ({ box }) => {
   const { url } = await startDashboard(box);
@@ -66,7 +66,7 @@ test('the keyboard reaches the tabs, the search, a task and the theme', async ({
   await page.keyboard.press('/');
   await page.locator('#search:focus').waitFor();
   await page.keyboard.type('item-24');
-  await until(async () => (await rowsOf(page)).length === 11);
+  await until(async () => (await readRows(page)).length === 11);
   for (const key of ['ArrowDown', 'j', 'Enter']) await page.keyboard.press(key);
   await sees('echo Item-240', 'dialog');
   await page.keyboard.press('Escape');
@@ -125,7 +125,7 @@ test('a narrow window has nothing to scroll sideways', async ({ box }) => {
 
 test('--dashboard ends with its run, and the page says so and keeps what it had', async ({ box }) => {
   const run = box.start(`exec drover run --name n --dashboard '${gate()} # {}' ::: a`);
-  const url = await addressOf(run);
+  const url = await awaitAddress(run);
   const { sees } = await openPage(box, url);
   await sees('1 task is running.');
   const { port, searchParams } = new URL(url);

@@ -19,14 +19,15 @@ test('every route needs its own token, and a foreign Host or Origin is refused',
     ...['cancel', 'resume', 'rerun', 'drain/local-1'].map((path) => ['POST', `api/runs/n/${path}`]),
   ];
   for (const [method, path] of routes) {
-    const statusOf = async (given, headers) => (await ask(`${origin}/${path}?token=${given}`, headers, method)).status;
+    const fetchStatus = async (given, headers) =>
+      (await ask(`${origin}/${path}?token=${given}`, headers, method)).status;
     expect([
       path,
-      await statusOf(''),
-      await statusOf(other.token),
-      await statusOf(token, { host: 'localhost.example' }),
-      await statusOf(token, { origin: other.origin }),
-      await statusOf(token, { origin: 'null' }),
+      await fetchStatus(''),
+      await fetchStatus(other.token),
+      await fetchStatus(token, { host: 'localhost.example' }),
+      await fetchStatus(token, { origin: other.origin }),
+      await fetchStatus(token, { origin: 'null' }),
     ]).toEqual([path, 401, 401, 403, 403, 403]);
   }
   expect((await box.status()).state).toBe('running');
