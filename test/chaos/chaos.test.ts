@@ -2,7 +2,7 @@
 import Libsql from 'libsql';
 import { expect } from 'vitest';
 import { gate, numbers, test } from '../support/box.ts';
-import { Chaos } from './chaos.ts';
+import { Chaos, markOf } from './chaos.ts';
 
 const { CHAOS_SEED = 1, CHAOS_TASKS = 3000, CHAOS_KILLS = 10 } = process.env;
 const [SEED, TASKS, KILLS] = [CHAOS_SEED, CHAOS_TASKS, CHAOS_KILLS].map(Number);
@@ -24,7 +24,7 @@ async function expectPromisesKept(box, { printed, counts }, tasks) {
   expect(numbers(tasks).filter((task) => !firsts.get(task).result.includes(`${task} ${task * task} `))).toEqual([]);
   const began = box.lines('began').map((line) => line.trim().split(/ +/));
   expect(
-    began.filter(([task, epoch]) => epoch > firsts.get(task).epoch),
+    began.filter(([task, mark]) => !(Number(mark) <= markOf(firsts.get(task).epoch))),
     'handed out after it was stored',
   ).toEqual([]);
 
@@ -42,7 +42,7 @@ test('calls of a function, through kills, stalls, partitions and restarts of Red
     `import { appendFileSync, existsSync } from 'node:fs';
     import { setTimeout as sleep } from 'node:timers/promises';
     export default async (n) => {
-      appendFileSync('began', String(n).padEnd(9) + process.env.EPOCH.padEnd(6) + '\\n');
+      appendFileSync('began', String(n).padEnd(9) + process.env.DROVER_CPUS.padEnd(6) + '\\n');
       do await sleep(3);
       while (n == ${TASKS} && !existsSync('calm'));
       return [n, n * n, process.pid, Date.now()].join(' ');
@@ -60,7 +60,7 @@ test('calls of a function, through kills, stalls, partitions and restarts of Red
 test('commands in containers, through the same', OPTIONS, async ({ box }) => {
   box.needs('docker');
   const [tasks, kills] = [TASKS / 20, Math.max(3, KILLS / 10)];
-  const command = `printf "%-9s%-6s\\n" {} $EPOCH >> began; sleep 0.03; [ {} != ${tasks} ] || ${gate('calm')}
+  const command = `printf "%-9s%-6s\\n" {} $DROVER_CPUS >> began; sleep 0.03; [ {} != ${tasks} ] || ${gate('calm')}
     echo {} $(({} * {})) $(cat /proc/sys/kernel/random/uuid)`;
   const chaos = await Chaos.prepare(box, SEED);
   const container = '--container "$TESTBED_DOCKER_IMAGE" --container-arg=--label=box=$TEST_BOX';

@@ -19,6 +19,8 @@ function signal(pid, name) {
   return spawnSync('kill', ['-s', name, String(pid)]).status === 0;
 }
 
+export const markOf = (epoch) => (9000 + epoch) / 10_000;
+
 export class Chaos {
   /** What each coordinator printed, as whole lines. */
   printed = [];
@@ -40,13 +42,14 @@ export class Chaos {
     const { box, inside, redis } = this;
     const where = `--on slurm,local --workers 1 -j2 --node ${box.path('node')} --connect ${redis.url}`;
     const patience = '--retries 100 --heartbeat-timeout 3s --orphan-timeout 30s';
-    const line = `exec ${inside(COORDINATOR)} drover run --name n --env EPOCH ${where} ${patience} --range 1-${tasks} ${words}`;
+    // Each coordinator marks the tasks that it hands out by their CPUs, since a changed variable would run them all again.
+    const line = `exec ${inside(COORDINATOR)} drover run --name n --cpus $MARK ${where} ${patience} --range 1-${tasks} ${words}`;
     const faults = this.#strike(tasks, kills, victims);
     faults.catch(() => {}); // It is awaited below.
     try {
       for (let status; status !== 0; ) {
         if (this.printed.length > 2 * kills + 10) throw new Error('it has been started too often');
-        const ended = await box.sh(`EPOCH=${this.printed.length} ${line}`);
+        const ended = await box.sh(`MARK=${markOf(this.printed.length)}; ${line}`);
         this.printed.push(lines(ended.stdout.replace(/[^\n]*$/, '')));
         ({ status } = ended);
         if (status === 2 || /a bug in Drover|^ {4}at .*cli\.cjs/m.test(ended.stderr)) throw new Error(ended.stderr);
