@@ -126,7 +126,7 @@ test('a worker of another version is refused, with both versions', async ({ box 
   );
   expect(status).toBe(3);
   expect(stderr).toContain(
-    `the worker is Drover 0.0.1 (protocol 2), and the coordinator is ${(await box.out('drover --version')).trim()}`,
+    `the worker is Drover 0.0.1 (protocol 3), and the coordinator is ${(await box.out('drover --version')).trim()}`,
   );
 });
 
