@@ -117,13 +117,9 @@ export class QueueFeeder {
     const blocked = this.#blocked;
     if (blocked.count + blocked.unblocked.size === 0) return undefined;
     const isIdle = run.isFullyLoaded && run.tasks.size === 0 && !run.stopping;
+    const kindCount = Math.max(1, blocked.unblocked.size, run.queues.size);
     const released = blocked.release(settled, isIdle, (resourceClass) =>
-      this.#countRoom(
-        run,
-        resourceClass,
-        Math.max(blocked.unblocked.size, this.#writer.backlog.size),
-        RELEASED_WINDOWS,
-      ),
+      this.#countRoom(run, resourceClass, kindCount, RELEASED_WINDOWS),
     );
     this.#changed ||= settled.length + released.ready.length + released.skipped.length > 0;
     if (blocked.isBehind) this.#announce();

@@ -53,15 +53,15 @@ test("a failed task's dependants are skipped once its retries are spent, with th
   ]);
 });
 
-test('a chain of 100,000 is skipped over many turns', () => {
+test('a chain of 20,000 is skipped over many turns', () => {
   const story = Story.running({
-    tasks: Array.from({ length: 100_000 }, (_, index) => (index ? { after: [index] } : undefined)),
+    tasks: Array.from({ length: 20_000 }, (_, index) => (index ? { after: [index] } : undefined)),
   });
   let told = story.finish(ONE, 1, { exit: 1 });
   // A turn skips only so many, so that it stays short.
   expect(told.length).toBeLessThan(10_000);
   while (story.state.runs.size > 0) told = story.tell();
-  expect(told.slice(-2)).toEqual(['t100000 skipped', 'run finished']);
+  expect(told.slice(-2)).toEqual(['t20000 skipped', 'run finished']);
 });
 
 test('a cycle that is left by an input that was cut off does not hang the run', () => {

@@ -47,10 +47,22 @@ interface Edge {
   kind: string | null;
 }
 
+/** A blocked task's row, after some of its edges have been followed. */
+interface Child {
+  task: number;
+  unmet: number;
+  kind: string;
+  error?: string;
+  cause?: string;
+}
+
 const EDGE = { parent: 'e.parent', child: 'e.child', unmet: 'b.unmet', kind: 'b.kind' };
 const PARENT = { id: 'j.value', task: 't.task', state: 't.state' };
-const UNBLOCKED_TASK = { ...OPEN_TASK, state: 't.state', error: 'b.error', cause: 'b.cause' };
-type UnblockedTask = OpenTask & { state: StoredTaskState; error: string; cause: string };
+const FREED_TASK = { ...OPEN_TASK, state: 't.state' };
+const UNBLOCKED_TASK = { ...FREED_TASK, error: 'b.error', cause: 'b.cause' };
+type FreedTask = OpenTask & { state: StoredTaskState };
+type UnblockedTask = FreedTask & { error: string; cause: string };
+type RoomQuery = (kind: string) => number;
 
 const formatSkipError = (parent: string, why: string): string => `it comes after ${quoteId(parent)}, which ${why}`;
 
@@ -123,13 +135,16 @@ export class BlockedTasks {
    *
    * `isIdle` says that the run has no other open task, so that only a cycle could keep the blocked ones waiting.
    */
-  release(settled: SettledTask[], isIdle: boolean, roomFor: (kind: string) => number): ReleasedTasks {
+  release(settled: SettledTask[], isIdle: boolean, roomFor: RoomQuery): ReleasedTasks {
     for (const { task, isDone } of settled) this.#settled.set(task, isDone ? null : { why: 'failed' });
     if (isIdle && !this.isBehind && this.unblocked.size === 0) this.#breakCycles();
+    const ready: FreedTask[] = [];
     const skipped: UnblockedTask[] = [];
     for (let budget = ROWS_PER_RELEASE; budget > 0 && this.isBehind; budget -= ROWS_PER_ROUND) {
       if (this.#settled.size > 0) {
-        budget -= this.#followEdges(budget);
+        const { edgeCount, children } = this.#followEdges(budget);
+        ready.push(...this.#updateChildren(children, roomFor));
+        budget -= edgeCount;
         continue;
       }
       const page = this.#take(SKIP, budget);
@@ -142,15 +157,15 @@ export class BlockedTasks {
         budget -= 1 + Math.floor(task.input.length / 1024);
       }
     }
-    const ready = [...this.unblocked].flatMap(([kind, count]) => {
+    for (const [kind, count] of this.unblocked) {
       const room = roomFor(kind);
       const page = room > 0 ? this.#take(kind, room) : [];
       if (page.length === count) this.unblocked.delete(kind);
       else this.unblocked.set(kind, count - page.length);
-      return page;
-    });
+      ready.push(...page);
+    }
     // A lost attempt of an adopted task may have reported its success while the task was blocked.
-    const isOpen = ({ state }: UnblockedTask): boolean => state === 'waiting';
+    const isOpen = ({ state }: FreedTask): boolean => state === 'waiting';
     return { ready: ready.filter(isOpen), skipped: skipped.filter(isOpen), blockedCount: this.count };
   }
 
@@ -180,16 +195,16 @@ export class BlockedTasks {
     this.#database.run(`INSERT INTO ${table} SELECT ?, ${cells} FROM json_each(?)`, this.#run, JSON.stringify(rows));
   }
 
-  /** Follows up to `most` edges of the settled tasks, and returns how many. */
-  #followEdges(most: number): number {
+  /** Follows up to `most` edges of the settled tasks, and works out the new rows of the tasks that they lead to. */
+  #followEdges(most: number): { edgeCount: number; children: Child[] } {
     const rest = `FROM json_each(?1) j CROSS JOIN edges e ON e.run = ?2 AND e.parent = j.value AND e.child > iif(j.key = 0, ?4, 0)
       LEFT JOIN blocked_tasks b ON b.run = ?2 AND b.task = e.child LIMIT ?3`;
     const parents = JSON.stringify([...this.#settled.keys()]);
     const edges = this.#database.rows<Edge>(EDGE, rest, parents, this.#run, most, this.#lastChild);
-    const children = new Map<number, { unmet: number; kind: string; error?: string; cause?: string }>();
+    const children = new Map<number, Child>();
     const parentIds = new Map<number, string>();
     for (const { parent, child, unmet, kind } of edges) {
-      const task = children.get(child) ?? { unmet: unmet ?? 0, kind: kind ?? SKIP };
+      const task = children.get(child) ?? { task: child, unmet: unmet ?? 0, kind: kind ?? SKIP };
       if (task.unmet === 0) continue;
       children.set(child, task);
       const failure = this.#settled.get(parent);
@@ -203,32 +218,42 @@ export class BlockedTasks {
           cause: failure.cause ?? id,
         });
         this.#skipCount++;
-        continue;
+      } else {
+        task.unmet--;
       }
-      task.unmet--;
-      if (task.unmet > 0) continue;
-      this.count--;
-      this.unblocked.set(task.kind, (this.unblocked.get(task.kind) ?? 0) + 1);
     }
-    this.#database.runForRows(
-      `UPDATE blocked_tasks SET unmet = column3, kind = column4, error = column5, cause = column6
-       FROM (VALUES ?) WHERE run = column1 AND task = column2`,
-      [...children].map(([child, { unmet, kind, error, cause }]) => [
-        this.#run,
-        child,
-        unmet,
-        kind,
-        error ?? null,
-        cause ?? null,
-      ]),
-    );
     const last = edges.length === most ? edges.at(-1) : undefined;
     this.#lastChild = last?.child ?? 0;
     for (const parent of this.#settled.keys()) {
       if (parent === last?.parent) break;
       this.#settled.delete(parent);
     }
-    return edges.length;
+    return { edgeCount: edges.length, children: [...children.values()] };
+  }
+
+  /**
+   * Stores the rows. Usually the scheduler has room for the tasks that have been freed, and they are returned instead,
+   * which saves two writes. Their old rows do no harm, since no edge that is yet to be followed leads to them.
+   */
+  #updateChildren(children: Child[], roomFor: RoomQuery): FreedTask[] {
+    const isFreed = ({ unmet, kind }: Child): boolean => unmet === 0 && kind !== SKIP;
+    const freed = children.filter(isFreed);
+    this.count -= freed.length;
+    const fit =
+      this.unblocked.size === 0 &&
+      freed.every(({ kind }) => freed.length <= Math.min(roomFor(kind), this.#longestPage));
+    const stored = fit ? children.filter((child) => !isFreed(child)) : children;
+    this.#database.runForRows(
+      `UPDATE blocked_tasks SET unmet = column3, kind = column4, error = column5, cause = column6
+       FROM (VALUES ?) WHERE run = column1 AND task = column2`,
+      stored.map(({ task, unmet, kind, error = null, cause = null }) => [this.#run, task, unmet, kind, error, cause]),
+    );
+    if (!fit) for (const { kind } of freed) this.unblocked.set(kind, (this.unblocked.get(kind) ?? 0) + 1);
+    if (!fit || freed.length === 0) return [];
+    const rest = 'FROM json_each(?) j CROSS JOIN tasks t ON t.run = ? AND t.task = j.value';
+    const numbers = JSON.stringify(freed.map(({ task }) => task));
+    const tasks = parseTaskOptions(this.#database.rows<FreedTask>(FREED_TASK, rest, numbers, this.#run));
+    return tasks.toSorted((a, b) => a.rank - b.rank);
   }
 
   #readId(task: number): string {
