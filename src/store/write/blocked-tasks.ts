@@ -18,8 +18,7 @@ const TABLES = `CREATE TEMP TABLE IF NOT EXISTS blocked_tasks (
     PRIMARY KEY (run, task)
   ) WITHOUT ROWID;
   CREATE INDEX IF NOT EXISTS temp.unblocked_tasks ON blocked_tasks (run, kind, lateness, rank) WHERE unmet = 0;
-  CREATE TEMP TABLE IF NOT EXISTS edges (run INTEGER, parent INTEGER, child INTEGER, PRIMARY KEY (run, parent, child)) WITHOUT ROWID;
-  PRAGMA temp.cache_size = -16000`;
+  CREATE TEMP TABLE IF NOT EXISTS edges (run INTEGER, parent INTEGER, child INTEGER, PRIMARY KEY (run, parent, child)) WITHOUT ROWID`;
 const SKIP = 'skip';
 
 /** A release follows about this many edges, and leaves the rest to the next, so that no turn takes long. */
