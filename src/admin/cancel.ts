@@ -7,6 +7,7 @@ import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
 import { resolveRunName } from '../results/run-names.ts';
 import { readRunStatus, watchRun } from '../results/status.ts';
+import type { RunHost } from '../server/client-connection.ts';
 import type { PoolConfig, SiteChoice } from '../server/pool-server.ts';
 import { openPoolServer } from '../server/pool-server.ts';
 import { toStoreError } from '../store/engine/database.ts';
@@ -26,12 +27,13 @@ export async function cancelRun(typed: string | undefined, context: Context): Pr
   const status = (await askCoordinator(name, context)) ?? readRunStatus(name);
   if (status.coordinator || (status.state !== 'interrupted' && status.pilots.length === 0)) return status;
 
-  await endPilots({ ...context, folder: folderOfRun(name) }, 'the run was cancelled', (store) => {
+  const prepare = (store: Store): void => {
     const run = findRun(store, name);
     if (!run || status.state !== 'interrupted') return;
     const endings = [{ run: run.id, ending: { kind: 'cancelled' as const } }];
     store.commit(undefined, [[store.openRun(name, run.spec), { ...noChanges(), endings }]]);
-  });
+  };
+  await endPilots({ ...context, folder: folderOfRun(name) }, 'the run was cancelled', { prepare });
   return readRunStatus(name);
 }
 
@@ -39,7 +41,7 @@ export async function cancelRun(typed: string | undefined, context: Context): Pr
 async function endPilots(
   config: Omit<PoolConfig, 'isShared' | 'chooseSites'>,
   reason: string,
-  prepare?: (store: Store) => void,
+  { prepare, host }: { prepare?: (store: Store) => void; host?: RunHost } = {},
 ): Promise<boolean> {
   const chooseSites = (store: Store): SiteChoice => {
     store.dismissPilots(reason);
@@ -48,7 +50,7 @@ async function endPilots(
   };
   const pool = await openPoolServer({ ...config, isShared: false, chooseSites });
   try {
-    await pool.start().serve().served;
+    await pool.start().serve(host).served;
   } finally {
     await pool.close();
   }
@@ -59,7 +61,10 @@ async function endPilots(
 export async function stopDeadPool(name: string, context: Context): Promise<boolean> {
   const folder = folderOfPool(name);
   if (name.includes('/') || !findDatabase(folder) || findLiveOwner(folder)) return false;
-  await endPilots({ ...context, folder, forgetful: true }, 'the pool was stopped');
+  // A client that comes meanwhile finds the pool live.
+  const openRun = (): Promise<never> => Promise.reject(new DroverError('LINK', `pool ${name} is being stopped`));
+  const host = { openRun, release() {}, stop() {} };
+  await endPilots({ ...context, folder, forgetful: true }, 'the pool was stopped', { host });
   return true;
 }
 

@@ -99,6 +99,10 @@ export class StandingPool implements RunHost {
           );
         this.#unfollowed.delete(present);
         present.reattach(spec.output, submitter.notify);
+        if (definition.isDetached) {
+          present.definition.isDetached = true;
+          this.#saveDefinition(present);
+        }
         return present;
       }
     }
@@ -146,6 +150,12 @@ export class StandingPool implements RunHost {
     return join(runDefinitionsFolder(this.server.store.folder), name);
   }
 
+  #saveDefinition({ name, definition, live }: PoolRun): void {
+    if (definition.client !== 'command') return;
+    const saved: DefinitionFile = { order: definition, tenancy: { id: live.id, ticketShift: live.attemptIdOffset } };
+    replaceFile(this.#definitionFile(name), JSON.stringify(saved));
+  }
+
   /** Goes on with a run, unless it has been finished, cancelled or removed meanwhile. */
   async #recover(name: string): Promise<void> {
     const file = this.#definitionFile(name);
@@ -172,14 +182,12 @@ export class StandingPool implements RunHost {
   }
 
   async #track(run: PoolRun): Promise<void> {
-    const { name, definition, live } = run;
+    const { name, definition } = run;
     const { store } = this.server;
     const file = this.#definitionFile(name);
     this.#runs.set(name, run);
     try {
-      const tenancy = { id: live.id, ticketShift: live.options.store.attemptIdBase - store.attemptIdBase };
-      if (definition.client === 'command')
-        replaceFile(file, JSON.stringify({ order: definition, tenancy } satisfies DefinitionFile));
+      this.#saveDefinition(run);
       await run.untilOver();
       const goesOnLater = this.#isStopping && definition.isDetached && run.ending?.kind === 'interrupted';
       if (!goesOnLater && !store.superseded) rmSync(file, { force: true });

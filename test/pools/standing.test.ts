@@ -91,6 +91,18 @@ test('a detached run goes on when a pool that was stopped is started again', asy
   expect(await box.out('drover wait d >/dev/null; drover results d')).toBe('a\n');
 });
 
+test('a run that its pool has recovered goes on when it is resumed with --detach', async ({ box }) => {
+  const first = await serve(box);
+  const client = box.start(`exec drover run --pool p --name r 'echo {} >> began; ${gate()}; echo {}' ::: a`);
+  await until(() => box.lines('began').length > 0);
+  await first.kill('SIGKILL');
+  await client.kill('SIGKILL');
+  await serve(box);
+  await box.out('drover resume r --detach; drover stop --pool p; touch go');
+  await serve(box);
+  expect(await box.out('drover wait r >/dev/null; drover results r')).toBe('a\n');
+});
+
 test('a detached client stays until a long shuffled input is all stored', async ({ box }) => {
   await serve(box, '--workers 0');
   await box.out('yes $(printf %0100000d 1) | head -900 | drover run --pool p --name r --detach --shuffle true');
