@@ -28,6 +28,7 @@ export class RemotePool implements PoolHandle {
   readonly #notify: Notify;
   readonly #runs = new Set<RemoteRun>();
   #caller: Promise<PoolCaller> | undefined;
+  #lastRunNumber = 0;
 
   /** `notify` gets the notices of every run that is opened on this pool. */
   static async connect(target: PoolTarget, notify: Notify = () => {}): Promise<RemotePool> {
@@ -44,6 +45,7 @@ export class RemotePool implements PoolHandle {
   async openRun(definition: RunDefinition, submitter: Submitter): Promise<RemoteRun> {
     const run: RemoteRun = new RemoteRun(definition, submitter, {
       connect: () => this.#connected(),
+      nextRunNumber: () => ++this.#lastRunNumber,
       onClosed: () => this.#runs.delete(run),
     });
     await run.open();

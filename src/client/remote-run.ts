@@ -17,6 +17,7 @@ export type PoolCaller = RpcCaller<PoolMethods>;
 
 interface PoolConnection {
   connect(): Promise<PoolCaller>;
+  nextRunNumber(): number;
   onClosed(): void;
 }
 
@@ -25,8 +26,6 @@ interface RunLink {
   caller: PoolCaller;
   run: number;
 }
-
-let lastRun = 0;
 
 export class RemoteRun implements RunHandle {
   readonly definition: RunDefinition;
@@ -123,7 +122,7 @@ export class RemoteRun implements RunHandle {
   }
 
   async #newLink(): Promise<RunLink> {
-    return { caller: await this.#pool.connect(), run: ++lastRun };
+    return { caller: await this.#pool.connect(), run: this.#pool.nextRunNumber() };
   }
 
   async #attach(link: RunLink, definition: RunDefinition, readAhead?: TaskStream['readAhead']): Promise<void> {
