@@ -19,6 +19,8 @@ const STAND_INS = {
   'wire/dial.ts': 'network.ts',
   'sites/create-driver.ts': 'sites.ts',
   'sites/check.ts': 'machine.ts',
+  'client/pool-guard.ts': 'pool-guard.ts',
+  'system/limits.ts': 'machine.ts',
   'system/processes.ts': 'machine.ts',
   'worker/containers/supervisor.ts': 'machine.ts',
   'worker/host.ts': 'machine.ts',

@@ -1,4 +1,5 @@
 // A pilot's process: the real worker and its real connection, as src/worker/main.ts starts them.
+import { dirname } from 'node:path';
 import { DroverError } from '../../src/model/errors.ts';
 import { countSlots } from '../../src/model/site.ts';
 import { pilotPath } from '../../src/sites/launch-config.ts';
@@ -6,6 +7,9 @@ import { Host } from '../../src/worker/host.ts';
 import { Connection } from '../../src/worker/link/connection.ts';
 import { WALLTIME_GRACE_MS, Worker } from '../../src/worker/worker.ts';
 import { Process, world } from './world.ts';
+
+/** A pool is known by its store's folder. */
+export const findPoolFolder = ({ pilotsFolder }) => dirname(pilotsFolder);
 
 function buildCapacity({ type, slots: rule, ...asked }) {
   const own = type === 'local' ? world.scenario.machine : { cpus: rule.plus || 1, gpus: 0 };
@@ -23,7 +27,13 @@ export function startPilot(launch, id, pipeTo) {
   const process = new Process(id, skew || {});
   const capacity = buildCapacity(launch.spec);
   const pipe = pipeTo?.(process);
-  Object.assign(process, { capacity, slowness: random.chance(scenario.slowShare) ? 6 : 1 });
+  Object.assign(process, {
+    capacity,
+    pool: findPoolFolder(launch),
+    slowness: random.chance(scenario.slowShare) ? 6 : 1,
+  });
+  // The checkers note here what was sent with each attempt id.
+  process.assignments = new Map();
   process.signal = () => process.end('is signalled before its worker is up');
   const main = async () => {
     const devices = Array.from({ length: capacity.gpus }, (_, device) => String(device));

@@ -7,8 +7,8 @@ const [first = 0, count = 1] = process.argv.slice(2).map(Number);
 const simulate = await loadSimulator();
 const totals = { seeds: 0, failed: 0, events: 0 };
 for (let seed = first; seed < first + count; seed++) {
-  const { checker, message, counts, events, trace } = await simulate(seed, count === 1 ? console.log : undefined);
-  if (checker) console.log(`seed ${seed}: ${checker}: ${message}`);
+  const { kind, checker, message, counts, events, trace } = await simulate(seed, count === 1 ? console.log : undefined);
+  if (checker) console.log(`seed ${seed} (${kind}): ${checker}: ${message}`);
   for (const [name, more] of Object.entries({ seeds: 1, failed: Number(Boolean(checker)), events, ...counts }))
     totals[name] = (totals[name] ?? 0) + more;
   totals.lastTrace = trace;

@@ -1,4 +1,4 @@
-// What a seed stands for: tasks, options, sites, and which faults there are.
+// What a seed stands for: a kind of pool, its runs or its script, sites, and which faults there are.
 import { stringify } from 'smol-toml';
 import { world } from './world.ts';
 
@@ -22,6 +22,8 @@ export const FAULTS = {
   preemption: 0.15,
   coordinatorCrash: 0.4,
   coordinatorStall: 0.08,
+  clientCrash: 0.15,
+  clientStall: 0.08,
   interrupt: 0.08,
   stranger: 0.3,
 };
@@ -29,19 +31,25 @@ export const FAULTS = {
 /** What the user may change between two commands. */
 export const EDITS = ['editedInput', 'deletedOutput', 'changedCommand', 'addedParent', 'redo'];
 
+/** How work is submitted. The script of `connectPool` may share its standing pool with a command's run. */
+export const KINDS = ['ownPool', 'standingPool', 'openPool', 'connectPool'];
+
+export const POOL_NAME = 'lab';
+
 const ODD_TEXTS = ['plain', "it's $(odd) `so`", 'two\nlines', '"{}" {1} \\', 'é 漢 🙂', '-n', ' '];
 
-function partsOf(retries, hasReturns) {
+/** A task's id starts with its run's name, so that it is unique in the seed. */
+function chooseTasks(name, { retries, hasReturns, maxCount, hasEdges }) {
   const { random } = world;
   const typicalMs = random.pick([3, 40, 600, 4000]);
   const [afterShare, sizedShare, longShare] = [0.3, 0.25, 0.15].map((share) => (random.chance(0.5) ? share : 0));
-  const count = Math.round(random.between(2, typicalMs < 100 ? 90 : 40));
+  const count = Math.round(random.between(2, typicalMs < 100 ? maxCount : maxCount / 2));
   return Array.from({ length: count }, (_, index) => {
-    const id = `t${index + 1}`;
+    const id = `${name}-${index + 1}`;
     const line = { id, command: ['echo', random.pick(ODD_TEXTS), `data/${id}`] };
     if (random.chance(0.5)) Object.assign(line, { in: `data/${id}` }, hasReturns && { out: `out/${id}` });
-    if (index > 0 && random.chance(afterShare))
-      line.after = [...new Set([1, 2].map(() => `t${random.whole(1, index)}`))];
+    if (hasEdges && index > 0 && random.chance(afterShare))
+      line.after = [...new Set([1, 2].map(() => `${name}-${random.whole(1, index)}`))];
     if (random.chance(sizedShare))
       Object.assign(line, random.pick([{ cpus: 2 }, { gpus: 1 }, { gpus: 2 }, { priority: 1 }]));
     const steps = random.chance(longShare) ? random.whole(2, 8) : 1;
@@ -76,11 +84,69 @@ function chooseSites() {
   return { config: stringify({ sites: tables }), sites };
 }
 
-export function newScenario() {
+/** Tasks that are single calls have no edges, deadline or merge. */
+function chooseRun(name, { maxCount, isWhole = true, mayReturn = true, mayMerge = isWhole }) {
   const { random } = world;
   const retries = random.whole(0, 2);
-  const hasReturns = random.chance(0.15);
-  const parts = partsOf(retries, hasReturns);
+  const hasReturns = mayReturn && random.chance(0.15);
+  const tasks = chooseTasks(name, { retries, hasReturns, maxCount, hasEdges: isWhole });
+  const options = {
+    retries,
+    retryDelay: random.pick([0, 0, 1.5]),
+    speculate: random.chance(0.4),
+    ...(isWhole && random.chance(0.15) && { deadline: Math.round(random.between(20, 200)) }),
+    ...(mayMerge && random.chance(0.4) && { reduce: 'cat {inputs} > {output}', reduceTo: `/work/${name}_all` }),
+    ...(hasReturns && { return: 'out/{}' }),
+  };
+  return { name, tasks: new Map(tasks.map((task) => [task.line.id, task])), options };
+}
+
+function chooseCommand(name, hasStandingPool) {
+  const { random } = world;
+  const run = chooseRun(name, { maxCount: hasStandingPool ? 40 : 90 });
+  run.options.keepOrder = random.chance(0.5);
+  return {
+    ...run,
+    edits: random.pick(hasStandingPool ? [0, 0, 1] : [0, 0, 1, 3]),
+    detaches: hasStandingPool && random.chance(0.4),
+    startsAtMs: hasStandingPool ? random.between(100, 20_000) : 0,
+  };
+}
+
+function chooseMap(name, isPoolNamed) {
+  const { random } = world;
+  const method = random.pick(['map', 'map', 'stream', 'stream', 'call']);
+  const isFunction = random.chance(0.4);
+  const isWhole = method !== 'call';
+  const hasOwnName = isWhole && random.chance(0.5);
+  return {
+    ...chooseRun(name, { maxCount: isWhole ? 40 : 8, isWhole, mayReturn: false, mayMerge: isWhole && !isFunction }),
+    method,
+    isFunction,
+    hasOwnName,
+    isNamed: hasOwnName || isPoolNamed,
+    inputs: random.pick(['array', 'array', 'iterator', 'asyncIterator']),
+    waitsItsTurn: random.chance(0.3),
+  };
+}
+
+/** A map without a name starts afresh in each execution of its script, and so is another run with tasks of its own. */
+export function renameRun({ tasks, options, ...plan }, name) {
+  const rename = (value) =>
+    JSON.parse(JSON.stringify(value).replace(new RegExp(`\\b${plan.name}(?=-\\d|_all)`, 'g'), name));
+  const renamed = [...tasks.values()].map((task) => ({ ...task, line: rename(task.line) }));
+  return { ...plan, name, options: rename(options), tasks: new Map(renamed.map((task) => [task.line.id, task])) };
+}
+
+export function chooseScenario() {
+  const { random } = world;
+  const kind = random.pick(['ownPool', ...KINDS]);
+  const hasStandingPool = kind === 'standingPool' || kind === 'connectPool';
+  const commandCount = { ownPool: 1, standingPool: random.whole(2, 3), openPool: 0, connectPool: random.whole(0, 1) }[
+    kind
+  ];
+  const mapCount = kind === 'openPool' || kind === 'connectPool' ? random.whole(1, 3) : 0;
+  const scriptName = random.chance(0.2) ? 'study' : undefined;
   const waitMs = random.between(10, 5000);
   const faultShare = random.pick([0.3, 0.6, 0.9]);
   const faults = Object.entries(FAULTS).map(([name, most]) => [
@@ -88,36 +154,31 @@ export function newScenario() {
     random.chance(faultShare) ? random.between(most / 5, most) : 0,
   ]);
   return {
-    parts: new Map(parts.map((part) => [part.line.id, part])),
+    kind,
+    hasStandingPool,
+    commands: ['a', 'b', 'c'].slice(0, commandCount).map((name) => chooseCommand(name, hasStandingPool)),
+    maps: ['x', 'y', 'z'].slice(0, mapCount).map((name) => chooseMap(name, scriptName !== undefined)),
+    scriptName,
     ...chooseSites(),
-    options: {
-      retries,
-      retryDelay: random.pick([0, 0, 1.5]),
-      speculate: random.chance(0.4),
-      ...(random.chance(0.15) && { deadline: Math.round(random.between(20, 200)) }),
-      ...(random.chance(0.4) && { reduce: 'cat {inputs} > {output}', reduceTo: '/work/all' }),
-      ...(hasReturns && { return: 'out/{}' }),
-      keepOrder: random.chance(0.5),
-    },
-    edits: random.pick([0, 0, 1, 3]),
     machine: { cpus: 4, gpus: 2 },
     slowShare: random.pick([0, 0.3]),
+    otherHostShare: random.pick([0, 0, 0.5]),
     faults: Object.fromEntries(faults),
     calmAtMs: random.between(15_000, 150_000),
     queueWaitMs: () => waitMs * random.logNormal(1),
-    /** Each attempt prints something of its own, with bytes that are no text. */
-    outputOf: ({ line, padding }, attemptId) =>
-      Buffer.concat([
-        Buffer.from(`${line.id} ${attemptId} ${line.command[1]}`),
-        Buffer.alloc(padding + 2, 'ff00c3', 'hex'),
-      ]),
   };
 }
 
+/** Each execution of a task prints something of its own, which for a command has bytes that are no text. */
+export function buildOutput({ line, padding }, execution, isText) {
+  const text = Buffer.from(`${line.id} ${execution} ${line.command[1]}`);
+  return isText ? text : Buffer.concat([text, Buffer.alloc(padding + 2, 'ff00c3', 'hex')]);
+}
+
 /** How each task must end once faults have stopped, by its id. */
-export function expectedStates({ parts }) {
+export function expectedStates(tasks) {
   const states = new Map();
-  for (const [id, { line, failuresLeft }] of parts) {
+  for (const [id, { line, failuresLeft }] of tasks) {
     const isBlocked = line.after?.some((parent) => states.get(parent) !== 'done');
     states.set(id, isBlocked ? 'skipped' : failuresLeft === Infinity ? 'failed' : 'done');
   }

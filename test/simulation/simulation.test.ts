@@ -1,7 +1,7 @@
 import { execFile } from 'node:child_process';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { EDITS, FAULTS } from './scenario.ts';
+import { EDITS, FAULTS, KINDS } from './scenario.ts';
 
 const FLAGS = ['--no-deprecation', '--single-threaded-gc', '--max-semi-space-size=64'];
 
@@ -20,12 +20,35 @@ function simulate(...words) {
   });
 }
 
-test('300 seeds keep every promise, and have every kind of fault and attempt in them', async () => {
+test('300 seeds keep every promise, and have every kind of pool, fault and attempt in them', async () => {
   const { failures, totals } = await simulate(0, 300);
   expect(failures).toEqual([]);
   const attempts = ['done', 'failed', 'lost', 'interrupted', 'suspended', 'superseded'].map((name) => `${name}Attempt`);
   const features = ['merge', 'checkpointResumed', 'returnedFile', 'fallback', 'refusal', ...EDITS];
-  expect([...Object.keys(FAULTS), ...attempts, ...features].filter((name) => !totals[name])).toEqual([]);
+  const ofStandingPools = [
+    'standingPoolCrashed',
+    'standingPoolStopped',
+    'recoveredRun',
+    'detachedRun',
+    'detachedRunEnded',
+    'clientLeft',
+    'clientOnOtherHost',
+    'pageAfterReconnect',
+    'shiftedAttemptId',
+    'sharedWorker',
+  ];
+  const ofScripts = [
+    ...['map', 'stream', 'call'].flatMap((method) => [`${method}OfShell`, `${method}OfFunction`]),
+    'namedMap',
+    'unnamedMap',
+    'taskError',
+    'streamLeft',
+    'scriptCrashed',
+    'poolClosedEarly',
+    'poolRemovedByGuard',
+  ];
+  const expected = [...KINDS, ...Object.keys(FAULTS), ...attempts, ...features, ...ofStandingPools, ...ofScripts];
+  expect(expected.filter((name) => !totals[name])).toEqual([]);
 });
 
 test('a seed replays exactly, whatever ran before it', async () => {
@@ -35,6 +58,8 @@ test('a seed replays exactly, whatever ran before it', async () => {
   expect((await simulate(2117)).totals.lastTrace).not.toBe(alone.totals.lastTrace);
 });
 
-test('a coordinator that crashes while it hashes a file leaves nothing for the next to wait on', async () => {
-  expect((await simulate(13_502)).failures).toEqual([]);
+test('a client that comes while a crashed pool is being stopped is told so', async () => {
+  const { failures, stdout } = await simulate(206);
+  expect(failures).toEqual([]);
+  expect(stdout).toContain('pool lab is being stopped');
 });

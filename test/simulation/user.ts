@@ -1,113 +1,191 @@
-// A user who types the line again, or resumes, until the run is complete, and who changes things in between.
+// The user of one run, who types the line again, or resumes, until the run is complete, and who changes things in between.
 import { cancelRun } from '../../src/admin/cancel.ts';
 import { submit } from '../../src/client/submit.ts';
+import { DroverError } from '../../src/model/errors.ts';
 import { parseRequest } from '../../src/options/request.ts';
-import { EDITS } from './scenario.ts';
-import { select } from './stand-ins/libsql.ts';
-import { Process, world } from './world.ts';
+import { SilenceChecker } from './checkers.ts';
+import { RunCheckers } from './run-checkers.ts';
+import { EDITS, POOL_NAME } from './scenario.ts';
+import { openStore } from './stand-ins/libsql.ts';
+import { noteClientEnd } from './standing-pool.ts';
+import { startProcess, world } from './world.ts';
 
 /** Once faults have stopped, what is left of them may still spoil this many commands. */
-const CALM_TRIES = 3;
+export const CALM_TRIES = 3;
 
-/** `wish` has `update` after a refusal, and `redo` for tasks that are to run again. */
-function buildRequest({ update, redo }) {
-  const { sites, options, calmAtMs } = world.scenario;
-  const [run] = select("SELECT input_complete FROM runs WHERE name = 'n'");
-  if (redo || (run?.input_complete && !world.edits.needsInput && world.random.chance(0.5))) {
-    const failed = world.nowMs >= calmAtMs || world.random.chance(0.5);
-    // Without `update`, rerunning failures would keep the results of a command that has changed.
-    return parseRequest({
-      resume: { name: 'n', failed, redo },
-      options: { update: update || failed || Boolean(redo) },
-    });
-  }
-  const sources = [{ kind: 'tasks', path: '/work/tasks.jsonl' }];
-  return parseRequest({ sources, sites, options: { ...options, name: 'n', workdir: '/work', update } });
-}
-
-async function attend(process, context, wish) {
-  const { run, pool } =
-    (await submit(buildRequest(wish), context).catch((error) => {
-      if (!error.message.startsWith('run n is out of date')) throw error;
-    })) ?? {};
-  if (!run) return { state: 'refused' };
-  const seen = new Set();
-  process.interrupt = () => process.after(0, () => run.stop({ kind: 'interrupted' }));
-  process.ticks = 0;
-  setInterval(() => {
-    process.ticks++;
-    world.checkers.shows(run.progress.activity);
-  }, 1000);
-  for await (const page of run.pages('consume'))
-    for (const report of page) if (report.kind === 'taskEnded' && process.mayAct()) world.checkers.prints(report, seen);
-  const status = await run.close().finally(() => pool.close());
-  if (process.isAlive) world.checkers.exits(status, seen);
-  return status;
-}
-
-async function cancel(process, context) {
-  const status = await cancelRun('n', context);
-  if (process.isAlive) world.checkers.cancels(status);
-  return status;
+/** These errors mean that the standing pool is down or busy with the run, so that the user can only try again later. */
+export function isUnavailable(error) {
+  if (!world.scenario.hasStandingPool || !(error instanceof DroverError)) return false;
+  return (
+    ['LINK', 'LIVE'].includes(error.code) || /^(?:there is no pool named|cannot read \S+\.access)/.test(error.message)
+  );
 }
 
 export class User {
-  /** The command that is running. */
-  command;
+  #run;
+  #folder;
+  #detaches;
+  #editsLeft;
+  #onContent;
+  #startsAtMs;
   #typed = 0;
   #calmTries = 0;
-  #wasAttending = true;
   /** A command has seen the run to its end since the last change. */
   #isSettled = false;
 
-  constructor(onContent) {
-    this.onContent = onContent;
-    this.#type(attend);
+  constructor(plan, onContent) {
+    this.#folder = `/drover/runs/${plan.name}`;
+    this.#run = new RunCheckers(plan, openStore(this.#folder));
+    this.#detaches = plan.detaches;
+    this.#editsLeft = plan.edits;
+    this.#onContent = onContent;
+    this.#startsAtMs = plan.startsAtMs;
   }
 
-  #type(work, wish = {}) {
-    const offsetMs = world.strikes('clockSkew') ? world.random.whole(-30_000, 30_000) : 0;
-    const process = (this.command = new Process(`drover-${++this.#typed}`, { offsetMs }));
-    const notify = (message) => {
-      if (message.startsWith('falling back')) world.count('fallback');
-      world.note(`${process.name}: ${message}`);
-    };
-    let status;
-    if (world.nowMs >= world.scenario.calmAtMs)
-      world.checkers.isLate(++this.#calmTries > CALM_TRIES, `${CALM_TRIES} commands have not been enough`);
-    if (world.strikes('coordinatorCrash')) process.fuse = world.random.whole(0, 80);
-    process.onEnd.add(() => world.outside.after(0, () => this.#consider(status)));
-    process.after(0, async () => {
-      status = await work(process, { notify, signal: new AbortController().signal }, wish);
-      process.end(`exits: ${status.state} ${status.ending?.message ?? ''}`);
+  start() {
+    world.outside.after(this.#startsAtMs, () => this.#type({}));
+  }
+
+  /** `wish` has `cancels`, or else `update` after a refusal, `follows` after a hand-over, and `redo` for tasks that are to run again. */
+  #type(wish) {
+    const { scenario, nowMs, outside } = world;
+    const run = this.#run;
+    const isCalm = nowMs >= scenario.calmAtMs;
+    const role = scenario.hasStandingPool ? 'client' : 'coordinator';
+    let status = { state: 'crashed' };
+    run.abandonedOn = undefined;
+    const process = startProcess(`drover-${run.name}-${++this.#typed}`, role, async () => {
+      status = await (wish.cancels ? this.#cancel(process) : this.#submit(process, wish));
+      return `${status.state} ${status.ending?.message ?? ''}`;
+    });
+    process.onEnd.add(() => {
+      const typed = this.#typed;
+      if (!this.#detaches)
+        noteClientEnd(process, (pool) => (run.abandonedOn = typed === this.#typed ? pool : undefined));
+      if (isCalm && status.state !== 'unavailable' && status.state !== 'detached') this.#calmTries++;
+      world.checkers.isLate(this.#calmTries > CALM_TRIES, `${CALM_TRIES} commands have not been enough`);
+      outside.after(0, () => (status.state === 'detached' ? this.#awaitEnding() : this.#consider(status, wish)));
     });
   }
 
-  #consider(status) {
-    const { checkers, random, outside, edits } = world;
-    checkers.stored();
-    const hasEnded = (status?.state === 'done' || status?.state === 'failed') && status.merge?.state !== 'failed';
+  #buildRequest({ update, redo, follows }) {
+    const { random, nowMs, scenario } = world;
+    const { name, options, stored, edits } = this.#run;
+    // A run that is not meant to be detached is never resumed so, and the checkers know what must end with its client.
+    const detach = this.#detaches && !follows && random.chance(0.7);
+    const standing = scenario.hasStandingPool && { pool: POOL_NAME, detach };
+    if (redo || (stored?.input_complete && !edits.needsInput && (follows || random.chance(0.5)))) {
+      const failed = (nowMs >= scenario.calmAtMs && (!standing || stored.failed > 0)) || random.chance(0.3);
+      // Without `update`, rerunning failures would keep the results of a command that has changed.
+      const updates = update || failed || Boolean(redo);
+      return parseRequest({ resume: { name, failed, redo }, options: { ...standing, update: updates } });
+    }
+    return parseRequest({
+      sources: [{ kind: 'tasks', path: edits.taskFile }],
+      sites: standing ? {} : scenario.sites,
+      options: { ...options, ...standing, name, workdir: '/work', update },
+    });
+  }
+
+  /** Does as the command line does. */
+  async #submit(process, wish) {
+    const request = this.#buildRequest(wish);
+    const { signal } = process.context;
+    try {
+      const { run, pool } = await submit(request, process.context);
+      const isHandedOver = request.options.detach && (await run.inputStored);
+      if (!isHandedOver) return await this.#follow(process, run, pool);
+      await pool.close();
+      world.count('detachedRun');
+      return { state: 'detached' };
+    } catch (error) {
+      if (signal.aborted && error.name === 'AbortError') return { state: 'interrupted' };
+      if (isUnavailable(error)) return { state: 'unavailable', ending: error };
+      if (error.message.startsWith(`run ${this.#run.name} is out of date`)) return { state: 'refused' };
+      throw error;
+    }
+  }
+
+  async #follow(process, run, pool) {
+    const { signal } = process.context;
+    const stop = () => run.stop({ kind: 'interrupted' });
+    if (signal.aborted) stop();
+    signal.addEventListener('abort', stop);
+    const [seen, silence] = [new Set(), new SilenceChecker()];
+    // A standing pool's progress is checked on the wire, since its client may be left with an old one.
+    if (process.role === 'coordinator') setInterval(() => silence.shows(run.progress.activity), 1000);
+    let firstLine;
+    for await (const page of run.pages('consume')) {
+      firstLine ??= process.followsOn;
+      if (firstLine !== process.followsOn) world.count('pageAfterReconnect');
+      for (const { kind, row, output } of page) {
+        if (kind !== 'taskEnded' || !process.mayAct()) continue;
+        this.#run.prints({ ...row, id: JSON.parse(row.input).id, output: Buffer.concat([...output('stdout')]) }, seen);
+      }
+    }
+    const status = await run.close().finally(() => pool.close());
+    if (!status) return { state: 'unavailable' };
+    if (!process.isAlive) return status;
+    world.checkers.poolEnds(this.#folder, status.pilots);
+    this.#run.exits(status, seen);
+    return status;
+  }
+
+  async #cancel(process) {
+    process.interrupt = undefined;
+    try {
+      const status = await cancelRun(this.#run.name, process.context);
+      if (process.isAlive) world.checkers.poolEnds(this.#folder, status.pilots);
+      return status;
+    } catch (error) {
+      if (isUnavailable(error) || /has not stopped the run/.test(error.message)) return { state: 'unavailable' };
+      throw error;
+    }
+  }
+
+  /** A run that has been handed over must come to its end with no further command, whatever happens to the pool. */
+  #awaitEnding() {
+    const { random, outside } = world;
+    const { kind = 'interrupted' } = JSON.parse(this.#run.stored.ending) ?? {};
+    world.waits.delete(this);
+    if (kind !== 'interrupted') world.count('detachedRunEnded');
+    if (kind !== 'interrupted' || world.strikes('interrupt', 3)) return this.#consider({ state: 'detached' }, {});
+    world.waits.set(this, `the detached run ${this.#run.name} has not ended`);
+    return outside.after(random.between(1000, 10_000), () => this.#awaitEnding());
+  }
+
+  #consider({ state, merge, pilots }, last) {
+    const { random, outside, scenario } = world;
+    const run = this.#run;
+    run.checkStore();
+    const hasEnded = (state === 'done' || state === 'failed') && merge?.state !== 'failed';
     // What a cancel says of the run is not the result of looking at its files.
-    if (hasEnded && this.#wasAttending) this.#isSettled = true;
-    if (this.#isSettled) edits.needsInput = false;
-    const isOver = hasEnded && this.#isSettled && checkers.isComplete;
-    if (isOver && status.pilots.length === 0 && !edits.areLeft) return this.onContent();
-    const hasTasks = select('SELECT 1 FROM tasks').length > 0;
-    const cancels = (isOver && !edits.areLeft) || (hasTasks && world.strikes('interrupt', 3));
-    const wish = status?.state === 'refused' ? { update: true } : {};
-    if (wish.update) world.count('refusal');
-    return outside.after(random.between(10, random.pick([3000, 120_000])), () => {
-      if (!cancels && edits.areLeft && (isOver || (hasTasks && random.chance(0.2)))) this.#edit(wish);
-      this.#wasAttending = !cancels;
-      this.#type(cancels ? cancel : attend, wish);
+    if (hasEnded && !last.cancels) this.#isSettled = true;
+    if (this.#isSettled) run.edits.needsInput = false;
+    const isOver = hasEnded && this.#isSettled && run.isComplete;
+    if (isOver && pilots.length === 0 && this.#editsLeft === 0) return this.#onContent();
+    const hasTasks = run.store.select('SELECT 1 FROM tasks').length > 0;
+    const cancels = (isOver && this.#editsLeft === 0) || (hasTasks && world.strikes('interrupt', 3));
+    const wish = {
+      cancels,
+      follows: state === 'detached',
+      update: state === 'refused' || (state === 'unavailable' && last.update),
+    };
+    if (state === 'refused') world.count('refusal');
+    return outside.after(random.between(state === 'unavailable' ? 3000 : 10, random.pick([3000, 120_000])), () => {
+      // On a standing pool, a run that is not over may be at work between two commands.
+      const isBetweenCommands = hasTasks && !scenario.hasStandingPool && random.chance(0.2);
+      if (!cancels && this.#editsLeft > 0 && (isOver || isBetweenCommands)) this.#edit(wish);
+      this.#type(wish);
     });
   }
 
   #edit(wish) {
     const kind = world.random.pick(EDITS.filter((edit) => edit !== 'redo' || this.#isSettled));
-    const touched = world.edits.make(kind);
-    world.checkers.excuses(touched);
+    const touched = this.#run.edits.make(kind);
+    this.#run.excuses(touched);
     if (kind === 'redo') wish.redo = { tasks: touched.slice(0, 1), where: [], states: [] };
+    this.#editsLeft--;
     this.#isSettled = false;
     this.#calmTries = Math.min(this.#calmTries, 0) - 1;
   }

@@ -2,8 +2,13 @@
 import { createHash } from 'node:crypto';
 import TinyQueue from 'tinyqueue';
 import { randomOf } from '../support/random.ts';
+import { NO_CRASH } from './promises.ts';
 
 const EPOCH_MS = 1_800_000_000_000;
+const COUNTED_NOTICES = [
+  ['falling back', 'fallback'],
+  ['going on with run', 'recoveredRun'],
+];
 
 export class Violation extends Error {
   constructor(checker, message) {
@@ -24,6 +29,13 @@ export class Process {
   constructor(name, { offsetMs = 0, rate = 1 } = {}) {
     Object.assign(this, { name, rate, startMs: world.nowMs, originMs: EPOCH_MS + world.nowMs + offsetMs });
     this.pid = world.processes.push(this);
+    const stopped = new AbortController();
+    const notify = (message) => {
+      for (const [start, what] of COUNTED_NOTICES) if (message.startsWith(start)) world.count(what);
+      world.note(`${name}: ${message}`);
+    };
+    this.context = { notify, signal: stopped.signal };
+    this.interrupt = () => this.after(0, () => stopped.abort());
   }
 
   get ageMs() {
@@ -39,7 +51,11 @@ export class Process {
 
   /** To be called before anything that others could see. False if it is too late for that. */
   mayAct() {
-    if (this.isAlive && this.fuse-- <= 0) this.end('crashed between two effects');
+    this.fuse--;
+    if (this.isAlive && this.fuse < 0) {
+      this.hasCrashed = true;
+      this.end('crashed between two effects');
+    }
     return this.isAlive;
   }
 
@@ -51,12 +67,33 @@ export class Process {
   }
 }
 
+/** Starts a command or a script, which faults can hit. Its `role` is 'coordinator' or 'client'. */
+export function startProcess(name, role, main) {
+  const { random } = world;
+  const offsetMs = world.strikes('clockSkew') ? random.whole(-30_000, 30_000) : 0;
+  const process = new Process(name, { offsetMs });
+  Object.assign(process, { role, isClient: role === 'client' });
+  // Such a client shares the pool's files, and reaches its port.
+  process.isOnOtherHost = process.isClient && random.chance(world.scenario.otherHostShare);
+  if (world.strikes(`${role}Crash`)) process.fuse = random.whole(0, 80);
+  process.after(0, async () => process.end(`exits: ${(await main()) ?? ''}`));
+  return process;
+}
+
 class World {
   /** Set to see each note. */
   print;
 
   reset(seed) {
-    Object.assign(this, { nowMs: 0, events: 0, processes: [], violation: undefined, isOver: false, counts: {} });
+    Object.assign(this, {
+      nowMs: 0,
+      events: 0,
+      executions: 0,
+      processes: [],
+      violation: undefined,
+      isOver: false,
+      counts: {},
+    });
     this.agenda = new TinyQueue([], (a, b) => a.atMs - b.atMs || a.order - b.order);
     this.random = randomOf(seed);
     this.faults = {};
@@ -71,8 +108,8 @@ class World {
     return true;
   }
 
-  count(what) {
-    this.counts[what] = (this.counts[what] ?? 0) + 1;
+  count(what, more = 1) {
+    this.counts[what] = (this.counts[what] ?? 0) + more;
   }
 
   note(text) {
@@ -88,7 +125,7 @@ class World {
 
   /** Takes what nobody caught. What is left of a process that has just died may throw anything. */
   blame(error) {
-    this.check(!this.current.isAlive, 'no crash', () => `${this.current.name}: ${error?.stack ?? error}`);
+    this.check(!this.current.isAlive, NO_CRASH, () => `${this.current.name}: ${error?.stack ?? error}`);
   }
 
   run() {

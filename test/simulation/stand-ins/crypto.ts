@@ -3,4 +3,4 @@ import { world } from '../world.ts';
 
 export * from 'crypto';
 export const randomBytes = (length) => Buffer.from(Array.from({ length }, () => world.random.whole(0, 255)));
-export const randomUUID = () => randomBytes(16).toString('hex');
+export const randomUUID = () => randomBytes(18).toString('hex');

@@ -12,17 +12,22 @@ class Timer {
   unref() {
     return this;
   }
+
+  refresh() {
+    clearTimeout(this);
+    this.arm();
+  }
 }
 
 function startTimer(action, ms, repeats) {
   const [timer, process] = [new Timer(), world.current];
-  const arm = () => {
+  timer.arm = () => {
     timer.event = process.after(ms / process.rate, () => {
-      if (repeats) arm();
+      if (repeats) timer.arm();
       action();
     });
   };
-  arm();
+  timer.arm();
   return timer;
 }
 
@@ -54,9 +59,11 @@ export class Date extends globalThis.Date {
 
 const random = () => world.random.uniform();
 const cwd = () => '/work';
+/** A simulated process ends without running its exit handlers. */
+const ignore = () => {};
 const log = (text) => world.note(`${world.current.name}: ${text}`);
 
-export { cwd as 'process.cwd', log as 'console.error', random as 'Math.random' };
+export { cwd as 'process.cwd', ignore as 'process.on', log as 'console.error', random as 'Math.random' };
 
 /** `process.pid` is read from this. */
 export const simulated = {

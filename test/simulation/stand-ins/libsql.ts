@@ -1,54 +1,121 @@
-// Real SQLite in memory, on one connection that every coordinator gets. One may crash on either side of a commit.
+// Real SQLite in memory, with one connection for each store, which all processes share. One may crash on either side of a commit.
+import { dirname } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import Libsql from 'libsql';
 import { SCHEMA } from '../../../src/store/engine/schema.ts';
 import { world } from '../world.ts';
 
-const connection = new Libsql(':memory:');
-connection.exec("ATTACH ':memory:' AS pool");
-connection.exec(SCHEMA);
-const statements = new Map();
+class StoreDatabase {
+  /** The process that has the store open for writing. */
+  owner;
+  /** These attempts were stored as under way when a pool that was already at work opened the store, so it adopts none. */
+  staleAttemptIds = [];
+  connection = new Libsql(':memory:');
+  #statements = new Map();
 
-function statementOf(sql, isRaw) {
-  const key = isRaw ? `raw ${sql}` : sql;
-  if (!statements.has(key)) statements.set(key, isRaw ? connection.prepare(sql).raw(true) : connection.prepare(sql));
-  return statements.get(key);
+  constructor() {
+    this.connection.exec("ATTACH ':memory:' AS pool");
+    this.connection.exec(SCHEMA);
+  }
+
+  prepare(sql, isRaw = false) {
+    const key = isRaw ? `raw ${sql}` : sql;
+    if (!this.#statements.has(key)) {
+      const statement = this.connection.prepare(sql);
+      this.#statements.set(key, isRaw ? statement.raw(true) : statement);
+    }
+    return this.#statements.get(key);
+  }
+
+  select(sql, ...values) {
+    return this.prepare(sql).all(values);
+  }
+
+  /** Tables are emptied and never dropped, since that would make SQLite prepare every statement again. */
+  empty(schema) {
+    if (this.connection.inTransaction) this.connection.exec('ROLLBACK');
+    for (const { name } of this.select(`SELECT name FROM ${schema}.sqlite_schema WHERE type = 'table'`))
+      this.prepare(`DELETE FROM ${name}`).run([]);
+  }
+
+  takeOver() {
+    const { current } = world;
+    const stale = current.isListening ? this.select('SELECT ticket FROM assignments') : [];
+    this.owner = current;
+    this.staleAttemptIds = stale.map(({ ticket }) => ticket);
+    this.empty('temp');
+  }
 }
 
-/** For the checkers. */
-export const select = (sql, ...values) => statementOf(sql, false).all(values);
+/** The database of each store, by its folder. */
+export const stores = new Map();
+/** Databases are slow to make, so later stores and seeds use them again. */
+const spares = [];
 
-export function emptyStore() {
-  if (connection.inTransaction) connection.exec('ROLLBACK');
-  for (const { name } of select("SELECT name FROM pool.sqlite_schema WHERE type = 'table'"))
-    statementOf(`DELETE FROM ${name}`, false).run([]);
+export function openStore(folder) {
+  if (stores.has(folder)) return stores.get(folder);
+  const store = spares.pop() ?? new StoreDatabase();
+  store.owner = undefined;
+  for (const schema of ['pool', 'temp']) store.empty(schema);
+  stores.set(folder, store);
+  return store;
 }
 
-function run(sql, values) {
-  const { current } = world;
-  if (!(sql === 'COMMIT' ? current.mayAct() : current.isAlive)) throw new Error('this process is dead');
-  const result = sql.startsWith('ATTACH') ? {} : statementOf(sql, false).run(values);
-  if (sql === 'COMMIT') current.mayAct();
-  return result;
+function removeStore(folder) {
+  spares.push(stores.get(folder));
+  stores.delete(folder);
 }
+
+export function removeStores() {
+  for (const folder of stores.keys()) removeStore(folder);
+}
+
+let scratchCount = 0;
 
 export default class {
+  #folder;
+  #store;
+  #isOwner = false;
+
   get inTransaction() {
-    return connection.inTransaction;
+    return this.#store.connection.inTransaction;
   }
 
   exec(sql) {
-    if (sql.startsWith('CREATE TEMP TABLE IF NOT EXISTS')) return void connection.exec(sql);
-    const [, table] = /^CREATE (?:TEMP TABLE |TABLE pool\.)(\w+)/.exec(sql) ?? [];
-    if (sql === 'ROLLBACK') connection.exec(sql);
+    if (sql.startsWith('CREATE TEMP TABLE IF NOT EXISTS') || sql === 'ROLLBACK') this.#store.connection.exec(sql);
+    const [, table] = /^CREATE (?:TEMP TABLE (?!IF )|TABLE pool\.)(\w+)/.exec(sql) ?? [];
     if (!table) return;
-    // Dropping it would make SQLite prepare every statement again.
-    statementOf(sql.replace('TABLE', 'TABLE IF NOT EXISTS'), false).run([]);
-    statementOf(`DELETE FROM ${table}`, false).run([]);
+    this.#store.prepare(sql.replace('TABLE', 'TABLE IF NOT EXISTS')).run([]);
+    this.#store.prepare(`DELETE FROM ${table}`).run([]);
   }
 
   prepare(sql) {
-    return { raw() {}, run: (values) => run(sql, values), get: (values) => statementOf(sql, true).get(values) };
+    return {
+      raw() {},
+      run: (values) => this.#run(sql, values),
+      get: (values) => this.#store.prepare(sql, true).get(values),
+    };
   }
 
-  close() {}
+  close() {
+    if (this.#isOwner && this.#store.owner === world.current) this.#store.owner = undefined;
+    if (this.#folder.startsWith('scratch')) removeStore(this.#folder);
+  }
+
+  #run(sql, values) {
+    const { current } = world;
+    if (!(sql === 'COMMIT' ? current.mayAct() : current.isAlive)) throw new Error('this process is dead');
+    if (sql.startsWith('ATTACH')) return this.#attach(values[0]);
+    const result = this.#store.prepare(sql).run(values);
+    if (sql === 'COMMIT') current.mayAct();
+    return result;
+  }
+
+  #attach(url) {
+    this.#folder = url ? dirname(fileURLToPath(url)) : `scratch ${++scratchCount}`;
+    this.#store = openStore(this.#folder);
+    this.#isOwner = url !== '' && !url.includes('mode=ro');
+    if (this.#isOwner) this.#store.takeOver();
+    return {};
+  }
 }

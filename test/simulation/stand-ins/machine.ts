@@ -2,10 +2,12 @@
 import { world } from '../world.ts';
 
 export * from '../../../src/sites/check.ts';
+export * from '../../../src/system/limits.ts';
 export * from '../../../src/system/processes.ts';
 
 export const readStartTime = (pid) => (world.processes[pid - 1]?.isAlive ? String(pid) : undefined);
 export async function checkCommands() {}
+export function startThreadPool() {}
 
 export class ContainerSupervisors {
   forget() {}

@@ -30,13 +30,22 @@ class End extends EventEmitter {
   #writeFrame(frame) {
     if (!this.process.mayAct()) return;
     const [message] = frame.length > 4 ? this.#decoder.push(frame) : [];
-    if (message) world.checkers.sent(this, message);
     const { line } = this;
+    if (message?.json) this.#noteRpc(JSON.parse(message.json));
+    else if (message) world.checkers.sent(this, message);
     if (line.isRemote && world.strikes('lostMessage')) line.cut();
     const cut = world.random.whole(0, 8 * frame.length);
     const parts = cut > 0 && cut < frame.length ? [frame.subarray(0, cut), frame.subarray(cut)] : [frame];
     if (message?.kind === 'report' && world.strikes('repeatedMessage')) parts.push(frame);
     for (const part of parts) this.#send(() => this.other.#receive(part));
+  }
+
+  /** A client that has had an empty page is slow to ask again, as on a busy machine, which makes the simulation faster. */
+  #noteRpc(rpc) {
+    const { line } = this;
+    world.checkers.sentRpc(this, rpc);
+    if (rpc.method === 'run.page' && line.wasIdle) this.#dueMs = Math.max(this.#dueMs, world.nowMs + 3 * world.tickMs);
+    if (rpc.result?.items) line.wasIdle = rpc.result.items.length === 0;
   }
 
   end(frame) {
@@ -80,11 +89,19 @@ export function connect(coordinator, worker, isRemote) {
   return ends;
 }
 
-export const listenLocally = () => Promise.resolve({ path: 'here', close() {} });
+export function listenLocally(admit) {
+  const { current: process, sockets } = world;
+  const path = String(sockets.size + 1);
+  process.isListening = true;
+  sockets.set(path, { process, admit });
+  return Promise.resolve({ path, close: () => sockets.set(path, undefined) });
+}
 
-export function listen(_options, admit) {
-  const { current: process, ports } = world;
-  const port = ports.push({ process, admit });
+export function listen({ formerPort }, admit) {
+  const { current: process, ports, random } = world;
+  const isFree = formerPort !== undefined && !ports[formerPort - 1]?.process.isAlive && random.chance(0.7);
+  const port = isFree ? formerPort : ports.length + 1;
+  ports[port - 1] = { process, admit };
   return Promise.resolve({ addresses: ['login'], port, close: () => (ports[port - 1] = undefined) });
 }
 
@@ -98,7 +115,7 @@ export class TlsAcceptor {
     const { name, key, answer } = stream.claim;
     const isKnown = this.keys.findKey(name)?.toString('hex') === key;
     if (isKnown) {
-      world.keys.set(name, key);
+      world.keys.set(`${stream.line.worker.pool} ${name}`, key);
       world.checkers.admitted(name, stream.line.worker);
       this.keys.onAuthenticated(name, stream);
     }
@@ -108,13 +125,15 @@ export class TlsAcceptor {
   close() {}
 }
 
-export function dial({ name, key, port }, timeoutMs) {
+export function dial({ name, key, port, here }, timeoutMs) {
   const { current: caller, ports, random } = world;
   return new Promise((resolve, reject) => {
     const fail = (detail) => reject(new DroverError('LINK', 'cannot reach the coordinator', { detail }));
-    const listener = ports[port - 1];
+    const isRemote = !here || (caller.isOnOtherHost && port > 0);
+    const listener = isRemote ? ports[port - 1] : world.sockets.get(here.path);
     if (!listener?.process.isAlive) return void caller.after(1, () => fail('refused'));
-    const [far, near] = connect(listener.process, caller, true);
+    const [far, near] = connect(listener.process, caller, isRemote);
+    if (isRemote && caller.isClient) world.count('clientOnOtherHost');
     const timer = caller.after(timeoutMs, () => {
       near.destroy();
       fail('no answer');
@@ -125,7 +144,8 @@ export function dial({ name, key, port }, timeoutMs) {
       else fail('the key was not accepted');
     };
     far.claim = { name, key, answer: (isKnown) => caller.after(random.between(0.1, 2), () => hear(isKnown)) };
-    if (!world.strikes('lostMessage', 10)) listener.process.after(random.between(0.1, 2), () => listener.admit(far));
+    const isLost = isRemote && world.strikes('lostMessage', 10);
+    if (!isLost) listener.process.after(random.between(0.1, 2), () => listener.admit(far));
     return undefined;
   });
 }

@@ -1,6 +1,6 @@
 // A batch system that is slow and sometimes wrong, and local pilots that are the coordinator's children.
 import { applyPilotRequest } from '../../../src/sites/launch-config.ts';
-import { startPilot } from '../pilot.ts';
+import { findPoolFolder, startPilot } from '../pilot.ts';
 import { world } from '../world.ts';
 import { connect } from './network.ts';
 
@@ -15,7 +15,13 @@ class Job {
   isExpected = false;
 
   constructor(launch, pilot) {
-    Object.assign(this, { launch, pilot, site: launch.spec.name, id: String(world.jobs.push(this)) });
+    Object.assign(this, {
+      launch,
+      pilot,
+      pool: findPoolFolder(launch),
+      site: launch.spec.name,
+      id: String(world.jobs.push(this)),
+    });
   }
 
   start(pipeTo) {
@@ -43,8 +49,6 @@ class Job {
   }
 }
 
-const jobOf = (pilot) => world.jobs.find((job) => job.pilot === pilot);
-
 /** A command, which goes on if its caller dies. `act` gives its reply, which may be overtaken by events. */
 function command(act, delayMs = world.random.between(5, 400)) {
   const caller = world.current;
@@ -60,6 +64,11 @@ function command(act, delayMs = world.random.between(5, 400)) {
 class Batch {
   constructor(context) {
     this.context = context;
+    this.pool = findPoolFolder(context);
+  }
+
+  findJob(pilot) {
+    return world.jobs.find((job) => job.pool === this.pool && job.pilot === pilot);
   }
 
   submit(order) {
@@ -81,14 +90,14 @@ class Batch {
       fate();
       return { kind: 'unclear', detail: 'it timed out' };
     };
-    world.checkers.submits(this.context.spec, order.pilots);
+    world.checkers.submits(this.pool, this.context.spec, order.pilots);
     return command(act, world.strikes('slowSubmission') ? random.between(1000, 40_000) : undefined);
   }
 
   list(pilots) {
     return command(() => {
       if (world.strikes('failedListing')) return { ok: false, detail: 'the controller is down' };
-      return { ok: true, pilots: pilots.map((pilot) => this.#statusOf(pilot)) };
+      return { ok: true, pilots: pilots.map((pilot) => this.#readStatus(pilot)) };
     });
   }
 
@@ -98,8 +107,8 @@ class Batch {
       for (const { id } of pilots) {
         world.note(`cancel ${id}`);
         // The real driver asks twice for a job that it cannot find.
-        if (!jobOf(id)) world.denials.set(id, 2);
-        else Object.assign(jobOf(id), { isCancelled: true }).stop();
+        if (!this.findJob(id)) world.denials.set(`${this.pool} ${id}`, 2);
+        else Object.assign(this.findJob(id), { isCancelled: true }).stop();
       }
       return null;
     });
@@ -108,13 +117,14 @@ class Batch {
   forget() {}
   async close() {}
 
-  #statusOf(pilot) {
-    const job = jobOf(pilot.id);
+  #readStatus(pilot) {
+    const job = this.findJob(pilot.id);
+    const key = `${this.pool} ${pilot.id}`;
     if (!job || world.nowMs > job.endedAtMs + REMEMBERED_MS || world.strikes('wrongListing')) {
-      world.denials.set(pilot.id, (world.denials.get(pilot.id) ?? 0) + 1);
+      world.denials.set(key, (world.denials.get(key) ?? 0) + 1);
       return { ...pilot, kind: 'unlisted', detail: '' };
     }
-    world.denials.delete(pilot.id);
+    world.denials.delete(key);
     const ref = { id: pilot.id, job: job.id, kind: job.state };
     if (job.state === 'queued') return { ...ref, reason: 'Priority' };
     if (job.state === 'running') return { ...ref, leftMs: null };
@@ -127,7 +137,7 @@ class Children extends Batch {
     const { context } = this;
     const [parent, [pilot]] = [world.current, order.pilots];
     if (!parent.mayAct()) return new Promise(() => {});
-    world.checkers.submits(context.spec, order.pilots);
+    world.checkers.submits(this.pool, context.spec, order.pilots);
     const job = new Job(applyPilotRequest(context, order), pilot);
     const status = { id: pilot, job: job.id, kind: 'ended', reason: 'it exited', detail: '', expected: false };
     job.onEnd = () => parent.after(world.random.between(0.1, 50), () => context.report(status));
@@ -140,7 +150,7 @@ class Children extends Batch {
   }
 
   cancel(pilots) {
-    for (const { id } of pilots) if (world.current.mayAct()) jobOf(id)?.process.end('is killed');
+    for (const { id } of pilots) if (world.current.mayAct()) this.findJob(id)?.process.end('is killed');
     return Promise.resolve(null);
   }
 }

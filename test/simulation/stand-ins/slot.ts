@@ -1,9 +1,8 @@
-// A slot whose tasks act out their part of the scenario, and whose merges join their inputs.
+// A slot whose tasks act as the scenario says, and whose merges join their inputs.
 import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { emptyOutcome } from '../../../src/model/attempt.ts';
 import { CHUNK_BYTES } from '../../../src/model/staging.ts';
-import { parseTaskLine } from '../../../src/model/tasks.ts';
 import { nowMs } from '../../../src/system/clock.ts';
 import { world } from '../world.ts';
 
@@ -21,7 +20,8 @@ export class Slot {
   async run([assignment], variables) {
     const { attemptId, input } = assignment;
     const start = { attemptId, slot: this.number, startedAtMs: nowMs() };
-    const attempt = { ...assignment, start, outcome: emptyOutcome(null, false), isStopped: false };
+    const execution = ++world.executions;
+    const attempt = { ...assignment, start, execution, outcome: emptyOutcome(null, false), isStopped: false };
     const stopped = new Promise((resolve) => {
       this.#stop = (reason) => {
         attempt.isStopped = true;
@@ -49,18 +49,22 @@ export class Slot {
   resumeOutput() {}
 
   async #act(attempt) {
-    const { input, attemptId, checkpoint = '0', resources, outcome } = attempt;
-    const part = world.scenario.parts.get(parseTaskLine(input).id);
-    for (let step = Number(checkpoint) + 1; step <= part.steps; step++) {
-      await sleep(part.stepMs * world.current.slowness);
+    const { input, attemptId, execution, checkpoint = '{"step":0}', resources, outcome } = attempt;
+    const { id } = JSON.parse(input);
+    const run = world.runOfTask.get(id);
+    const task = run.tasks.get(id);
+    for (let step = JSON.parse(checkpoint).step + 1; step <= task.steps; step++) {
+      await sleep(task.stepMs * world.current.slowness);
       if (attempt.isStopped) return undefined;
-      if (step === part.steps || resources?.isCopy) continue;
-      this.outbox.add({ kind: 'checkpoint', attemptId, value: String(step) });
+      if (step === task.steps || resources?.isCopy) continue;
+      this.outbox.add({ kind: 'checkpoint', attemptId, value: JSON.stringify({ id, step }) });
       outcome.checkpointed = true;
-      if (step === part.suspendsAt) return { outcome: { ...outcome, suspended: true, error: 'suspended' } };
+      if (step === task.suspendsAt) return { outcome: { ...outcome, suspended: true, error: 'suspended' } };
     }
-    if (part.failuresLeft-- > 0) return { outcome: { ...outcome, exitCode: 1, error: 'exit code 1' } };
-    const printed = world.scenario.outputOf(part, attemptId);
+    task.failuresLeft--;
+    if (task.failuresLeft >= 0) return { outcome: { ...outcome, exitCode: 1, error: 'exit code 1' } };
+    const printed = run.buildOutput(id, execution);
+    if (run.isFunction) return { outcome: { ...outcome, result: JSON.stringify(printed.toString()) } };
     const ahead = printed.length > 100 ? printed.length - 10 : 0;
     for (const [offset, end] of ahead
       ? [
@@ -73,8 +77,15 @@ export class Slot {
     }
     if (attempt.isStopped) return undefined;
     return {
-      outcome: { ...outcome, exitCode: 0, stdoutBytes: printed.length, stdoutTail: printed.subarray(ahead) },
-      files: world.scenario.options.return ? this.#send(attemptId, `out/${part.line.id}`, printed) : undefined,
+      // This field lets the checkers tell from the store which execution a success was.
+      outcome: {
+        ...outcome,
+        exitCode: 0,
+        writeBytes: execution,
+        stdoutBytes: printed.length,
+        stdoutTail: printed.subarray(ahead),
+      },
+      files: run.options.return ? this.#send(attemptId, `out/${id}`, printed) : undefined,
     };
   }
 

@@ -1,0 +1,13 @@
+// The name of each checker: one for each promise in docs/guarantees.md, and then the limits and the rest.
+export const NOTHING_LOST = 'nothing finished is lost';
+export const ONE_OUTCOME = 'one outcome per task';
+export const NOTHING_LEFT = 'nothing is left behind';
+export const NO_SILENCE = 'no silent wait and no false success';
+export const DATA = 'input is data';
+export const ONLY_OWNER = 'only the owner gets in';
+export const NOT_OVERBOOKED = 'no slot or GPU is overbooked';
+export const CAP = 'no cap is exceeded';
+export const UP_TO_DATE = 'no result is out of date';
+export const COMPLETION = 'it completes once faults stop';
+export const RIGHT_RESULTS = 'a script gets the right results';
+export const NO_CRASH = 'no crash';

@@ -1,0 +1,154 @@
+// The checkers of one run's tasks and results. They look at its store and its files, and never into the scheduler.
+import { Edits } from './edits.ts';
+import { DATA, NO_SILENCE, NOTHING_LEFT, NOTHING_LOST, ONE_OUTCOME, RIGHT_RESULTS, UP_TO_DATE } from './promises.ts';
+import { buildOutput, expectedStates } from './scenario.ts';
+import { fs } from './stand-ins/disk.ts';
+import { openStore } from './stand-ins/libsql.ts';
+import { world } from './world.ts';
+
+/** The failures that are Drover's verdict on a task that faults have kept hitting. */
+export const BAD_LUCK = /its worker vanished|was signalled to stop|does not fit the walltime/;
+
+const TASK = `SELECT t.state, coalesce(a.write_bytes, a.result) AS mark FROM runs r JOIN tasks t ON t.run = r.id
+  LEFT JOIN attempts a ON a.id = t.last_attempt WHERE r.name = ?`;
+
+/** Executions are numbered through the seed. A command's stored success has the number itself, and any output has it second. */
+const parseExecution = (mark) => (typeof mark === 'string' ? Number(mark.split(' ')[1]) : mark);
+
+const readIfThere = (file) => (fs.existsSync(file) ? fs.readFileSync(file) : Buffer.of());
+
+export class RunCheckers {
+  /** The standing pool's process that has had time to notice that this run's client has gone. */
+  abandonedOn;
+  /** The execution of each task that the user has been shown as done. */
+  #printed = new Map();
+  /** Where each task of a script was stored when it was last handed out. */
+  #locations = new Map();
+
+  /** `store` is given for a command's run. A script's run may choose its own name, and so its store. */
+  constructor({ name, tasks, options, isNamed = true, isFunction = false }, store) {
+    Object.assign(this, { name, tasks, options, isNamed, isFunction, store });
+    this.edits = new Edits(this);
+    for (const id of tasks.keys()) world.runOfTask.set(id, this);
+  }
+
+  /** The run's row in its store. */
+  get stored() {
+    return this.store.select('SELECT * FROM runs WHERE name = ?', this.name)[0];
+  }
+
+  get isComplete() {
+    return [...expectedStates(this.tasks)].every(([id, state]) => this.#readTask(id)?.state === state);
+  }
+
+  #readTask(id) {
+    if (this.store) return this.store.select(`${TASK} AND t.id = ?`, this.name, id)[0];
+    const { folder, runName, task } = this.#locations.get(id) ?? {};
+    return folder && openStore(folder).select(`${TASK} AND t.task = ?`, runName, task)[0];
+  }
+
+  #readExecution = (id) => parseExecution(this.#readTask(id)?.mark);
+
+  handsOut(id, location) {
+    if (location) this.#locations.set(id, location);
+    const isDone = (other) => this.#readTask(other)?.state === 'done';
+    world.check(!isDone(id), NOTHING_LOST, () => `${id} is stored as done, and was handed out again`);
+    world.check(!this.#printed.has(id), NOTHING_LOST, () => `${id} was shown as done, and was handed out again`);
+    for (const parent of this.tasks.get(id).line.after ?? [])
+      world.check(isDone(parent), NO_SILENCE, () => `${id} was handed out before ${parent} was done`);
+    world.check(this.abandonedOn !== world.current, NOTHING_LEFT, () => `${id} was handed out after its client left`);
+  }
+
+  executes(line, execution) {
+    world.check(this.edits.wasEverListed(line), DATA, () => `a task came as ${JSON.stringify(line)}`);
+    this.edits.noteExecution(execution, line, this.#readExecution);
+  }
+
+  /** `seen` has the tasks that this command or map has shown so far. */
+  prints({ id, state, error, output }, seen) {
+    const execution = parseExecution(output.toString());
+    const task = this.tasks.get(id);
+    world.check(task, RIGHT_RESULTS, () => `${id} is no task of run ${this.name}`);
+    world.check(!seen.has(id), ONE_OUTCOME, () => `${id} is printed twice`);
+    seen.add(id);
+    if (state === 'failed')
+      world.check(task.failuresLeft === Infinity || BAD_LUCK.test(error), NO_SILENCE, () => `${id} failed: ${error}`);
+    const earlier = this.#printed.get(id);
+    const isSame = !earlier || (state === 'done' && earlier === execution);
+    world.check(isSame, ONE_OUTCOME, () => `${id} has another outcome now`);
+    if (state !== 'done') return;
+    this.#printed.set(id, execution);
+    // The pool may have discarded a run without a name by now.
+    const isDiscarded = !this.isNamed && !this.#readTask(id);
+    world.check(
+      isDiscarded || this.#readExecution(id) === execution,
+      NOTHING_LOST,
+      () => `${id} is printed before it is stored`,
+    );
+    const isIntact = output.equals(this.buildOutput(id, execution));
+    world.check(isIntact, DATA, () => `the output of ${id} is not what execution ${execution} printed`);
+  }
+
+  /** A function returns this as text. */
+  buildOutput(id, execution) {
+    return buildOutput(this.tasks.get(id), execution, this.isFunction);
+  }
+
+  /** A command that followed the run has ended by itself, with this status. */
+  exits({ state, merge }, seen) {
+    if (merge?.state === 'failed')
+      return world.check(BAD_LUCK.test(merge.message), NO_SILENCE, () => `a merge failed: ${merge.message}`);
+    if (state !== 'done' && state !== 'failed') return;
+    const done = [...this.tasks.keys()].filter((id) => this.#readTask(id)?.state === 'done');
+    const isSuccess = done.length === this.tasks.size;
+    world.check((state === 'done') === isSuccess, NO_SILENCE, () => `it is ${state} with ${done.length} done`);
+    this.finishes(seen);
+  }
+
+  /** Every outcome has been shown, so the run's files must be in place. */
+  finishes(seen) {
+    const { tasks, options, edits } = this;
+    world.check(seen.size === tasks.size, ONE_OUTCOME, () => `${seen.size} of ${tasks.size} were printed`);
+    const done = [...tasks.keys()].filter((id) => this.#printed.has(id));
+    const executionOf = (id) => this.#printed.get(id);
+    for (const id of this.isNamed ? done : [])
+      world.check(edits.isUpToDate(executionOf(id), id, executionOf), UP_TO_DATE, () => `${id} is stale, and done`);
+    for (const id of options.return ? done : []) {
+      const isWinners = readIfThere(`/work/out/${id}`).equals(this.buildOutput(id, executionOf(id)));
+      world.check(isWinners, ONE_OUTCOME, () => `out/${id} is not what execution ${executionOf(id)} returned`);
+      world.count('returnedFile');
+    }
+    if (!options.reduceTo || done.length === 0) return;
+    const file = done.length === tasks.size ? options.reduceTo : `${options.reduceTo}.incomplete`;
+    const whole = Buffer.concat(done.map((id) => this.buildOutput(id, executionOf(id))));
+    const merged = readIfThere(file);
+    world.check(whole.equals(merged), ONE_OUTCOME, () => `${file} has ${merged.toString().match(/\w+-\d+ \d+/g)}`);
+  }
+
+  /** The user has changed something, for which these tasks may get another outcome. */
+  excuses(ids) {
+    for (const id of ids) this.#printed.delete(id);
+  }
+
+  /** This is called after each command or script. */
+  checkStore() {
+    for (const [id, execution] of this.#printed) {
+      const isKept = this.#readTask(id)?.state === 'done' && this.#readExecution(id) === execution;
+      world.check(isKept, NOTHING_LOST, () => `${id} was done`);
+    }
+    const folders = new Set([...this.#locations.values()].map(({ folder }) => folder));
+    for (const store of [...folders].map(openStore)) {
+      const twice = store.select(`SELECT t.input ->> 'id' AS id, count(*) AS count
+        FROM attempts a JOIN tasks t USING (run, task) WHERE verdict = 'done' GROUP BY run, task HAVING count > 1`);
+      for (const { id, count } of twice)
+        world.check(count <= 1 + this.edits.countExcuses(id), ONE_OUTCOME, () => `${id} has succeeded ${count} times`);
+      const [reused] = store.select(
+        "SELECT ticket FROM attempts WHERE worker != '' GROUP BY ticket HAVING count(DISTINCT task) > 1",
+      );
+      world.check(!reused, ONE_OUTCOME, () => `two attempts of run ${this.name} have the id ${reused.ticket}`);
+      const [{ off } = {}] = store.select(`SELECT done != (SELECT count(*) FROM tasks WHERE run = 1 AND state = 'done')
+        OR failed != (SELECT count(*) FROM tasks WHERE run = 1 AND state = 'failed') AS off FROM runs WHERE id = 1`);
+      world.check(!off, NO_SILENCE, () => `the totals of run ${this.name} are not those of its tasks`);
+    }
+  }
+}
