@@ -125,6 +125,7 @@ export function chooseOwnPool(
 /** Gives a controller that is aborted with `signal`, and that can also be aborted alone. */
 export function linkedController(signal: AbortSignal): AbortController {
   const controller = new AbortController();
+  if (signal.aborted) controller.abort(signal.reason);
   signal.addEventListener('abort', () => controller.abort(signal.reason));
   return controller;
 }

@@ -54,6 +54,8 @@ async function choosePool(
   }
   const resolved = await resolveWithoutSubmitting(request, context);
   const { name = '', spec } = resolved.definition;
+  // An input that was given up looks like one that has ended, and would leave a stored run with no tasks listed.
+  context.signal.throwIfAborted();
   checkResultFiles(spec.output);
   if (context.pool) return { resolved, pool: context.pool };
   if (spec.pool !== undefined) return { resolved, pool: await RemotePool.connect({ pool: spec.pool }, context.notify) };

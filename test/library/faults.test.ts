@@ -104,3 +104,12 @@ test("the guard's command removes no folder but a pool's", async ({ box }) => {
   expect((await box.sh('drover --abandoned-pool $PWD/data')).status).toBe(3);
   expect(box.read('data/precious')).toBe('x');
 });
+
+test('inputs that throw at once leave a stored map as it was', async ({ box }) => {
+  const body = `
+    await pool.map(shell('echo {}'), [1, 2, 3], { name: 'r' });
+    const broken = (function* () { throw new Error('no such folder'); })();
+    return failure(pool.map(shell('echo {}'), broken, { name: 'r' }))`;
+  expect(await box.withPool({}, body)).toBe('no such folder');
+  expect(JSON.parse(await box.out('drover status r --json')).tasks).toMatchObject({ total: 3, done: 3 });
+});
