@@ -20,6 +20,8 @@ const PROGRESS_MS = SECOND_MS;
 export interface MapContext {
   pool: PoolHandle;
   notify: Notify;
+  /** These maps are under way, and the pool abandons them if it closes. */
+  mappings: Set<Mapping>;
 }
 
 export interface MapOutcome {
@@ -62,6 +64,7 @@ export class Mapping {
     signal?.addEventListener('abort', onAbort);
     const reporting = onProgress && setInterval(() => this.#reportProgress(), PROGRESS_MS).unref();
     let pages: Pages | undefined;
+    this.#context.mappings.add(this);
     try {
       const run = await this.#open();
       const { function: call, output } = run.definition.spec;
@@ -75,6 +78,7 @@ export class Mapping {
       }
       checkEnding(run.name, next.value);
     } finally {
+      this.#context.mappings.delete(this);
       clearInterval(reporting);
       signal?.removeEventListener('abort', onAbort);
       this.#stopped.abort();

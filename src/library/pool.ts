@@ -32,13 +32,12 @@ export class LibraryPool {
   readonly #context: MapContext;
   readonly #name: string | undefined;
   readonly #calls: SharedCalls;
-  readonly #mappings = new Set<Mapping>();
   readonly #usesOfName = new Map<string, number>();
   #closed: Promise<void> | undefined;
 
   constructor(pool: ScriptPool, name: string | undefined, notify: Notify) {
     this.#pool = pool;
-    this.#context = { pool: pool.handle, notify };
+    this.#context = { pool: pool.handle, notify, mappings: new Set() };
     this.#name = name;
     this.#calls = new SharedCalls(this.#context);
     if (openPools.size === 0) process.on('beforeExit', closeOpenPools);
@@ -102,7 +101,7 @@ export class LibraryPool {
     openPools.delete(this);
     if (openPools.size === 0) process.off('beforeExit', closeOpenPools);
     const error = new DroverError('CLOSED', 'the pool was closed');
-    for (const mapping of this.#mappings) mapping.abandon(error);
+    for (const mapping of this.#context.mappings) mapping.abandon(error);
     await this.#pool.close();
   }
 
@@ -122,9 +121,7 @@ export class LibraryPool {
 
   #begin(script: ScriptRequest, inputs: Inputs): Mapping {
     if (this.#name !== undefined) script.request.options.name ??= this.#nameMap(script);
-    const mapping = new Mapping(this.#context, script, inputs);
-    this.#mappings.add(mapping);
-    return mapping;
+    return new Mapping(this.#context, script, inputs);
   }
 
   /** In a named pool, a map is known by what it runs and how often that has been run. Stored runs have these names. */
@@ -139,20 +136,15 @@ export class LibraryPool {
   }
 
   async #collect(script: ScriptRequest, inputs: Inputs): Promise<unknown[]> {
-    const mapping = this.#begin(script, inputs);
     const values: unknown[] = [];
-    try {
-      for await (const page of mapping.pages(false)) {
-        for (const { index, value, error } of page) {
-          if (error) throw error();
-          while (values.length < index) values.push(undefined);
-          values[index] = value;
-        }
+    for await (const page of this.#begin(script, inputs).pages(false)) {
+      for (const { index, value, error } of page) {
+        if (error) throw error();
+        while (values.length < index) values.push(undefined);
+        values[index] = value;
       }
-      return values;
-    } finally {
-      this.#mappings.delete(mapping);
     }
+    return values;
   }
 
   async *#stream(
@@ -161,14 +153,12 @@ export class LibraryPool {
     options: ScriptOptions,
     stack: string | undefined,
   ): AsyncGenerator<TaskRecord, void> {
-    const mapping = this.#begin(await this.#prepare(task, options, 'map', () => stack), inputs);
-    const pages = mapping.pages(true);
+    const pages = this.#begin(await this.#prepare(task, options, 'map', () => stack), inputs).pages(true);
     try {
       for (let next = await keepAlive(pages.next()); !next.done; next = await keepAlive(pages.next())) {
         for (const { record } of next.value) if (record) yield record;
       }
     } finally {
-      this.#mappings.delete(mapping);
       await keepAlive(pages.return(undefined));
     }
   }

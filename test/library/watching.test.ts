@@ -51,3 +51,21 @@ test('a map takes the options of output, key and order that the command line has
   await map([1, 2, 3].map((n) => ({ n, note: 'new' })));
   expect([box.lines('ran').length, box.lines('log').length]).toEqual([3, 4]);
 });
+
+test('the calls of a script that leaves a standing pool are stopped', async ({ box }) => {
+  await box.out('drover serve --pool lab -j1 --detach');
+  const script = `import { existsSync } from 'node:fs';
+    import { connectPool } from 'drover';
+    const pool = await connectPool('lab');
+    const task = (x, { signal }) => new Promise((resolve) => {
+      require('node:fs').appendFileSync('began', x + '\\n');
+      signal.addEventListener('abort', resolve);
+    });
+    const calls = Promise.allSettled([1, 2].map((x) => pool.call(task, x)));
+    while (!existsSync('began')) await new Promise((resolve) => setTimeout(resolve, 20));
+    await pool.close();
+    console.log((await calls).map(({ reason }) => reason.code).join());`;
+  expect(await box.out(box.program(script))).toBe('CLOSED,CLOSED\n');
+  expect([await box.out('drover run --pool lab echo ::: next'), box.lines('began')]).toEqual(['next\n', ['1']]);
+  await box.out('drover stop --pool lab');
+});
