@@ -18,13 +18,13 @@ import type { Store } from '../store/store.ts';
 import { nowMs } from '../system/clock.ts';
 import { unlessMissing } from '../system/files.ts';
 
-const TELL_AFTER_MS = 10 * SECOND_MS;
+const NOTIFY_AFTER_MS = 10 * SECOND_MS;
 const GIVE_UP_AFTER_MS = 2 * MINUTE_MS;
 
 /** Ends a run and its pilots, whether its coordinator is live or dead. Its results stay, and it can be resumed. */
 export async function cancelRun(typed: string | undefined, context: Context): Promise<RunStatus> {
   const name = resolveRunName(typed);
-  const status = (await askCoordinator(name, context)) ?? readRunStatus(name);
+  const status = (await requestCancel(name, context)) ?? readRunStatus(name);
   if (status.coordinator || (status.state !== 'interrupted' && status.pilots.length === 0)) return status;
 
   const prepare = (store: Store): void => {
@@ -71,7 +71,7 @@ export async function stopDeadPool(name: string, context: Context): Promise<bool
 /** Ends the pilots of a pool whose script has ended and, if they are all gone, removes it. */
 export async function removeAbandonedPool(folder: string, context: Context): Promise<boolean> {
   // The script's pipes close a moment before it is gone.
-  for (const sinceMs = nowMs(); findLiveOwner(folder) && nowMs() < sinceMs + TELL_AFTER_MS; ) await sleep(20);
+  for (const sinceMs = nowMs(); findLiveOwner(folder) && nowMs() < sinceMs + NOTIFY_AFTER_MS; ) await sleep(20);
   if (!findDatabase(folder)) {
     // The script died as it made the pool. Without a database, only its name shows that a folder is one.
     const isPool = /\/pools\/[\da-f-]{36}$/.test(folder);
@@ -84,7 +84,7 @@ export async function removeAbandonedPool(folder: string, context: Context): Pro
 }
 
 /** A file carries the request, so that it works from any host that sees the store. */
-async function askCoordinator(name: string, { notify, signal }: Context): Promise<RunStatus | undefined> {
+async function requestCancel(name: string, { notify, signal }: Context): Promise<RunStatus | undefined> {
   const folder = folderOfRun(name);
   const owner = findLiveOwner(folder);
   if (!owner) return undefined;
@@ -100,8 +100,8 @@ async function askCoordinator(name: string, { notify, signal }: Context): Promis
     const waitedMs = nowMs() - sinceMs;
     // It may stay on for long after its work, if nobody reads its output.
     if (!status.coordinator || (status.ending && status.pilots.length === 0 && waitedMs > 2 * SECOND_MS)) return status;
-    if (waitedMs > TELL_AFTER_MS && !told) notify(`waiting for ${coordinator} to stop the run`);
-    told = waitedMs > TELL_AFTER_MS;
+    if (waitedMs > NOTIFY_AFTER_MS && !told) notify(`waiting for ${coordinator} to stop the run`);
+    told = waitedMs > NOTIFY_AFTER_MS;
     if (waitedMs < GIVE_UP_AFTER_MS) continue;
     throw new DroverError('SITE', `${coordinator} has not stopped the run in ${formatDuration(GIVE_UP_AFTER_MS)}`, {
       hint: 'If it is suspended, continue it or kill it, and cancel again.',

@@ -49,7 +49,7 @@ function describePilots(name: string, run: RunSpec, where: WhereOptions, sites: 
   return lines.length > 0 ? [...lines, '# Tasks:'] : [];
 }
 
-const commented = (text: string): string[] => text.split('\n').map((line) => `# ${line}`);
+const toCommentLines = (text: string): string[] => text.split('\n').map((line) => `# ${line}`);
 
 /** Yields lines of text: each batch site's submit command and job script, and then the command of each task that would run. */
 export async function* previewRun(request: ParsedRequest, context: Context): AsyncGenerator<string[]> {
@@ -63,11 +63,12 @@ export async function* previewRun(request: ParsedRequest, context: Context): Asy
     const refusal = plan && findRefusal(plan, definition);
     // A line that would be refused is shown as it would run with --update.
     if (refusal) plan.assumeUpdate();
-    if (plan) yield commented(summarizePlan(plan, definition));
-    if (refusal) yield commented(`That is with --update. As it is, the line would be refused: ${formatError(refusal)}`);
+    if (plan) yield toCommentLines(summarizePlan(plan, definition));
+    if (refusal)
+      yield toCommentLines(`That is with --update. As it is, the line would be refused: ${formatError(refusal)}`);
     if (pilots.length > 0 && (!plan || plan.hasWork || spec.reduce)) yield pilots;
     const call = spec.function && describeWork(spec);
-    for await (const page of submitter.input || !plan ? listedTasks(submitter, plan) : storedTasks(plan)) {
+    for await (const page of submitter.input || !plan ? planListedTasks(submitter, plan) : planStoredTasks(plan)) {
       const lines = page.flatMap(({ task, input, cause }) => [
         ...(cause ? [`# ${formatTaskLabel(input, definition)}: ${cause.detail}`] : []),
         call ? `${call}(${input})` : render(template, { input, task, slot: 1 }),
@@ -94,13 +95,16 @@ async function planIfStored(
   return planContinuation(reader, name, definition, submitter);
 }
 
-type Planned = TaskDescription & { cause: Cause | undefined };
+type PlannedTask = TaskDescription & { cause: Cause | undefined };
 
-async function* listedTasks({ input }: Submitter, plan: ContinuationPlan | undefined): AsyncGenerator<Planned[]> {
+async function* planListedTasks(
+  { input }: Submitter,
+  plan: ContinuationPlan | undefined,
+): AsyncGenerator<PlannedTask[]> {
   let lastTask = plan ? plan.statuses.length - 1 : 0;
   for await (const batch of plan?.lookahead?.batches ?? input?.batches ?? []) {
     const matches = batch.matches ?? plan?.matcher?.match(batch.inputs);
-    yield batch.inputs.flatMap((text, index): Planned[] => {
+    yield batch.inputs.flatMap((text, index): PlannedTask[] => {
       const task = matches?.get(index);
       if (task === undefined) return [{ task: ++lastTask, input: text, cause: plan && NEW }];
       return plan?.makesRun(plan.causes[task]) ? [{ task, input: text, cause: plan.causes[task] }] : [];
@@ -108,7 +112,7 @@ async function* listedTasks({ input }: Submitter, plan: ContinuationPlan | undef
   }
 }
 
-function* storedTasks(plan: ContinuationPlan): Generator<Planned[]> {
+function* planStoredTasks(plan: ContinuationPlan): Generator<PlannedTask[]> {
   const { database, run } = plan.options;
   for (const tasks of pageTaskNumbers(database, run.id)) {
     const running = tasks.filter((task) => plan.statuses[task] && plan.makesRun(plan.causes[task]));

@@ -14,7 +14,7 @@ import { descriptorHeadroom } from '../system/limits.ts';
 export interface Bundle {
   text: string;
   /** The text without its source map, which changes with every comment. */
-  essence: string;
+  hashedText: string;
   /** The user's own files that went into it. */
   sources: string[];
   /** The files from `node_modules` that went into it. */
@@ -40,7 +40,7 @@ export class TaskError extends Error {}
 export class DroverError extends Error {}`;
 
 /** Looks where the importing file is, if the worker sees that, and then from the working folder. */
-const leftToWorker = (name: string, importer: string): string => `
+const buildWorkerImport = (name: string, importer: string): string => `
 const { createRequire } = require('node:module');
 const [name, from] = ${JSON.stringify([name, importer])};
 const finder = [from, process.cwd() + '/'].map(createRequire).find((find) => {
@@ -50,8 +50,8 @@ if (!finder) throw new Error('the package "' + name + '" is not installed on ' +
 module.exports = finder(name);`;
 
 const LOADERS: Record<string, Loader> = { '.ts': 'ts', '.mts': 'ts', '.cts': 'ts', '.tsx': 'tsx', '.jsx': 'jsx' };
-export const loaderOf = (file: string): Loader => LOADERS[extname(file)] ?? 'js';
-const KNOWS_ITS_PLACE = /import\.meta|__dirname|__filename|require\.resolve/;
+export const chooseLoader = (file: string): Loader => LOADERS[extname(file)] ?? 'js';
+const USES_OWN_PATH = /import\.meta|__dirname|__filename|require\.resolve/;
 const PLATFORM_PACKAGE = /(?:linux|darwin)-(?:x64|arm64)/;
 
 function isNative(file: string): boolean {
@@ -85,16 +85,16 @@ const plugin: Plugin = {
     });
     build.onLoad({ filter: /./, namespace: 'shim' }, () => ({ contents: SHIM }));
     build.onLoad({ filter: /./, namespace: 'worker' }, ({ path, pluginData }) => ({
-      contents: leftToWorker(path, String(pluginData)),
+      contents: buildWorkerImport(path, String(pluginData)),
     }));
     build.onLoad({ filter: /\.[cm]?[jt]sx?$/, namespace: 'file' }, async ({ path }) => {
       if (path.startsWith(import.meta.dirname + sep)) return { contents: SHIM };
       const source = await readFile(path, 'utf8');
-      if (!KNOWS_ITS_PLACE.test(source)) return undefined;
+      if (!USES_OWN_PATH.test(source)) return undefined;
       // On the first line, so that no line's number changes.
       const place = { url: pathToFileURL(path).href, filename: path, dirname: dirname(path) };
       const start = `const __drover_meta = ${JSON.stringify(place)}, __drover_resolve = (name) => __drover_require(${JSON.stringify(path)}).resolve(name);`;
-      return { contents: start + source.replace(/^\uFEFF?(?:#!.*)?/, ''), loader: loaderOf(path) };
+      return { contents: start + source.replace(/^\uFEFF?(?:#!.*)?/, ''), loader: chooseLoader(path) };
     });
   },
 };
@@ -102,7 +102,10 @@ const plugin: Plugin = {
 /** Starting esbuild takes this many descriptors. With fewer, it throws errors that cannot be caught. */
 const ESBUILD_DESCRIPTORS = 8;
 
-export async function bundle(entry: Pick<BuildOptions, 'entryPoints' | 'stdin'>, what: string): Promise<Bundle> {
+export async function bundleJavaScript(
+  entry: Pick<BuildOptions, 'entryPoints' | 'stdin'>,
+  what: string,
+): Promise<Bundle> {
   const { left, limitName: limit } = descriptorHeadroom();
   if (left < ESBUILD_DESCRIPTORS) throw new DroverError('SETUP', `${limit} leaves too few to build ${what}`);
   const { build, formatMessages } = await import('esbuild');
@@ -139,7 +142,7 @@ export async function bundle(entry: Pick<BuildOptions, 'entryPoints' | 'stdin'>,
     const sources = Object.keys(metafile.inputs).flatMap((path) => (/^(?:shim|worker):/.test(path) ? [] : sep + path));
     return {
       text,
-      essence: text.slice(0, text.lastIndexOf('//# sourceMappingURL')),
+      hashedText: text.slice(0, text.lastIndexOf('//# sourceMappingURL')),
       sources: sources.filter((path) => !path.includes('/node_modules/')),
       packageSources: sources.filter((path) => path.includes('/node_modules/')),
     };

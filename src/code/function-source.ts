@@ -9,8 +9,8 @@ import { MIB } from '../model/units.ts';
 import { MAX_VALUE_BYTES } from '../model/value.ts';
 import { nowMs } from '../system/clock.ts';
 import { unlessMissing } from '../system/files.ts';
-import { type Bundle, bundle } from './bundle.ts';
-import { gatherPython, type Place, pythonSearchOf } from './python.ts';
+import { type Bundle, bundleJavaScript } from './bundle.ts';
+import { buildModuleSearch, bundlePython, type ImportContext } from './python.ts';
 
 export interface FunctionRequest extends Pick<FunctionSpec, 'file' | 'module' | 'member' | 'setupArgs' | 'cacheBytes'> {
   /** Python's interpreter or, with no file, the runner's command. */
@@ -34,7 +34,7 @@ export function digest(...texts: string[]): string {
 
 type Stamp = [file: string, stamp: string];
 
-interface Stamped extends FunctionSource {
+interface CachedSource extends FunctionSource {
   stamps: Stamp[];
   packageStamps: Stamp[];
   packagesDueAtMs: number;
@@ -43,7 +43,7 @@ interface Stamped extends FunctionSource {
 /** Packages may have thousands of files, and every `pool.call` comes here. They take at most this share of its time. */
 const PACKAGE_CHECK_SHARE = 0.05;
 
-const built = new Map<string, Promise<Stamped>>();
+const cache = new Map<string, Promise<CachedSource>>();
 
 /** A file that has changed since `trustedBeforeMs` gets a stamp that never matches. */
 function readStamp(file: string, trustedBeforeMs = Infinity): string {
@@ -54,18 +54,18 @@ function readStamp(file: string, trustedBeforeMs = Infinity): string {
 }
 
 /** `place` says where the function's Python modules are looked for. */
-export async function prepareFunction(request: FunctionRequest, place: Place): Promise<PreparedFunction> {
+export async function prepareFunction(request: FunctionRequest, place: ImportContext): Promise<PreparedFunction> {
   if (request.file === null) return { spec: { ...request, runner: 'other', hash: '' }, code: null };
-  const module = request.module ?? moduleNamedBy(request.file, place.folder);
-  const file = module === undefined ? realFile(request.file) : null;
+  const module = request.module ?? parseModuleName(request.file, place.folder);
+  const file = module === undefined ? resolveSourceFile(request.file) : null;
   if (file !== null && !file.endsWith('.py')) {
-    const { code, hash } = await readSourceCached(file, () => bundle({ entryPoints: [file] }, file));
+    const { code, hash } = await readSourceCached(file, () => bundleJavaScript({ entryPoints: [file] }, file));
     return { spec: { ...request, file, runner: 'node', program: null, hash }, code };
   }
   const program = request.program ?? 'python3';
-  const search = pythonSearchOf(file, module ?? null, place);
+  const search = buildModuleSearch(file, module ?? null, place);
   const { code, hash, entry } = await readSourceCached(JSON.stringify([program, search]), () =>
-    gatherPython(program, search),
+    bundlePython(program, search),
   );
   return { spec: { ...request, file: entry ?? file, module, runner: 'python', program, hash }, code };
 }
@@ -73,13 +73,13 @@ export async function prepareFunction(request: FunctionRequest, place: Place): P
 const SOURCE_FILE = /\.(?:py|[cm]?[jt]sx?)$/;
 
 /** `study.near` is the name of a Python module, unless a file has that name. */
-function moduleNamedBy(path: string, folder: string): string | undefined {
+function parseModuleName(path: string, folder: string): string | undefined {
   if (SOURCE_FILE.test(path) || unlessMissing(() => statSync(path))?.isFile()) return undefined;
   const name = relative(folder, path);
   return name.split('.').every((part) => /^[\p{L}_][\p{L}\p{N}_]*$/u.test(part)) ? name : undefined;
 }
 
-function realFile(file: string): string {
+function resolveSourceFile(file: string): string {
   if (!SOURCE_FILE.test(file)) {
     throw usageError(
       `${printable(file, 200)} is not a TypeScript, JavaScript or Python file`,
@@ -93,7 +93,7 @@ function realFile(file: string): string {
   }
 }
 
-function isCurrent(known: Stamped): boolean {
+function isCurrent(known: CachedSource): boolean {
   const isSame = ([source, stamp]: Stamp): boolean => readStamp(source) === stamp;
   if (!known.stamps.every(isSame)) return false;
   const startedAtMs = nowMs();
@@ -105,21 +105,21 @@ function isCurrent(known: Stamped): boolean {
 
 /** What `read` gave last time for this key, unless one of the files that went into it has changed. */
 export async function readSourceCached(key: string, read: () => Promise<Bundle>): Promise<FunctionSource> {
-  const earlier = built.get(key);
+  const earlier = cache.get(key);
   const known = await earlier?.catch(() => undefined);
   if (known && isCurrent(known)) return known;
-  const latest = built.get(key);
+  const latest = cache.get(key);
   const fresh = latest && latest !== earlier ? latest : build(key, read);
-  built.set(key, fresh);
+  cache.set(key, fresh);
   return fresh;
 }
 
-async function build(key: string, read: () => Promise<Bundle>): Promise<Stamped> {
+async function build(key: string, read: () => Promise<Bundle>): Promise<CachedSource> {
   const startedAtMs = Date.now();
-  const { text, essence, sources, packageSources = [], beside, entry } = await read();
+  const { text, hashedText, sources, packageSources = [], beside, entry } = await read();
   if (Object.values(beside ?? {}).reduce((sum, { length }) => sum + length, text.length) > MAX_VALUE_BYTES)
     throw usageError(`with its imports, the function is over the limit of ${MAX_VALUE_BYTES / MIB} MiB`);
-  const hash = digest(essence);
+  const hash = digest(hashedText);
   const stamp = (source: string): Stamp => [source, readStamp(source, startedAtMs)];
   return {
     code: { id: digest(key, text, hash, JSON.stringify(beside ?? {})), text, beside },

@@ -6,19 +6,19 @@ import { analyze } from 'eslint-scope';
 import { LRUCache } from 'lru-cache';
 import { usageError } from '../model/errors.ts';
 import { readIfExists } from '../system/files.ts';
-import { bundle } from './bundle.ts';
+import { bundleJavaScript } from './bundle.ts';
 import { digest, type FunctionSource, readSourceCached } from './function-source.ts';
-import { shadowedGlobals } from './scopes.ts';
+import { findShadowedGlobals } from './shadowed-globals.ts';
 
 const MAX_REMEMBERED = 1000;
 /** tsx wraps the functions inside a function in calls of `__name`. */
 const PRELUDE = 'const __name = (value) => value; export default ';
 const PROVIDED = new Set(['__name', 'require', 'arguments']);
-const CURE = 'Pass it in the input, define it inside the function, or move the function to a module with defineTask.';
+const REMEDY = 'Pass it in the input, define it inside the function, or move the function to a module with defineTask.';
 
 const IMPORTS = /\b(?:import\s*\(|require\b)/;
 
-interface Inline {
+interface InlineFunction {
   /** The globals that it names. */
   globals: string[];
   /** Undefined if it imports something, which may change. */
@@ -27,36 +27,44 @@ interface Inline {
   shadowed: Map<string, Promise<string[]>>;
 }
 
-const inlines = new LRUCache<string, Inline>({ max: MAX_REMEMBERED });
+const inlines = new LRUCache<string, InlineFunction>({ max: MAX_REMEMBERED });
 const checked = new WeakSet<Function>();
 
 /** `stack` gives a stack from the user's call. It is costly, and is asked for only when it is needed. */
-export function inlineSource(
+export function readInlineSource(
   task: Function,
   stack: () => string | undefined,
 ): FunctionSource | Promise<FunctionSource> {
   const text = Function.prototype.toString.call(task);
-  const inline: Inline = inlines.get(text) ?? { globals: globalsOf(text), shadowed: new Map() };
+  const inline: InlineFunction = inlines.get(text) ?? { globals: findGlobals(text), shadowed: new Map() };
   inlines.set(text, inline);
   if (inline.source && (inline.globals.length === 0 || checked.has(task))) return inline.source;
-  return checkedSource(task, text, inline, stack() ?? '');
+  return checkAndBuild(task, text, inline, stack() ?? '');
 }
 
-async function checkedSource(task: Function, text: string, inline: Inline, stack: string): Promise<FunctionSource> {
-  const shadowed = inline.shadowed.get(stack) ?? shadowedGlobals(task, inline.globals);
+async function checkAndBuild(
+  task: Function,
+  text: string,
+  inline: InlineFunction,
+  stack: string,
+): Promise<FunctionSource> {
+  const shadowed = inline.shadowed.get(stack) ?? findShadowedGlobals(task, inline.globals);
   if (inline.shadowed.size >= MAX_REMEMBERED) inline.shadowed.clear();
   inline.shadowed.set(stack, shadowed);
-  refuseOuter(await shadowed);
+  refuseOuterNames(await shadowed);
   checked.add(task);
   if (inline.source) return inline.source;
-  const { file, line } = callerOf(stack);
+  const { file, line } = findCaller(stack);
   if (IMPORTS.test(text)) {
     const resolveDir = file ? dirname(file) : process.cwd();
     return readSourceCached(`${resolveDir}\0${text}`, async () =>
-      bundle({ stdin: { contents: moduleOf(text, file, line), sourcefile: file, resolveDir } }, 'the inline function'),
+      bundleJavaScript(
+        { stdin: { contents: wrapInModule(text, file, line), sourcefile: file, resolveDir } },
+        'the inline function',
+      ),
     );
   }
-  const code = `${moduleOf(text, file, line)}//# sourceURL=${encodeURI(file ?? 'inline')}`;
+  const code = `${wrapInModule(text, file, line)}//# sourceURL=${encodeURI(file ?? 'inline')}`;
   return (inline.source = { code: { id: digest(code), text: code }, hash: digest(text) });
 }
 
@@ -82,14 +90,16 @@ function parseFunction(text: string): { tree: Node; before: string; after: strin
   );
 }
 
-function refuseOuter(names: string[]): void {
+function refuseOuterNames(names: string[]): void {
   if (names.length === 0) return;
   const listed = names.map((name) => `"${name}"`).join(', ');
-  throw usageError(`the inline function uses ${listed} from outside itself, and a worker would not have that. ${CURE}`);
+  throw usageError(
+    `the inline function uses ${listed} from outside itself, and a worker would not have that. ${REMEDY}`,
+  );
 }
 
 /** Refuses a function that uses any other name from outside itself. */
-function globalsOf(text: string): string[] {
+function findGlobals(text: string): string[] {
   // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- Both are ESTree.
   const { globalScope } = analyze(parseFunction(text).tree as unknown as Parameters<typeof analyze>[0], {
     ecmaVersion: 2022,
@@ -97,11 +107,11 @@ function globalsOf(text: string): string[] {
   });
   const used = [...new Set(globalScope?.through.map(({ identifier }) => identifier.name))];
   const outer = used.filter((name) => !PROVIDED.has(name));
-  refuseOuter(outer.filter((name) => !isBuiltIn(name)));
+  refuseOuterNames(outer.filter((name) => !isBuiltIn(name)));
   return outer;
 }
 
-function moduleOf(text: string, file: string | undefined, line: number): string {
+function wrapInModule(text: string, file: string | undefined, line: number): string {
   const around = (file && readIfExists(file)) || '';
   const { before, after } = parseFunction(text);
   // The text is put where it stands in its file, so that stack traces name the user's own lines.
@@ -120,7 +130,7 @@ function isBuiltIn(name: string): boolean {
   );
 }
 
-function callerOf(stack: string): { file: string | undefined; line: number } {
+function findCaller(stack: string): { file: string | undefined; line: number } {
   for (const [, place = '', line] of stack.matchAll(/^\s+at (?:.* \(|async )?((?:file:\/\/)?\/.*):(\d+):\d+\)?$/gm)) {
     const file = place.startsWith('file:') ? fileURLToPath(place) : place;
     if (!file.startsWith(import.meta.dirname + sep)) return { file, line: Number(line) };

@@ -9,16 +9,16 @@ import { findProgram } from '../system/files.ts';
 import { spawnDetached } from '../system/spawn.ts';
 import type { Bundle } from './bundle.ts';
 
-export type Place = Pick<RunSpec, 'folder' | 'workdir' | 'env'>;
+export type ImportContext = Pick<RunSpec, 'folder' | 'workdir' | 'env'>;
 
 /** The function is named by either `file` or `module`. */
-interface Search extends Omit<Place, 'env'> {
+interface ModuleSearch extends Omit<ImportContext, 'env'> {
   file: string | null;
   module: string | null;
   pythonPath: string[];
 }
 
-interface Found {
+interface FoundImports {
   /** The name by which the function's module is imported. */
   entry: string;
   /** Null if there is no module of that name. */
@@ -32,14 +32,18 @@ interface Found {
   last: string[];
 }
 
-export function pythonSearchOf(file: string | null, module: string | null, { folder, workdir, env }: Place): Search {
+export function buildModuleSearch(
+  file: string | null,
+  module: string | null,
+  { folder, workdir, env }: ImportContext,
+): ModuleSearch {
   const entries = (env.PYTHONPATH ?? process.env.PYTHONPATH ?? '').split(delimiter);
   const pythonPath = entries.join('') === '' ? [] : entries.map((entry) => resolve(workdir, entry));
   return { file, module, folder, workdir, pythonPath };
 }
 
 /** The workers' interpreter may exist only on the workers. */
-function localPython(program: string): string {
+function findLocalPython(program: string): string {
   const found = [program, 'python3'].map((name) => findProgram(name, process.env.PATH, process.cwd())).find(Boolean);
   if (found) return found;
   throw usageError(
@@ -48,8 +52,8 @@ function localPython(program: string): string {
   );
 }
 
-async function findImports(program: string, search: Search): Promise<Found> {
-  const python = localPython(program);
+async function findImports(program: string, search: ModuleSearch): Promise<FoundImports> {
+  const python = findLocalPython(program);
   // A module on the user's path must not take the place of one that the finder itself imports.
   const child = spawnDetached([python, '-B', join(import.meta.dirname, 'python', 'find_imports.py')], {
     env: { ...process.env, PYTHONPATH: undefined, PYTHONSAFEPATH: undefined },
@@ -71,7 +75,7 @@ async function findImports(program: string, search: Search): Promise<Found> {
 }
 
 /** The bundle's text is the manifest that src/runners/drover_modules.py reads. */
-export async function gatherPython(program: string, search: Search): Promise<Bundle> {
+export async function bundlePython(program: string, search: ModuleSearch): Promise<Bundle> {
   const { entry, file, modules, absent, first, last } = await findImports(program, search);
   if (file === null) {
     throw usageError(
@@ -89,7 +93,7 @@ export async function gatherPython(program: string, search: Search): Promise<Bun
     entry: file,
     text: JSON.stringify({ entry, first, last, modules: places }),
     beside: Object.fromEntries(sent.map(({ copy, source }) => [copy, source])),
-    essence: JSON.stringify(imported.map(({ source }) => textFromBytes(Buffer.from(source, 'base64')))),
+    hashedText: JSON.stringify(imported.map(({ source }) => textFromBytes(Buffer.from(source, 'base64')))),
     sources: [...imported.map((module) => module.file), ...absent],
     packageSources: modules.filter(({ isImported }) => !isImported).map((module) => module.file),
   };

@@ -2,10 +2,10 @@
 
 import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { newOrdinal } from '../code/definitions.ts';
 import { type FunctionRequest, type PreparedFunction, prepareFunction } from '../code/function-source.ts';
-import { inlineSource } from '../code/inline-function.ts';
-import type { Place } from '../code/python.ts';
+import { readInlineSource } from '../code/inline-function.ts';
+import { findMovedOrdinal } from '../code/moved-task.ts';
+import type { ImportContext } from '../code/python.ts';
 import { errorMessage, usageError } from '../model/errors.ts';
 import { encodeValue, jsonForProgram } from '../model/value.ts';
 import type { ParsedRequest } from '../options/request.ts';
@@ -46,7 +46,7 @@ export function registerTask(module: string | URL, definition: { run: unknown })
 /** Prepares a task of `defineTask`, which may have moved within its module since the script imported that. */
 async function prepareDefined(
   request: FunctionRequest & { file: string },
-  place: Place,
+  place: ImportContext,
   own: Imported,
   ordinal: number,
 ): Promise<PreparedFunction> {
@@ -59,7 +59,7 @@ async function prepareDefined(
     const [then = '', now = ''] = [own.source, readIfExists(file)];
     // The source that is compared must be the one that was bundled.
     if ((await prepareFunction(request, place)).code?.id !== code) return prepareDefined(request, place, own, ordinal);
-    const moved = then === now ? ordinal : await newOrdinal(file, [then, now], ordinal, own.count);
+    const moved = then === now ? ordinal : await findMovedOrdinal(file, [then, now], ordinal, own.count);
     if (moved === undefined) {
       throw usageError(
         `${file} has been edited since this script imported it, and the task cannot be found in it`,
@@ -91,7 +91,7 @@ export async function prepareTask(
     return;
   }
   if (typeof task === 'function') {
-    const { hash, code } = await inlineSource(task, stack);
+    const { hash, code } = await readInlineSource(task, stack);
     request.function = { spec: { runner: 'node', hash, ...wanted }, code };
   } else if (typeof runner === 'string') {
     request.function = await prepareFunction({ ...wanted, program: runner }, place);

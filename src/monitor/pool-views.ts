@@ -2,7 +2,7 @@
 import { truncate } from '../model/labels.ts';
 import { sum } from '../model/sum.ts';
 import type { PilotView, SiteView, WorkerRow } from '../model/views.ts';
-import type { Usage } from './link.ts';
+import type { Usage } from './coordinator-link.ts';
 import type { PoolHistory } from './pool-history.ts';
 
 type PilotDetail = PilotView & { hasStarted: boolean; type: SiteView['type'] };

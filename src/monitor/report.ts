@@ -5,7 +5,7 @@ import { parseTaskLine } from '../model/tasks.ts';
 import { KIB, MIB } from '../model/units.ts';
 import { jsonOfValue } from '../model/value.ts';
 import type { AttemptOutput, ReportData, TaskQuery } from '../model/views.ts';
-import { checkRecognizable, readFingerprints, recognize } from '../secrets/fingerprints.ts';
+import { checkRecognizable, findFingerprinted, readFingerprints } from '../secrets/fingerprints.ts';
 import { Redactor } from '../secrets/redactor.ts';
 import { readWhereJson } from '../store/read/pilots.ts';
 import { readTask, type StoredResult } from '../store/read/results.ts';
@@ -90,7 +90,7 @@ function buildRedactor(report: ReportData, { store, run: { id, spec } }: Observa
   }
   const texts = [...collectStrings(report)];
   for (const text of texts) redactor.addOutput(text);
-  for (const value of recognize(readFingerprints(store.folder), texts.join('\n'))) redactor.add(value);
+  for (const value of findFingerprinted(readFingerprints(store.folder), texts.join('\n'))) redactor.add(value);
   return redactor;
 }
 

@@ -16,7 +16,7 @@ import { folderOfRun } from '../store/layout.ts';
 import { readAssignments } from '../store/read/attempts.ts';
 import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import { findTaskById, readTaskInput } from '../store/read/tasks.ts';
-import { CoordinatorLink } from './link.ts';
+import { CoordinatorLink } from './coordinator-link.ts';
 import type { Observation } from './observation.ts';
 import { buildOverview } from './overview.ts';
 import { findTasks } from './task-search.ts';

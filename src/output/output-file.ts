@@ -27,7 +27,7 @@ import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import { readLastResult } from '../store/read/results.ts';
 import { findRun } from '../store/read/runs.ts';
 import { readIfExists, replaceFile, setMode, syncFolder, unlessMissing } from '../system/files.ts';
-import { resolveOutputPath } from './checks.ts';
+import { resolveOutputPath } from './output-file-checks.ts';
 
 const FLUSH_BYTES = 256 * KIB;
 const NEWLINE = 0x0a;

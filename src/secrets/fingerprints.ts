@@ -72,7 +72,7 @@ export function checkRecognizable(folder: string, { env, unsetEnv = [] }: RunSpe
 }
 
 /** Returns the secrets with these fingerprints that appear whole in the text. */
-export function recognize({ salt, prints }: Fingerprints, text: string): string[] {
+export function findFingerprinted({ salt, prints }: Fingerprints, text: string): string[] {
   const sums = prints.length > 0 ? computePrefixSums(text) : [];
   return prints.flatMap(({ length, sum, hash }) => {
     const tried = new Set<string>();

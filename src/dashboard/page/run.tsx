@@ -20,7 +20,9 @@ interface Action {
   path: string[];
 }
 
-function actionsFor({ status: { state, tasks, coordinator, inputComplete, pool, pilots, merge } }: Overview): Action[] {
+function listActions({
+  status: { state, tasks, coordinator, inputComplete, pool, pilots, merge },
+}: Overview): Action[] {
   const open = tasks.waiting + tasks.cancelled;
   const pilotsLeft = pilots.filter(({ batch }) => batch).length;
   const background =
@@ -103,7 +105,7 @@ export function RunPage({ overview, route, canAct }: RunPageProps): JSX.Element 
             </span>
           </p>
         </div>
-        {(canAct ? actionsFor(overview) : []).map((action) => (
+        {(canAct ? listActions(overview) : []).map((action) => (
           <button
             key={action.label}
             type="button"

@@ -4,10 +4,10 @@ import { useContext, useEffect, useMemo, useRef, useState } from 'preact/hooks';
 import { formatCount, formatDuration, formatSeconds } from '../../model/units.ts';
 import type { Overview } from '../../model/views.ts';
 import { Empty } from './components.tsx';
-import { draw, Layout, type TimeWindow } from './drawing.ts';
 import { goTo, parsePage, type Route, useDebounced, useFetched, useListener, useWidth } from './hooks.ts';
 import { source } from './source.ts';
 import { ThemeContext } from './theme.ts';
+import { draw, Layout, type TimeWindow } from './timeline-canvas.ts';
 
 const LEAST_WINDOW_MS = 5;
 const LEAST_DRAG = 6;

@@ -11,7 +11,7 @@ const FIND_SHADOWED = `function (names) {
 }`;
 
 /** Those of these globals' names that mean something else where the function was written. */
-export async function shadowedGlobals(task: Function, names: string[]): Promise<string[]> {
+export async function findShadowedGlobals(task: Function, names: string[]): Promise<string[]> {
   if (names.length === 0) return [];
   const session = new (await import('node:inspector/promises')).Session();
   session.connect();

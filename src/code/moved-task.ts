@@ -3,7 +3,7 @@
  * script imported it, this finds the task's new place: by the name that it is given, or else by its text.
  */
 import { type AnyNode, parse } from 'acorn';
-import { loaderOf } from './bundle.ts';
+import { chooseLoader } from './bundle.ts';
 
 interface Definition {
   /** The variables and properties that it is assigned to, such as `tasks.fit`. */
@@ -12,48 +12,48 @@ interface Definition {
 }
 
 const isNode = (value: unknown): value is AnyNode => typeof value === 'object' && value !== null && 'type' in value;
-const childrenOf = (node: AnyNode): AnyNode[] => Object.values(node).flat().filter(isNode);
-const descendantsOf = (node: AnyNode): AnyNode[] => [node, ...childrenOf(node).flatMap(descendantsOf)];
+const listChildren = (node: AnyNode): AnyNode[] => Object.values(node).flat().filter(isNode);
+const listDescendants = (node: AnyNode): AnyNode[] => [node, ...listChildren(node).flatMap(listDescendants)];
 
 /** What a node names the things inside it. */
-function labelOf(node: AnyNode): AnyNode | undefined {
+function findLabel(node: AnyNode): AnyNode | undefined {
   if (node.type === 'VariableDeclarator' || node.type === 'FunctionDeclaration') return node.id ?? undefined;
   if (node.type === 'Property') return node.key;
   return node.type === 'AssignmentExpression' ? node.left : undefined;
 }
 
 /** The calls that define a task as the module is imported: of `defineTask`, or of a function that calls that. */
-async function definitionsIn(source: string, file: string): Promise<Definition[]> {
+async function findDefinitions(source: string, file: string): Promise<Definition[]> {
   const { transform } = await import('esbuild');
-  const { code } = await transform(source, { loader: loaderOf(file), target: 'node20' });
+  const { code } = await transform(source, { loader: chooseLoader(file), target: 'node20' });
   const tree = parse(code, { ecmaVersion: 'latest', sourceType: 'module', allowReturnOutsideFunction: true });
   const textOf = (node: AnyNode | undefined): string => (node ? code.slice(node.start, node.end) : '');
   const makers = new Set(['defineTask']);
   const defines = (node: AnyNode): boolean =>
     node.type === 'CallExpression' && makers.has(textOf(node.callee).replace(/.*\./s, ''));
-  for (const node of descendantsOf(tree)) {
+  for (const node of listDescendants(tree)) {
     if (node.type === 'ImportSpecifier' && makers.has(textOf(node.imported))) makers.add(node.local.name);
     const body = node.type === 'VariableDeclarator' ? node.init : node;
-    if (body?.type.includes('Function') && labelOf(node) && descendantsOf(body).some(defines))
-      makers.add(textOf(labelOf(node)));
+    if (body?.type.includes('Function') && findLabel(node) && listDescendants(body).some(defines))
+      makers.add(textOf(findLabel(node)));
   }
   const collect = (node: AnyNode, name: string): Definition[] => {
     if (node.type.includes('Function')) return [];
     if (defines(node)) return [{ name, text: textOf(node) }];
-    const label = node.type === 'ExportDefaultDeclaration' ? 'default' : textOf(labelOf(node));
-    return childrenOf(node).flatMap((child) => collect(child, label ? `${name}.${label}` : name));
+    const label = node.type === 'ExportDefaultDeclaration' ? 'default' : textOf(findLabel(node));
+    return listChildren(node).flatMap((child) => collect(child, label ? `${name}.${label}` : name));
   };
   return collect(tree, '');
 }
 
 /** `count` is how many tasks the module defined when it was imported. Undefined if the task cannot be told. */
-export async function newOrdinal(
+export async function findMovedOrdinal(
   file: string,
   [then, now]: [string, string],
   ordinal: number,
   count: number,
 ): Promise<number | undefined> {
-  const [before, after] = await Promise.all([definitionsIn(then, file), definitionsIn(now, file)]);
+  const [before, after] = await Promise.all([findDefinitions(then, file), findDefinitions(now, file)]);
   const wanted = before[ordinal];
   // Calls in a loop or under a condition have no place that the source shows.
   if (!wanted || before.length !== count) return undefined;
