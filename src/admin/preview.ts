@@ -15,7 +15,7 @@ import { plural } from '../model/units.ts';
 import type { ParsedRequest } from '../options/request.ts';
 import { choosePilotSize } from '../scheduler/autoscale/pilot-size.ts';
 import { buildPilotIds, MIN_ARRAY_SIZE } from '../scheduler/autoscale/submit.ts';
-import { createSite } from '../scheduler/sites.ts';
+import { createSite } from '../scheduler/site-failures.ts';
 import { findRefusal, planContinuation } from '../server/continuing/admit.ts';
 import { type Cause, NEW } from '../server/continuing/causes.ts';
 import { formatTaskLabel, summarizePlan } from '../server/continuing/messages.ts';

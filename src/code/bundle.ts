@@ -6,7 +6,7 @@ import { dirname, extname, join, resolve, sep } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type { BuildOptions, Loader, Plugin } from 'esbuild';
 import { DroverError, errorMessage } from '../model/errors.ts';
-import type { Code } from '../model/run.ts';
+import type { FunctionCode } from '../model/run.ts';
 import { DEFINITIONS } from '../model/runner.ts';
 import { readIfExists, unlessMissing } from '../system/files.ts';
 import { descriptorHeadroom } from '../system/limits.ts';
@@ -19,7 +19,7 @@ export interface Bundle {
   sources: string[];
   /** The files from `node_modules` that went into it. */
   packageSources?: string[];
-  beside?: Code['beside'];
+  beside?: FunctionCode['beside'];
   /** The file of a module that was given by its name. */
   entry?: string;
 }

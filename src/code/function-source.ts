@@ -4,7 +4,7 @@ import { realpathSync, statSync } from 'node:fs';
 import { relative } from 'node:path';
 import { printable } from '../model/bytes.ts';
 import { errorMessage, usageError } from '../model/errors.ts';
-import type { Code, FunctionSpec } from '../model/run.ts';
+import type { FunctionCode, FunctionSpec } from '../model/run.ts';
 import { MIB } from '../model/units.ts';
 import { MAX_VALUE_BYTES } from '../model/value.ts';
 import { nowMs } from '../system/clock.ts';
@@ -19,11 +19,11 @@ export interface FunctionRequest extends Pick<FunctionSpec, 'file' | 'module' | 
 
 export interface PreparedFunction {
   spec: FunctionSpec;
-  code: Code | null;
+  code: FunctionCode | null;
 }
 
 export interface FunctionSource {
-  code: Code;
+  code: FunctionCode;
   hash: string;
   entry?: string;
 }

@@ -137,7 +137,7 @@ export class Coordinator {
       notify,
       accept: (pilot, link) => this.#links.accept(pilot, link),
     });
-    const stored = pilots.map((record) => ({ record, capabilities: getCapabilities(record.siteType) }));
+    const stored = pilots.map((info) => ({ info, capabilities: getCapabilities(info.siteType) }));
     inbox.post({ kind: 'poolOpened', sites, pilots: stored, workers: readWorkers(store, 'unended') });
   }
 

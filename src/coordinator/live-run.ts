@@ -1,4 +1,4 @@
-import type { Activity, Code, Ending, ExecutionSpec, RunId, RunSpec } from '../model/run.ts';
+import type { Activity, Ending, ExecutionSpec, FunctionCode, RunId, RunSpec } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { type FileSetProvider, StageIn } from '../staging/stage-in.ts';
 import { StageOut } from '../staging/stage-out.ts';
@@ -15,7 +15,7 @@ const SWEEP_CHECKPOINTS_MS = 5 * SECOND_MS;
 /** A worker must be sent this before a run's first task. */
 export interface Work {
   execution: ExecutionSpec;
-  code: Code | null;
+  code: FunctionCode | null;
 }
 
 export interface LiveRunOptions extends Work {

@@ -5,7 +5,7 @@
 import { setImmediate } from 'node:timers/promises';
 import { countInputChars, type InputBatch } from '../model/input.ts';
 import type { TaskOptions } from '../model/resources.ts';
-import type { OpenTask, ReleasedTasks, SettledTask, Totals } from '../model/run.ts';
+import type { OpenTask, ReleasedTasks, SettledTask, TaskTotals } from '../model/run.ts';
 import { formatCount, MIB } from '../model/units.ts';
 import { countQueued } from '../scheduler/dispatch/task-queue.ts';
 import type { Event } from '../scheduler/events.ts';
@@ -145,7 +145,7 @@ export class QueueFeeder {
   }
 
   /** Says what the user may not have meant by this input. */
-  #remark(dropped: Totals): void {
+  #remark(dropped: TaskTotals): void {
     if (dropped.done > 0 && this.#writer.matchedDoneCount === 0) {
       this.#notify(
         `the input matches no finished task; the earlier ${formatCount(dropped.done)} stay stored, in case they are listed again`,

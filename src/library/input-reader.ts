@@ -5,7 +5,7 @@
 import { SuppliedInputs } from '../client/supplied-inputs.ts';
 import { errorMessage, usageError } from '../model/errors.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { encodeValue, jsonForProgram, unsendable } from '../model/value.ts';
+import { encodeUnsendable, encodeValue, jsonForProgram } from '../model/value.ts';
 import { nowMs } from '../system/clock.ts';
 import type { ScriptRequest } from './options.ts';
 
@@ -31,7 +31,7 @@ function encodeOrFail(encode: () => string): string {
   try {
     return encode();
   } catch (error) {
-    return unsendable(errorMessage(error));
+    return encodeUnsendable(errorMessage(error));
   }
 }
 

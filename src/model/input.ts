@@ -7,7 +7,7 @@ import { findClosingQuote } from './json.ts';
 import type { TaskOptions } from './resources.ts';
 import { formatTaskLabel, parseTaskLine } from './tasks.ts';
 import { MIB } from './units.ts';
-import { isTagged, jsonOfValue } from './value.ts';
+import { isTagged, toPlainJson } from './value.ts';
 
 export type Input = string;
 
@@ -117,7 +117,7 @@ export function splitValues(input: Input, shape: InputShape): Input[] {
 /** The arguments that one value of an input stands for. */
 export function valueToWords(value: Input, shape: InputShape): string[] {
   if (shape.tasks) return [formatTaskLabel(parseTaskLine(value))];
-  if (shape.json && isTagged(value)) return [jsonOfValue(value)];
+  if (shape.json && isTagged(value)) return [toPlainJson(value)];
   return shape.json || !isCompound(value)
     ? [toArgument(value)]
     : splitMembers(value).map((cell) => toArgument(cell.value));

@@ -32,7 +32,7 @@ const isOnlyData = (value: object): boolean =>
 export type DroppedFields = [holder: object, fields: object][];
 
 /** The fields that V8 drops from its own kinds of object, such as an Error's `code`. Throws if more would be lost. */
-export function droppedFields(root: unknown): DroppedFields {
+export function findDroppedFields(root: unknown): DroppedFields {
   const dropped: DroppedFields = [];
   const seen = new Set<object>();
   const note = (value: unknown): void => {

@@ -21,4 +21,4 @@ export function partName(to: string, part: number | null, isComplete: boolean): 
 }
 
 /** The name of the run whose tasks are its merges. */
-export const mergesOf = (run: string): string => `${run}/merge`;
+export const mergeRunName = (run: string): string => `${run}/merge`;

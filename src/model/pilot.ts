@@ -57,7 +57,7 @@ export interface PilotInfo {
 
 /** An earlier coordinator left this pilot. Its capabilities are those of its stored site type. */
 export interface StoredPilot {
-  record: PilotInfo;
+  info: PilotInfo;
   capabilities: SiteCapabilities;
 }
 

@@ -6,7 +6,7 @@ import type { Template } from './template.ts';
 
 export type RunId = number;
 
-export interface Halt {
+export interface HaltPolicy {
   /** `now` kills the running tasks; `soon` lets them finish. */
   when: 'now' | 'soon';
   failures: number;
@@ -26,7 +26,7 @@ export interface Deadline {
 export interface RunPolicy {
   retries: number;
   retryDelayMs: number;
-  halt: Halt | null;
+  halt: HaltPolicy | null;
   /** No later coordinator will go on with its attempts, as none does with a script's. */
   isNeverAdopted?: boolean;
   /** The only worker that may run its tasks. */
@@ -95,7 +95,7 @@ export interface Container {
 }
 
 /** The text that a runner loads. A worker is sent each once. */
-export interface Code {
+export interface FunctionCode {
   id: string;
   text: string;
   /** A Python function's own modules, in base64, by their paths as modules. Its `text` is then their manifest. */
@@ -219,14 +219,14 @@ export interface ReleasedTasks {
 
 export type StoredTaskState = 'waiting' | 'done' | 'failed' | 'skipped';
 
-export interface Totals {
+export interface TaskTotals {
   total: number;
   done: number;
   failed: number;
   skipped: number;
 }
 
-export function countOpen({ total, done, failed, skipped }: Totals): number {
+export function countOpen({ total, done, failed, skipped }: TaskTotals): number {
   return total - done - failed - skipped;
 }
 

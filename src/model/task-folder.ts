@@ -16,7 +16,7 @@ export function splitFolder(typed: string): { shared: string; own: string | null
 }
 
 /** An input may choose a place under the folder that the user wrote, but not climb out of it. */
-export function taskFolderOf(flag: string, shared: string, own: Template, filling: TemplateValues): string {
+export function resolveTaskFolder(flag: string, shared: string, own: Template, filling: TemplateValues): string {
   const [path = ''] = fillPaths(own, filling);
   if (path === '' || path.includes('\0')) throw inputError(`the input gives no folder for ${flag}`);
   const folder = resolve(shared, path);

@@ -4,7 +4,7 @@
  * text from or for Python may also hold what `json.ts` describes.
  */
 import { DefaultDeserializer, serialize } from 'node:v8';
-import { type DroppedFields, droppedFields } from './instances.ts';
+import { type DroppedFields, findDroppedFields } from './instances.ts';
 import { markNumber, parseJson, strictJson, unmarkNumbers } from './json.ts';
 import { MIB } from './units.ts';
 
@@ -24,7 +24,7 @@ function isJsonNumber(number: number): boolean {
 }
 
 function serializeWhole(value: unknown): string {
-  const fields = droppedFields(value);
+  const fields = findDroppedFields(value);
   return fields.length > 0
     ? WITH_FIELDS + serialize([value, fields]).toString('base64')
     : serialize(value).toString('base64');
@@ -58,11 +58,11 @@ export function encodeValue(value: unknown): string {
 const UNSENDABLE = '{"$drover.unsendable":';
 
 /** Stands in for an input that could not be encoded, so that its task fails like any other. */
-export function unsendable(why: string): string {
+export function encodeUnsendable(why: string): string {
   return `${UNSENDABLE}${JSON.stringify(why.slice(0, 500))}}`;
 }
 
-export function whyUnsendable(input: string): string | undefined {
+export function describeUnsendable(input: string): string | undefined {
   return input.startsWith(UNSENDABLE)
     ? `its input cannot be sent: ${JSON.parse(input.slice(UNSENDABLE.length, -1))}`
     : undefined;
@@ -101,7 +101,7 @@ export function decodeValue(text: string): unknown {
   return reviveValue(parseJson(text));
 }
 
-function plainOf(value: object): unknown {
+function toJsonContainer(value: object): unknown {
   if (value instanceof Map) {
     const object = Object.fromEntries(value);
     return Object.keys(object).length === value.size && !('[object Object]' in object) ? object : [...value];
@@ -126,7 +126,7 @@ function nearestJson(
     if (typeof value !== 'object' || value === null) return value;
     originals.length = parents.length = parents.indexOf(this) + 1;
     if (originals.includes(value)) return replaceCycle();
-    const plain = plainOf(value);
+    const plain = toJsonContainer(value);
     parents.push(plain);
     originals.push(value);
     return plain;
@@ -140,7 +140,7 @@ const numberAsText = (number: number | bigint): unknown => (number === 0 ? 0 : S
  * Plain JSON for any value, for printing: a Map is an object, a Set or typed array is an array, and a BigInt, NaN or
  * infinity is a string.
  */
-export function jsonOfValue(text: string): string {
+export function toPlainJson(text: string): string {
   return isTagged(text) ? nearestJson(text, numberAsText, () => '[circular]') : strictJson(text);
 }
 

@@ -1,5 +1,5 @@
 /** When a run's pilots and workers were there, and where their time went. */
-import { mergesOf } from '../model/merge.ts';
+import { mergeRunName } from '../model/merge.ts';
 import type { PilotInfo, WorkerRegistration } from '../model/pilot.ts';
 import { endPause, type RunStatistics } from '../model/statistics.ts';
 import { HOUR_MS, SECOND_MS } from '../model/units.ts';
@@ -46,7 +46,7 @@ export function readPoolHistory({ store, run, status, answer }: Observation): Po
   const isRunning = status.state === 'running';
   const statistics = readStatistics(store, run, isRunning);
   if (isRunning) endPause(statistics);
-  const merges = findRun(store, mergesOf(run.name));
+  const merges = findRun(store, mergeRunName(run.name));
   const mergeStatistics = merges && readStatistics(store, merges, isRunning);
   // Any earlier pilots are from before --restart.
   const pilots = readPilots(store, 'all').filter(

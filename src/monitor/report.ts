@@ -3,7 +3,7 @@ import { STREAMS } from '../model/attempt.ts';
 import { OTHER_FAILURES } from '../model/statistics.ts';
 import { parseTaskLine } from '../model/tasks.ts';
 import { KIB, MIB } from '../model/units.ts';
-import { jsonOfValue } from '../model/value.ts';
+import { toPlainJson } from '../model/value.ts';
 import type { AttemptOutput, ReportData, TaskQuery } from '../model/views.ts';
 import { checkRecognizable, findFingerprinted, readFingerprints } from '../secrets/fingerprints.ts';
 import { Redactor } from '../secrets/redactor.ts';
@@ -85,7 +85,7 @@ function buildRedactor(report: ReportData, { store, run: { id, spec } }: Observa
     const variables = Object.entries(env ?? {}).filter(([, value]) => value !== null);
     const own = Object.fromEntries(variables.map(([name, value]) => [name, String(value)]));
     redactor.addVariables(own);
-    redactor.addData(JSON.parse(jsonOfValue(row.input)));
+    redactor.addData(JSON.parse(toPlainJson(row.input)));
     redactor.addCommand(formatCommand(spec, row) ?? '', own);
   }
   const texts = [...collectStrings(report)];

@@ -12,7 +12,7 @@ import { describeWork } from '../model/run.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { isTagged, jsonOfValue } from '../model/value.ts';
+import { isTagged, toPlainJson } from '../model/value.ts';
 import type { AttemptOutput, AttemptView, TaskDetail, TaskRow } from '../model/views.ts';
 import { noSuchTask } from '../results/run-names.ts';
 import { resolveTaskState } from '../results/status.ts';
@@ -140,13 +140,13 @@ export async function readAttemptOutput(
 /** A JavaScript value cannot be decoded if it was cut off where it was read. */
 function previewValue(value: string, maxChars: number): string {
   if (isTagged(value) && !value.endsWith('}')) return '(a value too large to show here; "drover results" prints it)';
-  return truncate(jsonOfValue(value), maxChars);
+  return truncate(toPlainJson(value), maxChars);
 }
 
 /** A task's own variables are left out of its command, since they may be secret. */
 export function formatCommand(spec: RunSpec, { input, task, slot }: StoredResult): string | null {
   try {
-    if (spec.function) return `${describeWork(spec)}(${jsonOfValue(input)})`.toWellFormed();
+    if (spec.function) return `${describeWork(spec)}(${toPlainJson(input)})`.toWellFormed();
     if (spec.shape.tasks) {
       const steps = buildSteps({ ...parseTaskLine(input), env: {} });
       return steps.map(({ text }) => text.toWellFormed()).join('\n');

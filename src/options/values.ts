@@ -4,7 +4,7 @@ import { closest } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { DroverError, errorMessage, usageError } from '../model/errors.ts';
 import { spell } from '../model/option-names.ts';
-import { type Halt } from '../model/run.ts';
+import { type HaltPolicy } from '../model/run.ts';
 import { MAX_SLOTS, type SlotRule } from '../model/site.ts';
 import { splitFolder } from '../model/task-folder.ts';
 import { formatCount, parseDuration, parseSize } from '../model/units.ts';
@@ -86,7 +86,7 @@ export function slotRule(text: string): SlotRule {
 }
 
 /** Also GNU parallel's older spellings: 0 never, 1 soon, 2 now. */
-export function halt(text: string): Halt | null {
+export function halt(text: string): HaltPolicy | null {
   const spelled = { '0': 'never', '1': 'soon', '2': 'now' }[text] ?? text.toLowerCase().replaceAll(' ', '');
   if (spelled === 'never') return null;
   const [, when, count = '1', percent] = /^(now|soon)(?:,fail=(\d+(?:\.\d+)?)(%)?)?$/.exec(spelled) ?? [];

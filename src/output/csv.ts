@@ -15,7 +15,7 @@ import {
 } from '../model/input.ts';
 import type { OutputSpec } from '../model/run.ts';
 import { MIB } from '../model/units.ts';
-import { jsonOfValue } from '../model/value.ts';
+import { toPlainJson } from '../model/value.ts';
 import { buildRecord, type PlainRecord, readStepsResult } from '../results/records.ts';
 import type { EndedUpdate } from '../results/updates.ts';
 import { decodePieces, encodeInputBase64, isText, type RunInfo } from './jsonl.ts';
@@ -131,7 +131,7 @@ export class CsvFormat {
   /** The header waits for a function's first result, whose keys become columns. */
   *add(update: EndedUpdate): Generator<Text> {
     const { verdict, result, stdoutBytes, stderrBytes } = update.row;
-    const value = verdict === 'done' && result !== null ? jsonOfValue(result) : undefined;
+    const value = verdict === 'done' && result !== null ? toPlainJson(result) : undefined;
     this.#heldBytes += stdoutBytes + stderrBytes;
     const hasRoom = this.#held.length < MAX_HELD && this.#heldBytes < MAX_HELD_BYTES;
     const waits = !this.#layout && this.#run.isCall && value === undefined && hasRoom;
@@ -160,7 +160,7 @@ export class CsvFormat {
   /** The `result` cell is empty if the columns of `keys` show all of it. */
   *#row(update: EndedUpdate, columns: Column[], keys: Set<string>): Generator<string> {
     const record: Omit<PlainRecord, 'steps'> = buildRecord(this.#run.name, update.row);
-    const value = jsonOfValue((update.row.steps === null ? record.result : readStepsResult(update)) ?? 'null');
+    const value = toPlainJson((update.row.steps === null ? record.result : readStepsResult(update)) ?? 'null');
     const members = new Map(
       value.startsWith('{') ? splitMembers(value).map((member) => [member.name ?? '', member.value]) : [],
     );

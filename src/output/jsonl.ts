@@ -5,7 +5,7 @@ import { bytesFromText } from '../model/bytes.ts';
 import { errorCode } from '../model/errors.ts';
 import { type InputShape, inputToWords } from '../model/input.ts';
 import type { RunSpec } from '../model/run.ts';
-import { jsonOfValue } from '../model/value.ts';
+import { toPlainJson } from '../model/value.ts';
 import { buildRecord, readStepsResult } from '../results/records.ts';
 import { readStepRecords } from '../results/steps.ts';
 import type { EndedUpdate } from '../results/updates.ts';
@@ -53,7 +53,7 @@ const formatMembers = (fields: object): string => JSON.stringify(fields).slice(1
 function formatInput(input: string, shape: InputShape): string {
   const bytes = encodeInputBase64(input, shape);
   // The input goes in as it was written, so that no number is rounded.
-  if (!bytes) return `"input":${jsonOfValue(input)}`;
+  if (!bytes) return `"input":${toPlainJson(input)}`;
   const words = inputToWords(input, shape).map((word) => word.toWellFormed());
   return formatMembers(
     shape.grouped ? { input: words, inputBase64: bytes } : { input: words[0], inputBase64: bytes[0] },
@@ -99,7 +99,7 @@ export function* formatJsonLine(
     : { state, exitCode, signal };
   yield `{${formatMembers({ run, task })},${formatInput(input, shape)},${formatMembers(status)}`;
   if (withOutput) for (const stream of STREAMS) yield* formatStream(update, stream);
-  const value = row.steps !== null && withOutput ? readStepsResult(update) : result && jsonOfValue(result);
+  const value = row.steps !== null && withOutput ? readStepsResult(update) : result && toPlainJson(result);
   yield `,"result":${value},${formatMembers(rest)}`;
   if (row.steps === null) return yield '}\n';
   yield ',"steps":[';

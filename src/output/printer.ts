@@ -4,7 +4,7 @@ import { STREAMS, type Stream } from '../model/attempt.ts';
 import { bytesFromText } from '../model/bytes.ts';
 import { inputToWords } from '../model/input.ts';
 import type { OutputSpec } from '../model/run.ts';
-import { jsonOfValue } from '../model/value.ts';
+import { toPlainJson } from '../model/value.ts';
 import type { EndedUpdate, TaskUpdate } from '../results/updates.ts';
 import { CsvFormat } from './csv.ts';
 import { formatJsonLine, type RunInfo } from './jsonl.ts';
@@ -108,7 +108,7 @@ export class Printer {
     if (!this.#run.isCall) return this.#stdoutWithRecovery(update, tag ? 'tagged text' : format, printed());
     const { verdict, result } = update.row;
     return verdict === 'done' && result !== null
-      ? [`${tag ? this.#formatTag(update) : ''}${jsonOfValue(result)}\n`]
+      ? [`${tag ? this.#formatTag(update) : ''}${toPlainJson(result)}\n`]
       : [];
   }
 

@@ -9,7 +9,7 @@ import { STREAMS } from '../model/attempt.ts';
 import { bytesFromText } from '../model/bytes.ts';
 import { DroverError, errorMessage, usageError } from '../model/errors.ts';
 import type { OutputSpec } from '../model/run.ts';
-import { taskFolderOf } from '../model/task-folder.ts';
+import { resolveTaskFolder } from '../model/task-folder.ts';
 import { render, type Template } from '../model/template.ts';
 import type { EndedUpdate } from '../results/updates.ts';
 import type { RunHandle } from '../server/handles.ts';
@@ -112,7 +112,7 @@ export class ResultFiles {
 
   #claimFolder(resultsDir: string, { row: { task, input, slot } }: EndedUpdate): string {
     if (!this.#folderTemplate) return join(resultsDir, String(task));
-    const folder = taskFolderOf('--results', resultsDir, this.#folderTemplate, { task, input, slot: slot ?? 0 });
+    const folder = resolveTaskFolder('--results', resultsDir, this.#folderTemplate, { task, input, slot: slot ?? 0 });
     const other = this.#taskByFolder.get(folder) ?? task;
     if (other !== task) throw new Error(`tasks ${other} and ${task} would share ${folder}; add {#} to the path`);
     this.#taskByFolder.set(folder, task);

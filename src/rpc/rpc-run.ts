@@ -6,7 +6,7 @@ import { SuppliedInputs } from '../client/supplied-inputs.ts';
 import { DroverError, usageError } from '../model/errors.ts';
 import { hasOutputFiles } from '../model/run.ts';
 import { MIB } from '../model/units.ts';
-import { jsonOfValue, MAX_VALUE_BYTES } from '../model/value.ts';
+import { MAX_VALUE_BYTES, toPlainJson } from '../model/value.ts';
 import type { RunOptions } from '../options/parse.ts';
 import { parseTaskOptions } from '../options/parse.ts';
 import { parseRequest, readsStdin } from '../options/request.ts';
@@ -80,7 +80,7 @@ export class RpcRun {
       const records = page.flatMap((update) => {
         if (update.kind !== 'taskEnded') return [];
         const record = readRecord(run.name, update);
-        const result = record.result && jsonOfValue(record.result);
+        const result = record.result && toPlainJson(record.result);
         return { ...record, index: update.row.position - run.firstPosition, result };
       });
       const { total, done, failed, skipped, activity } = run.progress;

@@ -7,7 +7,7 @@ import { connectScriptPool, openScriptPool, type ScriptPool } from '../client/sc
 import type { Notify } from '../model/context.ts';
 import { DroverError, usageError } from '../model/errors.ts';
 import { setOptionStyle } from '../model/option-names.ts';
-import { jsonOfValue } from '../model/value.ts';
+import { toPlainJson } from '../model/value.ts';
 import { VERSION } from '../model/version.ts';
 import { parseRequest } from '../options/request.ts';
 import type { PoolHandle } from '../server/handles.ts';
@@ -57,7 +57,7 @@ class RpcSession {
       return (await (await this.#requirePool()).broadcast(broadcast)).map(({ worker, slot, outcome }) => {
         const [stdout, stderr] = [outcome.stdoutTail, outcome.stderrTail].map((bytes) => Buffer.from(bytes).toString());
         const { error, result } = outcome;
-        return { worker, slot, result: error === null ? result && jsonOfValue(result) : null, error, stdout, stderr };
+        return { worker, slot, result: error === null ? result && toPlainJson(result) : null, error, stdout, stderr };
       });
     },
     'pool.close': () => this.close(),

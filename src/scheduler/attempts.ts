@@ -13,7 +13,7 @@ import {
   withdrawAttempt,
 } from './attempt-lifecycle.ts';
 import { noteSlotUsed } from './dispatch/affinity.ts';
-import { extract, takeFirst } from './dispatch/task-queue.ts';
+import { extractTasks, takeFirst } from './dispatch/task-queue.ts';
 import type { EventOf, Turn } from './events.ts';
 import type { Fate } from './explain/forecast.ts';
 import { haltIfDue, killAttempts } from './runs.ts';
@@ -187,6 +187,6 @@ function dequeue(task: Task): void {
   if (retry) queue.delayed--;
   else {
     const constrained = takeFirst(queue.constrained, (queued) => queued === task);
-    if (!constrained) extract(queue, (queued) => queued === task);
+    if (!constrained) extractTasks(queue, (queued) => queued === task);
   }
 }

@@ -12,10 +12,10 @@ import {
   type PilotStatus,
 } from '../model/pilot.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
-import { isRefusalOfSize, noteRefusedSize } from './autoscale/pilot-size.ts';
+import { isRefusedForSize, noteRefusedSize } from './autoscale/pilot-size.ts';
 import type { EventOf, Turn } from './events.ts';
 import { dismissPilot, endPilot, loseWorker, updatePilot } from './retire.ts';
-import { createSite, createTarget, MAX_SITE_FAILURES, noteSiteFailure } from './sites.ts';
+import { createSite, createTarget, MAX_SITE_FAILURES, noteSiteFailure } from './site-failures.ts';
 import { NONE, type Pilot, type Site } from './state.ts';
 import { addWorker } from './workers.ts';
 
@@ -94,7 +94,7 @@ export function addManualPilot(turn: Turn, id: string): void {
 export function onPoolOpened(turn: Turn, { sites, pilots, workers }: EventOf<'poolOpened'>): void {
   const { state } = turn;
   for (const spec of sites) state.sites.set(spec.name, createSite(spec));
-  for (const { record: info, capabilities } of pilots) {
+  for (const { info: info, capabilities } of pilots) {
     const site = state.sites.get(info.site);
     if (site) addPilot(turn, site, info, true, capabilities);
   }
@@ -158,7 +158,7 @@ function noteRefusal(turn: Turn, pilot: Pilot, detail: string, kind: string): vo
     pilot.site.excludesNodes = false;
     return;
   }
-  if (isRefusalOfSize(pilot, detail)) return noteRefusedSize(pilot, detail);
+  if (isRefusedForSize(pilot, detail)) return noteRefusedSize(pilot, detail);
   const hint = capabilities.hasQueue
     ? `Check --queue, --account, --walltime, -j, --submit-arg and --submit-file.${turn.state.sites.size > 1 ? ' They go to every site of --on; drover.toml gives each its own.' : ''}`
     : undefined;
@@ -206,7 +206,7 @@ function applyStatus(turn: Turn, pilot: Pilot, status: PilotStatus): void {
       if (info.state === 'ending' || isConnected(pilot)) return;
       const message = `${describePilot(pilot)} ${status.reason}`;
       const refusal = `a pilot ${status.reason}`;
-      if (isPending && isRefusalOfSize(pilot, refusal)) noteRefusedSize(pilot, refusal);
+      if (isPending && isRefusedForSize(pilot, refusal)) noteRefusedSize(pilot, refusal);
       else if (isPending) noteSiteFailure(turn, pilot, { ...status, message }, MAX_SITE_FAILURES / 2);
       // A job that is held after it has started, as for its memory, has no processes left.
       else if (status.detail === '') for (const worker of workers) loseWorker(turn, worker, `its job ${status.reason}`);

@@ -2,7 +2,7 @@
 import type { PilotInfo } from '../model/pilot.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { giveUpAttempt } from './attempt-lifecycle.ts';
-import { reserve } from './dispatch/packing.ts';
+import { reserveWorker } from './dispatch/packing.ts';
 import type { Turn } from './events.ts';
 import type { Pilot, Worker } from './state.ts';
 
@@ -53,7 +53,7 @@ export function loseWorker(turn: Turn, worker: Worker, reason: string): void {
   if (worker.lost) return;
   worker.lost = true;
   turn.state.withFreeSlots.delete(worker);
-  reserve(worker, undefined);
+  reserveWorker(worker, undefined);
   const attempts = [...worker.assigned.values()];
   const suspect = worker.leaving === null;
   if (suspect && attempts.length > 0) {

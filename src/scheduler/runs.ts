@@ -8,7 +8,7 @@ import { beginAttempt, giveUpAttempt } from './attempt-lifecycle.ts';
 import { createTask, enqueue } from './dispatch/task-queue.ts';
 import type { EventOf, Turn } from './events.ts';
 import { Forecast } from './explain/forecast.ts';
-import { noteSiteFailure } from './sites.ts';
+import { noteSiteFailure } from './site-failures.ts';
 import type { Attempt, Run, Worker } from './state.ts';
 import { hasSettledAllTasks, takesTasks } from './state-queries.ts';
 

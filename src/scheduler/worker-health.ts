@@ -8,7 +8,7 @@ import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { canHold } from './dispatch/packing.ts';
 import type { Turn } from './events.ts';
 import { drainWorker } from './retire.ts';
-import { noteSiteFailure, suspendTarget } from './sites.ts';
+import { noteSiteFailure, suspendTarget } from './site-failures.ts';
 import type { Attempt, Worker, WorkerHealth } from './state.ts';
 import { takesTasks } from './state-queries.ts';
 import { mayRun } from './walltime.ts';

@@ -5,7 +5,7 @@ import { giveUpAttempt } from './attempt-lifecycle.ts';
 import { noteQueueWait } from './autoscale/deadline.ts';
 import { noteDelivery } from './autoscale/fallback.ts';
 import { noteGrantedSize } from './autoscale/pilot-size.ts';
-import { computeLimits, fitsSlotShare, noResources, reserve } from './dispatch/packing.ts';
+import { computeLimits, fitsSlotShare, noResources, reserveWorker } from './dispatch/packing.ts';
 import { countQueued, countQueuedInRun } from './dispatch/task-queue.ts';
 import type { EventOf, Turn } from './events.ts';
 import {
@@ -18,7 +18,7 @@ import {
   updatePilot,
 } from './retire.ts';
 import { haltIfDue, killAttempts, stopRun } from './runs.ts';
-import { noteEnclosingJobEnding, noteSiteFailure } from './sites.ts';
+import { noteEnclosingJobEnding, noteSiteFailure } from './site-failures.ts';
 import type { Pilot, Run, Worker } from './state.ts';
 import { takesTasks } from './state-queries.ts';
 import { hasTimeForRun, usableWalltimeMs, walltimeMarginMs } from './walltime.ts';
@@ -212,7 +212,7 @@ export function reviewWorkers(turn: Turn): void {
   for (const worker of state.workers.values()) {
     const { reservedFor } = worker;
     const isAwaited = reservedFor && !reservedFor.run.stopping && countQueued(reservedFor) > 0;
-    if (!isAwaited || !takesTasks(worker) || !state.withFreeSlots.has(worker)) reserve(worker, undefined);
+    if (!isAwaited || !takesTasks(worker) || !state.withFreeSlots.has(worker)) reserveWorker(worker, undefined);
     worker.isOutOfResources = false;
     if (worker.lost) continue;
     if (!worker.connected) {

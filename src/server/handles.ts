@@ -5,7 +5,7 @@ import type { TaskStream } from '../coordinator/queue-feeder.ts';
 import type { WorkerUsage } from '../coordinator/worker-requests.ts';
 import type { Outcome } from '../model/attempt.ts';
 import type { Notify } from '../model/context.ts';
-import type { Activity, Ending, Totals } from '../model/run.ts';
+import type { Activity, Ending, TaskTotals } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
 import type { RunStatus } from '../model/views.ts';
 import type { ReturnValue } from '../results/result-stream.ts';
@@ -22,7 +22,7 @@ export interface Submitter {
   notify: Notify;
 }
 
-export interface Progress extends Totals {
+export interface Progress extends TaskTotals {
   inputOpen: boolean;
   /** The attempts that have ended under this coordinator, which is what a rate is measured by. */
   ended: number;

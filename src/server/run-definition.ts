@@ -4,7 +4,7 @@ import { buildTaskIdentity } from '../inputs/task-identity.ts';
 import type { Choice } from '../model/choice.ts';
 import type { TaskIdentity } from '../model/input.ts';
 import type { OnChange } from '../model/prerequisites.ts';
-import type { Code, RunSpec } from '../model/run.ts';
+import type { FunctionCode, RunSpec } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import { decodeValue, isTagged } from '../model/value.ts';
 
@@ -31,7 +31,7 @@ export interface RunDefinition {
   /** The command. For a function, the template only shows an input. */
   template: Template;
   key?: Template;
-  code: Code | null;
+  code: FunctionCode | null;
   /** The client's values of the variables that `spec.env` passes on. */
   environment: Record<string, string | undefined>;
   start: { onChange: OnChange } & ({ kind: 'input' } | Resumption);

@@ -5,7 +5,7 @@ import { bytesFromText, printable } from '../model/bytes.ts';
 import { DroverError, errorMessage, inputError } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import type { ExecutionSpec } from '../model/run.ts';
-import { isMadeForTask, taskFolderOf } from '../model/task-folder.ts';
+import { isMadeForTask, resolveTaskFolder } from '../model/task-folder.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
 import { removeTree } from '../system/files.ts';
@@ -210,7 +210,7 @@ export class Slot {
   #prepareTaskFolder({ task, input, context: { spec } }: Assignment): string | undefined {
     const { workdir, ownWorkdir, container } = spec;
     if (!ownWorkdir) return undefined;
-    const folder = taskFolderOf('--workdir', workdir, ownWorkdir, { input, task, slot: this.number });
+    const folder = resolveTaskFolder('--workdir', workdir, ownWorkdir, { input, task, slot: this.number });
     // A container that was already running has folders of its own, which the worker cannot see.
     if (container?.kind === 'existing') return folder;
     try {

@@ -4,7 +4,7 @@ import { invariant } from '../model/errors.ts';
 import { PILOT_VARIABLE } from '../model/pilot-variables.ts';
 import type { ExecutionSpec } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { whyUnsendable } from '../model/value.ts';
+import { describeUnsendable } from '../model/value.ts';
 import { Condition, nowMs } from '../system/clock.ts';
 import type { ToWorker } from '../wire/messages.ts';
 import { ContainerSupervisors } from './containers/supervisor.ts';
@@ -255,7 +255,7 @@ export class Worker {
         preferredSlot: slots[index] || undefined,
         preferredUntilMs,
       };
-      const flaw = whyUnsendable(input);
+      const flaw = describeUnsendable(input);
       if (flaw) this.outbox.addFailure(attemptId, 1, flaw);
       // A task that has been started before goes ahead of fresh ones here too.
       else if (attempt > 1) continuations.push(assignment);

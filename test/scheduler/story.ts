@@ -39,7 +39,7 @@ export class Story {
     this.#usual.cpuLimit ??= this.#usual.cpus;
     const { assignments = [] } = stored;
     const pilots = (stored.pilots ?? []).map((pilot) => ({
-      record: { nodes: 1, size: null, seat: 0, ...pilot },
+      info: { nodes: 1, size: null, seat: 0, ...pilot },
       capabilities: getCapabilities(pilot.siteType),
     }));
     const workers = (stored.workers ?? []).map((worker) => ({ ...this.#usual, ...worker }));

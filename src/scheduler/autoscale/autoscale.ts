@@ -8,7 +8,7 @@ import { precedes } from '../dispatch/task-queue.ts';
 import type { Turn } from '../events.ts';
 import { dismissPilot, drainWorker, releaseWorker } from '../retire.ts';
 import { stopRun } from '../runs.ts';
-import { formatSiteFailures, MAX_SITE_FAILURES, noteEnclosingJobEnding } from '../sites.ts';
+import { formatSiteFailures, MAX_SITE_FAILURES, noteEnclosingJobEnding } from '../site-failures.ts';
 import type { Pilot, Run, Site, Task } from '../state.ts';
 import { countAssigned, isActive, isWorking } from '../state-queries.ts';
 import { isPaused } from '../worker-health.ts';

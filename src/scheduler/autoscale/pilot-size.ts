@@ -13,7 +13,7 @@ import {
   type Resources,
 } from '../../model/resources.ts';
 import { countSlots, type SiteSpec } from '../../model/site.ts';
-import { MAX_SITE_FAILURES } from '../sites.ts';
+import { MAX_SITE_FAILURES } from '../site-failures.ts';
 import type { Pilot, Site, SubmitTarget, Task, Worker } from '../state.ts';
 import { allowsSite } from '../state-queries.ts';
 
@@ -92,7 +92,7 @@ export function pilotSizeFor(site: Site, { queue, resources }: Task): PilotSize 
 }
 
 /** A pilot that is refused for a size that its tasks gave it is no failure of the site. */
-export function isRefusalOfSize({ site, capabilities, info: { size } }: Pilot, detail: string): boolean {
+export function isRefusedForSize({ site, capabilities, info: { size } }: Pilot, detail: string): boolean {
   if (!size || !capabilities.sizesPilots || !ABOUT_SIZE.test(detail) || ABOUT_ELSE.test(detail)) return false;
   return !isWithin(requestedResources(site.spec, size), requestedResources(site.spec, null));
 }

@@ -4,7 +4,7 @@ import { MANUAL_SITE } from '../../model/pilot.ts';
 import { formatResources, isWithin, maxOfEach, type Resources } from '../../model/resources.ts';
 import { settleWithoutAttempt } from '../attempt-lifecycle.ts';
 import { noResources } from '../dispatch/packing.ts';
-import { countQueued, extract } from '../dispatch/task-queue.ts';
+import { countQueued, extractTasks } from '../dispatch/task-queue.ts';
 import type { Turn } from '../events.ts';
 import type { Site, Task, TaskQueue } from '../state.ts';
 import { allowsSite } from '../state-queries.ts';
@@ -39,7 +39,7 @@ export function failUnschedulable(turn: Turn): void {
       const fitsSomeSite = (resources: Resources): boolean => allowed.some((site) => siteCanHold(site, resources));
       if (fitsSomeSite(queue.maxResources)) continue;
       queue.maxResources = noResources();
-      const unschedulable = extract(queue, ({ resources }) => {
+      const unschedulable = extractTasks(queue, ({ resources }) => {
         if (!fitsSomeSite(resources)) return true;
         queue.maxResources = maxOfEach(queue.maxResources, resources);
         return false;

@@ -8,7 +8,7 @@ import { hasTimeForTask, mayRun } from '../walltime.ts';
 import { isPaused, isSuspect } from '../worker-health.ts';
 import { releaseUnavailableSlots } from './affinity.ts';
 import { Assigner } from './assigner.ts';
-import { canHold, hasRoomFor, mayBackfill, reserve, reserveForEarlierTask } from './packing.ts';
+import { canHold, hasRoomFor, mayBackfill, reserveForEarlierTask, reserveWorker } from './packing.ts';
 import { prefetch, recallExcess, recallForIdleSlots } from './prefetch.ts';
 import { countQueued, LOOKAHEAD, peekConstrained, precedes, takeFirst, taskAt } from './task-queue.ts';
 
@@ -32,7 +32,7 @@ function fillSlots(turn: Turn, queues: TaskQueue[]): void {
   for (const worker of withFreeSlots) {
     if (queues.every((queue) => countQueued(queue) === 0)) return;
     if (worker.isOutOfResources) continue;
-    reserve(worker, undefined);
+    reserveWorker(worker, undefined);
     if (!takesTasks(worker)) withFreeSlots.delete(worker);
     else if (hasFreeSlot(worker)) fillWorker(turn, worker, queues, reserved.has(worker));
   }

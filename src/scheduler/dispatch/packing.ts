@@ -59,7 +59,7 @@ export function countSlotsUsed({ worker, resources }: Attempt): number {
   return Math.max(1, worker.slots * Math.min(1, Math.max(...shares)));
 }
 
-export function reserve(worker: Worker, queue: TaskQueue | undefined): void {
+export function reserveWorker(worker: Worker, queue: TaskQueue | undefined): void {
   worker.reservedFor?.reservedWorkers.delete(worker);
   worker.reservedFor = queue;
   queue?.reservedWorkers.add(worker);
@@ -71,7 +71,7 @@ export function reserveForEarlierTask(worker: Worker, withoutRoom: TaskQueue[], 
   for (const queue of withoutRoom) {
     const unserved = taskAt(queue, queue.reservedWorkers.size);
     if (!unserved || !precedes(unserved, task)) continue;
-    reserve(worker, queue);
+    reserveWorker(worker, queue);
     return taskAt(queue, 0);
   }
   return undefined;

@@ -128,7 +128,7 @@ export function peekConstrained({ constrained }: TaskQueue, matches: (task: Task
 }
 
 /** This removes and returns all the tasks that match. It costs as much as the queue is long. */
-export function extract(queue: TaskQueue, matches: (task: Task) => boolean): Task[] {
+export function extractTasks(queue: TaskQueue, matches: (task: Task) => boolean): Task[] {
   const found: Task[] = [];
   for (const list of [queue.constrained, queue.ready, ...queue.byAffinity.values()]) {
     const all: Task[] = [];

@@ -12,7 +12,7 @@ export function findSiteWait(site: Site, nowMs: number): string | null {
   const inState = (...states: string[]): Pilot[] => [...site.pilots].filter(({ info }) => states.includes(info.state));
   if (site.givenUp) return null;
   if (site.listingError !== null && site.pilots.size > 0)
-    return `${name} to answer (${lastLineOfText(site.listingError)})`;
+    return `${name} to answer (${formatLastLine(site.listingError)})`;
   const starting = inState('starting');
   if (starting.length > 0)
     return `${plural(starting.length, 'pilot')} to start${site.spec.setup ? ' and run --setup' : ''}`;
@@ -21,21 +21,21 @@ export function findSiteWait(site: Site, nowMs: number): string | null {
     const reasons = [...new Set(queued.flatMap(({ info }) => info.reason ?? []))].join(', ');
     return `${plural(queued.length, 'pilot')} queued on ${name}${reasons ? ` (${reasons})` : ''}`;
   }
-  if (site.deferredBy !== null) return `${name} to take more jobs (${lastLineOfText(site.deferredBy)})`;
+  if (site.deferredBy !== null) return `${name} to take more jobs (${formatLastLine(site.deferredBy)})`;
   const [next] = site.targets.toSorted((a, b) => a.submitAtMs - b.submitAtMs);
   if (next?.lastFailure && nowMs < next.submitAtMs) {
-    return `another try at ${name} in ${formatSeconds(next.submitAtMs - nowMs)} (${next.lastFailure.message})`;
+    return `another try at ${name} in ${formatWholeSeconds(next.submitAtMs - nowMs)} (${next.lastFailure.message})`;
   }
   if (inState('submitting', 'unconfirmed').length > 0) return `${name} to take a pilot`;
   const ending = inState('ending');
   return ending.length > 0 ? `${plural(ending.length, 'pilot')} to end and be replaced` : null;
 }
 
-export function formatSeconds(ms: number): string {
+export function formatWholeSeconds(ms: number): string {
   return formatDuration(Math.max(1, Math.ceil(ms / SECOND_MS)) * SECOND_MS);
 }
 
-export function lastLineOfText(detail: string): string {
+export function formatLastLine(detail: string): string {
   return printable(detail.trim().split('\n').at(-1) ?? '', 200);
 }
 

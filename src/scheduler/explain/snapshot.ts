@@ -5,7 +5,7 @@ import type { Resources } from '../../model/resources.ts';
 import type { SiteView, WorkerState, WorkerTotals } from '../../model/views.ts';
 import { countSlotsUsed } from '../dispatch/packing.ts';
 import type { Turn } from '../events.ts';
-import { formatSiteFailures } from '../sites.ts';
+import { formatSiteFailures } from '../site-failures.ts';
 import type { Run, Site, SiteFailure, State } from '../state.ts';
 import { listRunningAttempts } from '../state-queries.ts';
 import { explainSite } from './site-waits.ts';

@@ -8,8 +8,8 @@ import { countQueued, countQueuedInRun, taskAt } from '../dispatch/task-queue.ts
 import type { Turn } from '../events.ts';
 import type { Run, Task, TaskQueue } from '../state.ts';
 import { hasSettledAllTasks, takesTasks } from '../state-queries.ts';
-import { explainSites, findSiteWait, formatSeconds, lastLineOfText } from './site-waits.ts';
-import { describeWait, SHOWN } from './worker-obstacles.ts';
+import { explainSites, findSiteWait, formatLastLine, formatWholeSeconds } from './site-waits.ts';
+import { describeWait, MAX_LISTED } from './worker-obstacles.ts';
 
 const waits = (count: number): string => `${plural(count, 'task')} ${count === 1 ? 'waits' : 'wait'}`;
 
@@ -36,8 +36,8 @@ function* findWaitReasons(turn: Turn, run: Run): Generator<WaitReason> {
   if (away.length > 0) {
     const workers = plural(away.length, 'worker');
     const error = away[0]?.pilot.site.listingError;
-    const limit = formatSeconds(Math.max(...away.map(({ giveUpAtMs }) => giveUpAtMs)) - nowMs);
-    const phrase = `${workers} to reconnect (${error ? lastLineOfText(error) : `up to ${limit}`})`;
+    const limit = formatWholeSeconds(Math.max(...away.map(({ giveUpAtMs }) => giveUpAtMs)) - nowMs);
+    const phrase = `${workers} to reconnect (${error ? formatLastLine(error) : `up to ${limit}`})`;
     yield because(phrase, `Tasks are held for ${workers} that may yet reconnect.`);
   }
   const isQueued = countQueuedInRun(run) > 0;
@@ -46,7 +46,7 @@ function* findWaitReasons(turn: Turn, run: Run): Generator<WaitReason> {
     yield { phrase: summarizeQueues(turn, run), explain: () => explainQueues(turn, run) };
   if (blockedCount > 0) yield because(null, `${waits(blockedCount)} for others that must be done first.`);
   if (retry) {
-    const due = formatSeconds(retry.dueAtMs - nowMs);
+    const due = formatWholeSeconds(retry.dueAtMs - nowMs);
     const sentence = `${waits(delayed.length)} out the retry delay; the next is due in ${due}.`;
     yield because(`the retry delay (${due})`, sentence);
   }
@@ -92,9 +92,9 @@ function summarizeQueues(turn: Turn, run: Run): string {
 
 function explainQueues(turn: Turn, run: Run): string[] {
   const heads = listHeads(run);
-  const shown = heads.slice(0, SHOWN);
+  const shown = heads.slice(0, MAX_LISTED);
   const sentences = shown.map((task) => `${waits(countWaiting(task.queue))} for ${describeWait(turn, task)}.`);
-  const others = sumBy(heads.slice(SHOWN), ({ queue }) => countWaiting(queue));
+  const others = sumBy(heads.slice(MAX_LISTED), ({ queue }) => countWaiting(queue));
   if (others > 0) sentences.push(`${formatCount(others)} more have other sizes.`);
   return shown.length > 0 ? [...sentences, ...explainSites(turn, shown)] : [];
 }
@@ -110,8 +110,8 @@ export function explainTask(
   const { nowMs } = turn;
   const task = run.tasks.get(number);
   if (!task && unmet.length > 0) {
-    const more = unmet.length > SHOWN ? ` and ${formatCount(unmet.length - SHOWN)} more` : '';
-    const ids = unmet.slice(0, SHOWN).map(quoteId).join(', ');
+    const more = unmet.length > MAX_LISTED ? ` and ${formatCount(unmet.length - MAX_LISTED)} more` : '';
+    const ids = unmet.slice(0, MAX_LISTED).map(quoteId).join(', ');
     return [`It comes after ${ids}${more}, which ${unmet.length === 1 ? 'is' : 'are'} not done.`];
   }
   if (!task) {
@@ -125,12 +125,12 @@ export function explainTask(
       const where = `worker ${worker.id} on ${worker.host}${worker.connected ? '' : ', which is not connected and may yet come back'}`;
       return startedAtMs === null
         ? `Attempt ${attempt} has been handed to ${where}.`
-        : `Attempt ${attempt} has been running for ${formatSeconds(nowMs - startedAtMs)} on ${where}.`;
+        : `Attempt ${attempt} has been running for ${formatWholeSeconds(nowMs - startedAtMs)} on ${where}.`;
     });
   }
   const retry = run.delayed.toArray().find((entry) => entry.task === task);
   if (retry) {
-    const due = formatSeconds(retry.dueAtMs - nowMs);
+    const due = formatWholeSeconds(retry.dueAtMs - nowMs);
     return [`It has failed ${plural(task.failures, 'time')}, and is retried in ${due}.`];
   }
   let ahead = 0;

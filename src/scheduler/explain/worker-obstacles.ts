@@ -12,7 +12,7 @@ import { hasTimeForRun, hasTimeForTask } from '../walltime.ts';
 import { isPaused, isSuspect } from '../worker-health.ts';
 
 /** An explanation lists no more than this many items of a kind. */
-export const SHOWN = 3;
+export const MAX_LISTED = 3;
 const CONSTRAINTS = {
   notEmpty: '[is|are] not empty yet',
   reserved: '[is|are] kept for a task that must run alone',
@@ -60,7 +60,7 @@ function describeObstacles(turn: Turn, task: Task): string {
   }
   const parts = [...counts]
     .toSorted(([, a], [, b]) => b - a)
-    .slice(0, SHOWN)
+    .slice(0, MAX_LISTED)
     .map(
       ([obstacle, count]) =>
         `${plural(count, 'worker')} ${obstacle.replace(/^\[(\w+)\|(\w+)\]/, count === 1 ? '$1' : '$2')}`,

@@ -13,10 +13,10 @@ import { Prerequisites } from '../../coordinator/prerequisites.ts';
 import { bytesFromText, printable } from '../../model/bytes.ts';
 import { errorMessage, inputError } from '../../model/errors.ts';
 import type { InputBatch } from '../../model/input.ts';
-import { type MergeRecord, mergesOf } from '../../model/merge.ts';
+import { type MergeRecord, mergeRunName } from '../../model/merge.ts';
 import type { ReduceSpec } from '../../model/run.ts';
 import { formatCount, plural } from '../../model/units.ts';
-import { jsonOfValue } from '../../model/value.ts';
+import { toPlainJson } from '../../model/value.ts';
 import { ResultStream } from '../../results/result-stream.ts';
 import { readLastStderrLines, UpdateReader } from '../../results/updates.ts';
 import { listSource, type SourceFile } from '../../staging/file-set.ts';
@@ -62,7 +62,7 @@ export class Merger {
 
   constructor(coordinator: Coordinator, main: LiveRun, reduce: ReduceSpec) {
     const { store, writer: tasks, spec, execution } = main.options;
-    const writer = store.openRun(mergesOf(execution.name), { ...spec, shape: MERGE_SHAPE });
+    const writer = store.openRun(mergeRunName(execution.name), { ...spec, shape: MERGE_SHAPE });
     writer.keepStatistics(store);
     this.#coordinator = coordinator;
     this.#main = main;
@@ -298,5 +298,5 @@ export class Merger {
 
 /** As it is printed. */
 function lineOf({ result }: StoredResult): string {
-  return `${jsonOfValue(result ?? 'null')}\n`;
+  return `${toPlainJson(result ?? 'null')}\n`;
 }

@@ -1,10 +1,10 @@
 /** These queries read the row of a run. */
 import type { MergeRecord } from '../../model/merge.ts';
-import type { Activity, Ending, RunId, RunSpec, Totals } from '../../model/run.ts';
+import type { Activity, Ending, RunId, RunSpec, TaskTotals } from '../../model/run.ts';
 import type { Columns } from '../engine/database.ts';
 import { type StoreReader, selectRows } from './store-reader.ts';
 
-export interface StoredRun extends Totals {
+export interface StoredRun extends TaskTotals {
   id: RunId;
   name: string;
   spec: RunSpec;

@@ -14,7 +14,7 @@ import type { Input, InputBatch, TaskIdentity } from '../../model/input.ts';
 import type { MergeRecord } from '../../model/merge.ts';
 import type { OnChange } from '../../model/prerequisites.ts';
 import { classifyRequest, type TaskOptions } from '../../model/resources.ts';
-import { type Activity, countOpen, type Ending, type OpenTask, type RunId, type Totals } from '../../model/run.ts';
+import { type Activity, countOpen, type Ending, type OpenTask, type RunId, type TaskTotals } from '../../model/run.ts';
 import type { Database, InTransaction } from '../engine/database.ts';
 import { compareWithInput, readStoredTasks, type StoredTask } from '../read/continuation.ts';
 import type { StoredRun } from '../read/runs.ts';
@@ -30,7 +30,7 @@ import { dropTaskOptions, insertPlainTasks, type TaskRow, writeTaskRows } from '
 const POSITIONS_PER_READING = 2 ** 32;
 const SHUFFLE_RANKS = 2 ** 48;
 
-const noTasks = (): Totals => ({ total: 0, done: 0, failed: 0, skipped: 0 });
+const noTasks = (): TaskTotals => ({ total: 0, done: 0, failed: 0, skipped: 0 });
 
 export class RunWriter {
   readonly id: RunId;
@@ -39,7 +39,7 @@ export class RunWriter {
   readonly #write: InTransaction;
   readonly #shuffle: boolean;
   /** The totals count the tasks at positions from `firstPosition` up to but not including `endPosition`. */
-  totals: Totals;
+  totals: TaskTotals;
   firstPosition: number;
   endPosition: number;
   inputOpen = false;
@@ -148,7 +148,7 @@ export class RunWriter {
   }
 
   /** Tasks that the input lacked drop out, but stay stored in case they come back. Gives their totals. */
-  endInput(): Totals {
+  endInput(): TaskTotals {
     const dropped = this.#unmatchedTotals;
     this.#storedEndPosition = this.endPosition;
     this.#unmatchedTotals = noTasks();
@@ -237,7 +237,7 @@ export class RunWriter {
   }
 
   #saveTotals(): void {
-    const sum = (count: keyof Totals): number => this.totals[count] + this.#unmatchedTotals[count];
+    const sum = (count: keyof TaskTotals): number => this.totals[count] + this.#unmatchedTotals[count];
     this.#database.run(
       `UPDATE runs SET total = ?, done = ?, failed = ?, skipped = ?, listed_to = ?, input_complete = ?,
          longest_input = max(longest_input, ?), longest_result = max(longest_result, ?), updated_at = ?

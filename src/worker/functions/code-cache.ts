@@ -1,5 +1,5 @@
 /** Keeps the code that a worker has been sent, in its scratch folder. */
-import type { Code } from '../../model/run.ts';
+import type { FunctionCode } from '../../model/run.ts';
 import { removeTreeSync } from '../../system/files.ts';
 import type { Host } from '../host.ts';
 
@@ -8,13 +8,13 @@ export const codeFileName = (id: string): string => `${id}.mjs`;
 export class CodeCache {
   readonly #host: Host;
   readonly #ids = new Set<string>();
-  readonly #unwritten = new Map<string, Code>();
+  readonly #unwritten = new Map<string, FunctionCode>();
 
   constructor(host: Host) {
     this.#host = host;
   }
 
-  add(code: Code): void {
+  add(code: FunctionCode): void {
     this.#ids.add(code.id);
     this.#unwritten.set(code.id, code);
   }
