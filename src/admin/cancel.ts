@@ -10,6 +10,7 @@ import { readRunStatus, watchRun } from '../results/status.ts';
 import type { RunHost } from '../server/client-connection.ts';
 import type { PoolConfig, SiteChoice } from '../server/pool-server.ts';
 import { openPoolServer } from '../server/pool-server.ts';
+import { stoppingError } from '../server/standing-pool.ts';
 import { toStoreError } from '../store/engine/database.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { cancelRequestFile, findDatabase, folderOfPool, folderOfRun, removeStore } from '../store/layout.ts';
@@ -62,8 +63,7 @@ export async function stopDeadPool(name: string, context: Context): Promise<bool
   const folder = folderOfPool(name);
   if (name.includes('/') || !findDatabase(folder) || findLiveOwner(folder)) return false;
   // A client that comes meanwhile finds the pool live.
-  const openRun = (): Promise<never> => Promise.reject(new DroverError('LINK', `pool ${name} is being stopped`));
-  const host = { openRun, release() {}, stop() {} };
+  const host = { openRun: () => Promise.reject(stoppingError(name)), release() {}, stop() {} };
   await endPilots({ ...context, folder, forgetful: true }, 'the pool was stopped', { host });
   return true;
 }

@@ -1,6 +1,6 @@
 /** The pool of `drover serve`. It keeps each command's run definition in a file, so that a restart can go on with the run. */
 import { mkdirSync, readFileSync, rmSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import type { Context, Notify } from '../model/context.ts';
 import { DroverError, formatError, usageError } from '../model/errors.ts';
 import { hasOutputFiles, type RunId } from '../model/run.ts';
@@ -31,6 +31,10 @@ function differsInWork({ spec: a }: RunDefinition, { spec: b }: RunDefinition): 
   return [...fields, ...(['wants', 'speculate', 'deadline', 'reduce'] as const)].some(
     (field) => JSON.stringify(a[field]) !== JSON.stringify(b[field]),
   );
+}
+
+export function stoppingError(name: string): DroverError {
+  return new DroverError('LINK', `pool ${name} is being stopped`);
 }
 
 export class StandingPool implements RunHost {
@@ -106,6 +110,8 @@ export class StandingPool implements RunHost {
         return present;
       }
     }
+    // Ending the pilots can take long, and a run that was opened meanwhile would be interrupted with no reason given.
+    if (this.#isStopping) throw stoppingError(basename(this.server.store.folder));
     const run = await this.server.openRun(definition, submitter, earlier);
     if (name !== undefined) void this.#track(run);
     return run;

@@ -104,6 +104,7 @@ export class PoolCheckers {
     }
     line.polls.get(id)?.shows(result?.progress.activity);
     if (method || error) world.note(`${process.name} > ${other.process.name}: ${method ?? error.message}`);
+    if (error?.message.endsWith('is being stopped')) world.count('refusedByStoppingPool');
     // A client that has given up opening a run does not look at the error.
     const isBug = error?.code === INTERNAL_ERROR && !/aborted/.test(error.message);
     world.check(!isBug, NO_CRASH, () => `${process.name} answers with ${error.message}`);

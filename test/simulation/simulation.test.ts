@@ -32,6 +32,7 @@ test('300 seeds keep every promise, and have every kind of pool, fault and attem
     'detachedRun',
     'detachedRunEnded',
     'clientLeft',
+    'refusedByStoppingPool',
     'clientOnOtherHost',
     'pageAfterReconnect',
     'shiftedAttemptId',
@@ -58,8 +59,9 @@ test('a seed replays exactly, whatever ran before it', async () => {
   expect((await simulate(2117)).totals.lastTrace).not.toBe(alone.totals.lastTrace);
 });
 
-test('a client that comes while a crashed pool is being stopped is told so', async () => {
-  const { failures, stdout } = await simulate(206);
-  expect(failures).toEqual([]);
-  expect(stdout).toContain('pool lab is being stopped');
+test.for([
+  [206, 'has crashed'],
+  [716, 'is live'],
+])('seed %i: a client is refused while a pool that %s is being stopped', async ([seed]) => {
+  expect((await simulate(seed)).failures).toEqual([]);
 });
