@@ -1,4 +1,4 @@
-/** What every command has: the terminal, and the signals that ask it to stop. */
+/** Every command has a terminal, and hears the signals that ask it to stop. */
 
 import { writeSync } from 'node:fs';
 import { constants } from 'node:os';
@@ -6,17 +6,17 @@ import { isatty } from 'node:tty';
 import type { Context } from '../model/context.ts';
 import { Terminal } from './output/terminal.ts';
 
-export function statusOfSignal(name: NodeJS.Signals): number {
+export function signalExitStatus(name: NodeJS.Signals): number {
   return 128 + constants.signals[name];
 }
 
 export class CliContext {
   readonly terminal = new Terminal();
-  /** The signal that came first. */
+  /** This is the first signal that came. */
   stoppedBy: NodeJS.Signals | undefined;
-  /** Where messages go. A run in the background sends them elsewhere. */
+  /** Messages go to the terminal, unless a run in the background replaces this. */
   say: (message: string) => void = (message) => this.terminal.say(message);
-  /** What to say if a second signal ends it. */
+  /** This warning is printed if a second signal ends the command. */
   exitWarning: string | undefined;
   readonly #stop = new AbortController();
 
@@ -32,7 +32,7 @@ export class CliContext {
       process.on(name, () => {
         if (name === 'SIGHUP' && (!hasTerminal || this.stoppedBy)) return;
         if (this.stoppedBy && this.exitWarning) writeSync(2, `drover: ${this.exitWarning}\n`);
-        if (this.stoppedBy) process.exit(statusOfSignal(name));
+        if (this.stoppedBy) process.exit(signalExitStatus(name));
         this.stoppedBy = name;
         this.#stop.abort();
       });

@@ -6,7 +6,7 @@ import { useConfig } from '../options/config.ts';
 import { RUN_OPTION_ENTRIES } from '../options/run-options.ts';
 import type { Invocation } from './invocation.ts';
 
-/** The first line of an answer. After `words` come the candidates, each with a tab and what it means. */
+/** An answer's first line is its kind. After `words` come the candidates, each with a tab and what it means. */
 type Kind = 'words' | 'files' | 'folders' | 'programs';
 type Candidates = Exclude<Kind, 'words'> | [word: string, meaning?: string][];
 

@@ -15,7 +15,7 @@ import { coordinatorLog, folderOfRun } from '../store/layout.ts';
 import type { CliContext } from './cli-context.ts';
 
 export const BACKGROUND_FLAG = '--in-background';
-/** How long the first process waits for the input to end and a pilot to be taken. */
+/** The first process waits at most this long for the input to end and a pilot to be submitted. */
 const SETTLING_MS = 2 * SECOND_MS;
 
 const ToForeground = v.union([v.object({ said: v.string() }), v.object({ started: v.string() })]);
@@ -28,7 +28,7 @@ export function detach(
   onStarted = (name: string): Promise<void> => cli.terminal.print(name),
 ): Promise<number> {
   const stdio: ('inherit' | 'ignore' | 'ipc' | number)[] = [readsStdin ? 'inherit' : 'ignore', 'ignore', 'ignore'];
-  // As in -a <(find .)
+  // A descriptor that the line names, as in -a <(find .), must stay open in the child.
   const passed = args.flatMap((arg) => /\/(?:dev|proc\/self)\/fd\/(\d+)$/.exec(arg)?.[1] ?? []).map(Number);
   for (let fd = 3; fd <= Math.max(0, ...passed); fd++) stdio.push(passed.includes(fd) ? fd : 'ignore');
   const child = spawn(process.execPath, [process.argv[1] ?? '', BACKGROUND_FLAG], {
@@ -51,7 +51,7 @@ export function detach(
   });
 }
 
-/** The background process's side. */
+/** The background process tells the first process of its messages, and then of its start. */
 export class Background {
   #logFile: string | undefined;
   #announced = false;
@@ -73,7 +73,7 @@ export class Background {
     this.#logFile = coordinatorLog(folderOfRun(name));
     void this.#announceWhenSettled(submitted);
     const status = await following;
-    // Failed tasks are the run's news, and not that of starting it.
+    // A run that ends at once with failed tasks has still started well.
     if (status <= 1) this.announce(name);
     return status;
   }

@@ -1,5 +1,3 @@
-/** `drover doctor`. */
-
 import { Command } from '@commander-js/extra-typings';
 import { diagnoseSites, type Finding } from '../admin/doctor.ts';
 import { parseSiteOptions } from '../options/parse.ts';
@@ -10,7 +8,7 @@ import { EXIT } from './output/summary.ts';
 
 const DEFAULT_TIMEOUT_MS = 300_000;
 
-function linesOf({ step, ok, message, detail, remedy }: Finding): string {
+function formatFinding({ step, ok, message, detail, remedy }: Finding): string {
   const more = [detail?.trim().replace(/^/gm, '| '), remedy].flatMap(
     (text) => text?.replace(/^/gm, ' '.repeat(10)) ?? [],
   );
@@ -33,7 +31,7 @@ export function doctorCommand({ cli, exit }: Invocation): Command {
     cli.catchSignals();
     await diagnoseSites({ where: parseSiteOptions(sites()), timeoutMs: timeout }, cli.context, (finding) => {
       const heading = steps.at(-1)?.site === finding.site ? '' : `${finding.site}\n`;
-      if (!json) cli.terminal.write('stdout', `${heading}${linesOf(finding)}\n`);
+      if (!json) cli.terminal.write('stdout', `${heading}${formatFinding(finding)}\n`);
       steps.push(finding);
     });
     const ok = steps.every((step) => step.ok);

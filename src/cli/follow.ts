@@ -8,7 +8,7 @@ import { formatDuration, SECOND_MS } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
 import { writeOutput } from '../output/run-output.ts';
 import { findStopCause, nextSteps } from '../results/next-steps.ts';
-import { type CliContext, statusOfSignal } from './cli-context.ts';
+import { type CliContext, signalExitStatus } from './cli-context.ts';
 import { ProgressMeter } from './output/progress.ts';
 import { chooseExitStatus, describeMerge, EXIT, FailureList, formatTaskCounts } from './output/summary.ts';
 
@@ -69,7 +69,7 @@ export async function followRun(submitted: SubmittedRun, cli: CliContext, prints
     const more = isUnprinted ? [`Not all was printed. To print it: drover results ${shellWord(status.run)}`] : [];
     summarize(cli, status, failures, performance.now() - startedAtMs, more);
   }
-  if (cli.stoppedBy && isCutShort) return statusOfSignal(cli.stoppedBy);
+  if (cli.stoppedBy && isCutShort) return signalExitStatus(cli.stoppedBy);
   noteStoreGrowth(status.run, prints ? notify : undefined);
   return chooseExitStatus(status) || (isIncomplete ? EXIT.failed : EXIT.done);
 }

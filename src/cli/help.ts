@@ -51,7 +51,7 @@ export const REDO_EXAMPLES = `Examples:
   drover redo align --failed --memory 32G
 `;
 
-/** What Drover reads. docs/commands.md has what it sets for tasks. */
+/** Drover reads these variables. docs/commands.md has those that it sets for tasks. */
 export const ENVIRONMENT = [
   ['DROVER_HOME', 'where runs are stored (default $XDG_STATE_HOME/drover, or ~/.local/state/drover)'],
   ['DROVER_BIND', 'the default of --bind'],

@@ -1,11 +1,11 @@
 import type { CliContext } from './cli-context.ts';
 import type { Background } from './detach.ts';
 
-/** What each command is given. */
+/** Each command is given an invocation. */
 export interface Invocation {
   cli: CliContext;
   args: string[];
-  /** Set in the process that `--detach` started. */
+  /** Only the process that `--detach` started has this. */
   background: Background | undefined;
   exit: (status: number) => void;
 }

@@ -8,7 +8,7 @@ import { textFromBytes } from '../model/bytes.ts';
 import { DroverError, errorCode, formatError } from '../model/errors.ts';
 import { dropDeadTerminals } from '../system/hang-up.ts';
 import { startThreadPool } from '../system/limits.ts';
-import { CliContext, statusOfSignal } from './cli-context.ts';
+import { CliContext, signalExitStatus } from './cli-context.ts';
 import { BACKGROUND_FLAG, Background } from './detach.ts';
 import { EXIT } from './output/summary.ts';
 import { OutputClosed } from './output/terminal.ts';
@@ -57,13 +57,13 @@ async function main(cli: CliContext, background: Background | undefined): Promis
   return status;
 }
 
-function statusOfError(error: unknown, cli: CliContext): number {
-  if (error instanceof OutputClosed) return statusOfSignal('SIGPIPE');
+function reportError(error: unknown, cli: CliContext): number {
+  if (error instanceof OutputClosed) return signalExitStatus('SIGPIPE');
   if (error instanceof DroverError) {
     cli.say(formatError(error));
     return ['USAGE', 'INPUT', 'LIVE'].includes(error.code) ? EXIT.usage : EXIT.resumable;
   }
-  if (cli.stoppedBy) return statusOfSignal(cli.stoppedBy);
+  if (cli.stoppedBy) return signalExitStatus(cli.stoppedBy);
   const limit = MACHINE_LIMITS[errorCode(error) ?? ''];
   if (limit && error instanceof Error) {
     cli.say(`stopped by ${limit}; stored results are safe.\n${error.message}`);
@@ -84,5 +84,5 @@ async function finish(status: number): Promise<never> {
 }
 
 process.on('exit', dropDeadTerminals);
-process.once('uncaughtException', (error) => void finish(statusOfError(error, cli)));
-main(cli, background).then(finish, (error: unknown) => finish(statusOfError(error, cli)));
+process.once('uncaughtException', (error) => void finish(reportError(error, cli)));
+main(cli, background).then(finish, (error: unknown) => finish(reportError(error, cli)));

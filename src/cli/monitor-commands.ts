@@ -1,4 +1,4 @@
-/** The commands that show a run: `explain`, `dashboard` and `report`. */
+/** `explain`, `dashboard` and `report` show how a run goes. */
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { statSync } from 'node:fs';
@@ -12,14 +12,14 @@ import { SECOND_MS } from '../model/units.ts';
 import { buildReport } from '../monitor/report.ts';
 import { RunMonitor } from '../monitor/run-monitor.ts';
 import { findLatestRunName, resolveRunName } from '../results/run-names.ts';
-import { statusOfSignal } from './cli-context.ts';
+import { signalExitStatus } from './cli-context.ts';
 import { JSON_OPTION, RUN_ARGUMENT } from './help.ts';
 import type { Invocation } from './invocation.ts';
 import { formatStatusLine } from './output/status.ts';
-import { port, tunnelTo } from './watchers.ts';
+import { formatTunnelHint, portParser } from './watch-options.ts';
 
 const REWRITE_MS = 3 * SECOND_MS;
-/** A dashboard outlasts its run by this, so that an open page learns how it ended. */
+/** A dashboard outlasts its run by this long, so that an open page learns how the run ended. */
 const LINGER_MS = 6 * SECOND_MS;
 
 function explainCommand({ cli }: Invocation): CommandUnknownOpts {
@@ -29,16 +29,16 @@ function explainCommand({ cli }: Invocation): CommandUnknownOpts {
     .option('--task <N>', 'only the task of this number, or of this id')
     .option(...JSON_OPTION)
     .action(async (name, { task: typed, json }) => {
-      const sight = new RunMonitor(name);
+      const monitor = new RunMonitor(name);
       if (typed !== undefined) {
-        const task = await sight.resolveTask(typed);
-        const { state, label, explanation } = await sight.task(task);
-        const record = { run: sight.name, task, state, explanation };
+        const task = await monitor.resolveTask(typed);
+        const { state, label, explanation } = await monitor.task(task);
+        const record = { run: monitor.name, task, state, explanation };
         return cli.terminal.print(
           json ? JSON.stringify(record) : [`task ${task} (${label}): ${state}`, ...explanation].join('\n'),
         );
       }
-      const { status, explanation, advice, pilotHours } = await sight.overview();
+      const { status, explanation, advice, pilotHours } = await monitor.overview();
       const lines = [
         formatStatusLine({ ...status, waitingFor: null }),
         ...explanation,
@@ -56,7 +56,7 @@ function dashboardCommand({ cli, exit }: Invocation): CommandUnknownOpts {
   return new Command('dashboard')
     .description('serve a live page of all runs on this host, and print its address')
     .argument('[RUN]', `the one that it opens at; ${RUN_ARGUMENT}`)
-    .option('--port <N>', 'default: any free one', port('--port'))
+    .option('--port <N>', 'default: any free one', portParser('--port'))
     .option(...JSON_OPTION)
     .addOption(new Option('--while-stdin').hideHelp())
     .action(async (name, options) => {
@@ -66,16 +66,16 @@ function dashboardCommand({ cli, exit }: Invocation): CommandUnknownOpts {
       await cli.terminal.print(
         options.json ? JSON.stringify({ url: dashboard.url, port: dashboard.port }) : dashboard.url,
       );
-      if (!options.json) cli.say(tunnelTo(dashboard));
+      if (!options.json) cli.say(formatTunnelHint(dashboard));
       const orphaned = options.whileStdin ? [once(process.stdin.resume(), 'end').then(() => sleep(LINGER_MS))] : [];
       if (!cli.stoppedBy) await keepAlive(Promise.race([once(cli.context.signal, 'abort'), ...orphaned]));
       dashboard.close();
-      if (cli.stoppedBy) exit(statusOfSignal(cli.stoppedBy));
+      if (cli.stoppedBy) exit(signalExitStatus(cli.stoppedBy));
     });
 }
 
-/** A web server never sees half of it. */
-async function replace(typed: string, text: string): Promise<void> {
+/** The report takes its name by a rename, so that a web server never sees half of it. */
+async function writeReportFile(typed: string, text: string): Promise<void> {
   const file = await realpath(typed).catch(() => typed);
   const draft = join(dirname(file), `.drover-${randomUUID()}`);
   try {
@@ -99,24 +99,24 @@ function reportCommand({ cli }: Invocation): CommandUnknownOpts {
     .option('--watch', 'write it anew until the run ends')
     .option(...JSON_OPTION)
     .action(async (name, { output, watch, json }) => {
-      const sight = new RunMonitor(name);
-      const file = output ?? `${sight.name}.html`;
+      const monitor = new RunMonitor(name);
+      const file = output ?? `${monitor.name}.html`;
       const isStream = /^(?:-|\/dev\/stdout)$/.test(file);
       if (watch && isStream) throw usageError('--watch needs a file to rewrite');
-      const { buildHtml: htmlOf } = await import('../dashboard/html.ts');
+      const { buildHtml } = await import('../dashboard/html.ts');
       cli.catchSignals();
       for (let isLive = true; isLive; ) {
         const sinceMs = performance.now();
-        const snapshot = await buildReport(sight, watch ? 2 * REWRITE_MS : null);
-        if (isStream) return cli.terminal.print(htmlOf(snapshot).trimEnd());
-        await replace(file, htmlOf(snapshot));
+        const snapshot = await buildReport(monitor, watch ? 2 * REWRITE_MS : null);
+        if (isStream) return cli.terminal.print(buildHtml(snapshot).trimEnd());
+        await writeReportFile(file, buildHtml(snapshot));
         isLive = Boolean(watch && snapshot.overview.status.coordinator);
         if (isLive) await sleep(Math.max(REWRITE_MS, 20 * (performance.now() - sinceMs)), undefined, cli.context);
       }
-      return cli.terminal.print(json ? JSON.stringify({ run: sight.name, file }) : file);
+      return cli.terminal.print(json ? JSON.stringify({ run: monitor.name, file }) : file);
     });
 }
 
-export function seeingCommands(invocation: Invocation): CommandUnknownOpts[] {
+export function monitorCommands(invocation: Invocation): CommandUnknownOpts[] {
   return [explainCommand(invocation), dashboardCommand(invocation), reportCommand(invocation)];
 }

@@ -1,10 +1,10 @@
-/** What to say of a line that cannot be parsed. */
+/** This module explains why a command line cannot be parsed. */
 import type { Command, CommanderError } from '@commander-js/extra-typings';
 import { type DroverError, usageError } from '../model/errors.ts';
-import { adviceFor } from './gnu.ts';
+import { findGnuAdvice } from './gnu-parallel-advice.ts';
 
 const FOR_PILOTS = "A pilot's cpus, memory and gpus are keys of its site in drover.toml; or use --submit-arg.";
-/** What batch systems call some options. */
+/** Users of batch systems type these names for some of Drover's options. */
 const BATCH_NAMES: Record<string, string | undefined> = {
   time: 'Use --walltime.',
   partition: 'Use --queue.',
@@ -26,7 +26,7 @@ export function explainParseError(
       `there is no command ${command}`,
       'Use "drover redo --failed", or "drover redo --task N" for any task.',
     );
-  const gnu = adviceFor(/^error: unknown option '(.*)'/.exec(message)?.[1] ?? '');
+  const gnu = findGnuAdvice(/^error: unknown option '(.*)'/.exec(message)?.[1] ?? '');
   if (gnu && command === 'run')
     return usageError(`${gnu.flag} is an option of GNU parallel that Drover lacks`, gnu.advice);
   const meant = BATCH_NAMES[/^error: unknown option '--([\w-]+)/.exec(message)?.[1] ?? ''];

@@ -1,4 +1,4 @@
-/** The commands for standing pools and their workers. Those about workers also serve a live run's own pool. */
+/** These commands manage standing pools and their workers. Those about workers also serve a live run's own pool. */
 
 import { createRequire } from 'node:module';
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
@@ -17,13 +17,13 @@ import { parseRequest } from '../options/request.ts';
 import * as values from '../options/values.ts';
 import { LineBuffer } from '../output/line-buffer.ts';
 import { StandingPool } from '../server/standing-pool.ts';
-import { statusOfSignal } from './cli-context.ts';
+import { signalExitStatus } from './cli-context.ts';
 import { detach } from './detach.ts';
 import { JSON_OPTION } from './help.ts';
 import type { Invocation } from './invocation.ts';
 import { addSiteFlags } from './option-flags.ts';
 import { formatTable } from './output/table.ts';
-import { addWatchOptions } from './watchers.ts';
+import { addWatchOptions } from './watch-options.ts';
 
 const POOL_OPTION = ['--pool <NAME>', "a standing pool, by its name or a client's access file"] as const;
 const RUN_OPTION = ['--run <RUN>', 'the pool of a live run (default: the latest started from this folder)'] as const;
@@ -70,7 +70,7 @@ function serveCommand({ cli, args, background, exit }: Invocation): Command {
       await pool.untilStopped();
     };
     await keepAlive(serve());
-    if (cli.stoppedBy) exit(statusOfSignal(cli.stoppedBy));
+    if (cli.stoppedBy) exit(signalExitStatus(cli.stoppedBy));
   });
   return command;
 }
@@ -78,7 +78,7 @@ function serveCommand({ cli, args, background, exit }: Invocation): Command {
 export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
   const { cli, exit } = invocation;
   const { terminal } = cli;
-  const aimed = (name: string, description: string) =>
+  const commandOnPool = (name: string, description: string) =>
     new Command(name)
       .description(description)
       .option(...POOL_OPTION)
@@ -91,7 +91,7 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
       if (!(await stopDeadPool(options.pool, cli.context))) await withPool(options, (pool) => pool.stop());
     });
 
-  const access = aimed('access', "print a pool's addresses and a key, as a file that must be kept secret")
+  const access = commandOnPool('access', "print a pool's addresses and a key, as a file that must be kept secret")
     .option('--client', "a client's key, which can run tasks and read results, in place of a worker's")
     .action(async (options) =>
       terminal.print(JSON.stringify(await withPool(options, (pool) => pool.access(options.client ?? false)))),
@@ -117,7 +117,7 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
       return new Promise(() => {});
     });
 
-  const workers = aimed('workers', "list a pool's workers")
+  const workers = commandOnPool('workers', "list a pool's workers")
     .option(...JSON_OPTION)
     .action(async (options) => {
       const all = await withPool(options, (pool) => pool.workers());
@@ -133,11 +133,11 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
       );
     });
 
-  const drain = aimed('drain', 'have a worker finish its tasks and go, and wait for that')
+  const drain = commandOnPool('drain', 'have a worker finish its tasks and go, and wait for that')
     .argument('<WORKER>', 'its id, as "drover workers" shows it')
     .action((id, options) => withPool(options, (pool) => pool.drain(id)));
 
-  const broadcast = aimed('broadcast', 'run a command once on every worker, busy or not')
+  const broadcast = commandOnPool('broadcast', 'run a command once on every worker, busy or not')
     .argument('<COMMAND...>')
     .option('--timeout <DURATION>', 'how long to wait for each (default 30s)')
     .option(...JSON_OPTION)
@@ -157,8 +157,8 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
       if (options.json) await terminal.print(JSON.stringify(records));
       for (const { worker: id, outcome } of options.json ? [] : replies) {
         for (const stream of ['stdout', 'stderr'] as const) {
-          const shaper = new LineBuffer(Buffer.from(`${id}\t`));
-          for (const piece of [...shaper.push(Buffer.from(outcome[`${stream}Tail`])), ...shaper.end()])
+          const lines = new LineBuffer(Buffer.from(`${id}\t`));
+          for (const piece of [...lines.push(Buffer.from(outcome[`${stream}Tail`])), ...lines.end()])
             terminal.write(stream, piece);
           terminal.endLine(stream);
         }
@@ -174,7 +174,7 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
       cli.catchSignals();
       const { serveStdio } = await import('../rpc/stdio-server.ts');
       await serveStdio((text) => terminal.print(text), cli.context.signal);
-      if (cli.stoppedBy) exit(statusOfSignal(cli.stoppedBy));
+      if (cli.stoppedBy) exit(signalExitStatus(cli.stoppedBy));
     });
 
   return [serveCommand(invocation), stop, access, worker, workers, drain, broadcast, rpc];

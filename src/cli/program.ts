@@ -1,4 +1,4 @@
-/** Every command, with its options. The help, the completions, the man page and the reference all come from this. */
+/** The program has every command with its options. The help, completions, man page and reference all come from it. */
 import { type Command, Option } from '@commander-js/extra-typings';
 import { VERSION } from '../model/version.ts';
 import { useConfig } from '../options/config.ts';
@@ -6,19 +6,19 @@ import { completionCommand } from './completion.ts';
 import { doctorCommand } from './doctor.ts';
 import { EXAMPLES } from './help.ts';
 import type { Invocation } from './invocation.ts';
-import { LongCommand } from './long-command.ts';
 import { manCommand } from './man.ts';
-import { seeingCommands } from './monitor-commands.ts';
+import { ManyArgumentsCommand } from './many-arguments-command.ts';
+import { monitorCommands } from './monitor-commands.ts';
 import { readConfigPath } from './option-flags.ts';
 import { poolCommands } from './pool-commands.ts';
 import { logsCommand, resultsCommand } from './result-commands.ts';
 import { redoCommand, resumeCommand } from './resume.ts';
 import { runCommand } from './run.ts';
-import { manageCommands } from './run-admin-commands.ts';
+import { runAdminCommands } from './run-admin-commands.ts';
 
 export function buildProgram(invocation: Invocation): Command {
   const { terminal } = invocation.cli;
-  const program = new LongCommand('drover')
+  const program = new ManyArgumentsCommand('drover')
     .description('Run very many commands on local cores, SSH hosts or a batch cluster, and lose none of the results.')
     .version(VERSION)
     .enablePositionalOptions()
@@ -30,7 +30,7 @@ export function buildProgram(invocation: Invocation): Command {
       writeErr: (text) => terminal.write('stderr', text),
       outputError: () => {},
     });
-  const { status, runs, wait, cancel, clean } = manageCommands(invocation);
+  const { status, runs, wait, cancel, clean } = runAdminCommands(invocation);
   const results = [resultsCommand(invocation), logsCommand(invocation)];
   for (const command of [
     runCommand(invocation),
@@ -40,7 +40,7 @@ export function buildProgram(invocation: Invocation): Command {
     runs,
     wait,
     ...results,
-    ...seeingCommands(invocation),
+    ...monitorCommands(invocation),
     cancel,
     clean,
     doctorCommand(invocation),

@@ -1,4 +1,4 @@
-/** The commands that print what a run has stored: `results` and `logs`. */
+/** `results` and `logs` print what a run has stored. */
 
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { STREAMS } from '../model/attempt.ts';
@@ -13,7 +13,7 @@ import { Printer } from '../output/printer.ts';
 import { buildRecord } from '../results/records.ts';
 import { ResultReader } from '../results/result-reader.ts';
 import type { EndedUpdate, TaskUpdate } from '../results/updates.ts';
-import { addChoiceOptions } from './choice.ts';
+import { addChoiceOptions } from './choice-options.ts';
 import { RUN_ARGUMENT } from './help.ts';
 import type { Invocation } from './invocation.ts';
 import { addRunFlags } from './option-flags.ts';
@@ -47,7 +47,7 @@ export function resultsCommand({ cli }: Invocation): CommandUnknownOpts {
       const isList = chosen === 'text' && choice.states.length > 0 && !choice.states.includes('done');
       for (const page of stored.outcomes(choice, cli.context.notify)) {
         if (!isList) await printer.print(page);
-        else for (const report of page) await printWithCause(report);
+        else for (const update of page) await printWithCause(update);
       }
       await printer.finish();
       if (printer.droppedTasks.count > 0) {
@@ -61,11 +61,11 @@ export function resultsCommand({ cli }: Invocation): CommandUnknownOpts {
         cli.say(`run ${stored.name} is not finished: ${formatTaskCounts(stored.status)}`);
       stored.close();
 
-      async function printWithCause(report: EndedUpdate): Promise<void> {
-        const cause = printable(report.row.error ?? buildRecord(stored.name, report.row).state, Infinity);
+      async function printWithCause(update: EndedUpdate): Promise<void> {
+        const cause = printable(update.row.error ?? buildRecord(stored.name, update.row).state, Infinity);
         terminal.endLine('stdout');
-        terminal.write('stdout', `${nameOf(report, stored.spec.shape)}: ${cause}\n`);
-        await printer.print([report]);
+        terminal.write('stdout', `${formatTask(update, stored.spec.shape)}: ${cause}\n`);
+        await printer.print([update]);
       }
     });
 }
@@ -99,17 +99,17 @@ export function logsCommand({ cli: { terminal, context } }: Invocation): Command
     });
 }
 
-function nameOf({ row: { task, input } }: TaskUpdate, shape: InputShape): string {
+function formatTask({ row: { task, input } }: TaskUpdate, shape: InputShape): string {
   return `task ${task} (${printable(inputToWords(input, shape).join(' '))})`;
 }
 
-function headingOf(report: TaskUpdate, shape: InputShape): string {
-  const { attempt, worker } = report.row;
-  if (worker === null && report.kind !== 'running')
-    return `==> ${nameOf(report, shape)}: ${report.row.verdict}: ${report.row.error} <==\n`;
-  const start = `${nameOf(report, shape)}, attempt ${attempt} on ${worker}`;
-  if (report.kind === 'running') return `==> ${start}: running <==\n`;
-  const { verdict, seconds, error, outputKept } = report.row;
+function formatAttemptHeading(update: TaskUpdate, shape: InputShape): string {
+  const { attempt, worker } = update.row;
+  if (worker === null && update.kind !== 'running')
+    return `==> ${formatTask(update, shape)}: ${update.row.verdict}: ${update.row.error} <==\n`;
+  const start = `${formatTask(update, shape)}, attempt ${attempt} on ${worker}`;
+  if (update.kind === 'running') return `==> ${start}: running <==\n`;
+  const { verdict, seconds, error, outputKept } = update.row;
   const notes = `${error ? `: ${error}` : ''}${outputKept ? '' : '; output not kept'}`;
   return `==> ${start}: ${verdict} after ${formatDuration((seconds ?? 0) * SECOND_MS)}${notes} <==\n`;
 }
@@ -122,19 +122,19 @@ async function printAttempts(
 ): Promise<void> {
   const { shape } = stored.spec;
   let lastHeading = '';
-  function* pieces(report: TaskUpdate): Generator<Buffer | string> {
-    if (json && report.kind !== 'running') {
-      return yield* formatJsonLine(report, buildRunInfo(stored), { perAttempt: true });
+  function* pieces(update: TaskUpdate): Generator<Buffer | string> {
+    if (json && update.kind !== 'running') {
+      return yield* formatJsonLine(update, buildRunInfo(stored), { perAttempt: true });
     }
-    const heading = headingOf(report, shape);
+    const heading = formatAttemptHeading(update, shape);
     if (heading !== lastHeading) terminal.endLine('stdout');
     if (heading !== lastHeading) yield heading;
     lastHeading = heading;
-    for (const stream of STREAMS) yield* report.newOutput(stream);
+    for (const stream of STREAMS) yield* update.newOutput(stream);
   }
   for await (const page of pages) {
-    for (const report of page) {
-      for (const piece of pieces(report)) {
+    for (const update of page) {
+      for (const piece of pieces(update)) {
         terminal.write('stdout', piece);
         if (terminal.isFull) await terminal.flush();
       }

@@ -2,7 +2,7 @@
 import { Command } from '@commander-js/extra-typings';
 import { isEveryTask } from '../model/choice.ts';
 import { usageError } from '../model/errors.ts';
-import { addChoiceOptions } from './choice.ts';
+import { addChoiceOptions } from './choice-options.ts';
 import { REDO_EXAMPLES, RESUME_EXAMPLES, RUN_ARGUMENT } from './help.ts';
 import type { Invocation } from './invocation.ts';
 import { addSubmission } from './submit-and-follow.ts';

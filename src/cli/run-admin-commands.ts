@@ -1,4 +1,4 @@
-/** The commands that report on runs and end them: `status`, `runs`, `wait`, `cancel` and `clean`. */
+/** `status`, `runs`, `wait`, `cancel` and `clean` report on runs and end them. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { cancelRun } from '../admin/cancel.ts';
@@ -21,7 +21,7 @@ import { formatWatchView } from './output/watch-view.ts';
 const PIPED_ROWS = 40;
 
 /** Follows a run to its end. On a terminal one line keeps up with it; `onChange` hears of each change. */
-async function follow(
+async function watchUntilEnd(
   cli: CliContext,
   name: string | undefined,
   onChange?: (status: RunStatus) => Promise<void>,
@@ -45,11 +45,11 @@ async function follow(
 /** On a terminal it redraws one screen. Elsewhere it prints another whenever the counts or the wait have changed. */
 async function watchScreen(cli: CliContext, name: string | undefined): Promise<RunStatus> {
   const { terminal } = cli;
-  const sight = new RunMonitor(name);
+  const monitor = new RunMonitor(name);
   cli.catchSignals();
   for (let [shown, restMs] = ['', 0]; ; await sleep(restMs, undefined, cli.context)) {
     const before = process.cpuUsage();
-    const overview = await sight.overview();
+    const overview = await monitor.overview();
     restMs = pollDelayMs(before);
     if (!overview.status.coordinator) break;
     const gist = formatStatusLine(overview.status);
@@ -59,10 +59,10 @@ async function watchScreen(cli: CliContext, name: string | undefined): Promise<R
     shown = gist;
   }
   await terminal.redraw([]);
-  return readRunStatus(sight.name);
+  return readRunStatus(monitor.name);
 }
 
-export function manageCommands({
+export function runAdminCommands({
   cli,
   exit,
 }: Invocation): Record<'status' | 'runs' | 'wait' | 'cancel' | 'clean', CommandUnknownOpts> {
@@ -77,7 +77,7 @@ export function manageCommands({
     .option(...JSON_OPTION)
     .action(async (name, { watch, json }) => {
       const watching = (): Promise<RunStatus> =>
-        json ? follow(cli, name, (now) => report(now, json, formatStatusLine)) : watchScreen(cli, name);
+        json ? watchUntilEnd(cli, name, (now) => report(now, json, formatStatusLine)) : watchScreen(cli, name);
       await report(watch ? await watching() : readRunStatus(name), json, formatStatus);
     });
 
@@ -103,7 +103,7 @@ export function manageCommands({
     .argument('[RUN]', RUN_ARGUMENT)
     .option(...JSON_OPTION)
     .action(async (name, { json }) => {
-      const last = await follow(cli, name);
+      const last = await watchUntilEnd(cli, name);
       await report(last, json, last.state === 'done' ? formatStatusLine : formatStatus);
       noteStoreGrowth(undefined, cli.context.notify);
       exit(chooseExitStatus(last));

@@ -1,4 +1,3 @@
-/** `drover run`. */
 import { isatty } from 'node:tty';
 import type { Command } from '@commander-js/extra-typings';
 import { usageError } from '../model/errors.ts';
@@ -7,7 +6,7 @@ import { type FILE_SOURCES, readsStdin, type SourceRequest } from '../options/re
 import { INPUTS_HEADING } from '../options/run-options.ts';
 import { RUN_EXAMPLES, RUN_NOTES } from './help.ts';
 import type { Invocation } from './invocation.ts';
-import { LongCommand } from './long-command.ts';
+import { ManyArgumentsCommand } from './many-arguments-command.ts';
 import { addSubmission } from './submit-and-follow.ts';
 
 const SEPARATOR = /^(:::|::::)(\+?)$/;
@@ -15,7 +14,7 @@ const SEPARATOR = /^(:::|::::)(\+?)$/;
 export function runCommand(invocation: Invocation): Command {
   const flagged: SourceRequest[] = [];
   const file = (kind: (typeof FILE_SOURCES)[number]) => (path: string) => flagged.push({ kind, path });
-  const command = new LongCommand('run').addHelpText('before', RUN_EXAMPLES).addHelpText('after', RUN_NOTES);
+  const command = new ManyArgumentsCommand('run').addHelpText('before', RUN_EXAMPLES).addHelpText('after', RUN_NOTES);
   const typed = command
     .summary('run a command for each input')
     .usage('[options] [COMMAND...] [::: VALUE...] [:::: FILE...]')

@@ -1,4 +1,4 @@
-/** The part that `run`, `resume` and `redo` share: their options, and seeing a request through here or in the background. */
+/** `run`, `resume` and `redo` share their options, and the submitting of a request here or in the background. */
 import type { Command } from '@commander-js/extra-typings';
 import { previewRun } from '../admin/preview.ts';
 import { RemoteRun } from '../client/remote-run.ts';
@@ -12,7 +12,7 @@ import { detach } from './detach.ts';
 import { followRun } from './follow.ts';
 import type { Invocation } from './invocation.ts';
 import { addRunFlags, addSiteFlags } from './option-flags.ts';
-import { addWatchOptions } from './watchers.ts';
+import { addWatchOptions } from './watch-options.ts';
 
 export interface Submission {
   /** Completes a request with the options of the line, once that has been parsed. */

@@ -1,4 +1,4 @@
-/** The names that a user could type. */
+/** Completion and hints offer these names. */
 import { loadSites } from '../options/config.ts';
 import { getSiteType, SITE_TYPE_NAMES } from '../sites/registry.ts';
 import { folderOfPool, listStoredRuns } from '../store/layout.ts';

@@ -47,7 +47,7 @@ export function defaultSpec(folder: string): RunSpec {
   };
 }
 
-/** What the options do not give stays as it is in `base`. */
+/** A field that the options do not give keeps its value in `base`. */
 export function applyOptions(base: RunSpec, options: RunOptions): RunSpec {
   const spec = { ...base };
   for (const [key, value] of Object.entries(options))
@@ -131,6 +131,8 @@ export function checkSpec(spec: RunSpec, sites: SiteSpec[], notify: Notify): voi
   if (output.format !== 'text' && (output.tag || output.lineBuffer))
     throw usageError(spell`--tag and --line-buffer are for text, and cannot go with --format ${output.format}`);
   if (!spec.speculate || !output.lineBuffer) return;
-  notify('with --speculate, output is printed when its task ends, since only then is it known which attempt counts');
+  notify(
+    spell`with --speculate, output is printed when its task ends, since only then is it known which attempt counts`,
+  );
   spec.output = { ...output, lineBuffer: false };
 }

@@ -1,4 +1,4 @@
-/** The two kinds of pool that a script can have: its own, and a standing one that it has joined. */
+/** A script can open a pool of its own, or join a standing pool. */
 import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import type { Notify } from '../model/context.ts';

@@ -47,7 +47,7 @@ export class EncodedInput {
 }
 
 export interface InputReaderOptions {
-  /** How many slots the pool may come to have. */
+  /** The pool may come to have this many slots. */
   slots: number;
   stopped: AbortSignal;
   /** This is called if the inputs, or a function that gives a task its options, threw. */
@@ -64,7 +64,7 @@ export class InputReader {
   readonly #originals = new Map<number, unknown>();
   #taken = { now: 0, before: 0, sinceMs: nowMs() };
 
-  /** With no `inputs`, they are added one by one. */
+  /** Without `inputs`, the caller adds inputs one by one. */
   constructor(script: ScriptRequest, options: InputReaderOptions, inputs?: Inputs) {
     const { isGraph, ordersTasks, request } = script;
     this.#script = script;
@@ -80,7 +80,7 @@ export class InputReader {
     if (inputs) this.#pump(inputs).catch(options.onError);
   }
 
-  /** How many inputs there will be, where that is known. */
+  /** The number of inputs is undefined until it is known. */
   get length(): number | undefined {
     return this.#array?.length;
   }

@@ -40,7 +40,7 @@ export class Mapping {
   #run: RunHandle | undefined;
   #failure: { error: unknown } | undefined;
 
-  /** With no `inputs`, they are added to the reader one by one. */
+  /** Without `inputs`, the caller adds inputs to the reader one by one. */
   constructor(context: MapContext, script: ScriptRequest, inputs?: Inputs) {
     const onError = (error: unknown): void => this.#fail(error, 'cancelled');
     this.#context = context;

@@ -11,16 +11,16 @@ import { encodeValue, jsonForProgram } from '../model/value.ts';
 import type { ParsedRequest } from '../options/request.ts';
 import { readIfExists } from '../system/files.ts';
 
-/** Which of its module's definitions a task is. A runner finds it by that, so it need not be exported. */
+/** A task's ordinal is its place among its module's definitions. A runner finds it so, and it need not be exported. */
 const ORDINAL = Symbol.for('drover.ordinal');
 const IMPORTED = Symbol.for('drover.imported');
 
-/** A module as the script imported it. */
+/** This records a module as the script imported it. */
 interface Imported {
   source: string | undefined;
-  /** How many tasks it has defined. */
+  /** The module has defined this many tasks. */
   count: number;
-  /** Where those tasks are in the latest version of its code. */
+  /** These ordinals find the same tasks in the latest version of the module's code. */
   latest?: { code: string | undefined; ordinals: Map<number, number> };
 }
 

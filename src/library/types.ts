@@ -1,24 +1,24 @@
-/** The library's types. They import nothing of Drover's insides, so that they can stay as they are. */
+/** The library's types import nothing of Drover's insides, so that they can stay as they are. */
 
-/** `'90s'`, `'1h30m'`, `'01:30:00'`, or a number of seconds. */
+/** A duration is text such as `'90s'`, `'1h30m'` or `'01:30:00'`, or a number of seconds. */
 export type Duration = string | number;
 
-/** A kind of site, `'ssh:HOST,HOST'`, or a site in drover.toml. */
+/** A site is named by its type, as `'ssh:HOST,HOST'`, or by its table in drover.toml. */
 export type Site = 'local' | 'slurm' | 'htcondor' | 'pbs' | 'torque' | 'lsf' | 'sge' | 'allocation' | (string & {});
 
 export interface PoolOptions {
-  /** Gives every map a name of its own, so that all of them continue when the script is run again. */
+  /** A pool's name gives every map a name of its own, so that all of them continue when the script is run again. */
   name?: string;
-  /** Read in place of `./drover.toml`. */
+  /** This file is read in place of `./drover.toml`. */
   config?: string;
-  /** Gets what Drover has to tell, such as why pilots wait. By default that goes to stderr. */
+  /** This function gets Drover's notices, such as why pilots wait. By default they go to stderr. */
   onNotice?: (message: string) => void;
   on?: Site | readonly Site[];
   workers?: number;
-  /** Tasks at once per worker: a number, or `'200%'`, `'+2'` or `'-1'` of its CPUs. */
+  /** Each worker runs this many tasks at once: a number, or `'200%'`, `'+2'` or `'-1'` of its CPUs. */
   slots?: number | string;
   walltime?: Duration;
-  /** How long before the walltime a task's `signal` fires. */
+  /** A task's `signal` fires this long before the walltime. */
   grace?: Duration;
   queue?: string;
   account?: string;
@@ -31,7 +31,7 @@ export interface PoolOptions {
   node?: string;
   sendNode?: boolean;
   sshArg?: string | readonly string[];
-  /** Several make a chain. */
+  /** Several fallback sites make a chain. */
   fallback?: Site | readonly Site[];
   fallbackAfter?: Duration;
   tasksPerWorker?: number;
@@ -48,7 +48,7 @@ export interface PoolOptions {
 
 export type ConnectOptions = Pick<PoolOptions, 'name' | 'config' | 'onNotice'>;
 
-/** Bounded in size: what was used longest ago is dropped. Keys are compared as a Map's are. */
+/** A cache is bounded in size, and drops what was used longest ago. Keys are compared as a Map's are. */
 export interface Cache {
   readonly size: number;
   has(key: unknown): boolean;
@@ -56,7 +56,7 @@ export interface Cache {
   get<Value = unknown>(key: unknown): Value | undefined;
   /** `bytes` replaces the estimate of the value's size. */
   set(key: unknown, value: unknown, bytes?: number): this;
-  /** The cached value, or else that of `compute`, which is then cached. */
+  /** Gives the cached value, or else computes one and caches it. */
   remember<Value>(key: unknown, compute: () => Value | Promise<Value>): Promise<Value>;
   delete(key: unknown): boolean;
   clear(): void;
@@ -65,55 +65,55 @@ export interface Cache {
 
 declare const suspension: unique symbol;
 
-/** What `suspend` gives, for the function to return. */
+/** `suspend` gives a suspension, which the function must return. */
 export interface Suspension {
   readonly [suspension]: true;
 }
 
 export interface TaskContext<State = undefined, Progress = unknown> {
-  /** What `setup` returned. */
+  /** The state is what `setup` returned. */
   readonly state: State;
-  /** The runner's. It outlives runs and code edits. */
+  /** The cache belongs to the runner, and outlives runs and code edits. */
   readonly cache: Cache;
   readonly worker: string;
   readonly slot: number;
   readonly run: string;
   readonly task: number;
   readonly attempt: number;
-  /** Fires before the walltime, on a timeout and on cancellation. After that, no result counts. */
+  /** The signal fires before the walltime, on a timeout and on cancellation. After that, no result counts. */
   readonly signal: AbortSignal;
-  /** The last checkpoint of an earlier attempt. */
+  /** This is the last checkpoint of an earlier attempt. */
   readonly resumed: Progress | undefined;
-  /** Resolves once it is stored. */
+  /** Resolves once the checkpoint is stored. */
   readonly checkpoint: (progress: Progress) => Promise<void>;
   /** Returning this stores a checkpoint, and hands the task back to the front of the queue. */
   readonly suspend: (progress: Progress) => Suspension;
 }
 
-/** What a task's caller gets of what its function returns. */
+/** A task's caller gets this when its function returns `Returned`. */
 export type ResultOf<Returned> = Exclude<Awaited<Returned>, Suspension>;
 
 export interface TaskDefinition<Input, Returned, Args, State, Progress> {
-  /** Runs once per runner. */
+  /** `setup` runs once in each runner. */
   setup?: (args: Args) => State | Promise<State>;
   run: (input: Input, context: TaskContext<State, Progress>) => Returned;
 }
 
 declare const signature: unique symbol;
 
-/** What `defineTask` gives. */
+/** `defineTask` gives a task of this type. */
 export interface Task<Input, Result, Args = undefined> {
   readonly module: string;
   readonly [signature]: (input: Input, args: Args) => Result;
 }
 
-/** A function named by its file, which may be Python, for an application that is itself bundled. */
+/** A reference names a function by its file, which may be Python. It suits an application that is itself bundled. */
 export interface TaskReference {
   module: string | URL;
   export?: string;
 }
 
-/** What `shell` gives. */
+/** `shell` gives a task of this type. */
 export interface ShellTask {
   readonly command: string;
 }
@@ -123,40 +123,40 @@ export type InlineTask<Input, Returned> = (input: Input, context: TaskContext) =
 export type Inputs<Input> = Iterable<Input> | AsyncIterable<Input>;
 
 export interface MapProgress {
-  /** An array's length, or else the inputs read so far. */
+  /** The total is an array's length, or else the number of inputs read so far. */
   total: number;
   done: number;
   failed: number;
   skipped: number;
   running: number;
-  /** Why nothing runs, if nothing does. */
+  /** This says why nothing runs, if nothing does. */
   waitingFor: string | null;
 }
 
 export interface WorkOptions {
-  /** Where tasks run. In a map it may have placeholders. */
+  /** Tasks run in this folder. In a map it may have placeholders. */
   workdir?: string;
   /** With `false`, only the last stage of a command's pipeline decides whether it failed. */
   pipefail?: boolean;
-  /** What happens when a command leaves processes running. `'fail'`, the default, first gives them 10 seconds. */
+  /** This decides the fate of processes that a command leaves running. `'fail'`, the default, gives them 10 seconds. */
   background?: 'fail' | 'wait' | 'kill';
   /** Commands run in a container of this image, which has the working folder. */
   container?: string;
   /** Commands run in this container, which is already running. */
   execIn?: string;
-  /** `docker`, `podman`, `apptainer`, or a path. By default, the first that a worker has. */
+  /** The runtime is `docker`, `podman`, `apptainer` or a path. By default it is the first that a worker has. */
   containerRuntime?: string;
   containerArg?: string | readonly string[];
-  /** The interpreter for a Python function. */
+  /** This interpreter runs a Python function. */
   python?: string;
-  /** The bound on each runner's cache: bytes, or `'2G'`. */
+  /** Each runner's cache holds at most this much, in bytes or as `'2G'`. */
   cacheSize?: number | string;
 }
 
-/** The same for every task, or each one's own. A function may give undefined. */
+/** A per-task option is one value for every task, or a function that gives each task its own or none. */
 export type PerTask<Input, Value> = Value | ((input: Input, index: number) => Value | null | undefined);
 
-/** `'4G'`, or a number of bytes. */
+/** A size is text such as `'4G'`, or a number of bytes. */
 export type Size = string | number;
 
 /** `undefined` passes on the script's own value. */
@@ -165,32 +165,32 @@ export type Variables = Record<string, string | undefined>;
 export interface MapOptions<Input> extends WorkOptions {
   env?: PerTask<Input, Variables>;
   cpus?: PerTask<Input, number>;
-  /** Several give more on each retry. */
+  /** A list of sizes gives a task more memory on each retry. */
   memory?: PerTask<Input, Size | readonly Size[]>;
-  /** Each task has them to itself, in `CUDA_VISIBLE_DEVICES`. */
+  /** Each task has its GPUs to itself, in `CUDA_VISIBLE_DEVICES`. */
   gpus?: PerTask<Input, number>;
-  /** Higher goes first. A number ranks the map among those of the pool, and a function its tasks among themselves. */
+  /** A higher priority goes first. A number ranks the map within its pool, and a function ranks the map's tasks. */
   priority?: PerTask<Input, number>;
-  /** The only one of the pool's sites that may run a task. */
+  /** Only this one of the pool's sites may run the task. */
   site?: PerTask<Input, string>;
-  /** What `after` knows a task by. The default is its index. */
+  /** `after` knows a task by its id, which by default is its index. */
   id?: (input: Input, index: number) => string | number;
-  /** The tasks that must be done before this one. If one fails, this one is skipped. */
+  /** These tasks must be done before this one. If one fails, this one is skipped. */
   after?: (input: Input, index: number) => string | number | readonly (string | number)[] | null | undefined;
   /** Idle slots repeat the slowest tasks, and the first success wins. */
   speculate?: boolean;
   /** Use as few pilots as will finish in this time. `estimate` is one task's, until some have been measured. */
   deadline?: Duration;
   estimate?: Duration;
-  /** A command with `{inputs}` and `{output}`, which merges the returned files, or else the results, into `reduceTo`. */
+  /** This command, with `{inputs}` and `{output}`, merges the returned files, or else the results, into `reduceTo`. */
   reduce?: string;
   reduceTo?: string;
-  /** Over this, the merge is split into parts. */
+  /** A merge that is larger than this is split into parts. */
   maxSize?: Size;
   timeout?: PerTask<Input, Duration>;
   retries?: PerTask<Input, number>;
   retryDelay?: Duration;
-  /** As on the command line: `'now,fail=1'` or `'soon,fail=10%'`. */
+  /** The rule for halting is written as on the command line: `'now,fail=1'` or `'soon,fail=10%'`. */
   halt?: string;
   /** The run is kept under this name, and a later map of that name continues it. */
   name?: string;
@@ -202,21 +202,21 @@ export interface MapOptions<Input> extends WorkOptions {
   in?: PerTask<Input, string | readonly string[]>;
   /** A task that does not make these fails. In a named run, it runs again if one is gone. */
   out?: PerTask<Input, string | readonly string[]>;
-  /** For a named run: run again the finished tasks whose function, program, files or variables have changed. */
+  /** A named run repeats the finished tasks whose function, program, files or variables have changed. */
   update?: boolean;
-  /** For a named run: keep those tasks, and mark their records. */
+  /** A named run keeps results that are out of date, and marks their records. */
   keepDone?: boolean;
-  /** For a named run: run everything again. Its results go once a task has succeeded. */
+  /** A named run starts over. Its earlier results are erased once a task has succeeded. */
   restart?: boolean;
   signal?: AbortSignal;
   onProgress?: (progress: MapProgress) => void;
   /** Inputs with the same key go to the runner that had it last, if it is free soon enough. */
   affinity?: (input: Input, index: number) => string | number | null | undefined;
-  /** The only worker that may run the tasks. */
+  /** Only this worker may run the tasks. */
   worker?: string;
-  /** Files or folders to send. Each task then runs in a scratch folder that has them. All three take placeholders. */
+  /** These files or folders are sent to a scratch folder, where the task then runs. They may have placeholders. */
   file?: string | readonly string[];
-  /** Globs of the files to bring back from that folder. */
+  /** The files that match these globs are brought back from the scratch folder. */
   return?: string | readonly string[];
   returnTo?: string;
   /** This file gets what `drover run` would print, in the form that the next four options give. */
@@ -235,7 +235,7 @@ export interface BroadcastOptions extends WorkOptions {
   env?: Variables;
   /** `worker` runs it once on each worker, beside its tasks. `runner` runs it in each slot, between tasks. */
   scope?: 'worker' | 'runner';
-  /** After this, a worker counts as not having answered. The default is 30 s. */
+  /** After this long, a worker counts as not having answered. The default is 30 s. */
   timeout?: Duration;
 }
 
@@ -252,10 +252,10 @@ interface RecordFields<Input> {
   signal: string | null;
   stdout: string;
   stderr: string;
-  /** There only if the stream is not UTF-8. */
+  /** A stream is also given in base64 if it is not UTF-8. */
   stdoutBase64?: string;
   stderrBase64?: string;
-  /** There only if the result was kept across a change. It says what changed. */
+  /** A result that was kept across a change says here what changed. */
   outdated?: string;
   attempts: number;
   worker: string | null;
@@ -285,14 +285,14 @@ export interface WorkerInfo {
   pid: number;
   site: string;
   pilot: string;
-  /** The site's own id for the pilot. */
+  /** The site knows the pilot by this id. */
   job: string | null;
   state: 'idle' | 'busy' | 'draining' | 'disconnected';
   slots: number;
-  /** What its batch job, or else its machine, lets it use. */
+  /** The worker's batch job, or else its machine, lets it use this much. */
   granted: { cpus: number; memoryBytes: number; gpus: number };
   running: number;
-  /** Of the worker and all its processes. Null if it did not answer. */
+  /** CPU time and memory cover the worker and all its processes. They are null if it did not answer. */
   cpuSeconds: number | null;
   memoryBytes: number | null;
   totals: { done: number; failed: number; seconds: number; readBytes: number; writeBytes: number };
@@ -301,7 +301,7 @@ export interface WorkerInfo {
 type Element<Value> = Value extends readonly (infer Member)[] ? Member : Value;
 
 export interface Pool extends AsyncDisposable {
-  /** The results in input order. Rejects with a `TaskError` at the first failure, and cancels the rest. */
+  /** Gives the results in input order. It rejects with a `TaskError` at the first failure, and cancels the rest. */
   map<Input, Returned>(
     task: InlineTask<Input, Returned>,
     inputs: Inputs<Input>,
@@ -319,7 +319,7 @@ export interface Pool extends AsyncDisposable {
     ...options: WithArgs<MapOptions<Input>, unknown>
   ): Promise<Result[]>;
 
-  /** `map`, with results that are arrays joined into one. */
+  /** Works as `map` does, and joins results that are arrays into one. */
   flatMap<Input, Returned>(
     task: InlineTask<Input, Returned>,
     inputs: Inputs<Input>,
@@ -336,7 +336,7 @@ export interface Pool extends AsyncDisposable {
     ...options: WithArgs<MapOptions<Input>, unknown>
   ): Promise<Result[]>;
 
-  /** A record for each task as it ends, failures too. Leaving the loop early cancels the rest. */
+  /** Yields a record for each task as it ends, failures too. Leaving the loop early cancels the rest. */
   stream<Input, Returned>(
     task: InlineTask<Input, Returned>,
     inputs: Inputs<Input>,
@@ -358,7 +358,7 @@ export interface Pool extends AsyncDisposable {
     ...options: WithArgs<MapOptions<Input>, unknown>
   ): AsyncGenerator<TaskRecord<Input, Result>, void>;
 
-  /** One task. */
+  /** Runs one task. */
   call<Returned>(task: InlineTask<undefined, Returned>): Promise<ResultOf<Returned>>;
   call<Input, Returned>(
     task: InlineTask<Input, Returned>,
@@ -377,7 +377,7 @@ export interface Pool extends AsyncDisposable {
     ...options: WithArgs<MapOptions<Input>, unknown>
   ): Promise<Result>;
 
-  /** Runs it on every worker that there is now, busy or not. Its input is null; a command's result is its stdout. */
+  /** Runs a task on every worker that there is now, busy or not. Its input is null; a command's result is its stdout. */
   broadcast<Returned>(
     task: InlineTask<null, Returned>,
     options?: BroadcastOptions,
@@ -399,5 +399,5 @@ export interface Pool extends AsyncDisposable {
   close(): Promise<void>;
 }
 
-/** A function whose types are unknown: one named by its file, or a program that speaks the runner protocol. */
+/** The types are unknown of a function that is named by its file, and of a program that speaks the runner protocol. */
 type Untyped = (TaskReference | { runner: string }) & { readonly [signature]?: undefined };

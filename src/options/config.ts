@@ -1,4 +1,4 @@
-/** drover.toml: the user's own, and on top of it the working folder's or the one that `--config` names. */
+/** This module reads the user's drover.toml, and over it the working folder's or the file that `--config` names. */
 import { dirname, join, resolve } from 'node:path';
 import { closest } from 'fastest-levenshtein';
 import { parse, TomlError } from 'smol-toml';
@@ -15,7 +15,7 @@ import { expandHome, oneOf } from './values.ts';
 const FILE_NAME = 'drover.toml';
 
 type Table = Record<string, unknown>;
-type Draft = WhereOptions & Partial<SiteDefinition> & { source: string };
+type PartialSite = WhereOptions & Partial<SiteDefinition> & { source: string };
 
 const snakeCase = (key: string): string => key.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
 const SITE_KEYS = new Map(
@@ -25,7 +25,7 @@ const SITE_KEYS = new Map(
     ),
   ),
 );
-const OTHER_NAMES: Record<string, string> = {
+const KEY_SUGGESTIONS: Record<string, string> = {
   j: 'slots',
   jobs: 'slots',
   partition: 'queue',
@@ -37,7 +37,7 @@ const OTHER_NAMES: Record<string, string> = {
 const isTable = (value: unknown): value is Table =>
   typeof value === 'object' && value !== null && !Array.isArray(value) && !(value instanceof Date);
 
-function filesOf(given: string | undefined, folder: string): ConfigFile[] {
+function openConfigFiles(given: string | undefined, folder: string): ConfigFile[] {
   const home = homeFolder();
   const own = process.env.XDG_CONFIG_HOME || (home && join(home, '.config'));
   return [
@@ -47,23 +47,23 @@ function filesOf(given: string | undefined, folder: string): ConfigFile[] {
 }
 
 export function loadSites(given: string | undefined, folder: string): Record<string, SiteDefinition> {
-  const drafts = new Map<string, Draft>();
-  for (const file of filesOf(given, folder)) file.readSites(drafts);
-  const sites = [...drafts].map(([name, draft]): [string, SiteDefinition] => {
-    const type = draft.type ?? SITE_TYPE_NAMES.find((candidate) => candidate === name);
-    if (type) return [name, { ...draft, type }];
+  const partials = new Map<string, PartialSite>();
+  for (const file of openConfigFiles(given, folder)) file.readSites(partials);
+  const sites = [...partials].map(([name, partial]): [string, SiteDefinition] => {
+    const type = partial.type ?? SITE_TYPE_NAMES.find((candidate) => candidate === name);
+    if (type) return [name, { ...partial, type }];
     throw usageError(
-      `${draft.source}: the site ${name} has no type`,
+      `${partial.source}: the site ${name} has no type`,
       `Add type = "slurm", or another of ${SITE_TYPE_NAMES.join(', ')}.`,
     );
   });
   return Object.fromEntries(sites);
 }
 
-/** From here on, runs are kept in its `home`. A mistake in a site must not keep anyone from cancelling a run. */
+/** Applies the files' `home`. Their sites are not read, since a mistake there must not keep anyone from cancelling a run. */
 export function useConfig(given: string | undefined): void {
   setConfiguredHome(
-    filesOf(given, '.')
+    openConfigFiles(given, '.')
       .map((file) => file.readHome())
       .findLast(Boolean),
   );
@@ -91,11 +91,11 @@ class ConfigFile {
   readHome(): string | undefined {
     const { home } = this.#parse();
     if (home === undefined || typeof home === 'string') return home && resolve(dirname(this.#path), expandHome(home));
-    throw usageError(`${this.#placeOf('home')}: home must be a path in quotes`);
+    throw usageError(`${this.#locateKey('home')}: home must be a path in quotes`);
   }
 
-  /** Lays its sites over the drafts, key by key. */
-  readSites(drafts: Map<string, Draft>): void {
+  /** Lays this file's sites over those of earlier files, key by key. */
+  readSites(partials: Map<string, PartialSite>): void {
     const { home: _home, sites = {}, ...rest } = this.#parse();
     for (const key of Object.keys(rest)) {
       const hint =
@@ -106,10 +106,10 @@ class ConfigFile {
             : isTable(rest[key]) && !/^sit/i.test(key)
               ? `Did you mean [sites.${key}]?`
               : `Did you mean ${closest(key, ['home', 'sites'])}?`;
-      throw usageError(`${this.#placeOf(key)}: there is no key "${printable(key)}"`, hint);
+      throw usageError(`${this.#locateKey(key)}: there is no key "${printable(key)}"`, hint);
     }
     for (const [name, table] of isTable(sites) ? Object.entries(sites) : [['sites', sites] as const]) {
-      const source = this.#placeOf(name);
+      const source = this.#locateKey(name);
       if (!isTable(table))
         throw usageError(`${source}: each site needs a table of its own`, 'Begin it with [sites.NAME].');
       if (!/^[A-Za-z][\w-]{0,39}$/.test(name)) {
@@ -118,14 +118,14 @@ class ConfigFile {
           'Use up to 40 letters, digits, - and _, the first a letter.',
         );
       }
-      drafts.set(name, { ...drafts.get(name), ...this.#siteOf(name, table), source });
+      partials.set(name, { ...partials.get(name), ...this.#parseSite(name, table), source });
     }
   }
 
   #parse(): Table {
     try {
       const table = parse(this.#text);
-      // In a comment, such a byte does no harm.
+      // A byte that is not UTF-8 does no harm in a comment, so only the values are checked.
       if (!JSON.stringify(table).includes('\uFFFD')) return table;
       const line = this.#text.split('\n').findIndex((text) => /^[^#]*\uFFFD/.test(text)) + 1;
       throw usageError(`${this.#path}${line ? `:${line}` : ''}: this is not UTF-8 text`, 'Save the file as UTF-8.');
@@ -142,27 +142,27 @@ class ConfigFile {
     }
   }
 
-  #siteOf(name: string, table: Table): Omit<Draft, 'source'> {
-    const site: Omit<Draft, 'source'> = {};
+  #parseSite(name: string, table: Table): Omit<PartialSite, 'source'> {
+    const site: Omit<PartialSite, 'source'> = {};
     for (const [key, value] of Object.entries(table)) {
-      const place = this.#placeOf(key, name);
+      const place = this.#locateKey(key, name);
       const option = SITE_KEYS.get(key);
       if (!option && key !== 'type') {
         const spelled = key.toLowerCase().replaceAll('-', '_');
-        const meant = OTHER_NAMES[spelled] ?? closest(spelled, ['type', ...SITE_KEYS.keys()]);
+        const meant = KEY_SUGGESTIONS[spelled] ?? closest(spelled, ['type', ...SITE_KEYS.keys()]);
         const hint = key === 'home' ? 'It belongs above the first table.' : `Did you mean ${meant}?`;
         throw usageError(`${place}: there is no key "${printable(key)}" in [sites.${name}]`, hint);
       }
       try {
         for (const item of option?.repeats && Array.isArray(value) ? value : [value]) {
-          const text = textOf(item);
+          const text = tomlValueToText(item);
           if (option) option.apply(site, text, dirname(this.#path));
           else site.type = oneOf(...SITE_TYPE_NAMES)(text);
         }
       } catch (error) {
         if (!(error instanceof DroverError)) throw error;
         const problem = `${place}: ${key} in [sites.${name}]: ${error.message}`;
-        // The file may be on a cluster that is not this one.
+        // The submit file may exist only on another cluster, so this matters only if the site is used.
         if (key === 'submit_file') site.problem = problem;
         else throw usageError(problem, error.hint);
       }
@@ -171,7 +171,7 @@ class ConfigFile {
   }
 
   /** The parser keeps no positions, so the key is looked for in the text. */
-  #placeOf(key: string, site?: string): string {
+  #locateKey(key: string, site?: string): string {
     const lines = this.#text.split('\n').map((line) => line.replace(/#.*/, '').split(/[\s=[\]."'{},]+/));
     const from = site === undefined ? 0 : lines.findIndex((words) => words.includes('sites') && words.includes(site));
     const texts = this.#text.split('\n');
@@ -184,7 +184,7 @@ class ConfigFile {
   }
 }
 
-function textOf(value: unknown): string {
+function tomlValueToText(value: unknown): string {
   if (typeof value === 'string' || typeof value === 'number' || typeof value === 'boolean') return String(value);
   // TOML takes a bare 02:00:00 for a time of day.
   const clock = value instanceof Date ? /^(\d\d:\d\d:\d\d)\.000$/.exec(value.toISOString())?.[1] : undefined;

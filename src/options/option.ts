@@ -1,16 +1,16 @@
-/** What an entry in the table of run options says, and the helpers that keep the entries short. */
+/** This module defines an entry in the table of run options, with the helpers that keep entries short. */
 import type { ResourceRequest, TaskOptions } from '../model/resources.ts';
 import type { OutputSpec, RunSpec } from '../model/run.ts';
 import { oneOf } from './values.ts';
 
-/** The kinds of request: `drover run`, `drover resume` or `redo`, a script's map, and a broadcast. */
+/** A request comes from `drover run`, from `drover resume` or `redo`, from a script's map, or from a broadcast. */
 export type RequestKind = 'run' | 'resume' | 'map' | 'broadcast';
 
 export interface RunOption<Value> {
   /** The option as the help shows it. One that has no `<VALUE>` is a switch, and is given `true` or `false`. */
   flag: string;
   help: string;
-  /** The heading that it has in the help. */
+  /** The option stands under this heading in the help. */
   group?: string;
   usedBy: readonly RequestKind[];
   /** Parses one value. If the option repeats, `earlier` is what its values so far have given. */
@@ -18,13 +18,13 @@ export interface RunOption<Value> {
   repeats?: true;
   /** Shell completion offers these. */
   choices?: readonly string[];
-  /** If set, there is also a `--no-` flag, with this help. */
+  /** An option with this help also has a `--no-` flag. */
   negation?: string;
   /** GNU parallel's other flag for it, which the help leaves out. */
   alias?: string;
   /** Puts the value into the run's spec. Options that depend on one another have none, and `applyOptions` joins them. */
   store?(this: void, spec: RunSpec, value: Value): void;
-  /** If set, each task can have its own value, in this field. It comes from a column, a task file or a function. */
+  /** Each task can have its own value in this field, from a column, a task file or a function. */
   perTask?: keyof TaskOptions;
   /** The spec keeps the option's placeholders, which are filled in for each task later. */
   keepsPlaceholders?: true;

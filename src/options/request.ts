@@ -38,7 +38,7 @@ export interface ParsedRequest extends Pick<RunRequest, 'command' | 'sources' | 
   options: RunOptions;
   where: WhereOptions;
   folder: string;
-  /** The values of the variables that the options pass on. */
+  /** These are the values of the variables that the options pass on. */
   environment: Record<string, string | undefined>;
   /** The library bundles a function itself, since it may be one that has no file. */
   function?: PreparedFunction;

@@ -437,5 +437,5 @@ export const RUN_OPTIONS = {
 
 export type RunOptionKey = keyof typeof RUN_OPTIONS;
 
-/** The table for code that treats every option alike. */
+/** Code that treats every option alike reads the table in this form. */
 export const RUN_OPTION_ENTRIES = new Map<string, RunOption<unknown>>(Object.entries(RUN_OPTIONS));

@@ -10,7 +10,7 @@ import { splitFolder } from '../model/task-folder.ts';
 import { formatCount, parseDuration, parseSize } from '../model/units.ts';
 import { homeFolder } from '../system/user.ts';
 
-/** What `-j0`, as many as possible, comes to. */
+/** `-j0` asks for as many slots as possible, and gets this many. */
 const MANY_SLOTS = 128;
 const MAX_SIZES = 16;
 const MAX_NAME_BYTES = 200;

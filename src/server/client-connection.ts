@@ -31,7 +31,7 @@ export interface RunHost {
 interface OpenRun {
   run: PoolRun;
   poller?: PagePoller;
-  /** The rest of the output of the last page. */
+  /** This gives the output of the last page that has not been sent yet. */
   parts?: Iterator<OutputPart, undefined>;
 }
 

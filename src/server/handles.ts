@@ -1,4 +1,4 @@
-/** What a client can do with a pool and with a run, whether they are in its own process or at the far end of a link. */
+/** A handle lets a client use a pool or a run, whether that is in its own process or at the far end of a link. */
 
 import type { Work } from '../coordinator/live-run.ts';
 import type { TaskStream } from '../coordinator/queue-feeder.ts';
@@ -24,7 +24,7 @@ export interface Submitter {
 
 export interface Progress extends TaskTotals {
   inputOpen: boolean;
-  /** The attempts that have ended under this coordinator, which is what a rate is measured by. */
+  /** This counts the attempts that have ended under this coordinator, so that a rate can be measured. */
   ended: number;
   /** All the tasks have ended, and their results are being merged. */
   isMerging: boolean;
@@ -68,7 +68,7 @@ export interface BroadcastReply {
 }
 
 export interface PoolHandle {
-  /** How many slots the pool may come to have. */
+  /** The pool may come to have this many slots. */
   readonly slots: number;
   /** The sites of a remote pool are not known, so it has none here. */
   readonly sites: SiteSpec[];

@@ -1,4 +1,4 @@
-/** The measurements that a coordinator in this process gives to the metrics server. */
+/** A coordinator in this process gives its measurements to the metrics server through this source. */
 import type { Coordinator } from '../coordinator/coordinator.ts';
 import type { EndedAttempt } from '../model/attempt.ts';
 import { countOpen } from '../model/run.ts';

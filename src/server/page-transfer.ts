@@ -61,7 +61,7 @@ export function* splitOutput(page: Page): Generator<OutputPart, undefined> {
 
 /** A page's output can be read until the next page begins, unless it is small. */
 export class PageAssembler {
-  /** How much of each attempt's output has come while it was running. */
+  /** This many bytes of each attempt's output came while it was running. */
   readonly #seen = new Map<AttemptId, Record<Stream, number>>();
   #pieces = new Map<string, Piece[]>();
   #spool: Spool | undefined;

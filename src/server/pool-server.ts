@@ -22,7 +22,7 @@ import { admitRun } from './continuing/admit.ts';
 import type { Broadcast, BroadcastReply, PoolHandle, Submitter } from './handles.ts';
 import { PoolRun } from './pool-run.ts';
 import { buildIdentity, type RunDefinition } from './run-definition.ts';
-import { adoptSites, checkAdoptable } from './sites.ts';
+import { checkAdoptable, saveSitesAndRetireStalePilots } from './sites.ts';
 
 const MEASURE_TIMEOUT_MS = 2 * SECOND_MS;
 
@@ -42,7 +42,7 @@ export interface PoolConfig extends Context, Pick<OpenOptions, 'verify' | 'dispo
   chooseSites(this: void, store: Store): SiteChoice | Promise<SiteChoice>;
 }
 
-/** How a pool's workers know a run. With it, a pool that starts again can adopt the attempts that they hold. */
+/** A pool's workers know a run by this. With it, a pool that starts again can adopt the attempts that they hold. */
 export interface RunBinding {
   id: RunId;
   attemptIdShift: number;
@@ -71,7 +71,7 @@ export class PoolServer implements PoolHandle {
   readonly #config: PoolConfig;
   readonly #choice: SiteChoice;
   readonly #plannedSlots: number;
-  /** The runs that have stores of their own, until they are closed. */
+  /** Runs that have stores of their own are kept here until they are closed. */
   readonly #namedRuns = new Set<PoolRun>();
   #coordinator: Coordinator | undefined;
   #unnamedRuns = 0;
@@ -107,7 +107,7 @@ export class PoolServer implements PoolHandle {
     const { store } = this;
     const { where, only, workdir } = this.#choice;
     const { notify, isShared } = this.#config;
-    if (!only) adoptSites(store, where);
+    if (!only) saveSitesAndRetireStalePilots(store, where);
     const sites = [...this.sites];
     this.#coordinator = new Coordinator({ store, where, sites, folder: workdir, notify, standing: isShared });
     return this;

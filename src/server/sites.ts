@@ -1,4 +1,4 @@
-/** From what the user asked for to sites that are known to be usable, before anything is stored or submitted. */
+/** This module resolves and checks a pool's sites before anything is stored or submitted. */
 
 import { resolve } from 'node:path';
 import type { Notify } from '../model/context.ts';
@@ -42,7 +42,7 @@ export async function checkSiteCommands(sites: SiteSpec[], folder: string): Prom
   await Promise.all(sites.map((site) => checkCommands(site, resolve(folder))));
 }
 
-/** What was asked of one batch system means nothing to another. */
+/** Given options replace stored ones. A change of site drops those that mean something only to the old batch system. */
 export function mergeSiteOptions(earlier: WhereOptions, given: WhereOptions): WhereOptions {
   const stored = given.connect ? { ...earlier, redis: undefined } : earlier;
   if (given.on === undefined || given.on.some((site) => stored.on?.includes(site))) return { ...stored, ...given };
@@ -73,7 +73,7 @@ export function checkAdoptable(store: Store, where: WhereOptions): void {
   }
 }
 
-const OF_A_PILOT = [
+const PILOT_SETTINGS = [
   'setup',
   'queue',
   'account',
@@ -91,15 +91,15 @@ const OF_A_PILOT = [
   'redis',
 ] as const;
 
-/** Adopted pilots would go on with an old `--setup`, or wait in a queue that is no longer wanted. */
-export function adoptSites(store: Store, where: WhereOptions): void {
-  const jobOf = (options: WhereOptions, site: string): string => {
+/** A stale pilot would go on with an old `--setup`, or wait in a queue that is no longer wanted. */
+export function saveSitesAndRetireStalePilots(store: Store, where: WhereOptions): void {
+  const serializePilotSettings = (options: WhereOptions, site: string): string => {
     const spec = buildSiteSpecs(options).find(({ name }) => name === site);
-    return JSON.stringify(OF_A_PILOT.map((key) => spec?.[key]));
+    return JSON.stringify(PILOT_SETTINGS.map((key) => spec?.[key]));
   };
   const stored = store.settings.where;
   for (const site of new Set(readPilots(store, 'unended').map((pilot) => pilot.site))) {
-    if (jobOf(stored, site) !== jobOf(where, site))
+    if (serializePilotSettings(stored, site) !== serializePilotSettings(where, site))
       store.retirePilots(site, 'the pilots were asked for in another way');
   }
   store.saveWhere(where);

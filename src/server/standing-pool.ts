@@ -40,11 +40,11 @@ export function stoppingError(name: string): DroverError {
 export class StandingPool implements RunHost {
   readonly server: PoolServer;
   readonly #notify: Notify;
-  /** The runs that have names, until they are closed. */
+  /** Named runs are kept here until they are closed. */
   readonly #runs = new Map<string, PoolRun>();
-  /** Of those, the ones that no client is following. */
+  /** No client is following these named runs. */
   readonly #unfollowed = new Set<PoolRun>();
-  /** The runs that were recovered at the start, and that wait for a client to write their files. */
+  /** These runs were recovered at the start, and wait for a client to write their files. */
   readonly #awaitingClient: PoolRun[] = [];
   #isStopping = false;
 

@@ -1,6 +1,6 @@
 // The same words go to Drover and to the installed GNU parallel.
 import { expect } from 'vitest';
-import { adviceFor } from '../../src/cli/gnu.ts';
+import { findGnuAdvice } from '../../src/cli/gnu-parallel-advice.ts';
 import { test } from '../support/box.ts';
 
 const PATHS = String.raw`a.txt dir/b.tar.gz /abs/c ./d.e/f ../g. .hidden dir/.rc 'a b/c d.e f' / /top dir/ a//b.c dir.d/ "it's.x" . ..`;
@@ -51,5 +51,5 @@ test('each of its options is either an option of Drover, or refused with advice'
   const listed = (await box.out('drover run --help')).match(/(?<=^ {2}|, )--?\w[\w-]*/gm);
   const ours = new Set([...listed, '--lb', '--bar', '--eta', '--progress', '-n', '-S', '--sshlogin']);
   expect(theirs.length).toBeGreaterThan(200);
-  expect(theirs.filter((flag) => !ours.has(flag) && !adviceFor(flag))).toEqual([]);
+  expect(theirs.filter((flag) => !ours.has(flag) && !findGnuAdvice(flag))).toEqual([]);
 });

@@ -1,4 +1,4 @@
-/** What `status --watch` shows: the dashboard's overview, as lines of text. */
+/** `status --watch` shows the dashboard's overview as lines of text. */
 import { printable } from '../../model/bytes.ts';
 import { abbreviate } from '../../model/labels.ts';
 import { downsample } from '../../model/sum.ts';

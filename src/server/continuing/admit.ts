@@ -3,6 +3,7 @@
 import { Prerequisites } from '../../coordinator/prerequisites.ts';
 import type { TaskStream } from '../../coordinator/queue-feeder.ts';
 import type { DroverError } from '../../model/errors.ts';
+import { spell } from '../../model/option-names.ts';
 import { mayBeWritten } from '../../model/prerequisites.ts';
 import { findMissingVariables } from '../../model/run.ts';
 import { selectTasks } from '../../results/select-tasks.ts';
@@ -32,7 +33,7 @@ export interface Admission {
   input: TaskStream | undefined;
 }
 
-/** Undefined if there is nothing to continue: no such run, one that never had a task, or a restart. */
+/** There is no plan for a run that does not exist, never had a task, or is being restarted. */
 export async function planContinuation(
   reader: StoreReader,
   name: string,
@@ -42,7 +43,7 @@ export async function planContinuation(
   const { spec, start } = definition;
   const { onChange } = start;
   const present = onChange === 'restart' ? undefined : findRun(reader, name);
-  const earlier = present && (await runBeforeRestart(reader, present, definition));
+  const earlier = present && (await findRunBeforeRestart(reader, present, definition));
   const run = earlier ? { ...earlier, name } : present;
   if (!run || findFirstPosition(reader, run.id) === undefined) return undefined;
   const database = reader.read((opened) => opened);
@@ -66,7 +67,7 @@ export async function planContinuation(
   });
 }
 
-/** What has changed, of all that the unfinished tasks were begun with. */
+/** Finds whether the code or the shared inputs with which the unfinished tasks began have changed. */
 function findSharedChanges({ options, checker }: ContinuationPlan): { code: boolean; input: boolean } {
   const kinds = checker.stale
     .filter(({ version }) => version.toAttemptId === null && !mayBeWritten(version))
@@ -74,7 +75,7 @@ function findSharedChanges({ options, checker }: ContinuationPlan): { code: bool
   return { code: options.change !== undefined || kinds.includes('code'), input: kinds.includes('due') };
 }
 
-/** Undefined if the run may go on. */
+/** There is no refusal if the run may go on. */
 export function findRefusal(plan: ContinuationPlan, definition: RunDefinition): DroverError | undefined {
   const { database, folder, run, onChange } = plan.options;
   const lacking = findMissingVariables(definition.spec, definition.environment);
@@ -88,7 +89,7 @@ export function findRefusal(plan: ContinuationPlan, definition: RunDefinition): 
 }
 
 /** A line that suits the run as it was before a fruitless restart goes back to that run. No checkpoint is lost for it. */
-async function runBeforeRestart(
+async function findRunBeforeRestart(
   reader: StoreReader,
   restart: StoredRun,
   { start, spec }: RunDefinition,
@@ -110,9 +111,10 @@ export async function admitRun(
     start.kind === 'resume' && start.isRecovery
       ? undefined
       : await planContinuation(store, name, definition, submitter);
-  const objection = plan && findRefusal(plan, definition);
-  if (objection) throw objection;
-  if (plan?.options.abandoned) submitter.notify('the last --restart finished no task, so this goes on from before it');
+  const refusal = plan && findRefusal(plan, definition);
+  if (refusal) throw refusal;
+  if (plan?.options.abandoned)
+    submitter.notify(spell`the last --restart finished no task, so this goes on from before it`);
   if (plan) submitter.notify(`run ${name}: ${summarizePlan(plan, definition)}`);
 
   saveFingerprints(store.folder, spec, { ...process.env, ...definition.environment });
@@ -137,7 +139,7 @@ export async function admitRun(
 /** This is one transaction with the storing of the run's new description, so that no change can be forgotten halfway. */
 function bringUpToDate(store: Store, database: Database, plan: ContinuationPlan): void {
   const { run, change, onChange } = plan.options;
-  const { checker, statuses: standing, causes } = plan;
+  const { checker, statuses, causes } = plan;
   const stamps = store.stampTables(run.id);
   const checkpoints = new Checkpoints(database, store.folder, run.id);
   const accepts = (kind: string | undefined): boolean =>
@@ -156,8 +158,8 @@ function bringUpToDate(store: Store, database: Database, plan: ContinuationPlan)
     for (const [at, cause] of causes.slice(first, first + TASKS_PER_STATEMENT).entries()) {
       const task = first + at;
       // The stamps of a task that is not listed will still tell of the change, if it is listed again.
-      const canWait = !standing[task] && change === undefined && cause?.kind === 'code' && !accepts('code');
-      if (!cause || standing[task] === OPEN || canWait) continue;
+      const canWait = !statuses[task] && change === undefined && cause?.kind === 'code' && !accepts('code');
+      if (!cause || statuses[task] === OPEN || canWait) continue;
       marks.push([task, cause.detail]);
       if (plan.makesRun(cause)) reopened.push(task);
     }

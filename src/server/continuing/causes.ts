@@ -1,5 +1,7 @@
 /** A cause says why a task of a continued run is to run, or why its result is out of date. */
+
 import { printable } from '../../model/bytes.ts';
+import { spell } from '../../model/option-names.ts';
 import type { Prerequisite } from '../../model/prerequisites.ts';
 
 export interface Cause {
@@ -42,7 +44,7 @@ export function outputGone(name: string): Cause {
 }
 
 export function overwritten(name: string): Cause {
-  return { summary: 'overwritten by --restart', detail: `the restart overwrote ${shown(name)}`, kind: 'due' };
+  return { summary: spell`overwritten by --restart`, detail: `the restart overwrote ${shown(name)}`, kind: 'due' };
 }
 
 export function returnedGone(name: string): Cause {

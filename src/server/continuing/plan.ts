@@ -60,7 +60,7 @@ export class ContinuationPlan {
   /** The input has so many tasks that the store lacks, and these are the first of them. */
   readonly added: { count: number; first: TaskDescription[] } = { count: 0, first: [] };
   readonly restamped = new Map<number, NonNullable<CheckResult['restamped']>>();
-  /** What these unfinished tasks have done so far was done with other inputs or code. */
+  /** These unfinished tasks made their progress with other inputs or code. */
   readonly losingProgress: number[] = [];
   matcher: InputMatcher | undefined;
   lookahead: SpooledInput | undefined;

@@ -1,10 +1,10 @@
 /**
- * Which results are merged with which. They arrive in input order, and each is merged exactly once, with its
- * neighbours, as soon as there are enough of them. The same results always give the same merges, so a run that is
- * continued finds those that it has made. It holds at most `FAN_IN` nodes for each level of the tree.
+ * The merge tree decides which results are merged with which. Results arrive in input order, and each is merged exactly
+ * once, with its neighbours, as soon as there are enough of them. The same results always give the same merges, so a
+ * continued run finds those that it has made. The tree holds at most `FAN_IN` nodes for each of its levels.
  */
 
-/** Few enough for any command line, and for a command that opens all its inputs at once. */
+/** This many inputs fit any command line, and a command can open them all at once. */
 export const FAN_IN = 32;
 
 export class MergeTree<Node> {
@@ -13,7 +13,7 @@ export class MergeTree<Node> {
   /** A higher level has earlier results. */
   #levels: Node[][] = [];
   #bytes = 0;
-  #isOver = false;
+  #isSplit = false;
   readonly #parts: Node[] = [];
 
   /** A part's results add up to at most `maxBytes`, unless it has only one. */
@@ -24,20 +24,21 @@ export class MergeTree<Node> {
 
   add(result: Node, bytes: number): void {
     if (this.#bytes + bytes > this.#maxBytes) {
-      this.#isOver = true;
+      this.#isSplit = true;
       this.#closePart();
     }
     this.#bytes += bytes;
     for (let level = 0, node: Node | undefined = result; node !== undefined; level++) {
       const nodes = (this.#levels[level] ??= []);
-      node = nodes.push(node) === FAN_IN ? this.#merge(nodes.splice(0)) : undefined;
+      nodes.push(node);
+      node = nodes.length === FAN_IN ? this.#merge(nodes.splice(0)) : undefined;
     }
   }
 
-  /** `isSplit` if the results came to more than one part may hold. */
+  /** `isSplit` is true if the results came to more bytes than one part may hold. */
   finish(): { parts: Node[]; isSplit: boolean } {
     this.#closePart();
-    return { parts: this.#parts, isSplit: this.#isOver };
+    return { parts: this.#parts, isSplit: this.#isSplit };
   }
 
   /** Even a lone result goes through the command, which may change its form. */

@@ -2,6 +2,7 @@
  * Merges a run's results while it goes on. The merges are the tasks of a second run in the same store, each named for
  * all that goes into it. So they are scheduled, retried and matched on a restart as any tasks are.
  */
+
 import { createHash, randomBytes } from 'node:crypto';
 import { existsSync, mkdirSync, statSync } from 'node:fs';
 import { mkdir, rename, rm, writeFile } from 'node:fs/promises';
@@ -14,6 +15,7 @@ import { bytesFromText, printable } from '../../model/bytes.ts';
 import { errorMessage, inputError } from '../../model/errors.ts';
 import type { InputBatch } from '../../model/input.ts';
 import { type MergeRecord, mergeRunName } from '../../model/merge.ts';
+import { spell } from '../../model/option-names.ts';
 import type { ReduceSpec } from '../../model/run.ts';
 import { formatCount, plural } from '../../model/units.ts';
 import { toPlainJson } from '../../model/value.ts';
@@ -28,11 +30,11 @@ import { findRun } from '../../store/read/runs.ts';
 import { OWNER_ONLY_FOLDER, readIfExists, replaceFile } from '../../system/files.ts';
 import { stampIdentity } from '../../system/stamps.ts';
 import { MergeTree } from './merge-tree.ts';
-import { areIntact, pathsOf, placeParts, strayParts } from './parts.ts';
+import { arePartsIntact, findStrayParts, listPartPaths, placeParts } from './parts.ts';
 import { buildMergeRun, MERGE_SHAPE, type MergeMember } from './reduce.ts';
 
-/** A file, or else what a task printed. `id` changes when its content may have. */
-interface Node {
+/** A node of the merge tree is a file, or else what a task printed. Its `id` changes when its content may have. */
+interface MergeNode {
   id: string;
   name: string;
   path?: string;
@@ -40,9 +42,9 @@ interface Node {
   isMerge?: true;
 }
 
-const ONLY_OUTPUTS =
-  'no task printed anything. --reduce merges what tasks print, or the files that they --return; --out gives it no file';
 const UNMERGED: MergeRecord = { state: 'pending', files: [], message: null, hash: null, written: [] };
+
+const failedMerge = (message: string): Partial<MergeRecord> => ({ state: 'failed', message, files: [], hash: null });
 
 export class Merger {
   readonly run: LiveRun;
@@ -58,7 +60,7 @@ export class Merger {
   readonly #prerequisites: Prerequisites;
   #code = '';
   #inputBytes = 0;
-  #plan: { hash: string; parts: Node[]; isSplit: boolean } | 'unchanged' | undefined;
+  #plan: { hash: string; parts: MergeNode[]; isSplit: boolean } | 'unchanged' | undefined;
 
   constructor(coordinator: Coordinator, main: LiveRun, reduce: ReduceSpec) {
     const { store, writer: tasks, spec, execution } = main.options;
@@ -69,8 +71,9 @@ export class Merger {
     this.#reduce = reduce;
     this.#folder = mergesFolder(store.folder, writer.id);
     this.#earlier = findRun(store, execution.name)?.merge ?? UNMERGED;
-    tasks.saveMerge((this.status = { ...this.#earlier, state: 'pending', message: null }));
-    // A worker knows a merge by a run that this coordinator may call otherwise.
+    this.status = { ...this.#earlier, state: 'pending', message: null };
+    tasks.saveMerge(this.status);
+    // Merges are never adopted, because this coordinator may give their run another number than its workers know.
     writer.dropAssignments();
     const indexed = writer.beginInput({ computeKey: (input) => input });
     const stopped = new AbortController();
@@ -84,7 +87,7 @@ export class Merger {
       code: null,
       isNeverAdopted: true,
       notify: () => {},
-      input: { batches: this.#merges(indexed, stopped.signal), readAhead: 'finite' },
+      input: { batches: this.#generateMerges(indexed, stopped.signal), readAhead: 'finite' },
       fileSets: { common: () => main.stageIn.list('common', undefined), own: (input) => this.#listInputs(input) },
     });
     this.ended = this.#follow()
@@ -94,14 +97,17 @@ export class Merger {
       });
   }
 
-  async *#merges(indexed: Promise<void>, stopped: AbortSignal): AsyncGenerator<InputBatch> {
+  async *#generateMerges(indexed: Promise<void>, stopped: AbortSignal): AsyncGenerator<InputBatch> {
     await indexed;
     this.#code = await this.#stampCode();
-    if (await this.#isUnchanged(stopped)) return void (this.#plan = 'unchanged');
+    if (await this.#isUnchanged(stopped)) {
+      this.#plan = 'unchanged';
+      return;
+    }
     const { command, to, maxBytes = Infinity } = this.#reduce;
-    const salt = this.#salt();
+    const salt = this.#readOrMakeSalt();
     const batch: Required<Pick<InputBatch, 'inputs' | 'taskOptions'>> = { inputs: [], taskOptions: [] };
-    const tree = new MergeTree<Node>(maxBytes, (children) => {
+    const tree = new MergeTree<MergeNode>(maxBytes, (children) => {
       const id = createHash('sha256')
         .update(JSON.stringify([salt, command, this.#code, basename(to), children]))
         .digest('hex')
@@ -114,7 +120,7 @@ export class Merger {
     });
     const take = (): InputBatch => ({ inputs: batch.inputs.splice(0), taskOptions: batch.taskOptions.splice(0) });
     const hash = createHash('sha256').update(JSON.stringify(this.#reduce));
-    for await (const results of this.#results(stopped)) {
+    for await (const results of this.#readLeaves(stopped)) {
       for (const { node, bytes } of results) {
         hash.update(node.id);
         this.#inputBytes += bytes;
@@ -134,47 +140,47 @@ export class Merger {
   }
 
   /** The merges' files are removed once they have served. Their names then change, so that they are made again. */
-  #salt(): string {
+  #readOrMakeSalt(): string {
     const file = join(this.#folder, 'salt');
     mkdirSync(this.#folder, { recursive: true, mode: OWNER_ONLY_FOLDER });
     if (!existsSync(file)) replaceFile(file, randomBytes(8).toString('hex'));
     return readIfExists(file) ?? '';
   }
 
-  /** Whether no task has had to run, the command's code is the same, and what was merged last time is still there. */
+  /** A merge is unchanged if no task has had to run, its command's code is the same, and its parts are intact. */
   async #isUnchanged(stopped: AbortSignal): Promise<boolean> {
     const main = this.#main;
     const { writer } = main.options;
     const { state, code = this.#code } = this.#earlier;
-    if (state !== 'done' || code !== this.#code || !areIntact(this.#earlier)) return false;
+    if (state !== 'done' || code !== this.#code || !arePartsIntact(this.#earlier)) return false;
     await main.changed.waitUntil(() => main.isOver || writer.waiting > 0);
     if (!main.isOver || writer.totals.done < writer.totals.total) return false;
     const hash = createHash('sha256').update(JSON.stringify(this.#reduce));
-    for await (const results of this.#results(stopped)) for (const { node } of results) hash.update(node.id);
+    for await (const results of this.#readLeaves(stopped)) for (const { node } of results) hash.update(node.id);
     return hash.digest('hex') === this.#earlier.hash;
   }
 
-  /** In input order, until the run has ended. Unless it has finished, the merges are stopped with it. */
-  async *#results(stopped: AbortSignal): AsyncGenerator<{ node: Node; bytes: number }[]> {
+  /** Yields the results in input order until the run ends. A run that ends unfinished stops its merges too. */
+  async *#readLeaves(stopped: AbortSignal): AsyncGenerator<{ node: MergeNode; bytes: number }[]> {
     const main = this.#main;
     const { store, writer, spec } = main.options;
-    const feed = new ResultStream(store, writer, { ...spec.output, keepOrder: true, lineBuffer: false });
+    const stream = new ResultStream(store, writer, { ...spec.output, keepOrder: true, lineBuffer: false });
     while (!stopped.aborted && !store.failure) {
       if (main.isOver && main.ending?.kind !== 'finished') break;
-      const page = feed.next();
+      const page = stream.next();
       if (!page && main.isOver) return;
-      if (page) yield page.flatMap((report) => (report.kind === 'taskEnded' ? this.#resultsOf(report.row) : []));
+      if (page) yield page.flatMap((update) => (update.kind === 'taskEnded' ? this.#buildLeaves(update.row) : []));
       await (page ? setImmediate() : main.changed.wait());
     }
     if (!stopped.aborted) this.#coordinator.stop(this.run, { kind: 'interrupted' });
   }
 
-  #resultsOf(result: StoredResult): { node: Node; bytes: number }[] {
+  #buildLeaves(result: StoredResult): { node: MergeNode; bytes: number }[] {
     const { store, writer, spec } = this.#main.options;
     const { task, attemptId, state, stdoutBytes } = result;
     if (state !== 'done') return [];
     if (!spec.staging?.returns.length) {
-      const bytes = spec.function ? Buffer.byteLength(lineOf(result)) : stdoutBytes;
+      const bytes = spec.function ? Buffer.byteLength(formatValueLine(result)) : stdoutBytes;
       return [{ node: { id: `${task} ${attemptId} ${result.startedAtMs}\n`, name: `${task}.out`, task }, bytes }];
     }
     return new TransferLog(store.database, store.transaction, writer.id).returnedBy(task).map((path) => {
@@ -184,7 +190,7 @@ export class Merger {
     });
   }
 
-  #printedFolder(input: string): string {
+  #stdoutFolder(input: string): string {
     const [first]: MergeMember[] = JSON.parse(input);
     return join(this.#folder, `${first && 'output' in first ? first.output.split('/')[0] : ''}.in`);
   }
@@ -193,17 +199,17 @@ export class Merger {
     const members: MergeMember[] = JSON.parse(input);
     const listed: SourceFile[] = [];
     for (const { inputs, path, task = 0 } of members.filter((member) => 'inputs' in member)) {
-      const source = path ?? (await this.#writePrinted(task, this.#printedFolder(input)));
+      const source = path ?? (await this.#saveStdout(task, this.#stdoutFolder(input)));
       if (!existsSync(bytesFromText(source)))
         throw inputError(
-          `${printable(source, 300)}${task ? `, which task ${task} returned,` : ''} is gone; put it back, or use --restart`,
+          spell`${printable(source, 300)}${task ? `, which task ${task} returned,` : ''} is gone; put it back, or use --restart`,
         );
       listed.push(...(await listSource(source, inputs)));
     }
     return listed;
   }
 
-  async #writePrinted(task: number, folder: string): Promise<string> {
+  async #saveStdout(task: number, folder: string): Promise<string> {
     const { store, writer, spec } = this.#main.options;
     const file = join(folder, String(task));
     if (existsSync(file)) return file;
@@ -211,7 +217,7 @@ export class Merger {
     if (!result || (!spec.function && !result.outputKept)) throw inputError(`the output of task ${task} was not kept`);
     const draft = `${file}.${randomBytes(4).toString('hex')}`;
     await mkdir(folder, { recursive: true });
-    await writeFile(draft, spec.function ? lineOf(result) : readOutput(store, result, 'stdout'));
+    await writeFile(draft, spec.function ? formatValueLine(result) : readOutput(store, result, 'stdout'));
     await rename(draft, file);
     return file;
   }
@@ -219,11 +225,11 @@ export class Merger {
   async #follow(): Promise<void> {
     const { run } = this;
     const { store, writer, spec } = run.options;
-    const feed = new ResultStream(store, writer, { ...spec.output, keepOrder: false, lineBuffer: false });
+    const stream = new ResultStream(store, writer, { ...spec.output, keepOrder: false, lineBuffer: false });
     for (;;) {
-      const page = store.failure ? undefined : feed.next();
+      const page = store.failure ? undefined : stream.next();
       for (const { kind, row: result } of page ?? [])
-        if (kind === 'taskEnded') await rm(this.#printedFolder(result.input), { recursive: true, force: true });
+        if (kind === 'taskEnded') await rm(this.#stdoutFolder(result.input), { recursive: true, force: true });
       if (!page && run.isOver) break;
       if (!page) await run.changed.wait();
     }
@@ -239,10 +245,11 @@ export class Merger {
     const { totals } = this.#main.options.writer;
     if (ending?.kind !== 'finished' || !plan) return { message: ending?.message ?? null, files: [], hash: null };
     if (plan !== 'unchanged' && this.#hasOnlyOutputs(totals.done))
-      return { state: 'failed', message: ONLY_OUTPUTS, files: [], hash: null };
+      return failedMerge(
+        spell`no task printed anything. --reduce merges what tasks print, or the files that they --return; --out gives it no file`,
+      );
     if (plan === 'unchanged') return { state: 'done', code: this.#code };
-    if (options.writer.totals.failed > 0)
-      return { state: 'failed', message: this.#firstFailure(), files: [], hash: null };
+    if (options.writer.totals.failed > 0) return failedMerge(this.#describeFirstFailure());
     const lacking = totals.total - totals.done;
     const parts = {
       ...plan,
@@ -250,16 +257,17 @@ export class Merger {
       to: this.#reduce.to,
       isComplete: lacking === 0,
     };
-    const travelled = new TransferLog(options.store.database, options.store.transaction, this.#main.options.writer.id);
-    const isReturned = (path: string): boolean => travelled.findReturningTask(path) !== undefined;
-    const taken = pathsOf(parts).find(isReturned);
+    const transfers = new TransferLog(options.store.database, options.store.transaction, this.#main.options.writer.id);
+    const isReturned = (path: string): boolean => transfers.findReturningTask(path) !== undefined;
+    const taken = listPartPaths(parts).find(isReturned);
     if (taken) {
-      const message = `task ${travelled.findReturningTask(taken)} returned ${printable(taken, 300)}, which it would replace; give another --reduce-to`;
-      return { state: 'failed', message, files: [], hash: null };
+      return failedMerge(
+        spell`task ${transfers.findReturningTask(taken) ?? ''} returned ${printable(taken, 300)}, which it would replace; give another --reduce-to`,
+      );
     }
     try {
       const placed = await placeParts(options.store.folder, parts, this.status.written);
-      const strays = strayParts(parts).filter((path) => !isReturned(path));
+      const strays = findStrayParts(parts).filter((path) => !isReturned(path));
       if (strays.length > 0)
         this.#main.options.notify(
           `from earlier, and no part of this merge: ${printable(strays.map((path) => basename(path)).join(', '), 300)}`,
@@ -268,22 +276,17 @@ export class Merger {
       const message = lacking > 0 ? `it lacks ${formatCount(lacking)} of ${plural(totals.total, 'task')}` : null;
       return { ...placed, state: lacking > 0 ? 'incomplete' : 'done', message, hash: plan.hash, code: this.#code };
     } catch (error) {
-      return {
-        state: 'failed',
-        message: `cannot write ${printable(parts.to, 300)}: ${errorMessage(error)}`,
-        files: [],
-        hash: null,
-      };
+      return failedMerge(`cannot write ${printable(parts.to, 300)}: ${errorMessage(error)}`);
     }
   }
 
-  /** Whether the tasks have declared files and printed nothing, so that there is nothing that the user meant to merge. */
+  /** Tasks that declare output files and print nothing leave nothing that the user can have meant to merge. */
   #hasOnlyOutputs(done: number): boolean {
     const { spec } = this.#main.options;
     return spec.out !== undefined && !spec.staging?.returns.length && done > 0 && this.#inputBytes === 0;
   }
 
-  #firstFailure(): string {
+  #describeFirstFailure(): string {
     const { store, writer } = this.run.options;
     const [result] = readResultsBetween(store, writer.id, writer.firstPosition, writer.endPosition, 'failed');
     const lines = result ? readLastStderrLines(new UpdateReader(store).ended(result)) : [];
@@ -296,7 +299,7 @@ export class Merger {
   }
 }
 
-/** As it is printed. */
-function lineOf({ result }: StoredResult): string {
+/** A function's value is merged in the form in which it is printed. */
+function formatValueLine({ result }: StoredResult): string {
   return `${toPlainJson(result ?? 'null')}\n`;
 }

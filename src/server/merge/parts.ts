@@ -1,4 +1,4 @@
-/** Putting the finished parts of a merge in their places. */
+/** A part is one of the files that a merge ends in. This module puts finished parts in their places. */
 import { existsSync, statSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
@@ -6,13 +6,13 @@ import { type MergeRecord, partName } from '../../model/merge.ts';
 import { AtomicFiles } from '../../store/atomic-files.ts';
 import { syncFolder } from '../../system/files.ts';
 
-function stampOf(path: string): string | undefined {
+function readStamp(path: string): string | undefined {
   const stats = statSync(path, { throwIfNoEntry: false });
   return stats && `${stats.size} ${stats.mtimeMs}`;
 }
 
-export function areIntact({ files, written }: MergeRecord): boolean {
-  return files.every((file) => written.some(({ path, stamp }) => path === file && stamp === stampOf(path)));
+export function arePartsIntact({ files, written }: MergeRecord): boolean {
+  return files.every((file) => written.some(({ path, stamp }) => path === file && stamp === readStamp(path)));
 }
 
 export interface Parts {
@@ -22,12 +22,12 @@ export interface Parts {
   isComplete: boolean;
 }
 
-export const pathsOf = ({ sources, to, isSplit, isComplete }: Parts): string[] =>
+export const listPartPaths = ({ sources, to, isSplit, isComplete }: Parts): string[] =>
   sources.map((_, index) => partName(to, isSplit ? index : null, isComplete));
 
 /**
- * Each appears whole, and none before all are on the disk. Those that the run had put there earlier and that these
- * replace are removed, unless they have been changed since, or were complete and these are not.
+ * Each part appears whole, and none before all are on the disk. The run's earlier parts are removed when these replace
+ * them, unless they have been changed since, or were complete while these are not.
  */
 export async function placeParts(
   poolFolder: string,
@@ -35,19 +35,19 @@ export async function placeParts(
   earlier: MergeRecord['written'],
 ): Promise<Pick<MergeRecord, 'files' | 'written'>> {
   const { sources, to, isSplit, isComplete } = parts;
-  const drafts = new AtomicFiles(poolFolder);
+  const placed = new AtomicFiles(poolFolder);
   try {
     for (const [index, source] of sources.entries()) {
       if (!statSync(source).isFile()) throw new Error('the command made a folder at {output}, and not a file');
-      await drafts.add(source, partName(to, isSplit ? index : null, isComplete));
+      await placed.add(source, partName(to, isSplit ? index : null, isComplete));
     }
-    await drafts.commit();
+    await placed.commit();
   } finally {
-    await drafts.cleanUp();
+    await placed.cleanUp();
   }
-  const files = new Set(pathsOf(parts));
-  const written = [...files].map((path) => ({ path, stamp: stampOf(path) ?? '', to, isComplete }));
-  for (const old of earlier.filter(({ path, stamp }) => !files.has(path) && stamp === stampOf(path))) {
+  const files = new Set(listPartPaths(parts));
+  const written = [...files].map((path) => ({ path, stamp: readStamp(path) ?? '', to, isComplete }));
+  for (const old of earlier.filter(({ path, stamp }) => !files.has(path) && stamp === readStamp(path))) {
     if (old.to === to && files.size > 0 && (isComplete || !old.isComplete)) await rm(old.path);
     else written.push(old);
   }
@@ -55,8 +55,8 @@ export async function placeParts(
   return { files: [...files], written };
 }
 
-/** Files that would be taken for this merge's, and are not. */
-export function strayParts({ sources, to, isSplit, isComplete }: Parts): string[] {
+/** A stray part is a file that has the name of a part but does not come from this merge. */
+export function findStrayParts({ sources, to, isSplit, isComplete }: Parts): string[] {
   const strays = (isSplit || !isComplete) && existsSync(to) ? [to] : [];
   for (let part = isSplit ? sources.length : 0; existsSync(partName(to, part, true)); part++)
     strays.push(partName(to, part, true));

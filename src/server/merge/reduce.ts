@@ -1,30 +1,34 @@
-/** `--reduce`, from what was typed to the run that its merges are the tasks of. */
+/** This module checks the options of `--reduce`, and builds the run whose tasks are the merges. */
+
 import { accessSync, constants, statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { findBracedNames, parseCommand, parsePath } from '../../inputs/placeholders.ts';
 import { listFields } from '../../inputs/task-identity.ts';
 import { printable } from '../../model/bytes.ts';
-import { errorMessage, usageError } from '../../model/errors.ts';
+import { type DroverError, errorMessage, usageError } from '../../model/errors.ts';
 import type { InputShape } from '../../model/input.ts';
+import { optionName, spell } from '../../model/option-names.ts';
 import type { ExecutionSpec, ReduceSpec, RunSpec } from '../../model/run.ts';
 import type { Template } from '../../model/template.ts';
 
 /** A merge's input is a list of these: one for its output, and one for each file that goes into it. */
 export type MergeMember = { output: string } | { inputs: string; path?: string; task?: number };
 export const MERGE_SHAPE: InputShape = { grouped: true, json: true, columns: ['inputs', 'output'], width: null };
-const EXAMPLE = "Write it like --reduce 'cat {inputs} > {output}' --reduce-to all.txt.";
+
+const reduceError = (message: string): DroverError =>
+  usageError(message, spell`Write it like --reduce 'cat {inputs} > {output}' --reduce-to all.txt.`);
 
 function parseMergeCommand(command: string): Template {
   const missing = MERGE_SHAPE.columns.find((name) => !findBracedNames(command).includes(name));
-  if (missing) throw usageError(`--reduce needs {${missing}} in its command`, EXAMPLE);
-  // In quotes by itself, it would be one word.
+  if (missing) throw reduceError(spell`--reduce needs {${missing}} in its command`);
+  // Quotes around {inputs} alone would join the files into one word, so they are removed.
   const template = parseCommand(command.replace(/(["'])\{inputs\}\1/g, '{inputs}'), MERGE_SHAPE, () => {});
   const isPlain = template.parts.every((part) => typeof part === 'string' || part.edit === '');
   if (isPlain && listFields(template).every(({ kind }) => kind === 'column')) return template;
-  throw usageError('--reduce has no placeholders but {inputs} and {output}', EXAMPLE);
+  throw reduceError(spell`--reduce has no placeholders but {inputs} and {output}`);
 }
 
-/** What is not given is as it was `earlier`. */
+/** An option that is not given keeps its `earlier` value. */
 export function resolveReduce(
   { command, to, maxBytes }: Partial<ReduceSpec>,
   earlier?: ReduceSpec,
@@ -35,15 +39,15 @@ export function resolveReduce(
     maxBytes: maxBytes ?? earlier?.maxBytes,
   };
   if ((reduce.command ?? reduce.to ?? reduce.maxBytes) === undefined) return undefined;
-  if (reduce.command === undefined) throw usageError('--reduce-to and --max-size need --reduce', EXAMPLE);
-  if (reduce.to === undefined) throw usageError('--reduce needs --reduce-to, to say where the result goes', EXAMPLE);
+  if (reduce.command === undefined) throw reduceError(spell`--reduce-to and --max-size need --reduce`);
+  if (reduce.to === undefined) throw reduceError(spell`--reduce needs --reduce-to, to say where the result goes`);
   parseMergeCommand(reduce.command);
   try {
     if (statSync(reduce.to, { throwIfNoEntry: false })?.isFile() === false) throw new Error('it is not a file');
     accessSync(dirname(reduce.to), constants.W_OK);
   } catch (error) {
     throw usageError(
-      `cannot write --reduce-to ${printable(reduce.to, 300)}: ${errorMessage(error)}`,
+      spell`cannot write --reduce-to ${printable(reduce.to, 300)}: ${errorMessage(error)}`,
       'Name a file in a folder that exists and is yours.',
     );
   }
@@ -65,8 +69,8 @@ export function buildMergeRun(
   const staging = {
     hash,
     hasCommon,
-    own: [parsePath('--reduce', '{inputs}', MERGE_SHAPE)],
-    returns: [parsePath('--reduce', '{output}', MERGE_SHAPE)],
+    own: [parsePath(optionName('reduce'), '{inputs}', MERGE_SHAPE)],
+    returns: [parsePath(optionName('reduce'), '{output}', MERGE_SHAPE)],
     returnTo: { shape: MERGE_SHAPE, parts: [folder] },
     isAside: !hasCommon,
   };

@@ -5,7 +5,7 @@ import { usageError } from '../model/errors.ts';
 const MAX_PARSED_WORDS = 50_000;
 
 /** A command whose options come first, and may be followed by as many words as the system allows. */
-export class LongCommand extends Command {
+export class ManyArgumentsCommand extends Command {
   override parseOptions(words: string[]): ParseOptionsResult {
     const { operands, unknown } = super.parseOptions(words.slice(0, MAX_PARSED_WORDS));
     const rest = words.slice(MAX_PARSED_WORDS);

@@ -1,4 +1,4 @@
-/** What `run`, `resume` and `serve` can serve beside their work: the dashboard, and metrics. */
+/** `run`, `resume` and `serve` can serve the dashboard and metrics beside their work. */
 
 import { spawn } from 'node:child_process';
 import { hostname } from 'node:os';
@@ -13,14 +13,15 @@ import { PoolServer } from '../server/pool-server.ts';
 import { userName } from '../system/user.ts';
 import type { CliContext } from './cli-context.ts';
 
-export const port = (flag: string): ((text: string) => number) => values.named(flag, values.wholeNumber(0, 65_535));
+export const portParser = (flag: string): ((text: string) => number) =>
+  values.named(flag, values.wholeNumber(0, 65_535));
 
-export function tunnelTo({ port: number }: Pick<Dashboard, 'port'>): string {
+export function formatTunnelHint({ port: number }: Pick<Dashboard, 'port'>): string {
   const login = [userName() ?? [], hostname()].flat().join('@');
   return `from another machine, first run there: ssh -N -L ${number}:127.0.0.1:${number} ${login}`;
 }
 
-/** In a process of its own, so that no query of the page's can hold up the coordinator. It ends when this one does. */
+/** The dashboard has a process of its own, so that no query holds up the coordinator. It ends when this process does. */
 async function startDashboard(run: string | undefined, config: string | undefined, cli: CliContext): Promise<void> {
   const args = [
     'dashboard',
@@ -35,14 +36,14 @@ async function startDashboard(run: string | undefined, config: string | undefine
   });
   for await (const line of createInterface(child.stdout)) {
     const dashboard: Dashboard = JSON.parse(line);
-    return cli.say(`the dashboard is at ${dashboard.url}\n${tunnelTo(dashboard)}`);
+    return cli.say(`the dashboard is at ${dashboard.url}\n${formatTunnelHint(dashboard)}`);
   }
   throw new DroverError('LINK', 'the dashboard did not start');
 }
 
 export interface Watchers {
   hasDashboard(): boolean;
-  /** Before the run or the pool is opened. */
+  /** This is called before the pool is opened, so that a port that is taken stops nothing halfway. */
   prepare(cli: CliContext, where: { bind?: string; config?: string }): Promise<void>;
   start(run: string | undefined, pool: PoolHandle): Promise<void>;
 }
@@ -55,7 +56,7 @@ export function addWatchOptions(command: Command): Watchers {
     .option(
       '--metrics <PORT>',
       'serve /metrics for Prometheus; its bearer token is $DROVER_METRICS_TOKEN, or is printed',
-      port('--metrics'),
+      portParser('--metrics'),
     );
   let start: Watchers['start'] = () => Promise.resolve();
   return {

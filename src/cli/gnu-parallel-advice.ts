@@ -1,4 +1,4 @@
-/** Every option of GNU parallel that Drover lacks, with what to do instead. Dashes within a name do not count. */
+/** Each option of GNU parallel that Drover lacks has its advice here. Dashes within a name do not count. */
 const ADVICE: [flags: string, advice: string][] = [
   [
     `--pipe --spreadstdin --pipe-part --block --block-size --block-timeout --bt --round-robin --round --tee --cat --fifo
@@ -76,10 +76,12 @@ const ADVICE: [flags: string, advice: string][] = [
   ],
 ];
 
-const plain = (flag: string): string => flag.replace(/(?<=\w)[-_]/g, '');
+const withoutInnerDashes = (flag: string): string => flag.replace(/(?<=\w)[-_]/g, '');
 
-export function adviceFor(typed: string): { flag: string; advice: string } | undefined {
+export function findGnuAdvice(typed: string): { flag: string; advice: string } | undefined {
   const flag = typed.startsWith('--') ? typed.replace(/=.*/s, '') : typed.slice(0, 2);
-  const advice = ADVICE.find(([flags]) => plain(flags).split(/\s+/).includes(plain(flag)))?.[1];
+  const advice = ADVICE.find(([flags]) =>
+    withoutInnerDashes(flags).split(/\s+/).includes(withoutInnerDashes(flag)),
+  )?.[1];
   return advice === undefined ? undefined : { flag, advice };
 }

@@ -1,4 +1,4 @@
-/** The options by which every command chooses tasks. */
+/** Every command that chooses tasks does so by these options. */
 import type { Command } from '@commander-js/extra-typings';
 import { printable } from '../model/bytes.ts';
 import type { Choice } from '../model/choice.ts';
@@ -7,15 +7,15 @@ import { TASK_STATES, type TaskState } from '../model/views.ts';
 import * as values from '../options/values.ts';
 
 const { oneOf, named } = values;
-const added = (text: string, earlier: string[] = []): string[] => [...earlier, text];
+const appendText = (text: string, earlier: string[] = []): string[] => [...earlier, text];
 
-function condition(text: string, earlier: Choice['where'] = []): Choice['where'] {
+function appendCondition(text: string, earlier: Choice['where'] = []): Choice['where'] {
   const [, column, value] = /^([^=]+)=(.*)$/s.exec(text) ?? [];
   if (column !== undefined && value !== undefined) return [...earlier, { column, value }];
   throw usageError(`"${printable(text)}" is not COLUMN=VALUE`, 'Write it like sample=S3, or input=a.txt.');
 }
 
-function states(text: string, earlier: TaskState[] = []): TaskState[] {
+function appendStates(text: string, earlier: TaskState[] = []): TaskState[] {
   return [...earlier, ...text.split(',').map(oneOf(...TASK_STATES))];
 }
 
@@ -23,14 +23,14 @@ function states(text: string, earlier: TaskState[] = []): TaskState[] {
 export function addChoiceOptions(command: Command): () => Choice {
   const typed = command
     .optionsGroup('Choosing tasks:')
-    .option('--task <TASKS>', 'by number, id or --key: 3,7-9 or S3 (repeatable)', added)
+    .option('--task <TASKS>', 'by number, id or --key: 3,7-9 or S3 (repeatable)', appendText)
     .option(
       '--where <COLUMN=VALUE>',
       'by a column of the input; "input" is the whole line (repeat it to narrow)',
-      named('--where', condition),
+      named('--where', appendCondition),
     )
     .option('--failed', 'the tasks that failed, or were skipped for that')
-    .option('--state <STATE>', `by state: ${TASK_STATES.join(', ')}`, named('--state', states))
+    .option('--state <STATE>', `by state: ${TASK_STATES.join(', ')}`, named('--state', appendStates))
     .optionsGroup('Options:');
   return () => {
     const { task = [], where = [], failed, state = [] } = typed.opts();
