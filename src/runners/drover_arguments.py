@@ -20,7 +20,7 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().lower())
 
 
-def letters_of(name: str) -> str:
+def strip_to_letters(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.lower())
 
 
@@ -35,13 +35,13 @@ def edit_distance(one: str, other: str) -> int:
 
 def is_near(name: str, column: str) -> bool:
     """As with placeholders, a column may have a slip for each three characters, and swapped letters are one slip."""
-    wanted, given, allowed = letters_of(name), letters_of(column), min(MAX_SLIPS, len(column) // 3)
+    wanted, given, allowed = strip_to_letters(name), strip_to_letters(column), min(MAX_SLIPS, len(column) // 3)
     if not given or abs(len(wanted) - len(given)) > allowed:
         return False
     return edit_distance(wanted, given) <= allowed or (allowed > 0 and sorted(wanted) == sorted(given))
 
 
-def parameters_seen(function: Callable[..., Any]) -> List[Parameter]:
+def find_parameters(function: Callable[..., Any]) -> List[Parameter]:
     """A decorator's own parameters, unless it passes on whatever it gets. Empty for what is written in C."""
     try:
         outer = list(inspect.signature(function, follow_wrapped=False).parameters.values())
@@ -59,7 +59,7 @@ class Columns:
     """With `is_table` false, a function of one parameter gets a JSON object whole, whatever that is named."""
 
     def __init__(self, function: Callable[..., Any], is_table: bool) -> None:
-        parameters = parameters_seen(function)
+        parameters = find_parameters(function)
         self.takes_rest = any(parameter.kind == Parameter.VAR_KEYWORD for parameter in parameters)
         self.named = [parameter for parameter in parameters if parameter.kind not in STARRED]
         self.context_name = next((p.name for p in self.named if p.name in CONTEXT_NAMES), None)
@@ -95,7 +95,7 @@ class Columns:
         is_partial = 0 < len(lacking) < len(self.required)
         # One likeness may be chance: `def f(params)` can want the whole of a row that has a column `param`.
         is_misspelled = self.first in near and (
-            len(found) + len(near) > 1 or letters_of(self.first) == letters_of(near[self.first])
+            len(found) + len(near) > 1 or strip_to_letters(self.first) == strip_to_letters(near[self.first])
         )
         is_by_name = not lacking and bool(found or set(near) - {self.first})
         listed = f"The columns are: {', '.join(header)[:MAX_LISTED_CHARS]}"

@@ -14,7 +14,7 @@ class Labelled:
         return self.pairs
 
 
-def rows_of(frame: Any) -> List[Labelled]:
+def list_rows(frame: Any) -> List[Labelled]:
     """The index becomes the first columns, unless it has no name and counts the rows from 0."""
     index = frame.index
     if frame.columns.nlevels > 1:
@@ -30,7 +30,7 @@ def rows_of(frame: Any) -> List[Labelled]:
 
 def from_pandas(pandas: Any, value: Any) -> Any:
     if isinstance(value, pandas.DataFrame):
-        return rows_of(value)
+        return list_rows(value)
     if isinstance(value, pandas.Series):
         if value.index.nlevels > 1:
             raise TypeError("a Series whose labels are tuples has no JSON form; return its .reset_index()")

@@ -30,7 +30,7 @@ def holds_installed_packages(folder: str) -> bool:
         return False
 
 
-def root_of(name: str, spec: ModuleSpec) -> str:
+def find_path_entry(name: str, spec: ModuleSpec) -> str:
     """The folder of `sys.path` in which a module, or the package around it, was found."""
     path = next(iter(spec.submodule_search_locations or []), spec.origin or "")
     for _ in name.split("."):
@@ -38,7 +38,7 @@ def root_of(name: str, spec: ModuleSpec) -> str:
     return path
 
 
-def stamp_of(file: str) -> Optional[Tuple[int, int]]:
+def read_stamp(file: str) -> Optional[Tuple[int, int]]:
     try:
         stats = os.stat(file)
     except OSError:
@@ -87,7 +87,7 @@ class Version:
         self.names: Set[str] = set()
         self.set_aside: Dict[str, ModuleType] = {}
 
-    def spec_of(self, name: str) -> Optional[ModuleSpec]:
+    def build_spec(self, name: str) -> Optional[ModuleSpec]:
         if name not in self.sent:
             return None
         file, copy = self.sent[name][0], os.path.join(self.copies, self.sent[name][1])
@@ -100,7 +100,7 @@ class Version:
     def import_entry(self) -> ModuleType:
         IMPORTER.enter(self)
         importlib.invalidate_caches()
-        spec = self.spec_of(self.entry)
+        spec = self.build_spec(self.entry)
         if spec is None or spec.loader is None or self.entry not in sys.modules:
             return importlib.import_module(self.entry)
         # The file is named like a module that the runner uses, such as json.py.
@@ -141,7 +141,7 @@ class Importer:
 
     def is_stale(self) -> bool:
         """Whether a module that was not sent, such as an installed package, has changed since it was imported."""
-        return any(stamp_of(file) != stamp for file, stamp in self.stamps.items())
+        return any(read_stamp(file) != stamp for file, stamp in self.stamps.items())
 
     def find_spec(
         self, name: str, path: Optional[Sequence[str]], target: Optional[ModuleType] = None
@@ -149,7 +149,7 @@ class Importer:
         version = self.version
         if version is None:
             return None
-        spec = version.spec_of(name)
+        spec = version.build_spec(name)
         if spec is not None:
             version.names.add(name)
             return spec
@@ -159,11 +159,11 @@ class Importer:
         return spec
 
     def note_unsent(self, version: Version, name: str, spec: ModuleSpec) -> None:
-        root, file = root_of(name, spec), spec.origin if spec.has_location else None
+        root, file = find_path_entry(name, spec), spec.origin if spec.has_location else None
         is_installed = holds_installed_packages(root)
         # An installer rewrites every file of a package, so its first is enough to watch.
         if file and not (is_installed and ("." in name or holds_standard_module(root))):
-            self.stamps[file] = stamp_of(file)
+            self.stamps[file] = read_stamp(file)
         has_sent_parts = any(sent.startswith(name + ".") for sent in version.sent)
         parent = name.rpartition(".")[0]
         is_own = parent in version.names if parent else not is_installed and root not in self.path

@@ -20,7 +20,7 @@ import types
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, Dict, Iterator, List, Optional, Set
 
-from drover_modules import holds_installed_packages, root_of
+from drover_modules import holds_installed_packages, find_path_entry
 
 IMPORTS_BY_NAME = ("import_module", "__import__")
 
@@ -57,7 +57,7 @@ def dotted_name(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def text_of(node: ast.AST) -> Optional[str]:
+def read_string_literal(node: ast.AST) -> Optional[str]:
     try:
         value = ast.literal_eval(node)
     except (ValueError, TypeError):
@@ -114,7 +114,7 @@ class Search:
         spec = self.locate(top)
         if spec is None or not (spec.has_location or spec.submodule_search_locations):
             return False
-        root = root_of(top, spec)
+        root = find_path_entry(top, spec)
         if root not in self.first or not holds_installed_packages(root):
             return not holds_installed_packages(root)
         return any(sent.split(".")[0] == top for sent in self.modules) or top not in installed_names(root)
@@ -155,7 +155,7 @@ class Search:
 
     def add_computed(self, call: ast.Call, package: str, file: str) -> None:
         """A name such as `f"models.{kind}"` may be any module of that package, or else any beside the file."""
-        texts = [text for text in map(text_of, ast.walk(call.args[0])) if text and "." in text]
+        texts = [text for text in map(read_string_literal, ast.walk(call.args[0])) if text and "." in text]
         if not texts:
             return self.add_folder(package, [os.path.dirname(file)], is_imported=True)
         name = texts[0].rpartition(".")[0]
@@ -184,7 +184,7 @@ class Search:
                     if alias.name == "*":
                         self.add_package(base, is_imported=True)
             elif isinstance(node, ast.Call) and node.args:
-                called, text = dotted_name(node.func), text_of(node.args[0])
+                called, text = dotted_name(node.func), read_string_literal(node.args[0])
                 if called in ("sys.path.insert", "sys.path.append"):
                     self.add_to_path(node, PathNames(file, nodes))
                 elif called.rpartition(".")[2] in IMPORTS_BY_NAME and text is not None:
@@ -211,7 +211,7 @@ def absolute_name(name: str, package: str) -> str:
         return ""
 
 
-def root_of_file(file: pathlib.Path, python_path: List[str]) -> pathlib.Path:
+def find_import_root(file: pathlib.Path, python_path: List[str]) -> pathlib.Path:
     """The folder from which a file is imported: the one above its package, with or without `__init__.py`."""
     folders = list(file.parents)
     depth = next((at for at, folder in enumerate(folders) if not (folder / "__init__.py").exists()), 0)
@@ -234,7 +234,7 @@ def find(request: Dict[str, Any]) -> Dict[str, Any]:
     python_path, entry, file = request["pythonPath"], request["module"], request["file"]
     if entry is None:
         path = pathlib.Path(file)
-        root = root_of_file(path, python_path)
+        root = find_import_root(path, python_path)
         parts = [*path.relative_to(root).parts[:-1], path.stem.replace(".", "_")]
         entry = ".".join(parts[:-1] if len(parts) > 1 and path.stem == "__init__" else parts)
         search = Search([str(root)], python_path, [] if root == path.parent else [str(path.parent)])

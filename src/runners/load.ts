@@ -51,13 +51,11 @@ export async function load({ path, file, member }: LoadRequest, args: unknown): 
     getMember(getMember(namespace, 'default'), name) ?? getMember(namespace, name);
   const isTask = (value: unknown): boolean =>
     typeof value === 'function' || typeof getMember(value, 'run') === 'function';
+  const hasDefault = isTask(exported('default'));
   const names = [...Object.keys(namespace), ...Object.keys(getMember(namespace, 'default') ?? {})].filter(
-    (name) =>
-      !['setup', 'default'].includes(name) &&
-      !(name === 'run' && isTask(exported('default'))) &&
-      isTask(exported(name)),
+    (name) => !['setup', 'default'].includes(name) && !(name === 'run' && hasDefault) && isTask(exported(name)),
   );
-  const fallback = isTask(exported('default')) || names.length !== 1 ? 'default' : (names[0] ?? '');
+  const fallback = hasDefault || names.length !== 1 ? 'default' : (names[0] ?? '');
   const named = typeof member === 'number' ? definitions[member] : exported(member ?? fallback);
   const found = isClass(named) ? new named(args ?? undefined) : named;
   const run = typeof found === 'function' ? found : getMember(found, 'run');

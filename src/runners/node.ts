@@ -22,21 +22,14 @@ interface Call {
   resumed?: unknown;
 }
 
-interface RunFolder {
-  folder: string;
-  /** The serial is higher for each new run. */
-  serial: number;
+interface Batch extends Pick<Call, 'function' | 'run'> {
+  until: number;
+  batch: [task: number, attempt: number, input: unknown][];
 }
 
 type Request =
-  | (RunFolder & Call)
-  | (RunFolder & {
-      function: string;
-      run: string;
-      until: number;
-      batch: [task: number, attempt: number, input: unknown][];
-    })
-  | (RunFolder & { setup: unknown; load: LoadRequest })
+  /** The serial is higher for each new run. */
+  | ({ folder: string; serial: number } & (Call | Batch | { setup: unknown; load: LoadRequest }))
   | { saved: true }
   | { idle: true }
   | { abort: string };
@@ -50,7 +43,7 @@ const checkpointWaiters: (() => void)[] = [];
 let printed = false;
 let current: Context | undefined;
 /** Holds the call that started whatever is running. That call may have ended since. */
-const origin = new AsyncLocalStorage<Context>();
+const originatingCall = new AsyncLocalStorage<Context>();
 let latestSerial = 0;
 /** This is what `process.cwd` gave in the calls' folder. Node caches that, so comparing it costs no system call. */
 let entered: string | undefined;
@@ -93,9 +86,8 @@ function encodeAs(what: string, value: unknown): string {
   try {
     return encodeValue(value);
   } catch (error) {
-    const unsent = new TypeError(
-      `its ${what} cannot be sent: ${error instanceof Error ? error.message : inspect(error)}`,
-    );
+    const why = error instanceof Error ? error.message : inspect(error);
+    const unsent = new TypeError(`its ${what} cannot be sent: ${why}`);
     // As a cause, the error would be printed twice. Its frames matter where a getter of the user's threw it.
     if (error instanceof Error) unsent.stack = `${unsent}${error.stack?.match(/\n +at .*/g)?.join('') ?? ''}`;
     throw unsent;
@@ -166,14 +158,14 @@ function encodeError(error: unknown): string {
   return JSON.stringify(thrown);
 }
 
-function enter(folder: string): void {
+function enterFolder(folder: string): void {
   if (entered !== undefined && process.cwd() === entered) return;
   process.chdir(folder);
   entered = process.cwd();
 }
 
 /** Makes a call and gives the field of its reply. That is a promise only if the function gave one, so that plain calls cost no turn. */
-function perform(call: Call, folder: string): string | Promise<string> {
+function makeCall(call: Call, folder: string): string | Promise<string> {
   const succeed = (value: unknown): string =>
     value instanceof Suspension
       ? `"suspend":${encodeAs('checkpoint', value.value)}`
@@ -182,8 +174,8 @@ function perform(call: Call, folder: string): string | Promise<string> {
   try {
     const loaded = functions.get(call.function);
     current = new Context(call, loaded?.state);
-    enter(folder);
-    const value = loaded && origin.run(current, loaded.run, reviveValue(call.input), current);
+    enterFolder(folder);
+    const value = loaded && originatingCall.run(current, loaded.run, reviveValue(call.input), current);
     const isPromise = typeof value === 'object' && value !== null && 'then' in value;
     return isPromise ? Promise.resolve(value).then(succeed).catch(fail) : succeed(value);
   } catch (error) {
@@ -192,19 +184,19 @@ function perform(call: Call, folder: string): string | Promise<string> {
 }
 
 /** Each reply is written before the next call starts, so the worker can tell which call a crash belongs to. */
-async function performAll(calls: Call[], untilMs: number, folder: string): Promise<void> {
+async function makeCalls(calls: Call[], untilMs: number, folder: string): Promise<void> {
   const isWatched = calls.length > 1 && functions.get(calls[0]?.function ?? '')?.canWriteNatively;
   if (isWatched) watchOutput();
   for (const [index, call] of calls.entries()) {
     if (index > 0 && Date.now() >= untilMs) return writeAll(REPLY_FD, '{"stopped":true}\n');
     printed = false;
     const startedAtMs = performance.now();
-    const answer = perform(call, folder);
-    const member = typeof answer === 'string' ? answer : await answer;
+    const answer = makeCall(call, folder);
+    const field = typeof answer === 'string' ? answer : await answer;
     current = undefined;
     const stops = index + 1 < calls.length && (printed || (isWatched && hasWritten()));
     const microseconds = Math.round((performance.now() - startedAtMs) * 1000);
-    writeAll(REPLY_FD, `{"us":${microseconds},${member}}\n${stops ? '{"stopped":true}\n' : ''}`);
+    writeAll(REPLY_FD, `{"us":${microseconds},${field}}\n${stops ? '{"stopped":true}\n' : ''}`);
     if (stops) return;
   }
 }
@@ -213,7 +205,7 @@ async function setUp(request: LoadRequest, args: unknown, folder: string): Promi
   cache.maxBytes = request.cacheBytes ?? cache.maxBytes;
   if (request.unload !== undefined) functions.delete(request.unload);
   try {
-    enter(folder);
+    enterFolder(folder);
     functions.set(request.id, await load(request, reviveValue(args)));
     writeAll(REPLY_FD, '{"ready":true}\n');
   } catch (error) {
@@ -223,7 +215,7 @@ async function setUp(request: LoadRequest, args: unknown, folder: string): Promi
 
 /** An error from what an earlier call left behind is not the current call's. A stream may be shared by both. */
 function onUncaught(error: unknown): void {
-  const owner = origin.getStore();
+  const owner = originatingCall.getStore();
   const isStray = owner && owner !== current && !(current && 'readStart' in executionAsyncResource());
   if (process.listenerCount('uncaughtException') > 1) return;
   if (isStray) noteStrayError(error);
@@ -241,13 +233,10 @@ function handle(request: Request): void {
     if (isNewRun) [latestSerial, process.env.PWD] = [request.serial, request.folder];
   }
   if ('batch' in request) {
-    const { function: id, run } = request;
-    void performAll(
-      request.batch.map(([task, attempt, input]) => ({ function: id, run, task, attempt, input })),
-      request.until,
-      request.folder,
-    );
-  } else if ('task' in request) void performAll([request], Infinity, request.folder);
+    const { function: id, run, batch, until, folder } = request;
+    const calls = batch.map(([task, attempt, input]) => ({ function: id, run, task, attempt, input }));
+    void makeCalls(calls, until, folder);
+  } else if ('task' in request) void makeCalls([request], Infinity, request.folder);
   else if ('load' in request) void setUp(request.load, request.setup, request.folder);
   else if ('saved' in request) checkpointWaiters.shift()?.();
   else if ('idle' in request) writeAll(REPLY_FD, `{"stays":${!hasWorkAtExit()}}\n`);

@@ -4,12 +4,11 @@
  * Linux gives out process ids in order, and says which was the last. Only the ids given out since the command began
  * are checked, unless the command ran for so long that the ids may have wrapped around.
  */
-import { existsSync, openSync, readdirSync, readSync } from 'node:fs';
-import { setImmediate } from 'node:timers/promises';
-import { nowMs } from './clock.ts';
+import { existsSync, openSync, readdirSync } from 'node:fs';
+import { batchPerTurn, nowMs } from './clock.ts';
 import { readIfExists, unlessMissing, withFile } from './files.ts';
 import { findTreeMembers, type ProcessTree } from './process-tree.ts';
-import { HAS_PROC, listProcesses, type ProcessInfo, parseStat, readProcess } from './processes.ts';
+import { HAS_PROC, listProcesses, type ProcessInfo, parseStat, readProcess, rereadProcFile } from './processes.ts';
 
 /** No machine is taken to fork faster than this. */
 const MAX_FORKS_PER_MS = 100;
@@ -26,8 +25,6 @@ export interface PidCounter {
 }
 
 let loadavg: { fd: number | undefined; wrapAroundMs: number } | undefined;
-const buffer = Buffer.allocUnsafe(128);
-
 let latest: PidCounter = { lastPid: 0, atMs: -Infinity };
 
 function readPidCounter(): PidCounter {
@@ -35,7 +32,7 @@ function readPidCounter(): PidCounter {
     fd: unlessMissing(() => openSync('/proc/loadavg', 'r')),
     wrapAroundMs: Number(readIfExists('/proc/sys/kernel/pid_max') ?? 0) / MAX_FORKS_PER_MS,
   };
-  const line = loadavg.fd === undefined ? '' : readLine(loadavg.fd);
+  const line = rereadProcFile(loadavg.fd);
   latest = { lastPid: Number(line.slice(line.lastIndexOf(' '))), atMs: nowMs() };
   return latest;
 }
@@ -45,13 +42,9 @@ export function recentPidCounter(): PidCounter {
   return nowMs() - latest.atMs < 1 ? latest : readPidCounter();
 }
 
-function readLine(fd: number): string {
-  return buffer.toString('latin1', 0, readSync(fd, buffer, 0, buffer.length, 0));
-}
-
 /** Gives undefined if the process has gone. */
 function readParentAndSession(pid: number): { parent: number; session: number } | undefined {
-  const stat = unlessMissing(() => withFile(`/proc/${pid}/stat`, 'r', readLine));
+  const stat = unlessMissing(() => withFile(`/proc/${pid}/stat`, 'r', rereadProcFile));
   const fields = stat ? parseStat(stat, 4) : undefined;
   return fields && { parent: Number(fields[1]), session: Number(fields[3]) };
 }
@@ -79,8 +72,7 @@ function listLivePids(after: number, upTo: number): number[] {
 }
 
 /** Lists the processes that were started after `since` and may belong to the leaders' trees, and perhaps others. */
-function listProcessesSince(since: PidCounter, leaders: number[], counter: PidCounter): ProcessInfo[] {
-  let now = counter;
+function listProcessesSince(since: PidCounter, leaders: number[], now: PidCounter): ProcessInfo[] {
   // Every command forks, so a counter that has not risen has either wrapped around or is not kept.
   const isCounted = now.lastPid > since.lastPid && now.atMs - since.atMs < (loadavg?.wrapAroundMs ?? 0);
   if (!HAS_PROC || !isCounted) return listProcesses();
@@ -109,29 +101,12 @@ function listProcessesSince(since: PidCounter, leaders: number[], counter: PidCo
   return processes;
 }
 
-interface Search {
-  since: PidCounter;
-  leaders: number[];
-  found: Promise<ProcessInfo[]>;
-}
-
-let search: Search | undefined;
-
 /** Commands that end in the same turn of the event loop share one search. */
-function searchTogether(since: PidCounter, leaders: number[]): Promise<ProcessInfo[]> {
-  const own: Search = search ?? {
-    since,
-    leaders: [],
-    found: setImmediate().then(() => {
-      search = undefined;
-      return listProcessesSince(own.since, own.leaders, readPidCounter());
-    }),
-  };
-  search = own;
-  if (since.atMs < own.since.atMs) own.since = since;
-  own.leaders.push(...leaders);
-  return own.found;
-}
+const searchTogether = batchPerTurn((searches: { since: PidCounter; leaders: number[] }[]) => {
+  const { since } = searches.reduce((a, b) => (b.since.atMs < a.since.atMs ? b : a));
+  const allLeaders = searches.flatMap(({ leaders }) => leaders);
+  return listProcessesSince(since, allLeaders, readPidCounter());
+});
 
 /**
  * Lists a tree's live members, apart from its leaders. Only the leaders were alive at `since`, and one process of the
@@ -143,5 +118,5 @@ export function findBackgroundProcesses(tree: ProcessTree, since: PidCounter): n
     processes.length === 0 ? [] : findTreeMembers([tree], processes).filter((pid) => !tree.leaders.includes(pid));
   const isSmall = now.lastPid > since.lastPid && now.lastPid - since.lastPid <= MAX_IDS_UNSHARED;
   if (isSmall) return select(listProcessesSince(since, tree.leaders, now));
-  return searchTogether(since, tree.leaders).then(select);
+  return searchTogether({ since, leaders: tree.leaders }).then(select);
 }

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { MAX_TIMER_MS } from '../model/timers.ts';
 
 /** Gives milliseconds since 1970 by a clock that never jumps, whatever is done to the wall clock after start-up. */
@@ -18,6 +19,17 @@ export function setLongTimeout(ms: number, action: () => void): () => void {
 /** Holds up the whole thread, for code that cannot await. */
 export function sleepSync(ms: number): void {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+}
+
+/** The items that are added in one turn of the event loop go to one call of `run` at its end, and share the result. */
+export function batchPerTurn<Item, Result>(run: (items: Item[]) => Result): (item: Item) => Promise<Result> {
+  const items: Item[] = [];
+  let result: Promise<Result>;
+  return (item) => {
+    if (items.length === 0) result = setImmediate().then(() => run(items.splice(0)));
+    items.push(item);
+    return result;
+  };
 }
 
 /** Lets code await a condition that others change. */

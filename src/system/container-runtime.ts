@@ -17,10 +17,8 @@ export function findContainerRuntime(named: string | undefined, env: NodeJS.Proc
   if (program === undefined)
     return wanted ? `${wanted} is not on the PATH` : `none of ${RUNTIMES.join(', ')} is on the PATH`;
   const name = basename(program);
-  return {
-    program,
-    kind: /apptainer|singularity/.test(name) ? 'apptainer' : /podman/.test(name) ? 'podman' : 'docker',
-  };
+  const kind = /apptainer|singularity/.test(name) ? 'apptainer' : /podman/.test(name) ? 'podman' : 'docker';
+  return { program, kind };
 }
 
 /**
@@ -40,10 +38,7 @@ export function buildMountArgs({ kind }: ContainerRuntime, folders: string[]): s
   if (kind === 'apptainer') return folders.flatMap((folder) => ['--bind', folder]);
   // The option is a line of CSV.
   const field = (key: string, folder: string): string => `"${key}=${folder.replaceAll('"', '""')}"`;
-  const mounts = folders.flatMap((folder) => [
-    '--mount',
-    `type=bind,${field('source', folder)},${field('target', folder)}`,
-  ]);
+  const mounts = folders.flatMap((path) => ['--mount', `type=bind,${field('source', path)},${field('target', path)}`]);
   // In rootless Podman, the container's root is the user.
   return [...(kind === 'docker' ? [`--user=${process.getuid?.()}:${process.getgid?.()}`] : []), ...mounts];
 }

@@ -40,12 +40,10 @@ export async function listTree(
       throw inputError(`${printable(source, 200)} has more than the limit of ${formatCount(most)} files`);
     if (!stats.isDirectory()) return;
     const members = (await readdir(bytesFromText(at), { encoding: 'buffer' })).map(textFromBytes).toSorted();
-    for (const member of members)
-      await visit(`${at}/${member}`, name === '' ? member : `${name}/${member}`, [...above, identity]).catch(
-        (error: unknown) => {
-          if (!skipsBroken) throw error;
-        },
-      );
+    for (const member of members) {
+      const visited = visit(`${at}/${member}`, name === '' ? member : `${name}/${member}`, [...above, identity]);
+      await (skipsBroken ? visited.catch(() => {}) : visited);
+    }
   };
   await visit(source, path, []);
   return found;

@@ -40,6 +40,15 @@ export function unlessMissing<T>(read: () => T): T | undefined {
   }
 }
 
+/** Gives the result of `action`, or undefined if it throws for any reason. */
+export function unlessFailing<T>(action: () => T): T | undefined {
+  try {
+    return action();
+  } catch {
+    return undefined;
+  }
+}
+
 export function readIfExists(path: string): string | undefined {
   return unlessMissing(() => readFileSync(path, 'utf8'));
 }

@@ -1,9 +1,8 @@
-/** Finds how many more files this process may open, and how many more processes it may start. Only Linux tells. */
+/** Finds how many CPUs this process may use, and how many more files and processes it may have. Only Linux tells all. */
 import { access, statSync } from 'node:fs';
-import { hostname } from 'node:os';
-import { join } from 'node:path';
+import { availableParallelism, hostname } from 'node:os';
+import { dirname, join } from 'node:path';
 import { DroverError } from '../model/errors.ts';
-import { cgroupFolders } from './cgroups.ts';
 import { listFolder, readIfExists, unlessMissing } from './files.ts';
 
 export interface Headroom {
@@ -12,8 +11,6 @@ export interface Headroom {
   limitName: string;
 }
 
-export const UNLIMITED: Headroom = { left: Infinity, limitName: 'no limit' };
-
 /** Linux counts threads as processes. Node has seven from the start, and four more once it uses its thread pool. */
 export const NODE_THREADS = 11;
 /** These threads start after Node's first seven: its thread pool, and one of libsql's. */
@@ -21,6 +18,32 @@ const LATE_THREADS = 5;
 /** Extra threads may take no more than one in so many of the processes that are left. */
 const AMPLE_ROOM = 32;
 const PROCESS_HINT = 'Raise the limit, or end other processes of yours. Each thread counts as a process.';
+
+/** Lists the folders of this process's cgroup and of those above it, in version 1 or 2. A limit in any of them holds. */
+function listCgroupFolders(controller: string, root = '/'): string[] {
+  const folders: string[] = [];
+  for (const line of readIfExists(join(root, 'proc/self/cgroup'))?.split('\n') ?? []) {
+    const [, controllers, path] = /^\d+:([^:]*):(\/.*)$/.exec(line) ?? [];
+    if (path === undefined || (controllers && !controllers.split(',').includes(controller))) continue;
+    for (let group = path; ; group = dirname(group)) {
+      folders.push(join(root, 'sys/fs/cgroup', controllers ? controller : '', group));
+      if (group === '/') break;
+    }
+  }
+  return folders;
+}
+
+/** Counts the CPUs that this process may use: its affinity mask, cut down by any cgroup quota above it. */
+export function availableCpus(root = '/'): number {
+  return Math.min(availableParallelism(), ...listCgroupFolders('cpu', root).map(readCpuQuota));
+}
+
+function readCpuQuota(group: string): number {
+  const read = (file: string): string | undefined => readIfExists(join(group, file));
+  const [quota, period] = read('cpu.max')?.split(' ') ?? [read('cpu.cfs_quota_us'), read('cpu.cfs_period_us')];
+  const cpus = Math.ceil(Number(quota) / Number(period));
+  return cpus > 0 ? cpus : Infinity;
+}
 
 export function softLimit(name: 'open files' | 'processes'): number {
   const digits = new RegExp(`^Max ${name} +(\\d+)`, 'm').exec(readIfExists('/proc/self/limits') ?? '')?.[1];
@@ -45,7 +68,7 @@ function countThreads(uid: number | undefined): number {
 /** Counting a user's processes is slow on a busy host, so it is left out if the whole host's would leave `enough`. */
 function userHeadroom(enough: number): Headroom {
   const [uid, max] = [process.getuid?.(), softLimit('processes')];
-  if (uid === 0 || max === Infinity) return UNLIMITED;
+  if (uid === 0 || max === Infinity) return { left: Infinity, limitName: 'no limit' };
   const leastLeft = max - Number(/\/(\d+)/.exec(readIfExists('/proc/loadavg') ?? '')?.[1]);
   return {
     left: leastLeft >= enough ? leastLeft : max - countThreads(uid),
@@ -56,7 +79,7 @@ function userHeadroom(enough: number): Headroom {
 /** Takes the tightest of the user's limit and those of cgroups, as in a container or under systemd's `TasksMax`. */
 export function processHeadroom(enough: number): Headroom {
   let tightest = userHeadroom(enough);
-  for (const group of cgroupFolders('pids')) {
+  for (const group of listCgroupFolders('pids')) {
     const max = Number(readIfExists(join(group, 'pids.max')));
     const left = max >= 0 ? max - Number(readIfExists(join(group, 'pids.current'))) : Infinity;
     if (left < tightest.left) tightest = { left, limitName: `the limit of ${max} processes (pids.max of ${group})` };
@@ -64,8 +87,8 @@ export function processHeadroom(enough: number): Headroom {
   return tightest;
 }
 
-export function formatProcessShortage({ limitName: limit }: Headroom, purpose: string): string {
-  return `${limit} leaves too few on ${hostname()} to ${purpose}\n${PROCESS_HINT}`;
+export function formatProcessShortage({ limitName }: Headroom, purpose: string): string {
+  return `${limitName} leaves too few on ${hostname()} to ${purpose}\n${PROCESS_HINT}`;
 }
 
 /**

@@ -3,7 +3,8 @@
  * groups of their own, and daemons make sessions. So a process tree is also known by descent and by marks in the
  * environment. A search reads the whole process table, which is too slow to do for every task.
  */
-import { setImmediate } from 'node:timers/promises';
+import { getOrInsert } from '../model/maps.ts';
+import { batchPerTurn } from './clock.ts';
 import { readIfExists } from './files.ts';
 import { HAS_PROC, listProcesses, type ProcessInfo, readLiveStat, TICKS_PER_SECOND, trySignal } from './processes.ts';
 
@@ -80,18 +81,13 @@ export function killTrees(...trees: ProcessTree[]): void {
   killFrozen();
 }
 
-const batches = new Map<NodeJS.Signals, { trees: ProcessTree[]; done: Promise<void> }>();
+const senders = new Map<NodeJS.Signals, (tree: ProcessTree) => Promise<void>>();
 
 /** Signals a tree at the end of this turn of the event loop, so that many slots that stop together share a search. */
 export function signalTree(tree: ProcessTree, name: NodeJS.Signals): Promise<void> {
-  const trees: ProcessTree[] = [];
-  const send = (): void => {
-    batches.delete(name);
+  const send = (trees: ProcessTree[]): void => {
     if (name === 'SIGKILL') killTrees(...trees);
     else for (const pid of findTreeMembers(trees, listProcesses())) trySignal(pid, name);
   };
-  const batch = batches.get(name) ?? { trees, done: setImmediate().then(send) };
-  batches.set(name, batch);
-  batch.trees.push(tree);
-  return batch.done;
+  return getOrInsert(senders, name, () => batchPerTurn(send))(tree);
 }

@@ -1,9 +1,9 @@
 /** Reads the process table, which goes on changing while it is read. */
 import { execFileSync, spawnSync } from 'node:child_process';
-import { constants, lstatSync, readdirSync, readFileSync, statSync } from 'node:fs';
+import { constants, lstatSync, readdirSync, readFileSync, readSync, statSync } from 'node:fs';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs, sleepSync } from './clock.ts';
-import { listFolder, readIfExists, unlessMissing } from './files.ts';
+import { listFolder, readIfExists, unlessFailing, unlessMissing } from './files.ts';
 
 export const HAS_PROC = process.platform === 'linux';
 
@@ -23,6 +23,14 @@ export interface ProcessInfo {
   session: number;
   /** Each `NAME=value` has a NUL on either side. The text is empty for another user's process, and without /proc. */
   environment: string;
+}
+
+const procBuffer = Buffer.allocUnsafe(1024);
+
+/** Reads a small file of /proc afresh, by a descriptor that may be kept open. The text is empty if its process has gone. */
+export function rereadProcFile(fd: number | undefined): string {
+  const length = fd === undefined ? 0 : unlessMissing(() => readSync(fd, procBuffer, 0, procBuffer.length, 0));
+  return procBuffer.toString('latin1', 0, length ?? 0);
 }
 
 /** Gives the fields of a `/proc/PID/stat` line from the third, which is the state. */
@@ -57,14 +65,16 @@ export function readStartTime(pid: number): string | undefined {
   return /^\s*[^Z\s]\S*\s+(.*\S)/.exec(stdout)?.[1];
 }
 
-function runningThread(thread: number): { thread: number; fields: string[] } | undefined {
+function readRunningThread(thread: number): { thread: number; fields: string[] } | undefined {
   const fields = readLiveStat(thread);
   return fields && !(Number(fields[6]) & EXITING) ? { thread, fields } : undefined;
 }
 
 /** The first thread may end before the others, and gets a successor of the same id if one of them calls `exec`. */
-function anyThread(pid: number): ReturnType<typeof runningThread> {
-  return runningThread(pid) ?? [...listFolder(`/proc/${pid}/task`).map(Number), pid].map(runningThread).find(Boolean);
+function findRunningThread(pid: number): ReturnType<typeof readRunningThread> {
+  return (
+    readRunningThread(pid) ?? [...listFolder(`/proc/${pid}/task`).map(Number), pid].map(readRunningThread).find(Boolean)
+  );
 }
 
 /**
@@ -74,7 +84,7 @@ function anyThread(pid: number): ReturnType<typeof runningThread> {
 export function readProcess(pid: number, maxWaitMs = MAX_EXEC_WAIT_MS): ProcessInfo | 'ended' | 'kernel' {
   const giveUpAtMs = nowMs() + maxWaitMs;
   for (let shortReads = 0; ; sleepSync(1)) {
-    const running = anyThread(pid);
+    const running = findRunningThread(pid);
     if (!running) return 'ended';
     const { thread, fields } = running;
     if (Number(fields[6]) & KERNEL_THREAD) return 'kernel';
@@ -116,9 +126,5 @@ export function listProcesses(seen = new Set<number>(), maxWaitMs = MAX_EXEC_WAI
 
 /** Returns whether the process, or for a negative pid the group, was there to be signalled. */
 export function trySignal(pid: number, name: NodeJS.Signals | 0): boolean {
-  try {
-    return process.kill(pid, name);
-  } catch {
-    return false;
-  }
+  return unlessFailing(() => process.kill(pid, name)) ?? false;
 }

@@ -3,23 +3,13 @@
  * each other, so the clock of a file server may differ from this host's by any amount.
  */
 import * as crypto from 'node:crypto';
-import {
-  closeSync,
-  constants,
-  openSync,
-  type PathLike,
-  readFileSync,
-  readSync,
-  type Stats,
-  statfsSync,
-  statSync,
-} from 'node:fs';
+import { constants, type PathLike, readFileSync, readSync, type Stats, statfsSync, statSync } from 'node:fs';
 import { open, readFile, stat } from 'node:fs/promises';
 import { bytesFromText } from '../model/bytes.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from './clock.ts';
 import { listTree, type TreeEntry } from './file-tree.ts';
-import { withFile } from './files.ts';
+import { unlessFailing, withFile } from './files.ts';
 
 const FOLDER = 'folder';
 const OPEN_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK;
@@ -68,14 +58,10 @@ export async function forEachConcurrently<Item>(
 export function statIfExists(path: string): MaybePromise<Stats | undefined> {
   if (isSlow()) return stat(toPathLike(path)).catch(ignoreError);
   const beganAtMs = nowMs();
-  try {
-    return statSync(toPathLike(path), { throwIfNoEntry: false });
-  } catch {
-    return undefined;
-  } finally {
-    meanCallMs += (Math.min(1, nowMs() - beganAtMs) - meanCallMs) / 16;
-    if (meanCallMs > SLOW_CALL_MS) [meanCallMs, slowUntilMs] = [0, nowMs() + SLOW_FOR_MS];
-  }
+  const stats = unlessFailing(() => statSync(toPathLike(path), { throwIfNoEntry: false }));
+  meanCallMs += (Math.min(1, nowMs() - beganAtMs) - meanCallMs) / 16;
+  if (meanCallMs > SLOW_CALL_MS) [meanCallMs, slowUntilMs] = [0, nowMs() + SLOW_FOR_MS];
+  return stats;
 }
 
 /** Opening a file makes an NFS client ask the server, in place of trusting what it has cached. */
@@ -84,11 +70,8 @@ export function refreshAttributes(path: string): MaybePromise<void> {
     return open(toPathLike(path), OPEN_FLAGS)
       .then((file) => file.close())
       .catch(ignoreError);
-  try {
-    closeSync(openSync(toPathLike(path), OPEN_FLAGS));
-  } catch {
-    // A file that cannot be opened has no cached state to be wrong about.
-  }
+  // A file that cannot be opened has no cached state to be wrong about.
+  unlessFailing(() => withFile(toPathLike(path), OPEN_FLAGS, () => {}));
 }
 
 /** Stats a file that another host may just have written. */
@@ -103,28 +86,21 @@ export function statUncached(path: string): MaybePromise<Stats | undefined> {
 }
 
 function classifyDevice(path: string, device: number): void {
-  try {
-    if (LOCAL_FILE_SYSTEMS.includes(statfsSync(toPathLike(path)).type)) localDevices.add(device);
-  } catch {
-    // A file system that does not tell its type counts as remote.
-  }
+  // A file system that does not tell its type counts as remote.
+  const type = unlessFailing(() => statfsSync(toPathLike(path)).type);
+  if (LOCAL_FILE_SYSTEMS.includes(type ?? 0)) localDevices.add(device);
   hasSeenRemoteFile ||= !localDevices.has(device);
 }
 
 /** The hash is empty for a file that cannot be read, which is then known by its size and times alone. */
 function hashContent(path: string, size: number): MaybePromise<string> {
   if (isSlow()) return readFile(toPathLike(path)).then(shortHash, () => '');
-  try {
-    return shortHash(
-      withFile(toPathLike(path), OPEN_FLAGS, (fd) => {
-        // `readFileSync` would ask for the size again. It is still needed where the size is wrong, as in /proc.
-        const bytes = Buffer.allocUnsafe(size + 1);
-        return readSync(fd, bytes, 0, size + 1, 0) === size ? bytes.subarray(0, size) : readFileSync(fd);
-      }),
-    );
-  } catch {
-    return '';
-  }
+  const read = (fd: number): Buffer => {
+    // `readFileSync` would ask for the size again. It is still needed where the size is wrong, as in /proc.
+    const bytes = Buffer.allocUnsafe(size + 1);
+    return readSync(fd, bytes, 0, size + 1, 0) === size ? bytes.subarray(0, size) : readFileSync(fd);
+  };
+  return unlessFailing(() => shortHash(withFile(toPathLike(path), OPEN_FLAGS, read))) ?? '';
 }
 
 async function stampFolder(path: string, except: string[] = []): Promise<string> {

@@ -1,16 +1,8 @@
-/** A container or a batch job may have neither HOME nor a passwd entry. */
+/** A container or a batch job may have neither HOME nor a passwd entry, and Node then throws. */
 import { homedir, userInfo } from 'node:os';
+import { unlessFailing } from './files.ts';
 
-/** Node throws if the user has no passwd entry. */
-function ifKnown(lookUp: () => string): string | undefined {
-  try {
-    return lookUp() || undefined;
-  } catch {
-    return undefined;
-  }
-}
-
-export const homeFolder = (): string | undefined => ifKnown(homedir);
+export const homeFolder = (): string | undefined => unlessFailing(homedir) || undefined;
 
 export const userName = (): string | undefined =>
-  process.env.USER ?? process.env.LOGNAME ?? ifKnown(() => userInfo().username);
+  process.env.USER ?? process.env.LOGNAME ?? unlessFailing(() => userInfo().username || undefined);

@@ -1,6 +1,6 @@
 /** These schemas are the protocol between a coordinator and a worker. Times are on the sender's own monotonic clock. */
 import * as v from 'valibot';
-import { FAILURE_CODES, type Outcome } from '../model/attempt.ts';
+import { FAILURE_CODES, type Outcome, STREAMS } from '../model/attempt.ts';
 import { FILE_SETS } from '../model/staging.ts';
 import { VERSION } from '../model/version.ts';
 
@@ -19,6 +19,12 @@ const shortText = v.pipe(v.string(), v.maxLength(4096));
 function column<Element = number>(isElement: (element: unknown) => boolean): v.GenericSchema<Element[]> {
   return v.custom<Element[]>((array) => Array.isArray(array) && array.every((element) => isElement(element)));
 }
+
+const integers = column(Number.isSafeInteger);
+const strings = column<string>((element) => typeof element === 'string');
+
+const message = <Kind extends string, Fields extends v.ObjectEntries>(kind: Kind, fields: Fields) =>
+  v.object({ kind: v.literal(kind), ...fields });
 
 const outcome: v.GenericSchema<Outcome> = v.object({
   interrupted: v.boolean(),
@@ -59,53 +65,44 @@ const assignedResources = v.partial(v.object({ cpus: amount, memoryBytes: amount
 const start = { attemptId: count, slot: count, startedAtMs: amount };
 
 const workerEvent = v.variant('kind', [
-  v.object({ kind: v.literal('ended'), ...start, outcome, files: v.optional(entries) }),
-  v.object({ kind: v.literal('started'), ...start }),
+  message('ended', { ...start, outcome, files: v.optional(entries) }),
+  message('started', { ...start }),
   /** The chunk is part of one of the files that the attempt's `ended` will list. */
-  v.object({ kind: v.literal('fileChunk'), attemptId: count, index: count, offset: count, bytes }),
+  message('fileChunk', { attemptId: count, index: count, offset: count, bytes }),
   /** These calls followed each other in a slot, succeeded and printed nothing. The arrays run in step. */
-  v.object({
-    kind: v.literal('results'),
+  message('results', {
     slot: count,
     startedAtMs: amount,
-    attemptIds: column(Number.isSafeInteger),
+    attemptIds: integers,
     seconds: column(Number.isFinite),
-    results: column<string>((result) => typeof result === 'string'),
+    results: strings,
   }),
-  v.object({ kind: v.literal('checkpoint'), attemptId: count, value: v.string() }),
-  v.object({ kind: v.literal('setupFailed'), run: count, message: v.string(), thrown: v.nullable(v.string()) }),
+  message('checkpoint', { attemptId: count, value: v.string() }),
+  message('setupFailed', { run: count, message: v.string(), thrown: v.nullable(v.string()) }),
   /** The worker can take no tasks of this run for now or, without a reason, can take them again. */
-  v.object({ kind: v.literal('blocked'), run: count, reason: v.nullable(shortText) }),
+  message('blocked', { run: count, reason: v.nullable(shortText) }),
   /** The worker runs only this many tasks at once for now. The cause is the machine's limit, if that holds it down. */
-  v.object({ kind: v.literal('resized'), slots: v.pipe(count, v.minValue(1)), cause: v.nullable(shortText) }),
-  v.object({ kind: v.literal('slowSetup'), run: count }),
+  message('resized', { slots: v.pipe(count, v.minValue(1)), cause: v.nullable(shortText) }),
+  message('slowSetup', { run: count }),
   /** A runner that made calls for these runs printed something as it exited, or did not exit well. */
-  v.object({ kind: v.literal('runnerEnded'), message: v.string(), hasFailed: v.boolean(), runs: v.array(count) }),
-  v.object({ kind: v.literal('released'), id: count }),
-  v.object({ kind: v.literal('measured'), cpuSeconds: v.nullable(amount), memoryBytes: v.nullable(amount) }),
-  v.object({
-    kind: v.literal('output'),
-    attemptId: count,
-    stream: v.picklist(['stdout', 'stderr']),
-    offset: count,
-    bytes,
-  }),
-  v.object({ kind: v.literal('returned'), attemptIds }),
-  v.object({ kind: v.literal('leaving'), reason: shortText }),
-  v.object({
-    kind: v.literal('warning'),
-    code: v.picklist(['unmatchedReturn', 'discardedFiles', 'missingWorkdir', 'forcedExit']),
-  }),
+  message('runnerEnded', { message: v.string(), hasFailed: v.boolean(), runs: v.array(count) }),
+  message('released', { id: count }),
+  message('measured', { cpuSeconds: v.nullable(amount), memoryBytes: v.nullable(amount) }),
+  message('output', { attemptId: count, stream: v.picklist(STREAMS), offset: count, bytes }),
+  message('returned', { attemptIds }),
+  message('leaving', { reason: shortText }),
+  message('warning', { code: v.picklist(['unmatchedReturn', 'discardedFiles', 'missingWorkdir', 'forcedExit']) }),
 ]);
 export type WorkerEvent = v.InferOutput<typeof workerEvent>;
+export type EndedEvent = Extract<WorkerEvent, { kind: 'ended' }>;
 
 /** Every version's first message has these fields, which are checked before the rest. */
-export const AnyHello = v.object({ kind: v.literal('hello'), version: shortText });
+export const AnyHello = message('hello', { version: shortText });
 
 export const FromWorker = v.variant('kind', [
   /** A worker keeps each report until it is acknowledged, and sends it again on a new link. */
-  v.object({ kind: v.literal('report'), sequence: count, events: v.array(workerEvent) }),
-  v.object({ kind: v.literal('fileRequest'), id: count, ...fileRequest.entries }),
+  message('report', { sequence: count, events: v.array(workerEvent) }),
+  message('fileRequest', { id: count, ...fileRequest.entries }),
   v.object({
     ...AnyHello.entries,
     host: shortText,
@@ -131,45 +128,43 @@ export type Hello = Extract<FromWorker, { kind: 'hello' }>;
 
 export const ToWorker = v.variant('kind', [
   /** The arrays run in step. A slot of 0 means any. */
-  v.object({
-    kind: v.literal('assign'),
+  message('assign', {
     run: count,
-    attemptIds: column(Number.isSafeInteger),
-    tasks: column(Number.isSafeInteger),
-    attempts: column(Number.isSafeInteger),
-    slots: column(Number.isSafeInteger),
-    inputs: column<string>((input) => typeof input === 'string'),
+    attemptIds: integers,
+    tasks: integers,
+    attempts: integers,
+    slots: integers,
+    inputs: strings,
     /** The array is empty if none of the tasks has assigned resources. */
     resources: v.array(v.nullable(assignedResources)),
     /** Each is a task's `WorkerTaskOptions` as JSON. This array too is empty if no task has any. */
     options: v.array(v.nullable(v.string())),
   }),
   /** The worker makes this call ahead of its queue, in that slot and no other. Slot 0 is an extra one that tasks never use. */
-  v.object({ kind: v.literal('broadcast'), run: count, attemptId: count, slot: count, input: v.string() }),
+  message('broadcast', { run: count, attemptId: count, slot: count, input: v.string() }),
   /** The checkpoint is for a task in the next `assign`. */
-  v.object({ kind: v.literal('resume'), attemptId: count, value: v.string() }),
-  v.object({
-    kind: v.literal('code'),
+  message('resume', { attemptId: count, value: v.string() }),
+  message('code', {
     id: v.pipe(v.string(), v.hexadecimal()),
     text: v.string(),
     beside: v.optional(v.record(v.string(), v.string())),
   }),
-  v.object({ kind: v.literal('fileReply'), id: count, bytes, error: v.nullable(v.string()) }),
+  message('fileReply', { id: count, bytes, error: v.nullable(v.string()) }),
   /** The worker must keep `codes`, since they will not be sent again. */
-  v.object({ kind: v.literal('forget'), run: count, codes: v.array(v.string()) }),
+  message('forget', { run: count, codes: v.array(v.string()) }),
   /** The worker ends the runners that have served a finished run and have work left for their exit, and answers `released`. */
-  v.object({ kind: v.literal('release'), id: count }),
-  v.object({ kind: v.literal('measure') }),
+  message('release', { id: count }),
+  message('measure', {}),
   /** The reports up to this one are stored. */
-  v.object({ kind: v.literal('ack'), sequence: count }),
-  v.object({ kind: v.literal('welcome'), worker: shortText, site: shortText, heartbeatMs: amount }),
-  v.object({ kind: v.literal('refused'), reason: shortText }),
+  message('ack', { sequence: count }),
+  message('welcome', { worker: shortText, site: shortText, heartbeatMs: amount }),
+  message('refused', { reason: shortText }),
   /** The spec is JSON, which keeps bytes that are not UTF-8. It comes before the run's first task. */
-  v.object({ kind: v.literal('executionSpec'), run: count, json: v.string() }),
+  message('executionSpec', { run: count, json: v.string() }),
   /** The worker hands back up to this many tasks that have not started. */
-  v.object({ kind: v.literal('recall'), count }),
-  v.object({ kind: v.literal('kill'), attemptIds, reason: shortText }),
+  message('recall', { count }),
+  message('kill', { attemptIds, reason: shortText }),
   /** The worker stops every task, reports, and exits. With `graceMs`, tasks get that long to checkpoint. */
-  v.object({ kind: v.literal('stop'), reason: shortText, graceMs: v.nullable(amount) }),
+  message('stop', { reason: shortText, graceMs: v.nullable(amount) }),
 ]);
 export type ToWorker = v.InferOutput<typeof ToWorker>;

@@ -2,6 +2,7 @@
  * Redis can carry links. Each party waits on a list of its own, and pushes packets to the other's. Redis keeps no
  * state: a list lasts until it is read, is cut at a fixed length, and expires if nobody pushes to it.
  */
+
 import { randomBytes } from 'node:crypto';
 import { isIP } from 'node:net';
 import type { Duplex } from 'node:stream';
@@ -10,6 +11,7 @@ import { rootCertificates } from 'node:tls';
 import { Redis } from 'ioredis';
 import type { RedisAccess } from '../model/access.ts';
 import { DroverError, errorMessage } from '../model/errors.ts';
+import { getOrInsert } from '../model/maps.ts';
 import { withTimeout } from '../model/timers.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { buildReset, Channel, ID_BYTES, opensChannel, type Packet, parsePacket } from './channel.ts';
@@ -28,12 +30,6 @@ const HINTS: [sign: RegExp, hint: string][] = [
   [/ECONN|ETIMEDOUT|ENOTFOUND|EAI_|closed/, 'Check the host and the port, and whether it is redis:// or rediss://.'],
 ];
 
-export interface RedisEndpoint {
-  /** Redis cannot be reached at the moment. */
-  isDown: () => boolean;
-  close: () => Promise<void>;
-}
-
 interface EndpointOptions {
   access: RedisAccess;
   ownList: string;
@@ -44,7 +40,7 @@ interface EndpointOptions {
   notify?: (error: string | undefined) => void;
 }
 
-class Endpoint implements RedisEndpoint {
+class Endpoint {
   readonly channels = new Map<string, Channel>();
   readonly #options: EndpointOptions;
   /** A connection that waits on a list can do nothing else. */
@@ -85,6 +81,7 @@ class Endpoint implements RedisEndpoint {
     });
   }
 
+  /** Redis cannot be reached at the moment. */
   readonly isDown = (): boolean =>
     this.#isRefused || this.#reader.status !== 'ready' || this.#writer.status !== 'ready';
 
@@ -106,9 +103,7 @@ class Endpoint implements RedisEndpoint {
 
   send(to: string, packet: Buffer): void {
     if (this.#outgoing.size === 0) process.nextTick(() => this.#flush());
-    const packets = this.#outgoing.get(to) ?? [];
-    this.#outgoing.set(to, packets);
-    packets.push(packet);
+    getOrInsert(this.#outgoing, to, () => []).push(packet);
   }
 
   #connect(): Redis {
@@ -217,7 +212,7 @@ class Endpoint implements RedisEndpoint {
 export async function listenOnRedis(
   options: Pick<EndpointOptions, 'access' | 'patienceMs' | 'notify'>,
   accept: (stream: Duplex) => void,
-): Promise<RedisEndpoint> {
+): Promise<Pick<Endpoint, 'isDown' | 'close'>> {
   let endpoint: Endpoint | undefined;
   const onPacket = (packet: Packet): void => {
     if (!endpoint) return;
@@ -236,15 +231,11 @@ export async function listenOnRedis(
 export async function dialThroughRedis(
   access: RedisAccess,
   patienceMs: number,
-): Promise<{ stream: Duplex } & RedisEndpoint> {
+): Promise<{ stream: Duplex; isDown: () => boolean }> {
   const id = randomBytes(ID_BYTES).toString('hex');
   let stream: Channel | undefined;
-  const endpoint = await Endpoint.open({
-    access,
-    patienceMs,
-    ownList: id,
-    onPacket: (packet) => stream?.receive(packet),
-  });
+  const onPacket = (packet: Packet): void => stream?.receive(packet);
+  const endpoint = await Endpoint.open({ access, patienceMs, ownList: id, onPacket });
   stream = endpoint.openChannel(id, COORDINATOR).on('close', () => void endpoint.close());
-  return { stream, isDown: endpoint.isDown, close: endpoint.close };
+  return { stream, isDown: endpoint.isDown };
 }

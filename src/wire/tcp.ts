@@ -21,31 +21,31 @@ export interface Listener {
   close(): void;
 }
 
-function createUnrefServer(accept: (socket: Socket) => void): Server {
+function createLinkServer(accept: (socket: Socket) => void): Server {
   return createServer({ noDelay: true }, (socket) => accept(socket.on('error', () => {}).unref()));
 }
 
-function detach(server: Server): () => void {
+function unrefServer(server: Server): () => void {
   server.unref().on('error', () => {}); // A failed accept, as when descriptors run out, costs that connection alone.
   return () => server.close();
 }
 
 export async function listen(options: ListenOptions, accept: (socket: Socket) => void): Promise<Listener> {
-  const server = createUnrefServer(accept);
+  const server = createLinkServer(accept);
   const { formerPort: former, ports: [first, last] = [0, Infinity] } = options;
   const triesFormer = former !== undefined && former >= first && former <= last;
   let port = triesFormer ? await bindFirstFree(server, { ...options, ports: [former, former] }).catch(() => 0) : 0;
   port ||= await bindFirstFree(server, options);
-  return { addresses: options.advertise ?? listAddresses(options.bind), port, close: detach(server) };
+  return { addresses: options.advertise ?? listAddresses(options.bind), port, close: unrefServer(server) };
 }
 
 /** On Linux the socket has a name and no file, so nothing is left of it after a crash. */
 export async function listenLocally(accept: (socket: Socket) => void): Promise<{ path: string; close: () => void }> {
   const name = `drover-${randomUUID().slice(0, 13)}`;
   const path = process.platform === 'linux' ? `\0${name}` : join(tmpdir(), name);
-  const server = createUnrefServer(accept);
+  const server = createLinkServer(accept);
   await once(server.listen(path), 'listening');
-  return { path, close: detach(server) };
+  return { path, close: unrefServer(server) };
 }
 
 async function bindFirstFree(server: Server, { bind, ports }: ListenOptions): Promise<number> {

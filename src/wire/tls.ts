@@ -13,8 +13,6 @@ const HANDSHAKE_TIMEOUT_MS = 10_000;
 /** Past this many connections that have shown no key, the oldest is dropped. */
 const MAX_UNAUTHENTICATED = 512;
 
-const WRONG_KEY = 'the key was not accepted';
-
 export interface TlsAcceptorOptions {
   findKey(name: string): Buffer | undefined;
   onAuthenticated(name: string, socket: TLSSocket): void;
@@ -89,8 +87,8 @@ export async function connectFirst(
   try {
     const handshakes = sockets.map(async (socket, index) => {
       socket.on('error', (error) => {
-        errors[index] ??=
-          `${routes[index]?.label}: ${/^ERR_SSL|^EPROTO$/.test(errorCode(error) ?? '') ? WRONG_KEY : errorMessage(error)}`;
+        const isWrongKey = /^ERR_SSL|^EPROTO$/.test(errorCode(error) ?? '');
+        errors[index] ??= `${routes[index]?.label}: ${isWrongKey ? 'the key was not accepted' : errorMessage(error)}`;
       });
       await once(socket, 'secureConnect');
       return socket;

@@ -57,8 +57,7 @@ export interface HostOptions {
 
 export class Host {
   readonly mark: string;
-  readonly mayLackSharedFiles: boolean;
-  readonly container: Container | undefined;
+  readonly options: HostOptions;
   readonly shells: Record<ShellKind, string | undefined>;
   readonly scratch: string;
   /** Tasks get the pilot's soft limit on open files. */
@@ -68,9 +67,9 @@ export class Host {
   readonly #leaders = new Set<number>();
   readonly #reaper: ChildProcess;
 
-  constructor({ scratchParent, alsoRemove, isMultiNode, mayLackSharedFiles, container }: HostOptions) {
-    this.container = container;
-    this.mayLackSharedFiles = mayLackSharedFiles;
+  constructor(options: HostOptions) {
+    const { scratchParent, alsoRemove, isMultiNode } = options;
+    this.options = options;
     delete process.env[OPEN_FILES_VARIABLE];
     this.mark = `${process.env[PILOT_VARIABLE] ?? randomUUID()}${isMultiNode ? `.${process.pid}` : ''}`;
     process.env[PILOT_VARIABLE] = this.mark;

@@ -43,7 +43,7 @@ const NEAR_PROCESS_LIMIT = 1024;
 const SHORTAGE_PAUSE_MS = SECOND_MS / 4;
 const MAX_SHORTAGE_WAIT_MS = 5 * SECOND_MS;
 
-function outOfProcesses(): MachineFault | undefined {
+function diagnoseProcessShortage(): MachineFault | undefined {
   const headroom = processHeadroom(NEAR_PROCESS_LIMIT);
   if (headroom.left >= NEAR_PROCESS_LIMIT) return undefined;
   return {
@@ -53,7 +53,7 @@ function outOfProcesses(): MachineFault | undefined {
   };
 }
 
-function outOfSpace(scratch: string, why: string): MachineFault {
+function buildSpaceFault(scratch: string, why: string): MachineFault {
   return {
     message: `${describeTempFolder(scratch)} is full: ${why}\n${SCRATCH_HINT}`,
     shortage: `a lack of room in the temporary folder ${dirname(scratch)}`,
@@ -66,13 +66,13 @@ export function diagnoseError(error: unknown, scratch: string): MachineFault | u
   while (cause instanceof Error && cause.cause !== undefined) cause = cause.cause;
   const isSystemError = cause instanceof Error && 'syscall' in cause;
   if (!(error instanceof DroverError) && !isSystemError) return undefined;
-  if (isOutOfSpace(cause)) return outOfSpace(scratch, errorMessage(cause));
+  if (isOutOfSpace(cause)) return buildSpaceFault(scratch, errorMessage(cause));
   const message =
     error instanceof DroverError ? formatError(error) : `cannot start a task on ${hostname()}: ${String(error)}`;
   const code = errorCode(cause);
   if (code === 'EMFILE') return { message: `${message}\nRaise ulimit -n.`, shortage: 'a lack of open files' };
   if (code === 'ENFILE' || code === 'ENOMEM') return { message, shortage: `the host's limits (${code})` };
-  return ((code === 'EAGAIN' || CANNOT_FORK.test(message)) && outOfProcesses()) || { message };
+  return ((code === 'EAGAIN' || CANNOT_FORK.test(message)) && diagnoseProcessShortage()) || { message };
 }
 
 /** A task that by itself takes more than half of a file system is what has filled it. */
@@ -93,16 +93,18 @@ export async function diagnoseAttempt(
   folder: string | undefined,
 ): Promise<MachineFault | undefined> {
   const text = `${stderr}\n${error}`;
-  const processFault = CANNOT_FORK.test(text) ? outOfProcesses() : undefined;
+  const processFault = CANNOT_FORK.test(text) ? diagnoseProcessShortage() : undefined;
   if (processFault) return processFault;
   const complaints = text.split('\n').filter((line) => NO_SPACE.test(line));
   if (complaints.length > 0) {
     const probeError = probeScratch(scratch);
     if (folder !== undefined && (await fillsFileSystem(folder))) return undefined;
-    if (isOutOfSpace(probeError)) return outOfSpace(scratch, errorMessage(probeError));
+    if (isOutOfSpace(probeError)) return buildSpaceFault(scratch, errorMessage(probeError));
     // Another task may have filled the disk and gone, or this one may have cleaned up, as sort does.
     const isThere = folder !== undefined || complaints.some((line) => line.includes(`${dirname(scratch)}/`));
-    return isThere && error !== null ? { ...outOfSpace(scratch, complaints[0] ?? ''), isUnproven: true } : undefined;
+    return isThere && error !== null
+      ? { ...buildSpaceFault(scratch, complaints[0] ?? ''), isUnproven: true }
+      : undefined;
   }
   if (folder === undefined || (exitCode !== 126 && !NOT_EXECUTABLE.test(text))) return undefined;
   const probeError = probeScratch(scratch);

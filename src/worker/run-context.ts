@@ -3,9 +3,9 @@ import { existsSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type { AttemptId } from '../model/attempt.ts';
 import type { AssignedResources, WorkerTaskOptions } from '../model/resources.ts';
-import type { ExecutionSpec, RunId } from '../model/run.ts';
+import type { Container, ExecutionSpec, RunId } from '../model/run.ts';
 import type { FileEntry } from '../model/staging.ts';
-import { unlessMissing } from '../system/files.ts';
+import { unlessFailing } from '../system/files.ts';
 import type { WorkerEvent } from '../wire/messages.ts';
 import { LaunchPlanner } from './commands/launch-strategy.ts';
 import type { Host } from './host.ts';
@@ -19,12 +19,16 @@ const shortHash = (value: unknown): string =>
 
 let lastSerial = 0;
 
+export type CommandWork = Extract<ExecutionSpec['work'], { kind: 'command' }>;
+export type FunctionWork = Extract<ExecutionSpec['work'], { kind: 'function' }>;
+
 /** Holds what a worker knows of one run. */
 export class RunContext {
   readonly id: RunId;
   /** Another coordinator may give the same id to another run, but no two contexts have the same serial. */
   readonly serial: number;
   readonly spec: ExecutionSpec;
+  readonly container: Container | undefined;
   /** Tasks run in this folder, unless they have files. */
   readonly workdir: string;
   /** The worker lacks the working folder, so each slot runs tasks in a scratch folder under `workdir`. */
@@ -56,12 +60,14 @@ export class RunContext {
     const { work, staging } = spec;
     lastSerial++;
     this.serial = lastSerial;
-    this.lacksWorkdir = host.mayLackSharedFiles && spec.workdirIsDefault && !staging && !existsSync(spec.workdir);
+    this.lacksWorkdir =
+      host.options.mayLackSharedFiles && spec.workdirIsDefault && !staging && !existsSync(spec.workdir);
     const workdir = this.lacksWorkdir ? host.file('work') : spec.workdir;
     const stored = work.kind === 'command' ? work.checkpoints : '';
     this.workdir = workdir;
+    this.container = spec.container ?? host.options.container;
     // A container is shared by runs, and so cannot be given each one's folder in the store.
-    const usesImage = (spec.container ?? host.container)?.kind === 'image';
+    const usesImage = this.container?.kind === 'image';
     this.stagesCheckpoints = stored !== '' && (usesImage || !existsSync(dirname(stored)));
     this.checkpointPrefix = this.stagesCheckpoints ? host.file(`checkpoint-${this.serial}-`) : stored;
     this.id = id;
@@ -78,7 +84,7 @@ export class RunContext {
       call?.program,
       spec.env,
       // A folder that was moved and made anew is another folder, in which `setup` has not run.
-      staging ? null : [workdir, unlessMissing(() => statSync(workdir).ino)],
+      staging ? null : [workdir, unlessFailing(() => statSync(workdir).ino)],
       call?.runner === 'other' && [this.serial, this.functionKey],
     ]);
   }
@@ -121,7 +127,7 @@ export interface Assignment {
   resources: AssignedResources | null;
   options?: WorkerTaskOptions;
   /** Only a function's checkpoint comes with its assignment. */
-  checkpoint: string | undefined;
+  checkpoint?: string;
   /** The task waits for this slot until `preferredUntilMs`, and then takes any. */
   preferredSlot: number | undefined;
   preferredUntilMs: number;

@@ -4,12 +4,11 @@ import type { AttemptId, Outcome } from '../model/attempt.ts';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { DroverError, errorMessage, inputError } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
-import type { ExecutionSpec } from '../model/run.ts';
 import { isMadeForTask, resolveTaskFolder } from '../model/task-folder.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
 import { removeTree } from '../system/files.ts';
-import type { WorkerEvent } from '../wire/messages.ts';
+import type { EndedEvent } from '../wire/messages.ts';
 import { CommandAttempt, type CommandPlan } from './commands/command-attempt.ts';
 import { planContainerLaunch } from './commands/launch-strategy.ts';
 import type { ContainerSupervisors } from './containers/supervisor.ts';
@@ -22,11 +21,8 @@ import type { Outbox } from './link/outbox.ts';
 import * as faults from './machine-faults.ts';
 import type { ResourceEnv } from './resources/assigned-resources.ts';
 import type { Throttle } from './resources/throttle.ts';
-import type { Assignment, RunContext } from './run-context.ts';
+import type { Assignment, CommandWork, FunctionWork, RunContext } from './run-context.ts';
 import { WarmProcesses } from './warm-processes.ts';
-
-type EndedEvent = Extract<WorkerEvent, { kind: 'ended' }>;
-type Work<Kind> = Extract<ExecutionSpec['work'], { kind: Kind }>;
 
 interface SlotServices extends StagingServices {
   host: Host;
@@ -40,7 +36,6 @@ interface SlotServices extends StagingServices {
 export class Slot {
   readonly number: number;
   readonly processes: WarmProcesses;
-  readonly #host: Host;
   readonly #outbox: Outbox;
   readonly #services: SlotServices;
   #tasks: Assignment[] = [];
@@ -60,7 +55,6 @@ export class Slot {
     const { host, outbox, warmProcessesPerSlot } = services;
     this.number = number;
     this.processes = new WarmProcesses(host, outbox, number, warmProcessesPerSlot);
-    this.#host = host;
     this.#outbox = outbox;
     this.#services = services;
   }
@@ -80,13 +74,13 @@ export class Slot {
     this.#widthAtStart = this.#services.throttle.width;
     try {
       if (ready) await ready;
-      await (stagesFiles(context) ? this.#performWithFiles(first) : this.#perform(first));
+      await (stagesFiles(context) ? this.#executeWithFiles(first) : this.#execute(first));
       if (this.#heldEnd) this.#outbox.add(await this.#diagnose(context, this.#heldEnd));
     } catch (error) {
       if (error instanceof DroverError && error.code === 'INPUT') {
         this.#outbox.addFailure(first.attemptId, this.number, error.message);
       } else {
-        const fault = faults.diagnoseError(error, this.#host.scratch);
+        const fault = faults.diagnoseError(error, this.#services.host.scratch);
         if (!fault) throw error;
         this.#blameMachine(context, fault);
         this.#putBack(tasks);
@@ -130,24 +124,21 @@ export class Slot {
     });
   }
 
-  #perform(assignment: Assignment): Promise<void> {
+  #execute(assignment: Assignment): Promise<void> {
     const { work } = assignment.context.spec;
     return work.kind === 'command' ? this.#runCommand(assignment, work) : this.#runCalls(assignment, work);
   }
 
-  async #performWithFiles(assignment: Assignment): Promise<void> {
+  async #executeWithFiles(assignment: Assignment): Promise<void> {
     const { context, attemptId } = assignment;
     const { staging } = context.spec;
-    const attemptFiles = new AttemptFiles(
-      this.#services,
-      assignment,
-      staging ? this.processes.renewFolder() : undefined,
-    );
+    const folder = staging ? this.processes.renewFolder() : undefined;
+    const attemptFiles = new AttemptFiles(this.#services, assignment, folder);
     this.#heldAttemptId = attemptId;
     try {
       await this.#unlessInterrupted(attemptFiles.stageIn());
       if (this.#withdrawn) return this.#putBack([assignment]);
-      await this.#perform(assignment);
+      await this.#execute(assignment);
       if (!this.#heldEnd) return;
       const ended = await this.#diagnose(context, this.#heldEnd);
       const { outcome, files } = await attemptFiles.stageOut(ended.outcome);
@@ -183,7 +174,7 @@ export class Slot {
     let fault = lacksWorkdir ? await faults.clearSubstituteWorkdir(outcome, workdir, spec.workdir) : undefined;
     if (this.#needsDiagnosis(outcome)) {
       const folder = spec.staging ? workdir : undefined;
-      fault ??= await faults.diagnoseAttempt(outcome, this.#recentStderr(outcome), this.#host.scratch, folder);
+      fault ??= await faults.diagnoseAttempt(outcome, this.#recentStderr(outcome), this.#services.host.scratch, folder);
       if (outcome.error !== null) fault ??= faults.diagnosePressure(outcome, ended.startedAtMs);
     }
     if (!fault) return ended;
@@ -222,10 +213,9 @@ export class Slot {
     return folder;
   }
 
-  #buildPlan(assignment: Assignment, work: Work<'command'>, inContainer: boolean): CommandPlan {
+  #buildPlan(assignment: Assignment, { template }: CommandWork): CommandPlan {
     const { task, input, context, options } = assignment;
-    const { spec, launchPlanner } = context;
-    const { template, pipefail = true, background = 'fail' } = work;
+    const { spec, launchPlanner, container } = context;
     const line = template.shape.tasks ? parseTaskLine(input) : undefined;
     const workdir = this.processes.workdirFor(context);
     const columnFolder = spec.staging?.isAside ? workdir : undefined;
@@ -236,25 +226,19 @@ export class Slot {
     const steps = buildSteps({ ...(line ?? { command: render(template, values) }), env: options?.env });
     return {
       launches: steps.map(({ text }) =>
-        inContainer ? planContainerLaunch(text, prefix) : launchPlanner.plan(text, workdir, prefix, steps.length > 1),
+        container ? planContainerLaunch(text, prefix) : launchPlanner.plan(text, workdir, prefix, steps.length > 1),
       ),
       stepIds: line?.steps && steps.map(({ id }) => id),
-      timeoutMs: options?.timeoutMs ?? spec.timeoutMs,
-      pipefail,
-      background,
     };
   }
 
-  async #runCommand(assignment: Assignment, work: Work<'command'>): Promise<void> {
+  async #runCommand(assignment: Assignment, work: CommandWork): Promise<void> {
     const { attemptId, context } = assignment;
-    const container = context.spec.container ?? this.#host.container;
-    const supervisor = container && this.#services.containers.acquire(context, container);
-    const plan = this.#buildPlan(assignment, work, supervisor !== undefined);
-    const request = { assignment, variables: this.#variables, pipefail: plan.pipefail };
+    const supervisor = context.container && this.#services.containers.acquire(context, context.container);
+    const plan = this.#buildPlan(assignment, work);
+    const request = { assignment, variables: this.#variables, pipefail: work.pipefail ?? true };
     const ready = supervisor
-      ? supervisor.openShell(() =>
-          this.#unlessInterrupted(this.processes.containerShell(request, supervisor.container)),
-        )
+      ? supervisor.openShell(() => this.#unlessInterrupted(this.processes.shell(request, supervisor.container)))
       : this.processes.shell(request, plan.launches[0]?.shell ?? 'bash');
     const shell = ready instanceof Promise ? await ready : ready;
     this.#withdrawn ||= !shell;
@@ -268,19 +252,19 @@ export class Slot {
         const outage = await supervisor.findOutageBehind(status);
         if (outage !== undefined) stop(outage);
       };
-    const running = attempt.run(plan, this.number);
+    const running = attempt.run(plan, work, this.number);
     const outcome = await (supervisor ? supervisor.supervise(running, stop) : running);
     if (assignment.resources?.isCopy) {
       outcome.checkpointed = false;
-      await removeTree(shell.checkpointPrefix + assignment.task);
+      await removeTree(context.checkpointPrefixFor(assignment) + assignment.task);
     }
     this.#report(context, { kind: 'ended', attemptId, slot: this.number, startedAtMs: attempt.startedAtMs, outcome });
   }
 
-  async #runCalls(assignment: Assignment, work: Work<'function'>): Promise<void> {
+  async #runCalls(assignment: Assignment, work: FunctionWork): Promise<void> {
     const { context } = assignment;
     const ownFolder = this.#prepareTaskFolder(assignment);
-    const image = this.#host.container?.name;
+    const image = this.#services.host.options.container?.name;
     if (image !== undefined)
       throw new DroverError('SETUP', `functions need bash and Node in the image, which ${image} lacks`);
     // A runner's variables are set when it starts, so a call that has its own gets a runner that has them.
@@ -296,7 +280,7 @@ export class Slot {
       slot: this.number,
       context,
       work,
-      codePath: work.code === null ? undefined : this.#host.file(codeFileName(work.code)),
+      codePath: work.code === null ? undefined : this.#services.host.file(codeFileName(work.code)),
       folder: this.processes.workdirFor(context),
       ownFolder,
       report: (ended) => this.#report(context, ended),

@@ -6,24 +6,16 @@ const MAX_BATCH_CHARS = MIB;
 
 /** Holds the tasks that a worker has been assigned and has not started, in order. */
 export class TaskQueue {
-  #tasks: Assignment[] = [];
-
-  get tasks(): readonly Assignment[] {
-    return this.#tasks;
-  }
-
-  push(task: Assignment): void {
-    this.#tasks.push(task);
-  }
+  tasks: Assignment[] = [];
 
   putBack(tasks: Assignment[]): void {
-    this.#tasks = [...tasks, ...this.#tasks];
+    this.tasks = [...tasks, ...this.tasks];
   }
 
   remove(isRemoved: (task: Assignment, index: number) => boolean): Assignment[] {
     const [removed, kept]: [Assignment[], Assignment[]] = [[], []];
-    this.#tasks.forEach((task, index) => void (isRemoved(task, index) ? removed : kept).push(task));
-    this.#tasks = kept;
+    this.tasks.forEach((task, index) => void (isRemoved(task, index) ? removed : kept).push(task));
+    this.tasks = kept;
     return removed;
   }
 
@@ -38,12 +30,12 @@ export class TaskQueue {
       (preferredSlot === slot || (takesAny && (preferredSlot === undefined || atMs >= preferredUntilMs))) &&
       // An attempt that the coordinator has given up may still be dying on its GPUs.
       (resources?.gpus ?? 0) <= freeGpus;
-    const from = this.#tasks.findIndex(suits);
-    const first = this.#tasks[from];
+    const from = this.tasks.findIndex(suits);
+    const first = this.tasks[from];
     if (!first) return [];
     const isAlone = needsOwnRequest(first) || first.resources?.gpus;
-    const most = isAlone ? 1 : Math.min(first.context.batchSize, Math.ceil(this.#tasks.length / slots));
-    if (most === 1) return this.#tasks.splice(from, 1);
+    const most = isAlone ? 1 : Math.min(first.context.batchSize, Math.ceil(this.tasks.length / slots));
+    if (most === 1) return this.tasks.splice(from, 1);
     let [count, chars] = [0, 0];
     const joins = (task: Assignment): boolean =>
       count < most &&

@@ -29,16 +29,11 @@ let started = 0;
 
 const envKey = (variables: ResourceEnv | undefined): string => (variables ? JSON.stringify(variables) : '');
 
-export interface ShellRequest {
+interface ShellRequest {
   assignment: Assignment;
   variables: ResourceEnv | undefined;
   pipefail: boolean;
 }
-
-const shellKey = (
-  { assignment: { context, resources }, variables }: ShellRequest,
-  kind: CommandShell['kind'],
-): string => `${context.serial} ${kind} ${resources?.isCopy}${envKey(variables)}`;
 
 export class WarmProcesses {
   readonly #host: Host;
@@ -47,7 +42,6 @@ export class WarmProcesses {
   /** Both maps have the most recently used process last. */
   readonly #shells = new Map<string, CommandShell>();
   readonly #runners = new Map<string, Runner>();
-  readonly #gpus = new WeakMap<WarmProcess, string[]>();
   readonly #outbox: Outbox;
   #folderFd: number | undefined;
   /** This is set while runners are being ended. No runner is handed out meanwhile, since it may want the same files. */
@@ -89,21 +83,12 @@ export class WarmProcesses {
       this.#host.untrackSession(shell.pid);
     }
     const unwanted = [...this.#runners.values()].filter((runner) => !spared.has(runner));
-    if (unwanted.length > 0) void this.#endRunners((runner) => unwanted.includes(runner));
-  }
-
-  releaseGpu(device: string): Promise<void> {
-    return this.#endRunners((runner) => this.#gpus.get(runner)?.includes(device) ?? false);
-  }
-
-  /** The slot must be idle. */
-  endRunners(): Promise<void> {
-    return this.#endRunners(() => true);
+    if (unwanted.length > 0) void this.endRunners((runner) => unwanted.includes(runner));
   }
 
   /** Ends the runners that have served a run which is over, unless nothing is lost by keeping them warm. */
   releaseRunners(): Promise<void> {
-    return this.#endRunners(async (runner) => {
+    return this.endRunners(async (runner) => {
       const ended = [...runner.servedRuns].filter(({ isOver }) => isOver);
       if (ended.length === 0) return false;
       const untilMs = nowMs() + MAX_BUSY_WAIT_MS;
@@ -115,30 +100,25 @@ export class WarmProcesses {
     });
   }
 
-  /** Gives a promise only if the shell has to be started. */
-  shell(request: ShellRequest, kind: ShellKind): CommandShell | Promise<CommandShell> {
-    return this.#reuseOrStart(this.#shells, shellKey(request, kind), () => {
-      const { assignment, variables, pipefail } = request;
-      const checkpointPrefix = assignment.context.checkpointPrefixFor(assignment);
-      const program = this.#host.shells[kind] ?? kind;
-      return this.#start(assignment.context, variables, program, (options) =>
-        LocalShell.start({ ...options, kind, program, checkpointPrefix, pipefail }),
+  /** Gives a shell of that kind, or one in that container. That is a promise only if the shell has to be started. */
+  shell(request: ShellRequest, where: ShellKind | Container): CommandShell | Promise<CommandShell> {
+    const { assignment, variables, pipefail } = request;
+    const { context, resources } = assignment;
+    const kind = typeof where === 'string' ? where : 'container';
+    const key = `${context.serial} ${kind} ${resources?.isCopy}${envKey(variables)}`;
+    return this.#reuseOrStart(this.#shells, key, () => {
+      const checkpointPrefix = context.checkpointPrefixFor(assignment);
+      if (typeof where !== 'string') {
+        const keepsItsFolder = where.spec.kind === 'existing' && context.spec.workdirIsDefault;
+        const workdir = keepsItsFolder ? undefined : this.workdirFor(context);
+        const env = { ...context.addedEnv, ...variables, DROVER_SLOT: String(this.#slot) };
+        return ContainerShell.start(where, { workdir, env, checkpointPrefix, pipefail });
+      }
+      const program = this.#host.shells[where] ?? where;
+      return this.#start(context, variables, program, (options) =>
+        LocalShell.start({ ...options, kind: where, program, checkpointPrefix, pipefail }),
       );
     });
-  }
-
-  containerShell(request: ShellRequest, container: Container): CommandShell | Promise<CommandShell> {
-    const { assignment, variables, pipefail } = request;
-    const { context } = assignment;
-    const keepsItsFolder = container.spec.kind === 'existing' && context.spec.workdirIsDefault;
-    return this.#reuseOrStart(this.#shells, shellKey(request, 'container'), () =>
-      ContainerShell.start(container, {
-        workdir: keepsItsFolder ? undefined : this.workdirFor(context),
-        env: { ...context.addedEnv, ...variables, DROVER_SLOT: String(this.#slot) },
-        checkpointPrefix: context.checkpointPrefixFor(assignment),
-        pipefail,
-      }),
-    );
   }
 
   runner(context: RunContext, variables: ResourceEnv | undefined, spec: FunctionSpec): Runner | Promise<Runner> {
@@ -154,13 +134,15 @@ export class WarmProcesses {
       // Node would only raise the limit again.
       const { argv, env } =
         spec.runner === 'node' ? plain : withOpenFileLimit(options.openFiles, plain, options.workdir);
-      return Runner.start(argv, { ...options, env });
+      const runner = await Runner.start(argv, { ...options, env });
+      runner.gpus = variables?.CUDA_VISIBLE_DEVICES?.split(',') ?? [];
+      return runner;
     };
     return this.#reuseOrStart(this.#runners, key, () => this.#start(context, variables, spec.program ?? 'Node', start));
   }
 
-  /** Lets the chosen runners exit by themselves, after any that are already doing so. */
-  #endRunners(isChosen: (runner: Runner) => boolean | Promise<boolean>): Promise<void> {
+  /** Lets the chosen runners exit by themselves, after any that are already doing so. They must be idle. */
+  endRunners(isChosen: (runner: Runner) => boolean | Promise<boolean> = () => true): Promise<void> {
     const end = async ([key, runner]: [string, Runner]): Promise<void> => {
       const runs = [...runner.servedRuns].map(({ id }) => id);
       if (!(await isChosen(runner))) return;
@@ -212,17 +194,11 @@ export class WarmProcesses {
     if (!existsSync(workdir)) throw new DroverError('SITE', `the folder ${workdir} does not exist on ${hostname()}`);
     started++;
     const own = { PWD: workdir, DROVER_SLOT: String(this.#slot), [WARM_PROCESS_VARIABLE]: String(started) };
+    const env = { ...context.env, ...variables, ...own };
     const envMarks = [`${PILOT_VARIABLE}=${mark}`, `${WARM_PROCESS_VARIABLE}=${started}`];
     try {
-      const warm = await start({
-        workdir,
-        scratch,
-        openFiles,
-        envMarks,
-        env: { ...context.env, ...variables, ...own },
-      });
+      const warm = await start({ workdir, scratch, openFiles, envMarks, env });
       this.#host.trackSession(warm.pid);
-      this.#gpus.set(warm, variables?.CUDA_VISIBLE_DEVICES?.split(',') ?? []);
       return warm;
     } catch (error) {
       if (error instanceof DroverError) throw error;

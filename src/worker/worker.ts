@@ -37,8 +37,6 @@ export class Worker {
   readonly #slots: Slot[];
   readonly #idle: Set<Slot>;
   readonly #runs = new Map<number, RunContext>();
-  /** Maps each run that could not be prepared here to the reason. */
-  readonly #refused = new Map<number, string>();
   readonly #limits: SlotLimits;
   readonly #throttle: Throttle;
   readonly #codes: CodeCache;
@@ -55,11 +53,11 @@ export class Worker {
   constructor(host: Host, limits: SlotLimits, devices: string[]) {
     const { slots } = limits.default;
     this.#gpus = new GpuAllocator(devices, (slot, gpu) =>
-      this.#awaitExit(this.#slots[slot]?.processes.releaseGpu(gpu)),
+      this.#trackExit(this.#slots[slot]?.processes.endRunners((runner) => runner.gpus.includes(gpu))),
     );
     this.#codes = new CodeCache(host);
     this.#limits = limits;
-    this.#throttle = new Throttle(slots, (cause) => this.#resized(cause));
+    this.#throttle = new Throttle(slots, (cause) => this.#onResize(cause));
     this.#host = host;
     this.outbox = new Outbox(host.file('spool'), () => {
       for (const slot of this.#slots) slot.resumeOutput();
@@ -121,13 +119,11 @@ export class Worker {
       case 'resume':
         return void this.#checkpoints.set(message.attemptId, message.value);
       case 'assign':
-        if (this.#refused.has(message.run)) return this.#refuse(message.run, message.attemptIds);
         return this.#assign(message);
       case 'broadcast': {
         const { run, attemptId, slot, input } = message;
-        if (this.#refused.has(run)) return this.#refuse(run, [attemptId]);
         const call = { context: this.#getContext(run), attemptId, task: 1, attempt: 1, input, resources: null };
-        this.#queue.putBack([{ ...call, checkpoint: undefined, preferredSlot: slot, preferredUntilMs: Infinity }]);
+        this.#queue.putBack([{ ...call, preferredSlot: slot, preferredUntilMs: Infinity }]);
         return this.#fillSlots();
       }
       case 'ack':
@@ -156,7 +152,7 @@ export class Worker {
     this.#leaving = true;
     this.#handBack(this.#queue.remove(() => true));
     for (const slot of this.#slots) slot.interrupt(reason, graceMs, stopSignal);
-    for (const slot of this.#idle) this.#awaitExit(slot.processes.endRunners());
+    for (const slot of this.#idle) this.#trackExit(slot.processes.endRunners());
     // Files that are being returned get no longer than tasks do, if there is nobody to take them.
     setTimeout(() => {
       if (!this.outbox.isConnected) this.outbox.close();
@@ -166,22 +162,17 @@ export class Worker {
 
   #prepare(run: number, spec: ExecutionSpec): void {
     this.#forget(run);
+    const context = new RunContext(run, spec, this.#identityEnv, this.#host);
+    this.#runs.set(run, context);
     try {
       if (spec.work.kind === 'function' && spec.work.code !== null) this.#codes.write(spec.work.code);
-      const context = new RunContext(run, spec, this.#identityEnv, this.#host);
       if (context.lacksWorkdir) this.outbox.add({ kind: 'warning', code: 'missingWorkdir' });
-      this.#runs.set(run, context);
     } catch (error) {
       const fault = diagnoseError(error, this.#host.scratch);
       if (!fault) throw error;
-      this.#refused.set(run, fault.message);
+      this.outbox.add(context.failSetup(fault.message));
     }
     this.#capSlots();
-  }
-
-  #refuse(run: number, attemptIds: AttemptId[]): void {
-    this.outbox.add({ kind: 'setupFailed', run, message: this.#refused.get(run) ?? '', thrown: null });
-    this.outbox.add({ kind: 'returned', attemptIds });
   }
 
   #capSlots(): void {
@@ -191,7 +182,7 @@ export class Worker {
     this.#throttle.cap(usesNode ? this.#limits.node : this.#limits.default);
   }
 
-  #resized(cause: string | null): void {
+  #onResize(cause: string | null): void {
     const { width } = this.#throttle;
     this.outbox.add({ kind: 'resized', slots: width, cause });
     for (const slot of this.#idle) if (slot.number > width) slot.processes.trim(0);
@@ -199,7 +190,6 @@ export class Worker {
   }
 
   #forget(run: number): void {
-    this.#refused.delete(run);
     const context = this.#runs.get(run);
     if (!context) return;
     context.isOver = true;
@@ -219,7 +209,7 @@ export class Worker {
     this.outbox.flush();
   }
 
-  #awaitExit(exit: Promise<void> | undefined): void {
+  #trackExit(exit: Promise<void> | undefined): void {
     if (!exit) return;
     this.#exits.add(exit);
     void exit.finally(() => {
@@ -241,7 +231,6 @@ export class Worker {
     const preferredUntilMs = nowMs() + SLOT_AFFINITY_MS;
     const continuations: Assignment[] = [];
     for (const [index, attemptId] of attemptIds.entries()) {
-      const checkpoint = this.#checkpoints.get(attemptId);
       const [task = 0, attempt = 0, input = ''] = [tasks[index], attempts[index], inputs[index]];
       const assignment: Assignment = {
         context,
@@ -251,7 +240,7 @@ export class Worker {
         input,
         resources: resources[index] ?? null,
         options: options[index] ? JSON.parse(options[index]) : undefined,
-        checkpoint,
+        checkpoint: this.#checkpoints.get(attemptId),
         preferredSlot: slots[index] || undefined,
         preferredUntilMs,
       };
@@ -259,7 +248,7 @@ export class Worker {
       if (flaw) this.outbox.addFailure(attemptId, 1, flaw);
       // A task that has been started before goes ahead of fresh ones here too.
       else if (attempt > 1) continuations.push(assignment);
-      else this.#queue.push(assignment);
+      else this.#queue.tasks.push(assignment);
     }
     this.#checkpoints.clear();
     if (continuations.length > 0) this.#queue.putBack(continuations);
@@ -326,7 +315,7 @@ export class Worker {
     }
     if (slot.number > this.#throttle.width) slot.processes.trim(0);
     this.#idle.add(slot);
-    if (this.#leaving) this.#awaitExit(slot.processes.endRunners());
+    if (this.#leaving) this.#trackExit(slot.processes.endRunners());
     if (this.#queue.tasks.length > 0) this.#refillLater();
     // An idle slot gets more tasks only after this report, so the report is not held back to gather more events.
     this.outbox.flush();

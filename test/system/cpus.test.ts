@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { availableCpus } from '../../src/system/cpus.ts';
+import { availableCpus } from '../../src/system/limits.ts';
 import { test } from '../support/box.ts';
 
 test.for([

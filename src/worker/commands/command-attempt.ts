@@ -3,13 +3,20 @@ import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { EXIT_TO_CONTINUE, type Outcome } from '../../model/attempt.ts';
-import type { BackgroundPolicy } from '../../model/run.ts';
+import type { BackgroundPolicy, ShellRules } from '../../model/run.ts';
 import type { StepOutcome, TaskId } from '../../model/tasks.ts';
 import { nowMs } from '../../system/clock.ts';
 import { unlessMissing } from '../../system/files.ts';
 import { AttemptOutput, SHORT_TASK_MS } from '../exec/attempt-output.ts';
-import { BACKGROUND_TIMEOUT_MS, describeBackground } from '../exec/background.ts';
-import { dashSignalMessages, type Exit, exitByCode, exitBySignal, statusToSignal } from '../exec/exit.ts';
+import {
+  BACKGROUND_TIMEOUT_MS,
+  dashSignalMessages,
+  describeBackground,
+  type Exit,
+  exitByCode,
+  exitBySignal,
+  statusToSignal,
+} from '../exec/exit.ts';
 import { KILL_GRACE_MS, SIGNAL_LAG_MS, StopRequest } from '../exec/stop-request.ts';
 import type { Outbox } from '../link/outbox.ts';
 import { UNKNOWN_USAGE, type Usage } from '../resources/usage.ts';
@@ -46,9 +53,6 @@ export interface CommandPlan {
   /** A task has one launch, unless it has steps. */
   launches: Launch[];
   stepIds: (TaskId | null)[] | undefined;
-  timeoutMs: number | null;
-  pipefail: boolean;
-  background: BackgroundPolicy;
   /** This is awaited after a failure, and may still `stop` the attempt if the failure was not the task's doing. */
   onFailure?: (status: number | null) => Promise<void>;
 }
@@ -73,21 +77,16 @@ export class CommandAttempt {
     this.#output = new AttemptOutput(shell, outbox, assignment.attemptId);
   }
 
-  async run(
-    { launches, stepIds, timeoutMs, pipefail, background, onFailure }: CommandPlan,
-    slot: number,
-  ): Promise<Outcome> {
+  async run({ launches, stepIds, onFailure }: CommandPlan, rules: ShellRules, slot: number): Promise<Outcome> {
+    const { pipefail = true, background = 'fail' } = rules;
     const { startedAtMs } = this;
     const [shell, output, stop] = [this.#shell, this.#output, this.#stop];
-    const { task, attempt, context } = this.#assignment;
-    const checkpoint = shell.checkpointPrefix + task;
+    const { task, attempt, context, options } = this.#assignment;
+    const checkpoint = context.checkpointPrefixFor(this.#assignment) + task;
     // A first attempt can have no checkpoint, so it is spared a request to the file server.
     const checkpointAtMs = attempt > 1 ? readLastWriteMs(checkpoint) : 0;
-    stop.armTimeout(startedAtMs, timeoutMs);
-    const startedTimer = setTimeout(
-      () => output.reportStarted(slot, startedAtMs, context.spec.eagerOutput),
-      SHORT_TASK_MS,
-    );
+    stop.armTimeout(startedAtMs, options?.timeoutMs ?? context.spec.timeoutMs);
+    const startedTimer = setTimeout(() => output.reportStarted(slot, startedAtMs, context.spec), SHORT_TASK_MS);
     let status = NOT_RUN;
     let exit = exitByCode(0);
     for (const launch of launches) {
@@ -127,7 +126,7 @@ export class CommandAttempt {
     if (stepIds) this.#recordStep(stepIds, exit);
     const error = stop.reason ?? exit.error;
     const suspended = exit.exitCode === EXIT_TO_CONTINUE && stop.reason === undefined;
-    const { stdoutTail, stderrTail, stdoutBytes, stderrBytes } = output.end();
+    const streams = output.end();
     const outcome: Outcome = {
       interrupted: stop.interrupted,
       exitCode: exit.exitCode,
@@ -138,13 +137,8 @@ export class CommandAttempt {
       result: null,
       steps: stepIds && JSON.stringify(this.#steps),
       seconds,
-      cpuSeconds: status.usage.cpuSeconds,
-      readBytes: status.usage.readBytes,
-      writeBytes: status.usage.writeBytes,
-      stdoutTail,
-      stderrTail,
-      stdoutBytes,
-      stderrBytes,
+      ...status.usage,
+      ...streams,
     };
     if (outcome.error !== null && stop.reason === undefined) outcome.failureCode = 'exitStatus';
     return outcome;
@@ -200,24 +194,18 @@ export class CommandAttempt {
     return this.#shell.alive || this.#stop.reason !== undefined ? exit : exitBySignal('SIGKILL');
   }
 
-  #interpretStatus(
-    launch: Launch,
-    { status, shellKilledBy, reportedSignal, stages }: ShellStatus,
-    pipefail: boolean,
-  ): Exit {
+  #interpretStatus(launch: Launch, reply: ShellStatus, pipefail: boolean): Exit {
+    const { status, shellKilledBy, reportedSignal, stages } = reply;
     if (status === null) return exitBySignal(shellKilledBy ?? 'SIGKILL');
     const { stderr } = this.#output;
     const signal = statusToSignal(status);
     if (signal !== undefined) {
       // Dash reports a signal on the command's own stderr, where bash would not, so its message is taken out.
       const wasKilled =
-        this.#shell.kind === 'dash'
-          ? dashSignalMessages(signal).some((text) => stderr.removeSuffix(text))
-          : reportedSignal;
+        launch.shell === 'dash' ? dashSignalMessages(signal).some((text) => stderr.removeSuffix(text)) : reportedSignal;
       if (wasKilled) return exitBySignal(signal);
     }
-    const { syntax, callsPipeline = false } = launch;
-    if (status === 0 || !pipefail || !syntax) return exitByCode(status);
-    return exitUnderPipefail(status, { syntax, stages, callsPipeline, stderr: stderr.recentText() });
+    if (status === 0 || !pipefail) return exitByCode(status);
+    return exitUnderPipefail(launch, status, stages, stderr.recentText());
   }
 }

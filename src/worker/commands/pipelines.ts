@@ -2,10 +2,12 @@
  * A pipeline fails if any stage does. Bash's `pipefail` gives only one status for that, so a command with a pipeline
  * is made to report the status of each stage. The report says which stage to name, and which failures are harmless.
  */
+
 import { constants } from 'node:os';
 import { basename } from 'node:path';
 import { printable } from '../../model/bytes.ts';
 import { type Exit, exitByCode, SIGNAL_BASE } from '../exec/exit.ts';
+import type { Launch } from './launch-strategy.ts';
 import type { CommandSyntax, PipelineStage } from './syntax.ts';
 
 const BROKEN_PIPE = SIGNAL_BASE + constants.signals.SIGPIPE;
@@ -57,14 +59,6 @@ export function parseStatusReport(report: string): number[] | undefined {
   return Array.from(pipelines.at(-1) ?? [], (status?: number) => status ?? SIGNAL_BASE + constants.signals.SIGKILL);
 }
 
-export interface PipelineEvidence {
-  syntax: CommandSyntax;
-  /** The command reported these statuses, if it got so far. */
-  stages: number[] | undefined;
-  callsPipeline: boolean;
-  stderr: string;
-}
-
 /** Says why a stage's status may be no real failure. */
 function findExcuse(status: number, stage: PipelineStage | undefined, stderr: string): string | undefined {
   if (status === BROKEN_PIPE) return stage?.hasSideOutput ? undefined : 'was cut short by the next stage';
@@ -81,8 +75,10 @@ function findStageCutByHead(stages: number[], pipeline: PipelineStage[], stderr:
   return INTERPRETER.test(basename(pipeline[index]?.name ?? '')) ? index : undefined;
 }
 
-/** Interprets a status other than 0. */
-export function exitUnderPipefail(status: number, { syntax, stages, callsPipeline, stderr }: PipelineEvidence): Exit {
+/** Interprets a status other than 0. The command has reported the statuses in `stages`, if it got so far. */
+export function exitUnderPipefail(launch: Launch, status: number, stages: number[] | undefined, stderr: string): Exit {
+  const { syntax, callsPipeline = false } = launch;
+  if (!syntax) return exitByCode(status);
   if (!stages || stages.length < 2 || stages.findLast((code) => code !== 0) !== status) {
     const exit = exitByCode(status);
     const endedEarly = !stages && syntax.hasPipeline && syntax.names.has('set') && !syntax.names.has('exit');

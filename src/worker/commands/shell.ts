@@ -3,7 +3,7 @@
  *
  * The shell leads a session, and its tasks share its process group. It catches the usual signals, so it outlives one
  * sent to the group while its tasks get their default actions. It answers each command with a line: the exit status,
- * and `s` if it was signalled meanwhile.
+ * and `s` if it was signalled meanwhile. It kills its own group when its input ends.
  */
 import { bytesFromText } from '../../model/bytes.ts';
 import { shellWord } from '../../model/quote.ts';
@@ -45,8 +45,6 @@ export interface ShellStatus {
 }
 
 export interface CommandShell extends WarmProcess {
-  readonly kind: ShellKind | 'container';
-  readonly checkpointPrefix: string;
   /** The shell has printed this in place of a reply, such as that it cannot fork. */
   readonly ownOutput?: string;
   run(launch: Launch, task: number, attempt: number): Promise<ShellStatus>;
@@ -91,9 +89,8 @@ function buildOwnBash({ program, env, pipefail }: ShellOptions): string {
 }
 
 export class LocalShell extends LocalProcess implements CommandShell {
-  readonly kind: ShellKind;
-  readonly checkpointPrefix: string;
   ownOutput = '';
+  readonly #kind: ShellKind;
   /** A command writes the statuses of its stages to this pipe. Only bash runs pipelines, and so only bash has one. */
   readonly #statusPipe: Pipe | undefined;
   readonly #redirections: string;
@@ -106,11 +103,8 @@ export class LocalShell extends LocalProcess implements CommandShell {
 
   static async start(options: ShellOptions): Promise<LocalShell> {
     const { kind, pipefail, scratch } = options;
-    const pipes = await makePipes(
-      scratch,
-      kind === 'bash' && pipefail ? [...PIPE_NAMES, 'statuses' as const] : PIPE_NAMES,
-    );
-    const shell = new LocalShell(options, pipes);
+    const names = kind === 'bash' && pipefail ? [...PIPE_NAMES, 'statuses' as const] : PIPE_NAMES;
+    const shell = new LocalShell(options, await makePipes(scratch, names));
     return shell.awaitStart(false, async () => {
       const { status } = await shell.#request(':', 'subshell', 0, 0);
       if (status !== 0) throw new Error(`${kind} did not start: ${shell.ownOutput.trim() || `status ${status}`}`);
@@ -130,8 +124,7 @@ export class LocalShell extends LocalProcess implements CommandShell {
       env: Object.fromEntries(Object.entries(env).filter(([name]) => !affectsBashStartup(name))),
       stdio: [openEnd('requests'), openEnd('replies'), 'ignore', ...(HAS_PROC ? [stdout.fd, stderr.fd] : [])],
     }));
-    this.kind = kind;
-    this.checkpointPrefix = checkpointPrefix;
+    this.#kind = kind;
     this.#statusPipe = pipes.statuses;
     this.#redirections = redirections;
     this.#ownBash = buildOwnBash(options);
@@ -165,12 +158,6 @@ export class LocalShell extends LocalProcess implements CommandShell {
     return signalTree(this.tree, name);
   }
 
-  /** The shell kills its own group when its input ends. */
-  override close(): void {
-    super.close();
-    this.#statusPipe?.close();
-  }
-
   protected onReply(bytes: Buffer): void {
     const output = this.ownOutput + bytes.toString('latin1');
     const reply = REPLY_LINE.exec(output);
@@ -191,7 +178,7 @@ export class LocalShell extends LocalProcess implements CommandShell {
   }
 
   #buildText({ strategy, command, syntax }: Launch): string {
-    if (this.kind === 'dash') return command;
+    if (this.#kind === 'dash') return command;
     if (strategy === 'program') return `${syntax ? '' : this.#shellLevel} exec ${command}`;
     const path = this.#statusPipe?.path.replace(/^\/proc\/self/, `/proc/${process.pid}`);
     const text = syntax && path ? addBashStatusReport(command, syntax, shellWord(path)) : command;
@@ -200,7 +187,7 @@ export class LocalShell extends LocalProcess implements CommandShell {
 
   /** For dash, `text` must be one simple command. */
   #request(text: string, strategy: Launch['strategy'], task: number, attempt: number): Promise<ShellStatus> {
-    if (this.kind === 'bash') {
+    if (this.#kind === 'bash') {
       const length = text.isWellFormed() ? Buffer.byteLength(text) : bytesFromText(text).length;
       this.#send(`${task} ${attempt} ${length} ${strategy}\n${text}`);
     } else {

@@ -13,9 +13,9 @@ import { DroverError } from '../../model/errors.ts';
 import { shellWord } from '../../model/quote.ts';
 import { type Launch, wrapInOwnShell } from '../commands/launch-strategy.ts';
 import { addBashStatusReport, addPosixStatusReport, parseStatusReport } from '../commands/pipelines.ts';
-import type { CommandShell, ShellStatus } from '../commands/shell.ts';
+import type { CommandShell, ShellOptions, ShellStatus } from '../commands/shell.ts';
 import { TRAPPED_SIGNALS as SIGNALS } from '../exec/stop-request.ts';
-import { WARM_PROCESS_VARIABLE as MARK_VARIABLE, type OutputSource } from '../exec/warm-process.ts';
+import { WARM_PROCESS_VARIABLE as MARK_VARIABLE, type OutputSource, WarmProcess } from '../exec/warm-process.ts';
 import { UNKNOWN_USAGE } from '../resources/usage.ts';
 import type { Container } from './container.ts';
 import { DelimitedOutput } from './delimited-output.ts';
@@ -86,22 +86,14 @@ read -r _ _ _ _ _ drover_session _ </proc/$$/stat
 drover_member="${MARK_VARIABLE}=$drover_token|^[0-9]+ \\(.*\\) [^Z] [0-9]+ [0-9]+ $drover_session "
 drover_own=; drover_find; drover_own=$drover_left`;
 
-export interface ContainerShellOptions {
+interface ContainerShellOptions extends Pick<ShellOptions, 'env' | 'checkpointPrefix' | 'pipefail'> {
   /** Without a folder, the shell stays in the container's own. */
   workdir: string | undefined;
-  env: Record<string, string | undefined>;
-  checkpointPrefix: string;
-  pipefail: boolean;
 }
 
-export class ContainerShell implements CommandShell {
-  readonly kind = 'container';
-  readonly pid = 0;
-  readonly checkpointPrefix: string;
+export class ContainerShell extends WarmProcess implements CommandShell {
   readonly stdout: OutputSource;
   readonly stderr: OutputSource;
-  alive = true;
-  hasLargeOutput = false;
   readonly #child: ChildProcessWithoutNullStreams;
   readonly #pipefail: boolean;
   #name: 'bash' | 'sh' = 'sh';
@@ -130,11 +122,11 @@ export class ContainerShell implements CommandShell {
   }
 
   private constructor(child: ChildProcessWithoutNullStreams, token: string, options: ContainerShellOptions) {
+    super();
     const { workdir, env, checkpointPrefix, pipefail } = options;
     const delimiter = Buffer.from(`\x01${token}`);
     this.#child = child;
     this.#pipefail = pipefail;
-    this.checkpointPrefix = checkpointPrefix;
     // Bytes that come between tasks are from a process that has escaped, and would pass for the next task's.
     const isWanted = (): boolean => {
       if (!this.#isBusy) this.close();
@@ -179,10 +171,9 @@ export class ContainerShell implements CommandShell {
   }
 
   /** A paused container gets the signal only later, so a shell that is killed counts as dead at once. */
-  signal(name: NodeJS.Signals): Promise<void> {
+  async signal(name: NodeJS.Signals): Promise<void> {
     if (name === 'SIGKILL') this.close();
     else this.#child.stdin.write(`!${name.slice(3)}\n`);
-    return Promise.resolve();
   }
 
   close(): void {
@@ -213,16 +204,11 @@ export class ContainerShell implements CommandShell {
     const [status, ...stages] = statuses.split(' ');
     this.#found = commandLines.map((commandLine) => commandLine.trim());
     this.#isBusy = commandLines.length > 0;
-    this.#settle(Number(status), parseStatusReport(stages.join(' ')));
+    this.#resolve?.({ status: Number(status), stages: parseStatusReport(stages.join(' ')), usage: UNKNOWN_USAGE });
   }
 
   #onDeath(): void {
     this.alive = false;
-    this.#settle(null);
-  }
-
-  #settle(status: number | null, stages?: number[]): void {
-    this.#resolve?.({ status, stages, usage: UNKNOWN_USAGE });
-    this.#resolve = undefined;
+    this.#resolve?.({ status: null, usage: UNKNOWN_USAGE });
   }
 }

@@ -25,7 +25,7 @@ const APPTAINER_IMAGE = /^\w+:\/\/|^[./]|\.sif$|^(?:docker-daemon|docker-archive
 /** The state is unknown if the runtime does not answer. */
 export type ContainerState = 'running' | 'paused' | 'stopped' | 'unknown';
 
-let started = 0;
+let startedCount = 0;
 
 export class Container {
   readonly spec: ContainerSpec;
@@ -118,8 +118,8 @@ export class Container {
 
   #start(): { name: string; init: ChildProcess; ready: Promise<void> } {
     const { name: image, args = [] } = this.spec;
-    started++;
-    const name = `${this.#host.mark.replace(/^(?!drover-)/, 'drover-')}-${started}`;
+    startedCount++;
+    const name = `${this.#host.mark.replace(/^(?!drover-)/, 'drover-')}-${startedCount}`;
     const options = ['-i', `--name=${name}`, ...buildMountArgs(this.#runtime, this.#folders), ...args];
     // A paused container would not notice the end of its pipe.
     this.#host.addCleanup(name, [this.#runtime.program, 'rm', '--force', name]);

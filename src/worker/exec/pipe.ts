@@ -27,14 +27,16 @@ export async function makePipes<Name extends string>(
   scratch: string,
   names: readonly Name[],
 ): Promise<Record<Name, Pipe>> {
+  const pipes: Record<string, Pipe> = {};
   let failure: unknown;
   for (const prefix of fifoPrefixes(scratch)) {
     const args = ['-c', 'umask 077; exec mkfifo "$@"', 'sh', ...names.map((name) => prefix + name)];
     try {
       await promisify(execFile)('/bin/sh', args, { env: { PATH: `${process.env.PATH}:/usr/bin:/bin` } });
-      const pipes: Record<string, Pipe> = Object.fromEntries(names.map((name) => [name, new Pipe(prefix + name)]));
+      for (const name of names) pipes[name] = new Pipe(prefix + name);
       return pipes;
     } catch (error) {
+      for (const pipe of Object.values(pipes)) pipe.close();
       // Another folder is no help if mkfifo itself could not be started.
       if (errorCode(error) !== undefined) throw new Error(`mkfifo: ${errorMessage(error)}`, { cause: error });
       failure = error instanceof Error && 'stderr' in error ? error.stderr : error;

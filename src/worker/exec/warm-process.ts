@@ -10,15 +10,15 @@ import type { Pipe } from './pipe.ts';
 
 export type OutputSource = Pick<Pipe, 'drain' | 'follow' | 'unfollow' | 'resume'>;
 
-export interface WarmProcess {
+export abstract class WarmProcess {
   /** The process leads a session with this id. The id is 0 for a process in a container. */
-  readonly pid: number;
-  readonly stdout: OutputSource;
-  readonly stderr: OutputSource;
-  alive: boolean;
+  pid = 0;
+  abstract readonly stdout: OutputSource;
+  abstract readonly stderr: OutputSource;
+  alive = true;
   /** The last task wrote enough to fill a pipe, so the next one's output is read from the start. */
-  hasLargeOutput: boolean;
-  close(): void;
+  hasLargeOutput = false;
+  abstract close(): void;
 }
 
 export interface WarmProcessOptions {
@@ -41,18 +41,16 @@ export type Pipes = Record<(typeof PIPE_NAMES)[number], Pipe>;
  * A warm process on this host. Its requests and replies go through FIFOs, which a runner can open as /dev/fd/3 and
  * /dev/fd/4, as it could not a socket. They also bypass Node's streams, which cost a short task a measurable share.
  */
-export abstract class LocalProcess implements WarmProcess {
-  readonly pid: number;
+export abstract class LocalProcess extends WarmProcess {
   readonly tree: ProcessTree;
   readonly stdout: Pipe;
   readonly stderr: Pipe;
-  alive = true;
-  hasLargeOutput = false;
   /** Background processes are looked for among those that were started after this. */
   protected pidsAtStart = recentPidCounter();
   protected readonly child: ChildProcess;
   protected readonly requests: Socket;
   protected readonly replies: Pipe;
+  readonly #pipes: Pipe[];
   readonly #requestFd: number;
   #meter: UsageMeter | undefined;
   #sentBytes = 0;
@@ -65,10 +63,10 @@ export abstract class LocalProcess implements WarmProcess {
     pipes: Pipes,
     buildOptions: (openEnd: (name: keyof Pipes) => number) => SpawnOptions,
   ) {
+    super();
+    const { requests, ...kept } = pipes;
     ({ stdout: this.stdout, stderr: this.stderr, replies: this.replies } = pipes);
-    this.#requestFd = openSync(pipes.requests.path, constants.O_WRONLY | constants.O_NONBLOCK);
-    // The process's exit says more than a failed write.
-    this.requests = new Socket({ fd: this.#requestFd, readable: false }).on('error', () => {});
+    this.#pipes = Object.values(kept);
     const ends: number[] = [];
     const openEnd = (name: keyof Pipes): number => {
       const fd = openSync(pipes[name].path, name === 'requests' ? 'r' : 'w');
@@ -76,13 +74,16 @@ export abstract class LocalProcess implements WarmProcess {
       return fd;
     };
     try {
+      this.#requestFd = openSync(requests.path, constants.O_WRONLY | constants.O_NONBLOCK);
+      // The process's exit says more than a failed write.
+      this.requests = new Socket({ fd: this.#requestFd, readable: false }).on('error', () => {});
       this.replies.follow(this.#receive);
       this.child = spawn(program, args, { cwd: workdir, env, detached: true, ...buildOptions(openEnd) });
     } catch (error) {
       this.#closePipes();
       throw error;
     } finally {
-      pipes.requests.close();
+      requests.close();
       for (const fd of ends) closeSync(fd);
     }
     this.pid = this.child.pid ?? 0;
@@ -143,8 +144,9 @@ export abstract class LocalProcess implements WarmProcess {
   }
 
   #closePipes(): void {
-    this.requests.destroy();
-    for (const pipe of [this.stdout, this.stderr, this.replies]) pipe.close();
+    // The constructor may have failed before it made the socket.
+    this.requests?.destroy();
+    for (const pipe of this.#pipes) pipe.close();
   }
 
   readonly #receive = (bytes: Buffer): boolean | void => {

@@ -113,13 +113,12 @@ export class AttemptFiles {
 
   /** Ends any staging in, and empties the folder. The folder itself stays, since the slot's warm processes are in it. */
   async clear(): Promise<void> {
-    const [folder, checkpoint] = [this.#folder, this.#checkpoint];
     this.#isAbandoned = true;
     await this.#placing.catch(() => {});
     for (const cached of this.#acquired.splice(0)) this.#services.fileCache.release(cached);
-    const names = folder === undefined ? [] : await readdir(folder, { encoding: 'buffer' }).catch(() => []);
-    for (const name of names) await removeTree(join(folder ?? '', textFromBytes(name)));
-    if (checkpoint !== undefined) await removeTree(checkpoint);
+    const names = this.#folder === undefined ? [] : await readdir(this.#folder, 'buffer').catch(() => []);
+    for (const name of names) await removeTree(join(this.#folder ?? '', textFromBytes(name)));
+    if (this.#checkpoint !== undefined) await removeTree(this.#checkpoint);
   }
 
   #isAsStaged({ source, stats }: TreeEntry): boolean {
@@ -135,11 +134,7 @@ export class AttemptFiles {
     return JSON.parse(Buffer.from(await this.#request(fileSet, null)).toString());
   }
 
-  async #stageFileSet(
-    fileSet: FileSet,
-    toTarget: (path: string) => string,
-    files = this.#list(fileSet),
-  ): Promise<void> {
+  async #stageFileSet(fileSet: FileSet, locate: (path: string) => string, files = this.#list(fileSet)): Promise<void> {
     const { fileCache } = this.#services;
     const entries = (await files).entries();
     const stageEach = async (): Promise<void> => {
@@ -148,9 +143,7 @@ export class AttemptFiles {
         const cached = entry.hash === null ? undefined : await fileCache.acquire(entry.hash, entry, read);
         if (this.#isAbandoned) return cached && fileCache.release(cached);
         if (cached) this.#acquired.push(cached);
-        this.#placing = this.#placing.then(() =>
-          this.#place(entry, cached, toTarget(entry.path), fileSet === 'common'),
-        );
+        this.#placing = this.#placing.then(() => this.#place(entry, cached, locate(entry.path), fileSet === 'common'));
         await this.#placing;
       }
     };

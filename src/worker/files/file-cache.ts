@@ -116,7 +116,7 @@ export class FileCache {
       const idle = this.#idle;
       while (idle.size > 0 && readDiskSpace(this.#host.scratch).freeBytes < 2 * entry.size + idle.calculatedSize)
         rmSync(this.#evictOldest(), { force: true });
-      return await fetchTo(path, entry, read);
+      return await downloadFile(path, entry, read);
     } finally {
       this.#activeFetches--;
       this.#fetchEnded.notify();
@@ -135,7 +135,7 @@ export class FileCache {
 const succeeds = async (work: Promise<void>): Promise<boolean> =>
   (await Promise.allSettled([work]))[0].status === 'fulfilled';
 
-async function fetchTo(path: string, entry: FileEntry, read: ReadChunk): Promise<string> {
+async function downloadFile(path: string, entry: FileEntry, read: ReadChunk): Promise<string> {
   const file = await open(path, 'wx');
   try {
     const hash = createHash('sha256');

@@ -7,17 +7,16 @@
  */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { strictJson } from '../../model/json.ts';
-import type { ExecutionSpec } from '../../model/run.ts';
 import type { LoadRequest } from '../../model/runner.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { nowMs } from '../../system/clock.ts';
 import { signalTree } from '../../system/process-tree.ts';
-import type { WorkerEvent } from '../../wire/messages.ts';
+import type { EndedEvent } from '../../wire/messages.ts';
 import { AttemptOutput, SHORT_TASK_MS } from '../exec/attempt-output.ts';
 import { exitBySignal } from '../exec/exit.ts';
 import { BATCH_SIGNALS, SIGNAL_LAG_MS, StopRequest } from '../exec/stop-request.ts';
 import type { Outbox } from '../link/outbox.ts';
-import type { Assignment, RunContext } from '../run-context.ts';
+import type { Assignment, FunctionWork, RunContext } from '../run-context.ts';
 import { buildOutcome, type CallResult, failSetup, parseReply } from './replies.ts';
 import type { Runner, RunnerListener } from './runner.ts';
 
@@ -33,12 +32,12 @@ export interface CallBatchOptions {
   context: RunContext;
   /** A runner that is not Drover's own has no code, and gets no batches and no requests to abort. */
   codePath: string | undefined;
-  work: Extract<ExecutionSpec['work'], { kind: 'function' }>;
+  work: FunctionWork;
   /** `setup` runs in this folder, and so does each call, unless a single call has `ownFolder`. */
   folder: string;
   ownFolder: string | undefined;
   /** Takes the end of a call that ran alone, or last in its batch. */
-  report: (ending: Extract<WorkerEvent, { kind: 'ended' }>) => void;
+  report: (ending: EndedEvent) => void;
   /** Takes the calls that were not started. */
   putBack: (tasks: Assignment[]) => void;
 }
@@ -210,7 +209,7 @@ export class CallBatch implements RunnerListener {
     const { slot, context } = this.#options;
     const [current] = this.tasks;
     this.#hasReportedStart = true;
-    if (current) this.#outputFor(current).reportStarted(slot, this.#startedAtMs, context.spec.eagerOutput);
+    if (current) this.#outputFor(current).reportStarted(slot, this.#startedAtMs, context.spec);
   }
 
   #outputFor({ attemptId }: Assignment): AttemptOutput {

@@ -7,34 +7,32 @@ export const codeFileName = (id: string): string => `${id}.mjs`;
 
 export class CodeCache {
   readonly #host: Host;
-  readonly #ids = new Set<string>();
-  readonly #unwritten = new Map<string, FunctionCode>();
+  /** Code that has been written is kept here by its id alone. */
+  readonly #codes = new Map<string, FunctionCode | undefined>();
 
   constructor(host: Host) {
     this.#host = host;
   }
 
   add(code: FunctionCode): void {
-    this.#ids.add(code.id);
-    this.#unwritten.set(code.id, code);
+    this.#codes.set(code.id, code);
   }
 
   /** Code is written when a run needs it, so that a later run can try again if there was no room. */
   write(id: string): void {
-    const code = this.#unwritten.get(id);
+    const code = this.#codes.get(id);
     if (!code) return;
     for (const [path, base64] of Object.entries(code.beside ?? {}))
       this.#host.file(`${codeFileName(id)}.beside/${path}`, Buffer.from(base64, 'base64'));
     this.#host.file(codeFileName(id), code.text);
-    this.#unwritten.delete(id);
+    this.#codes.set(id, undefined);
   }
 
   /** Removes all other code, including any that an earlier coordinator sent. */
   keepOnly(wanted: Set<string>): void {
-    for (const id of this.#ids) {
+    for (const id of this.#codes.keys()) {
       if (wanted.has(id)) continue;
-      this.#ids.delete(id);
-      this.#unwritten.delete(id);
+      this.#codes.delete(id);
       for (const name of [codeFileName(id), `${codeFileName(id)}.beside`]) removeTreeSync(this.#host.file(name));
     }
   }

@@ -40,13 +40,12 @@ function parseThrown(value: string): Thrown {
 export function parseReply(line: string | null, task: number | undefined): Reply {
   if (line === null) return { kind: 'garbage', error: `its reply is over the limit of ${MAX_VALUE_BYTES / MIB} MiB` };
   const timed = TIMED_REPLY.exec(line);
-  if (timed?.[2] === 'result')
-    return { kind: 'result', value: line.slice(timed[0].length, -1), seconds: Number(timed[1]) / 1e6 };
+  const seconds = timed ? Number(timed[1]) / 1e6 : undefined;
+  if (timed?.[2] === 'result') return { kind: 'result', value: line.slice(timed[0].length, -1), seconds };
   try {
     const named: unknown = parseJson(line).task ?? task;
     if (named !== task)
       return { kind: 'garbage', error: `its runner answered for task ${JSON.stringify(named)} instead` };
-    const seconds = timed ? Number(timed[1]) / 1e6 : undefined;
     for (const { name: kind, value } of splitMembers(line.trim())) {
       if (kind === 'result' || kind === 'suspend' || kind === 'checkpoint') return { kind, value, seconds };
       if (kind === 'error') return { kind, thrown: parseThrown(value), seconds };
@@ -58,12 +57,7 @@ export function parseReply(line: string | null, task: number | undefined): Reply
   return { kind: 'garbage', error: `its runner broke the protocol with the line "${printable(line)}"` };
 }
 
-function formatThrown({ name, message }: Thrown): string {
-  return printable(message ? `${name}: ${message}` : name, 1000);
-}
-
-export type CallResult =
-  Extract<Reply, { kind: 'result' | 'suspend' | 'checkpoint' | 'error' }> | { kind: 'crash'; exit: Exit };
+export type CallResult = Extract<Reply, { value: string } | { thrown: Thrown }> | { kind: 'crash'; exit: Exit };
 
 /** `seconds` is for a runner that does not time its calls. A stack goes to the task's stderr, as it would in a script. */
 export function buildOutcome(call: CallResult, output: AttemptOutput, seconds: number): Outcome {
@@ -76,7 +70,8 @@ export function buildOutcome(call: CallResult, output: AttemptOutput, seconds: n
   } else if (call.kind === 'error') {
     const { thrown } = call;
     if (thrown.stack) output.stderr.sink(Buffer.from(`${thrown.stack}\n`));
-    Object.assign(outcome, { error: formatThrown(thrown), result: JSON.stringify(thrown) });
+    outcome.error = printable(thrown.message ? `${thrown.name}: ${thrown.message}` : thrown.name, 1000);
+    outcome.result = JSON.stringify(thrown);
   } else {
     Object.assign(outcome, call.kind === 'result' ? { result: call.value } : { suspended: true });
   }

@@ -8,7 +8,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { LRUCache } from 'lru-cache';
 import { printable } from '../../model/bytes.ts';
-import { RUNNER_EXIT_MS } from '../../model/runner.ts';
+import { RUNNER_EXIT_MS, type RunnerExitNotice } from '../../model/runner.ts';
 import { withTimeout } from '../../model/timers.ts';
 import { formatDuration, KIB, MIB } from '../../model/units.ts';
 import { MAX_VALUE_BYTES } from '../../model/value.ts';
@@ -16,7 +16,7 @@ import { findBackgroundProcesses } from '../../system/background-processes.ts';
 import { nowMs } from '../../system/clock.ts';
 import { killTrees } from '../../system/process-tree.ts';
 import { HAS_PROC, isWritingFile, readCommandLine, readLiveStat, trySignal } from '../../system/processes.ts';
-import { BACKGROUND_TIMEOUT_MS } from '../exec/background.ts';
+import { BACKGROUND_TIMEOUT_MS } from '../exec/exit.ts';
 import { makePipes } from '../exec/pipe.ts';
 import { BATCH_SIGNALS } from '../exec/stop-request.ts';
 import { LocalProcess, PIPE_NAMES, type WarmProcessOptions } from '../exec/warm-process.ts';
@@ -30,11 +30,7 @@ const MAX_LOADS = 256;
 const MAX_EXIT_OUTPUT_BYTES = 2 * KIB;
 const POLL_MS = 10;
 
-export interface RunnerExit {
-  /** The user should be told this. */
-  message?: string;
-  /** Files that the runner or its children had open may be incomplete. */
-  hasFailed?: boolean;
+export interface RunnerExit extends Partial<RunnerExitNotice> {
   /** The Node runner gave up waiting for timers or connections. */
   wasForced?: boolean;
 }
@@ -51,6 +47,7 @@ export class Runner extends LocalProcess {
   /** An attempt has been charged with the runner's end, so there is no exit to wait for. */
   hasCrashed = false;
   listener: RunnerListener | undefined;
+  gpus: string[] = [];
   /** The runner has made calls for these runs, and has not been released from them. */
   readonly servedRuns = new Set<RunContext>();
   readonly #loaded = new LRUCache<string, string>({ max: MAX_LOADED_FUNCTIONS });

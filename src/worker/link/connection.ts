@@ -1,4 +1,5 @@
 /** A worker's side of its link makes the handshake, and waits for a coordinator that has gone. */
+
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { dirname } from 'node:path';
@@ -10,6 +11,7 @@ import { DroverError, errorCode, errorMessage, formatError } from '../../model/e
 import { withTimeout } from '../../model/timers.ts';
 import { formatDuration, SECOND_MS } from '../../model/units.ts';
 import { nowMs } from '../../system/clock.ts';
+import { unlessFailing } from '../../system/files.ts';
 import { Link } from '../../wire/link.ts';
 import { type FromWorker, ToWorker, WIRE_VERSION } from '../../wire/messages.ts';
 import type { WorkerCapacity } from '../resources/capacity.ts';
@@ -80,7 +82,9 @@ export class Connection {
         if (failures === FAILURES_BEFORE_REPORT) {
           // Such a node can tell of the failure only in its log, which is sent back when the pilot ends.
           if (usesCopy && !hasConnected) throw new DroverError('LINK', message, { detail, hint: UNREACHABLE_HINT });
-          reportUnreachable(unreachableFile(file, access.epoch), error);
+          log(formatError(error));
+          const reportFile = unreachableFile(file, access.epoch);
+          unlessFailing(() => writeFileSync(reportFile, detail)); // The log has the error too.
         }
       }
       if (this.#worker.stopped) return;
@@ -104,10 +108,8 @@ export class Connection {
       worker.changed.notify();
     });
     for (;;) {
-      await withTimeout(
-        worker.changed.waitUntil(() => socket?.destroyed === false || worker.stopped),
-        orphanMs,
-      );
+      const attached = worker.changed.waitUntil(() => socket?.destroyed === false || worker.stopped);
+      await withTimeout(attached, orphanMs);
       if (!socket || socket.destroyed) {
         if (worker.stopped) return;
         throw orphanedError(orphanMs);
@@ -175,14 +177,5 @@ function rereadAccess(file: string, last: Access | undefined): Access | undefine
     if (errorCode(error) === 'ENOENT') return undefined;
     if (last) return last;
     throw new DroverError('LINK', `cannot read ${file}: ${errorMessage(error)}`);
-  }
-}
-
-function reportUnreachable(file: string, error: DroverError): void {
-  log(formatError(error));
-  try {
-    writeFileSync(file, error.detail ?? '');
-  } catch {
-    // The log has the error too.
   }
 }

@@ -105,7 +105,7 @@ export class Outbox {
     const sequence = this.#sequence;
     const frame = encodeFrame({ kind: 'report', sequence, events } satisfies FromWorker);
     const spooled = !this.#send && this.#unackedBytes >= WINDOW_BYTES ? this.#toSpool(frame) : undefined;
-    const attemptIds = events.flatMap(attemptIdsClosedBy);
+    const attemptIds = events.flatMap(listClosedAttempts);
     this.#reports.push({ sequence, attemptIds, length: frame.length, frame: spooled ?? frame });
     this.#unackedBytes += frame.length;
     this.#pump();
@@ -173,7 +173,7 @@ export class Outbox {
   }
 }
 
-function attemptIdsClosedBy(event: WorkerEvent): AttemptId[] {
+function listClosedAttempts(event: WorkerEvent): AttemptId[] {
   if (event.kind === 'ended') return [event.attemptId];
   return event.kind === 'returned' || event.kind === 'results' ? event.attemptIds : [];
 }

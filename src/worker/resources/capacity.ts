@@ -6,8 +6,8 @@ import { CPU_TOLERANCE, type Resources } from '../../model/resources.ts';
 import { countSlots, MAX_SLOTS, type SlotRule } from '../../model/site.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import type { EnclosingJob } from '../../sites/enclosing-job.ts';
-import { availableCpus } from '../../system/cpus.ts';
 import { findProgram } from '../../system/files.ts';
+import { availableCpus } from '../../system/limits.ts';
 
 const QUERY_TIMEOUT_MS = 20 * SECOND_MS;
 

@@ -1,22 +1,13 @@
 /** Measures what tasks used from the kernel's totals for a warm process, which include the children that it has reaped. */
-import { closeSync, openSync, readSync } from 'node:fs';
-import { readIfExists, unlessMissing } from '../../system/files.ts';
-import { parseStat, TICKS_PER_SECOND } from '../../system/processes.ts';
 
-export interface Usage {
-  cpuSeconds: number | null;
-  readBytes: number | null;
-  writeBytes: number | null;
-}
+import { closeSync, openSync } from 'node:fs';
+import type { Outcome } from '../../model/attempt.ts';
+import { readIfExists, unlessFailing } from '../../system/files.ts';
+import { parseStat, rereadProcFile, TICKS_PER_SECOND } from '../../system/processes.ts';
+
+export type Usage = Pick<Outcome, 'cpuSeconds' | 'readBytes' | 'writeBytes'>;
 
 export const UNKNOWN_USAGE: Usage = { cpuSeconds: null, readBytes: null, writeBytes: null };
-
-const buffer = Buffer.allocUnsafe(1024);
-
-function reread(fd: number | undefined): string | undefined {
-  if (fd === undefined) return undefined;
-  return unlessMissing(() => buffer.toString('latin1', 0, readSync(fd, buffer, 0, buffer.length, 0)));
-}
 
 export class UsageMeter {
   readonly #stat: number | undefined;
@@ -29,15 +20,16 @@ export class UsageMeter {
   /** Without `countsOwnCpu`, only the CPU time of the process's children counts. */
   constructor(pid: number, countsOwnCpu: boolean) {
     this.#countsOwnCpu = countsOwnCpu;
-    this.#stat = unlessMissing(() => openSync(`/proc/${pid}/stat`, 'r'));
-    this.#io = unlessMissing(() => openSync(`/proc/${pid}/io`, 'r'));
+    // A process that cannot be measured, as when descriptors run out, can still run tasks.
+    this.#stat = unlessFailing(() => openSync(`/proc/${pid}/stat`, 'r'));
+    this.#io = unlessFailing(() => openSync(`/proc/${pid}/io`, 'r'));
     this.take(0, 0);
   }
 
   /** Gives the usage since the last call, less the bytes that the process itself is known to have read and written. */
   take(ownReadBytes: number, ownWriteBytes: number): Usage {
     const usage = { ...UNKNOWN_USAGE };
-    const stat = reread(this.#stat);
+    const stat = rereadProcFile(this.#stat);
     if (stat) {
       const fields = parseStat(stat, 15);
       const ticks =
@@ -45,7 +37,7 @@ export class UsageMeter {
       usage.cpuSeconds = (ticks - this.#ticks) / TICKS_PER_SECOND;
       this.#ticks = ticks;
     }
-    const io = /^rchar: (\d+)\nwchar: (\d+)/.exec(reread(this.#io) ?? '');
+    const io = /^rchar: (\d+)\nwchar: (\d+)/.exec(rereadProcFile(this.#io));
     if (io) {
       usage.readBytes = Math.max(0, Number(io[1]) - this.#read - ownReadBytes);
       // The shell's last write can be seen here before the kernel has counted it, so it is carried over.

@@ -10,7 +10,7 @@ const LASTING_MS = 100;
 
 export class Slot {
   attemptIds = [];
-  processes = { trim() {}, async releaseGpu() {}, async endRunners() {}, async releaseRunners() {} };
+  processes = { trim() {}, async endRunners() {}, async releaseRunners() {} };
   #stop;
 
   constructor(number, { outbox, fileRequests }) {
