@@ -8,7 +8,7 @@ import { type InputRequest, openInputs } from '../inputs/inputs.ts';
 import { parseCommand, parseKey } from '../inputs/placeholders.ts';
 import type { Context } from '../model/context.ts';
 import { usageError } from '../model/errors.ts';
-import { optionName, spell } from '../model/option-names.ts';
+import { spell } from '../model/option-names.ts';
 import { BROADCAST_TIMEOUT_MS, type RunSpec } from '../model/run.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import type { Template } from '../model/template.ts';
@@ -208,7 +208,7 @@ async function openSupplied(supplied: SuppliedInputs, spec: RunSpec, { notify }:
   if (shape) checkColumns({ shape, isCall: spec.function !== null }, output.columns);
   return {
     template: shape ? parseCommand(command, shape, notify) : parseCommand(null, spec.shape, notify),
-    key: shape && key !== null ? parseKey(optionName('key'), key, shape) : undefined,
+    key: shape && key !== null ? parseKey('key', key, shape) : undefined,
     input: { batches: supplied.batches(), readAhead: deadline ? 'finite' : 'little' },
   };
 }

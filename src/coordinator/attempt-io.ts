@@ -1,32 +1,22 @@
-/**
- * This module handles attempts' output, files and stamps, which are stored before the scheduler or a worker acts on
- * them.
- */
+/** Attempts' output, files and stamps are stored here, before the scheduler or a worker acts on them. */
 import { type AttemptId, emptyOutcome, type Outcome, succeeded } from '../model/attempt.ts';
 import { DroverError, formatError } from '../model/errors.ts';
 import { getOrInsert } from '../model/maps.ts';
-import type { RunId } from '../model/run.ts';
 import type { FileEntry } from '../model/staging.ts';
 import { canWin } from '../scheduler/attempts.ts';
-import type { Effects, Event, EventOf } from '../scheduler/events.ts';
-import type { State, Task } from '../scheduler/state.ts';
+import type { Effects, EventOf } from '../scheduler/events.ts';
+import type { Task } from '../scheduler/state.ts';
 import type { StagedAttempt } from '../staging/stage-in.ts';
 import { Condition } from '../system/clock.ts';
 import type { FileRequest } from '../wire/messages.ts';
-import type { EventBatch, Inbox } from './inbox.ts';
+import type { CoordinatorContext } from './context.ts';
+import type { EventBatch } from './inbox.ts';
 import type { LiveRun } from './live-run.ts';
 import type { TrackedAttempt } from './prerequisite-tracker.ts';
 
-export interface AttemptIoOptions {
-  state: State;
-  inbox: Inbox;
-  runs: Map<RunId, LiveRun>;
+interface AttemptIoOptions extends CoordinatorContext {
   stop(run: LiveRun, message: string): void;
   acknowledge(worker: string): void;
-}
-
-interface LiveAttempt extends StagedAttempt {
-  run: LiveRun;
 }
 
 export class AttemptIo {
@@ -60,27 +50,28 @@ export class AttemptIo {
       event.outcome = emptyOutcome('part of its output was lost', true);
       manifests.delete(event);
     }
-    if (manifests.size > 0) this.#placeAll(batch);
-    await this.#trackEnded(batch.events);
+    if (manifests.size > 0) {
+      for (const [event, entries] of manifests) void this.#place(event, entries);
+      batch.events = events.filter((event) => event.kind !== 'attemptEnded' || !manifests.has(event));
+    }
+    const ended = batch.events.filter((event) => event.kind === 'attemptEnded');
+    await this.#track('afterAttempts', ended);
   }
 
   /** The stamps of what the attempts depend on are stored before any worker is told of them. */
   async trackAssigned(orders: Effects['orders']): Promise<void> {
     const assigned = orders.flatMap(({ order }) => (order.kind === 'assign' ? order.tasks : []));
-    for (const [run, attempts] of this.#groupTracked(assigned))
-      await run.options.tracker?.beforeAttempts(attempts).catch((error: unknown) => run.options.store.fail(error));
+    await this.#track('beforeAttempts', assigned);
   }
 
-  async #trackEnded(events: Event[]): Promise<void> {
-    for (const [run, attempts] of this.#groupTracked(events.filter((event) => event.kind === 'attemptEnded')))
-      await run.options.tracker?.afterAttempts(attempts).catch((error: unknown) => run.options.store.fail(error));
-  }
-
-  /** Groups the attempts by run, and leaves out the runs that have no tracker. */
-  #groupTracked(subjects: { attemptId: AttemptId; outcome?: Outcome }[]): Map<LiveRun, TrackedAttempt[]> {
+  /** Hands the attempts to the trackers of their runs. A run may have none. */
+  async #track(
+    hook: 'beforeAttempts' | 'afterAttempts',
+    subjects: { attemptId: AttemptId; outcome?: Outcome }[],
+  ): Promise<void> {
     const { state, runs } = this.#options;
+    if (![...runs.values()].some(({ options }) => options.tracker)) return;
     const byRun = new Map<LiveRun, TrackedAttempt[]>();
-    if (![...runs.values()].some(({ options }) => options.tracker)) return byRun;
     for (const { attemptId, outcome } of subjects) {
       const task = state.attempts.get(attemptId)?.task;
       const run = task && runs.get(task.run.id);
@@ -89,16 +80,8 @@ export class AttemptIo {
       const attempt = { attemptId: attemptId + run.attemptIdOffset, task: task.task, input, taskOptions, outcome };
       getOrInsert(byRun, run, () => []).push(attempt);
     }
-    return byRun;
-  }
-
-  #placeAll(batch: EventBatch): void {
-    const { events, manifests } = batch;
-    batch.events = events.filter((event) => {
-      const entries = manifests.get(event);
-      if (entries && event.kind === 'attemptEnded') void this.#place(event, entries);
-      return !entries;
-    });
+    for (const [{ options }, attempts] of byRun)
+      await options.tracker?.[hook](attempts).catch((error: unknown) => options.store.fail(error));
   }
 
   /** Gives the manifest of a file set, or a chunk of one of its files. */
@@ -122,7 +105,7 @@ export class AttemptIo {
     run.options.tracker?.sweep(isLive);
   }
 
-  #findAttempt(worker: string, attemptId: AttemptId): LiveAttempt | undefined {
+  #findAttempt(worker: string, attemptId: AttemptId): (StagedAttempt & { run: LiveRun }) | undefined {
     const attempt = this.#options.state.attempts.get(attemptId);
     const run = attempt?.worker.id === worker ? this.#options.runs.get(attempt.task.run.id) : undefined;
     if (!attempt || !run) return undefined;

@@ -2,21 +2,17 @@
  * The coordinator is the loop that joins scheduler, store, links and sites. Each turn takes all that has arrived, steps
  * the scheduler, commits in one transaction for each store, and only then tells anyone.
  */
-
 import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { CLIENT_IDENTITY } from '../model/access.ts';
 import type { EndedAttempt, Outcome } from '../model/attempt.ts';
 import { DroverError, formatError } from '../model/errors.ts';
-import { MANUAL_SITE } from '../model/pilot.ts';
 import type { Activity, Ending, RunId } from '../model/run.ts';
 import type { RunnerExitNotice } from '../model/runner.ts';
 import { resolveTimeouts, type SiteSpec, type WhereOptions } from '../model/site.ts';
-import type { Effects, Event, Turn } from '../scheduler/events.ts';
-import { createTurn } from '../scheduler/events.ts';
+import { createTurn, type Effects, type Event, type Turn } from '../scheduler/events.ts';
 import { buildActivity } from '../scheduler/explain/activity.ts';
-import type { PoolView } from '../scheduler/explain/snapshot.ts';
-import { buildPoolView } from '../scheduler/explain/snapshot.ts';
+import { buildPoolView, type PoolView } from '../scheduler/explain/snapshot.ts';
 import { type Run, type State } from '../scheduler/state.ts';
 import { createState, step, TICK_MS, turnGapMs } from '../scheduler/step.ts';
 import { getCapabilities } from '../sites/registry.ts';
@@ -72,8 +68,6 @@ export class Coordinator {
   readonly #runs = new Map<RunId, LiveRun>();
   readonly #works = new Map<RunId, Work>();
   readonly #standing: boolean;
-  /** Each `releaseRunners` under way has a map here, which collects the notices of runners' exits by their text. */
-  readonly #exitCollectors = new Set<Map<string, RunnerExitNotice>>();
   #lastRun = 0;
 
   constructor({ store, where, sites = buildSiteSpecs(where), folder, notify, standing = false }: CoordinatorOptions) {
@@ -82,61 +76,31 @@ export class Coordinator {
       if (!sites.some(({ name }) => name === pilot.site)) sites.push(buildFormerSite(pilot, where));
     if (sites.every(({ capabilities }) => capabilities.startsPilots)) sites.push(buildManualSite(where));
     const shared = resolvePoolOptions(where, sites);
-    const timeouts = resolveTimeouts(shared);
     const inbox = this.#inbox;
-    const state = createState(timeouts, store.attemptIdBase + 1, store.nextPilot);
+    const state = createState(resolveTimeouts(shared), store.attemptIdBase + 1, store.nextPilot);
     this.#store = store;
     this.#notify = notify;
     this.#state = state;
     this.#standing = standing;
     // Adopted workers may still speak of the last coordinator's runs.
     if (standing) this.#lastRun = (store.epoch - 1) * RUNS_PER_EPOCH;
+    const context = { store, where: shared, state, inbox, runs: this.#runs, works: this.#works, notify };
     this.#attemptIo = new AttemptIo({
-      state,
-      inbox,
-      runs: this.#runs,
+      ...context,
       stop: (run, message) => this.stop(run, { kind: 'stuck', message }, 'soon'),
       acknowledge: (worker) => this.#links.acknowledge(worker),
     });
     this.#links = new WorkerLinks({
-      inbox,
+      ...context,
       attemptIo: this.#attemptIo,
-      works: this.#works,
-      heartbeatMs: timeouts.heartbeatMs,
-      findSite: (pilot) => state.pilots.get(pilot)?.info.site ?? MANUAL_SITE,
-      findCheckpoints: (run) => this.#runs.get(run)?.options.writer.checkpoints,
       onEvent: (worker, offsetMs, event) => workerEvents.handle(worker, offsetMs, event),
     });
     this.#requests = new WorkerRequests(this.#links);
-    const workerEvents = new WorkerEvents({
-      inbox,
-      requests: this.#requests,
-      works: this.#works,
-      notify,
-      onRunnerEnded: ({ message, hasFailed, runs }) => {
-        if (hasFailed) this.runnerExits.noteFailure(message, runs);
-        notify(message);
-        for (const notices of this.#exitCollectors) notices.set(message, { message, hasFailed });
-      },
-    });
-    this.listeners = new Listeners({
-      store,
-      notify,
-      where: shared,
-      isLive: (pilot) => state.pilots.has(pilot),
-      accept: (name, link, isLocal) =>
-        name === CLIENT_IDENTITY ? this.onClient(link, isLocal) : this.#links.accept(name, link),
-    });
-    this.#pilots = new Pilots({
-      store,
-      inbox,
-      sites,
-      where: shared,
-      folder,
-      listeners: this.listeners,
-      notify,
-      accept: (pilot, link) => this.#links.accept(pilot, link),
-    });
+    const workerEvents = new WorkerEvents({ ...context, requests: this.#requests, runnerExits: this.runnerExits });
+    const accept = (name: string, link: Duplex, isLocal = false): void =>
+      name === CLIENT_IDENTITY ? this.onClient(link, isLocal) : this.#links.accept(name, link);
+    this.listeners = new Listeners({ ...context, accept });
+    this.#pilots = new Pilots({ ...context, sites, folder, listeners: this.listeners, accept });
     const stored = pilots.map((info) => ({ info, capabilities: getCapabilities(info.siteType) }));
     inbox.post({ kind: 'poolOpened', sites, pilots: stored, workers: readWorkers(store, 'unended') });
   }
@@ -168,12 +132,8 @@ export class Coordinator {
     const assignments = writer
       .adoptAssignments()
       .map((attempt) => ({ ...attempt, attemptId: attempt.attemptId - run.attemptIdOffset }));
-    this.#inbox.post({
-      kind: 'runOpened',
-      run: run.id,
-      policy: { ...spec, isNeverAdopted: options.isNeverAdopted },
-      assignments,
-    });
+    const policy = { ...spec, isNeverAdopted: options.isNeverAdopted };
+    this.#inbox.post({ kind: 'runOpened', run: run.id, policy, assignments });
     if (!input) return run;
     run.feeder.storeInput(input, stopped.signal).catch((error: unknown) => {
       if (stopped.signal.aborted || store.failure) return;
@@ -206,12 +166,9 @@ export class Coordinator {
    * A standing pool's runners outlive its runs. This ends those that have served a run which is over, and that still
    * have a file to flush or an exit handler to run. It resolves to what the user should hear of their exits.
    */
-  async releaseRunners(): Promise<RunnerExitNotice[]> {
-    const notices = new Map<string, RunnerExitNotice>();
-    this.#exitCollectors.add(notices);
-    await Promise.all([...this.#state.workers.keys()].map((worker) => this.#requests.release(worker)));
-    this.#exitCollectors.delete(notices);
-    return [...notices.values()];
+  releaseRunners(): Promise<RunnerExitNotice[]> {
+    const workers = [...this.#state.workers.keys()];
+    return this.runnerExits.collect(() => Promise.all(workers.map((worker) => this.#requests.release(worker))));
   }
 
   /** Has the work done once in each of these slots, and gives the outcomes in the same order. */
@@ -258,7 +215,7 @@ export class Coordinator {
       this.#links.close();
       await this.beforeClosing?.();
       await this.listeners.close();
-      await this.#pilots.close((site) => Boolean(this.#state.sites.get(site)?.pilots.size));
+      await this.#pilots.close();
       this.turned.notify();
     }
     if (store.failure) throw store.failure;
@@ -270,15 +227,11 @@ export class Coordinator {
     const { events, afterCommit } = batch;
     // Refills come first, since they tell of the store as it was before this turn's outcomes.
     const refills = [...this.#runs.values()].flatMap((run) => run.withStore(() => this.#refill(run)) ?? []);
-    const effects = step(
-      this.#state,
-      refills.length > 0 ? [...refills, ...events] : events,
-      nowMs(),
-      (run, settled) => {
-        const live = this.#runs.get(run.id);
-        return live?.withStore(() => live.feeder.release(run, settled));
-      },
-    );
+    const allEvents = refills.length > 0 ? [...refills, ...events] : events;
+    const effects = step(this.#state, allEvents, nowMs(), (run, settled) => {
+      const live = this.#runs.get(run.id);
+      return live?.withStore(() => live.feeder.release(run, settled));
+    });
     this.runnerExits.amend(effects.changes);
     commitChanges(this.#store, this.#runs.values(), effects.changes);
     this.onAttempts?.(effects.changes.attempts);

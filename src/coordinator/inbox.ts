@@ -1,5 +1,5 @@
 import type { FileEntry } from '../model/staging.ts';
-import type { Event } from '../scheduler/events.ts';
+import type { Event, EventOf } from '../scheduler/events.ts';
 import type { FileChunk } from '../staging/received-files.ts';
 import type { OutputChunk } from '../store/write/output-writer.ts';
 import { Condition } from '../system/clock.ts';
@@ -9,7 +9,7 @@ export interface EventBatch {
   outputChunks: (Omit<OutputChunk, 'run' | 'task'> & { worker: string })[];
   fileChunks: (FileChunk & { worker: string })[];
   /** These are the files that came with the end of each attempt. */
-  manifests: Map<Event, FileEntry[]>;
+  manifests: Map<EventOf<'attemptEnded'>, FileEntry[]>;
   /** These callbacks are called once the batch is stored, or has failed to be. */
   afterCommit: ((stored: boolean) => void)[];
 }

@@ -16,7 +16,12 @@ export interface InputSize {
   chars: number;
 }
 
-export interface SpoolOptions {
+export function countBatch(size: InputSize, batch: InputBatch): void {
+  size.tasks += batch.inputs.length;
+  size.chars += countInputChars(batch);
+}
+
+interface SpoolOptions {
   /** The batches that do not fit in memory wait in a nameless file in this folder. */
   folder: string;
   stopped: AbortSignal;
@@ -40,6 +45,8 @@ export async function spoolInput(input: AsyncIterator<InputBatch>, options: Spoo
   let bytesInMemory = 0;
   let file: Spool | undefined;
   let next = input.next();
+  // An error reaches whoever takes that batch. Nobody does, if the spooling has been stopped.
+  next.catch(() => {});
 
   function withFile<T>(use: (spool: Spool) => T): T {
     try {
@@ -70,15 +77,13 @@ export async function spoolInput(input: AsyncIterator<InputBatch>, options: Spoo
       const step = await withTimeout(next, patienceMs?.(spooled) ?? Infinity, stopped);
       if (!step) break;
       if (step.done) return { batches: replay(), isWhole: true };
-      spooled.tasks += step.value.inputs.length;
-      spooled.chars += countInputChars(step.value);
+      countBatch(spooled, step.value);
       readsOn = await inspect(step.value, spooled);
       const bytes = serialize(step.value);
       const fitsInMemory = bytesInMemory + bytes.length <= MAX_BYTES_IN_MEMORY;
       if (fitsInMemory) bytesInMemory += bytes.length;
       entries.push(fitsInMemory ? bytes : [withFile((spool) => spool.add(bytes)), bytes.length]);
       next = input.next();
-      // The error reaches whoever takes the next batch.
       next.catch(() => {});
     }
     return { batches: replay(), isWhole: false };

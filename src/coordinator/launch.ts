@@ -1,28 +1,17 @@
-/** A pilot needs these files from the pool's folder: its access file, and copies of the worker and of Node. */
+/** A pilot needs these files from the pool's folder: copies of the worker and of Node. */
 import { createHash } from 'node:crypto';
-import { copyFileSync, existsSync, readFileSync, realpathSync, renameSync, rmSync, statSync } from 'node:fs';
+import { copyFileSync, existsSync, readFileSync, realpathSync, renameSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Access } from '../model/access.ts';
 import type { SiteSpec } from '../model/site.ts';
 import type { LaunchConfig } from '../sites/launch-config.ts';
-import { pilotFile, pilotsFolder } from '../store/layout.ts';
-import { findProgram, replaceFile } from '../system/files.ts';
+import { pilotsFolder } from '../store/layout.ts';
+import { findProgram } from '../system/files.ts';
 
 /** The worker is bundled beside the command. */
 export const WORKER_FILE = join(import.meta.dirname, 'worker.cjs');
 const LOCAL_WORKER_FILE = join(import.meta.dirname, 'local-worker.cjs');
 
 const digest = (content: Buffer | string): string => createHash('sha256').update(content).digest('hex').slice(0, 12);
-
-export function grantAccess(folder: string, access: Access): void {
-  replaceFile(pilotFile(folder, access.name, 'access'), JSON.stringify(access));
-}
-
-/** A worker that finds its access file gone stops dialling. */
-export function revokeAccess(folder: string, pilot: string): void {
-  rmSync(pilotFile(folder, pilot, 'access'), { force: true });
-  rmSync(pilotFile(folder, pilot, 'node'), { force: true });
-}
 
 /**
  * Other nodes run copies in the pool's folder: they may not see Drover's own files, and an upgrade may replace those.

@@ -1,24 +1,16 @@
-/**
- * A coordinator listens on a socket for its own host, and on a TCP port or at Redis for others. Each peer needs a key.
- */
+/** A coordinator listens on a socket for its own host, and on a TCP port or at Redis for others. Peers need keys. */
 import { createHmac } from 'node:crypto';
 import { hostname } from 'node:os';
 import type { Duplex } from 'node:stream';
 import { type Access, CLIENT_IDENTITY, MANUAL_IDENTITY, type RedisAccess } from '../model/access.ts';
-import { resolveTimeouts, type SiteOptions } from '../model/site.ts';
+import { resolveTimeouts } from '../model/site.ts';
 import { clientAccessFile } from '../store/layout.ts';
-import type { Store } from '../store/store.ts';
 import { readIfExists, replaceFile } from '../system/files.ts';
 import { setOutageCheck } from '../wire/link.ts';
 import { type Listener, listen, listenLocally } from '../wire/tcp.ts';
+import type { CoordinatorContext } from './context.ts';
 
-export interface ListenersOptions {
-  store: Store;
-  where: SiteOptions;
-  isLive(pilot: string): boolean;
-  accept(name: string, link: Duplex, isLocal: boolean): void;
-  notify: (message: string) => void;
-}
+type ListenersOptions = CoordinatorContext & { accept(name: string, link: Duplex, isLocal: boolean): void };
 
 export class Listeners {
   readonly #options: ListenersOptions;
@@ -82,7 +74,7 @@ export class Listeners {
     const open = async (): Promise<(stream: Duplex) => void> => {
       const acceptor = new (await import('../wire/tls.ts')).TlsAcceptor({
         findKey: (name) =>
-          name === CLIENT_IDENTITY || name === MANUAL_IDENTITY || options.isLive(name)
+          name === CLIENT_IDENTITY || name === MANUAL_IDENTITY || options.state.pilots.has(name)
             ? this.#deriveKey(name)
             : undefined,
         onAuthenticated(name, socket) {
@@ -100,9 +92,9 @@ export class Listeners {
   async #openRemote(): Promise<void> {
     const { where, notify } = this.#options;
     if (where.redis === undefined) {
-      const options = { advertise: where.advertise, ports: where.ports, formerPort: this.previousPort };
+      const { advertise, ports, bind = process.env.DROVER_BIND || undefined } = where;
       const listener = await listen(
-        { ...options, bind: where.bind ?? (process.env.DROVER_BIND || undefined) },
+        { advertise, ports, bind, formerPort: this.previousPort },
         this.#createAcceptor(false),
       );
       this.#listener = listener;
@@ -135,13 +127,10 @@ export class Listeners {
 function parseRedisAccess(given: string, prefix: string): RedisAccess {
   const { DROVER_REDIS_PASSWORD, REDISCLI_AUTH, NODE_EXTRA_CA_CERTS } = process.env;
   const { protocol, host, pathname, username, password } = new URL(given);
-  const login = [
-    decodeURIComponent(username),
-    decodeURIComponent(password) || DROVER_REDIS_PASSWORD || REDISCLI_AUTH || '',
-  ];
+  const secret = decodeURIComponent(password) || DROVER_REDIS_PASSWORD || REDISCLI_AUTH || '';
   return {
     url: `${protocol}//${host}${pathname}`,
-    login: Buffer.from(JSON.stringify(login)).toString('base64'),
+    login: Buffer.from(JSON.stringify([decodeURIComponent(username), secret])).toString('base64'),
     prefix,
     ca: protocol === 'rediss:' && NODE_EXTRA_CA_CERTS ? readIfExists(NODE_EXTRA_CA_CERTS) : undefined,
   };

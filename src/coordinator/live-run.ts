@@ -62,19 +62,15 @@ export class LiveRun {
     this.id = id;
     this.options = options;
     this.attemptIdOffset = options.store.attemptIdBase - poolStore.attemptIdBase;
-    const announce = (): void => {
+    this.feeder = new QueueFeeder(options, () => {
       wake();
       this.changed.notify();
-    };
-    this.feeder = new QueueFeeder(options, announce);
+    });
     this.stageIn = new StageIn(options);
     this.stageOut = new StageOut(options);
   }
 
-  /**
-   * Calls `use`, and takes an error for a failure of the run's store. Gives undefined if that has failed, now or
-   * before.
-   */
+  /** Calls `use`, and takes an error for a failure of the run's store. Gives undefined once that has failed. */
   withStore<T>(use: () => T): T | undefined {
     const { store } = this.options;
     try {

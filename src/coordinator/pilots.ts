@@ -1,25 +1,24 @@
 /** This module carries out the scheduler's calls on sites, and gives their workers access. */
+import { rmSync } from 'node:fs';
 import type { Duplex } from 'node:stream';
 import { errorMessage } from '../model/errors.ts';
 import type { PilotInfo, SubmitResult } from '../model/pilot.ts';
-import { resolveTimeouts, type SiteCapabilities, type SiteOptions, type SiteSpec } from '../model/site.ts';
+import { resolveTimeouts, type SiteCapabilities, type SiteSpec } from '../model/site.ts';
 import type { Event, SiteCall } from '../scheduler/events.ts';
 import { createDriver } from '../sites/create-driver.ts';
 import { getCapabilities } from '../sites/registry.ts';
 import type { SiteDriver } from '../sites/site-type.ts';
-import type { Store } from '../store/store.ts';
-import type { Inbox } from './inbox.ts';
-import { buildLaunchConfig, grantAccess, revokeAccess } from './launch.ts';
+import { pilotFile } from '../store/layout.ts';
+import { replaceFile } from '../system/files.ts';
+import type { CoordinatorContext } from './context.ts';
+import { buildLaunchConfig } from './launch.ts';
 import type { Listeners } from './listeners.ts';
 
-export interface PilotsOptions {
-  store: Store;
-  inbox: Inbox;
+interface PilotsOptions extends CoordinatorContext {
   sites: SiteSpec[];
-  where: SiteOptions;
+  /** Pilots start in this folder. */
   folder: string;
   listeners: Listeners;
-  notify: (message: string) => void;
   accept(pilot: string, link: Duplex): void;
 }
 
@@ -30,13 +29,10 @@ export class Pilots {
   constructor(options: PilotsOptions) {
     const { store, inbox, sites, folder, where, notify } = options;
     const { token } = store.settings;
+    const { orphanMs } = resolveTimeouts(where);
     this.#options = options;
     for (const spec of sites) {
-      const launch = buildLaunchConfig(spec, store.folder, {
-        folder,
-        token,
-        orphanMs: resolveTimeouts(where).orphanMs,
-      });
+      const launch = buildLaunchConfig(spec, store.folder, { folder, token, orphanMs });
       launch.prepare();
       const driver = createDriver({
         ...launch,
@@ -73,13 +69,15 @@ export class Pilots {
   }
 
   ended(pilot: string): void {
-    revokeAccess(this.#options.store.folder, pilot);
+    // A worker that finds its access file gone stops dialling.
+    for (const kind of ['access', 'node'] as const)
+      rmSync(pilotFile(this.#options.store.folder, pilot, kind), { force: true });
     for (const driver of this.#drivers.values()) driver.forget?.(pilot);
   }
 
-  /** `hasPilots` says whether a site still has pilots. */
-  async close(hasPilots: (site: string) => boolean): Promise<void> {
-    await Promise.all([...this.#drivers].map(async ([site, driver]) => driver.close?.(!hasPilots(site))));
+  async close(): Promise<void> {
+    const isEmpty = (site: string): boolean => !this.#options.state.sites.get(site)?.pilots.size;
+    await Promise.all([...this.#drivers].map(async ([site, driver]) => driver.close?.(isEmpty(site))));
   }
 
   async #submit(driver: SiteDriver, order: Extract<SiteCall, { kind: 'submit' }>): Promise<SubmitResult> {
@@ -102,18 +100,16 @@ export class Pilots {
         return { kind: 'pilotsSubmitted', site, submission: await this.#submit(driver, call) };
       case 'list':
         return { kind: 'pilotsListed', site, listing: (await driver.list?.(call.pilots)) ?? { ok: true, pilots: [] } };
-      case 'cancel':
-        return {
-          kind: 'pilotsCancelled',
-          site,
-          pilots: call.pilots.map(({ id }) => id),
-          failure: await driver.cancel(call.pilots),
-        };
+      case 'cancel': {
+        const failure = await driver.cancel(call.pilots);
+        return { kind: 'pilotsCancelled', site, pilots: call.pilots.map(({ id }) => id), failure };
+      }
     }
   }
 
   #grant(pilot: string, { isLocal }: SiteCapabilities): void {
     const { store, where, listeners } = this.#options;
-    grantAccess(store.folder, listeners.accessFor(pilot, isLocal && where.redis === undefined));
+    const access = listeners.accessFor(pilot, isLocal && where.redis === undefined);
+    replaceFile(pilotFile(store.folder, pilot, 'access'), JSON.stringify(access));
   }
 }

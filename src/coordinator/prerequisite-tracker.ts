@@ -153,19 +153,12 @@ export class PrerequisiteTracker {
    */
   async #checkOutput(attemptId: AttemptId, name: string, before: string | undefined): Promise<string | undefined> {
     if (!(await this.#exists(this.#prerequisites.resolvePath(name)))) return '';
-    if (
-      before === undefined ||
-      before !== (await this.#prerequisites.stamp({ role: 'output', name }, { earlier: before }))
-    )
-      return undefined;
-    const sources = [
-      ...(this.#options.stamps?.readOwn(attemptId) ?? []),
-      ...this.#shared.flatMap(({ version }) => version ?? []),
-    ];
-    const newer = sources.find(
-      ({ role, stamp }) =>
-        (role === 'input' || role === 'script') && parseModifiedAtMs(stamp) > parseModifiedAtMs(before),
-    );
+    if (before === undefined) return undefined;
+    if (before !== (await this.#prerequisites.stamp({ role: 'output', name }, { earlier: before }))) return undefined;
+    const own = this.#options.stamps?.readOwn(attemptId) ?? [];
+    const newer = [...own, ...this.#shared.flatMap(({ version }) => version ?? [])]
+      .filter(({ role }) => role === 'input' || role === 'script')
+      .find(({ stamp }) => parseModifiedAtMs(stamp) > parseModifiedAtMs(before));
     return newer && ` anew, and the one that is there is older than ${printable(newer.name, 200)}`;
   }
 
@@ -210,11 +203,8 @@ export class PrerequisiteTracker {
     const { store, stamps, notify } = this.#options;
     const { role, name, version } = shared;
     const isDuringRun = version !== undefined && shared.checkedAtMs > -Infinity;
-    const closed = version && {
-      ...version,
-      toAttemptId: this.#nextAttemptId,
-      lastAttemptRow: mayBeWritten(shared) ? store.lastAttemptRow : null,
-    };
+    const lastAttemptRow = mayBeWritten(shared) ? store.lastAttemptRow : null;
+    const closed = version && { ...version, toAttemptId: this.#nextAttemptId, lastAttemptRow };
     if (closed) stamps?.saveVersion(closed);
     if (isDuringRun) shared.changes++;
     if (closed && isDuringRun && shared.changes === 1 && (!mayBeWritten(shared) || stamps?.hasSuccessWith(closed)))

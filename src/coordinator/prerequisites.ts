@@ -94,14 +94,10 @@ export class Prerequisites {
     const isShared = ({ role, text, cdPath }: MentionTemplate): boolean =>
       isFixed(text) && (role === 'variable' || (!ownWorkdir && cdPath.every(isFixed)));
     const anyTask = { task: 0, input: '""', slot: 0 };
-    const fixedInputs = ownWorkdir ? [] : this.#declarations.in.filter(isFixed);
-    const fixedOutputs = ownWorkdir ? [] : this.#declarations.out.filter(isFixed);
-    const { reads, writes } = this.#assignRoles(
-      this.#fillMentions(templates?.filter(isShared) ?? [], anyTask),
-      '',
-      this.#fillDeclared(fixedInputs, [], anyTask, ''),
-      this.#fillDeclared(fixedOutputs, [], anyTask, ''),
-    );
+    const listFixed = (kind: keyof Declarations): string[] =>
+      ownWorkdir ? [] : this.#fillDeclared(this.#declarations[kind].filter(isFixed), [], anyTask, '');
+    const mentions = this.#fillMentions(templates?.filter(isShared) ?? [], anyTask);
+    const { reads, writes } = this.#assignRoles(mentions, '', listFixed('in'), listFixed('out'));
     const passedOn = Object.keys(spec.env).filter((name) => spec.env[name] === null);
     this.shared = [...reads, ...passedOn.map((name) => ({ role: 'variable' as const, name }))];
     this.#sharedWrites = writes;
@@ -141,12 +137,8 @@ export class Prerequisites {
         : this.#ownMentions
           ? this.#fillMentions(this.#ownMentions, values)
           : this.#renderCommands(work.template, values).flatMap((command) => this.#parseCommand(command));
-    const own = this.#assignRoles(
-      mentions,
-      this.#taskWorkdir(values),
-      this.listOwnInputs(description),
-      this.listDeclared('out', description),
-    );
+    const [inputs, outputs] = [this.listOwnInputs(description), this.listDeclared('out', description)];
+    const own = this.#assignRoles(mentions, this.#taskWorkdir(values), inputs, outputs);
     for (const path of staging?.own.flatMap((template) => fillPaths(template, values)) ?? []) {
       const name = relative(workdir, resolve(this.#spec.folder, path)) || '.';
       const named = own.reads.find((read) => read.role === 'file' && read.name === name);
@@ -179,13 +171,8 @@ export class Prerequisites {
     if (path === undefined) return undefined;
     const hashedBytes = HASHED_BYTES[isShared || role === 'script' || role === 'program' ? 'shared' : 'own'];
     const mayBeFolder = role === 'input' || role === 'sent';
-    const options = {
-      hashedBytes,
-      mayBeFolder,
-      except,
-      bypassesCache,
-      earlier: earlier ?? this.#recentStamps.get(path),
-    };
+    const known = earlier ?? this.#recentStamps.get(path);
+    const options = { hashedBytes, mayBeFolder, except, bypassesCache, earlier: known };
     if (earlier !== undefined) return stampPath(path, options);
     return andThen(stampPath(path, options), (stamp) => {
       if (this.#recentStamps.size >= MAX_RECENT_STAMPS) this.#recentStamps.clear();

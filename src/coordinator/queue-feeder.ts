@@ -3,9 +3,9 @@
  * Those hold a window of the waiting tasks, so memory does not grow with the run.
  */
 import { setImmediate } from 'node:timers/promises';
-import { countInputChars, type InputBatch } from '../model/input.ts';
+import type { InputBatch } from '../model/input.ts';
 import type { TaskOptions } from '../model/resources.ts';
-import type { OpenTask, ReleasedTasks, SettledTask, TaskTotals } from '../model/run.ts';
+import type { OpenTask, ReleasedTasks, SettledTask } from '../model/run.ts';
 import { formatCount, MIB } from '../model/units.ts';
 import { countQueued } from '../scheduler/dispatch/task-queue.ts';
 import type { Event } from '../scheduler/events.ts';
@@ -14,7 +14,8 @@ import type { Store } from '../store/store.ts';
 import { BlockedTasks } from '../store/write/blocked-tasks.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
 import { Condition } from '../system/clock.ts';
-import { checkWholeInputLimit, exceeds, READ_AHEAD, spoolLongInput } from './read-ahead.ts';
+import { countBatch } from './input-spool.ts';
+import { checkWholeInputLimit, exceedsLimit, READ_AHEAD, spoolLongInput } from './read-ahead.ts';
 
 const WINDOW_TASKS = 8192;
 const MIN_TASKS_PER_CLASS = 64;
@@ -38,33 +39,29 @@ interface FeederOptions {
 }
 
 export class QueueFeeder {
-  readonly #writer: RunWriter;
-  readonly #store: Store;
+  readonly #options: FeederOptions;
   readonly #blocked: BlockedTasks;
   readonly #wake: () => void;
-  readonly #notify: (message: string) => void;
   readonly #progressed = new Condition();
   #changed = true;
   #longestInput = 1;
 
-  constructor({ writer, store, notify }: FeederOptions, wake: () => void) {
-    this.#store = store;
-    this.#notify = notify;
-    this.#writer = writer;
-    this.#blocked = store.read((database) => new BlockedTasks(database, writer.id));
+  constructor(options: FeederOptions, wake: () => void) {
+    this.#options = options;
+    this.#blocked = new BlockedTasks(options.store.database, options.writer.id);
     this.#wake = wake;
   }
 
   /** Stores the input as it comes, unless `stopped`. Rejects if the input is bad. */
   async storeInput({ batches, readAhead, onStored }: TaskStream, stopped: AbortSignal): Promise<void> {
-    const writer = this.#writer;
+    const { writer, notify } = this.#options;
     const read = { tasks: 0, chars: 0 };
-    const isAhead = (): boolean => !writer.awaitsWholeInput && exceeds(READ_AHEAD[readAhead], writer.waiting, read);
-    for await (const batch of spoolLongInput(batches, { writer, store: this.#store }, stopped)) {
+    const isAhead = (): boolean =>
+      !writer.awaitsWholeInput && exceedsLimit(READ_AHEAD[readAhead], writer.waiting, read);
+    for await (const batch of spoolLongInput(batches, this.#options, stopped)) {
       if (stopped.aborted) return;
       writer.addInputs(batch);
-      read.tasks += batch.inputs.length;
-      read.chars += countInputChars(batch);
+      countBatch(read, batch);
       writer.meanInputChars = Math.round(read.chars / Math.max(1, read.tasks));
       this.#announce();
       if (writer.awaitsWholeInput) checkWholeInputLimit(writer.waiting, read);
@@ -72,14 +69,18 @@ export class QueueFeeder {
       await setImmediate();
     }
     if (stopped.aborted) return;
-    this.#remark(writer.endInput());
+    const dropped = writer.endInput();
+    if (dropped.done > 0 && writer.matchedDoneCount === 0) {
+      const count = formatCount(dropped.done);
+      notify(`the input matches no finished task; the earlier ${count} stay stored, in case they are listed again`);
+    }
     onStored?.();
     this.#announce();
   }
 
   /** Gives the event that the scheduler should get at the start of a turn, if any. */
   refill(run: Run): Event | undefined {
-    const writer = this.#writer;
+    const { writer } = this.#options;
     this.#progressed.notify();
     const classes = [...writer.backlog.keys()];
     const toRefill = writer.awaitsWholeInput
@@ -98,18 +99,8 @@ export class QueueFeeder {
     for (const [resourceClass, count] of this.#blocked.unblocked)
       if (resourceClass !== '') backlog.set(resourceClass, (backlog.get(resourceClass) ?? 0) + count);
     for (const resourceClass of run.queues.keys()) if (!backlog.has(resourceClass)) backlog.set(resourceClass, 0);
-    const blockedCount = this.#blocked.count;
-    return {
-      kind: 'tasksLoaded',
-      run: run.id,
-      tasks,
-      open,
-      total: totals.total,
-      inputOpen,
-      more,
-      blockedCount,
-      backlog,
-    };
+    const counts = { open, total: totals.total, blockedCount: this.#blocked.count };
+    return { kind: 'tasksLoaded', run: run.id, tasks, inputOpen, more, backlog, ...counts };
   }
 
   /** Answers the scheduler's `ReleaseQuery`. */
@@ -117,9 +108,9 @@ export class QueueFeeder {
     const blocked = this.#blocked;
     if (blocked.count + blocked.unblocked.size === 0) return undefined;
     const isIdle = run.isFullyLoaded && run.tasks.size === 0 && !run.stopping;
-    const kindCount = Math.max(1, blocked.unblocked.size, run.queues.size);
+    const classCount = Math.max(1, blocked.unblocked.size, run.queues.size);
     const released = blocked.release(settled, isIdle, (resourceClass) =>
-      this.#countRoom(run, resourceClass, kindCount, RELEASED_WINDOWS),
+      this.#countRoom(run, resourceClass, classCount, RELEASED_WINDOWS),
     );
     this.#changed ||= settled.length + released.ready.length + released.skipped.length > 0;
     if (blocked.isBehind) this.#announce();
@@ -128,7 +119,7 @@ export class QueueFeeder {
 
   /** Gives the ids that a task comes after, and whose tasks are not done. */
   findUnmet(taskOptions: TaskOptions | undefined): string[] {
-    return this.#blocked.findUnmet(taskOptions?.after ?? [], this.#writer.endPosition);
+    return this.#blocked.findUnmet(taskOptions?.after ?? [], this.#options.writer.endPosition);
   }
 
   clearBlocked(): void {
@@ -142,15 +133,6 @@ export class QueueFeeder {
     const queue = run.queues.get(resourceClass);
     if (queue && queue.delayed >= DELAYED_WINDOWS * part) return 0;
     return Math.ceil(windows * part) - (queue ? countQueued(queue) : 0);
-  }
-
-  /** Says what the user may not have meant by this input. */
-  #remark(dropped: TaskTotals): void {
-    if (dropped.done > 0 && this.#writer.matchedDoneCount === 0) {
-      this.#notify(
-        `the input matches no finished task; the earlier ${formatCount(dropped.done)} stay stored, in case they are listed again`,
-      );
-    }
   }
 
   #announce(): void {

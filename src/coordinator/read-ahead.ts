@@ -1,10 +1,10 @@
 /** These limits say how far the input is read ahead of the work, and how large one may be that must be read whole. */
 import { DroverError, inputError } from '../model/errors.ts';
-import { countInputChars, type InputBatch, MAX_WHOLE_INPUT_TASKS } from '../model/input.ts';
+import { type InputBatch, MAX_WHOLE_INPUT_TASKS } from '../model/input.ts';
 import { formatBytes, formatCount, MIB } from '../model/units.ts';
 import type { Store } from '../store/store.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
-import { type InputSize, spoolInput } from './input-spool.ts';
+import { countBatch, type InputSize, spoolInput } from './input-spool.ts';
 
 /**
  * A file is worth storing whole, so that `resume` can do without it; a pipe may be endless; and a script will bring
@@ -17,13 +17,13 @@ export const READ_AHEAD = {
 } satisfies Record<string, InputSize>;
 
 /** True if the waiting tasks, at the mean size of those that have been read, are more than the limit. */
-export function exceeds(limit: InputSize, waiting: number, read: InputSize): boolean {
+export function exceedsLimit(limit: InputSize, waiting: number, read: InputSize): boolean {
   return waiting > limit.tasks || (read.chars * waiting) / read.tasks > limit.chars;
 }
 
 export function checkWholeInputLimit(waiting: number, read: InputSize): void {
   const limit = READ_AHEAD.finite;
-  if (!exceeds(limit, waiting, read)) return;
+  if (!exceedsLimit(limit, waiting, read)) return;
   throw inputError(
     `shuffling, priorities and dependencies need the whole input first, and this is over the limit of ${formatCount(limit.tasks)} tasks or ${formatBytes(limit.chars)}`,
   );
@@ -39,12 +39,8 @@ export async function* spoolLongInput(
   stopped: AbortSignal,
 ): AsyncGenerator<InputBatch> {
   const read = { tasks: 0, chars: 0 };
-  const count = (batch: InputBatch): void => {
-    read.tasks += batch.inputs.length;
-    read.chars += countInputChars(batch);
-  };
   const inspect = (batch: InputBatch): boolean => {
-    count(batch);
+    countBatch(read, batch);
     checkWholeInputLimit(writer.minWaitingAtTotal(read.tasks), read);
     return true;
   };
@@ -53,9 +49,9 @@ export async function* spoolLongInput(
   })();
   try {
     for await (const batch of input) {
-      count(batch);
+      countBatch(read, batch);
       yield batch;
-      if (writer.awaitsWholeInput && exceeds(READ_AHEAD.endless, writer.waiting, read))
+      if (writer.awaitsWholeInput && exceedsLimit(READ_AHEAD.endless, writer.waiting, read))
         yield* (await spoolInput(input, { folder: store.folder, stopped, inspect })).batches;
     }
   } catch (error) {

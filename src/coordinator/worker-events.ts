@@ -1,31 +1,23 @@
 /** The events in a worker's reports become events of the scheduler, replies to requests, or notices to the user. */
-
 import { emptyOutcome } from '../model/attempt.ts';
-import type { RunId } from '../model/run.ts';
+import { spell } from '../model/option-names.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
-import type { Event } from '../scheduler/events.ts';
 import type { WorkerEvent } from '../wire/messages.ts';
-import { Inbox } from './inbox.ts';
-import type { Work } from './live-run.ts';
-import { WorkerRequests } from './worker-requests.ts';
+import type { CoordinatorContext } from './context.ts';
+import type { RunnerExits } from './runner-exits.ts';
+import type { WorkerRequests } from './worker-requests.ts';
 
-export interface WorkerEventsOptions {
-  inbox: Inbox;
-  requests: WorkerRequests;
-  works: Map<RunId, Work>;
-  onRunnerEnded(event: Extract<WorkerEvent, { kind: 'runnerEnded' }>): void;
-  notify(message: string): void;
-}
+type WorkerEventsOptions = CoordinatorContext & { requests: WorkerRequests; runnerExits: RunnerExits };
 
+/** These are functions, since the spelling of options is chosen after this module has loaded. */
 const WARNINGS = {
-  unmatchedReturn: 'a task succeeded without making any file that a --return pattern matches',
-  discardedFiles: 'a task wrote files in its scratch folder, which are removed with it; --return brings them back',
-  missingWorkdir:
-    'a worker lacks the working folder, so its tasks run in a scratch folder; ' +
-    '--file sends files there, and --return brings them back',
-  forcedExit:
-    'a runner exited with timers or connections still open; ' +
-    'await any work that must finish, and close or unref() the rest',
+  unmatchedReturn: () => spell`a task succeeded without making any file that a --return pattern matches`,
+  discardedFiles: () =>
+    spell`a task wrote files in its scratch folder, which are removed with it; --return brings them back`,
+  missingWorkdir: () =>
+    spell`a worker lacks the working folder, so its tasks run in a scratch folder; --file sends files there, and --return brings them back`,
+  forcedExit: () =>
+    'a runner exited with timers or connections still open; await any work that must finish, and close or unref() the rest',
 };
 
 export class WorkerEvents {
@@ -48,7 +40,7 @@ export class WorkerEvents {
       case 'ended': {
         const { attemptId, slot, outcome } = event;
         const startedAtMs = event.startedAtMs + offsetMs;
-        const ended: Event = { kind: 'attemptEnded', worker, attemptId, slot, startedAtMs, outcome };
+        const ended = { kind: 'attemptEnded' as const, worker, attemptId, slot, startedAtMs, outcome };
         const manifest = event.files?.map((entry) => ({ ...entry, path: String(JSON.parse(entry.path)) }));
         if (manifest) inbox.nextBatch().manifests.set(ended, manifest);
         return inbox.post(ended);
@@ -91,9 +83,10 @@ export class WorkerEvents {
       case 'released':
         return requests.onReleased(event.id);
       case 'runnerEnded':
-        return this.#options.onRunnerEnded(event);
+        this.#options.runnerExits.noteExit(event);
+        return this.#options.notify(event.message);
       case 'warning':
-        return this.#notifyOnce(WARNINGS[event.code]);
+        return this.#notifyOnce(WARNINGS[event.code]());
       case 'slowSetup': {
         const isBuiltInRunner = works.get(event.run)?.code !== null;
         const what = isBuiltInRunner ? "the function's setup" : 'the runner to write {"ready": true} to descriptor 4';

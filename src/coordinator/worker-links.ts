@@ -1,8 +1,4 @@
-/**
- * This is the coordinator's side of its workers' links. It greets workers, sends them orders and acknowledges their
- * reports.
- */
-
+/** The coordinator's side of the workers' links greets workers, sends them orders and acknowledges their reports. */
 import type { Duplex } from 'node:stream';
 import * as v from 'valibot';
 import { MANUAL_IDENTITY } from '../model/access.ts';
@@ -11,8 +7,8 @@ import { DroverError, errorMessage } from '../model/errors.ts';
 import { MANUAL_SITE } from '../model/pilot.ts';
 import { encodeWorkerOptions } from '../model/resources.ts';
 import type { RunId } from '../model/run.ts';
+import { resolveTimeouts } from '../model/site.ts';
 import type { WorkerOrder } from '../scheduler/events.ts';
-import type { Checkpoints } from '../store/write/checkpoints.ts';
 import { nowMs } from '../system/clock.ts';
 import { Link } from '../wire/link.ts';
 import {
@@ -24,17 +20,11 @@ import {
   WIRE_VERSION,
   type WorkerEvent,
 } from '../wire/messages.ts';
-import { AttemptIo } from './attempt-io.ts';
-import type { Inbox } from './inbox.ts';
-import type { Work } from './live-run.ts';
+import type { AttemptIo } from './attempt-io.ts';
+import type { CoordinatorContext } from './context.ts';
 
-export interface WorkerLinksOptions {
-  inbox: Inbox;
-  heartbeatMs: number;
+interface WorkerLinksOptions extends CoordinatorContext {
   attemptIo: AttemptIo;
-  works: Map<RunId, Work>;
-  findSite(pilot: string): string;
-  findCheckpoints(run: RunId): Checkpoints | undefined;
   onEvent(worker: string, offsetMs: number, event: WorkerEvent): void;
 }
 
@@ -44,13 +34,13 @@ const MAX_SPARE_CODES = 8;
 interface Peer {
   pilot: string;
   /** The worker's id is undefined until it has said hello. */
-  worker: string | undefined;
+  worker?: string;
   link: Link<ToWorker>;
   /** Adding this to a time on the worker's clock gives the time here. */
   offsetMs: number;
   /** True once the scheduler has heard of this link. Until then, its orders are meant for an earlier one. */
-  joined: boolean;
-  refused: boolean;
+  joined?: true;
+  refused?: true;
   /** This is the worker's host and pid. */
   process?: string;
   /** This is the sequence number of the last report that is stored and not yet acknowledged. */
@@ -80,16 +70,7 @@ export class WorkerLinks {
         this.#options.inbox.post({ kind: 'workerDisconnected', worker, reason, silent });
       },
     });
-    const peer: Peer = {
-      pilot,
-      worker: undefined,
-      link,
-      offsetMs: 0,
-      joined: false,
-      refused: false,
-      sentRuns: new Set(),
-      codes: new Set(),
-    };
+    const peer: Peer = { pilot, link, offsetMs: 0, sentRuns: new Set(), codes: new Set() };
     this.#peers.add(peer);
   }
 
@@ -103,7 +84,7 @@ export class WorkerLinks {
   }
 
   assign(worker: string, { run, tasks }: Extract<WorkerOrder, { kind: 'assign' }>): void {
-    const checkpoints = this.#options.findCheckpoints(run);
+    const checkpoints = this.#options.runs.get(run)?.options.writer.checkpoints;
     for (const { attemptId, task } of tasks) {
       const value = checkpoints?.valueFor(task);
       if (value !== undefined) this.send(worker, { kind: 'resume', attemptId, value });
@@ -121,10 +102,7 @@ export class WorkerLinks {
     });
   }
 
-  /**
-   * The acknowledgement waits while the worker's files are being put in their places, since their attempts' ends are
-   * not yet stored.
-   */
+  /** No acknowledgement is sent while the worker's files are being placed, since their attempts are not yet stored. */
   acknowledge(worker: string): void {
     const peer = this.#byWorker.get(worker);
     if (peer?.unacknowledged === undefined || this.#options.attemptIo.isPlacing(worker)) return;
@@ -189,12 +167,8 @@ export class WorkerLinks {
   async #answerFileRequest(worker: string, { link }: Peer, request: FileRequest & { id: number }): Promise<void> {
     const { id } = request;
     try {
-      link.send({
-        kind: 'fileReply',
-        id,
-        bytes: await this.#options.attemptIo.answerFileRequest(worker, request),
-        error: null,
-      });
+      const bytes = await this.#options.attemptIo.answerFileRequest(worker, request);
+      link.send({ kind: 'fileReply', id, bytes, error: null });
     } catch (error) {
       link.send({ kind: 'fileReply', id, bytes: NO_BYTES, error: errorMessage(error) });
     }
@@ -202,7 +176,8 @@ export class WorkerLinks {
 
   #welcome(peer: Peer, hello: Hello): void {
     const { host, pid, slots, cpuLimit, cpus, memoryBytes, gpus, ageMs, leftMs, attemptIds } = hello;
-    const { inbox, heartbeatMs } = this.#options;
+    const { inbox, state, where } = this.#options;
+    const { heartbeatMs } = resolveTimeouts(where);
     if (peer.pilot === MANUAL_IDENTITY) peer.pilot = `${MANUAL_SITE}-${host.split('.')[0]}.${pid}`;
     const { pilot } = peer;
     // The same worker gets the same id from any coordinator.
@@ -217,7 +192,8 @@ export class WorkerLinks {
     this.#byWorker.set(id, peer);
     peer.worker = id;
     peer.offsetMs = nowMs() - hello.clockMs;
-    peer.link.send({ kind: 'welcome', worker: id, site: this.#options.findSite(pilot), heartbeatMs });
+    const site = state.pilots.get(pilot)?.info.site ?? MANUAL_SITE;
+    peer.link.send({ kind: 'welcome', worker: id, site, heartbeatMs });
     peer.link.startHeartbeats(heartbeatMs, true);
     const worker = { id, pilot, host, pid, slots, cpuLimit, cpus, memoryBytes, gpus };
     inbox.post({ kind: 'workerJoined', worker, ageMs, leftMs, attemptIds });

@@ -2,7 +2,7 @@
 import { inputError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
 import { formatCount, MIB, plural } from '../model/units.ts';
-import { type InputSource, type SourceValue, VALUES_PER_BATCH } from './source.ts';
+import { generateBatches, type InputSource, type SourceValue, VALUES_PER_BATCH } from './source.ts';
 
 const MAX_HELD_VALUES = 5e6;
 const MAX_HELD_CHARS = 512 * MIB;
@@ -60,20 +60,14 @@ async function* zip([lead, ...others]: InputSource[], repeatsSingleValue: boolea
   const items: SourceValue[] = [];
   for await (const batch of lead.batches) {
     for (const item of batch) items.push(item);
-    if (items.length > Math.max(1, reference.length))
-      throw lengthError(
-        lead.label,
-        lead.count ? plural(lead.count, 'value') : `at least ${plural(items.length, 'value')}`,
-      );
+    if (items.length <= Math.max(1, reference.length)) continue;
+    throw lengthError(lead.label, `${lead.count ? '' : 'at least '}${plural(lead.count || items.length, 'value')}`);
   }
   if (items.length !== reference.length && !(isRepeated(items.length) && reference.length > 0))
     throw lengthError(lead.label, plural(items.length, 'value'));
-  for (let from = 0; from < reference.length; from += VALUES_PER_BATCH) {
-    const length = Math.min(VALUES_PER_BATCH, reference.length - from);
-    yield Array.from({ length }, (_, at) =>
-      buildTuple(items[(from + at) % items.length] ?? { value: '""', line: 0 }, from + at),
-    );
-  }
+  yield* generateBatches(reference.length, (at) =>
+    buildTuple(items[at % items.length] ?? { value: '""', line: 0 }, at),
+  );
 }
 
 /**

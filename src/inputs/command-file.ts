@@ -42,7 +42,7 @@ interface Construct {
 }
 
 /** Follows bash's grammar just far enough to know whether a command goes on in the next line. */
-export class CommandSplitter {
+class CommandSplitter {
   #text = '';
   #firstLine = 0;
   #line = 0;
@@ -196,11 +196,9 @@ export class CommandSplitter {
     const [word, top, isFirst] = [this.#word, this.#openConstructs.at(-1), this.#isFirstWord];
     if (word === '') return;
     const isFunctionName = this.#pendingOperator === 'function';
-    [this.#word, this.#isFirstWord, this.#pendingOperator] = [
-      '',
-      isFunctionName,
-      isFunctionName ? 'function name' : undefined,
-    ];
+    this.#word = '';
+    this.#isFirstWord = isFunctionName;
+    this.#pendingOperator = isFunctionName ? 'function name' : undefined;
     if (word === top?.closer && (isFirst || word === ']]' || top.isAtPattern)) {
       this.#close();
       return;
@@ -233,22 +231,14 @@ export function commandSource(path: string, warn: Warn, signal: AbortSignal): In
     hasWarned = true;
   }
   function readLine(line: Line): SourceValue[] {
+    const refuse = (what: string, hint?: string): Error => lineError(label, line.line, what, hint);
     if (splitter.heldChars === 0 && FENCE.test(line.text))
-      throw lineError(label, line.line, 'is a code fence, and no command', 'Keep only the commands in the file.');
+      throw refuse('is a code fence, and no command', 'Keep only the commands in the file.');
     const command = splitter.add(line);
     if (splitter.heldChars > MAX_INPUT_BYTES)
-      throw lineError(
-        label,
-        line.line,
-        `the command is over the limit of ${MAX_INPUT_BYTES / MIB} MiB, and ${splitter.unfinished?.what}`,
-      );
+      throw refuse(`the command is over the limit of ${MAX_INPUT_BYTES / MIB} MiB, and ${splitter.unfinished?.what}`);
     if (command && /^[^#]*\s\\[ \t]+$/.test(line.text))
-      throw lineError(
-        label,
-        line.line,
-        'white space follows its last backslash',
-        'Remove it to join the lines, or put it in quotes.',
-      );
+      throw refuse('white space follows its last backslash', 'Remove it to join the lines, or put it in quotes.');
     if (command && !hasWarned && onlyChangesItsShell(command.text)) reportShellSetting(command);
     return command ? [{ value: JSON.stringify(command.text), line: command.line }] : [];
   }

@@ -1,5 +1,4 @@
 /** JQueuer's experiment files, of 2018 and later. A job becomes a task, and its tasks become steps. */
-
 import { buffer } from 'node:stream/consumers';
 import JSON5 from 'json5';
 import * as v from 'valibot';
@@ -63,39 +62,21 @@ const Arguments = v.optional(
 
 /** JQueuer takes a list, or a single object, which then has a `count`. */
 function oneOrMany<One>(one: v.GenericSchema<unknown, One>): v.GenericSchema<unknown, One[]> {
-  return v.lazy((given) =>
-    Array.isArray(given)
-      ? v.pipe(v.array(one), v.minLength(1, 'is empty'))
-      : v.pipe(
-          one,
-          v.transform((only) => [only]),
-        ),
-  );
+  const many = v.pipe(v.array(one), v.minLength(1, 'is empty'));
+  const toList = v.transform((only: One) => [only]);
+  return v.lazy((given) => (Array.isArray(given) ? many : v.pipe(one, toList)));
 }
 
-const Task = object({
-  id: Id,
-  command: Arguments,
-  data: Arguments,
-  params: Arguments,
-  count: v.optional(count(1, MAX_STEPS)),
-});
-const Job = object({
-  id: Id,
-  command: Arguments,
-  data: Arguments,
-  params: Arguments,
-  count: v.optional(count(1)),
-  tasks: oneOrMany(Task),
-});
+/** Tasks, jobs and the file itself may each have these keys. */
+const COMMAND_KEYS = { command: Arguments, data: Arguments, params: Arguments };
+const Task = object({ id: Id, ...COMMAND_KEYS, count: v.optional(count(1, MAX_STEPS)) });
+const Job = object({ id: Id, ...COMMAND_KEYS, count: v.optional(count(1)), tasks: oneOrMany(Task) });
 const File = object({
   container_name: v.optional(Text),
   image_url: v.optional(Text),
   experiment_deadline: v.optional(Duration),
   single_task_duration: v.optional(Duration),
-  command: Arguments,
-  params: Arguments,
-  data: Arguments,
+  ...COMMAND_KEYS,
   replica_min: v.optional(count(0)),
   replica_max: v.optional(count(1)),
   reserve_memory: v.optional(amount(parseSize, '"200mb"')),
@@ -122,28 +103,24 @@ function pythonLiteralToJson5(text: string): string {
 }
 
 async function parseFile(path: string, signal: AbortSignal): Promise<unknown> {
+  const label = formatPath(path);
   async function* limited(): AsyncGenerator<Buffer> {
     let bytes = 0;
     for await (const chunk of readChunks(path, signal)) {
       bytes += chunk.length;
       if (bytes > MAX_FILE_BYTES)
-        throw inputError(
-          `${formatPath(path)} is over the limit of ${MAX_FILE_BYTES / MIB} MiB`,
-          'Use "count", or --tasks.',
-        );
+        throw inputError(`${label} is over the limit of ${MAX_FILE_BYTES / MIB} MiB`, 'Use "count", or --tasks.');
       yield chunk;
     }
   }
   const bytes = await buffer(limited());
   try {
-    return JSON5.parse(
-      pythonLiteralToJson5(new TextDecoder('utf-8', { fatal: true }).decode(bytes)),
-      (_key, value) => value ?? undefined,
-    );
+    const text = new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+    return JSON5.parse(pythonLiteralToJson5(text), (_key, value) => value ?? undefined);
   } catch (error) {
-    if (error instanceof RangeError) throw inputError(`${formatPath(path)} is nested too deeply to be an experiment`);
+    if (error instanceof RangeError) throw inputError(`${label} is nested too deeply to be an experiment`);
     throw inputError(
-      `${formatPath(path)}: ${printable(errorMessage(error).replace('JSON5: ', ''), 200)}`,
+      `${label}: ${printable(errorMessage(error).replace('JSON5: ', ''), 200)}`,
       'An experiment is JSON or JSON5, saved as UTF-8.',
     );
   }

@@ -1,5 +1,4 @@
 /** From the sources that a user named to the tasks' inputs, with the templates that will be filled from them. */
-
 import { printable } from '../model/bytes.ts';
 import { DroverError, errorMessage, inputError, invariant, usageError } from '../model/errors.ts';
 import {
@@ -64,17 +63,15 @@ export interface Inputs {
   endless: boolean;
   /** This is set if the tasks have ids. Their batches have not been read yet, and their graph is for the caller to check. */
   taskFile?: TaskFile;
-  keying: TaskIdentity;
+  identity: TaskIdentity;
   key: Template | undefined;
 }
 
 export async function openInputs(request: InputRequest, warn: Warn, signal: AbortSignal): Promise<Inputs> {
   const paths = request.sources.flatMap((source) => ('path' in source ? [source.path] : []));
   if (paths.filter((path) => path === STDIN).length > 1) throw usageError('stdin can be only one of the sources');
-  if (
-    (request.options.comment ?? request.options.section) !== undefined &&
-    !request.sources.some(({ kind }) => kind === 'table')
-  )
+  const hasTable = request.sources.some(({ kind }) => kind === 'table');
+  if ((request.options.comment ?? request.options.section) !== undefined && !hasTable)
     throw usageError(
       '--comment and --section go with --table',
       "To leave out other lines, pipe them through grep -v '^#'.",
@@ -106,12 +103,12 @@ async function checkFiles(request: InputRequest, signal: AbortSignal): Promise<v
   }
 }
 
-async function* refuseRepeatedKeys({ batches, key, keying }: Omit<Inputs, 'endless'>): AsyncGenerator<InputBatch> {
+async function* refuseRepeatedKeys({ batches, key, identity }: Omit<Inputs, 'endless'>): AsyncGenerator<InputBatch> {
   const keys = new Set<string>();
   for await (const batch of batches) {
     for (const input of key ? batch.inputs : []) {
-      const own = keying.computeKey(input);
-      if (keys.has(own)) throw keying.explicitKey?.repeated(input);
+      const own = identity.computeKey(input);
+      if (keys.has(own)) throw identity.explicitKey?.repeated(input);
       keys.add(own);
     }
     yield batch;
@@ -135,23 +132,20 @@ async function read(
   const sources = groups.flat();
   const shape = buildShape(request, sources);
   request.checkShape?.(shape);
-  let tuples = combine(
-    groups,
-    link,
-    shuffle
-      ? { tasks: MAX_WHOLE_INPUT_TASKS * (maxArgs || 1), when: ' with --shuffle' }
-      : { tasks: MAX_TASKS, when: '' },
-  );
+  const limit = shuffle
+    ? { tasks: MAX_WHOLE_INPUT_TASKS * (maxArgs || 1), when: ' with --shuffle' }
+    : { tasks: MAX_TASKS, when: '' };
+  let tuples = combine(groups, link, limit);
   if (maxArgs > 1) tuples = groupTuples(tuples, maxArgs, MAX_INPUT_BYTES);
   // With no line of JSON, nothing says which names are columns, and there is no task to need them.
   let { command, options } = request;
   if (shape.json && shape.columns.length === 0) {
-    const [first, all] = await peek(tuples, (batch) => batch.length > 0);
+    const [first, all] = await peek(tuples);
     tuples = all;
     if (!first) [command, options] = [':', { templates: {} }];
   }
   const template = parseCommand(command, shape, warn);
-  const keyTemplate = options.key === undefined ? undefined : parseKey('--key', options.key, shape);
+  const keyTemplate = options.key === undefined ? undefined : parseKey('key', options.key, shape);
   const readTaskOptions = buildTaskOptionsReader(options, shape);
   const formatPlace = (line: number): string => (line ? `${sources[0]?.label}, line ${line}` : 'an input');
   const fields = [template, keyTemplate].flatMap(listFields);
@@ -179,12 +173,8 @@ async function read(
       if (inputs.length > 0) yield { inputs, taskOptions, lines, needsWholeInput };
     }
   }
-  return {
-    template,
-    batches: batches(),
-    key: keyTemplate,
-    keying: buildTaskIdentity(template, keyTemplate, request.isCall),
-  };
+  const identity = buildTaskIdentity(template, keyTemplate, request.isCall);
+  return { template, batches: batches(), key: keyTemplate, identity };
 }
 
 async function openSource(

@@ -109,7 +109,7 @@ export async function jsonSource(path: string, signal: AbortSignal): Promise<Inp
     splitter.end();
     for (const { value, line } of items) yield splitMembers(value).map((member) => ({ value: member.value, line }));
   }
-  const [[first] = [], all] = await peek(batches(), (batch) => batch.length > 0);
+  const [[first] = [], all] = await peek(batches());
   const columns = first?.value.startsWith('{') ? splitMembers(first.value).flatMap(({ name }) => name ?? []) : [];
   return { label, batches: all, columns: [...new Set(columns)] };
 }

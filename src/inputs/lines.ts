@@ -4,16 +4,10 @@ import { inputError } from '../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
 import { withTimeout } from '../model/timers.ts';
 import { MIB } from '../model/units.ts';
-import {
-  END_OF_FILE,
-  formatPath,
-  type InputSource,
-  lineError,
-  readChunks,
-  type SourceValue,
-  VALUES_PER_BATCH,
-} from './source.ts';
+import { formatPath, type InputSource, lineError, readChunks, type SourceValue, VALUES_PER_BATCH } from './source.ts';
 
+/** DOS's tools put this Ctrl-Z at the end of a file. */
+const END_OF_FILE = '\x1a';
 /** The line that opens or closes a Markdown code block. */
 export const FENCE = /^(?:```|~~~)\w*\s*$/;
 /** How .xlsx and .ods files begin, and .xls files. */
@@ -59,14 +53,9 @@ async function* splitLines(
 }
 
 function readRawLines(path: string, separator: '\n' | '\0', signal: AbortSignal): AsyncGenerator<Line[]> {
-  return splitLines(readChunks(path, signal), separator, (line) =>
-    lineError(
-      formatPath(path),
-      line,
-      `longer than the limit of ${MAX_INPUT_BYTES / MIB} MiB`,
-      'Put large data in files, and give their names as the input.',
-    ),
-  );
+  const what = `longer than the limit of ${MAX_INPUT_BYTES / MIB} MiB`;
+  const hint = 'Put large data in files, and give their names as the input.';
+  return splitLines(readChunks(path, signal), separator, (line) => lineError(formatPath(path), line, what, hint));
 }
 
 /** The lines of a table, which is text in UTF-8, or in UTF-16 as Excel saves it. */

@@ -3,6 +3,7 @@ import { distance } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
 import { type InputShape, normalizeColumnName } from '../model/input.ts';
+import { optionName } from '../model/option-names.ts';
 import type { Field, PathEdit, Placeholder, Template } from '../model/template.ts';
 import { plural } from '../model/units.ts';
 import { type BracePlace, walkShell } from './shell-places.ts';
@@ -136,7 +137,8 @@ function usesField({ parts }: Template, ...kinds: Field['kind'][]): boolean {
   return parts.some((part) => typeof part !== 'string' && kinds.includes(part.field.kind));
 }
 
-export function parseKey(flag: string, key: string, shape: InputShape): Template {
+export function parseKey(option: string, key: string, shape: InputShape): Template {
+  const flag = optionName(option);
   const template = parsePlain(key, shape);
   if (usesField(template, 'task', 'slot'))
     throw usageError(`${flag} cannot use {#} or {%}: it must come from the input`);
@@ -147,10 +149,10 @@ export function parseKey(flag: string, key: string, shape: InputShape): Template
   );
 }
 
-export function parsePath(flag: string, path: string, shape: InputShape): Template {
+export function parsePath(option: string, path: string, shape: InputShape): Template {
   const template = parsePlain(path, shape);
   if (usesField(template, 'slot'))
-    throw usageError(`${flag} cannot use {%}, which differs from one attempt to the next`, 'Use {#}.');
+    throw usageError(`${optionName(option)} cannot use {%}, which differs from one attempt to the next`, 'Use {#}.');
   return template;
 }
 
@@ -235,15 +237,11 @@ function namedField(name: string, shape: InputShape, quoted: boolean, warn: Warn
 function findNearestColumn(name: string, columns: string[]): string | undefined {
   const sorted = (text: string): string => text.split('').toSorted().join('');
   const typed = normalizeColumnName(name);
-  const scored = columns.map((column) => {
+  const near = columns.flatMap((column) => {
     const folded = normalizeColumnName(column);
     // Two letters swapped are one typo, though two edits.
-    return {
-      column,
-      typos: sorted(folded) === sorted(typed) ? 1 : distance(folded, typed),
-      allowed: Math.floor(folded.length / 3),
-    };
+    const typos = sorted(folded) === sorted(typed) ? 1 : distance(folded, typed);
+    return typos <= Math.min(2, Math.floor(folded.length / 3)) ? { column, typos } : [];
   });
-  return scored.filter(({ typos, allowed }) => typos <= Math.min(2, allowed)).toSorted((a, b) => a.typos - b.typos)[0]
-    ?.column;
+  return near.toSorted((a, b) => a.typos - b.typos)[0]?.column;
 }

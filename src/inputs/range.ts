@@ -1,5 +1,5 @@
 import { usageError } from '../model/errors.ts';
-import { type InputSource, type SourceValue, VALUES_PER_BATCH } from './source.ts';
+import { generateBatches, type InputSource, type SourceValue } from './source.ts';
 
 /** Reads a range such as `1-1000`, `0-100:5`, `10-1` or `-5-5`. As in bash, `001-100` pads with zeros, and then the values are strings. */
 export function rangeSource(text: string): InputSource {
@@ -16,17 +16,9 @@ export function rangeSource(text: string): InputSource {
   const count = Math.floor((last - first) / step) + 1;
   const padded = /^0\d/.test(firstText) && last >= 0;
   const width = Math.max(firstText.length, lastText.length);
-  const valueAt = (index: number): string => {
+  const valueAt = (index: number): SourceValue => {
     const digits = String(first + index * step);
-    return padded ? `"${digits.padStart(width, '0')}"` : digits;
+    return { value: padded ? `"${digits.padStart(width, '0')}"` : digits, line: 0 };
   };
-  function* batches(): Generator<SourceValue[]> {
-    for (let from = 0; from < count; from += VALUES_PER_BATCH) {
-      yield Array.from({ length: Math.min(VALUES_PER_BATCH, count - from) }, (_, index) => ({
-        value: valueAt(from + index),
-        line: 0,
-      }));
-    }
-  }
-  return { label: `--range ${text}`, batches: batches(), columns: [], count };
+  return { label: `--range ${text}`, batches: generateBatches(count, valueAt), columns: [], count };
 }

@@ -29,8 +29,12 @@ export interface InputSource {
 
 export const VALUES_PER_BATCH = 2048;
 export const STDIN = '-';
-/** The Ctrl-Z that DOS's tools put at the end of a file. */
-export const END_OF_FILE = '\x1a';
+
+/** Gives `count` values in batches. */
+export function* generateBatches<Value>(count: number, valueAt: (index: number) => Value): Generator<Value[]> {
+  for (let from = 0; from < count; from += VALUES_PER_BATCH)
+    yield Array.from({ length: Math.min(VALUES_PER_BATCH, count - from) }, (_, at) => valueAt(from + at));
+}
 
 export function formatPath(path: string): string {
   return path === STDIN ? 'stdin' : printable(path, 200);
@@ -80,15 +84,14 @@ export async function* readChunks(path: string, signal: AbortSignal): AsyncGener
 }
 
 /** Gives the first batch that is not empty, and all the batches from that one on. */
-export async function peek<Batch>(
-  batches: AsyncGenerator<Batch>,
-  isNotEmpty: (batch: Batch) => boolean,
-): Promise<[first: Batch | undefined, all: AsyncGenerator<Batch>]> {
+export async function peek<Item>(
+  batches: AsyncGenerator<Item[]>,
+): Promise<[first: Item[] | undefined, all: AsyncGenerator<Item[]>]> {
   let next = await batches.next();
-  while (!next.done && !isNotEmpty(next.value)) next = await batches.next();
+  while (!next.done && next.value.length === 0) next = await batches.next();
   const first = next.done ? undefined : next.value;
-  async function* all(): AsyncGenerator<Batch> {
-    if (first !== undefined) yield first;
+  async function* all(): AsyncGenerator<Item[]> {
+    if (first) yield first;
     yield* batches;
   }
   return [first, all()];

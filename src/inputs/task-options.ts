@@ -40,22 +40,17 @@ export function buildTaskOptionsReader(
   if (texts.after && !texts.id && !shape.tasks)
     throw usageError(spell`--after needs --id or --key, to say what each task is known by`);
   const templates = Object.entries(texts).map(
-    ([name, all]) => [name, all.map((text) => parseKey(optionName(name), text, shape))] as const,
+    ([name, all]) => [name, all.map((text) => parseKey(name, text, shape))] as const,
   );
   const variables = findColumnVariables(env, shape).map(([name, text]) => [name, parseVariable(text, shape)] as const);
   if (templates.length + variables.length === 0 && !shape.tasks) return undefined;
   return (input, line = {}, place) => {
     const fill = (template: Template): string => render(template, { input, task: 0, slot: 0 });
     const filled: GivenOptions = {};
-    for (const [name, all] of templates)
-      filled[name] =
-        name === 'after'
-          ? all.flatMap((one) =>
-              fill(one)
-                .trim()
-                .split(/\s*,\s*/),
-            )
-          : all.map(fill);
+    for (const [name, all] of templates) {
+      const values = all.map(fill);
+      filled[name] = name === 'after' ? values.flatMap((ids) => ids.trim().split(/\s*,\s*/)) : values;
+    }
     Object.assign(filled, line);
     if (variables.length > 0)
       filled.env = { ...Object.fromEntries(variables.map(([name, template]) => [name, fill(template)])), ...line.env };

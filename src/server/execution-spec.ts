@@ -2,7 +2,7 @@
 import type { Work } from '../coordinator/live-run.ts';
 import { parsePath, parsePlain } from '../inputs/placeholders.ts';
 import type { Notify } from '../model/context.ts';
-import { optionName, spell } from '../model/option-names.ts';
+import { spell } from '../model/option-names.ts';
 import type { Declarations } from '../model/prerequisites.ts';
 import { NO_CHECKPOINTS, type RunSpec } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
@@ -49,6 +49,6 @@ export function buildWork(
 /** A kind of path is undefined if the run declares none. */
 export function parseDeclarations(spec: RunSpec): Declarations<Template> {
   const parse = (kind: keyof Declarations): Template[] | undefined =>
-    spec[kind]?.map((path) => parsePath(optionName(kind), expandHome(path), spec.shape));
+    spec[kind]?.map((path) => parsePath(kind, expandHome(path), spec.shape));
   return { in: parse('in'), out: parse('out') };
 }

@@ -11,7 +11,7 @@ import { SECOND_MS } from '../model/units.ts';
 import { getCapabilities } from '../sites/registry.ts';
 import { buildSiteSpecs } from '../sites/specs.ts';
 import { toStoreError } from '../store/engine/database.ts';
-import type { OpenOptions } from '../store/engine/store-engine.ts';
+import type { OpenOptions } from '../store/engine/open.ts';
 import { folderOfRun, hostPoolFile, removeStore } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';
 import { Store } from '../store/store.ts';

@@ -5,6 +5,7 @@ import { basename, resolve } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { DroverError, errorMessage, inputError } from '../model/errors.ts';
+import { spell } from '../model/option-names.ts';
 import { CHUNK_BYTES, type FileEntry, isInsideFolder, normalizePath } from '../model/staging.ts';
 import { fileVersion, hashFile, listTree } from '../system/file-tree.ts';
 import type { TransferLog } from './transfer-log.ts';
@@ -33,25 +34,15 @@ function nameInTaskFolder(typed: string, source: string): string {
   return path === '' || isInsideFolder(path) ? path : basename(source);
 }
 
-export async function listSource(source: string, path: string): Promise<SourceFile[]> {
+export async function listSource(root: string, name: string): Promise<SourceFile[]> {
   const files: SourceFile[] = [];
-  for (const found of await listTree(source, path, 'follow')) {
-    const { stats } = found;
+  for (const { source, path, stats } of await listTree(root, name, 'follow')) {
     if (!stats.isFile() && !stats.isDirectory())
-      throw inputError(`${printable(found.source, 200)} is neither a file nor a folder`);
+      throw inputError(`${printable(source, 200)} is neither a file nor a folder`);
     const stamp = fileVersion(stats);
     const isSettled = Math.abs(Date.now() - stats.mtimeMs) > SETTLED_MS;
-    const hash = stats.isFile()
-      ? await (isSettled ? hashOnce(found.source, `${found.source} ${stamp}`) : hashFile(found.source))
-      : null;
-    files.push({
-      source: found.source,
-      path: found.path,
-      stamp,
-      hash,
-      mode: stats.mode & 0o777,
-      size: hash ? stats.size : 0,
-    });
+    const hash = stats.isFile() ? await (isSettled ? hashOnce(source, `${source} ${stamp}`) : hashFile(source)) : null;
+    files.push({ source, path, stamp, hash, mode: stats.mode & 0o777, size: hash ? stats.size : 0 });
   }
   return files;
 }
@@ -61,17 +52,14 @@ export async function listFiles(paths: string[], folder: string, others: SourceF
   const taken = new Map(others.map((entry) => [entry.path, entry]));
   const files: SourceFile[] = [];
   for (const typed of paths) {
-    if (typed === '') throw inputError('--file has an empty path');
+    if (typed === '') throw inputError(spell`--file has an empty path`);
     const source = resolve(folder, typed);
     const entries = await listSource(source, nameInTaskFolder(typed, source)).catch((error: unknown) => {
       if (error instanceof DroverError) throw error;
-      const inner =
-        error instanceof Error && 'path' in error && error.path !== source
-          ? `${printable(String(error.path), 200)}: `
-          : '';
-      throw inputError(
-        `cannot send ${printable(typed, 200)}: ${inner}${errorMessage(error)}${/[*?]/.test(typed) ? '; --file takes a file or a folder, and no pattern' : ''}`,
-      );
+      const path = error instanceof Error && 'path' in error ? String(error.path) : source;
+      const inner = path === source ? '' : `${printable(path, 200)}: `;
+      const hint = /[*?]/.test(typed) ? spell`; --file takes a file or a folder, and no pattern` : '';
+      throw inputError(`cannot send ${printable(typed, 200)}: ${inner}${errorMessage(error)}${hint}`);
     });
     for (const entry of entries) {
       const clash = taken.get(entry.path);

@@ -8,6 +8,7 @@ import { basename, dirname, join } from 'node:path';
 import type { AttemptId } from '../model/attempt.ts';
 import { bytesFromText, printable, textFromBytes } from '../model/bytes.ts';
 import { errorCode, inputError } from '../model/errors.ts';
+import { spell } from '../model/option-names.ts';
 import type { RunId } from '../model/run.ts';
 import type { FileEntry } from '../model/staging.ts';
 import { AtomicFiles } from '../store/atomic-files.ts';
@@ -101,7 +102,7 @@ async function makeFoldersInside(root: string, path: string, made: Set<string>):
   const real = textFromBytes(await realpath(bytesFromText(folder), 'buffer'));
   if (!`${real}/`.startsWith(join(root, '/'))) {
     throw inputError(
-      `${printable(basename(folder))} is a link that leads out of ${printable(root, 200)}; name its target with --return-to`,
+      spell`${printable(basename(folder))} is a link that leads out of ${printable(root, 200)}; name its target with --return-to`,
     );
   }
   made.add(folder);

@@ -1,5 +1,4 @@
 /** This module turns `--file`, `--return` and `--return-to` into what a run stores and what its workers get. */
-
 import { statSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { parsePath } from '../inputs/placeholders.ts';
@@ -13,23 +12,15 @@ import { expandHome } from '../options/values.ts';
 import { hashManifest, listFiles, withoutReturned } from './file-set.ts';
 import type { TransferLog } from './transfer-log.ts';
 
-export interface StagingRequest {
-  files: string[];
-  returns: string[];
-  returnTo: string | undefined;
-}
-
 /** Checks the request, and hashes every file that all tasks get. Paths are relative to `folder`. */
 export async function prepareStaging(
-  request: StagingRequest,
+  request: { files: string[]; returns: string[]; returnTo: string | undefined },
   folder: string,
   workdir: string,
 ): Promise<StagingSpec | null> {
-  const [files, returns, returnTo] = [
-    request.files.map(expandHome),
-    request.returns,
-    request.returnTo && expandHome(request.returnTo),
-  ];
+  const { returns } = request;
+  const files = request.files.map(expandHome);
+  const returnTo = request.returnTo && expandHome(request.returnTo);
   if (returnTo && statSync(resolve(folder, returnTo), { throwIfNoEntry: false })?.isFile()) {
     throw usageError(spell`--return-to ${printable(returnTo, 200)} is a file, and not a folder`);
   }
@@ -43,12 +34,8 @@ export async function prepareStaging(
     );
   }
   if (files.length + returns.length === 0) return null;
-  const hash = hashManifest(
-    await listFiles(
-      files.filter((file) => !hasPlaceholder(file)),
-      folder,
-    ),
-  );
+  const common = files.filter((file) => !hasPlaceholder(file));
+  const hash = hashManifest(await listFiles(common, folder));
   return { files, returns, returnTo: returnTo ?? workdir, hash };
 }
 
@@ -57,10 +44,10 @@ export function parseStagingTemplates({ staging, workdir }: RunSpec, shape: Inpu
   return {
     hash: staging.hash,
     hasCommon: !staging.files.every(hasPlaceholder),
-    own: staging.files.filter(hasPlaceholder).map((file) => parsePath('--file', file, shape)),
-    returns: staging.returns.map((glob) => parsePath('--return', glob, shape)),
+    own: staging.files.filter(hasPlaceholder).map((file) => parsePath('file', file, shape)),
+    returns: staging.returns.map((glob) => parsePath('return', glob, shape)),
     returnTo:
-      staging.returnTo === workdir ? { shape, parts: [workdir] } : parsePath('--return-to', staging.returnTo, shape),
+      staging.returnTo === workdir ? { shape, parts: [workdir] } : parsePath('returnTo', staging.returnTo, shape),
   };
 }
 
@@ -75,7 +62,7 @@ export async function describeFileChange(
 ): Promise<string | undefined> {
   const serializeOptions = (spec: StagingSpec | null): string =>
     JSON.stringify([spec?.files, spec?.returns, spec?.returnTo]);
-  if (serializeOptions(old.staging) !== serializeOptions(staging)) return '--file, --return or --return-to';
+  if (serializeOptions(old.staging) !== serializeOptions(staging)) return spell`--file, --return or --return-to`;
   if (!staging || old.staging?.hash === staging.hash) return undefined;
   const common = staging.files.filter((file) => !hasPlaceholder(file));
   const hash = hashManifest(withoutReturned(await listFiles(common, folder), transferLog));

@@ -4,6 +4,7 @@ import { relative } from 'node:path';
 import type { AttemptId } from '../model/attempt.ts';
 import { inputError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
+import { spell } from '../model/option-names.ts';
 import type { ExecutionSpec, RunSpec } from '../model/run.ts';
 import { CHECKPOINT_NAME, type FileSet, fillPaths, hasPlaceholder } from '../model/staging.ts';
 import type { TemplateValues } from '../model/template.ts';
@@ -73,21 +74,16 @@ export class StageIn {
     const own = withoutReturned(files, this.#transferLog);
     if (hashManifest(own) === staging?.hash) return own;
     if (hashManifest(files) !== staging?.hash)
-      throw inputError('a file given with --file has changed since the run began');
+      throw inputError(spell`a file given with --file has changed since the run began`);
     return files;
   }
 
   async #listOwn(attempt: StagedAttempt): Promise<SourceFile[]> {
-    if (this.#options.fileSets) return this.#options.fileSets.own(attempt.input);
-    const paths = (this.#options.execution.staging?.own ?? []).flatMap((template) =>
-      fillPaths(template, toTemplateValues(attempt)),
-    );
-    const inherited = this.#transferLog.returnedByIds(attempt.after ?? []);
-    return listFiles(
-      [...paths, ...inherited.map((path) => relative(this.#options.spec.folder, path))],
-      this.#options.spec.folder,
-      await this.list('common', undefined),
-    );
+    const { fileSets, execution, spec } = this.#options;
+    if (fileSets) return fileSets.own(attempt.input);
+    const paths = execution.staging?.own.flatMap((template) => fillPaths(template, toTemplateValues(attempt))) ?? [];
+    const inherited = this.#transferLog.returnedByIds(attempt.after ?? []).map((path) => relative(spec.folder, path));
+    return listFiles([...paths, ...inherited], spec.folder, await this.list('common', undefined));
   }
 
   async #listCheckpoint({ task }: StagedAttempt): Promise<SourceFile[]> {

@@ -5,6 +5,7 @@ import { join, resolve } from 'node:path';
 import { emptyOutcome, type Outcome } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import { DroverError, errorCode, errorMessage, inputError } from '../model/errors.ts';
+import { spell } from '../model/option-names.ts';
 import { CHECKPOINT_NAME, type FileEntry, fillPaths, isInsideFolder, returnPatterns } from '../model/staging.ts';
 import { ReceivedFiles } from './received-files.ts';
 import { type StagedAttempt, type StagingOptions, toTemplateValues } from './stage-in.ts';
@@ -75,7 +76,7 @@ export class StageOut {
       const other = this.#claimed.get(path) ?? this.#transferLog.findReturningTask(path);
       if (other === undefined || other === attempt.task) continue;
       throw inputError(
-        `task ${other} has already returned ${printable(path, 200)}; give each task a place of its own, as with --return-to 'out/{#}'`,
+        spell`task ${other} has already returned ${printable(path, 200)}; give each task a place of its own, as with --return-to 'out/{#}'`,
       );
     }
     for (const path of paths) this.#claimed.set(path, attempt.task);
@@ -87,15 +88,13 @@ export class StageOut {
   #resolveDestination(attempt: StagedAttempt): string {
     const { folder } = this.#options.spec;
     const template = this.#options.execution.staging?.returnTo;
-    const [start] = template?.parts ?? [];
     const destination = resolve(folder, (template && fillPaths(template, toTemplateValues(attempt))[0]) ?? '');
-    const literalFolder = typeof start === 'string' && template?.parts.length !== 1 ? start.replace(/[^/]*$/, '') : '';
-    if (
-      !template ||
-      template.parts.length === 1 ||
-      `${destination}/`.startsWith(join(resolve(folder, literalFolder), '/'))
-    )
-      return destination;
-    throw inputError(`its input would put them in ${printable(destination, 200)}, outside the folder of --return-to`);
+    if (!template || template.parts.length === 1) return destination;
+    const [start] = template.parts;
+    const literalFolder = resolve(folder, typeof start === 'string' ? start.replace(/[^/]*$/, '') : '');
+    if (`${destination}/`.startsWith(join(literalFolder, '/'))) return destination;
+    throw inputError(
+      spell`its input would put them in ${printable(destination, 200)}, outside the folder of --return-to`,
+    );
   }
 }

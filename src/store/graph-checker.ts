@@ -6,7 +6,7 @@ import { closest, distance } from 'fastest-levenshtein';
 import { quoteId } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
 import type { TaskOptions } from '../model/resources.ts';
-import { Database } from './engine/database.ts';
+import { column, Database } from './engine/database.ts';
 
 const ROWS_PER_STATEMENT = 4096;
 const SHOWN_IDS = 8;
@@ -53,11 +53,8 @@ export class GraphChecker {
     if (ids.length === 0) return;
     const inserted = this.#database.run(`INSERT OR IGNORE INTO graph_ids ${rows}`, JSON.stringify(ids));
     if (inserted === ids.length) return;
-    const [{ id, line } = { id: '', line: 0 }] = this.#database.rows<{ id: string; line: number }>(
-      { id: 'p.id', line: 'j.value ->> 1' },
-      'FROM json_each(?) j CROSS JOIN graph_ids p ON p.id = j.value ->> 2 WHERE p.task != j.value ->> 0 LIMIT 1',
-      JSON.stringify(ids),
-    );
+    const rest = 'FROM json_each(?) j CROSS JOIN graph_ids p ON p.id = j.value ->> 2 WHERE p.task != j.value ->> 0';
+    const { id, line } = this.#readFirstId('p.id', 'j.value ->> 1', rest, JSON.stringify(ids));
     throw inputError(`${this.#formatPlace(line)}: two tasks have the id ${quoteId(id)}`, 'Give each its own, or none.');
   }
 
@@ -65,10 +62,8 @@ export class GraphChecker {
   checkEdges(): void {
     this.checkIds();
     if (!this.hasEdges) return;
-    const [summary] = this.#database.rows<{ known: number; backward: number; forward: number }>(
-      { known: 'count(p.task)', backward: 'sum(p.task < d.task)', forward: 'sum(p.task > d.task)' },
-      EDGES,
-    );
+    const [backward, forward] = [column('sum(p.task < d.task)'), column('sum(p.task > d.task)')];
+    const [summary] = this.#database.rows({ known: column('count(p.task)'), backward, forward }, EDGES);
     if (summary?.known !== this.#edgeCount) throw this.#unknownIdError();
     // Most graphs are written in order or in reverse, and such a graph has no cycle.
     if (Math.max(summary.backward, summary.forward) === this.#edgeCount) return;
@@ -107,14 +102,15 @@ export class GraphChecker {
     return [starts.fill(edgeCount, nextTask), parents];
   }
 
+  #readFirstId(id: string, line: string, rest: string, ...values: string[]): { id: string; line: number } {
+    const columns = { id: column<string>(id), line: column(line) };
+    return this.#database.rows(columns, `${rest} LIMIT 1`, ...values)[0] ?? { id: '', line: 0 };
+  }
+
   #unknownIdError(): Error {
-    const [{ id, line } = { id: '', line: 0 }] = this.#database.rows<{ id: string; line: number }>(
-      { id: 'a.value', line: 'd.line' },
-      `${EDGES} WHERE p.task IS NULL LIMIT 1`,
-    );
-    const known = this.#database.rows<{ id: string }>({ id: 'id' }, `FROM graph_ids LIMIT ${MAX_SUGGESTED_FROM + 1}`);
-    const candidates = known.length > MAX_SUGGESTED_FROM ? [] : known.map((row) => row.id);
-    const meant = candidates.length > 0 ? closest(id, candidates) : undefined;
+    const { id, line } = this.#readFirstId('a.value', 'd.line', `${EDGES} WHERE p.task IS NULL`);
+    const known = this.#database.list<string>('id', `FROM graph_ids LIMIT ${MAX_SUGGESTED_FROM + 1}`);
+    const meant = known.length > 0 && known.length <= MAX_SUGGESTED_FROM ? closest(id, known) : undefined;
     return inputError(
       `${this.#formatPlace(line)}: it comes after ${quoteId(id)}, and no task has that id`,
       meant !== undefined && distance(meant, id) <= 2 ? `Did you mean ${quoteId(meant)}?` : undefined,
@@ -123,12 +119,9 @@ export class GraphChecker {
 
   #cycleError(cycle: Uint32Array): Error {
     const shown = [...cycle.subarray(0, SHOWN_IDS)];
+    const columns = { task: column('task'), id: column<string>('id'), line: column('line') };
     const tasks = this.#database
-      .rows<{ task: number; id: string; line: number }>(
-        { task: 'task', id: 'id', line: 'line' },
-        'FROM graph_ids WHERE task IN (SELECT value FROM json_each(?))',
-        JSON.stringify(shown),
-      )
+      .rows(columns, 'FROM graph_ids WHERE task IN (SELECT value FROM json_each(?))', JSON.stringify(shown))
       .toSorted((a, b) => shown.indexOf(a.task) - shown.indexOf(b.task));
     const ids = tasks.map(({ id }) => quoteId(id));
     const path = [...ids, ...(cycle.length > SHOWN_IDS ? ['…'] : []), ids[0]].join(' after ');

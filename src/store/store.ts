@@ -5,10 +5,11 @@ import { invariant } from '../model/errors.ts';
 import type { RunId, RunSpec } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { makeFolder } from '../system/files.ts';
-import { toStoreError } from './engine/database.ts';
+import { column, jsonColumn, type RowFrom, toStoreError } from './engine/database.ts';
 import { Lease } from './engine/lease.ts';
+import type { OpenOptions } from './engine/open.ts';
 import { RUN_TABLES } from './engine/schema.ts';
-import { type OpenOptions, StoreEngine } from './engine/store-engine.ts';
+import { StoreEngine } from './engine/store-engine.ts';
 import { cancelRequestFile, listFileNumbers, mergesFolder, pilotsFolder } from './layout.ts';
 import { readLastAttemptRow } from './read/attempts.ts';
 import { findRun, nameBeforeRestart } from './read/runs.ts';
@@ -19,11 +20,11 @@ import { StampTables } from './write/stamp-tables.ts';
 
 const ATTEMPT_IDS_PER_EPOCH = 2 ** 36;
 
-export interface Settings {
-  token: string;
-  secret: string;
-  where: WhereOptions;
-}
+const SETTINGS = {
+  token: column<string>('token'),
+  secret: column<string>('secret'),
+  where: jsonColumn<WhereOptions>('where_options'),
+};
 
 export class Store extends StoreEngine {
   static async open(folder: string, options: OpenOptions): Promise<Store> {
@@ -38,14 +39,10 @@ export class Store extends StoreEngine {
     }
   }
 
-  get settings(): Settings {
-    type Row = Record<keyof Settings, string>;
-    const [row] = this.database.rows<Row>(
-      { token: 'token', secret: 'secret', where: 'where_options' },
-      'FROM settings',
-    );
+  get settings(): RowFrom<typeof SETTINGS> {
+    const [row] = this.database.rows(SETTINGS, 'FROM settings');
     invariant(row, () => 'the pool has no settings');
-    return { ...row, where: JSON.parse(row.where) };
+    return row;
   }
 
   /** Each owner has a range of attempt ids to itself. The first owner's are small integers, which are faster. */
@@ -84,21 +81,14 @@ export class Store extends StoreEngine {
 
   /** Creates the run, or makes a stored one live again under `spec`. */
   openRun(name: string, spec: RunSpec): RunWriter {
-    const database = this.database;
-    this.transaction(() =>
-      database.run(
-        `INSERT INTO runs (name, spec, started_at, updated_at) VALUES (?1, ?2, ?3, ?3)
-         ON CONFLICT (name) DO UPDATE SET spec = ?2, updated_at = ?3, ending = NULL, activity = NULL`,
-        name,
-        JSON.stringify(spec),
-        Date.now(),
-      ),
-    );
+    const sql = `INSERT INTO runs (name, spec, started_at, updated_at) VALUES (?1, ?2, ?3, ?3)
+      ON CONFLICT (name) DO UPDATE SET spec = ?2, updated_at = ?3, ending = NULL, activity = NULL`;
+    this.transaction(() => this.database.run(sql, name, JSON.stringify(spec), Date.now()));
     const run = findRun(this, name);
     invariant(run, () => `run ${name} was not stored`);
-    const writer = new RunWriter(database, this.transaction, run, new Checkpoints(database, this.folder, run.id));
+    const writer = new RunWriter(this, run);
     writer.onFirstSuccess = () => {
-      database.run('DELETE FROM replaced WHERE run = ?', run.id);
+      this.database.run('DELETE FROM replaced WHERE run = ?', run.id);
       this.#removeRun(nameBeforeRestart(name));
     };
     return writer;
@@ -188,8 +178,8 @@ export class Store extends StoreEngine {
   dropEarlierOutput(run: RunId, states: string[]): void {
     const rest = `FROM attempts a CROSS JOIN tasks t ON t.run = a.run AND t.task = a.task
       WHERE a.run = ? AND a.output_kept AND a.id != t.last_attempt AND t.state IN (SELECT value FROM json_each(?))`;
-    type Row = { id: number; attemptId: AttemptId };
-    this.dropOutput(this.database.rows<Row>({ id: 'a.id', attemptId: 'a.ticket' }, rest, run, JSON.stringify(states)));
+    const columns = { id: column('a.id'), attemptId: column('a.ticket') };
+    this.dropOutput(this.database.rows(columns, rest, run, JSON.stringify(states)));
   }
 
   /** The caller must have begun a transaction. */

@@ -86,3 +86,13 @@ test('a store of format 2 opens whole, with its stamps and marks', async ({ box 
   expect((await box.sh('V=3 drover resume kept')).stderr).toContain('variable V changed');
   expect(await box.out('V=3 drover resume kept --update')).toBe('a3\nb3!\n');
 });
+
+test('what is valid in a damaged store of format 1 is kept', async ({ box }) => {
+  await box.out(`mkdir -p home/runs; tar -xzf '${ROOT}/test/fixtures/store-1.tar.gz' -C home/runs`);
+  await box.out('truncate -s 0 home/runs/kept/owner.1; printf x >> home/runs/kept/pool.1.db');
+  box.env.OPEN = 'now';
+  expect((await box.sh('drover resume kept')).stderr).toContain('the store was damaged');
+  const records = await box.records('kept');
+  expect(records.map(({ state }) => state)).toEqual(['done', 'done', 'done', 'failed', 'skipped', 'done']);
+  expect([records[0].attempts, records[3].attempts]).toEqual([1, 2]);
+});

@@ -33,19 +33,12 @@ export interface Layout {
 
 /** NumPy writes its header as a comment. */
 const headerNames = (cells: string[]): string[] => cells.map((cell, at) => (at ? cell : cell.replace(/^# +/, '')));
-const countNames = (cells: string[], names: string[]): number =>
-  new Set(
-    headerNames(cells)
-      .map(normalizeColumnName)
-      .filter((name) => names.includes(name)),
-  ).size;
-const splitRoughly = (text: string): string[] =>
-  nonEmpty(
-    text
-      .replaceAll('"', '')
-      .trim()
-      .split(/ *[,;\t|] */),
-  );
+const countNames = (cells: string[], names: string[]): number => {
+  const normalized = new Set(headerNames(cells).map(normalizeColumnName));
+  return [...normalized].filter((name) => names.includes(name)).length;
+};
+const ANY_SEPARATOR = / *[,;\t|] */;
+const splitRoughly = (text: string): string[] => nonEmpty(text.replaceAll('"', '').trim().split(ANY_SEPARATOR));
 
 /** True if a section starts before the first row of several cells. */
 export function hasSections(lines: Line[], comments: string[]): boolean {
@@ -78,11 +71,8 @@ function guessHeaderIndex(rows: Row[], isCommentRow: boolean[]): number {
   const widths = rows.map(({ cells }, at) =>
     isCommentRow[at] || nonEmpty(cells).every(isNumber) ? 0 : rowWidth(cells),
   );
-  const first = Math.max(
-    0,
-    widths.findIndex((width) => width > 1),
-    isCommentRow.indexOf(false),
-  );
+  const firstWide = widths.findIndex((width) => width > 1);
+  const first = Math.max(0, firstWide, isCommentRow.indexOf(false));
   const hasNumber = (at: number): boolean => rows[at]?.cells.some(isNumber) ?? true;
   if (isCommentRow[first - 1] && hasNumber(first) && fitsHeader(rows[first]?.cells ?? [], rows[first - 1]?.cells ?? []))
     return first - 1;

@@ -63,7 +63,7 @@ export function parseRows(text: string, from: number, separator: string, comment
 }
 
 /** Returns a function that takes each batch of lines, and null after the last, and gives the rows that it completes. */
-export function rowReader(label: string, separator: string, comments: string[]): (lines: Line[] | null) => Row[] {
+export function createRowReader(label: string, separator: string, comments: string[]): (lines: Line[] | null) => Row[] {
   // A quoted cell may go on in the next batch, so its row is held. That starts on line `from`.
   let [held, from] = ['', 0];
   const quoteError = (line: number, what: string): Error =>

@@ -6,7 +6,15 @@ import { type Line, readHead, readTableLines } from '../lines.ts';
 import type { Warn } from '../placeholders.ts';
 import { formatPath, type InputSource, lineError, type SourceValue } from '../source.ts';
 import { chooseSection, detectLayout, hasSections, type Layout, type TableRequest } from './layout.ts';
-import { fitsHeader, isPreambleComment, nonEmpty, type Row, rowReader, rowTooLongError, rowWidth } from './rows.ts';
+import {
+  createRowReader,
+  fitsHeader,
+  isPreambleComment,
+  nonEmpty,
+  type Row,
+  rowTooLongError,
+  rowWidth,
+} from './rows.ts';
 import { checkHeader, createRowFilter } from './suspect-rows.ts';
 
 const SAMPLE_LINES = 40;
@@ -43,7 +51,7 @@ export async function tableSource(
   if (repeated) throw inputError(`${label} has two columns named "${printable(repeated)}"`, 'Rename one of them.');
 
   async function* batches(): AsyncGenerator<SourceValue[]> {
-    const [read, isTask] = [rowReader(label, separator, comments), createRowFilter(layout, label, comments)];
+    const [read, isTask] = [createRowReader(label, separator, comments), createRowFilter(layout, label, comments)];
     let hasWarned = false;
     function encodeRows(rows: Row[]): SourceValue[] {
       const tasks = rows.filter(isTask);

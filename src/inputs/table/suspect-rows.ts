@@ -64,13 +64,8 @@ export function checkHeader(layout: Layout, label: string, comments: string[]): 
   const suspect = skipped.find((row) => mayBeData(row) && (!isSetApart || isLikeData(row)));
   if (suspect) {
     const otherHint = named ? 'If it is data, put the header first.' : 'If it is the header, use one of its names.';
-    throw suspectRowError(
-      label,
-      layout,
-      suspect,
-      `may be no title, but is above the header on line ${header.line}`,
-      otherHint,
-    );
+    const why = `may be no title, but is above the header on line ${header.line}`;
+    throw suspectRowError(label, layout, suspect, why, otherHint);
   }
   if (first === header || comments.includes('')) return skipped;
   const labels = countLabels(first, rest);

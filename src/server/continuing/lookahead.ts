@@ -1,7 +1,7 @@
 /** A continued run reads its input ahead, so that it can be judged as a whole before anything in the store changes. */
 import { type SpooledInput, spoolInput } from '../../coordinator/input-spool.ts';
 import type { TaskStream } from '../../coordinator/queue-feeder.ts';
-import { exceeds, READ_AHEAD } from '../../coordinator/read-ahead.ts';
+import { exceedsLimit, READ_AHEAD } from '../../coordinator/read-ahead.ts';
 import type { InputBatch } from '../../model/input.ts';
 import { SECOND_MS } from '../../model/units.ts';
 
@@ -26,7 +26,7 @@ export function lookAhead({ batches, readAhead }: TaskStream, options: Lookahead
       const isAnyUnlisted = await options.see(batch);
       isGraph ||= batch.taskOptions?.some((taskOptions) => taskOptions?.after) ?? false;
       const restMayMatter = isGraph || (isAnyUnlisted && readAhead === 'finite');
-      return !exceeds(READ_AHEAD[restMayMatter ? 'finite' : 'endless'], spooled.tasks, spooled);
+      return !exceedsLimit(READ_AHEAD[restMayMatter ? 'finite' : 'endless'], spooled.tasks, spooled);
     },
   });
 }

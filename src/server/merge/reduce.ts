@@ -7,7 +7,7 @@ import { listFields } from '../../inputs/task-identity.ts';
 import { printable } from '../../model/bytes.ts';
 import { type DroverError, errorMessage, usageError } from '../../model/errors.ts';
 import type { InputShape } from '../../model/input.ts';
-import { optionName, spell } from '../../model/option-names.ts';
+import { spell } from '../../model/option-names.ts';
 import type { ExecutionSpec, ReduceSpec, RunSpec } from '../../model/run.ts';
 import type { Template } from '../../model/template.ts';
 
@@ -69,8 +69,8 @@ export function buildMergeRun(
   const staging = {
     hash,
     hasCommon,
-    own: [parsePath(optionName('reduce'), '{inputs}', MERGE_SHAPE)],
-    returns: [parsePath(optionName('reduce'), '{output}', MERGE_SHAPE)],
+    own: [parsePath('reduce', '{inputs}', MERGE_SHAPE)],
+    returns: [parsePath('reduce', '{output}', MERGE_SHAPE)],
     returnTo: { shape: MERGE_SHAPE, parts: [folder] },
     isAside: !hasCommon,
   };

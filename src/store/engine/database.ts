@@ -16,8 +16,14 @@ import { readDiskSpace } from '../../system/files.ts';
 
 export type SqlValue = string | number | Uint8Array | null;
 
-/** This gives the SQL expression for each field of a row. */
-export type Columns<Row> = { [Field in keyof Row]-?: string };
+/** A column is an SQL expression. Its `type` exists only for the compiler, which derives the type of a row from it. */
+type Column<Value> = string & { readonly type?: Value };
+export type Columns<Row> = { [Field in keyof Row]-?: Column<Row[Field]> };
+export type RowFrom<Table> = { [Field in keyof Table]: Table[Field] extends Column<infer Value> ? Value : never };
+
+export const column = <Value = number>(sql: string): Column<Value> => sql;
+/** Such a column holds JSON text, and is parsed as it is read. */
+export const jsonColumn = <Value>(sql: string): Column<Value> => `json(${sql})`;
 
 /** Runs `work` in a transaction of the store's owner. */
 export type InTransaction = (work: () => void) => void;
@@ -54,9 +60,8 @@ function connect(): Libsql.Database {
   } catch (cause) {
     const [why] = errorMessage(cause).split('\n');
     const machine = `${process.platform}-${process.arch}`;
-    throw new DroverError('STORE', `libsql, which keeps the store, cannot be loaded on this ${machine} host: ${why}`, {
-      cause,
-    });
+    const message = `libsql, which keeps the store, cannot be loaded on this ${machine} host: ${why}`;
+    throw new DroverError('STORE', message, { cause });
   }
   // libsql would start a thread for each CPU, use none, and panic if they were more than `ulimit -u` allows.
   const { TOKIO_WORKER_THREADS: threads } = process.env;
@@ -76,13 +81,15 @@ export function isCorruption(error: unknown): boolean {
   return /^SQLITE_(?:CORRUPT|NOTADB)/.test(errorCode(cause) ?? '');
 }
 
-const queries = new WeakMap<object, { start: string; fields: string[]; blank: object }>();
+const queries = new WeakMap<object, ReturnType<typeof buildRowQuery>>();
 
 /** Rows come as arrays, which SQLite writes and V8 reads much faster than objects. */
 function buildRowQuery(columns: Record<string, string>): { start: string; fields: string[]; blank: object } {
   const fields = Object.keys(columns);
   const selected = fields.map((field) => `${columns[field]} AS "${field}"`).join();
-  const start = `SELECT json_group_array(json_array("${fields.join('","')}")) FROM (SELECT ${selected}`;
+  // A value that leaves a subquery is no longer known to be JSON.
+  const cells = fields.map((field) => (columns[field]?.startsWith('json(') ? `json("${field}")` : `"${field}"`));
+  const start = `SELECT json_group_array(json_array(${cells.join()})) FROM (SELECT ${selected}`;
   return { start, fields, blank: Object.fromEntries(fields.map((field) => [field, null])) };
 }
 
@@ -98,13 +105,10 @@ export class Database {
    */
   constructor(path: string, mode: 'write' | 'read' | 'immutable' | 'damaged' | 'scratch') {
     this.#folder = mode === 'scratch' ? tmpdir() : dirname(path);
-    this.exec(
-      `PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ${mode === 'damaged'}; PRAGMA temp_store = FILE`,
-    );
-    this.run(
-      'ATTACH ? AS pool',
-      mode === 'scratch' ? '' : `${pathToFileURL(path).href}?vfs=unix-none${URI_OPTIONS[mode]}`,
-    );
+    const uri = mode === 'scratch' ? '' : `${pathToFileURL(path).href}?vfs=unix-none${URI_OPTIONS[mode]}`;
+    this.exec(`PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ${mode === 'damaged'}`);
+    this.exec('PRAGMA temp_store = FILE');
+    this.run('ATTACH ? AS pool', uri);
     if (mode === 'scratch') this.exec('PRAGMA pool.journal_mode = OFF; PRAGMA pool.cache_size = -16000');
   }
 
@@ -137,6 +141,11 @@ export class Database {
       // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- `columns` has a column for each field.
       return row as Row;
     });
+  }
+
+  /** Gives one column of every row. */
+  list<Value>(cell: Column<Value>, rest: string, ...values: SqlValue[]): Value[] {
+    return this.rows<{ cell: Value }>({ cell }, rest, ...values).map((row) => row.cell);
   }
 
   /** Goes through a table in pages. `rest` must have a `LIMIT`, and its first parameter is the last `key` that was read. */

@@ -73,7 +73,7 @@ function readIdentity(file: string, epoch: number): Owner | undefined {
 }
 
 /** Gives undefined once the owner has let go. Claimants are read first, since a winner removes its own file last. */
-function readOwner(folder: string, epoch: number): Owner | undefined {
+function readOwner(folder: string, epoch = listEpochs(folder)[0] ?? 0): Owner | undefined {
   if (epoch === 0) return undefined;
   const claimants = listFolder(folder)
     .filter((name) => name.startsWith(`owner.${epoch}.`))
@@ -95,16 +95,16 @@ function checkLiveness(owner: Owner): 'alive' | 'dead' | 'rebooted' | 'unknown' 
 
 /** Gives the store's owner, if it seems to be at work. This is good enough for a report, but not for taking over. */
 export function findLiveOwner(folder: string): Owner | undefined {
-  const owner = readOwner(folder, listEpochs(folder)[0] ?? 0);
-  const liveness = owner && checkLiveness(owner);
-  return liveness === 'alive' || (liveness === 'unknown' && Date.now() - (owner?.renewedAtMs ?? 0) < LEASE_MS)
-    ? owner
-    : undefined;
+  const owner = readOwner(folder);
+  if (!owner) return undefined;
+  const liveness = checkLiveness(owner);
+  const isLive = liveness === 'alive' || (liveness === 'unknown' && Date.now() - owner.renewedAtMs < LEASE_MS);
+  return isLive ? owner : undefined;
 }
 
 /** Gives the time when the last owner last renewed its lease, unless it has let go. */
 export function lastSeenMs(folder: string): number | undefined {
-  return readOwner(folder, listEpochs(folder)[0] ?? 0)?.renewedAtMs;
+  return readOwner(folder)?.renewedAtMs;
 }
 
 export interface ClaimOptions {

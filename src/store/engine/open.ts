@@ -6,22 +6,27 @@ import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, syncFolder, unlessMissing, withFile
 import { databaseFile, findDatabase, seqlockFile, walFile } from '../layout.ts';
 import { ReadOnlyStore } from '../read/read-only-store.ts';
 import { Database, isCorruption } from './database.ts';
-import type { Lease } from './lease.ts';
+import type { ClaimOptions, Lease } from './lease.ts';
 import { findDamagedOutput, passesIntegrityCheck, reopenDamagedTasks, salvage } from './repair.ts';
-import { createSchema, hasSchema, migrate } from './schema.ts';
+import { hasSchema, migrate, SCHEMA } from './schema.ts';
 import { hasDamagedTail, readSeqlock, Seqlock } from './seqlock.ts';
 
-interface Options {
-  notify: (message: string) => void;
+export interface OpenOptions extends ClaimOptions {
+  /** True to check every page and every pack, however large. */
   verify?: boolean;
+  /** True if nobody could come back to the store after a power cut, so that it need never be synced. */
   disposable?: boolean;
+  /** True if attempts are removed once they have been read, so that fewer of them are no sign of damage. */
+  forgetful?: boolean;
 }
+
+type Damage = { isCorrupt: boolean; lostAttempts: number };
 
 const databaseFiles = (file: string): string[] => [walFile(file), seqlockFile(file), file];
 
 export function openForWriting(
   lease: Lease,
-  { notify, verify = false, disposable = false }: Options,
+  { notify, verify = false, disposable = false }: OpenOptions,
 ): { file: string; database: Database; seqlock: Seqlock } {
   const { folder, epoch } = lease;
   const old = findDatabase(folder);
@@ -44,7 +49,7 @@ export function openForWriting(
     }
     const database = connect(tempFile, 'OFF');
     database.transaction(() => {
-      if (!hasSchema(database, folder)) createSchema(database);
+      if (!hasSchema(database, folder)) database.exec(SCHEMA);
       if (old && damage?.isCorrupt)
         rerunCount = salvage(old, join(damagedFolder, 'salvaging'), database) ?? readSeqlock(old).lastAttemptRow;
     });
@@ -60,9 +65,8 @@ export function openForWriting(
   const database = seqlock.whileRewriting(() => connect(file, disposable ? 'OFF' : 'NORMAL'));
   migrate(database);
   if (damage) {
-    rerunCount +=
-      damage.lostAttempts +
-      database.transaction(() => reopenDamagedTasks(database, findDamagedOutput(database, folder, verify)));
+    rerunCount += damage.lostAttempts;
+    rerunCount += database.transaction(() => reopenDamagedTasks(database, findDamagedOutput(database, folder, verify)));
     notify(
       `the store was damaged, as by a power cut or a full disk. What was valid is kept, and ` +
         `${rerunCount > 0 ? `up to ${plural(rerunCount, 'finished task')}` : 'no finished task'} will run again. ` +
@@ -83,20 +87,15 @@ function connect(file: string, synchronous: 'OFF' | 'NORMAL'): Database {
 }
 
 /** Looks without touching, so that a damaged or newer store stays as it was found. */
-function findDamage(
-  folder: string,
-  file: string,
-  verify: boolean,
-): { isCorrupt: boolean; lostAttempts: number } | undefined {
+function findDamage(folder: string, file: string, verify: boolean): Damage | undefined {
   const reader = new ReadOnlyStore(folder, true);
   try {
     return reader.read((database) => {
       if (hasDamagedTail(file) || !passesIntegrityCheck(database, verify)) return { isCorrupt: true, lostAttempts: 0 };
       const lastAttemptRow = Number(database.value('SELECT max(id) FROM attempts'));
       const lostAttempts = Math.max(0, readSeqlock(file).lastAttemptRow - lastAttemptRow);
-      return lostAttempts > 0 || findDamagedOutput(database, folder, verify).length > 0
-        ? { isCorrupt: false, lostAttempts }
-        : undefined;
+      const isDamaged = lostAttempts > 0 || findDamagedOutput(database, folder, verify).length > 0;
+      return isDamaged ? { isCorrupt: false, lostAttempts } : undefined;
     });
   } catch (error) {
     if (isCorruption(error)) return { isCorrupt: true, lostAttempts: 0 };

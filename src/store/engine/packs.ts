@@ -14,10 +14,7 @@ import {
 } from '../../system/files.ts';
 import { packsFolder } from '../layout.ts';
 
-/**
- * A pack starts small enough for dropped output to free its space soon. Packs grow with what is kept, so that they stay
- * few.
- */
+/** A pack starts small, so that dropped output frees its space soon. Packs grow with what is kept, to stay few. */
 const MIN_PACK_BYTES = 64 * MIB;
 
 export interface PackLocation {

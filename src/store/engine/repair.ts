@@ -1,7 +1,4 @@
-/**
- * These functions find damage in a store, and keep what is valid. A task counts as finished only while its whole
- * outcome is there.
- */
+/** These functions find damage, and keep what is valid. A task counts as finished only while its outcome is whole. */
 import { copyFileSync, rmSync, statSync, truncateSync } from 'node:fs';
 import type { AttemptId } from '../../model/attempt.ts';
 import { errorMessage } from '../../model/errors.ts';
@@ -10,8 +7,9 @@ import { MIB } from '../../model/units.ts';
 import { readRange, unlessMissing } from '../../system/files.ts';
 import { walFile } from '../layout.ts';
 import { PACKED } from '../read/output.ts';
-import { type Columns, Database, isCorruption, type SqlValue } from './database.ts';
-import { type PackLocation, readPacked } from './packs.ts';
+import { column, Database, isCorruption, type RowFrom, type SqlValue } from './database.ts';
+import { readPacked } from './packs.ts';
+import { convertFormat1Rows, readFormat } from './schema.ts';
 import { PAGE_BYTES } from './seqlock.ts';
 
 /** Checking every page of a larger database would delay each resume by seconds. */
@@ -23,22 +21,14 @@ export function passesIntegrityCheck(database: Database, thorough: boolean): boo
   return (bytes > MAX_CHECKED_BYTES && !thorough) || database.value('PRAGMA pool.quick_check(1)') === 'ok';
 }
 
-/**
- * Gives the attempts whose packed output is damaged. Unless `thorough`, each pack is read from its end until it is
- * sound.
- */
+/** Gives the attempts whose packed output is damaged. Unless `thorough`, a pack is read from its end until sound. */
 export function findDamagedOutput(database: Database, folder: string, thorough: boolean): AttemptId[] {
   const damaged = new Set<AttemptId>();
-  const packs = database.rows<{ pack: string }>({ pack: 'pack' }, 'FROM chunks WHERE pack IS NOT NULL GROUP BY pack');
-  const columns: Columns<PackLocation & { attemptId: AttemptId }> = { ...PACKED, attemptId: 'ticket' };
-  for (const { pack } of packs) {
-    const before = (offset: number): (PackLocation & { attemptId: AttemptId }) | undefined =>
-      database.rows(
-        columns,
-        'FROM chunks WHERE pack = ? AND pack_offset < ? ORDER BY pack_offset DESC LIMIT 1',
-        pack,
-        offset,
-      )[0];
+  const columns = { ...PACKED, attemptId: column('ticket') };
+  const rest = 'FROM chunks WHERE pack = ? AND pack_offset < ? ORDER BY pack_offset DESC LIMIT 1';
+  for (const pack of database.list<string>('pack', 'FROM chunks WHERE pack IS NOT NULL GROUP BY pack')) {
+    const before = (offset: number): RowFrom<typeof columns> | undefined =>
+      database.rows(columns, rest, pack, offset)[0];
     for (let chunk = before(Number.MAX_SAFE_INTEGER); chunk; chunk = before(chunk.packOffset)) {
       if (!readPacked(folder, chunk)) damaged.add(chunk.attemptId);
       else if (!thorough) break;
@@ -47,15 +37,12 @@ export function findDamagedOutput(database: Database, folder: string, thorough: 
   return [...damaged];
 }
 
-const COUNT = (condition: string): string =>
+const countTasksSql = (condition: string): string =>
   `(SELECT count(*) FROM tasks WHERE run = runs.id AND position < runs.listed_to AND ${condition})`;
 
 /** Reopens the tasks whose outcome is not whole, and returns how many they are. */
 export function reopenDamagedTasks(database: Database, damaged: AttemptId[]): number {
-  database.runForRows(
-    'DELETE FROM chunks WHERE ticket IN (VALUES ?)',
-    damaged.map((attemptId) => [attemptId]),
-  );
+  database.run('DELETE FROM chunks WHERE ticket IN (SELECT value FROM json_each(?))', JSON.stringify(damaged));
   const reopened = database.run(`
     UPDATE tasks SET state = 'waiting', failures = 0, losses = 0 WHERE state != 'waiting' AND NOT EXISTS (
       SELECT 1 FROM attempts a WHERE a.id = tasks.last_attempt AND a.task = tasks.task AND (
@@ -64,16 +51,16 @@ export function reopenDamagedTasks(database: Database, damaged: AttemptId[]): nu
           (SELECT total(length) FROM chunks WHERE ticket = a.ticket)))`);
   database.run('DELETE FROM digests');
   // If tasks themselves are gone, only the input can say what they were.
-  database.run(`UPDATE runs SET input_complete = input_complete AND total = ${COUNT('1')}`);
-  for (const { id } of database.rows<{ id: RunId }>({ id: 'id' }, 'FROM runs')) recountTotals(database, id);
+  database.run(`UPDATE runs SET input_complete = input_complete AND total = ${countTasksSql('1')}`);
+  for (const id of database.list<RunId>('id', 'FROM runs')) recountTotals(database, id);
   return reopened;
 }
 
 /** Sets a run's totals from its tasks. */
 export function recountTotals(database: Database, run: RunId): void {
   database.run(
-    `UPDATE runs SET total = ${COUNT('1')}, done = ${COUNT("state = 'done'")}, failed = ${COUNT("state = 'failed'")},
-      skipped = ${COUNT("state = 'skipped'")} WHERE id = ?`,
+    `UPDATE runs SET total = ${countTasksSql('1')}, done = ${countTasksSql("state = 'done'")}, failed = ${countTasksSql("state = 'failed'")},
+      skipped = ${countTasksSql("state = 'skipped'")} WHERE id = ?`,
     run,
   );
 }
@@ -100,7 +87,7 @@ const TABLES = {
 const TREE_PAGE_TYPES = [2, 5, 10, 13];
 
 /** The page in which damage begins looks sound, yet may hold wrong bytes. So the last page that looks sound goes too. */
-function trustedBytes(file: string): number {
+function countTrustedBytes(file: string): number {
   let page = Math.ceil(statSync(file).size / PAGE_BYTES) - 1;
   while (page > 1 && !TREE_PAGE_TYPES.includes(readRange(file, page * PAGE_BYTES, 1)[0] ?? 0)) page--;
   return Math.max(0, page) * PAGE_BYTES;
@@ -110,25 +97,30 @@ function trustedBytes(file: string): number {
 export function salvage(damagedFile: string, scratchFile: string, target: Database): number | undefined {
   copyFileSync(damagedFile, scratchFile);
   unlessMissing(() => copyFileSync(walFile(damagedFile), walFile(scratchFile)));
-  truncateSync(scratchFile, trustedBytes(scratchFile));
+  truncateSync(scratchFile, countTrustedBytes(scratchFile));
   const source = unlessDamaged(() => new Database(scratchFile, 'damaged'));
   for (const name of [scratchFile, walFile(scratchFile)]) rmSync(name, { force: true });
   if (!source) return undefined;
-  for (const [table, key] of Object.entries(TABLES)) copyTable(source, target, table, key);
+  const isFormat1 = unlessDamaged(() => readFormat(source)) === 1;
+  for (const [table, key] of Object.entries(TABLES)) copyTable(source, target, table, key, isFormat1);
+  if (isFormat1) convertFormat1Rows(target);
   source.close();
   if (target.value('SELECT count(*) FROM runs') === 0) return undefined;
-  return Number(
-    target.value(`SELECT total(max(0, done + failed + skipped - ${COUNT("state != 'waiting'")})) FROM runs`),
-  );
+  const kept = countTasksSql("state != 'waiting'");
+  return Number(target.value(`SELECT total(max(0, done + failed + skipped - ${kept})) FROM runs`));
 }
 
 /** Reads forward until damage, in smaller steps near it. What lies beyond is lost: it is the end that gets damaged. */
-function copyTable(source: Database, target: Database, table: string, key: string): void {
-  type Column = { name: string; type: string };
-  const columns = target.rows<Column>({ name: 'name', type: 'type' }, 'FROM pragma_table_info(?)', table);
+function copyTable(source: Database, target: Database, table: string, key: string, isFormat1: boolean): void {
+  const columns = target.rows<{ name: string; type: string }>(
+    { name: 'name', type: 'type' },
+    'FROM pragma_table_info(?)',
+    table,
+  );
   const selected = Object.fromEntries(columns.map(({ name, type }) => [name, type === 'BLOB' ? `hex(${name})` : name]));
   const keys = key.split(', ');
   for (const name of keys) selected[name] = name;
+  if (isFormat1 && table === 'attempts') selected.failure_code = 'NULL';
   const rest = `FROM ${table} WHERE (${key}) > (${keys.map(() => '?').join()}) ORDER BY ${key} LIMIT ?`;
   let after: SqlValue[] = keys.map(() => 0);
   for (let step = ROWS_PER_STEP; step >= 1; ) {

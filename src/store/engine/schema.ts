@@ -1,6 +1,4 @@
-/**
- * These are the tables of a store. A change here needs a new `SCHEMA_VERSION` and a migration from every released one.
- */
+/** These are a store's tables. A change here needs a new `SCHEMA_VERSION` and a migration from every released one. */
 
 import { DroverError } from '../../model/errors.ts';
 import { parseDuration } from '../../model/units.ts';
@@ -9,7 +7,7 @@ import type { Database } from './database.ts';
 const SCHEMA_VERSION = 2;
 
 /** Format 2 adds these tables. `place` is the database that they are made in. */
-const tablesOfFormat2 = (place: string): string => `
+const format2TablesSql = (place: string): string => `
 -- The states of the prerequisites that all tasks of a run share, as Version in src/model/prerequisites.ts. A name is JSON.
 CREATE TABLE ${place}.shared_stamps (
   id INTEGER PRIMARY KEY, run INTEGER NOT NULL, role TEXT NOT NULL, name TEXT NOT NULL, stamp TEXT NOT NULL,
@@ -117,21 +115,17 @@ CREATE TABLE pool.workers (
   cpu_limit INTEGER, cpus INTEGER NOT NULL, memory_bytes INTEGER NOT NULL, gpus INTEGER NOT NULL, joined_at INTEGER NOT NULL,
   orphaned_at INTEGER
 ) WITHOUT ROWID;
-${tablesOfFormat2('pool')}
+${format2TablesSql('pool')}
 PRAGMA pool.user_version = ${SCHEMA_VERSION};
 `;
 
-export function createSchema(database: Database): void {
-  database.exec(SCHEMA);
-}
-
-const readFormat = (database: Database): number => Number(database.value('PRAGMA pool.user_version'));
+export const readFormat = (database: Database): number => Number(database.value('PRAGMA pool.user_version'));
 
 /** These are the stamps of an attempt of format 1. It counts as up to date, and gets real ones when it is first reviewed. */
 export const UNSTAMPED = '';
 
 /** Format 1 has no failure codes, so they are recovered from the messages that it was written with. */
-const FAILURE_CODE_OF_FORMAT_1 = `CASE
+const FORMAT_1_FAILURE_CODE = `CASE
   WHEN error GLOB 'exit code *' OR error GLOB 'killed by SIG*' OR error GLOB 'step *: exit code *'
     OR error GLOB 'step *: killed by SIG*' THEN 'exitStatus'
   WHEN error GLOB 'it made no * to return' THEN 'missingReturn' END`;
@@ -140,28 +134,24 @@ const FAILURE_CODE_OF_FORMAT_1 = `CASE
 export function migrate(database: Database): void {
   if (readFormat(database) !== 1) return;
   database.transaction(() => {
-    copyOptionsOfTaskLines(database);
-    database.exec(
-      `DROP TABLE pool.sent_files; ${tablesOfFormat2('pool')}
-       ALTER TABLE pool.attempts ADD COLUMN failure_code TEXT;
-       UPDATE attempts SET failure_code = ${FAILURE_CODE_OF_FORMAT_1} WHERE error IS NOT NULL;
-       INSERT OR IGNORE INTO own_stamps SELECT ticket, run, '${UNSTAMPED}' FROM attempts WHERE verdict = 'done';
-       PRAGMA pool.user_version = ${SCHEMA_VERSION};`,
-    );
+    database.exec(`DROP TABLE pool.sent_files; ${format2TablesSql('pool')}
+      ALTER TABLE pool.attempts ADD COLUMN failure_code TEXT; PRAGMA pool.user_version = ${SCHEMA_VERSION};`);
+    convertFormat1Rows(database);
   });
 }
 
-/** Format 1 left the timeout, retries and variables of a task file's task in its line. They now go with its other options. */
-function copyOptionsOfTaskLines(database: Database): void {
+/** Fills in what rows of format 1 lack, once they are in tables of the current format. */
+export function convertFormat1Rows(database: Database): void {
+  database.exec(`UPDATE attempts SET failure_code = ${FORMAT_1_FAILURE_CODE} WHERE error IS NOT NULL;
+    INSERT OR IGNORE INTO own_stamps SELECT ticket, run, '${UNSTAMPED}' FROM attempts WHERE verdict = 'done';`);
+  // Format 1 left the timeout, retries and variables of a task file's task in its line. They now go with its other options.
   const ofTaskFiles = "run IN (SELECT id FROM runs WHERE spec ->> '$.shape.tasks')";
   const copy = "UPDATE tasks SET terms = json_set(ifnull(terms, '{}'),";
   for (const key of ['retries', 'env'])
     database.run(`${copy} '$.${key}', input -> '$.${key}') WHERE ${ofTaskFiles} AND input -> '$.${key}' IS NOT NULL`);
   const written = "CAST(input ->> '$.timeout' AS TEXT)";
   const timed = `FROM tasks WHERE ${ofTaskFiles} AND ${written} IS NOT NULL GROUP BY ${written}`;
-  const timeouts = database
-    .rows<{ text: string }>({ text: written }, timed)
-    .map(({ text }) => [text, parseDuration(text)]);
+  const timeouts = database.list<string>(written, timed).map((text) => [text, parseDuration(text)]);
   database.run(
     `${copy} '$.timeoutMs', t.value) FROM json_each(?) t WHERE ${ofTaskFiles} AND t.key = ${written}`,
     JSON.stringify(Object.fromEntries(timeouts)),
@@ -171,19 +161,14 @@ function copyOptionsOfTaskLines(database: Database): void {
 /** A reader must not change a database of format 1, so it gets empty tables of its own, and a view for the new column. */
 export function readAsCurrent(database: Database): void {
   if (readFormat(database) !== 1) return;
-  database.exec(`${tablesOfFormat2('main')}
-    CREATE TEMP VIEW attempts AS SELECT *, ${FAILURE_CODE_OF_FORMAT_1} AS failure_code FROM pool.attempts;`);
+  database.exec(`${format2TablesSql('main')}
+    CREATE TEMP VIEW attempts AS SELECT *, ${FORMAT_1_FAILURE_CODE} AS failure_code FROM pool.attempts;`);
 }
 
 /** False for a database that is still empty. Throws for one that a later Drover wrote. */
 export function hasSchema(database: Database, folder: string): boolean {
   const version = readFormat(database);
   if (version <= SCHEMA_VERSION) return version > 0;
-  throw new DroverError(
-    'STORE',
-    `the store in ${folder} has format ${version}; this Drover reads up to ${SCHEMA_VERSION}`,
-    {
-      hint: 'Upgrade Drover. The store has not been changed.',
-    },
-  );
+  const message = `the store in ${folder} has format ${version}; this Drover reads up to ${SCHEMA_VERSION}`;
+  throw new DroverError('STORE', message, { hint: 'Upgrade Drover. The store has not been changed.' });
 }

@@ -13,18 +13,12 @@ const DIGITS = 15;
 
 export const PAGE_BYTES = 4096;
 
-export function readSeqlock(database: string): {
-  generation: number;
-  lastAttemptRow: number;
-  lastPageChecksum: number;
-} {
-  const [, generation = 0, lastAttemptRow = 0, lastPageChecksum = 0] =
-    /^(\d+) (\d+) (\d+)\n/.exec(readIfExists(seqlockFile(database)) ?? '') ?? [];
-  return {
-    generation: Number(generation),
-    lastAttemptRow: Number(lastAttemptRow),
-    lastPageChecksum: Number(lastPageChecksum),
-  };
+type SeqlockState = Record<'generation' | 'lastAttemptRow' | 'lastPageChecksum', number>;
+
+export function readSeqlock(database: string): SeqlockState {
+  const numbers = /^(\d+) (\d+) (\d+)\n/.exec(readIfExists(seqlockFile(database)) ?? '')?.map(Number);
+  const [, generation = 0, lastAttemptRow = 0, lastPageChecksum = 0] = numbers ?? [];
+  return { generation, lastAttemptRow, lastPageChecksum };
 }
 
 const checksumLastPage = (database: string): number =>
@@ -77,9 +71,7 @@ export class Seqlock {
   }
 
   #write(): void {
-    const numbers = [this.#generation, this.#lastAttemptRow, this.#lastPageChecksum].map((number) =>
-      String(number).padStart(DIGITS, '0'),
-    );
-    writeSync(this.#fd, `${numbers.join(' ')}\n`, 0);
+    const numbers = [this.#generation, this.#lastAttemptRow, this.#lastPageChecksum];
+    writeSync(this.#fd, `${numbers.map((number) => String(number).padStart(DIGITS, '0')).join(' ')}\n`, 0);
   }
 }

@@ -16,21 +16,12 @@ import { readLastAttemptRow } from '../read/attempts.ts';
 import type { StoreReader } from '../read/store-reader.ts';
 import { OutputWriter } from '../write/output-writer.ts';
 import { type Database, toStoreError } from './database.ts';
-import { type ClaimOptions, Lease, RENEW_MS } from './lease.ts';
-import { openForWriting } from './open.ts';
+import { type Lease, RENEW_MS } from './lease.ts';
+import { type OpenOptions, openForWriting } from './open.ts';
 import type { Seqlock } from './seqlock.ts';
 
 /** Readers go through the whole log when they open the store, so it is kept short. */
 const MAX_LOG_BYTES = 16 * MIB;
-
-export interface OpenOptions extends ClaimOptions {
-  /** True to check every page and every pack, however large. */
-  verify?: boolean;
-  /** True if nobody could come back to the store after a power cut, so that it need never be synced. */
-  disposable?: boolean;
-  /** True if attempts are removed once they have been read, so that fewer of them are no sign of damage. */
-  forgetful?: boolean;
-}
 
 export class StoreEngine implements StoreReader {
   readonly folder: string;

@@ -1,8 +1,8 @@
 /** These queries read attempts for statistics, timelines and status. */
-import type { AttemptId, Verdict } from '../../model/attempt.ts';
+import type { Assignment, Verdict } from '../../model/attempt.ts';
 import type { RunId } from '../../model/run.ts';
 import type { CountedAttempt } from '../../model/statistics.ts';
-import type { Columns } from '../engine/database.ts';
+import { type Columns, column, type RowFrom } from '../engine/database.ts';
 import { ROWS_PER_STEP, type StoreReader, selectRows, selectValue } from './store-reader.ts';
 
 export function readLastAttemptRow(store: StoreReader): number {
@@ -28,40 +28,24 @@ const ENDED: Columns<EndedRow> = {
     WHERE t.run = a.run AND t.task = a.task AND t.state = 'failed' AND t.last_attempt = a.id)`,
 };
 
-/**
- * Reads the next attempts, with only what statistics need. Whether one that was stopped had a checkpoint is not stored.
- */
+/** Reads the next attempts for statistics. Whether one that was stopped had a checkpoint is not stored. */
 export function readEndedAfter(store: StoreReader, run: RunId, id: number): EndedRow[] {
   const rest = 'FROM attempts a WHERE a.id > ? AND a.run = ? ORDER BY a.id LIMIT 4096';
   return selectRows(store, ENDED, rest, id, run);
 }
 
-/**
- * A cell has the attempts that started in one slot within one column. `task`, `attempt` and `verdict` are of one of
- * them.
- */
-export interface TimelineCell {
-  worker: string;
-  slot: number;
-  fromMs: number;
-  toMs: number;
-  count: number;
-  bad: number;
-  task: number;
-  attempt: number;
-  verdict: Verdict;
-}
-
-const CELL: Columns<TimelineCell> = {
-  worker: 'worker',
-  slot: 'ifnull(slot, 1)',
-  fromMs: 'min(started_at)',
-  toMs: 'max(started_at + 1000 * seconds)',
-  count: 'count(*)',
-  bad: "total(verdict NOT IN ('done', 'suspended'))",
-  task: 'task',
-  attempt: 'attempt',
-  verdict: 'verdict',
+/** A cell has the attempts that started in one slot and column. `task`, `attempt` and `verdict` are of one of them. */
+export type TimelineCell = RowFrom<typeof CELL>;
+const CELL = {
+  worker: column<string>('worker'),
+  slot: column('ifnull(slot, 1)'),
+  fromMs: column('min(started_at)'),
+  toMs: column('max(started_at + 1000 * seconds)'),
+  count: column('count(*)'),
+  bad: column("total(verdict NOT IN ('done', 'suspended'))"),
+  task: column('task'),
+  attempt: column('attempt'),
+  verdict: column<Verdict>('verdict'),
 };
 
 export function readTimelineCells(
@@ -77,15 +61,9 @@ export function readTimelineCells(
   return selectRows(store, CELL, rest, id, run, fromMs ?? 0, toMs ?? 0, columnMs ?? 1, JSON.stringify(workers));
 }
 
-export interface StoredAssignment {
-  attemptId: AttemptId;
-  task: number;
-  attempt: number;
-  worker: string;
-}
+const ASSIGNMENT = { attemptId: 'ticket', task: 'task', attempt: 'attempt', worker: 'worker' };
 
 /** A short attempt may have no stored assignment, and one that has may still be waiting for a slot on its worker. */
-export function readAssignments(store: StoreReader, run: RunId): StoredAssignment[] {
-  const columns = { attemptId: 'ticket', task: 'task', attempt: 'attempt', worker: 'worker' };
-  return selectRows<StoredAssignment>(store, columns, 'FROM assignments WHERE run = ? ORDER BY ticket', run);
+export function readAssignments(store: StoreReader, run: RunId): Omit<Assignment, 'run'>[] {
+  return selectRows<Omit<Assignment, 'run'>>(store, ASSIGNMENT, 'FROM assignments WHERE run = ? ORDER BY ticket', run);
 }

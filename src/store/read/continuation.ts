@@ -3,42 +3,30 @@ import type { AttemptId } from '../../model/attempt.ts';
 import type { Input, TaskIdentity } from '../../model/input.ts';
 import type { TaskOptions } from '../../model/resources.ts';
 import type { RunId, StoredTaskState } from '../../model/run.ts';
-import type { Columns, Database } from '../engine/database.ts';
+import { column, type Database, type RowFrom } from '../engine/database.ts';
 import { pageLength } from './store-reader.ts';
 
 /** A stored task is read together with its last attempt. */
-export interface StoredTask {
-  task: number;
-  position: number;
-  state: StoredTaskState;
+export type StoredTask = RowFrom<typeof STORED_TASK>;
+const STORED_TASK = {
+  task: column('t.task'),
+  position: column('t.position'),
+  state: column<StoredTaskState>('t.state'),
   /** A done task keeps the input that it ran with. `latestInput` is another that has been matched to it since. */
-  input: Input;
-  latestInput: Input | null;
+  input: column<Input>('t.input'),
+  latestInput: column<Input | null>('(SELECT input FROM relisted r WHERE r.run = t.run AND r.task = t.task)'),
   /** These two are JSON. */
-  taskOptions: string | null;
-  stamps: string | null;
-  attemptRow: number;
-  attemptId: AttemptId;
-  startedAtMs: number | null;
-}
-
-const STORED_TASK: Columns<StoredTask> = {
-  task: 't.task',
-  position: 't.position',
-  state: 't.state',
-  input: 't.input',
-  latestInput: '(SELECT input FROM relisted r WHERE r.run = t.run AND r.task = t.task)',
-  taskOptions: 't.terms',
-  stamps: '(SELECT stamps FROM own_stamps s WHERE s.ticket = a.ticket)',
-  attemptRow: 'ifnull(a.id, 0)',
-  attemptId: 'ifnull(a.ticket, 0)',
-  startedAtMs: 'a.started_at',
+  taskOptions: column<string | null>('t.terms'),
+  stamps: column<string | null>('(SELECT stamps FROM own_stamps s WHERE s.ticket = a.ticket)'),
+  attemptRow: column('ifnull(a.id, 0)'),
+  attemptId: column('ifnull(a.ticket, 0)'),
+  startedAtMs: column<number | null>('a.started_at'),
 };
-const LAST_ATTEMPT = 'LEFT JOIN attempts a ON a.id = t.last_attempt';
 const TASKS_PER_PAGE = 2048;
 
 export function readStoredTasks(database: Database, run: RunId, tasks: number[]): StoredTask[] {
-  const rest = `FROM json_each(?) j CROSS JOIN tasks t ON t.run = ? AND t.task = j.value ${LAST_ATTEMPT}`;
+  const rest = `FROM json_each(?) j CROSS JOIN tasks t ON t.run = ? AND t.task = j.value
+    LEFT JOIN attempts a ON a.id = t.last_attempt`;
   return database.rows(STORED_TASK, rest, JSON.stringify(tasks), run);
 }
 
@@ -79,11 +67,8 @@ export function* findDownstreamTasks(
       SELECT child FROM chosen_tasks CROSS JOIN downstream_edges ON parent = task
       UNION SELECT child FROM reached CROSS JOIN downstream_edges ON parent = task
     ) SELECT task FROM reached`);
-  for (const tasks of pageTaskNumbers(database, run)) {
-    const rest = 'FROM downstream_tasks WHERE task BETWEEN ? AND ?';
-    for (const { task } of database.rows<{ task: number }>({ task: 'task' }, rest, tasks[0] ?? 0, tasks.at(-1) ?? 0))
-      yield task;
-  }
+  const rest = `FROM downstream_tasks WHERE task > ? ORDER BY task LIMIT ${TASKS_PER_PAGE}`;
+  for (const page of database.pages({ task: column('task') }, 'task', rest)) for (const { task } of page) yield task;
 }
 
 export function hasDependencies(database: Database, run: RunId): boolean {
@@ -91,8 +76,11 @@ export function hasDependencies(database: Database, run: RunId): boolean {
 }
 
 export function readAttemptIdsUnderWay(database: Database, run: RunId): Map<number, AttemptId> {
-  const columns = { task: 'task', attemptId: 'ticket' };
-  const rows = database.rows<{ task: number; attemptId: AttemptId }>(columns, 'FROM assignments WHERE run = ?', run);
+  const rows = database.rows(
+    { task: column('task'), attemptId: column('ticket') },
+    'FROM assignments WHERE run = ?',
+    run,
+  );
   return new Map(rows.map(({ task, attemptId }) => [task, attemptId]));
 }
 

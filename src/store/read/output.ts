@@ -3,7 +3,7 @@ import type { AttemptId, Stream } from '../../model/attempt.ts';
 import { DroverError } from '../../model/errors.ts';
 import type { Input } from '../../model/input.ts';
 import type { RunId } from '../../model/run.ts';
-import type { Columns } from '../engine/database.ts';
+import { type Columns, column, type RowFrom } from '../engine/database.ts';
 import { type PackLocation, readPacked } from '../engine/packs.ts';
 import type { StoredResult } from './results.ts';
 import { type StoreReader, selectRows, selectValue } from './store-reader.ts';
@@ -17,8 +17,7 @@ export const PACKED: Columns<PackLocation> = {
   checksum: 'checksum',
 };
 
-type ChunkRow = PackLocation & { task: number; start: number; hex: string };
-const CHUNK: Columns<ChunkRow> = { ...PACKED, task: 'task', start: 'start', hex: 'hex(bytes)' };
+const CHUNK = { ...PACKED, task: column('task'), start: column('start'), hex: column<string>('hex(bytes)') };
 
 /** `offset` must be the start of a chunk. */
 export function* readChunks(
@@ -63,44 +62,28 @@ export interface StoredStream {
 }
 
 /** Reads the last `most` bytes of a stream. */
-export function readOutputEnd(
-  store: StoreReader,
-  { attemptId, stream, bytes, tail }: StoredStream,
-  most: number,
-): Buffer {
+export function readOutputEnd(store: StoreReader, stored: StoredStream, most: number): Buffer {
+  const { attemptId, stream, bytes, tail } = stored;
   if (tail.length >= Math.min(most, bytes)) return Buffer.from(tail.subarray(-most));
   const sql = 'SELECT ifnull(max(start), 0) FROM chunks WHERE ticket = ? AND stream = ? AND start <= ?';
   const from = Number(selectValue(store, sql, attemptId, stream, bytes - most));
   return Buffer.concat([...readChunks(store, attemptId, stream, from), tail]).subarray(-most);
 }
 
-type StreamSizes = Record<`${Stream}Bytes`, number>;
-
-/** This describes an attempt that is under way and has written something. */
-export interface RunningOutput extends StreamSizes {
-  attemptId: AttemptId;
-  task: number;
-  position: number;
-  input: Input;
-  attempt: number;
-  worker: string;
-}
-
 const storedBytesSql = (stream: Stream): string =>
   `ifnull((SELECT start + length FROM chunks WHERE ticket = s.ticket AND stream = '${stream}' ORDER BY start DESC), 0)`;
 
-const STREAM_SIZES: Columns<StreamSizes> = {
-  stdoutBytes: storedBytesSql('stdout'),
-  stderrBytes: storedBytesSql('stderr'),
-};
+const STREAM_SIZES = { stdoutBytes: column(storedBytesSql('stdout')), stderrBytes: column(storedBytesSql('stderr')) };
 
-const RUNNING_OUTPUT: Columns<RunningOutput> = {
-  attemptId: 's.ticket',
-  task: 't.task',
-  position: 't.position',
-  input: 't.input',
-  attempt: 's.attempt',
-  worker: 's.worker',
+/** This describes an attempt that is under way and has written something. */
+export type RunningOutput = RowFrom<typeof RUNNING_OUTPUT>;
+const RUNNING_OUTPUT = {
+  attemptId: column('s.ticket'),
+  task: column('t.task'),
+  position: column('t.position'),
+  input: column<Input>('t.input'),
+  attempt: column('s.attempt'),
+  worker: column<string>('s.worker'),
   ...STREAM_SIZES,
 };
 
@@ -111,7 +94,7 @@ export function readRunningOutput(store: StoreReader, run: RunId): RunningOutput
 }
 
 /** Reads how much output is stored of an attempt that has not ended, or was lost. */
-export function readStoredSizes(store: StoreReader, attemptId: AttemptId): StreamSizes {
+export function readStoredSizes(store: StoreReader, attemptId: AttemptId): RowFrom<typeof STREAM_SIZES> {
   const [sizes] = selectRows(store, STREAM_SIZES, 'FROM (SELECT ? AS ticket) s', attemptId);
   return sizes ?? { stdoutBytes: 0, stderrBytes: 0 };
 }

@@ -1,7 +1,7 @@
 /** These queries read a pool's sites, pilots and workers. */
 
 import type { PilotInfo, WorkerRegistration } from '../../model/pilot.ts';
-import type { Columns } from '../engine/database.ts';
+import { type Columns, column, jsonColumn } from '../engine/database.ts';
 import { type StoreReader, selectRows, selectValue } from './store-reader.ts';
 
 export function readWhereJson(store: StoreReader): string {
@@ -30,8 +30,7 @@ const PILOT_FILTERS = { all: '1', unended: "state != 'ended'" };
 
 export function readPilots(store: StoreReader, which: 'all' | 'unended'): PilotInfo[] {
   const rest = `FROM pilots WHERE ${PILOT_FILTERS[which]} ORDER BY submitted_at`;
-  const rows = selectRows<Omit<PilotInfo, 'size'> & { size: string }>(store, PILOT, rest);
-  return rows.map((row) => ({ ...row, size: JSON.parse(row.size) }));
+  return selectRows<PilotInfo>(store, { ...PILOT, size: jsonColumn('size') }, rest);
 }
 
 export const WORKER: Columns<WorkerRegistration> = {
@@ -54,8 +53,7 @@ export function readWorkers(store: StoreReader, which: 'all' | 'unended'): Worke
 
 /** For each worker whose coordinator died, this gives the time when that was last seen. */
 export function readOrphanedTimes(store: StoreReader): Map<string, number> {
-  const columns = { id: 'id', atMs: 'orphaned_at' };
-  type Row = { id: string; atMs: number };
-  const rows = selectRows<Row>(store, columns, 'FROM workers WHERE orphaned_at IS NOT NULL');
+  const columns = { id: column<string>('id'), atMs: column('orphaned_at') };
+  const rows = selectRows(store, columns, 'FROM workers WHERE orphaned_at IS NOT NULL');
   return new Map(rows.map(({ id, atMs }) => [id, atMs]));
 }

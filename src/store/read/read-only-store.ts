@@ -20,12 +20,6 @@ const POLL_MS = 10;
 /** An owner that takes longer over a checkpoint is suspended, and its files are at rest. */
 const MAX_POLLS = 500;
 
-interface OpenDatabase {
-  file: string;
-  generation: number;
-  database: Database;
-}
-
 /** A copy serves where there are no hard links. If the owner rewrites the file meanwhile, its generation says so. */
 function linkOrCopy(file: string, alias: string): void {
   try {
@@ -38,7 +32,7 @@ function linkOrCopy(file: string, alias: string): void {
 export class ReadOnlyStore implements StoreReader {
   readonly folder: string;
   readonly #isOwner: boolean;
-  #opened: OpenDatabase | undefined;
+  #opened: { file: string; generation: number; database: Database } | undefined;
 
   /** A new owner does not wait for a checkpoint to end, since any is one that the last owner died in. */
   constructor(folder: string, isOwner = false) {

@@ -1,34 +1,26 @@
 /** These queries read tasks without their attempts. */
 import type { Input } from '../../model/input.ts';
 import type { RunId, StoredTaskState } from '../../model/run.ts';
-import type { Columns } from '../engine/database.ts';
+import { column, type RowFrom } from '../engine/database.ts';
 import { pageLength, type StoreReader, selectRows, selectValue } from './store-reader.ts';
 
 const TASKS_PER_PAGE = 4096;
 
-export interface TaskSummary {
-  task: number;
-  position: number;
-  id: string | null;
-  state: StoredTaskState;
-  input: Input;
-}
-
-const TASK_SUMMARY: Columns<TaskSummary> = {
-  task: 'task',
-  position: 'position',
-  id: 'id',
-  state: 'state',
-  input: 'input',
+export type TaskSummary = RowFrom<typeof TASK_SUMMARY>;
+const TASK_SUMMARY = {
+  task: column('task'),
+  position: column('position'),
+  id: column<string | null>('id'),
+  state: column<StoredTaskState>('state'),
+  input: column<Input>('input'),
 };
 
 /** Reads the next page of tasks in input order, from one position up to but not including another. */
 export function readTasksBetween(store: StoreReader, run: RunId, from: number, to: number): TaskSummary[] {
   const rest = `FROM tasks INDEXED BY tasks_by_position
     WHERE run = ? AND position >= ? AND position < ? ORDER BY position LIMIT ?`;
-  return store.read((database) =>
-    database.rows(TASK_SUMMARY, rest, run, from, to, pageLength(database, run, TASKS_PER_PAGE)),
-  );
+  const limit = store.read((database) => pageLength(database, run, TASKS_PER_PAGE));
+  return selectRows(store, TASK_SUMMARY, rest, run, from, to, limit);
 }
 
 export function isInInput(store: StoreReader, run: RunId, task: number, endPosition: number): boolean {
@@ -54,9 +46,7 @@ export function findFirstWaitingPosition(store: StoreReader, run: RunId, from: n
 }
 
 export function readTaskState(store: StoreReader, run: RunId, task: number): StoredTaskState | undefined {
-  type Row = { state: StoredTaskState };
-  const rest = 'FROM tasks WHERE run = ? AND task = ?';
-  return selectRows<Row>(store, { state: 'state' }, rest, run, task)[0]?.state;
+  return selectRows(store, { state: TASK_SUMMARY.state }, 'FROM tasks WHERE run = ? AND task = ?', run, task)[0]?.state;
 }
 
 export function findTaskById(store: StoreReader, run: RunId, id: string): number | undefined {

@@ -6,13 +6,14 @@
  * crash or repair can leave them out of step with it.
  */
 import { quoteId } from '../../model/bytes.ts';
+import { getOrInsert } from '../../model/maps.ts';
 import { classifyRequest } from '../../model/resources.ts';
 import type { OpenTask, ReleasedTasks, RunId, SettledTask, StoredTaskState } from '../../model/run.ts';
-import type { Database, SqlValue } from '../engine/database.ts';
+import { column, type Database, type RowFrom, type SqlValue } from '../engine/database.ts';
 import { pageLength } from '../read/store-reader.ts';
 import { OPEN_TASK, parseTaskOptions } from './task-loader.ts';
 
-/** A task that is to be skipped has the kind `SKIP`, its `error`, and in `cause` the id of the task at fault. */
+/** `kind` is the resource class. A task to be skipped has `SKIP` there, an `error`, and as `cause` the id at fault. */
 const TABLES = `CREATE TEMP TABLE IF NOT EXISTS blocked_tasks (
     run INTEGER, task INTEGER, unmet INTEGER, kind TEXT, lateness NUMERIC, rank INTEGER, error TEXT, cause TEXT,
     PRIMARY KEY (run, task)
@@ -26,24 +27,10 @@ const ROWS_PER_RELEASE = 16_384;
 /** A round of statements takes about as long as this many rows. */
 const ROWS_PER_ROUND = 16;
 
-interface Parent {
-  id: string;
-  task: number;
-  state: StoredTaskState;
-}
-
 /** Why the tasks that come after a task are skipped. The `cause` is that task itself, unless it is given. */
 interface Failure {
   why: string;
   cause?: string;
-}
-
-interface Edge {
-  parent: number;
-  child: number;
-  /** These two are the child's, and null if it has been skipped. */
-  unmet: number | null;
-  kind: string | null;
 }
 
 /** A blocked task's row, after some of its edges have been followed. */
@@ -55,12 +42,18 @@ interface Child {
   cause?: string;
 }
 
-const EDGE = { parent: 'e.parent', child: 'e.child', unmet: 'b.unmet', kind: 'b.kind' };
-const PARENT = { id: 'j.value', task: 't.task', state: 't.state' };
-const FREED_TASK = { ...OPEN_TASK, state: 't.state' };
-const UNBLOCKED_TASK = { ...FREED_TASK, error: 'b.error', cause: 'b.cause' };
-type FreedTask = OpenTask & { state: StoredTaskState };
-type UnblockedTask = FreedTask & { error: string; cause: string };
+const EDGE = {
+  parent: column('e.parent'),
+  child: column('e.child'),
+  /** These two are the child's, and null if it has been skipped. */
+  unmet: column<number | null>('b.unmet'),
+  kind: column<string | null>('b.kind'),
+};
+const PARENT = { id: column<string>('j.value'), task: column('t.task'), state: column<StoredTaskState>('t.state') };
+const FREED_TASK = { ...OPEN_TASK, state: PARENT.state };
+const UNBLOCKED_TASK = { ...FREED_TASK, error: column<string>('b.error'), cause: column<string>('b.cause') };
+type FreedTask = RowFrom<typeof FREED_TASK>;
+type UnblockedTask = RowFrom<typeof UNBLOCKED_TASK>;
 type RoomQuery = (kind: string) => number;
 
 const formatSkipError = (parent: string, why: string): string => `it comes after ${quoteId(parent)}, which ${why}`;
@@ -93,10 +86,8 @@ export class BlockedTasks {
   /** Keeps the tasks that cannot run yet, and returns the others. The run's tasks are those at positions before `end`. */
   block(tasks: OpenTask[], end: number, isExempt: (task: number) => boolean): OpenTask[] {
     if (!tasks.some(({ taskOptions }) => taskOptions?.after)) return tasks;
-    const parents = this.#findParents(
-      tasks.flatMap(({ taskOptions }) => taskOptions?.after ?? []),
-      end,
-    );
+    const parentIds = tasks.flatMap(({ taskOptions }) => taskOptions?.after ?? []);
+    const parents = this.#findParents(parentIds, end);
     const free: OpenTask[] = [];
     const [rows, edges]: [SqlValue[][], SqlValue[][]] = [[], []];
     for (const open of tasks) {
@@ -180,12 +171,12 @@ export class BlockedTasks {
     for (const table of ['blocked_tasks', 'edges']) this.#database.run(`DELETE FROM ${table} WHERE run = ?`, this.#run);
   }
 
-  #findParents(ids: string[], end: number): Map<string, Parent> {
+  #findParents(ids: string[], end: number): Map<string, RowFrom<typeof PARENT>> {
     if (ids.length === 0) return new Map();
     // After an input that was cut off, an id may be there twice. The later reading has the lower positions.
     const rest = `FROM json_each(?) j CROSS JOIN tasks t INDEXED BY tasks_by_id ON t.run = ? AND t.id = j.value
       WHERE t.position < ? ORDER BY t.position DESC`;
-    const found = this.#database.rows<Parent>(PARENT, rest, JSON.stringify([...new Set(ids)]), this.#run, end);
+    const found = this.#database.rows(PARENT, rest, JSON.stringify([...new Set(ids)]), this.#run, end);
     return new Map(found.map((parent) => [parent.id, parent]));
   }
 
@@ -199,7 +190,7 @@ export class BlockedTasks {
     const rest = `FROM json_each(?1) j CROSS JOIN edges e ON e.run = ?2 AND e.parent = j.value AND e.child > iif(j.key = 0, ?4, 0)
       LEFT JOIN blocked_tasks b ON b.run = ?2 AND b.task = e.child LIMIT ?3`;
     const parents = JSON.stringify([...this.#settled.keys()]);
-    const edges = this.#database.rows<Edge>(EDGE, rest, parents, this.#run, most, this.#lastChild);
+    const edges = this.#database.rows(EDGE, rest, parents, this.#run, most, this.#lastChild);
     const children = new Map<number, Child>();
     const parentIds = new Map<number, string>();
     for (const { parent, child, unmet, kind } of edges) {
@@ -208,14 +199,9 @@ export class BlockedTasks {
       children.set(child, task);
       const failure = this.#settled.get(parent);
       if (failure) {
-        const id = parentIds.get(parent) ?? this.#readId(parent);
-        parentIds.set(parent, id);
-        Object.assign(task, {
-          unmet: 0,
-          kind: SKIP,
-          error: formatSkipError(id, failure.why),
-          cause: failure.cause ?? id,
-        });
+        const id = getOrInsert(parentIds, parent, () => this.#readId(parent));
+        const error = formatSkipError(id, failure.why);
+        Object.assign(task, { unmet: 0, kind: SKIP, error, cause: failure.cause ?? id });
         this.#skipCount++;
       } else {
         task.unmet--;
@@ -275,7 +261,7 @@ export class BlockedTasks {
     const rest = `FROM edges e CROSS JOIN blocked_tasks b ON b.run = e.run AND b.task = e.child
       CROSS JOIN tasks t ON t.run = e.run AND t.task = e.parent
       WHERE e.run = ? AND t.state = 'waiting' GROUP BY e.parent LIMIT ${ROWS_PER_RELEASE}`;
-    for (const { parent } of this.#database.rows<{ parent: number }>({ parent: 'parent' }, rest, this.#run))
+    for (const parent of this.#database.list<number>('parent', rest, this.#run))
       this.#settled.set(parent, { why: 'can never start' });
   }
 }

@@ -11,6 +11,12 @@ export type RunChanges = Omit<Changes, keyof PoolChanges>;
 const MAX_BARE_RESULT_CHARS = 1000;
 const MIN_STRETCH = 4;
 const OUTPUT_KEPT = 1;
+const INSERT_STRETCH = `INSERT INTO attempts (id, ticket, run, task, attempt, worker, site, slot, started_at, verdict,
+    seconds, stdout_bytes, stderr_bytes, result)
+  SELECT ? + key, ? + key, ?, ? + key, 1, ?, ?, ?, ?, 'done', CAST(value AS INTEGER) / 1e6, 0, 0,
+    substr(value, instr(value, ' ') + 1) FROM json_each(?)`;
+const FINISH_STRETCH = `UPDATE tasks SET state = 'done', attempts = 1, last_attempt = task + ?
+  WHERE run = ? AND task BETWEEN ? AND ?`;
 
 const round = (ms: number | null): number | null => (ms === null ? null : Math.round(ms));
 const blobOrNull = (bytes: Uint8Array): Uint8Array | null => (bytes.length > 0 ? bytes : null);
@@ -21,15 +27,13 @@ export function writePoolChanges(database: Database, { pilots, workers }: PoolCh
 }
 
 /** The numbers in these tables are whole, and objects are stored as JSON. */
+function toSql(value: unknown): SqlValue {
+  if (typeof value === 'number') return Math.round(value);
+  if (typeof value === 'string') return value;
+  return value ? JSON.stringify(value) : null;
+}
+
 function replaceRows<Row>(database: Database, table: string, columns: Columns<Row>, rows: Row[]): void {
-  const toSql = (value: unknown): SqlValue =>
-    typeof value === 'number'
-      ? Math.round(value)
-      : typeof value === 'string'
-        ? value
-        : value
-          ? JSON.stringify(value)
-          : null;
   for (const row of rows) {
     const values: SqlValue[] = [];
     for (const field in columns) values.push(toSql(row[field]));
@@ -39,14 +43,17 @@ function replaceRows<Row>(database: Database, table: string, columns: Columns<Ro
 
 /** `run` is the run's id in this database, whatever the scheduler calls it. Attempts get the rows after `lastRow`. */
 export function writeRunChanges(database: Database, run: RunId, changes: RunChanges, lastRow: number): void {
-  database.runForRows(
-    'INSERT INTO assignments VALUES ?',
-    changes.assigned.map(({ attemptId, task, attempt, worker }) => [attemptId, run, task, attempt, worker]),
-  );
-  const ended = [...changes.unassigned, ...changes.attempts.filter(({ wasStored }) => wasStored)].map(
-    ({ attemptId }) => [attemptId],
-  );
-  database.runForRows('DELETE FROM assignments WHERE ticket IN (VALUES ?)', ended);
+  const assigned = changes.assigned.map(({ attemptId, task, attempt, worker }) => [
+    attemptId,
+    run,
+    task,
+    attempt,
+    worker,
+  ]);
+  database.runForRows('INSERT INTO assignments VALUES ?', assigned);
+  const ended = [...changes.unassigned, ...changes.attempts.filter(({ wasStored }) => wasStored)];
+  const endedIds = ended.map(({ attemptId }) => [attemptId]);
+  database.runForRows('DELETE FROM assignments WHERE ticket IN (VALUES ?)', endedIds);
   for (const { task, value } of changes.checkpoints)
     database.run('INSERT OR REPLACE INTO checkpoints VALUES (?, ?, ?)', run, task, value);
   writeAttempts(database, run, changes.attempts, lastRow);
@@ -55,16 +62,9 @@ export function writeRunChanges(database: Database, run: RunId, changes: RunChan
 /** A bare call has nothing to store but its time and a small result. */
 function isBareCall({ verdict, outcome, leaves, weight }: EndedAttempt): boolean {
   const { result, stdoutBytes, stderrBytes, cpuSeconds, readBytes } = outcome;
-  const small = result !== null && result.length < MAX_BARE_RESULT_CHARS && stdoutBytes + stderrBytes === 0;
-  return (
-    verdict === 'done' &&
-    small &&
-    weight === 1 &&
-    cpuSeconds === null &&
-    readBytes === null &&
-    leaves?.attempts === 1 &&
-    leaves.failures + leaves.losses === 0
-  );
+  const isSmall = result !== null && result.length < MAX_BARE_RESULT_CHARS && stdoutBytes + stderrBytes === 0;
+  const isFirstTry = leaves?.attempts === 1 && leaves.failures + leaves.losses === 0;
+  return verdict === 'done' && isSmall && isFirstTry && weight === 1 && cpuSeconds === null && readBytes === null;
 }
 
 function continuesStretch(first: EndedAttempt, next: EndedAttempt | undefined, distance: number): boolean {
@@ -94,28 +94,9 @@ function writeAttempts(database: Database, run: RunId, attempts: EndedAttempt[],
     const calls = attempts
       .slice(from, written)
       .map(({ outcome }) => `${Math.round(outcome.seconds * 1e6)} ${outcome.result}`);
-    database.run(
-      `INSERT INTO attempts (id, ticket, run, task, attempt, worker, site, slot, started_at, verdict, seconds, stdout_bytes,
-         stderr_bytes, result)
-       SELECT ? + key, ? + key, ?, ? + key, 1, ?, ?, ?, ?, 'done', CAST(value AS INTEGER) / 1e6, 0, 0,
-         substr(value, instr(value, ' ') + 1) FROM json_each(?)`,
-      id,
-      attemptId,
-      run,
-      task,
-      worker,
-      site,
-      slot,
-      round(startedAtMs),
-      JSON.stringify(calls),
-    );
-    database.run(
-      "UPDATE tasks SET state = 'done', attempts = 1, last_attempt = task + ? WHERE run = ? AND task BETWEEN ? AND ?",
-      id - task,
-      run,
-      task,
-      task + length - 1,
-    );
+    const values = [id, attemptId, run, task, worker, site, slot, round(startedAtMs), JSON.stringify(calls)];
+    database.run(INSERT_STRETCH, ...values);
+    database.run(FINISH_STRETCH, id - task, run, task, task + length - 1);
   }
   writeEach(database, run, attempts.slice(written), lastRow + written);
 }
@@ -128,18 +109,8 @@ function writeEach(database: Database, run: RunId, attempts: EndedAttempt[], las
     const id = lastRow + rows.length + 1;
     const { exitCode, signal, error, seconds, cpuSeconds, readBytes, writeBytes, stdoutBytes, stderrBytes } = outcome;
     const row: SqlValue[] = [id, attemptId, run, task, attempt, worker, site, slot, round(startedAtMs), verdict];
-    row.push(
-      exitCode,
-      signal,
-      error,
-      seconds,
-      cpuSeconds,
-      readBytes,
-      writeBytes,
-      stdoutBytes,
-      stderrBytes,
-      OUTPUT_KEPT,
-    );
+    row.push(exitCode, signal, error, seconds, cpuSeconds, readBytes, writeBytes);
+    row.push(stdoutBytes, stderrBytes, OUTPUT_KEPT);
     row.push(blobOrNull(outcome.stdoutTail), blobOrNull(outcome.stderrTail), outcome.result, outcome.steps ?? null);
     row.push(weight === 1 ? null : weight, outcome.failureCode ?? null);
     rows.push(row);

@@ -20,9 +20,7 @@ export class Checkpoints {
     this.#database = database;
     this.#run = run;
     this.#folder = checkpointsFolder(storeFolder);
-    this.#stored = new Set(
-      database.rows<{ task: number }>({ task: 'task' }, 'FROM checkpoints WHERE run = ?', run).map(({ task }) => task),
-    );
+    this.#stored = new Set(database.list<number>('task', 'FROM checkpoints WHERE run = ?', run));
   }
 
   /** A command keeps its checkpoint at this path followed by its task's number. */
@@ -60,10 +58,7 @@ export class Checkpoints {
     this.sweep(() => true);
   }
 
-  /**
-   * Removes the files of tasks that are done, with any temporary files beside them. The folder is listed once for all
-   * tasks.
-   */
+  /** Removes the files of done tasks, with any temporary files beside them. The folder is listed once for all. */
   sweep(isOver = (task: number): boolean => this.#isDone(task)): void {
     for (const name of listFolder(this.#folder)) {
       const [, run, task] = /^(\d+)-(\d+)/.exec(name) ?? [];

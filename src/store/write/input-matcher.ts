@@ -8,15 +8,12 @@ import { setImmediate } from 'node:timers/promises';
 import type { Input, TaskIdentity } from '../../model/input.ts';
 import { getOrInsert } from '../../model/maps.ts';
 import type { RunId } from '../../model/run.ts';
-import type { Database } from '../engine/database.ts';
+import { column, type Database } from '../engine/database.ts';
 import { pageLength } from '../read/store-reader.ts';
 
 const MAX_KEY_LENGTH = 200;
 const TASKS_PER_STEP = 4096;
-/**
- * This is added to the precedence of a task that has dropped out, so that one in the input with the same key is matched
- * first.
- */
+/** A task that has dropped out has this added to its precedence, so that a listed one with its key goes first. */
 const DROPPED = 2 ** 40;
 
 export class InputMatcher {
@@ -37,11 +34,10 @@ export class InputMatcher {
     database.exec(
       `CREATE TEMP TABLE unmatched_${this.#run} (key TEXT, precedence INTEGER, PRIMARY KEY (key, precedence)) WITHOUT ROWID`,
     );
-    const columns = { task: 'task', position: 'position', input: 'input' };
+    const columns = { task: column('task'), position: column('position'), input: column<Input>('input') };
     const rest = 'FROM tasks WHERE task > ? AND run = ? ORDER BY task LIMIT ?';
     const limit = pageLength(database, this.#run, TASKS_PER_STEP);
-    type Row = { task: number; position: number; input: Input };
-    for (const tasks of database.pages<Row>(columns, 'task', rest, this.#run, limit)) {
+    for (const tasks of database.pages(columns, 'task', rest, this.#run, limit)) {
       const rows = tasks.map(({ task, position, input }) => [
         this.#storedKey(input),
         position < endPosition ? task : task + DROPPED,
@@ -61,21 +57,15 @@ export class InputMatcher {
     for (const [index, input] of inputs.entries())
       getOrInsert(indexesByKey, this.#storedKey(input), () => []).push(index);
     const table = `unmatched_${this.#run}`;
-    type Row = { precedence: number | null };
-    const firsts = this.#database.rows<Row>(
-      { precedence: `(SELECT min(precedence) FROM ${table} u WHERE u.key = j.value)` },
-      'FROM json_each(?) j',
-      JSON.stringify([...indexesByKey.keys()]),
-    );
+    const lowest = column<number | null>(`(SELECT min(precedence) FROM ${table} u WHERE u.key = j.value)`);
+    const firsts = this.#database.list(lowest, 'FROM json_each(?) j', JSON.stringify([...indexesByKey.keys()]));
     const taken: [string, number][] = [];
     for (const [place, [key, indexes]] of [...indexesByKey].entries()) {
       const rest = `FROM ${table} WHERE key = ? ORDER BY precedence LIMIT ?`;
       const found =
-        indexes.length === 1
-          ? [firsts[place]]
-          : this.#database.rows<Row>({ precedence: 'precedence' }, rest, key, indexes.length);
+        indexes.length === 1 ? [firsts[place]] : this.#database.list<number>('precedence', rest, key, indexes.length);
       for (const [nth, index] of indexes.entries()) {
-        const precedence = found[nth]?.precedence;
+        const precedence = found[nth];
         if (!precedence) break;
         matches.set(index, precedence % DROPPED);
         taken.push([key, precedence]);

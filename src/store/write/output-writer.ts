@@ -22,7 +22,7 @@ export class OutputWriter {
   readonly #packs: PackWriter;
   /** This is how much has been taken of each stream of the attempts under way. */
   readonly #lengths = new Map<AttemptId, Record<Stream, number>>();
-  #rows: SqlValue[][] = [];
+  readonly #rows: SqlValue[][] = [];
   #mayHaveUnusedPacks = false;
   #hasSparedOpenPack = false;
 
@@ -55,11 +55,8 @@ export class OutputWriter {
   }
 
   writeRows(): void {
-    this.#database.runForRows(
-      'INSERT INTO chunks (ticket, run, task, stream, start, length, pack, pack_offset, checksum, bytes) VALUES ?',
-      this.#rows,
-    );
-    this.#rows = [];
+    const fields = 'ticket, run, task, stream, start, length, pack, pack_offset, checksum, bytes';
+    this.#database.runForRows(`INSERT INTO chunks (${fields}) VALUES ?`, this.#rows.splice(0));
   }
 
   forget(ended: { attemptId: AttemptId }[]): void {

@@ -12,20 +12,22 @@ import { printable } from '../../model/bytes.ts';
 import { inputError } from '../../model/errors.ts';
 import type { Input, InputBatch, TaskIdentity } from '../../model/input.ts';
 import type { MergeRecord } from '../../model/merge.ts';
+import { spell } from '../../model/option-names.ts';
 import type { OnChange } from '../../model/prerequisites.ts';
 import { classifyRequest, type TaskOptions } from '../../model/resources.ts';
 import { type Activity, countOpen, type Ending, type OpenTask, type RunId, type TaskTotals } from '../../model/run.ts';
 import type { Database, InTransaction } from '../engine/database.ts';
+import type { StoreEngine } from '../engine/store-engine.ts';
 import { compareWithInput, readStoredTasks, type StoredTask } from '../read/continuation.ts';
 import type { StoredRun } from '../read/runs.ts';
 import type { StoreReader } from '../read/store-reader.ts';
 import { StatisticsWriter } from '../statistics.ts';
 import { type RunChanges, writeRunChanges } from './changes.ts';
-import type { Checkpoints } from './checkpoints.ts';
+import { Checkpoints } from './checkpoints.ts';
 import { InputMatcher } from './input-matcher.ts';
 import { markOutdated, reopenTasks, saveLatestInput } from './reopen.ts';
 import { OPEN_TASK, parseTaskOptions, TaskLoader } from './task-loader.ts';
-import { dropTaskOptions, insertPlainTasks, type TaskRow, writeTaskRows } from './task-rows.ts';
+import { dropTaskOptions, type TaskRow, writeTaskRows } from './task-rows.ts';
 
 const POSITIONS_PER_READING = 2 ** 32;
 const SHUFFLE_RANKS = 2 ** 48;
@@ -37,7 +39,6 @@ export class RunWriter {
   readonly checkpoints: Checkpoints;
   readonly #database: Database;
   readonly #write: InTransaction;
-  readonly #shuffle: boolean;
   /** The totals count the tasks at positions from `firstPosition` up to but not including `endPosition`. */
   totals: TaskTotals;
   firstPosition: number;
@@ -46,9 +47,7 @@ export class RunWriter {
   /** True if no task may be loaded until the input has ended. */
   awaitsWholeInput = false;
   meanInputChars = 0;
-  /**
-   * If set, this collects attempts as they are stored, for a reader that keeps up and would rather not read them back.
-   */
+  /** If set, this collects attempts as they are stored, so that a reader that keeps up need not read them back. */
   recentAttempts: { after: number; attempts: EndedAttempt[] }[] | undefined;
   readonly endedBeforeRead = new Set<number>();
   /** This many done tasks have turned up in the input again. */
@@ -67,13 +66,12 @@ export class RunWriter {
   readonly #run: StoredRun;
   #loader: TaskLoader | undefined;
 
-  constructor(database: Database, write: InTransaction, run: StoredRun, checkpoints: Checkpoints) {
-    this.checkpoints = checkpoints;
+  constructor({ database, transaction, folder }: StoreEngine, run: StoredRun) {
+    this.checkpoints = new Checkpoints(database, folder, run.id);
     this.id = run.id;
     this.#run = run;
     this.#database = database;
-    this.#write = write;
-    this.#shuffle = run.spec.shuffle;
+    this.#write = transaction;
     this.totals = { total: run.total, done: run.done, failed: run.failed, skipped: run.skipped };
     this.endPosition = this.#storedEndPosition = run.endPosition;
     this.#inputComplete = run.inputComplete === 1;
@@ -87,10 +85,7 @@ export class RunWriter {
     return countOpen(this.totals);
   }
 
-  /**
-   * Gives the fewest tasks that could be waiting once `total` have been read, which is if all other stored ones are
-   * done.
-   */
+  /** Gives the fewest tasks that could be waiting once `total` are read, which is if all other stored ones are done. */
   minWaitingAtTotal(total: number): number {
     return this.waiting + Math.max(0, total - this.#lastTask);
   }
@@ -110,10 +105,7 @@ export class RunWriter {
     if (this.#statistics?.isDue) this.#write(() => this.#statistics?.save());
   }
 
-  /**
-   * `planned` is the matcher of a continuation plan, which has matched the first batches. `onChange` holds for the
-   * others.
-   */
+  /** `planned` is a continuation plan's matcher, which has matched the first batches. `onChange` is for the rest. */
   async beginInput(identity: TaskIdentity, planned?: InputMatcher, onChange: OnChange = 'refuse'): Promise<void> {
     const matcher = planned ?? new InputMatcher(this.#database, this.id, identity);
     this.#reading = { matcher, identity, onChange, wasComplete: this.#inputComplete };
@@ -122,7 +114,7 @@ export class RunWriter {
     this.firstPosition = (Math.floor(this.firstPosition / POSITIONS_PER_READING) - 1) * POSITIONS_PER_READING;
     this.endPosition = this.firstPosition;
     this.#loader = new TaskLoader(this.#database, this.id, { firstPosition: this.firstPosition });
-    this.awaitsWholeInput = this.#shuffle;
+    this.awaitsWholeInput = this.#run.spec.shuffle;
     this.#inputComplete = false;
     this.inputOpen = true;
     this.#write(() => {
@@ -141,7 +133,7 @@ export class RunWriter {
       const matches = this.#match(batch, done);
       for (const { length } of inputs) this.#longestInput = Math.max(this.#longestInput, length);
       this.totals.total += inputs.length;
-      if (matches.size === 0 && !taskOptions && !this.#shuffle) this.#appendPlain(inputs);
+      if (matches.size === 0 && !taskOptions && !this.#run.spec.shuffle) this.#appendPlain(inputs);
       else this.#appendEach(batch, matches, done);
       this.#saveTotals();
     });
@@ -182,7 +174,7 @@ export class RunWriter {
 
   /** Gives the next waiting tasks of a resource class, in order of execution. */
   load(resourceClass: string, most: number): OpenTask[] {
-    const bounds = { end: this.endPosition, ranksArePositions: this.#reading !== undefined && !this.#shuffle };
+    const bounds = { end: this.endPosition, ranksArePositions: this.#reading !== undefined && !this.#run.spec.shuffle };
     return this.#loader?.load(resourceClass, most, bounds) ?? [];
   }
 
@@ -238,27 +230,16 @@ export class RunWriter {
 
   #saveTotals(): void {
     const sum = (count: keyof TaskTotals): number => this.totals[count] + this.#unmatchedTotals[count];
-    this.#database.run(
-      `UPDATE runs SET total = ?, done = ?, failed = ?, skipped = ?, listed_to = ?, input_complete = ?,
-         longest_input = max(longest_input, ?), longest_result = max(longest_result, ?), updated_at = ?
-       WHERE id = ?`,
-      sum('total'),
-      sum('done'),
-      sum('failed'),
-      sum('skipped'),
-      this.#storedEndPosition,
-      Number(this.#inputComplete),
-      this.#longestInput,
-      this.#longestResult,
-      Date.now(),
-      this.id,
-    );
+    const sql = `UPDATE runs SET total = ?, done = ?, failed = ?, skipped = ?, listed_to = ?, input_complete = ?,
+      longest_input = max(longest_input, ?), longest_result = max(longest_result, ?), updated_at = ? WHERE id = ?`;
+    const totals = [sum('total'), sum('done'), sum('failed'), sum('skipped')];
+    const input = [this.#storedEndPosition, Number(this.#inputComplete), this.#longestInput];
+    this.#database.run(sql, ...totals, ...input, this.#longestResult, Date.now(), this.id);
   }
 
   saveActivity(activity: Activity): void {
-    this.#write(() =>
-      this.#database.run('UPDATE runs SET activity = ? WHERE id = ?', JSON.stringify(activity), this.id),
-    );
+    const sql = 'UPDATE runs SET activity = ? WHERE id = ?';
+    this.#write(() => this.#database.run(sql, JSON.stringify(activity), this.id));
   }
 
   saveMerge(merge: MergeRecord): void {
@@ -272,8 +253,11 @@ export class RunWriter {
     this.#database.run('UPDATE runs SET ending = ?, activity = NULL WHERE id = ?', JSON.stringify(ending), this.id);
   }
 
+  /** New tasks that are in order and have no options are stored from one text. */
   #appendPlain(inputs: Input[]): void {
-    insertPlainTasks(this.#database, this.id, this.#lastTask + 1, this.endPosition, inputs);
+    const sql = `INSERT INTO tasks (run, task, position, rank, input)
+      SELECT ?1, ?2 + key, ?3 + key, ?3 + key, value FROM json_each(?4)`;
+    this.#database.run(sql, this.id, this.#lastTask + 1, this.endPosition, JSON.stringify(inputs));
     this.#loader?.noteAppended(this.endPosition, this.#lastTask + 1, inputs);
     this.#lastTask += inputs.length;
     this.endPosition += inputs.length;
@@ -285,7 +269,7 @@ export class RunWriter {
       if (isNew) this.#lastTask++;
       const task = matches.get(index) ?? this.#lastTask;
       const position = this.endPosition + index;
-      const rank = this.#shuffle ? position + Math.floor(Math.random() * SHUFFLE_RANKS) : position;
+      const rank = this.#run.spec.shuffle ? position + Math.floor(Math.random() * SHUFFLE_RANKS) : position;
       const options = taskOptions?.[index] ?? {};
       const resourceClass = classifyRequest(options);
       if (!done.has(task)) this.#loader?.noteAdded(resourceClass, task, options.priority);
@@ -339,7 +323,7 @@ export class RunWriter {
     if (difference === 'command' && onChange === 'refuse') {
       throw inputError(
         `the command or variables of finished task ${stored.task} have changed: ${printable(input, 200)}`,
-        'Add --update to run such tasks again, or --keep-done to keep their results.',
+        spell`Add --update to run such tasks again, or --keep-done to keep their results.`,
       );
     }
     markOutdated(this.#database, this.id, [[stored.task, 'its description changed']]);

@@ -2,13 +2,13 @@
 import type { AttemptId } from '../../model/attempt.ts';
 import type { PrerequisiteRole, StampedPrerequisite, StampVersion } from '../../model/prerequisites.ts';
 import type { RunId } from '../../model/run.ts';
-import type { Columns, Database, InTransaction } from '../engine/database.ts';
+import { type Columns, type Database, type InTransaction, jsonColumn } from '../engine/database.ts';
 import { UNSTAMPED } from '../engine/schema.ts';
 
 const VERSION: Columns<StampVersion> = {
   id: 'id',
   role: 'role',
-  name: 'name',
+  name: jsonColumn('name'),
   stamp: 'stamp',
   fromAttemptId: 'from_ticket',
   toAttemptId: 'to_ticket',
@@ -39,8 +39,7 @@ export class StampTables {
   }
 
   readVersions(): StampVersion[] {
-    const rows = this.#database.rows(VERSION, 'FROM shared_stamps WHERE run = ? ORDER BY id', this.#run);
-    return rows.map((row) => ({ ...row, name: JSON.parse(row.name) }));
+    return this.#database.rows(VERSION, 'FROM shared_stamps WHERE run = ? ORDER BY id', this.#run);
   }
 
   openVersion({ role, name, stamp }: StampedPrerequisite, fromAttemptId: AttemptId): StampVersion {
@@ -62,11 +61,8 @@ export class StampTables {
   /** True if a task has succeeded with this version from its start to its end. */
   hasSuccessWith({ fromAttemptId, toAttemptId, lastAttemptRow }: StampVersion): boolean {
     const sql = `SELECT 1 FROM attempts WHERE id <= ? AND run = ? AND verdict = 'done' AND ticket >= ? AND ticket < ? LIMIT 1`;
-    const unbounded = Number.MAX_SAFE_INTEGER;
-    return (
-      this.#database.value(sql, lastAttemptRow ?? unbounded, this.#run, fromAttemptId, toAttemptId ?? unbounded) !==
-      undefined
-    );
+    const [lastRow, toId] = [lastAttemptRow ?? Number.MAX_SAFE_INTEGER, toAttemptId ?? Number.MAX_SAFE_INTEGER];
+    return this.#database.value(sql, lastRow, this.#run, fromAttemptId, toId) !== undefined;
   }
 
   /** Reads pages of the stamps that the run's attempts had of their own. */

@@ -6,7 +6,7 @@ import type { Input } from '../../model/input.ts';
 import { getOrInsert } from '../../model/maps.ts';
 import { hasPriorities } from '../../model/resources.ts';
 import type { OpenTask, RunId } from '../../model/run.ts';
-import type { Columns, Database } from '../engine/database.ts';
+import { type Columns, column, type Database } from '../engine/database.ts';
 import { pageLength } from '../read/store-reader.ts';
 
 export const OPEN_TASK: Columns<OpenTask> = {
@@ -41,7 +41,7 @@ interface Cursor {
 }
 
 /** The run's tasks are those at positions before `end`. With `ranksArePositions`, so are their ranks. */
-export interface Bounds {
+interface Bounds {
   end: number;
   ranksArePositions: boolean;
 }
@@ -64,13 +64,8 @@ export class TaskLoader {
     }
     this.#cursorFor('').hasMore = true;
     const rest = `FROM tasks INDEXED BY waiting_tasks WHERE run = ? AND state = 'waiting' AND kind > '' AND position < ? GROUP BY kind`;
-    type Row = { resourceClass: string; count: number };
-    for (const { resourceClass, count } of database.rows<Row>(
-      { resourceClass: 'kind', count: 'count(*)' },
-      rest,
-      run,
-      start.end,
-    ))
+    const columns = { resourceClass: column<string>('kind'), count: column('count(*)') };
+    for (const { resourceClass, count } of database.rows(columns, rest, run, start.end))
       Object.assign(this.#cursorFor(resourceClass), { count, hasMore: true });
   }
 
@@ -132,23 +127,13 @@ export class TaskLoader {
       return rows(rest, JSON.stringify(cursor.missed.splice(0, limit)), this.#run);
     }
     // Without a bound on the rank, each load would look through all the waiting tasks of the input's last reading.
+    const endRank = ranksArePositions ? end : Number.MAX_SAFE_INTEGER;
     const [beyond, ...values] = hasPriorities(resourceClass)
       ? ['(lateness, rank, task) > (?, ?, ?)', cursor.lateness, cursor.rank, cursor.task]
-      : [
-          'lateness = 0 AND (rank, task) > (?, ?) AND rank < ?',
-          cursor.rank,
-          cursor.task,
-          ranksArePositions ? end : Number.MAX_SAFE_INTEGER,
-        ];
-    const tasks = rows(
-      `FROM tasks t INDEXED BY waiting_tasks WHERE run = ? AND state = 'waiting' AND kind = ? AND ${beyond}
-       AND position < ? ORDER BY lateness, rank, task LIMIT ?`,
-      this.#run,
-      resourceClass,
-      ...values,
-      end,
-      limit,
-    );
+      : ['lateness = 0 AND (rank, task) > (?, ?) AND rank < ?', cursor.rank, cursor.task, endRank];
+    const rest = `FROM tasks t INDEXED BY waiting_tasks WHERE run = ? AND state = 'waiting' AND kind = ? AND ${beyond}
+      AND position < ? ORDER BY lateness, rank, task LIMIT ?`;
+    const tasks = rows(rest, this.#run, resourceClass, ...values, end, limit);
     const last = tasks.at(-1);
     if (last) Object.assign(cursor, { lateness: -(last.taskOptions?.priority ?? 0), rank: last.rank, task: last.task });
     cursor.hasMore = tasks.length === limit;

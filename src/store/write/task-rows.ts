@@ -2,7 +2,7 @@
 import type { Input } from '../../model/input.ts';
 import { classifyRequest, type TaskOptions } from '../../model/resources.ts';
 import type { RunId } from '../../model/run.ts';
-import { Database, type InTransaction, type SqlValue } from '../engine/database.ts';
+import { column, type Database, type InTransaction, type SqlValue } from '../engine/database.ts';
 
 export interface TaskRow {
   isNew: boolean;
@@ -12,19 +12,6 @@ export interface TaskRow {
   input: Input;
   options: TaskOptions;
   resourceClass: string;
-}
-
-/** New tasks that are in order and have no options are stored from one text. */
-export function insertPlainTasks(
-  database: Database,
-  run: RunId,
-  task: number,
-  position: number,
-  inputs: Input[],
-): void {
-  const sql = `INSERT INTO tasks (run, task, position, rank, input)
-    SELECT ?1, ?2 + key, ?3 + key, ?3 + key, value FROM json_each(?4)`;
-  database.run(sql, run, task, position, JSON.stringify(inputs));
 }
 
 /** A stored task that is done keeps its input and its state, and any other waits again. */
@@ -53,12 +40,7 @@ export function dropTaskOptions(database: Database, write: InTransaction, run: R
   const rest =
     "FROM tasks WHERE task > ? AND run = ? AND state != 'done' AND terms IS NOT NULL ORDER BY task LIMIT 4096";
   const sql = 'UPDATE tasks SET kind = column3, terms = column4 FROM (VALUES ?) WHERE run = column1 AND task = column2';
-  for (const page of database.pages<{ task: number; json: string }>(
-    { task: 'task', json: 'terms' },
-    'task',
-    rest,
-    run,
-  )) {
+  for (const page of database.pages({ task: column('task'), json: column<string>('terms') }, 'task', rest, run)) {
     const rows = page.map(({ task, json }) => {
       const options: TaskOptions = JSON.parse(json);
       for (const [name = '', variable] of names.map((path) => path.split('.')))
