@@ -3,12 +3,13 @@
 import type { RunContext } from '../client/resolve-run.ts';
 import { type SubmittedRun, submit } from '../client/submit.ts';
 import { SuppliedInputs } from '../client/supplied-inputs.ts';
-import { DroverError, usageError } from '../model/errors.ts';
-import { hasOutputFiles } from '../model/run.ts';
+import { DroverError, formatError, usageError } from '../model/errors.ts';
+import { type Ending, hasOutputFiles } from '../model/run.ts';
 import { MIB } from '../model/units.ts';
+
 import { MAX_VALUE_BYTES, toPlainJson } from '../model/value.ts';
-import type { RunOptions } from '../options/parse.ts';
-import { parseTaskOptions } from '../options/parse.ts';
+import { parseTaskOptions, type RunOptions } from '../options/parse.ts';
+
 import { parseRequest, readsStdin } from '../options/request.ts';
 import { jsonLine, named } from '../options/values.ts';
 import { writeOutput } from '../output/run-output.ts';
@@ -16,13 +17,15 @@ import { readRecord } from '../results/records.ts';
 import { PagePoller } from '../server/page-poller.ts';
 import type { Params } from './schemas.ts';
 
+type OpenedRun = SubmittedRun & { poller: PagePoller };
+
 export class RpcRun {
   readonly #stopped = new AbortController();
   readonly #supplied: SuppliedInputs | undefined;
   readonly #options: RunOptions;
   readonly #isGraph: boolean;
   readonly #ownsPool: boolean;
-  readonly #opening: Promise<SubmittedRun & { poller: PagePoller }>;
+  readonly #opening: Promise<OpenedRun>;
   #isPolling = false;
   #hasAllInputs = false;
 
@@ -47,7 +50,7 @@ export class RpcRun {
     this.#opening.catch(() => this.#stopped.abort());
   }
 
-  /** Nothing is added unless all the inputs are good. */
+  /** Nothing is added unless all the inputs are good. A graph that could not be run ends the run. */
   async add({ inputs, isLast }: Params<'run.add'>): Promise<{ wantsMore: boolean }> {
     const supplied = this.#supplied;
     if (!supplied || this.#hasAllInputs) throw usageError('the run has all its inputs already');
@@ -61,9 +64,14 @@ export class RpcRun {
       if (undeclared) throw usageError(`${place} has ${undeclared}, so the run's options need that too, if only as []`);
       return [named(place, jsonLine)(input), options] as const;
     });
-    for (const [input, options] of parsed) supplied.add(input, options);
     this.#hasAllInputs = isLast ?? false;
-    if (isLast) supplied.end();
+    try {
+      for (const [input, options] of parsed) supplied.add(input, options);
+      if (isLast) supplied.end();
+    } catch (error) {
+      if (error instanceof DroverError) await this.#stop({ kind: 'badInput', message: formatError(error) }, error);
+      throw error;
+    }
     const { signal } = this.#stopped;
     await supplied.changed.waitUntil(() => !supplied.isFull || signal.aborted);
     return { wantsMore: !isLast && !signal.aborted };
@@ -93,12 +101,18 @@ export class RpcRun {
   }
 
   async close(kind: 'cancelled' | 'interrupted'): Promise<object> {
-    this.#stopped.abort();
-    const opened = await this.#opening.catch(() => undefined);
+    const opened = await this.#stop({ kind }, new DroverError('CLOSED', 'the run has been closed'));
     if (!opened) return { status: null };
-    opened.run.stop({ kind });
-    opened.poller.close();
+    await opened.poller.close();
     const status = await opened.run.close().finally(() => (this.#ownsPool ? opened.pool.close() : undefined));
     return { status: status ?? null };
+  }
+
+  /** A run that is still being opened fails with `reason` instead. */
+  async #stop(ending: Ending, reason: DroverError): Promise<OpenedRun | undefined> {
+    this.#stopped.abort(reason);
+    const opened = await this.#opening.catch(() => undefined);
+    opened?.run.stop(ending);
+    return opened;
   }
 }

@@ -7,7 +7,10 @@ import { connectScriptPool, openScriptPool, type ScriptPool } from '../client/sc
 import type { Notify } from '../model/context.ts';
 import { DroverError, usageError } from '../model/errors.ts';
 import { setOptionStyle } from '../model/option-names.ts';
+
+import { keepAlive } from '../model/timers.ts';
 import { toPlainJson } from '../model/value.ts';
+
 import { VERSION } from '../model/version.ts';
 import { parseRequest } from '../options/request.ts';
 import type { PoolHandle } from '../server/handles.ts';
@@ -137,7 +140,7 @@ export async function serveStdio(writeLine: (text: string) => Promise<void>, sig
     });
     pending.add(responding);
   }
-  // A run that is still being submitted is closed by the second call.
-  await session.close().finally(() => Promise.all(pending));
-  await session.close();
+  // With stdin closed, nothing else holds the process. A run that is still being submitted is closed by the second call.
+  await keepAlive(session.close().finally(() => Promise.all(pending)));
+  await keepAlive(session.close());
 }

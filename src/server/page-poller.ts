@@ -15,8 +15,8 @@ export class PagePoller {
   }
 
   /** Lets the pages clean up after themselves, once any page that is being read has come. */
-  close(): void {
-    this.#pages.return(undefined).catch(() => {});
+  async close(): Promise<void> {
+    await this.#pages.return(undefined).catch(() => {});
   }
 
   /** `end` is there once the run has no more pages. */

@@ -220,7 +220,7 @@ export class PoolServer implements PoolHandle {
   }
 
   #checkWorker(id: string): void {
-    const ids = this.coordinator.view.workers.map((worker) => worker.id);
+    const ids = this.#coordinator?.view.workers.map((worker) => worker.id) ?? [];
     if (ids.includes(id)) return;
     throw usageError(`the pool has no worker ${id}`, `Its workers are: ${ids.join(', ') || 'none yet'}.`);
   }

@@ -1,5 +1,5 @@
 // The client protocol, as a program in another language speaks it to `drover rpc`.
-import { existsSync } from 'node:fs';
+import { existsSync, readdirSync } from 'node:fs';
 import * as v from 'valibot';
 import { expect } from 'vitest';
 import { METHODS } from '../../src/rpc/schemas.ts';
@@ -93,6 +93,15 @@ test('a graph runs in order on a standing pool', async ({ box }) => {
   await box.out('drover stop --pool lab');
 });
 
+test('a graph that could not be run ends its run', async ({ box }) => {
+  const { request, call, follow } = connect(box);
+  const { run } = await call('run.submit', { command: 'true', isGraph: true });
+  await call('run.add', { run, inputs: [{ input: '1', options: { id: 'a', after: 'b' } }] });
+  await call('run.results', { run });
+  expect((await request('run.add', { run, inputs: [], isLast: true })).error.data.code).toBe('INPUT');
+  expect((await follow(run)).ending).toMatchObject({ kind: 'badInput', message: expect.stringContaining('"b"') });
+});
+
 test('each kind of mistake has its code, and the server goes on', async ({ box }) => {
   const { child, request, call, messages } = connect(box);
   const errorOf = async (method, params) => (await request(method, params)).error;
@@ -131,12 +140,14 @@ test('when its client goes, the server stops the tasks and exits, and a named ru
   const { child, call } = connect(box);
   await call('pool.open');
   const request = { command: `touch started; ${gate()}; echo {}`, sources: [{ kind: 'range', text: '1-1' }] };
-  await call('run.submit', { ...request, options: { name: 'r' } });
+  await call('run.submit', { ...request, options: { name: 'r', output: 'out.txt' } });
+  await call('run.results', { run: 1 });
   await until(() => existsSync(box.path('started')));
   child.stdin.end();
   expect((await child.ended).status).toBe(0);
+  expect(readdirSync(box.path('.')).filter((name) => /^.drover-[0-9a-f]{16}$/.test(name))).toEqual([]);
   expect((await box.status('r')).state).toBe('interrupted');
-  expect(await box.out('touch go; drover resume r')).toBe('1\n');
+  expect(await box.out('touch go; drover resume r; cat out.txt')).toBe('1\n');
 });
 
 test('the published schema has every method and every option', async ({ box }) => {
