@@ -1,7 +1,6 @@
 /** The public library. What is exported here is kept working in every later release. */
 
-import type { ScriptPool } from '../client/script-pool.ts';
-import { connectScriptPool, openScriptPool } from '../client/script-pool.ts';
+import { connectScriptPool, openScriptPool, type ScriptPool } from '../client/script-pool.ts';
 import type { Notify } from '../model/context.ts';
 import { usageError } from '../model/errors.ts';
 import { setOptionStyle } from '../model/option-names.ts';
@@ -42,11 +41,19 @@ setOptionStyle('camelCase');
 const writeNotice = (message: string): void => void process.stderr.write(`drover: ${message}\n`);
 
 async function wrapPool(
-  { name, onNotice: notify = writeNotice }: ConnectOptions,
+  { name, onNotice = writeNotice }: ConnectOptions,
   open: (notify: Notify) => Promise<ScriptPool>,
 ): Promise<Pool> {
   if (name !== undefined) storeName('run')(name);
-  if (typeof notify !== 'function') throw usageError('the option onNotice must be a function');
+  if (typeof onNotice !== 'function') throw usageError('the option onNotice must be a function');
+  // Notices come from within the coordinator's turn, which a script's mistake must not end.
+  const notify: Notify = (message) => {
+    try {
+      onNotice(message);
+    } catch (error) {
+      writeNotice(`onNotice threw ${String(error)}, on being told: ${message}`);
+    }
+  };
   // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- The overloads say what each kind of task gives.
   return new LibraryPool(await keepAlive(open(notify)), name, notify) as unknown as Pool;
 }

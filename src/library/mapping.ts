@@ -83,9 +83,10 @@ export class Mapping {
       signal?.removeEventListener('abort', onAbort);
       this.#stopped.abort();
       this.#run?.stop({ kind: 'cancelled' });
-      pages?.return(undefined).catch(() => {}); // This closes any output file, once the page that is being read has come.
-      // The run's name must be free again by the time that the map has settled.
-      await Promise.allSettled([this.#run?.close()]);
+      const returned = pages?.return(undefined).catch(() => {});
+      const hasFile = this.#run?.definition.spec.output.file;
+      // By the time that the map has settled, its name must be free again and its output file closed.
+      await Promise.allSettled([this.#run?.close(), hasFile && returned]);
     }
   }
 

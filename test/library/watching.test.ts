@@ -69,3 +69,23 @@ test('the calls of a script that leaves a standing pool are stopped', async ({ b
   expect([await box.out('drover run --pool lab echo ::: next'), box.lines('began')]).toEqual(['next\n', ['1']]);
   await box.out('drover stop --pool lab');
 });
+
+test('an onNotice that throws stops no map', async ({ box }) => {
+  const { stdout, stderr } = await box.sh(
+    box.program(`import { openPool } from 'drover';
+      const pool = await openPool({ onNotice() { throw new Error('mine'); } });
+      console.log(await pool.call((x) => x, 'done', { env: { NOT_SET: undefined } }));`),
+  );
+  expect([stdout, stderr]).toEqual(['done\n', expect.stringMatching(/onNotice threw Error: mine.*NOT_SET/)]);
+});
+
+test('a map that is cancelled leaves no draft of its output file', async ({ box }) => {
+  const body = `
+    const stop = new AbortController();
+    const mapped = failure(pool.map(shell(${JSON.stringify(`touch {}; ${gate()}`)}), ['began'], { output: 'o', signal: stop.signal }));
+    await until(() => fs.existsSync('began'));
+    stop.abort();
+    await mapped;
+    return fs.readdirSync('.').filter((name) => /^.drover-[0-9a-f]{16}$/.test(name))`;
+  expect(await box.withPool({}, body)).toEqual([]);
+});
