@@ -1,6 +1,7 @@
 import { printable, quoteId } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
 import { canonicalInput, type Input, type InputShape, type TaskIdentity } from '../model/input.ts';
+import { spell } from '../model/option-names.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { type Field, fieldWords, render, type Template } from '../model/template.ts';
 
@@ -28,7 +29,7 @@ export function buildTaskIdentity(command: Template, key: Template | undefined, 
   const repeated = (input: Input): Error =>
     inputError(
       `two inputs have the key "${printable(computeKey(input))}"; the second is ${printable(input)}`,
-      '--key must tell every task apart. Add a column to it, or leave it out to match by the whole input.',
+      spell`--key must tell every task apart. Add a column to it, or leave it out to match by the whole input.`,
     );
   return {
     computeKey,

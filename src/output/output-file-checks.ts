@@ -6,8 +6,7 @@ import { DroverError, errorMessage, inputError, usageError } from '../model/erro
 import { findCells, type Input, type InputShape, inputToWords } from '../model/input.ts';
 import { optionName, spell } from '../model/option-names.ts';
 import type { RunSpec } from '../model/run.ts';
-import type { ParsedRequest } from '../options/request.ts';
-import { readsStdin } from '../options/request.ts';
+import { type ParsedRequest, readsStdin } from '../options/request.ts';
 import { peekStoredRun } from '../results/status.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { folderOfRun, runsFolder } from '../store/layout.ts';

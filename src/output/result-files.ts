@@ -8,6 +8,7 @@ import { parsePlain } from '../inputs/placeholders.ts';
 import { STREAMS } from '../model/attempt.ts';
 import { bytesFromText } from '../model/bytes.ts';
 import { DroverError, errorMessage, usageError } from '../model/errors.ts';
+import { optionName, spell } from '../model/option-names.ts';
 import type { OutputSpec } from '../model/run.ts';
 import { resolveTaskFolder } from '../model/task-folder.ts';
 import { render, type Template } from '../model/template.ts';
@@ -21,23 +22,23 @@ const SIGNAL_NUMBERS = new Map<string | null, number>(Object.entries(system.sign
 
 /** Throws, before anything runs, if the files cannot be written. */
 export function checkResultFiles({ joblog, resultsDir }: Partial<OutputSpec>): void {
-  const check = (flag: string, path: string, attempt: () => void): void => {
+  const check = (option: string, path: string, attempt: () => void): void => {
     try {
       attempt();
     } catch (error) {
       throw usageError(
-        `cannot write ${flag} ${path}: ${errorMessage(error)}`,
+        `cannot write ${optionName(option)} ${path}: ${errorMessage(error)}`,
         'Give a path in a folder that exists and is yours.',
       );
     }
   };
   if (joblog) {
-    check('--joblog', joblog, () => closeSync(openSync(joblog, 'a')));
+    check('joblog', joblog, () => closeSync(openSync(joblog, 'a')));
     if (!isReplaceable(joblog))
-      throw usageError(`--joblog ${joblog} exists, and is not a job log`, 'Remove it, or give another name.');
+      throw usageError(spell`--joblog ${joblog} exists, and is not a job log`, 'Remove it, or give another name.');
   }
   if (!resultsDir) return;
-  check('--results', resultsDir, () => {
+  check('results', resultsDir, () => {
     mkdirSync(resultsDir, { recursive: true });
     accessSync(resultsDir, constants.W_OK);
   });
@@ -112,7 +113,11 @@ export class ResultFiles {
 
   #claimFolder(resultsDir: string, { row: { task, input, slot } }: EndedUpdate): string {
     if (!this.#folderTemplate) return join(resultsDir, String(task));
-    const folder = resolveTaskFolder('--results', resultsDir, this.#folderTemplate, { task, input, slot: slot ?? 0 });
+    const folder = resolveTaskFolder(optionName('results'), resultsDir, this.#folderTemplate, {
+      task,
+      input,
+      slot: slot ?? 0,
+    });
     const other = this.#taskByFolder.get(folder) ?? task;
     if (other !== task) throw new Error(`tasks ${other} and ${task} would share ${folder}; add {#} to the path`);
     this.#taskByFolder.set(folder, task);

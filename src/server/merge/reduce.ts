@@ -1,7 +1,7 @@
 /** This module checks the options of `--reduce`, and builds the run whose tasks are the merges. */
 
 import { accessSync, constants, statSync } from 'node:fs';
-import { dirname, resolve } from 'node:path';
+import { dirname } from 'node:path';
 import { findBracedNames, parseCommand, parsePath } from '../../inputs/placeholders.ts';
 import { listFields } from '../../inputs/task-identity.ts';
 import { printable } from '../../model/bytes.ts';
@@ -29,29 +29,22 @@ function parseMergeCommand(command: string): Template {
 }
 
 /** An option that is not given keeps its `earlier` value. */
-export function resolveReduce(
-  { command, to, maxBytes }: Partial<ReduceSpec>,
-  earlier?: ReduceSpec,
-): ReduceSpec | undefined {
-  const reduce = {
-    command: command ?? earlier?.command,
-    to: to === undefined ? earlier?.to : resolve(to),
-    maxBytes: maxBytes ?? earlier?.maxBytes,
-  };
-  if ((reduce.command ?? reduce.to ?? reduce.maxBytes) === undefined) return undefined;
-  if (reduce.command === undefined) throw reduceError(spell`--reduce-to and --max-size need --reduce`);
-  if (reduce.to === undefined) throw reduceError(spell`--reduce needs --reduce-to, to say where the result goes`);
-  parseMergeCommand(reduce.command);
+export function resolveReduce(given: Partial<ReduceSpec>, earlier?: ReduceSpec): ReduceSpec | undefined {
+  const { command = earlier?.command, to = earlier?.to, maxBytes = earlier?.maxBytes } = given;
+  if ((command ?? to ?? maxBytes) === undefined) return undefined;
+  if (command === undefined) throw reduceError(spell`--reduce-to and --max-size need --reduce`);
+  if (to === undefined) throw reduceError(spell`--reduce needs --reduce-to, to say where the result goes`);
+  parseMergeCommand(command);
   try {
-    if (statSync(reduce.to, { throwIfNoEntry: false })?.isFile() === false) throw new Error('it is not a file');
-    accessSync(dirname(reduce.to), constants.W_OK);
+    if (statSync(to, { throwIfNoEntry: false })?.isFile() === false) throw new Error('it is not a file');
+    accessSync(dirname(to), constants.W_OK);
   } catch (error) {
     throw usageError(
-      spell`cannot write --reduce-to ${printable(reduce.to, 300)}: ${errorMessage(error)}`,
+      spell`cannot write --reduce-to ${printable(to, 300)}: ${errorMessage(error)}`,
       'Name a file in a folder that exists and is yours.',
     );
   }
-  return { ...reduce, command: reduce.command, to: reduce.to };
+  return { command, to, maxBytes };
 }
 
 /** Merges take one slot wherever the tasks may run. Their files travel as any task's do, and come back to `folder`. */
