@@ -6,7 +6,7 @@ import { removeAbandonedPool } from '../admin/cancel.ts';
 import { ABANDONED_FLAG } from '../client/pool-guard.ts';
 import { textFromBytes } from '../model/bytes.ts';
 import { DroverError, errorCode, formatError } from '../model/errors.ts';
-import { dropDeadTerminals } from '../system/hang-up.ts';
+import { dropDeadTerminals } from '../system/dead-terminals.ts';
 import { startThreadPool } from '../system/limits.ts';
 import { CliContext, signalExitStatus } from './cli-context.ts';
 import { BACKGROUND_FLAG, Background } from './detach.ts';

@@ -6,7 +6,7 @@
 import { spawn } from 'node:child_process';
 import { Socket } from 'node:net';
 import { join } from 'node:path';
-import { dropDeadTerminals } from '../system/hang-up.ts';
+import { dropDeadTerminals } from '../system/dead-terminals.ts';
 import { REAPER_VARIABLE } from '../system/process-tree.ts';
 
 /** This flag makes the command remove the abandoned pool whose folder follows it. */

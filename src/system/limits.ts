@@ -45,13 +45,13 @@ function readCpuQuota(group: string): number {
   return cpus > 0 ? cpus : Infinity;
 }
 
-export function softLimit(name: 'open files' | 'processes'): number {
+export function readSoftLimit(name: 'open files' | 'processes'): number {
   const digits = new RegExp(`^Max ${name} +(\\d+)`, 'm').exec(readIfExists('/proc/self/limits') ?? '')?.[1];
   return digits === undefined ? Infinity : Number(digits);
 }
 
 export function descriptorHeadroom(): Headroom {
-  const max = softLimit('open files');
+  const max = readSoftLimit('open files');
   return { left: max - listFolder('/proc/self/fd').length, limitName: `the limit of ${max} open files (ulimit -n)` };
 }
 
@@ -67,7 +67,7 @@ function countThreads(uid: number | undefined): number {
 
 /** Counting a user's processes is slow on a busy host, so it is left out if the whole host's would leave `enough`. */
 function userHeadroom(enough: number): Headroom {
-  const [uid, max] = [process.getuid?.(), softLimit('processes')];
+  const [uid, max] = [process.getuid?.(), readSoftLimit('processes')];
   if (uid === 0 || max === Infinity) return { left: Infinity, limitName: 'no limit' };
   const leastLeft = max - Number(/\/(\d+)/.exec(readIfExists('/proc/loadavg') ?? '')?.[1]);
   return {

@@ -6,7 +6,7 @@ import {
 } from 'node:child_process';
 import { PassThrough } from 'node:stream';
 import { findProgram, findShell } from './files.ts';
-import { softLimit } from './limits.ts';
+import { readSoftLimit } from './limits.ts';
 
 export interface Invocation {
   argv: string[];
@@ -18,7 +18,8 @@ export interface Invocation {
  * reading BASH_ENV. A program that is not there is left as it is, so that it fails in the usual way.
  */
 export function withOpenFileLimit(limit: string | undefined, { argv, env }: Invocation, folder: string): Invocation {
-  if (!(Number(limit) < softLimit('open files')) || !findProgram(argv[0] ?? '', env.PATH, folder)) return { argv, env };
+  if (!(Number(limit) < readSoftLimit('open files')) || !findProgram(argv[0] ?? '', env.PATH, folder))
+    return { argv, env };
   const script = `ulimit -Sn ${Number(limit)}; [ -z "$0" ] || export BASH_ENV=$0; exec "$@"`;
   return {
     argv: [findShell('bash') ?? 'bash', '--norc', '-c', script, env.BASH_ENV ?? '', ...argv],

@@ -17,7 +17,7 @@ import { listTree } from '../system/file-tree.ts';
 import { readDiskSpace, removeTree, unlessMissing } from '../system/files.ts';
 import { formatProcessShortage, NODE_THREADS, processHeadroom } from '../system/limits.ts';
 import { describeTempFolder, isOutOfSpace, probeScratch, SCRATCH_HINT } from './files/scratch.ts';
-import { pressureSince } from './resources/process-pressure.ts';
+import { findPressureSince } from './resources/process-pressure.ts';
 
 export interface MachineFault {
   /** The message says what went wrong, and on a line of its own what to do about it. */
@@ -115,7 +115,7 @@ export async function diagnoseAttempt(
 
 /** A process that failed while the machine was nearly out of processes gets another try among fewer tasks. */
 export function diagnosePressure({ exitCode, signal }: Outcome, startedAtMs: number): MachineFault | undefined {
-  const shortage = exitCode || signal ? pressureSince(startedAtMs)?.limitName : undefined;
+  const shortage = exitCode || signal ? findPressureSince(startedAtMs)?.limitName : undefined;
   return shortage ? { message: `${hostname()} was near ${shortage}`, shortage, isUnproven: true } : undefined;
 }
 

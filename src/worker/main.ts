@@ -99,7 +99,7 @@ async function main(): Promise<void> {
     job,
     configured: { cpus: parse(values.cpus), memoryBytes: parse(values.memory), gpus: parse(values.gpus) },
     rule: { perCpu: Number(values['slots-per-cpu']), plus: Number(values['slots-plus']) },
-    split: Number(values.split),
+    slotMultiplier: Number(values.split),
     workerIndex,
     workersOnHost,
   });

@@ -56,7 +56,7 @@ export class RunContext {
   commonFiles: Promise<FileEntry[]> | undefined;
   readonly #host: Host;
 
-  constructor(id: RunId, spec: ExecutionSpec, identity: NodeJS.ProcessEnv, host: Host) {
+  constructor(id: RunId, spec: ExecutionSpec, workerEnv: NodeJS.ProcessEnv, host: Host) {
     const { work, staging } = spec;
     lastSerial++;
     this.serial = lastSerial;
@@ -73,7 +73,7 @@ export class RunContext {
     this.id = id;
     this.spec = spec;
     this.#host = host;
-    this.addedEnv = { ...spec.env, ...identity, DROVER_RUN: spec.name };
+    this.addedEnv = { ...spec.env, ...workerEnv, DROVER_RUN: spec.name };
     this.env = { ...process.env, ...this.addedEnv };
     this.launchPlanner = new LaunchPlanner(this.env, host.shells.dash !== undefined);
     const call = work.kind === 'function' ? work : undefined;

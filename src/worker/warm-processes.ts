@@ -25,7 +25,7 @@ declare const RUNNER_SOURCES: Record<'node' | 'python', Record<string, string>>;
 
 /** A release waits this long for a runner that is in a call of another run. */
 const MAX_BUSY_WAIT_MS = SECOND_MS;
-let started = 0;
+let startedCount = 0;
 
 const envKey = (variables: ResourceEnv | undefined): string => (variables ? JSON.stringify(variables) : '');
 
@@ -192,10 +192,10 @@ export class WarmProcesses {
     const { mark, scratch, openFiles } = this.#host;
     const workdir = this.workdirFor(context);
     if (!existsSync(workdir)) throw new DroverError('SITE', `the folder ${workdir} does not exist on ${hostname()}`);
-    started++;
-    const own = { PWD: workdir, DROVER_SLOT: String(this.#slot), [WARM_PROCESS_VARIABLE]: String(started) };
+    startedCount++;
+    const own = { PWD: workdir, DROVER_SLOT: String(this.#slot), [WARM_PROCESS_VARIABLE]: String(startedCount) };
     const env = { ...context.env, ...variables, ...own };
-    const envMarks = [`${PILOT_VARIABLE}=${mark}`, `${WARM_PROCESS_VARIABLE}=${started}`];
+    const envMarks = [`${PILOT_VARIABLE}=${mark}`, `${WARM_PROCESS_VARIABLE}=${startedCount}`];
     try {
       const warm = await start({ workdir, scratch, openFiles, envMarks, env });
       this.#host.trackSession(warm.pid);

@@ -46,7 +46,7 @@ export class Worker {
   readonly #checkpoints = new Map<AttemptId, string>();
   /** Each promise resolves when some runners have exited. */
   readonly #exits = new Set<Promise<void>>();
-  #identityEnv: NodeJS.ProcessEnv = {};
+  #workerEnv: NodeJS.ProcessEnv = {};
   #refillTimer: NodeJS.Timeout | undefined;
   #leaving = false;
 
@@ -97,7 +97,7 @@ export class Worker {
   handle(message: Exclude<ToWorker, { kind: 'refused' }>): void {
     switch (message.kind) {
       case 'welcome':
-        this.#identityEnv = {
+        this.#workerEnv = {
           DROVER_WORKER: message.worker,
           DROVER_WORKER_PID: String(process.pid),
           DROVER_SITE: message.site,
@@ -112,7 +112,7 @@ export class Worker {
         return this.fileRequests.onReply(message);
       case 'forget':
         this.#forget(message.run);
-        this.#keepCodes(message.codes);
+        this.#dropUnusedCode(message.codes);
         return this.#capSlots();
       case 'release':
         return void this.#releaseRunners(message.id);
@@ -162,7 +162,7 @@ export class Worker {
 
   #prepare(run: number, spec: ExecutionSpec): void {
     this.#forget(run);
-    const context = new RunContext(run, spec, this.#identityEnv, this.#host);
+    const context = new RunContext(run, spec, this.#workerEnv, this.#host);
     this.#runs.set(run, context);
     try {
       if (spec.work.kind === 'function' && spec.work.code !== null) this.#codes.write(spec.work.code);
@@ -197,10 +197,10 @@ export class Worker {
     this.#runs.delete(run);
   }
 
-  #keepCodes(ids: string[]): void {
+  #dropUnusedCode(keptIds: string[]): void {
     const works = [...this.#runs.values()].map(({ spec }) => spec.work);
     const inUse = works.flatMap((work) => (work.kind === 'function' && work.code) || []);
-    this.#codes.keepOnly(new Set([...ids, ...inUse]));
+    this.#codes.keepOnly(new Set([...keptIds, ...inUse]));
   }
 
   async #releaseRunners(id: number): Promise<void> {

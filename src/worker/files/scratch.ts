@@ -8,7 +8,7 @@ import { KIB } from '../../model/units.ts';
 import { listFolder } from '../../system/files.ts';
 import { HAS_PROC } from '../../system/processes.ts';
 
-const FALLBACK = '/tmp';
+const FALLBACK_PARENT = '/tmp';
 const SHARED_MEMORY = '/dev/shm';
 const PROBE_BYTES = 256 * KIB;
 
@@ -33,9 +33,9 @@ export function makeScratch(parent: string): string {
   try {
     return mkdtempSync(stem);
   } catch (error) {
-    if (isOutOfSpace(error) || parent === FALLBACK) throw scratchError(stem, error);
-    const scratch = makeScratch(FALLBACK);
-    if (resolve(process.env.TMPDIR ?? FALLBACK) === resolve(parent)) process.env.TMPDIR = FALLBACK;
+    if (isOutOfSpace(error) || parent === FALLBACK_PARENT) throw scratchError(stem, error);
+    const scratch = makeScratch(FALLBACK_PARENT);
+    if (resolve(process.env.TMPDIR ?? FALLBACK_PARENT) === resolve(parent)) process.env.TMPDIR = FALLBACK_PARENT;
     return scratch;
   }
 }

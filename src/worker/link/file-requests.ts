@@ -2,7 +2,7 @@
 import { DroverError } from '../../model/errors.ts';
 import type { FileRequest, FromWorker, ToWorker } from '../../wire/messages.ts';
 
-const WINDOW = 16;
+const MAX_IN_FLIGHT = 16;
 
 interface PendingRequest {
   request: FileRequest;
@@ -39,7 +39,7 @@ export class FileRequests {
   }
 
   #pump(): void {
-    let room = WINDOW;
+    let room = MAX_IN_FLIGHT;
     for (const [id, pending] of this.#requests) {
       if (!this.#send || room === 0) return;
       if (!pending.isSent) this.#send({ kind: 'fileRequest', id, ...pending.request });

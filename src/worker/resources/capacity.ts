@@ -19,7 +19,7 @@ export interface CapacityInputs {
   configured: Partial<Resources>;
   rule: SlotRule;
   /** Tasks that ask for a fraction of a CPU multiply the slots by this. */
-  split: number;
+  slotMultiplier: number;
   /** The workers that share a machine are numbered from 0. */
   workerIndex: number;
   workersOnHost: number;
@@ -51,7 +51,7 @@ function findGpus({ job, configured, workerIndex, workersOnHost }: CapacityInput
 }
 
 export function detectCapacity(inputs: CapacityInputs): { capacity: WorkerCapacity; devices: string[] } {
-  const { job, configured, rule, split, workersOnHost } = inputs;
+  const { job, configured, rule, slotMultiplier, workersOnHost } = inputs;
   const cpus = job?.cpus ?? configured.cpus ?? availableCpus();
   const machineBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
   const devices = findGpus(inputs);
@@ -61,7 +61,7 @@ export function detectCapacity(inputs: CapacityInputs): { capacity: WorkerCapaci
     cpus,
     memoryBytes: job?.memoryBytes ?? configured.memoryBytes ?? Math.floor(machineBytes / workersOnHost),
     gpus: devices.length,
-    slots: Math.min(Math.max(MAX_SLOTS, wholeCpuSlots), Math.floor(wholeCpuSlots * split + CPU_TOLERANCE)),
+    slots: Math.min(Math.max(MAX_SLOTS, wholeCpuSlots), Math.floor(wholeCpuSlots * slotMultiplier + CPU_TOLERANCE)),
     // On a machine of one's own, -j N means N at once, even past its CPUs.
     cpuLimit: isBounded ? Math.max(cpus, wholeCpuSlots) : rule.perCpu > 0 ? wholeCpuSlots : null,
   };

@@ -35,7 +35,7 @@ export function watchProcessPressure(slots: number): void {
 }
 
 /** Gives the limit that has been nearly reached since that time, if there is one. */
-export function pressureSince(sinceMs: number): Headroom | undefined {
+export function findPressureSince(sinceMs: number): Headroom | undefined {
   if (threshold > 0) sample();
   return lastPressure && lastPressure.atMs >= sinceMs ? lastPressure.headroom : undefined;
 }
