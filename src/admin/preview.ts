@@ -15,7 +15,7 @@ import { plural } from '../model/units.ts';
 import type { ParsedRequest } from '../options/request.ts';
 import { choosePilotSize } from '../scheduler/autoscale/pilot-size.ts';
 import { buildPilotIds, MIN_ARRAY_SIZE } from '../scheduler/autoscale/submit.ts';
-import { createSite } from '../scheduler/site-failures.ts';
+import { Site } from '../scheduler/state.ts';
 import { findRefusal, planContinuation } from '../server/continuing/admit.ts';
 import { type Cause, NEW } from '../server/continuing/causes.ts';
 import { formatTaskLabel, summarizePlan } from '../server/continuing/messages.ts';
@@ -33,7 +33,7 @@ import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 function describePilots(name: string, run: RunSpec, where: WhereOptions, sites: SiteSpec[]): string[] {
   const { orphanMs } = resolveTimeouts(resolvePoolOptions(where, sites));
   const lines = sites.flatMap((spec) => {
-    const size = choosePilotSize(createSite(spec), resolveRequest(run.wants ?? {}, 0)) ?? null;
+    const size = choosePilotSize(new Site(spec), resolveRequest(run.wants ?? {}, 0)) ?? null;
     const usual = buildLaunchConfig(spec, folderOfRun(name), { folder: run.folder, token: 'xxxxxxxx', orphanMs });
     const launch = applyPilotRequest(usual, { size, seat: 0, excludedNodes: [] });
     const pilots = buildPilotIds(`${spec.name}-1`, Math.min(spec.workers, spec.maxArraySize));

@@ -13,8 +13,8 @@ import { resolveTimeouts, type SiteSpec, type WhereOptions } from '../model/site
 import { createTurn, type Effects, type Event, type Turn } from '../scheduler/events.ts';
 import { buildActivity } from '../scheduler/explain/activity.ts';
 import { buildPoolView, type PoolView } from '../scheduler/explain/snapshot.ts';
-import { type Run, type State } from '../scheduler/state.ts';
-import { createState, step, TICK_MS, turnGapMs } from '../scheduler/step.ts';
+import { type Run, State } from '../scheduler/state.ts';
+import { step, TICK_MS, turnGapMs } from '../scheduler/step.ts';
 import { getCapabilities } from '../sites/registry.ts';
 import { buildFormerSite, buildManualSite, buildSiteSpecs, resolvePoolOptions } from '../sites/specs.ts';
 import { readPilots, readWorkers } from '../store/read/pilots.ts';
@@ -77,7 +77,7 @@ export class Coordinator {
     if (sites.every(({ capabilities }) => capabilities.startsPilots)) sites.push(buildManualSite(where));
     const shared = resolvePoolOptions(where, sites);
     const inbox = this.#inbox;
-    const state = createState(resolveTimeouts(shared), store.attemptIdBase + 1, store.nextPilot);
+    const state = new State(resolveTimeouts(shared), store.attemptIdBase + 1, store.nextPilot);
     this.#store = store;
     this.#notify = notify;
     this.#state = state;

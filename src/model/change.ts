@@ -5,7 +5,7 @@ import type { Ending, RunId } from './run.ts';
 /** The facts that one turn of the scheduler makes. They are stored together, before anyone hears of them. */
 export interface Changes {
   assigned: Assignment[];
-  /** Handed back without having started. */
+  /** These attempts were handed back without having started. */
   unassigned: { run: RunId; attemptId: AttemptId }[];
   attempts: EndedAttempt[];
   checkpoints: { run: RunId; task: number; value: string }[];

@@ -11,8 +11,6 @@ export interface Choice {
   states: TaskState[];
 }
 
-export const EVERY_TASK: Choice = { tasks: [], where: [], states: [] };
-
 export function isEveryTask({ tasks, where, states }: Choice): boolean {
   return tasks.length + where.length + states.length === 0;
 }

@@ -30,7 +30,7 @@ function replaceNumbers(text: string, replace: (number: string) => string): stri
 }
 
 /** Whether a number is written as an integer that a double may not hold. */
-export function isLongInteger(number: string): boolean {
+function isLongInteger(number: string): boolean {
   return number.length >= 16 && /^-?\d+$/.test(number) && !Number.isSafeInteger(Number(number));
 }
 

@@ -10,3 +10,10 @@ export function getOrInsert<Key, Value>(
   map.set(key, value);
   return value;
 }
+
+/** This is `Map.groupBy`, which Node 20 lacks. */
+export function groupBy<Item, Key>(items: Iterable<Item>, getKey: (item: Item) => Key): Map<Key, Item[]> {
+  const groups = new Map<Key, Item[]>();
+  for (const item of items) getOrInsert(groups, getKey(item), (): Item[] => []).push(item);
+  return groups;
+}

@@ -5,11 +5,11 @@ export interface MergeRecord {
   state: 'pending' | 'done' | 'incomplete' | 'failed';
   files: string[];
   message: string | null;
-  /** Of all that went into the files. */
+  /** This is the hash of all that went into the files. */
   hash: string | null;
-  /** How the programs and scripts of the command stood when the files were made. */
+  /** This stamps the command's programs and scripts as they were when the files were made. */
   code?: string;
-  /** All that the run has put in place, this time or earlier, and has not replaced. */
+  /** The run has put these files in place, this time or earlier, and has not replaced them. */
   written: { path: string; stamp: string; to: string; isComplete: boolean }[];
 }
 

@@ -101,16 +101,18 @@ export interface PilotFailure {
   fault?: PilotFault;
 }
 
-export type PilotStatus = { id: string; job: string | null } & (
+/** A site says this of a job that it lists. `Failure` is what else is known of one that is stuck or has ended. */
+export type JobState<Failure = unknown> =
   | { kind: 'queued'; reason: string }
   /** If `isRough` is set, less time may be left than `leftMs` says. */
   | { kind: 'running'; leftMs: number | null; isRough?: true }
   /** The pilot is held, can never be scheduled, or runs but cannot reach the coordinator. */
-  | ({ kind: 'stuck'; reason: string; hint: string } & PilotFailure)
+  | ({ kind: 'stuck'; reason: string; hint: string } & Failure)
   /** `expected` is true if the site ended the pilot on purpose: at its walltime, by pre-emption or by cancellation. */
-  | ({ kind: 'ended'; reason: string; expected: boolean } & PilotFailure)
-  | ({ kind: 'unlisted' } & PilotFailure)
-);
+  | ({ kind: 'ended'; reason: string; expected: boolean } & Failure);
+
+export type PilotStatus = Pick<PilotInfo, 'id' | 'job'> &
+  (JobState<PilotFailure> | ({ kind: 'unlisted' } & PilotFailure));
 
 export interface CancelFailure {
   message: string;

@@ -61,6 +61,8 @@ export const RESOURCES = ['cpus', 'memoryBytes', 'gpus'] as const;
 /** Fractions of CPUs add up with rounding errors, which comparisons allow for. */
 export const CPU_TOLERANCE = 1e-6;
 
+export const noResources = (): Resources => ({ cpus: 0, memoryBytes: 0, gpus: 0 });
+
 export function resolveRequest({ cpus = 1, memory = [], gpus = 0 }: ResourceRequest, level: number): Resources {
   return { cpus, memoryBytes: memory[Math.min(level, memory.length - 1)] ?? 0, gpus };
 }

@@ -10,14 +10,14 @@ export interface HaltPolicy {
   /** `now` kills the running tasks; `soon` lets them finish. */
   when: 'now' | 'soon';
   failures: number;
-  /** `failures` is a percentage of all tasks. */
+  /** If true, `failures` is a percentage of all tasks. */
   percent: boolean;
 }
 
 export interface Deadline {
-  /** By the calendar, so that it holds across restarts. */
+  /** This time is on the calendar clock, so that it holds across restarts. */
   dueAtMs: number;
-  /** The user's guess at one task's time. */
+  /** This is the user's guess at one task's time. */
   estimateMs?: number;
   leastPilots?: number;
 }
@@ -27,14 +27,15 @@ export interface RunPolicy {
   retries: number;
   retryDelayMs: number;
   halt: HaltPolicy | null;
-  /** No later coordinator will go on with its attempts, as none does with a script's. */
+  /** No later coordinator will go on with the run's attempts, as none does with a script's. */
   isNeverAdopted?: boolean;
-  /** The only worker that may run its tasks. */
+  /** Only this worker may run the run's tasks. */
   worker?: string;
+  /** This is the resource request of every task that makes none of its own. */
   wants?: ResourceRequest;
   speculate?: boolean;
   deadline?: Deadline;
-  /** Its tasks serve another run, whose deadline says how many pilots there are. */
+  /** The run's tasks serve another run, whose deadline says how many pilots there are. */
   isAuxiliary?: boolean;
 }
 
@@ -50,11 +51,11 @@ export interface OutputSpec {
   keepOrder: boolean;
   tag: boolean;
   lineBuffer: boolean;
-  /** The columns of the CSV, if it is not to have them all. */
+  /** If this is set, the CSV has only these columns. */
   columns?: string[] | null;
-  /** The file of `-o`, which gets what stdout would. */
+  /** This is the file of `-o`, which gets what stdout would. */
   file?: string | null;
-  /** The files that the inputs were read from. `resume` may not be given one of them as its `file`. */
+  /** The inputs were read from these files. `resume` may not be given one of them as its `file`. */
   inputFiles?: string[];
   joblog: string | null;
   resultsDir: string | null;
@@ -63,7 +64,7 @@ export interface OutputSpec {
   keepOutput: 'all' | 'failed' | 'none';
 }
 
-/** Such a run needs a client to follow it, since the client writes those files. */
+/** A run with output files needs a client to follow it, since the client writes them. */
 export function hasOutputFiles({ file, joblog, resultsDir }: Partial<OutputSpec>): boolean {
   return [file, joblog, resultsDir].some(Boolean);
 }
@@ -72,21 +73,21 @@ export function hasOutputFiles({ file, joblog, resultsDir }: Partial<OutputSpec>
 export interface FunctionSpec {
   /** `other` is any program that speaks the runner protocol. */
   runner: 'node' | 'python' | 'other';
-  /** Python's interpreter, or the other runner's command. */
+  /** The program is Python's interpreter, or the other runner's command. */
   program: string | null;
-  /** Null for an inline function, and for another runner. */
+  /** The file is null for an inline function, and for another runner. */
   file: string | null;
-  /** The name of a Python module, if it was given by that and not as a file. */
+  /** This is set if a Python module was given by its name, and not as a file. */
   module?: string;
-  /** An export's name, or which of the file's `defineTask` calls it is. Null for the default. */
+  /** The member is an export's name, the index of one of the file's `defineTask` calls, or null for the default. */
   member: string | number | null;
   setupArgs: string;
   cacheBytes: number | null;
-  /** Changes when the source does. */
+  /** The hash changes when the function's source does. */
   hash: string;
 }
 
-/** Where commands run: in a container that is there, or in one of an image, which each worker starts. */
+/** Commands run in a container that already exists, or in one that each worker starts from an image. */
 export interface Container {
   kind: 'existing' | 'image';
   name: string;
@@ -94,11 +95,11 @@ export interface Container {
   args?: string[];
 }
 
-/** The text that a runner loads. A worker is sent each once. */
+/** A runner loads this text. Each worker is sent it only once. */
 export interface FunctionCode {
   id: string;
   text: string;
-  /** A Python function's own modules, in base64, by their paths as modules. Its `text` is then their manifest. */
+  /** These are a Python function's own modules, in base64, by their paths. `text` is then their manifest. */
   beside?: Record<string, string>;
 }
 
@@ -116,31 +117,31 @@ export interface ShellRules {
 
 /** All that is stored of how a run was asked for. With its tasks, it is enough to resume it. */
 export interface RunSpec extends RunPolicy, ShellRules, Declarations {
-  /** Null for a function, and if each input is itself a command. */
+  /** The command is null for a function, and if each input is itself a command. */
   command: string | null;
   function: FunctionSpec | null;
   shape: InputShape;
   key: string | null;
   shuffle: boolean;
-  /** Where `drover run` was typed. */
+  /** `drover run` was typed in this folder. */
   folder: string;
   workdir: string;
   /** If set, each task runs at this path from `workdir`. It has placeholders. */
   ownWorkdir?: string | null;
   staging: StagingSpec | null;
   container: Container | null;
-  /** The standing pool that it was last given to. */
+  /** The run was last given to this standing pool. */
   pool?: string;
   /** A null value is taken from the coordinator's environment, and so is never stored. */
   env: Record<string, string | null>;
-  /** The variables that `env` passes on but that were not set, so that no task has had them. */
+  /** `env` passes these variables on, but they were not set, so no task has had them. */
   unsetEnv?: string[];
   timeoutMs: number | null;
   reduce?: ReduceSpec;
   output: OutputSpec;
 }
 
-/** For a command that is no task. No worker sees that folder, so each uses its scratch folder. */
+/** A command that is no task has this as its `checkpoints`. No worker sees that folder, so each uses its scratch folder. */
 export const NO_CHECKPOINTS = '/drover-no-checkpoints/-';
 
 export const BROADCAST_TIMEOUT_MS = 30_000;
@@ -152,7 +153,7 @@ export interface ExecutionSpec {
     | ({
         kind: 'command';
         template: Template;
-        /** Followed by a task's number, it is `$DROVER_CHECKPOINT`. */
+        /** This path, followed by a task's number, is `$DROVER_CHECKPOINT`. */
         checkpoints: string;
       } & ShellRules)
     | ({ kind: 'function'; code: string | null; isTable: boolean } & FunctionSpec);
@@ -161,7 +162,7 @@ export interface ExecutionSpec {
   ownWorkdir?: Template;
   /** A container gets this folder. It is `workdir`, or the one where the run was started if tasks have folders in it. */
   mounted?: string;
-  /** The user did not choose it, so a worker that lacks it may do without. */
+  /** The user did not choose `workdir`, so a worker that lacks it may do without. */
   workdirIsDefault: boolean;
   /** If set, each task runs in a scratch folder. */
   staging: {
@@ -176,7 +177,7 @@ export interface ExecutionSpec {
   container: Container | null;
   env: Record<string, string>;
   timeoutMs: number | null;
-  /** Someone is watching lines as they come. */
+  /** Output is sent without delay, since someone is watching lines as they come. */
   eagerOutput: boolean;
 }
 
@@ -184,7 +185,7 @@ export interface ExecutionSpec {
 export interface Ending {
   kind: 'finished' | 'halted' | 'cancelled' | 'interrupted' | 'badInput' | 'stuck' | 'setupFailed' | 'mergeFailed';
   message?: string;
-  /** The name, message and stack of what a function's setup threw, and where. */
+  /** A function's setup threw on this worker. `error` has the name, message and stack. */
   thrown?: { worker: string; error: string | null };
   /** A runner did not exit well, so what the done tasks wrote is in doubt. */
   hasFailedExit?: true;
@@ -195,12 +196,12 @@ export interface OpenTask {
   task: number;
   input: Input;
   affinity: string | null;
-  /** Its place in the run's order of execution. */
+  /** The rank is the task's place in the run's order of execution. */
   rank: number;
   taskOptions?: TaskOptions;
   attempts: number;
   failures: number;
-  /** How often its worker vanished without a known cause. */
+  /** This counts the times that the task's worker vanished without a known cause. */
   losses: number;
 }
 
@@ -236,9 +237,9 @@ export interface Activity {
   slots: number;
   pilotsQueued: number;
   pilotsRunning: number;
-  /** Why nothing runs, if nothing does. */
+  /** If nothing runs, this says why. */
   waitingFor: string | null;
-  /** How long the run will still take, if that can be told. */
+  /** The run will take about this much longer, if that can be told. */
   leftMs?: number | null;
 }
 

@@ -1,4 +1,5 @@
 /** What a worker and its runners agree on. docs/runners.md has the protocol. */
+import type { FunctionSpec } from './run.ts';
 import { SECOND_MS } from './units.ts';
 
 export const REQUEST_FD = 3;
@@ -17,16 +18,13 @@ export interface RunnerExitNotice {
 export const DEFINITIONS = 'drover.definitions';
 
 /** Tells one of Drover's own runners, which serve many functions, where one is. */
-export interface LoadRequest {
+export interface LoadRequest extends Pick<FunctionSpec, 'file' | 'member' | 'cacheBytes'> {
   id: string;
-  /** The worker's copy of the code. */
+  /** This is the path of the worker's copy of the code. */
   path: string;
-  file: string | null;
-  member: string | number | null;
-  cacheBytes: number | null;
   /** An input that is an object is a row of a table, and not the user's own JSON. */
   isTable: boolean;
-  /** A function whose state is no longer kept. */
+  /** The runner is to drop the state of the function with this id. */
   unload: string | undefined;
 }
 
@@ -34,6 +32,6 @@ export interface Thrown {
   name: string;
   message: string;
   stack: string;
-  /** Its own members that are small and plain, such as `code`. */
+  /** These are the error's own members that are small and plain, such as `code`. */
   fields?: Record<string, unknown>;
 }

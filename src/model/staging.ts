@@ -2,6 +2,7 @@
 import picomatch from 'picomatch/posix.js';
 import { printable } from './bytes.ts';
 import { inputError } from './errors.ts';
+import { spell } from './option-names.ts';
 import { placeholderWords, type Template, type TemplateValues } from './template.ts';
 import { KIB } from './units.ts';
 
@@ -77,7 +78,7 @@ export function returnPatterns(templates: Template[], values: TemplateValues): R
       const text = normalizePath(typed);
       if (text !== '' && !isInsideFolder(text)) {
         throw inputError(
-          `--return ${printable(typed, 200)} is outside the task's folder`,
+          spell`--return ${printable(typed, 200)} is outside the task's folder`,
           "Give a path inside it, as with {/} for an input's name alone.",
         );
       }

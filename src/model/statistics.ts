@@ -2,7 +2,7 @@
  * A run's attempts, summed up as they end, so that showing a million costs no more than showing ten. The statistics
  * are plain JSON of bounded size, and can be rebuilt from the attempts.
  */
-import type { Outcome, Verdict } from './attempt.ts';
+import type { EndedAttempt, Outcome, Verdict } from './attempt.ts';
 import { truncate } from './labels.ts';
 import type { StepOutcome } from './tasks.ts';
 import { MINUTE_MS, SECOND_MS } from './units.ts';
@@ -22,22 +22,11 @@ const MAX_GROUPS = 60;
 const MAX_EXAMPLES = 8;
 export const OTHER_FAILURES = 'other';
 
-export interface CountedAttempt {
-  task: number;
-  worker: string;
-  site: string;
-  verdict: Verdict;
+export interface CountedAttempt
+  extends Pick<EndedAttempt, 'task' | 'worker' | 'site' | 'verdict' | 'startedAtMs' | 'weight'>,
+    Pick<Outcome, 'seconds' | 'checkpointed' | 'cpuSeconds' | 'readBytes' | 'writeBytes'> {
   /** True if the attempt failed and its task was not retried. */
   hasFailed: boolean | 0 | 1;
-  startedAtMs: number | null;
-  seconds: number;
-  /** The weight is how many of its worker's slots the attempt was worth. */
-  weight: number;
-  /** True if the attempt was stopped, and had saved its progress. */
-  checkpointed: boolean;
-  cpuSeconds: number | null;
-  readBytes: number | null;
-  writeBytes: number | null;
 }
 
 export interface WorkerStatistics extends WorkerTotals {

@@ -1,7 +1,7 @@
 /** What is shown of a run: by `status`, `explain`, the dashboard and the report. All of it is JSON of bounded size. */
-import type { Verdict } from './attempt.ts';
+import type { EndedAttempt, Verdict } from './attempt.ts';
 import type { MergeRecord } from './merge.ts';
-import type { PilotState } from './pilot.ts';
+import type { PilotInfo } from './pilot.ts';
 import type { Resources } from './resources.ts';
 import type { Ending } from './run.ts';
 
@@ -57,12 +57,7 @@ export interface SiteView {
   waitMs: number | null;
 }
 
-export interface PilotView {
-  id: string;
-  site: string;
-  job: string | null;
-  state: PilotState;
-  reason: string | null;
+export interface PilotView extends Pick<PilotInfo, 'id' | 'site' | 'job' | 'state' | 'reason'> {
   /** A pilot that has not started has waited this long so far. */
   waitMs: number | null;
   leftMs: number | null;
@@ -197,13 +192,9 @@ export interface TaskPage {
   next: number | null;
 }
 
-export interface AttemptView {
-  attemptId: number;
-  attempt: number;
+export interface AttemptView extends Pick<EndedAttempt, 'attemptId' | 'attempt' | 'slot' | 'startedAtMs'> {
   verdict: Verdict | 'running';
   worker: string | null;
-  slot: number | null;
-  startedAtMs: number | null;
   seconds: number | null;
   cpuSeconds: number | null;
   error: string | null;

@@ -2,7 +2,7 @@
 import { RUNNER_EXIT_MS } from '../model/runner.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
-import { toPilotRef } from './pilots.ts';
+import { requestCancel, requestListing } from './pilots.ts';
 import { dismissPilot, loseWorker, releaseWorker } from './retire.ts';
 import { stopRun } from './runs.ts';
 import type { Site, Worker } from './state.ts';
@@ -33,24 +33,20 @@ function patienceFor({ hasSignedOff, assigned }: Worker): number {
 }
 
 function closeSite(turn: Turn, site: Site, sinceMs: number): boolean {
-  const { name, capabilities } = site.spec;
   const workers = [...site.pilots].flatMap((pilot) => pilot.workers);
   if (site.submitting.length > 0 || site.cancelling) return false;
   if (workers.some((worker) => worker.connected && turn.nowMs < sinceMs + patienceFor(worker))) return false;
   for (const worker of workers) loseWorker(turn, worker, REASON);
 
-  const withoutJobId = capabilities.isPolled ? [...site.pilots].filter(({ info }) => info.job === null) : [];
+  const withoutJobId = site.spec.capabilities.isPolled ? [...site.pilots].filter(({ info }) => info.job === null) : [];
   // These pilots are looked for until a listing names their jobs, or they are known to be gone.
   if (withoutJobId.length > 0 && (site.listedAtMs < sinceMs || site.listingError === null)) {
-    if (!site.listing) turn.effects.calls.push({ kind: 'list', site: name, pilots: withoutJobId.map(toPilotRef) });
-    site.listing = true;
+    requestListing(turn, site, withoutJobId);
     return false;
   }
 
   // A pilot that could not be cancelled stays in the store, for `drover cancel` to try again.
   const due = [...site.pilots].filter(({ cancelAtMs }) => cancelAtMs !== Infinity);
-  if (due.length === 0) return true;
-  site.cancelling = true;
-  turn.effects.calls.push({ kind: 'cancel', site: name, pilots: due.map(toPilotRef) });
-  return false;
+  if (due.length > 0) requestCancel(turn, site, due);
+  return due.length === 0;
 }

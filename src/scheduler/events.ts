@@ -1,5 +1,4 @@
 /** Events are all that goes into the scheduler, and effects are all that comes out. */
-
 import type { Assignment, AttemptId, Outcome } from '../model/attempt.ts';
 import { type Changes, noChanges } from '../model/change.ts';
 import type {
@@ -14,7 +13,7 @@ import type {
 import type { AssignedResources, TaskOptions } from '../model/resources.ts';
 import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
-import type { State } from './state.ts';
+import type { State, Worker } from './state.ts';
 
 interface AttemptStart {
   worker: string;
@@ -115,4 +114,9 @@ export interface Turn {
 
 export function createTurn(state: State, nowMs: number): Turn {
   return { state, nowMs, effects: { changes: noChanges(), orders: [], calls: [], notices: [], runNotices: [] } };
+}
+
+/** An order for a worker that is not connected is dropped. What it holds is reconciled when it comes back. */
+export function sendOrder({ effects }: Turn, worker: Worker, order: WorkerOrder): void {
+  if (worker.connected) effects.orders.push({ worker: worker.id, order });
 }

@@ -8,15 +8,14 @@ import {
   MANUAL_SITE,
   type PilotFailure,
   type PilotInfo,
-  type PilotRef,
   type PilotStatus,
 } from '../model/pilot.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { isRefusedForSize, noteRefusedSize } from './autoscale/pilot-size.ts';
 import type { EventOf, Turn } from './events.ts';
 import { dismissPilot, endPilot, loseWorker, updatePilot } from './retire.ts';
-import { createSite, createTarget, MAX_SITE_FAILURES, noteSiteFailure } from './site-failures.ts';
-import { NONE, type Pilot, type Site } from './state.ts';
+import { MAX_SITE_FAILURES, noteSiteFailure } from './site-failures.ts';
+import { NONE, Pilot, Site } from './state.ts';
 import { addWorker } from './workers.ts';
 
 const MIN_LISTING_GAP_MS = 2 * SECOND_MS;
@@ -30,28 +29,8 @@ const CANCEL_RETRY_MS = 15 * SECOND_MS;
 /** Batch systems round a walltime up, to a minute at most. A limit further off than this was really changed. */
 const WALLTIME_ROUNDING_MS = 65 * SECOND_MS;
 
-export function addPilot(
-  { state, nowMs }: Turn,
-  site: Site,
-  info: PilotInfo,
-  adopted: boolean,
-  capabilities = site.spec.capabilities,
-): Pilot {
-  const target = site.targets.find(({ host }) => host === info.host) ?? createTarget(info.host);
-  const pilot: Pilot = {
-    info,
-    capabilities,
-    site,
-    target,
-    workers: [],
-    adopted,
-    failuresAtSubmit: target.failures,
-    stateSinceMs: nowMs,
-    endsAtMs: Infinity,
-    missedListings: 0,
-    cancelAtMs: null,
-    cancelledAtMs: null,
-  };
+export function addPilot({ state, nowMs }: Turn, site: Site, info: PilotInfo): Pilot {
+  const pilot = new Pilot(site, info, nowMs);
   state.pilots.set(info.id, pilot);
   site.pilots.add(pilot);
   return pilot;
@@ -81,22 +60,16 @@ export function createPilotInfo({ nowMs }: Turn, { spec }: Site, id: string): Pi
 export function addManualPilot(turn: Turn, id: string): void {
   const site = turn.state.sites.get(MANUAL_SITE);
   if (!site || !id.startsWith(`${MANUAL_SITE}-`) || turn.state.pilots.has(id)) return;
-  const info: PilotInfo = {
-    ...createPilotInfo(turn, site, id),
-    link: 'tcp',
-    nodes: 1,
-    state: 'starting',
-    walltimeMs: null,
-  };
-  addPilot(turn, site, info, false);
+  const info = createPilotInfo(turn, site, id);
+  addPilot(turn, site, { ...info, link: 'tcp', nodes: 1, state: 'starting', walltimeMs: null });
 }
 
 export function onPoolOpened(turn: Turn, { sites, pilots, workers }: EventOf<'poolOpened'>): void {
   const { state } = turn;
-  for (const spec of sites) state.sites.set(spec.name, createSite(spec));
-  for (const { info: info, capabilities } of pilots) {
+  for (const spec of sites) state.sites.set(spec.name, new Site(spec));
+  for (const { info, capabilities } of pilots) {
     const site = state.sites.get(info.site);
-    if (site) addPilot(turn, site, info, true, capabilities);
+    if (site) Object.assign(addPilot(turn, site, info), { adopted: true, capabilities });
   }
   for (const worker of workers) {
     const pilot = state.pilots.get(worker.pilot);
@@ -292,13 +265,21 @@ export function onPilotsCancelled(turn: Turn, { site: name, pilots, failure }: E
   }
 }
 
-export function toPilotRef({ info }: Pilot): PilotRef {
-  return { id: info.id, job: info.job, link: info.link, nodes: info.nodes, size: info.size };
+/** A site has at most one listing and one cancellation under way. */
+export function requestListing({ effects }: Turn, site: Site, pilots: Pilot[]): void {
+  if (!site.listing) effects.calls.push({ kind: 'list', site: site.spec.name, pilots: pilots.map(({ info }) => info) });
+  site.listing = true;
+}
+
+export function requestCancel({ effects }: Turn, site: Site, pilots: Pilot[]): void {
+  if (!site.cancelling)
+    effects.calls.push({ kind: 'cancel', site: site.spec.name, pilots: pilots.map(({ info }) => info) });
+  site.cancelling = true;
 }
 
 /** Each site gets one cancel call for all the pilots that are due, and one listing call in each interval. */
 export function reviewPilots(turn: Turn): void {
-  const { state, effects, nowMs } = turn;
+  const { state, nowMs } = turn;
   if (state.closing) return;
   for (const site of state.sites.values()) {
     for (const pilot of site.pilots) enforceTimeouts(turn, pilot);
@@ -308,13 +289,9 @@ export function reviewPilots(turn: Turn): void {
       ({ cancelAtMs, cancelledAtMs, info }) =>
         (cancelAtMs ?? Infinity) <= nowMs && cancelledAtMs === null && (info.job !== null || !isPolled),
     );
-    if (due.length > 0 && !site.cancelling) {
-      site.cancelling = true;
-      effects.calls.push({ kind: 'cancel', site: site.spec.name, pilots: due.map(toPilotRef) });
-    }
-    if (!isPolled || site.listing || !submitted.some((pilot) => nowMs >= listingDueMs(turn, pilot))) continue;
-    site.listing = true;
-    effects.calls.push({ kind: 'list', site: site.spec.name, pilots: submitted.map(toPilotRef) });
+    if (due.length > 0) requestCancel(turn, site, due);
+    if (isPolled && submitted.some((pilot) => nowMs >= listingDueMs(turn, pilot)))
+      requestListing(turn, site, submitted);
   }
 }
 

@@ -3,7 +3,7 @@ import type { PilotInfo } from '../model/pilot.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { giveUpAttempt } from './attempt-lifecycle.ts';
 import { reserveWorker } from './dispatch/packing.ts';
-import type { Turn } from './events.ts';
+import { sendOrder, type Turn } from './events.ts';
 import type { Pilot, Worker } from './state.ts';
 
 /** A worker that was told to stop has this long to exit by itself before its pilot is cancelled. */
@@ -23,10 +23,9 @@ export function dismissPilot(turn: Turn, pilot: Pilot, reason: string, patienceM
 }
 
 /** A draining worker finishes the tasks that it has started, and hands back the rest. */
-export function drainWorker({ effects }: Turn, worker: Worker): void {
+export function drainWorker(turn: Turn, worker: Worker): void {
   worker.draining = true;
-  if (worker.connected)
-    effects.orders.push({ worker: worker.id, order: { kind: 'recall', count: worker.assigned.size } });
+  sendOrder(turn, worker, { kind: 'recall', count: worker.assigned.size });
 }
 
 /** A worker that leaves for a known reason gives back its tasks at no cost to them. */
@@ -45,7 +44,7 @@ export function dismissIfNoWorkers(turn: Turn, pilot: Pilot, reason: string, pat
 /** With `graceMs`, the worker's tasks get that long to checkpoint. Without it, they get only a moment. */
 export function releaseWorker(turn: Turn, worker: Worker, reason: string, graceMs: number | null = null): void {
   markLeaving(turn, worker, reason, graceMs ?? 0);
-  if (worker.connected) turn.effects.orders.push({ worker: worker.id, order: { kind: 'stop', reason, graceMs } });
+  sendOrder(turn, worker, { kind: 'stop', reason, graceMs });
 }
 
 /** All of the worker's tasks are requeued. Unless it went for a known reason, each is suspected of killing it. */

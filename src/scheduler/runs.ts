@@ -1,15 +1,12 @@
 /** A run is opened, is fed with tasks, is perhaps stopped, and ends. */
-import Denque from 'denque';
-import type { AttemptId } from '../model/attempt.ts';
-import { resolveRequest } from '../model/resources.ts';
-import type { Ending, OpenTask, RunId, RunPolicy } from '../model/run.ts';
+import { groupBy } from '../model/maps.ts';
+import type { Ending, OpenTask, ReleasedTasks, SettledTask } from '../model/run.ts';
 import { formatCount, plural, SECOND_MS } from '../model/units.ts';
-import { beginAttempt, giveUpAttempt } from './attempt-lifecycle.ts';
+import { beginAttempt, giveUpAttempt, settleWithoutAttempt } from './attempt-lifecycle.ts';
 import { createTask, enqueue } from './dispatch/task-queue.ts';
-import type { EventOf, Turn } from './events.ts';
-import { Forecast } from './explain/forecast.ts';
+import { type EventOf, sendOrder, type Turn } from './events.ts';
 import { noteSiteFailure } from './site-failures.ts';
-import type { Attempt, Run, Worker } from './state.ts';
+import { type Attempt, Run } from './state.ts';
 import { hasSettledAllTasks, takesTasks } from './state-queries.ts';
 
 /** While input is still coming, a percentage of fewer tasks than this means too little to halt on. */
@@ -17,43 +14,9 @@ const MIN_TASKS_FOR_PERCENT = 100;
 /** A finished run waits only this long for its superseded attempts to be killed, since their workers may hang. */
 const KILL_PATIENCE_MS = 3 * SECOND_MS;
 
-function createRun(id: RunId, policy: RunPolicy, openedAtMs: number): Run {
-  const request = policy.wants ?? {};
-  return {
-    id,
-    policy,
-    request,
-    resources: resolveRequest(request, 0),
-    declaresCpus: request.cpus !== undefined,
-    declaresGpus: request.gpus !== undefined,
-    tasks: new Map(),
-    queues: new Map(),
-    blockedCount: 0,
-    newlySettled: [],
-    hasAffinity: false,
-    openedAtMs,
-    lastAttemptId: 0,
-    provenWorkers: new Set(),
-    blockedWorkers: new Map(),
-    delayed: new Denque(),
-    liveCount: 0,
-    backlog: 0,
-    total: 0,
-    inputOpen: true,
-    isFullyLoaded: false,
-    newFailures: 0,
-    meanTaskMs: null,
-    forecast: new Forecast(),
-    times: { count: 0, sumMs: 0, sumOfSquares: 0, recentMs: [] },
-    isLate: false,
-    finishedAtMs: null,
-    stopping: null,
-  };
-}
-
 export function onRunOpened(turn: Turn, { run: id, policy, assignments }: EventOf<'runOpened'>): void {
   const { state, effects } = turn;
-  const run = createRun(id, policy, turn.nowMs);
+  const run = new Run(id, policy, turn.nowMs);
   state.runs.set(id, run);
   if (state.closing) run.stopping = { kind: 'interrupted' };
   for (const assignment of assignments) {
@@ -70,7 +33,7 @@ export function onRunOpened(turn: Turn, { run: id, policy, assignments }: EventO
   }
 }
 
-export function queueNewTask(run: Run, open: OpenTask): void {
+function queueNewTask(run: Run, open: OpenTask): void {
   const task = createTask(run, open, true);
   run.tasks.set(task.task, task);
   run.hasAffinity ||= task.affinity !== null;
@@ -106,6 +69,26 @@ export function onTasksLoaded(turn: Turn, event: EventOf<'tasksLoaded'>): void {
   haltIfDue(turn, run);
 }
 
+/**
+ * Says what follows from the outcomes of these tasks, or gives undefined if the run has no blocked task. It is asked in
+ * the middle of a step, so that a task competes for the very slot that its last dependency has freed.
+ */
+export type ReleaseQuery = (run: Run, settled: SettledTask[]) => ReleasedTasks | undefined;
+
+/** A task that comes after unfinished ones waits in the store, and is only counted here until it is free. */
+export function releaseBlockedTasks(turn: Turn, query: ReleaseQuery): void {
+  for (const run of turn.state.runs.values()) {
+    const released = query(run, run.newlySettled);
+    if (!released) continue;
+    for (const open of released.ready) queueNewTask(run, open);
+    for (const open of released.skipped) settleWithoutAttempt(turn, createTask(run, open, true), 'skipped', open.error);
+    run.backlog = Math.max(0, run.backlog - released.ready.length - released.skipped.length);
+    run.blockedCount = released.blockedCount;
+    // The store has itself followed the edges of the tasks that it skipped.
+    run.newlySettled = [];
+  }
+}
+
 export function releaseDelayed({ state, nowMs }: Turn): void {
   for (const { delayed } of state.runs.values()) {
     for (let next = delayed.peekFront(); next && next.dueAtMs <= nowMs; next = delayed.peekFront()) {
@@ -116,20 +99,18 @@ export function releaseDelayed({ state, nowMs }: Turn): void {
   }
 }
 
-export function killAttempts({ effects }: Turn, attempts: readonly Attempt[], reason: string): void {
-  const byWorker = new Map<Worker, AttemptId[]>();
-  for (const { worker, attemptId } of attempts) {
-    const attemptIds = byWorker.get(worker) ?? [];
-    byWorker.set(worker, attemptIds);
-    attemptIds.push(attemptId);
-  }
-  for (const [worker, attemptIds] of byWorker) {
-    if (worker.connected) effects.orders.push({ worker: worker.id, order: { kind: 'kill', attemptIds, reason } });
-  }
+export function killAttempts(turn: Turn, attempts: readonly Attempt[], reason: string): void {
+  for (const [worker, own] of groupBy(attempts, (attempt) => attempt.worker))
+    sendOrder(turn, worker, { kind: 'kill', attemptIds: own.map(({ attemptId }) => attemptId), reason });
 }
 
 function listLiveAttempts({ state }: Turn, run: Run): Attempt[] {
   return [...state.attempts.values()].filter(({ task, givenUp }) => task.run === run && !givenUp);
+}
+
+export function onRunStopped(turn: Turn, { run: id, ending, when }: EventOf<'runStopped'>): void {
+  const run = turn.state.runs.get(id);
+  if (run) stopRun(turn, run, ending, when);
 }
 
 /** A stopping run starts no more tasks. With `now`, its running tasks are killed too. */

@@ -1,45 +1,12 @@
 /** A site whose pilots fail is tried less and less often. Each of its submit targets backs off on its own. */
 import { DroverError, formatError } from '../model/errors.ts';
-import type { SiteSpec } from '../model/site.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { Turn } from './events.ts';
-import { NONE, type Pilot, type Site, type SiteFailure, type SubmitTarget } from './state.ts';
+import type { Pilot, Site, SiteFailure } from './state.ts';
 
 /** After this many failures with no worker joining in between, a submit target is only tried now and then. */
 export const MAX_SITE_FAILURES = 4;
 const MAX_BACKOFF_MS = 15 * MINUTE_MS;
-
-export function createTarget(host: string | null): SubmitTarget {
-  return { host, failures: 0, lastFailure: null, submitAtMs: 0, taskLimit: undefined };
-}
-
-export function createSite(spec: SiteSpec): Site {
-  return {
-    spec,
-    targets: (spec.hosts ?? [spec.submitHost ?? null]).map(createTarget),
-    pilots: new Set(),
-    wanted: 0,
-    limitedBy: null,
-    refused: [],
-    waitsMs: [],
-    excludesNodes: true,
-    endsAtMs: Infinity,
-    surplusSinceMs: null,
-    shortSinceMs: null,
-    stalled: false,
-    givenUp: false,
-    submitting: NONE,
-    arraySize: spec.maxArraySize,
-    deferredUntilMs: 0,
-    deferrals: 0,
-    deferredBy: null,
-    listing: false,
-    listedAtMs: -Infinity,
-    listingError: null,
-    cancelling: false,
-    cancelFailure: null,
-  };
-}
 
 /** A pilot counts against its site if it never became a worker, or if its submission was refused. */
 export function noteSiteFailure(turn: Turn, pilot: Pilot, failure: SiteFailure, weight = 1): void {

@@ -1,16 +1,16 @@
 /**
- * These types are the scheduler's state. It holds a bounded window of each run's tasks, and the rest wait in the store.
+ * These classes and types are the scheduler's state. It holds a bounded window of each run's tasks, and the rest wait in the store.
  * Many fields are counters or indexes that are kept by hand. `test/scheduler/validate-state.ts` recomputes each of them
  * after every step, and so must learn of any new one.
  */
-import type Denque from 'denque';
+import Denque from 'denque';
 import type { AttemptId } from '../model/attempt.ts';
-import type { CancelFailure, PilotFault, PilotInfo } from '../model/pilot.ts';
-import type { ResourceRequest, Resources } from '../model/resources.ts';
+import type { CancelFailure, PilotFault, PilotInfo, WorkerRegistration } from '../model/pilot.ts';
+import { noResources, type ResourceRequest, type Resources, resolveRequest } from '../model/resources.ts';
 import type { Ending, OpenTask, RunId, RunPolicy, SettledTask } from '../model/run.ts';
 import type { SiteCapabilities, SiteSpec, Timeouts } from '../model/site.ts';
 import type { WorkerTotals } from '../model/views.ts';
-import type { Forecast } from './explain/forecast.ts';
+import { Forecast } from './explain/forecast.ts';
 
 /** Most tasks have no use for lists of their own, and share this empty one. */
 export const NONE: readonly never[] = [];
@@ -69,38 +69,37 @@ export interface List<Item> extends Pick<Denque<Item>, 'length' | 'shift' | 'pee
 }
 
 /** A task queue holds one run's waiting tasks of one resource class, which suit about the same workers. */
-export interface TaskQueue {
-  run: Run;
-  site: string | undefined;
+export class TaskQueue {
   /** Any slot can take these tasks. */
   ready: List<Task>;
   /** These tasks suit only some workers, because they have failed, been lost or run out of walltime. */
-  constrained: Denque<Task>;
+  constrained = new Denque<Task>();
   /** These tasks wait for the slot that last ran their affinity key. */
-  byAffinity: Map<AffinitySlot, Denque<Task>>;
-  affinityCount: number;
+  byAffinity = new Map<AffinitySlot, Denque<Task>>();
+  affinityCount = 0;
   /** These two count the tasks that wait out a retry delay, and those that are only in the store. */
-  delayed: number;
-  backlog: number;
+  delayed = 0;
+  backlog = 0;
   /** The task that joined last stands for the delayed and stored ones when their size is needed. */
   latest: Task | undefined;
   /** These two bound the resources of the queue's tasks. */
   maxResources: Resources;
   minResources: Resources;
-  reservedWorkers: Set<Worker>;
+  reservedWorkers = new Set<Worker>();
+
+  constructor(
+    readonly run: Run,
+    readonly site: string | undefined,
+    ready: List<Task>,
+    resources: Resources,
+  ) {
+    this.ready = ready;
+    this.maxResources = resources;
+    this.minResources = resources;
+  }
 }
 
-export interface AttemptTimes {
-  count: number;
-  sumMs: number;
-  sumOfSquares: number;
-  /** These are the times of the latest successes, in no order. */
-  recentMs: number[];
-}
-
-export interface Run {
-  id: RunId;
-  policy: RunPolicy;
+export class Run {
   request: ResourceRequest;
   /** A task with no request of its own takes these resources in its first attempt. */
   resources: Resources;
@@ -108,44 +107,54 @@ export interface Run {
   declaresCpus: boolean;
   declaresGpus: boolean;
   /** This has every open task that is in memory, whether queued, delayed or assigned. */
-  tasks: Map<number, Task>;
-  queues: Map<string, TaskQueue>;
+  tasks = new Map<number, Task>();
+  queues = new Map<string, TaskQueue>();
   /** This counts the tasks in `backlog` that wait for others. */
-  blockedCount: number;
+  blockedCount = 0;
   /** These tasks' outcomes have yet to be passed on to the blocked ones. */
-  newlySettled: SettledTask[];
-  hasAffinity: boolean;
-  openedAtMs: number;
+  newlySettled: SettledTask[] = [];
+  hasAffinity = false;
   /** Runs take turns by the ids of their latest attempts. */
-  lastAttemptId: AttemptId;
+  lastAttemptId: AttemptId = 0;
   /** A task of the run has ended on each of these workers, so its setup works there. */
-  provenWorkers: Set<Worker>;
+  provenWorkers = new Set<Worker>();
   /** These workers cannot take the run's tasks for now, each for the reason given. */
-  blockedWorkers: Map<Worker, string>;
+  blockedWorkers = new Map<Worker, string>();
   /** These retries are in order of time, since all wait equally long. */
-  delayed: Denque<{ task: Task; dueAtMs: number }>;
-  liveCount: number;
+  delayed = new Denque<{ task: Task; dueAtMs: number }>();
+  liveCount = 0;
   /** This counts the open tasks that are only in the store. */
-  backlog: number;
-  total: number;
-  inputOpen: boolean;
+  backlog = 0;
+  total = 0;
+  inputOpen = true;
   /** The input has ended, and every open task that was not blocked has been loaded. */
-  isFullyLoaded: boolean;
-  newFailures: number;
+  isFullyLoaded = false;
+  newFailures = 0;
   /** This moving mean rises quickly and falls slowly, so that slow tasks soon stop being prefetched. */
-  meanTaskMs: number | null;
-  times: AttemptTimes;
-  forecast: Forecast;
+  meanTaskMs: number | null = null;
+  /** These sum up the durations of attempts. `recentMs` has those of the latest successes, in no order. */
+  times = { count: 0, sumMs: 0, sumOfSquares: 0, recentMs: new Array<number>() };
+  forecast = new Forecast();
   /** The user has been told that the deadline is out of reach. */
-  isLate: boolean;
+  isLate = false;
   /** Since this time every task has had its outcome, and only superseded attempts are left. */
-  finishedAtMs: number | null;
-  stopping: Ending | null;
+  finishedAtMs: number | null = null;
+  stopping: Ending | null = null;
+
+  constructor(
+    readonly id: RunId,
+    readonly policy: RunPolicy,
+    readonly openedAtMs: number,
+  ) {
+    this.request = policy.wants ?? {};
+    this.resources = resolveRequest(this.request, 0);
+    this.declaresCpus = this.request.cpus !== undefined;
+    this.declaresGpus = this.request.gpus !== undefined;
+  }
 }
 
-export interface Worker {
+export class Worker {
   id: string;
-  pilot: Pilot;
   host: string;
   pid: number;
   slots: number;
@@ -153,71 +162,94 @@ export interface Worker {
   /** The worker's tasks may take `capacity` together, and one of them may take `taskLimit`. */
   capacity: Resources;
   taskLimit: Resources;
-  used: Resources;
+  used: Resources = noResources();
   /** This counts the assigned attempts that take more than a slot's share of the capacity. */
-  oversized: number;
+  oversized = 0;
   /** No waiting task fits beside the running ones. Each tick clears this, since smaller tasks may have come. */
-  isOutOfResources: boolean;
+  isOutOfResources = false;
   /** The worker is left to make room for this queue's first task. */
   reservedFor: TaskQueue | undefined;
   lastQueue: TaskQueue | undefined;
   /** The worker may be given this many more tasks. */
-  taskQuota: number;
+  taskQuota = 0;
   joinedAtMs: number;
-  connected: boolean;
+  connected = false;
   /** A worker that has not reconnected by this time is given up. */
-  giveUpAtMs: number;
-  lost: boolean;
-  draining: boolean;
+  giveUpAtMs = 0;
+  lost = false;
+  draining = false;
   /** This says why the worker is going, if that is known. Its tasks are then not suspected of killing it. */
-  leaving: string | null;
+  leaving: string | null = null;
   /** The worker itself has said that it is leaving. */
-  hasSignedOff: boolean;
+  hasSignedOff = false;
   /** If the worker is leaving because of a signal, these are the tasks that it interrupted. */
-  signalledTasks: Task[] | null;
-  assigned: Map<AttemptId, Attempt>;
-  assignedByRun: Map<Run, number>;
-  affinitySlots: AffinitySlot[];
-  totals: WorkerTotals;
-  lostAttemptIds: AttemptId[];
+  signalledTasks: Task[] | null = null;
+  assigned = new Map<AttemptId, Attempt>();
+  assignedByRun = new Map<Run, number>();
+  affinitySlots: AffinitySlot[] = [];
+  totals: WorkerTotals = { done: 0, failed: 0, seconds: 0, readBytes: 0, writeBytes: 0 };
+  lostAttemptIds: AttemptId[] = [];
   /** No recall is sent before this time, which is infinite while one is unanswered. */
-  recallAtMs: number;
+  recallAtMs = 0;
   /** The worker runs a task that was lost twice, and nothing beside it. */
-  isExclusive: boolean;
-  idleSinceMs: number;
-  health: WorkerHealth;
+  isExclusive = false;
+  health = new WorkerHealth(false);
+
+  constructor(
+    readonly pilot: Pilot,
+    registration: WorkerRegistration,
+    public idleSinceMs: number,
+  ) {
+    const { slots, cpus, memoryBytes, gpus, cpuLimit } = registration;
+    this.id = registration.id;
+    this.host = registration.host;
+    this.pid = registration.pid;
+    this.joinedAtMs = registration.joinedAtMs;
+    this.slots = slots;
+    this.granted = { cpus, memoryBytes, gpus };
+    this.capacity = { cpus: cpuLimit ?? Infinity, memoryBytes, gpus };
+    this.taskLimit = { cpus: Math.max(cpus, cpuLimit ?? slots), memoryBytes, gpus };
+  }
 }
 
 /** This is the evidence on whether a worker, and not its tasks, is what fails. */
-export interface WorkerHealth {
-  /** A task has succeeded on the worker, or has failed both there and elsewhere. */
-  trusted: boolean;
+export class WorkerHealth {
   /** These two count the failures since the worker last proved sound, and those that then succeeded elsewhere. */
-  failuresInRow: number;
-  succeededElsewhere: number;
-  firstFailureAtMs: number;
-  lastFailureAtMs: number;
+  failuresInRow = 0;
+  succeededElsewhere = 0;
+  firstFailureAtMs = 0;
+  lastFailureAtMs = 0;
   lastFailed: Task | undefined;
+
+  /** A worker is trusted once a task has succeeded on it, or has failed both there and elsewhere. */
+  constructor(readonly trusted: boolean) {}
 }
 
-export interface Pilot {
-  info: PilotInfo;
+export class Pilot {
   /** These differ from the site's only for an adopted pilot whose site has since changed its type. */
   capabilities: SiteCapabilities;
-  site: Site;
   target: SubmitTarget;
   /** A pilot has a worker for each of its nodes that has connected. */
-  workers: Worker[];
+  workers: Worker[] = [];
   /** An earlier coordinator submitted the pilot, and this one has not yet heard from it. */
-  adopted: boolean;
+  adopted = false;
   /** The target had this many failures at the submission. Pilots that fail together thus count once. */
   failuresAtSubmit: number;
-  stateSinceMs: number;
   /** The pilot's walltime runs out at this time. */
-  endsAtMs: number;
-  missedListings: number;
-  cancelAtMs: number | null;
-  cancelledAtMs: number | null;
+  endsAtMs = Infinity;
+  missedListings = 0;
+  cancelAtMs: number | null = null;
+  cancelledAtMs: number | null = null;
+
+  constructor(
+    readonly site: Site,
+    public info: PilotInfo,
+    public stateSinceMs: number,
+  ) {
+    this.capabilities = site.spec.capabilities;
+    this.target = site.targets.find(({ host }) => host === info.host) ?? new SubmitTarget(info.host);
+    this.failuresAtSubmit = this.target.failures;
+  }
 }
 
 export interface SiteFailure {
@@ -228,66 +260,74 @@ export interface SiteFailure {
 }
 
 /** A site submits pilots to each of its SSH hosts, or else to one target. Each fails and recovers on its own. */
-export interface SubmitTarget {
-  host: string | null;
-  failures: number;
-  lastFailure: SiteFailure | null;
-  submitAtMs: number;
+export class SubmitTarget {
+  failures = 0;
+  lastFailure: SiteFailure | null = null;
+  submitAtMs = 0;
   /** One task can get this much on the host, as a worker has told. It is unknown where nodes differ. */
   taskLimit: Resources | undefined;
+
+  constructor(readonly host: string | null) {}
 }
 
-export interface Site {
-  spec: SiteSpec;
+export class Site {
   targets: SubmitTarget[];
-  pilots: Set<Pilot>;
-  wanted: number;
+  pilots = new Set<Pilot>();
+  wanted = 0;
   /** This says why the site has fewer pilots than the waiting tasks could use. */
-  limitedBy: 'cap' | 'deadline' | 'fallbackOnly' | null;
+  limitedBy: 'cap' | 'deadline' | 'fallbackOnly' | null = null;
   /** The site has said that it can never grant pilots of these sizes. */
-  refused: { size: Resources; detail: string }[];
+  refused: { size: Resources; detail: string }[] = [];
   /** The site's latest pilots took this long to become workers. */
-  waitsMs: number[];
+  waitsMs: number[] = [];
   /** Submissions name the excluded nodes, until the site refuses one that does. */
-  excludesNodes: boolean;
-  endsAtMs: number;
-  surplusSinceMs: number | null;
+  excludesNodes = true;
+  endsAtMs = Infinity;
+  surplusSinceMs: number | null = null;
   /** Since this time the site has had fewer pilots at work than are wanted, and has delivered none. */
-  shortSinceMs: number | null;
+  shortSinceMs: number | null = null;
   /** The site's fallback stands in for it, until it delivers a worker. */
-  stalled: boolean;
-  givenUp: boolean;
+  stalled = false;
+  givenUp = false;
   /** These pilots are being submitted. A site gets one submission at a time, so that a refusal is not multiplied. */
-  submitting: readonly string[];
+  submitting: readonly string[] = NONE;
   /** The size of job arrays falls when the site refuses one. */
   arraySize: number;
-  deferredUntilMs: number;
+  deferredUntilMs = 0;
   /** This counts the submissions in a row that met the user's job limit or had no clear answer. */
-  deferrals: number;
-  deferredBy: string | null;
-  listing: boolean;
-  listedAtMs: number;
-  listingError: string | null;
-  cancelling: boolean;
-  cancelFailure: CancelFailure | null;
+  deferrals = 0;
+  deferredBy: string | null = null;
+  listing = false;
+  listedAtMs = -Infinity;
+  listingError: string | null = null;
+  cancelling = false;
+  cancelFailure: CancelFailure | null = null;
+
+  constructor(readonly spec: SiteSpec) {
+    this.targets = (spec.hosts ?? [spec.submitHost ?? null]).map((host) => new SubmitTarget(host));
+    this.arraySize = spec.maxArraySize;
+  }
 }
 
-export interface State {
-  timeouts: Timeouts;
-  nextAttemptId: AttemptId;
-  nextPilot: number;
-  runs: Map<RunId, Run>;
-  attempts: Map<AttemptId, Attempt>;
-  workers: Map<string, Worker>;
+export class State {
+  runs = new Map<RunId, Run>();
+  attempts = new Map<AttemptId, Attempt>();
+  workers = new Map<string, Worker>();
   /** Every worker with a free slot is here, and perhaps others, so that dispatch need not look at all workers. */
-  withFreeSlots: Set<Worker>;
+  withFreeSlots = new Set<Worker>();
   /** Every worker with more attempts than slots is here, and perhaps others. */
-  withPrefetched: Set<Worker>;
-  slotsByKey: Record<'recent' | 'older', Map<string, AffinitySlot>>;
-  pilots: Map<string, Pilot>;
-  sites: Map<string, Site>;
+  withPrefetched = new Set<Worker>();
+  slotsByKey: Record<'recent' | 'older', Map<string, AffinitySlot>> = { recent: new Map(), older: new Map() };
+  pilots = new Map<string, Pilot>();
+  sites = new Map<string, Site>();
   /** These pilots of an earlier coordinator are being ended. No task starts while their tasks may still run. */
-  stalePilots: Set<Pilot>;
-  excludedNodes: Map<string, { untilMs: number; site: Site }>;
-  closing: { sinceMs: number; closed: boolean } | null;
+  stalePilots = new Set<Pilot>();
+  excludedNodes = new Map<string, { untilMs: number; site: Site }>();
+  closing: { sinceMs: number; closed: boolean } | null = null;
+
+  constructor(
+    readonly timeouts: Timeouts,
+    public nextAttemptId: AttemptId,
+    public nextPilot: number,
+  ) {}
 }

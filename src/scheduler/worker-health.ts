@@ -9,7 +9,7 @@ import { canHold } from './dispatch/packing.ts';
 import type { Turn } from './events.ts';
 import { drainWorker } from './retire.ts';
 import { noteSiteFailure, suspendTarget } from './site-failures.ts';
-import type { Attempt, Worker, WorkerHealth } from './state.ts';
+import { type Attempt, type Worker, WorkerHealth } from './state.ts';
 import { takesTasks } from './state-queries.ts';
 import { mayRun } from './walltime.ts';
 
@@ -20,19 +20,8 @@ const MAX_PAUSE_MS = 10 * MINUTE_MS;
 /** After this long a node gets another chance, since it may have been mended. */
 const EXCLUSION_MS = HOUR_MS;
 
-export function createHealth(trusted: boolean): WorkerHealth {
-  return {
-    trusted,
-    failuresInRow: 0,
-    succeededElsewhere: 0,
-    firstFailureAtMs: 0,
-    lastFailureAtMs: 0,
-    lastFailed: undefined,
-  };
-}
-
 function markHealthy(worker: Worker): void {
-  if (worker.health.failuresInRow > 0 || !worker.health.trusted) worker.health = createHealth(true);
+  if (worker.health.failuresInRow > 0 || !worker.health.trusted) worker.health = new WorkerHealth(true);
 }
 
 export function noteFailure({ nowMs }: Turn, { task, worker }: Attempt): void {

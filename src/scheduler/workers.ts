@@ -5,9 +5,9 @@ import { giveUpAttempt } from './attempt-lifecycle.ts';
 import { noteQueueWait } from './autoscale/deadline.ts';
 import { noteDelivery } from './autoscale/fallback.ts';
 import { noteGrantedSize } from './autoscale/pilot-size.ts';
-import { computeLimits, fitsSlotShare, noResources, reserveWorker } from './dispatch/packing.ts';
+import { fitsSlotShare, reserveWorker } from './dispatch/packing.ts';
 import { countQueued, countQueuedInRun } from './dispatch/task-queue.ts';
-import type { EventOf, Turn } from './events.ts';
+import { type EventOf, sendOrder, type Turn } from './events.ts';
 import {
   dismissIfNoWorkers,
   dismissPilot,
@@ -19,52 +19,26 @@ import {
 } from './retire.ts';
 import { haltIfDue, killAttempts, stopRun } from './runs.ts';
 import { noteEnclosingJobEnding, noteSiteFailure } from './site-failures.ts';
-import type { Pilot, Run, Worker } from './state.ts';
+import { type Pilot, type Run, Worker } from './state.ts';
 import { takesTasks } from './state-queries.ts';
 import { hasTimeForRun, usableWalltimeMs, walltimeMarginMs } from './walltime.ts';
-import { createHealth, drainExcluded, isOnExcludedNode } from './worker-health.ts';
+import { drainExcluded, isOnExcludedNode } from './worker-health.ts';
 
 /** However short the heartbeat timeout, a worker gets this long to dial again. */
 const MIN_RECONNECT_MS = 5 * SECOND_MS;
 
-export function addWorker({ state, nowMs }: Turn, pilot: Pilot, registration: WorkerRegistration): Worker {
-  const { id, host, pid, slots, cpus, memoryBytes, gpus, joinedAtMs } = registration;
+function reconnectDeadlineMs({ state, nowMs }: Turn): number {
+  return nowMs + Math.max(MIN_RECONNECT_MS, state.timeouts.heartbeatMs);
+}
+
+export function addWorker(turn: Turn, pilot: Pilot, registration: WorkerRegistration): Worker {
   const { tasksPerWorker = Infinity } = pilot.site.spec;
-  const worker: Worker = {
-    id,
-    pilot,
-    host,
-    pid,
-    slots,
-    granted: { cpus, memoryBytes, gpus },
-    ...computeLimits(registration),
-    used: noResources(),
-    oversized: 0,
-    isOutOfResources: false,
-    reservedFor: undefined,
-    lastQueue: undefined,
-    // An adopted worker gets no quota, since the number of tasks that it has run is not known.
-    taskQuota: tasksPerWorker < Infinity && pilot.adopted && joinedAtMs < nowMs ? 0 : tasksPerWorker,
-    joinedAtMs,
-    connected: false,
-    giveUpAtMs: nowMs + Math.max(MIN_RECONNECT_MS, state.timeouts.heartbeatMs),
-    lost: false,
-    draining: false,
-    leaving: null,
-    hasSignedOff: false,
-    signalledTasks: null,
-    assigned: new Map(),
-    assignedByRun: new Map(),
-    affinitySlots: [],
-    totals: { done: 0, failed: 0, seconds: 0, readBytes: 0, writeBytes: 0 },
-    lostAttemptIds: [],
-    recallAtMs: 0,
-    isExclusive: false,
-    idleSinceMs: nowMs,
-    health: createHealth(false),
-  };
+  const worker = new Worker(pilot, registration, turn.nowMs);
+  // An adopted worker gets no quota, since the number of tasks that it has run is not known.
+  worker.taskQuota = tasksPerWorker < Infinity && pilot.adopted && worker.joinedAtMs < turn.nowMs ? 0 : tasksPerWorker;
+  worker.giveUpAtMs = reconnectDeadlineMs(turn);
   pilot.workers.push(worker);
-  state.workers.set(id, worker);
+  turn.state.workers.set(worker.id, worker);
   return worker;
 }
 
@@ -73,10 +47,8 @@ export function onWorkerJoined(turn: Turn, event: EventOf<'workerJoined'>): void
   const registration = { ...event.worker, joinedAtMs: nowMs };
   const pilot = state.pilots.get(registration.pilot);
   if (!pilot) {
-    effects.orders.push({
-      worker: registration.id,
-      order: { kind: 'stop', reason: 'its pilot has ended', graceMs: null },
-    });
+    const order = { kind: 'stop', reason: 'its pilot has ended', graceMs: null } as const;
+    effects.orders.push({ worker: registration.id, order });
     return;
   }
   if (!state.workers.has(registration.id)) effects.changes.workers.push(registration);
@@ -137,9 +109,8 @@ function reconcile(turn: Turn, worker: Worker, attemptIds: Set<number>): void {
     ({ task }) => task.settled || (task.run.isFullyLoaded && !task.confirmed),
   );
   killAttempts(turn, unwanted, 'it is no longer needed');
-  if (attemptIds.size === 0) return;
-  const order = { kind: 'kill' as const, attemptIds: [...attemptIds], reason: 'it was given up' };
-  turn.effects.orders.push({ worker: worker.id, order });
+  if (attemptIds.size > 0)
+    sendOrder(turn, worker, { kind: 'kill', attemptIds: [...attemptIds], reason: 'it was given up' });
 }
 
 export function onWorkerRefused(turn: Turn, { pilot: id, reason }: EventOf<'workerRefused'>): void {
@@ -194,7 +165,7 @@ export function onWorkerDisconnected(turn: Turn, { worker: id, reason, silent }:
   if (!worker?.connected) return;
   worker.connected = false;
   const { site } = worker.pilot;
-  worker.giveUpAtMs = turn.nowMs + Math.max(MIN_RECONNECT_MS, turn.state.timeouts.heartbeatMs);
+  worker.giveUpAtMs = reconnectDeadlineMs(turn);
   if (silent && site.listingError === null) giveUpWorker(turn, worker, reason);
   // A worker on a pipe cannot come back, but its tasks are kept until its site has seen its processes end.
   else if (site.spec.link === 'pipe') dismissPilot(turn, worker.pilot, reason, SECOND_MS);

@@ -5,6 +5,7 @@ import { UNREACHABLE_HINT, unreachableFile } from '../model/access.ts';
 import { bytesFromText } from '../model/bytes.ts';
 import {
   type CancelFailure,
+  type JobState,
   type PilotListing,
   type PilotRef,
   type PilotRequest,
@@ -17,7 +18,7 @@ import { nowMs } from '../system/clock.ts';
 import { OWNER_ONLY_FOLDER, readIfExists } from '../system/files.ts';
 import { Attachment } from './attach.ts';
 import { describeResult, waitForOrphanedCommand } from './command.ts';
-import type { Command, Dialect, JobRef, JobState, ListedJob } from './dialects/dialect.ts';
+import type { Command, Dialect, JobRef, ListedJob } from './dialects/dialect.ts';
 import { DIALECTS } from './dialects/registry.ts';
 import type { BatchSystem } from './enclosing-job.ts';
 import {

@@ -1,37 +1,41 @@
 /** These checks of a site come before anything is submitted. */
 import { usageError } from '../model/errors.ts';
+import { optionName, spell } from '../model/option-names.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { formatDuration } from '../model/units.ts';
 import { isInstalled } from './command.ts';
 import { DEFAULT_SITE, getSiteType } from './registry.ts';
 
-/** These options mean something only on some sites. */
+/** These options mean something only on some sites. Each stored key has the option's name beside it. */
 const JOB_OPTIONS = {
-  queue: '--queue',
-  account: '--account',
-  walltimeMs: '--walltime',
-  submitArgs: '--submit-arg',
-  submitBase: '--submit-file',
-  submitHost: '--submit-host',
-  nodes: '--nodes',
-  connect: '--connect',
+  queue: 'queue',
+  account: 'account',
+  walltimeMs: 'walltime',
+  submitArgs: 'submitArg',
+  submitBase: 'submitFile',
+  submitHost: 'submitHost',
+  nodes: 'nodes',
+  connect: 'connect',
 };
 
 /** Throws if options cannot go together. It runs no command, so it serves a dry run too. */
 export function checkOptions(spec: SiteSpec): void {
   const { name, type, graceMs = 0, walltimeMs } = spec;
   if (walltimeMs !== null && graceMs >= walltimeMs) {
-    throw usageError(`--grace must be shorter than --walltime, which is ${formatDuration(walltimeMs)} on ${name}`);
+    throw usageError(spell`--grace must be shorter than --walltime, which is ${formatDuration(walltimeMs)} on ${name}`);
   }
   if (spec.problem !== undefined) throw usageError(spec.problem);
   getSiteType(type).checkOptions?.(spec);
   if (spec.sendNode && spec.node !== undefined && !isInstalled(spec.node)) {
-    throw usageError(`there is no Node to send at ${spec.node}`, 'With --send-node, --node is a path on this host.');
+    throw usageError(
+      `there is no Node to send at ${spec.node}`,
+      spell`With --send-node, --node is a path on this host.`,
+    );
   }
   if (spec.sendNode && spec.node === undefined && Reflect.get(process.config.variables, 'node_shared') === true) {
     throw usageError(
-      `--send-node sends one file, and the Node at ${process.execPath} needs its libraries`,
-      'Unpack a build from nodejs.org, and add --node PATH/bin/node.',
+      spell`--send-node sends one file, and the Node at ${process.execPath} needs its libraries`,
+      spell`Unpack a build from nodejs.org, and add --node PATH/bin/node.`,
     );
   }
 }
@@ -46,7 +50,7 @@ export function findWarning(spec: SiteSpec): string | undefined {
 
 /** Warns of options that were given, and that none of the sites of `--on` has a use for. */
 export function describeUnusedOptions(where: WhereOptions, sites: SiteSpec[]): string | undefined {
-  const asked = sites.filter(({ isFallbackOnly: standby }) => !standby);
+  const asked = sites.filter(({ isFallbackOnly }) => !isFallbackOnly);
   const unused = Object.entries(JOB_OPTIONS).filter(
     ([option]) =>
       Reflect.get(where, option) !== undefined &&
@@ -55,5 +59,5 @@ export function describeUnusedOptions(where: WhereOptions, sites: SiteSpec[]): s
   );
   if (unused.length === 0) return undefined;
   const names = asked.map(({ name }) => (name === DEFAULT_SITE ? 'this machine' : name)).join(' and ');
-  return `running on ${names}: ${unused.map(([, flag]) => flag).join(', ')} would need a batch system, as with --on slurm`;
+  return spell`running on ${names}: ${unused.map(([, key]) => optionName(key)).join(', ')} would need a batch system, as with --on slurm`;
 }

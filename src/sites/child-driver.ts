@@ -86,16 +86,14 @@ export class ChildDriver implements SiteDriver {
     const refusal = command ? undefined : this.#checkProcesses();
     if (refusal) return refusal;
     const launch = { ...applyPilotRequest(context, request), isStreamed: command !== undefined, container };
-    const script = buildPilotScript(launch, { id, isArray: false, system });
+    const script = buildPilotScript(launch, { id, system });
     writeFileSync(pilotPath(context, id, 'sh'), bytesFromText(script), { mode: OWNER_ONLY_FOLDER });
     const child = command ? this.#startStreamed(command, id, script) : this.#startHere(id);
     try {
       await once(child, 'spawn');
     } catch (error) {
-      return {
-        kind: 'refused',
-        detail: `cannot start ${child.spawnfile} in ${context.folder}: ${errorMessage(error)}`,
-      };
+      const detail = `cannot start ${child.spawnfile} in ${context.folder}: ${errorMessage(error)}`;
+      return { kind: 'refused', detail };
     }
     const job = String(child.pid);
     this.#children.set(id, child);

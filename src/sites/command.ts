@@ -3,7 +3,7 @@ import type { ChildProcess } from 'node:child_process';
 import { existsSync, rmSync, writeFileSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { errorCode, errorMessage } from '../model/errors.ts';
+import { errorCode, errorMessage, isShortage } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import { formatDuration, MIB } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
@@ -13,8 +13,6 @@ import { spawnDetached } from '../system/spawn.ts';
 
 const MAX_OUTPUT_BYTES = 64 * MIB;
 const POLL_MS = 100;
-/** A busy login node runs short of processes, descriptors or memory for a while. */
-const TRANSIENT_ERRORS = new Set(['EAGAIN', 'EMFILE', 'ENFILE', 'ENOMEM']);
 
 export interface CommandResult {
   /** A `missing` command could not be started. An `unfinished` one was cut short, and may or may not have acted. */
@@ -63,12 +61,10 @@ export function runCommand(
       });
     }
     child.on('error', (error) => {
-      const code = errorCode(error) ?? '';
       const lacking = existsSync(cwd) ? `${program} is not on the PATH` : `the folder ${cwd} is gone`;
-      finish(
-        TRANSIENT_ERRORS.has(code) ? 'unfinished' : 'missing',
-        code === 'ENOENT' ? lacking : `${program}: ${errorMessage(error)}`,
-      );
+      const why = errorCode(error) === 'ENOENT' ? lacking : `${program}: ${errorMessage(error)}`;
+      // A busy login node runs short of processes, descriptors or memory for a while.
+      finish(isShortage(error) ? 'unfinished' : 'missing', why);
     });
     child.on('close', (code, killedBy) =>
       code === null ? finish('unfinished', `${program} died of ${killedBy}`) : finish(code),

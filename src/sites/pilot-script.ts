@@ -46,9 +46,9 @@ const reportFault = (fault: PilotFault): string => `echo ${FAULT_PREFIX}${fault}
 interface ScriptOptions {
   /** This is the pilot's id or, for an array, what its pilots' ids begin with. */
   id: string;
-  isArray: boolean;
+  isArray?: boolean;
   /** The pilot runs under this batch system. */
-  system: BatchSystem | undefined;
+  system?: BatchSystem;
 }
 
 /** In a remote shell, `$drover_files` is already set to the folder that the worker was received in. */

@@ -2,6 +2,7 @@
 import { closest } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
+import { optionName } from '../model/option-names.ts';
 import { MANUAL_SITE, type PilotInfo } from '../model/pilot.ts';
 import type { SiteOptions, SiteSpec, WhereOptions } from '../model/site.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
@@ -103,16 +104,16 @@ export function buildSiteSpecs(where: WhereOptions): SiteSpec[] {
     const spec = specs.get(key) ?? buildSpec(site, { isFallbackOnly, warm, lasting, maxWorkers: flags.workers });
     specs.set(key, spec);
     const [next, ...later] = rest?.length ? rest : (options.fallback ?? []);
-    const source = rest?.length ? '--fallback' : `${tables[name]?.source}: the fallback of ${name}`;
+    const source = rest?.length ? optionName('fallback') : `${tables[name]?.source}: the fallback of ${name}`;
     if (next !== undefined) spec.fallback = add(next, source, [...visited, key], later);
     return spec.name;
   };
   for (const reference of on)
-    add(reference, '--on', [], on.length > 1 && chain?.includes(reference) ? undefined : chain);
+    add(reference, optionName('on'), [], on.length > 1 && chain?.includes(reference) ? undefined : chain);
   return [...specs.values()];
 }
 
-function buildSpec({ name, type, options }: NamedSite, role: SiteRole = {}): SiteSpec {
+function buildSpec({ name, type, options }: NamedSite, role: SiteRole): SiteSpec {
   const { isFallbackOnly = false, warm, lasting, maxWorkers = Infinity } = role;
   const siteType = getSiteType(type);
   const { capabilities } = siteType;
@@ -151,8 +152,8 @@ export function buildFormerSite(
   where: WhereOptions,
 ): SiteSpec {
   const sshArgs = where.sshArgs ?? where.sites?.[site]?.sshArgs;
-  const options = { workers: 0, sshArgs, submitHost: host ?? undefined };
-  return buildSpec({ name: site, type: siteType, options });
+  const options = { sshArgs, submitHost: host ?? undefined };
+  return buildSpec({ name: site, type: siteType, options }, { maxWorkers: 0 });
 }
 
 /** Every pool has this site, for the workers that are started by hand. */

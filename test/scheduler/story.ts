@@ -4,7 +4,8 @@ import { formatResources } from '../../src/model/resources.ts';
 import { resolveTimeouts } from '../../src/model/site.ts';
 import { requestedResources } from '../../src/scheduler/autoscale/pilot-size.ts';
 import { buildActivity } from '../../src/scheduler/explain/activity.ts';
-import { createState, step } from '../../src/scheduler/step.ts';
+import { State } from '../../src/scheduler/state.ts';
+import { step } from '../../src/scheduler/step.ts';
 import { getCapabilities } from '../../src/sites/registry.ts';
 import { buildSiteSpecs } from '../../src/sites/specs.ts';
 import { loadTasks } from '../support/blocked-tasks.ts';
@@ -43,7 +44,7 @@ export class Story {
       capabilities: getCapabilities(pilot.siteType),
     }));
     const workers = (stored.workers ?? []).map((worker) => ({ ...this.#usual, ...worker }));
-    this.state = createState(resolveTimeouts(options), 100, pilots.length + 1);
+    this.state = new State(resolveTimeouts(options), 100, pilots.length + 1);
     for (const { worker, task, attemptId } of assignments) this.#note(worker, task, attemptId);
     const open = (Array.isArray(tasks) ? tasks : Array.from({ length: tasks })).map((taskOptions, index) => ({
       task: index + 1,

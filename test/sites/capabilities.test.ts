@@ -1,6 +1,9 @@
-import { readdirSync, readFileSync } from 'node:fs';
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { setOptionStyle } from '../../src/model/option-names.ts';
+import { checkOptions, describeUnusedOptions } from '../../src/sites/check.ts';
 import { formatUsage, getSiteType, SITE_TYPE_NAMES } from '../../src/sites/registry.ts';
 import { buildFormerSite, buildSiteSpecs } from '../../src/sites/specs.ts';
 
@@ -43,4 +46,35 @@ test('a stored pilot of a type that this release lacks is neither polled nor rep
     workers: 0,
     capabilities: { isPolled: false },
   });
+});
+
+test.for(SITE_TYPE_NAMES)('a former site of type %s starts no pilot', (type) => {
+  const spec = buildFormerSite({ site: 'old', siteType: type, host: null }, {});
+  expect(spec).toMatchObject({ workers: 0, minWorkers: 0 });
+});
+
+test("a former Docker site's pilots are seen out on a host that has only Apptainer", async () => {
+  const folder = mkdtempSync(join(tmpdir(), 'drover-'));
+  onTestFinished(() => {
+    vi.unstubAllEnvs();
+    rmSync(folder, { recursive: true });
+  });
+  writeFileSync(join(folder, 'apptainer'), '#!/bin/sh\n', { mode: 0o755 });
+  vi.stubEnv('DROVER_CONTAINER_RUNTIME', join(folder, 'apptainer'));
+  const spec = buildFormerSite({ site: 'old', siteType: 'docker', host: null }, {});
+  const docker = getSiteType('docker');
+  expect(await docker.createDriver({ spec }).cancel([])).toBeNull();
+  expect(() => docker.checkCommands(spec, folder)).toThrow('old needs docker or podman');
+});
+
+test("a site's errors and warnings name options as their reader writes them", () => {
+  onTestFinished(() => setOptionStyle('flag'));
+  const where = { on: ['local'], submitArgs: ['-x'], walltimeMs: 1000 };
+  const describe = () => describeUnusedOptions(where, buildSiteSpecs(where));
+  const check = () => checkOptions(buildSiteSpecs({ on: ['slurm'], graceMs: 1000, walltimeMs: 1000 })[0]);
+  expect(describe()).toContain(': --walltime, --submit-arg would need');
+  expect(check).toThrow(/^--grace must be shorter than --walltime/);
+  setOptionStyle('camelCase');
+  expect(describe()).toContain(': walltime, submitArg would need');
+  expect(check).toThrow(/^grace must be shorter than walltime/);
 });

@@ -3,7 +3,8 @@
 import TinyQueue from 'tinyqueue';
 import { emptyOutcome } from '../../src/model/attempt.ts';
 import { resolveTimeouts } from '../../src/model/site.ts';
-import { createState, step } from '../../src/scheduler/step.ts';
+import { State } from '../../src/scheduler/state.ts';
+import { step } from '../../src/scheduler/step.ts';
 import { buildSiteSpecs } from '../../src/sites/specs.ts';
 import { loadTasks } from './blocked-tasks.ts';
 
@@ -38,7 +39,7 @@ export class Farm {
     this.#options = { slots: 1, policy: {}, waitMs: () => 0, slowness: () => 1, tickMs: 100, grant: {}, ...options };
     const { workers, slots, walltimeMs = 1e10, tasks, policy } = this.#options;
     const where = { on: ['slurm'], workers, slots: { perCpu: 0, plus: slots }, walltimeMs, ...this.#options.grant };
-    this.state = createState(resolveTimeouts(where), 1, 1);
+    this.state = new State(resolveTimeouts(where), 1, 1);
     const open = tasks.map(({ taskOptions, after }, index) => ({
       task: index + 1,
       input: '',

@@ -6,7 +6,9 @@
  * A late pilot cannot make up for a low guess, so little evidence is answered with more pilots. They are released as
  * the evidence comes in.
  */
-import { sumBy } from '../../model/sum.ts';
+import { groupBy } from '../../model/maps.ts';
+import { spell } from '../../model/option-names.ts';
+import { sum, sumBy } from '../../model/sum.ts';
 import { formatDuration, plural, SECOND_MS } from '../../model/units.ts';
 import type { Turn } from '../events.ts';
 import type { Pilot, Run, Site } from '../state.ts';
@@ -61,9 +63,9 @@ export function queueWaitMs({ nowMs }: Turn, { waitsMs, pilots }: Site): number 
   const ages = [...pilots].flatMap((pilot) =>
     pilot.workers.length === 0 && isActive(pilot) ? nowMs - pilot.info.submittedAtMs : [],
   );
-  const mean = sumBy(waitsMs, (ms) => ms) / Math.max(1, waitsMs.length);
+  const mean = sum(waitsMs) / Math.max(1, waitsMs.length);
   const all = [...waitsMs, ...ages.map((ms) => Math.max(mean, 1.5 * ms))];
-  return sumBy(all, (ms) => ms) / Math.max(1, all.length);
+  return sum(all) / Math.max(1, all.length);
 }
 
 function estimateWork(turn: Turn, run: Run, dueAtMs: number, waitMs: number): RemainingWork {
@@ -78,7 +80,7 @@ function estimateWork(turn: Turn, run: Run, dueAtMs: number, waitMs: number): Re
   const soFarMs = count > 0 ? sumMs / count : (estimateMs ?? 0);
   const expected = (ms: number): number => Math.max(soFarMs, 1.3 * ms);
   const samples = count + running.length;
-  const meanMs = samples > 0 ? running.reduce((sum, { ms }) => sum + expected(ms), sumMs) / samples : soFarMs;
+  const meanMs = samples > 0 ? (sumMs + sumBy(running, ({ ms }) => expected(ms))) / samples : soFarMs;
   const deviationMs = count > 1 ? Math.sqrt(Math.max(0, sumOfSquares / count - soFarMs ** 2)) : meanMs / 4;
   const waiting = Math.max(0, run.tasks.size + run.backlog - running.length);
   const underWayMs = sumBy(running, ({ ms, draining }) => (draining ? 0 : expected(ms) - ms));
@@ -162,7 +164,7 @@ function warnIfLate({ effects }: Turn, candidates: Candidate[], workload: Remain
   const message =
     leftMs <= 0
       ? `the deadline has passed, with ${plural(tasks, 'task')} to go`
-      : `the deadline cannot be met: ${estimate} on ${plural(candidates.length, 'pilot')}, and ${formatDuration(leftMs)} is left; going on with as many as --workers allows`;
+      : spell`the deadline cannot be met: ${estimate} on ${plural(candidates.length, 'pilot')}, and ${formatDuration(leftMs)} is left; going on with as many as --workers allows`;
   effects.runNotices.push({ run: run.id, message });
 }
 
@@ -187,13 +189,7 @@ export function rangesForDeadlines(turn: Turn, runs: Run[], demands: Demand[]): 
   const waiting = demands.filter(({ isSpare }) => !isSpare);
   const sitesFor = ({ task }: Demand): Site[] =>
     [...state.sites.values()].filter((site) => pilotSizeFor(site, task) !== undefined);
-  const groups = new Map<string, Demand[]>();
-  for (const demand of waiting) {
-    const key = sitesFor(demand)
-      .map(({ spec }) => spec.name)
-      .join();
-    groups.set(key, [...(groups.get(key) ?? []), demand]);
-  }
+  const groups = groupBy(waiting, (demand) => JSON.stringify(sitesFor(demand).map(({ spec }) => spec.name)));
   const countTasks = (some: Demand[]): number => sumBy(some, ({ count }) => count);
   for (const group of groups.values()) {
     const sites = group.slice(0, 1).flatMap(sitesFor);

@@ -1,6 +1,7 @@
 /**
  * The waiting tasks are packed, on paper, into a site's pilots. That shows which are of use, and which more are needed.
  */
+import { getOrInsert } from '../../model/maps.ts';
 import type { PilotSize } from '../../model/pilot.ts';
 import { CPU_TOLERANCE, isWithin, RESOURCES, type Resources } from '../../model/resources.ts';
 import { countSlots } from '../../model/site.ts';
@@ -107,8 +108,7 @@ function listFreeCapacity(site: Site, active: Pilot[]): FreeCapacity[] {
       const { info, workers, target } = pilot;
       const capacities = workers.flatMap((worker) => (worker.draining || worker.lost ? [] : freeCapacity(worker)));
       for (let node = workers.length; node < info.nodes; node++) {
-        const capacity = expected.get(info.size ?? target) ?? expectedCapacity(site, info.size, target);
-        expected.set(info.size ?? target, capacity);
+        const capacity = getOrInsert(expected, info.size ?? target, () => expectedCapacity(site, info.size, target));
         capacities.push({ ...capacity, free: { ...capacity.free }, pilot });
       }
       return capacities;

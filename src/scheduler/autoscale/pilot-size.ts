@@ -59,10 +59,7 @@ function configuredLimit({ fixedCapacity, slots }: SiteSpec): Resources {
 }
 
 /** The result is null for the site's usual pilot, and undefined if no pilot there could hold such a task. */
-export function choosePilotSize(
-  { spec, targets, refused }: Pick<Site, 'spec' | 'targets' | 'refused'>,
-  each: Resources,
-): PilotSize | null | undefined {
+export function choosePilotSize({ spec, targets, refused }: Site, each: Resources): PilotSize | null | undefined {
   if (isDefaultSize(each)) return null;
   const { fixedCapacity, slotsAreGiven } = spec;
   const { sizesPilots } = spec.capabilities;

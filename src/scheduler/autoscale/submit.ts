@@ -1,4 +1,5 @@
 /** These rules choose which pilots to submit next, and where. */
+import { groupBy } from '../../model/maps.ts';
 import { isWithin } from '../../model/resources.ts';
 import { sumBy } from '../../model/sum.ts';
 import type { Turn } from '../events.ts';
@@ -52,7 +53,7 @@ export function submitPilots(turn: Turn, site: Site, active: Pilot[], shortfalls
   state.nextPilot++;
   for (const id of ids) {
     const info = { ...createPilotInfo(turn, site, id), host: target.host, size, seat };
-    addPilot(turn, site, info, false);
+    addPilot(turn, site, info);
     effects.changes.pilots.push(info);
   }
   site.submitting = ids;
@@ -64,9 +65,8 @@ export function submitPilots(turn: Turn, site: Site, active: Pilot[], shortfalls
 
 /** Of the targets with less than their share of pilots, the soundest and then the emptiest come first. */
 function chooseTargets({ targets, pilots, spec }: Site, active: Pilot[], nowMs: number): SubmitTarget[] {
-  const counts = new Map<SubmitTarget, number>();
-  for (const { target } of pilots) counts.set(target, (counts.get(target) ?? 0) + 1);
-  const countAt = (target: SubmitTarget): number => counts.get(target) ?? 0;
+  const byTarget = groupBy(pilots, ({ target }) => target);
+  const countAt = (target: SubmitTarget): number => byTarget.get(target)?.length ?? 0;
   // After a failure, one pilot at a time finds out whether the target works.
   const probed = new Set(
     active.flatMap(({ target, workers }) => (target.failures > 0 && workers.length === 0 ? target : [])),

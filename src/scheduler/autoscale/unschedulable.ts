@@ -1,9 +1,8 @@
 /** A task that no site can hold fails at once, instead of waiting for ever. */
 import { printable } from '../../model/bytes.ts';
 import { MANUAL_SITE } from '../../model/pilot.ts';
-import { formatResources, isWithin, maxOfEach, type Resources } from '../../model/resources.ts';
+import { formatResources, isWithin, maxOfEach, noResources, type Resources } from '../../model/resources.ts';
 import { settleWithoutAttempt } from '../attempt-lifecycle.ts';
-import { noResources } from '../dispatch/packing.ts';
 import { countQueued, extractTasks } from '../dispatch/task-queue.ts';
 import type { Turn } from '../events.ts';
 import type { Site, Task, TaskQueue } from '../state.ts';

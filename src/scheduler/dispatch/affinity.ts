@@ -4,6 +4,7 @@
  * over those keys. No task waits for a slot that is gone.
  */
 import Denque from 'denque';
+import { getOrInsert } from '../../model/maps.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import type { Turn } from '../events.ts';
 import type { AffinitySlot, State, Task, TaskQueue, Worker } from '../state.ts';
@@ -75,9 +76,7 @@ function takeUnclaimed({ slotsByKey }: State, queue: TaskQueue, affinitySlot: Af
     if (task.affinity === null) return task;
     const owner = slotsByKey.recent.get(task.affinity) ?? slotsByKey.older.get(task.affinity);
     if (!owner || owner === affinitySlot || !takesTasks(owner.worker)) return task;
-    const list = queue.byAffinity.get(owner) ?? new Denque<Task>();
-    queue.byAffinity.set(owner, list);
-    list.push(task);
+    getOrInsert(queue.byAffinity, owner, () => new Denque<Task>()).push(task);
     queue.affinityCount++;
   }
   return undefined;

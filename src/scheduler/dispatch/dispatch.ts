@@ -10,13 +10,13 @@ import { releaseUnavailableSlots } from './affinity.ts';
 import { Assigner } from './assigner.ts';
 import { canHold, hasRoomFor, mayBackfill, reserveForEarlierTask, reserveWorker } from './packing.ts';
 import { prefetch, recallExcess, recallForIdleSlots } from './prefetch.ts';
-import { countQueued, LOOKAHEAD, peekConstrained, precedes, takeFirst, taskAt } from './task-queue.ts';
+import { countQueued, LOOKAHEAD, listQueues, peekConstrained, precedes, takeFirst, taskAt } from './task-queue.ts';
 
 export function dispatch(turn: Turn): void {
   const { state } = turn;
   if (state.stalePilots.size > 0) return;
   const runs = [...state.runs.values()].filter((run) => !run.stopping);
-  const queues = runs.flatMap((run) => [...run.queues.values()]).filter((queue) => countQueued(queue) > 0);
+  const queues = listQueues(runs).filter((queue) => countQueued(queue) > 0);
   queues.forEach(releaseUnavailableSlots);
   recallExcess(turn);
   if (queues.length > 0) {

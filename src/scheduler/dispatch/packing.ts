@@ -5,22 +5,18 @@
  * only what it will not need there, so it starts at the latest when the tasks now running have ended. No more workers
  * are reserved than there are such tasks.
  */
-import type { WorkerRegistration } from '../../model/pilot.ts';
-import { type AssignedResources, CPU_TOLERANCE, isWithin, RESOURCES, type Resources } from '../../model/resources.ts';
+import {
+  type AssignedResources,
+  CPU_TOLERANCE,
+  isWithin,
+  noResources,
+  RESOURCES,
+  type Resources,
+} from '../../model/resources.ts';
 import { sumBy } from '../../model/sum.ts';
 import type { Attempt, Task, TaskQueue, Worker } from '../state.ts';
 import { allowsSite } from '../state-queries.ts';
 import { precedes, taskAt } from './task-queue.ts';
-
-export const noResources = (): Resources => ({ cpus: 0, memoryBytes: 0, gpus: 0 });
-
-export function computeLimits(worker: WorkerRegistration): Pick<Worker, 'capacity' | 'taskLimit'> {
-  const { cpus, memoryBytes, gpus, cpuLimit, slots } = worker;
-  return {
-    capacity: { cpus: cpuLimit ?? Infinity, memoryBytes, gpus },
-    taskLimit: { cpus: Math.max(cpus, cpuLimit ?? slots), memoryBytes, gpus },
-  };
-}
 
 /** A worker can hold a task that it could run if it had nothing else. */
 export function canHold({ pilot, taskLimit }: Worker, { queue, resources }: Task): boolean {

@@ -11,7 +11,7 @@ import { isPaused } from '../worker-health.ts';
 import { AFFINITY_WAIT_MS } from './affinity.ts';
 import { Assigner, MAX_ORDER_CHARS } from './assigner.ts';
 import { canHold, fitsSlotShare } from './packing.ts';
-import { precedes, taskAt } from './task-queue.ts';
+import { listQueues, precedes, taskAt } from './task-queue.ts';
 
 /** About this much work is prefetched for each slot. */
 const PREFETCH_MS = 300;
@@ -115,7 +115,7 @@ export function recallForIdleSlots(turn: Turn, runs: Run[]): void {
     isAvailable(worker) && worker.oversized === 0 && !isPaused(turn, worker);
   const idle = [...state.withFreeSlots].filter(wantsWork);
   if (idle.length === 0) return;
-  const queues = runs.flatMap((run) => (run.liveCount > 0 ? [...run.queues.values()] : []));
+  const queues = listQueues(runs.filter(({ liveCount }) => liveCount > 0));
   const freeSlots = new Map<Run, number>();
   for (const worker of idle) {
     for (const run of new Set(queues.flatMap((queue) => (couldTake(worker, queue) ? queue.run : []))))

@@ -14,7 +14,7 @@ import {
 } from '../../model/resources.ts';
 import type { OpenTask } from '../../model/run.ts';
 import { sumBy } from '../../model/sum.ts';
-import { type List, NONE, type Run, type Task, type TaskQueue } from '../state.ts';
+import { type List, NONE, type Run, type Task, TaskQueue } from '../state.ts';
 
 /** A search for a task that suits a worker goes no deeper into a list than this. */
 export const LOOKAHEAD = 64;
@@ -61,26 +61,15 @@ function classify(run: Run, { taskOptions, failures, losses }: OpenTask): { queu
   const resourceClass = own ? classifyRequest(own) : '';
   run.declaresCpus ||= taskOptions?.cpus !== undefined;
   run.declaresGpus ||= taskOptions?.gpus !== undefined;
-  const queue = run.queues.get(resourceClass) ?? createQueue(run, resourceClass, request.site, resources);
-  run.queues.set(resourceClass, queue);
+  const queue = run.queues.get(resourceClass) ?? addQueue(run, resourceClass, request.site, resources);
   return { queue, resources };
 }
 
-function createQueue(run: Run, resourceClass: string, site: string | undefined, resources: Resources): TaskQueue {
-  return {
-    run,
-    site,
-    ready: hasPriorities(resourceClass) ? new PriorityList([], compareInRun) : new Denque(),
-    constrained: new Denque(),
-    byAffinity: new Map(),
-    affinityCount: 0,
-    delayed: 0,
-    backlog: 0,
-    latest: undefined,
-    maxResources: resources,
-    minResources: resources,
-    reservedWorkers: new Set(),
-  };
+function addQueue(run: Run, resourceClass: string, site: string | undefined, resources: Resources): TaskQueue {
+  const ready = hasPriorities(resourceClass) ? new PriorityList([], compareInRun) : new Denque<Task>();
+  const queue = new TaskQueue(run, site, ready, resources);
+  run.queues.set(resourceClass, queue);
+  return queue;
 }
 
 /** A task that is about to wait again may need more memory, and so another queue. */
@@ -137,6 +126,10 @@ export function extractTasks(queue: TaskQueue, matches: (task: Task) => boolean)
   }
   queue.affinityCount = sumBy([...queue.byAffinity.values()], ({ length }) => length);
   return found;
+}
+
+export function listQueues(runs: Iterable<Run>): TaskQueue[] {
+  return [...runs].flatMap(({ queues }) => [...queues.values()]);
 }
 
 export function countQueued(queue: TaskQueue): number {

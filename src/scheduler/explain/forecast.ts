@@ -15,14 +15,10 @@ const PACE = { windowMs: 10 * SECOND_MS, ends: 10 };
 const OVERDUE = { factor: 1.25, plusMs: SECOND_MS };
 const MAX_LEVELS = 100;
 
-/** These count what became of the attempts of one level. A task's level is the number of its earlier failures. */
-interface FateCounts {
-  settled: number;
-  retried: number;
-  suspended: number;
-}
-
-export type Fate = keyof FateCounts;
+/** A fate is what an attempt's end meant for its task. */
+export type Fate = 'settled' | 'retried' | 'suspended';
+/** These count the fates of the attempts of one level. A task's level is the number of its earlier failures. */
+type FateCounts = Record<Fate, number>;
 
 export interface Workload {
   /** This counts the tasks without an outcome, the running ones included. */

@@ -1,27 +1,20 @@
 /** A snapshot is the pool at this moment, as plain data for those who watch it. Nothing here changes the state. */
-import type { AttemptId } from '../../model/attempt.ts';
+import type { Assignment, EndedAttempt } from '../../model/attempt.ts';
 import type { CancelFailure, PilotInfo } from '../../model/pilot.ts';
-import type { Resources } from '../../model/resources.ts';
-import type { SiteView, WorkerState, WorkerTotals } from '../../model/views.ts';
+import type { SiteView, WorkerState } from '../../model/views.ts';
 import { countSlotsUsed } from '../dispatch/packing.ts';
 import type { Turn } from '../events.ts';
 import { formatSiteFailures } from '../site-failures.ts';
-import type { Run, Site, SiteFailure, State } from '../state.ts';
+import type { Run, Site, SiteFailure, State, Worker } from '../state.ts';
 import { listRunningAttempts } from '../state-queries.ts';
 import { explainSite } from './site-waits.ts';
 
-export interface WorkerView {
-  id: string;
-  host: string;
-  pid: number;
+export interface WorkerView extends Pick<Worker, 'id' | 'host' | 'pid' | 'slots' | 'granted' | 'totals'> {
   site: string;
   pilot: string;
   job: string | null;
   state: WorkerState;
-  slots: number;
-  granted: Resources;
   running: number;
-  totals: WorkerTotals;
 }
 
 export interface PoolView {
@@ -41,16 +34,8 @@ export interface PoolSnapshot {
   workers: WorkerView[];
 }
 
-export interface RunningAttempt {
-  attemptId: AttemptId;
-  task: number;
-  attempt: number;
-  worker: string;
-  /** The slot and the start are null until the attempt has lasted a moment. */
-  slot: number | null;
-  startedAtMs: number | null;
-  weight: number;
-}
+/** The slot and the start are null until the attempt has lasted a moment. */
+export type RunningAttempt = Omit<Assignment, 'run'> & Pick<EndedAttempt, 'slot' | 'startedAtMs' | 'weight'>;
 
 export function buildSnapshot(turn: Turn): PoolSnapshot {
   const { state, nowMs } = turn;
@@ -101,25 +86,17 @@ function listWorkers({ workers }: State): WorkerView[] {
 export function buildPoolView(state: State): PoolView {
   const workers = listWorkers(state);
   const countOn = ({ spec }: Site): number => workers.filter(({ site }) => site === spec.name).length;
-  const short = [...state.sites.values()].filter((site) => countOn(site) < site.spec.minWorkers);
+  const sites = [...state.sites.values()];
+  const short = sites.filter((site) => countOn(site) < site.spec.minWorkers);
   const failed = short.find(({ targets }) => targets.every(({ lastFailure }) => lastFailure));
   // A host that has failed is not waited for.
-  const starting = short.some((site) => {
-    const { spec, targets } = site;
-    return (
-      countOn(site) <
-      targets.filter(({ lastFailure }) => !lastFailure).length * Math.ceil(spec.workers / targets.length)
-    );
-  });
-  const siteFailures = [...state.sites.values()].flatMap(({ targets }) =>
-    targets.flatMap(({ lastFailure }) => lastFailure ?? []),
-  );
-  const cancelFailures = [...state.sites.values()].flatMap(({ cancelFailure }) => cancelFailure ?? []);
+  const countExpected = ({ spec, targets }: Site): number =>
+    targets.filter(({ lastFailure }) => !lastFailure).length * Math.ceil(spec.workers / targets.length);
   return {
     workers,
-    starting,
-    siteFailures,
-    cancelFailures,
+    starting: short.some((site) => countOn(site) < countExpected(site)),
+    siteFailures: sites.flatMap(({ targets }) => targets).flatMap(({ lastFailure }) => lastFailure ?? []),
+    cancelFailures: sites.flatMap(({ cancelFailure }) => cancelFailure ?? []),
     startFailure: failed ? formatSiteFailures(failed) : null,
   };
 }

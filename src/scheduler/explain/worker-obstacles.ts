@@ -5,6 +5,7 @@ import { LOSSES_BEFORE_EXCLUSIVE } from '../attempt-lifecycle.ts';
 import { isDefaultSize } from '../autoscale/pilot-size.ts';
 import { findConstraint, reserveForExclusiveTasks } from '../dispatch/dispatch.ts';
 import { canHold, hasRoomFor } from '../dispatch/packing.ts';
+import { listQueues } from '../dispatch/task-queue.ts';
 import type { Turn } from '../events.ts';
 import type { Task, Worker } from '../state.ts';
 import { allowsSite, hasFreeSlot, takesTasks } from '../state-queries.ts';
@@ -22,7 +23,6 @@ const CONSTRAINTS = {
 /** The result would end "2 workers …". It opens with its verb in the singular and the plural. */
 function findObstacle(turn: Turn, worker: Worker, task: Task, isReserved: () => boolean): string | undefined {
   const { run, queue } = task;
-
   if (worker.lost || (run.policy.worker ?? worker.id) !== worker.id) return undefined;
   if (!allowsSite(queue, worker.pilot.site)) return '[is|are] on another site';
   if (!worker.connected) return '[is|are] not connected';
@@ -47,10 +47,7 @@ function describeObstacles(turn: Turn, task: Task): string {
   let reserved: Set<Worker> | undefined;
   // Every waiting run asks this, and seldom has a free slot to explain, so the reservations are found only for one.
   const isReserved = (worker: Worker): boolean => {
-    reserved ??= reserveForExclusiveTasks(
-      turn,
-      [...turn.state.runs.values()].flatMap(({ queues }) => [...queues.values()]),
-    );
+    reserved ??= reserveForExclusiveTasks(turn, listQueues(turn.state.runs.values()));
     return reserved.has(worker);
   };
   const counts = new Map<string, number>();

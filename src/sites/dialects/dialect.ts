@@ -1,15 +1,8 @@
 /** A dialect builds a batch system's commands and parses their output. It runs nothing itself. */
-import type { SubmitResult } from '../../model/pilot.ts';
+import type { JobState, SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
-import { MIB, SECOND_MS } from '../../model/units.ts';
 import type { CommandResult } from '../command.ts';
 import type { BatchSystem } from '../enclosing-job.ts';
-
-export type JobState =
-  | { kind: 'queued'; reason: string }
-  | { kind: 'running'; leftMs: number | null; isRough?: true }
-  | { kind: 'stuck'; reason: string; hint: string }
-  | { kind: 'ended'; reason: string; expected: boolean };
 
 /** `index` is the job's place in its array, counted from 1. */
 export interface JobRef<Id = string> {
@@ -83,73 +76,3 @@ export interface Dialect {
 export const HELD_HINT = 'A held pilot never starts. Check --submit-arg, or ask the administrators why jobs are held.';
 export const UNSCHEDULABLE_HINT =
   'No node or limit there fits the pilot. Check -j, --nodes, --walltime, --queue and --submit-arg.';
-
-export function ifSet<Value>(value: Value | undefined | null, args: (value: Value) => string[]): string[] {
-  return value === undefined || value === null ? [] : args(value);
-}
-
-export function megabytes(bytes: number): number {
-  return Math.ceil(bytes / MIB);
-}
-
-export function omitVariables(inherited: NodeJS.ProcessEnv, names: RegExp): NodeJS.ProcessEnv {
-  return Object.fromEntries(Object.entries(inherited).filter(([name]) => !names.test(name)));
-}
-
-/** The patterns by which a batch system's refusals are told apart. They are tried in this order. */
-export type RefusalPatterns = Record<'limit' | 'unclear' | 'invalid', RegExp>;
-
-export function classifyRefusal(detail: string, patterns: RefusalPatterns, searched = detail): SubmitResult {
-  const kind = (['limit', 'unclear', 'invalid'] as const).find((candidate) => patterns[candidate].test(searched));
-  return { kind: kind ?? 'refused', detail };
-}
-
-export function accepted({ arraySize }: JobRequest, formatJob: (index: number | null) => string): SubmitResult {
-  const indexes = arraySize === null ? [null] : Array.from({ length: arraySize }, (_, index) => index + 1);
-  return { kind: 'accepted', jobs: indexes.map(formatJob) };
-}
-
-/** A command counts as a success if all that it complained of is `harmless`. */
-export function countsAsSuccess({ status, stdout, stderr }: CommandResult, harmless: RegExp): boolean {
-  if (typeof status !== 'number') return false;
-  const lines = (stderr.trim() || stdout.trim()).split('\n');
-  return status === 0 || lines.every((line) => harmless.test(line));
-}
-
-/** A job is written `ID`, or `ID;SERVER` when later commands must name its server too. */
-export function groupByServer(jobs: string[]): Map<string, string[]> {
-  const servers = new Map<string, string[]>();
-  for (const job of jobs) {
-    const [, id = '', server = ''] = /^([^;]*);?(.*)$/.exec(job) ?? [];
-    servers.set(server, [...(servers.get(server) ?? []), id]);
-  }
-  return servers;
-}
-
-export function withServer(id: string, server: string | undefined): string {
-  return server ? `${id};${server}` : id;
-}
-
-/** Writes `HH:MM:SS`, with as many hours as it takes. */
-export function formatClock(ms: number): string {
-  const seconds = Math.ceil(ms / SECOND_MS);
-  const parts = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60, seconds % 60];
-  return parts.map((part) => String(part).padStart(2, '0')).join(':');
-}
-
-/** Reads `[[[days:]hours:]minutes:]seconds`. */
-export function parseClock(text: string | undefined): number | undefined {
-  if (!text || !/^[\d:]+$/.test(text)) return undefined;
-  const [seconds = 0, minutes = 0, hours = 0, days = 0] = text.split(':').map(Number).toReversed();
-  return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) * SECOND_MS;
-}
-
-/** Gives the first group of the last match. */
-export function lastMatch(text: string, pattern: RegExp): string | undefined {
-  return [...text.matchAll(pattern)].at(-1)?.[1];
-}
-
-/** A pattern is enough here, since the listings in XML are flat. They may also come among other text. */
-export function findXmlElement(xml: string, name: string): string | undefined {
-  return new RegExp(`<${name}>([^<]*)</${name}>`).exec(xml)?.[1];
-}

@@ -1,25 +1,12 @@
 /** An HTCondor job is `3.0`, or `3.0;SCHEDD;POOL` when it went to another schedd than the local one. */
 import * as v from 'valibot';
-import type { SubmitResult } from '../../model/pilot.ts';
+import type { JobState, SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { type CommandResult, describeResult } from '../command.ts';
-import {
-  accepted,
-  classifyRefusal,
-  countsAsSuccess,
-  type Dialect,
-  groupByServer,
-  HELD_HINT,
-  ifSet,
-  type JobRequest,
-  type JobState,
-  lastMatch,
-  megabytes,
-  omitVariables,
-  UNSCHEDULABLE_HINT,
-  withServer,
-} from './dialect.ts';
+import { groupByServer, ifSet, megabytes, omitVariables, splitJob, withServer } from './arguments.ts';
+import { type Dialect, HELD_HINT, type JobRequest, UNSCHEDULABLE_HINT } from './dialect.ts';
+import { acceptJobs, cancelWith, classifyRefusal, lastMatch } from './replies.ts';
 
 const REFUSALS = {
   limit: /MAX_JOBS_(?:PER_OWNER|SUBMITTED|PER_SUBMISSION)|Number of submitted jobs would exceed/i,
@@ -113,7 +100,7 @@ export const htcondor: Dialect = {
 
   list(jobs, spec) {
     const servers = groupByServer(jobs.map(({ job }) => job ?? withServer('', spec && findServer(spec))));
-    return [...servers.keys()].map((server) => ({
+    return servers.map(([server]) => ({
       argv: ['condor_q', ...serverOptions(server), '-json', '-attributes', Object.keys(ClassAd.entries).join(',')],
       parse({ status, stdout }) {
         // With no jobs, condor_q prints nothing at all.
@@ -131,10 +118,10 @@ export const htcondor: Dialect = {
 
   // A pool may yet get slots that meet the user's own requirements, but hardly larger ones.
   inspect({ job, state }) {
-    const [[server = '', ids = []] = []] = groupByServer([job]);
+    const { id, server } = splitJob(job);
     if (state.kind !== 'queued') return undefined;
     return {
-      argv: ['condor_q', ...serverOptions(server), '-better-analyze', ...ids],
+      argv: ['condor_q', ...serverOptions(server), '-better-analyze', id],
       parse({ stdout }) {
         if (!/No machines matched the jobs?'s constraints/i.test(stdout)) return undefined;
         const lacking = /^\[\d+\]\s+0\s+TARGET\.(Cpus|Memory|GPUs|Disk) >=/im.exec(stdout)?.[1];
@@ -150,15 +137,14 @@ export const htcondor: Dialect = {
   },
 
   cancel: (jobs) =>
-    [...groupByServer(jobs)].map(([server, ids]) => ({
-      argv: ['condor_rm', ...serverOptions(server), ...ids],
-      parse: (result) => countsAsSuccess(result, /not found|already marked|^\s*$/),
-    })),
+    groupByServer(jobs).flatMap(([server, ids]) =>
+      cancelWith(['condor_rm', ...serverOptions(server)], ids, /not found|already marked|^\s*$/),
+    ),
 
   attachProgram: 'condor_ssh_to_job',
   attach(job) {
-    const [[server = '', ids = []] = []] = groupByServer([job]);
-    return ['condor_ssh_to_job', ...serverOptions(server), ...ids];
+    const { id, server } = splitJob(job);
+    return ['condor_ssh_to_job', ...serverOptions(server), id];
   },
 };
 
@@ -177,7 +163,7 @@ function parseSubmission(result: CommandResult, request: JobRequest): SubmitResu
   const cluster = lastMatch(result.stdout, /(?:^\s*|submitted to cluster )(\d+)\.(?:0 - \d+\.\d+)?\s*$/gm);
   if (result.status !== 0) return classifyRefusal(detail, REFUSALS);
   if (cluster === undefined) return { kind: 'unclear', detail };
-  return accepted(request, (index) => withServer(`${cluster}.${(index ?? 1) - 1}`, findServer(request.spec)));
+  return acceptJobs(request, (index) => withServer(`${cluster}.${(index ?? 1) - 1}`, findServer(request.spec)));
 }
 
 function parseState({ JobStatus, HoldReason, HoldReasonCode }: v.InferOutput<typeof ClassAd>): JobState {

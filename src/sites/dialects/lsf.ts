@@ -2,25 +2,13 @@
  * The dialect of IBM LSF and OpenLava. A job is `113`, or `113[2]` in an array. Every failure exits with 255, and so
  * does "no jobs", so only the output tells them apart.
  */
-import type { SubmitResult } from '../../model/pilot.ts';
+import type { JobState, SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import { KIB, MINUTE_MS } from '../../model/units.ts';
 import { type CommandResult, describeResult } from '../command.ts';
-import {
-  accepted,
-  classifyRefusal,
-  countsAsSuccess,
-  type Dialect,
-  HELD_HINT,
-  ifSet,
-  type JobRequest,
-  type JobState,
-  type ListedJob,
-  lastMatch,
-  megabytes,
-  omitVariables,
-  parseClock,
-} from './dialect.ts';
+import { ifSet, megabytes, omitVariables } from './arguments.ts';
+import { type Dialect, HELD_HINT, type JobRequest, type ListedJob } from './dialect.ts';
+import { acceptJobs, cancelWith, classifyRefusal, lastMatch, parseClock } from './replies.ts';
 
 /** These variables belong to an enclosing job, or change what bsub and bjobs print. */
 const NOT_INHERITED =
@@ -94,27 +82,15 @@ export const lsf: Dialect = {
     ];
   },
 
-  inspect: ({ job, state }) =>
-    state.kind !== 'queued'
-      ? undefined
-      : {
-          argv: ['bjobs', '-p', job],
-          parse({ stdout }) {
-            const reasons = [...stdout.matchAll(/^ (\S.*);\s*$/gm)].map(([, reason]) => reason);
-            return reasons.length > 0 ? { kind: 'queued', reason: reasons.join('; ') } : undefined;
-          },
-        },
+  inspect({ job, state }) {
+    if (state.kind !== 'queued') return undefined;
+    return { argv: ['bjobs', '-p', job], parse: parsePendingReasons };
+  },
 
   cancel(jobs) {
     // `bkill 0` kills all of the user's jobs.
     const ids = jobs.filter((job) => Number.parseInt(job, 10) > 0);
-    if (ids.length === 0) return [];
-    return [
-      {
-        argv: ['bkill', ...ids],
-        parse: (result) => countsAsSuccess(result, /already finished|No matching job|in progress/),
-      },
-    ];
+    return cancelWith(['bkill'], ids, /already finished|No matching job|in progress/);
   },
 };
 
@@ -153,7 +129,7 @@ function buildResourceOptions({ cpus, nodes, memoryBytes, memoryUnit, gpus }: Si
 function parseSubmission(result: CommandResult, request: JobRequest): SubmitResult {
   const all = `${result.stdout}\n${result.stderr}`;
   const job = lastMatch(all, /Job <(\d+)> is submitted/g);
-  if (job !== undefined) return accepted(request, (index) => (index === null ? job : `${job}[${index}]`));
+  if (job !== undefined) return acceptJobs(request, (index) => (index === null ? job : `${job}[${index}]`));
   const detail = describeResult(result);
   const refusal = classifyRefusal(detail, REFUSALS, all);
   if (refusal.kind === 'limit') return refusal;
@@ -161,6 +137,11 @@ function parseSubmission(result: CommandResult, request: JobRequest): SubmitResu
     return { kind: 'invalid', detail: `${detail}\nTo give bsub the script's path, add --script-by path.` };
   }
   return result.status === 0 && !/not submitted/i.test(all) ? { kind: 'unclear', detail } : refusal;
+}
+
+function parsePendingReasons({ stdout }: CommandResult): JobState | undefined {
+  const reasons = [...stdout.matchAll(/^ (\S.*);\s*$/gm)].map(([, reason]) => reason);
+  return reasons.length > 0 ? { kind: 'queued', reason: reasons.join('; ') } : undefined;
 }
 
 function parseJob(line: string): ListedJob[] {

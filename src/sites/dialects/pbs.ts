@@ -1,29 +1,21 @@
 /**
  * The dialect of OpenPBS and PBS Pro, which Torque partly shares. A job is `31.server`, or `31[2].server` in an array.
  */
-import type { SubmitResult } from '../../model/pilot.ts';
+import type { JobState, SubmitResult } from '../../model/pilot.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { type CommandResult, describeResult } from '../command.ts';
 import type { BatchSystem } from '../enclosing-job.ts';
+import { formatClock, ifSet, megabytes, omitVariables } from './arguments.ts';
 import {
-  accepted,
   type Command,
-  classifyRefusal,
-  countsAsSuccess,
   type Dialect,
-  formatClock,
   HELD_HINT,
-  ifSet,
   type JobRef,
   type JobRequest,
-  type JobState,
   type ListedJob,
-  lastMatch,
-  megabytes,
-  omitVariables,
-  parseClock,
   UNSCHEDULABLE_HINT,
 } from './dialect.ts';
+import { acceptJobs, cancelWith, classifyRefusal, countsAsSuccess, lastMatch, parseClock } from './replies.ts';
 
 const JOB_ID = /^\s*(\d+(?:\[\])?(?:\.\S+)?)\s*$/gm;
 const ARRAY_ID = /^\s*(\d+\[\](?:\.\S+)?)\s*$/gm;
@@ -101,10 +93,8 @@ export function pbsFamily(variant: PbsVariant): Omit<Dialect, 'title' | 'arrayIn
       ];
     },
 
-    cancel(jobs) {
-      const harmless = /Job has finished|Unknown Job Id|nonexistent job id|invalid for state of job/i;
-      return jobs.length > 0 ? [{ argv: ['qdel', ...jobs], parse: (result) => countsAsSuccess(result, harmless) }] : [];
-    },
+    cancel: (jobs) =>
+      cancelWith(['qdel'], jobs, /Job has finished|Unknown Job Id|nonexistent job id|invalid for state of job/i),
   };
 }
 
@@ -115,7 +105,7 @@ function parseSubmission(result: CommandResult, request: JobRequest): SubmitResu
   const detail = describeResult(result);
   if (result.status !== 0) return classifyRefusal(detail, REFUSALS);
   const job = lastMatch(result.stdout, request.arraySize === null ? JOB_ID : ARRAY_ID);
-  return job === undefined ? { kind: 'unclear', detail } : accepted(request, (index) => arrayElement(job, index));
+  return job === undefined ? { kind: 'unclear', detail } : acceptJobs(request, (index) => arrayElement(job, index));
 }
 
 function findByName(name: string, asked: JobRef<string | null>[], firstElement: string): Command<ListedJob[] | null> {

@@ -1,25 +1,10 @@
 /** The dialect of Grid Engine and its descendants. A job is `6`, or `6.2` in an array. */
-import type { SubmitResult } from '../../model/pilot.ts';
+import type { JobState, SubmitResult } from '../../model/pilot.ts';
 import { type CommandResult, describeResult } from '../command.ts';
-import {
-  accepted,
-  classifyRefusal,
-  countsAsSuccess,
-  type Dialect,
-  findXmlElement,
-  formatClock,
-  HELD_HINT,
-  ifSet,
-  type JobRequest,
-  type JobState,
-  type ListedJob,
-  lastMatch,
-  megabytes,
-  omitVariables,
-  parseClock,
-  UNSCHEDULABLE_HINT,
-} from './dialect.ts';
+import { formatClock, ifSet, megabytes, omitVariables } from './arguments.ts';
+import { type Dialect, HELD_HINT, type JobRequest, type ListedJob, UNSCHEDULABLE_HINT } from './dialect.ts';
 import { identifyQstat } from './pbs.ts';
+import { acceptJobs, cancelWith, classifyRefusal, findXmlElement, lastMatch, parseClock } from './replies.ts';
 
 const REFUSALS = {
   limit: /only \d+ jobs are allowed|max_u?_?jobs/i,
@@ -107,10 +92,7 @@ export const sge: Dialect = {
   },
 
   // qdel prints its refusals on stdout.
-  cancel(jobs) {
-    const harmless = /does not exist|has deleted|for deletion|already in deletion/;
-    return jobs.length > 0 ? [{ argv: ['qdel', ...jobs], parse: (result) => countsAsSuccess(result, harmless) }] : [];
-  },
+  cancel: (jobs) => cancelWith(['qdel'], jobs, /does not exist|has deleted|for deletion|already in deletion/),
 };
 
 function parseSubmission(result: CommandResult, request: JobRequest): SubmitResult {
@@ -118,7 +100,7 @@ function parseSubmission(result: CommandResult, request: JobRequest): SubmitResu
   if (result.status === 0) {
     const job = lastMatch(result.stdout, /^\s*(?:Your job(?:-array)? )?(\d+)(?:\.\d+-\d+:\d+)?(?: \(".*|\s*)$/gm);
     if (job === undefined) return { kind: 'unclear', detail };
-    return accepted(request, (index) => (index === null ? job : `${job}.${index}`));
+    return acceptJobs(request, (index) => (index === null ? job : `${job}.${index}`));
   }
   const refusal = classifyRefusal(detail, REFUSALS);
   if (refusal.kind === 'limit' || refusal.kind === 'unclear' || !/parallel environment/.test(detail)) return refusal;

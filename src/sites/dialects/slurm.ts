@@ -1,26 +1,11 @@
 /** A Slurm job is `812`, or `812;blue` when sbatch names a cluster, which later commands must name too. */
-import type { SubmitResult } from '../../model/pilot.ts';
+import type { JobState, SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import { MINUTE_MS } from '../../model/units.ts';
 import { type CommandResult, describeResult } from '../command.ts';
-import {
-  accepted,
-  classifyRefusal,
-  countsAsSuccess,
-  type Dialect,
-  groupByServer,
-  HELD_HINT,
-  ifSet,
-  type JobRequest,
-  type JobState,
-  type ListedJob,
-  lastMatch,
-  megabytes,
-  omitVariables,
-  parseClock,
-  UNSCHEDULABLE_HINT,
-  withServer,
-} from './dialect.ts';
+import { groupByServer, ifSet, megabytes, omitVariables, splitJob, withServer } from './arguments.ts';
+import { type Dialect, HELD_HINT, type JobRequest, type ListedJob, UNSCHEDULABLE_HINT } from './dialect.ts';
+import { acceptJobs, cancelWith, classifyRefusal, lastMatch, parseClock } from './replies.ts';
 
 /** New jobs would take an enclosing job's variables as options, and others filter squeue and scancel. */
 const NOT_INHERITED =
@@ -106,7 +91,7 @@ export const slurm: Dialect = {
   list(jobs, spec) {
     // A job that may run in several partitions shows the reason of any one of them.
     const stuckReasons = [...STUCK_ANYWHERE, ...(spec && hasSeveralPartitions(spec) ? [] : STUCK_IN_PARTITION)];
-    const clusters = [...groupByServer(jobs.flatMap(({ job }) => job ?? [])).keys()];
+    const clusters = groupByServer(jobs.flatMap(({ job }) => job ?? [])).map(([cluster]) => cluster);
     return (clusters.length > 0 ? clusters : ['']).map((cluster) => ({
       argv: [
         'squeue',
@@ -124,10 +109,13 @@ export const slurm: Dialect = {
   },
 
   cancel: (jobs) =>
-    [...groupByServer(jobs)].map(([cluster, ids]) => ({
-      argv: ['scancel', ...clusterOption(cluster), ...ids],
-      parse: (result) => countsAsSuccess(result, /already completing or completed|Invalid job id specified/),
-    })),
+    groupByServer(jobs).flatMap(([cluster, ids]) =>
+      cancelWith(
+        ['scancel', ...clusterOption(cluster)],
+        ids,
+        /already completing or completed|Invalid job id specified/,
+      ),
+    ),
 
   nodes: {
     hosts: 'scontrol show hostnames "$SLURM_JOB_NODELIST"',
@@ -139,7 +127,7 @@ export const slurm: Dialect = {
 
   attachProgram: 'srun',
   attach(job, node) {
-    const [id = '', cluster = ''] = job.split(';');
+    const { id, server: cluster } = splitJob(job);
     // srun takes an array's element only by its own number.
     const number = id.includes('_')
       ? `"$(squeue ${clusterOption(cluster).join('')} --noheader --jobs=${id} --format=%A | tail -n 1)"`
@@ -177,7 +165,7 @@ function parseSubmission(result: CommandResult, request: JobRequest): SubmitResu
     const ids = [...result.stdout.matchAll(/^\s*(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )([\w.-]+))?\s*$/gm)];
     const [, id, cluster] = ids.at(-1) ?? [];
     if (!id) return { kind: 'unclear', detail };
-    return accepted(request, (index) => withServer(index === null ? id : `${id}_${index}`, cluster));
+    return acceptJobs(request, (index) => withServer(index === null ? id : `${id}_${index}`, cluster));
   }
   if (REFUSALS.unclear.test(detail)) return { kind: 'unclear', detail };
   // The general policy message mentions the submit limit too, so a named reason on an earlier line outranks it.

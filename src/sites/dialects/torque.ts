@@ -1,6 +1,8 @@
 /** Torque has the commands of PBS, but its own resources, arrays and listings. */
-import { type Dialect, findXmlElement, ifSet, megabytes } from './dialect.ts';
+import { ifSet, megabytes } from './arguments.ts';
+import type { Dialect } from './dialect.ts';
 import { pbsFamily } from './pbs.ts';
+import { findXmlElement } from './replies.ts';
 
 export const torque: Dialect = {
   title: 'Torque',
@@ -20,26 +22,22 @@ export const torque: Dialect = {
     },
     listOption: '-x',
     firstElement: '-1',
-    attributes: (listing) =>
-      listing
-        .split('<Job>')
-        .slice(1)
-        .map((xml) => {
-          const id = findXmlElement(xml, 'Job_Id');
-          const name = findXmlElement(xml, 'Job_Name');
-          return {
-            id,
-            // An array's elements have their index added to the name.
-            Job_Name: id?.includes('[') ? name?.replace(/-\d+$/, '') : name,
-            job_state: findXmlElement(xml, 'job_state'),
-            comment: findXmlElement(xml, 'comment'),
-            Exit_status: findXmlElement(xml, 'exit_status'),
-            start_time: findXmlElement(xml, 'start_time'),
-            'Resource_List.walltime': findXmlElement(
-              /<Resource_List>[^]*<\/Resource_List>/.exec(xml)?.[0] ?? '',
-              'walltime',
-            ),
-          };
-        }),
+    attributes: (listing) => listing.split('<Job>').slice(1).map(parseAttributes),
   }),
 };
+
+function parseAttributes(xml: string): Record<string, string | undefined> {
+  const find = (element: string): string | undefined => findXmlElement(xml, element);
+  const id = find('Job_Id');
+  const limits = /<Resource_List>[^]*<\/Resource_List>/.exec(xml)?.[0] ?? '';
+  return {
+    id,
+    // An array's elements have their index added to the name.
+    Job_Name: id?.includes('[') ? find('Job_Name')?.replace(/-\d+$/, '') : find('Job_Name'),
+    job_state: find('job_state'),
+    comment: find('comment'),
+    Exit_status: find('exit_status'),
+    start_time: find('start_time'),
+    'Resource_List.walltime': findXmlElement(limits, 'walltime'),
+  };
+}

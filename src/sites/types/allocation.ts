@@ -1,6 +1,7 @@
 /** One pilot that fills the batch job in which Drover itself runs, with a worker on each of that job's nodes. */
 import { hostname } from 'node:os';
 import { usageError } from '../../model/errors.ts';
+import { spell } from '../../model/option-names.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { CHILD_PROCESSES, ChildDriver } from '../child-driver.ts';
 import { formatCommand, runCommand } from '../command.ts';
@@ -26,8 +27,8 @@ export const allocation: SiteType = {
   checkOptions() {
     if (findJob()) return;
     throw usageError(
-      '--on allocation fills the batch job that Drover runs in, and it is in none',
-      'Run it from a job script, or use --on local.',
+      spell`--on allocation fills the batch job that Drover runs in, and it is in none`,
+      spell`Run it from a job script, or use --on local.`,
     );
   },
 
@@ -42,7 +43,7 @@ export const allocation: SiteType = {
 
   preview(launch, [id = '']) {
     const path = pilotPath(launch, id, 'sh');
-    const text = buildPilotScript(launch, { id, isArray: false, system: findJob()?.system });
+    const text = buildPilotScript(launch, { id, system: findJob()?.system });
     return { commands: [formatCommand({ argv: ['bash', path] })], files: [{ path, text }] };
   },
 };

@@ -1,11 +1,12 @@
 /** The site type of each batch system. All have the same capabilities, and differ only in their dialects. */
 import { DroverError, usageError } from '../../model/errors.ts';
+import { spell } from '../../model/option-names.ts';
 import type { SiteCapabilities, SiteOptions, SiteSpec } from '../../model/site.ts';
 import { HOUR_MS, SECOND_MS } from '../../model/units.ts';
 import { BatchDriver, planSubmission } from '../batch-driver.ts';
 import { isInstalled } from '../command.ts';
 import type { Dialect } from '../dialects/dialect.ts';
-import { DIALECTS } from '../dialects/registry.ts';
+import { BATCH_SYSTEMS, DIALECTS } from '../dialects/registry.ts';
 import type { BatchSystem } from '../enclosing-job.ts';
 import { pilotPath } from '../launch-config.ts';
 import { requireSsh } from '../remote-shell.ts';
@@ -77,20 +78,20 @@ function checkOptions(dialect: Dialect, spec: SiteSpec): void {
   const { name } = spec;
   if (dialect.arrayOption?.test(spec.submitArgs?.join(' ') ?? '')) {
     throw usageError(
-      '--submit-arg asks for a job array, which Drover makes by itself',
-      'Use --workers for the number of pilots.',
+      spell`--submit-arg asks for a job array, which Drover makes by itself`,
+      spell`Use --workers for the number of pilots.`,
     );
   }
   if (spec.link === 'attach' && !dialect.attach) {
     throw usageError(
-      `--connect attach is for Slurm and HTCondor, and ${name} is ${dialect.title}`,
-      'Use --connect tcp.',
+      spell`--connect attach is for Slurm and HTCondor, and ${name} is ${dialect.title}`,
+      spell`Use --connect tcp.`,
     );
   }
   if (!dialect.nodes && (spec.nodes > 1 || spec.launcher !== undefined)) {
     throw usageError(
-      `a pilot on ${dialect.title} has one node, so --nodes and --launcher do not apply`,
-      'Raise --workers.',
+      spell`a pilot on ${dialect.title} has one node, so --nodes and --launcher do not apply`,
+      spell`Raise --workers.`,
     );
   }
 }
@@ -114,7 +115,7 @@ async function checkCommands(type: BatchSystem, spec: SiteSpec, folder: string):
   if (real !== undefined && real !== type) {
     throw usageError(
       `${name} is to be ${dialect.title}, but the qstat here is ${DIALECTS[real].title}'s`,
-      `Use --on ${real}.`,
+      spell`Use --on ${real}.`,
     );
   }
 }
@@ -134,10 +135,10 @@ async function findMissingPrograms(host: SubmitHost, spec: SiteSpec, programs: s
 }
 
 function adviseOnMissingCommands(type: BatchSystem, submitHost: string | undefined): string {
-  const others = Object.entries(DIALECTS).filter(
-    ([other, { programs, identify }]) => other !== type && !identify && programs.every(isInstalled),
+  const other = BATCH_SYSTEMS.find(
+    (name) => name !== type && !DIALECTS[name].identify && DIALECTS[name].programs.every(isInstalled),
   );
-  const here =
-    submitHost === undefined && others[0] ? ` This host has ${others[0][1].title}: --on ${others[0][0]}.` : '';
-  return `Load ${DIALECTS[type].title}'s commands${submitHost ? " in that host's login profile" : ', or name a host that has them with --submit-host'}.${here}`;
+  const here = !submitHost && other ? spell` This host has ${DIALECTS[other].title}: --on ${other}.` : '';
+  const where = submitHost ? " in that host's login profile" : spell`, or name a host that has them with --submit-host`;
+  return `Load ${DIALECTS[type].title}'s commands${where}.${here}`;
 }

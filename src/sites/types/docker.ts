@@ -3,7 +3,7 @@
  * other image it stays outside, and keeps a container for its commands.
  */
 import { usageError } from '../../model/errors.ts';
-import type { SiteSpec } from '../../model/site.ts';
+import { spell } from '../../model/option-names.ts';
 import { MINUTE_MS } from '../../model/units.ts';
 import {
   buildMountArgs,
@@ -31,18 +31,24 @@ export const docker: SiteType = {
 
   usesOption: (option) => option === 'submitArgs',
   commands: () => ['docker'],
-  checkCommands: (spec) => void requireRuntime(spec),
+
+  checkCommands({ name }) {
+    if (findRuntime()) return;
+    throw usageError(
+      `${name} needs docker or podman, which is not on the PATH`,
+      spell`With Apptainer, use --container IMAGE.`,
+    );
+  },
 
   createDriver(context) {
     // A former site's pilots must be seen out even on a host that has no runtime.
-    const hasRuntime = typeof findContainerRuntime(undefined, process.env) !== 'string';
-    return new ChildDriver(context, hasRuntime ? containerHooks(context) : {});
+    const runtime = findRuntime();
+    return new ChildDriver(context, runtime && containerHooks(context, runtime));
   },
 };
 
-function containerHooks(context: SiteContext): ChildHooks {
+function containerHooks(context: SiteContext, runtime: ContainerRuntime): ChildHooks {
   const { image = '', submitArgs, node = 'node', sendNode, setup } = context.spec;
-  const runtime = requireRuntime(context.spec);
   const run = buildRunArgv(runtime);
   const shell = [...(submitArgs ?? []), '--entrypoint=sh', image, '-c'];
   let canHoldWorker: boolean | undefined;
@@ -72,11 +78,7 @@ function containerHooks(context: SiteContext): ChildHooks {
   };
 }
 
-function requireRuntime({ name }: SiteSpec): ContainerRuntime {
+function findRuntime(): ContainerRuntime | undefined {
   const runtime = findContainerRuntime(undefined, process.env);
-  if (typeof runtime !== 'string' && runtime.kind !== 'apptainer') return runtime;
-  throw usageError(
-    `${name} needs docker or podman, which is not on the PATH`,
-    'With Apptainer, use --container IMAGE.',
-  );
+  return typeof runtime === 'string' || runtime.kind === 'apptainer' ? undefined : runtime;
 }

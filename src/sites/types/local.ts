@@ -1,5 +1,6 @@
 /** Workers on the coordinator's own host. */
 import { hostname } from 'node:os';
+import { spell } from '../../model/option-names.ts';
 import { CHILD_PROCESSES, ChildDriver } from '../child-driver.ts';
 import { detectEnclosingJob } from '../enclosing-job.ts';
 import type { SiteType } from '../site-type.ts';
@@ -17,7 +18,7 @@ export const local: SiteType = {
   warning({ isFallbackOnly }) {
     const job = isFallbackOnly ? undefined : detectEnclosingJob(process.env, hostname());
     if (!job || job.nodes === 1) return undefined;
-    return `this job has ${job.nodes} nodes, but local workers use only this one; --on allocation uses them all`;
+    return spell`this job has ${job.nodes} nodes, but local workers use only this one; --on allocation uses them all`;
   },
 
   createDriver: (context) => new ChildDriver(context),

@@ -34,7 +34,7 @@ export const ssh: SiteType = {
 
   preview(launch, [id = '']) {
     const { spec } = launch;
-    const text = buildPilotScript({ ...launch, isStreamed: true }, { id, isArray: false, system: undefined });
+    const text = buildPilotScript({ ...launch, isStreamed: true }, { id });
     return {
       commands: (spec.hosts ?? []).map((host) => formatCommand({ argv: [...buildSshArgv(host, spec), ...SHELL_ARGV] })),
       files: [{ path: pilotPath(launch, id, 'sh'), text }],
