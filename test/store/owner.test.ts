@@ -120,3 +120,16 @@ test('an owner whose file is still empty is known by its claim, unless it has di
   await (await open(box)).close();
   expect(await box.out('cd pool; ls owner*')).toBe('owner.2\n');
 });
+
+test("a run that gets a removed run's id does not inherit its keys", async ({ box }) => {
+  const store = await open(box);
+  onTestFinished(() => store.close());
+  const explicitKey = { isUnique: () => true, repeated: () => new Error('a repeated key') };
+  for (const name of ['map-1', 'map-2']) {
+    const writer = store.openRun(name, SPEC);
+    await writer.beginInput({ computeKey: (input) => input, explicitKey });
+    writer.addInputs({ inputs: ['1', '2'] });
+    expect([writer.id, writer.totals.total]).toEqual([1, 2]);
+    store.discardRun(writer, 0);
+  }
+});

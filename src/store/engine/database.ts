@@ -120,6 +120,11 @@ export class Database {
     this.#guard(() => this.#connection.exec(sql));
   }
 
+  /** Makes an empty temporary table. It may be there already, since a removed run's id is used again. */
+  resetTempTable(name: string, definition: string): void {
+    this.exec(`CREATE TEMP TABLE IF NOT EXISTS ${name} ${definition}; DELETE FROM ${name}`);
+  }
+
   /** Returns the number of rows changed. */
   run(sql: string, ...values: SqlValue[]): number {
     return this.#guard(() => this.#prepare(sql, false).run(values).changes);

@@ -47,12 +47,9 @@ export function* findDownstreamTasks(
   run: RunId,
   isChosen: (task: number) => boolean,
 ): Generator<number> {
-  for (const table of [
-    'downstream_edges (parent INTEGER, child INTEGER, PRIMARY KEY (parent, child)) WITHOUT ROWID',
-    'chosen_tasks (task INTEGER PRIMARY KEY)',
-    'downstream_tasks (task INTEGER PRIMARY KEY)',
-  ])
-    database.exec(`CREATE TEMP TABLE IF NOT EXISTS ${table}; DELETE FROM ${table.split(' ')[0]}`);
+  const edges = '(parent INTEGER, child INTEGER, PRIMARY KEY (parent, child)) WITHOUT ROWID';
+  database.resetTempTable('downstream_edges', edges);
+  for (const name of ['chosen_tasks', 'downstream_tasks']) database.resetTempTable(name, '(task INTEGER PRIMARY KEY)');
   for (const tasks of pageTaskNumbers(database, run)) {
     database.run('INSERT INTO chosen_tasks SELECT value FROM json_each(?)', JSON.stringify(tasks.filter(isChosen)));
     database.run(

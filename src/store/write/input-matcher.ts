@@ -26,14 +26,13 @@ export class InputMatcher {
     this.#database = database;
     this.#identity = identity;
     this.#run = run;
-    if (identity.explicitKey) database.exec(`CREATE TEMP TABLE seen_${run} (key TEXT PRIMARY KEY) WITHOUT ROWID`);
+    if (identity.explicitKey) database.resetTempTable(`seen_${run}`, '(key TEXT PRIMARY KEY) WITHOUT ROWID');
   }
 
   async indexStoredTasks(endPosition: number): Promise<void> {
     const database = this.#database;
-    database.exec(
-      `CREATE TEMP TABLE unmatched_${this.#run} (key TEXT, precedence INTEGER, PRIMARY KEY (key, precedence)) WITHOUT ROWID`,
-    );
+    const table = `unmatched_${this.#run}`;
+    database.resetTempTable(table, '(key TEXT, precedence INTEGER, PRIMARY KEY (key, precedence)) WITHOUT ROWID');
     const columns = { task: column('task'), position: column('position'), input: column<Input>('input') };
     const rest = 'FROM tasks WHERE task > ? AND run = ? ORDER BY task LIMIT ?';
     const limit = pageLength(database, this.#run, TASKS_PER_STEP);
@@ -42,7 +41,7 @@ export class InputMatcher {
         this.#storedKey(input),
         position < endPosition ? task : task + DROPPED,
       ]);
-      database.transaction(() => database.runForRows(`INSERT INTO unmatched_${this.#run} VALUES ?`, rows));
+      database.transaction(() => database.runForRows(`INSERT INTO ${table} VALUES ?`, rows));
       this.#unmatchedCount += rows.length;
       await setImmediate();
     }

@@ -64,10 +64,9 @@ export class OutputWriter {
   }
 
   drop(attempts: { id: number; attemptId: AttemptId }[]): void {
-    this.#database.runForRows(
-      'UPDATE attempts SET output_kept = 0, stdout_tail = NULL, stderr_tail = NULL WHERE id IN (VALUES ?)',
-      attempts.map(({ id }) => [id]),
-    );
+    const sql = 'UPDATE attempts SET output_kept = 0, stdout_tail = NULL, stderr_tail = NULL WHERE id IN (VALUES ?)';
+    const rows = attempts.map(({ id }) => [id]);
+    this.#database.runForRows(sql, rows);
     const attemptIds = attempts.map(({ attemptId }) => [attemptId]);
     this.noteDeleted(this.#database.runForRows('DELETE FROM chunks WHERE ticket IN (VALUES ?)', attemptIds));
   }

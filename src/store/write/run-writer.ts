@@ -182,12 +182,10 @@ export class RunWriter {
   adoptAssignments(): (Assignment & OpenTask)[] {
     const overtaken = "(SELECT state FROM tasks t WHERE t.run = s.run AND t.task = s.task) != 'waiting'";
     this.#write(() => this.#database.run(`DELETE FROM assignments AS s WHERE run = ? AND ${overtaken}`, this.id));
-    const assignments = this.#database.rows<Assignment & OpenTask>(
-      { ...OPEN_TASK, attemptId: 's.ticket', run: 's.run', attempt: 's.attempt', worker: 's.worker' },
-      `FROM assignments s CROSS JOIN tasks t ON t.run = s.run AND t.task = s.task
-       WHERE s.run = ? AND t.state = 'waiting' ORDER BY s.ticket`,
-      this.id,
-    );
+    const columns = { ...OPEN_TASK, attemptId: 's.ticket', run: 's.run', attempt: 's.attempt', worker: 's.worker' };
+    const rest = `FROM assignments s CROSS JOIN tasks t ON t.run = s.run AND t.task = s.task
+      WHERE s.run = ? AND t.state = 'waiting' ORDER BY s.ticket`;
+    const assignments = this.#database.rows<Assignment & OpenTask>(columns, rest, this.id);
     this.#adopted = new Set(assignments.map(({ task }) => task));
     return parseTaskOptions(assignments);
   }

@@ -71,9 +71,8 @@ export class TaskLoader {
 
   /** Gives the resource classes of which the store may have more waiting tasks, with how many. */
   get backlog(): Map<string, number> {
-    return new Map(
-      [...this.#cursors].flatMap(([resourceClass, { hasMore, count }]) => (hasMore ? [[resourceClass, count]] : [])),
-    );
+    const unread = [...this.#cursors].filter(([, { hasMore }]) => hasMore);
+    return new Map(unread.map(([resourceClass, { count }]) => [resourceClass, count]));
   }
 
   noteAdded(resourceClass: string, task: number, priority = 0): void {
