@@ -1,7 +1,7 @@
 /** What a run would do. Nothing is stored or started. */
 
 import { resolveWithoutSubmitting } from '../client/submit.ts';
-import { buildLaunchConfig } from '../coordinator/launch.ts';
+import { buildLaunchConfig } from '../coordinator/pilot-files.ts';
 import type { TaskDescription } from '../coordinator/prerequisites.ts';
 import { printable } from '../model/bytes.ts';
 import type { Context } from '../model/context.ts';

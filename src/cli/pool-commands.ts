@@ -7,7 +7,7 @@ import type { PoolTarget } from '../client/find-pool.ts';
 import { readAccess } from '../client/find-pool.ts';
 import { RemotePool } from '../client/remote-pool.ts';
 import { resolveBroadcast } from '../client/resolve-run.ts';
-import { WORKER_FILE } from '../coordinator/launch.ts';
+import { WORKER_FILE } from '../coordinator/pilot-files.ts';
 import { MANUAL_IDENTITY } from '../model/access.ts';
 import { usageError } from '../model/errors.ts';
 import { keepAlive } from '../model/timers.ts';

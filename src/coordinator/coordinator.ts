@@ -261,7 +261,7 @@ export class Coordinator {
     for (const { id, state } of changes.pilots) {
       if (state !== 'ended') continue;
       this.#links.drop(id, 'its pilot has ended');
-      this.#pilots.ended(id);
+      this.#pilots.forget(id);
     }
     for (const notice of notices) this.#notifyAll(notice, [...this.#runs.values()]);
     for (const { run, message } of runNotices) this.#notifyAll(message, [this.#runs.get(run) ?? []].flat());

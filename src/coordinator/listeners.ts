@@ -46,7 +46,7 @@ export class Listeners {
   }
 
   /** The local socket serves only this host, and only for as long as this coordinator lasts. */
-  accessFor(name: string, usesLocalSocket: boolean): Access {
+  buildAccess(name: string, usesLocalSocket: boolean): Access {
     const { store, where } = this.#options;
     return {
       epoch: store.epoch,
@@ -117,7 +117,7 @@ export class Listeners {
   #writeClientAccess(): void {
     const { store } = this.#options;
     try {
-      replaceFile(clientAccessFile(store.folder), JSON.stringify(this.accessFor(CLIENT_IDENTITY, true)));
+      replaceFile(clientAccessFile(store.folder), JSON.stringify(this.buildAccess(CLIENT_IDENTITY, true)));
     } catch (error) {
       store.fail(error);
     }

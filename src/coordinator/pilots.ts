@@ -11,8 +11,8 @@ import type { SiteDriver } from '../sites/site-type.ts';
 import { pilotFile } from '../store/layout.ts';
 import { replaceFile } from '../system/files.ts';
 import type { CoordinatorContext } from './context.ts';
-import { buildLaunchConfig } from './launch.ts';
 import type { Listeners } from './listeners.ts';
+import { buildLaunchConfig } from './pilot-files.ts';
 
 interface PilotsOptions extends CoordinatorContext {
   sites: SiteSpec[];
@@ -50,7 +50,7 @@ export class Pilots {
   async listen(adopted: PilotInfo[]): Promise<void> {
     const { sites, where, listeners } = this.#options;
     // Their workers then stop by themselves, even if the batch system cannot be reached to cancel them.
-    for (const { id, state } of adopted) if (state === 'ending') this.ended(id);
+    for (const { id, state } of adopted) if (state === 'ending') this.forget(id);
     const expected = adopted.filter(({ link, state }) => state !== 'ending' && link === 'tcp');
     const dialling = [
       ...expected.map(({ siteType }) => getCapabilities(siteType)),
@@ -68,7 +68,7 @@ export class Pilots {
     if (driver) this.#options.inbox.post(await this.#answer(driver, call));
   }
 
-  ended(pilot: string): void {
+  forget(pilot: string): void {
     // A worker that finds its access file gone stops dialling.
     for (const kind of ['access', 'node'] as const)
       rmSync(pilotFile(this.#options.store.folder, pilot, kind), { force: true });
@@ -109,7 +109,7 @@ export class Pilots {
 
   #grant(pilot: string, { isLocal }: SiteCapabilities): void {
     const { store, where, listeners } = this.#options;
-    const access = listeners.accessFor(pilot, isLocal && where.redis === undefined);
+    const access = listeners.buildAccess(pilot, isLocal && where.redis === undefined);
     replaceFile(pilotFile(store.folder, pilot, 'access'), JSON.stringify(access));
   }
 }

@@ -86,7 +86,7 @@ export class WorkerLinks {
   assign(worker: string, { run, tasks }: Extract<WorkerOrder, { kind: 'assign' }>): void {
     const checkpoints = this.#options.runs.get(run)?.options.writer.checkpoints;
     for (const { attemptId, task } of tasks) {
-      const value = checkpoints?.valueFor(task);
+      const value = checkpoints?.readValue(task);
       if (value !== undefined) this.send(worker, { kind: 'resume', attemptId, value });
     }
     this.send(worker, {

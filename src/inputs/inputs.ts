@@ -85,7 +85,7 @@ export async function openInputs(request: InputRequest, warn: Warn, signal: Abor
   const taskFile = hasIds ? { path: paths[0], isPipe } : undefined;
   const isSmall = paths.length > 0 && stats.every(({ size }) => size <= MAX_CHECKED_BYTES);
   if (isSmall && !isPipe && !taskFile) await checkFiles(request, signal);
-  const opened = await read(request, warn, signal, !endless && priority !== undefined);
+  const opened = await openSources(request, warn, signal, !endless && priority !== undefined);
   const batches = taskFile && !isPipe ? refuseRepeatedKeys(opened) : opened.batches;
   return { ...opened, batches, endless, taskFile };
 }
@@ -93,7 +93,7 @@ export async function openInputs(request: InputRequest, warn: Warn, signal: Abor
 /** Reads the files through. Several sources are checked one by one, since their combinations may be far too many. */
 async function checkFiles(request: InputRequest, signal: AbortSignal): Promise<void> {
   if (request.sources.length === 1) {
-    for await (const _batch of refuseRepeatedKeys(await read(request, () => {}, signal, false)));
+    for await (const _batch of refuseRepeatedKeys(await openSources(request, () => {}, signal, false)));
     return;
   }
   for (const source of request.sources.filter((wanted) => 'path' in wanted)) {
@@ -115,7 +115,7 @@ async function* refuseRepeatedKeys({ batches, key, identity }: Omit<Inputs, 'end
   }
 }
 
-async function read(
+async function openSources(
   request: InputRequest,
   warn: Warn,
   signal: AbortSignal,

@@ -6,7 +6,7 @@ import { type InputShape, normalizeColumnName } from '../model/input.ts';
 import { optionName } from '../model/option-names.ts';
 import type { Field, PathEdit, Placeholder, Template } from '../model/template.ts';
 import { plural } from '../model/units.ts';
-import { type BracePlace, walkShell } from './shell-places.ts';
+import { type BracePlace, walkShell } from './shell-walker.ts';
 
 const BRACES = /\{([^{}\n]*)\}/y;
 const EDIT = /^(.*?)(\/\/|\/\.|\/|\.|)$/;

@@ -5,7 +5,7 @@ import { endPause, type RunStatistics } from '../model/statistics.ts';
 import { HOUR_MS, SECOND_MS } from '../model/units.ts';
 import { PILOT_USES, type PilotHours } from '../model/views.ts';
 import type { PoolSnapshot, RunningAttempt } from '../scheduler/explain/snapshot.ts';
-import { lastSeenMs } from '../store/engine/lease.ts';
+import { readLastSeenMs } from '../store/engine/lease.ts';
 import { readOrphanedTimes, readPilots, readWorkers } from '../store/read/pilots.ts';
 import { findRun } from '../store/read/runs.ts';
 import { readStatistics } from '../store/statistics.ts';
@@ -56,7 +56,7 @@ export function readPoolHistory({ store, run, status, answer }: Observation): Po
   const pilotsById = new Map(pilots.map((pilot) => [pilot.id, pilot]));
   const workers = readWorkers(store, 'all').filter(({ pilot }) => pilotsById.has(pilot));
   const orphanedAtMs = readOrphanedTimes(store);
-  const diedAtMs = status.coordinator ? undefined : lastSeenMs(store.folder);
+  const diedAtMs = status.coordinator ? undefined : readLastSeenMs(store.folder);
   const nowMs = answer ? Date.now() : null;
   const lifetimes = workers.flatMap(({ id, pilot: pilotId, joinedAtMs, slots }) => {
     const pilot = pilotsById.get(pilotId);

@@ -75,7 +75,7 @@ class ClientConnection {
       'pool.stop': method(NONE, () => this.#requireHost().stop()),
       'pool.access': method(v.object({ isClient: v.boolean() }), async ({ isClient }) => {
         await listeners.listenRemotely();
-        return listeners.accessFor(isClient ? CLIENT_IDENTITY : MANUAL_IDENTITY, false);
+        return listeners.buildAccess(isClient ? CLIENT_IDENTITY : MANUAL_IDENTITY, false);
       }),
       'pool.execute': method(built<Broadcast>(), async (broadcast) => {
         const replies = await pool.broadcast(broadcast);

@@ -57,7 +57,7 @@ export class PoolRun implements RunHandle {
     this.#options = options;
     this.#results = new ResultStream(store, writer, spec.output);
     this.#earlierRow = store.lastAttemptRow;
-    const work = buildWork(name, definition, notify, () => writer.checkpoints.prefix());
+    const work = buildWork(name, definition, notify, () => writer.checkpoints.makePathPrefix());
     const tracker =
       isNamed || spec.out
         ? new PrerequisiteTracker({

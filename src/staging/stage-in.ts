@@ -82,12 +82,14 @@ export class StageIn {
     const { fileSets, execution, spec } = this.#options;
     if (fileSets) return fileSets.own(attempt.input);
     const paths = execution.staging?.own.flatMap((template) => fillPaths(template, toTemplateValues(attempt))) ?? [];
-    const inherited = this.#transferLog.returnedByIds(attempt.after ?? []).map((path) => relative(spec.folder, path));
+    const inherited = this.#transferLog
+      .listReturnedByIds(attempt.after ?? [])
+      .map((path) => relative(spec.folder, path));
     return listFiles([...paths, ...inherited], spec.folder, await this.list('common', undefined));
   }
 
   async #listCheckpoint({ task }: StagedAttempt): Promise<SourceFile[]> {
-    const stored = this.#options.writer.checkpoints.prefix() + task;
+    const stored = this.#options.writer.checkpoints.makePathPrefix() + task;
     return existsSync(stored) ? listSource(stored, CHECKPOINT_NAME) : [];
   }
 }

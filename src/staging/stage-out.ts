@@ -51,7 +51,7 @@ export class StageOut {
 
   /** The earlier checkpoint stays until the new one is whole. */
   async keepCheckpoint({ attemptId, task }: StagedAttempt, entries: FileEntry[]): Promise<void> {
-    const stored = this.#options.writer.checkpoints.prefix() + task;
+    const stored = this.#options.writer.checkpoints.makePathPrefix() + task;
     const tempFolder = `${stored}.arriving`;
     if (!entries.every(({ path }) => isInsideFolder(path)) || !(await this.received.isWhole(attemptId, entries)))
       return;

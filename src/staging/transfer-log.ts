@@ -21,19 +21,19 @@ export class TransferLog {
   }
 
   /** The paths come in the order of their bytes. */
-  returnedBy(task: number): string[] {
+  listReturnedBy(task: number): string[] {
     const rest = 'FROM returned_files INDEXED BY returned_by_task WHERE run = ? AND task = ? ORDER BY path';
     return this.#database.list(jsonColumn<string>('path'), rest, this.#run, task);
   }
 
-  returnedByIds(ids: string[]): string[] {
+  listReturnedByIds(ids: string[]): string[] {
     const rest = 'FROM json_each(?) j CROSS JOIN tasks t INDEXED BY tasks_by_id ON t.run = ? AND t.id = j.value';
     const tasks = this.#database.list<number>('t.task', rest, JSON.stringify(ids), this.#run);
-    return tasks.flatMap((task) => this.returnedBy(task));
+    return tasks.flatMap((task) => this.listReturnedBy(task));
   }
 
   noteReturned(task: number, returned: string[]): void {
-    if (returned.length === 0 && this.returnedBy(task).length === 0) return;
+    if (returned.length === 0 && this.listReturnedBy(task).length === 0) return;
     const rows = returned.map((path) => [this.#run, JSON.stringify(path), task]);
     this.#write(() => {
       // An earlier attempt's files may have been put in place just before a crash.

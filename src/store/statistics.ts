@@ -15,7 +15,7 @@ import {
 import { extractPlainLines } from '../model/terminal.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
-import { readEndedAfter, readLastAttemptRow } from './read/attempts.ts';
+import { readCountedAttempts, readLastAttemptRow } from './read/attempts.ts';
 import { readOutputEnd, type StoredStream } from './read/output.ts';
 import { readLastResult, type StoredResult } from './read/results.ts';
 import type { StoredRun } from './read/runs.ts';
@@ -70,7 +70,7 @@ function rebuild(store: StoreReader, run: Run, { series, pausedMs, upTo, workers
 
 function catchUp(store: StoreReader, run: Run, statistics: RunStatistics): RunStatistics {
   for (;;) {
-    const page = readEndedAfter(store, run.id, statistics.upTo);
+    const page = readCountedAttempts(store, run.id, statistics.upTo);
     if (page.length === 0) return statistics;
     for (const ended of page) {
       statistics.upTo = ended.id;

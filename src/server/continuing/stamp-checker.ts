@@ -182,7 +182,7 @@ export class StampChecker {
   }
 
   async #findMissingReturned(task: number): Promise<string | undefined> {
-    for (const path of this.#transferLog.returnedBy(task))
+    for (const path of this.#transferLog.listReturnedBy(task))
       if (!(await statIfExists(path))) return relative(this.#prerequisites.resolvePath(''), path);
     return undefined;
   }

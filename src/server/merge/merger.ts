@@ -77,7 +77,7 @@ export class Merger {
     writer.dropAssignments();
     const indexed = writer.beginInput({ computeKey: (input) => input });
     const stopped = new AbortController();
-    const merges = buildMergeRun(spec, execution, reduce, this.#folder, writer.checkpoints.prefix());
+    const merges = buildMergeRun(spec, execution, reduce, this.#folder, writer.checkpoints.makePathPrefix());
     this.#prerequisites = new Prerequisites(merges.spec, merges.execution, {}, '');
     this.run = coordinator.start({
       ...merges,
@@ -183,7 +183,7 @@ export class Merger {
       const bytes = spec.function ? Buffer.byteLength(formatValueLine(result)) : stdoutBytes;
       return [{ node: { id: `${task} ${attemptId} ${result.startedAtMs}\n`, name: `${task}.out`, task }, bytes }];
     }
-    return new TransferLog(store.database, store.transaction, writer.id).returnedBy(task).map((path) => {
+    return new TransferLog(store.database, store.transaction, writer.id).listReturnedBy(task).map((path) => {
       const stats = statSync(bytesFromText(path), { throwIfNoEntry: false });
       const id = JSON.stringify([path, stats?.size, stats?.mtimeMs]);
       return { node: { id, name: basename(path), path, task }, bytes: stats?.size ?? 0 };

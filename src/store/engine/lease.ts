@@ -52,7 +52,7 @@ const ownerFile = (folder: string, epoch: number): string => join(folder, `owner
 const contestedFile = (folder: string): string => join(folder, 'contested');
 const listEpochs = (folder: string): number[] => listFileNumbers(folder, /^owner\.(\d+)$/);
 
-function ownIdentity(): Identity {
+function readOwnIdentity(): Identity {
   return {
     host: hostname(),
     boot: readIfExists('/proc/sys/kernel/random/boot_id')?.trim() ?? '',
@@ -86,7 +86,7 @@ function readOwner(folder: string, epoch = listEpochs(folder)[0] ?? 0): Owner | 
 
 /** A pid means something only on the machine, and in the boot and container, that it came from. */
 function checkLiveness(owner: Owner): 'alive' | 'dead' | 'rebooted' | 'unknown' {
-  const { host, boot, pidSpace } = ownIdentity();
+  const { host, boot, pidSpace } = readOwnIdentity();
   if (owner.host !== host) return 'unknown';
   if (owner.boot !== boot) return owner.renewedAtMs < Date.now() - uptime() * SECOND_MS ? 'rebooted' : 'unknown';
   if (owner.pidSpace !== pidSpace) return 'unknown';
@@ -103,7 +103,7 @@ export function findLiveOwner(folder: string): Owner | undefined {
 }
 
 /** Gives the time when the last owner last renewed its lease, unless it has let go. */
-export function lastSeenMs(folder: string): number | undefined {
+export function readLastSeenMs(folder: string): number | undefined {
   return readOwner(folder)?.renewedAtMs;
 }
 
@@ -178,7 +178,7 @@ export class Lease {
 
 /** False if another claimant was first. */
 function createOwnerFile(folder: string, epoch: number): boolean {
-  const identity = JSON.stringify(ownIdentity());
+  const identity = JSON.stringify(readOwnIdentity());
   const claimant = `${ownerFile(folder, epoch)}.${randomUUID()}`;
   try {
     writeFileSync(claimant, identity, { mode: OWNER_ONLY_FILE });

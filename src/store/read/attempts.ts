@@ -29,7 +29,7 @@ const ENDED: Columns<EndedRow> = {
 };
 
 /** Reads the next attempts for statistics. Whether one that was stopped had a checkpoint is not stored. */
-export function readEndedAfter(store: StoreReader, run: RunId, id: number): EndedRow[] {
+export function readCountedAttempts(store: StoreReader, run: RunId, id: number): EndedRow[] {
   const rest = 'FROM attempts a WHERE a.id > ? AND a.run = ? ORDER BY a.id LIMIT 4096';
   return selectRows(store, ENDED, rest, id, run);
 }

@@ -81,7 +81,7 @@ export function readAttemptIdsUnderWay(database: Database, run: RunId): Map<numb
   return new Map(rows.map(({ task, attemptId }) => [task, attemptId]));
 }
 
-const sameItems = (a: string[] = [], b: string[] = []): boolean =>
+const haveSameItems = (a: string[] = [], b: string[] = []): boolean =>
   a.length === b.length && new Set([...a, ...b]).size === new Set(a).size;
 
 /** Says how a stored task differs from the input that has been matched to it, if that matters to its result. */
@@ -91,10 +91,10 @@ export function compareWithInput(
   { explicitKey }: TaskIdentity,
 ): 'after' | 'in' | 'command' | undefined {
   const before: TaskOptions = stored.taskOptions === null ? {} : JSON.parse(stored.taskOptions);
-  if (!sameItems(before.after, current.taskOptions?.after)) return 'after';
-  if (before.in && current.taskOptions?.in && !sameItems(before.in, current.taskOptions.in)) return 'in';
+  if (!haveSameItems(before.after, current.taskOptions?.after)) return 'after';
+  if (before.in && current.taskOptions?.in && !haveSameItems(before.in, current.taskOptions.in)) return 'in';
   const listVariables = (options?: TaskOptions | null): string[] => Object.entries(options?.env ?? {}).map(String);
-  if (!explicitKey?.coversVariables && !sameItems(listVariables(before), listVariables(current.taskOptions)))
+  if (!explicitKey?.coversVariables && !haveSameItems(listVariables(before), listVariables(current.taskOptions)))
     return 'command';
   const isAccepted = (input: Input | null): boolean => input !== null && !explicitKey?.differs(input, current.input);
   return isAccepted(stored.input) || isAccepted(stored.latestInput) ? undefined : 'command';

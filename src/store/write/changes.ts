@@ -87,7 +87,7 @@ function writeAttempts(database: Database, run: RunId, attempts: EndedAttempt[],
     if (!first || !isBareCall(first)) continue;
     while (continuesStretch(first, attempts[from + length], length)) length++;
     if (length < MIN_STRETCH) continue;
-    writeEach(database, run, attempts.slice(written, from), lastRow + written);
+    writeAttemptRows(database, run, attempts.slice(written, from), lastRow + written);
     written = from + length;
     const { attemptId, task, worker, site, slot, startedAtMs } = first;
     const id = lastRow + from + 1;
@@ -98,10 +98,10 @@ function writeAttempts(database: Database, run: RunId, attempts: EndedAttempt[],
     database.run(INSERT_STRETCH, ...values);
     database.run(FINISH_STRETCH, id - task, run, task, task + length - 1);
   }
-  writeEach(database, run, attempts.slice(written), lastRow + written);
+  writeAttemptRows(database, run, attempts.slice(written), lastRow + written);
 }
 
-function writeEach(database: Database, run: RunId, attempts: EndedAttempt[], lastRow: number): void {
+function writeAttemptRows(database: Database, run: RunId, attempts: EndedAttempt[], lastRow: number): void {
   const rows: SqlValue[][] = [];
   const tasks = new Map<number, SqlValue[]>();
   for (const ended of attempts) {

@@ -24,7 +24,7 @@ export class Checkpoints {
   }
 
   /** A command keeps its checkpoint at this path followed by its task's number. */
-  prefix(): string {
+  makePathPrefix(): string {
     mkdirSync(this.#folder, { recursive: true, mode: OWNER_ONLY_FOLDER });
     return join(this.#folder, `${this.#run}-`);
   }
@@ -37,7 +37,7 @@ export class Checkpoints {
     this.#stored.add(task);
   }
 
-  valueFor(task: number): string | undefined {
+  readValue(task: number): string | undefined {
     if (!this.#stored.has(task)) return undefined;
     return String(this.#database.value('SELECT value FROM checkpoints WHERE run = ? AND task = ?', this.#run, task));
   }

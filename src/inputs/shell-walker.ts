@@ -23,7 +23,7 @@ const HERE_DOCUMENT = /<<(-?)[ \t]*((?:[^\s;&|()<>'"]|'[^']*'|"[^"]*")+)/y;
 
 /** Returns whether the text ends inside a comment. */
 export function walkShell(text: string, visit: Visit): boolean {
-  const walker = new Walker(text, visit);
+  const walker = new ShellWalker(text, visit);
   try {
     walker.code('');
   } catch (error) {
@@ -32,7 +32,7 @@ export function walkShell(text: string, visit: Visit): boolean {
   return walker.endsInComment;
 }
 
-class Walker {
+class ShellWalker {
   endsInComment = false;
   readonly #text: string;
   readonly #visit: Visit;
