@@ -1,10 +1,12 @@
 /** Resolves a request for a new run, or for one that is continued by its name: it bundles the code and opens the input. */
+
 import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { type PreparedFunction, prepareFunction } from '../code/function-source.ts';
 import type { TaskStream } from '../coordinator/queue-feeder.ts';
 import type { Experiment } from '../inputs/experiment.ts';
 import { type InputRequest, openInputs } from '../inputs/inputs.ts';
+import { buildPlaceholderCheck } from '../inputs/placeholder-check.ts';
 import { parseCommand, parseKey } from '../inputs/placeholders.ts';
 import type { Context } from '../model/context.ts';
 import { usageError } from '../model/errors.ts';
@@ -117,8 +119,10 @@ export function chooseOwnPool(
   if (sharedPool === undefined) return choose();
   if (Object.keys(given).length === 0) return undefined;
   throw usageError(
-    'a standing pool has its own workers, so -j, --on and the other Where options do not go with it',
-    'Give them to "drover serve".',
+    typeof sharedPool === 'string'
+      ? 'a standing pool has its own workers, so -j, --on and the other Where options do not go with it'
+      : 'the open pool has its own workers, so a run on it takes no sites',
+    typeof sharedPool === 'string' ? 'Give them to "drover serve".' : undefined,
   );
 }
 
@@ -206,9 +210,9 @@ async function openSupplied(supplied: SuppliedInputs, spec: RunSpec, { notify }:
       ? await supplied.readShape()
       : undefined;
   if (shape) checkColumns({ shape, isCall: spec.function !== null }, output.columns);
-  return {
-    template: shape ? parseCommand(command, shape, notify) : parseCommand(null, spec.shape, notify),
-    key: shape && key !== null ? parseKey('key', key, shape) : undefined,
-    input: { batches: supplied.batches(), readAhead: deadline ? 'finite' : 'little' },
-  };
+  const template = shape ? parseCommand(command, shape, notify) : parseCommand(null, spec.shape, notify);
+  const keyTemplate = shape && key !== null ? parseKey('key', key, shape) : undefined;
+  const check = (command ?? key) === null ? undefined : buildPlaceholderCheck(template, keyTemplate);
+  const batches = supplied.batches(check);
+  return { template, key: keyTemplate, input: { batches, readAhead: deadline ? 'finite' : 'little' } };
 }

@@ -77,7 +77,8 @@ export class SuppliedInputs {
     return { grouped, json: columns.length > 0, columns, width: grouped || columns.length > 0 ? null : 1 };
   }
 
-  async *batches(): AsyncGenerator<InputBatch> {
+  /** `check` sees each input before its batch is given, and may refuse it. */
+  async *batches(check?: (input: string, place: () => string) => void): AsyncGenerator<InputBatch> {
     const { stopped, gathers } = this.#options;
     for (;;) {
       await this.#untilAny();
@@ -86,6 +87,8 @@ export class SuppliedInputs {
       if (batch.inputs.length === 0 || stopped.aborted) return;
       this.#batch = { inputs: [] };
       this.#batchChars = 0;
+      const first = this.count - batch.inputs.length;
+      if (check) for (const [at, input] of batch.inputs.entries()) check(input, () => `input ${first + at}`);
       this.changed.notify();
       yield batch;
     }

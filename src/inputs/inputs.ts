@@ -1,17 +1,16 @@
 /** From the sources that a user named to the tasks' inputs, with the templates that will be filled from them. */
 import { printable } from '../model/bytes.ts';
-import { DroverError, errorMessage, inputError, invariant, usageError } from '../model/errors.ts';
+import { errorMessage, invariant, usageError } from '../model/errors.ts';
 import {
   type Input,
   type InputBatch,
   type InputShape,
-  inputToWords,
   MAX_INPUT_BYTES,
   MAX_WHOLE_INPUT_TASKS,
   type TaskIdentity,
 } from '../model/input.ts';
 import { ordersTasks } from '../model/resources.ts';
-import { type Field, fieldWords, MAX_COMMAND_CHARS, render, type Template } from '../model/template.ts';
+import { type Template } from '../model/template.ts';
 import { MIB } from '../model/units.ts';
 import type { RunOptions } from '../options/parse.ts';
 import type { SourceRequest } from '../options/request.ts';
@@ -20,10 +19,11 @@ import { commandSource } from './command-file.ts';
 import type { Experiment } from './experiment.ts';
 import { jsonSource } from './json.ts';
 import { encodeLine, lineSource } from './lines.ts';
+import { buildPlaceholderCheck } from './placeholder-check.ts';
 import { findUsedColumns, parseCommand, parseKey, type Warn } from './placeholders.ts';
 import { rangeSource } from './range.ts';
 import { type InputSource, peek, STDIN, statInput } from './source.ts';
-import { buildTaskIdentity, listFields } from './task-identity.ts';
+import { buildTaskIdentity } from './task-identity.ts';
 import { buildTaskOptionsReader } from './task-options.ts';
 
 /** Files up to this size are read through once first, so that a bad line stops the run before anything has run. */
@@ -148,17 +148,16 @@ async function openSources(
   const keyTemplate = options.key === undefined ? undefined : parseKey('key', options.key, shape);
   const readTaskOptions = buildTaskOptionsReader(options, shape);
   const formatPlace = (line: number): string => (line ? `${sources[0]?.label}, line ${line}` : 'an input');
-  const fields = [template, keyTemplate].flatMap(listFields);
-  const needed = fields.filter((field) =>
-    field.kind === 'column' ? shape.json : field.kind === 'position' && shape.width === null,
+  const checkInput = buildPlaceholderCheck(
+    template,
+    keyTemplate,
+    shape.json ? undefined : 'Check --colsep, which is a regular expression.',
   );
 
   async function* batches(): AsyncGenerator<InputBatch> {
     const buildInput = ({ values, line }: Tuple): Input => {
       const input = shape.grouped ? `[${flatten(values, request).join()}]` : (values[0] ?? '');
-      for (const field of needed) requireField(field, input, shape, formatPlace(line));
-      // Quoting makes a value a few times longer at most.
-      if (8 * input.length * fields.length > MAX_COMMAND_CHARS) requireCommand(template, input, formatPlace(line));
+      checkInput(input, () => formatPlace(line));
       return input;
     };
     for await (const batch of tuples) {
@@ -281,23 +280,4 @@ function flatten(values: Input[], { options }: InputRequest): string[] {
   return options.colsep === undefined
     ? values
     : values.map((value) => (value.startsWith('[') ? value.slice(1, -1) : value));
-}
-
-function requireCommand(template: Template, input: Input, where: string): void {
-  try {
-    render(template, { input, task: 1, slot: 1 });
-  } catch (error) {
-    throw error instanceof DroverError ? inputError(`${where}: ${error.message}`, error.hint) : error;
-  }
-}
-
-function requireField(field: Field, input: Input, shape: InputShape, where: string): void {
-  if (fieldWords(field, shape, { input, task: 0, slot: 0 }).length > 0) return;
-  const name = field.kind === 'column' ? field.column : field.kind === 'position' && field.position;
-  throw inputError(
-    `${where}: has no {${name}}: ${printable(shape.json ? input : inputToWords(input, shape).join(' | '))}`,
-    shape.json
-      ? 'Every line needs each value that the command uses.'
-      : 'Check --colsep, which is a regular expression.',
-  );
 }

@@ -33,7 +33,10 @@ export function unknownOption(key: string, known: string[]): Error {
   const entry = RUN_OPTION_ENTRIES.get(key);
   const owner = entry && (entry.usedBy.includes('map') ? 'a map' : '"drover run"');
   const elsewhere = owner ?? (SITE_OPTION_KEYS.includes(key) ? 'openPool' : undefined);
-  const alike = known.filter((candidate) => candidate.startsWith(key.slice(0, 4)));
+  const alike =
+    key === 'jobs' && known.includes('slots')
+      ? ['slots']
+      : known.filter((candidate) => candidate.startsWith(key.slice(0, 4)));
   return usageError(
     `there is no option "${key}" here`,
     elsewhere ? `It is an option of ${elsewhere}.` : `Did you mean ${closest(key, alike.length > 0 ? alike : known)}?`,

@@ -5,6 +5,7 @@ import { type SubmittedRun, submit } from '../client/submit.ts';
 import { SuppliedInputs } from '../client/supplied-inputs.ts';
 import { DroverError, formatError, usageError } from '../model/errors.ts';
 import { type Ending, hasOutputFiles } from '../model/run.ts';
+import { withTimeout } from '../model/timers.ts';
 import { MIB } from '../model/units.ts';
 
 import { MAX_VALUE_BYTES, toPlainJson } from '../model/value.ts';
@@ -14,10 +15,18 @@ import { parseRequest, readsStdin } from '../options/request.ts';
 import { jsonLine, named } from '../options/values.ts';
 import { writeOutput } from '../output/run-output.ts';
 import { readRecord } from '../results/records.ts';
-import { PagePoller } from '../server/page-poller.ts';
+import { PagePoller, PROGRESS_MS } from '../server/page-poller.ts';
 import type { Params } from './schemas.ts';
 
 type OpenedRun = SubmittedRun & { poller: PagePoller };
+
+/** A run may need its first inputs in order to open, and a client with one thread must get the chance to send them. */
+const NOT_YET_OPEN = {
+  name: null,
+  records: [],
+  progress: { total: 0, done: 0, failed: 0, skipped: 0, running: 0, waitingFor: null },
+  ending: null,
+};
 
 export class RpcRun {
   readonly #stopped = new AbortController();
@@ -81,7 +90,9 @@ export class RpcRun {
     if (this.#isPolling) throw usageError('the last run.results of this run has not been answered yet');
     this.#isPolling = true;
     try {
-      const { run, poller } = await this.#opening;
+      const opened = await withTimeout(this.#opening, PROGRESS_MS);
+      if (!opened) return NOT_YET_OPEN;
+      const { run, poller } = opened;
       const { page, end } = await poller.next();
       if (end) this.#stopped.abort();
       if (end && !end.ending) throw new DroverError('CLOSED', 'the pool has ended');

@@ -1,5 +1,7 @@
 /** The methods of the client protocol, with the schemas of their parameters and results. docs/protocol.md explains them. */
+
 import * as v from 'valibot';
+import { objectKeyMessage } from '../inputs/validation.ts';
 import { TASK_STATES } from '../model/views.ts';
 import { SITE_OPTION_KEYS } from '../options/parse.ts';
 import { FILE_SOURCES, type RunRequest } from '../options/request.ts';
@@ -7,8 +9,11 @@ import { RUN_OPTION_ENTRIES } from '../options/run-options.ts';
 
 const Scalar = v.union([v.string(), v.number(), v.boolean()]);
 const OptionValue = v.nullish(v.union([Scalar, v.array(Scalar), v.record(v.string(), v.nullable(Scalar))]));
-const optionsSchema = (helpByKey: [key: string, help: string][]): v.GenericSchema<Record<string, unknown>> =>
-  v.strictObject(Object.fromEntries(helpByKey.map(([key, help]) => [key, v.pipe(OptionValue, v.description(help))])));
+
+function optionsSchema(helpByKey: [key: string, help: string][]): v.GenericSchema<Record<string, unknown>> {
+  const keys = Object.fromEntries(helpByKey.map(([key, help]) => [key, v.pipe(OptionValue, v.description(help))]));
+  return v.strictObject(keys, objectKeyMessage(keys));
+}
 
 const entries = [...RUN_OPTION_ENTRIES];
 const RunOptions = optionsSchema(entries.map(([key, { help }]) => [key, help]));
@@ -112,7 +117,7 @@ export const METHODS = {
     about: 'Gives the records of the next tasks to end, or none if that takes more than a moment.',
     params: v.strictObject(RUN),
     result: v.object({
-      name: Text,
+      name: MaybeText,
       records: v.array(TaskRecord),
       progress: v.object({ ...TOTALS, running: Count, waitingFor: MaybeText }),
       ending: v.nullable(v.looseObject({ kind: Text, message: v.optional(Text) })),

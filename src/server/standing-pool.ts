@@ -1,9 +1,10 @@
-/** The pool of `drover serve`. It keeps each command's run definition in a file, so that a restart can go on with the run. */
-import { mkdirSync, readFileSync, rmSync } from 'node:fs';
+/** A standing pool is the pool of `drover serve`. It takes runs from clients, and goes on with them after a restart. */
+
+import { mkdirSync, rmSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import type { Context, Notify } from '../model/context.ts';
 import { DroverError, formatError, usageError } from '../model/errors.ts';
-import { hasOutputFiles, type RunId } from '../model/run.ts';
+import { hasOutputFiles } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { storeName } from '../options/values.ts';
 import { readRunStatus } from '../results/status.ts';
@@ -11,19 +12,14 @@ import { toStoreError } from '../store/engine/database.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { findDatabase, folderOfPool, folderOfRun, runDefinitionsFolder } from '../store/layout.ts';
 import type { Store } from '../store/store.ts';
-import { listFolder, OWNER_ONLY_FOLDER, replaceFile } from '../system/files.ts';
+import { listFolder, OWNER_ONLY_FOLDER } from '../system/files.ts';
 import type { RunHost } from './client-connection.ts';
+import { readDefinitionFile, writeDefinitionFile } from './definition-file.ts';
 import type { Submitter } from './handles.ts';
 import type { PoolRun } from './pool-run.ts';
 import { openPoolServer, type PoolServer, type RunBinding, type SiteChoice } from './pool-server.ts';
 import { RECOVERY, type RunDefinition } from './run-definition.ts';
 import { mergeSiteOptions, prepareSites } from './sites.ts';
-
-/** The keys of this file are part of the store's format. */
-interface DefinitionFile {
-  order: RunDefinition;
-  tenancy: { id: RunId; ticketShift: number };
-}
 
 /** A client that follows a live run may change how it is shown, and nothing else. */
 function differsInWork({ spec: a }: RunDefinition, { spec: b }: RunDefinition): boolean {
@@ -158,8 +154,7 @@ export class StandingPool implements RunHost {
 
   #saveDefinition({ name, definition, live }: PoolRun): void {
     if (definition.client !== 'command') return;
-    const saved: DefinitionFile = { order: definition, tenancy: { id: live.id, ticketShift: live.attemptIdOffset } };
-    replaceFile(this.#definitionFile(name), JSON.stringify(saved));
+    writeDefinitionFile(this.#definitionFile(name), definition, { id: live.id, attemptIdShift: live.attemptIdOffset });
   }
 
   /** Goes on with a run, unless it has been finished, cancelled or removed meanwhile. */
@@ -167,14 +162,14 @@ export class StandingPool implements RunHost {
     const file = this.#definitionFile(name);
     if (!findDatabase(folderOfRun(name)) || readRunStatus(name).state !== 'interrupted')
       return rmSync(file, { force: true });
-    const { order, tenancy }: DefinitionFile = JSON.parse(readFileSync(file, 'utf8'));
+    const { definition, binding } = readDefinitionFile(file);
     const run = await this.openRun(
-      { ...order, client: 'command', start: RECOVERY },
+      { ...definition, start: RECOVERY },
       { input: undefined, stopped: new AbortController(), notify: this.#notify },
-      { id: tenancy.id, attemptIdShift: tenancy.ticketShift },
+      binding,
     );
     this.#unfollowed.add(run);
-    if (order.isDetached && hasOutputFiles(order.spec.output)) this.#awaitingClient.push(run);
+    if (definition.isDetached && hasOutputFiles(definition.spec.output)) this.#awaitingClient.push(run);
     else this.#closeWhenOver(run);
     this.#notify(`going on with run ${name}`);
   }

@@ -1,6 +1,6 @@
 // Whatever one call does, in the middle of a batch, costs that call alone.
 import { expect } from 'vitest';
-import { test, until } from '../support/box.ts';
+import { poolScript, test, until } from '../support/box.ts';
 
 test.for([
   ['process.exit(0)', "it ended its runner's process, with exit code 0"],
@@ -112,4 +112,15 @@ test('inputs that throw at once leave a stored map as it was', async ({ box }) =
     return failure(pool.map(shell('echo {}'), broken, { name: 'r' }))`;
   expect(await box.withPool({}, body)).toBe('no such folder');
   expect(JSON.parse(await box.out('drover status r --json')).tasks).toMatchObject({ total: 3, done: 3 });
+});
+
+test.for([
+  ['rm -r out/{sample}', [{ sample: 'a' }, { smaple: 'b' }], 'input 1: has no {sample}'],
+  ['rm -r out/{2}', [['x', 'a'], ['y']], 'input 1: has no {2}'],
+])('%s does not run with an input that lacks its value', async ([command, inputs, message], { box }) => {
+  await box.out('mkdir -p out/a out/b');
+  const map = `pool.map(shell(${JSON.stringify(command)}), ${JSON.stringify(inputs)})`;
+  const script = poolScript({ slots: 1 }, `return ${map}.catch(({ code, message }) => [code, message]);`);
+  expect(JSON.parse(await box.out(box.program(script)))).toEqual(['INPUT', expect.stringContaining(message)]);
+  expect(await box.out('ls out')).toBe('a\nb\n');
 });

@@ -156,3 +156,13 @@ test('the published schema has every method and every option', async ({ box }) =
   const { schema } = methods.find(({ name }) => name === 'run.submit').params.find(({ name }) => name === 'options');
   expect(schema.properties.retryDelay.description).toBe('wait this long before a retry');
 });
+
+test('run.results is answered before the first input has come', async ({ box }) => {
+  const { call, request, follow } = connect(box);
+  const { run } = await call('run.submit', { command: 'echo {a}' });
+  expect(await call('run.results', { run })).toMatchObject({ name: null, records: [], ending: null });
+  await call('run.add', { run, inputs: [{ input: '{"a": 1}' }], isLast: true });
+  expect(JSON.stringify(await follow(run))).toContain('"stdout":"1\\n"');
+  const { error } = await request('run.submit', { command: 'echo', options: { retrys: 1 } });
+  expect(error.message).toContain('did you mean "retries"?');
+});

@@ -87,12 +87,19 @@ test('a store of format 2 opens whole, with its stamps and marks', async ({ box 
   expect(await box.out('V=3 drover resume kept --update')).toBe('a3\nb3!\n');
 });
 
-test('what is valid in a damaged store of format 1 is kept', async ({ box }) => {
-  await box.out(`mkdir -p home/runs; tar -xzf '${ROOT}/test/fixtures/store-1.tar.gz' -C home/runs`);
-  await box.out('truncate -s 0 home/runs/kept/owner.1; printf x >> home/runs/kept/pool.1.db');
-  box.env.OPEN = 'now';
-  expect((await box.sh('drover resume kept')).stderr).toContain('the store was damaged');
-  const records = await box.records('kept');
-  expect(records.map(({ state }) => state)).toEqual(['done', 'done', 'done', 'failed', 'skipped', 'done']);
-  expect([records[0].attempts, records[3].attempts]).toEqual([1, 2]);
+/**
+ * The pool was stopped while the second call was waiting for the variable OPEN. The function's files are not kept.
+ *
+ *     drover serve --pool lab -j 2 --detach
+ *     drover run --pool lab --name fit --detach --function study/fit.py:fit ::: 1 2 3
+ *     drover stop --pool lab
+ */
+test("a standing pool of format 1 goes on with a Python function's run, from the code that it stored", async ({
+  box,
+}) => {
+  await box.out(`mkdir -p home; tar -xzf '${ROOT}/test/fixtures/store-1-standing.tar.gz' -C home`);
+  await box.out('OPEN=now drover serve --pool lab --detach');
+  await box.out('drover wait fit');
+  await box.out('drover stop --pool lab');
+  expect((await box.records('fit')).map(({ result }) => result)).toEqual(['11é', '22é', '33é']);
 });
