@@ -1,3 +1,4 @@
+/** Ends runs and pools from outside: through their coordinator if it lives, and else by taking over their store. */
 import { writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { noChanges } from '../model/change.ts';
@@ -8,8 +9,7 @@ import type { RunStatus } from '../model/views.ts';
 import { resolveRunName } from '../results/run-names.ts';
 import { readRunStatus, watchRun } from '../results/status.ts';
 import type { RunHost } from '../server/client-connection.ts';
-import type { PoolConfig, SiteChoice } from '../server/pool-server.ts';
-import { openPoolServer } from '../server/pool-server.ts';
+import { openPoolServer, type PoolConfig, type SiteChoice } from '../server/pool-server.ts';
 import { stoppingError } from '../server/standing-pool.ts';
 import { toStoreError } from '../store/engine/database.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
@@ -21,6 +21,7 @@ import { unlessMissing } from '../system/files.ts';
 
 const NOTIFY_AFTER_MS = 10 * SECOND_MS;
 const GIVE_UP_AFTER_MS = 2 * MINUTE_MS;
+const SCRIPT_EXIT_MS = 10 * SECOND_MS;
 
 /** Ends a run and its pilots, whether its coordinator is live or dead. Its results stay, and it can be resumed. */
 export async function cancelRun(typed: string | undefined, context: Context): Promise<RunStatus> {
@@ -28,17 +29,17 @@ export async function cancelRun(typed: string | undefined, context: Context): Pr
   const status = (await requestCancel(name, context)) ?? readRunStatus(name);
   if (status.coordinator || (status.state !== 'interrupted' && status.pilots.length === 0)) return status;
 
-  const prepare = (store: Store): void => {
+  const markCancelled = (store: Store): void => {
     const run = findRun(store, name);
     if (!run || status.state !== 'interrupted') return;
     const endings = [{ run: run.id, ending: { kind: 'cancelled' as const } }];
     store.commit(undefined, [[store.openRun(name, run.spec), { ...noChanges(), endings }]]);
   };
-  await endPilots({ ...context, folder: folderOfRun(name) }, 'the run was cancelled', { prepare });
+  await endPilots({ ...context, folder: folderOfRun(name) }, 'the run was cancelled', { prepare: markCancelled });
   return readRunStatus(name);
 }
 
-/** Ends the pilots of a store that has no coordinator, with a pool that has no site and no run. True if all are gone. */
+/** Ends the pilots of a store that has no coordinator, with a pool that has no site and no run. Returns true if all are gone. */
 async function endPilots(
   config: Omit<PoolConfig, 'isShared' | 'chooseSites'>,
   reason: string,
@@ -58,7 +59,7 @@ async function endPilots(
   return !pool.hasLeftPilots;
 }
 
-/** Ends the pilots of a standing pool that has crashed. False if there is no such pool. */
+/** Ends the pilots of a standing pool that has crashed. Returns false if there is no such pool. */
 export async function stopDeadPool(name: string, context: Context): Promise<boolean> {
   const folder = folderOfPool(name);
   if (name.includes('/') || !findDatabase(folder) || findLiveOwner(folder)) return false;
@@ -71,7 +72,7 @@ export async function stopDeadPool(name: string, context: Context): Promise<bool
 /** Ends the pilots of a pool whose script has ended and, if they are all gone, removes it. */
 export async function removeAbandonedPool(folder: string, context: Context): Promise<boolean> {
   // The script's pipes close a moment before it is gone.
-  for (const sinceMs = nowMs(); findLiveOwner(folder) && nowMs() < sinceMs + NOTIFY_AFTER_MS; ) await sleep(20);
+  for (const sinceMs = nowMs(); findLiveOwner(folder) && nowMs() < sinceMs + SCRIPT_EXIT_MS; ) await sleep(20);
   if (!findDatabase(folder)) {
     // The script died as it made the pool. Without a database, only its name shows that a folder is one.
     const isPool = /\/pools\/[\da-f-]{36}$/.test(folder);
@@ -95,13 +96,13 @@ async function requestCancel(name: string, { notify, signal }: Context): Promise
   }
   const coordinator = `the coordinator (pid ${owner.pid} on ${owner.host})`;
   const sinceMs = nowMs();
-  let told = false;
+  let hasNotified = false;
   for await (const status of watchRun(name, signal)) {
     const waitedMs = nowMs() - sinceMs;
-    // It may stay on for long after its work, if nobody reads its output.
+    // A coordinator may stay on for long after its work, if nobody reads its output.
     if (!status.coordinator || (status.ending && status.pilots.length === 0 && waitedMs > 2 * SECOND_MS)) return status;
-    if (waitedMs > NOTIFY_AFTER_MS && !told) notify(`waiting for ${coordinator} to stop the run`);
-    told = waitedMs > NOTIFY_AFTER_MS;
+    if (waitedMs > NOTIFY_AFTER_MS && !hasNotified) notify(`waiting for ${coordinator} to stop the run`);
+    hasNotified = waitedMs > NOTIFY_AFTER_MS;
     if (waitedMs < GIVE_UP_AFTER_MS) continue;
     throw new DroverError('SITE', `${coordinator} has not stopped the run in ${formatDuration(GIVE_UP_AFTER_MS)}`, {
       hint: 'If it is suspended, continue it or kill it, and cancel again.',

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import type { Context } from '../model/context.ts';
-import { DroverError, errorCode } from '../model/errors.ts';
+import { catchDroverError, DroverError, errorCode } from '../model/errors.ts';
 import { resolveRunName } from '../results/run-names.ts';
 import { readRunStatus } from '../results/status.ts';
 import { toStoreError } from '../store/engine/database.ts';
@@ -43,18 +43,18 @@ export async function cleanRuns(request: CleanRequest, context: Context): Promis
   const stored = request.names.length > 0 ? [] : listStoredRuns();
   const reachesAll = request.all || request.olderThanMs !== undefined;
   const reached = stored.filter(({ folder }) => reachesAll || folder === process.cwd());
-  const cleaning: CleanResult = { removed: [], kept: [], elsewhere: stored.length - reached.length };
+  const result: CleanResult = { removed: [], kept: [], elsewhere: stored.length - reached.length };
   for (const run of new Set([...request.names.map(resolveRunName), ...reached.map(({ name }) => name)])) {
     const reason = reasonToKeep(run, request);
     if (reason === 'recent') continue;
     if (reason !== undefined) {
-      cleaning.kept.push({ run, reason });
+      result.kept.push({ run, reason });
       continue;
     }
     const folder = folderOfRun(run);
     const bytes = measureFolderBytes(folder);
     if (!request.dryRun) await removeRun(folder, context);
-    cleaning.removed.push({ run, bytes });
+    result.removed.push({ run, bytes });
   }
   // A run that could not make its database, as on a full disk, leaves a folder that nothing lists.
   for (const name of request.all && !request.dryRun ? listFolder(runsFolder()) : []) {
@@ -66,10 +66,10 @@ export async function cleanRuns(request: CleanRequest, context: Context): Promis
     const folder = join(scriptPoolsFolder(), name);
     const bytes = measureFolderBytes(folder);
     if (findDatabase(folder) && !findLiveOwner(folder) && (await removeAbandonedPool(folder, context)))
-      cleaning.removed.push({ run: `pool ${name}`, bytes });
+      result.removed.push({ run: `pool ${name}`, bytes });
   }
-  if (!request.dryRun && cleaning.removed.length > 0) noteStoreCleaned();
-  return cleaning;
+  if (!request.dryRun && result.removed.length > 0) noteStoreCleaned();
+  return result;
 }
 
 async function removeRun(folder: string, context: Context): Promise<void> {
@@ -78,7 +78,7 @@ async function removeRun(folder: string, context: Context): Promise<void> {
       // Where there is no room for a claim, nobody else can make one either.
       if (!['ENOSPC', 'EDQUOT'].includes(errorCode(error) ?? '')) throw error;
     });
-    for (const edition of OutputFileVersion.list(folder)) edition.remove();
+    for (const version of OutputFileVersion.list(folder)) version.remove();
     removeStore(folder);
   } catch (error) {
     throw toStoreError(folder, error);
@@ -87,21 +87,14 @@ async function removeRun(folder: string, context: Context): Promise<void> {
 
 function reasonToKeep(name: string, { names, all, olderThanMs = 0 }: CleanRequest): string | undefined {
   const forced = all || names.length > 0;
-  try {
-    const { coordinator, pilots, state, tasks, merge, updatedAt } = readRunStatus(name);
-    if (olderThanMs > 0 && Date.now() - Date.parse(updatedAt) < olderThanMs) return 'recent';
-    if (coordinator) return 'it is live';
-    if (pilots.some(({ batch }) => batch)) return 'it may still have pilots, which "drover cancel" removes';
-    if (forced || state === 'done') return undefined;
-    const left =
-      tasks.failed > 0
-        ? 'it has failed tasks'
-        : merge && tasks.done === tasks.total
-          ? 'its merge is not done'
-          : 'it is unfinished';
-    return `${left}; name it, or add --all, to remove it`;
-  } catch (error) {
-    if (!(error instanceof DroverError)) throw error;
-    return forced ? undefined : 'it cannot be read; name it, or add --all, to remove it';
-  }
+  const toForce = 'name it, or add --all, to remove it';
+  const status = catchDroverError(() => readRunStatus(name));
+  if (status instanceof DroverError) return forced ? undefined : `it cannot be read; ${toForce}`;
+  const { coordinator, pilots, state, tasks, merge, updatedAt } = status;
+  if (olderThanMs > 0 && Date.now() - Date.parse(updatedAt) < olderThanMs) return 'recent';
+  if (coordinator) return 'it is live';
+  if (pilots.some(({ batch }) => batch)) return 'it may still have pilots, which "drover cancel" removes';
+  if (forced || state === 'done') return undefined;
+  if (tasks.failed > 0) return `it has failed tasks; ${toForce}`;
+  return `${merge && tasks.done === tasks.total ? 'its merge is not done' : 'it is unfinished'}; ${toForce}`;
 }

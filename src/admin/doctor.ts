@@ -69,26 +69,20 @@ const DIAGNOSES: { fault?: PilotFault; output?: RegExp; step: Step; remedy: stri
   },
 ];
 
-export interface DoctorRequest {
-  where: WhereOptions;
-  /** A pilot may take this long to connect. */
-  timeoutMs: number;
-}
-
-/** Fallback sites are tried too, and each SSH host on its own. */
+/** Fallback sites are tried too, and each SSH host on its own. A pilot may take `timeoutMs` to connect. */
 export async function diagnoseSites(
-  { where: given, timeoutMs }: DoctorRequest,
+  request: { where: WhereOptions; timeoutMs: number },
   context: Context,
   tell: (finding: Finding) => void,
 ): Promise<void> {
-  const { where, sites } = resolveSites(given, '.', context.notify);
+  const { where, sites } = resolveSites(request.where, '.', context.notify);
   for (const site of sites) {
     const onePilot = { ...site, workers: 1, minWorkers: 1, isFallbackOnly: false, fallback: null };
     for (const host of site.hosts ?? [undefined]) {
       const spec = host === undefined ? onePilot : { ...onePilot, hosts: [host] };
       const label = host === undefined ? site.name : `${site.name} on ${host}`;
       const trial = new SiteTrial(spec, (finding) => tell({ site: label, ...finding }), context);
-      await trial.run(resolvePoolOptions(where, sites), timeoutMs);
+      await trial.run(resolvePoolOptions(where, sites), request.timeoutMs);
       context.signal.throwIfAborted();
     }
   }
@@ -126,10 +120,8 @@ class SiteTrial {
     const { store, coordinator } = pool.start().serve();
     const served = keepAlive(pool.served);
     try {
-      const worker = await Promise.race([
-        this.#awaitWorker(coordinator, store, timeoutMs),
-        served.then(() => undefined),
-      ]);
+      const joining = this.#awaitWorker(coordinator, store, timeoutMs);
+      const worker = await Promise.race([joining, served.then(() => undefined)]);
       if (worker) await this.#tryTask(coordinator, worker);
     } finally {
       const { hasSubmittedPilot } = pool;
@@ -146,10 +138,10 @@ class SiteTrial {
     let hasToldOfWait = false;
     while (!this.#context.signal.aborted) {
       await coordinator.turned.wait();
-      const { workers, siteFailures: troubles } = coordinator.view;
+      const { workers, siteFailures } = coordinator.view;
       const [pilot] = readPilots(store, 'all');
       const [worker] = workers;
-      const [trouble] = troubles;
+      const [failure] = siteFailures;
       const waitedMs = nowMs() - sinceMs;
       if (pilot?.job && this.#spec.capabilities.hasQueue) this.#pass('submission', `job ${pilot.job}`);
       if (worker && workers.length >= this.#spec.nodes) {
@@ -157,17 +149,16 @@ class SiteTrial {
         this.#pass('start', `on ${workers.map(({ host }) => host).join(', ')}, after ${formatDuration(waitedMs)}`);
         return worker;
       }
-      if (trouble || waitedMs > timeoutMs) {
+      if (failure || waitedMs > timeoutMs) {
         const log = pilot && readIfExists(pilotFile(store.folder, pilot.id, 'log'));
-        if (trouble) this.#diagnose(trouble);
+        if (failure) this.#diagnose(failure);
         else this.#explainTimeout(pilot, workers.length, timeoutMs, log);
         break;
       }
       if (hasToldOfWait || waitedMs < NOTIFY_AFTER_MS) continue;
       hasToldOfWait = true;
-      this.#context.notify(
-        `the pilot is ${pilot?.state}${pilot?.reason ? ` (${pilot.reason})` : ''}; waiting up to ${formatDuration(timeoutMs)}`,
-      );
+      const reason = pilot?.reason ? ` (${pilot.reason})` : '';
+      this.#context.notify(`the pilot is ${pilot?.state}${reason}; waiting up to ${formatDuration(timeoutMs)}`);
     }
     return undefined;
   }
@@ -196,23 +187,16 @@ class SiteTrial {
   }
 
   async #tryTask(coordinator: Coordinator, worker: WorkerView): Promise<void> {
-    const [outcome] = await coordinator.broadcast(
-      (await resolveBroadcast(parseRequest({ command: TEST_COMMAND }, 'broadcast'), 'runner', () => {})).work,
-      [{ worker: worker.id, slot: 1 }],
-      TASK_TIMEOUT_MS,
-    );
-    const [version, folder] = Buffer.from(outcome?.stdoutTail ?? [])
-      .toString()
-      .split('\n');
+    const { work } = await resolveBroadcast(parseRequest({ command: TEST_COMMAND }, 'broadcast'), 'runner', () => {});
+    const [outcome] = await coordinator.broadcast(work, [{ worker: worker.id, slot: 1 }], TASK_TIMEOUT_MS);
+    const [version, folder] = String(Buffer.from(outcome?.stdoutTail ?? [])).split('\n');
     const { cpus, memoryBytes, gpus } = worker.granted;
     const capacity = [plural(worker.slots, 'slot'), plural(cpus, 'CPU'), formatBytes(memoryBytes), plural(gpus, 'GPU')];
     this.#pass('Node', version || 'it runs the worker');
     this.#pass('connection', `${LINK_DESCRIPTIONS[this.#spec.link]}; ${capacity.join(', ')}`);
     if (outcome?.error !== null) {
-      return this.#fail('task', {
-        message: outcome?.error ?? 'it did not run',
-        hint: 'Work in a folder that the node can see, or send files with --file.',
-      });
+      const hint = 'Work in a folder that the node can see, or send files with --file.';
+      return this.#fail('task', { message: outcome?.error ?? 'it did not run', hint });
     }
     const inScratch = 'ran in a scratch folder, since the node lacks this one: use --file and --return';
     this.#pass('task', folder === process.cwd() ? `ran in ${folder}` : inScratch);

@@ -1,4 +1,4 @@
-/** What a run would do. Nothing is stored or started. */
+/** Shows what a run would do, for `--dry-run`. Nothing is stored or started. */
 
 import { resolveWithoutSubmitting } from '../client/submit.ts';
 import { buildLaunchConfig } from '../coordinator/pilot-files.ts';
@@ -7,8 +7,7 @@ import { printable } from '../model/bytes.ts';
 import type { Context } from '../model/context.ts';
 import { DroverError, formatError } from '../model/errors.ts';
 import { resolveRequest } from '../model/resources.ts';
-import type { RunSpec } from '../model/run.ts';
-import { describeWork } from '../model/run.ts';
+import { describeWork, type RunSpec } from '../model/run.ts';
 import { resolveTimeouts, type SiteSpec, type WhereOptions } from '../model/site.ts';
 import { render } from '../model/template.ts';
 import { plural } from '../model/units.ts';
@@ -21,7 +20,6 @@ import { type Cause, NEW } from '../server/continuing/causes.ts';
 import { formatTaskLabel, summarizePlan } from '../server/continuing/messages.ts';
 import type { ContinuationPlan } from '../server/continuing/plan.ts';
 import type { Submitter } from '../server/handles.ts';
-import type { RunDefinition } from '../server/run-definition.ts';
 import { applyPilotRequest } from '../sites/launch-config.ts';
 import { getSiteType } from '../sites/registry.ts';
 import { resolvePoolOptions } from '../sites/specs.ts';
@@ -54,12 +52,16 @@ const toCommentLines = (text: string): string[] => text.split('\n').map((line) =
 /** Yields lines of text: each batch site's submit command and job script, and then the command of each task that would run. */
 export async function* previewRun(request: ParsedRequest, context: Context): AsyncGenerator<string[]> {
   const { definition, submitter, ownPool } = await resolveWithoutSubmitting(request, context);
-  const { name = '' } = definition;
-  const pilots = ownPool ? describePilots(name, definition.spec, ownPool.where, ownPool.sites) : [];
-  const { spec, template, start } = definition;
+  const { name = '', spec, template, start } = definition;
+  const pilots = ownPool ? describePilots(name, spec, ownPool.where, ownPool.sites) : [];
   const reader = new ReadOnlyStore(folderOfRun(name));
+  const isContinued = start.onChange !== 'restart' && findDatabase(reader.folder);
+  if (isContinued && findLiveOwner(reader.folder))
+    throw new DroverError('LIVE', `run ${name} is live, so it cannot be told what would be left to run`, {
+      hint: `"drover status ${name}" shows how it stands.`,
+    });
   try {
-    const plan = start.onChange === 'restart' ? undefined : await planIfStored(reader, name, definition, submitter);
+    const plan = isContinued ? await planContinuation(reader, name, definition, submitter) : undefined;
     const refusal = plan && findRefusal(plan, definition);
     // A line that would be refused is shown as it would run with --update.
     if (refusal) plan.assumeUpdate();
@@ -79,20 +81,6 @@ export async function* previewRun(request: ParsedRequest, context: Context): Asy
     reader.refresh();
   }
   if (spec.reduce) yield [`# Merged into ${printable(spec.reduce.to, 300)} by:`, spec.reduce.command];
-}
-
-async function planIfStored(
-  reader: ReadOnlyStore,
-  name: string,
-  definition: RunDefinition,
-  submitter: Submitter,
-): Promise<ContinuationPlan | undefined> {
-  if (!findDatabase(reader.folder)) return undefined;
-  if (findLiveOwner(reader.folder))
-    throw new DroverError('LIVE', `run ${name} is live, so it cannot be told what would be left to run`, {
-      hint: `"drover status ${name}" shows how it stands.`,
-    });
-  return planContinuation(reader, name, definition, submitter);
 }
 
 type PlannedTask = TaskDescription & { cause: Cause | undefined };
@@ -115,11 +103,8 @@ async function* planListedTasks(
 function* planStoredTasks(plan: ContinuationPlan): Generator<PlannedTask[]> {
   const { database, run } = plan.options;
   for (const tasks of pageTaskNumbers(database, run.id)) {
-    const running = tasks.filter((task) => plan.statuses[task] && plan.makesRun(plan.causes[task]));
-    yield readStoredTasks(database, run.id, running).map(({ task, input, latestInput: relisted }) => ({
-      task,
-      input: relisted ?? input,
-      cause: plan.causes[task],
-    }));
+    const toRun = tasks.filter((task) => plan.statuses[task] && plan.makesRun(plan.causes[task]));
+    const rows = readStoredTasks(database, run.id, toRun);
+    yield rows.map(({ task, input, latestInput }) => ({ task, input: latestInput ?? input, cause: plan.causes[task] }));
   }
 }

@@ -4,10 +4,13 @@
  * Measuring every run is slow on a network disk. So each run adds its own size to a tally when it ends, and the whole
  * store is measured only when the tally reaches the limit or is a day old.
  */
+
 import { join } from 'node:path';
 import * as v from 'valibot';
+import type { Notify } from '../model/context.ts';
 import { errorCode } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
+import { sumBy } from '../model/sum.ts';
 import { formatBytes, HOUR_MS, MIB, plural } from '../model/units.ts';
 import { listRuns } from '../results/status.ts';
 import { folderOfRun, listStoredRuns, measureFolderBytes, runsFolder } from '../store/layout.ts';
@@ -27,7 +30,7 @@ const Tally = v.pipe(
 type Tally = v.InferOutput<typeof Tally>;
 
 const tallyFile = (): string => join(runsFolder(), '../size.json');
-const sumBytes = (runs: { bytes: number }[]): number => runs.reduce((sum, { bytes }) => sum + bytes, 0);
+const sumBytes = (runs: { bytes: number }[]): number => sumBy(runs, ({ bytes }) => bytes);
 
 /** The tally is only a convenience, so a full or read-only disk does not fail the command that updates it. */
 function updateTally(update: (tally: Tally) => Tally): void {
@@ -41,12 +44,12 @@ function updateTally(update: (tally: Tally) => Tally): void {
 }
 
 function remeasure({ limitBytes }: Tally): Tally {
-  const bytes = listStoredRuns().reduce((sum, { name }) => sum + measureFolderBytes(folderOfRun(name)), 0);
+  const bytes = sumBy(listStoredRuns(), ({ name }) => measureFolderBytes(folderOfRun(name)));
   return { bytes, limitBytes: bytes < LARGE_BYTES ? LARGE_BYTES : limitBytes, measuredAtMs: Date.now() };
 }
 
 /** Counts `run`, which has ended. Without `notify`, as when nobody is watching, the notice is left to a later command. */
-export function noteStoreGrowth(run: string | undefined, notify: ((message: string) => void) | undefined): void {
+export function noteStoreGrowth(run: string | undefined, notify: Notify | undefined): void {
   updateTally((earlier) => {
     const added = { ...earlier, bytes: earlier.bytes + (run === undefined ? 0 : measureFolderBytes(folderOfRun(run))) };
     if (!notify || (added.bytes < added.limitBytes && Date.now() - added.measuredAtMs < REMEASURE_MS)) return added;
@@ -74,12 +77,9 @@ function suggestCleaning(totalBytes: number): string | undefined {
       runs: largest,
       words: largest.map(({ run }) => shellWord(run)).join(' '),
     }));
-  const chosen = [
-    ...named(done),
-    { runs: done, words: '--older-than 0s' },
-    ...named(removable),
-    { runs: removable, words: '--all' },
-  ].find(({ runs }) => 2 * sumBytes(runs) >= totalBytes);
+  const choices = [...named(done), { runs: done, words: '--older-than 0s' }];
+  choices.push(...named(removable), { runs: removable, words: '--all' });
+  const chosen = choices.find(({ runs }) => 2 * sumBytes(runs) >= totalBytes);
   if (!chosen) return undefined;
   const { runs, words } = chosen;
   const unfinished = runs.filter(({ isDone }) => !isDone).length;

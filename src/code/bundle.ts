@@ -13,18 +13,18 @@ import { descriptorHeadroom } from '../system/limits.ts';
 
 export interface Bundle {
   text: string;
-  /** The text without its source map, which changes with every comment. */
+  /** The function's hash is taken of this text, which lacks the source map, since that changes with every comment. */
   hashedText: string;
-  /** The user's own files that went into it. */
+  /** These files of the user's own went into the bundle. */
   sources: string[];
-  /** The files from `node_modules` that went into it. */
+  /** These files of installed packages went into the bundle. */
   packageSources?: string[];
   beside?: FunctionCode['beside'];
-  /** The file of a module that was given by its name. */
+  /** The entry is the file of a module that was given by its name. */
   entry?: string;
 }
 
-/** What `drover` is inside a runner. */
+/** Inside a runner, this module stands in for the package `drover`. */
 const SHIM = `
 import { fileURLToPath } from 'node:url';
 export function defineTask(module, definition) {
@@ -39,7 +39,7 @@ export const shell = (command) => ({ command });
 export class TaskError extends Error {}
 export class DroverError extends Error {}`;
 
-/** Looks where the importing file is, if the worker sees that, and then from the working folder. */
+/** The worker looks for a package that cannot be bundled beside the importing file, and then in its working folder. */
 const buildWorkerImport = (name: string, importer: string): string => `
 const { createRequire } = require('node:module');
 const [name, from] = ${JSON.stringify([name, importer])};
@@ -76,12 +76,8 @@ const plugin: Plugin = {
       if (pluginData || isBuiltin(path) || kind === 'entry-point') return undefined;
       const found = await build.resolve(path, { importer, kind, resolveDir, pluginData: true });
       if (found.errors.length === 0 && !isNative(found.path)) return undefined;
-      return {
-        path,
-        namespace: 'worker',
-        suffix: `?${resolveDir}`,
-        pluginData: existsSync(importer) ? importer : join(resolveDir, 'inline'),
-      };
+      const from = existsSync(importer) ? importer : join(resolveDir, 'inline');
+      return { path, namespace: 'worker', suffix: `?${resolveDir}`, pluginData: from };
     });
     build.onLoad({ filter: /./, namespace: 'shim' }, () => ({ contents: SHIM }));
     build.onLoad({ filter: /./, namespace: 'worker' }, ({ path, pluginData }) => ({
@@ -91,7 +87,7 @@ const plugin: Plugin = {
       if (path.startsWith(import.meta.dirname + sep)) return { contents: SHIM };
       const source = await readFile(path, 'utf8');
       if (!USES_OWN_PATH.test(source)) return undefined;
-      // On the first line, so that no line's number changes.
+      // The definitions go on the first line, so that no line's number changes.
       const place = { url: pathToFileURL(path).href, filename: path, dirname: dirname(path) };
       const start = `const __drover_meta = ${JSON.stringify(place)}, __drover_resolve = (name) => __drover_require(${JSON.stringify(path)}).resolve(name);`;
       return { contents: start + source.replace(/^\uFEFF?(?:#!.*)?/, ''), loader: chooseLoader(path) };
@@ -106,8 +102,8 @@ export async function bundleJavaScript(
   entry: Pick<BuildOptions, 'entryPoints' | 'stdin'>,
   what: string,
 ): Promise<Bundle> {
-  const { left, limitName: limit } = descriptorHeadroom();
-  if (left < ESBUILD_DESCRIPTORS) throw new DroverError('SETUP', `${limit} leaves too few to build ${what}`);
+  const { left, limitName } = descriptorHeadroom();
+  if (left < ESBUILD_DESCRIPTORS) throw new DroverError('SETUP', `${limitName} leaves too few to build ${what}`);
   const { build, formatMessages } = await import('esbuild');
   const banner =
     "import { createRequire as __drover_require } from 'node:module'; const require = __drover_require(process.cwd() + '/');";
@@ -149,7 +145,7 @@ export async function bundleJavaScript(
   } catch (error) {
     const errors =
       error instanceof Error && 'errors' in error && Array.isArray(error.errors) ? error.errors.slice(0, 3) : [];
-    // Its paths are relative to the root.
+    // esbuild's paths are relative to the root.
     for (const { location } of errors) if (location) location.file = resolve(sep, location.file);
     const detail = (await formatMessages(errors, { kind: 'error' })).join('') || errorMessage(error);
     throw new DroverError('USAGE', `cannot build ${what}`, { detail });

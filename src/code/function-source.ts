@@ -1,4 +1,4 @@
-/** From the name of a function to the code that workers are sent. It is read afresh whenever a file has changed. */
+/** Turns a function's name into the code that workers are sent, which is built again whenever a file has changed. */
 import { createHash } from 'node:crypto';
 import { realpathSync, statSync } from 'node:fs';
 import { relative } from 'node:path';
@@ -13,7 +13,7 @@ import { type Bundle, bundleJavaScript } from './bundle.ts';
 import { buildModuleSearch, bundlePython, type ImportContext } from './python.ts';
 
 export interface FunctionRequest extends Pick<FunctionSpec, 'file' | 'module' | 'member' | 'setupArgs' | 'cacheBytes'> {
-  /** Python's interpreter or, with no file, the runner's command. */
+  /** The program is Python's interpreter or, with no file, the runner's command. */
   program: string | null;
 }
 
@@ -48,22 +48,20 @@ const cache = new Map<string, Promise<CachedSource>>();
 /** A file that has changed since `trustedBeforeMs` gets a stamp that never matches. */
 function readStamp(file: string, trustedBeforeMs = Infinity): string {
   const stats = statSync(file, { throwIfNoEntry: false });
-  return stats && stats.ctimeMs >= trustedBeforeMs && stats.ctimeMs <= Date.now()
-    ? ''
-    : `${stats?.ctimeMs} ${stats?.size}`;
+  const isUnsettled = stats && stats.ctimeMs >= trustedBeforeMs && stats.ctimeMs <= Date.now();
+  return isUnsettled ? '' : `${stats?.ctimeMs} ${stats?.size}`;
 }
 
-/** `place` says where the function's Python modules are looked for. */
-export async function prepareFunction(request: FunctionRequest, place: ImportContext): Promise<PreparedFunction> {
+export async function prepareFunction(request: FunctionRequest, context: ImportContext): Promise<PreparedFunction> {
   if (request.file === null) return { spec: { ...request, runner: 'other', hash: '' }, code: null };
-  const module = request.module ?? parseModuleName(request.file, place.folder);
+  const module = request.module ?? parseModuleName(request.file, context.folder);
   const file = module === undefined ? resolveSourceFile(request.file) : null;
   if (file !== null && !file.endsWith('.py')) {
     const { code, hash } = await readSourceCached(file, () => bundleJavaScript({ entryPoints: [file] }, file));
     return { spec: { ...request, file, runner: 'node', program: null, hash }, code };
   }
   const program = request.program ?? 'python3';
-  const search = buildModuleSearch(file, module ?? null, place);
+  const search = buildModuleSearch(file, module ?? null, context);
   const { code, hash, entry } = await readSourceCached(JSON.stringify([program, search]), () =>
     bundlePython(program, search),
   );
@@ -80,16 +78,13 @@ function parseModuleName(path: string, folder: string): string | undefined {
 }
 
 function resolveSourceFile(file: string): string {
-  if (!SOURCE_FILE.test(file)) {
-    throw usageError(
-      `${printable(file, 200)} is not a TypeScript, JavaScript or Python file`,
-      'For another language, use a runner.',
-    );
-  }
+  const shown = printable(file, 200);
+  if (!SOURCE_FILE.test(file))
+    throw usageError(`${shown} is not a TypeScript, JavaScript or Python file`, 'For another language, use a runner.');
   try {
     return realpathSync.native(file);
   } catch (error) {
-    throw usageError(`cannot read ${printable(file, 200)}: ${errorMessage(error)}`, 'Check the path.');
+    throw usageError(`cannot read ${shown}: ${errorMessage(error)}`, 'Check the path.');
   }
 }
 
@@ -103,7 +98,7 @@ function isCurrent(known: CachedSource): boolean {
   return true;
 }
 
-/** What `read` gave last time for this key, unless one of the files that went into it has changed. */
+/** Returns what `read` gave last time for this key, unless one of the files that went into it has changed. */
 export async function readSourceCached(key: string, read: () => Promise<Bundle>): Promise<FunctionSource> {
   const earlier = cache.get(key);
   const known = await earlier?.catch(() => undefined);

@@ -16,14 +16,19 @@ const PRELUDE = 'const __name = (value) => value; export default ';
 const PROVIDED = new Set(['__name', 'require', 'arguments']);
 const REMEDY = 'Pass it in the input, define it inside the function, or move the function to a module with defineTask.';
 
+/** A method's text is not an expression by itself, and needs the second of these. */
+const WRAPPERS: [string, string][] = [
+  ['(', ')'],
+  ['Object.values({', '})[0]'],
+];
 const IMPORTS = /\b(?:import\s*\(|require\b)/;
 
 interface InlineFunction {
-  /** The globals that it names. */
+  /** The function names these globals. */
   globals: string[];
-  /** Undefined if it imports something, which may change. */
+  /** The source is not kept if the function imports something, which may change. */
   source?: FunctionSource;
-  /** For each stack from which it has been given, those of the names that meant something else there. */
+  /** For each stack from which the function has been given, these globals meant something else there. */
   shadowed: Map<string, Promise<string[]>>;
 }
 
@@ -69,17 +74,10 @@ async function checkAndBuild(
 }
 
 function parseFunction(text: string): { tree: Node; before: string; after: string } {
-  // A method's text is not an expression by itself.
-  for (const [before = '', after = ''] of [
-    ['(', ')'],
-    ['Object.values({', '})[0]'],
-  ]) {
+  for (const [before, after] of WRAPPERS) {
     try {
-      return {
-        tree: parse(before + text + after, { ecmaVersion: 'latest', sourceType: 'module', ranges: true }),
-        before,
-        after,
-      };
+      const tree = parse(before + text + after, { ecmaVersion: 'latest', sourceType: 'module', ranges: true });
+      return { tree, before, after };
     } catch {
       continue;
     }
@@ -101,10 +99,8 @@ function refuseOuterNames(names: string[]): void {
 /** Refuses a function that uses any other name from outside itself. */
 function findGlobals(text: string): string[] {
   // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- Both are ESTree.
-  const { globalScope } = analyze(parseFunction(text).tree as unknown as Parameters<typeof analyze>[0], {
-    ecmaVersion: 2022,
-    sourceType: 'module',
-  });
+  const tree = parseFunction(text).tree as unknown as Parameters<typeof analyze>[0];
+  const { globalScope } = analyze(tree, { ecmaVersion: 2022, sourceType: 'module' });
   const used = [...new Set(globalScope?.through.map(({ identifier }) => identifier.name))];
   const outer = used.filter((name) => !PROVIDED.has(name));
   refuseOuterNames(outer.filter((name) => !isBuiltIn(name)));

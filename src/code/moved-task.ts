@@ -6,7 +6,7 @@ import { type AnyNode, parse } from 'acorn';
 import { chooseLoader } from './bundle.ts';
 
 interface Definition {
-  /** The variables and properties that it is assigned to, such as `tasks.fit`. */
+  /** The name joins the variables and properties that the task is assigned to, such as `tasks.fit`. */
   name: string;
   text: string;
 }
@@ -15,38 +15,38 @@ const isNode = (value: unknown): value is AnyNode => typeof value === 'object' &
 const listChildren = (node: AnyNode): AnyNode[] => Object.values(node).flat().filter(isNode);
 const listDescendants = (node: AnyNode): AnyNode[] => [node, ...listChildren(node).flatMap(listDescendants)];
 
-/** What a node names the things inside it. */
+/** Finds the variable, function or property that names the things inside a node. */
 function findLabel(node: AnyNode): AnyNode | undefined {
   if (node.type === 'VariableDeclarator' || node.type === 'FunctionDeclaration') return node.id ?? undefined;
   if (node.type === 'Property') return node.key;
   return node.type === 'AssignmentExpression' ? node.left : undefined;
 }
 
-/** The calls that define a task as the module is imported: of `defineTask`, or of a function that calls that. */
+/** Finds the calls that define a task on import, which are of `defineTask` or of a function that calls it. */
 async function findDefinitions(source: string, file: string): Promise<Definition[]> {
   const { transform } = await import('esbuild');
   const { code } = await transform(source, { loader: chooseLoader(file), target: 'node20' });
   const tree = parse(code, { ecmaVersion: 'latest', sourceType: 'module', allowReturnOutsideFunction: true });
-  const textOf = (node: AnyNode | undefined): string => (node ? code.slice(node.start, node.end) : '');
+  const sliceText = (node: AnyNode | undefined): string => (node ? code.slice(node.start, node.end) : '');
   const makers = new Set(['defineTask']);
   const defines = (node: AnyNode): boolean =>
-    node.type === 'CallExpression' && makers.has(textOf(node.callee).replace(/.*\./s, ''));
+    node.type === 'CallExpression' && makers.has(sliceText(node.callee).replace(/.*\./s, ''));
   for (const node of listDescendants(tree)) {
-    if (node.type === 'ImportSpecifier' && makers.has(textOf(node.imported))) makers.add(node.local.name);
+    if (node.type === 'ImportSpecifier' && makers.has(sliceText(node.imported))) makers.add(node.local.name);
     const body = node.type === 'VariableDeclarator' ? node.init : node;
     if (body?.type.includes('Function') && findLabel(node) && listDescendants(body).some(defines))
-      makers.add(textOf(findLabel(node)));
+      makers.add(sliceText(findLabel(node)));
   }
   const collect = (node: AnyNode, name: string): Definition[] => {
     if (node.type.includes('Function')) return [];
-    if (defines(node)) return [{ name, text: textOf(node) }];
-    const label = node.type === 'ExportDefaultDeclaration' ? 'default' : textOf(findLabel(node));
+    if (defines(node)) return [{ name, text: sliceText(node) }];
+    const label = node.type === 'ExportDefaultDeclaration' ? 'default' : sliceText(findLabel(node));
     return listChildren(node).flatMap((child) => collect(child, label ? `${name}.${label}` : name));
   };
   return collect(tree, '');
 }
 
-/** `count` is how many tasks the module defined when it was imported. Undefined if the task cannot be told. */
+/** `count` is how many tasks the module defined when it was imported. Returns undefined if the task is not found. */
 export async function findMovedOrdinal(
   file: string,
   [then, now]: [string, string],

@@ -9,6 +9,7 @@ import { findProgram } from '../system/files.ts';
 import { spawnDetached } from '../system/spawn.ts';
 import type { Bundle } from './bundle.ts';
 
+/** These fields of a run say where its Python modules are looked for. */
 export type ImportContext = Pick<RunSpec, 'folder' | 'workdir' | 'env'>;
 
 /** The function is named by either `file` or `module`. */
@@ -19,15 +20,15 @@ interface ModuleSearch extends Omit<ImportContext, 'env'> {
 }
 
 interface FoundImports {
-  /** The name by which the function's module is imported. */
+  /** The function's module is imported by this name. */
   entry: string;
-  /** Null if there is no module of that name. */
+  /** The file is null if there is no module of that name. */
   file: string | null;
   /** `source` is base64. A module that is not imported is sent only because its package is. */
   modules: { name: string; file: string; source: string; isImported: boolean }[];
-  /** Files that would be imported if they existed. */
+  /** These files would be imported if they existed. */
   absent: string[];
-  /** The folders to put before and after the rest of `sys.path`. */
+  /** These folders go before and after the rest of `sys.path`. */
   first: string[];
   last: string[];
 }
@@ -60,11 +61,8 @@ async function findImports(program: string, search: ModuleSearch): Promise<Found
   });
   child.stdin.end(JSON.stringify(search));
   try {
-    const [[status], stdout, stderr] = await Promise.all([
-      once(child, 'close'),
-      text(child.stdout),
-      text(child.stderr),
-    ]);
+    const closing = once(child, 'close');
+    const [[status], stdout, stderr] = await Promise.all([closing, text(child.stdout), text(child.stderr)]);
     if (status !== 0) throw new Error(stderr);
     // A wrapper around the interpreter may have printed first.
     return JSON.parse(stdout.trimEnd().split('\n').at(-1) ?? '');

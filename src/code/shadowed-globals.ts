@@ -10,7 +10,7 @@ const FIND_SHADOWED = `function (names) {
   });
 }`;
 
-/** Those of these globals' names that mean something else where the function was written. */
+/** Returns the names of globals that mean something else where the function was written. */
 export async function findShadowedGlobals(task: Function, names: string[]): Promise<string[]> {
   if (names.length === 0) return [];
   const session = new (await import('node:inspector/promises')).Session();

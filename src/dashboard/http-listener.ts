@@ -26,10 +26,8 @@ export function hasToken({ req }: Context, token: string): boolean {
 /** Port 0 is any free one. The server does not keep the process alive. */
 export async function listen(app: Hono, host: string, port: number): Promise<HttpListener> {
   const listener = getRequestListener(app.fetch, { overrideGlobalObjects: false });
-  const server = createServer(
-    { headersTimeout: 10_000, requestTimeout: 30_000 },
-    (request, response) => void listener(request, response),
-  );
+  const timeouts = { headersTimeout: 10_000, requestTimeout: 30_000 };
+  const server = createServer(timeouts, (request, response) => void listener(request, response));
   server.maxConnections = 256;
   server.on('connection', (socket) => socket.unref());
   try {

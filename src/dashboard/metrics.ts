@@ -12,10 +12,8 @@ const WORKER_STATES = ['idle', 'busy', 'draining', 'disconnected'];
 const PILOT_STATES = ['submitting', 'unconfirmed', 'queued', 'starting', 'running', 'draining', 'ending'];
 
 /** Each scrape gets new gauges, so that no label outlasts its site. */
-function setGauges(
-  registry: Registry,
-  { runs, tasks, workers, sites, pilots, leftMs, dueAtMs = 0 }: GaugeValues,
-): void {
+function setGauges(registry: Registry, values: GaugeValues): void {
+  const { runs, tasks, workers, sites, pilots, leftMs, dueAtMs = 0 } = values;
   const gauge = (name: string, help: string, ...labelNames: string[]): Gauge => {
     registry.removeSingleMetric(`drover_${name}`);
     return new Gauge({ name: `drover_${name}`, help, labelNames, registers: [registry] });

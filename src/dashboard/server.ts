@@ -10,15 +10,11 @@ import { RunList } from '../monitor/run-list.ts';
 import { pollDelayMs, RunMonitor } from '../monitor/run-monitor.ts';
 import * as actions from './actions.ts';
 import { buildHtml } from './html.ts';
-import { hasToken, LOOPBACK, listen, newToken } from './http-listener.ts';
+import { type HttpListener, hasToken, LOOPBACK, listen, newToken } from './http-listener.ts';
 
 const MAX_MONITORS = 16;
 
-export interface Dashboard {
-  url: string;
-  port: number;
-  close(): void;
-}
+export type Dashboard = HttpListener & { url: string };
 
 /** Any port is allowed in the Host, since `ssh -L` may forward from another. */
 function checkHostAndToken(token: string): MiddlewareHandler {
@@ -27,10 +23,8 @@ function checkHostAndToken(token: string): MiddlewareHandler {
     context.header('Cache-Control', 'no-store');
     context.header('X-Content-Type-Options', 'nosniff');
     context.header('Content-Security-Policy', "frame-ancestors 'none'");
-    if (
-      !/^(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?$/i.test(host) ||
-      (origin ?? `http://${host}`) !== `http://${host}`
-    )
+    const isOwnPage = origin === undefined || origin === `http://${host}`;
+    if (!isOwnPage || !/^(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?$/i.test(host))
       return context.text('This dashboard answers only its own page, at localhost.\n', 403);
     if (!hasToken(context, token))
       return context.text('Open the whole address that Drover printed, with its token.\n', 401);

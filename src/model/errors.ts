@@ -28,6 +28,16 @@ export function inputError(message: string, hint?: string): DroverError {
   return new DroverError('INPUT', message, { hint });
 }
 
+/** Returns a DroverError that `work` throws. Any other error is a bug, and is thrown on. */
+export function catchDroverError<T>(work: () => T): T | DroverError {
+  try {
+    return work();
+  } catch (error) {
+    if (error instanceof DroverError) return error;
+    throw error;
+  }
+}
+
 export function invariant(holds: unknown, describe: () => string): asserts holds {
   if (!holds) throw new Error(`broken invariant: ${describe()}`);
 }

@@ -1,4 +1,5 @@
 /** Where the time of a run that is over went, and the one change that would have saved the largest share of it. */
+import type { Verdict } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import { shellWord } from '../model/quote.ts';
 import type { RunSpec } from '../model/run.ts';
@@ -37,11 +38,8 @@ export function describePilotTime({ pilotHours, pilotCount, statistics, status, 
   return `Its ${plural(pilotCount, 'pilot')} used ${amount}: ${PILOT_USES.map((use) => `${percent(pilotHours[use] / total)} ${use}`).join(', ')}.${wasOrphaned ? ' What they used after their coordinator died is not known.' : ''}`;
 }
 
-function suggestForIdleSlots(
-  { statistics, durations, elapsedMs, spec, status, pilotHours, pilotCount }: EndedRun,
-  idle: number,
-): Suggestion {
-  const [slowest] = statistics.slowest;
+function suggestForIdleSlots(run: EndedRun, idle: number): Suggestion {
+  const { statistics, durations, elapsedMs, spec, status, pilotCount } = run;
   const median = durations?.medianSeconds ?? 0;
   const tailMs = statistics.lastEndMs - statistics.lastStartMs;
   const last = statistics.slowest.find(({ endMs }) => endMs >= statistics.lastEndMs - SECOND_MS / 10);
@@ -66,10 +64,8 @@ function suggestForIdleSlots(
       `Workers stood ${percent(idle)} idle. Each task's --${asked} limits how many fit at once: ask for less, or for what divides a worker evenly.`,
     ];
   const useful = Math.max(1, Math.ceil(100 * (1 - idle)));
-  const few =
-    slowest && pilotHours && status.tasks.total > 0
-      ? `${useful}% as many would have done the work`
-      : 'they had nothing to do';
+  const hasWorked = statistics.slowest.length > 0 && status.tasks.total > 0;
+  const few = hasWorked ? `${useful}% as many would have done the work` : 'they had nothing to do';
   return [
     idle,
     `Slots stood idle for ${percent(idle)} of the pilots' time: ${few}. Lower --workers or -j, or let --deadline choose.`,
@@ -80,9 +76,10 @@ function listSuggestions(run: EndedRun): Suggestion[] {
   const { pilotHours, statistics, sites, elapsedMs, spec, status, wasOrphaned } = run;
   const total = pilotHours ? totalHours(pilotHours) : 0;
   const share = (use: keyof PilotHours): number => (pilotHours && total > 0 ? pilotHours[use] / total : 0);
-  const secondsIn = (verdict: 'lost' | 'interrupted' | 'superseded' | 'failed' | 'done'): number =>
-    statistics.verdicts[verdict]?.seconds ?? 0;
-  const [worst] = (['interrupted', 'lost', 'superseded'] as const).toSorted((a, b) => secondsIn(b) - secondsIn(a));
+  const secondsIn = (verdict: Verdict): number => statistics.verdicts[verdict]?.seconds ?? 0;
+  const [worst = 'lost'] = (['interrupted', 'lost', 'superseded'] as const).toSorted(
+    (a, b) => secondsIn(b) - secondsIn(a),
+  );
   const remedies = {
     interrupted: `attempts that were stopped part of the way. ${status.state !== 'cancelled' && sites.some(({ type }) => getCapabilities(type).hasQueue) ? 'Give a longer --walltime, or have tasks checkpoint' : 'A task that checkpoints keeps its progress'}`,
     lost: 'workers that vanished. "drover logs --pilot ID" may say why; if it was memory, ask for it with --memory',
@@ -100,7 +97,7 @@ function listSuggestions(run: EndedRun): Suggestion[] {
     ],
     [
       share('lost'),
-      `${percent(share('lost'))} of the pilots' time went to ${secondsIn(worst ?? 'lost') > 0 ? remedies[worst ?? 'lost'] : wasOrphaned ? 'tasks whose coordinator died. With --detach, it outlasts the terminal' : 'pilots that never became workers. "drover doctor", with the same --on and --setup, names the step that fails'}.`,
+      `${percent(share('lost'))} of the pilots' time went to ${secondsIn(worst) > 0 ? remedies[worst] : wasOrphaned ? 'tasks whose coordinator died. With --detach, it outlasts the terminal' : 'pilots that never became workers. "drover doctor", with the same --on and --setup, names the step that fails'}.`,
     ],
     [
       secondsIn('failed') / (secondsIn('failed') + secondsIn('done')) || 0,

@@ -59,10 +59,8 @@ export function computeThroughput(statistics: RunStatistics, nowMs: number): num
   const last = widenSeriesTo(statistics, Math.max(nowMs, statistics.resumedAtMs));
   const { fromMs, widthMs, done, failed, busyMs } = statistics.series;
   const resumed = widenSeriesTo(statistics, statistics.resumedAtMs);
-  const first = Math.max(
-    resumed,
-    busyMs.findIndex((ms, bin) => bin >= resumed && ms > 0),
-  );
+  const firstBusy = busyMs.findIndex((ms, bin) => bin >= resumed && ms > 0);
+  const first = Math.max(resumed, firstBusy);
   let [ends, spanMs] = [0, 0];
   for (let bin = last; bin >= first && (ends < MIN_ENDS_IN_WINDOW || spanMs < WINDOW_MS); bin--) {
     ends += (done[bin] ?? 0) + (failed[bin] ?? 0);
@@ -71,10 +69,8 @@ export function computeThroughput(statistics: RunStatistics, nowMs: number): num
   return ends && (ends * SECOND_MS) / Math.max(1, spanMs);
 }
 
-export function buildHistogram(
-  { histogram, slowest }: RunStatistics,
-  label: (task: number) => string,
-): DurationHistogram | null {
+export function buildHistogram(statistics: RunStatistics, label: (task: number) => string): DurationHistogram | null {
+  const { histogram, slowest } = statistics;
   const filled = Object.entries(histogram).map(([bin, [count, seconds]]) => ({ bin: Number(bin), count, seconds }));
   const total = sumBy(filled, ({ count }) => count);
   if (total === 0) return null;

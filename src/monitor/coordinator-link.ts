@@ -9,7 +9,6 @@ import { nowMs } from '../system/clock.ts';
 const TIMEOUT_MS = 3 * SECOND_MS;
 /** A worker looks through all the processes of its machine to answer. */
 const MEASURE_GAP_MS = 5 * SECOND_MS;
-const SILENT = 'it does not answer';
 
 export interface Usage {
   atMs: number;
@@ -31,7 +30,7 @@ export class CoordinatorLink {
     this.#run = run;
   }
 
-  ask(question: Omit<InspectionQuery, 'run'> = {}): Promise<Inspection | undefined> {
+  ask(question: Omit<InspectionQuery, 'run'>): Promise<Inspection | undefined> {
     return this.#call((pool) => pool.inspect({ ...question, run: this.#run }));
   }
 
@@ -63,7 +62,7 @@ export class CoordinatorLink {
     const call = (this.#pool ??= RemotePool.connect({ run: this.#run })).then(use);
     try {
       const answer = await withTimeout(call, TIMEOUT_MS);
-      this.noAnswerReason = answer === undefined ? SILENT : undefined;
+      this.noAnswerReason = answer === undefined ? 'it does not answer' : undefined;
       if (answer === undefined) {
         this.#overdue ??= Promise.allSettled([call]).then(() => {
           this.#overdue = undefined;

@@ -102,10 +102,8 @@ export function computePilotHours(history: PoolHistory): PilotHours | null {
   const joined = new Set(lifetimes.map(({ pilot }) => pilot.id));
   for (const pilot of pilots) {
     if (joined.has(pilot.id) || pilot.startedAtMs === null) continue;
-    ms[pilot.state === 'ended' ? 'lost' : 'starting'] += Math.max(
-      0,
-      (findLastSeenMs(pilot, nowMs) ?? 0) - pilot.startedAtMs,
-    );
+    const untilMs = findLastSeenMs(pilot, nowMs) ?? 0;
+    ms[pilot.state === 'ended' ? 'lost' : 'starting'] += Math.max(0, untilMs - pilot.startedAtMs);
   }
   const hours = { ...ms };
   for (const use of PILOT_USES) hours[use] /= HOUR_MS;

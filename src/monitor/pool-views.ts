@@ -39,10 +39,8 @@ export function buildSiteViews({ snapshot }: PoolHistory, pilots: PilotDetail[])
 }
 
 /** Workers are sorted by site, and then in the order in which their pilots were submitted. */
-export function buildWorkerRows(
-  { pilots, workers, statistics, snapshot }: PoolHistory,
-  usage?: Map<string, Usage>,
-): WorkerRow[] {
+export function buildWorkerRows(history: PoolHistory, usage?: Map<string, Usage>): WorkerRow[] {
+  const { pilots, workers, statistics, snapshot } = history;
   const pilotsById = new Map(pilots.map((pilot) => [pilot.id, pilot]));
   const stored = new Map(workers.map((worker) => [worker.id, worker]));
   const live = new Map(snapshot?.workers.map((worker) => [worker.id, worker]));
@@ -55,6 +53,8 @@ export function buildWorkerRows(
       const pilot = pilotsById.get(joined?.pilot ?? '');
       const { done = 0, failed = 0, seconds = 0, cpuSeconds = 0, readBytes = 0, writeBytes = 0 } = sums ?? {};
       const { load = null, memoryBytes = null } = (current && usage?.get(id)) ?? {};
+      const granted = joined ? { cpus: joined.cpus, memoryBytes: joined.memoryBytes, gpus: joined.gpus } : null;
+      const totals = { done, failed, seconds, cpuSeconds, readBytes, writeBytes, load, memoryBytes };
       return {
         id,
         host: current?.host ?? joined?.host ?? null,
@@ -62,17 +62,8 @@ export function buildWorkerRows(
         state: current?.state ?? (snapshot || pilot?.state === 'ended' ? 'ended' : 'unknown'),
         slots: current?.slots ?? joined?.slots ?? 0,
         running: current?.running ?? 0,
-        granted:
-          current?.granted ??
-          (joined ? { cpus: joined.cpus, memoryBytes: joined.memoryBytes, gpus: joined.gpus } : null),
-        done,
-        failed,
-        seconds,
-        cpuSeconds,
-        readBytes,
-        writeBytes,
-        load,
-        memoryBytes,
+        granted: current?.granted ?? granted,
+        ...totals,
       };
     });
 }

@@ -38,13 +38,9 @@ export async function buildReport(monitor: RunMonitor, refreshMs: number | null)
   do report.timelines.push(await monitor.timeline(report.timelines.length));
   while (report.timelines.length < Math.min(MAX_TIMELINES, report.timelines[0]?.pages ?? 0));
 
-  const numbers = new Set(
-    [
-      ...overview.failures.flatMap(({ examples }) => examples),
-      ...overview.recentFailures,
-      ...(overview.durations?.slowest ?? []),
-    ].map(({ task }) => task),
-  );
+  const { failures, recentFailures, durations } = overview;
+  const linked = [...failures.flatMap(({ examples }) => examples), ...recentFailures, ...(durations?.slowest ?? [])];
+  const numbers = new Set(linked.map(({ task }) => task));
   for (const state of ['failed', 'skipped', 'running', undefined] satisfies TaskQuery['state'][]) {
     if (state && overview.status.tasks[state] === 0) continue;
     for (const { task } of (await monitor.tasks({ state }, MAX_TASKS[state ?? 'any'])).tasks) numbers.add(task);
@@ -88,28 +84,21 @@ function buildRedactor(report: ReportData, { store, run: { id, spec } }: Observa
     redactor.addData(JSON.parse(toPlainJson(row.input)));
     redactor.addCommand(formatCommand(spec, row) ?? '', own);
   }
-  const texts = [...collectStrings(report)];
-  for (const text of texts) redactor.addOutput(text);
-  for (const value of findFingerprinted(readFingerprints(store.folder), texts.join('\n'))) redactor.add(value);
-  return redactor;
-}
-
-function collectStrings(report: ReportData): Set<string> {
   const texts = new Set<string>();
   JSON.stringify(report, (_key, value: unknown) => {
     if (typeof value === 'string') texts.add(value);
     return value;
   });
-  return texts;
+  for (const text of texts) redactor.addOutput(text);
+  for (const value of findFingerprinted(readFingerprints(store.folder), [...texts].join('\n'))) redactor.add(value);
+  return redactor;
 }
 
 /** A report has the start of an attempt's result, and the ends of its streams. */
 function shortenOutput(output: AttemptOutput, redact = (text: string): string => text): AttemptOutput {
   const result = output.result === null ? null : redact(output.result);
-  const short = {
-    ...output,
-    result: result && result.length > OUTPUT_CHARS ? `${result.slice(0, OUTPUT_CHARS)}…` : result,
-  };
+  const isLong = result !== null && result.length > OUTPUT_CHARS;
+  const short = { ...output, result: isLong ? `${result.slice(0, OUTPUT_CHARS)}…` : result };
   for (const stream of STREAMS) {
     const { text: whole, styles, omitted } = output[stream];
     const text = redact(whole);
@@ -131,18 +120,13 @@ function withoutSecrets({ outputs, ...rest }: ReportData, redactor: Redactor): R
   const keys = new Map(
     rest.overview.failures.map(({ key }, index) => [key, key === OTHER_FAILURES ? key : String(index)]),
   );
-  const redact = (key: string, text: string): string =>
-    key === 'key' || key === 'failure' ? (keys.get(text) ?? OTHER_FAILURES) : redactor.redact(text);
+  const redact = (key: string, value: unknown): unknown => {
+    if (typeof value !== 'string' || UNREDACTED_KEYS.has(key)) return value;
+    return key === 'key' || key === 'failure' ? (keys.get(value) ?? OTHER_FAILURES) : redactor.redact(value);
+  };
   const shown = Object.entries(outputs).map(([attemptId, output]) => [
     attemptId,
     output && shortenOutput(output, (text) => redactor.redact(text)),
   ]);
-  return {
-    ...JSON.parse(
-      JSON.stringify(rest, (key, value: unknown) =>
-        typeof value === 'string' && !UNREDACTED_KEYS.has(key) ? redact(key, value) : value,
-      ),
-    ),
-    outputs: Object.fromEntries(shown),
-  };
+  return { ...JSON.parse(JSON.stringify(rest, redact)), outputs: Object.fromEntries(shown) };
 }

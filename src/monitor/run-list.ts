@@ -1,6 +1,6 @@
 /** The list of runs, for a client that polls it. A store that has not changed is not opened. */
 import { statSync } from 'node:fs';
-import { DroverError } from '../model/errors.ts';
+import { catchDroverError, DroverError } from '../model/errors.ts';
 import type { RunRow } from '../model/views.ts';
 import { readRunStatus } from '../results/status.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
@@ -30,11 +30,8 @@ export class RunList {
 }
 
 function readRow(name: string): RunRow | undefined {
-  try {
-    const { run, state, tasks, inputComplete, command, updatedAt, leftMs } = readRunStatus(name);
-    return { run, state, tasks, inputComplete, command: command && command.slice(0, 200), updatedAt, leftMs };
-  } catch (error) {
-    if (error instanceof DroverError) return undefined;
-    throw error;
-  }
+  const status = catchDroverError(() => readRunStatus(name));
+  if (status instanceof DroverError) return undefined;
+  const { run, state, tasks, inputComplete, command, updatedAt, leftMs } = status;
+  return { run, state, tasks, inputComplete, command: command && command.slice(0, 200), updatedAt, leftMs };
 }

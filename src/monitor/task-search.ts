@@ -12,7 +12,9 @@ import type { Observation } from './observation.ts';
 import { buildTaskRow, formatInput } from './task-views.ts';
 
 /** Yields pages of the tasks that SQL cannot rule out. */
-function* readCandidates({ store, run }: Observation, search: TaskSearch, limit: number): Generator<StoredResult[]> {
+function* readCandidates({ store, run }: Observation, query: TaskQuery, limit: number): Generator<StoredResult[]> {
+  const state = query.state === 'cancelled' || query.state === 'running' ? 'waiting' : query.state;
+  const search: TaskSearch = { state, ...parseSearchText(query) };
   for (let from = findFirstPosition(store, run.id); from !== undefined && from < run.endPosition; ) {
     const to = Math.min(run.endPosition, from + ROWS_PER_STEP);
     const page = searchTasks(store, run.id, from, to, search, limit);
@@ -35,18 +37,9 @@ export async function findTasks(seen: Observation, query: TaskQuery, limit: numb
   const { failure, from = 0 } = query;
   const state = failure === undefined ? query.state : 'failed';
   if (run.total === 0 || (state === 'cancelled' && !wasStopped(run))) return { tasks: [], next: null };
-  const matches = createTaskFilter(
-    { ...query, state },
-    failure === OTHER_FAILURES ? readStatistics(store, run).failures : [],
-  );
-  const pages =
-    state === 'running'
-      ? readRunning(seen)
-      : readCandidates(
-          seen,
-          { state: state === 'cancelled' ? 'waiting' : state, ...parseSearchText(query) },
-          limit + 1,
-        );
+  const listedFailures = failure === OTHER_FAILURES ? readStatistics(store, run).failures : [];
+  const matches = createTaskFilter({ ...query, state }, listedFailures);
+  const pages = state === 'running' ? readRunning(seen) : readCandidates(seen, { ...query, state }, limit + 1);
   const tasks: TaskRow[] = [];
   let matched = 0;
   for (const page of pages) {

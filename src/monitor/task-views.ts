@@ -4,11 +4,10 @@ import { setImmediate } from 'node:timers/promises';
 import { parseCommand } from '../inputs/placeholders.ts';
 import { STREAMS } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
-import { DroverError } from '../model/errors.ts';
+import { catchDroverError, DroverError } from '../model/errors.ts';
 import { type Input, type InputShape, inputToWords, splitMembers, unquote } from '../model/input.ts';
 import { abbreviate, truncate } from '../model/labels.ts';
-import type { RunSpec } from '../model/run.ts';
-import { describeWork } from '../model/run.ts';
+import { describeWork, type RunSpec } from '../model/run.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
 import { SECOND_MS } from '../model/units.ts';
@@ -35,12 +34,11 @@ export function formatInput(input: Input, shape: InputShape): string {
   const cells = shape.json || shape.tasks || shape.grouped ? [] : splitMembers(input);
   const named = cells.flatMap(({ name, value }) => (name === undefined ? [] : `${name}=${unquote(value)}`));
   const text = (named.length > 1 ? named : inputToWords(input, shape)).join(' ');
+  if (!shape.json) return text;
   // Python's JSON has an escape for each letter that is not ASCII.
-  return shape.json
-    ? text.replace(/\\(?:\\|u(?!00[0-7])([\da-f]{4}))/gi, (all, hex?: string) =>
-        hex ? String.fromCharCode(Number.parseInt(hex, 16)) : all,
-      )
-    : text;
+  return text.replace(/\\(?:\\|u(?!00[0-7])([\da-f]{4}))/gi, (all, hex?: string) =>
+    hex ? String.fromCharCode(Number.parseInt(hex, 16)) : all,
+  );
 }
 
 export function formatInputLabel(input: Input, shape: InputShape): string {
@@ -99,11 +97,10 @@ export function buildTaskDetail(seen: Observation, row: StoredResult, history: S
   };
 }
 
+type Histories = Map<number, StoredResult[]>;
+
 /** Reads the ended attempts of each task. Only a task that has made several needs a scan of the table. */
-export async function readHistories(
-  { store, run }: Observation,
-  rows: StoredResult[],
-): Promise<Map<number, StoredResult[]>> {
+export async function readHistories({ store, run }: Observation, rows: StoredResult[]): Promise<Histories> {
   const isSingle = ({ id, attempt, attempts }: StoredResult): boolean =>
     attempts === 0 || (id > 0 && attempt === 1 && attempts === 1);
   const histories = new Map(rows.map((row) => [row.task, isSingle(row) && row.id > 0 ? [row] : []]));
@@ -145,16 +142,12 @@ function previewValue(value: string, maxChars: number): string {
 
 /** A task's own variables are left out of its command, since they may be secret. */
 export function formatCommand(spec: RunSpec, { input, task, slot }: StoredResult): string | null {
-  try {
-    if (spec.function) return `${describeWork(spec)}(${toPlainJson(input)})`.toWellFormed();
-    if (spec.shape.tasks) {
-      const steps = buildSteps({ ...parseTaskLine(input), env: {} });
-      return steps.map(({ text }) => text.toWellFormed()).join('\n');
-    }
+  const command = catchDroverError(() => {
+    if (spec.function) return `${describeWork(spec)}(${toPlainJson(input)})`;
+    const steps = spec.shape.tasks && buildSteps({ ...parseTaskLine(input), env: {} });
+    if (steps) return steps.map(({ text }) => text).join('\n');
     const template = parseCommand(spec.command, spec.shape, () => {});
-    return render(template, { input, task, slot: slot ?? 1 }).toWellFormed();
-  } catch (error) {
-    if (error instanceof DroverError) return null;
-    throw error;
-  }
+    return render(template, { input, task, slot: slot ?? 1 });
+  });
+  return command instanceof DroverError ? null : command.toWellFormed();
 }

@@ -37,10 +37,8 @@ export async function emulateTerminal(output: string): Promise<StyledText> {
   const { Terminal } = await import('@xterm/headless');
   const lengths = written.split('\n').map(({ length }) => length);
   // A character may be two columns wide.
-  const cols = Math.min(
-    COLUMNS.most,
-    lengths.reduce((most, length) => Math.max(most, 2 * length), COLUMNS.least),
-  );
+  const widest = lengths.reduce((most, length) => Math.max(most, 2 * length), COLUMNS.least);
+  const cols = Math.min(COLUMNS.most, widest);
   const lines = lengths.length + Math.ceil((2 * written.length) / cols);
   const terminal = new Terminal({
     cols,
@@ -51,16 +49,12 @@ export async function emulateTerminal(output: string): Promise<StyledText> {
     logLevel: 'off',
   });
   // A log loses nothing to `clear`, to a reset, or to a program that leaves the alternate screen.
-  terminal.parser.registerCsiHandler({ final: 'J' }, ([what]) => what === 2 || what === 3);
-  terminal.parser.registerCsiHandler(
-    { final: 'H' },
-    ([row, column]) => Number(row ?? 0) <= 1 && Number(column ?? 0) <= 1,
-  );
-  terminal.parser.registerEscHandler({ final: 'c' }, () => true);
+  const { parser } = terminal;
+  parser.registerCsiHandler({ final: 'J' }, ([what]) => what === 2 || what === 3);
+  parser.registerCsiHandler({ final: 'H' }, ([row, column]) => Number(row ?? 0) <= 1 && Number(column ?? 0) <= 1);
+  parser.registerEscHandler({ final: 'c' }, () => true);
   for (const final of ['h', 'l'])
-    terminal.parser.registerCsiHandler({ prefix: '?', final }, (modes) =>
-      modes.some((mode) => ALTERNATE_SCREENS.has(mode)),
-    );
+    parser.registerCsiHandler({ prefix: '?', final }, (modes) => modes.some((mode) => ALTERNATE_SCREENS.has(mode)));
   await new Promise<void>((resolve) => terminal.write(written.replaceAll('\t', TAB), resolve));
 
   const buffer = terminal.buffer.active;

@@ -8,6 +8,8 @@ import type { Observation } from './observation.ts';
 import { computeEndMs, readPoolHistory } from './pool-history.ts';
 import { buildWorkerRows } from './pool-views.ts';
 
+type Lane = Timeline['lanes'][number];
+
 const LANES_PER_PAGE = 128;
 const COLUMNS = 1000;
 const MAX_SPANS = 14_000;
@@ -43,14 +45,10 @@ function coarsen(spans: Span[], columnMs: number): Span[] {
   return joined;
 }
 
-export async function readLanes(
-  { store, run, answer }: Observation,
-  workers: string[],
-  fromMs: number,
-  toMs: number,
-): Promise<Timeline['lanes']> {
+export async function readLanes(seen: Observation, workers: string[], fromMs: number, toMs: number): Promise<Lane[]> {
+  const { store, run, answer } = seen;
   const nowMs = Date.now();
-  const lanes = new Map<string, Timeline['lanes'][number]>();
+  const lanes = new Map<string, Lane>();
   const add = (worker: string, slot: number, span: Span): void => {
     const lane = lanes.get(`${slot} ${worker}`);
     if (lane) lane.spans.push(span);
@@ -68,9 +66,8 @@ export async function readLanes(
   for (const { worker, slot, startedAtMs, task, attempt } of answer?.running ?? [])
     if (slot !== null && startedAtMs !== null && startedAtMs <= toMs)
       add(worker, slot, [offset(startedAtMs), offset(nowMs), 1, 0, task, 'running', attempt]);
-  const all = [...lanes.values()].toSorted(
-    (a, b) => workers.indexOf(a.worker) - workers.indexOf(b.worker) || a.slot - b.slot,
-  );
+  const rank = ({ worker }: Lane): number => workers.indexOf(worker);
+  const all = [...lanes.values()].toSorted((a, b) => rank(a) - rank(b) || a.slot - b.slot);
   for (const { spans } of all) spans.sort((a, b) => a[0] - b[0]);
   do {
     for (const lane of all) lane.spans = coarsen(lane.spans, columnMs);

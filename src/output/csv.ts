@@ -1,4 +1,5 @@
 /** Records as CSV: the input's columns, and then the result's. A cell can never be taken for a formula. */
+
 import { closest } from 'fastest-levenshtein';
 import { STREAMS, type Stream } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
@@ -13,12 +14,14 @@ import {
   splitValues,
   unquote,
 } from '../model/input.ts';
+import { spell } from '../model/option-names.ts';
 import type { OutputSpec } from '../model/run.ts';
 import { MIB } from '../model/units.ts';
 import { toPlainJson } from '../model/value.ts';
 import { buildRecord, type PlainRecord, readStepsResult } from '../results/records.ts';
 import type { EndedUpdate } from '../results/updates.ts';
 import { decodePieces, encodeInputBase64, isText, type RunInfo } from './jsonl.ts';
+import type { Text } from './output-file.ts';
 
 const RESULT_COLUMNS = (
   'run task state exitCode signal stdout stderr result error attempts worker site startedAt seconds cpuSeconds ' +
@@ -38,65 +41,49 @@ function formatCell(value: Cell): string {
 
 const jsonToCell = (value = 'null'): string => (value === 'null' ? '' : unquote(value));
 
+/** While the header waits for a function's first result, at most this many rows and bytes are held back. */
 const MAX_HELD = 10_000;
 const MAX_HELD_BYTES = 16 * MIB;
 const OUTPUT_COLUMNS = STREAMS.flatMap((stream) => [stream, `${stream}Base64`]);
 
 type Cell = string | number | null | undefined;
-type Text = Buffer | string;
 /** Returns what to print for a row, which may be a copy of the row from an earlier file with the same header. */
 type RowFilter = (update: EndedUpdate, header: string, row: Iterable<string>) => Iterable<Text>;
 
-type InputColumn = { name: string; read: (input: string) => string };
-/** A column is one of the input's, a key of a function's result, or a field of the record. */
-type Column = { name: string } & (
-  | { kind: 'input'; read: (input: string) => string }
-  | { kind: 'key'; key: string }
-  | { kind: 'field' }
-);
+/** A column reads a value of the input, shows a `key` of a function's result, or else is a field of the record. */
+type Column = { name: string; readInput?: (input: string) => string; key?: string };
+type RunKind = Omit<RunInfo, 'name'>;
 
-function allColumns(shape: InputShape, keys: string[]): Column[] {
-  const inputs = inputColumns(shape).map(({ name, read }) => ({
-    kind: 'input' as const,
-    name: RESULT_COLUMNS.includes(name) ? `input.${name}` : name,
-    read,
-  }));
+function listAllColumns(shape: InputShape, keys: string[] = []): Column[] {
+  const inputs = listInputColumns(shape).map((column) =>
+    RESULT_COLUMNS.includes(column.name) ? { ...column, name: `input.${column.name}` } : column,
+  );
   const taken = new Set([...inputs.map(({ name }) => name), ...RESULT_COLUMNS]);
-  return [
-    ...inputs,
-    ...keys.map((key) => ({ kind: 'key' as const, name: taken.has(key) ? `result.${key}` : key, key })),
-    ...RESULT_COLUMNS.map((name) => ({ kind: 'field' as const, name })),
-  ];
+  const keyColumns = keys.map((key) => ({ name: taken.has(key) ? `result.${key}` : key, key }));
+  return [...inputs, ...keyColumns, ...RESULT_COLUMNS.map((name) => ({ name }))];
 }
 
 /** `keys` is undefined while no function's result has shown them, and an unknown name may then be one. */
-function selectColumns(
-  { shape, isCall }: Omit<RunInfo, 'name'>,
-  names: string[],
-  keys: string[] | undefined,
-): Column[] {
-  const all = allColumns(shape, keys ?? []);
-  const known = all.some(({ name }) => name === 'input')
-    ? all
-    : [{ kind: 'input' as const, ...wholeInputColumn(shape) }, ...all];
+function selectColumns({ shape, isCall }: RunKind, names: string[], keys?: string[]): Column[] {
+  const all = listAllColumns(shape, keys);
+  const known = all.some(({ name }) => name === 'input') ? all : [wholeInputColumn(shape), ...all];
   return names.map((name) => {
     const column =
       known.find((other) => other.name === name) ??
       known.find((other) => normalizeColumnName(other.name) === normalizeColumnName(name));
     if (column) return column;
-    if (isCall && (!keys || name.startsWith('result.')))
-      return { kind: 'key', name, key: name.replace(/^result\./, '') };
+    if (isCall && (!keys || name.startsWith('result.'))) return { name, key: name.replace(/^result\./, '') };
     const listed = known.map((other) => other.name);
     throw usageError(
-      `--columns: there is no column "${printable(name)}"; did you mean ${printable(closest(name, listed))}?`,
+      spell`--columns: there is no column "${printable(name)}"; did you mean ${printable(closest(name, listed))}?`,
       `The columns are: ${printable(listed.join(', '), 600)}.${isCall ? ' For a key that the first result lacks, write result.KEY.' : ''}`,
     );
   });
 }
 
 /** Throws if `--columns` has a name that a run of this kind cannot have. */
-export function checkColumns(run: Omit<RunInfo, 'name'>, names: OutputSpec['columns']): void {
-  if (names) selectColumns(run, names, undefined);
+export function checkColumns(run: RunKind, names: OutputSpec['columns']): void {
+  if (names) selectColumns(run, names);
 }
 
 /** The store, or a pool's next page, may take away the output of an update that is being held back. */
@@ -123,8 +110,8 @@ export class CsvFormat {
 
   /** True if any column comes from what the tasks printed. */
   get hasOutput(): boolean {
-    const isOutput = ({ kind, name }: Column): boolean =>
-      kind === 'field' && (OUTPUT_COLUMNS.includes(name) || (name === 'result' && this.#run.shape.tasks === true));
+    const isOutput = ({ name, key }: Column): boolean =>
+      key === undefined && (OUTPUT_COLUMNS.includes(name) || (name === 'result' && this.#run.shape.tasks === true));
     return this.#layout?.columns.some(isOutput) ?? true;
   }
 
@@ -143,14 +130,9 @@ export class CsvFormat {
     if (!this.#layout) {
       const members = firstResult?.startsWith('{') ? splitMembers(firstResult) : [];
       const keys = firstResult === undefined ? undefined : [...new Set(members.flatMap(({ name }) => name ?? []))];
-      const columns = this.#names
-        ? selectColumns(this.#run, this.#names, keys)
-        : allColumns(this.#run.shape, keys ?? []);
+      const columns = this.#names ? selectColumns(this.#run, this.#names, keys) : listAllColumns(this.#run.shape, keys);
       const header = `${columns.map(({ name }) => formatCell(name)).join()}\n`;
-      const keyColumns = new Set(
-        columns.flatMap((column) => (column.kind === 'key' && !this.#names ? [column.key] : [])),
-      );
-      this.#layout = { columns, header, keys: keyColumns };
+      this.#layout = { columns, header, keys: new Set(this.#names ? [] : keys) };
       yield header;
     }
     const { columns, header, keys } = this.#layout;
@@ -172,14 +154,14 @@ export class CsvFormat {
     const knownUtf8 = new Set<Stream>();
     let text = '';
     let isBlank = true;
-    for (const [at, column] of columns.entries()) {
+    for (const [at, { name, readInput, key }] of columns.entries()) {
       if (at > 0) text += ',';
-      const stream = column.kind === 'field' && STREAMS.find((name) => column.name.startsWith(name));
-      if (column.kind === 'input') text += formatCell(column.read(record.input));
-      else if (column.kind === 'key') text += formatCell(jsonToCell(members.get(column.key)));
-      else if (!stream) text += formatCell(fields[column.name]);
+      const stream = STREAMS.find((prefix) => name.startsWith(prefix));
+      if (readInput) text += formatCell(readInput(record.input));
+      else if (key !== undefined) text += formatCell(jsonToCell(members.get(key)));
+      else if (!stream) text += formatCell(fields[name]);
       else {
-        const isPlain = column.name === stream;
+        const isPlain = name === stream;
         if (!isPlain && (knownUtf8.has(stream) || isText(update.output(stream)))) continue;
         if (isPlain) knownUtf8.add(stream);
         const pieces = decodePieces(update.output(stream), isPlain ? 'utf8' : 'base64');
@@ -211,14 +193,13 @@ function* formatOutputCell(pieces: Iterable<string>, onReplacementChar: () => vo
   yield opened ? `${held.replaceAll('"', '""')}"` : formatCell(held);
 }
 
-function wholeInputColumn(shape: InputShape): InputColumn {
-  return { name: 'input', read: (input) => inputToWords(input, shape).join(' ') };
+function wholeInputColumn(shape: InputShape): Column {
+  return { name: 'input', readInput: (input) => inputToWords(input, shape).join(' ') };
 }
 
-function inputColumns(shape: InputShape): InputColumn[] {
-  const named = shape.columns.map(
-    (name): InputColumn => ({ name, read: (input) => findCells(input, shape, name).join(' ') }),
-  );
+function listInputColumns(shape: InputShape): Column[] {
+  const readCells = (name: string) => (input: string) => findCells(input, shape, name).join(' ');
+  const named = shape.columns.map((name) => ({ name, readInput: readCells(name) }));
   if (!shape.grouped) return named.length > 0 ? named : [wholeInputColumn(shape)];
   if (named.length === 0 && shape.width !== null) {
     // Every column of a row reads the same input, which is taken apart once.
@@ -229,11 +210,11 @@ function inputColumns(shape: InputShape): InputColumn[] {
     };
     return Array.from({ length: shape.width }, (_, index) => ({
       name: `input${index + 1}`,
-      read: (input: string) => unquote(valuesIn(input)[index] ?? '""'),
+      readInput: (input: string) => unquote(valuesIn(input)[index] ?? '""'),
     }));
   }
   // When rows are joined with other sources, those sources' values share one more column.
   const others = (input: string): string[] => splitValues(input, shape).filter((value) => !value.startsWith('{'));
   const name = shape.columns.includes('input') ? 'input.others' : 'input';
-  return [...named, { name, read: (input: string) => others(input).map(unquote).join(' ') }];
+  return [...named, { name, readInput: (input: string) => others(input).map(unquote).join(' ') }];
 }

@@ -6,8 +6,7 @@ import { errorCode } from '../model/errors.ts';
 import { type InputShape, inputToWords } from '../model/input.ts';
 import type { RunSpec } from '../model/run.ts';
 import { toPlainJson } from '../model/value.ts';
-import { buildRecord, readStepsResult } from '../results/records.ts';
-import { readStepRecords } from '../results/steps.ts';
+import { buildRecord, readStepRecords, readStepsResult } from '../results/records.ts';
 import type { EndedUpdate } from '../results/updates.ts';
 
 export interface RunInfo {
@@ -25,9 +24,8 @@ export function buildRunInfo({ name, spec }: { name: string; spec: RunSpec }): R
 export function encodeInputBase64(input: string, shape: InputShape): string[] | undefined {
   if (shape.json || !input.includes('\\udc')) return undefined;
   const words = inputToWords(input, shape);
-  return words.every((word) => word.isWellFormed())
-    ? undefined
-    : words.map((word) => bytesFromText(word).toString('base64'));
+  if (words.every((word) => word.isWellFormed())) return undefined;
+  return words.map((word) => bytesFromText(word).toString('base64'));
 }
 
 export function* decodePieces(pieces: Iterable<Buffer>, encoding: 'utf8' | 'base64'): Generator<string> {
@@ -55,9 +53,8 @@ function formatInput(input: string, shape: InputShape): string {
   // The input goes in as it was written, so that no number is rounded.
   if (!bytes) return `"input":${toPlainJson(input)}`;
   const words = inputToWords(input, shape).map((word) => word.toWellFormed());
-  return formatMembers(
-    shape.grouped ? { input: words, inputBase64: bytes } : { input: words[0], inputBase64: bytes[0] },
-  );
+  const [shown, inputBase64] = shape.grouped ? [words, bytes] : [words[0], bytes[0]];
+  return formatMembers({ input: shown, inputBase64 });
 }
 
 function* formatStream(update: EndedUpdate, stream: Stream): Generator<string> {
@@ -82,18 +79,8 @@ export function* formatJsonLine(
   { withOutput = true, perAttempt = false } = {},
 ): Generator<string> {
   const { row } = update;
-  const {
-    run,
-    task,
-    input,
-    state,
-    result,
-    exitCode,
-    signal,
-    stdout: _out,
-    stderr: _err,
-    ...rest
-  } = buildRecord(name, row);
+  const record = buildRecord(name, row);
+  const { run, task, input, state, result, exitCode, signal, stdout: _out, stderr: _err, ...rest } = record;
   const status = perAttempt
     ? { attempt: row.attempt, state: row.verdict, exitCode, signal }
     : { state, exitCode, signal };

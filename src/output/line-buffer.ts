@@ -4,7 +4,7 @@ const NEWLINE = 0x0a;
 /** A longer line is passed on in parts. */
 const MAX_HELD_BYTES = MIB;
 
-/** One stream of one attempt: puts a tag before each line and, while the attempt runs, holds back unfinished lines. */
+/** A line buffer puts a tag before each line of an attempt's stream, and holds back a line that is unfinished. */
 export class LineBuffer {
   readonly #tag: Buffer | undefined;
   #held: Buffer[] = [];
@@ -15,7 +15,7 @@ export class LineBuffer {
     this.#tag = tag;
   }
 
-  /** What can be written now. */
+  /** Returns the pieces that can be written now. */
   push(bytes: Buffer): Buffer[] {
     const isLong = this.#heldBytes + bytes.length > MAX_HELD_BYTES;
     const end = bytes.lastIndexOf(NEWLINE) + 1 || (isLong ? bytes.length : 0);

@@ -29,11 +29,10 @@ export function resolveOutputPath(path: string): string {
   return join(tryOrUndefined(() => realpathSync(dirname(target))) ?? dirname(target), basename(target));
 }
 
+type InputCheck = (inputs: Input[], shape: InputShape) => void;
+
 /** Returns a check that refuses a task whose input names the output file, as the lines of `ls` may. */
-export function buildInputCheck(
-  file: string,
-  workdir: string,
-): ((inputs: Input[], shape: InputShape) => void) | undefined {
+export function buildInputCheck(file: string, workdir: string): InputCheck | undefined {
   if (!tryOrUndefined(() => statSync(file))?.isFile()) return undefined;
   const path = resolveOutputPath(file);
   // Only a word that ends in the file's name is looked up, since there may be millions.
@@ -44,16 +43,26 @@ export function buildInputCheck(
   return (inputs, shape) => {
     for (const input of inputs) {
       if (shape.tasks || !spellings.some((name) => input.includes(name))) continue;
-      const words = shape.columns
-        .flatMap((column) => findCells(input, shape, column))
-        .concat(inputToWords(input, shape));
-      if (words.some(isOutput))
+      const cells = shape.columns.flatMap((column) => findCells(input, shape, column));
+      if (cells.some(isOutput) || inputToWords(input, shape).some(isOutput))
         throw inputError(
           spell`--output ${file} is one of the run's input files`,
           'Give the output another name, or leave it out of the input.',
         );
     }
   };
+}
+
+/** `option` is the option that names the path, with its value. */
+export function checkWritable(option: string, probe: () => void): void {
+  try {
+    probe();
+  } catch (error) {
+    throw usageError(
+      `cannot write ${option}: ${errorMessage(error)}`,
+      'Give a path in a folder that exists and is yours.',
+    );
+  }
 }
 
 /** A program and its script are the first words of a command. */
@@ -75,17 +84,13 @@ export function checkOutput(spec: RunSpec, run: string | undefined, request: Par
   const shown = `${optionName('output')} ${typed}`;
   const path = resolveOutputPath(typed);
   const stats = tryOrUndefined(() => statSync(path));
-  try {
+  const isStream = stats !== undefined && !stats.isFile();
+  checkWritable(shown, () => {
     if (stats?.isDirectory()) throw new Error('it is a folder');
     if (stats) accessSync(path, constants.W_OK);
-    if (stats && !stats.isFile()) return;
-    accessSync(`${dirname(path)}/.`, constants.W_OK);
-  } catch (error) {
-    throw usageError(
-      `cannot write ${shown}: ${errorMessage(error)}`,
-      'Name a file in a folder that exists and is yours.',
-    );
-  }
+    if (!isStream) accessSync(`${dirname(path)}/.`, constants.W_OK);
+  });
+  if (isStream) return;
   const isSame = (other: Stats | undefined): boolean => other?.ino === stats?.ino && other?.dev === stats?.dev;
   const isInput = (input: string): boolean => isSame(tryOrUndefined(() => statSync(input, { throwIfNoEntry: false })));
   if (stats && ((readsStdin(request) && isSame(fstatSync(0))) || inputs.some(isInput)))

@@ -11,7 +11,9 @@ import { type FileHandle, open, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { bytesFromText } from '../model/bytes.ts';
 import { DroverError, errorMessage, usageError } from '../model/errors.ts';
+import { spell } from '../model/option-names.ts';
 import { KIB } from '../model/units.ts';
+import { withRunStore } from '../results/status.ts';
 import type { EndedUpdate } from '../results/updates.ts';
 import type { RunHandle } from '../server/handles.ts';
 import { folderOfRun, outputsFolder } from '../store/layout.ts';
@@ -23,7 +25,6 @@ import {
   OutputIndex,
   tempPathFor,
 } from '../store/output-index.ts';
-import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import { readLastResult } from '../store/read/results.ts';
 import { findRun } from '../store/read/runs.ts';
 import { readIfExists, replaceFile, setMode, syncFolder, unlessMissing } from '../system/files.ts';
@@ -32,7 +33,10 @@ import { resolveOutputPath } from './output-file-checks.ts';
 const FLUSH_BYTES = 256 * KIB;
 const NEWLINE = 0x0a;
 
-type Piece = Buffer | string;
+export type Text = Buffer | string;
+
+/** A regular file is written under this hidden path. The index is missing if the run has no folder on this machine. */
+type Draft = { path: string; version?: OutputFileVersion; index?: OutputIndex };
 
 export class OutputFile {
   readonly path: string;
@@ -41,12 +45,9 @@ export class OutputFile {
   atLineStart = true;
   readonly #run: RunHandle;
   readonly #handle: FileHandle;
-  /** Undefined for a device or a pipe, which is written as it is. */
-  readonly #tempPath: string | undefined;
-  /** These two are undefined too if the run has no folder, or has it on another machine. */
-  readonly #version: OutputFileVersion | undefined;
-  readonly #index: OutputIndex | undefined;
-  /** The tasks whose output only an earlier version has. */
+  /** A device or a pipe has no draft, and is written as it is. */
+  readonly #draft: Draft | undefined;
+  /** Only an earlier version has the output of these tasks. */
   readonly #uncopied = new Set<number>();
   #pending: Buffer[] = [];
   #entries: IndexEntry[] = [];
@@ -56,53 +57,44 @@ export class OutputFile {
   #counts = { settled: 0, done: 0, newlyDone: 0 };
   #holdsOnlyCopy = false;
   #lacksOutput = false;
-  #isNoted = false;
+  #hasMarker = false;
   #isPublished: boolean;
 
   static async open(run: RunHandle, typed: string): Promise<OutputFile> {
-    return guarded(typed, async () => {
+    return withOutputError(typed, async () => {
       const path = resolveOutputPath(typed);
       const stats = unlessMissing(() => statSync(path));
       if (stats && !stats.isFile()) return new OutputFile(run, path, await open(path, 'a'));
       const folder = folderOfRun(run.name);
       const index = run.definition.name !== undefined && existsSync(folder) ? new OutputIndex(folder) : undefined;
       const version = index && OutputFileVersion.create(folder, path);
-      const draft = version?.draft ?? tempPathFor(path);
-      const handle = await open(draft, 'ax', stats?.mode);
-      if (stats) await setMode(draft, stats.mode);
-      return new OutputFile(run, path, handle, draft, version, index);
+      const draft = { path: version?.draft ?? tempPathFor(path), version, index };
+      const handle = await open(draft.path, 'ax', stats?.mode);
+      if (stats) await setMode(draft.path, stats.mode);
+      return new OutputFile(run, path, handle, draft);
     });
   }
 
-  private constructor(
-    run: RunHandle,
-    path: string,
-    handle: FileHandle,
-    draft?: string,
-    version?: OutputFileVersion,
-    index?: OutputIndex,
-  ) {
+  private constructor(run: RunHandle, path: string, handle: FileHandle, draft?: Draft) {
     this.path = path;
-    this.isIndexed = version !== undefined && run.definition.spec.output.keepOutput !== 'all';
+    this.isIndexed = draft?.version !== undefined && run.definition.spec.output.keepOutput !== 'all';
     this.#run = run;
     this.#handle = handle;
-    this.#tempPath = draft;
-    this.#version = version;
-    this.#index = index;
+    this.#draft = draft;
     this.#isPublished = draft === undefined;
-    for (const earlier of index?.versions ?? []) for (const { task } of earlier.entries()) this.#uncopied.add(task);
+    for (const earlier of this.#earlierVersions) for (const { task } of earlier.entries()) this.#uncopied.add(task);
   }
 
   /** What goes to a pipe or a device is gone, as it is from stdout. */
   get mayDropOutput(): boolean {
-    return this.#version !== undefined || this.#tempPath === undefined;
+    return !this.#draft || this.#draft.version !== undefined;
   }
 
   get isFull(): boolean {
     return this.#length - this.#flushedLength >= FLUSH_BYTES;
   }
 
-  write(data: Piece): void {
+  write(data: Text): void {
     if (data.length === 0) return;
     const bytes = typeof data === 'string' ? bytesFromText(data) : data;
     this.#pending.push(bytes);
@@ -112,7 +104,7 @@ export class OutputFile {
 
   /** Gives what an earlier file has for an attempt whose output the store has dropped. */
   recover({ row: { attemptId, task } }: EndedUpdate, style: string, isNeeded: boolean): Iterable<Buffer> | undefined {
-    const places = [...(this.#index?.find(attemptId) ?? [])];
+    const places = [...(this.#draft?.index?.find(attemptId) ?? [])];
     const alike = places.filter(([, entry]) => entry.style === this.#styleChecksum(style));
     for (const [version, entry] of alike) {
       const bytes = version.read(entry);
@@ -121,7 +113,7 @@ export class OutputFile {
     if (isNeeded && places.length > 0 && alike.length === 0) {
       throw usageError(
         `the output of task ${task} is only in ${places[0]?.[0].file}, in another format`,
-        'Give the --format, --columns and --tag with which that file was written.',
+        spell`Give the --format, --columns and --tag with which that file was written.`,
       );
     }
     this.#lacksOutput ||= isNeeded;
@@ -129,8 +121,8 @@ export class OutputFile {
   }
 
   /** Passes on the pieces of one task's outcome, and notes where they are. The caller must `write` each as it comes. */
-  *track({ row: result }: EndedUpdate, style: string, pieces: Iterable<Piece>): Generator<Piece> {
-    const { attemptId, task, state, outputKept, stdoutBytes, stderrBytes } = result;
+  *track({ row }: EndedUpdate, style: string, pieces: Iterable<Text>): Generator<Text> {
+    const { attemptId, task, state, outputKept, stdoutBytes, stderrBytes } = row;
     const willBeDropped =
       this.isIndexed && (state === 'done' || this.#run.definition.spec.output.keepOutput === 'none');
     const hash = stdoutBytes + stderrBytes > 0 && (willBeDropped || !outputKept) ? newHash() : undefined;
@@ -142,60 +134,53 @@ export class OutputFile {
     }
     if (state !== 'waiting') this.#uncopied.delete(task);
     if (!hash) return;
-    const length = this.#length - offset;
-    this.#entries.push({
-      attemptId,
-      task,
-      offset,
-      length,
-      checksum: finishChecksum(hash),
-      style: this.#styleChecksum(style),
-    });
+    const [length, checksum] = [this.#length - offset, finishChecksum(hash)];
+    this.#entries.push({ attemptId, task, offset, length, checksum, style: this.#styleChecksum(style) });
     this.#holdsOnlyCopy ||= outputKept === 1;
   }
 
   async flush(): Promise<void> {
     const bytes = Buffer.concat(this.#pending.splice(0));
     this.#flushedLength = this.#length;
-    if (bytes.length > 0) await guarded(this.path, () => this.#handle.writeFile(bytes));
+    if (bytes.length > 0) await withOutputError(this.path, () => this.#handle.writeFile(bytes));
   }
 
-  /** Follows each page of outcomes. Once it has resolved, the store may drop their output. */
+  /** The caller commits each page of outcomes. Once that has resolved, the store may drop their output. */
   async commit(outcomes: EndedUpdate[]): Promise<void> {
     const counts = this.#counts;
-    for (const { row: result, isReplayed: isKept } of outcomes) {
-      if (result.state === 'waiting') continue;
+    for (const { row, isReplayed } of outcomes) {
+      if (row.state === 'waiting') continue;
       counts.settled++;
-      if (result.state === 'done') counts.done++;
-      if (!isKept && result.state === 'done') counts.newlyDone++;
+      if (row.state === 'done') counts.done++;
+      if (!isReplayed && row.state === 'done') counts.newlyDone++;
     }
     await this.flush();
-    await guarded(this.path, async () => {
+    await withOutputError(this.path, async () => {
       const entries = this.#entries.splice(0);
-      if (entries.length > 0 && this.#version)
-        await Promise.all([this.#handle.datasync(), this.#version.append(entries)]);
-      if (this.#isPublished) return this.#noteResults();
+      if (entries.length > 0 && this.#draft?.version)
+        await Promise.all([this.#handle.datasync(), this.#draft.version.append(entries)]);
+      if (this.#isPublished) return this.#writeMarker();
       const isWorking = counts.newlyDone > 0 && this.#uncopied.size === 0 && !this.#lacksOutput;
       if (isWorking || (this.#length > 0 && this.#isVacant())) await this.#publish();
     });
   }
 
-  /** Follows the last page. Returns false if an existing file has been left as it was. */
+  /** Completes the file after the last page. Returns false if an existing file has been left as it was. */
   async finish(): Promise<boolean> {
     await this.commit([]);
     const { total, inputOpen } = this.#run.progress;
     const { settled, done } = this.#counts;
     const isWhole = !inputOpen && settled === total && !this.#lacksOutput;
-    return guarded(this.path, async () => {
+    return withOutputError(this.path, async () => {
       if (!this.#isPublished && isWhole && (done > 0 || !this.#hasResults() || this.#isVacant())) await this.#publish();
       if (!this.#isPublished) return this.#isVacant();
-      if (this.#tempPath === undefined) return true;
+      if (!this.#draft) return true;
       await this.#handle.datasync();
       const [own, named] = [await this.#handle.stat(), unlessMissing(() => statSync(this.path))];
       if (own.size !== this.#length || named?.size !== own.size)
         throw new Error('something else has changed or removed it during the run');
       if (!this.#lacksOutput)
-        for (const earlier of this.#index?.versions ?? []) if (!this.#isNeeded(earlier)) earlier.remove();
+        for (const earlier of this.#earlierVersions) if (!this.#isNeeded(earlier)) earlier.remove();
       return true;
     });
   }
@@ -203,10 +188,14 @@ export class OutputFile {
   /** A hidden file stays only while it has output that is nowhere else. */
   async close(): Promise<void> {
     await this.#handle.close();
-    for (const version of [this.#version, ...(this.#index?.versions ?? [])]) version?.close();
-    if (this.#isPublished || this.#holdsOnlyCopy || this.#tempPath === undefined) return;
-    this.#version?.remove();
-    await rm(this.#tempPath, { force: true });
+    for (const version of [this.#draft?.version, ...this.#earlierVersions]) version?.close();
+    if (this.#isPublished || this.#holdsOnlyCopy || !this.#draft) return;
+    this.#draft.version?.remove();
+    await rm(this.#draft.path, { force: true });
+  }
+
+  get #earlierVersions(): OutputFileVersion[] {
+    return this.#draft?.index?.versions ?? [];
   }
 
   #styleChecksum(style: string): number {
@@ -219,54 +208,52 @@ export class OutputFile {
   }
 
   /** This file in the run's folder names the output file once that has held a done task. */
-  get #marker(): string {
+  get #markerFile(): string {
     return join(outputsFolder(folderOfRun(this.#run.name)), 'filled');
   }
 
   #hasResults(): boolean {
-    return readIfExists(this.#marker) === this.path;
+    return readIfExists(this.#markerFile) === this.path;
   }
 
-  #noteResults(): void {
-    if (this.#isNoted || this.#counts.done === 0 || !this.#version) return;
-    replaceFile(this.#marker, this.path);
-    this.#isNoted = true;
+  #writeMarker(): void {
+    if (this.#hasMarker || this.#counts.done === 0 || !this.#draft?.version) return;
+    replaceFile(this.#markerFile, this.path);
+    this.#hasMarker = true;
   }
 
-  /** An version is needed for a task that has dropped out of the input, since that may be listed again. */
+  /** A version is needed for a task that has dropped out of the input, since that may be listed again. */
   #isNeeded(version: OutputFileVersion): boolean {
     if (this.#uncopied.size === 0) return false;
-    const reader = new ReadOnlyStore(folderOfRun(this.#run.name));
-    try {
-      const run = findRun(reader, this.#run.name);
+    return withRunStore(this.#run.name, (store) => {
+      const run = findRun(store, this.#run.name);
       for (const { task, attemptId } of version.entries())
-        if (run && this.#uncopied.has(task) && readLastResult(reader, run.id, task)?.attemptId === attemptId)
+        if (run && this.#uncopied.has(task) && readLastResult(store, run.id, task)?.attemptId === attemptId)
           return true;
       return false;
-    } finally {
-      reader.refresh();
-    }
+    });
   }
 
   async #publish(): Promise<void> {
-    if (this.#tempPath === undefined) return;
+    if (!this.#draft) return;
     await this.#handle.datasync();
-    const present = this.#index?.versions.find((version) => version.file === this.path && !version.isHidden);
+    const present = this.#earlierVersions.find((version) => version.file === this.path && !version.isHidden);
     if (present && this.#isNeeded(present)) unlessMissing(() => renameSync(this.path, present.draft));
-    renameSync(this.#tempPath, this.path);
+    renameSync(this.#draft.path, this.path);
     syncFolder(dirname(this.path));
     this.#isPublished = true;
-    this.#noteResults();
+    this.#writeMarker();
   }
 }
 
-async function guarded<T>(path: string, work: () => Promise<T>): Promise<T> {
+/** A task's input that gives no place to write to is a fault of the output too. */
+export async function withOutputError<T>(path: string, write: () => Promise<T>): Promise<T> {
   try {
-    return await work();
+    return await write();
   } catch (error) {
-    if (error instanceof DroverError) throw error;
+    if (error instanceof DroverError && error.code !== 'INPUT') throw error;
     throw new DroverError('OUTPUT', `cannot write to ${path}: ${errorMessage(error)}`, {
-      hint: 'Once that is mended, "drover resume" goes on and writes the whole file.',
+      hint: 'The results are stored. Once that is mended, "drover resume" goes on and writes them all.',
     });
   }
 }

@@ -9,13 +9,10 @@ import type { EndedUpdate, TaskUpdate } from '../results/updates.ts';
 import { CsvFormat } from './csv.ts';
 import { formatJsonLine, type RunInfo } from './jsonl.ts';
 import { LineBuffer } from './line-buffer.ts';
-import type { OutputFile } from './output-file.ts';
+import type { OutputFile, Text } from './output-file.ts';
 
-type Text = Buffer | string;
-type Piece = [Stream, Text];
 type PrintSpec = Pick<OutputSpec, 'format' | 'tag' | 'lineBuffer' | 'columns'>;
 
-/** The command's stdout and stderr. */
 export interface OutputStreams {
   /** The writer should wait for `flush` before it writes more. */
   readonly isFull: boolean;
@@ -46,16 +43,13 @@ export class Printer {
     this.#run = run;
     // A task's output can be found in the file again only if it is there in one piece.
     this.#spec = { ...spec, lineBuffer: spec.lineBuffer && !file?.isIndexed };
-    this.#csv =
-      spec.format === 'csv'
-        ? new CsvFormat(run, spec.columns, (update, header, row) => this.#stdoutWithRecovery(update, header, row))
-        : undefined;
+    if (spec.format === 'csv') this.#csv = new CsvFormat(run, spec.columns, this.#stdoutWithRecovery.bind(this));
   }
 
   /** Resolves when the page has been written. */
   async print(page: TaskUpdate[], signal?: AbortSignal): Promise<void> {
     for (const update of page) {
-      for (const [stream, data] of this.#pieces(update)) {
+      for (const [stream, data] of this.#formatUpdate(update)) {
         this.#write(stream, data);
         if (!this.#terminal?.isFull && !this.#file?.isFull) continue;
         await this.#flush();
@@ -81,17 +75,15 @@ export class Printer {
     await Promise.all([this.#terminal?.flush(), this.#file?.flush()]);
   }
 
-  *#pieces(update: TaskUpdate): Generator<Piece> {
+  *#formatUpdate(update: TaskUpdate): Generator<[Stream, Text]> {
     const { format, tag, lineBuffer } = this.#spec;
     const { isCall } = this.#run;
     if (update.kind !== 'taskEnded' && !lineBuffer) return skipOutput(update);
-    const buffers = lineBuffer || tag ? this.#buffersFor(update) : undefined;
-    const readStream = (stream: Stream, to: Stream): Iterable<Text> =>
-      buffers
-        ? this.#lines(update, stream, buffers[stream], to)
-        : update.kind === 'running'
-          ? []
-          : update.output(stream);
+    const buffers = lineBuffer || tag ? this.#getBuffers(update) : undefined;
+    const readStream = (stream: Stream, to: Stream): Iterable<Text> => {
+      if (buffers) return this.#readLines(update, stream, buffers[stream], to);
+      return update.kind === 'running' ? [] : update.output(stream);
+    };
     // A call's stdout has results alone. The stderr of a task that was kept from an earlier run is not shown again.
     const toStderr =
       update.kind === 'taskEnded' && update.isReplayed ? [] : isCall ? STREAMS : format === 'text' ? STDERR : [];
@@ -107,9 +99,8 @@ export class Printer {
     if (format === 'jsonl') return this.#stdoutWithRecovery(update, format, formatJsonLine(update, this.#run));
     if (!this.#run.isCall) return this.#stdoutWithRecovery(update, tag ? 'tagged text' : format, printed());
     const { verdict, result } = update.row;
-    return verdict === 'done' && result !== null
-      ? [`${tag ? this.#formatTag(update) : ''}${toPlainJson(result)}\n`]
-      : [];
+    if (verdict !== 'done' || result === null) return [];
+    return [`${tag ? this.#formatTag(update) : ''}${toPlainJson(result)}\n`];
   }
 
   /** Gives all that stdout gets for a task. `style` differs whenever the same task would be printed otherwise. */
@@ -117,11 +108,8 @@ export class Printer {
     const { task, outputKept, stdoutBytes, stderrBytes } = update.row;
     const isDropped = !outputKept && stdoutBytes + stderrBytes > 0;
     // A call's result is always kept, and what it printed is only incidental.
-    const isNeeded =
-      isDropped &&
-      (stdoutBytes > 0 || this.#spec.format !== 'text') &&
-      !this.#run.isCall &&
-      (this.#csv?.hasOutput ?? true);
+    const isShown = (stdoutBytes > 0 || this.#spec.format !== 'text') && (this.#csv?.hasOutput ?? true);
+    const isNeeded = isDropped && !this.#run.isCall && isShown;
     const recovered = isDropped ? this.#file?.recover(update, style, isNeeded) : undefined;
     if (recovered || !isNeeded) return this.#file?.track(update, style, recovered ?? fromStore) ?? fromStore;
     this.droppedTasks.count++;
@@ -133,7 +121,7 @@ export class Printer {
     return `${inputToWords(row.input, this.#run.shape).join(' ')}\t`;
   }
 
-  #buffersFor(update: TaskUpdate): Record<Stream, LineBuffer> {
+  #getBuffers(update: TaskUpdate): Record<Stream, LineBuffer> {
     const { task, attemptId } = update.row;
     const tag = this.#spec.tag ? bytesFromText(this.#formatTag(update)) : undefined;
     const known = this.#buffers.get(task);
@@ -144,7 +132,7 @@ export class Printer {
     return buffers;
   }
 
-  *#lines(update: TaskUpdate, stream: Stream, buffer: LineBuffer, to: Stream): Generator<Text> {
+  *#readLines(update: TaskUpdate, stream: Stream, buffer: LineBuffer, to: Stream): Generator<Text> {
     const isWhole = update.kind !== 'running' && !this.#spec.lineBuffer;
     for (const bytes of isWhole ? update.output(stream) : update.newOutput(stream)) yield* buffer.push(bytes);
     if (update.kind === 'running') return;

@@ -15,9 +15,9 @@ export interface OutputOptions {
   /** A script and a detached command have no terminal. */
   terminal?: OutputStreams;
   notify: Notify;
-  /** This gives up the writing. */
+  /** The signal gives up the writing. */
   signal?: AbortSignal;
-  /** This is called if the output lacks that of tasks whose output the store has dropped. */
+  /** The writer calls this if it had to leave out output that the store has dropped. */
   onIncomplete?(this: void): void;
 }
 

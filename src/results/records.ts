@@ -1,32 +1,35 @@
 /** A task's record, which is its public result. JSON lines, CSV, the library and the client protocol all start from it. */
-import { constants } from 'node:buffer';
-import { STREAMS } from '../model/attempt.ts';
+import { constants, isUtf8 } from 'node:buffer';
+import { STREAMS, type Stream } from '../model/attempt.ts';
+import type { StepOutcome } from '../model/tasks.ts';
+import { MIB } from '../model/units.ts';
 import type { StoredResult } from '../store/read/results.ts';
-import { type OutputFields, readStepRecords, type StepRecord, setOutput } from './steps.ts';
 import type { EndedUpdate } from './updates.ts';
 
 /** A string cannot hold more, so longer output is cut off. A named run's store still has all of it. */
 const MAX_OUTPUT_BYTES = constants.MAX_STRING_LENGTH / 2;
+/** A longer stream is null in a step's record, since a part would pass for the whole. The task's own record has it all. */
+const MAX_STEP_BYTES = 16 * MIB;
 
-/** A record as plain data. Values stay JSON text as they are stored, so that no number is rounded. */
-export interface PlainRecord extends OutputFields {
+/** A stream is null if it was not kept. One that is not UTF-8 has a sibling with its exact bytes. */
+type OutputFields = Record<Stream, string | null> & Partial<Record<`${Stream}Base64`, string>>;
+
+interface StepRecord extends Omit<StepOutcome, 'stdoutBytes' | 'stderrBytes'>, OutputFields {
+  /** Steps are numbered from 1. */
+  step: number;
+  state: 'done' | 'failed';
+}
+
+type Usage = 'seconds' | 'cpuSeconds' | 'readBytes' | 'writeBytes';
+type CopiedFields = 'task' | 'input' | 'error' | 'exitCode' | 'signal' | 'attempts' | 'worker' | 'site' | Usage;
+
+/** A plain record is JSON data. Values stay JSON text as they are stored, so that no number is rounded. */
+export interface PlainRecord extends OutputFields, Pick<StoredResult, CopiedFields> {
   run: string;
-  task: number;
-  input: string;
   state: 'done' | 'failed' | 'skipped' | 'cancelled';
   /** What a function returned, or what a task's last step printed. It is null for a command, and without a success. */
   result: string | null;
-  error: string | null;
-  exitCode: number | null;
-  signal: string | null;
-  attempts: number;
-  worker: string | null;
-  site: string | null;
   startedAt: string | null;
-  seconds: number | null;
-  cpuSeconds: number | null;
-  readBytes: number | null;
-  writeBytes: number | null;
   /** This field says what has changed since the task ran, if its result was kept all the same. */
   outdated?: string;
   steps?: StepRecord[];
@@ -89,4 +92,41 @@ function concatUpToLimit(pieces: Iterable<Buffer>): Buffer {
     kept.push(piece);
   }
   return Buffer.concat(kept);
+}
+
+function setOutput(record: OutputFields, stream: Stream, bytes: Buffer): void {
+  record[stream] = bytes.toString();
+  if (!isUtf8(bytes)) record[`${stream}Base64`] = bytes.toString('base64');
+}
+
+/** Returns a function that reads the next `length` bytes each time, and cuts them off at the limit. */
+function createByteReader(pieces: Iterable<Buffer>): (length: number) => Buffer {
+  const iterator = pieces[Symbol.iterator]();
+  let rest: Buffer | undefined = Buffer.alloc(0);
+  return (length) => {
+    const kept: Buffer[] = [];
+    for (let taken = 0; taken < length && rest; ) {
+      const part: Buffer = rest.subarray(0, length - taken);
+      if (taken < MAX_STEP_BYTES) kept.push(part);
+      taken += part.length;
+      rest = part.length < rest.length ? rest.subarray(part.length) : iterator.next().value;
+    }
+    return Buffer.concat(kept).subarray(0, MAX_STEP_BYTES);
+  };
+}
+
+export function* readStepRecords(update: EndedUpdate, withOutput = true): Generator<StepRecord> {
+  const { steps, outputKept, error } = update.row;
+  const outcomes: StepOutcome[] = JSON.parse(steps ?? '[]');
+  const readers = STREAMS.map((stream) => [stream, createByteReader(update.output(stream))] as const);
+  for (const [index, outcome] of outcomes.entries()) {
+    const { id, exitCode, signal, seconds } = outcome;
+    const state = index === outcomes.length - 1 && error !== null ? 'failed' : 'done';
+    const record: StepRecord = { step: index + 1, id, state, exitCode, signal, seconds, stdout: null, stderr: null };
+    for (const [stream, readNext] of outputKept && withOutput ? readers : []) {
+      const bytes = readNext(outcome[`${stream}Bytes`]);
+      if (outcome[`${stream}Bytes`] <= MAX_STEP_BYTES) setOutput(record, stream, bytes);
+    }
+    yield record;
+  }
 }

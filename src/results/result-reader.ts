@@ -1,7 +1,9 @@
 /** A run's results and logs, during the run or after it. */
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import { printable } from '../model/bytes.ts';
 import type { Choice } from '../model/choice.ts';
+import type { Notify } from '../model/context.ts';
 import { usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
 import { KIB } from '../model/units.ts';
@@ -20,8 +22,6 @@ import { buildRunStatus, wasStopped } from './status.ts';
 import { type EndedUpdate, type TaskUpdate, UpdateReader } from './updates.ts';
 
 const FOLLOW_MS = 250;
-
-type Notify = (message: string) => void;
 
 export class ResultReader {
   readonly name: string;
@@ -53,10 +53,8 @@ export class ResultReader {
     const checkOrder = guardInputOrder(this.#store, this.#run);
     for (const tasks of selectTasks(this.#store, this.#run, choice, notify)) {
       for (const results of readTaskResults(this.#store, this.#run.id, tasks)) {
-        const waiting = results.flatMap(({ task, state }) =>
-          state === 'waiting' && choice.states.length === 0 ? task : [],
-        );
-        const replaced = readReplacedResults(this.#store, this.#run.id, waiting);
+        const waiting = results.flatMap(({ task, state }) => (state === 'waiting' ? task : []));
+        const replaced = readReplacedResults(this.#store, this.#run.id, choice.states.length === 0 ? waiting : []);
         checkOrder();
         if (replaced.size > 0 && !hasReplaced)
           notify?.('some of these results are out of date, and wait to be replaced');
@@ -98,10 +96,8 @@ export class ResultReader {
     const pilot = pilots.find(({ id }) => id === wanted) ?? pilots.findLast(({ job }) => job?.split(';')[0] === wanted);
     if (!pilot) {
       const ids = printable(pilots.map(({ id }) => id).join(', '), 300);
-      throw usageError(
-        `run ${this.name} has no pilot ${printable(wanted)}`,
-        ids ? `Its pilots are ${ids}.` : undefined,
-      );
+      const hint = ids ? `Its pilots are ${ids}.` : undefined;
+      throw usageError(`run ${this.name} has no pilot ${printable(wanted)}`, hint);
     }
     const log = pilotFile(this.#store.folder, pilot.id, 'log');
     let offset = 0;

@@ -77,7 +77,7 @@ export class ResultStream {
   next(): TaskUpdate[] | undefined {
     const { keepOrder, lineBuffer } = this.#output;
     const results = keepOrder ? this.#readInInputOrder() : (this.#readEarlierResults() ?? this.#readNewlyEnded());
-    if (results) return results.map((result) => this.#toUpdate(result));
+    if (results) return this.#toUpdates(results);
     if (!lineBuffer) return undefined;
     const running = this.#updates.running(this.#writer.id, ({ position }) =>
       keepOrder ? position === this.#settledTo : position < this.#writer.endPosition,
@@ -90,13 +90,12 @@ export class ResultStream {
     const { keepOrder } = this.#output;
     if (!keepOrder) this.#position = this.#writer.firstPosition;
     while (this.#position < this.#writer.endPosition) {
-      const page = this.#advance(this.#writer.endPosition, keepOrder ? 'all' : 'waiting') ?? [];
-      yield page.map((result) => this.#toUpdate(result));
+      yield this.#toUpdates(this.#advance(this.#writer.endPosition, keepOrder ? 'all' : 'waiting') ?? []);
     }
   }
 
-  #toUpdate(result: StoredResult): TaskUpdate {
-    return this.#updates.ended(result, result.id > 0 && result.id <= this.#lastEarlierRow);
+  #toUpdates(results: StoredResult[]): TaskUpdate[] {
+    return results.map((row) => this.#updates.ended(row, row.id > 0 && row.id <= this.#lastEarlierRow));
   }
 
   #advance(to: number, filter: StateFilter): StoredResult[] | undefined {

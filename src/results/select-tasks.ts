@@ -4,10 +4,12 @@
  * A word of `--task` is a task's number, or a range of numbers, if the run has those tasks. Any other word is an id,
  * or a value of the run's `--key`.
  */
+
 import { closest, distance } from 'fastest-levenshtein';
 import { parsePlain } from '../inputs/placeholders.ts';
 import { printable } from '../model/bytes.ts';
 import type { Choice } from '../model/choice.ts';
+import type { Notify } from '../model/context.ts';
 import { DroverError, usageError } from '../model/errors.ts';
 import { findCells, type Input, inputToWords, normalizeColumnName } from '../model/input.ts';
 import { shellWord } from '../model/quote.ts';
@@ -19,7 +21,6 @@ import type { StoreReader } from '../store/read/store-reader.ts';
 import { findFirstPosition, hasTaskIds, isInInput, readTasksBetween, type TaskSummary } from '../store/read/tasks.ts';
 import { resolveTaskState } from './status.ts';
 
-type Notify = (message: string) => void;
 type Candidate = Pick<TaskSummary, 'task' | 'input' | 'state'>;
 type Range = [first: number, last: number];
 
@@ -76,10 +77,9 @@ export class TaskSelector {
 
   has({ task, input, state }: Candidate): boolean {
     const { tasks, states } = this.#choice;
+    const isInRange = ([first, last]: Range): boolean => first <= task && task <= last;
     return (
-      (tasks.length === 0 ||
-        this.#numbers.has(task) ||
-        this.#ranges.some(([first, last]) => first <= task && task <= last)) &&
+      (tasks.length === 0 || this.#numbers.has(task) || this.#ranges.some(isInRange)) &&
       (states.length === 0 || states.includes(resolveTaskState(this.#run, state, this.#running.has(task)))) &&
       this.#conditions.every(({ value, readValues }) => readValues(input).includes(value))
     );
@@ -134,19 +134,16 @@ export class TaskSelector {
     const { key, shape } = this.#run.spec;
     if (!key && !hasTaskIds(this.#store, this.#run.id)) return undefined;
     const template = key ? parsePlain(key, shape) : undefined;
-    return ({ id, input }) => [
-      ...(id === null ? [] : [id]),
-      ...(template ? [render(template, { input, task: 0, slot: 0 })] : []),
-    ];
+    return ({ id, input }) =>
+      [id, template && render(template, { input, task: 0, slot: 0 })].filter((name) => typeof name === 'string');
   }
 
   #parseRange(word: string): Range | undefined {
     const [, first, last = first] = /^([1-9]\d{0,14})(?:-([1-9]\d{0,14}))?$/.exec(word) ?? [];
     const range: Range = [Number(first), Number(last)];
     const { id, endPosition } = this.#run;
-    return range[0] <= range[1] && range.every((task) => isInInput(this.#store, id, task, endPosition))
-      ? range
-      : undefined;
+    const isListed = (task: number): boolean => isInInput(this.#store, id, task, endPosition);
+    return range[0] <= range[1] && range.every(isListed) ? range : undefined;
   }
 
   #resolveTasks(): void {
@@ -183,13 +180,10 @@ export class TaskSelector {
     const nearest = this.#findNearest(word, readNames ?? (({ input }) => [inputToWords(input, spec.shape).join(' ')]));
     if (nearest === undefined) return usageError(message, count);
     if (readNames) return usageError(message, `The nearest id is ${printable(nearest)}.`);
-    const example = printable(
-      shellWord(`${spec.shape.columns[0] ?? 'input'}=${spec.shape.columns[0] ? word : nearest}`),
-    );
-    return usageError(
-      message,
-      `Its tasks have no id and no --key. Give a number, or choose by input: --where ${example}`,
-    );
+    const [column] = spec.shape.columns;
+    const example = printable(shellWord(column ? `${column}=${word}` : `input=${nearest}`));
+    const hint = `Its tasks have no id and no --key. Give a number, or choose by input: --where ${example}`;
+    return usageError(message, hint);
   }
 
   /** A value that no task has is more often a slip than a question. */

@@ -1,7 +1,7 @@
 /** How runs stand, read from their stores. None of this needs, or disturbs, a coordinator. */
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { DroverError } from '../model/errors.ts';
+import { catchDroverError, DroverError } from '../model/errors.ts';
 import { countOpen, describeWork, type StoredTaskState } from '../model/run.ts';
 import type { RunState, RunStatus, TaskState } from '../model/views.ts';
 import { getCapabilities } from '../sites/registry.ts';
@@ -9,8 +9,7 @@ import { findLiveOwner, type Owner } from '../store/engine/lease.ts';
 import { folderOfRun, listStoredRuns } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';
 import { ReadOnlyStore } from '../store/read/read-only-store.ts';
-import type { StoredRun } from '../store/read/runs.ts';
-import { findRun } from '../store/read/runs.ts';
+import { findRun, type StoredRun } from '../store/read/runs.ts';
 import type { StoreReader } from '../store/read/store-reader.ts';
 import { requireRun, resolveRunName } from './run-names.ts';
 
@@ -76,40 +75,35 @@ export function buildRunStatus(store: StoreReader, name: string, owner: Owner | 
   };
 }
 
-export function readRunStatus(typed: string | undefined): RunStatus {
-  const name = resolveRunName(typed);
+/** Opens a run's store for as long as `read` takes. */
+export function withRunStore<T>(name: string, read: (store: ReadOnlyStore) => T): T {
   const store = new ReadOnlyStore(folderOfRun(name));
   try {
-    // The owner is looked for first. If there is none by then, what is read next is final.
-    return buildRunStatus(store, name, findLiveOwner(store.folder));
+    return read(store);
   } finally {
     store.refresh();
   }
 }
 
+export function readRunStatus(typed: string | undefined): RunStatus {
+  const name = resolveRunName(typed);
+  // The owner is looked for first. If there is none by then, what is read next is final.
+  return withRunStore(name, (store) => buildRunStatus(store, name, findLiveOwner(store.folder)));
+}
+
 /** Gives undefined if there is no such run, or if its store needs mending first. */
 export function peekStoredRun(name: string): StoredRun | undefined {
-  const reader = new ReadOnlyStore(folderOfRun(name));
-  try {
-    return findRun(reader, name);
-  } catch (error) {
-    if (error instanceof DroverError) return undefined;
-    throw error;
-  } finally {
-    reader.refresh();
-  }
+  const run = catchDroverError(() => withRunStore(name, (store) => findRun(store, name)));
+  return run instanceof DroverError ? undefined : run;
 }
 
 /** Lists the stored runs, the latest first. The error of one that cannot be read goes to `onUnreadable`. */
 export function listRuns(onUnreadable: (error: DroverError) => void): RunStatus[] {
   return listStoredRuns().flatMap(({ name }) => {
-    try {
-      return [readRunStatus(name)];
-    } catch (error) {
-      if (!(error instanceof DroverError)) throw error;
-      if (error.code === 'STORE') onUnreadable(error);
-      return [];
-    }
+    const status = catchDroverError(() => readRunStatus(name));
+    if (!(status instanceof DroverError)) return [status];
+    if (status.code === 'STORE') onUnreadable(status);
+    return [];
   });
 }
 

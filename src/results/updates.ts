@@ -8,12 +8,7 @@ import { type RunningOutput, readChunks, readOutput, readRunningOutput } from '.
 import type { StoredResult } from '../store/read/results.ts';
 import type { StoreReader } from '../store/read/store-reader.ts';
 
-interface HasNewOutput {
-  /** Reads the output that no earlier `running` update has given. */
-  newOutput(stream: Stream): Iterable<Buffer>;
-}
-
-export interface EndedUpdate extends HasNewOutput {
+export interface EndedUpdate extends Pick<OutputUpdate, 'newOutput'> {
   /** Each task has one `taskEnded`, even if it was cancelled. Its other attempts are `attemptEnded`. */
   kind: 'taskEnded' | 'attemptEnded';
   row: StoredResult;
@@ -22,9 +17,11 @@ export interface EndedUpdate extends HasNewOutput {
   output(stream: Stream): Iterable<Buffer>;
 }
 
-export interface OutputUpdate extends HasNewOutput {
+export interface OutputUpdate {
   kind: 'running';
   row: RunningOutput;
+  /** Reads the output that no earlier `running` update has given. */
+  newOutput(stream: Stream): Iterable<Buffer>;
 }
 
 export type TaskUpdate = EndedUpdate | OutputUpdate;
@@ -74,9 +71,8 @@ export class UpdateReader {
             yield bytes;
           }
         }
-        return seen.stdout < row.stdoutBytes || seen.stderr < row.stderrBytes
-          ? [{ kind: 'running', row, newOutput }]
-          : [];
+        const hasNew = seen.stdout < row.stdoutBytes || seen.stderr < row.stderrBytes;
+        return hasNew ? [{ kind: 'running', row, newOutput }] : [];
       });
   }
 }

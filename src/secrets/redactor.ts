@@ -96,9 +96,8 @@ export class Redactor {
   }
 
   redact(text: string): string {
-    const places = this.#findMatches(text).flatMap(({ from, to, variable }) =>
-      variable === undefined ? [[from, to]] : [],
-    );
+    const given = this.#findMatches(text).filter(({ variable }) => variable === undefined);
+    const places = given.map(({ from, to }) => [from, to]);
     const ranges = [...places, ...this.#findKnownValues(text)].toSorted(([a = 0], [b = 0]) => a - b);
     let [shown, end] = ['', -1];
     for (const [from = 0, to = 0] of ranges) {
@@ -111,11 +110,8 @@ export class Redactor {
   *#findKnownValues(text: string): Generator<[from: number, to: number]> {
     for (let at = 0; this.values.size > 0 && at < text.length; at++) {
       if (this.#pieces.has(text.slice(at, at + PIECE_CHARS))) yield [at, at + PIECE_CHARS];
-      for (
-        let length = MIN_SECRET_CHARS;
-        this.#short.size > 0 && length < PIECE_CHARS && at + length <= text.length;
-        length++
-      ) {
+      const maxShort = this.#short.size > 0 ? Math.min(PIECE_CHARS - 1, text.length - at) : 0;
+      for (let length = MIN_SECRET_CHARS; length <= maxShort; length++) {
         if (!this.#short.has(text.slice(at, at + length))) continue;
         if (length >= MIN_INFIX_CHARS || !(isWordChar(text[at - 1]) || isWordChar(text[at + length])))
           yield [at, at + length];

@@ -52,6 +52,15 @@ test('a map takes the options of output, key and order that the command line has
   expect([box.lines('ran').length, box.lines('log').length]).toEqual([3, 4]);
 });
 
+test.for([
+  [{ output: 'o.csv', columns: ['stat'] }, /^columns: there is no column "stat"/],
+  [{ joblog: 'missing/log' }, /^cannot write joblog \//],
+  [{ results: '/dev/null/out' }, /^cannot write results \//],
+])('a script that gives %j is refused in the names of its own options', async ([options, message], { box }) => {
+  const body = `return pool.map(shell('echo {}'), [1], ${JSON.stringify(options)}).catch((error) => error.message);`;
+  expect(await box.withPool({}, body)).toMatch(message);
+});
+
 test('the calls of a script that leaves a standing pool are stopped', async ({ box }) => {
   await box.out('drover serve --pool lab -j1 --detach');
   const script = `import { existsSync } from 'node:fs';

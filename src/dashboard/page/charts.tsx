@@ -25,6 +25,7 @@ const compact = (amount: number): string =>
 
 function buildPlotOptions(traces: Trace[], width: number, onCursor: (index: number | null) => void): uPlot.Options {
   const axis = { stroke: readThemeColour('muted'), font: CANVAS_FONT, ticks: { show: false } };
+  const grid = { stroke: readThemeColour('line'), width: 1 };
   const isBrief = ({ scales }: uPlot): boolean => (scales.x?.max ?? 0) - (scales.x?.min ?? 0) < 600;
   return {
     width,
@@ -42,12 +43,7 @@ function buildPlotOptions(traces: Trace[], width: number, onCursor: (index: numb
         values: (plot, times) =>
           times.map((seconds) => (seconds % 1 ? '' : formatClock(1000 * seconds, isBrief(plot)))),
       },
-      {
-        ...axis,
-        size: 44,
-        grid: { stroke: readThemeColour('line'), width: 1 },
-        values: (_, amounts) => amounts.map(compact),
-      },
+      { ...axis, size: 44, grid, values: (_, amounts) => amounts.map(compact) },
     ],
     series: [
       {},
@@ -62,12 +58,7 @@ function buildPlotOptions(traces: Trace[], width: number, onCursor: (index: numb
   };
 }
 
-interface TimeChartProps {
-  title: string;
-  series: TimeSeries;
-  traces: Trace[];
-  step: number;
-}
+type TimeChartProps = { title: string; series: TimeSeries; traces: Trace[]; step: number };
 
 function TimeChart({ title, series, traces, step }: TimeChartProps): JSX.Element {
   const [ref, width] = useWidth();
@@ -89,6 +80,7 @@ function TimeChart({ title, series, traces, step }: TimeChartProps): JSX.Element
     };
   }, [width, theme, isEmpty, traces.length]);
   useEffect(() => plot.current?.setData([times, ...columns]), [series]);
+  const peak = Math.max(0, ...(columns[0] ?? []));
   const legend = traces.map(({ label, colour, isDashed }, at) => (
     <span key={label} class="key">
       <i class={isDashed ? 'stroke dashed' : 'stroke'} style={{ color: `var(--${colour})` }} />
@@ -97,13 +89,7 @@ function TimeChart({ title, series, traces, step }: TimeChartProps): JSX.Element
   ));
   return (
     <Card title={title} aside={!isEmpty && legend}>
-      <div
-        class="chart"
-        ref={ref}
-        role="img"
-        aria-label={`${title}: at most ${compact(Math.max(0, ...(columns[0] ?? [])))}`}
-        hidden={isEmpty}
-      />
+      <div class="chart" ref={ref} role="img" aria-label={`${title}: at most ${compact(peak)}`} hidden={isEmpty} />
       {isEmpty && <Empty title="Nothing to draw yet" />}
     </Card>
   );

@@ -1,10 +1,15 @@
 /** The small components that every view is made of. A state always has a word and a shape, and never only a colour. */
+
 import type { ComponentChildren, JSX } from 'preact';
 import { useLayoutEffect, useRef } from 'preact/hooks';
 import { abbreviate } from '../../model/labels.ts';
+import { sumBy } from '../../model/sum.ts';
 import { formatCount, formatDuration } from '../../model/units.ts';
-import { type RunStatus, TASK_STATES, type TaskRef } from '../../model/views.ts';
-import { linkTo } from './hooks.ts';
+import { type Overview, type RunStatus, TASK_STATES, type TaskRef } from '../../model/views.ts';
+import { linkTo, type Route } from './hooks.ts';
+
+export type ViewProps = { overview: Overview; route: Route };
+type Parent<Props> = Props & { children?: ComponentChildren };
 
 const SHAPES = {
   done: 'M3.5 8.5l3 3 6-7',
@@ -18,25 +23,18 @@ const SHAPES = {
   idle: 'M8 3.500a4.500 4.500 0 100 9 4.500 4.500 0 000-9z',
 };
 
-const SHAPE_BY_STATE: Record<string, keyof typeof SHAPES | undefined> = {
-  busy: 'running',
-  starting: 'waiting',
-  queued: 'waiting',
-  submitting: 'waiting',
-  unconfirmed: 'waiting',
-  interrupted: 'paused',
-  suspended: 'paused',
-  draining: 'paused',
-  ending: 'paused',
-  disconnected: 'failed',
-  lost: 'failed',
-  superseded: 'skipped',
-  unknown: 'idle',
-};
+/** A state that has no shape of its own borrows one of these, or else is shown as idle. */
+const BORROWERS: [keyof typeof SHAPES, string[]][] = [
+  ['running', ['busy']],
+  ['waiting', ['starting', 'queued', 'submitting', 'unconfirmed']],
+  ['paused', ['interrupted', 'suspended', 'draining', 'ending']],
+  ['failed', ['disconnected', 'lost']],
+  ['skipped', ['superseded']],
+];
 
 const isShape = (state: string): state is keyof typeof SHAPES => state in SHAPES;
 const chooseShape = (state: string): keyof typeof SHAPES =>
-  isShape(state) ? state : (SHAPE_BY_STATE[state] ?? 'idle');
+  isShape(state) ? state : (BORROWERS.find(([, states]) => states.includes(state))?.[0] ?? 'idle');
 
 export function StateIcon({ state }: { state: string }): JSX.Element {
   return (
@@ -48,7 +46,7 @@ export function StateIcon({ state }: { state: string }): JSX.Element {
 
 export function State({ state, isBadge }: { state: string; isBadge?: boolean }): JSX.Element {
   return (
-    <span class={`state is-${chooseShape(state)}${isBadge ? ' badge' : ''}`}>
+    <span class={`state is-${chooseShape(state)}${isBadge ? ' badge small' : ''}`}>
       <StateIcon state={state} />
       {state}
     </span>
@@ -56,7 +54,7 @@ export function State({ state, isBadge }: { state: string; isBadge?: boolean }):
 }
 
 export function Bar({ parts, label }: { parts: [kind: string, amount: number][]; label: string }): JSX.Element {
-  const total = parts.reduce((sum, [, amount]) => sum + amount, 0);
+  const total = sumBy(parts, ([, amount]) => amount);
   return (
     <div class="bar" role="img" aria-label={label}>
       {parts.map(
@@ -68,63 +66,64 @@ export function Bar({ parts, label }: { parts: [kind: string, amount: number][];
 }
 
 export function Progress({ tasks }: Pick<RunStatus, 'tasks'>): JSX.Element {
-  return (
-    <Bar
-      parts={TASK_STATES.map((state) => [state, tasks[state]])}
-      label={`${formatCount(tasks.done)} of ${formatCount(tasks.total)} done`}
-    />
-  );
+  const label = `${formatCount(tasks.done)} of ${formatCount(tasks.total)} done`;
+  return <Bar parts={TASK_STATES.map((state) => [state, tasks[state]])} label={label} />;
 }
 
-interface CardProps {
-  title: string;
-  aside?: ComponentChildren;
-  children: ComponentChildren;
-}
-
-export function Card({ title, aside, children }: CardProps): JSX.Element {
+export function Card({ title, aside, children }: Parent<{ title: string; aside?: ComponentChildren }>): JSX.Element {
   return (
     <section class="card" aria-label={title}>
-      <header>
+      <header class="wrap">
         <h2>{title}</h2>
-        <div class="aside">{aside}</div>
+        <div class="aside faint small">{aside}</div>
       </header>
       {children}
     </section>
   );
 }
 
-export function Empty({ title, children }: { title: string; children?: ComponentChildren }): JSX.Element {
+export function Empty({ title, children }: Parent<{ title: string }>): JSX.Element {
   return (
-    <div class="empty">
+    <div class="empty faint">
       <strong>{title}</strong>
       {children && <p>{children}</p>}
     </div>
   );
 }
 
-/** A heading that ends in `#` is of numbers. */
-export function Table({ headings, children }: { headings: string[]; children: ComponentChildren }): JSX.Element {
+/** Each row has a cell under each heading. A heading that ends in `#` is of numbers, and a last one without is of prose. */
+export function Table({
+  rows,
+}: {
+  rows: { key: string | number; [heading: string]: ComponentChildren }[];
+}): JSX.Element {
+  const headings = Object.keys(rows[0] ?? {}).filter((heading) => heading !== 'key');
+  const chooseClass = (heading: string): string =>
+    heading.endsWith('#') ? 'number' : heading === headings.at(-1) ? 'words' : '';
+  const drawCells = (Cell: 'th' | 'td', read: (heading: string) => ComponentChildren): JSX.Element[] =>
+    headings.map((heading) => (
+      <Cell key={heading} class={chooseClass(heading)}>
+        {read(heading)}
+      </Cell>
+    ));
   return (
     <div class="scroll">
       <table>
         <thead>
-          <tr>
-            {headings.map((heading) => (
-              <th key={heading} class={heading.endsWith('#') ? 'number' : ''}>
-                {heading.replace(/#$/, '')}
-              </th>
-            ))}
-          </tr>
+          <tr>{drawCells('th', (heading) => heading.replace(/#$/, ''))}</tr>
         </thead>
-        <tbody>{children}</tbody>
+        <tbody>
+          {rows.map((row) => (
+            <tr key={row.key}>{drawCells('td', (heading) => row[heading])}</tr>
+          ))}
+        </tbody>
       </table>
     </div>
   );
 }
 
-export function Amount({ of, as = formatCount }: { of: number | null; as?: (amount: number) => string }): JSX.Element {
-  return <td class={of ? 'number' : 'number faint'}>{of === null ? '–' : as(of)}</td>;
+export function showAmount(amount: number | null, format: (amount: number) => string = formatCount): JSX.Element {
+  return <span class={amount ? '' : 'faint'}>{amount === null ? '–' : format(amount)}</span>;
 }
 
 /** `width` is the most characters of the label that are shown. */
@@ -136,19 +135,14 @@ export function TaskLink({ task, label, width = 80 }: TaskRef & { width?: number
   );
 }
 
-/** Commands in a sentence are in double quotes. */
-export function Sentence({ text }: { text: string }): JSX.Element {
-  return (
-    <>{text.split(/"(drover [^"]*)"/).map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part))} </>
+/** Commands in a sentence are in double quotes, and are shown as code. */
+export function showSentences(sentences: string[]): ComponentChildren {
+  return sentences.map((text) =>
+    `${text} `.split(/"(drover [^"]*)"/).map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part)),
   );
 }
 
-interface ModalProps {
-  label: string;
-  kind: string;
-  onClose: () => void;
-  children: ComponentChildren;
-}
+type ModalProps = Parent<{ label: string; kind: string; onClose: () => void }>;
 
 export function Modal({ label, kind, onClose, children }: ModalProps): JSX.Element {
   const ref = useRef<HTMLDialogElement>(null);

@@ -31,12 +31,11 @@ export function goTo(change: Route, replacesHistory = false): void {
 
 export function useRoute(): Route {
   const [route, setRoute] = useState(readRoute);
-  useListener(window, 'hashchange', () => setRoute(readRoute()));
+  useListener('hashchange', () => setRoute(readRoute()));
   return route;
 }
 
 export function useListener<Name extends keyof WindowEventMap>(
-  target: Window,
   name: Name,
   listener: (event: WindowEventMap[Name]) => void,
 ): void {
@@ -44,9 +43,9 @@ export function useListener<Name extends keyof WindowEventMap>(
   latest.current = listener;
   useEffect(() => {
     const forward = (event: WindowEventMap[Name]): void => latest.current(event);
-    target.addEventListener(name, forward);
-    return () => target.removeEventListener(name, forward);
-  }, [target, name]);
+    window.addEventListener(name, forward);
+    return () => window.removeEventListener(name, forward);
+  }, [name]);
 }
 
 /** The longer an answer took, the longer until it is asked for again, within these bounds. */

@@ -19,26 +19,25 @@ const KEYS = [
   ['Esc', 'Close'],
 ];
 
-interface RunLinkProps {
-  row: RunRow;
-  isCurrent: boolean;
-}
+const LINK_LABELS = {
+  connecting: { icon: 'waiting', text: 'Connecting' },
+  open: { icon: 'done', text: 'Live' },
+  lost: { icon: 'failed', text: 'Disconnected' },
+  refused: { icon: 'failed', text: 'Disconnected' },
+};
 
-function RunLink({ row: { run, state, tasks, leftMs, updatedAt }, isCurrent }: RunLinkProps): JSX.Element {
-  const when =
-    state !== 'running'
-      ? `${state}, ${formatClock(Date.parse(updatedAt))}`
-      : leftMs === null
-        ? state
-        : `${formatRoughDuration(leftMs)} left`;
+function RunLink({ row, isCurrent }: { row: RunRow; isCurrent: boolean }): JSX.Element {
+  const { run, state, tasks, leftMs, updatedAt } = row;
+  const timeLeft = leftMs === null ? state : `${formatRoughDuration(leftMs)} left`;
+  const when = state === 'running' ? timeLeft : `${state}, ${formatClock(Date.parse(updatedAt))}`;
   return (
     <a href={linkTo({ run }, {})} aria-current={isCurrent && 'page'}>
-      <span class="name">
+      <span class="name row">
         <StateIcon state={state} />
         <b>{run}</b>
       </span>
       <Progress tasks={tasks} />
-      <span class="facts faint">
+      <span class="facts wrap faint">
         <span>
           {formatCount(tasks.done)} / {formatCount(tasks.total)}
         </span>
@@ -55,7 +54,7 @@ function Disconnected({ link, overview }: ServerUpdate): JSX.Element {
       ? 'Another dashboard has this port now. Open the address that it printed.'
       : `${hasEnded ? 'The run is over, and the dashboard has stopped.' : 'The dashboard or your SSH tunnel has stopped; this page keeps trying.'} "drover dashboard" starts a new one.`;
   return (
-    <div class="banner bad" role="alert">
+    <div class="banner row bad" role="alert">
       <span>
         <b>Disconnected.</b> {why} {overview && `What you see is from ${formatClock(overview.atMs, true)}.`}
       </span>
@@ -66,36 +65,30 @@ function Disconnected({ link, overview }: ServerUpdate): JSX.Element {
 function App(): JSX.Element {
   const route = useRoute();
   const [theme, toggleTheme] = useTheme();
-  const [data, setData] = useState<ServerUpdate>({ link: 'connecting' });
+  const [data, setData] = useState<ServerUpdate>({});
   const [shown, setShown] = useState<'keys' | 'runs'>();
   const { report } = source;
   const run = report?.overview.status.run ?? route.run;
-  const { link, runs, runError } = data;
+  const { link = 'connecting', runs, runError } = data;
   const overview = data.overview?.status.run === run && !runError ? data.overview : undefined;
+  const toggleRuns = (): void => setShown(shown ? undefined : 'runs');
   const isDown = link === 'lost' || link === 'refused';
   useEffect(() => {
     setData((last) => ({ ...last, runError: undefined }));
     setShown(undefined);
     return source.watch(run, (more) =>
-      setData((last) => ({
-        ...last,
-        ...more,
-        ...(last.link === 'refused' && more.link === 'lost' && { link: last.link }),
-      })),
+      setData((last) => (last.link === 'refused' && more.link === 'lost' ? last : { ...last, ...more })),
     );
   }, [run]);
   useEffect(() => {
     if (run === undefined && runs?.[0]) goTo({ run: runs[0].run }, true);
   }, [run, runs]);
   useEffect(() => {
-    const { done = 0, total = 0 } = overview?.status.tasks ?? {};
-    const standing =
-      overview?.status.state === 'running' && total > 0
-        ? `${Math.floor((100 * done) / total)}%`
-        : overview?.status.state;
+    const { state, tasks } = overview?.status ?? {};
+    const standing = state === 'running' && tasks?.total ? `${Math.floor((100 * tasks.done) / tasks.total)}%` : state;
     document.title = [standing, run, 'Drover'].filter(Boolean).join(' · ');
   }, [overview, run]);
-  useListener(window, 'keydown', (event) => {
+  useListener('keydown', (event) => {
     const { key, ctrlKey, metaKey, altKey, target } = event;
     if (key === 'Escape' && target instanceof HTMLInputElement && !target.value) target.blur();
     if (ctrlKey || metaKey || altKey || target instanceof HTMLInputElement || document.querySelector('dialog')) return;
@@ -117,37 +110,26 @@ function App(): JSX.Element {
   });
   return (
     <ThemeContext.Provider value={theme}>
-      <header class="top">
+      <header class="top row">
         <svg class="logo" viewBox="0 0 24 24" aria-hidden="true">
           <rect width="24" height="24" rx="6" />
           <path d="M6 7h7M6 12h12M6 17h9" />
         </svg>
         <b class="brand">Drover</b>
         {!report && (
-          <button
-            type="button"
-            class="small narrow"
-            aria-expanded={shown === 'runs'}
-            onClick={() => setShown(shown ? undefined : 'runs')}
-          >
+          <button class="small narrow" aria-expanded={shown === 'runs'} onClick={toggleRuns}>
             Runs
           </button>
         )}
         <span class="grow" />
-        <span class="state faint" role="status">
-          {!report && <StateIcon state={isDown ? 'failed' : link === 'open' ? 'done' : 'waiting'} />}
-          {report
-            ? `Report of ${formatClock(report.overview.atMs, true)}`
-            : isDown
-              ? 'Disconnected'
-              : link === 'open'
-                ? 'Live'
-                : 'Connecting'}
+        <span class="state faint small" role="status">
+          {!report && <StateIcon state={LINK_LABELS[link].icon} />}
+          {report ? `Report of ${formatClock(report.overview.atMs, true)}` : LINK_LABELS[link].text}
         </span>
-        <button type="button" class="small" onClick={toggleTheme}>
+        <button class="small" onClick={toggleTheme}>
           {theme === 'dark' ? 'Light' : 'Dark'}
         </button>
-        <button type="button" class="small wide" onClick={() => setShown('keys')}>
+        <button class="small wide" onClick={() => setShown('keys')}>
           Keys
         </button>
       </header>
@@ -175,7 +157,7 @@ function App(): JSX.Element {
           <h2>Keys</h2>
           <ul class="rows">
             {KEYS.map(([keys, meaning]) => (
-              <li key={keys}>
+              <li key={keys} class="row">
                 <span class="grow">{meaning}</span> <kbd>{keys}</kbd>
               </li>
             ))}

@@ -4,10 +4,22 @@ import { sumBy } from '../../model/sum.ts';
 import { formatCount, formatDuration, formatRate, formatSeconds, HOUR_MS, plural } from '../../model/units.ts';
 import { type Overview, PILOT_USES, TASK_STATES, totalHours } from '../../model/views.ts';
 import { BusySlots, Histogram, Throughput } from './charts.tsx';
-import { Bar, Card, Empty, formatClock, formatRoughDuration, Progress, Sentence, TaskLink } from './components.tsx';
+import {
+  Bar,
+  Card,
+  Empty,
+  formatClock,
+  formatRoughDuration,
+  Progress,
+  showSentences,
+  TaskLink,
+} from './components.tsx';
 import { linkTo } from './hooks.ts';
 import { Sites } from './machines.tsx';
 import { FailureGroups } from './tasks.tsx';
+
+const sumPilotMs = (hours: Overview['pilotHours']): number => (hours ? totalHours(hours) * HOUR_MS : 0);
+const formatShare = (hours: number, allMs: number): string => `${Math.round((100 * hours * HOUR_MS) / allMs)}%`;
 
 function Figure({ label, value, note }: Record<'label' | 'value' | 'note', string>): JSX.Element {
   return (
@@ -23,10 +35,8 @@ function Figure({ label, value, note }: Record<'label' | 'value' | 'note', strin
 
 function TimeFigure({ status, atMs, elapsedMs }: Overview): JSX.Element {
   const { state, leftMs, deadline, updatedAt, inputComplete } = status;
-  if (state !== 'running')
-    return (
-      <Figure label="Took" value={formatDuration(elapsedMs)} note={`until ${formatClock(Date.parse(updatedAt))}`} />
-    );
+  const until = `until ${formatClock(Date.parse(updatedAt))}`;
+  if (state !== 'running') return <Figure label="Took" value={formatDuration(elapsedMs)} note={until} />;
   const due = deadline === null ? '' : `, due ${formatClock(Date.parse(deadline))}`;
   const unknown = inputComplete ? 'not known yet' : 'the input is still open';
   const end = leftMs === null ? unknown : `at about ${formatClock(atMs + leftMs)}`;
@@ -37,6 +47,7 @@ export function Summary({ overview }: { overview: Overview }): JSX.Element {
   const { status, perSecond, slots, pilotHours, durations, explanation, advice, sites } = overview;
   const { tasks, inputComplete } = status;
   const isRunning = status.state === 'running';
+  const pilotMs = sumPilotMs(pilotHours);
   const queued = sumBy(sites, (site) => site.queued);
   const needsAttention = status.state === 'interrupted' || (isRunning && (tasks.running === 0 || !overview.isLive));
   return (
@@ -62,17 +73,13 @@ export function Summary({ overview }: { overview: Overview }): JSX.Element {
         ) : (
           <Figure
             label="Pilots working"
-            value={
-              pilotHours && totalHours(pilotHours) > 0
-                ? `${Math.round((100 * pilotHours.working) / totalHours(pilotHours))}%`
-                : '–'
-            }
-            note={pilotHours ? `of ${formatDuration(totalHours(pilotHours) * HOUR_MS)}` : 'the pilots were shared'}
+            value={pilotHours && pilotMs > 0 ? formatShare(pilotHours.working, pilotMs) : '–'}
+            note={pilotHours ? `of ${formatDuration(pilotMs)}` : 'the pilots were shared'}
           />
         )}
       </dl>
       <Progress tasks={tasks} />
-      <div class="legend">
+      <div class="legend wrap small">
         {TASK_STATES.map(
           (state) =>
             tasks[state] > 0 && (
@@ -84,15 +91,11 @@ export function Summary({ overview }: { overview: Overview }): JSX.Element {
         )}
       </div>
       <div class={needsAttention ? 'why attention' : 'why'}>
-        <p>
-          {explanation.map((text) => (
-            <Sentence key={text} text={text} />
-          ))}
-        </p>
+        <p>{showSentences(explanation)}</p>
         {advice && (
           <p>
             <b>What would help most: </b>
-            <Sentence text={advice} />
+            {showSentences([advice])}
           </p>
         )}
       </div>
@@ -101,9 +104,9 @@ export function Summary({ overview }: { overview: Overview }): JSX.Element {
 }
 
 function PilotTime({ pilotHours }: Pick<Overview, 'pilotHours'>): JSX.Element {
-  const total = pilotHours ? totalHours(pilotHours) : 0;
+  const pilotMs = sumPilotMs(pilotHours);
   if (!pilotHours) return <Empty title="This run has no pilots of its own" />;
-  if (total === 0) return <Empty title="No pilot has started" />;
+  if (pilotMs === 0) return <Empty title="No pilot has started" />;
   const meanings = {
     working: 'running tasks',
     idle: 'slots without a task',
@@ -115,14 +118,14 @@ function PilotTime({ pilotHours }: Pick<Overview, 'pilotHours'>): JSX.Element {
       <Bar parts={PILOT_USES.map((use) => [use, pilotHours[use]])} label="Pilot time by its use" />
       <ul class="rows">
         {PILOT_USES.map((use) => (
-          <li key={use}>
+          <li key={use} class="row">
             <span class="key">
               <i class={`swatch fill-${use}`} />
               <b>{use}</b>
             </span>
             <span class="faint grow">{meanings[use]}</span>
             <span class="number">{pilotHours[use] > 0 ? formatDuration(pilotHours[use] * HOUR_MS) : '–'}</span>
-            <b class="number share">{Math.round((100 * pilotHours[use]) / total)}%</b>
+            <b class="number share">{formatShare(pilotHours[use], pilotMs)}</b>
           </li>
         ))}
       </ul>
@@ -132,6 +135,9 @@ function PilotTime({ pilotHours }: Pick<Overview, 'pilotHours'>): JSX.Element {
 
 export function OverviewTab({ overview }: { overview: Overview }): JSX.Element {
   const { series, durations, pilotHours, failures, sites } = overview;
+  const pilotMs = sumPilotMs(pilotHours);
+  const quantiles =
+    durations && `median ${formatSeconds(durations.medianSeconds)}, 95% under ${formatSeconds(durations.p95Seconds)}`;
   return (
     <>
       <div class="pair">
@@ -147,31 +153,20 @@ export function OverviewTab({ overview }: { overview: Overview }): JSX.Element {
         </Card>
       )}
       <div class="pair">
-        <Card
-          title="Task times"
-          aside={
-            durations &&
-            `median ${formatSeconds(durations.medianSeconds)}, 95% under ${formatSeconds(durations.p95Seconds)}`
-          }
-        >
+        <Card title="Task times" aside={quantiles}>
           {durations ? <Histogram durations={durations} /> : <Empty title="No task is done" />}
-          <div class="examples">
+          <div class="examples wrap">
             {durations && <span class="faint">Slowest</span>}
             {durations?.slowest.slice(0, 3).map(({ task, seconds }) => (
               <TaskLink key={task} task={task} label={formatSeconds(seconds)} />
             ))}
           </div>
         </Card>
-        <Card
-          title="Pilot time"
-          aside={
-            pilotHours && totalHours(pilotHours) > 0 && `${formatDuration(totalHours(pilotHours) * HOUR_MS)} in all`
-          }
-        >
+        <Card title="Pilot time" aside={pilotMs > 0 && `${formatDuration(pilotMs)} in all`}>
           <PilotTime pilotHours={pilotHours} />
         </Card>
       </div>
-      {sites.length > 0 && <Sites sites={sites} />}
+      <Sites sites={sites} />
     </>
   );
 }

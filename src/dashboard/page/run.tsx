@@ -3,8 +3,8 @@ import type { JSX } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import { formatCount, plural } from '../../model/units.ts';
 import type { Overview } from '../../model/views.ts';
-import { formatClock, Modal, State } from './components.tsx';
-import { linkTo, type Route, TABS } from './hooks.ts';
+import { formatClock, Modal, State, type ViewProps } from './components.tsx';
+import { linkTo, TABS } from './hooks.ts';
 import { MachinesTab } from './machines.tsx';
 import { OverviewTab, Summary } from './overview.tsx';
 import { source } from './source.ts';
@@ -27,33 +27,24 @@ function listActions({
   const pilotsLeft = pilots.filter(({ batch }) => batch).length;
   const background =
     'It goes on in the background, on this host and with its stored options; "drover results" prints the output.';
-  const actions = [
-    state === 'running' && {
-      label: 'Cancel run',
-      question: `Its running tasks are killed${pool ? '' : ' and its pilots removed'}. Finished tasks are kept, and it can be resumed.`,
-      path: ['cancel'],
-    },
-    !coordinator &&
-      pilotsLeft > 0 && {
-        label: 'Cancel run',
-        question: `This removes ${plural(pilotsLeft, 'pilot')} that may still be queued or running. Finished tasks are kept, and it can be resumed.`,
-        path: ['cancel'],
-      },
-    !coordinator &&
-      (open > 0 || (merge?.state === 'pending' && tasks.failed + tasks.skipped === 0) || merge?.state === 'failed') &&
-      inputComplete && {
-        label: 'Resume',
-        question: `This runs the ${open > 0 ? `${plural(open, 'task')} left` : 'merge'}. ${background}`,
-        path: ['resume'],
-      },
-    !coordinator &&
-      tasks.failed + tasks.skipped > 0 && {
-        label: 'Rerun failures',
-        question: `This runs ${plural(tasks.failed + tasks.skipped + open, 'task')}. ${background}`,
-        path: ['rerun'],
-      },
-  ];
-  return actions.flatMap((action) => action || []);
+  const failed = tasks.failed + tasks.skipped;
+  const resumable = 'Finished tasks are kept, and it can be resumed.';
+  const actions: Action[] = [];
+  const add = (verb: string, label: string, question: string): void =>
+    void actions.push({ label, question, path: [verb] });
+  if (state === 'running')
+    add('cancel', 'Cancel run', `Its running tasks are killed${pool ? '' : ' and its pilots removed'}. ${resumable}`);
+  if (coordinator) return actions;
+  if (pilotsLeft > 0)
+    add(
+      'cancel',
+      'Cancel run',
+      `This removes ${plural(pilotsLeft, 'pilot')} that may still be queued or running. ${resumable}`,
+    );
+  if (inputComplete && (open > 0 || (merge?.state === 'pending' && failed === 0) || merge?.state === 'failed'))
+    add('resume', 'Resume', `This runs the ${open > 0 ? `${plural(open, 'task')} left` : 'merge'}. ${background}`);
+  if (failed > 0) add('rerun', 'Rerun failures', `This runs ${plural(failed + open, 'task')}. ${background}`);
+  return actions;
 }
 
 const drainAction = (worker: string): Action => ({
@@ -62,13 +53,7 @@ const drainAction = (worker: string): Action => ({
   path: ['drain', worker],
 });
 
-interface RunPageProps {
-  overview: Overview;
-  route: Route;
-  canAct: boolean;
-}
-
-export function RunPage({ overview, route, canAct }: RunPageProps): JSX.Element {
+export function RunPage({ overview, route, canAct }: ViewProps & { canAct: boolean }): JSX.Element {
   const { status, workers } = overview;
   const [toConfirm, setToConfirm] = useState<Action>();
   const [notice, setNotice] = useState<{ text: string; isBad?: boolean; isBusy?: boolean }>();
@@ -92,12 +77,12 @@ export function RunPage({ overview, route, canAct }: RunPageProps): JSX.Element 
   };
   return (
     <>
-      <header class="heading">
+      <header class="heading row wrap">
         <div class="grow">
-          <h1>
+          <h1 class="row wrap">
             {status.run} <State state={status.state} isBadge />
           </h1>
-          <p>
+          <p class="wrap small">
             <code title={status.command ?? undefined}>{status.command ?? 'each task has its own command'}</code>
             <span class="faint">
               started {formatClock(Date.parse(status.startedAt))}
@@ -108,7 +93,6 @@ export function RunPage({ overview, route, canAct }: RunPageProps): JSX.Element 
         {(canAct ? listActions(overview) : []).map((action) => (
           <button
             key={action.label}
-            type="button"
             class={action.path[0] === 'cancel' ? '' : 'primary'}
             disabled={notice?.isBusy}
             onClick={() => setToConfirm(action)}
@@ -118,9 +102,9 @@ export function RunPage({ overview, route, canAct }: RunPageProps): JSX.Element 
         ))}
       </header>
       {notice && (
-        <div class={notice.isBad ? 'banner bad' : 'banner'} role={notice.isBad ? 'alert' : 'status'}>
+        <div class={notice.isBad ? 'banner row bad' : 'banner row'} role={notice.isBad ? 'alert' : 'status'}>
           <span class="grow">{notice.text}</span>
-          <button type="button" class="small" onClick={() => setNotice(undefined)}>
+          <button class="small" onClick={() => setNotice(undefined)}>
             Dismiss
           </button>
         </div>
@@ -140,23 +124,14 @@ export function RunPage({ overview, route, canAct }: RunPageProps): JSX.Element 
       {tab === 'machines' && (
         <MachinesTab overview={overview} onDrain={canAct ? (worker) => setToConfirm(drainAction(worker)) : undefined} />
       )}
-      {route.task && (
-        <TaskPanel
-          key={`${route.task} ${route.attempt}`}
-          overview={overview}
-          task={Number(route.task)}
-          chosen={Number(route.attempt)}
-        />
-      )}
+      {route.task && <TaskPanel key={`${route.task} ${route.attempt}`} overview={overview} route={route} />}
       {toConfirm && (
         <Modal label={toConfirm.label} kind="question" onClose={() => setToConfirm(undefined)}>
           <h2>{toConfirm.label}?</h2>
           <p>{toConfirm.question}</p>
-          <div class="tools pager">
-            <button type="button" onClick={() => setToConfirm(undefined)}>
-              Go back
-            </button>
-            <button type="button" class="primary" onClick={() => act(toConfirm)}>
+          <div class="pager row wrap small">
+            <button onClick={() => setToConfirm(undefined)}>Go back</button>
+            <button class="primary" onClick={() => act(toConfirm)}>
               {toConfirm.label}
             </button>
           </div>

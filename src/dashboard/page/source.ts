@@ -77,12 +77,8 @@ function liveSource(): DataSource {
         noteLink(true);
         onUpdate({ link: 'lost' });
         timer = window.setTimeout(open, RETRY_MS);
-        request(['runs'], {}, { method: 'HEAD', signal: AbortSignal.timeout(SILENCE_MS) }).then(
-          ({ status }) => {
-            if (status === 401) onUpdate({ link: 'refused' });
-          },
-          () => {},
-        );
+        const probe = request(['runs'], {}, { method: 'HEAD', signal: AbortSignal.timeout(SILENCE_MS) });
+        probe.then(({ status }) => (status === 401 ? onUpdate({ link: 'refused' }) : undefined)).catch(() => {});
       };
       const open = (): void => {
         // A page that nobody sees should cost the run nothing, and a browser allows few links to one server.
@@ -140,10 +136,8 @@ function reportSource(report: ReportData): DataSource {
       const { from = 0 } = query;
       const matches = createTaskFilter(query, report.overview.failures);
       const all = report.tasks.filter((task) => matches(task, task.label));
-      return found({
-        tasks: all.slice(from, from + TASKS_PER_PAGE),
-        next: from + TASKS_PER_PAGE < all.length ? from + TASKS_PER_PAGE : null,
-      });
+      const to = from + TASKS_PER_PAGE;
+      return found({ tasks: all.slice(from, to), next: to < all.length ? to : null });
     },
     task: (_run, number) => found(report.tasks.find(({ task }) => task === number)),
     output: (_run, _task, attemptId) => found(report.outputs[attemptId]),

@@ -2,21 +2,15 @@
 import type { JSX } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
 import { formatBytes, formatSeconds } from '../../model/units.ts';
-import type { AttemptView, Overview } from '../../model/views.ts';
-import { Empty, formatClock, Modal, Sentence, State } from './components.tsx';
+import type { AttemptView } from '../../model/views.ts';
+import { Empty, formatClock, Modal, State, showSentences, type ViewProps } from './components.tsx';
 import { goTo, useFetched } from './hooks.ts';
 import { source } from './source.ts';
 import { Stream } from './stream.tsx';
 
-interface OutputProps {
-  run: string;
-  task: number;
-  attempt: AttemptView;
-  version: number;
-  onShown: () => void;
-}
+type AttemptProps = { run: string; task: number; attempt: AttemptView; version: number };
 
-function Output({ run, task, attempt, version, onShown }: OutputProps): JSX.Element {
+function Output({ run, task, attempt, version, onShown }: AttemptProps & { onShown: () => void }): JSX.Element {
   const { attemptId, verdict } = attempt;
   const { value, error } = useFetched(`${run} ${attemptId} ${verdict}`, verdict === 'running' && version, (signal) =>
     source.output(run, task, attemptId, signal),
@@ -27,10 +21,8 @@ function Output({ run, task, attempt, version, onShown }: OutputProps): JSX.Elem
   if (!value) return <p class="note">{error ?? 'Reading…'}</p>;
   const streams = (['stdout', 'stderr'] as const).filter((stream) => value[stream].text);
   if (!value.isKept) return <p class="note">Its output was not kept: see --keep-output.</p>;
-  if (streams.length === 0 && value.result === null)
-    return (
-      <p class="note">It {verdict === 'running' ? 'has printed nothing that is stored yet' : 'printed nothing'}.</p>
-    );
+  const silence = verdict === 'running' ? 'It has printed nothing that is stored yet.' : 'It printed nothing.';
+  if (streams.length === 0 && value.result === null) return <p class="note">{silence}</p>;
   return (
     <>
       {value.result !== null && (
@@ -56,7 +48,7 @@ function Output({ run, task, attempt, version, onShown }: OutputProps): JSX.Elem
   );
 }
 
-function Attempt(props: Omit<OutputProps, 'onShown'> & { isChosen: boolean }): JSX.Element {
+function Attempt(props: AttemptProps & { isChosen: boolean }): JSX.Element {
   const { attempt, verdict, worker, slot, startedAtMs, seconds, cpuSeconds, error } = props.attempt;
   const [isOpen, setOpen] = useState(props.isChosen);
   const ref = useRef<HTMLDetailsElement>(null);
@@ -70,7 +62,7 @@ function Attempt(props: Omit<OutputProps, 'onShown'> & { isChosen: boolean }): J
     <details ref={ref} open={isOpen} onToggle={({ currentTarget }) => setOpen(currentTarget.open)}>
       <summary>
         <b>Attempt {attempt}</b> <State state={verdict} />{' '}
-        <span class="faint">{facts.filter(Boolean).join(' · ')}</span>
+        <span class="faint small">{facts.filter(Boolean).join(' · ')}</span>
       </summary>
       {error && <p class="note">{error}</p>}
       {isOpen && <Output {...props} onShown={() => ref.current?.scrollIntoView({ block: 'nearest' })} />}
@@ -78,52 +70,31 @@ function Attempt(props: Omit<OutputProps, 'onShown'> & { isChosen: boolean }): J
   );
 }
 
-interface TaskPanelProps {
-  overview: Overview;
-  task: number;
-  chosen: number;
-}
-
-/** The panel opens the attempt whose number is `chosen`, or else the last. */
-export function TaskPanel({ overview: { status, atMs }, task, chosen }: TaskPanelProps): JSX.Element {
-  const { run } = status;
+/** The panel opens the attempt that the route names, or else the last. */
+export function TaskPanel({ overview: { status, atMs }, route }: ViewProps): JSX.Element {
+  const [run, task, chosen] = [status.run, Number(route.task), Number(route.attempt)];
   const { value: detail, error } = useFetched(`${run} ${task}`, atMs, (signal) => source.task(run, task, signal));
   const history = detail?.history ?? [];
   const shown = history.findLast(({ attempt }) => attempt === chosen) ?? (chosen ? undefined : history.at(-1));
   const close = (): void => goTo({ task: '' });
   return (
     <Modal label={`Task ${task}`} kind="panel" onClose={close}>
-      <header>
+      <header class="row">
         <h2>Task {task}</h2>
         {detail && <State state={detail.state} isBadge />}
         <span class="grow" />
-        <button type="button" onClick={close}>
-          Close
-        </button>
+        <button onClick={close}>Close</button>
       </header>
       {!detail && <Empty title={error ?? 'Reading…'} />}
       {detail && <pre class="command">{detail.command ?? detail.label}</pre>}
-      {detail && detail.explanation.length > 0 && (
-        <p class="why">
-          {detail.explanation.map((text) => (
-            <Sentence key={text} text={text} />
-          ))}
-        </p>
-      )}
+      {detail && detail.explanation.length > 0 && <p class="why">{showSentences(detail.explanation)}</p>}
       {detail && chosen > 0 && !shown && (
         <p class="note">
           Attempt {chosen} is not among those shown here. "drover logs --task {task}" has it.
         </p>
       )}
       {history.toReversed().map((attempt) => (
-        <Attempt
-          key={attempt.attemptId}
-          run={run}
-          task={task}
-          attempt={attempt}
-          version={atMs}
-          isChosen={attempt === shown}
-        />
+        <Attempt key={attempt.attemptId} {...{ run, task, attempt }} version={atMs} isChosen={attempt === shown} />
       ))}
     </Modal>
   );

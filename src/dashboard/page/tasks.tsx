@@ -4,8 +4,18 @@ import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { TASKS_PER_PAGE } from '../../model/task-query.ts';
 import { formatCount, formatSeconds, plural } from '../../model/units.ts';
 import { type FailureGroup, type Overview, TASK_STATES } from '../../model/views.ts';
-import { Amount, Card, Empty, formatClock, State, StateIcon, Table, TaskLink } from './components.tsx';
-import { goTo, linkTo, parsePage, type Route, useFetched, useListener } from './hooks.ts';
+import {
+  Card,
+  Empty,
+  formatClock,
+  State,
+  StateIcon,
+  showAmount,
+  Table,
+  TaskLink,
+  type ViewProps,
+} from './components.tsx';
+import { goTo, linkTo, parsePage, useFetched, useListener } from './hooks.ts';
 import { source } from './source.ts';
 
 const TYPING_MS = 300;
@@ -25,7 +35,7 @@ export function FailureGroups({ groups, examples }: { groups: FailureGroup[]; ex
           </a>
           <div>
             <code class="message">{group.message}</code>
-            <div class="examples">
+            <div class="examples wrap">
               {group.examples.slice(0, examples).map((example) => (
                 <TaskLink key={example.task} {...example} width={40} />
               ))}
@@ -48,32 +58,23 @@ export function FailuresTab({ overview: { failures, recentFailures, status } }: 
       </section>
     );
   }
+  const latest = recentFailures.map((failure) => ({
+    key: failure.task,
+    Task: <TaskLink {...failure} />,
+    When: formatClock(failure.atMs, true),
+    Message: failure.message,
+  }));
+  const toSkipped = linkTo({ tab: 'tasks', state: 'skipped', failure: '', text: '' });
   return (
     <>
       <Card
         title="By message"
-        aside={
-          skipped > 0 && (
-            <a href={linkTo({ tab: 'tasks', state: 'skipped', failure: '', text: '' })}>
-              {plural(skipped, 'task')} skipped for these
-            </a>
-          )
-        }
+        aside={skipped > 0 && <a href={toSkipped}>{plural(skipped, 'task')} skipped for these</a>}
       >
         <FailureGroups groups={failures} examples={6} />
       </Card>
       <Card title="Latest">
-        <Table headings={['Task', 'When', 'Message']}>
-          {recentFailures.map((failure) => (
-            <tr key={failure.task}>
-              <td>
-                <TaskLink {...failure} />
-              </td>
-              <td>{formatClock(failure.atMs, true)}</td>
-              <td class="words">{failure.message}</td>
-            </tr>
-          ))}
-        </Table>
+        <Table rows={latest} />
       </Card>
     </>
   );
@@ -125,29 +126,30 @@ function Search({ text }: { text: string }): JSX.Element {
   );
 }
 
-interface TasksTabProps {
-  overview: Overview;
-  route: Route;
-}
-
-export function TasksTab({ overview: { status, failures, atMs }, route }: TasksTabProps): JSX.Element {
+export function TasksTab({ overview: { status, failures, atMs }, route }: ViewProps): JSX.Element {
   const { run, tasks: counts } = status;
   const query = { state: TASK_STATES.find((state) => state === route.state), text: route.text, failure: route.failure };
   const at = parsePage(route);
   const turnTo = (to: number): void => goTo({ page: to > 0 ? String(to + 1) : '' });
   const wanted = { ...query, from: at * TASKS_PER_PAGE };
-  const {
-    value: page,
-    error,
-    isStale,
-  } = useFetched(JSON.stringify([run, wanted]), atMs, (signal) => source.tasks(run, wanted, signal));
-  useListener(window, 'keydown', moveFocus);
+  const fetched = useFetched(JSON.stringify([run, wanted]), atMs, (signal) => source.tasks(run, wanted, signal));
+  const { value: page, error, isStale } = fetched;
+  const rows = (page?.tasks ?? []).map((task) => ({
+    key: task.task,
+    Task: <TaskLink {...task} />,
+    State: <State state={task.state} />,
+    'Attempts#': showAmount(task.attempts),
+    'Time#': showAmount(task.seconds, formatSeconds),
+    Worker: task.worker,
+    Error: task.error,
+  }));
+  useListener('keydown', moveFocus);
   const kept = source.report?.tasks.length ?? counts.total;
   return (
     <section class="card" aria-label="Tasks">
-      <div class="tools">
+      <div class="tools row wrap">
         <Search text={route.text ?? ''} />
-        <nav class="choices" aria-label="State">
+        <nav class="choices wrap" aria-label="State">
           {[undefined, ...TASK_STATES.filter((state) => counts[state] > 0 || state === query.state)].map((state) => (
             <a key={state} href={linkTo({ state, failure: '' })} aria-current={state === query.state}>
               {state ?? 'all'} <span class="faint">{formatCount(counts[state ?? 'total'])}</span>
@@ -174,33 +176,18 @@ export function TasksTab({ overview: { status, failures, atMs }, route }: TasksT
         <Empty title={isStale ? 'Searching…' : at > 0 ? 'The list ends before this page' : 'No task matches'} />
       )}
       {!page && !error && <Empty title="Searching…" />}
-      {page && page.tasks.length > 0 && (
+      {rows.length > 0 && (
         <div aria-busy={isStale}>
-          <Table headings={['Task', 'State', 'Attempts#', 'Time#', 'Worker', 'Error']}>
-            {page.tasks.map((task) => (
-              <tr key={task.task}>
-                <td>
-                  <TaskLink {...task} />
-                </td>
-                <td>
-                  <State state={task.state} />
-                </td>
-                <Amount of={task.attempts} />
-                <Amount of={task.seconds} as={formatSeconds} />
-                <td>{task.worker}</td>
-                <td class="words">{task.error}</td>
-              </tr>
-            ))}
-          </Table>
+          <Table rows={rows} />
         </div>
       )}
       {(at > 0 || (page && page.next !== null)) && (
-        <div class="tools pager">
+        <div class="pager row wrap small">
           <span class="faint">Page {at + 1}</span>
-          <button type="button" disabled={at === 0} onClick={() => turnTo(at - 1)}>
+          <button disabled={at === 0} onClick={() => turnTo(at - 1)}>
             Previous
           </button>
-          <button type="button" disabled={isStale || page?.next === null} onClick={() => turnTo(at + 1)}>
+          <button disabled={isStale || page?.next === null} onClick={() => turnTo(at + 1)}>
             Next
           </button>
         </div>

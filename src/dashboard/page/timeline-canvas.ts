@@ -8,15 +8,7 @@ export type TimeWindow = [fromMs: number, toMs: number];
 const AXIS = 24;
 const WORKER_GAP = 6;
 const TICKS_MS = [
-  1,
-  2,
-  5,
-  10,
-  20,
-  50,
-  100,
-  200,
-  500,
+  ...[1, 10, 100].flatMap((ms) => [ms, 2 * ms, 5 * ms]),
   ...[1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 10_800, 21_600, 86_400, 604_800].map((seconds) => 1000 * seconds),
 ];
 
@@ -29,10 +21,10 @@ export class Layout {
   readonly laneHeight: number;
   readonly tops: number[] = [];
 
-  constructor(timeline: Timeline, window: TimeWindow, width: number) {
-    const { lanes } = timeline;
+  constructor(timeline: Timeline, zoomed: TimeWindow | undefined, width: number) {
+    const { lanes, fromMs, toMs } = timeline;
     this.timeline = timeline;
-    this.window = window;
+    this.window = zoomed ?? [fromMs, Math.max(toMs, fromMs + 1)];
     this.width = width;
     this.left = width < 520 ? 72 : 112;
     const workers = new Set(lanes.map(({ worker }) => worker)).size;
@@ -72,16 +64,12 @@ export function classifySpan([, , count, bad, , verdict]: Span): 'done' | 'runni
   return count > 1 || verdict === 'failed' ? 'failed' : 'lost';
 }
 
-function stripes(context: CanvasRenderingContext2D, colour: string, lean: 1 | -1): CanvasPattern | string {
+function createStripes(context: CanvasRenderingContext2D, colour: string, lean: 1 | -1): CanvasPattern | string {
   const tile = Object.assign(document.createElement('canvas'), { width: 6, height: 6 });
   const pen = tile.getContext('2d');
   if (!pen) return colour;
-  Object.assign(pen, { fillStyle: colour, strokeStyle: `${readThemeColour('card')}b0`, lineWidth: 1.5 }).fillRect(
-    0,
-    0,
-    6,
-    6,
-  );
+  Object.assign(pen, { fillStyle: colour, strokeStyle: `${readThemeColour('card')}b0`, lineWidth: 1.5 });
+  pen.fillRect(0, 0, 6, 6);
   for (const x of [-6, 0, 6]) pen.stroke(new Path2D(`M${x + 3 - 3 * lean} 6l${6 * lean} -6`));
   return context.createPattern(tile, 'repeat') ?? colour;
 }
@@ -96,28 +84,23 @@ function drawAxis(context: CanvasRenderingContext2D, layout: Layout): void {
     context.fillRect(x, 6, 1, layout.height);
     context.fillStyle = readThemeColour('muted');
     if (x > layout.width - (stepMs < 1000 ? 80 : 56)) continue;
-    context.fillText(
-      formatClock(ms, stepMs < 60_000) + (stepMs < 1000 ? `.${String(ms % 1000).padStart(3, '0')}` : ''),
-      x + 5,
-      12,
-    );
+    const fraction = stepMs < 1000 ? `.${String(ms % 1000).padStart(3, '0')}` : '';
+    context.fillText(formatClock(ms, stepMs < 60_000) + fraction, x + 5, 12);
   }
 }
 
 export function draw(canvas: HTMLCanvasElement, layout: Layout): void {
   const { timeline, width, height, left, laneHeight, tops } = layout;
-  const context = Object.assign(canvas, {
-    width: width * devicePixelRatio,
-    height: height * devicePixelRatio,
-  }).getContext('2d');
+  Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+  const context = canvas.getContext('2d');
   if (!context) return;
   Object.assign(context, { font: CANVAS_FONT, textBaseline: 'middle' }).scale(devicePixelRatio, devicePixelRatio);
   drawAxis(context, layout);
   const fills = {
     done: readThemeColour('span'),
     running: readThemeColour('running'),
-    failed: stripes(context, readThemeColour('failed'), 1),
-    lost: stripes(context, readThemeColour('warning'), -1),
+    failed: createStripes(context, readThemeColour('failed'), 1),
+    lost: createStripes(context, readThemeColour('warning'), -1),
   };
   const [ink, card, muted] = [readThemeColour('text'), readThemeColour('card'), readThemeColour('muted')];
   for (const [at, { worker, spans }] of timeline.lanes.entries()) {
@@ -128,10 +111,8 @@ export function draw(canvas: HTMLCanvasElement, layout: Layout): void {
     // What went wrong is drawn last, so that it shows however narrow it is.
     for (const span of [...spans.filter(([, , , bad]) => bad === 0), ...spans.filter(([, , , bad]) => bad > 0)]) {
       const [from, to, count, bad, task] = span;
-      const [x, end] = [
-        Math.max(left, layout.timeToX(timeline.fromMs + from)),
-        Math.min(width, layout.timeToX(timeline.fromMs + to)),
-      ];
+      const x = Math.max(left, layout.timeToX(timeline.fromMs + from));
+      const end = Math.min(width, layout.timeToX(timeline.fromMs + to));
       if (end < left || x > width) continue;
       const size = Math.max(bad ? 2 : 0.75, end - x - (count === 1 && end - x > 3 ? 1 : 0));
       const share = bad > 0 ? Math.max(0.35, bad / count) : 1;

@@ -2,8 +2,7 @@
 import type { JSX } from 'preact';
 import { useContext, useEffect, useMemo, useRef, useState } from 'preact/hooks';
 import { formatCount, formatDuration, formatSeconds } from '../../model/units.ts';
-import type { Overview } from '../../model/views.ts';
-import { Empty } from './components.tsx';
+import { Empty, type ViewProps } from './components.tsx';
 import { goTo, parsePage, type Route, useDebounced, useFetched, useListener, useWidth } from './hooks.ts';
 import { source } from './source.ts';
 import { ThemeContext } from './theme.ts';
@@ -13,10 +12,8 @@ const LEAST_WINDOW_MS = 5;
 const LEAST_DRAG = 6;
 const LEGEND = { span: 'done', running: 'running', failed: 'failed', lost: 'lost, stopped or overtaken' };
 
-function describeSpan({
-  lane,
-  span: [from, to, count, bad, task, verdict, attempt],
-}: NonNullable<ReturnType<Layout['spanAt']>>): string {
+function describeSpan({ lane, span }: NonNullable<ReturnType<Layout['spanAt']>>): string {
+  const [from, to, count, bad, task, verdict, attempt] = span;
   const what =
     count === 1
       ? `Task ${task}${attempt > 1 ? `, attempt ${attempt}` : ''}: ${verdict}`
@@ -29,7 +26,7 @@ function parseZoom({ zoom = '' }: Route): TimeWindow | undefined {
   return toMs > fromMs ? [fromMs, toMs] : undefined;
 }
 
-export function TimelineTab({ overview: { status, atMs }, route }: { overview: Overview; route: Route }): JSX.Element {
+export function TimelineTab({ overview: { status, atMs }, route }: ViewProps): JSX.Element {
   const [ref, width] = useWidth();
   const canvas = useRef<HTMLCanvasElement>(null);
   const theme = useContext(ThemeContext);
@@ -42,18 +39,11 @@ export function TimelineTab({ overview: { status, atMs }, route }: { overview: O
   useEffect(() => {
     if (route.zoom !== asked?.join('-')) setZoomed(parseZoom(route));
   }, [route.zoom]);
-  const {
-    value: timeline,
-    error,
-    isStale,
-  } = useFetched(JSON.stringify([status.run, page, asked]), atMs, (signal) =>
-    source.timeline(status.run, page, asked, signal),
-  );
+  const query = JSON.stringify([status.run, page, asked]);
+  const fetched = useFetched(query, atMs, (signal) => source.timeline(status.run, page, asked, signal));
+  const { value: timeline, error, isStale } = fetched;
   const layout = useMemo(
-    () =>
-      timeline && width > 0
-        ? new Layout(timeline, zoomed ?? [timeline.fromMs, Math.max(timeline.toMs, timeline.fromMs + 1)], width)
-        : undefined,
+    () => (timeline && width > 0 ? new Layout(timeline, zoomed, width) : undefined),
     [timeline, zoomed, width],
   );
   useEffect(() => {
@@ -73,7 +63,7 @@ export function TimelineTab({ overview: { status, atMs }, route }: { overview: O
     ['+', '+', 'Zoom in', () => zoom(0.5)],
     ['0', 'Fit', 'Show all', () => setZoomed(undefined)],
   ];
-  useListener(window, 'keydown', ({ key, ctrlKey, metaKey, altKey }) => {
+  useListener('keydown', ({ key, ctrlKey, metaKey, altKey }) => {
     if (!ctrlKey && !metaKey && !altKey && !document.querySelector('dialog'))
       moves.find(([own]) => own === key.replace('=', '+'))?.[3]();
   });
@@ -93,8 +83,8 @@ export function TimelineTab({ overview: { status, atMs }, route }: { overview: O
   const isBare = !timeline || (timeline.lanes.length === 0 && !zoomed);
   return (
     <section class="card" aria-label="Timeline">
-      <div class="tools">
-        <div class="legend grow">
+      <div class="tools row wrap">
+        <div class="legend wrap small grow">
           {Object.entries(LEGEND).map(([kind, label]) => (
             <span key={kind} class="key">
               <i class={`swatch fill-${kind}`} />
@@ -103,9 +93,9 @@ export function TimelineTab({ overview: { status, atMs }, route }: { overview: O
           ))}
         </div>
         <output class="faint">{layout && formatDuration(toMs - fromMs)}</output>
-        <div class="choices">
+        <div class="choices wrap">
           {moves.map(([key, label, name, move]) => (
-            <button key={key} type="button" aria-label={name} title={name} disabled={isBare} onClick={move}>
+            <button key={key} aria-label={name} title={name} disabled={isBare} onClick={move}>
               {label}
             </button>
           ))}
@@ -142,7 +132,7 @@ export function TimelineTab({ overview: { status, atMs }, route }: { overview: O
           </div>
         )}
       </div>
-      <div class="tools pager">
+      <div class="pager row wrap small">
         <span class="faint grow">{!isBare && 'Drag to zoom. Click an attempt for its output.'}</span>
         {pages > 1 && (
           <select
