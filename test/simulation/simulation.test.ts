@@ -53,10 +53,10 @@ test('300 seeds keep every promise, and have every kind of pool, fault and attem
 });
 
 test('a seed replays exactly, whatever ran before it', async () => {
-  const [alone, again, afterOthers] = [await simulate(2116), await simulate(2116), await simulate(2110, 7)];
+  const [alone, again, afterOthers] = [await simulate(19), await simulate(19), await simulate(13, 7)];
   expect(again.stdout).toBe(alone.stdout);
   expect(afterOthers.totals.lastTrace).toBe(alone.totals.lastTrace);
-  expect((await simulate(2117)).totals.lastTrace).not.toBe(alone.totals.lastTrace);
+  expect((await simulate(20)).totals.lastTrace).not.toBe(alone.totals.lastTrace);
 });
 
 test.for([
