@@ -20,7 +20,7 @@ import types
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, Dict, Iterator, List, Optional, Set
 
-from drover_modules import holds_installed_packages, find_path_entry
+from drover_modules import find_path_entry, holds_installed_packages
 
 IMPORTS_BY_NAME = ("import_module", "__import__")
 

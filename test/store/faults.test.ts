@@ -142,7 +142,8 @@ test.for([
   box.needs('strace');
   const line = `drover run --name n -k -j1 --range 1-40 'sleep 0.02; printf "%100000d\\n" {}'`;
   const quota = `strace -f -o /dev/null -P ${box.path(file)} -e trace=${calls} -e inject=${calls}:error=EDQUOT:when=${after}+`;
-  const { status, stderr } = await box.sh(`${quota} ${line} > out`);
+  // strace counts the calls of each thread on its own.
+  const { status, stderr } = await box.sh(`UV_THREADPOOL_SIZE=1 ${quota} ${line} > out`);
   expect({ status, stderr }).toEqual({
     status: 3,
     stderr: expect.stringMatching(/^drover: .*(?:quota exceeded|disk I\/O error.*quota is full)/s),

@@ -32,6 +32,7 @@ export function loadTasks(all) {
   );
   const blocked = new BlockedTasks(database, 1);
   const tasks = blocked.block(all, length, () => false);
-  const query = (run, settled) => blocked.release(settled, run.tasks.size === 0, () => length);
+  const query = (run, settled) =>
+    blocked.count > 0 ? blocked.release(settled, run.tasks.size === 0, () => length) : undefined;
   return { event: { ...event, tasks, blockedCount: blocked.count }, query };
 }

@@ -11,6 +11,7 @@ import { loadTasks } from './blocked-tasks.ts';
 /** Each way between coordinator and worker. */
 const LATENCY_MS = 1;
 const LASTING_MS = 100;
+const MAX_ACTIONS = 50e6;
 
 export class Farm {
   nowMs = 0;
@@ -65,6 +66,8 @@ export class Farm {
   run(isEnough = () => false) {
     while (!this.#isOver && !isEnough(this)) {
       const { atMs, action } = this.#agenda.pop();
+      // No test timeout can end a loop that never yields.
+      if (this.#order > MAX_ACTIONS) throw new Error(`the run has not ended after ${atMs} ms`);
       this.nowMs = atMs;
       action();
     }
