@@ -1,5 +1,7 @@
 /** A pool at the far end of a link. */
 
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Access } from '../model/access.ts';
 import { NO_BYTES } from '../model/attempt.ts';
@@ -9,6 +11,7 @@ import type { RunnerExitNotice } from '../model/runner.ts';
 import { keepAlive } from '../model/timers.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { PoolMethods } from '../server/client-connection.ts';
+import { ClientFiles } from '../server/client-files.ts';
 import type { Broadcast, BroadcastReply, PoolHandle, Submitter } from '../server/handles.ts';
 import type { Inspection, InspectionQuery } from '../server/inspection.ts';
 import type { RunDefinition } from '../server/run-definition.ts';
@@ -23,6 +26,7 @@ const DIAL_TIMEOUT_MS = 10 * SECOND_MS;
 
 export class RemotePool implements PoolHandle {
   readonly sites = [];
+  readonly values = new ClientFiles(join(tmpdir(), `.drover-values-${process.pid}`));
   slots = 1;
   readonly #target: PoolTarget;
   readonly #notify: Notify;

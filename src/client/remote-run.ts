@@ -102,6 +102,10 @@ export class RemoteRun implements RunHandle {
     }
   }
 
+  findValueFile(id: string): Promise<string> {
+    return Promise.reject(new DroverError('LINK', `the pool did not send the value file ${id}`));
+  }
+
   stop(ending: Ending): void {
     this.#isStopped = true;
     this.#submitter.stopped.abort();

@@ -26,7 +26,12 @@ export interface LoadRequest extends Pick<FunctionSpec, 'file' | 'member' | 'cac
   isTable: boolean;
   /** The runner is to drop the state of the function with this id. */
   unload: string | undefined;
+  /** The runner writes its value files in this folder. */
+  values: string;
 }
+
+/** The worker answers a runner's `{"open": ID}` with this. */
+export type OpenedValue = { opened: string } & ({ path: string } | { error: string });
 
 export interface Thrown {
   name: string;

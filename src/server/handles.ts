@@ -49,6 +49,11 @@ export interface RunHandle {
   readonly progress: Progress;
   /** Yields each task's outcome exactly once, and returns how the run ended. It rejects if a store has failed. */
   pages(mode: PageMode): Pages;
+  /**
+   * Gives the path of the value file that a result of the latest page refers to, or an input of the run. The file may be
+   * removed once the next page is asked for. It rejects if the file is missing or damaged.
+   */
+  findValueFile(id: string): Promise<string>;
   /** Kills the running tasks, at no cost to their retries. */
   stop(ending: Ending): void;
   /** Waits until a named run has ended and its name is free, and gives its status. */
@@ -67,7 +72,21 @@ export interface BroadcastReply {
   outcome: Outcome;
 }
 
+/** These are a client's own value files: its large inputs, and the values that it has `put`. */
+export interface ClientValues {
+  /**
+   * The client writes each file here, under its id. The file of a broadcast's result is put here too, and is then the
+   * client's to release.
+   */
+  readonly folder: string;
+  /** Resolves when tasks can read these files. Adding a file again does nothing. */
+  add(ids: string[]): Promise<void>;
+  /** Removes the files at once, however often they were added. Those that are left go when the pool is closed. */
+  release(ids: string[]): void;
+}
+
 export interface PoolHandle {
+  readonly values: ClientValues;
   /** The pool may come to have this many slots. */
   readonly slots: number;
   /** The sites of a remote pool are not known, so it has none here. */

@@ -1,5 +1,6 @@
 /** A run on a pool in this process. A named run has a store of its own, and any other is kept in the pool's for a while. */
 
+import { join } from 'node:path';
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import type { Coordinator } from '../coordinator/coordinator.ts';
 import type { LiveRun, LiveRunOptions } from '../coordinator/live-run.ts';
@@ -12,7 +13,7 @@ import { MIB, SECOND_MS } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
 import { ResultStream } from '../results/result-stream.ts';
 import { buildRunStatus } from '../results/status.ts';
-import { removeStore } from '../store/layout.ts';
+import { removeStore, valuesFolder } from '../store/layout.ts';
 import { readAttemptsAfter } from '../store/read/results.ts';
 import { findRun, nameBeforeRestart } from '../store/read/runs.ts';
 import { hasTaskIds } from '../store/read/tasks.ts';
@@ -96,6 +97,10 @@ export class PoolRun implements RunHandle {
     const merges = this.live.isOver && !this.isOver ? this.#merger?.run : undefined;
     const activity = coordinator.activity(merges ?? this.live);
     return { ...writer.totals, inputOpen: writer.inputOpen, ended, isMerging: merges !== undefined, activity };
+  }
+
+  async findValueFile(id: string): Promise<string> {
+    return join(valuesFolder(this.#options.store.folder), id);
   }
 
   stop(ending: Ending): void {

@@ -12,12 +12,13 @@ import { getCapabilities } from '../sites/registry.ts';
 import { buildSiteSpecs } from '../sites/specs.ts';
 import { toStoreError } from '../store/engine/database.ts';
 import type { OpenOptions } from '../store/engine/open.ts';
-import { folderOfRun, hostPoolFile, removeStore } from '../store/layout.ts';
+import { clientValuesFolder, folderOfRun, hostPoolFile, removeStore } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';
 import { Store } from '../store/store.ts';
 import { replaceFile } from '../system/files.ts';
 import { availableCpus } from '../system/limits.ts';
 import { acceptClients, type RunHost } from './client-connection.ts';
+import { ClientFiles } from './client-files.ts';
 import { admitRun } from './continuing/admit.ts';
 import type { Broadcast, BroadcastReply, PoolHandle, Submitter } from './handles.ts';
 import { PoolRun } from './pool-run.ts';
@@ -64,6 +65,7 @@ export async function openPoolServer(config: PoolConfig): Promise<PoolServer> {
 export class PoolServer implements PoolHandle {
   readonly store: Store;
   readonly sites: SiteSpec[];
+  readonly values: ClientFiles;
   /** Settles when the coordinator has ended, and its pilots are gone. */
   served: Promise<void> = Promise.resolve();
   /** Once the pool is closed, this tells whether its store still lists pilots that could not be cancelled. */
@@ -79,6 +81,7 @@ export class PoolServer implements PoolHandle {
   constructor(store: Store, config: PoolConfig, choice: SiteChoice) {
     this.store = store;
     this.sites = choice.only ?? buildSiteSpecs(choice.where);
+    this.values = new ClientFiles(clientValuesFolder(store.folder));
     this.#config = config;
     this.#choice = choice;
     this.#plannedSlots = this.sites.reduce(

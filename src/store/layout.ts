@@ -63,6 +63,8 @@ export const walFile = (database: string): string => `${database}-wal`;
 export const seqlockFile = (database: string): string => `${database}-head`;
 export const packsFolder = (folder: string): string => join(folder, 'packs');
 export const checkpointsFolder = (folder: string): string => join(folder, 'checkpoints');
+export const valuesFolder = (folder: string): string => join(folder, 'values');
+export const clientValuesFolder = (folder: string): string => join(folder, 'client-values');
 export const stageOutFolder = (folder: string, run: number): string => join(folder, 'arrivals', String(run));
 export const mergesFolder = (folder: string, run: number): string => join(folder, 'merges', String(run));
 export const outputsFolder = (folder: string): string => join(folder, 'outputs');

@@ -5,6 +5,7 @@
  * hangs. It starts no call of a batch after a stated time. Once that has passed, the worker knows that all calls after
  * the current one will never start, and takes them back without waiting for the runner.
  */
+import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { strictJson } from '../../model/json.ts';
 import type { LoadRequest } from '../../model/runner.ts';
@@ -154,7 +155,9 @@ export class CallBatch implements RunnerListener {
     const { file, member, cacheBytes, isTable, setupArgs } = work;
     const id = context.functionKey;
     const load: LoadRequest | undefined =
-      path === undefined ? path : { id, path, file, member, cacheBytes, isTable, unload: runner.evictFunction() };
+      path === undefined
+        ? path
+        : { id, path, file, member, cacheBytes, isTable, unload: runner.evictFunction(), values: dirname(path) };
     runner.send(`{"setup":${setupArgs},${this.#folderFields()}${load ? `,"load":${JSON.stringify(load)}` : ''}}`);
   }
 
