@@ -1,6 +1,6 @@
 /** Gathers into batches the inputs that a script supplies one by one, each with the options that it has of its own. */
 import { setImmediate } from 'node:timers/promises';
-import { type InputBatch, type InputShape, splitMembers } from '../model/input.ts';
+import { type InputBatch, type InputShape, splitMembers, untag } from '../model/input.ts';
 import type { TaskOptions } from '../model/resources.ts';
 import { MIB } from '../model/units.ts';
 import { GraphChecker } from '../store/graph-checker.ts';
@@ -70,8 +70,9 @@ export class SuppliedInputs {
   /** Waits for the first input. An object gives `{name}` and an array `{1}`, and no input gives no shape. */
   async readShape(): Promise<InputShape | undefined> {
     await this.#untilAny();
-    const [first] = this.#batch.inputs;
-    if (first === undefined) return undefined;
+    const [given] = this.#batch.inputs;
+    if (given === undefined) return undefined;
+    const first = untag(given);
     const columns = first.startsWith('{') ? splitMembers(first).flatMap(({ name }) => name ?? []) : [];
     const grouped = first.startsWith('[');
     return { grouped, json: columns.length > 0, columns, width: grouped || columns.length > 0 ? null : 1 };

@@ -1,6 +1,6 @@
 import { printable } from '../model/bytes.ts';
 import { DroverError, inputError } from '../model/errors.ts';
-import { type Input, inputToWords } from '../model/input.ts';
+import { type Input, inputToWords, untag } from '../model/input.ts';
 import { fieldWords, MAX_COMMAND_CHARS, render, type Template } from '../model/template.ts';
 import { listFields } from './task-identity.ts';
 
@@ -24,7 +24,7 @@ export function buildPlaceholderCheck(
     if (missing) {
       const name = missing.kind === 'column' ? missing.column : missing.kind === 'position' && missing.position;
       throw inputError(
-        `${place()}: has no {${name}}: ${printable(shape.json ? input : inputToWords(input, shape).join(' | '))}`,
+        `${place()}: has no {${name}}: ${printable(shape.json ? untag(input) : inputToWords(input, shape).join(' | '))}`,
         hint,
       );
     }

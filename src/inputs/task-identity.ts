@@ -1,6 +1,6 @@
 import { printable, quoteId } from '../model/bytes.ts';
 import { inputError } from '../model/errors.ts';
-import { canonicalInput, type Input, type InputShape, type TaskIdentity } from '../model/input.ts';
+import { canonicalInput, type Input, type InputShape, type TaskIdentity, untag } from '../model/input.ts';
 import { spell } from '../model/option-names.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { type Field, fieldWords, render, type Template } from '../model/template.ts';
@@ -28,7 +28,7 @@ export function buildTaskIdentity(command: Template, key: Template | undefined, 
       : JSON.stringify(fields.map((field) => fieldWords(field, shape, { input, task: 0, slot: 0 })));
   const repeated = (input: Input): Error =>
     inputError(
-      `two inputs have the key "${printable(computeKey(input))}"; the second is ${printable(input)}`,
+      `two inputs have the key "${printable(computeKey(input))}"; the second is ${printable(untag(input))}`,
       spell`--key must tell every task apart. Add a column to it, or leave it out to match by the whole input.`,
     );
   return {

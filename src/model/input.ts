@@ -109,15 +109,21 @@ export function toArgument(value: Input): string {
   return value === 'null' ? '' : unquote(value);
 }
 
+/** A tagged input has the columns and positions of the JSON that is shown for it. */
+export function untag(input: Input): Input {
+  return isTagged(input) ? toPlainJson(input) : input;
+}
+
 /** The values that an input joins together. */
 export function splitValues(input: Input, shape: InputShape): Input[] {
-  return shape.grouped ? splitMembers(input).map((member) => member.value) : [input];
+  const plain = untag(input);
+  return shape.grouped ? splitMembers(plain).map((member) => member.value) : [plain];
 }
 
 /** The arguments that one value of an input stands for. */
 export function valueToWords(value: Input, shape: InputShape): string[] {
   if (shape.tasks) return [formatTaskLabel(parseTaskLine(value))];
-  if (shape.json && isTagged(value)) return [toPlainJson(value)];
+  if (isTagged(value)) return [unquote(toPlainJson(value))];
   return shape.json || !isCompound(value)
     ? [toArgument(value)]
     : splitMembers(value).map((cell) => toArgument(cell.value));

@@ -8,6 +8,7 @@ import {
   inputToWords,
   splitMembers,
   toArgument,
+  untag,
   valueToWords,
 } from './input.ts';
 import { type Quoting, quoteWords } from './quote.ts';
@@ -102,7 +103,7 @@ export function fieldWords(
     case 'column':
       return findCells(input, shape, field.column).map((cell) => (columnFolder ? `${columnFolder}/${cell}` : cell));
     case 'position': {
-      const member = splitMembers(input).at(field.position > 0 ? field.position - 1 : field.position);
+      const member = splitMembers(untag(input)).at(field.position > 0 ? field.position - 1 : field.position);
       if (!member) return [];
       return shape.grouped ? valueToWords(member.value, shape) : [toArgument(member.value)];
     }

@@ -36,6 +36,7 @@ function isJson(value: unknown, depth: number): boolean {
     return value === null || typeof value === 'string' || typeof value === 'boolean';
   if (depth > MAX_JSON_DEPTH) return false;
   if (!Array.isArray(value) && (Object.getPrototypeOf(value) !== Object.prototype || TAG in value)) return false;
+  if (depth === 0 && findAbout(value) !== undefined) return false;
   const members = Object.values(value);
   // An array may have holes, or named members as a regular expression's match does.
   if (Array.isArray(value) && (members.length !== value.length || value.includes(undefined))) return false;
@@ -68,8 +69,26 @@ export function describeUnsendable(input: string): string | undefined {
     : undefined;
 }
 
+/** A tagged text is not the value's own JSON. */
 export function isTagged(text: string): boolean {
+  return text.startsWith('{"$drover.') && /^\{"\$drover\.(?:v8|pickle|file)":"/.test(text);
+}
+
+export function isV8(text: string): boolean {
   return text.startsWith(TAGGED);
+}
+
+/** A continued run recognizes a tagged input by its last member, if that is a `key`. */
+export function findKey(text: string): string | undefined {
+  const at = isTagged(text) ? text.lastIndexOf(',"key":"') : -1;
+  return at < 0 ? undefined : /^,"key":"([\da-f]+)"\}$/.exec(text.slice(at))?.[1];
+}
+
+/** Nothing but Python reads a pickle, and a value file is not at hand, so their descriptions stand for them. */
+function findAbout(parsed: object): string | undefined {
+  const tag = '$drover.pickle' in parsed ? 'pickle' : '$drover.file' in parsed ? 'file' : undefined;
+  if (tag === undefined || Object.keys(parsed)[0] !== `$drover.${tag}`) return undefined;
+  return 'about' in parsed && typeof parsed.about === 'string' && parsed.about ? parsed.about : `a ${tag}`;
 }
 
 /** Node makes each typed array a view of the bytes that it is read from. Its `buffer` must be its own. */
@@ -87,8 +106,8 @@ function deserialize(bytes: Buffer): unknown {
 
 /** The value that an already parsed text stands for. */
 export function reviveValue(parsed: unknown): unknown {
-  if (typeof parsed !== 'object' || parsed === null || !(TAG in parsed) || typeof parsed[TAG] !== 'string')
-    return parsed;
+  if (typeof parsed !== 'object' || parsed === null) return parsed;
+  if (!(TAG in parsed) || typeof parsed[TAG] !== 'string') return findAbout(parsed) ?? parsed;
   const base64 = parsed[TAG];
   if (!base64.startsWith(WITH_FIELDS)) return base64 ? deserialize(Buffer.from(base64, 'base64')) : undefined;
   // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- `serializeWhole` wrote it.
@@ -138,7 +157,7 @@ const numberAsText = (number: number | bigint): unknown => (number === 0 ? 0 : S
 
 /**
  * Plain JSON for any value, for printing: a Map is an object, a Set or typed array is an array, and a BigInt, NaN or
- * infinity is a string.
+ * infinity is a string. A pickle or a value file is its description.
  */
 export function toPlainJson(text: string): string {
   return isTagged(text) ? nearestJson(text, numberAsText, () => '[circular]') : strictJson(text);

@@ -5,7 +5,7 @@ import { parseCommand } from '../inputs/placeholders.ts';
 import { STREAMS } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import { catchDroverError, DroverError } from '../model/errors.ts';
-import { type Input, type InputShape, inputToWords, splitMembers, unquote } from '../model/input.ts';
+import { type Input, type InputShape, inputToWords, splitMembers, unquote, untag } from '../model/input.ts';
 import { abbreviate, truncate } from '../model/labels.ts';
 import { describeWork, type RunSpec } from '../model/run.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
@@ -31,7 +31,7 @@ const MAX_ATTEMPTS = 100;
 
 /** A row of a table is shown with the names of its columns. */
 export function formatInput(input: Input, shape: InputShape): string {
-  const cells = shape.json || shape.tasks || shape.grouped ? [] : splitMembers(input);
+  const cells = shape.json || shape.tasks || shape.grouped ? [] : splitMembers(untag(input));
   const named = cells.flatMap(({ name, value }) => (name === undefined ? [] : `${name}=${unquote(value)}`));
   const text = (named.length > 1 ? named : inputToWords(input, shape)).join(' ');
   if (!shape.json) return text;
@@ -134,7 +134,7 @@ export async function readAttemptOutput(
   return output;
 }
 
-/** A JavaScript value cannot be decoded if it was cut off where it was read. */
+/** A tagged value cannot be decoded if it was cut off where it was read. */
 function previewValue(value: string, maxChars: number): string {
   if (isTagged(value) && !value.endsWith('}')) return '(a value too large to show here; "drover results" prints it)';
   return truncate(toPlainJson(value), maxChars);

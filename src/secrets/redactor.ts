@@ -5,6 +5,7 @@
 import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { unescape } from 'node:querystring';
+import { untag } from '../model/input.ts';
 import { shellWord } from '../model/quote.ts';
 import type { RunSpec } from '../model/run.ts';
 import { classifyName, isSecret, looksRandom } from './names.ts';
@@ -45,7 +46,7 @@ export class Redactor {
     }
     this.addVariables(Object.fromEntries(given));
     this.addData([spec.command, spec.reduce?.command, spec.container?.args, spec.function?.program]);
-    this.addCommand(spec.function?.setupArgs ?? '');
+    this.addCommand(untag(spec.function?.setupArgs ?? ''));
   }
 
   /** A variable that was given to a run on purpose is a secret too if it only looks like one. */

@@ -6,7 +6,7 @@ import type { TaskIdentity } from '../model/input.ts';
 import type { OnChange } from '../model/prerequisites.ts';
 import type { FunctionCode, RunSpec } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
-import { decodeValue, isTagged } from '../model/value.ts';
+import { decodeValue, findKey, isV8 } from '../model/value.ts';
 
 /** A resumed run reads no input, so its stored tasks are all that it has. */
 export interface Resumption {
@@ -44,7 +44,7 @@ export const RECOVERY: RunDefinition['start'] = { kind: 'resume', failed: false,
 /** V8 may serialize equal values differently, so a script's inputs are compared by what they hold. */
 export function buildIdentity({ client, spec, template, key }: RunDefinition): TaskIdentity {
   const plain = buildTaskIdentity(template, key, spec.function !== null);
-  if (client === 'command' || key) return plain;
+  if (key || !spec.function) return plain;
   const whole = {
     depth: Infinity,
     maxArrayLength: Infinity,
@@ -52,5 +52,10 @@ export function buildIdentity({ client, spec, template, key }: RunDefinition): T
     breakLength: Infinity,
     customInspect: false,
   };
-  return { computeKey: (input) => (isTagged(input) ? inspect(decodeValue(input), whole) : plain.computeKey(input)) };
+  const computeKey = (input: string): string => {
+    const given = findKey(input);
+    if (given !== undefined) return `#${given}`;
+    return client === 'script' && isV8(input) ? inspect(decodeValue(input), whole) : plain.computeKey(input);
+  };
+  return { ...plain, computeKey };
 }

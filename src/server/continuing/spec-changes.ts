@@ -1,9 +1,11 @@
 /** Finds how a run's new spec differs from its stored one, in ways that could change the results of all its tasks. */
 
 import { printable } from '../../model/bytes.ts';
+import { untag } from '../../model/input.ts';
 import { spell } from '../../model/option-names.ts';
 import type { RunSpec } from '../../model/run.ts';
 import { describeWork } from '../../model/run.ts';
+import { findKey } from '../../model/value.ts';
 import { describeFileChange } from '../../staging/spec.ts';
 import { TransferLog } from '../../staging/transfer-log.ts';
 import type { Database } from '../../store/engine/database.ts';
@@ -15,12 +17,16 @@ function describeWorkChange(old: RunSpec, spec: RunSpec): string | undefined {
     then !== now && `${what}\n  then: ${show(then)}\n  now:  ${show(now)}`;
   const formatWorkdir = ({ workdir, ownWorkdir }: RunSpec): string =>
     ownWorkdir ? `${workdir}/${ownWorkdir}` : workdir;
+  const identifyArgs = ({ function: call }: RunSpec): string | null =>
+    call && (findKey(call.setupArgs) ?? call.setupArgs);
+  const showArgs = ({ function: call }: RunSpec): string | null => call && untag(call.setupArgs);
   const [before, now] = [old.function, spec.function];
   return (
     contrast(now ? 'function' : 'command', describeWork(old), describeWork(spec)) ||
     contrast('container', old.container?.name ?? '(none)', spec.container?.name ?? '(none)') ||
     contrast('folder', formatWorkdir(old), formatWorkdir(spec)) ||
-    contrast('setup argument', before?.setupArgs ?? null, now?.setupArgs ?? null) ||
+    (identifyArgs(old) !== identifyArgs(spec) &&
+      (contrast('setup argument', showArgs(old), showArgs(spec)) || 'setup argument')) ||
     (before?.hash !== now?.hash || before?.member !== now?.member
       ? `version of ${describeWork(spec)}, or of a file that it imports`
       : undefined)

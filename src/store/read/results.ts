@@ -112,7 +112,7 @@ export function readTask(
 export function readAttemptsOfTasks(store: StoreReader, run: RunId, id: number, tasks: number[]): StoredResult[] {
   const rest = `FROM attempts a CROSS JOIN tasks t ON t.run = a.run AND t.task = a.task ${JOIN_WORKER}
     WHERE a.id > ?1 AND a.id <= ?1 + ${ROWS_PER_STEP} AND a.run = ?2 AND a.task IN (SELECT value FROM json_each(?3)) ORDER BY a.id`;
-  const columns = { ...RESULT, input: "''", result: 'substr(a.result, 1, 65536)', steps: 'NULL' };
+  const columns = { ...RESULT, input: "''", result: 'substr(a.result, 1, 131072)', steps: 'NULL' };
   return selectRows<StoredResult>(store, columns, rest, id, run, JSON.stringify(tasks));
 }
 

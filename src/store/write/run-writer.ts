@@ -10,7 +10,7 @@
 import type { Assignment, EndedAttempt } from '../../model/attempt.ts';
 import { printable } from '../../model/bytes.ts';
 import { inputError } from '../../model/errors.ts';
-import type { Input, InputBatch, TaskIdentity } from '../../model/input.ts';
+import { type Input, type InputBatch, type TaskIdentity, untag } from '../../model/input.ts';
 import type { MergeRecord } from '../../model/merge.ts';
 import { spell } from '../../model/option-names.ts';
 import type { OnChange } from '../../model/prerequisites.ts';
@@ -320,7 +320,7 @@ export class RunWriter {
     if (difference === undefined) return true;
     if (difference === 'command' && onChange === 'refuse') {
       throw inputError(
-        `the command or variables of finished task ${stored.task} have changed: ${printable(input, 200)}`,
+        `the command or variables of finished task ${stored.task} have changed: ${printable(untag(input), 200)}`,
         spell`Add --update to run such tasks again, or --keep-done to keep their results.`,
       );
     }
