@@ -107,16 +107,8 @@ export interface FunctionCode {
 export const BACKGROUND_POLICIES = ['fail', 'wait', 'kill'] as const;
 export type BackgroundPolicy = (typeof BACKGROUND_POLICIES)[number];
 
-/** These options decide when a command counts as done. */
-export interface ShellRules {
-  /** Unless this is false, a failed stage fails its pipeline. */
-  pipefail?: boolean;
-  /** The default is `fail`. */
-  background?: BackgroundPolicy;
-}
-
 /** All that is stored of how a run was asked for. With its tasks, it is enough to resume it. */
-export interface RunSpec extends RunPolicy, ShellRules, Declarations {
+export interface RunSpec extends RunPolicy, Declarations {
   /** The command is null for a function, and if each input is itself a command. */
   command: string | null;
   function: FunctionSpec | null;
@@ -137,8 +129,21 @@ export interface RunSpec extends RunPolicy, ShellRules, Declarations {
   /** `env` passes these variables on, but they were not set, so no task has had them. */
   unsetEnv?: string[];
   timeoutMs: number | null;
+  /** Unless this is false, a failed stage fails its pipeline. */
+  pipefail?: boolean;
+  /** The default is `fail`. */
+  background?: BackgroundPolicy;
   reduce?: ReduceSpec;
   output: OutputSpec;
+}
+
+/** A worker gets these fields of the run spec as they are, in its execution spec. */
+export const WORKER_FIELDS = ['workdir', 'container', 'timeoutMs', 'pipefail', 'background'] as const;
+type WorkerFields = Pick<RunSpec, (typeof WORKER_FIELDS)[number]>;
+
+export function pickWorkerFields(spec: RunSpec): WorkerFields {
+  // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- `fromEntries` forgets which keys it was given.
+  return Object.fromEntries(WORKER_FIELDS.map((field) => [field, spec[field]])) as WorkerFields;
 }
 
 /** A command that is no task has this as its `checkpoints`. No worker sees that folder, so each uses its scratch folder. */
@@ -147,17 +152,16 @@ export const NO_CHECKPOINTS = '/drover-no-checkpoints/-';
 export const BROADCAST_TIMEOUT_MS = 30_000;
 
 /** What a worker needs to execute the tasks of a run. */
-export interface ExecutionSpec {
+export interface ExecutionSpec extends WorkerFields {
   name: string;
   work:
-    | ({
+    | {
         kind: 'command';
         template: Template;
         /** This path, followed by a task's number, is `$DROVER_CHECKPOINT`. */
         checkpoints: string;
-      } & ShellRules)
+      }
     | ({ kind: 'function'; code: string | null; isTable: boolean } & FunctionSpec);
-  workdir: string;
   /** If set, each task runs at this path from `workdir`. */
   ownWorkdir?: Template;
   /** A container gets this folder. It is `workdir`, or the one where the run was started if tasks have folders in it. */
@@ -174,9 +178,7 @@ export interface ExecutionSpec {
     /** The command runs in the working folder after all, and its placeholders are paths into the scratch folder. */
     isAside?: boolean;
   } | null;
-  container: Container | null;
   env: Record<string, string>;
-  timeoutMs: number | null;
   /** Output is sent without delay, since someone is watching lines as they come. */
   eagerOutput: boolean;
 }

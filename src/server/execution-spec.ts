@@ -4,7 +4,7 @@ import { parsePath, parsePlain } from '../inputs/placeholders.ts';
 import type { Notify } from '../model/context.ts';
 import { spell } from '../model/option-names.ts';
 import type { Declarations } from '../model/prerequisites.ts';
-import { NO_CHECKPOINTS, type RunSpec } from '../model/run.ts';
+import { NO_CHECKPOINTS, pickWorkerFields, type RunSpec } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
 import { expandHome } from '../options/values.ts';
 import { parseStagingTemplates } from '../staging/spec.ts';
@@ -26,20 +26,18 @@ export function buildWork(
       );
     else notify(spell`--env ${key} is not set here, so tasks do not get it`);
   }
-  const { workdir, ownWorkdir, folder, container, timeoutMs, output, pipefail, background } = spec;
+  const { workdir, ownWorkdir, folder, output } = spec;
   const work = spec.function
     ? { kind: 'function' as const, code: code?.id ?? null, isTable: !spec.shape.json, ...spec.function }
-    : { kind: 'command' as const, template, checkpoints: checkpointPrefix(), pipefail, background };
+    : { kind: 'command' as const, template, checkpoints: checkpointPrefix() };
   const execution = {
+    ...pickWorkerFields(spec),
     name,
     work,
-    workdir,
     ownWorkdir: ownWorkdir ? parsePlain(ownWorkdir, template.shape) : undefined,
-    container,
     mounted: ownWorkdir && workdir.startsWith(`${folder}/`) ? folder : workdir,
     workdirIsDefault: workdir === folder && !ownWorkdir,
     staging: parseStagingTemplates(spec, template.shape),
-    timeoutMs,
     env,
     eagerOutput: output.lineBuffer,
   };

@@ -4,7 +4,7 @@ import { mkdirSync, rmSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import type { Context, Notify } from '../model/context.ts';
 import { DroverError, formatError, usageError } from '../model/errors.ts';
-import { hasOutputFiles } from '../model/run.ts';
+import { hasOutputFiles, WORKER_FIELDS } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { storeName } from '../options/values.ts';
 import { readRunStatus } from '../results/status.ts';
@@ -23,10 +23,8 @@ import { mergeSiteOptions, prepareSites } from './sites.ts';
 
 /** A client that follows a live run may change how it is shown, and nothing else. */
 function differsInWork({ spec: a }: RunDefinition, { spec: b }: RunDefinition): boolean {
-  const fields = ['retries', 'retryDelayMs', 'halt', 'timeoutMs', 'pipefail', 'background', 'env'] as const;
-  return [...fields, ...(['wants', 'speculate', 'deadline', 'reduce'] as const)].some(
-    (field) => JSON.stringify(a[field]) !== JSON.stringify(b[field]),
-  );
+  const fields = ['retries', 'retryDelayMs', 'halt', 'env', 'wants', 'speculate', 'deadline', 'reduce'] as const;
+  return [...WORKER_FIELDS, ...fields].some((field) => JSON.stringify(a[field]) !== JSON.stringify(b[field]));
 }
 
 export function stoppingError(name: string): DroverError {

@@ -236,7 +236,7 @@ export class Slot {
     const { attemptId, context } = assignment;
     const supervisor = context.container && this.#services.containers.acquire(context, context.container);
     const plan = this.#buildPlan(assignment, work);
-    const request = { assignment, variables: this.#variables, pipefail: work.pipefail ?? true };
+    const request = { assignment, variables: this.#variables, pipefail: context.spec.pipefail ?? true };
     const ready = supervisor
       ? supervisor.openShell(() => this.#unlessInterrupted(this.processes.shell(request, supervisor.container)))
       : this.processes.shell(request, plan.launches[0]?.shell ?? 'bash');
@@ -252,7 +252,7 @@ export class Slot {
         const outage = await supervisor.findOutageBehind(status);
         if (outage !== undefined) stop(outage);
       };
-    const running = attempt.run(plan, work, this.number);
+    const running = attempt.run(plan, this.number);
     const outcome = await (supervisor ? supervisor.supervise(running, stop) : running);
     if (assignment.resources?.isCopy) {
       outcome.checkpointed = false;

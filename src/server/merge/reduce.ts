@@ -55,7 +55,7 @@ export function buildMergeRun(
   folder: string,
   checkpoints: string,
 ): { spec: RunSpec; execution: ExecutionSpec } {
-  const { retries, retryDelayMs, pipefail, background, wants: { site, priority } = {} } = spec;
+  const { retries, retryDelayMs, wants: { site, priority } = {} } = spec;
   const { hash = '', hasCommon = false } = execution.staging ?? {};
   const container = spec.container?.kind === 'image' ? spec.container : null;
   const policy = { retries, retryDelayMs, halt: null, wants: { site, priority }, isAuxiliary: true, speculate: false };
@@ -67,7 +67,7 @@ export function buildMergeRun(
     returnTo: { shape: MERGE_SHAPE, parts: [folder] },
     isAside: !hasCommon,
   };
-  const work = { kind: 'command' as const, template: parseMergeCommand(command), checkpoints, pipefail, background };
+  const work = { kind: 'command' as const, template: parseMergeCommand(command), checkpoints };
   return {
     spec: {
       ...spec,

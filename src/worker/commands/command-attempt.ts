@@ -3,7 +3,7 @@ import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { EXIT_TO_CONTINUE, type Outcome } from '../../model/attempt.ts';
-import type { BackgroundPolicy, ShellRules } from '../../model/run.ts';
+import type { BackgroundPolicy } from '../../model/run.ts';
 import type { StepOutcome, TaskId } from '../../model/tasks.ts';
 import { nowMs } from '../../system/clock.ts';
 import { unlessMissing } from '../../system/files.ts';
@@ -77,11 +77,11 @@ export class CommandAttempt {
     this.#output = new AttemptOutput(shell, outbox, assignment.attemptId);
   }
 
-  async run({ launches, stepIds, onFailure }: CommandPlan, rules: ShellRules, slot: number): Promise<Outcome> {
-    const { pipefail = true, background = 'fail' } = rules;
+  async run({ launches, stepIds, onFailure }: CommandPlan, slot: number): Promise<Outcome> {
     const { startedAtMs } = this;
     const [shell, output, stop] = [this.#shell, this.#output, this.#stop];
     const { task, attempt, context, options } = this.#assignment;
+    const { pipefail = true, background = 'fail' } = context.spec;
     const checkpoint = context.checkpointPrefixFor(this.#assignment) + task;
     // A first attempt can have no checkpoint, so it is spared a request to the file server.
     const checkpointAtMs = attempt > 1 ? readLastWriteMs(checkpoint) : 0;
