@@ -10,6 +10,7 @@ import { resolveBroadcast } from '../client/resolve-run.ts';
 import { WORKER_FILE } from '../coordinator/pilot-files.ts';
 import { MANUAL_IDENTITY } from '../model/access.ts';
 import { usageError } from '../model/errors.ts';
+import { setOptionStyle } from '../model/option-names.ts';
 import { keepAlive } from '../model/timers.ts';
 import { formatBytes, formatDuration } from '../model/units.ts';
 import { parseSiteOptions } from '../options/parse.ts';
@@ -170,7 +171,9 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
 
   const rpc = new Command('rpc')
     .description('serve the client protocol, JSON-RPC 2.0, on stdin and stdout')
-    .action(async () => {
+    .option('--snake-case', 'in messages, spell options as retry_delay and not as retryDelay')
+    .action(async ({ snakeCase }) => {
+      setOptionStyle(snakeCase ? 'snake_case' : 'camelCase');
       cli.catchSignals();
       const { serveStdio } = await import('../rpc/stdio-server.ts');
       await serveStdio((text) => terminal.print(text), cli.context.signal);

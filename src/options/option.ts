@@ -13,6 +13,8 @@ export interface RunOption<Value> {
   /** The option stands under this heading in the help. */
   group?: string;
   usedBy: readonly RequestKind[];
+  /** The Python package takes it as an option of calls. */
+  inPython?: true;
   /** Parses one value. If the option repeats, `earlier` is what its values so far have given. */
   read(this: void, text: string, earlier?: Value): Value;
   repeats?: true;

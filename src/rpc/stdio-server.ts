@@ -6,7 +6,6 @@ import { resolveBroadcast } from '../client/resolve-run.ts';
 import { connectScriptPool, openScriptPool, type ScriptPool } from '../client/script-pool.ts';
 import type { Notify } from '../model/context.ts';
 import { DroverError, usageError } from '../model/errors.ts';
-import { setOptionStyle } from '../model/option-names.ts';
 
 import { keepAlive } from '../model/timers.ts';
 import { toPlainJson } from '../model/value.ts';
@@ -122,7 +121,6 @@ async function respond(server: JSONRPCServer, line: string): Promise<unknown> {
 
 /** Serves until stdin ends or `signal` fires, and then closes what the client has left open. */
 export async function serveStdio(writeLine: (text: string) => Promise<void>, signal: AbortSignal): Promise<void> {
-  setOptionStyle('camelCase');
   // A client that reads no more has gone, and the end of stdin tells of that.
   const send = (message: unknown): Promise<void> => writeLine(JSON.stringify(message)).catch(() => {});
   const session = new RpcSession((message) => void send(buildNotice(message)));

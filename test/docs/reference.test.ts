@@ -2,12 +2,21 @@ import { existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect } from 'vitest';
 import { chartOf, ratiosOf } from '../../bench/chart.mjs';
+import { pythonOptionsOf } from '../../scripts/python-options.mjs';
 import { markdownOf, readDefinitions } from '../../scripts/reference.mjs';
+import { RUN_OPTION_ENTRIES } from '../../src/options/run-options.ts';
+import { WHERE_OPTIONS } from '../../src/options/site-options.ts';
 import { ROOT, test } from '../support/box.ts';
 import { PAGES } from './pages.ts';
 
 test('docs/reference.md is what the definitions give; `vitest run reference -u` rewrites it', async () => {
   await expect(markdownOf(await readDefinitions())).toMatchFileSnapshot(join(ROOT, 'docs/reference.md'));
+});
+
+test('python/drover/_options.py is what the tables of options give', async () => {
+  await expect(pythonOptionsOf(WHERE_OPTIONS, RUN_OPTION_ENTRIES)).toMatchFileSnapshot(
+    join(ROOT, 'python/drover/_options.py'),
+  );
 });
 
 test('the chart is what the tables of docs/performance.md give', async () => {

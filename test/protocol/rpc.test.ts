@@ -6,8 +6,8 @@ import { METHODS } from '../../src/rpc/schemas.ts';
 import { gate, lines, ROOT, test, until } from '../support/box.ts';
 
 /** Every result is checked against the schema that `rpc.discover` publishes. */
-function connect(box) {
-  const child = box.start('exec drover rpc');
+function connect(box, flags = '') {
+  const child = box.start(`exec drover rpc ${flags}`);
   const messages = () => lines(child.sofar().stdout.replace(/[^\n]*$/, '')).map((line) => JSON.parse(line));
   let lastId = 0;
   const request = (method, params) => {
@@ -30,6 +30,17 @@ function connect(box) {
   const notices = () => messages().flatMap(({ method, params }) => (method === 'notice' ? params.message : []));
   return { child, request, call, follow, notices, messages };
 }
+
+test.for([
+  ['', 'retryDelay', 'returnTo needs return,'],
+  ['--snake-case', 'retry_delay', 'return_to needs return_,'],
+])('drover rpc %s spells options as %s', async ([flag, name, words], { box }) => {
+  const { request, call } = connect(box, flag);
+  const refused = await request('run.submit', { command: 'true', options: { retryDelay: 'soon' } });
+  expect(refused.error.message).toMatch(new RegExp(`^${name}: `));
+  const { run } = await call('run.submit', { command: 'true', options: { returnTo: 'out' } });
+  expect((await request('run.results', { run })).error.message).toContain(words);
+});
 
 test('the example client in Python runs its commands', async ({ box }) => {
   expect(await box.out(`python3 ${ROOT}/examples/protocol/client.py`)).toBe(
