@@ -2,7 +2,7 @@ import { defineConfig } from 'vitest/config';
 import { BaseSequencer } from 'vitest/node';
 
 /** Small files that take minutes. Started last, as their size suggests, they would leave cores idle at the end. */
-const LONG = /\/test\/(?:package|batch|simulation|docs|chaos)\//;
+const LONG = /\/test\/(?:package|python|batch|simulation|docs|chaos)\//;
 
 class LongFirst extends BaseSequencer {
   async sort(files) {

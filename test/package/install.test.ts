@@ -1,30 +1,11 @@
 // The package as users get it, outside the checkout. npm fetches its dependencies.
 import { expect } from 'vitest';
-import { ROOT, test, until } from '../support/box.ts';
+import { ROOT, test } from '../support/box.ts';
+import { expectCommandWorks, REPOSITORY } from './installed.ts';
 
 const NPM = `NODE_EXTRA_CA_CERTS='${process.env.NODE_EXTRA_CA_CERTS ?? ''}' npm --no-audit --no-fund --prefer-offline --loglevel=error`;
 const PACK = `(cd '${ROOT}' && ${NPM} pack --ignore-scripts --pack-destination "$TEST_BOX") >/dev/null`;
-/** The working tree as it is, committed or not. */
-const REPOSITORY = `mkdir repo; (cd '${ROOT}' && git ls-files -zco --exclude-standard | tar --null --ignore-failed-read -cT -) | tar -xC repo
-  git -C repo init -q; git -C repo add -A; git -C repo -c user.name=test -c user.email=test@localhost commit -qm all`;
 const OPTIONS = { timeout: 600_000 };
-
-async function expectCommandWorks(box, bin) {
-  box.env.PATH = `${box.path(bin)}:${box.env.PATH}`;
-  expect(await box.out('readlink -f "$(command -v drover)"')).toContain(box.folder);
-  box.write('t.csv', 'n\n2\n3\n');
-  box.write('f.py', 'def f(row): return int(row["n"]) ** 2');
-  box.write('f.ts', 'export default (row: { n: string }): number => Number(row.n) ** 3;');
-  expect(await box.out("drover run -k --table t.csv 'echo {n}'")).toBe('2\n3\n');
-  expect(await box.out('drover run -k --table t.csv --function f.py')).toBe('4\n9\n');
-  expect(await box.out('drover run -k --table t.csv --function f.ts')).toBe('8\n27\n');
-  expect(await box.out('drover man')).toMatch(/^\.TH DROVER 1/);
-
-  const dashboard = box.start('exec drover dashboard');
-  const url = await until(() => /^(http.*)\n/.exec(dashboard.sofar().stdout)?.[1]);
-  expect(await (await fetch(url)).text()).toMatch(/<title>Drover<\/title>.*<script>.{10000}/s);
-  await dashboard.kill('SIGINT');
-}
 
 async function expectLibraryWorks(box) {
   const use =

@@ -10,6 +10,9 @@ import { readIfExists } from '../../src/system/files.ts';
 import { listProcesses, trySignal } from '../../src/system/processes.ts';
 
 export const ROOT = join(import.meta.dirname, '../..');
+/** The Python package is tested with these two. All other tests use the `python3` on the PATH. */
+export const PYTHON = process.env.DROVER_TEST_PYTHON ?? 'python3';
+export const OLD_PYTHON = process.env.DROVER_TEST_OLD_PYTHON ?? 'python3.9';
 const PATIENCE_MS = 120_000;
 
 /** Shell text with which a task waits until the test has made a file. */
@@ -70,6 +73,14 @@ const NEEDS = {
   ipv6: ['grep -q ^0*1 /proc/net/if_inet6', 'loopback has no IPv6 address'],
   numpy: ['python3 -c "import numpy"', 'Python with NumPy is not installed'],
   pandas: ['/usr/bin/python3 -c "import pandas"', "the system's Python has no pandas"],
+  pytest: [
+    `${PYTHON} -c "import cloudpickle, pytest"`,
+    `${PYTHON} lacks cloudpickle or pytest: see .ci/python-environments`,
+  ],
+  oldPython: [
+    `${OLD_PYTHON} -c "import cloudpickle, pytest"`,
+    'there is no Python 3.9 with cloudpickle and pytest: see .ci/python-environments',
+  ],
   R: ['Rscript -e "library(jsonlite)"', 'R with jsonlite is not installed'],
   ruff: ['command -v ruff', 'ruff is not installed'],
   mypy: ['command -v mypy', 'mypy is not installed'],
