@@ -7,7 +7,7 @@ import type { Ending } from '../model/run.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
 import type { PoolMethods } from '../server/client-connection.ts';
-import type { PageMode, Pages, Progress, RunHandle, Submitter } from '../server/handles.ts';
+import type { PageMode, Pages, Progress, RunHandle, Submitter, WithdrawOptions } from '../server/handles.ts';
 import { PageAssembler } from '../server/page-transfer.ts';
 import { RECOVERY, type RunDefinition } from '../server/run-definition.ts';
 import { nowMs } from '../system/clock.ts';
@@ -104,6 +104,11 @@ export class RemoteRun implements RunHandle {
 
   findValueFile(id: string): Promise<string> {
     return Promise.reject(new DroverError('LINK', `the pool did not send the value file ${id}`));
+  }
+
+  async withdraw(indexes: number[], { kill = false }: WithdrawOptions = {}): Promise<number[]> {
+    const link = this.#link;
+    return link ? link.caller.call('run.withdraw', { run: link.run, indexes, kill }) : [];
   }
 
   stop(ending: Ending): void {

@@ -214,5 +214,6 @@ async function openSupplied(supplied: SuppliedInputs, spec: RunSpec, { notify }:
   const keyTemplate = shape && key !== null ? parseKey('key', key, shape) : undefined;
   const check = (command ?? key) === null ? undefined : buildPlaceholderCheck(template, keyTemplate);
   const batches = supplied.batches(check);
-  return { template, key: keyTemplate, input: { batches, readAhead: deadline ? 'finite' : 'little' } };
+  const readAhead = supplied.isExecutor ? 'calls' : deadline ? 'finite' : 'little';
+  return { template, key: keyTemplate, input: { batches, readAhead } };
 }

@@ -16,6 +16,8 @@ export interface SuppliedOptions {
   needsWholeInput: boolean;
   /** Inputs that come one promise at a time are gathered for a turn of the event loop. */
   gathers: boolean;
+  /** The inputs are an executor's calls. They are stored as fast as they come, and the run never waits for the next. */
+  isExecutor?: boolean;
   stopped: AbortSignal;
 }
 
@@ -35,6 +37,10 @@ export class SuppliedInputs {
       this.#graph.close();
       this.changed.notify();
     });
+  }
+
+  get isExecutor(): boolean {
+    return this.#options.isExecutor ?? false;
   }
 
   /** The supplier should add no more until the batch has been taken. */

@@ -10,13 +10,18 @@ import { LiveRun } from './live-run.ts';
 export function commitChanges(poolStore: Store, runs: Iterable<LiveRun>, changes: Changes): void {
   const byStore = new Map<Store, [RunWriter, RunChanges][]>([[poolStore, []]]);
   const byRun = splitByRun(changes);
-  for (const { id, options, changed, attemptIdOffset } of runs) {
+  for (const run of runs) {
+    const { id, options, changed, attemptIdOffset, newlyStarted } = run;
     const own = byRun.get(id);
     const parts = byStore.get(options.store) ?? [];
     byStore.set(options.store, parts);
     if (own) parts.push([options.writer, shiftAttemptIds(own, attemptIdOffset)]);
+    if (own && newlyStarted.size > 0)
+      for (const { task, leaves } of own.attempts) if (leaves?.state !== 'waiting') newlyStarted.delete(task);
+    const hasOutput = options.execution.eagerOutput && options.store.output.hasRows;
+    run.hasNewOutput ||= hasOutput;
     // Whoever this wakes runs after the commit.
-    if (own?.attempts.length || options.execution.eagerOutput) changed.notify();
+    if (own?.attempts.length || hasOutput) changed.notify();
   }
   for (const [store, parts] of byStore) {
     try {

@@ -233,6 +233,7 @@ export class Coordinator {
       return live?.withStore(() => live.feeder.release(run, settled));
     });
     this.runnerExits.amend(effects.changes);
+    for (const { run, task } of effects.starts) this.#runs.get(run)?.noteStarted(task);
     commitChanges(this.#store, this.#runs.values(), effects.changes);
     this.onAttempts?.(effects.changes.attempts);
     for (const callback of afterCommit) callback(!this.#store.failure);
@@ -241,13 +242,14 @@ export class Coordinator {
     this.#act(effects);
   }
 
-  #refill({ id, feeder }: LiveRun): Event | undefined {
+  #refill({ id, withdrawals }: LiveRun): Event[] {
     const run = this.#state.runs.get(id);
     if (!run) this.#inbox.nextBatch();
-    return run && !run.stopping ? feeder.refill(run) : undefined;
+    if (run?.stopping) withdrawals.refuse(false);
+    return run && !run.stopping ? withdrawals.beginTurn(run) : [];
   }
 
-  #act({ changes, orders, calls, notices, runNotices }: Effects): void {
+  #act({ changes, orders, calls, withdrawals, notices, runNotices }: Effects): void {
     const isStored = (run: RunId): boolean => !this.#store.failure && !this.#runs.get(run)?.options.store.failure;
     for (const { worker, order } of orders) {
       if (order.kind !== 'assign') this.#links.send(worker, order);
@@ -263,6 +265,7 @@ export class Coordinator {
       this.#links.drop(id, 'its pilot has ended');
       this.#pilots.forget(id);
     }
+    for (const { run, task, answer } of withdrawals) this.#runs.get(run)?.withdrawals.onAnswer(task, answer);
     for (const notice of notices) this.#notifyAll(notice, [...this.#runs.values()]);
     for (const { run, message } of runNotices) this.#notifyAll(message, [this.#runs.get(run) ?? []].flat());
     for (const { run: id, ending } of changes.endings) {

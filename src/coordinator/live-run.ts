@@ -7,6 +7,7 @@ import type { RunWriter } from '../store/write/run-writer.ts';
 import { Condition, nowMs } from '../system/clock.ts';
 import type { PrerequisiteTracker } from './prerequisite-tracker.ts';
 import { QueueFeeder, type TaskStream } from './queue-feeder.ts';
+import { Withdrawals } from './withdrawals.ts';
 
 /** A run's activity is stored this often for `drover status`, when it has changed. */
 const SAVE_ACTIVITY_MS = SECOND_MS / 4;
@@ -46,10 +47,15 @@ export class LiveRun {
    */
   readonly attemptIdOffset: number;
   readonly feeder: QueueFeeder;
+  readonly withdrawals: Withdrawals;
   readonly stageIn: StageIn;
   readonly stageOut: StageOut;
   /** This is notified when there may be something new to show. */
   readonly changed = new Condition();
+  /** These open tasks have been reported as started since the run's client last took them from here. */
+  readonly newlyStarted = new Set<number>();
+  /** Output of running attempts may have been stored since the run's client last looked. */
+  hasNewOutput = true;
   /** The ending is set once it is stored. */
   ending: Ending | undefined;
   /** True if nothing more will happen to the run. Without an `ending`, a store has failed. */
@@ -66,6 +72,7 @@ export class LiveRun {
       wake();
       this.changed.notify();
     });
+    this.withdrawals = new Withdrawals(options, this.feeder, wake);
     this.stageIn = new StageIn(options);
     this.stageOut = new StageOut(options);
   }
@@ -79,6 +86,13 @@ export class LiveRun {
       store.fail(error);
       return undefined;
     }
+  }
+
+  /** An attempt's output can be read only once its start is stored. */
+  noteStarted(task: number): void {
+    this.newlyStarted.add(task);
+    this.hasNewOutput = true;
+    this.changed.notify();
   }
 
   /** Does the periodic work on the run's store, if that is due. */
@@ -102,6 +116,7 @@ export class LiveRun {
     this.options.stopped.abort();
     this.ending = ending;
     this.isOver = true;
+    this.withdrawals.refuse(true);
     this.changed.notify();
   }
 }

@@ -45,6 +45,8 @@ export class QueueFeeder {
   readonly #progressed = new Condition();
   #changed = true;
   #longestInput = 1;
+  /** The input is read beyond this position, however far that is ahead of the work. */
+  #hurriedTo = -Infinity;
 
   constructor(options: FeederOptions, wake: () => void) {
     this.#options = options;
@@ -57,7 +59,9 @@ export class QueueFeeder {
     const { writer, notify } = this.#options;
     const read = { tasks: 0, chars: 0 };
     const isAhead = (): boolean =>
-      !writer.awaitsWholeInput && exceedsLimit(READ_AHEAD[readAhead], writer.waiting, read);
+      !writer.awaitsWholeInput &&
+      writer.endPosition > this.#hurriedTo &&
+      exceedsLimit(READ_AHEAD[readAhead], writer.waiting, read);
     for await (const batch of spoolLongInput(batches, this.#options, stopped)) {
       if (stopped.aborted) return;
       writer.addInputs(batch);
@@ -78,21 +82,31 @@ export class QueueFeeder {
     this.#announce();
   }
 
-  /** Gives the event that the scheduler should get at the start of a turn, if any. */
-  refill(run: Run): Event | undefined {
+  hurryTo(position: number): void {
+    this.#hurriedTo = Math.max(this.#hurriedTo, position);
+  }
+
+  /**
+   * Gives the event that the scheduler should get at the start of a turn, if any. If tasks are `chosen`, they are loaded
+   * in place of the next ones, and the turn must end them.
+   */
+  refill(run: Run, chosen: number[] = []): Event | undefined {
     const { writer } = this.#options;
     this.#progressed.notify();
     const classes = [...writer.backlog.keys()];
-    const toRefill = writer.awaitsWholeInput
-      ? []
-      : classes.filter((resourceClass) => this.#countRoom(run, resourceClass, classes.length, 1) > 0);
-    if (toRefill.length === 0 && !this.#changed) return undefined;
+    const toRefill =
+      writer.awaitsWholeInput || chosen.length > 0
+        ? []
+        : classes.filter((resourceClass) => this.#countRoom(run, resourceClass, classes.length, 1) > 0);
+    if (toRefill.length + chosen.length === 0 && !this.#changed) return undefined;
     const most = Math.ceil(Math.max(2 * MIN_TASKS_PER_CLASS, WINDOW_TASKS / classes.length));
     const loaded = new Array<OpenTask>().concat(...toRefill.map((resourceClass) => writer.load(resourceClass, most)));
     for (const { input } of loaded) this.#longestInput = Math.max(this.#longestInput, input.length);
     // A task that the scheduler has adopted is running already, whatever it comes after.
-    const tasks = this.#blocked.block(loaded, writer.endPosition, (task) => run.tasks.has(task));
+    const free = this.#blocked.block(loaded, writer.endPosition, (task) => run.tasks.has(task));
+    const tasks = chosen.length > 0 ? writer.loadChosen(chosen, new Set(this.#blocked.remove(chosen))) : free;
     this.#changed = false;
+    if (chosen.length > 0) this.#announce();
     const { waiting: open, totals, inputOpen, backlog } = writer;
     if (backlog.size > 0 && toRefill.length > 0) this.#wake();
     const more = backlog.size + this.#blocked.unblocked.size > 0;

@@ -81,6 +81,8 @@ export interface Assignment {
 
 /** A task that ends without being assigned gets an attempt with the number 0, and an empty worker and site. */
 export interface EndedAttempt extends Assignment {
+  /** This is the task's place in its run's order of execution. */
+  rank: number;
   site: string;
   /** True if the attempt has a row in `assignments`, which must now be deleted. */
   wasStored: boolean;

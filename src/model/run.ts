@@ -210,7 +210,7 @@ export interface OpenTask {
 /** A task that has just got its outcome. */
 export interface SettledTask {
   task: number;
-  isDone: boolean;
+  state: StoredTaskState;
 }
 
 /** The tasks that no longer wait for others, and how many still do. */

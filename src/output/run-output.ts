@@ -43,7 +43,7 @@ export async function* writeOutput(
   try {
     let next = await pages.next();
     for (; !next.done; next = await pages.next()) {
-      const page = next.value.filter((item) => item.kind !== 'value');
+      const page = next.value.filter((item) => item.kind !== 'value' && item.kind !== 'started');
       const outcomes = page.filter((update) => update.kind !== 'running').filter(({ kind }) => kind === 'taskEnded');
       await files.add(outcomes);
       if (printer) await printer.print(page, signal);

@@ -2,13 +2,23 @@
  * A live run's results in the order in which they are shown. They are read back from the store, so nothing is shown
  * before it is stored, and a slow reader costs no memory. Each task of the input comes exactly once.
  */
-import type { EndedAttempt } from '../model/attempt.ts';
 import type { OutputSpec } from '../model/run.ts';
-import { readAttemptsAfter, readResultsBetween, type StateFilter, type StoredResult } from '../store/read/results.ts';
+import { MIB } from '../model/units.ts';
+import {
+  readAttemptsAfter,
+  readAttemptsAt,
+  readResultsBetween,
+  resultPageLength,
+  type StateFilter,
+  type StoredResult,
+} from '../store/read/results.ts';
 import { findFirstWaitingPosition } from '../store/read/tasks.ts';
 import type { Store } from '../store/store.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
 import { type TaskUpdate, UpdateReader } from './updates.ts';
+
+/** A page of return values is full at this many, or at this many characters. */
+const FULL_PAGE = { values: 8192, chars: 4 * MIB };
 
 /** This compact update stands for a call that succeeded and printed nothing. */
 export interface ReturnValue {
@@ -29,8 +39,8 @@ export class ResultStream {
   readonly #isContinued: boolean;
   #lastRow: number;
   #position: number;
-  /** True if no stored attempt lies between those that have been given out and the writer's `recentAttempts`. */
-  #isCaughtUp = false;
+  /** The run's attempts in the rows after this one are in the writer's `recentAttempts`. */
+  #recentAfter: number | undefined;
   /** In input order, every task before this position is known to have its outcome. */
   #settledTo = -Infinity;
 
@@ -50,39 +60,34 @@ export class ResultStream {
     return this.#lastRow;
   }
 
-  /** Does as `next` for unordered results, but takes a commit that holds only return values from memory. */
+  /** Gives the next results as `next` does, but takes from memory those calls that need only their return values. */
   nextCompact(): (TaskUpdate | ReturnValue)[] | undefined {
-    if (this.#isContinued || this.#store.failure) return this.next();
+    const { lastAttemptRow, failure } = this.#store;
+    if (this.#output.keepOrder || !this.#writer.ranksArePositions || failure) return this.#nextResults();
     const recent = (this.#writer.recentAttempts ??= []);
-    while (recent[0] && recent[0].after < this.#lastRow) recent.shift();
-    const [oldest] = recent;
-    const isValue = ({ verdict, outcome }: EndedAttempt): boolean =>
-      verdict === 'done' && outcome.stdoutBytes + outcome.stderrBytes === 0;
-    if (!oldest || !this.#isCaughtUp || !oldest.attempts.every(isValue)) {
-      const page = this.next();
-      // From the end of a commit on, the rest of the run's attempts are all in `recent`.
-      this.#isCaughtUp = page === undefined || recent.some(({ after }) => after === this.#lastRow);
-      return page;
-    }
-    this.#lastRow = oldest.after + oldest.attempts.length;
-    return oldest.attempts.map(({ task, outcome }) => ({
-      kind: 'value',
-      position: this.#writer.firstPosition + task - 1,
-      result: outcome.result ?? 'null',
-      chars: (outcome.result?.length ?? 0) + this.#writer.meanInputChars,
-    }));
+    this.#recentAfter ??= lastAttemptRow;
+    const stored = this.#readEarlierResults() ?? (this.#lastRow < this.#recentAfter && this.#readNewlyEnded());
+    if (stored) return this.#toUpdates(stored);
+    const { values, otherRows } = this.#takeRecent(recent);
+    if (otherRows.length === 0) return values.length > 0 ? values : undefined;
+    return [...this.#toUpdates(this.#keepListed(readAttemptsAt(this.#store, otherRows))), ...values];
   }
 
   /** Returns the next page, which may be empty, or undefined if there is nothing new. */
   next(): TaskUpdate[] | undefined {
+    const page = this.#nextResults();
+    if (page) return page;
+    const running = this.readRunning();
+    return running.length > 0 ? running : undefined;
+  }
+
+  /** With `lineBuffer`, this gives the new output of running attempts. */
+  readRunning(): TaskUpdate[] {
     const { keepOrder, lineBuffer } = this.#output;
-    const results = keepOrder ? this.#readInInputOrder() : (this.#readEarlierResults() ?? this.#readNewlyEnded());
-    if (results) return this.#toUpdates(results);
-    if (!lineBuffer) return undefined;
-    const running = this.#updates.running(this.#writer.id, ({ position }) =>
+    if (!lineBuffer) return [];
+    return this.#updates.running(this.#writer.id, ({ position }) =>
       keepOrder ? position === this.#settledTo : position < this.#writer.endPosition,
     );
-    return running.length > 0 ? running : undefined;
   }
 
   /** After a halt or a cancellation, this yields the tasks that will not run and any results that they held back. */
@@ -92,6 +97,38 @@ export class ResultStream {
     while (this.#position < this.#writer.endPosition) {
       yield this.#toUpdates(this.#advance(this.#writer.endPosition, keepOrder ? 'all' : 'waiting') ?? []);
     }
+  }
+
+  #nextResults(): TaskUpdate[] | undefined {
+    const { keepOrder } = this.#output;
+    const results = keepOrder ? this.#readInInputOrder() : (this.#readEarlierResults() ?? this.#readNewlyEnded());
+    return results && this.#toUpdates(results);
+  }
+
+  /** Takes a page of attempts. Those that are more than a return value must be read from their rows. */
+  #takeRecent(recent: NonNullable<RunWriter['recentAttempts']>): { values: ReturnValue[]; otherRows: number[] } {
+    const page = { values: new Array<ReturnValue>(), otherRows: new Array<number>() };
+    let mostRows: number | undefined;
+    let pageChars = 0;
+    for (let [commit] = recent; commit; [commit] = recent) {
+      const given = Math.max(0, this.#lastRow - commit.after);
+      for (const [at, { verdict, outcome, rank, unconfirmed }] of commit.attempts.slice(given).entries()) {
+        this.#lastRow = commit.after + given + at + 1;
+        if (verdict === 'done' && outcome.stdoutBytes + outcome.stderrBytes === 0 && !unconfirmed) {
+          const result = outcome.result ?? 'null';
+          const chars = result.length + this.#writer.meanInputChars;
+          page.values.push({ kind: 'value', position: rank, result, chars });
+          pageChars += result.length;
+        } else {
+          mostRows ??= resultPageLength(this.#store, this.#writer.id);
+          page.otherRows.push(this.#lastRow);
+        }
+        const isFull = page.values.length >= FULL_PAGE.values || pageChars >= FULL_PAGE.chars;
+        if (isFull || page.otherRows.length === mostRows) return page;
+      }
+      recent.shift();
+    }
+    return page;
   }
 
   #toUpdates(results: StoredResult[]): TaskUpdate[] {
@@ -123,9 +160,13 @@ export class ResultStream {
 
   #readNewlyEnded(): StoredResult[] | undefined {
     if (this.#lastRow >= this.#store.lastAttemptRow) return undefined;
-    const { id, endPosition, endedBeforeRead } = this.#writer;
-    const results = readAttemptsAfter(this.#store, id, this.#lastRow);
+    const results = readAttemptsAfter(this.#store, this.#writer.id, this.#lastRow);
     this.#lastRow = results.at(-1)?.id ?? this.#store.lastAttemptRow;
+    return this.#keepListed(results);
+  }
+
+  #keepListed(results: StoredResult[]): StoredResult[] {
+    const { endPosition, endedBeforeRead } = this.#writer;
     return results.filter(({ task, position }) => position < endPosition && !endedBeforeRead.has(task));
   }
 }

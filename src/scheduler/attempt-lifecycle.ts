@@ -4,11 +4,13 @@ import { invariant } from '../model/errors.ts';
 import type { StoredTaskState } from '../model/run.ts';
 import { chargeResources, countSlotsUsed } from './dispatch/packing.ts';
 import { enqueue, reclassify } from './dispatch/task-queue.ts';
-import type { Turn } from './events.ts';
+import type { Turn, WithdrawalAnswer } from './events.ts';
 import { type AffinitySlot, type Attempt, NONE, type Task, type Worker } from './state.ts';
 
 /** A task lost this often runs alone on a worker, and fails if that one vanishes too. */
 export const LOSSES_BEFORE_EXCLUSIVE = 2;
+/** This is the error of a task that was withdrawn. */
+export const WITHDRAWN = 'it was cancelled';
 
 export function beginAttempt(
   turn: Turn,
@@ -84,10 +86,12 @@ export function recordAttempt(
 ): void {
   const { task } = attempt;
   const { run, attempts, failures, losses } = task;
+  noteStarted(turn, task);
   turn.effects.changes.attempts.push({
     attemptId: attempt.attemptId,
     run: run.id,
     task: task.task,
+    rank: task.rank,
     attempt: attempt.number,
     worker: attempt.worker.id,
     wasStored: attempt.stored,
@@ -100,15 +104,33 @@ export function recordAttempt(
     leaves: task.settled ? null : { state, attempts, failures, losses },
     unconfirmed: !task.confirmed,
   });
-  if (!task.settled && state !== 'waiting') settleTask(task, state);
+  if (!task.settled && state !== 'waiting') settleTask(turn, task, state);
 }
 
-function settleTask(task: Task, state: StoredTaskState): void {
+export function noteStarted(turn: Turn, task: Task): void {
+  task.hasStarted = true;
+  if (task.withdrawal === 'ifUnstarted') answerWithdrawal(turn, task, 'refused');
+}
+
+/** This does nothing for a task that is not being withdrawn. */
+export function answerWithdrawal({ effects }: Turn, task: Task, answer: WithdrawalAnswer): void {
+  if (task.withdrawal) effects.withdrawals.push({ run: task.run.id, task: task.task, answer });
+  task.withdrawal = null;
+}
+
+/** The task must be in no queue and on no worker. */
+export function settleWithdrawn(turn: Turn, task: Task): void {
+  answerWithdrawal(turn, task, task.hasStarted ? 'killed' : 'unstarted');
+  settleWithoutAttempt(turn, task, 'skipped', WITHDRAWN);
+}
+
+function settleTask(turn: Turn, task: Task, state: StoredTaskState): void {
   const { run } = task;
+  answerWithdrawal(turn, task, 'refused');
   task.settled = true;
   run.tasks.delete(task.task);
   if (state === 'failed') run.newFailures++;
-  if (run.blockedCount > 0) run.newlySettled.push({ task: task.task, isDone: state === 'done' });
+  if (run.blockedCount > 0) run.newlySettled.push({ task: task.task, state });
 }
 
 /** The task must be in no queue and on no worker. */
@@ -118,6 +140,7 @@ export function settleWithoutAttempt(turn: Turn, task: Task, state: 'failed' | '
     attemptId: turn.state.nextAttemptId++,
     run: run.id,
     task: task.task,
+    rank: task.rank,
     attempt: 0,
     worker: '',
     wasStored: false,
@@ -130,13 +153,14 @@ export function settleWithoutAttempt(turn: Turn, task: Task, state: 'failed' | '
     leaves: { state, attempts, failures, losses },
     unconfirmed: false,
   });
-  settleTask(task, state);
+  settleTask(turn, task, state);
 }
 
-/** A task with no outcome and no live attempt goes to the front of its queue, or waits until `dueAtMs`. */
-export function requeue(task: Task, dueAtMs?: number): void {
+/** A task with no outcome and no live attempt goes to the front of its queue, or waits until `dueAtMs`, or is withdrawn. */
+export function requeue(turn: Turn, task: Task, dueAtMs?: number): void {
   const { run } = task;
   if (task.settled || task.live.length > 0) return;
+  if (task.withdrawal) return settleWithdrawn(turn, task);
   // If the task is in the present input at all, it is still to be loaded from the store.
   if (!task.confirmed) {
     run.tasks.delete(task.task);
@@ -165,15 +189,15 @@ export function giveUpAttempt(turn: Turn, attempt: Attempt, reason: string, susp
   outcome.seconds = (turn.nowMs - (attempt.startedAtMs ?? turn.nowMs)) / 1000;
   const state = isAtFault && task.live.length === 0 ? 'failed' : 'waiting';
   recordAttempt(turn, attempt, isAtFault ? 'failed' : 'lost', outcome, state);
-  requeue(task);
+  requeue(turn, task);
 }
 
 /** An attempt that never started is forgotten, so that it does not count as one. */
-export function withdrawAttempt(turn: Turn, attempt: Attempt): void {
+export function forgetAttempt(turn: Turn, attempt: Attempt): void {
   releaseAttempt(turn, attempt);
   if (attempt.givenUp) return;
   attempt.worker.taskQuota++;
   if (attempt.stored) turn.effects.changes.unassigned.push({ run: attempt.task.run.id, attemptId: attempt.attemptId });
   if (attempt.task.attempts === attempt.number) attempt.task.attempts--;
-  requeue(attempt.task);
+  requeue(turn, attempt.task);
 }

@@ -5,15 +5,17 @@
 import { type AttemptId, type Outcome, succeeded } from '../model/attempt.ts';
 import { SECOND_MS } from '../model/units.ts';
 import {
+  forgetAttempt,
   LOSSES_BEFORE_EXCLUSIVE,
+  noteStarted,
   recordAttempt,
   releaseAttempt,
   requeue,
   storeAssignment,
-  withdrawAttempt,
+  WITHDRAWN,
 } from './attempt-lifecycle.ts';
 import { noteSlotUsed } from './dispatch/affinity.ts';
-import { extractTasks, takeFirst } from './dispatch/task-queue.ts';
+import { dequeueAll } from './dispatch/task-queue.ts';
 import type { EventOf, Turn } from './events.ts';
 import type { Fate } from './explain/forecast.ts';
 import { haltIfDue, killAttempts } from './runs.ts';
@@ -42,6 +44,11 @@ export function onAttemptStarted(
   attempt.slot = slot;
   attempt.startedAtMs = startedAtMs;
   storeAssignment(turn, attempt);
+  const { task, givenUp } = attempt;
+  if (givenUp || task.settled) return;
+  noteStarted(turn, task);
+  turn.effects.starts.push({ run: task.run.id, task: task.task });
+  if (task.withdrawal === 'kill') killAttempts(turn, [attempt], WITHDRAWN);
 }
 
 /** The checkpoint of an attempt that was given up may be behind its successor's, and is dropped. */
@@ -55,7 +62,7 @@ export function onAttemptCheckpointed(turn: Turn, { worker, attemptId, value }: 
 export function onAttemptsReturned(turn: Turn, { worker: id, attemptIds }: EventOf<'attemptsReturned'>): void {
   for (const attemptId of attemptIds.toReversed()) {
     const attempt = findAttempt(turn, id, attemptId);
-    if (attempt) withdrawAttempt(turn, attempt);
+    if (attempt) forgetAttempt(turn, attempt);
   }
   const worker = turn.state.workers.get(id);
   // The worker's other tasks may be on their way to a runner, and the returned ones may come straight back for their
@@ -111,7 +118,7 @@ function suspend(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   }
   // A speculative copy would start from nothing.
   task.copiesLeft = 0;
-  requeue(task);
+  requeue(turn, task);
 }
 
 function succeed(turn: Turn, attempt: Attempt, outcome: Outcome): void {
@@ -124,7 +131,7 @@ function succeed(turn: Turn, attempt: Attempt, outcome: Outcome): void {
       outcome.seconds * SECOND_MS;
   noteSuccess(turn, attempt);
   if (task.live.length > 0) killAttempts(turn, task.live, 'another attempt succeeded');
-  else if (attempt.givenUp) dequeue(task);
+  else if (attempt.givenUp) dequeueAll(task.run, new Set([task]));
 }
 
 function fail(turn: Turn, attempt: Attempt, outcome: Outcome): void {
@@ -142,7 +149,7 @@ function fail(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   // A success with more memory would say nothing against this worker, unless the command could not even be started.
   const mayHaveOutgrown = task.failures < sizes && outcome.exitCode !== 126 && outcome.exitCode !== 127;
   if (retries > 0 && !mayHaveOutgrown) noteFailure(turn, attempt);
-  requeue(task, retryDelayMs > 0 ? turn.nowMs + retryDelayMs : undefined);
+  requeue(turn, task, retryDelayMs > 0 ? turn.nowMs + retryDelayMs : undefined);
 }
 
 function interrupt(turn: Turn, attempt: Attempt, outcome: Outcome): void {
@@ -168,7 +175,7 @@ function interrupt(turn: Turn, attempt: Attempt, outcome: Outcome): void {
     }
   }
   recordAttempt(turn, attempt, 'interrupted', outcome, 'waiting');
-  requeue(task);
+  requeue(turn, task);
 }
 
 function noteDuration({ nowMs }: Turn, { run, failures }: Task, { seconds }: Outcome, fate: Fate): void {
@@ -179,14 +186,4 @@ function noteDuration({ nowMs }: Turn, { run, failures }: Task, { seconds }: Out
   run.times.count++;
   run.times.sumMs += ms;
   run.times.sumOfSquares += ms * ms;
-}
-
-function dequeue(task: Task): void {
-  const { queue, run } = task;
-  const retry = takeFirst(run.delayed, (delayed) => delayed.task === task);
-  if (retry) queue.delayed--;
-  else {
-    const constrained = takeFirst(queue.constrained, (queued) => queued === task);
-    if (!constrained) extractTasks(queue, (queued) => queued === task);
-  }
 }

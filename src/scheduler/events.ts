@@ -44,6 +44,8 @@ export type Event =
       blockedCount?: number;
       backlog?: Map<string, number>;
     }
+  /** Each of the tasks gets an answer in `withdrawals`, now or later. With `kill`, those that have started go too. */
+  | { kind: 'tasksWithdrawn'; run: RunId; tasks: number[]; kill: boolean }
   | { kind: 'runStopped'; run: RunId; ending: Ending; when: 'now' | 'soon' }
   /** `leftMs` is the walltime that the worker's batch system says is left. */
   | {
@@ -87,6 +89,7 @@ export type WorkerOrder =
       }[];
     }
   | { kind: 'recall'; count: number }
+  | { kind: 'withdraw'; attemptIds: AttemptId[] }
   | { kind: 'kill'; attemptIds: AttemptId[]; reason: string }
   | { kind: 'stop'; reason: string; graceMs: number | null };
 
@@ -95,11 +98,17 @@ export type SiteCall = { site: string } & (
   | { kind: 'list' | 'cancel'; pilots: PilotRef[] }
 );
 
+/** A task was withdrawn before it had started, or afterwards, or not at all. */
+export type WithdrawalAnswer = 'unstarted' | 'killed' | 'refused';
+
 export interface Effects {
   /** The changes must be stored before any other effect is acted on. */
   changes: Changes;
   orders: { worker: string; order: WorkerOrder }[];
   calls: SiteCall[];
+  /** Workers have reported that these tasks have started. */
+  starts: { run: RunId; task: number }[];
+  withdrawals: { run: RunId; task: number; answer: WithdrawalAnswer }[];
   /** Notices are for the user to read. Those about one run alone are in `runNotices`. */
   notices: string[];
   runNotices: { run: RunId; message: string }[];
@@ -113,7 +122,16 @@ export interface Turn {
 }
 
 export function createTurn(state: State, nowMs: number): Turn {
-  return { state, nowMs, effects: { changes: noChanges(), orders: [], calls: [], notices: [], runNotices: [] } };
+  const effects = {
+    changes: noChanges(),
+    orders: [],
+    calls: [],
+    starts: [],
+    withdrawals: [],
+    notices: [],
+    runNotices: [],
+  };
+  return { state, nowMs, effects };
 }
 
 /** An order for a worker that is not connected is dropped. What it holds is reconciled when it comes back. */

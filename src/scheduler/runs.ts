@@ -27,6 +27,7 @@ export function onRunOpened(turn: Turn, { run: id, policy, assignments }: EventO
     }
     const task = run.tasks.get(assignment.task) ?? createTask(run, assignment, false);
     run.tasks.set(task.task, task);
+    task.hasStarted = true;
     task.attempts = Math.max(task.attempts, assignment.attempt);
     const attempt = beginAttempt(turn, worker, task, assignment.attemptId, assignment.attempt, false);
     attempt.stored = true;

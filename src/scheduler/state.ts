@@ -26,6 +26,10 @@ export interface Task extends OpenTask {
   settled: boolean;
   /** A task that was adopted with its worker is unconfirmed until it turns up in the present input. */
   confirmed: boolean;
+  /** Under this coordinator, an attempt of the task has been adopted, been reported as started, or ended. */
+  hasStarted: boolean;
+  /** The task is to be withdrawn, and a worker has yet to hand it back or stop it. */
+  withdrawal: 'ifUnstarted' | 'kill' | null;
   failedOn: readonly Worker[];
   /** This counts the signals to a worker that interrupted the task, except those that the site explained. */
   signals: number;

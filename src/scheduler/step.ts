@@ -13,6 +13,7 @@ import { createTurn, type Effects, type Event, type EventOf, type Turn } from '.
 import * as pilots from './pilots.ts';
 import * as runs from './runs.ts';
 import type { State } from './state.ts';
+import { onTasksWithdrawn } from './withdrawal.ts';
 import * as workers from './workers.ts';
 
 /** Delays and timeouts are noticed at the next tick. */
@@ -29,6 +30,7 @@ const TASK_EVENTS = new Set<Event['kind']>([
   'attemptEnded',
   'attemptsReturned',
   'tasksLoaded',
+  'tasksWithdrawn',
 ]);
 
 const HANDLERS: { [Kind in Event['kind']]: (turn: Turn, event: EventOf<Kind>) => void } = {
@@ -40,6 +42,7 @@ const HANDLERS: { [Kind in Event['kind']]: (turn: Turn, event: EventOf<Kind>) =>
     runs.onRunOpened(turn, event);
   },
   tasksLoaded: runs.onTasksLoaded,
+  tasksWithdrawn: onTasksWithdrawn,
   runStopped: runs.onRunStopped,
   setupFailed: runs.onSetupFailed,
   workerJoined(turn, event) {

@@ -22,6 +22,7 @@ import { noteEnclosingJobEnding, noteSiteFailure } from './site-failures.ts';
 import { type Pilot, type Run, Worker } from './state.ts';
 import { takesTasks } from './state-queries.ts';
 import { hasTimeForRun, usableWalltimeMs, walltimeMarginMs } from './walltime.ts';
+import { abandonWithdrawals } from './withdrawal.ts';
 import { drainExcluded, isOnExcludedNode } from './worker-health.ts';
 
 /** However short the heartbeat timeout, a worker gets this long to dial again. */
@@ -164,6 +165,7 @@ export function onWorkerDisconnected(turn: Turn, { worker: id, reason, silent }:
   const worker = turn.state.workers.get(id);
   if (!worker?.connected) return;
   worker.connected = false;
+  abandonWithdrawals(turn, worker);
   const { site } = worker.pilot;
   worker.giveUpAtMs = reconnectDeadlineMs(turn);
   if (silent && site.listingError === null) giveUpWorker(turn, worker, reason);

@@ -87,7 +87,7 @@ class ClientConnection {
         v.object({
           ...RUN,
           definition: built<RunDefinition>(),
-          readAhead: v.optional(v.picklist(['little', 'endless', 'finite'])),
+          readAhead: v.optional(v.picklist(['little', 'endless', 'finite', 'calls'])),
         }),
         ({ run, definition, readAhead }) => this.#open(run, definition, readAhead),
       ),
@@ -96,14 +96,21 @@ class ClientConnection {
         ({ run, batch, error }) =>
           this.#channels.get(run)?.put(error === undefined ? batch : inputError(error)) ?? false,
       ),
-      'run.page': method(v.object({ ...RUN, mode: v.picklist(['updates', 'values', 'consume']) }), async (params) => {
-        const open = this.#find(params.run);
-        open.poller ??= new PagePoller(open.run.pages(params.mode));
-        const { page, end } = await open.poller.next();
-        open.parts = splitOutput(page);
-        return { items: stripOutput(page), end, progress: open.run.progress, ...takePart(open) };
-      }),
+      'run.page': method(
+        v.object({ ...RUN, mode: v.picklist(['updates', 'values', 'live', 'consume']) }),
+        async (params) => {
+          const open = this.#find(params.run);
+          open.poller ??= new PagePoller(open.run.pages(params.mode));
+          const { page, end } = await open.poller.next();
+          open.parts = splitOutput(page);
+          return { items: stripOutput(page), end, progress: open.run.progress, ...takePart(open) };
+        },
+      ),
       'run.output': method(v.object(RUN), ({ run }) => takePart(this.#find(run))),
+      'run.withdraw': method(
+        v.object({ ...RUN, indexes: built<number[]>(), kill: v.boolean() }),
+        ({ run, indexes, kill }) => this.#find(run).run.withdraw(indexes, { kill }),
+      ),
       'run.stop': method(v.object({ ...RUN, ending: built<Ending>() }), ({ run, ending }) =>
         this.runs.has(run) ? this.#find(run).run.stop(ending) : this.#channels.get(run)?.stopped.abort(),
       ),

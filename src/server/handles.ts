@@ -32,14 +32,25 @@ export interface Progress extends TaskTotals {
   activity: Activity | undefined;
 }
 
-export type Page = (TaskUpdate | ReturnValue)[];
+/** A worker has reported that the task has started. This comes again for a retry, and not at all for a short task. */
+export interface TaskStart {
+  kind: 'started';
+  position: number;
+}
+
+export type Page = (TaskUpdate | ReturnValue | TaskStart)[];
 export type Pages = AsyncGenerator<Page, Ending | undefined>;
 
 /**
- * With `values`, a call that succeeded and printed nothing may come as just its value. With `consume`, asking for the
- * next page lets `--keep-output` drop the output of the last one.
+ * With `values`, a call that succeeded and printed nothing may come as just its value. `live` is the same, and also
+ * tells of starts. With `consume`, asking for the next page lets `--keep-output` drop the output of the last one.
  */
-export type PageMode = 'updates' | 'values' | 'consume';
+export type PageMode = 'updates' | 'values' | 'live' | 'consume';
+
+export interface WithdrawOptions {
+  /** Tasks that have started are withdrawn too, and killed if they are running. One that ends first keeps its outcome. */
+  kill?: boolean;
+}
 
 export interface RunHandle {
   readonly name: string;
@@ -54,6 +65,11 @@ export interface RunHandle {
    * removed once the next page is asked for. It rejects if the file is missing or damaged.
    */
   findValueFile(id: string): Promise<string>;
+  /**
+   * Withdraws the tasks of these inputs, if they have not started, and gives the indexes of those. They never run, and
+   * end as skipped. An input need not have reached the pool yet. A task whose worker is away is not withdrawn.
+   */
+  withdraw(indexes: number[], options?: WithdrawOptions): Promise<number[]>;
   /** Kills the running tasks, at no cost to their retries. */
   stop(ending: Ending): void;
   /** Waits until a named run has ended and its name is free, and gives its status. */

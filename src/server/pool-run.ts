@@ -16,10 +16,10 @@ import { buildRunStatus } from '../results/status.ts';
 import { removeStore, valuesFolder } from '../store/layout.ts';
 import { readAttemptsAfter } from '../store/read/results.ts';
 import { findRun, nameBeforeRestart } from '../store/read/runs.ts';
-import { hasTaskIds } from '../store/read/tasks.ts';
+import { hasTaskIds, readPositions } from '../store/read/tasks.ts';
 import type { Store } from '../store/store.ts';
 import { buildWork, parseDeclarations } from './execution-spec.ts';
-import type { Page, PageMode, Pages, Progress, RunHandle, Submitter } from './handles.ts';
+import type { Page, PageMode, Pages, Progress, RunHandle, Submitter, TaskStart, WithdrawOptions } from './handles.ts';
 import { Merger } from './merge/merger.ts';
 import type { RunDefinition } from './run-definition.ts';
 
@@ -103,6 +103,10 @@ export class PoolRun implements RunHandle {
     return join(valuesFolder(this.#options.store.folder), id);
   }
 
+  async withdraw(indexes: number[], { kill = false }: WithdrawOptions = {}): Promise<number[]> {
+    return this.live.isOver ? [] : this.live.withdrawals.request(indexes, kill);
+  }
+
   stop(ending: Ending): void {
     for (const run of [this.live, this.#merger?.run])
       if (run && !run.isOver) this.#options.coordinator.stop(run, ending);
@@ -127,7 +131,7 @@ export class PoolRun implements RunHandle {
     let outcomes = 0;
     this.#keepOutput = mode === 'consume' ? this.definition.spec.output.keepOutput : 'all';
     for (;;) {
-      const page = mode === 'values' ? results.nextCompact() : results.next();
+      const page = mode === 'values' || mode === 'live' ? this.#nextCompact(results, mode) : results.next();
       if (page) {
         for (const { kind } of page) if (kind === 'taskEnded' || kind === 'value') outcomes++;
         yield page;
@@ -153,6 +157,25 @@ export class PoolRun implements RunHandle {
   close(): Promise<RunStatus | undefined> {
     this.#beginClosing();
     return this.closed;
+  }
+
+  /** Starts and output come with whichever results are new, so that a stream of fast calls cannot hold them back. */
+  #nextCompact(results: ResultStream, mode: 'values' | 'live'): Page | undefined {
+    const { live } = this;
+    const starts = mode === 'live' ? this.#takeStarts() : [];
+    const ended = results.nextCompact();
+    const output = live.hasNewOutput ? results.readRunning() : [];
+    live.hasNewOutput = false;
+    return starts.length + output.length === 0 ? ended : [...starts, ...(ended ?? []), ...output];
+  }
+
+  #takeStarts(): TaskStart[] {
+    const { newlyStarted } = this.live;
+    const { store, writer } = this.#options;
+    if (newlyStarted.size === 0) return [];
+    const positions = readPositions(store, writer.id, [...newlyStarted], writer.endPosition);
+    newlyStarted.clear();
+    return positions.map((position) => ({ kind: 'started', position }));
   }
 
   #dropOutput(page: Page): void {
@@ -220,7 +243,7 @@ export class PoolRun implements RunHandle {
 
 function measureChars(item: Page[number]): number {
   if (item.kind === 'value') return item.chars;
-  if (item.kind === 'running') return 0;
+  if (item.kind === 'running' || item.kind === 'started') return 0;
   const { input, result, stdoutBytes, stderrBytes } = item.row;
   return input.length + (result?.length ?? 0) + stdoutBytes + stderrBytes;
 }

@@ -163,6 +163,8 @@ export const ToWorker = v.variant('kind', [
   message('executionSpec', { run: count, json: v.string() }),
   /** The worker hands back up to this many tasks that have not started. */
   message('recall', { count }),
+  /** The worker hands back those of the attempts that have not started. It reports the others as usual. */
+  message('withdraw', { attemptIds: integers }),
   message('kill', { attemptIds, reason: shortText }),
   /** The worker stops every task, reports, and exits. With `graceMs`, tasks get that long to checkpoint. */
   message('stop', { reason: shortText, graceMs: v.nullable(amount) }),

@@ -43,6 +43,8 @@ export class Slot {
   #currentProcess: WarmProcess | undefined;
   #activity: CommandAttempt | CallBatch | undefined;
   #withdrawn = false;
+  /** These tasks go back to the coordinator, and not to the queue, if the slot does not start them. */
+  readonly #unwanted = new Set<AttemptId>();
   #giveUpWaiting: (() => void) | undefined;
   /** The slot still answers for this attempt, whose files or diagnosis are being seen to. */
   #heldAttemptId: AttemptId | undefined;
@@ -69,6 +71,7 @@ export class Slot {
     if (!first) return false;
     const { context } = first;
     this.#tasks = tasks;
+    this.#unwanted.clear();
     this.#variables = variables;
     this.#withdrawn = this.#metShortage = false;
     this.#widthAtStart = this.#services.throttle.width;
@@ -99,6 +102,13 @@ export class Slot {
     this.#activity?.stop(reason, true, graceMs, stopSignal);
   }
 
+  /** Hands back those of the attempts that it has not started. A batch knows which they are within a moment. */
+  withdraw(attemptIds: Set<AttemptId>): void {
+    const held = this.attemptIds.filter((attemptId) => attemptIds.has(attemptId));
+    for (const attemptId of held) this.#unwanted.add(attemptId);
+    if (held.length > 0 && !this.#activity) this.interrupt('it was withdrawn');
+  }
+
   /** Reads output again, after the outbox was full. */
   resumeOutput(): void {
     this.#currentProcess?.stdout.resume();
@@ -111,9 +121,12 @@ export class Slot {
   }
 
   #putBack(tasks: Assignment[]): void {
-    if (tasks.length === 0) return;
-    if (this.#withdrawn) this.#outbox.add({ kind: 'returned', attemptIds: tasks.map(({ attemptId }) => attemptId) });
-    else this.#services.requeue(tasks);
+    const isReturned = ({ attemptId }: Assignment): boolean => this.#withdrawn || this.#unwanted.has(attemptId);
+    const attemptIds = tasks.filter(isReturned).map(({ attemptId }) => attemptId);
+    if (attemptIds.length < tasks.length) this.#services.requeue(tasks.filter((task) => !isReturned(task)));
+    if (attemptIds.length === 0) return;
+    this.#outbox.add({ kind: 'returned', attemptIds });
+    this.#outbox.flush();
   }
 
   /** Fetching files or an image may take long, so an interruption ends the wait, which then gives undefined. */

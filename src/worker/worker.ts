@@ -136,6 +136,8 @@ export class Worker {
         const kept = this.#queue.tasks.length - message.count;
         return this.#handBack(this.#queue.remove((task, index) => index >= kept && task.preferredUntilMs < Infinity));
       }
+      case 'withdraw':
+        return this.#withdraw(new Set(message.attemptIds));
       case 'kill':
         return this.#kill(new Set(message.attemptIds), message.reason);
       case 'stop':
@@ -253,6 +255,11 @@ export class Worker {
     this.#checkpoints.clear();
     if (continuations.length > 0) this.#queue.putBack(continuations);
     this.#fillSlots();
+  }
+
+  #withdraw(attemptIds: Set<AttemptId>): void {
+    for (const slot of this.#slots) slot.withdraw(attemptIds);
+    this.#handBack(this.#queue.remove(({ attemptId }) => attemptIds.has(attemptId)));
   }
 
   #kill(attemptIds: Set<AttemptId>, reason: string): void {

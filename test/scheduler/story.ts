@@ -86,7 +86,12 @@ export class Story {
   }
 
   tell(...events) {
-    const { changes, orders, calls, notices, runNotices } = step(this.state, events, this.nowMs, this.#query);
+    const { changes, orders, calls, withdrawals, notices, runNotices } = step(
+      this.state,
+      events,
+      this.nowMs,
+      this.#query,
+    );
     validateState(this.state);
     for (const { task, outcome } of changes.attempts) if (outcome.error) this.errors[task] = outcome.error;
     for (const { worker, order } of orders)
@@ -95,6 +100,7 @@ export class Story {
       ...changes.attempts.map(
         ({ task, verdict, leaves }) => `t${task} ${verdict}${leaves?.state === 'waiting' ? ', will run again' : ''}`,
       ),
+      ...withdrawals.map(({ task, answer }) => `t${task} ${answer}`),
       ...orders.map(({ worker, order }) => `${worker}: ${this.#describe(order)}`),
       // Listings come and go with the clock, and would drown the rest.
       ...calls.flatMap(({ kind, pilots, host, size, excludedNodes }) =>
@@ -204,6 +210,10 @@ export class Story {
     });
   }
 
+  withdraw(tasks, kill = false) {
+    return this.tell({ kind: 'tasksWithdrawn', run: 1, tasks, kill });
+  }
+
   giveBack(worker, tasks) {
     return this.tell({
       kind: 'attemptsReturned',
@@ -223,8 +233,8 @@ export class Story {
 
   #describe(order) {
     if (order.kind === 'assign') return `run ${order.tasks.map(({ task }) => `t${task}`).join(' ')}`;
-    if (order.kind === 'kill')
-      return `kill ${order.attemptIds.map((attemptId) => `t${this.#tasks.get(attemptId)}`).join(' ')}`;
+    if (order.attemptIds)
+      return `${order.kind} ${order.attemptIds.map((attemptId) => `t${this.#tasks.get(attemptId)}`).join(' ')}`;
     return order.kind === 'recall' ? `give back ${order.count}` : `stop, ${order.reason}`;
   }
 }

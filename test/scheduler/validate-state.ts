@@ -122,6 +122,7 @@ function validateAssignedAttempt(state, worker, attemptId, attempt) {
   check(count(task.live, (other) => other === attempt) === 1, attempt, 'task.live does not have it exactly once');
   check(state.runs.get(task.run.id) === task.run, attempt, 'it is assigned, but its run has ended');
   check(task.settled || task.run.tasks.get(task.task) === task, task, 'it is assigned, but run.tasks lacks it');
+  check(!task.settled || !task.withdrawal, task, 'it has its outcome, but its withdrawal has no answer');
   // A task that has its outcome is in no run's `tasks`, and can be reached only from here.
   validateLiveAttempts(state, task);
 }
@@ -194,11 +195,23 @@ function validateRun(state, id, run) {
     check(queues.has(task.queue), task, "its queue is not one of its run's");
     check(task.confirmed || task.live.length > 0, task, 'it is unconfirmed, but no worker holds it');
     validateLiveAttempts(state, task);
+    validateWithdrawal(task);
     const places = Number(waiting.has(task)) + Number(task.live.length > 0);
     check(places > 0, task, 'it is neither waiting nor assigned, and so will never run');
     check(places < 2, task, 'it is both waiting and assigned');
   }
   check(run.blockedCount <= run.backlog, run, 'more tasks are blocked than are in the store');
+}
+
+/** Somebody waits for the answer to a withdrawal, so a worker must be there to give it. */
+function validateWithdrawal(task) {
+  const { withdrawal, live, hasStarted } = task;
+  const isReported = live.some(({ startedAtMs }) => startedAtMs !== null);
+  check(hasStarted || !isReported, task, 'it has been reported as started, but hasStarted is not set');
+  if (!withdrawal) return;
+  const canBeAnswered = live.length > 0 && live.every(({ worker }) => worker.connected);
+  check(canBeAnswered, task, 'it is being withdrawn, but no worker can answer for it');
+  check(withdrawal === 'kill' || !hasStarted, task, 'it has started, but its withdrawal has not been refused');
 }
 
 function validateTaskQueue(state, queue, noteWaiting) {

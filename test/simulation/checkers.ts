@@ -131,9 +131,11 @@ export class PoolCheckers {
     for (const [at, input] of inputs.entries()) {
       const sent = { attemptId: attemptIds[at], input, coordinator };
       const stored = held.findLast((row) => isSameAttempt(row, sent, coordinator));
-      worker.assignments.set(sent.attemptId, { ...sent, key: stored?.key });
-      if (stored && stored.attemptId !== sent.attemptId) world.count('shiftedAttemptId');
       const id = parseId(input);
+      const history = world.runOfTask.get(id)?.history;
+      worker.assignments.set(sent.attemptId, { ...sent, key: stored?.key, history });
+      if (stored && stored.attemptId !== sent.attemptId) world.count('shiftedAttemptId');
+      history?.handsOut(id);
       world.runOfTask.get(id)?.handsOut(id, locateTask(coordinator, tasks[at], input));
     }
     if (new Set(held.map(({ folder }) => folder)).size > 1) world.count('sharedWorker');
@@ -159,6 +161,7 @@ export class PoolCheckers {
       NOT_OVERBOOKED,
       () => `${attemptId} runs on ${worker.name} beside ${others.length}, on GPUs ${devices}`,
     );
+    worker.assignments.get(attemptId)?.history?.executes(id);
     run?.executes(JSON.parse(input), execution);
     if (checkpoint) {
       world.check(JSON.parse(checkpoint).id === id, DATA, () => `${id} got another's checkpoint, ${checkpoint}`);

@@ -10,4 +10,5 @@ export const CAP = 'no cap is exceeded';
 export const UP_TO_DATE = 'no result is out of date';
 export const COMPLETION = 'it completes once faults stop';
 export const RIGHT_RESULTS = 'a script gets the right results';
+export const STAYS_WITHDRAWN = 'a withdrawn task never runs';
 export const NO_CRASH = 'no crash';

@@ -20,6 +20,8 @@ const readIfThere = (file) => (fs.existsSync(file) ? fs.readFileSync(file) : Buf
 export class RunCheckers {
   /** The standing pool's process that has had time to notice that this run's client has gone. */
   abandonedOn;
+  /** The `WithdrawalChecker` of the executor that has the run open, if one does. */
+  history;
   /** The execution of each task that the user has been shown as done. */
   #printed = new Map();
   /** Where each task of a script was stored when it was last handed out. */

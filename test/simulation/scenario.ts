@@ -115,7 +115,7 @@ function chooseCommand(name, hasStandingPool) {
 
 function chooseMap(name, isPoolNamed) {
   const { random } = world;
-  const method = random.pick(['map', 'map', 'stream', 'stream', 'call']);
+  const method = random.pick(['map', 'map', 'stream', 'stream', 'call', 'executor', 'executor']);
   const isFunction = random.chance(0.4);
   const isWhole = method !== 'call';
   const hasOwnName = isWhole && random.chance(0.5);

@@ -1,6 +1,10 @@
 // A script that uses the real library, and that is run again until each of its maps has given what it must.
-import { connectPool, DroverError, openPool, shell, TaskError } from '../../src/library/index.ts';
+import { connectScriptPool, openScriptPool } from '../../src/client/script-pool.ts';
+import { DroverError, shell, TaskError } from '../../src/library/index.ts';
+import { LibraryPool } from '../../src/library/pool.ts';
+import { keepAlive } from '../../src/model/timers.ts';
 import { SilenceChecker } from './checkers.ts';
+import { runAsExecutor } from './executor.ts';
 import { RIGHT_RESULTS } from './promises.ts';
 import { BAD_LUCK, RunCheckers } from './run-checkers.ts';
 import { expectedStates, POOL_NAME, renameRun } from './scenario.ts';
@@ -24,7 +28,7 @@ function buildTaskOptions(lines) {
   return Object.fromEntries(keys.map((key) => [key, (line) => line[key]]));
 }
 
-/** One use of `map`, `stream` or `call` in one process. */
+/** One use of `map`, `stream`, `call` or an executor in one process. */
 class MapCall {
   #seen = new Set();
   #stopped = new AbortController();
@@ -43,14 +47,14 @@ class MapCall {
   }
 
   /** Resolves to 'complete', 'spoilt' or 'unavailable'. */
-  async perform(pool) {
+  async perform(pool, handle) {
     const { plan, run, lines } = this;
     const options = { ...run.options, ...buildTaskOptions(lines) };
     if (plan.method !== 'call') Object.assign(options, { signal: this.#stopped.signal, onProgress: this.#watch() });
     if (plan.hasOwnName) options.name = run.name;
     const inputs = { array: lines, iterator: lines.values(), asyncIterator: trickle(lines) }[plan.inputs];
     try {
-      await this[plan.method](pool, inputs, options);
+      await this[plan.method](plan.method === 'executor' ? handle : pool, inputs, options);
       return this.#isSpoilt ? 'spoilt' : 'complete';
     } catch (error) {
       return this.#judge(error);
@@ -90,6 +94,16 @@ class MapCall {
     const failure = (await Promise.all(calls)).find(Boolean);
     if (failure) throw failure.error;
     this.#finish();
+  }
+
+  async executor(handle, inputs, options) {
+    const { task, run, process, plan } = this;
+    if (plan.isNamed) options.name = run.name;
+    const ending = await runAsExecutor({ handle, task, run, process, inputs, options }, (record) =>
+      this.#checkRecord(record),
+    );
+    if (ending?.kind === 'finished') this.#finish();
+    else this.#isSpoilt = true;
   }
 
   #finish() {
@@ -161,7 +175,7 @@ export class Script {
       (plan) => this.#namedRuns.get(plan) ?? new RunCheckers(renameRun(plan, `${plan.name}${execution}`)),
     );
     let verdicts = ['spoilt'];
-    for (const run of runs) run.abandonedOn = undefined;
+    for (const run of runs) Object.assign(run, { abandonedOn: undefined, history: undefined });
     const process = startProcess(
       `script-${execution}`,
       scenario.hasStandingPool ? 'client' : 'coordinator',
@@ -188,17 +202,20 @@ export class Script {
 
   async #execute(process, runs) {
     const { scenario, random } = world;
-    const options = { name: scenario.scriptName, onNotice: process.context.notify };
-    let pool;
+    const { notify } = process.context;
+    let opened;
     try {
-      pool = await (scenario.hasStandingPool
-        ? connectPool(POOL_NAME, options)
-        : openPool({ ...scenario.sites, ...options }));
+      opened = await keepAlive(
+        scenario.hasStandingPool
+          ? connectScriptPool(POOL_NAME, undefined, notify)
+          : openScriptPool(scenario.sites, notify),
+      );
     } catch (error) {
       if (isUnavailable(error)) return ['unavailable'];
       if (error.code === 'SITE') return ['spoilt'];
       throw error;
     }
+    const pool = new LibraryPool(opened, scenario.scriptName, notify);
     const calls = scenario.maps.map((plan, at) => new MapCall(plan, runs[at], process));
     process.interrupt = () =>
       process.after(0, () => {
@@ -211,7 +228,7 @@ export class Script {
     const verdicts = [];
     for (const call of calls) {
       if (call.plan.waitsItsTurn) await verdicts.at(-1);
-      verdicts.push(call.perform(pool));
+      verdicts.push(call.perform(pool, opened.handle));
     }
     const settled = await Promise.all(verdicts);
     // A script need not close its pool.

@@ -39,11 +39,16 @@ test('300 seeds keep every promise, and have every kind of pool, fault and attem
     'sharedWorker',
   ];
   const ofScripts = [
-    ...['map', 'stream', 'call'].flatMap((method) => [`${method}OfShell`, `${method}OfFunction`]),
+    ...['map', 'stream', 'call', 'executor'].flatMap((method) => [`${method}OfShell`, `${method}OfFunction`]),
     'namedMap',
     'unnamedMap',
     'taskError',
     'streamLeft',
+    'withdrawnUnstarted',
+    'withdrawnFromWorker',
+    'withdrawnByKill',
+    'withdrawalRefused',
+    'toldOfStart',
     'scriptCrashed',
     'poolClosedEarly',
     'poolRemovedByGuard',

@@ -29,7 +29,7 @@ export function listRepeatableTasks({ state }: Turn): Task[] {
   for (const attempt of state.attempts.values()) {
     const { task } = attempt;
     const { policy, stopping } = task.run;
-    const isOpen = policy.speculate && !stopping && task.confirmed && !task.settled;
+    const isOpen = policy.speculate && !stopping && task.confirmed && !task.settled && !task.withdrawal;
     if (isOpen && task.live[0] === attempt && task.copiesLeft > 0 && task.losses < LOSSES_BEFORE_EXCLUSIVE)
       tasks.push(task);
   }

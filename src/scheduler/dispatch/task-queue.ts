@@ -46,6 +46,8 @@ export function createTask(run: Run, open: OpenTask, confirmed: boolean): Task {
     live: NONE,
     settled: false,
     confirmed,
+    hasStarted: false,
+    withdrawal: null,
     failedOn: NONE,
     signals: 0,
     minWalltimeMs: 0,
@@ -126,6 +128,20 @@ export function extractTasks(queue: TaskQueue, matches: (task: Task) => boolean)
   }
   queue.affinityCount = sumBy([...queue.byAffinity.values()], ({ length }) => length);
   return found;
+}
+
+/** This takes waiting tasks out of their queues, or out of their retry delay. */
+export function dequeueAll(run: Run, tasks: Set<Task>): void {
+  if (tasks.size === 0) return;
+  const queues = new Set([...tasks].map(({ queue }) => queue));
+  const extracted = sumBy(queues, (queue) => extractTasks(queue, (task) => tasks.has(task)).length);
+  if (extracted === tasks.size) return;
+  const delayed = run.delayed.toArray();
+  run.delayed.clear();
+  for (const retry of delayed) {
+    if (tasks.has(retry.task)) retry.task.queue.delayed--;
+    else run.delayed.push(retry);
+  }
 }
 
 export function listQueues(runs: Iterable<Run>): TaskQueue[] {

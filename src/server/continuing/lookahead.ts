@@ -8,6 +8,8 @@ import { SECOND_MS } from '../../model/units.ts';
 /** A pipe that is silent this long makes its inputs as it goes. A script's iterator waits for results to be taken. */
 const PATIENCE_MS = { finite: Infinity, endless: SECOND_MS, little: SECOND_MS / 10 };
 
+export type Lookahead = Pick<SpooledInput, 'isWhole'> & Pick<TaskStream, 'batches'>;
+
 export interface LookaheadOptions {
   folder: string;
   stopped: AbortSignal;
@@ -17,7 +19,9 @@ export interface LookaheadOptions {
   see(batch: InputBatch): Promise<boolean>;
 }
 
-export function lookAhead({ batches, readAhead }: TaskStream, options: LookaheadOptions): Promise<SpooledInput> {
+export async function lookAhead({ batches, readAhead }: TaskStream, options: LookaheadOptions): Promise<Lookahead> {
+  // An executor's input never ends, and its next call may be made only once the last has returned.
+  if (readAhead === 'calls') return { batches, isWhole: false };
   let { isGraph } = options;
   return spoolInput(batches[Symbol.asyncIterator](), {
     ...options,

@@ -73,6 +73,8 @@ export function summarizePlan(plan: ContinuationPlan, definition: RunDefinition)
   const kept = groupTasks(plan, 'detail', (cause) => !plan.makesRun(cause));
   const countUnchanged = (status: number): number =>
     statuses.reduce((sum, own, task) => sum + Number(own === status && !causes[task]), 0);
+  // Nobody knows yet which calls an executor will make.
+  if (plan.options.input?.readAhead === 'calls') return `${plural(countUnchanged(DONE), 'result')} stored`;
   const reasons = toRun
     .slice(0, SHOWN_GROUPS)
     .map((group) => `${formatGroup(plan, group, definition)}: ${group.cause.summary}`);

@@ -1,6 +1,5 @@
 /** A plan finds which tasks of a stored run are up to date, which are to run, and why. It changes nothing. */
 import { setImmediate } from 'node:timers/promises';
-import type { SpooledInput } from '../../coordinator/input-spool.ts';
 import type { Prerequisites, TaskDescription } from '../../coordinator/prerequisites.ts';
 import type { TaskStream } from '../../coordinator/queue-feeder.ts';
 import type { AttemptId } from '../../model/attempt.ts';
@@ -22,7 +21,7 @@ import { InputMatcher } from '../../store/write/input-matcher.ts';
 import { parseStamps, StampTables } from '../../store/write/stamp-tables.ts';
 import { forEachConcurrently } from '../../system/stamps.ts';
 import { type Cause, CHOSEN, DIFFERENCES, DOWNSTREAM, FAILED, FAILED_EXIT, runChanged, UNFINISHED } from './causes.ts';
-import { lookAhead } from './lookahead.ts';
+import { type Lookahead, lookAhead } from './lookahead.ts';
 import { type CheckResult, mostPressing, StampChecker } from './stamp-checker.ts';
 
 const SHOWN_NEW_TASKS = 3;
@@ -63,7 +62,7 @@ export class ContinuationPlan {
   /** These unfinished tasks made their progress with other inputs or code. */
   readonly losingProgress: number[] = [];
   matcher: InputMatcher | undefined;
-  lookahead: SpooledInput | undefined;
+  lookahead: Lookahead | undefined;
   readonly #stamps: StampTables;
   readonly #runCause: Cause | undefined;
   readonly #underWay: Map<number, AttemptId>;

@@ -48,7 +48,7 @@ const RESULT = {
 const JOIN_WORKER = 'LEFT JOIN workers w ON w.id = a.worker';
 const RESULTS_PER_PAGE = 256;
 
-const resultPageLength = (store: StoreReader, run: RunId, most = RESULTS_PER_PAGE): number =>
+export const resultPageLength = (store: StoreReader, run: RunId, most = RESULTS_PER_PAGE): number =>
   store.read((database) => pageLength(database, run, most, true));
 
 export type StateFilter = keyof typeof STATE_FILTERS;
@@ -88,6 +88,13 @@ export function readAttemptsAfter(
   const rest = `FROM attempts a CROSS JOIN tasks t ON t.run = a.run AND t.task = a.task ${JOIN_WORKER}
     WHERE a.id > ?2 AND a.run = ?1 AND (?3 IS NULL OR a.task = ?3) ORDER BY a.id LIMIT ?4`;
   return selectRows(store, RESULT, rest, run, id, task, resultPageLength(store, run));
+}
+
+/** Reads the attempts in these rows, of which there must be no more than `resultPageLength`. */
+export function readAttemptsAt(store: StoreReader, ids: number[]): StoredResult[] {
+  const rest = `FROM json_each(?) j CROSS JOIN attempts a ON a.id = j.value
+    CROSS JOIN tasks t ON t.run = a.run AND t.task = a.task ${JOIN_WORKER} ORDER BY j.key`;
+  return selectRows(store, RESULT, rest, JSON.stringify(ids));
 }
 
 /** Gives undefined for a task that has dropped out of the input, as for one that does not exist. */

@@ -45,6 +45,26 @@ export function findFirstWaitingPosition(store: StoreReader, run: RunId, from: n
   return Number(selectValue(store, sql, run, from, to)) || undefined;
 }
 
+/** Gives the task at each of these positions, if it waits and comes before `end`. */
+export function findWaitingTasks(
+  store: StoreReader,
+  run: RunId,
+  positions: number[],
+  end: number,
+): Map<number, number> {
+  const rest = `FROM json_each(?) j CROSS JOIN tasks t INDEXED BY tasks_by_position ON t.run = ? AND t.position = j.value
+    WHERE t.position < ? AND t.state = 'waiting'`;
+  const columns = { position: TASK_SUMMARY.position, task: TASK_SUMMARY.task };
+  const rows = selectRows(store, columns, rest, JSON.stringify(positions), run, end);
+  return new Map(rows.map(({ position, task }) => [position, task]));
+}
+
+/** Gives the positions of those of the tasks that come before `end`. */
+export function readPositions(store: StoreReader, run: RunId, tasks: number[], end: number): number[] {
+  const rest = 'FROM json_each(?) j CROSS JOIN tasks t ON t.run = ? AND t.task = j.value WHERE t.position < ?';
+  return store.read((database) => database.list<number>('t.position', rest, JSON.stringify(tasks), run, end));
+}
+
 export function readTaskState(store: StoreReader, run: RunId, task: number): StoredTaskState | undefined {
   return selectRows(store, { state: TASK_SUMMARY.state }, 'FROM tasks WHERE run = ? AND task = ?', run, task)[0]?.state;
 }

@@ -126,7 +126,8 @@ export class BlockedTasks {
    * `isIdle` says that the run has no other open task, so that only a cycle could keep the blocked ones waiting.
    */
   release(settled: SettledTask[], isIdle: boolean, roomFor: RoomQuery): ReleasedTasks {
-    for (const { task, isDone } of settled) this.#settled.set(task, isDone ? null : { why: 'failed' });
+    for (const { task, state } of settled)
+      this.#settled.set(task, state === 'done' ? null : { why: state === 'skipped' ? 'was skipped' : 'failed' });
     if (isIdle && !this.isBehind && this.unblocked.size === 0) this.#breakCycles();
     const ready: FreedTask[] = [];
     const skipped: UnblockedTask[] = [];
@@ -147,16 +148,30 @@ export class BlockedTasks {
         budget -= 1 + Math.floor(task.input.length / 1024);
       }
     }
-    for (const [kind, count] of this.unblocked) {
+    for (const kind of this.unblocked.keys()) {
       const room = roomFor(kind);
       const page = room > 0 ? this.#take(kind, room) : [];
-      if (page.length === count) this.unblocked.delete(kind);
-      else this.unblocked.set(kind, count - page.length);
+      this.#countReleased(kind, page.length);
       ready.push(...page);
     }
     // A lost attempt of an adopted task may have reported its success while the task was blocked.
     const isOpen = ({ state }: FreedTask): boolean => state === 'waiting';
     return { ready: ready.filter(isOpen), skipped: skipped.filter(isOpen), blockedCount: this.count };
+  }
+
+  /** Lets go of any of these tasks that it holds, and gives their numbers. None of them may have been released. */
+  remove(tasks: number[]): number[] {
+    if (!this.#hasTables) return [];
+    const rest = 'FROM blocked_tasks WHERE run = ? AND task IN (SELECT value FROM json_each(?))';
+    const columns = { task: column('task'), unmet: column('unmet'), kind: column<string>('kind') };
+    const rows = this.#database.rows(columns, rest, this.#run, JSON.stringify(tasks));
+    this.#database.run(`DELETE ${rest}`, this.#run, JSON.stringify(tasks));
+    for (const { unmet, kind } of rows) {
+      if (kind === SKIP) this.#skipCount--;
+      if (kind === SKIP || unmet > 0) this.count--;
+      else this.#countReleased(kind, 1);
+    }
+    return rows.map(({ task }) => task);
   }
 
   /** Those of the ids whose tasks are not done. */
@@ -169,6 +184,12 @@ export class BlockedTasks {
   clear(): void {
     if (!this.#hasTables) return;
     for (const table of ['blocked_tasks', 'edges']) this.#database.run(`DELETE FROM ${table} WHERE run = ?`, this.#run);
+  }
+
+  #countReleased(kind: string, count: number): void {
+    const left = (this.unblocked.get(kind) ?? 0) - count;
+    if (left > 0) this.unblocked.set(kind, left);
+    else this.unblocked.delete(kind);
   }
 
   #findParents(ids: string[], end: number): Map<string, RowFrom<typeof PARENT>> {

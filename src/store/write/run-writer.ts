@@ -94,6 +94,10 @@ export class RunWriter {
     return this.#lastTask > 0;
   }
 
+  get ranksArePositions(): boolean {
+    return this.#reading !== undefined && !this.#run.spec.shuffle;
+  }
+
   /** Statistics are kept only for a run that somebody could watch. */
   keepStatistics(store: StoreReader): void {
     this.#write(() => {
@@ -174,8 +178,13 @@ export class RunWriter {
 
   /** Gives the next waiting tasks of a resource class, in order of execution. */
   load(resourceClass: string, most: number): OpenTask[] {
-    const bounds = { end: this.endPosition, ranksArePositions: this.#reading !== undefined && !this.#run.spec.shuffle };
+    const bounds = { end: this.endPosition, ranksArePositions: this.ranksArePositions };
     return this.#loader?.load(resourceClass, most, bounds) ?? [];
+  }
+
+  /** Gives those of the tasks that wait, without inputs, to be ended at once. Some `wereLoaded` before, and then blocked. */
+  loadChosen(tasks: number[], wereLoaded: Set<number>): OpenTask[] {
+    return this.#loader?.loadChosen(tasks, wereLoaded) ?? [];
   }
 
   /** Gives what an earlier coordinator had handed out. Attempts that another had overtaken are forgotten. */

@@ -4,7 +4,7 @@
  */
 import type { Input } from '../../model/input.ts';
 import { getOrInsert } from '../../model/maps.ts';
-import { hasPriorities } from '../../model/resources.ts';
+import { classifyRequest, hasPriorities } from '../../model/resources.ts';
 import type { OpenTask, RunId } from '../../model/run.ts';
 import { type Columns, column, type Database } from '../engine/database.ts';
 import { pageLength } from '../read/store-reader.ts';
@@ -112,6 +112,24 @@ export class TaskLoader {
     return tasks;
   }
 
+  /** Reads those of the tasks that wait, out of their order. They lack their inputs, and must be ended without running. */
+  loadChosen(tasks: number[], wereLoaded: Set<number>): OpenTask[] {
+    const chosen = this.#readWaiting(tasks, { ...OPEN_TASK, input: "''" });
+    for (const { task, taskOptions } of chosen) {
+      const cursor = this.#cursorFor(classifyRequest(taskOptions ?? {}));
+      if (!wereLoaded.has(task)) cursor.count = Math.max(0, cursor.count - 1);
+    }
+    // The batches that were passed through would not show which of their tasks no longer wait.
+    if (this.#passedThrough.length > 0) this.#caughtUpTo = undefined;
+    this.#passedThrough.length = 0;
+    return chosen;
+  }
+
+  #readWaiting(tasks: number[], columns = OPEN_TASK): OpenTask[] {
+    const rest = "FROM json_each(?) j CROSS JOIN tasks t ON t.run = ? AND t.task = j.value WHERE t.state = 'waiting'";
+    return parseTaskOptions(this.#database.rows<OpenTask>(columns, rest, JSON.stringify(tasks), this.#run));
+  }
+
   #cursorFor(resourceClass: string): Cursor {
     const first = Number.MIN_SAFE_INTEGER;
     const create = (): Cursor => ({ lateness: first, rank: first, task: 0, missed: [], hasMore: false, count: 0 });
@@ -119,12 +137,7 @@ export class TaskLoader {
   }
 
   #read(resourceClass: string, cursor: Cursor, limit: number, { end, ranksArePositions }: Bounds): OpenTask[] {
-    const rows = (rest: string, ...values: (string | number)[]): OpenTask[] =>
-      parseTaskOptions(this.#database.rows<OpenTask>(OPEN_TASK, rest, ...values));
-    if (cursor.missed.length > 0) {
-      const rest = "FROM json_each(?) j CROSS JOIN tasks t ON t.run = ? AND t.task = j.value WHERE t.state = 'waiting'";
-      return rows(rest, JSON.stringify(cursor.missed.splice(0, limit)), this.#run);
-    }
+    if (cursor.missed.length > 0) return this.#readWaiting(cursor.missed.splice(0, limit));
     // Without a bound on the rank, each load would look through all the waiting tasks of the input's last reading.
     const endRank = ranksArePositions ? end : Number.MAX_SAFE_INTEGER;
     const [beyond, ...values] = hasPriorities(resourceClass)
@@ -132,7 +145,9 @@ export class TaskLoader {
       : ['lateness = 0 AND (rank, task) > (?, ?) AND rank < ?', cursor.rank, cursor.task, endRank];
     const rest = `FROM tasks t INDEXED BY waiting_tasks WHERE run = ? AND state = 'waiting' AND kind = ? AND ${beyond}
       AND position < ? ORDER BY lateness, rank, task LIMIT ?`;
-    const tasks = rows(rest, this.#run, resourceClass, ...values, end, limit);
+    const tasks = parseTaskOptions(
+      this.#database.rows<OpenTask>(OPEN_TASK, rest, this.#run, resourceClass, ...values, end, limit),
+    );
     const last = tasks.at(-1);
     if (last) Object.assign(cursor, { lateness: -(last.taskOptions?.priority ?? 0), rank: last.rank, task: last.task });
     cursor.hasMore = tasks.length === limit;

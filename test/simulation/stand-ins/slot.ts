@@ -46,6 +46,9 @@ export class Slot {
     this.#stop?.(reason);
   }
 
+  /** This slot starts its one task at once. */
+  withdraw() {}
+
   resumeOutput() {}
 
   async #act(attempt) {
