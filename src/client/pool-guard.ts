@@ -15,7 +15,15 @@ export const ABANDONED_FLAG = '--abandoned-pool';
 /** Returns the function that calls the guard off. */
 export function guardPool(folder: string): () => void {
   process.off('exit', dropDeadTerminals).on('exit', dropDeadTerminals);
-  const command = [process.execPath, join(import.meta.dirname, 'drover.cjs'), ABANDONED_FLAG, folder];
+  return startGuard([process.execPath, join(import.meta.dirname, 'drover.cjs'), ABANDONED_FLAG, folder]);
+}
+
+/** This guard only removes a temporary folder. */
+export function guardFolder(folder: string): () => void {
+  return startGuard(['rm', '-rf', '--', folder]);
+}
+
+function startGuard(command: string[]): () => void {
   const guard = spawn('/bin/sh', ['-c', 'read -r closed || exec "$@"', 'drover-guard', ...command], {
     cwd: '/',
     // A loader such as tsx's would not be found from there.

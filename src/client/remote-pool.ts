@@ -1,7 +1,5 @@
 /** A pool at the far end of a link. */
 
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Access } from '../model/access.ts';
 import { NO_BYTES } from '../model/attempt.ts';
@@ -10,8 +8,8 @@ import { DroverError } from '../model/errors.ts';
 import type { RunnerExitNotice } from '../model/runner.ts';
 import { keepAlive } from '../model/timers.ts';
 import { SECOND_MS } from '../model/units.ts';
-import type { PoolMethods } from '../server/client-connection.ts';
-import { ClientFiles } from '../server/client-files.ts';
+import { parseReference } from '../model/value-file.ts';
+import type { PoolCaller, PoolMethods } from '../server/client-connection.ts';
 import type { Broadcast, BroadcastReply, PoolHandle, Submitter } from '../server/handles.ts';
 import type { Inspection, InspectionQuery } from '../server/inspection.ts';
 import type { RunDefinition } from '../server/run-definition.ts';
@@ -20,13 +18,14 @@ import { findDatabase, folderOfPool } from '../store/layout.ts';
 import { RpcCaller } from '../wire/json-rpc.ts';
 import { WIRE_VERSION } from '../wire/messages.ts';
 import { findAccess, type PoolTarget } from './find-pool.ts';
-import { type PoolCaller, RemoteRun } from './remote-run.ts';
+import { RemoteRun } from './remote-run.ts';
+import { RemoteValues } from './remote-values.ts';
 
 const DIAL_TIMEOUT_MS = 10 * SECOND_MS;
 
 export class RemotePool implements PoolHandle {
   readonly sites = [];
-  readonly values = new ClientFiles(join(tmpdir(), `.drover-values-${process.pid}`));
+  readonly values = new RemoteValues(() => this.#connected());
   slots = 1;
   readonly #target: PoolTarget;
   readonly #notify: Notify;
@@ -48,7 +47,8 @@ export class RemotePool implements PoolHandle {
 
   async openRun(definition: RunDefinition, submitter: Submitter): Promise<RemoteRun> {
     const run: RemoteRun = new RemoteRun(definition, submitter, {
-      connect: () => this.#connected(),
+      values: this.values,
+      connect: () => this.#connectedWithValues(),
       nextRunNumber: () => ++this.#lastRunNumber,
       onClosed: () => this.#runs.delete(run),
     });
@@ -70,10 +70,13 @@ export class RemotePool implements PoolHandle {
   }
 
   async broadcast(broadcast: Broadcast): Promise<BroadcastReply[]> {
-    const { replies, bytes } = await (await this.#connected()).call('pool.execute', broadcast);
+    const caller = await this.#connectedWithValues();
+    const { replies, bytes } = await caller.call('pool.execute', broadcast);
     for (const [index, { outcome }] of replies.entries()) {
       outcome.stdoutTail = bytes[2 * index] ?? NO_BYTES;
       outcome.stderrTail = bytes[2 * index + 1] ?? NO_BYTES;
+      const file = parseReference(outcome.result);
+      if (file) await this.values.adopt(caller, file.id);
     }
     return replies;
   }
@@ -104,6 +107,13 @@ export class RemotePool implements PoolHandle {
 
   async close(): Promise<void> {
     (await this.#present())?.close();
+    await this.values.close();
+  }
+
+  async #connectedWithValues(): Promise<PoolCaller> {
+    const caller = await this.#connected();
+    await this.values.restore(caller);
+    return caller;
   }
 
   async #present(): Promise<PoolCaller | undefined> {

@@ -3,19 +3,20 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { TaskStream } from '../coordinator/queue-feeder.ts';
 import { DroverError, errorMessage, formatError } from '../model/errors.ts';
+import { getOrInsert } from '../model/maps.ts';
 import type { Ending } from '../model/run.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
-import type { PoolMethods } from '../server/client-connection.ts';
+import type { PoolCaller, PoolMethods } from '../server/client-connection.ts';
 import type { PageMode, Pages, Progress, RunHandle, Submitter, WithdrawOptions } from '../server/handles.ts';
 import { PageAssembler } from '../server/page-transfer.ts';
 import { RECOVERY, type RunDefinition } from '../server/run-definition.ts';
 import { nowMs } from '../system/clock.ts';
-import type { RpcCaller } from '../wire/json-rpc.ts';
-
-export type PoolCaller = RpcCaller<PoolMethods>;
+import { removeInBackground } from '../system/files.ts';
+import type { RemoteValues } from './remote-values.ts';
 
 interface PoolConnection {
+  values: RemoteValues;
   connect(): Promise<PoolCaller>;
   nextRunNumber(): number;
   onClosed(): void;
@@ -45,6 +46,8 @@ export class RemoteRun implements RunHandle {
   inputStored = Promise.resolve(true);
   readonly #submitter: Submitter;
   readonly #pool: PoolConnection;
+  /** These are the copies of the latest page's value files. */
+  readonly #valueFiles = new Map<string, Promise<string>>();
   #link: RunLink | undefined;
   #closed: Promise<RunStatus | undefined> | undefined;
   #isInputStored = false;
@@ -95,6 +98,7 @@ export class RemoteRun implements RunHandle {
           .filter((item) => item.kind !== 'taskEnded' || !delivered?.has(item.row.task));
         for (const item of page) if (item.kind === 'taskEnded') delivered?.add(item.row.task);
         if (page.length > 0) yield page;
+        this.#removeValueFiles();
       }
       return undefined;
     } finally {
@@ -103,7 +107,9 @@ export class RemoteRun implements RunHandle {
   }
 
   findValueFile(id: string): Promise<string> {
-    return Promise.reject(new DroverError('LINK', `the pool did not send the value file ${id}`));
+    const link = this.#link;
+    if (!link) return Promise.reject(new DroverError('CLOSED', 'the run has been closed'));
+    return getOrInsert(this.#valueFiles, id, () => this.#pool.values.downloadResult(link.caller, link.run, id));
   }
 
   async withdraw(indexes: number[], { kill = false }: WithdrawOptions = {}): Promise<number[]> {
@@ -126,8 +132,15 @@ export class RemoteRun implements RunHandle {
   async #close(): Promise<RunStatus | undefined> {
     const link = this.#link;
     this.#link = undefined;
+    this.#removeValueFiles();
     this.#submitter.stopped.abort();
     return link && !link.caller.lost ? (await link.caller.call('run.close', { run: link.run })).status : undefined;
+  }
+
+  #removeValueFiles(): void {
+    // Whoever asked for a file has heard of its failure.
+    for (const download of this.#valueFiles.values()) download.then(removeInBackground).catch(() => {});
+    this.#valueFiles.clear();
   }
 
   async #newLink(): Promise<RunLink> {

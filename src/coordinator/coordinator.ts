@@ -27,6 +27,7 @@ import { Listeners } from './listeners.ts';
 import { LiveRun, type LiveRunOptions, type Work } from './live-run.ts';
 import { Pilots } from './pilots.ts';
 import { RunnerExits } from './runner-exits.ts';
+import { ValueTransfers } from './value-transfers.ts';
 import { WorkerEvents } from './worker-events.ts';
 import { WorkerLinks } from './worker-links.ts';
 import { WorkerRequests, type WorkerUsage } from './worker-requests.ts';
@@ -65,6 +66,7 @@ export class Coordinator {
   readonly #pilots: Pilots;
   readonly #requests: WorkerRequests;
   readonly #attemptIo: AttemptIo;
+  readonly #valueTransfers: ValueTransfers;
   readonly #runs = new Map<RunId, LiveRun>();
   readonly #works = new Map<RunId, Work>();
   readonly #standing: boolean;
@@ -85,14 +87,19 @@ export class Coordinator {
     // Adopted workers may still speak of the last coordinator's runs.
     if (standing) this.#lastRun = (store.epoch - 1) * RUNS_PER_EPOCH;
     const context = { store, where: shared, state, inbox, runs: this.#runs, works: this.#works, notify };
-    this.#attemptIo = new AttemptIo({
+    const stop = (run: LiveRun, message: string): void => this.stop(run, { kind: 'stuck', message }, 'soon');
+    this.#attemptIo = new AttemptIo({ ...context, stop, acknowledge: (worker) => this.#links.acknowledge(worker) });
+    this.#valueTransfers = new ValueTransfers({
       ...context,
-      stop: (run, message) => this.stop(run, { kind: 'stuck', message }, 'soon'),
-      acknowledge: (worker) => this.#links.acknowledge(worker),
+      stop,
+      turned: this.turned,
+      isAwaitedBroadcast: (worker, attemptId) => this.#requests.isAwaitedBroadcast(worker, attemptId),
     });
+    this.#valueTransfers.keepOnlyPilots(pilots.map(({ id }) => id));
     this.#links = new WorkerLinks({
       ...context,
       attemptIo: this.#attemptIo,
+      valueTransfers: this.#valueTransfers,
       onEvent: (worker, offsetMs, event) => workerEvents.handle(worker, offsetMs, event),
     });
     this.#requests = new WorkerRequests(this.#links);
@@ -158,6 +165,11 @@ export class Coordinator {
     this.#inbox.post({ kind: 'workerDraining', worker });
   }
 
+  /** Tells the workers that have fetched a client's value file that they need not keep it. */
+  dropValue(id: string): void {
+    for (const worker of this.#valueTransfers.takeHolders(id)) this.#links.send(worker, { kind: 'dropValue', id });
+  }
+
   measure(worker: string, timeoutMs: number): Promise<WorkerUsage> {
     return this.#requests.measure(worker, timeoutMs);
   }
@@ -213,6 +225,7 @@ export class Coordinator {
       for (const run of this.#runs.values()) run.end(undefined);
       this.#requests.close();
       this.#links.close();
+      await this.#valueTransfers.close();
       await this.beforeClosing?.();
       await this.listeners.close();
       await this.#pilots.close();
@@ -222,6 +235,7 @@ export class Coordinator {
   }
 
   async #turn(batch: EventBatch): Promise<void> {
+    this.#valueTransfers.holdBack(batch);
     this.#requests.takeReplies(batch);
     await this.#attemptIo.receive(batch);
     const { events, afterCommit } = batch;
@@ -238,6 +252,7 @@ export class Coordinator {
     this.onAttempts?.(effects.changes.attempts);
     for (const callback of afterCommit) callback(!this.#store.failure);
     for (const run of this.#runs.values()) this.#attemptIo.sweep(run);
+    this.#valueTransfers.sweep();
     await this.#attemptIo.trackAssigned(effects.orders);
     this.#act(effects);
   }
@@ -264,6 +279,7 @@ export class Coordinator {
       if (state !== 'ended') continue;
       this.#links.drop(id, 'its pilot has ended');
       this.#pilots.forget(id);
+      this.#valueTransfers.forgetPilot(id);
     }
     for (const { run, task, answer } of withdrawals) this.#runs.get(run)?.withdrawals.onAnswer(task, answer);
     for (const notice of notices) this.#notifyAll(notice, [...this.#runs.values()]);

@@ -2,29 +2,23 @@
 import type { Duplex } from 'node:stream';
 import * as v from 'valibot';
 import { MANUAL_IDENTITY } from '../model/access.ts';
-import { NO_BYTES } from '../model/attempt.ts';
-import { DroverError, errorMessage } from '../model/errors.ts';
+import { DroverError } from '../model/errors.ts';
 import { MANUAL_SITE } from '../model/pilot.ts';
 import { encodeWorkerOptions } from '../model/resources.ts';
 import type { RunId } from '../model/run.ts';
 import { resolveTimeouts } from '../model/site.ts';
 import type { WorkerOrder } from '../scheduler/events.ts';
 import { nowMs } from '../system/clock.ts';
+import { buildFileReply } from '../wire/file-requests.ts';
 import { Link } from '../wire/link.ts';
-import {
-  AnyHello,
-  type FileRequest,
-  FromWorker,
-  type Hello,
-  type ToWorker,
-  WIRE_VERSION,
-  type WorkerEvent,
-} from '../wire/messages.ts';
+import { AnyHello, FromWorker, type Hello, type ToWorker, WIRE_VERSION, type WorkerEvent } from '../wire/messages.ts';
 import type { AttemptIo } from './attempt-io.ts';
 import type { CoordinatorContext } from './context.ts';
+import type { ValueSource, ValueTransfers } from './value-transfers.ts';
 
 interface WorkerLinksOptions extends CoordinatorContext {
   attemptIo: AttemptIo;
+  valueTransfers: ValueTransfers;
   onEvent(worker: string, offsetMs: number, event: WorkerEvent): void;
 }
 
@@ -36,6 +30,8 @@ interface Peer {
   /** The worker's id is undefined until it has said hello. */
   worker?: string;
   link: Link<ToWorker>;
+  /** This too is undefined until the worker has said hello. */
+  values?: ValueSource;
   /** Adding this to a time on the worker's clock gives the time here. */
   offsetMs: number;
   /** True once the scheduler has heard of this link. Until then, its orders are meant for an earlier one. */
@@ -67,6 +63,7 @@ export class WorkerLinks {
         this.#peers.delete(peer);
         if (worker === undefined) return;
         this.#byWorker.delete(worker);
+        peer.values?.requests.connect(undefined);
         this.#options.inbox.post({ kind: 'workerDisconnected', worker, reason, silent });
       },
     });
@@ -138,7 +135,8 @@ export class WorkerLinks {
       codes.add(work.code.id);
     }
     sentRuns.add(run);
-    link.send({ kind: 'executionSpec', run, json: JSON.stringify(work.execution) });
+    const valueFolders = this.#options.valueTransfers.listFolders(run);
+    link.send({ kind: 'executionSpec', run, json: JSON.stringify(work.execution), valueFolders });
   }
 
   #receive(peer: Peer, raw: unknown): void {
@@ -155,28 +153,35 @@ export class WorkerLinks {
     if (worker === undefined && message.kind === 'hello') return this.#welcome(peer, message);
     if (worker === undefined || message.kind === 'hello') throw new DroverError('LINK', 'a hello out of turn');
     if (message.kind === 'fileRequest') return void this.#answerFileRequest(worker, peer, message);
+    if (message.kind === 'fileReply') return peer.values?.requests.onReply(message);
     for (const event of message.events) this.#options.onEvent(worker, peer.offsetMs, event);
     // Nothing waits on such a report, and the next acknowledgement covers it.
     if (message.events.every(({ kind }) => kind === 'started')) return;
-    this.#options.inbox.nextBatch().afterCommit.push((stored) => {
-      if (stored) peer.unacknowledged = message.sequence;
+    const noteStored = (): void => {
+      if (!this.#options.store.failure) peer.unacknowledged = Math.max(peer.unacknowledged ?? 0, message.sequence);
       this.acknowledge(worker);
+    };
+    // An event that waits for its value file is stored later than the rest of its report.
+    this.#options.inbox.nextBatch().afterCommit.push(() => {
+      if (peer.values?.held) void peer.values.held.then(noteStored);
+      else noteStored();
     });
   }
 
-  async #answerFileRequest(worker: string, { link }: Peer, request: FileRequest & { id: number }): Promise<void> {
-    const { id } = request;
-    try {
-      const bytes = await this.#options.attemptIo.answerFileRequest(worker, request);
-      link.send({ kind: 'fileReply', id, bytes, error: null });
-    } catch (error) {
-      link.send({ kind: 'fileReply', id, bytes: NO_BYTES, error: errorMessage(error) });
-    }
+  async #answerFileRequest(
+    worker: string,
+    { link }: Peer,
+    { id, request }: Extract<FromWorker, { kind: 'fileRequest' }>,
+  ): Promise<void> {
+    const { attemptIo, valueTransfers } = this.#options;
+    const reading =
+      'value' in request ? valueTransfers.answer(worker, request) : attemptIo.answerFileRequest(worker, request);
+    link.send(await buildFileReply(id, reading));
   }
 
   #welcome(peer: Peer, hello: Hello): void {
     const { host, pid, slots, cpuLimit, cpus, memoryBytes, gpus, ageMs, leftMs, attemptIds } = hello;
-    const { inbox, state, where } = this.#options;
+    const { inbox, state, where, store, valueTransfers } = this.#options;
     const { heartbeatMs } = resolveTimeouts(where);
     if (peer.pilot === MANUAL_IDENTITY) peer.pilot = `${MANUAL_SITE}-${host.split('.')[0]}.${pid}`;
     const { pilot } = peer;
@@ -193,7 +198,10 @@ export class WorkerLinks {
     peer.worker = id;
     peer.offsetMs = nowMs() - hello.clockMs;
     const site = state.pilots.get(pilot)?.info.site ?? MANUAL_SITE;
-    peer.link.send({ kind: 'welcome', worker: id, site, heartbeatMs });
+    peer.values = valueTransfers.sourceFor(pilot, id);
+    const folders = { store: store.folder, newValues: peer.values.folder };
+    peer.link.send({ kind: 'welcome', worker: id, site, heartbeatMs, ...folders });
+    peer.values.requests.connect((request) => peer.link.send(request));
     peer.link.startHeartbeats(heartbeatMs, true);
     const worker = { id, pilot, host, pid, slots, cpuLimit, cpus, memoryBytes, gpus };
     inbox.post({ kind: 'workerJoined', worker, ageMs, leftMs, attemptIds });

@@ -57,6 +57,10 @@ export class WorkerRequests {
     return { ...outcome, stdoutTail, stderrTail: Buffer.concat([...reply.stderr, outcome.stderrTail]) };
   }
 
+  isAwaitedBroadcast(worker: string, attemptId: AttemptId): boolean {
+    return this.#broadcasts.get(attemptId)?.worker === worker;
+  }
+
   async measure(worker: string, timeoutMs: number): Promise<WorkerUsage> {
     const isSent = this.#links.send(worker, { kind: 'measure' });
     if (!isSent) return UNKNOWN_USAGE;

@@ -23,6 +23,7 @@ export interface ValueFile {
 const TAG = '$drover.file';
 const TAGGED = `{"${TAG}":"`;
 const CODECS: unknown[] = ['json', 'v8', 'pickle'] satisfies Codec[];
+const NO_FILES: readonly string[] = [];
 const FILES_MEMBER = ',"files":[';
 
 /** An id becomes the name of a file, so nothing else may be taken for one. */
@@ -69,8 +70,8 @@ export function withListedFiles(tagged: string, ids: string[]): string {
  * Lists the files that a named run must keep in order to use this input without its client. A pickle's file is left
  * out, since only the script that made the pickle can continue its run.
  */
-export function listFilesToKeep(text: string): string[] {
-  if (!text.startsWith('{"$drover.')) return [];
+export function listFilesToKeep(text: string): readonly string[] {
+  if (!text.startsWith('{"$drover.')) return NO_FILES;
   const own = parseReference(text);
   const at = text.lastIndexOf(FILES_MEMBER);
   const listed = at < 0 ? [] : text.slice(at + FILES_MEMBER.length, text.indexOf(']', at)).split('"');

@@ -1,13 +1,10 @@
 """Drover's runner for Python 3.8 or later, with the standard library alone. docs/runners.md has the protocol."""
-import base64
 import collections.abc
 import importlib
 import inspect
 import io
 import json
-import math
 import os
-import pickle
 import select
 import signal
 import sys
@@ -20,9 +17,9 @@ from drover_arguments import Columns
 from drover_arrays import Labelled, simplified
 from drover_exit import find_plain_files, flush_plain_files, has_work_at_exit, plain_files, watch_exit_handlers
 from drover_modules import IMPORTER, Version
+from drover_values import FILE_TAG, MAX_INLINE_BYTES, Worker, load_checkpoint, load_json, store_checkpoint, store_json
 
 REQUEST_FD, REPLY_FD = 3, 4
-MAX_VALUE_BYTES = 64 * 2**20
 MAX_ERROR_CHARS = 16384
 ENCODER = json.JSONEncoder(separators=(",", ":"))
 # JSONEncoder makes one of these for every value, which takes as long as a short call. PyPy has none.
@@ -60,6 +57,15 @@ class Channel:
         sent = write(REPLY_FD, data)
         while sent < len(data):  # A signal can cut a long write short.
             sent += write(REPLY_FD, memoryview(data)[sent:])
+
+    def ask(self, text):
+        self.send(text)
+        others = []
+        for answer in iter(self.receive, None):
+            if "opened" in answer:
+                self.held[:0] = "".join(others).encode()
+                return answer
+            others.append(json.dumps(answer) + "\n")
 
 
 class Printed(io.FileIO):
@@ -178,18 +184,7 @@ def encode(what, value):
         text = scalar(value) if scalar else "".join(encode_pieces(plain(value), 0))
     except (TypeError, ValueError, RecursionError) as error:
         raise TypeError(f"its {what} cannot be sent: {error}") from None
-    if len(text) > MAX_VALUE_BYTES:
-        size = math.ceil(len(text) / 2**20)
-        raise ValueError(f"its {what} cannot be sent: at {size} MiB, it is over the limit of 64 MiB")
-    return text
-
-
-def encode_checkpoint(value):
-    """Only Python reads it again, so it is pickled, and comes back as it was."""
-    try:
-        return encode("checkpoint", base64.b64encode(pickle.dumps(value, protocol=4)).decode())
-    except (pickle.PicklingError, AttributeError, TypeError) as error:
-        raise TypeError(f"its checkpoint cannot be sent: {error}") from None
+    return store_json(text, value) if len(text) > 1024 * MAX_INLINE_BYTES else text
 
 
 def describe(error, hint=""):
@@ -230,14 +225,14 @@ class Context:
 
     def __init__(self, state, run, task, attempt, resumed):
         self.state, self.run, self.task, self.attempt = state, run, task, attempt
-        self.resumed = None if resumed is None else pickle.loads(base64.b64decode(resumed))
+        self.resumed = None if resumed is None else load_checkpoint(resumed)
         self.signal = Signal()
 
     def __str__(self):
         raise TypeError("the context is no text")
 
     def checkpoint(self, value):
-        channel.send('{"checkpoint":%s}' % encode_checkpoint(value))
+        channel.send('{"checkpoint":%s}' % store_checkpoint(value))
         for request in iter(channel.receive, {"saved": True}):
             self.signal.reason = request["abort"]
 
@@ -301,6 +296,8 @@ def set_up(function, args):
 
 def load(request, args):
     Context.cache.max_bytes = request.get("cacheBytes") or Context.cache.max_bytes
+    Worker.folder, Worker.ask = request["values"], channel.ask
+    args = load_json(args)
     functions.pop(request.get("unload"), None)
     version = Version(request["path"])
     module = version.import_entry()
@@ -361,6 +358,8 @@ def perform_all(request):
         started = clock()
         try:
             entered = enter(folder, entered)
+            if type(value) is dict and FILE_TAG in value:
+                value = load_json(value)
             keywords = columns.keywords(value, context) if type(value) is dict else None
             result = call(value, context) if keywords is None else function(**keywords)
             if type(result) is types.CoroutineType:
@@ -371,7 +370,7 @@ def perform_all(request):
             if plain_files:
                 flush_plain_files()
             if isinstance(result, Suspension):
-                member = '"suspend":' + encode_checkpoint(result.value)
+                member = '"suspend":' + store_checkpoint(result.value)
             else:
                 member = '"result":' + encode("result", result)
         except BaseException as error:

@@ -1,4 +1,5 @@
 /** The methods that a pool answers on a link. Its clients are Drover's own, of the same version, and have shown its key. */
+import { stat } from 'node:fs/promises';
 import type { Duplex } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
 import * as v from 'valibot';
@@ -7,11 +8,15 @@ import { CLIENT_IDENTITY, MANUAL_IDENTITY } from '../model/access.ts';
 import { NO_BYTES } from '../model/attempt.ts';
 import { DroverError, inputError, usageError } from '../model/errors.ts';
 import type { InputBatch } from '../model/input.ts';
+import { getOrInsert } from '../model/maps.ts';
 import type { Ending } from '../model/run.ts';
 import { withTimeout } from '../model/timers.ts';
+import { isValueId, parseReference } from '../model/value-file.ts';
 import { Condition } from '../system/clock.ts';
-import { createRpcServer, method, RpcResponder } from '../wire/json-rpc.ts';
+import { readChunkAt } from '../system/file-chunks.ts';
+import { createRpcServer, method, type RpcCaller, RpcResponder } from '../wire/json-rpc.ts';
 import { WIRE_VERSION } from '../wire/messages.ts';
+import { type ClientFiles, Uploads } from './client-files.ts';
 import type { Broadcast, PoolHandle, Submitter } from './handles.ts';
 import { InputChannel } from './input-channel.ts';
 import { type InspectionQuery, inspectRun } from './inspection.ts';
@@ -33,6 +38,8 @@ interface OpenRun {
   poller?: PagePoller;
   /** This gives the output of the last page that has not been sent yet. */
   parts?: Iterator<OutputPart, undefined>;
+  /** These are the paths of the last page's value files, so that each is checked only once. */
+  valueFiles: Map<string, Promise<string>>;
 }
 
 /** Whoever has a client's key can run any command, so what Drover's own client has built needs no deeper check. */
@@ -40,22 +47,28 @@ const built = <Value>(): v.GenericSchema<unknown, Value> => v.custom<Value>((val
 const NONE = v.object({});
 /** The client numbers its runs, so that it can send input at once: a continued run reads that before it opens. */
 const RUN = { run: v.number() };
+const VALUE = { id: v.custom<string>(isValueId) };
+/** A value file without a run is that of a broadcast's result. */
+const RESULT_FILE = { ...VALUE, run: v.optional(v.number()) };
 
 class ClientConnection {
   readonly runs = new Map<number, OpenRun>();
   readonly responder: RpcResponder;
   readonly #channels = new Map<number, InputChannel>();
   readonly #host: RunHost | undefined;
+  readonly #uploads: Uploads;
   /** A connection has one function for notices, so that the coordinator gives it each only once. */
   readonly #notify = (message: string): void => this.responder.notify(message);
   #isClosed = false;
 
   constructor(link: Duplex, isLocal: boolean, served: Served, onClosed: () => void) {
     this.#host = served.host;
+    this.#uploads = new Uploads(served.pool.values);
     this.responder = new RpcResponder(link, isLocal, createRpcServer(this.buildMethods(served)), () => {
       this.#isClosed = true;
       for (const { run } of this.runs.values()) this.#host?.release(run);
       for (const [id, channel] of this.#channels) if (!this.runs.has(id)) channel.stopped.abort();
+      this.#uploads.close();
       onClosed();
     });
   }
@@ -63,6 +76,11 @@ class ClientConnection {
   // oxlint-disable-next-line typescript/explicit-module-boundary-types -- The client's types are inferred from this.
   buildMethods({ coordinator, pool }: Served) {
     const { listeners } = coordinator;
+    const findValueFile = (id: string, run: number | undefined): string | Promise<string> => {
+      if (run === undefined) return pool.values.pathOf(id);
+      const open = this.#find(run);
+      return getOrInsert(open.valueFiles, id, () => open.run.findValueFile(id));
+    };
     return {
       'pool.hello': method(v.object({ version: v.string() }), ({ version }) => {
         if (version === WIRE_VERSION) return { slots: pool.slots };
@@ -81,8 +99,24 @@ class ClientConnection {
         const replies = await pool.broadcast(broadcast);
         const bytes = replies.flatMap(({ outcome }) => [outcome.stdoutTail, outcome.stderrTail]);
         for (const { outcome } of replies) Object.assign(outcome, { stdoutTail: NO_BYTES, stderrTail: NO_BYTES });
+        for (const { id } of replies.flatMap(({ outcome }) => parseReference(outcome.result) ?? []))
+          this.#uploads.hold(id);
         return { replies, bytes };
       }),
+      'values.hold': method(v.object(VALUE), ({ id }) => this.#uploads.holdIfPresent(id)),
+      'values.write': method(
+        v.object({ offset: v.number(), bytes: v.tuple([built<Uint8Array>()]) }),
+        ({ offset, bytes: [chunk] }) => this.#uploads.write(offset, chunk),
+      ),
+      'values.finish': method(v.object({ id: v.nullable(VALUE.id) }), ({ id }) => this.#uploads.finish(id)),
+      'values.release': method(v.object(VALUE), ({ id }) => this.#uploads.release(id)),
+      'values.measure': method(
+        v.object(RESULT_FILE),
+        async ({ id, run }) => (await stat(await findValueFile(id, run))).size,
+      ),
+      'values.read': method(v.object({ ...RESULT_FILE, offset: v.number() }), async ({ id, run, offset }) => ({
+        bytes: [await readChunkAt(await findValueFile(id, run), offset)],
+      })),
       'run.open': method(
         v.object({
           ...RUN,
@@ -100,6 +134,7 @@ class ClientConnection {
         v.object({ ...RUN, mode: v.picklist(['updates', 'values', 'live', 'consume']) }),
         async (params) => {
           const open = this.#find(params.run);
+          open.valueFiles.clear();
           open.poller ??= new PagePoller(open.run.pages(params.mode));
           const { page, end } = await open.poller.next();
           open.parts = splitOutput(page);
@@ -139,7 +174,7 @@ class ClientConnection {
     });
     if (!input) this.#channels.delete(id);
     if (this.#isClosed) host.release(run);
-    this.runs.set(id, { run });
+    this.runs.set(id, { run, valueFiles: new Map() });
     return { name: run.name, firstPosition: run.firstPosition, progress: run.progress };
   }
 
@@ -164,14 +199,15 @@ function takePart({ parts }: OpenRun): OutputPart {
 
 interface Served {
   coordinator: Coordinator;
-  pool: PoolHandle;
+  pool: PoolHandle & { values: ClientFiles };
   host: RunHost | undefined;
 }
 
 export type PoolMethods = ReturnType<ClientConnection['buildMethods']>;
+export type PoolCaller = RpcCaller<PoolMethods>;
 
 /** Answers the pool's clients for as long as its coordinator lasts. */
-export function acceptClients(coordinator: Coordinator, pool: PoolHandle, host: RunHost | undefined): void {
+export function acceptClients(coordinator: Coordinator, pool: Served['pool'], host: RunHost | undefined): void {
   const connections = new Set<ClientConnection>();
   const left = new Condition();
   coordinator.onClient = (link, isLocal) => {

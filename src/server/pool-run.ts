@@ -1,5 +1,6 @@
 /** A run on a pool in this process. A named run has a store of its own, and any other is kept in the pool's for a while. */
 
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import type { Coordinator } from '../coordinator/coordinator.ts';
@@ -7,16 +8,18 @@ import type { LiveRun, LiveRunOptions } from '../coordinator/live-run.ts';
 import { PrerequisiteTracker } from '../coordinator/prerequisite-tracker.ts';
 import { Prerequisites } from '../coordinator/prerequisites.ts';
 import type { Notify } from '../model/context.ts';
-import { invariant } from '../model/errors.ts';
+import { DroverError, invariant } from '../model/errors.ts';
 import type { Ending, OutputSpec } from '../model/run.ts';
 import { MIB, SECOND_MS } from '../model/units.ts';
+import { isValueId, parseReference } from '../model/value-file.ts';
 import type { RunStatus } from '../model/views.ts';
 import { ResultStream } from '../results/result-stream.ts';
 import { buildRunStatus } from '../results/status.ts';
-import { removeStore, valuesFolder } from '../store/layout.ts';
+import { clientValuesFolder, removeStore } from '../store/layout.ts';
 import { readAttemptsAfter } from '../store/read/results.ts';
 import { findRun, nameBeforeRestart } from '../store/read/runs.ts';
 import { hasTaskIds, readPositions } from '../store/read/tasks.ts';
+import { missingValueError } from '../store/read/value-files.ts';
 import type { Store } from '../store/store.ts';
 import { buildWork, parseDeclarations } from './execution-spec.ts';
 import type { Page, PageMode, Pages, Progress, RunHandle, Submitter, TaskStart, WithdrawOptions } from './handles.ts';
@@ -100,7 +103,11 @@ export class PoolRun implements RunHandle {
   }
 
   async findValueFile(id: string): Promise<string> {
-    return join(valuesFolder(this.#options.store.folder), id);
+    const { store, poolStore } = this.#options;
+    if (store.closed) throw new DroverError('CLOSED', 'the run has been closed');
+    const path = (await store.values.find(id)) ?? join(clientValuesFolder(poolStore.folder), id);
+    if (!isValueId(id) || !existsSync(path)) throw missingValueError(id);
+    return path;
   }
 
   async withdraw(indexes: number[], { kill = false }: WithdrawOptions = {}): Promise<number[]> {
@@ -193,6 +200,12 @@ export class PoolRun implements RunHandle {
   #discardTaken(page: Page, taken: { afterRow: number; tasks: number; chars: number }): void {
     const { store, writer } = this.#options;
     if (this.definition.name !== undefined || this.#merger) return;
+    const files: string[] = [];
+    for (const item of page) {
+      const file = parseReference(findResult(item));
+      if (file) files.push(file.id);
+    }
+    if (files.length > 0 && !store.closed) this.live.withStore(() => store.values.discardResults(writer.id, files));
     taken.tasks += page.length;
     for (const item of page) taken.chars += measureChars(item);
     if (taken.tasks < DISCARD_AFTER.tasks && taken.chars < DISCARD_AFTER.chars) return;
@@ -239,6 +252,11 @@ export class PoolRun implements RunHandle {
     for (const each of [writer, this.#merger?.run.options.writer])
       if (each) this.live.withStore(() => store.discardRun(each, this.#earlierRow));
   }
+}
+
+function findResult(item: Page[number]): string | null {
+  if (item.kind === 'value') return item.result;
+  return item.kind === 'taskEnded' ? item.row.result : null;
 }
 
 function measureChars(item: Page[number]): number {

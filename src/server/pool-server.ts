@@ -1,13 +1,15 @@
 /** A pool in this process: a store, the coordinator that owns it, and the runs on that coordinator. */
 
-import { rmSync } from 'node:fs';
+import { existsSync, rmSync } from 'node:fs';
 import { Coordinator } from '../coordinator/coordinator.ts';
 import type { Context } from '../model/context.ts';
 import { invariant, usageError } from '../model/errors.ts';
+import type { InputBatch } from '../model/input.ts';
 import { isAdoptable } from '../model/pilot.ts';
 import type { RunId } from '../model/run.ts';
 import { countSlots, type SiteSpec, type WhereOptions } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
+import { listFilesToKeep } from '../model/value-file.ts';
 import { getCapabilities } from '../sites/registry.ts';
 import { buildSiteSpecs } from '../sites/specs.ts';
 import { toStoreError } from '../store/engine/database.ts';
@@ -15,7 +17,7 @@ import type { OpenOptions } from '../store/engine/open.ts';
 import { clientValuesFolder, folderOfRun, hostPoolFile, removeStore } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';
 import { Store } from '../store/store.ts';
-import { replaceFile } from '../system/files.ts';
+import { removeTree, removeTreeSync, replaceFile } from '../system/files.ts';
 import { availableCpus } from '../system/limits.ts';
 import { acceptClients, type RunHost } from './client-connection.ts';
 import { ClientFiles } from './client-files.ts';
@@ -81,7 +83,9 @@ export class PoolServer implements PoolHandle {
   constructor(store: Store, config: PoolConfig, choice: SiteChoice) {
     this.store = store;
     this.sites = choice.only ?? buildSiteSpecs(choice.where);
-    this.values = new ClientFiles(clientValuesFolder(store.folder));
+    // The clients of an earlier pool have gone.
+    if (existsSync(clientValuesFolder(store.folder))) removeTreeSync(clientValuesFolder(store.folder));
+    this.values = new ClientFiles(clientValuesFolder(store.folder), (id) => this.#coordinator?.dropValue(id));
     this.#config = config;
     this.#choice = choice;
     this.#plannedSlots = this.sites.reduce(
@@ -197,6 +201,7 @@ export class PoolServer implements PoolHandle {
     this.#coordinator?.close();
     await Promise.allSettled([this.served]);
     await Promise.allSettled([...this.#namedRuns].map((run) => run.close()));
+    if (existsSync(clientValuesFolder(store.folder))) await removeTree(clientValuesFolder(store.folder));
     if (store.closed) return;
     this.hasLeftPilots = store.failure !== undefined || readPilots(store, 'unended').length > 0;
     await store.close();
@@ -210,7 +215,19 @@ export class PoolServer implements PoolHandle {
     submitter: Submitter,
   ): Promise<Awaited<ReturnType<typeof admitRun>> & { name: string }> {
     const { name = `map-${++this.#unnamedRuns}`, spec } = definition;
-    if (definition.name !== undefined) return { name, ...(await admitRun(store, name, definition, submitter)) };
+    if (definition.name !== undefined) {
+      const { writer, input } = await admitRun(store, name, definition, submitter);
+      const keep = async (texts: string[]): Promise<void> => {
+        for (const id of texts.flatMap(listFilesToKeep))
+          await store.values.keepInput(writer.id, id, this.values.pathOf(id));
+      };
+      await keep(spec.function ? [spec.function.setupArgs] : []);
+      return {
+        name,
+        writer,
+        input: input && spec.function ? { ...input, batches: tapInputs(input.batches, keep) } : input,
+      };
+    }
     const writer = store.openRun(name, spec);
     await writer.beginInput(buildIdentity(definition));
     return { name, writer, input: submitter.input };
@@ -226,6 +243,17 @@ export class PoolServer implements PoolHandle {
     const ids = this.#coordinator?.view.workers.map((worker) => worker.id) ?? [];
     if (ids.includes(id)) return;
     throw usageError(`the pool has no worker ${id}`, `Its workers are: ${ids.join(', ') || 'none yet'}.`);
+  }
+}
+
+/** Lets each batch through once `use` is done with its inputs. */
+async function* tapInputs(
+  batches: AsyncIterable<InputBatch>,
+  use: (inputs: string[]) => Promise<void>,
+): AsyncGenerator<InputBatch> {
+  for await (const batch of batches) {
+    await use(batch.inputs);
+    yield batch;
   }
 }
 

@@ -137,6 +137,7 @@ export class StandingPool implements RunHost {
     const { server } = this;
     const { store } = server;
     store.discardAllRuns();
+    await store.values.removeOrphans();
     const { listeners } = server.start().coordinator;
     const { redis, ports } = store.settings.where;
     if ((redis ?? ports ?? listeners.previousPort) !== undefined) await listeners.listenRemotely();

@@ -65,6 +65,7 @@ export const packsFolder = (folder: string): string => join(folder, 'packs');
 export const checkpointsFolder = (folder: string): string => join(folder, 'checkpoints');
 export const valuesFolder = (folder: string): string => join(folder, 'values');
 export const clientValuesFolder = (folder: string): string => join(folder, 'client-values');
+export const newValuesFolder = (folder: string): string => join(folder, 'new-values');
 export const stageOutFolder = (folder: string, run: number): string => join(folder, 'arrivals', String(run));
 export const mergesFolder = (folder: string, run: number): string => join(folder, 'merges', String(run));
 export const outputsFolder = (folder: string): string => join(folder, 'outputs');

@@ -129,6 +129,7 @@ export class Store extends StoreEngine {
       this.output.writeRows();
       if (pool) writePoolChanges(this.database, pool);
       for (const [writer, changes] of runs) {
+        this.values.writeRows(writer.id, changes);
         writer.apply(changes, this.lastAttemptRow);
         this.output.forget(changes.attempts);
         this.lastAttemptRow += changes.attempts.length;
@@ -155,7 +156,8 @@ export class Store extends StoreEngine {
       checkpoints.dropAll();
       rmSync(mergesFolder(this.folder, id), { recursive: true, force: true });
       this.database.run('DELETE FROM attempts WHERE id > ? AND run = ?', after, id);
-      for (const table of ['tasks', 'returned_files']) this.database.run(`DELETE FROM ${table} WHERE run = ?`, id);
+      for (const table of ['tasks', 'returned_files', 'value_files'])
+        this.database.run(`DELETE FROM ${table} WHERE run = ?`, id);
       this.output.noteDeleted(this.database.run('DELETE FROM chunks WHERE run = ?', id));
       this.database.run('DELETE FROM runs WHERE id = ?', id);
     });

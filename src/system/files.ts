@@ -1,4 +1,5 @@
 import { spawnSync } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
 import {
   accessSync,
   closeSync,
@@ -18,7 +19,7 @@ import {
   statSync,
   writeFileSync,
 } from 'node:fs';
-import { chmod, rm } from 'node:fs/promises';
+import { chmod, open, rm } from 'node:fs/promises';
 import { delimiter, dirname, resolve } from 'node:path';
 import { bytesFromText } from '../model/bytes.ts';
 import { errorCode } from '../model/errors.ts';
@@ -119,6 +120,13 @@ export async function removeTree(path: string): Promise<void> {
   await rm(bytesFromText(path), { recursive: true, force: true }).catch(() => removeTreeSync(path));
 }
 
+/** Frees a file's name at once. Its blocks, which can take a second, are freed by the time that this resolves. */
+export async function removeInBackground(path: string): Promise<void> {
+  const doomed = `${path}.${randomUUID()}.removed`;
+  unlessFailing(() => renameSync(path, doomed));
+  await rm(doomed, { recursive: true, force: true }).catch(() => {}); // The removal of its folder tries again.
+}
+
 /** Some file systems, such as FAT and CIFS, give every file one mode, and refuse to change it. */
 export async function setMode(path: PathLike, mode: number): Promise<void> {
   await chmod(path, mode).catch((error: unknown) => {
@@ -138,9 +146,22 @@ export function syncFolder(path: PathLike): void {
   try {
     withFile(path, 'r', fsyncSync);
   } catch (error) {
-    // Some network file systems cannot sync a folder, and have no need to.
-    if (errorCode(error) !== 'EINVAL' && errorCode(error) !== 'ENOTSUP') throw error;
+    ignoreUnsyncable(error);
   }
+}
+
+/** Syncs a file or folder without holding up the event loop. */
+export async function syncInBackground(path: string): Promise<void> {
+  const file = await open(path);
+  await file
+    .sync()
+    .catch(ignoreUnsyncable)
+    .finally(() => file.close());
+}
+
+/** Some network file systems cannot sync a folder, and have no need to. */
+function ignoreUnsyncable(error: unknown): void {
+  if (errorCode(error) !== 'EINVAL' && errorCode(error) !== 'ENOTSUP') throw error;
 }
 
 /** Finds the file that a shell in `folder` would execute for `name`. */

@@ -64,7 +64,7 @@ export function buildNotice(message: string): JSONRPCRequest {
 
 /**
  * On a link, a frame holds a message as JSON text, which unlike MessagePack can hold bytes that are not UTF-8. The
- * `bytes` of a result travel beside that text.
+ * `bytes` of a call's parameters or result travel beside that text.
  */
 const Frame = v.object({ json: v.string(), bytes: v.optional(v.array(v.instance(Uint8Array))) });
 type Frame = v.InferOutput<typeof Frame>;
@@ -79,15 +79,20 @@ export class RpcResponder {
 
   /** A socket on this host needs no heartbeats, since it says for itself when its other end has gone. */
   constructor(stream: Duplex, isLocal: boolean, server: JSONRPCServer, closed: () => void) {
-    const respond = async (json: string): Promise<void> => {
-      const response = await server.receiveJSON(json);
+    const respond = async (request: JSONRPCRequest): Promise<void> => {
+      const response = await server.receive(request);
       if (!response) return;
-      const bytes: Frame['bytes'] = Array.isArray(response) ? undefined : response.result?.bytes;
-      const rest =
-        bytes && !Array.isArray(response) ? { ...response, result: { ...response.result, bytes: [] } } : response;
+      const bytes: Frame['bytes'] = response.result?.bytes;
+      const rest = bytes ? { ...response, result: { ...response.result, bytes: [] } } : response;
       this.#link.send({ json: JSON.stringify(rest), bytes });
     };
-    this.#link = new Link(stream, { message: (raw) => void respond(v.parse(Frame, raw).json), closed });
+    const message = (raw: unknown): void => {
+      const { json, bytes } = v.parse(Frame, raw);
+      const request: JSONRPCRequest = JSON.parse(json);
+      if (bytes) request.params.bytes = bytes;
+      void respond(request);
+    };
+    this.#link = new Link(stream, { message, closed });
     this.#link.startHeartbeats(CLIENT_PATIENCE_MS, !isLocal);
   }
 
@@ -107,7 +112,10 @@ export class RpcCaller<Known extends Methods> {
   /** This is set once the link has closed. */
   lost: DroverError | undefined;
   readonly #link: Link<Frame>;
-  readonly #client = new JSONRPCClient((request) => this.#link.send({ json: JSON.stringify(request) }));
+  readonly #client = new JSONRPCClient((request: JSONRPCRequest) => {
+    const { bytes, ...params } = request.params;
+    this.#link.send({ json: JSON.stringify({ ...request, params }), bytes });
+  });
 
   constructor(stream: Duplex, notify: Notify) {
     this.#link = new Link(stream, {

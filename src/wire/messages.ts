@@ -2,10 +2,11 @@
 import * as v from 'valibot';
 import { FAILURE_CODES, type Outcome, STREAMS } from '../model/attempt.ts';
 import { FILE_SETS } from '../model/staging.ts';
+import { isValueId } from '../model/value-file.ts';
 import { VERSION } from '../model/version.ts';
 
 /** Raise this with any change to the messages. A worker and its coordinator must match exactly. */
-const PROTOCOL = 3;
+const PROTOCOL = 5;
 export const WIRE_VERSION = `${VERSION} (protocol ${PROTOCOL})`;
 
 // Each report has a dozen numbers, and one custom check costs a fraction of a pipe of three.
@@ -60,6 +61,14 @@ const fileRequest = v.object({
 });
 export type FileRequest = v.InferOutput<typeof fileRequest>;
 
+const valueId = v.custom<string>(isValueId);
+/** Either side asks for a chunk of a value file. A request without an offset asks for its size, as text. */
+const valueRequest = v.object({ run: count, value: valueId, offset: v.nullable(count) });
+export type ValueRequest = v.InferOutput<typeof valueRequest>;
+
+const fileReply = message('fileReply', { id: count, bytes, error: v.nullable(v.string()) });
+export type FileReply = v.InferOutput<typeof fileReply>;
+
 const assignedResources = v.partial(v.object({ cpus: amount, memoryBytes: amount, gpus: count, isCopy: v.boolean() }));
 
 const start = { attemptId: count, slot: count, startedAtMs: amount };
@@ -102,7 +111,8 @@ export const AnyHello = message('hello', { version: shortText });
 export const FromWorker = v.variant('kind', [
   /** A worker keeps each report until it is acknowledged, and sends it again on a new link. */
   message('report', { sequence: count, events: v.array(workerEvent) }),
-  message('fileRequest', { id: count, ...fileRequest.entries }),
+  message('fileRequest', { id: count, request: v.union([valueRequest, fileRequest]) }),
+  fileReply,
   v.object({
     ...AnyHello.entries,
     host: shortText,
@@ -149,7 +159,10 @@ export const ToWorker = v.variant('kind', [
     text: v.string(),
     beside: v.optional(v.record(v.string(), v.string())),
   }),
-  message('fileReply', { id: count, bytes, error: v.nullable(v.string()) }),
+  message('fileRequest', { id: count, request: valueRequest }),
+  fileReply,
+  /** No task needs this value file any more. */
+  message('dropValue', { id: valueId }),
   /** The worker must keep `codes`, since they will not be sent again. */
   message('forget', { run: count, codes: v.array(v.string()) }),
   /** The worker ends the runners that have served a finished run and have work left for their exit, and answers `released`. */
@@ -157,10 +170,17 @@ export const ToWorker = v.variant('kind', [
   message('measure', {}),
   /** The reports up to this one are stored. */
   message('ack', { sequence: count }),
-  message('welcome', { worker: shortText, site: shortText, heartbeatMs: amount }),
+  /** A worker that sees the pool's `store` writes its value files in `newValues`. */
+  message('welcome', {
+    worker: shortText,
+    site: shortText,
+    heartbeatMs: amount,
+    store: v.string(),
+    newValues: v.string(),
+  }),
   message('refused', { reason: shortText }),
   /** The spec is JSON, which keeps bytes that are not UTF-8. It comes before the run's first task. */
-  message('executionSpec', { run: count, json: v.string() }),
+  message('executionSpec', { run: count, json: v.string(), valueFolders: v.array(v.string()) }),
   /** The worker hands back up to this many tasks that have not started. */
   message('recall', { count }),
   /** The worker hands back those of the attempts that have not started. It reports the others as usual. */

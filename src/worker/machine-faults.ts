@@ -113,6 +113,12 @@ export async function diagnoseAttempt(
   return { message: `programs cannot run from ${folderName}, which is mounted noexec\n${SCRATCH_HINT}` };
 }
 
+/** A call that could not write its value file in `folder` is not to blame if the store's disk is full. */
+export function diagnoseFullStore({ error }: Outcome, folder: string): MachineFault | undefined {
+  if (!NO_SPACE.test(error ?? '') || !isOutOfSpace(probeScratch(folder))) return undefined;
+  return { message: `there is no room for a value in ${folder}\nFree some space. DROVER_HOME moves the store.` };
+}
+
 /** A process that failed while the machine was nearly out of processes gets another try among fewer tasks. */
 export function diagnosePressure({ exitCode, signal }: Outcome, startedAtMs: number): MachineFault | undefined {
   const shortage = exitCode || signal ? findPressureSince(startedAtMs)?.limitName : undefined;

@@ -28,6 +28,8 @@ export class RunContext {
   /** Another coordinator may give the same id to another run, but no two contexts have the same serial. */
   readonly serial: number;
   readonly spec: ExecutionSpec;
+  /** The coordinator has the run's value files in these folders, which the worker may not see. */
+  readonly valueFolders: string[];
   readonly container: Container | undefined;
   /** Tasks run in this folder, unless they have files. */
   readonly workdir: string;
@@ -56,7 +58,7 @@ export class RunContext {
   commonFiles: Promise<FileEntry[]> | undefined;
   readonly #host: Host;
 
-  constructor(id: RunId, spec: ExecutionSpec, workerEnv: NodeJS.ProcessEnv, host: Host) {
+  constructor(id: RunId, spec: ExecutionSpec, valueFolders: string[], workerEnv: NodeJS.ProcessEnv, host: Host) {
     const { work, staging } = spec;
     lastSerial++;
     this.serial = lastSerial;
@@ -72,6 +74,7 @@ export class RunContext {
     this.checkpointPrefix = this.stagesCheckpoints ? host.file(`checkpoint-${this.serial}-`) : stored;
     this.id = id;
     this.spec = spec;
+    this.valueFolders = valueFolders;
     this.#host = host;
     this.addedEnv = { ...spec.env, ...workerEnv, DROVER_RUN: spec.name };
     this.env = { ...process.env, ...this.addedEnv };

@@ -7,6 +7,7 @@ import { shellWord } from '../model/quote.ts';
 import { isMadeForTask, resolveTaskFolder } from '../model/task-folder.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
+import { parseReference } from '../model/value-file.ts';
 import { removeTree } from '../system/files.ts';
 import type { EndedEvent } from '../wire/messages.ts';
 import { CommandAttempt, type CommandPlan } from './commands/command-attempt.ts';
@@ -14,7 +15,9 @@ import { planContainerLaunch } from './commands/launch-strategy.ts';
 import type { ContainerSupervisors } from './containers/supervisor.ts';
 import type { WarmProcess } from './exec/warm-process.ts';
 import { AttemptFiles, type StagingServices } from './files/attempt-files.ts';
+import type { ValueFiles } from './files/value-files.ts';
 import { CallBatch } from './functions/call-batch.ts';
+import { CallValues } from './functions/call-values.ts';
 import { codeFileName } from './functions/code-cache.ts';
 import type { Host } from './host.ts';
 import type { Outbox } from './link/outbox.ts';
@@ -28,6 +31,7 @@ interface SlotServices extends StagingServices {
   host: Host;
   containers: ContainerSupervisors;
   throttle: Throttle;
+  valueFiles: ValueFiles;
   warmProcessesPerSlot: number;
   /** Takes tasks that the slot was given and has not started. */
   requeue: (tasks: Assignment[]) => void;
@@ -52,6 +56,8 @@ export class Slot {
   #heldEnd: EndedEvent | undefined;
   #widthAtStart = 0;
   #metShortage = false;
+  /** A runner may have written value files that no reply refers to. They are removed after any diagnosis. */
+  #mayHaveLeftValues = false;
 
   constructor(number: number, services: SlotServices) {
     const { host, outbox, warmProcessesPerSlot } = services;
@@ -89,6 +95,8 @@ export class Slot {
         this.#putBack(tasks);
       }
     } finally {
+      if (this.#mayHaveLeftValues) this.#services.valueFiles.clearSlotFolder(this.number);
+      this.#mayHaveLeftValues = false;
       this.#activity = undefined;
       this.#dropAttempt();
     }
@@ -188,6 +196,8 @@ export class Slot {
     if (this.#needsDiagnosis(outcome)) {
       const folder = spec.staging ? workdir : undefined;
       fault ??= await faults.diagnoseAttempt(outcome, this.#recentStderr(outcome), this.#services.host.scratch, folder);
+      if (this.#mayHaveLeftValues)
+        fault ??= faults.diagnoseFullStore(outcome, this.#services.valueFiles.prepareSlotFolder(this.number));
       if (outcome.error !== null) fault ??= faults.diagnosePressure(outcome, ended.startedAtMs);
     }
     if (!fault) return ended;
@@ -287,7 +297,12 @@ export class Slot {
     const variables = own.length > 0 ? { ...this.#variables, ...Object.fromEntries(own) } : this.#variables;
     const runner = await this.processes.runner(context, variables, work);
     if (this.#withdrawn) return this.#putBack(this.#tasks);
-    const batch = new CallBatch(this.#tasks, {
+    const { valueFiles, host } = this.#services;
+    const values = new CallValues({ valueFiles, runner, slot: this.number, context }, (reason) =>
+      batch.stop(reason, true, 0),
+    );
+    const batch: CallBatch = new CallBatch(this.#tasks, {
+      values,
       runner,
       outbox: this.#outbox,
       slot: this.number,
@@ -302,6 +317,12 @@ export class Slot {
     this.#currentProcess = runner;
     this.#activity = batch;
     await batch.run();
+    const fault = values.fault === undefined ? undefined : faults.diagnoseError(values.fault, host.scratch);
+    if (fault) this.#blameMachine(context, fault);
+    // Listing a folder would take a noticeable share of a very short call's time.
+    this.#mayHaveLeftValues = work.code !== null && (context.measuresUsage || values.hasFailedCall || !runner.alive);
+    const resumed = parseReference(assignment.checkpoint);
+    if (resumed) valueFiles.drop(resumed.id);
   }
 }
 

@@ -6,13 +6,14 @@ import type { ExecutionSpec } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { describeUnsendable } from '../model/value.ts';
 import { Condition, nowMs } from '../system/clock.ts';
-import type { ToWorker } from '../wire/messages.ts';
+import { FileRequests } from '../wire/file-requests.ts';
+import type { FileRequest, ToWorker, ValueRequest } from '../wire/messages.ts';
 import { ContainerSupervisors } from './containers/supervisor.ts';
 import { KILL_GRACE_MS } from './exec/stop-request.ts';
 import { FileCache } from './files/file-cache.ts';
+import { ValueFiles } from './files/value-files.ts';
 import { CodeCache } from './functions/code-cache.ts';
 import type { Host } from './host.ts';
-import { FileRequests } from './link/file-requests.ts';
 import { Outbox } from './link/outbox.ts';
 import { diagnoseError } from './machine-faults.ts';
 import { buildResourceEnv, GpuAllocator } from './resources/assigned-resources.ts';
@@ -29,7 +30,8 @@ const SLOT_AFFINITY_MS = SECOND_MS;
 
 export class Worker {
   readonly outbox: Outbox;
-  readonly fileRequests = new FileRequests();
+  readonly fileRequests = new FileRequests<FileRequest | ValueRequest>();
+  readonly valueFiles: ValueFiles;
   /** This is notified whenever the worker may have stopped, or its outbox may have emptied. */
   readonly changed = new Condition();
   readonly #host: Host;
@@ -64,11 +66,14 @@ export class Worker {
       this.#fillSlots();
     });
     this.#containers = new ContainerSupervisors(host, this.outbox);
+    const fileCache = new FileCache(host);
+    this.valueFiles = new ValueFiles(host, fileCache, this.fileRequests);
     const services = {
       host,
       containers: this.#containers,
       fileRequests: this.fileRequests,
-      fileCache: new FileCache(host),
+      fileCache,
+      valueFiles: this.valueFiles,
       outbox: this.outbox,
       throttle: this.#throttle,
       warmProcessesPerSlot: limits.warmProcessesPerSlot,
@@ -94,7 +99,7 @@ export class Worker {
     ];
   }
 
-  handle(message: Exclude<ToWorker, { kind: 'refused' }>): void {
+  handle(message: Exclude<ToWorker, { kind: 'refused' | 'fileRequest' }>): void {
     switch (message.kind) {
       case 'welcome':
         this.#workerEnv = {
@@ -103,11 +108,13 @@ export class Worker {
           DROVER_SITE: message.site,
           [PILOT_VARIABLE]: this.#host.mark,
         };
-        return;
+        return this.valueFiles.onWelcome(message);
       case 'code':
         return this.#codes.add(message);
       case 'executionSpec':
-        return this.#prepare(message.run, JSON.parse(message.json));
+        return this.#prepare(message.run, JSON.parse(message.json), message.valueFolders);
+      case 'dropValue':
+        return this.valueFiles.drop(message.id);
       case 'fileReply':
         return this.fileRequests.onReply(message);
       case 'forget':
@@ -127,7 +134,7 @@ export class Worker {
         return this.#fillSlots();
       }
       case 'ack':
-        this.outbox.acknowledge(message.sequence);
+        this.outbox.acknowledge(message.sequence, (attemptIds) => this.valueFiles.onStored(attemptIds));
         return this.changed.notify();
       case 'measure':
         this.outbox.add({ kind: 'measured', ...this.#host.measure() });
@@ -162,9 +169,9 @@ export class Worker {
     this.changed.notify();
   }
 
-  #prepare(run: number, spec: ExecutionSpec): void {
+  #prepare(run: number, spec: ExecutionSpec, valueFolders: string[]): void {
     this.#forget(run);
-    const context = new RunContext(run, spec, this.#workerEnv, this.#host);
+    const context = new RunContext(run, spec, valueFolders, this.#workerEnv, this.#host);
     this.#runs.set(run, context);
     try {
       if (spec.work.kind === 'function' && spec.work.code !== null) this.#codes.write(spec.work.code);

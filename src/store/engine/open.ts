@@ -7,12 +7,12 @@ import { databaseFile, findDatabase, seqlockFile, walFile } from '../layout.ts';
 import { ReadOnlyStore } from '../read/read-only-store.ts';
 import { Database, isCorruption } from './database.ts';
 import type { ClaimOptions, Lease } from './lease.ts';
-import { findDamagedOutput, passesIntegrityCheck, reopenDamagedTasks, salvage } from './repair.ts';
+import { findDamagedOutput, findDamagedValues, passesIntegrityCheck, reopenDamagedTasks, salvage } from './repair.ts';
 import { hasSchema, migrate, SCHEMA } from './schema.ts';
 import { hasDamagedTail, readSeqlock, Seqlock } from './seqlock.ts';
 
 export interface OpenOptions extends ClaimOptions {
-  /** True to check every page and every pack, however large. */
+  /** True to check every page, pack and value file, however large. */
   verify?: boolean;
   /** True if nobody could come back to the store after a power cut, so that it need never be synced. */
   disposable?: boolean;
@@ -66,7 +66,8 @@ export function openForWriting(
   migrate(database);
   if (damage) {
     rerunCount += damage.lostAttempts;
-    rerunCount += database.transaction(() => reopenDamagedTasks(database, findDamagedOutput(database, folder, verify)));
+    const [output, values] = [findDamagedOutput(database, folder, verify), findDamagedValues(database, folder, verify)];
+    rerunCount += database.transaction(() => reopenDamagedTasks(database, output, values));
     notify(
       `the store was damaged, as by a power cut or a full disk. What was valid is kept, and ` +
         `${rerunCount > 0 ? `up to ${plural(rerunCount, 'finished task')}` : 'no finished task'} will run again. ` +
@@ -94,7 +95,9 @@ function findDamage(folder: string, file: string, verify: boolean): Damage | und
       if (hasDamagedTail(file) || !passesIntegrityCheck(database, verify)) return { isCorrupt: true, lostAttempts: 0 };
       const lastAttemptRow = Number(database.value('SELECT max(id) FROM attempts'));
       const lostAttempts = Math.max(0, readSeqlock(file).lastAttemptRow - lastAttemptRow);
-      const isDamaged = lostAttempts > 0 || findDamagedOutput(database, folder, verify).length > 0;
+      const isDamaged =
+        lostAttempts > 0 ||
+        [findDamagedOutput, findDamagedValues].some((find) => find(database, folder, verify).length > 0);
       return isDamaged ? { isCorrupt: false, lostAttempts } : undefined;
     });
   } catch (error) {

@@ -4,9 +4,10 @@ import type { AttemptId } from '../../model/attempt.ts';
 import { errorMessage } from '../../model/errors.ts';
 import type { RunId } from '../../model/run.ts';
 import { MIB } from '../../model/units.ts';
-import { readRange, unlessMissing } from '../../system/files.ts';
-import { walFile } from '../layout.ts';
+import { listFolder, readRange, unlessMissing } from '../../system/files.ts';
+import { valuesFolder, walFile } from '../layout.ts';
 import { PACKED } from '../read/output.ts';
+import { isIntact, VALUE_FILE } from '../read/value-files.ts';
 import { column, Database, isCorruption, type RowFrom, type SqlValue } from './database.ts';
 import { readPacked } from './packs.ts';
 import { convertFormat1Rows, readFormat } from './schema.ts';
@@ -37,15 +38,29 @@ export function findDamagedOutput(database: Database, folder: string, thorough: 
   return [...damaged];
 }
 
+/** Gives the ids of the value files that are missing or, if `thorough`, are not what was written. */
+export function findDamagedValues(database: Database, folder: string, thorough: boolean): string[] {
+  const rows = database.rows(VALUE_FILE, 'FROM value_files WHERE checksum IS NOT NULL');
+  const present = new Set(rows.length > 0 ? listFolder(valuesFolder(folder)) : []);
+  return rows.filter((row) => !present.has(row.id) || (thorough && !isIntact(folder, row))).map(({ id }) => id);
+}
+
+/** The value at `cell` refers to a file that has no row. */
+const lacksFileSql = (cell: string): string => `(${cell} GLOB '{"$drover.file":*' AND NOT EXISTS (
+  SELECT 1 FROM value_files v WHERE v.id = ${cell} ->> '$."$drover.file"'))`;
+
 const countTasksSql = (condition: string): string =>
   `(SELECT count(*) FROM tasks WHERE run = runs.id AND position < runs.listed_to AND ${condition})`;
 
 /** Reopens the tasks whose outcome is not whole, and returns how many they are. */
-export function reopenDamagedTasks(database: Database, damaged: AttemptId[]): number {
+export function reopenDamagedTasks(database: Database, damaged: AttemptId[], damagedValues: string[]): number {
+  database.run('DELETE FROM value_files WHERE id IN (SELECT value FROM json_each(?))', JSON.stringify(damagedValues));
+  database.run(`DELETE FROM checkpoints WHERE ${lacksFileSql('value')}`);
   database.run('DELETE FROM chunks WHERE ticket IN (SELECT value FROM json_each(?))', JSON.stringify(damaged));
   const reopened = database.run(`
     UPDATE tasks SET state = 'waiting', failures = 0, losses = 0 WHERE state != 'waiting' AND NOT EXISTS (
-      SELECT 1 FROM attempts a WHERE a.id = tasks.last_attempt AND a.task = tasks.task AND (
+      SELECT 1 FROM attempts a WHERE a.id = tasks.last_attempt AND a.task = tasks.task
+      AND NOT ifnull(${lacksFileSql('a.result')}, 0) AND (
         NOT a.output_kept OR a.stdout_bytes + a.stderr_bytes <=
           ifnull(length(a.stdout_tail), 0) + ifnull(length(a.stderr_tail), 0) +
           (SELECT total(length) FROM chunks WHERE ticket = a.ticket)))`);
@@ -82,6 +97,7 @@ const TABLES = {
   outdated: 'attempt',
   replaced: 'run, task',
   relisted: 'run, task',
+  value_files: 'run, task, role, id',
 };
 
 const TREE_PAGE_TYPES = [2, 5, 10, 13];

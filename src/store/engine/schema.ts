@@ -28,11 +28,18 @@ CREATE TABLE ${place}.replaced (run INTEGER, task INTEGER, attempt INTEGER NOT N
 
 -- The input that a done task was last listed with, if that is not the one that it ran with.
 CREATE TABLE ${place}.relisted (run INTEGER, task INTEGER, input TEXT NOT NULL, PRIMARY KEY (run, task)) WITHOUT ROWID;
+
+-- The value files that a run keeps: a task's 'result' or 'checkpoint', or with task 0 an 'input'. epoch is that of the
+-- owner that stored the file. The files of a pool's unnamed runs have no checksum.
+CREATE TABLE ${place}.value_files (
+  run INTEGER, task INTEGER, role TEXT, id TEXT, checksum INTEGER, epoch INTEGER NOT NULL, PRIMARY KEY (run, task, role, id)
+) WITHOUT ROWID;
+CREATE INDEX ${place}.value_files_by_id ON value_files (id);
 `;
 
 /** These tables have a column `run`. */
 export const RUN_TABLES =
-  'tasks assignments attempts digests checkpoints chunks returned_files shared_stamps own_stamps written_files outdated replaced relisted'.split(
+  'tasks assignments attempts digests checkpoints chunks returned_files shared_stamps own_stamps written_files outdated replaced relisted value_files'.split(
     ' ',
   );
 

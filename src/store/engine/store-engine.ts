@@ -7,6 +7,7 @@
 import { randomBytes } from 'node:crypto';
 import { closeSync, fdatasync, fdatasyncSync, fstatSync, openSync } from 'node:fs';
 import { dirname } from 'node:path';
+import { promisify } from 'node:util';
 import { DroverError } from '../../model/errors.ts';
 import { MIB } from '../../model/units.ts';
 import { OWNER_ONLY_FILE, syncFolder } from '../../system/files.ts';
@@ -15,6 +16,7 @@ import { walFile } from '../layout.ts';
 import { readLastAttemptRow } from '../read/attempts.ts';
 import type { StoreReader } from '../read/store-reader.ts';
 import { OutputWriter } from '../write/output-writer.ts';
+import { ValueFiles } from '../write/value-files.ts';
 import { type Database, toStoreError } from './database.ts';
 import { type Lease, RENEW_MS } from './lease.ts';
 import { type OpenOptions, openForWriting } from './open.ts';
@@ -28,6 +30,7 @@ export class StoreEngine implements StoreReader {
   readonly epoch: number;
   readonly database: Database;
   readonly output: OutputWriter;
+  readonly values: ValueFiles;
   /** This says why nothing more can be stored, once that is so. */
   failure: DroverError | undefined;
   /** True if another owner has taken the store, and so its pilots too. */
@@ -55,6 +58,7 @@ export class StoreEngine implements StoreReader {
     this.#seqlock = seqlock;
     this.#logFd = openSync(walFile(file), 'a', OWNER_ONLY_FILE);
     this.output = new OutputWriter(database, this.folder, this.epoch);
+    this.values = new ValueFiles(this, !this.#forgetful);
     this.transaction(() => {
       const sql = "INSERT INTO settings SELECT ?, ?, '{}' WHERE NOT EXISTS (SELECT 1 FROM settings)";
       database.run(sql, randomBytes(4).toString('hex'), randomBytes(32).toString('hex'));
@@ -66,6 +70,16 @@ export class StoreEngine implements StoreReader {
     removeAbandonedTempFiles(this.folder);
     for (const folder of [this.folder, dirname(this.folder)]) syncFolder(folder);
     this.#timer = setInterval(() => this.#upkeep(), RENEW_MS).unref();
+  }
+
+  /** False once another coordinator has taken the store, or anything has failed. */
+  get isOwned(): boolean {
+    return !this.failure && this.#lease.held;
+  }
+
+  /** Makes all that has been committed outlast a power cut. */
+  syncLog(): Promise<void> {
+    return promisify(fdatasync)(this.#logFd);
   }
 
   read<T>(query: (database: Database) => T): T {
@@ -100,6 +114,7 @@ export class StoreEngine implements StoreReader {
     this.closed = true;
     clearInterval(this.#timer);
     await this.#syncing;
+    await this.values.removeOrphans();
     this.output.close();
     try {
       if (this.#lease.held) this.#freePacks();
@@ -124,6 +139,7 @@ export class StoreEngine implements StoreReader {
       }
       this.#lease.renew();
       this.#freePacks();
+      this.values.removeUnused();
     } catch (error) {
       this.fail(error);
     }

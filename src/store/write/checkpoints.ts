@@ -46,6 +46,7 @@ export class Checkpoints {
     if (!this.#stored.has(task)) return;
     this.#stored.delete(task);
     this.#database.run('DELETE FROM checkpoints WHERE run = ? AND task = ?', this.#run, task);
+    this.#database.run("DELETE FROM value_files WHERE run = ? AND task = ? AND role = 'checkpoint'", this.#run, task);
   }
 
   drop(task: number): void {

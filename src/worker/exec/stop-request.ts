@@ -5,6 +5,7 @@ import { nowMs, setLongTimeout } from '../../system/clock.ts';
 export const KILL_GRACE_MS = 2 * SECOND_MS;
 /** A batch system may signal a task just before its worker, so the worker waits this long for its own signal. */
 export const SIGNAL_LAG_MS = 500;
+const MIN_RECHECK_MS = 50;
 /** Batch systems send these signals to a whole job at walltime, on pre-emption and on cancellation. */
 export const BATCH_SIGNALS: NodeJS.Signals[] = ['SIGHUP', 'SIGINT', 'SIGTERM', 'SIGUSR1', 'SIGUSR2', 'SIGXCPU'];
 export const TRAPPED_SIGNALS = BATCH_SIGNALS.map((name) => name.slice(3)).join(' ');
@@ -38,9 +39,15 @@ export class StopRequest {
     this.#ask(signal);
   }
 
-  armTimeout(startedAtMs: number, timeoutMs: number | null): void {
+  /** `measureWaitMs` gives how long the attempt has been kept waiting, which does not count against it. */
+  armTimeout(startedAtMs: number, timeoutMs: number | null, measureWaitMs = (): number => 0): void {
     if (!timeoutMs) return;
-    const timeOut = (): void => this.request(`timed out after ${formatDuration(timeoutMs)}`, false);
+    const timeOut = (): void => {
+      const waitMs = measureWaitMs();
+      const leftMs = startedAtMs + waitMs + timeoutMs - nowMs();
+      if (waitMs > 0 && leftMs > 0) this.cancelTimeout = setLongTimeout(Math.max(leftMs, MIN_RECHECK_MS), timeOut);
+      else this.request(`timed out after ${formatDuration(timeoutMs)}`, false);
+    };
     this.cancelTimeout ??= setLongTimeout(startedAtMs + timeoutMs - nowMs(), timeOut);
   }
 

@@ -14,11 +14,11 @@ import { CHECKPOINT_NAME, type FileEntry, type FileSet, MAX_ENTRIES, returnPatte
 import { formatCount } from '../../model/units.ts';
 import { fileVersion, listTree, readChunks, type TreeEntry } from '../../system/file-tree.ts';
 import { OWNER_ONLY_FOLDER, removeTree, setMode } from '../../system/files.ts';
+import type { FileRequests } from '../../wire/file-requests.ts';
 import type { FileRequest } from '../../wire/messages.ts';
-import type { FileRequests } from '../link/file-requests.ts';
 import type { Outbox } from '../link/outbox.ts';
 import type { Assignment } from '../run-context.ts';
-import type { CachedFile, FileCache } from './file-cache.ts';
+import { type CachedFile, downloadEntry, type FileCache } from './file-cache.ts';
 
 class MissingReturnError extends DroverError {}
 
@@ -27,7 +27,7 @@ const CONCURRENT_FILES = 16;
 const MACHINE_ERROR_CODES = new Set(['ENOSPC', 'EDQUOT', 'EROFS', 'EIO', 'ESTALE', 'EMFILE', 'ENFILE', 'ENOMEM']);
 
 export interface StagingServices {
-  fileRequests: FileRequests;
+  fileRequests: Pick<FileRequests<FileRequest>, 'request'>;
   fileCache: FileCache;
   outbox: Outbox;
 }
@@ -140,7 +140,8 @@ export class AttemptFiles {
     const stageEach = async (): Promise<void> => {
       for (const [index, entry] of entries) {
         const read = (offset: number): Promise<Uint8Array> => this.#request(fileSet, { index, offset });
-        const cached = entry.hash === null ? undefined : await fileCache.acquire(entry.hash, entry, read);
+        const download = (path: string): Promise<void> => downloadEntry(path, entry, read);
+        const cached = entry.hash === null ? undefined : await fileCache.acquire(entry.hash, entry.size, download);
         if (this.#isAbandoned) return cached && fileCache.release(cached);
         if (cached) this.#acquired.push(cached);
         this.#placing = this.#placing.then(() => this.#place(entry, cached, locate(entry.path), fileSet === 'common'));

@@ -1,4 +1,4 @@
-/** Keeps the files that a worker has been sent by their content, so that none comes twice. */
+/** Keeps the files that a worker has been sent by their content, so that none comes twice. A key stands for one content. */
 import { createHash } from 'node:crypto';
 import { constants, rmSync, statSync } from 'node:fs';
 import { copyFile, link, open, rm, stat } from 'node:fs/promises';
@@ -21,10 +21,11 @@ const MIN_IDLE_FILES = 4;
 const CHUNKS_AHEAD = 8;
 export const MAX_CONCURRENT_FETCHES = 24;
 
-type ReadChunk = (offset: number) => Promise<Uint8Array>;
+/** Writes the file at `path`. */
+type Download = (path: string) => Promise<void>;
 
 export interface CachedFile {
-  hash: string;
+  key: string;
   path: string;
   size: number;
   /** The promise resolves once the file has been fetched. */
@@ -49,9 +50,9 @@ export class FileCache {
   }
 
   /** The file stays until it is released. */
-  async acquire(hash: string, entry: FileEntry, read: ReadChunk): Promise<CachedFile> {
-    const known = this.#files.get(hash);
-    const cached = known ?? this.#add(hash, entry, read);
+  async acquire(key: string, size: number, download: Download): Promise<CachedFile> {
+    const known = this.#files.get(key);
+    const cached = known ?? this.#add(key, size, download);
     cached.users++;
     this.#idle.delete(cached);
     try {
@@ -61,7 +62,7 @@ export class FileCache {
       this.#discard(cached);
       this.release(cached);
       // The fetch was for another task, which may have been withdrawn.
-      if (known) return this.acquire(hash, entry, read);
+      if (known) return this.acquire(key, size, download);
       throw error;
     }
   }
@@ -69,10 +70,23 @@ export class FileCache {
   release(cached: CachedFile): void {
     cached.users--;
     if (cached.users > 0) return;
-    if (this.#files.get(cached.hash) !== cached) return void rm(cached.path, { force: true }).catch(() => {});
+    if (this.#files.get(cached.key) !== cached) return void rm(cached.path, { force: true }).catch(() => {});
     const idle = this.#idle.set(cached, cached);
     while (idle.size > MIN_IDLE_FILES && (idle.calculatedSize > MAX_IDLE_BYTES || idle.size > MAX_IDLE_FILES))
       void rm(this.#evictOldest(), { force: true }).catch(() => {});
+  }
+
+  findSize(key: string): number | undefined {
+    return this.#files.get(key)?.size;
+  }
+
+  /** Removes a file as soon as it has no users. */
+  drop(key: string): void {
+    const cached = this.#files.get(key);
+    if (!cached) return;
+    this.#discard(cached);
+    this.#idle.delete(cached);
+    if (cached.users === 0) void rm(cached.path, { force: true }).catch(() => {});
   }
 
   /** Returns true if `target` has become a hard link, which other tasks share. */
@@ -97,26 +111,27 @@ export class FileCache {
   }
 
   #discard(cached: CachedFile): void {
-    if (this.#files.get(cached.hash) === cached) this.#files.delete(cached.hash);
+    if (this.#files.get(cached.key) === cached) this.#files.delete(cached.key);
   }
 
-  #add(hash: string, entry: FileEntry, read: ReadChunk): CachedFile {
+  #add(key: string, size: number, download: Download): CachedFile {
     this.#lastFileNumber++;
     const path = this.#host.file(`sent-${this.#lastFileNumber}`);
-    const cached = { hash, path, size: entry.size, users: 0, version: this.#fetch(path, entry, read) };
-    this.#files.set(hash, cached);
+    const cached = { key, path, size, users: 0, version: this.#fetch(path, size, download) };
+    this.#files.set(key, cached);
     return cached;
   }
 
-  async #fetch(path: string, entry: FileEntry, read: ReadChunk): Promise<string> {
+  async #fetch(path: string, size: number, download: Download): Promise<string> {
     while (this.#activeFetches >= MAX_CONCURRENT_FETCHES) await this.#fetchEnded.wait();
     this.#activeFetches++;
     try {
       // Idle files must leave room for this one, for its task's copy, and for what tasks write.
       const idle = this.#idle;
-      while (idle.size > 0 && readDiskSpace(this.#host.scratch).freeBytes < 2 * entry.size + idle.calculatedSize)
+      while (idle.size > 0 && readDiskSpace(this.#host.scratch).freeBytes < 2 * size + idle.calculatedSize)
         rmSync(this.#evictOldest(), { force: true });
-      return await downloadFile(path, entry, read);
+      await download(path);
+      return fileVersion(await stat(path));
     } finally {
       this.#activeFetches--;
       this.#fetchEnded.notify();
@@ -135,7 +150,12 @@ export class FileCache {
 const succeeds = async (work: Promise<void>): Promise<boolean> =>
   (await Promise.allSettled([work]))[0].status === 'fulfilled';
 
-async function downloadFile(path: string, entry: FileEntry, read: ReadChunk): Promise<string> {
+/** Downloads a file of a task's, and checks it against its hash. */
+export async function downloadEntry(
+  path: string,
+  entry: FileEntry,
+  read: (offset: number) => Promise<Uint8Array>,
+): Promise<void> {
   const file = await open(path, 'wx');
   try {
     const hash = createHash('sha256');
@@ -156,7 +176,6 @@ async function downloadFile(path: string, entry: FileEntry, read: ReadChunk): Pr
     // With a time in the past, any later write shows, however coarse the file system's clock.
     const past = new Date(Date.now() - 2000);
     await file.utimes(past, past);
-    return fileVersion(await file.stat());
   } finally {
     await file.close();
   }

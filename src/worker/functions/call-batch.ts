@@ -5,7 +5,6 @@
  * hangs. It starts no call of a batch after a stated time. Once that has passed, the worker knows that all calls after
  * the current one will never start, and takes them back without waiting for the runner.
  */
-import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { strictJson } from '../../model/json.ts';
 import type { LoadRequest } from '../../model/runner.ts';
@@ -18,6 +17,7 @@ import { exitBySignal } from '../exec/exit.ts';
 import { BATCH_SIGNALS, SIGNAL_LAG_MS, StopRequest } from '../exec/stop-request.ts';
 import type { Outbox } from '../link/outbox.ts';
 import type { Assignment, FunctionWork, RunContext } from '../run-context.ts';
+import type { CallValues } from './call-values.ts';
 import { buildOutcome, type CallResult, failSetup, parseReply } from './replies.ts';
 import type { Runner, RunnerListener } from './runner.ts';
 
@@ -34,6 +34,7 @@ export interface CallBatchOptions {
   /** A runner that is not Drover's own has no code, and gets no batches and no requests to abort. */
   codePath: string | undefined;
   work: FunctionWork;
+  values: CallValues;
   /** `setup` runs in this folder, and so does each call, unless a single call has `ownFolder`. */
   folder: string;
   ownFolder: string | undefined;
@@ -49,9 +50,10 @@ export class CallBatch implements RunnerListener {
   readonly #options: CallBatchOptions;
   readonly #stop: StopRequest = new StopRequest(
     (signal) => {
-      const { runner, codePath } = this.#options;
+      const { runner, codePath, values } = this.#options;
       if (codePath) runner.send(JSON.stringify({ abort: this.#stop.reason }));
       else void signalTree(runner.tree, signal);
+      values.refuseAll('its task was stopped');
     },
     () => void signalTree(this.#options.runner.tree, 'SIGKILL'),
   );
@@ -103,19 +105,23 @@ export class CallBatch implements RunnerListener {
   }
 
   onLine(text: string | null): void {
-    const { runner, outbox, context } = this.#options;
+    const { runner, outbox, context, values } = this.#options;
     if (this.#isOver || text === '') return;
     const current = this.tasks[this.#results.length];
-    const reply = parseReply(text, current?.task);
+    const parsed = parseReply(text, current?.task);
+    const reply = current ? values.keepFile(current.attemptId, parsed) : parsed;
     if (reply.kind === 'ready' && this.#settingUp) {
       this.#settingUp = false;
       clearTimeout(this.#timer);
       runner.noteLoaded(context.functionKey);
+      values.resetWait();
       if (this.#stop.reason === undefined) this.#send();
     } else if (reply.kind === 'stale' && this.#options.codePath) {
       // The runner holds a module that has since changed on disk, so a new runner gets the calls.
       runner.alive = false;
       this.#finish();
+    } else if (reply.kind === 'open' && this.#options.codePath) {
+      void values.open(reply.id);
     } else if (reply.kind === 'stopped') {
       this.#finish();
     } else if (reply.kind === 'garbage') {
@@ -154,10 +160,11 @@ export class CallBatch implements RunnerListener {
     const { runner, context, codePath: path, work } = this.#options;
     const { file, member, cacheBytes, isTable, setupArgs } = work;
     const id = context.functionKey;
+    const values = this.#options.values.folder;
     const load: LoadRequest | undefined =
       path === undefined
         ? path
-        : { id, path, file, member, cacheBytes, isTable, unload: runner.evictFunction(), values: dirname(path) };
+        : { id, path, file, member, cacheBytes, isTable, unload: runner.evictFunction(), values };
     runner.send(`{"setup":${setupArgs},${this.#folderFields()}${load ? `,"load":${JSON.stringify(load)}` : ''}}`);
   }
 
@@ -174,7 +181,7 @@ export class CallBatch implements RunnerListener {
       const input = codePath ? first.input : strictJson(first.input);
       runner.send(`${start},"task":${first.task},"attempt":${first.attempt},"input":${input}${resumed}}`);
       if (runner.hasLargeOutput) this.#outputFor(first).follow();
-      this.#stop.armTimeout(this.#startedAtMs, first.options?.timeoutMs ?? context.spec.timeoutMs);
+      this.#armTimeout(first.options?.timeoutMs ?? context.spec.timeoutMs);
     } else {
       const batch = tasks.map(({ task, attempt, input }) => `[${task},${attempt},${input}]`);
       runner.send(`${start},"until":${untilMs},"batch":[${batch.join()}]}`);
@@ -193,8 +200,13 @@ export class CallBatch implements RunnerListener {
     this.#keepOnlyCurrent();
     this.#measure();
     this.#reportStarted();
-    this.#stop.armTimeout(this.#startedAtMs, this.#options.context.spec.timeoutMs);
+    this.#armTimeout(this.#options.context.spec.timeoutMs);
     this.#deferredStop?.();
+  }
+
+  #armTimeout(timeoutMs: number | null): void {
+    const { values } = this.#options;
+    this.#stop.armTimeout(this.#startedAtMs, timeoutMs, () => values.waitedMs);
   }
 
   #measure(): void {
@@ -240,6 +252,7 @@ export class CallBatch implements RunnerListener {
     runner.listener = undefined;
     clearTimeout(this.#timer);
     this.#stop.close();
+    this.#options.values.close();
     const calls = this.#results.length;
     const elapsedMs = nowMs() - this.#startedAtMs;
     const usage = this.#measuring ? runner.takeUsage() : undefined;

@@ -8,6 +8,7 @@ import { parseJson, strictJson } from '../../model/json.ts';
 import type { Thrown } from '../../model/runner.ts';
 import { MIB } from '../../model/units.ts';
 import { MAX_VALUE_BYTES } from '../../model/value.ts';
+import { isValueId } from '../../model/value-file.ts';
 import type { WorkerEvent } from '../../wire/messages.ts';
 import type { AttemptOutput } from '../exec/attempt-output.ts';
 import type { Exit } from '../exec/exit.ts';
@@ -16,6 +17,7 @@ import type { RunContext } from '../run-context.ts';
 export type Reply =
   | { kind: 'result' | 'suspend' | 'checkpoint'; value: string; seconds?: number }
   | { kind: 'error'; thrown: Thrown; seconds?: number }
+  | { kind: 'open'; id: string }
   | { kind: 'ready' | 'stopped' | 'stale' }
   | { kind: 'garbage'; error: string };
 
@@ -49,6 +51,7 @@ export function parseReply(line: string | null, task: number | undefined): Reply
     for (const { name: kind, value } of splitMembers(line.trim())) {
       if (kind === 'result' || kind === 'suspend' || kind === 'checkpoint') return { kind, value, seconds };
       if (kind === 'error') return { kind, thrown: parseThrown(value), seconds };
+      if (kind === 'open' && isValueId(JSON.parse(value))) return { kind, id: JSON.parse(value) };
       if (kind === 'ready' || kind === 'stopped' || kind === 'stale') return { kind };
     }
   } catch {

@@ -12,6 +12,7 @@ import { withTimeout } from '../../model/timers.ts';
 import { formatDuration, SECOND_MS } from '../../model/units.ts';
 import { nowMs } from '../../system/clock.ts';
 import { unlessFailing } from '../../system/files.ts';
+import { buildFileReply } from '../../wire/file-requests.ts';
 import { Link } from '../../wire/link.ts';
 import { type FromWorker, ToWorker, WIRE_VERSION } from '../../wire/messages.ts';
 import type { WorkerCapacity } from '../resources/capacity.ts';
@@ -133,6 +134,10 @@ export class Connection {
           refusal = message.reason;
           return link.close('refused');
         }
+        if (message.kind === 'fileRequest')
+          return void buildFileReply(message.id, worker.valueFiles.read(message.request)).then((reply) =>
+            link.send(reply),
+          );
         worker.handle(message);
         if (message.kind !== 'welcome') return;
         link.startHeartbeats(message.heartbeatMs, expectsHeartbeats);

@@ -111,7 +111,8 @@ export class Outbox {
     this.#pump();
   }
 
-  acknowledge(sequence: number): void {
+  /** `onStored` gets the attempts whose ends are now stored. */
+  acknowledge(sequence: number, onStored?: (attemptIds: AttemptId[]) => void): void {
     while (this.#sentCount > 0) {
       const [first] = this.#reports;
       if (!first || first.sequence > sequence) break;
@@ -119,6 +120,7 @@ export class Outbox {
       this.#unackedBytes -= first.length;
       this.#sentBytes -= first.length;
       this.#sentCount--;
+      onStored?.(first.attemptIds);
     }
     while (this.#safeCallbacks[0] && this.#safeCallbacks[0].sequence <= sequence) this.#safeCallbacks.shift()?.onSafe();
     if (this.#reports.length === 0 && this.#spool) {

@@ -15,3 +15,5 @@ export function guardPool(folder) {
   script.onEnd.add(clearUp);
   return () => script.onEnd.delete(clearUp);
 }
+
+export const guardFolder = () => () => {};
