@@ -54,7 +54,7 @@ export async function readDefinitions() {
   const module = {};
   compileFunction(outputFiles[0].text, ['module', 'require'])(module, createRequire(import.meta.url));
   const { buildProgram, RUN_EXAMPLES, RUN_NOTES, ENVIRONMENT } = module.exports;
-  const program = buildProgram({ cli: {} });
+  const program = buildProgram({});
   return {
     version: program.version(),
     about: program.description(),

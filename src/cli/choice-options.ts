@@ -4,9 +4,8 @@ import { printable } from '../model/bytes.ts';
 import type { Choice } from '../model/choice.ts';
 import { usageError } from '../model/errors.ts';
 import { TASK_STATES, type TaskState } from '../model/views.ts';
-import * as values from '../options/values.ts';
+import { named, oneOf } from '../options/values.ts';
 
-const { oneOf, named } = values;
 const appendText = (text: string, earlier: string[] = []): string[] => [...earlier, text];
 
 function appendCondition(text: string, earlier: Choice['where'] = []): Choice['where'] {

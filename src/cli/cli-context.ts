@@ -1,5 +1,4 @@
-/** Every command has a terminal, and hears the signals that ask it to stop. */
-
+/** Every command has a terminal and an exit status, and hears the signals that ask it to stop. */
 import { writeSync } from 'node:fs';
 import { constants } from 'node:os';
 import { isatty } from 'node:tty';
@@ -12,6 +11,9 @@ export function signalExitStatus(name: NodeJS.Signals): number {
 
 export class CliContext {
   readonly terminal = new Terminal();
+  /** These are the words after `drover`. */
+  args: string[] = [];
+  exitStatus = 0;
   /** This is the first signal that came. */
   stoppedBy: NodeJS.Signals | undefined;
   /** Messages go to the terminal, unless a run in the background replaces this. */
@@ -22,6 +24,11 @@ export class CliContext {
 
   get context(): Context {
     return { notify: (message) => this.say(message), signal: this.#stop.signal };
+  }
+
+  /** Prints `value` as JSON if `--json` was given, and otherwise `text`. */
+  print(json: boolean | undefined, value: unknown, text: string): Promise<void> {
+    return this.terminal.print(json ? JSON.stringify(value) : text);
   }
 
   /** From here on, a first signal asks the command to wind up, and a second ends it at once. */

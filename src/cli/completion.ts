@@ -4,7 +4,7 @@ import { Argument, Command, type CommandUnknownOpts, Option } from '@commander-j
 import { poolNames, runNames, siteNames } from '../client/known-names.ts';
 import { useConfig } from '../options/config.ts';
 import { RUN_OPTION_ENTRIES } from '../options/run-options.ts';
-import type { Invocation } from './invocation.ts';
+import type { CliContext } from './cli-context.ts';
 
 /** An answer's first line is its kind. After `words` come the candidates, each with a tab and what it means. */
 type Kind = 'words' | 'files' | 'folders' | 'programs';
@@ -115,7 +115,7 @@ function completeLine(line: string, program: CommandUnknownOpts): string[] {
   return ['words', ...candidates.filter(([word]) => word.startsWith(start)).map((pair) => pair.join('\t'))];
 }
 
-export function completionCommand({ cli }: Invocation, program: CommandUnknownOpts): CommandUnknownOpts {
+export function completionCommand(cli: CliContext, program: CommandUnknownOpts): CommandUnknownOpts {
   return new Command('completion')
     .description("print a shell's script for completing commands, options, runs, sites and pools")
     .addArgument(new Argument('[SHELL]').choices(['bash', 'zsh', 'fish'] as const).default('bash' as const))

@@ -12,9 +12,10 @@ import { DroverError } from '../model/errors.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { PoolServer } from '../server/pool-server.ts';
 import { coordinatorLog, folderOfRun } from '../store/layout.ts';
+import { unlessFailing } from '../system/files.ts';
 import type { CliContext } from './cli-context.ts';
 
-export const BACKGROUND_FLAG = '--in-background';
+const BACKGROUND_FLAG = '--in-background';
 /** The first process waits at most this long for the input to end and a pilot to be submitted. */
 const SETTLING_MS = 2 * SECOND_MS;
 
@@ -52,16 +53,16 @@ export function detach(
 }
 
 /** The background process tells the first process of its messages, and then of its start. */
-export class Background {
+class Background {
+  /** This resolves when the first process has been sent every message. */
+  sent: Promise<void> = Promise.resolve();
   #logFile: string | undefined;
   #announced = false;
-  #sent: Promise<void> = Promise.resolve();
 
-  constructor(cli: CliContext) {
-    cli.say = (message) => {
-      this.#log(message);
-      if (!this.#announced) this.#send({ said: message });
-    };
+  say(message: string): void {
+    // A full disk is reported by the store, and a removed run needs no log.
+    unlessFailing(() => this.#logFile && appendFileSync(this.#logFile, `${new Date().toISOString()} ${message}\n`));
+    if (!this.#announced) this.#send({ said: message });
   }
 
   arguments(): Promise<string[]> {
@@ -76,10 +77,6 @@ export class Background {
     // A run that ends at once with failed tasks has still started well.
     if (status <= 1) this.announce(name);
     return status;
-  }
-
-  flushed(): Promise<void> {
-    return this.#sent;
   }
 
   /** Lets the first process print the name of the run or pool and exit. Later messages go to the log in `folder`. */
@@ -101,14 +98,9 @@ export class Background {
   }
 
   #send(message: v.InferOutput<typeof ToForeground>): void {
-    this.#sent = new Promise((resolve) => process.send?.(message, () => resolve()));
-  }
-
-  #log(message: string): void {
-    try {
-      if (this.#logFile) appendFileSync(this.#logFile, `${new Date().toISOString()} ${message}\n`);
-    } catch {
-      // A full disk is reported by the store, and a removed run needs no log.
-    }
+    this.sent = new Promise((resolve) => process.send?.(message, () => resolve()));
   }
 }
+
+/** Only the process that `--detach` started has this. */
+export const background = process.argv[2] === BACKGROUND_FLAG && process.send ? new Background() : undefined;

@@ -28,7 +28,8 @@ export async function followRun(submitted: SubmittedRun, cli: CliContext, prints
     cli.exitWarning = `pilots may be left; to remove them: drover cancel ${shellWord(run.name)}`;
   const onSignal = (): void => {
     run.stop({ kind: 'interrupted', message: `interrupted by ${cli.stoppedBy}` });
-    if (terminal.interactive && cli.stoppedBy === 'SIGINT') cli.say('stopping; press Ctrl-C again to exit at once');
+    if (terminal.isStderrInteractive && cli.stoppedBy === 'SIGINT')
+      cli.say('stopping; press Ctrl-C again to exit at once');
     setTimeout(() => printing.abort(), LAST_PRINTING_MS);
   };
   if (signal.aborted) onSignal();
@@ -64,7 +65,7 @@ export async function followRun(submitted: SubmittedRun, cli: CliContext, prints
   const isEmpty = status.tasks.total === 0 && status.state === 'done' && run.definition.start.kind === 'input';
   if (isEmpty) cli.say('the input is empty, so there are no tasks');
   const isCutShort = cli.stoppedBy !== undefined && (status.state === 'interrupted' || printing.signal.aborted);
-  if (status.state !== 'done' || status.restart || terminal.interactive || isCutShort) {
+  if (status.state !== 'done' || status.restart || terminal.isStderrInteractive || isCutShort) {
     const isUnprinted = printing.signal.aborted && status.state !== 'interrupted';
     const more = isUnprinted ? [`Not all was printed. To print it: drover results ${shellWord(status.run)}`] : [];
     summarize(cli, status, failures, performance.now() - startedAtMs, more);
@@ -80,7 +81,7 @@ function showProgress({ run, pool }: SubmittedRun, cli: CliContext): () => void 
   const meter = new ProgressMeter(pool.sites.some(({ capabilities }) => capabilities.hasQueue));
   const redrawing = setInterval(() => {
     const { progress } = run;
-    if (terminal.interactive) return terminal.showStatus(meter.line(progress, performance.now()));
+    if (terminal.isStderrInteractive) return terminal.showStatus(meter.line(progress, performance.now()));
     const wait = meter.longWait(progress.activity?.waitingFor ?? null, performance.now());
     if (wait) cli.say(wait);
   }, REDRAW_MS);

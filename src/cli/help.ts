@@ -1,6 +1,12 @@
+import { Command } from '@commander-js/extra-typings';
+
 export const JSON_OPTION = ['--json', 'print JSON'] as const;
 
 export const RUN_ARGUMENT = 'default: the latest run started from this folder';
+
+export function commandOnRun(name: string, description: string): Command<[string | undefined]> {
+  return new Command(name).description(description).argument('[RUN]', RUN_ARGUMENT);
+}
 
 export const EXAMPLES = `Examples:
   drover run gzip ::: *.log                          a task for each file, on all cores

@@ -1,5 +1,3 @@
-/** The `drover` command. */
-
 import { readFileSync } from 'node:fs';
 import { CommanderError } from '@commander-js/extra-typings';
 import { removeAbandonedPool } from '../admin/cancel.ts';
@@ -9,7 +7,7 @@ import { DroverError, errorCode, formatError } from '../model/errors.ts';
 import { dropDeadTerminals } from '../system/dead-terminals.ts';
 import { startThreadPool } from '../system/limits.ts';
 import { CliContext, signalExitStatus } from './cli-context.ts';
-import { BACKGROUND_FLAG, Background } from './detach.ts';
+import { background } from './detach.ts';
 import { EXIT } from './output/summary.ts';
 import { OutputClosed } from './output/terminal.ts';
 import { explainParseError } from './parse-errors.ts';
@@ -27,6 +25,9 @@ const MACHINE_LIMITS: Record<string, string> = {
 /** So many files can be looked at at once, as when a run's finished tasks are checked on NFS. */
 const FILE_THREADS = 32;
 
+const cli = new CliContext();
+if (background) cli.say = background.say.bind(background);
+
 /** Node replaces the bytes of an argument that are not UTF-8, which would name another file. Linux still has them. */
 function exactArguments(): string[] {
   const args = process.argv.slice(2);
@@ -36,28 +37,25 @@ function exactArguments(): string[] {
     .slice(-args.length - 1, -1);
 }
 
-async function main(cli: CliContext, background: Background | undefined): Promise<number> {
-  let status: number = EXIT.done;
-  const args = (await background?.arguments()) ?? exactArguments();
+async function main(): Promise<number> {
+  cli.args = (await background?.arguments()) ?? exactArguments();
+  const { args } = cli;
   startThreadPool(FILE_THREADS);
   if (args[0] === ABANDONED_FLAG)
     return (await removeAbandonedPool(args[1] ?? '', cli.context)) ? EXIT.done : EXIT.resumable;
-  const exit = (code: number): void => {
-    status = code;
-  };
-  const program = buildProgram({ cli, args, background, exit });
+  const program = buildProgram(cli);
   try {
     await program.parseAsync(args, { from: 'user' });
   } catch (error) {
     if (!(error instanceof CommanderError)) throw error;
-    if (error.exitCode !== 0 && error.code !== 'commander.help') throw explainParseError(error, args, program);
+    if (error.exitCode !== 0 && error.code !== 'commander.help') throw explainParseError(error, args[0] ?? '', program);
     await cli.terminal.flush();
     return error.exitCode === 0 ? EXIT.done : EXIT.usage;
   }
-  return status;
+  return cli.exitStatus;
 }
 
-function reportError(error: unknown, cli: CliContext): number {
+function reportError(error: unknown): number {
   if (error instanceof OutputClosed) return signalExitStatus('SIGPIPE');
   if (error instanceof DroverError) {
     cli.say(formatError(error));
@@ -75,14 +73,11 @@ function reportError(error: unknown, cli: CliContext): number {
   return EXIT.resumable;
 }
 
-const cli = new CliContext();
-const background = process.argv[2] === BACKGROUND_FLAG && process.send ? new Background(cli) : undefined;
-
 async function finish(status: number): Promise<never> {
-  await Promise.all([cli.terminal.flushMessages(), background?.flushed()]);
+  await Promise.all([cli.terminal.flushMessages(), background?.sent]);
   process.exit(status);
 }
 
 process.on('exit', dropDeadTerminals);
-process.once('uncaughtException', (error) => void finish(reportError(error, cli)));
-main(cli, background).then(finish, (error: unknown) => finish(reportError(error, cli)));
+process.once('uncaughtException', (error) => void finish(reportError(error)));
+main().then(finish, (error: unknown) => finish(reportError(error)));

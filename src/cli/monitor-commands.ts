@@ -12,9 +12,8 @@ import { SECOND_MS } from '../model/units.ts';
 import { buildReport } from '../monitor/report.ts';
 import { RunMonitor } from '../monitor/run-monitor.ts';
 import { findLatestRunName, resolveRunName } from '../results/run-names.ts';
-import { signalExitStatus } from './cli-context.ts';
-import { JSON_OPTION, RUN_ARGUMENT } from './help.ts';
-import type { Invocation } from './invocation.ts';
+import { type CliContext, signalExitStatus } from './cli-context.ts';
+import { commandOnRun, JSON_OPTION, RUN_ARGUMENT } from './help.ts';
 import { formatStatusLine } from './output/status.ts';
 import { formatTunnelHint, portParser } from './watch-options.ts';
 
@@ -22,10 +21,8 @@ const REWRITE_MS = 3 * SECOND_MS;
 /** A dashboard outlasts its run by this long, so that an open page learns how the run ended. */
 const LINGER_MS = 6 * SECOND_MS;
 
-function explainCommand({ cli }: Invocation): CommandUnknownOpts {
-  return new Command('explain')
-    .description('say why a run or a task waits or, once it is over, where the time went')
-    .argument('[RUN]', RUN_ARGUMENT)
+export function explainCommand(cli: CliContext): CommandUnknownOpts {
+  return commandOnRun('explain', 'say why a run or a task waits or, once it is over, where the time went')
     .option('--task <N>', 'only the task of this number, or of this id')
     .option(...JSON_OPTION)
     .action(async (name, { task: typed, json }) => {
@@ -34,9 +31,7 @@ function explainCommand({ cli }: Invocation): CommandUnknownOpts {
         const task = await monitor.resolveTask(typed);
         const { state, label, explanation } = await monitor.task(task);
         const record = { run: monitor.name, task, state, explanation };
-        return cli.terminal.print(
-          json ? JSON.stringify(record) : [`task ${task} (${label}): ${state}`, ...explanation].join('\n'),
-        );
+        return cli.print(json, record, [`task ${task} (${label}): ${state}`, ...explanation].join('\n'));
       }
       const { status, explanation, advice, pilotHours } = await monitor.overview();
       const lines = [
@@ -44,15 +39,15 @@ function explainCommand({ cli }: Invocation): CommandUnknownOpts {
         ...explanation,
         ...(advice ? [`What would help most: ${advice}`] : []),
       ];
-      return cli.terminal.print(
-        json
-          ? JSON.stringify({ run: status.run, state: status.state, explanation, advice, pilotHours })
-          : lines.join('\n'),
+      return cli.print(
+        json,
+        { run: status.run, state: status.state, explanation, advice, pilotHours },
+        lines.join('\n'),
       );
     });
 }
 
-function dashboardCommand({ cli, exit }: Invocation): CommandUnknownOpts {
+export function dashboardCommand(cli: CliContext): CommandUnknownOpts {
   return new Command('dashboard')
     .description('serve a live page of all runs on this host, and print its address')
     .argument('[RUN]', `the one that it opens at; ${RUN_ARGUMENT}`)
@@ -63,14 +58,12 @@ function dashboardCommand({ cli, exit }: Invocation): CommandUnknownOpts {
       cli.catchSignals();
       const run = name !== undefined ? resolveRunName(name) : options.whileStdin ? undefined : findLatestRunName();
       const dashboard = await (await import('../dashboard/server.ts')).serveDashboard(run, options.port ?? 0);
-      await cli.terminal.print(
-        options.json ? JSON.stringify({ url: dashboard.url, port: dashboard.port }) : dashboard.url,
-      );
+      await cli.print(options.json, { url: dashboard.url, port: dashboard.port }, dashboard.url);
       if (!options.json) cli.say(formatTunnelHint(dashboard));
       const orphaned = options.whileStdin ? [once(process.stdin.resume(), 'end').then(() => sleep(LINGER_MS))] : [];
       if (!cli.stoppedBy) await keepAlive(Promise.race([once(cli.context.signal, 'abort'), ...orphaned]));
       dashboard.close();
-      if (cli.stoppedBy) exit(signalExitStatus(cli.stoppedBy));
+      if (cli.stoppedBy) cli.exitStatus = signalExitStatus(cli.stoppedBy);
     });
 }
 
@@ -91,10 +84,8 @@ async function writeReportFile(typed: string, text: string): Promise<void> {
   }
 }
 
-function reportCommand({ cli }: Invocation): CommandUnknownOpts {
-  return new Command('report')
-    .description("write the dashboard's views of a run as one HTML file that needs nothing else")
-    .argument('[RUN]', RUN_ARGUMENT)
+export function reportCommand(cli: CliContext): CommandUnknownOpts {
+  return commandOnRun('report', "write the dashboard's views of a run as one HTML file that needs nothing else")
     .option('-o, --output <FILE>', 'default: RUN.html; - is stdout')
     .option('--watch', 'write it anew until the run ends')
     .option(...JSON_OPTION)
@@ -113,10 +104,6 @@ function reportCommand({ cli }: Invocation): CommandUnknownOpts {
         isLive = Boolean(watch && snapshot.overview.status.coordinator);
         if (isLive) await sleep(Math.max(REWRITE_MS, 20 * (performance.now() - sinceMs)), undefined, cli.context);
       }
-      return cli.terminal.print(json ? JSON.stringify({ run: monitor.name, file }) : file);
+      return cli.print(json, { run: monitor.name, file }, file);
     });
-}
-
-export function monitorCommands(invocation: Invocation): CommandUnknownOpts[] {
-  return [explainCommand(invocation), dashboardCommand(invocation), reportCommand(invocation)];
 }

@@ -1,4 +1,3 @@
-/** This module explains why a command line cannot be parsed. */
 import type { Command, CommanderError } from '@commander-js/extra-typings';
 import { type DroverError, usageError } from '../model/errors.ts';
 import { findGnuAdvice } from './gnu-parallel-advice.ts';
@@ -16,11 +15,7 @@ const BATCH_NAMES: Record<string, string | undefined> = {
   cpus: FOR_PILOTS,
 };
 
-export function explainParseError(
-  { message }: CommanderError,
-  [command = '']: string[],
-  program: Command,
-): DroverError {
+export function explainParseError({ message }: CommanderError, command: string, program: Command): DroverError {
   if (message.startsWith('error: unknown command') && /^re(?:try|run|submit|queue)$/.test(command))
     return usageError(
       `there is no command ${command}`,

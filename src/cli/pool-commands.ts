@@ -1,9 +1,7 @@
 /** These commands manage standing pools and their workers. Those about workers also serve a live run's own pool. */
-
 import { createRequire } from 'node:module';
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { stopDeadPool } from '../admin/cancel.ts';
-import type { PoolTarget } from '../client/find-pool.ts';
 import { readAccess } from '../client/find-pool.ts';
 import { RemotePool } from '../client/remote-pool.ts';
 import { resolveBroadcast } from '../client/resolve-run.ts';
@@ -18,12 +16,11 @@ import { parseRequest } from '../options/request.ts';
 import * as values from '../options/values.ts';
 import { LineBuffer } from '../output/line-buffer.ts';
 import { StandingPool } from '../server/standing-pool.ts';
-import { signalExitStatus } from './cli-context.ts';
-import { detach } from './detach.ts';
+import { type CliContext, signalExitStatus } from './cli-context.ts';
+import { background, detach } from './detach.ts';
 import { JSON_OPTION } from './help.ts';
-import type { Invocation } from './invocation.ts';
 import { addSiteFlags } from './option-flags.ts';
-import { formatTable } from './output/table.ts';
+import { formatTable, WORKER_HEADINGS } from './output/status.ts';
 import { addWatchOptions } from './watch-options.ts';
 
 const POOL_OPTION = ['--pool <NAME>', "a standing pool, by its name or a client's access file"] as const;
@@ -35,12 +32,11 @@ async function withPool<T>(
 ): Promise<T> {
   if (pool !== undefined && run !== undefined)
     throw usageError('--pool and --run contradict each other', 'Give one of them.');
-  const target: PoolTarget = pool === undefined ? { run } : { pool };
-  const remote = await RemotePool.connect(target);
+  const remote = await RemotePool.connect(pool === undefined ? { run } : { pool });
   return use(remote).finally(() => remote.close());
 }
 
-function serveCommand({ cli, args, background, exit }: Invocation): Command {
+function serveCommand(cli: CliContext): Command {
   const command = new Command('serve').addHelpText(
     'before',
     'Examples:\n  drover serve --pool lab --on slurm --workers 20 --detach\n  drover run --pool lab ./sim ::: 1 2 3\n',
@@ -51,17 +47,20 @@ function serveCommand({ cli, args, background, exit }: Invocation): Command {
     .requiredOption('--pool <NAME>', "the pool's name")
     .option('--detach', 'go on in the background');
   const sites = addSiteFlags(command);
-  const watchers = addWatchOptions(command);
+  const watchers = addWatchOptions(command, cli);
   typed.action(async (options) => {
     cli.catchSignals();
-    if (options.detach && !background) return exit(await detach(args, false, cli));
+    if (options.detach && !background) {
+      cli.exitStatus = await detach(cli.args, false, cli);
+      return;
+    }
     const where = parseSiteOptions(sites());
     const serve = async (): Promise<void> => {
-      await watchers.prepare(cli, where);
+      const startWatchers = await watchers.prepare(where);
       const pool = await StandingPool.open(options.pool, where, cli.context);
       if (cli.context.signal.aborted) pool.stop();
       cli.context.signal.addEventListener('abort', () => pool.stop());
-      await watchers.start(undefined, pool.server);
+      await startWatchers(undefined, pool.server);
       const config = where.config === undefined ? [] : [`--config=${where.config}`];
       await pool.followRecovered((run) =>
         detach(['resume', '--detach', ...config, '--', run], false, cli, () => Promise.resolve()),
@@ -71,13 +70,12 @@ function serveCommand({ cli, args, background, exit }: Invocation): Command {
       await pool.untilStopped();
     };
     await keepAlive(serve());
-    if (cli.stoppedBy) exit(signalExitStatus(cli.stoppedBy));
+    if (cli.stoppedBy) cli.exitStatus = signalExitStatus(cli.stoppedBy);
   });
   return command;
 }
 
-export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
-  const { cli, exit } = invocation;
+export function poolCommands(cli: CliContext): CommandUnknownOpts[] {
   const { terminal } = cli;
   const commandOnPool = (name: string, description: string) =>
     new Command(name)
@@ -105,15 +103,8 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
     .action(({ access: file, jobs: { perCpu, plus } = { perCpu: 1, plus: 0 } }) => {
       readAccess(file, MANUAL_IDENTITY);
       // This process becomes the worker, which ends it.
-      process.argv.splice(
-        1,
-        Infinity,
-        WORKER_FILE,
-        `--access-copy=${file}`,
-        '--away',
-        `--slots-per-cpu=${perCpu}`,
-        `--slots-plus=${plus}`,
-      );
+      const slots = [`--slots-per-cpu=${perCpu}`, `--slots-plus=${plus}`];
+      process.argv.splice(1, Infinity, WORKER_FILE, `--access-copy=${file}`, '--away', ...slots);
       createRequire(WORKER_FILE)(WORKER_FILE);
       return new Promise(() => {});
     });
@@ -122,16 +113,13 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
     .option(...JSON_OPTION)
     .action(async (options) => {
       const all = await withPool(options, (pool) => pool.workers());
-      if (options.json) return terminal.print(JSON.stringify(all));
-      if (all.length === 0) return cli.say('the pool has no workers at the moment');
+      if (all.length === 0 && !options.json) return cli.say('the pool has no workers at the moment');
       const rows = all.map(({ id, host, state, running, slots, totals, cpuSeconds, memoryBytes }) => [
         ...[id, host, state, `${running}/${slots}`, totals.done, totals.failed].map(String),
         cpuSeconds === null ? '' : formatDuration(cpuSeconds * 1000),
         memoryBytes === null ? '' : formatBytes(memoryBytes),
       ]);
-      return terminal.print(
-        formatTable([['WORKER', 'HOST', 'STATE', 'SLOTS', 'DONE', 'FAILED', 'CPU', 'MEMORY'], ...rows]),
-      );
+      return cli.print(options.json, all, formatTable([WORKER_HEADINGS, ...rows]));
     });
 
   const drain = commandOnPool('drain', 'have a worker finish its tasks and go, and wait for that')
@@ -166,7 +154,7 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
         if (outcome.error !== null) cli.say(`${id}: ${outcome.error}`);
       }
       await terminal.flush();
-      if (records.length === 0 || records.some(({ error }) => error !== null)) exit(1);
+      if (records.length === 0 || records.some(({ error }) => error !== null)) cli.exitStatus = 1;
     });
 
   const rpc = new Command('rpc')
@@ -177,8 +165,8 @@ export function poolCommands(invocation: Invocation): CommandUnknownOpts[] {
       cli.catchSignals();
       const { serveStdio } = await import('../rpc/stdio-server.ts');
       await serveStdio((text) => terminal.print(text), cli.context.signal);
-      if (cli.stoppedBy) exit(signalExitStatus(cli.stoppedBy));
+      if (cli.stoppedBy) cli.exitStatus = signalExitStatus(cli.stoppedBy);
     });
 
-  return [serveCommand(invocation), stop, access, worker, workers, drain, broadcast, rpc];
+  return [serveCommand(cli), stop, access, worker, workers, drain, broadcast, rpc];
 }

@@ -1,23 +1,37 @@
 /** The program has every command with its options. The help, completions, man page and reference all come from it. */
-import { type Command, Option } from '@commander-js/extra-typings';
+import { spawnSync } from 'node:child_process';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { Command, Option } from '@commander-js/extra-typings';
+import { usageError } from '../model/errors.ts';
 import { VERSION } from '../model/version.ts';
 import { useConfig } from '../options/config.ts';
+import { adminCommands } from './admin-commands.ts';
+import type { CliContext } from './cli-context.ts';
 import { completionCommand } from './completion.ts';
-import { doctorCommand } from './doctor.ts';
 import { EXAMPLES } from './help.ts';
-import type { Invocation } from './invocation.ts';
-import { manCommand } from './man.ts';
 import { ManyArgumentsCommand } from './many-arguments-command.ts';
-import { monitorCommands } from './monitor-commands.ts';
+import { dashboardCommand, explainCommand, reportCommand } from './monitor-commands.ts';
 import { readConfigPath } from './option-flags.ts';
 import { poolCommands } from './pool-commands.ts';
 import { logsCommand, resultsCommand } from './result-commands.ts';
 import { redoCommand, resumeCommand } from './resume.ts';
 import { runCommand } from './run.ts';
-import { runAdminCommands } from './run-admin-commands.ts';
+import { statusCommands } from './status-commands.ts';
 
-export function buildProgram(invocation: Invocation): Command {
-  const { terminal } = invocation.cli;
+/** Not every npm puts a package's man page on the MANPATH. */
+function manCommand({ terminal }: CliContext): Command {
+  return new Command('man')
+    .description('show the man page or, into a file or a pipe, print its source')
+    .action(async () => {
+      const page = join(import.meta.dirname, 'drover.1');
+      if (!terminal.isStdoutInteractive) await terminal.print(readFileSync(page, 'utf8').trimEnd());
+      else if (spawnSync('man', [page], { stdio: 'inherit' }).error)
+        throw usageError('man is not installed', '"drover COMMAND --help" says the same.');
+    });
+}
+
+export function buildProgram(cli: CliContext): Command {
   const program = new ManyArgumentsCommand('drover')
     .description('Run very many commands on local cores, SSH hosts or a batch cluster, and lose none of the results.')
     .version(VERSION)
@@ -26,25 +40,22 @@ export function buildProgram(invocation: Invocation): Command {
     .addHelpText('after', '\n"drover run --help" has the inputs, placeholders and options.')
     .exitOverride()
     .configureOutput({
-      writeOut: (text) => terminal.write('stdout', text),
-      writeErr: (text) => terminal.write('stderr', text),
+      writeOut: (text) => cli.terminal.write('stdout', text),
+      writeErr: (text) => cli.terminal.write('stderr', text),
       outputError: () => {},
     });
-  const { status, runs, wait, cancel, clean } = runAdminCommands(invocation);
-  const results = [resultsCommand(invocation), logsCommand(invocation)];
   for (const command of [
-    runCommand(invocation),
-    resumeCommand(invocation),
-    redoCommand(invocation),
-    status,
-    runs,
-    wait,
-    ...results,
-    ...monitorCommands(invocation),
-    cancel,
-    clean,
-    doctorCommand(invocation),
-    ...poolCommands(invocation),
+    runCommand(cli),
+    resumeCommand(cli),
+    redoCommand(cli),
+    ...statusCommands(cli),
+    resultsCommand(cli),
+    logsCommand(cli),
+    explainCommand(cli),
+    dashboardCommand(cli),
+    reportCommand(cli),
+    ...adminCommands(cli),
+    ...poolCommands(cli),
   ]) {
     command.addOption(
       new Option('--config <FILE>', 'read this in place of ./drover.toml').helpGroup(
@@ -53,7 +64,7 @@ export function buildProgram(invocation: Invocation): Command {
     );
     program.addCommand(command.copyInheritedSettings(program));
   }
-  for (const command of [completionCommand(invocation, program), manCommand(invocation)])
+  for (const command of [completionCommand(cli, program), manCommand(cli)])
     program.addCommand(command.copyInheritedSettings(program));
   program.hook('preAction', (_, command) => {
     if (command.options.some(({ long }) => long === '--config')) useConfig(readConfigPath(command));

@@ -14,13 +14,13 @@ import { buildRecord } from '../results/records.ts';
 import { ResultReader } from '../results/result-reader.ts';
 import type { EndedUpdate, TaskUpdate } from '../results/updates.ts';
 import { addChoiceOptions } from './choice-options.ts';
+import type { CliContext } from './cli-context.ts';
 import { RUN_ARGUMENT } from './help.ts';
-import type { Invocation } from './invocation.ts';
 import { addRunFlags } from './option-flags.ts';
 import { formatTaskCounts } from './output/summary.ts';
 import type { Terminal } from './output/terminal.ts';
 
-export function resultsCommand({ cli }: Invocation): CommandUnknownOpts {
+export function resultsCommand(cli: CliContext): CommandUnknownOpts {
   const command = new Command('results');
   const readChoice = addChoiceOptions(command);
   const given = addRunFlags(command, 'resume', ['format', 'columns', 'tag']);
@@ -29,22 +29,16 @@ export function resultsCommand({ cli }: Invocation): CommandUnknownOpts {
     .argument('[RUN]', RUN_ARGUMENT)
     .option('--json', 'the same as --format jsonl')
     .action(async (name, { json }) => {
-      const { tag = false, ...options } = parseRunOptions({ format: json && 'jsonl', ...given }, 'resume');
+      const options = parseRunOptions({ format: json && 'jsonl', ...given }, 'resume');
+      const { tag = false, columns } = options;
       const { terminal } = cli;
       const choice = readChoice();
-      const stored = new ResultReader(
-        name,
-        choice.states.every((state) => state === 'done'),
-      );
-      const chosen = chooseFormat(options) ?? 'text';
-      const printer = new Printer(terminal, buildRunInfo(stored), {
-        format: chosen,
-        columns: options.columns,
-        tag,
-        lineBuffer: false,
-      });
+      const isOnlyDone = choice.states.every((state) => state === 'done');
+      const stored = new ResultReader(name, isOnlyDone);
+      const format = chooseFormat(options) ?? 'text';
+      const printer = new Printer(terminal, buildRunInfo(stored), { format, columns, tag, lineBuffer: false });
       // Many failures print nothing of their own, so a list of them has a line for each.
-      const isList = chosen === 'text' && choice.states.length > 0 && !choice.states.includes('done');
+      const isList = format === 'text' && choice.states.length > 0 && !choice.states.includes('done');
       for (const page of stored.outcomes(choice, cli.context.notify)) {
         if (!isList) await printer.print(page);
         else for (const update of page) await printWithCause(update);
@@ -70,7 +64,7 @@ export function resultsCommand({ cli }: Invocation): CommandUnknownOpts {
     });
 }
 
-export function logsCommand({ cli: { terminal, context } }: Invocation): CommandUnknownOpts {
+export function logsCommand({ terminal, context }: CliContext): CommandUnknownOpts {
   const command = new Command('logs');
   const readChoice = addChoiceOptions(command);
   return command
@@ -88,10 +82,8 @@ export function logsCommand({ cli: { terminal, context } }: Invocation): Command
         await printAttempts(terminal, stored, pages, json);
       } else {
         for await (const bytes of stored.pilotLog(pilot, follow)) {
-          terminal.write(
-            'stdout',
-            json ? `${JSON.stringify({ run: stored.name, pilot, text: bytes.toString() })}\n` : bytes,
-          );
+          const record = json && JSON.stringify({ run: stored.name, pilot, text: bytes.toString() });
+          terminal.write('stdout', record ? `${record}\n` : bytes);
           await terminal.flush();
         }
       }

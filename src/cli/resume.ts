@@ -3,11 +3,11 @@ import { Command } from '@commander-js/extra-typings';
 import { isEveryTask } from '../model/choice.ts';
 import { usageError } from '../model/errors.ts';
 import { addChoiceOptions } from './choice-options.ts';
+import type { CliContext } from './cli-context.ts';
 import { REDO_EXAMPLES, RESUME_EXAMPLES, RUN_ARGUMENT } from './help.ts';
-import type { Invocation } from './invocation.ts';
 import { addSubmission } from './submit-and-follow.ts';
 
-export function resumeCommand(invocation: Invocation): Command {
+export function resumeCommand(cli: CliContext): Command {
   const command = new Command('resume').addHelpText('before', RESUME_EXAMPLES);
   const typed = command
     .summary('continue a run without retyping it')
@@ -15,24 +15,22 @@ export function resumeCommand(invocation: Invocation): Command {
     .argument('[RUN]', RUN_ARGUMENT)
     .option('--failed', 'also run the failed tasks again, and those that were skipped for them')
     .option('--verify', 'first check all that is stored, and run again what is damaged');
-  const submission = addSubmission(command, 'resume', invocation);
-  typed.action((name, { failed, verify }) =>
-    submission.perform(submission.parse({ resume: { name, failed, verify } })),
-  );
+  const submit = addSubmission(command, 'resume', cli);
+  typed.action((name, { failed, verify }) => submit({ resume: { name, failed, verify } }));
   return command;
 }
 
-export function redoCommand(invocation: Invocation): Command {
+export function redoCommand(cli: CliContext): Command {
   const command = new Command('redo').addHelpText('before', REDO_EXAMPLES);
   const typed = command
     .summary('run chosen tasks again, and all that come after them')
     .description('It goes on with the run as resume does, and takes the same options.')
     .argument('[RUN]', RUN_ARGUMENT);
   const readChoice = addChoiceOptions(command);
-  const submission = addSubmission(command, 'resume', invocation);
+  const submit = addSubmission(command, 'resume', cli);
   typed.action((name) => {
     const redo = readChoice();
-    if (!isEveryTask(redo)) return submission.perform(submission.parse({ resume: { name, redo } }));
+    if (!isEveryTask(redo)) return submit({ resume: { name, redo } });
     throw usageError(
       'redo needs to be told which tasks to run again',
       'Choose them with --task 3,7-9, --task ID, --where COLUMN=VALUE, --failed or --state STATE.',

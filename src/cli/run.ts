@@ -4,14 +4,14 @@ import { usageError } from '../model/errors.ts';
 import { chooseOnChange } from '../options/parse.ts';
 import { type FILE_SOURCES, readsStdin, type SourceRequest } from '../options/request.ts';
 import { INPUTS_HEADING } from '../options/run-options.ts';
+import type { CliContext } from './cli-context.ts';
 import { RUN_EXAMPLES, RUN_NOTES } from './help.ts';
-import type { Invocation } from './invocation.ts';
 import { ManyArgumentsCommand } from './many-arguments-command.ts';
 import { addSubmission } from './submit-and-follow.ts';
 
 const SEPARATOR = /^(:::|::::)(\+?)$/;
 
-export function runCommand(invocation: Invocation): Command {
+export function runCommand(cli: CliContext): Command {
   const flagged: SourceRequest[] = [];
   const file = (kind: (typeof FILE_SOURCES)[number]) => (path: string) => flagged.push({ kind, path });
   const command = new ManyArgumentsCommand('run').addHelpText('before', RUN_EXAMPLES).addHelpText('after', RUN_NOTES);
@@ -29,25 +29,24 @@ export function runCommand(invocation: Invocation): Command {
     .option('--range <FIRST-LAST[:STEP]>', 'numbers, both ends included', (text) =>
       flagged.push({ kind: 'range', text }),
     );
-  const submission = addSubmission(command, 'run', invocation);
+  const submit = addSubmission(command, 'run', cli);
 
   typed.action((words) => {
-    const { cli, args } = invocation;
     const split = splitWords(words);
     const misplaced = split.afterCommand.find((word) => command.options.some(({ long }) => long === word));
     if (misplaced) cli.say(`${misplaced} is not taken as an option, since options go before the command`);
     const sources = flagged.concat(split.sources);
     if (sources.length === 0) sources.push({ kind: 'lines', path: '-' });
-    const request = submission.parse({ command: split.command, sources });
-    const { options } = request;
-    if (options.name === undefined && chooseOnChange(options))
-      throw usageError('--update, --keep-done and --restart need the --name of the run to continue');
-    if (readsStdin(request) && isatty(0)) {
-      if (options.detach || args.length === 1)
-        throw usageError('there is no input', 'Pipe lines in, or add ::: VALUES. "drover run --help" has examples.');
-      cli.say('reading inputs from the terminal, one a line; Ctrl-D ends them');
-    }
-    return submission.perform(request);
+    return submit({ command: split.command, sources }, (request) => {
+      const { options } = request;
+      if (options.name === undefined && chooseOnChange(options))
+        throw usageError('--update, --keep-done and --restart need the --name of the run to continue');
+      if (readsStdin(request) && isatty(0)) {
+        if (options.detach || cli.args.length === 1)
+          throw usageError('there is no input', 'Pipe lines in, or add ::: VALUES. "drover run --help" has examples.');
+        cli.say('reading inputs from the terminal, one a line; Ctrl-D ends them');
+      }
+    });
   });
   return command;
 }

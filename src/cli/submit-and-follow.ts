@@ -8,26 +8,24 @@ import { hasOutputFiles } from '../model/run.ts';
 import { type ParsedRequest, parseRequest, type RunRequest, readsStdin } from '../options/request.ts';
 import { resolveRunName } from '../results/run-names.ts';
 import { peekStoredRun } from '../results/status.ts';
-import { detach } from './detach.ts';
+import type { CliContext } from './cli-context.ts';
+import { background, detach } from './detach.ts';
 import { followRun } from './follow.ts';
-import type { Invocation } from './invocation.ts';
 import { addRunFlags, addSiteFlags } from './option-flags.ts';
 import { addWatchOptions } from './watch-options.ts';
 
-export interface Submission {
-  /** Completes a request with the options of the line, once that has been parsed. */
-  parse(request: Omit<RunRequest, 'options' | 'sites'>): ParsedRequest;
-  perform(request: ParsedRequest): Promise<void>;
-}
+type Submit = (given: Omit<RunRequest, 'options' | 'sites'>, check?: (request: ParsedRequest) => void) => Promise<void>;
 
-export function addSubmission(command: Command, kind: 'run' | 'resume', invocation: Invocation): Submission {
+/** Adds the options. The function that it returns completes a request with them, lets `check` refuse it, and submits it. */
+export function addSubmission(command: Command, kind: 'run' | 'resume', cli: CliContext): Submit {
   const options = addRunFlags(command, kind);
   const sites = addSiteFlags(command);
-  const watchers = addWatchOptions(command);
+  const watchers = addWatchOptions(command, cli);
   const typed = command.option('--dry-run', 'print what would run and why, with the job scripts, and run nothing');
 
-  async function perform(request: ParsedRequest): Promise<void> {
-    const { cli, args, background, exit } = invocation;
+  return async (given, check) => {
+    const request = parseRequest({ ...given, options, sites: sites() });
+    check?.(request);
     if (typed.opts().dryRun) {
       for await (const lines of previewRun(request, cli.context)) await cli.terminal.print(lines.join('\n'));
       return;
@@ -36,19 +34,21 @@ export function addSubmission(command: Command, kind: 'run' | 'resume', invocati
     const { detach: isDetached = false, pool: standing } = request.options;
     // Nobody need follow a run on a standing pool, unless there are files to write as it goes.
     const handsOver = isDetached && standing !== undefined && !writesFiles(request) && !watchers.hasDashboard();
-    if (isDetached && !handsOver && !background) return exit(await detach(args, readsStdin(request), cli));
-    await watchers.prepare(cli, request.where);
+    if (isDetached && !handsOver && !background) {
+      cli.exitStatus = await detach(cli.args, readsStdin(request), cli);
+      return;
+    }
+    const startWatchers = await watchers.prepare(request.where);
     const submitted = await submit(request, cli.context);
     const { run, pool } = submitted;
-    await watchers.start(run.name, pool);
+    await startWatchers(run.name, pool);
     if (handsOver && run instanceof RemoteRun && (await run.inputStored)) {
       await pool.close();
       return cli.terminal.print(run.name);
     }
     const following = followRun(submitted, cli, !isDetached);
-    exit(await (background?.follow(submitted, following) ?? following));
-  }
-  return { parse: (request) => parseRequest({ ...request, options, sites: sites() }), perform };
+    cli.exitStatus = await (background?.follow(submitted, following) ?? following);
+  };
 }
 
 function writesFiles({ resume, options, folder }: ParsedRequest): boolean {

@@ -23,14 +23,8 @@ export function formatTunnelHint({ port: number }: Pick<Dashboard, 'port'>): str
 
 /** The dashboard has a process of its own, so that no query holds up the coordinator. It ends when this process does. */
 async function startDashboard(run: string | undefined, config: string | undefined, cli: CliContext): Promise<void> {
-  const args = [
-    'dashboard',
-    '--json',
-    '--while-stdin',
-    ...(config ? ['--config', config] : []),
-    ...(run === undefined ? [] : ['--', run]),
-  ];
-  const child = spawn(process.execPath, [process.argv[1] ?? '', ...args], {
+  const args = [...(config ? ['--config', config] : []), ...(run === undefined ? [] : ['--', run])];
+  const child = spawn(process.execPath, [process.argv[1] ?? '', 'dashboard', '--json', '--while-stdin', ...args], {
     detached: true,
     stdio: ['pipe', 'pipe', 'ignore'],
   });
@@ -41,15 +35,16 @@ async function startDashboard(run: string | undefined, config: string | undefine
   throw new DroverError('LINK', 'the dashboard did not start');
 }
 
-export interface Watchers {
+type StartWatchers = (run: string | undefined, pool: PoolHandle) => Promise<void>;
+
+interface Watchers {
   hasDashboard(): boolean;
-  /** This is called before the pool is opened, so that a port that is taken stops nothing halfway. */
-  prepare(cli: CliContext, where: { bind?: string; config?: string }): Promise<void>;
-  start(run: string | undefined, pool: PoolHandle): Promise<void>;
+  /** This is called before the pool is opened, so that a port that is taken stops nothing halfway. Its result starts them. */
+  prepare(where: { bind?: string; config?: string }): Promise<StartWatchers>;
 }
 
 /** Adds `--dashboard` and `--metrics` to a command. */
-export function addWatchOptions(command: Command): Watchers {
+export function addWatchOptions(command: Command, cli: CliContext): Watchers {
   const typed = command
     .optionsGroup('Output:')
     .option('--dashboard', 'serve a live page meanwhile, and print its address')
@@ -58,21 +53,17 @@ export function addWatchOptions(command: Command): Watchers {
       'serve /metrics for Prometheus; its bearer token is $DROVER_METRICS_TOKEN, or is printed',
       portParser('--metrics'),
     );
-  let start: Watchers['start'] = () => Promise.resolve();
   return {
     hasDashboard: () => typed.opts().dashboard ?? false,
-    start: (run, pool) => start(run, pool),
-    async prepare(cli, { bind, config }) {
+    async prepare({ bind, config }) {
       const { dashboard, metrics } = typed.opts();
       const server =
         metrics === undefined ? undefined : await (await import('../dashboard/metrics.ts')).serveMetrics(metrics, bind);
-      start = async (run, pool) => {
-        const metricsSource = pool instanceof PoolServer ? createMetricsSource(pool.coordinator) : undefined;
-        if (server && metricsSource) server.measure(metricsSource);
-        if (server)
-          cli.say(
-            metricsSource ? server.scrapeHint : 'this run\'s metrics are its pool\'s: give --metrics to "drover serve"',
-          );
+      return async (run, pool) => {
+        if (server && pool instanceof PoolServer) {
+          server.measure(createMetricsSource(pool.coordinator));
+          cli.say(server.scrapeHint);
+        } else if (server) cli.say(`this run's metrics are its pool's: give --metrics to "drover serve"`);
         if (dashboard) await startDashboard(run, config, cli).catch((error: unknown) => cli.say(errorMessage(error)));
       };
     },

@@ -1,4 +1,4 @@
-/** A run's status in words. */
+/** This module puts a run's status into words, and lists into tables. */
 import { printable } from '../../model/bytes.ts';
 import { formatCount, formatDuration } from '../../model/units.ts';
 import type { RunStatus } from '../../model/views.ts';
@@ -6,6 +6,14 @@ import { findStopCause, nextSteps } from '../../results/next-steps.ts';
 import { describeMerge, formatTaskCounts } from './summary.ts';
 
 const SHOWN_PILOTS = 12;
+export const WORKER_HEADINGS = ['WORKER', 'HOST', 'STATE', 'SLOTS', 'DONE', 'FAILED', 'CPU', 'MEMORY'];
+
+export function formatTable(rows: string[][]): string {
+  const width = (column: number): number => rows.reduce((widest, row) => Math.max(widest, row[column]?.length ?? 0), 0);
+  const widths = rows[0]?.map((_, column) => width(column)) ?? [];
+  const pad = (cell: string, column: number): string => cell.padEnd(widths[column] ?? 0);
+  return rows.map((row) => row.map(pad).join('  ').trimEnd()).join('\n');
+}
 
 export const formatAgo = (time: string): string =>
   `${formatDuration(Math.max(1000, Date.now() - Date.parse(time)))} ago`;

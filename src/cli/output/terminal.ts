@@ -60,9 +60,7 @@ class OutputQueue {
 }
 
 export class Terminal {
-  /** True if a person is watching stderr. */
-  readonly interactive = isatty(2) && process.env.TERM !== 'dumb';
-  /** True if a person is watching stdout. */
+  readonly isStderrInteractive = isatty(2) && process.env.TERM !== 'dumb';
   readonly isStdoutInteractive = isatty(1) && process.env.TERM !== 'dumb';
   readonly #queues: Record<Stream, OutputQueue>;
   readonly #piped: boolean;
@@ -122,7 +120,6 @@ export class Terminal {
     void this.#queues.stderr.flush();
   }
 
-  /** Resolves when all messages are out. */
   flushMessages(): Promise<void> {
     return this.#queues.stderr.flush();
   }
@@ -143,7 +140,7 @@ export class Terminal {
 
   /** Replaces the status line. An empty text takes it away. */
   showStatus(text: string): void {
-    if (!this.interactive || (!text && !this.#line)) return;
+    if (!this.isStderrInteractive || (!text && !this.#line)) return;
     const { stderr } = this.#queues;
     if (text && (!stderr.atLineStart || performance.now() < this.#quietUntilMs)) return;
     const line = text.slice(0, (process.stderr.columns || 80) - 1);

@@ -4,8 +4,7 @@ import { abbreviate } from '../../model/labels.ts';
 import { downsample } from '../../model/sum.ts';
 import { formatBytes, formatCount, formatDuration, formatRate } from '../../model/units.ts';
 import type { Overview } from '../../model/views.ts';
-import { formatStatusLine } from './status.ts';
-import { formatTable } from './table.ts';
+import { formatStatusLine, formatTable, WORKER_HEADINGS } from './status.ts';
 
 const BAR_WIDTH = 40;
 const SPARK_WIDTH = 40;
@@ -67,7 +66,7 @@ export function formatWatchView(overview: Overview, rows: number): string[] {
   const present = workers.filter(({ state }) => state !== 'ended');
   const shown = present.slice(0, Math.max(1, rows - top.length - bottom.length - 4));
   const middle = section(
-    ['WORKER', 'HOST', 'STATE', 'SLOTS', 'DONE', 'FAILED', 'CPU', 'MEMORY'],
+    WORKER_HEADINGS,
     shown.map(({ id, host, state, running, slots, done, failed, load, memoryBytes }) => [
       ...[id, host ?? '', state].map((text) => printable(text)),
       `${running}/${slots}`,

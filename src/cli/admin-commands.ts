@@ -1,0 +1,85 @@
+/** `cancel`, `clean` and `doctor` put the work of src/admin on the command line. */
+import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
+import { cancelRun } from '../admin/cancel.ts';
+import { cleanRuns } from '../admin/clean.ts';
+import { diagnoseSites, type Finding } from '../admin/doctor.ts';
+import { formatBytes, parseDuration, plural } from '../model/units.ts';
+import { parseSiteOptions } from '../options/parse.ts';
+import * as values from '../options/values.ts';
+import type { CliContext } from './cli-context.ts';
+import { commandOnRun, JSON_OPTION } from './help.ts';
+import { addSiteFlags } from './option-flags.ts';
+import { formatStatusLine } from './output/status.ts';
+import { EXIT } from './output/summary.ts';
+
+const DEFAULT_TIMEOUT_MS = 300_000;
+
+function formatFinding({ step, ok, message, detail, remedy }: Finding): string {
+  const more = [detail?.trim().replace(/^/gm, '| '), remedy].flatMap(
+    (text) => text?.replace(/^/gm, ' '.repeat(10)) ?? [],
+  );
+  return [`  ${ok ? 'ok    ' : 'FAILED'}  ${step}${message ? `: ${message}` : ''}`, ...more].join('\n');
+}
+
+function doctorCommand(cli: CliContext): Command {
+  const command = new Command('doctor').addHelpText('before', '  drover doctor --on slurm --queue short\n');
+  const typed = command
+    .summary('try one pilot end to end, and name the step that fails')
+    .option(
+      '--timeout <DURATION>',
+      'how long the pilot may take to start (default 5m)',
+      values.named('--timeout', values.positiveDuration),
+    )
+    .option('--json', 'print the steps as JSON');
+  const sites = addSiteFlags(command);
+  typed.action(async ({ timeout = DEFAULT_TIMEOUT_MS, json }) => {
+    const steps: Finding[] = [];
+    cli.catchSignals();
+    await diagnoseSites({ where: parseSiteOptions(sites()), timeoutMs: timeout }, cli.context, (finding) => {
+      const heading = steps.at(-1)?.site === finding.site ? '' : `${finding.site}\n`;
+      if (!json) cli.terminal.write('stdout', `${heading}${formatFinding(finding)}\n`);
+      steps.push(finding);
+    });
+    const ok = steps.every((step) => step.ok);
+    if (json) await cli.terminal.print(JSON.stringify({ ok, steps }));
+    await cli.terminal.flush();
+    cli.exitStatus = ok ? EXIT.done : EXIT.resumable;
+  });
+  return command;
+}
+
+export function adminCommands(cli: CliContext): CommandUnknownOpts[] {
+  const cancel = commandOnRun('cancel', 'stop a run and remove its pilots; its results stay')
+    .option(...JSON_OPTION)
+    .action(async (name, { json }) => {
+      const last = await cancelRun(name, cli.context);
+      await cli.print(json, last, formatStatusLine(last));
+      if (last.pilots.length > 0) cli.exitStatus = EXIT.resumable;
+    });
+
+  const clean = new Command('clean')
+    .description('remove runs, with their stored results')
+    .argument('[RUN...]', "default: this folder's runs that are wholly done")
+    .option(
+      '--older-than <DURATION>',
+      'runs from any folder that are untouched for this long, such as 30d',
+      values.named('--older-than', parseDuration),
+    )
+    .option('--all', 'runs from any folder, even those with work left; never a live one')
+    .option('--dry-run', 'only say what would be removed')
+    .option(...JSON_OPTION)
+    .action(async (names, { olderThan, all = false, dryRun = false, json }) => {
+      const { removed, kept, elsewhere } = await cleanRuns({ names, olderThanMs: olderThan, all, dryRun }, cli.context);
+      const verb = dryRun ? 'would remove' : 'removed';
+      const lines = [
+        ...removed.map(({ run }) => `${verb} ${run}`),
+        ...kept.map(({ run, reason }) => `kept ${run}: ${reason}`),
+        ...(elsewhere > 0 ? [`kept ${plural(elsewhere, 'run')} from other folders, which --older-than reaches`] : []),
+        `${verb} ${plural(removed.length, 'run')}, ${formatBytes(removed.reduce((sum, { bytes }) => sum + bytes, 0))}`,
+      ];
+      await cli.print(json, { removed, kept }, lines.join('\n'));
+      if (names.length > 0 && kept.length > 0) cli.exitStatus = EXIT.usage;
+    });
+
+  return [cancel, clean, doctorCommand(cli)];
+}
