@@ -1,8 +1,8 @@
 /** Joins several sources into tuples. Only the first source is streamed; the others are needed again and again. */
 import { inputError } from '../model/errors.ts';
-import type { Input } from '../model/input.ts';
+import { type Input, MAX_INPUT_BYTES } from '../model/input.ts';
 import { formatCount, MIB, plural } from '../model/units.ts';
-import { generateBatches, type InputSource, type SourceValue, VALUES_PER_BATCH } from './source.ts';
+import { generateBatches, INPUT_LIMIT, type InputSource, type SourceValue, VALUES_PER_BATCH } from './source.ts';
 
 const MAX_HELD_VALUES = 5e6;
 const MAX_HELD_CHARS = 512 * MIB;
@@ -119,11 +119,7 @@ export async function* combine(
 }
 
 /** Joins every `size` tuples into one, for `-N`. The last may have fewer. */
-export async function* groupTuples(
-  batches: AsyncIterable<Tuple[]>,
-  size: number,
-  maxChars: number,
-): AsyncGenerator<Tuple[]> {
+export async function* groupTuples(batches: AsyncIterable<Tuple[]>, size: number): AsyncGenerator<Tuple[]> {
   let open: Tuple = { values: [], line: 0 };
   let [count, chars] = [0, 0];
   for await (const tuples of batches) {
@@ -132,8 +128,8 @@ export async function* groupTuples(
       open.line ||= line;
       for (const value of values) open.values.push(value);
       chars += values.reduce((sum, value) => sum + value.length, 0);
-      if (chars > maxChars)
-        throw inputError(`-N ${size} makes an input over the limit of ${maxChars / MIB} MiB`, 'Give a smaller -N.');
+      if (chars > MAX_INPUT_BYTES)
+        throw inputError(`-N ${size} makes an input over ${INPUT_LIMIT}`, 'Give a smaller -N.');
       count++;
       if (count < size) continue;
       full.push(open);

@@ -1,11 +1,11 @@
 /** A file of commands, cut where bash would find each one complete. Comments are no commands. */
 import { printable } from '../model/bytes.ts';
+import type { Notify } from '../model/context.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
-import { MIB } from '../model/units.ts';
 import { FENCE, type Line, readUnfencedLines } from './lines.ts';
-import type { Warn } from './placeholders.ts';
 import { onlyChangesItsShell } from './shell-settings.ts';
-import { formatPath, type InputSource, lineError, type SourceValue, statInput } from './source.ts';
+import { matchAt } from './shell-walker.ts';
+import { formatPath, INPUT_LIMIT, type InputSource, lineError, type SourceValue, statInput } from './source.ts';
 
 /** What ends each construct. */
 const CLOSERS = new Map(
@@ -212,12 +212,7 @@ class CommandSplitter {
   }
 }
 
-function matchAt(pattern: RegExp, text: string, at: number): RegExpExecArray | null {
-  pattern.lastIndex = at;
-  return pattern.exec(text);
-}
-
-export function commandSource(path: string, warn: Warn, signal: AbortSignal): InputSource {
+export function commandSource(path: string, warn: Notify, signal: AbortSignal): InputSource {
   const label = formatPath(path);
   const splitter = new CommandSplitter();
   let hasWarned = false;
@@ -236,7 +231,7 @@ export function commandSource(path: string, warn: Warn, signal: AbortSignal): In
       throw refuse('is a code fence, and no command', 'Keep only the commands in the file.');
     const command = splitter.add(line);
     if (splitter.heldChars > MAX_INPUT_BYTES)
-      throw refuse(`the command is over the limit of ${MAX_INPUT_BYTES / MIB} MiB, and ${splitter.unfinished?.what}`);
+      throw refuse(`the command is over ${INPUT_LIMIT}, and ${splitter.unfinished?.what}`);
     if (command && /^[^#]*\s\\[ \t]+$/.test(line.text))
       throw refuse('white space follows its last backslash', 'Remove it to join the lines, or put it in quotes.');
     if (command && !hasWarned && onlyChangesItsShell(command.text)) reportShellSetting(command);

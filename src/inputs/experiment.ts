@@ -3,13 +3,13 @@ import { buffer } from 'node:stream/consumers';
 import JSON5 from 'json5';
 import * as v from 'valibot';
 import { printable } from '../model/bytes.ts';
-import { errorMessage, inputError } from '../model/errors.ts';
+import { catchDroverError, errorMessage, inputError } from '../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
 import type { Deadline, RunSpec } from '../model/run.ts';
 import type { TaskId } from '../model/tasks.ts';
 import { MIB, parseDuration, parseSize, SECOND_MS } from '../model/units.ts';
-import { formatPath, type InputSource, readChunks, type SourceValue, VALUES_PER_BATCH } from './source.ts';
-import { Id, integerBetween, objectKeyMessage, Text, validate } from './validation.ts';
+import { formatPath, INPUT_LIMIT, type InputSource, readChunks, type SourceValue, VALUES_PER_BATCH } from './source.ts';
+import { Id, strictObject, Text, validate } from './validation.ts';
 
 const MAX_FILE_BYTES = 64 * MIB;
 const MAX_STEPS = 100_000;
@@ -25,33 +25,19 @@ export interface Experiment {
   pace: Omit<Deadline, 'dueAtMs'>;
 }
 
-const object = <Keys extends v.ObjectEntries>(
-  keys: Keys,
-): v.StrictObjectSchema<Keys, (issue: v.BaseIssue<unknown>) => string> => v.strictObject(keys, objectKeyMessage(keys));
-
 /** The older form writes its numbers as strings. */
-const count = (least: number, most?: number): v.GenericSchema<unknown, number> =>
-  v.pipe(
-    v.unknown(),
-    v.transform((given) => (typeof given === 'string' && /^\s*\d+\s*$/.test(given) ? Number(given) : given)),
-    integerBetween(least, most),
-  );
+function count(least: number, most = 1e9): v.GenericSchema<unknown, number> {
+  const message = `must be a whole number from ${least} to ${most}`;
+  const read = v.transform((given) => (typeof given === 'string' && /^\s*\d+\s*$/.test(given) ? Number(given) : given));
+  const integer = v.pipe(v.number(message), v.integer(message), v.minValue(least, message), v.maxValue(most, message));
+  return v.pipe(v.unknown(), read, integer);
+}
 
 function amount(read: (text: string) => number, example: string): v.GenericSchema<unknown, number> {
   const message = `must be written like ${example}`;
-  const tryToRead = (given: string | number): number => {
-    try {
-      return read(String(given));
-    } catch {
-      return Number.NaN;
-    }
-  };
-  return v.pipe(
-    v.union([v.string(), v.number()], message),
-    v.transform(tryToRead),
-    v.number(message),
-    v.minValue(0, message),
-  );
+  // An error is no number, so it fails the next check.
+  const readOrError = v.transform((given: string | number): unknown => catchDroverError(() => read(String(given))));
+  return v.pipe(v.union([v.string(), v.number()], message), readOrError, v.number(message), v.minValue(0, message));
 }
 
 const Duration = amount((text) => parseDuration(text.replace(/\s*#\s*/, '')), '600 or "10#m"');
@@ -69,9 +55,9 @@ function oneOrMany<One>(one: v.GenericSchema<unknown, One>): v.GenericSchema<unk
 
 /** Tasks, jobs and the file itself may each have these keys. */
 const COMMAND_KEYS = { command: Arguments, data: Arguments, params: Arguments };
-const Task = object({ id: Id, ...COMMAND_KEYS, count: v.optional(count(1, MAX_STEPS)) });
-const Job = object({ id: Id, ...COMMAND_KEYS, count: v.optional(count(1)), tasks: oneOrMany(Task) });
-const File = object({
+const Task = strictObject({ id: Id, ...COMMAND_KEYS, count: v.optional(count(1, MAX_STEPS)) });
+const Job = strictObject({ id: Id, ...COMMAND_KEYS, count: v.optional(count(1)), tasks: oneOrMany(Task) });
+const File = strictObject({
   container_name: v.optional(Text),
   image_url: v.optional(Text),
   experiment_deadline: v.optional(Duration),
@@ -146,8 +132,7 @@ export async function readExperiment(path: string, signal: AbortSignal): Promise
       if (command.length === 0)
         throw inputError(`${formatJobPlace(index)}.tasks[${at}] has no command, of its own or inherited`);
       chars += (task.count ?? 1) * JSON.stringify({ id: `${task.id}_${task.count}`, command }).length;
-      if (chars > MAX_INPUT_BYTES)
-        throw inputError(`${formatJobPlace(index)}.tasks come to more than the limit of ${MAX_INPUT_BYTES / MIB} MiB`);
+      if (chars > MAX_INPUT_BYTES) throw inputError(`${formatJobPlace(index)}.tasks come to more than ${INPUT_LIMIT}`);
       return { ...task, command };
     });
     return { ...job, tasks };

@@ -1,16 +1,16 @@
 /** From the sources that a user named to the tasks' inputs, with the templates that will be filled from them. */
 import { printable } from '../model/bytes.ts';
+import type { Notify } from '../model/context.ts';
 import { errorMessage, invariant, usageError } from '../model/errors.ts';
 import {
   type Input,
   type InputBatch,
   type InputShape,
-  MAX_INPUT_BYTES,
   MAX_WHOLE_INPUT_TASKS,
   type TaskIdentity,
 } from '../model/input.ts';
 import { ordersTasks } from '../model/resources.ts';
-import { type Template } from '../model/template.ts';
+import type { Template } from '../model/template.ts';
 import { MIB } from '../model/units.ts';
 import type { RunOptions } from '../options/parse.ts';
 import type { SourceRequest } from '../options/request.ts';
@@ -20,7 +20,7 @@ import type { Experiment } from './experiment.ts';
 import { jsonSource } from './json.ts';
 import { encodeLine, lineSource } from './lines.ts';
 import { buildPlaceholderCheck } from './placeholder-check.ts';
-import { findUsedColumns, parseCommand, parseKey, type Warn } from './placeholders.ts';
+import { findUsedColumns, parseCommand, parseKey } from './placeholders.ts';
 import { rangeSource } from './range.ts';
 import { type InputSource, peek, STDIN, statInput } from './source.ts';
 import { buildTaskIdentity } from './task-identity.ts';
@@ -67,7 +67,7 @@ export interface Inputs {
   key: Template | undefined;
 }
 
-export async function openInputs(request: InputRequest, warn: Warn, signal: AbortSignal): Promise<Inputs> {
+export async function openInputs(request: InputRequest, warn: Notify, signal: AbortSignal): Promise<Inputs> {
   const paths = request.sources.flatMap((source) => ('path' in source ? [source.path] : []));
   if (paths.filter((path) => path === STDIN).length > 1) throw usageError('stdin can be only one of the sources');
   const hasTable = request.sources.some(({ kind }) => kind === 'table');
@@ -117,7 +117,7 @@ async function* refuseRepeatedKeys({ batches, key, identity }: Omit<Inputs, 'end
 
 async function openSources(
   request: InputRequest,
-  warn: Warn,
+  warn: Notify,
   signal: AbortSignal,
   hasPriorities: boolean,
 ): Promise<Omit<Inputs, 'endless'>> {
@@ -136,7 +136,7 @@ async function openSources(
     ? { tasks: MAX_WHOLE_INPUT_TASKS * (maxArgs || 1), when: ' with --shuffle' }
     : { tasks: MAX_TASKS, when: '' };
   let tuples = combine(groups, link, limit);
-  if (maxArgs > 1) tuples = groupTuples(tuples, maxArgs, MAX_INPUT_BYTES);
+  if (maxArgs > 1) tuples = groupTuples(tuples, maxArgs);
   // With no line of JSON, nothing says which names are columns, and there is no task to need them.
   let { command, options } = request;
   if (shape.json && shape.columns.length === 0) {
@@ -179,7 +179,7 @@ async function openSources(
 async function openSource(
   source: SourceRequest,
   request: InputRequest,
-  warn: Warn,
+  warn: Notify,
   signal: AbortSignal,
 ): Promise<InputSource> {
   const colsep = parseColsep(request);

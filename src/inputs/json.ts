@@ -3,9 +3,8 @@ import { printable } from '../model/bytes.ts';
 import { errorMessage } from '../model/errors.ts';
 import { MAX_INPUT_BYTES, splitMembers } from '../model/input.ts';
 import { findClosingQuote, strictJson } from '../model/json.ts';
-import { MIB } from '../model/units.ts';
 import { type Line, readNonBlankLines } from './lines.ts';
-import { formatPath, type InputSource, lineError, peek, readChunks, type SourceValue } from './source.ts';
+import { formatPath, INPUT_LIMIT, type InputSource, lineError, peek, readChunks, type SourceValue } from './source.ts';
 
 /** Python's runner could not hand back a value that is much deeper. */
 const MAX_DEPTH = 200;
@@ -66,7 +65,7 @@ class JsonSplitter {
     if (partial.text === '') partial.line = line;
     partial.text += (partial.text && this.#lastChar === ',' ? ' ' : '') + piece.trim();
     if (partial.text.length > MAX_INPUT_BYTES)
-      throw this.#error(partial.line, `starts a value that is over the limit of ${MAX_INPUT_BYTES / MIB} MiB`);
+      throw this.#error(partial.line, `starts a value that is over ${INPUT_LIMIT}`);
   }
 
   #take(lastLine: number): SourceValue {

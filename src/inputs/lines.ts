@@ -4,7 +4,15 @@ import { inputError } from '../model/errors.ts';
 import { MAX_INPUT_BYTES } from '../model/input.ts';
 import { withTimeout } from '../model/timers.ts';
 import { MIB } from '../model/units.ts';
-import { formatPath, type InputSource, lineError, readChunks, type SourceValue, VALUES_PER_BATCH } from './source.ts';
+import {
+  formatPath,
+  INPUT_LIMIT,
+  type InputSource,
+  lineError,
+  readChunks,
+  type SourceValue,
+  VALUES_PER_BATCH,
+} from './source.ts';
 
 /** DOS's tools put this Ctrl-Z at the end of a file. */
 const END_OF_FILE = '\x1a';
@@ -53,7 +61,7 @@ async function* splitLines(
 }
 
 function readRawLines(path: string, separator: '\n' | '\0', signal: AbortSignal): AsyncGenerator<Line[]> {
-  const what = `longer than the limit of ${MAX_INPUT_BYTES / MIB} MiB`;
+  const what = `longer than ${INPUT_LIMIT}`;
   const hint = 'Put large data in files, and give their names as the input.';
   return splitLines(readChunks(path, signal), separator, (line) => lineError(formatPath(path), line, what, hint));
 }

@@ -2,7 +2,7 @@ import { printable } from '../model/bytes.ts';
 import { DroverError, inputError } from '../model/errors.ts';
 import { type Input, inputToWords, untag } from '../model/input.ts';
 import { fieldWords, MAX_COMMAND_CHARS, render, type Template } from '../model/template.ts';
-import { listFields } from './task-identity.ts';
+import { listFields } from './placeholders.ts';
 
 /**
  * The check refuses an input that lacks a value which the command or the key uses, since `rm -r out/{sample}` must never

@@ -1,12 +1,13 @@
 /** Finds the placeholders in a command or a `--key`, and tells them from braces that belong to bash, awk or a regex. */
 import { distance } from 'fastest-levenshtein';
 import { printable } from '../model/bytes.ts';
+import type { Notify } from '../model/context.ts';
 import { usageError } from '../model/errors.ts';
 import { type InputShape, normalizeColumnName } from '../model/input.ts';
 import { optionName } from '../model/option-names.ts';
 import type { Field, PathEdit, Placeholder, Template } from '../model/template.ts';
 import { plural } from '../model/units.ts';
-import { type BracePlace, walkShell } from './shell-walker.ts';
+import { type BracePlace, matchAt, walkShell } from './shell-walker.ts';
 
 const BRACES = /\{([^{}\n]*)\}/y;
 const EDIT = /^(.*?)(\/\/|\/\.|\/|\.|)$/;
@@ -24,8 +25,6 @@ const VARIABLE_BEFORE = /(?<!\$)\$[A-Za-z_](?:\w|\{[#%]\})*$/;
 const FIRST_WORD = /^([^\s;&|()<>`]*)(.*)$/s;
 const LAST_WORD = /^(.*[\s;&|()<>`]|)(.*)$/s;
 
-export type Warn = (message: string) => void;
-
 /** The names in braces, before it is known which of them are columns. */
 export function findBracedNames(text: string): string[] {
   return [...text.matchAll(/(?<!\$)\{([^{}\n]+)\}/g)]
@@ -40,8 +39,7 @@ export function findBracedNames(text: string): string[] {
 export function findUsedColumns(command: string, options: string): { names: string[]; needsColumns: boolean } {
   const [bare, quoted] = [[options], new Array<string>()];
   walkShell(command, ({ at, quoting }) => {
-    BRACES.lastIndex = at;
-    if (quoting !== 'comment') (quoting === 'bare' ? bare : quoted).push(BRACES.exec(command)?.[0] ?? '');
+    if (quoting !== 'comment') (quoting === 'bare' ? bare : quoted).push(matchAt(BRACES, command, at)?.[0] ?? '');
     return 0;
   });
   const isPositional = /(?<!\$)\{(?:-?\d+)?[./]*\}/.test(command);
@@ -55,7 +53,7 @@ export function findUsedColumns(command: string, options: string): { names: stri
 }
 
 /** With no placeholder, the input is appended. With no command, each input is one. */
-export function parseCommand(command: string | null, shape: InputShape, warn: Warn): Template {
+export function parseCommand(command: string | null, shape: InputShape, warn: Notify): Template {
   const all = { field: { kind: 'all' }, edit: '', inBackquotes: false } as const;
   if (shape.tasks) return { shape, parts: [] };
   if (command === null) return { shape, parts: [{ ...all, quoting: 'none' }] };
@@ -133,14 +131,14 @@ export function parsePlain(text: string, shape: InputShape): Template {
   return { shape, parts: [...parts, text.slice(copied)] };
 }
 
-function usesField({ parts }: Template, ...kinds: Field['kind'][]): boolean {
-  return parts.some((part) => typeof part !== 'string' && kinds.includes(part.field.kind));
+export function listFields(template: Template | undefined): Field[] {
+  return template?.parts.flatMap((part) => (typeof part === 'string' ? [] : [part.field])) ?? [];
 }
 
 export function parseKey(option: string, key: string, shape: InputShape): Template {
   const flag = optionName(option);
   const template = parsePlain(key, shape);
-  if (usesField(template, 'task', 'slot'))
+  if (listFields(template).some(({ kind }) => kind === 'task' || kind === 'slot'))
     throw usageError(`${flag} cannot use {#} or {%}: it must come from the input`);
   if (template.parts.length > 1) return template;
   throw usageError(
@@ -151,7 +149,7 @@ export function parseKey(option: string, key: string, shape: InputShape): Templa
 
 export function parsePath(option: string, path: string, shape: InputShape): Template {
   const template = parsePlain(path, shape);
-  if (usesField(template, 'slot'))
+  if (listFields(template).some(({ kind }) => kind === 'slot'))
     throw usageError(`${optionName(option)} cannot use {%}, which differs from one attempt to the next`, 'Use {#}.');
   return template;
 }
@@ -162,7 +160,7 @@ function parsePlaceholder(
   text: string,
   { at, quoting }: Pick<BracePlace, 'at' | 'quoting'>,
   shape: InputShape,
-  warn: Warn,
+  warn: Notify,
 ): FoundPlaceholder | undefined {
   const [gnuSyntax] = GNU_ONLY.exec(text.slice(at)) ?? [];
   if (gnuSyntax) {
@@ -171,8 +169,7 @@ function parsePlaceholder(
       'Use {}, {.}, {/}, {//}, {/.}, {#}, {%}, {1} or {name}, or let bash do it, as in: v={}; echo "${v%%.*}"',
     );
   }
-  BRACES.lastIndex = at;
-  const [whole, body] = BRACES.exec(text) ?? [];
+  const [whole, body] = matchAt(BRACES, text, at) ?? [];
   if (whole === undefined || body === undefined) return undefined;
   const { length } = whole;
   if (body === '#' || body === '%') return { field: { kind: body === '#' ? 'task' : 'slot' }, edit: '', length };
@@ -210,7 +207,7 @@ function findColumn(name: string, { columns }: InputShape): Field | undefined {
   return name && matches[0] ? { kind: 'column', column: matches[0] } : undefined;
 }
 
-function namedField(name: string, shape: InputShape, quoted: boolean, warn: Warn): Field | undefined {
+function namedField(name: string, shape: InputShape, quoted: boolean, warn: Notify): Field | undefined {
   if (name === '') return { kind: 'all' };
   const column = findColumn(name, shape);
   if (column) return column;

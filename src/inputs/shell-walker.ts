@@ -21,6 +21,12 @@ const BEFORE_NUMERIC_TEST = new RegExp(String.raw`^\S*\s+${NUMERIC_TEST}\s`);
 const WORD_BREAK = /[\s;&|()<>`]/;
 const HERE_DOCUMENT = /<<(-?)[ \t]*((?:[^\s;&|()<>'"]|'[^']*'|"[^"]*")+)/y;
 
+/** The pattern must be sticky. */
+export function matchAt(pattern: RegExp, text: string, at: number): RegExpExecArray | null {
+  pattern.lastIndex = at;
+  return pattern.exec(text);
+}
+
 /** Returns whether the text ends inside a comment. */
 export function walkShell(text: string, visit: Visit): boolean {
   const walker = new ShellWalker(text, visit);
@@ -179,8 +185,7 @@ class ShellWalker {
   }
 
   #hereOperator(): boolean {
-    HERE_DOCUMENT.lastIndex = this.#at;
-    const [operator, dash, word] = HERE_DOCUMENT.exec(this.#text) ?? [];
+    const [operator, dash, word] = matchAt(HERE_DOCUMENT, this.#text, this.#at) ?? [];
     if (!operator || !word) return false;
     this.#hereDocuments.push({ delimiter: word.replace(/['"\\]/g, ''), indented: dash === '-' });
     this.#at += operator.length;

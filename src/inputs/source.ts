@@ -5,8 +5,9 @@ import { addAbortSignal, type Readable } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { errorMessage, inputError } from '../model/errors.ts';
-import type { Input } from '../model/input.ts';
+import { type Input, MAX_INPUT_BYTES } from '../model/input.ts';
 import type { TaskLine } from '../model/tasks.ts';
+import { MIB } from '../model/units.ts';
 
 export interface SourceValue {
   value: Input;
@@ -29,6 +30,7 @@ export interface InputSource {
 
 export const VALUES_PER_BATCH = 2048;
 export const STDIN = '-';
+export const INPUT_LIMIT = `the limit of ${MAX_INPUT_BYTES / MIB} MiB`;
 
 /** Gives `count` values in batches. */
 export function* generateBatches<Value>(count: number, valueAt: (index: number) => Value): Generator<Value[]> {

@@ -3,11 +3,8 @@ import { inputError } from '../model/errors.ts';
 import { canonicalInput, type Input, type InputShape, type TaskIdentity, untag } from '../model/input.ts';
 import { spell } from '../model/option-names.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
-import { type Field, fieldWords, render, type Template } from '../model/template.ts';
-
-export function listFields(template: Template | undefined): Field[] {
-  return template?.parts.flatMap((part) => (typeof part === 'string' ? [] : [part.field])) ?? [];
-}
+import { fieldWords, render, type Template } from '../model/template.ts';
+import { listFields } from './placeholders.ts';
 
 const formatSteps = (input: Input): string => JSON.stringify(buildSteps(parseTaskLine(input)));
 

@@ -7,7 +7,7 @@ import type { TaskOptions } from '../model/resources.ts';
 import type { TaskLine } from '../model/tasks.ts';
 import { render, type Template } from '../model/template.ts';
 import { type GivenOptions, parseTaskOptions, type RunOptions } from '../options/parse.ts';
-import { findBracedNames, parseKey, parsePlain } from './placeholders.ts';
+import { findBracedNames, listFields, parseKey, parsePlain } from './placeholders.ts';
 
 /** `place` says where the input was written, for an error. */
 export type TaskOptionsReader = (input: Input, line: TaskLine | undefined, place: string) => TaskOptions | null;
@@ -18,16 +18,14 @@ function parseVariable(text: string, shape: InputShape): Template {
   const isColumn = (piece: string): boolean =>
     findBracedNames(piece).some((name) => columns.includes(normalizeColumnName(name)));
   const pieces = text.split(/((?<!\$)\{[^{}\n]+\})/);
-  return {
-    shape,
-    parts: pieces.flatMap((piece, at) => (at % 2 && isColumn(piece) ? parsePlain(piece, shape).parts : piece)),
-  };
+  const parts = pieces.flatMap((piece, at) => (at % 2 && isColumn(piece) ? parsePlain(piece, shape).parts : piece));
+  return { shape, parts };
 }
 
 /** Gives the name and the text of each variable whose value comes from a column. */
 export function findColumnVariables(env: RunOptions['env'] = {}, shape: InputShape): [name: string, text: string][] {
   return Object.entries(env).flatMap(([name, text]): [string, string][] =>
-    text !== null && parseVariable(text, shape).parts.some((part) => typeof part !== 'string') ? [[name, text]] : [],
+    text !== null && listFields(parseVariable(text, shape)).length > 0 ? [[name, text]] : [],
   );
 }
 

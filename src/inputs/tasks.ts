@@ -8,14 +8,13 @@ import { parseTaskLine } from '../model/tasks.ts';
 import { RUN_OPTION_ENTRIES } from '../options/run-options.ts';
 import { jsonSource } from './json.ts';
 import type { InputSource, SourceValue } from './source.ts';
-import { Id, Name, objectKeyMessage, Text, validate } from './validation.ts';
+import { Id, Name, strictObject, Text, validate } from './validation.ts';
 
 const Arguments = v.pipe(v.array(Text, 'must be a list of strings'), v.minLength(1, 'is empty'));
 const ShellText = v.pipe(v.string('must be shell text, or a list of arguments'), Text, v.regex(/\S/, 'is empty'));
 // `lazy` is called for each value, and making a schema costs more than using it. So these only choose one.
 const Command = v.lazy((given) => (Array.isArray(given) ? Arguments : ShellText));
-const NAMED_STEP = { id: v.optional(Id), command: Command };
-const NamedStep = v.strictObject(NAMED_STEP, objectKeyMessage(NAMED_STEP));
+const NamedStep = strictObject({ id: v.optional(Id), command: Command });
 const Step = v.lazy((given) => (typeof given === 'object' && !Array.isArray(given) ? NamedStep : Command));
 const Scalar = v.union([Text, v.number(), v.boolean()], 'must be a string');
 const Ids = v.array(Id);
@@ -37,7 +36,7 @@ const KEYS = {
 };
 
 const Line = v.pipe(
-  v.strictObject(KEYS, objectKeyMessage(KEYS)),
+  strictObject(KEYS),
   v.check(
     ({ command, steps }) => (command === undefined) !== (steps === undefined),
     'must have either "command" or "steps"',

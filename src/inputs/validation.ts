@@ -14,11 +14,6 @@ export const Id = v.union(
   'must be a string or a small whole number',
 );
 
-export function integerBetween(least: number, most = 1e9): v.GenericSchema<number> {
-  const message = `must be a whole number from ${least} to ${most}`;
-  return v.pipe(v.number(message), v.integer(message), v.minValue(least, message), v.maxValue(most, message));
-}
-
 /** The message for a value that is no object, lacks a key, or has an unknown one. */
 export function objectKeyMessage(known: object): (issue: v.BaseIssue<unknown>) => string {
   const keys = Object.keys(known);
@@ -28,6 +23,10 @@ export function objectKeyMessage(known: object): (issue: v.BaseIssue<unknown>) =
     return `is not a key here; ${distance(String(input).toLowerCase(), meant) <= 3 ? `did you mean "${meant}"?` : `the keys are ${keys.join(', ')}`}`;
   };
 }
+
+export const strictObject = <Keys extends v.ObjectEntries>(
+  keys: Keys,
+): v.StrictObjectSchema<Keys, (issue: v.BaseIssue<unknown>) => string> => v.strictObject(keys, objectKeyMessage(keys));
 
 export function validate<Output>(schema: v.GenericSchema<unknown, Output>, given: unknown, place: string): Output {
   const { success, output, issues } = v.safeParse(schema, given);

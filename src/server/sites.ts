@@ -5,8 +5,8 @@ import type { Notify } from '../model/context.ts';
 import { usageError } from '../model/errors.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { loadSites } from '../options/config.ts';
-import { checkCommands, checkOptions, describeUnusedOptions, findWarning } from '../sites/check.ts';
-import { getCapabilities } from '../sites/registry.ts';
+import { checkCommands, checkOptions, describeUnusedOptions } from '../sites/check.ts';
+import { getCapabilities, getSiteType } from '../sites/registry.ts';
 import { buildSiteSpecs } from '../sites/specs.ts';
 import { readPilots } from '../store/read/pilots.ts';
 import type { Store } from '../store/store.ts';
@@ -24,7 +24,7 @@ export function resolveSites(
   const sites = buildSiteSpecs(where);
   for (const site of sites) {
     checkOptions(site);
-    const warning = findWarning(site);
+    const warning = getSiteType(site.type).warning?.(site);
     if (warning) notify(warning);
   }
   const unused = describeUnusedOptions(where, sites);

@@ -150,15 +150,20 @@ export class BatchDriver implements SiteDriver {
 
   /** Gives each pilot's job if it is listed, or else the reason why nothing is known. */
   async #findJobs(pilots: PilotRef[]): Promise<(ListedJob | undefined)[] | string> {
-    for (const { id, job } of pilots) if (job === null) await this.#waitForEarlierSubmission(id);
+    const context = this.#context;
+    // An earlier coordinator's submission may still be on its way, and its job would be taken for gone.
+    for (const { id } of pilots.filter(({ job }) => job === null))
+      await waitForOrphanedCommand(pilotPath(context, parsePilotId(id).submission, 'pid'), SUBMIT_TIMEOUT_MS, (pid) =>
+        context.notify(`waiting for an earlier submission to ${context.spec.name} (pid ${pid}) to end`),
+      );
     const asked = pilots.map(({ id, job }): JobRef<string | null> => {
       const { submission, index } = parsePilotId(id);
-      return { job, name: uniqueName(this.#context, submission), index };
+      return { job, name: uniqueName(context, submission), index };
     });
     const nameKey = ({ name, index }: JobRef<unknown>): string => `${name} ${index ?? 1}`;
     const byName = new Map<string, ListedJob>();
     const byJob = new Map<string, ListedJob>();
-    for (const command of this.#dialect.list(asked, this.#context.spec)) {
+    for (const command of this.#dialect.list(asked, context.spec)) {
       const result = await this.#submitHost.run(command, QUERY_TIMEOUT_MS);
       const jobs = command.parse(result);
       if (!jobs) return describeResult(result);
@@ -178,14 +183,6 @@ export class BatchDriver implements SiteDriver {
     if (typeof first === 'string' || !first.includes(undefined)) return first;
     const second = await this.#findJobs(pilots);
     return typeof second === 'string' ? second : first.map((job, at) => job ?? second[at]);
-  }
-
-  /** An earlier coordinator's submission may still be on its way, and its job would be taken for gone. */
-  #waitForEarlierSubmission(pilot: string): Promise<void> {
-    const context = this.#context;
-    return waitForOrphanedCommand(pilotPath(context, parsePilotId(pilot).submission, 'pid'), SUBMIT_TIMEOUT_MS, (pid) =>
-      context.notify(`waiting for an earlier submission to ${context.spec.name} (pid ${pid}) to end`),
-    );
   }
 
   /** Pilots of one size all ask for the same, so what is found out about one is said of all in its state. */

@@ -44,10 +44,6 @@ export async function checkCommands(spec: SiteSpec, folder: string): Promise<voi
   await getSiteType(spec.type).checkCommands?.(spec, folder);
 }
 
-export function findWarning(spec: SiteSpec): string | undefined {
-  return getSiteType(spec.type).warning?.(spec);
-}
-
 /** Warns of options that were given, and that none of the sites of `--on` has a use for. */
 export function describeUnusedOptions(where: WhereOptions, sites: SiteSpec[]): string | undefined {
   const asked = sites.filter(({ isFallbackOnly }) => !isFallbackOnly);

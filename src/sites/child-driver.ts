@@ -15,7 +15,7 @@ import type { Container } from '../model/run.ts';
 import type { SiteCapabilities } from '../model/site.ts';
 import { withTimeout } from '../model/timers.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
-import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, withFile } from '../system/files.ts';
+import { OWNER_ONLY_FILE, OWNER_ONLY_FOLDER, unlessFailing, withFile } from '../system/files.ts';
 import { formatProcessShortage, type Headroom, NODE_THREADS, processHeadroom } from '../system/limits.ts';
 import { killTrees } from '../system/process-tree.ts';
 import { unrefChild } from './command.ts';
@@ -168,8 +168,10 @@ export class ChildDriver implements SiteDriver {
       `exec ${input}<&0 ${output}>&1 </dev/null >&2`,
       script,
     ];
+    const log = pilotPath(context, id, 'log');
     const events: ShellEvents = {
-      onOutput: (bytes) => appendToLog(pilotPath(context, id, 'log'), bytes),
+      // A full disk is reported by the store.
+      onOutput: (bytes) => unlessFailing(() => appendFileSync(log, bytes, { mode: OWNER_ONLY_FILE })),
       onLink: (link) => context.acceptLink(id, link),
     };
     return shell.start(argv, lines, { cwd: context.folder }, events);
@@ -185,14 +187,6 @@ export class ChildDriver implements SiteDriver {
         envMarks: placement === 'namedHost' ? [] : [`${PILOT_VARIABLE}=${uniqueName(this.#context, id)}`],
       })),
     );
-  }
-}
-
-function appendToLog(file: string, bytes: Buffer): void {
-  try {
-    appendFileSync(file, bytes, { mode: OWNER_ONLY_FILE });
-  } catch {
-    // A full disk is reported by the store.
   }
 }
 

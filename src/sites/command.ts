@@ -7,7 +7,7 @@ import { errorCode, errorMessage, isShortage } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import { formatDuration, MIB } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
-import { findProgram, OWNER_ONLY_FILE, readIfExists } from '../system/files.ts';
+import { findProgram, OWNER_ONLY_FILE, readIfExists, unlessFailing } from '../system/files.ts';
 import { readStartTime, trySignal } from '../system/processes.ts';
 import { spawnDetached } from '../system/spawn.ts';
 
@@ -36,10 +36,13 @@ export function runCommand(
   options: { cwd?: string; env?: NodeJS.ProcessEnv; timeoutMs: number; input?: Uint8Array; pidFile?: string },
 ): Promise<CommandResult> {
   const [program] = argv;
-  const { cwd = '/', env = process.env } = options;
+  const { cwd = '/', env = process.env, pidFile } = options;
   // The command has its own session, so that Ctrl-C cannot stop it between submitting a job and printing the id.
   const child = spawnDetached(argv, { cwd, env });
-  if (options.pidFile !== undefined && child.pid) writePidFile(options.pidFile, child.pid);
+  const { pid } = child;
+  // If the file cannot be written, the command has started all the same. A full disk is reported by the store.
+  if (pidFile && pid)
+    unlessFailing(() => writeFileSync(pidFile, `${pid} ${readStartTime(pid)}`, { mode: OWNER_ONLY_FILE }));
   child.stdin.end(options.input);
   const printed = { stdout: '', stderr: '' };
   return new Promise((resolve) => {
@@ -50,7 +53,7 @@ export function runCommand(
       resolve({ status, stdout: printed.stdout, stderr });
     };
     const abandon = (why: string): void => {
-      if (child.pid) trySignal(-child.pid, 'SIGKILL');
+      if (pid) trySignal(-pid, 'SIGKILL');
       finish('unfinished', `${program} ${why}`);
     };
     const timer = setTimeout(abandon, options.timeoutMs, `did not answer in ${formatDuration(options.timeoutMs)}`);
@@ -70,14 +73,6 @@ export function runCommand(
       code === null ? finish('unfinished', `${program} died of ${killedBy}`) : finish(code),
     );
   });
-}
-
-function writePidFile(file: string, pid: number): void {
-  try {
-    writeFileSync(file, `${pid} ${readStartTime(pid)}`, { mode: OWNER_ONLY_FILE });
-  } catch {
-    // The command has started all the same. A full disk is reported by the store.
-  }
 }
 
 /** A command goes on when its coordinator dies. The next coordinator waits for it, and kills it after the timeout. */

@@ -14,12 +14,8 @@ import type { Dialect } from './dialects/dialect.ts';
 import { DIALECTS, findDialect } from './dialects/registry.ts';
 import type { BatchSystem } from './enclosing-job.ts';
 import { type LaunchConfig, uniqueName } from './launch-config.ts';
-import { launchOnEachNode, SAVE_VARIABLES } from './multi-node.ts';
 
-/**
- * A piped worker reads its link from the first descriptor and writes to the second. A local one uses the first for
- * both.
- */
+/** A piped worker reads its link from the first descriptor and writes to the second. A local one has only the first. */
 export const LINK_FDS = [3, 4] as const;
 
 /** Nothing comes over the link before the worker has spoken, so a read ends only if the connection does. */
@@ -35,6 +31,9 @@ const RESTORE_OPEN_FILES = `[ -z "\${${OPEN_FILES_VARIABLE}-}" ] || ulimit -Sn "
 
 const EXPLAIN_NOEXEC =
   '[ -x "$drover_node" ] || [ ! -e "$drover_node" ] || echo "drover: ${drover_node%/*} is mounted noexec" >&2';
+
+/** This line comes before the setup, so that the first node's own variables, such as its GPUs, stay on that node. */
+const SAVE_VARIABLES = 'drover_before=$(export -p)';
 
 /** Gives shell text for the folder in which an attached worker waits, which a later login to its node sees too. */
 export function attachFolder(pilotName: string): string {
@@ -53,7 +52,7 @@ interface ScriptOptions {
 
 /** In a remote shell, `$drover_files` is already set to the folder that the worker was received in. */
 export function buildPilotScript(launch: LaunchConfig, { id, isArray, system }: ScriptOptions): string {
-  const { spec, pilotsFolder } = launch;
+  const { spec } = launch;
   const dialect = system && DIALECTS[system];
   const submitter = findDialect(spec);
   // Where a description is submitted in place of the script, the user's submit file is part of that.
@@ -80,7 +79,7 @@ export function buildPilotScript(launch: LaunchConfig, { id, isArray, system }: 
     ...(launch.isStreamed ? STOP_WATCHING : []),
     ...findNode(launch),
     ...(isMultiNode
-      ? launchOnEachNode(`${word(pilotsFolder)}/$drover_pilot.node`, start, spec.launcher, dialect?.nodes)
+      ? launchOnEachNode(launch, start, dialect?.nodes)
       : ['# With exec, the worker itself gets the signals that are sent to the job.', ...start]),
     '',
   ].join('\n');
@@ -168,5 +167,34 @@ function workerArguments(launch: LaunchConfig, system: BatchSystem | undefined, 
     ...(isMultiNode ? ['--multi-node'] : []),
     ...Object.entries(stated).flatMap(([name, value]) => (value === undefined ? [] : `--${name}=${value}`)),
     `--slots-per-cpu=${spec.slots.perCpu} --slots-plus=${spec.slots.plus} --pilot-seconds="$SECONDS"`,
+  ];
+}
+
+/**
+ * Not every launcher passes variables on, so those that the setup changed go into a second script, which is all that
+ * the launcher runs. A launcher with `{host}` in it is run once for each host, and any other once.
+ */
+function launchOnEachNode({ spec, pilotsFolder }: LaunchConfig, start: string[], nodes: Dialect['nodes']): string[] {
+  const launcher = spec.launcher ?? nodes?.launcher ?? '';
+  const run = `eval ${word(`exec ${launcher.replaceAll('{host}', '"$drover_host"')} "$BASH" "$drover_script"`)}`;
+  return [
+    `drover_script=${word(pilotsFolder)}/$drover_pilot.node`,
+    '(umask 077; {',
+    '  for drover_name in $(compgen -e); do',
+    '    drover_line=$(declare -p "$drover_name")',
+    `    [[ $drover_before$'\\n' == *"$drover_line"$'\\n'* ]] || echo "$drover_line"`,
+    '  done',
+    `  declare -p PATH ${PILOT_VARIABLE} drover_pilot drover_node; echo "SECONDS=$SECONDS"; printf 'cd %q\\n' "$PWD"`,
+    ...start.map((line) => `  echo ${word(line)}`),
+    '} >"$drover_script") || exit',
+    `drover_hosts=$(printf '%s\\n' $(${nodes?.hosts ?? 'hostname'}) | sort -u)`,
+    ...(spec.launcher === undefined ? [`[[ $drover_hosts == *$'\\n'* ]] || exec "$BASH" "$drover_script"`] : []),
+    ...(launcher.includes('{host}')
+      ? [
+          `for drover_host in \${drover_hosts:-$HOSTNAME}; do ${run} </dev/null & done`,
+          `trap 'kill $(jobs -p)' HUP INT TERM USR1 USR2`,
+          'until wait; do :; done',
+        ]
+      : [run]),
   ];
 }

@@ -58,7 +58,7 @@ export class Layout {
   }
 }
 
-export function classifySpan([, , count, bad, , verdict]: Span): 'done' | 'running' | 'failed' | 'lost' {
+function classifySpan([, , count, bad, , verdict]: Span): 'done' | 'running' | 'failed' | 'lost' {
   if (verdict === 'running') return 'running';
   if (bad === 0) return 'done';
   return count > 1 || verdict === 'failed' ? 'failed' : 'lost';

@@ -1,9 +1,8 @@
 /** Cuts the lines of a table into rows of cells. */
 import { CsvError, parse } from 'csv-parse/sync';
 import { MAX_INPUT_BYTES } from '../../model/input.ts';
-import { MIB } from '../../model/units.ts';
 import { FENCE, type Line } from '../lines.ts';
-import { lineError } from '../source.ts';
+import { INPUT_LIMIT, lineError } from '../source.ts';
 
 const DIALECT = { record_delimiter: '\n', trim: true, relax_quotes: true, relax_column_count: true };
 /** A quoted cell as R's write.table makes it, with a backslash before each quote inside. */
@@ -83,6 +82,5 @@ export function createRowReader(label: string, separator: string, comments: stri
 }
 
 export function rowTooLongError(label: string, line: number): Error {
-  const what = `the row is over the limit of ${MAX_INPUT_BYTES / MIB} MiB`;
-  return lineError(label, line, what, 'Look for a quote that is never closed.');
+  return lineError(label, line, `the row is over ${INPUT_LIMIT}`, 'Look for a quote that is never closed.');
 }

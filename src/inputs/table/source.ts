@@ -1,9 +1,9 @@
 /** A CSV or TSV file with a header, as people type it and as spreadsheets save it. Cells stay text. */
 import { printable } from '../../model/bytes.ts';
+import type { Notify } from '../../model/context.ts';
 import { inputError } from '../../model/errors.ts';
 import { plural } from '../../model/units.ts';
 import { type Line, readHead, readTableLines } from '../lines.ts';
-import type { Warn } from '../placeholders.ts';
 import { formatPath, type InputSource, lineError, type SourceValue } from '../source.ts';
 import { chooseSection, detectLayout, hasSections, type Layout, type TableRequest } from './layout.ts';
 import {
@@ -25,7 +25,7 @@ const LOCAL_NUMBER = /^[+-]?(?:[\d.]+,\d+|\d{1,3}(?:[,\u00a0\u202f]\d{3})+(?:[.,
 export async function tableSource(
   path: string,
   wanted: TableRequest,
-  warn: Warn,
+  warn: Notify,
   stop: AbortSignal,
 ): Promise<InputSource> {
   const [label, { comments }] = [formatPath(path), wanted];

@@ -2,8 +2,7 @@
 
 import { accessSync, constants, statSync } from 'node:fs';
 import { dirname } from 'node:path';
-import { findBracedNames, parseCommand, parsePath } from '../../inputs/placeholders.ts';
-import { listFields } from '../../inputs/task-identity.ts';
+import { findBracedNames, listFields, parseCommand, parsePath } from '../../inputs/placeholders.ts';
 import { printable } from '../../model/bytes.ts';
 import { type DroverError, errorMessage, usageError } from '../../model/errors.ts';
 import type { InputShape } from '../../model/input.ts';
