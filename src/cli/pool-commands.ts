@@ -104,7 +104,7 @@ export function poolCommands(cli: CliContext): CommandUnknownOpts[] {
       readAccess(file, MANUAL_IDENTITY);
       // This process becomes the worker, which ends it.
       const slots = [`--slots-per-cpu=${perCpu}`, `--slots-plus=${plus}`];
-      process.argv.splice(1, Infinity, WORKER_FILE, `--access-copy=${file}`, '--away', ...slots);
+      process.argv.splice(1, Infinity, WORKER_FILE, `--access-copy=${file}`, '--unshared-files', ...slots);
       createRequire(WORKER_FILE)(WORKER_FILE);
       return new Promise(() => {});
     });

@@ -8,7 +8,7 @@ import { pollDelayMs, RunMonitor } from '../monitor/run-monitor.ts';
 import { listRuns, readRunStatus, watchRun } from '../results/status.ts';
 import type { CliContext } from './cli-context.ts';
 import { commandOnRun, JSON_OPTION } from './help.ts';
-import { formatAgo, formatCommand, formatStatus, formatStatusLine, formatTable } from './output/status.ts';
+import { formatAgo, formatRunCommand, formatStatus, formatStatusLine, formatTable } from './output/status.ts';
 import { chooseExitStatus, formatTaskCounts } from './output/summary.ts';
 import { formatWatchView } from './output/watch-view.ts';
 
@@ -72,7 +72,7 @@ export function statusCommands(cli: CliContext): CommandUnknownOpts[] {
         run.state,
         formatTaskCounts(run),
         formatAgo(run.startedAt),
-        formatCommand(run, 40),
+        formatRunCommand(run, 40),
       ]);
       return cli.print(json, all, formatTable([['RUN', 'STATE', 'TASKS', 'STARTED', 'COMMAND'], ...rows]));
     });

@@ -33,8 +33,8 @@ export function addSubmission(command: Command, kind: 'run' | 'resume', cli: Cli
     cli.catchSignals();
     const { detach: isDetached = false, pool: standing } = request.options;
     // Nobody need follow a run on a standing pool, unless there are files to write as it goes.
-    const handsOver = isDetached && standing !== undefined && !writesFiles(request) && !watchers.hasDashboard();
-    if (isDetached && !handsOver && !background) {
+    const leavesToPool = isDetached && standing !== undefined && !writesFiles(request) && !watchers.hasDashboard();
+    if (isDetached && !leavesToPool && !background) {
       cli.exitStatus = await detach(cli.args, readsStdin(request), cli);
       return;
     }
@@ -42,7 +42,7 @@ export function addSubmission(command: Command, kind: 'run' | 'resume', cli: Cli
     const submitted = await submit(request, cli.context);
     const { run, pool } = submitted;
     await startWatchers(run.name, pool);
-    if (handsOver && run instanceof RemoteRun && (await run.inputStored)) {
+    if (leavesToPool && run instanceof RemoteRun && (await run.inputStored)) {
       await pool.close();
       return cli.terminal.print(run.name);
     }

@@ -25,7 +25,7 @@ export interface Bundle {
 }
 
 /** Inside a runner, this module stands in for the package `drover`. */
-const SHIM = `
+const RUNNER_SHIM = `
 import { fileURLToPath } from 'node:url';
 export function defineTask(module, definition) {
   const task = { ...definition, module: /^file:/.test(module) ? fileURLToPath(module) : module };
@@ -79,12 +79,12 @@ const plugin: Plugin = {
       const from = existsSync(importer) ? importer : join(resolveDir, 'inline');
       return { path, namespace: 'worker', suffix: `?${resolveDir}`, pluginData: from };
     });
-    build.onLoad({ filter: /./, namespace: 'shim' }, () => ({ contents: SHIM }));
+    build.onLoad({ filter: /./, namespace: 'shim' }, () => ({ contents: RUNNER_SHIM }));
     build.onLoad({ filter: /./, namespace: 'worker' }, ({ path, pluginData }) => ({
       contents: buildWorkerImport(path, String(pluginData)),
     }));
     build.onLoad({ filter: /\.[cm]?[jt]sx?$/, namespace: 'file' }, async ({ path }) => {
-      if (path.startsWith(import.meta.dirname + sep)) return { contents: SHIM };
+      if (path.startsWith(import.meta.dirname + sep)) return { contents: RUNNER_SHIM };
       const source = await readFile(path, 'utf8');
       if (!USES_OWN_PATH.test(source)) return undefined;
       // The definitions go on the first line, so that no line's number changes.

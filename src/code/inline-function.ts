@@ -32,8 +32,8 @@ interface InlineFunction {
   shadowed: Map<string, Promise<string[]>>;
 }
 
-const inlines = new LRUCache<string, InlineFunction>({ max: MAX_REMEMBERED });
-const checked = new WeakSet<Function>();
+const inlineFunctions = new LRUCache<string, InlineFunction>({ max: MAX_REMEMBERED });
+const checkedFunctions = new WeakSet<Function>();
 
 /** `stack` gives a stack from the user's call. It is costly, and is asked for only when it is needed. */
 export function readInlineSource(
@@ -41,9 +41,9 @@ export function readInlineSource(
   stack: () => string | undefined,
 ): FunctionSource | Promise<FunctionSource> {
   const text = Function.prototype.toString.call(task);
-  const inline: InlineFunction = inlines.get(text) ?? { globals: findGlobals(text), shadowed: new Map() };
-  inlines.set(text, inline);
-  if (inline.source && (inline.globals.length === 0 || checked.has(task))) return inline.source;
+  const inline: InlineFunction = inlineFunctions.get(text) ?? { globals: findGlobals(text), shadowed: new Map() };
+  inlineFunctions.set(text, inline);
+  if (inline.source && (inline.globals.length === 0 || checkedFunctions.has(task))) return inline.source;
   return checkAndBuild(task, text, inline, stack() ?? '');
 }
 
@@ -57,7 +57,7 @@ async function checkAndBuild(
   if (inline.shadowed.size >= MAX_REMEMBERED) inline.shadowed.clear();
   inline.shadowed.set(stack, shadowed);
   refuseOuterNames(await shadowed);
-  checked.add(task);
+  checkedFunctions.add(task);
   if (inline.source) return inline.source;
   const { file, line } = findCaller(stack);
   if (IMPORTS.test(text)) {

@@ -7,7 +7,6 @@ import { onlyChangesItsShell } from './shell-settings.ts';
 import { matchAt } from './shell-walker.ts';
 import { formatPath, INPUT_LIMIT, type InputSource, lineError, type SourceValue, statInput } from './source.ts';
 
-/** What ends each construct. */
 const CLOSERS = new Map(
   Object.entries({
     if: 'fi',

@@ -32,7 +32,6 @@ export const VALUES_PER_BATCH = 2048;
 export const STDIN = '-';
 export const INPUT_LIMIT = `the limit of ${MAX_INPUT_BYTES / MIB} MiB`;
 
-/** Gives `count` values in batches. */
 export function* generateBatches<Value>(count: number, valueAt: (index: number) => Value): Generator<Value[]> {
   for (let from = 0; from < count; from += VALUES_PER_BATCH)
     yield Array.from({ length: Math.min(VALUES_PER_BATCH, count - from) }, (_, at) => valueAt(from + at));

@@ -11,7 +11,7 @@ import { readWhereJson } from '../store/read/pilots.ts';
 import { readTask, type StoredResult } from '../store/read/results.ts';
 import type { Observation } from './observation.ts';
 import type { RunMonitor } from './run-monitor.ts';
-import { buildTaskDetail, formatCommand, readAttemptOutput, readHistories } from './task-views.ts';
+import { buildTaskDetail, formatTaskCommand, readAttemptOutput, readHistories } from './task-views.ts';
 
 const MAX_TIMELINES = 4;
 const MAX_TASKS = { failed: 1000, skipped: 200, running: 200, any: 3000 };
@@ -82,7 +82,7 @@ function buildRedactor(report: ReportData, { store, run: { id, spec } }: Observa
     const own = Object.fromEntries(variables.map(([name, value]) => [name, String(value)]));
     redactor.addVariables(own);
     redactor.addData(JSON.parse(toPlainJson(row.input)));
-    redactor.addCommand(formatCommand(spec, row) ?? '', own);
+    redactor.addCommand(formatTaskCommand(spec, row) ?? '', own);
   }
   const texts = new Set<string>();
   JSON.stringify(report, (_key, value: unknown) => {

@@ -88,7 +88,7 @@ export function buildTaskDetail(seen: Observation, row: StoredResult, history: S
     error: null,
   }));
   const ended = history.filter((old) => old.attempt > 0 && !running.some((live) => live.attemptId === old.attemptId));
-  const command = formatCommand(seen.run.spec, row);
+  const command = formatTaskCommand(seen.run.spec, row);
   return {
     ...taskRow,
     command: command && truncate(command, MAX_COMMAND_CHARS),
@@ -141,7 +141,7 @@ function previewValue(value: string, maxChars: number): string {
 }
 
 /** A task's own variables are left out of its command, since they may be secret. */
-export function formatCommand(spec: RunSpec, { input, task, slot }: StoredResult): string | null {
+export function formatTaskCommand(spec: RunSpec, { input, task, slot }: StoredResult): string | null {
   const command = catchDroverError(() => {
     if (spec.function) return `${describeWork(spec)}(${toPlainJson(input)})`;
     const steps = spec.shape.tasks && buildSteps({ ...parseTaskLine(input), env: {} });

@@ -29,7 +29,7 @@ import {
   readFailure,
   uniqueName,
 } from './launch-config.ts';
-import { PilotFiles } from './pilot-files.ts';
+import { RemoteCopy } from './remote-copy.ts';
 import { buildPilotScript } from './pilot-script.ts';
 import type { SiteContext, SiteDriver } from './site-type.ts';
 import { SubmitHost } from './submit-host.ts';
@@ -69,7 +69,7 @@ export class BatchDriver implements SiteDriver {
   readonly #dialect: Dialect;
   readonly #context: SiteContext;
   readonly #submitHost: SubmitHost;
-  readonly #files: PilotFiles;
+  readonly #remoteCopy: RemoteCopy;
   /** These jobs are known to be this pool's. An id that is only in the store may since have gone to another job. */
   readonly #ownJobs = new Set<string>();
   readonly #attachments = new Map<string, Attachment[]>();
@@ -81,18 +81,18 @@ export class BatchDriver implements SiteDriver {
     this.#dialect = DIALECTS[system];
     this.#context = context;
     this.#submitHost = new SubmitHost(context.spec, this.#dialect, context.folder);
-    this.#files = new PilotFiles(context, this.#submitHost);
+    this.#remoteCopy = new RemoteCopy(context, this.#submitHost);
   }
 
   async submit(request: PilotRequest): Promise<SubmitResult> {
     const { pilots } = request;
     const context = this.#context;
-    const launch = await this.#files.locate();
+    const launch = await this.#remoteCopy.locate();
     if (typeof launch === 'string') return { kind: 'refused', detail: launch };
     const { id, command, files } = planSubmission(applyPilotRequest(launch, request), this.#system, pilots);
     for (const { kind, text } of files)
       writeFileSync(pilotPath(context, id, kind), bytesFromText(text), { mode: OWNER_ONLY_FOLDER });
-    const failure = await this.#files.upload([
+    const failure = await this.#remoteCopy.upload([
       ...files.map(({ kind }) => pilotPath(context, id, kind)),
       ...(context.spec.link === 'tcp' ? pilots.map((pilot) => pilotPath(context, pilot, 'access')) : []),
     ]);
@@ -115,7 +115,7 @@ export class BatchDriver implements SiteDriver {
       await this.#inspect(size, jobs);
     }
     const ended = pilots.filter((_, at) => (found[at]?.state.kind ?? 'ended') === 'ended');
-    await this.#files.fetchLogs(ended.map(({ id }) => id));
+    await this.#remoteCopy.fetchLogs(ended.map(({ id }) => id));
     return { ok: true, pilots: pilots.map((pilot, at) => this.#buildStatus(pilot, found[at])) };
   }
 
@@ -145,7 +145,7 @@ export class BatchDriver implements SiteDriver {
 
   async close(allPilotsEnded: boolean): Promise<void> {
     for (const pilot of this.#attachments.keys()) this.forget(pilot);
-    if (allPilotsEnded) await this.#files.remove();
+    if (allPilotsEnded) await this.#remoteCopy.remove();
   }
 
   /** Gives each pilot's job if it is listed, or else the reason why nothing is known. */

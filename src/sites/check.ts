@@ -6,8 +6,8 @@ import { formatDuration } from '../model/units.ts';
 import { isInstalled } from './command.ts';
 import { DEFAULT_SITE, getSiteType } from './registry.ts';
 
-/** These options mean something only on some sites. Each stored key has the option's name beside it. */
-const JOB_OPTIONS = {
+/** Each stored key has the option's name beside it. */
+const BATCH_JOB_OPTIONS = {
   queue: 'queue',
   account: 'account',
   walltimeMs: 'walltime',
@@ -47,7 +47,7 @@ export async function checkCommands(spec: SiteSpec, folder: string): Promise<voi
 /** Warns of options that were given, and that none of the sites of `--on` has a use for. */
 export function describeUnusedOptions(where: WhereOptions, sites: SiteSpec[]): string | undefined {
   const asked = sites.filter(({ isFallbackOnly }) => !isFallbackOnly);
-  const unused = Object.entries(JOB_OPTIONS).filter(
+  const unused = Object.entries(BATCH_JOB_OPTIONS).filter(
     ([option]) =>
       Reflect.get(where, option) !== undefined &&
       !(option === 'connect' && where.connect === 'tcp') &&

@@ -31,8 +31,7 @@ const MIN_PROCESSES = NODE_THREADS + 4;
 /** This count covers a worker, its reaper and a task that runs in Node. */
 const PROCESSES_PER_WORKER = 2 * (NODE_THREADS + 2);
 
-/** Each site of this driver starts out from these capabilities. */
-export const CHILD_PROCESSES: SiteCapabilities = {
+export const CHILD_CAPABILITIES: SiteCapabilities = {
   startsPilots: true,
   hasQueue: false,
   isPolled: false,

@@ -29,8 +29,7 @@ export interface LaunchConfig extends Partial<Pick<PilotRequest, 'seat' | 'exclu
   isStreamed?: boolean;
   /** The worker runs its commands in this container. */
   container?: Container;
-  /** Each slot becomes this many, as in `PilotSize`. */
-  split?: number;
+  slotMultiplier?: number;
 }
 
 export function applyPilotRequest(
@@ -40,7 +39,7 @@ export function applyPilotRequest(
   const { spec } = launch;
   const { cpus = spec.cpus, memoryBytes = spec.memoryBytes, gpus = spec.gpus, slots, split } = size ?? {};
   const rule = slots === undefined ? spec.slots : { perCpu: 0, plus: slots };
-  return { ...launch, split, seat, excludedNodes, spec: { ...spec, cpus, memoryBytes, gpus, slots: rule } };
+  return { ...launch, slotMultiplier: split, seat, excludedNodes, spec: { ...spec, cpus, memoryBytes, gpus, slots: rule } };
 }
 
 /** The name marks a pilot's processes, or names a submission's job. No other pool has it. */

@@ -70,14 +70,14 @@ export function buildPilotScript(launch: LaunchConfig, { id, isArray, system }: 
     ...base.filter(isDirective).flatMap((line) => withoutArray(line, dialect)),
     `drover_pilot=${id}${isArray ? `_${dialect?.arrayIndex}` : ''}`,
     `export ${PILOT_VARIABLE}=${uniqueName(launch, '$drover_pilot')}`,
-    ...(submitter ? prepareJob(launch, submitter) : []),
+    ...(submitter ? buildJobPrelude(launch, submitter) : []),
     ...(submitter || launch.isStreamed ? [] : [RESTORE_OPEN_FILES]),
     ...(launch.isStreamed ? [`cd ${word(launch.folder)} 2>/dev/null`, WATCH_CONNECTION] : []),
     ...(isMultiNode ? [SAVE_VARIABLES] : []),
-    ...runUserText(commands, 'the submit file', launch),
-    ...runUserText(spec.setup, '--setup', launch),
+    ...buildUserStep(commands, 'the submit file', launch),
+    ...buildUserStep(spec.setup, '--setup', launch),
     ...(launch.isStreamed ? STOP_WATCHING : []),
-    ...findNode(launch),
+    ...buildNodeLookup(launch),
     ...(isMultiNode
       ? launchOnEachNode(launch, start, dialect?.nodes)
       : ['# With exec, the worker itself gets the signals that are sent to the job.', ...start]),
@@ -91,7 +91,7 @@ function withoutArray(directive: string, dialect: Dialect | undefined): string[]
 }
 
 /** Does for a job what not every batch system does by itself. */
-function prepareJob({ spec, pilotsFolder, folder }: LaunchConfig, dialect: Dialect): string[] {
+function buildJobPrelude({ spec, pilotsFolder, folder }: LaunchConfig, dialect: Dialect): string[] {
   const isOneSlot = spec.slots.perCpu === 0 && spec.slots.plus === 1;
   const threads = Math.max(1, Math.floor((spec.cpus ?? 1) / countSlots(spec.slots, spec.cpus ?? 1)));
   return [
@@ -109,7 +109,7 @@ function prepareJob({ spec, pilotsFolder, folder }: LaunchConfig, dialect: Diale
   ];
 }
 
-function runUserText(text: string | undefined, what: string, { spec, isStreamed }: LaunchConfig): string[] {
+function buildUserStep(text: string | undefined, what: string, { spec, isStreamed }: LaunchConfig): string[] {
   if (text === undefined) return [];
   const exit = findDialect(spec)?.requeuesOnExitStatus
     ? '; exit 1'
@@ -131,7 +131,7 @@ function pathOnNode({ spec, isStreamed }: LaunchConfig, file: string): string {
   return findDialect(spec)?.transfersFiles || isStreamed ? `"$drover_files"/${word(basename(file))}` : word(file);
 }
 
-function findNode(launch: LaunchConfig): string[] {
+function buildNodeLookup(launch: LaunchConfig): string[] {
   const { node, spec } = launch;
   const complaint = `drover: there is no Node at \\"$drover_node\\" on $HOSTNAME. Give --node PATH or --send-node, or load one in --setup.`;
   const chosen = node === undefined ? spec.node && word(spec.node) : pathOnNode(launch, node);
@@ -150,7 +150,7 @@ function workerArguments(launch: LaunchConfig, system: BatchSystem | undefined, 
     : launch.usesRemoteCopy && access;
   const { cpus, memoryBytes: memory, gpus } = spec.capabilities.sizesPilots ? spec : spec.fixedCapacity;
   const seat = spec.workersPerHost > 1 ? `${launch.seat ?? 0}/${spec.workersPerHost}` : undefined;
-  const stated = { cpus, memory, gpus, seat, split: launch.split };
+  const stated = { cpus, memory, gpus, seat, 'slot-multiplier': launch.slotMultiplier };
   const links = {
     pipe: launch.isStreamed ? `--pipes ${LINK_FDS.join(',')} --remove "$drover_files"` : `--pipes ${LINK_FDS[0]}`,
     tcp: [...(launch.usesRemoteCopy ? [] : [`--access ${access}`]), ...(copy ? [`--access-copy ${copy}`] : [])].join(
@@ -162,7 +162,7 @@ function workerArguments(launch: LaunchConfig, system: BatchSystem | undefined, 
     pathOnNode(launch, worker),
     links[spec.link],
     ...(system ? [`--system=${system}`] : []),
-    ...(launch.isStreamed || findDialect(spec)?.transfersFiles || launch.usesRemoteCopy ? ['--away'] : []),
+    ...(launch.isStreamed || findDialect(spec)?.transfersFiles || launch.usesRemoteCopy ? ['--unshared-files'] : []),
     ...(launch.container ? [`--container ${word(JSON.stringify(launch.container))}`] : []),
     ...(isMultiNode ? ['--multi-node'] : []),
     ...Object.entries(stated).flatMap(([name, value]) => (value === undefined ? [] : `--${name}=${value}`)),

@@ -1,7 +1,7 @@
 /** Every type of site, under the name that `--on`, drover.toml and the store's `site_type` column give it. */
 import { MANUAL_SITE } from '../model/pilot.ts';
 import type { SiteCapabilities } from '../model/site.ts';
-import { CHILD_PROCESSES, ChildDriver } from './child-driver.ts';
+import { CHILD_CAPABILITIES, ChildDriver } from './child-driver.ts';
 import { BATCH_SYSTEMS } from './dialects/registry.ts';
 import type { SiteType } from './site-type.ts';
 import { allocation } from './types/allocation.ts';
@@ -25,10 +25,10 @@ export const SITE_TYPE_NAMES = [...SITE_TYPES.keys()];
 export const DEFAULT_SITE = 'local';
 
 /** A store that a later release wrote may name a type that this one lacks. Its pilots count as child processes. */
-const unknown: SiteType = { capabilities: CHILD_PROCESSES, createDriver: (context) => new ChildDriver(context) };
+const unknown: SiteType = { capabilities: CHILD_CAPABILITIES, createDriver: (context) => new ChildDriver(context) };
 
 /** Workers that are started by hand have this type, which a user cannot ask for. */
-const manual: SiteType = { ...unknown, capabilities: { ...CHILD_PROCESSES, startsPilots: false } };
+const manual: SiteType = { ...unknown, capabilities: { ...CHILD_CAPABILITIES, startsPilots: false } };
 
 export function getSiteType(name: string): SiteType {
   return SITE_TYPES.get(name) ?? (name === MANUAL_SITE ? manual : unknown);

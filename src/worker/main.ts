@@ -34,7 +34,7 @@ const { values, positionals } = parseArgs({
     'orphan-ms': { type: 'string' },
     system: { type: 'string' },
     container: { type: 'string' },
-    away: { type: 'boolean', default: false },
+    'unshared-files': { type: 'boolean', default: false },
     'multi-node': { type: 'boolean', default: false },
     'slots-per-cpu': { type: 'string', default: '1' },
     'slots-plus': { type: 'string', default: '0' },
@@ -42,7 +42,7 @@ const { values, positionals } = parseArgs({
     memory: { type: 'string' },
     gpus: { type: 'string' },
     seat: { type: 'string', default: '0/1' },
-    split: { type: 'string', default: '1' },
+    'slot-multiplier': { type: 'string', default: '1' },
     'pilot-seconds': { type: 'string', default: '0' },
   },
 });
@@ -83,7 +83,7 @@ async function main(): Promise<void> {
     scratchParent: job?.scratch,
     alsoRemove: [values.remove, values['attach-in'] ?? []].flat(),
     isMultiNode,
-    mayLackSharedFiles: values.away,
+    mayLackSharedFiles: values['unshared-files'],
     container: values.container === undefined ? undefined : JSON.parse(values.container),
   });
   process.on('exit', () => host.cleanUp());
@@ -99,7 +99,7 @@ async function main(): Promise<void> {
     job,
     configured: { cpus: parse(values.cpus), memoryBytes: parse(values.memory), gpus: parse(values.gpus) },
     rule: { perCpu: Number(values['slots-per-cpu']), plus: Number(values['slots-plus']) },
-    slotMultiplier: Number(values.split),
+    slotMultiplier: Number(values['slot-multiplier']),
     workerIndex,
     workersOnHost,
   });

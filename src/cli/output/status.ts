@@ -17,7 +17,7 @@ export function formatTable(rows: string[][]): string {
 
 export const formatAgo = (time: string): string =>
   `${formatDuration(Math.max(1000, Date.now() - Date.parse(time)))} ago`;
-export const formatCommand = ({ command }: RunStatus, width: number): string =>
+export const formatRunCommand = ({ command }: RunStatus, width: number): string =>
   printable(command ?? '(each line is a command)', width);
 
 function describeDeadline({ deadline, state, updatedAt }: RunStatus): string | undefined {
@@ -41,7 +41,7 @@ export function formatStatus(status: RunStatus): string {
   });
   if (pilots.length > SHOWN_PILOTS) pilotLines.push(`and ${formatCount(pilots.length - SHOWN_PILOTS)} more`);
   const fields: [string, string | undefined][] = [
-    ['command', formatCommand(status, 200)],
+    ['command', formatRunCommand(status, 200)],
     ['folder', printable(status.folder, 200)],
     [
       'started',

@@ -24,7 +24,7 @@ const SHAPES = {
 };
 
 /** A state that has no shape of its own borrows one of these, or else is shown as idle. */
-const BORROWERS: [keyof typeof SHAPES, string[]][] = [
+const STATES_BY_SHAPE: [keyof typeof SHAPES, string[]][] = [
   ['running', ['busy']],
   ['waiting', ['starting', 'queued', 'submitting', 'unconfirmed']],
   ['paused', ['interrupted', 'suspended', 'draining', 'ending']],
@@ -34,7 +34,7 @@ const BORROWERS: [keyof typeof SHAPES, string[]][] = [
 
 const isShape = (state: string): state is keyof typeof SHAPES => state in SHAPES;
 const chooseShape = (state: string): keyof typeof SHAPES =>
-  isShape(state) ? state : (BORROWERS.find(([, states]) => states.includes(state))?.[0] ?? 'idle');
+  isShape(state) ? state : (STATES_BY_SHAPE.find(([, states]) => states.includes(state))?.[0] ?? 'idle');
 
 export function StateIcon({ state }: { state: string }): JSX.Element {
   return (

@@ -100,7 +100,6 @@ export function useFetched<T>(key: string, version: unknown, load: (signal: Abor
   return { value: answer.value, error: isStale ? undefined : answer.error, isStale };
 }
 
-/** Returns the value once it has stood still for a moment. */
 export function useDebounced<T>(value: T, ms: number): T {
   const [settled, setSettled] = useState(value);
   useEffect(() => {

@@ -30,7 +30,7 @@ export function withServer(id: string, server: string | undefined): string {
 }
 
 /** Writes `HH:MM:SS`, with as many hours as it takes. */
-export function formatClock(ms: number): string {
+export function formatHms(ms: number): string {
   const seconds = Math.ceil(ms / SECOND_MS);
   const parts = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60, seconds % 60];
   return parts.map((part) => String(part).padStart(2, '0')).join(':');

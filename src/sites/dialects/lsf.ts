@@ -8,7 +8,7 @@ import { KIB, MINUTE_MS } from '../../model/units.ts';
 import { type CommandResult, describeResult } from '../command.ts';
 import { ifSet, megabytes, omitVariables } from './arguments.ts';
 import { type Dialect, HELD_HINT, type JobRequest, type ListedJob } from './dialect.ts';
-import { acceptJobs, cancelWith, classifyRefusal, lastMatch, parseClock } from './replies.ts';
+import { acceptJobs, cancelWith, classifyRefusal, lastMatch, parseHms } from './replies.ts';
 
 /** These variables belong to an enclosing job, or change what bsub and bjobs print. */
 const NOT_INHERITED =
@@ -33,7 +33,7 @@ export const lsf: Dialect = {
 
   parseWalltime(text) {
     const limit = lastMatch(text, /(?:^|\s)-W\s*["']?([\d:]+)/g);
-    return limit === undefined ? undefined : parseClock(`${limit}:00`);
+    return limit === undefined ? undefined : parseHms(`${limit}:00`);
   },
 
   submit(request) {

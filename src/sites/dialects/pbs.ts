@@ -5,7 +5,7 @@ import type { JobState, SubmitResult } from '../../model/pilot.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { type CommandResult, describeResult } from '../command.ts';
 import type { BatchSystem } from '../enclosing-job.ts';
-import { formatClock, ifSet, megabytes, omitVariables } from './arguments.ts';
+import { formatHms, ifSet, megabytes, omitVariables } from './arguments.ts';
 import {
   type Command,
   type Dialect,
@@ -15,7 +15,7 @@ import {
   type ListedJob,
   UNSCHEDULABLE_HINT,
 } from './dialect.ts';
-import { acceptJobs, cancelWith, classifyRefusal, countsAsSuccess, lastMatch, parseClock } from './replies.ts';
+import { acceptJobs, cancelWith, classifyRefusal, countsAsSuccess, lastMatch, parseHms } from './replies.ts';
 
 const JOB_ID = /^\s*(\d+(?:\[\])?(?:\.\S+)?)\s*$/gm;
 const ARRAY_ID = /^\s*(\d+\[\](?:\.\S+)?)\s*$/gm;
@@ -55,7 +55,7 @@ export function pbsFamily(variant: PbsVariant): Omit<Dialect, 'title' | 'arrayIn
     writesLog: false,
     identify: identifyQstat,
     environment: (inherited) => omitVariables(inherited, /^PBS_(?:O_|JOB|ARRAY|NODE|NUM_|NP$|WALLTIME|DPREFIX)/),
-    parseWalltime: (text) => parseClock(lastMatch(text, /\bwalltime=["']?([\d:]+)/g)),
+    parseWalltime: (text) => parseHms(lastMatch(text, /\bwalltime=["']?([\d:]+)/g)),
 
     submit(request) {
       const { spec, name, stem } = request;
@@ -63,7 +63,7 @@ export function pbsFamily(variant: PbsVariant): Omit<Dialect, 'title' | 'arrayIn
         argv: [
           'qsub',
           ...variant.options(request),
-          ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-l', `walltime=${formatClock(ms)}`]),
+          ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-l', `walltime=${formatHms(ms)}`]),
           ...ifSet(spec.queue, (queue) => ['-q', queue]),
           ...ifSet(spec.account, (account) => ['-A', account]),
           ...'-S /bin/bash -j oe -o /dev/null -m n'.split(' '),
@@ -148,11 +148,11 @@ function parseState(attributes: Record<string, string | undefined>): JobState {
       return { kind: 'stuck', reason: `cannot start: ${comment}`, hint: UNSCHEDULABLE_HINT };
     return { kind: 'queued', reason: comment ?? 'not yet considered' };
   }
-  const limit = parseClock(attributes['Resource_List.walltime']);
+  const limit = parseHms(attributes['Resource_List.walltime']);
   // The time used is brought up to date only now and then. The start has no time zone, unless it is Torque's.
   const usedMs = attributes.start_time
     ? Date.now() - Number(attributes.start_time) * SECOND_MS
-    : parseClock(attributes['resources_used.walltime']);
+    : parseHms(attributes['resources_used.walltime']);
   return { kind: 'running', leftMs: limit === undefined ? null : limit - (usedMs ?? 0), isRough: true };
 }
 

@@ -30,7 +30,7 @@ export function cancelWith(argv: string[], jobs: string[], alreadyGone: RegExp):
 }
 
 /** Reads `[[[days:]hours:]minutes:]seconds`. */
-export function parseClock(text: string | undefined): number | undefined {
+export function parseHms(text: string | undefined): number | undefined {
   if (!text || !/^[\d:]+$/.test(text)) return undefined;
   const [seconds = 0, minutes = 0, hours = 0, days = 0] = text.split(':').map(Number).toReversed();
   return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) * SECOND_MS;

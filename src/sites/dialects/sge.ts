@@ -1,10 +1,10 @@
 /** The dialect of Grid Engine and its descendants. A job is `6`, or `6.2` in an array. */
 import type { JobState, SubmitResult } from '../../model/pilot.ts';
 import { type CommandResult, describeResult } from '../command.ts';
-import { formatClock, ifSet, megabytes, omitVariables } from './arguments.ts';
+import { formatHms, ifSet, megabytes, omitVariables } from './arguments.ts';
 import { type Dialect, HELD_HINT, type JobRequest, type ListedJob, UNSCHEDULABLE_HINT } from './dialect.ts';
 import { identifyQstat } from './pbs.ts';
-import { acceptJobs, cancelWith, classifyRefusal, findXmlElement, lastMatch, parseClock } from './replies.ts';
+import { acceptJobs, cancelWith, classifyRefusal, findXmlElement, lastMatch, parseHms } from './replies.ts';
 
 const REFUSALS = {
   limit: /only \d+ jobs are allowed|max_u?_?jobs/i,
@@ -26,7 +26,7 @@ export const sge: Dialect = {
   identify: identifyQstat,
   nodes: { hosts: `cut -d ' ' -f 1 "\${PE_HOSTFILE:-/dev/null}"`, launcher: 'qrsh -inherit -nostdin {host}' },
   environment: (inherited) => omitVariables(inherited, /^(?:JOB_ID|NSLOTS|NHOSTS|PE_HOSTFILE|SGE_TASK_\w+)$/),
-  parseWalltime: (text) => parseClock(lastMatch(text, /\bh_rt=["']?([\d:]+)/g)),
+  parseWalltime: (text) => parseHms(lastMatch(text, /\bh_rt=["']?([\d:]+)/g)),
 
   submit(request) {
     const { spec, name, arraySize, stem } = request;
@@ -43,7 +43,7 @@ export const sge: Dialect = {
         // uses.
         ...ifSet(spec.memoryBytes, (bytes) => ['-l', `mem_free=${megabytes(bytes / cpus)}M`]),
         ...ifSet(spec.gpus, (gpus) => ['-l', `gpu=${gpus}`]),
-        ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-l', `h_rt=${formatClock(ms)}`]),
+        ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-l', `h_rt=${formatHms(ms)}`]),
         ...ifSet(spec.queue, (queue) => ['-q', queue]),
         ...ifSet(spec.account, (account) => ['-A', account]),
         ...(spec.submitArgs ?? []),

@@ -5,7 +5,7 @@ import { MINUTE_MS } from '../../model/units.ts';
 import { type CommandResult, describeResult } from '../command.ts';
 import { groupByServer, ifSet, megabytes, omitVariables, splitJob, withServer } from './arguments.ts';
 import { type Dialect, HELD_HINT, type JobRequest, type ListedJob, UNSCHEDULABLE_HINT } from './dialect.ts';
-import { acceptJobs, cancelWith, classifyRefusal, lastMatch, parseClock } from './replies.ts';
+import { acceptJobs, cancelWith, classifyRefusal, lastMatch, parseHms } from './replies.ts';
 
 /** New jobs would take an enclosing job's variables as options, and others filter squeue and scancel. */
 const NOT_INHERITED =
@@ -190,7 +190,7 @@ function parseState(state: string, reason: string, left: string, stuckReasons: t
   }
   if (!WAITING.has(state) && !HELD.has(state)) {
     // The time left is `9:57`, `23:59:57` or `1-00:00:00`, or else a word such as `UNLIMITED`.
-    return { kind: 'running', leftMs: state === 'RUNNING' ? (parseClock(left.replace('-', ':')) ?? null) : null };
+    return { kind: 'running', leftMs: state === 'RUNNING' ? (parseHms(left.replace('-', ':')) ?? null) : null };
   }
   const hint = stuckReasons.find(([pattern]) => pattern.test(HELD.has(state) ? 'held' : reason))?.[1];
   if (hint) return { kind: 'stuck', reason: `cannot start: ${reason}`, hint };
@@ -202,5 +202,5 @@ function parseLimit(text: string): number | undefined {
   const [, days, clock] = /^(?:(\d+)-)?([\d:]+)$/.exec(text) ?? [];
   const parts = clock?.split(':').map(Number) ?? [];
   const [hours = 0, minutes = 0, seconds = 0] = days !== undefined || parts.length === 3 ? parts : [0, ...parts];
-  return parseClock([days ?? 0, hours, minutes, seconds].join(':')) || undefined;
+  return parseHms([days ?? 0, hours, minutes, seconds].join(':')) || undefined;
 }

@@ -3,7 +3,7 @@ import { hostname } from 'node:os';
 import { usageError } from '../../model/errors.ts';
 import { spell } from '../../model/option-names.ts';
 import { SECOND_MS } from '../../model/units.ts';
-import { CHILD_PROCESSES, ChildDriver } from '../child-driver.ts';
+import { CHILD_CAPABILITIES, ChildDriver } from '../child-driver.ts';
 import { formatCommand, runCommand } from '../command.ts';
 import { DIALECTS } from '../dialects/registry.ts';
 import { detectEnclosingJob, type EnclosingJob } from '../enclosing-job.ts';
@@ -16,7 +16,7 @@ const QUERY_TIMEOUT_MS = 10 * SECOND_MS;
 const findJob = (): EnclosingJob | undefined => detectEnclosingJob(process.env, hostname());
 
 export const allocation: SiteType = {
-  capabilities: { ...CHILD_PROCESSES, endsWithEnclosingJob: true },
+  capabilities: { ...CHILD_CAPABILITIES, endsWithEnclosingJob: true },
   usesOption: (option) => option === 'walltimeMs',
 
   settings({ launcher, walltimeMs = null }) {

@@ -11,7 +11,7 @@ import {
   type ContainerRuntime,
   findContainerRuntime,
 } from '../../system/container-runtime.ts';
-import { CHILD_PROCESSES, ChildDriver, type ChildHooks } from '../child-driver.ts';
+import { CHILD_CAPABILITIES, ChildDriver, type ChildHooks } from '../child-driver.ts';
 import { describeResult, runCommand } from '../command.ts';
 import { uniqueName } from '../launch-config.ts';
 import type { SiteContext, SiteType } from '../site-type.ts';
@@ -20,7 +20,7 @@ import type { SiteContext, SiteType } from '../site-type.ts';
 const PROBE_TIMEOUT_MS = 30 * MINUTE_MS;
 
 export const docker: SiteType = {
-  capabilities: { ...CHILD_PROCESSES, workerDelivery: 'streamed' },
+  capabilities: { ...CHILD_CAPABILITIES, workerDelivery: 'streamed' },
 
   argument: {
     option: 'image',

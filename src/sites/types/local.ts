@@ -1,12 +1,12 @@
 /** Workers on the coordinator's own host. */
 import { hostname } from 'node:os';
 import { spell } from '../../model/option-names.ts';
-import { CHILD_PROCESSES, ChildDriver } from '../child-driver.ts';
+import { CHILD_CAPABILITIES, ChildDriver } from '../child-driver.ts';
 import { detectEnclosingJob } from '../enclosing-job.ts';
 import type { SiteType } from '../site-type.ts';
 
 export const local: SiteType = {
-  capabilities: { ...CHILD_PROCESSES, isLocal: true },
+  capabilities: { ...CHILD_CAPABILITIES, isLocal: true },
 
   settings: ({ redis, node }, { isFallbackOnly, lasting }) => ({
     link: lasting || redis !== undefined ? 'tcp' : 'pipe',

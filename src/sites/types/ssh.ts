@@ -1,5 +1,5 @@
 /** Pilots that are SSH connections. The worker travels on the connection's stdin, which then carries the link. */
-import { CHILD_PROCESSES, ChildDriver } from '../child-driver.ts';
+import { CHILD_CAPABILITIES, ChildDriver } from '../child-driver.ts';
 import { formatCommand } from '../command.ts';
 import { pilotPath } from '../launch-config.ts';
 import { buildPilotScript } from '../pilot-script.ts';
@@ -7,7 +7,7 @@ import { buildSshArgv, requireSsh, SHELL_ARGV } from '../remote-shell.ts';
 import type { SiteType } from '../site-type.ts';
 
 export const ssh: SiteType = {
-  capabilities: { ...CHILD_PROCESSES, placement: 'namedHost', workerDelivery: 'streamed' },
+  capabilities: { ...CHILD_CAPABILITIES, placement: 'namedHost', workerDelivery: 'streamed' },
 
   argument: {
     option: 'hosts',

@@ -13,7 +13,7 @@ const TIMEOUT_MS = MINUTE_MS;
 const SEND_TIMEOUT_MS = 30 * MINUTE_MS;
 const LOG_BYTES = 65_536;
 
-export class PilotFiles {
+export class RemoteCopy {
   readonly #local: LaunchConfig;
   readonly #submitHost: SubmitHost;
   readonly #sent = new Set<string>();
