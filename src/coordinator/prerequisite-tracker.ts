@@ -16,12 +16,10 @@ import { SECOND_MS } from '../model/units.ts';
 import type { Store } from '../store/store.ts';
 import type { AttemptStamps, StampTables } from '../store/write/stamp-tables.ts';
 import { nowMs } from '../system/clock.ts';
+import { andThen, forEachConcurrently, type MaybePromise } from '../system/maybe-promise.ts';
 import {
-  andThen,
-  forEachConcurrently,
   isFolderStamp,
   isSameStamp,
-  type MaybePromise,
   parseModifiedAtMs,
   refreshAttributes,
   statIfExists,

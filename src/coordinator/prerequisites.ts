@@ -12,7 +12,8 @@ import { render, type Template, type TemplateValues } from '../model/template.ts
 import { KIB, MIB, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { findProgram } from '../system/files.ts';
-import { andThen, type MaybePromise, type StampOptions, stampPath, stampText } from '../system/stamps.ts';
+import { andThen, type MaybePromise } from '../system/maybe-promise.ts';
+import { type StampOptions, stampPath, stampText } from '../system/stamps.ts';
 
 export interface TaskDescription {
   task: number;

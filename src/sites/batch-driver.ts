@@ -29,8 +29,8 @@ import {
   readFailure,
   uniqueName,
 } from './launch-config.ts';
-import { RemoteCopy } from './remote-copy.ts';
 import { buildPilotScript } from './pilot-script.ts';
+import { RemoteCopy } from './remote-copy.ts';
 import type { SiteContext, SiteDriver } from './site-type.ts';
 import { SubmitHost } from './submit-host.ts';
 

@@ -39,7 +39,13 @@ export function applyPilotRequest(
   const { spec } = launch;
   const { cpus = spec.cpus, memoryBytes = spec.memoryBytes, gpus = spec.gpus, slots, split } = size ?? {};
   const rule = slots === undefined ? spec.slots : { perCpu: 0, plus: slots };
-  return { ...launch, slotMultiplier: split, seat, excludedNodes, spec: { ...spec, cpus, memoryBytes, gpus, slots: rule } };
+  return {
+    ...launch,
+    slotMultiplier: split,
+    seat,
+    excludedNodes,
+    spec: { ...spec, cpus, memoryBytes, gpus, slots: rule },
+  };
 }
 
 /** The name marks a pilot's processes, or names a submission's job. No other pool has it. */

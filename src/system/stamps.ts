@@ -10,22 +10,15 @@ import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from './clock.ts';
 import { listTree, type TreeEntry } from './file-tree.ts';
 import { unlessFailing, withFile } from './files.ts';
+import { andThen, type MaybePromise } from './maybe-promise.ts';
 
 const FOLDER = 'folder';
 const OPEN_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK;
 /** A file system whose calls take longer than this on average is taken to be across a network. */
 const SLOW_CALL_MS = 0.15;
 const SLOW_FOR_MS = 10 * SECOND_MS;
-const MAX_CONCURRENT = 64;
 /** These are the magic numbers of ext4, XFS, Btrfs, ZFS, tmpfs and OverlayFS, which no other host can write behind a cache. */
 const LOCAL_FILE_SYSTEMS = [0xef53, 0x58465342, 0x9123683e, 0x2fc12fc1, 0x01021994, 0x794c7630];
-
-/** On a local disk, a blocking call costs a fraction of the thread pool and its promises, which only a slow one gets. */
-export type MaybePromise<T> = T | Promise<T>;
-
-export function andThen<T, U>(value: MaybePromise<T>, next: (value: T) => MaybePromise<U>): MaybePromise<U> {
-  return value instanceof Promise ? value.then(next) : next(value);
-}
 
 let [meanCallMs, slowUntilMs] = [0, 0];
 const localDevices = new Set<number>();
@@ -38,21 +31,6 @@ const toPathLike = (path: string): PathLike => (path.isWellFormed() ? path : byt
 /** `crypto.hash` takes half the time of `createHash`, and came with Node 20.12. */
 const shortHash = (content: string | Buffer): string =>
   (crypto.hash?.('sha1', content, 'base64') ?? crypto.createHash('sha1').update(content).digest('base64')).slice(0, 16);
-
-/** Works on many items at once, so that a file server's delays overlap. */
-export async function forEachConcurrently<Item>(
-  items: Item[],
-  work: (item: Item) => MaybePromise<void>,
-): Promise<void> {
-  const rest = items.values();
-  const workThroughRest = async (): Promise<void> => {
-    for (const item of rest) {
-      const pending = work(item);
-      if (pending) await pending;
-    }
-  };
-  await Promise.all(items.slice(0, MAX_CONCURRENT).map(workThroughRest));
-}
 
 /** Any word of a command may come here, so every way in which it can fail to be a path means that there is no file. */
 export function statIfExists(path: string): MaybePromise<Stats | undefined> {

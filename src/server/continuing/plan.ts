@@ -19,7 +19,7 @@ import {
 import type { StoredRun } from '../../store/read/runs.ts';
 import { InputMatcher } from '../../store/write/input-matcher.ts';
 import { parseStamps, StampTables } from '../../store/write/stamp-tables.ts';
-import { forEachConcurrently } from '../../system/stamps.ts';
+import { forEachConcurrently } from '../../system/maybe-promise.ts';
 import { type Cause, CHOSEN, DIFFERENCES, DOWNSTREAM, FAILED, FAILED_EXIT, runChanged, UNFINISHED } from './causes.ts';
 import { type Lookahead, lookAhead } from './lookahead.ts';
 import { type CheckResult, mostPressing, StampChecker } from './stamp-checker.ts';

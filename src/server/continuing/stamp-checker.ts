@@ -13,7 +13,8 @@ import type { TransferLog } from '../../staging/transfer-log.ts';
 import { UNSTAMPED } from '../../store/engine/schema.ts';
 import type { StoredTask } from '../../store/read/continuation.ts';
 import { parseStamps, type StampTables } from '../../store/write/stamp-tables.ts';
-import { forEachConcurrently, isSameStamp, parseModifiedAtMs, statIfExists } from '../../system/stamps.ts';
+import { forEachConcurrently } from '../../system/maybe-promise.ts';
+import { isSameStamp, parseModifiedAtMs, statIfExists } from '../../system/stamps.ts';
 import { type Cause, inputChanged, outputGone, overwritten, prerequisiteChanged, returnedGone } from './causes.ts';
 
 /** A stale version of a shared prerequisite differs from its present `stamp`. */
