@@ -121,6 +121,8 @@ class TaskOptions(TypedDict, total=False):
     """One more argument for starting or entering the container."""
     python: str | PathLike[str]
     """The interpreter (default python3)."""
+    python_env: str | PathLike[str]
+    """A conda-pack archive, which each worker unpacks once and makes its calls in."""
     cache_size: int | str
     """The bound on each runner's cache (default 512M)."""
 

@@ -17,6 +17,7 @@ import { noSuchRun } from '../results/run-names.ts';
 import { missingVariablesError } from '../server/continuing/messages.ts';
 import type { RunDefinition } from '../server/run-definition.ts';
 import { mergeSiteOptions, resolveSites } from '../server/sites.ts';
+import { withPythonEnv } from '../staging/python-env.ts';
 import { prepareStaging } from '../staging/spec.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { readWhereJson } from '../store/read/pilots.ts';
@@ -64,7 +65,7 @@ export async function resolveResume(
   if (missing.length > 0 && !isFollowing && startsWork(stored, resume)) throw missingVariablesError(name, missing);
   spec.unsetEnv = unset.filter((key) => !missing.includes(key));
   const prepared = call && (await prepareFunction(call, spec));
-  spec.function = prepared?.spec ?? null;
+  spec.function = await withPythonEnv(prepared?.spec ?? null, call?.pythonEnv?.source);
   spec.staging &&= await prepareStaging(spec.staging, folder, spec.workdir);
   checkSpec(spec, (ownPool ?? pool)?.sites ?? [], notify);
   checkColumns({ shape, isCall: call !== null }, options.columns);

@@ -23,6 +23,7 @@ import { buildWork } from '../server/execution-spec.ts';
 import type { Broadcast, PoolHandle, Submitter } from '../server/handles.ts';
 import type { RunDefinition } from '../server/run-definition.ts';
 import { resolveSites } from '../server/sites.ts';
+import { withPythonEnv } from '../staging/python-env.ts';
 import { prepareStaging } from '../staging/spec.ts';
 import { folderOfRun } from '../store/layout.ts';
 import { applyOptions, checkSpec, defaultSpec } from './run-spec.ts';
@@ -161,7 +162,7 @@ async function prepareWork(request: ParsedRequest, spec: RunSpec): Promise<Prepa
   }
   if (!prepared && request.sources && (setupArgs ?? python ?? cacheSize) !== undefined)
     throw usageError(spell`--setup-args, --python and --cache-size need --function or --runner`);
-  spec.function = prepared?.spec ?? null;
+  spec.function = await withPythonEnv(prepared?.spec ?? null, request.options.pythonEnv);
   return prepared;
 }
 

@@ -2,10 +2,12 @@
 import { type AttemptId, emptyOutcome, type Outcome, succeeded } from '../model/attempt.ts';
 import { DroverError, formatError } from '../model/errors.ts';
 import { getOrInsert } from '../model/maps.ts';
+import type { RunId } from '../model/run.ts';
 import type { FileEntry } from '../model/staging.ts';
 import { canWin } from '../scheduler/attempts.ts';
 import type { Effects, EventOf } from '../scheduler/events.ts';
 import type { Task } from '../scheduler/state.ts';
+import { readChunk } from '../staging/file-set.ts';
 import type { StagedAttempt } from '../staging/stage-in.ts';
 import { Condition } from '../system/clock.ts';
 import type { FileRequest } from '../wire/messages.ts';
@@ -86,6 +88,7 @@ export class AttemptIo {
 
   /** Gives the manifest of a file set, or a chunk of one of its files. */
   async answerFileRequest(worker: string, { run: id, attemptId, fileSet, part }: FileRequest): Promise<Buffer> {
+    if (fileSet === 'pythonEnv') return this.#readPythonEnv(id, part?.offset ?? 0);
     const run = this.#options.runs.get(id);
     const live = this.#findAttempt(worker, attemptId);
     if (!run) throw new DroverError('CLOSED', 'its run has ended');
@@ -103,6 +106,13 @@ export class AttemptIo {
     run.withStore(() => run.stageOut.received.sweep(isLive));
     run.stageIn.sweep(isLive);
     run.options.tracker?.sweep(isLive);
+  }
+
+  /** A broadcast has no run, and may have an environment too. */
+  #readPythonEnv(id: RunId, offset: number): Promise<Buffer> {
+    const work = this.#options.works.get(id)?.execution.work;
+    if (work?.kind !== 'function' || !work.pythonEnv) throw new DroverError('CLOSED', 'its run has ended');
+    return readChunk(work.pythonEnv, offset);
   }
 
   #findAttempt(worker: string, attemptId: AttemptId): (StagedAttempt & { run: LiveRun }) | undefined {

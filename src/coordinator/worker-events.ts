@@ -12,6 +12,7 @@ type WorkerEventsOptions = CoordinatorContext & { requests: WorkerRequests; runn
 /** These are functions, since the spelling of options is chosen after this module has loaded. */
 const WARNINGS = {
   unmatchedReturn: () => spell`a task succeeded without making any file that a --return pattern matches`,
+  slowPythonEnv: () => 'still waiting for a worker to fetch and unpack the Python environment',
   discardedFiles: () =>
     spell`a task wrote files in its scratch folder, which are removed with it; --return brings them back`,
   missingWorkdir: () =>

@@ -2,7 +2,10 @@
  * Single calls with the same function and options share one run, whose input stays open for a while. A call then costs
  * no more than a task of a map, and a thousand at once are scheduled as well as one map is.
  */
+import { statSync } from 'node:fs';
 import { SECOND_MS } from '../model/units.ts';
+import { fileVersion } from '../system/file-tree.ts';
+import { unlessMissing } from '../system/files.ts';
 import type { EncodedInput } from './input-reader.ts';
 import { type MapContext, Mapping } from './mapping.ts';
 import type { ScriptRequest } from './options.ts';
@@ -39,7 +42,8 @@ export class SharedCalls {
 
   call(script: ScriptRequest, input: EncodedInput): Promise<unknown> {
     const { options, folder, environment, function: prepared } = script.request;
-    const key = JSON.stringify([options, folder, environment, prepared?.spec, prepared?.code?.id]);
+    const archive = options.pythonEnv && unlessMissing(() => fileVersion(statSync(options.pythonEnv ?? '')));
+    const key = JSON.stringify([options, folder, environment, archive, prepared?.spec, prepared?.code?.id]);
     const { mapping, waiters, idle } = this.#runs.get(key) ?? this.#open(key, script);
     idle.refresh();
     const index = mapping.reader.add(input, (original) => script.readTaskOptions?.(original, 0) ?? null);

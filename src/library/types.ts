@@ -149,6 +149,8 @@ export interface WorkOptions {
   containerArg?: string | readonly string[];
   /** This interpreter runs a Python function. */
   python?: string;
+  /** Each worker is sent this conda-pack archive, unpacks it once, and runs a Python function in it. */
+  pythonEnv?: string;
   /** Each runner's cache holds at most this much, in bytes or as `'2G'`. */
   cacheSize?: number | string;
 }

@@ -85,6 +85,15 @@ export interface FunctionSpec {
   cacheBytes: number | null;
   /** The hash changes when the function's source does. */
   hash: string;
+  /** If this is set, its Python makes the calls, and `program` only finds the function's imports. */
+  pythonEnv?: PythonEnv;
+}
+
+/** A conda-pack archive, which is at `source` on the coordinator's host. */
+export interface PythonEnv {
+  source: string;
+  size: number;
+  hash: string;
 }
 
 /** Commands run in a container that already exists, or in one that each worker starts from an image. */

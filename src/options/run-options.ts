@@ -344,6 +344,13 @@ export const RUN_OPTIONS = {
       inPython: true,
       read: values.programPath,
     }),
+    pythonEnv: option({
+      flag: '--python-env <ARCHIVE>',
+      help: 'a conda-pack archive, which each worker unpacks once and makes its calls in',
+      usedBy: NEW_WORK,
+      inPython: true,
+      read: (text) => resolve(values.expandHome(values.nonEmpty(text))),
+    }),
     cacheSize: option({
       flag: '--cache-size <SIZE>',
       help: "the bound on each runner's cache (default 512M)",

@@ -86,7 +86,10 @@ export function hashManifest(entries: FileEntry[]): string {
   return hash.digest('hex');
 }
 
-export async function readChunk({ source, size }: SourceFile, offset: number): Promise<Buffer> {
+export async function readChunk(
+  { source, size }: Pick<SourceFile, 'source' | 'size'>,
+  offset: number,
+): Promise<Buffer> {
   const file = await open(bytesFromText(source)).catch((error: unknown) => {
     throw inputError(`cannot send ${printable(source, 200)}: ${errorMessage(error)}`);
   });

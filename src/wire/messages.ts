@@ -56,7 +56,7 @@ const entries = v.array(
 const fileRequest = v.object({
   run: count,
   attemptId: count,
-  fileSet: v.picklist(FILE_SETS),
+  fileSet: v.picklist([...FILE_SETS, 'pythonEnv']),
   part: v.nullable(v.object({ index: count, offset: count })),
 });
 export type FileRequest = v.InferOutput<typeof fileRequest>;
@@ -100,7 +100,9 @@ const workerEvent = v.variant('kind', [
   message('output', { attemptId: count, stream: v.picklist(STREAMS), offset: count, bytes }),
   message('returned', { attemptIds }),
   message('leaving', { reason: shortText }),
-  message('warning', { code: v.picklist(['unmatchedReturn', 'discardedFiles', 'missingWorkdir', 'forcedExit']) }),
+  message('warning', {
+    code: v.picklist(['unmatchedReturn', 'discardedFiles', 'slowPythonEnv', 'missingWorkdir', 'forcedExit']),
+  }),
 ]);
 export type WorkerEvent = v.InferOutput<typeof workerEvent>;
 export type EndedEvent = Extract<WorkerEvent, { kind: 'ended' }>;

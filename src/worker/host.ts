@@ -140,10 +140,10 @@ export class Host {
     this.#tellReaper();
   }
 
-  /** Kills every process of the pilot but the worker. */
+  /** Kills every process of the pilot but the worker. The reaper goes last, since a large scratch folder takes long. */
   cleanUp(): void {
-    this.#reaper.kill('SIGKILL');
     reap(this.mark, this.#folders, [...this.#leaders]);
+    this.#reaper.kill('SIGKILL');
   }
 
   #writeCleanups(): void {

@@ -84,7 +84,7 @@ export class RunContext {
     this.functionKey = shortHash([setup, staging?.hash]);
     this.runnerKey = shortHash([
       call?.runner,
-      call?.program,
+      call?.pythonEnv?.hash ?? call?.program,
       spec.env,
       // A folder that was moved and made anew is another folder, in which `setup` has not run.
       staging ? null : [workdir, unlessFailing(() => statSync(workdir).ino)],

@@ -19,6 +19,7 @@ import type { ValueFiles } from './files/value-files.ts';
 import { CallBatch } from './functions/call-batch.ts';
 import { CallValues } from './functions/call-values.ts';
 import { codeFileName } from './functions/code-cache.ts';
+import type { PythonEnvs } from './functions/python-envs.ts';
 import type { Host } from './host.ts';
 import type { Outbox } from './link/outbox.ts';
 import * as faults from './machine-faults.ts';
@@ -30,6 +31,7 @@ import { WarmProcesses } from './warm-processes.ts';
 interface SlotServices extends StagingServices {
   host: Host;
   containers: ContainerSupervisors;
+  pythonEnvs: PythonEnvs;
   throttle: Throttle;
   valueFiles: ValueFiles;
   warmProcessesPerSlot: number;
@@ -290,6 +292,10 @@ export class Slot {
     const image = this.#services.host.options.container?.name;
     if (image !== undefined)
       throw new DroverError('SETUP', `functions need bash and Node in the image, which ${image} lacks`);
+    if (work.pythonEnv) {
+      if (!this.#withdrawn) await this.#unlessInterrupted(this.#services.pythonEnvs.prepare(context, work.pythonEnv));
+      if (this.#withdrawn) return this.#putBack(this.#tasks);
+    }
     // A runner's variables are set when it starts, so a call that has its own gets a runner that has them.
     const own = Object.entries(assignment.options?.env ?? {}).flatMap(([name, value]) =>
       value === null ? [] : [[name, value]],

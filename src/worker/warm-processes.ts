@@ -13,6 +13,7 @@ import { type CommandShell, LocalShell } from './commands/shell.ts';
 import type { Container } from './containers/container.ts';
 import { ContainerShell } from './containers/container-shell.ts';
 import { WARM_PROCESS_VARIABLE, type WarmProcess, type WarmProcessOptions } from './exec/warm-process.ts';
+import { buildActivatedPython } from './functions/python-envs.ts';
 import { Runner } from './functions/runner.ts';
 import type { Host } from './host.ts';
 import type { Outbox } from './link/outbox.ts';
@@ -162,11 +163,13 @@ export class WarmProcesses {
     return ending;
   }
 
-  #buildArgv({ runner, program }: FunctionSpec): string[] {
+  #buildArgv({ runner, program, pythonEnv }: FunctionSpec): string[] {
     if (runner === 'other') return [this.#host.shells.bash ?? 'bash', '--norc', '-c', program ?? ''];
     const [script = ''] = Object.entries(RUNNER_SOURCES[runner]).map(([name, text]) => this.#host.file(name, text));
+    if (runner === 'node') return [process.execPath, script];
+    const python = pythonEnv ? buildActivatedPython(this.#host, pythonEnv) : [program ?? 'python3'];
     // With -u, what native code prints does not wait in C's buffer for a later call.
-    return runner === 'node' ? [process.execPath, script] : [program ?? 'python3', '-u', '-B', script];
+    return [...python, '-u', '-B', script];
   }
 
   #reuseOrStart<T extends WarmProcess>(kept: Map<string, T>, key: string, start: () => Promise<T>): T | Promise<T> {

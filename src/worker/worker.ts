@@ -13,6 +13,7 @@ import { KILL_GRACE_MS } from './exec/stop-request.ts';
 import { FileCache } from './files/file-cache.ts';
 import { ValueFiles } from './files/value-files.ts';
 import { CodeCache } from './functions/code-cache.ts';
+import { PythonEnvs } from './functions/python-envs.ts';
 import type { Host } from './host.ts';
 import { Outbox } from './link/outbox.ts';
 import { diagnoseError } from './machine-faults.ts';
@@ -75,6 +76,7 @@ export class Worker {
       fileCache,
       valueFiles: this.valueFiles,
       outbox: this.outbox,
+      pythonEnvs: new PythonEnvs(host, { fileCache, fileRequests: this.fileRequests, outbox: this.outbox }),
       throttle: this.#throttle,
       warmProcessesPerSlot: limits.warmProcessesPerSlot,
       requeue: (tasks: Assignment[]): void => {

@@ -81,6 +81,10 @@ const NEEDS = {
     `${OLD_PYTHON} -c "import cloudpickle, pytest"`,
     'there is no Python 3.9 with cloudpickle and pytest: see .ci/python-environments',
   ],
+  condaPack: [
+    `${PYTHON} -c "import conda_pack" && ${OLD_PYTHON} -c "import os, sys; os.stat(sys.prefix + '/conda-meta')"`,
+    'there is no conda-pack, or no environment to pack: see .ci/python-environments',
+  ],
   R: ['Rscript -e "library(jsonlite)"', 'R with jsonlite is not installed'],
   ruff: ['command -v ruff', 'ruff is not installed'],
   mypy: ['command -v mypy', 'mypy is not installed'],

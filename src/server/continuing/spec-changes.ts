@@ -27,6 +27,7 @@ function describeWorkChange(old: RunSpec, spec: RunSpec): string | undefined {
     contrast('folder', formatWorkdir(old), formatWorkdir(spec)) ||
     (identifyArgs(old) !== identifyArgs(spec) &&
       (contrast('setup argument', showArgs(old), showArgs(spec)) || 'setup argument')) ||
+    (before?.pythonEnv?.hash !== now?.pythonEnv?.hash && spell`Python environment (--python-env)`) ||
     (before?.hash !== now?.hash || before?.member !== now?.member
       ? `version of ${describeWork(spec)}, or of a file that it imports`
       : undefined)
