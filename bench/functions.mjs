@@ -116,6 +116,31 @@ async function affinity() {
   };
 }
 
+/** Each way moves 512 arrays of 4 MiB, so 2 GiB pass in each direction. */
+async function moveArrays(ways) {
+  const reports = ways.map(() => []);
+  const contend = (way, index) => ({
+    script: node('arrays', `${way} 512`),
+    check: (stdout) => reports[index].push(JSON.parse(stdout)),
+  });
+  await race(ways.map(contend));
+  return reports;
+}
+
+async function typedArrays() {
+  const reports = await moveArrays(['drover', 'fork']);
+  const [drover, peer] = reports.map((rounds) => median(rounds.map(({ ms }) => ms)) / 1000);
+  return ratio("Node's fork", [512, drover], [512, peer], 0.5);
+}
+
+/** The script's process is the coordinator, so the peak includes the arrays that the script itself holds. */
+async function typedArraysMemory() {
+  const reports = await moveArrays(['drover', 'fork']);
+  const [drover, peer] = reports.map((rounds) => Math.round(Math.max(...rounds.map(({ peakMb }) => peakMb))));
+  const figure = `${drover} MB`;
+  return { drover: figure, peer: `Node's fork ${peer} MB`, figure, target: 'under 300 MB', met: drover < 300 };
+}
+
 export const FUNCTION_CASES = {
   piscina,
   dask: () => pythonPeer('Dask'),
@@ -125,4 +150,6 @@ export const FUNCTION_CASES = {
   call,
   python,
   affinity,
+  'typed-arrays': typedArrays,
+  'typed-arrays-memory': typedArraysMemory,
 };

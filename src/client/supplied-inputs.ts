@@ -29,6 +29,8 @@ export class SuppliedInputs {
   readonly #graph = new GraphChecker((index) => `input ${index}`);
   #batch: InputBatch = { inputs: [] };
   #batchChars = 0;
+  /** The batch is given only once its inputs' value files have been added to the pool. */
+  #batchFiles: Promise<void>[] = [];
   #hasEnded = false;
 
   constructor(options: SuppliedOptions) {
@@ -60,6 +62,12 @@ export class SuppliedInputs {
     this.#batchChars += input.length;
     this.count++;
     if (batch.inputs.length === 1) this.changed.notify();
+  }
+
+  /** Says that the next input needs a value file, whose `bytes` count towards the size of the batch. */
+  awaitFile(added: Promise<void>, bytes: number): void {
+    this.#batchFiles.push(added);
+    this.#batchChars += bytes;
   }
 
   /** Throws if the tasks make a graph that could not be run. */
@@ -96,7 +104,9 @@ export class SuppliedInputs {
       this.#batchChars = 0;
       const first = this.count - batch.inputs.length;
       if (check) for (const [at, input] of batch.inputs.entries()) check(input, () => `input ${first + at}`);
+      const files = this.#batchFiles.splice(0);
       this.changed.notify();
+      if (files.length > 0) await Promise.all(files);
       yield batch;
     }
   }

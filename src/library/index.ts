@@ -15,11 +15,13 @@ import type { ConnectOptions, Pool, PoolOptions, ResultOf, ShellTask, Task, Task
 export { DroverError, type ErrorCode } from '../model/errors.ts';
 export { TaskError } from './errors.ts';
 export type {
+  Arrived,
   BroadcastAnswer,
   BroadcastOptions,
   Cache,
   ConnectOptions,
   Duration,
+  Handle,
   MapOptions,
   MapProgress,
   Pool,

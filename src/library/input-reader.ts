@@ -1,15 +1,20 @@
 /**
  * Reads a script's inputs only a little ahead of the results that the script has taken: enough for every slot, and for
- * about a second of work at the pace so far. The originals are kept until then, to be handed back with their results.
+ * about a second of work at the pace so far. The originals are kept until then, to be handed back with their results,
+ * and so are the value files of large inputs.
  */
 import { SuppliedInputs } from '../client/supplied-inputs.ts';
 import { errorMessage, usageError } from '../model/errors.ts';
-import { SECOND_MS } from '../model/units.ts';
-import { encodeUnsendable, encodeValue, jsonForProgram } from '../model/value.ts';
+import { MIB, SECOND_MS } from '../model/units.ts';
+import { encodeUnsendable } from '../model/value.ts';
 import { nowMs } from '../system/clock.ts';
 import type { ScriptRequest } from './options.ts';
+import { releaseFiles, type SentValue, sendInline, sendValue, type Target } from './send-value.ts';
+import type { PoolValues } from './values.ts';
 
 const MAX_AHEAD = 32_768;
+/** Once every slot has two large inputs, no more are written while their files come to this. */
+const MAX_AHEAD_BYTES = 256 * MIB;
 
 export type Inputs = Iterable<unknown> | AsyncIterable<unknown>;
 
@@ -26,29 +31,26 @@ export function acceptInputs(inputs: unknown): Inputs {
 const isInputs = (value: unknown): value is Inputs =>
   typeof value === 'object' && value !== null && (Symbol.iterator in value || Symbol.asyncIterator in value);
 
-/** A value that cannot be sent fails its own task, and no other. */
-function encodeOrFail(encode: () => string): string {
-  try {
-    return encode();
-  } catch (error) {
-    return encodeUnsendable(errorMessage(error));
-  }
-}
-
 /** An input as it was at the moment of a call, whatever the script does to it next. */
 export class EncodedInput {
   readonly original: unknown;
-  readonly text: string;
+  readonly sent: SentValue;
 
-  constructor(original: unknown) {
+  constructor(original: unknown, values: PoolValues, target: Target) {
     this.original = original;
-    this.text = encodeOrFail(() => encodeValue(original));
+    try {
+      this.sent = sendValue(values, original, target);
+    } catch (error) {
+      // A value that cannot be sent fails its own task, and no other.
+      this.sent = sendInline(encodeUnsendable(errorMessage(error)));
+    }
   }
 }
 
 export interface InputReaderOptions {
   /** The pool may come to have this many slots. */
   slots: number;
+  values: PoolValues;
   stopped: AbortSignal;
   /** This is called if the inputs, or a function that gives a task its options, threw. */
   onError: (error: unknown) => void;
@@ -62,6 +64,9 @@ export class InputReader {
   /** All inputs are read at once, since their number or their order matters. */
   readonly #isEager: boolean;
   readonly #originals = new Map<number, unknown>();
+  /** These inputs hold value files, by their indexes. `count` and `bytes` are of those that have a file of their own. */
+  readonly #holding = { inputs: new Map<number, SentValue>(), count: 0, bytes: 0 };
+  readonly #needsWholeInput: boolean;
   #taken = { now: 0, before: 0, sinceMs: nowMs() };
 
   /** Without `inputs`, the caller adds inputs one by one. */
@@ -71,9 +76,10 @@ export class InputReader {
     this.#options = options;
     this.#array = Array.isArray(inputs) ? inputs : undefined;
     this.#isEager = isGraph || request.options.deadline !== undefined || request.options.shuffle === true;
+    this.#needsWholeInput = isGraph || (ordersTasks && this.#array !== undefined);
     this.supplied = new SuppliedInputs({
       isGraph,
-      needsWholeInput: isGraph || (ordersTasks && this.#array !== undefined),
+      needsWholeInput: this.#needsWholeInput,
       gathers: inputs !== undefined,
       stopped: options.stopped,
     });
@@ -88,17 +94,17 @@ export class InputReader {
   /** Returns the input's index. */
   add(given: unknown, readOptions = this.#script.readTaskOptions): number {
     const index = this.supplied.count;
-    const { original, text } = given instanceof EncodedInput ? given : new EncodedInput(given);
-    const runner = this.#script.request.function?.spec.runner;
-    // Only JavaScript runners can read more than JSON.
-    const input = runner === 'node' ? text : encodeOrFail(() => jsonForProgram(text, runner === 'python'));
-    this.supplied.add(input, readOptions?.(original, index) ?? null);
+    const { original, sent } =
+      given instanceof EncodedInput ? given : new EncodedInput(given, this.#options.values, this.#script.target);
+    if (sent.files.length > 0) this.#hold(index, sent);
+    this.supplied.add(sent.text, readOptions?.(original, index) ?? null);
     if (!this.#array) this.#originals.set(index, original);
     return index;
   }
 
   /** Gives back the original of an input whose result the script is taking, which makes room for another. */
   take(index: number): unknown {
+    if (this.#holding.inputs.size > 0) this.#release(index);
     if (this.#array) return this.#array[index];
     const original = this.#originals.get(index);
     this.#originals.delete(index);
@@ -107,8 +113,32 @@ export class InputReader {
     return original;
   }
 
+  /** Releases the files of the inputs whose results will never be taken. */
+  close(): void {
+    for (const index of this.#holding.inputs.keys()) this.#release(index);
+  }
+
+  #hold(index: number, sent: SentValue): void {
+    this.#holding.inputs.set(index, sent);
+    this.#holding.count += Math.sign(sent.ownBytes);
+    this.#holding.bytes += sent.ownBytes;
+    for (const [at, { added }] of sent.files.entries()) this.supplied.awaitFile(added, at === 0 ? sent.ownBytes : 0);
+  }
+
+  #release(index: number): void {
+    const sent = this.#holding.inputs.get(index);
+    if (!sent) return;
+    this.#holding.inputs.delete(index);
+    this.#holding.count -= Math.sign(sent.ownBytes);
+    this.#holding.bytes -= sent.ownBytes;
+    releaseFiles(sent);
+    if (sent.ownBytes > 0) this.supplied.changed.notify();
+  }
+
   get #hasRoom(): boolean {
     if (this.supplied.isFull) return false;
+    const { count, bytes } = this.#holding;
+    if (bytes >= MAX_AHEAD_BYTES && count >= 2 * this.#options.slots) return this.#isEager || this.#needsWholeInput;
     const ahead = this.#originals.size - 2 * this.#options.slots;
     return this.#isEager || ahead < Math.min(MAX_AHEAD, Math.max(this.#taken.now, this.#taken.before));
   }
@@ -131,6 +161,7 @@ export class InputReader {
       }
     } else {
       for await (const input of inputs) {
+        if (stopped.aborted) return;
         this.add(input);
         if (!this.#hasRoom) await this.#untilRoom();
         if (stopped.aborted) return;

@@ -2,24 +2,29 @@
 
 import { submit } from '../client/submit.ts';
 import type { Notify } from '../model/context.ts';
-import { DroverError } from '../model/errors.ts';
+import { DroverError, errorMessage } from '../model/errors.ts';
 import { type Ending, hasOutputFiles } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { decodeValue } from '../model/value.ts';
+import { loadValueFile } from '../model/value-bytes.ts';
 import { writeOutput } from '../output/run-output.ts';
 import { readRecord } from '../results/records.ts';
 import type { Page, Pages, PoolHandle, RunHandle } from '../server/handles.ts';
-import type { TaskError } from './errors.ts';
+import { findResultFile } from '../server/result-file.ts';
 import { InputReader, type Inputs } from './input-reader.ts';
 import type { ScriptRequest } from './options.ts';
 import { buildTaskError, decodeRecord, echoOutput, reviveError } from './records.ts';
 import type { TaskRecord } from './types.ts';
+import type { PoolValues } from './values.ts';
 
 const PROGRESS_MS = SECOND_MS;
+
+type Decode = (result: string) => unknown;
 
 export interface MapContext {
   pool: PoolHandle;
   notify: Notify;
+  values: PoolValues;
   /** These maps are under way, and the pool abandons them if it closes. */
   mappings: Set<Mapping>;
 }
@@ -29,7 +34,7 @@ export interface MapOutcome {
   value: unknown;
   /** The record is missing only for a call that succeeded and printed nothing, and only if records were not asked for. */
   record?: TaskRecord;
-  error?: () => TaskError;
+  error?: () => Error;
 }
 
 export class Mapping {
@@ -47,7 +52,7 @@ export class Mapping {
     this.#script = script;
     this.reader = new InputReader(
       script,
-      { slots: context.pool.slots, stopped: this.#stopped.signal, onError },
+      { slots: context.pool.slots, values: context.values, stopped: this.#stopped.signal, onError },
       inputs,
     );
   }
@@ -74,7 +79,10 @@ export class Mapping {
       let next = await this.#nextUnlessFailed(pages);
       for (; !next.done; next = await this.#nextUnlessFailed(pages)) {
         this.#reportProgress();
-        yield this.#readOutcomes(run, next.value);
+        const page = next.value;
+        if (!page.some(findResultFile)) yield this.#readOutcomes(run, page, decodeValue);
+        // Large results are read one at a time, as the script takes them.
+        else for (const item of page) yield this.#readOutcomes(run, [item], await loadResult(run, item));
       }
       checkEnding(run.name, next.value);
     } finally {
@@ -87,6 +95,7 @@ export class Mapping {
       const hasFile = this.#run?.definition.spec.output.file;
       // By the time that the map has settled, its name must be free again and its output file closed.
       await Promise.allSettled([this.#run?.close(), hasFile && returned]);
+      this.reader.close();
     }
   }
 
@@ -108,7 +117,7 @@ export class Mapping {
     return run;
   }
 
-  *#readOutcomes({ firstPosition, name, definition }: RunHandle, page: Page): Generator<MapOutcome> {
+  *#readOutcomes({ firstPosition, name, definition }: RunHandle, page: Page, decode: Decode): Generator<MapOutcome> {
     const isCall = definition.spec.function !== null;
     for (const item of page) {
       if (item.kind !== 'value' && item.kind !== 'taskEnded') continue;
@@ -116,11 +125,11 @@ export class Mapping {
       const index = (item.kind === 'value' ? item.position : item.row.position) - firstPosition;
       const input = this.reader.take(index);
       if (item.kind === 'value') {
-        yield { index, value: decodeValue(item.result) };
+        yield readValue(index, item.result, decode);
         continue;
       }
       const plain = readRecord(name, item);
-      const record = decodeRecord(plain, input);
+      const record = decodeRecord(plain, input, decode);
       if (isCall) echoOutput(plain);
       const hasFailed = record.state === 'failed' || record.state === 'skipped';
       const error = hasFailed ? () => buildTaskError(record, plain.thrown) : undefined;
@@ -158,6 +167,29 @@ export class Mapping {
     });
     this.#throwIfFailed();
     return next;
+  }
+}
+
+/** Reads the item's value file, if it has one. The function that this gives throws if that has failed. */
+async function loadResult(run: RunHandle, item: Page[number]): Promise<Decode> {
+  const file = findResultFile(item);
+  if (!file) return decodeValue;
+  try {
+    const value = await loadValueFile(await run.findValueFile(file.id), file);
+    return () => value;
+  } catch (error) {
+    return () => {
+      throw error;
+    };
+  }
+}
+
+function readValue(index: number, result: string, decode: Decode): MapOutcome {
+  try {
+    return { index, value: decode(result) };
+  } catch (cause) {
+    const message = `the result of input ${index} cannot be read: ${errorMessage(cause)}`;
+    return { index, value: undefined, error: () => new DroverError('OUTPUT', message, { cause }) };
   }
 }
 

@@ -1,9 +1,12 @@
 /** Splits a script's options into a request, which is plain data, and the callbacks that stay in the script. */
 import { usageError } from '../model/errors.ts';
 import { ORDERING_OPTIONS, type TaskOptions } from '../model/resources.ts';
+import { MAX_VALUE_BYTES } from '../model/value.ts';
+import { MAX_INLINE_VALUE_BYTES } from '../model/value-file.ts';
 import { type GivenOptions, parseTaskOptions, runOptionKeys, unknownOption } from '../options/parse.ts';
 import { type ParsedRequest, parseRequest } from '../options/request.ts';
 import { RUN_OPTION_ENTRIES } from '../options/run-options.ts';
+import type { Target } from './send-value.ts';
 import type { BroadcastOptions, MapOptions } from './types.ts';
 
 export type ScriptOptions = MapOptions<unknown> & Pick<BroadcastOptions, 'scope'> & { setupArgs?: unknown };
@@ -12,6 +15,7 @@ type PerTaskFunction = (input: unknown, index: number) => unknown;
 
 export interface ScriptRequest extends Pick<ScriptOptions, 'signal' | 'onProgress'> {
   request: ParsedRequest;
+  target: Target;
   /** This is undefined if no option is a function. */
   readTaskOptions: ((input: unknown, index: number) => TaskOptions | null) | undefined;
   /** Tasks may come after others. */
@@ -32,7 +36,19 @@ export function checkKeys(options: object, known: string[]): void {
   if (unknown !== undefined) throw unknownOption(unknown, known);
 }
 
-export function parseScriptOptions(options: ScriptOptions, kind: keyof typeof KEYS): ScriptRequest {
+/** The coordinator cannot look into a value file, so an input that fills a placeholder or is printed stays whole if it can. */
+function needsWholeInputs({ key, file, return: returned, returnTo, workdir, ...options }: ScriptOptions): boolean {
+  const paths = [key, file, returned, returnTo, workdir, options.in, options.out].flat();
+  const hasPlaceholder = paths.some((path) => typeof path === 'string' && path.includes('{'));
+  return hasPlaceholder || Boolean(options.output ?? options.joblog ?? options.results);
+}
+
+/** `work` says what will run, and whether the pool has a name. */
+export function parseScriptOptions(
+  options: ScriptOptions,
+  kind: keyof typeof KEYS,
+  { runner, isNamed }: { runner: Target['runner']; isNamed: boolean },
+): ScriptRequest {
   checkKeys(options, KEYS[kind]);
   const { signal, onProgress, scope: _scope, setupArgs: _setupArgs, ...rest } = options;
   if (onProgress !== undefined && typeof onProgress !== 'function')
@@ -55,8 +71,10 @@ export function parseScriptOptions(options: ScriptOptions, kind: keyof typeof KE
       Object.fromEntries(perTask.map(([key, read]) => [key, read(input, index)])),
       (key) => `${key} of input ${index}`,
     );
+  const maxInlineBytes = runner === 'other' || needsWholeInputs(options) ? MAX_VALUE_BYTES : MAX_INLINE_VALUE_BYTES;
   return {
     request,
+    target: { runner, maxInlineBytes, needsKey: isNamed || options.name !== undefined },
     signal,
     onProgress,
     readTaskOptions: perTask.length > 0 ? readTaskOptions : undefined,

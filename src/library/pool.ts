@@ -3,15 +3,18 @@ import { resolveBroadcast } from '../client/resolve-run.ts';
 import type { ScriptPool } from '../client/script-pool.ts';
 import { digest } from '../code/function-source.ts';
 import type { Notify } from '../model/context.ts';
-import { DroverError, usageError } from '../model/errors.ts';
+import { DroverError, errorMessage, usageError } from '../model/errors.ts';
 import { keepAlive } from '../model/timers.ts';
-import { decodeValue } from '../model/value.ts';
+import { decodeValue, findKey, MAX_VALUE_BYTES } from '../model/value.ts';
+import { parseReference } from '../model/value-file.ts';
 import { acceptInputs, EncodedInput, type Inputs } from './input-reader.ts';
 import { type MapContext, Mapping } from './mapping.ts';
 import { parseScriptOptions, type ScriptOptions, type ScriptRequest } from './options.ts';
+import { releaseFiles, type SentValue, sendValue } from './send-value.ts';
 import { canShareRun, SharedCalls } from './shared-calls.ts';
-import { prepareTask } from './tasks.ts';
+import { predictRunner, prepareTask } from './tasks.ts';
 import type { BroadcastAnswer, TaskRecord, WorkerInfo } from './types.ts';
+import { PoolValues } from './values.ts';
 
 const captureStack = (): string | undefined => new Error().stack;
 
@@ -37,7 +40,7 @@ export class LibraryPool {
 
   constructor(pool: ScriptPool, name: string | undefined, notify: Notify) {
     this.#pool = pool;
-    this.#context = { pool: pool.handle, notify, mappings: new Set() };
+    this.#context = { pool: pool.handle, notify, mappings: new Set(), values: new PoolValues(pool.handle.values) };
     this.#name = name;
     this.#calls = new SharedCalls(this.#context);
     if (openPools.size === 0) process.on('beforeExit', closeOpenPools);
@@ -46,7 +49,13 @@ export class LibraryPool {
 
   async map(task: unknown, given: unknown, options: ScriptOptions = {}): Promise<unknown[]> {
     const inputs = acceptInputs(given);
-    return keepAlive(this.#collect(await this.#prepare(task, options, 'map', captureStack), inputs));
+    const script = this.#parse(task, options, 'map');
+    const setup = await this.#prepare(task, script, options, captureStack);
+    try {
+      return await keepAlive(this.#collect(script, inputs));
+    } finally {
+      releaseFiles(setup);
+    }
   }
 
   async flatMap(task: unknown, inputs: unknown, options?: ScriptOptions): Promise<unknown[]> {
@@ -58,23 +67,43 @@ export class LibraryPool {
   }
 
   async call(task: unknown, given?: unknown, options: ScriptOptions = {}): Promise<unknown> {
-    const input = new EncodedInput(given);
-    const script = await this.#prepare(task, options, 'map', captureStack);
-    if (this.#name === undefined && canShareRun(script)) return keepAlive(this.#calls.call(script, input));
-    return (await keepAlive(this.#collect(script, new Set([input]))))[0];
+    const script = this.#parse(task, options, 'map');
+    const input = new EncodedInput(given, this.#context.values, script.target);
+    let setup: SentValue | undefined;
+    try {
+      setup = await this.#prepare(task, script, options, captureStack);
+      if (this.#name === undefined && canShareRun(script)) return await keepAlive(this.#calls.call(script, input));
+      return (await keepAlive(this.#collect(script, new Set([input]))))[0];
+    } finally {
+      releaseFiles(input.sent);
+      if (setup) releaseFiles(setup);
+    }
+  }
+
+  put(value: unknown): object {
+    return this.#context.values.put(value);
   }
 
   async broadcast(task: unknown, options: ScriptOptions = {}): Promise<BroadcastAnswer<unknown>[]> {
-    const { request } = await this.#prepare(task, options, 'broadcast', captureStack);
+    const script = this.#parse(task, options, 'broadcast');
+    const { request } = script;
     const { scope = 'worker' } = options;
     if (scope !== 'worker' && scope !== 'runner') throw usageError("scope must be 'worker' or 'runner'");
-    const broadcast = await resolveBroadcast(request, scope, this.#context.notify);
-    const replies = await keepAlive(this.#pool.handle.broadcast(broadcast));
+    const setup = await this.#prepare(task, script, options, captureStack);
+    const replies = await resolveBroadcast(request, scope, this.#context.notify)
+      .then((broadcast) => keepAlive(this.#pool.handle.broadcast(broadcast)))
+      .finally(() => releaseFiles(setup));
     return replies.map(({ worker, slot, outcome: { error, result, stdoutTail, stderrTail } }) => {
       const place = scope === 'runner' ? { worker, slot } : { worker };
       process.stderr.write(request.function ? Buffer.concat([stdoutTail, stderrTail]) : stderrTail);
       if (error !== null) return { ...place, error };
-      return { ...place, result: result === null ? Buffer.from(stdoutTail).toString() : decodeValue(result) };
+      if (result === null) return { ...place, result: Buffer.from(stdoutTail).toString() };
+      try {
+        const file = parseReference(result);
+        return { ...place, result: file ? this.#context.values.take(file) : decodeValue(result) };
+      } catch (failure) {
+        return { ...place, error: `its result cannot be read: ${errorMessage(failure)}` };
+      }
     });
   }
 
@@ -102,21 +131,47 @@ export class LibraryPool {
     if (openPools.size === 0) process.off('beforeExit', closeOpenPools);
     const error = new DroverError('CLOSED', 'the pool was closed');
     for (const mapping of this.#context.mappings) mapping.abandon(error);
+    this.#context.values.close();
     await this.#pool.close();
   }
 
+  #parse(task: unknown, options: ScriptOptions, kind: 'map' | 'broadcast'): ScriptRequest {
+    return parseScriptOptions(options, kind, { runner: predictRunner(task), isNamed: this.#name !== undefined });
+  }
+
+  /** Puts the task into the request. It gives the setup argument, whose files the caller must release. */
   async #prepare(
     task: unknown,
-    options: ScriptOptions,
-    kind: 'map' | 'broadcast',
+    script: ScriptRequest,
+    { setupArgs }: ScriptOptions,
     stack: () => string | undefined,
-  ): Promise<ScriptRequest> {
-    const script = parseScriptOptions(options, kind);
-    await prepareTask(task, script.request, options.setupArgs, stack);
+  ): Promise<SentValue> {
+    this.#checkOpen();
+    const setup = this.#sendSetupArgs(setupArgs, script);
+    try {
+      await prepareTask(task, script.request, setup.text, stack);
+      for (const { added } of setup.files) await keepAlive(added);
+      this.#checkOpen();
+      script.signal?.throwIfAborted();
+      return setup;
+    } catch (error) {
+      releaseFiles(setup);
+      throw error;
+    }
+  }
+
+  /** Equal arguments have equal texts unless they are in files, and so find their runners already set up. */
+  #sendSetupArgs(setupArgs: unknown, { target }: ScriptRequest): SentValue {
+    try {
+      return sendValue(this.#context.values, setupArgs, { ...target, maxInlineBytes: MAX_VALUE_BYTES });
+    } catch (error) {
+      throw usageError(`setupArgs cannot be sent: ${errorMessage(error)}`);
+    }
+  }
+
+  #checkOpen(): void {
     if (this.#closed) throw new DroverError('CLOSED', 'the pool is closed');
     if (this.#pool.failure !== undefined) throw this.#pool.failure;
-    script.signal?.throwIfAborted();
-    return script;
   }
 
   #begin(script: ScriptRequest, inputs: Inputs): Mapping {
@@ -128,7 +183,8 @@ export class LibraryPool {
   #nameMap({ request: { command, function: prepared, options, folder } }: ScriptRequest): string {
     const { hash, program, member, setupArgs } = prepared?.spec ?? {};
     const { shared = folder, own } = options.workdir ?? {};
-    const work = JSON.stringify([command, hash, program, member, setupArgs, shared + (own ?? ''), options.env ?? {}]);
+    const args = setupArgs && (findKey(setupArgs) ?? setupArgs);
+    const work = JSON.stringify([command, hash, program, member, args, shared + (own ?? ''), options.env ?? {}]);
     const stem = `${this.#name}.${digest(work).slice(0, 8)}`;
     const uses = (this.#usesOfName.get(stem) ?? 0) + 1;
     this.#usesOfName.set(stem, uses);
@@ -153,13 +209,15 @@ export class LibraryPool {
     options: ScriptOptions,
     stack: string | undefined,
   ): AsyncGenerator<TaskRecord, void> {
-    const pages = this.#begin(await this.#prepare(task, options, 'map', () => stack), inputs).pages(true);
+    const script = this.#parse(task, options, 'map');
+    const setup = await this.#prepare(task, script, options, () => stack);
+    const pages = this.#begin(script, inputs).pages(true);
     try {
       for (let next = await keepAlive(pages.next()); !next.done; next = await keepAlive(pages.next())) {
         for (const { record } of next.value) if (record) yield record;
       }
     } finally {
-      await keepAlive(pages.return(undefined));
+      await keepAlive(pages.return(undefined)).finally(() => releaseFiles(setup));
     }
   }
 }

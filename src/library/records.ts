@@ -1,21 +1,28 @@
 /** A task's record and its error as a script gets them, with values in place of JSON text. */
 import { inspect } from 'node:util';
 import { printable } from '../model/bytes.ts';
+import { errorMessage } from '../model/errors.ts';
 import type { Thrown } from '../model/runner.ts';
-import { decodeValue } from '../model/value.ts';
 import type { PlainRecord } from '../results/records.ts';
 import { TaskError } from './errors.ts';
 import type { TaskRecord } from './types.ts';
 
 const SHOWN_STDERR_LINES = 5;
 
-/** `input` is the script's own value, which needs no decoding. */
-export function decodeRecord({ thrown: _thrown, ...plain }: PlainRecord, input: unknown): TaskRecord {
+/** `input` is the script's own value, which needs no decoding. A task whose result cannot be decoded has failed. */
+export function decodeRecord(
+  { thrown: _thrown, ...plain }: PlainRecord,
+  input: unknown,
+  decode: (result: string) => unknown,
+): TaskRecord {
   const { state, result, stdout, stderr } = plain;
   const record = { ...plain, input, stdout: stdout ?? '', stderr: stderr ?? '' };
-  return state === 'done'
-    ? { ...record, state, result: result === null ? null : decodeValue(result), error: null }
-    : { ...record, state, result: null };
+  if (state !== 'done') return { ...record, state, result: null };
+  try {
+    return { ...record, state, result: result === null ? null : decode(result), error: null };
+  } catch (error) {
+    return { ...record, state: 'failed', result: null, error: `its result cannot be read: ${errorMessage(error)}` };
+  }
 }
 
 /** Shows a function's prints on stderr. What it threw is in the record and in the error, and is not shown twice. */

@@ -6,8 +6,8 @@ import { type FunctionRequest, type PreparedFunction, prepareFunction } from '..
 import { readInlineSource } from '../code/inline-function.ts';
 import { findMovedOrdinal } from '../code/moved-task.ts';
 import type { ImportContext } from '../code/python.ts';
-import { errorMessage, usageError } from '../model/errors.ts';
-import { encodeValue, jsonForProgram } from '../model/value.ts';
+import { usageError } from '../model/errors.ts';
+import type { FunctionSpec } from '../model/run.ts';
 import type { ParsedRequest } from '../options/request.ts';
 import { readIfExists } from '../system/files.ts';
 
@@ -72,17 +72,24 @@ async function prepareDefined(
   return prepared;
 }
 
+/** The runner must be known before the task has been prepared, since a call's input is encoded at once. */
+export function predictRunner(task: unknown): FunctionSpec['runner'] {
+  const { command, runner, module }: Record<string, unknown> = Object(task);
+  if (typeof task === 'function') return 'node';
+  if (typeof command === 'string' || typeof runner === 'string') return 'other';
+  return module !== undefined && /\.[cm]?[jt]sx?$/.test(resolveModule(module)) ? 'node' : 'python';
+}
+
 /** Puts what `task` says to run into the request. `stack` is that of the script's call, until the first await. */
 export async function prepareTask(
   task: unknown,
   request: ParsedRequest,
-  setupArgs: unknown,
+  setupArgs: string,
   stack: () => string | undefined,
 ): Promise<void> {
   const { python = null, cacheSize: cacheBytes = null, workdir, env = {} } = request.options;
   const place = { folder: request.folder, workdir: workdir?.shared ?? request.folder, env };
-  const encodedArgs = checkSendable(() => encodeValue(setupArgs));
-  const wanted = { file: null, member: null, program: null, setupArgs: 'null', cacheBytes };
+  const wanted = { file: null, member: null, program: null, setupArgs, cacheBytes };
   const field = (name: PropertyKey): unknown =>
     typeof task === 'object' && task !== null ? Reflect.get(task, name) : undefined;
   const [command, runner, member] = [field('command'), field('runner'), field(ORDINAL) ?? field('export')];
@@ -109,16 +116,5 @@ export async function prepareTask(
         ? "Write shell('…'), with parentheses."
         : 'Give a function, or what defineTask or shell returns, or { module, export }.',
     );
-  }
-  const { spec } = request.function;
-  spec.setupArgs =
-    spec.runner === 'node' ? encodedArgs : checkSendable(() => jsonForProgram(encodedArgs, spec.runner === 'python'));
-}
-
-function checkSendable(encode: () => string): string {
-  try {
-    return encode();
-  } catch (error) {
-    throw usageError(`setupArgs cannot be sent: ${errorMessage(error)}`);
   }
 }

@@ -241,10 +241,70 @@ export interface BroadcastOptions extends WorkOptions {
   timeout?: Duration;
 }
 
+declare const held: unique symbol;
+
+/** `put` gives a handle. In an input or in `setupArgs`, it arrives as its value. */
+export interface Handle<Value> extends Disposable {
+  readonly [held]: Value;
+}
+
+/** No handle is looked for inside a value of one of these types. */
+type Leaf = ArrayBufferView | ArrayBufferLike | Date | RegExp | Error | ((...args: never[]) => unknown);
+
+/** A type is searched for handles to this depth, so that one which holds itself has an end. */
+type Deeper = [1, 2, 3, 4, 5, 6];
+
+/** This is `true` if the type has a handle anywhere in it, and else `never`. */
+type HasHandle<Given, Depth extends number = 0> = unknown extends Given
+  ? never
+  : Given extends Handle<unknown>
+    ? true
+    : Given extends Leaf
+      ? never
+      : Depth extends 6
+        ? never
+        : Given extends ReadonlyMap<unknown, infer Member> | ReadonlySet<infer Member> | readonly (infer Member)[]
+          ? HasHandle<Member, Deeper[Depth]>
+          : Given extends object
+            ? { [Key in keyof Given]-?: HasHandle<Given[Key], Deeper[Depth]> }[keyof Given]
+            : never;
+
+/** A function gets this when its input is `Given`: each handle has become its value. */
+export type Arrived<Given> = [HasHandle<Given>] extends [never]
+  ? Given
+  : Given extends Handle<infer Value>
+    ? Value
+    : Given extends ReadonlyMap<infer Key, infer Member>
+      ? Map<Key, Arrived<Member>>
+      : Given extends ReadonlySet<infer Member>
+        ? Set<Arrived<Member>>
+        : Given extends Leaf
+          ? Given
+          : { [Key in keyof Given]: Arrived<Given[Key]> };
+
+/** A value, or any part of it, may be given as a handle. */
+export type WithHandles<Value> =
+  | Value
+  | Handle<Value>
+  | (Value extends Leaf
+      ? never
+      : Value extends ReadonlyMap<infer Key, infer Member>
+        ? Map<Key, WithHandles<Member>>
+        : Value extends ReadonlySet<infer Member>
+          ? Set<WithHandles<Member>>
+          : Value extends object
+            ? { [Key in keyof Value]: WithHandles<Value[Key]> }
+            : never);
+
+/** An overload whose input has this type is passed over unless the input has a handle. */
+type IfHasHandle<Input> = [HasHandle<Input>] extends [never] ? never : unknown;
+
+type TaskOfHandles<Input, Returned, Args> = InlineTask<Arrived<Input>, Returned> | Task<Arrived<Input>, Returned, Args>;
+
 /** The options are required if the task's `setup` needs an argument. */
 export type WithArgs<Options, Args> = undefined extends Args
-  ? [options?: Options & { setupArgs?: Args }]
-  : [options: Options & { setupArgs: Args }];
+  ? [options?: Options & { setupArgs?: WithHandles<Args> }]
+  : [options: Options & { setupArgs: WithHandles<Args> }];
 
 interface RecordFields<Input> {
   run: string;
@@ -304,6 +364,11 @@ type Element<Value> = Value extends readonly (infer Member)[] ? Member : Value;
 
 export interface Pool extends AsyncDisposable {
   /** Gives the results in input order. It rejects with a `TaskError` at the first failure, and cancels the rest. */
+  map<Input, Returned, Args = undefined>(
+    task: TaskOfHandles<NoInfer<Input>, Returned, Args>,
+    inputs: Inputs<Input> & IfHasHandle<Input>,
+    ...options: WithArgs<MapOptions<Input>, NoInfer<Args>>
+  ): Promise<ResultOf<Returned>[]>;
   map<Input, Returned>(
     task: InlineTask<Input, Returned>,
     inputs: Inputs<Input>,
@@ -322,6 +387,11 @@ export interface Pool extends AsyncDisposable {
   ): Promise<Result[]>;
 
   /** Works as `map` does, and joins results that are arrays into one. */
+  flatMap<Input, Returned, Args = undefined>(
+    task: TaskOfHandles<NoInfer<Input>, Returned, Args>,
+    inputs: Inputs<Input> & IfHasHandle<Input>,
+    ...options: WithArgs<MapOptions<Input>, NoInfer<Args>>
+  ): Promise<Element<ResultOf<Returned>>[]>;
   flatMap<Input, Returned>(
     task: InlineTask<Input, Returned>,
     inputs: Inputs<Input>,
@@ -339,6 +409,11 @@ export interface Pool extends AsyncDisposable {
   ): Promise<Result[]>;
 
   /** Yields a record for each task as it ends, failures too. Leaving the loop early cancels the rest. */
+  stream<Input, Returned, Args = undefined>(
+    task: TaskOfHandles<NoInfer<Input>, Returned, Args>,
+    inputs: Inputs<Input> & IfHasHandle<Input>,
+    ...options: WithArgs<MapOptions<Input>, NoInfer<Args>>
+  ): AsyncGenerator<TaskRecord<Input, ResultOf<Returned>>, void>;
   stream<Input, Returned>(
     task: InlineTask<Input, Returned>,
     inputs: Inputs<Input>,
@@ -362,6 +437,11 @@ export interface Pool extends AsyncDisposable {
 
   /** Runs one task. */
   call<Returned>(task: InlineTask<undefined, Returned>): Promise<ResultOf<Returned>>;
+  call<Input, Returned, Args = undefined>(
+    task: TaskOfHandles<NoInfer<Input>, Returned, Args>,
+    input: Input & IfHasHandle<Input>,
+    ...options: WithArgs<MapOptions<Input>, NoInfer<Args>>
+  ): Promise<ResultOf<Returned>>;
   call<Input, Returned>(
     task: InlineTask<Input, Returned>,
     input: Input,
@@ -393,6 +473,12 @@ export interface Pool extends AsyncDisposable {
     task: Untyped,
     ...options: WithArgs<BroadcastOptions, unknown>
   ): Promise<BroadcastAnswer<Result>[]>;
+
+  /**
+   * Stores a value as it is now, to be sent once to each worker and decoded once in each runner. Calls in one runner
+   * share that copy, and should not change it.
+   */
+  put<Value>(value: Value): Handle<Value>;
 
   workers(): Promise<WorkerInfo[]>;
   /** Resolves once the worker has finished the tasks that it had started, and has gone. */

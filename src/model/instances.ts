@@ -1,5 +1,6 @@
 /** V8 copies an instance of a class as its public fields, and says nothing of the rest. This finds what it would lose. */
 import { types } from 'node:util';
+import { ValueHandle } from './value-handle.ts';
 
 const reasons = new WeakMap<object, string | undefined>();
 
@@ -31,8 +32,11 @@ const isOnlyData = (value: object): boolean =>
 
 export type DroppedFields = [holder: object, fields: object][];
 
-/** The fields that V8 drops from its own kinds of object, such as an Error's `code`. Throws if more would be lost. */
-export function findDroppedFields(root: unknown): DroppedFields {
+/**
+ * Gives the fields that V8 drops from its own kinds of object, such as an Error's `code`, and throws if more would be lost.
+ * The handles that it meets are added to `handles`.
+ */
+export function findDroppedFields(root: unknown, handles: ValueHandle[]): DroppedFields {
   const dropped: DroppedFields = [];
   const seen = new Set<object>();
   const note = (value: unknown): void => {
@@ -46,7 +50,9 @@ export function findDroppedFields(root: unknown): DroppedFields {
     if (types.isMap(value) || types.isSet(value)) for (const entry of value.entries()) entry.forEach(note);
     if (types.isNativeError(value)) note(value.cause);
     if (Array.isArray(value)) continue;
-    if (isBuiltIn(value)) {
+    if (value instanceof ValueHandle) {
+      handles.push(value);
+    } else if (isBuiltIn(value)) {
       if (members.length > 0) dropped.push([value, { ...value }]);
     } else if (prototype && Object.getPrototypeOf(prototype)) {
       // That test spares a plain object of another realm, which has another `Object.prototype`.

@@ -63,3 +63,19 @@ export function markNumber(number: number | bigint): string {
 export function unmarkNumbers(text: string): string {
   return text.replace(new RegExp(`"${MARK}([^"]*)"`, 'g'), '$1');
 }
+
+/** Does as `strictJson` for a text that comes in pieces, which may be cut anywhere. */
+export function* strictJsonPieces(pieces: Iterable<string>): Generator<string> {
+  let [held, isInString] = ['', false];
+  for (const piece of pieces) {
+    // A string that is under way is opened again, and what may be half of a word or of an escape is held back.
+    const opening: string = isInString ? '"' : '';
+    const text = opening + held + piece;
+    let end = -1;
+    for (let at = text.indexOf('"'); at >= 0; at = text.indexOf('"', end + 1)) end = findClosingQuote(text, at);
+    isInString = end >= text.length;
+    held = isInString ? (end > text.length ? '\\' : '') : (/[-A-Za-z]*$/.exec(text.slice(-10))?.[0] ?? '');
+    yield strictJson(text.slice(0, text.length - held.length)).slice(opening.length);
+  }
+  yield strictJson(held);
+}

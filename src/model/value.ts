@@ -1,21 +1,36 @@
 /**
- * Functions' inputs, results and checkpoints travel and rest as JSON text, which every language reads. A JavaScript
- * value that JSON would change is instead V8's serialization of it, in base64, as the only member of an object. The
- * text from or for Python may also hold what `json.ts` describes.
+ * Functions' inputs, results and checkpoints travel and rest as JSON text, which every language reads. Where that text is
+ * not the value's own JSON, it is an object whose first member is a tag:
+ *
+ * - `$drover.v8` has V8's serialization, in base64, of a JavaScript value that JSON would change.
+ * - `$drover.pickle` has a pickle in base64, and `about` describes it.
+ * - `$drover.file` refers to a value file, as `value-file.ts` describes.
+ * - `$drover.json` has JSON with handles in it, as `value-handle.ts` describes.
+ *
+ * The text from or for Python may also hold what `json.ts` describes.
  */
-import { DefaultDeserializer, serialize } from 'node:v8';
-import { type DroppedFields, findDroppedFields } from './instances.ts';
-import { markNumber, parseJson, strictJson, unmarkNumbers } from './json.ts';
+import { constants } from 'node:buffer';
+import { parseJson, strictJson } from './json.ts';
+import { nearestJson } from './nearest-json.ts';
 import { MIB } from './units.ts';
+import { deserialize, type Serialized, serialize } from './v8-codec.ts';
+import type { ValueFile } from './value-file.ts';
+import { replaceHandles, ValueHandle } from './value-handle.ts';
 
+/** A value that is not in a file may have this many bytes of text. */
 export const MAX_VALUE_BYTES = 64 * MIB;
+/** Node makes no string of more bytes than this. */
+export const MAX_JSON_BYTES = constants.MAX_STRING_LENGTH;
 
-const TAG = '$drover.v8';
-const TAGGED = `{"${TAG}":"`;
+const V8 = '$drover.v8';
+const TAGS = [V8, '$drover.pickle', '$drover.file', '$drover.json'] as const;
+const TAGGED = /^\{"\$drover\.(?:v8|pickle|file|json)":/;
 /** In front of the base64, it says that the value comes paired with the fields that V8 would have dropped. */
 const WITH_FIELDS = '!';
 /** Anything deeper may be a cycle, and is left to V8. */
 const MAX_JSON_DEPTH = 32;
+
+export type Encoding = { handles: ValueHandle[] } & ({ codec: 'json'; text: string } | ({ codec: 'v8' } & Serialized));
 
 /** JSON writes a double between 2^53 and 1e21 as an integer, which would be read as a BigInt. */
 function isJsonNumber(number: number): boolean {
@@ -23,37 +38,71 @@ function isJsonNumber(number: number): boolean {
   return size <= Number.MAX_SAFE_INTEGER ? !Object.is(number, -0) : size >= 1e21 && size < Infinity;
 }
 
-function serializeWhole(value: unknown): string {
-  const fields = findDroppedFields(value);
-  return fields.length > 0
-    ? WITH_FIELDS + serialize([value, fields]).toString('base64')
-    : serialize(value).toString('base64');
-}
-
-function isJson(value: unknown, depth: number): boolean {
+function isJson(value: unknown, depth: number, handles: ValueHandle[]): boolean {
   if (typeof value === 'number') return isJsonNumber(value);
   if (typeof value !== 'object' || value === null)
     return value === null || typeof value === 'string' || typeof value === 'boolean';
   if (depth > MAX_JSON_DEPTH) return false;
-  if (!Array.isArray(value) && (Object.getPrototypeOf(value) !== Object.prototype || TAG in value)) return false;
-  if (depth === 0 && findAbout(value) !== undefined) return false;
+  if (!Array.isArray(value) && (Object.getPrototypeOf(value) !== Object.prototype || V8 in value)) {
+    if (value instanceof ValueHandle) handles.push(value);
+    return value instanceof ValueHandle;
+  }
   const members = Object.values(value);
   // An array may have holes, or named members as a regular expression's match does.
   if (Array.isArray(value) && (members.length !== value.length || value.includes(undefined))) return false;
-  for (const member of members) if (!isJson(member, depth + 1)) return false;
+  for (const member of members) if (!isJson(member, depth + 1, handles)) return false;
   return true;
 }
 
-/** Throws for what `structuredClone` could not copy or would copy only in part, and for what is over the limit. */
-export function encodeValue(value: unknown): string {
-  if (value === undefined) return `${TAGGED}"}`;
-  const text = isJson(value, 0) ? JSON.stringify(value) : `${TAGGED}${serializeWhole(value)}"}`;
-  if (text.length > MAX_VALUE_BYTES / 3 && Buffer.byteLength(text) > MAX_VALUE_BYTES) {
-    throw new RangeError(
-      `at ${Math.ceil(Buffer.byteLength(text) / MIB)} MiB, it is over the limit of ${MAX_VALUE_BYTES / MIB} MiB`,
-    );
+export function hasMoreBytes(text: string, bytes: number): boolean {
+  return text.length > bytes / 3 && Buffer.byteLength(text) > bytes;
+}
+
+/** Gives undefined if the text would be too long for a string, here or where it is read. */
+function stringify(value: unknown): string | undefined {
+  try {
+    const text = JSON.stringify(value);
+    return hasMoreBytes(text, MAX_JSON_BYTES) ? undefined : text;
+  } catch (error) {
+    if (error instanceof RangeError) return undefined;
+    throw error;
   }
-  return text;
+}
+
+/**
+ * Throws for what `structuredClone` could not copy, or would copy only in part. Past `maxInlineBytes`, the encoding
+ * shares the memory of the value's typed arrays, and can only be written to a file.
+ */
+export function encode(value: unknown, maxInlineBytes: number): Encoding {
+  const handles: ValueHandle[] = [];
+  const text = isJson(value, 0, handles) ? stringify(value) : undefined;
+  if (text !== undefined && (handles.length > 0 || !isTagged(text))) return { codec: 'json', text, handles };
+  return { codec: 'v8', ...serialize(value, maxInlineBytes, handles), handles };
+}
+
+/** Gives undefined if the encoding has more than `maxBytes`. */
+export function toInlineText(encoding: Encoding, maxBytes: number): string | undefined {
+  if (encoding.codec === 'json') return hasMoreBytes(encoding.text, maxBytes) ? undefined : encoding.text;
+  const { structure, hasFields, views } = encoding;
+  if (views.length > 0 || structure.length > Math.min(maxBytes, 0.75 * MAX_VALUE_BYTES)) return undefined;
+  return `{"${V8}":"${hasFields ? WITH_FIELDS : ''}${structure.toString('base64')}"}`;
+}
+
+function countBytes(encoding: Encoding): number {
+  if (encoding.codec === 'json') return Buffer.byteLength(encoding.text);
+  return encoding.views.reduce((sum, { byteLength }) => sum + byteLength, encoding.structure.length);
+}
+
+/** Gives the text for a reader that takes no value file, or throws if that is over the limit. */
+export function requireInlineText(encoding: Encoding): string {
+  const text = toInlineText(encoding, MAX_VALUE_BYTES);
+  if (text !== undefined) return text;
+  const size = Math.ceil((countBytes(encoding) * (encoding.codec === 'v8' ? 4 / 3 : 1)) / MIB);
+  throw new RangeError(`at ${size} MiB, it is over the limit of ${MAX_VALUE_BYTES / MIB} MiB`);
+}
+
+export function encodeValue(value: unknown): string {
+  return requireInlineText(encode(value, MAX_VALUE_BYTES));
 }
 
 const UNSENDABLE = '{"$drover.unsendable":';
@@ -71,11 +120,16 @@ export function describeUnsendable(input: string): string | undefined {
 
 /** A tagged text is not the value's own JSON. */
 export function isTagged(text: string): boolean {
-  return text.startsWith('{"$drover.') && /^\{"\$drover\.(?:v8|pickle|file)":"/.test(text);
+  return text.startsWith('{"$drover.') && TAGGED.test(text);
 }
 
 export function isV8(text: string): boolean {
-  return text.startsWith(TAGGED);
+  return text.startsWith(`{"${V8}":"`);
+}
+
+export function findTag(parsed: unknown): (typeof TAGS)[number] | undefined {
+  if (typeof parsed !== 'object' || parsed === null) return undefined;
+  return TAGS.find((tag) => tag in parsed && Object.keys(parsed)[0] === tag);
 }
 
 /** A continued run recognizes a tagged input by its last member, if that is a `key`. */
@@ -84,90 +138,37 @@ export function findKey(text: string): string | undefined {
   return at < 0 ? undefined : /^,"key":"([\da-f]+)"\}$/.exec(text.slice(at))?.[1];
 }
 
-/** Nothing but Python reads a pickle, and a value file is not at hand, so their descriptions stand for them. */
-function findAbout(parsed: object): string | undefined {
-  const tag = '$drover.pickle' in parsed ? 'pickle' : '$drover.file' in parsed ? 'file' : undefined;
-  if (tag === undefined || Object.keys(parsed)[0] !== `$drover.${tag}`) return undefined;
-  return 'about' in parsed && typeof parsed.about === 'string' && parsed.about ? parsed.about : `a ${tag}`;
+function decodeV8(base64: string): unknown {
+  const hasFields = base64.startsWith(WITH_FIELDS);
+  const structure = Buffer.from(base64.slice(Number(hasFields)), 'base64');
+  return deserialize({ structure, hasFields, views: [] });
 }
 
-/** Node makes each typed array a view of the bytes that it is read from. Its `buffer` must be its own. */
-function deserialize(bytes: Buffer): unknown {
-  const reader = new DefaultDeserializer(bytes);
-  const readView: () => ArrayBufferView = Reflect.get(reader, '_readHostObject').bind(reader);
-  Reflect.set(reader, '_readHostObject', () => {
-    const view = readView();
-    const own = view.buffer.slice(view.byteOffset, view.byteOffset + view.byteLength);
-    return Buffer.isBuffer(view) ? Buffer.from(own) : Reflect.construct(view.constructor, [own]);
-  });
-  reader.readHeader();
-  return reader.readValue();
-}
-
-/** The value that an already parsed text stands for. */
-export function reviveValue(parsed: unknown): unknown {
-  if (typeof parsed !== 'object' || parsed === null) return parsed;
-  if (!(TAG in parsed) || typeof parsed[TAG] !== 'string') return findAbout(parsed) ?? parsed;
-  const base64 = parsed[TAG];
-  if (!base64.startsWith(WITH_FIELDS)) return base64 ? deserialize(Buffer.from(base64, 'base64')) : undefined;
-  // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- `serializeWhole` wrote it.
-  const [value, fields] = deserialize(Buffer.from(base64.slice(1), 'base64')) as [unknown, DroppedFields];
-  for (const [holder, own] of fields) Object.assign(holder, own);
-  return value;
+/**
+ * Gives the value that an already parsed text stands for. `readHandle` gives the value of each handle inside it.
+ * Nothing but Python reads a pickle, and a value file is not at hand, so their descriptions stand for them.
+ */
+export function reviveValue(parsed: unknown, readHandle = (file: ValueFile): unknown => file.about): unknown {
+  const tag = findTag(parsed);
+  if (tag === undefined) return parsed;
+  const { [tag]: content, about, files }: Record<string, unknown> = Object(parsed);
+  if (tag === '$drover.json' ? !Array.isArray(files) : typeof content !== 'string') return parsed;
+  if (tag === '$drover.pickle' || tag === '$drover.file')
+    return typeof about === 'string' && about !== '' ? about : tag.replace('$drover.', 'a ');
+  const value = tag === V8 ? decodeV8(String(content)) : content;
+  return Array.isArray(files) ? replaceHandles(value, files, readHandle) : value;
 }
 
 export function decodeValue(text: string): unknown {
   return reviveValue(parseJson(text));
 }
 
-function toJsonContainer(value: object): unknown {
-  if (value instanceof Map) {
-    const object = Object.fromEntries(value);
-    return Object.keys(object).length === value.size && !('[object Object]' in object) ? object : [...value];
-  }
-  if (value instanceof ArrayBuffer) return [...new Uint8Array(value)];
-  if (value instanceof DataView) return [...new Uint8Array(value.buffer, value.byteOffset, value.byteLength)];
-  return value instanceof Set || ArrayBuffer.isView(value) ? Reflect.apply(Array.from, Array, [value]) : value;
-}
-
-/** `replaceNumber` gets the numbers that JSON has no exact form for, and `replaceCycle` what holds itself. */
-function nearestJson(
-  text: string,
-  replaceNumber: (number: number | bigint) => unknown,
-  replaceCycle: () => string,
-): string {
-  const parents: unknown[] = [];
-  const originals: unknown[] = [];
-  function replace(this: unknown, _key: string, value: unknown): unknown {
-    if (typeof value === 'bigint' || (typeof value === 'number' && (!Number.isFinite(value) || Object.is(value, -0))))
-      return replaceNumber(value);
-    if (value instanceof RegExp || value instanceof Error) return String(value);
-    if (typeof value !== 'object' || value === null) return value;
-    originals.length = parents.length = parents.indexOf(this) + 1;
-    if (originals.includes(value)) return replaceCycle();
-    const plain = toJsonContainer(value);
-    parents.push(plain);
-    originals.push(value);
-    return plain;
-  }
-  return JSON.stringify(decodeValue(text), replace) ?? 'null';
-}
-
-const numberAsText = (number: number | bigint): unknown => (number === 0 ? 0 : String(number));
-
-/**
- * Plain JSON for any value, for printing: a Map is an object, a Set or typed array is an array, and a BigInt, NaN or
- * infinity is a string. A pickle or a value file is its description.
- */
+/** Gives plain JSON for any value, for printing. A pickle, a value file or a handle is its description, as a string. */
 export function toPlainJson(text: string): string {
-  return isTagged(text) ? nearestJson(text, numberAsText, () => '[circular]') : strictJson(text);
+  return isTagged(text) ? nearestJson(decodeValue(text), 'person') : strictJson(text);
 }
 
-/** The JSON that a program in another language is given. Python reads every number as it is. */
+/** The JSON that a program in another language is given. */
 export function jsonForProgram(text: string, isPython: boolean): string {
-  if (!isTagged(text)) return text;
-  const refuse = (): never => {
-    throw new TypeError('it holds itself, which JSON cannot express');
-  };
-  return isPython ? unmarkNumbers(nearestJson(text, markNumber, refuse)) : nearestJson(text, numberAsText, refuse);
+  return isV8(text) ? nearestJson(decodeValue(text), isPython ? 'python' : 'other') : text;
 }

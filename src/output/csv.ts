@@ -17,9 +17,9 @@ import {
 import { spell } from '../model/option-names.ts';
 import type { OutputSpec } from '../model/run.ts';
 import { MIB } from '../model/units.ts';
-import { toPlainJson } from '../model/value.ts';
 import { buildRecord, type PlainRecord, readStepsResult } from '../results/records.ts';
 import type { EndedUpdate } from '../results/updates.ts';
+import { readWholeJson } from '../results/value-json.ts';
 import { decodePieces, encodeInputBase64, isText, type RunInfo } from './jsonl.ts';
 import type { Text } from './output-file.ts';
 
@@ -118,7 +118,8 @@ export class CsvFormat {
   /** The header waits for a function's first result, whose keys become columns. */
   *add(update: EndedUpdate): Generator<Text> {
     const { verdict, result, stdoutBytes, stderrBytes } = update.row;
-    const value = verdict === 'done' && result !== null ? toPlainJson(result) : undefined;
+    const isFirst = !this.#layout && verdict === 'done' && result !== null;
+    const value = isFirst ? readWholeJson(result, update.resultPath) : undefined;
     this.#heldBytes += stdoutBytes + stderrBytes;
     const hasRoom = this.#held.length < MAX_HELD && this.#heldBytes < MAX_HELD_BYTES;
     const waits = !this.#layout && this.#run.isCall && value === undefined && hasRoom;
@@ -142,7 +143,8 @@ export class CsvFormat {
   /** The `result` cell is empty if the columns of `keys` show all of it. */
   *#row(update: EndedUpdate, columns: Column[], keys: Set<string>): Generator<string> {
     const record: Omit<PlainRecord, 'steps'> = buildRecord(this.#run.name, update.row);
-    const value = toPlainJson((update.row.steps === null ? record.result : readStepsResult(update)) ?? 'null');
+    const result = update.row.steps === null ? record.result : readStepsResult(update);
+    const value = readWholeJson(result ?? 'null', update.resultPath);
     const members = new Map(
       value.startsWith('{') ? splitMembers(value).map((member) => [member.name ?? '', member.value]) : [],
     );

@@ -8,6 +8,7 @@ import type { RunSpec } from '../model/run.ts';
 import { toPlainJson } from '../model/value.ts';
 import { buildRecord, readStepRecords, readStepsResult } from '../results/records.ts';
 import type { EndedUpdate } from '../results/updates.ts';
+import { readValueJson } from '../results/value-json.ts';
 
 export interface RunInfo {
   name: string;
@@ -86,8 +87,14 @@ export function* formatJsonLine(
     : { state, exitCode, signal };
   yield `{${formatMembers({ run, task })},${formatInput(input, shape)},${formatMembers(status)}`;
   if (withOutput) for (const stream of STREAMS) yield* formatStream(update, stream);
-  const value = row.steps !== null && withOutput ? readStepsResult(update) : result && toPlainJson(result);
-  yield `,"result":${value},${formatMembers(rest)}`;
+  if (result !== null && update.resultPath) {
+    yield ',"result":';
+    yield* readValueJson(result, update.resultPath);
+    yield `,${formatMembers(rest)}`;
+  } else {
+    const value = row.steps !== null && withOutput ? readStepsResult(update) : result && toPlainJson(result);
+    yield `,"result":${value},${formatMembers(rest)}`;
+  }
   if (row.steps === null) return yield '}\n';
   yield ',"steps":[';
   for (const step of readStepRecords(update, withOutput)) yield `${step.step > 1 ? ',' : ''}${JSON.stringify(step)}`;

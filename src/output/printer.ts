@@ -6,6 +6,7 @@ import { inputToWords } from '../model/input.ts';
 import type { OutputSpec } from '../model/run.ts';
 import { toPlainJson } from '../model/value.ts';
 import type { EndedUpdate, TaskUpdate } from '../results/updates.ts';
+import { readValueJson } from '../results/value-json.ts';
 import { CsvFormat } from './csv.ts';
 import { formatJsonLine, type RunInfo } from './jsonl.ts';
 import { LineBuffer } from './line-buffer.ts';
@@ -100,7 +101,9 @@ export class Printer {
     if (!this.#run.isCall) return this.#stdoutWithRecovery(update, tag ? 'tagged text' : format, printed());
     const { verdict, result } = update.row;
     if (verdict !== 'done' || result === null) return [];
-    return [`${tag ? this.#formatTag(update) : ''}${toPlainJson(result)}\n`];
+    const start = tag ? this.#formatTag(update) : '';
+    const { resultPath } = update;
+    return resultPath ? formatLargeResult(start, result, resultPath) : [`${start}${toPlainJson(result)}\n`];
   }
 
   /** Gives all that stdout gets for a task. `style` differs whenever the same task would be printed otherwise. */
@@ -142,6 +145,12 @@ export class Printer {
     if (to !== 'stdout' || !this.#file) this.#terminal?.endLine(to);
     else if (!this.#file.atLineStart) yield '\n';
   }
+}
+
+function* formatLargeResult(start: string, result: string, path: string): Generator<string> {
+  yield start;
+  yield* readValueJson(result, path);
+  yield '\n';
 }
 
 /** A running task gets update after update until its new output has been read. */

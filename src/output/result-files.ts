@@ -107,6 +107,7 @@ export class ResultFiles {
     if (update.row.outputKept)
       await Promise.all(STREAMS.map((stream) => writeFile(join(folder, stream), update.output(stream))));
     const run = buildRunInfo({ name: this.#run.name, spec: this.#run.definition.spec });
-    await writeFile(join(folder, 'record.json'), [...formatJsonLine(update, run, { withOutput: false })].join(''));
+    const record = formatJsonLine(update, run, { withOutput: false });
+    await writeFile(join(folder, 'record.json'), update.resultPath ? record : [...record].join(''));
   }
 }

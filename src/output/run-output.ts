@@ -6,6 +6,7 @@ import type { Ending } from '../model/run.ts';
 import { plural } from '../model/units.ts';
 import type { TaskUpdate } from '../results/updates.ts';
 import type { RunHandle } from '../server/handles.ts';
+import { findResultFile } from '../server/result-file.ts';
 import { buildRunInfo } from './jsonl.ts';
 import { OutputFile } from './output-file.ts';
 import { type OutputStreams, Printer, skipOutput } from './printer.ts';
@@ -45,6 +46,10 @@ export async function* writeOutput(
     for (; !next.done; next = await pages.next()) {
       const page = next.value.filter((item) => item.kind !== 'value' && item.kind !== 'started');
       const outcomes = page.filter((update) => update.kind !== 'running').filter(({ kind }) => kind === 'taskEnded');
+      for (const update of printer || output.resultsDir ? outcomes : []) {
+        const valueFile = findResultFile(update);
+        if (valueFile) update.resultPath = await run.findValueFile(valueFile.id);
+      }
       await files.add(outcomes);
       if (printer) await printer.print(page, signal);
       else page.forEach(skipOutput);

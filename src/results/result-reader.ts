@@ -7,6 +7,7 @@ import type { Notify } from '../model/context.ts';
 import { usageError } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
 import { KIB } from '../model/units.ts';
+import { parseReference } from '../model/value-file.ts';
 import type { RunStatus } from '../model/views.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { folderOfRun, pilotFile } from '../store/layout.ts';
@@ -20,6 +21,7 @@ import { requireRun, resolveRunName } from './run-names.ts';
 import { guardInputOrder, selectTasks, TaskSelector } from './select-tasks.ts';
 import { buildRunStatus, wasStopped } from './status.ts';
 import { type EndedUpdate, type TaskUpdate, UpdateReader } from './updates.ts';
+import { findResultPath, readStoredInput } from './value-json.ts';
 
 const FOLLOW_MS = 250;
 
@@ -60,7 +62,7 @@ export class ResultReader {
           notify?.('some of these results are out of date, and wait to be replaced');
         hasReplaced ||= replaced.size > 0;
         const shown = results.map((result) => replaced.get(result.task) ?? result);
-        yield shown.filter(hasOutcome).map((result) => this.#updates.ended(result));
+        yield shown.filter(hasOutcome).map((result) => this.#toUpdate(result));
       }
     }
   }
@@ -83,7 +85,7 @@ export class ResultReader {
         const page = readAttemptsAfter(store, id, after, only);
         if (page.length === 0) break;
         after = page.at(-1)?.id ?? after;
-        yield page.filter((result) => selector.has(result)).map((result) => this.#updates.ended(result));
+        yield page.filter((result) => selector.has(result)).map((result) => this.#toUpdate(result));
       }
       if (settled) return;
       if (running) yield this.#updates.running(id, (row) => selector.has({ ...row, state: 'waiting' }));
@@ -115,6 +117,16 @@ export class ResultReader {
 
   close(): void {
     this.#store.refresh();
+  }
+
+  #toUpdate(row: StoredResult): EndedUpdate {
+    const { folder } = this.#store;
+    const { input, result } = row;
+    // A large input is read only if it is printed.
+    if (parseReference(input)) Object.defineProperty(row, 'input', { get: () => readStoredInput(folder, input) });
+    const update = this.#updates.ended(row);
+    update.resultPath = findResultPath(folder, result);
+    return update;
   }
 
   /** Refreshes the store once or, with `follow`, again and again until after the coordinator has gone. */

@@ -20,6 +20,7 @@ import type { StoredRun } from '../store/read/runs.ts';
 import type { StoreReader } from '../store/read/store-reader.ts';
 import { findFirstPosition, hasTaskIds, isInInput, readTasksBetween, type TaskSummary } from '../store/read/tasks.ts';
 import { resolveTaskState } from './status.ts';
+import { readStoredInput } from './value-json.ts';
 
 type Candidate = Pick<TaskSummary, 'task' | 'input' | 'state'>;
 type Range = [first: number, last: number];
@@ -58,7 +59,10 @@ export class TaskSelector {
     this.#run = run;
     this.#choice = choice;
     this.#notify = notify;
-    this.#conditions = choice.where.map((where) => ({ ...where, readValues: this.#createColumnReader(where.column) }));
+    this.#conditions = choice.where.map((where) => {
+      const readColumn = this.#createColumnReader(where.column);
+      return { ...where, readValues: (input: Input) => readColumn(readStoredInput(store.folder, input)) };
+    });
     this.#resolveTasks();
     this.refresh();
   }
@@ -121,7 +125,8 @@ export class TaskSelector {
       return (input) => fieldWords({ kind: 'position', position }, shape, { input, task: 0, slot: 0 });
     // A JSON input may have a key that the first one lacks.
     if (shape.json || shape.tasks)
-      for (const page of this.#readPages()) if (page.some(({ input }) => cells(input).length > 0)) return cells;
+      for (const page of this.#readPages())
+        if (page.some(({ input }) => cells(readStoredInput(this.#store.folder, input)).length > 0)) return cells;
     const known = [...new Set([...shape.columns, ...(shape.tasks ? ['id'] : []), 'input'])];
     throw usageError(
       `run ${this.#run.name} has no column "${printable(column)}"; did you mean ${closest(column, known)}?`,

@@ -14,6 +14,8 @@ export interface EndedUpdate extends Pick<OutputUpdate, 'newOutput'> {
   row: StoredResult;
   /** True if the attempt had ended before this reader began to follow the run. */
   isReplayed: boolean;
+  /** The result's value file is at this path, once the update's reader has looked for it. */
+  resultPath?: string;
   output(stream: Stream): Iterable<Buffer>;
 }
 

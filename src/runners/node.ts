@@ -4,14 +4,15 @@ import { writeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { Writable } from 'node:stream';
 import { inspect } from 'node:util';
-import { errorCode } from '../model/errors.ts';
+import { errorCode, errorMessage } from '../model/errors.ts';
 import { parseJson } from '../model/json.ts';
-import { type LoadRequest, REPLY_FD, REQUEST_FD, type Thrown } from '../model/runner.ts';
-import { encodeValue, reviveValue } from '../model/value.ts';
+import { type LoadRequest, type OpenedValue, REPLY_FD, REQUEST_FD, type Thrown } from '../model/runner.ts';
+import { reviveValue } from '../model/value.ts';
 import { Cache } from './cache.ts';
 import { exitWhenDone, hasWorkAtExit, noteStrayError, watchIntervals } from './exit.ts';
 import { isStale, type LoadedFunction, load } from './load.ts';
 import { hasWritten, watchOutput } from './output.ts';
+import { encodeOrWrite, needsFiles, reviveFromFiles } from './values.ts';
 
 interface Call {
   function: string;
@@ -31,15 +32,20 @@ type Request =
   /** The serial is higher for each new run. */
   | ({ folder: string; serial: number } & (Call | Batch | { setup: unknown; load: LoadRequest }))
   | { saved: true }
+  | OpenedValue
   | { idle: true }
   | { abort: string };
 
 const MAX_ERROR_CHARS = 16_384;
 /** The last frame of a stack ends with the brace that opens the error's fields, which stays. */
-const OWN_FRAME = /\n +at .*(?:drover-runner\.cjs|node:internal|node:events|node:v8).*?(?=(?: \{)?$)/gm;
+const OWN_FRAME =
+  /\n +at .*(?:drover-runner\.cjs|node:internal|node:async_hooks|node:events|node:v8).*?(?=(?: \{)?$)/gm;
 const cache = new Cache();
 const functions = new Map<string, LoadedFunction>();
 const checkpointWaiters: (() => void)[] = [];
+let onOpened: ((answer: OpenedValue) => void) | undefined;
+/** Large results and checkpoints are written to this folder. */
+let valuesFolder = '';
 let printed = false;
 let current: Context | undefined;
 /** Holds the call that started whatever is running. That call may have ended since. */
@@ -84,7 +90,7 @@ class Suspension {
 
 function encodeAs(what: string, value: unknown): string {
   try {
-    return encodeValue(value);
+    return encodeOrWrite(value, valuesFolder);
   } catch (error) {
     const why = error instanceof Error ? error.message : inspect(error);
     const unsent = new TypeError(`its ${what} cannot be sent: ${why}`);
@@ -92,6 +98,19 @@ function encodeAs(what: string, value: unknown): string {
     if (error instanceof Error) unsent.stack = `${unsent}${error.stack?.match(/\n +at .*/g)?.join('') ?? ''}`;
     throw unsent;
   }
+}
+
+async function openValueFile(id: string): Promise<string> {
+  writeAll(REPLY_FD, `${JSON.stringify({ open: id })}\n`);
+  const answer = await new Promise<OpenedValue>((resolve) => (onOpened = resolve));
+  if ('error' in answer) throw new Error(answer.error);
+  return answer.path;
+}
+
+function decodeAs(what: string, parsed: unknown): Promise<unknown> {
+  return reviveFromFiles(parsed, openValueFile).catch((error: unknown) => {
+    throw new Error(`its ${what} cannot be read: ${errorMessage(error)}`);
+  });
 }
 
 class Context {
@@ -102,15 +121,14 @@ class Context {
   readonly run: string;
   readonly task: number;
   readonly attempt: number;
-  readonly resumed: unknown;
+  resumed: unknown;
   #controller: AbortController | undefined;
 
-  constructor({ run, task, attempt, resumed }: Call, state: unknown) {
+  constructor({ run, task, attempt }: Call, state: unknown) {
     this.state = state;
     this.run = run;
     this.task = task;
     this.attempt = attempt;
-    this.resumed = reviveValue(resumed);
   }
 
   static abort(context: Context, reason: string): void {
@@ -173,9 +191,17 @@ function makeCall(call: Call, folder: string): string | Promise<string> {
   const fail = (error: unknown): string => `"error":${encodeError(error)}`;
   try {
     const loaded = functions.get(call.function);
-    current = new Context(call, loaded?.state);
+    const context = new Context(call, loaded?.state);
+    current = context;
     enterFolder(folder);
-    const value = loaded && originatingCall.run(current, loaded.run, reviveValue(call.input), current);
+    const start = (input: unknown, resumed: unknown): unknown => {
+      context.resumed = resumed;
+      return loaded && originatingCall.run(context, loaded.run, input, context);
+    };
+    const value =
+      needsFiles(call.input) || needsFiles(call.resumed)
+        ? decodeAs('input', call.input).then(async (input) => start(input, await decodeAs('checkpoint', call.resumed)))
+        : start(reviveValue(call.input), reviveValue(call.resumed));
     const isPromise = typeof value === 'object' && value !== null && 'then' in value;
     return isPromise ? Promise.resolve(value).then(succeed).catch(fail) : succeed(value);
   } catch (error) {
@@ -203,10 +229,11 @@ async function makeCalls(calls: Call[], untilMs: number, folder: string): Promis
 
 async function setUp(request: LoadRequest, args: unknown, folder: string): Promise<void> {
   cache.maxBytes = request.cacheBytes ?? cache.maxBytes;
+  valuesFolder = request.values;
   if (request.unload !== undefined) functions.delete(request.unload);
   try {
     enterFolder(folder);
-    functions.set(request.id, await load(request, reviveValue(args)));
+    functions.set(request.id, await load(request, await decodeAs('setup argument', args)));
     writeAll(REPLY_FD, '{"ready":true}\n');
   } catch (error) {
     writeAll(REPLY_FD, `{"error":${encodeError(error)}}\n`);
@@ -239,6 +266,7 @@ function handle(request: Request): void {
   } else if ('task' in request) void makeCalls([request], Infinity, request.folder);
   else if ('load' in request) void setUp(request.load, request.setup, request.folder);
   else if ('saved' in request) checkpointWaiters.shift()?.();
+  else if ('opened' in request) onOpened?.(request);
   else if ('idle' in request) writeAll(REPLY_FD, `{"stays":${!hasWorkAtExit()}}\n`);
   else if (current) Context.abort(current, request.abort);
 }

@@ -16,8 +16,9 @@ from os import getcwdb, getpid, write
 from drover_arguments import Columns
 from drover_arrays import Labelled, simplified
 from drover_exit import find_plain_files, flush_plain_files, has_work_at_exit, plain_files, watch_exit_handlers
+from drover_handles import JSON_TAG, load_input
 from drover_modules import IMPORTER, Version
-from drover_values import FILE_TAG, MAX_INLINE_BYTES, Worker, load_checkpoint, load_json, store_checkpoint, store_json
+from drover_values import FILE_TAG, MAX_INLINE_BYTES, Worker, load_checkpoint, store_checkpoint, store_json
 
 REQUEST_FD, REPLY_FD = 3, 4
 MAX_ERROR_CHARS = 16384
@@ -184,7 +185,7 @@ def encode(what, value):
         text = scalar(value) if scalar else "".join(encode_pieces(plain(value), 0))
     except (TypeError, ValueError, RecursionError) as error:
         raise TypeError(f"its {what} cannot be sent: {error}") from None
-    return store_json(text, value) if len(text) > 1024 * MAX_INLINE_BYTES else text
+    return store_json(text, value) if len(text) > MAX_INLINE_BYTES else text
 
 
 def describe(error, hint=""):
@@ -297,7 +298,7 @@ def set_up(function, args):
 def load(request, args):
     Context.cache.max_bytes = request.get("cacheBytes") or Context.cache.max_bytes
     Worker.folder, Worker.ask = request["values"], channel.ask
-    args = load_json(args)
+    args = load_input(args)
     functions.pop(request.get("unload"), None)
     version = Version(request["path"])
     module = version.import_entry()
@@ -358,8 +359,8 @@ def perform_all(request):
         started = clock()
         try:
             entered = enter(folder, entered)
-            if type(value) is dict and FILE_TAG in value:
-                value = load_json(value)
+            if type(value) is dict and (FILE_TAG in value or JSON_TAG in value):
+                value = load_input(value)
             keywords = columns.keywords(value, context) if type(value) is dict else None
             result = call(value, context) if keywords is None else function(**keywords)
             if type(result) is types.CoroutineType:

@@ -1,12 +1,13 @@
 /** A request once its client has resolved it: its options are parsed, its paths absolute and its function bundled. */
-import { inspect } from 'node:util';
 import { buildTaskIdentity } from '../inputs/task-identity.ts';
 import type { Choice } from '../model/choice.ts';
-import type { TaskIdentity } from '../model/input.ts';
+import type { Input, TaskIdentity } from '../model/input.ts';
 import type { OnChange } from '../model/prerequisites.ts';
 import type { FunctionCode, RunSpec } from '../model/run.ts';
 import type { Template } from '../model/template.ts';
-import { decodeValue, findKey, isV8 } from '../model/value.ts';
+import { decodeValue, findKey, hasMoreBytes, isV8 } from '../model/value.ts';
+import { MAX_INLINE_VALUE_BYTES } from '../model/value-file.ts';
+import { hashContent, hashText } from '../model/value-summary.ts';
 
 /** A resumed run reads no input, so its stored tasks are all that it has. */
 export interface Resumption {
@@ -41,21 +42,25 @@ export interface RunDefinition {
 
 export const RECOVERY: RunDefinition['start'] = { kind: 'resume', failed: false, onChange: 'leave', isRecovery: true };
 
-/** V8 may serialize equal values differently, so a script's inputs are compared by what they hold. */
+/**
+ * A tagged input may bring its own key. The key of a script's other inputs is worked out as the script would have done if
+ * they had been in files, so an input is recognized however it was stored.
+ */
 export function buildIdentity({ client, spec, template, key }: RunDefinition): TaskIdentity {
   const plain = buildTaskIdentity(template, key, spec.function !== null);
-  if (key || !spec.function) return plain;
-  const whole = {
-    depth: Infinity,
-    maxArrayLength: Infinity,
-    maxStringLength: Infinity,
-    breakLength: Infinity,
-    customInspect: false,
-  };
-  const computeKey = (input: string): string => {
+  if (!spec.function) return plain;
+  const findContentKey = (input: Input): string | undefined => {
     const given = findKey(input);
-    if (given !== undefined) return `#${given}`;
-    return client === 'script' && isV8(input) ? inspect(decodeValue(input), whole) : plain.computeKey(input);
+    if (given !== undefined || client === 'command') return given;
+    if (isV8(input)) return hashContent(decodeValue(input));
+    return hasMoreBytes(input, MAX_INLINE_VALUE_BYTES) ? hashText(input) : undefined;
   };
-  return { ...plain, computeKey };
+  const { explicitKey } = plain;
+  if (!explicitKey) return { computeKey: (input) => findContentKey(input)?.concat('#') ?? plain.computeKey(input) };
+  // The placeholders of a value file or a handle give only its description.
+  const differs = (before: Input, now: Input): boolean =>
+    (findKey(before) ?? findKey(now)) === undefined
+      ? explicitKey.differs(before, now)
+      : findContentKey(before) !== findContentKey(now);
+  return { ...plain, explicitKey: { ...explicitKey, differs } };
 }

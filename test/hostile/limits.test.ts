@@ -83,23 +83,14 @@ test.for([
     'f.py:f',
     "def f(what, context):\n  return 1 if what == 'small' else 'x' * 70000000 if what == 'result' else context.checkpoint('x' * 70000000)",
   ],
-])('a result or a checkpoint past the limit fails only its own task, in %s', async ([name, source], { box }) => {
-  box.write(name.split(':')[0], source);
-  const { stdout, status } = await box.sh(
-    `${CAPPED} -k -j1 --format jsonl --function ${name} ::: result checkpoint small`,
-  );
-  const failed = {
-    state: 'failed',
-    error: expect.stringContaining('64 MiB'),
-    stderr: expect.not.stringMatching(/\[cause\]|node:internal/),
-  };
-  expect([status, ...lines(stdout).map((line) => JSON.parse(line))]).toMatchObject([
-    1,
-    failed,
-    failed,
-    { state: 'done' },
-  ]);
-});
+])(
+  'a result or a checkpoint of 70 MB passes through a coordinator with little memory, in %s',
+  async ([name, source], { box }) => {
+    box.write(name.split(':')[0], source);
+    const stdout = await box.out(`${CAPPED} -k -j1 --function ${name} ::: result checkpoint small`);
+    expect(lines(stdout).map(({ length }) => length)).toEqual([70_000_002, 'null'.length, 1]);
+  },
+);
 
 test('the deepest JSON that is taken comes back from Python as it was', async ({ box }) => {
   box.write('f.py', 'def f(value): return value');

@@ -12,7 +12,6 @@ test.for([
   ['throw null', 'it threw null'],
   ["return new Promise(() => setTimeout(() => { throw new Error('stray'); }))", 'exit code 1'],
   ['return () => {}', 'its result cannot be sent'],
-  ["return 'x'.repeat(2 ** 26)", 'over the limit of 64 MiB'],
 ])('%s', async ([fault, error], { box }) => {
   const options = {
     timeout: error.startsWith('timed') ? '4s' : '5m',
@@ -42,10 +41,10 @@ test('calls behind one that blocks move to another slot', async ({ box }) => {
 
 test('an input that cannot be sent fails its own task', async ({ box }) => {
   const body =
-    "return [(await all(pool.stream((x) => x, [1, { f() {} }, 3]))).map(({ state }) => state), await failure(pool.map((x) => x, [1, 'x'.repeat(2 ** 26)]))]";
+    "return [(await all(pool.stream((x) => x, [1, { f() {} }, 3]))).map(({ state }) => state), await failure(pool.map((x) => x, [1, Symbol('s')]))]";
   expect(await box.withPool({}, body)).toEqual([
     ['done', 'failed', 'done'],
-    expect.stringMatching(/^task 2 .*its input cannot be sent.*limit of 64 MiB/),
+    expect.stringMatching(/^task 2 .*its input cannot be sent.*could not be cloned/),
   ]);
 });
 

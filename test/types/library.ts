@@ -50,3 +50,24 @@ await pool.map(fit, [{ x: 1 }]);
 await pool.call(fit, { x: 1 }, { setupArgs: { model: 1 } });
 // @ts-expect-error There is no such option.
 await pool.map(count, [1], { retrys: 1 });
+
+// A handle arrives as its value.
+using table = pool.put(new Map([['a', 1]]));
+same<Map<string, number>>()(await pool.call((whole) => whole, table));
+same<(number | undefined)[]>()(await pool.map(({ from, key }) => from.get(key), [{ from: table, key: 'a' }]));
+same<string[]>()(await pool.flatMap(({ all }) => all.map((from) => [...from.keys()].join()), [{ all: [table] }]));
+for await (const { input, result } of pool.stream((from) => from.size, [table])) {
+  same<typeof table>()(input);
+  same<number | null>()(result);
+}
+same<{ y: number }[]>()(await pool.map(fit, [{ x: pool.put(1) }], { setupArgs: { model: pool.put('small') } }));
+same<string>()(await pool.call(count, pool.put(3)));
+export function wrapEach<Value>(values: Value[]): Promise<Value[][]> {
+  return pool.map((value: Value) => [value], values);
+}
+// @ts-expect-error The handle's value is of the wrong type.
+await pool.map(fit, [{ x: pool.put('one') }], { setupArgs });
+// @ts-expect-error So is this one's.
+await pool.call((x: number) => x, table);
+// @ts-expect-error A handle is not its value.
+table.get('a');

@@ -18,9 +18,9 @@ import { type MergeRecord, mergeRunName } from '../../model/merge.ts';
 import { spell } from '../../model/option-names.ts';
 import type { ReduceSpec } from '../../model/run.ts';
 import { formatCount, plural } from '../../model/units.ts';
-import { toPlainJson } from '../../model/value.ts';
 import { ResultStream } from '../../results/result-stream.ts';
 import { readLastStderrLines, UpdateReader } from '../../results/updates.ts';
+import { findResultPath, readValueJson } from '../../results/value-json.ts';
 import { listSource, type SourceFile } from '../../staging/file-set.ts';
 import { TransferLog } from '../../staging/transfer-log.ts';
 import { mergesFolder } from '../../store/layout.ts';
@@ -169,18 +169,21 @@ export class Merger {
       if (main.isOver && main.ending?.kind !== 'finished') break;
       const page = stream.next();
       if (!page && main.isOver) return;
-      if (page) yield page.flatMap((update) => (update.kind === 'taskEnded' ? this.#buildLeaves(update.row) : []));
+      const leaves = [];
+      for (const update of page ?? [])
+        if (update.kind === 'taskEnded') leaves.push(await this.#buildLeaves(update.row));
+      if (page) yield leaves.flat();
       await (page ? setImmediate() : main.changed.wait());
     }
     if (!stopped.aborted) this.#coordinator.stop(this.run, { kind: 'interrupted' });
   }
 
-  #buildLeaves(result: StoredResult): { node: MergeNode; bytes: number }[] {
+  async #buildLeaves(result: StoredResult): Promise<{ node: MergeNode; bytes: number }[]> {
     const { store, writer, spec } = this.#main.options;
     const { task, attemptId, state, stdoutBytes } = result;
     if (state !== 'done') return [];
     if (!spec.staging?.returns.length) {
-      const bytes = spec.function ? Buffer.byteLength(formatValueLine(result)) : stdoutBytes;
+      const bytes = spec.function ? await measureValueLine(store.folder, result) : stdoutBytes;
       return [{ node: { id: `${task} ${attemptId} ${result.startedAtMs}\n`, name: `${task}.out`, task }, bytes }];
     }
     return new TransferLog(store.database, store.transaction, writer.id).listReturnedBy(task).map((path) => {
@@ -217,7 +220,7 @@ export class Merger {
     if (!result || (!spec.function && !result.outputKept)) throw inputError(`the output of task ${task} was not kept`);
     const draft = `${file}.${randomBytes(4).toString('hex')}`;
     await mkdir(folder, { recursive: true });
-    await writeFile(draft, spec.function ? formatValueLine(result) : readOutput(store, result, 'stdout'));
+    await writeFile(draft, spec.function ? formatValueLine(store.folder, result) : readOutput(store, result, 'stdout'));
     await rename(draft, file);
     return file;
   }
@@ -299,7 +302,21 @@ export class Merger {
   }
 }
 
+/** A large value takes long to turn into JSON, so heartbeats get a turn after each piece of it. */
+async function measureValueLine(storeFolder: string, { result }: StoredResult): Promise<number> {
+  const path = findResultPath(storeFolder, result);
+  let bytes = '\n'.length;
+  for (const piece of readValueJson(result ?? 'null', path)) {
+    bytes += Buffer.byteLength(piece);
+    if (path) await setImmediate();
+  }
+  return bytes;
+}
+
 /** A function's value is merged in the form in which it is printed. */
-function formatValueLine({ result }: StoredResult): string {
-  return `${toPlainJson(result ?? 'null')}\n`;
+function* formatValueLine(storeFolder: string, { task, result }: StoredResult): Generator<string> {
+  yield* readValueJson(result ?? 'null', findResultPath(storeFolder, result), (_file, why) => {
+    throw inputError(`the result of task ${task} cannot be merged as JSON: ${why}`);
+  });
+  yield '\n';
 }
