@@ -309,6 +309,7 @@ export class Coordinator {
 
   #tick(): void {
     this.#inbox.post({ kind: 'tick' });
+    this.#links.acknowledgeAll();
     for (const run of this.#runs.values()) {
       const cancel = (): void => this.stop(run, { kind: 'cancelled' });
       run.withStore(() => run.upkeep(() => this.activity(run), cancel));

@@ -25,6 +25,15 @@ interface WorkerLinksOptions extends CoordinatorContext {
 /** A worker keeps this many versions of code beside those of its live runs. */
 const MAX_SPARE_CODES = 8;
 
+const SMALL_RESULT_CHARS = 1000;
+
+/** Such a report's acknowledgement goes with the next order, since waking the worker for it would delay the result. */
+function isOneSmallResult([event, other]: WorkerEvent[]): boolean {
+  if (other || event?.kind !== 'ended') return false;
+  const { result, stdoutBytes, stderrBytes } = event.outcome;
+  return result !== null && result.length + stdoutBytes + stderrBytes < SMALL_RESULT_CHARS;
+}
+
 interface Peer {
   pilot: string;
   /** The worker's id is undefined until it has said hello. */
@@ -76,6 +85,7 @@ export class WorkerLinks {
     const peer = this.#byWorker.get(worker);
     if (!peer?.joined) return false;
     if (message.kind === 'assign' || message.kind === 'broadcast') this.#sendWorkOnce(peer, message.run);
+    this.acknowledge(worker);
     peer.link.send(message);
     return true;
   }
@@ -105,6 +115,11 @@ export class WorkerLinks {
     if (peer?.unacknowledged === undefined || this.#options.attemptIo.isPlacing(worker)) return;
     peer.link.send({ kind: 'ack', sequence: peer.unacknowledged });
     peer.unacknowledged = undefined;
+  }
+
+  /** Sends the acknowledgements that have waited in vain for an order to go with. */
+  acknowledgeAll(): void {
+    for (const worker of this.#byWorker.keys()) this.acknowledge(worker);
   }
 
   forget(run: RunId): void {
@@ -157,9 +172,10 @@ export class WorkerLinks {
     for (const event of message.events) this.#options.onEvent(worker, peer.offsetMs, event);
     // Nothing waits on such a report, and the next acknowledgement covers it.
     if (message.events.every(({ kind }) => kind === 'started')) return;
+    const mayWait = !this.#options.state.closing && isOneSmallResult(message.events);
     const noteStored = (): void => {
       if (!this.#options.store.failure) peer.unacknowledged = Math.max(peer.unacknowledged ?? 0, message.sequence);
-      this.acknowledge(worker);
+      if (!mayWait) this.acknowledge(worker);
     };
     // An event that waits for its value file is stored later than the rest of its report.
     this.#options.inbox.nextBatch().afterCommit.push(() => {

@@ -229,6 +229,7 @@ export class PoolServer implements PoolHandle {
       };
     }
     const writer = store.openRun(name, spec);
+    writer.isUnnamed = true;
     await writer.beginInput(buildIdentity(definition));
     return { name, writer, input: submitter.input };
   }

@@ -51,6 +51,7 @@ export class Worker {
   readonly #exits = new Set<Promise<void>>();
   #workerEnv: NodeJS.ProcessEnv = {};
   #refillTimer: NodeJS.Timeout | undefined;
+  #lastIdled: Slot | undefined;
   #leaving = false;
 
   constructor(host: Host, limits: SlotLimits, devices: string[]) {
@@ -293,12 +294,21 @@ export class Worker {
   }
 
   #fillSlots(): void {
-    for (const slot of this.#queue.tasks[0]?.resources ? this.#warmestFirst() : this.#idle) {
+    for (const slot of this.#listIdleSlots()) {
       if (this.#queue.tasks.length === 0) return;
       const tasks = this.#takeTasks(slot);
       if (tasks.length > 0) void this.#runSlot(slot, tasks);
     }
     if (this.#idle.size > 1 && this.#queue.tasks.length > 0) this.#refillLater();
+  }
+
+  /** Calls that come one at a time stay with one runner, so that no other has to start, or to load what they need. */
+  #listIdleSlots(): Iterable<Slot> {
+    const [first, second] = this.#queue.tasks;
+    if (first?.resources) return this.#warmestFirst();
+    const isLoneCall = !second && first?.context.spec.work.kind === 'function';
+    const last = this.#lastIdled;
+    return isLoneCall && last && this.#idle.has(last) ? new Set([last, ...this.#idle]) : this.#idle;
   }
 
   /** Large tasks use few of the slots. If those were always others, each would keep a runner with all that it has loaded. */
@@ -331,6 +341,7 @@ export class Worker {
     }
     if (slot.number > this.#throttle.width) slot.processes.trim(0);
     this.#idle.add(slot);
+    if (slot.number > 0) this.#lastIdled = slot;
     if (this.#leaving) this.#trackExit(slot.processes.endRunners());
     if (this.#queue.tasks.length > 0) this.#refillLater();
     // An idle slot gets more tasks only after this report, so the report is not held back to gather more events.

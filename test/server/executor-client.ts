@@ -36,7 +36,9 @@ export async function openExecutor(where, task, options = {}) {
       for (const item of page) {
         const { kind, row } = item;
         const index = (row ?? item).position - run.firstPosition;
-        if (outcomes.has(index)) throw new Error(`input ${index} has news after its outcome`);
+        // A copy that was overtaken ends after its task.
+        if (outcomes.has(index) && kind !== 'attemptEnded')
+          throw new Error(`input ${index} has news after its outcome`);
         if (kind === 'started') started.add(index);
         if (kind === 'value') compact.add(index);
         if (row) printed.set(index, (printed.get(index) ?? '') + Buffer.concat([...item.newOutput('stdout')]));

@@ -8,14 +8,15 @@ import { serve } from '../support/pools.ts';
 const CANCELLED = 'skipped: it was cancelled';
 const OWN = { workers: 1, slots: 1 };
 /** A number is returned. A word is logged in the file `ran`, and says what else the call does. */
-const TASK = `export default async function (input) {
-  const fs = process.getBuiltinModule?.('fs') ?? (await import('node:fs'));
+const TASK = `import * as fs from 'node:fs';
+export default async function (input, { attempt, signal }) {
   if (typeof input === 'number') return input;
   fs.appendFileSync('ran', input + '\\n');
   if (input.includes('print')) console.log(input);
   if (input.includes('throw')) throw new Error(input);
-  if (input.includes('block')) while (!fs.existsSync('go')) await new Promise((done) => setTimeout(done, 10));
-  return input;
+  const blocks = input.includes('block') && attempt === 1;
+  while (blocks && !fs.existsSync('go') && !signal.aborted) await new Promise((done) => setTimeout(done, 10));
+  return input === 'pid' ? process.pid : input;
 }`;
 
 /** Runs the body of a function that has an open executor as `x`, and gives what it returns. */
@@ -123,6 +124,17 @@ test('a later script gets stored results call by call, and runs what was withdra
     return [withdrawn, await x.call('two'), await x.call('one'), x.outcomes.get(0)]`;
   expect(await withExecutor(box, 'own', second, { name: 'calls' })).toEqual([[1], 'two', 'one', 'block']);
   expect(box.lines('ran')).toEqual(['one', 'block', 'two']);
+});
+
+test('a straggler gets a copy although the input is open', async ({ box }) => {
+  const body = "return [await x.call(1), await x.call('block')]";
+  expect(await withExecutor(box, { workers: 1, slots: 2 }, body, { speculate: true })).toEqual([1, 'block']);
+  expect(box.lines('ran')).toEqual(['block', 'block']);
+});
+
+test('calls that come one at a time stay with one runner', async ({ box }) => {
+  const body = "return new Set([await x.call('pid'), await x.call('pid'), await x.call('pid')]).size";
+  expect(await withExecutor(box, { workers: 1, slots: 3 }, body)).toBe(1);
 });
 
 test('workers go when the run is idle, and come back for its next call', async ({ box }) => {

@@ -47,6 +47,8 @@ export class RunWriter {
   /** True if no task may be loaded until the input has ended. */
   awaitsWholeInput = false;
   meanInputChars = 0;
+  /** Nobody else reads the totals of such a run while it is live, so most commits need not store them. */
+  isUnnamed = false;
   /** If set, this collects attempts as they are stored, so that a reader that keeps up need not read them back. */
   recentAttempts: { after: number; attempts: EndedAttempt[] }[] | undefined;
   readonly endedBeforeRead = new Set<number>();
@@ -62,6 +64,8 @@ export class RunWriter {
   #lastTask: number;
   #longestInput = 0;
   #longestResult = 0;
+  /** This is the sum of those two lengths when they were last stored. Readers size their pages by it. */
+  #savedLongest = 0;
   #statistics: StatisticsWriter | undefined;
   readonly #run: StoredRun;
   #loader: TaskLoader | undefined;
@@ -139,7 +143,7 @@ export class RunWriter {
       this.totals.total += inputs.length;
       if (matches.size === 0 && !taskOptions && !this.#run.spec.shuffle) this.#appendPlain(inputs);
       else this.#appendEach(batch, matches, done);
-      this.#saveTotals();
+      this.#saveTotalsIfNeeded();
     });
   }
 
@@ -211,7 +215,8 @@ export class RunWriter {
     if (changes.attempts.length > 0) this.recentAttempts?.push({ after: lastRow, attempts: changes.attempts });
     this.#statistics?.add(changes.attempts, lastRow, changes.endings.length > 0);
     for (const { ending } of changes.endings) this.#saveEnding(ending);
-    if (changes.attempts.length + changes.endings.length > 0) this.#saveTotals();
+    if (changes.endings.length > 0) this.#saveTotals();
+    else if (changes.attempts.length > 0) this.#saveTotalsIfNeeded();
   }
 
   /** The caller must have begun a transaction. */
@@ -235,7 +240,12 @@ export class RunWriter {
     this.endedBeforeRead.add(task);
   }
 
+  #saveTotalsIfNeeded(): void {
+    if (!this.isUnnamed || this.#longestInput + this.#longestResult > this.#savedLongest) this.#saveTotals();
+  }
+
   #saveTotals(): void {
+    this.#savedLongest = this.#longestInput + this.#longestResult;
     const sum = (count: keyof TaskTotals): number => this.totals[count] + this.#unmatchedTotals[count];
     const sql = `UPDATE runs SET total = ?, done = ?, failed = ?, skipped = ?, listed_to = ?, input_complete = ?,
       longest_input = max(longest_input, ?), longest_result = max(longest_result, ?), updated_at = ? WHERE id = ?`;
