@@ -20,6 +20,7 @@ export class Host {
 }
 
 export function FileCache() {}
+export function downloadEntry() {}
 
 export class RunContext {
   batchSize = 1;
