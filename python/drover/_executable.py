@@ -19,11 +19,11 @@ _LAUNCHER = 'DROVER_OPEN_FILES=$(ulimit -Sn) exec "$@"'
 
 def build_command() -> list[str]:
     """Gives the words that start Drover, to which a caller adds its arguments. Raises RuntimeError if it cannot."""
-    dist = _find_dist()
+    dist = find_dist()
     return ["bash", "--norc", "-c", _LAUNCHER, "drover", _find_node(dist), os.path.join(dist, "drover.cjs")]
 
 
-def _find_dist() -> str:
+def find_dist() -> str:
     """A wheel installs the bundles beside the package. A checkout has them beside its `python` folder."""
     parent = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
     for root in (os.path.join(parent, "drover.libs"), os.path.dirname(parent)):

@@ -45,6 +45,8 @@ export async function resolveResume(
   const { function: call, folder, shape, unsetEnv = [] } = stored.spec;
   if (call?.runner === 'node' && call.file === null)
     throw usageError(`run ${name} maps an inline function, which only its script has`, 'Run the script again.');
+  if (call?.isSupplied)
+    throw usageError(`run ${name} makes the calls of a script, which only that script has`, 'Run the script again.');
   const [fromColumn] =
     findColumnVariables(options.env, shape).find(([key, text]) => stored.spec.env[key] !== text) ?? [];
   if (fromColumn)

@@ -1,10 +1,11 @@
 /** Gathers a Python function's own modules, which src/runners/find_imports.py finds with Python's parser. */
+import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import { delimiter, join, resolve } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { printable, textFromBytes } from '../model/bytes.ts';
 import { DroverError, errorMessage, isShortage, usageError } from '../model/errors.ts';
-import type { RunSpec } from '../model/run.ts';
+import type { FunctionCode, FunctionSpec, RunSpec } from '../model/run.ts';
 import { findProgram } from '../system/files.ts';
 import { spawnDetached } from '../system/spawn.ts';
 import type { Bundle } from './bundle.ts';
@@ -19,13 +20,29 @@ interface ModuleSearch extends Omit<ImportContext, 'env'> {
   pythonPath: string[];
 }
 
+/** `source` is base64. */
+interface Module {
+  name: string;
+  file: string;
+  source: string;
+}
+
+/** A client may bring the modules of a function itself. */
+export interface SuppliedCode {
+  entry: string;
+  member: string;
+  modules: Module[];
+}
+
+type Manifest = Pick<FoundImports, 'entry' | 'first' | 'last'> & { modules: Module[] };
+
 interface FoundImports {
   /** The function's module is imported by this name. */
   entry: string;
   /** The file is null if there is no module of that name. */
   file: string | null;
-  /** `source` is base64. A module that is not imported is sent only because its package is. */
-  modules: { name: string; file: string; source: string; isImported: boolean }[];
+  /** A module that is not imported is sent only because its package is. */
+  modules: (Module & { isImported: boolean })[];
   /** These files would be imported if they existed. */
   absent: string[];
   /** These folders go before and after the rest of `sys.path`. */
@@ -72,7 +89,29 @@ async function findImports(program: string, search: ModuleSearch): Promise<Found
   }
 }
 
-/** The bundle's text is the manifest that src/runners/drover_modules.py reads. */
+/** The text is the manifest that src/runners/drover_modules.py reads. */
+function buildManifest({ modules, ...rest }: Manifest): Pick<FunctionCode, 'text' | 'beside'> {
+  const sent = modules.map((module) => {
+    const ending = module.file.endsWith('/__init__.py') ? '/__init__.py' : '.py';
+    return { ...module, copy: module.name.replaceAll('.', '/') + ending };
+  });
+  const places = Object.fromEntries(sent.map((module) => [module.name, [module.file, module.copy]]));
+  return {
+    text: JSON.stringify({ ...rest, modules: places }),
+    beside: Object.fromEntries(sent.map(({ copy, source }) => [copy, source])),
+  };
+}
+
+export function prepareSuppliedFunction(
+  { entry, member, modules }: SuppliedCode,
+  settings: Pick<FunctionSpec, 'program' | 'setupArgs' | 'cacheBytes'>,
+): { spec: FunctionSpec; code: FunctionCode } {
+  const manifest = buildManifest({ entry, first: [], last: [], modules });
+  const id = createHash('sha256').update(JSON.stringify(manifest)).digest('hex').slice(0, 32);
+  const spec = { ...settings, runner: 'python', file: entry, member, hash: '', isSupplied: true } as const;
+  return { spec, code: { id, ...manifest } };
+}
+
 export async function bundlePython(program: string, search: ModuleSearch): Promise<Bundle> {
   const { entry, file, modules, absent, first, last } = await findImports(program, search);
   if (file === null) {
@@ -81,16 +120,10 @@ export async function bundlePython(program: string, search: ModuleSearch): Promi
       'A module is looked for in this folder, on PYTHONPATH and among the installed packages.',
     );
   }
-  const sent = modules.map((module) => {
-    const ending = module.file.endsWith('/__init__.py') ? '/__init__.py' : '.py';
-    return { ...module, copy: module.name.replaceAll('.', '/') + ending };
-  });
-  const places = Object.fromEntries(sent.map((module) => [module.name, [module.file, module.copy]]));
   const imported = modules.filter(({ isImported }) => isImported);
   return {
     entry: file,
-    text: JSON.stringify({ entry, first, last, modules: places }),
-    beside: Object.fromEntries(sent.map(({ copy, source }) => [copy, source])),
+    ...buildManifest({ entry, first, last, modules }),
     hashedText: JSON.stringify(imported.map(({ source }) => textFromBytes(Buffer.from(source, 'base64')))),
     sources: [...imported.map((module) => module.file), ...absent],
     packageSources: modules.filter(({ isImported }) => !isImported).map((module) => module.file),

@@ -184,12 +184,17 @@ export class Coordinator {
   }
 
   /** Has the work done once in each of these slots, and gives the outcomes in the same order. */
-  async broadcast(work: Work, slots: { worker: string; slot: number }[], timeoutMs: number): Promise<Outcome[]> {
+  async broadcast(
+    work: Work,
+    slots: { worker: string; slot: number }[],
+    timeoutMs: number,
+    input = 'null',
+  ): Promise<Outcome[]> {
     const id = ++this.#lastRun;
     this.#works.set(id, work);
     const outcomes = await Promise.all(
       slots.map(({ worker, slot }) =>
-        this.#requests.broadcast(worker, slot, id, this.#state.nextAttemptId++, timeoutMs),
+        this.#requests.broadcast(worker, { slot, run: id, attemptId: this.#state.nextAttemptId++, input }, timeoutMs),
       ),
     );
     this.#forget(id);

@@ -54,6 +54,9 @@ const IGNORED_VARIABLES =
 const NOTHING: OwnPrerequisites = { reads: [], writes: [] };
 const isFixed = ({ parts }: Template): boolean => parts.every((part) => typeof part === 'string');
 
+/** The paths in a pickle cannot be seen, so the script lists them beside it. */
+const findListedPaths = (input: Input): string => JSON.stringify(JSON.parse(input).paths ?? []);
+
 function joinPath(folder: string, path: string): string {
   if (folder && !isAbsolute(path)) return join(folder, path);
   return NOT_NORMALIZED.test(path) ? normalize(path) : path;
@@ -127,12 +130,13 @@ export class Prerequisites {
     const { work, staging, workdir } = this.#execution;
     const { task, input, taskOptions } = description;
     const isPlainCall = work.kind === 'function' && !staging && !taskOptions?.in && this.#declarations.in.length === 0;
-    const mayNamePaths = input.length <= MAX_SEARCHED_INPUT_LENGTH && LIKE_A_PATH.test(input);
+    const searched = work.kind === 'function' && work.isSupplied ? findListedPaths(input) : input;
+    const mayNamePaths = searched.length <= MAX_SEARCHED_INPUT_LENGTH && LIKE_A_PATH.test(searched);
     if (isPlainCall && !mayNamePaths) return NOTHING;
     const values = { task, input, slot: 0 };
     const mentions =
       work.kind === 'function'
-        ? (mayNamePaths ? (input.match(JSON_STRING) ?? []) : [])
+        ? (mayNamePaths ? (searched.match(JSON_STRING) ?? []) : [])
             .filter((text) => LIKE_A_PATH.test(text))
             .map((text): Mention => ({ role: 'argument', text: JSON.parse(text), cdPath: [] }))
         : this.#ownMentions

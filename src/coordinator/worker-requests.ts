@@ -1,4 +1,5 @@
 /** These requests go straight to a worker, past its queue. They are not tasks: nothing is stored, and nothing is retried. */
+
 import { type AttemptId, emptyOutcome, type Outcome, type Stream } from '../model/attempt.ts';
 import { getOrInsert } from '../model/maps.ts';
 import type { RunId } from '../model/run.ts';
@@ -7,6 +8,7 @@ import { withTimeout } from '../model/timers.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { MAX_VALUE_BYTES } from '../model/value.ts';
 import type { Event } from '../scheduler/events.ts';
+import type { ToWorker } from '../wire/messages.ts';
 import type { EventBatch } from './inbox.ts';
 import type { WorkerLinks } from './worker-links.ts';
 
@@ -18,6 +20,8 @@ export interface WorkerUsage {
 }
 
 const UNKNOWN_USAGE: WorkerUsage = { cpuSeconds: null, memoryBytes: null };
+
+type BroadcastCall = Omit<Extract<ToWorker, { kind: 'broadcast' }>, 'kind'>;
 
 interface Reply<T> {
   worker: string;
@@ -44,8 +48,9 @@ export class WorkerRequests {
   }
 
   /** Runs a run's work once in one slot. The outcome's tails hold all of its output. */
-  async broadcast(worker: string, slot: number, run: RunId, attemptId: AttemptId, timeoutMs: number): Promise<Outcome> {
-    const isSent = this.#links.send(worker, { kind: 'broadcast', run, attemptId, slot, input: 'null' });
+  async broadcast(worker: string, call: BroadcastCall, timeoutMs: number): Promise<Outcome> {
+    const { run, attemptId } = call;
+    const isSent = this.#links.send(worker, { kind: 'broadcast', ...call });
     if (!isSent) return emptyOutcome('it did not answer: it is not connected', false);
     const reply = { ...expectReply<Outcome>(worker), run, stdout: [], stderr: [] };
     this.#broadcasts.set(attemptId, reply);

@@ -85,6 +85,8 @@ export interface FunctionSpec {
   cacheBytes: number | null;
   /** The hash changes when the function's source does. */
   hash: string;
+  /** The client brought the code, as a Python pool does. Each input's key then covers all that its result depends on. */
+  isSupplied?: boolean;
   /** If this is set, its Python makes the calls, and `program` only finds the function's imports. */
   pythonEnv?: PythonEnv;
 }
@@ -267,6 +269,7 @@ export function findMissingVariables(
 /** Names what a run's tasks run. It gives null if each input is itself a command. */
 export function describeWork({ command, function: call }: Pick<RunSpec, 'command' | 'function'>): string | null {
   if (!call) return command;
+  if (call.isSupplied) return '(the calls of a script)';
   if (call.file === null) return call.program ?? '(an inline function)';
   return `${call.file.split('/').at(-1)}${typeof call.member === 'string' ? `:${call.member}` : ''}`;
 }

@@ -7,15 +7,14 @@ import { DroverError, formatError, usageError } from '../model/errors.ts';
 import { type Ending, hasOutputFiles } from '../model/run.ts';
 import { withTimeout } from '../model/timers.ts';
 import { MIB } from '../model/units.ts';
-
-import { MAX_VALUE_BYTES, toPlainJson } from '../model/value.ts';
+import { MAX_VALUE_BYTES } from '../model/value.ts';
 import { parseTaskOptions, type RunOptions } from '../options/parse.ts';
-
-import { parseRequest, readsStdin } from '../options/request.ts';
+import { readsStdin } from '../options/request.ts';
 import { jsonLine, named } from '../options/values.ts';
 import { writeOutput } from '../output/run-output.ts';
-import { readRecord } from '../results/records.ts';
 import { PagePoller, PROGRESS_MS } from '../server/page-poller.ts';
+import { parseRpcRequest } from './request.ts';
+import { buildResultPage, emptyResultPage, type PageStyle } from './result-page.ts';
 import type { Params } from './schemas.ts';
 
 type OpenedRun = SubmittedRun & { poller: PagePoller };
@@ -23,7 +22,7 @@ type OpenedRun = SubmittedRun & { poller: PagePoller };
 /** A run may need its first inputs in order to open, and a client with one thread must get the chance to send them. */
 const NOT_YET_OPEN = {
   name: null,
-  records: [],
+  ...emptyResultPage(),
   progress: { total: 0, done: 0, failed: 0, skipped: 0, running: 0, waitingFor: null },
   ending: null,
 };
@@ -32,14 +31,18 @@ export class RpcRun {
   readonly #stopped = new AbortController();
   readonly #supplied: SuppliedInputs | undefined;
   readonly #options: RunOptions;
+  readonly #style: PageStyle;
   readonly #isGraph: boolean;
   readonly #ownsPool: boolean;
   readonly #opening: Promise<OpenedRun>;
   #isPolling = false;
   #hasAllInputs = false;
 
-  constructor({ isGraph = false, ...given }: Params<'run.submit'>, { pool, notify }: Omit<RunContext, 'signal'>) {
-    const request = parseRequest(given);
+  constructor(params: Params<'run.submit'>, { pool, notify }: Omit<RunContext, 'signal'>) {
+    const { isGraph = false, isLive = false, isCompact = false, ...given } = params;
+    const request = parseRpcRequest(given);
+    this.#style = { isEncoded: given.code !== undefined, showsOutput: isLive && given.command === undefined };
+    if (this.#style.showsOutput) request.options.lineBuffer = true;
     const { detach, pool: standing } = request.options;
     if (readsStdin(request)) throw usageError('stdin carries the protocol, so it cannot be a source');
     if (detach) throw usageError('a run of the client protocol ends with its client, so it cannot detach');
@@ -52,7 +55,9 @@ export class RpcRun {
     this.#ownsPool = pool === undefined;
     this.#opening = submit(request, { pool, notify, signal, supplied: this.#supplied }).then((submitted) => {
       const { run } = submitted;
-      const pages = hasOutputFiles(run.definition.spec.output) ? writeOutput(run, { notify }) : run.pages('updates');
+      const liveMode = isCompact && run.definition.spec.function ? 'live' : 'liveUpdates';
+      const mode = isLive || isCompact ? liveMode : 'updates';
+      const pages = hasOutputFiles(run.definition.spec.output) ? writeOutput(run, { notify }) : run.pages(mode);
       return { ...submitted, poller: new PagePoller(pages) };
     });
     // `results` tells of the failure, and `add` must not wait for a run that has none.
@@ -63,7 +68,8 @@ export class RpcRun {
   async add({ inputs, isLast }: Params<'run.add'>): Promise<{ wantsMore: boolean }> {
     const supplied = this.#supplied;
     if (!supplied || this.#hasAllInputs) throw usageError('the run has all its inputs already');
-    const parsed = inputs.map(({ input, options: given = {} }, at) => {
+    const parsed = inputs.map((item, at) => {
+      const { input, options: given = {} } = typeof item === 'string' ? { input: item } : item;
       const place = `input ${supplied.count + at}`;
       if (Buffer.byteLength(input) > MAX_VALUE_BYTES)
         throw usageError(`${place} is over the limit of ${MAX_VALUE_BYTES / MIB} MiB`);
@@ -96,19 +102,19 @@ export class RpcRun {
       const { page, end } = await poller.next();
       if (end) this.#stopped.abort();
       if (end && !end.ending) throw new DroverError('CLOSED', 'the pool has ended');
-      const records = page.flatMap((update) => {
-        if (update.kind !== 'taskEnded') return [];
-        const record = readRecord(run.name, update);
-        const result = record.result && toPlainJson(record.result);
-        return { ...record, index: update.row.position - run.firstPosition, result };
-      });
+      const built = await buildResultPage(page, run, this.#style);
       const { total, done, failed, skipped, activity } = run.progress;
       const { running = 0, waitingFor = null } = activity ?? {};
       const progress = { total, done, failed, skipped, running, waitingFor };
-      return { name: run.name, records, progress, ending: end?.ending ?? null };
+      return { name: run.name, ...built, progress, ending: end?.ending ?? null };
     } finally {
       this.#isPolling = false;
     }
+  }
+
+  /** A run that is still being opened has started no task, and is waited for. */
+  async withdraw({ indexes, kill }: Params<'run.withdraw'>): Promise<number[]> {
+    return (await this.#opening).run.withdraw(indexes, { kill });
   }
 
   async close(kind: 'cancelled' | 'interrupted'): Promise<object> {

@@ -2,6 +2,7 @@
 
 import * as v from 'valibot';
 import { objectKeyMessage } from '../inputs/validation.ts';
+import { STREAMS } from '../model/attempt.ts';
 import { TASK_STATES } from '../model/views.ts';
 import { SITE_OPTION_KEYS } from '../options/parse.ts';
 import { FILE_SOURCES, type RunRequest } from '../options/request.ts';
@@ -38,6 +39,16 @@ const REQUEST = {
   options: v.optional(RunOptions),
   sites: v.optional(SiteOptions),
 } satisfies { [Field in keyof RunRequest]-?: v.GenericSchema<unknown, RunRequest[Field]> };
+const Code = v.optional(
+  v.strictObject({
+    entry: Text,
+    member: Text,
+    modules: v.array(v.strictObject({ name: v.pipe(Text, v.regex(/^\w+(?:\.\w+)*$/)), file: Text, source: Text })),
+  }),
+);
+const Indexes = v.array(v.pipe(Count, v.safeInteger(), v.minValue(0)));
+const ValueIds = v.optional(v.array(v.pipe(Text, v.regex(/^[0-9a-f]{16,64}$/))), []);
+const OpenedPool = v.object({ slots: Count, valuesFolder: Text });
 
 const [MaybeText, MaybeCount] = [v.nullable(Text), v.nullable(Count)];
 const TaskRecord = v.looseObject({
@@ -70,12 +81,12 @@ export const METHODS = {
   'pool.open': {
     about: 'Opens a pool that lasts until it is closed or this process ends.',
     params: v.strictObject({ sites: v.optional(SiteOptions, {}) }),
-    result: v.object({ slots: Count }),
+    result: OpenedPool,
   },
   'pool.connect': {
     about: "Joins a standing pool, by its name or a client's access file.",
     params: v.strictObject({ pool: Text, config: v.optional(Text) }),
-    result: v.object({ slots: Count }),
+    result: OpenedPool,
   },
   'pool.workers': {
     about: "Lists the pool's workers.",
@@ -92,23 +103,48 @@ export const METHODS = {
     params: v.strictObject({
       command: REQUEST.command,
       options: REQUEST.options,
+      code: Code,
+      input: v.optional(Text),
       scope: v.optional(v.picklist(['worker', 'runner']), 'worker'),
     }),
     result: v.array(
-      v.object({ worker: Text, slot: Count, result: MaybeText, error: MaybeText, stdout: Text, stderr: Text }),
+      v.object({
+        worker: Text,
+        slot: Count,
+        result: MaybeText,
+        error: MaybeText,
+        thrown: v.optional(Text),
+        stdout: Text,
+        stderr: Text,
+      }),
     ),
   },
   'pool.close': { about: 'Interrupts the runs, and closes or leaves the pool.', params: NONE, result: v.null() },
+  'values.update': {
+    about: "Lets tasks read value files that the client has written to the pool's valuesFolder, and removes others.",
+    params: v.strictObject({ add: ValueIds, release: ValueIds }),
+    result: v.null(),
+  },
+  'run.check': {
+    about: 'Checks the options of a run whose inputs will be added, and starts nothing.',
+    params: v.strictObject({ options: RunOptions }),
+    result: v.null(),
+  },
+  'run.read': {
+    about: 'Opens a stored run, whose records run.results then gives in input order.',
+    params: v.strictObject({ name: v.optional(Text), choice: v.optional(Choice, {}), isEncoded: Flag }),
+    result: v.object(RUN),
+  },
   'run.submit': {
     about: 'Checks the options of a request, and begins to open its run.',
-    params: v.strictObject({ ...REQUEST, isGraph: Flag }),
+    params: v.strictObject({ ...REQUEST, code: Code, isGraph: Flag, isCompact: Flag, isLive: Flag }),
     result: v.object(RUN),
   },
   'run.add': {
     about: 'Adds inputs to a run that has no sources, and waits until it has room for more.',
     params: v.strictObject({
       ...RUN,
-      inputs: v.array(v.strictObject({ input: Text, options: v.optional(TaskOptions) })),
+      inputs: v.array(v.union([Text, v.strictObject({ input: Text, options: v.optional(TaskOptions) })])),
       isLast: Flag,
     }),
     result: v.object({ wantsMore: v.boolean() }),
@@ -119,9 +155,19 @@ export const METHODS = {
     result: v.object({
       name: MaybeText,
       records: v.array(TaskRecord),
+      indexes: Indexes,
+      results: v.array(Text),
+      started: Indexes,
+      output: v.array(v.object({ index: Count, stream: v.picklist(STREAMS), base64: Text })),
+      files: v.record(Text, Text),
       progress: v.object({ ...TOTALS, running: Count, waitingFor: MaybeText }),
       ending: v.nullable(v.looseObject({ kind: Text, message: v.optional(Text) })),
     }),
+  },
+  'run.withdraw': {
+    about: 'Cancels the tasks of these inputs if they have not started, or with kill even so, and gives their indexes.',
+    params: v.strictObject({ ...RUN, indexes: Indexes, kill: Flag }),
+    result: Indexes,
   },
   'run.close': {
     about: 'Cancels what is left of a run, and frees its name.',

@@ -6,16 +6,17 @@ import { resolveBroadcast } from '../client/resolve-run.ts';
 import { connectScriptPool, openScriptPool, type ScriptPool } from '../client/script-pool.ts';
 import type { Notify } from '../model/context.ts';
 import { DroverError, usageError } from '../model/errors.ts';
-
 import { keepAlive } from '../model/timers.ts';
-import { toPlainJson } from '../model/value.ts';
-
 import { VERSION } from '../model/version.ts';
 import { parseRequest } from '../options/request.ts';
+import { jsonLine, named } from '../options/values.ts';
 import type { PoolHandle } from '../server/handles.ts';
 import { buildNotice, createRpcServer } from '../wire/json-rpc.ts';
+import { parseRpcRequest } from './request.ts';
+import { presentValue, withoutStack } from './result-page.ts';
 import { RpcRun } from './rpc-run.ts';
 import { METHODS, type MethodName, type Params } from './schemas.ts';
+import { StoredRpcRun } from './stored-run.ts';
 
 type Handlers = { [Name in MethodName]: (params: Params<Name>) => unknown };
 
@@ -40,7 +41,7 @@ async function describeProtocol(): Promise<object> {
 
 class RpcSession {
   readonly #notify: Notify;
-  readonly #runs = new Map<number, RpcRun>();
+  readonly #runs = new Map<number, RpcRun | StoredRpcRun>();
   #pool: Promise<ScriptPool> | undefined;
   #lastRun = 0;
 
@@ -54,22 +55,19 @@ class RpcSession {
     'pool.connect': ({ pool, config }) => this.#usePool(() => connectScriptPool(pool, config, this.#notify)),
     'pool.workers': async () => (await this.#requirePool()).workers(),
     'pool.drain': async ({ worker }) => (await this.#requirePool()).drain(worker),
-    'pool.broadcast': async ({ scope, ...request }) => {
-      const broadcast = await resolveBroadcast(parseRequest(request, 'broadcast'), scope, this.#notify);
-      return (await (await this.#requirePool()).broadcast(broadcast)).map(({ worker, slot, outcome }) => {
-        const [stdout, stderr] = [outcome.stdoutTail, outcome.stderrTail].map((bytes) => Buffer.from(bytes).toString());
-        const { error, result } = outcome;
-        return { worker, slot, result: error === null ? result && toPlainJson(result) : null, error, stdout, stderr };
-      });
-    },
+    'pool.broadcast': (params) => this.#broadcast(params),
     'pool.close': () => this.close(),
-    'run.submit': async (request) => {
-      const run = new RpcRun(request, { pool: (await this.#pool)?.handle, notify: this.#notify });
-      this.#lastRun++;
-      this.#runs.set(this.#lastRun, run);
-      return { run: this.#lastRun };
+    'values.update': async ({ add, release }) => {
+      const { values } = await this.#requirePool();
+      await values.add(add.filter((id) => !release.includes(id)));
+      values.release(release);
     },
-    'run.add': (params) => this.#findRun(params.run).add(params),
+    'run.check': ({ options }) => void parseRequest({ options }),
+    'run.read': (params) => this.#addRun(new StoredRpcRun(params)),
+    'run.submit': async (request) =>
+      this.#addRun(new RpcRun(request, { pool: (await this.#pool)?.handle, notify: this.#notify })),
+    'run.add': (params) => this.#findLiveRun(params.run).add(params),
+    'run.withdraw': (params) => this.#findLiveRun(params.run).withdraw(params),
     'run.results': ({ run }) => this.#findRun(run).results(),
     'run.close': ({ run }) =>
       this.#findRun(run)
@@ -85,11 +83,31 @@ class RpcSession {
     await (await pool?.catch(() => undefined))?.close();
   }
 
-  async #usePool(open: () => Promise<ScriptPool>): Promise<{ slots: number }> {
+  async #broadcast({ scope, input, ...given }: Params<'pool.broadcast'>): Promise<object[]> {
+    const broadcast = await resolveBroadcast(parseRpcRequest(given, 'broadcast'), scope, this.#notify);
+    if (input !== undefined) broadcast.input = named('input', jsonLine)(input);
+    return (await (await this.#requirePool()).broadcast(broadcast)).map(({ worker, slot, outcome }) => {
+      const { error, result, stdoutTail, stderrTail } = outcome;
+      const thrown = error === null ? null : result;
+      const stdout = Buffer.from(stdoutTail).toString();
+      const stderr = withoutStack(Buffer.from(stderrTail), thrown).toString();
+      const value = error === null && result !== null ? presentValue(result, given.code !== undefined) : null;
+      return { worker, slot, result: value, error, thrown: thrown ?? undefined, stdout, stderr };
+    });
+  }
+
+  #addRun(run: RpcRun | StoredRpcRun): { run: number } {
+    this.#lastRun++;
+    this.#runs.set(this.#lastRun, run);
+    return { run: this.#lastRun };
+  }
+
+  async #usePool(open: () => Promise<ScriptPool>): Promise<{ slots: number; valuesFolder: string }> {
     if (this.#pool) throw usageError('a pool is open already', 'Close it first, or start another "drover rpc".');
     this.#pool = open();
     try {
-      return { slots: (await this.#pool).handle.slots };
+      const { slots, values } = (await this.#pool).handle;
+      return { slots, valuesFolder: values.folder };
     } catch (error) {
       this.#pool = undefined;
       throw error;
@@ -101,7 +119,13 @@ class RpcSession {
     throw new DroverError('CLOSED', 'no pool is open', { hint: 'Call pool.open or pool.connect first.' });
   }
 
-  #findRun(id: number): RpcRun {
+  #findLiveRun(id: number): RpcRun {
+    const run = this.#findRun(id);
+    if (run instanceof RpcRun) return run;
+    throw usageError(`run ${id} is open only for reading`);
+  }
+
+  #findRun(id: number): RpcRun | StoredRpcRun {
     const run = this.#runs.get(id);
     if (run) return run;
     throw new DroverError('CLOSED', `run ${id} is not open`);

@@ -13,7 +13,7 @@ import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
-from typing import Dict, List, Optional, Sequence, Set, Tuple
+from typing import Dict, List, Optional, Sequence, Set, Tuple, Union
 
 MANIFEST_VARIABLE = "DROVER_MODULES"
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -47,14 +47,15 @@ def read_stamp(file: str) -> Optional[Tuple[int, int]]:
 
 
 class SourceLoader(SourceFileLoader):
-    """Compiles the source in `copy`. Cached bytecode is never used, since it can miss an edit within one second."""
+    """Compiles the source that `copy` is or names. Cached bytecode could miss an edit within one second."""
 
-    def __init__(self, name: str, path: str, copy: str) -> None:
+    def __init__(self, name: str, path: str, copy: Union[str, bytes]) -> None:
         super().__init__(name, path)
         self.copy = copy
 
     def get_data(self, path: str) -> bytes:
-        return super().get_data(self.copy if path == self.path else path)
+        source = self.copy if path == self.path else path
+        return source if isinstance(source, bytes) else super().get_data(source)
 
     def get_code(self, fullname: Optional[str]) -> CodeType:
         source = self.get_data(self.path)
@@ -85,6 +86,7 @@ class Version:
         # The copies come last, for the child processes of a host that lacks the originals.
         self.path: List[str] = [*manifest["first"], *IMPORTER.path, *manifest["last"], self.copies]
         self.names: Set[str] = set()
+        self.sources: Dict[str, bytes] = {}
         self.set_aside: Dict[str, ModuleType] = {}
 
     def build_spec(self, name: str) -> Optional[ModuleSpec]:
@@ -94,8 +96,19 @@ class Version:
         folders = None
         if os.path.basename(file) == "__init__.py":
             folders = [os.path.dirname(file if os.path.exists(file) else copy)]
-        loader = SourceLoader(name, file, copy)
+        loader = SourceLoader(name, file, self.sources.get(name, copy))
         return importlib.util.spec_from_file_location(name, file, loader=loader, submodule_search_locations=folders)
+
+    def add_modules(self, sources: Dict[str, Tuple[str, bytes]], path: List[str]) -> bool:
+        """Takes a script's own modules. If one that is imported has changed, it unloads them all and returns True."""
+        loaded = [name for name in sources if name in sys.modules]
+        has_changed = any(self.sources.get(name, sources[name][1]) != sources[name][1] for name in loaded)
+        for name, (file, source) in sources.items():
+            self.sent[name], self.sources[name] = [file, name], source
+        for name in self.sources if has_changed else ():
+            sys.modules.pop(name, None)
+        sys.path[:0] = [entry for entry in path if entry not in sys.path]
+        return has_changed
 
     def import_entry(self) -> ModuleType:
         IMPORTER.enter(self)

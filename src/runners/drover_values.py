@@ -1,12 +1,13 @@
 """Reads and writes value files, for the runner and the code that runs in it. docs/runners.md has the protocol."""
 
 import base64
+import contextlib
 import io
 import json
 import os
 import pickle
 import threading
-from typing import Any, BinaryIO, Callable, Dict, Optional, Tuple
+from typing import Any, BinaryIO, Callable, Dict, Iterator, Optional, Tuple
 
 FILE_TAG = "$drover.file"
 MAX_INLINE_BYTES = 64 * 2**10
@@ -20,7 +21,27 @@ class Worker:
     """New value files go in this folder."""
     ask: Callable[[str], Dict[str, str]]
     """Sends a line to the worker, and waits for its answer."""
+    send: Callable[[str], None]
     lock = threading.Lock()
+    loading_depth = 0
+
+
+class EncodedError(Exception):
+    """A function that describes its own failures raises this, with the members of the reply's `error`."""
+
+
+@contextlib.contextmanager
+def untimed() -> Iterator[None]:
+    """The time of this block does not count toward the call's timeout, as that of a setup does not."""
+    Worker.loading_depth += 1
+    if Worker.loading_depth == 1:
+        Worker.send('{"loading":true}')
+    try:
+        yield
+    finally:
+        Worker.loading_depth -= 1
+        if Worker.loading_depth == 0:
+            Worker.send('{"loading":false}')
 
 
 def open_value(value_id: str) -> BinaryIO:

@@ -18,7 +18,7 @@ from drover_arrays import Labelled, simplified
 from drover_exit import find_plain_files, flush_plain_files, has_work_at_exit, plain_files, watch_exit_handlers
 from drover_handles import JSON_TAG, load_input
 from drover_modules import IMPORTER, Version
-from drover_values import FILE_TAG, MAX_INLINE_BYTES, Worker, load_checkpoint, store_checkpoint, store_json
+from drover_values import FILE_TAG, MAX_INLINE_BYTES, EncodedError, Worker, load_checkpoint, store_checkpoint, store_json
 
 REQUEST_FD, REPLY_FD = 3, 4
 MAX_ERROR_CHARS = 16384
@@ -189,6 +189,8 @@ def encode(what, value):
 
 
 def describe(error, hint=""):
+    if type(error) is EncodedError:
+        return json.dumps(error.args[0])
     trace = traceback.TracebackException.from_exception(error)
     ours = (os.path.join(os.path.dirname(__file__), "drover_"), "<frozen importlib", importlib.__file__)
     trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(ours)]
@@ -297,7 +299,7 @@ def set_up(function, args):
 
 def load(request, args):
     Context.cache.max_bytes = request.get("cacheBytes") or Context.cache.max_bytes
-    Worker.folder, Worker.ask = request["values"], channel.ask
+    Worker.folder, Worker.ask, Worker.send = request["values"], channel.ask, channel.send
     args = load_input(args)
     functions.pop(request.get("unload"), None)
     version = Version(request["path"])

@@ -1,4 +1,5 @@
 /** The methods that a pool answers on a link. Its clients are Drover's own, of the same version, and have shown its key. */
+
 import { stat } from 'node:fs/promises';
 import type { Duplex } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
@@ -18,6 +19,7 @@ import { createRpcServer, method, type RpcCaller, RpcResponder } from '../wire/j
 import { WIRE_VERSION } from '../wire/messages.ts';
 import { type ClientFiles, Uploads } from './client-files.ts';
 import type { Broadcast, PoolHandle, Submitter } from './handles.ts';
+import { PAGE_MODES } from './handles.ts';
 import { InputChannel } from './input-channel.ts';
 import { type InspectionQuery, inspectRun } from './inspection.ts';
 import { PagePoller, PROGRESS_MS } from './page-poller.ts';
@@ -130,17 +132,14 @@ class ClientConnection {
         ({ run, batch, error }) =>
           this.#channels.get(run)?.put(error === undefined ? batch : inputError(error)) ?? false,
       ),
-      'run.page': method(
-        v.object({ ...RUN, mode: v.picklist(['updates', 'values', 'live', 'consume']) }),
-        async (params) => {
-          const open = this.#find(params.run);
-          open.valueFiles.clear();
-          open.poller ??= new PagePoller(open.run.pages(params.mode));
-          const { page, end } = await open.poller.next();
-          open.parts = splitOutput(page);
-          return { items: stripOutput(page), end, progress: open.run.progress, ...takePart(open) };
-        },
-      ),
+      'run.page': method(v.object({ ...RUN, mode: v.picklist(PAGE_MODES) }), async (params) => {
+        const open = this.#find(params.run);
+        open.valueFiles.clear();
+        open.poller ??= new PagePoller(open.run.pages(params.mode));
+        const { page, end } = await open.poller.next();
+        open.parts = splitOutput(page);
+        return { items: stripOutput(page), end, progress: open.run.progress, ...takePart(open) };
+      }),
       'run.output': method(v.object(RUN), ({ run }) => takePart(this.#find(run))),
       'run.withdraw': method(
         v.object({ ...RUN, indexes: built<number[]>(), kill: v.boolean() }),

@@ -43,9 +43,11 @@ export type Pages = AsyncGenerator<Page, Ending | undefined>;
 
 /**
  * With `values`, a call that succeeded and printed nothing may come as just its value. `live` is the same, and also
- * tells of starts. With `consume`, asking for the next page lets `--keep-output` drop the output of the last one.
+ * tells of starts, as `liveUpdates` does beside whole updates.
+ * With `consume`, asking for the next page lets `--keep-output` drop the output of the last one.
  */
-export type PageMode = 'updates' | 'values' | 'live' | 'consume';
+export const PAGE_MODES = ['updates', 'values', 'live', 'liveUpdates', 'consume'] as const;
+export type PageMode = (typeof PAGE_MODES)[number];
 
 export interface WithdrawOptions {
   /** Tasks that have started are withdrawn too, and killed if they are running. One that ends first keeps its outcome. */
@@ -78,6 +80,8 @@ export interface RunHandle {
 
 export interface Broadcast {
   work: Work;
+  /** The default is null. */
+  input?: string;
   scope: 'worker' | 'runner';
   timeoutMs: number;
 }

@@ -138,7 +138,7 @@ export class PoolRun implements RunHandle {
     let outcomes = 0;
     this.#keepOutput = mode === 'consume' ? this.definition.spec.output.keepOutput : 'all';
     for (;;) {
-      const page = mode === 'values' || mode === 'live' ? this.#nextCompact(results, mode) : results.next();
+      const page = mode === 'updates' || mode === 'consume' ? results.next() : this.#nextForScript(results, mode);
       if (page) {
         for (const { kind } of page) if (kind === 'taskEnded' || kind === 'value') outcomes++;
         yield page;
@@ -167,10 +167,10 @@ export class PoolRun implements RunHandle {
   }
 
   /** Starts and output come with whichever results are new, so that a stream of fast calls cannot hold them back. */
-  #nextCompact(results: ResultStream, mode: 'values' | 'live'): Page | undefined {
+  #nextForScript(results: ResultStream, mode: PageMode): Page | undefined {
     const { live } = this;
-    const starts = mode === 'live' ? this.#takeStarts() : [];
-    const ended = results.nextCompact();
+    const starts = mode === 'values' ? [] : this.#takeStarts();
+    const ended = mode === 'liveUpdates' ? results.next() : results.nextCompact();
     const output = live.hasNewOutput ? results.readRunning() : [];
     live.hasNewOutput = false;
     return starts.length + output.length === 0 ? ended : [...starts, ...(ended ?? []), ...output];

@@ -186,13 +186,13 @@ export class PoolServer implements PoolHandle {
     );
   }
 
-  async broadcast({ work, scope, timeoutMs }: Broadcast): Promise<BroadcastReply[]> {
+  async broadcast({ work, input, scope, timeoutMs }: Broadcast): Promise<BroadcastReply[]> {
     const targets = this.coordinator.view.workers.flatMap(({ id: worker, slots }) =>
       scope === 'worker'
         ? [{ worker, slot: 0 }]
         : Array.from({ length: slots }, (_, index) => ({ worker, slot: index + 1 })),
     );
-    const outcomes = await this.coordinator.broadcast(work, targets, timeoutMs);
+    const outcomes = await this.coordinator.broadcast(work, targets, timeoutMs, input);
     return outcomes.map((outcome, index) => ({ worker: '', slot: 0, ...targets[index], outcome }));
   }
 

@@ -18,7 +18,7 @@ function describeWorkChange(old: RunSpec, spec: RunSpec): string | undefined {
   const formatWorkdir = ({ workdir, ownWorkdir }: RunSpec): string =>
     ownWorkdir ? `${workdir}/${ownWorkdir}` : workdir;
   const identifyArgs = ({ function: call }: RunSpec): string | null =>
-    call && (findKey(call.setupArgs) ?? call.setupArgs);
+    call && !call.isSupplied ? (findKey(call.setupArgs) ?? call.setupArgs) : null;
   const showArgs = ({ function: call }: RunSpec): string | null => call && untag(call.setupArgs);
   const [before, now] = [old.function, spec.function];
   return (

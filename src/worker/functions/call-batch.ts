@@ -122,6 +122,8 @@ export class CallBatch implements RunnerListener {
       this.#finish();
     } else if (reply.kind === 'open' && this.#options.codePath) {
       void values.open(reply.id);
+    } else if (reply.kind === 'loading' && this.#options.codePath) {
+      values.noteLoading(reply.isLoading);
     } else if (reply.kind === 'stopped') {
       this.#finish();
     } else if (reply.kind === 'garbage') {

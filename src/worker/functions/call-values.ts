@@ -23,6 +23,7 @@ export class CallValues {
   readonly #options: CallValuesOptions;
   readonly #onFault: (reason: string) => void;
   readonly #unanswered = new Set<{ id: string }>();
+  #isLoading = false;
   readonly #opened: OpenValueFile[] = [];
   #waitedMs = 0;
   #waitingSinceMs = 0;
@@ -38,19 +39,24 @@ export class CallValues {
     return this.#options.valueFiles.prepareSlotFolder(this.#options.slot);
   }
 
-  /** The runner has spent this long waiting for files. */
+  /** The runner has spent this long waiting for files, and loading what they hold. */
   get waitedMs(): number {
-    return this.#waitedMs + (this.#unanswered.size > 0 ? nowMs() - this.#waitingSinceMs : 0);
+    return this.#waitedMs + (this.#unanswered.size > 0 || this.#isLoading ? nowMs() - this.#waitingSinceMs : 0);
   }
 
   resetWait(): void {
     this.#waitedMs = 0;
   }
 
+  noteLoading(isLoading: boolean): void {
+    this.#settleWait();
+    this.#isLoading = isLoading;
+  }
+
   async open(id: string): Promise<void> {
     const { valueFiles, context } = this.#options;
     const request = { id };
-    if (this.#unanswered.size === 0) this.#waitingSinceMs = nowMs();
+    this.#settleWait();
     this.#unanswered.add(request);
     try {
       const file = await valueFiles.open(context.id, context.valueFolders, id);
@@ -92,9 +98,14 @@ export class CallValues {
     for (const file of this.#opened) file.close();
   }
 
+  #settleWait(): void {
+    this.#waitedMs = this.waitedMs;
+    this.#waitingSinceMs = nowMs();
+  }
+
   #answer(request: { id: string }, answer: OpenedValue): void {
     if (!this.#unanswered.has(request)) return;
-    if (this.#unanswered.size === 1) this.#waitedMs = this.waitedMs;
+    this.#settleWait();
     this.#unanswered.delete(request);
     this.#options.runner.send(JSON.stringify(answer));
   }

@@ -18,6 +18,7 @@ export type Reply =
   | { kind: 'result' | 'suspend' | 'checkpoint'; value: string; seconds?: number }
   | { kind: 'error'; thrown: Thrown; seconds?: number }
   | { kind: 'open'; id: string }
+  | { kind: 'loading'; isLoading: boolean }
   | { kind: 'ready' | 'stopped' | 'stale' }
   | { kind: 'garbage'; error: string };
 
@@ -51,6 +52,7 @@ export function parseReply(line: string | null, task: number | undefined): Reply
     for (const { name: kind, value } of splitMembers(line.trim())) {
       if (kind === 'result' || kind === 'suspend' || kind === 'checkpoint') return { kind, value, seconds };
       if (kind === 'error') return { kind, thrown: parseThrown(value), seconds };
+      if (kind === 'loading') return { kind, isLoading: value === 'true' };
       if (kind === 'open' && isValueId(JSON.parse(value))) return { kind, id: JSON.parse(value) };
       if (kind === 'ready' || kind === 'stopped' || kind === 'stale') return { kind };
     }

@@ -1,0 +1,239 @@
+"""A run takes a pool's calls to Drover and brings their outcomes back, with a thread for each direction.
+
+A call is `blocked` while it waits for other futures, then in the `queue` until Drover has room, and then `sent`.
+Whoever takes it out of the last of these, under the session's lock, settles it.
+"""
+
+from __future__ import annotations
+
+import collections
+import json
+import threading
+import time
+from collections.abc import Iterable
+from concurrent.futures import CancelledError
+from typing import TYPE_CHECKING, Any
+
+from ._call import Call
+from ._connection import start_thread
+from ._encoder import Input
+from ._errors import BrokenPool, DroverError
+from ._output import Echo
+from ._pickling import load_value
+from ._records import build_record
+
+if TYPE_CHECKING:
+    from ._session import Session
+
+_MAX_BATCH_CALLS = 4096
+_MAX_BATCH_CHARS = 2**20
+# An unnamed run that has had no calls for this long ends, and the next call opens another.
+_IDLE_SECONDS = 5
+
+
+class Run:
+    def __init__(self, session: Session, key: str, request: dict[str, Any]) -> None:
+        self.key = key
+        self.blocked: set[Call] = set()
+        self.wanted = threading.Condition(session.lock)
+        self._session = session
+        self._request = request
+        self._is_command = "command" in request
+        self._queue: collections.deque[Call] = collections.deque()
+        self._sent: dict[int, Call] = {}
+        self._next_index = 0
+        self._id = 0
+        self._is_ending = False
+        self._is_over = False
+        self._echo = Echo()
+        start_thread("results", self._take_results)
+
+    def enqueue(self, call: Call, input: Input) -> None:
+        """The caller holds the session's lock, as for the next three methods."""
+        call._input, call._run = input, self
+        self._session.file_bytes += input.file_bytes
+        self._queue.append(call)
+        if len(self._queue) == 1:
+            self.wanted.notify_all()
+
+    def end_input(self) -> None:
+        self._is_ending = True
+        self.wanted.notify_all()
+
+    def list_calls(self) -> list[Call]:
+        return [*self.blocked, *(call for call in self._queue if call._input), *self._sent.values()]
+
+    def _forget(self, call: Call) -> None:
+        session = self._session
+        session.file_bytes -= call._input.file_bytes if call._input else 0
+        session.sent -= call._index is not None
+        session.settled += 1
+        call._input = None
+
+    def withdraw(self, calls: Iterable[Call], kill: bool = False) -> None:
+        """Cancels those of the calls that have not started. With `kill`, the others are stopped too."""
+        unsent, sent = [], {}
+        with self._session.lock:
+            for call in calls:
+                if call._index is not None:
+                    call._is_withdrawing = True
+                    sent[call._index] = call
+                elif call in self.blocked or call._input is not None:
+                    self.blocked.discard(call)
+                    self._forget(call)
+                    unsent.append(call)
+        for call in unsent:
+            call._mark_cancelled()
+        self._session.note_settled()
+        if not sent:
+            return
+        try:
+            indexes = self._session.connection.call("run.withdraw", run=self._id, indexes=list(sent), kill=kill)
+        except DroverError:
+            return  # The run has ended, and its own thread settles the calls.
+        for index in indexes:
+            self._settle_withdrawn(sent.pop(index))
+        for call in sent.values():
+            call._mark_running()
+
+    def _settle_withdrawn(self, call: Call) -> None:
+        if call.running():
+            call._finish(error=CancelledError())
+        else:
+            call._mark_cancelled()
+
+    def _send_inputs(self) -> None:
+        session = self._session
+        try:
+            while True:
+                with self.wanted:
+                    self.wanted.wait_for(lambda: self._is_over or (session.room if self._queue else self._is_ending))
+                    inputs = self._take_batch()
+                    is_last = self._is_ending and not self._queue
+                if self._is_over:
+                    return
+                session.files.flush()
+                reply = session.connection.call("run.add", run=self._id, inputs=inputs, isLast=is_last)
+                if not reply["wantsMore"]:
+                    return
+        except DroverError as error:
+            self.fail(error)
+
+    def _take_batch(self) -> list[Any]:
+        inputs: list[Any] = []
+        queue, chars, most = self._queue, 0, min(_MAX_BATCH_CALLS, self._session.room)
+        while queue and len(inputs) < most and chars < _MAX_BATCH_CHARS:
+            call = queue.popleft()
+            if call._input is None:
+                continue
+            text = call._input.text
+            inputs.append({"input": text, "options": call._options} if call._options else text)
+            chars += len(text)
+            call._index = self._next_index
+            self._sent[self._next_index] = call
+            self._next_index += 1
+        self._session.sent += len(inputs)
+        return inputs
+
+    def _take_results(self) -> None:
+        session = self._session
+        try:
+            session.files.flush()
+            self._id = session.connection.call("run.submit", **self._request)["run"]
+            start_thread("inputs", self._send_inputs)
+            self.fail(_describe_ending(self._poll()))
+        except BaseException as error:
+            self.fail(error)
+        try:
+            if self._id:
+                session.connection.call("run.close", run=self._id)
+        except DroverError as error:
+            session.note_failure(error)
+        finally:
+            session.note_closed(self)
+
+    def _poll(self) -> dict[str, Any]:
+        session = self._session
+        busy_at = time.monotonic()
+        while not self._is_over:
+            page = session.connection.call("run.results", run=self._id)
+            self._take_page(page)
+            session.files.flush_released()
+            session.show_progress(page["progress"]["waitingFor"])
+            if page["ending"]:
+                return dict(page["ending"])
+            with session.lock:
+                if self._sent or self._queue or self.blocked or page["results"] or page["records"]:
+                    busy_at = time.monotonic()
+                elif time.monotonic() > busy_at + _IDLE_SECONDS and "name" not in self._request["options"]:
+                    session.retire(self)
+                    self.end_input()
+        return {"kind": "cancelled"}
+
+    def _take_page(self, page: dict[str, Any]) -> None:
+        for piece in page["output"]:
+            call = self._sent.get(piece["index"])
+            if call:
+                self._session.clear_progress()
+                self._echo.write(call, piece)
+        for call in filter(None, map(self._sent.get, page["started"])):
+            call._mark_running()
+        indexes = [*page["indexes"], *(record["index"] for record in page["records"])]
+        with self._session.lock:
+            calls = [self._sent.pop(index, None) for index in indexes]
+            for call in filter(None, calls):
+                self._forget(call)
+        if calls:
+            self._session.note_settled()
+        paths = page["files"]
+        # One parse of all the results costs a fraction of a parse for each.
+        for call, value in zip(calls, json.loads(f"[{','.join(page['results'])}]")):
+            if call:
+                call._finish(*(_decode(value, paths) if type(value) is dict else (value,)))
+        for call, fields in zip(calls[len(page["indexes"]) :], page["records"]):
+            if call:
+                self._settle_record(call, fields, paths)
+
+    def _settle_record(self, call: Call, fields: dict[str, Any], paths: dict[str, str]) -> None:
+        call._fields = fields
+        if fields["state"] == "skipped" and call._is_withdrawing:
+            self._settle_withdrawn(call)
+        elif fields["state"] != "done":
+            self._session.failed += 1
+            call._finish(error=build_record(fields, self._read_input(fields)).exception)
+        elif self._is_command:
+            call._finish(build_record(fields, self._read_input(fields)))
+        else:
+            call._finish(*_decode(json.loads(fields["result"]), paths))
+
+    def _read_input(self, fields: dict[str, Any]) -> Any:
+        return json.loads(fields["input"]) if self._is_command else None
+
+    def fail(self, error: BaseException) -> None:
+        """Fails the calls at once. The run's own thread then has Drover kill those that are running."""
+        with self._session.lock:
+            self._is_over = True
+            self._session.retire(self)
+            calls = self.list_calls()
+            for call in calls:
+                self._forget(call)
+            self.blocked, self._queue, self._sent = set(), collections.deque(), {}
+            self.wanted.notify_all()
+        if calls and isinstance(error, BrokenPool) and error.code == "SETUP":
+            self._session.note_broken(self, error)
+        self._session.note_settled()
+        for call in calls:
+            call._finish(error=error)
+
+
+def _decode(value: Any, paths: dict[str, str]) -> tuple[Any, BaseException | None]:
+    """A result that cannot be unpickled here fails its own call, and no other."""
+    try:
+        return load_value(value, lambda file_id: open(paths[file_id], "rb")), None
+    except Exception as error:
+        return None, error
+
+
+def _describe_ending(ending: dict[str, Any]) -> BrokenPool:
+    code = {"setupFailed": "SETUP", "stuck": "SITE", "badInput": "INPUT"}.get(ending["kind"], "CLOSED")
+    return BrokenPool(ending.get("message") or f"the pool's run was {ending['kind']}", code)
