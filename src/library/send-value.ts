@@ -1,18 +1,10 @@
 /** Encodes an input or a setup argument for the runner that will read it, in a value file if it is large. */
 import { createHash } from 'node:crypto';
 import { parseJson } from '../model/json.ts';
-import { nearestJsonPieces } from '../model/nearest-json.ts';
+import { nearestJson, nearestJsonPieces } from '../model/nearest-json.ts';
 import type { FunctionSpec } from '../model/run.ts';
 import { deserialize } from '../model/v8-codec.ts';
-import {
-  type Encoding,
-  encode,
-  hasMoreBytes,
-  isTagged,
-  jsonForProgram,
-  requireInlineText,
-  toInlineText,
-} from '../model/value.ts';
+import { type Encoding, encode, hasMoreBytes, isTagged, requireInlineText, toInlineText } from '../model/value.ts';
 import { listPieces } from '../model/value-bytes.ts';
 import { buildReference, type ValueFile, withListedFiles } from '../model/value-file.ts';
 import { replaceHandles, ValueHandle } from '../model/value-handle.ts';
@@ -68,7 +60,10 @@ export function sendValue(values: PoolValues, value: unknown, target: Target): S
     const copy = encoding.codec === 'json' ? parseJson(encoding.text) : deserialize(encoding);
     encoding = encode(replaceHandles(copy, [...shared.keys()], replace), maxInlineBytes);
   }
-  if (runner === 'other') return sendInline(refuseTagged(jsonForProgram(requireInlineText(encoding), false)));
+  if (runner === 'other') {
+    const text = requireInlineText(encoding);
+    return sendInline(encoding.codec === 'json' ? text : refuseTagged(nearestJson(deserialize(encoding), 'other')));
+  }
 
   const { text, own, computeKey } = (runner === 'python' ? writeJson : writeEncoding)(values, value, encoding, target);
   if (!own && !hasHandles) return sendInline(text);

@@ -167,8 +167,3 @@ export function decodeValue(text: string): unknown {
 export function toPlainJson(text: string): string {
   return isTagged(text) ? nearestJson(decodeValue(text), 'person') : strictJson(text);
 }
-
-/** The JSON that a program in another language is given. */
-export function jsonForProgram(text: string, isPython: boolean): string {
-  return isV8(text) ? nearestJson(decodeValue(text), isPython ? 'python' : 'other') : text;
-}

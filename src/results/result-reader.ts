@@ -22,7 +22,7 @@ import { requireRun, resolveRunName } from './run-names.ts';
 import { guardInputOrder, selectTasks, TaskSelector } from './select-tasks.ts';
 import { buildRunStatus, wasStopped } from './status.ts';
 import { type EndedUpdate, type TaskUpdate, UpdateReader } from './updates.ts';
-import { findResultPath, readStoredInput } from './value-json.ts';
+import { readStoredInput } from './value-json.ts';
 
 const FOLLOW_MS = 250;
 
@@ -125,12 +125,15 @@ export class ResultReader {
   }
 
   #toUpdate(row: StoredResult): EndedUpdate {
-    const { folder } = this.#store;
+    const store = this.#store;
     const { input, result } = row;
-    // A large input is read only if it is printed.
-    if (parseReference(input)) Object.defineProperty(row, 'input', { get: () => readStoredInput(folder, input) });
+    const file = parseReference(result);
     const update = this.#updates.ended(row);
-    update.resultPath = findResultPath(folder, result);
+    let path: string | undefined;
+    // A value file is read, and checked against its checksum, only if it is printed.
+    if (parseReference(input)) Object.defineProperty(row, 'input', { get: () => readStoredInput(store.folder, input) });
+    if (file && file.codec !== 'pickle')
+      Object.defineProperty(update, 'resultPath', { get: () => (path ??= findStoredValueFile(store, file.id)) });
     return update;
   }
 

@@ -1,6 +1,5 @@
 /** A function's result or input as plain JSON. One that is in a value file is read a piece at a time, and may be of any size. */
 import { closeSync, existsSync, openSync } from 'node:fs';
-import { join } from 'node:path';
 import { StringDecoder } from 'node:string_decoder';
 import { DroverError, errorMessage } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
@@ -10,7 +9,7 @@ import { formatBytes, KIB } from '../model/units.ts';
 import { MAX_VALUE_BYTES, toPlainJson } from '../model/value.ts';
 import { readExactly, readSerialized } from '../model/value-bytes.ts';
 import { listFilesToKeep, parseReference, type ValueFile } from '../model/value-file.ts';
-import { valuesFolder } from '../store/layout.ts';
+import { valueFilePath } from '../store/read/value-files.ts';
 
 const READ_BYTES = 256 * KIB;
 
@@ -19,12 +18,6 @@ export type TooLarge = (file: ValueFile, why: string) => string;
 
 const describeInstead: TooLarge = ({ about, bytes }, why) =>
   JSON.stringify(`(${about}, of ${formatBytes(bytes)}, is not printed: ${why})`);
-
-/** Gives the path of a result's value file in a store, if it has one. */
-export function findResultPath(storeFolder: string, result: string | null): string | undefined {
-  const file = parseReference(result);
-  return file && join(valuesFolder(storeFolder), file.id);
-}
 
 /** `path` is that of the result's value file. Without one, and for a pickle, the value's description is given. */
 export function* readValueJson(
@@ -66,7 +59,7 @@ export function readWholeJson(result: string, path: string | undefined): string 
 export function readStoredInput(storeFolder: string, input: Input): Input {
   const file = parseReference(input);
   if (!file || file.bytes > MAX_VALUE_BYTES || listFilesToKeep(input).length !== 1) return input;
-  const path = join(valuesFolder(storeFolder), file.id);
+  const path = valueFilePath(storeFolder, file.id);
   return existsSync(path) ? readWholeJson(input, path) : input;
 }
 

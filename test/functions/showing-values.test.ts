@@ -116,3 +116,13 @@ test("a report hides a secret that a large input's description has", async ({ bo
   expect(report).toContain('Array(30000)');
   expect(report).not.toContain(secret);
 });
+
+test('a large result whose file is damaged is not printed', async ({ box }) => {
+  box.write('f.mjs', "export default () => 'x'.repeat(100_000);");
+  await box.out('drover run --name big --function f.mjs ::: a');
+  const damage = 'printf y | dd of="$(echo "$DROVER_HOME"/runs/big/values/*)" bs=1 seek=9 conv=notrunc status=none';
+  expect(await box.sh(`${damage}; drover results big`)).toMatchObject({
+    stdout: '',
+    stderr: expect.stringContaining('the stored result of task 1 is damaged'),
+  });
+});

@@ -1,7 +1,8 @@
 // No value changes on its way without an error.
 import * as fc from 'fast-check';
 import { expect } from 'vitest';
-import { decodeValue, encodeValue, jsonForProgram } from '../../src/model/value.ts';
+import { nearestJson } from '../../src/model/nearest-json.ts';
+import { decodeValue, encodeValue } from '../../src/model/value.ts';
 import { test } from '../support/box.ts';
 
 test('numbers survive both the encoding and the JSON that Python is given', () => {
@@ -16,7 +17,7 @@ test('numbers survive both the encoding and the JSON that Python is given', () =
       { seed: 1 },
     );
   check(fc.oneof(fc.double(), fc.double({ min: 2 ** 53, max: 1e22 })), encodeValue);
-  check(fraction, (value) => jsonForProgram(encodeValue(value), true));
+  check(fraction, (value) => nearestJson(value, 'python'));
 });
 
 test("an Error's fields and an array's named members survive", () => {

@@ -3,8 +3,9 @@ import { submit } from '../../src/client/submit.ts';
 import { SuppliedInputs } from '../../src/client/supplied-inputs.ts';
 import { parseScriptOptions } from '../../src/library/options.ts';
 import { decodeRecord } from '../../src/library/records.ts';
-import { prepareTask } from '../../src/library/tasks.ts';
+import { predictRunner, prepareTask } from '../../src/library/tasks.ts';
 import { keepAlive } from '../../src/model/timers.ts';
+import { decodeValue } from '../../src/model/value.ts';
 import { readRecord } from '../../src/results/records.ts';
 import { ONE_OUTCOME, STAYS_WITHDRAWN } from './promises.ts';
 import { world } from './world.ts';
@@ -42,8 +43,11 @@ class WithdrawalChecker {
 /** Resolves to the run's ending, once every withdrawal has its answer. */
 export async function runAsExecutor({ handle, task, run, process, inputs, options }, onRecord) {
   const { random, scenario } = world;
-  const { request, readTaskOptions, isGraph, ordersTasks, signal } = parseScriptOptions(options, 'map');
-  await prepareTask(task, request, undefined, () => undefined);
+  const { request, readTaskOptions, isGraph, ordersTasks, signal } = parseScriptOptions(options, 'map', {
+    runner: predictRunner(task),
+    isNamed: false,
+  });
+  await prepareTask(task, request, 'null', () => undefined);
   const stopped = new AbortController();
   const supplied = new SuppliedInputs({
     isGraph,
@@ -106,7 +110,7 @@ export async function runAsExecutor({ handle, task, run, process, inputs, option
           const record =
             item.kind === 'value'
               ? { input, state: 'done', result: JSON.parse(item.result) }
-              : decodeRecord(readRecord(opened.name, item), input);
+              : decodeRecord(readRecord(opened.name, item), input, decodeValue);
           ended.add(input);
           if (record.state === 'skipped' && record.error === 'it was cancelled') cancelled.add(input.id);
           onRecord(record);

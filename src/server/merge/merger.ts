@@ -18,15 +18,18 @@ import { type MergeRecord, mergeRunName } from '../../model/merge.ts';
 import { spell } from '../../model/option-names.ts';
 import type { ReduceSpec } from '../../model/run.ts';
 import { formatCount, plural } from '../../model/units.ts';
+import { parseReference } from '../../model/value-file.ts';
 import { ResultStream } from '../../results/result-stream.ts';
 import { readLastStderrLines, UpdateReader } from '../../results/updates.ts';
-import { findResultPath, readValueJson } from '../../results/value-json.ts';
+import { readValueJson } from '../../results/value-json.ts';
 import { listSource, type SourceFile } from '../../staging/file-set.ts';
 import { TransferLog } from '../../staging/transfer-log.ts';
 import { mergesFolder } from '../../store/layout.ts';
 import { readOutput } from '../../store/read/output.ts';
 import { readLastResult, readResultsBetween, type StoredResult } from '../../store/read/results.ts';
 import { findRun } from '../../store/read/runs.ts';
+import { missingValueError } from '../../store/read/value-files.ts';
+import type { Store } from '../../store/store.ts';
 import { OWNER_ONLY_FOLDER, readIfExists, replaceFile } from '../../system/files.ts';
 import { stampIdentity } from '../../system/stamps.ts';
 import { MergeTree } from './merge-tree.ts';
@@ -183,7 +186,7 @@ export class Merger {
     const { task, attemptId, state, stdoutBytes } = result;
     if (state !== 'done') return [];
     if (!spec.staging?.returns.length) {
-      const bytes = spec.function ? await measureValueLine(store.folder, result) : stdoutBytes;
+      const bytes = spec.function ? await measureValueLine(store, result) : stdoutBytes;
       return [{ node: { id: `${task} ${attemptId} ${result.startedAtMs}\n`, name: `${task}.out`, task }, bytes }];
     }
     return new TransferLog(store.database, store.transaction, writer.id).listReturnedBy(task).map((path) => {
@@ -220,7 +223,7 @@ export class Merger {
     if (!result || (!spec.function && !result.outputKept)) throw inputError(`the output of task ${task} was not kept`);
     const draft = `${file}.${randomBytes(4).toString('hex')}`;
     await mkdir(folder, { recursive: true });
-    await writeFile(draft, spec.function ? formatValueLine(store.folder, result) : readOutput(store, result, 'stdout'));
+    await writeFile(draft, spec.function ? formatValueLine(store, result) : readOutput(store, result, 'stdout'));
     await rename(draft, file);
     return file;
   }
@@ -302,9 +305,17 @@ export class Merger {
   }
 }
 
+async function findResultPath(store: Store, result: string | null): Promise<string | undefined> {
+  const file = parseReference(result);
+  if (!file) return undefined;
+  const path = await store.values.find(file.id);
+  if (path === undefined) throw missingValueError(file.id);
+  return path;
+}
+
 /** A large value takes long to turn into JSON, so heartbeats get a turn after each piece of it. */
-async function measureValueLine(storeFolder: string, { result }: StoredResult): Promise<number> {
-  const path = findResultPath(storeFolder, result);
+async function measureValueLine(store: Store, { result }: StoredResult): Promise<number> {
+  const path = await findResultPath(store, result);
   let bytes = '\n'.length;
   for (const piece of readValueJson(result ?? 'null', path)) {
     bytes += Buffer.byteLength(piece);
@@ -314,8 +325,8 @@ async function measureValueLine(storeFolder: string, { result }: StoredResult): 
 }
 
 /** A function's value is merged in the form in which it is printed. */
-function* formatValueLine(storeFolder: string, { task, result }: StoredResult): Generator<string> {
-  yield* readValueJson(result ?? 'null', findResultPath(storeFolder, result), (_file, why) => {
+async function* formatValueLine(store: Store, { task, result }: StoredResult): AsyncGenerator<string> {
+  yield* readValueJson(result ?? 'null', await findResultPath(store, result), (_file, why) => {
     throw inputError(`the result of task ${task} cannot be merged as JSON: ${why}`);
   });
   yield '\n';
