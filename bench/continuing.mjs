@@ -59,8 +59,8 @@ async function check() {
 }
 
 export const CONTINUING_CASES = {
-  'first-run': besideEarlier('/bin/true', 6000, 5),
-  'first-run-files': besideEarlier("'/bin/cat in/{}'", 6000, 5),
+  'first-run': besideEarlier('/bin/true', 6000, 10),
+  'first-run-files': besideEarlier("'/bin/cat in/{}'", 6000, 10),
   'first-run-node': besideEarlier('--function same.mjs', 200_000, 10),
   'first-run-python': besideEarlier('--function same.py', 200_000, 10),
   check,

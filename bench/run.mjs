@@ -4,6 +4,7 @@ import { COMMAND_CASES } from './commands.mjs';
 import { CONTINUING_CASES } from './continuing.mjs';
 import { FUNCTION_CASES } from './functions.mjs';
 import { POLICY_CASES } from './policies.mjs';
+import { PYTHON_CASES } from './python.mjs';
 import { SCALE_CASES } from './scale.mjs';
 import { SITE_CASES } from './sites.mjs';
 import { WATCHING_CASES } from './watching.mjs';
@@ -11,6 +12,7 @@ import { WATCHING_CASES } from './watching.mjs';
 const CASES = {
   ...COMMAND_CASES,
   ...FUNCTION_CASES,
+  ...PYTHON_CASES,
   ...CONTINUING_CASES,
   ...SCALE_CASES,
   ...SITE_CASES,

@@ -1,7 +1,9 @@
-"""python peers.py dask|parsl many|single COUNT. Two worker processes on loopback; it prints as common.mjs does.
+"""python peers.py drover|executor|dask|parsl|ray many|submit|single|arrays COUNT
 
-The clock starts once the workers are up, which favours these peers.
+Each has two worker processes on loopback, and its clock starts once they are up. It prints as common.mjs does.
 """
+
+import collections
 import os
 import statistics
 import sys
@@ -12,15 +14,77 @@ def identity(x):
     return x
 
 
-def measure(many, single):
+def move_arrays(submit, count):
+    """Four arrays of 4 MiB are under way at a time."""
+    import numpy
+
+    array = numpy.random.default_rng(1).random(2**19)
+    under_way = collections.deque()
+    for number in range(count + 4):
+        if number >= 4:
+            result = under_way.popleft().result()
+            assert result[0] == number - 4 and (result[1::512] == array[1::512]).all()
+        if number < count:
+            sent = array.copy()
+            sent[0] = number
+            under_way.append(submit(sent))
+
+
+def measure(many, single, submit=None):
     mode, inputs = sys.argv[2], list(range(int(sys.argv[3])))
     assert many([-1, -2]) == [-1, -2]
+    work = {
+        "many": many,
+        "submit": lambda batch: [future.result() for future in [submit(x) for x in batch]],
+        "single": single,
+        "arrays": lambda batch: move_arrays(submit, len(batch)) or batch,
+    }[mode]
+    if mode == "arrays":
+        move_arrays(submit, 8)
     times = []
-    for batch in [inputs] if mode == "many" else inputs:
+    for batch in inputs if mode == "single" else [inputs]:
         started = time.perf_counter()
-        assert (many if mode == "many" else single)(batch) == batch
+        assert work(batch) == batch
         times.append(time.perf_counter() - started)
     print(1000 * statistics.median(times))
+
+
+def measure_executor(pool):
+    measure(
+        lambda inputs: list(pool.map(identity, inputs)),
+        lambda x: pool.submit(identity, x).result(),
+        lambda x: pool.submit(identity, x),
+    )
+
+
+def drover():
+    """It also prints the coordinator's peak memory in MB."""
+    import drover
+
+    with drover.Pool(2) as pool:
+        measure_executor(pool)
+        with open(f"/proc/{pool._session.connection._child.pid}/status") as status:
+            print(next(int(line.split()[1]) * 1024 / 1e6 for line in status if line.startswith("VmHWM")))
+
+
+def executor():
+    from concurrent.futures import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(2) as pool:
+        measure_executor(pool)
+
+
+def ray():
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    import ray
+    from ray._private.node import Node
+
+    # Even with no dashboard and no usage statistics, this server asks the clouds' metadata addresses where it runs.
+    Node.start_api_server = lambda *_, **__: None
+    ray.init(num_cpus=2, include_dashboard=False, logging_level=50, _node_ip_address="127.0.0.1")
+    call = ray.remote(identity)
+    measure(lambda inputs: ray.get([call.remote(x) for x in inputs]), lambda x: ray.get(call.remote(x)))
+    ray.shutdown()
 
 
 def dask():
@@ -50,4 +114,4 @@ def parsl():
 
 
 if __name__ == "__main__":
-    {"dask": dask, "parsl": parsl}[sys.argv[1]]()
+    {"drover": drover, "executor": executor, "dask": dask, "parsl": parsl, "ray": ray}[sys.argv[1]]()

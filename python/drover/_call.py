@@ -48,7 +48,7 @@ class Call(Future[Any]):
             self.set_running_or_notify_cancel()
 
     def _finish(self, result: Any = None, error: BaseException | None = None) -> None:
-        self._run = self._input = None
+        self._run = None
         # The script may have given the future a result itself.
         with contextlib.suppress(InvalidStateError):
             if error is None:

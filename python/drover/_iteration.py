@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import itertools
 import time
 from collections.abc import Generator, Iterable, Iterator
@@ -23,6 +24,10 @@ def withdrawing(session: Session, calls: Iterable[Call], kill: bool = False) -> 
     """Cancels the calls if the block is left early. After Ctrl-C, nobody wants the running ones either."""
     try:
         yield
+    except GeneratorExit:
+        # The garbage collector closes a generator on any thread, which may hold a lock or be the one that reads.
+        session.do_later(functools.partial(session.withdraw, list(calls), kill))
+        raise
     except BaseException as error:
         session.withdraw(list(calls), kill or isinstance(error, KeyboardInterrupt))
         raise

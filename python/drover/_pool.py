@@ -107,6 +107,10 @@ class Pool(Executor):
         """Dask and others read this attribute of the standard executors."""
         return self._session.slots
 
+    @property
+    def _broken(self) -> bool:
+        return self._session.broken is not None
+
     def options(self, **options: Unpack[TaskOptions]) -> Pool:
         """Gives the same pool, with these options for the calls that are made through it."""
         _settings.check_names(options, _settings.TASK_NAMES)
@@ -260,7 +264,7 @@ class Pool(Executor):
         """Takes no more calls, and ends the workers once the calls that it has are over."""
         self._session.is_closing = True
         if cancel_futures:
-            self._session.cancel_all()
+            self._session.cancel_waiting()
         self._session.begin_closing()
         if wait:
             self._session.wait_until_closed()

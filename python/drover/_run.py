@@ -61,7 +61,7 @@ class Run:
         self.wanted.notify_all()
 
     def list_calls(self) -> list[Call]:
-        return [*self.blocked, *(call for call in self._queue if call._input), *self._sent.values()]
+        return [*self._sent.values(), *(call for call in self._queue if call._input), *self.blocked]
 
     def _forget(self, call: Call) -> None:
         session = self._session
@@ -183,28 +183,31 @@ class Run:
             calls = [self._sent.pop(index, None) for index in indexes]
             for call in filter(None, calls):
                 self._forget(call)
+            self._session.failed += sum(record["state"] == "failed" for record in page["records"])
         if calls:
             self._session.note_settled()
-        paths = page["files"]
         # One parse of all the results costs a fraction of a parse for each.
-        for call, value in zip(calls, json.loads(f"[{','.join(page['results'])}]")):
-            if call:
-                call._finish(*(_decode(value, paths) if type(value) is dict else (value,)))
-        for call, fields in zip(calls[len(page["indexes"]) :], page["records"]):
-            if call:
-                self._settle_record(call, fields, paths)
+        values, paths = json.loads(f"[{','.join(page['results'])}]"), page["files"]
+        # Each call is dropped as it is settled, so that its result goes as soon as the script has done with it.
+        calls.reverse()
+        values.reverse()
+        while values:
+            _settle_value(calls.pop(), values.pop(), paths)
+        for fields in page["records"]:
+            self._settle_record(calls.pop(), fields, paths)
 
-    def _settle_record(self, call: Call, fields: dict[str, Any], paths: dict[str, str]) -> None:
+    def _settle_record(self, call: Call | None, fields: dict[str, Any], paths: dict[str, str]) -> None:
+        if call is None:
+            return
         call._fields = fields
         if fields["state"] == "skipped" and call._is_withdrawing:
             self._settle_withdrawn(call)
         elif fields["state"] != "done":
-            self._session.failed += 1
             call._finish(error=build_record(fields, self._read_input(fields)).exception)
         elif self._is_command:
             call._finish(build_record(fields, self._read_input(fields)))
         else:
-            call._finish(*_decode(json.loads(fields["result"]), paths))
+            _settle_value(call, json.loads(fields["result"]), paths)
 
     def _read_input(self, fields: dict[str, Any]) -> Any:
         return json.loads(fields["input"]) if self._is_command else None
@@ -226,12 +229,16 @@ class Run:
             call._finish(error=error)
 
 
-def _decode(value: Any, paths: dict[str, str]) -> tuple[Any, BaseException | None]:
+def _settle_value(call: Call | None, value: Any, paths: dict[str, str]) -> None:
     """A result that cannot be unpickled here fails its own call, and no other."""
+    if call is None:
+        return
     try:
-        return load_value(value, lambda file_id: open(paths[file_id], "rb")), None
-    except Exception as error:
-        return None, error
+        result = load_value(value, lambda file_id: open(paths[file_id], "rb")) if type(value) is dict else value
+    except BaseException as error:
+        call._finish(error=error)
+    else:
+        call._finish(result)
 
 
 def _describe_ending(ending: dict[str, Any]) -> BrokenPool:

@@ -141,7 +141,7 @@ class Session:
             return call._finish(error=error)
 
         for future in list(unfinished):
-            future.add_done_callback(lambda done: self._jobs.put(functools.partial(take, done)))
+            future.add_done_callback(lambda done: self.do_later(functools.partial(take, done)))
 
     def withdraw(self, calls: Iterable[Call], kill: bool = False) -> None:
         by_run: dict[Run | None, list[Call]] = {}
@@ -159,7 +159,7 @@ class Session:
         if self.settled == self.submitted:
             self.show_progress(None)
         if self.is_closing:
-            self._jobs.put(self._advance_closing)
+            self.do_later(self._advance_closing)
 
     def note_broken(self, run: Run, error: BrokenPool) -> None:
         """A setup that fails with the pool's own options would fail for every later call."""
@@ -174,7 +174,7 @@ class Session:
     def note_closed(self, run: Run) -> None:
         with self.lock:
             self._runs.discard(run)
-        self._jobs.put(self._advance_closing)
+        self.do_later(self._advance_closing)
 
     def show_progress(self, waiting_for: str | None) -> None:
         self._progress.show(self.submitted, self.settled, self.failed, waiting_for)
@@ -185,12 +185,18 @@ class Session:
     def begin_closing(self) -> None:
         """The session closes once its calls have ended. This takes no lock, since the garbage collector may call it."""
         self.is_closing = True
-        self._jobs.put(self._advance_closing)
+        self.do_later(self._advance_closing)
 
-    def cancel_all(self) -> None:
+    def cancel_waiting(self) -> None:
+        """The oldest calls are spared if there are slots for them, since they are as good as started."""
         with self.lock:
             calls = [call for run in self._runs for call in run.list_calls()]
-        self.withdraw(calls)
+            blocked = {call for run in self._runs for call in run.blocked}
+        waiting = [call for call in calls if call not in blocked and not call.running() and not call.done()]
+        with contextlib.suppress(DroverError):
+            slots = min(self.slots, sum(worker["slots"] for worker in self.connection.call("pool.workers")))
+            waiting = waiting[max(0, slots - sum(call.running() for call in calls)) :]
+        self.withdraw([*blocked, *waiting])
 
     def abort(self) -> None:
         """Closes at once. A named run is left as a crash would leave it, so its listing loses no earlier call."""
@@ -199,7 +205,7 @@ class Session:
             runs = list(self._runs)
         for run in runs:
             run.fail(BrokenPool("the pool was closed before the call had ended", "CLOSED"))
-        self._jobs.put(self._close)
+        self.do_later(self._close)
 
     def wait_until_closed(self) -> None:
         """A callback that waited here would wait for its own thread."""
@@ -213,6 +219,10 @@ class Session:
         failure, self._failure = self._failure, None
         if failure:
             raise failure
+
+    def do_later(self, job: Callable[[], None]) -> None:
+        """Has the session's own thread do the job. This takes no lock."""
+        self._jobs.put(job)
 
     def _do_jobs(self) -> None:
         while not self._is_closed.is_set():

@@ -10,6 +10,8 @@ from support import hold, is_alive, note, release, run_command, start_script, ta
 
 import drover
 
+pytestmark = pytest.mark.oldest_python
+
 
 @pytest.fixture
 def pool():
@@ -123,7 +125,7 @@ def test_commands_take_the_place_of_functions(pool):
 
 
 def test_a_standing_pool_serves_scripts_with_different_modules_of_one_name():
-    assert run_command("serve", "--name", "lab", "-j1", "--detach").returncode == 0
+    assert run_command("serve", "--pool", "lab", "-j1", "--detach").returncode == 0
     script = """
         import sys, drover, helper
         with drover.connect("lab") as pool:

@@ -62,6 +62,7 @@ def write_files():
     pathlib.Path("data").write_text("first")
 
 
+@pytest.mark.oldest_python
 def test_a_call_is_recognized_whatever_the_hash_seed_the_lines_and_the_file():
     write_files()
     assert (run_script(SCRIPT, PYTHONHASHSEED="1"), take_notes()) == ("True 1131.0\n", ["work"])

@@ -19,6 +19,7 @@ def pool():
         yield opened
 
 
+@pytest.mark.oldest_python
 def test_no_value_changes_on_its_way(pool):
     shared = [1]
     values = [
@@ -101,6 +102,7 @@ def test_a_callable_object_and_a_shared_value_are_loaded_once(pool, size):
         other.submit(id, handle).result()
 
 
+@pytest.mark.oldest_python
 def test_the_scripts_own_classes_come_back_as_themselves():
     script = """
         import dataclasses, enum, pickle, drover
@@ -151,6 +153,7 @@ def test_a_failed_initializer_breaks_the_pool():
             pool.submit(abs, 1)
 
 
+@pytest.mark.oldest_python
 def test_own_modules_travel_and_an_edit_arrives_only_with_a_reload():
     os.makedirs("study")
     pathlib.Path("study/__init__.py").touch()
