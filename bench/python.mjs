@@ -22,7 +22,9 @@ async function measure(mode, counts) {
   const command = (name) => `${CONTENDERS[name].prefix ?? ''} ${python}`;
   const absent = names.find((name) => !works(`${command(name)} -c 'import ${CONTENDERS[name].modules}'`));
   if (absent) return { skipped: `${PYTHON} cannot import ${CONTENDERS[absent].modules}; BENCH_PYTHON names another` };
-  const scripts = names.map((name) => `${command(name)} ${program('peers.py')} ${CONTENDERS[name].word} ${mode} ${counts[name]}`);
+  const scripts = names.map(
+    (name) => `${command(name)} ${program('peers.py')} ${CONTENDERS[name].word} ${mode} ${counts[name]}`,
+  );
   return { figures: await readFigures(scripts) };
 }
 
@@ -67,7 +69,13 @@ async function start() {
   const scripts = ['drover', 'executor'].map((word) => `${python} ${program('first_result.py')} ${word}`);
   const [drover, peer] = (await readFigures(scripts, 11)).map(([ms]) => ms / 1000);
   const figure = `${drover.toFixed(2)} s`;
-  return { drover: figure, peer: `ProcessPoolExecutor ${peer.toFixed(2)} s`, figure, target: 'under 0.6 s', met: drover < 0.6 };
+  return {
+    drover: figure,
+    peer: `ProcessPoolExecutor ${peer.toFixed(2)} s`,
+    figure,
+    target: 'under 0.6 s',
+    met: drover < 0.6,
+  };
 }
 
 export const PYTHON_CASES = {
