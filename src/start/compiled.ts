@@ -25,10 +25,13 @@ function keep(cache: string, source: Buffer, code: Buffer): void {
   }
 }
 
-/** Only what has run is compiled, so the code is kept only after a success that `isTypical` of later ones. */
-export function runCompiled(name: string, isTypical: boolean): void {
+/**
+ * Only what has run is compiled, so the code is kept only after a success that `isTypical` of later ones. A `use` that
+ * runs other parts of the bundle has code of its own.
+ */
+export function runCompiled(name: string, isTypical: boolean, use?: string): void {
   const filename = join(import.meta.dirname, name);
-  const cache = `${filename}.${process.version}-${process.arch}.v8`;
+  const cache = `${filename}.${use ? `${use}.` : ''}${process.version}-${process.arch}.v8`;
   const source = readFileSync(filename);
   const kept = unlessMissing(() => readFileSync(cache));
   const code = kept?.subarray(HASH_BYTES);

@@ -2,4 +2,6 @@
 import { runCompiled } from './compiled.ts';
 
 const [, , command, ...args] = process.argv;
-runCompiled('cli.cjs', command === 'run' && !args.some((arg) => /^(?:-h|--help|--dry-run|--detach|--pool)/.test(arg)));
+const isPlain = !args.some((arg) => /^(?:-h|--help|--dry-run|--detach|--pool)/.test(arg));
+if (command === 'rpc') runCompiled('cli.cjs', isPlain, command);
+else runCompiled('cli.cjs', isPlain && command === 'run');

@@ -14,6 +14,10 @@ test('compiled code is kept by the first run, used by the next, and never taken 
   expect(await box.out('copy/drover.cjs --version')).toBe('7.7.7\n');
 });
 
+test('the client protocol keeps compiled code of its own', async ({ box }) => {
+  expect(await box.out(`${COPY}; copy/drover.cjs rpc </dev/null; ls copy/*.v8`)).toMatch(/^copy\/cli\.cjs\.rpc\..*\n$/);
+});
+
 test('it runs from a folder that cannot be written', async ({ box }) => {
   box.needs('namespaces');
   const readOnly = "unshare --mount sh -c 'mount --bind -o ro copy copy && copy/drover.cjs run echo ::: a'";
