@@ -2,20 +2,18 @@
 import { connectScriptPool, openScriptPool } from '../../src/client/script-pool.ts';
 import { submit } from '../../src/client/submit.ts';
 import { SuppliedInputs } from '../../src/client/supplied-inputs.ts';
-import { parseScriptOptions } from '../../src/library/options.ts';
-import { prepareTask } from '../../src/library/tasks.ts';
+import { parseRequest } from '../../src/options/request.ts';
 import { Condition } from '../../src/system/clock.ts';
 
 /** `where` has the site options of a pool to open, or is the name of a standing one. */
-export async function openExecutor(where, task, options = {}) {
+export async function openExecutor(where, file, options = {}) {
   const notices = [];
   const notify = (message) => notices.push(message);
   const pool = await (typeof where === 'string'
     ? connectScriptPool(where, undefined, notify)
     : openScriptPool(where, notify));
-  const { request } = parseScriptOptions(options, 'map');
+  const request = parseRequest({ options: { ...options, function: file } });
   request.options.lineBuffer = true;
-  await prepareTask(task, request, undefined, () => undefined);
   const { signal } = new AbortController();
   const supplied = new SuppliedInputs({
     isGraph: false,

@@ -28,7 +28,7 @@ async function withExecutor(box, place, body, options = {}) {
     import { openExecutor } from './executor-client.ts';
     const range = (from, to) => Array.from({ length: to - from }, (_, index) => from + index);
     const alive = setInterval(() => {}, 1000);
-    openExecutor(${JSON.stringify(where)}, { module: './task.mjs' }, ${JSON.stringify(options)}).then(async (x) => {
+    openExecutor(${JSON.stringify(where)}, './task.mjs', ${JSON.stringify(options)}).then(async (x) => {
       const go = () => fs.writeFileSync('go', '');
       const value = await (async () => { ${body} })();
       await x.close();
