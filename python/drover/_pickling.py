@@ -8,6 +8,7 @@ own class.
 from __future__ import annotations
 
 import binascii
+import functools
 import os
 import pickle
 import reprlib
@@ -127,6 +128,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             reduced: Any = value.__reduce__()
             _, arguments, *state = reduced
             return (rebuild_exception, (type(value), arguments), *state)
+        # Before Python 3.12, this descriptor holds a lock, which would keep its class from being sent.
+        if type(value) is functools.cached_property:
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
         return super().reducer_override(value)
 
 

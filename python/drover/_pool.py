@@ -210,9 +210,12 @@ class Pool(Executor):
     def reduce(self, fn: Callable[..., T], combine: Callable[[T, T], T], inputs: Iterable[Any]) -> T:
         """Calls `fn` on each input, and combines neighbouring results in pairs on the workers until one is left.
 
-        The pairs depend only on the number of inputs, so a sum of floats comes out the same each time.
+        The pairs depend only on the number of inputs, so a sum of floats comes out the same each time. An option
+        that is a function of a call's arguments holds for the calls of `fn` alone.
         """
-        result: T = reduce_in_pairs(self._session, self._prepare(fn), self._prepare(combine), inputs)
+        for_pairs = copy.copy(self)
+        for_pairs._computed = {}
+        result: T = reduce_in_pairs(self._session, self._prepare(fn), for_pairs._prepare(combine), inputs)
         return result
 
     def put(self, value: T) -> Handle[T]:

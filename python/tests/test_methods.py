@@ -50,6 +50,11 @@ def test_reduce_raises_what_a_call_raised(pool):
         pool.reduce(abs, operator.add, [])
 
 
+def test_reduce_computes_options_from_its_inputs_and_not_from_its_pairs(pool):
+    by_input = pool.options(affinity=lambda x: x, env=lambda x: {"WORD": x.upper()})
+    assert by_input.reduce(lambda x: os.environ["WORD"], operator.add, "abc") == "ABC"
+
+
 def test_affinity_finds_the_cache_and_broadcast_reaches_it(pool):
     def load(key):
         return drover.context().cache.remember(key, lambda: note(key))

@@ -1,6 +1,7 @@
 """Functions, values and exceptions on their way to a runner and back."""
 
 import ctypes
+import functools
 import os
 import pathlib
 import sys
@@ -30,6 +31,19 @@ def test_no_value_changes_on_its_way(pool):
     for returned in (list(pool.map(lambda x: x, values)), [pool.submit(lambda x: x, x=x).result() for x in values]):
         assert repr(returned) == repr(values)
         assert returned[-1][0] is returned[-1][1]
+
+
+def test_a_cached_property_is_computed_once_in_a_runner(pool):
+    class Model:
+        @functools.cached_property
+        def table(self):
+            return note("built")
+
+        def __call__(self, x):
+            return f"{self.table} {x}"
+
+    assert list(pool.map(Model(), "ab")) == ["built a", "built b"]
+    assert take_notes() == ["built"]
 
 
 def test_arrays_and_frames_come_back_whole_and_writable_and_leave_no_files(pool):
