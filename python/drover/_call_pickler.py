@@ -5,11 +5,15 @@ from __future__ import annotations
 import pickle
 import types
 from concurrent.futures import Future
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, Callable
 
 from . import _pickling
 from ._files import Handle, ValueFiles
 from ._functions import list_names
+
+# The joblib backend sets this while it submits a batch. It is asked first how each object is to be pickled.
+extra_reducer: ContextVar[Callable[[Any], Any] | None] = ContextVar("extra_reducer", default=None)
 
 
 class CallPickler(_pickling.Pickler):
@@ -22,6 +26,7 @@ class CallPickler(_pickling.Pickler):
         self.futures: list[Future[Any]] = []
         self._files = files
         self._end = _End()
+        self._extra_reducer = extra_reducer.get()
 
     def write(self, value: Any, what: str) -> None:
         try:
@@ -39,6 +44,9 @@ class CallPickler(_pickling.Pickler):
         if isinstance(value, Future):
             self.futures.append(value)
             return _pickling.find_dependency, (len(self.futures) - 1,)
+        reduced = self._extra_reducer(value) if self._extra_reducer else NotImplemented
+        if reduced is not NotImplemented:
+            return reduced
         reduced = super().reducer_override(value)
         if isinstance(value, types.ModuleType):
             self.modules.add(value.__name__)

@@ -97,6 +97,9 @@ class Caller:
         shared.move_to_end(file_id)
         return shared[file_id][0]
 
+    def forget_shared(self, file_id: str) -> None:
+        self._shared.pop(file_id, None)
+
     def find_dependency(self, index: int) -> Any:
         return self._dependencies[index]
 

@@ -79,6 +79,9 @@ class Fingerprinter:
             return self._combine("code", [*fields, getattr(value, "co_exceptiontable", None), *modules])
         if isinstance(value, types.ModuleType) and value.__name__ != "__main__" and value.__spec__:
             return self._compute_imported(value.__name__, "")
+        # scikit-learn gives each fit a context for its callbacks, which has a random id and the time.
+        if kind.__name__ == "CallbackContext" and kind.__module__[:8] == "sklearn." and hasattr(value, "_callbacks"):
+            return self._combine("callbacks", [value._callbacks])
         if isinstance(value, os.PathLike):
             self._note_paths([os.path.join(".", os.fsdecode(value))])
         return self._compute_reduced(value)

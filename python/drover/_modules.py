@@ -28,7 +28,7 @@ from ._files import ValueFile, ValueFiles
 # These packages travel with every run, as its code.
 _CARRIED = ("drover", "cloudpickle")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
-_RUNNER_MODULES = ("__init__", "_worker", "_caller", "_context", "_errors", "_pickling", "_records")
+_RUNNER_MODULES = ("__init__", "_worker", "_batches", "_caller", "_context", "_errors", "_pickling", "_records")
 
 
 def build_code() -> dict[str, Any]:

@@ -35,6 +35,8 @@ test(
       new RegExp(`Version: ${manifest.version}\n.*Requires: cloudpickle`, 's'),
     );
     await expectCommandWorks(box, 'env/bin');
+    box.write('a.py', 'import drover\nwith drover.Pool(2) as pool: print(list(pool.map(lambda x: {x}, [1, 2])))');
+    expect(await box.out('python a.py')).toBe('[{1}, {2}]\n');
     expect(await box.out('python -m drover --version')).toBe(`${manifest.version}\n`);
 
     await box.out('pip uninstall -y drover');
