@@ -23,6 +23,7 @@ import { missingValueError } from '../store/read/value-files.ts';
 import type { Store } from '../store/store.ts';
 import { buildWork, parseDeclarations } from './execution-spec.ts';
 import type { Page, PageMode, Pages, Progress, RunHandle, Submitter, TaskStart, WithdrawOptions } from './handles.ts';
+import { dropUnusedInputFiles } from './kept-inputs.ts';
 import { Merger } from './merge/merger.ts';
 import type { RunDefinition } from './run-definition.ts';
 
@@ -205,7 +206,7 @@ export class PoolRun implements RunHandle {
       const file = parseReference(findResult(item));
       if (file) files.push(file.id);
     }
-    if (files.length > 0 && !store.closed) this.live.withStore(() => store.values.discardResults(writer.id, files));
+    if (files.length > 0 && !store.closed) this.live.withStore(() => store.values.discard(writer.id, 'result', files));
     taken.tasks += page.length;
     for (const item of page) taken.chars += measureChars(item);
     if (taken.tasks < DISCARD_AFTER.tasks && taken.chars < DISCARD_AFTER.chars) return;
@@ -222,6 +223,7 @@ export class PoolRun implements RunHandle {
       await this.untilOver();
       await settle();
       if (store.failure) throw store.failure;
+      await dropUnusedInputFiles(store, writer.id, this.definition);
       status = this.#conclude();
     } finally {
       await store.close();

@@ -4,12 +4,10 @@ import { existsSync, rmSync } from 'node:fs';
 import { Coordinator } from '../coordinator/coordinator.ts';
 import type { Context } from '../model/context.ts';
 import { invariant, usageError } from '../model/errors.ts';
-import type { InputBatch } from '../model/input.ts';
 import { isAdoptable } from '../model/pilot.ts';
 import type { RunId } from '../model/run.ts';
 import { countSlots, type SiteSpec, type WhereOptions } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
-import { listFilesToKeep } from '../model/value-file.ts';
 import { getCapabilities } from '../sites/registry.ts';
 import { buildSiteSpecs } from '../sites/specs.ts';
 import { toStoreError } from '../store/engine/database.ts';
@@ -23,6 +21,7 @@ import { acceptClients, type RunHost } from './client-connection.ts';
 import { ClientFiles } from './client-files.ts';
 import { admitRun } from './continuing/admit.ts';
 import type { Broadcast, BroadcastReply, PoolHandle, Submitter } from './handles.ts';
+import { keepInputFiles } from './kept-inputs.ts';
 import { PoolRun } from './pool-run.ts';
 import { buildIdentity, type RunDefinition } from './run-definition.ts';
 import { checkAdoptable, saveSitesAndRetireStalePilots } from './sites.ts';
@@ -216,17 +215,8 @@ export class PoolServer implements PoolHandle {
   ): Promise<Awaited<ReturnType<typeof admitRun>> & { name: string }> {
     const { name = `map-${++this.#unnamedRuns}`, spec } = definition;
     if (definition.name !== undefined) {
-      const { writer, input } = await admitRun(store, name, definition, submitter);
-      const keep = async (texts: string[]): Promise<void> => {
-        for (const id of texts.flatMap(listFilesToKeep))
-          await store.values.keepInput(writer.id, id, this.values.pathOf(id));
-      };
-      await keep(spec.function ? [spec.function.setupArgs] : []);
-      return {
-        name,
-        writer,
-        input: input && spec.function ? { ...input, batches: tapInputs(input.batches, keep) } : input,
-      };
+      const admitted = await admitRun(store, name, definition, submitter);
+      return { name, writer: admitted.writer, input: await keepInputFiles(store, this.values, definition, admitted) };
     }
     const writer = store.openRun(name, spec);
     writer.isUnnamed = true;
@@ -244,17 +234,6 @@ export class PoolServer implements PoolHandle {
     const ids = this.#coordinator?.view.workers.map((worker) => worker.id) ?? [];
     if (ids.includes(id)) return;
     throw usageError(`the pool has no worker ${id}`, `Its workers are: ${ids.join(', ') || 'none yet'}.`);
-  }
-}
-
-/** Lets each batch through once `use` is done with its inputs. */
-async function* tapInputs(
-  batches: AsyncIterable<InputBatch>,
-  use: (inputs: string[]) => Promise<void>,
-): AsyncGenerator<InputBatch> {
-  for await (const batch of batches) {
-    await use(batch.inputs);
-    yield batch;
   }
 }
 

@@ -3,12 +3,16 @@ import { createHash, type Hash } from 'node:crypto';
 import { readSync } from 'node:fs';
 import { join } from 'node:path';
 import { DroverError } from '../../model/errors.ts';
+import type { Input } from '../../model/input.ts';
+import type { RunId } from '../../model/run.ts';
 import { CHUNK_BYTES } from '../../model/staging.ts';
 import { readChunks } from '../../system/file-tree.ts';
 import { unlessMissing, withFile } from '../../system/files.ts';
-import { column, type RowFrom } from '../engine/database.ts';
+import { column, type Database, type RowFrom } from '../engine/database.ts';
 import { valuesFolder } from '../layout.ts';
-import { type StoreReader, selectRows } from './store-reader.ts';
+import { pageLength, type StoreReader, selectRows } from './store-reader.ts';
+
+const MAX_INPUTS_PER_PAGE = 4096;
 
 export type StoredValueFile = RowFrom<typeof VALUE_FILE>;
 export const VALUE_FILE = {
@@ -42,6 +46,16 @@ export function isIntact(storeFolder: string, { id, checksum }: StoredValueFile)
 
 export function readValueFile(store: StoreReader, id: string): StoredValueFile | undefined {
   return selectRows(store, VALUE_FILE, 'FROM value_files WHERE id = ? LIMIT 1', id)[0];
+}
+
+/** Reads pages of those inputs of a run that could refer to files, with those that wait to replace others. */
+export function* readTaggedInputs(database: Database, run: RunId): Generator<Input[]> {
+  const columns = { task: column('task'), input: column<Input>('input') };
+  const length = pageLength(database, run, MAX_INPUTS_PER_PAGE);
+  for (const table of ['tasks', 'relisted']) {
+    const rest = `FROM ${table} WHERE task > ? AND run = ? AND input GLOB '{"$drover.*' ORDER BY task LIMIT ?`;
+    for (const page of database.pages(columns, 'task', rest, run, length)) yield page.map(({ input }) => input);
+  }
 }
 
 export function damagedValueError(store: StoreReader, { task }: StoredValueFile): DroverError {

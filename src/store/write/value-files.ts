@@ -104,10 +104,15 @@ export class ValueFiles {
     }
   }
 
-  /** Removes the files of results that nobody can come back to. */
-  discardResults(run: RunId, ids: string[]): void {
-    const sql = 'DELETE FROM value_files WHERE id IN (SELECT value FROM json_each(?)) AND +run = ?';
-    this.#store.transaction(() => this.#store.database.run(sql, JSON.stringify(ids), run));
+  listInputs(run: RunId): string[] {
+    if (!this.#isInUse) return [];
+    return this.#store.database.list<string>('id', 'FROM value_files WHERE run = ? AND task = ?', run, NO_TASK);
+  }
+
+  discard(run: RunId, role: Role, ids: string[]): void {
+    // With the plus, SQLite finds the rows by their ids, and does not go through all of the run's.
+    const sql = 'DELETE FROM value_files WHERE id IN (SELECT value FROM json_each(?)) AND +run = ? AND role = ?';
+    this.#store.transaction(() => this.#store.database.run(sql, JSON.stringify(ids), run, role));
     this.removeUnused();
   }
 
@@ -138,6 +143,7 @@ export class ValueFiles {
     if (!this.#isInUse) return;
     await Promise.all(this.#removals);
     if (this.#store.failure) return;
+    this.#pins.clear();
     for (const name of listFolder(this.#folder)) this.#suspects.add(name);
     await this.#remove();
   }
