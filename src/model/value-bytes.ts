@@ -38,11 +38,12 @@ export function listPieces(encoding: Encoding): Piece[] {
   return [start, structure, ...views.map((view) => view.read(0, view.byteLength))];
 }
 
-/** Writes a file under a new id. If it throws, no file is left. */
+/** Writes a file under a new id. If it throws, no file is left, unless `keepsPart`. */
 export function writeValueFile(
   folder: string,
   { codec, about }: Pick<ValueFile, 'codec' | 'about'>,
   pieces: Iterable<Piece>,
+  { keepsPart = false } = {},
 ): ValueFile {
   const file = { id: makeValueId(), codec, bytes: 0, about };
   const path = join(folder, file.id);
@@ -55,7 +56,7 @@ export function writeValueFile(
     }
     return file;
   } catch (error) {
-    rmSync(path, { force: true });
+    if (!keepsPart) rmSync(path, { force: true });
     throw error;
   } finally {
     closeSync(fd);

@@ -16,7 +16,7 @@ import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import { readAttemptsAfter, readReplacedResults, readTaskResults, type StoredResult } from '../store/read/results.ts';
 import { findRun, nameBeforeRestart, type StoredRun } from '../store/read/runs.ts';
 import { readTaskState } from '../store/read/tasks.ts';
-import { findStoredValueFile } from '../store/read/value-files.ts';
+import { findStoredValueFile, missingValueError } from '../store/read/value-files.ts';
 import { readRange, unlessMissing } from '../system/files.ts';
 import { requireRun, resolveRunName } from './run-names.ts';
 import { guardInputOrder, selectTasks, TaskSelector } from './select-tasks.ts';
@@ -117,7 +117,9 @@ export class ResultReader {
   }
 
   findValueFile(id: string): string {
-    return findStoredValueFile(this.#store, id);
+    const path = findStoredValueFile(this.#store, id);
+    if (path === undefined) throw missingValueError(id);
+    return path;
   }
 
   close(): void {

@@ -19,7 +19,10 @@ export function encodeOrWrite(value: unknown, folder: string): string {
   const text = toInlineText(encoding, MAX_INLINE_VALUE_BYTES);
   if (text !== undefined) return text;
   const about = describeValue(value);
-  return buildReference(writeValueFile(folder, { codec: encoding.codec, about }, listPieces(encoding)));
+  // The worker removes what a failure leaves, once it has seen whether the disk is full.
+  return buildReference(
+    writeValueFile(folder, { codec: encoding.codec, about }, listPieces(encoding), { keepsPart: true }),
+  );
 }
 
 export function needsFiles(parsed: unknown): boolean {

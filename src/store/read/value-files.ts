@@ -70,12 +70,12 @@ export function missingValueError(id: string): DroverError {
 }
 
 /**
- * Gives the path of a stored run's value file, once it has read it through and found it whole. A process with a live
- * run uses `RunHandle.findValueFile`, which holds up no heartbeat.
+ * Gives the path of a stored run's value file, once it has read it through and found it whole. A result that has been
+ * replaced has none. A process with a live run uses `RunHandle.findValueFile`, which holds up no heartbeat.
  */
-export function findStoredValueFile(store: StoreReader, id: string): string {
+export function findStoredValueFile(store: StoreReader, id: string): string | undefined {
   const row = readValueFile(store, id);
-  if (!row) throw missingValueError(id);
+  if (!row) return undefined;
   if (!isIntact(store.folder, row)) throw damagedValueError(store, row);
   return valueFilePath(store.folder, id);
 }
