@@ -44,6 +44,7 @@ function queueNewTask(run: Run, open: OpenTask): void {
 export function onTasksLoaded(turn: Turn, event: EventOf<'tasksLoaded'>): void {
   const run = turn.state.runs.get(event.run);
   if (!run) return;
+  if (run.tasks.size === 0) run.busySinceMs = turn.nowMs;
   for (const open of event.tasks) {
     const adopted = run.tasks.get(open.task);
     const { input, rank, taskOptions } = open;

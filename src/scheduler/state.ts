@@ -118,6 +118,8 @@ export class Run {
   /** These tasks' outcomes have yet to be passed on to the blocked ones. */
   newlySettled: SettledTask[] = [];
   hasAffinity = false;
+  /** The run has had open tasks since this time. A slot that was idle before it has not been waiting for them. */
+  busySinceMs: number;
   /** Runs take turns by the ids of their latest attempts. */
   lastAttemptId: AttemptId = 0;
   /** A task of the run has ended on each of these workers, so its setup works there. */
@@ -150,6 +152,7 @@ export class Run {
     readonly policy: RunPolicy,
     readonly openedAtMs: number,
   ) {
+    this.busySinceMs = openedAtMs;
     this.request = policy.wants ?? {};
     this.resources = resolveRequest(this.request, 0);
     this.declaresCpus = this.request.cpus !== undefined;

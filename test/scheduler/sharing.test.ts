@@ -33,6 +33,26 @@ test('a key waits a second for its slot, and then moves', () => {
   expect([story.wait(0.9), story.wait(0.1)]).toEqual([[], ['slurm-1: run t103']]);
 });
 
+test('a pause in the input does not count as waiting, so a key stays with its idle slot', () => {
+  const story = Story.running({ tasks: 2, workers: 2 });
+  const policy = { retries: 0, retryDelayMs: 0, halt: null };
+  story.finish(ONE, 1);
+  story.finish(TWO, 2);
+  story.tell({ kind: 'runOpened', run: 2, policy, assignments: [] });
+  const add = (...numbers) => {
+    const unstarted = { input: '""', affinity: 'a', attempts: 0, failures: 0, losses: 0 };
+    const tasks = numbers.map((task) => ({ ...unstarted, task, rank: task }));
+    const counts = { open: tasks.length, total: numbers.at(-1) - 100 };
+    return story.tell({ kind: 'tasksLoaded', run: 2, tasks, ...counts, inputOpen: true, more: false });
+  };
+  expect(add(101, 102)).toEqual(['slurm-2: run t101']);
+  story.finish(TWO, 101);
+  story.finish(TWO, 102);
+  story.wait(5);
+  expect(add(103, 104)).toEqual(['slurm-2: run t103']);
+  expect([story.wait(0.9), story.wait(0.1)]).toEqual([[], ['slurm-1: run t104']]);
+});
+
 test('a suspended task goes first, and costs no retry', () => {
   const story = Story.running({ tasks: 2 });
   expect(story.finish(ONE, 1, { suspended: true })).toEqual(['t1 suspended, will run again', 'slurm-1: run t1']);

@@ -84,7 +84,7 @@ function takeUnclaimed({ slotsByKey }: State, queue: TaskQueue, affinitySlot: Af
 
 function steal({ nowMs }: Turn, queue: TaskQueue, affinitySlot: AffinitySlot): Task | undefined {
   if (affinitySlot.assignedCount > 0 || queue.affinityCount === 0) return undefined;
-  if (affinitySlot.starvedSinceMs === null || affinitySlot.starvedSinceMs < queue.run.openedAtMs)
+  if (affinitySlot.starvedSinceMs === null || affinitySlot.starvedSinceMs < queue.run.busySinceMs)
     affinitySlot.starvedSinceMs = nowMs;
   if (nowMs < affinitySlot.starvedSinceMs + AFFINITY_WAIT_MS) return undefined;
   const [longest] = [...queue.byAffinity].toSorted(([, a], [, b]) => b.length - a.length);

@@ -110,7 +110,7 @@ export function recallForIdleSlots(turn: Turn, runs: Run[]): void {
     latest !== undefined &&
     canHold(worker, latest) &&
     mayRun(turn, worker, run) &&
-    (!run.hasAffinity || nowMs >= Math.max(worker.idleSinceMs, run.openedAtMs) + AFFINITY_WAIT_MS);
+    (!run.hasAffinity || nowMs >= Math.max(worker.idleSinceMs, run.busySinceMs) + AFFINITY_WAIT_MS);
   const wantsWork = (worker: Worker): boolean =>
     isAvailable(worker) && worker.oversized === 0 && !isPaused(turn, worker);
   const idle = [...state.withFreeSlots].filter(wantsWork);
