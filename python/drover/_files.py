@@ -17,7 +17,7 @@ class ValueFile:
     """The file is released when this object is collected, so each call holds those that it needs."""
 
     def __init__(self, files: ValueFiles) -> None:
-        self.id = os.urandom(10).hex()
+        self.id = os.urandom(8).hex()
         self.files = files
 
     def create(self) -> tuple[str, BinaryIO]:

@@ -9,13 +9,14 @@ import itertools
 import time
 from collections.abc import Generator, Iterable, Iterator
 from queue import SimpleQueue
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
-from ._call import Call
+from ._call import Call, CallFuture, MapCall
 from ._records import Record, build_record
 from ._session import Session
 
-Submit = Callable[["tuple[Any, ...]", "dict[str, Any]"], Call]
+C = TypeVar("C", bound=Call)
+Submit = Callable[["tuple[Any, ...]", "dict[str, Any]"], C]
 _MAX_AHEAD = 32768
 
 
@@ -34,11 +35,11 @@ def withdrawing(session: Session, calls: Iterable[Call], kill: bool = False) -> 
 
 
 def map_in_order(
-    session: Session, unsent: Iterator[Call], timeout: float | None, buffersize: int | None
+    session: Session, unsent: Iterator[MapCall], timeout: float | None, buffersize: int | None
 ) -> Generator[Any, None, None]:
     """Submits the calls at once, or the first `buffersize` of them, whether or not the results are ever taken."""
     due_at = None if timeout is None else time.monotonic() + timeout
-    calls: collections.deque[Call] = collections.deque()
+    calls: collections.deque[MapCall] = collections.deque()
     with withdrawing(session, calls):
         calls.extend(itertools.islice(unsent, buffersize))
 
@@ -59,7 +60,7 @@ class _Window:
     """The window holds the open calls: two for each slot, and as many more as were taken in the last second."""
 
     def __init__(self, session: Session) -> None:
-        self.calls: dict[Call, Any] = {}
+        self.calls: dict[CallFuture, Any] = {}
         self._least = 2 * session.slots
         self._ended: SimpleQueue[Any] = SimpleQueue()
         self._taken_at: collections.deque[float] = collections.deque(maxlen=_MAX_AHEAD)
@@ -73,12 +74,12 @@ class _Window:
         """A slow source of inputs must not hold back a record for longer than it takes to keep the slots busy."""
         return len(self.calls) >= (self.size if self._ended.empty() else self._least)
 
-    def add(self, call: Call, input: Any = None) -> Call:
+    def add(self, call: CallFuture, input: Any = None) -> CallFuture:
         self.calls[call] = input
         call.add_done_callback(self._ended.put)
         return call
 
-    def take(self) -> tuple[Call, Any]:
+    def take(self) -> tuple[CallFuture, Any]:
         call = self._ended.get()
         now = time.monotonic()
         self._taken_at.append(now)
@@ -87,7 +88,9 @@ class _Window:
         return call, self.calls.pop(call)
 
 
-def stream_records(session: Session, submit: Submit, inputs: Iterator[Any]) -> Generator[Record, None, None]:
+def stream_records(
+    session: Session, submit: Submit[CallFuture], inputs: Iterator[Any]
+) -> Generator[Record, None, None]:
     window = _Window(session)
     with withdrawing(session, window.calls, kill=True):
         for input in inputs:
@@ -98,7 +101,7 @@ def stream_records(session: Session, submit: Submit, inputs: Iterator[Any]) -> G
             yield _read_record(*window.take())
 
 
-def _read_record(call: Call, input: Any) -> Record:
+def _read_record(call: CallFuture, input: Any) -> Record:
     if call.cancelled():
         return Record(input, "cancelled")
     error = call.exception()
@@ -113,10 +116,12 @@ def _read_record(call: Call, input: Any) -> Record:
     return record
 
 
-def reduce_in_pairs(session: Session, submit: Submit, submit_pair: Submit, inputs: Iterable[Any]) -> Any:
+def reduce_in_pairs(
+    session: Session, submit: Submit[CallFuture], submit_pair: Submit[CallFuture], inputs: Iterable[Any]
+) -> Any:
     window = _Window(session)
     # Each entry stands for a stretch of the inputs whose length is a power of two.
-    stack: list[tuple[int, Call]] = []
+    stack: list[tuple[int, CallFuture]] = []
     with withdrawing(session, window.calls, kill=True):
         for input in inputs:
             length, call = 1, window.add(submit((input,), {}))

@@ -11,11 +11,11 @@ from concurrent.futures import Executor, Future
 from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from . import _settings
-from ._call import Call
+from ._call import CallFuture, MapCall
 from ._connection import Connection, write_stderr
 from ._encoder import Blocked, Input
 from ._files import Handle
-from ._iteration import Submit, map_in_order, reduce_in_pairs, stream_records
+from ._iteration import C, Submit, map_in_order, reduce_in_pairs, stream_records
 from ._options import PER_TASK
 from ._pickling import load_value
 from ._records import BroadcastAnswer, Record, Worker, build_record, build_worker
@@ -141,9 +141,9 @@ class Pool(Executor):
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Starts `fn(*args, **kwargs)`. A future among the arguments is waited for, and replaced by its result."""
-        return self._prepare(fn)(args, kwargs)
+        return self._prepare(fn, CallFuture)(args, kwargs)
 
-    def _prepare(self, fn: Callable[..., Any], wants_records: bool = False) -> Submit:
+    def _prepare(self, fn: Callable[..., Any], kind: type[C], wants_records: bool = False) -> Submit[C]:
         """Gives a function that submits calls of `fn` as it is now. What cannot be sent fails its own call."""
         session, context = self._session, contextvars.copy_context()
         session.check_open()
@@ -152,9 +152,9 @@ class Pool(Executor):
             self._run_keys[wants_records] = json.dumps([None, None, self._run_options, wants_records])
         function_key, function = self._run_keys[wants_records], None
 
-        def submit(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        def submit(args: tuple[Any, ...], kwargs: dict[str, Any]) -> C:
             nonlocal function
-            call = Call(self._compute_options(args, kwargs) if self._computed else self._task_options, context)
+            call = kind(self._compute_options(args, kwargs) if self._computed else self._task_options, context)
             try:
                 if type(fn) is Shell:
                     input, key = self._encode_command(fn, args, kwargs)
@@ -162,7 +162,7 @@ class Pool(Executor):
                     function = function or session.encoder.encode_function(fn)
                     input, key = session.encoder.encode_call(function, args, kwargs), function_key
             except Exception as error:
-                call.set_exception(error)
+                call._finish(error=error)
             else:
                 session.add(call, input, key)
             return call
@@ -197,7 +197,7 @@ class Pool(Executor):
         """Submits a call for each input, and yields the results in order. `chunksize` has no effect."""
         if chunksize < 1 or (buffersize is not None and buffersize < 1):
             raise ValueError("chunksize and buffersize must be >= 1.")
-        submit = self._prepare(fn)
+        submit = self._prepare(fn, MapCall)
         return map_in_order(self._session, (submit(args, {}) for args in zip(*iterables)), timeout, buffersize)
 
     def stream(self, fn: Callable[..., Any], inputs: Iterable[Any]) -> Generator[Record, None, None]:
@@ -205,7 +205,7 @@ class Pool(Executor):
 
         Inputs are read about a second of work ahead of the records that have been taken.
         """
-        return stream_records(self._session, self._prepare(fn, wants_records=True), iter(inputs))
+        return stream_records(self._session, self._prepare(fn, CallFuture, wants_records=True), iter(inputs))
 
     def reduce(self, fn: Callable[..., T], combine: Callable[[T, T], T], inputs: Iterable[Any]) -> T:
         """Calls `fn` on each input, and combines neighbouring results in pairs on the workers until one is left.
@@ -215,7 +215,8 @@ class Pool(Executor):
         """
         for_pairs = copy.copy(self)
         for_pairs._computed = {}
-        result: T = reduce_in_pairs(self._session, self._prepare(fn), for_pairs._prepare(combine), inputs)
+        submit, submit_pair = self._prepare(fn, CallFuture), self._prepare(combine, CallFuture)
+        result: T = reduce_in_pairs(self._session, submit, submit_pair, inputs)
         return result
 
     def put(self, value: T) -> Handle[T]:

@@ -46,7 +46,7 @@ def results(run: str | None = None) -> Results:
     """
     connection = Connection()
     try:
-        number = connection.call("run.read", isEncoded=True, **({} if run is None else {"name": run}))["run"]
+        number = connection.call("run.read", hasPickles=True, **({} if run is None else {"name": run}))["run"]
         records = Results()
         while True:
             page = connection.call("run.results", run=number)

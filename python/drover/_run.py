@@ -11,7 +11,6 @@ import json
 import threading
 import time
 from collections.abc import Iterable
-from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
 
 from ._call import Call
@@ -92,15 +91,9 @@ class Run:
         except DroverError:
             return  # The run has ended, and its own thread settles the calls.
         for index in indexes:
-            self._settle_withdrawn(sent.pop(index))
+            sent.pop(index)._mark_cancelled()
         for call in sent.values():
-            call._mark_running()
-
-    def _settle_withdrawn(self, call: Call) -> None:
-        if call.running():
-            call._finish(error=CancelledError())
-        else:
-            call._mark_cancelled()
+            call._mark_started()
 
     def _send_inputs(self) -> None:
         session = self._session
@@ -177,7 +170,7 @@ class Run:
                 self._session.clear_progress()
                 self._echo.write(call, piece)
         for call in filter(None, map(self._sent.get, page["started"])):
-            call._mark_running()
+            call._mark_started()
         indexes = [*page["indexes"], *(record["index"] for record in page["records"])]
         with self._session.lock:
             calls = [self._sent.pop(index, None) for index in indexes]
@@ -201,7 +194,7 @@ class Run:
             return
         call._fields = fields
         if fields["state"] == "skipped" and call._is_withdrawing:
-            self._settle_withdrawn(call)
+            call._mark_cancelled()
         elif fields["state"] != "done":
             call._finish(error=build_record(fields, self._read_input(fields)).exception)
         elif self._is_command:

@@ -192,10 +192,10 @@ class Session:
         with self.lock:
             calls = [call for run in self._runs for call in run.list_calls()]
             blocked = {call for run in self._runs for call in run.blocked}
-        waiting = [call for call in calls if call not in blocked and not call.running() and not call.done()]
+        waiting = [call for call in calls if call not in blocked and call._run and not call._has_started]
         with contextlib.suppress(DroverError):
             slots = min(self.slots, sum(worker["slots"] for worker in self.connection.call("pool.workers")))
-            waiting = waiting[max(0, slots - sum(call.running() for call in calls)) :]
+            waiting = waiting[max(0, slots - sum(call._has_started for call in calls)) :]
         self.withdraw([*blocked, *waiting])
 
     def abort(self) -> None:

@@ -43,7 +43,7 @@ export function* readValueJson(
 export function readWholeJson(result: string, path: string | undefined): string {
   const file = parseReference(result);
   if (!file) return toPlainJson(result);
-  const why = `a row of CSV holds at most ${formatBytes(4 * MAX_VALUE_BYTES)}, and JSON lines have no such limit`;
+  const why = `at most ${formatBytes(4 * MAX_VALUE_BYTES)} can be given in one piece, and JSON lines have no such limit`;
   let text = '';
   for (const piece of readValueJson(result, path)) {
     if (text.length + piece.length > 4 * MAX_VALUE_BYTES) return describeInstead(file, why);

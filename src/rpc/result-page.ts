@@ -1,7 +1,8 @@
 /** Builds the answer to `run.results` from a page of a run's updates. */
+import { readWholeJson } from '../results/value-json.ts';
 import { STREAMS, type Stream } from '../model/attempt.ts';
 import type { Thrown } from '../model/runner.ts';
-import { toPlainJson } from '../model/value.ts';
+import { isTagged } from '../model/value.ts';
 import { parseReference } from '../model/value-file.ts';
 import { type PlainRecord, readRecord } from '../results/records.ts';
 import type { TaskUpdate } from '../results/updates.ts';
@@ -14,8 +15,8 @@ export interface PageSource {
 }
 
 export interface PageStyle {
-  /** Tagged values stay as they are stored, for a client that can decode them. */
-  isEncoded: boolean;
+  /** The client can read pickles, which any other gets as their descriptions. */
+  hasPickles: boolean;
   showsOutput: boolean;
 }
 
@@ -33,19 +34,22 @@ export function emptyResultPage(): ResultPage {
   return { records: [], indexes: [], results: [], started: [], output: [], files: {} };
 }
 
-/** A reference to a value file always stays, since the file is given with it. */
-export function presentValue(text: string, isEncoded: boolean): string {
-  return isEncoded || parseReference(text) ? text : toPlainJson(text);
+const isPickle = (text: string): boolean =>
+  text.startsWith('{"$drover.pickle":') || parseReference(text)?.codec === 'pickle';
+
+/** `path` is that of the value's file, if it has one. A client that reads pickles is Python, and reads NaN too. */
+export function presentValue(text: string, path: string | undefined, hasPickles: boolean): string {
+  return hasPickles && (isPickle(text) || !isTagged(text)) ? text : readWholeJson(text, path);
 }
 
 export async function buildResultPage(page: Page, source: PageSource, style: PageStyle): Promise<ResultPage> {
   const built = emptyResultPage();
-  const fileIds: string[] = [];
-  const present = (result: string): string => {
-    const file = parseReference(result);
-    if (file) fileIds.push(file.id);
-    return presentValue(result, style.isEncoded);
-  };
+  const present = (result: string): string =>
+    presentValue(result, built.files[parseReference(result)?.id ?? ''], style.hasPickles);
+  for (const item of page) {
+    const file = parseReference(item.kind === 'value' ? item.result : item.kind === 'taskEnded' ? item.row.result : null);
+    if (file) built.files[file.id] = await source.findValueFile(file.id);
+  }
   for (const item of page) {
     const index = ('row' in item ? item.row.position : item.position) - source.firstPosition;
     if (item.kind === 'started') {
@@ -57,10 +61,10 @@ export async function buildResultPage(page: Page, source: PageSource, style: Pag
       if (style.showsOutput) built.output.push(...readNewOutput(item).map((piece) => ({ index, ...piece })));
       if (item.kind !== 'taskEnded') continue;
       const record = readRecord(source.name, item);
-      built.records.push({ ...record, index, result: record.result && present(record.result) });
+      const input = isTagged(record.input) ? presentValue(record.input, undefined, style.hasPickles) : record.input;
+      built.records.push({ ...record, index, input, result: record.result && present(record.result) });
     }
   }
-  for (const id of fileIds) built.files[id] = await source.findValueFile(id);
   return built;
 }
 

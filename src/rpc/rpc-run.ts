@@ -41,7 +41,7 @@ export class RpcRun {
   constructor(params: Params<'run.submit'>, { pool, notify }: Omit<RunContext, 'signal'>) {
     const { isGraph = false, isLive = false, isCompact = false, ...given } = params;
     const request = parseRpcRequest(given);
-    this.#style = { isEncoded: given.code !== undefined, showsOutput: isLive && given.command === undefined };
+    this.#style = { hasPickles: given.code !== undefined, showsOutput: isLive && given.command === undefined };
     if (this.#style.showsOutput) request.options.lineBuffer = true;
     const { detach, pool: standing } = request.options;
     if (readsStdin(request)) throw usageError('stdin carries the protocol, so it cannot be a source');

@@ -132,7 +132,7 @@ export const METHODS = {
   },
   'run.read': {
     about: 'Opens a stored run, whose records run.results then gives in input order.',
-    params: v.strictObject({ name: v.optional(Text), choice: v.optional(Choice, {}), isEncoded: Flag }),
+    params: v.strictObject({ name: v.optional(Text), choice: v.optional(Choice, {}), hasPickles: Flag }),
     result: v.object(RUN),
   },
   'run.submit': {

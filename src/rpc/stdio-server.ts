@@ -1,5 +1,7 @@
 /** `drover rpc` serves the client protocol on stdin and stdout, with one JSON-RPC message on each line. */
 
+import { join } from 'node:path';
+import { parseReference } from '../model/value-file.ts';
 import { createInterface } from 'node:readline';
 import { createInvalidRequestResponse, type JSONRPCServer } from 'json-rpc-2.0';
 import { resolveBroadcast } from '../client/resolve-run.ts';
@@ -86,12 +88,17 @@ class RpcSession {
   async #broadcast({ scope, input, ...given }: Params<'pool.broadcast'>): Promise<object[]> {
     const broadcast = await resolveBroadcast(parseRpcRequest(given, 'broadcast'), scope, this.#notify);
     if (input !== undefined) broadcast.input = named('input', jsonLine)(input);
-    return (await (await this.#requirePool()).broadcast(broadcast)).map(({ worker, slot, outcome }) => {
+    const pool = await this.#requirePool();
+    return (await pool.broadcast(broadcast)).map(({ worker, slot, outcome }) => {
       const { error, result, stdoutTail, stderrTail } = outcome;
       const thrown = error === null ? null : result;
       const stdout = Buffer.from(stdoutTail).toString();
       const stderr = withoutStack(Buffer.from(stderrTail), thrown).toString();
-      const value = error === null && result !== null ? presentValue(result, given.code !== undefined) : null;
+      const file = parseReference(result);
+      const path = file && join(pool.values.folder, file.id);
+      const value = error === null && result !== null ? presentValue(result, path, given.code !== undefined) : null;
+      // A client that is given the reference releases the file itself.
+      if (file && value !== result) pool.values.release([file.id]);
       return { worker, slot, result: value, error, thrown: thrown ?? undefined, stdout, stderr };
     });
   }

@@ -7,12 +7,12 @@ import type { Params } from './schemas.ts';
 export class StoredRpcRun {
   readonly #reader: ResultReader;
   readonly #pages: Generator<EndedUpdate[]>;
-  readonly #isEncoded: boolean;
+  readonly #hasPickles: boolean;
 
-  constructor({ name, choice, isEncoded = false }: Params<'run.read'>) {
+  constructor({ name, choice, hasPickles = false }: Params<'run.read'>) {
     this.#reader = new ResultReader(name, true);
     this.#pages = this.#reader.outcomes(choice);
-    this.#isEncoded = isEncoded;
+    this.#hasPickles = hasPickles;
   }
 
   async results(): Promise<object> {
@@ -20,7 +20,7 @@ export class StoredRpcRun {
     const { name, status } = reader;
     const { value = [], done } = this.#pages.next();
     const source = { name, firstPosition: 0, findValueFile: async (id: string) => reader.findValueFile(id) };
-    const page = await buildResultPage(value, source, { isEncoded: this.#isEncoded, showsOutput: false });
+    const page = await buildResultPage(value, source, { hasPickles: this.#hasPickles, showsOutput: false });
     const progress = { ...status.tasks, waitingFor: null };
     return { name, ...page, progress, ending: done ? { kind: 'finished' } : null };
   }
