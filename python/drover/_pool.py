@@ -215,7 +215,7 @@ class Pool(Executor):
         """
         for_pairs = copy.copy(self)
         for_pairs._computed = {}
-        submit, submit_pair = self._prepare(fn, CallFuture), self._prepare(combine, CallFuture)
+        submit, submit_pair = self._prepare(fn, CallFuture), for_pairs._prepare(combine, CallFuture)
         result: T = reduce_in_pairs(self._session, submit, submit_pair, inputs)
         return result
 

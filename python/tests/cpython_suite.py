@@ -9,6 +9,7 @@ import drover
 
 class WithPool(cpython.ExecutorMixin):
     executor_type = drover.Pool
+    worker_count = 3
 
     def setUp(self):
         super().setUp()

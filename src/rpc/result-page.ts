@@ -1,11 +1,12 @@
 /** Builds the answer to `run.results` from a page of a run's updates. */
-import { readWholeJson } from '../results/value-json.ts';
+
 import { STREAMS, type Stream } from '../model/attempt.ts';
 import type { Thrown } from '../model/runner.ts';
 import { isTagged } from '../model/value.ts';
 import { parseReference } from '../model/value-file.ts';
 import { type PlainRecord, readRecord } from '../results/records.ts';
 import type { TaskUpdate } from '../results/updates.ts';
+import { readWholeJson } from '../results/value-json.ts';
 import type { Page } from '../server/handles.ts';
 
 export interface PageSource {
@@ -47,7 +48,9 @@ export async function buildResultPage(page: Page, source: PageSource, style: Pag
   const present = (result: string): string =>
     presentValue(result, built.files[parseReference(result)?.id ?? ''], style.hasPickles);
   for (const item of page) {
-    const file = parseReference(item.kind === 'value' ? item.result : item.kind === 'taskEnded' ? item.row.result : null);
+    const file = parseReference(
+      item.kind === 'value' ? item.result : item.kind === 'taskEnded' ? item.row.result : null,
+    );
     if (file) built.files[file.id] = await source.findValueFile(file.id);
   }
   for (const item of page) {

@@ -1,7 +1,6 @@
 /** `drover rpc` serves the client protocol on stdin and stdout, with one JSON-RPC message on each line. */
 
 import { join } from 'node:path';
-import { parseReference } from '../model/value-file.ts';
 import { createInterface } from 'node:readline';
 import { createInvalidRequestResponse, type JSONRPCServer } from 'json-rpc-2.0';
 import { resolveBroadcast } from '../client/resolve-run.ts';
@@ -9,6 +8,7 @@ import { connectScriptPool, openScriptPool, type ScriptPool } from '../client/sc
 import type { Notify } from '../model/context.ts';
 import { DroverError, usageError } from '../model/errors.ts';
 import { keepAlive } from '../model/timers.ts';
+import { parseReference } from '../model/value-file.ts';
 import { VERSION } from '../model/version.ts';
 import { parseRequest } from '../options/request.ts';
 import { jsonLine, named } from '../options/values.ts';
