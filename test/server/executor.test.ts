@@ -11,6 +11,7 @@ const OWN = { workers: 1, slots: 1 };
 const TASK = `import * as fs from 'node:fs';
 export default async function (input, { attempt, signal }) {
   if (typeof input === 'number') return input;
+  if (input.includes('freeze')) process.kill(process.ppid, 'SIGSTOP');
   fs.appendFileSync('ran', input + '\\n');
   if (input.includes('print')) console.log(input);
   if (input.includes('throw')) throw new Error(input);
@@ -96,6 +97,23 @@ test.for(PLACES)('%s pool: a kill ends a running call, whose output has come mea
   const ends = await withExecutor(box, place, body, { retries: 3 });
   expect(ends).toEqual([[0], 0, 'print and block\n', CANCELLED, 'other']);
   expect(box.lines('ran')).toEqual(['print and block', 'other']);
+});
+
+test("a call is withdrawn from behind the current one in a runner's batch", async ({ box }) => {
+  const body = `
+    for (const index of range(0, 3000)) x.add(index);
+    await x.until(() => x.outcomes.size === 3000);
+    const [{ pid }] = await x.pool.workers();
+    // The first goes to the idle slot alone, and the rest make a batch.
+    const [, , second] = [0, 'freeze and block', 'second', 'third'].map((input) => x.add(input));
+    while (!fs.existsSync('ran')) await new Promise(setImmediate);
+    const withdrawn = x.run.withdraw([second]);
+    // Input 0 is done, so this answer only shows that the order has been sent.
+    await x.run.withdraw([0]);
+    process.kill(pid, 'SIGCONT');
+    return withdrawn.finally(go)`;
+  expect(await withExecutor(box, 'own', body)).toEqual([3002]);
+  expect(box.lines('ran')).toEqual(['freeze and block', 'third']);
 });
 
 test('silent calls come as values, beside calls that print or fail, in a continued run too', async ({ box }) => {
