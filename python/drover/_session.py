@@ -62,7 +62,7 @@ class Session:
     def build_work(self, command: str | None, options: dict[str, Any]) -> dict[str, Any]:
         """Gives the part of a request that says what its tasks run."""
         if command is not None:
-            return {"command": command, "options": options}
+            return {"command": command, "options": {key: options[key] for key in options if key != "pythonEnv"}}
         python = {} if "pythonEnv" in options else {"python": sys.executable}
         return {"code": self._code, "options": {**python, **options, "setupArgs": json.dumps(self._setup)}}
 

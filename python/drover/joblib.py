@@ -10,6 +10,7 @@ import os
 import threading
 import weakref
 from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import Any, Callable
 
 from joblib import register_parallel_backend
@@ -17,6 +18,7 @@ from joblib.parallel import AutoBatchingMixin, FallbackToBackend, ParallelBacken
 
 from ._batches import SharedArrays, run_batch
 from ._call_pickler import extra_reducer
+from ._connection import start_thread
 from ._pool import Pool
 
 _Callback = Callable[["Future[Any]"], None]
@@ -54,6 +56,10 @@ class DroverBackend(ParallelBackendBase):  # type: ignore[misc]
         if self._is_sized_by_jobs and n_jobs > (self._pool._max_workers if self._pool else 0):
             self._pool = Pool(n_jobs)
         raise FallbackToBackend(_ParallelBackend(self._limit_threads(self._open_pool()), count, self.nesting_level))
+
+    def apply_async(self, func: object, callback: object = None) -> None:
+        """joblib before 1.5 demands this method. Only the backends that `configure` hands out are given work."""
+        raise NotImplementedError
 
     def _limit_threads(self, pool: Pool) -> Pool:
         """Each slot's numerical libraries would otherwise start a thread for every CPU of the node."""
@@ -112,19 +118,23 @@ class _ParallelBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[
         return future.result()
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
-        dispatch, self._dispatch = self._dispatch, None
-        if dispatch:
-            dispatch.abort()
+        self.stop_call()
 
     def stop_call(self) -> None:
-        self._dispatch = None
+        dispatch, self._dispatch = self._dispatch, None
+        if dispatch:
+            dispatch.close()
 
     def terminate(self) -> None:
         self.reset_batch_stats()
 
 
 class _Dispatch:
-    """Submits the batches of one call of a `Parallel`. Batches end, and so add others, on the pool's threads."""
+    """Submits the batches of one call of a `Parallel`.
+
+    joblib's callback waits for a lock, reads the user's inputs and submits the next batch. Any of these may wait for
+    the pool's results, so the callback runs on a thread of its own.
+    """
 
     def __init__(self, pool: Pool, n_jobs: int, arrays: SharedArrays) -> None:
         self._pool = pool
@@ -135,34 +145,37 @@ class _Dispatch:
         self._held: collections.deque[tuple[Any, _Callback]] = collections.deque()
         self._futures: set[Any] = set()
         self._count = 0
-        self._is_aborted = False
+        self._is_closed = False
+        self._ended: SimpleQueue[tuple[Future[Any], _Callback] | None] = SimpleQueue()
+        start_thread("joblib", self._take_ended)
 
     def add(self, batch: Any, callback: _Callback) -> None:
         self._held.append((batch, callback))
         self._advance()
 
-    def abort(self) -> None:
-        """Kills the running batches, as loky does. The pool's other calls go on."""
+    def close(self) -> None:
+        """Kills any batches that are running, as loky does. The pool's other calls go on."""
         with self._lock:
-            self._is_aborted = True
+            self._is_closed = True
             futures = list(self._futures)
+        self._ended.put(None)
         self._pool._session.withdraw(futures, kill=True)
 
     def _advance(self) -> None:
         with self._lock:
-            if self._is_aborted or not self._held or self._count >= self._most:
+            if self._is_closed or not self._held or self._count >= self._most:
                 return
             self._count += 1
             batch, callback = self._held.popleft()
         future = self._submit(batch)
         with self._lock:
             self._futures.add(future)
-        future.add_done_callback(lambda done: self._end(done, callback))
-        if self._is_aborted:
-            self.abort()
+        future.add_done_callback(lambda done: self._ended.put((done, callback)))
+        if self._is_closed:
+            self.close()
 
     def _submit(self, batch: Any) -> Future[Any]:
-        """An error goes into the future, since on one of the pool's threads nobody would see it."""
+        """An error goes into the future, since on the callback's thread nobody would see it."""
         token = extra_reducer.set(self._arrays.reduce)
         try:
             return self._pool.submit(run_batch, batch)
@@ -172,6 +185,10 @@ class _Dispatch:
             return failed
         finally:
             extra_reducer.reset(token)
+
+    def _take_ended(self) -> None:
+        for future, callback in iter(self._ended.get, None):
+            self._end(future, callback)
 
     def _end(self, future: Future[Any], callback: _Callback) -> None:
         has_failed = future.cancelled() or future.exception() is not None

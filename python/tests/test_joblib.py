@@ -1,10 +1,11 @@
 import multiprocessing
 import os
+import signal
 import threading
 from pathlib import Path
 
 import pytest
-from support import hold, is_alive, release, run_script, until, until_started
+from support import hold, is_alive, release, run_script, start_script, until, until_started
 
 import drover
 
@@ -109,6 +110,27 @@ def test_a_pool_that_is_shut_down_meanwhile_fails_the_call(pool):
         Parallel(batch_size=1)(delayed(abs)(x) for x in inputs())
 
 
+def test_the_inputs_may_wait_for_the_pool_and_submitting_may_wait_for_disk_room(pool, monkeypatch):
+    assert Parallel(batch_size=1)(delayed(abs)(pool.submit(int, -x).result()) for x in range(20)) == [*range(20)]
+    monkeypatch.setattr("drover._session._MAX_WAITING_BYTES", 1)
+    assert Parallel(pre_dispatch="all")(delayed(len)(bytes(10**5)) for _ in range(40)) == [10**5] * 40
+
+
+def test_ctrl_c_kills_the_batches_and_leaves_the_pool_usable():
+    script = start_script("""
+        import drover.joblib, joblib, support
+
+        with drover.Pool(2) as pool, joblib.parallel_config(backend="drover", pool=pool):
+            try:
+                joblib.Parallel()(joblib.delayed(support.hold)(name) for name in "abcdef")
+            except KeyboardInterrupt:
+                print(joblib.Parallel()([joblib.delayed(abs)(-1)]))
+    """)
+    until_started("b")
+    os.killpg(script.pid, signal.SIGINT)
+    assert script.communicate()[0] == "[1]\n"
+
+
 def test_a_timeout_kills_the_batches(pool):
     results = Parallel(timeout=0.1, return_as="generator")([delayed(hold)("hung")])
     until_started("hung")
@@ -159,6 +181,13 @@ def test_a_large_array_is_put_once_for_each_call_wherever_it_is(pool, monkeypatc
         assert sorted(puts) == [(3, 100_000), (200_000,)]
         big[:] = 2
         assert parallel([delayed(np.sum)(big)]) == [400_000]
+
+
+def test_a_sparse_matrix_is_put_once(pool, monkeypatch):
+    matrix = pytest.importorskip("scipy.sparse").csr_matrix(np.ones((400, 400)))
+    puts = list_puts(monkeypatch)
+    assert Parallel(batch_size=1)(delayed(np.sum)(matrix) for _ in range(8)) == [160_000] * 8
+    assert puts == [(160_000,)]
 
 
 def test_no_batch_changes_a_shared_array_for_another(pool):

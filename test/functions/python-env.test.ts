@@ -3,7 +3,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect } from 'vitest';
-import { gate, OLD_PYTHON, PYTHON, test, until } from '../support/box.ts';
+import { gate, OLD_PYTHON, PYTHON, ROOT, test, until } from '../support/box.ts';
 import { useLab } from '../support/systems.ts';
 
 let packed;
@@ -58,6 +58,14 @@ def f(x):
   const records = await box.records('a');
   const results = [...new Set(records.map(({ result }) => JSON.stringify(result)))].map((text) => JSON.parse(text));
   expect(results).toEqual([[expect.stringContaining(box.path('scratch')), 9, true, []]]);
+  box.write(
+    'own/main.py',
+    `import drover, sys
+with drover.Pool(config="../drover.toml", on="lab", node="../hidden-node", python_env="${archive}") as pool:
+    large = pool.put(bytes(10**6))
+    print(pool.submit(lambda data: ("/scratch/" in sys.prefix, len(data)), large).result(), pool.submit(drover.shell("echo {}"), 1).result().stdout)`,
+  );
+  expect(await box.out(`cd own; PYTHONPATH=${ROOT}/python ${OLD_PYTHON} -B main.py`)).toBe('(True, 1000000) 1\n\n');
   await until(async () => (await box.out('ls -A scratch')) === '.keep\n');
 });
 
