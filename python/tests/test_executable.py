@@ -48,7 +48,7 @@ def test_the_node_beside_python_replaces_an_old_one(make_node):
 
 def test_a_node_is_asked_for_its_version_once_until_it_changes(make_node, box, monkeypatch):
     # Other tests that run meanwhile write their own Node into the checkout's note.
-    monkeypatch.setattr("drover._executable._find_dist", lambda: str(box))
+    monkeypatch.setattr("drover._executable.find_dist", lambda: str(box))
     make_node("path", "echo >> asked; echo v22.1.0")
     assert build_command() == build_command()
     assert (box / "asked").read_text() == "\n"
