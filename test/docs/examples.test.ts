@@ -1,24 +1,34 @@
-// Every `sh` block is typed as it stands, and must print the `text` block that follows it, if one does.
+// Every `sh` block is typed as it stands, and must print the `text` block that follows it, if one does. The same holds for
+// every `python` block that imports drover. One that does not is a fragment.
 import { expect } from 'vitest';
-import { ROOT, test } from '../support/box.ts';
+import { PYTHON, ROOT, test } from '../support/box.ts';
 import { startRedis } from '../support/pools.ts';
 import { SYSTEMS, system } from '../support/systems.ts';
 import { PAGES } from './pages.ts';
 
+const findBlocks = (language) =>
+  [...PAGES].flatMap(([page, text]) =>
+    [...text.matchAll(/```(\w*)\n(.*?)```(?:\n\n```text\n(.*?)```)?/gs)]
+      .filter(([, tag]) => tag === language)
+      .map(([, , script, printed]) => ({ page, script, printed })),
+  );
+
 /** test/package installs. */
-const examples = [...PAGES].flatMap(([page, text]) =>
-  [...text.matchAll(/```sh\n(?!npm )(.*?)```(?:\n\n```text\n(.*?)```)?/gs)].map(([, script, printed]) => ({
-    page,
-    script,
-    printed,
-  })),
-);
+const examples = findBlocks('sh').filter(({ script }) => !script.startsWith('npm '));
+const programs = findBlocks('python').filter(({ script }) => /^(import|from) drover\b/m.test(script));
+
+/** Makes `python` the one that has the package's dependencies, with the checkout's package. */
+function providePython(box) {
+  box.needs('pythonLibraries');
+  box.write('bin/python', `#!/bin/sh\nPYTHONPATH='${ROOT}/python' exec ${PYTHON} -B "$@"\n`, 0o755);
+}
 
 async function provideFor(box, script) {
   for (const { name, use } of SYSTEMS) if (new RegExp(`\\b${name}\\b`).test(script)) use(box);
   if (script.includes('examples/fallback')) system('lsf').use(box);
   if (script.includes('examples/align')) box.needs('bwa');
   if (script.includes('examples/python')) box.needs('numpy');
+  if (/^python /m.test(script)) providePython(box);
   if (/node1|examples\/fallback/.test(script)) box.needs('sshd');
   box.standIn('ssh', 'real -F "$TESTBED_SSH_CONFIG" "$@"');
   // condor_ssh_to_job calls ssh too.
@@ -31,6 +41,13 @@ async function provideFor(box, script) {
 test.for(examples)('$page: $script', async ({ script, printed }, { box }) => {
   await provideFor(box, script);
   expect(await box.out(`set -e; ${script}`)).toEqual(printed ?? expect.any(String));
+});
+
+test.for(programs)('$page: $script', async ({ script, printed }, { box }) => {
+  await provideFor(box, script);
+  providePython(box);
+  box.write('program.py', script);
+  expect(await box.out('python program.py')).toEqual(printed ?? expect.any(String));
 });
 
 test.for(['README.md', 'docs/library.md'])('the script in %s works', async (page, { box }) => {

@@ -77,6 +77,10 @@ const NEEDS = {
     `${PYTHON} -c "import cloudpickle, pytest"`,
     `${PYTHON} lacks cloudpickle or pytest: see .ci/python-environments`,
   ],
+  pythonLibraries: [
+    `${PYTHON} -c "import cloudpickle, dask, optuna, pandas, sklearn"`,
+    `${PYTHON} lacks cloudpickle, Dask, Optuna, pandas or scikit-learn: see .ci/python-environments`,
+  ],
   oldPython: [
     `${OLD_PYTHON} -c "import cloudpickle, pytest"`,
     'there is no Python 3.9 with cloudpickle and pytest: see .ci/python-environments',
