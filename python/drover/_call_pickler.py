@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 from . import _pickling
 from ._files import Handle, ValueFiles
-from ._functions import list_names
+from ._functions import list_modules
 
 # The joblib backend sets this while it submits a batch. It is asked first how each object is to be pickled.
 extra_reducer: ContextVar[Callable[[Any], Any] | None] = ContextVar("extra_reducer", default=None)
@@ -40,7 +40,7 @@ class CallPickler(_pickling.Pickler):
             return tuple, ([list(self.globals_ref.values()), classes],)
         if type(value) is Handle and value._file.files is self._files:
             self.handles.append(value)
-            return _pickling.find_shared, (value._file.id,)
+            return _pickling.find_shared, (value._file.id, value._classes)
         if isinstance(value, Future):
             self.futures.append(value)
             return _pickling.find_dependency, (len(self.futures) - 1,)
@@ -55,7 +55,7 @@ class CallPickler(_pickling.Pickler):
                 self.modules.add(str(getattr(value, "__module__", "")))
         elif isinstance(value, types.FunctionType):
             self.functions.append(value)
-            self.modules.update(list_names(value.__code__).imports)
+            self.modules.update(list_modules(value))
         elif isinstance(value, type) and len(reduced) > 2:
             self.classes.append(value)
         return reduced

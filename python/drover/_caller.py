@@ -7,7 +7,6 @@ import contextlib
 import io
 import os
 import pickle
-import sys
 import traceback
 import types
 from typing import Any, Callable
@@ -19,6 +18,7 @@ from drover_values import EncodedError, create_value, open_value, untimed
 
 from . import _context, _pickling
 from ._pickling import MAX_INLINE_BYTES, PICKLE_TAG, Sink, describe, is_json, load_value
+from ._script_state import ClassVersions, ScriptState, read_versions
 
 _MAX_FUNCTIONS = 32
 _MAX_SHARED_BYTES = 2 * 2**30
@@ -54,44 +54,49 @@ class Caller:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
         self._is_stored: bool = settings["isStored"]
-        self._functions: collections.OrderedDict[str, Callable[..., Any]] = collections.OrderedDict()
+        self._functions: collections.OrderedDict[str, tuple[Callable[..., Any], ClassVersions]] = (
+            collections.OrderedDict()
+        )
         self._shared: collections.OrderedDict[str, tuple[Any, int]] = collections.OrderedDict()
         self._modules_id: str | None = None
-        self._initialized: dict[str, dict[str, Any]] = {}
+        self._state = ScriptState()
         self._dependencies: list[Any] = []
-        self._inner: Any = None
+        self._runner_context: Any = None
         self._context: _context.Context | None = None
         _pickling.resolver.caller = self
         _context.find_current = self._find_context
-        _replace_main_module()
         self._use_modules(settings["modules"])
         self._initialize()
 
-    def call(self, envelope: Any, inner: Any) -> Any:
-        self._inner = inner
+    def call(self, envelope: Any, runner_context: Any) -> Any:
+        self._runner_context = runner_context
         try:
             if type(envelope) is list:
                 function_id, modules_id, *args = envelope
-                function = self._functions.get(function_id) if modules_id == self._modules_id else None
-                result = (function or self._prepare(function_id, modules_id, None))(*args)
+                result = self._prepare(function_id, modules_id, None)(*args)
             else:
                 result = self._call_pickled(envelope)
             if type(result) is types.CoroutineType:
                 import asyncio
 
                 result = asyncio.run(result)
-            return result if is_json(result) or isinstance(result, inner.suspend) else self._encode_result(result)
+            return (
+                result if is_json(result) or isinstance(result, runner_context.suspend) else self._encode_result(result)
+            )
         except BaseException as error:
             raise EncodedError(self._encode_error(error)) from None
         finally:
-            self._inner = self._context = None
+            self._runner_context = self._context = None
 
-    def find_shared(self, file_id: str) -> Any:
+    def find_shared(self, file_id: str, classes: list[type]) -> Any:
         """Gives the value of a handle. The latest few stay decoded whatever their size."""
         shared = self._shared
         if file_id not in shared:
+            # The call has brought the value's classes as they are now, and the file has them as they were at `put`.
+            versions = read_versions(classes)
             with untimed(), open_value(file_id) as file:
-                shared[file_id] = (self._adopt(pickle.load(file)), file.tell())
+                shared[file_id] = (self._state.unpack(pickle.load(file))[0], file.tell())
+            self._state.restore(versions)
             while len(shared) > _MIN_SHARED_VALUES and sum(size for _, size in shared.values()) > _MAX_SHARED_BYTES:
                 shared.popitem(last=False)
         shared.move_to_end(file_id)
@@ -108,8 +113,8 @@ class Caller:
         with contextlib.nullcontext() if envelope["function"] in self._functions else untimed():
             function = self._prepare(envelope["function"], envelope["modules"], envelope.get("code"))
             try:
-                self._dependencies = [self._load(value) for value in envelope.get("after", ())]
-                args, kwargs = self._load(envelope)
+                self._dependencies = [self._load(value)[0] for value in envelope.get("after", ())]
+                args, kwargs = self._load(envelope)[0]
             finally:
                 self._dependencies = []
         return function(*args, **kwargs)
@@ -129,7 +134,10 @@ class Caller:
             if len(self._functions) > _MAX_FUNCTIONS:
                 self._functions.popitem(last=False)
         self._functions.move_to_end(function_id)
-        return self._functions[function_id]
+        function, versions = self._functions[function_id]
+        if versions:
+            self._state.restore(versions)
+        return function
 
     def _use_modules(self, modules_id: str | None) -> bool:
         """Returns True if a module that was already imported has changed, and so all of them were unloaded."""
@@ -140,34 +148,16 @@ class Caller:
         return is_reloaded
 
     def _initialize(self) -> None:
-        self._initialized = {}
-        if self._settings["initializer"] is None:
-            return
-        (initializer, args), (namespaces, _) = loaded = load_value(self._settings["initializer"], open_value)
-        self._adopt(loaded)
-        initializer(*args)
-        self._initialized = {namespace.get("__name__"): namespace for namespace in namespaces}
+        if self._settings["initializer"] is not None:
+            self._state.initialize(load_value(self._settings["initializer"], open_value))
 
-    def _load(self, value: dict[str, Any]) -> Any:
-        return self._adopt(load_value(value, open_value))
-
-    def _adopt(self, loaded: Any) -> Any:
-        """Each pickle brings its own copy of the script's globals, in which the initializer's take precedence."""
-        value, (namespaces, classes) = loaded
-        for token, kind in classes:
-            _pickling.register_class(kind, token)
-            _publish(kind)
-        for namespace in namespaces:
-            namespace.update(self._initialized.get(namespace.get("__name__"), ()))
-            for member in list(namespace.values()):
-                if isinstance(member, types.FunctionType):
-                    _publish(member)
-        return value
+    def _load(self, value: dict[str, Any]) -> tuple[Any, ClassVersions]:
+        return self._state.unpack(load_value(value, open_value))
 
     def _find_context(self) -> _context.Context:
-        if self._inner is None:
+        if self._runner_context is None:
             raise RuntimeError("drover.context() works only while a call is running")
-        self._context = self._context or _context.Context(self._inner, self._dump)
+        self._context = self._context or _context.Context(self._runner_context, self._dump)
         return self._context
 
     def _dump(self, value: Any) -> bytes:
@@ -220,16 +210,3 @@ def _format_message(error: BaseException) -> str:
 
 def _refer_to(file_id: str) -> dict[str, str]:
     return {_pickling.FILE_TAG: file_id}
-
-
-def _replace_main_module() -> None:
-    """The script's classes and functions get a `__main__` to themselves, where `pickle.dump` finds them."""
-    runner = sys.modules["__main__"]
-    if not hasattr(runner, "__runner__"):
-        main = sys.modules["__main__"] = types.ModuleType("__main__")
-        vars(main).update(__runner__=runner, __file__=runner.__file__)
-
-
-def _publish(member: Any) -> None:
-    if member.__module__ == "__main__" and member.__qualname__.isidentifier():
-        setattr(sys.modules["__main__"], member.__qualname__, member)

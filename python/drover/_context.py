@@ -31,26 +31,26 @@ class Signal(Protocol):
 
 
 class Context:
-    def __init__(self, inner: Any, dump: Callable[[Any], bytes]) -> None:
-        self.cache: Cache = inner.cache
-        self.signal: Signal = inner.signal
-        self.worker: str = inner.worker
-        self.slot: int = inner.slot
-        self.run: str = inner.run
-        self.task: int = inner.task
-        self.attempt: int = inner.attempt
-        self.resumed: Any = None if inner.resumed is None else pickle.loads(inner.resumed)
+    def __init__(self, of_runner: Any, dump: Callable[[Any], bytes]) -> None:
+        self.cache: Cache = of_runner.cache
+        self.signal: Signal = of_runner.signal
+        self.worker: str = of_runner.worker
+        self.slot: int = of_runner.slot
+        self.run: str = of_runner.run
+        self.task: int = of_runner.task
+        self.attempt: int = of_runner.attempt
+        self.resumed: Any = None if of_runner.resumed is None else pickle.loads(of_runner.resumed)
         """This is the last checkpoint of an earlier attempt, or None."""
-        self._inner = inner
+        self._of_runner = of_runner
         self._dump = dump
 
     def checkpoint(self, value: Any) -> None:
         """Returns once the value is stored. Any later attempt of this call finds it in `resumed`."""
-        self._inner.checkpoint(self._dump(value))
+        self._of_runner.checkpoint(self._dump(value))
 
     def suspend(self, value: Any) -> Any:
         """A call that returns this goes on in a new attempt, which finds the value in `resumed`."""
-        return self._inner.suspend(self._dump(value))
+        return self._of_runner.suspend(self._dump(value))
 
 
 def _refuse() -> Context:

@@ -22,21 +22,21 @@ from typing import Any, Callable, NamedTuple
 from . import _pickling
 from ._call_pickler import CallPickler
 from ._files import Handle, ValueFile, ValueFiles
-from ._fingerprint import Fingerprinter
+from ._fingerprint import Fingerprint, compute_fingerprint
 from ._functions import list_captured
 from ._modules import OwnModules
+from ._paths import select_paths
 from ._pickling import Sink, describe, is_json
 
 _MAX_FUNCTIONS = 32
 _MAX_INLINE_FUNCTION_BYTES = 4096
-_MAX_PATHS_CHARS = 4096
 _IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, types.CodeType, types.ModuleType)
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Input(NamedTuple):
     text: str
-    needs: Any
+    kept_alive: Any
     """These objects must live until the call has ended, since they stand for its files and classes."""
     file_bytes: int = 0
 
@@ -69,8 +69,8 @@ class Function:
     name: str
     file: ValueFile
     modules: set[str]
-    needs: list[Any]
-    fingerprint: bytes
+    kept_alive: list[Any]
+    fingerprint: Fingerprint
     pickled: bytes | None
     """A small function travels with its first call, since a closure often has no second. After that it is a file."""
     uses: int = 0
@@ -88,8 +88,9 @@ class Encoder:
         self._by_hash: collections.OrderedDict[bytes, Function] = collections.OrderedDict()
         # A function that captures only immutable values needs no pickling while it has the same ones.
         self._unchanging: dict[Any, tuple[list[types.FunctionType], list[Any], Function]] = {}
-        self._setup_fingerprint = b""
-        self._setup_needs: list[Any] = []
+        self._setup_fingerprint = Fingerprint()
+        self._setup_modules: list[str] = []
+        self._setup_kept_alive: list[Any] = []
 
     def encode_setup(self, initializer: Callable[..., object] | None, args: tuple[Any, ...]) -> dict[str, Any]:
         if initializer is None:
@@ -97,14 +98,15 @@ class Encoder:
         value, pickler, file = self._pickle((initializer, args), "the initializer", "")
         pickler.refuse_futures("the initializer")
         modules = self._modules.publish(pickler.modules)
-        self._setup_needs = [file, modules, pickler.classes]
+        self._setup_kept_alive = [file, modules, pickler.classes, pickler.handles]
+        self._setup_modules = sorted(pickler.modules)
         self._setup_fingerprint = self._compute_fingerprint((initializer, args))
         return {"initializer": value, "modules": modules.id}
 
     def put(self, value: Any) -> Handle[Any]:
         file, pickler = self._write_file(value, "the value")
         self._modules.publish(pickler.modules)
-        return Handle(file, describe(value), [pickler.classes, pickler.handles], self._compute_fingerprint(value))
+        return Handle(file, describe(value), pickler, self._compute_fingerprint(value))
 
     def encode_function(self, function: Any) -> Function:
         has_changed = self._modules.refresh()
@@ -132,7 +134,7 @@ class Encoder:
                 self._by_hash.popitem(last=False)
             if len(self._unchanging) >= _MAX_FUNCTIONS:
                 self._unchanging.clear()
-            if is_plain and not pickler.classes and all(map(_is_immutable, [function, *captured])):
+            if is_plain and not pickler.classes and all(map(_is_known_by_identity, [function, *captured])):
                 self._unchanging[function] = (pickler.functions, captured, encoded)
         return encoded
 
@@ -165,13 +167,12 @@ class Encoder:
         pickled = function.pickled
         if pickled is not None:
             envelope["code"] = _pickling.to_base64(pickled)
-        needs = [function, file, pickler.classes, pickler.handles]
+        kept_alive = [function, file, pickler.classes, pickler.handles]
         names, futures = function.modules | pickler.modules, pickler.futures
-        fingerprints = [self._setup_fingerprint, function.fingerprint]
-        if self._is_named:
-            fingerprinter = Fingerprinter(self._modules.hash_sources)
-            fingerprints.append(fingerprinter.compute((args, kwargs)))
-            envelope["paths"] = _limit_paths(fingerprinter.paths)
+        fingerprint = self._compute_fingerprint((args, kwargs))
+        for future in futures:
+            if future.done() and not future.cancelled() and future.exception() is None:
+                self._encode_result(future)
 
         def finish() -> Input:
             results = [self._encode_result(future) for future in futures]
@@ -180,11 +181,18 @@ class Encoder:
             modules = self._modules.publish(names)
             envelope["modules"] = modules.id
             if self._is_named:
-                digest = hashlib.sha256(b"".join([*fingerprints, *(result.fingerprint for result in results)]))
-                envelope["key"] = digest.hexdigest()[:32]
-            return Input(_to_json(envelope), [needs, modules, results], envelope.get("bytes", 0))
+                envelope.update(self._identify(function, [fingerprint, *(result.fingerprint for result in results)]))
+            return Input(_to_json(envelope), [kept_alive, modules, results], envelope.get("bytes", 0))
 
         return Blocked(futures, finish) if futures else finish()
+
+    def _identify(self, function: Function, of_arguments: list[Fingerprint]) -> dict[str, Any]:
+        """Gives the members by which a named pool recognizes a call. Drover wants the key last."""
+        of_code = [self._setup_fingerprint, function.fingerprint]
+        # A runner calls the initializer again when one of its modules has been reloaded.
+        digests = [*(part.digest for part in of_code + of_arguments), *map(self._modules.require, self._setup_modules)]
+        texts = ({text for part in parts for text in part.texts} for parts in (of_arguments, of_code))
+        return {"paths": select_paths(*texts), "key": hashlib.sha256(b"".join(digests)).hexdigest()[:32]}
 
     def _encode_result(self, future: Any) -> _Dependency:
         """A result is pickled once, however many calls take it."""
@@ -195,8 +203,8 @@ class Encoder:
         value, pickler, file = self._pickle(result, "the result of an earlier call", "")
         pickler.refuse_futures("the result of an earlier call")
         self._modules.publish(pickler.modules)
-        needs = [file, pickler.classes, pickler.handles]
-        dependency = _Dependency(value, needs, self._compute_fingerprint(result), self._files)
+        kept_alive = [file, pickler.classes, pickler.handles]
+        dependency = _Dependency(value, kept_alive, self._compute_fingerprint(result), self._files)
         with contextlib.suppress(AttributeError):
             future._drover_argument = dependency
         return dependency
@@ -208,7 +216,7 @@ class Encoder:
             name=str(name or type(function).__name__),
             file=ValueFile(self._files) if is_small else self._write_file(function, "the function")[0],
             modules=pickler.modules,
-            needs=[pickler.classes, pickler.handles],
+            kept_alive=[pickler.classes, pickler.handles],
             fingerprint=self._compute_fingerprint(function),
             pickled=sink.start if is_small else None,
         )
@@ -245,27 +253,21 @@ class Encoder:
         file.publish()
         return file, pickler
 
-    def _compute_fingerprint(self, value: Any) -> bytes:
-        return Fingerprinter(self._modules.hash_sources).compute(value) if self._is_named else b""
+    def _compute_fingerprint(self, value: Any) -> Fingerprint:
+        return compute_fingerprint(value, self._modules.require) if self._is_named else Fingerprint()
 
 
 class _Dependency(NamedTuple):
     value: dict[str, Any]
-    needs: list[Any]
-    fingerprint: bytes
+    kept_alive: list[Any]
+    fingerprint: Fingerprint
     files: ValueFiles
 
 
-def _is_immutable(value: Any) -> bool:
-    """A function counts, since what it captures is looked at on its own. A class counts if it is imported by name."""
+def _is_known_by_identity(value: Any) -> bool:
+    """Whether one object always gives the same pickle, apart from the functions and classes that are sent whole."""
     if type(value) in (tuple, frozenset):
-        return all(map(_is_immutable, value))
+        return all(map(_is_known_by_identity, value))
     if type(value) is types.BuiltinFunctionType:
         return value.__self__ is None or isinstance(value.__self__, types.ModuleType)
     return type(value) in _IMMUTABLE or isinstance(value, (type, types.FunctionType, Handle))
-
-
-def _limit_paths(paths: list[str]) -> list[str]:
-    """A long list of texts is data, and not a list of the files that the call reads."""
-    unique = list(dict.fromkeys(paths))
-    return unique if sum(map(len, unique)) <= _MAX_PATHS_CHARS else []

@@ -6,9 +6,13 @@ import collections
 import contextlib
 import os
 import threading
-from typing import Any, BinaryIO, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, Generic, TypeVar
 
 from ._connection import Connection
+
+if TYPE_CHECKING:
+    from ._call_pickler import CallPickler
+    from ._fingerprint import Fingerprint
 
 T = TypeVar("T")
 
@@ -68,10 +72,11 @@ def _drain(queue: collections.deque[str]) -> list[str]:
 class Handle(Generic[T]):
     """`Pool.put` gives a handle. Anywhere among the arguments of a call, it arrives as its value."""
 
-    def __init__(self, file: ValueFile, about: str, needs: list[Any], fingerprint: bytes) -> None:
+    def __init__(self, file: ValueFile, about: str, pickler: CallPickler, fingerprint: Fingerprint) -> None:
         self._file = file
         self._about = about
-        self._needs = needs
+        self._classes = pickler.classes
+        self._inner_handles = pickler.handles
         self._fingerprint = fingerprint
 
     def __repr__(self) -> str:

@@ -1,12 +1,13 @@
 """The script's own modules travel to the workers. A module is its own unless it is part of Python or was installed.
 
-Each is read once, when a call first needs it, and again only after the script has reloaded one. An edit therefore
+Each is read once, when a call first needs it, and again when the script imports or reloads it. An edit therefore
 reaches the workers when it reaches the script.
 """
 
 from __future__ import annotations
 
 import base64
+import contextlib
 import hashlib
 import importlib.util
 import json
@@ -28,7 +29,17 @@ from ._files import ValueFile, ValueFiles
 # These packages travel with every run, as its code.
 _CARRIED = ("drover", "cloudpickle")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
-_RUNNER_MODULES = ("__init__", "_worker", "_batches", "_caller", "_context", "_errors", "_pickling", "_records")
+_RUNNER_MODULES = (
+    "__init__",
+    "_worker",
+    "_batches",
+    "_caller",
+    "_context",
+    "_errors",
+    "_pickling",
+    "_records",
+    "_script_state",
+)
 
 
 def build_code() -> dict[str, Any]:
@@ -45,6 +56,10 @@ def _is_installed(path: str) -> bool:
     parts = pathlib.PurePath(path).parts
     is_standard = path.startswith((_STANDARD_LIBRARY + os.sep, _STANDARD_LIBRARY.replace(".", "") + ".zip"))
     return is_standard or path == _STANDARD_LIBRARY or "site-packages" in parts or "dist-packages" in parts
+
+
+def _find_loaded_spec(name: str) -> Any:
+    return getattr(sys.modules.get(name), "__spec__", None)
 
 
 def _may_be_own(name: str) -> bool:
@@ -80,13 +95,13 @@ class OwnModules:
         self._lock = threading.RLock()
         self._sources: dict[str, tuple[str, bytes]] = {}
         self._hashes: dict[str, bytes] = {}
-        # Reloading a module gives it a new spec.
-        self._specs: list[tuple[Any, Any]] = []
+        # A module gets a new spec whenever the script imports or reloads it.
+        self._specs: dict[str, Any] = {}
         self._path: list[str] = []
         self._file: ValueFile | None = None
 
-    def hash_sources(self, name: str) -> bytes:
-        """Gathers a module and its imports, if it is the script's own. The hash is empty for any other."""
+    def require(self, name: str) -> bytes:
+        """Adds a module and its imports to those that are sent, and gives their hash. An installed one has none."""
         with self._lock:
             if name not in self._hashes:
                 self._hashes[name] = self._gather(name) if _may_be_own(name) else b""
@@ -96,7 +111,7 @@ class OwnModules:
         """Gives a file with these modules, all that earlier calls needed, and the script's own part of `sys.path`."""
         with self._lock:
             for name in names:
-                self.hash_sources(name)
+                self.require(name)
             if self._file is None:
                 self._path = list(sys.path)
                 own_path = [entry for entry in map(os.path.abspath, self._path) if not _is_installed(entry)]
@@ -111,16 +126,22 @@ class OwnModules:
         return file is self._file
 
     def refresh(self) -> bool:
-        """Returns True if the script has reloaded a module or changed `sys.path`, in which case all are read again."""
-        if sys.path == self._path and all(module.__spec__ is spec for module, spec in self._specs):
+        """Reads the modules again that the script has loaded since. Returns True if those or the path have changed."""
+        loaded = [name for name, spec in self._specs.items() if _find_loaded_spec(name) is not spec]
+        if not loaded and sys.path == self._path:
             return False
         with self._lock:
-            names = list(self._hashes)
-            if any(module.__spec__ is not spec for module, spec in self._specs):
-                self._sources, self._specs = {}, []
-            self._hashes, self._file = {}, None
-            self.publish(names)
-        return True
+            has_changed = sys.path != self._path
+            for name in loaded:
+                self._specs = {**self._specs, name: _find_loaded_spec(name)}
+                file, before = self._sources[name]
+                with contextlib.suppress(OSError):
+                    self._sources[name] = (file, pathlib.Path(file).read_bytes())
+                has_changed |= self._sources[name][1] != before
+            if has_changed:
+                names, self._hashes, self._file = list(self._hashes), {}, None
+                self.publish(names)
+        return has_changed
 
     def _gather(self, name: str) -> bytes:
         digest = hashlib.sha256()
@@ -128,9 +149,7 @@ class OwnModules:
             if found["name"] not in self._sources:
                 self._sources[found["name"]] = (found["file"], found["source"])
                 self._file = None
-                module = sys.modules.get(found["name"])
-                if module is not None:
-                    self._specs = [*self._specs, (module, module.__spec__)]
+                self._specs = {**self._specs, found["name"]: _find_loaded_spec(found["name"])}
             if found["isImported"]:
                 digest.update(hashlib.sha256(self._sources[found["name"]][1]).digest())
         return digest.digest()

@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import binascii
 import functools
+import importlib
 import os
 import pickle
 import reprlib
 import sys
+import types
 import weakref
 from typing import Any, BinaryIO, Callable
 
@@ -131,7 +133,42 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # Before Python 3.12, this descriptor holds a lock, which would keep its class from being sent.
         if type(value) is functools.cached_property:
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if type(value) is _CACHED and not _is_importable(value):
+            return _rebuild_cached, (value.__wrapped__, value.cache_parameters())
+        if type(value) is types.FunctionType and value.__code__ is _DISPATCHER and not _is_importable(value):
+            return rebuild_dispatcher, (dict(vars(value)["registry"]),)
+        # With a copy of the generator behind `from random import random`, all runners would draw the same numbers.
+        for module, name in _GLOBAL_GENERATORS if type(value).__name__ in ("Random", "RandomState") else ():
+            if value is getattr(sys.modules.get(module), name, None):
+                return _import_member, (module, name)
         return super().reducer_override(value)
+
+
+_CACHED: Any = type(functools.lru_cache(print))
+_DISPATCHER = getattr(functools.singledispatch(print), "__code__", None)
+_GLOBAL_GENERATORS = (("random", "_inst"), ("numpy.random.mtrand", "_rand"))
+
+
+def _is_importable(value: Any) -> bool:
+    found = sys.modules.get(value.__module__) if value.__module__ != "__main__" else None
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is value
+
+
+def _rebuild_cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def rebuild_dispatcher(registry: dict[type, Callable[..., Any]]) -> Any:
+    dispatcher = functools.singledispatch(registry[object])
+    for kind, function in registry.items():
+        dispatcher.register(kind, function)
+    return dispatcher
+
+
+def _import_member(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
 
 
 def _find_builtin_base(kind: type) -> Any:
@@ -180,8 +217,8 @@ class _Resolver:
 resolver = _Resolver()
 
 
-def find_shared(file_id: str) -> Any:
-    return resolver.caller.find_shared(file_id) if resolver.caller else "<a value of pool.put>"
+def find_shared(file_id: str, classes: list[type]) -> Any:
+    return resolver.caller.find_shared(file_id, classes) if resolver.caller else "<a value of pool.put>"
 
 
 def find_dependency(index: int) -> Any:

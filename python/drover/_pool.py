@@ -19,6 +19,7 @@ from ._iteration import C, Submit, map_in_order, reduce_in_pairs, stream_records
 from ._options import PER_TASK
 from ._pickling import load_value
 from ._records import BroadcastAnswer, Record, Worker, build_record, build_worker
+from ._run import RunKey
 from ._session import Session
 from ._shell import Shell, build_input, describe_shape, encode_input
 
@@ -82,7 +83,7 @@ class Pool(Executor):
         affinity = defaults.pop("affinity", None)
         self._task_options = {} if affinity is None or callable(affinity) else {"affinity": str(affinity)}
         self._run_options = _settings.convert({key: defaults[key] for key in defaults.keys() - self._computed.keys()})
-        self._run_keys: dict[bool, str] = {}
+        self._run_keys: dict[bool, RunKey] = {}
         self._checked: set[str] = set()
         connection = Connection()
         try:
@@ -149,7 +150,7 @@ class Pool(Executor):
         session.check_open()
         wants_records = wants_records or session.name is not None
         if wants_records not in self._run_keys:
-            self._run_keys[wants_records] = json.dumps([None, None, self._run_options, wants_records])
+            self._run_keys[wants_records] = RunKey(json.dumps(self._run_options), wants_records)
         function_key, function = self._run_keys[wants_records], None
 
         def submit(args: tuple[Any, ...], kwargs: dict[str, Any]) -> C:
@@ -175,11 +176,11 @@ class Pool(Executor):
 
     def _encode_command(
         self, shell: Shell, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Input | Blocked, str]:
+    ) -> tuple[Input | Blocked, RunKey]:
         value = build_input(args, kwargs)
         # A placeholder in a comment keeps the input from being appended.
         command = shell.command if args or kwargs else f"{shell.command}\n# {{}}"
-        key = json.dumps([command, describe_shape(value), self._run_options, True])
+        key = RunKey(json.dumps(self._run_options), True, command, describe_shape(value))
         unfinished: list[Future[Any]] = []
         text = encode_input(value if args or kwargs else "", unfinished)
         if unfinished:

@@ -11,7 +11,7 @@ import json
 import threading
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._call import Call
 from ._connection import start_thread
@@ -30,14 +30,24 @@ _MAX_BATCH_CHARS = 2**20
 _IDLE_SECONDS = 5
 
 
+class RunKey(NamedTuple):
+    """Calls with the same key share a run."""
+
+    options: str
+    """This is the JSON of the options that hold for a whole run."""
+    wants_records: bool
+    command: str | None = None
+    input_shape: str | None = None
+
+
 class Run:
-    def __init__(self, session: Session, key: str, request: dict[str, Any]) -> None:
+    def __init__(self, session: Session, key: RunKey, request: dict[str, Any]) -> None:
         self.key = key
         self.blocked: set[Call] = set()
         self.wanted = threading.Condition(session.lock)
         self._session = session
         self._request = request
-        self._is_command = "command" in request
+        self._is_command = key.command is not None
         self._queue: collections.deque[Call] = collections.deque()
         self._sent: dict[int, Call] = {}
         self._next_index = 0
@@ -47,8 +57,9 @@ class Run:
         self._echo = Echo()
         start_thread("results", self._take_results)
 
+    # The session's lock must be held for the next four methods.
+
     def enqueue(self, call: Call, input: Input) -> None:
-        """The caller holds the session's lock, as for the next three methods."""
         call._input, call._run = input, self
         self._session.file_bytes += input.file_bytes
         self._queue.append(call)

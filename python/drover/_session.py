@@ -22,7 +22,7 @@ from ._errors import BrokenPool, DroverError
 from ._files import ValueFiles
 from ._modules import build_code
 from ._progress import ProgressBar
-from ._run import Run
+from ._run import Run, RunKey
 
 # Arguments are pickled as they are at `submit`. Past this many bytes, it waits for earlier calls and spares the disk.
 _MAX_WAITING_BYTES = 2**30
@@ -45,7 +45,7 @@ class Session:
         self._setup: dict[str, Any] = {}
         self._progress = ProgressBar(progress)
         self._room_made = threading.Condition(self.lock)
-        self._open_runs: dict[str, Run] = {}
+        self._open_runs: dict[RunKey, Run] = {}
         self._runs: set[Run] = set()
         self._failure: DroverError | None = None
         self._is_closed = threading.Event()
@@ -74,8 +74,7 @@ class Session:
         if os.getpid() != self._pid:
             raise RuntimeError("a pool works only in the process that opened it")
 
-    def add(self, call: Call, input: Input | Blocked, run_key: str) -> None:
-        """`run_key` is the JSON of the run's command, input shape and options, and of whether it gives records."""
+    def add(self, call: Call, input: Input | Blocked, run_key: RunKey) -> None:
         with self.lock:
             self.check_open()
             run = self._open_runs.get(run_key) or self._open_run(run_key)
@@ -99,19 +98,21 @@ class Session:
     def room(self) -> int:
         return self.max_sent - self.sent
 
-    def _open_run(self, key: str) -> Run:
-        command, shape, options, wants_records = json.loads(key)
+    def _open_run(self, key: RunKey) -> Run:
+        options = json.loads(key.options)
         if self.name is not None:
-            is_main = command is None and options == self.default_options
-            suffix = "" if is_main else "." + hashlib.sha256(key.encode()).hexdigest()[:8]
-            options = {**options, "name": self.name + suffix, "update": True}
-        request = {**self.build_work(command, options), "isCompact": not wants_records, "isLive": True}
+            suffix = "" if self._is_main(key) else "." + hashlib.sha256(json.dumps(key).encode()).hexdigest()[:8]
+            options.update(name=self.name + suffix, update=True)
+        request = {**self.build_work(key.command, options), "isCompact": not key.wants_records, "isExecutor": True}
         run = self._open_runs[key] = Run(self, key, request)
         self._runs.add(run)
         return run
 
+    def _is_main(self, key: RunKey) -> bool:
+        return key.command is None and json.loads(key.options) == self.default_options
+
     def retire(self, run: Run) -> None:
-        """The run gets no more calls. The caller holds the lock."""
+        """The run gets no more calls. The lock must be held."""
         if self._open_runs.get(run.key) is run:
             del self._open_runs[run.key]
 
@@ -163,8 +164,7 @@ class Session:
 
     def note_broken(self, run: Run, error: BrokenPool) -> None:
         """A setup that fails with the pool's own options would fail for every later call."""
-        command, _, options, _ = json.loads(run.key)
-        if command is None and options == self.default_options:
+        if self._is_main(run.key):
             self.broken = error
 
     def note_failure(self, error: DroverError) -> None:

@@ -33,10 +33,10 @@ def build_input(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return kwargs or (args[0] if len(args) == 1 else list(args))
 
 
-def describe_shape(value: Any) -> list[str] | str:
+def describe_shape(value: Any) -> str:
     """Placeholders take their meaning from a run's first input, so each shape of input has a run of its own."""
     if isinstance(value, dict):
-        return sorted(map(str, value))
+        return json.dumps(sorted(map(str, value)))
     return "several" if isinstance(value, (list, tuple)) else "one"
 
 

@@ -94,6 +94,64 @@ def test_any_change_runs_the_call_again():
     assert (run_script(SCRIPT), take_notes()) == ("True 2131.0\n", ["work"])
 
 
+def test_an_edit_is_noticed_in_a_module_that_is_reached_through_its_package():
+    os.mkdir("study")
+    pathlib.Path("study/__init__.py").touch()
+    script = """
+        import drover, study.fit
+        with drover.Pool(1, name="job") as pool:
+            print(pool.submit(lambda: study.fit.X).result())
+    """
+    for value in "12":
+        pathlib.Path("study/fit.py").write_text(f"X = {value}")
+        assert run_script(script) == f"{value}\n"
+
+
+def test_a_file_counts_however_a_call_names_it_and_whenever_it_changes():
+    script = """
+        import functools, pathlib, sys, drover, support
+        def read(path): return pathlib.Path(path).read_text()
+        def write(path, text):
+            pathlib.Path(path).write_text(text)
+            return path
+        def log(number):
+            with open("calls.log", "a") as file: print(support.note(number), file=file)
+        many = [f"many/{number}.txt" for number in range(400)]
+        pathlib.Path("many").mkdir(exist_ok=True)
+        for path in ["made.txt", "calls.log", *many]:
+            pathlib.Path(path).exists() or write(path, "")
+        with drover.Pool(1, name="job") as pool:
+            list(pool.map(log, range(4)))
+            for path in ("late.txt", "word", many[-1]): write(path, sys.argv[1])
+            print(*(future.result() for future in [
+                pool.submit(read, "late.txt"),
+                pool.submit(read, "word"),
+                pool.submit(read, pool.put("late.txt")),
+                pool.submit(functools.partial(read, "late.txt")),
+                pool.submit(lambda: read("late.txt")),
+                pool.submit(lambda paths: read(paths[-1]), many),
+                pool.submit(read, pool.submit(write, "made.txt", sys.argv[1])),
+            ]))
+    """
+    assert (run_script(script, "old").split(), take_notes()) == (["old"] * 7, ["0", "1", "2", "3"])
+    assert (run_script(script, "newer").split(), take_notes()) == (["newer"] * 7, [])
+
+
+def test_linked_objects_are_recognized_and_the_script_is_told_what_is_stored():
+    script = """
+        import drover, support
+        class Node:
+            def __init__(self): self.neighbours = []
+        nodes = [Node() for _ in range(100)]
+        for one, other in zip(nodes, nodes[1:]):
+            one.neighbours.append(other), other.neighbours.append(one)
+        with drover.Pool(1, name="job") as pool:
+            pool.submit(lambda node: support.note("ran"), nodes[0]).result()
+    """
+    assert (run_script(script), take_notes()) == ("", ["ran"])
+    assert (start_script(script).communicate(), take_notes()) == (("", "drover: run job: 1 result stored\n"), [])
+
+
 def test_equal_calls_count_one_by_one_and_lookalikes_are_told_apart():
     def sample(count):
         with drover.Pool(2, name="job") as pool:

@@ -159,6 +159,40 @@ def test_functions_see_the_globals_of_the_initializer():
     assert run_script(script) == "model late table 1 model late table 2 None\n"
 
 
+def test_a_function_gets_its_classes_as_they_were_at_submit_or_as_the_initializer_left_them():
+    script = """
+        import drover
+        class Config: rate = 0
+        class Holder: model = None
+        def load(): Holder.model = "loaded"
+        def read(_): return Config.rate, Holder.model
+        with drover.Pool(1, initializer=load) as pool:
+            handle, seen = pool.put(Config()), []
+            for Config.rate in (1, 2, 1, 2):
+                seen.append(pool.submit(read, 0).result())
+            print(*seen, pool.submit(lambda config: config.rate, handle).result())
+    """
+    assert run_script(script) == "(1, 'loaded') (2, 'loaded') " * 2 + "2\n"
+
+
+@pytest.mark.oldest_python
+def test_a_scripts_decorated_functions_work_and_its_random_numbers_differ_between_runners():
+    script = """
+        import functools, drover
+        from random import random
+        @functools.lru_cache(maxsize=None)
+        def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+        @functools.singledispatch
+        def name(x): return "other"
+        @name.register
+        def _(x: int): return "int"
+        with drover.Pool(2, name="job") as pool:
+            print(pool.submit(fib, 80).result(), *pool.map(name, [1, "a"]))
+            print(len({answer.result for answer in pool.broadcast(lambda: random(), scope="runner")}))
+    """
+    assert run_script(script) == "23416728348467685 int other\n2\n"
+
+
 def test_a_failed_initializer_breaks_the_pool():
     with drover.Pool(1, initializer=open, initargs=("no-such-model",)) as pool:
         with pytest.raises(BrokenProcessPool, match="FileNotFoundError.*no-such-model"):
@@ -188,8 +222,11 @@ def test_own_modules_travel_and_an_edit_arrives_only_with_a_reload():
             print(pool.submit(study.model.f, 2).result())
             importlib.reload(study.units), importlib.reload(study.model)
             print(pool.submit(study.model.f, 2).result())
+            pathlib.Path("lazy.py").write_text("WORD = 'imported'")
+            import lazy
+            print(pool.submit(late).result())
     """
-    assert run_script(script) == "2 lazy\n4\n60\n"
+    assert run_script(script) == "2 lazy\n4\n60\nimported\n"
 
 
 def test_workers_need_neither_drover_nor_cloudpickle():

@@ -2,9 +2,11 @@
  * The tracker stamps a task's prerequisites just before the task is handed out, and stores the stamps first. When the
  * attempt ends, it looks again at the files that the task may have written, and checks that its outputs are there.
  */
+
 import { dirname } from 'node:path';
 import { type AttemptId, type Outcome, succeeded } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
+import { getOrInsert } from '../model/maps.ts';
 import {
   isSamePrerequisite,
   mayBeWritten,
@@ -42,6 +44,8 @@ export interface TrackedAttempt extends TaskDescription {
   outcome: Outcome | undefined;
 }
 
+type WatchedFile = StampedPrerequisite & { attemptId: AttemptId };
+
 interface SharedPrerequisite extends Prerequisite {
   version: StampVersion | undefined;
   changes: number;
@@ -67,6 +71,7 @@ export class PrerequisiteTracker {
   #shared: SharedPrerequisite[];
   /** These are the stamps of each attempt under way that may write some file which was there at its start. */
   readonly #watched = new Map<AttemptId, StampedPrerequisite[]>();
+  readonly #writtenVersions = new Map<string, Set<string>>();
   #watchedAfterSweep = 0;
   #nextAttemptId: AttemptId;
   #hasWarnedOfMissingInput = false;
@@ -116,33 +121,45 @@ export class PrerequisiteTracker {
     const { store, stamps } = this.#options;
     const writable = this.#shared.filter((shared) => shared.version && mayBeWritten(shared));
     if (writable.length > 0) await this.#checkShared(writable);
-    const watched: StampedPrerequisite[] = [];
+    const watched: WatchedFile[] = [];
     const outputs: { attemptId: AttemptId; outcome: Outcome; name: string; before: string | undefined }[] = [];
     for (const attempt of attempts) {
       const { attemptId, outcome } = attempt;
       const isAdopted = attemptId <= store.attemptIdBase;
       const own = (isAdopted ? stamps?.readOwn(attemptId) : this.#watched.get(attemptId))?.filter(mayBeWritten) ?? [];
-      for (const file of own) watched.push(file);
+      for (const file of own) watched.push({ ...file, attemptId });
       this.#watched.delete(attemptId);
       if (!outcome || !succeeded(outcome)) continue;
       for (const name of this.#prerequisites.listDeclared('out', attempt))
         outputs.push({ attemptId, outcome, name, before: own.find((file) => file.name === name)?.stamp });
     }
     if (watched.length + outputs.length === 0) return;
-    const written: string[] = [];
+    const written: WatchedFile[] = [];
     await forEachConcurrently(watched, (file) =>
       andThen(this.#prerequisites.stamp(file, { earlier: file.stamp, bypassesCache: true }), (stamp) => {
         // A file that the task has used up, as gzip does, is a new input if it comes back.
-        if (stamp !== undefined && !isSameStamp(stamp, file.stamp)) written.push(file.name);
+        if (stamp !== undefined && !isSameStamp(stamp, file.stamp)) written.push({ ...file, stamp });
       }),
     );
-    stamps?.noteWritten(written);
+    if (this.#prerequisites.listsOwnPaths) this.#noteWrittenByCalls(written);
+    else stamps?.noteWritten(written.map(({ name }) => name));
     await forEachConcurrently(outputs, async ({ attemptId, outcome, name, before }) => {
       const problem = await this.#checkOutput(attemptId, name, before);
       if (problem === undefined) return;
       outcome.error ??= `it did not make its output ${printable(name, 200)}${problem}`;
       outcome.result = null;
     });
+  }
+
+  /** A file that a call has written still counts for the calls that only read it, unless it is a log. */
+  #noteWrittenByCalls(written: WatchedFile[]): void {
+    const { stamps } = this.#options;
+    for (const { attemptId, name, stamp } of written) {
+      stamps?.saveOwn([{ attemptId, stamps: stamps.readOwn(attemptId).filter((file) => file.name !== name) }]);
+      const versions = getOrInsert(this.#writtenVersions, name, () => new Set());
+      if (versions.size < CHANGES_OF_A_LOG) versions.add(stamp);
+      if (versions.size === CHANGES_OF_A_LOG) stamps?.noteWritten([name]);
+    }
   }
 
   /**

@@ -55,7 +55,11 @@ const NOTHING: OwnPrerequisites = { reads: [], writes: [] };
 const isFixed = ({ parts }: Template): boolean => parts.every((part) => typeof part === 'string');
 
 /** The paths in a pickle cannot be seen, so the script lists them beside it. */
-const findListedPaths = (input: Input): string => JSON.stringify(JSON.parse(input).paths ?? []);
+function findPaths(input: Input, isListed: boolean): string[] {
+  if (isListed) return JSON.parse(input).paths ?? [];
+  if (input.length > MAX_SEARCHED_INPUT_LENGTH || !LIKE_A_PATH.test(input)) return [];
+  return (input.match(JSON_STRING) ?? []).flatMap((text) => (LIKE_A_PATH.test(text) ? JSON.parse(text) : []));
+}
 
 function joinPath(folder: string, path: string): string {
   if (folder && !isAbsolute(path)) return join(folder, path);
@@ -108,6 +112,11 @@ export class Prerequisites {
     this.#ownMentions = templates?.filter((template) => !isShared(template));
   }
 
+  /** True for a script's calls, which may be the steps of a pipeline: one may write what the next one reads. */
+  get listsOwnPaths(): boolean {
+    return this.#spec.function?.isSupplied ?? false;
+  }
+
   /** Lists the paths that the run, or the task itself, declares as a task's inputs or outputs. */
   listDeclared(kind: keyof Declarations, { task, input, taskOptions }: TaskDescription): string[] {
     const [templates, own] = [this.#declarations[kind], taskOptions?.[kind]];
@@ -130,15 +139,12 @@ export class Prerequisites {
     const { work, staging, workdir } = this.#execution;
     const { task, input, taskOptions } = description;
     const isPlainCall = work.kind === 'function' && !staging && !taskOptions?.in && this.#declarations.in.length === 0;
-    const searched = work.kind === 'function' && work.isSupplied ? findListedPaths(input) : input;
-    const mayNamePaths = searched.length <= MAX_SEARCHED_INPUT_LENGTH && LIKE_A_PATH.test(searched);
-    if (isPlainCall && !mayNamePaths) return NOTHING;
+    const paths = work.kind === 'function' ? findPaths(input, this.listsOwnPaths) : [];
+    if (isPlainCall && paths.length === 0) return NOTHING;
     const values = { task, input, slot: 0 };
     const mentions =
       work.kind === 'function'
-        ? (mayNamePaths ? (searched.match(JSON_STRING) ?? []) : [])
-            .filter((text) => LIKE_A_PATH.test(text))
-            .map((text): Mention => ({ role: 'argument', text: JSON.parse(text), cdPath: [] }))
+        ? paths.map((text): Mention => ({ role: 'argument', text, cdPath: [] }))
         : this.#ownMentions
           ? this.#fillMentions(this.#ownMentions, values)
           : this.#renderCommands(work.template, values).flatMap((command) => this.#parseCommand(command));

@@ -25,6 +25,8 @@ export interface InputBatch {
   needsWholeInput?: boolean;
   /** If the batch has been surveyed, this has the stored task for each input that has one, by the input's index. */
   matches?: Map<number, number>;
+  /** These done tasks of `matches` have been found out of date since the run was opened, each for its reason. */
+  outdated?: Map<number, string>;
 }
 
 export function countInputChars({ inputs }: InputBatch): number {

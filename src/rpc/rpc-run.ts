@@ -39,16 +39,16 @@ export class RpcRun {
   #hasAllInputs = false;
 
   constructor(params: Params<'run.submit'>, { pool, notify }: Omit<RunContext, 'signal'>) {
-    const { isGraph = false, isLive = false, isCompact = false, ...given } = params;
+    const { isGraph = false, isExecutor = false, isCompact = false, ...given } = params;
     const request = parseRpcRequest(given);
-    this.#style = { hasPickles: given.code !== undefined, showsOutput: isLive && given.command === undefined };
+    this.#style = { hasPickles: given.code !== undefined, showsOutput: isExecutor && given.command === undefined };
     if (this.#style.showsOutput) request.options.lineBuffer = true;
     const { detach, pool: standing } = request.options;
     if (readsStdin(request)) throw usageError('stdin carries the protocol, so it cannot be a source');
     if (detach) throw usageError('a run of the client protocol ends with its client, so it cannot detach');
     if (pool && standing !== undefined) throw usageError('a pool is open, so the option pool cannot name another');
     const { signal } = this.#stopped;
-    const options = { isGraph, needsWholeInput: isGraph, gathers: false, stopped: signal };
+    const options = { isGraph, needsWholeInput: isGraph, gathers: false, isExecutor, stopped: signal };
     this.#supplied = given.sources || given.resume ? undefined : new SuppliedInputs(options);
     this.#options = request.options;
     this.#isGraph = isGraph;
@@ -56,7 +56,7 @@ export class RpcRun {
     this.#opening = submit(request, { pool, notify, signal, supplied: this.#supplied }).then((submitted) => {
       const { run } = submitted;
       const liveMode = isCompact && run.definition.spec.function ? 'live' : 'liveUpdates';
-      const mode = isLive || isCompact ? liveMode : 'updates';
+      const mode = isExecutor || isCompact ? liveMode : 'updates';
       const pages = hasOutputFiles(run.definition.spec.output) ? writeOutput(run, { notify }) : run.pages(mode);
       return { ...submitted, poller: new PagePoller(pages) };
     });

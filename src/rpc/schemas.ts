@@ -137,7 +137,7 @@ export const METHODS = {
   },
   'run.submit': {
     about: 'Checks the options of a request, and begins to open its run.',
-    params: v.strictObject({ ...REQUEST, code: Code, isGraph: Flag, isCompact: Flag, isLive: Flag }),
+    params: v.strictObject({ ...REQUEST, code: Code, isGraph: Flag, isCompact: Flag, isExecutor: Flag }),
     result: v.object(RUN),
   },
   'run.add': {

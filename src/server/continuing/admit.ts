@@ -133,7 +133,9 @@ export async function admitRun(
   }
   if (!submitter.input) return { writer, input: undefined };
   await writer.beginInput(buildIdentity(definition), plan?.matcher, start.onChange);
-  return { writer, input: { ...submitter.input, batches: plan?.lookahead?.batches ?? submitter.input.batches } };
+  const { batches } = plan?.lookahead ?? submitter.input;
+  const checksCalls = plan && submitter.input.readAhead === 'calls' && start.onChange === 'update';
+  return { writer, input: { ...submitter.input, batches: checksCalls ? plan.checkCalls(batches) : batches } };
 }
 
 /** This is one transaction with the storing of the run's new description, so that no change can be forgotten halfway. */

@@ -117,6 +117,26 @@ export class ContinuationPlan {
     return this.options.onChange === 'acceptMended' || this.options.onChange === 'leave';
   }
 
+  /** An executor's script may change a file between two calls, so each done task is checked again when it is asked for. */
+  async *checkCalls(batches: AsyncIterable<InputBatch>): AsyncGenerator<InputBatch> {
+    const { database, run, keying } = this.options;
+    for await (const batch of batches) {
+      const matches = database.transaction(() => this.matcher?.match(batch.inputs)) ?? new Map<number, number>();
+      const indexes = new Map([...matches].map(([index, task]) => [task, index]));
+      const outdated = new Map<number, string>();
+      await forEachConcurrently(readStoredTasks(database, run.id, [...indexes.keys()]), async (stored) => {
+        const { task, state } = stored;
+        if (state !== 'done') return;
+        const index = indexes.get(task) ?? 0;
+        const description = { task, input: batch.inputs[index] ?? '', taskOptions: batch.taskOptions?.[index] };
+        const difference = compareWithInput(stored, description, keying);
+        const cause = difference ? DIFFERENCES[difference] : (await this.checker.checkTask(stored, description)).cause;
+        if (cause) outdated.set(task, cause.detail);
+      });
+      yield { ...batch, matches, outdated };
+    }
+  }
+
   async #checkInput(input: TaskStream): Promise<void> {
     const { database, folder, run, keying, stopped } = this.options;
     const matcher = new InputMatcher(database, run.id, keying);

@@ -300,7 +300,7 @@ export class RunWriter {
    * Gives the stored task for each input that has one, by the input's index. Those tasks leave the previous reading's
    * totals, and the ones that stay done are added to `done`.
    */
-  #match({ inputs, taskOptions, matches: planned }: InputBatch, done: Set<number>): Map<number, number> {
+  #match({ inputs, taskOptions, matches: planned, outdated }: InputBatch, done: Set<number>): Map<number, number> {
     const matches = planned ?? this.#reading?.matcher.match(inputs) ?? new Map<number, number>();
     if (matches.size === 0) return matches;
     const { explicitKey } = this.#reading?.identity ?? {};
@@ -315,7 +315,16 @@ export class RunWriter {
         matches.delete(index);
         continue;
       }
-      if (state === 'done' && (planned || this.#staysDone(stored, input, taskOptions?.[index]))) {
+      const reason = outdated?.get(task);
+      if (reason !== undefined) {
+        markOutdated(this.#database, this.id, [[task, reason]]);
+        reopenTasks(this.#database, this.id, [task]);
+      }
+      if (
+        state === 'done' &&
+        reason === undefined &&
+        (planned || this.#staysDone(stored, input, taskOptions?.[index]))
+      ) {
         done.add(task);
         this.totals.done++;
         this.matchedDoneCount++;
