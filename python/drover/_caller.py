@@ -7,6 +7,7 @@ import contextlib
 import io
 import os
 import pickle
+import sys
 import traceback
 import types
 from typing import Any, Callable
@@ -16,7 +17,7 @@ import cloudpickle
 from drover_modules import IMPORTER
 from drover_values import EncodedError, create_value, open_value, untimed
 
-from . import _context, _pickling
+from . import _context, _logging, _pickling
 from ._pickling import MAX_INLINE_BYTES, PICKLE_TAG, Sink, describe, is_json, load_value
 from ._script_state import ClassVersions, ScriptState, read_versions
 
@@ -65,6 +66,8 @@ class Caller:
         self._context: _context.Context | None = None
         _pickling.resolver.caller = self
         _context.find_current = self._find_context
+        _logging.apply_settings(settings["logging"])
+        sys.argv = settings["argv"]
         self._use_modules(settings["modules"])
         self._initialize()
 

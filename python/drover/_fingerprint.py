@@ -76,8 +76,8 @@ class _Walk:
 
     def _hash_leaf(self, value: Any) -> bytes | None:
         kind = type(value)
-        if kind is str:
-            self.texts.add(value)
+        if isinstance(value, str):
+            self.texts.add(str.__str__(value))
         if kind in _SCALARS:
             return _hash("scalar", marshal.dumps(value, _MARSHAL_VERSION))
         if kind in (bytes, bytearray, pickle.PickleBuffer):

@@ -6,6 +6,8 @@ import contextlib
 import dis
 import functools
 import importlib.util
+import os
+import pkgutil
 import sys
 import types
 from typing import Any, NamedTuple
@@ -52,6 +54,10 @@ def list_modules(function: types.FunctionType) -> list[str]:
     for name in names.imports:
         with contextlib.suppress(ImportError):
             found.append(importlib.util.resolve_name(name, function.__globals__.get("__package__")))
+    # A name that is computed may be that of any module beside the script.
+    if names.words & {"import_module", "__import__"} and function.__module__ == "__main__":
+        script = os.path.basename(function.__globals__.get("__file__", "")).removesuffix(".py")
+        found += [module.name for module in pkgutil.iter_modules([sys.path[0] or "."]) if module.name != script]
     packages = [value.__name__ for value in list_captured(function) if isinstance(value, types.ModuleType)]
     for package in packages:
         below = [f"{package}.{word}" for word in sorted(names.words) if f"{package}.{word}" in sys.modules]

@@ -39,6 +39,7 @@ _RUNNER_MODULES = (
     "_pickling",
     "_records",
     "_script_state",
+    "_logging",
 )
 
 

@@ -235,6 +235,8 @@ class _Describer(reprlib.Repr):
         name = type(value).__name__
         if isinstance(value, (bytes, bytearray)) and len(value) > self.maxstring:
             return f"<{name} of {len(value):,}>"
+        if name.endswith("Future"):
+            return "<the result of another call>"
         if not isinstance(value, type) and getattr(value, "shape", None):
             return f"<{name} of shape {tuple(value.shape)}>"
         return " ".join(super().repr_instance(value, level).split())

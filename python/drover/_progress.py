@@ -10,7 +10,7 @@ import shutil
 import sys
 import threading
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._connection import write_stderr
 
@@ -19,6 +19,13 @@ _REDRAW_SECONDS = 0.2
 _LOG_SECONDS = 30
 _BAR_WIDTH = 20
 _ERASE_LINE = "\r\x1b[K"
+
+
+class Counts(NamedTuple):
+    submitted: int = 0
+    settled: int = 0
+    failed: int = 0
+    cancelled: int = 0
 
 
 def _is_notebook() -> bool:
@@ -40,7 +47,7 @@ class ProgressBar:
         self._is_on = self._is_notebook or self._is_terminal if is_wanted is None else is_wanted
         self._quiet_seconds = 0 if is_wanted else _QUIET_SECONDS
         self._lock = threading.Lock()
-        self._before = (0, 0)
+        self._before = Counts()
         self._began_at = self._due_at = 0.0
         self._is_idle = True
         self._is_shown = False
@@ -54,20 +61,20 @@ class ProgressBar:
             self._began_at = time.monotonic()
             self._due_at = self._began_at + self._quiet_seconds
 
-    def show(self, submitted: int, settled: int, failed: int, waiting_for: str | None) -> None:
+    def show(self, totals: Counts, waiting_for: str | None) -> None:
         if self._is_idle:
             return
         with self._lock:
-            now, is_over = time.monotonic(), settled == submitted
-            total, ended = submitted - self._before[0], settled - self._before[0]
+            counts = Counts(*(total - before for total, before in zip(totals, self._before)))
+            now, is_over = time.monotonic(), counts.settled == counts.submitted
             is_due = now >= self._due_at or (is_over and self._is_shown)
-            if is_due and total > 0:
-                text = _format(total, ended, failed - self._before[1], now - self._began_at, waiting_for)
-                self._context.copy().run(self._draw, total, ended, text, is_over)
+            if is_due and counts.submitted > 0:
+                text = _format(counts, now - self._began_at, waiting_for)
+                self._context.copy().run(self._draw, counts.submitted, counts.settled - counts.cancelled, text, is_over)
                 self._is_shown = True
                 self._due_at = now + (_REDRAW_SECONDS if self._is_notebook or self._is_terminal else _LOG_SECONDS)
             if is_over:
-                self._before, self._is_idle, self._is_shown, self._display = (settled, failed), True, False, None
+                self._before, self._is_idle, self._is_shown, self._display = totals, True, False, None
 
     def clear(self) -> None:
         """Makes way in a terminal for what a call has printed."""
@@ -89,7 +96,9 @@ class ProgressBar:
             write_stderr(f"drover: {text}\n")
 
 
-def _format(total: int, ended: int, failed: int, seconds: float, waiting_for: str | None) -> str:
+def _format(counts: Counts, seconds: float, waiting_for: str | None) -> str:
+    submitted, settled, failed, cancelled = counts
     minutes, rest = divmod(int(seconds), 60)
-    parts = [f"{ended:,}/{total:,} calls", failed and f"{failed:,} failed", f"{minutes}:{rest:02}", waiting_for]
+    problems = [failed and f"{failed:,} failed", cancelled and f"{cancelled:,} cancelled"]
+    parts = [f"{settled - cancelled:,}/{submitted:,} calls", *problems, f"{minutes}:{rest:02}", waiting_for]
     return ", ".join(str(part) for part in parts if part)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -14,29 +15,35 @@ if TYPE_CHECKING:
     import pandas
 
 _COLUMNS = ("task", "state", "error", "exit_code", "attempts", "worker", "site", "started_at", "seconds", "cpu_seconds")
-_OUTPUT_COLUMNS = ("stdout", "stderr")
 
 
 class Results(list[Record]):
     """These are the records of a run, in the order of its inputs."""
 
     def to_pandas(self) -> pandas.DataFrame:
-        """Gives a row for each task. An input or a result that is a dict gives a column for each of its keys.
+        """Gives a row for each task. An input or a result that is a dict or a dataclass gives a column for each key.
 
         A key whose name is taken gets the prefix `input.` or `result.`.
         """
         import pandas
 
-        has_output = any(record.stdout or record.stderr for record in self)
-        own = {name: [getattr(record, name) for record in self] for name in _COLUMNS + _OUTPUT_COLUMNS * has_output}
+        own = {name: [getattr(record, name) for record in self] for name in (*_COLUMNS, "stdout", "stderr")}
         columns = {"task": own.pop("task")}
         for part in ("input", "result"):
             values = [getattr(record, part) for record in self]
-            rows = [value if isinstance(value, Mapping) else {} if value is None else {part: value} for value in values]
+            rows = [_build_row(part, value) for value in values]
             for key in dict.fromkeys(key for row in rows for key in row) or [part]:
                 name = f"{part}.{key}" if key in columns or key in own else key
                 columns[name] = [row.get(key) for row in rows]
         return pandas.DataFrame({name: pandas.Series(cells) for name, cells in {**columns, **own}.items()})
+
+
+def _build_row(part: str, value: Any) -> Mapping[Any, Any]:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return value
+    return {} if value is None else {part: value}
 
 
 def results(run: str | None = None) -> Results:

@@ -92,6 +92,7 @@ class Run:
                     self.blocked.discard(call)
                     self._forget(call)
                     unsent.append(call)
+            self._session.cancelled += len(unsent)
         for call in unsent:
             call._mark_cancelled()
         self._session.note_settled()
@@ -187,7 +188,9 @@ class Run:
             calls = [self._sent.pop(index, None) for index in indexes]
             for call in filter(None, calls):
                 self._forget(call)
-            self._session.failed += sum(record["state"] == "failed" for record in page["records"])
+            states = collections.Counter(record["state"] for record in page["records"])
+            self._session.failed += states["failed"]
+            self._session.cancelled += states["skipped"]
         if calls:
             self._session.note_settled()
         # One parse of all the results costs a fraction of a parse for each.
@@ -224,6 +227,7 @@ class Run:
             calls = self.list_calls()
             for call in calls:
                 self._forget(call)
+            self._session.failed += len(calls)
             self.blocked, self._queue, self._sent = set(), collections.deque(), {}
             self.wanted.notify_all()
         if calls and isinstance(error, BrokenPool) and error.code == "SETUP":

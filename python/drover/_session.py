@@ -15,13 +15,14 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, Callable
 
+from . import _logging
 from ._call import Call
 from ._connection import Connection, start_thread
 from ._encoder import Blocked, Encoder, Input
 from ._errors import BrokenPool, DroverError
 from ._files import ValueFiles
 from ._modules import build_code
-from ._progress import ProgressBar
+from ._progress import Counts, ProgressBar
 from ._run import Run, RunKey
 
 # Arguments are pickled as they are at `submit`. Past this many bytes, it waits for earlier calls and spares the disk.
@@ -38,7 +39,7 @@ class Session:
         self.lock = threading.Lock()
         self.max_sent = sys.maxsize
         self.default_options: dict[str, Any] = {}
-        self.submitted = self.sent = self.settled = self.failed = self.file_bytes = 0
+        self.submitted = self.sent = self.settled = self.failed = self.cancelled = self.file_bytes = 0
         self.broken: BrokenPool | None = None
         self.is_closing = False
         self._code = build_code()
@@ -57,7 +58,8 @@ class Session:
     def set_initializer(self, initializer: Callable[..., object] | None, args: tuple[Any, ...]) -> None:
         version = f"{sys.implementation.name} {sys.version_info[0]}.{sys.version_info[1]}"
         setup = self.encoder.encode_setup(initializer, args)
-        self._setup = {"python": version, "isStored": self.name is not None, **setup}
+        script = {"python": version, "argv": sys.argv, "logging": _logging.read_settings()}
+        self._setup = {**script, "isStored": self.name is not None, **setup}
 
     def build_work(self, command: str | None, options: dict[str, Any]) -> dict[str, Any]:
         """Gives the part of a request that says what its tasks run."""
@@ -177,7 +179,7 @@ class Session:
         self.do_later(self._advance_closing)
 
     def show_progress(self, waiting_for: str | None) -> None:
-        self._progress.show(self.submitted, self.settled, self.failed, waiting_for)
+        self._progress.show(Counts(self.submitted, self.settled, self.failed, self.cancelled), waiting_for)
 
     def clear_progress(self) -> None:
         self._progress.clear()

@@ -14,14 +14,19 @@ from ._records import to_camel_case
 
 SITE_NAMES = frozenset(SiteOptions.__annotations__)
 TASK_NAMES = frozenset(TaskOptions.__annotations__)
-_OF_OTHER_EXECUTORS = {"max_tasks_per_child": "tasks_per_worker", "n_workers": "workers", "partition": "queue"}
+_USUAL_SLIPS = {
+    "max_tasks_per_child": "tasks_per_worker",
+    "n_workers": "workers",
+    "partition": "queue",
+    "retry": "retries",
+}
 
 
 def check_names(given: Mapping[str, Any], known: frozenset[str]) -> None:
     for name in sorted(given.keys() - known):
         if name in SITE_NAMES:
             raise TypeError(f"{name} is an option of the sites, which only Pool() and `drover serve` take")
-        alike = difflib.get_close_matches(_OF_OTHER_EXECUTORS.get(name, name), known, 1)
+        alike = difflib.get_close_matches(_USUAL_SLIPS.get(name, name), known, 1)
         raise TypeError(f"there is no option {name!r}" + "".join(f"; did you mean {other!r}?" for other in alike))
 
 

@@ -34,6 +34,32 @@ def test_a_killed_script_goes_on_from_its_results_and_checkpoints():
     assert (run_script(script), take_notes()) == ("[0, 1, 2, 3]\n", [])
 
 
+@pytest.mark.parametrize(("is_edited", "expected"), [(False, "old, resumed\n"), (True, "newer\n")])
+def test_a_checkpoint_goes_when_a_file_that_the_call_reads_has_changed(is_edited, expected):
+    script = """
+        import os, pathlib, drover, support
+        def train(path, log):
+            context = drover.context()
+            if context.resumed: return context.resumed + ", resumed"
+            text = pathlib.Path(path).read_text()
+            pathlib.Path(log).write_text("the call's own")
+            context.checkpoint(text)
+            return text if os.path.exists("a.started") else support.hold("a")
+        with drover.Pool(1, name="job") as pool:
+            print(pool.submit(train, "in.txt", "log.txt").result())
+    """
+    pathlib.Path("in.txt").write_text("old")
+    pathlib.Path("log.txt").touch()
+    first = start_script(script)
+    until_started("a")
+    first.kill()
+    first.communicate()
+    assert "run its script again" in run_command("status", "job").stdout
+    if is_edited:
+        pathlib.Path("in.txt").write_text("newer")
+    assert run_script(script) == expected
+
+
 SCRIPT = """
     import dataclasses, enum, pathlib, drover, helper, support
     RATE = 0.5
@@ -94,17 +120,19 @@ def test_any_change_runs_the_call_again():
     assert (run_script(SCRIPT), take_notes()) == ("True 2131.0\n", ["work"])
 
 
-def test_an_edit_is_noticed_in_a_module_that_is_reached_through_its_package():
+def test_an_edit_is_noticed_in_a_module_that_is_reached_through_its_package_or_by_a_computed_name():
     os.mkdir("study")
     pathlib.Path("study/__init__.py").touch()
     script = """
-        import drover, study.fit
+        import importlib, drover, study.fit
+        def load(name): return importlib.import_module(name).X
         with drover.Pool(1, name="job") as pool:
-            print(pool.submit(lambda: study.fit.X).result())
+            print(pool.submit(lambda: study.fit.X).result(), pool.submit(load, "plugin").result())
     """
     for value in "12":
         pathlib.Path("study/fit.py").write_text(f"X = {value}")
-        assert run_script(script) == f"{value}\n"
+        pathlib.Path("plugin.py").write_text(f"X = {value}")
+        assert run_script(script) == f"{value} {value}\n"
 
 
 def test_a_file_counts_however_a_call_names_it_and_whenever_it_changes():

@@ -193,6 +193,18 @@ def test_a_scripts_decorated_functions_work_and_its_random_numbers_differ_betwee
     assert run_script(script) == "23416728348467685 int other\n2\n"
 
 
+def test_calls_have_the_scripts_logging_and_arguments():
+    script = """
+        import logging, sys, drover
+        logging.basicConfig(filename="my.log", level=logging.INFO, format="{levelname} {message}", style="{")
+        log = logging.getLogger(__name__)
+        with drover.Pool(1) as pool:
+            pool.submit(lambda: log.info(sys.argv[1]) or log.debug("hidden")).result()
+    """
+    run_script(script, "word")
+    assert pathlib.Path("my.log").read_text() == "INFO word\n"
+
+
 def test_a_failed_initializer_breaks_the_pool():
     with drover.Pool(1, initializer=open, initargs=("no-such-model",)) as pool:
         with pytest.raises(BrokenProcessPool, match="FileNotFoundError.*no-such-model"):

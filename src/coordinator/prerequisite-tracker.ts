@@ -44,7 +44,7 @@ export interface TrackedAttempt extends TaskDescription {
   outcome: Outcome | undefined;
 }
 
-type WatchedFile = StampedPrerequisite & { attemptId: AttemptId };
+type WatchedFile = StampedPrerequisite & { attemptId: AttemptId; task: number };
 
 interface SharedPrerequisite extends Prerequisite {
   version: StampVersion | undefined;
@@ -71,7 +71,7 @@ export class PrerequisiteTracker {
   #shared: SharedPrerequisite[];
   /** These are the stamps of each attempt under way that may write some file which was there at its start. */
   readonly #watched = new Map<AttemptId, StampedPrerequisite[]>();
-  readonly #writtenVersions = new Map<string, Set<string>>();
+  readonly #changes = new Map<string, { firstStamp: string; tasks: Set<number> }>();
   #watchedAfterSweep = 0;
   #nextAttemptId: AttemptId;
   #hasWarnedOfMissingInput = false;
@@ -127,7 +127,7 @@ export class PrerequisiteTracker {
       const { attemptId, outcome } = attempt;
       const isAdopted = attemptId <= store.attemptIdBase;
       const own = (isAdopted ? stamps?.readOwn(attemptId) : this.#watched.get(attemptId))?.filter(mayBeWritten) ?? [];
-      for (const file of own) watched.push({ ...file, attemptId });
+      for (const file of own) watched.push({ ...file, attemptId, task: attempt.task });
       this.#watched.delete(attemptId);
       if (!outcome || !succeeded(outcome)) continue;
       for (const name of this.#prerequisites.listDeclared('out', attempt))
@@ -151,14 +151,20 @@ export class PrerequisiteTracker {
     });
   }
 
-  /** A file that a call has written still counts for the calls that only read it, unless it is a log. */
+  /** A file that a call has written counts from then on, for that call and for those that read it, unless it is a log. */
   #noteWrittenByCalls(written: WatchedFile[]): void {
     const { stamps } = this.#options;
-    for (const { attemptId, name, stamp } of written) {
-      stamps?.saveOwn([{ attemptId, stamps: stamps.readOwn(attemptId).filter((file) => file.name !== name) }]);
-      const versions = getOrInsert(this.#writtenVersions, name, () => new Set());
-      if (versions.size < CHANGES_OF_A_LOG) versions.add(stamp);
-      if (versions.size === CHANGES_OF_A_LOG) stamps?.noteWritten([name]);
+    for (const { attemptId, task, name, stamp } of written) {
+      stamps?.saveOwn([
+        {
+          attemptId,
+          stamps: stamps.readOwn(attemptId).map((file) => (file.name === name ? { ...file, stamp } : file)),
+        },
+      ]);
+      const changes = getOrInsert(this.#changes, name, () => ({ firstStamp: stamp, tasks: new Set<number>() }));
+      if (changes.tasks.size < CHANGES_OF_A_LOG) changes.tasks.add(task);
+      // One edit by the user shows to every call that is running, but always with the same stamp.
+      if (changes.tasks.size === CHANGES_OF_A_LOG && stamp !== changes.firstStamp) stamps?.noteWritten([name]);
     }
   }
 

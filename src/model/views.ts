@@ -19,6 +19,8 @@ export interface RunStatus {
   tasks: Record<'total' | TaskState, number>;
   /** This is false while the input is being read, and if it was cut off. */
   inputComplete: boolean;
+  /** Only the script that made the run's calls can continue it. */
+  needsScript?: true;
   /** A live run in which nothing runs says here what it waits for. */
   waitingFor: string | null;
   /** A live run will take about this much longer, if that can be told. */

@@ -17,6 +17,12 @@ export function nextSteps(status: RunStatus, formatCommand = (command: string): 
   const steps: string[] = [];
   const add = (purpose: string, words: string): void =>
     void steps.push(`${purpose}: ${formatCommand(`drover ${words}`)}`);
+  if (status.needsScript) {
+    if (tasks.failed > 0) add('To see the failures', `results ${name} --failed`);
+    if (!status.inputComplete || tasks.done < tasks.total)
+      steps.push('To go on, run its script again. Finished calls are kept.');
+    return steps;
+  }
   const withName = `with --name ${name}. Finished tasks are kept.`;
   if (restart) add('The results from before --restart stay until a task succeeds', `results ${name}`);
   if (ending?.kind === 'badInput') {

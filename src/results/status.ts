@@ -53,6 +53,7 @@ export function buildRunStatus(store: StoreReader, name: string, owner: Owner | 
     state: computeRunState(run, owner !== undefined),
     tasks: { total, waiting: open - running - cancelled, running, done, failed, cancelled, skipped },
     inputComplete: run.inputComplete === 1,
+    ...(spec.function?.isSupplied && { needsScript: true }),
     waitingFor: activity?.waitingFor ?? null,
     leftMs: activity?.leftMs ?? null,
     ending: run.ending,

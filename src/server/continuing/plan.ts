@@ -4,7 +4,7 @@ import type { Prerequisites, TaskDescription } from '../../coordinator/prerequis
 import type { TaskStream } from '../../coordinator/queue-feeder.ts';
 import type { AttemptId } from '../../model/attempt.ts';
 import type { InputBatch, TaskIdentity } from '../../model/input.ts';
-import { mayBeWritten, type OnChange } from '../../model/prerequisites.ts';
+import { mayBeWritten, type OnChange, type StampedPrerequisite } from '../../model/prerequisites.ts';
 import { TransferLog } from '../../staging/transfer-log.ts';
 import type { Database } from '../../store/engine/database.ts';
 import {
@@ -204,7 +204,9 @@ export class ContinuationPlan {
     if (this.statuses[task] !== OPEN || (attemptId === undefined && lastAttemptId === 0)) return;
     this.#attempted.add(task);
     const stamps = attemptId === undefined ? parseStamps(json) : this.#stamps.readOwn(attemptId);
-    const fixed = stamps.filter((stamped) => (this.keepsProgress ? stamped.role === 'input' : !mayBeWritten(stamped)));
+    const isFixed = (stamped: StampedPrerequisite): boolean =>
+      this.options.prerequisites.listsOwnPaths ? !this.#stamps.isWritten(stamped.name) : !mayBeWritten(stamped);
+    const fixed = stamps.filter((stamped) => (this.keepsProgress ? stamped.role === 'input' : isFixed(stamped)));
     if (isAltered || (await this.checker.hasAnyChanged(fixed))) this.losingProgress.push(task);
   }
 
