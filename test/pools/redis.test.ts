@@ -113,6 +113,14 @@ test('a task that outlasts the heartbeat timeout starts once', async ({ box }) =
   expect(box.read('began')).toHaveLength(1);
 });
 
+test('a batch worker hangs up, so the coordinator does not go on calling it after the run', async ({ box }) => {
+  system('pbs').use(box);
+  const { url, cli } = await startRedis(box);
+  await box.out(`drover run --on pbs --workers 1 --connect ${url} echo ::: a`);
+  const unread = lines(await box.out(`${cli} keys 'drover:*' | xargs -r -n1 ${cli} llen`));
+  expect(Math.max(0, ...unread.map(Number))).toBeLessThan(15);
+});
+
 test('coordinator, worker and client reach Redis, and not each other', async ({ box }) => {
   const { inside, redis } = await hubWithRedis(box, 3);
   expect((await box.sh(`${inside(2)} ip route get 10.99.1.2`)).stderr).toContain('unreachable');

@@ -20,6 +20,7 @@ import type { Worker } from '../worker.ts';
 import { listenForRelays } from './relay.ts';
 
 const DIAL_TIMEOUT_MS = 5 * SECOND_MS;
+const HANG_UP_TIMEOUT_MS = SECOND_MS;
 const MAX_REDIAL_MS = SECOND_MS;
 const WELCOME_TIMEOUT_MS = 60 * SECOND_MS;
 /** A coordinator that is merely starting or busy is not reported as unreachable. */
@@ -70,7 +71,7 @@ export class Connection {
       try {
         const socket = await dial(access, DIAL_TIMEOUT_MS);
         const lossReason = await this.#serve(socket, true);
-        if (lossReason === null) return;
+        if (lossReason === null) return access.redis ? await hangUp(socket) : undefined;
         log(`lost the coordinator (${lossReason}); waiting ${formatDuration(access.orphanMs)} for it`);
         [aloneSinceMs, failures, hasConnected] = [nowMs(), 0, true];
       } catch (error) {
@@ -168,6 +169,11 @@ export class Connection {
     if (refusal !== undefined) throw new DroverError('LINK', `refused by the coordinator: ${refusal}`);
     return lossReason ?? null;
   }
+}
+
+/** A process that exits closes its sockets, but Redis does not pass that on, and the coordinator would go on waiting. */
+async function hangUp(socket: Duplex): Promise<void> {
+  await withTimeout(new Promise((resolve) => socket.end().once('close', resolve)), HANG_UP_TIMEOUT_MS);
 }
 
 function orphanedError(orphanMs: number): DroverError {
