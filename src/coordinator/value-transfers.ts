@@ -12,6 +12,7 @@ import { type AttemptId, succeeded } from '../model/attempt.ts';
 import { DroverError, errorMessage, formatError, inputError } from '../model/errors.ts';
 import { getOrInsert } from '../model/maps.ts';
 import type { RunId } from '../model/run.ts';
+import type { FileEntry } from '../model/staging.ts';
 import { parseReference, type ValueFile } from '../model/value-file.ts';
 import { canWin } from '../scheduler/attempts.ts';
 import type { Event, EventOf } from '../scheduler/events.ts';
@@ -169,19 +170,25 @@ export class ValueTransfers {
   #hold(event: HeldEvent, batch: EventBatch): void {
     const { attemptId } = event;
     const source = this.#sources.get(event.worker);
+    // The files that the attempt returns must not be placed before its end is posted again.
+    const manifest = event.kind === 'attemptEnded' ? batch.manifests.get(event) : undefined;
+    if (event.kind === 'attemptEnded') batch.manifests.delete(event);
     // The scheduler may learn of an adopted attempt only from this very batch.
-    const stored = this.#deliver(event, batch, source, Promise.all([this.#latest.get(attemptId), untilStored(batch)]));
+    const turn = Promise.all([this.#latest.get(attemptId), untilStored(batch)]);
+    const stored = this.#deliver(event, manifest, source, turn);
     const held = Promise.all([source?.held, stored]).then(() => {
       if (source?.held === held) source.held = undefined;
     });
     if (source) source.held = held;
     this.#latest.set(attemptId, stored);
-    void stored.then(() => (this.#latest.get(attemptId) === stored ? this.#latest.delete(attemptId) : false));
+    void stored.then(() => {
+      if (this.#latest.get(attemptId) === stored) this.#latest.delete(attemptId);
+    });
   }
 
   async #deliver(
     event: HeldEvent,
-    { manifests }: EventBatch,
+    manifest: FileEntry[] | undefined,
     source: ValueSource | undefined,
     turn: Promise<unknown>,
   ): Promise<void> {
@@ -191,7 +198,6 @@ export class ValueTransfers {
     const unpin = file && run?.options.store.values.pin(file.id);
     const failure = file && (await this.#receive(event, file, run, source));
     const batch = this.#options.inbox.nextBatch();
-    const manifest = event.kind === 'attemptEnded' ? manifests.get(event) : undefined;
     this.#released.add(event);
     if (event.kind === 'attemptEnded' && failure !== undefined)
       event.outcome = { ...event.outcome, interrupted: true, error: `its result was lost: ${failure}`, result: null };

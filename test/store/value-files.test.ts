@@ -120,6 +120,13 @@ def f(how):
   expect(listValueFiles(box)).toEqual([]);
 });
 
+test('a task may return both files and a large result', async ({ box }) => {
+  box.write('f.py', `def f(n):\n    open(f"o{n}", "w").close()\n    return "r" * 70_000`);
+  const stdout = await box.out("drover run --name n --function f.py --return 'o{}' --return-to out --range 1-60");
+  expect(summarize(stdout)).toEqual(Array.from({ length: 60 }, () => 'r70000'));
+  expect([readdirSync(box.path('out')).length, listValueFiles(box).length]).toEqual([60, 60]);
+});
+
 test('the result of an attempt that has lost to its copy is not kept', async ({ box }) => {
   box.write(
     'f.py',
