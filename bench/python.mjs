@@ -1,10 +1,11 @@
 // The cases for the Python package. BENCH_PYTHON names a Python that has cloudpickle, NumPy and the peers.
 import { fileURLToPath } from 'node:url';
-import { median, program, race, ratio, works } from './harness.mjs';
+import { folder, median, program, race, ratio, works } from './harness.mjs';
 
 const PYTHON = process.env.BENCH_PYTHON ?? 'python3';
 const PACKAGE = fileURLToPath(new URL('../python', import.meta.url));
-const python = `env PYTHONPATH='${PACKAGE}' ${PYTHON}`;
+/** An installed package has its compiled code beside it, and the checkout's is kept in the benchmark's folder. */
+const python = `env -u PYTHONDONTWRITEBYTECODE PYTHONPYCACHEPREFIX='${folder}/pycache' PYTHONPATH='${PACKAGE}' ${PYTHON}`;
 /** Ray gets a network of its own, which has nothing but loopback. */
 const ISOLATED = `unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' -`;
 

@@ -75,6 +75,7 @@ def executor():
 
 
 def ray():
+    os.environ.update(RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0", GRPC_VERBOSITY="NONE")
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     import ray
     from ray._private.node import Node

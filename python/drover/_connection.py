@@ -73,6 +73,10 @@ class Connection:
         code = about.get("code", "LINK")
         raise (OptionError if code == "USAGE" else DroverError)(message, code, about.get("hint"))
 
+    def notify(self, method: str, **params: Any) -> None:
+        """Makes a call that gets no reply. This is not for the main thread."""
+        self._write(json.dumps({"jsonrpc": "2.0", "method": method, "params": params}).encode() + b"\n")
+
     def close(self) -> None:
         """Waits until the child has ended its pilots and exited."""
         self._from_main_thread.put(None)

@@ -118,6 +118,10 @@ class Run:
                 if self._is_over:
                     return
                 session.files.flush()
+                # A lone call of a function can neither be refused nor overfill the run, so no reply is needed.
+                if len(self._sent) == len(inputs) == 1 and type(inputs[0]) is str and not (is_last or self._is_command):
+                    session.connection.notify("run.add", run=self._id, inputs=inputs)
+                    continue
                 reply = session.connection.call("run.add", run=self._id, inputs=inputs, isLast=is_last)
                 if not reply["wantsMore"]:
                     return
