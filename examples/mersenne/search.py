@@ -1,4 +1,4 @@
-"""Finds each p for which 2**p - 1 is prime. A long test stops now and then, and goes on in any slot."""
+"""Finds each odd p for which 2**p - 1 is prime. A long test stops now and then, and goes on in any slot."""
 
 import argparse
 from functools import cached_property
@@ -38,10 +38,13 @@ class Tester:
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--below", type=int, default=1300, help="the limit of p")
+parser.add_argument("--steps", type=int, default=500, help="the steps of a test after which it stops")
 parser.add_argument("--on", default="local", help="a site, such as pbs")
 args = parser.parse_args()
+if args.below < 4 or args.steps < 1:
+    parser.error("--below must be at least 4, and --steps at least 1")
 
-tester = Tester(factor_limit=50_000, steps_per_attempt=500)
+tester = Tester(factor_limit=50_000, steps_per_attempt=args.steps)
 primes = []
 with drover.Pool(on=args.on, workers=2) as pool:
     for record in pool.stream(tester, generate_odd_primes(args.below)):

@@ -109,8 +109,8 @@ def test_mersenne_tests_resume_on_other_pbs_pilots(box, monkeypatch):
         write_program(f"bin/{program}", f'exec {shutil.which("node")} {stand_in} pbs {program} "$@"')
     monkeypatch.setenv("PATH", f"{box}/bin:{os.environ['PATH']}")
     monkeypatch.setenv("TEST_BOX", str(box))
-    # Each pilot leaves after 100 attempts, with the tasks that it has suspended unfinished.
-    Path("drover.toml").write_text('[sites.brief]\ntype = "pbs"\ntasks_per_worker = 100\n')
+    # Each pilot leaves after one attempt, so a suspended task can go on only in another.
+    Path("drover.toml").write_text('[sites.brief]\ntype = "pbs"\ntasks_per_worker = 1\n')
     copy_example("mersenne")
 
     def is_prime(p):
@@ -119,14 +119,15 @@ def test_mersenne_tests_resume_on_other_pbs_pilots(box, monkeypatch):
             residue = (residue**2 - 2) % (2**p - 1)
         return residue == 0
 
-    found, attempts = run(sys.executable, "search.py", "--on", "brief").splitlines()
-    assert found.split() == [str(p) for p in range(3, 1300, 2) if is_prime(p)]
-    assert attempts == "2**1279 - 1 took 3 attempts"
+    found, attempts = run(sys.executable, "search.py", "--on", "brief", "--below", "24", "--steps", "6").splitlines()
+    assert found.split() == [str(p) for p in range(3, 24, 2) if is_prime(p)]
+    assert attempts == "2**19 - 1 took 3 attempts"
 
     def list_states():
         return [json.loads(path.read_text())["state"] for path in Path("batch").glob("*.job")]
 
-    assert len(list_states()) > 2
+    # There are eight tasks. One stops once, and two stop twice.
+    assert len(list_states()) >= 13
     until(lambda: set(list_states()) == {"ended"})
 
 
