@@ -42,7 +42,8 @@ export class RpcRun {
     const { isGraph = false, isExecutor = false, isCompact = false, ...given } = params;
     const request = parseRpcRequest(given);
     this.#style = { hasPickles: given.code !== undefined, showsOutput: isExecutor && given.command === undefined };
-    if (this.#style.showsOutput) request.options.lineBuffer = true;
+    // With speculation, only a task's end tells which attempt's output counts.
+    if (this.#style.showsOutput && !request.options.speculate) request.options.lineBuffer = true;
     const { detach, pool: standing } = request.options;
     if (readsStdin(request)) throw usageError('stdin carries the protocol, so it cannot be a source');
     if (detach) throw usageError('a run of the client protocol ends with its client, so it cannot detach');
