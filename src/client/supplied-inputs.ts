@@ -3,6 +3,7 @@ import { setImmediate } from 'node:timers/promises';
 import { type InputBatch, type InputShape, splitMembers, untag } from '../model/input.ts';
 import type { TaskOptions } from '../model/resources.ts';
 import { MIB } from '../model/units.ts';
+import { isTagged, isV8 } from '../model/value.ts';
 import { GraphChecker } from '../store/graph-checker.ts';
 import { Condition } from '../system/clock.ts';
 
@@ -87,6 +88,8 @@ export class SuppliedInputs {
     const [given] = this.#batch.inputs;
     if (given === undefined) return undefined;
     const first = untag(given);
+    // A value file or a handle shows only its description, which is not its shape.
+    if (isTagged(given) && !isV8(given) && first.startsWith('"')) return undefined;
     const columns = first.startsWith('{') ? splitMembers(first).flatMap(({ name }) => name ?? []) : [];
     const grouped = first.startsWith('[');
     return { grouped, json: columns.length > 0, columns, width: grouped || columns.length > 0 ? null : 1 };

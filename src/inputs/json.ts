@@ -103,6 +103,7 @@ export async function jsonSource(path: string, signal: AbortSignal): Promise<Inp
       // If the file ends here, these objects are its values.
       if (items.length === 0 || (isFirst && items.length === 1 && isArrayOfObjects(items[0]?.value ?? ''))) continue;
       isFirst = false;
+      for (const { value, line } of items) refuseTagged(value, label, line);
       yield items.splice(0);
     }
     splitter.end();
@@ -127,4 +128,10 @@ export async function countObjectLines(path: string, signal: AbortSignal): Promi
 
 function isArrayOfObjects(json: string): boolean {
   return json.startsWith('[') && splitMembers(json).every(({ value }) => value.startsWith('{'));
+}
+
+/** Drover would take such an object for its own reference to a value. */
+function refuseTagged(value: string, label: string, line: number): void {
+  const [, key] = /^\{\s*"(\$drover\.(?:pickle|file|json))"/.exec(value) ?? [];
+  if (key) throw lineError(label, line, `the key ${key} is reserved`);
 }

@@ -1,10 +1,12 @@
 /** Gathers the data of `drover report`, within a limit on its size, and without secrets. */
+
 import { STREAMS } from '../model/attempt.ts';
 import { OTHER_FAILURES } from '../model/statistics.ts';
 import { parseTaskLine } from '../model/tasks.ts';
 import { KIB, MIB } from '../model/units.ts';
 import { toPlainJson } from '../model/value.ts';
 import type { AttemptOutput, ReportData, TaskQuery } from '../model/views.ts';
+import { readReferredValues } from '../results/value-json.ts';
 import { checkRecognizable, findFingerprinted, readFingerprints } from '../secrets/fingerprints.ts';
 import { Redactor } from '../secrets/redactor.ts';
 import { readWhereJson } from '../store/read/pilots.ts';
@@ -76,6 +78,9 @@ function buildRedactor(report: ReportData, { store, run: { id, spec } }: Observa
   checkRecognizable(store.folder, spec);
   const redactor = new Redactor(spec, process.env);
   redactor.addData(JSON.parse(readWhereJson(store)));
+  const seen = new Set<string>();
+  for (const text of [spec.function?.setupArgs ?? '', ...rows.map(({ input }) => input)])
+    for (const value of readReferredValues(store.folder, text, seen)) redactor.addData(value);
   for (const row of rows) {
     const { env } = spec.shape.tasks ? parseTaskLine(row.input) : (readTask(store, id, row.task)?.taskOptions ?? {});
     const variables = Object.entries(env ?? {}).filter(([, value]) => value !== null);

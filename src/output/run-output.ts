@@ -1,10 +1,12 @@
 /** Writes a run's results wherever its options say: to the terminal, the file of `-o`, the job log and result folders. */
+
 import type { Notify } from '../model/context.ts';
 import { spell } from '../model/option-names.ts';
 import { shellWord } from '../model/quote.ts';
 import type { Ending } from '../model/run.ts';
 import { plural } from '../model/units.ts';
 import type { TaskUpdate } from '../results/updates.ts';
+import { findPrintableFile, readWholeJson } from '../results/value-json.ts';
 import type { RunHandle } from '../server/handles.ts';
 import { findResultFile } from '../server/result-file.ts';
 import { buildRunInfo } from './jsonl.ts';
@@ -49,6 +51,8 @@ export async function* writeOutput(
       for (const update of printer || output.resultsDir ? outcomes : []) {
         const valueFile = findResultFile(update);
         if (valueFile) update.resultPath = await run.findValueFile(valueFile.id);
+        const inputFile = findPrintableFile(update.row.input);
+        if (inputFile) update.row.input = readWholeJson(update.row.input, await run.findValueFile(inputFile.id));
       }
       await files.add(outcomes);
       if (printer) await printer.print(page, signal);

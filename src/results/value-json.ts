@@ -1,14 +1,16 @@
 /** A function's result or input as plain JSON. One that is in a value file is read a piece at a time, and may be of any size. */
+
 import { closeSync, existsSync, openSync } from 'node:fs';
 import { StringDecoder } from 'node:string_decoder';
 import { DroverError, errorMessage } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
-import { strictJsonPieces } from '../model/json.ts';
+import { parseJson, strictJsonPieces } from '../model/json.ts';
 import { nearestJsonPieces } from '../model/nearest-json.ts';
 import { formatBytes, KIB } from '../model/units.ts';
-import { MAX_VALUE_BYTES, toPlainJson } from '../model/value.ts';
-import { readExactly, readSerialized } from '../model/value-bytes.ts';
+import { isTagged, MAX_VALUE_BYTES, reviveValue, toPlainJson } from '../model/value.ts';
+import { readExactly, readSerialized, readValueFile } from '../model/value-bytes.ts';
 import { listFilesToKeep, parseReference, type ValueFile } from '../model/value-file.ts';
+import { replaceHandles } from '../model/value-handle.ts';
 import { valueFilePath } from '../store/read/value-files.ts';
 
 const READ_BYTES = 256 * KIB;
@@ -57,10 +59,28 @@ export function readWholeJson(result: string, path: string | undefined): string 
  * shown by its description.
  */
 export function readStoredInput(storeFolder: string, input: Input): Input {
+  const file = findPrintableFile(input);
+  const path = file && valueFilePath(storeFolder, file.id);
+  return path && existsSync(path) ? readWholeJson(input, path) : input;
+}
+
+export function findPrintableFile(input: Input): ValueFile | undefined {
   const file = parseReference(input);
-  if (!file || file.bytes > MAX_VALUE_BYTES || listFilesToKeep(input).length !== 1) return input;
-  const path = valueFilePath(storeFolder, file.id);
-  return existsSync(path) ? readWholeJson(input, path) : input;
+  return file && file.bytes <= MAX_VALUE_BYTES && listFilesToKeep(input).length === 1 ? file : undefined;
+}
+
+/** Gives the values in the files that an input or a setup argument refers to, as far as the store has them. */
+export function* readReferredValues(storeFolder: string, text: string, seen: Set<string>): Generator {
+  const files: ValueFile[] = [];
+  const own = parseReference(text);
+  if (own) files.push(own);
+  else if (isTagged(text)) reviveValue(parseJson(text), (file) => files.push(file));
+  for (const file of files) {
+    const path = valueFilePath(storeFolder, file.id);
+    if (seen.has(file.id) || file.codec === 'pickle' || !existsSync(path)) continue;
+    seen.add(file.id);
+    yield replaceHandles(readValueFile(path, file), [...listFilesToKeep(text)], (inner) => files.push(inner));
+  }
 }
 
 function* readText(fd: number, bytes: number): Generator<string> {

@@ -1,5 +1,6 @@
 /** The Node runner's side of value files: it pulls those that a call needs, and writes those that a call gives. */
 
+import { mkdirSync } from 'node:fs';
 import { MIB } from '../model/units.ts';
 import { encode, findTag, reviveValue, toInlineText } from '../model/value.ts';
 import { listPieces, readValueFile, writeValueFile } from '../model/value-bytes.ts';
@@ -19,6 +20,8 @@ export function encodeOrWrite(value: unknown, folder: string): string {
   const text = toInlineText(encoding, MAX_INLINE_VALUE_BYTES);
   if (text !== undefined) return text;
   const about = describeValue(value);
+  // A worker that was given up, and has joined again, has had its folders removed.
+  mkdirSync(folder, { recursive: true, mode: 0o700 });
   // The worker removes what a failure leaves, once it has seen whether the disk is full.
   return buildReference(
     writeValueFile(folder, { codec: encoding.codec, about }, listPieces(encoding), { keepsPart: true }),

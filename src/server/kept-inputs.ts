@@ -1,4 +1,5 @@
 /** A named run must be able to go on without its client, so its store keeps the value files that its inputs refer to. */
+
 import { setImmediate } from 'node:timers/promises';
 import type { TaskStream } from '../coordinator/queue-feeder.ts';
 import type { InputBatch } from '../model/input.ts';
@@ -7,6 +8,7 @@ import { listFilesToKeep } from '../model/value-file.ts';
 import { readStoredTasks } from '../store/read/continuation.ts';
 import { readTaggedInputs } from '../store/read/value-files.ts';
 import type { Store } from '../store/store.ts';
+import { forEachConcurrently } from '../system/maybe-promise.ts';
 import type { ClientFiles } from './client-files.ts';
 import type { Admission } from './continuing/admit.ts';
 import { buildIdentity, type RunDefinition } from './run-definition.ts';
@@ -21,9 +23,11 @@ export async function keepInputFiles(
   const setupArgs = definition.spec.function?.setupArgs;
   if (setupArgs === undefined) return input;
   const hasExplicitKey = buildIdentity(definition).explicitKey !== undefined;
-  const keep = async (text: string): Promise<void> => {
-    for (const id of listFilesToKeep(text)) await store.values.keepInput(writer.id, id, clientFiles.pathOf(id));
-  };
+  // Syncs that overlap share their wait for the disk.
+  const keep = (texts: string[]): Promise<void> =>
+    forEachConcurrently([...new Set(texts.flatMap(listFilesToKeep))], (id) =>
+      store.values.keepInput(writer.id, id, clientFiles.pathOf(id)),
+    );
   // A done task that is recognized by its input keeps the input that it ran with.
   const staysAsStored = (task: number | undefined): boolean =>
     task !== undefined &&
@@ -32,13 +36,16 @@ export async function keepInputFiles(
     readStoredTasks(store.database, writer.id, [task]).some(({ state }) => state === 'done');
   async function* keepEach(batches: AsyncIterable<InputBatch>): AsyncGenerator<InputBatch> {
     for await (const batch of batches) {
-      for (const [index, text] of batch.inputs.entries())
-        if (listFilesToKeep(text).length > 0 && !staysAsStored(batch.matches?.get(index))) await keep(text);
+      await keep(
+        batch.inputs.filter(
+          (text, index) => listFilesToKeep(text).length > 0 && !staysAsStored(batch.matches?.get(index)),
+        ),
+      );
       yield batch;
     }
   }
   await dropUnusedInputFiles(store, writer.id, definition);
-  await keep(setupArgs);
+  await keep([setupArgs]);
   return input && { ...input, batches: keepEach(input.batches) };
 }
 

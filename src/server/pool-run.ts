@@ -205,6 +205,14 @@ export class PoolRun implements RunHandle {
     for (const item of page) {
       const file = parseReference(findResult(item));
       if (file) files.push(file.id);
+      // Nothing will run a task again that an unnamed run has given up on.
+      if (
+        item.kind === 'taskEnded' &&
+        item.row.state !== 'done' &&
+        !store.closed &&
+        writer.checkpoints.has(item.row.task)
+      )
+        this.live.withStore(() => store.transaction(() => writer.checkpoints.dropValue(item.row.task)));
     }
     if (files.length > 0 && !store.closed) this.live.withStore(() => store.values.discard(writer.id, 'result', files));
     taken.tasks += page.length;

@@ -230,3 +230,49 @@ test('large values and handles work on a standing pool', async ({ box }) => {
     await pool.close();`);
   expect(await box.out(`${script}; drover stop --pool p`)).toBe('3000000 6 3000000 100000\n');
 });
+
+test('a large first input does not change how Python gets its arguments', async ({ box }) => {
+  box.write('f.py', 'def kind(doc): return type(doc).__name__');
+  box.write('model.bin', '');
+  const body = `
+    const inputs = [{ id: 1, doc: 'x'.repeat(70_000) }, { id: 2, doc: 'short' }];
+    return pool.map({ module: 'f.py' }, inputs, { file: 'model.bin' });`;
+  expect(await inPool(box, body)).toEqual(['dict', 'dict']);
+});
+
+test('the checkpoint of a call that has failed goes while its run is open', async ({ box }) => {
+  const body = `
+    const fail = async (length, { checkpoint }) => {
+      await checkpoint('x'.repeat(length));
+      throw new Error('given up');
+    };
+    for await (const { input } of pool.stream(fail, (function* () { for (let n = 0; ; n++) yield 70_000 + n; })())) {
+      if (input === 70_030) return valueFiles().length;
+    }`;
+  expect(await inPool(box, body)).toBeLessThan(30);
+});
+
+test('resume prints a large input whole, and a report hides the secrets in it', async ({ box }) => {
+  box.write('f.mjs', "export default ({ db, more }) => { throw new Error(db.auth.password + ' ' + more.a.b.token) }");
+  const body = `
+    const more = pool.put({ a: { b: { token: 'Sh4redT0kenValue' } } });
+    const db = { auth: { password: 'Tr0ub4dorNested' } };
+    const inputs = [{ db, more: { a: { b: {} } }, text: 'x'.repeat(70_000) }, { db: { auth: {} }, more }];
+    const states = [];
+    for await (const { state } of pool.stream({ module: 'f.mjs' }, inputs, { name: 'n' })) states.push(state);
+    return states;`;
+  expect(await inPool(box, body)).toEqual(['failed', 'failed']);
+  const { stdout } = await box.sh('drover resume n -k --format jsonl');
+  expect(JSON.parse(stdout.split('\n')[0]).input.text).toHaveLength(70_000);
+  expect(await box.out('drover results n --json || true')).toMatch(/Tr0ub4dorNested.*Sh4redT0kenValue/s);
+  await box.out('drover report n -o report.html');
+  expect(box.read('report.html')).not.toMatch(/Tr0ub4dorNested|Sh4redT0kenValue/);
+});
+
+test('a line of JSON that looks like a reference to a value is refused', async ({ box }) => {
+  box.write('t.jsonl', '{"$drover.file": "notes.txt"}\n');
+  expect(await box.sh('drover run --jsonl t.jsonl echo')).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('the key $drover.file is reserved'),
+  });
+});

@@ -1,4 +1,4 @@
-// Each file of python/tests gets a pytest process of its own, so that they share the cores and fail one by one.
+// Each file of python/tests gets a pytest process of its own, so that they fail one by one.
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
@@ -8,7 +8,7 @@ const FOLDER = join(ROOT, 'python/tests');
 const FILES = readdirSync(FOLDER).filter((name) => /^test_.*\.py$/.test(name));
 const FOR_OLDEST = FILES.filter((name) => readFileSync(join(FOLDER, name), 'utf8').includes('mark.oldest_python'));
 const LIMIT_SECONDS = 900;
-const OPTIONS = { concurrent: true, timeout: (LIMIT_SECONDS + 60) * 1000 };
+const OPTIONS = { timeout: (LIMIT_SECONDS + 60) * 1000 };
 
 /** pytest exits with 5 if it has skipped the whole file. */
 async function runPytest({ box, skip }, python, words) {

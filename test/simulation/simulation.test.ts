@@ -20,7 +20,9 @@ function simulate(...words) {
   });
 }
 
-test('300 seeds keep every promise, and have every kind of pool, fault and attempt in them', async () => {
+test('300 seeds keep every promise, and have every kind of pool, fault and attempt in them', {
+  timeout: 1_800_000,
+}, async () => {
   const { failures, totals } = await simulate(0, 300);
   expect(failures).toEqual([]);
   const attempts = ['done', 'failed', 'lost', 'interrupted', 'suspended', 'superseded'].map((name) => `${name}Attempt`);

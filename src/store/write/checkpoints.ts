@@ -37,6 +37,10 @@ export class Checkpoints {
     this.#stored.add(task);
   }
 
+  has(task: number): boolean {
+    return this.#stored.has(task);
+  }
+
   readValue(task: number): string | undefined {
     if (!this.#stored.has(task)) return undefined;
     return String(this.#database.value('SELECT value FROM checkpoints WHERE run = ? AND task = ?', this.#run, task));
